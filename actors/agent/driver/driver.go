@@ -1,0 +1,85 @@
+// Package driver is what an agent needs of whatever runs its tasks.
+//
+// A driver holds a task from Run until Forget, and never starts it twice in that time. What it
+// holds may outlive the agent, which then calls Run again to learn what became of it.
+package driver
+
+import (
+	"context"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Driver runs tasks. It is safe for concurrent use. An error from any method but Logs means that the
+// driver could not be reached, and the call may be repeated.
+type Driver interface {
+	// Open readies the driver, and lists the tasks that it holds or has output of. It is called
+	// again whenever the agent's actors restart.
+	Open(ctx context.Context) ([]Known, error)
+
+	// Instance names the driver's memory of what it has started. It changes when that is lost, as
+	// in a reboot. It does not block, and is not empty once Open has succeeded.
+	Instance() string
+
+	// Run starts a task unless it is held already, and calls report with its present status and
+	// each later one, in place of any function given before. A task that cannot start is reported
+	// as failed. One that is not held, and whose launch names another instance, may have run
+	// already: it is reported as lost and not started. Report must not block.
+	Run(ctx context.Context, launch Launch, report func(*messages.TaskStatus)) error
+
+	// Stop begins to stop a task, if it is held and has not ended. The first request stands.
+	Stop(ctx context.Context, task *messages.TaskRef, stop Stop) error
+
+	// Forget lets go of ended tasks, and keeps their output.
+	Forget(ctx context.Context, tasks []*messages.TaskRef) error
+
+	// Prune removes every trace of tasks, and kills any that still run.
+	Prune(ctx context.Context, tasks []*messages.TaskRef) error
+
+	// Logs returns a reader, without blocking.
+	Logs(query *messages.LogQuery) LogReader
+}
+
+// Known is a task that a driver has some trace of.
+type Known struct {
+	Task *messages.TaskRef
+	// Held is false once the task has been forgotten.
+	Held bool
+}
+
+// Launch is a task to run, with its variables already replaced.
+type Launch struct {
+	Task    *messages.TaskRef
+	Attempt uint32
+	// Instance is the one that the agent's journal names for the task.
+	Instance string
+	// Argv is the program and its arguments. A program without a slash is looked for on the task's PATH.
+	Argv []string
+	// Env holds NAME=value pairs, which go on top of what the driver gives every task.
+	Env []string
+	// Dir is where the task starts. If it is empty or relative, it starts from the task's own directory.
+	Dir string
+}
+
+// Stop says how to stop a task, and what to report of it.
+type Stop struct {
+	// Signal is a name such as TERM. KILL follows after Grace.
+	Signal string
+	Grace  time.Duration
+	// State and Reason are reported for a task that was still running when the signal was sent,
+	// whatever its exit code.
+	State  messages.TaskState
+	Reason string
+}
+
+// LogReader reads the output that a query selects. Finish and Close may be called while Next waits.
+type LogReader interface {
+	// Next returns the next lines, about 256 KiB at most, and each task's in order. When following,
+	// it waits for some, and returns an empty batch if ctx ends first.
+	Next(ctx context.Context) (*messages.LogBatch, error)
+	// Finish stops following: the reader is done once it has returned all that was written by now.
+	Finish()
+	// Close frees the reader.
+	Close()
+}

@@ -1,0 +1,54 @@
+// Package units writes amounts as people read them.
+package units
+
+import (
+	"math"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Bytes writes a size in the largest binary unit that it reaches, such as "2.5 GiB".
+func Bytes(n int64) string {
+	names := []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}
+	size, unit := float64(n), 0
+	for math.Abs(size) >= 1024 {
+		size /= 1024
+		unit++
+	}
+	return strconv.FormatFloat(math.Round(size*100)/100, 'f', -1, 64) + " " + names[unit]
+}
+
+// CPU writes thousandths of a CPU as a number of CPUs, such as "0.5".
+func CPU(millis int64) string {
+	return strconv.FormatFloat(float64(millis)/1000, 'f', -1, 64)
+}
+
+// Duration writes a time without the digits and zero units that nobody reads, such as "1h30m".
+func Duration(d time.Duration) string {
+	switch {
+	case d >= time.Minute:
+		d = d.Round(time.Second)
+	case d >= time.Second:
+		d = d.Round(100 * time.Millisecond)
+	case d >= time.Millisecond:
+		d = d.Round(time.Millisecond)
+	}
+	text := d.String()
+	if strings.HasSuffix(text, "m0s") {
+		text = strings.TrimSuffix(text, "0s")
+	}
+	if strings.HasSuffix(text, "h0m") {
+		text = strings.TrimSuffix(text, "0m")
+	}
+	return text
+}
+
+// Count writes a number with a noun whose plural ends in s, such as "1 node" or "3 nodes".
+func Count[N int | uint32 | uint64](n N, noun string) string {
+	text := strconv.FormatUint(uint64(n), 10) + " " + noun
+	if n != 1 {
+		text += "s"
+	}
+	return text
+}

@@ -1,0 +1,19 @@
+package messages
+
+import "fmt"
+
+// Failf makes a Failure.
+func Failf(code FailureCode, format string, args ...any) *Failure {
+	return &Failure{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// Error returns the message.
+func (f *Failure) Error() string { return f.GetMessage() }
+
+// Retryable reports whether the same request may succeed later with nothing else changed.
+func (f *Failure) Retryable() bool {
+	code := f.GetCode()
+	return code == FailureCode_FAILURE_CODE_UNAVAILABLE ||
+		code == FailureCode_FAILURE_CODE_OVERLOADED ||
+		code == FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN
+}

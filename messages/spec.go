@@ -1,0 +1,105 @@
+package messages
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+)
+
+// DefaultNamespace is the namespace of whatever names none.
+const DefaultNamespace = "default"
+
+const (
+	defaultPriority = 50
+	defaultDelay    = 100 * time.Millisecond
+	defaultMaxDelay = time.Minute
+	defaultGrace    = 10 * time.Second
+	oneCPU          = 1000
+)
+
+// IsJob reports whether the service ends.
+func (s *ServiceSpec) IsJob() bool {
+	return s.GetMode() == Mode_MODE_JOB || s.GetMode() == Mode_MODE_GLOBAL_JOB
+}
+
+// IsGlobal reports whether the service has one slot for each node.
+func (s *ServiceSpec) IsGlobal() bool {
+	return s.GetMode() == Mode_MODE_GLOBAL || s.GetMode() == Mode_MODE_GLOBAL_JOB
+}
+
+// Noun returns "job" or "service".
+func (s *ServiceSpec) Noun() string {
+	if s.IsJob() {
+		return "job"
+	}
+	return "service"
+}
+
+// WithDefaults returns a copy with every default filled in and every set in order, so that two
+// specs that mean the same are equal.
+func (s *ServiceSpec) WithDefaults() *ServiceSpec {
+	s = proto.CloneOf(s)
+	s.Namespace = cmp.Or(s.Namespace, DefaultNamespace)
+	s.Mode = cmp.Or(s.Mode, Mode_MODE_REPLICATED)
+	s.Priority = cmp.Or(s.Priority, defaultPriority)
+	if s.Count == nil && !s.Itemised && !s.IsGlobal() {
+		s.Count = proto.Uint32(1)
+	}
+	s.After = sortedSet(s.After)
+	s.Placement = cmp.Or(s.Placement, &Placement{})
+	s.Restart = cmp.Or(s.Restart, &RestartPolicy{})
+	s.Template = cmp.Or(s.Template, &TaskTemplate{})
+	s.Restart.fillDefaults(s.IsJob())
+	s.Template.fillDefaults()
+
+	if !s.IsJob() {
+		s.Placement.Strategy = cmp.Or(s.Placement.Strategy, Strategy_STRATEGY_SPREAD)
+		return s
+	}
+	s.Placement.Strategy = cmp.Or(s.Placement.Strategy, Strategy_STRATEGY_PACK)
+	if s.Concurrency == 0 {
+		// Something has to keep a large job from starting all its tasks at once.
+		s.Template.Resources.CpuMillis = cmp.Or(s.Template.Resources.CpuMillis, oneCPU)
+	}
+	return s
+}
+
+func (p *RestartPolicy) fillDefaults(job bool) {
+	switch {
+	case job && p.Condition != RestartCondition_RESTART_CONDITION_NONE:
+		p.Condition = RestartCondition_RESTART_CONDITION_ON_FAILURE
+	case p.Condition == RestartCondition_RESTART_CONDITION_UNSPECIFIED:
+		p.Condition = RestartCondition_RESTART_CONDITION_ANY
+	}
+	if p.MaxAttempts == nil {
+		p.MaxAttempts = proto.Uint32(0)
+		if job {
+			p.MaxAttempts = proto.Uint32(1)
+		}
+	}
+	if p.MaxDelay == nil {
+		p.MaxDelay = durationpb.New(max(defaultMaxDelay, p.Delay.AsDuration()))
+	}
+	if p.Delay == nil {
+		p.Delay = durationpb.New(min(defaultDelay, p.MaxDelay.AsDuration()))
+	}
+	p.FatalExitCodes = sortedSet(p.FatalExitCodes)
+}
+
+func (t *TaskTemplate) fillDefaults() {
+	t.Resources = cmp.Or(t.Resources, &Resources{})
+	t.Claims = sortedSet(t.Claims)
+	t.Stop = cmp.Or(t.Stop, &StopPolicy{})
+	t.Stop.Signal = cmp.Or(t.Stop.Signal, "TERM")
+	if t.Stop.Grace == nil {
+		t.Stop.Grace = durationpb.New(defaultGrace)
+	}
+}
+
+func sortedSet[T cmp.Ordered](values []T) []T {
+	slices.Sort(values)
+	return slices.Compact(values)
+}

@@ -1,0 +1,32 @@
+package messages
+
+// Ended reports whether the state is one of the final ones.
+func (s TaskState) Ended() bool { return s > TaskState_TASK_STATE_RUNNING }
+
+// Ref returns the task's key.
+func (t *Task) Ref() *TaskRef { return &TaskRef{Service: t.Service, Slot: t.Slot, Id: t.Id} }
+
+// Ended reports whether the task has been observed to end, or declared lost.
+func (t *Task) Ended() bool { return t.State.Ended() }
+
+// Live reports whether the task holds resources on a node.
+func (t *Task) Live() bool { return t.Node != 0 && !t.Ended() }
+
+// Placeable reports whether the task is waiting for a ballot and a node.
+func (t *Task) Placeable() bool {
+	return t.State == TaskState_TASK_STATE_NEW && t.Desired == DesiredState_DESIRED_STATE_RUN
+}
+
+// Edit returns a shallow copy, whose fields may be replaced but not changed within. It keeps
+// unknown fields, and is many times faster than proto.Clone.
+func (t *Task) Edit() *Task {
+	return &Task{
+		Service: t.Service, Slot: t.Slot, Id: t.Id,
+		Revision: t.Revision, Iteration: t.Iteration, Attempt: t.Attempt,
+		State: t.State, Desired: t.Desired, Replacement: t.Replacement, Item: t.Item,
+		Node: t.Node, CpuMillis: t.CpuMillis, MemoryBytes: t.MemoryBytes, Grants: t.Grants,
+		CreatedAt: t.CreatedAt, StartedAt: t.StartedAt, EndedAt: t.EndedAt,
+		ExitCode: t.ExitCode, Reason: t.Reason, Handover: t.Handover,
+		unknownFields: t.unknownFields,
+	}
+}

@@ -1,0 +1,220 @@
+package messages
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+)
+
+const (
+	maxNameLength  = 128
+	maxDeclared    = 10_000
+	maxSlots       = 1_000_000
+	maxItemBytes   = 16 << 10
+	maxSpecBytes   = 512 << 10
+	maxPoolValues  = 10_000
+	maxPort        = 65535
+	maxRecordBytes = 1024
+)
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@-]*$`)
+
+// InvalidError says which part of an ApplyRequest is wrong.
+type InvalidError struct {
+	// Kind is "service", "job" or "pool", and Index its place in the request's services or pools.
+	// Kind is empty if the fault is in the request as a whole.
+	Kind  string
+	Index int
+	Name  string
+	// Key is the field as a job file spells it, such as "restart.delay". It may be empty.
+	Key     string
+	Problem string
+}
+
+func (e *InvalidError) Error() string {
+	text := e.Problem
+	if e.Key != "" {
+		text = e.Key + ": " + text
+	}
+	if e.Kind != "" {
+		text = fmt.Sprintf("%s %q: %s", e.Kind, e.Name, text)
+	}
+	return text
+}
+
+func invalid(key, format string, args ...any) *InvalidError {
+	return &InvalidError{Key: key, Problem: fmt.Sprintf(format, args...)}
+}
+
+// ValidateName checks the name of a service, namespace, pool or node.
+func ValidateName(name string) error {
+	if len(name) > maxNameLength {
+		return fmt.Errorf("a name has at most %d characters", maxNameLength)
+	}
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%q is not a name: use letters, digits and -_.@, and begin with a letter, a digit or _", name)
+	}
+	return nil
+}
+
+// Validate checks all that can be checked without a cluster. Its error is an *InvalidError.
+func (r *ApplyRequest) Validate() error {
+	switch {
+	case len(r.GetPools())+len(r.GetServices()) > maxDeclared:
+		return invalid("", "at most %d services and pools can be applied at once", maxDeclared)
+	case len(r.GetRequestId()) > maxNameLength:
+		return invalid("", "a request ID has at most %d bytes", maxNameLength)
+	case len(r.GetAppliedBy()) > maxRecordBytes:
+		return invalid("", "applied_by has at most %d bytes", maxRecordBytes)
+	}
+	if err := cmp.Or(validatePools(r.GetPools()), validateServices(r.GetServices())); err != nil {
+		return err
+	}
+	return nil
+}
+
+func validatePools(pools []*PoolDeclaration) *InvalidError {
+	seen := make(map[string]bool, len(pools))
+	for i, declared := range pools {
+		name := declared.GetName()
+		err := declared.GetPool().validate()
+		if problem := ValidateName(name); problem != nil {
+			err = invalid("", "%v", problem)
+		} else if seen[name] {
+			err = invalid("", "declared twice")
+		}
+		if err != nil {
+			err.Kind, err.Index, err.Name = "pool", i, name
+			return err
+		}
+		seen[name] = true
+	}
+	return nil
+}
+
+func (p *Pool) validate() *InvalidError {
+	switch kind := p.GetKind().(type) {
+	case *Pool_Count:
+		return nil
+	case *Pool_Cidr:
+		prefix, err := netip.ParsePrefix(kind.Cidr)
+		if err != nil {
+			return invalid("cidr", "%q is not a network such as 192.0.2.0/24", kind.Cidr)
+		}
+		if prefix != prefix.Masked() {
+			return invalid("cidr", "%s is an address inside a network: the network is %s", prefix, prefix.Masked())
+		}
+		return nil
+	case *Pool_Ports:
+		first, last := kind.Ports.GetFirst(), kind.Ports.GetLast()
+		if first == 0 || first > last || last > maxPort {
+			return invalid("ports", "%d-%d is not a rising range within 1-%d", first, last, maxPort)
+		}
+		return nil
+	case *Pool_Values:
+		return validateValues(kind.Values.GetValues())
+	}
+	return invalid("", "needs one of count, cidr, ports and values")
+}
+
+func validateValues(values []string) *InvalidError {
+	if len(values) > maxPoolValues {
+		return invalid("values", "has %d values, and the limit is %d", len(values), maxPoolValues)
+	}
+	seen := make(map[string]bool, len(values))
+	for _, value := range values {
+		switch {
+		case value == "" || len(value) > maxRecordBytes || strings.ContainsRune(value, 0):
+			return invalid("values", "a value has from 1 to %d bytes, and none is NUL", maxRecordBytes)
+		case seen[value]:
+			return invalid("values", "%q is listed twice", value)
+		}
+		seen[value] = true
+	}
+	return nil
+}
+
+func validateServices(services []*ServiceDeclaration) *InvalidError {
+	index := make(map[string]int, len(services))
+	keys := make([]string, len(services))
+	locate := func(i int, err *InvalidError) *InvalidError {
+		spec := services[i].GetSpec()
+		err.Kind, err.Index, err.Name = spec.Noun(), i, spec.GetName()
+		return err
+	}
+	for i, declared := range services {
+		if err := declared.validate(); err != nil {
+			return locate(i, err)
+		}
+		keys[i] = cmp.Or(declared.Spec.Namespace, DefaultNamespace) + "/" + declared.Spec.Name
+		if _, twice := index[keys[i]]; twice {
+			return locate(i, invalid("", "declared twice: services and jobs share one set of names"))
+		}
+		index[keys[i]] = i
+	}
+
+	specs := make([]*ServiceSpec, len(services))
+	for i, declared := range services {
+		specs[i] = declared.Spec
+	}
+	first, cycle := FindCycle(specs, func(namespace, name string) *ServiceSpec {
+		if i, ok := index[namespace+"/"+name]; ok {
+			return specs[i]
+		}
+		return nil
+	})
+	if first != nil {
+		at := index[cmp.Or(first.Namespace, DefaultNamespace)+"/"+first.Name]
+		return locate(at, invalid("after", "%s is a cycle, so none of them could start", cycle))
+	}
+	return nil
+}
+
+func (d *ServiceDeclaration) validate() *InvalidError {
+	spec := d.GetSpec()
+	if err := spec.validate(); err != nil {
+		return err
+	}
+	switch {
+	case proto.Size(spec) > maxSpecBytes:
+		return invalid("", "the spec is larger than %d KiB", maxSpecBytes>>10)
+	case len(d.Source) > 4*maxRecordBytes:
+		return invalid("", "the name of its source has at most %d bytes", 4*maxRecordBytes)
+	case len(d.Items) > 0 && !spec.Itemised:
+		return invalid("each", "items are given, but the spec is not itemised")
+	case len(d.Items) > maxSlots:
+		return invalid("each", "has %d items, and the limit is %d", len(d.Items), maxSlots)
+	}
+	for i, item := range d.Items {
+		if item == "" || len(item) > maxItemBytes || strings.ContainsRune(item, 0) {
+			return invalid("each", "item %d: an item has from 1 to %d bytes, and none is NUL", i+1, maxItemBytes)
+		}
+	}
+	return nil
+}
+
+// Validate checks all that can be checked without a cluster.
+func (r *ActRequest) Validate() error {
+	if len(r.GetRequestId()) > maxNameLength {
+		return fmt.Errorf("a request ID has at most %d bytes", maxNameLength)
+	}
+	if len(r.GetActions()) > maxDeclared {
+		return fmt.Errorf("a request has at most %d actions", maxDeclared)
+	}
+	for _, action := range r.GetActions() {
+		if err := ValidateName(action.GetName()); err != nil {
+			return err
+		}
+		if _, known := Verb_name[int32(action.Verb)]; !known || action.Verb == Verb_VERB_UNSPECIFIED {
+			return fmt.Errorf("%s: the action has no known verb", action.Name)
+		}
+		if action.Count > maxSlots {
+			return fmt.Errorf("%s: %d is more than the limit of %d", action.Name, action.Count, maxSlots)
+		}
+	}
+	return nil
+}

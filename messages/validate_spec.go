@@ -1,0 +1,181 @@
+package messages
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+)
+
+const (
+	maxPriority = 100
+	maxAttempts = 10_000
+	maxExitCode = 255
+	// These keep every sum of resources and of times far from overflow.
+	maxCPUMillis   = 1_000_000 * oneCPU
+	maxMemoryBytes = 1 << 50
+	maxDuration    = 10 * 365 * 24 * time.Hour
+)
+
+var stopSignals = []string{"TERM", "INT", "QUIT", "HUP", "KILL", "USR1", "USR2", "WINCH", "ABRT", "ALRM"}
+
+func (s *ServiceSpec) validate() *InvalidError {
+	if err := ValidateName(s.GetName()); err != nil {
+		return invalid("", "%v", err)
+	}
+	if err := ValidateName(cmp.Or(s.Namespace, DefaultNamespace)); err != nil {
+		return invalid("namespace", "%v", err)
+	}
+	for _, name := range s.After {
+		if err := ValidateName(name); err != nil {
+			return invalid("after", "%v", err)
+		}
+	}
+	if _, blank := s.Labels[""]; blank {
+		return invalid("labels", "a label needs a name")
+	}
+	if s.Priority > maxPriority {
+		return invalid("priority", "must be from 1 to %d, not %d", maxPriority, s.Priority)
+	}
+	if _, known := Strategy_name[int32(s.Placement.GetStrategy())]; !known {
+		return invalid("placement.strategy", "must be spread or pack")
+	}
+	return cmp.Or(s.validateCounts(), s.Restart.validate(), s.Template.validate())
+}
+
+func (s *ServiceSpec) validateCounts() *InvalidError {
+	count := "replicas"
+	if s.IsJob() {
+		count = "completions"
+	}
+	_, known := Mode_name[int32(s.Mode)]
+	switch {
+	case !known:
+		return invalid("", "has an unknown mode")
+	case s.IsGlobal() && s.Count != nil:
+		return invalid(count, "cannot be set with global, which runs one task on each node")
+	case s.IsGlobal() && s.Itemised:
+		return invalid("each", "cannot be set with global, which runs one task on each node")
+	case s.Itemised && s.Count != nil:
+		return invalid(count, "cannot be set with each, which gives one slot to each item")
+	case s.GetCount() > maxSlots:
+		return invalid(count, "%d is more than the limit of %d", s.GetCount(), maxSlots)
+	case !s.IsJob() && s.Concurrency != 0:
+		return invalid("concurrency", "is only for jobs")
+	case !s.IsJob() && s.MaxFailures != 0:
+		return invalid("max_failures", "is only for jobs")
+	case !s.IsJob() && s.Template.GetTimeout() != nil:
+		return invalid("timeout", "is only for jobs")
+	}
+	return nil
+}
+
+func (p *RestartPolicy) validate() *InvalidError {
+	if p == nil {
+		return nil
+	}
+	if _, known := RestartCondition_name[int32(p.Condition)]; !known {
+		return invalid("restart.condition", "must be any, on-failure or none")
+	}
+	if p.GetMaxAttempts() > maxAttempts {
+		return invalid("restart.max_attempts", "is at most %d, or 0 for no limit", maxAttempts)
+	}
+	for _, code := range p.FatalExitCodes {
+		if code < 1 || code > maxExitCode {
+			return invalid("restart.fatal_exit_codes", "an exit code is from 1 to %d, not %d", maxExitCode, code)
+		}
+	}
+	if p.MaxDelay != nil && p.MaxDelay.AsDuration() < p.Delay.AsDuration() {
+		return invalid("restart.max_delay", "%v is less than the delay of %v", p.MaxDelay.AsDuration(), p.Delay.AsDuration())
+	}
+	return cmp.Or(
+		validateDuration("restart.delay", p.Delay),
+		validateDuration("restart.max_delay", p.MaxDelay),
+		validateDuration("restart.window", p.Window),
+	)
+}
+
+func (t *TaskTemplate) validate() *InvalidError {
+	hasNUL := func(text string) bool { return strings.ContainsRune(text, 0) }
+	argv, shell := t.GetArgv(), t.GetShell()
+	switch {
+	case len(argv) == 0 && strings.TrimSpace(shell) == "":
+		return invalid("command", "is needed")
+	case len(argv) > 0 && shell != "":
+		return invalid("command", "is either a list or a string, not both")
+	case len(argv) > 0 && argv[0] == "":
+		return invalid("command", "begins with an empty program name")
+	case hasNUL(shell) || slices.ContainsFunc(argv, hasNUL):
+		return invalid("command", "contains a NUL byte")
+	case hasNUL(t.Workdir) || hasNUL(t.SourceDir):
+		return invalid("workdir", "contains a NUL byte")
+	}
+	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
+		switch {
+		case name == "" || strings.ContainsAny(name, "=\x00"):
+			return invalid("env", "%q cannot be the name of a variable", name)
+		case hasNUL(t.Env[name]):
+			return invalid("env."+name, "contains a NUL byte")
+		}
+	}
+	if signal := t.Stop.GetSignal(); signal != "" && !slices.Contains(stopSignals, signal) {
+		return invalid("stop.signal", "%q is not one of %s", signal, strings.Join(stopSignals, ", "))
+	}
+	if t.Timeout != nil && t.Timeout.AsDuration() == 0 {
+		return invalid("timeout", "must be more than zero; leave it out for no limit")
+	}
+	return cmp.Or(
+		validateClaims(t.Claims),
+		t.Resources.validate(),
+		validateDuration("stop.grace", t.Stop.GetGrace()),
+		validateDuration("timeout", t.Timeout),
+	)
+}
+
+func validateClaims(claims []string) *InvalidError {
+	variables := make(map[string]string, len(claims))
+	for _, pool := range claims {
+		if err := ValidateName(pool); err != nil {
+			return invalid("claims", "%v", err)
+		}
+		variable := (&Grant{Pool: pool}).Variable()
+		switch other, taken := variables[variable]; {
+		case other == pool:
+			return invalid("claims", "%s is listed twice, but a task holds one value of each pool", pool)
+		case taken:
+			return invalid("claims", "%s and %s would both be passed as %s", other, pool, variable)
+		}
+		variables[variable] = pool
+	}
+	return nil
+}
+
+// Variable returns the name of the environment variable in which a task finds the grant.
+func (g *Grant) Variable() string {
+	return "TROUPE_CLAIM_" + strings.Map(func(r rune) rune {
+		if strings.ContainsRune("-.@", r) {
+			return '_'
+		}
+		return r
+	}, strings.ToUpper(g.GetPool()))
+}
+
+func (r *Resources) validate() *InvalidError {
+	switch {
+	case r.GetCpuMillis() < 0 || r.GetCpuMillis() > maxCPUMillis:
+		return invalid("resources.cpu", "must be from 0 to %d CPUs", maxCPUMillis/oneCPU)
+	case r.GetMemoryBytes() < 0 || r.GetMemoryBytes() > maxMemoryBytes:
+		return invalid("resources.memory", "must be from 0 to 1 PiB")
+	}
+	return nil
+}
+
+func validateDuration(key string, d *durationpb.Duration) *InvalidError {
+	if d != nil && (!d.IsValid() || d.AsDuration() < 0 || d.AsDuration() > maxDuration) {
+		return invalid(key, "must be a time from 0 to ten years")
+	}
+	return nil
+}
