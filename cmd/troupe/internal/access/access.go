@@ -1,0 +1,68 @@
+// Package access is the client config: which servers to call, and with what token.
+package access
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/goccy/go-yaml"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/datadir"
+	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+)
+
+// AdminFile is the config that a server writes to its data directory.
+const AdminFile = "admin.yaml"
+
+// Config is what a client needs.
+type Config struct {
+	// Servers, if there are any, take the place of those in the token.
+	Servers []string `yaml:"servers"`
+	Token   string   `yaml:"token"`
+}
+
+// Encode returns the config as a file.
+func (c Config) Encode() ([]byte, error) { return yaml.Marshal(c) }
+
+// Read reads a config file.
+func Read(path string) (Config, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return Config{}, err
+	}
+	var config Config
+	// The parser's error would quote the file, and so the token.
+	if yaml.Unmarshal(text, &config) != nil || config.Token == "" {
+		return Config{}, fmt.Errorf("%s is not a client config: it should be YAML with a token, like the %s in a data directory", path, AdminFile)
+	}
+	return config, nil
+}
+
+// Find returns the first there is of: the file given, the file in TROUPE_CONFIG, TROUPE_TOKEN, and
+// the config of `troupe dev`. It also says where that came from.
+func Find(given string) (config Config, source string, err error) {
+	path := cmp.Or(given, os.Getenv("TROUPE_CONFIG"))
+	if token := strings.TrimSpace(os.Getenv("TROUPE_TOKEN")); path == "" && token != "" {
+		return Config{Token: token}, "TROUPE_TOKEN", nil
+	}
+	const advice = "start one with `troupe dev`, or name one with --config, TROUPE_CONFIG or TROUPE_TOKEN"
+	if path == "" {
+		dir := os.Getenv("TROUPE_DATA_DIR")
+		if dir == "" {
+			if dir, err = datadir.Default(); err != nil {
+				return Config{}, "", exit.NoAnswer.Errorf("no cluster found: %s", advice)
+			}
+		}
+		path = filepath.Join(dir, AdminFile)
+	}
+	config, err = Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Config{}, "", exit.NoAnswer.Errorf("no cluster found, as %s does not exist: %s", path, advice)
+	}
+	return config, path, exit.Usage.Wrap(err)
+}

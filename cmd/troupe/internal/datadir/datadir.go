@@ -1,0 +1,164 @@
+// Package datadir guards a daemon's data directory: one process uses it at a time, and nothing is
+// written into one that is of a newer format or is somebody else's.
+package datadir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+const (
+	version      = 1
+	formatFile   = "format"
+	formatPrefix = "troupe data directory, format "
+	lockFile     = "lock"
+	draftSuffix  = ".new"
+	// lockPatience lets a process that has just been killed finish dying.
+	lockPatience = 500 * time.Millisecond
+)
+
+// Dir is a data directory.
+type Dir struct {
+	path string
+	// lock is nil until the directory exists. Its file is closed on exec, so no child keeps it.
+	lock *flock.Flock
+}
+
+// Default is where `troupe dev` keeps its data, and so where clients look for it.
+func Default() (string, error) {
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "troupe", "dev"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("there is no default data directory: %w", err)
+	}
+	return filepath.Join(home, ".local", "state", "troupe", "dev"), nil
+}
+
+// Open locks a data directory. If there is none at the path yet, it leaves that to Create.
+func Open(path string) (*Dir, error) {
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	d := &Dir{path: absolute}
+	exists, err := d.inspect()
+	if err == nil && exists {
+		err = d.acquire()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// Fresh reports whether the directory has yet to be created.
+func (d *Dir) Fresh() bool { return d.lock == nil }
+
+// Create makes and locks the directory, if it is fresh.
+func (d *Dir) Create() error {
+	if !d.Fresh() {
+		return nil
+	}
+	if err := os.MkdirAll(d.path, 0o700); err != nil {
+		return fmt.Errorf("create the data directory: %w", err)
+	}
+	if err := d.acquire(); err != nil {
+		return err
+	}
+	// Another process may have come and gone since Open.
+	if exists, err := d.inspect(); exists || err != nil {
+		return err
+	}
+	if err := os.Chmod(d.path, 0o700); err != nil && !errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("make the data directory private: %w", err)
+	}
+	return d.WriteFile(formatFile, fmt.Appendf(nil, "%s%d\n", formatPrefix, version))
+}
+
+// Path returns the absolute path of the directory, or of something in it.
+func (d *Dir) Path(names ...string) string { return filepath.Join(d.path, filepath.Join(names...)) }
+
+// WriteFile replaces a private file in the directory, durably and whole or not at all.
+func (d *Dir) WriteFile(name string, data []byte) error {
+	draft, err := os.OpenFile(d.Path(name+draftSuffix), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = draft.Write(data)
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(draft.Name(), d.Path(name)); err != nil {
+		return err
+	}
+	parent, err := os.Open(d.path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(parent.Sync(), parent.Close())
+}
+
+// Close frees the directory for another process.
+func (d *Dir) Close() error {
+	if d.lock == nil {
+		return nil
+	}
+	return d.lock.Close()
+}
+
+// inspect reports whether the path holds a data directory. It fails if it holds anything else.
+func (d *Dir) inspect() (bool, error) {
+	entries, err := os.ReadDir(d.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, fmt.Errorf("cannot use %s as a data directory: %w", d.path, err)
+	}
+	// A start that was killed early leaves the first two, and a new file system has the third.
+	if !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
+		return !slices.Contains([]string{lockFile, formatFile + draftSuffix, "lost+found"}, entry.Name())
+	}) {
+		return false, nil
+	}
+
+	text, err := os.ReadFile(d.Path(formatFile))
+	if errors.Is(err, fs.ErrPermission) {
+		return false, fmt.Errorf("cannot use %s as a data directory: %w", d.path, err)
+	}
+	number, ours := strings.CutPrefix(string(text), formatPrefix)
+	number, _, _ = strings.Cut(number, "\n")
+	found, err := strconv.Atoi(number)
+	switch {
+	case !ours || err != nil || found < 1:
+		return false, fmt.Errorf("%s is not empty and is not a Troupe data directory: give --data-dir a new or empty one", d.path)
+	case found > version:
+		return false, fmt.Errorf("the data directory %s has format %d, which is newer than this troupe reads (%d): upgrade troupe", d.path, found, version)
+	}
+	return true, nil
+}
+
+func (d *Dir) acquire() error {
+	ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
+	defer cancel()
+	lock := flock.New(d.Path(lockFile))
+	switch _, err := lock.TryLockContext(ctx, 20*time.Millisecond); {
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("the data directory %s is in use by another troupe: stop that one, or give --data-dir another", d.path)
+	case err != nil:
+		return fmt.Errorf("lock the data directory: %w", err)
+	}
+	d.lock = lock
+	return nil
+}

@@ -1,0 +1,173 @@
+package follow
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/cmd/troupe/internal/query"
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// A verdict that a task never fits must last this long, since it may be about the spec or the
+	// node as they were a moment ago.
+	verdictTime = 400 * time.Millisecond
+	// farewellTime is how long a run that is cut short goes on printing what its tasks wrote.
+	farewellTime = 2 * time.Second
+)
+
+// Run follows what has just been applied until its jobs have ended, or without jobs, its services.
+type Run struct {
+	Client query.Client
+	Screen *console.Console
+	// Quiet leaves out all but failures, and Bare the prefixes of the tasks' lines.
+	Quiet, Bare bool
+	// Began is a moment before the apply. What was written or had ended by then is old.
+	Began time.Time
+	// Local is set if the cluster exists for this run alone.
+	Local *Local
+
+	first, now []*messages.ServiceStatus
+	// since is when each service's output becomes this run's. It is zero for a new service.
+	since map[uint64]time.Time
+}
+
+// Local is a cluster that ends with the run.
+type Local struct {
+	// DataDir is empty if nothing is kept.
+	DataDir string
+	// Halt stops every task, and returns when they have ended.
+	Halt func()
+}
+
+// Follow returns nil if all went well. If ctx is cancelled the run counts as interrupted.
+func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
+	halt := func() {}
+	if r.Local != nil {
+		halt = sync.OnceFunc(r.Local.Halt)
+		// Not left to the code below, which may be stuck writing to a full pipe.
+		defer context.AfterFunc(ctx, halt)()
+	}
+	var err error
+	if r.first, err = Statuses(ctx, r.Client, changes); err != nil {
+		return r.conclude(ctx, err)
+	}
+	r.now = r.first
+	r.date(changes)
+
+	outputs := r.startOutputs()
+	err = r.watch(ctx)
+	r.Screen.SetStatus()
+	halt()
+	if err == nil || r.Local != nil {
+		r.finishOutputs(ctx, outputs)
+	}
+	for _, output := range outputs {
+		output.abandon()
+	}
+	if err == nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return r.conclude(ctx, err)
+}
+
+// date works out since. It prefers the cluster's clock to ours wherever they may differ.
+func (r *Run) date(changes []*messages.Change) {
+	r.since = map[uint64]time.Time{}
+	statuses := byID(r.first)
+	for _, change := range changes {
+		status := statuses[change.Id]
+		switch {
+		case change.Kind == "pool" || change.Action == "created":
+		case change.Action != "unchanged" && r.Local == nil && status.GetUpdatedAt() != nil:
+			r.since[change.Id] = status.UpdatedAt.AsTime()
+		default:
+			r.since[change.Id] = r.Began
+		}
+	}
+}
+
+// old reports whether a job had ended before this run.
+func (r *Run) old(s *messages.ServiceStatus) bool {
+	return view.IsJob(s) && s.EndedAt != nil && s.EndedAt.AsTime().Before(r.since[s.Id])
+}
+
+func (r *Run) startOutputs() map[uint64]*output {
+	outputs := map[uint64]*output{}
+	if r.Quiet {
+		return outputs
+	}
+	alone := len(r.first) == 1 && view.OneSlot(r.first[0])
+	for _, status := range r.first {
+		if !r.old(status) {
+			outputs[status.Id] = startOutput(r.Client, r.Screen, status, r.since[status.Id], !alone && !r.Bare, alone)
+		}
+	}
+	return outputs
+}
+
+// deciding returns the services on which the run's end and outcome depend.
+func (r *Run) deciding(statuses []*messages.ServiceStatus) []*messages.ServiceStatus {
+	if slices.ContainsFunc(r.first, view.IsJob) {
+		return filter(statuses, view.IsJob)
+	}
+	return statuses
+}
+
+func (r *Run) unfinished() []*messages.ServiceStatus {
+	return filter(r.deciding(r.now), func(s *messages.ServiceStatus) bool { return !ended(s) })
+}
+
+func (r *Run) watch(ctx context.Context) error {
+	progress := newProgress(r.Screen)
+	var hopeless error
+	fitted := time.Now()
+	err := query.Watch(ctx, r.Client, ids(r.first), func(statuses []*messages.ServiceStatus) bool {
+		r.now = statuses
+		if misfit := neverFits(statuses); misfit == nil || r.Local == nil {
+			fitted = time.Now()
+		} else if time.Since(fitted) >= verdictTime {
+			hopeless = misfit
+			return true
+		}
+		if !r.Quiet {
+			progress.update(time.Now(), statuses)
+		}
+		return len(r.unfinished()) == 0
+	})
+	return errors.Join(err, hopeless)
+}
+
+func neverFits(statuses []*messages.ServiceStatus) error {
+	for _, status := range statuses {
+		for _, wait := range status.Waits {
+			if wait.NeverFits {
+				return exit.Failed.Errorf("%s cannot run on this machine: %s", name(status), wait.Reason)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *Run) finishOutputs(ctx context.Context, outputs map[uint64]*output) {
+	patience, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewellTime, giveUp) })()
+
+	statuses := byID(r.now)
+	for id, output := range outputs {
+		// The server ends the stream of a job that has ended, and of no other.
+		if status := statuses[id]; status == nil || !view.IsJob(status) || status.EndedAt == nil {
+			output.catchUp()
+		}
+	}
+	for _, output := range outputs {
+		output.wait(patience)
+	}
+}

@@ -1,0 +1,137 @@
+package follow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/cmd/troupe/internal/query"
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// A summary shows so many failed slots of each job, and so many lines of each, so wide.
+	summarySlots   = 5
+	summaryLines   = 5
+	summaryColumns = 400
+	summaryTime    = 10 * time.Second
+)
+
+// conclude prints the summary, and returns the run's outcome. Cut is what ended it early, if anything.
+func (r *Run) conclude(ctx context.Context, cut error) error {
+	switch {
+	case cut == nil:
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		r.adviseOnLeaving()
+		return timedOut(r.unfinished(), standing)
+	case ctx.Err() != nil:
+		r.adviseOnLeaving()
+		return exit.Interrupted
+	default:
+		return cut
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, summaryTime)
+	defer cancel()
+	failed := reportRemoved(r.Screen.Err, r.deciding(r.first), r.now)
+	deciding := byID(r.deciding(r.now))
+	for _, status := range r.now {
+		never := status.Readiness == messages.Readiness_READINESS_NEVER
+		if never || deciding[status.Id] != nil && (!r.Quiet || r.old(status)) {
+			r.summarise(ctx, status)
+		}
+		failed = failed || never && deciding[status.Id] != nil
+	}
+	if failed {
+		return exit.Failed
+	}
+	return nil
+}
+
+func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
+	to := r.Screen.Err
+	view.NewService(status).Explain(to)
+	tasks, err := query.FailedSlots(ctx, r.Client, status, summarySlots)
+	if err != nil {
+		to.Linef("  its failed slots could not be listed: %s", exit.Message(err))
+	}
+	for _, task := range tasks {
+		to.Line(console.Plain.Text("  "), console.Red.Text(view.NewTask(task).Epitaph()))
+		for _, line := range lastLines(ctx, r.Client, task) {
+			text := strings.ReplaceAll(strings.TrimSuffix(string(line.Text), "\r"), "\t", "    ")
+			to.Line(console.Faint.Text("    | "), console.Plain.Text(console.Clip(text, summaryColumns)))
+		}
+	}
+	if shown := uint64(len(tasks)); shown > 0 && status.Failed > shown {
+		to.Linef("  and %d more: %s", status.Failed-shown, r.howToList(status))
+	}
+	if r.old(status) {
+		to.Linef("  it had already ended, and was not run again: %s", r.howToRerun(status))
+	}
+	if status.Failed > 0 && view.IsJob(status) && (r.Local == nil || r.Local.DataDir != "") {
+		to.Linef("  %s", r.howToRetry(status))
+	}
+}
+
+// lastLines returns what it can get: a summary without them is better than none.
+func lastLines(ctx context.Context, client query.Client, task *messages.TaskInfo) []*messages.LogLine {
+	var last []*messages.LogLine
+	_ = query.NewLogReader(client, &messages.LogsRequest{
+		Namespace: task.Namespace, Name: task.Service, Tasks: []uint64{task.Id}, Tail: new(uint32(summaryLines)),
+	}).Read(ctx, func(lines []*messages.LogLine) error {
+		last = append(last, filter(lines, func(line *messages.LogLine) bool { return line.Stream != messages.LogStream_LOG_STREAM_NOTICE })...)
+		last = slices.Delete(last, 0, max(len(last)-summaryLines, 0))
+		return nil
+	})
+	return last
+}
+
+func (r *Run) howToList(s *messages.ServiceStatus) string {
+	if r.Local != nil && r.Local.DataDir == "" {
+		return "a run with --data-dir keeps them all, and can retry them"
+	}
+	return fmt.Sprintf("`troupe tasks %s --failed` lists them%s", view.Args(s.Namespace, s.Name), r.whileServed())
+}
+
+func (r *Run) howToRerun(s *messages.ServiceStatus) string {
+	return fmt.Sprintf("`troupe rerun %s` does that%s", view.Args(s.Namespace, s.Name), r.whileServed())
+}
+
+func (r *Run) howToRetry(s *messages.ServiceStatus) string {
+	if r.Local != nil {
+		return "to retry what failed, run the same command with --rerun-failed"
+	}
+	return fmt.Sprintf("to retry what failed: troupe rerun %s --failed", view.Args(s.Namespace, s.Name))
+}
+
+func (r *Run) whileServed() string {
+	if r.Local == nil {
+		return ""
+	}
+	return fmt.Sprintf(", while `troupe dev --data-dir %s` runs", r.Local.DataDir)
+}
+
+func (r *Run) adviseOnLeaving() {
+	to := r.Screen.Err
+	switch {
+	case r.Local == nil:
+		left := filter(r.now, func(s *messages.ServiceStatus) bool { return !ended(s) })
+		if len(left) == 0 {
+			return
+		}
+		to.Linef("detached, and the tasks carry on")
+		for _, status := range left[:min(len(left), maxNamed)] {
+			to.Linef("  follow: troupe logs -f %[1]s    stop: troupe stop %[1]s", view.Args(status.Namespace, status.Name))
+		}
+	case r.Local.DataDir == "":
+		to.Linef("stopped the tasks")
+	default:
+		to.Linef("stopped the tasks; run the same command again to resume")
+	}
+}

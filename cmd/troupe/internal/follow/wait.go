@@ -1,0 +1,149 @@
+// Package follow stays with services until they get where they are going, and tells the user how
+// they are getting on: their progress, their output, why they wait and what failed.
+package follow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/cmd/troupe/internal/query"
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+// maxNamed bounds how many services one message names.
+const maxNamed = 5
+
+// Wait returns when each service is ready or never will be, and fails unless all are ready.
+func Wait(ctx context.Context, client query.Client, screen *console.Console, services []*messages.ServiceStatus) error {
+	progress := newProgress(screen)
+	now := services
+	err := query.Watch(ctx, client, ids(services), func(statuses []*messages.ServiceStatus) bool {
+		now = statuses
+		progress.update(time.Now(), now)
+		return !slices.ContainsFunc(now, undecided)
+	})
+	screen.SetStatus()
+
+	failed := reportRemoved(screen.Err, services, now)
+	for _, status := range now {
+		switch status.Readiness {
+		case messages.Readiness_READINESS_READY:
+			screen.Out.Line(view.NewService(status).Headline()...)
+		case messages.Readiness_READINESS_NEVER:
+			view.NewService(status).Explain(screen.Err)
+			failed = true
+		}
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = timedOut(filter(now, undecided), standing)
+	}
+	switch {
+	case !failed:
+		return err
+	case err == nil:
+		return exit.Failed
+	}
+	// More time would not have helped.
+	return exit.Failed.Wrap(err)
+}
+
+// Drain returns when the tasks of services that were stopped or removed have ended.
+func Drain(ctx context.Context, client query.Client, changes []*messages.Change) error {
+	removed := map[uint64]bool{}
+	for _, change := range changes {
+		removed[change.Id] = change.Action == "removed"
+	}
+	var left []*messages.ServiceStatus
+	err := query.Watch(ctx, client, changedIDs(changes), func(statuses []*messages.ServiceStatus) bool {
+		left = filter(statuses, func(s *messages.ServiceStatus) bool { return s.Live > 0 || removed[s.Id] })
+		return len(left) == 0
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return timedOut(left, func(s *messages.ServiceStatus) string { return units.Count(s.Live, "task") + " yet to end" })
+	}
+	return err
+}
+
+func undecided(s *messages.ServiceStatus) bool {
+	return s.Readiness != messages.Readiness_READINESS_READY && s.Readiness != messages.Readiness_READINESS_NEVER
+}
+
+// ended reports whether a service has no task, and will get none unless someone acts.
+func ended(s *messages.ServiceStatus) bool {
+	return s.Live == 0 && (s.Readiness == messages.Readiness_READINESS_NEVER || s.State == messages.ServiceState_SERVICE_STATE_SUCCEEDED)
+}
+
+func timedOut(left []*messages.ServiceStatus, describe func(*messages.ServiceStatus) string) error {
+	if len(left) == 0 {
+		return exit.NoAnswer.Errorf("timed out before the server answered")
+	}
+	named := view.Map(left[:min(len(left), maxNamed)], func(s *messages.ServiceStatus) string {
+		return fmt.Sprintf("%s (%s)", name(s), describe(s))
+	})
+	if len(left) > maxNamed {
+		named = append(named, fmt.Sprintf("%d more", len(left)-maxNamed))
+	}
+	return exit.NoAnswer.Errorf("timed out, still waiting for %s", strings.Join(named, ", "))
+}
+
+func standing(s *messages.ServiceStatus) string {
+	text := fmt.Sprintf("%d of %d running", s.Running, s.Desired)
+	if view.IsJob(s) {
+		text = fmt.Sprintf("%d of %d done, %d running", s.Succeeded+s.Failed, s.Desired, s.Running)
+	}
+	if s.Reason != "" {
+		text += ": " + s.Reason
+	}
+	return text
+}
+
+// reportRemoved names the services that are no longer there, and reports whether there are any.
+func reportRemoved(to *console.Stream, before, now []*messages.ServiceStatus) bool {
+	present := byID(now)
+	gone := filter(before, func(s *messages.ServiceStatus) bool { return present[s.Id] == nil })
+	for _, status := range gone {
+		to.Linef("%s was removed", name(status))
+	}
+	return len(gone) > 0
+}
+
+// Statuses returns the present statuses of the services that a write touched.
+func Statuses(ctx context.Context, client query.Client, changes []*messages.Change) ([]*messages.ServiceStatus, error) {
+	var statuses []*messages.ServiceStatus
+	err := query.Watch(ctx, client, changedIDs(changes), func(now []*messages.ServiceStatus) bool {
+		statuses = now
+		return true
+	})
+	return statuses, err
+}
+
+func changedIDs(changes []*messages.Change) []uint64 {
+	services := filter(changes, func(change *messages.Change) bool { return change.Kind != "pool" })
+	return view.Map(services, (*messages.Change).GetId)
+}
+
+func ids(services []*messages.ServiceStatus) []uint64 {
+	return view.Map(services, (*messages.ServiceStatus).GetId)
+}
+
+func byID(services []*messages.ServiceStatus) map[uint64]*messages.ServiceStatus {
+	index := make(map[uint64]*messages.ServiceStatus, len(services))
+	for _, status := range services {
+		index[status.Id] = status
+	}
+	return index
+}
+
+func name(s *messages.ServiceStatus) string { return view.Name(s.Namespace, s.Name) }
+
+func filter[T any](list []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(list), func(element T) bool { return !keep(element) })
+}

@@ -1,0 +1,46 @@
+// Package machine finds out what this machine is called and what it can offer.
+package machine
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime"
+	"strings"
+
+	"github.com/shirou/gopsutil/v4/mem"
+
+	"github.com/troupe/troupe/messages"
+)
+
+const maxNameLength = 63
+
+var unusable = regexp.MustCompile(`[^A-Za-z0-9_.@-]+`)
+
+// Name returns the host name, made into a valid name.
+func Name() string {
+	host, _ := os.Hostname()
+	return cmp.Or(ValidName(host), "local")
+}
+
+// ValidName makes a text into a name that Troupe accepts. It is empty if nothing of the text is usable.
+func ValidName(text string) string {
+	name := strings.Trim(unusable.ReplaceAllString(text, "-"), "-.@")
+	return name[:min(len(name), maxNameLength)]
+}
+
+// Resources returns the CPUs and memory that this process may use, unless amounts are given.
+func Resources(cpuMillis, memoryBytes int64) (*messages.Resources, error) {
+	limits := cgroupLimits(os.DirFS("/"))
+	if memoryBytes == 0 {
+		memory, err := mem.VirtualMemory()
+		if err != nil {
+			return nil, fmt.Errorf("cannot tell how much memory this machine has, so give --memory: %w", err)
+		}
+		memoryBytes = min(int64(memory.Total), limits.memoryBytes)
+	}
+	// A job asks for one CPU by default, and should run under a smaller quota too.
+	detected := min(int64(runtime.NumCPU())*1000, max(limits.cpuMillis, 1000))
+	return &messages.Resources{CpuMillis: cmp.Or(cpuMillis, detected), MemoryBytes: memoryBytes}, nil
+}

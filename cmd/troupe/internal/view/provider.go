@@ -1,0 +1,92 @@
+package view
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+// Node is a machine with an agent.
+type Node struct {
+	ID        string            `json:"id"`
+	Name      string            `json:"name"`
+	State     string            `json:"state"`
+	Labels    map[string]string `json:"labels"`
+	Resources Resources         `json:"resources"`
+	Used      Resources         `json:"used"`
+	Tasks     uint64            `json:"tasks"`
+}
+
+// Resources is a number of CPUs and of bytes.
+type Resources struct {
+	CPU    float64 `json:"cpu"`
+	Memory int64   `json:"memory"`
+}
+
+// NewNode converts a node.
+func NewNode(n *messages.NodeInfo) Node {
+	labels := map[string]string{}
+	maps.Copy(labels, n.Labels)
+	return Node{
+		ID: id(n.Id), Name: n.Name, State: word(n.State, "NODE_STATE_"), Labels: labels,
+		Resources: newResources(n.Resources), Used: newResources(n.Used), Tasks: n.Tasks,
+	}
+}
+
+func newResources(r *messages.Resources) Resources {
+	return Resources{CPU: float64(r.GetCpuMillis()) / 1000, Memory: r.GetMemoryBytes()}
+}
+
+// NodeColumns is the table of nodes.
+var NodeColumns = []Column[Node]{
+	{"NAME", func(n Node) console.Span { return plain(n.Name) }},
+	{"STATE", func(n Node) console.Span { return State(n.State) }},
+	{"TASKS", func(n Node) console.Span { return number(n.Tasks) }},
+	{"CPU", func(n Node) console.Span { return console.Plain.Textf("%g of %g", n.Used.CPU, n.Resources.CPU) }},
+	{"MEMORY", func(n Node) console.Span {
+		return plain(units.Bytes(n.Used.Memory) + " of " + units.Bytes(n.Resources.Memory))
+	}},
+	{"LABELS", func(n Node) console.Span { return plain(pairs(n.Labels)) }},
+}
+
+// Pool is a set of values that the cluster shares.
+type Pool struct {
+	Name string `json:"name"`
+	Kind string `json:"kind"`
+	// Definition is what follows the kind in a job file.
+	Definition string `json:"definition"`
+	Size       uint64 `json:"size"`
+	Held       uint64 `json:"held"`
+	Free       uint64 `json:"free"`
+}
+
+// NewPool converts a pool.
+func NewPool(p *messages.PoolInfo) Pool {
+	// A pool that has shrunk may have more held than it has.
+	pool := Pool{Name: p.Name, Size: p.Size, Held: p.Held, Free: p.Size - min(p.Held, p.Size)}
+	switch kind := p.Pool.GetKind().(type) {
+	case *messages.Pool_Count:
+		pool.Kind, pool.Definition = "count", fmt.Sprint(kind.Count)
+	case *messages.Pool_Cidr:
+		pool.Kind, pool.Definition = "cidr", kind.Cidr
+	case *messages.Pool_Ports:
+		pool.Kind, pool.Definition = "ports", fmt.Sprintf("%d-%d", kind.Ports.GetFirst(), kind.Ports.GetLast())
+	case *messages.Pool_Values:
+		pool.Kind, pool.Definition = "values", strings.Join(kind.Values.GetValues(), ",")
+	}
+	return pool
+}
+
+// PoolColumns is the table of pools.
+var PoolColumns = []Column[Pool]{
+	{"NAME", func(p Pool) console.Span { return plain(p.Name) }},
+	{"KIND", func(p Pool) console.Span { return plain(p.Kind) }},
+	{"SIZE", func(p Pool) console.Span { return number(p.Size) }},
+	{"HELD", func(p Pool) console.Span { return number(p.Held) }},
+	{"FREE", func(p Pool) console.Span { return number(p.Free) }},
+	{"DEFINITION", func(p Pool) console.Span { return plain(console.Clip(p.Definition, itemColumns)) }},
+}

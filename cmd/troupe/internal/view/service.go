@@ -1,0 +1,159 @@
+package view
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+// Service is the status of a service or a job.
+type Service struct {
+	ID        string     `json:"id"`
+	Namespace string     `json:"namespace"`
+	Name      string     `json:"name"`
+	Mode      string     `json:"mode"`
+	State     string     `json:"state"`
+	Desired   uint64     `json:"desired"`
+	Running   uint64     `json:"running"`
+	Waiting   uint64     `json:"waiting"`
+	Succeeded uint64     `json:"succeeded"`
+	Failed    uint64     `json:"failed"`
+	Revision  uint32     `json:"revision"`
+	Iteration uint32     `json:"iteration"`
+	Reason    string     `json:"reason"`
+	Waits     []Wait     `json:"waits"`
+	AppliedBy string     `json:"applied_by"`
+	Source    string     `json:"source"`
+	UpdatedAt *time.Time `json:"updated_at"`
+	StartedAt *time.Time `json:"started_at"`
+	EndedAt   *time.Time `json:"ended_at"`
+
+	job bool
+}
+
+// Wait is one reason why slots have no running task.
+type Wait struct {
+	Stage     string `json:"stage"`
+	Count     uint64 `json:"count"`
+	Reason    string `json:"reason"`
+	NeverFits bool   `json:"never_fits"`
+}
+
+// NewService converts a status.
+func NewService(s *messages.ServiceStatus) Service {
+	return Service{
+		ID: id(s.Id), Namespace: s.Namespace, Name: s.Name,
+		Mode: word(s.Mode, "MODE_"), State: word(s.State, "SERVICE_STATE_"),
+		Desired: s.Desired, Running: s.Running, Waiting: s.Waiting, Succeeded: s.Succeeded, Failed: s.Failed,
+		Revision: s.Revision, Iteration: s.Iteration, Reason: s.Reason, Waits: Map(s.Waits, NewWait),
+		AppliedBy: s.AppliedBy, Source: s.Source,
+		UpdatedAt: moment(s.UpdatedAt), StartedAt: moment(s.StartedAt), EndedAt: moment(s.EndedAt),
+		job: IsJob(s),
+	}
+}
+
+// NewWait converts a reason for waiting.
+func NewWait(w *messages.Wait) Wait {
+	return Wait{Stage: w.Stage, Count: w.Count, Reason: w.Reason, NeverFits: w.NeverFits}
+}
+
+func (w Wait) String() string {
+	return fmt.Sprintf("%s waiting (%s): %s", units.Count(w.Count, "slot"), w.Stage, w.Reason)
+}
+
+// IsJob reports whether the status is that of a job.
+func IsJob(s *messages.ServiceStatus) bool { return (&messages.ServiceSpec{Mode: s.Mode}).IsJob() }
+
+// ServiceColumns is the table of services.
+func ServiceColumns(namespaces bool) []Column[Service] {
+	columns := []Column[Service]{
+		{"NAMESPACE", func(s Service) console.Span { return plain(s.Namespace) }},
+		{"NAME", func(s Service) console.Span { return plain(s.Name) }},
+		{"MODE", func(s Service) console.Span { return plain(s.Mode) }},
+		{"STATE", func(s Service) console.Span { return State(s.State) }},
+		{"DESIRED", func(s Service) console.Span { return number(s.Desired) }},
+		{"RUNNING", func(s Service) console.Span { return number(s.Running) }},
+		{"WAITING", func(s Service) console.Span { return number(s.Waiting) }},
+		{"SUCCEEDED", func(s Service) console.Span { return number(s.Succeeded) }},
+		{"FAILED", func(s Service) console.Span { return number(s.Failed) }},
+		{"REASON", func(s Service) console.Span { return plain(s.Reason) }},
+	}
+	if !namespaces {
+		return columns[1:]
+	}
+	return columns
+}
+
+// Describe prints everything about one service.
+func (s Service) Describe(out *console.Stream) {
+	var rows [][]console.Span
+	add := func(title string, value console.Span) {
+		if value.Text != "" {
+			rows = append(rows, []console.Span{console.Bold.Text(title), value})
+		}
+	}
+	add("Name", plain(s.Name))
+	add("Namespace", plain(s.Namespace))
+	add("Mode", plain(s.Mode))
+	add("State", State(s.State))
+	add("Reason", plain(s.Reason))
+	add("Slots", console.Plain.Textf("%d desired, %d running, %d waiting, %d succeeded, %d failed",
+		s.Desired, s.Running, s.Waiting, s.Succeeded, s.Failed))
+	add("Revision", number(s.Revision))
+	if s.job {
+		add("Iteration", number(s.Iteration))
+		add("Time", plain(elapsed(s.StartedAt, s.EndedAt)))
+	}
+	if s.UpdatedAt != nil {
+		add("Updated", plain(s.UpdatedAt.Local().Format(time.DateTime)))
+	}
+	add("Applied by", plain(s.AppliedBy))
+	add("Source", plain(s.Source))
+	out.Table(nil, rows)
+}
+
+// Headline says in one line how a service stands, such as "job pack succeeded: 8 of 8 slots in 2s".
+func (s Service) Headline() []console.Span {
+	noun, detail := "service", fmt.Sprintf("%d of %d running", s.Running, s.Desired)
+	if s.job {
+		noun, detail = "job", fmt.Sprintf("%d of %s succeeded", s.Succeeded, units.Count(s.Desired, "slot"))
+	}
+	if s.Failed > 0 {
+		detail += fmt.Sprintf(", %d failed", s.Failed)
+	}
+	if s.job && s.Running > 0 {
+		detail += fmt.Sprintf(", %d running", s.Running)
+	}
+	if s.job && s.StartedAt != nil && s.EndedAt != nil {
+		detail += ", in " + elapsed(s.StartedAt, s.EndedAt)
+	}
+	return []console.Span{console.Plain.Textf("%s %s ", noun, Name(s.Namespace, s.Name)), State(s.State), plain(": " + detail)}
+}
+
+// Explain prints the headline, and beneath it every reason that the service has.
+func (s Service) Explain(out *console.Stream) {
+	out.Line(s.Headline()...)
+	repeated := slices.ContainsFunc(s.Waits, func(w Wait) bool { return strings.Contains(s.Reason, w.Reason) })
+	if s.Reason != "" && !repeated {
+		out.Linef("  %s", s.Reason)
+	}
+	for _, wait := range s.Waits {
+		out.Linef("  %s", wait)
+	}
+}
+
+// Why is a service with the first of its failed slots.
+type Why struct {
+	Service
+	FailedSlots []Task `json:"failed_slots"`
+}
+
+// OneSlot reports whether a service has a single slot, however many nodes come and go.
+func OneSlot(s *messages.ServiceStatus) bool {
+	return s.Desired <= 1 && !(&messages.ServiceSpec{Mode: s.Mode}).IsGlobal()
+}

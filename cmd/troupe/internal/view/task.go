@@ -1,0 +1,112 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/messages"
+)
+
+// itemColumns is as much of an item as a table on a terminal shows.
+const itemColumns = 48
+
+// Task is one attempt to fill a slot.
+type Task struct {
+	ID        string            `json:"id"`
+	Namespace string            `json:"namespace"`
+	Service   string            `json:"service"`
+	Slot      uint64            `json:"slot"`
+	Item      string            `json:"item"`
+	Attempt   uint32            `json:"attempt"`
+	Iteration uint32            `json:"iteration"`
+	Revision  uint32            `json:"revision"`
+	Node      string            `json:"node"`
+	State     string            `json:"state"`
+	Desired   string            `json:"desired"`
+	Reason    string            `json:"reason"`
+	ExitCode  *int32            `json:"exit_code"`
+	Claims    map[string]string `json:"claims"`
+	CreatedAt *time.Time        `json:"created_at"`
+	StartedAt *time.Time        `json:"started_at"`
+	EndedAt   *time.Time        `json:"ended_at"`
+}
+
+// NewTask converts a task.
+func NewTask(t *messages.TaskInfo) Task {
+	claims := make(map[string]string, len(t.Grants))
+	for _, grant := range t.Grants {
+		claims[grant.Pool] = grant.Value
+	}
+	return Task{
+		ID: id(t.Id), Namespace: t.Namespace, Service: t.Service, Slot: t.Slot, Item: t.Item,
+		Attempt: t.Attempt, Iteration: t.Iteration, Revision: t.Revision, Node: t.Node,
+		State: word(t.State, "TASK_STATE_"), Desired: word(t.Desired, "DESIRED_STATE_"),
+		Reason: t.Reason, ExitCode: t.ExitCode, Claims: claims,
+		CreatedAt: moment(t.CreatedAt), StartedAt: moment(t.StartedAt), EndedAt: moment(t.EndedAt),
+	}
+}
+
+// TaskColumns is the table of tasks. It shortens long items if asked to, and never a reason.
+func TaskColumns(namespaces, shorten bool) []Column[Task] {
+	columns := []Column[Task]{
+		{"NAMESPACE", func(t Task) console.Span { return plain(t.Namespace) }},
+		{"ID", func(t Task) console.Span { return plain(t.ID) }},
+		{"SERVICE", func(t Task) console.Span { return plain(t.Service) }},
+		{"SLOT", func(t Task) console.Span { return number(t.Slot) }},
+		{"ATTEMPT", func(t Task) console.Span { return number(t.Attempt) }},
+		{"NODE", func(t Task) console.Span { return plain(t.Node) }},
+		{"STATE", func(t Task) console.Span { return State(t.State) }},
+		{"EXIT", func(t Task) console.Span {
+			if t.ExitCode == nil {
+				return plain("")
+			}
+			return console.Plain.Textf("%d", *t.ExitCode)
+		}},
+		{"TIME", func(t Task) console.Span { return plain(elapsed(t.StartedAt, t.EndedAt)) }},
+		{"ITEM", func(t Task) console.Span {
+			if shorten {
+				return plain(console.Clip(t.Item, itemColumns))
+			}
+			return plain(t.Item)
+		}},
+		{"REASON", func(t Task) console.Span { return plain(t.Reason) }},
+	}
+	if !namespaces {
+		return columns[1:]
+	}
+	return columns
+}
+
+// Epitaph says in one line which slot the task was of, and why it ended.
+func (t Task) Epitaph() string {
+	text := fmt.Sprintf("slot %d", t.Slot)
+	if t.Item != "" {
+		text += " (" + console.Clip(t.Item, 4*itemColumns) + ")"
+	}
+	if t.Attempt > 1 {
+		text += fmt.Sprintf(", attempt %d", t.Attempt)
+	}
+	return text + ": " + cmp.Or(t.Reason, t.State)
+}
+
+// Line is a line of a task's output.
+type Line struct {
+	At      time.Time `json:"at"`
+	Task    string    `json:"task"`
+	Slot    uint64    `json:"slot"`
+	Attempt uint32    `json:"attempt"`
+	Node    string    `json:"node"`
+	Stream  string    `json:"stream"`
+	Text    string    `json:"text"`
+	Partial bool      `json:"partial"`
+}
+
+// NewLine converts a line.
+func NewLine(l *messages.LogLine) Line {
+	return Line{
+		At: time.Unix(0, l.At).UTC(), Task: id(l.Task), Slot: l.Slot, Attempt: l.Attempt, Node: l.Node,
+		Stream: word(l.Stream, "LOG_STREAM_"), Text: string(l.Text), Partial: l.Partial,
+	}
+}

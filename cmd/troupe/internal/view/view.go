@@ -1,0 +1,106 @@
+// Package view holds the shapes in which the command line shows the cluster. Each is both a JSON
+// object, whose fields scripts rely on, and a row of a table.
+package view
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+// Map converts a list. The result is never nil, so that JSON shows an empty one as [].
+func Map[From, To any](list []From, convert func(From) To) []To {
+	converted := make([]To, len(list))
+	for i, element := range list {
+		converted[i] = convert(element)
+	}
+	return converted
+}
+
+// Column is one column of a table of Ts.
+type Column[T any] struct {
+	Title string
+	Cell  func(T) console.Span
+}
+
+// Table prints a list.
+func Table[T any](out *console.Stream, columns []Column[T], list []T) {
+	out.Table(
+		Map(columns, func(column Column[T]) string { return column.Title }),
+		Map(list, func(element T) []console.Span {
+			return Map(columns, func(column Column[T]) console.Span { return column.Cell(element) })
+		}),
+	)
+}
+
+// Name is a service's name, with its namespace unless that is the default.
+func Name(namespace, name string) string {
+	if namespace == "" || namespace == messages.DefaultNamespace {
+		return name
+	}
+	return namespace + "/" + name
+}
+
+// Args is what names a service on a command line.
+func Args(namespace, name string) string {
+	if namespace == "" || namespace == messages.DefaultNamespace {
+		return name
+	}
+	return name + " -n " + namespace
+}
+
+// State colours the word for a state.
+func State(word string) console.Span {
+	switch word {
+	case "running", "succeeded", "ready":
+		return console.Green.Text(word)
+	case "failed", "lost", "unreachable":
+		return console.Red.Text(word)
+	case "stopped":
+		return console.Faint.Text(word)
+	}
+	return console.Yellow.Text(word)
+}
+
+// word turns the name of an enum's value, such as MODE_GLOBAL_JOB, into "global-job".
+func word(value fmt.Stringer, prefix string) string {
+	return strings.ReplaceAll(strings.ToLower(strings.TrimPrefix(value.String(), prefix)), "_", "-")
+}
+
+// id writes an ID as a string, since its top bits would not survive in a reader's floating point.
+func id(n uint64) string { return strconv.FormatUint(n, 10) }
+
+func moment(at *timestamppb.Timestamp) *time.Time {
+	if at == nil {
+		return nil
+	}
+	return new(at.AsTime())
+}
+
+// elapsed is the time from a start to an end, or to now if there is no end yet.
+func elapsed(from, to *time.Time) string {
+	switch {
+	case from == nil:
+		return ""
+	case to == nil:
+		return units.Duration(max(time.Since(*from), 0))
+	}
+	return units.Duration(max(to.Sub(*from), 0))
+}
+
+func plain(text string) console.Span { return console.Plain.Text(text) }
+
+func number[N uint32 | uint64](n N) console.Span { return plain(strconv.FormatUint(uint64(n), 10)) }
+
+func pairs(values map[string]string) string {
+	return strings.Join(Map(slices.Sorted(maps.Keys(values)), func(key string) string { return key + "=" + values[key] }), ",")
+}
