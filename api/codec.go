@@ -1,0 +1,63 @@
+package api
+
+import (
+	"compress/gzip"
+	"fmt"
+	"io"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+)
+
+// strictJSON is a codec, of this name, that refuses unknown fields. Connect's own drops them, and a
+// misspelt limit would then be no limit.
+type strictJSON string
+
+func (c strictJSON) Name() string { return string(c) }
+
+func (strictJSON) Marshal(value any) ([]byte, error) {
+	message, ok := value.(proto.Message)
+	if !ok {
+		return nil, fmt.Errorf("%T is not a message", value)
+	}
+	return protojson.MarshalOptions{UseProtoNames: true}.Marshal(message)
+}
+
+func (strictJSON) Unmarshal(data []byte, value any) error {
+	message, ok := value.(proto.Message)
+	if !ok {
+		return fmt.Errorf("%T is not a message", value)
+	}
+	if len(data) == 0 {
+		data = []byte("{}")
+	}
+	return protojson.Unmarshal(data, message)
+}
+
+// boundedGunzip stops just past the limit on requests. Connect keeps no more than that, but would
+// inflate all the rest to tell its size.
+type boundedGunzip struct {
+	reader gzip.Reader
+	read   int
+}
+
+func newBoundedGunzip() connect.Decompressor { return &boundedGunzip{} }
+
+func newGzip() connect.Compressor { return gzip.NewWriter(io.Discard) }
+
+func (g *boundedGunzip) Reset(from io.Reader) error {
+	g.read = 0
+	return g.reader.Reset(from)
+}
+
+func (g *boundedGunzip) Read(buffer []byte) (int, error) {
+	if g.read > maxRequestBytes {
+		return 0, fmt.Errorf("it inflates to more than %d MiB", maxRequestBytes>>20)
+	}
+	n, err := g.reader.Read(buffer)
+	g.read += n
+	return n, err
+}
+
+func (g *boundedGunzip) Close() error { return g.reader.Close() }

@@ -1,0 +1,101 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"connectrpc.com/connect"
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/messagesconnect"
+)
+
+const (
+	maxRequestBytes = 64 << 20
+	// framingBytes is room for what a protocol puts around the largest request.
+	framingBytes     = 1 << 10
+	minCompressBytes = 1 << 10
+)
+
+// Gateway answers requests on behalf of a cluster. It must be safe for concurrent use.
+type Gateway interface {
+	// Call returns the response to a request. Its error is a *messages.Failure, or the context's.
+	Call(ctx context.Context, request proto.Message) (proto.Message, error)
+}
+
+// NewHandler returns the handler of the API. It is to be served over TLS, and gRPC needs HTTP/2.
+func NewHandler(gateway Gateway, logger hclog.Logger) http.Handler {
+	if logger == nil {
+		logger = hclog.NewNullLogger()
+	}
+	_, calls := messagesconnect.NewTroupeServiceHandler(service{gateway},
+		connect.WithCodec(strictJSON("json")),
+		connect.WithCodec(strictJSON("json; charset=utf-8")),
+		connect.WithCompression("gzip", newBoundedGunzip, newGzip),
+		connect.WithCompressMinBytes(minCompressBytes),
+		connect.WithReadMaxBytes(maxRequestBytes),
+	)
+	return newGuard(gateway, logger, http.MaxBytesHandler(calls, maxRequestBytes+framingBytes))
+}
+
+// ask calls the gateway, and checks the type of its response.
+func ask[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {
+	reply, err := gateway.Call(ctx, request)
+	response, expected := reply.(Response)
+	if err == nil && !expected {
+		err = fmt.Errorf("the gateway answered %T with %T", request, reply)
+	}
+	return response, err
+}
+
+func forward[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {
+	response, err := ask[Response](ctx, gateway, request)
+	return response, connectError(err)
+}
+
+type service struct {
+	gateway Gateway
+}
+
+func (s service) Apply(ctx context.Context, request *messages.ApplyRequest) (*messages.ApplyResponse, error) {
+	return forward[*messages.ApplyResponse](ctx, s.gateway, request)
+}
+
+func (s service) Act(ctx context.Context, request *messages.ActRequest) (*messages.ActResponse, error) {
+	return forward[*messages.ActResponse](ctx, s.gateway, request)
+}
+
+func (s service) RemovePool(ctx context.Context, request *messages.RemovePoolRequest) (*messages.RemovePoolResponse, error) {
+	return forward[*messages.RemovePoolResponse](ctx, s.gateway, request)
+}
+
+func (s service) ListServices(ctx context.Context, request *messages.ListServicesRequest) (*messages.ListServicesResponse, error) {
+	return forward[*messages.ListServicesResponse](ctx, s.gateway, request)
+}
+
+func (s service) ListTasks(ctx context.Context, request *messages.ListTasksRequest) (*messages.ListTasksResponse, error) {
+	return forward[*messages.ListTasksResponse](ctx, s.gateway, request)
+}
+
+func (s service) ListNodes(ctx context.Context, request *messages.ListNodesRequest) (*messages.ListNodesResponse, error) {
+	return forward[*messages.ListNodesResponse](ctx, s.gateway, request)
+}
+
+func (s service) ListPools(ctx context.Context, request *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error) {
+	return forward[*messages.ListPoolsResponse](ctx, s.gateway, request)
+}
+
+func (s service) ListEvents(ctx context.Context, request *messages.ListEventsRequest) (*messages.ListEventsResponse, error) {
+	return forward[*messages.ListEventsResponse](ctx, s.gateway, request)
+}
+
+func (s service) GetQueues(ctx context.Context, request *messages.GetQueuesRequest) (*messages.GetQueuesResponse, error) {
+	return forward[*messages.GetQueuesResponse](ctx, s.gateway, request)
+}
+
+func (s service) Logs(ctx context.Context, request *messages.LogsRequest, stream *connect.ServerStream[messages.LogsResponse]) error {
+	return connectError(streamLogs(ctx, s.gateway, request, stream.Send))
+}
