@@ -1,0 +1,210 @@
+package jobfile
+
+import (
+	"cmp"
+	"maps"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/troupe/troupe/messages"
+)
+
+var (
+	refusedInBoth = reasons(map[string][]string{
+		unsupported: {
+			"actor", "files", "gang", "health", "hooks", "image", "on_disconnect", "overlap", "ports",
+			"preempt", "schedule", "sidecars", "timezone", "update", "user", "volumes",
+		},
+		"belongs under resources":        {"cpu", "memory"},
+		"belongs under restart":          {"condition", "delay", "max_delay", "max_attempts", "window", "fatal_exit_codes"},
+		"belongs under stop":             {"signal", "grace"},
+		"belongs under placement":        {"strategy"},
+		"belongs at the top of the file": {"namespace", "pools", "services", "jobs"},
+	})
+	refusedInService = refusing(map[string][]string{
+		"is only for jobs: use replicas, or move this under jobs": {"completions"},
+		"is only for jobs: remove it, or move this under jobs":    {"concurrency", "max_failures", "timeout"},
+	})
+	refusedInJob = refusing(map[string][]string{
+		"is only for services: use completions, or move this under services": {"replicas"},
+	})
+)
+
+func refusing(keysByReason map[string][]string) map[string]string {
+	refused := reasons(keysByReason)
+	maps.Copy(refused, refusedInBoth)
+	return refused
+}
+
+func (r *reader) readService(d declaration, namespace string, from source) error {
+	template := &messages.TaskTemplate{SourceDir: from.dir}
+	spec := &messages.ServiceSpec{Namespace: namespace, Name: d.name, Template: template}
+	declared := &messages.ServiceDeclaration{Spec: spec, Source: from.path}
+	if d.noun == "job" {
+		spec.Mode = messages.Mode_MODE_JOB
+	} else {
+		spec.Mode = messages.Mode_MODE_REPLICATED
+	}
+	layout := serviceSchema(spec)
+	layout.keys["each"] = func(f field) (err error) {
+		spec.Itemised = true
+		declared.Items, err = r.readEach(f, from)
+		return err
+	}
+	if err := layout.read(d.body); err != nil {
+		return err
+	}
+	key := "service " + cmp.Or(namespace, messages.DefaultNamespace) + "/" + d.name
+	if err := r.declare(d.body, key, declared); err != nil {
+		return err
+	}
+	r.request.Services = append(r.request.Services, declared)
+	r.services = append(r.services, d.body)
+	return nil
+}
+
+func serviceSchema(spec *messages.ServiceSpec) schema {
+	template := spec.Template
+	layout := schema{example: "{command: ./program}", keys: keys{
+		"command":   func(f field) error { return readCommand(f, template) },
+		"global":    func(f field) error { return readGlobal(f, spec) },
+		"state":     into(&spec.Stopped, readStopped),
+		"priority":  into(&spec.Priority, field.positive),
+		"env":       into(&template.Env, readEnv),
+		"resources": into(&template.Resources, readResources),
+		"claims":    into(&template.Claims, listOf(field.name)),
+		"after":     into(&spec.After, listOf(field.name)),
+		"restart":   func(f field) error { return readRestart(f, spec) },
+		"stop":      into(&template.Stop, readStop),
+		"placement": into(&spec.Placement, readPlacement),
+		"workdir":   into(&template.Workdir, field.path),
+		"labels":    into(&spec.Labels, field.textMap),
+	}}
+	if spec.IsJob() {
+		layout.refused = refusedInJob
+		layout.keys["completions"] = into(&spec.Count, field.optionalCount)
+		layout.keys["concurrency"] = into(&spec.Concurrency, field.positive)
+		layout.keys["max_failures"] = into(&spec.MaxFailures, field.count)
+		layout.keys["timeout"] = into(&template.Timeout, field.duration)
+	} else {
+		layout.refused = refusedInService
+		layout.keys["replicas"] = into(&spec.Count, field.optionalCount)
+	}
+	return layout
+}
+
+func readCommand(f field, template *messages.TaskTemplate) (err error) {
+	switch f.node.kind {
+	case yaml.SequenceNode:
+		template.Argv, err = listOf(field.verbatim)(f)
+	default:
+		template.Shell, err = f.scalar("a string or a list")
+	}
+	return err
+}
+
+func readGlobal(f field, spec *messages.ServiceSpec) error {
+	global, err := f.boolean()
+	switch {
+	case global && spec.IsJob():
+		spec.Mode = messages.Mode_MODE_GLOBAL_JOB
+	case global:
+		spec.Mode = messages.Mode_MODE_GLOBAL
+	}
+	return err
+}
+
+func readStopped(f field) (bool, error) {
+	if strings.EqualFold(f.node.text, "loaded") {
+		return false, f.errorf("loaded is not supported by this version of Troupe: use running or stopped")
+	}
+	return choice(f, map[string]bool{"running": false, "stopped": true})
+}
+
+func readEnv(f field) (map[string]string, error) {
+	for _, e := range f.node.entries {
+		if secret, ok := f.child(e).get("secret"); ok {
+			return nil, secret.errorf("is not supported by this version of Troupe: give the value as text, or with ${var.NAME}")
+		}
+	}
+	return f.textMap()
+}
+
+func readResources(f field) (*messages.Resources, error) {
+	resources := &messages.Resources{}
+	return resources, schema{
+		example: "{cpu: 0.5, memory: 256MiB}",
+		keys: keys{
+			"cpu": into(&resources.CpuMillis, func(f field) (int64, error) {
+				return parsed(f, "a number of CPUs", ParseCPU)
+			}),
+			"memory": into(&resources.MemoryBytes, func(f field) (int64, error) {
+				return parsed(f, "a size such as 256MiB", ParseBytes)
+			}),
+		},
+		refused: map[string]string{"devices": unsupported},
+	}.read(f)
+}
+
+func readRestart(f field, spec *messages.ServiceSpec) error {
+	policy := &messages.RestartPolicy{}
+	spec.Restart = policy
+	return schema{example: "{condition: on-failure, max_attempts: 3}", keys: keys{
+		"condition": into(&policy.Condition, func(f field) (messages.RestartCondition, error) {
+			return readCondition(f, spec.IsJob())
+		}),
+		"delay":        into(&policy.Delay, field.duration),
+		"max_delay":    into(&policy.MaxDelay, field.duration),
+		"max_attempts": into(&policy.MaxAttempts, field.optionalCount),
+		"window":       into(&policy.Window, field.duration),
+		"fatal_exit_codes": into(&policy.FatalExitCodes, listOf(func(f field) (int32, error) {
+			code, err := f.count()
+			return int32(code), err
+		})),
+	}}.read(f)
+}
+
+func readCondition(f field, job bool) (messages.RestartCondition, error) {
+	condition, err := choice(f, map[string]messages.RestartCondition{
+		"any":        messages.RestartCondition_RESTART_CONDITION_ANY,
+		"on-failure": messages.RestartCondition_RESTART_CONDITION_ON_FAILURE,
+		"none":       messages.RestartCondition_RESTART_CONDITION_NONE,
+	})
+	if job && condition == messages.RestartCondition_RESTART_CONDITION_ANY {
+		err = f.errorf("any is only for services, since a job's slot is done once it succeeds: use on-failure or none")
+	}
+	return condition, err
+}
+
+func readStop(f field) (*messages.StopPolicy, error) {
+	policy := &messages.StopPolicy{}
+	return policy, schema{example: "{signal: TERM, grace: 10s}", keys: keys{
+		"signal": into(&policy.Signal, readSignal),
+		"grace":  into(&policy.Grace, field.duration),
+	}}.read(f)
+}
+
+func readSignal(f field) (string, error) {
+	signal := strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(f.node.text)), "SIG")
+	if signal == "" {
+		return "", f.want("the name of a signal, such as TERM")
+	}
+	return signal, nil
+}
+
+func readPlacement(f field) (*messages.Placement, error) {
+	placement := &messages.Placement{}
+	return placement, schema{
+		example: "{strategy: pack}",
+		keys: keys{"strategy": into(&placement.Strategy, func(f field) (messages.Strategy, error) {
+			return choice(f, map[string]messages.Strategy{
+				"spread": messages.Strategy_STRATEGY_SPREAD,
+				"pack":   messages.Strategy_STRATEGY_PACK,
+			})
+		})},
+		refused: reasons(map[string][]string{
+			unsupported: {"avoid", "conflicts", "constraints", "node", "replaces", "spread", "with"},
+		}),
+	}.read(f)
+}
