@@ -104,6 +104,9 @@ func (s *Store) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2
 		if err != nil {
 			return err
 		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		staged = append(staged, storage.Part{Version: version, Checkpoint: true, Data: bytes.Clone(chunk)})
 	}
 	if err := ctx.Err(); err != nil {

@@ -1,0 +1,124 @@
+package layout
+
+import (
+	"bytes"
+	"context"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/registrar/storage"
+)
+
+// Load implements [storage.Storage].
+func (l *Log) Load(ctx context.Context, visit func(storage.Part) error) (storage.Head, error) {
+	var head storage.Head
+	err := l.kv.View(ctx, func(snapshot Snapshot) (err error) {
+		r := reader{snapshot: snapshot, visit: func(part storage.Part) error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return visit(part)
+		}}
+		head, err = r.load()
+		return err
+	})
+	if err != nil {
+		return storage.Head{}, err
+	}
+	return head, nil
+}
+
+// reader walks one snapshot, and checks that nothing is missing from it.
+type reader struct {
+	snapshot Snapshot
+	visit    func(storage.Part) error
+	buffer   []byte // the data of the part in hand
+}
+
+func (r *reader) load() (storage.Head, error) {
+	// Another server may have raised the format since the log was opened.
+	if _, err := read(r.snapshot, FormatKey, func(v []byte) ([]byte, error) { return v, CheckFormat(v) }); err != nil {
+		return storage.Head{}, err
+	}
+	head, err := read(r.snapshot, headKey, decodeHead)
+	if err != nil {
+		return storage.Head{}, err
+	}
+	checkpoint, err := read(r.snapshot, checkpointKey, decodeCheckpoint)
+	if err != nil {
+		return storage.Head{}, err
+	}
+	if err := r.join(chunkPieces, checkpoint); err != nil {
+		return storage.Head{}, err
+	}
+	return head, r.records(checkpoint.version, head.Version)
+}
+
+// read parses one key's value, which is nil if the key is absent.
+func read[T any](snapshot Snapshot, key string, parse func([]byte) (T, error)) (T, error) {
+	var value []byte
+	err := snapshot.Scan(Range{key, key + "\x00"}, func(_ string, found []byte) error {
+		value = bytes.Clone(found)
+		return nil
+	})
+	if err != nil {
+		var zero T
+		return zero, err
+	}
+	return parse(value)
+}
+
+// records visits the records between the checkpoint and the head.
+func (r *reader) records(checkpoint, head uint64) error {
+	reached := checkpoint
+	err := r.snapshot.Scan(Range{past(numbered(records, checkpoint)), headKey}, func(key string, value []byte) error {
+		version, err := strconv.ParseUint(strings.TrimPrefix(key, records), 16, 64)
+		if err != nil {
+			return Damaged("the key %q names no record", key)
+		}
+		var prev uint64
+		record := manifest{version: version}
+		data, err := decode(key, value, &prev, &record.writer, &record.pieces)
+		if err != nil {
+			return err
+		}
+		// A checkpoint may lie within a jump, so the first record may follow an earlier version.
+		if prev > reached || prev < reached && reached != checkpoint {
+			return Damaged("record %d follows version %d, but the log before it ends at %d", version, prev, reached)
+		}
+		reached = version
+		if record.pieces > 0 {
+			return r.join(recordPieces, record)
+		}
+		r.buffer = append(r.buffer[:0], data...)
+		return r.visit(storage.Part{Version: version, Data: r.buffer})
+	})
+	if err == nil && reached != head {
+		return Damaged("the log ends at version %d, but its head is %d", reached, head)
+	}
+	return err
+}
+
+// join visits the record or the chunks that a manifest's pieces make up.
+func (r *reader) join(area string, m manifest) error {
+	prefix := m.prefix(area)
+	missing := func(n uint64) error { return Damaged("the piece %s is missing or cut short", numbered(prefix, n)) }
+	next, mark := uint64(0), ends
+	err := r.snapshot.Scan(Range{prefix, numbered(prefix, m.pieces)}, func(key string, value []byte) error {
+		if key != numbered(prefix, next) || len(value) == 0 {
+			return missing(next)
+		}
+		if mark == ends {
+			r.buffer = r.buffer[:0]
+		}
+		next, mark, r.buffer = next+1, value[0], append(r.buffer, value[1:]...)
+		if mark != ends {
+			return nil
+		}
+		return r.visit(storage.Part{Version: m.version, Checkpoint: area == chunkPieces, Data: r.buffer})
+	})
+	if err == nil && (next != m.pieces || mark != ends) {
+		return missing(next)
+	}
+	return err
+}
