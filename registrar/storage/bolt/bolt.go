@@ -1,0 +1,85 @@
+// Package bolt is a store in one bbolt file, which one process holds at a time.
+//
+// An append of any size is one synced transaction. A checkpoint is staged in small ones, so that
+// appends carry on beside it. Freed pages are used again: the file never shrinks, but it levels off
+// at about two checkpoints and the records between them.
+//
+// # Format 1
+//
+// The file has one bucket, "troupe". In a key a number is 16 hexadecimal digits, and in a value 8
+// bytes, big-endian.
+//
+//	format                        the text "1"
+//	log/head                      version, batch
+//	log/<version>                 prev, writer, piece count, and the data if the count is 0
+//	piece/<version>/<writer>/<n>  piece n of a large record
+//	checkpoint                    version, writer, piece count
+//	chunk/<version>/<writer>/<n>  piece n of the checkpoint's chunks
+//
+// A piece is one byte, 1 if it ends a record or a chunk and 0 otherwise, and then data.
+package bolt
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"math"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/troupe/troupe/registrar/storage"
+	"github.com/troupe/troupe/registrar/storage/internal/layout"
+)
+
+var limits = layout.Limits{
+	// bbolt rewrites a whole leaf to change any key in it, and puts at least two keys in a leaf. Two
+	// pieces of this size fill eight pages, and keep a large record from slowing the appends after it.
+	Piece:      16_000,
+	Record:     layout.Budget{Pieces: math.MaxInt, Bytes: math.MaxInt},
+	Checkpoint: layout.Budget{Pieces: 1024, Bytes: 512 << 10},
+}
+
+// Store is a [storage.Storage] in a file.
+type Store struct {
+	db  *bbolt.DB
+	log *layout.Log
+}
+
+var _ storage.Storage = (*Store)(nil)
+
+// Open opens the file at path, or creates it in a directory that exists. It fails at once if the
+// file is in use, and with [storage.ErrUnreadable] if it is damaged or of a newer format.
+func Open(path string) (*Store, error) {
+	db, err := openFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	log, err := layout.Open(context.Background(), kv{db}, limits)
+	if err != nil {
+		_ = db.Close()
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	return &Store{db: db, log: log}, nil
+}
+
+// Close waits for the transactions in progress and releases the file. Later calls on the store fail.
+func (s *Store) Close() error { return s.db.Close() }
+
+// Head implements [storage.Storage].
+func (s *Store) Head(ctx context.Context) (storage.Head, error) { return s.log.Head(ctx) }
+
+// Append implements [storage.Storage].
+func (s *Store) Append(ctx context.Context, prev uint64, next storage.Head, data []byte) error {
+	return s.log.Append(ctx, prev, next, data)
+}
+
+// Load implements [storage.Storage]. Once the file is over 1 GiB, a write that grows it may wait
+// for the loads in progress.
+func (s *Store) Load(ctx context.Context, visit func(storage.Part) error) (storage.Head, error) {
+	return s.log.Load(ctx, visit)
+}
+
+// Checkpoint implements [storage.Storage].
+func (s *Store) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[[]byte, error]) error {
+	return s.log.Checkpoint(ctx, version, chunks)
+}
