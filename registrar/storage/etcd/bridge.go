@@ -1,0 +1,92 @@
+package etcd
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+	"go.uber.org/zap/zapcore"
+)
+
+// harmless are parts of the warnings and errors that etcd logs when nothing is wrong.
+var harmless = []string{
+	// There is no port at all.
+	"Running http and grpc server on single port",
+	// A lone member was told to campaign a moment too soon.
+	"since there are still pending configuration changes to apply",
+	"is unpromotable and can not campaign",
+	// A new member looked for its storage version before its first flush. It looks again later.
+	"missing term information",
+}
+
+// bridge is a zap core that writes to an hclog logger.
+type bridge struct{ logger hclog.Logger }
+
+func (b bridge) Enabled(level zapcore.Level) bool {
+	switch {
+	case level < zapcore.InfoLevel:
+		// etcd's debug lines hold whole requests, and so whatever secrets are being stored.
+		return false
+	case level == zapcore.InfoLevel:
+		return b.logger.IsDebug()
+	default:
+		return true
+	}
+}
+
+func (b bridge) With(fields []zapcore.Field) zapcore.Core {
+	return bridge{b.logger.With(pairs(fields)...)}
+}
+
+func (b bridge) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	if !b.Enabled(entry.Level) {
+		return checked
+	}
+	return checked.AddCore(entry, b)
+}
+
+func (b bridge) Write(entry zapcore.Entry, fields []zapcore.Field) error {
+	logger := b.logger
+	if entry.LoggerName != "" {
+		logger = logger.Named(entry.LoggerName)
+	}
+	logger.Log(levelOf(entry, fields), entry.Message, pairs(fields)...)
+	return nil
+}
+
+func (bridge) Sync() error { return nil }
+
+// levelOf demotes etcd's routine lines: what is news to etcd's operator is detail to Troupe's.
+func levelOf(entry zapcore.Entry, fields []zapcore.Field) hclog.Level {
+	switch {
+	case entry.Level <= zapcore.InfoLevel, isHarmless(entry.Message, fields):
+		return hclog.Debug
+	case entry.Level == zapcore.WarnLevel:
+		return hclog.Warn
+	default:
+		return hclog.Error
+	}
+}
+
+func isHarmless(message string, fields []zapcore.Field) bool {
+	for _, field := range fields {
+		if err, ok := field.Interface.(error); ok {
+			message += ": " + err.Error()
+		}
+	}
+	return slices.ContainsFunc(harmless, func(text string) bool { return strings.Contains(message, text) })
+}
+
+// pairs turns fields into hclog's alternating keys and values.
+func pairs(fields []zapcore.Field) []any {
+	encoder := zapcore.NewMapObjectEncoder()
+	for _, field := range fields {
+		field.AddTo(encoder)
+	}
+	args := make([]any, 0, 2*len(encoder.Fields))
+	for _, key := range slices.Sorted(maps.Keys(encoder.Fields)) {
+		args = append(args, key, encoder.Fields[key])
+	}
+	return args
+}

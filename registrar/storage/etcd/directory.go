@@ -1,0 +1,126 @@
+package etcd
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+	"go.etcd.io/etcd/server/v3/storage/datadir"
+
+	"github.com/troupe/troupe/registrar/storage/internal/disk"
+	"github.com/troupe/troupe/registrar/storage/internal/layout"
+)
+
+const (
+	formatFile   = "format"
+	creatingFile = "creating"
+)
+
+var errInUse = errors.New("the directory is in use by another process; stop that one, or use another data directory")
+
+// directory is a data directory that this process holds. It is checked before etcd sees it, because
+// etcd writes as it starts, waits for ever for a database in use, and panics at one it cannot open.
+type directory struct {
+	path   string
+	format *fileutil.LockedFile
+	// fresh means that no start has completed here, so that nothing was ever acknowledged.
+	fresh bool
+}
+
+func claimDirectory(path string) (*directory, error) {
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return nil, err
+	}
+	format, err := fileutil.TryLockFile(filepath.Join(path, formatFile), os.O_RDWR|os.O_CREATE, 0o600)
+	if errors.Is(err, fileutil.ErrLocked) {
+		return nil, errInUse
+	}
+	if err != nil {
+		return nil, err
+	}
+	d := &directory{path: path, format: format}
+	if err := d.prepare(); err != nil {
+		_ = d.release()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *directory) release() error { return d.format.Close() }
+
+func (d *directory) prepare() error {
+	if err := d.checkFormat(); err != nil {
+		return err
+	}
+	if err := os.Chmod(d.path, 0o700); err != nil {
+		return err
+	}
+	marker, member := filepath.Join(d.path, creatingFile), datadir.ToMemberDir(d.path)
+	if d.fresh = fileutil.Exist(marker) || !fileutil.Exist(member); !d.fresh {
+		return checkMember(d.path)
+	}
+	// A first start that was cut short may have left a member that can never elect itself.
+	if err := os.RemoveAll(member); err != nil {
+		return err
+	}
+	if err := os.WriteFile(marker, nil, 0o600); err != nil {
+		return err
+	}
+	return disk.SyncDir(d.path)
+}
+
+func (d *directory) checkFormat() error {
+	stored, err := io.ReadAll(d.format)
+	if err != nil {
+		return err
+	}
+	if len(stored) > 0 {
+		return layout.CheckFormat(stored)
+	}
+	if _, err := d.format.WriteString(layout.Format + "\n"); err != nil {
+		return err
+	}
+	return d.format.Sync()
+}
+
+// started records that the member is whole. It must precede the first write.
+func (d *directory) started() error {
+	if !d.fresh {
+		return nil
+	}
+	if err := os.Remove(filepath.Join(d.path, creatingFile)); err != nil {
+		return err
+	}
+	// etcd syncs its files, but not all the directories that lead to them.
+	return errors.Join(disk.SyncDir(datadir.ToSnapDir(d.path)), disk.SyncDir(d.path), disk.SyncDir(filepath.Dir(d.path)))
+}
+
+// checkMember refuses a member without its log, which etcd would silently start afresh, or with a
+// database that etcd could not open.
+func checkMember(dir string) error {
+	if logs, err := fileutil.ReadDir(datadir.ToWALDir(dir), fileutil.WithExt(".wal")); len(logs) == 0 {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return layout.Damaged("etcd's write-ahead log is missing")
+	}
+	path := datadir.ToBackendFileName(dir)
+	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
+	var errno syscall.Errno
+	switch {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return errInUse
+	case errors.As(err, &errno) && errno != syscall.ENOENT:
+		return err
+	case err != nil:
+		return layout.Damaged("etcd's database is damaged (%v)", err)
+	}
+	return db.Close()
+}

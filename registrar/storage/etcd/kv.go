@@ -1,0 +1,177 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/troupe/troupe/registrar/storage/internal/layout"
+)
+
+// An etcd request holds 1.5 MiB and 128 operations, and publishing adds a few to the last pieces.
+var (
+	budget = layout.Budget{Pieces: 100, Bytes: 1 << 20}
+	limits = layout.Limits{Piece: budget.Bytes, Record: budget, Checkpoint: budget}
+)
+
+// pageKeys is how many values a scan holds at once.
+const pageKeys = 32
+
+var errClosed = errors.New("the store is closed")
+
+// kv is a [layout.KV] on the keys under a prefix. It knows etcd only through a client.
+type kv struct {
+	client clientv3.KV
+	prefix string
+	logger hclog.Logger
+	pins   pins
+
+	// Requests share gate, and close takes it: an in-process client reads the member's database
+	// directly, so no request may overlap its stop.
+	gate   sync.RWMutex
+	closed bool
+}
+
+func newKV(client clientv3.KV, prefix string, logger hclog.Logger) *kv {
+	return &kv{client: client, prefix: prefix, logger: logger}
+}
+
+func (k *kv) close() {
+	k.gate.Lock()
+	defer k.gate.Unlock()
+	k.closed = true
+}
+
+// request makes one call to etcd, unless the store is closed or ctx has ended.
+func (k *kv) request(ctx context.Context, action string, call func() error) error {
+	k.gate.RLock()
+	defer k.gate.RUnlock()
+	if k.closed {
+		return errClosed
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := call(); err != nil {
+		// etcd has words of its own for a context that ended.
+		return fmt.Errorf("%s etcd: %w", action, cmp.Or(ctx.Err(), err))
+	}
+	return nil
+}
+
+func (k *kv) get(ctx context.Context, key string, options ...clientv3.OpOption) (got *clientv3.GetResponse, err error) {
+	err = k.request(ctx, "read from", func() error {
+		got, err = k.client.Get(ctx, key, options...)
+		return err
+	})
+	return got, err
+}
+
+func (k *kv) Get(ctx context.Context, key string) ([]byte, error) {
+	got, err := k.get(ctx, k.prefix+key)
+	if err != nil || len(got.Kvs) == 0 {
+		return nil, err
+	}
+	return got.Kvs[0].Value, nil
+}
+
+func (k *kv) Commit(ctx context.Context, txn layout.Txn) (bool, error) {
+	ops := make([]clientv3.Op, 0, len(txn.Puts)+len(txn.Deletes))
+	for _, put := range txn.Puts {
+		ops = append(ops, clientv3.OpPut(k.prefix+put.Key, string(put.Value)))
+	}
+	for _, keys := range txn.Deletes {
+		ops = append(ops, clientv3.OpDelete(k.prefix+keys.From, clientv3.WithRange(k.prefix+keys.To)))
+	}
+	var result *clientv3.TxnResponse
+	err := k.request(ctx, "commit to", func() (err error) {
+		result, err = k.client.Txn(ctx).If(k.compare(txn.If)...).Then(ops...).Commit()
+		return err
+	})
+	if err != nil {
+		return false, err
+	}
+	if result.Succeeded && txn.Reclaim {
+		k.compact(ctx, result.Header.Revision)
+	}
+	return result.Succeeded, nil
+}
+
+func (k *kv) compare(c layout.Condition) []clientv3.Cmp {
+	key := k.prefix + c.Key
+	if c.Absent {
+		return []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(key), "=", 0)}
+	}
+	return []clientv3.Cmp{
+		clientv3.Compare(clientv3.Value(key), ">", string(c.Above)),
+		clientv3.Compare(clientv3.Value(key), "<", string(c.Below)),
+	}
+}
+
+// compact frees etcd's history up to a revision, or as far as the views in progress allow. It waits
+// for the space, so that checkpoints cannot outrun it. What it leaves, the next one frees.
+func (k *kv) compact(ctx context.Context, revision int64) {
+	if revision = k.pins.advance(revision); revision == 0 {
+		return
+	}
+	err := k.request(ctx, "compact", func() error {
+		_, err := k.client.Compact(ctx, revision, clientv3.WithCompactPhysical())
+		return err
+	})
+	if err != nil && ctx.Err() == nil && !errors.Is(err, rpctypes.ErrCompacted) && !errors.Is(err, errClosed) {
+		k.logger.Warn("etcd's history was not compacted; the next checkpoint will try again", "error", err)
+	}
+}
+
+func (k *kv) View(ctx context.Context, read func(layout.Snapshot) error) error {
+	defer k.pins.hold()()
+	now, err := k.get(ctx, k.prefix+layout.FormatKey, clientv3.WithCountOnly())
+	if err != nil {
+		return err
+	}
+	return read(snapshot{ctx: ctx, kv: k, revision: now.Header.Revision})
+}
+
+// snapshot reads at one revision.
+type snapshot struct {
+	ctx      context.Context
+	kv       *kv
+	revision int64
+}
+
+// Scan lists the keys and then fetches their values a page at a time. Paging by a limit would take
+// quadratic time, because etcd counts the rest of the range for every page.
+func (s snapshot) Scan(keys layout.Range, visit func(key string, value []byte) error) error {
+	listed, err := s.get(s.kv.prefix+keys.From, s.kv.prefix+keys.To, clientv3.WithKeysOnly())
+	if err != nil {
+		return err
+	}
+	for page := range slices.Chunk(listed.Kvs, pageKeys) {
+		got, err := s.get(string(page[0].Key), string(page[len(page)-1].Key)+"\x00")
+		if err != nil {
+			return err
+		}
+		for _, entry := range got.Kvs {
+			if err := visit(strings.TrimPrefix(string(entry.Key), s.kv.prefix), entry.Value); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s snapshot) get(from, to string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	got, err := s.kv.get(s.ctx, from, append(options, clientv3.WithRange(to), clientv3.WithRev(s.revision))...)
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		return nil, fmt.Errorf("another server compacted the log while it was being loaded; load it again: %w", err)
+	}
+	return got, err
+}
