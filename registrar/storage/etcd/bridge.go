@@ -18,6 +18,13 @@ var harmless = []string{
 	"is unpromotable and can not campaign",
 	// A new member looked for its storage version before its first flush. It looks again later.
 	"missing term information",
+	"Failed to detect storage schema version",
+	// A member that restarts counts its whole log as a backlog until it has applied one entry.
+	"failed to publish local member to cluster through raft: etcdserver: too many requests",
+	// The copy that etcd kept of a log file whose torn end it once cut off.
+	"ignored file in WAL directory",
+	// Purging old log files came to one that is still needed.
+	"failed to lock file: fileutil: file already locked",
 }
 
 // bridge is a zap core that writes to an hclog logger.

@@ -235,6 +235,21 @@ func TestFirstStartCutShortBeginsAgain(t *testing.T) {
 	succeed(t, start(t, config).Append(t.Context(), 0, storage.Head{Version: 1}, nil))
 }
 
+// age commits more entries than etcd allows to be unapplied, which changes how a member restarts.
+func age(t *testing.T, s *Store) {
+	var writers sync.WaitGroup
+	for range 100 {
+		writers.Go(func() {
+			for range 55 {
+				if _, err := s.member.client.Delete(t.Context(), "no such key"); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	writers.Wait()
+}
+
 func TestNormalLifeLogsOnlyAtDebug(t *testing.T) {
 	var output strings.Builder
 	var mu sync.Mutex
@@ -242,6 +257,9 @@ func TestNormalLifeLogsOnlyAtDebug(t *testing.T) {
 	for version := range uint64(2) {
 		s := start(t, config)
 		succeed(t, s.Append(t.Context(), version, storage.Head{Version: version + 1}, []byte("a stored secret")))
+		if version == 0 {
+			age(t, s)
+		}
 		succeed(t, s.Checkpoint(t.Context(), version+1, func(func([]byte, error) bool) {}))
 		succeed(t, s.Close())
 	}

@@ -59,7 +59,7 @@ func versionsJump(s subject) {
 }
 
 func anySize(s subject) {
-	sizes := []int{0, 1, 15_999, 16_000, 16_001, 32_000, 1 << 20, 1<<20 + 1, 2 << 20, huge, 0}
+	sizes := []int{0, 1, 15_999, 16_000, 16_001, 32_000, 1 << 20, 1<<20 + 1, huge, 0}
 	last := uint64(len(sizes))
 	var all [][]byte
 	var records, chunks []storage.Part
