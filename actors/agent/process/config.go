@@ -1,0 +1,75 @@
+package process
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/troupe/troupe/actors/agent/process/internal/keeper"
+	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+)
+
+// Config says where a driver keeps its files, and how it starts its keeper.
+type Config struct {
+	// Dir is the driver's alone. It is created if need be, and closed to other users.
+	Dir string
+	// KeeperCommand is a program with arguments, which passes any further arguments to Keep.
+	KeeperCommand []string
+	// Env is the base environment of every task. If it is nil, that is PATH and HOME of this process.
+	Env []string
+	// Ephemeral, if not empty, is a directory that contains Dir. Should this process die without
+	// Close or Shutdown, the keeper kills every task, removes that directory and exits.
+	Ephemeral string
+	// Logger may be nil.
+	Logger hclog.Logger
+}
+
+// Keep is the main function of the keeper, and args are those that the driver added to
+// Config.KeeperCommand. It takes over the process, which should exit when it returns.
+func Keep(args []string) error {
+	if len(args) != 1 || !filepath.IsAbs(args[0]) {
+		return errors.New("the keeper is started by an agent, not by hand")
+	}
+	return keeper.Run(layout.Dir(args[0]))
+}
+
+// resolved checks a config and fills in its defaults. Paths become absolute, as the keeper stands in "/".
+func (c Config) resolved() (Config, error) {
+	if c.Dir == "" || len(c.KeeperCommand) == 0 {
+		return c, errors.New("the process driver needs a Dir and a KeeperCommand")
+	}
+	c.KeeperCommand, c.Env = slices.Clone(c.KeeperCommand), slices.Clone(c.Env)
+	paths := []*string{&c.Dir}
+	if c.Ephemeral != "" {
+		paths = append(paths, &c.Ephemeral)
+	}
+	if program := &c.KeeperCommand[0]; filepath.Base(*program) != *program {
+		paths = append(paths, program)
+	}
+	for _, path := range paths {
+		var err error
+		if *path, err = filepath.Abs(*path); err != nil {
+			return c, fmt.Errorf("cannot find the process driver's files: %w", err)
+		}
+	}
+	if c.Ephemeral != "" {
+		if inner, err := filepath.Rel(c.Ephemeral, c.Dir); err != nil || !filepath.IsLocal(inner) || c.Ephemeral == "/" {
+			return c, fmt.Errorf("the ephemeral directory %s must be a temporary one that contains %s", c.Ephemeral, c.Dir)
+		}
+	}
+	if c.Env == nil {
+		for _, name := range []string{"PATH", "HOME"} {
+			if value, ok := os.LookupEnv(name); ok {
+				c.Env = append(c.Env, name+"="+value)
+			}
+		}
+	}
+	if c.Logger == nil {
+		c.Logger = hclog.NewNullLogger()
+	}
+	return c, nil
+}

@@ -1,0 +1,119 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/process/internal/session"
+	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+)
+
+const (
+	// maxTries bounds the keepers that one call is put to.
+	maxTries = 3
+	// The pause between attempts to replace a keeper grows from the first of these to the second.
+	minPause, maxPause = 10 * time.Millisecond, 5 * time.Second
+)
+
+// connection is an attempt to reach the keeper. It is made in the background, whatever becomes of
+// the call that wanted it, because an ephemeral keeper takes a dropped connection for our death.
+type connection struct {
+	// ready is closed once session or err is set.
+	ready   chan struct{}
+	session *session.Session
+	err     error
+}
+
+// connect returns a connection that has a session.
+func (d *Driver) connect(ctx context.Context) (*connection, error) {
+	d.mu.Lock()
+	if err := d.unusable; err != nil {
+		d.mu.Unlock()
+		return nil, err
+	}
+	if d.connection == nil {
+		d.connection = &connection{ready: make(chan struct{})}
+		go d.hold(d.connection)
+	}
+	c := d.connection
+	d.mu.Unlock()
+	select {
+	case <-c.ready:
+		return c, c.err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("cannot reach the keeper: %w", ctx.Err())
+	}
+}
+
+// hold is the life of a connection.
+func (d *Driver) hold(c *connection) {
+	c.session, c.err = session.Open(d.dir, d.config.KeeperCommand, d.config.Ephemeral)
+	watched := &wire.Tasks{}
+	d.mu.Lock()
+	if c.err != nil {
+		d.connection = nil
+	} else {
+		d.instance = c.session.Instance
+		for key := range d.watchers {
+			watched.Tasks = append(watched.Tasks, key.Ref())
+		}
+	}
+	d.mu.Unlock()
+	if c.err != nil {
+		close(c.ready)
+		return
+	}
+	if len(watched.Tasks) > 0 {
+		c.session.Tell(&wire.Request{Kind: &wire.Request_Attach{Attach: watched}})
+	}
+	close(c.ready)
+	d.readers.Rescan()
+
+	replaced := c.session.Receive(d.deliver)
+	d.mu.Lock()
+	d.connection = nil
+	open := d.unusable == nil
+	if open && replaced {
+		d.unusable = errReplaced
+	}
+	d.mu.Unlock()
+	c.session.Close()
+	if open && replaced {
+		d.config.Logger.Error(errReplaced.Error(), "dir", d.config.Dir)
+	} else if open {
+		d.config.Logger.Warn("the keeper is gone; starting another", "log", d.dir.KeeperLog())
+		d.reconnect()
+	}
+}
+
+// reconnect does not wait for the next call, since tasks are running unwatched until there is a keeper.
+func (d *Driver) reconnect() {
+	for pause := minPause; ; pause = min(2*pause, maxPause) {
+		time.Sleep(pause)
+		c, err := d.connect(context.Background())
+		if c == nil || err == nil {
+			return
+		}
+		d.config.Logger.Error("cannot start a keeper", "error", err)
+	}
+}
+
+// call puts a request to the keeper, and to its successor if it dies first.
+func (d *Driver) call(ctx context.Context, request *wire.Request) (*wire.Reply, error) {
+	for try := 1; ; try++ {
+		c, err := d.connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		reply, err := c.session.Call(ctx, request)
+		if errors.Is(err, session.ErrEnded) && try < maxTries {
+			continue
+		}
+		if problem := reply.GetProblem(); problem != "" {
+			d.config.Logger.Warn("the keeper could not do all that it was asked", "problem", problem)
+		}
+		return reply, err
+	}
+}

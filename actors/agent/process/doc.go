@@ -1,0 +1,14 @@
+// Package process is the driver that runs tasks as processes of the node.
+//
+// Their parent is the keeper: one small process for each directory, in a session of its own, which
+// the driver starts when it finds none. Tasks, their output and their exit codes therefore outlive
+// the agent. A program that uses the driver must be able to act as the keeper, by calling [Keep].
+//
+// Each task is a process group with a directory of its own. When its main process ends, the rest of
+// the group is killed, and on Linux so are the descendants that left it. They are known by the
+// variable TROUPE_KEEPER_MARK, which every task is given. One that has also cleared its environment
+// is killed once every task that started before it has ended.
+//
+// If the keeper is killed, its successor kills the tasks that were running, and only then are they
+// reported as lost. Ends that had been seen are still reported as they were.
+package process

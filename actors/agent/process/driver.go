@@ -1,0 +1,199 @@
+package process
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/actors/agent/process/internal/tasklog"
+	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/messages"
+)
+
+// maxText bounds the texts that go to the keeper as strings.
+const maxText = 300
+
+var (
+	errNotOpen  = errors.New("the process driver is not open")
+	errClosed   = errors.New("the process driver is closed")
+	errReplaced = errors.New("another agent has taken over this node's tasks; run only one for each data directory")
+)
+
+// Driver runs tasks as processes, through a keeper.
+type Driver struct {
+	config  Config
+	dir     layout.Dir
+	readers *tasklog.Readers
+
+	mu sync.Mutex
+	// unusable says why the driver must not connect. It is nil while the driver is open.
+	unusable error
+	// connection is the present one, or the attempt to make one.
+	connection *connection
+	instance   string
+	// watchers are of the tasks whose end is still to be reported.
+	watchers map[layout.Key]*watcher
+	shutDown bool
+}
+
+var _ driver.Driver = (*Driver)(nil)
+
+type watcher struct {
+	report func(*messages.TaskStatus)
+	last   messages.TaskState
+}
+
+// New makes a driver and its directory. The keeper is found or started by Open.
+func New(config Config) (*Driver, error) {
+	config, err := config.resolved()
+	if err != nil {
+		return nil, err
+	}
+	if err = os.MkdirAll(config.Dir, 0o700); err == nil {
+		err = os.Chmod(config.Dir, 0o700)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot make the directory for tasks: %w", err)
+	}
+	dir := layout.Dir(config.Dir)
+	return &Driver{
+		config: config, dir: dir, readers: tasklog.NewReaders(dir),
+		unusable: errNotOpen, watchers: map[layout.Key]*watcher{},
+	}, nil
+}
+
+// Open connects to the keeper, taking it from any other driver or starting one, and lists the tasks
+// that are held or have files, in the order of their IDs.
+func (d *Driver) Open(ctx context.Context) ([]driver.Known, error) {
+	d.mu.Lock()
+	if !errors.Is(d.unusable, errClosed) {
+		d.unusable = nil
+	}
+	d.mu.Unlock()
+	reply, err := d.call(ctx, &wire.Request{Kind: &wire.Request_List{List: &wire.List{}}})
+	if err != nil {
+		return nil, err
+	}
+	held, err := d.tasksOnDisk()
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the directories of tasks: %w", err)
+	}
+	for _, ref := range reply.Held {
+		held[layout.KeyOf(ref)] = true
+	}
+	var known []driver.Known
+	for _, key := range slices.SortedFunc(maps.Keys(held), func(a, b layout.Key) int { return cmp.Compare(a.ID, b.ID) }) {
+		known = append(known, driver.Known{Task: key.Ref(), Held: held[key]})
+	}
+	return known, nil
+}
+
+// tasksOnDisk maps each task that has files to false.
+func (d *Driver) tasksOnDisk() (map[layout.Key]bool, error) {
+	services, err := d.dir.Services()
+	if err != nil {
+		return nil, err
+	}
+	all := map[layout.Key]bool{}
+	for _, service := range services {
+		tasks, err := d.dir.Tasks(service)
+		if err != nil {
+			return nil, err
+		}
+		for key := range tasks {
+			all[key] = false
+		}
+	}
+	return all, nil
+}
+
+// Instance names the keeper that the driver last reached. Each keeper has a new name.
+func (d *Driver) Instance() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.instance
+}
+
+// Run implements [driver.Driver]. When it succeeds, report has been called at least once. A launch
+// that names no instance is for the present one. A relative Dir is created inside the task's own.
+func (d *Driver) Run(ctx context.Context, launch driver.Launch, report func(*messages.TaskStatus)) error {
+	run := &wire.Launch{
+		Task: launch.Task, Attempt: launch.Attempt, Instance: wire.Text(launch.Instance, maxText),
+		Argv: toBytes(launch.Argv), Env: toBytes(slices.Concat(d.config.Env, launch.Env)), Dir: []byte(launch.Dir),
+	}
+	// The task is watched only once there is a connection: a new one asks after every watched task,
+	// and those that the keeper has not heard of are lost.
+	c, err := d.connect(ctx)
+	if err != nil {
+		return err
+	}
+	run.Instance = cmp.Or(run.Instance, c.session.Instance)
+	d.mu.Lock()
+	d.watchers[layout.KeyOf(launch.Task)] = &watcher{report: report}
+	d.mu.Unlock()
+	_, err = d.call(ctx, &wire.Request{Kind: &wire.Request_Run{Run: run}})
+	return err
+}
+
+func toBytes(texts []string) [][]byte {
+	all := make([][]byte, len(texts))
+	for i, text := range texts {
+		all[i] = []byte(text)
+	}
+	return all
+}
+
+// Stop implements [driver.Driver]. A signal that has no such name is taken to be TERM.
+func (d *Driver) Stop(ctx context.Context, task *messages.TaskRef, stop driver.Stop) error {
+	_, err := d.call(ctx, &wire.Request{Kind: &wire.Request_Stop{Stop: &wire.Stop{
+		Task: task, Signal: wire.Text(stop.Signal, maxText), GraceNanos: int64(stop.Grace),
+		State: stop.State, Reason: wire.Text(stop.Reason, maxText),
+	}}})
+	return err
+}
+
+// Forget implements [driver.Driver]. A task that has not ended stays held.
+func (d *Driver) Forget(ctx context.Context, tasks []*messages.TaskRef) error {
+	_, err := d.call(ctx, &wire.Request{Kind: &wire.Request_Forget{Forget: &wire.Tasks{Tasks: tasks}}})
+	return err
+}
+
+// Prune implements [driver.Driver]. It returns when the files are gone, and holds up no other call.
+func (d *Driver) Prune(ctx context.Context, tasks []*messages.TaskRef) error {
+	_, err := d.call(ctx, &wire.Request{Kind: &wire.Request_Prune{Prune: &wire.Tasks{Tasks: tasks}}})
+	return err
+}
+
+// Logs implements [driver.Driver]. Readers stop following when the driver is closed.
+func (d *Driver) Logs(query *messages.LogQuery) driver.LogReader { return d.readers.Open(query) }
+
+// deliver passes on the keeper's news. Output comes first, so a reader can have all of a task's by
+// the time its end is reported.
+func (d *Driver) deliver(news *wire.News) {
+	for _, output := range news.Outputs {
+		d.readers.Grew(layout.KeyOf(output.Task), output.Attempt, output.End)
+	}
+	for _, status := range news.Statuses {
+		key := layout.KeyOf(status.Task)
+		d.mu.Lock()
+		w := d.watchers[key]
+		if status.State.Ended() {
+			delete(d.watchers, key)
+		}
+		fresh := w != nil && status.State > w.last
+		if fresh {
+			w.last = status.State
+		}
+		d.mu.Unlock()
+		if fresh {
+			w.report(status)
+		}
+	}
+}

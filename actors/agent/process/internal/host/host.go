@@ -1,0 +1,31 @@
+// Package host is what differs between operating systems about looking after processes.
+package host
+
+import "bytes"
+
+// Process is a process as the kernel describes it.
+type Process struct {
+	PID, Parent, Group, Session int
+	// Start is on the clock of Now. With the PID, it names one process for the whole of a boot.
+	Start  uint64
+	Zombie bool
+}
+
+// Alive reports whether the process that had this PID and start still runs.
+func Alive(pid int, start uint64) bool {
+	p, ok := Find(pid)
+	return ok && p.Start == start && !p.Zombie
+}
+
+// Variable returns a value from the environment that a process started with. That is not visible
+// if it is empty or private, nor for a moment while the process changes its program.
+func Variable(pid int, name string) (value string, visible bool) {
+	block := environment(pid)
+	prefix := []byte(name + "=")
+	for pair := range bytes.SplitSeq(block, []byte{0}) {
+		if rest, ok := bytes.CutPrefix(pair, prefix); ok {
+			return string(rest), true
+		}
+	}
+	return "", len(block) > 0
+}

@@ -1,0 +1,78 @@
+package host
+
+import (
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// zombie is SZOMB of <sys/proc.h>.
+const zombie = 5
+
+// Boot names this boot of the machine.
+func Boot() string {
+	id, _ := unix.Sysctl("kern.bootsessionuuid")
+	return id
+}
+
+// Now is no later than the Start of any process created after the call.
+func Now() uint64 { return uint64(time.Now().UnixMicro()) }
+
+// Find describes a process, if it exists.
+func Find(pid int) (Process, bool) {
+	info, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
+	if err != nil {
+		return Process{}, false
+	}
+	return describe(info), true
+}
+
+// All describes every process that can be seen.
+func All() []Process {
+	infos, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
+	all := make([]Process, len(infos))
+	for i := range infos {
+		all[i] = describe(&infos[i])
+	}
+	return all
+}
+
+func describe(info *unix.KinfoProc) Process {
+	pid := int(info.Proc.P_pid)
+	session, _ := unix.Getsid(pid)
+	return Process{
+		PID: pid, Parent: int(info.Eproc.Ppid), Group: int(info.Eproc.Pgid), Session: session,
+		Start:  uint64(info.Proc.P_starttime.Nano() / 1000),
+		Zombie: info.Proc.P_stat == zombie,
+	}
+}
+
+// environment comes with the arguments before it.
+func environment(pid int) []byte {
+	block, _ := unix.SysctlRaw("kern.procargs2", pid)
+	return block
+}
+
+// AdoptOrphans does nothing: macOS gives every orphan to launchd.
+func AdoptOrphans() error { return nil }
+
+// Adopted is always empty.
+func Adopted() ([]int, bool) { return nil, true }
+
+// GoForker runs fork in a goroutine.
+func GoForker(fork func()) { go fork() }
+
+// Pipe returns a pipe that no child inherits. Only its reading end does not block.
+func Pipe() (r, w int, err error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	var fds [2]int
+	if err := unix.Pipe(fds[:]); err != nil {
+		return 0, 0, err
+	}
+	unix.CloseOnExec(fds[0])
+	unix.CloseOnExec(fds[1])
+	_ = unix.SetNonblock(fds[0], true) // cannot fail on a new pipe
+	return fds[0], fds[1], nil
+}

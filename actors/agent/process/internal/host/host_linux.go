@@ -1,0 +1,129 @@
+package host
+
+import (
+	"bytes"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// tick is the unit of times in /proc, in nanoseconds, on every architecture that Go supports.
+const tick = 10_000_000
+
+// Boot names this boot of the machine.
+func Boot() string {
+	id, _ := readProc("/proc/sys/kernel/random/boot_id")
+	return string(bytes.TrimSpace(id))
+}
+
+// Now is no later than the Start of any process created after the call.
+func Now() uint64 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // zero is early enough
+	return uint64(now.Nano() / tick)
+}
+
+// Find describes a process, if it exists.
+func Find(pid int) (Process, bool) {
+	stat, _ := readProc("/proc/" + strconv.Itoa(pid) + "/stat")
+	// The name before these fields is in brackets, and may contain anything.
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) < 20 {
+		return Process{}, false
+	}
+	p := Process{PID: pid, Zombie: fields[0] == "Z" || fields[0] == "X"}
+	p.Parent, _ = strconv.Atoi(fields[1])
+	p.Group, _ = strconv.Atoi(fields[2])
+	p.Session, _ = strconv.Atoi(fields[3])
+	p.Start, _ = strconv.ParseUint(fields[19], 10, 64)
+	return p, true
+}
+
+// All describes every process that can be seen.
+func All() []Process {
+	entries, _ := os.ReadDir("/proc")
+	var all []Process
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if p, ok := Find(pid); ok {
+				all = append(all, p)
+			}
+		}
+	}
+	return all
+}
+
+func environment(pid int) []byte {
+	block, _ := readProc("/proc/" + strconv.Itoa(pid) + "/environ")
+	return block
+}
+
+// AdoptOrphans makes this process the parent of every descendant that loses its own.
+func AdoptOrphans() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
+
+var adoptedPath = "/proc/self/task/" + strconv.Itoa(os.Getpid()) + "/children"
+
+// Adopted lists the orphans that this process has been given, at a cost that depends only on their
+// number: the kernel gives them to the main thread, where GoForker never forks. It reports false
+// on a kernel that keeps no such list.
+func Adopted() ([]int, bool) {
+	list, err := readProc(adoptedPath)
+	var pids []int
+	for field := range bytes.FieldsSeq(list) {
+		if pid, err := strconv.Atoi(string(field)); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids, err == nil
+}
+
+// GoForker runs fork on a thread of its own, whose children start with no signal blocked.
+func GoForker(fork func()) {
+	placed := make(chan struct{})
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == unix.Getpid() {
+			// While this goroutine holds the main thread, the next cannot land on it.
+			GoForker(fork)
+			runtime.UnlockOSThread()
+			close(placed)
+			return
+		}
+		_ = unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil) // fails only for a bad first argument
+		close(placed)
+		fork()
+	}()
+	<-placed
+}
+
+// Pipe returns a pipe that no child inherits. Only its reading end does not block.
+func Pipe() (r, w int, err error) {
+	var fds [2]int
+	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
+		return 0, 0, err
+	}
+	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETFL, unix.O_NONBLOCK) // cannot fail on a new pipe
+	return fds[0], fds[1], nil
+}
+
+// readProc is os.ReadFile with half the system calls, as it runs at every start and exit.
+func readProc(path string) ([]byte, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	data := make([]byte, 0, 512)
+	for {
+		data = slices.Grow(data, 128)
+		n, err := unix.Read(fd, data[len(data):cap(data)])
+		if n <= 0 {
+			return data, err
+		}
+		data = data[:len(data)+n]
+	}
+}

@@ -1,0 +1,106 @@
+package keeper
+
+import (
+	"sync"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/messages"
+)
+
+// outputPause is the least time between two messages that only say that logs have grown.
+const outputPause = 5 * time.Millisecond
+
+// client is the sending half of a connection. Telling it something never blocks, and what waits for
+// a stalled driver is bounded by its own requests: a reply and a few statuses for each, and one note
+// of output for each task. A nil client discards what it is told.
+type client struct {
+	conn *wire.Conn
+	// ephemeral is guarded by the keeper's lock.
+	ephemeral string
+	// urgent and grown wake the sender, and gone is closed when it has closed the connection.
+	urgent, grown, gone chan struct{}
+
+	mu        sync.Mutex
+	news      *wire.News
+	outputs   map[layout.Key]*wire.Output
+	dismissed bool
+}
+
+func newClient(conn *wire.Conn, ephemeral string) *client {
+	return &client{
+		conn: conn, ephemeral: ephemeral,
+		urgent: make(chan struct{}, 1), grown: make(chan struct{}, 1), gone: make(chan struct{}),
+		news: &wire.News{}, outputs: map[layout.Key]*wire.Output{},
+	}
+}
+
+func (c *client) status(status *messages.TaskStatus) {
+	if c != nil {
+		c.add(c.urgent, func() { c.news.Statuses = append(c.news.Statuses, status) })
+	}
+}
+
+func (c *client) reply(reply *wire.Reply) {
+	c.add(c.urgent, func() { c.news.Replies = append(c.news.Replies, reply) })
+}
+
+func (c *client) output(key layout.Key, attempt uint32, end int64) {
+	if c == nil {
+		return
+	}
+	c.add(c.grown, func() {
+		note := c.outputs[key]
+		if note == nil {
+			note = &wire.Output{Task: key.Ref(), Attempt: attempt}
+			c.outputs[key] = note
+			c.news.Outputs = append(c.news.Outputs, note)
+		}
+		note.End = end
+	})
+}
+
+// dismiss closes the connection, once what is waiting has been sent or has had its chance.
+func (c *client) dismiss(replaced bool) {
+	_ = c.conn.SetWriteDeadline(time.Now().Add(lastWords)) // fails if it is closed already
+	c.add(c.urgent, func() { c.dismissed, c.news.Replaced = true, replaced })
+}
+
+func (c *client) add(wake chan struct{}, change func()) {
+	c.mu.Lock()
+	if !c.dismissed {
+		change()
+	}
+	c.mu.Unlock()
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// send runs until the client is dismissed. It outlasts a failed write, because only the reading
+// half can tell whether the driver took its leave.
+func (c *client) send(welcome *wire.Welcome) {
+	defer close(c.gone)
+	defer c.conn.Close()
+	err := c.conn.Send(welcome)
+	for dismissed := false; !dismissed; {
+		select {
+		case <-c.urgent:
+		case <-c.grown:
+			select {
+			case <-c.urgent:
+			case <-time.After(outputPause):
+			}
+		}
+		c.mu.Lock()
+		news := c.news
+		c.news, dismissed = &wire.News{}, c.dismissed
+		clear(c.outputs)
+		c.mu.Unlock()
+		if err == nil && (news.Replaced || len(news.Outputs)+len(news.Statuses)+len(news.Replies) > 0) {
+			err = c.conn.Send(news)
+		}
+	}
+}

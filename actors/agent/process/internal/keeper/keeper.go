@@ -1,0 +1,231 @@
+// Package keeper is the process that is the parent of all of a node's tasks, so that they, their
+// output and their exit codes outlive the agent.
+//
+// It starts a task at most once while it holds it. It reports an end only after the task's other
+// processes are gone and its output is stored. What it holds it also writes down, so that if it is
+// killed, the next keeper can kill its orphans and report the ends that it had seen.
+package keeper
+
+import (
+	"crypto/rand"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/troupe/troupe/actors/agent/process/internal/host"
+	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// dirCheck is how often a keeper without a client looks whether its directory is still there.
+	dirCheck = 2 * time.Second
+	// termGrace is what tasks get when the keeper is told to terminate.
+	termGrace = 10 * time.Second
+	// lastWords is how long a client that is being left has to take its last news.
+	lastWords = 2 * time.Second
+)
+
+type keeper struct {
+	dir      layout.Dir
+	log      hclog.Logger
+	instance string
+	self     host.Process
+	lock     fs.FileInfo
+	stdin    *os.File
+	// maxLive is how many tasks the limit on open files allows.
+	maxLive int
+	buffers buffers
+	// removers bounds the removals that run at once.
+	removers chan struct{}
+	// done is closed when it is time to exit.
+	done chan struct{}
+
+	// mu guards the rest, and every task. It is not held while forking, storing output or removing files.
+	mu    sync.Mutex
+	state *stateFile
+	held  map[layout.Key]*task
+	// live counts the tasks that have not ended, and prunes the requests that are being worked on.
+	live, prunes int
+	// A live task is in one of these, or is having the last of its output stored.
+	queue    []*task
+	starting map[*task]struct{}
+	running  map[int]*task
+	ending   []*task
+	// queued wakes a forker.
+	queued *sync.Cond
+	strays strays
+	// recheck is set while a timer is to look at the ending tasks again.
+	recheck bool
+
+	client *client
+	// exiting is set once no task will be started and no client admitted.
+	exiting bool
+	// ephemeral is a directory to remove on the way out.
+	ephemeral string
+}
+
+// Run is the life of a keeper. It takes over the process: its children, signals and descriptors.
+func Run(dir layout.Dir) error {
+	first, err := wire.Adopt(wire.FirstConn)
+	if err != nil {
+		return fmt.Errorf("the keeper is started by an agent, not by hand: %w", err)
+	}
+	signals := takeOverProcess()
+
+	lock := flock.New(dir.Lock())
+	if mine, err := lock.TryLock(); err != nil {
+		return fmt.Errorf("cannot lock the keeper's directory: %w", err)
+	} else if !mine {
+		return first.Send(&wire.Welcome{Version: wire.Version, Busy: true})
+	}
+	defer lock.Close()
+
+	k, err := newKeeper(dir)
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(dir.Socket()) // a dead keeper's, if any
+	listener, err := wire.Listen(dir.Socket())
+	if err != nil {
+		return fmt.Errorf("cannot listen for the agent: %w", err)
+	}
+	defer listener.Close()
+
+	k.log.Info("started", "pid", k.self.PID, "instance", k.instance, "held", len(k.held))
+	for range forkers {
+		host.GoForker(k.forkQueued)
+	}
+	go k.serve(first)
+	go k.accept(listener)
+	k.watch(signals)
+	return k.exit()
+}
+
+func newKeeper(dir layout.Dir) (*keeper, error) {
+	k := &keeper{
+		dir: dir, log: newLogger(), instance: rand.Text()[:16], maxLive: taskLimit(),
+		buffers: newBuffers(), removers: make(chan struct{}, 2), done: make(chan struct{}),
+		held: map[layout.Key]*task{}, starting: map[*task]struct{}{}, running: map[int]*task{},
+	}
+	k.queued = sync.NewCond(&k.mu)
+	k.self, _ = host.Find(os.Getpid())
+	if err := host.AdoptOrphans(); err != nil {
+		k.log.Warn("processes that leave their task's group will outlive it", "error", err)
+	}
+	var err error
+	if k.lock, err = os.Stat(dir.Lock()); err != nil {
+		return nil, err
+	}
+	if k.stdin, err = os.Open(os.DevNull); err != nil {
+		return nil, err
+	}
+	return k, k.succeed()
+}
+
+func (k *keeper) accept(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if err == nil {
+			go k.serve(wire.NewConn(conn))
+			continue
+		}
+		select {
+		case <-k.done:
+			return
+		case <-time.After(time.Second):
+			k.log.Warn("cannot accept a connection", "error", err)
+		}
+	}
+}
+
+// watch handles signals and the loss of the directory until it is time to exit.
+func (k *keeper) watch(signals signals) {
+	ticker := time.NewTicker(dirCheck)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-signals.child:
+			k.locked(k.reap)
+		case <-signals.terminate:
+			k.locked(func() { k.quit(syscall.SIGTERM, termGrace, "the node's keeper was told to terminate") })
+		case <-ticker.C:
+			k.locked(func() {
+				if k.client == nil && !k.exiting && !k.ownsDir() {
+					k.quit(syscall.SIGKILL, 0, "the node's data directory was deleted")
+				}
+			})
+		case <-k.done:
+			return
+		}
+	}
+}
+
+func (k *keeper) locked(do func()) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	do()
+}
+
+// ownsDir is false once the directory has been deleted, even if another has taken its name.
+func (k *keeper) ownsDir() bool {
+	now, err := os.Stat(k.dir.Lock())
+	if err != nil {
+		return !os.IsNotExist(err)
+	}
+	return os.SameFile(now, k.lock)
+}
+
+// quit interrupts every task, and exits when they have ended.
+func (k *keeper) quit(signal syscall.Signal, grace time.Duration, reason string) {
+	k.log.Info("exiting", "reason", reason, "tasks", k.live)
+	k.exiting = true
+	for _, t := range k.held {
+		k.interrupt(t, &stop{signal, grace, messages.TaskState_TASK_STATE_STOPPED, reason})
+	}
+	k.exitIfDone()
+}
+
+// exitIfDone is called after whatever may have been the last reason to stay.
+func (k *keeper) exitIfDone() {
+	if k.client == nil && len(k.held) == 0 {
+		k.exiting = true
+	}
+	if !k.exiting || k.live > 0 || k.prunes > 0 {
+		return
+	}
+	select {
+	case <-k.done:
+	default:
+		close(k.done)
+	}
+}
+
+func (k *keeper) exit() error {
+	k.mu.Lock()
+	last, ephemeral := k.client, k.ephemeral
+	k.client = nil
+	if k.ownsDir() {
+		k.record(&wire.Record{Kind: &wire.Record_Closed{Closed: true}})
+		_ = os.Remove(k.dir.Socket()) // the next keeper would, too
+	}
+	k.state.close()
+	k.mu.Unlock()
+
+	if last != nil {
+		last.dismiss(false)
+		<-last.gone
+	}
+	if ephemeral != "" {
+		return layout.RemoveAll(ephemeral)
+	}
+	return nil
+}

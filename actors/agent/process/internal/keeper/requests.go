@@ -1,0 +1,205 @@
+package keeper
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/messages"
+)
+
+const helloTimeout = 10 * time.Second
+
+// serve reads a connection to its end. Requests take effect in order, and only while theirs is the
+// current client, so none of a replaced driver's can follow its successor's welcome.
+func (k *keeper) serve(conn *wire.Conn) {
+	c := k.greet(conn)
+	if c == nil {
+		conn.Close()
+		k.locked(k.exitIfDone)
+		return
+	}
+	for {
+		request := &wire.Request{}
+		if conn.Receive(request) != nil {
+			break
+		}
+		k.locked(func() {
+			if k.client == c {
+				k.handle(c, request)
+			}
+		})
+	}
+	c.dismiss(false)
+	k.locked(func() {
+		if k.client != c {
+			return
+		}
+		k.client = nil
+		if c.ephemeral != "" {
+			k.ephemeral = c.ephemeral
+			k.quit(syscall.SIGKILL, 0, "the run that it belonged to was killed")
+		}
+		k.exitIfDone()
+	})
+}
+
+// greet makes a connection the current client, or returns nil.
+func (k *keeper) greet(conn *wire.Conn) *client {
+	hello := &wire.Hello{}
+	_ = conn.SetReadDeadline(time.Now().Add(helloTimeout)) // the read fails if this does
+	if conn.ReceiveGreeting(hello) != nil {
+		return nil
+	}
+	_ = conn.SetReadDeadline(time.Time{})
+	welcome := &wire.Welcome{
+		Version: wire.Version, Instance: k.instance,
+		Keeper: &wire.Process{Pid: int64(k.self.PID), Start: k.self.Start},
+	}
+	var c *client
+	k.locked(func() {
+		if welcome.Busy = k.exiting; welcome.Busy || hello.Version != wire.Version {
+			return
+		}
+		if k.client != nil {
+			k.client.dismiss(true)
+		}
+		c = newClient(conn, string(hello.Ephemeral))
+		k.client = c
+		go c.send(welcome)
+	})
+	if c == nil {
+		_ = conn.Send(welcome) // a refusal, whether or not it is heard
+	}
+	return c
+}
+
+func (k *keeper) handle(c *client, request *wire.Request) {
+	reply := &wire.Reply{Id: request.Id}
+	switch kind := request.Kind.(type) {
+	case *wire.Request_Run:
+		k.run(kind.Run, func() { c.reply(reply) })
+		return
+	case *wire.Request_Prune:
+		k.prune(kind.Prune.Tasks, func(err error) {
+			if err != nil {
+				reply.Problem = wire.Text(err.Error(), maxReason)
+			}
+			c.reply(reply)
+		})
+		return
+	case *wire.Request_Attach:
+		for _, ref := range kind.Attach.Tasks {
+			k.attach(layout.KeyOf(ref))
+		}
+	case *wire.Request_Stop:
+		if t := k.held[layout.KeyOf(kind.Stop.Task)]; t != nil {
+			k.stop(t, stopOf(kind.Stop))
+		}
+	case *wire.Request_Forget:
+		k.release(kind.Forget.Tasks)
+	case *wire.Request_List:
+		for key := range k.held {
+			reply.Held = append(reply.Held, key.Ref())
+		}
+	case *wire.Request_Leave:
+		c.ephemeral = ""
+		reply.Exiting = len(k.held) == 0
+		k.exiting = k.exiting || reply.Exiting
+	case *wire.Request_Shutdown:
+		c.ephemeral = ""
+		k.quit(syscall.SIGKILL, 0, "the node was shut down")
+	default:
+		reply.Problem = "the keeper is too old for this request; drain the node and end the keeper to upgrade it"
+	}
+	c.reply(reply)
+	k.exitIfDone()
+}
+
+// run calls answer once the task's status has been sent.
+func (k *keeper) run(launch *wire.Launch, answer func()) {
+	key := layout.KeyOf(launch.Task)
+	t := k.held[key]
+	switch {
+	case t == nil && launch.Instance == k.instance && k.exiting:
+		// The driver will ask the next keeper.
+	case t == nil && launch.Instance == k.instance:
+		k.enqueue(&task{key: key, launch: launch, onStatus: []func(){answer}})
+	case t != nil && t.status == nil:
+		t.onStatus = append(t.onStatus, answer)
+	default:
+		k.attach(key)
+		answer()
+	}
+}
+
+// attach sends the status of a task that some keeper may have started.
+func (k *keeper) attach(key layout.Key) {
+	t := k.held[key]
+	if t == nil {
+		t = &task{key: key}
+		k.held[key] = t
+		k.publish(t, lost(key, 0, "the node's keeper was restarted, and cannot tell whether the task ran"))
+	} else if t.status != nil {
+		k.client.status(t.status)
+	}
+}
+
+func stopOf(request *wire.Stop) *stop {
+	s := &stop{unix.SignalNum("SIG" + request.Signal), time.Duration(request.GraceNanos), request.State, request.Reason}
+	if s.signal == 0 {
+		s.signal = syscall.SIGTERM
+	}
+	if !s.state.Ended() {
+		s.state = messages.TaskState_TASK_STATE_STOPPED
+	}
+	return s
+}
+
+// release lets go of those of the tasks that have ended.
+func (k *keeper) release(refs []*messages.TaskRef) {
+	var released []*messages.TaskRef
+	for _, ref := range refs {
+		if key := layout.KeyOf(ref); k.held[key] != nil && k.held[key].ended() {
+			delete(k.held, key)
+			released = append(released, ref)
+		}
+	}
+	if len(released) > 0 {
+		k.record(&wire.Record{Kind: &wire.Record_Released{Released: &wire.Tasks{Tasks: released}}})
+	}
+}
+
+// prune kills the tasks, and removes their files in the background once they have ended.
+func (k *keeper) prune(refs []*messages.TaskRef, answer func(error)) {
+	var ends []chan struct{}
+	for _, ref := range refs {
+		if t := k.held[layout.KeyOf(ref)]; t != nil && !t.ended() {
+			end := make(chan struct{})
+			ends, t.onEnd = append(ends, end), append(t.onEnd, end)
+			k.interrupt(t, &stop{syscall.SIGKILL, 0, messages.TaskState_TASK_STATE_STOPPED, "the task was removed"})
+		}
+	}
+	k.prunes++
+	go func() {
+		for _, end := range ends {
+			<-end
+		}
+		k.locked(func() { k.release(refs) })
+		var err error
+		k.removers <- struct{}{}
+		for _, ref := range refs {
+			err = errors.Join(err, k.dir.RemoveTask(layout.KeyOf(ref)))
+		}
+		<-k.removers
+		answer(err)
+		k.locked(func() {
+			k.prunes--
+			k.exitIfDone()
+		})
+	}()
+}

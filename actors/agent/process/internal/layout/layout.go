@@ -1,0 +1,147 @@
+// Package layout names the files of the process driver:
+//
+//	keeper.sock, keeper.lock, keeper.log, keeper.state
+//	tasks/<service>/<slot>-<task>/        the task's own directory
+//	tasks/<service>/<slot>-<task>.log     its latest output
+//	tasks/<service>/<slot>-<task>.old     the output before that
+package layout
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Key is a TaskRef that can key a map.
+type Key struct{ Service, Slot, ID uint64 }
+
+// KeyOf returns the key of a task.
+func KeyOf(ref *messages.TaskRef) Key { return Key{ref.GetService(), ref.GetSlot(), ref.GetId()} }
+
+// Ref is the inverse of KeyOf.
+func (k Key) Ref() *messages.TaskRef {
+	return &messages.TaskRef{Service: k.Service, Slot: k.Slot, Id: k.ID}
+}
+
+// Dir is the driver's directory, as a clean absolute path.
+type Dir string
+
+// Socket is where the keeper listens.
+func (d Dir) Socket() string { return string(d) + "/keeper.sock" }
+
+// Lock is held by the keeper for as long as it lives.
+func (d Dir) Lock() string { return string(d) + "/keeper.lock" }
+
+// MaxKeeperLog is the size at which the keeper's log starts afresh.
+const MaxKeeperLog = 1 << 20
+
+// KeeperLog is the keeper's standard output and error.
+func (d Dir) KeeperLog() string { return string(d) + "/keeper.log" }
+
+// State is what a keeper leaves for the next.
+func (d Dir) State() string { return string(d) + "/keeper.state" }
+
+func (d Dir) tasks() string { return string(d) + "/tasks" }
+
+func (d Dir) service(id uint64) string { return d.tasks() + "/" + strconv.FormatUint(id, 10) }
+
+// Task is a task's own directory.
+func (d Dir) Task(k Key) string {
+	return d.service(k.Service) + "/" + strconv.FormatUint(k.Slot, 10) + "-" + strconv.FormatUint(k.ID, 10)
+}
+
+// Log holds a task's latest output.
+func (d Dir) Log(k Key) string { return d.Task(k) + ".log" }
+
+// OldLog holds the output before that.
+func (d Dir) OldLog(k Key) string { return d.Task(k) + ".old" }
+
+// MakeTask creates a task's directory. It never brings back a Dir that was deleted.
+func (d Dir) MakeTask(k Key) error {
+	path := d.Task(k)
+	err := os.Mkdir(path, 0o700)
+	// The service's directory can vanish again, with its last other task.
+	for try := 0; try < 10 && errors.Is(err, fs.ErrNotExist); try++ {
+		for _, dir := range []string{d.tasks(), d.service(k.Service), path} {
+			if err = os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+				break
+			}
+		}
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return err
+}
+
+// RemoveTask removes a task's files, and its service's directory if that leaves it empty.
+func (d Dir) RemoveTask(k Key) error {
+	err := errors.Join(RemoveAll(d.OldLog(k)), RemoveAll(d.Log(k)), RemoveAll(d.Task(k)))
+	_ = os.Remove(d.service(k.Service)) // fails while it has other tasks
+	return err
+}
+
+// RemoveAll removes a tree, even one with directories that their owner may not read or change.
+func RemoveAll(path string) error {
+	if os.RemoveAll(path) == nil {
+		return nil
+	}
+	// The walk follows no links, and visits a directory before reading it. What it cannot mend,
+	// the second removal reports.
+	_ = filepath.WalkDir(path, func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = os.Chmod(name, 0o700)
+		}
+		return nil
+	})
+	return os.RemoveAll(path)
+}
+
+// Services lists the services that have files.
+func (d Dir) Services() ([]uint64, error) {
+	entries, err := names(d.tasks())
+	var ids []uint64
+	for _, name := range entries {
+		if id, err := strconv.ParseUint(name, 10, 64); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids, err
+}
+
+// Tasks lists the tasks of a service that have files, and says of each whether it has output.
+func (d Dir) Tasks(service uint64) (map[Key]bool, error) {
+	entries, err := names(d.service(service))
+	tasks := map[Key]bool{}
+	for _, name := range entries {
+		stem, suffix, _ := strings.Cut(name, ".")
+		first, second, _ := strings.Cut(stem, "-")
+		slot, slotErr := strconv.ParseUint(first, 10, 64)
+		id, idErr := strconv.ParseUint(second, 10, 64)
+		isLog := suffix == "log" || suffix == "old"
+		if slotErr == nil && idErr == nil && (isLog || name == stem) {
+			key := Key{service, slot, id}
+			tasks[key] = tasks[key] || isLog
+		}
+	}
+	return tasks, err
+}
+
+// names lists a directory, unsorted. One that is missing is empty.
+func names(path string) ([]string, error) {
+	var entries []string
+	dir, err := os.Open(path)
+	if err == nil {
+		defer dir.Close()
+		entries, err = dir.Readdirnames(0)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, err
+}

@@ -1,0 +1,168 @@
+package tasklog
+
+import (
+	"errors"
+	"io"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	rotatedNotice = "earlier output is gone: only the latest 4 to 8 MiB of a task's output are kept"
+	prunedNotice  = "output is gone: the task was pruned before all of it was read"
+	damagedNotice = "output is gone: part of the log is damaged"
+)
+
+// cursor is a place in one task's log.
+type cursor struct {
+	key     layout.Key
+	attempt uint32
+	// What is left to read is from pos up to end.
+	pos, end int64
+	// ahead holds what follows pos. Lines point into it, so it is never written to.
+	ahead []byte
+	// notice is owed before the next record.
+	notice string
+	// at is the time of whatever comes next.
+	at int64
+	// queued is set while the reader has the cursor in line.
+	queued bool
+}
+
+// load reads about size bytes ahead, or more if the next record is known to need it. It reports
+// whether there is anything to return.
+func (c *cursor) load(dir layout.Dir, size int) (bool, error) {
+	if len(c.ahead) >= recordHeader {
+		size = max(size, parseHeader(c.ahead).size())
+	}
+	c.ahead = nil
+	for c.pos < c.end && c.ahead == nil {
+		file, err := openAt(dir, c.key, c.pos)
+		if err != nil {
+			return false, err
+		}
+		if file == nil {
+			c.pos, c.notice = c.end, prunedNotice
+			break
+		}
+		err = c.read(file, size)
+		file.Close()
+		if err != nil {
+			return false, err
+		}
+	}
+	if c.ahead == nil {
+		c.at = time.Now().UnixNano()
+	}
+	return c.ahead != nil || c.notice != "", nil
+}
+
+// read fills ahead from a file, or else moves pos or end towards the other.
+func (c *cursor) read(file *segment, size int) error {
+	if file.base > c.pos {
+		c.pos, c.notice = file.base, rotatedNotice
+	}
+	left := min(c.end, file.end) - c.pos
+	data := make([]byte, max(0, min(left, int64(size))))
+	n, err := file.ReadAt(data, int64(fileHeader)+c.pos-file.base)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if n >= recordHeader {
+		h := parseHeader(data)
+		if !h.valid() {
+			c.pos, c.notice = file.end, damagedNotice
+			return nil
+		}
+		if int64(h.size()) <= left {
+			c.ahead, c.at = data[:n], h.at
+			return nil
+		}
+	}
+	// The record is still being written, and there will be word when it is whole.
+	c.end = c.pos
+	return nil
+}
+
+// peek describes the next record, if all of it is in ahead.
+func (c *cursor) peek() (header, bool) {
+	if len(c.ahead) < recordHeader {
+		return header{}, false
+	}
+	h := parseHeader(c.ahead)
+	return h, h.valid() && h.size() <= len(c.ahead)
+}
+
+// skip passes over the record that peek described, and returns its text.
+func (c *cursor) skip(h header) []byte {
+	text := c.ahead[recordHeader:h.size():h.size()]
+	c.ahead, c.pos = c.ahead[h.size():], c.pos+int64(h.size())
+	return text
+}
+
+// take returns the next line, or nil if that needs a load.
+func (c *cursor) take() *messages.LogLine {
+	line := &messages.LogLine{Task: c.key.ID, Slot: c.key.Slot, Attempt: c.attempt, At: c.at}
+	if c.notice != "" {
+		line.Stream, line.Text, c.notice = messages.LogStream_LOG_STREAM_NOTICE, []byte(c.notice), ""
+		return line
+	}
+	h, ok := c.peek()
+	if !ok {
+		return nil
+	}
+	line.Stream, line.Partial, line.Text = h.stream, h.partial, c.skip(h)
+	return line
+}
+
+// seekTail moves a new cursor to the last lines of those written up to a time. If there are fewer it
+// stays at the start, and so gives notice of any that rotation took.
+func (c *cursor) seekTail(dir layout.Dir, lines int, until int64) error {
+	var starts []int64 // of the latest lines
+	scan, inLine := *c, false
+	for {
+		h, ok := scan.peek()
+		if !ok {
+			if _, err := scan.load(dir, maxAhead); err != nil {
+				return err
+			}
+			if scan.ahead != nil {
+				continue
+			}
+		}
+		if !ok || h.at > until {
+			break
+		}
+		if !inLine {
+			starts = append(starts[max(0, len(starts)-lines):], scan.pos)
+		}
+		inLine = h.partial
+		scan.skip(h)
+	}
+	switch {
+	case lines == 0:
+		c.pos = scan.pos
+	case len(starts) >= lines:
+		c.pos = starts[len(starts)-lines]
+	}
+	return nil
+}
+
+// byTime is a heap of cursors, with the earliest next line on top.
+type byTime []*cursor
+
+func (h byTime) Len() int      { return len(h) }
+func (h byTime) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *byTime) Push(c any)   { *h = append(*h, c.(*cursor)) }
+
+func (h byTime) Less(i, j int) bool {
+	return h[i].at < h[j].at || h[i].at == h[j].at && h[i].key.ID < h[j].key.ID
+}
+
+func (h *byTime) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}

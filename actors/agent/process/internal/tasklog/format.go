@@ -1,0 +1,125 @@
+// Package tasklog stores the output of tasks: the keeper writes it, and the agent reads it.
+//
+// A task's log is a sequence of records, addressed by their position in bytes since its first. The
+// latest are in two files, each of which begins by saying at which position it starts. So a reader
+// needs no lock and keeps no file open, and knows exactly when it has missed something.
+package tasklog
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// maxFile bounds each of a task's two files.
+	maxFile = 4 << 20
+	// maxText bounds a record. A longer line is split.
+	maxText = 16 << 10
+
+	// A file begins with the magic, the attempt (4 bytes) and its first position (8).
+	magic      = "TRL1"
+	fileHeader = len(magic) + 4 + 8
+	// A record begins with its time (8 bytes), the length of its text (2) and its stream (1).
+	recordHeader = 8 + 2 + 1
+	partialFlag  = 0x80
+)
+
+var order = binary.LittleEndian
+
+// header describes a record.
+type header struct {
+	at      int64
+	length  int
+	stream  messages.LogStream
+	partial bool
+}
+
+func (h header) size() int { return recordHeader + h.length }
+
+func (h header) valid() bool {
+	return h.length <= maxText &&
+		h.stream >= messages.LogStream_LOG_STREAM_STDOUT && h.stream <= messages.LogStream_LOG_STREAM_NOTICE
+}
+
+func (h header) appendTo(b []byte) []byte {
+	flags := byte(h.stream)
+	if h.partial {
+		flags |= partialFlag
+	}
+	return append(order.AppendUint16(order.AppendUint64(b, uint64(h.at)), uint16(h.length)), flags)
+}
+
+func parseHeader(b []byte) header {
+	return header{
+		at:      int64(order.Uint64(b)),
+		length:  int(order.Uint16(b[8:])),
+		stream:  messages.LogStream(b[10] &^ partialFlag),
+		partial: b[10]&partialFlag != 0,
+	}
+}
+
+func newFileHeader(attempt uint32, base int64) []byte {
+	return order.AppendUint64(order.AppendUint32([]byte(magic), attempt), uint64(base))
+}
+
+// segment is an open log file, which holds the positions from base up to end.
+type segment struct {
+	*os.File
+	attempt   uint32
+	base, end int64
+	modified  time.Time
+}
+
+// openSegment returns nil for a file that is missing, or has no header yet.
+func openSegment(path string) (*segment, error) {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var head [fileHeader]byte
+	var info fs.FileInfo
+	if _, err = file.ReadAt(head[:], 0); err == nil {
+		info, err = file.Stat()
+	}
+	if err != nil || string(head[:len(magic)]) != magic {
+		file.Close()
+		if errors.Is(err, io.EOF) {
+			err = nil
+		}
+		return nil, err
+	}
+	base := int64(order.Uint64(head[len(magic)+4:]))
+	return &segment{
+		File: file, attempt: order.Uint32(head[len(magic):]),
+		base: base, end: base + info.Size() - int64(fileHeader), modified: info.ModTime(),
+	}, nil
+}
+
+// openAt opens the file that holds a position, or else the earliest after it, or else the last. It
+// returns nil if the task has no log. It looks in the order that a file moves, so as not to miss one.
+func openAt(dir layout.Dir, key layout.Key, position int64) (*segment, error) {
+	latest, err := openSegment(dir.Log(key))
+	if err != nil || latest != nil && latest.base <= position {
+		return latest, err
+	}
+	old, err := openSegment(dir.OldLog(key))
+	switch {
+	case latest == nil:
+		return old, err
+	case err != nil || old != nil && position < old.end:
+		latest.Close()
+		return old, err
+	case old != nil:
+		old.Close()
+	}
+	return latest, nil
+}

@@ -1,0 +1,203 @@
+package tasklog
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// maxInbox bounds the tasks that a follower remembers to have grown. Beyond it, it reads the
+	// directory instead.
+	maxInbox     = 1 << 16
+	behindNotice = "the reader fell far behind: the output of any task pruned meanwhile is gone"
+)
+
+// Readers opens readers on a directory, and tells those that follow when a log grows.
+type Readers struct {
+	dir layout.Dir
+
+	mu sync.Mutex
+	// followers are by service.
+	followers map[uint64]map[*Reader]struct{}
+	finished  bool
+}
+
+// NewReaders returns the readers of a directory.
+func NewReaders(dir layout.Dir) *Readers {
+	return &Readers{dir: dir, followers: map[uint64]map[*Reader]struct{}{}}
+}
+
+// Open returns a reader. It touches no file.
+func (rs *Readers) Open(query *messages.LogQuery) *Reader {
+	r := &Reader{readers: rs, merge: newMerge(rs.dir, query), wake: make(chan struct{}, 1)}
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	r.inbox = inbox{scan: true, following: query.GetFollow() && !rs.finished}
+	if service := query.GetService(); r.inbox.following {
+		if rs.followers[service] == nil {
+			rs.followers[service] = map[*Reader]struct{}{}
+		}
+		rs.followers[service][r] = struct{}{}
+	}
+	return r
+}
+
+// Grew says that a task's log now reaches a position.
+func (rs *Readers) Grew(key layout.Key, attempt uint32, end int64) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	for r := range rs.followers[key.Service] {
+		if !r.merge.selected.has(key) {
+			continue
+		}
+		if len(r.inbox.grown) >= maxInbox {
+			r.inbox.grown, r.inbox.scan, r.inbox.behind = nil, true, true
+		}
+		if r.inbox.grown == nil {
+			r.inbox.grown = map[layout.Key]extent{}
+		}
+		r.inbox.grown[key] = extent{attempt, end}
+		r.signal()
+	}
+}
+
+// Rescan says that logs may have grown without word.
+func (rs *Readers) Rescan() {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	for _, readers := range rs.followers {
+		for r := range readers {
+			r.inbox.scan = true
+			r.signal()
+		}
+	}
+}
+
+// Finish finishes every reader, now and to come: there will be no more word.
+func (rs *Readers) Finish() {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	rs.finished = true
+	for _, readers := range rs.followers {
+		for r := range readers {
+			r.unfollow()
+		}
+	}
+}
+
+// Reader implements driver.LogReader.
+type Reader struct {
+	readers *Readers
+	wake    chan struct{}
+	// inbox is guarded by readers.mu, which is never held while reading files.
+	inbox inbox
+
+	// reading guards merge, but for its selection, which never changes.
+	reading sync.Mutex
+	merge   *merge
+}
+
+// inbox is what a reader has been told since it last looked.
+type inbox struct {
+	grown             map[layout.Key]extent
+	scan, behind      bool
+	following, closed bool
+}
+
+func (r *Reader) signal() {
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Next returns the next lines. When following, it waits for some until ctx ends.
+func (r *Reader) Next(ctx context.Context) (*messages.LogBatch, error) {
+	r.reading.Lock()
+	defer r.reading.Unlock()
+	for {
+		batch, err := r.poll()
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the output of tasks: %w", err)
+		}
+		if len(batch.Lines) > 0 || batch.Done {
+			return batch, nil
+		}
+		select {
+		case <-r.wake:
+		case <-ctx.Done():
+			return batch, nil
+		}
+	}
+}
+
+func (r *Reader) poll() (*messages.LogBatch, error) {
+	r.readers.mu.Lock()
+	told := r.inbox
+	r.inbox = inbox{following: told.following, closed: told.closed}
+	r.readers.mu.Unlock()
+	if told.closed {
+		return &messages.LogBatch{Done: true}, nil
+	}
+
+	// The scan comes first, because it applies the tail.
+	var err error
+	if told.scan {
+		err = r.merge.scan()
+	}
+	if err != nil {
+		r.readers.mu.Lock()
+		r.inbox.scan, r.inbox.behind = true, r.inbox.behind || told.behind
+		r.readers.mu.Unlock()
+		return nil, err
+	}
+	for key, to := range told.grown {
+		r.merge.extend(key, to)
+	}
+	if told.behind {
+		notice := &messages.LogLine{
+			At: time.Now().UnixNano(), Stream: messages.LogStream_LOG_STREAM_NOTICE, Text: []byte(behindNotice),
+		}
+		return &messages.LogBatch{Lines: []*messages.LogLine{notice}}, nil
+	}
+	r.merge.sweep()
+	lines, err := r.merge.batch()
+	if len(lines) == 0 && err != nil {
+		return nil, err
+	}
+	return &messages.LogBatch{Lines: lines, Done: !told.following && r.merge.exhausted()}, nil
+}
+
+// Finish stops following: the reader is done once it has returned all that was written by now.
+func (r *Reader) Finish() {
+	r.readers.mu.Lock()
+	defer r.readers.mu.Unlock()
+	r.unfollow()
+}
+
+// Close makes the reader done at once.
+func (r *Reader) Close() {
+	r.readers.mu.Lock()
+	defer r.readers.mu.Unlock()
+	r.unfollow()
+	r.inbox = inbox{closed: true}
+}
+
+// unfollow asks for a last scan, since word of the latest output may still be on its way.
+func (r *Reader) unfollow() {
+	if !r.inbox.following {
+		return
+	}
+	r.inbox.following, r.inbox.scan = false, true
+	service := r.merge.selected.service
+	delete(r.readers.followers[service], r)
+	if len(r.readers.followers[service]) == 0 {
+		delete(r.readers.followers, service)
+	}
+	r.signal()
+}

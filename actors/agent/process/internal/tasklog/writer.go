@@ -1,0 +1,199 @@
+package tasklog
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// patience is how long the start of a line waits for its end before it is shown.
+	patience = 250 * time.Millisecond
+	// maxLastError bounds what is remembered of standard error.
+	maxLastError = 256
+)
+
+// scratch lends buffers for encoding, so that an idle writer has none.
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
+// Writer turns a task's two streams into records. It creates no file until there is output, and
+// keeps none open. What it cannot store it drops, and says so in the log when it can. It is not
+// safe for concurrent use.
+type Writer struct {
+	dir     layout.Dir
+	key     layout.Key
+	attempt uint32
+	// The latest file holds the positions from base up to end. It does not exist if they are equal.
+	base, end int64
+	begun     bool
+	lines     [2]line
+	lastError []byte
+	dropped   int64
+	cause     error
+}
+
+// line is the unfinished line of a stream.
+type line struct {
+	pending []byte
+	due     time.Time
+	// open is set while the stream's last record is partial.
+	open bool
+}
+
+// NewWriter returns the writer of a task's log.
+func NewWriter(dir layout.Dir, key layout.Key, attempt uint32) *Writer {
+	return &Writer{dir: dir, key: key, attempt: attempt}
+}
+
+// End is the position after the last record.
+func (w *Writer) End() int64 { return w.end }
+
+// LastError is the start of the last line on standard error that was not blank.
+func (w *Writer) LastError() string { return string(w.lastError) }
+
+// Due is when to call Flush for a stream. It is zero if nothing waits.
+func (w *Writer) Due(stream messages.LogStream) time.Time { return w.line(stream).due }
+
+func (w *Writer) line(stream messages.LogStream) *line {
+	return &w.lines[stream-messages.LogStream_LOG_STREAM_STDOUT]
+}
+
+// Write stores the whole lines in data, and holds back the rest.
+func (w *Writer) Write(stream messages.LogStream, data []byte, now time.Time) {
+	buffer := scratch.Get().(*[]byte)
+	defer scratch.Put(buffer)
+	records, l := (*buffer)[:0], w.line(stream)
+	for len(data) > 0 {
+		room := maxText - len(l.pending)
+		if n := bytes.IndexByte(data[:min(len(data), room+1)], '\n'); n >= 0 {
+			records, data = w.encode(records, stream, data[:n], false, now), data[n+1:]
+		} else if len(data) > room {
+			records, data = w.encode(records, stream, data[:room], true, now), data[room:]
+		} else {
+			if l.pending == nil {
+				l.due = now.Add(patience)
+			}
+			l.pending, data = append(l.pending, data...), nil
+		}
+	}
+	w.store(records, now)
+	*buffer = records
+}
+
+// Flush stores what is held back of a stream, as a line that goes on.
+func (w *Writer) Flush(stream messages.LogStream, now time.Time) {
+	if w.line(stream).pending != nil {
+		w.store(w.encode(nil, stream, nil, true, now), now)
+	}
+}
+
+// EndStream ends a stream's last line, if the task did not.
+func (w *Writer) EndStream(stream messages.LogStream, now time.Time) {
+	var records []byte
+	if l := w.line(stream); l.pending != nil || l.open {
+		records = w.encode(nil, stream, nil, false, now)
+	}
+	w.store(records, now)
+}
+
+// encode appends a record of what is held back of a stream, followed by text.
+func (w *Writer) encode(records []byte, stream messages.LogStream, text []byte, partial bool, now time.Time) []byte {
+	l := w.line(stream)
+	records = header{now.UnixNano(), len(l.pending) + len(text), stream, partial}.appendTo(records)
+	start := len(records)
+	records = append(append(records, l.pending...), text...)
+	if stream == messages.LogStream_LOG_STREAM_STDERR {
+		if shown := bytes.TrimSpace(records[start:]); len(shown) > 0 {
+			w.lastError = append(w.lastError[:0], shown[:min(len(shown), maxLastError)]...)
+		}
+	}
+	*l = line{open: partial}
+	return records
+}
+
+// store appends records, after a notice of any that were dropped.
+func (w *Writer) store(records []byte, now time.Time) {
+	all := records
+	if w.dropped > 0 {
+		text := fmt.Sprintf("about %s of output could not be stored: %v", units.Bytes(w.dropped), w.cause)
+		notice := header{at: now.UnixNano(), length: len(text), stream: messages.LogStream_LOG_STREAM_NOTICE}
+		all = append(append(notice.appendTo(nil), text...), records...)
+	}
+	if len(all) == 0 {
+		return
+	}
+	err := w.append(all)
+	if err == nil {
+		w.dropped = 0
+		return
+	}
+	w.dropped += int64(len(records))
+	if w.cause = errors.Unwrap(err); w.cause == nil {
+		w.cause = err
+	}
+}
+
+// append adds all of records to the log, or none.
+func (w *Writer) append(records []byte) error {
+	if !w.begun {
+		w.begin()
+	}
+	path := w.dir.Log(w.key)
+	if w.end > w.base && int64(fileHeader+len(records))+w.end-w.base > maxFile {
+		if err := os.Rename(path, w.dir.OldLog(w.key)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		w.base = w.end
+	}
+	var err error
+	if w.end > w.base {
+		err = writeAt(path, 0, records, int64(fileHeader)+w.end-w.base)
+		if errors.Is(err, fs.ErrNotExist) {
+			w.base = w.end // someone made room by deleting it
+		}
+	}
+	if w.end == w.base {
+		err = writeAt(path, unix.O_CREAT|unix.O_TRUNC, append(newFileHeader(w.attempt, w.base), records...), 0)
+	}
+	if err == nil {
+		w.end += int64(len(records))
+	}
+	return err
+}
+
+// begin continues the log of a task that was forgotten and is run again, so that positions only rise.
+func (w *Writer) begin() {
+	w.begun = true
+	if last, _ := openSegment(w.dir.Log(w.key)); last != nil {
+		w.base, w.end = last.base, last.end
+		last.Close()
+	}
+}
+
+// writeAt leaves no part of data in the file unless it writes all.
+func writeAt(path string, flags int, data []byte, offset int64) error {
+	fd, err := unix.Open(path, flags|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	for done := 0; done < len(data); {
+		n, err := unix.Pwrite(fd, data[done:], offset+int64(done))
+		if err != nil {
+			_ = unix.Ftruncate(fd, offset) // failing that, the next write covers it
+			return err
+		}
+		done += n
+	}
+	return nil
+}
