@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 
 	"golang.org/x/term"
@@ -155,4 +156,18 @@ func (c *Console) draw() {
 		c.drawn++
 	}
 	_, _ = c.Err.to.Write(frame)
+}
+
+// Escaping returns a writer that prints whole lines as Line does, for a logger.
+func (s *Stream) Escaping() io.Writer { return escaping{s} }
+
+type escaping struct{ to *Stream }
+
+func (e escaping) Write(p []byte) (int, error) {
+	var text []byte
+	for line := range strings.Lines(string(p)) {
+		text = append(e.to.Append(text, Plain.Text(strings.TrimSuffix(line, "\n"))), '\n')
+	}
+	_, err := e.to.Write(text)
+	return len(p), err
 }

@@ -4,31 +4,80 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"unicode/utf8"
 )
 
 // JSON prints a value, indented.
-func JSON[T any](s *Stream, value T) error { return encode(s, value, "  ") }
+func JSON[T any](s *Stream, value T) error {
+	text, err := appendJSON(nil, value, "  ")
+	if err == nil {
+		_, err = s.Write(append(text, '\n'))
+	}
+	return err
+}
 
-// JSONLine prints a value on one line.
-func JSONLine[T any](s *Stream, value T) error { return encode(s, value, "") }
+// JSONList prints a list as it comes, one element on each line.
+type JSONList[T any] struct {
+	to      *Stream
+	endless bool
+	begun   bool
+}
 
-func encode[T any](s *Stream, value T, indent string) error {
+// NewJSONList begins an array. An endless list could never close one, so it is JSON Lines instead.
+func NewJSONList[T any](to *Stream, endless bool) *JSONList[T] {
+	return &JSONList[T]{to: to, endless: endless}
+}
+
+// Add prints elements.
+func (l *JSONList[T]) Add(elements []T) (err error) {
+	var text []byte
+	for _, element := range elements {
+		switch {
+		case l.endless:
+		case l.begun:
+			text = append(text, ",\n  "...)
+		default:
+			text = append(text, "[\n  "...)
+		}
+		l.begun = true
+		if text, err = appendJSON(text, element, ""); err != nil {
+			return err
+		}
+		if l.endless {
+			text = append(text, '\n')
+		}
+	}
+	_, err = l.to.Write(text)
+	return err
+}
+
+// Close ends the array.
+func (l *JSONList[T]) Close() (err error) {
+	switch {
+	case l.endless:
+	case l.begun:
+		_, err = l.to.Write([]byte("\n]\n"))
+	default:
+		_, err = l.to.Write([]byte("[]\n"))
+	}
+	return err
+}
+
+func appendJSON[T any](buffer []byte, value T, indent string) ([]byte, error) {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", indent)
 	if err := encoder.Encode(value); err != nil {
-		return err
+		return nil, err
 	}
 	// The encoder escapes only the controls below the space. The others can occur only in strings.
-	safe := make([]byte, 0, text.Len())
-	for _, r := range text.String() {
+	for _, r := range string(bytes.TrimSpace(text.Bytes())) {
 		if r > ' ' && hazardous(r) {
-			safe = fmt.Appendf(safe, `\u%04x`, r)
+			buffer = fmt.Appendf(buffer, `\u%04x`, r)
 		} else {
-			safe = append(safe, string(r)...)
+			buffer = utf8.AppendRune(buffer, r)
 		}
 	}
-	_, err := s.Write(safe)
-	return err
+	return buffer, nil
 }

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,7 +20,8 @@ const (
 	// frameTime paces the bars, and plainTime the lines that stand in for them off a terminal.
 	frameTime = 100 * time.Millisecond
 	plainTime = 10 * time.Second
-	// A reason is told once its service has been still for stallTime, and reworded at most every retellTime.
+	// A reason is told once it has lasted, and its service has been still, for stallTime. A new
+	// wording of it waits for retellTime.
 	stallTime  = 2 * time.Second
 	retellTime = 30 * time.Second
 	// The rate is taken over the last rateSamples seconds in which a slot finished.
@@ -39,6 +41,8 @@ type tracker struct {
 	// moved is when more slots last finished or ran than ever before.
 	moved   time.Time
 	highest uint64
+	// waiting is since when slots have waited at each stage, and told what was last said of it.
+	waiting map[string]time.Time
 	told    map[string]telling
 	plain   string
 }
@@ -140,17 +144,20 @@ func (t *tracker) observe(now time.Time, s *messages.ServiceStatus) {
 
 // news returns the reasons for waiting that the user should now be told.
 func (t *tracker) news(now time.Time, s *messages.ServiceStatus) []*messages.Wait {
-	if now.Sub(t.moved) < stallTime || !undecided(s) {
-		return nil
-	}
+	before := t.waiting
+	t.waiting = map[string]time.Time{}
 	return filter(s.Waits, func(wait *messages.Wait) bool {
+		t.waiting[wait.Stage] = cmp.Or(before[wait.Stage], now)
 		last, told := t.told[wait.Stage]
-		routine := wait.Stage == "concurrency" || wait.Stage == "starting"
-		if routine || told && (last.reason == wait.Reason || now.Sub(last.at) < retellTime) {
-			return false
+		switch {
+		case wait.Stage == "concurrency" || wait.Stage == "starting" || !undecided(s):
+		case now.Sub(t.moved) < stallTime || now.Sub(t.waiting[wait.Stage]) < stallTime:
+		case told && (last.reason == wait.Reason || now.Sub(last.at) < retellTime):
+		default:
+			t.told[wait.Stage] = telling{now, wait.Reason}
+			return true
 		}
-		t.told[wait.Stage] = telling{now, wait.Reason}
-		return true
+		return false
 	})
 }
 

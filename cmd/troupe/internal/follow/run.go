@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
@@ -48,12 +47,6 @@ type Local struct {
 
 // Follow returns nil if all went well. If ctx is cancelled the run counts as interrupted.
 func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
-	halt := func() {}
-	if r.Local != nil {
-		halt = sync.OnceFunc(r.Local.Halt)
-		// Not left to the code below, which may be stuck writing to a full pipe.
-		defer context.AfterFunc(ctx, halt)()
-	}
 	var err error
 	if r.first, err = Statuses(ctx, r.Client, changes); err != nil {
 		return r.conclude(ctx, err)
@@ -64,7 +57,9 @@ func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
 	outputs := r.startOutputs()
 	err = r.watch(ctx)
 	r.Screen.SetStatus()
-	halt()
+	if r.Local != nil {
+		r.Local.Halt()
+	}
 	if err == nil || r.Local != nil {
 		r.finishOutputs(ctx, outputs)
 	}

@@ -114,7 +114,7 @@ func (r *Run) whileServed() string {
 	if r.Local == nil {
 		return ""
 	}
-	return fmt.Sprintf(", while `troupe dev --data-dir %s` runs", r.Local.DataDir)
+	return fmt.Sprintf(", while `troupe dev --data-dir %s` runs", view.ShellWord(r.Local.DataDir))
 }
 
 func (r *Run) adviseOnLeaving() {

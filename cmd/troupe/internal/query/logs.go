@@ -2,16 +2,13 @@ package query
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
 
-	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -74,19 +71,10 @@ func (r *LogReader) Follow(ctx context.Context, visit func([]*messages.LogLine) 
 		if time.Since(opened) > maxOutage {
 			down = outage{}
 		}
-		if err := down.endure(ctx, severed(err)); err != nil {
+		if err := down.endure(ctx, err); err != nil {
 			return err
 		}
 	}
-}
-
-// severed gives the code Unavailable to an error that no server sent. A connection that is cut in
-// mid-stream yields one of several others.
-func severed(err error) error {
-	if connect.IsWireError(err) || connect.CodeOf(err) == connect.CodeUnauthenticated {
-		return err
-	}
-	return connect.NewError(connect.CodeUnavailable, errors.New(exit.Message(err)))
 }
 
 func (r *LogReader) stream(ctx context.Context, request *messages.LogsRequest, visit func([]*messages.LogLine) error) error {

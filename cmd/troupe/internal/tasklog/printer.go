@@ -97,7 +97,7 @@ func (p *Printer) add(line *messages.LogLine) {
 	case line.Stream == messages.LogStream_LOG_STREAM_NOTICE:
 		p.pending = to.Append(p.pending, console.Faint.Textf("troupe: %s", line.Text))
 	case to.Terminal():
-		p.pending = append(p.pending, Harmless(line.Text)...)
+		p.pending = append(p.pending, harmless(line.Text)...)
 	default:
 		p.pending = append(p.pending, line.Text...)
 	}
@@ -114,8 +114,8 @@ func (p *Printer) write() error {
 	return p.err
 }
 
-// Harmless escapes a line of output, but keeps its tabs and drops the CR of a CRLF.
-func Harmless(text []byte) []byte {
+// harmless escapes a line of output, but keeps its tabs and drops the CR of a CRLF.
+func harmless(text []byte) []byte {
 	cells := bytes.Split(bytes.TrimSuffix(text, []byte("\r")), []byte("\t"))
 	for i, cell := range cells {
 		cells[i] = []byte(console.Escape(string(cell)))

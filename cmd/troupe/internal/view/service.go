@@ -153,6 +153,17 @@ type Why struct {
 	FailedSlots []Task `json:"failed_slots"`
 }
 
+// Describe prints the reasons and the failed slots.
+func (w Why) Describe(out *console.Stream) {
+	w.Explain(out)
+	for _, task := range w.FailedSlots {
+		out.Line(plain("  "), console.Red.Text(task.Epitaph()))
+	}
+	if shown := uint64(len(w.FailedSlots)); w.Failed > shown {
+		out.Linef("  and %d more: `troupe tasks %s --failed` lists them", w.Failed-shown, Args(w.Namespace, w.Name))
+	}
+}
+
 // OneSlot reports whether a service has a single slot, however many nodes come and go.
 func OneSlot(s *messages.ServiceStatus) bool {
 	return s.Desired <= 1 && !(&messages.ServiceSpec{Mode: s.Mode}).IsGlobal()

@@ -5,6 +5,7 @@ package view
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -56,6 +57,16 @@ func Args(namespace, name string) string {
 		return name
 	}
 	return name + " -n " + namespace
+}
+
+var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// ShellWord quotes a text, if it needs that, for a command that the user may paste.
+func ShellWord(text string) string {
+	if shellSafe.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // State colours the word for a state.

@@ -1,0 +1,48 @@
+package machine
+
+import (
+	"math"
+	"strings"
+	"testing"
+	"testing/fstest"
+)
+
+func TestCgroupLimits(t *testing.T) {
+	for name, test := range map[string]struct {
+		files map[string]string
+		want  limits
+	}{
+		"none": {nil, limits{math.MaxInt64, math.MaxInt64}},
+		"version 2, with limits at two levels": {map[string]string{
+			"proc/self/cgroup":             "0::/a/b\n",
+			"sys/fs/cgroup/a/b/memory.max": "max\n",
+			"sys/fs/cgroup/a/b/cpu.max":    "150000 100000\n",
+			"sys/fs/cgroup/a/memory.max":   "4096\n",
+			"sys/fs/cgroup/a/cpu.max":      "max 100000\n",
+		}, limits{1500, 4096}},
+		"version 1, in a container that sees only its own group": {map[string]string{
+			"proc/self/cgroup":                            "4:memory:/docker/x\n2:cpu,cpuacct:/docker/x\n",
+			"sys/fs/cgroup/memory/memory.limit_in_bytes":  "8192\n",
+			"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us":  "-1\n",
+			"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+		}, limits{math.MaxInt64, 8192}},
+	} {
+		root := fstest.MapFS{}
+		for path, text := range test.files {
+			root[path] = &fstest.MapFile{Data: []byte(text)}
+		}
+		if got := cgroupLimits(root); got != test.want {
+			t.Errorf("%s: got %+v, want %+v", name, got, test.want)
+		}
+	}
+}
+
+func TestValidName(t *testing.T) {
+	for text, want := range map[string]string{
+		"Zoë’s laptop.local": "Zo-s-laptop.local", ".hidden": "hidden", "[": "", strings.Repeat("a", 200): strings.Repeat("a", 63),
+	} {
+		if got := ValidName(text); got != want {
+			t.Errorf("ValidName(%q) = %q, want %q", text, got, want)
+		}
+	}
+}

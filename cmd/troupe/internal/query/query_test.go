@@ -1,0 +1,96 @@
+package query
+
+import (
+	"context"
+	"errors"
+	"net/http/httptest"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"testing"
+
+	"connectrpc.com/connect"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/messagesconnect"
+)
+
+// server lists three of everything, one on each page, and cuts its first log stream short.
+type server struct {
+	messagesconnect.UnimplementedTroupeServiceHandler
+	streams atomic.Int32
+}
+
+func page(token string) (id uint64, next string) {
+	id, _ = strconv.ParseUint(token, 10, 64)
+	if id < 2 {
+		next = strconv.FormatUint(id+1, 10)
+	}
+	return id, next
+}
+
+func (*server) ListServices(_ context.Context, r *messages.ListServicesRequest) (*messages.ListServicesResponse, error) {
+	id, next := page(r.PageToken)
+	return &messages.ListServicesResponse{Services: []*messages.ServiceStatus{{Id: id}}, Version: 10 + id, NextPageToken: next}, nil
+}
+
+func (*server) ListTasks(_ context.Context, r *messages.ListTasksRequest) (*messages.ListTasksResponse, error) {
+	id, next := page(r.PageToken)
+	return &messages.ListTasksResponse{Tasks: []*messages.TaskInfo{{Id: id}}, NextPageToken: next}, nil
+}
+
+func (s *server) Logs(_ context.Context, _ *messages.LogsRequest, stream *connect.ServerStream[messages.LogsResponse]) error {
+	a, b, c := &messages.LogLine{Task: 1, At: 5, Text: []byte("a")}, &messages.LogLine{Task: 1, At: 7, Text: []byte("b")}, &messages.LogLine{Task: 1, At: 7, Text: []byte("c")}
+	early := &messages.LogLine{Task: 2, At: 1, Text: []byte("x")}
+	if s.streams.Add(1) > 1 {
+		return stream.Send(&messages.LogsResponse{Lines: []*messages.LogLine{early, a, b, c}})
+	}
+	if err := stream.Send(&messages.LogsResponse{Lines: []*messages.LogLine{a, b}}); err != nil {
+		return err
+	}
+	return connect.NewError(connect.CodeUnavailable, errors.New("restarting"))
+}
+
+func serve(t *testing.T) Client {
+	_, handler := messagesconnect.NewTroupeServiceHandler(&server{})
+	listening := httptest.NewServer(handler)
+	t.Cleanup(listening.Close)
+	return messagesconnect.NewTroupeServiceClient(listening.Client(), listening.URL)
+}
+
+func TestListingsFollowTheirPages(t *testing.T) {
+	client := serve(t)
+	services, version, err := Services(t.Context(), client, &messages.ListServicesRequest{})
+	if err != nil || len(services) != 3 || services[2].Id != 2 || version != 10 {
+		t.Errorf("got %v at version %d, %v", services, version, err)
+	}
+	tasks, err := Tasks(t.Context(), client, &messages.ListTasksRequest{})
+	if err != nil || len(tasks) != 3 || tasks[2].Id != 2 {
+		t.Errorf("got %v, %v", tasks, err)
+	}
+}
+
+func TestLogsResumeWithoutLossOrRepeat(t *testing.T) {
+	var got []string
+	visit := func(lines []*messages.LogLine) error {
+		for _, line := range lines {
+			got = append(got, string(line.Text))
+		}
+		return nil
+	}
+	reader := NewLogReader(serve(t), &messages.LogsRequest{})
+	err := errors.Join(reader.Follow(t.Context(), visit), reader.Read(t.Context(), visit))
+	if want := []string{"a", "b", "x", "c"}; err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %q, %v; want %q", got, err, want)
+	}
+}
+
+func TestLogMarksAreBounded(t *testing.T) {
+	reader := NewLogReader(nil, &messages.LogsRequest{})
+	for i := range 3 * maxMarks {
+		reader.note(&messages.LogLine{Task: uint64(i), At: int64(i)})
+	}
+	if kept, since := len(reader.recent)+len(reader.older), reader.request.Since.AsTime().UnixNano(); kept != maxMarks || since != 2*maxMarks {
+		t.Errorf("%d marks are kept, and reading resumes at %d", kept, since)
+	}
+}
