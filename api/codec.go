@@ -39,10 +39,9 @@ func (strictJSON) Unmarshal(data []byte, value any) error {
 // inflate all the rest to tell its size.
 type boundedGunzip struct {
 	reader gzip.Reader
+	limit  int
 	read   int
 }
-
-func newBoundedGunzip() connect.Decompressor { return &boundedGunzip{} }
 
 func newGzip() connect.Compressor { return gzip.NewWriter(io.Discard) }
 
@@ -52,8 +51,8 @@ func (g *boundedGunzip) Reset(from io.Reader) error {
 }
 
 func (g *boundedGunzip) Read(buffer []byte) (int, error) {
-	if g.read > maxRequestBytes {
-		return 0, fmt.Errorf("it inflates to more than %d MiB", maxRequestBytes>>20)
+	if g.read > g.limit {
+		return 0, fmt.Errorf("it inflates to more than %d bytes", g.limit)
 	}
 	n, err := g.reader.Read(buffer)
 	g.read += n

@@ -28,17 +28,21 @@ type Gateway interface {
 
 // NewHandler returns the handler of the API. It is to be served over TLS, and gRPC needs HTTP/2.
 func NewHandler(gateway Gateway, logger hclog.Logger) http.Handler {
+	return newHandler(gateway, logger, maxRequestBytes)
+}
+
+func newHandler(gateway Gateway, logger hclog.Logger, maxBytes int) http.Handler {
 	if logger == nil {
 		logger = hclog.NewNullLogger()
 	}
 	_, calls := messagesconnect.NewTroupeServiceHandler(service{gateway},
 		connect.WithCodec(strictJSON("json")),
 		connect.WithCodec(strictJSON("json; charset=utf-8")),
-		connect.WithCompression("gzip", newBoundedGunzip, newGzip),
+		connect.WithCompression("gzip", func() connect.Decompressor { return &boundedGunzip{limit: maxBytes} }, newGzip),
 		connect.WithCompressMinBytes(minCompressBytes),
-		connect.WithReadMaxBytes(maxRequestBytes),
+		connect.WithReadMaxBytes(maxBytes),
 	)
-	return newGuard(gateway, logger, http.MaxBytesHandler(calls, maxRequestBytes+framingBytes))
+	return newGuard(gateway, logger, http.MaxBytesHandler(calls, int64(maxBytes+framingBytes)))
 }
 
 // ask calls the gateway, and checks the type of its response.

@@ -100,10 +100,11 @@ func (b *bookmark) advance(line *messages.LogLine) bool {
 	return true
 }
 
-// caughtUp notes that the node has nothing more to say for now.
+// caughtUp notes that the node has been silent for a while, so that whatever it says next is later
+// than all that it has said. That includes lines which the tail cut, and the marks have not counted.
 func (b *bookmark) caughtUp() {
 	b.current = true
-	b.raiseFloor(b.latest)
+	b.raiseFloor(b.latest + 1)
 }
 
 func (b *bookmark) forgetOlderHalf() {
