@@ -4,17 +4,18 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"math/big"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 	"google.golang.org/protobuf/types/known/durationpb"
 )
 
+// Programs that write JSON may give a whole number a fraction or an exponent.
 // A fraction of three zeros is left out, since "1.000" is a thousand in much of the world.
-var wholeNumber = regexp.MustCompile(`^\+?([0-9]+(?:_[0-9]+)*)(?:\.00?)?$`)
+var wholeNumber = regexp.MustCompile(`^\+?[0-9][0-9_]{0,30}(\.00?|(\.[0-9]{1,30})?[eE]\+?[0-9]{1,2})?$`)
 
 // field is a value together with what a message needs to name it.
 type field struct {
@@ -142,18 +143,19 @@ func (f field) atLeast(least uint64) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	match := wholeNumber.FindStringSubmatch(text)
-	if match == nil {
-		return 0, f.want(expected + ", in plain digits")
+	n, ok := new(big.Rat), wholeNumber.MatchString(text)
+	if ok {
+		n, ok = n.SetString(strings.ReplaceAll(text, "_", ""))
 	}
-	n, err := strconv.ParseUint(strings.ReplaceAll(match[1], "_", ""), 10, 64)
 	switch {
-	case err != nil || n > math.MaxInt32:
-		return 0, f.errorf("%s is too large", quote(text))
-	case n < least:
-		return 0, fmt.Errorf("%w: leave it out for the default", f.want(expected))
+	case !ok || !n.IsInt():
+		return 0, f.want(expected + " in plain digits")
+	case n.Cmp(big.NewRat(math.MaxInt32, 1)) > 0:
+		return 0, f.errorf("%s is too large: give a smaller number", quote(text))
+	case n.Num().Uint64() < least:
+		return 0, f.errorf("must be at least %d: raise it, or leave it out for the default", least)
 	}
-	return uint32(n), nil
+	return uint32(n.Num().Uint64()), nil
 }
 
 // positive reads a number whose zero the server would take for "not set".

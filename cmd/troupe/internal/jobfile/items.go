@@ -35,6 +35,9 @@ func ReadItems(path string, stdin io.Reader) ([]string, []Warning, error) {
 		if item == "" {
 			continue
 		}
+		if strings.Contains(item, "\x1b[") {
+			return nil, nil, line.errorf("has a terminal's colour codes: make the list again without colour, as with --color=never")
+		}
 		if err := set.add(item, line); err != nil {
 			return nil, nil, err
 		}
@@ -54,7 +57,7 @@ func (r *reader) readEach(f field, from source) ([]string, error) {
 		element := f
 		element.node, element.at.line = n, n.line
 		item, err := element.verbatim()
-		if err == nil {
+		if err == nil || n.null {
 			err = set.add(item, element)
 		}
 		if err != nil {

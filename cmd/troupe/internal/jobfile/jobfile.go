@@ -150,14 +150,14 @@ func (r *reader) readFile(path string, stdin io.Reader) error {
 	}
 	documents, err := parse(name, text, r.variables)
 	if err != nil {
-		return blameIndentation(name, text, err)
+		return blamePasting(name, text, err)
 	}
 	if len(documents) == 0 {
 		return position{file: name}.errorf(`is empty: a job file begins with "troupe: 1"`)
 	}
 	for _, root := range documents {
 		if err := r.readDocument(field{node: root, at: position{name, root.line}}, from); err != nil {
-			return blameIndentation(name, text, err)
+			return blamePasting(name, text, err)
 		}
 	}
 	return nil

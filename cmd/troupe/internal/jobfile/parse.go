@@ -23,7 +23,15 @@ var (
 	errTooDeep = fmt.Errorf("lists and maps are nested more than %d deep", maxDepth)
 	// The parser takes only this directive for 1.1, though it reads both versions alike.
 	versionDirective = regexp.MustCompile(`\A%YAML 1\.2\b`)
-	hardIndentation  = regexp.MustCompile(`(?m)^ *\x{a0}`)
+
+	pastingMarks = []struct {
+		pattern *regexp.Regexp
+		problem string
+	}{
+		{regexp.MustCompile(`(?m)^ *(?:[\w.-]+:|-)?\x{a0}`), "has a no-break space (U+00A0) where YAML needs an ordinary one: replace it"},
+		{regexp.MustCompile(`\A\s*\x60{3}`), "begins with a Markdown fence: remove that line, and the one that closes it"},
+		{regexp.MustCompile(`\A\s*(?:\{\s*)?/[/*]`), "has a comment in the style of JavaScript: remove it, or begin it with #"},
+	}
 )
 
 // parse returns the documents of a file, without those that are empty.
@@ -111,6 +119,8 @@ func explainSyntax(file, text string, err error) error {
 		return at.errorf("a backslash between double quotes begins an escape, and this is not one: double it, or use single quotes")
 	case says("unknown anchor"):
 		return at.errorf("%s: define it above with &, or put quotes around text that begins with *", fault.Message)
+	case strings.HasPrefix(line[len(indentation):], "//"):
+		return at.errorf("has a comment that begins with //: remove it, or begin it with #")
 	case inFlow && strings.Contains(line, "${"):
 		return at.errorf(`%s: inside [...] or {...}, put quotes around a value with ${...} in it`, fault.Message)
 	case inFlow:
@@ -125,11 +135,13 @@ func explainSyntax(file, text string, err error) error {
 	return at.errorf("is not valid YAML or JSON (%s): check the indentation, and put quotes around a whole value that begins with punctuation", fault.Message)
 }
 
-// blameIndentation replaces an error with its likely cause, if the text was pasted from somewhere
-// that indents with no-break spaces. They look right, and YAML takes them for part of a key.
-func blameIndentation(file, text string, err error) error {
-	if found := hardIndentation.FindStringIndex(text); found != nil {
-		return lineAt(file, text, found[0]).errorf("is indented with a no-break space (U+00A0): use ordinary spaces")
+// blamePasting replaces an error with its likely cause, if the text has a mark of where it was
+// copied from. YAML takes these for part of a key or a value, and trips over something later.
+func blamePasting(file, text string, err error) error {
+	for _, mark := range pastingMarks {
+		if found := mark.pattern.FindStringIndex(text); found != nil {
+			return lineAt(file, text, found[1]).errorf("%s", mark.problem)
+		}
 	}
 	return err
 }

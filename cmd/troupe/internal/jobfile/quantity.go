@@ -16,7 +16,7 @@ const (
 
 var (
 	// The digits are bounded so that arithmetic on them is too.
-	amountPattern = regexp.MustCompile(`^\+?([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30}) *(\pL*) *`)
+	amountPattern = regexp.MustCompile(`^\+?((?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:e[-+]?[0-9]{1,2})?) *(\pL*) *`)
 
 	cpuUnits  = scales(map[int64]string{1: "m", 1000: "cpu cpus core cores"})
 	byteUnits = scales(map[int64]string{
