@@ -11,6 +11,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -360,5 +362,40 @@ func (n *node) equal(what, got, want string) {
 	n.t.Helper()
 	if got != want {
 		n.t.Errorf("%s: got %q, want %q", what, got, want)
+	}
+}
+
+// runMany runs and forgets tasks as an agent would, and wants each to succeed.
+func (n *node) runMany(first, count uint64, concurrency int, argv ...string) {
+	var taken atomic.Uint64
+	var workers sync.WaitGroup
+	ended := make(chan *messages.TaskRef, count)
+	for range concurrency {
+		workers.Go(func() {
+			ends := make(chan *messages.TaskStatus, 1)
+			for i := taken.Add(1); i <= count; i = taken.Add(1) {
+				if err := n.Run(n.ctx, command(first+i-1, argv...), func(status *messages.TaskStatus) {
+					if status.State.Ended() {
+						ends <- status
+					}
+				}); err != nil {
+					n.t.Error(err)
+					return
+				}
+				end := <-ends
+				if ended <- end.Task; end.State != succeeded {
+					n.t.Errorf("got %v", end)
+				}
+			}
+		})
+	}
+	workers.Wait()
+	close(ended)
+	var all []*messages.TaskRef
+	for task := range ended {
+		all = append(all, task)
+	}
+	if err := n.Forget(n.ctx, all); err != nil {
+		n.t.Error(err)
 	}
 }

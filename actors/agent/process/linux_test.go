@@ -38,6 +38,9 @@ func TestDaemonsLiveAsLongAsTheirTask(t *testing.T) {
 	n.awaitDeath(oldest, bare)
 	n.wantAlive(true, youngest)
 	endYoungest()
+	if _, listed := host.Adopted(); !listed { // the keeper has to scan, and does so later
+		n.eventually("the daemon is reaped", func() bool { _, exists := host.Find(youngest.PID); return !exists })
+	}
 	n.wantAlive(false, youngest)
 
 	keeper := n.keeper()

@@ -114,8 +114,9 @@ func TestEnvironment(t *testing.T) {
 			if _, set := os.LookupEnv("HOME"); !set {
 				c.want = slices.DeleteFunc(c.want, func(pair string) bool { return pair == "HOME=" })
 			}
-			if want := append(c.want, "TROUPE_KEEPER_MARK="+n.Instance()+".7.1.1"); !slices.Equal(got, want) {
-				t.Errorf("got %q, want %q", got, want)
+			c.want = append(c.want, "TROUPE_KEEPER_MARK="+n.Instance()+".7.1.1")
+			if !slices.Equal(got, c.want) {
+				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
 	}

@@ -56,6 +56,7 @@ func (k *keeper) forkQueued() {
 			if err != nil {
 				t.stop = cmp.Or(t.stop, &stop{state: messages.TaskState_TASK_STATE_FAILED, reason: err.Error()})
 				k.endUnstarted(t, t.stop.state, t.stop.reason)
+				k.settle() // a stray may have been spared for its sake
 				return
 			}
 			t.pid, t.start, t.output = child.pid, child.start, child.output
