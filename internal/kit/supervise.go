@@ -1,0 +1,83 @@
+package kit
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+)
+
+var restartBackoff = Backoff{First: 10 * time.Millisecond, Cap: 10 * time.Second}
+
+// quietPeriod is how long a child must go without failing for its delay to start again.
+const quietPeriod = time.Minute
+
+type child struct {
+	vital    bool
+	stopping bool
+	failures int
+	failedAt time.Time
+	restart  *Pending
+}
+
+// Spawn starts a child. One that fails is restarted alone, after a delay that grows, for as long as
+// it takes.
+func (c *Context) Spawn(name string, produce func() Actor) *actor.PID {
+	pid, err := c.raw.SpawnNamed(c.tree.props(produce), name)
+	if err != nil {
+		c.Fail(fmt.Errorf("start %s: %w", name, err))
+	}
+	return pid
+}
+
+// SpawnVital starts a child whose failure is its parent's, so that the whole subtree restarts.
+func (c *Context) SpawnVital(name string, produce func() Actor) *actor.PID {
+	pid := c.Spawn(name, produce)
+	c.child(pid).vital = true
+	return pid
+}
+
+// StopChild stops a child. Its name is free once *actor.Terminated has arrived.
+func (c *Context) StopChild(pid *actor.PID) {
+	// A restart that reached a stopping actor would bring it back to life.
+	record := c.child(pid)
+	record.stopping = true
+	record.restart.Cancel()
+	c.raw.Stop(pid)
+}
+
+func (c *Context) child(pid *actor.PID) *child {
+	if c.children == nil {
+		c.children = make(map[string]*child)
+	}
+	if c.children[pid.Id] == nil {
+		c.children[pid.Id] = &child{}
+	}
+	return c.children[pid.Id]
+}
+
+func (c *Context) forgetChild(pid *actor.PID) {
+	if record := c.children[pid.Id]; record != nil {
+		record.restart.Cancel()
+		delete(c.children, pid.Id)
+	}
+}
+
+// HandleFailure implements actor.SupervisorStrategy.
+func (s *shell) HandleFailure(_ *actor.ActorSystem, supervisor actor.Supervisor, pid *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
+	record := s.child(pid)
+	if s.over || record.stopping || record.restart.Waiting() {
+		return
+	}
+	if record.vital {
+		panic(reason)
+	}
+	now := s.Now()
+	if now.Sub(record.failedAt) > quietPeriod {
+		record.failures = 0
+	}
+	delay := restartBackoff.Delay(record.failures, s.Random())
+	record.failures++
+	record.failedAt = now
+	record.restart = s.After(delay, func() { supervisor.RestartChildren(pid) })
+}

@@ -1,0 +1,141 @@
+// Package sim runs real actors on one thread, with a fake clock, in an order drawn from a seed.
+package sim
+
+import (
+	"cmp"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/tidwall/btree"
+	"google.golang.org/protobuf/proto"
+)
+
+// World is a kit.Runtime in which nothing happens unless its owner steps it. It is not safe for
+// concurrent use.
+type World struct {
+	// OnDelivery, if set, sees everything that an actor is about to handle. It may panic.
+	OnDelivery func(path, label string, message proto.Message)
+	// Stalled, if set, names the I/O that does not run for the time being.
+	Stalled func(label string) bool
+
+	random   *rand.Rand
+	now      time.Time
+	runnable []func()
+	stalled  []job
+	timers   *btree.BTreeG[timer]
+	sequence uint64
+}
+
+type job struct {
+	label string
+	work  func()
+}
+
+type timer struct {
+	at       time.Time
+	sequence uint64
+	fire     func()
+}
+
+// New returns a world whose every choice follows from the seed.
+func New(seed uint64) *World {
+	return &World{
+		random: rand.New(rand.NewPCG(seed, 0)),
+		now:    time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC),
+		timers: btree.NewBTreeG(func(a, b timer) bool {
+			return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.sequence, b.sequence)) < 0
+		}),
+	}
+}
+
+// Schedule queues a mailbox's turn.
+func (w *World) Schedule(turn func()) { w.runnable = append(w.runnable, turn) }
+
+// Throughput keeps mailboxes from yielding a thread that nobody else wants.
+func (w *World) Throughput() int { return math.MaxInt }
+
+// Now returns the fake time.
+func (w *World) Now() time.Time { return w.now }
+
+// Random returns the next number from the seed.
+func (w *World) Random() uint64 { return w.random.Uint64() }
+
+// AfterFunc sets a timer on the fake clock.
+func (w *World) AfterFunc(delay time.Duration, fire func()) func() {
+	w.sequence++
+	t := timer{at: w.now.Add(max(delay, 0)), sequence: w.sequence, fire: fire}
+	w.timers.Set(t)
+	return func() { w.timers.Delete(t) }
+}
+
+// Go queues I/O, which must not really block.
+func (w *World) Go(label string, work func()) {
+	w.Schedule(func() {
+		if w.Stalled != nil && w.Stalled(label) {
+			w.stalled = append(w.stalled, job{label, work})
+			return
+		}
+		work()
+	})
+}
+
+// Unstall clears Stalled, and queues the I/O that it held up.
+func (w *World) Unstall() {
+	w.Stalled = nil
+	for _, held := range w.stalled {
+		w.Go(held.label, held.work)
+	}
+	w.stalled = nil
+}
+
+// Observe calls OnDelivery.
+func (w *World) Observe(path, label string, message proto.Message) {
+	if w.OnDelivery != nil {
+		w.OnDelivery(path, label, message)
+	}
+}
+
+// Timers returns how many timers are set.
+func (w *World) Timers() int { return w.timers.Len() }
+
+// Settle runs everything that can run without time passing.
+func (w *World) Settle() { w.Advance(0) }
+
+// Advance lets the time pass, and runs everything that falls due.
+func (w *World) Advance(d time.Duration) { w.RunUntil(d, func() bool { return false }) }
+
+// RunUntil runs the world until the condition holds, and reports whether it did before the time
+// was up. It panics if the actors never come to rest, since the time would then never be up.
+func (w *World) RunUntil(limit time.Duration, condition func() bool) bool {
+	const maxStepsAtOneTime = 2_000_000
+	deadline := w.now.Add(limit)
+	for steps := 0; !condition(); steps++ {
+		if steps > maxStepsAtOneTime {
+			panic("sim: the actors are spinning")
+		}
+		if len(w.runnable) > 0 {
+			w.step()
+			continue
+		}
+		next, ok := w.timers.Min()
+		if !ok || next.at.After(deadline) {
+			w.now = deadline
+			return condition()
+		}
+		if next.at.After(w.now) {
+			w.now, steps = next.at, 0
+		}
+		w.timers.Delete(next)
+		next.fire()
+	}
+	return true
+}
+
+func (w *World) step() {
+	i, last := w.random.IntN(len(w.runnable)), len(w.runnable)-1
+	turn := w.runnable[i]
+	w.runnable[i], w.runnable[last] = w.runnable[last], nil
+	w.runnable = w.runnable[:last]
+	turn()
+}
