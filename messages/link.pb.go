@@ -810,9 +810,11 @@ func (x *Disconnect) GetReason() string {
 
 // Assign tells a runner what is wanted of its task.
 type Assign struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
-	Revision      *Revision              `protobuf:"bytes,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Task     *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Revision *Revision              `protobuf:"bytes,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The instance of the driver that may start the task. If empty, it may only be adopted.
+	Instance      string `protobuf:"bytes,3,opt,name=instance,proto3" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -861,8 +863,15 @@ func (x *Assign) GetRevision() *Revision {
 	return nil
 }
 
-// Interrupt asks a runner to stop its task whatever is assigned. Sent to an agent, it stops every
-// task and starts no more, and is sent back once their ends are in the journal.
+func (x *Assign) GetInstance() string {
+	if x != nil {
+		return x.Instance
+	}
+	return ""
+}
+
+// Interrupt asks an agent to stop every task and start no more. It is sent back once their ends are
+// in the journal.
 type Interrupt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Reason        string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -962,10 +971,11 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\afailure\x18\x03 \x01(\v2\x12.troupe.v1.FailureR\afailure\"$\n" +
 	"\n" +
 	"Disconnect\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\"^\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\"z\n" +
 	"\x06Assign\x12#\n" +
 	"\x04task\x18\x01 \x01(\v2\x0f.troupe.v1.TaskR\x04task\x12/\n" +
-	"\brevision\x18\x02 \x01(\v2\x13.troupe.v1.RevisionR\brevision\"#\n" +
+	"\brevision\x18\x02 \x01(\v2\x13.troupe.v1.RevisionR\brevision\x12\x1a\n" +
+	"\binstance\x18\x03 \x01(\tR\binstance\"#\n" +
 	"\tInterrupt\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason*X\n" +
 	"\n" +

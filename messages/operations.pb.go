@@ -855,11 +855,13 @@ func (x *EditEntries) GetDelete() []string {
 // EditJournal changes an agent's journal.
 type EditJournal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Replaces the identity, but never lowers its version.
+	// The fields that are set replace those of the identity, but its version never falls.
 	Identity *Identity `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
-	// A run that has a result keeps it.
-	Put           []*Run   `protobuf:"bytes,2,rep,name=put,proto3" json:"put,omitempty"`
-	Delete        []uint64 `protobuf:"varint,3,rep,packed,name=delete,proto3" json:"delete,omitempty"`
+	// A run that has a result keeps it, and a result adds no run.
+	Put []*Run `protobuf:"bytes,2,rep,name=put,proto3" json:"put,omitempty"`
+	// Those that the runs refer to. Each is kept for as long as one does.
+	Revisions     []*Revision `protobuf:"bytes,3,rep,name=revisions,proto3" json:"revisions,omitempty"`
+	Delete        []uint64    `protobuf:"varint,4,rep,packed,name=delete,proto3" json:"delete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -904,6 +906,13 @@ func (x *EditJournal) GetIdentity() *Identity {
 func (x *EditJournal) GetPut() []*Run {
 	if x != nil {
 		return x.Put
+	}
+	return nil
+}
+
+func (x *EditJournal) GetRevisions() []*Revision {
+	if x != nil {
+		return x.Revisions
 	}
 	return nil
 }
@@ -1130,11 +1139,12 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\bstatuses\x18\x02 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\"I\n" +
 	"\vEditEntries\x12\"\n" +
 	"\x03put\x18\x01 \x03(\v2\x10.troupe.v1.EntryR\x03put\x12\x16\n" +
-	"\x06delete\x18\x02 \x03(\tR\x06delete\"x\n" +
+	"\x06delete\x18\x02 \x03(\tR\x06delete\"\xab\x01\n" +
 	"\vEditJournal\x12/\n" +
 	"\bidentity\x18\x01 \x01(\v2\x13.troupe.v1.IdentityR\bidentity\x12 \n" +
-	"\x03put\x18\x02 \x03(\v2\x0e.troupe.v1.RunR\x03put\x12\x16\n" +
-	"\x06delete\x18\x03 \x03(\x04R\x06delete\"%\n" +
+	"\x03put\x18\x02 \x03(\v2\x0e.troupe.v1.RunR\x03put\x121\n" +
+	"\trevisions\x18\x03 \x03(\v2\x13.troupe.v1.RevisionR\trevisions\x12\x16\n" +
+	"\x06delete\x18\x04 \x03(\x04R\x06delete\"%\n" +
 	"\tSubscribe\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\"[\n" +
 	"\aChanges\x12\x12\n" +
@@ -1184,7 +1194,8 @@ var file_troupe_v1_operations_proto_goTypes = []any{
 	(*Entry)(nil),             // 23: troupe.v1.Entry
 	(*Identity)(nil),          // 24: troupe.v1.Identity
 	(*Run)(nil),               // 25: troupe.v1.Run
-	(*Effects)(nil),           // 26: troupe.v1.Effects
+	(*Revision)(nil),          // 26: troupe.v1.Revision
+	(*Effects)(nil),           // 27: troupe.v1.Effects
 }
 var file_troupe_v1_operations_proto_depIdxs = []int32{
 	13, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
@@ -1214,13 +1225,14 @@ var file_troupe_v1_operations_proto_depIdxs = []int32{
 	23, // 24: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
 	24, // 25: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
 	25, // 26: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
-	26, // 27: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	18, // 28: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	26, // 27: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	27, // 28: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	18, // 29: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }

@@ -493,7 +493,7 @@ type Return struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	Tasks   []*Task                `protobuf:"bytes,2,rep,name=tasks,proto3" json:"tasks,omitempty"`
-	// No node has room, so the service has no more ballots until a Resume.
+	// No node has room for them, so they and their like have no more ballots until a Resume.
 	Parked        bool `protobuf:"varint,3,opt,name=parked,proto3" json:"parked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -595,7 +595,7 @@ func (x *Resume) GetService() uint64 {
 	return 0
 }
 
-// Resend asks the ballot to start again from the snapshot, because the broker has.
+// Resend tells an actor that the sender has started afresh, and has lost what it was sent.
 type Resend struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -738,8 +738,8 @@ type Evaluated struct {
 	// How many tasks were placed.
 	Placed   uint32     `protobuf:"varint,2,opt,name=placed,proto3" json:"placed,omitempty"`
 	Refusals []*Refusal `protobuf:"bytes,3,rep,name=refusals,proto3" json:"refusals,omitempty"`
-	// Set if none of the tasks fits that snapshot.
-	Wait          *Wait `protobuf:"bytes,4,opt,name=wait,proto3" json:"wait,omitempty"`
+	// None of the tasks fits that snapshot.
+	NoRoom        bool `protobuf:"varint,4,opt,name=no_room,json=noRoom,proto3" json:"no_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -795,11 +795,11 @@ func (x *Evaluated) GetRefusals() []*Refusal {
 	return nil
 }
 
-func (x *Evaluated) GetWait() *Wait {
+func (x *Evaluated) GetNoRoom() bool {
 	if x != nil {
-		return x.Wait
+		return x.NoRoom
 	}
-	return nil
+	return false
 }
 
 // Explain gathers what only the leader's actors know. Each of the ballot, the broker and the arbiter
@@ -1006,12 +1006,12 @@ const file_troupe_v1_scheduling_proto_rawDesc = "" +
 	"candidates\x18\x02 \x03(\v2\x14.troupe.v1.CandidateR\n" +
 	"candidates\"#\n" +
 	"\aPlanned\x12\x18\n" +
-	"\aservice\x18\x01 \x01(\x04R\aservice\"\x92\x01\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\"\x86\x01\n" +
 	"\tEvaluated\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x16\n" +
 	"\x06placed\x18\x02 \x01(\rR\x06placed\x12.\n" +
-	"\brefusals\x18\x03 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\x12#\n" +
-	"\x04wait\x18\x04 \x01(\v2\x0f.troupe.v1.WaitR\x04wait\"p\n" +
+	"\brefusals\x18\x03 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\x12\x17\n" +
+	"\ano_room\x18\x04 \x01(\bR\x06noRoom\"p\n" +
 	"\aExplain\x12:\n" +
 	"\fexplanations\x18\x01 \x03(\v2\x16.troupe.v1.ExplanationR\fexplanations\x12)\n" +
 	"\x06queues\x18\x02 \x01(\v2\x11.troupe.v1.QueuesR\x06queues\"\xce\x01\n" +
@@ -1069,8 +1069,8 @@ var file_troupe_v1_scheduling_proto_goTypes = []any{
 	(*Task)(nil),        // 19: troupe.v1.Task
 	(*Grant)(nil),       // 20: troupe.v1.Grant
 	(*Refusal)(nil),     // 21: troupe.v1.Refusal
-	(*Wait)(nil),        // 22: troupe.v1.Wait
-	(*Queues)(nil),      // 23: troupe.v1.Queues
+	(*Queues)(nil),      // 22: troupe.v1.Queues
+	(*Wait)(nil),        // 23: troupe.v1.Wait
 }
 var file_troupe_v1_scheduling_proto_depIdxs = []int32{
 	19, // 0: troupe.v1.Ballot.tasks:type_name -> troupe.v1.Task
@@ -1083,16 +1083,15 @@ var file_troupe_v1_scheduling_proto_depIdxs = []int32{
 	19, // 7: troupe.v1.Return.tasks:type_name -> troupe.v1.Task
 	7,  // 8: troupe.v1.Evaluate.candidates:type_name -> troupe.v1.Candidate
 	21, // 9: troupe.v1.Evaluated.refusals:type_name -> troupe.v1.Refusal
-	22, // 10: troupe.v1.Evaluated.wait:type_name -> troupe.v1.Wait
-	16, // 11: troupe.v1.Explain.explanations:type_name -> troupe.v1.Explanation
-	23, // 12: troupe.v1.Explain.queues:type_name -> troupe.v1.Queues
-	22, // 13: troupe.v1.Explanation.waits:type_name -> troupe.v1.Wait
-	18, // 14: troupe.v1.Explanation.held_back:type_name -> troupe.v1.Explanation.HeldBackEntry
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	16, // 10: troupe.v1.Explain.explanations:type_name -> troupe.v1.Explanation
+	22, // 11: troupe.v1.Explain.queues:type_name -> troupe.v1.Queues
+	23, // 12: troupe.v1.Explanation.waits:type_name -> troupe.v1.Wait
+	18, // 13: troupe.v1.Explanation.held_back:type_name -> troupe.v1.Explanation.HeldBackEntry
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_scheduling_proto_init() }

@@ -1,5 +1,7 @@
 package messages
 
+import "iter"
+
 // Ended reports whether the state is one of the final ones.
 func (s TaskState) Ended() bool { return s > TaskState_TASK_STATE_RUNNING }
 
@@ -28,5 +30,21 @@ func (t *Task) Edit() *Task {
 		CreatedAt: t.CreatedAt, StartedAt: t.StartedAt, EndedAt: t.EndedAt,
 		ExitCode: t.ExitCode, Reason: t.Reason, Handover: t.Handover,
 		unknownFields: t.unknownFields,
+	}
+}
+
+// ByService visits the runs of tasks that share a service. Effects keep each service's together.
+func ByService(tasks []*Task) iter.Seq2[uint64, []*Task] {
+	return func(yield func(uint64, []*Task) bool) {
+		for rest := tasks; len(rest) > 0; {
+			n := 1
+			for n < len(rest) && rest[n].Service == rest[0].Service {
+				n++
+			}
+			if !yield(rest[0].Service, rest[:n:n]) {
+				return
+			}
+			rest = rest[n:]
+		}
 	}
 }

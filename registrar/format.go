@@ -1,0 +1,48 @@
+package registrar
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/storage"
+)
+
+// A record or a checkpoint's chunk is a format version and a CRC-32C of the rest, both big-endian
+// and of 32 bits, and then Effects. The version rises when an older Troupe would misread the data.
+const (
+	format     = 1
+	headerSize = 8
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func encode(effects *messages.Effects) ([]byte, error) {
+	data, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend(make([]byte, headerSize), effects)
+	if err != nil {
+		return nil, fmt.Errorf("encode effects: %w", err)
+	}
+	binary.BigEndian.PutUint32(data, format)
+	binary.BigEndian.PutUint32(data[4:], crc32.Checksum(data[headerSize:], castagnoli))
+	return data, nil
+}
+
+func decode(data []byte) (*messages.Effects, error) {
+	if len(data) < headerSize {
+		return nil, fmt.Errorf("%w: a record is cut short", storage.ErrUnreadable)
+	}
+	if version := binary.BigEndian.Uint32(data); version != format {
+		return nil, fmt.Errorf("%w: it is in format %d and this Troupe reads format %d; use a newer Troupe", storage.ErrUnreadable, version, format)
+	}
+	if binary.BigEndian.Uint32(data[4:]) != crc32.Checksum(data[headerSize:], castagnoli) {
+		return nil, fmt.Errorf("%w: a record fails its checksum", storage.ErrUnreadable)
+	}
+	effects := &messages.Effects{}
+	if err := proto.Unmarshal(data[headerSize:], effects); err != nil {
+		return nil, fmt.Errorf("%w: %w", storage.ErrUnreadable, err)
+	}
+	return effects, nil
+}

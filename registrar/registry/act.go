@@ -1,0 +1,108 @@
+package registry
+
+import (
+	"cmp"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Find returns the standing of the service that a user named, or says that there is none.
+func (s *Snapshot) Find(namespace, service string) (*Standing, *messages.Failure) {
+	namespace = cmp.Or(namespace, messages.DefaultNamespace)
+	if found := s.Standing(s.serviceIDs.get(name{namespace, service})); found != nil {
+		return found, nil
+	}
+	for other := range s.Services() {
+		if other.Name == service && !other.Removed {
+			return nil, messages.Failf(notFound, "there is no service or job %q in namespace %s, but there is one in %s",
+				service, namespace, other.Namespace)
+		}
+	}
+	return nil, messages.Failf(notFound, "there is no service or job %q in namespace %s", service, namespace)
+}
+
+func (w *Writer) act(request *messages.ActRequest, outcome *messages.Outcome) *messages.Failure {
+	for _, action := range request.GetActions() {
+		standing, failure := w.live.Find(action.Namespace, action.Name)
+		if failure != nil {
+			return failure
+		}
+		if problem := objection(standing, action); problem != "" {
+			return messages.Failf(conflict, "%s %s", standing.Name, problem)
+		}
+		service, spec := proto.CloneOf(standing.Service), proto.CloneOf(standing.Spec)
+		done, detail := w.perform(action, standing, service, spec)
+		if done != "" {
+			w.revise(service, standing.Spec, spec)
+			w.event(spec.Noun()+"."+done, service.Namespace, service.Name, "%s", detail)
+		}
+		outcome.Changes = append(outcome.Changes, changeOf(service, spec, cmp.Or(done, "unchanged")))
+	}
+	return nil
+}
+
+// objection says why an action makes no sense for a service, or returns nothing.
+func objection(standing *Standing, action *messages.Action) string {
+	spec := standing.Spec
+	switch verb := action.Verb; {
+	case verb == messages.Verb_VERB_SCALE && spec.IsGlobal():
+		return "is global: it has one task on each node, and cannot be scaled"
+	case verb == messages.Verb_VERB_SCALE && spec.Itemised:
+		return "has one slot for each item: change its list instead of scaling it"
+	case verb == messages.Verb_VERB_RESTART && spec.IsJob():
+		return "is a job: use rerun to run it again"
+	case (verb == messages.Verb_VERB_RERUN || verb == messages.Verb_VERB_RERUN_FAILED) && !spec.IsJob():
+		return "is a service: use restart to replace its tasks"
+	case verb == messages.Verb_VERB_START && standing.Outcome != noOutcome:
+		return "has ended: use rerun to run it again"
+	}
+	return ""
+}
+
+// perform changes the caller's copies of a service and its spec. It returns the word for what it
+// did, or nothing if there was nothing to do.
+func (w *Writer) perform(action *messages.Action, was *Standing, service *messages.Service, spec *messages.ServiceSpec) (done, detail string) {
+	switch action.Verb {
+	case messages.Verb_VERB_SCALE:
+		if spec.GetCount() != action.Count {
+			spec.Count = proto.Uint32(action.Count)
+			return "scaled", fmt.Sprintf("from %d to %d", was.Spec.GetCount(), action.Count)
+		}
+	case messages.Verb_VERB_STOP:
+		if !spec.Stopped && service.Outcome == noOutcome {
+			spec.Stopped = true
+			return "stopped", "its tasks are told to stop"
+		}
+	case messages.Verb_VERB_START:
+		revive := !spec.IsJob() && was.Succeeded+was.Failed > 0
+		if revive {
+			w.forgetSlots(service.Id, 0)
+		}
+		if spec.Stopped || revive {
+			spec.Stopped = false
+			return "started", "its open slots get tasks"
+		}
+	case messages.Verb_VERB_RESTART:
+		spec.Stopped = false
+		w.nextIteration(service)
+		return "restarted", "every task is replaced"
+	case messages.Verb_VERB_RERUN:
+		spec.Stopped = false
+		w.nextIteration(service)
+		return "rerun", fmt.Sprintf("iteration %d", service.Iteration)
+	case messages.Verb_VERB_RERUN_FAILED:
+		if service.Outcome != succeeded && (was.Failed > 0 || spec.Stopped) {
+			spec.Stopped = false
+			w.reopen(service)
+			w.reviveFailed(service.Id)
+			return "rerun", fmt.Sprintf("iteration %d goes on, with %d failed slots to run again", service.Iteration, was.Failed)
+		}
+	case messages.Verb_VERB_REMOVE:
+		service.Removed = true
+		return "removed", "its tasks are told to stop"
+	}
+	return "", ""
+}

@@ -1,0 +1,123 @@
+package registry
+
+import (
+	"cmp"
+	"hash/fnv"
+
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	nodeScope = "node"
+	poolScope = "pool"
+)
+
+func (s *Snapshot) deriveService(old, next *messages.Service) {
+	if old != nil {
+		s.serviceIDs.unset(name{old.Namespace, old.Name}, old.Id)
+	}
+	if next != nil && !next.Removed {
+		s.serviceIDs.set(name{next.Namespace, next.Name}, next.Id)
+	}
+	if old.GetSlotLimit() != next.GetSlotLimit() {
+		s.recountProgress(cmp.Or(next, old).Id, next.GetSlotLimit())
+	}
+}
+
+func providerName(p *messages.Provider) name {
+	if p.GetNode() != nil {
+		return name{nodeScope, p.Name}
+	}
+	return name{poolScope, p.Name}
+}
+
+func (s *Snapshot) deriveProvider(old, next *messages.Provider) {
+	if old != nil {
+		s.providerIDs.unset(providerName(old), old.Id)
+	}
+	if next != nil {
+		s.providerIDs.set(providerName(next), next.Id)
+	}
+	if either := cmp.Or(next, old); either.GetNode() != nil {
+		at := key{a: either.Id}
+		room, node := s.rooms.get(at), next.GetNode()
+		room.Node, room.Ready = next, node.GetState() == messages.NodeState_NODE_STATE_READY
+		room.Total = AmountOf(node.GetResources())
+		s.rooms.set(at, room)
+	}
+}
+
+func (s *Snapshot) deriveTask(old, next *messages.Task) {
+	s.deriveTally(old, next)
+
+	wasOn, isOn := old.GetNode() != 0, next.GetNode() != 0
+	wasLive, isLive := old != nil && old.Live(), next != nil && next.Live()
+	if wasOn == isOn && wasLive == isLive && (!isLive || heldBy(old) == heldBy(next)) {
+		return
+	}
+	// A task never moves, so whichever of the two has a node names it.
+	task := next
+	if !isOn {
+		task = old
+	}
+	switch resident := (key{a: task.Node, b: task.Id}); {
+	case isOn && !wasOn:
+		s.residents.set(resident, key{task.Service, task.Slot, task.Id})
+	case wasOn && !isOn:
+		s.residents.set(resident, key{})
+	}
+
+	at := key{a: task.Service, b: task.Node}
+	presence := s.presence.get(at)
+	presence.Records += count(isOn) - count(wasOn)
+	presence.Live += count(isLive) - count(wasLive)
+	s.presence.set(at, presence)
+
+	if wasLive {
+		s.occupy(old, -1)
+	}
+	if isLive {
+		s.occupy(next, 1)
+	}
+}
+
+// occupy adds what a task holds to its node and pools, or with a sign of -1 takes it away.
+func (s *Snapshot) occupy(task *messages.Task, sign int64) {
+	at := key{a: task.Node}
+	room := s.rooms.get(at)
+	room.Used.CPU += sign * task.CpuMillis
+	room.Used.Memory += sign * task.MemoryBytes
+	room.Tasks += sign
+	s.rooms.set(at, room)
+
+	for _, grant := range task.Grants {
+		pool := name{text: grant.Pool}
+		s.held.set(pool, s.held.get(pool)+sign)
+		if sign > 0 {
+			s.holders.set(name{grant.Pool, grant.Value}, task.Id)
+		} else {
+			s.holders.unset(name{grant.Pool, grant.Value}, task.Id)
+		}
+	}
+}
+
+func (s *Snapshot) deriveReceipt(old, next *messages.Receipt) {
+	age := func(r *messages.Receipt) key {
+		hash := fnv.New64a()
+		hash.Write([]byte(r.RequestId))
+		return key{a: uint64(r.At), b: hash.Sum64()}
+	}
+	if old != nil {
+		s.receiptAges.unset(age(old), old)
+	}
+	if next != nil {
+		s.receiptAges.set(age(next), next)
+	}
+}
+
+func count(yes bool) int64 {
+	if yes {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,55 @@
+package registry
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+func (w *Writer) editJournal(edit *messages.EditJournal) {
+	if edit.GetIdentity() != nil {
+		old, next := w.live.Identity(), &messages.Identity{}
+		proto.Merge(next, old)
+		proto.Merge(next, edit.Identity)
+		next.Version = max(next.Version, old.GetVersion())
+		if !proto.Equal(old, next) {
+			w.identities.put(next)
+		}
+	}
+
+	var released []*messages.Task
+	for _, run := range edit.GetPut() {
+		// A result that comes after its run was deleted has been stored by a server already.
+		if old := w.live.Run(run.Task.GetId()); old.GetResult() == nil && (old != nil || run.Result == nil) {
+			w.runs.put(run)
+			released = append(released, old.GetTask())
+		}
+	}
+	for _, task := range edit.GetDelete() {
+		old := w.live.Run(task)
+		w.runs.delete(old)
+		released = append(released, old.GetTask())
+	}
+
+	for _, revision := range edit.GetRevisions() {
+		if w.live.Revision(revision.Service, revision.Number) == nil && w.live.inUse(revision) {
+			w.revisions.put(revision)
+		}
+	}
+	for _, task := range released {
+		if revision := w.live.Revision(task.GetService(), task.GetRevision()); revision != nil && !w.live.inUse(revision) {
+			w.revisions.delete(revision)
+		}
+	}
+}
+
+func (w *Writer) editEntries(edit *messages.EditEntries) {
+	for _, entry := range edit.GetPut() {
+		if !proto.Equal(entry, w.live.Entry(entry.GetKey())) {
+			w.entries.put(entry)
+		}
+	}
+	for _, key := range edit.GetDelete() {
+		w.entries.delete(w.live.Entry(key))
+	}
+}

@@ -1,0 +1,140 @@
+package registry
+
+import (
+	"math/bits"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	slotsPerPage = 1024
+	wordBits     = 64
+)
+
+// finished counts the slots that will get no more tasks in this iteration.
+type finished struct{ succeeded, failed int64 }
+
+func hasBit(words []uint64, slot uint64) bool {
+	word := slot % slotsPerPage / wordBits
+	return word < uint64(len(words)) && words[word]&(1<<(slot%wordBits)) != 0
+}
+
+// withBit returns a copy of the words, without the zeros at their end.
+func withBit(words []uint64, slot uint64, on bool) []uint64 {
+	if hasBit(words, slot) == on {
+		return words
+	}
+	next := make([]uint64, slotsPerPage/wordBits)
+	copy(next, words)
+	next[slot%slotsPerPage/wordBits] ^= 1 << (slot % wordBits)
+	for len(next) > 0 && next[len(next)-1] == 0 {
+		next = next[:len(next)-1]
+	}
+	return next
+}
+
+// countPage counts the finished slots below the limit. Those above it keep their marks, so that
+// scaling a job down and up again repeats nothing.
+func countPage(page *messages.ProgressPage, limit uint64) finished {
+	below := func(words []uint64) (n int64) {
+		for i, word := range words {
+			first := page.Page*slotsPerPage + uint64(i)*wordBits
+			if first >= limit {
+				break
+			}
+			if limit-first < wordBits {
+				word &= 1<<(limit-first) - 1
+			}
+			n += int64(bits.OnesCount64(word))
+		}
+		return n
+	}
+	return finished{below(page.GetSucceeded()), below(page.GetFailed())}
+}
+
+func (s *Snapshot) deriveProgress(old, next *messages.ProgressPage) {
+	at := key{a: max(old.GetService(), next.GetService())}
+	limit := s.services.get(at).GetSlotLimit()
+	total, before, after := s.finished.get(at), countPage(old, limit), countPage(next, limit)
+	total.succeeded += after.succeeded - before.succeeded
+	total.failed += after.failed - before.failed
+	s.finished.set(at, total)
+}
+
+func (s *Snapshot) recountProgress(service, limit uint64) {
+	var total finished
+	for page := range under(s.progress, key{a: service}) {
+		counted := countPage(page, limit)
+		total.succeeded += counted.succeeded
+		total.failed += counted.failed
+	}
+	s.finished.set(key{a: service}, total)
+}
+
+// SlotOutcome returns succeeded or failed for a slot that has finished in this iteration, and the
+// zero state for any other.
+func (s *Snapshot) SlotOutcome(service, slot uint64) messages.ServiceState {
+	page := s.progress.get(key{a: service, b: slot / slotsPerPage})
+	switch {
+	case hasBit(page.GetSucceeded(), slot):
+		return succeeded
+	case hasBit(page.GetFailed(), slot):
+		return failed
+	}
+	return noOutcome
+}
+
+func (w *Writer) markSlot(service, slot uint64, outcome messages.ServiceState) {
+	if w.live.SlotOutcome(service, slot) == outcome {
+		return
+	}
+	old := w.live.progress.get(key{a: service, b: slot / slotsPerPage})
+	w.putProgress(&messages.ProgressPage{
+		Service:   service,
+		Page:      slot / slotsPerPage,
+		Succeeded: withBit(old.GetSucceeded(), slot, outcome == succeeded),
+		Failed:    withBit(old.GetFailed(), slot, outcome == failed),
+	})
+}
+
+func (w *Writer) putProgress(page *messages.ProgressPage) {
+	if len(page.Succeeded)+len(page.Failed) == 0 {
+		w.progress.delete(page)
+	} else {
+		w.progress.put(page)
+	}
+}
+
+// forgetSlots makes a service's slots, from the given one on, as if they had never run.
+func (w *Writer) forgetSlots(service, from uint64) {
+	for _, page := range slices.Collect(under(w.live.progress, key{a: service, b: from / slotsPerPage})) {
+		if page.Page*slotsPerPage >= from {
+			w.progress.delete(page)
+			continue
+		}
+		kept := proto.CloneOf(page)
+		for slot := from; slot < (page.Page+1)*slotsPerPage; slot++ {
+			kept.Succeeded, kept.Failed = withBit(kept.Succeeded, slot, false), withBit(kept.Failed, slot, false)
+		}
+		w.putProgress(kept)
+	}
+	for _, attempts := range slices.Collect(under(w.live.attempts, key{a: service, b: from})) {
+		w.attempts.delete(attempts)
+	}
+}
+
+// reviveFailed gives failed slots, and those still trying, all their attempts again. Their runs
+// keep counting, so that no two share a number.
+func (w *Writer) reviveFailed(service uint64) {
+	for _, page := range slices.Collect(under(w.live.progress, key{a: service})) {
+		if len(page.Failed) > 0 {
+			w.putProgress(&messages.ProgressPage{Service: service, Page: page.Page, Succeeded: page.Succeeded})
+		}
+	}
+	for _, old := range slices.Collect(under(w.live.attempts, key{a: service})) {
+		w.attempts.put(&messages.Attempts{Service: service, Slot: old.Slot, Runs: old.Runs})
+	}
+}

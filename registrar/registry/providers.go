@@ -1,0 +1,168 @@
+package registry
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+// maxTombstones is how many removals are kept whole. Older ones collapse into the floor.
+const maxTombstones = 1024
+
+func (w *Writer) admit(provider *messages.Provider, outcome *messages.Outcome) *messages.Failure {
+	id := provider.GetId()
+	switch {
+	case provider.GetKind() == nil:
+		return messages.Failf(invalid, "a provider is a node or a pool")
+	case w.live.Provider(id) != nil:
+		return messages.Failf(exists, "provider %d is already admitted", id)
+	case id != 0 && (id <= w.live.Meta().GetTombstoneFloor() || w.live.tombstones.get(key{a: id}) != nil):
+		return messages.Failf(removed, "%s was removed from the cluster, and cannot return under the same identity", provider.Name)
+	case w.live.providerIDs.get(providerName(provider)) != 0:
+		return messages.Failf(exists, "another %s is named %s", providerName(provider).scope, provider.Name)
+	}
+	outcome.Provider = w.enrol(provider)
+	return nil
+}
+
+func (w *Writer) enrol(provider *messages.Provider) uint64 {
+	meta, admitted := w.editMeta(), proto.CloneOf(provider)
+	if admitted.Id == 0 {
+		admitted.Id = issue(&meta.LastProvider)
+	}
+	meta.LastProvider = max(meta.LastProvider, admitted.Id)
+	w.providers.put(admitted)
+	w.event(providerName(admitted).scope+".admitted", "", admitted.Name, "%s", offer(admitted))
+	return admitted.Id
+}
+
+func offer(provider *messages.Provider) string {
+	if node := provider.GetNode(); node != nil {
+		total := AmountOf(node.Resources)
+		return units.CPU(total.CPU) + " CPU, " + units.Bytes(total.Memory)
+	}
+	return units.Count(provider.GetPool().Size(), "value")
+}
+
+func (w *Writer) removeProvider(id uint64) *messages.Failure {
+	provider := w.live.Provider(id)
+	if provider == nil {
+		return messages.Failf(notFound, "there is no provider %d", id)
+	}
+	if provider.GetPool() != nil {
+		if failure := w.live.checkUnclaimed(provider.Name); failure != nil {
+			return failure
+		}
+	}
+	lost := w.loseTasks(id, "its node was removed")
+	w.providers.delete(provider)
+	w.tombstones.put(&messages.Tombstone{Provider: provider, RemovedAt: w.now})
+	if w.live.tombstones.len() > maxTombstones {
+		oldest, meta := w.live.tombstones.first(), w.editMeta()
+		meta.TombstoneFloor = max(meta.TombstoneFloor, oldest.Provider.Id)
+		w.tombstones.delete(oldest)
+	}
+	w.event(providerName(provider).scope+".removed", "", provider.Name, "%s lost", units.Count(lost, "task"))
+	return nil
+}
+
+func (s *Snapshot) checkUnclaimed(pool string) *messages.Failure {
+	for service := range s.Services() {
+		if !service.Removed && slices.Contains(s.Spec(service).Template.Claims, pool) {
+			return messages.Failf(conflict, "pool %s is claimed by %s in namespace %s: remove that first", pool, service.Name, service.Namespace)
+		}
+	}
+	if held := s.Held(pool); held > 0 {
+		return messages.Failf(conflict, "pool %s is still held by %s: try again when they have ended", pool, units.Count(held, "task"))
+	}
+	return nil
+}
+
+func (w *Writer) removePool(pool string) *messages.Failure {
+	provider := w.live.Pool(pool)
+	if provider == nil {
+		return messages.Failf(notFound, "there is no pool %q", pool)
+	}
+	return w.removeProvider(provider.Id)
+}
+
+// declarePool may shrink a pool below what is held. Holders keep their values, and nothing more is
+// granted until there is room.
+func (w *Writer) declarePool(declared *messages.PoolDeclaration) *messages.Change {
+	old := w.live.Pool(declared.Name)
+	next := &messages.Provider{Id: old.GetId(), Name: declared.Name, Kind: &messages.Provider_Pool{Pool: declared.Pool}}
+	change := &messages.Change{Kind: poolScope, Name: declared.Name, Id: next.Id, Action: "unchanged"}
+	switch {
+	case old == nil:
+		change.Id, change.Action = w.enrol(next), "created"
+	case !proto.Equal(old.GetPool(), declared.Pool):
+		change.Action = "updated"
+		w.providers.put(next)
+		w.event("pool.updated", "", next.Name, "%s", offer(next))
+	}
+	return change
+}
+
+func (w *Writer) registerNode(offered *messages.Provider, outcome *messages.Outcome) *messages.Failure {
+	if offered.GetNode() == nil {
+		return messages.Failf(invalid, "only a node can register")
+	}
+	next := proto.CloneOf(offered)
+	next.GetNode().State = messages.NodeState_NODE_STATE_READY
+
+	namesake := w.live.Provider(w.live.providerIDs.get(providerName(next)))
+	switch {
+	case namesake == nil:
+	case namesake.GetNode().Key == next.GetNode().Key:
+		// The agent may have been admitted without hearing of it.
+		next.Id = namesake.Id
+	case w.live.Room(namesake.Id).Ready:
+		return messages.Failf(exists, "another agent is named %s, and is not unreachable: use another name", next.Name)
+	default:
+		if failure := w.removeProvider(namesake.Id); failure != nil {
+			return failure
+		}
+	}
+
+	old := w.live.Provider(next.Id)
+	switch {
+	case old == nil:
+		return w.admit(next, outcome)
+	case old.GetNode().GetKey() != next.GetNode().Key:
+		return messages.Failf(exists, "provider %d is not this agent", next.Id)
+	case !proto.Equal(old, next):
+		w.providers.put(next)
+		w.event("node.ready", "", next.Name, "%s", offer(next))
+	}
+	outcome.Provider = next.Id
+	return nil
+}
+
+func (w *Writer) loseNode(id uint64) *messages.Failure {
+	room := w.live.Room(id)
+	if room.Node == nil {
+		return messages.Failf(notFound, "there is no node %d", id)
+	}
+	if room.Ready {
+		lost := w.loseTasks(id, "its node stopped answering")
+		next := proto.CloneOf(room.Node)
+		next.GetNode().State = messages.NodeState_NODE_STATE_UNREACHABLE
+		w.providers.put(next)
+		w.event("node.unreachable", "", next.Name, "%s lost", units.Count(lost, "task"))
+	}
+	return nil
+}
+
+func (w *Writer) loseTasks(node uint64, reason string) (lost int) {
+	for _, task := range slices.Collect(w.live.TasksOn(node)) {
+		// Losing one task can change another that waited for it.
+		if task = w.live.Task(task.Service, task.Slot, task.Id); task.Live() {
+			w.observe(task, &messages.TaskStatus{State: taskLost, Reason: reason})
+			lost++
+		}
+	}
+	return lost
+}

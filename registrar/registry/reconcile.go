@@ -1,0 +1,160 @@
+package registry
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+func (w *Writer) reconcile(pass *messages.Reconcile) *messages.Failure {
+	service := w.live.Service(pass.GetService())
+	if service == nil {
+		return messages.Failf(notFound, "service %d is gone", pass.GetService())
+	}
+	if service.Generation != pass.Generation {
+		return messages.Failf(stale, "%s has changed since generation %d", service.Name, pass.Generation)
+	}
+
+	for _, halt := range pass.Stop {
+		w.stopTask(w.task(service, halt.Task), halt.Reason)
+	}
+	for _, ref := range pass.Release {
+		if task := w.task(service, ref); task.GetDesired() == desireHold && task.Node == 0 {
+			w.desire(task, desireRun)
+		}
+	}
+	for _, ref := range pass.Refresh {
+		w.refresh(service, w.task(service, ref))
+	}
+	for _, ref := range pass.Prune {
+		if task := w.task(service, ref); task.GetState().Ended() {
+			w.tasks.delete(task)
+		}
+	}
+	if failure := w.create(w.live.Standing(service.Id), pass.Create); failure != nil {
+		return failure
+	}
+	w.pruneRevisions(service)
+
+	switch {
+	case pass.Purge:
+		return w.purge(service)
+	case pass.Conclude:
+		return w.conclude(w.live.Standing(service.Id))
+	}
+	return nil
+}
+
+// task finds a task among the service's own.
+func (w *Writer) task(service *messages.Service, ref *messages.TaskRef) *messages.Task {
+	return w.live.Task(service.Id, ref.GetSlot(), ref.GetId())
+}
+
+func (w *Writer) desire(task *messages.Task, desired messages.DesiredState) {
+	next := task.Edit()
+	next.Desired = desired
+	w.tasks.put(next)
+}
+
+func (w *Writer) stopTask(task *messages.Task, reason string) {
+	switch {
+	case task == nil || task.Ended() || task.Desired == desireStop:
+	case task.Node == 0:
+		w.tasks.delete(task)
+	default:
+		next := task.Edit()
+		next.Desired, next.Reason = desireStop, reason
+		w.tasks.put(next)
+	}
+}
+
+// refresh brings a live task to the current template, if its node has room for the difference.
+func (w *Writer) refresh(service *messages.Service, task *messages.Task) {
+	if task == nil || !task.Live() || task.Desired == desireStop ||
+		task.Iteration != service.Iteration || task.Revision == service.TemplateRevision {
+		return
+	}
+	spec := w.live.Spec(service)
+	need := AmountOf(spec.Template.Resources)
+	sameClaims := slices.Equal(spec.Template.Claims, w.live.Revision(service.Id, task.Revision).Spec.Template.Claims)
+	if sameClaims && w.live.Room(task.Node).Free().Covers(need.Minus(heldBy(task))) {
+		next := task.Edit()
+		next.Revision, next.CpuMillis, next.MemoryBytes = service.TemplateRevision, need.CPU, need.Memory
+		w.tasks.put(next)
+	} else if !spec.IsJob() {
+		w.stopTask(task, "its node has no room for its new resources")
+	}
+}
+
+func (w *Writer) create(service *Standing, slots []uint64) *messages.Failure {
+	switch {
+	case len(slots) == 0:
+		return nil
+	case !service.Starting():
+		return messages.Failf(stale, "%s starts no more tasks", service.Name)
+	case int64(len(slots)) > service.Headroom():
+		return messages.Failf(stale, "%s would exceed its concurrency of %d", service.Name, service.Spec.Concurrency)
+	}
+	for _, slot := range slots {
+		if !service.IsOpen(slot) {
+			return messages.Failf(stale, "slot %d of %s has finished or is gone", slot, service.Name)
+		}
+		if last := w.live.LastTask(service.Id, slot); last != nil && !last.Ended() {
+			return messages.Failf(stale, "slot %d of %s has a task", slot, service.Name)
+		}
+		attempts := w.live.Attempts(service.Id, slot)
+		task := &messages.Task{
+			Service: service.Id, Slot: slot, Id: issue(&w.editMeta().LastTask),
+			Revision: service.TemplateRevision, Iteration: service.Iteration,
+			Attempt: attempts.GetRuns() + 1, Replacement: attempts != nil,
+			State: taskNew, Desired: desireRun, CreatedAt: w.now,
+		}
+		if service.Spec.Itemised {
+			task.Item = w.live.item(service.Id, slot)
+		}
+		if attempts.GetNotBefore() > w.now {
+			task.Desired = desireHold
+		}
+		w.tasks.put(task)
+	}
+	return nil
+}
+
+func (w *Writer) conclude(job *Standing) *messages.Failure {
+	if job.Outcome != noOutcome {
+		return nil
+	}
+	next := proto.CloneOf(job.Service)
+	next.Outcome, next.EndedAt = job.Conclusion(), w.now
+	took := units.Duration(time.Duration(w.now - job.StartedAt))
+	switch next.Outcome {
+	case succeeded:
+		w.event("job.succeeded", job.Namespace, job.Name, "%s in %s", units.Count(uint64(job.Succeeded), "slot"), took)
+	case failed:
+		w.event("job.failed", job.Namespace, job.Name, "%d failed, %d succeeded and %d not run, in %s", job.Failed, job.Succeeded, job.Open(), took)
+	default:
+		return messages.Failf(stale, "%s has not ended", job.Name)
+	}
+	w.services.put(next)
+	return nil
+}
+
+func (w *Writer) purge(service *messages.Service) *messages.Failure {
+	if !service.Removed {
+		return messages.Failf(stale, "%s has not been removed", service.Name)
+	}
+	for range w.live.Tasks(service.Id, 0) {
+		return messages.Failf(stale, "%s still has tasks", service.Name)
+	}
+	w.forgetSlots(service.Id, 0)
+	w.dropItems(proto.CloneOf(service))
+	for _, revision := range slices.Collect(under(w.live.revisions, key{a: service.Id})) {
+		w.revisions.delete(revision)
+	}
+	w.services.delete(service)
+	return nil
+}

@@ -1,0 +1,135 @@
+package registry
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+const maxReasonBytes = 1024
+
+func (w *Writer) report(report *messages.Report) {
+	for _, status := range report.GetStatuses() {
+		ref := status.GetTask()
+		task := w.live.Task(ref.GetService(), ref.GetSlot(), ref.GetId())
+		if task == nil || task.Node != report.Node || task.Ended() || status.State <= task.State {
+			continue
+		}
+		_, known := messages.TaskState_name[int32(status.State)]
+		if known && (task.Node != 0 || status.State == taskFailed) {
+			w.observe(task, status)
+		}
+	}
+}
+
+// observe raises a task's state. If that ends it, its slot is settled in the same change, so that
+// there is no moment at which an exhausted slot looks free.
+func (w *Writer) observe(old *messages.Task, status *messages.TaskStatus) {
+	task := old.Edit()
+	task.State, task.StartedAt = status.State, cmp.Or(old.StartedAt, status.StartedAt)
+	if task.Ended() {
+		task.EndedAt, task.ExitCode = cmp.Or(status.EndedAt, w.now), status.ExitCode
+		// Whoever asked for a stop knows why better than the node does.
+		if task.State != taskStopped || old.Reason == "" {
+			task.Reason = strings.ToValidUTF8(status.Reason[:min(len(status.Reason), maxReasonBytes)], "")
+		}
+	}
+	w.tasks.put(task)
+	if task.Ended() {
+		w.handOver(task)
+		w.settle(task)
+	}
+}
+
+// settle records what an ended task means for its slot.
+func (w *Writer) settle(task *messages.Task) {
+	service := w.live.Standing(task.Service)
+	// A job's slots beyond its count are settled too, since scaling up brings them back.
+	counted := service.HasSlot(task.Slot) || service.Spec.IsJob() && !service.Spec.Itemised
+	if service.Removed || task.Iteration != service.Iteration || !counted {
+		return
+	}
+	stored := w.live.Attempts(task.Service, task.Slot)
+	policy := service.Spec.Restart
+	switch {
+	case task.State == taskStopped:
+	case task.State == taskLost:
+		// No attempt is spent, but the next task is a restart, which `after` does not hold up.
+		if stored == nil && task.StartedAt != 0 {
+			w.attempts.put(&messages.Attempts{Service: task.Service, Slot: task.Slot})
+		}
+	case task.State == taskSucceeded && policy.Condition != messages.RestartCondition_RESTART_CONDITION_ANY:
+		w.attempts.delete(stored)
+		w.markSlot(task.Service, task.Slot, succeeded)
+	default:
+		w.spend(service, task, stored)
+	}
+}
+
+func (w *Writer) spend(service *Standing, task *messages.Task, stored *messages.Attempts) {
+	policy := service.Spec.Restart
+	attempts := cmp.Or(proto.CloneOf(stored), &messages.Attempts{Service: task.Service, Slot: task.Slot})
+	attempts.Runs++
+	attempts.Spent++
+	limit := policy.GetMaxAttempts()
+	if window := policy.Window.AsDuration(); window > 0 && limit > 0 {
+		attempts.Ends = slices.DeleteFunc(attempts.Ends, func(at int64) bool { return at <= w.now-int64(window) })
+		attempts.Ends = append(attempts.Ends, w.now)
+		attempts.Spent = uint32(len(attempts.Ends))
+	}
+
+	var final string
+	switch {
+	case policy.Condition == messages.RestartCondition_RESTART_CONDITION_NONE:
+		final = "it is not restarted"
+	case task.ExitCode != nil && slices.Contains(policy.FatalExitCodes, *task.ExitCode):
+		final = "that exit code is fatal"
+	case limit > 0 && attempts.Spent >= limit:
+		final = "no attempts are left"
+	}
+	next := final
+	if final == "" {
+		next = "the next starts in " + units.Duration(w.backOff(policy, task, attempts))
+	} else if task.State == taskSucceeded {
+		w.markSlot(task.Service, task.Slot, succeeded)
+	} else {
+		w.markSlot(task.Service, task.Slot, failed)
+	}
+	w.attempts.put(attempts)
+
+	kind := "task.failed"
+	if task.State == taskSucceeded {
+		kind = "task.exited"
+	}
+	w.event(kind, service.Namespace, service.Name, "%s, attempt %d: %s; %s", slotName(task), task.Attempt, cmp.Or(task.Reason, "exit code 0"), next)
+}
+
+// backOff sets when the slot's next task may start. A run that outlasted the longest delay was not
+// part of a crash loop, so the delay starts again after it.
+func (w *Writer) backOff(policy *messages.RestartPolicy, task *messages.Task, attempts *messages.Attempts) time.Duration {
+	delay, longest := policy.Delay.AsDuration(), policy.MaxDelay.AsDuration()
+	if task.StartedAt != 0 && time.Duration(task.EndedAt-task.StartedAt) > longest {
+		attempts.Streak = 0
+	}
+	for n := attempts.Streak; n > 0 && delay > 0 && delay < longest; n-- {
+		delay *= 2
+	}
+	delay = min(delay, longest)
+	attempts.Streak++
+	attempts.NotBefore = w.now + int64(delay)
+	return delay
+}
+
+func slotName(task *messages.Task) string {
+	if task.Item == "" {
+		return fmt.Sprintf("slot %d", task.Slot)
+	}
+	return fmt.Sprintf("slot %d (%.80s)", task.Slot, task.Item)
+}

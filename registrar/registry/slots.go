@@ -1,0 +1,130 @@
+package registry
+
+import (
+	"iter"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Standing is a service with its current spec and totals, in one snapshot.
+type Standing struct {
+	*messages.Service
+	Spec *messages.ServiceSpec
+	// Current counts the tasks of this iteration, and All those of earlier ones too.
+	Current, All Tally
+	// Succeeded and Failed count slots.
+	Succeeded, Failed int64
+
+	snapshot *Snapshot
+}
+
+// Standing returns the standing of a service by ID, or nil.
+func (s *Snapshot) Standing(id uint64) *Standing {
+	service := s.Service(id)
+	if service == nil {
+		return nil
+	}
+	done := s.finished.get(key{a: id})
+	current, all := s.Tally(service)
+	return &Standing{service, s.Spec(service), current, all, done.succeeded, done.failed, s}
+}
+
+// HasSlot reports whether the slot is one of the service's.
+func (v *Standing) HasSlot(slot uint64) bool {
+	switch {
+	case v.Spec.IsGlobal():
+		return v.snapshot.Room(slot).Ready
+	case v.Spec.Itemised:
+		return v.snapshot.item(v.Id, slot) != ""
+	}
+	return slot < v.SlotLimit
+}
+
+// IsOpen reports whether the slot is the service's, and has not finished.
+func (v *Standing) IsOpen(slot uint64) bool {
+	return v.HasSlot(slot) && v.snapshot.SlotOutcome(v.Id, slot) == noOutcome
+}
+
+// OpenSlots visits the open slots from the given one on, whether or not they have a task.
+func (v *Standing) OpenSlots(from uint64) iter.Seq[uint64] {
+	s := v.snapshot
+	return func(yield func(uint64) bool) {
+		offer := func(slot uint64) bool {
+			return slot < from || s.SlotOutcome(v.Id, slot) != noOutcome || yield(slot)
+		}
+		switch {
+		case v.Spec.IsGlobal():
+			for at, room := range s.rooms.from(key{a: from}) {
+				if room.Ready && !offer(at.a) {
+					return
+				}
+			}
+		case v.Spec.Itemised:
+			for page := range under(s.items, key{a: v.Id, b: from / itemsPerPage}) {
+				for i, item := range page.Items {
+					if item != "" && !offer(page.Page*itemsPerPage+uint64(i)) {
+						return
+					}
+				}
+			}
+		default:
+			for slot := from; slot < v.SlotLimit; slot++ {
+				if !offer(slot) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Open counts the open slots. A global job that has ended has none, whatever nodes join later.
+func (v *Standing) Open() int64 {
+	if !v.Spec.IsGlobal() {
+		return int64(v.Slots) - v.Succeeded - v.Failed
+	}
+	var open int64
+	if v.Outcome == noOutcome {
+		for range v.OpenSlots(0) {
+			open++
+		}
+	}
+	return open
+}
+
+// GaveUp reports whether a job has reached its max_failures.
+func (v *Standing) GaveUp() bool {
+	return v.Spec.MaxFailures > 0 && v.Failed >= int64(v.Spec.MaxFailures)
+}
+
+// Starting reports whether the service may start tasks at all.
+func (v *Standing) Starting() bool {
+	return !v.Removed && !v.Spec.Stopped && v.Outcome == noOutcome && !v.GaveUp()
+}
+
+// Headroom returns how many tasks may be created within a job's concurrency. It is negative if
+// there are too many already.
+func (v *Standing) Headroom() int64 {
+	const unlimited = 1 << 40
+	if v.Spec.Concurrency == 0 {
+		return unlimited
+	}
+	return int64(v.Spec.Concurrency) - v.All.Active()
+}
+
+// Conclusion returns the outcome of a job that has nothing left to do, and otherwise the zero state.
+func (v *Standing) Conclusion() messages.ServiceState {
+	switch {
+	case !v.Spec.IsJob() || v.All.Active() > 0:
+		return noOutcome
+	case v.GaveUp():
+		return failed
+	case v.Open() > 0, v.Spec.IsGlobal() && v.Succeeded+v.Failed == 0:
+		return noOutcome
+	case v.Failed > 0:
+		return failed
+	}
+	return succeeded
+}
+
+// Needs returns what each new task of the service asks for.
+func (v *Standing) Needs() Amount { return AmountOf(v.Spec.Template.Resources) }

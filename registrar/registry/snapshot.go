@@ -1,0 +1,229 @@
+package registry
+
+import (
+	"iter"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Snapshot is the registry at one version. Nothing that it returns may be changed. A lookup that
+// finds nothing returns nil.
+type Snapshot struct {
+	version  uint64
+	sections index[name, *Snapshot]
+
+	metas       index[key, *messages.Meta]
+	services    index[key, *messages.Service]
+	revisions   index[key, *messages.Revision]
+	items       index[key, *messages.ItemPage]
+	progress    index[key, *messages.ProgressPage]
+	attempts    index[key, *messages.Attempts]
+	tasks       index[key, *messages.Task]
+	providers   index[key, *messages.Provider]
+	tombstones  index[key, *messages.Tombstone]
+	events      index[key, *messages.Event]
+	receipts    index[name, *messages.Receipt]
+	credentials index[name, *messages.Credential]
+	entries     index[name, *messages.Entry]
+	identities  index[key, *messages.Identity]
+	runs        index[key, *messages.Run]
+
+	// The rest is derived. The comments give the keys.
+	serviceIDs  index[name, uint64]           // namespace, name
+	providerIDs index[name, uint64]           // kind, name
+	rooms       index[key, Room]              // node
+	residents   index[key, key]               // node, task ID
+	presence    index[key, Presence]          // service, node
+	tallies     index[key, Tally]             // service, iteration, revision
+	finished    index[key, finished]          // service
+	holders     index[name, uint64]           // pool, value
+	held        index[name, int64]            // pool
+	receiptAges index[key, *messages.Receipt] // time, hash of the request ID
+}
+
+func newSnapshot() *Snapshot {
+	return &Snapshot{
+		sections: named[*Snapshot](), metas: numbered[*messages.Meta](),
+		services: numbered[*messages.Service](), revisions: numbered[*messages.Revision](),
+		items: numbered[*messages.ItemPage](), progress: numbered[*messages.ProgressPage](),
+		attempts: numbered[*messages.Attempts](), tasks: numbered[*messages.Task](),
+		providers: numbered[*messages.Provider](), tombstones: numbered[*messages.Tombstone](),
+		events: numbered[*messages.Event](), receipts: named[*messages.Receipt](),
+		credentials: named[*messages.Credential](), entries: named[*messages.Entry](),
+		identities: numbered[*messages.Identity](), runs: numbered[*messages.Run](),
+		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[Room](),
+		residents: numbered[key](), presence: numbered[Presence](), tallies: numbered[Tally](),
+		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
+		receiptAges: numbered[*messages.Receipt](),
+	}
+}
+
+func (s *Snapshot) freeze(version uint64) *Snapshot {
+	return &Snapshot{
+		version: version, sections: s.sections.freeze(), metas: s.metas.freeze(),
+		services: s.services.freeze(), revisions: s.revisions.freeze(), items: s.items.freeze(),
+		progress: s.progress.freeze(), attempts: s.attempts.freeze(), tasks: s.tasks.freeze(),
+		providers: s.providers.freeze(), tombstones: s.tombstones.freeze(), events: s.events.freeze(),
+		receipts: s.receipts.freeze(), credentials: s.credentials.freeze(), entries: s.entries.freeze(),
+		identities: s.identities.freeze(), runs: s.runs.freeze(),
+		serviceIDs: s.serviceIDs.freeze(), providerIDs: s.providerIDs.freeze(), rooms: s.rooms.freeze(),
+		residents: s.residents.freeze(), presence: s.presence.freeze(), tallies: s.tallies.freeze(),
+		finished: s.finished.freeze(), holders: s.holders.freeze(), held: s.held.freeze(),
+		receiptAges: s.receiptAges.freeze(),
+	}
+}
+
+// Handle gives readers the latest committed snapshot. It is safe for concurrent use.
+type Handle struct {
+	latest atomic.Pointer[Snapshot]
+}
+
+// Snapshot returns the latest snapshot, or nil before the first.
+func (h *Handle) Snapshot() *Snapshot { return h.latest.Load() }
+
+// Publish is for the registrar alone.
+func (h *Handle) Publish(s *Snapshot) { h.latest.Store(s) }
+
+// Version rises with every commit.
+func (s *Snapshot) Version() uint64 { return s.version }
+
+// Section returns a nested registry as it is at this version. One never written to is empty.
+func (s *Snapshot) Section(section string) *Snapshot {
+	found := s.sections.get(name{text: section})
+	if found == nil {
+		found = newSnapshot()
+	}
+	view := *found
+	view.version = s.version
+	return &view
+}
+
+// Meta returns the registry's record about itself.
+func (s *Snapshot) Meta() *messages.Meta { return s.metas.get(key{}) }
+
+// Service returns a service by ID, even one that is being removed.
+func (s *Snapshot) Service(id uint64) *messages.Service { return s.services.get(key{a: id}) }
+
+// ServiceNamed returns the service that has the name now.
+func (s *Snapshot) ServiceNamed(namespace, service string) *messages.Service {
+	return s.Service(s.serviceIDs.get(name{namespace, service}))
+}
+
+// Services visits all services by ID, even those that are being removed.
+func (s *Snapshot) Services() iter.Seq[*messages.Service] { return s.services.values() }
+
+// ServicesFrom visits the services that have names, by namespace and name, from the given one on.
+func (s *Snapshot) ServicesFrom(namespace, service string) iter.Seq[*messages.Service] {
+	return func(yield func(*messages.Service) bool) {
+		for _, id := range s.serviceIDs.from(name{namespace, service}) {
+			if !yield(s.Service(id)) {
+				return
+			}
+		}
+	}
+}
+
+// Revision returns a revision that is recent, or that a live task refers to.
+func (s *Snapshot) Revision(service uint64, number uint32) *messages.Revision {
+	return s.revisions.get(key{a: service, b: uint64(number)})
+}
+
+// Spec returns a service's current spec, or nil for nil.
+func (s *Snapshot) Spec(service *messages.Service) *messages.ServiceSpec {
+	return s.Revision(service.GetId(), service.GetRevision()).GetSpec()
+}
+
+// Task returns a task by its key.
+func (s *Snapshot) Task(service, slot, id uint64) *messages.Task {
+	return s.tasks.get(key{service, slot, id})
+}
+
+// Tasks visits a service's tasks by slot and age, from the given slot on.
+func (s *Snapshot) Tasks(service, fromSlot uint64) iter.Seq[*messages.Task] {
+	return under(s.tasks, key{a: service, b: fromSlot})
+}
+
+// LastTask returns the newest task of a slot. No other task of the slot can be live or waiting.
+func (s *Snapshot) LastTask(service, slot uint64) *messages.Task {
+	var last *messages.Task
+	s.tasks.tree.Descend(row[key, *messages.Task]{key: key{service, slot, ^uint64(0)}}, func(r row[key, *messages.Task]) bool {
+		if r.key.a == service && r.key.b == slot {
+			last = r.value
+		}
+		return false
+	})
+	return last
+}
+
+// TasksOn visits the tasks that were placed on a node, ended ones too, oldest first.
+func (s *Snapshot) TasksOn(node uint64) iter.Seq[*messages.Task] {
+	return func(yield func(*messages.Task) bool) {
+		for at := range under(s.residents, key{a: node}) {
+			if !yield(s.tasks.get(at)) {
+				return
+			}
+		}
+	}
+}
+
+// Attempts returns what a slot has spent in this iteration.
+func (s *Snapshot) Attempts(service, slot uint64) *messages.Attempts {
+	return s.attempts.get(key{a: service, b: slot})
+}
+
+// Provider returns a node or a pool by ID.
+func (s *Snapshot) Provider(id uint64) *messages.Provider { return s.providers.get(key{a: id}) }
+
+// Tombstones visits the providers whose removal is still on record.
+func (s *Snapshot) Tombstones() iter.Seq[*messages.Tombstone] { return s.tombstones.values() }
+
+// Pool returns a pool by name.
+func (s *Snapshot) Pool(pool string) *messages.Provider {
+	return s.Provider(s.providerIDs.get(name{poolScope, pool}))
+}
+
+// Pools visits the pools by name.
+func (s *Snapshot) Pools() iter.Seq[*messages.Provider] {
+	return func(yield func(*messages.Provider) bool) {
+		for at, id := range s.providerIDs.from(name{scope: poolScope}) {
+			if at.scope != poolScope || !yield(s.Provider(id)) {
+				return
+			}
+		}
+	}
+}
+
+// Holder returns the ID of the task that holds a pool's value, or zero.
+func (s *Snapshot) Holder(pool, value string) uint64 { return s.holders.get(name{pool, value}) }
+
+// Held returns how many values of a pool are held.
+func (s *Snapshot) Held(pool string) uint64 { return uint64(s.held.get(name{text: pool})) }
+
+// Events visits the events with an ID above the given one, oldest first.
+func (s *Snapshot) Events(after uint64) iter.Seq[*messages.Event] {
+	return func(yield func(*messages.Event) bool) {
+		for _, event := range s.events.from(key{a: after, b: 1}) {
+			if !yield(event) {
+				return
+			}
+		}
+	}
+}
+
+// Credential returns a credential by ID.
+func (s *Snapshot) Credential(id string) *messages.Credential {
+	return s.credentials.get(name{text: id})
+}
+
+// Entry returns an entry by key.
+func (s *Snapshot) Entry(key string) *messages.Entry { return s.entries.get(name{text: key}) }
+
+// Identity returns the identity in an agent's journal.
+func (s *Snapshot) Identity() *messages.Identity { return s.identities.get(key{}) }
+
+// Run returns a task's record in an agent's journal.
+func (s *Snapshot) Run(task uint64) *messages.Run { return s.runs.get(key{a: task}) }
+
+// Runs visits an agent's journal, oldest first.
+func (s *Snapshot) Runs() iter.Seq[*messages.Run] { return s.runs.values() }

@@ -1,0 +1,115 @@
+package registry
+
+import (
+	"fmt"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// State sums up the service.
+func (v *Standing) State() messages.ServiceState {
+	switch {
+	case v.Outcome != noOutcome:
+		return v.Outcome
+	case v.Removed || v.Spec.Stopped:
+		return messages.ServiceState_SERVICE_STATE_STOPPED
+	case v.Spec.IsJob() && v.Current.Live > 0:
+		return messages.ServiceState_SERVICE_STATE_RUNNING
+	case v.Spec.IsJob():
+		return messages.ServiceState_SERVICE_STATE_WAITING
+	case v.All.Live > v.Current.Live:
+		return messages.ServiceState_SERVICE_STATE_UPDATING
+	case v.Current.Running > 0:
+		return messages.ServiceState_SERVICE_STATE_RUNNING
+	case v.Open() > 0, v.Spec.IsGlobal() && v.Succeeded+v.Failed == 0:
+		return messages.ServiceState_SERVICE_STATE_WAITING
+	case v.Failed > 0:
+		return failed
+	case v.Succeeded > 0:
+		return succeeded
+	}
+	return messages.ServiceState_SERVICE_STATE_RUNNING
+}
+
+// Ready reports whether a job has succeeded, or a service has exactly the tasks that it should, all
+// of them running. Without a health check, running is healthy.
+func (v *Standing) Ready() bool {
+	if v.Spec.IsJob() {
+		return v.Outcome == succeeded
+	}
+	if v.Removed || v.Spec.Stopped || v.Failed > 0 || v.All.Active() != v.Current.Running {
+		return false
+	}
+	open := v.Open()
+	return v.Current.Running == open && (open+v.Succeeded > 0 || !v.Spec.IsGlobal())
+}
+
+// Hopeless says why the service will not be ready unless someone acts, or returns nothing.
+func (v *Standing) Hopeless() string {
+	if reason := v.ownTrouble(); reason != "" {
+		return v.Name + " " + reason
+	}
+	gated := v.Current.First > 0 || v.All.Live-v.All.Stopping > v.Current.Live-v.Current.Stopping
+	if !gated || v.Spec.IsJob() && v.All.Live > 0 {
+		return ""
+	}
+	if reason, never := v.Blocker(); never {
+		return reason
+	}
+	return ""
+}
+
+func (v *Standing) ownTrouble() string {
+	switch {
+	case v.Outcome == failed:
+		return "has failed"
+	case v.Outcome == succeeded:
+		return ""
+	case v.Removed:
+		return "was removed"
+	case v.Spec.Stopped:
+		return "is stopped"
+	case !v.Spec.IsJob() && v.Failed > 0:
+		return fmt.Sprintf("has given up on %d of %d slots", v.Failed, v.Open()+v.Succeeded+v.Failed)
+	}
+	return ""
+}
+
+// Blocker says which service of `after` holds up first starts and rollouts, or returns nothing.
+// Never is set if that will not change unless someone acts.
+func (v *Standing) Blocker() (reason string, never bool) {
+	if len(v.Spec.After) == 0 {
+		return "", false
+	}
+	return v.blocker(make(map[uint64]bool))
+}
+
+// blocker skips the services that it has seen, since many paths can lead to one.
+func (v *Standing) blocker(seen map[uint64]bool) (reason string, never bool) {
+	for _, after := range v.Spec.After {
+		other := v.snapshot.Standing(v.snapshot.serviceIDs.get(name{v.Namespace, after}))
+		if other == nil {
+			return fmt.Sprintf("waits for %s, which does not exist", after), true
+		}
+		if seen[other.Id] || other.Ready() {
+			continue
+		}
+		seen[other.Id] = true
+		if trouble := other.ownTrouble(); trouble != "" {
+			return fmt.Sprintf("waits for %s, which %s", after, trouble), true
+		}
+		if other.Current.First > 0 && other.Current.Live == 0 {
+			if further, never := other.blocker(seen); never {
+				return fmt.Sprintf("waits for %s, which %s", after, further), true
+			}
+		}
+		switch open := other.Open(); {
+		case reason != "":
+		case other.Spec.IsJob():
+			reason = fmt.Sprintf("waits for %s to succeed (%d of %d done)", after, other.Succeeded, open+other.Succeeded+other.Failed)
+		default:
+			reason = fmt.Sprintf("waits for %s to be healthy (%d of %d running)", after, other.Current.Running, open)
+		}
+	}
+	return reason, false
+}

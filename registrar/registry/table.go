@@ -1,0 +1,151 @@
+package registry
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+type ordered[K any] interface {
+	comparable
+	less(K) bool
+}
+
+type object interface {
+	comparable
+	proto.Message
+}
+
+// kind describes one kind of stored object.
+type kind[K ordered[K], V object] struct {
+	rows   func(*Snapshot) index[K, V]
+	column func(*messages.Objects) *[]V
+	key    func(V) K
+	// stub returns what a record keeps of a deleted object.
+	stub func(V) V
+	// derive, if set, updates indexes and totals. Either object may be nil.
+	derive func(s *Snapshot, old, next V)
+	// weigh, if set, estimates the encoded size faster than measuring it.
+	weigh func(V) int
+}
+
+func (k *kind[K, V]) set(s *Snapshot, at K, next V) V {
+	old := k.rows(s).set(at, next)
+	if k.derive != nil && old != next {
+		k.derive(s, old, next)
+	}
+	return old
+}
+
+func (k *kind[K, V]) size(value V) int {
+	const framing = 4
+	if k.weigh != nil {
+		return k.weigh(value)
+	}
+	return framing + proto.Size(value)
+}
+
+func (k *kind[K, V]) restore(s *Snapshot, effects *messages.Effects) {
+	var none V
+	if effects.Deleted != nil {
+		for _, stub := range *k.column(effects.Deleted) {
+			k.set(s, k.key(stub), none)
+		}
+	}
+	if effects.Put != nil {
+		for _, value := range *k.column(effects.Put) {
+			k.set(s, k.key(value), value)
+		}
+	}
+}
+
+func (k *kind[K, V]) dump(s *Snapshot, into *chunker) bool {
+	column := k.column
+	for value := range k.rows(s).values() {
+		*column(into.objects) = append(*column(into.objects), value)
+		if !into.added(k.size(value)) {
+			return false
+		}
+	}
+	return true
+}
+
+// table changes the objects of one kind. Its log serves to undo an operation that refuses, and to
+// write the batch's effects.
+type table[K ordered[K], V object] struct {
+	*kind[K, V]
+	writer *Writer
+	log    []edit[K, V]
+	kept   int
+}
+
+type edit[K, V any] struct {
+	key       K
+	old, next V
+}
+
+// journal is a table of any kind.
+type journal interface {
+	keep()
+	undo()
+	drain(*messages.Effects)
+}
+
+func newTable[K ordered[K], V object](w *Writer, k *kind[K, V]) *table[K, V] {
+	t := &table[K, V]{kind: k, writer: w}
+	w.tables = append(w.tables, t)
+	return t
+}
+
+func (t *table[K, V]) put(value V) { t.record(t.key(value), value, t.size(value)) }
+
+// delete does nothing to nil.
+func (t *table[K, V]) delete(value V) {
+	const stubSize = 16
+	var none V
+	if value != none {
+		t.record(t.key(value), none, stubSize)
+	}
+}
+
+func (t *table[K, V]) record(at K, next V, size int) {
+	old := t.set(t.writer.live, at, next)
+	t.log = append(t.log, edit[K, V]{at, old, next})
+	t.writer.size += size
+}
+
+func (t *table[K, V]) keep() { t.kept = len(t.log) }
+
+func (t *table[K, V]) undo() {
+	for _, e := range slices.Backward(t.log[t.kept:]) {
+		t.set(t.writer.live, e.key, e.old)
+	}
+	t.log = t.log[:t.kept]
+}
+
+// drain adds the last change of each object to the effects, in order of key.
+func (t *table[K, V]) drain(effects *messages.Effects) {
+	slices.SortStableFunc(t.log, func(a, b edit[K, V]) int {
+		switch {
+		case a.key == b.key:
+			return 0
+		case a.key.less(b.key):
+			return -1
+		}
+		return 1
+	})
+	var none V
+	put, deleted := t.column(effects.Put), t.column(effects.Deleted)
+	for i, e := range t.log {
+		switch {
+		case i+1 < len(t.log) && t.log[i+1].key == e.key:
+		case e.next != none:
+			*put = append(*put, e.next)
+		case e.old != none:
+			*deleted = append(*deleted, t.stub(e.old))
+		}
+	}
+	t.log, t.kept = nil, 0
+}

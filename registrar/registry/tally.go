@@ -1,0 +1,74 @@
+package registry
+
+import "github.com/troupe/troupe/messages"
+
+// Tally counts tasks that have not ended.
+type Tally struct {
+	// Unplaced tasks include those that are Held for a restart delay, and the First of their slots.
+	Unplaced, Held, First int64
+	// Live tasks are on nodes. They include those that are Running, and those told to stop.
+	Live, Running, Stopping int64
+}
+
+// Active is how many tasks hold a slot.
+func (t Tally) Active() int64 { return t.Unplaced + t.Live }
+
+func (t Tally) plus(o Tally, sign int64) Tally {
+	return Tally{
+		t.Unplaced + sign*o.Unplaced, t.Held + sign*o.Held, t.First + sign*o.First,
+		t.Live + sign*o.Live, t.Running + sign*o.Running, t.Stopping + sign*o.Stopping,
+	}
+}
+
+func tallyOf(task *messages.Task) (key, Tally) {
+	if task == nil || task.Ended() {
+		return key{}, Tally{}
+	}
+	at := key{task.Service, uint64(task.Iteration), uint64(task.Revision)}
+	if task.Node == 0 {
+		return at, Tally{Unplaced: 1, Held: count(task.Desired == desireHold), First: count(!task.Replacement)}
+	}
+	stopping := task.Desired == desireStop
+	return at, Tally{Live: 1, Running: count(task.State == taskRunning && !stopping), Stopping: count(stopping)}
+}
+
+func (s *Snapshot) deriveTally(old, next *messages.Task) {
+	from, before := tallyOf(old)
+	to, after := tallyOf(next)
+	if from == to {
+		before, after = Tally{}, after.plus(before, -1)
+	}
+	if before != (Tally{}) {
+		s.tallies.set(from, s.tallies.get(from).plus(before, -1))
+	}
+	if after != (Tally{}) {
+		s.tallies.set(to, s.tallies.get(to).plus(after, 1))
+	}
+}
+
+// Tally counts a service's tasks: those of its current iteration, and all of them.
+func (s *Snapshot) Tally(service *messages.Service) (current, all Tally) {
+	for at, tally := range s.tallies.from(key{a: service.Id}) {
+		if at.a != service.Id {
+			break
+		}
+		all = all.plus(tally, 1)
+		if at.b == uint64(service.Iteration) {
+			current = current.plus(tally, 1)
+		}
+	}
+	return current, all
+}
+
+// inUse reports whether a task that has not ended, or a run in a journal, refers to the revision.
+func (s *Snapshot) inUse(revision *messages.Revision) bool {
+	for at := range s.tallies.from(key{a: revision.Service}) {
+		if at.a != revision.Service {
+			break
+		}
+		if at.c == uint64(revision.Number) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,186 @@
+package registry
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Writer applies operations to a registry. It is not safe for concurrent use.
+type Writer struct {
+	// live changes with every operation, and is never shown to a reader.
+	live     *Snapshot
+	sections map[string]*Writer
+	tables   []journal
+	size     int
+
+	// Of the operation in hand: its time, and its copy of the meta record if it has changed that.
+	now   int64
+	draft *messages.Meta
+
+	metas       *table[key, *messages.Meta]
+	services    *table[key, *messages.Service]
+	revisions   *table[key, *messages.Revision]
+	items       *table[key, *messages.ItemPage]
+	progress    *table[key, *messages.ProgressPage]
+	attempts    *table[key, *messages.Attempts]
+	tasks       *table[key, *messages.Task]
+	providers   *table[key, *messages.Provider]
+	tombstones  *table[key, *messages.Tombstone]
+	events      *table[key, *messages.Event]
+	receipts    *table[name, *messages.Receipt]
+	credentials *table[name, *messages.Credential]
+	entries     *table[name, *messages.Entry]
+	identities  *table[key, *messages.Identity]
+	runs        *table[key, *messages.Run]
+}
+
+// NewWriter returns the writer of an empty registry.
+func NewWriter() *Writer {
+	w := &Writer{live: newSnapshot(), sections: make(map[string]*Writer)}
+	w.metas, w.services, w.revisions = newTable(w, metaKind), newTable(w, serviceKind), newTable(w, revisionKind)
+	w.items, w.progress, w.attempts = newTable(w, itemKind), newTable(w, progressKind), newTable(w, attemptsKind)
+	w.tasks, w.providers, w.tombstones = newTable(w, taskKind), newTable(w, providerKind), newTable(w, tombstoneKind)
+	w.events, w.receipts, w.credentials = newTable(w, eventKind), newTable(w, receiptKind), newTable(w, credentialKind)
+	w.entries, w.identities, w.runs = newTable(w, entryKind), newTable(w, identityKind), newTable(w, runKind)
+	return w
+}
+
+// Restore replays a log record or a checkpoint's chunk. It must come before any operation.
+func (w *Writer) Restore(effects *messages.Effects) {
+	for _, k := range kinds {
+		k.restore(w.live, effects)
+	}
+	for _, section := range effects.Sections {
+		w.section(section.Name).Restore(section.Effects)
+	}
+}
+
+// Claim records a new writer, and gives a new registry the cluster's name. Storing it fences the
+// writer before.
+func (w *Writer) Claim(writer, cluster string) {
+	w.draft = nil
+	meta := w.editMeta()
+	meta.Writer = writer
+	if meta.Cluster == "" {
+		meta.Cluster = cluster
+	}
+	w.metas.keep()
+}
+
+// Apply applies an operation on top of those before it. The outcome has no version yet.
+func (w *Writer) Apply(op *messages.Operation, now time.Time) *messages.Outcome {
+	return w.applyIn(op.Section, op, now.UnixNano())
+}
+
+func (w *Writer) applyIn(path []string, op *messages.Operation, now int64) *messages.Outcome {
+	if len(path) > 0 {
+		section := w.section(path[0])
+		before := section.size
+		outcome := section.applyIn(path[1:], op, now)
+		w.size += section.size - before
+		return outcome
+	}
+
+	w.now, w.draft = now, nil
+	before, outcome := w.size, &messages.Outcome{}
+	if outcome.Failure = w.dispatch(op, outcome); outcome.Failure != nil {
+		for _, t := range w.tables {
+			t.undo()
+		}
+		w.size = before
+		return &messages.Outcome{Failure: outcome.Failure, Refusals: outcome.Refusals}
+	}
+	for _, t := range w.tables {
+		t.keep()
+	}
+	return outcome
+}
+
+func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *messages.Failure {
+	switch kind := op.Kind.(type) {
+	case *messages.Operation_Apply:
+		return w.once(kind.Apply.GetRequestId(), outcome, func() *messages.Failure { return w.apply(kind.Apply, outcome) })
+	case *messages.Operation_Act:
+		return w.once(kind.Act.GetRequestId(), outcome, func() *messages.Failure { return w.act(kind.Act, outcome) })
+	case *messages.Operation_RemovePool:
+		return w.once(kind.RemovePool.GetRequestId(), outcome, func() *messages.Failure { return w.removePool(kind.RemovePool.GetName()) })
+	case *messages.Operation_Reconcile:
+		return w.reconcile(kind.Reconcile)
+	case *messages.Operation_Place:
+		return w.place(kind.Place, outcome)
+	case *messages.Operation_Report:
+		w.report(kind.Report)
+	case *messages.Operation_AdmitProvider:
+		return w.admit(kind.AdmitProvider, outcome)
+	case *messages.Operation_RemoveProvider:
+		return w.removeProvider(kind.RemoveProvider)
+	case *messages.Operation_RegisterNode:
+		return w.registerNode(kind.RegisterNode, outcome)
+	case *messages.Operation_LoseNode:
+		return w.loseNode(kind.LoseNode)
+	case *messages.Operation_PutCredential:
+		if !proto.Equal(kind.PutCredential, w.live.Credential(kind.PutCredential.GetId())) {
+			w.credentials.put(kind.PutCredential)
+		}
+	case *messages.Operation_EditEntries:
+		w.editEntries(kind.EditEntries)
+	case *messages.Operation_EditJournal:
+		w.editJournal(kind.EditJournal)
+	}
+	return nil
+}
+
+// Size estimates the encoded size of the effects so far. It is zero only if there are none.
+func (w *Writer) Size() int { return w.size }
+
+// Seal ends a batch. It returns the batch's effects, and the snapshot that they lead to.
+func (w *Writer) Seal(version uint64) (*messages.Effects, *Snapshot) {
+	effects := &messages.Effects{Put: &messages.Objects{}, Deleted: &messages.Objects{}}
+	for _, t := range w.tables {
+		t.drain(effects)
+	}
+	for _, section := range slices.Sorted(maps.Keys(w.sections)) {
+		nested, at := w.sections[section], name{text: section}
+		changed := nested.size > 0
+		if !changed && w.live.sections.get(at) != nil {
+			continue
+		}
+		inner, snapshot := nested.Seal(version)
+		w.live.sections.set(at, snapshot)
+		if changed {
+			effects.Sections = append(effects.Sections, &messages.SectionEffects{Name: section, Effects: inner})
+		}
+	}
+	w.size = 0
+	return effects, w.live.freeze(version)
+}
+
+func (w *Writer) section(section string) *Writer {
+	if w.sections[section] == nil {
+		w.sections[section] = NewWriter()
+	}
+	return w.sections[section]
+}
+
+// editMeta returns a meta record that the operation in hand may change.
+func (w *Writer) editMeta() *messages.Meta {
+	if w.draft == nil {
+		w.draft = &messages.Meta{}
+		if meta := w.live.Meta(); meta != nil {
+			proto.Merge(w.draft, meta)
+		}
+		w.metas.put(w.draft)
+	}
+	return w.draft
+}
+
+// issue returns the next number of a sequence.
+func issue(last *uint64) uint64 {
+	*last++
+	return *last
+}

@@ -1,0 +1,208 @@
+package scheduler
+
+import (
+	"math"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+const (
+	// window bounds a service's tasks that wait for a node, however many slots it has.
+	window = 1024
+	// passLimit bounds the work of one pass, and so the size of its operation.
+	passLimit = 4096
+)
+
+// History bounds the records of ended tasks.
+type History struct {
+	// PerSlot includes the slot's live task. PerService does not count the last task of each
+	// failed slot, which is always kept.
+	PerSlot, PerService int
+}
+
+// Reconciler decides which tasks one service should have. It remembers where to look, so that a pass
+// costs what has changed and not what exists. After a pass that was not stored, make a new one.
+type Reconciler struct {
+	service uint64
+	history History
+	basis   basis
+
+	// Slots with records from sweep on have not been examined since the basis changed, and slots
+	// from cursor on have not been offered a task.
+	sweep, cursor uint64
+	// dirty slots need examining, and vacant ones, all below the cursor, need a task.
+	dirty, vacant btree.Set[uint64]
+	// held lists slots by when their delay ends, and ended gives the slots of prunable tasks by ID.
+	held  btree.Map[int64, []uint64]
+	ended btree.Map[uint64, uint64]
+}
+
+// basis is what can change the verdict on every slot at once.
+type basis struct {
+	generation uint64
+	starting   bool
+	// gated is set while `after` holds up a rollout, and the old tasks are to carry on.
+	gated bool
+}
+
+const exhausted = math.MaxUint64
+
+// NewReconciler returns a reconciler whose first pass examines the whole service.
+func NewReconciler(service uint64, history History) *Reconciler {
+	return &Reconciler{service: service, history: history}
+}
+
+// Touch notes slots in which a task has ended or is held, or whose node has come or gone.
+func (r *Reconciler) Touch(slots []uint64) {
+	for _, slot := range slots {
+		r.dirty.Insert(slot)
+	}
+}
+
+// pass is one call of Pass.
+type pass struct {
+	*messages.Reconcile
+	snapshot *registry.Snapshot
+	service  *registry.Standing
+	now      int64
+	// surplus is how many more unplaced tasks must go for the job to be within its concurrency.
+	surplus int64
+	records []*messages.Task
+}
+
+func (p *pass) size() int {
+	return len(p.Create) + len(p.Release) + len(p.Stop) + len(p.Refresh) + len(p.Prune)
+}
+
+// Pass returns the next changes, or nil if there are none. The snapshot must include those of the
+// pass before. If wake is not zero, another pass is due then.
+func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *messages.Reconcile, wake time.Time) {
+	service := snapshot.Standing(r.service)
+	if service == nil {
+		return nil, time.Time{}
+	}
+	if current := basisOf(service); current != r.basis {
+		*r = Reconciler{service: r.service, history: r.history, basis: current}
+	}
+	p := &pass{
+		Reconcile: &messages.Reconcile{Service: r.service, Generation: service.Generation},
+		snapshot:  snapshot, service: service, now: now.UnixNano(), surplus: -service.Headroom(),
+	}
+
+	for at, slots, ok := r.held.Min(); ok && at <= p.now; at, slots, ok = r.held.Min() {
+		r.held.Delete(at)
+		r.Touch(slots)
+	}
+	if r.examineAll(p) {
+		r.fill(p)
+		r.trimHistory(p)
+	}
+	for _, halt := range p.Stop {
+		// A task that was not placed is simply deleted, and nothing else would tell of that.
+		r.dirty.Insert(halt.Task.Slot)
+	}
+	if at, _, ok := r.held.Min(); ok {
+		wake = time.Unix(0, at)
+	}
+
+	if service.Removed {
+		p.Purge = p.size() == 0 && service.All.Active() == 0 && !hasRecords(snapshot, r.service)
+	} else {
+		p.Conclude = service.Outcome == noOutcome && service.Conclusion() != noOutcome
+	}
+	if p.size() == 0 && !p.Purge && !p.Conclude {
+		return nil, wake
+	}
+	return p.Reconcile, wake
+}
+
+const noOutcome = messages.ServiceState_SERVICE_STATE_UNSPECIFIED
+
+func basisOf(service *registry.Standing) basis {
+	b := basis{generation: service.Generation, starting: service.Starting()}
+	if !service.Spec.IsJob() && service.All.Live > service.Current.Live {
+		reason, _ := service.Blocker()
+		b.gated = reason != ""
+	}
+	return b
+}
+
+func hasRecords(snapshot *registry.Snapshot, service uint64) bool {
+	for range snapshot.Tasks(service, 0) {
+		return true
+	}
+	return false
+}
+
+// examineAll reports whether it got through everything before the pass was full.
+func (r *Reconciler) examineAll(p *pass) bool {
+	swept := r.sweep
+	if swept != exhausted {
+		r.sweep = exhausted
+		last := uint64(exhausted)
+		for task := range p.snapshot.Tasks(r.service, swept) {
+			if task.Slot == last {
+				continue
+			}
+			if p.size() >= passLimit {
+				r.sweep = task.Slot
+				return false
+			}
+			last = task.Slot
+			r.dirty.Delete(last)
+			r.examine(p, last)
+		}
+	}
+	for r.dirty.Len() > 0 && p.size() < passLimit {
+		slot, _ := r.dirty.PopMin()
+		r.examine(p, slot)
+	}
+	return r.dirty.Len() == 0
+}
+
+// fill creates tasks in the lowest slots that need one, as far as concurrency and the window allow.
+func (r *Reconciler) fill(p *pass) {
+	service := p.service
+	if !r.basis.starting {
+		return
+	}
+	budget := min(service.Headroom(), passLimit)
+	if !service.Spec.IsGlobal() {
+		// A global task that waits for its own node says nothing of the others.
+		budget = min(budget, window-(service.All.Unplaced-service.All.Held))
+	}
+	wanted := func() bool { return int64(len(p.Create)) < budget }
+	offer := func(slot uint64) {
+		if last := p.snapshot.LastTask(r.service, slot); last == nil || last.Ended() {
+			p.Create = append(p.Create, slot)
+		}
+	}
+
+	for wanted() && r.vacant.Len() > 0 {
+		if slot, _ := r.vacant.PopMin(); service.IsOpen(slot) {
+			offer(slot)
+		}
+	}
+	if !wanted() || r.cursor == exhausted {
+		return
+	}
+	for slot := range service.OpenSlots(r.cursor) {
+		if !wanted() {
+			r.cursor = slot
+			return
+		}
+		offer(slot)
+	}
+	r.cursor = exhausted
+}
+
+func (r *Reconciler) trimHistory(p *pass) {
+	for r.ended.Len() > r.history.PerService && p.size() < passLimit {
+		id, slot, _ := r.ended.PopMin()
+		p.Prune = append(p.Prune, &messages.TaskRef{Service: r.service, Slot: slot, Id: id})
+	}
+}
