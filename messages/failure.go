@@ -1,10 +1,21 @@
 package messages
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // Failf makes a Failure.
 func Failf(code FailureCode, format string, args ...any) *Failure {
 	return &Failure{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// AsFailure returns the Failure in an error. Any other error leaves the outcome unknown.
+func AsFailure(err error) *Failure {
+	if failure, ok := errors.AsType[*Failure](err); ok {
+		return failure
+	}
+	return Failf(FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "%v", err)
 }
 
 // Error returns the message.

@@ -733,13 +733,11 @@ func (x *Planned) GetService() uint64 {
 // Evaluated says how an evaluation ended.
 type Evaluated struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The version of the snapshot that it was planned from.
-	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// How many tasks were placed.
-	Placed   uint32     `protobuf:"varint,2,opt,name=placed,proto3" json:"placed,omitempty"`
-	Refusals []*Refusal `protobuf:"bytes,3,rep,name=refusals,proto3" json:"refusals,omitempty"`
-	// None of the tasks fits that snapshot.
-	NoRoom        bool `protobuf:"varint,4,opt,name=no_room,json=noRoom,proto3" json:"no_room,omitempty"`
+	Placed   uint32     `protobuf:"varint,1,opt,name=placed,proto3" json:"placed,omitempty"`
+	Refusals []*Refusal `protobuf:"bytes,2,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	// None of the tasks fitted the planner's snapshot.
+	NoRoom        bool `protobuf:"varint,3,opt,name=no_room,json=noRoom,proto3" json:"no_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -772,13 +770,6 @@ func (x *Evaluated) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Evaluated.ProtoReflect.Descriptor instead.
 func (*Evaluated) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{13}
-}
-
-func (x *Evaluated) GetVersion() uint64 {
-	if x != nil {
-		return x.Version
-	}
-	return 0
 }
 
 func (x *Evaluated) GetPlaced() uint32 {
@@ -918,7 +909,7 @@ func (x *Explanation) GetHeldBack() map[uint64]string {
 	return nil
 }
 
-// Leadership tells a server whether it leads, and its gateway whether there is a leader to ask.
+// Leadership tells a server whether to lead.
 type Leadership struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Leading       bool                   `protobuf:"varint,1,opt,name=leading,proto3" json:"leading,omitempty"`
@@ -959,6 +950,51 @@ func (*Leadership) Descriptor() ([]byte, []int) {
 func (x *Leadership) GetLeading() bool {
 	if x != nil {
 		return x.Leading
+	}
+	return false
+}
+
+// Serving tells a server, and then its gateway, whether the leader's actors can take requests.
+type Serving struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Serving       bool                   `protobuf:"varint,1,opt,name=serving,proto3" json:"serving,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Serving) Reset() {
+	*x = Serving{}
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Serving) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Serving) ProtoMessage() {}
+
+func (x *Serving) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Serving.ProtoReflect.Descriptor instead.
+func (*Serving) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Serving) GetServing() bool {
+	if x != nil {
+		return x.Serving
 	}
 	return false
 }
@@ -1006,12 +1042,11 @@ const file_troupe_v1_scheduling_proto_rawDesc = "" +
 	"candidates\x18\x02 \x03(\v2\x14.troupe.v1.CandidateR\n" +
 	"candidates\"#\n" +
 	"\aPlanned\x12\x18\n" +
-	"\aservice\x18\x01 \x01(\x04R\aservice\"\x86\x01\n" +
-	"\tEvaluated\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x16\n" +
-	"\x06placed\x18\x02 \x01(\rR\x06placed\x12.\n" +
-	"\brefusals\x18\x03 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\x12\x17\n" +
-	"\ano_room\x18\x04 \x01(\bR\x06noRoom\"p\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\"l\n" +
+	"\tEvaluated\x12\x16\n" +
+	"\x06placed\x18\x01 \x01(\rR\x06placed\x12.\n" +
+	"\brefusals\x18\x02 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\x12\x17\n" +
+	"\ano_room\x18\x03 \x01(\bR\x06noRoom\"p\n" +
 	"\aExplain\x12:\n" +
 	"\fexplanations\x18\x01 \x03(\v2\x16.troupe.v1.ExplanationR\fexplanations\x12)\n" +
 	"\x06queues\x18\x02 \x01(\v2\x11.troupe.v1.QueuesR\x06queues\"\xce\x01\n" +
@@ -1024,7 +1059,9 @@ const file_troupe_v1_scheduling_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"&\n" +
 	"\n" +
 	"Leadership\x12\x18\n" +
-	"\aleading\x18\x01 \x01(\bR\aleading*U\n" +
+	"\aleading\x18\x01 \x01(\bR\aleading\"#\n" +
+	"\aServing\x12\x18\n" +
+	"\aserving\x18\x01 \x01(\bR\aserving*U\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vVERDICT_YES\x10\x01\x12\x10\n" +
@@ -1045,7 +1082,7 @@ func file_troupe_v1_scheduling_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_scheduling_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_troupe_v1_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_troupe_v1_scheduling_proto_goTypes = []any{
 	(Verdict)(0),        // 0: troupe.v1.Verdict
 	(*Touched)(nil),     // 1: troupe.v1.Touched
@@ -1065,28 +1102,29 @@ var file_troupe_v1_scheduling_proto_goTypes = []any{
 	(*Explain)(nil),     // 15: troupe.v1.Explain
 	(*Explanation)(nil), // 16: troupe.v1.Explanation
 	(*Leadership)(nil),  // 17: troupe.v1.Leadership
-	nil,                 // 18: troupe.v1.Explanation.HeldBackEntry
-	(*Task)(nil),        // 19: troupe.v1.Task
-	(*Grant)(nil),       // 20: troupe.v1.Grant
-	(*Refusal)(nil),     // 21: troupe.v1.Refusal
-	(*Queues)(nil),      // 22: troupe.v1.Queues
-	(*Wait)(nil),        // 23: troupe.v1.Wait
+	(*Serving)(nil),     // 18: troupe.v1.Serving
+	nil,                 // 19: troupe.v1.Explanation.HeldBackEntry
+	(*Task)(nil),        // 20: troupe.v1.Task
+	(*Grant)(nil),       // 21: troupe.v1.Grant
+	(*Refusal)(nil),     // 22: troupe.v1.Refusal
+	(*Queues)(nil),      // 23: troupe.v1.Queues
+	(*Wait)(nil),        // 24: troupe.v1.Wait
 }
 var file_troupe_v1_scheduling_proto_depIdxs = []int32{
-	19, // 0: troupe.v1.Ballot.tasks:type_name -> troupe.v1.Task
+	20, // 0: troupe.v1.Ballot.tasks:type_name -> troupe.v1.Task
 	4,  // 1: troupe.v1.Votes.votes:type_name -> troupe.v1.Vote
 	0,  // 2: troupe.v1.Vote.verdict:type_name -> troupe.v1.Verdict
-	20, // 3: troupe.v1.Vote.grants:type_name -> troupe.v1.Grant
-	19, // 4: troupe.v1.Candidate.task:type_name -> troupe.v1.Task
-	20, // 5: troupe.v1.Candidate.grants:type_name -> troupe.v1.Grant
+	21, // 3: troupe.v1.Vote.grants:type_name -> troupe.v1.Grant
+	20, // 4: troupe.v1.Candidate.task:type_name -> troupe.v1.Task
+	21, // 5: troupe.v1.Candidate.grants:type_name -> troupe.v1.Grant
 	7,  // 6: troupe.v1.Pending.candidates:type_name -> troupe.v1.Candidate
-	19, // 7: troupe.v1.Return.tasks:type_name -> troupe.v1.Task
+	20, // 7: troupe.v1.Return.tasks:type_name -> troupe.v1.Task
 	7,  // 8: troupe.v1.Evaluate.candidates:type_name -> troupe.v1.Candidate
-	21, // 9: troupe.v1.Evaluated.refusals:type_name -> troupe.v1.Refusal
+	22, // 9: troupe.v1.Evaluated.refusals:type_name -> troupe.v1.Refusal
 	16, // 10: troupe.v1.Explain.explanations:type_name -> troupe.v1.Explanation
-	22, // 11: troupe.v1.Explain.queues:type_name -> troupe.v1.Queues
-	23, // 12: troupe.v1.Explanation.waits:type_name -> troupe.v1.Wait
-	18, // 13: troupe.v1.Explanation.held_back:type_name -> troupe.v1.Explanation.HeldBackEntry
+	23, // 11: troupe.v1.Explain.queues:type_name -> troupe.v1.Queues
+	24, // 12: troupe.v1.Explanation.waits:type_name -> troupe.v1.Wait
+	19, // 13: troupe.v1.Explanation.held_back:type_name -> troupe.v1.Explanation.HeldBackEntry
 	14, // [14:14] is the sub-list for method output_type
 	14, // [14:14] is the sub-list for method input_type
 	14, // [14:14] is the sub-list for extension type_name
@@ -1108,7 +1146,7 @@ func file_troupe_v1_scheduling_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_scheduling_proto_rawDesc), len(file_troupe_v1_scheduling_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

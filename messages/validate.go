@@ -218,3 +218,20 @@ func (r *ActRequest) Validate() error {
 	}
 	return nil
 }
+
+// Validate checks all that can be checked without a cluster.
+func (r *RemovePoolRequest) Validate() error {
+	if len(r.GetRequestId()) > maxNameLength {
+		return fmt.Errorf("a request ID has at most %d bytes", maxNameLength)
+	}
+	return ValidateName(r.GetName())
+}
+
+// Validate refuses a secret that could be guessed.
+func (r *PutCredentialRequest) Validate() error {
+	const minSecretBytes = 16
+	if len(r.GetSecret()) < minSecretBytes {
+		return fmt.Errorf("a secret has at least %d bytes", minSecretBytes)
+	}
+	return ValidateName(r.GetId())
+}

@@ -41,9 +41,9 @@ func (c *Context) Self() *actor.PID { return c.self }
 // Parent returns the address of the actor's supervisor.
 func (c *Context) Parent() *actor.PID { return c.raw.Parent() }
 
-// Sibling returns the address of the parent's child of that name, whether or not it exists yet.
-func (c *Context) Sibling(name string) *actor.PID {
-	return actor.NewPID(c.self.Address, c.raw.Parent().Id+"/"+name)
+// Below returns the address of a descendant by its path, whether or not it exists yet.
+func (c *Context) Below(path string) *actor.PID {
+	return actor.NewPID(c.self.Address, c.self.Id+"/"+path)
 }
 
 // Sender returns where an answer to the message in hand goes, or nil.

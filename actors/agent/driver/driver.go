@@ -52,7 +52,7 @@ type Known struct {
 type Launch struct {
 	Task    *messages.TaskRef
 	Attempt uint32
-	// Instance is the one that the agent's journal names for the task.
+	// Instance is the one that the agent's journal names for the task. If empty, it is the present one.
 	Instance string
 	// Argv is the program and its arguments. A program without a slash is looked for on the task's PATH.
 	Argv []string

@@ -1,0 +1,85 @@
+package agent
+
+import (
+	"cmp"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/messages"
+)
+
+// noInstance is no driver's, so a launch that names it can adopt a task but never start one.
+const noInstance = "-"
+
+func launchOf(assign *messages.Assign, node string, local bool) driver.Launch {
+	task, spec := assign.Task, assign.Revision.GetSpec()
+	template, own := spec.GetTemplate(), variablesOf(task, spec, node)
+	launch := driver.Launch{Task: task.Ref(), Attempt: task.Attempt, Instance: cmp.Or(assign.Instance, noInstance), Dir: template.GetWorkdir()}
+
+	// A script gets the variables from its environment, so that an item is never read as shell.
+	if script := template.GetShell(); script != "" {
+		launch.Argv = []string{"/bin/sh", "-c", script}
+	}
+	for _, argument := range template.GetArgv() {
+		launch.Argv = append(launch.Argv, expand(argument, own))
+	}
+
+	env := make(map[string]string, len(template.GetEnv())+len(own))
+	for name, value := range template.GetEnv() {
+		env[name] = expand(value, own)
+	}
+	maps.Copy(env, own)
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		launch.Env = append(launch.Env, name+"="+env[name])
+	}
+
+	if local && template.GetSourceDir() != "" && !filepath.IsAbs(launch.Dir) {
+		launch.Dir = filepath.Join(template.SourceDir, launch.Dir)
+	}
+	return launch
+}
+
+func variablesOf(task *messages.Task, spec *messages.ServiceSpec, node string) map[string]string {
+	id := strconv.FormatUint(task.Id, 10)
+	variables := map[string]string{
+		"TROUPE_SERVICE":   spec.GetName(),
+		"TROUPE_NAMESPACE": spec.GetNamespace(),
+		"TROUPE_SLOT":      strconv.FormatUint(task.Slot, 10),
+		"TROUPE_ATTEMPT":   strconv.FormatUint(uint64(task.Attempt), 10),
+		"TROUPE_ITERATION": strconv.FormatUint(uint64(task.Iteration), 10),
+		"TROUPE_TASK":      id,
+		"TROUPE_FENCE":     id,
+		"TROUPE_NODE":      node,
+		"TROUPE_ITEM":      task.Item,
+	}
+	for _, grant := range task.Grants {
+		variables[grant.Variable()] = grant.Value
+	}
+	return variables
+}
+
+// expand replaces each ${NAME} that is one of the variables, and leaves all other text alone. What
+// it puts in is not read again.
+func expand(text string, variables map[string]string) string {
+	const opening = "${TROUPE_"
+	var out strings.Builder
+	for {
+		start := strings.Index(text, opening)
+		if start < 0 {
+			return out.String() + text
+		}
+		out.WriteString(text[:start])
+		name, rest, closed := strings.Cut(text[start+len("${"):], "}")
+		if value, known := variables[name]; closed && known {
+			out.WriteString(value)
+			text = rest
+		} else {
+			out.WriteString(opening)
+			text = text[start+len(opening):]
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	maxStreams = 1024
+	// silence is how long a read waits for new lines, and idleness how long a stream waits for a read.
+	silence  = 5 * time.Second
+	idleness = time.Minute
+)
+
+// NewLogs returns the actor that answers log requests. Readers pull a batch at a time, so that a
+// slow one fills no queue.
+func NewLogs(source driver.Driver, link *actor.PID) kit.Actor {
+	return &logs{source: source, link: link, streams: make(map[uint64]*stream)}
+}
+
+type logs struct {
+	source  driver.Driver
+	link    *actor.PID
+	streams map[uint64]*stream
+}
+
+type stream struct {
+	id      uint64
+	reader  driver.LogReader
+	expiry  *kit.Pending
+	reading *kit.Pending
+}
+
+func (*logs) Start(*kit.Context) {}
+
+func (l *logs) Receive(c *kit.Context, message proto.Message) {
+	request, ok := message.(*messages.LogRequest)
+	if !ok {
+		return
+	}
+	s := l.streams[request.Stream]
+	switch {
+	case request.Control == messages.LogControl_LOG_CONTROL_FINISH && s != nil:
+		s.reader.Finish()
+	case request.Control == messages.LogControl_LOG_CONTROL_CLOSE && s != nil:
+		l.close(s)
+		if s.reading.Waiting() {
+			s.reading.Cancel()
+			l.reply(c, s.id, &messages.LogBatch{Done: true}, nil)
+		}
+	case request.Control != messages.LogControl_LOG_CONTROL_UNSPECIFIED:
+	case request.Query != nil:
+		l.open(c, request)
+	case s == nil:
+		l.reply(c, request.Stream, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the log stream has expired"))
+	default:
+		l.read(c, s)
+	}
+}
+
+func (l *logs) Stop(*kit.Context) {
+	for _, s := range l.streams {
+		s.reader.Close()
+	}
+}
+
+func (l *logs) open(c *kit.Context, request *messages.LogRequest) {
+	if old := l.streams[request.Stream]; old != nil {
+		old.reading.Cancel()
+		l.close(old)
+	}
+	if len(l.streams) >= maxStreams {
+		l.reply(c, request.Stream, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the node has %d log streams open", maxStreams))
+		return
+	}
+	s := &stream{id: request.Stream, reader: l.source.Logs(request.Query)}
+	l.streams[s.id] = s
+	if !request.Query.Follow {
+		l.read(c, s)
+		return
+	}
+	// The reader may want to finish the stream, and must not have to wait for a line first.
+	l.renew(c, s)
+	l.reply(c, s.id, &messages.LogBatch{}, nil)
+}
+
+func (l *logs) renew(c *kit.Context, s *stream) {
+	s.expiry.Cancel()
+	s.expiry = c.After(idleness, func() { l.close(s) })
+}
+
+func (l *logs) read(c *kit.Context, s *stream) {
+	l.renew(c, s)
+	if s.reading.Waiting() {
+		return
+	}
+	reader := s.reader
+	s.reading = kit.Go(c, "logs", driverTimeout, func(ctx context.Context) (*messages.LogBatch, error) {
+		ctx, cancel := context.WithTimeout(ctx, silence)
+		defer cancel()
+		return reader.Next(ctx)
+	}, func(batch *messages.LogBatch, err error) {
+		var failure *messages.Failure
+		if err != nil {
+			failure = messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "cannot read the logs: %v", err)
+		}
+		if err != nil || batch.GetDone() {
+			l.close(s)
+		}
+		l.reply(c, s.id, batch, failure)
+	})
+}
+
+func (l *logs) close(s *stream) {
+	s.expiry.Cancel()
+	s.reader.Close()
+	delete(l.streams, s.id)
+}
+
+func (l *logs) reply(c *kit.Context, stream uint64, batch *messages.LogBatch, failure *messages.Failure) {
+	c.Send(l.link, &messages.AgentFrame{Kind: &messages.AgentFrame_LogReply{
+		LogReply: &messages.LogReply{Stream: stream, Batch: batch, Failure: failure},
+	}})
+}

@@ -1,0 +1,142 @@
+package agent
+
+import (
+	"cmp"
+	"strconv"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+)
+
+// phase is how far a task has got in the journal.
+type phase int
+
+const (
+	unwritten phase = iota
+	writing
+	journaled
+	retiring
+)
+
+// record is what the agent knows of one task.
+type record struct {
+	task     *messages.Task
+	revision *messages.Revision
+	phase    phase
+	instance string
+	// held is set if the driver had the task when the agent started.
+	held bool
+	// confirmed is set once a server has assigned the task to this incarnation, dismissed once a
+	// server has it as ended or does not have it, and pruned if its output is to go as well.
+	confirmed, dismissed, pruned bool
+
+	runner *actor.PID
+	told   *messages.Assign
+	status *messages.TaskStatus
+}
+
+func (r *record) ended() bool { return r.status.GetState().Ended() }
+
+func (r *record) stray() bool { return r.dismissed && r.phase != unwritten && !r.ended() }
+
+// dismiss takes in that a server has no more use for a task. It returns the task's record, if any.
+func (t *tasks) dismiss(ref *messages.TaskRef, pruned bool) *record {
+	r, ok := t.records.Get(ref.Id)
+	if !ok {
+		if _, kept := t.kept.Get(ref.Id); kept && pruned {
+			t.kept.Delete(ref.Id)
+			t.ledger.prune = append(t.ledger.prune, ref)
+		}
+		return nil
+	}
+	r.pruned = r.pruned || pruned
+	if !r.dismissed {
+		if r.dismissed = true; r.stray() {
+			t.strays++
+		}
+	}
+	return r
+}
+
+func (t *tasks) advanceAll(c *kit.Context) {
+	for _, r := range t.records.Values() {
+		t.advance(c, r)
+	}
+}
+
+// advance takes the next step with a task, if there is one to take.
+func (t *tasks) advance(c *kit.Context, r *record) {
+	stop := r.dismissed || r.task.Desired == messages.DesiredState_DESIRED_STATE_STOP
+	start := r.confirmed && !stop && t.strays == 0 && t.interrupt == nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
+	switch {
+	case r.phase == unwritten && r.dismissed:
+		t.records.Delete(r.task.Id)
+	case r.phase == writing || r.phase == retiring:
+	case r.ended():
+		if r.dismissed {
+			t.retire(r)
+		}
+	case r.phase == unwritten && stop:
+		t.observe(c, r, &messages.TaskStatus{Task: r.task.Ref(), State: messages.TaskState_TASK_STATE_STOPPED, Reason: "it never started"})
+	case r.phase == unwritten:
+		if start {
+			t.enter(r)
+		}
+	case start || stop || r.held || r.runner != nil || t.interrupt != nil:
+		t.direct(c, r, start)
+	}
+}
+
+// direct tells a task's runner what is wanted, if that is news.
+func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
+	if r.runner == nil {
+		config, ref := t.Config, r.task.Ref()
+		r.runner = c.Spawn("runner-"+strconv.FormatUint(ref.Id, 10), func() kit.Actor { return &runner{Config: config, ref: ref} })
+		return
+	}
+	assign := &messages.Assign{Task: r.task, Revision: r.revision}
+	if mayStart {
+		assign.Instance = r.instance
+	}
+	if r.task.Desired != messages.DesiredState_DESIRED_STATE_STOP && (r.dismissed || t.interrupt != nil) {
+		assign.Task = r.task.Edit()
+		assign.Task.Desired, assign.Task.Reason = messages.DesiredState_DESIRED_STATE_STOP, "it is no longer assigned to this node"
+		if !r.dismissed {
+			assign.Task.Reason = cmp.Or(t.interrupt.reason, "its agent was interrupted")
+		}
+	}
+	if told := r.told.GetTask(); told == nil || told.Desired != assign.Task.Desired || told.Revision != assign.Task.Revision {
+		r.told = assign
+		c.Send(r.runner, assign)
+	}
+}
+
+func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) {
+	if r.ended() || status.State <= r.status.GetState() {
+		return
+	}
+	wasStray := r.stray()
+	r.status = status
+	if !r.dismissed {
+		t.outbox = append(t.outbox, status)
+	}
+	if !r.ended() {
+		return
+	}
+
+	if r.runner != nil {
+		c.StopChild(r.runner)
+		r.runner = nil
+	}
+	if r.phase == journaled {
+		t.ledger.results = append(t.ledger.results, r)
+	}
+	t.advance(c, r)
+	if wasStray {
+		if t.strays--; t.strays == 0 {
+			t.advanceAll(c)
+		}
+	}
+}

@@ -1,0 +1,103 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+var driverBackoff = kit.Backoff{First: 20 * time.Millisecond, Cap: 5 * time.Second}
+
+// fallbackGrace is for a task that the driver holds and whose spec is unknown.
+const fallbackGrace = 10 * time.Second
+
+// runner takes one journaled task through the driver, and passes its statuses to the parent.
+type runner struct {
+	Config
+	ref    *messages.TaskRef
+	assign *messages.Assign
+
+	// launched is set once the driver holds the task, and so can be asked to stop it.
+	launched, stopping bool
+	startedAt          int64
+	deadline           *kit.Pending
+}
+
+func (r *runner) Start(c *kit.Context) { c.Send(c.Parent(), r.ref) }
+
+func (r *runner) Receive(c *kit.Context, message proto.Message) {
+	assign, ok := message.(*messages.Assign)
+	if !ok {
+		return
+	}
+	first := r.assign == nil
+	r.assign = assign
+	if first {
+		r.launch(c)
+	}
+	r.steer(c)
+}
+
+func (r *runner) launch(c *kit.Context) {
+	launch, run := launchOf(r.assign, r.Node, r.Local), r.Driver.Run
+	report := func(status *messages.TaskStatus) { c.Post("status", func() { r.observe(c, status) }) }
+	r.call(c, "run", 0, func(ctx context.Context) error { return run(ctx, launch, report) }, func() {
+		r.launched = true
+		r.steer(c)
+	})
+}
+
+func (r *runner) observe(c *kit.Context, status *messages.TaskStatus) {
+	c.Send(c.Parent(), status)
+	if status.State == messages.TaskState_TASK_STATE_RUNNING {
+		r.startedAt = status.StartedAt
+		r.steer(c)
+	}
+}
+
+// steer stops the task if that is wanted, or sets when it will time out.
+func (r *runner) steer(c *kit.Context) {
+	r.deadline.Cancel()
+	if !r.launched || r.stopping {
+		return
+	}
+	if task := r.assign.Task; task.Desired == messages.DesiredState_DESIRED_STATE_STOP {
+		r.stop(c, messages.TaskState_TASK_STATE_STOPPED, task.Reason)
+		return
+	}
+	if timeout := r.assign.Revision.GetSpec().GetTemplate().GetTimeout().AsDuration(); timeout > 0 && r.startedAt != 0 {
+		r.deadline = c.After(time.Unix(0, r.startedAt).Add(timeout).Sub(c.Now()), func() {
+			r.stop(c, messages.TaskState_TASK_STATE_FAILED, "timed out after "+units.Duration(timeout))
+		})
+	}
+}
+
+func (r *runner) stop(c *kit.Context, state messages.TaskState, reason string) {
+	r.stopping = true
+	policy := r.assign.Revision.GetSpec().GetTemplate().GetStop()
+	stop := driver.Stop{Signal: cmp.Or(policy.GetSignal(), "TERM"), Grace: fallbackGrace, State: state, Reason: reason}
+	if policy.GetGrace() != nil {
+		stop.Grace = policy.Grace.AsDuration()
+	}
+	ref, call := r.ref, r.Driver.Stop
+	r.call(c, "stop", 0, func(ctx context.Context) error { return call(ctx, ref, stop) }, func() {})
+}
+
+// call repeats a call until the driver is reached.
+func (r *runner) call(c *kit.Context, label string, failures int, work func(context.Context) error, done func()) {
+	c.Do(label, driverTimeout, work, func(err error) {
+		if err == nil {
+			done()
+			return
+		}
+		c.Log().Warn("cannot "+label+" the task, and will try again", "error", err)
+		c.After(driverBackoff.Delay(failures, c.Random()), func() { r.call(c, label, failures+1, work, done) })
+	})
+}

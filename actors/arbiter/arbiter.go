@@ -1,0 +1,145 @@
+// Package arbiter decides which of the planners' plans hold.
+//
+// Plans queue by priority, and then in order of arrival. Each is judged against committed state and
+// the plans in flight, while those are being stored. What holds goes to the registrar, and the planner
+// hears what did not, with a version that shows why.
+package arbiter
+
+import (
+	"slices"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar"
+	"github.com/troupe/troupe/scheduler"
+)
+
+const maxQueued = 1024
+
+// New returns an arbiter that has up to depth plans in flight.
+func New(registry registrar.Client, depth int) kit.Actor {
+	return &arbiter{registry: registry, depth: depth, queue: scheduler.NewQueue[*submission]()}
+}
+
+type arbiter struct {
+	registry registrar.Client
+	depth    int
+
+	queue    scheduler.Queue[*submission]
+	arrivals uint64
+	// judged is answered in order. A plan that was refused for the sake of one in flight waits for
+	// it, because its planner could learn nothing new before then.
+	judged   []*submission
+	promises scheduler.Promises
+
+	totals messages.Queues
+	waited time.Duration
+}
+
+type submission struct {
+	plan    *messages.Plan
+	sender  *actor.PID
+	arrived time.Time
+	outcome *messages.Outcome
+	storing bool
+}
+
+func (*arbiter) Start(*kit.Context) {}
+
+func (a *arbiter) Receive(c *kit.Context, message proto.Message) {
+	switch message := message.(type) {
+	case *messages.Plan:
+		if a.queue.Len() >= maxQueued {
+			c.Respond(failed(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the plan queue is full"))
+			return
+		}
+		a.arrivals++
+		a.queue.Push(scheduler.Rank{Priority: message.Priority, Turn: a.arrivals}, &submission{plan: message, sender: c.Sender(), arrived: c.Now()})
+		a.advance(c)
+	case *messages.Explain:
+		c.Respond(a.explain(message))
+	}
+}
+
+// Stop fails every plan that is not answered yet. The arbiter exists only on the leader.
+func (a *arbiter) Stop(c *kit.Context) {
+	for _, s := range a.judged {
+		c.Send(s.sender, failed(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the arbiter stopped while the plan was in flight"))
+	}
+	for _, s := range a.queue.All() {
+		c.Send(s.sender, failed(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "the plan queue was flushed"))
+	}
+}
+
+func failed(code messages.FailureCode, message string) *messages.Outcome {
+	return &messages.Outcome{Failure: &messages.Failure{Code: code, Message: message}}
+}
+
+func (a *arbiter) advance(c *kit.Context) {
+	for {
+		for len(a.judged) > 0 && !a.judged[0].storing {
+			a.answer(c, a.judged[0])
+			a.judged = slices.Delete(a.judged, 0, 1)
+		}
+		if len(a.judged) >= a.depth {
+			return
+		}
+		next, ok := a.queue.Pop()
+		if !ok {
+			return
+		}
+		a.judge(c, next)
+	}
+}
+
+func (a *arbiter) judge(c *kit.Context, s *submission) {
+	a.totals.PlansJudged++
+	if len(a.judged) > 0 {
+		a.totals.PlansPipelined++
+	}
+	a.waited += c.Now().Sub(s.arrived)
+	a.judged = append(a.judged, s)
+
+	accepted, refusals := scheduler.Judge(a.registry.Snapshot(), &a.promises, s.plan)
+	s.outcome = &messages.Outcome{Refusals: refusals}
+	if accepted == nil {
+		if s.plan.AllAtOnce && len(refusals) > 0 {
+			s.outcome.Failure = refusals[0].Failure
+		}
+		return
+	}
+	s.storing = true
+	a.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Place{Place: accepted}}, func(stored *messages.Outcome) {
+		a.promises.Drop(accepted)
+		s.storing = false
+		s.outcome.Failure, s.outcome.Refusals = stored.Failure, append(refusals, stored.Refusals...)
+		a.advance(c)
+	})
+}
+
+func (a *arbiter) answer(c *kit.Context, s *submission) {
+	refused := len(s.outcome.Refusals)
+	if s.outcome.Failure != nil {
+		refused = len(s.plan.Berths)
+	}
+	a.totals.PlacementsRefused += uint64(refused)
+	a.totals.PlacementsCommitted += uint64(len(s.plan.Berths) - refused)
+	s.outcome.Version = a.registry.Snapshot().Version()
+	c.Send(s.sender, s.outcome)
+}
+
+func (a *arbiter) explain(asked *messages.Explain) *messages.Explain {
+	if asked.Queues == nil {
+		return asked
+	}
+	queues := proto.CloneOf(asked.Queues)
+	proto.Merge(queues, &a.totals)
+	queues.PlansQueued, queues.PlansInFlight = uint64(a.queue.Len()), uint64(len(a.judged))
+	queues.PlanWait = durationpb.New(a.waited)
+	return &messages.Explain{Explanations: asked.Explanations, Queues: queues}
+}

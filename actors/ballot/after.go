@@ -1,0 +1,83 @@
+package ballot
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar"
+	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler"
+)
+
+// after holds back a slot's first task until what its service comes after is healthy or has succeeded.
+type after struct {
+	registry registrar.Client
+	feed     *registrar.Feed
+	// blocked holds the services that were told to wait.
+	blocked    map[uint64]bool
+	dependents scheduler.Dependents
+}
+
+func (a *after) Start(c *kit.Context) { a.feed = a.registry.Follow(c, a) }
+
+func (a *after) Receive(c *kit.Context, message proto.Message) {
+	switch message := message.(type) {
+	case *messages.Changes:
+		a.feed.Deliver(c, message)
+	case *messages.Ballot:
+		c.Respond(a.vote(message))
+	}
+}
+
+func (a *after) vote(ballot *messages.Ballot) *messages.Votes {
+	votes := unanimous(len(ballot.Tasks), yes)
+	service := a.registry.Snapshot().Standing(ballot.Service)
+	if service == nil {
+		return votes
+	}
+	if reason, _ := service.Blocker(); reason != "" {
+		a.blocked[service.Id] = true
+		a.dependents.Set(service.Id, service.Spec)
+		notYet := wait(reason)
+		for i, task := range ballot.Tasks {
+			if !task.Replacement {
+				votes.Votes[i] = notYet
+			}
+		}
+	}
+	return votes
+}
+
+func (a *after) Rebuild(c *kit.Context, _ *registry.Snapshot) {
+	a.blocked, a.dependents = make(map[uint64]bool), scheduler.Dependents{}
+	c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{All: true})
+}
+
+func (a *after) Update(c *kit.Context, changes *messages.Changes) {
+	if len(a.blocked) == 0 {
+		return
+	}
+	snapshot := a.registry.Snapshot()
+	var freed []uint64
+	free := func(service uint64) {
+		delete(a.blocked, service)
+		a.dependents.Set(service, nil)
+		freed = append(freed, service)
+	}
+	for _, service := range changes.Effects.Put.Services {
+		if a.blocked[service.Id] {
+			free(service.Id)
+		}
+	}
+	for _, id := range a.dependents.Concerned(snapshot, changes.Effects) {
+		if service := snapshot.Standing(id); service == nil {
+			free(id)
+		} else if reason, _ := service.Blocker(); reason == "" {
+			free(id)
+		}
+	}
+	if len(freed) > 0 {
+		c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{Services: freed})
+	}
+}

@@ -1,0 +1,93 @@
+package ballot
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/tidwall/btree"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+)
+
+// docket holds one service's undecided tasks. It exists only while there are some.
+type docket struct {
+	service uint64
+	// turn is when a task of the service last passed.
+	turn    uint64
+	entries btree.Map[uint64, *entry]
+	// due is set if an entry may be ready for a vote.
+	due   bool
+	round *round
+	pause *kit.Pending
+	// parked is set while no node has room for the service.
+	parked bool
+}
+
+type entry struct {
+	task *messages.Task
+	// wait is the vote that holds the task back, and voter is who cast it.
+	wait  *messages.Vote
+	voter int
+	// shelved is set while no node has room for this task.
+	shelved bool
+}
+
+func (d *docket) add(task *messages.Task) *entry {
+	e := &entry{task: task}
+	d.entries.Set(task.Id, e)
+	d.due = true
+	return e
+}
+
+func (d *docket) all() iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
+		d.entries.Scan(func(_ uint64, e *entry) bool { return yield(e) })
+	}
+}
+
+// wake readies the tasks that a voter holds back, and any that it is about to.
+func (d *docket) wake(voter int) {
+	for e := range d.all() {
+		if e.wait != nil && e.voter == voter {
+			e.wait, d.due = nil, true
+		}
+	}
+	if d.round != nil {
+		d.round.overtaken[voter] = true
+	}
+}
+
+func (d *docket) resume() {
+	for e := range d.all() {
+		e.shelved = false
+	}
+	d.parked, d.due = false, true
+}
+
+func (d *docket) abandon() {
+	d.pause.Cancel()
+	if d.round != nil {
+		for _, question := range d.round.questions {
+			question.Cancel()
+		}
+		d.round = nil
+	}
+}
+
+func (d *docket) explain(explanation *messages.Explanation, voters []Voter) {
+	explanation.HeldBack = make(map[uint64]string)
+	for e := range d.all() {
+		if e.wait == nil {
+			continue
+		}
+		stage, reason := voters[e.voter].Name, e.wait.Reason
+		explanation.HeldBack[e.task.Id] = reason
+		at := slices.IndexFunc(explanation.Waits, func(w *messages.Wait) bool { return w.Stage == stage && w.Reason == reason })
+		if at < 0 {
+			at = len(explanation.Waits)
+			explanation.Waits = append(explanation.Waits, &messages.Wait{Stage: stage, Reason: reason})
+		}
+		explanation.Waits[at].Count++
+	}
+}

@@ -1,0 +1,200 @@
+// Package broker decides whose tasks are placed next.
+//
+// It keeps one entry for each service with pending tasks, and hands entries to its planners by
+// priority, and in turn among equals. An entry is parked only when none of its tasks fits the latest
+// snapshot, and is woken by any change that gives it room.
+package broker
+
+import (
+	"strconv"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/tidwall/btree"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar"
+	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler"
+)
+
+// Config describes a broker.
+type Config struct {
+	Registry        registrar.Client
+	Ballot, Arbiter *actor.PID
+	Planners        int
+	NewPlanner      func() kit.Actor
+}
+
+// New returns a broker.
+func New(config Config) kit.Actor { return &broker{Config: config} }
+
+type broker struct {
+	Config
+	feed     *registrar.Feed
+	planners []*planner
+
+	entries btree.Map[uint64, *entry]
+	queue   scheduler.Queue[*entry]
+	// flying holds the entries that are being evaluated, and parked those that wait for room.
+	flying, parked btree.Map[uint64, *entry]
+	expected       expectations
+	turns          uint64
+}
+
+type entry struct {
+	service    uint64
+	candidates btree.Map[uint64, *messages.Candidate]
+	// rank's turn is when the service last had a task placed.
+	rank scheduler.Rank
+	// queuedAt is the turn at which it joined the queue, or zero if it is not there.
+	queuedAt   uint64
+	evaluation *kit.Pending
+	// woken is set if it comes from the parked, so that there may be room for only some of its rivals.
+	woken bool
+	// returned is set while the ballot keeps tasks that could not be placed.
+	returned bool
+}
+
+func (b *broker) Start(c *kit.Context) {
+	for i := range b.Planners {
+		b.planners = append(b.planners, &planner{pid: c.Spawn("planner-"+strconv.Itoa(i), b.NewPlanner)})
+	}
+	b.feed = b.Registry.Follow(c, b)
+}
+
+func (b *broker) Receive(c *kit.Context, message proto.Message) {
+	switch message := message.(type) {
+	case *messages.Changes:
+		b.feed.Deliver(c, message)
+	case *messages.Pending:
+		b.admit(message)
+	case *messages.Planned:
+		b.freePlanner(message.Service)
+	case *messages.Explain:
+		c.SendAs(c.Sender(), b.Arbiter, b.explain(message))
+	}
+	b.dispatch(c)
+}
+
+// Rebuild starts empty, because only the ballot knows which tasks have passed.
+func (b *broker) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
+	for _, e := range b.flying.Values() {
+		e.evaluation.Cancel()
+	}
+	for _, p := range b.planners {
+		p.busyWith = nil
+	}
+	b.entries.Clear()
+	b.flying.Clear()
+	b.parked.Clear()
+	b.queue = scheduler.NewQueue[*entry]()
+	b.expected.reset(snapshot)
+	c.Send(b.Ballot, &messages.Resend{})
+}
+
+func (b *broker) Update(c *kit.Context, changes *messages.Changes) {
+	snapshot, effects := b.Registry.Snapshot(), changes.Effects
+	for _, changed := range [][]*messages.Task{effects.Put.Tasks, effects.Deleted.Tasks} {
+		for service, tasks := range messages.ByService(changed) {
+			if e, ok := b.entries.Get(service); ok {
+				for _, task := range tasks {
+					if task.State != messages.TaskState_TASK_STATE_NEW {
+						e.candidates.Delete(task.Id)
+					}
+				}
+				b.tidy(e)
+			}
+		}
+	}
+	// Expectations come first, so that they are older than the entries that this commit wakes.
+	b.anticipate(c, snapshot, effects)
+	var changed []*entry
+	for _, service := range effects.Put.Services {
+		if e, ok := b.entries.Get(service.Id); ok {
+			changed = append(changed, e)
+		}
+	}
+	b.wake(c, snapshot, changed)
+	b.wake(c, snapshot, b.givenRoom(snapshot, effects))
+}
+
+func (b *broker) nextTurn() uint64 {
+	b.turns++
+	return b.turns
+}
+
+func (b *broker) admit(pending *messages.Pending) {
+	b.expected.clear(pending.Service)
+	if len(pending.Candidates) == 0 {
+		return
+	}
+	e, ok := b.entries.Get(pending.Service)
+	if !ok {
+		e = &entry{service: pending.Service, rank: scheduler.Rank{Turn: b.nextTurn()}}
+		b.entries.Set(e.service, e)
+	}
+	// Changes that this actor has already seen may have overtaken the ballot.
+	snapshot := b.Registry.Snapshot()
+	for _, candidate := range pending.Candidates {
+		if task := snapshot.Task(e.service, candidate.Task.Slot, candidate.Task.Id); task != nil && task.Placeable() {
+			e.candidates.Set(task.Id, candidate)
+		}
+	}
+	b.enqueue(snapshot, e)
+}
+
+// enqueue puts an entry in line if it has anything to place. One that is being evaluated comes back
+// here afterwards.
+func (b *broker) enqueue(snapshot *registry.Snapshot, e *entry) {
+	if e.candidates.Len() == 0 || e.evaluation.Waiting() {
+		b.tidy(e)
+		return
+	}
+	b.queue.Remove(e.rank)
+	e.rank.Priority = snapshot.Spec(snapshot.Service(e.service)).GetPriority()
+	b.queue.Push(e.rank, e)
+	if e.queuedAt == 0 {
+		e.queuedAt = b.nextTurn()
+	}
+	if !e.returned {
+		b.parked.Delete(e.service)
+	}
+	b.expected.clear(e.service)
+}
+
+// tidy takes an entry with nothing to place out of line, and forgets it unless something is owed.
+func (b *broker) tidy(e *entry) {
+	if e.candidates.Len() > 0 {
+		return
+	}
+	b.queue.Remove(e.rank)
+	e.queuedAt = 0
+	if !e.returned && !e.evaluation.Waiting() {
+		b.parked.Delete(e.service)
+		b.entries.Delete(e.service)
+	}
+}
+
+func (b *broker) explain(asked *messages.Explain) *messages.Explain {
+	told, snapshot := proto.CloneOf(asked), b.Registry.Snapshot()
+	for _, explanation := range told.Explanations {
+		if _, ok := b.entries.Get(explanation.Service); !ok {
+			continue
+		}
+		if service := snapshot.Standing(explanation.Service); service != nil {
+			wait := scheduler.WhyNoRoom(snapshot, service)
+			if pending := service.All.Unplaced - service.All.Held - int64(len(explanation.HeldBack)); pending > 0 {
+				wait.Count = uint64(pending)
+				explanation.Waits = append(explanation.Waits, wait)
+			}
+		}
+	}
+	if queues := told.Queues; queues != nil {
+		queues.ServicesQueued = uint64(b.queue.Len())
+		queues.ServicesPlanning = uint64(b.flying.Len())
+		queues.ServicesParked = uint64(b.parked.Len())
+	}
+	return told
+}

@@ -1,0 +1,98 @@
+package broker
+
+import (
+	"slices"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// maxFlying bounds the evaluations that are out at once, and with them the arbiter's queue.
+	maxFlying = 256
+	// evaluationTimeout outlasts a planner's wait for the arbiter.
+	evaluationTimeout = 6 * time.Second
+	retryPause        = 50 * time.Millisecond
+)
+
+type planner struct {
+	pid *actor.PID
+	// busyWith is the entry whose plan has not reached the arbiter yet.
+	busyWith *entry
+}
+
+func (b *broker) dispatch(c *kit.Context) {
+	for b.flying.Len() < maxFlying {
+		e, ok := b.queue.Peek()
+		idle := slices.IndexFunc(b.planners, func(p *planner) bool { return p.busyWith == nil })
+		if !ok || idle < 0 || b.mustYield(e) {
+			return
+		}
+		b.queue.Pop()
+		e.queuedAt = 0
+		b.evaluate(c, b.planners[idle], e)
+	}
+}
+
+// mustYield keeps parallel planning from letting an entry reach the arbiter before one that outranks it.
+func (b *broker) mustYield(e *entry) bool {
+	return b.expected.outranks(e) || slices.ContainsFunc(b.planners, func(p *planner) bool {
+		other := p.busyWith
+		return other != nil && (other.rank.Priority > e.rank.Priority || other.woken && e.woken)
+	})
+}
+
+func (b *broker) evaluate(c *kit.Context, p *planner, e *entry) {
+	p.busyWith = e
+	b.flying.Set(e.service, e)
+	request := &messages.Evaluate{Service: e.service, Candidates: e.candidates.Values()}
+	e.evaluation = kit.Ask(c, p.pid, request, evaluationTimeout, func(result *messages.Evaluated, err error) {
+		b.freePlanner(e.service)
+		if err != nil {
+			c.Log().Debug("an evaluation failed", "service", e.service, "error", err)
+			e.evaluation = c.After(retryPause, func() { b.evaluated(c, e, &messages.Evaluated{}) })
+			b.dispatch(c)
+			return
+		}
+		b.evaluated(c, e, result)
+	})
+}
+
+func (b *broker) freePlanner(service uint64) {
+	for _, p := range b.planners {
+		if p.busyWith != nil && p.busyWith.service == service {
+			p.busyWith.woken = false
+			p.busyWith = nil
+		}
+	}
+}
+
+// evaluated need not remove the tasks that were placed: their Changes have come first.
+func (b *broker) evaluated(c *kit.Context, e *entry, result *messages.Evaluated) {
+	b.flying.Delete(e.service)
+	if result.Placed > 0 {
+		e.rank.Turn = b.nextTurn()
+	}
+	returned := &messages.Return{Service: e.service}
+	for _, refusal := range result.Refusals {
+		if refusal.Failure.GetCode() == messages.FailureCode_FAILURE_CODE_NO_ROOM {
+			continue
+		}
+		if candidate, ok := e.candidates.Delete(refusal.Task); ok {
+			returned.Tasks = append(returned.Tasks, candidate.Task)
+		}
+	}
+	if len(returned.Tasks) > 0 {
+		c.Send(b.Ballot, returned)
+	}
+
+	snapshot := b.Registry.Snapshot()
+	if !result.NoRoom || !b.park(c, snapshot, e) {
+		b.enqueue(snapshot, e)
+	}
+	b.expected.review(snapshot, e.service)
+	b.dispatch(c)
+}

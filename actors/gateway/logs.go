@@ -1,0 +1,53 @@
+package gateway
+
+import (
+	"time"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// readTimeout outlasts the wait of the nodes actor for an agent.
+const readTimeout = 25 * time.Second
+
+func (g *gateway) locateLogs(c call, request *messages.LocateLogsRequest) {
+	known := make(map[uint64]bool, len(request.Known))
+	for _, node := range request.Known {
+		known[node] = true
+	}
+	ended := func(snapshot *registry.Snapshot) bool {
+		service := snapshot.Standing(request.Service)
+		return service == nil || request.UntilEnded && service.All.Live == 0 && !service.Starting()
+	}
+	news := func(snapshot *registry.Snapshot) bool {
+		for node := range snapshot.Presence(request.Service) {
+			if !known[node] {
+				return true
+			}
+		}
+		return !request.Wait || ended(snapshot)
+	}
+	g.await(c, maxWatch, news, func() {
+		snapshot := g.Registry.Snapshot()
+		response := &messages.LocateLogsResponse{Nodes: make(map[uint64]string), Ended: ended(snapshot)}
+		for node := range snapshot.Presence(request.Service) {
+			response.Nodes[node] = nodeName(snapshot, node)
+		}
+		c.answer(response)
+	})
+}
+
+func (g *gateway) readLogs(c call, request *messages.ReadLogsRequest) {
+	if request.Request == nil {
+		c.answer(messages.Failf(invalid, "the request names no stream"))
+		return
+	}
+	kit.Ask(c.Context, g.Nodes, request, readTimeout, func(reply *messages.LogReply, err error) {
+		if err != nil {
+			c.answer(messages.AsFailure(err))
+			return
+		}
+		c.answer(reply)
+	})
+}

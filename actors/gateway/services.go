@@ -1,0 +1,124 @@
+package gateway
+
+import (
+	"cmp"
+	"iter"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+const servicesPerPage = 1000
+
+func (g *gateway) listServices(c call, request *messages.ListServicesRequest) {
+	changed := func(snapshot *registry.Snapshot) bool {
+		return request.Watch == nil || snapshot.Version() > request.Watch.AfterVersion
+	}
+	g.await(c, request.Watch.GetTimeout().AsDuration(), changed, func() {
+		g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
+			services, next, failure := selectServices(snapshot, request)
+			if failure != nil {
+				c.answer(failure)
+				return
+			}
+			g.explain(c, services, func(explanations map[uint64]*messages.Explanation) {
+				response := &messages.ListServicesResponse{Version: snapshot.Version(), NextPageToken: next}
+				for _, service := range services {
+					status := statusOf(snapshot, service, explanations[service.Id], c.Now())
+					if request.WithSpecs {
+						status.Spec = service.Spec
+					}
+					response.Services = append(response.Services, status)
+				}
+				c.answer(response)
+			})
+		})
+	})
+}
+
+func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesRequest) (services []*registry.Standing, next string, failure *messages.Failure) {
+	for _, id := range request.Ids {
+		if service := snapshot.Standing(id); service != nil {
+			services = append(services, service)
+		}
+	}
+	for _, name := range request.Names {
+		service, failure := snapshot.Find(request.Namespace, name)
+		if failure != nil {
+			return nil, "", failure
+		}
+		services = append(services, service)
+	}
+	if len(request.Ids)+len(request.Names) > 0 {
+		return services, "", nil
+	}
+
+	for service := range servicesIn(snapshot, request.Namespace, request.AllNamespaces, request.PageToken) {
+		if len(services) == servicesPerPage {
+			return services, positionOf(service), nil
+		}
+		services = append(services, snapshot.Standing(service.Id))
+	}
+	return services, "", nil
+}
+
+// positionOf is where a listing goes on from. No name has a slash in it.
+func positionOf(service *messages.Service) string { return service.Namespace + "/" + service.Name }
+
+func servicesIn(snapshot *registry.Snapshot, namespace string, all bool, position string) iter.Seq[*messages.Service] {
+	namespace = cmp.Or(namespace, messages.DefaultNamespace)
+	fromNamespace, fromName, _ := strings.Cut(position, "/")
+	if !all {
+		fromNamespace = namespace
+	}
+	return func(yield func(*messages.Service) bool) {
+		for service := range snapshot.ServicesFrom(fromNamespace, fromName) {
+			if !all && service.Namespace != namespace || !yield(service) {
+				return
+			}
+		}
+	}
+}
+
+func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanation *messages.Explanation, now time.Time) *messages.ServiceStatus {
+	open := service.Open()
+	status := &messages.ServiceStatus{
+		Id: service.Id, Namespace: service.Namespace, Name: service.Name, Mode: service.Spec.Mode,
+		State: service.State(), Revision: service.Revision, Iteration: service.Iteration,
+		Desired: uint64(open + service.Succeeded + service.Failed), Running: uint64(service.Current.Running),
+		Succeeded: uint64(service.Succeeded), Failed: uint64(service.Failed), Live: uint64(service.All.Live),
+		AppliedBy: service.AppliedBy, Source: service.Source,
+		UpdatedAt: timestamp(service.UpdatedAt), StartedAt: timestamp(service.StartedAt), EndedAt: timestamp(service.EndedAt),
+		Readiness: messages.Readiness_READINESS_NOT_YET,
+	}
+	if !service.Spec.IsJob() {
+		// Until it is replaced, a task of the last rollout serves as well as one of this.
+		status.Running = uint64(service.All.Running)
+	}
+	if service.Starting() {
+		status.Waiting = uint64(max(open-int64(status.Running), 0))
+		status.Waits = waitsOf(snapshot, service, explanation, open, now)
+	}
+
+	hopeless := service.Hopeless()
+	switch {
+	case service.Ready():
+		status.Readiness = messages.Readiness_READINESS_READY
+	case hopeless != "":
+		status.Readiness, status.Reason = messages.Readiness_READINESS_NEVER, hopeless
+	case len(status.Waits) > 0:
+		status.Reason = status.Waits[0].Reason
+	}
+	return status
+}
+
+func timestamp(nanos int64) *timestamppb.Timestamp {
+	if nanos == 0 {
+		return nil
+	}
+	return timestamppb.New(time.Unix(0, nanos))
+}

@@ -1,0 +1,104 @@
+package gateway
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+const tasksPerPage = 5000
+
+// taskPage ends between slots, so that a token need only name a service and a slot.
+type taskPage struct {
+	tasks    []*messages.Task
+	services []*registry.Standing
+	next     string
+}
+
+func (g *gateway) listTasks(c call, request *messages.ListTasksRequest) {
+	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
+		page, failure := selectTasks(snapshot, request)
+		if failure != nil {
+			c.answer(failure)
+			return
+		}
+		g.explain(c, page.services, func(explanations map[uint64]*messages.Explanation) {
+			response := &messages.ListTasksResponse{NextPageToken: page.next}
+			for id, tasks := range messages.ByService(page.tasks) {
+				service := snapshot.Service(id)
+				for _, task := range tasks {
+					response.Tasks = append(response.Tasks, infoOf(snapshot, service, task, explanations[id], c.Now()))
+				}
+			}
+			c.answer(response)
+		})
+	})
+}
+
+func selectTasks(snapshot *registry.Snapshot, request *messages.ListTasksRequest) (*taskPage, *messages.Failure) {
+	position, slotText, _ := strings.Cut(request.PageToken, ":")
+	fromSlot, err := strconv.ParseUint(cmp.Or(slotText, "0"), 10, 64)
+	if err != nil {
+		return nil, messages.Failf(invalid, "the page token is not one that this server gave")
+	}
+	services := servicesIn(snapshot, request.Namespace, request.AllNamespaces, position)
+	if request.Name != "" {
+		named, failure := snapshot.Find(request.Namespace, request.Name)
+		if failure != nil {
+			return nil, failure
+		}
+		services = slices.Values([]*messages.Service{named.Service})
+	}
+
+	page, size := &taskPage{}, int(min(cmp.Or(request.PageSize, tasksPerPage), tasksPerPage))
+	for service := range services {
+		if positionOf(service) != position {
+			fromSlot = 0
+		}
+		page.services = append(page.services, snapshot.Standing(service.Id))
+		for task := range snapshot.Tasks(service.Id, fromSlot) {
+			if request.FailedSlots && !endsFailedSlot(snapshot, task) {
+				continue
+			}
+			if n := len(page.tasks); n >= size && (page.tasks[n-1].Service != task.Service || page.tasks[n-1].Slot != task.Slot) {
+				page.next = positionOf(service) + ":" + strconv.FormatUint(task.Slot, 10)
+				return page, nil
+			}
+			page.tasks = append(page.tasks, task)
+		}
+	}
+	return page, nil
+}
+
+func endsFailedSlot(snapshot *registry.Snapshot, task *messages.Task) bool {
+	return snapshot.SlotOutcome(task.Service, task.Slot) == messages.ServiceState_SERVICE_STATE_FAILED &&
+		snapshot.LastTask(task.Service, task.Slot) == task
+}
+
+func infoOf(snapshot *registry.Snapshot, service *messages.Service, task *messages.Task, explanation *messages.Explanation, now time.Time) *messages.TaskInfo {
+	info := &messages.TaskInfo{
+		Id: task.Id, Namespace: service.Namespace, Service: service.Name, Slot: task.Slot, Item: task.Item,
+		Attempt: task.Attempt, Iteration: task.Iteration, Revision: task.Revision,
+		State: task.State, Desired: task.Desired, Reason: task.Reason, ExitCode: task.ExitCode, Grants: task.Grants,
+		CreatedAt: timestamp(task.CreatedAt), StartedAt: timestamp(task.StartedAt), EndedAt: timestamp(task.EndedAt),
+	}
+	switch {
+	case task.Node != 0:
+		info.Node = nodeName(snapshot, task.Node)
+	case !task.Ended():
+		info.State, info.Reason = whyUnplaced(snapshot, task, explanation, now)
+	}
+	return info
+}
+
+func nodeName(snapshot *registry.Snapshot, node uint64) string {
+	if provider := snapshot.Provider(node); provider != nil {
+		return provider.Name
+	}
+	return "removed-" + strconv.FormatUint(node, 10)
+}

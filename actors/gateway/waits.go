@@ -1,0 +1,104 @@
+package gateway
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+const onItsWay = "is on its way to a node"
+
+// waitsOf accounts for every open slot that has no running task of this iteration. The reasons that
+// someone may have to act on come first.
+func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanation *messages.Explanation, open int64, now time.Time) []*messages.Wait {
+	var waits []*messages.Wait
+	add := func(stage string, count int64, reason func() string) {
+		if count > 0 {
+			waits = append(waits, &messages.Wait{Stage: stage, Count: uint64(count), Reason: reason()})
+		}
+	}
+	say := func(format string, args ...any) func() string {
+		return func() string { return fmt.Sprintf(format, args...) }
+	}
+	current := service.Current
+	blocker, _ := service.Blocker()
+
+	unexplained := current.Unplaced - current.Held
+	for _, wait := range explanation.GetWaits() {
+		if wait.Stage == "after" && blocker != "" {
+			// The voter's numbers are those of its vote, and these are today's.
+			wait = &messages.Wait{Stage: wait.Stage, Count: wait.Count, Reason: blocker}
+		}
+		waits = append(waits, wait)
+		unexplained -= int64(wait.Count)
+	}
+	explained := len(waits)
+	add("restart", current.Held, func() string { return firstDelay(snapshot, service, now) })
+
+	// What is left has no task yet.
+	rest := open - current.Active()
+	old := min(service.All.Live-current.Live+current.Stopping, rest+current.Stopping)
+	if blocker != "" && !service.Spec.IsJob() && service.All.Stopping == 0 {
+		add("after", old, say("%s", blocker))
+	} else {
+		add("stopping", old, say("waits for %s to stop", units.Count(uint64(max(old, 0)), "earlier task")))
+	}
+	rest -= old - current.Stopping
+	switch {
+	case service.Headroom() <= 0:
+		add("concurrency", rest, say("its concurrency of %d is in use", service.Spec.Concurrency))
+	case explained > 0 && rest > 0:
+		// They are behind the window of unplaced tasks, and wait for the same thing.
+		first := waits[0]
+		waits[0] = &messages.Wait{Stage: first.Stage, Count: first.Count + uint64(rest), Reason: first.Reason, NeverFits: first.NeverFits}
+	default:
+		unexplained += max(rest, 0)
+	}
+	add("starting", unexplained, say(onItsWay))
+	add("starting", current.Live-current.Running-current.Stopping, say("is being started on its node"))
+
+	if service.Spec.IsGlobal() && open+service.Succeeded+service.Failed == 0 {
+		waits = append(waits, &messages.Wait{Stage: "placement", Reason: "the cluster has no node that is ready"})
+	}
+	return waits
+}
+
+func firstDelay(snapshot *registry.Snapshot, service *registry.Standing, now time.Time) string {
+	var before *messages.Task
+	for task := range snapshot.Tasks(service.Id, 0) {
+		if task.Node == 0 && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
+			reason := fmt.Sprintf("slot %d %s", task.Slot, delayOf(snapshot, task, now))
+			if before.GetSlot() == task.Slot && before.GetReason() != "" {
+				reason += " (the last attempt: " + before.Reason + ")"
+			}
+			return reason
+		}
+		before = task
+	}
+	return "waits out a restart delay"
+}
+
+func delayOf(snapshot *registry.Snapshot, task *messages.Task, now time.Time) string {
+	until := time.Unix(0, snapshot.Attempts(task.Service, task.Slot).GetNotBefore())
+	return fmt.Sprintf("starts attempt %d in %s", task.Attempt, units.Duration(max(until.Sub(now), 0)))
+}
+
+// whyUnplaced returns the state and the reason of a task that has no node. Only the leader knows
+// whether it is pending.
+func whyUnplaced(snapshot *registry.Snapshot, task *messages.Task, explanation *messages.Explanation, now time.Time) (messages.TaskState, string) {
+	if task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
+		return task.State, delayOf(snapshot, task, now)
+	}
+	if reason, held := explanation.GetHeldBack()[task.Id]; held {
+		return task.State, reason
+	}
+	for _, wait := range explanation.GetWaits() {
+		if wait.Stage == "placement" {
+			return messages.TaskState_TASK_STATE_PENDING, wait.Reason
+		}
+	}
+	return task.State, onItsWay
+}

@@ -1,0 +1,105 @@
+// Package link joins an agent to a server.
+//
+// A link is one ordered stream of frames, dialled by the agent, with an actor at each end. A frame
+// is a oneof of what that end may say, and names no target and no sender. Unknown frames are ignored.
+// On overflow or silence the link drops, and the agent dials again and is sent all its assignments.
+package link
+
+import (
+	"context"
+	"errors"
+	"sync"
+)
+
+// Conn is one end of a stream of frames. It is safe for concurrent use, and no method blocks.
+type Conn interface {
+	// Send queues a frame and takes it over. If too much is queued, the stream closes instead.
+	Send(frame []byte)
+	// Notify has ready called when there is something new for Receive, and at once if there is now.
+	Notify(ready func())
+	// Receive takes the frames that have arrived. With the last of them it says why the stream closed.
+	Receive() ([][]byte, error)
+	// Close ends the stream. The other end can still receive what was sent.
+	Close()
+}
+
+// Dialer opens a stream to a server.
+type Dialer interface {
+	Dial(ctx context.Context) (Conn, error)
+}
+
+// maxQueuedBytes bounds each direction of a pipe.
+const maxQueuedBytes = 64 << 20
+
+var (
+	errClosed   = errors.New("the link was closed")
+	errOverflow = errors.New("the link has more queued than its other end is taking")
+)
+
+// Pipe returns the two ends of a stream within one process.
+func Pipe() (Conn, Conn) {
+	a, b := &inbox{}, &inbox{}
+	return pipe{in: a, out: b}, pipe{in: b, out: a}
+}
+
+type pipe struct{ in, out *inbox }
+
+func (p pipe) Send(frame []byte) {
+	if !p.out.put(frame) {
+		p.close(errOverflow)
+	}
+}
+
+func (p pipe) Close() { p.close(errClosed) }
+
+func (p pipe) close(reason error) {
+	for _, box := range []*inbox{p.in, p.out} {
+		box.change(func() {
+			if box.closed == nil {
+				box.closed = reason
+			}
+		})
+	}
+}
+
+func (p pipe) Notify(ready func()) { p.in.change(func() { p.in.ready, p.in.told = ready, false }) }
+
+func (p pipe) Receive() ([][]byte, error) {
+	p.in.mu.Lock()
+	defer p.in.mu.Unlock()
+	frames := p.in.frames
+	p.in.frames, p.in.bytes, p.in.told = nil, 0, false
+	return frames, p.in.closed
+}
+
+type inbox struct {
+	mu     sync.Mutex
+	frames [][]byte
+	bytes  int
+	closed error
+	ready  func()
+	// told keeps a reader that is behind from being told again and again.
+	told bool
+}
+
+func (b *inbox) put(frame []byte) (fits bool) {
+	b.change(func() {
+		if fits = b.bytes+len(frame) <= maxQueuedBytes; fits && b.closed == nil {
+			b.frames, b.bytes = append(b.frames, frame), b.bytes+len(frame)
+		}
+	})
+	return fits
+}
+
+// change edits the inbox, and then tells its reader if there is anything to take.
+func (b *inbox) change(edit func()) {
+	b.mu.Lock()
+	edit()
+	ready := b.ready
+	tell := ready != nil && !b.told && (len(b.frames) > 0 || b.closed != nil)
+	b.told = b.told || tell
+	b.mu.Unlock()
+	if tell {
+		ready()
+	}
+}

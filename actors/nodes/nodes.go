@@ -1,0 +1,209 @@
+// Package nodes is the leader's side of its agents.
+//
+// It admits them, keeps track of their heartbeats in memory, sends each its assignments and stores
+// what each reports. An agent speaks only for the node that its link was admitted as.
+package nodes
+
+import (
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/tidwall/btree"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// New returns the nodes actor. A node that is silent for the timeout is unreachable.
+func New(registry registrar.Client, timeout time.Duration) kit.Actor {
+	return &nodes{
+		registry: registry, timeout: timeout,
+		byNode: make(map[uint64]*session), pulses: make(map[uint64]*pulse), reads: make(map[uint64]*read),
+	}
+}
+
+type nodes struct {
+	registry registrar.Client
+	timeout  time.Duration
+	feed     *registrar.Feed
+
+	byLink btree.Map[string, *session]
+	byNode map[uint64]*session
+	pulses map[uint64]*pulse
+	// reads holds the log requests that agents have yet to answer, by stream.
+	reads map[uint64]*read
+}
+
+// session is one link. Its node is zero until it is admitted.
+type session struct {
+	link *actor.PID
+	node uint64
+	// version is that of the last assignments sent.
+	version uint64
+}
+
+func (n *nodes) Start(c *kit.Context) { n.feed = n.registry.Follow(c, n) }
+
+func (n *nodes) Receive(c *kit.Context, message proto.Message) {
+	switch message := message.(type) {
+	case *messages.Changes:
+		n.feed.Deliver(c, message)
+	case *messages.AgentFrame:
+		n.handle(c, message)
+	case *messages.ReadLogsRequest:
+		n.readLogs(c, message)
+	case *actor.Terminated:
+		if s, ok := n.byLink.Get(message.Who.Id); ok {
+			n.forget(s)
+		}
+	}
+}
+
+// Stop sends the agents to dial again now, rather than at their next heartbeat.
+func (n *nodes) Stop(c *kit.Context) {
+	for _, s := range n.byLink.Values() {
+		n.drop(c, s, "the leader is starting again")
+	}
+}
+
+func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
+	s, known := n.byLink.Get(c.Sender().GetId())
+	if hello := frame.GetHello(); hello != nil && !known {
+		n.admit(c, hello)
+		return
+	}
+	if frame.Kind == nil {
+		return
+	}
+	if !known || s.node == 0 {
+		c.Respond(&messages.Disconnect{Reason: "the link is not admitted"})
+		return
+	}
+
+	n.heard(c, s.node)
+	switch kind := frame.Kind.(type) {
+	case *messages.AgentFrame_Heartbeat:
+		c.Respond(&messages.ServerFrame{Kind: &messages.ServerFrame_Heartbeat{Heartbeat: kind.Heartbeat}})
+	case *messages.AgentFrame_Statuses:
+		report := &messages.Report{Node: s.node, Statuses: kind.Statuses.GetStatuses()}
+		n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Report{Report: report}}, func(outcome *messages.Outcome) {
+			if outcome.Failure != nil {
+				// The agent keeps its results, and sends them again on its next link.
+				n.drop(c, s, outcome.Failure.Message)
+			}
+		})
+	case *messages.AgentFrame_LogReply:
+		n.logsRead(c, s, kind.LogReply)
+	}
+}
+
+func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
+	s := &session{link: c.Sender()}
+	n.byLink.Set(s.link.Id, s)
+	c.Watch(s.link)
+	cluster := n.registry.Snapshot().Meta().GetCluster()
+	if failure := vet(hello, cluster); failure != nil {
+		n.refuse(c, s, failure)
+		return
+	}
+
+	node := &messages.Provider{Id: hello.Identity.Node, Name: hello.Name, Kind: &messages.Provider_Node{
+		Node: &messages.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels},
+	}}
+	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: node}}, func(outcome *messages.Outcome) {
+		if outcome.Failure != nil {
+			n.refuse(c, s, outcome.Failure)
+			return
+		}
+		snapshot := n.registry.Snapshot()
+		if current, _ := n.byLink.Get(s.link.Id); current != s || !snapshot.Room(outcome.Provider).Ready {
+			n.drop(c, s, "the node has gone again")
+			return
+		}
+		if old := n.byNode[outcome.Provider]; old != nil {
+			n.drop(c, old, "the node has another link")
+		}
+		s.node, n.byNode[outcome.Provider] = outcome.Provider, s
+		n.heard(c, s.node)
+		c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Welcome{Welcome: &messages.Welcome{
+			Protocol: hello.Protocol, Cluster: cluster, Node: s.node, HeartbeatNanos: int64(n.beat()),
+		}}})
+		s.sendAll(c, snapshot)
+	})
+}
+
+func vet(hello *messages.Hello, cluster string) *messages.Failure {
+	const invalid = messages.FailureCode_FAILURE_CODE_INVALID
+	if err := messages.ValidateName(hello.Name); err != nil {
+		return messages.Failf(invalid, "the node's name: %v", err)
+	}
+	switch joined := hello.Identity.GetCluster(); {
+	case hello.Protocol == 0 || hello.Identity.GetKey() == "":
+		return messages.Failf(invalid, "the agent gave no protocol version or no identity")
+	case joined != "" && joined != cluster:
+		return messages.Failf(invalid, "the agent's journal belongs to another cluster: give it an empty one")
+	case hello.Resources.GetCpuMillis() < 0 || hello.Resources.GetMemoryBytes() < 0:
+		return messages.Failf(invalid, "a node's resources cannot be negative")
+	}
+	return nil
+}
+
+func (n *nodes) refuse(c *kit.Context, s *session, failure *messages.Failure) {
+	if !failure.Retryable() {
+		c.Log().Warn("refused an agent", "error", failure)
+	}
+	c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Refused{Refused: failure}})
+	n.drop(c, s, failure.Message)
+}
+
+func (n *nodes) drop(c *kit.Context, s *session, reason string) {
+	c.Send(s.link, &messages.Disconnect{Reason: reason})
+	n.forget(s)
+}
+
+func (n *nodes) forget(s *session) {
+	n.byLink.Delete(s.link.Id)
+	if n.byNode[s.node] == s {
+		delete(n.byNode, s.node)
+	}
+}
+
+// Rebuild gives every ready node a whole timeout from now, since it may have been trying to reach a
+// leader that was not there.
+func (n *nodes) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
+	for room := range snapshot.Rooms() {
+		if room.Ready {
+			n.heard(c, room.Node.Id)
+		}
+	}
+	for _, s := range n.byLink.Values() {
+		if s.node != 0 && n.review(c, snapshot, s.node) {
+			s.sendAll(c, snapshot)
+		}
+	}
+}
+
+func (n *nodes) Update(c *kit.Context, changes *messages.Changes) {
+	snapshot := n.registry.Snapshot()
+	for _, providers := range [][]*messages.Provider{changes.Effects.Put.Providers, changes.Effects.Deleted.Providers} {
+		for _, provider := range providers {
+			n.review(c, snapshot, provider.Id)
+		}
+	}
+	n.sendChanges(c, snapshot, changes)
+}
+
+// review makes sure that a ready node is being timed, and that any other has no link.
+func (n *nodes) review(c *kit.Context, snapshot *registry.Snapshot, node uint64) (ready bool) {
+	ready = snapshot.Room(node).Ready
+	if ready && n.pulses[node] == nil {
+		n.heard(c, node)
+	}
+	if s := n.byNode[node]; s != nil && !ready {
+		n.drop(c, s, "the node is unreachable or removed")
+	}
+	return ready
+}

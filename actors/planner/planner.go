@@ -1,0 +1,62 @@
+// Package planner proposes where a service's pending tasks go.
+//
+// Planners work in parallel, each from the latest snapshot. One does not wait for a plan to be stored:
+// it counts the plan's room as taken and goes on to the next.
+package planner
+
+import (
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler"
+)
+
+// planTimeout may pass while a plan is still being stored. Planning its tasks again is harmless.
+const planTimeout = 5 * time.Second
+
+// New returns a planner, which is to be the broker's child.
+func New(handle *registry.Handle, arbiter *actor.PID) kit.Actor {
+	return &planner{handle: handle, arbiter: arbiter}
+}
+
+type planner struct {
+	handle  *registry.Handle
+	arbiter *actor.PID
+	decide  *scheduler.Planner
+}
+
+func (p *planner) Start(c *kit.Context) { p.decide = scheduler.NewPlanner(c.Random()) }
+
+func (p *planner) Receive(c *kit.Context, message proto.Message) {
+	request, ok := message.(*messages.Evaluate)
+	if !ok {
+		return
+	}
+	snapshot, broker := p.handle.Snapshot(), c.Sender()
+	var plan *messages.Plan
+	if service := snapshot.Standing(request.Service); service != nil {
+		plan = p.decide.Plan(snapshot, service, request.Candidates)
+	}
+	if plan == nil {
+		c.Respond(&messages.Evaluated{NoRoom: true})
+		return
+	}
+
+	kit.Ask(c, p.arbiter, plan, planTimeout, func(outcome *messages.Outcome, err error) {
+		p.decide.Drop(plan)
+		switch {
+		case err != nil:
+			c.Send(broker, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the arbiter: %v", err))
+		case outcome.Failure != nil:
+			c.Send(broker, outcome.Failure)
+		default:
+			c.Send(broker, &messages.Evaluated{Placed: uint32(len(plan.Berths) - len(outcome.Refusals)), Refusals: outcome.Refusals})
+		}
+	})
+	c.Send(c.Parent(), &messages.Planned{Service: request.Service})
+}

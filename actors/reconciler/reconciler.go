@@ -1,0 +1,65 @@
+package reconciler
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar"
+	"github.com/troupe/troupe/scheduler"
+)
+
+var retryBackoff = kit.Backoff{First: 2 * time.Millisecond, Cap: 5 * time.Second}
+
+// reconciler has one pass with the registrar at a time. What happens meanwhile goes into the next.
+type reconciler struct {
+	registry registrar.Client
+	history  scheduler.History
+	service  uint64
+
+	decide   *scheduler.Reconciler
+	busy     *kit.Pending
+	wake     *kit.Pending
+	failures int
+}
+
+func (r *reconciler) Start(c *kit.Context) {
+	r.decide = scheduler.NewReconciler(r.service, r.history)
+	r.pass(c)
+}
+
+func (r *reconciler) Receive(c *kit.Context, message proto.Message) {
+	switch message := message.(type) {
+	case *messages.Touched:
+		r.decide.Touch(message.Slots)
+		r.pass(c)
+	case *messages.Resend:
+		r.Start(c)
+	}
+}
+
+func (r *reconciler) pass(c *kit.Context) {
+	if r.busy.Waiting() {
+		return
+	}
+	r.wake.Cancel()
+	changes, wake := r.decide.Pass(r.registry.Snapshot(), c.Now())
+	if changes == nil {
+		if !wake.IsZero() {
+			r.wake = c.After(wake.Sub(c.Now()), func() { r.pass(c) })
+		}
+		return
+	}
+	r.busy = r.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: changes}}, func(outcome *messages.Outcome) {
+		if outcome.Failure == nil {
+			r.failures = 0
+			r.pass(c)
+			return
+		}
+		c.Log().Debug("a pass was not stored", "error", outcome.Failure)
+		r.busy = c.After(retryBackoff.Delay(r.failures, c.Random()), func() { r.Start(c) })
+		r.failures++
+	})
+}

@@ -1,0 +1,134 @@
+// Package reconciler gives each service the tasks that its spec calls for.
+//
+// One actor follows the registry and tells each service's own reconciler what has touched it. So a
+// reconciler that crashes disturbs no other service, and an idle one costs only its memory.
+package reconciler
+
+import (
+	"strconv"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tidwall/btree"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar"
+	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler"
+)
+
+// New returns the parent of all reconcilers.
+func New(registry registrar.Client, history scheduler.History) kit.Actor {
+	return &services{registry: registry, history: history}
+}
+
+type services struct {
+	registry registrar.Client
+	history  scheduler.History
+	feed     *registrar.Feed
+
+	children   btree.Map[uint64, *actor.PID]
+	global     btree.Set[uint64]
+	dependents scheduler.Dependents
+}
+
+func (s *services) Start(c *kit.Context) { s.feed = s.registry.Follow(c, s) }
+
+func (s *services) Receive(c *kit.Context, message proto.Message) {
+	if changes, ok := message.(*messages.Changes); ok {
+		s.feed.Deliver(c, changes)
+	}
+}
+
+// Rebuild has the reconcilers that exist start afresh, since they have missed what this actor has.
+func (s *services) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
+	for _, id := range s.children.Keys() {
+		if snapshot.Service(id) == nil {
+			s.dismiss(c, id)
+		}
+	}
+	for service := range snapshot.Services() {
+		s.engage(c, snapshot, service.Id, &messages.Resend{})
+	}
+}
+
+func (s *services) Update(c *kit.Context, changes *messages.Changes) {
+	snapshot, put := s.registry.Snapshot(), changes.Effects.Put
+	for _, service := range changes.Effects.Deleted.Services {
+		s.dismiss(c, service.Id)
+	}
+	for _, service := range put.Services {
+		s.engage(c, snapshot, service.Id, &messages.Touched{})
+	}
+	for service, tasks := range messages.ByService(put.Tasks) {
+		if touched := touchedBy(tasks); touched != nil {
+			s.tell(c, service, touched)
+		}
+	}
+	for _, service := range s.dependents.Concerned(snapshot, changes.Effects) {
+		s.tell(c, service, &messages.Touched{})
+	}
+
+	nodes := &messages.Touched{}
+	for _, providers := range [][]*messages.Provider{put.Providers, changes.Effects.Deleted.Providers} {
+		for _, provider := range providers {
+			nodes.Slots = append(nodes.Slots, provider.Id)
+		}
+	}
+	if len(nodes.Slots) > 0 {
+		for _, service := range s.global.Keys() {
+			s.tell(c, service, nodes)
+		}
+	}
+}
+
+// touchedBy returns nil if the tasks have only been created or begun to run, which calls for nothing.
+func touchedBy(tasks []*messages.Task) *messages.Touched {
+	var slots []uint64
+	placed := false
+	for _, task := range tasks {
+		if task.Ended() || task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
+			slots = append(slots, task.Slot)
+		}
+		placed = placed || task.State == messages.TaskState_TASK_STATE_ASSIGNED
+	}
+	if slots == nil && !placed {
+		return nil
+	}
+	return &messages.Touched{Slots: slots}
+}
+
+// engage starts a service's reconciler, or sends the message to the one that it has.
+func (s *services) engage(c *kit.Context, snapshot *registry.Snapshot, id uint64, message proto.Message) {
+	spec := snapshot.Spec(snapshot.Service(id))
+	if spec == nil {
+		return
+	}
+	s.dependents.Set(id, spec)
+	if spec.IsGlobal() {
+		s.global.Insert(id)
+	}
+	if pid, ok := s.children.Get(id); ok {
+		c.Send(pid, message)
+		return
+	}
+	client, history := s.registry, s.history
+	s.children.Set(id, c.Spawn("reconciler-"+strconv.FormatUint(id, 10), func() kit.Actor {
+		return &reconciler{registry: client, history: history, service: id}
+	}))
+}
+
+func (s *services) dismiss(c *kit.Context, id uint64) {
+	if pid, ok := s.children.Delete(id); ok {
+		c.StopChild(pid)
+	}
+	s.global.Delete(id)
+	s.dependents.Set(id, nil)
+}
+
+func (s *services) tell(c *kit.Context, service uint64, touched *messages.Touched) {
+	pid, _ := s.children.Get(service)
+	c.Send(pid, touched)
+}

@@ -1,0 +1,131 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/registrar/storage"
+)
+
+const (
+	defaultNodeTimeout = 15 * time.Second
+	minNodeTimeout     = 100 * time.Millisecond
+	defaultHistory     = 5
+	maxPlanners        = 8
+	// callTimeout outlasts every deadline behind the gateway, and covers a restart of the gateway itself.
+	callTimeout = time.Minute
+)
+
+// Election says whether a server should lead. It need not be right: if two servers believe it, the
+// storage's compare-and-swap lets only one of them write.
+type Election interface {
+	// Observe calls notify with the present state and with each change, until cancel is called.
+	// Neither it nor cancel may block.
+	Observe(notify func(leading bool)) (cancel func())
+}
+
+// ServerConfig describes a server. Only Storage is needed.
+type ServerConfig struct {
+	// Name is recorded in the registry when the server takes the lead.
+	Name    string
+	Storage storage.Storage
+	// Election is nil for a server that is alone, and always leads.
+	Election Election
+	Logger   hclog.Logger
+	// NodeTimeout is how long a node may be silent before its tasks are lost. The default is 15 s.
+	NodeTimeout time.Duration
+	// History is how many task records each slot keeps, its live task included. The default is 5.
+	History int
+	// Planners is how many plan in parallel. The default is one for each CPU, from 2 to 8.
+	Planners int
+	// Runtime is for Troupe's own simulations. Leave it nil.
+	Runtime kit.Runtime
+}
+
+// Server is a running server tree.
+type Server struct {
+	tree    *kit.Tree
+	gateway *actor.PID
+	ready   *readiness
+	// accept hands a new link to the server actor. It is nil while that cannot take one.
+	accept atomic.Pointer[func(link.Conn)]
+}
+
+// StartServer starts a server's actors, and returns without waiting for them. The caller closes the
+// storage, after Stop.
+func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error) {
+	config.Name = cmp.Or(config.Name, "server")
+	config.NodeTimeout = cmp.Or(config.NodeTimeout, defaultNodeTimeout)
+	config.History = cmp.Or(config.History, defaultHistory)
+	config.Planners = cmp.Or(config.Planners, min(max(runtime.GOMAXPROCS(0), 2), maxPlanners))
+	switch {
+	case system == nil || config.Storage == nil:
+		return nil, errors.New("a server needs an actor system and storage")
+	case config.NodeTimeout < minNodeTimeout:
+		return nil, errors.New("the node timeout must be at least 100ms")
+	case config.History < 0 || config.Planners < 0:
+		return nil, errors.New("the history and the number of planners cannot be negative")
+	}
+
+	s, handle := &Server{ready: newReadiness()}, &registry.Handle{}
+	s.tree = kit.Plant(system, config.Runtime, config.Logger, "server", func() kit.Actor {
+		return &serverActor{config: config, outside: s, handle: handle}
+	})
+	s.gateway = s.tree.PID("gateway")
+	return s, nil
+}
+
+// Ready returns once the server first leads and can serve, or has found its stored data unreadable.
+func (s *Server) Ready(ctx context.Context) error { return s.ready.wait(ctx, s.tree.Stopped()) }
+
+// Gateway returns the actor that takes the API's requests, and answers each with its response or a
+// *messages.Failure. It checks no credential: whoever can send to it is trusted.
+func (s *Server) Gateway() *actor.PID { return s.tree.PID("gateway") }
+
+// Call sends a request to the gateway and waits for the response. Its error is a *messages.Failure,
+// or that of the context.
+func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message, error) {
+	bounded, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	response, err := s.tree.Call(bounded, s.gateway, request)
+	switch {
+	case err == nil:
+		return response, nil
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	}
+	return nil, messages.AsFailure(err)
+}
+
+// Dialer returns the transport for agents in the same process.
+func (s *Server) Dialer() link.Dialer { return localDialer{s} }
+
+// Stop stops the server's actors and waits for them. Tasks carry on.
+func (s *Server) Stop(ctx context.Context) error {
+	s.tree.Stop()
+	return s.tree.Wait(ctx)
+}
+
+type localDialer struct{ server *Server }
+
+func (d localDialer) Dial(context.Context) (link.Conn, error) {
+	accept := d.server.accept.Load()
+	if accept == nil {
+		return nil, errors.New("the server is not running")
+	}
+	near, far := link.Pipe()
+	(*accept)(far)
+	return near, nil
+}
