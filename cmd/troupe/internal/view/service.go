@@ -117,11 +117,14 @@ func (s Service) Describe(out *console.Stream) {
 	out.Table(nil, rows)
 }
 
-// Headline says in one line how a service stands, such as "job pack succeeded: 8 of 8 slots in 2s".
+// Headline says in one line how a service stands, such as "job pack succeeded: 8 of 8 slots, in 2s".
 func (s Service) Headline() []console.Span {
 	noun, detail := "service", fmt.Sprintf("%d of %d running", s.Running, s.Desired)
 	if s.job {
-		noun, detail = "job", fmt.Sprintf("%d of %s succeeded", s.Succeeded, units.Count(s.Desired, "slot"))
+		noun, detail = "job", fmt.Sprintf("%d of %s", s.Succeeded, units.Count(s.Desired, "slot"))
+	}
+	if s.job && s.State != "succeeded" {
+		detail += " succeeded"
 	}
 	if s.Failed > 0 {
 		detail += fmt.Sprintf(", %d failed", s.Failed)

@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/cmd/troupe/internal/follow"
+	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
+	"github.com/troupe/troupe/cmd/troupe/internal/machine"
+	"github.com/troupe/troupe/cmd/troupe/internal/query"
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+// fileFlags are those of a command that reads job files.
+func (a *app) fileFlags(command *cobra.Command) {
+	command.Flags().Var(&a.vars, "var", "value for ${var.KEY} in the files; can be repeated")
+	a.namespaceFlag(command)
+}
+
+func (a *app) readFiles(paths []string) (*messages.ApplyRequest, error) {
+	request, warnings, err := jobfile.Read(paths, jobfile.Options{Namespace: a.namespace, Vars: a.vars, Stdin: a.stdin})
+	if err != nil {
+		return nil, exit.Usage.Wrap(err)
+	}
+	a.warn(view.Map(warnings, jobfile.Warning.String)...)
+	request.AppliedBy = applier()
+	return request, nil
+}
+
+func (a *app) warn(warnings ...string) {
+	for _, warning := range warnings {
+		a.Err.Line(console.Yellow.Text("warning: "), console.Plain.Text(warning))
+	}
+}
+
+func applier() string {
+	name := strconv.Itoa(os.Getuid())
+	if current, err := user.Current(); err == nil {
+		name = strings.ToValidUTF8(current.Username, "?")
+	}
+	return name + "@" + machine.Name()
+}
+
+func (a *app) apply() *cobra.Command {
+	var request *messages.ApplyRequest
+	command := &cobra.Command{
+		Use:   "apply FILE...",
+		Short: "Store the services, jobs and pools of job files.",
+		Long: `Store the services, jobs and pools of job files, all or none. What is unchanged is left alone.
+A FILE of - is standard input.`,
+		Example:    "  troupe apply shop.yaml --var tag=1.4 --wait --timeout 5m",
+		Args:       arguments("a job file", 1, many),
+		SuggestFor: []string{"deploy", "submit", "up"},
+		// A fault in a file is reported even where there is no cluster.
+		PreRunE: func(_ *cobra.Command, args []string) (err error) {
+			request, err = a.readFiles(args)
+			return err
+		},
+	}
+	wait := command.Flags().Bool("wait", false, "wait until the jobs have ended and the services are healthy")
+	a.timeoutFlag(command)
+	a.fileFlags(command)
+	return a.calling(command, func(ctx context.Context, client query.Client, _ []string) error {
+		reply, err := client.Apply(ctx, request)
+		view.Changes(a.Out, reply.GetChanges())
+		if err != nil || !*wait {
+			return err
+		}
+		services, err := follow.Statuses(ctx, client, started(request, reply.Changes))
+		if err != nil {
+			return err
+		}
+		return follow.Wait(ctx, client, a.Console, services)
+	})
+}
+
+// started leaves out what the files declare to be stopped, since that is already as they want it.
+func started(request *messages.ApplyRequest, changes []*messages.Change) []*messages.Change {
+	stopped := map[string]bool{}
+	for _, service := range request.Services {
+		stopped[view.Name(service.Spec.Namespace, service.Spec.Name)] = service.Spec.Stopped
+	}
+	return slices.DeleteFunc(slices.Clone(changes), func(change *messages.Change) bool {
+		return stopped[view.Name(change.Namespace, change.Name)]
+	})
+}
+
+func (a *app) validate() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "validate FILE...",
+		Short:   "Check job files, without a cluster.",
+		Example: "  troupe validate shop.yaml --var tag=1.4",
+		Args:    arguments("a job file", 1, many),
+		RunE: func(_ *cobra.Command, args []string) error {
+			request, err := a.readFiles(args)
+			if err != nil {
+				return err
+			}
+			for _, pool := range jobfile.UnknownPools(request) {
+				a.warn("the pool " + pool + " is claimed but not declared here, so the cluster must have it already")
+			}
+			jobs := 0
+			for _, service := range request.Services {
+				if service.Spec.IsJob() {
+					jobs++
+				}
+			}
+			a.Out.Linef("valid: %s, %s and %s", units.Count(len(request.Services)-jobs, "service"),
+				units.Count(jobs, "job"), units.Count(len(request.Pools), "pool"))
+			return nil
+		},
+	}
+	a.fileFlags(command)
+	return command
+}
+
+func (a *app) wait() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "wait NAME...",
+		Short: "Wait until jobs have ended and services are healthy.",
+		Long: `Wait until jobs have ended and services are healthy. The exit status is 1 if any has failed, is
+stopped, or comes after one that has or is.`,
+		Example: "  troupe wait migrate web --timeout 5m",
+		Args:    names(1, many),
+	}
+	a.timeoutFlag(command)
+	a.namespaceFlag(command)
+	return a.calling(command, func(ctx context.Context, client query.Client, args []string) error {
+		services, _, err := query.Services(ctx, client, &messages.ListServicesRequest{Namespace: a.namespace, Names: distinct(args)})
+		if err != nil {
+			return err
+		}
+		return follow.Wait(ctx, client, a.Console, services)
+	})
+}

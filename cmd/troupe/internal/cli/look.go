@@ -1,0 +1,168 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/cmd/troupe/internal/query"
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/messages"
+)
+
+// whySlots bounds the failed slots that `why` lists.
+const whySlots = 20
+
+// list prints a listing in the format that was asked for.
+func list[T any](a *app, columns []view.Column[T], elements []T) error {
+	if a.json {
+		return console.JSON(a.Out, elements)
+	}
+	view.Table(a.Out, columns, elements)
+	return nil
+}
+
+func (a *app) service(ctx context.Context, client query.Client, name string) (*messages.ServiceStatus, error) {
+	services, _, err := query.Services(ctx, client, &messages.ListServicesRequest{Namespace: a.namespace, Names: []string{name}})
+	if err != nil {
+		return nil, err
+	}
+	if len(services) == 0 {
+		return nil, exit.Failed.Errorf("there is no service or job %s", view.Name(a.namespace, name))
+	}
+	return services[0], nil
+}
+
+func (a *app) status() *cobra.Command {
+	command := &cobra.Command{
+		Use:        "status [NAME]",
+		Short:      "Show how services and jobs stand.",
+		Example:    "  troupe status\n  troupe status web -o json",
+		SuggestFor: []string{"ps", "ls", "list", "get"},
+	}
+	a.scopeFlags(command)
+	a.outputFlag(command)
+	return a.calling(command, func(ctx context.Context, client query.Client, args []string) error {
+		if len(args) == 0 {
+			services, _, err := query.Services(ctx, client, &messages.ListServicesRequest{Namespace: a.namespace, AllNamespaces: a.allNamespaces})
+			if err != nil {
+				return err
+			}
+			return list(a, view.ServiceColumns(a.allNamespaces), view.Map(services, view.NewService))
+		}
+		status, err := a.service(ctx, client, args[0])
+		if err != nil {
+			return err
+		}
+		if a.json {
+			return console.JSON(a.Out, view.NewService(status))
+		}
+		view.NewService(status).Describe(a.Out)
+		return nil
+	})
+}
+
+func (a *app) tasks() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "tasks [NAME]",
+		Short:   "List tasks, both live ones and those in the history.",
+		Example: "  troupe tasks web\n  troupe tasks render --failed -o json",
+	}
+	failed := command.Flags().Bool("failed", false, "list only the last task of each slot that has failed for good")
+	a.scopeFlags(command)
+	a.outputFlag(command)
+	return a.calling(command, func(ctx context.Context, client query.Client, args []string) error {
+		tasks, err := query.Tasks(ctx, client, &messages.ListTasksRequest{
+			Namespace: a.namespace, AllNamespaces: a.allNamespaces, Name: first(args), FailedSlots: *failed,
+		})
+		if err != nil {
+			return err
+		}
+		return list(a, view.TaskColumns(a.allNamespaces, a.Out.Terminal()), view.Map(tasks, view.NewTask))
+	})
+}
+
+func (a *app) why() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "why NAME",
+		Short:   "Explain why a service or job is waiting, or has failed.",
+		Example: "  troupe why render",
+		Args:    names(1, 1),
+	}
+	a.namespaceFlag(command)
+	a.outputFlag(command)
+	return a.calling(command, func(ctx context.Context, client query.Client, args []string) error {
+		status, err := a.service(ctx, client, args[0])
+		if err != nil {
+			return err
+		}
+		failed, err := query.FailedSlots(ctx, client, status, whySlots)
+		if err != nil {
+			return err
+		}
+		why := view.Why{Service: view.NewService(status), FailedSlots: view.Map(failed, view.NewTask)}
+		if a.json {
+			return console.JSON(a.Out, why)
+		}
+		why.Describe(a.Out)
+		return nil
+	})
+}
+
+func (a *app) nodes() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "nodes",
+		Short:   "List the nodes, with what is in use on each.",
+		Example: "  troupe nodes -o json",
+		Args:    noArguments,
+	}
+	a.outputFlag(command)
+	return a.calling(command, func(ctx context.Context, client query.Client, _ []string) error {
+		reply, err := client.ListNodes(ctx, &messages.ListNodesRequest{})
+		if err != nil {
+			return err
+		}
+		return list(a, view.NodeColumns, view.Map(reply.Nodes, view.NewNode))
+	})
+}
+
+func (a *app) pools() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "pools",
+		Short:   "List the pools, with how much of each is held.",
+		Example: "  troupe pools\n  troupe pools rm licences",
+		Args:    knownCommand,
+	}
+	command.AddCommand(a.removePool())
+	a.outputFlag(command)
+	return a.calling(command, func(ctx context.Context, client query.Client, _ []string) error {
+		reply, err := client.ListPools(ctx, &messages.ListPoolsRequest{})
+		if err != nil {
+			return err
+		}
+		return list(a, view.PoolColumns, view.Map(reply.Pools, view.NewPool))
+	})
+}
+
+func (a *app) queues() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "queues",
+		Short:   "Show the work that waits in the scheduler, and what it has done.",
+		Example: "  troupe queues",
+		Args:    noArguments,
+	}
+	a.outputFlag(command)
+	return a.calling(command, func(ctx context.Context, client query.Client, _ []string) error {
+		reply, err := client.GetQueues(ctx, &messages.GetQueuesRequest{})
+		if err != nil {
+			return err
+		}
+		if a.json {
+			return console.JSON(a.Out, view.NewQueues(reply.Queues))
+		}
+		view.NewQueues(reply.Queues).Describe(a.Out)
+		return nil
+	})
+}

@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
+	"github.com/troupe/troupe/cmd/troupe/internal/machine"
+	"github.com/troupe/troupe/cmd/troupe/internal/settings"
+	"github.com/troupe/troupe/cmd/troupe/internal/solo"
+	"github.com/troupe/troupe/messages"
+)
+
+// nodeFlags are those of a command that brings its own cluster.
+type nodeFlags struct {
+	dataDir     string
+	cpu, memory int64
+	labels      settings.Pairs
+	level       hclog.Level
+}
+
+func (n *nodeFlags) add(command *cobra.Command, dataDir string, level hclog.Level) {
+	n.level = level
+	flags := command.Flags()
+	flags.Var(flagOf(&n.dataDir, "DIR", parseText), "data-dir", dataDir)
+	flags.Var(flagOf(&n.cpu, "CPUS", jobfile.ParseCPU), "cpu", "CPUs to offer (default: all that this process may use)")
+	flags.Var(flagOf(&n.memory, "SIZE", parseMemory), "memory", "memory to offer (default: all that this process may use)")
+	flags.Var(&n.labels, "label", "label of the node; can be repeated")
+	flags.Var(flagOf(&n.level, "LEVEL", parseLevel), "log-level", fmt.Sprintf("trace, debug, info, warn, error or off (default: %s)", level))
+}
+
+func parseMemory(text string) (int64, error) {
+	size, err := jobfile.ParseBytes(text)
+	if err == nil && size == 0 {
+		err = errors.New("it must be more than zero")
+	}
+	return size, err
+}
+
+func parseLevel(text string) (hclog.Level, error) {
+	level := hclog.LevelFromString(text)
+	if level == hclog.NoLevel {
+		return level, errors.New("it is trace, debug, info, warn, error or off")
+	}
+	return level, nil
+}
+
+// clusterConfig describes a cluster to which the request, which may be nil, is about to be applied.
+func (a *app) clusterConfig(node nodeFlags, request *messages.ApplyRequest) (solo.Config, error) {
+	resources, err := machine.Resources(node.cpu, node.memory)
+	return solo.Config{
+		DataDir: node.dataDir, Resources: resources, Labels: node.labels,
+		Logger: hclog.New(&hclog.LoggerOptions{Level: node.level, Output: a.Err.Escaping()}),
+		IfNew: func() error {
+			if unknown := jobfile.UnknownPools(request); len(unknown) > 0 {
+				return fmt.Errorf("there is no pool %s: declare it under pools, or take it out of claims", unknown[0])
+			}
+			return nil
+		},
+	}, err
+}
+
+// interrupt stops the tasks of a cluster that is about to be shut down, gracefully until hurry ends.
+func (a *app) interrupt(hurry context.Context, cluster *solo.Cluster, reason string) {
+	hint := time.AfterFunc(time.Second, func() { a.Err.Linef("waiting for the tasks to stop; Ctrl-C again kills them") })
+	defer hint.Stop()
+	if err := cluster.Interrupt(hurry, reason); err != nil && hurry.Err() == nil {
+		a.warn("the tasks could not be stopped gracefully: " + err.Error())
+	}
+}

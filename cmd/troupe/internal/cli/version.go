@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"cmp"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+)
+
+type build struct {
+	Version  string `json:"version"`
+	Commit   string `json:"commit"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+func describeBuild(version string) build {
+	b := build{Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	if info, ok := debug.ReadBuildInfo(); ok {
+		b.Version = cmp.Or(version, info.Main.Version)
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				b.Commit = setting.Value
+			}
+		}
+	}
+	b.Version = cmp.Or(b.Version, "(devel)")
+	return b
+}
+
+func (a *app) version(version string) *cobra.Command {
+	command := &cobra.Command{
+		Use:     "version",
+		Short:   "Print the version of this program.",
+		Example: "  troupe version -o json",
+		Args:    noArguments,
+		RunE: func(*cobra.Command, []string) error {
+			b := describeBuild(version)
+			if a.json {
+				return console.JSON(a.Out, b)
+			}
+			a.Out.Linef("troupe %s (%s, %s)", b.Version, b.Go, b.Platform)
+			return nil
+		},
+	}
+	a.outputFlag(command)
+	return command
+}
