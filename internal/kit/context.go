@@ -28,11 +28,11 @@ type Context struct {
 	raw     actor.Context
 	self    *actor.PID
 	actor   Actor
-	over    bool
 	log     hclog.Logger
 	pending map[*Pending]struct{}
-	// children holds those that are vital, have failed or have been told to stop.
-	children map[string]*child
+	// crashed is set from a panic on, and over from the restart or stop that ends the incarnation.
+	crashed, over bool
+	children      map[string]*child
 }
 
 // Self returns the actor's own address.

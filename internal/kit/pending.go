@@ -80,7 +80,7 @@ func (c *Context) After(delay time.Duration, run func()) *Pending {
 
 // Go runs work that may block outside the actor, and then done inside it, exactly once. At the
 // deadline the work's context is cancelled and done gets ErrTimeout, whatever the work goes on to
-// do. The work must not touch the actor's state.
+// do. The work must not touch the actor's state. If it panics, the actor fails.
 func Go[T any](c *Context, label string, timeout time.Duration, work func(context.Context) (T, error), done func(T, error)) *Pending {
 	p := c.After(timeout, func() {
 		var zero T
@@ -88,9 +88,14 @@ func Go[T any](c *Context, label string, timeout time.Duration, work func(contex
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	p.release = append(p.release, cancel)
+	if c.over {
+		// No callback of this incarnation will run, so the timer above would cancel nothing.
+		c.tree.runtime.AfterFunc(timeout, cancel)
+	}
 	c.tree.io.Add(1)
 	c.tree.runtime.Go(label, func() {
 		defer c.tree.io.Done()
+		defer c.relayPanic(label)
 		result, err := work(ctx)
 		c.Post(label, func() {
 			if p.claim() {

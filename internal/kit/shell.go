@@ -5,6 +5,7 @@ import (
 	"runtime/debug"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -51,8 +52,11 @@ func (s *shell) Receive(raw actor.Context) {
 		if ended, ok := message.(*actor.Terminated); ok {
 			c.forgetChild(ended.Who)
 		}
-		c.observe("message", message)
-		c.actor.Receive(c, message)
+		// Terminated gets through even to a mailbox that a panic has suspended.
+		if !c.crashed {
+			c.observe("message", message)
+			c.actor.Receive(c, message)
+		}
 	}
 }
 
@@ -70,11 +74,24 @@ func (c *Context) logPanic() {
 	case failure:
 		c.Log().Warn("restarting", "error", reason.error)
 	default:
-		c.Log().Error("panic", "reason", fmt.Sprint(reason), "stack", string(debug.Stack()))
+		logStack(c.Log(), reason)
 	}
 	if !c.over {
+		c.crashed = true
 		panic(reason)
 	}
+}
+
+// relayPanic makes a panic in work outside the actor the actor's own, and not the end of the process.
+func (c *Context) relayPanic(label string) {
+	if reason := recover(); reason != nil {
+		logStack(c.tree.log.Named(c.path()), reason)
+		c.Post(label, func() { c.Fail(fmt.Errorf("%s panicked: %v", label, reason)) })
+	}
+}
+
+func logStack(log hclog.Logger, reason any) {
+	log.Error("panic", "reason", fmt.Sprint(reason), "stack", string(debug.Stack()))
 }
 
 func (c *Context) end() {

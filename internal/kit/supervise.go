@@ -27,33 +27,28 @@ func (c *Context) Spawn(name string, produce func() Actor) *actor.PID {
 	if err != nil {
 		c.Fail(fmt.Errorf("start %s: %w", name, err))
 	}
+	if c.children == nil {
+		c.children = make(map[string]*child)
+	}
+	c.children[pid.Id] = &child{}
 	return pid
 }
 
 // SpawnVital starts a child whose failure is its parent's, so that the whole subtree restarts.
 func (c *Context) SpawnVital(name string, produce func() Actor) *actor.PID {
 	pid := c.Spawn(name, produce)
-	c.child(pid).vital = true
+	c.children[pid.Id].vital = true
 	return pid
 }
 
 // StopChild stops a child. Its name is free once *actor.Terminated has arrived.
 func (c *Context) StopChild(pid *actor.PID) {
 	// A restart that reached a stopping actor would bring it back to life.
-	record := c.child(pid)
-	record.stopping = true
-	record.restart.Cancel()
+	if record := c.children[pid.Id]; record != nil {
+		record.stopping = true
+		record.restart.Cancel()
+	}
 	c.raw.Stop(pid)
-}
-
-func (c *Context) child(pid *actor.PID) *child {
-	if c.children == nil {
-		c.children = make(map[string]*child)
-	}
-	if c.children[pid.Id] == nil {
-		c.children[pid.Id] = &child{}
-	}
-	return c.children[pid.Id]
 }
 
 func (c *Context) forgetChild(pid *actor.PID) {
@@ -65,11 +60,17 @@ func (c *Context) forgetChild(pid *actor.PID) {
 
 // HandleFailure implements actor.SupervisorStrategy.
 func (s *shell) HandleFailure(_ *actor.ActorSystem, supervisor actor.Supervisor, pid *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
-	record := s.child(pid)
-	if s.over || record.stopping || record.restart.Waiting() {
+	record := s.children[pid.Id]
+	if record == nil {
+		// The Terminated of an earlier child of the same name can come twice, if that one was watched.
+		record = &child{}
+		s.children[pid.Id] = record
+	}
+	if s.over || s.crashed || record.stopping || record.restart.Waiting() {
 		return
 	}
 	if record.vital {
+		s.crashed = true
 		panic(reason)
 	}
 	now := s.Now()

@@ -85,6 +85,9 @@ func (t *Tree) Call(ctx context.Context, to *actor.PID, request proto.Message) (
 	case reply := <-replies:
 		return answer[proto.Message](reply)
 	case <-t.stopped:
+		if len(replies) > 0 {
+			return answer[proto.Message](<-replies)
+		}
 		return nil, ErrGone
 	case <-ctx.Done():
 		return nil, ctx.Err()
@@ -99,9 +102,13 @@ func (t *Tree) Stopped() <-chan struct{} { return t.stopped }
 
 // Wait returns once the tree has stopped and its I/O has returned, so that what it used can be closed.
 func (t *Tree) Wait(ctx context.Context) error {
+	select {
+	case <-t.stopped:
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for actors to stop: %w", ctx.Err())
+	}
 	quiet := make(chan struct{})
 	go func() {
-		<-t.stopped
 		t.io.Wait()
 		close(quiet)
 	}()
@@ -109,7 +116,7 @@ func (t *Tree) Wait(ctx context.Context) error {
 	case <-quiet:
 		return nil
 	case <-ctx.Done():
-		return fmt.Errorf("waiting for actors to stop: %w", ctx.Err())
+		return fmt.Errorf("waiting for actors' I/O to return: %w", ctx.Err())
 	}
 }
 

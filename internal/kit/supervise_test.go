@@ -1,0 +1,195 @@
+package kit_test
+
+import (
+	"errors"
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/troupe/troupe/internal/kit"
+)
+
+func explode() { panic("boom") }
+
+func TestBackoffDrawsFromTheUpperHalfOfADoublingDelay(t *testing.T) {
+	backoff := kit.Backoff{First: 10 * time.Second, Cap: time.Minute}
+	for failures, nominal := range map[int]time.Duration{
+		0: 10 * time.Second, 1: 20 * time.Second, 2: 40 * time.Second, 3: time.Minute, math.MaxInt: time.Minute,
+	} {
+		half := nominal / 2
+		for random, want := range map[uint64]time.Duration{0: half, uint64(half): nominal, uint64(half) + 1: half} {
+			if got := backoff.Delay(failures, random); got != want {
+				t.Errorf("Delay(%d, %d) = %v, want %v", failures, random, got, want)
+			}
+		}
+	}
+}
+
+func TestRestartsSlowDownToACapAndNeverEnd(t *testing.T) {
+	const longest = 10 * time.Second
+	s := newStage(t)
+	nominal := firstRestart
+	for failure := range 100 {
+		s.crash("top")
+		if waited := s.untilStart("top"); waited < nominal/2 || waited > nominal {
+			t.Fatalf("failure %d: waited %v, want from %v to %v", failure, waited, nominal/2, nominal)
+		}
+		nominal = min(2*nominal, longest)
+	}
+
+	s.Advance(2 * time.Minute)
+	s.crash("top")
+	if waited := s.untilStart("top"); waited > firstRestart {
+		t.Errorf("after a quiet time, waited %v", waited)
+	}
+}
+
+func TestFailedChildRestartsAloneAndKeepsItsMail(t *testing.T) {
+	s := newStage(t)
+	a := s.spawn("top", "a")
+	s.spawn("top", "sibling")
+	s.spawn("a", "below")
+	s.crash("a")
+	s.in("sibling", func(c *kit.Context) { c.Send(a, wrapperspb.String("mail")) })
+	s.Advance(time.Hour)
+	s.expect("a stops", "below stops", "a starts", "a gets mail")
+}
+
+func TestPanicInStartIsRetried(t *testing.T) {
+	s := newStage(t)
+	failures := 2
+	s.onStart = func(string) {
+		if failures--; failures >= 0 {
+			explode()
+		}
+	}
+	s.in("top", func(c *kit.Context) { c.Send(c.Spawn("a", s.puppet("a")), wrapperspb.String("mail")) })
+	s.Advance(time.Hour)
+	s.expect("a starts", "a stops", "a starts", "a stops", "a starts", "a gets mail")
+}
+
+func TestPanicIsLoggedWithItsStack(t *testing.T) {
+	s := newStage(t)
+	s.spawn("top", "a")
+	s.in("a", func(*kit.Context) { explode() })
+	s.expectLog("[ERROR] top/a: panic", "boom", "kit_test.explode")
+}
+
+func TestFailRestartsWithAWarningAndNoStack(t *testing.T) {
+	s := newStage(t)
+	s.in("top", func(c *kit.Context) { c.Fail(errors.New("the disk is gone")) })
+	s.Advance(firstRestart)
+	s.expect("top stops", "top starts")
+	s.expectLog("[WARN]", "the disk is gone")
+	if strings.Contains(s.log.String(), "goroutine") {
+		t.Errorf("the log has a stack:\n%s", s.log.String())
+	}
+}
+
+// Proto.Actor delivers Terminated even to a mailbox that a panic has suspended.
+func TestCrashedIncarnationHandlesNothingMore(t *testing.T) {
+	s := newStage(t)
+	s.spawn("top", "a")
+	b := s.spawn("top", "b")
+	s.in("a", func(c *kit.Context) { c.Watch(b) })
+	s.crash("a")
+	s.in("top", func(c *kit.Context) { c.StopChild(b) })
+	s.Advance(time.Hour)
+	s.expect("b stops", "top loses b", "a stops", "a starts")
+}
+
+func TestPanicInStopDoesNotRevive(t *testing.T) {
+	s := newStage(t)
+	a := s.spawn("top", "a")
+	s.spawn("a", "below")
+	s.puppets["a"].onStop = func(*kit.Context) { explode() }
+	s.in("top", func(c *kit.Context) { c.StopChild(a) })
+	s.Advance(time.Hour)
+	s.expect("a stops", "below stops", "top loses a")
+	s.expectLog("kit_test.explode")
+}
+
+func TestPanicInStopDoesNotHinderARestart(t *testing.T) {
+	s := newStage(t)
+	s.puppets["top"].onStop = func(*kit.Context) { explode() }
+	s.crash("top")
+	s.Advance(time.Hour)
+	s.expect("top stops", "top starts")
+}
+
+func TestVitalChildRestartsItsParent(t *testing.T) {
+	s := newStage(t)
+	s.spawn("top", "parent")
+	s.in("parent", func(c *kit.Context) { c.SpawnVital("vital", s.puppet("vital")) })
+	s.expect("vital starts")
+	s.crash("vital")
+	s.Advance(time.Hour)
+	s.expect("parent stops", "vital stops", "parent starts")
+}
+
+func TestTwoVitalFailuresRestartTheParentOnce(t *testing.T) {
+	s := newStage(t)
+	s.in("top", func(c *kit.Context) {
+		c.SpawnVital("a", s.puppet("vital"))
+		c.SpawnVital("b", s.puppet("vital"))
+		s.onStart = func(name string) {
+			if name == "vital" {
+				explode()
+			}
+		}
+	})
+	s.Advance(time.Hour)
+	s.expect("vital starts", "vital starts", "top stops", "vital stops", "vital stops", "top starts")
+}
+
+func TestStoppedChildIsNotRestarted(t *testing.T) {
+	for name, scene := range map[string]func(s *stage, stop func(*kit.Context)){
+		"while it waits for a restart": func(s *stage, stop func(*kit.Context)) {
+			s.crash("a")
+			s.in("top", stop)
+		},
+		"as it fails": func(s *stage, stop func(*kit.Context)) {
+			s.in("top", func(c *kit.Context) {
+				stop(c)
+				s.puppets["a"].c.Post("test", explode)
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStage(t)
+			a := s.spawn("top", "a")
+			s.spawn("a", "below")
+			scene(s, func(c *kit.Context) { c.StopChild(a) })
+			if s.Timers() != 0 {
+				t.Error("a restart is still due")
+			}
+			s.Advance(time.Hour)
+			s.expect("a stops", "below stops", "top loses a")
+		})
+	}
+}
+
+func TestStoppingAChildTwiceLeavesItsNameUsable(t *testing.T) {
+	s := newStage(t)
+	a := s.spawn("top", "a")
+	for range 2 {
+		s.in("top", func(c *kit.Context) { c.StopChild(a) })
+	}
+	s.expect("a stops", "top loses a")
+	s.spawn("top", "a")
+	s.crash("a")
+	s.Advance(firstRestart)
+	s.expect("a stops", "a starts")
+}
+
+func TestStoppingActorGetsNoMoreMessages(t *testing.T) {
+	s := newStage(t)
+	a := s.spawn("top", "a")
+	s.spawn("a", "below")
+	s.puppets["a"].onStop = func(c *kit.Context) { c.Send(a, wrapperspb.String("late")) }
+	s.in("top", func(c *kit.Context) { c.StopChild(a) })
+	s.expect("a stops", "below stops", "top loses a")
+}
