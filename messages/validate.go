@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
 )
@@ -49,6 +50,11 @@ func (e *InvalidError) Error() string {
 func invalid(key, format string, args ...any) *InvalidError {
 	return &InvalidError{Key: key, Problem: fmt.Sprintf(format, args...)}
 }
+
+const notTextProblem = "contains a NUL byte, or is not UTF-8"
+
+// notText reports whether a string cannot be passed to a process, or cannot be encoded.
+func notText(text string) bool { return strings.ContainsRune(text, 0) || !utf8.ValidString(text) }
 
 // ValidateName checks the name of a service, namespace, pool or node.
 func ValidateName(name string) error {
@@ -128,8 +134,8 @@ func validateValues(values []string) *InvalidError {
 	seen := make(map[string]bool, len(values))
 	for _, value := range values {
 		switch {
-		case value == "" || len(value) > maxRecordBytes || strings.ContainsRune(value, 0):
-			return invalid("values", "a value has from 1 to %d bytes, and none is NUL", maxRecordBytes)
+		case value == "" || len(value) > maxRecordBytes || notText(value):
+			return invalid("values", "a value has from 1 to %d bytes of UTF-8, and none is NUL", maxRecordBytes)
 		case seen[value]:
 			return invalid("values", "%q is listed twice", value)
 		}
@@ -190,8 +196,8 @@ func (d *ServiceDeclaration) validate() *InvalidError {
 		return invalid("each", "has %d items, and the limit is %d", len(d.Items), maxSlots)
 	}
 	for i, item := range d.Items {
-		if item == "" || len(item) > maxItemBytes || strings.ContainsRune(item, 0) {
-			return invalid("each", "item %d: an item has from 1 to %d bytes, and none is NUL", i+1, maxItemBytes)
+		if item == "" || len(item) > maxItemBytes || notText(item) {
+			return invalid("each", "item %d: an item has from 1 to %d bytes of UTF-8, and none is NUL", i+1, maxItemBytes)
 		}
 	}
 	return nil

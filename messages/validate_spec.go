@@ -37,6 +37,11 @@ func (s *ServiceSpec) validate() *InvalidError {
 	if _, blank := s.Labels[""]; blank {
 		return invalid("labels", "a label needs a name")
 	}
+	for _, name := range slices.Sorted(maps.Keys(s.Labels)) {
+		if notText(name) || notText(s.Labels[name]) {
+			return invalid("labels", "%q %s", name, notTextProblem)
+		}
+	}
 	if s.Priority > maxPriority {
 		return invalid("priority", "must be from 1 to %d, not %d", maxPriority, s.Priority)
 	}
@@ -99,7 +104,6 @@ func (p *RestartPolicy) validate() *InvalidError {
 }
 
 func (t *TaskTemplate) validate() *InvalidError {
-	hasNUL := func(text string) bool { return strings.ContainsRune(text, 0) }
 	argv, shell := t.GetArgv(), t.GetShell()
 	switch {
 	case len(argv) == 0 && strings.TrimSpace(shell) == "":
@@ -108,17 +112,19 @@ func (t *TaskTemplate) validate() *InvalidError {
 		return invalid("command", "is either a list or a string, not both")
 	case len(argv) > 0 && argv[0] == "":
 		return invalid("command", "begins with an empty program name")
-	case hasNUL(shell) || slices.ContainsFunc(argv, hasNUL):
-		return invalid("command", "contains a NUL byte")
-	case hasNUL(t.Workdir) || hasNUL(t.SourceDir):
-		return invalid("workdir", "contains a NUL byte")
+	case notText(shell) || slices.ContainsFunc(argv, notText):
+		return invalid("command", notTextProblem)
+	case notText(t.Workdir) || notText(t.SourceDir):
+		return invalid("workdir", notTextProblem)
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
 		switch {
-		case name == "" || strings.ContainsAny(name, "=\x00"):
+		case name == "" || strings.Contains(name, "="):
 			return invalid("env", "%q cannot be the name of a variable", name)
-		case hasNUL(t.Env[name]):
-			return invalid("env."+name, "contains a NUL byte")
+		case notText(name):
+			return invalid("env", "the name %q %s", name, notTextProblem)
+		case notText(t.Env[name]):
+			return invalid("env."+name, notTextProblem)
 		}
 	}
 	if signal := t.Stop.GetSignal(); signal != "" && !slices.Contains(stopSignals, signal) {
