@@ -14,6 +14,8 @@ var (
 	ErrMismatch = errors.New("the log has another head")
 	// ErrUnreadable means that what is stored is damaged or of a newer format, so retrying is no use.
 	ErrUnreadable = errors.New("stored data cannot be read")
+	// ErrCompacted means that the records asked for have been freed: Load instead.
+	ErrCompacted = errors.New("the records have been freed by a checkpoint")
 )
 
 // Head names the last record of a log. It is zero for an empty one.
@@ -51,4 +53,20 @@ type Storage interface {
 	// then frees the records up to that version and the checkpoint before. It does nothing if the
 	// stored checkpoint is as new. Appends carry on meanwhile. A chunk may be of any size.
 	Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[[]byte, error]) error
+}
+
+// Shared is a Storage that several servers follow. Its checkpoints spare the last few records, so
+// that a follower which is only slightly behind need not load everything again.
+type Shared interface {
+	Storage
+
+	// Since is a linearizable read like Load, of just the records after a version, which is a head
+	// that the caller has seen. It returns ErrCompacted if a checkpoint has freed any of them,
+	// perhaps after visiting the first few, or if the log never had that head.
+	Since(ctx context.Context, after uint64, visit func(Part) error) (Head, error)
+
+	// Watch has notify called soon after any append by any writer, until cancel. One call may stand
+	// for several appends, or for a gap in the store's own watching, and one that was under way may
+	// follow cancel. Neither Watch, notify nor cancel blocks.
+	Watch(notify func()) (cancel func())
 }

@@ -56,7 +56,7 @@ type Store struct {
 	closeErr  error
 }
 
-var _ storage.Storage = (*Store)(nil)
+var _ storage.Shared = (*Store)(nil)
 
 // Start runs the member and returns once it takes writes; ctx bounds only that wait. It fails at
 // once if the directory is in use, and with [storage.ErrUnreadable] if the data is damaged or of a
@@ -113,4 +113,16 @@ func (s *Store) Load(ctx context.Context, visit func(storage.Part) error) (stora
 // Checkpoint implements [storage.Storage].
 func (s *Store) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[[]byte, error]) error {
 	return s.log.Checkpoint(ctx, version, chunks)
+}
+
+// Since implements [storage.Shared].
+func (s *Store) Since(ctx context.Context, after uint64, visit func(storage.Part) error) (storage.Head, error) {
+	return s.log.Since(ctx, after, visit)
+}
+
+// Watch implements [storage.Shared].
+func (s *Store) Watch(notify func()) (cancel func()) {
+	ctx, cancel := context.WithCancel(s.member.client.Ctx())
+	go watch(ctx, s.member.client, keyPrefix+layout.HeadKey, notify)
+	return cancel
 }

@@ -52,6 +52,13 @@ func TestConformance(t *testing.T) {
 	conformance.Run(t, func(tb testing.TB) storage.Storage { return startNew(tb) })
 }
 
+func TestShared(t *testing.T) {
+	conformance.RunShared(t, func(tb testing.TB) (writer, follower storage.Shared) {
+		s := startNew(tb)
+		return s, s
+	})
+}
+
 func TestLayout(t *testing.T) {
 	open := prefixes(t)
 	conformance.RunLayout(t, func(tb testing.TB) layout.KV {

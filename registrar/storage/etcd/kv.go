@@ -13,13 +13,15 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/troupe/troupe/registrar/storage"
+	"github.com/troupe/troupe/registrar/storage/internal/contract"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
 
 // An etcd request holds 1.5 MiB and 128 operations, and publishing adds a few to the last pieces.
 var (
 	budget = layout.Budget{Pieces: 100, Bytes: 1 << 20}
-	limits = layout.Limits{Piece: budget.Bytes, Record: budget, Checkpoint: budget}
+	limits = layout.Limits{Piece: budget.Bytes, Record: budget, Checkpoint: budget, Tail: contract.Tail}
 )
 
 // pageKeys is how many values a scan holds at once.
@@ -133,45 +135,56 @@ func (k *kv) compact(ctx context.Context, revision int64) {
 
 func (k *kv) View(ctx context.Context, read func(layout.Snapshot) error) error {
 	defer k.pins.hold()()
-	now, err := k.get(ctx, k.prefix+layout.FormatKey, clientv3.WithCountOnly())
-	if err != nil {
-		return err
-	}
-	return read(snapshot{ctx: ctx, kv: k, revision: now.Header.Revision})
+	return read(&snapshot{ctx: ctx, kv: k})
 }
 
-// snapshot reads at one revision.
+// snapshot reads at one revision: the one that its first read finds.
 type snapshot struct {
 	ctx      context.Context
 	kv       *kv
 	revision int64
 }
 
-// Scan lists the keys and then fetches their values a page at a time. Paging by a limit would take
-// quadratic time, because etcd counts the rest of the range for every page.
-func (s snapshot) Scan(keys layout.Range, visit func(key string, value []byte) error) error {
-	listed, err := s.get(s.kv.prefix+keys.From, s.kv.prefix+keys.To, clientv3.WithKeysOnly())
-	if err != nil {
-		return err
-	}
-	for page := range slices.Chunk(listed.Kvs, pageKeys) {
-		got, err := s.get(string(page[0].Key), string(page[len(page)-1].Key)+"\x00")
+// Scan fetches a short range in one request. Of a longer one it lists the remaining keys, and then
+// fetches their values a page at a time. Paging by a limit would take quadratic time, because etcd
+// counts the rest of the range for every page.
+func (s *snapshot) Scan(keys layout.Range, visit func(key string, value []byte) error) error {
+	page := func(from, to string) (*clientv3.GetResponse, error) {
+		got, err := s.get(from, to, clientv3.WithLimit(pageKeys))
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, entry := range got.Kvs {
 			if err := visit(strings.TrimPrefix(string(entry.Key), s.kv.prefix), entry.Value); err != nil {
-				return err
+				return nil, err
 			}
+		}
+		return got, nil
+	}
+	end := s.kv.prefix + keys.To
+	first, err := page(s.kv.prefix+keys.From, end)
+	if err != nil || !first.More {
+		return err
+	}
+	rest, err := s.get(string(first.Kvs[len(first.Kvs)-1].Key)+"\x00", end, clientv3.WithKeysOnly())
+	if err != nil {
+		return err
+	}
+	for listed := range slices.Chunk(rest.Kvs, pageKeys) {
+		if _, err := page(string(listed[0].Key), string(listed[len(listed)-1].Key)+"\x00"); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (s snapshot) get(from, to string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	got, err := s.kv.get(s.ctx, from, append(options, clientv3.WithRange(to), clientv3.WithRev(s.revision))...)
+func (s *snapshot) get(from, to string, option clientv3.OpOption) (*clientv3.GetResponse, error) {
+	got, err := s.kv.get(s.ctx, from, option, clientv3.WithRange(to), clientv3.WithRev(s.revision))
 	if errors.Is(err, rpctypes.ErrCompacted) {
-		return nil, fmt.Errorf("another server compacted the log while it was being loaded; load it again: %w", err)
+		return nil, fmt.Errorf("another server compacted the log while it was being read; load it again: %w", storage.ErrCompacted)
+	}
+	if err == nil && s.revision == 0 {
+		s.revision = got.Header.Revision
 	}
 	return got, err
 }

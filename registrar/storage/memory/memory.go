@@ -9,15 +9,23 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"sync/atomic"
 
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/internal/contract"
 )
 
-// Store is a [storage.Storage] in memory.
+// Store is a [storage.Shared] in memory.
 type Store struct {
 	mu  sync.Mutex
 	log log
+	// watchers is replaced, never changed in place, so that it can be walked without the lock.
+	watchers []*watcher
+}
+
+type watcher struct {
+	notify    func()
+	cancelled atomic.Bool
 }
 
 // log is the store at one moment. The elements of its slices never change, so a copy of it can be
@@ -26,10 +34,25 @@ type log struct {
 	head         storage.Head
 	checkpointed uint64
 	chunks       []storage.Part
-	records      []storage.Part
+	// records follow the version base, and may begin before the checkpoint.
+	base    uint64
+	records []storage.Part
 }
 
-var _ storage.Storage = (*Store)(nil)
+// upTo counts the records up to and including a version.
+func (l log) upTo(version uint64) int {
+	return sort.Search(len(l.records), func(i int) bool { return l.records[i].Version > version })
+}
+
+// before returns the version that the record at an index follows.
+func (l log) before(index int) uint64 {
+	if index == 0 {
+		return l.base
+	}
+	return l.records[index-1].Version
+}
+
+var _ storage.Shared = (*Store)(nil)
 
 // New returns an empty store.
 func New() *Store { return &Store{} }
@@ -56,14 +79,40 @@ func (s *Store) Append(ctx context.Context, prev uint64, next storage.Head, data
 	if err := contract.Rises(prev, next); err != nil {
 		return err
 	}
+	watchers, err := s.swap(prev, next, data)
+	for _, w := range watchers {
+		if !w.cancelled.Load() {
+			w.notify()
+		}
+	}
+	return err
+}
+
+// swap stores a record, and returns those to tell.
+func (s *Store) swap(prev uint64, next storage.Head, data []byte) ([]*watcher, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.log.head.Version != prev {
-		return storage.ErrMismatch
+		return nil, storage.ErrMismatch
 	}
 	s.log.head = next
 	s.log.records = append(s.log.records, storage.Part{Version: next.Version, Data: bytes.Clone(data)})
-	return nil
+	return s.watchers, nil
+}
+
+// Watch implements [storage.Shared]. Append itself calls notify, in the order of registration and
+// with no lock held.
+func (s *Store) Watch(notify func()) (cancel func()) {
+	w := &watcher{notify: notify}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watchers = append(slices.Clip(s.watchers), w)
+	return func() {
+		w.cancelled.Store(true)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.watchers = slices.DeleteFunc(slices.Clone(s.watchers), func(other *watcher) bool { return other == w })
+	}
 }
 
 // Load implements [storage.Storage].
@@ -72,9 +121,26 @@ func (s *Store) Load(ctx context.Context, visit func(storage.Part) error) (stora
 		return storage.Head{}, err
 	}
 	log := s.snapshot()
+	return log.walk(ctx, slices.Concat(log.chunks, log.records[log.upTo(log.checkpointed):]), visit)
+}
+
+// Since implements [storage.Shared].
+func (s *Store) Since(ctx context.Context, after uint64, visit func(storage.Part) error) (storage.Head, error) {
+	if err := ctx.Err(); err != nil {
+		return storage.Head{}, err
+	}
+	log := s.snapshot()
+	first := log.upTo(after)
+	if log.before(first) != after {
+		return storage.Head{}, storage.ErrCompacted
+	}
+	return log.walk(ctx, log.records[first:], visit)
+}
+
+func (l log) walk(ctx context.Context, parts []storage.Part, visit func(storage.Part) error) (storage.Head, error) {
 	// Visitors share one buffer, so that one which keeps a part's data fails here as it would on disk.
 	var buffer []byte
-	for _, part := range slices.Concat(log.chunks, log.records) {
+	for _, part := range parts {
 		if err := ctx.Err(); err != nil {
 			return storage.Head{}, err
 		}
@@ -84,7 +150,7 @@ func (s *Store) Load(ctx context.Context, visit func(storage.Part) error) (stora
 			return storage.Head{}, err
 		}
 	}
-	return log.head, nil
+	return l.head, nil
 }
 
 // Checkpoint implements [storage.Storage].
@@ -122,7 +188,7 @@ func (s *Store) publish(version uint64, chunks []storage.Part) {
 	if version <= s.log.checkpointed {
 		return
 	}
-	records := s.log.records
-	kept := sort.Search(len(records), func(i int) bool { return records[i].Version > version })
-	s.log.checkpointed, s.log.chunks, s.log.records = version, chunks, slices.Clone(records[kept:])
+	kept := s.log.upTo(contract.Freed(s.log.checkpointed, version, contract.Tail))
+	s.log.base, s.log.records = s.log.before(kept), slices.Clone(s.log.records[kept:])
+	s.log.checkpointed, s.log.chunks = version, chunks
 }

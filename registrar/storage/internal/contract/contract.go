@@ -23,3 +23,12 @@ func Reached(version uint64, head storage.Head) error {
 	}
 	return nil
 }
+
+// Tail is how many versions before a checkpoint a [storage.Shared] keeps the records of.
+const Tail = 256
+
+// Freed returns the version up to which a checkpoint frees records. It spares a tail, but nothing
+// that the checkpoint before it covered, which bounds the tail in bytes too.
+func Freed(previous, checkpoint, tail uint64) uint64 {
+	return max(previous, checkpoint-min(tail, checkpoint))
+}

@@ -14,6 +14,7 @@
 //
 // Pieces count from 0. A piece is one byte, 1 if it ends a record or a chunk and 0 otherwise, and
 // then data. Its size is no part of the format. Every later format keeps the key "format".
+// Records that the checkpoint covers may remain. They are whole, and Load passes them over.
 //
 // # Staging
 //

@@ -15,6 +15,9 @@ const Format = "1"
 // FormatKey is the key that holds the layout's version.
 const FormatKey = "format"
 
+// HeadKey is the key that every append changes.
+const HeadKey = headKey
+
 const (
 	// The head sorts straight after the last record, so that in a B-tree an append dirties one leaf.
 	headKey       = "log/head"
@@ -104,4 +107,19 @@ func decodeCheckpoint(value []byte) (manifest, error) {
 // prefix begins the keys of the manifest's pieces, in the area recordPieces or chunkPieces.
 func (m manifest) prefix(area string) string {
 	return fmt.Sprintf("%s%016x/%016x/", area, m.version, m.writer)
+}
+
+// record is an entry of the log. It has data or pieces, never both.
+type record struct {
+	manifest
+	prev uint64
+	data []byte
+}
+
+func decodeRecord(key string, value []byte) (r record, err error) {
+	if r.version, err = strconv.ParseUint(strings.TrimPrefix(key, records), 16, 64); err != nil {
+		return r, Damaged("the key %q names no record", key)
+	}
+	r.data, err = decode(key, value, &r.prev, &r.writer, &r.pieces)
+	return r, err
 }

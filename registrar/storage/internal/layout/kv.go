@@ -51,6 +51,8 @@ type Limits struct {
 	Piece int
 	// Record and Checkpoint bound the pieces that one transaction stages for each.
 	Record, Checkpoint Budget
+	// Tail is how many versions before a checkpoint keep their records, for followers.
+	Tail uint64
 }
 
 // Budget is a number of pieces and of their bytes. A transaction always has room for one piece.

@@ -3,14 +3,21 @@ package layout
 import (
 	"bytes"
 	"context"
-	"strconv"
-	"strings"
 
 	"github.com/troupe/troupe/registrar/storage"
 )
 
 // Load implements [storage.Storage].
 func (l *Log) Load(ctx context.Context, visit func(storage.Part) error) (storage.Head, error) {
+	return l.view(ctx, visit, (*reader).load)
+}
+
+// Since implements [storage.Shared]. Unless a record is in pieces, it is a single scan.
+func (l *Log) Since(ctx context.Context, after uint64, visit func(storage.Part) error) (storage.Head, error) {
+	return l.view(ctx, visit, func(r *reader) (storage.Head, error) { return r.since(after) })
+}
+
+func (l *Log) view(ctx context.Context, visit func(storage.Part) error, walk func(*reader) (storage.Head, error)) (storage.Head, error) {
 	var head storage.Head
 	err := l.kv.View(ctx, func(snapshot Snapshot) (err error) {
 		r := reader{snapshot: snapshot, visit: func(part storage.Part) error {
@@ -19,7 +26,7 @@ func (l *Log) Load(ctx context.Context, visit func(storage.Part) error) (storage
 			}
 			return visit(part)
 		}}
-		head, err = r.load()
+		head, err = walk(&r)
 		return err
 	})
 	if err != nil {
@@ -72,31 +79,58 @@ func read[T any](snapshot Snapshot, key string, parse func([]byte) (T, error)) (
 func (r *reader) records(checkpoint, head uint64) error {
 	reached := checkpoint
 	err := r.snapshot.Scan(Range{past(numbered(records, checkpoint)), headKey}, func(key string, value []byte) error {
-		version, err := strconv.ParseUint(strings.TrimPrefix(key, records), 16, 64)
-		if err != nil {
-			return Damaged("the key %q names no record", key)
-		}
-		var prev uint64
-		record := manifest{version: version}
-		data, err := decode(key, value, &prev, &record.writer, &record.pieces)
+		next, err := decodeRecord(key, value)
 		if err != nil {
 			return err
 		}
 		// A checkpoint may lie within a jump, so the first record may follow an earlier version.
-		if prev > reached || prev < reached && reached != checkpoint {
-			return Damaged("record %d follows version %d, but the log before it ends at %d", version, prev, reached)
+		if next.prev > reached || next.prev < reached && reached != checkpoint {
+			return Damaged("record %d follows version %d, but the log before it ends at %d", next.version, next.prev, reached)
 		}
-		reached = version
-		if record.pieces > 0 {
-			return r.join(recordPieces, record)
-		}
-		r.buffer = append(r.buffer[:0], data...)
-		return r.visit(storage.Part{Version: version, Data: r.buffer})
+		reached = next.version
+		return r.record(next)
 	})
 	if err == nil && reached != head {
 		return Damaged("the log ends at version %d, but its head is %d", reached, head)
 	}
 	return err
+}
+
+// since visits the records after a version, and then comes to the head, which sorts last. It takes
+// any gap for a checkpoint's: if it is damage, Load will say so.
+func (r *reader) since(reached uint64) (storage.Head, error) {
+	var head []byte
+	err := r.snapshot.Scan(Range{past(numbered(records, reached)), headKey + "\x00"}, func(key string, value []byte) error {
+		if key == headKey {
+			head = bytes.Clone(value)
+			return nil
+		}
+		next, err := decodeRecord(key, value)
+		if err != nil {
+			return err
+		}
+		if next.prev != reached {
+			return storage.ErrCompacted
+		}
+		reached = next.version
+		return r.record(next)
+	})
+	if err != nil {
+		return storage.Head{}, err
+	}
+	last, err := decodeHead(head)
+	if err == nil && last.Version != reached {
+		err = storage.ErrCompacted
+	}
+	return last, err
+}
+
+func (r *reader) record(stored record) error {
+	if stored.pieces > 0 {
+		return r.join(recordPieces, stored.manifest)
+	}
+	r.buffer = append(r.buffer[:0], stored.data...)
+	return r.visit(storage.Part{Version: stored.version, Data: r.buffer})
 }
 
 // join visits the record or the chunks that a manifest's pieces make up.

@@ -75,7 +75,15 @@ func (l *Log) Append(ctx context.Context, prev uint64, next storage.Head, data [
 
 // Checkpoint implements [storage.Storage].
 func (l *Log) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[[]byte, error]) error {
-	if wanted, err := l.wantsCheckpoint(ctx, version); !wanted {
+	previous, err := l.checkpointed(ctx)
+	if err != nil || version <= previous {
+		return err
+	}
+	head, err := l.Head(ctx)
+	if err != nil {
+		return err
+	}
+	if err := contract.Reached(version, head); err != nil {
 		return err
 	}
 	a := l.attempt(chunkPieces, version, versionIn(checkpointKey, 0, version), l.limits.Checkpoint)
@@ -91,11 +99,12 @@ func (l *Log) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[[
 			return err
 		}
 	}
+	freed := contract.Freed(previous, version, l.limits.Tail)
 	// Nothing is discarded from here on: a commit that fails may still take effect.
-	err := a.commit(ctx, Txn{
+	err = a.commit(ctx, Txn{
 		Puts: []Put{{checkpointKey, encode(version, a.writer, a.pieces)}},
 		Deletes: append(a.spare(through(chunkPieces, version)),
-			through(records, version), through(recordPieces, version)),
+			through(records, freed), through(recordPieces, freed)),
 		Reclaim: true,
 	})
 	if a.defeated {
@@ -104,20 +113,14 @@ func (l *Log) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[[
 	return err
 }
 
-func (l *Log) wantsCheckpoint(ctx context.Context, version uint64) (bool, error) {
+// checkpointed returns the version of the stored checkpoint.
+func (l *Log) checkpointed(ctx context.Context) (uint64, error) {
 	value, err := l.kv.Get(ctx, checkpointKey)
 	if err != nil {
-		return false, err
+		return 0, err
 	}
 	stored, err := decodeCheckpoint(value)
-	if err != nil || version <= stored.version {
-		return false, err
-	}
-	head, err := l.Head(ctx)
-	if err == nil {
-		err = contract.Reached(version, head)
-	}
-	return err == nil, err
+	return stored.version, err
 }
 
 // through is an area's keys up to and including those of a version.
