@@ -140,7 +140,7 @@ func TestLongListIsAccepted(t *testing.T) {
 func TestRerunFailedRunsOnlyThose(t *testing.T) {
 	w := newWorld(t)
 	var items strings.Builder
-	for i := range 60 {
+	for i := range 220 {
 		fmt.Fprintf(&items, "scene %d\n", i)
 	}
 	w.write("items.txt", items.String())
@@ -156,7 +156,7 @@ jobs:
 `)
 	w.dev()
 	w.run(1, "run", "render.yaml", "--var", "memory=16MiB").
-		says("54 of 60 slots succeeded, 6 failed", "slot 7 (scene 7): ", "| no room for scene 7", "and 1 more", "troupe rerun render --failed")
+		says("198 of 220 slots succeeded, 22 failed", "slot 7 (scene 7): ", "| no room for scene 7", "and 2 more", "troupe rerun render --failed")
 	var failed []string
 	for _, task := range look[[]task](w, "tasks", "render", "--failed") {
 		if failed = append(failed, task.Item); task.State != "failed" || task.ExitCode == nil || *task.ExitCode != 9 {
@@ -167,11 +167,11 @@ jobs:
 	w.write("fixed", "")
 	w.must(os.Remove(w.path("ledger")))
 	w.run(0, "apply", "render.yaml", "--var", "memory=32MiB").prints("job render updated")
-	w.expectStatus(status{Name: "render", State: "failed", Desired: 60, Succeeded: 54, Failed: 6})
+	w.expectStatus(status{Name: "render", State: "failed", Desired: 220, Succeeded: 198, Failed: 22})
 	w.run(0, "rerun", "render", "--failed")
 	w.run(0, "wait", "render")
-	w.expectStatus(status{Name: "render", State: "succeeded", Desired: 60, Succeeded: 60})
-	if again := w.lines("ledger"); len(failed) != 6 || !slices.Equal(slices.Sorted(slices.Values(again)), slices.Sorted(slices.Values(failed))) {
+	w.expectStatus(status{Name: "render", State: "succeeded", Desired: 220, Succeeded: 220})
+	if again := w.lines("ledger"); len(failed) != 22 || !slices.Equal(slices.Sorted(slices.Values(again)), slices.Sorted(slices.Values(failed))) {
 		t.Errorf("%q failed, and %q ran again", failed, again)
 	}
 }

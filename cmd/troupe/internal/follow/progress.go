@@ -21,9 +21,10 @@ const (
 	frameTime = 100 * time.Millisecond
 	plainTime = 10 * time.Second
 	// A reason is told once it has lasted, and its service has been still, for stallTime. A new
-	// wording of it waits for retellTime.
+	// wording of it waits for retellTime, in which at most maxTold are told in all.
 	stallTime  = 2 * time.Second
 	retellTime = 30 * time.Second
+	maxTold    = 10
 	// The rate is taken over the last rateSamples seconds in which a slot finished.
 	rateSamples = 30
 )
@@ -33,6 +34,9 @@ type progress struct {
 	screen   *console.Console
 	trackers map[uint64]*tracker
 	shown    time.Time
+	// told counts the reasons since firstTold.
+	told      int
+	firstTold time.Time
 }
 
 // tracker remembers the past of one service.
@@ -70,7 +74,7 @@ func (p *progress) update(now time.Time, statuses []*messages.ServiceStatus) {
 		}
 		t.observe(now, status)
 		for _, wait := range t.news(now, status) {
-			p.screen.Err.Line(console.Yellow.Textf("%s: %s", name(status), view.NewWait(wait)))
+			p.tell(now, status, wait)
 		}
 	}
 
@@ -83,6 +87,19 @@ func (p *progress) update(now time.Time, statuses []*messages.ServiceStatus) {
 	case !p.screen.Live() && now.Sub(p.shown) >= plainTime:
 		p.shown = now
 		p.printPlain(now, unfinished)
+	}
+}
+
+// tell prints a reason, unless so many services wait that their reasons would drown all else.
+func (p *progress) tell(now time.Time, status *messages.ServiceStatus, wait *messages.Wait) {
+	if now.Sub(p.firstTold) >= retellTime {
+		p.firstTold, p.told = now, 0
+	}
+	switch p.told++; {
+	case p.told <= maxTold:
+		p.screen.Err.Line(console.Yellow.Textf("%s: %s", name(status), view.NewWait(wait)))
+	case p.told == maxTold+1:
+		p.screen.Err.Line(console.Yellow.Text("others are waiting too"))
 	}
 }
 

@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	// A summary shows so many failed slots of each job, and so many lines of each, so wide.
-	summarySlots   = 5
+	// A summary names so many failed slots of each job, and quotes the output of the first few.
+	summarySlots   = 20
+	summaryQuotes  = 5
 	summaryLines   = 5
 	summaryColumns = 400
 	summaryTime    = 10 * time.Second
@@ -61,8 +62,11 @@ func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 	if err != nil {
 		to.Linef("  its failed slots could not be listed: %s", exit.Message(err))
 	}
-	for _, task := range tasks {
+	for i, task := range tasks {
 		to.Line(console.Plain.Text("  "), console.Red.Text(view.NewTask(task).Epitaph()))
+		if i >= summaryQuotes {
+			continue
+		}
 		for _, line := range lastLines(ctx, r.Client, task) {
 			text := strings.ReplaceAll(strings.TrimSuffix(string(line.Text), "\r"), "\t", "    ")
 			to.Line(console.Faint.Text("    | "), console.Plain.Text(console.Clip(text, summaryColumns)))

@@ -15,9 +15,11 @@ import (
 )
 
 const (
-	// pace is the least time between two looks, so that watching a busy cluster costs it little.
-	pace = 25 * time.Millisecond
-	// refresh is the most. Reasons for waiting change without a new version, and clocks tick.
+	// The least time between two looks grows with what is looked at, so that watching a busy
+	// cluster costs it little.
+	pace           = 25 * time.Millisecond
+	pacePerService = 500 * time.Microsecond
+	// refresh bounds a long poll. Reasons for waiting change without a new version, and clocks tick.
 	refresh = 500 * time.Millisecond
 	// maxOutage is how long whatever follows the cluster waits for a server to come back.
 	maxOutage  = time.Minute
@@ -84,7 +86,7 @@ func Watch(ctx context.Context, client Client, ids []uint64, done func([]*messag
 	var watch *messages.Watch
 	var down outage
 	for {
-		next := time.Now().Add(pace)
+		next := time.Now().Add(min(pace+time.Duration(len(ids))*pacePerService, 4*refresh))
 		services, version, err := Services(ctx, client, &messages.ListServicesRequest{Ids: ids, Watch: watch})
 		if err != nil {
 			if err := down.endure(ctx, err); err != nil {

@@ -120,7 +120,7 @@ func (c *Cluster) start(ctx context.Context) error {
 	if err != nil {
 		return exit.Usage.Wrap(err)
 	}
-	driver, err := c.newDriver()
+	driver, err := c.newDriver(ctx)
 	if err != nil {
 		return err
 	}
@@ -199,7 +199,7 @@ func (c *Cluster) claim() (net.Listener, error) {
 	return listener, err
 }
 
-func (c *Cluster) newDriver() (*process.Driver, error) {
+func (c *Cluster) newDriver(ctx context.Context) (*process.Driver, error) {
 	program, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("find this program, to run it as the keeper: %w", err)
@@ -221,7 +221,11 @@ func (c *Cluster) newDriver() (*process.Driver, error) {
 		}
 		return driver.Close()
 	})
-	return driver, nil
+	if c.dir == nil {
+		// Until there is a keeper, nobody would remove the directory if this process were killed.
+		_, err = driver.Open(ctx)
+	}
+	return driver, err
 }
 
 // openStores gives the server its storage, and returns the agent's.

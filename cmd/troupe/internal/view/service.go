@@ -138,10 +138,11 @@ func (s Service) Headline() []console.Span {
 	return []console.Span{console.Plain.Textf("%s %s ", noun, Name(s.Namespace, s.Name)), State(s.State), plain(": " + detail)}
 }
 
-// Explain prints the headline, and beneath it every reason that the service has.
+// Explain prints the headline, and beneath it every reason that adds to it.
 func (s Service) Explain(out *console.Stream) {
 	out.Line(s.Headline()...)
-	repeated := slices.ContainsFunc(s.Waits, func(w Wait) bool { return strings.Contains(s.Reason, w.Reason) })
+	repeated := s.State == "failed" || s.State == "stopped" ||
+		slices.ContainsFunc(s.Waits, func(w Wait) bool { return strings.Contains(s.Reason, w.Reason) })
 	if s.Reason != "" && !repeated {
 		out.Linef("  %s", s.Reason)
 	}
