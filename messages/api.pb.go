@@ -1296,12 +1296,14 @@ type TaskInfo struct {
 	State     TaskState              `protobuf:"varint,10,opt,name=state,proto3,enum=troupe.v1.TaskState" json:"state,omitempty"`
 	Desired   DesiredState           `protobuf:"varint,11,opt,name=desired,proto3,enum=troupe.v1.DesiredState" json:"desired,omitempty"`
 	// Why it waits, or why it ended.
-	Reason        string                 `protobuf:"bytes,12,opt,name=reason,proto3" json:"reason,omitempty"`
-	ExitCode      *int32                 `protobuf:"varint,13,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
-	Grants        []*Grant               `protobuf:"bytes,14,rep,name=grants,proto3" json:"grants,omitempty"`
-	CreatedAt     *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
-	StartedAt     *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
-	EndedAt       *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	Reason    string                 `protobuf:"bytes,12,opt,name=reason,proto3" json:"reason,omitempty"`
+	ExitCode  *int32                 `protobuf:"varint,13,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
+	Grants    []*Grant               `protobuf:"bytes,14,rep,name=grants,proto3" json:"grants,omitempty"`
+	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	StartedAt *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	EndedAt   *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	// How often its agent restarted it in place, while it reached no server.
+	Restarts      uint32 `protobuf:"varint,18,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1455,6 +1457,13 @@ func (x *TaskInfo) GetEndedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *TaskInfo) GetRestarts() uint32 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
 type ListNodesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stale         bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
@@ -1544,14 +1553,17 @@ func (x *ListNodesResponse) GetNodes() []*NodeInfo {
 }
 
 type NodeInfo struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	State         NodeState              `protobuf:"varint,3,opt,name=state,proto3,enum=troupe.v1.NodeState" json:"state,omitempty"`
-	Labels        map[string]string      `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Resources     *Resources             `protobuf:"bytes,5,opt,name=resources,proto3" json:"resources,omitempty"`
-	Used          *Resources             `protobuf:"bytes,6,opt,name=used,proto3" json:"used,omitempty"`
-	Tasks         uint64                 `protobuf:"varint,7,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	State     NodeState              `protobuf:"varint,3,opt,name=state,proto3,enum=troupe.v1.NodeState" json:"state,omitempty"`
+	Labels    map[string]string      `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Resources *Resources             `protobuf:"bytes,5,opt,name=resources,proto3" json:"resources,omitempty"`
+	Used      *Resources             `protobuf:"bytes,6,opt,name=used,proto3" json:"used,omitempty"`
+	Tasks     uint64                 `protobuf:"varint,7,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	Address   string                 `protobuf:"bytes,8,opt,name=address,proto3" json:"address,omitempty"`
+	// Set from a drain until it is resumed, even while it is unreachable.
+	DrainDeadline *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=drain_deadline,json=drainDeadline,proto3" json:"drain_deadline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1633,6 +1645,20 @@ func (x *NodeInfo) GetTasks() uint64 {
 		return x.Tasks
 	}
 	return 0
+}
+
+func (x *NodeInfo) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *NodeInfo) GetDrainDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DrainDeadline
+	}
+	return nil
 }
 
 type ListPoolsRequest struct {
@@ -2391,7 +2417,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\tpage_size\x18\a \x01(\rR\bpageSize\"f\n" +
 	"\x11ListTasksResponse\x12)\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x13.troupe.v1.TaskInfoR\x05tasks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xe0\x04\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xfc\x04\n" +
 	"\bTaskInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x18\n" +
@@ -2412,13 +2438,14 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"created_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x129\n" +
 	"\n" +
 	"started_at\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
-	"\bended_at\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAtB\f\n" +
+	"\bended_at\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12\x1a\n" +
+	"\brestarts\x18\x12 \x01(\rR\brestartsB\f\n" +
 	"\n" +
 	"_exit_code\"(\n" +
 	"\x10ListNodesRequest\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\">\n" +
 	"\x11ListNodesResponse\x12)\n" +
-	"\x05nodes\x18\x01 \x03(\v2\x13.troupe.v1.NodeInfoR\x05nodes\"\xc2\x02\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x13.troupe.v1.NodeInfoR\x05nodes\"\x9f\x03\n" +
 	"\bNodeInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12*\n" +
@@ -2426,7 +2453,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x06labels\x18\x04 \x03(\v2\x1f.troupe.v1.NodeInfo.LabelsEntryR\x06labels\x122\n" +
 	"\tresources\x18\x05 \x01(\v2\x14.troupe.v1.ResourcesR\tresources\x12(\n" +
 	"\x04used\x18\x06 \x01(\v2\x14.troupe.v1.ResourcesR\x04used\x12\x14\n" +
-	"\x05tasks\x18\a \x01(\x04R\x05tasks\x1a9\n" +
+	"\x05tasks\x18\a \x01(\x04R\x05tasks\x12\x18\n" +
+	"\aaddress\x18\b \x01(\tR\aaddress\x12A\n" +
+	"\x0edrain_deadline\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\rdrainDeadline\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"(\n" +
@@ -2604,38 +2633,39 @@ var file_troupe_v1_api_proto_depIdxs = []int32{
 	32, // 28: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
 	44, // 29: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
 	44, // 30: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
-	24, // 31: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
-	33, // 32: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
-	45, // 33: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
-	29, // 34: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
-	36, // 35: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
-	39, // 36: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	46, // 37: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
-	2,  // 38: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
-	6,  // 39: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
-	9,  // 40: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
-	12, // 41: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
-	16, // 42: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
-	19, // 43: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
-	22, // 44: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
-	25, // 45: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
-	27, // 46: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
-	30, // 47: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	5,  // 48: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	8,  // 49: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	10, // 50: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	13, // 51: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	17, // 52: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	20, // 53: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	23, // 54: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	26, // 55: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	28, // 56: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	31, // 57: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	48, // [48:58] is the sub-list for method output_type
-	38, // [38:48] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	39, // 31: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
+	24, // 32: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
+	33, // 33: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
+	45, // 34: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
+	29, // 35: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
+	36, // 36: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
+	39, // 37: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	46, // 38: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
+	2,  // 39: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
+	6,  // 40: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
+	9,  // 41: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
+	12, // 42: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
+	16, // 43: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
+	19, // 44: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
+	22, // 45: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
+	25, // 46: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
+	27, // 47: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
+	30, // 48: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
+	5,  // 49: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	8,  // 50: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	10, // 51: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	13, // 52: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	17, // 53: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	20, // 54: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	23, // 55: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	26, // 56: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	28, // 57: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	31, // 58: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	49, // [49:59] is the sub-list for method output_type
+	39, // [39:49] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_api_proto_init() }

@@ -9,6 +9,7 @@ package messages
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -77,6 +78,7 @@ func (x *AuthenticateRequest) GetSecret() []byte {
 // AuthenticateResponse says that the credential is good.
 type AuthenticateResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Role          Role                   `protobuf:"varint,1,opt,name=role,proto3,enum=troupe.v1.Role" json:"role,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -111,11 +113,21 @@ func (*AuthenticateResponse) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{1}
 }
 
+func (x *AuthenticateResponse) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
 // PutCredentialRequest stores a credential, in place of any with the same ID.
 type PutCredentialRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Secret        []byte                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Secret []byte                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	Role   Role                   `protobuf:"varint,3,opt,name=role,proto3,enum=troupe.v1.Role" json:"role,omitempty"`
+	// Unset or zero never expires.
+	Ttl           *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -160,6 +172,20 @@ func (x *PutCredentialRequest) GetId() string {
 func (x *PutCredentialRequest) GetSecret() []byte {
 	if x != nil {
 		return x.Secret
+	}
+	return nil
+}
+
+func (x *PutCredentialRequest) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *PutCredentialRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
 	}
 	return nil
 }
@@ -381,18 +407,301 @@ func (x *ReadLogsRequest) GetRequest() *LogRequest {
 	return nil
 }
 
+// AdmitNodeRequest admits an agent that is joining. Asked again with the same key, it gives the same node.
+type AdmitNodeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Key           string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdmitNodeRequest) Reset() {
+	*x = AdmitNodeRequest{}
+	mi := &file_troupe_v1_gateway_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdmitNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdmitNodeRequest) ProtoMessage() {}
+
+func (x *AdmitNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_gateway_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdmitNodeRequest.ProtoReflect.Descriptor instead.
+func (*AdmitNodeRequest) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *AdmitNodeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AdmitNodeRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+// AdmitNodeResponse answers an AdmitNodeRequest.
+type AdmitNodeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdmitNodeResponse) Reset() {
+	*x = AdmitNodeResponse{}
+	mi := &file_troupe_v1_gateway_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdmitNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdmitNodeResponse) ProtoMessage() {}
+
+func (x *AdmitNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_gateway_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdmitNodeResponse.ProtoReflect.Descriptor instead.
+func (*AdmitNodeResponse) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *AdmitNodeResponse) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+// RegisterServerRequest admits a server, or updates the one with the same key. It is refused if the
+// key was removed, or another server has the name.
+type RegisterServerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Server        *Server                `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RegisterServerRequest) Reset() {
+	*x = RegisterServerRequest{}
+	mi := &file_troupe_v1_gateway_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RegisterServerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RegisterServerRequest) ProtoMessage() {}
+
+func (x *RegisterServerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_gateway_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RegisterServerRequest.ProtoReflect.Descriptor instead.
+func (*RegisterServerRequest) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RegisterServerRequest) GetServer() *Server {
+	if x != nil {
+		return x.Server
+	}
+	return nil
+}
+
+// RegisterServerResponse answers a RegisterServerRequest.
+type RegisterServerResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RegisterServerResponse) Reset() {
+	*x = RegisterServerResponse{}
+	mi := &file_troupe_v1_gateway_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RegisterServerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RegisterServerResponse) ProtoMessage() {}
+
+func (x *RegisterServerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_gateway_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RegisterServerResponse.ProtoReflect.Descriptor instead.
+func (*RegisterServerResponse) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{10}
+}
+
+// CheckPeerRequest asks whether the holder of a certificate is still a member of the cluster.
+type CheckPeerRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Role  Role                   `protobuf:"varint,1,opt,name=role,proto3,enum=troupe.v1.Role" json:"role,omitempty"`
+	Key   string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// An agent's node.
+	Node          uint64 `protobuf:"varint,3,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckPeerRequest) Reset() {
+	*x = CheckPeerRequest{}
+	mi := &file_troupe_v1_gateway_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckPeerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckPeerRequest) ProtoMessage() {}
+
+func (x *CheckPeerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_gateway_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckPeerRequest.ProtoReflect.Descriptor instead.
+func (*CheckPeerRequest) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *CheckPeerRequest) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *CheckPeerRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *CheckPeerRequest) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+// CheckPeerResponse says that it is.
+type CheckPeerResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckPeerResponse) Reset() {
+	*x = CheckPeerResponse{}
+	mi := &file_troupe_v1_gateway_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckPeerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckPeerResponse) ProtoMessage() {}
+
+func (x *CheckPeerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_gateway_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckPeerResponse.ProtoReflect.Descriptor instead.
+func (*CheckPeerResponse) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{12}
+}
+
 var File_troupe_v1_gateway_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_gateway_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/gateway.proto\x12\ttroupe.v1\x1a\x14troupe/v1/link.proto\"=\n" +
+	"\x17troupe/v1/gateway.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14troupe/v1/link.proto\x1a\x17troupe/v1/objects.proto\"=\n" +
 	"\x13AuthenticateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06secret\x18\x02 \x01(\fR\x06secret\"\x16\n" +
-	"\x14AuthenticateResponse\">\n" +
+	"\x06secret\x18\x02 \x01(\fR\x06secret\";\n" +
+	"\x14AuthenticateResponse\x12#\n" +
+	"\x04role\x18\x01 \x01(\x0e2\x0f.troupe.v1.RoleR\x04role\"\x90\x01\n" +
 	"\x14PutCredentialRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06secret\x18\x02 \x01(\fR\x06secret\"\x17\n" +
+	"\x06secret\x18\x02 \x01(\fR\x06secret\x12#\n" +
+	"\x04role\x18\x03 \x01(\x0e2\x0f.troupe.v1.RoleR\x04role\x12+\n" +
+	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"\x17\n" +
 	"\x15PutCredentialResponse\"x\n" +
 	"\x11LocateLogsRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
@@ -409,7 +718,20 @@ const file_troupe_v1_gateway_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"V\n" +
 	"\x0fReadLogsRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12/\n" +
-	"\arequest\x18\x02 \x01(\v2\x15.troupe.v1.LogRequestR\arequestB*Z(github.com/troupe/troupe/messagesb\x06proto3"
+	"\arequest\x18\x02 \x01(\v2\x15.troupe.v1.LogRequestR\arequest\"8\n" +
+	"\x10AdmitNodeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"'\n" +
+	"\x11AdmitNodeResponse\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\x04R\x04node\"B\n" +
+	"\x15RegisterServerRequest\x12)\n" +
+	"\x06server\x18\x01 \x01(\v2\x11.troupe.v1.ServerR\x06server\"\x18\n" +
+	"\x16RegisterServerResponse\"]\n" +
+	"\x10CheckPeerRequest\x12#\n" +
+	"\x04role\x18\x01 \x01(\x0e2\x0f.troupe.v1.RoleR\x04role\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\x04R\x04node\"\x13\n" +
+	"\x11CheckPeerResponseB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_gateway_proto_rawDescOnce sync.Once
@@ -423,26 +745,40 @@ func file_troupe_v1_gateway_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_gateway_proto_rawDescData
 }
 
-var file_troupe_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_troupe_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_troupe_v1_gateway_proto_goTypes = []any{
-	(*AuthenticateRequest)(nil),   // 0: troupe.v1.AuthenticateRequest
-	(*AuthenticateResponse)(nil),  // 1: troupe.v1.AuthenticateResponse
-	(*PutCredentialRequest)(nil),  // 2: troupe.v1.PutCredentialRequest
-	(*PutCredentialResponse)(nil), // 3: troupe.v1.PutCredentialResponse
-	(*LocateLogsRequest)(nil),     // 4: troupe.v1.LocateLogsRequest
-	(*LocateLogsResponse)(nil),    // 5: troupe.v1.LocateLogsResponse
-	(*ReadLogsRequest)(nil),       // 6: troupe.v1.ReadLogsRequest
-	nil,                           // 7: troupe.v1.LocateLogsResponse.NodesEntry
-	(*LogRequest)(nil),            // 8: troupe.v1.LogRequest
+	(*AuthenticateRequest)(nil),    // 0: troupe.v1.AuthenticateRequest
+	(*AuthenticateResponse)(nil),   // 1: troupe.v1.AuthenticateResponse
+	(*PutCredentialRequest)(nil),   // 2: troupe.v1.PutCredentialRequest
+	(*PutCredentialResponse)(nil),  // 3: troupe.v1.PutCredentialResponse
+	(*LocateLogsRequest)(nil),      // 4: troupe.v1.LocateLogsRequest
+	(*LocateLogsResponse)(nil),     // 5: troupe.v1.LocateLogsResponse
+	(*ReadLogsRequest)(nil),        // 6: troupe.v1.ReadLogsRequest
+	(*AdmitNodeRequest)(nil),       // 7: troupe.v1.AdmitNodeRequest
+	(*AdmitNodeResponse)(nil),      // 8: troupe.v1.AdmitNodeResponse
+	(*RegisterServerRequest)(nil),  // 9: troupe.v1.RegisterServerRequest
+	(*RegisterServerResponse)(nil), // 10: troupe.v1.RegisterServerResponse
+	(*CheckPeerRequest)(nil),       // 11: troupe.v1.CheckPeerRequest
+	(*CheckPeerResponse)(nil),      // 12: troupe.v1.CheckPeerResponse
+	nil,                            // 13: troupe.v1.LocateLogsResponse.NodesEntry
+	(Role)(0),                      // 14: troupe.v1.Role
+	(*durationpb.Duration)(nil),    // 15: google.protobuf.Duration
+	(*LogRequest)(nil),             // 16: troupe.v1.LogRequest
+	(*Server)(nil),                 // 17: troupe.v1.Server
 }
 var file_troupe_v1_gateway_proto_depIdxs = []int32{
-	7, // 0: troupe.v1.LocateLogsResponse.nodes:type_name -> troupe.v1.LocateLogsResponse.NodesEntry
-	8, // 1: troupe.v1.ReadLogsRequest.request:type_name -> troupe.v1.LogRequest
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	14, // 0: troupe.v1.AuthenticateResponse.role:type_name -> troupe.v1.Role
+	14, // 1: troupe.v1.PutCredentialRequest.role:type_name -> troupe.v1.Role
+	15, // 2: troupe.v1.PutCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	13, // 3: troupe.v1.LocateLogsResponse.nodes:type_name -> troupe.v1.LocateLogsResponse.NodesEntry
+	16, // 4: troupe.v1.ReadLogsRequest.request:type_name -> troupe.v1.LogRequest
+	17, // 5: troupe.v1.RegisterServerRequest.server:type_name -> troupe.v1.Server
+	14, // 6: troupe.v1.CheckPeerRequest.role:type_name -> troupe.v1.Role
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_gateway_proto_init() }
@@ -451,13 +787,14 @@ func file_troupe_v1_gateway_proto_init() {
 		return
 	}
 	file_troupe_v1_link_proto_init()
+	file_troupe_v1_objects_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_gateway_proto_rawDesc), len(file_troupe_v1_gateway_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

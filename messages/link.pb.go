@@ -81,6 +81,7 @@ type AgentFrame struct {
 	//	*AgentFrame_Heartbeat
 	//	*AgentFrame_Statuses
 	//	*AgentFrame_LogReply
+	//	*AgentFrame_Lease
 	Kind          isAgentFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -159,6 +160,15 @@ func (x *AgentFrame) GetLogReply() *LogReply {
 	return nil
 }
 
+func (x *AgentFrame) GetLease() *Lease {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Lease); ok {
+			return x.Lease
+		}
+	}
+	return nil
+}
+
 type isAgentFrame_Kind interface {
 	isAgentFrame_Kind()
 }
@@ -179,6 +189,10 @@ type AgentFrame_LogReply struct {
 	LogReply *LogReply `protobuf:"bytes,4,opt,name=log_reply,json=logReply,proto3,oneof"`
 }
 
+type AgentFrame_Lease struct {
+	Lease *Lease `protobuf:"bytes,5,opt,name=lease,proto3,oneof"`
+}
+
 func (*AgentFrame_Hello) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Heartbeat) isAgentFrame_Kind() {}
@@ -186,6 +200,8 @@ func (*AgentFrame_Heartbeat) isAgentFrame_Kind() {}
 func (*AgentFrame_Statuses) isAgentFrame_Kind() {}
 
 func (*AgentFrame_LogReply) isAgentFrame_Kind() {}
+
+func (*AgentFrame_Lease) isAgentFrame_Kind() {}
 
 // ServerFrame is anything that a server may send to an agent.
 type ServerFrame struct {
@@ -197,6 +213,8 @@ type ServerFrame struct {
 	//	*ServerFrame_Heartbeat
 	//	*ServerFrame_Assignments
 	//	*ServerFrame_LogRequest
+	//	*ServerFrame_Directory
+	//	*ServerFrame_Lease
 	Kind          isServerFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -284,6 +302,24 @@ func (x *ServerFrame) GetLogRequest() *LogRequest {
 	return nil
 }
 
+func (x *ServerFrame) GetDirectory() *Directory {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerFrame_Directory); ok {
+			return x.Directory
+		}
+	}
+	return nil
+}
+
+func (x *ServerFrame) GetLease() *Lease {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerFrame_Lease); ok {
+			return x.Lease
+		}
+	}
+	return nil
+}
+
 type isServerFrame_Kind interface {
 	isServerFrame_Kind()
 }
@@ -309,6 +345,14 @@ type ServerFrame_LogRequest struct {
 	LogRequest *LogRequest `protobuf:"bytes,5,opt,name=log_request,json=logRequest,proto3,oneof"`
 }
 
+type ServerFrame_Directory struct {
+	Directory *Directory `protobuf:"bytes,6,opt,name=directory,proto3,oneof"`
+}
+
+type ServerFrame_Lease struct {
+	Lease *Lease `protobuf:"bytes,7,opt,name=lease,proto3,oneof"`
+}
+
 func (*ServerFrame_Welcome) isServerFrame_Kind() {}
 
 func (*ServerFrame_Refused) isServerFrame_Kind() {}
@@ -319,6 +363,10 @@ func (*ServerFrame_Assignments) isServerFrame_Kind() {}
 
 func (*ServerFrame_LogRequest) isServerFrame_Kind() {}
 
+func (*ServerFrame_Directory) isServerFrame_Kind() {}
+
+func (*ServerFrame_Lease) isServerFrame_Kind() {}
+
 // Hello opens a link.
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -328,6 +376,7 @@ type Hello struct {
 	Name          string            `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Resources     *Resources        `protobuf:"bytes,4,opt,name=resources,proto3" json:"resources,omitempty"`
 	Labels        map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Address       string            `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -395,6 +444,13 @@ func (x *Hello) GetLabels() map[string]string {
 		return x.Labels
 	}
 	return nil
+}
+
+func (x *Hello) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
 }
 
 // Welcome admits an agent. All of its assignments follow.
@@ -467,6 +523,116 @@ func (x *Welcome) GetHeartbeatNanos() int64 {
 	return 0
 }
 
+// Directory tells an agent where the servers are. A follower sends it in place of a Welcome, and the
+// leader after one and whenever they change.
+type Directory struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Servers []string               `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty"`
+	// Empty if the sender knows of no leader.
+	Leader        string `protobuf:"bytes,2,opt,name=leader,proto3" json:"leader,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Directory) Reset() {
+	*x = Directory{}
+	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Directory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Directory) ProtoMessage() {}
+
+func (x *Directory) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Directory.ProtoReflect.Descriptor instead.
+func (*Directory) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Directory) GetServers() []string {
+	if x != nil {
+		return x.Servers
+	}
+	return nil
+}
+
+func (x *Directory) GetLeader() string {
+	if x != nil {
+		return x.Leader
+	}
+	return ""
+}
+
+// Lease asks for the node's lease to be renewed, and comes back from a leader that has since
+// confirmed its quorum.
+type Lease struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Request uint64                 `protobuf:"varint,1,opt,name=request,proto3" json:"request,omitempty"`
+	// In the answer: how long it lasts, from when the request was sent.
+	Nanos         int64 `protobuf:"varint,2,opt,name=nanos,proto3" json:"nanos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lease) Reset() {
+	*x = Lease{}
+	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lease) ProtoMessage() {}
+
+func (x *Lease) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lease.ProtoReflect.Descriptor instead.
+func (*Lease) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Lease) GetRequest() uint64 {
+	if x != nil {
+		return x.Request
+	}
+	return 0
+}
+
+func (x *Lease) GetNanos() int64 {
+	if x != nil {
+		return x.Nanos
+	}
+	return 0
+}
+
 // Heartbeat shows that the sender is there. A server answers each of an agent's.
 type Heartbeat struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -476,7 +642,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	mi := &file_troupe_v1_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +654,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	mi := &file_troupe_v1_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +667,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{6}
 }
 
 // Statuses carries an agent's observations.
@@ -514,7 +680,7 @@ type Statuses struct {
 
 func (x *Statuses) Reset() {
 	*x = Statuses{}
-	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	mi := &file_troupe_v1_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -526,7 +692,7 @@ func (x *Statuses) String() string {
 func (*Statuses) ProtoMessage() {}
 
 func (x *Statuses) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	mi := &file_troupe_v1_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -539,7 +705,7 @@ func (x *Statuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Statuses.ProtoReflect.Descriptor instead.
 func (*Statuses) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Statuses) GetStatuses() []*TaskStatus {
@@ -569,7 +735,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_troupe_v1_link_proto_msgTypes[6]
+	mi := &file_troupe_v1_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -581,7 +747,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[6]
+	mi := &file_troupe_v1_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -594,7 +760,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Assignments) GetFrom() uint64 {
@@ -653,7 +819,7 @@ type LogRequest struct {
 
 func (x *LogRequest) Reset() {
 	*x = LogRequest{}
-	mi := &file_troupe_v1_link_proto_msgTypes[7]
+	mi := &file_troupe_v1_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +831,7 @@ func (x *LogRequest) String() string {
 func (*LogRequest) ProtoMessage() {}
 
 func (x *LogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[7]
+	mi := &file_troupe_v1_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +844,7 @@ func (x *LogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRequest.ProtoReflect.Descriptor instead.
 func (*LogRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LogRequest) GetStream() uint64 {
@@ -714,7 +880,7 @@ type LogReply struct {
 
 func (x *LogReply) Reset() {
 	*x = LogReply{}
-	mi := &file_troupe_v1_link_proto_msgTypes[8]
+	mi := &file_troupe_v1_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +892,7 @@ func (x *LogReply) String() string {
 func (*LogReply) ProtoMessage() {}
 
 func (x *LogReply) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[8]
+	mi := &file_troupe_v1_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +905,7 @@ func (x *LogReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogReply.ProtoReflect.Descriptor instead.
 func (*LogReply) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LogReply) GetStream() uint64 {
@@ -773,7 +939,7 @@ type Disconnect struct {
 
 func (x *Disconnect) Reset() {
 	*x = Disconnect{}
-	mi := &file_troupe_v1_link_proto_msgTypes[9]
+	mi := &file_troupe_v1_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -785,7 +951,7 @@ func (x *Disconnect) String() string {
 func (*Disconnect) ProtoMessage() {}
 
 func (x *Disconnect) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[9]
+	mi := &file_troupe_v1_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -798,7 +964,7 @@ func (x *Disconnect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disconnect.ProtoReflect.Descriptor instead.
 func (*Disconnect) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Disconnect) GetReason() string {
@@ -821,7 +987,7 @@ type Assign struct {
 
 func (x *Assign) Reset() {
 	*x = Assign{}
-	mi := &file_troupe_v1_link_proto_msgTypes[10]
+	mi := &file_troupe_v1_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +999,7 @@ func (x *Assign) String() string {
 func (*Assign) ProtoMessage() {}
 
 func (x *Assign) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[10]
+	mi := &file_troupe_v1_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +1012,7 @@ func (x *Assign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assign.ProtoReflect.Descriptor instead.
 func (*Assign) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Assign) GetTask() *Task {
@@ -881,7 +1047,7 @@ type Interrupt struct {
 
 func (x *Interrupt) Reset() {
 	*x = Interrupt{}
-	mi := &file_troupe_v1_link_proto_msgTypes[11]
+	mi := &file_troupe_v1_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +1059,7 @@ func (x *Interrupt) String() string {
 func (*Interrupt) ProtoMessage() {}
 
 func (x *Interrupt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[11]
+	mi := &file_troupe_v1_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,7 +1072,7 @@ func (x *Interrupt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Interrupt.ProtoReflect.Descriptor instead.
 func (*Interrupt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Interrupt) GetReason() string {
@@ -920,28 +1086,32 @@ var File_troupe_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_link_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\xdb\x01\n" +
+	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\x85\x02\n" +
 	"\n" +
 	"AgentFrame\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.troupe.v1.HelloH\x00R\x05hello\x124\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x14.troupe.v1.HeartbeatH\x00R\theartbeat\x121\n" +
 	"\bstatuses\x18\x03 \x01(\v2\x13.troupe.v1.StatusesH\x00R\bstatuses\x122\n" +
-	"\tlog_reply\x18\x04 \x01(\v2\x13.troupe.v1.LogReplyH\x00R\blogReplyB\x06\n" +
-	"\x04kind\"\xa1\x02\n" +
+	"\tlog_reply\x18\x04 \x01(\v2\x13.troupe.v1.LogReplyH\x00R\blogReply\x12(\n" +
+	"\x05lease\x18\x05 \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05leaseB\x06\n" +
+	"\x04kind\"\x81\x03\n" +
 	"\vServerFrame\x12.\n" +
 	"\awelcome\x18\x01 \x01(\v2\x12.troupe.v1.WelcomeH\x00R\awelcome\x12.\n" +
 	"\arefused\x18\x02 \x01(\v2\x12.troupe.v1.FailureH\x00R\arefused\x124\n" +
 	"\theartbeat\x18\x03 \x01(\v2\x14.troupe.v1.HeartbeatH\x00R\theartbeat\x12:\n" +
 	"\vassignments\x18\x04 \x01(\v2\x16.troupe.v1.AssignmentsH\x00R\vassignments\x128\n" +
 	"\vlog_request\x18\x05 \x01(\v2\x15.troupe.v1.LogRequestH\x00R\n" +
-	"logRequestB\x06\n" +
-	"\x04kind\"\x8d\x02\n" +
+	"logRequest\x124\n" +
+	"\tdirectory\x18\x06 \x01(\v2\x14.troupe.v1.DirectoryH\x00R\tdirectory\x12(\n" +
+	"\x05lease\x18\a \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05leaseB\x06\n" +
+	"\x04kind\"\xa7\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12/\n" +
 	"\bidentity\x18\x02 \x01(\v2\x13.troupe.v1.IdentityR\bidentity\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x122\n" +
 	"\tresources\x18\x04 \x01(\v2\x14.troupe.v1.ResourcesR\tresources\x124\n" +
-	"\x06labels\x18\x05 \x03(\v2\x1c.troupe.v1.Hello.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\x05 \x03(\v2\x1c.troupe.v1.Hello.LabelsEntryR\x06labels\x12\x18\n" +
+	"\aaddress\x18\x06 \x01(\tR\aaddress\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"|\n" +
@@ -949,7 +1119,13 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\x04R\x04node\x12'\n" +
-	"\x0fheartbeat_nanos\x18\x04 \x01(\x03R\x0eheartbeatNanos\"\v\n" +
+	"\x0fheartbeat_nanos\x18\x04 \x01(\x03R\x0eheartbeatNanos\"=\n" +
+	"\tDirectory\x12\x18\n" +
+	"\aservers\x18\x01 \x03(\tR\aservers\x12\x16\n" +
+	"\x06leader\x18\x02 \x01(\tR\x06leader\"7\n" +
+	"\x05Lease\x12\x18\n" +
+	"\arequest\x18\x01 \x01(\x04R\arequest\x12\x14\n" +
+	"\x05nanos\x18\x02 \x01(\x03R\x05nanos\"\v\n" +
 	"\tHeartbeat\"=\n" +
 	"\bStatuses\x121\n" +
 	"\bstatuses\x18\x01 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\"\xe1\x01\n" +
@@ -997,61 +1173,66 @@ func file_troupe_v1_link_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_troupe_v1_link_proto_goTypes = []any{
 	(LogControl)(0),     // 0: troupe.v1.LogControl
 	(*AgentFrame)(nil),  // 1: troupe.v1.AgentFrame
 	(*ServerFrame)(nil), // 2: troupe.v1.ServerFrame
 	(*Hello)(nil),       // 3: troupe.v1.Hello
 	(*Welcome)(nil),     // 4: troupe.v1.Welcome
-	(*Heartbeat)(nil),   // 5: troupe.v1.Heartbeat
-	(*Statuses)(nil),    // 6: troupe.v1.Statuses
-	(*Assignments)(nil), // 7: troupe.v1.Assignments
-	(*LogRequest)(nil),  // 8: troupe.v1.LogRequest
-	(*LogReply)(nil),    // 9: troupe.v1.LogReply
-	(*Disconnect)(nil),  // 10: troupe.v1.Disconnect
-	(*Assign)(nil),      // 11: troupe.v1.Assign
-	(*Interrupt)(nil),   // 12: troupe.v1.Interrupt
-	nil,                 // 13: troupe.v1.Hello.LabelsEntry
-	(*Failure)(nil),     // 14: troupe.v1.Failure
-	(*Identity)(nil),    // 15: troupe.v1.Identity
-	(*Resources)(nil),   // 16: troupe.v1.Resources
-	(*TaskStatus)(nil),  // 17: troupe.v1.TaskStatus
-	(*Task)(nil),        // 18: troupe.v1.Task
-	(*Revision)(nil),    // 19: troupe.v1.Revision
-	(*TaskRef)(nil),     // 20: troupe.v1.TaskRef
-	(*LogQuery)(nil),    // 21: troupe.v1.LogQuery
-	(*LogBatch)(nil),    // 22: troupe.v1.LogBatch
+	(*Directory)(nil),   // 5: troupe.v1.Directory
+	(*Lease)(nil),       // 6: troupe.v1.Lease
+	(*Heartbeat)(nil),   // 7: troupe.v1.Heartbeat
+	(*Statuses)(nil),    // 8: troupe.v1.Statuses
+	(*Assignments)(nil), // 9: troupe.v1.Assignments
+	(*LogRequest)(nil),  // 10: troupe.v1.LogRequest
+	(*LogReply)(nil),    // 11: troupe.v1.LogReply
+	(*Disconnect)(nil),  // 12: troupe.v1.Disconnect
+	(*Assign)(nil),      // 13: troupe.v1.Assign
+	(*Interrupt)(nil),   // 14: troupe.v1.Interrupt
+	nil,                 // 15: troupe.v1.Hello.LabelsEntry
+	(*Failure)(nil),     // 16: troupe.v1.Failure
+	(*Identity)(nil),    // 17: troupe.v1.Identity
+	(*Resources)(nil),   // 18: troupe.v1.Resources
+	(*TaskStatus)(nil),  // 19: troupe.v1.TaskStatus
+	(*Task)(nil),        // 20: troupe.v1.Task
+	(*Revision)(nil),    // 21: troupe.v1.Revision
+	(*TaskRef)(nil),     // 22: troupe.v1.TaskRef
+	(*LogQuery)(nil),    // 23: troupe.v1.LogQuery
+	(*LogBatch)(nil),    // 24: troupe.v1.LogBatch
 }
 var file_troupe_v1_link_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.AgentFrame.hello:type_name -> troupe.v1.Hello
-	5,  // 1: troupe.v1.AgentFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	6,  // 2: troupe.v1.AgentFrame.statuses:type_name -> troupe.v1.Statuses
-	9,  // 3: troupe.v1.AgentFrame.log_reply:type_name -> troupe.v1.LogReply
-	4,  // 4: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
-	14, // 5: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
-	5,  // 6: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	7,  // 7: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
-	8,  // 8: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
-	15, // 9: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
-	16, // 10: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
-	13, // 11: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
-	17, // 12: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
-	18, // 13: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
-	19, // 14: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
-	20, // 15: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
-	20, // 16: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
-	21, // 17: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
-	0,  // 18: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
-	22, // 19: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
-	14, // 20: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
-	18, // 21: troupe.v1.Assign.task:type_name -> troupe.v1.Task
-	19, // 22: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	7,  // 1: troupe.v1.AgentFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	8,  // 2: troupe.v1.AgentFrame.statuses:type_name -> troupe.v1.Statuses
+	11, // 3: troupe.v1.AgentFrame.log_reply:type_name -> troupe.v1.LogReply
+	6,  // 4: troupe.v1.AgentFrame.lease:type_name -> troupe.v1.Lease
+	4,  // 5: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
+	16, // 6: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
+	7,  // 7: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	9,  // 8: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
+	10, // 9: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
+	5,  // 10: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
+	6,  // 11: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
+	17, // 12: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
+	18, // 13: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
+	15, // 14: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
+	19, // 15: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
+	20, // 16: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
+	21, // 17: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
+	22, // 18: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
+	22, // 19: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
+	23, // 20: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
+	0,  // 21: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
+	24, // 22: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
+	16, // 23: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
+	20, // 24: troupe.v1.Assign.task:type_name -> troupe.v1.Task
+	21, // 25: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_link_proto_init() }
@@ -1068,6 +1249,7 @@ func file_troupe_v1_link_proto_init() {
 		(*AgentFrame_Heartbeat)(nil),
 		(*AgentFrame_Statuses)(nil),
 		(*AgentFrame_LogReply)(nil),
+		(*AgentFrame_Lease)(nil),
 	}
 	file_troupe_v1_link_proto_msgTypes[1].OneofWrappers = []any{
 		(*ServerFrame_Welcome)(nil),
@@ -1075,6 +1257,8 @@ func file_troupe_v1_link_proto_init() {
 		(*ServerFrame_Heartbeat)(nil),
 		(*ServerFrame_Assignments)(nil),
 		(*ServerFrame_LogRequest)(nil),
+		(*ServerFrame_Directory)(nil),
+		(*ServerFrame_Lease)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1082,7 +1266,7 @@ func file_troupe_v1_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_link_proto_rawDesc), len(file_troupe_v1_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

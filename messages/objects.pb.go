@@ -215,6 +215,10 @@ const (
 	NodeState_NODE_STATE_UNSPECIFIED NodeState = 0
 	NodeState_NODE_STATE_READY       NodeState = 1
 	NodeState_NODE_STATE_UNREACHABLE NodeState = 2
+	// Admitted, but not yet connected. Listings show it as unreachable.
+	NodeState_NODE_STATE_JOINING NodeState = 3
+	// Only in listings: ready, with a drain deadline.
+	NodeState_NODE_STATE_DRAINING NodeState = 4
 )
 
 // Enum value maps for NodeState.
@@ -223,11 +227,15 @@ var (
 		0: "NODE_STATE_UNSPECIFIED",
 		1: "NODE_STATE_READY",
 		2: "NODE_STATE_UNREACHABLE",
+		3: "NODE_STATE_JOINING",
+		4: "NODE_STATE_DRAINING",
 	}
 	NodeState_value = map[string]int32{
 		"NODE_STATE_UNSPECIFIED": 0,
 		"NODE_STATE_READY":       1,
 		"NODE_STATE_UNREACHABLE": 2,
+		"NODE_STATE_JOINING":     3,
+		"NODE_STATE_DRAINING":    4,
 	}
 )
 
@@ -258,14 +266,70 @@ func (NodeState) EnumDescriptor() ([]byte, []int) {
 	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{3}
 }
 
+// Role says what a credential or a certificate may do.
+type Role int32
+
+const (
+	Role_ROLE_UNSPECIFIED Role = 0
+	Role_ROLE_ADMIN       Role = 1
+	Role_ROLE_VIEWER      Role = 2
+	Role_ROLE_AGENT       Role = 3
+	Role_ROLE_SERVER      Role = 4
+)
+
+// Enum value maps for Role.
+var (
+	Role_name = map[int32]string{
+		0: "ROLE_UNSPECIFIED",
+		1: "ROLE_ADMIN",
+		2: "ROLE_VIEWER",
+		3: "ROLE_AGENT",
+		4: "ROLE_SERVER",
+	}
+	Role_value = map[string]int32{
+		"ROLE_UNSPECIFIED": 0,
+		"ROLE_ADMIN":       1,
+		"ROLE_VIEWER":      2,
+		"ROLE_AGENT":       3,
+		"ROLE_SERVER":      4,
+	}
+)
+
+func (x Role) Enum() *Role {
+	p := new(Role)
+	*p = x
+	return p
+}
+
+func (x Role) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Role) Descriptor() protoreflect.EnumDescriptor {
+	return file_troupe_v1_objects_proto_enumTypes[4].Descriptor()
+}
+
+func (Role) Type() protoreflect.EnumType {
+	return &file_troupe_v1_objects_proto_enumTypes[4]
+}
+
+func (x Role) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Role.Descriptor instead.
+func (Role) EnumDescriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
+}
+
 // Meta is the registry's one record about itself.
 type Meta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Random, and fixed by the first write.
 	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// The writer that last recovered the registry.
+	// The writer that last recovered the registry. In a cluster, the key of the server that leads.
 	Writer string `protobuf:"bytes,2,opt,name=writer,proto3" json:"writer,omitempty"`
-	// The last number issued of each sequence. The top 16 bits of each are its epoch.
+	// The last number issued of each sequence. A restore raises each to a new epoch.
 	LastService  uint64 `protobuf:"varint,3,opt,name=last_service,json=lastService,proto3" json:"last_service,omitempty"`
 	LastTask     uint64 `protobuf:"varint,4,opt,name=last_task,json=lastTask,proto3" json:"last_task,omitempty"`
 	LastProvider uint64 `protobuf:"varint,5,opt,name=last_provider,json=lastProvider,proto3" json:"last_provider,omitempty"`
@@ -834,16 +898,18 @@ type Task struct {
 	Replacement bool   `protobuf:"varint,9,opt,name=replacement,proto3" json:"replacement,omitempty"`
 	Item        string `protobuf:"bytes,10,opt,name=item,proto3" json:"item,omitempty"`
 	// Set from placement on, with what the task holds there.
-	Node          uint64    `protobuf:"varint,11,opt,name=node,proto3" json:"node,omitempty"`
-	CpuMillis     int64     `protobuf:"varint,12,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
-	MemoryBytes   int64     `protobuf:"varint,13,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	Grants        []*Grant  `protobuf:"bytes,14,rep,name=grants,proto3" json:"grants,omitempty"`
-	CreatedAt     int64     `protobuf:"varint,15,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
-	StartedAt     int64     `protobuf:"varint,16,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
-	EndedAt       int64     `protobuf:"varint,17,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	ExitCode      *int32    `protobuf:"varint,18,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
-	Reason        string    `protobuf:"bytes,19,opt,name=reason,proto3" json:"reason,omitempty"`
-	Handover      *Handover `protobuf:"bytes,20,opt,name=handover,proto3" json:"handover,omitempty"`
+	Node        uint64    `protobuf:"varint,11,opt,name=node,proto3" json:"node,omitempty"`
+	CpuMillis   int64     `protobuf:"varint,12,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
+	MemoryBytes int64     `protobuf:"varint,13,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	Grants      []*Grant  `protobuf:"bytes,14,rep,name=grants,proto3" json:"grants,omitempty"`
+	CreatedAt   int64     `protobuf:"varint,15,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	StartedAt   int64     `protobuf:"varint,16,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	EndedAt     int64     `protobuf:"varint,17,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	ExitCode    *int32    `protobuf:"varint,18,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
+	Reason      string    `protobuf:"bytes,19,opt,name=reason,proto3" json:"reason,omitempty"`
+	Handover    *Handover `protobuf:"bytes,20,opt,name=handover,proto3" json:"handover,omitempty"`
+	// How often its agent has restarted it in place, while it reached no server.
+	Restarts      uint32 `protobuf:"varint,21,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1016,6 +1082,13 @@ func (x *Task) GetHandover() *Handover {
 		return x.Handover
 	}
 	return nil
+}
+
+func (x *Task) GetRestarts() uint32 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
 }
 
 // TaskRef is the key of a task.
@@ -1292,10 +1365,21 @@ func (*Provider_Pool) isProvider_Kind() {}
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Tells this agent from another of the same name.
-	Key           string            `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	State         NodeState         `protobuf:"varint,2,opt,name=state,proto3,enum=troupe.v1.NodeState" json:"state,omitempty"`
-	Resources     *Resources        `protobuf:"bytes,3,opt,name=resources,proto3" json:"resources,omitempty"`
-	Labels        map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Key       string     `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	State     NodeState  `protobuf:"varint,2,opt,name=state,proto3,enum=troupe.v1.NodeState" json:"state,omitempty"`
+	Resources *Resources `protobuf:"bytes,3,opt,name=resources,proto3" json:"resources,omitempty"`
+	// The labels that the agent gives, and then those that an admin has set or taken away.
+	Labels      map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	SetLabels   map[string]string `protobuf:"bytes,5,rep,name=set_labels,json=setLabels,proto3" json:"set_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	UnsetLabels []string          `protobuf:"bytes,6,rep,name=unset_labels,json=unsetLabels,proto3" json:"unset_labels,omitempty"`
+	// Where other machines reach it, if the agent says.
+	Address string `protobuf:"bytes,7,opt,name=address,proto3" json:"address,omitempty"`
+	// Set while it is draining: when its jobs' tasks are stopped too.
+	DrainDeadline int64 `protobuf:"varint,8,opt,name=drain_deadline,json=drainDeadline,proto3" json:"drain_deadline,omitempty"`
+	// How long each lease that it is granted lasts, in nanoseconds.
+	Lease int64 `protobuf:"varint,9,opt,name=lease,proto3" json:"lease,omitempty"`
+	// It has been removed, and the record stays only until its leases have run out.
+	Removed       bool `protobuf:"varint,10,opt,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1356,6 +1440,48 @@ func (x *Node) GetLabels() map[string]string {
 		return x.Labels
 	}
 	return nil
+}
+
+func (x *Node) GetSetLabels() map[string]string {
+	if x != nil {
+		return x.SetLabels
+	}
+	return nil
+}
+
+func (x *Node) GetUnsetLabels() []string {
+	if x != nil {
+		return x.UnsetLabels
+	}
+	return nil
+}
+
+func (x *Node) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Node) GetDrainDeadline() int64 {
+	if x != nil {
+		return x.DrainDeadline
+	}
+	return 0
+}
+
+func (x *Node) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
+func (x *Node) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
 }
 
 // Tombstone keeps a removed provider from coming back.
@@ -1643,7 +1769,11 @@ type Credential struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// SHA-256 of the secret.
-	SecretHash    []byte `protobuf:"bytes,2,opt,name=secret_hash,json=secretHash,proto3" json:"secret_hash,omitempty"`
+	SecretHash []byte `protobuf:"bytes,2,opt,name=secret_hash,json=secretHash,proto3" json:"secret_hash,omitempty"`
+	Role       Role   `protobuf:"varint,3,opt,name=role,proto3,enum=troupe.v1.Role" json:"role,omitempty"`
+	CreatedAt  int64  `protobuf:"varint,4,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	// Zero is never.
+	ExpiresAt     int64 `protobuf:"varint,5,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1692,6 +1822,124 @@ func (x *Credential) GetSecretHash() []byte {
 	return nil
 }
 
+func (x *Credential) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *Credential) GetCreatedAt() int64 {
+	if x != nil {
+		return x.CreatedAt
+	}
+	return 0
+}
+
+func (x *Credential) GetExpiresAt() int64 {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return 0
+}
+
+// Server is a member of the control plane.
+type Server struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The identity in its certificate.
+	Key  string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Where it serves the API and links, and where its etcd member listens.
+	Address     string `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	PeerAddress string `protobuf:"bytes,4,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	// Its ID in the embedded etcd, or zero.
+	Member uint64 `protobuf:"varint,5,opt,name=member,proto3" json:"member,omitempty"`
+	Voter  bool   `protobuf:"varint,6,opt,name=voter,proto3" json:"voter,omitempty"`
+	// When it was removed, or zero. The record then keeps it from returning.
+	RemovedAt     int64 `protobuf:"varint,7,opt,name=removed_at,json=removedAt,proto3" json:"removed_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Server) Reset() {
+	*x = Server{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Server) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Server) ProtoMessage() {}
+
+func (x *Server) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Server.ProtoReflect.Descriptor instead.
+func (*Server) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Server) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Server) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Server) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Server) GetPeerAddress() string {
+	if x != nil {
+		return x.PeerAddress
+	}
+	return ""
+}
+
+func (x *Server) GetMember() uint64 {
+	if x != nil {
+		return x.Member
+	}
+	return 0
+}
+
+func (x *Server) GetVoter() bool {
+	if x != nil {
+		return x.Voter
+	}
+	return false
+}
+
+func (x *Server) GetRemovedAt() int64 {
+	if x != nil {
+		return x.RemovedAt
+	}
+	return 0
+}
+
 // Entry is a value that a voter or an embedding program keeps in its section.
 type Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1703,7 +1951,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1715,7 +1963,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1728,7 +1976,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Entry) GetKey() string {
@@ -1752,14 +2000,16 @@ type Identity struct {
 	Cluster string                 `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	Node    uint64                 `protobuf:"varint,3,opt,name=node,proto3" json:"node,omitempty"`
 	// The highest version of assignments that the agent has acted on.
-	Version       uint64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
+	Version uint64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
+	// The servers' addresses, as it last heard them.
+	Servers       []string `protobuf:"bytes,5,rep,name=servers,proto3" json:"servers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1771,7 +2021,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1784,7 +2034,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Identity) GetKey() string {
@@ -1815,6 +2065,13 @@ func (x *Identity) GetVersion() uint64 {
 	return 0
 }
 
+func (x *Identity) GetServers() []string {
+	if x != nil {
+		return x.Servers
+	}
+	return nil
+}
+
 // Run is a task in an agent's journal: written before the task starts, and deleted once a server
 // has stored its end.
 type Run struct {
@@ -1823,14 +2080,16 @@ type Run struct {
 	// The instance of the driver that was to start it.
 	Instance string `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
 	// Set once it has ended.
-	Result        *TaskStatus `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
+	Result *TaskStatus `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
+	// How often it has been restarted in place.
+	Restarts      uint32 `protobuf:"varint,4,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1842,7 +2101,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1855,7 +2114,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Run) GetTask() *Task {
@@ -1879,22 +2138,31 @@ func (x *Run) GetResult() *TaskStatus {
 	return nil
 }
 
+func (x *Run) GetRestarts() uint32 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
 // TaskStatus is an observation of a task.
 type TaskStatus struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Task          *TaskRef               `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
-	State         TaskState              `protobuf:"varint,2,opt,name=state,proto3,enum=troupe.v1.TaskState" json:"state,omitempty"`
-	StartedAt     int64                  `protobuf:"varint,3,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
-	EndedAt       int64                  `protobuf:"varint,4,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	ExitCode      *int32                 `protobuf:"varint,5,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
-	Reason        string                 `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Task      *TaskRef               `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	State     TaskState              `protobuf:"varint,2,opt,name=state,proto3,enum=troupe.v1.TaskState" json:"state,omitempty"`
+	StartedAt int64                  `protobuf:"varint,3,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	EndedAt   int64                  `protobuf:"varint,4,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	ExitCode  *int32                 `protobuf:"varint,5,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
+	Reason    string                 `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	// How often it has been restarted in place.
+	Restarts      uint32 `protobuf:"varint,7,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
+	mi := &file_troupe_v1_objects_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1906,7 +2174,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
+	mi := &file_troupe_v1_objects_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1919,7 +2187,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TaskStatus) GetTask() *TaskRef {
@@ -1962,6 +2230,13 @@ func (x *TaskStatus) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *TaskStatus) GetRestarts() uint32 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
 }
 
 var File_troupe_v1_objects_proto protoreflect.FileDescriptor
@@ -2023,7 +2298,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04ends\x18\x05 \x03(\x03R\x04ends\x12\x16\n" +
 	"\x06streak\x18\x06 \x01(\rR\x06streak\x12\x1d\n" +
 	"\n" +
-	"not_before\x18\a \x01(\x03R\tnotBefore\"\xff\x04\n" +
+	"not_before\x18\a \x01(\x03R\tnotBefore\"\x9b\x05\n" +
 	"\x04Task\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
@@ -2048,7 +2323,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\bended_at\x18\x11 \x01(\x03R\aendedAt\x12 \n" +
 	"\texit_code\x18\x12 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
 	"\x06reason\x18\x13 \x01(\tR\x06reason\x12/\n" +
-	"\bhandover\x18\x14 \x01(\v2\x13.troupe.v1.HandoverR\bhandoverB\f\n" +
+	"\bhandover\x18\x14 \x01(\v2\x13.troupe.v1.HandoverR\bhandover\x12\x1a\n" +
+	"\brestarts\x18\x15 \x01(\rR\brestartsB\f\n" +
 	"\n" +
 	"_exit_code\"G\n" +
 	"\aTaskRef\x12\x18\n" +
@@ -2066,13 +2342,24 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
 	"\x04node\x18\x03 \x01(\v2\x0f.troupe.v1.NodeH\x00R\x04node\x12%\n" +
 	"\x04pool\x18\x04 \x01(\v2\x0f.troupe.v1.PoolH\x00R\x04poolB\x06\n" +
-	"\x04kind\"\xe8\x01\n" +
+	"\x04kind\"\xf9\x03\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.troupe.v1.NodeStateR\x05state\x122\n" +
 	"\tresources\x18\x03 \x01(\v2\x14.troupe.v1.ResourcesR\tresources\x123\n" +
-	"\x06labels\x18\x04 \x03(\v2\x1b.troupe.v1.Node.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\x04 \x03(\v2\x1b.troupe.v1.Node.LabelsEntryR\x06labels\x12=\n" +
+	"\n" +
+	"set_labels\x18\x05 \x03(\v2\x1e.troupe.v1.Node.SetLabelsEntryR\tsetLabels\x12!\n" +
+	"\funset_labels\x18\x06 \x03(\tR\vunsetLabels\x12\x18\n" +
+	"\aaddress\x18\a \x01(\tR\aaddress\x12%\n" +
+	"\x0edrain_deadline\x18\b \x01(\x03R\rdrainDeadline\x12\x14\n" +
+	"\x05lease\x18\t \x01(\x03R\x05lease\x12\x18\n" +
+	"\aremoved\x18\n" +
+	" \x01(\bR\aremoved\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
+	"\x0eSetLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"[\n" +
 	"\tTombstone\x12/\n" +
@@ -2096,24 +2383,40 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x04 \x01(\x04R\x02id\x12\x16\n" +
-	"\x06action\x18\x05 \x01(\tR\x06action\"=\n" +
+	"\x06action\x18\x05 \x01(\tR\x06action\"\xa0\x01\n" +
 	"\n" +
 	"Credential\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vsecret_hash\x18\x02 \x01(\fR\n" +
-	"secretHash\"/\n" +
+	"secretHash\x12#\n" +
+	"\x04role\x18\x03 \x01(\x0e2\x0f.troupe.v1.RoleR\x04role\x12\x1d\n" +
+	"\n" +
+	"created_at\x18\x04 \x01(\x03R\tcreatedAt\x12\x1d\n" +
+	"\n" +
+	"expires_at\x18\x05 \x01(\x03R\texpiresAt\"\xb8\x01\n" +
+	"\x06Server\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\x12!\n" +
+	"\fpeer_address\x18\x04 \x01(\tR\vpeerAddress\x12\x16\n" +
+	"\x06member\x18\x05 \x01(\x04R\x06member\x12\x14\n" +
+	"\x05voter\x18\x06 \x01(\bR\x05voter\x12\x1d\n" +
+	"\n" +
+	"removed_at\x18\a \x01(\x03R\tremovedAt\"/\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"d\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"~\n" +
 	"\bIdentity\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\x04R\x04node\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\x04R\aversion\"u\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion\x12\x18\n" +
+	"\aservers\x18\x05 \x03(\tR\aservers\"\x91\x01\n" +
 	"\x03Run\x12#\n" +
 	"\x04task\x18\x01 \x01(\v2\x0f.troupe.v1.TaskR\x04task\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12-\n" +
-	"\x06result\x18\x03 \x01(\v2\x15.troupe.v1.TaskStatusR\x06result\"\xe2\x01\n" +
+	"\x06result\x18\x03 \x01(\v2\x15.troupe.v1.TaskStatusR\x06result\x12\x1a\n" +
+	"\brestarts\x18\x04 \x01(\rR\brestarts\"\xfe\x01\n" +
 	"\n" +
 	"TaskStatus\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12*\n" +
@@ -2122,7 +2425,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"started_at\x18\x03 \x01(\x03R\tstartedAt\x12\x19\n" +
 	"\bended_at\x18\x04 \x01(\x03R\aendedAt\x12 \n" +
 	"\texit_code\x18\x05 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reasonB\f\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x1a\n" +
+	"\brestarts\x18\a \x01(\rR\brestartsB\f\n" +
 	"\n" +
 	"_exit_code*\xd1\x01\n" +
 	"\fServiceState\x12\x1d\n" +
@@ -2149,11 +2453,21 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x19DESIRED_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12DESIRED_STATE_HOLD\x10\x01\x12\x15\n" +
 	"\x11DESIRED_STATE_RUN\x10\x02\x12\x16\n" +
-	"\x12DESIRED_STATE_STOP\x10\x03*Y\n" +
+	"\x12DESIRED_STATE_STOP\x10\x03*\x8a\x01\n" +
 	"\tNodeState\x12\x1a\n" +
 	"\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NODE_STATE_READY\x10\x01\x12\x1a\n" +
-	"\x16NODE_STATE_UNREACHABLE\x10\x02B*Z(github.com/troupe/troupe/messagesb\x06proto3"
+	"\x16NODE_STATE_UNREACHABLE\x10\x02\x12\x16\n" +
+	"\x12NODE_STATE_JOINING\x10\x03\x12\x17\n" +
+	"\x13NODE_STATE_DRAINING\x10\x04*^\n" +
+	"\x04Role\x12\x14\n" +
+	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"ROLE_ADMIN\x10\x01\x12\x0f\n" +
+	"\vROLE_VIEWER\x10\x02\x12\x0e\n" +
+	"\n" +
+	"ROLE_AGENT\x10\x03\x12\x0f\n" +
+	"\vROLE_SERVER\x10\x04B*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_objects_proto_rawDescOnce sync.Once
@@ -2167,64 +2481,69 @@ func file_troupe_v1_objects_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_objects_proto_rawDescData
 }
 
-var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_troupe_v1_objects_proto_goTypes = []any{
 	(ServiceState)(0),    // 0: troupe.v1.ServiceState
 	(TaskState)(0),       // 1: troupe.v1.TaskState
 	(DesiredState)(0),    // 2: troupe.v1.DesiredState
 	(NodeState)(0),       // 3: troupe.v1.NodeState
-	(*Meta)(nil),         // 4: troupe.v1.Meta
-	(*Service)(nil),      // 5: troupe.v1.Service
-	(*Revision)(nil),     // 6: troupe.v1.Revision
-	(*ItemPage)(nil),     // 7: troupe.v1.ItemPage
-	(*ProgressPage)(nil), // 8: troupe.v1.ProgressPage
-	(*Attempts)(nil),     // 9: troupe.v1.Attempts
-	(*Task)(nil),         // 10: troupe.v1.Task
-	(*TaskRef)(nil),      // 11: troupe.v1.TaskRef
-	(*Handover)(nil),     // 12: troupe.v1.Handover
-	(*Grant)(nil),        // 13: troupe.v1.Grant
-	(*Provider)(nil),     // 14: troupe.v1.Provider
-	(*Node)(nil),         // 15: troupe.v1.Node
-	(*Tombstone)(nil),    // 16: troupe.v1.Tombstone
-	(*Event)(nil),        // 17: troupe.v1.Event
-	(*Receipt)(nil),      // 18: troupe.v1.Receipt
-	(*Change)(nil),       // 19: troupe.v1.Change
-	(*Credential)(nil),   // 20: troupe.v1.Credential
-	(*Entry)(nil),        // 21: troupe.v1.Entry
-	(*Identity)(nil),     // 22: troupe.v1.Identity
-	(*Run)(nil),          // 23: troupe.v1.Run
-	(*TaskStatus)(nil),   // 24: troupe.v1.TaskStatus
-	nil,                  // 25: troupe.v1.Node.LabelsEntry
-	(*ServiceSpec)(nil),  // 26: troupe.v1.ServiceSpec
-	(*Pool)(nil),         // 27: troupe.v1.Pool
-	(*Resources)(nil),    // 28: troupe.v1.Resources
+	(Role)(0),            // 4: troupe.v1.Role
+	(*Meta)(nil),         // 5: troupe.v1.Meta
+	(*Service)(nil),      // 6: troupe.v1.Service
+	(*Revision)(nil),     // 7: troupe.v1.Revision
+	(*ItemPage)(nil),     // 8: troupe.v1.ItemPage
+	(*ProgressPage)(nil), // 9: troupe.v1.ProgressPage
+	(*Attempts)(nil),     // 10: troupe.v1.Attempts
+	(*Task)(nil),         // 11: troupe.v1.Task
+	(*TaskRef)(nil),      // 12: troupe.v1.TaskRef
+	(*Handover)(nil),     // 13: troupe.v1.Handover
+	(*Grant)(nil),        // 14: troupe.v1.Grant
+	(*Provider)(nil),     // 15: troupe.v1.Provider
+	(*Node)(nil),         // 16: troupe.v1.Node
+	(*Tombstone)(nil),    // 17: troupe.v1.Tombstone
+	(*Event)(nil),        // 18: troupe.v1.Event
+	(*Receipt)(nil),      // 19: troupe.v1.Receipt
+	(*Change)(nil),       // 20: troupe.v1.Change
+	(*Credential)(nil),   // 21: troupe.v1.Credential
+	(*Server)(nil),       // 22: troupe.v1.Server
+	(*Entry)(nil),        // 23: troupe.v1.Entry
+	(*Identity)(nil),     // 24: troupe.v1.Identity
+	(*Run)(nil),          // 25: troupe.v1.Run
+	(*TaskStatus)(nil),   // 26: troupe.v1.TaskStatus
+	nil,                  // 27: troupe.v1.Node.LabelsEntry
+	nil,                  // 28: troupe.v1.Node.SetLabelsEntry
+	(*ServiceSpec)(nil),  // 29: troupe.v1.ServiceSpec
+	(*Pool)(nil),         // 30: troupe.v1.Pool
+	(*Resources)(nil),    // 31: troupe.v1.Resources
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
-	26, // 1: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	29, // 1: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
 	1,  // 2: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
 	2,  // 3: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
-	13, // 4: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
-	12, // 5: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
-	11, // 6: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
-	11, // 7: troupe.v1.Handover.successor:type_name -> troupe.v1.TaskRef
-	15, // 8: troupe.v1.Provider.node:type_name -> troupe.v1.Node
-	27, // 9: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
+	14, // 4: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
+	13, // 5: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
+	12, // 6: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
+	12, // 7: troupe.v1.Handover.successor:type_name -> troupe.v1.TaskRef
+	16, // 8: troupe.v1.Provider.node:type_name -> troupe.v1.Node
+	30, // 9: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
 	3,  // 10: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
-	28, // 11: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
-	25, // 12: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
-	14, // 13: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
-	19, // 14: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	10, // 15: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	24, // 16: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	11, // 17: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	1,  // 18: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	31, // 11: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
+	27, // 12: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
+	28, // 13: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
+	15, // 14: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
+	20, // 15: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
+	4,  // 16: troupe.v1.Credential.role:type_name -> troupe.v1.Role
+	11, // 17: troupe.v1.Run.task:type_name -> troupe.v1.Task
+	26, // 18: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	12, // 19: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	1,  // 20: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -2238,14 +2557,14 @@ func file_troupe_v1_objects_proto_init() {
 		(*Provider_Node)(nil),
 		(*Provider_Pool)(nil),
 	}
-	file_troupe_v1_objects_proto_msgTypes[20].OneofWrappers = []any{}
+	file_troupe_v1_objects_proto_msgTypes[21].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_objects_proto_rawDesc), len(file_troupe_v1_objects_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   22,
+			NumEnums:      5,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -42,6 +42,12 @@ type Operation struct {
 	//	*Operation_PutCredential
 	//	*Operation_EditEntries
 	//	*Operation_EditJournal
+	//	*Operation_Evict
+	//	*Operation_ChangeNode
+	//	*Operation_JoinNode
+	//	*Operation_RevokeToken
+	//	*Operation_RegisterServer
+	//	*Operation_RemoveServer
 	Kind          isOperation_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -208,6 +214,60 @@ func (x *Operation) GetEditJournal() *EditJournal {
 	return nil
 }
 
+func (x *Operation) GetEvict() *Evict {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_Evict); ok {
+			return x.Evict
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetChangeNode() *ChangeNodeRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_ChangeNode); ok {
+			return x.ChangeNode
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetJoinNode() *Provider {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_JoinNode); ok {
+			return x.JoinNode
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetRevokeToken() *RevokeTokenRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_RevokeToken); ok {
+			return x.RevokeToken
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetRegisterServer() *Server {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_RegisterServer); ok {
+			return x.RegisterServer
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetRemoveServer() *RemoveServerRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_RemoveServer); ok {
+			return x.RemoveServer
+		}
+	}
+	return nil
+}
+
 type isOperation_Kind interface {
 	isOperation_Kind()
 }
@@ -267,6 +327,31 @@ type Operation_EditJournal struct {
 	EditJournal *EditJournal `protobuf:"bytes,14,opt,name=edit_journal,json=editJournal,proto3,oneof"`
 }
 
+type Operation_Evict struct {
+	Evict *Evict `protobuf:"bytes,15,opt,name=evict,proto3,oneof"`
+}
+
+type Operation_ChangeNode struct {
+	ChangeNode *ChangeNodeRequest `protobuf:"bytes,16,opt,name=change_node,json=changeNode,proto3,oneof"`
+}
+
+type Operation_JoinNode struct {
+	// Admits a node that has yet to connect, in place of an unreachable one of the same name.
+	JoinNode *Provider `protobuf:"bytes,17,opt,name=join_node,json=joinNode,proto3,oneof"`
+}
+
+type Operation_RevokeToken struct {
+	RevokeToken *RevokeTokenRequest `protobuf:"bytes,18,opt,name=revoke_token,json=revokeToken,proto3,oneof"`
+}
+
+type Operation_RegisterServer struct {
+	RegisterServer *Server `protobuf:"bytes,19,opt,name=register_server,json=registerServer,proto3,oneof"`
+}
+
+type Operation_RemoveServer struct {
+	RemoveServer *RemoveServerRequest `protobuf:"bytes,20,opt,name=remove_server,json=removeServer,proto3,oneof"`
+}
+
 func (*Operation_Apply) isOperation_Kind() {}
 
 func (*Operation_Act) isOperation_Kind() {}
@@ -292,6 +377,18 @@ func (*Operation_PutCredential) isOperation_Kind() {}
 func (*Operation_EditEntries) isOperation_Kind() {}
 
 func (*Operation_EditJournal) isOperation_Kind() {}
+
+func (*Operation_Evict) isOperation_Kind() {}
+
+func (*Operation_ChangeNode) isOperation_Kind() {}
+
+func (*Operation_JoinNode) isOperation_Kind() {}
+
+func (*Operation_RevokeToken) isOperation_Kind() {}
+
+func (*Operation_RegisterServer) isOperation_Kind() {}
+
+func (*Operation_RemoveServer) isOperation_Kind() {}
 
 // Outcome answers an Operation, once what it rests on is durable.
 type Outcome struct {
@@ -544,6 +641,70 @@ func (x *Halt) GetReason() string {
 	return ""
 }
 
+// Evict takes tasks off a node that may no longer keep them. It does nothing if the node has since
+// become ready again.
+type Evict struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Tasks to stop, on a node that is draining.
+	Stop []*Halt `protobuf:"bytes,2,rep,name=stop,proto3" json:"stop,omitempty"`
+	// Tasks to declare lost, on a node that is unreachable or removed.
+	Lose          []*TaskRef `protobuf:"bytes,3,rep,name=lose,proto3" json:"lose,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Evict) Reset() {
+	*x = Evict{}
+	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Evict) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Evict) ProtoMessage() {}
+
+func (x *Evict) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Evict.ProtoReflect.Descriptor instead.
+func (*Evict) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Evict) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *Evict) GetStop() []*Halt {
+	if x != nil {
+		return x.Stop
+	}
+	return nil
+}
+
+func (x *Evict) GetLose() []*TaskRef {
+	if x != nil {
+		return x.Lose
+	}
+	return nil
+}
+
 // Plan proposes where tasks of one service go. The arbiter answers it with an Outcome.
 type Plan struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -558,7 +719,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	mi := &file_troupe_v1_operations_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -570,7 +731,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	mi := &file_troupe_v1_operations_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -583,7 +744,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Plan) GetService() uint64 {
@@ -629,7 +790,7 @@ type Berth struct {
 
 func (x *Berth) Reset() {
 	*x = Berth{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[5]
+	mi := &file_troupe_v1_operations_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +802,7 @@ func (x *Berth) String() string {
 func (*Berth) ProtoMessage() {}
 
 func (x *Berth) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[5]
+	mi := &file_troupe_v1_operations_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +815,7 @@ func (x *Berth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Berth.ProtoReflect.Descriptor instead.
 func (*Berth) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Berth) GetSlot() uint64 {
@@ -703,7 +864,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_v1_operations_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -715,7 +876,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_v1_operations_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -728,7 +889,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Refusal) GetTask() uint64 {
@@ -757,7 +918,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_v1_operations_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +930,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_v1_operations_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +943,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Report) GetNode() uint64 {
@@ -810,7 +971,7 @@ type EditEntries struct {
 
 func (x *EditEntries) Reset() {
 	*x = EditEntries{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_v1_operations_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +983,7 @@ func (x *EditEntries) String() string {
 func (*EditEntries) ProtoMessage() {}
 
 func (x *EditEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_v1_operations_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +996,7 @@ func (x *EditEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditEntries.ProtoReflect.Descriptor instead.
 func (*EditEntries) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *EditEntries) GetPut() []*Entry {
@@ -868,7 +1029,7 @@ type EditJournal struct {
 
 func (x *EditJournal) Reset() {
 	*x = EditJournal{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_v1_operations_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -880,7 +1041,7 @@ func (x *EditJournal) String() string {
 func (*EditJournal) ProtoMessage() {}
 
 func (x *EditJournal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_v1_operations_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -893,7 +1054,7 @@ func (x *EditJournal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditJournal.ProtoReflect.Descriptor instead.
 func (*EditJournal) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *EditJournal) GetIdentity() *Identity {
@@ -934,7 +1095,7 @@ type Subscribe struct {
 
 func (x *Subscribe) Reset() {
 	*x = Subscribe{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_v1_operations_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1107,7 @@ func (x *Subscribe) String() string {
 func (*Subscribe) ProtoMessage() {}
 
 func (x *Subscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_v1_operations_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -959,7 +1120,7 @@ func (x *Subscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
 func (*Subscribe) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Subscribe) GetSection() []string {
@@ -982,7 +1143,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_v1_operations_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1155,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_v1_operations_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1007,7 +1168,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Changes) GetFrom() uint64 {
@@ -1041,7 +1202,7 @@ type Aborted struct {
 
 func (x *Aborted) Reset() {
 	*x = Aborted{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_v1_operations_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1053,7 +1214,7 @@ func (x *Aborted) String() string {
 func (*Aborted) ProtoMessage() {}
 
 func (x *Aborted) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_v1_operations_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1066,7 +1227,7 @@ func (x *Aborted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Aborted.ProtoReflect.Descriptor instead.
 func (*Aborted) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Aborted) GetFailure() *Failure {
@@ -1080,7 +1241,7 @@ var File_troupe_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x15troupe/v1/store.proto\"\xd4\x05\n" +
+	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x15troupe/v1/store.proto\"\xbc\b\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1097,7 +1258,14 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\tlose_node\x18\v \x01(\x04H\x00R\bloseNode\x12>\n" +
 	"\x0eput_credential\x18\f \x01(\v2\x15.troupe.v1.CredentialH\x00R\rputCredential\x12;\n" +
 	"\fedit_entries\x18\r \x01(\v2\x16.troupe.v1.EditEntriesH\x00R\veditEntries\x12;\n" +
-	"\fedit_journal\x18\x0e \x01(\v2\x16.troupe.v1.EditJournalH\x00R\veditJournalB\x06\n" +
+	"\fedit_journal\x18\x0e \x01(\v2\x16.troupe.v1.EditJournalH\x00R\veditJournal\x12(\n" +
+	"\x05evict\x18\x0f \x01(\v2\x10.troupe.v1.EvictH\x00R\x05evict\x12?\n" +
+	"\vchange_node\x18\x10 \x01(\v2\x1c.troupe.v1.ChangeNodeRequestH\x00R\n" +
+	"changeNode\x122\n" +
+	"\tjoin_node\x18\x11 \x01(\v2\x13.troupe.v1.ProviderH\x00R\bjoinNode\x12B\n" +
+	"\frevoke_token\x18\x12 \x01(\v2\x1d.troupe.v1.RevokeTokenRequestH\x00R\vrevokeToken\x12<\n" +
+	"\x0fregister_server\x18\x13 \x01(\v2\x11.troupe.v1.ServerH\x00R\x0eregisterServer\x12E\n" +
+	"\rremove_server\x18\x14 \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServerB\x06\n" +
 	"\x04kind\"\xca\x01\n" +
 	"\aOutcome\x12,\n" +
 	"\afailure\x18\x01 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12\x18\n" +
@@ -1119,7 +1287,11 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\x05purge\x18\t \x01(\bR\x05purge\"F\n" +
 	"\x04Halt\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\x86\x01\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"h\n" +
+	"\x05Evict\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\x04R\x04node\x12#\n" +
+	"\x04stop\x18\x02 \x03(\v2\x0f.troupe.v1.HaltR\x04stop\x12&\n" +
+	"\x04lose\x18\x03 \x03(\v2\x12.troupe.v1.TaskRefR\x04lose\"\x86\x01\n" +
 	"\x04Plan\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\rR\bpriority\x12\x1e\n" +
@@ -1166,73 +1338,86 @@ func file_troupe_v1_operations_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_operations_proto_rawDescData
 }
 
-var file_troupe_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_troupe_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_troupe_v1_operations_proto_goTypes = []any{
-	(*Operation)(nil),         // 0: troupe.v1.Operation
-	(*Outcome)(nil),           // 1: troupe.v1.Outcome
-	(*Reconcile)(nil),         // 2: troupe.v1.Reconcile
-	(*Halt)(nil),              // 3: troupe.v1.Halt
-	(*Plan)(nil),              // 4: troupe.v1.Plan
-	(*Berth)(nil),             // 5: troupe.v1.Berth
-	(*Refusal)(nil),           // 6: troupe.v1.Refusal
-	(*Report)(nil),            // 7: troupe.v1.Report
-	(*EditEntries)(nil),       // 8: troupe.v1.EditEntries
-	(*EditJournal)(nil),       // 9: troupe.v1.EditJournal
-	(*Subscribe)(nil),         // 10: troupe.v1.Subscribe
-	(*Changes)(nil),           // 11: troupe.v1.Changes
-	(*Aborted)(nil),           // 12: troupe.v1.Aborted
-	(*ApplyRequest)(nil),      // 13: troupe.v1.ApplyRequest
-	(*ActRequest)(nil),        // 14: troupe.v1.ActRequest
-	(*RemovePoolRequest)(nil), // 15: troupe.v1.RemovePoolRequest
-	(*Provider)(nil),          // 16: troupe.v1.Provider
-	(*Credential)(nil),        // 17: troupe.v1.Credential
-	(*Failure)(nil),           // 18: troupe.v1.Failure
-	(*Change)(nil),            // 19: troupe.v1.Change
-	(*TaskRef)(nil),           // 20: troupe.v1.TaskRef
-	(*Grant)(nil),             // 21: troupe.v1.Grant
-	(*TaskStatus)(nil),        // 22: troupe.v1.TaskStatus
-	(*Entry)(nil),             // 23: troupe.v1.Entry
-	(*Identity)(nil),          // 24: troupe.v1.Identity
-	(*Run)(nil),               // 25: troupe.v1.Run
-	(*Revision)(nil),          // 26: troupe.v1.Revision
-	(*Effects)(nil),           // 27: troupe.v1.Effects
+	(*Operation)(nil),           // 0: troupe.v1.Operation
+	(*Outcome)(nil),             // 1: troupe.v1.Outcome
+	(*Reconcile)(nil),           // 2: troupe.v1.Reconcile
+	(*Halt)(nil),                // 3: troupe.v1.Halt
+	(*Evict)(nil),               // 4: troupe.v1.Evict
+	(*Plan)(nil),                // 5: troupe.v1.Plan
+	(*Berth)(nil),               // 6: troupe.v1.Berth
+	(*Refusal)(nil),             // 7: troupe.v1.Refusal
+	(*Report)(nil),              // 8: troupe.v1.Report
+	(*EditEntries)(nil),         // 9: troupe.v1.EditEntries
+	(*EditJournal)(nil),         // 10: troupe.v1.EditJournal
+	(*Subscribe)(nil),           // 11: troupe.v1.Subscribe
+	(*Changes)(nil),             // 12: troupe.v1.Changes
+	(*Aborted)(nil),             // 13: troupe.v1.Aborted
+	(*ApplyRequest)(nil),        // 14: troupe.v1.ApplyRequest
+	(*ActRequest)(nil),          // 15: troupe.v1.ActRequest
+	(*RemovePoolRequest)(nil),   // 16: troupe.v1.RemovePoolRequest
+	(*Provider)(nil),            // 17: troupe.v1.Provider
+	(*Credential)(nil),          // 18: troupe.v1.Credential
+	(*ChangeNodeRequest)(nil),   // 19: troupe.v1.ChangeNodeRequest
+	(*RevokeTokenRequest)(nil),  // 20: troupe.v1.RevokeTokenRequest
+	(*Server)(nil),              // 21: troupe.v1.Server
+	(*RemoveServerRequest)(nil), // 22: troupe.v1.RemoveServerRequest
+	(*Failure)(nil),             // 23: troupe.v1.Failure
+	(*Change)(nil),              // 24: troupe.v1.Change
+	(*TaskRef)(nil),             // 25: troupe.v1.TaskRef
+	(*Grant)(nil),               // 26: troupe.v1.Grant
+	(*TaskStatus)(nil),          // 27: troupe.v1.TaskStatus
+	(*Entry)(nil),               // 28: troupe.v1.Entry
+	(*Identity)(nil),            // 29: troupe.v1.Identity
+	(*Run)(nil),                 // 30: troupe.v1.Run
+	(*Revision)(nil),            // 31: troupe.v1.Revision
+	(*Effects)(nil),             // 32: troupe.v1.Effects
 }
 var file_troupe_v1_operations_proto_depIdxs = []int32{
-	13, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
-	14, // 1: troupe.v1.Operation.act:type_name -> troupe.v1.ActRequest
-	15, // 2: troupe.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
+	14, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
+	15, // 1: troupe.v1.Operation.act:type_name -> troupe.v1.ActRequest
+	16, // 2: troupe.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
 	2,  // 3: troupe.v1.Operation.reconcile:type_name -> troupe.v1.Reconcile
-	4,  // 4: troupe.v1.Operation.place:type_name -> troupe.v1.Plan
-	7,  // 5: troupe.v1.Operation.report:type_name -> troupe.v1.Report
-	16, // 6: troupe.v1.Operation.admit_provider:type_name -> troupe.v1.Provider
-	16, // 7: troupe.v1.Operation.register_node:type_name -> troupe.v1.Provider
-	17, // 8: troupe.v1.Operation.put_credential:type_name -> troupe.v1.Credential
-	8,  // 9: troupe.v1.Operation.edit_entries:type_name -> troupe.v1.EditEntries
-	9,  // 10: troupe.v1.Operation.edit_journal:type_name -> troupe.v1.EditJournal
-	18, // 11: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
-	19, // 12: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
-	6,  // 13: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
-	20, // 14: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	3,  // 15: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
-	20, // 16: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
-	20, // 17: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	20, // 18: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
-	5,  // 19: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
-	21, // 20: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
-	20, // 21: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
-	18, // 22: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	22, // 23: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	23, // 24: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	24, // 25: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
-	25, // 26: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
-	26, // 27: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	27, // 28: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	18, // 29: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	5,  // 4: troupe.v1.Operation.place:type_name -> troupe.v1.Plan
+	8,  // 5: troupe.v1.Operation.report:type_name -> troupe.v1.Report
+	17, // 6: troupe.v1.Operation.admit_provider:type_name -> troupe.v1.Provider
+	17, // 7: troupe.v1.Operation.register_node:type_name -> troupe.v1.Provider
+	18, // 8: troupe.v1.Operation.put_credential:type_name -> troupe.v1.Credential
+	9,  // 9: troupe.v1.Operation.edit_entries:type_name -> troupe.v1.EditEntries
+	10, // 10: troupe.v1.Operation.edit_journal:type_name -> troupe.v1.EditJournal
+	4,  // 11: troupe.v1.Operation.evict:type_name -> troupe.v1.Evict
+	19, // 12: troupe.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
+	17, // 13: troupe.v1.Operation.join_node:type_name -> troupe.v1.Provider
+	20, // 14: troupe.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
+	21, // 15: troupe.v1.Operation.register_server:type_name -> troupe.v1.Server
+	22, // 16: troupe.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
+	23, // 17: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
+	24, // 18: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
+	7,  // 19: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
+	25, // 20: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
+	3,  // 21: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
+	25, // 22: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
+	25, // 23: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
+	25, // 24: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
+	3,  // 25: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
+	25, // 26: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
+	6,  // 27: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
+	26, // 28: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
+	25, // 29: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
+	23, // 30: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	27, // 31: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	28, // 32: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	29, // 33: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
+	30, // 34: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
+	31, // 35: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	32, // 36: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	23, // 37: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }
@@ -1241,6 +1426,7 @@ func file_troupe_v1_operations_proto_init() {
 		return
 	}
 	file_troupe_v1_api_proto_init()
+	file_troupe_v1_cluster_proto_init()
 	file_troupe_v1_failure_proto_init()
 	file_troupe_v1_objects_proto_init()
 	file_troupe_v1_store_proto_init()
@@ -1258,6 +1444,12 @@ func file_troupe_v1_operations_proto_init() {
 		(*Operation_PutCredential)(nil),
 		(*Operation_EditEntries)(nil),
 		(*Operation_EditJournal)(nil),
+		(*Operation_Evict)(nil),
+		(*Operation_ChangeNode)(nil),
+		(*Operation_JoinNode)(nil),
+		(*Operation_RevokeToken)(nil),
+		(*Operation_RegisterServer)(nil),
+		(*Operation_RemoveServer)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1265,7 +1457,7 @@ func file_troupe_v1_operations_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_operations_proto_rawDesc), len(file_troupe_v1_operations_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

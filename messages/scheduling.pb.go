@@ -956,8 +956,10 @@ func (x *Leadership) GetLeading() bool {
 
 // Serving tells a server, and then its gateway, whether the leader's actors can take requests.
 type Serving struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Serving       bool                   `protobuf:"varint,1,opt,name=serving,proto3" json:"serving,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Serving bool                   `protobuf:"varint,1,opt,name=serving,proto3" json:"serving,omitempty"`
+	// If not: the server has a replica to read from.
+	Following     bool `protobuf:"varint,2,opt,name=following,proto3" json:"following,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -995,6 +997,13 @@ func (*Serving) Descriptor() ([]byte, []int) {
 func (x *Serving) GetServing() bool {
 	if x != nil {
 		return x.Serving
+	}
+	return false
+}
+
+func (x *Serving) GetFollowing() bool {
+	if x != nil {
+		return x.Following
 	}
 	return false
 }
@@ -1059,9 +1068,10 @@ const file_troupe_v1_scheduling_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"&\n" +
 	"\n" +
 	"Leadership\x12\x18\n" +
-	"\aleading\x18\x01 \x01(\bR\aleading\"#\n" +
+	"\aleading\x18\x01 \x01(\bR\aleading\"A\n" +
 	"\aServing\x12\x18\n" +
-	"\aserving\x18\x01 \x01(\bR\aserving*U\n" +
+	"\aserving\x18\x01 \x01(\bR\aserving\x12\x1c\n" +
+	"\tfollowing\x18\x02 \x01(\bR\tfollowing*U\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vVERDICT_YES\x10\x01\x12\x10\n" +

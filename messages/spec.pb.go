@@ -355,7 +355,10 @@ type TaskTemplate struct {
 	Claims []string    `protobuf:"bytes,7,rep,name=claims,proto3" json:"claims,omitempty"`
 	Stop   *StopPolicy `protobuf:"bytes,8,opt,name=stop,proto3" json:"stop,omitempty"`
 	// A task that runs for longer is stopped, and fails.
-	Timeout       *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Tasks hold a lease: they are stopped if their node loses touch with the leader, and are replaced
+	// only once that must have happened. A job file says `on_disconnect: stop`.
+	Leased        bool `protobuf:"varint,10,opt,name=leased,proto3" json:"leased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -451,6 +454,13 @@ func (x *TaskTemplate) GetTimeout() *durationpb.Duration {
 		return x.Timeout
 	}
 	return nil
+}
+
+func (x *TaskTemplate) GetLeased() bool {
+	if x != nil {
+		return x.Leased
+	}
+	return false
 }
 
 // Resources is an amount that a task asks for or a node offers.
@@ -938,7 +948,7 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
-	"\x06_count\"\x89\x03\n" +
+	"\x06_count\"\xa1\x03\n" +
 	"\fTaskTemplate\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x122\n" +
@@ -949,7 +959,9 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\tresources\x18\x06 \x01(\v2\x14.troupe.v1.ResourcesR\tresources\x12\x16\n" +
 	"\x06claims\x18\a \x03(\tR\x06claims\x12)\n" +
 	"\x04stop\x18\b \x01(\v2\x15.troupe.v1.StopPolicyR\x04stop\x123\n" +
-	"\atimeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\atimeout\x1a6\n" +
+	"\atimeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x16\n" +
+	"\x06leased\x18\n" +
+	" \x01(\bR\x06leased\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"M\n" +

@@ -39,6 +39,7 @@ type Objects struct {
 	Entries       []*Entry               `protobuf:"bytes,13,rep,name=entries,proto3" json:"entries,omitempty"`
 	Identities    []*Identity            `protobuf:"bytes,14,rep,name=identities,proto3" json:"identities,omitempty"`
 	Runs          []*Run                 `protobuf:"bytes,15,rep,name=runs,proto3" json:"runs,omitempty"`
+	Servers       []*Server              `protobuf:"bytes,16,rep,name=servers,proto3" json:"servers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -178,6 +179,13 @@ func (x *Objects) GetRuns() []*Run {
 	return nil
 }
 
+func (x *Objects) GetServers() []*Server {
+	if x != nil {
+		return x.Servers
+	}
+	return nil
+}
+
 // Effects is what a batch of operations did: the body of a log record, or of a checkpoint's chunk.
 type Effects struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -293,11 +301,74 @@ func (x *SectionEffects) GetEffects() *Effects {
 	return nil
 }
 
+// BackupHeader begins a backup.
+type BackupHeader struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// Nanoseconds since 1970.
+	TakenAt int64 `protobuf:"varint,2,opt,name=taken_at,json=takenAt,proto3" json:"taken_at,omitempty"`
+	// The cluster's certificate authority, with its key.
+	Authority     []byte `protobuf:"bytes,3,opt,name=authority,proto3" json:"authority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupHeader) Reset() {
+	*x = BackupHeader{}
+	mi := &file_troupe_v1_store_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupHeader) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupHeader) ProtoMessage() {}
+
+func (x *BackupHeader) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_store_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupHeader.ProtoReflect.Descriptor instead.
+func (*BackupHeader) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_store_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *BackupHeader) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *BackupHeader) GetTakenAt() int64 {
+	if x != nil {
+		return x.TakenAt
+	}
+	return 0
+}
+
+func (x *BackupHeader) GetAuthority() []byte {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
+}
+
 var File_troupe_v1_store_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x15troupe/v1/store.proto\x12\ttroupe.v1\x1a\x17troupe/v1/objects.proto\"\xe0\x05\n" +
+	"\x15troupe/v1/store.proto\x12\ttroupe.v1\x1a\x17troupe/v1/objects.proto\"\x8d\x06\n" +
 	"\aObjects\x12%\n" +
 	"\x05metas\x18\x01 \x03(\v2\x0f.troupe.v1.MetaR\x05metas\x12.\n" +
 	"\bservices\x18\x02 \x03(\v2\x12.troupe.v1.ServiceR\bservices\x121\n" +
@@ -319,14 +390,19 @@ const file_troupe_v1_store_proto_rawDesc = "" +
 	"\n" +
 	"identities\x18\x0e \x03(\v2\x13.troupe.v1.IdentityR\n" +
 	"identities\x12\"\n" +
-	"\x04runs\x18\x0f \x03(\v2\x0e.troupe.v1.RunR\x04runs\"\x94\x01\n" +
+	"\x04runs\x18\x0f \x03(\v2\x0e.troupe.v1.RunR\x04runs\x12+\n" +
+	"\aservers\x18\x10 \x03(\v2\x11.troupe.v1.ServerR\aservers\"\x94\x01\n" +
 	"\aEffects\x12$\n" +
 	"\x03put\x18\x01 \x01(\v2\x12.troupe.v1.ObjectsR\x03put\x12,\n" +
 	"\adeleted\x18\x02 \x01(\v2\x12.troupe.v1.ObjectsR\adeleted\x125\n" +
 	"\bsections\x18\x03 \x03(\v2\x19.troupe.v1.SectionEffectsR\bsections\"R\n" +
 	"\x0eSectionEffects\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
-	"\aeffects\x18\x02 \x01(\v2\x12.troupe.v1.EffectsR\aeffectsB*Z(github.com/troupe/troupe/messagesb\x06proto3"
+	"\aeffects\x18\x02 \x01(\v2\x12.troupe.v1.EffectsR\aeffects\"a\n" +
+	"\fBackupHeader\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x19\n" +
+	"\btaken_at\x18\x02 \x01(\x03R\atakenAt\x12\x1c\n" +
+	"\tauthority\x18\x03 \x01(\fR\tauthorityB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_store_proto_rawDescOnce sync.Once
@@ -340,52 +416,55 @@ func file_troupe_v1_store_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_store_proto_rawDescData
 }
 
-var file_troupe_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_troupe_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_troupe_v1_store_proto_goTypes = []any{
 	(*Objects)(nil),        // 0: troupe.v1.Objects
 	(*Effects)(nil),        // 1: troupe.v1.Effects
 	(*SectionEffects)(nil), // 2: troupe.v1.SectionEffects
-	(*Meta)(nil),           // 3: troupe.v1.Meta
-	(*Service)(nil),        // 4: troupe.v1.Service
-	(*Revision)(nil),       // 5: troupe.v1.Revision
-	(*ItemPage)(nil),       // 6: troupe.v1.ItemPage
-	(*ProgressPage)(nil),   // 7: troupe.v1.ProgressPage
-	(*Attempts)(nil),       // 8: troupe.v1.Attempts
-	(*Task)(nil),           // 9: troupe.v1.Task
-	(*Provider)(nil),       // 10: troupe.v1.Provider
-	(*Tombstone)(nil),      // 11: troupe.v1.Tombstone
-	(*Event)(nil),          // 12: troupe.v1.Event
-	(*Receipt)(nil),        // 13: troupe.v1.Receipt
-	(*Credential)(nil),     // 14: troupe.v1.Credential
-	(*Entry)(nil),          // 15: troupe.v1.Entry
-	(*Identity)(nil),       // 16: troupe.v1.Identity
-	(*Run)(nil),            // 17: troupe.v1.Run
+	(*BackupHeader)(nil),   // 3: troupe.v1.BackupHeader
+	(*Meta)(nil),           // 4: troupe.v1.Meta
+	(*Service)(nil),        // 5: troupe.v1.Service
+	(*Revision)(nil),       // 6: troupe.v1.Revision
+	(*ItemPage)(nil),       // 7: troupe.v1.ItemPage
+	(*ProgressPage)(nil),   // 8: troupe.v1.ProgressPage
+	(*Attempts)(nil),       // 9: troupe.v1.Attempts
+	(*Task)(nil),           // 10: troupe.v1.Task
+	(*Provider)(nil),       // 11: troupe.v1.Provider
+	(*Tombstone)(nil),      // 12: troupe.v1.Tombstone
+	(*Event)(nil),          // 13: troupe.v1.Event
+	(*Receipt)(nil),        // 14: troupe.v1.Receipt
+	(*Credential)(nil),     // 15: troupe.v1.Credential
+	(*Entry)(nil),          // 16: troupe.v1.Entry
+	(*Identity)(nil),       // 17: troupe.v1.Identity
+	(*Run)(nil),            // 18: troupe.v1.Run
+	(*Server)(nil),         // 19: troupe.v1.Server
 }
 var file_troupe_v1_store_proto_depIdxs = []int32{
-	3,  // 0: troupe.v1.Objects.metas:type_name -> troupe.v1.Meta
-	4,  // 1: troupe.v1.Objects.services:type_name -> troupe.v1.Service
-	5,  // 2: troupe.v1.Objects.revisions:type_name -> troupe.v1.Revision
-	6,  // 3: troupe.v1.Objects.item_pages:type_name -> troupe.v1.ItemPage
-	7,  // 4: troupe.v1.Objects.progress_pages:type_name -> troupe.v1.ProgressPage
-	8,  // 5: troupe.v1.Objects.attempts:type_name -> troupe.v1.Attempts
-	9,  // 6: troupe.v1.Objects.tasks:type_name -> troupe.v1.Task
-	10, // 7: troupe.v1.Objects.providers:type_name -> troupe.v1.Provider
-	11, // 8: troupe.v1.Objects.tombstones:type_name -> troupe.v1.Tombstone
-	12, // 9: troupe.v1.Objects.events:type_name -> troupe.v1.Event
-	13, // 10: troupe.v1.Objects.receipts:type_name -> troupe.v1.Receipt
-	14, // 11: troupe.v1.Objects.credentials:type_name -> troupe.v1.Credential
-	15, // 12: troupe.v1.Objects.entries:type_name -> troupe.v1.Entry
-	16, // 13: troupe.v1.Objects.identities:type_name -> troupe.v1.Identity
-	17, // 14: troupe.v1.Objects.runs:type_name -> troupe.v1.Run
-	0,  // 15: troupe.v1.Effects.put:type_name -> troupe.v1.Objects
-	0,  // 16: troupe.v1.Effects.deleted:type_name -> troupe.v1.Objects
-	2,  // 17: troupe.v1.Effects.sections:type_name -> troupe.v1.SectionEffects
-	1,  // 18: troupe.v1.SectionEffects.effects:type_name -> troupe.v1.Effects
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	4,  // 0: troupe.v1.Objects.metas:type_name -> troupe.v1.Meta
+	5,  // 1: troupe.v1.Objects.services:type_name -> troupe.v1.Service
+	6,  // 2: troupe.v1.Objects.revisions:type_name -> troupe.v1.Revision
+	7,  // 3: troupe.v1.Objects.item_pages:type_name -> troupe.v1.ItemPage
+	8,  // 4: troupe.v1.Objects.progress_pages:type_name -> troupe.v1.ProgressPage
+	9,  // 5: troupe.v1.Objects.attempts:type_name -> troupe.v1.Attempts
+	10, // 6: troupe.v1.Objects.tasks:type_name -> troupe.v1.Task
+	11, // 7: troupe.v1.Objects.providers:type_name -> troupe.v1.Provider
+	12, // 8: troupe.v1.Objects.tombstones:type_name -> troupe.v1.Tombstone
+	13, // 9: troupe.v1.Objects.events:type_name -> troupe.v1.Event
+	14, // 10: troupe.v1.Objects.receipts:type_name -> troupe.v1.Receipt
+	15, // 11: troupe.v1.Objects.credentials:type_name -> troupe.v1.Credential
+	16, // 12: troupe.v1.Objects.entries:type_name -> troupe.v1.Entry
+	17, // 13: troupe.v1.Objects.identities:type_name -> troupe.v1.Identity
+	18, // 14: troupe.v1.Objects.runs:type_name -> troupe.v1.Run
+	19, // 15: troupe.v1.Objects.servers:type_name -> troupe.v1.Server
+	0,  // 16: troupe.v1.Effects.put:type_name -> troupe.v1.Objects
+	0,  // 17: troupe.v1.Effects.deleted:type_name -> troupe.v1.Objects
+	2,  // 18: troupe.v1.Effects.sections:type_name -> troupe.v1.SectionEffects
+	1,  // 19: troupe.v1.SectionEffects.effects:type_name -> troupe.v1.Effects
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_store_proto_init() }
@@ -400,7 +479,7 @@ func file_troupe_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_store_proto_rawDesc), len(file_troupe_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

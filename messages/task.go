@@ -28,7 +28,7 @@ func (t *Task) Edit() *Task {
 		State: t.State, Desired: t.Desired, Replacement: t.Replacement, Item: t.Item,
 		Node: t.Node, CpuMillis: t.CpuMillis, MemoryBytes: t.MemoryBytes, Grants: t.Grants,
 		CreatedAt: t.CreatedAt, StartedAt: t.StartedAt, EndedAt: t.EndedAt,
-		ExitCode: t.ExitCode, Reason: t.Reason, Handover: t.Handover,
+		ExitCode: t.ExitCode, Reason: t.Reason, Handover: t.Handover, Restarts: t.Restarts,
 		unknownFields: t.unknownFields,
 	}
 }

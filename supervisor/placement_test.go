@@ -85,7 +85,7 @@ func startOnEtcd(b *testing.B) (server *supervisor.Server, stop func()) {
 
 // listen joins a node that only hears its assignments.
 func listen(b *testing.B, server *supervisor.Server, name string, hear func(*messages.Assignments)) {
-	conn, err := server.Dialer().Dial(b.Context())
+	conn, err := server.Dialer().Dial(b.Context(), "")
 	if err != nil {
 		b.Fatal(err)
 	}

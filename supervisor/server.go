@@ -120,7 +120,7 @@ func (s *Server) Stop(ctx context.Context) error {
 
 type localDialer struct{ server *Server }
 
-func (d localDialer) Dial(context.Context) (link.Conn, error) {
+func (d localDialer) Dial(context.Context, string) (link.Conn, error) {
 	accept := d.server.accept.Load()
 	if accept == nil {
 		return nil, errors.New("the server is not running")

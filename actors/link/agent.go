@@ -87,7 +87,7 @@ func (a *agentEnd) remember(c *kit.Context, identity *messages.Identity, then fu
 
 func (a *agentEnd) dial(c *kit.Context) {
 	dialer := a.Dialer
-	kit.Go(c, "dial", dialTimeout, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx) }, func(conn Conn, err error) {
+	kit.Go(c, "dial", dialTimeout, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx, "") }, func(conn Conn, err error) {
 		if err != nil {
 			a.drop(c, err)
 			return

@@ -9,6 +9,8 @@ import (
 	"context"
 	"errors"
 	"sync"
+
+	"github.com/troupe/troupe/messages"
 )
 
 // Conn is one end of a stream of frames. It is safe for concurrent use, and no method blocks.
@@ -25,7 +27,17 @@ type Conn interface {
 
 // Dialer opens a stream to a server.
 type Dialer interface {
-	Dial(ctx context.Context) (Conn, error)
+	Dial(ctx context.Context, address string) (Conn, error)
+}
+
+// Peer is who a transport has proved the other end of a stream to be.
+type Peer struct {
+	// Role is agent or server.
+	Role messages.Role
+	// Key is empty for an agent in the same process, which is trusted to say who it is.
+	Key string
+	// Node is the ID that an agent was admitted with.
+	Node uint64
 }
 
 // maxQueuedBytes bounds each direction of a pipe.

@@ -122,11 +122,11 @@ func (n *node) stop() {
 	n.cluster.world.Settle()
 }
 
-func (n *node) Dial(ctx context.Context) (conn link.Conn, err error) {
+func (n *node) Dial(ctx context.Context, address string) (conn link.Conn, err error) {
 	if n.cut {
 		return nil, errors.New("cut off")
 	}
-	n.conn, err = n.cluster.server.Dialer().Dial(ctx)
+	n.conn, err = n.cluster.server.Dialer().Dial(ctx, address)
 	return n.conn, err
 }
 

@@ -31,7 +31,8 @@ type Driver interface {
 	// Stop begins to stop a task, if it is held and has not ended. The first request stands.
 	Stop(ctx context.Context, task *messages.TaskRef, stop Stop) error
 
-	// Forget lets go of ended tasks, and keeps their output.
+	// Forget lets go of ended tasks, and keeps their output. A task that is run again after that
+	// adds to its output, and has the same directory.
 	Forget(ctx context.Context, tasks []*messages.TaskRef) error
 
 	// Prune removes every trace of tasks, and kills any that still run.
@@ -39,6 +40,13 @@ type Driver interface {
 
 	// Logs returns a reader, without blocking.
 	Logs(query *messages.LogQuery) LogReader
+}
+
+// Leaser is a Driver that can run tasks that hold a lease.
+type Leaser interface {
+	// Renew moves the end of the node's lease to a time with a monotonic reading. When that passes,
+	// every leased task is stopped, even if the agent is dead or frozen by then.
+	Renew(ctx context.Context, until time.Time) error
 }
 
 // Known is a task that a driver has some trace of.
@@ -60,6 +68,9 @@ type Launch struct {
 	Env []string
 	// Dir is where the task starts. If it is empty or relative, it starts from the task's own directory.
 	Dir string
+	// OnExpiry is set for a task that holds a lease, and says how to stop it when that runs out.
+	// Without a current lease it is not started, and is reported with that state and reason.
+	OnExpiry *Stop
 }
 
 // Stop says how to stop a task, and what to report of it.
