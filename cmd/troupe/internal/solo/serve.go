@@ -66,7 +66,7 @@ func (c *Cluster) serve(ctx context.Context, listener net.Listener) error {
 	if before, err := pki.ParseToken(c.Admin.Token); err == nil && before.ID == token.ID && bytes.Equal(before.CA, token.CA) {
 		token.Secret = before.Secret
 	}
-	if _, err := c.server.Call(ctx, &messages.PutCredentialRequest{Id: token.ID, Secret: token.Secret}); err != nil {
+	if _, err := c.server.Call(ctx, &messages.PutCredentialRequest{Id: token.ID, Secret: token.Secret, Role: messages.Role_ROLE_ADMIN}); err != nil {
 		return fmt.Errorf("store the admin's credential: %w", err)
 	}
 	c.Admin = access.Config{Servers: token.Servers, Token: token.Encode()}
