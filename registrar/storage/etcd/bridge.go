@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"go.uber.org/zap/zapcore"
@@ -25,10 +27,64 @@ var harmless = []string{
 	"ignored file in WAL directory",
 	// Purging old log files came to one that is still needed.
 	"failed to lock file: fileutil: file already locked",
+	// Close has tried to hand over already.
+	"leadership transfer failed",
+	// A learner asks to vote until it has caught up.
+	"rejecting promote learner",
+	"failed to promote a member",
+	// A new member has not yet learned of its peers, or they of it.
+	"failed to find remote peer in cluster",
+	// A new member asked one that is starting too.
+	"failed to unmarshal response",
+	"failed to unmarshal cluster response",
+	"failed to get cluster response",
+	"failed to convert response",
+	"failed to parse cluster version of remote member",
+	// These follow from a peer that is away, which "peer became inactive" says once.
+	"lost TCP streaming connection",
+	"closed TCP streaming connection",
+	"failed to reach the peer URL",
+	"failed to get version",
+	"failed to get downgrade enabled status",
+	"prober detected unhealthy status",
+	"dropped internal Raft message",
+	"dropped Raft message",
+	// These follow from a request that failed or was repeated, and its caller hears of that.
+	"waiting for ReadIndex response took too long",
+	"ignored out-of-date read index response",
+	"Validation on configuration change failed",
+	"stopped publish because server is stopping",
+	"retrying of unary invoker failed",
+}
+
+// repeatInterval is how often one message may be logged above debug level.
+const repeatInterval = time.Minute
+
+// repeats remembers the messages of the current interval.
+type repeats struct {
+	mu    sync.Mutex
+	since time.Time
+	seen  map[string]bool
+}
+
+func (r *repeats) has(entry zapcore.Entry) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.seen == nil || entry.Time.Sub(r.since) >= repeatInterval {
+		r.since, r.seen = entry.Time, map[string]bool{}
+	}
+	seen := r.seen[entry.Message]
+	r.seen[entry.Message] = true
+	return seen
 }
 
 // bridge is a zap core that writes to an hclog logger.
-type bridge struct{ logger hclog.Logger }
+type bridge struct {
+	logger  hclog.Logger
+	repeats *repeats
+}
+
+func newBridge(logger hclog.Logger) bridge { return bridge{logger, new(repeats)} }
 
 func (b bridge) Enabled(level zapcore.Level) bool {
 	switch {
@@ -43,7 +99,7 @@ func (b bridge) Enabled(level zapcore.Level) bool {
 }
 
 func (b bridge) With(fields []zapcore.Field) zapcore.Core {
-	return bridge{b.logger.With(pairs(fields)...)}
+	return bridge{b.logger.With(pairs(fields)...), b.repeats}
 }
 
 func (b bridge) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
@@ -58,7 +114,11 @@ func (b bridge) Write(entry zapcore.Entry, fields []zapcore.Field) error {
 	if entry.LoggerName != "" {
 		logger = logger.Named(entry.LoggerName)
 	}
-	logger.Log(levelOf(entry, fields), entry.Message, pairs(fields)...)
+	level := levelOf(entry, fields)
+	if level > hclog.Debug && b.repeats.has(entry) {
+		level = hclog.Debug
+	}
+	logger.Log(level, entry.Message, pairs(fields)...)
 	return nil
 }
 

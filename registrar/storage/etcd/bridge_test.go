@@ -10,10 +10,11 @@ import (
 
 func TestBridgePassesTroubleOn(t *testing.T) {
 	var output strings.Builder
-	logger := zap.New(bridge{hclog.New(&hclog.LoggerOptions{Output: &output, DisableTime: true})})
+	logger := zap.New(newBridge(hclog.New(&hclog.LoggerOptions{Output: &output, DisableTime: true})))
 	logger.Info("routine")
 	logger.Warn(harmless[0])
 	logger.Named("raft").With(zap.Int("term", 2)).Warn("slow disk", zap.String("took", "3s"))
+	logger.Warn("slow disk", zap.String("took", "4s"))
 	logger.Error("disk failed")
 	const want = "[WARN]  raft: slow disk: term=2 took=3s\n[ERROR] disk failed\n"
 	if output.String() != want {

@@ -13,6 +13,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.etcd.io/etcd/server/v3/storage/wal"
 
 	"github.com/troupe/troupe/registrar/storage/internal/disk"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
@@ -21,6 +22,9 @@ import (
 const (
 	formatFile   = "format"
 	creatingFile = "creating"
+	removedFile  = "removed"
+	// joining is the text of the creating file of a member that joins a cluster.
+	joining = "join"
 )
 
 var errInUse = errors.New("the directory is in use by another process; stop that one, or use another data directory")
@@ -34,7 +38,7 @@ type directory struct {
 	fresh bool
 }
 
-func claimDirectory(path string) (*directory, error) {
+func claimDirectory(path string, join bool) (*directory, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
@@ -46,7 +50,7 @@ func claimDirectory(path string) (*directory, error) {
 		return nil, err
 	}
 	d := &directory{path: path, format: format}
-	if err := d.prepare(); err != nil {
+	if err := d.prepare(join); err != nil {
 		_ = d.release()
 		return nil, err
 	}
@@ -55,25 +59,54 @@ func claimDirectory(path string) (*directory, error) {
 
 func (d *directory) release() error { return d.format.Close() }
 
-func (d *directory) prepare() error {
+func (d *directory) prepare(join bool) error {
 	if err := d.checkFormat(); err != nil {
 		return err
+	}
+	if fileutil.Exist(filepath.Join(d.path, removedFile)) {
+		return ErrRemoved
 	}
 	if err := os.Chmod(d.path, 0o700); err != nil {
 		return err
 	}
-	marker, member := filepath.Join(d.path, creatingFile), datadir.ToMemberDir(d.path)
-	if d.fresh = fileutil.Exist(marker) || !fileutil.Exist(member); !d.fresh {
+	begun, err := os.ReadFile(filepath.Join(d.path, creatingFile))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		d.fresh = !fileutil.Exist(datadir.ToMemberDir(d.path))
+	case err != nil:
+		return err
+	case string(begun) != joining:
+		d.fresh = true
+	default:
+		// A joiner may acknowledge entries as soon as it has a log, and must then never forget them.
+		d.fresh = !wal.Exist(datadir.ToWALDir(d.path))
+		if d.fresh && !join {
+			return errors.New("this member was cut short as it joined a cluster; join again, or empty the directory to start a new cluster")
+		}
+	}
+	if !d.fresh {
 		return checkMember(d.path)
 	}
 	// A first start that was cut short may have left a member that can never elect itself.
-	if err := os.RemoveAll(member); err != nil {
+	if err := d.clear(); err != nil {
 		return err
 	}
-	if err := os.WriteFile(marker, nil, 0o600); err != nil {
+	if join {
+		return d.mark(creatingFile, joining)
+	}
+	return d.mark(creatingFile, "")
+}
+
+func (d *directory) clear() error { return os.RemoveAll(datadir.ToMemberDir(d.path)) }
+
+// mark writes a small file durably.
+func (d *directory) mark(name, text string) error {
+	file, err := os.OpenFile(filepath.Join(d.path, name), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
 		return err
 	}
-	return disk.SyncDir(d.path)
+	_, err = file.WriteString(text)
+	return errors.Join(err, file.Sync(), file.Close(), disk.SyncDir(d.path))
 }
 
 func (d *directory) checkFormat() error {
@@ -92,10 +125,9 @@ func (d *directory) checkFormat() error {
 
 // started records that the member is whole. It must precede the first write.
 func (d *directory) started() error {
-	if !d.fresh {
+	if err := os.Remove(filepath.Join(d.path, creatingFile)); errors.Is(err, fs.ErrNotExist) {
 		return nil
-	}
-	if err := os.Remove(filepath.Join(d.path, creatingFile)); err != nil {
+	} else if err != nil {
 		return err
 	}
 	// etcd syncs its files, but not all the directories that lead to them.

@@ -1,5 +1,8 @@
-// Package etcd is a store on an etcd member that runs inside the process, alone and with no
-// listeners.
+// Package etcd is a store on etcd: a member that runs inside the process ([Start]), alone or in a
+// cluster that grows by learners, or a cluster that someone else runs ([Connect]).
+//
+// An error that wraps [context.DeadlineExceeded] means "try again": time ran out, or etcd had no
+// leader or changed it. Reads try again by themselves until their context ends.
 //
 // An append of up to 1 MiB is one transaction. Larger records, and checkpoints, are staged in pieces
 // and published by one compare-and-swap. A checkpoint also compacts etcd's own history, so the
@@ -8,7 +11,8 @@
 // # Format 1
 //
 // The data directory holds etcd's "member" directory and the file "format", whose text is "1" and
-// whose lock keeps other processes out. A file "creating" exists until the first start is complete.
+// whose lock keeps other processes out. A file "creating" exists until the first start is complete,
+// and holds "join" if that start joins a cluster. A file "removed" marks a member that was removed.
 //
 // All keys begin with "/troupe/". In a key a number is 16 hexadecimal digits, and in a value 8
 // bytes, big-endian.
@@ -19,38 +23,61 @@
 //	piece/<version>/<writer>/<n>  piece n of a large record
 //	checkpoint                    version, writer, piece count
 //	chunk/<version>/<writer>/<n>  piece n of the checkpoint's chunks
+//	leader                        empty, under its holder's lease; only on an outside etcd
 //
 // A piece is one byte, 1 if it ends a record or a chunk and 0 otherwise, and then data.
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"iter"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/registrar/storage"
-	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
 
 const keyPrefix = "/troupe/"
+
+// ErrRemoved means that this member was removed from its cluster, and can never be part of it again.
+var ErrRemoved = errors.New("this member was removed from its cluster; to join again, start with an empty data directory")
 
 // Config says where and how to run the member.
 type Config struct {
 	// Dir is the data directory. It is created if need be, and made private to its owner.
 	Dir string
-	// Logger takes etcd's logs, the routine ones at debug level. Nil discards them.
+	// Name labels the member in [Store.Members]. It is not its identity, and may change.
+	Name string
+	// Peer says how members reach each other. With nil there is no listener, and the member is alone.
+	Peer *Peer
+	// Join makes the member part of an existing cluster. It is used only if Dir has no member yet.
+	Join *Admission
+	// Logger takes etcd's logs, the routine and the repeated ones at debug level. Nil discards them.
 	Logger hclog.Logger
 }
 
-// Store is a [storage.Storage] on an embedded etcd member.
+func (c Config) check() error {
+	switch {
+	case c.Dir == "":
+		return errors.New("no data directory was given; set Config.Dir")
+	case strings.ContainsAny(c.Name, ",="):
+		return fmt.Errorf("the name %q has a comma or an equals sign; choose another", c.Name)
+	case c.Peer != nil:
+		return c.Peer.check()
+	case c.Join != nil:
+		return errors.New("a member cannot join without a peer address; set Config.Peer")
+	}
+	return nil
+}
+
+// Store is a [storage.Shared] on an embedded etcd member.
 type Store struct {
+	shared
 	member *member
-	kv     *kv
-	log    *layout.Log
 
 	closeOnce sync.Once
 	closeErr  error
@@ -58,13 +85,17 @@ type Store struct {
 
 var _ storage.Shared = (*Store)(nil)
 
-// Start runs the member and returns once it takes writes; ctx bounds only that wait. It fails at
-// once if the directory is in use, and with [storage.ErrUnreadable] if the data is damaged or of a
-// newer format.
+// Start runs the member; ctx bounds only the start. A cluster's only voter returns once it takes
+// writes, and takes on the configured peer address. Any other member waits about a second for a
+// quorum and then returns without one: the store's calls wait for it, until their contexts end.
+//
+// Start fails at once if the directory is in use, with [storage.ErrUnreadable] if the data is damaged
+// or of a newer format, and with [ErrRemoved] if an earlier run learned of the member's removal.
 func Start(ctx context.Context, config Config) (*Store, error) {
-	if config.Dir == "" {
-		return nil, errors.New("start etcd: no data directory was given; set Config.Dir")
+	if err := config.check(); err != nil {
+		return nil, fmt.Errorf("start etcd: %w", err)
 	}
+	config.Name = cmp.Or(config.Name, "troupe")
 	if config.Logger == nil {
 		config.Logger = hclog.NewNullLogger()
 	}
@@ -72,19 +103,43 @@ func Start(ctx context.Context, config Config) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start etcd in %s: %w", config.Dir, err)
 	}
-	s := &Store{member: member, kv: newKV(member.client, keyPrefix, config.Logger)}
-	if s.log, err = layout.Open(ctx, s.kv, limits); err != nil {
+	s := &Store{shared: shared{kv: member.kv, client: member.client}, member: member}
+	if err := s.settle(ctx); err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("start etcd in %s: %w", config.Dir, err)
 	}
 	return s, nil
 }
 
-// Close waits for the requests in flight, stops the member and releases its directory. Later calls
-// on the store fail.
+// settle opens the log, unless that needs other members and they are slow to answer.
+func (s *Store) settle(ctx context.Context) error {
+	for {
+		try, cancel := context.WithTimeout(ctx, quorumWait)
+		err := s.member.takeAddress(try)
+		if err == nil {
+			_, err = s.open(try)
+		}
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case errors.Is(err, ErrRemoved):
+			return nil // Removed reports it, just as if the news had come a moment later.
+		case !errors.Is(err, context.DeadlineExceeded):
+			return err
+		case !s.member.alone():
+			return nil
+		}
+	}
+}
+
+// Close fails the calls in flight, hands over leadership, stops the member and releases its
+// directory. Later calls on the store fail. A frozen peer can hold up etcd's last steps for several
+// seconds; Close then returns first, and the directory is released when they end.
 func (s *Store) Close() error {
 	s.closeOnce.Do(func() {
-		s.kv.close()
+		s.member.quiesce()
+		s.member.resign()
 		s.closeErr = s.member.stop()
 	})
 	return s.closeErr
@@ -94,35 +149,5 @@ func (s *Store) Close() error {
 // change, one call at a time. A closed store does not lead. No call follows the return of cancel,
 // which waits for a call in progress, so notify must not call cancel itself.
 func (s *Store) Observe(notify func(leading bool)) (cancel func()) {
-	return observe(s.member.etcd.Server, notify)
-}
-
-// Head implements [storage.Storage].
-func (s *Store) Head(ctx context.Context) (storage.Head, error) { return s.log.Head(ctx) }
-
-// Append implements [storage.Storage].
-func (s *Store) Append(ctx context.Context, prev uint64, next storage.Head, data []byte) error {
-	return s.log.Append(ctx, prev, next, data)
-}
-
-// Load implements [storage.Storage].
-func (s *Store) Load(ctx context.Context, visit func(storage.Part) error) (storage.Head, error) {
-	return s.log.Load(ctx, visit)
-}
-
-// Checkpoint implements [storage.Storage].
-func (s *Store) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[[]byte, error]) error {
-	return s.log.Checkpoint(ctx, version, chunks)
-}
-
-// Since implements [storage.Shared].
-func (s *Store) Since(ctx context.Context, after uint64, visit func(storage.Part) error) (storage.Head, error) {
-	return s.log.Since(ctx, after, visit)
-}
-
-// Watch implements [storage.Shared].
-func (s *Store) Watch(notify func()) (cancel func()) {
-	ctx, cancel := context.WithCancel(s.member.client.Ctx())
-	go watch(ctx, s.member.client, keyPrefix+layout.HeadKey, notify)
-	return cancel
+	return observe(s.member.server, notify)
 }

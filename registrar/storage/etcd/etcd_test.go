@@ -39,9 +39,9 @@ func startNew(tb testing.TB) *Store { return start(tb, Config{Dir: tb.TempDir()}
 
 // prefixes returns a source of empty logs that share one member, as they might an outside etcd.
 func prefixes(t *testing.T) func(testing.TB) (*kv, *layout.Log) {
-	client := startNew(t).member.client
+	m := startNew(t).member
 	return func(tb testing.TB) (*kv, *layout.Log) {
-		keys := newKV(client, "/"+tb.Name()+"/", hclog.NewNullLogger())
+		keys := newKV(m.client, m, "/"+tb.Name()+"/", hclog.NewNullLogger())
 		log, err := layout.Open(tb.Context(), keys, limits)
 		succeed(tb, err)
 		return keys, log
@@ -157,19 +157,6 @@ func TestMemberIsPrivate(t *testing.T) {
 	}
 }
 
-func TestPeerURLCanBeUpdated(t *testing.T) {
-	const peerURL = "https://127.0.0.1:1"
-	config := Config{Dir: t.TempDir()}
-	s := start(t, config)
-	id := s.member.etcd.Server.MemberID()
-	_, err := s.member.client.MemberUpdate(t.Context(), uint64(id), []string{peerURL})
-	succeed(t, err)
-	succeed(t, s.Close())
-	if got := start(t, config).member.etcd.Server.Cluster().Member(id); got == nil || got.PeerURLs[0] != peerURL {
-		t.Fatalf("after a restart the member is %+v", got)
-	}
-}
-
 func TestBadStarts(t *testing.T) {
 	if _, err := Start(t.Context(), Config{}); err == nil {
 		t.Error("a member started with no directory")
@@ -234,7 +221,7 @@ func TestDamagedDirectory(t *testing.T) {
 
 func TestFirstStartCutShortBeginsAgain(t *testing.T) {
 	config := Config{Dir: t.TempDir()}
-	dir, err := claimDirectory(config.Dir)
+	dir, err := claimDirectory(config.Dir, false)
 	succeed(t, err)
 	succeed(t, os.MkdirAll(datadir.ToSnapDir(config.Dir), 0o700))
 	succeed(t, os.WriteFile(datadir.ToBackendFileName(config.Dir), []byte("half written"), 0o600))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -27,52 +28,85 @@ var (
 // pageKeys is how many values a scan holds at once.
 const pageKeys = 32
 
+// retryInterval is the pause after a failure that may pass, so that no retry spins.
+const retryInterval = 10 * time.Millisecond
+
 var errClosed = errors.New("the store is closed")
 
-// kv is a [layout.KV] on the keys under a prefix. It knows etcd only through a client.
+// host is what differs between an embedded etcd and an outside one.
+type host interface {
+	// attend makes a call, and keeps it from waiting on a leader that is gone as well as it can.
+	attend(ctx context.Context, call func(context.Context) error) error
+	// ownsHistory says whether compacting etcd takes nothing from anyone else.
+	ownsHistory(ctx context.Context) bool
+}
+
+// kv is a [layout.KV] on the keys under a prefix.
 type kv struct {
 	client clientv3.KV
+	host   host
 	prefix string
 	logger hclog.Logger
 	pins   pins
 
+	// life ends when the store does, and its cause says why.
+	life context.Context
+	end  context.CancelCauseFunc
 	// Requests share gate, and close takes it: an in-process client reads the member's database
 	// directly, so no request may overlap its stop.
-	gate   sync.RWMutex
-	closed bool
+	gate sync.RWMutex
 }
 
-func newKV(client clientv3.KV, prefix string, logger hclog.Logger) *kv {
-	return &kv{client: client, prefix: prefix, logger: logger}
+func newKV(client clientv3.KV, host host, prefix string, logger hclog.Logger) *kv {
+	k := &kv{client: client, host: host, prefix: prefix, logger: logger}
+	k.life, k.end = context.WithCancelCause(context.Background())
+	return k
 }
 
-func (k *kv) close() {
+// close fails the requests in flight and all later ones with cause, and waits for the former.
+func (k *kv) close(cause error) {
+	k.end(cause)
 	k.gate.Lock()
 	defer k.gate.Unlock()
-	k.closed = true
 }
 
 // request makes one call to etcd, unless the store is closed or ctx has ended.
-func (k *kv) request(ctx context.Context, action string, call func() error) error {
+func (k *kv) request(ctx context.Context, action string, call func(context.Context) error) error {
 	k.gate.RLock()
 	defer k.gate.RUnlock()
-	if k.closed {
-		return errClosed
-	}
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(context.Cause(k.life), ctx.Err()); err != nil {
 		return err
 	}
-	if err := call(); err != nil {
-		// etcd has words of its own for a context that ended.
-		return fmt.Errorf("%s etcd: %w", action, cmp.Or(ctx.Err(), err))
+	bound, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(k.life, cancel)()
+	err := k.host.attend(bound, call)
+	if err == nil {
+		return nil
 	}
-	return nil
+	if mayPass(err) {
+		pause(bound, retryInterval)
+		err = tryAgain{err}
+	}
+	// etcd has words of its own for a context that ended.
+	return fmt.Errorf("%s etcd: %w", action, cmp.Or(context.Cause(k.life), ctx.Err(), err))
+}
+
+// persist repeats a step that is safe to repeat, for as long as it says to try again and ctx lasts.
+func persist(ctx context.Context, step func() error) error {
+	for {
+		if err := step(); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return err
+		}
+	}
 }
 
 func (k *kv) get(ctx context.Context, key string, options ...clientv3.OpOption) (got *clientv3.GetResponse, err error) {
-	err = k.request(ctx, "read from", func() error {
-		got, err = k.client.Get(ctx, key, options...)
-		return err
+	err = persist(ctx, func() error {
+		return k.request(ctx, "read from", func(ctx context.Context) error {
+			got, err = k.client.Get(ctx, key, options...)
+			return err
+		})
 	})
 	return got, err
 }
@@ -94,7 +128,7 @@ func (k *kv) Commit(ctx context.Context, txn layout.Txn) (bool, error) {
 		ops = append(ops, clientv3.OpDelete(k.prefix+keys.From, clientv3.WithRange(k.prefix+keys.To)))
 	}
 	var result *clientv3.TxnResponse
-	err := k.request(ctx, "commit to", func() (err error) {
+	err := k.request(ctx, "commit to", func(ctx context.Context) (err error) {
 		result, err = k.client.Txn(ctx).If(k.compare(txn.If)...).Then(ops...).Commit()
 		return err
 	})
@@ -121,14 +155,14 @@ func (k *kv) compare(c layout.Condition) []clientv3.Cmp {
 // compact frees etcd's history up to a revision, or as far as the views in progress allow. It waits
 // for the space, so that checkpoints cannot outrun it. What it leaves, the next one frees.
 func (k *kv) compact(ctx context.Context, revision int64) {
-	if revision = k.pins.advance(revision); revision == 0 {
+	if revision = k.pins.advance(revision); revision == 0 || !k.host.ownsHistory(ctx) {
 		return
 	}
-	err := k.request(ctx, "compact", func() error {
+	err := k.request(ctx, "compact", func(ctx context.Context) error {
 		_, err := k.client.Compact(ctx, revision, clientv3.WithCompactPhysical())
 		return err
 	})
-	if err != nil && ctx.Err() == nil && !errors.Is(err, rpctypes.ErrCompacted) && !errors.Is(err, errClosed) {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, rpctypes.ErrCompacted) && k.life.Err() == nil {
 		k.logger.Warn("etcd's history was not compacted; the next checkpoint will try again", "error", err)
 	}
 }

@@ -2,149 +2,264 @@ package etcd
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/url"
-	"os"
-	"sync/atomic"
+	"sync"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
+	"go.etcd.io/etcd/client/pkg/v3/types"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	servererrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
-
-	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
 
 const (
-	heartbeat       = 50 * time.Millisecond
-	electionTimeout = 500 * time.Millisecond
 	// campaignInterval is how often a lone member that is starting is told to elect itself.
 	campaignInterval = 2 * time.Millisecond
-	// retainedEntries bounds the raft log in memory, where an entry may be 1 MiB.
-	retainedEntries = 200
-	// quota is the most that etcd supports. It is a last defence: checkpoints keep the database small.
-	quota = 8 << 30
+	// quorumWait is how long a start waits for other members.
+	quorumWait = time.Second
+	// closeWait is how long each step of closing waits for other members.
+	closeWait = time.Second
 )
 
 // member is a running etcd server with a client inside the process.
 type member struct {
+	config Config
+	logger *zap.Logger
 	dir    *directory
+	peers  *peers // nil if there is no listener
 	etcd   *embed.Etcd
+	server *etcdserver.EtcdServer
 	client *clientv3.Client
+	kv     *kv
+
+	// voter and removed are closed when the member learns that it is one.
+	voter, removed chan struct{}
+	// background is the goroutines that end with the kv's life.
+	background sync.WaitGroup
+	// removing is held during a removal, so that each counts the voters that the last one left.
+	removing chan struct{}
 }
 
-func startMember(ctx context.Context, config Config) (*member, error) {
+func startMember(ctx context.Context, config Config) (m *member, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	dir, err := claimDirectory(config.Dir)
-	if err != nil {
+	m = &member{
+		config: config, logger: zap.New(newBridge(config.Logger)),
+		voter: make(chan struct{}), removed: make(chan struct{}), removing: make(chan struct{}, 1),
+	}
+	if m.dir, err = claimDirectory(config.Dir, config.Join != nil); err != nil {
 		return nil, err
 	}
-	etcd, err := launch(dir, config.Logger)
-	if err != nil {
-		_ = dir.release()
+	if err := m.run(ctx); err != nil {
+		m.peers.close()
+		_ = m.dir.release()
 		return nil, err
 	}
-	m := &member{dir: dir, etcd: etcd, client: v3client.New(etcd.Server)}
-	if err = m.awaitReady(ctx); err == nil {
-		err = dir.started()
+	m.background.Go(m.awaitRemoval)
+	m.background.Go(m.becomeVoter)
+	if err = m.checkAddress(); err == nil {
+		err = m.awaitAlone(ctx)
+	}
+	if err == nil {
+		err = m.dir.started()
 	}
 	if err != nil {
+		m.quiesce()
 		_ = m.stop()
 		return nil, err
 	}
 	return m, nil
 }
 
+// run starts the listener and the server.
+func (m *member) run(ctx context.Context) (err error) {
+	if m.config.Peer != nil {
+		if m.peers, err = listen(*m.config.Peer, m.logger); err != nil {
+			return err
+		}
+	}
+	if m.dir.fresh && m.config.Join != nil {
+		m.etcd, err = m.join(ctx)
+	} else {
+		m.etcd, err = m.launch(memberConfig(m.config))
+	}
+	if err != nil {
+		return err
+	}
+	m.server, m.client = m.etcd.Server, v3client.New(m.etcd.Server)
+	m.kv = newKV(m.client, m, keyPrefix, m.config.Logger)
+	if m.peers != nil {
+		m.peers.serve(m.server)
+	}
+	return nil
+}
+
+// quiesce ends all use of the server, which runs on.
+func (m *member) quiesce() {
+	m.kv.close(errClosed)
+	m.background.Wait()
+}
+
+// resign spares the others an election timeout, if this member leads and one of them answers.
+func (m *member) resign() {
+	if !leads(m.server) || m.alone() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	if heirs := m.present(ctx, m.votersBut(m.server.MemberID()), 1); len(heirs) > 0 {
+		// If this fails, they elect a leader as they would after a crash.
+		_ = m.server.MoveLeader(ctx, m.server.Lead(), heirs[0])
+	}
+}
+
 func (m *member) stop() error {
 	_ = m.client.Close() // With no connection to close, it only reports its own cancellation.
-	m.etcd.Close()
-	return m.dir.release()
-}
-
-func memberConfig(dir string, logger *zap.Logger) *embed.Config {
-	c := embed.NewConfig()
-	c.Dir = dir
-	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logger)
-
-	// Nothing dials the peer URL, and neither it nor the name is the member's identity: the name is
-	// published at each start, and the URL can be updated before a second member joins.
-	c.Name = "troupe"
-	c.AdvertisePeerUrls = []url.URL{{Scheme: "https", Host: "127.0.0.1:0"}}
-	c.InitialCluster = c.InitialClusterFromName(c.Name)
-	c.InitialClusterToken = rand.Text() // Gives each cluster an ID of its own.
-	c.ListenPeerUrls, c.ListenClientUrls, c.AdvertiseClientUrls = nil, nil, nil
-	c.AuthToken = ""
-
-	c.TickMs, c.ElectionMs = uint(heartbeat.Milliseconds()), uint(electionTimeout.Milliseconds())
-	c.SnapshotCount, c.SnapshotCatchUpEntries = retainedEntries, retainedEntries
-	// etcd keeps what recovery needs whatever these say, and reads every log file when it starts.
-	c.MaxSnapFiles, c.MaxWalFiles = 2, 1
-	c.QuotaBackendBytes = quota
-	c.WarningApplyDuration = 2 * time.Second
-	return c
-}
-
-// launch starts etcd, which reports most damage to its files by a panic or a fatal log line.
-func launch(dir *directory, logger hclog.Logger) (etcd *embed.Etcd, err error) {
-	var fatal fatalHook
-	defer fatal.launched.Store(true)
-	defer func() {
-		switch cause := recover(); {
-		case cause == nil:
-		case dir.fresh:
-			err = fmt.Errorf("etcd cannot create its files: %v", cause)
-		default:
-			err = layout.Damaged("etcd cannot recover from its files (%v)", cause)
-		}
+	m.peers.close()
+	stopped := make(chan error, 1)
+	go func() {
+		m.server.HardStop() // Close alone would try for seconds to hand over.
+		m.etcd.Close()
+		stopped <- m.dir.release()
 	}()
-	return embed.StartEtcd(memberConfig(dir.path, zap.New(bridge{logger}, zap.WithFatalHook(&fatal))))
-}
-
-// fatalHook turns a fatal log line into a panic that launch can recover. Afterwards the process
-// exits, as etcd expects: it cannot go on after a failed write to its log.
-type fatalHook struct{ launched atomic.Bool }
-
-func (h *fatalHook) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
-	if h.launched.Load() {
-		os.Exit(1)
+	select {
+	case err := <-stopped:
+		return err
+	case <-time.After(closeWait):
 	}
-	panic(fmt.Sprint(entry.Message, " ", pairs(fields)))
+	// A leader asks its peers for their versions now and then, and cannot be interrupted in that.
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	all := m.server.Cluster().Members()
+	if m.present(ctx, all, len(all)); ctx.Err() != nil {
+		return nil
+	}
+	return <-stopped
 }
 
-func (m *member) awaitReady(ctx context.Context) error {
-	server := m.etcd.Server
+// self is nil while a new member has yet to reach its own admission in the log.
+func (m *member) self() *membership.Member { return m.server.Cluster().Member(m.server.MemberID()) }
+
+func (m *member) votersBut(id types.ID) (voters []*membership.Member) {
+	for _, other := range m.server.Cluster().Members() {
+		if !other.IsLearner && other.ID != id {
+			voters = append(voters, other)
+		}
+	}
+	return voters
+}
+
+// alone says whether this member is a quorum by itself.
+func (m *member) alone() bool {
+	self := m.self()
+	return self != nil && !self.IsLearner && len(m.votersBut(self.ID)) == 0
+}
+
+// awaitAlone waits until a lone member takes writes. It spares it the election timeout, with the
+// message by which a leader hands over to its successor. Raft ignores that until the membership is
+// applied, so it is sent repeatedly.
+func (m *member) awaitAlone(ctx context.Context) error {
+	self := uint64(m.server.MemberID())
 	ticker := time.NewTicker(campaignInterval)
 	defer ticker.Stop()
-	for {
+	for m.alone() {
 		select {
-		case <-server.ReadyNotify():
+		case <-m.server.ReadyNotify():
 			return nil
-		case <-server.StopNotify():
+		case <-m.server.StopNotify():
 			return errors.New("etcd stopped as it was starting; its log says why")
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-ticker.C:
-			m.campaignIfAlone(ctx)
+		}
+		if m.server.Lead() == 0 {
+			// If this fails, the election timeout still runs out.
+			_ = m.server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
 		}
 	}
+	return nil
 }
 
-// campaignIfAlone spares a lone member its election timeout, with the message by which a leader hands
-// over to its successor. Raft ignores it until the membership is applied, so it is sent repeatedly.
-func (m *member) campaignIfAlone(ctx context.Context) {
-	server := m.etcd.Server
-	if server.Lead() != 0 || len(server.Cluster().Members()) != 1 {
-		return
+// checkAddress refuses to run where the other members will not look.
+func (m *member) checkAddress() error {
+	self := m.self()
+	if self == nil || m.alone() || m.config.Peer != nil && m.config.Peer.Advertise == addressOf(self) {
+		return nil
 	}
-	self := uint64(server.MemberID())
-	// If this fails, the election timeout still runs out.
-	_ = server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
+	return fmt.Errorf("the other members know this one by the peer address %s; start it with that address, or remove it from the cluster and join again with an empty data directory", addressOf(self))
 }
+
+// takeAddress stores the configured peer address of a lone member.
+func (m *member) takeAddress(ctx context.Context) error {
+	self := m.self()
+	if m.config.Peer == nil || self == nil || m.config.Peer.Advertise == addressOf(self) {
+		return nil
+	}
+	if err := m.checkAddress(); err != nil {
+		return err
+	}
+	self.PeerURLs = []string{peerURL(m.config.Peer.Advertise).String()}
+	return m.change(ctx, "store this member's address in", func(ctx context.Context) error {
+		_, err := m.server.UpdateMember(ctx, *self)
+		return err
+	})
+}
+
+// awaitRemoval ends the store when the member learns of its removal. If that is from the log, etcd
+// runs on for a second; if from a peer, it stops, which it does for no other reason.
+func (m *member) awaitRemoval() {
+	ticker := time.NewTicker(5 * heartbeat)
+	defer ticker.Stop()
+	for running := true; running && !m.server.IsIDRemoved(uint64(m.server.MemberID())); {
+		select {
+		case <-m.kv.life.Done():
+			return
+		case <-m.server.StoppingNotify():
+			running = false
+		case <-ticker.C:
+		}
+	}
+	if err := m.dir.mark(removedFile, ""); err != nil {
+		m.config.Logger.Warn("this member's removal was not recorded; its next start must learn of it again", "error", err)
+	}
+	m.kv.close(ErrRemoved)
+	close(m.removed)
+}
+
+// attend implements host. A request that went to a leader which then lost its place is never
+// answered, and etcd would wait seconds for it.
+func (m *member) attend(ctx context.Context, call func(context.Context) error) error {
+	changed := m.server.LeaderChangedNotify()
+	for m.server.Lead() == 0 {
+		select {
+		case <-changed:
+			changed = m.server.LeaderChangedNotify()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		select {
+		case <-changed:
+			cancel(servererrors.ErrLeaderChanged)
+		case <-ctx.Done():
+		}
+	}()
+	err := call(ctx)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// ownsHistory implements host.
+func (*member) ownsHistory(context.Context) bool { return true }

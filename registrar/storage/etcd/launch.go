@@ -1,0 +1,88 @@
+package etcd
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net/url"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/troupe/troupe/registrar/storage/internal/layout"
+)
+
+const (
+	heartbeat       = 50 * time.Millisecond
+	electionTimeout = 500 * time.Millisecond
+	// retainedEntries bounds the raft log in memory, where an entry may be 1 MiB.
+	retainedEntries = 200
+	// quota is the most that etcd supports. It is a last defence: checkpoints keep the database small.
+	quota = 8 << 30
+	// maxLearners leaves room for servers that join together, and for some that never arrive.
+	maxLearners = 8
+	// noAddress stands in for the peer address of a member with no listener. Nothing dials it.
+	noAddress = "127.0.0.1:0"
+)
+
+// memberConfig configures a member that founds a cluster, or that finds its own in its directory.
+func memberConfig(config Config) *embed.Config {
+	c := embed.NewConfig()
+	c.Dir, c.Name = config.Dir, config.Name
+
+	c.AdvertisePeerUrls = []url.URL{*peerURL(noAddress)}
+	if config.Peer != nil {
+		c.AdvertisePeerUrls = []url.URL{*peerURL(config.Peer.Advertise)}
+		c.PeerTLSInfo = config.Peer.dialling()
+	}
+	c.InitialCluster = c.InitialClusterFromName(c.Name)
+	c.InitialClusterToken = rand.Text() // Gives each cluster an ID of its own.
+	// The peer listener is ours, and there is none for clients.
+	c.ListenPeerUrls, c.ListenClientUrls, c.AdvertiseClientUrls = nil, nil, nil
+	c.AuthToken = ""
+
+	// etcd's check trusts no peer in its first five seconds, and a frozen one for five more. Instead,
+	// a learner votes only at its own request, and RemoveMember asks who is there.
+	c.StrictReconfigCheck = false
+	c.MaxLearners = maxLearners
+
+	c.PreVote = true
+	c.TickMs, c.ElectionMs = uint(heartbeat.Milliseconds()), uint(electionTimeout.Milliseconds())
+	c.SnapshotCount, c.SnapshotCatchUpEntries = retainedEntries, retainedEntries
+	// etcd keeps what recovery needs whatever these say, and reads every log file when it starts.
+	c.MaxSnapFiles, c.MaxWalFiles = 2, 1
+	c.QuotaBackendBytes = quota
+	c.WarningApplyDuration = 2 * time.Second
+	return c
+}
+
+// launch starts etcd, which reports most damage to its files by a panic or a fatal log line.
+func (m *member) launch(c *embed.Config) (etcd *embed.Etcd, err error) {
+	var fatal fatalHook
+	defer fatal.launched.Store(true)
+	defer func() {
+		switch cause := recover(); {
+		case cause == nil:
+		case m.dir.fresh:
+			err = fmt.Errorf("etcd cannot create its files: %v", cause)
+		default:
+			err = layout.Damaged("etcd cannot recover from its files (%v)", cause)
+		}
+	}()
+	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(m.logger.WithOptions(zap.WithFatalHook(&fatal)))
+	return embed.StartEtcd(c)
+}
+
+// fatalHook turns a fatal log line into a panic that launch can recover. Afterwards the process
+// exits, as etcd expects: it cannot go on after a failed write to its log.
+type fatalHook struct{ launched atomic.Bool }
+
+func (h *fatalHook) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
+	if h.launched.Load() {
+		os.Exit(1)
+	}
+	panic(fmt.Sprint(entry.Message, " ", pairs(fields)))
+}

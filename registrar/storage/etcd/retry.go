@@ -1,0 +1,46 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	servererrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
+	"go.etcd.io/raft/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// tryAgain is a failure that may pass. Callers know it as a timeout, since they treat both alike.
+type tryAgain struct{ cause error }
+
+func (e tryAgain) Error() string   { return e.cause.Error() + "; try again" }
+func (e tryAgain) Unwrap() []error { return []error{e.cause, context.DeadlineExceeded} }
+
+// passing are the failures that may pass and have no gRPC code to say so. They are matched by their
+// text, which is all that is left of some once they have been through etcd's API.
+var passing = []error{
+	context.Canceled, // Not the caller's: request looks at that first.
+	context.DeadlineExceeded,
+	raft.ErrProposalDropped,
+	raft.ErrStopped,
+	servererrors.ErrCanceled,
+	servererrors.ErrLeaderChanged,
+	servererrors.ErrNoLeader,
+	servererrors.ErrNotLeader,
+	servererrors.ErrStopped,
+	servererrors.ErrTimeout, // Its text begins that of every other timeout.
+	servererrors.ErrTooManyRequests,
+}
+
+// mayPass says whether a request that failed is worth making again.
+func mayPass(err error) bool {
+	code := status.Code(err)
+	if known, ok := errors.AsType[rpctypes.EtcdError](err); ok {
+		code = known.Code()
+	}
+	return code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.Canceled ||
+		slices.ContainsFunc(passing, func(cause error) bool { return strings.Contains(err.Error(), cause.Error()) })
+}
