@@ -49,6 +49,9 @@ var harmless = []string{
 	"prober detected unhealthy status",
 	"dropped internal Raft message",
 	"dropped Raft message",
+	// The member is stopping.
+	"(context canceled)",
+	"failed to publish local member to cluster through raft: context canceled",
 	// These follow from a request that failed or was repeated, and its caller hears of that.
 	"waiting for ReadIndex response took too long",
 	"ignored out-of-date read index response",

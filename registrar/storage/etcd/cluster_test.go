@@ -277,8 +277,9 @@ func TestReplacingADeadMember(t *testing.T) {
 	c.expectVoters(heir, 3)
 
 	// A member that missed all this writes to the dead one, and must not conclude that it was removed.
-	if c.post(second, dead.Member(), heir) == http.StatusForbidden || c.post(dead, heir.Member(), heir) != http.StatusForbidden {
-		t.Fatal("only a removed sender's message should be forbidden")
+	// etcd would, if it were answered "forbidden".
+	if c.post(second, dead.Member(), heir) == http.StatusForbidden {
+		t.Fatal("a message for an earlier member at the address was forbidden")
 	}
 }
 

@@ -18,7 +18,6 @@ import (
 	"sync/atomic"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
-	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
@@ -165,30 +164,9 @@ func (p *peers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // serve passes requests to etcd from now on.
 func (p *peers) serve(server *etcdserver.EtcdServer) {
-	etcd := etcdhttp.NewPeerHandler(server.Logger(), server)
-	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		sender, err := types.IDFromString(r.Header.Get("X-Server-From"))
-		if r.Method == http.MethodPost && err == nil && !server.IsIDRemoved(uint64(sender)) {
-			w = stillMember{w}
-		}
-		etcd.ServeHTTP(w, r)
-	})
+	handler := http.HandlerFunc(etcdhttp.NewPeerHandler(server.Logger(), server).ServeHTTP)
 	p.handler.Store(&handler)
 }
-
-// stillMember answers a sender that was not removed. etcd forbids a message that is meant for an
-// earlier member at this address, and the sender would take that for news of its own removal.
-type stillMember struct{ http.ResponseWriter }
-
-func (w stillMember) WriteHeader(status int) {
-	if status == http.StatusForbidden {
-		status = http.StatusMisdirectedRequest
-	}
-	w.ResponseWriter.WriteHeader(status)
-}
-
-// Flush is there because etcd takes it for granted.
-func (w stillMember) Flush() { _ = http.NewResponseController(w.ResponseWriter).Flush() }
 
 func (p *peers) close() {
 	if p != nil {
@@ -221,13 +199,16 @@ func (p *peers) ask(ctx context.Context, address string) (roster, error) {
 	return answer, err
 }
 
-// refusals logs the listener's complaints, except of callers that merely went away.
+// refusals logs the listener's complaints. Only a refused handshake is news: callers go away, and
+// etcd's handlers hang up on them by a panic.
 type refusals struct{ logger *zap.Logger }
 
 func (r refusals) Write(line []byte) (int, error) {
 	reason := strings.TrimSpace(string(line))
-	gone := []string{"EOF", "connection reset", "broken pipe", "closed network connection", "i/o timeout"}
-	if !slices.ContainsFunc(gone, func(text string) bool { return strings.Contains(reason, text) }) {
+	routine := []string{"panic serving", "EOF", "connection reset", "broken pipe", "closed network connection", "i/o timeout"}
+	if slices.ContainsFunc(routine, func(text string) bool { return strings.Contains(reason, text) }) {
+		r.logger.Info("a connection to the peer address broke", zap.String("reason", reason))
+	} else {
 		r.logger.Warn("refused a connection to the peer address", zap.String("reason", reason))
 	}
 	return len(line), nil
