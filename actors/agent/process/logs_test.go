@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/troupe/troupe/messages"
@@ -91,4 +92,43 @@ func TestFullDiskNeitherKillsNorBlocks(t *testing.T) {
 	if !strings.Contains(n.keeperLog(), "cannot write the state file") {
 		t.Errorf("the keeper's log: %s", n.keeperLog())
 	}
+}
+
+func TestRestartInPlace(t *testing.T) {
+	n := openNode(t)
+	follower := n.Logs(&messages.LogQuery{Service: service, Follow: true})
+	defer follower.Close()
+	restart := func(attempt uint32, then string) reports {
+		n.must(n.Forget(n.ctx, refs(1)))
+		launch := shell(1, `printf x >> runs; printf %s "$(cat runs)"; `+then)
+		launch.Attempt, launch.Instance = attempt, n.Instance()
+		return n.run(launch)
+	}
+	transcript := func(lines []*messages.LogLine) (text string) {
+		open := false
+		for _, line := range lines {
+			if !open {
+				text += fmt.Sprintf(" %d:", line.Attempt)
+			}
+			text, open = text+string(line.Text), line.Partial
+		}
+		return text
+	}
+	restart(1, "exit 1").wantEnd(failed, "exit code 1")
+	followed := n.read(follower, 1)
+	restart(2, "exit 2").wantEnd(failed, "exit code 2")
+	third := restart(3, "exec sleep 600")
+	for !strings.HasSuffix(transcript(followed), "xxx") {
+		followed = append(followed, n.read(follower, 1)...)
+	}
+	n.must(syscall.Kill(n.keeper().PID, syscall.SIGKILL))
+	third.wantEnd(lost, keeperKilled)
+	restart(4, "true").wantEnd(succeeded, "")
+	for !strings.HasSuffix(transcript(followed), "xxxx") {
+		followed = append(followed, n.read(follower, 1)...)
+	}
+
+	const want = " 1:x 2:xx 3:xxx 4:xxxx"
+	n.equal("followed", transcript(followed), want)
+	n.equal("read afterwards", transcript(n.read(n.Logs(&messages.LogQuery{Service: service}), -1)), want)
 }

@@ -17,7 +17,8 @@ const (
 
 // cursor is a place in one task's log.
 type cursor struct {
-	key     layout.Key
+	key layout.Key
+	// attempt is for notices: that of the last record loaded, or else the first that was heard of.
 	attempt uint32
 	// What is left to read is from pos up to end.
 	pos, end int64
@@ -77,7 +78,7 @@ func (c *cursor) read(file *segment, size int) error {
 			return nil
 		}
 		if int64(h.size()) <= left {
-			c.ahead, c.at = data[:n], h.at
+			c.ahead, c.at, c.attempt = data[:n], h.at, h.attempt
 			return nil
 		}
 	}
@@ -113,7 +114,7 @@ func (c *cursor) take() *messages.LogLine {
 	if !ok {
 		return nil
 	}
-	line.Stream, line.Partial, line.Text = h.stream, h.partial, c.skip(h)
+	line.Attempt, line.Stream, line.Partial, line.Text = h.attempt, h.stream, h.partial, c.skip(h)
 	return line
 }
 

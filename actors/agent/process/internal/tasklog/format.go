@@ -23,11 +23,12 @@ const (
 	// maxText bounds a record. A longer line is split.
 	maxText = 16 << 10
 
-	// A file begins with the magic, the attempt (4 bytes) and its first position (8).
-	magic      = "TRL1"
+	// A file begins with the magic, the attempt that made it (4 bytes) and its first position (8).
+	magic      = "TRL2"
 	fileHeader = len(magic) + 4 + 8
-	// A record begins with its time (8 bytes), the length of its text (2) and its stream (1).
-	recordHeader = 8 + 2 + 1
+	// A record begins with its time (8 bytes), the length of its text (2), its stream (1) and its
+	// attempt (4), since a task that is restarted in place adds to its log.
+	recordHeader = 8 + 2 + 1 + 4
 	partialFlag  = 0x80
 )
 
@@ -39,6 +40,7 @@ type header struct {
 	length  int
 	stream  messages.LogStream
 	partial bool
+	attempt uint32
 }
 
 func (h header) size() int { return recordHeader + h.length }
@@ -53,7 +55,8 @@ func (h header) appendTo(b []byte) []byte {
 	if h.partial {
 		flags |= partialFlag
 	}
-	return append(order.AppendUint16(order.AppendUint64(b, uint64(h.at)), uint16(h.length)), flags)
+	b = append(order.AppendUint16(order.AppendUint64(b, uint64(h.at)), uint16(h.length)), flags)
+	return order.AppendUint32(b, h.attempt)
 }
 
 func parseHeader(b []byte) header {
@@ -62,6 +65,7 @@ func parseHeader(b []byte) header {
 		length:  int(order.Uint16(b[8:])),
 		stream:  messages.LogStream(b[10] &^ partialFlag),
 		partial: b[10]&partialFlag != 0,
+		attempt: order.Uint32(b[11:]),
 	}
 }
 

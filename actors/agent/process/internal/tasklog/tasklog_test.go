@@ -321,7 +321,7 @@ func TestOutputThatCannotBeStoredIsOwnedUp(t *testing.T) {
 	s.write(1, "dropped\n")
 	s.must(os.Remove(path))
 	s.write(1, "stored\n")
-	s.want(s.Open(&messages.LogQuery{Service: 1}), "!about 18 B of output could not be stored: is a directory|stored|done")
+	s.want(s.Open(&messages.LogQuery{Service: 1}), "!about 22 B of output could not be stored: is a directory|stored|done")
 
 	s.must(os.Remove(path))
 	s.write(1, "after a clean-up\n")

@@ -109,7 +109,7 @@ func (w *Writer) EndStream(stream messages.LogStream, now time.Time) {
 // encode appends a record of what is held back of a stream, followed by text.
 func (w *Writer) encode(records []byte, stream messages.LogStream, text []byte, partial bool, now time.Time) []byte {
 	l := w.line(stream)
-	records = header{now.UnixNano(), len(l.pending) + len(text), stream, partial}.appendTo(records)
+	records = header{now.UnixNano(), len(l.pending) + len(text), stream, partial, w.attempt}.appendTo(records)
 	start := len(records)
 	records = append(append(records, l.pending...), text...)
 	if stream == messages.LogStream_LOG_STREAM_STDERR {
@@ -126,7 +126,7 @@ func (w *Writer) store(records []byte, now time.Time) {
 	all := records
 	if w.dropped > 0 {
 		text := fmt.Sprintf("about %s of output could not be stored: %v", units.Bytes(w.dropped), w.cause)
-		notice := header{at: now.UnixNano(), length: len(text), stream: messages.LogStream_LOG_STREAM_NOTICE}
+		notice := header{now.UnixNano(), len(text), messages.LogStream_LOG_STREAM_NOTICE, false, w.attempt}
 		all = append(append(notice.appendTo(nil), text...), records...)
 	}
 	if len(all) == 0 {
@@ -146,7 +146,11 @@ func (w *Writer) store(records []byte, now time.Time) {
 // append adds all of records to the log, or none.
 func (w *Writer) append(records []byte) error {
 	if !w.begun {
-		w.begin()
+		endings, err := w.resume()
+		if err != nil {
+			return err
+		}
+		w.begun, records = true, append(endings, records...)
 	}
 	path := w.dir.Log(w.key)
 	if w.end > w.base && int64(fileHeader+len(records))+w.end-w.base > maxFile {
@@ -169,15 +173,6 @@ func (w *Writer) append(records []byte) error {
 		w.end += int64(len(records))
 	}
 	return err
-}
-
-// begin continues the log of a task that was forgotten and is run again, so that positions only rise.
-func (w *Writer) begin() {
-	w.begun = true
-	if last, _ := openSegment(w.dir.Log(w.key)); last != nil {
-		w.base, w.end = last.base, last.end
-		last.Close()
-	}
 }
 
 // writeAt leaves no part of data in the file unless it writes all.
