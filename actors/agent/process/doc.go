@@ -11,4 +11,9 @@
 //
 // If the keeper is killed, its successor kills the tasks that were running, and only then are they
 // reported as lost. Ends that had been seen are still reported as they were.
+//
+// The keeper enforces the lease, so it holds when the agent is dead or frozen. A new keeper has none.
+// On Linux, the kernel kills the process group of each leased task when the keeper dies; descendants
+// that left the group live until there is a successor, as whole tasks do on macOS. A keeper that is
+// frozen enforces nothing until it resumes.
 package process

@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/tasklog"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
@@ -43,7 +46,10 @@ type Driver struct {
 	shutDown bool
 }
 
-var _ driver.Driver = (*Driver)(nil)
+var (
+	_ driver.Driver = (*Driver)(nil)
+	_ driver.Leaser = (*Driver)(nil)
+)
 
 type watcher struct {
 	report func(*messages.TaskStatus)
@@ -123,10 +129,14 @@ func (d *Driver) Instance() string {
 
 // Run implements [driver.Driver]. When it succeeds, report has been called at least once. A launch
 // that names no instance is for the present one. A relative Dir is created inside the task's own.
+// A task that is held takes the launch's OnExpiry, and is stopped if that needs a lease and there is none.
 func (d *Driver) Run(ctx context.Context, launch driver.Launch, report func(*messages.TaskStatus)) error {
 	run := &wire.Launch{
 		Task: launch.Task, Attempt: launch.Attempt, Instance: wire.Text(launch.Instance, maxText),
 		Argv: toBytes(launch.Argv), Env: toBytes(slices.Concat(d.config.Env, launch.Env)), Dir: []byte(launch.Dir),
+	}
+	if launch.OnExpiry != nil {
+		run.OnExpiry = toStop(nil, *launch.OnExpiry)
 	}
 	// The task is watched only once there is a connection: a new one asks after every watched task,
 	// and those that the keeper has not heard of are lost.
@@ -152,10 +162,25 @@ func toBytes(texts []string) [][]byte {
 
 // Stop implements [driver.Driver]. A signal that has no such name is taken to be TERM.
 func (d *Driver) Stop(ctx context.Context, task *messages.TaskRef, stop driver.Stop) error {
-	_, err := d.call(ctx, &wire.Request{Kind: &wire.Request_Stop{Stop: &wire.Stop{
+	_, err := d.call(ctx, &wire.Request{Kind: &wire.Request_Stop{Stop: toStop(task, stop)}})
+	return err
+}
+
+func toStop(task *messages.TaskRef, stop driver.Stop) *wire.Stop {
+	return &wire.Stop{
 		Task: task, Signal: wire.Text(stop.Signal, maxText), GraceNanos: int64(stop.Grace),
 		State: stop.State, Reason: wire.Text(stop.Reason, maxText),
-	}}})
+	}
+}
+
+// Renew implements [driver.Leaser]. The last call stands, even if it names an earlier time. The time
+// must come from a recent time.Now, since the lease ends by the earlier of its two readings.
+func (d *Driver) Renew(ctx context.Context, until time.Time) error {
+	// The shared clock is read first, so a pause here shortens the lease. Only the wall clock shows
+	// a suspend since the caller's reading.
+	now := host.Uptime()
+	left := min(time.Until(until), time.Until(until.Round(0)), math.MaxInt64-now)
+	_, err := d.call(ctx, &wire.Request{Kind: &wire.Request_Renew{Renew: &wire.Renew{Until: int64(now + left)}}})
 	return err
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -70,10 +71,26 @@ func playAgent(dir, ephemeral string, scripts []string) error {
 		return err
 	}
 	for i, script := range scripts {
-		if err := d.Run(context.Background(), shell(uint64(i+1), script), func(*messages.TaskStatus) {}); err != nil {
+		launch := shell(uint64(i+1), script)
+		if strings.HasPrefix(script, needsLease) {
+			launch = leased(launch, 0)
+			if err := d.Renew(context.Background(), time.Now().Add(time.Hour)); err != nil {
+				return err
+			}
+		}
+		if err := d.Run(context.Background(), launch, func(*messages.TaskStatus) {}); err != nil {
 			return err
 		}
 	}
+	// A signal brings a last renewal, after which the agent is killed (USR1) or frozen (USR2).
+	last := make(chan os.Signal, 1)
+	signal.Notify(last, syscall.SIGUSR1, syscall.SIGUSR2)
+	go func() {
+		fate := map[os.Signal]syscall.Signal{syscall.SIGUSR1: syscall.SIGKILL, syscall.SIGUSR2: syscall.SIGSTOP}[<-last]
+		if d.Renew(context.Background(), time.Now().Add(shortLease)) == nil {
+			_ = syscall.Kill(os.Getpid(), fate)
+		}
+	}()
 	fmt.Println(d.Instance())
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	return d.Shutdown(context.Background())
@@ -121,6 +138,8 @@ type node struct {
 	t      testing.TB
 	ctx    context.Context
 	config process.Config
+	// owner is the process of the latest call of agent.
+	owner int
 }
 
 // newNode opens no driver. Whatever runs on the node is ended with the test.
@@ -191,6 +210,7 @@ func (n *node) agent(scripts ...string) (instance string, kill func()) {
 	_, err = cmd.StdinPipe()
 	n.must(err)
 	n.must(cmd.Start())
+	n.owner = cmd.Process.Pid
 	w.Close()
 	kill = func() {
 		if cmd.ProcessState != nil {

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
@@ -68,4 +70,25 @@ func TestTasksInheritNothingFromTheAgent(t *testing.T) {
 	cwd, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", n.keeper().PID))
 	n.must(err)
 	n.equal("the keeper's directory", cwd, "/")
+}
+
+func TestLeasedGroupsDieWithTheKeeper(t *testing.T) {
+	n := openNode(t)
+	const family = "sleep 600 & echo $!; echo $$; wait"
+	n.renew(time.Hour)
+	n.run(leased(shell(1, family), time.Hour))
+	n.run(shell(2, family))
+	n.run(leased(shell(2, family), time.Hour))
+	n.run(shell(3, family))
+	n.run(leased(shell(3, family), time.Hour))
+	n.run(shell(3, family))
+	doomed, spared := append(n.processes(1, 2), n.processes(2, 2)...), n.processes(3, 2)
+	keeper, instance := n.keeper(), n.Instance()
+	n.must(n.Close())
+
+	n.must(syscall.Kill(keeper.PID, syscall.SIGKILL))
+	n.awaitDeath(append(doomed, keeper)...)
+	n.wantAlive(true, spared...)
+	n.open()
+	n.rerun(1, instance).wantEnd(lost, keeperKilled)
 }

@@ -1,7 +1,12 @@
 // Package host is what differs between operating systems about looking after processes.
 package host
 
-import "bytes"
+import (
+	"bytes"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 // Process is a process as the kernel describes it.
 type Process struct {
@@ -9,6 +14,13 @@ type Process struct {
 	// Start is on the clock of Now. With the PID, it names one process for the whole of a boot.
 	Start  uint64
 	Zombie bool
+}
+
+// Uptime reads a clock that all processes share, that nobody can set, and that runs during suspend.
+func Uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(uptimeClock, &now) // every supported kernel has it
+	return time.Duration(now.Nano())
 }
 
 // Alive reports whether the process that had this PID and start still runs.

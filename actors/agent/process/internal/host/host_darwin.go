@@ -10,6 +10,9 @@ import (
 // zombie is SZOMB of <sys/proc.h>.
 const zombie = 5
 
+// uptimeClock, unlike its namesake on Linux, runs while the machine sleeps.
+const uptimeClock = unix.CLOCK_MONOTONIC_RAW
+
 // Boot names this boot of the machine.
 func Boot() string {
 	id, _ := unix.Sysctl("kern.bootsessionuuid")
@@ -76,3 +79,9 @@ func Pipe() (r, w int, err error) {
 	_ = unix.SetNonblock(fds[0], true) // cannot fail on a new pipe
 	return fds[0], fds[1], nil
 }
+
+// NewGroup starts a child in a process group of its own. macOS cannot tether it.
+func NewGroup(bool) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
+
+// Tether does nothing: macOS cannot kill a process for the death of another.
+func Tether(int) (release func(), err error) { return func() {}, nil }

@@ -14,6 +14,8 @@ import (
 // tick is the unit of times in /proc, in nanoseconds, on every architecture that Go supports.
 const tick = 10_000_000
 
+const uptimeClock = unix.CLOCK_BOOTTIME
+
 // Boot names this boot of the machine.
 func Boot() string {
 	id, _ := readProc("/proc/sys/kernel/random/boot_id")
@@ -21,11 +23,7 @@ func Boot() string {
 }
 
 // Now is no later than the Start of any process created after the call.
-func Now() uint64 {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // zero is early enough
-	return uint64(now.Nano() / tick)
-}
+func Now() uint64 { return uint64(Uptime() / tick) }
 
 // Find describes a process, if it exists.
 func Find(pid int) (Process, bool) {

@@ -63,6 +63,7 @@ type keeper struct {
 	// queued wakes a forker.
 	queued *sync.Cond
 	strays strays
+	lease  lease
 	// recheck is set while a timer is to look at the ending tasks again.
 	recheck bool
 
@@ -113,7 +114,7 @@ func Run(dir layout.Dir) error {
 func newKeeper(dir layout.Dir) (*keeper, error) {
 	k := &keeper{
 		dir: dir, log: newLogger(), instance: rand.Text()[:16], maxLive: taskLimit(),
-		buffers: newBuffers(), removers: make(chan struct{}, 2), done: make(chan struct{}),
+		buffers: newBuffers(), removers: make(chan struct{}, 2), done: make(chan struct{}), lease: newLease(),
 		held: map[layout.Key]*task{}, starting: map[*task]struct{}{}, running: map[int]*task{},
 	}
 	k.queued = sync.NewCond(&k.mu)

@@ -100,6 +100,8 @@ func (k *keeper) handle(c *client, request *wire.Request) {
 		if t := k.held[layout.KeyOf(kind.Stop.Task)]; t != nil {
 			k.stop(t, stopOf(kind.Stop))
 		}
+	case *wire.Request_Renew:
+		k.renew(time.Duration(kind.Renew.Until))
 	case *wire.Request_Forget:
 		k.release(kind.Forget.Tasks)
 	case *wire.Request_List:
@@ -124,6 +126,9 @@ func (k *keeper) handle(c *client, request *wire.Request) {
 func (k *keeper) run(launch *wire.Launch, answer func()) {
 	key := layout.KeyOf(launch.Task)
 	t := k.held[key]
+	if t != nil {
+		k.setOnExpiry(t, launch.OnExpiry)
+	}
 	switch {
 	case t == nil && launch.Instance == k.instance && k.exiting:
 		// The driver will ask the next keeper.

@@ -33,7 +33,12 @@ var errNotOnPath = errors.New("no such program on the task's PATH")
 
 func (k *keeper) enqueue(t *task) {
 	k.held[t.key] = t
-	if k.live++; k.live > k.maxLive {
+	k.live++
+	if k.setOnExpiry(t, t.launch.OnExpiry); t.ended() {
+		return
+	}
+	// A tether takes as many files as a task's output does.
+	if k.live+len(k.lease.holders) > k.maxLive {
 		t.launch = nil
 		k.endUnstarted(t, messages.TaskState_TASK_STATE_FAILED, fmt.Sprintf(
 			"cannot start: the node's limit on open files allows %d tasks at once; raise it (ulimit -Hn)", k.maxLive))
@@ -61,6 +66,7 @@ func (k *keeper) forkQueued() {
 			}
 			t.pid, t.start, t.output = child.pid, child.start, child.output
 			k.running[t.pid] = t
+			k.tether(t)
 			k.publish(t, &messages.TaskStatus{
 				Task: t.key.Ref(), State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: startedAt.UnixNano(),
 			})
@@ -84,6 +90,9 @@ func (k *keeper) dequeue() (*task, *wire.Launch) {
 		}
 		t := k.queue[0]
 		k.queue[0], k.queue = nil, k.queue[1:]
+		if _, leased := k.lease.holders[t]; leased {
+			k.enforceLease() // it may have run out while the task waited
+		}
 		if launch := t.launch; launch != nil {
 			t.launch, t.born = nil, host.Now()
 			k.starting[t] = struct{}{}
@@ -126,7 +135,7 @@ func (k *keeper) spawn(key layout.Key, launch *wire.Launch) (child, error) {
 	pid, err := syscall.ForkExec(program, argv, &syscall.ProcAttr{
 		Dir: dir, Env: env,
 		Files: []uintptr{k.stdin.Fd(), uintptr(ends[0]), uintptr(ends[1])},
-		Sys:   &syscall.SysProcAttr{Setpgid: true},
+		Sys:   host.NewGroup(launch.OnExpiry != nil),
 	})
 	unix.Close(ends[0])
 	unix.Close(ends[1])

@@ -48,6 +48,8 @@ type task struct {
 	// stop is the first request to stop it, if that came in time.
 	stop  *stop
 	grace *time.Timer
+	// untether is set while its group is to die with the keeper.
+	untether func()
 	// exited is when the main process was found to have ended, and exit how.
 	exited time.Time
 	exit   syscall.WaitStatus
@@ -227,6 +229,7 @@ func (k *keeper) end(t *task, status *messages.TaskStatus) {
 		close(end)
 	}
 	t.onEnd, t.output, t.stop, t.grace = nil, nil, nil, nil
+	k.dropLease(t)
 	k.live--
 	k.exitIfDone()
 }

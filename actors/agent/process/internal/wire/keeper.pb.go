@@ -213,6 +213,7 @@ type Request struct {
 	//	*Request_List
 	//	*Request_Leave
 	//	*Request_Shutdown
+	//	*Request_Renew
 	Kind          isRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -334,6 +335,15 @@ func (x *Request) GetShutdown() *Shutdown {
 	return nil
 }
 
+func (x *Request) GetRenew() *Renew {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Renew); ok {
+			return x.Renew
+		}
+	}
+	return nil
+}
+
 type isRequest_Kind interface {
 	isRequest_Kind()
 }
@@ -373,6 +383,10 @@ type Request_Shutdown struct {
 	Shutdown *Shutdown `protobuf:"bytes,9,opt,name=shutdown,proto3,oneof"`
 }
 
+type Request_Renew struct {
+	Renew *Renew `protobuf:"bytes,10,opt,name=renew,proto3,oneof"`
+}
+
 func (*Request_Run) isRequest_Kind() {}
 
 func (*Request_Attach) isRequest_Kind() {}
@@ -389,6 +403,8 @@ func (*Request_Leave) isRequest_Kind() {}
 
 func (*Request_Shutdown) isRequest_Kind() {}
 
+func (*Request_Renew) isRequest_Kind() {}
+
 // Launch is a task to run. Arguments, variables and paths need not be UTF-8.
 type Launch struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -398,8 +414,10 @@ type Launch struct {
 	Instance string   `protobuf:"bytes,3,opt,name=instance,proto3" json:"instance,omitempty"`
 	Argv     [][]byte `protobuf:"bytes,4,rep,name=argv,proto3" json:"argv,omitempty"`
 	// Of two values for a name, the later counts.
-	Env           [][]byte `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty"`
-	Dir           []byte   `protobuf:"bytes,6,opt,name=dir,proto3" json:"dir,omitempty"`
+	Env [][]byte `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty"`
+	Dir []byte   `protobuf:"bytes,6,opt,name=dir,proto3" json:"dir,omitempty"`
+	// Set if the task holds a lease. It replaces that of a task that is held already, and names no task.
+	OnExpiry      *Stop `protobuf:"bytes,7,opt,name=on_expiry,json=onExpiry,proto3" json:"on_expiry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -476,6 +494,60 @@ func (x *Launch) GetDir() []byte {
 	return nil
 }
 
+func (x *Launch) GetOnExpiry() *Stop {
+	if x != nil {
+		return x.OnExpiry
+	}
+	return nil
+}
+
+// Renew moves the end of the lease.
+type Renew struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Nanoseconds on the machine's clock that counts from boot, suspend included. It is not a
+	// duration, which a delay on the way would lengthen.
+	Until         int64 `protobuf:"varint,1,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Renew) Reset() {
+	*x = Renew{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Renew) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Renew) ProtoMessage() {}
+
+func (x *Renew) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Renew.ProtoReflect.Descriptor instead.
+func (*Renew) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Renew) GetUntil() int64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
 // Tasks is a list of tasks.
 type Tasks struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -486,7 +558,7 @@ type Tasks struct {
 
 func (x *Tasks) Reset() {
 	*x = Tasks{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +570,7 @@ func (x *Tasks) String() string {
 func (*Tasks) ProtoMessage() {}
 
 func (x *Tasks) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +583,7 @@ func (x *Tasks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tasks.ProtoReflect.Descriptor instead.
 func (*Tasks) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{5}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Tasks) GetTasks() []*messages.TaskRef {
@@ -535,7 +607,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -547,7 +619,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -560,7 +632,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{6}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Stop) GetTask() *messages.TaskRef {
@@ -607,7 +679,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -619,7 +691,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -632,7 +704,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{7}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{8}
 }
 
 // Leave says that the driver is about to disconnect.
@@ -644,7 +716,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -656,7 +728,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -669,7 +741,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{8}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{9}
 }
 
 // Shutdown kills every task and ends the keeper.
@@ -681,7 +753,7 @@ type Shutdown struct {
 
 func (x *Shutdown) Reset() {
 	*x = Shutdown{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -693,7 +765,7 @@ func (x *Shutdown) String() string {
 func (*Shutdown) ProtoMessage() {}
 
 func (x *Shutdown) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -706,7 +778,7 @@ func (x *Shutdown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shutdown.ProtoReflect.Descriptor instead.
 func (*Shutdown) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{9}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{10}
 }
 
 // News is what has happened since the last, to be taken in the order of its fields.
@@ -723,7 +795,7 @@ type News struct {
 
 func (x *News) Reset() {
 	*x = News{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -735,7 +807,7 @@ func (x *News) String() string {
 func (*News) ProtoMessage() {}
 
 func (x *News) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -748,7 +820,7 @@ func (x *News) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use News.ProtoReflect.Descriptor instead.
 func (*News) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{10}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *News) GetOutputs() []*Output {
@@ -792,7 +864,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -804,7 +876,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -817,7 +889,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{11}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Output) GetTask() *messages.TaskRef {
@@ -857,7 +929,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +941,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +954,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{12}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -929,7 +1001,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1013,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1026,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{13}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Record) GetKind() isRecord_Kind {
@@ -1043,7 +1115,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1055,7 +1127,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1068,7 +1140,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{14}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Owner) GetVersion() uint32 {
@@ -1111,7 +1183,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1195,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1208,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{15}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Held) GetStatus() *messages.TaskStatus {
@@ -1168,7 +1240,7 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x06keeper\x18\x04 \x01(\v2\x19.troupe.keeper.v1.ProcessR\x06keeper\"1\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x03R\x03pid\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\x04R\x05start\"\xad\x03\n" +
+	"\x05start\x18\x02 \x01(\x04R\x05start\"\xde\x03\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\x03run\x18\x02 \x01(\v2\x18.troupe.keeper.v1.LaunchH\x00R\x03run\x121\n" +
@@ -1178,15 +1250,20 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x05prune\x18\x06 \x01(\v2\x17.troupe.keeper.v1.TasksH\x00R\x05prune\x12,\n" +
 	"\x04list\x18\a \x01(\v2\x16.troupe.keeper.v1.ListH\x00R\x04list\x12/\n" +
 	"\x05leave\x18\b \x01(\v2\x17.troupe.keeper.v1.LeaveH\x00R\x05leave\x128\n" +
-	"\bshutdown\x18\t \x01(\v2\x1a.troupe.keeper.v1.ShutdownH\x00R\bshutdownB\x06\n" +
-	"\x04kind\"\x9e\x01\n" +
+	"\bshutdown\x18\t \x01(\v2\x1a.troupe.keeper.v1.ShutdownH\x00R\bshutdown\x12/\n" +
+	"\x05renew\x18\n" +
+	" \x01(\v2\x17.troupe.keeper.v1.RenewH\x00R\x05renewB\x06\n" +
+	"\x04kind\"\xd3\x01\n" +
 	"\x06Launch\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1a\n" +
 	"\binstance\x18\x03 \x01(\tR\binstance\x12\x12\n" +
 	"\x04argv\x18\x04 \x03(\fR\x04argv\x12\x10\n" +
 	"\x03env\x18\x05 \x03(\fR\x03env\x12\x10\n" +
-	"\x03dir\x18\x06 \x01(\fR\x03dir\"1\n" +
+	"\x03dir\x18\x06 \x01(\fR\x03dir\x123\n" +
+	"\ton_expiry\x18\a \x01(\v2\x16.troupe.keeper.v1.StopR\bonExpiry\"\x1d\n" +
+	"\x05Renew\x12\x14\n" +
+	"\x05until\x18\x01 \x01(\x03R\x05until\"1\n" +
 	"\x05Tasks\x12(\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x12.troupe.v1.TaskRefR\x05tasks\"\xab\x01\n" +
 	"\x04Stop\x12&\n" +
@@ -1241,57 +1318,60 @@ func file_troupe_keeper_v1_keeper_proto_rawDescGZIP() []byte {
 	return file_troupe_keeper_v1_keeper_proto_rawDescData
 }
 
-var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_troupe_keeper_v1_keeper_proto_goTypes = []any{
 	(*Hello)(nil),               // 0: troupe.keeper.v1.Hello
 	(*Welcome)(nil),             // 1: troupe.keeper.v1.Welcome
 	(*Process)(nil),             // 2: troupe.keeper.v1.Process
 	(*Request)(nil),             // 3: troupe.keeper.v1.Request
 	(*Launch)(nil),              // 4: troupe.keeper.v1.Launch
-	(*Tasks)(nil),               // 5: troupe.keeper.v1.Tasks
-	(*Stop)(nil),                // 6: troupe.keeper.v1.Stop
-	(*List)(nil),                // 7: troupe.keeper.v1.List
-	(*Leave)(nil),               // 8: troupe.keeper.v1.Leave
-	(*Shutdown)(nil),            // 9: troupe.keeper.v1.Shutdown
-	(*News)(nil),                // 10: troupe.keeper.v1.News
-	(*Output)(nil),              // 11: troupe.keeper.v1.Output
-	(*Reply)(nil),               // 12: troupe.keeper.v1.Reply
-	(*Record)(nil),              // 13: troupe.keeper.v1.Record
-	(*Owner)(nil),               // 14: troupe.keeper.v1.Owner
-	(*Held)(nil),                // 15: troupe.keeper.v1.Held
-	(*messages.TaskRef)(nil),    // 16: troupe.v1.TaskRef
-	(messages.TaskState)(0),     // 17: troupe.v1.TaskState
-	(*messages.TaskStatus)(nil), // 18: troupe.v1.TaskStatus
+	(*Renew)(nil),               // 5: troupe.keeper.v1.Renew
+	(*Tasks)(nil),               // 6: troupe.keeper.v1.Tasks
+	(*Stop)(nil),                // 7: troupe.keeper.v1.Stop
+	(*List)(nil),                // 8: troupe.keeper.v1.List
+	(*Leave)(nil),               // 9: troupe.keeper.v1.Leave
+	(*Shutdown)(nil),            // 10: troupe.keeper.v1.Shutdown
+	(*News)(nil),                // 11: troupe.keeper.v1.News
+	(*Output)(nil),              // 12: troupe.keeper.v1.Output
+	(*Reply)(nil),               // 13: troupe.keeper.v1.Reply
+	(*Record)(nil),              // 14: troupe.keeper.v1.Record
+	(*Owner)(nil),               // 15: troupe.keeper.v1.Owner
+	(*Held)(nil),                // 16: troupe.keeper.v1.Held
+	(*messages.TaskRef)(nil),    // 17: troupe.v1.TaskRef
+	(messages.TaskState)(0),     // 18: troupe.v1.TaskState
+	(*messages.TaskStatus)(nil), // 19: troupe.v1.TaskStatus
 }
 var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	2,  // 0: troupe.keeper.v1.Welcome.keeper:type_name -> troupe.keeper.v1.Process
 	4,  // 1: troupe.keeper.v1.Request.run:type_name -> troupe.keeper.v1.Launch
-	5,  // 2: troupe.keeper.v1.Request.attach:type_name -> troupe.keeper.v1.Tasks
-	6,  // 3: troupe.keeper.v1.Request.stop:type_name -> troupe.keeper.v1.Stop
-	5,  // 4: troupe.keeper.v1.Request.forget:type_name -> troupe.keeper.v1.Tasks
-	5,  // 5: troupe.keeper.v1.Request.prune:type_name -> troupe.keeper.v1.Tasks
-	7,  // 6: troupe.keeper.v1.Request.list:type_name -> troupe.keeper.v1.List
-	8,  // 7: troupe.keeper.v1.Request.leave:type_name -> troupe.keeper.v1.Leave
-	9,  // 8: troupe.keeper.v1.Request.shutdown:type_name -> troupe.keeper.v1.Shutdown
-	16, // 9: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
-	16, // 10: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
-	16, // 11: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
-	17, // 12: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
-	11, // 13: troupe.keeper.v1.News.outputs:type_name -> troupe.keeper.v1.Output
-	18, // 14: troupe.keeper.v1.News.statuses:type_name -> troupe.v1.TaskStatus
-	12, // 15: troupe.keeper.v1.News.replies:type_name -> troupe.keeper.v1.Reply
-	16, // 16: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
-	16, // 17: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
-	14, // 18: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
-	15, // 19: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
-	5,  // 20: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
-	18, // 21: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
-	2,  // 22: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	6,  // 2: troupe.keeper.v1.Request.attach:type_name -> troupe.keeper.v1.Tasks
+	7,  // 3: troupe.keeper.v1.Request.stop:type_name -> troupe.keeper.v1.Stop
+	6,  // 4: troupe.keeper.v1.Request.forget:type_name -> troupe.keeper.v1.Tasks
+	6,  // 5: troupe.keeper.v1.Request.prune:type_name -> troupe.keeper.v1.Tasks
+	8,  // 6: troupe.keeper.v1.Request.list:type_name -> troupe.keeper.v1.List
+	9,  // 7: troupe.keeper.v1.Request.leave:type_name -> troupe.keeper.v1.Leave
+	10, // 8: troupe.keeper.v1.Request.shutdown:type_name -> troupe.keeper.v1.Shutdown
+	5,  // 9: troupe.keeper.v1.Request.renew:type_name -> troupe.keeper.v1.Renew
+	17, // 10: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
+	7,  // 11: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
+	17, // 12: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
+	17, // 13: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
+	18, // 14: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
+	12, // 15: troupe.keeper.v1.News.outputs:type_name -> troupe.keeper.v1.Output
+	19, // 16: troupe.keeper.v1.News.statuses:type_name -> troupe.v1.TaskStatus
+	13, // 17: troupe.keeper.v1.News.replies:type_name -> troupe.keeper.v1.Reply
+	17, // 18: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
+	17, // 19: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
+	15, // 20: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
+	16, // 21: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
+	6,  // 22: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
+	19, // 23: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
+	2,  // 24: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_troupe_keeper_v1_keeper_proto_init() }
@@ -1308,8 +1388,9 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 		(*Request_List)(nil),
 		(*Request_Leave)(nil),
 		(*Request_Shutdown)(nil),
+		(*Request_Renew)(nil),
 	}
-	file_troupe_keeper_v1_keeper_proto_msgTypes[13].OneofWrappers = []any{
+	file_troupe_keeper_v1_keeper_proto_msgTypes[14].OneofWrappers = []any{
 		(*Record_Owner)(nil),
 		(*Record_Held)(nil),
 		(*Record_Released)(nil),
@@ -1321,7 +1402,7 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_keeper_v1_keeper_proto_rawDesc), len(file_troupe_keeper_v1_keeper_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,48 @@
+package host
+
+import (
+	"errors"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// NewGroup starts a child in a process group of its own. A tethered one is killed when the thread
+// that forked it ends, which covers the moment before Tether can be called.
+func NewGroup(tethered bool) *syscall.SysProcAttr {
+	attr := &syscall.SysProcAttr{Setpgid: true}
+	if tethered {
+		attr.Pdeathsig = syscall.SIGKILL
+	}
+	return attr
+}
+
+// Tether has the kernel kill a process group if this process dies before it calls release.
+//
+// A parent-death signal would reach a shell and spare its children. Instead this process holds both
+// ends of an idle pipe, and each has KILL as its signal of readiness and the group as its owner.
+// Whichever end the kernel closes first makes the other ready.
+func Tether(group int) (release func(), err error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	set := func(command, value int) (err error) {
+		for _, end := range ends {
+			_, failure := unix.FcntlInt(uintptr(end), command, value)
+			err = errors.Join(err, failure)
+		}
+		return err
+	}
+	release = func() {
+		_ = set(unix.F_SETFL, 0) // cannot fail on an open pipe
+		unix.Close(ends[0])
+		unix.Close(ends[1])
+	}
+	err = errors.Join(set(unix.F_SETSIG, int(unix.SIGKILL)), set(unix.F_SETOWN, -group), set(unix.F_SETFL, unix.O_ASYNC))
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}
