@@ -13,7 +13,7 @@ import (
 var (
 	refusedInBoth = reasons(map[string][]string{
 		unsupported: {
-			"actor", "files", "gang", "health", "hooks", "image", "on_disconnect", "overlap", "ports",
+			"actor", "files", "gang", "health", "hooks", "image", "overlap", "ports",
 			"preempt", "schedule", "sidecars", "timezone", "update", "user", "volumes",
 		},
 		"belongs under resources":        {"cpu", "memory"},
@@ -67,19 +67,20 @@ func (r *reader) readService(d declaration, namespace string, from source) error
 func serviceSchema(spec *messages.ServiceSpec) schema {
 	template := spec.Template
 	layout := schema{example: "{command: ./program}", keys: keys{
-		"command":   func(f field) error { return readCommand(f, template) },
-		"global":    func(f field) error { return readGlobal(f, spec) },
-		"state":     into(&spec.Stopped, readStopped),
-		"priority":  into(&spec.Priority, field.positive),
-		"env":       into(&template.Env, readEnv),
-		"resources": into(&template.Resources, readResources),
-		"claims":    into(&template.Claims, listOf(field.name)),
-		"after":     into(&spec.After, listOf(field.name)),
-		"restart":   func(f field) error { return readRestart(f, spec) },
-		"stop":      into(&template.Stop, readStop),
-		"placement": into(&spec.Placement, readPlacement),
-		"workdir":   into(&template.Workdir, field.path),
-		"labels":    into(&spec.Labels, field.textMap),
+		"command":       func(f field) error { return readCommand(f, template) },
+		"global":        func(f field) error { return readGlobal(f, spec) },
+		"state":         into(&spec.Stopped, readStopped),
+		"priority":      into(&spec.Priority, field.positive),
+		"env":           into(&template.Env, readEnv),
+		"resources":     into(&template.Resources, readResources),
+		"claims":        into(&template.Claims, listOf(field.name)),
+		"after":         into(&spec.After, listOf(field.name)),
+		"restart":       func(f field) error { return readRestart(f, spec) },
+		"stop":          into(&template.Stop, readStop),
+		"on_disconnect": into(&template.Leased, readLeased),
+		"placement":     into(&spec.Placement, readPlacement),
+		"workdir":       into(&template.Workdir, field.path),
+		"labels":        into(&spec.Labels, field.textMap),
 	}}
 	if spec.IsJob() {
 		layout.refused = refusedInJob
@@ -120,6 +121,10 @@ func readStopped(f field) (bool, error) {
 		return false, f.errorf("loaded is not supported by this version of Troupe: use running or stopped")
 	}
 	return choice(f, map[string]bool{"running": false, "stopped": true})
+}
+
+func readLeased(f field) (bool, error) {
+	return choice(f, map[string]bool{"keep": false, "stop": true})
 }
 
 func readEnv(f field) (map[string]string, error) {

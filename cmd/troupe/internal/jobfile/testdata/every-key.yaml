@@ -21,10 +21,12 @@ services:
     restart: {condition: any, delay: 100ms, max_delay: 1m, window: 10m}
     placement: {strategy: pack}
     workdir: /srv
+    on_disconnect: stop
     labels: {team: yes}
   probe:
     command: [./probe, 1.10, ~]
     global: true
+    on_disconnect: keep
 jobs:
   render:
     command: [./render, "${TROUPE_ITEM}"]
@@ -32,6 +34,7 @@ jobs:
     concurrency: 8
     max_failures: 20
     timeout: 2d
+    on_disconnect: Stop
     claims: [licences, seats]
     restart: {max_attempts: 3, fatal_exit_codes: [2, 64]}
   count:
