@@ -58,6 +58,7 @@ func (w *Writer) removeProvider(id uint64) *messages.Failure {
 		}
 	}
 	lost := w.loseTasks(id, "its node was removed")
+	w.forgetGlobalSlots(id)
 	w.providers.delete(provider)
 	w.tombstones.put(&messages.Tombstone{Provider: provider, RemovedAt: w.now})
 	if w.live.tombstones.len() > maxTombstones {
@@ -67,6 +68,17 @@ func (w *Writer) removeProvider(id uint64) *messages.Failure {
 	}
 	w.event(providerName(provider).scope+".removed", "", provider.Name, "%s lost", units.Count(lost, "task"))
 	return nil
+}
+
+// forgetGlobalSlots keeps a node that is gone from counting against a global service for ever. A
+// job's outcomes stand.
+func (w *Writer) forgetGlobalSlots(node uint64) {
+	for service := range w.live.Services() {
+		if w.live.Spec(service).Mode == messages.Mode_MODE_GLOBAL {
+			w.markSlot(service.Id, node, noOutcome)
+			w.attempts.delete(w.live.Attempts(service.Id, node))
+		}
+	}
 }
 
 func (s *Snapshot) checkUnclaimed(pool string) *messages.Failure {
@@ -131,7 +143,7 @@ func (w *Writer) registerNode(offered *messages.Provider, outcome *messages.Outc
 	switch {
 	case old == nil:
 		return w.admit(next, outcome)
-	case old.GetNode().GetKey() != next.GetNode().Key:
+	case old.GetNode() == nil || old.GetNode().Key != next.GetNode().Key:
 		return messages.Failf(exists, "provider %d is not this agent", next.Id)
 	case !proto.Equal(old, next):
 		w.providers.put(next)

@@ -95,11 +95,12 @@ func (w *Writer) spend(service *Standing, task *messages.Task, stored *messages.
 		final = "no attempts are left"
 	}
 	next := final
-	if final == "" {
+	switch {
+	case final == "":
 		next = "the next starts in " + units.Duration(w.backOff(policy, task, attempts))
-	} else if task.State == taskSucceeded {
+	case task.State == taskSucceeded:
 		w.markSlot(task.Service, task.Slot, succeeded)
-	} else {
+	default:
 		w.markSlot(task.Service, task.Slot, failed)
 	}
 	w.attempts.put(attempts)

@@ -40,6 +40,10 @@ func (v *Standing) Ready() bool {
 	if v.Removed || v.Spec.Stopped || v.Failed > 0 || v.All.Active() != v.Current.Running {
 		return false
 	}
+	// Just after one item is swapped for another the counts agree, but the newest slot has no task.
+	if newest := v.SlotLimit - 1; v.Spec.Itemised && v.IsOpen(newest) && v.snapshot.LastTask(v.Id, newest).GetState() != taskRunning {
+		return false
+	}
 	open := v.Open()
 	return v.Current.Running == open && (open+v.Succeeded > 0 || !v.Spec.IsGlobal())
 }

@@ -74,7 +74,21 @@ func (w *Writer) Claim(writer, cluster string) {
 
 // Apply applies an operation on top of those before it. The outcome has no version yet.
 func (w *Writer) Apply(op *messages.Operation, now time.Time) *messages.Outcome {
+	if err := checkEncodable(op); err != nil {
+		return &messages.Outcome{Failure: messages.Failf(invalid, "the request cannot be stored: %v", err)}
+	}
 	return w.applyIn(op.Section, op, now.UnixNano())
+}
+
+// checkEncodable finds text that is not UTF-8, which would fail the whole batch and so abort the
+// registrar. It passes over the busiest operations, which store no outside text as it comes.
+func checkEncodable(op *messages.Operation) error {
+	switch op.Kind.(type) {
+	case *messages.Operation_Reconcile, *messages.Operation_Place, *messages.Operation_Report:
+		return nil
+	}
+	_, err := proto.Marshal(op)
+	return err
 }
 
 func (w *Writer) applyIn(path []string, op *messages.Operation, now int64) *messages.Outcome {

@@ -1,0 +1,145 @@
+package registrar
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+)
+
+const (
+	admitX    = `admit_provider {id: 1 name: "x" node {key: "x"}}`
+	registerX = `register_node {id: 1 name: "x" node {key: "x"}}`
+	loseX     = `lose_node: 1`
+	removeX   = `remove_provider: 1`
+)
+
+func TestM1RemovedProviderLeavesATombstone(t *testing.T) {
+	eachFlavour(t, func(t *testing.T, r *rig, f flavour) {
+		h := f.open(r)
+		r.expect(h.send(admitX), "ok")
+		original := f.view(h).Provider(1)
+		r.expect(h.send(`admit_provider {id: 1 name: "x" pool {count: 1}}`), "EXISTS")
+		r.expect(h.send(removeX), "ok")
+		r.expect(h.send(admitX), "REMOVED")
+
+		h = f.open(r)
+		reopened := f.view(h)
+		equal(t, "members", len(slices.Collect(reopened.Rooms()))+len(slices.Collect(reopened.Pools())), 0)
+		if tombstones := slices.Collect(reopened.Tombstones()); len(tombstones) != 1 || original == nil || !proto.Equal(tombstones[0].Provider, original) {
+			t.Errorf("tombstones %v, want one of %v", tombstones, original)
+		}
+		r.expect(h.send(admitX), "REMOVED")
+	})
+}
+
+func TestM2OperationsWaitForRecovery(t *testing.T) {
+	for _, stage := range []string{"load", "store"} {
+		t.Run(stage, func(t *testing.T) {
+			r := newRig(t)
+			r.stall(stage)
+			h := r.open()
+			early := h.send(admitX, loseX, registerX, removeX)
+			r.expect(early, "waiting waiting waiting waiting")
+			equal(t, "the snapshot before recovery", h.Snapshot(), nil)
+			r.Unstall()
+			r.Settle()
+			r.expect(early, "ok ok ok ok")
+			r.expect(h.send(`admit_provider {name: "y" node {}}`, `lose_node: 2`, `register_node {name: "y" node {}}`, `remove_provider: 2`), "ok ok ok ok")
+		})
+	}
+}
+
+func TestM3RemovedProviderStaysRemovedButItsNameIsFree(t *testing.T) {
+	r := newRig(t)
+	h := r.open()
+	r.expect(h.send(admitX, removeX, removeX, admitX, registerX), "ok ok NOT_FOUND REMOVED REMOVED")
+	equal(t, "the name's next ID", h.send(`admit_provider {name: "x" node {}}`)[0].GetProvider(), 2)
+}
+
+func TestM4MarkingReachableIsHarmlessAndAdmitsAStranger(t *testing.T) {
+	r := newRig(t)
+	h := r.open()
+	r.expect(h.send(admitX, registerX, registerX, `register_node {id: 7 name: "y" node {key: "y"}}`), "ok ok ok ok")
+	equal(t, "both are ready", h.Snapshot().Room(1).Ready && h.Snapshot().Room(7).Ready, true)
+	equal(t, "the next ID", h.send(`admit_provider {name: "z" node {}}`)[0].GetProvider(), 8)
+}
+
+func TestRefusalsAreTypedAndTheBatchGoesOn(t *testing.T) {
+	r := newRig(t)
+	h := r.open()
+	r.stall("store")
+	h.send(put("a"))
+	replies := h.send(`admit_provider {name: "x"}`, loseX, admitX, `admit_provider {name: "x" node {}}`, removeX, admitX, put("b"))
+	r.Unstall()
+	r.Settle()
+	r.expect(replies, "INVALID NOT_FOUND ok EXISTS ok REMOVED ok")
+	for _, reply := range replies {
+		equal(t, "version", reply.Version, 3)
+	}
+}
+
+func TestOperationThatRefusesMidwayLeavesNoTrace(t *testing.T) {
+	eachFlavour(t, func(t *testing.T, r *rig, f flavour) {
+		h := f.open(r)
+		h.send(admitX, loseX, `admit_provider {id: 2 name: "y" node {}}`, `remove_provider: 2`)
+		meta := f.view(h).Meta()
+		r.stall("store")
+		h.send(put("a"))
+		// This removes the unreachable node whose name it takes, and only then finds its own ID removed.
+		replies := h.send(put("b"), `register_node {id: 2 name: "x" node {key: "y"}}`, put("c"))
+		r.Unstall()
+		r.Settle()
+		r.expect(replies, "ok REMOVED ok")
+
+		for _, s := range []*host{h, f.open(r)} {
+			equal(t, "entries", present(f.view(s), "abc"), "abc")
+			equal(t, "the namesake", f.view(s).Provider(1).GetName(), "x")
+			equal(t, "tombstones", len(slices.Collect(f.view(s).Tombstones())), 1)
+			equal(t, "the last event", f.view(s).Meta().LastEvent, meta.LastEvent)
+		}
+	})
+}
+
+func TestOldTombstonesCollapseIntoTheFloor(t *testing.T) {
+	const kept, removals = 1024, 1030
+	r := newRig(t)
+	ops := []string{admitX}
+	for id := 2; id < 2+removals; id++ {
+		ops = append(ops, `admit_provider {name: "y" node {}}`, fmt.Sprint(`remove_provider: `, id))
+	}
+	r.open().send(ops...)
+
+	h := r.open()
+	equal(t, "tombstones", len(slices.Collect(h.Snapshot().Tombstones())), kept)
+	equal(t, "floor", h.Snapshot().Meta().TombstoneFloor, 1+removals-kept)
+	admit := func(id int) string { return fmt.Sprintf(`admit_provider {id: %d name: "y" node {}}`, id) }
+	r.expect(h.send(admit(2), admit(1+removals-kept), admit(1+removals), registerX, admit(2+removals)), "REMOVED REMOVED REMOVED ok ok")
+}
+
+func TestNestedRegistrarShowsCurrentStateAndSharesBatches(t *testing.T) {
+	r := newRig(t)
+	h := r.open()
+	h.PID = h.nested
+	r.expect(h.send(put("a")), "ok")
+	before := h.Snapshot()
+
+	r.stall("store")
+	h.send(put("b"))
+	inner := h.send(put("c"), `section: "deeper" `+put("d"))
+	h.PID = h.standalone
+	outer := h.send(put("e"))
+	r.Unstall()
+	r.Settle()
+	equal(t, "the versions are the same", inner[0].GetVersion() == outer[0].Version && inner[1].GetVersion() == outer[0].Version, true)
+
+	equal(t, "an older snapshot", present(before.Section("section"), "abcde"), "a")
+	for _, s := range []*host{h, r.open()} {
+		section := s.Snapshot().Section("section")
+		equal(t, "the parent", present(s.Snapshot(), "abcde"), "e")
+		equal(t, "the section", present(section, "abcde"), "abc")
+		equal(t, "its own section", present(section.Section("deeper"), "abcde"), "d")
+		equal(t, "its version", section.Version(), s.Snapshot().Version())
+	}
+}

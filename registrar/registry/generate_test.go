@@ -1,0 +1,174 @@
+package registry
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"pgregory.net/rapid"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// author writes operations about a few names, so that they meet. Most are apt for the snapshot, and
+// the rest are what a sender with an old one might ask.
+type author struct {
+	*rapid.T
+	*Snapshot
+}
+
+func pick[T any](a author, choices ...T) T { return rapid.SampledFrom(choices).Draw(a.T, "choice") }
+
+// among returns nil if nothing qualifies.
+func among[T any](a author, all []*T, qualifies func(*T) bool) *T {
+	if all = slices.DeleteFunc(all, func(v *T) bool { return !qualifies(v) }); len(all) == 0 {
+		return nil
+	}
+	return pick(a, all...)
+}
+
+func (a author) rarely(text string) string { return pick(a, "", "", "", "", text, "") }
+func (a author) serviceName() string       { return pick(a, "job", "web", "each", "global") }
+func (a author) requestID() string {
+	return fmt.Sprintf(`request_id: %q `, pick(a, "", "", "", "r1", "r2", "r3"))
+}
+
+func (a author) anyTask(qualifies func(*messages.Task) bool) *messages.Task {
+	return among(a, slices.Collect(a.tasks.values()), qualifies)
+}
+
+func (a author) anyProvider() uint64 { return pick[uint64](a, 1, 2, 3, a.Meta().GetLastProvider()) }
+
+func (a author) operation() string {
+	return pick(a,
+		a.place, a.create, a.report, a.place, a.create, a.report, a.apply, a.steer, a.place, a.create, a.report,
+		a.act, a.steer, a.provider, a.apply, a.retire, a.section,
+	)()
+}
+
+func (a author) pool() string {
+	return fmt.Sprintf(`pools {name: "p" pool {%s}}`, pick(a, `count: 2`, `count: 1`, `values {values: ["1", "2", "x"]}`))
+}
+
+func (a author) declaration(name string) string {
+	var items []string
+	spec := pick(a, `count: 3`, `count: 1`, `count: 1030`)
+	switch name {
+	case "job":
+		spec += ` mode: MODE_JOB ` + pick(a, `concurrency: 3`, `concurrency: 1`, `concurrency: 3 max_failures: 1`)
+	case "each":
+		spec = `itemised: true mode: MODE_JOB concurrency: 4`
+		items = rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "c", "d"}), 1, 4).Draw(a.T, "items")
+	case "global":
+		spec = pick(a, `mode: MODE_GLOBAL`, `mode: MODE_GLOBAL`, `mode: MODE_GLOBAL_JOB`)
+	}
+	spec += pick(a, ``, ` restart {max_attempts: 2 delay {}}`, ` restart {condition: RESTART_CONDITION_NONE}`, ` restart {max_attempts: 2 window {seconds: 90}}`)
+	spec += a.rarely(fmt.Sprintf(` after: %q`, pick(a, slices.DeleteFunc([]string{"job", "web", "each"}, func(n string) bool { return n == name })...)))
+	template := fmt.Sprintf(`resources {cpu_millis: %d memory_bytes: %d} %s %s`,
+		pick(a, 1000, 2000, 500), pick(a, 0, 400), pick(a, `claims: "p"`, ``), a.rarely(`shell: "other"`))
+	return declaration(name, spec, template, items...)
+}
+
+func (a author) apply() string {
+	return `apply {` + a.requestID() + pick(a, "", a.pool()) + a.declaration(a.serviceName()) + `}`
+}
+
+func (a author) act() string {
+	action := func() string {
+		return fmt.Sprintf(`actions {name: %q verb: VERB_%s count: %d}`, a.serviceName(),
+			pick(a, "SCALE", "RERUN_FAILED", "START", "REMOVE", "RERUN", "RESTART", "STOP"), pick(a, 2, 0, 1030))
+	}
+	return `act {` + a.requestID() + action() + a.rarely(action()) + `}`
+}
+
+func (a author) provider() string {
+	register := fmt.Sprintf(`register_node {id: %d name: %q node {key: %q resources {cpu_millis: %d memory_bytes: 1000}}}`,
+		pick(a, 0, 0, a.anyProvider()), pick(a, "n1", "n2", "n3"), pick(a, "k", "k", "other"), pick(a, 3000, 1000))
+	return pick(a, register, register, register,
+		fmt.Sprint(`lose_node: `, a.anyProvider()), fmt.Sprint(`remove_provider: `, a.anyProvider()), `remove_pool {name: "p"}`)
+}
+
+func (a author) create() string {
+	service := among(a, slices.Collect(a.Services()), func(s *messages.Service) bool { return a.Standing(s.Id).Starting() })
+	if service == nil {
+		return a.apply()
+	}
+	standing, slots := a.Standing(service.Id), ""
+	for slot := range standing.OpenSlots(pick[uint64](a, 0, 0, 0, 1023)) {
+		if last := a.LastTask(service.Id, slot); last == nil || last.Ended() {
+			if slots += fmt.Sprint(` create: `, slot); pick(a, true, false) {
+				break
+			}
+		}
+	}
+	return pass(service, "%s %s", slots, a.rarely(pick(a, `create: 0`, `conclude: true`)))
+}
+
+func (a author) place() string {
+	first := a.anyTask((*messages.Task).Placeable)
+	if first == nil {
+		return a.create()
+	}
+	spec, berths := a.Standing(first.Service).Spec, ""
+	for task := range a.Tasks(first.Service, first.Slot) {
+		node, extra := pick(a, 1, 1, 2, a.anyProvider()), ""
+		if spec.IsGlobal() {
+			node = task.Slot
+		}
+		if len(spec.Template.Claims) > 0 {
+			extra = fmt.Sprintf(`grants {pool: "p" value: %q}`, pick(a, "0", "1", "2"))
+		}
+		for range pick(a, 0, 0, 1, 2) {
+			if victim := a.anyTask(func(t *messages.Task) bool { return t.Live() && t.Node == node }); victim != nil {
+				extra += ` victims ` + ref(victim)
+			}
+		}
+		berths += berth(task, node, extra)
+	}
+	return fmt.Sprintf(`place {service: %d %s %s}`, first.Service, berths, a.rarely(`all_at_once: true`))
+}
+
+func (a author) report() string {
+	task := a.anyTask((*messages.Task).Live)
+	if task == nil {
+		return a.place()
+	}
+	return fmt.Sprintf(`report {node: %d statuses {task %s started_at: 1 state: TASK_STATE_%s}}`, pick(a, task.Node, task.Node, task.Node, 2),
+		ref(task), pick(a, "RUNNING", "SUCCEEDED", "FAILED", "STARTING", "STOPPED"))
+}
+
+func (a author) steer() string {
+	task := a.anyTask(func(*messages.Task) bool { return true })
+	if task == nil {
+		return a.create()
+	}
+	var steps []string
+	for task := range a.Tasks(task.Service, task.Slot) {
+		steps = append(steps, `release `+ref(task), `refresh `+ref(task), pick(a, ``, `prune `+ref(task), `stop {task `+ref(task)+`}`))
+	}
+	return pass(a.Service(task.Service), "%s", strings.Join(steps, " "))
+}
+
+// retire takes a removed service a step towards being purged.
+func (a author) retire() string {
+	service := among(a, slices.Collect(a.Services()), func(s *messages.Service) bool { return s.Removed })
+	if service == nil {
+		return a.act()
+	}
+	steps := pick(a, `purge: true`, ``)
+	for task := range a.Tasks(service.Id, 0) {
+		steps += fmt.Sprintf(` stop {task %s} prune %[1]s`, ref(task))
+	}
+	return pass(service, "%s", steps)
+}
+
+func (a author) section() string {
+	id, revision := pick(a, 1, 2), pick(a, 1, 2)
+	return pick(a, `section: "s" `, `section: ["s", "t"] `) + pick(a,
+		fmt.Sprintf(`edit_entries {put {key: "%d" value: "%d"} delete: "%[2]d"}`, id, revision),
+		fmt.Sprintf(`edit_journal {identity {version: %d} put {task {id: %[1]d service: 1 revision: %d node: 1}} revisions {service: 1 number: %[2]d}}`, id, revision),
+		fmt.Sprintf(`edit_journal {delete: %d}`, id),
+		fmt.Sprintf(`put_credential {id: "%d" secret_hash: "%d"}`, id, revision),
+		a.provider(),
+	)
+}

@@ -1,0 +1,272 @@
+package registry
+
+import (
+	"flag"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"pgregory.net/rapid"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// TestRandomHistories runs the same histories each time. Pass -rapid.seed and -rapid.checks for others.
+func TestRandomHistories(t *testing.T) {
+	if flag.Lookup("rapid.seed").Value.String() == "0" {
+		equal(t, "setting the seed", flag.Set("rapid.seed", "1"), nil)
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		h := &history{
+			t: t, writer: NewWriter(), replica: NewWriter(), now: time.Unix(1_000_000, 0),
+			ceilings: make(map[uint64]Amount), successes: make(map[key]bool),
+		}
+		a := author{t, h.writer.live}
+		h.apply(`register_node {name: "n1" node {key: "k" resources {cpu_millis: 3000 memory_bytes: 1000}}}`)
+		h.apply(`register_node {name: "n2" node {key: "k" resources {cpu_millis: 3000 memory_bytes: 1000}}}`)
+		h.apply(`apply {` + a.pool() + a.declaration("job") + `}`)
+		for range 8 {
+			for range pick(a, 8, 1, 3, 20) {
+				h.now = h.now.Add(pick(a, time.Second, 0, 4*time.Minute))
+				h.apply(a.operation())
+			}
+			h.seal()
+		}
+		h.checkCheckpoint()
+		for _, old := range h.published {
+			sameRows(t, "a published snapshot", contents(old.snapshot), old.contents)
+		}
+	})
+}
+
+type history struct {
+	t               *rapid.T
+	writer, replica *Writer
+	now             time.Time
+	published       []publication
+	// ceilings is the most that each node has offered since its tasks last fitted on it.
+	ceilings map[uint64]Amount
+	// successes holds the service, iteration and slot of each job's task that has succeeded.
+	successes map[key]bool
+}
+
+type publication struct {
+	snapshot *Snapshot
+	contents []string
+}
+
+func (h *history) apply(text string) {
+	h.t.Log(text)
+	live := h.writer.live
+	before, size := live.freeze(0), h.writer.Size()
+	if failure := h.writer.Apply(operation(h.t, "%s", text), h.now).Failure; failure != nil {
+		h.t.Log("refused: ", failure.Message)
+		equal(h.t, "the batch's size after a refusal", h.writer.Size(), size)
+		sameRows(h.t, "after a refusal", contents(live), contents(before))
+		return
+	}
+	h.checkNodes(before, live)
+	h.checkPools(before, live)
+	h.checkSlots(before, live)
+}
+
+// stored returns effects as they come back from storage, sharing nothing.
+func (h *history) stored(effects *messages.Effects) *messages.Effects {
+	data, err := proto.Marshal(effects)
+	equal(h.t, "encoding", err, nil)
+	effects = &messages.Effects{}
+	equal(h.t, "decoding", proto.Unmarshal(data, effects), nil)
+	return effects
+}
+
+func (h *history) seal() {
+	h.t.Log("seal")
+	effects, snapshot := h.writer.Seal(uint64(len(h.published) + 1))
+	want := contents(snapshot)
+	h.published = append(h.published, publication{snapshot, want})
+	checkDerived(h.t, snapshot)
+
+	h.replica.Restore(h.stored(effects))
+	sameRows(h.t, "replaying the log", contents(view(h.replica)), want)
+}
+
+// view is what a writer holds, without sealing it.
+func view(w *Writer) *Snapshot {
+	s := w.live.freeze(0)
+	for section, nested := range w.sections {
+		s.sections.set(name{text: section}, view(nested))
+	}
+	return s
+}
+
+func (h *history) checkCheckpoint() {
+	from := rapid.SampledFrom(h.published).Draw(h.t, "checkpoint")
+	chunks := slices.Collect(from.snapshot.Chunks(rapid.SampledFrom([]int{1, 300, 1 << 20}).Draw(h.t, "chunk size")))
+	w := NewWriter()
+	for _, chunk := range rapid.Permutation(chunks).Draw(h.t, "chunks") {
+		w.Restore(h.stored(chunk))
+	}
+	_, restored := w.Seal(1)
+	sameRows(h.t, "restoring a checkpoint", contents(restored), from.contents)
+}
+
+func waitsForVictims(s *Snapshot, task *messages.Task) bool {
+	return slices.ContainsFunc(task.Handover.GetVictims(), func(ref *messages.TaskRef) bool {
+		victim := s.Task(ref.Service, ref.Slot, ref.Id)
+		return victim != nil && victim.Live()
+	})
+}
+
+func (h *history) checkNodes(before, after *Snapshot) {
+	for room := range after.Rooms() {
+		id := room.Node.Id
+		var mayRun Amount
+		handover := false
+		for task := range after.TasksOn(id) {
+			switch {
+			case !task.Live():
+			case !room.Ready:
+				h.t.Fatalf("task %d is live on an unreachable node", task.Id)
+			case waitsForVictims(after, task):
+				equal(h.t, "a task may run beside its victims", task.Desired == desireRun, false)
+				handover = true
+			default:
+				equal(h.t, "a task is held for nobody", task.Desired == desireHold, false)
+				mayRun = mayRun.Plus(heldBy(task))
+			}
+		}
+		ceiling := Amount{max(room.Total.CPU, h.ceilings[id].CPU), max(room.Total.Memory, h.ceilings[id].Memory)}
+		if room.Total.Covers(room.Used) {
+			ceiling = room.Total
+		}
+		h.ceilings[id] = ceiling
+		was := before.Room(id).Used
+		grewPast := room.Used.CPU > max(was.CPU, room.Total.CPU) || room.Used.Memory > max(was.Memory, room.Total.Memory)
+		if !ceiling.Covers(mayRun) || grewPast && !handover {
+			h.t.Fatalf("node %d offers %v, and its tasks hold %v, of which %v may run", id, room.Total, room.Used, mayRun)
+		}
+	}
+}
+
+func (h *history) checkPools(before, after *Snapshot) {
+	holders, pool := make(map[string]bool), after.Pool("p").GetPool()
+	for task := range after.tasks.values() {
+		if !task.Live() || len(task.Grants) == 0 {
+			continue
+		}
+		value := task.Grants[0].Value
+		equal(h.t, "value "+value+" is held twice", holders[value], false)
+		holders[value] = true
+		if granted := before.Holder("p", value) != task.Id; granted && (!pool.Has(value) || after.Held("p") > pool.Size()) {
+			h.t.Fatalf("task %d was granted %q of %v, and %d are held", task.Id, value, pool, after.Held("p"))
+		}
+	}
+}
+
+func (h *history) checkSlots(before, after *Snapshot) {
+	for task := range after.tasks.values() {
+		old, service := before.Task(task.Service, task.Slot, task.Id), after.Standing(task.Service)
+		run := key{task.Service, uint64(task.Iteration), task.Slot}
+		limit := int64(service.Spec.Concurrency)
+		switch {
+		case task.State < old.GetState() || old != nil && old.Ended() && task.State != old.State:
+			h.t.Fatalf("task %d went from %v to %v", task.Id, old.State, task.State)
+		case old == nil && h.successes[run]:
+			h.t.Fatalf("task %d repeats a slot that has succeeded", task.Id)
+		case task.Ended():
+			h.successes[run] = h.successes[run] || service.Spec.IsJob() && task.State == taskSucceeded
+		case after.LastTask(task.Service, task.Slot) != task:
+			h.t.Fatalf("task %d shares its slot", task.Id)
+		case after.Revision(task.Service, task.Revision) == nil:
+			h.t.Fatalf("task %d has lost its revision", task.Id)
+		case task.Node != old.GetNode() && limit > 0 && service.All.Live > limit:
+			h.t.Fatalf("task %d makes %d live, with a concurrency of %d", task.Id, service.All.Live, limit)
+		}
+	}
+}
+
+func sameIndex[K, V comparable](t tester, label string, got index[K, V], want map[K]V) {
+	t.Helper()
+	var first K
+	var none V
+	maps.DeleteFunc(want, func(_ K, value V) bool { return value == none })
+	if got := maps.Collect(got.from(first)); !maps.Equal(got, want) {
+		t.Fatalf("%s: kept %v, and a recount gives %v", label, got, want)
+	}
+}
+
+// checkDerived counts everything again from the stored objects, without the code that keeps count.
+func checkDerived(t tester, s *Snapshot) {
+	serviceIDs, done := make(map[name]uint64), make(map[key]finished)
+	for service := range s.Services() {
+		if !service.Removed {
+			serviceIDs[name{service.Namespace, service.Name}] = service.Id
+		}
+		outcomes := make(map[messages.ServiceState]int64)
+		for slot := range min(service.SlotLimit, 1100) {
+			outcomes[s.SlotOutcome(service.Id, slot)]++
+		}
+		done[key{a: service.Id}] = finished{outcomes[succeeded], outcomes[failed]}
+		if standing := s.Standing(service.Id); !standing.Spec.IsGlobal() {
+			equal(t, "open slots", standing.Open(), int64(len(slices.Collect(standing.OpenSlots(0)))))
+		}
+	}
+	sameIndex(t, "service IDs", s.serviceIDs, serviceIDs)
+	sameIndex(t, "finished slots", s.finished, done)
+
+	providerIDs, rooms := make(map[name]uint64), make(map[key]Room)
+	for provider := range s.providers.values() {
+		scope := poolScope
+		if node := provider.GetNode(); node != nil {
+			scope = nodeScope
+			rooms[key{a: provider.Id}] = Room{Node: provider, Ready: node.State == messages.NodeState_NODE_STATE_READY, Total: AmountOf(node.Resources)}
+		}
+		equal(t, "another provider named "+provider.Name, providerIDs[name{scope, provider.Name}], 0)
+		providerIDs[name{scope, provider.Name}] = provider.Id
+	}
+	sameIndex(t, "provider IDs", s.providerIDs, providerIDs)
+	checkTaskTotals(t, s, rooms)
+
+	equal(t, "receipts by age", s.receiptAges.len(), s.receipts.len())
+	for at, receipt := range s.receiptAges.from(key{}) {
+		equal(t, "a receipt's place", at.a == uint64(receipt.At) && s.receipts.get(name{text: receipt.RequestId}) == receipt, true)
+	}
+}
+
+func checkTaskTotals(t tester, s *Snapshot, rooms map[key]Room) {
+	residents, presence, tallies := make(map[key]key), make(map[key]Presence), make(map[key]Tally)
+	holders, held := make(map[name]uint64), make(map[name]int64)
+	for task := range s.tasks.values() {
+		node, on, of := key{a: task.Node}, key{a: task.Service, b: task.Node}, key{task.Service, uint64(task.Iteration), uint64(task.Revision)}
+		room, present, tally := rooms[node], presence[on], tallies[of]
+		if task.Node != 0 {
+			residents[key{a: task.Node, b: task.Id}] = key{task.Service, task.Slot, task.Id}
+			present.Records++
+		}
+		switch {
+		case task.Live():
+			room.Used, room.Tasks = room.Used.Plus(heldBy(task)), room.Tasks+1
+			present.Live++
+			tally.Live++
+			tally.Stopping += count(task.Desired == desireStop)
+			tally.Running += count(task.Desired != desireStop && task.State == taskRunning)
+			for _, grant := range task.Grants {
+				holders[name{grant.Pool, grant.Value}] = task.Id
+				held[name{text: grant.Pool}]++
+			}
+		case !task.Ended():
+			tally.Unplaced++
+			tally.Held += count(task.Desired == desireHold)
+			tally.First += count(!task.Replacement)
+		}
+		rooms[node], presence[on], tallies[of] = room, present, tally
+	}
+	sameIndex(t, "rooms", s.rooms, rooms)
+	sameIndex(t, "residents", s.residents, residents)
+	sameIndex(t, "presence", s.presence, presence)
+	sameIndex(t, "tallies", s.tallies, tallies)
+	sameIndex(t, "holders", s.holders, holders)
+	sameIndex(t, "held", s.held, held)
+}

@@ -1,0 +1,168 @@
+package registrar
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// spell writes changes as their versions and the keys that they put, such as "1-2a".
+func spell(all ...*messages.Changes) string {
+	var words []string
+	for _, changes := range all {
+		word := fmt.Sprint(changes.From, "-", changes.To)
+		for _, entry := range changes.Effects.GetPut().GetEntries() {
+			word += entry.Key
+		}
+		words = append(words, word)
+	}
+	return strings.Join(words, " ")
+}
+
+func (h *host) subscribe() {
+	h.in(func(c *kit.Context) { c.SendAs(c.Self(), h.PID, &messages.Subscribe{}) })
+}
+
+func TestSubscriberHearsOfRecoveryAndThenOfEachCommitOnce(t *testing.T) {
+	eachFlavour(t, func(t *testing.T, r *rig, f flavour) {
+		r.stall("load")
+		h := f.open(r)
+		h.subscribe()
+		equal(t, "before recovery", spell(h.changes...), "")
+		r.Unstall()
+		h.send(put("a"))
+		h.send(put("a"))
+		h.subscribe()
+		h.send(put("b"), put("d"), put("c"))
+		equal(t, "changes", spell(h.changes...), "1-1 1-2a 2-2 2-3b 3-4cd")
+	})
+}
+
+func TestSubscriberToASectionHearsOnlyOfItAndSeesNoGap(t *testing.T) {
+	r := newRig(t)
+	h := r.open()
+	h.PID = h.nested
+	h.subscribe()
+	h.PID = h.standalone
+	for _, op := range []string{put("a"), `section: "other" ` + put("b"), `section: "section" ` + put("c")} {
+		h.send(op)
+	}
+	equal(t, "changes", spell(h.changes...), "1-1 1-4c")
+}
+
+func TestSubscriberHasTheChangesBeforeTheReply(t *testing.T) {
+	r := newRig(t)
+	h := r.open()
+	h.subscribe()
+	heard := ""
+	h.in(func(c *kit.Context) {
+		h.Submit(c, putBytes("a", 1), func(*messages.Outcome) { heard = spell(h.changes...) })
+	})
+	equal(t, "changes at the reply", heard, "1-1 1-2a")
+}
+
+// follower notes what its feed shows it.
+type follower struct {
+	client Client
+	feed   *Feed
+	// meddle, if set, chooses what is delivered in place of each message.
+	meddle func(*messages.Changes) []*messages.Changes
+	shown  []string
+}
+
+func (f *follower) Start(c *kit.Context) { f.feed = f.client.Follow(c, f) }
+
+func (f *follower) Receive(c *kit.Context, message proto.Message) {
+	delivered := []*messages.Changes{message.(*messages.Changes)}
+	if f.meddle != nil {
+		delivered = f.meddle(delivered[0])
+	}
+	for _, changes := range delivered {
+		f.feed.Deliver(c, changes)
+	}
+}
+
+func (f *follower) Rebuild(_ *kit.Context, s *registry.Snapshot) {
+	f.shown = append(f.shown, fmt.Sprint("rebuild@", s.Version()))
+}
+
+func (f *follower) Update(_ *kit.Context, changes *messages.Changes) {
+	f.shown = append(f.shown, spell(changes))
+}
+
+func (h *host) follow(f *follower) (pid *actor.PID) {
+	f.client = h.Client
+	h.in(func(c *kit.Context) { pid = c.Spawn("follower", func() kit.Actor { return f }) })
+	return pid
+}
+
+func TestFeedShowsEachCommitOnceAndRebuildsAcrossAGap(t *testing.T) {
+	type run = []*messages.Changes
+	var held run
+	for _, test := range []struct {
+		name   string
+		meddle func(*messages.Changes) run
+		want   string
+	}{
+		{"in order", nil, "rebuild@1 1-2a 2-3b 3-4c 4-5d"},
+		{"repeated", func(c *messages.Changes) run { return run{c, c} }, "rebuild@1 1-2a 2-3b 3-4c 4-5d"},
+		{"one lost", func(c *messages.Changes) run {
+			if c.To == 3 {
+				return nil
+			}
+			return run{c}
+		}, "rebuild@1 1-2a rebuild@4 4-5d"},
+		{"a rebuild ahead of the mailbox", func(c *messages.Changes) run {
+			if held = append(held, c); c.To < 5 {
+				return nil
+			}
+			return held[2:]
+		}, "rebuild@1 rebuild@5"},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			h, f := newRig(t).open(), &follower{meddle: test.meddle}
+			h.follow(f)
+			for _, key := range []string{"a", "b", "c", "d"} {
+				h.send(put(key))
+			}
+			equal(t, "shown", strings.Join(f.shown, " "), test.want)
+		})
+	}
+}
+
+func TestFeedCatchesACommitThatCameBeforeItsSubscription(t *testing.T) {
+	h, f := newRig(t).open(), &follower{}
+	// The follower's handle is one commit behind when it first looks.
+	behind := h.Snapshot()
+	h.send(put("a"))
+	current := h.Snapshot()
+	h.Handle.Publish(behind)
+	f.meddle = func(c *messages.Changes) []*messages.Changes {
+		h.Handle.Publish(current)
+		return []*messages.Changes{c}
+	}
+	h.follow(f)
+	equal(t, "shown", strings.Join(f.shown, " "), "rebuild@1 rebuild@2")
+}
+
+func TestStoppedSubscriberIsForgotten(t *testing.T) {
+	r := newRig(t)
+	h := r.open()
+	pid := h.follow(&follower{})
+	h.in(func(c *kit.Context) { c.StopChild(pid) })
+	deadLetters := 0
+	r.system.EventStream.Subscribe(func(event any) {
+		if _, dead := event.(*actor.DeadLetterEvent); dead {
+			deadLetters++
+		}
+	})
+	r.expect(h.send(put("a")), "ok")
+	equal(t, "dead letters", deadLetters, 0)
+}
