@@ -18,7 +18,10 @@ import (
 	"github.com/troupe/troupe/messages/messagesconnect"
 )
 
-const defaultPatience = 5 * time.Second
+const (
+	defaultPatience       = 5 * time.Second
+	defaultLeaderPatience = 10 * time.Second
+)
 
 // ClientConfig says how to reach a cluster.
 type ClientConfig struct {
@@ -28,21 +31,25 @@ type ClientConfig struct {
 	Token string
 	// Patience is how long a call keeps trying while no server answers. Default five seconds.
 	Patience time.Duration
+	// LeaderPatience is how long a call keeps trying while servers answer that they cannot serve it,
+	// as they do without a leader. Default ten seconds.
+	LeaderPatience time.Duration
 }
 
 // Client calls a cluster's API. It is safe for concurrent use.
 //
 // A call goes to the server that answered last, and is tried again on each in turn if it fails in a
-// way that may pass. That goes on until its context ends, or no server has answered for the client's
-// patience. A write without a request ID is given one, so it is applied once however often it is sent.
+// way that may pass. That goes on until its context ends, or the client's patience does. A write
+// without a request ID is given one, so it is applied once however often it is sent.
 //
-// Every error is a *connect.Error. Its code is Unavailable if no server was reached, and
+// Every error is a *connect.Error. Its code is Unavailable if no server could serve the call, and
 // Unauthenticated if the servers refuse the token or the token does not trust them. If the cluster
 // refused the request, errors.As finds the *messages.Failure.
 type Client struct {
 	transport *http.Transport
 	servers   []*server
-	patience  time.Duration
+
+	patience, leaderPatience time.Duration
 	// preferred is the index of the server that answered last.
 	preferred atomic.Int64
 }
@@ -62,7 +69,11 @@ func NewClient(config ClientConfig) (*Client, error) {
 	if len(addresses) == 0 {
 		return nil, errors.New("the token names no server: give the address of one")
 	}
-	client := &Client{transport: newTransport(token.CA), patience: cmp.Or(config.Patience, defaultPatience)}
+	client := &Client{
+		transport:      newTransport(token.CA),
+		patience:       cmp.Or(config.Patience, defaultPatience),
+		leaderPatience: cmp.Or(config.LeaderPatience, defaultLeaderPatience),
+	}
 	for _, address := range addresses {
 		server, err := newServer(address, config.Token, client.transport)
 		if err != nil {
@@ -144,9 +155,13 @@ func (c *Client) Logs(ctx context.Context, request *messages.LogsRequest) (*conn
 	return call(ctx, c, openLogs, request)
 }
 
-// openLogs takes a stream's first response, which has no lines, to learn whether it was accepted.
+// openLogs passes over a stream's first response, which has no lines.
 func openLogs(server stub, ctx context.Context, request *messages.LogsRequest) (*connect.ServerStreamForClient[messages.LogsResponse], error) { //nolint:revive // It has the shape of a method expression.
-	stream, err := server.Logs(ctx, request)
+	return accepted(server.Logs(ctx, request))
+}
+
+// accepted receives a stream's first response, to learn whether the server has taken the call.
+func accepted[Response any](stream *connect.ServerStreamForClient[Response], err error) (*connect.ServerStreamForClient[Response], error) {
 	if err != nil {
 		return nil, err
 	}

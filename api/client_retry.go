@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -13,14 +14,22 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+const (
+	shortestRest = 20 * time.Millisecond
+	longestRest  = time.Second
+	maybeStored  = "the change may have been stored, so look before you repeat it"
+)
+
 // call tries the servers in turn, and pauses after each round.
 func call[Request, Response any](
 	ctx context.Context, c *Client, method func(stub, context.Context, Request) (Response, error), request Request,
 ) (Response, error) {
 	var none Response
 	_, write := any(request).(interface{ GetRequestId() string })
-	history := tries{silent: make([]*networkError, len(c.servers)), write: write}
-	var pause backoff
+	history := tries{
+		patience: c.patience, leaderPatience: c.leaderPatience,
+		write: write, silent: make([]*networkError, len(c.servers)),
+	}
 	for first := int(c.preferred.Load()); ; {
 		for turn := range c.servers {
 			index := (first + turn) % len(c.servers)
@@ -33,11 +42,11 @@ func call[Request, Response any](
 			case ctx.Err() != nil:
 				return none, history.interrupted(ctx.Err())
 			}
-			if err := history.record(index, began, err, c.patience); err != nil {
+			if err := history.record(index, began, err); err != nil {
 				return none, err
 			}
 		}
-		if !pause.wait(ctx) {
+		if !history.rest(ctx) {
 			return none, history.interrupted(ctx.Err())
 		}
 	}
@@ -45,6 +54,8 @@ func call[Request, Response any](
 
 // tries is what has come of one call so far.
 type tries struct {
+	patience, leaderPatience time.Duration
+
 	write bool
 	// uncertain is set once a try may have taken effect.
 	uncertain bool
@@ -52,10 +63,28 @@ type tries struct {
 	refusal     *connect.Error
 	silent      []*networkError
 	silentSince time.Time
+	// unavailableSince is the first of the latest run of answers that the cluster cannot serve.
+	unavailableSince time.Time
+	firstRest        time.Time
+}
+
+// rest pauses for a small share of the time spent so far, so that a call is late by little after an
+// election, and costs little in a long outage. It reports whether the context is still live.
+func (t *tries) rest(ctx context.Context) bool {
+	if t.firstRest.IsZero() {
+		t.firstRest = time.Now()
+	}
+	ceiling := min(max(time.Since(t.firstRest)/8, shortestRest), longestRest)
+	select {
+	case <-time.After(ceiling/2 + rand.N(ceiling/2)):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // record returns the error that ends the call, or nil if it is worth another try.
-func (t *tries) record(server int, began time.Time, err error, patience time.Duration) error {
+func (t *tries) record(server int, began time.Time, err error) error {
 	network, silent := errors.AsType[*networkError](err)
 	if !silent {
 		return t.answered(err)
@@ -75,7 +104,7 @@ func (t *tries) record(server int, began time.Time, err error, patience time.Dur
 	case !slices.ContainsFunc(t.silent, func(e *networkError) bool { return !e.untrusted() }):
 		return connect.NewError(connect.CodeUnauthenticated,
 			fmt.Errorf("%s: %w; check that the token and the address are of the same cluster", network.address, network.cause))
-	case time.Since(t.silentSince) >= patience:
+	case time.Since(t.silentSince) >= t.patience:
 		return connect.NewError(connect.CodeUnavailable, errors.New(t.silence()))
 	}
 	return nil
@@ -103,6 +132,17 @@ func (t *tries) answered(err error) error {
 	if code != connect.CodeDeadlineExceeded {
 		t.refusal = refusal
 	}
+	switch {
+	case code != connect.CodeUnavailable:
+		t.unavailableSince = time.Time{}
+	case t.unavailableSince.IsZero():
+		t.unavailableSince = time.Now()
+	case time.Since(t.unavailableSince) < t.leaderPatience:
+	case t.write && t.uncertain:
+		return withFailure(code, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "%s; %s", refusal.Message(), maybeStored))
+	default:
+		return refusal
+	}
 	return nil
 }
 
@@ -116,7 +156,7 @@ func (t *tries) silence() string {
 	}
 	advice := "check that one is running there"
 	if t.write && t.uncertain {
-		advice = "the change may have been stored, so look before you repeat it"
+		advice = maybeStored
 	}
 	return "no server answered at " + strings.Join(outcomes, ", nor at ") + "; " + advice
 }

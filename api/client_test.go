@@ -2,7 +2,10 @@ package api
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -80,6 +83,44 @@ func TestNoServerAnswers(t *testing.T) {
 	failsWith(t, err, connect.CodeUnavailable, "no server answered at "+servers[0]+": ")
 	_, err = client.Logs(t.Context(), &messages.LogsRequest{Name: "a"})
 	failsWith(t, err, connect.CodeUnavailable, "nor at "+servers[1])
+}
+
+func TestServersWithoutLeaderAreGivenUpOn(t *testing.T) {
+	for code, want := range map[messages.FailureCode]string{
+		unavailable: "there is no quorum",
+		messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN: "there is no quorum; " + maybeStored,
+	} {
+		c := newCluster(t)
+		c.serve(func(context.Context, proto.Message) (proto.Message, error) {
+			return nil, messages.Failf(code, "there is no quorum")
+		})
+		client := c.client(ClientConfig{Patience: time.Hour, LeaderPatience: 50 * time.Millisecond})
+		_, err := client.RemovePool(t.Context(), &messages.RemovePoolRequest{Name: "p"})
+		failsWith(t, err, connect.CodeUnavailable, want)
+		equal(t, failureOf(err), messages.Failf(code, "%s", want))
+	}
+}
+
+func TestFrozenServersArePassedOver(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	// One never begins its handshake, and the other falls silent after it.
+	unaccepting := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer unaccepting.Close()
+	mute := tls.NewListener(must(net.Listen("tcp", "127.0.0.1:0")), must(c.authority.ServerTLS(nil)))
+	defer mute.Close()
+	go func() {
+		if conn, err := mute.Accept(); err == nil {
+			defer conn.Close()
+			_, _ = io.Copy(io.Discard, conn)
+		}
+	}()
+	c.token.Servers = []string{unaccepting.Addr().String(), mute.Addr().String()}
+	c.serve(oneNode)
+
+	client := c.client(ClientConfig{Patience: time.Hour})
+	equal(t, len(must(client.ListNodes(t.Context(), &messages.ListNodesRequest{})).Nodes), 1)
+	equal(t, client.preferred.Load(), 2)
 }
 
 func TestContextEndsRetries(t *testing.T) {

@@ -20,14 +20,19 @@ import (
 )
 
 const (
-	connectTimeout = 3 * time.Second
+	// The kernel accepts connections for a frozen server, so it is the handshake that finds one out.
+	connectTimeout = 2 * time.Second
 	// A call may rightly be silent for long, so it is pings that find a server that is frozen or cut off.
-	pingAfter   = 5 * time.Second
-	pingTimeout = 10 * time.Second
+	pingAfter   = time.Second
+	pingTimeout = 2 * time.Second
 	idleTimeout = 90 * time.Second
 )
 
-type stub = messagesconnect.TroupeServiceClient
+// stub calls one server, once.
+type stub struct {
+	messagesconnect.TroupeServiceClient
+	messagesconnect.ClusterServiceClient
+}
 
 func newTransport(ca []byte) *http.Transport {
 	return &http.Transport{
@@ -62,11 +67,12 @@ func newServer(address, token string, transport http.RoundTripper) (*server, err
 		return nil, fmt.Errorf(`"%s" is not the address of a server: write host:port, such as 127.0.0.1:4848`, printable(address))
 	}
 	s := &server{address: hostPort, authorization: "Bearer " + strings.TrimSpace(token), transport: transport}
-	s.stub = messagesconnect.NewTroupeServiceClient(s, base,
+	options := connect.WithClientOptions(
 		connect.WithSendMaxBytes(maxRequestBytes),
 		// Compression would cost a server more than it saves on the networks that clusters have.
 		connect.WithAcceptCompression("gzip", nil, nil),
 	)
+	s.stub = stub{messagesconnect.NewTroupeServiceClient(s, base, options), messagesconnect.NewClusterServiceClient(s, base, options)}
 	return s, nil
 }
 

@@ -24,6 +24,8 @@ type Config struct {
 	// Servers, if there are any, take the place of those in the token.
 	Servers []string `yaml:"servers"`
 	Token   string   `yaml:"token"`
+	// Dev says that the cluster is that of `troupe dev`, where tasks start in their job file's directory.
+	Dev bool `yaml:"dev,omitempty"`
 }
 
 // Encode returns the config as a file.

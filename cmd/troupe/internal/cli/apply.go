@@ -71,6 +71,7 @@ A FILE of - is standard input.`,
 	a.timeoutFlag(command)
 	a.fileFlags(command)
 	return a.calling(command, func(ctx context.Context, client query.Client, _ []string) error {
+		a.warnOfPaths(request)
 		reply, err := client.Apply(ctx, request)
 		view.Changes(a.Out, reply.GetChanges())
 		if err != nil || !*wait {

@@ -29,6 +29,8 @@ type app struct {
 	stdin io.Reader
 	// accepted is set once cobra has accepted the command line. An error before that is bad usage.
 	accepted bool
+	// dialledDev is set once a client has been made for the cluster of `troupe dev`.
+	dialledDev bool
 
 	config        string
 	namespace     string
@@ -92,8 +94,9 @@ func (a *app) root(version string) *cobra.Command {
 		}
 	}
 	group("Run:", a.run(), a.dev(), a.apply(), a.validate(), a.wait())
-	group("Look:", a.status(), a.tasks(), a.why(), a.logs(), a.events(), a.nodes(), a.pools(), a.queues())
+	group("Look:", a.status(), a.tasks(), a.why(), a.logs(), a.events(), a.nodes(), a.servers(), a.pools(), a.queues())
 	group("Act:", a.scale(), a.start(), a.stop(), a.restart(), a.rerun(), a.remove())
+	group("Operate:", a.node(), a.token())
 	root.AddCommand(a.version(version))
 	adoptBuiltins(root)
 	return root
@@ -132,6 +135,11 @@ func knownCommand(parent *cobra.Command, args []string) error {
 
 // calling makes a command one that calls a cluster.
 func (a *app) calling(command *cobra.Command, work func(ctx context.Context, client query.Client, args []string) error) *cobra.Command {
+	return a.operating(command, func(ctx context.Context, client *api.Client, args []string) error { return work(ctx, client, args) })
+}
+
+// operating is calling, for a command that needs the calls which operate the cluster itself.
+func (a *app) operating(command *cobra.Command, work func(ctx context.Context, client *api.Client, args []string) error) *cobra.Command {
 	a.configFlag(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		client, err := a.dial()
@@ -155,6 +163,7 @@ func (a *app) dial() (*api.Client, error) {
 	if err != nil {
 		return nil, exit.Usage.Errorf("%s: %w", source, err)
 	}
+	a.dialledDev = config.Dev
 	return client, nil
 }
 

@@ -130,6 +130,7 @@ func (a *app) runToEnd(ctx context.Context, flags runFlags, request *messages.Ap
 		return err
 	}
 	defer client.Close()
+	a.warnOfPaths(request)
 	run.Client = client
 	return a.applyAndFollow(ctx, run, flags, request)
 }

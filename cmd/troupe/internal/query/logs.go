@@ -40,22 +40,31 @@ func NewLogReader(client Client, request *messages.LogsRequest) *LogReader {
 	return &LogReader{client: client, request: proto.CloneOf(request), recent: map[source]mark{}}
 }
 
-// Read passes to visit what has been written and not yet read.
+// Read passes to visit what has been written and not yet read. Once it has begun, it outlasts its server.
 func (r *LogReader) Read(ctx context.Context, visit func([]*messages.LogLine) error) error {
 	request := proto.CloneOf(r.request)
 	request.Follow, request.UntilEnded = false, false
-	return r.stream(ctx, request, visit)
+	var down outage
+	for begun := false; ; {
+		opened, err := r.stream(ctx, request, visit)
+		if begun = begun || opened; err == nil || !begun {
+			return err
+		}
+		if err := down.endure(ctx, err); err != nil {
+			return err
+		}
+	}
 }
 
 // Follow passes lines to visit as they are written, until the server ends the stream.
 func (r *LogReader) Follow(ctx context.Context, visit func([]*messages.LogLine) error) error {
 	var down outage
 	for {
-		opened := time.Now()
+		asked := time.Now()
 		request := proto.CloneOf(r.request)
 		request.Follow = true
 		var refused error
-		err := r.stream(ctx, request, func(lines []*messages.LogLine) error {
+		opened, err := r.stream(ctx, request, func(lines []*messages.LogLine) error {
 			down = outage{}
 			refused = visit(lines)
 			return refused
@@ -63,12 +72,12 @@ func (r *LogReader) Follow(ctx context.Context, visit func([]*messages.LogLine) 
 		if err == nil || refused != nil {
 			return err
 		}
-		if r.request.Tail != nil {
+		if opened && r.request.Tail != nil {
 			// A second tail would skip what was written in between.
 			r.request.Tail = nil
-			r.skipTo(opened)
+			r.skipTo(asked)
 		}
-		if time.Since(opened) > maxOutage {
+		if time.Since(asked) > maxOutage {
 			down = outage{}
 		}
 		if err := down.endure(ctx, err); err != nil {
@@ -77,10 +86,10 @@ func (r *LogReader) Follow(ctx context.Context, visit func([]*messages.LogLine) 
 	}
 }
 
-func (r *LogReader) stream(ctx context.Context, request *messages.LogsRequest, visit func([]*messages.LogLine) error) error {
+func (r *LogReader) stream(ctx context.Context, request *messages.LogsRequest, visit func([]*messages.LogLine) error) (opened bool, err error) {
 	stream, err := r.client.Logs(ctx, request)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer stream.Close()
 
@@ -93,10 +102,10 @@ func (r *LogReader) stream(ctx context.Context, request *messages.LogsRequest, v
 			r.note(line)
 		}
 		if err := visit(lines); err != nil {
-			return err
+			return true, err
 		}
 	}
-	return stream.Err()
+	return true, stream.Err()
 }
 
 // replayed reports whether the line is one that the marks cover, and uses the marks up as it goes.

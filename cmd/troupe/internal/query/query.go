@@ -1,9 +1,10 @@
 // Package query reads from the API what takes more than one call: listings of several pages, and
-// statuses, events and output that are followed through a server's restart.
+// statuses, events and output that are followed through a server's restart or loss.
 package query
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -127,7 +128,32 @@ func Events(ctx context.Context, client Client, request *messages.ListEventsRequ
 	}
 }
 
-// outage is a time in which no server answers.
+// WatchNode shows a node to done, again and again until it returns true. One that is gone is nil.
+func WatchNode(ctx context.Context, client Client, name string, done func(*messages.NodeInfo) bool) error {
+	var down outage
+	for {
+		reply, err := client.ListNodes(ctx, &messages.ListNodesRequest{})
+		if err != nil {
+			if err := down.endure(ctx, err); err != nil {
+				return err
+			}
+			continue
+		}
+		var node *messages.NodeInfo
+		if at := slices.IndexFunc(reply.Nodes, func(n *messages.NodeInfo) bool { return n.Name == name }); at >= 0 {
+			node = reply.Nodes[at]
+		}
+		if done(node) {
+			return nil
+		}
+		down = outage{}
+		if err := pause(ctx, min(4*pace+time.Duration(len(reply.Nodes))*pacePerService, 4*refresh)); err != nil {
+			return err
+		}
+	}
+}
+
+// outage is a time in which no server can serve.
 type outage struct{ began time.Time }
 
 // endure returns nil, after a pause, if the call that failed is worth making again.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/internal/units"
@@ -19,6 +20,9 @@ type Node struct {
 	Resources Resources         `json:"resources"`
 	Used      Resources         `json:"used"`
 	Tasks     uint64            `json:"tasks"`
+	Address   string            `json:"address"`
+	// DrainDeadline is set from a drain until the node is resumed.
+	DrainDeadline *time.Time `json:"drain_deadline"`
 }
 
 // Resources is a number of CPUs and of bytes.
@@ -34,6 +38,7 @@ func NewNode(n *messages.NodeInfo) Node {
 	return Node{
 		ID: id(n.Id), Name: n.Name, State: word(n.State, "NODE_STATE_"), Labels: labels,
 		Resources: newResources(n.Resources), Used: newResources(n.Used), Tasks: n.Tasks,
+		Address: n.Address, DrainDeadline: moment(n.DrainDeadline),
 	}
 }
 
@@ -45,6 +50,7 @@ func newResources(r *messages.Resources) Resources {
 var NodeColumns = []Column[Node]{
 	{"NAME", func(n Node) console.Span { return plain(n.Name) }},
 	{"STATE", func(n Node) console.Span { return State(n.State) }},
+	{"ADDRESS", func(n Node) console.Span { return plain(n.Address) }},
 	{"TASKS", func(n Node) console.Span { return number(n.Tasks) }},
 	{"CPU", func(n Node) console.Span { return console.Plain.Textf("%g of %g", n.Used.CPU, n.Resources.CPU) }},
 	{"MEMORY", func(n Node) console.Span {

@@ -20,6 +20,7 @@ type Task struct {
 	Slot      uint64            `json:"slot"`
 	Item      string            `json:"item"`
 	Attempt   uint32            `json:"attempt"`
+	Restarts  uint32            `json:"restarts"`
 	Iteration uint32            `json:"iteration"`
 	Revision  uint32            `json:"revision"`
 	Node      string            `json:"node"`
@@ -41,7 +42,7 @@ func NewTask(t *messages.TaskInfo) Task {
 	}
 	return Task{
 		ID: id(t.Id), Namespace: t.Namespace, Service: t.Service, Slot: t.Slot, Item: t.Item,
-		Attempt: t.Attempt, Iteration: t.Iteration, Revision: t.Revision, Node: t.Node,
+		Attempt: t.Attempt, Restarts: t.Restarts, Iteration: t.Iteration, Revision: t.Revision, Node: t.Node,
 		State: word(t.State, "TASK_STATE_"), Desired: word(t.Desired, "DESIRED_STATE_"),
 		Reason: t.Reason, ExitCode: t.ExitCode, Claims: claims,
 		CreatedAt: moment(t.CreatedAt), StartedAt: moment(t.StartedAt), EndedAt: moment(t.EndedAt),
@@ -56,6 +57,7 @@ func TaskColumns(namespaces, shorten bool) []Column[Task] {
 		{"SERVICE", func(t Task) console.Span { return plain(t.Service) }},
 		{"SLOT", func(t Task) console.Span { return number(t.Slot) }},
 		{"ATTEMPT", func(t Task) console.Span { return number(t.Attempt) }},
+		{"RESTARTS", func(t Task) console.Span { return number(t.Restarts) }},
 		{"NODE", func(t Task) console.Span { return plain(t.Node) }},
 		{"STATE", func(t Task) console.Span { return State(t.State) }},
 		{"EXIT", func(t Task) console.Span {
