@@ -24,6 +24,7 @@ var connectCodes = map[messages.FailureCode]connect.Code{
 	messages.FailureCode_FAILURE_CODE_OVERLOADED:      connect.CodeResourceExhausted,
 	messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED: connect.CodeUnauthenticated,
 	messages.FailureCode_FAILURE_CODE_UNREADABLE:      connect.CodeDataLoss,
+	messages.FailureCode_FAILURE_CODE_FORBIDDEN:       connect.CodePermissionDenied,
 }
 
 // connectError returns what a client is told of an error, or nil for none.

@@ -61,7 +61,7 @@ func (c *cluster) authenticating(gateway gatewayFunc) gatewayFunc {
 		case credential.Id != "admin" || !bytes.Equal(credential.Secret, secret):
 			return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "no")
 		}
-		return &messages.AuthenticateResponse{}, nil
+		return &messages.AuthenticateResponse{Role: messages.Role_ROLE_ADMIN}, nil
 	}
 }
 

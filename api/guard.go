@@ -1,88 +1,59 @@
 package api
 
 import (
-	"fmt"
+	"context"
 	"net/http"
+	"path"
 	"strings"
-	"sync/atomic"
-	"time"
 
 	"connectrpc.com/connect"
-	"github.com/hashicorp/go-hclog"
-	"golang.org/x/time/rate"
 
-	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/messagesconnect"
 )
 
-// Anyone who reaches the port can be refused, so refusals must not be able to fill the log.
-const (
-	refusalBurst    = 10
-	refusalInterval = 10 * time.Second
-)
+type callerKey struct{}
 
-// guard lets through only requests with a good credential. It never touches a body.
-type guard struct {
-	gateway  Gateway
-	next     http.Handler
-	errors   *connect.ErrorWriter
-	logger   hclog.Logger
-	limiter  *rate.Limiter
-	unlogged atomic.Uint64
+// guarded lets through only requests whose credential is good for them. It never touches a body.
+func guarded(gateway Gateway, refusals *guard.Log, next http.Handler) http.Handler {
+	errorWriter := connect.NewErrorWriter()
+	return http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
+		caller, err := refusals.Authenticate(gateway, request)
+		if err == nil {
+			err = authorize(caller, request.URL.Path)
+		}
+		if err = connectError(err); err == nil {
+			next.ServeHTTP(writer, request.WithContext(context.WithValue(request.Context(), callerKey{}, caller)))
+			return
+		}
+		if connect.CodeOf(err) == connect.CodeUnauthenticated {
+			writer.Header().Set("WWW-Authenticate", "Bearer")
+		}
+		_ = errorWriter.Write(writer, request, err) // It fails only if the client has gone.
+	})
 }
 
-func newGuard(gateway Gateway, logger hclog.Logger, next http.Handler) *guard {
-	return &guard{
-		gateway: gateway,
-		next:    next,
-		errors:  connect.NewErrorWriter(),
-		logger:  logger,
-		limiter: rate.NewLimiter(rate.Every(refusalInterval), refusalBurst),
+func authorize(caller guard.Caller, procedure string) error {
+	if caller.Role == messages.Role_ROLE_ADMIN || caller.Role == messages.Role_ROLE_VIEWER && onlyLooks(procedure) {
+		return nil
 	}
+	return caller.Forbid("call "+printable(path.Base(procedure)), messages.Role_ROLE_ADMIN)
 }
 
-func (g *guard) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
-	err := connectError(g.authenticate(request))
-	if err == nil {
-		g.next.ServeHTTP(writer, request)
-		return
+func onlyLooks(procedure string) bool {
+	if method, ok := strings.CutPrefix(procedure, "/"+messagesconnect.TroupeServiceName+"/"); ok && !strings.Contains(method, "/") {
+		return strings.HasPrefix(method, "List") || strings.HasPrefix(method, "Get") || method == "Logs"
 	}
-	if connect.CodeOf(err) == connect.CodeUnauthenticated {
-		writer.Header().Set("WWW-Authenticate", "Bearer")
-	}
-	_ = g.errors.Write(writer, request, err) // It fails only if the client has gone.
+	return procedure == messagesconnect.ClusterServiceListServersProcedure
 }
 
-func (g *guard) authenticate(request *http.Request) error {
-	scheme, text, _ := strings.Cut(request.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return g.refuse(request, "", `a credential is needed: send the header "Authorization: Bearer TOKEN"`)
+// adminOnly guards an option of a call that viewers may otherwise make.
+func adminOnly(ctx context.Context, action string) error {
+	if caller := ctx.Value(callerKey{}).(guard.Caller); caller.Role != messages.Role_ROLE_ADMIN {
+		return connectError(caller.Forbid(action, messages.Role_ROLE_ADMIN))
 	}
-	token, err := pki.ParseToken(text)
-	if err != nil {
-		return g.refuse(request, "", err.Error())
-	}
-	_, err = ask[*messages.AuthenticateResponse](request.Context(), g.gateway,
-		&messages.AuthenticateRequest{Id: token.ID, Secret: token.Secret})
-	if failure := failureOf(err); failure != nil && !failure.Retryable() {
-		// The same words for an unknown ID and a wrong secret, so that neither can be probed for.
-		return g.refuse(request, token.ID, "the cluster does not accept this token: use the one in its current admin.yaml")
-	}
-	return err
+	return nil
 }
 
-func (g *guard) refuse(request *http.Request, credential, reason string) error {
-	if g.limiter.Allow() {
-		g.logger.Warn("refused a request", "from", request.RemoteAddr, "path", printable(request.URL.Path),
-			"credential", printable(credential), "reason", reason, "unlogged_refusals", g.unlogged.Swap(0))
-	} else {
-		g.unlogged.Add(1)
-	}
-	return messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "%s", reason)
-}
-
-// printable cuts a stranger's text to one short line, too short to hold a token's secret.
-func printable(text string) string {
-	quoted := fmt.Sprintf("%+.48q", text)
-	return quoted[1 : len(quoted)-1]
-}
+func printable(text string) string { return guard.Printable(text) }

@@ -2,13 +2,13 @@ package api
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 
 	"connectrpc.com/connect"
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/messagesconnect"
 )
@@ -27,6 +27,7 @@ type Gateway interface {
 }
 
 // NewHandler returns the handler of the API. It is to be served over TLS, and gRPC needs HTTP/2.
+// It serves backups if the gateway has a method WriteBackup(context.Context, io.Writer) error.
 func NewHandler(gateway Gateway, logger hclog.Logger) http.Handler {
 	return newHandler(gateway, logger, maxRequestBytes)
 }
@@ -35,28 +36,21 @@ func newHandler(gateway Gateway, logger hclog.Logger, maxBytes int) http.Handler
 	if logger == nil {
 		logger = hclog.NewNullLogger()
 	}
-	_, calls := messagesconnect.NewTroupeServiceHandler(service{gateway},
+	options := connect.WithHandlerOptions(
 		connect.WithCodec(strictJSON("json")),
 		connect.WithCodec(strictJSON("json; charset=utf-8")),
 		connect.WithCompression("gzip", func() connect.Decompressor { return &boundedGunzip{limit: maxBytes} }, newGzip),
 		connect.WithCompressMinBytes(minCompressBytes),
 		connect.WithReadMaxBytes(maxBytes),
 	)
-	return newGuard(gateway, logger, http.MaxBytesHandler(calls, int64(maxBytes+framingBytes)))
-}
-
-// ask calls the gateway, and checks the type of its response.
-func ask[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {
-	reply, err := gateway.Call(ctx, request)
-	response, expected := reply.(Response)
-	if err == nil && !expected {
-		err = fmt.Errorf("the gateway answered %T with %T", request, reply)
-	}
-	return response, err
+	calls := http.NewServeMux()
+	calls.Handle(messagesconnect.NewTroupeServiceHandler(service{gateway}, options))
+	calls.Handle(messagesconnect.NewClusterServiceHandler(service{gateway}, options))
+	return guarded(gateway, guard.NewLog(logger), http.MaxBytesHandler(calls, int64(maxBytes+framingBytes)))
 }
 
 func forward[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {
-	response, err := ask[Response](ctx, gateway, request)
+	response, err := guard.Ask[Response](ctx, gateway, request)
 	return response, connectError(err)
 }
 
@@ -77,6 +71,11 @@ func (s service) RemovePool(ctx context.Context, request *messages.RemovePoolReq
 }
 
 func (s service) ListServices(ctx context.Context, request *messages.ListServicesRequest) (*messages.ListServicesResponse, error) {
+	if request.WithSpecs {
+		if err := adminOnly(ctx, "read specs, which hold the services' environment"); err != nil {
+			return nil, err
+		}
+	}
 	return forward[*messages.ListServicesResponse](ctx, s.gateway, request)
 }
 

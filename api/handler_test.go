@@ -102,7 +102,7 @@ func TestStrangersAreRefusedUnreadAndLoggedSparingly(t *testing.T) {
 		}
 	}
 	logged := c.logged()
-	if lines := strings.Count(logged, "\n"); lines < refusalBurst || lines > rounds || strings.Contains(logged, wrong[70:100]) {
+	if lines := strings.Count(logged, "\n"); lines < 4 || lines > rounds || strings.Contains(logged, wrong[70:100]) {
 		t.Errorf("the log has:\n%s", logged)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -35,7 +36,7 @@ func streamLogs(ctx context.Context, gateway Gateway, request *messages.LogsRequ
 	if err != nil {
 		return err
 	}
-	located, err := ask[*messages.LocateLogsResponse](ctx, gateway,
+	located, err := guard.Ask[*messages.LocateLogsResponse](ctx, gateway,
 		&messages.LocateLogsRequest{Service: query.Service, UntilEnded: request.UntilEnded})
 	if err != nil {
 		return err
@@ -61,7 +62,7 @@ func logQuery(ctx context.Context, gateway Gateway, request *messages.LogsReques
 	if request.Since != nil && !request.Since.IsValid() {
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "since: must be a time from the year 1 to 9999")
 	}
-	listed, err := ask[*messages.ListServicesResponse](ctx, gateway,
+	listed, err := guard.Ask[*messages.ListServicesResponse](ctx, gateway,
 		&messages.ListServicesRequest{Namespace: request.Namespace, Names: []string{request.Name}})
 	if err != nil {
 		return nil, err
@@ -141,7 +142,7 @@ func (l *logs) readAll(ctx context.Context, nodes map[uint64]string, untilEnded 
 func (l *logs) awaitNodes(ctx context.Context, known []uint64, untilEnded bool) (*messages.LocateLogsResponse, error) {
 	var pause backoff
 	for {
-		located, err := ask[*messages.LocateLogsResponse](ctx, l.gateway,
+		located, err := guard.Ask[*messages.LocateLogsResponse](ctx, l.gateway,
 			&messages.LocateLogsRequest{Service: l.query.Service, Wait: true, Known: known, UntilEnded: untilEnded})
 		switch {
 		case notFound(err):

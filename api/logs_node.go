@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -101,7 +102,7 @@ func (r *nodeReader) readStream(ctx, running context.Context, following bool) (o
 }
 
 func (r *nodeReader) call(ctx context.Context, request *messages.LogRequest) (*messages.LogBatch, error) {
-	reply, err := ask[*messages.LogReply](ctx, r.gateway, &messages.ReadLogsRequest{Node: r.id, Request: request})
+	reply, err := guard.Ask[*messages.LogReply](ctx, r.gateway, &messages.ReadLogsRequest{Node: r.id, Request: request})
 	if err == nil && reply.GetFailure() != nil {
 		err = reply.GetFailure()
 	}

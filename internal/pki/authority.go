@@ -1,5 +1,6 @@
-// Package pki holds a cluster's certificate authority, the TLS settings that rest on it, and the
-// tokens that tell a client where the servers are, how to recognise them and who it is.
+// Package pki holds a cluster's certificate authority, the certificates of its servers and agents,
+// the TLS settings that rest on them, and the tokens that tell a client where the servers are, how to
+// recognise them and who it is.
 //
 // No error of this package, and no way of printing a Token other than Encode, shows a secret.
 package pki
@@ -33,6 +34,7 @@ const (
 type Authority struct {
 	certificate *x509.Certificate
 	key         *ecdsa.PrivateKey
+	secret      []byte
 	now         func() time.Time
 }
 
@@ -50,16 +52,50 @@ func LoadOrCreate(dir string) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the cluster's certificate authority: %w", err)
 	}
-	pair, err := tls.X509KeyPair(data, data)
+	authority, err := ParseAuthority(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged: restore it from a backup, or remove it to make a new certificate authority, which no existing token will trust", path)
+	}
+	return authority, nil
+}
+
+// Load is LoadOrCreate for a cluster whose members would be locked out by a new authority.
+func Load(dir string) (*Authority, error) {
+	path := filepath.Join(dir, authorityFile)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the cluster's certificate authority: %w", err)
+	}
+	authority, err := ParseAuthority(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged: copy it from another server, or restore the cluster from a backup", path)
+	}
+	return authority, nil
+}
+
+// ParseAuthority reads what Secret returned.
+func ParseAuthority(secret []byte) (*Authority, error) {
+	pair, err := tls.X509KeyPair(secret, secret)
 	if err == nil {
 		// Parsed again because a GODEBUG setting can leave pair.Leaf empty.
 		certificate, err := x509.ParseCertificate(pair.Certificate[0])
 		if key, ok := pair.PrivateKey.(*ecdsa.PrivateKey); ok && err == nil && certificate.CheckSignatureFrom(certificate) == nil {
-			return &Authority{certificate: certificate, key: key, now: time.Now}, nil
+			return &Authority{certificate: certificate, key: key, secret: secret, now: time.Now}, nil
 		}
 	}
-	return nil, fmt.Errorf("%s is damaged: restore it from a backup, or remove it to make a new certificate authority, which no existing token will trust", path)
+	return nil, errors.New("the certificate authority is damaged")
 }
+
+// Secret returns the authority with its key, for another server or a backup.
+func (a *Authority) Secret() []byte { return a.secret }
+
+// Save keeps the authority in dir, in place of any other.
+func (a *Authority) Save(dir string) error {
+	return write(filepath.Join(dir, authorityFile), a.secret, os.Rename)
+}
+
+// Forget removes the authority that is kept in dir, if there is one.
+func Forget(dir string) error { return os.RemoveAll(filepath.Join(dir, authorityFile)) }
 
 func create(path string) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -80,51 +116,11 @@ func create(path string) error {
 	if err != nil {
 		return err
 	}
-	private, err := x509.MarshalPKCS8PrivateKey(key)
+	private, err := keyPEM(key)
 	if err != nil {
 		return err
 	}
-	return writeOnce(path, append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), certificatePEM(certificate)...))
-}
-
-// writeOnce makes a file that only its owner can read appear whole and durably, unless it is there.
-func writeOnce(path string, data []byte) error {
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(dir, ".new-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	// Unlike a rename, a link never replaces what another process has just made. Some file systems
-	// have no links.
-	if err := os.Link(file.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
-		if err := os.Rename(file.Name(), path); err != nil {
-			return err
-		}
-	}
-	if err := syncDir(dir); err != nil {
-		return err
-	}
-	// The directory may be new too. A parent that cannot be opened is not one that was just made.
-	if err := syncDir(filepath.Dir(dir)); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	return nil
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return write(path, append(private, certificatePEM(certificate)...), unlessThere)
 }
 
 // PEM returns the authority's certificate, for clients such as curl.

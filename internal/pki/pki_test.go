@@ -100,7 +100,7 @@ func TestClientTrustsOnlyWhatItsAuthoritySigned(t *testing.T) {
 
 func TestServerCertificateRenewsItself(t *testing.T) {
 	authority := must(LoadOrCreate(t.TempDir()))
-	now := time.Now().Add(-2 * serverLifetime)
+	now := time.Now().Add(-2 * lifetime)
 	authority.now = func() time.Time { return now }
 	config := must(authority.ServerTLS(nil))
 	stale := chainOf(config)

@@ -20,53 +20,82 @@ import (
 const (
 	// serverName is in every server's certificate. Clients verify it in place of the address that
 	// they dialled, which a tunnel or a NAT may have changed.
-	serverName     = "server.troupe.internal"
-	serverLifetime = 90 * 24 * time.Hour
+	serverName = "server.troupe.internal"
+	// memberGate is the name that a member asks for, to be asked for its certificate in turn. Asking
+	// everyone would make browsers prompt for one.
+	memberGate = "members.troupe.internal"
+	// A certificate is replaced from renewalAge on, which leaves two months for that to succeed.
+	lifetime   = 90 * 24 * time.Hour
+	renewalAge = lifetime / 3
 )
 
 // ErrUntrusted is wrapped by the error of a handshake with a server that could not be verified.
 var ErrUntrusted = errors.New("the server is not trusted")
 
-// ServerTLS returns the settings of a server that speaks HTTP/2 and HTTP/1.1. Its certificate is good
-// for loopback and the hosts, which are names or addresses, with or without a port. It is replaced
-// halfway through its life.
-func (a *Authority) ServerTLS(hosts []string) (*tls.Config, error) {
-	issuer := &issuer{authority: a, names: []string{serverName}}
-	for _, host := range slices.Concat([]string{"localhost", "127.0.0.1", "::1"}, hosts) {
-		issuer.add(host)
-	}
+// ServerTLS returns the settings of a server that speaks HTTP/2, HTTP/1.1 and any further protocols.
+// Its certificate renews itself, and is good for loopback and the hosts, which are names or addresses,
+// with or without a port. A caller with the settings of Member.TLS must prove who it is.
+func (a *Authority) ServerTLS(hosts []string, protocols ...string) (*tls.Config, error) {
+	issuer := &issuer{authority: a, hosts: hosts}
 	if _, err := issuer.certificate(nil); err != nil {
 		return nil, err
 	}
-	return &tls.Config{
+	open := &tls.Config{
 		MinVersion:     tls.VersionTLS12,
-		NextProtos:     []string{"h2", "http/1.1"},
+		NextProtos:     append([]string{"h2", "http/1.1"}, protocols...),
 		GetCertificate: issuer.certificate,
-	}, nil
+	}
+	mutual := open.Clone()
+	mutual.MinVersion, mutual.SessionTicketsDisabled = tls.VersionTLS13, true
+	mutual.ClientAuth, mutual.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
+	mutual.ClientCAs.AddCert(a.certificate)
+	open.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		if hello.ServerName == memberGate {
+			return mutual, nil
+		}
+		return nil, nil
+	}
+	return open, nil
 }
 
 // issuer keeps one server's certificate fresh.
 type issuer struct {
 	authority *Authority
-	names     []string
-	addresses []net.IP
+	hosts     []string
 
 	mutex   sync.Mutex
 	current *tls.Certificate
 	issued  time.Time
 }
 
-func (i *issuer) add(host string) {
-	if bare, _, err := net.SplitHostPort(host); err == nil {
-		host = bare
+// serverTemplate describes a certificate that clients take for a server's, at these hosts too.
+func serverTemplate(hosts []string) *x509.Certificate {
+	template := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: serverName},
+		DNSNames:    []string{serverName},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
-	address, err := netip.ParseAddr(host)
-	switch ip := net.IP(address.AsSlice()); {
-	case err == nil && !address.IsUnspecified() && !slices.ContainsFunc(i.addresses, ip.Equal):
-		i.addresses = append(i.addresses, ip)
-	case err != nil && host != "" && !slices.Contains(i.names, host):
-		i.names = append(i.names, host)
+	for _, host := range slices.Concat([]string{"localhost", "127.0.0.1", "::1"}, hosts) {
+		if bare, _, err := net.SplitHostPort(host); err == nil {
+			host = bare
+		}
+		address, err := netip.ParseAddr(host)
+		switch ip := net.IP(address.AsSlice()); {
+		case err == nil && !address.IsUnspecified() && !slices.ContainsFunc(template.IPAddresses, ip.Equal):
+			template.IPAddresses = append(template.IPAddresses, ip)
+		case err != nil && host != "" && !slices.Contains(template.DNSNames, host):
+			template.DNSNames = append(template.DNSNames, host)
+		}
 	}
+	return template
+}
+
+// sign completes a template, and returns the certificate in DER.
+func (a *Authority) sign(template *x509.Certificate, key *ecdsa.PublicKey) ([]byte, error) {
+	now := a.now()
+	template.NotBefore, template.NotAfter = now.Add(-clockSkew), now.Add(lifetime)
+	template.KeyUsage = x509.KeyUsageDigitalSignature
+	return x509.CreateCertificate(rand.Reader, template, a.certificate, key, a.key)
 }
 
 func (i *issuer) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
@@ -74,30 +103,22 @@ func (i *issuer) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	defer i.mutex.Unlock()
 	// Validity goes by the wall clock, which a suspend or a correction moves and the monotonic one not.
 	now := i.authority.now().Round(0)
-	if age := now.Sub(i.issued); i.current == nil || age < 0 || age > serverLifetime/2 {
-		fresh, err := i.issue(now)
+	if age := now.Sub(i.issued); i.current == nil || age < 0 || age > renewalAge {
+		fresh, err := i.issue()
 		if err != nil {
-			return nil, fmt.Errorf("cannot make a certificate for %q: %w", i.names, err)
+			return nil, fmt.Errorf("cannot make a certificate for %q: %w", i.hosts, err)
 		}
 		i.current, i.issued = fresh, now
 	}
 	return i.current, nil
 }
 
-func (i *issuer) issue(now time.Time) (*tls.Certificate, error) {
+func (i *issuer) issue() (*tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
-	leaf, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject:     pkix.Name{CommonName: serverName},
-		DNSNames:    i.names,
-		IPAddresses: i.addresses,
-		NotBefore:   now.Add(-clockSkew),
-		NotAfter:    now.Add(serverLifetime),
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}, i.authority.certificate, key.Public(), i.authority.key)
+	leaf, err := i.authority.sign(serverTemplate(i.hosts), &key.PublicKey)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,125 @@
+// Package guard checks the tokens of callers from the network, and logs whoever is turned away.
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/messages"
+)
+
+// Anyone who reaches the port can be refused, so refusals must not be able to fill the log.
+const (
+	refusalBurst    = 10
+	refusalInterval = 10 * time.Second
+)
+
+// Gateway answers requests on behalf of a cluster.
+type Gateway interface {
+	Call(ctx context.Context, request proto.Message) (proto.Message, error)
+}
+
+// Ask calls the gateway, and checks the type of its response.
+func Ask[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {
+	reply, err := gateway.Call(ctx, request)
+	response, expected := reply.(Response)
+	if err == nil && !expected {
+		err = fmt.Errorf("the gateway answered %T with %T", request, reply)
+	}
+	return response, err
+}
+
+// Log is a log of refusals that keeps to a rate. It is safe for concurrent use.
+type Log struct {
+	logger   hclog.Logger
+	limiter  *rate.Limiter
+	unlogged atomic.Uint64
+}
+
+// NewLog returns a log with an allowance of its own.
+func NewLog(logger hclog.Logger) *Log {
+	return &Log{logger: logger, limiter: rate.NewLimiter(rate.Every(refusalInterval), refusalBurst)}
+}
+
+// Warn logs a refusal, or counts it for the next line.
+func (l *Log) Warn(message string, pairs ...any) {
+	if l.limiter.Allow() {
+		l.logger.Warn(message, append(pairs, "unlogged_refusals", l.unlogged.Swap(0))...)
+	} else {
+		l.unlogged.Add(1)
+	}
+}
+
+// Caller is whoever sent a request.
+type Caller struct {
+	// Role is that of its token.
+	Role messages.Role
+
+	log                    *Log
+	from, path, credential string
+}
+
+// Stranger returns the sender of a request, of whom nothing is proved.
+func (l *Log) Stranger(request *http.Request) Caller {
+	return Caller{log: l, from: request.RemoteAddr, path: request.URL.Path}
+}
+
+// Authenticate checks a request's token. It never touches the body.
+func (l *Log) Authenticate(gateway Gateway, request *http.Request) (Caller, error) {
+	const unauthenticated = messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED
+	caller := l.Stranger(request)
+	scheme, text, _ := strings.Cut(request.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return caller, caller.Refuse(unauthenticated, `a credential is needed: send the header "Authorization: Bearer TOKEN"`)
+	}
+	token, err := pki.ParseToken(text)
+	if err != nil {
+		return caller, caller.Refuse(unauthenticated, err.Error())
+	}
+	caller.credential = token.ID
+	response, err := Ask[*messages.AuthenticateResponse](request.Context(), gateway,
+		&messages.AuthenticateRequest{Id: token.ID, Secret: token.Secret})
+	if failure, ok := errors.AsType[*messages.Failure](err); ok && !failure.Retryable() {
+		// The gateway says that a token has expired only to one who has its secret. An unknown ID and a
+		// wrong secret get the same words, so that neither can be probed for.
+		if strings.Contains(failure.Message, "expired") {
+			return caller, caller.Refuse(unauthenticated, failure.Message)
+		}
+		return caller, caller.Refuse(unauthenticated,
+			"the cluster does not accept this token, which may have been revoked: use the one in a server's current admin.yaml, or create another")
+	}
+	caller.Role = response.GetRole()
+	return caller, err
+}
+
+// Refuse logs that the caller is turned away, and returns what it is to be told.
+func (c Caller) Refuse(code messages.FailureCode, reason string) error {
+	c.log.Warn("refused a request", "from", c.from, "path", Printable(c.path), "credential", Printable(c.credential), "reason", reason)
+	return messages.Failf(code, "%s", reason)
+}
+
+// Forbid refuses a caller whose role may not do something.
+func (c Caller) Forbid(action string, needed messages.Role) error {
+	return c.Refuse(messages.FailureCode_FAILURE_CODE_FORBIDDEN,
+		fmt.Sprintf("a token with the role %s may not %s: use one with the role %s", roleName(c.Role), action, roleName(needed)))
+}
+
+func roleName(role messages.Role) string {
+	return strings.ToLower(strings.TrimPrefix(role.String(), "ROLE_"))
+}
+
+// Printable cuts a stranger's text to one short line, too short to hold a token's secret.
+func Printable(text string) string {
+	quoted := fmt.Sprintf("%+.48q", text)
+	return quoted[1 : len(quoted)-1]
+}

@@ -1,0 +1,179 @@
+package pki
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+)
+
+// renewalCheck is how often a certificate's age is looked at, and a failed renewal repeated. One long
+// timer would miss the time that a machine spends suspended.
+const renewalCheck = 10 * time.Minute
+
+// Member is the key of a server or an agent, which lasts as long as it does, and its certificate once
+// it has one. It is safe for concurrent use.
+type Member struct {
+	// KeyFile and CertFile are where they are kept, in PEM.
+	KeyFile, CertFile string
+
+	key     *ecdsa.PrivateKey
+	keyText []byte
+	held    atomic.Pointer[holding]
+}
+
+type holding struct {
+	pair     tls.Certificate
+	identity Identity
+	ca       []byte
+}
+
+// OpenMember returns the member that is kept in dir under a name, making its key if need be.
+func OpenMember(dir, name string) (*Member, error) {
+	m := &Member{}
+	m.KeyFile, m.CertFile = memberFiles(dir, name)
+	if err := m.openKey(); err != nil {
+		return nil, err
+	}
+	chain, err := os.ReadFile(m.CertFile)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	// A certificate that is damaged is as good as none: the key can get another.
+	if held, err := m.parse(chain); err == nil {
+		m.held.Store(held)
+	}
+	return m, nil
+}
+
+// ForgetMember removes a member's files, so that the next OpenMember makes another identity.
+func ForgetMember(dir, name string) error {
+	key, certificate := memberFiles(dir, name)
+	return errors.Join(os.RemoveAll(certificate), os.RemoveAll(key))
+}
+
+func memberFiles(dir, name string) (key, certificate string) {
+	return filepath.Join(dir, name+"-key.pem"), filepath.Join(dir, name+".pem")
+}
+
+func (m *Member) openKey() (err error) {
+	if m.keyText, err = os.ReadFile(m.KeyFile); errors.Is(err, fs.ErrNotExist) {
+		if m.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
+			return err
+		}
+		if m.keyText, err = keyPEM(m.key); err != nil {
+			return err
+		}
+		return write(m.KeyFile, m.keyText, os.Rename)
+	} else if err != nil {
+		return err
+	}
+	var ok bool
+	if m.key, ok = parseKey(m.keyText); !ok {
+		return fmt.Errorf("%s is damaged: remove this machine from the cluster, and join again with an empty data directory", m.KeyFile)
+	}
+	return nil
+}
+
+func (m *Member) parse(chain []byte) (*holding, error) {
+	pair, err := tls.X509KeyPair(chain, m.keyText)
+	if err != nil {
+		return nil, err
+	}
+	if len(pair.Certificate) != 2 {
+		return nil, errors.New("it does not come with its authority's")
+	}
+	leaf, errLeaf := x509.ParseCertificate(pair.Certificate[0])
+	root, errRoot := x509.ParseCertificate(pair.Certificate[1])
+	if err := errors.Join(errLeaf, errRoot); err != nil {
+		return nil, err
+	}
+	pair.Leaf = leaf
+	identity, err := identify(leaf)
+	return &holding{pair: pair, identity: identity, ca: fingerprint(root)}, err
+}
+
+// Identity has no role until the member has a certificate.
+func (m *Member) Identity() Identity {
+	if held := m.held.Load(); held != nil {
+		return held.identity
+	}
+	return Identity{public: &m.key.PublicKey}
+}
+
+// CA returns the fingerprint of the certificate's authority, or nil if there is no certificate.
+func (m *Member) CA() []byte {
+	if held := m.held.Load(); held != nil {
+		return held.ca
+	}
+	return nil
+}
+
+// Expiry returns when the certificate expires, which is long ago if there is none.
+func (m *Member) Expiry() time.Time {
+	if held := m.held.Load(); held != nil {
+		return held.pair.Leaf.NotAfter
+	}
+	return time.Time{}
+}
+
+// Request returns what ParseRequest reads.
+func (m *Member) Request() ([]byte, error) {
+	return x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, m.key)
+}
+
+// Install keeps what Authority.Issue returned, and uses it from the next handshake on.
+func (m *Member) Install(chain []byte) error {
+	held, err := m.parse(chain)
+	if err != nil {
+		return fmt.Errorf("the new certificate is unusable: %w", err)
+	}
+	if err := write(m.CertFile, chain, os.Rename); err != nil {
+		return fmt.Errorf("keep the new certificate: %w", err)
+	}
+	m.held.Store(held)
+	return nil
+}
+
+// TLS returns the settings with which a member that has a certificate calls its cluster's servers.
+func (m *Member) TLS() *tls.Config {
+	config := ClientTLS(m.CA())
+	config.ServerName = memberGate
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		if held := m.held.Load(); held != nil {
+			return &held.pair, nil
+		}
+		return nil, errors.New("there is no certificate to show")
+	}
+	return config
+}
+
+// KeepFresh installs a certificate from renew whenever one is due, until ctx ends.
+func (m *Member) KeepFresh(ctx context.Context, renew func(context.Context) ([]byte, error), failed func(error)) {
+	ticker := time.NewTicker(renewalCheck)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		if time.Until(m.Expiry()) <= lifetime-renewalAge {
+			chain, err := renew(ctx)
+			if err == nil {
+				err = m.Install(chain)
+			}
+			if err != nil && ctx.Err() == nil {
+				failed(err)
+			}
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+}
