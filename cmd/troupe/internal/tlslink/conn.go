@@ -1,0 +1,150 @@
+package tlslink
+
+import (
+	"bufio"
+	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/troupe/troupe/actors/link"
+)
+
+const (
+	headerBytes   = 4
+	maxFrameBytes = 64 << 20
+	// bufferBytes is what one TLS record holds. A server has two buffers for each node.
+	bufferBytes = 16 << 10
+	// writeTime is how long the other end may take over each bufferful.
+	writeTime = 10 * time.Second
+	// flushTime is how long a link that has ended is given to deliver what was sent.
+	flushTime = time.Second
+)
+
+// conn is one end of a pipe, whose far end is pumped to and from a socket. The pipe supplies the
+// bounded queues, and is why no method blocks.
+type conn struct {
+	link.Conn
+	far    link.Conn
+	socket *tls.Conn
+	// broken is why the socket ended the link, if it did.
+	broken atomic.Pointer[error]
+	ending sync.Once
+}
+
+func newConn(socket *tls.Conn) *conn {
+	near, far := link.Pipe()
+	return &conn{Conn: near, far: far, socket: socket}
+}
+
+func (c *conn) Receive() ([][]byte, error) {
+	frames, err := c.Conn.Receive()
+	if broken := c.broken.Load(); err != nil && broken != nil {
+		err = *broken
+	}
+	return frames, err
+}
+
+func (c *conn) Close() { c.end(nil) }
+
+// end closes the pipe, and soon the socket, whatever the other end does.
+func (c *conn) end(broken error) {
+	c.ending.Do(func() {
+		if broken != nil {
+			c.broken.Store(&broken)
+		}
+		time.AfterFunc(flushTime, c.hangUp)
+	})
+	c.far.Close()
+}
+
+// hangUp goes beneath TLS, whose own Close may wait to write.
+func (c *conn) hangUp() { _ = c.socket.NetConn().Close() }
+
+// run pumps frames until the link has ended. It reads to the last: a socket that is closed with data
+// unread is reset, and the other end may then lose what was flushed.
+func (c *conn) run() {
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		c.end(c.write())
+		_ = c.socket.CloseWrite() // If this fails, hanging up says the same.
+	})
+	err := c.read()
+	if errors.Is(err, io.EOF) {
+		err = errors.New("the other end closed the link")
+	}
+	c.end(err)
+	c.hangUp()
+	writer.Wait()
+}
+
+func (c *conn) read() error {
+	reader := bufio.NewReaderSize(c.socket, bufferBytes)
+	var header [headerBytes]byte
+	for {
+		if _, err := io.ReadFull(reader, header[:]); err != nil {
+			return err
+		}
+		size := binary.BigEndian.Uint32(header[:])
+		if size > maxFrameBytes {
+			return fmt.Errorf("the other end sent a frame of %d bytes, and the limit is %d", size, maxFrameBytes)
+		}
+		frame := make([]byte, size)
+		if _, err := io.ReadFull(reader, frame); err != nil {
+			return err
+		}
+		// Empty frames would take no room in a queue that is bounded in bytes.
+		if size > 0 {
+			c.far.Send(frame)
+		}
+	}
+}
+
+// write sends together all that was queued meanwhile. It returns nil once the pipe is closed and empty.
+func (c *conn) write() error {
+	ready := make(chan struct{}, 1)
+	c.far.Notify(func() {
+		select {
+		case ready <- struct{}{}:
+		default:
+		}
+	})
+	writer := bufio.NewWriterSize(timedWriter{c.socket}, bufferBytes)
+	for {
+		<-ready
+		frames, closed := c.far.Receive()
+		if closed != nil {
+			// After an overflow nobody has started the clock.
+			c.end(nil)
+		}
+		for _, frame := range frames {
+			// The writer keeps its first error for Flush.
+			_, _ = writer.Write(binary.BigEndian.AppendUint32(writer.AvailableBuffer(), uint32(len(frame))))
+			_, _ = writer.Write(frame)
+		}
+		if err := writer.Flush(); err != nil || closed != nil {
+			return err
+		}
+	}
+}
+
+// timedWriter fails when the other end stops reading, but not because a frame is large.
+type timedWriter struct{ socket *tls.Conn }
+
+func (t timedWriter) Write(data []byte) (written int, err error) {
+	for part := range slices.Chunk(data, bufferBytes) {
+		if err := t.socket.SetWriteDeadline(time.Now().Add(writeTime)); err != nil {
+			return written, err
+		}
+		n, err := t.socket.Write(part)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
