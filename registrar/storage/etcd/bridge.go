@@ -34,6 +34,8 @@ var harmless = []string{
 	"failed to promote a member",
 	// A new member has not yet learned of its peers, or they of it.
 	"failed to find remote peer in cluster",
+	// Start tries again, or returns the error itself.
+	"bootstrap failed",
 	// A new member asked one that is starting too.
 	"failed to unmarshal response",
 	"failed to unmarshal cluster response",

@@ -22,6 +22,7 @@ import (
 
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/internal/conformance"
+	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
 
 // steady hides elections, which the contract's tests do not expect and a starved machine can cause.
@@ -226,10 +227,21 @@ func TestCatchingUpFromSnapshots(t *testing.T) {
 	c := newCluster(t)
 	leader, _, third := c.three()
 	kill(third)
-	const last = 3 * retainedEntries
-	for version := range uint64(last) {
-		write(t, leader, version+1)
+	const last = 1
+	write(t, leader, last)
+	var fillers sync.WaitGroup
+	ctx := patient(t)
+	for range 3 * retainedEntries {
+		fillers.Go(func() {
+			if err := persist(ctx, func() error {
+				_, err := leader.kv.Commit(ctx, layout.Txn{If: layout.Condition{Key: "none", Absent: true}, Puts: []layout.Put{{Key: "filler"}}})
+				return err
+			}); err != nil {
+				t.Error(err)
+			}
+		})
 	}
+	fillers.Wait()
 	succeed(t, leader.Checkpoint(patient(t), last, func(yield func([]byte, error) bool) { yield(make([]byte, 2<<20), nil) }))
 
 	var behind, joined transcript
