@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -165,14 +166,21 @@ func (a *app) runLocally(ctx, hurry context.Context, run *follow.Run, flags runF
 }
 
 func (a *app) applyAndFollow(ctx context.Context, run *follow.Run, flags runFlags, request *messages.ApplyRequest) error {
-	reply, err := run.Client.Apply(ctx, request)
+	applying := ctx
+	if flags.local {
+		// Tasks can start before the reply arrives, and their output should not be lost with it.
+		var cancel context.CancelFunc
+		applying, cancel = follow.Linger(ctx)
+		defer cancel()
+	}
+	reply, err := run.Client.Apply(applying, request)
 	if err == nil && flags.rerunFailed {
-		err = rerunFailed(ctx, run.Client, reply.Changes)
+		err = rerunFailed(applying, run.Client, reply.Changes)
 	}
 	if errors.Is(ctx.Err(), context.Canceled) && err != nil {
 		return exit.Interrupted
 	} else if err != nil {
-		return err
+		return cmp.Or(ctx.Err(), err)
 	}
 	if !flags.local && !flags.quiet {
 		view.Changes(a.Err, reply.Changes)

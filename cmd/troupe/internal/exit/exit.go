@@ -61,8 +61,10 @@ func Explain(err error) (Status, string) {
 	switch code := connect.CodeOf(err); {
 	case code == connect.CodeInvalidArgument:
 		return Usage, Message(err)
-	case code == connect.CodeUnavailable, code == connect.CodeDeadlineExceeded, errors.Is(err, context.DeadlineExceeded):
+	case code == connect.CodeUnavailable:
 		return NoAnswer, Message(err)
+	case code == connect.CodeDeadlineExceeded, errors.Is(err, context.DeadlineExceeded):
+		return NoAnswer, strings.Replace(Message(err), context.DeadlineExceeded.Error(), "timed out before the server answered", 1)
 	}
 	return Failed, Message(err)
 }

@@ -18,7 +18,7 @@ const (
 	// node as they were a moment ago.
 	verdictTime = 400 * time.Millisecond
 	// farewellTime is how long a run that is cut short goes on printing what its tasks wrote.
-	farewellTime = 2 * time.Second
+	farewellTime = 5 * time.Second
 )
 
 // Run follows what has just been applied until its jobs have ended, or without jobs, its services.
@@ -47,8 +47,11 @@ type Local struct {
 
 // Follow returns nil if all went well. If ctx is cancelled the run counts as interrupted.
 func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
+	// Tasks may have started already, so even a run that is cut short now has something to tell.
+	lingering, cancel := Linger(ctx)
+	defer cancel()
 	var err error
-	if r.first, err = Statuses(ctx, r.Client, changes); err != nil {
+	if r.first, err = Statuses(lingering, r.Client, changes); err != nil {
 		return r.conclude(ctx, err)
 	}
 	r.now = r.first
@@ -70,6 +73,13 @@ func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
 		err = context.Cause(ctx)
 	}
 	return r.conclude(ctx, err)
+}
+
+// Linger returns a context that ends a few seconds after ctx has, for a run's last words.
+func Linger(ctx context.Context) (context.Context, context.CancelFunc) {
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	context.AfterFunc(ctx, func() { time.AfterFunc(farewellTime, cancel) })
+	return lingering, cancel
 }
 
 // date works out since. It prefers the cluster's clock to ours wherever they may differ.
@@ -151,9 +161,8 @@ func neverFits(statuses []*messages.ServiceStatus) error {
 }
 
 func (r *Run) finishOutputs(ctx context.Context, outputs map[uint64]*output) {
-	patience, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	patience, giveUp := Linger(ctx)
 	defer giveUp()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewellTime, giveUp) })()
 
 	statuses := byID(r.now)
 	for id, output := range outputs {
