@@ -1,0 +1,103 @@
+package scheduler_test
+
+import (
+	"testing"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/scheduler"
+)
+
+func TestAMillionCompletionsKeepAWindowOfUnplacedTasks(t *testing.T) {
+	c := newCluster(t)
+	c.node("n1", 8000, 0)
+	job := c.job("render", 1_000_000).start()
+	equal(t, "records", len(job.records()), 1024)
+	same(t, "created for the eight that were placed", job.pass().GetCreate(), span(1024, 1031)...)
+	job.forget()
+	equal(t, "pass of a fresh reconciler", job.pass(), nil)
+}
+
+func TestPassLooksOnlyAtTheSlotsThatWereTouched(t *testing.T) {
+	c := roomy(t)
+	web := c.service("web", 100).start()
+	web.settle()
+	c.services = nil
+	web.end(failed, 3, 40, 70)
+	web.reconciler.Touch([]uint64{40})
+	same(t, "created", web.pass().GetCreate(), 40)
+}
+
+func TestPassAllocatesNoMoreForALargeJobThanForASmallOne(t *testing.T) {
+	allocations := func(slots uint32) float64 {
+		job := roomy(t).job("render", 1_000_000, concurrency(slots)).start()
+		job.settle()
+		return testing.AllocsPerRun(10, func() {
+			job.reconciler.Touch([]uint64{5})
+			job.decide()
+		})
+	}
+	if small, large := allocations(10), allocations(1000); large > small {
+		t.Errorf("a pass allocates %v times among 1,000 tasks, and %v among 10", large, small)
+	}
+}
+
+func TestLargeChangeIsSplitIntoBoundedPasses(t *testing.T) {
+	const replicas = 5000
+	web := roomy(t).service("web", replicas)
+	for range 5 {
+		web.start()
+	}
+	web.act(messages.Verb_VERB_STOP)
+	equal(t, "stops of the first pass", len(web.pass().GetStop()), 4096)
+	web.settle()
+	equal(t, "told to stop", len(web.slots(stop)), replicas)
+}
+
+func TestHistoryOfASlotIsBounded(t *testing.T) {
+	web := roomy(t).service("web", 1, delay(0))
+	web.keep(scheduler.History{PerSlot: 3, PerService: 100})
+	for range 10 {
+		web.start().end(failed, 0)
+	}
+	web.settle()
+	var kept []uint32
+	for _, task := range web.records() {
+		kept = append(kept, task.Attempt)
+	}
+	same(t, "attempts on record", kept, 9, 10, 11)
+}
+
+func TestPruningKeepsFailedSlotsAndChangesNoOutcome(t *testing.T) {
+	job := roomy(t).job("render", 20, concurrency(1))
+	job.keep(scheduler.History{PerSlot: 3, PerService: 2})
+	job.start().end(failed, 0)
+	for slot := uint64(1); slot < 20; slot++ {
+		if slot == 10 {
+			job.forget()
+		}
+		job.start().end(succeeded, slot)
+	}
+	job.settle()
+	var kept []uint64
+	for _, task := range job.records() {
+		kept = append(kept, task.Slot)
+	}
+	same(t, "slots on record", kept, 0, 18, 19)
+	equal(t, "succeeded", job.standing().Succeeded, 19)
+	equal(t, "outcome", job.standing().Outcome, jobFailed)
+}
+
+func TestOldIterationsArePruned(t *testing.T) {
+	job := roomy(t).job("render", 2)
+	job.keep(scheduler.History{PerSlot: 2, PerService: 100})
+	for range 6 {
+		job.act(messages.Verb_VERB_RERUN)
+		job.start().end(failed, 0, 1)
+		job.settle()
+	}
+	var kept []uint32
+	for _, task := range job.records() {
+		kept = append(kept, task.Iteration)
+	}
+	same(t, "iterations on record", kept, 5, 6, 5, 6)
+}

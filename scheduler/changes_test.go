@@ -1,0 +1,111 @@
+package scheduler_test
+
+import (
+	"testing"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/scheduler"
+)
+
+func TestRolloutWaitsForWhatItComesAfter(t *testing.T) {
+	c := roomy(t)
+	migrate := c.job("migrate", 1)
+	migrate.start().end(succeeded, 0)
+	migrate.settle()
+	web := c.service("web", 2, after("migrate")).start()
+
+	migrate.change(command("migrate further"))
+	web.change(command("serve more"))
+	equal(t, "pass while the migration runs", web.pass(), nil)
+
+	migrate.start().end(succeeded, 0)
+	migrate.settle()
+	web.settle()
+	same(t, "told to stop", web.slots(stop), 0, 1)
+	web.end(stopped, 1)
+	same(t, "replaced", web.pass().GetCreate(), 1)
+}
+
+func TestNewResourcesAreTakenInPlaceWhereTheyFit(t *testing.T) {
+	c := newCluster(t)
+	node := c.node("n1", 3000, 0)
+	web := c.service("web", 2, needs(1000, 0)).start()
+	first := web.last(0).Id
+	web.change(needs(2000, 0))
+	web.settle()
+	equal(t, "the task that fits", web.last(0).Id, first)
+	equal(t, "its CPU", web.last(0).CpuMillis, 2000)
+	same(t, "told to stop", web.slots(stop), 1)
+	equal(t, "CPU in use", c.Room(node).Used.CPU, 3000)
+
+	web.end(stopped, 1)
+	same(t, "replaced", web.pass().GetCreate(), 1)
+}
+
+func TestJobTaskCarriesOnIfItsNewResourcesDoNotFit(t *testing.T) {
+	c := newCluster(t)
+	c.node("n1", 1000, 0)
+	job := c.job("render", 2, needs(1000, 0)).start()
+	job.change(needs(2000, 0))
+	job.settle()
+	same(t, "slots", job.slots(run), 0, 1)
+	equal(t, "CPU of the running task", job.last(0).CpuMillis, 1000)
+	equal(t, "revision of the waiting task", job.last(1).Revision, job.standing().TemplateRevision)
+}
+
+func TestRemovingAnItemDisturbsNoOtherSlot(t *testing.T) {
+	itemised := func(s *messages.ServiceSpec) { s.Itemised = true }
+	web := roomy(t).declare(specOf("web", messages.Mode_MODE_REPLICATED, nil, []option{itemised}), "a", "b", "c").start()
+	web.items = []string{"c", "d", "a"}
+	web.change()
+	web.settle()
+	same(t, "told to stop", web.slots(stop), 1)
+	same(t, "slots", web.slots(run), 0, 2, 3)
+	equal(t, "new item", web.last(3).Item, "d")
+}
+
+func TestGlobalServiceFollowsItsNodes(t *testing.T) {
+	c := newCluster(t)
+	nodes := c.nodes(2, 1000, 0)
+	logs := c.globalService("logs")
+	logs.settle()
+	c.lose(nodes[0])
+	logs.settle()
+	same(t, "slots without the first node", logs.slots(run), nodes[1])
+
+	c.node("n1", 1000, 0)
+	logs.settle()
+	same(t, "slots once it is back", logs.slots(run), nodes...)
+}
+
+func TestRemovedServiceGoesOnceItsTasksHaveEnded(t *testing.T) {
+	c := newCluster(t)
+	c.node("n1", 1000, 0)
+	web := c.service("web", 3, needs(1000, 0)).start()
+	web.act(messages.Verb_VERB_REMOVE)
+	web.settle()
+	same(t, "told to stop", web.slots(stop), 0)
+	equal(t, "records", len(web.records()), 1)
+
+	web.end(stopped, 0)
+	web.settle()
+	equal(t, "service", c.Service(web.id), nil)
+	equal(t, "records at the end", len(web.records()), 0)
+}
+
+func TestDependentsAreConcernedOnlyByWhatTheyComeAfter(t *testing.T) {
+	c := roomy(t)
+	db, cache := c.service("db", 1).start(), c.service("cache", 1).start()
+	var dependents scheduler.Dependents
+	dependents.Set(12, &messages.ServiceSpec{Namespace: "default", After: []string{"db"}})
+	dependents.Set(11, &messages.ServiceSpec{Namespace: "default", After: []string{"cache", "db"}})
+	dependents.Set(13, &messages.ServiceSpec{Namespace: "other", After: []string{"db"}})
+	concerned := func(put *messages.Objects) []uint64 {
+		return dependents.Concerned(c.Snapshot, &messages.Effects{Put: put, Deleted: &messages.Objects{}})
+	}
+	same(t, "by a task", concerned(&messages.Objects{Tasks: db.records()}), 11, 12)
+	same(t, "by a service", concerned(&messages.Objects{Services: []*messages.Service{c.Service(cache.id)}}), 11)
+
+	dependents.Set(11, nil)
+	same(t, "once one is forgotten", concerned(&messages.Objects{Tasks: db.records()}), 12)
+}

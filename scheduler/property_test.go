@@ -1,0 +1,105 @@
+package scheduler_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"pgregory.net/rapid"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/scheduler"
+)
+
+// A reconciler's memory only saves work: one that is replaced before every pass does the same.
+func TestIncrementalReconcilerAgreesWithAFreshOne(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		spec := drawSpec(t)
+		history := scheduler.History{PerSlot: rapid.IntRange(1, 3).Draw(t, "per slot"), PerService: rapid.IntRange(0, 8).Draw(t, "per service")}
+		twin := func() *subject {
+			c := newCluster(t)
+			c.nodes(2, 2000, 1<<30)
+			s := c.declare(proto.CloneOf(spec))
+			s.keep(history)
+			return s
+		}
+		incremental, fresh := twin(), twin()
+
+		for range 60 {
+			for range rapid.IntRange(1, 3).Draw(t, "events") {
+				event := drawEvent(t, spec)
+				event(incremental)
+				event(fresh)
+			}
+			incremental.settle()
+			for fresh.forget(); fresh.pass() != nil; {
+				fresh.forget()
+			}
+			if got, want := incremental.records(), fresh.records(); !slices.EqualFunc(got, want, sameTask) {
+				t.Fatalf("the incremental reconciler left\n%v\nand the fresh one\n%v", got, want)
+			}
+			equal(t, "outcome", incremental.standing().Outcome, fresh.standing().Outcome)
+			if !fresh.wake.IsZero() && (incremental.wake.IsZero() || incremental.wake.After(fresh.wake)) {
+				t.Fatalf("the incremental reconciler wakes at %v, and a task is due at %v", incremental.wake, fresh.wake)
+			}
+		}
+	})
+}
+
+func sameTask(a, b *messages.Task) bool { return proto.Equal(a, b) }
+
+func drawSpec(t *rapid.T) *messages.ServiceSpec {
+	mode := messages.Mode(rapid.Int32Range(1, 4).Draw(t, "mode"))
+	spec := specOf("subject", mode, nil, []option{needs(1000, mib), attempts(rapid.Uint32Range(0, 3).Draw(t, "attempts"))})
+	if !spec.IsGlobal() {
+		spec.Count = proto.Uint32(rapid.Uint32Range(0, 12).Draw(t, "count"))
+	}
+	if spec.IsJob() {
+		spec.Concurrency = rapid.Uint32Range(0, 6).Draw(t, "concurrency")
+		spec.MaxFailures = rapid.Uint32Range(0, 3).Draw(t, "max failures")
+	}
+	return spec
+}
+
+func drawEvent(t *rapid.T, spec *messages.ServiceSpec) func(*subject) {
+	n := rapid.Uint32Range(0, 11).Draw(t, "n")
+	end := func(state messages.TaskState) func(*subject) {
+		return func(s *subject) {
+			if live := s.tasks((*messages.Task).Live); len(live) > 0 {
+				s.c.report(state, nil, live[int(n)%len(live)])
+			}
+		}
+	}
+	verbs := []messages.Verb{
+		messages.Verb_VERB_STOP, messages.Verb_VERB_START, messages.Verb_VERB_START,
+		messages.Verb_VERB_RESTART, messages.Verb_VERB_RERUN, messages.Verb_VERB_RERUN_FAILED,
+	}
+	events := map[string]func(*subject){
+		"launch":  (*subject).launch,
+		"succeed": end(succeeded),
+		"fail":    end(failed),
+		"obey": func(s *subject) {
+			s.end(stopped, s.slots(stop)...)
+		},
+		"wait":   func(s *subject) { s.c.now = s.c.now.Add(time.Duration(n) * 40 * time.Millisecond) },
+		"join":   func(s *subject) { s.c.node(fmt.Sprint("n", n%3+1), 2000, 1<<30) },
+		"lose":   func(s *subject) { s.c.lose(uint64(n%2 + 1)) },
+		"act":    func(s *subject) { s.c.try(s.action(verbs[int(n)%len(verbs)])) },
+		"resize": func(s *subject) { s.change(needs(1000, int64(n)*mib)) },
+		"revise": func(s *subject) { s.change(command(fmt.Sprint("work ", n))) },
+		"scale":  func(s *subject) { s.change(count(n)) },
+		"limit":  func(s *subject) { s.change(concurrency(n / 2)) },
+	}
+	// A user's change makes the reconciler start again, so the tasks' own events are the more frequent.
+	names := slices.Repeat([]string{"launch", "fail", "succeed", "launch", "wait", "obey"}, 3)
+	names = append(names, "join", "lose", "act", "resize", "revise")
+	if !spec.IsGlobal() {
+		names = append(names, "scale")
+	}
+	if spec.IsJob() {
+		names = append(names, "limit")
+	}
+	return events[rapid.SampledFrom(names).Draw(t, "event")]
+}
