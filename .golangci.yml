@@ -61,6 +61,8 @@ linters:
             - {pkg: github.com/troupe/troupe/api, desc: imports run one way}
         siblings:
           files: ["${config-path}/actors/**", "!${config-path}/actors/agent/**"]
+          list-mode: lax
+          allow: [github.com/troupe/troupe/actors/internal]
           deny:
             - {pkg: github.com/troupe/troupe/actors, desc: "sibling actors share messages, not code"}
         agent:
