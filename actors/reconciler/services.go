@@ -67,6 +67,11 @@ func (s *services) Update(c *kit.Context, changes *messages.Changes) {
 			s.tell(c, service, touched)
 		}
 	}
+	for service, tasks := range messages.ByService(changes.Effects.Deleted.Tasks) {
+		if touched := vacatedBy(tasks); touched != nil {
+			s.tell(c, service, touched)
+		}
+	}
 	for _, service := range s.dependents.Concerned(snapshot, changes.Effects) {
 		s.tell(c, service, &messages.Touched{})
 	}
@@ -95,6 +100,21 @@ func touchedBy(tasks []*messages.Task) *messages.Touched {
 		placed = placed || task.State == messages.TaskState_TASK_STATE_ASSIGNED
 	}
 	if slots == nil && !placed {
+		return nil
+	}
+	return &messages.Touched{Slots: slots}
+}
+
+// vacatedBy returns the slots of deleted tasks that had no node, or nil. The pass that deleted them
+// may have been that of a reconciler which has crashed since.
+func vacatedBy(deleted []*messages.Task) *messages.Touched {
+	var slots []uint64
+	for _, task := range deleted {
+		if task.Node == 0 {
+			slots = append(slots, task.Slot)
+		}
+	}
+	if slots == nil {
 		return nil
 	}
 	return &messages.Touched{Slots: slots}
