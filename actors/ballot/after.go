@@ -1,6 +1,8 @@
 package ballot
 
 import (
+	"slices"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
@@ -65,7 +67,7 @@ func (a *after) Update(c *kit.Context, changes *messages.Changes) {
 		a.dependents.Set(service, nil)
 		freed = append(freed, service)
 	}
-	for _, service := range changes.Effects.Put.Services {
+	for _, service := range slices.Concat(changes.Effects.Put.Services, changes.Effects.Deleted.Services) {
 		if a.blocked[service.Id] {
 			free(service.Id)
 		}

@@ -29,6 +29,8 @@ type entry struct {
 	// wait is the vote that holds the task back, and voter is who cast it.
 	wait  *messages.Vote
 	voter int
+	// retry asks for another vote, while wait goes on giving the reason.
+	retry bool
 	// shelved is set while no node has room for this task.
 	shelved bool
 }
@@ -51,6 +53,19 @@ func (d *docket) wake(voter int) {
 	for e := range d.all() {
 		if e.wait != nil && e.voter == voter {
 			e.wait, d.due = nil, true
+		}
+	}
+	if d.round != nil {
+		d.round.overtaken[voter] = true
+	}
+}
+
+// retry readies the tasks that wait for a voter that gave no answer. Unlike wake it leaves them their
+// reason, since the next round may take as long to fail.
+func (d *docket) retry(voter int) {
+	for e := range d.all() {
+		if e.wait != nil && e.voter == voter {
+			e.retry, d.due = true, true
 		}
 	}
 	if d.round != nil {

@@ -88,6 +88,11 @@ func (p *pools) Update(c *kit.Context, changes *messages.Changes) {
 			}
 		}
 	}
+	for _, service := range effects.Deleted.Services {
+		for _, waiting := range p.waiting {
+			delete(waiting, service.Id)
+		}
+	}
 	// A pool that changed may be exhausted still, but the reason has other numbers now.
 	for _, providers := range [][]*messages.Provider{effects.Put.Providers, effects.Deleted.Providers} {
 		if slices.ContainsFunc(providers, func(provider *messages.Provider) bool { return provider.GetNode() == nil }) {

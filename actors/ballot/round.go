@@ -41,7 +41,7 @@ func (b *ballot) open(c *kit.Context, d *docket) {
 	r := &round{votes: make([]*messages.Votes, len(b.pids)), overtaken: make([]bool, len(b.pids)), missing: len(b.pids)}
 	question := &messages.Ballot{Service: d.service}
 	for e := range d.all() {
-		if e.wait == nil && !e.shelved {
+		if (e.wait == nil || e.retry) && !e.shelved {
 			r.entries, question.Tasks = append(r.entries, e), append(question.Tasks, e.task)
 		}
 	}
@@ -73,7 +73,7 @@ func (b *ballot) absent(c *kit.Context, d *docket, voter int, err error) *messag
 	c.Send(b.pids[voter], releaseOf(d.round.entries))
 	c.After(retryPause, func() {
 		if d := b.dockets[d.service]; d != nil {
-			d.wake(voter)
+			d.retry(voter)
 			b.open(c, d)
 		}
 	})
@@ -108,16 +108,14 @@ func (b *ballot) count(c *kit.Context, d *docket) {
 		if current != e {
 			continue
 		}
-		switch vote := r.votes[objector].Votes[i]; {
-		case vote.Verdict == messages.Verdict_VERDICT_NO:
-			e.wait, e.voter = vote, objector
+		e.wait, e.voter, e.retry = r.votes[objector].Votes[i], objector, false
+		switch {
+		case e.wait.Verdict == messages.Verdict_VERDICT_NO:
 			rejected.Statuses = append(rejected.Statuses, &messages.TaskStatus{
-				Task: e.task.Ref(), State: messages.TaskState_TASK_STATE_FAILED, Reason: vote.Reason,
+				Task: e.task.Ref(), State: messages.TaskState_TASK_STATE_FAILED, Reason: e.wait.Reason,
 			})
 		case r.overtaken[objector]:
-			d.due = true
-		default:
-			e.wait, e.voter = vote, objector
+			e.wait, d.due = nil, true
 		}
 	}
 

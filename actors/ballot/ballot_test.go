@@ -1,0 +1,151 @@
+package ballot
+
+import (
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/actors/internal/rig"
+	"github.com/troupe/troupe/messages"
+)
+
+func TestA1TaskThatNeedsNothingPassesWithoutACommitAndIsForgotten(t *testing.T) {
+	b := newBench(rig.New(t, 1))
+	job := b.Job("render", 1)
+	before := b.Snapshot().Version()
+	b.passed(b.Create(job, 0))
+	rig.Equal(b.Rig, "commits, the creation included", b.Snapshot().Version()-before, 1)
+	rig.Equal(b.Rig, "dockets", len(b.ballot.dockets), 0)
+	rig.Equal(b.Rig, "timers", b.Timers(), 0)
+}
+
+func TestTaskWaitsUntilEveryVoterSaysYes(t *testing.T) {
+	b := newBench(rig.New(t, 1))
+	b.says(wait("not today"))
+	task := b.task("render")
+	b.Advance(time.Minute)
+	b.passed()
+	rig.Equal(b.Rig, "reason", b.why(task), "not today")
+	rig.Equal(b.Rig, "ballots", b.third.ballots, 1)
+
+	b.says(yes)
+	b.passed(task)
+}
+
+func TestBallotOfADeletedTaskIsForgotten(t *testing.T) {
+	b := newBench(rig.New(t, 1))
+	b.says(wait("not today"))
+	b.Withdraw(b.task("render"))
+	rig.Equal(b.Rig, "dockets", len(b.ballot.dockets), 0)
+}
+
+func TestHeldReplacementIsVotedOnOnlyOnceReleased(t *testing.T) {
+	b := newBench(rig.New(t, 1))
+	web := b.Service("web", 1)
+	b.Report(b.place(b.passed(b.Create(web, 0))[0]), messages.TaskState_TASK_STATE_FAILED)
+	held := b.Create(web, 0)
+	b.passed()
+	b.Pass(&messages.Reconcile{Service: web, Release: []*messages.TaskRef{held.Ref()}})
+	b.passed(held)
+}
+
+func TestRepeatedVotesCountOnce(t *testing.T) {
+	rig.Seeds(t, 10, func(r *rig.Rig) {
+		b := newBench(r)
+		b.third.repeats = 2
+		b.Pool("none", rig.Counted(0))
+		b.task("blocked", rig.Claims("none"))
+		b.passed(b.task("render"))
+	})
+}
+
+func TestStrangerIsRefused(t *testing.T) {
+	b := newBench(rig.New(t, 1))
+	b.says(wait("not today"))
+	task, stranger := b.task("render"), b.Probe("stranger")
+	b.third.vote = yes
+	b.Send(stranger.PID, b.pid, unanimous(1, yes))
+	b.Send(stranger.PID, b.pid, &messages.Reconsider{All: true})
+	b.Send(nil, b.pid, &messages.Reconsider{All: true})
+	b.passed()
+	rig.Equal(b.Rig, "reason", b.why(task), "not today")
+}
+
+func TestNoFailsTheTaskEvenWhileAnotherVoterSaysWait(t *testing.T) {
+	b := newBench(rig.New(t, 1))
+	b.Pool("none", rig.Counted(0))
+	b.says(&messages.Vote{Verdict: messages.Verdict_VERDICT_NO, Reason: "there is no such secret"})
+	task := b.task("render", rig.Claims("none"))
+	b.passed()
+	rig.Equal(b.Rig, "state", task.State, messages.TaskState_TASK_STATE_FAILED)
+	rig.Equal(b.Rig, "reason", task.Reason, "there is no such secret")
+	rig.Equal(b.Rig, "dockets", len(b.ballot.dockets), 0)
+}
+
+func TestVoterThatCrashesOnABallotIsAskedAgain(t *testing.T) {
+	for _, voter := range []string{"after", "pools", "third"} {
+		t.Run(voter, func(t *testing.T) {
+			b := newBench(rig.New(t, 1))
+			b.Pool("one", rig.Counted(1))
+			task := b.task("render", rig.Claims("one"))
+			b.passed(task)
+			b.Doom("ballot/voter-" + voter)
+			b.Send(nil, b.pid, &messages.Resend{})
+			b.passed()
+			b.Advance(voteTimeout + retryPause)
+			b.place(b.passed(task)[0])
+		})
+	}
+}
+
+func TestSilentVoterIsTheReasonForAsLongAsItIsSilent(t *testing.T) {
+	b := newBench(rig.New(t, 1))
+	b.third.vote = nil
+	task := b.task("render")
+	b.Advance(voteTimeout)
+	for range 10 {
+		rig.Equal(b.Rig, "reason", b.why(task), "voter third is not answering")
+		b.Advance(voteTimeout / 3)
+	}
+	b.passed()
+	rig.Equal(b.Rig, "ballots", b.third.ballots, 5)
+
+	b.third.vote = yes
+	b.Advance(voteTimeout + retryPause)
+	b.passed(task)
+	rig.Equal(b.Rig, "timers", b.Timers(), 0)
+}
+
+func TestWakeUpDuringARoundIsNotLost(t *testing.T) {
+	b := newBench(rig.New(t, 1))
+	b.Pool("p", rig.Counted(0))
+	b.third.vote = nil
+	task := b.task("render", rig.Claims("p"))
+	// The pools have said wait, and change their mind while the round is still open.
+	b.Pool("p", rig.Counted(1))
+	b.third.vote = yes
+	b.Advance(voteTimeout + retryPause)
+	b.passed(task)
+}
+
+func TestRefusedTaskIsVotedOnAgainAfterAPause(t *testing.T) {
+	b := newBench(rig.New(t, 1))
+	task := b.task("render")
+	b.passed(task)
+	b.Send(nil, b.pid, &messages.Return{Service: task.Service, Tasks: []*messages.Task{task}})
+	b.passed()
+	b.Advance(refusalPause)
+	b.passed(task)
+}
+
+func TestStoppingTwiceInMidRoundLeavesNothingBehind(t *testing.T) {
+	b := newBench(rig.New(t, 1))
+	b.third.vote = nil
+	task := b.task("render")
+	b.Stop("ballot")
+	b.Stop("ballot")
+	rig.Equal(b.Rig, "timers", b.Timers(), 0)
+
+	b.third.vote = yes
+	b.start()
+	b.passed(task)
+}
