@@ -78,10 +78,13 @@ func TestLogsResumeWithoutLossOrRepeat(t *testing.T) {
 		}
 		return nil
 	}
-	reader := NewLogReader(serve(t), &messages.LogsRequest{})
-	err := errors.Join(reader.Follow(t.Context(), visit), reader.Read(t.Context(), visit))
-	if want := []string{"a", "b", "x", "c"}; err != nil || !slices.Equal(got, want) {
-		t.Errorf("got %q, %v; want %q", got, err, want)
+	for _, begin := range []func(*LogReader, context.Context, func([]*messages.LogLine) error) error{(*LogReader).Follow, (*LogReader).Read} {
+		got = nil
+		reader := NewLogReader(serve(t), &messages.LogsRequest{})
+		err := errors.Join(begin(reader, t.Context(), visit), reader.Read(t.Context(), visit))
+		if want := []string{"a", "b", "x", "c"}; err != nil || !slices.Equal(got, want) {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
 	}
 }
 
