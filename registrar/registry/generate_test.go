@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
 	"github.com/troupe/troupe/messages"
@@ -42,7 +44,7 @@ func (a author) anyProvider() uint64 { return pick[uint64](a, 1, 2, 3, a.Meta().
 func (a author) operation() string {
 	return pick(a,
 		a.place, a.create, a.report, a.place, a.create, a.report, a.apply, a.steer, a.place, a.create, a.report,
-		a.act, a.steer, a.provider, a.apply, a.retire, a.section,
+		a.act, a.steer, a.provider, a.apply, a.resize, a.retire, a.section,
 	)()
 }
 
@@ -71,6 +73,17 @@ func (a author) declaration(name string) string {
 
 func (a author) apply() string {
 	return `apply {` + a.requestID() + pick(a, "", a.pool()) + a.declaration(a.serviceName()) + `}`
+}
+
+// resize changes only what a service's live tasks ask for.
+func (a author) resize() string {
+	task := a.anyTask((*messages.Task).Live)
+	if task == nil || a.Standing(task.Service).Spec.Itemised {
+		return a.place()
+	}
+	spec := proto.CloneOf(a.Standing(task.Service).Spec)
+	spec.Template.Resources.CpuMillis = pick[int64](a, 2500, 500, 1500)
+	return `apply {services {spec {` + prototext.Format(spec) + `}}}`
 }
 
 func (a author) act() string {
@@ -118,8 +131,9 @@ func (a author) place() string {
 		if len(spec.Template.Claims) > 0 {
 			extra = fmt.Sprintf(`grants {pool: "p" value: %q}`, pick(a, "0", "1", "2"))
 		}
-		for range pick(a, 0, 0, 1, 2) {
-			if victim := a.anyTask(func(t *messages.Task) bool { return t.Live() && t.Node == node }); victim != nil {
+		evicts := pick(a, false, false, true)
+		for victim := range a.TasksOn(node) {
+			if evicts && victim.Live() && pick(a, true, true, false) {
 				extra += ` victims ` + ref(victim)
 			}
 		}

@@ -38,7 +38,30 @@ type row[K, V any] struct {
 }
 
 // index is an ordered map that can be copied in constant time. A missing key has the zero value.
-type index[K any, V comparable] struct {
+//
+// It is an interface for the compiler's sake. A package that can reach a generic type through the
+// fields of a Snapshot compiles all of its methods again, which for these trees takes ten seconds.
+type index[K any, V comparable] interface {
+	get(K) V
+	// set returns the value that it replaces. Setting the zero value deletes the key.
+	set(K, V) V
+	// unset deletes the key only if it has that value. Another object may have taken the key over in
+	// the same batch, and been replayed first.
+	unset(K, V)
+	len() int
+	first() V
+	// floor returns the last row up to a key.
+	floor(K) (K, V)
+	// from visits the rows from a key on. The index must not be changed meanwhile.
+	from(K) iter.Seq2[K, V]
+	values() iter.Seq[V]
+	// freeze returns a copy that shares every node until one of the two changes it. Copying writes
+	// to the original, to make it give up its claim on those nodes, so only the writer may do it. An
+	// original that is shared with readers has no such claim, and is left alone.
+	freeze(shared bool) index[K, V]
+}
+
+type ordering[K any, V comparable] struct {
 	tree *btree.BTreeG[row[K, V]]
 }
 
@@ -51,16 +74,15 @@ func named[V comparable]() index[name, V] {
 }
 
 func newIndex[K any, V comparable](less func(a, b row[K, V]) bool) index[K, V] {
-	return index[K, V]{btree.NewBTreeGOptions(less, btree.Options{Degree: degree, NoLocks: true})}
+	return ordering[K, V]{btree.NewBTreeGOptions(less, btree.Options{Degree: degree, NoLocks: true})}
 }
 
-func (x index[K, V]) get(k K) V {
+func (x ordering[K, V]) get(k K) V {
 	found, _ := x.tree.Get(row[K, V]{key: k})
 	return found.value
 }
 
-// set returns the value that it replaces. Setting the zero value deletes the key.
-func (x index[K, V]) set(k K, value V) V {
+func (x ordering[K, V]) set(k K, value V) V {
 	var zero V
 	if value == zero {
 		old, _ := x.tree.Delete(row[K, V]{key: k})
@@ -70,36 +92,46 @@ func (x index[K, V]) set(k K, value V) V {
 	return old.value
 }
 
-// unset deletes the key only if it has that value. Another object may have taken the key over in
-// the same batch, and been replayed first.
-func (x index[K, V]) unset(k K, value V) {
+func (x ordering[K, V]) unset(k K, value V) {
 	if x.get(k) == value {
 		x.tree.Delete(row[K, V]{key: k})
 	}
 }
 
-func (x index[K, V]) len() int { return x.tree.Len() }
+func (x ordering[K, V]) len() int { return x.tree.Len() }
 
-func (x index[K, V]) first() V {
+func (x ordering[K, V]) first() V {
 	found, _ := x.tree.Min()
 	return found.value
 }
 
-// from visits the rows from a key on. The index must not be changed meanwhile.
-func (x index[K, V]) from(k K) iter.Seq2[K, V] {
+func (x ordering[K, V]) from(k K) iter.Seq2[K, V] {
 	return func(yield func(K, V) bool) {
 		x.tree.Ascend(row[K, V]{key: k}, func(r row[K, V]) bool { return yield(r.key, r.value) })
 	}
 }
 
-func (x index[K, V]) values() iter.Seq[V] {
+func (x ordering[K, V]) values() iter.Seq[V] {
 	return func(yield func(V) bool) {
 		x.tree.Scan(func(r row[K, V]) bool { return yield(r.value) })
 	}
 }
 
-// freeze returns a copy for readers. Copying writes to the original, so only the writer may do it.
-func (x index[K, V]) freeze() index[K, V] { return index[K, V]{x.tree.Copy()} }
+func (x ordering[K, V]) floor(k K) (at K, value V) {
+	x.tree.Descend(row[K, V]{key: k}, func(r row[K, V]) bool {
+		at, value = r.key, r.value
+		return false
+	})
+	return at, value
+}
+
+func (x ordering[K, V]) freeze(shared bool) index[K, V] {
+	if shared {
+		header := *x.tree
+		return ordering[K, V]{header.Copy()}
+	}
+	return ordering[K, V]{x.tree.Copy()}
+}
 
 // under visits the values from a key on, for as long as their first number is the same.
 func under[V comparable](x index[key, V], start key) iter.Seq[V] {

@@ -59,18 +59,18 @@ func newSnapshot() *Snapshot {
 	}
 }
 
-func (s *Snapshot) freeze(version uint64) *Snapshot {
+func (s *Snapshot) freeze(version uint64, shared bool) *Snapshot {
 	return &Snapshot{
-		version: version, sections: s.sections.freeze(), metas: s.metas.freeze(),
-		services: s.services.freeze(), revisions: s.revisions.freeze(), items: s.items.freeze(),
-		progress: s.progress.freeze(), attempts: s.attempts.freeze(), tasks: s.tasks.freeze(),
-		providers: s.providers.freeze(), tombstones: s.tombstones.freeze(), events: s.events.freeze(),
-		receipts: s.receipts.freeze(), credentials: s.credentials.freeze(), entries: s.entries.freeze(),
-		identities: s.identities.freeze(), runs: s.runs.freeze(),
-		serviceIDs: s.serviceIDs.freeze(), providerIDs: s.providerIDs.freeze(), rooms: s.rooms.freeze(),
-		residents: s.residents.freeze(), presence: s.presence.freeze(), tallies: s.tallies.freeze(),
-		finished: s.finished.freeze(), holders: s.holders.freeze(), held: s.held.freeze(),
-		receiptAges: s.receiptAges.freeze(),
+		version: version, sections: s.sections.freeze(shared), metas: s.metas.freeze(shared),
+		services: s.services.freeze(shared), revisions: s.revisions.freeze(shared), items: s.items.freeze(shared),
+		progress: s.progress.freeze(shared), attempts: s.attempts.freeze(shared), tasks: s.tasks.freeze(shared),
+		providers: s.providers.freeze(shared), tombstones: s.tombstones.freeze(shared), events: s.events.freeze(shared),
+		receipts: s.receipts.freeze(shared), credentials: s.credentials.freeze(shared), entries: s.entries.freeze(shared),
+		identities: s.identities.freeze(shared), runs: s.runs.freeze(shared),
+		serviceIDs: s.serviceIDs.freeze(shared), providerIDs: s.providerIDs.freeze(shared), rooms: s.rooms.freeze(shared),
+		residents: s.residents.freeze(shared), presence: s.presence.freeze(shared), tallies: s.tallies.freeze(shared),
+		finished: s.finished.freeze(shared), holders: s.holders.freeze(shared), held: s.held.freeze(shared),
+		receiptAges: s.receiptAges.freeze(shared),
 	}
 }
 
@@ -146,14 +146,10 @@ func (s *Snapshot) Tasks(service, fromSlot uint64) iter.Seq[*messages.Task] {
 
 // LastTask returns the newest task of a slot. No other task of the slot can be live or waiting.
 func (s *Snapshot) LastTask(service, slot uint64) *messages.Task {
-	var last *messages.Task
-	s.tasks.tree.Descend(row[key, *messages.Task]{key: key{service, slot, ^uint64(0)}}, func(r row[key, *messages.Task]) bool {
-		if r.key.a == service && r.key.b == slot {
-			last = r.value
-		}
-		return false
-	})
-	return last
+	if at, last := s.tasks.floor(key{service, slot, ^uint64(0)}); at.a == service && at.b == slot {
+		return last
+	}
+	return nil
 }
 
 // TasksOn visits the tasks that were placed on a node, ended ones too, oldest first.

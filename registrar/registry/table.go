@@ -86,6 +86,13 @@ type edit[K, V any] struct {
 	old, next V
 }
 
+// editor is what operations need of a table. Like index, it keeps the generic code out of other packages.
+type editor[V object] interface {
+	put(V)
+	// delete does nothing to nil.
+	delete(V)
+}
+
 // journal is a table of any kind.
 type journal interface {
 	keep()
@@ -93,7 +100,7 @@ type journal interface {
 	drain(*messages.Effects)
 }
 
-func newTable[K ordered[K], V object](w *Writer, k *kind[K, V]) *table[K, V] {
+func newTable[K ordered[K], V object](w *Writer, k *kind[K, V]) editor[V] {
 	t := &table[K, V]{kind: k, writer: w}
 	w.tables = append(w.tables, t)
 	return t
@@ -101,7 +108,6 @@ func newTable[K ordered[K], V object](w *Writer, k *kind[K, V]) *table[K, V] {
 
 func (t *table[K, V]) put(value V) { t.record(t.key(value), value, t.size(value)) }
 
-// delete does nothing to nil.
 func (t *table[K, V]) delete(value V) {
 	const stubSize = 16
 	var none V

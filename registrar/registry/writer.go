@@ -22,21 +22,21 @@ type Writer struct {
 	now   int64
 	draft *messages.Meta
 
-	metas       *table[key, *messages.Meta]
-	services    *table[key, *messages.Service]
-	revisions   *table[key, *messages.Revision]
-	items       *table[key, *messages.ItemPage]
-	progress    *table[key, *messages.ProgressPage]
-	attempts    *table[key, *messages.Attempts]
-	tasks       *table[key, *messages.Task]
-	providers   *table[key, *messages.Provider]
-	tombstones  *table[key, *messages.Tombstone]
-	events      *table[key, *messages.Event]
-	receipts    *table[name, *messages.Receipt]
-	credentials *table[name, *messages.Credential]
-	entries     *table[name, *messages.Entry]
-	identities  *table[key, *messages.Identity]
-	runs        *table[key, *messages.Run]
+	metas       editor[*messages.Meta]
+	services    editor[*messages.Service]
+	revisions   editor[*messages.Revision]
+	items       editor[*messages.ItemPage]
+	progress    editor[*messages.ProgressPage]
+	attempts    editor[*messages.Attempts]
+	tasks       editor[*messages.Task]
+	providers   editor[*messages.Provider]
+	tombstones  editor[*messages.Tombstone]
+	events      editor[*messages.Event]
+	receipts    editor[*messages.Receipt]
+	credentials editor[*messages.Credential]
+	entries     editor[*messages.Entry]
+	identities  editor[*messages.Identity]
+	runs        editor[*messages.Run]
 }
 
 // NewWriter returns the writer of an empty registry.
@@ -69,7 +69,14 @@ func (w *Writer) Claim(writer, cluster string) {
 	if meta.Cluster == "" {
 		meta.Cluster = cluster
 	}
-	w.metas.keep()
+	w.keep()
+}
+
+// keep puts what has been done so far beyond the reach of an undo.
+func (w *Writer) keep() {
+	for _, t := range w.tables {
+		t.keep()
+	}
 }
 
 // Apply applies an operation on top of those before it. The outcome has no version yet.
@@ -109,9 +116,7 @@ func (w *Writer) applyIn(path []string, op *messages.Operation, now int64) *mess
 		w.size = before
 		return &messages.Outcome{Failure: outcome.Failure, Refusals: outcome.Refusals}
 	}
-	for _, t := range w.tables {
-		t.keep()
-	}
+	w.keep()
 	return outcome
 }
 
@@ -171,7 +176,7 @@ func (w *Writer) Seal(version uint64) (*messages.Effects, *Snapshot) {
 		}
 	}
 	w.size = 0
-	return effects, w.live.freeze(version)
+	return effects, w.live.freeze(version, false)
 }
 
 func (w *Writer) section(section string) *Writer {
