@@ -325,32 +325,32 @@ type isServerFrame_Kind interface {
 }
 
 type ServerFrame_Welcome struct {
-	Welcome *Welcome `protobuf:"bytes,1,opt,name=welcome,proto3,oneof"`
+	Welcome *Welcome `protobuf:"bytes,16,opt,name=welcome,proto3,oneof"`
 }
 
 type ServerFrame_Refused struct {
 	// The agent is not admitted.
-	Refused *Failure `protobuf:"bytes,2,opt,name=refused,proto3,oneof"`
+	Refused *Failure `protobuf:"bytes,17,opt,name=refused,proto3,oneof"`
 }
 
 type ServerFrame_Heartbeat struct {
-	Heartbeat *Heartbeat `protobuf:"bytes,3,opt,name=heartbeat,proto3,oneof"`
+	Heartbeat *Heartbeat `protobuf:"bytes,18,opt,name=heartbeat,proto3,oneof"`
 }
 
 type ServerFrame_Assignments struct {
-	Assignments *Assignments `protobuf:"bytes,4,opt,name=assignments,proto3,oneof"`
+	Assignments *Assignments `protobuf:"bytes,19,opt,name=assignments,proto3,oneof"`
 }
 
 type ServerFrame_LogRequest struct {
-	LogRequest *LogRequest `protobuf:"bytes,5,opt,name=log_request,json=logRequest,proto3,oneof"`
+	LogRequest *LogRequest `protobuf:"bytes,20,opt,name=log_request,json=logRequest,proto3,oneof"`
 }
 
 type ServerFrame_Directory struct {
-	Directory *Directory `protobuf:"bytes,6,opt,name=directory,proto3,oneof"`
+	Directory *Directory `protobuf:"bytes,21,opt,name=directory,proto3,oneof"`
 }
 
 type ServerFrame_Lease struct {
-	Lease *Lease `protobuf:"bytes,7,opt,name=lease,proto3,oneof"`
+	Lease *Lease `protobuf:"bytes,22,opt,name=lease,proto3,oneof"`
 }
 
 func (*ServerFrame_Welcome) isServerFrame_Kind() {}
@@ -1086,7 +1086,7 @@ var File_troupe_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_link_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\x85\x02\n" +
+	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\x8b\x02\n" +
 	"\n" +
 	"AgentFrame\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.troupe.v1.HelloH\x00R\x05hello\x124\n" +
@@ -1094,16 +1094,16 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\bstatuses\x18\x03 \x01(\v2\x13.troupe.v1.StatusesH\x00R\bstatuses\x122\n" +
 	"\tlog_reply\x18\x04 \x01(\v2\x13.troupe.v1.LogReplyH\x00R\blogReply\x12(\n" +
 	"\x05lease\x18\x05 \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05leaseB\x06\n" +
-	"\x04kind\"\x81\x03\n" +
+	"\x04kindJ\x04\b\x10\x10d\"\x81\x03\n" +
 	"\vServerFrame\x12.\n" +
-	"\awelcome\x18\x01 \x01(\v2\x12.troupe.v1.WelcomeH\x00R\awelcome\x12.\n" +
-	"\arefused\x18\x02 \x01(\v2\x12.troupe.v1.FailureH\x00R\arefused\x124\n" +
-	"\theartbeat\x18\x03 \x01(\v2\x14.troupe.v1.HeartbeatH\x00R\theartbeat\x12:\n" +
-	"\vassignments\x18\x04 \x01(\v2\x16.troupe.v1.AssignmentsH\x00R\vassignments\x128\n" +
-	"\vlog_request\x18\x05 \x01(\v2\x15.troupe.v1.LogRequestH\x00R\n" +
+	"\awelcome\x18\x10 \x01(\v2\x12.troupe.v1.WelcomeH\x00R\awelcome\x12.\n" +
+	"\arefused\x18\x11 \x01(\v2\x12.troupe.v1.FailureH\x00R\arefused\x124\n" +
+	"\theartbeat\x18\x12 \x01(\v2\x14.troupe.v1.HeartbeatH\x00R\theartbeat\x12:\n" +
+	"\vassignments\x18\x13 \x01(\v2\x16.troupe.v1.AssignmentsH\x00R\vassignments\x128\n" +
+	"\vlog_request\x18\x14 \x01(\v2\x15.troupe.v1.LogRequestH\x00R\n" +
 	"logRequest\x124\n" +
-	"\tdirectory\x18\x06 \x01(\v2\x14.troupe.v1.DirectoryH\x00R\tdirectory\x12(\n" +
-	"\x05lease\x18\a \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05leaseB\x06\n" +
+	"\tdirectory\x18\x15 \x01(\v2\x14.troupe.v1.DirectoryH\x00R\tdirectory\x12(\n" +
+	"\x05lease\x18\x16 \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05leaseB\x06\n" +
 	"\x04kind\"\xa7\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12/\n" +

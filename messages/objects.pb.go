@@ -426,7 +426,8 @@ type Service struct {
 	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Revision  uint32                 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
-	// The first revision with the current task template, which is the one that new tasks refer to.
+	// The first revision with the current task template, and for a service the current restart policy.
+	// It is the one that new tasks refer to.
 	TemplateRevision uint32 `protobuf:"varint,5,opt,name=template_revision,json=templateRevision,proto3" json:"template_revision,omitempty"`
 	// Counts from 0. Tasks of an earlier iteration are stopped.
 	Iteration uint32 `protobuf:"varint,6,opt,name=iteration,proto3" json:"iteration,omitempty"`

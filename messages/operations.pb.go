@@ -38,7 +38,7 @@ type Operation struct {
 	//	*Operation_AdmitProvider
 	//	*Operation_RemoveProvider
 	//	*Operation_RegisterNode
-	//	*Operation_LoseNode
+	//	*Operation_MarkUnreachable
 	//	*Operation_PutCredential
 	//	*Operation_EditEntries
 	//	*Operation_EditJournal
@@ -178,10 +178,10 @@ func (x *Operation) GetRegisterNode() *Provider {
 	return nil
 }
 
-func (x *Operation) GetLoseNode() uint64 {
+func (x *Operation) GetMarkUnreachable() uint64 {
 	if x != nil {
-		if x, ok := x.Kind.(*Operation_LoseNode); ok {
-			return x.LoseNode
+		if x, ok := x.Kind.(*Operation_MarkUnreachable); ok {
+			return x.MarkUnreachable
 		}
 	}
 	return 0
@@ -310,9 +310,9 @@ type Operation_RegisterNode struct {
 	RegisterNode *Provider `protobuf:"bytes,10,opt,name=register_node,json=registerNode,proto3,oneof"`
 }
 
-type Operation_LoseNode struct {
-	// Marks a node unreachable, and its tasks lost.
-	LoseNode uint64 `protobuf:"varint,11,opt,name=lose_node,json=loseNode,proto3,oneof"`
+type Operation_MarkUnreachable struct {
+	// Marks a node unreachable. Its tasks stay until an Evict declares them lost.
+	MarkUnreachable uint64 `protobuf:"varint,11,opt,name=mark_unreachable,json=markUnreachable,proto3,oneof"`
 }
 
 type Operation_PutCredential struct {
@@ -370,7 +370,7 @@ func (*Operation_RemoveProvider) isOperation_Kind() {}
 
 func (*Operation_RegisterNode) isOperation_Kind() {}
 
-func (*Operation_LoseNode) isOperation_Kind() {}
+func (*Operation_MarkUnreachable) isOperation_Kind() {}
 
 func (*Operation_PutCredential) isOperation_Kind() {}
 
@@ -400,7 +400,7 @@ type Outcome struct {
 	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
 	// The provider that was admitted or registered.
 	Provider uint64 `protobuf:"varint,4,opt,name=provider,proto3" json:"provider,omitempty"`
-	// The placements of a plan that were left out.
+	// The placements of a plan that were left out, or the tasks of a report that are another node's.
 	Refusals      []*Refusal `protobuf:"bytes,5,rep,name=refusals,proto3" json:"refusals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1018,7 +1018,7 @@ type EditJournal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The fields that are set replace those of the identity, but its version never falls.
 	Identity *Identity `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
-	// A run that has a result keeps it, and a result adds no run.
+	// A run that has a result keeps it unless it has been restarted since, and a result adds no run.
 	Put []*Run `protobuf:"bytes,2,rep,name=put,proto3" json:"put,omitempty"`
 	// Those that the runs refer to. Each is kept for as long as one does.
 	Revisions     []*Revision `protobuf:"bytes,3,rep,name=revisions,proto3" json:"revisions,omitempty"`
@@ -1241,7 +1241,7 @@ var File_troupe_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x15troupe/v1/store.proto\"\xbc\b\n" +
+	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x15troupe/v1/store.proto\"\xca\b\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1254,8 +1254,8 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\x0eadmit_provider\x18\b \x01(\v2\x13.troupe.v1.ProviderH\x00R\radmitProvider\x12)\n" +
 	"\x0fremove_provider\x18\t \x01(\x04H\x00R\x0eremoveProvider\x12:\n" +
 	"\rregister_node\x18\n" +
-	" \x01(\v2\x13.troupe.v1.ProviderH\x00R\fregisterNode\x12\x1d\n" +
-	"\tlose_node\x18\v \x01(\x04H\x00R\bloseNode\x12>\n" +
+	" \x01(\v2\x13.troupe.v1.ProviderH\x00R\fregisterNode\x12+\n" +
+	"\x10mark_unreachable\x18\v \x01(\x04H\x00R\x0fmarkUnreachable\x12>\n" +
 	"\x0eput_credential\x18\f \x01(\v2\x15.troupe.v1.CredentialH\x00R\rputCredential\x12;\n" +
 	"\fedit_entries\x18\r \x01(\v2\x16.troupe.v1.EditEntriesH\x00R\veditEntries\x12;\n" +
 	"\fedit_journal\x18\x0e \x01(\v2\x16.troupe.v1.EditJournalH\x00R\veditJournal\x12(\n" +
@@ -1440,7 +1440,7 @@ func file_troupe_v1_operations_proto_init() {
 		(*Operation_AdmitProvider)(nil),
 		(*Operation_RemoveProvider)(nil),
 		(*Operation_RegisterNode)(nil),
-		(*Operation_LoseNode)(nil),
+		(*Operation_MarkUnreachable)(nil),
 		(*Operation_PutCredential)(nil),
 		(*Operation_EditEntries)(nil),
 		(*Operation_EditJournal)(nil),

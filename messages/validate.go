@@ -2,6 +2,7 @@ package messages
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -227,10 +228,7 @@ func (r *ActRequest) Validate() error {
 
 // Validate checks all that can be checked without a cluster.
 func (r *RemovePoolRequest) Validate() error {
-	if len(r.GetRequestId()) > maxNameLength {
-		return fmt.Errorf("a request ID has at most %d bytes", maxNameLength)
-	}
-	return ValidateName(r.GetName())
+	return cmp.Or(validateRequestID(r.GetRequestId()), ValidateName(r.GetName()))
 }
 
 // Validate refuses a secret that could be guessed.
@@ -239,5 +237,14 @@ func (r *PutCredentialRequest) Validate() error {
 	if len(r.GetSecret()) < minSecretBytes {
 		return fmt.Errorf("a secret has at least %d bytes", minSecretBytes)
 	}
-	return ValidateName(r.GetId())
+	if _, known := Role_name[int32(r.Role)]; !known || r.Role == Role_ROLE_UNSPECIFIED {
+		return errors.New("a token's role is admin, viewer, agent or server")
+	}
+	if problem := validateDuration("ttl", r.Ttl); problem != nil {
+		return problem
+	}
+	if r.Id == "" || len(r.Id) > maxRecordBytes || notText(r.Id) {
+		return errors.New("a credential needs an ID")
+	}
+	return nil
 }

@@ -83,7 +83,7 @@ func (r *registrar) committed(c *kit.Context, b *batch) {
 	r.flight, r.head = nil, b.head
 	if b.effects != nil {
 		r.Handle.Publish(b.snapshot)
-		r.notify(c, b.effects)
+		r.subscribers.notify(c, b.head.Version, b.effects)
 		r.considerCheckpoint(c, b)
 	}
 	r.serving = true

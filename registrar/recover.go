@@ -2,6 +2,7 @@ package registrar
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -18,10 +19,10 @@ type recovered struct {
 	checkpoints checkpoints
 }
 
-// recover loads the registry, and then writes to it. Operations wait for both.
+// recover brings the registry up to date, and then writes to it. Operations wait for both.
 func (r *registrar) recover(c *kit.Context) {
-	store := r.Storage
-	kit.Go(c, "load", loadTimeout, func(ctx context.Context) (recovered, error) { return load(ctx, store) }, func(got recovered, err error) {
+	store, known := r.Storage, r.Handle.Snapshot()
+	kit.Go(c, "load", loadTimeout, func(ctx context.Context) (recovered, error) { return load(ctx, store, known) }, func(got recovered, err error) {
 		if err != nil {
 			r.abort(c, storageFailure("load the registry", err))
 			return
@@ -32,21 +33,30 @@ func (r *registrar) recover(c *kit.Context) {
 	})
 }
 
-func load(ctx context.Context, store storage.Storage) (recovered, error) {
-	got := recovered{writer: registry.NewWriter()}
-	head, err := store.Load(ctx, func(part storage.Part) error {
-		effects, err := decode(part.Data)
-		if err != nil {
-			return fmt.Errorf("version %d: %w", part.Version, err)
+// load reads only the records after a snapshot that is known already, if it can. That is what lets a
+// follower take the lead in a time that does not depend on the size of the registry.
+func load(ctx context.Context, store storage.Storage, known *registry.Snapshot) (got recovered, err error) {
+	if shared, ok := store.(storage.Shared); ok && known != nil {
+		got = recovered{writer: registry.Thaw(known)}
+		if got.head, err = shared.Since(ctx, known.Version(), got.restore); !errors.Is(err, storage.ErrCompacted) {
+			return got, err
 		}
-		got.writer.Restore(effects)
-		if part.Checkpoint {
-			got.checkpoints.lastBytes += len(part.Data)
-		} else {
-			got.checkpoints.logBytes += len(part.Data) + recordOverhead
-		}
-		return nil
-	})
-	got.head = head
+	}
+	got = recovered{writer: registry.NewWriter()}
+	got.head, err = store.Load(ctx, got.restore)
 	return got, err
+}
+
+func (got *recovered) restore(part storage.Part) error {
+	effects, err := decode(part.Data)
+	if err != nil {
+		return fmt.Errorf("version %d: %w", part.Version, err)
+	}
+	got.writer.Restore(effects)
+	if part.Checkpoint {
+		got.checkpoints.lastBytes += len(part.Data)
+	} else {
+		got.checkpoints.logBytes += len(part.Data) + recordOverhead
+	}
+	return nil
 }

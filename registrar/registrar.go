@@ -56,7 +56,7 @@ type registrar struct {
 	queued, open []request
 	flight       *batch
 
-	subscribers []*subscriber
+	subscribers subscribers
 	checkpoints checkpoints
 }
 
@@ -67,9 +67,13 @@ func (r *registrar) Receive(c *kit.Context, message proto.Message) {
 	case *messages.Operation:
 		r.submit(c, request{sender: c.Sender(), op: message})
 	case *messages.Subscribe:
-		r.subscribe(c, message.Section)
+		var version uint64
+		if r.serving {
+			version = r.head.Version
+		}
+		r.subscribers.add(c, message.Section, version)
 	case *actor.Terminated:
-		r.unsubscribe(message.Who)
+		r.subscribers.remove(message.Who)
 	}
 }
 

@@ -16,31 +16,42 @@ type subscriber struct {
 	version uint64
 }
 
-func (r *registrar) subscribe(c *kit.Context, section []string) {
+type subscribers []*subscriber
+
+// add subscribes the sender, and tells it the present version if there is one.
+func (all *subscribers) add(c *kit.Context, section []string, version uint64) {
 	s := &subscriber{pid: c.Sender(), section: section}
 	if s.pid == nil {
 		return
 	}
-	r.subscribers = slices.DeleteFunc(r.subscribers, func(old *subscriber) bool {
+	*all = append(slices.DeleteFunc(*all, func(old *subscriber) bool {
 		return old.pid.Equal(s.pid) && slices.Equal(old.section, section)
-	})
-	r.subscribers = append(r.subscribers, s)
+	}), s)
 	c.Watch(s.pid)
-	if r.serving {
-		s.tell(c, r.head.Version, nil)
+	if version > 0 {
+		s.tell(c, version, nil)
 	}
 }
 
-func (r *registrar) unsubscribe(pid *actor.PID) {
-	r.subscribers = slices.DeleteFunc(r.subscribers, func(s *subscriber) bool { return s.pid.Equal(pid) })
+func (all *subscribers) remove(pid *actor.PID) {
+	*all = slices.DeleteFunc(*all, func(s *subscriber) bool { return s.pid.Equal(pid) })
 }
 
-func (r *registrar) notify(c *kit.Context, effects *messages.Effects) {
-	for _, s := range r.subscribers {
+func (all subscribers) notify(c *kit.Context, version uint64, effects *messages.Effects) {
+	for _, s := range all {
 		if s.version == 0 {
-			s.tell(c, r.head.Version, nil)
+			s.tell(c, version, nil)
 		} else if own := sectionOf(effects, s.section); own != nil {
-			s.tell(c, r.head.Version, own)
+			s.tell(c, version, own)
+		}
+	}
+}
+
+// wake says only that there is a newer snapshot.
+func (all subscribers) wake(c *kit.Context, version uint64) {
+	for _, s := range all {
+		if s.version < version {
+			s.tell(c, version, nil)
 		}
 	}
 }

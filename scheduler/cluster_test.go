@@ -91,7 +91,7 @@ func (c *cluster) nodes(n int, cpu, memory int64) []uint64 {
 
 func (c *cluster) lose(node uint64) {
 	c.t.Helper()
-	c.do(&messages.Operation{Kind: &messages.Operation_LoseNode{LoseNode: node}})
+	c.do(&messages.Operation{Kind: &messages.Operation_MarkUnreachable{MarkUnreachable: node}})
 }
 
 func (c *cluster) apply(request *messages.ApplyRequest) uint64 {

@@ -73,7 +73,7 @@ func WhyNoRoom(snapshot *registry.Snapshot, service *registry.Standing) *message
 	need := service.Needs()
 	cpu := &shortage{resource: "CPU", format: units.CPU, need: need.CPU}
 	memory := &shortage{resource: "memory", format: units.Bytes, need: need.Memory}
-	var nodes, fit, away, largeEnough int
+	var nodes, fit, away, draining, largeEnough int
 	for room := range eligible(snapshot, service, snapshot.Rooms()) {
 		nodes++
 		if room.Total.Covers(need) {
@@ -82,8 +82,10 @@ func WhyNoRoom(snapshot *registry.Snapshot, service *registry.Standing) *message
 		switch {
 		case room.Fits(need):
 			fit++
-		case !room.Ready:
+		case !room.Present:
 			away++
+		case !room.Ready:
+			draining++
 		default:
 			cpu.note(room.Node.Name, room.Free().CPU, room.Total.CPU)
 			memory.note(room.Node.Name, room.Free().Memory, room.Total.Memory)
@@ -99,6 +101,9 @@ func WhyNoRoom(snapshot *registry.Snapshot, service *registry.Standing) *message
 	}
 	if away > 0 {
 		causes = append(causes, fmt.Sprintf("%d %s unreachable", away, agree(away, "is", "are")))
+	}
+	if draining > 0 {
+		causes = append(causes, fmt.Sprintf("%d %s draining", draining, agree(draining, "is", "are")))
 	}
 	switch {
 	case nodes == 0:

@@ -79,7 +79,8 @@ func (r *Reconciler) whyStop(p *pass, task *messages.Task) string {
 		return "its " + noun + " was stopped"
 	case outdated && service.Spec.IsJob():
 		return "its job began again"
-	case !service.HasSlot(task.Slot):
+	case !service.HasSlot(task.Slot) && (task.Node == 0 || !service.Spec.IsGlobal()):
+		// A global task whose node is draining or silent is the evictor's to deal with.
 		return "its slot was removed"
 	case outdated && !r.basis.gated:
 		return "it was replaced"

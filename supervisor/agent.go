@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
+	"sync"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/hashicorp/go-hclog"
@@ -23,7 +26,7 @@ import (
 // journalCheckpointBytes is small because a journal holds little, however much passes through it.
 const journalCheckpointBytes = 1 << 20
 
-// AgentConfig describes an agent. Labels, Local and Logger are optional.
+// AgentConfig describes an agent. Labels, Servers, Address, Local and Logger are optional.
 type AgentConfig struct {
 	// Name is the node's, and Resources is what it offers.
 	Name      string
@@ -33,6 +36,10 @@ type AgentConfig struct {
 	Journal storage.Storage
 	Driver  driver.Driver
 	Dialer  link.Dialer
+	// Servers are addresses for the Dialer to begin with. The agent learns the others and keeps them
+	// in its journal. Address is where other machines reach the node, for the record.
+	Servers []string
+	Address string
 	// Local starts tasks in the directory that their spec was applied from, which suits an agent on
 	// the user's own machine.
 	Local  bool
@@ -43,8 +50,9 @@ type AgentConfig struct {
 
 // Agent is a running agent tree.
 type Agent struct {
-	tree  *kit.Tree
-	ready *readiness
+	tree    *kit.Tree
+	ready   *readiness
+	removed chan struct{}
 }
 
 // StartAgent starts an agent's actors, and returns without waiting for them. The caller closes the
@@ -53,17 +61,22 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	if system == nil || config.Journal == nil || config.Driver == nil || config.Dialer == nil || config.Resources == nil {
 		return nil, errors.New("an agent needs an actor system, resources, a journal, a driver and a dialer")
 	}
-	if err := messages.ValidateName(config.Name); err != nil {
-		return nil, fmt.Errorf("the node's name: %w", err)
+	hello := &messages.Hello{Name: config.Name, Resources: proto.CloneOf(config.Resources), Labels: maps.Clone(config.Labels), Address: config.Address}
+	if err := hello.Validate(); err != nil {
+		return nil, err
 	}
-	config.Resources, config.Labels = proto.CloneOf(config.Resources), maps.Clone(config.Labels)
+	config.Servers = slices.Clone(config.Servers)
 
-	a := &Agent{ready: newReadiness()}
+	a := &Agent{ready: newReadiness(), removed: make(chan struct{})}
+	leave := sync.OnceFunc(func() { close(a.removed) })
 	a.tree = kit.Plant(system, config.Runtime, config.Logger, "agent", func() kit.Actor {
-		return &agentActor{config: config, ready: a.ready}
+		return &agentActor{config: config, hello: hello, ready: a.ready, leave: leave}
 	})
 	return a, nil
 }
+
+// Removed is closed once the node has been removed from its cluster, and has stopped its tasks.
+func (a *Agent) Removed() <-chan struct{} { return a.removed }
 
 // Ready returns once a server has first admitted the node, or has refused it, or the journal or the
 // driver has proved unusable.
@@ -85,9 +98,12 @@ func (a *Agent) Stop(ctx context.Context) error {
 // agentActor starts the journal, and once that has recovered, everything that works from it.
 type agentActor struct {
 	config  AgentConfig
+	hello   *messages.Hello
 	ready   *readiness
+	leave   func()
 	journal registrar.Client
 	tasks   *actor.PID
+	leaving *kit.Pending
 }
 
 func (a *agentActor) Start(c *kit.Context) {
@@ -101,7 +117,11 @@ func (a *agentActor) Receive(c *kit.Context, message proto.Message) {
 	case *messages.Welcome:
 		a.ready.note(nil, true)
 	case *messages.Failure:
-		a.ready.note(message, !message.Retryable())
+		if message.Code == messages.FailureCode_FAILURE_CODE_REMOVED {
+			a.stopForGood(c, message)
+		} else {
+			a.ready.note(message, !message.Retryable())
+		}
 	case *messages.Aborted:
 		a.ready.note(fmt.Errorf("the agent's journal: %w", message.Failure), !message.Failure.Retryable())
 		c.Fail(message.Failure)
@@ -114,14 +134,28 @@ func (a *agentActor) Receive(c *kit.Context, message proto.Message) {
 	}
 }
 
+// stopForGood stops the tasks of a node that was removed, since they have been replaced. If that is
+// not done in time, the next refusal starts it again.
+func (a *agentActor) stopForGood(c *kit.Context, refusal *messages.Failure) {
+	if a.leaving.Waiting() {
+		return
+	}
+	a.leaving = kit.Ask(c, a.tasks, &messages.Interrupt{Reason: "its node was removed"}, time.Minute, func(_ *messages.Interrupt, err error) {
+		if err == nil {
+			a.ready.note(refusal, true)
+			a.leave()
+		}
+	})
+}
+
 func (a *agentActor) serve(c *kit.Context) {
 	config, linkPID := a.config, c.Below("link")
 	tasks := agent.Config{Node: config.Name, Journal: a.journal, Driver: config.Driver, Link: linkPID, Local: config.Local}
 	a.tasks = c.Spawn("tasks", func() kit.Actor { return agent.New(tasks) })
 	end := link.AgentConfig{
-		Dialer: config.Dialer, Journal: a.journal, Tasks: a.tasks,
+		Dialer: config.Dialer, Servers: config.Servers, Journal: a.journal, Tasks: a.tasks,
 		Logs:  c.Spawn("logs", func() kit.Actor { return agent.NewLogs(config.Driver, linkPID) }),
-		Hello: &messages.Hello{Name: config.Name, Resources: config.Resources, Labels: config.Labels},
+		Hello: a.hello,
 	}
 	c.Spawn("link", func() kit.Actor { return link.Dial(end) })
 }

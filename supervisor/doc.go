@@ -7,13 +7,15 @@
 //	├─ election                 ├─ registrar   the node's journal
 //	├─ gateway                  ├─ tasks ─ runner-<task>
 //	├─ link-<n>                 ├─ logs
-//	└─ leader                   └─ link
+//	├─ replica, uplink          └─ link
+//	└─ leader
 //	   ├─ registrar
-//	   ├─ arbiter, nodes
+//	   ├─ arbiter, evictor, nodes
 //	   ├─ broker ─ planner-<n>
 //	   ├─ ballot ─ voter-<name>
 //	   └─ services ─ reconciler-<service>
 //
+// The leader exists only while the server leads, and the replica and the uplink while it does not.
 // An actor that fails is restarted alone, after a delay that grows, and rebuilds what it keeps from
 // the registry. Only a registrar takes its siblings with it.
 package supervisor

@@ -6,6 +6,7 @@ import (
 	"github.com/troupe/troupe/actors/arbiter"
 	"github.com/troupe/troupe/actors/ballot"
 	"github.com/troupe/troupe/actors/broker"
+	"github.com/troupe/troupe/actors/evictor"
 	"github.com/troupe/troupe/actors/nodes"
 	"github.com/troupe/troupe/actors/planner"
 	"github.com/troupe/troupe/actors/reconciler"
@@ -30,7 +31,7 @@ type leader struct {
 }
 
 func (l *leader) Start(c *kit.Context) {
-	l.registry = startRegistrar(c, registrar.Config{Writer: l.config.Name, Storage: l.config.Storage, Handle: l.handle}, func() { l.serve(c) })
+	l.registry = startRegistrar(c, registrar.Config{Writer: l.config.Key, Storage: l.config.Storage, Handle: l.handle}, func() { l.serve(c) })
 }
 
 func (l *leader) Receive(c *kit.Context, message proto.Message) {
@@ -46,6 +47,7 @@ func (l *leader) serve(c *kit.Context) {
 	client, config := l.registry, l.config
 	arbiterPID := c.Spawn("arbiter", func() kit.Actor { return arbiter.New(client, pipelineDepth) })
 	c.Spawn("nodes", func() kit.Actor { return nodes.New(client, config.NodeTimeout) })
+	c.Spawn("evictor", func() kit.Actor { return evictor.New(client, config.NodeTimeout) })
 	brokerConfig := broker.Config{
 		Registry: client, Ballot: c.Below("ballot"), Arbiter: arbiterPID, Planners: config.Planners,
 		NewPlanner: func() kit.Actor { return planner.New(client.Handle, arbiterPID) },

@@ -38,8 +38,14 @@ type Election interface {
 
 // ServerConfig describes a server. Only Storage is needed.
 type ServerConfig struct {
-	// Name is recorded in the registry when the server takes the lead.
-	Name    string
+	// Name is recorded in the registry when the server takes the lead, unless it has a Key.
+	Name string
+	// Key is the server's identity among several: the one that it registers with, and that its
+	// transport proves to the others.
+	Key string
+	// Dialer is how it reaches the leader while it follows.
+	Dialer link.Dialer
+	// Storage must be storage.Shared for the server to follow another.
 	Storage storage.Storage
 	// Election is nil for a server that is alone, and always leads.
 	Election Election
@@ -60,13 +66,18 @@ type Server struct {
 	gateway *actor.PID
 	ready   *readiness
 	// accept hands a new link to the server actor. It is nil while that cannot take one.
-	accept atomic.Pointer[func(link.Conn)]
+	accept atomic.Pointer[func(link.Conn, link.Peer)]
+	handle *registry.Handle
+	now    func() time.Time
 }
 
 // StartServer starts a server's actors, and returns without waiting for them. The caller closes the
 // storage, after Stop.
 func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error) {
-	config.Name = cmp.Or(config.Name, "server")
+	config.Key = cmp.Or(config.Key, config.Name, "server")
+	if config.Runtime == nil {
+		config.Runtime = kit.Live()
+	}
 	config.NodeTimeout = cmp.Or(config.NodeTimeout, defaultNodeTimeout)
 	config.History = cmp.Or(config.History, defaultHistory)
 	config.Planners = cmp.Or(config.Planners, min(max(runtime.GOMAXPROCS(0), 2), maxPlanners))
@@ -79,15 +90,16 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 		return nil, errors.New("the history and the number of planners cannot be negative")
 	}
 
-	s, handle := &Server{ready: newReadiness()}, &registry.Handle{}
+	s := &Server{ready: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now}
 	s.tree = kit.Plant(system, config.Runtime, config.Logger, "server", func() kit.Actor {
-		return &serverActor{config: config, outside: s, handle: handle}
+		return &serverActor{config: config, outside: s, handle: s.handle}
 	})
 	s.gateway = s.tree.PID("gateway")
 	return s, nil
 }
 
-// Ready returns once the server first leads and can serve, or has found its stored data unreadable.
+// Ready returns once the server first leads or has a replica to read from, or has found its stored
+// data unreadable. Without a quorum it waits.
 func (s *Server) Ready(ctx context.Context) error { return s.ready.wait(ctx, s.tree.Stopped()) }
 
 // Gateway returns the actor that takes the API's requests, and answers each with its response or a
@@ -109,6 +121,16 @@ func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message
 	return nil, messages.AsFailure(err)
 }
 
+// Accept takes over a stream that an agent or a follower has dialled. The caller has proved who the
+// peer is, and the server checks that it is still a member.
+func (s *Server) Accept(conn link.Conn, peer link.Peer) {
+	if accept := s.accept.Load(); accept != nil {
+		(*accept)(conn, peer)
+	} else {
+		conn.Close()
+	}
+}
+
 // Dialer returns the transport for agents in the same process.
 func (s *Server) Dialer() link.Dialer { return localDialer{s} }
 
@@ -121,11 +143,7 @@ func (s *Server) Stop(ctx context.Context) error {
 type localDialer struct{ server *Server }
 
 func (d localDialer) Dial(context.Context, string) (link.Conn, error) {
-	accept := d.server.accept.Load()
-	if accept == nil {
-		return nil, errors.New("the server is not running")
-	}
 	near, far := link.Pipe()
-	(*accept)(far)
+	d.server.Accept(far, link.Peer{Role: messages.Role_ROLE_AGENT})
 	return near, nil
 }

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -13,12 +14,13 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/registrar/storage"
 )
 
-// recoveryBackoff spaces out the tries of a tree whose registrar has aborted.
+// recoveryBackoff spaces out the tries of a server whose registrar has aborted.
 var recoveryBackoff = kit.Backoff{First: 50 * time.Millisecond, Cap: 5 * time.Second}
 
-// serverActor keeps a leader subtree for as long as the election says so.
+// serverActor keeps a leader subtree for as long as the election says so, and otherwise follows.
 type serverActor struct {
 	config  ServerConfig
 	outside *Server
@@ -26,25 +28,49 @@ type serverActor struct {
 
 	gateway *actor.PID
 	links   uint64
+	// followers are the links that other servers have dialled.
+	followers []*actor.PID
 
-	elected bool
-	// leader is set from its start until it has stopped, and serving while it can take requests.
-	leader  *actor.PID
-	serving bool
-	pause   *kit.Pending
-	aborts  int
+	elected                 bool
+	leader, replica, uplink role
+	// serving is set while the leader can take requests, and following while the replica can.
+	serving, following bool
+	// directory is what the uplink last said.
+	directory *messages.Directory
+	pause     *kit.Pending
+	aborts    int
 }
+
+// role is a child that comes and goes. Its name is free only once it has stopped.
+type role struct {
+	pid      *actor.PID
+	stopping bool
+}
+
+func (r *role) keep(c *kit.Context, wanted bool, name string, produce func() kit.Actor) {
+	switch {
+	case wanted && r.pid == nil:
+		r.pid = c.Spawn(name, produce)
+	case !wanted && r.running():
+		r.stopping = true
+		c.StopChild(r.pid)
+	}
+}
+
+func (r *role) running() bool { return r.pid != nil && !r.stopping }
 
 func (s *serverActor) Start(c *kit.Context) {
 	config := gateway.Config{
 		Registry: registrar.Client{PID: c.Below("leader/registrar"), Handle: s.handle},
 		Ballot:   c.Below("leader/ballot"), Nodes: c.Below("leader/nodes"),
+		Replica: registrar.Client{PID: c.Below("replica"), Handle: s.handle}, Uplink: c.Below("uplink"),
 	}
+	s.directory = &messages.Directory{}
 	s.gateway = c.Spawn("gateway", func() kit.Actor { return gateway.New(config) })
 	source := s.config.Election
 	c.Spawn("election", func() kit.Actor { return &election{source: source} })
 
-	accept := func(conn link.Conn) { c.Post("accept", func() { s.serve(c, conn) }) }
+	accept := func(conn link.Conn, peer link.Peer) { c.Post("accept", func() { s.serve(c, conn, peer) }) }
 	s.outside.accept.Store(&accept)
 }
 
@@ -52,23 +78,23 @@ func (s *serverActor) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *messages.Leadership:
 		s.elected = message.Leading
-		s.follow(c)
+		s.settle(c)
 	case *messages.Serving:
-		s.setServing(c, message.Serving && s.elected && !s.pause.Waiting())
+		s.heard(c, message)
+	case *messages.Directory:
+		s.directory = message
+		c.Send(s.gateway, message)
 	case *messages.Aborted:
 		s.outside.ready.note(message.Failure, !message.Failure.Retryable())
 		s.pause.Cancel()
-		s.pause = c.After(recoveryBackoff.Delay(s.aborts, c.Random()), func() { s.follow(c) })
+		s.pause = c.After(recoveryBackoff.Delay(s.aborts, c.Random()), func() { s.settle(c) })
 		s.aborts++
-		s.follow(c)
+		s.settle(c)
 	case *actor.Terminated:
-		if message.Who.Equal(s.leader) {
-			s.leader = nil
-			s.setServing(c, false)
-			s.follow(c)
-		}
+		s.forget(c, message.Who)
 	case *messages.Resend:
-		c.Send(s.gateway, &messages.Serving{Serving: s.serving})
+		s.tellGateway(c)
+		c.Send(s.gateway, s.directory)
 	case *messages.Disconnect:
 		c.StopChild(c.Sender())
 	}
@@ -76,56 +102,72 @@ func (s *serverActor) Receive(c *kit.Context, message proto.Message) {
 
 func (s *serverActor) Stop(*kit.Context) { s.outside.accept.Store(nil) }
 
-// follow starts or stops the leader. There is never more than one, so the handle has one writer.
-func (s *serverActor) follow(c *kit.Context) {
-	switch wanted := s.elected && !s.pause.Waiting(); {
-	case wanted && s.leader == nil:
-		config, handle := s.config, s.handle
-		s.leader = c.Spawn("leader", func() kit.Actor { return &leader{config: config, handle: handle} })
-	case !wanted && s.leader != nil:
-		s.setServing(c, false)
-		c.StopChild(s.leader)
+// heard takes in that the replica is ready, or that the leader is or has ceased to be.
+func (s *serverActor) heard(c *kit.Context, news *messages.Serving) {
+	if news.Following {
+		s.following = s.replica.running()
+		c.Send(s.uplink.pid, &messages.Resend{})
+	} else if s.serving = news.Serving && s.leader.running(); s.serving {
+		s.aborts = 0
+	}
+	s.settle(c)
+}
+
+func (s *serverActor) forget(c *kit.Context, pid *actor.PID) {
+	s.followers = slices.DeleteFunc(s.followers, pid.Equal)
+	for _, r := range []*role{&s.leader, &s.replica, &s.uplink} {
+		if pid.Equal(r.pid) {
+			*r = role{}
+			s.settle(c)
+		}
 	}
 }
 
-func (s *serverActor) setServing(c *kit.Context, serving bool) {
-	s.serving = serving
-	c.Send(s.gateway, &messages.Serving{Serving: serving})
-	if serving {
-		s.aborts = 0
+// settle starts and stops children to match the election. The replica stays until the leader serves,
+// so that reads carry on meanwhile, and is not started just to be stopped.
+func (s *serverActor) settle(c *kit.Context) {
+	config, handle := s.config, s.handle
+	lead := s.elected && !s.pause.Waiting()
+	s.leader.keep(c, lead, "leader", func() kit.Actor { return &leader{config: config, handle: handle} })
+	s.serving = s.serving && s.leader.running()
+
+	shared, _ := config.Storage.(storage.Shared)
+	follow := shared != nil && config.Election != nil && !s.serving && (!lead || s.replica.running())
+	replica := registrar.Client{PID: c.Below("replica"), Handle: handle}
+	s.replica.keep(c, follow, "replica", func() kit.Actor { return registrar.NewReplica(shared, handle) })
+	s.uplink.keep(c, follow, "uplink", func() kit.Actor { return link.Follow(replica, config.Dialer, config.Key) })
+	s.following = s.following && s.replica.running()
+
+	if !s.serving {
+		// Otherwise two servers could pass a request back and forth, each taking the other for the leader.
+		for _, pid := range s.followers {
+			c.StopChild(pid)
+		}
+		s.followers = nil
+	}
+	s.tellGateway(c)
+	if s.serving || s.following {
 		s.outside.ready.note(nil, true)
 	}
 }
 
-func (s *serverActor) serve(c *kit.Context, conn link.Conn) {
-	if !s.serving {
-		conn.Close()
-		return
-	}
+func (s *serverActor) tellGateway(c *kit.Context) {
+	c.Send(s.gateway, &messages.Serving{Serving: s.serving, Following: s.following})
+}
+
+func (s *serverActor) serve(c *kit.Context, conn link.Conn, peer link.Peer) {
 	s.links++
-	nodes := c.Below("leader/nodes")
-	c.Spawn("link-"+strconv.FormatUint(s.links, 10), func() kit.Actor { return link.Serve(conn, nodes) })
-}
-
-// election tells its parent whether to lead.
-type election struct {
-	source Election
-	cancel func()
-}
-
-func (e *election) Start(c *kit.Context) {
-	tell := func(leading bool) { c.Send(c.Parent(), &messages.Leadership{Leading: leading}) }
-	if e.source == nil {
-		tell(true)
-		return
-	}
-	e.cancel = e.source.Observe(func(leading bool) { c.Post("election", func() { tell(leading) }) })
-}
-
-func (*election) Receive(*kit.Context, proto.Message) {}
-
-func (e *election) Stop(*kit.Context) {
-	if e.cancel != nil {
-		e.cancel()
+	name, handle := "link-"+strconv.FormatUint(s.links, 10), s.handle
+	switch agent := peer.Role == messages.Role_ROLE_AGENT; {
+	case s.serving && agent:
+		nodes := c.Below("leader/nodes")
+		c.Spawn(name, func() kit.Actor { return link.ServeAgent(conn, peer, nodes) })
+	case s.serving && peer.Role == messages.Role_ROLE_SERVER:
+		gatewayPID := s.gateway
+		s.followers = append(s.followers, c.Spawn(name, func() kit.Actor { return link.ServeFollower(conn, peer, handle, gatewayPID) }))
+	case s.following && agent:
+		link.Redirect(c, conn, &messages.Directory{Servers: handle.Snapshot().Directory().Servers, Leader: s.directory.Leader})
+	default:
+		conn.Close()
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/messages"
@@ -15,10 +16,28 @@ import (
 // noInstance is no driver's, so a launch that names it can adopt a task but never start one.
 const noInstance = "-"
 
-func launchOf(assign *messages.Assign, node string, local bool) driver.Launch {
-	task, spec := assign.Task, assign.Revision.GetSpec()
+// fallbackGrace is for a task that the driver holds and whose spec is unknown.
+const fallbackGrace = 10 * time.Second
+
+func stopOf(template *messages.TaskTemplate, state messages.TaskState, reason string) driver.Stop {
+	policy := template.GetStop()
+	stop := driver.Stop{Signal: cmp.Or(policy.GetSignal(), "TERM"), Grace: fallbackGrace, State: state, Reason: reason}
+	if policy.GetGrace() != nil {
+		stop.Grace = policy.Grace.AsDuration()
+	}
+	return stop
+}
+
+func launchOf(assign *messages.Assign, restarts uint32, node string, local bool) driver.Launch {
+	task, spec := assign.Task.Edit(), assign.Revision.GetSpec()
+	task.Attempt += restarts
 	template, own := spec.GetTemplate(), variablesOf(task, spec, node)
 	launch := driver.Launch{Task: task.Ref(), Attempt: task.Attempt, Instance: cmp.Or(assign.Instance, noInstance), Dir: template.GetWorkdir()}
+
+	if template.GetLeased() {
+		expiry := stopOf(template, messages.TaskState_TASK_STATE_STOPPED, "its lease ran out while its node could reach no leader")
+		launch.OnExpiry = &expiry
+	}
 
 	// A script gets the variables from its environment, so that an item is never read as shell.
 	if script := template.GetShell(); script != "" {

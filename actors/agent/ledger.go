@@ -83,7 +83,7 @@ func (t *tasks) journalEdit() *messages.EditJournal {
 		if r.phase == retiring {
 			continue
 		}
-		run := &messages.Run{Task: r.task, Instance: r.instance}
+		run := &messages.Run{Task: r.task, Instance: r.instance, Restarts: r.restarts}
 		if r.ended() {
 			run.Result = r.status
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
 )
@@ -35,6 +36,11 @@ type record struct {
 	runner *actor.PID
 	told   *messages.Assign
 	status *messages.TaskStatus
+
+	// These are for restarts in place.
+	sawRunning       bool
+	restarts, streak uint32
+	revival          *kit.Pending
 }
 
 func (r *record) ended() bool { return r.status.GetState().Ended() }
@@ -70,6 +76,11 @@ func (t *tasks) advanceAll(c *kit.Context) {
 func (t *tasks) advance(c *kit.Context, r *record) {
 	stop := r.dismissed || r.task.Desired == messages.DesiredState_DESIRED_STATE_STOP
 	start := r.confirmed && !stop && t.strays == 0 && t.interrupt == nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
+	if r.leased() && !r.ended() && !r.dismissed {
+		t.keepLease(c)
+		start = start && t.holdsLease(c)
+	}
+	_, leases := t.Driver.(driver.Leaser)
 	switch {
 	case r.phase == unwritten && r.dismissed:
 		t.records.Delete(r.task.Id)
@@ -78,8 +89,11 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 		if r.dismissed {
 			t.retire(r)
 		}
+		t.considerRevival(c, r)
 	case r.phase == unwritten && stop:
 		t.observe(c, r, &messages.TaskStatus{Task: r.task.Ref(), State: messages.TaskState_TASK_STATE_STOPPED, Reason: "it never started"})
+	case r.phase == unwritten && r.leased() && !leases:
+		t.observe(c, r, &messages.TaskStatus{Task: r.task.Ref(), State: messages.TaskState_TASK_STATE_FAILED, Reason: "the node's driver cannot enforce a lease"})
 	case r.phase == unwritten:
 		if start {
 			t.enter(r)
@@ -92,8 +106,13 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 // direct tells a task's runner what is wanted, if that is news.
 func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
 	if r.runner == nil {
-		config, ref := t.Config, r.task.Ref()
-		r.runner = c.Spawn("runner-"+strconv.FormatUint(ref.Id, 10), func() kit.Actor { return &runner{Config: config, ref: ref} })
+		config, ref, restarts := t.Config, r.task.Ref(), r.restarts
+		name := "runner-" + strconv.FormatUint(ref.Id, 10)
+		if restarts > 0 {
+			// The last runner of this task may not have stopped yet.
+			name += "-" + strconv.FormatUint(uint64(restarts), 10)
+		}
+		r.runner = c.Spawn(name, func() kit.Actor { return &runner{Config: config, ref: ref, restarts: restarts} })
 		return
 	}
 	assign := &messages.Assign{Task: r.task, Revision: r.revision}
@@ -118,7 +137,7 @@ func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) 
 		return
 	}
 	wasStray := r.stray()
-	r.status = status
+	r.status, r.sawRunning = status, r.sawRunning || status.State == messages.TaskState_TASK_STATE_RUNNING
 	if !r.dismissed {
 		t.outbox = append(t.outbox, status)
 	}

@@ -1,13 +1,11 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
@@ -15,14 +13,12 @@ import (
 
 var driverBackoff = kit.Backoff{First: 20 * time.Millisecond, Cap: 5 * time.Second}
 
-// fallbackGrace is for a task that the driver holds and whose spec is unknown.
-const fallbackGrace = 10 * time.Second
-
 // runner takes one journaled task through the driver, and passes its statuses to the parent.
 type runner struct {
 	Config
-	ref    *messages.TaskRef
-	assign *messages.Assign
+	ref      *messages.TaskRef
+	restarts uint32
+	assign   *messages.Assign
 
 	// launched is set once the driver holds the task, and so can be asked to stop it.
 	launched, stopping bool
@@ -37,16 +33,17 @@ func (r *runner) Receive(c *kit.Context, message proto.Message) {
 	if !ok {
 		return
 	}
-	first := r.assign == nil
+	// Running a task that is held only updates how it is stopped when its lease runs out.
+	fresh := r.assign == nil || r.launched && assign.Revision.GetSpec().GetTemplate().GetLeased() && assign.Task.Revision != r.assign.Task.Revision
 	r.assign = assign
-	if first {
+	if fresh {
 		r.launch(c)
 	}
 	r.steer(c)
 }
 
 func (r *runner) launch(c *kit.Context) {
-	launch, run := launchOf(r.assign, r.Node, r.Local), r.Driver.Run
+	launch, run := launchOf(r.assign, r.restarts, r.Node, r.Local), r.Driver.Run
 	report := func(status *messages.TaskStatus) { c.Post("status", func() { r.observe(c, status) }) }
 	r.call(c, "run", 0, func(ctx context.Context) error { return run(ctx, launch, report) }, func() {
 		r.launched = true
@@ -55,6 +52,10 @@ func (r *runner) launch(c *kit.Context) {
 }
 
 func (r *runner) observe(c *kit.Context, status *messages.TaskStatus) {
+	if r.restarts > 0 {
+		status = proto.CloneOf(status)
+		status.Restarts = r.restarts
+	}
 	c.Send(c.Parent(), status)
 	if status.State == messages.TaskState_TASK_STATE_RUNNING {
 		r.startedAt = status.StartedAt
@@ -81,11 +82,7 @@ func (r *runner) steer(c *kit.Context) {
 
 func (r *runner) stop(c *kit.Context, state messages.TaskState, reason string) {
 	r.stopping = true
-	policy := r.assign.Revision.GetSpec().GetTemplate().GetStop()
-	stop := driver.Stop{Signal: cmp.Or(policy.GetSignal(), "TERM"), Grace: fallbackGrace, State: state, Reason: reason}
-	if policy.GetGrace() != nil {
-		stop.Grace = policy.Grace.AsDuration()
-	}
+	stop := stopOf(r.assign.Revision.GetSpec().GetTemplate(), state, reason)
 	ref, call := r.ref, r.Driver.Stop
 	r.call(c, "stop", 0, func(ctx context.Context) error { return call(ctx, ref, stop) }, func() {})
 }

@@ -41,7 +41,7 @@ type tasks struct {
 	Config
 	// early holds what arrived before the driver was open, and is nil from then on.
 	early []func()
-	// version is the highest acted on. synced is set once a link has sent everything.
+	// version is the highest acted on. synced is set while there is a link that has sent everything.
 	version uint64
 	synced  bool
 
@@ -55,6 +55,7 @@ type tasks struct {
 	interrupt *interrupt
 	outbox    []*messages.TaskStatus
 	ledger    ledger
+	lease     lease
 }
 
 type interrupt struct {
@@ -92,8 +93,13 @@ func (t *tasks) handle(c *kit.Context, sender *actor.PID, message proto.Message)
 	switch message := message.(type) {
 	case *messages.Assignments:
 		t.converge(c, message)
+	case *messages.Disconnect:
+		t.synced = false
+		t.advanceAll(c)
+	case *messages.Lease:
+		t.renew(c, message)
 	case *messages.TaskStatus:
-		if r, ok := t.records.Get(message.Task.Id); ok {
+		if r, ok := t.records.Get(message.Task.Id); ok && message.Restarts == r.restarts {
 			t.observe(c, r, message)
 		}
 	case *messages.TaskRef:
@@ -118,7 +124,7 @@ func (t *tasks) recover(c *kit.Context, known []driver.Known) {
 	for run := range journal.Runs() {
 		t.records.Set(run.Task.Id, &record{
 			task: run.Task, revision: journal.Revision(run.Task.Service, run.Task.Revision),
-			phase: journaled, instance: run.Instance, status: run.Result,
+			phase: journaled, instance: run.Instance, status: run.Result, restarts: run.Restarts,
 		})
 	}
 	for _, k := range known {
@@ -151,6 +157,8 @@ func (t *tasks) converge(c *kit.Context, assignments *messages.Assignments) {
 	gone := assignments.Pruned
 	if complete {
 		gone = t.absentFrom(assignments)
+		// A lease that was running down while there was no link is renewed at once.
+		t.lease.timer.Cancel()
 	}
 	for _, ref := range assignments.Ended {
 		touched = append(touched, t.dismiss(ref, false))
@@ -162,7 +170,7 @@ func (t *tasks) converge(c *kit.Context, assignments *messages.Assignments) {
 		if r == nil {
 			continue
 		}
-		if complete && r.status.GetState() > r.task.State && !r.dismissed {
+		if complete && !r.dismissed && (r.status.GetState() > r.task.State || r.status.GetRestarts() > r.task.Restarts) {
 			t.outbox = append(t.outbox, r.status)
 		}
 		t.advance(c, r)
@@ -183,7 +191,7 @@ func (t *tasks) assign(assignments *messages.Assignments) []*record {
 	for _, task := range assignments.Tasks {
 		r, ok := t.records.Get(task.Id)
 		if !ok {
-			r = &record{}
+			r = &record{restarts: task.Restarts}
 			if task.State > messages.TaskState_TASK_STATE_ASSIGNED {
 				// It has started, by a journal that is gone. It may be adopted, but not started again.
 				r.phase = journaled

@@ -203,7 +203,7 @@ func TestPlanRefusedForOneInFlightIsAnsweredAfterIt(t *testing.T) {
 func TestPlanOvertakenInTheRegistrarIsRefusedThere(t *testing.T) {
 	b := newBench(t, 16, 1, 1)
 	b.StallStore()
-	b.Begin(&messages.Operation{Kind: &messages.Operation_LoseNode{LoseNode: b.node}})
+	b.Begin(&messages.Operation{Kind: &messages.Operation_MarkUnreachable{MarkUnreachable: b.node}})
 	b.propose(0, 50)
 	b.resume()
 	rig.Same(b.Rig, "answers", b.answers(), noRoom)

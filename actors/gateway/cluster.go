@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -13,14 +15,54 @@ func (g *gateway) listNodes(c call, request *messages.ListNodesRequest) {
 		response := &messages.ListNodesResponse{}
 		for room := range snapshot.Rooms() {
 			node := room.Node.GetNode()
+			if node.Removed {
+				continue
+			}
 			response.Nodes = append(response.Nodes, &messages.NodeInfo{
-				Id: room.Node.Id, Name: room.Node.Name, State: node.State, Labels: node.Labels, Resources: node.Resources,
+				Id: room.Node.Id, Name: room.Node.Name, State: stateOf(room), Labels: node.EffectiveLabels(), Resources: node.Resources,
+				Address: node.Address, DrainDeadline: timestamp(node.DrainDeadline),
 				Used: &messages.Resources{CpuMillis: room.Used.CPU, MemoryBytes: room.Used.Memory}, Tasks: uint64(room.Tasks),
 			})
 		}
 		slices.SortFunc(response.Nodes, func(a, b *messages.NodeInfo) int { return cmp.Compare(a.Name, b.Name) })
 		c.answer(response)
 	})
+}
+
+func stateOf(room registry.Room) messages.NodeState {
+	switch {
+	case room.Ready:
+		return messages.NodeState_NODE_STATE_READY
+	case room.Present:
+		return messages.NodeState_NODE_STATE_DRAINING
+	}
+	return messages.NodeState_NODE_STATE_UNREACHABLE
+}
+
+func (g *gateway) listServers(c call, request *messages.ListServersRequest) {
+	changed := func(snapshot *registry.Snapshot) bool {
+		if listed := g.serversIn(snapshot); !proto.Equal(listed, g.servers) {
+			g.servers, g.serversAt = listed, snapshot.Version()
+		}
+		return request.Watch == nil || g.serversAt > request.Watch.AfterVersion
+	}
+	g.await(c, request.Watch.GetTimeout().AsDuration(), changed, func() {
+		g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
+			changed(snapshot)
+			c.answer(&messages.ListServersResponse{Servers: g.servers.Servers, Version: snapshot.Version()})
+		})
+	})
+}
+
+func (g *gateway) serversIn(snapshot *registry.Snapshot) *messages.ListServersResponse {
+	listed := &messages.ListServersResponse{}
+	for _, server := range snapshot.Servers() {
+		listed.Servers = append(listed.Servers, &messages.ServerInfo{
+			Name: server.Name, Address: server.Address, PeerAddress: server.PeerAddress, Key: server.Key,
+			Leader: server == snapshot.Leader() && (g.leading || g.linked), Voter: server.Voter, Member: server.Member,
+		})
+	}
+	return listed
 }
 
 func (g *gateway) listPools(c call, request *messages.ListPoolsRequest) {

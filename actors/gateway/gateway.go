@@ -1,14 +1,11 @@
 // Package gateway is the one actor that clients talk to, from the API or from a program that embeds
 // Troupe. It answers each request with its response or a Failure.
 //
-// It validates writes and hands them to the registrar. Before a read it has the registrar confirm its
-// version, unless the caller will take a stale one.
+// It validates writes and hands them to the registrar, or on a follower to the leader. Before a read it
+// has the registrar or the replica confirm its version, unless the caller will take a stale one.
 package gateway
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
-
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/tidwall/btree"
 	"google.golang.org/protobuf/proto"
@@ -26,10 +23,14 @@ const (
 	unavailable = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
 )
 
-// Config names the leader's actors, which exist only while the gateway's parent says that it leads.
+// Config names the actors that the gateway works through. The parent says, with Serving, whether the
+// leader's exist or the follower's.
 type Config struct {
 	Registry      registrar.Client
 	Ballot, Nodes *actor.PID
+
+	Replica registrar.Client
+	Uplink  *actor.PID
 }
 
 // New returns a gateway.
@@ -37,8 +38,14 @@ func New(config Config) kit.Actor { return &gateway{Config: config} }
 
 type gateway struct {
 	Config
-	leading bool
-	calls   int
+	leading, following bool
+	// linked is set while a follower has a link to the leader.
+	linked bool
+	// servers is the list as last seen, and serversAt the version at which it was new.
+	servers   *messages.ListServersResponse
+	serversAt uint64
+
+	calls int
 	// watches holds the reads that wait for a change, in order of arrival.
 	watches  btree.Map[uint64, *watch]
 	arrivals uint64
@@ -61,23 +68,33 @@ func (g *gateway) Start(c *kit.Context) { c.SendAs(c.Self(), c.Parent(), &messag
 func (g *gateway) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *messages.Serving:
-		if g.leading = message.Serving; g.leading {
-			c.SendAs(c.Self(), g.Registry.PID, &messages.Subscribe{})
+		g.leading, g.following = message.Serving, message.Following
+		if g.leading || g.following {
+			c.SendAs(c.Self(), g.source().PID, &messages.Subscribe{})
 		}
+	case *messages.Directory:
+		g.linked = message.Leader != ""
+		g.checkWatches()
 	case *messages.Changes:
 		g.checkWatches()
 	case *actor.DeadLetterResponse:
-	case *messages.AuthenticateRequest:
-		c.Respond(g.authenticate(message))
 	default:
 		g.admit(c, message)
 	}
 }
 
+// source is where reads come from. Both have the same handle.
+func (g *gateway) source() registrar.Client {
+	if g.leading {
+		return g.Registry
+	}
+	return g.Replica
+}
+
 func (g *gateway) admit(c *kit.Context, request proto.Message) {
 	switch {
-	case !g.leading:
-		c.Respond(messages.Failf(unavailable, "the server has no leader at the moment"))
+	case !g.leading && !g.following:
+		c.Respond(messages.Failf(unavailable, "no quorum, or the server is starting: it has no registry to read"))
 	case g.calls >= maxCalls:
 		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the server has %d requests in hand", maxCalls))
 	default:
@@ -88,20 +105,18 @@ func (g *gateway) admit(c *kit.Context, request proto.Message) {
 
 func (g *gateway) serve(c call, request proto.Message) {
 	switch request := request.(type) {
-	case *messages.ApplyRequest:
-		g.write(c, request.Validate(), &messages.Operation{Kind: &messages.Operation_Apply{Apply: request}},
-			func(o *messages.Outcome) proto.Message { return &messages.ApplyResponse{Changes: o.Changes} })
-	case *messages.ActRequest:
-		g.write(c, request.Validate(), &messages.Operation{Kind: &messages.Operation_Act{Act: request}},
-			func(o *messages.Outcome) proto.Message { return &messages.ActResponse{Changes: o.Changes} })
-	case *messages.RemovePoolRequest:
-		g.write(c, request.Validate(), &messages.Operation{Kind: &messages.Operation_RemovePool{RemovePool: request}},
-			func(*messages.Outcome) proto.Message { return &messages.RemovePoolResponse{} })
-	case *messages.PutCredentialRequest:
-		hash := sha256.Sum256(request.Secret)
-		credential := &messages.Credential{Id: request.Id, SecretHash: hash[:]}
-		g.write(c, request.Validate(), &messages.Operation{Kind: &messages.Operation_PutCredential{PutCredential: credential}},
-			func(*messages.Outcome) proto.Message { return &messages.PutCredentialResponse{} })
+	case change:
+		g.write(c, request)
+	case *messages.AuthenticateRequest:
+		g.authenticate(c, request)
+	case *messages.CheckPeerRequest:
+		g.checkPeer(c, request)
+	case *messages.ListTokensRequest:
+		g.listTokens(c)
+	case *messages.ListServersRequest:
+		g.listServers(c, request)
+	case *messages.Explain:
+		g.relay(c, g.leaders(g.Ballot), request)
 	case *messages.ListServicesRequest:
 		g.listServices(c, request)
 	case *messages.ListTasksRequest:
@@ -119,32 +134,10 @@ func (g *gateway) serve(c call, request proto.Message) {
 	case *messages.ReadLogsRequest:
 		g.readLogs(c, request)
 	default:
-		c.answer(messages.Failf(invalid, "%s is not a request", request.ProtoReflect().Descriptor().FullName()))
+		c.answer(notARequest(request))
 	}
 }
 
-func (g *gateway) write(c call, problem error, op *messages.Operation, response func(*messages.Outcome) proto.Message) {
-	if problem != nil {
-		c.answer(messages.Failf(invalid, "%v", problem))
-		return
-	}
-	g.Registry.Submit(c.Context, op, func(outcome *messages.Outcome) {
-		if outcome.Failure != nil {
-			c.answer(outcome.Failure)
-		} else {
-			c.answer(response(outcome))
-		}
-	})
-}
-
-func (g *gateway) authenticate(request *messages.AuthenticateRequest) proto.Message {
-	snapshot := g.Registry.Snapshot()
-	if snapshot == nil {
-		return messages.Failf(unavailable, "the server is starting")
-	}
-	hash := sha256.Sum256(request.Secret)
-	if subtle.ConstantTimeCompare(hash[:], snapshot.Credential(request.Id).GetSecretHash()) != 1 {
-		return messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "the credential is not one of this cluster's")
-	}
-	return &messages.AuthenticateResponse{}
+func notARequest(message proto.Message) *messages.Failure {
+	return messages.Failf(invalid, "%s is not a request", message.ProtoReflect().Descriptor().FullName())
 }

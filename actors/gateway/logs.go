@@ -1,15 +1,9 @@
 package gateway
 
 import (
-	"time"
-
-	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
-
-// readTimeout outlasts the wait of the nodes actor for an agent.
-const readTimeout = 25 * time.Second
 
 func (g *gateway) locateLogs(c call, request *messages.LocateLogsRequest) {
 	known := make(map[uint64]bool, len(request.Known))
@@ -43,11 +37,5 @@ func (g *gateway) readLogs(c call, request *messages.ReadLogsRequest) {
 		c.answer(messages.Failf(invalid, "the request names no stream"))
 		return
 	}
-	kit.Ask(c.Context, g.Nodes, request, readTimeout, func(reply *messages.LogReply, err error) {
-		if err != nil {
-			c.answer(messages.AsFailure(err))
-			return
-		}
-		c.answer(reply)
-	})
+	g.relay(c, g.leaders(g.Nodes), request)
 }

@@ -19,7 +19,7 @@ func (g *gateway) read(c call, stale bool, reader func(*registry.Snapshot)) {
 		reader(g.Registry.Snapshot())
 		return
 	}
-	g.Registry.Submit(c.Context, &messages.Operation{}, func(outcome *messages.Outcome) {
+	g.source().Submit(c.Context, &messages.Operation{}, func(outcome *messages.Outcome) {
 		if outcome.Failure != nil {
 			c.answer(messages.Failf(unavailable, "the server cannot confirm that it is up to date: %v", outcome.Failure))
 			return
@@ -52,6 +52,9 @@ func (g *gateway) await(c call, limit time.Duration, until func(*registry.Snapsh
 }
 
 func (g *gateway) checkWatches() {
+	if g.watches.Len() == 0 {
+		return
+	}
 	snapshot := g.Registry.Snapshot()
 	ids, watches := g.watches.KeyValues()
 	for i, w := range watches {
@@ -76,7 +79,7 @@ func (g *gateway) explain(c call, services []*registry.Standing, then func(map[u
 		then(nil)
 		return
 	}
-	kit.Ask(c.Context, g.Ballot, question, explainTimeout, func(answer *messages.Explain, _ error) {
+	kit.Ask(c.Context, g.leaders(g.Ballot), question, explainTimeout, func(answer *messages.Explain, _ error) {
 		explanations := make(map[uint64]*messages.Explanation)
 		for _, explanation := range answer.GetExplanations() {
 			explanations[explanation.Service] = explanation
@@ -86,7 +89,7 @@ func (g *gateway) explain(c call, services []*registry.Standing, then func(map[u
 }
 
 func (g *gateway) getQueues(c call) {
-	kit.Ask(c.Context, g.Ballot, &messages.Explain{Queues: &messages.Queues{}}, explainTimeout, func(answer *messages.Explain, err error) {
+	kit.Ask(c.Context, g.leaders(g.Ballot), &messages.Explain{Queues: &messages.Queues{}}, explainTimeout, func(answer *messages.Explain, err error) {
 		if err != nil {
 			c.answer(messages.Failf(unavailable, "the leader's queues: %v", err))
 			return

@@ -84,12 +84,18 @@ func infoOf(snapshot *registry.Snapshot, service *messages.Service, task *messag
 	info := &messages.TaskInfo{
 		Id: task.Id, Namespace: service.Namespace, Service: service.Name, Slot: task.Slot, Item: task.Item,
 		Attempt: task.Attempt, Iteration: task.Iteration, Revision: task.Revision,
-		State: task.State, Desired: task.Desired, Reason: task.Reason, ExitCode: task.ExitCode, Grants: task.Grants,
+		State: task.State, Desired: task.Desired, Reason: task.Reason, ExitCode: task.ExitCode, Grants: task.Grants, Restarts: task.Restarts,
 		CreatedAt: timestamp(task.CreatedAt), StartedAt: timestamp(task.StartedAt), EndedAt: timestamp(task.EndedAt),
 	}
 	switch {
 	case task.Node != 0:
 		info.Node = nodeName(snapshot, task.Node)
+		if task.Live() && !snapshot.Room(task.Node).Present {
+			info.Reason = "its node does not answer, and it is replaced once it is declared lost"
+			if snapshot.Leased(task) {
+				info.Reason = "its node does not answer, and it is replaced once its lease and stop grace have run out"
+			}
+		}
 	case !task.Ended():
 		info.State, info.Reason = whyUnplaced(snapshot, task, explanation, now)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -15,22 +16,29 @@ import (
 )
 
 const (
-	dialTimeout = 5 * time.Second
+	// The time that a server gets to answer is short at first, to get past one that is frozen, and
+	// grows with each round, to let one that is swamped catch up.
+	firstPatience = time.Second
+	mostPatience  = 5 * time.Second
 	// missedHeartbeats is how many may go unanswered. It is fewer than make a node unreachable, so
-	// that an agent has time to dial again first.
+	// that an agent has time to move to another server first.
 	missedHeartbeats = 3
+	// complainAfter is how long a link may be down before that is worth a warning.
+	complainAfter = 3 * time.Second
 )
 
-var dialBackoff = kit.Backoff{First: 20 * time.Millisecond, Cap: 2 * time.Second}
+var dialBackoff = kit.Backoff{First: 20 * time.Millisecond, Cap: time.Second}
 
 // AgentConfig describes an agent's end of its link.
 type AgentConfig struct {
-	Dialer  Dialer
+	Dialer Dialer
+	// Servers are addresses to try, beside those that the journal has learnt.
+	Servers []string
 	Journal registrar.Client
 	// Hello says what the node offers. The link adds its identity and protocol.
 	Hello *messages.Hello
-	// Tasks gets Assignments and Logs gets LogRequests. The parent gets each Welcome, and each Failure
-	// with which a server refuses the agent.
+	// Tasks gets Assignments, Lease and Disconnect, and Logs gets LogRequests. The parent gets each
+	// Welcome, and each Failure with which a server refuses the agent.
 	Tasks, Logs *actor.PID
 }
 
@@ -40,16 +48,22 @@ func Dial(config AgentConfig) kit.Actor { return &agentEnd{AgentConfig: config} 
 
 type agentEnd struct {
 	AgentConfig
-	conn Conn
+	route   route
+	conn    Conn
+	address string
 	// beat is zero until the agent is welcomed.
-	beat     time.Duration
-	timer    *kit.Pending
-	silent   int
-	failures int
+	beat   time.Duration
+	timer  *kit.Pending
+	silent int
+	// rounds and timeouts count since the link last worked.
+	rounds, timeouts int
+	outage           outage
 }
 
 func (a *agentEnd) Start(c *kit.Context) {
-	if a.Journal.Snapshot().Identity().GetKey() != "" {
+	identity := a.Journal.Snapshot().Identity()
+	a.route = route{seeds: a.Servers, servers: identity.GetServers()}
+	if identity.GetKey() != "" {
 		a.dial(c)
 		return
 	}
@@ -69,9 +83,12 @@ func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
 	}
 }
 
-func (a *agentEnd) Stop(*kit.Context) {
+func (a *agentEnd) Stop(c *kit.Context) {
 	if a.conn != nil {
 		a.conn.Close()
+	}
+	if a.beat != 0 {
+		c.Send(a.Tasks, &messages.Disconnect{})
 	}
 }
 
@@ -86,14 +103,21 @@ func (a *agentEnd) remember(c *kit.Context, identity *messages.Identity, then fu
 }
 
 func (a *agentEnd) dial(c *kit.Context) {
-	dialer := a.Dialer
-	kit.Go(c, "dial", dialTimeout, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx, "") }, func(conn Conn, err error) {
+	address, ok := a.route.next(c.Random())
+	if !ok {
+		a.timer = c.After(dialBackoff.Delay(a.rounds, c.Random()), func() { a.dial(c) })
+		a.rounds++
+		return
+	}
+	dialer, patience := a.Dialer, min(firstPatience*time.Duration(1+a.timeouts), mostPatience)
+	a.address = address
+	kit.Go(c, "dial", patience, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx, address) }, func(conn Conn, err error) {
 		if err != nil {
 			a.drop(c, err)
 			return
 		}
 		a.conn = conn
-		a.timer = c.After(dialTimeout, func() { a.drop(c, errors.New("the server did not answer")) })
+		a.timer = c.After(patience, func() { a.drop(c, kit.ErrTimeout) })
 		hello := proto.CloneOf(a.Hello)
 		hello.Protocol, hello.Identity = protocol, a.Journal.Snapshot().Identity()
 		send(c, conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: hello}})
@@ -115,29 +139,45 @@ func (a *agentEnd) handle(c *kit.Context, frame *messages.ServerFrame) {
 	switch kind := frame.Kind.(type) {
 	case *messages.ServerFrame_Welcome:
 		a.welcomed(c, kind.Welcome)
+	case *messages.ServerFrame_Directory:
+		a.directed(c, kind.Directory)
 	case *messages.ServerFrame_Refused:
 		c.Send(c.Parent(), kind.Refused)
 		a.drop(c, kind.Refused)
 	case *messages.ServerFrame_Assignments:
 		c.Send(a.Tasks, kind.Assignments)
+	case *messages.ServerFrame_Lease:
+		c.Send(a.Tasks, kind.Lease)
 	case *messages.ServerFrame_LogRequest:
 		c.Send(a.Logs, kind.LogRequest)
 	case *messages.ServerFrame_Heartbeat:
-		// A link that is welcomed and then dropped at once must still back off.
-		a.failures = 0
+		// Only now has the link proved itself. One that is welcomed and then dropped must still back off.
+		a.rounds, a.timeouts = 0, 0
+		a.route.connected(a.address)
 	}
 }
 
 func (a *agentEnd) welcomed(c *kit.Context, welcome *messages.Welcome) {
 	a.timer.Cancel()
+	a.outage.end(c, "connected to the leader", "address", a.address)
 	a.beat = max(time.Duration(welcome.HeartbeatNanos), time.Millisecond)
 	a.timer = c.After(a.beat, func() { a.heartbeat(c) })
 	a.remember(c, &messages.Identity{Cluster: welcome.Cluster, Node: welcome.Node}, func() { c.Send(c.Parent(), welcome) })
 }
 
+// directed journals only the leader's list, since a follower's may be behind.
+func (a *agentEnd) directed(c *kit.Context, directory *messages.Directory) {
+	a.route.learn(directory)
+	if a.beat == 0 {
+		a.drop(c, errors.New("it does not lead"))
+	} else if !slices.Equal(directory.Servers, a.Journal.Snapshot().Identity().GetServers()) {
+		a.remember(c, &messages.Identity{Servers: directory.Servers}, func() {})
+	}
+}
+
 func (a *agentEnd) heartbeat(c *kit.Context) {
-	if a.silent++; a.silent >= missedHeartbeats {
-		a.drop(c, errors.New("the server has gone silent"))
+	if a.silent++; a.silent > missedHeartbeats {
+		a.drop(c, errors.New("it has gone silent"))
 		return
 	}
 	send(c, a.conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Heartbeat{Heartbeat: &messages.Heartbeat{}}})
@@ -145,10 +185,38 @@ func (a *agentEnd) heartbeat(c *kit.Context) {
 }
 
 func (a *agentEnd) drop(c *kit.Context, reason error) {
-	c.Log().Debug("not connected", "reason", reason)
+	c.Log().Debug("not connected", "address", a.address, "reason", reason)
+	a.outage.note(c, "no leader can be reached; tasks run on, and the agent keeps trying", fmt.Errorf("%s: %w", a.address, reason))
+	if errors.Is(reason, context.DeadlineExceeded) {
+		a.timeouts++
+	}
 	a.Stop(c)
 	a.timer.Cancel()
 	a.conn, a.beat = nil, 0
-	a.timer = c.After(dialBackoff.Delay(a.failures, c.Random()), func() { a.dial(c) })
-	a.failures++
+	a.dial(c)
+}
+
+// outage logs a link that stays down once, and once more when it is back.
+type outage struct {
+	warning *kit.Pending
+	warned  bool
+	last    error
+}
+
+func (o *outage) note(c *kit.Context, warning string, reason error) {
+	o.last = reason
+	if !o.warned && !o.warning.Waiting() {
+		o.warning = c.After(complainAfter, func() {
+			o.warned = true
+			c.Log().Warn(warning, "last", o.last)
+		})
+	}
+}
+
+func (o *outage) end(c *kit.Context, news, key, value string) {
+	o.warning.Cancel()
+	if o.warned {
+		c.Log().Info(news, key, value)
+	}
+	o.warned = false
 }

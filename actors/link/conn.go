@@ -1,6 +1,6 @@
-// Package link joins an agent to a server.
+// Package link joins an agent, or a server that follows, to the leader.
 //
-// A link is one ordered stream of frames, dialled by the agent, with an actor at each end. A frame
+// A link is one ordered stream of frames, dialled by the agent or the follower, with an actor at each end. A frame
 // is a oneof of what that end may say, and names no target and no sender. Unknown frames are ignored.
 // On overflow or silence the link drops, and the agent dials again and is sent all its assignments.
 package link

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/troupe/troupe/internal/kit"
 )
@@ -48,4 +49,26 @@ func listen[F any, P interface {
 			}
 		})
 	})
+}
+
+// wrap puts a message in the case of a frame's oneof that has its type, if there is one.
+func wrap(frame, message proto.Message) bool {
+	into, value := frame.ProtoReflect(), message.ProtoReflect()
+	cases := into.Descriptor().Oneofs().Get(0).Fields()
+	for i := range cases.Len() {
+		if field := cases.Get(i); field.Message() == value.Descriptor() {
+			into.Set(field, protoreflect.ValueOfMessage(value))
+			return true
+		}
+	}
+	return false
+}
+
+// unwrap returns the message in a frame, or nil if it is of a kind that this version does not know.
+func unwrap(frame proto.Message) proto.Message {
+	from := frame.ProtoReflect()
+	if field := from.WhichOneof(from.Descriptor().Oneofs().Get(0)); field != nil {
+		return from.Get(field).Message().Interface()
+	}
+	return nil
 }

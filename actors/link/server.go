@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
@@ -13,24 +14,54 @@ import (
 // helloTimeout is how long a link may stay open without being welcomed.
 const helloTimeout = 30 * time.Second
 
-// Serve returns the server's end of a link. It passes frames to and from the nodes actor, and sends
-// Disconnect to its parent once it is of no more use.
-func Serve(conn Conn, nodes *actor.PID) kit.Actor { return &serverEnd{conn: conn, nodes: nodes} }
+// ServeAgent returns the leader's end of an agent's link. It passes frames to and from the nodes
+// actor, and sends Disconnect to its parent once it is of no more use.
+func ServeAgent(conn Conn, peer Peer, nodes *actor.PID) kit.Actor {
+	return &serverEnd{conn: conn, peer: peer, nodes: nodes}
+}
+
+// Redirect answers an agent that has dialled a server that does not lead, and closes the stream.
+func Redirect(c *kit.Context, conn Conn, directory *messages.Directory) {
+	send(c, conn, &messages.ServerFrame{Kind: &messages.ServerFrame_Directory{Directory: directory}})
+	conn.Close()
+}
 
 type serverEnd struct {
 	conn    Conn
+	peer    Peer
 	nodes   *actor.PID
 	welcome *kit.Pending
 }
 
 func (s *serverEnd) Start(c *kit.Context) {
 	s.welcome = c.After(helloTimeout, s.conn.Close)
+	leave := func(reason string) { c.SendAs(c.Self(), c.Parent(), &messages.Disconnect{Reason: reason}) }
 	listen(c, s.conn, func(frame *messages.AgentFrame) bool {
+		if isServers(frame) {
+			c.Log().Warn("refused a frame that only a server may send, and dropped the link", "node", s.peer.Node)
+			leave("it sent a server's frame")
+			return false
+		}
+		if hello := frame.GetHello(); hello != nil && s.peer.Key != "" {
+			// What the certificate proves stands, whatever the agent says.
+			hello.Identity = &messages.Identity{Key: s.peer.Key, Node: s.peer.Node, Cluster: hello.Identity.GetCluster()}
+		}
 		c.SendAs(c.Self(), s.nodes, frame)
 		return true
-	}, func(err error) {
-		c.SendAs(c.Self(), c.Parent(), &messages.Disconnect{Reason: err.Error()})
-	})
+	}, func(err error) { leave(err.Error()) })
+}
+
+// isServers tells a frame with the numbers that are reserved for servers from one of a newer agent.
+func isServers(frame *messages.AgentFrame) bool {
+	reserved := frame.ProtoReflect().Descriptor().ReservedRanges()
+	for unknown := []byte(frame.ProtoReflect().GetUnknown()); len(unknown) > 0; {
+		number, _, size := protowire.ConsumeField(unknown)
+		if size < 0 || reserved.Has(number) {
+			return true
+		}
+		unknown = unknown[size:]
+	}
+	return false
 }
 
 func (s *serverEnd) Receive(c *kit.Context, message proto.Message) {

@@ -21,6 +21,10 @@ func (s *session) send(c *kit.Context, assignments *messages.Assignments) {
 	c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Assignments{Assignments: assignments}})
 }
 
+func (s *session) direct(c *kit.Context, directory *messages.Directory) {
+	c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Directory{Directory: directory}})
+}
+
 // sendChanges sends one frame to each node that the commit concerns.
 func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes *messages.Changes) {
 	var order []*session

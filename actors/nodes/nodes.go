@@ -43,6 +43,8 @@ type session struct {
 	node uint64
 	// version is that of the last assignments sent.
 	version uint64
+	// confirming is set while a request for a lease waits for the registrar.
+	confirming bool
 }
 
 func (n *nodes) Start(c *kit.Context) { n.feed = n.registry.Follow(c, n) }
@@ -93,8 +95,12 @@ func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
 			if outcome.Failure != nil {
 				// The agent keeps its results, and sends them again on its next link.
 				n.drop(c, s, outcome.Failure.Message)
+			} else if len(outcome.Refusals) > 0 {
+				c.Log().Warn("refused a report on another node's tasks", "node", s.node, "error", outcome.Refusals[0].Failure)
 			}
 		})
+	case *messages.AgentFrame_Lease:
+		n.grantLease(c, s, kind.Lease.GetRequest())
 	case *messages.AgentFrame_LogReply:
 		n.logsRead(c, s, kind.LogReply)
 	}
@@ -111,7 +117,7 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 	}
 
 	node := &messages.Provider{Id: hello.Identity.Node, Name: hello.Name, Kind: &messages.Provider_Node{
-		Node: &messages.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels},
+		Node: &messages.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels, Address: hello.Address, Lease: int64(n.timeout)},
 	}}
 	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: node}}, func(outcome *messages.Outcome) {
 		if outcome.Failure != nil {
@@ -119,7 +125,7 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 			return
 		}
 		snapshot := n.registry.Snapshot()
-		if current, _ := n.byLink.Get(s.link.Id); current != s || !snapshot.Room(outcome.Provider).Ready {
+		if current, _ := n.byLink.Get(s.link.Id); current != s || !snapshot.Room(outcome.Provider).Present {
 			n.drop(c, s, "the node has gone again")
 			return
 		}
@@ -131,22 +137,21 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 		c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Welcome{Welcome: &messages.Welcome{
 			Protocol: hello.Protocol, Cluster: cluster, Node: s.node, HeartbeatNanos: int64(n.beat()),
 		}}})
+		s.direct(c, snapshot.Directory())
 		s.sendAll(c, snapshot)
 	})
 }
 
 func vet(hello *messages.Hello, cluster string) *messages.Failure {
 	const invalid = messages.FailureCode_FAILURE_CODE_INVALID
-	if err := messages.ValidateName(hello.Name); err != nil {
-		return messages.Failf(invalid, "the node's name: %v", err)
+	if err := hello.Validate(); err != nil {
+		return messages.Failf(invalid, "%v", err)
 	}
 	switch joined := hello.Identity.GetCluster(); {
 	case hello.Protocol == 0 || hello.Identity.GetKey() == "":
 		return messages.Failf(invalid, "the agent gave no protocol version or no identity")
 	case joined != "" && joined != cluster:
 		return messages.Failf(invalid, "the agent's journal belongs to another cluster: give it an empty one")
-	case hello.Resources.GetCpuMillis() < 0 || hello.Resources.GetMemoryBytes() < 0:
-		return messages.Failf(invalid, "a node's resources cannot be negative")
 	}
 	return nil
 }
@@ -171,11 +176,11 @@ func (n *nodes) forget(s *session) {
 	}
 }
 
-// Rebuild gives every ready node a whole timeout from now, since it may have been trying to reach a
+// Rebuild gives every node a whole timeout from now, since it may have been trying to reach a
 // leader that was not there.
 func (n *nodes) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	for room := range snapshot.Rooms() {
-		if room.Ready {
+		if expected(room) {
 			n.heard(c, room.Node.Id)
 		}
 	}
@@ -193,17 +198,29 @@ func (n *nodes) Update(c *kit.Context, changes *messages.Changes) {
 			n.review(c, snapshot, provider.Id)
 		}
 	}
+	if len(changes.Effects.Put.Servers) > 0 {
+		directory := snapshot.Directory()
+		for _, s := range n.byLink.Values() {
+			if s.node != 0 {
+				s.direct(c, directory)
+			}
+		}
+	}
 	n.sendChanges(c, snapshot, changes)
 }
 
-// review makes sure that a ready node is being timed, and that any other has no link.
-func (n *nodes) review(c *kit.Context, snapshot *registry.Snapshot, node uint64) (ready bool) {
-	ready = snapshot.Room(node).Ready
-	if ready && n.pulses[node] == nil {
+// review makes sure that a node that should answer is being timed, and that any other has no link.
+func (n *nodes) review(c *kit.Context, snapshot *registry.Snapshot, node uint64) (present bool) {
+	room := snapshot.Room(node)
+	if expected(room) && n.pulses[node] == nil {
 		n.heard(c, node)
 	}
-	if s := n.byNode[node]; s != nil && !ready {
+	if s := n.byNode[node]; s != nil && !room.Present {
 		n.drop(c, s, "the node is unreachable or removed")
 	}
-	return ready
+	return room.Present
+}
+
+func expected(room registry.Room) bool {
+	return room.Present || room.Node.GetNode().GetState() == messages.NodeState_NODE_STATE_JOINING
 }

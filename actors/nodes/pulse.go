@@ -7,13 +7,17 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-const beatsPerTimeout = 5
+const (
+	beatsPerTimeout = 5
+	// slowestBeat lets an agent notice soon that its server is frozen, however long the timeout.
+	slowestBeat = time.Second
+)
 
 // pulse is when a node was last heard. Its one timer is not reset by a heartbeat, but finds out
 // when it fires whether there has been one.
 type pulse struct{ heard time.Time }
 
-func (n *nodes) beat() time.Duration { return n.timeout / beatsPerTimeout }
+func (n *nodes) beat() time.Duration { return min(n.timeout/beatsPerTimeout, slowestBeat) }
 
 func (n *nodes) heard(c *kit.Context, node uint64) {
 	if p := n.pulses[node]; p != nil {
@@ -45,10 +49,26 @@ func (n *nodes) lose(c *kit.Context, node uint64) {
 	if s := n.byNode[node]; s != nil {
 		n.drop(c, s, "no heartbeat")
 	}
-	if room := n.registry.Snapshot().Room(node); room.Ready {
+	if room := n.registry.Snapshot().Room(node); expected(room) {
 		c.Log().Warn("a node is unreachable", "node", room.Node.Name, "silent", n.timeout)
-		n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_LoseNode{LoseNode: node}}, func(*messages.Outcome) {
+		n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_MarkUnreachable{MarkUnreachable: node}}, func(*messages.Outcome) {
 			n.review(c, n.registry.Snapshot(), node)
 		})
 	}
+}
+
+// grantLease answers only once the registrar has confirmed that this server still leads. So the request
+// was sent before any later leader began, and the lease ends before that one's first timeout does.
+func (n *nodes) grantLease(c *kit.Context, s *session, request uint64) {
+	if s.confirming {
+		return
+	}
+	s.confirming = true
+	n.registry.Submit(c, &messages.Operation{}, func(outcome *messages.Outcome) {
+		s.confirming = false
+		if room := n.registry.Snapshot().Room(s.node); outcome.Failure == nil && room.Present && n.byNode[s.node] == s {
+			lease := &messages.Lease{Request: request, Nanos: room.Node.GetNode().Lease}
+			c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Lease{Lease: lease}})
+		}
+	})
 }

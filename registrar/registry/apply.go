@@ -101,7 +101,7 @@ func beginsIteration(old, next *messages.ServiceSpec) bool {
 		return true
 	}
 	// A job keeps its successes through these, but a service's tasks cannot take them on as they run.
-	return !next.IsJob() && (a.Workdir != b.Workdir || a.SourceDir != b.SourceDir || !slices.Equal(a.Claims, b.Claims))
+	return !next.IsJob() && (a.Workdir != b.Workdir || a.SourceDir != b.SourceDir || a.Leased != b.Leased || !slices.Equal(a.Claims, b.Claims))
 }
 
 func (w *Writer) nextIteration(service *messages.Service) {
@@ -118,7 +118,8 @@ func (w *Writer) reopen(service *messages.Service) {
 func (w *Writer) revise(service *messages.Service, old, spec *messages.ServiceSpec) {
 	if !proto.Equal(old, spec) {
 		service.Revision++
-		if !proto.Equal(old.GetTemplate(), spec.Template) {
+		// An agent that reaches no server restarts a service's task by the policy in the task's revision.
+		if !proto.Equal(old.GetTemplate(), spec.Template) || !spec.IsJob() && !proto.Equal(old.Restart, spec.Restart) {
 			service.TemplateRevision = service.Revision
 		}
 		w.revisions.put(&messages.Revision{Service: service.Id, Number: service.Revision, Spec: spec})

@@ -35,13 +35,14 @@ func (s *Snapshot) deriveProvider(old, next *messages.Provider) {
 	if old != nil {
 		s.providerIDs.unset(providerName(old), old.Id)
 	}
-	if next != nil {
+	if next != nil && !next.GetNode().GetRemoved() {
 		s.providerIDs.set(providerName(next), next.Id)
 	}
 	if either := cmp.Or(next, old); either.GetNode() != nil {
 		at := key{a: either.Id}
 		room, node := s.rooms.get(at), next.GetNode()
-		room.Node, room.Ready = next, node.GetState() == messages.NodeState_NODE_STATE_READY
+		room.Node, room.Present = next, node.GetState() == messages.NodeState_NODE_STATE_READY
+		room.Ready = room.Present && node.DrainDeadline == 0
 		room.Total = AmountOf(node.GetResources())
 		s.rooms.set(at, room)
 	}

@@ -11,6 +11,9 @@ func (w *Writer) editJournal(edit *messages.EditJournal) {
 		old, next := w.live.Identity(), &messages.Identity{}
 		proto.Merge(next, old)
 		proto.Merge(next, edit.Identity)
+		if len(edit.Identity.Servers) > 0 {
+			next.Servers = edit.Identity.Servers
+		}
 		next.Version = max(next.Version, old.GetVersion())
 		if !proto.Equal(old, next) {
 			w.identities.put(next)
@@ -20,7 +23,8 @@ func (w *Writer) editJournal(edit *messages.EditJournal) {
 	var released []*messages.Task
 	for _, run := range edit.GetPut() {
 		// A result that comes after its run was deleted has been stored by a server already.
-		if old := w.live.Run(run.Task.GetId()); old.GetResult() == nil && (old != nil || run.Result == nil) {
+		old := w.live.Run(run.Task.GetId())
+		if (old.GetResult() == nil || run.Restarts > old.Restarts) && (old != nil || run.Result == nil) {
 			w.runs.put(run)
 			released = append(released, old.GetTask())
 		}
@@ -32,7 +36,8 @@ func (w *Writer) editJournal(edit *messages.EditJournal) {
 	}
 
 	for _, revision := range edit.GetRevisions() {
-		if w.live.Revision(revision.Service, revision.Number) == nil && w.live.inUse(revision) {
+		// After a restore, a number can come again with another spec.
+		if w.live.inUse(revision) && !proto.Equal(revision, w.live.Revision(revision.Service, revision.Number)) {
 			w.revisions.put(revision)
 		}
 	}

@@ -8,7 +8,7 @@ var kinds = []interface {
 	dump(*Snapshot, *chunker) bool
 }{
 	metaKind, serviceKind, revisionKind, itemKind, progressKind, attemptsKind, taskKind, providerKind,
-	tombstoneKind, eventKind, receiptKind, credentialKind, entryKind, identityKind, runKind,
+	tombstoneKind, eventKind, receiptKind, credentialKind, entryKind, identityKind, runKind, serverKind,
 }
 
 var metaKind = &kind[key, *messages.Meta]{
@@ -134,4 +134,11 @@ var runKind = &kind[key, *messages.Run]{
 	key:    func(v *messages.Run) key { return key{a: v.Task.GetId()} },
 	stub:   func(v *messages.Run) *messages.Run { return &messages.Run{Task: &messages.Task{Id: v.Task.GetId()}} },
 	derive: func(s *Snapshot, old, next *messages.Run) { s.deriveTally(old.GetTask(), next.GetTask()) },
+}
+
+var serverKind = &kind[name, *messages.Server]{
+	rows:   func(s *Snapshot) index[name, *messages.Server] { return s.servers },
+	column: func(o *messages.Objects) *[]*messages.Server { return &o.Servers },
+	key:    func(v *messages.Server) name { return name{text: v.Key} },
+	stub:   func(v *messages.Server) *messages.Server { return &messages.Server{Key: v.Key} },
 }

@@ -16,6 +16,10 @@ const (
 	desireRun  = messages.DesiredState_DESIRED_STATE_RUN
 	desireStop = messages.DesiredState_DESIRED_STATE_STOP
 
+	nodeReady       = messages.NodeState_NODE_STATE_READY
+	nodeUnreachable = messages.NodeState_NODE_STATE_UNREACHABLE
+	nodeJoining     = messages.NodeState_NODE_STATE_JOINING
+
 	noOutcome = messages.ServiceState_SERVICE_STATE_UNSPECIFIED
 	succeeded = messages.ServiceState_SERVICE_STATE_SUCCEEDED
 	failed    = messages.ServiceState_SERVICE_STATE_FAILED
@@ -26,6 +30,7 @@ const (
 	removed    = messages.FailureCode_FAILURE_CODE_REMOVED
 	conflict   = messages.FailureCode_FAILURE_CODE_CONFLICT
 	stale      = messages.FailureCode_FAILURE_CODE_STALE
+	forbidden  = messages.FailureCode_FAILURE_CODE_FORBIDDEN
 	noRoom     = messages.FailureCode_FAILURE_CODE_NO_ROOM
 	grantTaken = messages.FailureCode_FAILURE_CODE_GRANT_TAKEN
 )

@@ -54,8 +54,10 @@ func (v *Standing) CheckBerth(berth *messages.Berth, promised Amount) *messages.
 	switch {
 	case room.Node == nil:
 		return messages.Failf(noRoom, "there is no node %d", berth.Node)
-	case !room.Ready:
+	case !room.Present:
 		return messages.Failf(noRoom, "%s is not ready", room.Node.Name)
+	case !room.Ready:
+		return messages.Failf(noRoom, "%s is draining", room.Node.Name)
 	}
 	free := room.Free().Minus(promised)
 	for i, ref := range berth.Victims {

@@ -20,12 +20,16 @@ func (w *Writer) admit(provider *messages.Provider, outcome *messages.Outcome) *
 	case w.live.Provider(id) != nil:
 		return messages.Failf(exists, "provider %d is already admitted", id)
 	case id != 0 && (id <= w.live.Meta().GetTombstoneFloor() || w.live.tombstones.get(key{a: id}) != nil):
-		return messages.Failf(removed, "%s was removed from the cluster, and cannot return under the same identity", provider.Name)
+		return wasRemoved(provider.Name)
 	case w.live.providerIDs.get(providerName(provider)) != 0:
 		return messages.Failf(exists, "another %s is named %s", providerName(provider).scope, provider.Name)
 	}
 	outcome.Provider = w.enrol(provider)
 	return nil
+}
+
+func wasRemoved(member string) *messages.Failure {
+	return messages.Failf(removed, "%s was removed from the cluster, and cannot return under the same identity: join again with an empty data directory", member)
 }
 
 func (w *Writer) enrol(provider *messages.Provider) uint64 {
@@ -40,7 +44,9 @@ func (w *Writer) enrol(provider *messages.Provider) uint64 {
 }
 
 func offer(provider *messages.Provider) string {
-	if node := provider.GetNode(); node != nil {
+	if node := provider.GetNode(); node.GetState() == nodeJoining {
+		return "it has yet to connect"
+	} else if node != nil {
 		total := AmountOf(node.Resources)
 		return units.CPU(total.CPU) + " CPU, " + units.Bytes(total.Memory)
 	}
@@ -49,7 +55,7 @@ func offer(provider *messages.Provider) string {
 
 func (w *Writer) removeProvider(id uint64) *messages.Failure {
 	provider := w.live.Provider(id)
-	if provider == nil {
+	if provider == nil || provider.GetNode().GetRemoved() {
 		return messages.Failf(notFound, "there is no provider %d", id)
 	}
 	if provider.GetPool() != nil {
@@ -57,9 +63,7 @@ func (w *Writer) removeProvider(id uint64) *messages.Failure {
 			return failure
 		}
 	}
-	lost := w.loseTasks(id, "its node was removed")
-	w.forgetGlobalSlots(id)
-	w.providers.delete(provider)
+	lost := w.retire(provider)
 	w.tombstones.put(&messages.Tombstone{Provider: provider, RemovedAt: w.now})
 	if w.live.tombstones.len() > maxTombstones {
 		oldest, meta := w.live.tombstones.first(), w.editMeta()
@@ -68,6 +72,25 @@ func (w *Writer) removeProvider(id uint64) *messages.Failure {
 	}
 	w.event(providerName(provider).scope+".removed", "", provider.Name, "%s lost", units.Count(lost, "task"))
 	return nil
+}
+
+// retire deletes a provider, and loses its tasks. A task with a lease may run for a while yet, so it
+// keeps its slot and the node its record until the evictor has waited that out.
+func (w *Writer) retire(provider *messages.Provider) (lost int) {
+	for _, task := range slices.Collect(w.live.TasksOn(provider.Id)) {
+		if !w.live.Leased(task) && w.lose(task.Ref(), provider.Id, "its node was removed") {
+			lost++
+		}
+	}
+	w.forgetGlobalSlots(provider.Id)
+	if w.live.Room(provider.Id).Tasks == 0 {
+		w.providers.delete(provider)
+		return lost
+	}
+	lingering := proto.CloneOf(provider)
+	lingering.GetNode().State, lingering.GetNode().Removed = nodeUnreachable, true
+	w.providers.put(lingering)
+	return lost
 }
 
 // forgetGlobalSlots keeps a node that is gone from counting against a global service for ever. A
@@ -116,65 +139,4 @@ func (w *Writer) declarePool(declared *messages.PoolDeclaration) *messages.Chang
 		w.event("pool.updated", "", next.Name, "%s", offer(next))
 	}
 	return change
-}
-
-func (w *Writer) registerNode(offered *messages.Provider, outcome *messages.Outcome) *messages.Failure {
-	if offered.GetNode() == nil {
-		return messages.Failf(invalid, "only a node can register")
-	}
-	next := proto.CloneOf(offered)
-	next.GetNode().State = messages.NodeState_NODE_STATE_READY
-
-	namesake := w.live.Provider(w.live.providerIDs.get(providerName(next)))
-	switch {
-	case namesake == nil:
-	case namesake.GetNode().Key == next.GetNode().Key:
-		// The agent may have been admitted without hearing of it.
-		next.Id = namesake.Id
-	case w.live.Room(namesake.Id).Ready:
-		return messages.Failf(exists, "another agent is named %s, and is not unreachable: use another name", next.Name)
-	default:
-		if failure := w.removeProvider(namesake.Id); failure != nil {
-			return failure
-		}
-	}
-
-	old := w.live.Provider(next.Id)
-	switch {
-	case old == nil:
-		return w.admit(next, outcome)
-	case old.GetNode() == nil || old.GetNode().Key != next.GetNode().Key:
-		return messages.Failf(exists, "provider %d is not this agent", next.Id)
-	case !proto.Equal(old, next):
-		w.providers.put(next)
-		w.event("node.ready", "", next.Name, "%s", offer(next))
-	}
-	outcome.Provider = next.Id
-	return nil
-}
-
-func (w *Writer) loseNode(id uint64) *messages.Failure {
-	room := w.live.Room(id)
-	if room.Node == nil {
-		return messages.Failf(notFound, "there is no node %d", id)
-	}
-	if room.Ready {
-		lost := w.loseTasks(id, "its node stopped answering")
-		next := proto.CloneOf(room.Node)
-		next.GetNode().State = messages.NodeState_NODE_STATE_UNREACHABLE
-		w.providers.put(next)
-		w.event("node.unreachable", "", next.Name, "%s lost", units.Count(lost, "task"))
-	}
-	return nil
-}
-
-func (w *Writer) loseTasks(node uint64, reason string) (lost int) {
-	for _, task := range slices.Collect(w.live.TasksOn(node)) {
-		// Losing one task can change another that waited for it.
-		if task = w.live.Task(task.Service, task.Slot, task.Id); task.Live() {
-			w.observe(task, &messages.TaskStatus{State: taskLost, Reason: reason})
-			lost++
-		}
-	}
-	return lost
 }

@@ -80,8 +80,9 @@ func (w *Writer) refresh(service *messages.Service, task *messages.Task) {
 	}
 	spec := w.live.Spec(service)
 	need := AmountOf(spec.Template.Resources)
-	sameClaims := slices.Equal(spec.Template.Claims, w.live.Revision(service.Id, task.Revision).Spec.Template.Claims)
-	if sameClaims && w.live.Room(task.Node).Free().Covers(need.Minus(heldBy(task))) {
+	was := w.live.Revision(service.Id, task.Revision).Spec.Template
+	compatible := slices.Equal(spec.Template.Claims, was.Claims) && spec.Template.Leased == was.Leased
+	if compatible && w.live.Room(task.Node).Free().Covers(need.Minus(heldBy(task))) {
 		next := task.Edit()
 		next.Revision, next.CpuMillis, next.MemoryBytes = service.TemplateRevision, need.CPU, need.Memory
 		w.tasks.put(next)

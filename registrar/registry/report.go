@@ -15,15 +15,21 @@ import (
 
 const maxReasonBytes = 1024
 
-func (w *Writer) report(report *messages.Report) {
+func (w *Writer) report(report *messages.Report, outcome *messages.Outcome) {
 	for _, status := range report.GetStatuses() {
 		ref := status.GetTask()
 		task := w.live.Task(ref.GetService(), ref.GetSlot(), ref.GetId())
-		if task == nil || task.Node != report.Node || task.Ended() || status.State <= task.State {
+		if task == nil {
 			continue
 		}
+		if task.Node != report.Node {
+			failure := messages.Failf(forbidden, "task %d is not on node %d", task.Id, report.Node)
+			outcome.Refusals = append(outcome.Refusals, &messages.Refusal{Task: task.Id, Failure: failure})
+			continue
+		}
+		news := status.State > task.State || status.State == task.State && status.Restarts > task.Restarts
 		_, known := messages.TaskState_name[int32(status.State)]
-		if known && (task.Node != 0 || status.State == taskFailed) {
+		if news && known && !task.Ended() && (task.Node != 0 || status.State == taskFailed) {
 			w.observe(task, status)
 		}
 	}
@@ -34,6 +40,9 @@ func (w *Writer) report(report *messages.Report) {
 func (w *Writer) observe(old *messages.Task, status *messages.TaskStatus) {
 	task := old.Edit()
 	task.State, task.StartedAt = status.State, cmp.Or(old.StartedAt, status.StartedAt)
+	if status.Restarts > old.Restarts {
+		task.Restarts, task.StartedAt = status.Restarts, cmp.Or(status.StartedAt, old.StartedAt)
+	}
 	if task.Ended() {
 		task.EndedAt, task.ExitCode = cmp.Or(status.EndedAt, w.now), status.ExitCode
 		// Whoever asked for a stop knows why better than the node does.
@@ -59,8 +68,8 @@ func (w *Writer) settle(task *messages.Task) {
 	stored := w.live.Attempts(task.Service, task.Slot)
 	policy := service.Spec.Restart
 	switch {
-	case task.State == taskStopped:
-	case task.State == taskLost:
+	case task.State == taskStopped && w.live.Room(task.Node).Ready:
+	case task.State == taskStopped || task.State == taskLost:
 		// No attempt is spent, but the next task is a restart, which `after` does not hold up.
 		if stored == nil && task.StartedAt != 0 {
 			w.attempts.put(&messages.Attempts{Service: task.Service, Slot: task.Slot})
@@ -76,8 +85,8 @@ func (w *Writer) settle(task *messages.Task) {
 func (w *Writer) spend(service *Standing, task *messages.Task, stored *messages.Attempts) {
 	policy := service.Spec.Restart
 	attempts := cmp.Or(proto.CloneOf(stored), &messages.Attempts{Service: task.Service, Slot: task.Slot})
-	attempts.Runs++
-	attempts.Spent++
+	attempts.Runs += 1 + task.Restarts
+	attempts.Spent += 1 + task.Restarts
 	limit := policy.GetMaxAttempts()
 	if window := policy.Window.AsDuration(); window > 0 && limit > 0 {
 		attempts.Ends = slices.DeleteFunc(attempts.Ends, func(at int64) bool { return at <= w.now-int64(window) })
@@ -112,17 +121,12 @@ func (w *Writer) spend(service *Standing, task *messages.Task, stored *messages.
 	w.event(kind, service.Namespace, service.Name, "%s, attempt %d: %s; %s", slotName(task), task.Attempt, cmp.Or(task.Reason, "exit code 0"), next)
 }
 
-// backOff sets when the slot's next task may start. A run that outlasted the longest delay was not
-// part of a crash loop, so the delay starts again after it.
+// backOff sets when the slot's next task may start.
 func (w *Writer) backOff(policy *messages.RestartPolicy, task *messages.Task, attempts *messages.Attempts) time.Duration {
-	delay, longest := policy.Delay.AsDuration(), policy.MaxDelay.AsDuration()
-	if task.StartedAt != 0 && time.Duration(task.EndedAt-task.StartedAt) > longest {
+	if policy.Steady(time.Duration(task.EndedAt-task.StartedAt)) && task.StartedAt != 0 {
 		attempts.Streak = 0
 	}
-	for n := attempts.Streak; n > 0 && delay > 0 && delay < longest; n-- {
-		delay *= 2
-	}
-	delay = min(delay, longest)
+	delay := policy.DelayAfter(attempts.Streak)
 	attempts.Streak++
 	attempts.NotBefore = w.now + int64(delay)
 	return delay

@@ -29,10 +29,11 @@ func (a Amount) Covers(need Amount) bool {
 // Room is a node and what its live tasks hold.
 type Room struct {
 	// Node is nil if there is no such node.
-	Node        *messages.Provider
-	Ready       bool
-	Total, Used Amount
-	Tasks       int64
+	Node *messages.Provider
+	// Present is set while its agent answers, and Ready if it is not draining either.
+	Present, Ready bool
+	Total, Used    Amount
+	Tasks          int64
 }
 
 // Free is what no live task holds.
@@ -49,6 +50,9 @@ type Presence struct {
 
 // Room returns a node's room.
 func (s *Snapshot) Room(node uint64) Room { return s.rooms.get(key{a: node}) }
+
+// Nodes returns how many nodes there are.
+func (s *Snapshot) Nodes() int { return s.rooms.len() }
 
 // Rooms visits the room of every node, by ID.
 func (s *Snapshot) Rooms() iter.Seq[Room] { return s.rooms.values() }

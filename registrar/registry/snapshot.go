@@ -28,6 +28,7 @@ type Snapshot struct {
 	entries     index[name, *messages.Entry]
 	identities  index[key, *messages.Identity]
 	runs        index[key, *messages.Run]
+	servers     index[name, *messages.Server]
 
 	// The rest is derived. The comments give the keys.
 	serviceIDs  index[name, uint64]           // namespace, name
@@ -51,7 +52,7 @@ func newSnapshot() *Snapshot {
 		providers: numbered[*messages.Provider](), tombstones: numbered[*messages.Tombstone](),
 		events: numbered[*messages.Event](), receipts: named[*messages.Receipt](),
 		credentials: named[*messages.Credential](), entries: named[*messages.Entry](),
-		identities: numbered[*messages.Identity](), runs: numbered[*messages.Run](),
+		identities: numbered[*messages.Identity](), runs: numbered[*messages.Run](), servers: named[*messages.Server](),
 		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[Room](),
 		residents: numbered[key](), presence: numbered[Presence](), tallies: numbered[Tally](),
 		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
@@ -66,7 +67,7 @@ func (s *Snapshot) freeze(version uint64, shared bool) *Snapshot {
 		progress: s.progress.freeze(shared), attempts: s.attempts.freeze(shared), tasks: s.tasks.freeze(shared),
 		providers: s.providers.freeze(shared), tombstones: s.tombstones.freeze(shared), events: s.events.freeze(shared),
 		receipts: s.receipts.freeze(shared), credentials: s.credentials.freeze(shared), entries: s.entries.freeze(shared),
-		identities: s.identities.freeze(shared), runs: s.runs.freeze(shared),
+		identities: s.identities.freeze(shared), runs: s.runs.freeze(shared), servers: s.servers.freeze(shared),
 		serviceIDs: s.serviceIDs.freeze(shared), providerIDs: s.providerIDs.freeze(shared), rooms: s.rooms.freeze(shared),
 		residents: s.residents.freeze(shared), presence: s.presence.freeze(shared), tallies: s.tallies.freeze(shared),
 		finished: s.finished.freeze(shared), holders: s.holders.freeze(shared), held: s.held.freeze(shared),
@@ -82,8 +83,16 @@ type Handle struct {
 // Snapshot returns the latest snapshot, or nil before the first.
 func (h *Handle) Snapshot() *Snapshot { return h.latest.Load() }
 
-// Publish is for the registrar alone.
-func (h *Handle) Publish(s *Snapshot) { h.latest.Store(s) }
+// Publish is for the registrar and the replica. They overlap as a server takes the lead, so a snapshot
+// older than the latest is passed over.
+func (h *Handle) Publish(s *Snapshot) {
+	for {
+		latest := h.latest.Load()
+		if latest != nil && latest.version > s.version || h.latest.CompareAndSwap(latest, s) {
+			return
+		}
+	}
+}
 
 // Version rises with every commit.
 func (s *Snapshot) Version() uint64 { return s.version }
@@ -211,6 +220,9 @@ func (s *Snapshot) Events(after uint64) iter.Seq[*messages.Event] {
 func (s *Snapshot) Credential(id string) *messages.Credential {
 	return s.credentials.get(name{text: id})
 }
+
+// Credentials visits the credentials by ID, even those that have expired.
+func (s *Snapshot) Credentials() iter.Seq[*messages.Credential] { return s.credentials.values() }
 
 // Entry returns an entry by key.
 func (s *Snapshot) Entry(key string) *messages.Entry { return s.entries.get(name{text: key}) }

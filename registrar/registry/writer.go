@@ -37,6 +37,7 @@ type Writer struct {
 	entries     editor[*messages.Entry]
 	identities  editor[*messages.Identity]
 	runs        editor[*messages.Run]
+	servers     editor[*messages.Server]
 }
 
 // NewWriter returns the writer of an empty registry.
@@ -47,6 +48,17 @@ func NewWriter() *Writer {
 	w.tasks, w.providers, w.tombstones = newTable(w, taskKind), newTable(w, providerKind), newTable(w, tombstoneKind)
 	w.events, w.receipts, w.credentials = newTable(w, eventKind), newTable(w, receiptKind), newTable(w, credentialKind)
 	w.entries, w.identities, w.runs = newTable(w, entryKind), newTable(w, identityKind), newTable(w, runKind)
+	w.servers = newTable(w, serverKind)
+	return w
+}
+
+// Thaw returns a writer that goes on from a snapshot, in constant time.
+func Thaw(snapshot *Snapshot) *Writer {
+	w := NewWriter()
+	w.live = snapshot.freeze(0, true)
+	for at, section := range snapshot.sections.from(name{}) {
+		w.sections[at.text] = Thaw(section)
+	}
 	return w
 }
 
@@ -57,6 +69,7 @@ func (w *Writer) Restore(effects *messages.Effects) {
 	}
 	for _, section := range effects.Sections {
 		w.section(section.Name).Restore(section.Effects)
+		w.live.sections.set(name{text: section.Name}, nil)
 	}
 }
 
@@ -133,19 +146,29 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 	case *messages.Operation_Place:
 		return w.place(kind.Place, outcome)
 	case *messages.Operation_Report:
-		w.report(kind.Report)
+		w.report(kind.Report, outcome)
 	case *messages.Operation_AdmitProvider:
 		return w.admit(kind.AdmitProvider, outcome)
 	case *messages.Operation_RemoveProvider:
 		return w.removeProvider(kind.RemoveProvider)
 	case *messages.Operation_RegisterNode:
 		return w.registerNode(kind.RegisterNode, outcome)
-	case *messages.Operation_LoseNode:
-		return w.loseNode(kind.LoseNode)
+	case *messages.Operation_JoinNode:
+		return w.joinNode(kind.JoinNode, outcome)
+	case *messages.Operation_MarkUnreachable:
+		return w.markUnreachable(kind.MarkUnreachable)
+	case *messages.Operation_Evict:
+		w.evict(kind.Evict)
+	case *messages.Operation_ChangeNode:
+		return w.once(kind.ChangeNode.GetRequestId(), outcome, func() *messages.Failure { return w.changeNode(kind.ChangeNode, outcome) })
+	case *messages.Operation_RegisterServer:
+		return w.registerServer(kind.RegisterServer)
+	case *messages.Operation_RemoveServer:
+		return w.once(kind.RemoveServer.GetRequestId(), outcome, func() *messages.Failure { return w.removeServer(kind.RemoveServer.GetName()) })
 	case *messages.Operation_PutCredential:
-		if !proto.Equal(kind.PutCredential, w.live.Credential(kind.PutCredential.GetId())) {
-			w.credentials.put(kind.PutCredential)
-		}
+		return w.putCredential(kind.PutCredential)
+	case *messages.Operation_RevokeToken:
+		return w.once(kind.RevokeToken.GetRequestId(), outcome, func() *messages.Failure { return w.revoke(kind.RevokeToken.GetId()) })
 	case *messages.Operation_EditEntries:
 		w.editEntries(kind.EditEntries)
 	case *messages.Operation_EditJournal:

@@ -1,0 +1,81 @@
+package gateway
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// revocationWait is how long a follower waits to learn whether a credential that it knows has just
+// been revoked. Beyond that there is no quorum, and only stale reads can succeed anyway.
+const revocationWait = 100 * time.Millisecond
+
+func (g *gateway) authenticate(c call, request *messages.AuthenticateRequest) {
+	check := func(snapshot *registry.Snapshot) { c.answer(verdict(snapshot, request, c.Now())) }
+	snapshot := g.source().Snapshot()
+	switch {
+	case snapshot.Credential(request.Id) == nil:
+		// It may be newer than this server's snapshot.
+		g.read(c, false, check)
+	case g.leading:
+		check(snapshot)
+	default:
+		kit.Ask(c.Context, g.Replica.PID, &messages.Operation{}, revocationWait, func(*messages.Outcome, error) { check(g.source().Snapshot()) })
+	}
+}
+
+func verdict(snapshot *registry.Snapshot, request *messages.AuthenticateRequest, now time.Time) proto.Message {
+	const unauthenticated = messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED
+	credential, hash := snapshot.Credential(request.Id), sha256.Sum256(request.Secret)
+	if subtle.ConstantTimeCompare(hash[:], credential.GetSecretHash()) != 1 {
+		return messages.Failf(unauthenticated, "the token has been revoked, or is not one of this cluster's")
+	}
+	if expiry := time.Unix(0, credential.ExpiresAt); credential.ExpiresAt != 0 && !now.Before(expiry) {
+		return messages.Failf(unauthenticated, "the token expired at %s: create another", expiry.UTC().Format(time.RFC3339))
+	}
+	return &messages.AuthenticateResponse{Role: credential.Role}
+}
+
+func credentialOf(request *messages.PutCredentialRequest, now time.Time) *messages.Credential {
+	hash := sha256.Sum256(request.Secret)
+	credential := &messages.Credential{Id: request.Id, SecretHash: hash[:], Role: request.Role, CreatedAt: now.UnixNano()}
+	if ttl := request.Ttl.AsDuration(); ttl > 0 {
+		credential.ExpiresAt = now.Add(ttl).UnixNano()
+	}
+	return credential
+}
+
+func (g *gateway) listTokens(c call) {
+	g.read(c, false, func(snapshot *registry.Snapshot) {
+		response := &messages.ListTokensResponse{}
+		for credential := range snapshot.Credentials() {
+			response.Tokens = append(response.Tokens, &messages.TokenInfo{
+				Id: credential.Id, Role: credential.Role, CreatedAt: timestamp(credential.CreatedAt), ExpiresAt: timestamp(credential.ExpiresAt),
+			})
+		}
+		c.answer(response)
+	})
+}
+
+func (g *gateway) checkPeer(c call, request *messages.CheckPeerRequest) {
+	g.read(c, false, func(snapshot *registry.Snapshot) {
+		failure := messages.Failf(messages.FailureCode_FAILURE_CODE_FORBIDDEN, "only agents and servers have certificates")
+		switch request.Role {
+		case messages.Role_ROLE_AGENT:
+			failure = snapshot.CheckNode(request.Node, request.Key)
+		case messages.Role_ROLE_SERVER:
+			failure = snapshot.CheckServer(request.Key)
+		}
+		if failure != nil {
+			c.answer(failure)
+			return
+		}
+		c.answer(&messages.CheckPeerResponse{})
+	})
+}

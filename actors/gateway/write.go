@@ -1,0 +1,106 @@
+package gateway
+
+import (
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+)
+
+// relayTimeout outlasts the deadlines of whichever actor a request is passed on to.
+const relayTimeout = 40 * time.Second
+
+// change is a request that changes the registry.
+type change interface {
+	proto.Message
+	Validate() error
+}
+
+func (g *gateway) write(c call, request change) {
+	if err := request.Validate(); err != nil {
+		c.answer(messages.Failf(invalid, "%v", err))
+		return
+	}
+	if !g.leading {
+		g.relay(c, g.Uplink, request)
+		return
+	}
+	op, response := operationOf(request, c.Now())
+	if op == nil {
+		c.answer(notARequest(request))
+		return
+	}
+	g.Registry.Submit(c.Context, op, func(outcome *messages.Outcome) {
+		if outcome.Failure != nil {
+			c.answer(outcome.Failure)
+		} else {
+			c.answer(response(outcome))
+		}
+	})
+}
+
+func operationOf(request change, now time.Time) (*messages.Operation, func(*messages.Outcome) proto.Message) {
+	op := &messages.Operation{}
+	always := func(response proto.Message) func(*messages.Outcome) proto.Message {
+		return func(*messages.Outcome) proto.Message { return response }
+	}
+	switch request := request.(type) {
+	case *messages.ApplyRequest:
+		op.Kind = &messages.Operation_Apply{Apply: request}
+		return op, func(o *messages.Outcome) proto.Message { return &messages.ApplyResponse{Changes: o.Changes} }
+	case *messages.ActRequest:
+		op.Kind = &messages.Operation_Act{Act: request}
+		return op, func(o *messages.Outcome) proto.Message { return &messages.ActResponse{Changes: o.Changes} }
+	case *messages.RemovePoolRequest:
+		op.Kind = &messages.Operation_RemovePool{RemovePool: request}
+		return op, always(&messages.RemovePoolResponse{})
+	case *messages.PutCredentialRequest:
+		op.Kind = &messages.Operation_PutCredential{PutCredential: credentialOf(request, now)}
+		return op, always(&messages.PutCredentialResponse{})
+	case *messages.RevokeTokenRequest:
+		op.Kind = &messages.Operation_RevokeToken{RevokeToken: request}
+		return op, always(&messages.RevokeTokenResponse{})
+	case *messages.ChangeNodeRequest:
+		op.Kind = &messages.Operation_ChangeNode{ChangeNode: request}
+		return op, func(o *messages.Outcome) proto.Message {
+			// A request ID that was used for another kind of write brings that one's changes.
+			response := &messages.ChangeNodeResponse{}
+			if len(o.Changes) > 0 {
+				response.Change = o.Changes[0]
+			}
+			return response
+		}
+	case *messages.AdmitNodeRequest:
+		node := &messages.Provider{Name: request.Name, Kind: &messages.Provider_Node{Node: &messages.Node{Key: request.Key}}}
+		op.Kind = &messages.Operation_JoinNode{JoinNode: node}
+		return op, func(o *messages.Outcome) proto.Message { return &messages.AdmitNodeResponse{Node: o.Provider} }
+	case *messages.RegisterServerRequest:
+		op.Kind = &messages.Operation_RegisterServer{RegisterServer: request.Server}
+		return op, always(&messages.RegisterServerResponse{})
+	case *messages.RemoveServerRequest:
+		op.Kind = &messages.Operation_RemoveServer{RemoveServer: request}
+		return op, always(&messages.RemoveServerResponse{})
+	}
+	return nil, nil
+}
+
+// leaders returns one of the leader's actors, or on a follower the link that leads there.
+func (g *gateway) leaders(pid *actor.PID) *actor.PID {
+	if g.leading {
+		return pid
+	}
+	return g.Uplink
+}
+
+// relay answers a call with another actor's answer.
+func (g *gateway) relay(c call, to *actor.PID, request proto.Message) {
+	kit.Ask(c.Context, to, request, relayTimeout, func(reply proto.Message, err error) {
+		if err != nil {
+			reply = messages.AsFailure(err)
+		}
+		c.answer(reply)
+	})
+}

@@ -1,0 +1,201 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/tidwall/btree"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar"
+)
+
+const (
+	followerBeat = time.Second
+	// holdTime is how long a request waits for there to be a leader. It outlasts an election.
+	holdTime = 1500 * time.Millisecond
+	// callTimeout outlasts the leader's own deadlines.
+	callTimeout = 35 * time.Second
+	noLeader    = "no quorum: this server can reach no leader"
+)
+
+var followBackoff = kit.Backoff{First: 10 * time.Millisecond, Cap: 250 * time.Millisecond}
+
+// Follow returns a follower's end of its link. It passes each request that it is sent to the leader's
+// gateway, and the answer back. The leader is whichever server the replica says last took the lead.
+// Its parent is sent Directory whenever that link comes up or goes down, with the leader or without.
+func Follow(replica registrar.Client, dialer Dialer, self string) kit.Actor {
+	return &followerEnd{replica: replica, dialer: dialer, self: self}
+}
+
+type followerEnd struct {
+	replica registrar.Client
+	dialer  Dialer
+	self    string
+
+	// target is the leader that is being dialled or is connected, as its key and address.
+	target [2]string
+	conn   Conn
+	// up is set once the other end has answered, which only a leader does.
+	up       bool
+	timer    *kit.Pending
+	silent   int
+	failures int
+	outage   outage
+
+	held  []*forwarded
+	sent  btree.Map[uint64, *forwarded]
+	calls uint64
+}
+
+type forwarded struct {
+	frame    *messages.FollowerFrame
+	sender   *actor.PID
+	deadline *kit.Pending
+}
+
+func (f *followerEnd) Start(c *kit.Context) { f.Receive(c, &messages.Resend{}) }
+
+func (f *followerEnd) Receive(c *kit.Context, message proto.Message) {
+	switch message.(type) {
+	case *messages.Resend:
+		c.SendAs(c.Self(), f.replica.PID, &messages.Subscribe{})
+		f.aim(c)
+	case *messages.Changes:
+		f.aim(c)
+	case *actor.DeadLetterResponse:
+	default:
+		f.forward(c, message)
+	}
+}
+
+func (f *followerEnd) Stop(c *kit.Context) {
+	f.hangUp(c, errors.New("this server no longer follows"))
+	for _, call := range f.held {
+		c.Send(call.sender, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "the leader is changing"))
+	}
+}
+
+// aim turns to another leader as soon as it has written, without waiting for the last to fall silent.
+func (f *followerEnd) aim(c *kit.Context) {
+	var target [2]string
+	if snapshot := f.replica.Snapshot(); snapshot != nil && snapshot.Leader().GetKey() != f.self {
+		target = [2]string{snapshot.Leader().GetKey(), snapshot.Leader().GetAddress()}
+	}
+	if target != f.target || f.timer == nil && f.conn == nil {
+		f.target, f.failures = target, 0
+		f.hangUp(c, errors.New("the leader has changed"))
+		f.dial(c)
+	}
+}
+
+func (f *followerEnd) dial(c *kit.Context) {
+	dialer, address := f.dialer, f.target[1]
+	if address == "" || dialer == nil {
+		return
+	}
+	f.timer = kit.Go(c, "dial", mostPatience, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx, address) }, func(conn Conn, err error) {
+		if err != nil {
+			f.drop(c, err)
+			return
+		}
+		f.conn, f.silent = conn, 0
+		f.heartbeat(c)
+		listen(c, conn, func(frame *messages.LeaderFrame) bool {
+			if f.conn == conn {
+				f.handle(c, frame)
+			}
+			return f.conn == conn
+		}, func(err error) {
+			if f.conn == conn {
+				f.drop(c, err)
+			}
+		})
+	})
+}
+
+func (f *followerEnd) heartbeat(c *kit.Context) {
+	if f.silent++; f.silent > missedHeartbeats {
+		f.drop(c, errors.New("the leader has gone silent"))
+		return
+	}
+	send(c, f.conn, &messages.FollowerFrame{Kind: &messages.FollowerFrame_Heartbeat{Heartbeat: &messages.Heartbeat{}}})
+	f.timer = c.After(followerBeat, func() { f.heartbeat(c) })
+}
+
+func (f *followerEnd) handle(c *kit.Context, frame *messages.LeaderFrame) {
+	f.silent = 0
+	if call, ok := f.sent.Delete(frame.Call); ok {
+		call.deadline.Cancel()
+		answer := unwrap(frame)
+		if answer == nil {
+			answer = messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the leader's answer is of a newer version")
+		}
+		c.Send(call.sender, answer)
+	}
+	if f.up {
+		return
+	}
+	f.up, f.failures = true, 0
+	f.outage.end(c, "there is a leader again", "address", f.target[1])
+	c.Send(c.Parent(), &messages.Directory{Leader: f.target[1]})
+	for _, call := range f.held {
+		f.dispatch(c, call)
+	}
+	f.held = nil
+}
+
+func (f *followerEnd) forward(c *kit.Context, request proto.Message) {
+	f.calls++
+	call := &forwarded{frame: &messages.FollowerFrame{Call: f.calls}, sender: c.Sender()}
+	switch {
+	case !wrap(call.frame, request):
+		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T cannot be sent to the leader", request))
+	case f.up:
+		f.dispatch(c, call)
+	default:
+		f.held = append(f.held, call)
+		call.deadline = c.After(holdTime, func() {
+			f.held = slices.DeleteFunc(f.held, func(other *forwarded) bool { return other == call })
+			c.Send(call.sender, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, noLeader))
+		})
+	}
+}
+
+func (f *followerEnd) dispatch(c *kit.Context, call *forwarded) {
+	call.deadline.Cancel()
+	f.sent.Set(call.frame.Call, call)
+	call.deadline = c.After(callTimeout, func() {
+		f.sent.Delete(call.frame.Call)
+		c.Send(call.sender, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the leader did not answer"))
+	})
+	send(c, f.conn, call.frame)
+}
+
+func (f *followerEnd) drop(c *kit.Context, reason error) {
+	f.hangUp(c, reason)
+	f.timer = c.After(followBackoff.Delay(f.failures, c.Random()), func() { f.dial(c) })
+	f.failures++
+}
+
+func (f *followerEnd) hangUp(c *kit.Context, reason error) {
+	f.timer.Cancel()
+	if f.conn != nil {
+		f.conn.Close()
+	}
+	if f.up {
+		c.Send(c.Parent(), &messages.Directory{})
+	}
+	f.conn, f.up = nil, false
+	f.outage.note(c, noLeader+"; tasks run on, and it resumes when a majority of the servers is back", reason)
+	for _, call := range f.sent.Values() {
+		call.deadline.Cancel()
+		c.Send(call.sender, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "lost the link to the leader: %v", reason))
+	}
+	f.sent.Clear()
+}

@@ -1,0 +1,71 @@
+package link
+
+import (
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// ServeFollower returns the leader's end of a follower's link. It puts each request to the gateway,
+// for as long as the follower is a member, and sends Disconnect to its parent once it is of no more use.
+func ServeFollower(conn Conn, peer Peer, handle *registry.Handle, gateway *actor.PID) kit.Actor {
+	return &leaderEnd{conn: conn, peer: peer, handle: handle, gateway: gateway}
+}
+
+type leaderEnd struct {
+	conn    Conn
+	peer    Peer
+	handle  *registry.Handle
+	gateway *actor.PID
+	silence *kit.Pending
+	refused bool
+}
+
+func (l *leaderEnd) Start(c *kit.Context) {
+	l.silence = c.After(helloTimeout, l.conn.Close)
+	listen(c, l.conn, func(frame *messages.FollowerFrame) bool {
+		l.serve(c, frame)
+		return true
+	}, func(err error) { c.SendAs(c.Self(), c.Parent(), &messages.Disconnect{Reason: err.Error()}) })
+}
+
+func (*leaderEnd) Receive(*kit.Context, proto.Message) {}
+
+func (l *leaderEnd) Stop(*kit.Context) { l.conn.Close() }
+
+func (l *leaderEnd) serve(c *kit.Context, frame *messages.FollowerFrame) {
+	answer := func(message proto.Message) {
+		reply := &messages.LeaderFrame{Call: frame.Call}
+		if !wrap(reply, message) {
+			wrap(reply, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "%T cannot be sent to a follower", message))
+		}
+		send(c, l.conn, reply)
+	}
+	request, failure := unwrap(frame), l.handle.Snapshot().CheckServer(l.peer.Key)
+	switch {
+	case frame.GetHeartbeat() != nil:
+		l.silence.Cancel()
+		l.silence = c.After(helloTimeout, l.conn.Close)
+		answer(request)
+	case failure != nil:
+		if !l.refused {
+			c.Log().Warn("refused a server's request", "error", failure)
+		}
+		l.refused = true
+		answer(failure)
+	case request == nil:
+		if frame.Call != 0 {
+			answer(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "the leader is of an older version, and does not know this request"))
+		}
+	default:
+		kit.Ask(c, l.gateway, request, callTimeout, func(response proto.Message, err error) {
+			if err != nil {
+				response = messages.AsFailure(err)
+			}
+			answer(response)
+		})
+	}
+}

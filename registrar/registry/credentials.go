@@ -1,0 +1,46 @@
+package registry
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	maxCredentials = 10_000
+	// keptExpired is how long the holder of an expired credential is told that this is the trouble.
+	keptExpired = 7 * 24 * time.Hour
+)
+
+func (w *Writer) putCredential(credential *messages.Credential) *messages.Failure {
+	old := w.live.Credential(credential.GetId())
+	if old != nil && bytes.Equal(old.SecretHash, credential.SecretHash) && old.Role == credential.Role && old.ExpiresAt == credential.ExpiresAt {
+		return nil
+	}
+	full := w.live.credentials.len() >= maxCredentials
+	for _, other := range slices.Collect(w.live.Credentials()) {
+		if since := w.now - other.ExpiresAt; other.ExpiresAt != 0 && (since > int64(keptExpired) || full && since > 0) {
+			w.credentials.delete(other)
+		}
+	}
+	w.credentials.put(credential)
+	if w.live.credentials.len() > maxCredentials {
+		return messages.Failf(conflict, "the cluster has %d tokens: revoke some", maxCredentials)
+	}
+	w.event("token.created", "", credential.GetId(), "for the role %s", strings.ToLower(strings.TrimPrefix(credential.GetRole().String(), "ROLE_")))
+	return nil
+}
+
+func (w *Writer) revoke(id string) *messages.Failure {
+	credential := w.live.Credential(id)
+	if credential == nil {
+		// The ID is not repeated, in case it is a whole token.
+		return messages.Failf(notFound, "there is no token with that ID")
+	}
+	w.credentials.delete(credential)
+	w.event("token.revoked", "", id, "it is refused from now on")
+	return nil
+}

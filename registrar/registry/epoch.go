@@ -1,0 +1,47 @@
+package registry
+
+import (
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// A version or an ID is an epoch above epochBits, and a count below. The count may run over into the
+// next epoch: epochs are seconds, and no cluster issues a million of anything in each.
+const epochBits = 20
+
+var firstEpoch = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// Rewind makes a registry that was loaded from a backup, of the given version, fit to start a cluster
+// again. It returns the snapshot to store.
+//
+// The cluster went on after the backup, and its agents remember that. So every sequence jumps to an
+// epoch that is taken from the time, which is above whatever was issued since, even by an earlier
+// restore of the same backup.
+func (w *Writer) Rewind(version uint64, now time.Time) *Snapshot {
+	w.now, w.draft = now.UnixNano(), nil
+	meta := w.editMeta()
+	highest := max(version, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent)
+	const leastJump = 1 << 12
+	base := max(uint64(max(now.Sub(firstEpoch), 0)/time.Second), highest>>epochBits+leastJump) << epochBits
+	meta.Writer, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent = "", base, base, base, base
+
+	for _, server := range slices.Collect(w.live.servers.values()) {
+		w.servers.delete(server)
+	}
+	// A task that had not started by the backup may have since, and must not start again.
+	for _, task := range slices.Collect(w.live.tasks.values()) {
+		switch task.State {
+		case taskNew:
+			w.tasks.delete(task)
+		case taskAssigned:
+			next := task.Edit()
+			next.State = messages.TaskState_TASK_STATE_STARTING
+			w.tasks.put(next)
+		}
+	}
+	w.event("cluster.restored", "", "cluster", "from a backup of version %d", version)
+	_, snapshot := w.Seal(base)
+	return snapshot
+}

@@ -1,0 +1,84 @@
+package registry
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// maxRemovedServers is how many removed servers are kept from returning.
+const maxRemovedServers = 256
+
+// Servers returns the cluster's servers, by name.
+func (s *Snapshot) Servers() []*messages.Server {
+	servers := slices.DeleteFunc(slices.Collect(s.servers.values()), func(server *messages.Server) bool { return server.RemovedAt != 0 })
+	slices.SortFunc(servers, func(a, b *messages.Server) int { return cmp.Compare(a.Name, b.Name) })
+	return servers
+}
+
+// Leader returns the server that last took the lead, if it is registered. It may be dead.
+func (s *Snapshot) Leader() *messages.Server { return s.servers.get(name{text: s.Meta().GetWriter()}) }
+
+// Directory returns where the servers are, and which last took the lead.
+func (s *Snapshot) Directory() *messages.Directory {
+	directory := &messages.Directory{Leader: s.Leader().GetAddress()}
+	for _, server := range s.Servers() {
+		directory.Servers = append(directory.Servers, server.Address)
+	}
+	return directory
+}
+
+// CheckServer says why the holder of a key is not one of the servers, or returns nil.
+func (s *Snapshot) CheckServer(serverKey string) *messages.Failure {
+	switch server := s.servers.get(name{text: serverKey}); {
+	case server == nil:
+		return messages.Failf(forbidden, "this server is not a member of the cluster")
+	case server.RemovedAt != 0:
+		return wasRemoved("server " + server.Name)
+	}
+	return nil
+}
+
+func (w *Writer) registerServer(server *messages.Server) *messages.Failure {
+	old := w.live.servers.get(name{text: server.GetKey()})
+	if old.GetRemovedAt() != 0 {
+		return wasRemoved("server " + old.Name)
+	}
+	for _, other := range w.live.Servers() {
+		if other.Name == server.GetName() && other != old {
+			return messages.Failf(exists, "another server is named %s: use another name, or remove that server", other.Name)
+		}
+	}
+	next := proto.CloneOf(server)
+	if next.RemovedAt = 0; !proto.Equal(old, next) {
+		w.servers.put(next)
+	}
+	if old.GetAddress() != next.Address {
+		w.event("server.registered", "", next.Name, "at %s", next.Address)
+	}
+	return nil
+}
+
+func (w *Writer) removeServer(server string) *messages.Failure {
+	servers := w.live.Servers()
+	at := slices.IndexFunc(servers, func(other *messages.Server) bool { return other.Name == server })
+	switch {
+	case at < 0:
+		return messages.Failf(notFound, "there is no server %q", server)
+	case len(servers) == 1:
+		return messages.Failf(conflict, "%s is the last server, and cannot be removed", server)
+	}
+	next := proto.CloneOf(servers[at])
+	next.RemovedAt = w.now
+	w.servers.put(next)
+	w.event("server.removed", "", server, "it was at %s", next.Address)
+
+	gone := slices.DeleteFunc(slices.Collect(w.live.servers.values()), func(other *messages.Server) bool { return other.RemovedAt == 0 })
+	if len(gone) > maxRemovedServers {
+		w.servers.delete(slices.MinFunc(gone, func(a, b *messages.Server) int { return cmp.Compare(a.RemovedAt, b.RemovedAt) }))
+	}
+	return nil
+}

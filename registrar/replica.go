@@ -1,0 +1,199 @@
+package registrar
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/registrar/storage"
+)
+
+const (
+	// confirmTimeout outlasts an election, and is how long a reader waits to hear that there is no quorum.
+	confirmTimeout = 2 * time.Second
+	// silenceTimeout gives up on a read of the log that has brought nothing.
+	silenceTimeout = 3 * time.Second
+)
+
+var replicaBackoff = kit.Backoff{First: 10 * time.Millisecond, Cap: 250 * time.Millisecond}
+
+// NewReplica returns an actor that keeps a handle up with a log that another server writes. Like a
+// registrar it takes Subscribe, and an Operation that has no kind. Its Changes carry no effects. Its
+// parent gets Serving once there is a registry to read, and Aborted if the log is unreadable.
+func NewReplica(store storage.Shared, handle *registry.Handle) kit.Actor {
+	return &replica{store: store, handle: handle}
+}
+
+type replica struct {
+	store   storage.Shared
+	handle  *registry.Handle
+	unwatch func()
+
+	subscribers subscribers
+	// readers wait for a read of the log that begins after they came.
+	readers  []reader
+	reading  *kit.Pending
+	behind   bool
+	failures int
+	serving  bool
+}
+
+type reader struct {
+	sender   *actor.PID
+	deadline *kit.Pending
+}
+
+func (r *replica) Start(c *kit.Context) {
+	var told atomic.Bool
+	r.unwatch = r.store.Watch(func() {
+		if !told.Swap(true) {
+			c.Post("appended", func() {
+				told.Store(false)
+				r.catchUp(c)
+			})
+		}
+	})
+	// Those who followed an earlier incarnation subscribe again when they hear this.
+	r.announce(c)
+	r.catchUp(c)
+}
+
+func (r *replica) Receive(c *kit.Context, message proto.Message) {
+	switch message := message.(type) {
+	case *messages.Operation:
+		r.confirm(c, message)
+	case *messages.Subscribe:
+		r.subscribers.add(c, nil, r.version())
+	case *actor.Terminated:
+		r.subscribers.remove(message.Who)
+	}
+}
+
+func (r *replica) Stop(c *kit.Context) {
+	if r.unwatch != nil {
+		r.unwatch()
+	}
+	for _, waiting := range r.readers {
+		c.Send(waiting.sender, unavailable("the replica has stopped"))
+	}
+}
+
+func unavailable(message string) *messages.Outcome {
+	return &messages.Outcome{Failure: &messages.Failure{Code: messages.FailureCode_FAILURE_CODE_UNAVAILABLE, Message: message}}
+}
+
+func (r *replica) version() uint64 {
+	if snapshot := r.handle.Snapshot(); snapshot != nil {
+		return snapshot.Version()
+	}
+	return 0
+}
+
+func (r *replica) announce(c *kit.Context) {
+	if !r.serving && r.version() > 0 {
+		r.serving = true
+		c.Send(c.Parent(), &messages.Serving{Following: true})
+	}
+}
+
+func (r *replica) confirm(c *kit.Context, op *messages.Operation) {
+	if op.Kind != nil {
+		c.Respond(unavailable("this server does not lead"))
+		return
+	}
+	sender := c.Sender()
+	r.readers = append(r.readers, reader{sender, c.After(confirmTimeout, func() {
+		c.Send(sender, unavailable("no quorum: it cannot reach a majority of the registry's store"))
+	})})
+	r.catchUp(c)
+}
+
+func (r *replica) catchUp(c *kit.Context) {
+	if r.behind = r.reading.Waiting(); r.behind {
+		return
+	}
+	store, known, covered := r.store, r.handle.Snapshot(), len(r.readers)
+	// A read that hangs is given up on, but one that is bringing a large registry is not.
+	var bringing atomic.Bool
+	var patience *kit.Pending
+	r.reading = kit.Go(c, "follow", loadTimeout, func(ctx context.Context) (*registry.Snapshot, error) {
+		got, err := load(ctx, progressing{store, &bringing}, known)
+		if err != nil || known != nil && got.head.Version == known.Version() {
+			return known, err
+		}
+		_, snapshot := got.writer.Seal(got.head.Version)
+		return snapshot, nil
+	}, func(snapshot *registry.Snapshot, err error) {
+		patience.Cancel()
+		if err != nil {
+			r.failed(c, err)
+			return
+		}
+		r.caughtUp(c, snapshot, covered)
+	})
+	patience = c.After(silenceTimeout, func() {
+		if !bringing.Load() {
+			r.reading.Cancel()
+			r.failed(c, kit.ErrTimeout)
+		}
+	})
+}
+
+func (r *replica) failed(c *kit.Context, err error) {
+	if failure := storageFailure("follow the log", err); !failure.Retryable() {
+		c.Send(c.Parent(), &messages.Aborted{Failure: failure})
+		c.Fail(failure)
+	}
+	c.Log().Debug("cannot follow the log", "error", err)
+	for len(r.readers) > 0 && !r.readers[0].deadline.Waiting() {
+		r.readers = r.readers[1:]
+	}
+	r.reading = c.After(replicaBackoff.Delay(r.failures, c.Random()), func() { r.catchUp(c) })
+	r.failures++
+}
+
+func (r *replica) caughtUp(c *kit.Context, snapshot *registry.Snapshot, covered int) {
+	r.failures = 0
+	if snapshot.Version() > 0 {
+		r.handle.Publish(snapshot)
+		r.announce(c)
+		r.subscribers.wake(c, snapshot.Version())
+	}
+	for _, waiting := range r.readers[:covered] {
+		if waiting.deadline.Waiting() {
+			waiting.deadline.Cancel()
+			c.Send(waiting.sender, &messages.Outcome{Version: snapshot.Version()})
+		}
+	}
+	r.readers = r.readers[covered:]
+	if r.behind {
+		r.catchUp(c)
+	}
+}
+
+// progressing notes when a read of the log has begun to bring data.
+type progressing struct {
+	storage.Shared
+	bringing *atomic.Bool
+}
+
+func (p progressing) noting(visit func(storage.Part) error) func(storage.Part) error {
+	return func(part storage.Part) error {
+		p.bringing.Store(true)
+		return visit(part)
+	}
+}
+
+func (p progressing) Load(ctx context.Context, visit func(storage.Part) error) (storage.Head, error) {
+	return p.Shared.Load(ctx, p.noting(visit))
+}
+
+func (p progressing) Since(ctx context.Context, after uint64, visit func(storage.Part) error) (storage.Head, error) {
+	return p.Shared.Since(ctx, after, p.noting(visit))
+}
