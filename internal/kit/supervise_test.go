@@ -145,31 +145,29 @@ func TestTwoVitalFailuresRestartTheParentOnce(t *testing.T) {
 	s.expect("vital starts", "vital starts", "top stops", "vital stops", "vital stops", "top starts")
 }
 
-func TestStoppedChildIsNotRestarted(t *testing.T) {
-	for name, scene := range map[string]func(s *stage, stop func(*kit.Context)){
-		"while it waits for a restart": func(s *stage, stop func(*kit.Context)) {
-			s.crash("a")
-			s.in("top", stop)
-		},
-		"as it fails": func(s *stage, stop func(*kit.Context)) {
-			s.in("top", func(c *kit.Context) {
-				stop(c)
-				s.puppets["a"].c.Post("test", explode)
-			})
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newStage(t)
-			a := s.spawn("top", "a")
-			s.spawn("a", "below")
-			scene(s, func(c *kit.Context) { c.StopChild(a) })
-			if s.Timers() != 0 {
-				t.Error("a restart is still due")
-			}
-			s.Advance(time.Hour)
-			s.expect("a stops", "below stops", "top loses a")
-		})
+func TestChildStoppedWhileItWaitsIsNotRestarted(t *testing.T) {
+	s := newStage(t)
+	a := s.spawn("top", "a")
+	s.spawn("a", "below")
+	s.crash("a")
+	s.in("top", func(c *kit.Context) { c.StopChild(a) })
+	s.Advance(time.Hour)
+	s.expect("a stops", "below stops", "top loses a")
+}
+
+func TestChildStoppedAsItFailsIsNotRestarted(t *testing.T) {
+	s := newStage(t)
+	s.onStart = func(string) {
+		// With a child of its own to wait for, it outlasts the news of its failure.
+		s.puppets["a"].c.Spawn("below", func() kit.Actor { return &echo{} })
+		explode()
 	}
+	c := s.puppets["top"].c
+	c.Post("test", func() { c.StopChild(c.Spawn("a", s.puppet("a"))) })
+	if s.RunUntil(time.Hour, func() bool { return s.Timers() > 0 }) {
+		t.Error("a restart was scheduled")
+	}
+	s.expect("a starts", "a stops", "top loses a")
 }
 
 func TestStoppingAChildTwiceLeavesItsNameUsable(t *testing.T) {

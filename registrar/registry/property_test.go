@@ -60,7 +60,7 @@ type publication struct {
 func (h *history) apply(text string) {
 	h.t.Log(text)
 	live := h.writer.live
-	before, size := live.freeze(0), h.writer.Size()
+	before, size := live.freeze(0, false), h.writer.Size()
 	if failure := h.writer.Apply(operation(h.t, "%s", text), h.now).Failure; failure != nil {
 		h.t.Log("refused: ", failure.Message)
 		equal(h.t, "the batch's size after a refusal", h.writer.Size(), size)
@@ -94,7 +94,7 @@ func (h *history) seal() {
 
 // view is what a writer holds, without sealing it.
 func view(w *Writer) *Snapshot {
-	s := w.live.freeze(0)
+	s := w.live.freeze(0, false)
 	for section, nested := range w.sections {
 		s.sections.set(name{text: section}, view(nested))
 	}
