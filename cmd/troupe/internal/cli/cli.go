@@ -14,10 +14,10 @@ import (
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/access"
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
-	"github.com/troupe/troupe/cmd/troupe/internal/solo"
 )
 
 // patience is how long a call looks for a server that will answer it.
@@ -43,7 +43,7 @@ type app struct {
 // Main runs a command line, and returns its exit status.
 func Main(version string, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	a := &app{Console: console.New(stdout, stderr), stdin: stdin}
-	if len(args) > 0 && args[0] == solo.KeeperCommand {
+	if len(args) > 0 && args[0] == daemon.KeeperCommand {
 		return a.report(process.Keep(args[1:]))
 	}
 	root := a.root(version)
@@ -96,7 +96,7 @@ func (a *app) root(version string) *cobra.Command {
 	group("Run:", a.run(), a.dev(), a.apply(), a.validate(), a.wait())
 	group("Look:", a.status(), a.tasks(), a.why(), a.logs(), a.events(), a.nodes(), a.servers(), a.pools(), a.queues())
 	group("Act:", a.scale(), a.start(), a.stop(), a.restart(), a.rerun(), a.remove())
-	group("Operate:", a.node(), a.token())
+	group("Operate:", a.server(), a.agent(), a.node(), a.token(), a.backup(), a.restore())
 	root.AddCommand(a.version(version))
 	adoptBuiltins(root)
 	return root

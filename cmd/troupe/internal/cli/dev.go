@@ -4,44 +4,29 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/access"
-	"github.com/troupe/troupe/cmd/troupe/internal/datadir"
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
-	"github.com/troupe/troupe/cmd/troupe/internal/settings"
+	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
-	"github.com/troupe/troupe/cmd/troupe/internal/solo"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
-	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
-type devFlags struct {
-	nodeFlags
-	name, listen string
-	nodeTimeout  time.Duration
-}
-
 func (a *app) dev() *cobra.Command {
-	dev := devFlags{listen: "127.0.0.1:4848", nodeTimeout: 15 * time.Second}
+	var dev daemonFlags
 	command := &cobra.Command{
 		Use:   "dev [FILE...]",
 		Short: "Run a durable cluster of one machine.",
 		Long: `Run a durable cluster of one machine, with the server and the agent in this process, and apply any
 job files. Ctrl-C stops the tasks. SIGTERM leaves them running, and the next start adopts them.
 
-A flag that is not given is read from its variable, such as TROUPE_DATA_DIR, and then from the
-config file.`,
+` + settingsHelp,
 		Example: "  troupe dev\n  troupe dev shop.yaml --data-dir /srv/troupe --label zone=a",
 		RunE: func(command *cobra.Command, args []string) (err error) {
-			if err := settings.Fill(command.Flags(), os.Getenv); err != nil {
-				return exit.Usage.Wrap(err)
+			if err := dev.fill(command, daemon.Dev); err != nil {
+				return err
 			}
 			var request *messages.ApplyRequest
 			if len(args) > 0 {
@@ -53,45 +38,34 @@ config file.`,
 		},
 	}
 	dev.add(command, "where the state is kept (default: ~/.local/state/troupe/dev)", hclog.Info)
-	flags := command.Flags()
-	flags.Var(flagOf(&dev.name, "NAME", parseName), "name", "name of the node (default: the one it had, or the host's)")
-	flags.Var(flagOf(&dev.listen, "HOST:PORT", parseText), "listen", "address of the API (default: "+dev.listen+")")
-	flags.Var(flagOf(&dev.nodeTimeout, "TIME", parseNodeTimeout), "node-timeout",
-		"silence after which a node is unreachable (default: "+dev.nodeTimeout.String()+")")
-	flags.String(settings.FileFlag, "", "YAML `FILE` with values for these flags")
+	dev.addCommon(command, "node")
+	dev.addServing(command)
 	a.fileFlags(command)
 	return command
 }
 
-func (a *app) serve(ctx context.Context, dev devFlags, request *messages.ApplyRequest) error {
-	usual, err := datadir.Default()
-	if dev.dataDir == "" {
-		if dev.dataDir = usual; err != nil {
-			return exit.Usage.Errorf("%w: give --data-dir", err)
-		}
-	}
-	config, err := a.clusterConfig(dev.nodeFlags, request)
+func (a *app) serve(ctx context.Context, dev daemonFlags, request *messages.ApplyRequest) error {
+	config, err := a.daemonConfig(dev)
 	if err != nil {
 		return err
 	}
-	config.Name, config.Listen, config.NodeTimeout = dev.name, dev.listen, dev.nodeTimeout
+	config.IfNew = knowsPools(request)
 
 	finish, hurry, release := signals.Catch(ctx)
 	defer release()
-	cluster, err := solo.Start(hurry, config)
+	cluster, err := daemon.Start(hurry, config)
 	if err != nil {
 		return err
 	}
 	if err := a.applyTo(hurry, cluster, request); err != nil {
 		return errors.Join(err, cluster.Close())
 	}
-	a.Err.Linef("ready at https://%s, as node %s with %s CPU and %s", cluster.Admin.Servers[0], cluster.Name,
-		units.CPU(config.Resources.CpuMillis), units.Bytes(config.Resources.MemoryBytes))
-	if dir, _ := filepath.Abs(dev.dataDir); dir != usual {
-		a.Err.Linef("for other commands: export TROUPE_CONFIG=%s", view.ShellWord(filepath.Join(dir, access.AdminFile)))
-	}
+	a.Err.Linef("ready at https://%s, as %s", cluster.Admin.Servers[0], describeNode(cluster.Name, config.Node))
+	a.adviseConfig(dev.dataDir)
 
-	<-finish.Done()
+	if err := cluster.Wait(finish); err != nil {
+		return errors.Join(err, cluster.Close())
+	}
 	if !errors.Is(context.Cause(finish), signals.ErrInterrupt) {
 		err := cluster.Close()
 		a.Err.Linef("exiting; any tasks keep running, and the next start adopts them")
@@ -105,7 +79,7 @@ func (a *app) serve(ctx context.Context, dev devFlags, request *messages.ApplyRe
 	return nil
 }
 
-func (a *app) applyTo(ctx context.Context, cluster *solo.Cluster, request *messages.ApplyRequest) error {
+func (a *app) applyTo(ctx context.Context, cluster *daemon.Daemon, request *messages.ApplyRequest) error {
 	if request == nil {
 		return nil
 	}

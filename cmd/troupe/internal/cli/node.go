@@ -9,10 +9,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
 	"github.com/troupe/troupe/cmd/troupe/internal/machine"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
-	"github.com/troupe/troupe/cmd/troupe/internal/solo"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -51,22 +51,27 @@ func parseLevel(text string) (hclog.Level, error) {
 }
 
 // clusterConfig describes a cluster to which the request, which may be nil, is about to be applied.
-func (a *app) clusterConfig(node nodeFlags, request *messages.ApplyRequest) (solo.Config, error) {
+func (a *app) clusterConfig(node nodeFlags, request *messages.ApplyRequest) (daemon.Config, error) {
 	resources, err := machine.Resources(node.cpu, node.memory)
-	return solo.Config{
-		DataDir: node.dataDir, Resources: resources, Labels: node.labels,
+	return daemon.Config{
+		Role: daemon.Dev, DataDir: node.dataDir, Node: &daemon.Node{Resources: resources, Labels: node.labels},
 		Logger: hclog.New(&hclog.LoggerOptions{Level: node.level, Output: a.Err.Escaping()}),
-		IfNew: func() error {
-			if unknown := jobfile.UnknownPools(request); len(unknown) > 0 {
-				return fmt.Errorf("there is no pool %s: declare it under pools, or take it out of claims", unknown[0])
-			}
-			return nil
-		},
+		IfNew:  knowsPools(request),
 	}, err
 }
 
+// knowsPools refuses a request that a new cluster would, before that is created.
+func knowsPools(request *messages.ApplyRequest) func() error {
+	return func() error {
+		if unknown := jobfile.UnknownPools(request); len(unknown) > 0 {
+			return fmt.Errorf("there is no pool %s: declare it under pools, or take it out of claims", unknown[0])
+		}
+		return nil
+	}
+}
+
 // interrupt stops the tasks of a cluster that is about to be shut down, gracefully until hurry ends.
-func (a *app) interrupt(hurry context.Context, cluster *solo.Cluster, reason string) {
+func (a *app) interrupt(hurry context.Context, cluster *daemon.Daemon, reason string) {
 	hint := time.AfterFunc(time.Second, func() { a.Err.Linef("waiting for the tasks to stop; Ctrl-C again kills them") })
 	defer hint.Stop()
 	if err := cluster.Interrupt(hurry, reason); err != nil && hurry.Err() == nil {

@@ -15,11 +15,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
-	"github.com/troupe/troupe/cmd/troupe/internal/solo"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/messages"
 )
@@ -141,8 +141,8 @@ func (a *app) runLocally(ctx, hurry context.Context, run *follow.Run, flags runF
 	if err != nil {
 		return err
 	}
-	config.Listen, config.Env = "127.0.0.1:0", os.Environ()
-	cluster, err := solo.Start(hurry, config)
+	config.Listen, config.Node.Env = "127.0.0.1:0", os.Environ()
+	cluster, err := daemon.Start(hurry, config)
 	if err != nil {
 		return err
 	}

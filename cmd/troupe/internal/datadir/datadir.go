@@ -35,15 +35,18 @@ type Dir struct {
 }
 
 // Default is where `troupe dev` keeps its data, and so where clients look for it.
-func Default() (string, error) {
+func Default() (string, error) { return DefaultFor("dev") }
+
+// DefaultFor is where a command keeps its data.
+func DefaultFor(command string) (string, error) {
 	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
-		return filepath.Join(state, "troupe", "dev"), nil
+		return filepath.Join(state, "troupe", command), nil
 	}
 	home, err := os.UserHomeDir()
 	if err != nil {
 		return "", fmt.Errorf("there is no default data directory: %w", err)
 	}
-	return filepath.Join(home, ".local", "state", "troupe", "dev"), nil
+	return filepath.Join(home, ".local", "state", "troupe", command), nil
 }
 
 // Open locks a data directory. If there is none at the path yet, it leaves that to Create.
@@ -108,6 +111,16 @@ func (d *Dir) WriteFile(name string, data []byte) error {
 		return err
 	}
 	return errors.Join(parent.Sync(), parent.Close())
+}
+
+// Discard removes what is named, in that order, and then what makes this a data directory.
+func (d *Dir) Discard(names ...string) error {
+	for _, name := range slices.Concat(names, []string{formatFile, lockFile}) {
+		if err := os.RemoveAll(d.Path(name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Close frees the directory for another process.

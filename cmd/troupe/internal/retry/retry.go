@@ -39,3 +39,19 @@ func Do(ctx context.Context, waiting func(reason error), try func() error) error
 		}
 	}
 }
+
+// Remind calls say now and then, if it takes long until done is called.
+func Remind(say func()) (done func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		for pause := quietTime; ; pause = remindTime {
+			select {
+			case <-time.After(pause):
+				say()
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return cancel
+}

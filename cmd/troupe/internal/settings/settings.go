@@ -126,7 +126,8 @@ func fromEntry(flags *pflag.FlagSet, entry *ast.MappingValueNode, names []string
 		return set(flag, values)
 	}
 	nodes := []ast.Node{entry.Value}
-	if list, ok := entry.Value.(*ast.SequenceNode); ok && many {
+	_, slice := flag.Value.(pflag.SliceValue)
+	if list, ok := entry.Value.(*ast.SequenceNode); ok && (many || slice) {
 		nodes = list.Values
 	}
 	for _, node := range nodes {

@@ -1,0 +1,168 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/actors/agent/process"
+	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/storage"
+	"github.com/troupe/troupe/registrar/storage/bolt"
+	"github.com/troupe/troupe/registrar/storage/memory"
+	"github.com/troupe/troupe/supervisor"
+)
+
+// KeeperCommand is the first argument with which this program runs itself as the keeper.
+const KeeperCommand = "keeper"
+
+const (
+	agentKey    = "agent"
+	journalFile = "journal.db"
+	tasksDir    = "tasks"
+)
+
+var errNodeRemoved = errors.New("this node was removed from its cluster, and its tasks were stopped: the next start makes it a new node")
+
+// Node describes the part of a daemon that runs tasks.
+type Node struct {
+	Resources *messages.Resources
+	Labels    map[string]string
+	// Env is what every task inherits. Nil is PATH and HOME.
+	Env []string
+	// Servers are addresses to try besides those that the agent knows.
+	Servers []string
+}
+
+// node is the part of a daemon that runs tasks.
+type node struct {
+	*Daemon
+	journal storage.Storage
+	driver  *process.Driver
+	agent   *supervisor.Agent
+	// killTasks has the keeper and its tasks end with the daemon.
+	killTasks atomic.Bool
+}
+
+// openNode opens the journal and the driver.
+func (d *Daemon) openNode(ctx context.Context) error {
+	if err := d.forgetRemovedNode(); err != nil {
+		return err
+	}
+	n := &node{Daemon: d, journal: memory.New()}
+	n.killTasks.Store(d.dir == nil)
+	d.node = n
+	if err := n.openDriver(ctx); err != nil || d.dir == nil {
+		return err
+	}
+	journal, err := bolt.Open(d.path(journalFile))
+	if err != nil {
+		return fmt.Errorf("open the agent's journal: %w", err)
+	}
+	d.onClose(journal.Close)
+	n.journal = journal
+	return nil
+}
+
+// forgetRemovedNode gives the agent of a server a new identity. An agent on its own would be told to
+// start with an empty directory, but this one shares it with the registry.
+func (d *Daemon) forgetRemovedNode() error {
+	if !d.memory.get().NodeRemoved {
+		return nil
+	}
+	if err := errors.Join(os.RemoveAll(d.path(journalFile)), pki.ForgetMember(d.path(pkiDir), agentKey)); err != nil {
+		return fmt.Errorf("forget the node that was removed: %w", err)
+	}
+	return d.memory.change(func(s *state) { s.NodeRemoved = false })
+}
+
+func (n *node) openDriver(ctx context.Context) error {
+	program, err := os.Executable()
+	if err != nil {
+		return fmt.Errorf("find this program, to run it as the keeper: %w", err)
+	}
+	config := process.Config{
+		Dir: n.path(tasksDir), KeeperCommand: []string{program, KeeperCommand}, Env: n.config.Node.Env, Logger: n.log.Named("process"),
+	}
+	if n.dir == nil {
+		config.Ephemeral = n.root
+	}
+	if n.driver, err = process.New(config); err != nil {
+		return fmt.Errorf("start the process driver: %w", err)
+	}
+	n.stops = append(n.stops, func(ctx context.Context) error {
+		if n.killTasks.Load() {
+			return n.driver.Shutdown(ctx)
+		}
+		return n.driver.Close()
+	})
+	if n.dir == nil {
+		// Until there is a keeper, nobody would remove the directory if this process were killed.
+		_, err = n.driver.Open(ctx)
+	}
+	return err
+}
+
+// start starts the agent, which at once looks after the tasks in its journal.
+func (n *node) start(dialer link.Dialer, servers []string, address string) (err error) {
+	n.agent, err = supervisor.StartAgent(n.system, supervisor.AgentConfig{
+		Name: n.Name, Address: address, Resources: n.config.Node.Resources, Labels: n.config.Node.Labels,
+		Journal: n.journal, Driver: n.driver, Dialer: dialer, Servers: servers, Local: n.config.Role == Dev, Logger: n.log,
+	})
+	if err != nil {
+		return fmt.Errorf("start the agent: %w", err)
+	}
+	n.stops = append(n.stops, n.agent.Stop)
+	n.background.Go(func() {
+		select {
+		case <-n.agent.Removed():
+			n.leave()
+		case <-n.life.Done():
+		}
+	})
+	return nil
+}
+
+// leave acts on the node's removal. A server carries on without it, since the quorum may need it.
+func (n *node) leave() {
+	n.killTasks.Store(true)
+	if n.config.Role == Agent {
+		n.end(errRemoved)
+		return
+	}
+	err := errors.Join(errNodeRemoved, n.memory.change(func(s *state) { s.NodeRemoved = true }))
+	if n.config.Role == Dev {
+		n.end(err)
+		return
+	}
+	n.log.Warn("the server carries on without its agent", "reason", err)
+}
+
+// ready waits until a server has taken the agent's link.
+func (n *node) ready(ctx context.Context) error {
+	err := n.await(ctx, "waiting for a server to answer; any tasks run on meanwhile", n.agent.Ready)
+	if removed(err) && n.config.Role != Server {
+		// The daemon ends once the agent has stopped its tasks.
+		<-ctx.Done()
+	}
+	if err != nil {
+		return fmt.Errorf("start the agent: %w", err)
+	}
+	return nil
+}
+
+// abandon stops tasks that no later start could adopt.
+func (n *node) abandon(reason string) {
+	if n.killTasks.Swap(true) || n.agent == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), stopTime)
+	defer cancel()
+	if err := n.agent.Interrupt(ctx, reason); err != nil {
+		n.log.Warn("the tasks could not be stopped gracefully", "error", err)
+	}
+}

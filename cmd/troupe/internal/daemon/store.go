@@ -1,0 +1,128 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/retry"
+	"github.com/troupe/troupe/registrar/storage/etcd"
+)
+
+const (
+	etcdDir        = "etcd"
+	defaultPrefix  = "/troupe/"
+	waitingForEtcd = "waiting for the outside etcd to answer"
+)
+
+// Etcd says how to reach an outside etcd. Without endpoints, a server runs its own.
+type Etcd struct {
+	Endpoints []string `json:"endpoints"`
+	Prefix    string   `json:"prefix"`
+	CAFile    string   `json:"ca,omitempty"`
+	CertFile  string   `json:"cert,omitempty"`
+	KeyFile   string   `json:"key,omitempty"`
+}
+
+func (e Etcd) outside() bool { return len(e.Endpoints) > 0 }
+
+// complete fills in what was left out from an earlier start. The way to a registry may change, but
+// not which registry it is.
+func (e Etcd) complete(before state) (Etcd, error) {
+	was := before.Etcd
+	if !e.outside() {
+		e.Endpoints = was.Endpoints
+	}
+	if !e.outside() {
+		if e.Prefix+e.CAFile+e.CertFile+e.KeyFile != "" {
+			return e, errors.New("--etcd-prefix, --etcd-ca, --etcd-cert and --etcd-key need --etcd")
+		}
+		return Etcd{}, nil
+	}
+	e.Prefix = strings.TrimSuffix(cmp.Or(e.Prefix, was.Prefix, defaultPrefix), "/") + "/"
+	switch {
+	case before.Member && !was.outside():
+		return e, errors.New("this server runs its own etcd: leave out --etcd, or move the cluster with `troupe backup` and `troupe restore`")
+	case before.Member && e.Prefix != was.Prefix:
+		return e, fmt.Errorf("this server's cluster is under the prefix %s: leave out --etcd-prefix", was.Prefix)
+	}
+	e.CAFile, e.CertFile, e.KeyFile = cmp.Or(e.CAFile, was.CAFile), cmp.Or(e.CertFile, was.CertFile), cmp.Or(e.KeyFile, was.KeyFile)
+	for _, file := range []*string{&e.CAFile, &e.CertFile, &e.KeyFile} {
+		if *file == "" {
+			continue
+		}
+		// The next start may be from another directory.
+		absolute, err := filepath.Abs(*file)
+		if err != nil {
+			return e, err
+		}
+		*file = absolute
+	}
+	return e, nil
+}
+
+// connect waits for the outside etcd, and says whether there is nothing under the prefix.
+func (e Etcd) connect(ctx context.Context, logger hclog.Logger) (client *etcd.Client, empty bool, err error) {
+	defer retry.Remind(func() { logger.Warn(waitingForEtcd, "endpoints", strings.Join(e.Endpoints, ",")) })()
+	client, err = etcd.Connect(ctx, etcd.ClientConfig{
+		Endpoints: e.Endpoints, Prefix: e.Prefix, CAFile: e.CAFile, CertFile: e.CertFile, KeyFile: e.KeyFile, Logger: logger.Named("etcd"),
+	})
+	if err != nil {
+		return nil, false, err
+	}
+	head, err := client.Head(ctx)
+	if err != nil {
+		return nil, false, errors.Join(err, client.Close())
+	}
+	return client, head.Version == 0, nil
+}
+
+// connectOutside gives the server its outside etcd, if that holds what the server expects.
+func (s *server) connectOutside(ctx context.Context) error {
+	config, member := s.config.Etcd, s.memory.get().Member
+	client, empty, err := config.connect(ctx, s.log)
+	if err != nil {
+		return err
+	}
+	s.onClose(client.Close)
+	s.storage, s.election = client, client
+	switch joining := s.config.Join != ""; {
+	case !member && joining && empty:
+		return fmt.Errorf("that etcd has no cluster under %s to join: give the --etcd and --etcd-prefix of the other servers, or none if they have none", config.Prefix)
+	case !member && !joining && !empty:
+		return fmt.Errorf("that etcd already has a cluster under %s: give --join a token of it, or --etcd-prefix another prefix", config.Prefix)
+	case member && empty && s.memory.get().Registered:
+		return fmt.Errorf("that etcd has nothing under %s, where this server's cluster was: check --etcd, or use `troupe restore`", config.Prefix)
+	}
+	return s.memory.change(func(now *state) {
+		if member {
+			now.Etcd = config
+		}
+	})
+}
+
+// startEtcd gives the server its own etcd member, which has no listener if peer is nil.
+func (s *server) startEtcd(ctx context.Context, peer *etcd.Peer) error {
+	s.releasePeerPort()
+	store, err := etcd.Start(ctx, etcd.Config{
+		Dir: s.path(etcdDir), Name: s.Name, Peer: peer, Join: s.memory.get().Admission, Logger: s.log.Named("etcd"),
+	})
+	if err != nil {
+		return fmt.Errorf("open the registry: %w", err)
+	}
+	s.onClose(store.Close)
+	s.embedded, s.storage, s.election = store, store, store
+	s.background.Go(func() {
+		select {
+		case <-store.Removed():
+			s.end(errRemoved)
+		case <-s.life.Done():
+		}
+	})
+	return nil
+}
