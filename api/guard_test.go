@@ -1,0 +1,96 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/messagesconnect"
+)
+
+// callAs makes one call with a token that the gateway judges so, and returns the answer and the log.
+func callAs(t *testing.T, role messages.Role, verdict error, procedure, body string) (*httptest.ResponseRecorder, string) {
+	var log bytes.Buffer
+	handler := NewHandler(gatewayFunc(func(_ context.Context, request proto.Message) (proto.Message, error) {
+		if _, ok := request.(*messages.AuthenticateRequest); ok {
+			return &messages.AuthenticateResponse{Role: role}, verdict
+		}
+		return nil, messages.Failf(missing, "it reached the gateway")
+	}), hclog.New(&hclog.LoggerOptions{Output: &log}))
+	recorder := httptest.NewRecorder()
+	handler.ServeHTTP(recorder, jsonRequest(procedure, newCluster(t).token.Encode(), strings.NewReader(body)))
+	return recorder, log.String()
+}
+
+func TestEachRoleMakesOnlyItsCalls(t *testing.T) {
+	looks := []protoreflect.Name{"ListServices", "ListTasks", "ListNodes", "ListPools", "ListEvents", "GetQueues", "Logs", "ListServers"}
+	for _, file := range []protoreflect.FileDescriptor{messages.File_troupe_v1_api_proto, messages.File_troupe_v1_cluster_proto} {
+		service := file.Services().Get(0)
+		for i := range service.Methods().Len() {
+			method := service.Methods().Get(i).Name()
+			for number := range messages.Role_name {
+				role := messages.Role(number)
+				answer, log := callAs(t, role, nil, "/"+string(service.FullName())+"/"+string(method), "{}")
+				allowed := role == messages.Role_ROLE_ADMIN || role == messages.Role_ROLE_VIEWER && slices.Contains(looks, method)
+				if allowed == (answer.Code == http.StatusForbidden) || allowed != (log == "") {
+					t.Errorf("%s by %s: got %d, and logged %q", method, role, answer.Code, log)
+				}
+			}
+		}
+	}
+}
+
+func TestOnlyAdminsReadSpecs(t *testing.T) {
+	for role, want := range map[messages.Role]int{messages.Role_ROLE_ADMIN: http.StatusNotFound, messages.Role_ROLE_VIEWER: http.StatusForbidden} {
+		answer, _ := callAs(t, role, nil, messagesconnect.TroupeServiceListServicesProcedure, `{"with_specs": true}`)
+		equal(t, answer.Code, want)
+	}
+}
+
+func TestExpiredTokenIsToldSo(t *testing.T) {
+	const words = "the token expired yesterday"
+	answer, log := callAs(t, 0, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, words), listNodes, "{}")
+	if answer.Code != http.StatusUnauthorized || !strings.Contains(answer.Body.String(), words) || !strings.Contains(log, words) {
+		t.Errorf("got %d, %s, and logged %q", answer.Code, answer.Body, log)
+	}
+}
+
+type backedUp struct {
+	gatewayFunc
+	file []byte
+}
+
+func (b backedUp) WriteBackup(_ context.Context, to io.Writer) error {
+	_, err := to.Write(b.file)
+	return err
+}
+
+func TestBackupIsStreamedInBoundedParts(t *testing.T) {
+	c := newCluster(t)
+	file := bytes.Repeat([]byte("troupe"), maxResponseBytes)
+	handler := NewHandler(backedUp{c.authenticating(oneNode), file}, nil)
+	server := httptest.NewServer(http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
+		request.Header.Set("Authorization", "Bearer "+c.token.Encode())
+		handler.ServeHTTP(writer, request)
+	}))
+	defer server.Close()
+	stream := must(messagesconnect.NewClusterServiceClient(server.Client(), server.URL).Backup(t.Context(), &messages.BackupRequest{}))
+	defer stream.Close()
+	var got []byte
+	for stream.Receive() {
+		equal(t, len(stream.Msg().Data) <= maxResponseBytes, true)
+		got = append(got, stream.Msg().Data...)
+	}
+	equal(t, stream.Err(), nil)
+	equal(t, bytes.Equal(got, file), true)
+}
