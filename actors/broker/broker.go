@@ -51,7 +51,8 @@ type entry struct {
 	// queuedAt is the turn at which it joined the queue, or zero if it is not there.
 	queuedAt   uint64
 	evaluation *kit.Pending
-	// woken is set if it comes from the parked, so that there may be room for only some of its rivals.
+	// woken is set from when it leaves the parked until it has a task placed: there may be room for
+	// only some of its rivals.
 	woken bool
 	// returned is set while the ballot keeps tasks that could not be placed.
 	returned bool
@@ -126,15 +127,19 @@ func (b *broker) nextTurn() uint64 {
 }
 
 func (b *broker) admit(pending *messages.Pending) {
-	b.expected.clear(pending.Service)
 	if len(pending.Candidates) == 0 {
+		b.expected.clear(pending.Service)
 		return
 	}
 	e, ok := b.entries.Get(pending.Service)
 	if !ok {
 		e = &entry{service: pending.Service, rank: scheduler.Rank{Turn: b.nextTurn()}}
+		if due := b.expected.byService[e.service]; due.keepsPlace() {
+			e.rank.Turn, e.woken = due.rank.Turn, true
+		}
 		b.entries.Set(e.service, e)
 	}
+	b.expected.arrive(e.service, len(pending.Candidates))
 	// Changes that this actor has already seen may have overtaken the ballot.
 	snapshot := b.Registry.Snapshot()
 	for _, candidate := range pending.Candidates {
@@ -161,7 +166,7 @@ func (b *broker) enqueue(snapshot *registry.Snapshot, e *entry) {
 	if !e.returned {
 		b.parked.Delete(e.service)
 	}
-	b.expected.clear(e.service)
+	b.expected.queued(e.service)
 }
 
 // tidy takes an entry with nothing to place out of line, and forgets it unless something is owed.

@@ -64,7 +64,6 @@ func (b *broker) evaluate(c *kit.Context, p *planner, e *entry) {
 func (b *broker) freePlanner(service uint64) {
 	for _, p := range b.planners {
 		if p.busyWith != nil && p.busyWith.service == service {
-			p.busyWith.woken = false
 			p.busyWith = nil
 		}
 	}
@@ -74,7 +73,7 @@ func (b *broker) freePlanner(service uint64) {
 func (b *broker) evaluated(c *kit.Context, e *entry, result *messages.Evaluated) {
 	b.flying.Delete(e.service)
 	if result.Placed > 0 {
-		e.rank.Turn = b.nextTurn()
+		e.rank.Turn, e.woken = b.nextTurn(), false
 	}
 	returned := &messages.Return{Service: e.service}
 	for _, refusal := range result.Refusals {

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/troupe/troupe/internal/kit"
@@ -84,12 +85,16 @@ func (b *broker) wake(c *kit.Context, snapshot *registry.Snapshot, entries []*en
 	for _, e := range b.flying.Values() {
 		b.expect(c, snapshot, e.service)
 	}
+	// The first to be resumed has the first pick of the pools.
+	slices.SortFunc(entries, func(x, y *entry) int {
+		return cmp.Or(cmp.Compare(y.rank.Priority, x.rank.Priority), cmp.Compare(x.rank.Turn, y.rank.Turn))
+	})
 	for _, e := range entries {
 		_, e.woken = b.parked.Delete(e.service)
 		if e.returned {
 			e.returned = false
 			c.Send(b.Ballot, &messages.Resume{Service: e.service})
-			b.expect(c, snapshot, e.service)
+			b.keepPlace(c, snapshot, e)
 		}
 	}
 	for _, e := range entries {

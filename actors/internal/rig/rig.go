@@ -124,6 +124,19 @@ func (r *Rig) Send(from, to *actor.PID, message proto.Message) {
 // StallStore holds up every commit until Unstall.
 func (r *Rig) StallStore() { r.Stalled = func(label string) bool { return label == "store" } }
 
+// Commit lets one stalled commit through. That plays a store which is slower than the actors.
+func (r *Rig) Commit() {
+	r.Unstall()
+	r.Stalled = func(label string) bool {
+		if label == "store" {
+			r.StallStore()
+		}
+		return false
+	}
+	r.Settle()
+	r.StallStore()
+}
+
 // Equal fails the test unless the values are equal.
 func Equal[T comparable](r *Rig, what string, got, want T) {
 	r.T.Helper()
