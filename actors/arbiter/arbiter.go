@@ -117,7 +117,7 @@ func (a *arbiter) judge(c *kit.Context, s *submission) {
 	a.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Place{Place: accepted}}, func(stored *messages.Outcome) {
 		a.promises.Drop(accepted)
 		s.storing = false
-		s.outcome.Failure, s.outcome.Refusals = stored.Failure, append(refusals, stored.Refusals...)
+		s.outcome.Failure, s.outcome.Refusals = stored.Failure, append(s.outcome.Refusals, stored.Refusals...)
 		a.advance(c)
 	})
 }

@@ -210,14 +210,15 @@ func TestPlanOvertakenInTheRegistrarIsRefusedThere(t *testing.T) {
 	rig.Equal(b.Rig, "committed", b.queues().PlacementsCommitted, 0)
 }
 
-func TestFailedCommitLeavesNoPromise(t *testing.T) {
+func TestPlanInFlightHoldsItsRoomUntilItsCommitFails(t *testing.T) {
 	b := newBench(t, 16, 1, 2)
 	store := b.Probe("failing")
 	b.arbiter = b.Spawn("second", func() kit.Actor { return New(registrar.Client{PID: store.PID, Handle: b.Registry.Handle}, 16) })
 	b.propose(0, 50)
+	b.propose(1, 50)
 	rig.One[*messages.Operation](b.Rig, store)
 	b.Send(nil, store.Sender, failed(unavailable, "nothing was stored"))
-	rig.Same(b.Rig, "answers", b.answers(), unavailable)
+	rig.Same(b.Rig, "answers", b.answers(), unavailable, noRoom)
 
 	b.propose(1, 50)
 	rig.Equal(b.Rig, "task sent to be stored", rig.One[*messages.Operation](b.Rig, store).GetPlace().Berths[0].Task, b.tasks[1].Id)

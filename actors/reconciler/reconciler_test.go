@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/actors/internal/rig"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/scheduler"
 )
 
@@ -17,8 +18,10 @@ const (
 	stop = messages.DesiredState_DESIRED_STATE_STOP
 )
 
+var history = scheduler.History{PerSlot: 5, PerService: 100}
+
 func start(r *rig.Rig) *rig.Rig {
-	r.Spawn("services", func() kit.Actor { return New(r.Registry, scheduler.History{PerSlot: 5, PerService: 100}) })
+	r.Spawn("services", func() kit.Actor { return New(r.Registry, history) })
 	return r
 }
 
@@ -96,22 +99,17 @@ func TestCrashedReconcilerDisturbsNoOtherAndCatchesUp(t *testing.T) {
 	rig.Equal(r, "tasks after the restart", unplaced(r, web), 3)
 }
 
-func TestPassThatWasOvertakenIsMadeAgain(t *testing.T) {
-	r := start(rig.New(t, 1))
-	node, job := r.Node("n1", 1), r.Job("render", 2, rig.Concurrency(1))
-	task := r.Place(r.Last(job, 0), node)
-
-	// The end is stored, and a rerun is with the registrar before the pass that follows from it.
-	r.Begin(rig.Reporting(task, messages.TaskState_TASK_STATE_SUCCEEDED))
-	r.RunUntil(0, func() bool { return r.Last(job, 0).Ended() })
-	r.StallStore()
-	rerun := &messages.ActRequest{Actions: []*messages.Action{{Name: "render", Verb: messages.Verb_VERB_RERUN}}}
-	r.Begin(&messages.Operation{Kind: &messages.Operation_Act{Act: rerun}})
-	r.Settle()
-	r.Unstall()
-	r.Advance(time.Second)
-	rig.Equal(r, "iteration of slot 0", r.Last(job, 0).Iteration, 1)
-	rig.Equal(r, "unplaced", unplaced(r, job), 1)
+func TestPassThatWasNotStoredIsMadeAgainAfterAPause(t *testing.T) {
+	r := rig.New(t, 1)
+	store := r.Probe("failing")
+	r.Job("render", 2)
+	r.Spawn("services", func() kit.Actor { return New(registrar.Client{PID: store.PID, Handle: r.Registry.Handle}, history) })
+	for range 3 {
+		rig.Same(r, "created", rig.One[*messages.Operation](r, store).GetReconcile().Create, 0, 1)
+		r.Send(nil, store.Sender, &messages.Outcome{Failure: messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "busy")})
+		rig.Equal(r, "passes without a pause", len(rig.Take[*messages.Operation](store)), 0)
+		r.Advance(time.Second)
+	}
 }
 
 // A pass can outlive the reconciler that made it, so the next one cannot know of every deletion.
