@@ -170,9 +170,10 @@ func TestOtherRequestsValidation(t *testing.T) {
 		expectError(t, action, parse[messages.ActRequest](t, "actions {"+action+"}").Validate(), want)
 	}
 	for credential, want := range map[string]string{
-		`id: "a" secret: "0123456789abcdef"`: "",
-		`id: "a" secret: "0123456789abcde"`:  "at least 16 bytes",
-		`secret: "0123456789abcdef"`:         "is not a name",
+		`id: "a" secret: "0123456789abcdef" role: ROLE_ADMIN`: "",
+		`id: "a" secret: "0123456789abcdef"`:                  "role is admin",
+		`id: "a" secret: "0123456789abcde"`:                   "at least 16 bytes",
+		`secret: "0123456789abcdef" role: ROLE_ADMIN`:         "needs an ID",
 	} {
 		expectError(t, credential, parse[messages.PutCredentialRequest](t, credential).Validate(), want)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-const unavailable = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
+const codeUnavailable = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
 
 var errDisk = errors.New("the disk has failed")
 
@@ -22,7 +22,7 @@ func TestM5FailedWriteAbortsForGood(t *testing.T) {
 		r.expect(h.send(admitX), "OUTCOME_UNKNOWN")
 		r.Advance(time.Hour)
 		r.expect(h.send(admitX), "UNAVAILABLE")
-		h.expectAbort(unavailable, errDisk.Error())
+		h.expectAbort(codeUnavailable, errDisk.Error())
 		equal(t, "records", len(r.disk.records), 1)
 		equal(t, "the provider", f.view(h).Provider(1), nil)
 	})
@@ -39,7 +39,7 @@ func TestM6RecoveryFailsWhenStorageNeverAnswers(t *testing.T) {
 			r.expect(waiting, "waiting")
 			r.Advance(2 * time.Second)
 			r.expect(waiting, "UNAVAILABLE")
-			h.expectAbort(unavailable, "no answer in time")
+			h.expectAbort(codeUnavailable, "no answer in time")
 
 			r.Unstall()
 			r.expect(h.send(admitX), "UNAVAILABLE")
@@ -98,7 +98,7 @@ func TestDeposedRegistrarAcknowledgesNothing(t *testing.T) {
 			next := r.open()
 
 			r.expect(old.send(op), "OUTCOME_UNKNOWN")
-			old.expectAbort(unavailable, "another writer")
+			old.expectAbort(codeUnavailable, "another writer")
 			r.expect(next.send(put("c")), "ok")
 			equal(t, "entries", present(r.open().Snapshot(), "abc"), "ac")
 			equal(t, "the cluster's name", next.Snapshot().Meta().Cluster, old.Snapshot().Meta().Cluster)
@@ -116,7 +116,7 @@ func TestRecoveryThatMissedAWriteDoesNotServe(t *testing.T) {
 	r.expect(old.send(put("a")), "ok")
 	r.Unstall()
 	r.Settle()
-	next.expectAbort(unavailable, "another writer")
+	next.expectAbort(codeUnavailable, "another writer")
 	equal(t, "its snapshot", next.Snapshot(), nil)
 	r.expect(old.send(put("b")), "ok")
 }

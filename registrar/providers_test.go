@@ -6,13 +6,15 @@ import (
 	"testing"
 
 	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/registrar/registry"
 )
 
 const (
-	admitX    = `admit_provider {id: 1 name: "x" node {key: "x"}}`
-	registerX = `register_node {id: 1 name: "x" node {key: "x"}}`
-	loseX     = `lose_node: 1`
-	removeX   = `remove_provider: 1`
+	admitX           = `admit_provider {id: 1 name: "x" node {key: "x"}}`
+	registerX        = `register_node {id: 1 name: "x" node {key: "x"}}`
+	markXUnreachable = `mark_unreachable: 1`
+	removeX          = `remove_provider: 1`
 )
 
 func TestM1RemovedProviderLeavesATombstone(t *testing.T) {
@@ -40,13 +42,13 @@ func TestM2OperationsWaitForRecovery(t *testing.T) {
 			r := newRig(t)
 			r.stall(stage)
 			h := r.open()
-			early := h.send(admitX, loseX, registerX, removeX)
+			early := h.send(admitX, markXUnreachable, registerX, removeX)
 			r.expect(early, "waiting waiting waiting waiting")
 			equal(t, "the snapshot before recovery", h.Snapshot(), nil)
 			r.Unstall()
 			r.Settle()
 			r.expect(early, "ok ok ok ok")
-			r.expect(h.send(`admit_provider {name: "y" node {}}`, `lose_node: 2`, `register_node {name: "y" node {}}`, `remove_provider: 2`), "ok ok ok ok")
+			r.expect(h.send(`admit_provider {name: "y" node {}}`, `mark_unreachable: 2`, `register_node {name: "y" node {}}`, `remove_provider: 2`), "ok ok ok ok")
 		})
 	}
 }
@@ -71,7 +73,7 @@ func TestRefusalsAreTypedAndTheBatchGoesOn(t *testing.T) {
 	h := r.open()
 	r.stall("store")
 	h.send(put("a"))
-	replies := h.send(`admit_provider {name: "x"}`, loseX, admitX, `admit_provider {name: "x" node {}}`, removeX, admitX, put("b"))
+	replies := h.send(`admit_provider {name: "x"}`, markXUnreachable, admitX, `admit_provider {name: "x" node {}}`, removeX, admitX, put("b"))
 	r.Unstall()
 	r.Settle()
 	r.expect(replies, "INVALID NOT_FOUND ok EXISTS ok REMOVED ok")
@@ -83,21 +85,22 @@ func TestRefusalsAreTypedAndTheBatchGoesOn(t *testing.T) {
 func TestOperationThatRefusesMidwayLeavesNoTrace(t *testing.T) {
 	eachFlavour(t, func(t *testing.T, r *rig, f flavour) {
 		h := f.open(r)
-		h.send(admitX, loseX, `admit_provider {id: 2 name: "y" node {}}`, `remove_provider: 2`)
+		h.send(admitX)
 		meta := f.view(h).Meta()
 		r.stall("store")
 		h.send(put("a"))
-		// This removes the unreachable node whose name it takes, and only then finds its own ID removed.
-		replies := h.send(put("b"), `register_node {id: 2 name: "x" node {key: "y"}}`, put("c"))
+		// This declares a pool and a service, and only then finds that the service claims another pool.
+		midway := `apply {pools {name: "p" pool {count: 1}} services {spec {name: "s" template {shell: "true" claims: "q"}}}}`
+		replies := h.send(put("b"), midway, put("c"))
 		r.Unstall()
 		r.Settle()
-		r.expect(replies, "ok REMOVED ok")
+		r.expect(replies, "ok INVALID ok")
 
-		for _, s := range []*host{h, f.open(r)} {
-			equal(t, "entries", present(f.view(s), "abc"), "abc")
-			equal(t, "the namesake", f.view(s).Provider(1).GetName(), "x")
-			equal(t, "tombstones", len(slices.Collect(f.view(s).Tombstones())), 1)
-			equal(t, "the last event", f.view(s).Meta().LastEvent, meta.LastEvent)
+		for _, s := range []*registry.Snapshot{f.view(h), f.view(f.open(r))} {
+			equal(t, "entries", present(s, "abc"), "abc")
+			equal(t, "the pool", s.Pool("p"), nil)
+			equal(t, "the service", s.Service(1), nil)
+			equal(t, "the sequences", [3]uint64{s.Meta().LastEvent, s.Meta().LastProvider, s.Meta().LastService}, [3]uint64{meta.LastEvent, 1, 0})
 		}
 	})
 }

@@ -140,12 +140,13 @@ func TestFeedShowsEachCommitOnceAndRebuildsAcrossAGap(t *testing.T) {
 func TestFeedCatchesACommitThatCameBeforeItsSubscription(t *testing.T) {
 	h, f := newRig(t).open(), &follower{}
 	// The follower's handle is one commit behind when it first looks.
-	behind := h.Snapshot()
+	behind := &registry.Handle{}
+	behind.Publish(h.Snapshot())
 	h.send(put("a"))
 	current := h.Snapshot()
-	h.Handle.Publish(behind)
+	h.Handle = behind
 	f.meddle = func(c *messages.Changes) []*messages.Changes {
-		h.Handle.Publish(current)
+		behind.Publish(current)
 		return []*messages.Changes{c}
 	}
 	h.follow(f)

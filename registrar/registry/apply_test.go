@@ -3,6 +3,7 @@ package registry
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -86,7 +87,8 @@ func TestWhatAChangeRunsAgain(t *testing.T) {
 
 			f.apply("s", test.spec, test.template)
 			equal(t, "the service's iteration rose", f.service("s").Iteration == 1, test.rollsService)
-			equal(t, "its template is new", f.service("s").TemplateRevision == 2, test.template != "")
+			agentsNeedIt := test.template != "" || strings.HasPrefix(test.spec, "restart")
+			equal(t, "new tasks refer to the new revision", f.service("s").TemplateRevision == 2, agentsNeedIt)
 		})
 	}
 }

@@ -215,7 +215,7 @@ func contents(s *Snapshot) []string {
 		rows("meta", s.metas), rows("service", s.services), rows("revision", s.revisions), rows("items", s.items),
 		rows("progress", s.progress), rows("attempts", s.attempts), rows("task", s.tasks), rows("provider", s.providers),
 		rows("tombstone", s.tombstones), rows("event", s.events), rows("receipt", s.receipts), rows("credential", s.credentials),
-		rows("entry", s.entries), rows("identity", s.identities), rows("run", s.runs),
+		rows("entry", s.entries), rows("identity", s.identities), rows("run", s.runs), rows("server", s.servers),
 		rows("serviceID", s.serviceIDs), rows("providerID", s.providerIDs), rows("room", s.rooms), rows("resident", s.residents),
 		rows("presence", s.presence), rows("tally", s.tallies), rows("finished", s.finished), rows("holder", s.holders),
 		rows("held", s.held), rows("receiptAge", s.receiptAges),
@@ -247,7 +247,7 @@ func spell[V comparable](value V) string {
 		data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(value)
 		return string(data)
 	case Room:
-		return fmt.Sprint(spell(value.Node), value.Ready, value.Total, value.Used, value.Tasks)
+		return fmt.Sprint(spell(value.Node), value.Present, value.Ready, value.Total, value.Used, value.Tasks)
 	}
 	return fmt.Sprint(value)
 }

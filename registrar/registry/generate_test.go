@@ -97,8 +97,9 @@ func (a author) act() string {
 func (a author) provider() string {
 	register := fmt.Sprintf(`register_node {id: %d name: %q node {key: %q resources {cpu_millis: %d memory_bytes: 1000}}}`,
 		pick(a, 0, 0, a.anyProvider()), pick(a, "n1", "n2", "n3"), pick(a, "k", "k", "other"), pick(a, 3000, 1000))
-	return pick(a, register, register, register,
-		fmt.Sprint(`lose_node: `, a.anyProvider()), fmt.Sprint(`remove_provider: `, a.anyProvider()), `remove_pool {name: "p"}`)
+	task := a.anyTask((*messages.Task).Live)
+	return pick(a, register, register, register, fmt.Sprintf(`evict {node: %d lose %s}`, task.GetNode(), ref(task)),
+		fmt.Sprint(`mark_unreachable: `, a.anyProvider()), fmt.Sprint(`remove_provider: `, a.anyProvider()), `remove_pool {name: "p"}`)
 }
 
 func (a author) create() string {

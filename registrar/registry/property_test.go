@@ -18,6 +18,7 @@ func TestRandomHistories(t *testing.T) {
 	if flag.Lookup("rapid.seed").Value.String() == "0" {
 		equal(t, "setting the seed", flag.Set("rapid.seed", "1"), nil)
 	}
+	equal(t, "keeping failures out of the source tree", flag.Set("rapid.nofailfile", "true"), nil)
 	rapid.Check(t, func(t *rapid.T) {
 		h := &history{
 			t: t, writer: NewWriter(), replica: NewWriter(), now: time.Unix(1_000_000, 0),
@@ -127,8 +128,8 @@ func (h *history) checkNodes(before, after *Snapshot) {
 		for task := range after.TasksOn(id) {
 			switch {
 			case !task.Live():
-			case !room.Ready:
-				h.t.Fatalf("task %d is live on an unreachable node", task.Id)
+			case !room.Ready && before.Task(task.Service, task.Slot, task.Id).GetNode() == 0:
+				h.t.Fatalf("task %d was placed on a node that is not ready", task.Id)
 			case waitsForVictims(after, task):
 				equal(h.t, "a task may run beside its victims", task.Desired == desireRun, false)
 				handover = true
@@ -221,7 +222,11 @@ func checkDerived(t tester, s *Snapshot) {
 		scope := poolScope
 		if node := provider.GetNode(); node != nil {
 			scope = nodeScope
-			rooms[key{a: provider.Id}] = Room{Node: provider, Ready: node.State == messages.NodeState_NODE_STATE_READY, Total: AmountOf(node.Resources)}
+			present := node.State == nodeReady
+			rooms[key{a: provider.Id}] = Room{Node: provider, Present: present, Ready: present && node.DrainDeadline == 0, Total: AmountOf(node.Resources)}
+			if node.Removed {
+				continue
+			}
 		}
 		equal(t, "another provider named "+provider.Name, providerIDs[name{scope, provider.Name}], 0)
 		providerIDs[name{scope, provider.Name}] = provider.Id

@@ -6,11 +6,13 @@ func TestLostNodeLosesItsTasksAndMayReturn(t *testing.T) {
 	f := newFixture(t)
 	f.apply("j", job, `resources {cpu_millis: 1000}`)
 	f.start("j", 0)
-	f.do(`lose_node: 1`)
+	f.do(`mark_unreachable: 1`)
+	equal(t, "held until the task is declared lost", f.Room(1).Used, Amount{CPU: 1000})
+	f.do(`mark_unreachable: 1`)
+	equal(t, "marking it again wrote", f.wrote, false)
+	f.do(`evict {node: 1 lose %s}`, ref(f.task("j", 0)))
 	equal(t, "the task", f.task("j", 0).State, taskLost)
 	equal(t, "held", f.Room(1).Used, Amount{})
-	f.do(`lose_node: 1`)
-	equal(t, "losing it again wrote", f.wrote, false)
 
 	equal(t, "its ID on return", f.register("n1"), 1)
 	f.report("j", 0, "SUCCEEDED")
@@ -24,8 +26,8 @@ func TestANameIsTakenOverOnlyFromAnUnreachableNode(t *testing.T) {
 	f := newFixture(t)
 	const newcomer = `register_node {id: %d name: "n1" node {key: "other"}}`
 	f.refuses(exists, "use another name", newcomer, 0)
-	f.do(`lose_node: 1`)
-	f.refuses(removed, "was removed", newcomer, 1)
+	f.do(`mark_unreachable: 1`)
+	f.refuses(exists, "is not this agent", newcomer, 1)
 	equal(t, "the newcomer's ID", f.do(newcomer, 0).Provider, 2)
 	f.refuses(removed, "was removed", `register_node {id: 1 name: "renamed" node {key: "n1"}}`)
 }

@@ -17,7 +17,10 @@ func TestStatus(t *testing.T) {
 	run := func(end string, slot uint64) func(*fixture) { return func(f *fixture) { f.run("x", end, slot) } }
 	act := func(verb string) func(*fixture) { return func(f *fixture) { f.act("x", verb) } }
 	conclude := func(f *fixture) { f.reconcile("x", `conclude: true`) }
-	loseNode := func(f *fixture) { f.do(`lose_node: 1`) }
+	loseNode := func(f *fixture) {
+		f.do(`mark_unreachable: 1`)
+		f.do(`evict {node: 1 lose %s}`, ref(f.task("x", 1)))
+	}
 
 	for _, test := range []struct {
 		name, spec string
@@ -73,7 +76,7 @@ func TestServiceIsNotReadyUntilASwappedItemRuns(t *testing.T) {
 func TestGlobalJobEndsOnlyOnceItHasRunSomewhere(t *testing.T) {
 	f := newFixture(t)
 	f.apply("j", `mode: MODE_GLOBAL_JOB`, ``)
-	f.do(`lose_node: 1`)
+	f.do(`mark_unreachable: 1`)
 	equal(t, "with no node", f.service("j").Conclusion(), noOutcome)
 	f.register("n1")
 	f.run("j", "SUCCEEDED", 1)
