@@ -20,7 +20,15 @@ type process struct {
 }
 
 func (p *process) String() string {
-	return fmt.Sprintf("$ troupe %s\n[stdout]\n%.4000s\n[stderr]\n%.8000s\n", strings.Join(p.cmd.Args[1:], " "), &p.stdout, &p.stderr)
+	return fmt.Sprintf("$ troupe %s\n[stdout]\n%s\n[stderr]\n%s\n", strings.Join(p.cmd.Args[1:], " "), abridge(p.stdout.String()), abridge(p.stderr.String()))
+}
+
+func abridge(text string) string {
+	const half = 4000
+	if len(text) <= 2*half {
+		return text
+	}
+	return text[:half] + "\n[...]\n" + text[len(text)-half:]
 }
 
 func (p *process) start() *process {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -101,7 +102,7 @@ func (w *world) await(what string, done func() bool) {
 func (w *world) transcript() string {
 	var text strings.Builder
 	for _, p := range w.started {
-		if p.running() || p.cmd.Args[1] == "dev" {
+		if p.running() || slices.Contains(p.cmd.Args, "--data-dir") {
 			text.WriteString(p.String())
 		}
 	}
@@ -185,7 +186,7 @@ type status struct {
 
 type task struct {
 	ID, Service, Item, Node, State, Reason string
-	Slot, Attempt                          int
+	Slot, Attempt, Restarts                int
 	ExitCode                               *int `json:"exit_code"`
 }
 
