@@ -140,6 +140,9 @@ func (n *node) leave() {
 		return
 	}
 	n.log.Warn("the server carries on without its agent", "reason", err)
+	if n.agent != nil {
+		_ = n.agent.Stop(n.life) // It fails only if the daemon is closing, which stops the agent too.
+	}
 }
 
 // ready waits until a server has taken the agent's link.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -87,6 +88,9 @@ func (s *server) serve() error {
 	return nil
 }
 
+// wentAway matches a caller that hung up, as a health check or an agent that found another server does.
+var wentAway = regexp.MustCompile(`(EOF|closed network connection|reset by peer|broken pipe)$`)
+
 // complaints takes the HTTP server's log, which is mostly of handshakes that failed.
 type complaints struct{ refusals *guard.Log }
 
@@ -95,7 +99,7 @@ func (c complaints) Write(line []byte) (int, error) {
 	switch reason, handshake := strings.CutPrefix(text, "http: TLS handshake error "); {
 	case !handshake:
 		c.refusals.Warn(text)
-	case !strings.HasSuffix(reason, "EOF") && !strings.HasSuffix(reason, "closed network connection"):
+	case !wentAway.MatchString(reason):
 		c.refusals.Warn("refused a connection", "reason", reason)
 	}
 	return len(line), nil

@@ -10,14 +10,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/retry"
 	"github.com/troupe/troupe/registrar/storage/etcd"
 )
 
 const (
-	etcdDir        = "etcd"
-	defaultPrefix  = "/troupe/"
-	waitingForEtcd = "waiting for the outside etcd to answer"
+	etcdDir       = "etcd"
+	defaultPrefix = "/troupe/"
 )
 
 // Etcd says how to reach an outside etcd. Without endpoints, a server runs its own.
@@ -68,7 +66,6 @@ func (e Etcd) complete(before state) (Etcd, error) {
 
 // connect waits for the outside etcd, and says whether there is nothing under the prefix.
 func (e Etcd) connect(ctx context.Context, logger hclog.Logger) (client *etcd.Client, empty bool, err error) {
-	defer retry.Remind(func() { logger.Warn(waitingForEtcd, "endpoints", strings.Join(e.Endpoints, ",")) })()
 	client, err = etcd.Connect(ctx, etcd.ClientConfig{
 		Endpoints: e.Endpoints, Prefix: e.Prefix, CAFile: e.CAFile, CertFile: e.CertFile, KeyFile: e.KeyFile, Logger: logger.Named("etcd"),
 	})
