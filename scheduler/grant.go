@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -86,6 +87,15 @@ func (g *Granter) HasRoom(snapshot *registry.Snapshot, pool string) bool {
 
 // WhyExhausted is the reason to wait for a pool.
 func WhyExhausted(snapshot *registry.Snapshot, pool string) string {
-	size := snapshot.Pool(pool).GetPool().Size()
-	return fmt.Sprintf("pool %s is exhausted: 0 of %d free, and each task needs 1", pool, size)
+	values, gone := snapshot.Pool(pool).GetPool(), 0
+	for value := range snapshot.HeldValues(pool) {
+		if !values.Has(value) {
+			gone++
+		}
+	}
+	reason := fmt.Sprintf("pool %s is exhausted: 0 of %d free, and each task needs 1", pool, values.Size())
+	if gone > 0 {
+		reason += fmt.Sprintf("; it no longer has %s that tasks hold, and those count until the tasks end or are restarted", units.Count(gone, "value"))
+	}
+	return reason
 }

@@ -43,8 +43,12 @@ func launchOf(assign *messages.Assign, restarts uint32, node string, local bool)
 	if script := template.GetShell(); script != "" {
 		launch.Argv = []string{"/bin/sh", "-c", script}
 	}
-	for _, argument := range template.GetArgv() {
-		launch.Argv = append(launch.Argv, expand(argument, own))
+	script := scriptIn(template.GetArgv())
+	for i, argument := range template.GetArgv() {
+		if i != script {
+			argument = expand(argument, own)
+		}
+		launch.Argv = append(launch.Argv, argument)
 	}
 
 	env := make(map[string]string, len(template.GetEnv())+len(own))
@@ -60,6 +64,33 @@ func launchOf(assign *messages.Assign, restarts uint32, node string, local bool)
 		launch.Dir = filepath.Join(template.SourceDir, launch.Dir)
 	}
 	return launch
+}
+
+// scriptIn returns the index of the script in a command such as sh -c SCRIPT, or -1. The shell finds
+// the same variables in its environment, where an item is only ever text.
+func scriptIn(argv []string) int {
+	shells := []string{"sh", "bash", "dash", "ash", "ksh", "zsh"}
+	// The shell may come after a wrapper, such as env or nice.
+	shell := slices.IndexFunc(argv, func(argument string) bool { return slices.Contains(shells, filepath.Base(argument)) })
+	if shell < 0 {
+		return -1
+	}
+	command := false
+	for i := shell + 1; i < len(argv); i++ {
+		switch option := argv[i]; {
+		case !strings.HasPrefix(option, "-") && !strings.HasPrefix(option, "+"):
+			if command {
+				return i
+			}
+			return -1
+		case !strings.HasPrefix(option, "--"):
+			command = command || strings.Contains(option, "c")
+			if strings.ContainsAny(option, "oO") {
+				i++
+			}
+		}
+	}
+	return -1
 }
 
 func variablesOf(task *messages.Task, spec *messages.ServiceSpec, node string) map[string]string {

@@ -92,6 +92,9 @@ func (l *logs) open(c *kit.Context, request *messages.LogRequest) {
 }
 
 func (l *logs) renew(c *kit.Context, s *stream) {
+	if reader, ok := s.reader.(driver.LosslessReader); ok && reader.Lossless() {
+		return
+	}
 	s.expiry.Cancel()
 	s.expiry = c.After(idleness, func() { l.close(s) })
 }

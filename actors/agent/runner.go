@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -52,6 +53,12 @@ func (r *runner) launch(c *kit.Context) {
 }
 
 func (r *runner) observe(c *kit.Context, status *messages.TaskStatus) {
+	// The deadline is this actor's timer, so a task may have run past it while the agent was down.
+	ran := time.Duration(status.EndedAt - status.StartedAt)
+	if timeout := r.timeout(); status.State == messages.TaskState_TASK_STATE_SUCCEEDED && timeout > 0 && status.StartedAt != 0 && ran > timeout {
+		status = proto.CloneOf(status)
+		status.State, status.Reason = messages.TaskState_TASK_STATE_FAILED, fmt.Sprintf("timed out after %s, and ran for %s", units.Duration(timeout), units.Duration(ran))
+	}
 	if r.restarts > 0 {
 		status = proto.CloneOf(status)
 		status.Restarts = r.restarts
@@ -61,6 +68,10 @@ func (r *runner) observe(c *kit.Context, status *messages.TaskStatus) {
 		r.startedAt = status.StartedAt
 		r.steer(c)
 	}
+}
+
+func (r *runner) timeout() time.Duration {
+	return r.assign.Revision.GetSpec().GetTemplate().GetTimeout().AsDuration()
 }
 
 // steer stops the task if that is wanted, or sets when it will time out.
@@ -73,7 +84,7 @@ func (r *runner) steer(c *kit.Context) {
 		r.stop(c, messages.TaskState_TASK_STATE_STOPPED, task.Reason)
 		return
 	}
-	if timeout := r.assign.Revision.GetSpec().GetTemplate().GetTimeout().AsDuration(); timeout > 0 && r.startedAt != 0 {
+	if timeout := r.timeout(); timeout > 0 && r.startedAt != 0 {
 		r.deadline = c.After(time.Unix(0, r.startedAt).Add(timeout).Sub(c.Now()), func() {
 			r.stop(c, messages.TaskState_TASK_STATE_FAILED, "timed out after "+units.Duration(timeout))
 		})

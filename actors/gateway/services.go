@@ -109,7 +109,7 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 	case service.Ready():
 		status.Readiness = messages.Readiness_READINESS_READY
 	case hopeless != "":
-		status.Readiness, status.Reason = messages.Readiness_READINESS_NEVER, hopeless
+		status.Readiness, status.Reason = messages.Readiness_READINESS_NEVER, hopeless+detailOf(snapshot, service)
 	case len(status.Waits) > 0:
 		status.Reason = status.Waits[0].Reason
 	}

@@ -24,7 +24,10 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		return func() string { return fmt.Sprintf(format, args...) }
 	}
 	current := service.Current
-	blocker, _ := service.Blocker()
+	blocker, never := service.Blocker()
+	if blocker != "" && !never {
+		blocker += troubleAhead(snapshot, service, now)
+	}
 
 	unexplained := current.Unplaced - current.Held
 	for _, wait := range explanation.GetWaits() {
@@ -64,6 +67,36 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		waits = append(waits, &messages.Wait{Stage: "placement", Reason: "the cluster has no node that is ready"})
 	}
 	return waits
+}
+
+// troubleAhead names a dependency that keeps failing, which would otherwise look merely slow.
+func troubleAhead(snapshot *registry.Snapshot, service *registry.Standing, now time.Time) string {
+	for _, name := range service.Spec.After {
+		if other := snapshot.Standing(snapshot.ServiceNamed(service.Namespace, name).GetId()); other != nil && other.Current.Held > 0 {
+			return fmt.Sprintf("; %s: %s", name, firstDelay(snapshot, other, now))
+		}
+	}
+	return ""
+}
+
+// detailOf adds the numbers to the news that a service has failed or is stopped.
+func detailOf(snapshot *registry.Snapshot, service *registry.Standing) string {
+	var detail string
+	if service.Outcome == messages.ServiceState_SERVICE_STATE_FAILED {
+		open := service.Open()
+		detail = fmt.Sprintf(": %d of %s failed", service.Failed, units.Count(uint64(open+service.Succeeded+service.Failed), "slot"))
+		if open > 0 {
+			detail += fmt.Sprintf(", so it gave up (max_failures) with %d not run", open)
+		}
+	}
+	if task := snapshot.FirstFailure(service.Id); task != nil {
+		detail += fmt.Sprintf("; slot %d: %s", task.Slot, task.Reason)
+	}
+	if stopping := service.All.Stopping; stopping > 0 {
+		detail += fmt.Sprintf("; %s told to stop and not yet ended, with a grace of %s",
+			units.Count(uint64(stopping), "task"), units.Duration(service.Spec.Template.Stop.Grace.AsDuration()))
+	}
+	return detail
 }
 
 func firstDelay(snapshot *registry.Snapshot, service *registry.Standing, now time.Time) string {

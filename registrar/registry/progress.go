@@ -138,3 +138,15 @@ func (w *Writer) reviveFailed(service uint64) {
 		w.attempts.put(&messages.Attempts{Service: service, Slot: old.Slot, Runs: old.Runs})
 	}
 }
+
+// FirstFailure returns the last task of a service's lowest slot that has failed for good, or nil.
+func (s *Snapshot) FirstFailure(service uint64) *messages.Task {
+	for page := range under(s.progress, key{a: service}) {
+		for i, word := range page.Failed {
+			if word != 0 {
+				return s.LastTask(service, page.Page*slotsPerPage+uint64(i*wordBits+bits.TrailingZeros64(word)))
+			}
+		}
+	}
+	return nil
+}

@@ -202,6 +202,17 @@ func (s *Snapshot) Pools() iter.Seq[*messages.Provider] {
 // Holder returns the ID of the task that holds a pool's value, or zero.
 func (s *Snapshot) Holder(pool, value string) uint64 { return s.holders.get(name{pool, value}) }
 
+// HeldValues visits the values of a pool that tasks hold.
+func (s *Snapshot) HeldValues(pool string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for at := range s.holders.from(name{scope: pool}) {
+			if at.scope != pool || !yield(at.text) {
+				return
+			}
+		}
+	}
+}
+
 // Held returns how many values of a pool are held.
 func (s *Snapshot) Held(pool string) uint64 { return uint64(s.held.get(name{text: pool})) }
 

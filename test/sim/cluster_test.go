@@ -37,8 +37,10 @@ type cluster struct {
 	logger hclog.Logger
 	log    strings.Builder
 
-	store    storage.Storage
+	store storage.Storage
+	// server is the one that requests go to. Members is empty unless there are several.
 	server   *supervisor.Server
+	members  []*member
 	nodes    []*node
 	ledger   *ledger
 	requests int
@@ -53,15 +55,23 @@ type node struct {
 	agent   *supervisor.Agent
 	conn    link.Conn
 	cut     bool
+	// peer is what a certificate would prove, in a cluster of several servers.
+	peer link.Peer
 }
 
 // newCluster returns a cluster with a server and no nodes. Nothing has run yet.
 func newCluster(t *testing.T, seed uint64) *cluster {
 	t.Helper()
+	c := newWorld(t, seed)
+	c.startServer()
+	return c
+}
+
+func newWorld(t *testing.T, seed uint64) *cluster {
+	t.Helper()
 	c := &cluster{t: t, world: sim.New(seed), store: memory.New(), ledger: newLedger(t)}
 	c.logger = hclog.New(&hclog.LoggerOptions{Output: &c.log, Level: hclog.Warn, DisableTime: true})
 	c.system = logbridge.NewActorSystem(c.logger)
-	c.startServer()
 	t.Cleanup(func() {
 		for line := range strings.Lines(c.log.String()) {
 			if strings.Contains(line, "[ERROR]") && !strings.Contains(line, injected) {
@@ -100,6 +110,10 @@ func (c *cluster) addNode(cpus int64) *node {
 	n := &node{cluster: c, name: fmt.Sprintf("n%d", len(c.nodes)+1), cpus: cpus, journal: memory.New()}
 	n.driver = newFakeDriver(c.world, c.ledger)
 	c.nodes = append(c.nodes, n)
+	if len(c.members) > 0 {
+		admitted := call[*messages.AdmitNodeResponse](c, &messages.AdmitNodeRequest{Name: n.name, Key: n.name})
+		n.peer = link.Peer{Role: messages.Role_ROLE_AGENT, Key: n.name, Node: admitted.Node}
+	}
 	n.start()
 	return n
 }
@@ -108,7 +122,7 @@ func (n *node) start() {
 	c := n.cluster
 	agent, err := supervisor.StartAgent(c.system, supervisor.AgentConfig{
 		Name: n.name, Resources: &messages.Resources{CpuMillis: n.cpus * 1000, MemoryBytes: 4 * gib},
-		Journal: n.journal, Driver: n.driver, Dialer: n, Logger: c.logger, Runtime: c.world,
+		Journal: n.journal, Driver: n.driver, Dialer: n, Servers: []string{"s1"}, Logger: c.logger, Runtime: c.world,
 	})
 	if err != nil {
 		c.t.Fatal(err)
@@ -125,6 +139,10 @@ func (n *node) stop() {
 func (n *node) Dial(ctx context.Context, address string) (conn link.Conn, err error) {
 	if n.cut {
 		return nil, errors.New("cut off")
+	}
+	if len(n.cluster.members) > 0 {
+		n.conn, err = n.cluster.connect(address, n.peer)
+		return n.conn, err
 	}
 	n.conn, err = n.cluster.server.Dialer().Dial(ctx, address)
 	return n.conn, err

@@ -31,6 +31,8 @@ type fakeDriver struct {
 	boots   int
 	held    map[uint64]*process
 	outputs map[uint64]*messages.TaskRef
+	// lease is when the node's lease ends.
+	lease time.Time
 }
 
 type process struct {
@@ -39,6 +41,7 @@ type process struct {
 	report func(*messages.TaskStatus)
 	cancel func()
 	stop   *driver.Stop
+	expiry *driver.Stop
 }
 
 func newFakeDriver(world *sim.World, ledger *ledger) *fakeDriver {
@@ -78,11 +81,13 @@ func (d *fakeDriver) Run(ctx context.Context, launch driver.Launch, report func(
 	if p == nil {
 		p = &process{status: &messages.TaskStatus{Task: launch.Task, State: messages.TaskState_TASK_STATE_LOST}}
 		d.held[launch.Task.Id], d.outputs[launch.Task.Id] = p, launch.Task
-		if launch.Instance == d.Instance() {
+		if launch.OnExpiry != nil && !d.world.Now().Before(d.lease) {
+			p.status.State = launch.OnExpiry.State
+		} else if launch.Instance == d.Instance() {
 			d.start(p, launch)
 		}
 	}
-	p.report = report
+	p.report, p.expiry = report, launch.OnExpiry
 	report(p.status)
 	return nil
 }
@@ -140,6 +145,29 @@ func (d *fakeDriver) Stop(_ context.Context, task *messages.TaskRef, stop driver
 	return nil
 }
 
+// Renew enforces the lease on the world's clock, whatever becomes of the agent.
+func (d *fakeDriver) Renew(_ context.Context, until time.Time) error {
+	d.lease = until
+	d.world.AfterFunc(until.Sub(d.world.Now()), func() {
+		for _, id := range slices.Sorted(maps.Keys(d.held)) {
+			if p := d.held[id]; p.expiry != nil && d.lease.Equal(until) {
+				_ = d.Stop(context.Background(), p.status.Task, *p.expiry)
+			}
+		}
+	})
+	return nil
+}
+
+// crash ends every running task with exit code 1.
+func (d *fakeDriver) crash() {
+	for _, id := range slices.Sorted(maps.Keys(d.held)) {
+		if p := d.held[id]; !p.status.State.Ended() {
+			p.cancel()
+			d.exit(p, 1)
+		}
+	}
+}
+
 func (d *fakeDriver) Forget(_ context.Context, tasks []*messages.TaskRef) error {
 	for _, task := range tasks {
 		if p := d.held[task.Id]; p != nil && p.status.State.Ended() {
@@ -173,7 +201,7 @@ func (silence) Close()  {}
 type ledger struct {
 	t       *testing.T
 	runs    []*run
-	started map[uint64]bool
+	started map[[2]uint64]bool
 	// running and most count tasks by service, and holders by granted value.
 	running, most, holders map[string]int
 }
@@ -195,14 +223,16 @@ func (r *run) claims() (values []string) {
 }
 
 func newLedger(t *testing.T) *ledger {
-	return &ledger{t: t, started: map[uint64]bool{}, running: map[string]int{}, most: map[string]int{}, holders: map[string]int{}}
+	return &ledger{t: t, started: map[[2]uint64]bool{}, running: map[string]int{}, most: map[string]int{}, holders: map[string]int{}}
 }
 
 func (l *ledger) begin(launch driver.Launch) *run {
-	if l.started[launch.Task.Id] {
+	// A restart in place is the same task with a higher attempt.
+	start := [2]uint64{launch.Task.Id, uint64(launch.Attempt)}
+	if l.started[start] {
 		l.t.Errorf("task %v was started twice", launch.Task)
 	}
-	l.started[launch.Task.Id] = true
+	l.started[start] = true
 	r := &run{env: pairs(launch.Env), result: "running"}
 	l.runs = append(l.runs, r)
 	l.running[r.service()]++

@@ -101,3 +101,5 @@ func memoryOf(bytes int64) option {
 func timeout(limit time.Duration) option {
 	return func(d *messages.ServiceDeclaration) { d.Spec.Template.Timeout = durationpb.New(limit) }
 }
+
+func leased(d *messages.ServiceDeclaration) { d.Spec.Template.Leased = true }

@@ -125,3 +125,38 @@ func TestTasksAreListedInPages(t *testing.T) {
 	}
 	expect(t, "the pages", fmt.Sprint(listed), "[a0a1 a2a3 a4b0 b1b2 b3]")
 }
+
+func TestATaskThatOverranWhileItsAgentWasDownHasTimedOut(t *testing.T) {
+	c := newCluster(t, 1)
+	n := c.addNode(1)
+	c.apply(job("slow", "takes=4s", timeout(2*time.Second)))
+	c.until("it runs", func() bool { return c.ledger.running["slow"] == 1 })
+	n.stop()
+	c.world.Advance(8 * time.Second)
+	n.start()
+	expectText(t, c.wait("slow").Reason, "slow has failed: 1 of 1 slot failed; slot 0: timed out after 2s, and ran for")
+}
+
+func TestReasonsNameTheCause(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNode(1)
+	values := func(value string) *messages.Pool {
+		return &messages.Pool{Kind: &messages.Pool_Values{Values: &messages.ValueList{Values: []string{value}}}}
+	}
+	c.apply(
+		job("capped", "takes=1s fails=1", count(6), func(d *messages.ServiceDeclaration) { d.Spec.MaxFailures = 2 }),
+		service("broken", "takes=1s fails=1"), pool("seats", values("a")), service("seated", "", count(2), claims("seats")),
+	)
+	expectText(t, c.wait("capped").Reason, "2 of 6 slots failed, so it gave up (max_failures) with 4 not run; slot 0: exit code 1")
+
+	c.world.Advance(time.Minute)
+	c.until("broken is down", func() bool { return c.ledger.running["broken"] == 0 })
+	c.apply(job("late", "takes=1s", after("broken")), pool("seats", values("b")))
+	c.world.Advance(time.Second)
+	expectText(t, c.status("late").Reason, "(the last attempt: exit code 1)")
+	expectText(t, c.status("seated").Reason, "it no longer has 1 value that tasks hold")
+
+	c.act(messages.Verb_VERB_STOP, "seated")
+	c.world.Settle()
+	expectText(t, c.status("seated").Reason, "seated is stopped; 1 task told to stop and not yet ended, with a grace of 10s")
+}

@@ -1,0 +1,32 @@
+package agent
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/messages"
+)
+
+func TestAnItemGoesIntoArgumentsAndNeverIntoAScript(t *testing.T) {
+	const item = "$(boom) ${TROUPE_SLOT}"
+	for command, want := range map[string]string{
+		"render|${TROUPE_ITEM}|-${TROUPE_SLOT}-":             "render|" + item + "|-7-",
+		"echo|$TROUPE_ITEM|${TROUPE_NOPE}|${HOME}|${TROUPE_": "echo|$TROUPE_ITEM|${TROUPE_NOPE}|${HOME}|${TROUPE_",
+		"sh|-c|echo ${TROUPE_ITEM}|name|${TROUPE_ITEM}":      "sh|-c|echo ${TROUPE_ITEM}|name|" + item,
+		"nice|/bin/bash|-euo|pipefail|-c|${TROUPE_ITEM}":     "nice|/bin/bash|-euo|pipefail|-c|${TROUPE_ITEM}",
+		"bash|--norc|-ec|--|${TROUPE_ITEM}":                  "bash|--norc|-ec|--|${TROUPE_ITEM}",
+		"sh|script.sh|-c|${TROUPE_ITEM}":                     "sh|script.sh|-c|" + item,
+	} {
+		launch := launchOf(&messages.Assign{
+			Task:     &messages.Task{Slot: 7, Item: item},
+			Revision: &messages.Revision{Spec: &messages.ServiceSpec{Template: &messages.TaskTemplate{Argv: strings.Split(command, "|")}}},
+		}, 0, "n1", false)
+		if got := strings.Join(launch.Argv, "|"); got != want {
+			t.Errorf("%s became %s, want %s", command, got, want)
+		}
+		if !slices.Contains(launch.Env, "TROUPE_ITEM="+item) {
+			t.Errorf("%s: the item is not in %q", command, launch.Env)
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/messages"
+)
+
+// speak sends frames to the leader as a peer, a moment apart, and reports whether the link stays open.
+func (c *cluster) speak(peer link.Peer, frames ...proto.Message) (open bool) {
+	c.t.Helper()
+	conn, err := c.connect("s1", peer)
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	defer conn.Close()
+	for _, frame := range frames {
+		data, err := proto.Marshal(frame)
+		if err != nil {
+			c.t.Fatal(err)
+		}
+		conn.Send(data)
+		c.world.Advance(10 * time.Millisecond)
+	}
+	_, err = conn.Receive()
+	return err == nil
+}
+
+func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
+	c := newTrio(t, 1)
+	c.addNodes(1, 1)
+	c.apply(service("web", ""))
+	c.wait("web")
+	victim, task := c.nodes[0], c.tasks("web")[0]
+	admitted := call[*messages.AdmitNodeResponse](c, &messages.AdmitNodeRequest{Name: "rogue", Key: "rogue"})
+	rogue := link.Peer{Role: messages.Role_ROLE_AGENT, Key: "rogue", Node: admitted.Node}
+	hello := func(name string) *messages.AgentFrame {
+		return &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: &messages.Hello{
+			Protocol: 99, Name: name, Identity: &messages.Identity{Key: victim.peer.Key, Node: victim.peer.Node},
+		}}}
+	}
+	removal := &messages.FollowerFrame{Call: 1, Kind: &messages.FollowerFrame_Act{Act: &messages.ActRequest{
+		Actions: []*messages.Action{{Name: "web", Verb: messages.Verb_VERB_REMOVE}},
+	}}}
+	newer := &messages.AgentFrame{}
+	newer.ProtoReflect().SetUnknown(protowire.AppendString(protowire.AppendTag(nil, 12, protowire.BytesType), "from the future"))
+
+	for _, test := range []struct {
+		name   string
+		peer   link.Peer
+		frames []proto.Message
+		open   bool
+		logged string
+	}{
+		{"a frame of a newer version", rogue, []proto.Message{newer, hello("rogue"), newer}, true, ""},
+		{"another node's name", rogue, []proto.Message{hello(victim.name)}, false, "another agent is named n1"},
+		{"another node's task", rogue, []proto.Message{hello("rogue"), &messages.AgentFrame{Kind: &messages.AgentFrame_Statuses{Statuses: &messages.Statuses{
+			Statuses: []*messages.TaskStatus{{Task: &messages.TaskRef{Service: c.status("web").Id, Id: task.Id}, State: messages.TaskState_TASK_STATE_FAILED}},
+		}}}}, true, "refused a report on another node's tasks"},
+		{"a leader's frame", rogue, []proto.Message{hello("rogue"), &messages.ServerFrame{Kind: &messages.ServerFrame_Assignments{Assignments: &messages.Assignments{To: 1}}}}, false, "only a server may send"},
+		{"a follower's frame", rogue, []proto.Message{removal}, false, "only a server may send"},
+		{"a server that is no member", link.Peer{Role: messages.Role_ROLE_SERVER, Key: "s9"}, []proto.Message{removal}, true, "not a member"},
+	} {
+		c.log.Reset()
+		expect(t, test.name+": the link stays open", c.speak(test.peer, test.frames...), test.open)
+		expectText(t, c.log.String(), test.logged)
+		expect(t, test.name+": anything is logged", c.log.Len() > 0, test.logged != "")
+		expect(t, test.name+": the task", proto.Equal(c.tasks("web")[0], task), true)
+	}
+	expect(t, "the service's runs", c.ledger.text("web"), "0/1:running")
+}
