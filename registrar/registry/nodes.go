@@ -156,7 +156,12 @@ func (w *Writer) evict(evict *messages.Evict) {
 	if lost > 0 {
 		w.event("node.evicted", "", room.Node.Name, "%s declared lost", units.Count(lost, "task"))
 	}
-	if node.Removed && w.live.Room(evict.Node).Tasks == 0 {
+	w.forgetIfVacated(evict.Node)
+}
+
+// forgetIfVacated deletes the record of a removed node once its last task has ended.
+func (w *Writer) forgetIfVacated(node uint64) {
+	if room := w.live.Room(node); room.Node.GetNode().GetRemoved() && room.Tasks == 0 {
 		w.providers.delete(room.Node)
 	}
 }

@@ -147,6 +147,8 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 		return w.place(kind.Place, outcome)
 	case *messages.Operation_Report:
 		w.report(kind.Report, outcome)
+		// A report may have been on its way when its node was removed.
+		w.forgetIfVacated(kind.Report.GetNode())
 	case *messages.Operation_AdmitProvider:
 		return w.admit(kind.AdmitProvider, outcome)
 	case *messages.Operation_RemoveProvider:
