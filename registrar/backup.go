@@ -65,13 +65,14 @@ func ReadBackup(in io.Reader) (*messages.BackupHeader, *registry.Snapshot, error
 	hash := sha256.New()
 	hashed := io.TeeReader(in, hash)
 	line := make([]byte, len(backupLine))
-	if _, err := io.ReadFull(hashed, line); err != nil && !cutShort(err) {
+	_, err := io.ReadFull(hashed, line)
+	if err != nil && !cutShort(err) {
 		return nil, nil, err
 	}
 	if !bytes.HasPrefix(line, []byte(backupPrefix)) {
 		return nil, nil, errors.New("it is not a Troupe backup")
 	}
-	if string(line) != backupLine {
+	if err == nil && string(line) != backupLine {
 		return nil, nil, fmt.Errorf("%w: the backup is of a newer format; use a newer Troupe", storage.ErrUnreadable)
 	}
 

@@ -11,6 +11,9 @@ import (
 // next epoch: epochs are seconds, and no cluster issues a million of anything in each.
 const epochBits = 20
 
+// blindJump is how many epochs a restore skips if the clock is behind the backup, and so is no guide.
+const blindJump = 1 << 12
+
 var firstEpoch = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // Rewind makes a registry that was loaded from a backup, of the given version, fit to start a cluster
@@ -23,8 +26,11 @@ func (w *Writer) Rewind(version uint64, now time.Time) *Snapshot {
 	w.now, w.draft = now.UnixNano(), nil
 	meta := w.editMeta()
 	highest := max(version, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent)
-	const leastJump = 1 << 12
-	base := max(uint64(max(now.Sub(firstEpoch), 0)/time.Second), highest>>epochBits+leastJump) << epochBits
+	epoch := uint64(max(now.Sub(firstEpoch), 0) / time.Second)
+	if epoch <= highest>>epochBits {
+		epoch = highest>>epochBits + blindJump
+	}
+	base := epoch << epochBits
 	meta.Writer, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent = "", base, base, base, base
 
 	for _, server := range slices.Collect(w.live.servers.values()) {
