@@ -37,7 +37,7 @@ type replica struct {
 
 	subscribers subscribers
 	// readers wait for a read of the log that begins after they came.
-	readers  []reader
+	readers  []*reader
 	reading  *kit.Pending
 	behind   bool
 	failures int
@@ -45,6 +45,7 @@ type replica struct {
 }
 
 type reader struct {
+	// sender is nil once it has been told that there is no quorum.
 	sender   *actor.PID
 	deadline *kit.Pending
 }
@@ -107,10 +108,12 @@ func (r *replica) confirm(c *kit.Context, op *messages.Operation) {
 		c.Respond(unavailable("this server does not lead"))
 		return
 	}
-	sender := c.Sender()
-	r.readers = append(r.readers, reader{sender, c.After(confirmTimeout, func() {
-		c.Send(sender, unavailable("no quorum: it cannot reach a majority of the registry's store"))
-	})})
+	waiting := &reader{sender: c.Sender()}
+	waiting.deadline = c.After(confirmTimeout, func() {
+		c.Send(waiting.sender, unavailable("no quorum: it cannot reach a majority of the registry's store"))
+		waiting.sender = nil
+	})
+	r.readers = append(r.readers, waiting)
 	r.catchUp(c)
 }
 
