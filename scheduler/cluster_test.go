@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler"
 )
 
 const (
@@ -89,9 +90,27 @@ func (c *cluster) nodes(n int, cpu, memory int64) []uint64 {
 	return ids
 }
 
-func (c *cluster) lose(node uint64) {
+func (c *cluster) silence(node uint64) {
 	c.t.Helper()
 	c.do(&messages.Operation{Kind: &messages.Operation_MarkUnreachable{MarkUnreachable: node}})
+}
+
+// evict stores the evictions that are due, and returns when there will be more.
+func (c *cluster) evict(node uint64, absence scheduler.Absence) time.Time {
+	c.t.Helper()
+	evict, next := scheduler.Evictions(c.Snapshot, node, absence, c.now)
+	if evict != nil {
+		c.do(&messages.Operation{Kind: &messages.Operation_Evict{Evict: evict}})
+	}
+	return next
+}
+
+// lose marks a node unreachable, and declares its tasks lost.
+func (c *cluster) lose(node uint64) {
+	c.t.Helper()
+	c.silence(node)
+	c.evict(node, scheduler.Absence{GivenUp: true})
+	equal(c.t, "tasks left on a lost node", c.Room(node).Tasks, 0)
 }
 
 func (c *cluster) apply(request *messages.ApplyRequest) uint64 {

@@ -214,8 +214,10 @@ func TestTaskLostWithItsNodeIsReplacedAtOnceAndSpendsNoAttempt(t *testing.T) {
 	c := newCluster(t)
 	node := c.node("n1", 1000, 0)
 	job := c.job("render", 1, attempts(1)).start()
+	first := job.last(0).Id
 	c.lose(node)
 	job.settle()
+	equal(t, "it has a new task", job.last(0).Id > first, true)
 	same(t, "slots", job.slots(run), 0)
 	equal(t, "attempt", job.last(0).Attempt, 1)
 }

@@ -44,7 +44,7 @@ func (a author) anyProvider() uint64 { return pick[uint64](a, 1, 2, 3, a.Meta().
 func (a author) operation() string {
 	return pick(a,
 		a.place, a.create, a.report, a.place, a.create, a.report, a.apply, a.steer, a.place, a.create, a.report,
-		a.act, a.steer, a.provider, a.apply, a.resize, a.retire, a.section,
+		a.act, a.steer, a.provider, a.apply, a.resize, a.retire, a.section, a.evict, a.member, a.changeNode,
 	)()
 }
 
@@ -66,8 +66,9 @@ func (a author) declaration(name string) string {
 	}
 	spec += pick(a, ``, ` restart {max_attempts: 2 delay {}}`, ` restart {condition: RESTART_CONDITION_NONE}`, ` restart {max_attempts: 2 window {seconds: 90}}`)
 	spec += a.rarely(fmt.Sprintf(` after: %q`, pick(a, slices.DeleteFunc([]string{"job", "web", "each"}, func(n string) bool { return n == name })...)))
-	template := fmt.Sprintf(`resources {cpu_millis: %d memory_bytes: %d} %s %s`,
-		pick(a, 1000, 2000, 500), pick(a, 0, 400), pick(a, `claims: "p"`, ``), a.rarely(`shell: "other"`))
+	leased := pick(a, ``, ``, `leased: true`)
+	template := fmt.Sprintf(`resources {cpu_millis: %d memory_bytes: %d} %s %s %s`,
+		pick(a, 1000, 2000, 500), pick(a, 0, 400), pick(a, `claims: "p"`, ``), a.rarely(`shell: "other"`), leased)
 	return declaration(name, spec, template, items...)
 }
 
@@ -98,8 +99,33 @@ func (a author) provider() string {
 	register := fmt.Sprintf(`register_node {id: %d name: %q node {key: %q resources {cpu_millis: %d memory_bytes: 1000}}}`,
 		pick(a, 0, 0, a.anyProvider()), pick(a, "n1", "n2", "n3"), pick(a, "k", "k", "other"), pick(a, 3000, 1000))
 	task := a.anyTask((*messages.Task).Live)
-	return pick(a, register, register, register, fmt.Sprintf(`evict {node: %d lose %s}`, task.GetNode(), ref(task)),
+	join := fmt.Sprintf(`join_node {name: %q node {key: %q}}`, pick(a, "n1", "n2", "n3"), pick(a, "k", "other", "third"))
+	return pick(a, register, register, register, join, fmt.Sprintf(`evict {node: %d lose %s}`, task.GetNode(), ref(task)),
 		fmt.Sprint(`mark_unreachable: `, a.anyProvider()), fmt.Sprint(`remove_provider: `, a.anyProvider()), `remove_pool {name: "p"}`)
+}
+
+func (a author) changeNode() string {
+	return fmt.Sprintf(`change_node {%s name: %q verb: NODE_VERB_%s}`, a.requestID(), pick(a, "n1", "n2", "n3"),
+		pick(a, `DRAIN`, `RESUME`, `LABEL set_labels {key: "a" value: "1"}`, `LABEL unset_labels: "a"`, `RESUME`, `REMOVE`))
+}
+
+// evict prefers a node that is not ready, and otherwise makes one so.
+func (a author) evict() string {
+	task := a.anyTask(func(task *messages.Task) bool { return task.Live() && !a.Room(task.Node).Ready })
+	if task == nil {
+		return pick(a, fmt.Sprint(`mark_unreachable: `, a.anyProvider()), a.changeNode())
+	}
+	return fmt.Sprintf(`evict {node: %d %s}`, pick(a, task.Node, task.Node, 1), pick(a, `lose `+ref(task), `stop {task `+ref(task)+`}`))
+}
+
+func (a author) member() string {
+	server := pick(a, "s1", "s2", "s3")
+	return pick(a,
+		fmt.Sprintf(`register_server {key: %q name: %q address: %q}`, pick(a, server, server, "other"), server, pick(a, "here", "there")),
+		fmt.Sprintf(`remove_server {%s name: %q}`, a.requestID(), server),
+		fmt.Sprintf(`put_credential {id: "t" secret_hash: "h" expires_at: %d}`, pick(a, 0, 1)),
+		`revoke_token {`+a.requestID()+`id: "t"}`,
+	)
 }
 
 func (a author) create() string {
@@ -148,8 +174,8 @@ func (a author) report() string {
 	if task == nil {
 		return a.place()
 	}
-	return fmt.Sprintf(`report {node: %d statuses {task %s started_at: 1 state: TASK_STATE_%s}}`, pick(a, task.Node, task.Node, task.Node, 2),
-		ref(task), pick(a, "RUNNING", "SUCCEEDED", "FAILED", "STARTING", "STOPPED"))
+	return fmt.Sprintf(`report {node: %d statuses {task %s started_at: 1 state: TASK_STATE_%s %s}}`, pick(a, task.Node, task.Node, task.Node, 2),
+		ref(task), pick(a, "RUNNING", "SUCCEEDED", "FAILED", "STARTING", "STOPPED"), a.rarely(`restarts: 1`))
 }
 
 func (a author) steer() string {

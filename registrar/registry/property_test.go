@@ -21,7 +21,7 @@ func TestRandomHistories(t *testing.T) {
 	equal(t, "keeping failures out of the source tree", flag.Set("rapid.nofailfile", "true"), nil)
 	rapid.Check(t, func(t *rapid.T) {
 		h := &history{
-			t: t, writer: NewWriter(), replica: NewWriter(), now: time.Unix(1_000_000, 0),
+			t: t, writer: NewWriter(), replica: NewWriter(), followed: newSnapshot(), now: time.Unix(1_000_000, 0),
 			ceilings: make(map[uint64]Amount), successes: make(map[key]bool),
 		}
 		a := author{t, h.writer.live}
@@ -34,9 +34,10 @@ func TestRandomHistories(t *testing.T) {
 				h.apply(a.operation())
 			}
 			h.seal()
+			a.Snapshot = h.writer.live
 		}
 		h.checkCheckpoint()
-		for _, old := range h.published {
+		for _, old := range slices.Concat(h.published, h.thawed) {
 			sameRows(t, "a published snapshot", contents(old.snapshot), old.contents)
 		}
 	})
@@ -46,7 +47,9 @@ type history struct {
 	t               *rapid.T
 	writer, replica *Writer
 	now             time.Time
-	published       []publication
+	followed        *Snapshot
+	// The snapshots of the writer and of the follower.
+	published, thawed []publication
 	// ceilings is the most that each node has offered since its tasks last fitted on it.
 	ceilings map[uint64]Amount
 	// successes holds the service, iteration and slot of each job's task that has succeeded.
@@ -91,6 +94,16 @@ func (h *history) seal() {
 
 	h.replica.Restore(h.stored(effects))
 	sameRows(h.t, "replaying the log", contents(view(h.replica)), want)
+
+	// A follower thaws its last snapshot for each record, and a new leader thaws one to write to.
+	follower := Thaw(h.followed)
+	follower.Restore(h.stored(effects))
+	_, h.followed = follower.Seal(snapshot.Version())
+	sameRows(h.t, "following the log", contents(h.followed), want)
+	h.thawed = append(h.thawed, publication{h.followed, want})
+	if rapid.Bool().Draw(h.t, "the follower takes the lead") {
+		h.writer = Thaw(h.followed)
+	}
 }
 
 // view is what a writer holds, without sealing it.
@@ -122,7 +135,11 @@ func waitsForVictims(s *Snapshot, task *messages.Task) bool {
 
 func (h *history) checkNodes(before, after *Snapshot) {
 	for room := range after.Rooms() {
+		if room.Node == nil {
+			h.t.Fatalf("%d tasks are live on a node that is gone", room.Tasks)
+		}
 		id := room.Node.Id
+		equal(h.t, "a removed node lingers with no task", room.Node.GetNode().Removed && room.Tasks == 0, false)
 		var mayRun Amount
 		handover := false
 		for task := range after.TasksOn(id) {
@@ -130,6 +147,8 @@ func (h *history) checkNodes(before, after *Snapshot) {
 			case !task.Live():
 			case !room.Ready && before.Task(task.Service, task.Slot, task.Id).GetNode() == 0:
 				h.t.Fatalf("task %d was placed on a node that is not ready", task.Id)
+			case room.Node.GetNode().Removed && !after.Leased(task):
+				h.t.Fatalf("task %d is live on a removed node, without a lease", task.Id)
 			case waitsForVictims(after, task):
 				equal(h.t, "a task may run beside its victims", task.Desired == desireRun, false)
 				handover = true

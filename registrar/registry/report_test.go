@@ -17,18 +17,20 @@ func TestReportsThatAreIgnored(t *testing.T) {
 		name        string
 		node        int
 		task, state string
+		refusals    int
 	}{
-		{"a lower state", 1, running, "TASK_STATE_STARTING"},
-		{"the same state", 1, running, "TASK_STATE_RUNNING"},
-		{"an unknown state", 1, running, "75"},
-		{"a second end", 1, ended, "TASK_STATE_LOST"},
-		{"another node's task", 2, running, "TASK_STATE_FAILED"},
-		{"a placed task, from no node", 0, running, "TASK_STATE_FAILED"},
-		{"an unplaced task, from a node", 1, unplaced, "TASK_STATE_FAILED"},
-		{"the success of an unplaced task", 0, unplaced, "TASK_STATE_SUCCEEDED"},
-		{"an unknown task", 1, "{service: 1 id: 99}", "TASK_STATE_FAILED"},
+		{"a lower state", 1, running, "TASK_STATE_STARTING", 0},
+		{"the same state", 1, running, "TASK_STATE_RUNNING", 0},
+		{"an unknown state", 1, running, "75", 0},
+		{"a second end", 1, ended, "TASK_STATE_LOST", 0},
+		{"another node's task", 2, running, "TASK_STATE_FAILED", 1},
+		{"a placed task, from no node", 0, running, "TASK_STATE_FAILED", 1},
+		{"an unplaced task, from a node", 1, unplaced, "TASK_STATE_FAILED", 1},
+		{"the success of an unplaced task", 0, unplaced, "TASK_STATE_SUCCEEDED", 0},
+		{"an unknown task", 1, "{service: 1 id: 99}", "TASK_STATE_FAILED", 0},
 	} {
-		f.do(`report {node: %d statuses {task %s state: %s}}`, test.node, test.task, test.state)
+		outcome := f.do(`report {node: %d statuses {task %s state: %s}}`, test.node, test.task, test.state)
+		equal(t, "refusals of "+test.name, len(outcome.Refusals), test.refusals)
 		equal(t, test.name+" wrote", f.wrote, false)
 	}
 	f.report("j", 2, `FAILED reason: "a voter said no"`)

@@ -1,0 +1,174 @@
+package scheduler_test
+
+import (
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/scheduler"
+)
+
+const lost = messages.TaskState_TASK_STATE_LOST
+
+func (c *cluster) drain(node uint64, deadline time.Duration) {
+	c.t.Helper()
+	request := &messages.ChangeNodeRequest{Name: c.Provider(node).Name, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(deadline)}
+	c.do(&messages.Operation{Kind: &messages.Operation_ChangeNode{ChangeNode: request}})
+}
+
+// join admits a node that has yet to connect.
+func (c *cluster) join(name string) uint64 {
+	c.t.Helper()
+	provider := &messages.Provider{Name: name, Kind: &messages.Provider_Node{Node: &messages.Node{Key: name}}}
+	return c.do(&messages.Operation{Kind: &messages.Operation_JoinNode{JoinNode: provider}}).Provider
+}
+
+func leased(grace time.Duration) option {
+	return func(s *messages.ServiceSpec) {
+		s.Template.Leased, s.Template.Stop = true, &messages.StopPolicy{Grace: durationpb.New(grace)}
+	}
+}
+
+func TestJ11GlobalJobRunsOnADrainingNodeUntilTheDeadline(t *testing.T) {
+	c := newCluster(t)
+	draining := c.node("draining", 1000, 0)
+	job := c.globalJob("sweep").start()
+	c.drain(draining, time.Minute)
+	deadline := c.now.Add(time.Minute)
+	c.join("joining")
+	ready := c.node("ready", 1000, 0)
+	job.start()
+
+	c.now = deadline.Add(-1)
+	equal(t, "the next eviction", c.evict(draining, scheduler.Absence{}).Sub(deadline), 0)
+	same(t, "slots before the deadline", job.slots(run), draining, ready)
+	c.now = deadline
+	equal(t, "nothing is left to do", c.evict(draining, scheduler.Absence{}).IsZero(), true)
+	same(t, "told to stop", job.slots(stop), draining)
+	equal(t, "reason", job.last(draining).Reason, "its node's drain reached its deadline")
+
+	job.end(stopped, draining)
+	job.settle()
+	same(t, "slots afterwards", job.slots(run), ready)
+	equal(t, "records", len(job.records()), 2)
+}
+
+func TestGlobalJobWaitsForItsTaskOnADrainingNode(t *testing.T) {
+	c := newCluster(t)
+	nodes := c.nodes(2, 1000, 0)
+	job := c.globalJob("sweep").start()
+	c.drain(nodes[0], time.Minute)
+	job.end(succeeded, nodes[1])
+	job.settle()
+	equal(t, "outcome while it runs", job.standing().Outcome, undecided)
+	job.end(failed, nodes[0])
+	job.settle()
+	equal(t, "outcome once it has failed", job.standing().Outcome, jobFailed)
+}
+
+func TestP7NodeThatIsNotReadyIsRefusedWithAReason(t *testing.T) {
+	c := newCluster(t)
+	draining := c.node("draining", 1000, 0)
+	c.drain(draining, time.Hour)
+	joining := c.join("joining")
+	job := waiting(c.job("render", 1, needs(0, 0)))
+	for node, reason := range map[uint64]string{joining: "joining is not ready", draining: "draining is draining", 9: "there is no node 9"} {
+		accepted, refusals := scheduler.Judge(c.Snapshot, &scheduler.Promises{}, job.onto(node))
+		equal(t, "accepted", accepted, nil)
+		same(t, "refusals", codes(refusals), noRoom)
+		equal(t, "reason", refusals[0].Failure.Message, reason)
+	}
+}
+
+func TestP9ResidentOfAFullDrainingNodeIsUpdatedInPlace(t *testing.T) {
+	c := newCluster(t)
+	node := c.node("n1", 1000, 1024*mib)
+	web := c.service("web", 1, needs(1000, 1024*mib)).start()
+	before := web.last(0)
+	c.drain(node, time.Hour)
+	web.change(needs(1000, 512*mib))
+	web.settle()
+	task := web.last(0)
+	equal(t, "the task", task.Id, before.Id)
+	equal(t, "its revision", task.Revision, before.Revision+1)
+	equal(t, "desired", task.Desired, run)
+	equal(t, "memory held", c.Room(node).Used.Memory, 512*mib)
+}
+
+func TestP10StopOnAnUnreachableNodeIsAccepted(t *testing.T) {
+	c := newCluster(t)
+	node := c.node("n1", 1000, 0)
+	web := c.service("web", 1, needs(1000, 0)).start()
+	c.silence(node)
+	web.act(messages.Verb_VERB_STOP)
+	web.settle()
+	same(t, "told to stop", web.slots(stop), 0)
+	equal(t, "held until it is seen to end", c.Room(node).Used.CPU, 1000)
+}
+
+func TestDrainStopsServicesAtOnceAndOnlyOnce(t *testing.T) {
+	c := newCluster(t)
+	node := c.node("n1", 4000, 0)
+	web, logs, job := c.service("web", 1).start(), c.globalService("logs").start(), c.job("render", 2).start()
+	job.end(succeeded, 0)
+	evictions := func() *messages.Evict {
+		evict, _ := scheduler.Evictions(c.Snapshot, node, scheduler.Absence{GivenUp: true}, c.now)
+		return evict
+	}
+	equal(t, "evictions from a ready node", evictions(), nil)
+
+	c.drain(node, time.Hour)
+	c.evict(node, scheduler.Absence{})
+	same(t, "the service's stops", web.slots(stop), 0)
+	same(t, "the global service's stops", logs.slots(stop), node)
+	same(t, "the job's tasks that run on", job.slots(run), 1)
+	equal(t, "further evictions", evictions(), nil)
+}
+
+func TestSilentNodeKeepsItsTasksUntilItIsGivenUpAndItsLeasesEnd(t *testing.T) {
+	c := newCluster(t)
+	node := c.node("n1", 4000, 0)
+	plain := c.service("plain", 1).start()
+	slow, quick := c.service("slow", 1, leased(time.Minute)).start(), c.service("quick", 1, leased(time.Second)).start()
+	expect := func(when string, want ...messages.TaskState) {
+		t.Helper()
+		same(t, when, []messages.TaskState{plain.last(0).State, quick.last(0).State, slow.last(0).State}, want...)
+	}
+	c.silence(node)
+	absence := scheduler.Absence{LeaseEnd: c.now.Add(10 * time.Second)}
+	c.evict(node, absence)
+	expect("before it is given up", running, running, running)
+
+	absence.GivenUp = true
+	next := c.evict(node, absence)
+	equal(t, "the wait after the lease", next.Sub(absence.LeaseEnd), 3*time.Second)
+	c.now = next.Add(-1)
+	c.evict(node, absence)
+	expect("just before the shorter grace ends", lost, running, running)
+
+	c.now = next
+	c.now = c.evict(node, absence)
+	expect("after it", lost, lost, running)
+	equal(t, "the longer wait", c.now.Sub(absence.LeaseEnd), 62*time.Second)
+	equal(t, "nothing is left to do", c.evict(node, absence).IsZero(), true)
+	expect("at last", lost, lost, lost)
+}
+
+func TestPaceAllowsATenthOfTheNodesAndAtLeastTwoInEachPeriod(t *testing.T) {
+	for nodes, want := range map[int]int{3: 2, 29: 2, 100: 10} {
+		pace, start := scheduler.Pace{Period: time.Minute}, time.Unix(1e9, 0)
+		take := func(at time.Duration) bool {
+			allowed, _ := pace.Take(nodes, start.Add(at))
+			return allowed
+		}
+		for i := range want {
+			equal(t, "a turn within the share", take(time.Duration(i)*time.Second), true)
+		}
+		allowed, retry := pace.Take(nodes, start.Add(time.Minute-1))
+		equal(t, "a turn beyond it", allowed, false)
+		equal(t, "when to ask again", retry.Sub(start), time.Minute)
+		same(t, "turns once the first has aged", []bool{take(time.Minute), take(time.Minute)}, true, false)
+	}
+}
