@@ -94,3 +94,9 @@ type LogReader interface {
 	// Close frees the reader.
 	Close()
 }
+
+// LosslessReader is a LogReader that tasks may wait for.
+type LosslessReader interface {
+	// Lossless reports whether they do. If so, it must not be closed merely because it is idle.
+	Lossless() bool
+}

@@ -24,6 +24,9 @@ type Config struct {
 	// Ephemeral, if not empty, is a directory that contains Dir. Should this process die without
 	// Close or Shutdown, the keeper kills every task, removes that directory and exits.
 	Ephemeral string
+	// Lossless makes tasks wait for their readers, as on a pipe: no output is dropped or pruned before
+	// every open reader has had it. A service that has had no follower yet waits a while for one.
+	Lossless bool
 	// Logger may be nil.
 	Logger hclog.Logger
 }

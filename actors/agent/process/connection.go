@@ -49,7 +49,7 @@ func (d *Driver) connect(ctx context.Context) (*connection, error) {
 
 // hold is the life of a connection.
 func (d *Driver) hold(c *connection) {
-	c.session, c.err = session.Open(d.dir, d.config.KeeperCommand, d.config.Ephemeral)
+	c.session, c.err = session.Open(d.dir, d.config.KeeperCommand, d.config.Ephemeral, d.config.Lossless)
 	watched := &wire.Tasks{}
 	d.mu.Lock()
 	if c.err != nil {
@@ -71,7 +71,7 @@ func (d *Driver) hold(c *connection) {
 	close(c.ready)
 	d.readers.Rescan()
 
-	replaced := c.session.Receive(d.deliver)
+	replaced := c.session.Receive(func(news *wire.News) { d.deliver(c.session, news) })
 	d.mu.Lock()
 	d.connection = nil
 	open := d.unusable == nil

@@ -12,6 +12,9 @@
 // If the keeper is killed, its successor kills the tasks that were running, and only then are they
 // reported as lost. Ends that had been seen are still reported as they were.
 //
+// A task's log is bounded, and by default a reader that falls behind misses output and is told so.
+// With [Config.Lossless] the task waits instead, unless it is being stopped or the driver is gone.
+//
 // The keeper enforces the lease, so it holds when the agent is dead or frozen. A new keeper has none.
 // On Linux, the kernel kills the process group of each leased task when the keeper dies; descendants
 // that left the group live until there is a successor, as whole tasks do on macOS. A keeper that is

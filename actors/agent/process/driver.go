@@ -15,13 +15,18 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/actors/agent/process/internal/session"
 	"github.com/troupe/troupe/actors/agent/process/internal/tasklog"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 	"github.com/troupe/troupe/messages"
 )
 
-// maxText bounds the texts that go to the keeper as strings.
-const maxText = 300
+const (
+	// maxText bounds the texts that go to the keeper as strings.
+	maxText = 300
+	// attachTime is how long a lossless driver keeps a service's output for its first follower.
+	attachTime = 15 * time.Second
+)
 
 var (
 	errNotOpen  = errors.New("the process driver is not open")
@@ -49,6 +54,8 @@ type Driver struct {
 var (
 	_ driver.Driver = (*Driver)(nil)
 	_ driver.Leaser = (*Driver)(nil)
+
+	_ driver.LosslessReader = (*tasklog.Reader)(nil)
 )
 
 type watcher struct {
@@ -69,8 +76,12 @@ func New(config Config) (*Driver, error) {
 		return nil, fmt.Errorf("cannot make the directory for tasks: %w", err)
 	}
 	dir := layout.Dir(config.Dir)
+	readers := tasklog.NewReaders(dir)
+	if config.Lossless {
+		readers = tasklog.NewLosslessReaders(dir, attachTime)
+	}
 	return &Driver{
-		config: config, dir: dir, readers: tasklog.NewReaders(dir),
+		config: config, dir: dir, readers: readers,
 		unusable: errNotOpen, watchers: map[layout.Key]*watcher{},
 	}, nil
 }
@@ -191,7 +202,45 @@ func (d *Driver) Forget(ctx context.Context, tasks []*messages.TaskRef) error {
 }
 
 // Prune implements [driver.Driver]. It returns when the files are gone, and holds up no other call.
+// A lossless driver does not wait for that: it removes an ended task's files once they have been read.
 func (d *Driver) Prune(ctx context.Context, tasks []*messages.TaskRef) error {
+	if !d.config.Lossless {
+		return d.prune(ctx, tasks)
+	}
+	var live, ended []*messages.TaskRef
+	d.mu.Lock()
+	for _, task := range tasks {
+		if d.watchers[layout.KeyOf(task)] != nil {
+			live = append(live, task)
+		} else {
+			ended = append(ended, task)
+		}
+	}
+	d.mu.Unlock()
+	if len(live) > 0 {
+		if err := d.prune(ctx, live); err != nil {
+			return err
+		}
+	}
+	if err := d.Forget(ctx, ended); err != nil {
+		return err
+	}
+	go d.pruneWhenRead(ended)
+	return nil
+}
+
+func (d *Driver) pruneWhenRead(tasks []*messages.TaskRef) {
+	reads := make([]<-chan struct{}, len(tasks))
+	for i, task := range tasks {
+		reads[i] = d.readers.Passed(layout.KeyOf(task), math.MaxInt64)
+	}
+	for _, read := range reads {
+		<-read
+	}
+	_ = d.prune(context.Background(), tasks) // the next Open lists what is left
+}
+
+func (d *Driver) prune(ctx context.Context, tasks []*messages.TaskRef) error {
 	_, err := d.call(ctx, &wire.Request{Kind: &wire.Request_Prune{Prune: &wire.Tasks{Tasks: tasks}}})
 	return err
 }
@@ -201,9 +250,16 @@ func (d *Driver) Logs(query *messages.LogQuery) driver.LogReader { return d.read
 
 // deliver passes on the keeper's news. Output comes first, so a reader can have all of a task's by
 // the time its end is reported.
-func (d *Driver) deliver(news *wire.News) {
+func (d *Driver) deliver(from *session.Session, news *wire.News) {
 	for _, output := range news.Outputs {
 		d.readers.Grew(layout.KeyOf(output.Task), output.Attempt, output.End)
+	}
+	for _, stall := range news.Stalls {
+		read := d.readers.Passed(layout.KeyOf(stall.Task), stall.Position)
+		go func() {
+			<-read
+			from.Tell(&wire.Request{Kind: &wire.Request_Resume{Resume: stall}})
+		}()
 	}
 	for _, status := range news.Statuses {
 		key := layout.KeyOf(status.Task)

@@ -110,7 +110,7 @@ func TestRestartInPlace(t *testing.T) {
 			if !open {
 				text += fmt.Sprintf(" %d:", line.Attempt)
 			}
-			text, open = text+string(line.Text), line.Partial
+			text, open = text+string(line.Text), line.Partial && len(line.Text) > 0
 		}
 		return text
 	}

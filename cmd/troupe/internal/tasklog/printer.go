@@ -42,6 +42,10 @@ type source struct {
 func (p *Printer) Print(lines []*messages.LogLine) error {
 	for _, line := range lines {
 		from := source{line.Task, line.Stream}
+		if line.Partial && len(line.Text) == 0 {
+			p.end(from)
+			continue
+		}
 		if begun, ok := p.held[from]; ok {
 			delete(p.held, from)
 			p.heldBytes -= len(begun.Text)
@@ -59,6 +63,19 @@ func (p *Printer) Print(lines []*messages.LogLine) error {
 		p.add(line)
 	}
 	return p.write()
+}
+
+// end follows a last line that has no line feed. It gets one unless it passes verbatim, and nothing
+// of Troupe's own can follow it.
+func (p *Printer) end(from source) {
+	line := &messages.LogLine{Stream: from.stream}
+	if begun, ok := p.held[from]; ok {
+		delete(p.held, from)
+		p.heldBytes -= len(begun.Text)
+		p.add(begun)
+	} else if p.verbatim(line) && p.streamFor(line) == p.Notices {
+		p.add(line)
+	}
 }
 
 // Flush prints the lines that were never finished.

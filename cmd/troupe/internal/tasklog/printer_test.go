@@ -25,6 +25,16 @@ func TestPrinter(t *testing.T) {
 			[]*messages.LogLine{line(0, stdout, "\x1b\xff+"), line(0, stderr, "oops"), line(0, stdout, "a\r"), line(0, stdout, "end+")},
 			"\x1b\xffa\r\nend", "oops\n",
 		},
+		"a lone task's last line gains no line feed, unless remarks can follow it": {
+			Printer{Alone: true},
+			[]*messages.LogLine{line(0, stdout, "end+"), line(0, stdout, "+"), line(0, stderr, "oops+"), line(0, stderr, "+")},
+			"end", "oops\n",
+		},
+		"one of several is ended at once": {
+			Printer{Service: "web"},
+			[]*messages.LogLine{line(0, stdout, "a+"), line(0, stdout, "+"), line(1, stdout, "x")},
+			"web/0 | a\nweb/1 | x\n", "",
+		},
 		"long lines are not mixed": {
 			Printer{Service: "web"},
 			[]*messages.LogLine{line(0, stdout, "a+"), line(1, stdout, "x+"), line(0, stdout, "b+"), line(0, stdout, "c"), line(1, notice, "gap")},

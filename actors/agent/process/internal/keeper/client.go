@@ -19,20 +19,28 @@ type client struct {
 	conn *wire.Conn
 	// ephemeral is guarded by the keeper's lock.
 	ephemeral string
+	lossless  bool
 	// urgent and grown wake the sender, and gone is closed when it has closed the connection.
 	urgent, grown, gone chan struct{}
 
 	mu        sync.Mutex
 	news      *wire.News
 	outputs   map[layout.Key]*wire.Output
+	stalls    map[layout.Key]stall
 	dismissed bool
 }
 
-func newClient(conn *wire.Conn, ephemeral string) *client {
+// stall is a task that waits for leave to drop its output before a position.
+type stall struct {
+	position int64
+	over     chan struct{}
+}
+
+func newClient(conn *wire.Conn, hello *wire.Hello) *client {
 	return &client{
-		conn: conn, ephemeral: ephemeral,
+		conn: conn, ephemeral: string(hello.Ephemeral), lossless: hello.Lossless,
 		urgent: make(chan struct{}, 1), grown: make(chan struct{}, 1), gone: make(chan struct{}),
-		news: &wire.News{}, outputs: map[layout.Key]*wire.Output{},
+		news: &wire.News{}, outputs: map[layout.Key]*wire.Output{}, stalls: map[layout.Key]stall{},
 	}
 }
 
@@ -61,10 +69,39 @@ func (c *client) output(key layout.Key, attempt uint32, end int64) {
 	})
 }
 
+// stall asks for leave to drop a task's output before a position. The channel is closed when that is
+// given or the client is dismissed. It is nil if no leave is needed.
+func (c *client) stall(key layout.Key, position int64) (over chan struct{}) {
+	if c == nil || !c.lossless {
+		return nil
+	}
+	c.add(c.urgent, func() {
+		over = make(chan struct{})
+		c.stalls[key] = stall{position, over}
+		c.news.Stalls = append(c.news.Stalls, &wire.Stall{Task: key.Ref(), Position: position})
+	})
+	return over
+}
+
+func (c *client) resume(key layout.Key, position int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s, ok := c.stalls[key]; ok && s.position <= position {
+		delete(c.stalls, key)
+		close(s.over)
+	}
+}
+
 // dismiss closes the connection, once what is waiting has been sent or has had its chance.
 func (c *client) dismiss(replaced bool) {
 	_ = c.conn.SetWriteDeadline(time.Now().Add(lastWords)) // fails if it is closed already
-	c.add(c.urgent, func() { c.dismissed, c.news.Replaced = true, replaced })
+	c.add(c.urgent, func() {
+		c.dismissed, c.news.Replaced = true, replaced
+		for _, s := range c.stalls {
+			close(s.over)
+		}
+		c.stalls = nil
+	})
 }
 
 func (c *client) add(wake chan struct{}, change func()) {
@@ -99,7 +136,7 @@ func (c *client) send(welcome *wire.Welcome) {
 		c.news, dismissed = &wire.News{}, c.dismissed
 		clear(c.outputs)
 		c.mu.Unlock()
-		if err == nil && (news.Replaced || len(news.Outputs)+len(news.Statuses)+len(news.Replies) > 0) {
+		if err == nil && (news.Replaced || len(news.Outputs)+len(news.Stalls)+len(news.Statuses)+len(news.Replies) > 0) {
 			err = c.conn.Send(news)
 		}
 	}

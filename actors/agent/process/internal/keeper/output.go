@@ -20,6 +20,9 @@ const (
 	// maxPipe is the most that a task can make a pipe hold without privilege. Reading no more than
 	// that at its end takes all that it wrote, even if a stray goes on writing.
 	maxPipe = 1 << 20
+	// maxSpared bounds the latest file of a task that can no longer be made to wait for its readers.
+	// It has room for two full pipes of empty lines.
+	maxSpared = 64 << 20
 )
 
 // buffers are lent for one read at a time, first come first served. So an idle task has none, a
@@ -40,11 +43,19 @@ type output struct {
 	pipes   [2]pipe
 	// grew is told each new end of the log, in order.
 	grew func(end int64)
+	// ask is client.stall, for whichever client there is.
+	ask func(position int64) <-chan struct{}
+	// hurried is closed by hurry, after which the task waits for no reader.
+	hurried chan struct{}
+	hurry   func()
 
 	mu     sync.Mutex
 	log    *tasklog.Writer
 	told   int64
 	closed bool
+	// asked is the last position that ask was given, and leave is what it returned.
+	asked int64
+	leave <-chan struct{}
 }
 
 type pipe struct {
@@ -59,7 +70,13 @@ func (k *keeper) newOutput(key layout.Key, attempt uint32) (*output, [2]int, err
 	o := &output{
 		buffers: k.buffers, log: tasklog.NewWriter(k.dir, key, attempt),
 		grew: func(end int64) { k.locked(func() { k.client.output(key, attempt, end) }) },
+		ask: func(position int64) (leave <-chan struct{}) {
+			k.locked(func() { leave = k.client.stall(key, position) })
+			return leave
+		},
+		hurried: make(chan struct{}),
 	}
+	o.hurry, o.log.Spare = sync.OnceFunc(func() { close(o.hurried) }), o.spare
 	var ends [2]int
 	for i, stream := range []messages.LogStream{messages.LogStream_LOG_STREAM_STDOUT, messages.LogStream_LOG_STREAM_STDERR} {
 		r, w, err := host.Pipe()
@@ -102,9 +119,36 @@ func (o *output) follow(p *pipe) {
 // copyAvailable reads until the pipe is empty, and reports whether it has ended.
 func (o *output) copyAvailable(p *pipe) bool {
 	for {
+		o.awaitReaders()
 		n, err := o.copyOnce(p)
 		if n <= 0 {
 			return !errors.Is(err, syscall.EAGAIN)
+		}
+	}
+}
+
+// spare reports whether the output before a position must stay for now. The log calls it, under mu.
+func (o *output) spare(position int64) bool {
+	if position > o.asked {
+		o.asked, o.leave = position, o.ask(position)
+	}
+	select {
+	case <-o.leave:
+		return false
+	default:
+		return o.leave != nil && o.log.End()-position < maxSpared
+	}
+}
+
+// awaitReaders holds no lock and no buffer while it waits, so only this task is held up.
+func (o *output) awaitReaders() {
+	o.mu.Lock()
+	leave := o.leave
+	o.mu.Unlock()
+	if leave != nil {
+		select {
+		case <-leave:
+		case <-o.hurried:
 		}
 	}
 }
@@ -141,6 +185,7 @@ func (o *output) announce(p *pipe) {
 // close stores what the pipes hold, without waiting for whoever else has them open. It returns the
 // last line of standard error.
 func (o *output) close() string {
+	o.hurry()
 	for i := range o.pipes {
 		for total := 0; total < maxPipe; {
 			n, _ := o.copyOnce(&o.pipes[i])

@@ -68,7 +68,7 @@ func (k *keeper) greet(conn *wire.Conn) *client {
 		if k.client != nil {
 			k.client.dismiss(true)
 		}
-		c = newClient(conn, string(hello.Ephemeral))
+		c = newClient(conn, hello)
 		k.client = c
 		go c.send(welcome)
 	})
@@ -102,6 +102,8 @@ func (k *keeper) handle(c *client, request *wire.Request) {
 		}
 	case *wire.Request_Renew:
 		k.renew(time.Duration(kind.Renew.Until))
+	case *wire.Request_Resume:
+		c.resume(layout.KeyOf(kind.Resume.Task), kind.Resume.Position)
 	case *wire.Request_Forget:
 		k.release(kind.Forget.Tasks)
 	case *wire.Request_List:

@@ -110,6 +110,7 @@ func (k *keeper) signalStop(t *task, s *stop) {
 		return
 	}
 	t.stop = s
+	t.output.hurry()
 	t.signal(s.signal)
 	t.signal(syscall.SIGCONT) // a suspended task could not act on it
 	t.grace = time.AfterFunc(s.grace, func() {

@@ -22,10 +22,10 @@ const openTimeout = 30 * time.Second
 var errBusy = errors.New("another keeper holds the directory, and does not answer")
 
 // Open connects to the keeper of a directory, and starts one with command if there is none.
-func Open(dir layout.Dir, command []string, ephemeral string) (*Session, error) {
+func Open(dir layout.Dir, command []string, ephemeral string, lossless bool) (*Session, error) {
 	o := opener{
 		dir: dir, command: command, deadline: time.Now().Add(openTimeout),
-		hello: &wire.Hello{Version: wire.Version, Ephemeral: []byte(ephemeral)},
+		hello: &wire.Hello{Version: wire.Version, Ephemeral: []byte(ephemeral), Lossless: lossless},
 	}
 	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		s, err := o.try()

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	rotatedNotice = "earlier output is gone: only the latest 4 to 8 MiB of a task's output are kept"
+	rotatedNotice = "earlier output is gone: a task's log keeps its latest 4 to 8 MiB, in which each line takes 15 bytes more than its text"
 	prunedNotice  = "output is gone: the task was pruned before all of it was read"
 	damagedNotice = "output is gone: part of the log is damaged"
 )
@@ -139,7 +139,7 @@ func (c *cursor) seekTail(dir layout.Dir, lines int, until int64) error {
 		if !inLine {
 			starts = append(starts[max(0, len(starts)-lines):], scan.pos)
 		}
-		inLine = h.partial
+		inLine = h.goesOn()
 		scan.skip(h)
 	}
 	switch {

@@ -45,6 +45,9 @@ type header struct {
 
 func (h header) size() int { return recordHeader + h.length }
 
+// goesOn reports whether the record's line is continued by another.
+func (h header) goesOn() bool { return h.partial && h.length > 0 }
+
 func (h header) valid() bool {
 	return h.length <= maxText &&
 		h.stream >= messages.LogStream_LOG_STREAM_STDOUT && h.stream <= messages.LogStream_LOG_STREAM_NOTICE

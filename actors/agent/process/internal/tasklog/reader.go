@@ -25,6 +25,11 @@ type Readers struct {
 	// followers are by service.
 	followers map[uint64]map[*Reader]struct{}
 	finished  bool
+	// audiences are by service. The map is nil unless the readers are lossless.
+	audiences  map[uint64]*audience
+	attachTime time.Duration
+	// asked counts the calls of Passed.
+	asked uint64
 }
 
 // NewReaders returns the readers of a directory.
@@ -44,6 +49,7 @@ func (rs *Readers) Open(query *messages.LogQuery) *Reader {
 		}
 		rs.followers[service][r] = struct{}{}
 	}
+	rs.join(r)
 	return r
 }
 
@@ -56,7 +62,7 @@ func (rs *Readers) Grew(key layout.Key, attempt uint32, end int64) {
 			continue
 		}
 		if len(r.inbox.grown) >= maxInbox {
-			r.inbox.grown, r.inbox.scan, r.inbox.behind = nil, true, true
+			r.inbox.grown, r.inbox.scan, r.inbox.behind = nil, true, rs.audiences == nil
 		}
 		if r.inbox.grown == nil {
 			r.inbox.grown = map[layout.Key]extent{}
@@ -87,6 +93,9 @@ func (rs *Readers) Finish() {
 		for r := range readers {
 			r.unfollow()
 		}
+	}
+	for _, a := range rs.audiences {
+		a.disperse()
 	}
 }
 
@@ -138,7 +147,7 @@ func (r *Reader) Next(ctx context.Context) (*messages.LogBatch, error) {
 
 func (r *Reader) poll() (*messages.LogBatch, error) {
 	r.readers.mu.Lock()
-	told := r.inbox
+	told, asked := r.inbox, r.readers.asked
 	r.inbox = inbox{following: told.following, closed: told.closed}
 	r.readers.mu.Unlock()
 	if told.closed {
@@ -170,7 +179,9 @@ func (r *Reader) poll() (*messages.LogBatch, error) {
 	if len(lines) == 0 && err != nil {
 		return nil, err
 	}
-	return &messages.LogBatch{Lines: lines, Done: !told.following && r.merge.exhausted()}, nil
+	done := !told.following && r.merge.exhausted()
+	r.readers.advance(r, asked, done)
+	return &messages.LogBatch{Lines: lines, Done: done}, nil
 }
 
 // Finish stops following: the reader is done once it has returned all that was written by now.
@@ -186,6 +197,7 @@ func (r *Reader) Close() {
 	defer r.readers.mu.Unlock()
 	r.unfollow()
 	r.inbox = inbox{closed: true}
+	r.readers.leave(r)
 }
 
 // unfollow asks for a last scan, since word of the latest output may still be on its way.

@@ -39,7 +39,7 @@ func (w *Writer) resume() (endings []byte, err error) {
 		w.base = w.end // it was killed between two files
 	}
 	for _, h := range latest {
-		if h.partial {
+		if h.goesOn() {
 			endings = header{at: at, stream: h.stream, attempt: h.attempt}.appendTo(endings)
 		}
 	}

@@ -161,7 +161,7 @@ func TestUnterminatedLines(t *testing.T) {
 	s.write(1, "c\nd")
 	w.EndStream(stdout, s.now())
 	w.EndStream(stdout, s.now())
-	s.want(s.Open(&messages.LogQuery{Service: 1}), "ab+||c|d|done")
+	s.want(s.Open(&messages.LogQuery{Service: 1}), "ab+|+|c|d+|+|done")
 }
 
 func TestQueries(t *testing.T) {

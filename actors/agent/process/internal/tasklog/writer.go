@@ -30,6 +30,10 @@ var scratch = sync.Pool{New: func() any { return new([]byte) }}
 // keeps none open. What it cannot store it drops, and says so in the log when it can. It is not
 // safe for concurrent use.
 type Writer struct {
+	// Spare, if set, is asked before the output before a position is dropped. For as long as it
+	// returns true, the latest file grows beyond its bound instead.
+	Spare func(position int64) bool
+
 	dir     layout.Dir
 	key     layout.Key
 	attempt uint32
@@ -97,11 +101,17 @@ func (w *Writer) Flush(stream messages.LogStream, now time.Time) {
 	}
 }
 
-// EndStream ends a stream's last line, if the task did not.
+// EndStream ends a stream's last line, if the task did not. The line stays partial, since it has no
+// line feed, and a partial record without text says that no more of it will come.
 func (w *Writer) EndStream(stream messages.LogStream, now time.Time) {
 	var records []byte
-	if l := w.line(stream); l.pending != nil || l.open {
-		records = w.encode(nil, stream, nil, false, now)
+	l := w.line(stream)
+	if l.pending != nil {
+		records = w.encode(records, stream, nil, true, now)
+	}
+	if l.open {
+		records = w.encode(records, stream, nil, true, now)
+		l.open = false
 	}
 	w.store(records, now)
 }
@@ -153,7 +163,7 @@ func (w *Writer) append(records []byte) error {
 		w.begun, records = true, append(endings, records...)
 	}
 	path := w.dir.Log(w.key)
-	if w.end > w.base && int64(fileHeader+len(records))+w.end-w.base > maxFile {
+	if w.end > w.base && int64(fileHeader+len(records))+w.end-w.base > maxFile && !w.spared() {
 		if err := os.Rename(path, w.dir.OldLog(w.key)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -174,6 +184,8 @@ func (w *Writer) append(records []byte) error {
 	}
 	return err
 }
+
+func (w *Writer) spared() bool { return w.base > 0 && w.Spare != nil && w.Spare(w.base) }
 
 // writeAt leaves no part of data in the file unless it writes all.
 func writeAt(path string, flags int, data []byte, offset int64) error {

@@ -27,7 +27,9 @@ type Hello struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// A directory to remove, with every task killed, if the connection drops without Leave or Shutdown.
-	Ephemeral     []byte `protobuf:"bytes,2,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
+	Ephemeral []byte `protobuf:"bytes,2,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
+	// While this connection lasts, the keeper asks before it drops output: see News.stalls.
+	Lossless      bool `protobuf:"varint,3,opt,name=lossless,proto3" json:"lossless,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -74,6 +76,13 @@ func (x *Hello) GetEphemeral() []byte {
 		return x.Ephemeral
 	}
 	return nil
+}
+
+func (x *Hello) GetLossless() bool {
+	if x != nil {
+		return x.Lossless
+	}
+	return false
 }
 
 // Welcome answers Hello. The connection ends here if the versions differ or busy is set.
@@ -214,6 +223,7 @@ type Request struct {
 	//	*Request_Leave
 	//	*Request_Shutdown
 	//	*Request_Renew
+	//	*Request_Resume
 	Kind          isRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -344,6 +354,15 @@ func (x *Request) GetRenew() *Renew {
 	return nil
 }
 
+func (x *Request) GetResume() *Stall {
+	if x != nil {
+		if x, ok := x.Kind.(*Request_Resume); ok {
+			return x.Resume
+		}
+	}
+	return nil
+}
+
 type isRequest_Kind interface {
 	isRequest_Kind()
 }
@@ -387,6 +406,11 @@ type Request_Renew struct {
 	Renew *Renew `protobuf:"bytes,10,opt,name=renew,proto3,oneof"`
 }
 
+type Request_Resume struct {
+	// Answers a stall: the output may go.
+	Resume *Stall `protobuf:"bytes,11,opt,name=resume,proto3,oneof"`
+}
+
 func (*Request_Run) isRequest_Kind() {}
 
 func (*Request_Attach) isRequest_Kind() {}
@@ -404,6 +428,8 @@ func (*Request_Leave) isRequest_Kind() {}
 func (*Request_Shutdown) isRequest_Kind() {}
 
 func (*Request_Renew) isRequest_Kind() {}
+
+func (*Request_Resume) isRequest_Kind() {}
 
 // Launch is a task to run. Arguments, variables and paths need not be UTF-8.
 type Launch struct {
@@ -781,10 +807,11 @@ func (*Shutdown) Descriptor() ([]byte, []int) {
 	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{10}
 }
 
-// News is what has happened since the last, to be taken in the order of its fields.
+// News is what has happened since the last, to be taken in the order in which its fields are written.
 type News struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Outputs  []*Output              `protobuf:"bytes,1,rep,name=outputs,proto3" json:"outputs,omitempty"`
+	Stalls   []*Stall               `protobuf:"bytes,5,rep,name=stalls,proto3" json:"stalls,omitempty"`
 	Statuses []*messages.TaskStatus `protobuf:"bytes,2,rep,name=statuses,proto3" json:"statuses,omitempty"`
 	Replies  []*Reply               `protobuf:"bytes,3,rep,name=replies,proto3" json:"replies,omitempty"`
 	// Another driver has connected, and nothing follows.
@@ -826,6 +853,13 @@ func (*News) Descriptor() ([]byte, []int) {
 func (x *News) GetOutputs() []*Output {
 	if x != nil {
 		return x.Outputs
+	}
+	return nil
+}
+
+func (x *News) GetStalls() []*Stall {
+	if x != nil {
+		return x.Stalls
 	}
 	return nil
 }
@@ -913,6 +947,60 @@ func (x *Output) GetEnd() int64 {
 	return 0
 }
 
+// Stall says that a task's pipes are not being read, because its log is full.
+type Stall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Task  *messages.TaskRef      `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	// What is before this position would have to go.
+	Position      int64 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stall) Reset() {
+	*x = Stall{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stall) ProtoMessage() {}
+
+func (x *Stall) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stall.ProtoReflect.Descriptor instead.
+func (*Stall) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Stall) GetTask() *messages.TaskRef {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *Stall) GetPosition() int64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
 // Reply answers a request.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -929,7 +1017,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1029,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1042,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{13}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -1001,7 +1089,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1101,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1114,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{14}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Record) GetKind() isRecord_Kind {
@@ -1115,7 +1203,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1215,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1228,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{15}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Owner) GetVersion() uint32 {
@@ -1183,7 +1271,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1195,7 +1283,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1208,7 +1296,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{16}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Held) GetStatus() *messages.TaskStatus {
@@ -1229,10 +1317,11 @@ var File_troupe_keeper_v1_keeper_proto protoreflect.FileDescriptor
 
 const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtroupe/keeper/v1/keeper.proto\x12\x10troupe.keeper.v1\x1a\x17troupe/v1/objects.proto\"?\n" +
+	"\x1dtroupe/keeper/v1/keeper.proto\x12\x10troupe.keeper.v1\x1a\x17troupe/v1/objects.proto\"[\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1c\n" +
-	"\tephemeral\x18\x02 \x01(\fR\tephemeral\"\x86\x01\n" +
+	"\tephemeral\x18\x02 \x01(\fR\tephemeral\x12\x1a\n" +
+	"\blossless\x18\x03 \x01(\bR\blossless\"\x86\x01\n" +
 	"\aWelcome\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x12\n" +
 	"\x04busy\x18\x02 \x01(\bR\x04busy\x12\x1a\n" +
@@ -1240,7 +1329,7 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x06keeper\x18\x04 \x01(\v2\x19.troupe.keeper.v1.ProcessR\x06keeper\"1\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x03R\x03pid\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\x04R\x05start\"\xde\x03\n" +
+	"\x05start\x18\x02 \x01(\x04R\x05start\"\x91\x04\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\x03run\x18\x02 \x01(\v2\x18.troupe.keeper.v1.LaunchH\x00R\x03run\x121\n" +
@@ -1252,7 +1341,8 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x05leave\x18\b \x01(\v2\x17.troupe.keeper.v1.LeaveH\x00R\x05leave\x128\n" +
 	"\bshutdown\x18\t \x01(\v2\x1a.troupe.keeper.v1.ShutdownH\x00R\bshutdown\x12/\n" +
 	"\x05renew\x18\n" +
-	" \x01(\v2\x17.troupe.keeper.v1.RenewH\x00R\x05renewB\x06\n" +
+	" \x01(\v2\x17.troupe.keeper.v1.RenewH\x00R\x05renew\x121\n" +
+	"\x06resume\x18\v \x01(\v2\x17.troupe.keeper.v1.StallH\x00R\x06resumeB\x06\n" +
 	"\x04kind\"\xd3\x01\n" +
 	"\x06Launch\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x18\n" +
@@ -1276,16 +1366,20 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x04List\"\a\n" +
 	"\x05Leave\"\n" +
 	"\n" +
-	"\bShutdown\"\xbc\x01\n" +
+	"\bShutdown\"\xed\x01\n" +
 	"\x04News\x122\n" +
-	"\aoutputs\x18\x01 \x03(\v2\x18.troupe.keeper.v1.OutputR\aoutputs\x121\n" +
+	"\aoutputs\x18\x01 \x03(\v2\x18.troupe.keeper.v1.OutputR\aoutputs\x12/\n" +
+	"\x06stalls\x18\x05 \x03(\v2\x17.troupe.keeper.v1.StallR\x06stalls\x121\n" +
 	"\bstatuses\x18\x02 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\x121\n" +
 	"\areplies\x18\x03 \x03(\v2\x17.troupe.keeper.v1.ReplyR\areplies\x12\x1a\n" +
 	"\breplaced\x18\x04 \x01(\bR\breplaced\"\\\n" +
 	"\x06Output\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x10\n" +
-	"\x03end\x18\x03 \x01(\x03R\x03end\"s\n" +
+	"\x03end\x18\x03 \x01(\x03R\x03end\"K\n" +
+	"\x05Stall\x12&\n" +
+	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x1a\n" +
+	"\bposition\x18\x02 \x01(\x03R\bposition\"s\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12&\n" +
 	"\x04held\x18\x02 \x03(\v2\x12.troupe.v1.TaskRefR\x04held\x12\x18\n" +
@@ -1318,7 +1412,7 @@ func file_troupe_keeper_v1_keeper_proto_rawDescGZIP() []byte {
 	return file_troupe_keeper_v1_keeper_proto_rawDescData
 }
 
-var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_troupe_keeper_v1_keeper_proto_goTypes = []any{
 	(*Hello)(nil),               // 0: troupe.keeper.v1.Hello
 	(*Welcome)(nil),             // 1: troupe.keeper.v1.Welcome
@@ -1333,13 +1427,14 @@ var file_troupe_keeper_v1_keeper_proto_goTypes = []any{
 	(*Shutdown)(nil),            // 10: troupe.keeper.v1.Shutdown
 	(*News)(nil),                // 11: troupe.keeper.v1.News
 	(*Output)(nil),              // 12: troupe.keeper.v1.Output
-	(*Reply)(nil),               // 13: troupe.keeper.v1.Reply
-	(*Record)(nil),              // 14: troupe.keeper.v1.Record
-	(*Owner)(nil),               // 15: troupe.keeper.v1.Owner
-	(*Held)(nil),                // 16: troupe.keeper.v1.Held
-	(*messages.TaskRef)(nil),    // 17: troupe.v1.TaskRef
-	(messages.TaskState)(0),     // 18: troupe.v1.TaskState
-	(*messages.TaskStatus)(nil), // 19: troupe.v1.TaskStatus
+	(*Stall)(nil),               // 13: troupe.keeper.v1.Stall
+	(*Reply)(nil),               // 14: troupe.keeper.v1.Reply
+	(*Record)(nil),              // 15: troupe.keeper.v1.Record
+	(*Owner)(nil),               // 16: troupe.keeper.v1.Owner
+	(*Held)(nil),                // 17: troupe.keeper.v1.Held
+	(*messages.TaskRef)(nil),    // 18: troupe.v1.TaskRef
+	(messages.TaskState)(0),     // 19: troupe.v1.TaskState
+	(*messages.TaskStatus)(nil), // 20: troupe.v1.TaskStatus
 }
 var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	2,  // 0: troupe.keeper.v1.Welcome.keeper:type_name -> troupe.keeper.v1.Process
@@ -1352,26 +1447,29 @@ var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	9,  // 7: troupe.keeper.v1.Request.leave:type_name -> troupe.keeper.v1.Leave
 	10, // 8: troupe.keeper.v1.Request.shutdown:type_name -> troupe.keeper.v1.Shutdown
 	5,  // 9: troupe.keeper.v1.Request.renew:type_name -> troupe.keeper.v1.Renew
-	17, // 10: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
-	7,  // 11: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
-	17, // 12: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
-	17, // 13: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
-	18, // 14: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
-	12, // 15: troupe.keeper.v1.News.outputs:type_name -> troupe.keeper.v1.Output
-	19, // 16: troupe.keeper.v1.News.statuses:type_name -> troupe.v1.TaskStatus
-	13, // 17: troupe.keeper.v1.News.replies:type_name -> troupe.keeper.v1.Reply
-	17, // 18: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
-	17, // 19: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
-	15, // 20: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
-	16, // 21: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
-	6,  // 22: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
-	19, // 23: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
-	2,  // 24: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	13, // 10: troupe.keeper.v1.Request.resume:type_name -> troupe.keeper.v1.Stall
+	18, // 11: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
+	7,  // 12: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
+	18, // 13: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
+	18, // 14: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
+	19, // 15: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
+	12, // 16: troupe.keeper.v1.News.outputs:type_name -> troupe.keeper.v1.Output
+	13, // 17: troupe.keeper.v1.News.stalls:type_name -> troupe.keeper.v1.Stall
+	20, // 18: troupe.keeper.v1.News.statuses:type_name -> troupe.v1.TaskStatus
+	14, // 19: troupe.keeper.v1.News.replies:type_name -> troupe.keeper.v1.Reply
+	18, // 20: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
+	18, // 21: troupe.keeper.v1.Stall.task:type_name -> troupe.v1.TaskRef
+	18, // 22: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
+	16, // 23: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
+	17, // 24: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
+	6,  // 25: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
+	20, // 26: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
+	2,  // 27: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_troupe_keeper_v1_keeper_proto_init() }
@@ -1389,8 +1487,9 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 		(*Request_Leave)(nil),
 		(*Request_Shutdown)(nil),
 		(*Request_Renew)(nil),
+		(*Request_Resume)(nil),
 	}
-	file_troupe_keeper_v1_keeper_proto_msgTypes[14].OneofWrappers = []any{
+	file_troupe_keeper_v1_keeper_proto_msgTypes[15].OneofWrappers = []any{
 		(*Record_Owner)(nil),
 		(*Record_Held)(nil),
 		(*Record_Released)(nil),
@@ -1402,7 +1501,7 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_keeper_v1_keeper_proto_rawDesc), len(file_troupe_keeper_v1_keeper_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
