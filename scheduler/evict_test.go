@@ -58,7 +58,7 @@ func TestJ11GlobalJobRunsOnADrainingNodeUntilTheDeadline(t *testing.T) {
 func TestGlobalJobWaitsForItsTaskOnADrainingNode(t *testing.T) {
 	c := newCluster(t)
 	nodes := c.nodes(2, 1000, 0)
-	job := c.globalJob("sweep").start()
+	job := c.globalJob("upgrade").start()
 	c.drain(nodes[0], time.Minute)
 	job.end(succeeded, nodes[1])
 	job.settle()
