@@ -14,6 +14,8 @@ const (
 	// finalTries is how often a node is asked, once there is no more output to wait for.
 	finalTries     = 3
 	controlTimeout = 2 * time.Second
+	// quietTime outlasts a change of leader, which costs no output and is not worth a notice.
+	quietTime = 5 * time.Second
 )
 
 // nodeReader reads one node's output, over as many streams as that takes. It sends no empty batch.
@@ -28,6 +30,7 @@ type nodeReader struct {
 	pause    backoff
 	failures int
 	reported bool
+	cutOff   time.Time
 }
 
 func newNodeReader(gateway Gateway, id uint64, name string, query *messages.LogQuery, batches chan<- []*messages.LogLine) *nodeReader {
@@ -50,7 +53,9 @@ func (r *nodeReader) run(ctx, running context.Context) {
 		case !forgotten && !failureOf(err).Retryable(), r.failures >= finalTries:
 			r.notice(ctx, "output from node %s is missing: %v", r.name, err)
 			return
-		case following && !opened && !r.reported:
+		case r.cutOff.IsZero():
+			r.cutOff = time.Now()
+		case following && !opened && !r.reported && time.Since(r.cutOff) >= quietTime:
 			r.reported = true
 			r.notice(ctx, "cannot read output from node %s, still trying: %v", r.name, err)
 		}
@@ -117,7 +122,7 @@ func (r *nodeReader) control(ctx context.Context, stream uint64, control message
 }
 
 func (r *nodeReader) heard() {
-	r.pause, r.failures, r.reported = backoff{}, 0, false
+	r.pause, r.failures, r.reported, r.cutOff = backoff{}, 0, false, time.Time{}
 }
 
 func (r *nodeReader) deliver(ctx context.Context, lines []*messages.LogLine) error {

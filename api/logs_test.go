@@ -92,6 +92,7 @@ func TestLostStreamsNeitherLoseNorRepeat(t *testing.T) {
 				equal(t, r.after(idle), "n1:same | n1:same | n1:earlier")
 
 				f.change(func() { f.down[1] = true })
+				equal(t, r.after(quietTime/2), "")
 				equal(t, r.after(time.Minute), "n1:cannot read output from node n1, still trying: not connected")
 				f.write(1, 10, 6, "same")
 				f.write(1, 11, 6, "x", "y", "z")

@@ -2,6 +2,7 @@ package join
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"sync"
 
@@ -72,12 +73,14 @@ func (d *Door) serveJoiner(post *http.Request) (*joinpb.Response, error) {
 		if caller.Role != messages.Role_ROLE_AGENT {
 			return nil, caller.Forbid("join as an agent", messages.Role_ROLE_AGENT)
 		}
-		return d.joinAgent(post.Context(), kind.JoinAgent)
+		response, err := d.joinAgent(post.Context(), kind.JoinAgent)
+		return response, logged(caller, err)
 	case *joinpb.Request_JoinServer:
 		if caller.Role != messages.Role_ROLE_SERVER {
 			return nil, caller.Forbid("join as a server", messages.Role_ROLE_SERVER)
 		}
-		return d.joinServer(post.Context(), kind.JoinServer)
+		response, err := d.joinServer(post.Context(), kind.JoinServer)
+		return response, logged(caller, err)
 	}
 	return nil, caller.Refuse(messages.FailureCode_FAILURE_CODE_FORBIDDEN, "a token is good only for joining")
 }
@@ -89,10 +92,7 @@ func (d *Door) serveMember(post *http.Request) (*joinpb.Response, error) {
 		return nil, caller.Refuse(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, err.Error())
 	}
 	if _, err := d.Gateway.Call(ctx, &messages.CheckPeerRequest{Role: who.Role, Key: who.Key(), Node: who.Node}); err != nil {
-		if failure := messages.AsFailure(err); !failure.Retryable() {
-			return nil, caller.Refuse(failure.Code, failure.Message)
-		}
-		return nil, err
+		return nil, logged(caller, err)
 	}
 	request := &joinpb.Request{}
 	if err := decode(post.Body, request); err != nil {
@@ -106,6 +106,14 @@ func (d *Door) serveMember(post *http.Request) (*joinpb.Response, error) {
 		return &joinpb.Response{}, d.RemoveServer(ctx, request.GetRemoveServer())
 	}
 	return nil, caller.Refuse(messages.FailureCode_FAILURE_CODE_FORBIDDEN, "the holder of this certificate may not ask for that")
+}
+
+// logged logs an error if it is a refusal, and not something that may pass.
+func logged(caller guard.Caller, err error) error {
+	if failure, ok := errors.AsType[*messages.Failure](err); ok && !failure.Retryable() {
+		return caller.Refuse(failure.Code, failure.Message)
+	}
+	return err
 }
 
 func (d *Door) joinAgent(ctx context.Context, request *joinpb.JoinAgent) (*joinpb.Response, error) {
