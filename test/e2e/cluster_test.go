@@ -183,9 +183,9 @@ func awaitLook[T any](c *cluster, what string, wanted func(T) bool, args ...stri
 }
 
 // leader waits until there is one.
-func (c *cluster) leader(flags ...string) (leader server, followers []server) {
+func (c *cluster) leader() (leader server, followers []server) {
 	leads := func(s server) bool { return s.Leader }
-	servers := awaitLook(c, "a leader", func(servers []server) bool { return slices.ContainsFunc(servers, leads) }, append([]string{"servers"}, flags...)...)
+	servers := awaitLook(c, "a leader", func(servers []server) bool { return slices.ContainsFunc(servers, leads) }, "servers")
 	leader = servers[slices.IndexFunc(servers, leads)]
 	return leader, slices.DeleteFunc(servers, leads)
 }
