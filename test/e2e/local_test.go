@@ -53,6 +53,14 @@ func TestSignalStopsLocalRun(t *testing.T) {
 	}
 }
 
+func TestInterruptedLocalRunNamesItsFailures(t *testing.T) {
+	w := newWorld(t)
+	w.write("task.sh", `if [ "$TROUPE_SLOT" = 0 ]; then echo broken; exit 7; fi; echo "$$ $PPID" >>pids; exec sleep 600`)
+	run := w.start("run", "--local", "--name", "pair", "--completions", "2", "--concurrency", "1", "--", "sh", "task.sh")
+	w.awaitLines("pids", 1)
+	run.signal(syscall.SIGINT).exits(130).says("pair: 1 of 2 slots failed so far", "slot 0: exit code 7", "    | broken")
+}
+
 func TestSecondInterruptKillsLocalRun(t *testing.T) {
 	w := newWorld(t)
 	w.write("stubborn.yaml", stubbornFile)

@@ -142,6 +142,7 @@ func (a *app) runLocally(ctx, hurry context.Context, run *follow.Run, flags runF
 		return err
 	}
 	config.Listen, config.Node.Env = "127.0.0.1:0", os.Environ()
+	config.Node.Lossless = !flags.quiet
 	cluster, err := daemon.Start(hurry, config)
 	if err != nil {
 		return err

@@ -68,6 +68,14 @@ func dumb() bool { return os.Getenv("TERM") == "dumb" }
 // Terminal reports whether the stream is one.
 func (s *Stream) Terminal() bool { return s.size != nil }
 
+// Columns is the width of a terminal, and 0 for anything else.
+func (s *Stream) Columns() (columns int) {
+	if s.Terminal() {
+		columns, _ = s.size()
+	}
+	return columns
+}
+
 // Broken is closed once a write has failed.
 func (s *Stream) Broken() <-chan struct{} { return s.broken }
 

@@ -34,6 +34,8 @@ type Node struct {
 	Labels    map[string]string
 	// Env is what every task inherits. Nil is PATH and HOME.
 	Env []string
+	// Lossless makes tasks wait for the readers of their output.
+	Lossless bool
 	// Servers are addresses to try besides those that the agent knows.
 	Servers []string
 }
@@ -87,6 +89,7 @@ func (n *node) openDriver(ctx context.Context) error {
 	}
 	config := process.Config{
 		Dir: n.path(tasksDir), KeeperCommand: []string{program, KeeperCommand}, Env: n.config.Node.Env, Logger: n.log.Named("process"),
+		Lossless: n.config.Node.Lossless,
 	}
 	if n.dir == nil {
 		config.Ephemeral = n.root

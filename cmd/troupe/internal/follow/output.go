@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"bytes"
 	"context"
 	"sync/atomic"
 	"time"
@@ -27,6 +28,10 @@ type output struct {
 	catchUp, abandon context.CancelFunc
 	// prints is odd while lines are being printed, which takes as long as their reader likes.
 	prints atomic.Uint64
+	// skipped is set once there has been a notice that output is missing.
+	skipped atomic.Bool
+	// latest is the time of the latest line that was printed.
+	latest int64
 	done   chan struct{}
 }
 
@@ -53,7 +58,7 @@ func (o *output) stream(reading, following context.Context, reader *query.LogRea
 	defer close(o.done)
 	err := reader.Follow(following, o.print)
 	if err != nil && following.Err() != nil && reading.Err() == nil {
-		err = reader.Read(reading, o.print)
+		err = reader.Read(reading, o.printRest)
 	}
 	// The run reports a broken console, and a service that is gone.
 	if o.printer.Flush() == nil && err != nil && reading.Err() == nil && connect.CodeOf(err) != connect.CodeNotFound {
@@ -64,7 +69,23 @@ func (o *output) stream(reading, following context.Context, reader *query.LogRea
 func (o *output) print(lines []*messages.LogLine) error {
 	o.prints.Add(1)
 	defer o.prints.Add(1)
+	for _, line := range lines {
+		o.latest = max(o.latest, line.At)
+		// Only a node that cannot be read for now has lost nothing.
+		if isNotice(line) && !bytes.Contains(line.Text, []byte("still trying")) {
+			o.skipped.Store(true)
+		}
+	}
 	return o.printer.Print(lines)
+}
+
+// printRest is print for a second reading, to which output that was printed long ago looks lost.
+func (o *output) printRest(lines []*messages.LogLine) error {
+	return o.print(filter(lines, func(line *messages.LogLine) bool { return !isNotice(line) || line.At > o.latest }))
+}
+
+func isNotice(line *messages.LogLine) bool {
+	return line.Stream == messages.LogStream_LOG_STREAM_NOTICE
 }
 
 // wait returns when the last line has been printed, or ctx ends.

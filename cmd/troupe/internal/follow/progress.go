@@ -14,7 +14,9 @@ import (
 )
 
 const (
+	// A bar shrinks to leave room for its figures, and goes if that makes it less than minBar.
 	barColumns  = 20
+	minBar      = 4
 	nameColumns = 24
 	maxBars     = 6
 	// frameTime paces the bars, and plainTime the lines that stand in for them off a terminal.
@@ -81,7 +83,7 @@ func (p *progress) update(now time.Time, statuses []*messages.ServiceStatus) {
 	switch unfinished := filter(statuses, undecided); {
 	case p.screen.Live() && now.Sub(p.shown) >= frameTime:
 		p.shown = now
-		p.screen.SetStatus(p.bars(now, unfinished)...)
+		p.screen.SetStatus(p.bars(now, unfinished, p.screen.Err.Columns())...)
 	case p.shown.IsZero():
 		p.shown = now
 	case !p.screen.Live() && now.Sub(p.shown) >= plainTime:
@@ -103,23 +105,29 @@ func (p *progress) tell(now time.Time, status *messages.ServiceStatus, wait *mes
 	}
 }
 
-func (p *progress) bars(now time.Time, statuses []*messages.ServiceStatus) [][]console.Span {
+func (p *progress) bars(now time.Time, statuses []*messages.ServiceStatus, columns int) [][]console.Span {
 	if len(statuses) > maxBars {
 		// Those at work get the room.
 		slices.SortStableFunc(statuses, func(a, b *messages.ServiceStatus) int { return int(min(b.Running, 1)) - int(min(a.Running, 1)) })
 	}
 	shown := statuses[:min(len(statuses), maxBars)]
-	width := 0
+	width, figures := 0, 0
 	for _, status := range shown {
 		width = max(width, min(len(name(status)), nameColumns))
+		figures = max(figures, len(p.trackers[status.Id].figures(now, status)))
+	}
+	// There is a space on each side of the bar, and the console leaves the last column free.
+	cells, gap := min(barColumns, columns-width-figures-3), " "
+	if cells < minBar {
+		cells, gap = 0, ""
 	}
 	lines := view.Map(shown, func(s *messages.ServiceStatus) []console.Span {
-		full := int(min(reached(s), s.Desired) * barColumns / max(s.Desired, 1))
+		full := int(min(reached(s), s.Desired) * uint64(cells) / max(s.Desired, 1))
 		return []console.Span{
 			console.Bold.Textf("%-*s ", width, console.Clip(name(s), nameColumns)),
 			console.Green.Text(strings.Repeat("█", full)),
-			console.Faint.Text(strings.Repeat("░", barColumns-full)),
-			console.Plain.Text(" " + p.trackers[s.Id].figures(now, s)),
+			console.Faint.Text(strings.Repeat("░", cells-full)),
+			console.Plain.Text(gap + p.trackers[s.Id].figures(now, s)),
 		}
 	})
 	if hidden := len(statuses) - len(shown); hidden > 0 {

@@ -44,3 +44,25 @@ func TestOnlyReasonsThatPersistAreTold(t *testing.T) {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }
+
+func TestBarShrinksBeforeItsFigures(t *testing.T) {
+	const figures = "500/1000, 12 failed, 16 running, 10/s, 50s left"
+	p := newProgress(console.New(io.Discard, io.Discard))
+	job := &messages.ServiceStatus{Id: 1, Name: "render", Mode: messages.Mode_MODE_JOB, Desired: 1000, Failed: 12, Running: 16, Live: 16}
+	jobs := []*messages.ServiceStatus{job}
+	p.update(time.Unix(0, 0), jobs)
+	job.Succeeded = 488
+	for columns, want := range map[int]string{
+		100: "render ██████████░░░░░░░░░░ " + figures,
+		70:  "render ███████░░░░░░░ " + figures,
+		56:  "render " + figures,
+	} {
+		var got strings.Builder
+		for _, span := range p.bars(time.Unix(48, 8e8), jobs, columns)[0] {
+			got.WriteString(span.Text)
+		}
+		if got.String() != want {
+			t.Errorf("at %d columns got %q, want %q", columns, &got, want)
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
@@ -35,6 +36,8 @@ type Run struct {
 	first, now []*messages.ServiceStatus
 	// since is when each service's output becomes this run's. It is zero for a new service.
 	since map[uint64]time.Time
+	// outputs are by service.
+	outputs map[uint64]*output
 }
 
 // Local is a cluster that ends with the run.
@@ -57,16 +60,16 @@ func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
 	r.now = r.first
 	r.date(changes)
 
-	outputs := r.startOutputs()
+	r.outputs = r.startOutputs()
 	err = r.watch(ctx)
 	r.Screen.SetStatus()
 	if r.Local != nil {
 		r.Local.Halt()
 	}
 	if err == nil || r.Local != nil {
-		r.finishOutputs(ctx, outputs)
+		r.finishOutputs(ctx)
 	}
-	for _, output := range outputs {
+	for _, output := range r.outputs {
 		output.abandon()
 	}
 	if err == nil && ctx.Err() != nil {
@@ -135,10 +138,10 @@ func (r *Run) watch(ctx context.Context) error {
 	fitted := time.Now()
 	err := query.Watch(ctx, r.Client, ids(r.first), func(statuses []*messages.ServiceStatus) bool {
 		r.now = statuses
-		if misfit := neverFits(statuses); misfit == nil || r.Local == nil {
+		if misfit, wait := neverFits(statuses); misfit == nil || r.Local == nil {
 			fitted = time.Now()
 		} else if time.Since(fitted) >= verdictTime {
-			hopeless = misfit
+			hopeless = exit.Failed.Errorf("%s cannot run on this machine: %s%s", name(misfit), wait.Reason, r.cpuHint(ctx, misfit, wait))
 			return true
 		}
 		if !r.Quiet {
@@ -149,29 +152,45 @@ func (r *Run) watch(ctx context.Context) error {
 	return errors.Join(err, hopeless)
 }
 
-func neverFits(statuses []*messages.ServiceStatus) error {
+func neverFits(statuses []*messages.ServiceStatus) (*messages.ServiceStatus, *messages.Wait) {
 	for _, status := range statuses {
 		for _, wait := range status.Waits {
 			if wait.NeverFits {
-				return exit.Failed.Errorf("%s cannot run on this machine: %s", name(status), wait.Reason)
+				return status, wait
 			}
 		}
 	}
-	return nil
+	return nil, nil
 }
 
-func (r *Run) finishOutputs(ctx context.Context, outputs map[uint64]*output) {
+// cpuHint explains a need for CPU that the user may never have stated.
+func (r *Run) cpuHint(ctx context.Context, status *messages.ServiceStatus, wait *messages.Wait) string {
+	const oneCPU = 1000
+	if !view.IsJob(status) || !strings.Contains(wait.Reason, "CPU") {
+		return ""
+	}
+	full, _, err := query.Services(ctx, r.Client, &messages.ListServicesRequest{Ids: []uint64{status.Id}, WithSpecs: true})
+	if err != nil || len(full) == 0 {
+		return ""
+	}
+	if spec := full[0].Spec; spec.GetConcurrency() > 0 || spec.GetTemplate().GetResources().GetCpuMillis() != oneCPU {
+		return ""
+	}
+	return "; one CPU for each task is the default, which --concurrency lifts, or concurrency or resources.cpu in a job file"
+}
+
+func (r *Run) finishOutputs(ctx context.Context) {
 	patience, giveUp := Linger(ctx)
 	defer giveUp()
 
 	statuses := byID(r.now)
-	for id, output := range outputs {
+	for id, output := range r.outputs {
 		// The server ends the stream of a job that has ended, and of no other.
 		if status := statuses[id]; status == nil || !view.IsJob(status) || status.EndedAt == nil {
 			output.catchUp()
 		}
 	}
-	for _, output := range outputs {
+	for _, output := range r.outputs {
 		output.wait(patience)
 	}
 }

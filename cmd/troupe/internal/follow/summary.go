@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -26,6 +27,10 @@ const (
 
 // conclude prints the summary, and returns the run's outcome. Cut is what ended it early, if anything.
 func (r *Run) conclude(ctx context.Context, cut error) error {
+	defer r.reportSkipped()
+	if cut != nil && ctx.Err() != nil && r.Local != nil {
+		r.reportFailedSoFar(ctx)
+	}
 	switch {
 	case cut == nil:
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
@@ -55,9 +60,48 @@ func (r *Run) conclude(ctx context.Context, cut error) error {
 	return nil
 }
 
+func (r *Run) reportSkipped() {
+	for _, status := range r.first {
+		if output := r.outputs[status.Id]; output != nil && output.skipped.Load() {
+			r.Screen.Err.Line(console.Yellow.Textf("some output of %s was skipped, so what was printed is incomplete", output.name))
+		}
+	}
+}
+
+// reportFailedSoFar is for a local run that is cut short, whose history may be about to go.
+func (r *Run) reportFailedSoFar(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), summaryTime)
+	defer cancel()
+	statuses := r.now
+	_ = query.Watch(ctx, r.Client, ids(r.first), func(now []*messages.ServiceStatus) bool { // failing that, the last seen will do
+		statuses = now
+		return true
+	})
+	for _, status := range statuses {
+		if status.Failed > 0 {
+			r.Screen.Err.Linef("%s: %d of %s failed so far", name(status), status.Failed, units.Count(status.Desired, "slot"))
+			r.listFailed(ctx, status)
+		}
+	}
+}
+
 func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 	to := r.Screen.Err
 	view.NewService(status).Explain(to)
+	r.listFailed(ctx, status)
+	retry := status.Failed > 0 && view.IsJob(status) && (r.Local == nil || r.Local.DataDir != "")
+	if r.old(status) && retry {
+		to.Linef("  it had already ended, and was not run again")
+	} else if r.old(status) {
+		to.Linef("  it had already ended, and was not run again: %s", r.howToRerun(status))
+	}
+	if retry {
+		to.Linef("  %s", r.howToRetry(status))
+	}
+}
+
+func (r *Run) listFailed(ctx context.Context, status *messages.ServiceStatus) {
+	to := r.Screen.Err
 	tasks, err := query.FailedSlots(ctx, r.Client, status, summarySlots)
 	if err != nil {
 		to.Linef("  its failed slots could not be listed: %s", exit.Message(err))
@@ -75,12 +119,6 @@ func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 	if shown := uint64(len(tasks)); shown > 0 && status.Failed > shown {
 		to.Linef("  and %d more: %s", status.Failed-shown, r.howToList(status))
 	}
-	if r.old(status) {
-		to.Linef("  it had already ended, and was not run again: %s", r.howToRerun(status))
-	}
-	if status.Failed > 0 && view.IsJob(status) && (r.Local == nil || r.Local.DataDir != "") {
-		to.Linef("  %s", r.howToRetry(status))
-	}
 }
 
 // lastLines returns what it can get: a summary without them is better than none.
@@ -89,7 +127,7 @@ func lastLines(ctx context.Context, client query.Client, task *messages.TaskInfo
 	_ = query.NewLogReader(client, &messages.LogsRequest{
 		Namespace: task.Namespace, Name: task.Service, Tasks: []uint64{task.Id}, Tail: new(uint32(summaryLines)),
 	}).Read(ctx, func(lines []*messages.LogLine) error {
-		last = append(last, filter(lines, func(line *messages.LogLine) bool { return line.Stream != messages.LogStream_LOG_STREAM_NOTICE })...)
+		last = append(last, filter(lines, func(line *messages.LogLine) bool { return !isNotice(line) && (!line.Partial || len(line.Text) > 0) })...)
 		last = slices.Delete(last, 0, max(len(last)-summaryLines, 0))
 		return nil
 	})

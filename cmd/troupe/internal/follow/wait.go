@@ -99,7 +99,17 @@ func standing(s *messages.ServiceStatus) string {
 	if view.IsJob(s) {
 		text = fmt.Sprintf("%d of %d done, %d running", s.Succeeded+s.Failed, s.Desired, s.Running)
 	}
-	if s.Reason != "" {
+	var starting uint64
+	told := s.Reason == ""
+	for _, wait := range s.Waits {
+		if wait.Stage == "starting" {
+			starting, told = starting+wait.Count, told || wait.Reason == s.Reason
+		}
+	}
+	if starting > 0 {
+		text += fmt.Sprintf(", %d starting", starting)
+	}
+	if !told {
 		text += ": " + s.Reason
 	}
 	return text

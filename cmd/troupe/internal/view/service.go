@@ -121,7 +121,10 @@ func (s Service) Describe(out *console.Stream) {
 func (s Service) Headline() []console.Span {
 	noun, detail := "service", fmt.Sprintf("%d of %d running", s.Running, s.Desired)
 	if s.job {
-		noun, detail = "job", fmt.Sprintf("%d of %s", s.Succeeded, units.Count(s.Desired, "slot"))
+		noun = "job"
+	}
+	if s.job || s.State == "succeeded" {
+		detail = fmt.Sprintf("%d of %s", s.Succeeded, units.Count(s.Desired, "slot"))
 	}
 	if s.job && s.State != "succeeded" {
 		detail += " succeeded"
