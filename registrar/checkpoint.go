@@ -12,11 +12,15 @@ const (
 	checkpointTimeout = 10 * time.Minute
 	// recordOverhead stands for what a record costs beyond its data, so that tiny ones add up too.
 	recordOverhead = 256
+	// blindInterval bounds the log of leaders that each write too little to reach a checkpoint.
+	blindInterval = 4096
 )
 
 type checkpoints struct {
 	logBytes, lastBytes int
 	running             bool
+	// unmeasured is set if recovery went on from a replica, and so did not see how long the log is.
+	unmeasured bool
 }
 
 // considerCheckpoint lets the log grow as large as the last checkpoint, so that checkpoints cost a
@@ -25,10 +29,11 @@ type checkpoints struct {
 func (r *registrar) considerCheckpoint(c *kit.Context, b *batch) {
 	state := &r.checkpoints
 	state.logBytes += b.size + recordOverhead
-	if state.running || state.logBytes < max(r.CheckpointBytes, state.lastBytes) {
+	due := state.logBytes >= max(r.CheckpointBytes, state.lastBytes) || state.unmeasured && b.head.Version%blindInterval == 0
+	if state.running || !due {
 		return
 	}
-	state.running, state.logBytes = true, 0
+	state.running, state.logBytes, state.unmeasured = true, 0, false
 
 	store, snapshot := r.Storage, b.snapshot
 	kit.Go(c, "checkpoint", checkpointTimeout, func(ctx context.Context) (size int, err error) {

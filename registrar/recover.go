@@ -37,7 +37,7 @@ func (r *registrar) recover(c *kit.Context) {
 // follower take the lead in a time that does not depend on the size of the registry.
 func load(ctx context.Context, store storage.Storage, known *registry.Snapshot) (got recovered, err error) {
 	if shared, ok := store.(storage.Shared); ok && known != nil {
-		got = recovered{writer: registry.Thaw(known)}
+		got = recovered{writer: registry.Thaw(known), checkpoints: checkpoints{unmeasured: true}}
 		if got.head, err = shared.Since(ctx, known.Version(), got.restore); !errors.Is(err, storage.ErrCompacted) {
 			return got, err
 		}

@@ -72,7 +72,7 @@ func (w *Writer) stopTask(task *messages.Task, reason string) {
 	}
 }
 
-// refresh brings a live task to the current template, if its node has room for the difference.
+// refresh brings a live task to the current template, if that can be done as it runs.
 func (w *Writer) refresh(service *messages.Service, task *messages.Task) {
 	if task == nil || !task.Live() || task.Desired == desireStop ||
 		task.Iteration != service.Iteration || task.Revision == service.TemplateRevision {
@@ -81,13 +81,22 @@ func (w *Writer) refresh(service *messages.Service, task *messages.Task) {
 	spec := w.live.Spec(service)
 	need := AmountOf(spec.Template.Resources)
 	was := w.live.Revision(service.Id, task.Revision).Spec.Template
-	compatible := slices.Equal(spec.Template.Claims, was.Claims) && spec.Template.Leased == was.Leased
-	if compatible && w.live.Room(task.Node).Free().Covers(need.Minus(heldBy(task))) {
+	var obstacle string
+	switch next := spec.Template; {
+	case !slices.Equal(next.Claims, was.Claims) || next.Leased != was.Leased:
+		obstacle = "it was replaced"
+	case was.Leased && next.Stop.Grace.AsDuration() < was.Stop.Grace.AsDuration():
+		// Its node may never hear of the shorter grace, and the evictor must wait out the one in force.
+		obstacle = "it holds a lease, and cannot take a shorter grace as it runs"
+	case !w.live.Room(task.Node).Free().Covers(need.Minus(heldBy(task))):
+		obstacle = "its node has no room for its new resources"
+	}
+	if obstacle == "" {
 		next := task.Edit()
 		next.Revision, next.CpuMillis, next.MemoryBytes = service.TemplateRevision, need.CPU, need.Memory
 		w.tasks.put(next)
 	} else if !spec.IsJob() {
-		w.stopTask(task, "its node has no room for its new resources")
+		w.stopTask(task, obstacle)
 	}
 }
 

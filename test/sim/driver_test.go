@@ -25,6 +25,7 @@ const stopTime = 50 * time.Millisecond
 //	takes=D    ends after about that long; without it, runs until stopped
 //	fails=N    exits with 1 in the slots that are multiples of N
 //	until=N    but only in attempts below N
+//	lingers=D  takes that long to stop
 type fakeDriver struct {
 	world   *sim.World
 	ledger  *ledger
@@ -36,12 +37,13 @@ type fakeDriver struct {
 }
 
 type process struct {
-	run    *run
-	status *messages.TaskStatus
-	report func(*messages.TaskStatus)
-	cancel func()
-	stop   *driver.Stop
-	expiry *driver.Stop
+	run     *run
+	status  *messages.TaskStatus
+	report  func(*messages.TaskStatus)
+	cancel  func()
+	stop    *driver.Stop
+	expiry  *driver.Stop
+	lingers time.Duration
 }
 
 func newFakeDriver(world *sim.World, ledger *ledger) *fakeDriver {
@@ -107,6 +109,7 @@ func (d *fakeDriver) start(p *process, launch driver.Launch) {
 	p.cancel = func() {}
 
 	script := pairs(strings.Fields(launch.Argv[2]))
+	p.lingers, _ = time.ParseDuration(script["lingers"])
 	takes, err := time.ParseDuration(script["takes"])
 	if err != nil {
 		return
@@ -140,7 +143,7 @@ func (d *fakeDriver) exit(p *process, code int32) {
 func (d *fakeDriver) Stop(_ context.Context, task *messages.TaskRef, stop driver.Stop) error {
 	if p := d.held[task.Id]; p != nil && p.stop == nil && !p.status.State.Ended() {
 		p.cancel()
-		p.stop, p.cancel = &stop, d.world.AfterFunc(stopTime, func() { d.exit(p, 0) })
+		p.stop, p.cancel = &stop, d.world.AfterFunc(max(stopTime, min(p.lingers, stop.Grace)), func() { d.exit(p, 0) })
 	}
 	return nil
 }

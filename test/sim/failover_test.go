@@ -195,3 +195,22 @@ func TestAfterARestoreAgentsRejoinAndNoTaskIsTakenForAnother(t *testing.T) {
 	expect(t, "what came after it", c.ledger.text("newer"), "0/1:running")
 	expect(t, "nodes", len(call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{}).Nodes), 3)
 }
+
+func TestTheLogIsCompactedThoughNoLeaderWritesMuch(t *testing.T) {
+	t.Parallel()
+	c := newTrio(t, 1)
+	for term := 1; c.head().Version < 4500; term++ {
+		c.lead(c.members[term%3])
+		c.server = c.members[term%3].server
+		for i := range 300 {
+			c.apply(pool("counter", countOf(uint32(i))))
+		}
+	}
+	checkpointed := false
+	if _, err := c.store.Load(context.Background(), func(part storage.Part) error {
+		checkpointed = checkpointed || part.Checkpoint
+		return nil
+	}); err != nil || !checkpointed {
+		t.Fatalf("there is no checkpoint: %v", err)
+	}
+}

@@ -246,6 +246,12 @@ func TestALeasedTaskNeverHasTwoCopies(t *testing.T) {
 			n.isolate()
 			c.act(messages.Verb_VERB_RESTART, "only")
 		},
+		"cut off, and its grace is shortened": func(c *cluster, n *node) {
+			n.isolate()
+			c.apply(service("only", "lingers=8s", leased, func(d *messages.ServiceDeclaration) {
+				d.Spec.Template.Stop = &messages.StopPolicy{Grace: durationpb.New(0)}
+			}))
+		},
 		"alone with a deposed leader": func(c *cluster, n *node) {
 			n.cut, c.members[0].isolated = true, true
 			c.members[1].elect(true)
@@ -254,7 +260,7 @@ func TestALeasedTaskNeverHasTwoCopies(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newTrio(t, 1)
 			c.addNodes(2, 1)
-			c.apply(service("only", "", leased))
+			c.apply(service("only", "lingers=8s", leased))
 			c.wait("only")
 			c.lead(c.members[2])
 			c.world.Advance(time.Minute)
