@@ -230,7 +230,8 @@ type LogLine struct {
 	Stream LogStream `protobuf:"varint,5,opt,name=stream,proto3,enum=troupe.v1.LogStream" json:"stream,omitempty"`
 	// Without its line feed. It need not be UTF-8.
 	Text []byte `protobuf:"bytes,6,opt,name=text,proto3" json:"text,omitempty"`
-	// The line was too long for one record, and goes on in the task's next of this stream.
+	// The line has no line feed yet, and goes on in the task's next record of this stream. With no
+	// text, it says that the stream has ended without one.
 	Partial bool `protobuf:"varint,7,opt,name=partial,proto3" json:"partial,omitempty"`
 	// Filled in by the server.
 	Node          string `protobuf:"bytes,8,opt,name=node,proto3" json:"node,omitempty"`
