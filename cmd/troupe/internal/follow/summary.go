@@ -87,7 +87,7 @@ func (r *Run) reportFailedSoFar(ctx context.Context) {
 
 func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 	to := r.Screen.Err
-	view.NewService(status).Explain(to)
+	view.NewService(status).ExplainBeforeSlots(to)
 	r.listFailed(ctx, status)
 	retry := status.Failed > 0 && view.IsJob(status) && (r.Local == nil || r.Local.DataDir != "")
 	if r.old(status) && retry {

@@ -144,14 +144,28 @@ func (s Service) Headline() []console.Span {
 // Explain prints the headline, and beneath it every reason that adds to it.
 func (s Service) Explain(out *console.Stream) {
 	out.Line(s.Headline()...)
-	repeated := s.State == "failed" || s.State == "stopped" ||
-		slices.ContainsFunc(s.Waits, func(w Wait) bool { return strings.Contains(s.Reason, w.Reason) })
-	if s.Reason != "" && !repeated {
-		out.Linef("  %s", s.Reason)
+	// The headline has said that it has failed or is stopped, and with what counts.
+	reason := s.Reason
+	if s.State == "failed" || s.State == "stopped" {
+		_, reason, _ = strings.Cut(reason, "; ")
+		if unrun := s.Desired - s.Succeeded - s.Failed; s.State == "failed" && unrun > 0 {
+			out.Linef("  it reached max_failures and gave up, with %s not run", units.Count(unrun, "slot"))
+		}
+	}
+	if reason != "" && !slices.ContainsFunc(s.Waits, func(w Wait) bool { return strings.Contains(reason, w.Reason) }) {
+		out.Linef("  %s", reason)
 	}
 	for _, wait := range s.Waits {
 		out.Linef("  %s", wait)
 	}
+}
+
+// ExplainBeforeSlots is Explain for a caller that goes on to list the failed slots.
+func (s Service) ExplainBeforeSlots(out *console.Stream) {
+	if s.State == "failed" {
+		s.Reason = ""
+	}
+	s.Explain(out)
 }
 
 // Why is a service with the first of its failed slots.
@@ -162,7 +176,7 @@ type Why struct {
 
 // Describe prints the reasons and the failed slots.
 func (w Why) Describe(out *console.Stream) {
-	w.Explain(out)
+	w.ExplainBeforeSlots(out)
 	for _, task := range w.FailedSlots {
 		out.Line(plain("  "), console.Red.Text(task.Epitaph()))
 	}
