@@ -61,6 +61,9 @@ jobs:
 		t.Errorf("the node is %+v, and its job should have been stopped", n)
 	}
 	c.run(0, "wait", "long")
+	if n := c.node("a2"); n.State != "ready" || n.Tasks != 2 {
+		t.Errorf("the other node is %+v, and should have the service", n)
+	}
 
 	c.run(0, "node", "resume", "a1").prints("node a1 resumed")
 	if fresh := c.deploy("fresh", 1); fresh[0].node != "a1" {
