@@ -46,9 +46,10 @@ type gateway struct {
 	serversAt uint64
 
 	calls int
-	// watches holds the reads that wait for a change, in order of arrival.
-	watches  btree.Map[uint64, *watch]
-	arrivals uint64
+	// questions wait for other actors, and watches for a change. Both are in order of arrival.
+	questions btree.Map[uint64, question]
+	watches   btree.Map[uint64, *watch]
+	arrivals  uint64
 }
 
 // call is a request in hand. It is answered exactly once.
@@ -68,6 +69,9 @@ func (g *gateway) Start(c *kit.Context) { c.SendAs(c.Self(), c.Parent(), &messag
 func (g *gateway) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *messages.Serving:
+		if g.leading != message.Serving || g.following != message.Following {
+			g.abandonQuestions(c)
+		}
 		g.leading, g.following = message.Serving, message.Following
 		if g.leading || g.following {
 			c.SendAs(c.Self(), g.source().PID, &messages.Subscribe{})

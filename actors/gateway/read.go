@@ -19,7 +19,7 @@ func (g *gateway) read(c call, stale bool, reader func(*registry.Snapshot)) {
 		reader(g.Registry.Snapshot())
 		return
 	}
-	g.source().Submit(c.Context, &messages.Operation{}, func(outcome *messages.Outcome) {
+	g.submit(c, &messages.Operation{}, func(outcome *messages.Outcome) {
 		if outcome.Failure != nil {
 			c.answer(messages.Failf(unavailable, "the server cannot confirm that it is up to date: %v", outcome.Failure))
 			return

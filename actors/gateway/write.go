@@ -3,15 +3,10 @@ package gateway
 import (
 	"time"
 
-	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
 )
-
-// relayTimeout outlasts the deadlines of whichever actor a request is passed on to.
-const relayTimeout = 40 * time.Second
 
 // change is a request that changes the registry.
 type change interface {
@@ -33,7 +28,7 @@ func (g *gateway) write(c call, request change) {
 		c.answer(notARequest(request))
 		return
 	}
-	g.Registry.Submit(c.Context, op, func(outcome *messages.Outcome) {
+	g.submit(c, op, func(outcome *messages.Outcome) {
 		if outcome.Failure != nil {
 			c.answer(outcome.Failure)
 		} else {
@@ -85,22 +80,4 @@ func operationOf(request change, now time.Time) (*messages.Operation, func(*mess
 		return op, always(&messages.RemoveServerResponse{})
 	}
 	return nil, nil
-}
-
-// leaders returns one of the leader's actors, or on a follower the link that leads there.
-func (g *gateway) leaders(pid *actor.PID) *actor.PID {
-	if g.leading {
-		return pid
-	}
-	return g.Uplink
-}
-
-// relay answers a call with another actor's answer.
-func (g *gateway) relay(c call, to *actor.PID, request proto.Message) {
-	kit.Ask(c.Context, to, request, relayTimeout, func(reply proto.Message, err error) {
-		if err != nil {
-			reply = messages.AsFailure(err)
-		}
-		c.answer(reply)
-	})
 }

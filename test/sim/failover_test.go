@@ -214,3 +214,18 @@ func TestTheLogIsCompactedThoughNoLeaderWritesMuch(t *testing.T) {
 		t.Fatalf("there is no checkpoint: %v", err)
 	}
 }
+
+func TestARequestThatMeetsAChangeOfLeaderIsAnsweredSoon(t *testing.T) {
+	for seed := range uint64(5 * seeds) {
+		c := newTrio(t, seed)
+		c.world.Advance(time.Second)
+		asked := c.members[seed%2]
+		c.server = asked.server
+		c.lead(c.members[1])
+		c.steps(1 + seed/2)
+		began := c.world.Now()
+		if reply := c.try(requestOf("one", pool("p", countOf(1)))); reply == nil || c.world.Now().Sub(began) > 2*time.Second {
+			t.Fatalf("seed %d: %s answered %v after %v", seed, asked.name, reply, c.world.Now().Sub(began))
+		}
+	}
+}

@@ -1,0 +1,87 @@
+package gateway
+
+import (
+	"errors"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// askTimeout outlasts the deadlines of whichever actor is asked.
+	askTimeout = 40 * time.Second
+	// lastWords is how long actors that are stopping get to answer for themselves.
+	lastWords = 50 * time.Millisecond
+)
+
+var errChanged = errors.New("the leader changed")
+
+// question is one that the leader's actors, or the follower's, have yet to answer.
+type question struct {
+	reply *kit.Pending
+	fail  func(error)
+}
+
+// ask is kit.Ask for actors that exist only in the server's present role. Its error is a Failure.
+func ask[T proto.Message](c call, to *actor.PID, request proto.Message, done func(T, *messages.Failure)) {
+	g := c.gateway
+	g.arrivals++
+	id := g.arrivals
+	finish := func(reply T, err error) {
+		g.questions.Delete(id)
+		if err != nil {
+			done(reply, messages.AsFailure(err))
+		} else {
+			done(reply, nil)
+		}
+	}
+	var none T
+	g.questions.Set(id, question{kit.Ask(c.Context, to, request, askTimeout, finish), func(err error) { finish(none, err) }})
+}
+
+// abandonQuestions follows a change of role. What is in the mailbox of an actor as it stops is lost
+// without a word, and its callers would wait out their deadlines just when they should try again.
+func (g *gateway) abandonQuestions(c *kit.Context) {
+	if asked := g.questions.Values(); len(asked) > 0 {
+		c.After(lastWords, func() {
+			for _, q := range asked {
+				if q.reply.Waiting() {
+					q.reply.Cancel()
+					q.fail(errChanged)
+				}
+			}
+		})
+	}
+}
+
+// submit sends an operation to the registrar, or on a follower to the replica.
+func (g *gateway) submit(c call, op *messages.Operation, done func(*messages.Outcome)) {
+	ask(c, g.source().PID, op, func(outcome *messages.Outcome, failure *messages.Failure) {
+		if failure != nil {
+			outcome = &messages.Outcome{Failure: failure}
+		}
+		done(outcome)
+	})
+}
+
+// relay answers a call with another actor's answer.
+func (g *gateway) relay(c call, to *actor.PID, request proto.Message) {
+	ask(c, to, request, func(reply proto.Message, failure *messages.Failure) {
+		if failure != nil {
+			reply = failure
+		}
+		c.answer(reply)
+	})
+}
+
+// leaders returns one of the leader's actors, or on a follower the link that leads there.
+func (g *gateway) leaders(pid *actor.PID) *actor.PID {
+	if g.leading {
+		return pid
+	}
+	return g.Uplink
+}
