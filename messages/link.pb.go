@@ -371,12 +371,14 @@ func (*ServerFrame_Lease) isServerFrame_Kind() {}
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The newest version of the link protocol that the agent speaks.
-	Protocol      uint32            `protobuf:"varint,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	Identity      *Identity         `protobuf:"bytes,2,opt,name=identity,proto3" json:"identity,omitempty"`
-	Name          string            `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	Resources     *Resources        `protobuf:"bytes,4,opt,name=resources,proto3" json:"resources,omitempty"`
-	Labels        map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Address       string            `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
+	Protocol  uint32            `protobuf:"varint,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	Identity  *Identity         `protobuf:"bytes,2,opt,name=identity,proto3" json:"identity,omitempty"`
+	Name      string            `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Resources *Resources        `protobuf:"bytes,4,opt,name=resources,proto3" json:"resources,omitempty"`
+	Labels    map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Address   string            `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
+	// Drawn at each start, to tell apart two agents that run on copies of one data directory.
+	Process       uint64 `protobuf:"varint,7,opt,name=process,proto3" json:"process,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -451,6 +453,13 @@ func (x *Hello) GetAddress() string {
 		return x.Address
 	}
 	return ""
+}
+
+func (x *Hello) GetProcess() uint64 {
+	if x != nil {
+		return x.Process
+	}
+	return 0
 }
 
 // Welcome admits an agent. All of its assignments follow.
@@ -1104,14 +1113,15 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"logRequest\x124\n" +
 	"\tdirectory\x18\x15 \x01(\v2\x14.troupe.v1.DirectoryH\x00R\tdirectory\x12(\n" +
 	"\x05lease\x18\x16 \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05leaseB\x06\n" +
-	"\x04kind\"\xa7\x02\n" +
+	"\x04kind\"\xc1\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12/\n" +
 	"\bidentity\x18\x02 \x01(\v2\x13.troupe.v1.IdentityR\bidentity\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x122\n" +
 	"\tresources\x18\x04 \x01(\v2\x14.troupe.v1.ResourcesR\tresources\x124\n" +
 	"\x06labels\x18\x05 \x03(\v2\x1c.troupe.v1.Hello.LabelsEntryR\x06labels\x12\x18\n" +
-	"\aaddress\x18\x06 \x01(\tR\aaddress\x1a9\n" +
+	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x18\n" +
+	"\aprocess\x18\a \x01(\x04R\aprocess\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"|\n" +

@@ -336,8 +336,10 @@ type Meta struct {
 	LastEvent    uint64 `protobuf:"varint,6,opt,name=last_event,json=lastEvent,proto3" json:"last_event,omitempty"`
 	// A provider with an ID up to this one, and not present, has been removed.
 	TombstoneFloor uint64 `protobuf:"varint,7,opt,name=tombstone_floor,json=tombstoneFloor,proto3" json:"tombstone_floor,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Set by a restore: when every lease that was granted before it has run out.
+	OldLeasesEnd  int64 `protobuf:"varint,8,opt,name=old_leases_end,json=oldLeasesEnd,proto3" json:"old_leases_end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Meta) Reset() {
@@ -415,6 +417,13 @@ func (x *Meta) GetLastEvent() uint64 {
 func (x *Meta) GetTombstoneFloor() uint64 {
 	if x != nil {
 		return x.TombstoneFloor
+	}
+	return 0
+}
+
+func (x *Meta) GetOldLeasesEnd() int64 {
+	if x != nil {
+		return x.OldLeasesEnd
 	}
 	return 0
 }
@@ -2244,7 +2253,7 @@ var File_troupe_v1_objects_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/objects.proto\x12\ttroupe.v1\x1a\x14troupe/v1/spec.proto\"\xe5\x01\n" +
+	"\x17troupe/v1/objects.proto\x12\ttroupe.v1\x1a\x14troupe/v1/spec.proto\"\x8b\x02\n" +
 	"\x04Meta\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
 	"\x06writer\x18\x02 \x01(\tR\x06writer\x12!\n" +
@@ -2253,7 +2262,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\rlast_provider\x18\x05 \x01(\x04R\flastProvider\x12\x1d\n" +
 	"\n" +
 	"last_event\x18\x06 \x01(\x04R\tlastEvent\x12'\n" +
-	"\x0ftombstone_floor\x18\a \x01(\x04R\x0etombstoneFloor\"\xe4\x03\n" +
+	"\x0ftombstone_floor\x18\a \x01(\x04R\x0etombstoneFloor\x12$\n" +
+	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\"\xe4\x03\n" +
 	"\aService\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +

@@ -7,9 +7,6 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// leaseMargin covers the drift of two clocks over a lease, and the time that a kill takes.
-const leaseMargin = 2 * time.Second
-
 // Absence is what is known of a node that does not answer.
 type Absence struct {
 	// GivenUp is set once its tasks may be declared lost.
@@ -40,7 +37,7 @@ func Evictions(snapshot *registry.Snapshot, node uint64, absence Absence, now ti
 		spec := snapshot.Revision(task.Service, task.Revision).Spec
 		switch {
 		case !room.Present:
-			if !spec.Template.Leased || due(absence.LeaseEnd.Add(spec.Template.Stop.Grace.AsDuration()+leaseMargin)) {
+			if !spec.Template.Leased || due(absence.LeaseEnd.Add(spec.Template.Stop.Grace.AsDuration()+registry.LeaseMargin)) {
 				evict.Lose = append(evict.Lose, task.Ref())
 			}
 		case task.Desired == messages.DesiredState_DESIRED_STATE_STOP:

@@ -60,7 +60,7 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 	case task.Revision != p.service.TemplateRevision:
 		p.Refresh = append(p.Refresh, task.Ref())
 	case task.Node == 0 && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD:
-		until := p.snapshot.Attempts(r.service, task.Slot).GetNotBefore()
+		until, _ := p.service.NotBefore(task.Slot)
 		if until <= p.now {
 			p.Release = append(p.Release, task.Ref())
 		} else if slots, _ := r.held.Get(until); !slices.Contains(slots, task.Slot) {

@@ -65,7 +65,10 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	if err := hello.Validate(); err != nil {
 		return nil, err
 	}
-	config.Servers = slices.Clone(config.Servers)
+	if config.Runtime == nil {
+		config.Runtime = kit.Live()
+	}
+	hello.Process, config.Servers = config.Runtime.Random(), slices.Clone(config.Servers)
 
 	a := &Agent{ready: newReadiness(), removed: make(chan struct{})}
 	leave := sync.OnceFunc(func() { close(a.removed) })

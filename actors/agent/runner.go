@@ -53,21 +53,27 @@ func (r *runner) launch(c *kit.Context) {
 }
 
 func (r *runner) observe(c *kit.Context, status *messages.TaskStatus) {
-	// The deadline is this actor's timer, so a task may have run past it while the agent was down.
-	ran := time.Duration(status.EndedAt - status.StartedAt)
-	if timeout := r.timeout(); status.State == messages.TaskState_TASK_STATE_SUCCEEDED && timeout > 0 && status.StartedAt != 0 && ran > timeout {
-		status = proto.CloneOf(status)
-		status.State, status.Reason = messages.TaskState_TASK_STATE_FAILED, fmt.Sprintf("timed out after %s, and ran for %s", units.Duration(timeout), units.Duration(ran))
-	}
-	if r.restarts > 0 {
-		status = proto.CloneOf(status)
-		status.Restarts = r.restarts
-	}
-	c.Send(c.Parent(), status)
+	c.Send(c.Parent(), r.amend(status))
 	if status.State == messages.TaskState_TASK_STATE_RUNNING {
 		r.startedAt = status.StartedAt
 		r.steer(c)
 	}
+}
+
+// amend adds what the driver cannot know.
+func (r *runner) amend(observed *messages.TaskStatus) *messages.TaskStatus {
+	status := proto.CloneOf(observed)
+	status.Restarts = r.restarts
+	ran, timeout := time.Duration(status.EndedAt-status.StartedAt), r.timeout()
+	switch {
+	case status.State == messages.TaskState_TASK_STATE_SUCCEEDED && timeout > 0 && status.StartedAt != 0 && ran > timeout:
+		// The deadline is this actor's timer, so a task may have run past it while the agent was down.
+		status.State = messages.TaskState_TASK_STATE_FAILED
+		status.Reason = fmt.Sprintf("timed out after %s, and ran for %s", units.Duration(timeout), units.Duration(ran))
+	case status.State == messages.TaskState_TASK_STATE_LOST && status.StartedAt == 0 && r.assign.Instance == "":
+		status.Reason = "its node has no record of it running"
+	}
+	return status
 }
 
 func (r *runner) timeout() time.Duration {

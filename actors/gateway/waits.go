@@ -115,8 +115,12 @@ func firstDelay(snapshot *registry.Snapshot, service *registry.Standing, now tim
 }
 
 func delayOf(snapshot *registry.Snapshot, task *messages.Task, now time.Time) string {
-	until := time.Unix(0, snapshot.Attempts(task.Service, task.Slot).GetNotBefore())
-	return fmt.Sprintf("starts attempt %d in %s", task.Attempt, units.Duration(max(until.Sub(now), 0)))
+	until, restored := snapshot.Standing(task.Service).NotBefore(task.Slot)
+	reason := fmt.Sprintf("starts attempt %d in %s", task.Attempt, units.Duration(max(time.Unix(0, until).Sub(now), 0)))
+	if restored {
+		reason += ", once the leases from before the restore have run out"
+	}
+	return reason
 }
 
 // whyUnplaced returns the state and the reason of a task that has no node. Only the leader knows

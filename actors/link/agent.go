@@ -16,10 +16,13 @@ import (
 )
 
 const (
-	// The time that a server gets to answer is short at first, to get past one that is frozen, and
-	// grows with each round, to let one that is swamped catch up.
+	// stagger is how long a dial goes on alone before the next address is tried beside it. So
+	// addresses that are silent, however many, cannot keep an agent from one that answers.
+	stagger     = 200 * time.Millisecond
+	dialTimeout = 5 * time.Second
+	// The time that a server gets to answer a Hello is short at first, to get past one that is frozen,
+	// and grows to dialTimeout, to let one that is swamped catch up.
 	firstPatience = time.Second
-	mostPatience  = 5 * time.Second
 	// missedHeartbeats is how many may go unanswered. It is fewer than make a node unreachable, so
 	// that an agent has time to move to another server first.
 	missedHeartbeats = 3
@@ -44,12 +47,18 @@ type AgentConfig struct {
 
 // Dial returns the agent's end of a link, which stays connected for as long as it can. Frames sent to
 // it while it is not are dropped, since every connection begins with a full exchange.
-func Dial(config AgentConfig) kit.Actor { return &agentEnd{AgentConfig: config} }
+func Dial(config AgentConfig) kit.Actor {
+	return &agentEnd{AgentConfig: config, dialling: make(map[string]bool)}
+}
 
 type agentEnd struct {
 	AgentConfig
-	route   route
-	conn    Conn
+	route    route
+	dialling map[string]bool
+	// staggering is set within a round, and not in the pause between two.
+	staggering bool
+	conn       Conn
+	// address is the one that is connected, or else was dialled last in this round.
 	address string
 	// beat is zero until the agent is welcomed.
 	beat   time.Duration
@@ -58,6 +67,8 @@ type agentEnd struct {
 	// rounds and timeouts count since the link last worked.
 	rounds, timeouts int
 	outage           outage
+	// refusal is the last one logged.
+	refusal string
 }
 
 func (a *agentEnd) Start(c *kit.Context) {
@@ -103,34 +114,56 @@ func (a *agentEnd) remember(c *kit.Context, identity *messages.Identity, then fu
 }
 
 func (a *agentEnd) dial(c *kit.Context) {
+	a.timer.Cancel()
 	address, ok := a.route.next(c.Random())
+	for ok && a.dialling[address] {
+		address, ok = a.route.next(c.Random())
+	}
 	if !ok {
+		a.staggering = false
 		a.timer = c.After(dialBackoff.Delay(a.rounds, c.Random()), func() { a.dial(c) })
 		a.rounds++
 		return
 	}
-	dialer, patience := a.Dialer, min(firstPatience*time.Duration(1+a.timeouts), mostPatience)
-	a.address = address
-	kit.Go(c, "dial", patience, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx, address) }, func(conn Conn, err error) {
-		if err != nil {
-			a.drop(c, err)
-			return
+
+	dialer := a.Dialer
+	a.address, a.dialling[address], a.staggering = address, true, true
+	a.timer = c.After(stagger, func() { a.dial(c) })
+	kit.Go(c, "dial "+address, dialTimeout, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx, address) }, func(conn Conn, err error) {
+		delete(a.dialling, address)
+		switch {
+		case err == nil && a.conn != nil:
+			conn.Close()
+		case err == nil:
+			a.greet(c, conn, address)
+		case a.conn == nil:
+			a.complain(c, address, err)
+			if a.address == address && a.staggering {
+				a.dial(c)
+			}
 		}
-		a.conn = conn
-		a.timer = c.After(patience, func() { a.drop(c, kit.ErrTimeout) })
-		hello := proto.CloneOf(a.Hello)
-		hello.Protocol, hello.Identity = protocol, a.Journal.Snapshot().Identity()
-		send(c, conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: hello}})
-		listen(c, conn, func(frame *messages.ServerFrame) bool {
-			if a.conn == conn {
-				a.handle(c, frame)
-			}
-			return a.conn == conn
-		}, func(err error) {
-			if a.conn == conn {
-				a.drop(c, err)
-			}
-		})
+	})
+}
+
+func (a *agentEnd) greet(c *kit.Context, conn Conn, address string) {
+	a.timer.Cancel()
+	a.conn, a.address = conn, address
+	a.timer = c.After(min(firstPatience*time.Duration(1+a.timeouts), dialTimeout), func() {
+		a.timeouts++
+		a.drop(c, kit.ErrTimeout)
+	})
+	hello := proto.CloneOf(a.Hello)
+	hello.Protocol, hello.Identity = protocol, a.Journal.Snapshot().Identity()
+	send(c, conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: hello}})
+	listen(c, conn, func(frame *messages.ServerFrame) bool {
+		if a.conn == conn {
+			a.handle(c, frame)
+		}
+		return a.conn == conn
+	}, func(err error) {
+		if a.conn == conn {
+			a.drop(c, err)
+		}
 	})
 }
 
@@ -142,6 +175,10 @@ func (a *agentEnd) handle(c *kit.Context, frame *messages.ServerFrame) {
 	case *messages.ServerFrame_Directory:
 		a.directed(c, kind.Directory)
 	case *messages.ServerFrame_Refused:
+		if kind.Refused.GetMessage() != a.refusal {
+			a.refusal = kind.Refused.GetMessage()
+			c.Log().Warn("the leader refuses this agent", "reason", a.refusal)
+		}
 		c.Send(c.Parent(), kind.Refused)
 		a.drop(c, kind.Refused)
 	case *messages.ServerFrame_Assignments:
@@ -159,6 +196,7 @@ func (a *agentEnd) handle(c *kit.Context, frame *messages.ServerFrame) {
 
 func (a *agentEnd) welcomed(c *kit.Context, welcome *messages.Welcome) {
 	a.timer.Cancel()
+	a.refusal = ""
 	a.outage.end(c, "connected to the leader", "address", a.address)
 	a.beat = max(time.Duration(welcome.HeartbeatNanos), time.Millisecond)
 	a.timer = c.After(a.beat, func() { a.heartbeat(c) })
@@ -184,14 +222,14 @@ func (a *agentEnd) heartbeat(c *kit.Context) {
 	a.timer = c.After(a.beat, func() { a.heartbeat(c) })
 }
 
+func (a *agentEnd) complain(c *kit.Context, address string, reason error) {
+	c.Log().Debug("not connected", "address", address, "reason", reason)
+	a.outage.note(c, "no leader can be reached; tasks run on, and the agent keeps trying", fmt.Errorf("%s: %w", address, reason))
+}
+
 func (a *agentEnd) drop(c *kit.Context, reason error) {
-	c.Log().Debug("not connected", "address", a.address, "reason", reason)
-	a.outage.note(c, "no leader can be reached; tasks run on, and the agent keeps trying", fmt.Errorf("%s: %w", a.address, reason))
-	if errors.Is(reason, context.DeadlineExceeded) {
-		a.timeouts++
-	}
+	a.complain(c, a.address, reason)
 	a.Stop(c)
-	a.timer.Cancel()
 	a.conn, a.beat = nil, 0
 	a.dial(c)
 }

@@ -99,7 +99,7 @@ func (f *followerEnd) dial(c *kit.Context) {
 	if address == "" || dialer == nil {
 		return
 	}
-	f.timer = kit.Go(c, "dial", mostPatience, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx, address) }, func(conn Conn, err error) {
+	f.timer = kit.Go(c, "dial", dialTimeout, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx, address) }, func(conn Conn, err error) {
 		if err != nil {
 			f.drop(c, err)
 			return

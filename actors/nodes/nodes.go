@@ -41,6 +41,9 @@ type nodes struct {
 type session struct {
 	link *actor.PID
 	node uint64
+	// process is the agent's, and contested is set once another has claimed its node.
+	process   uint64
+	contested bool
 	// version is that of the last assignments sent.
 	version uint64
 	// confirming is set while a request for a lease waits for the registrar.
@@ -107,12 +110,16 @@ func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
 }
 
 func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
-	s := &session{link: c.Sender()}
+	s := &session{link: c.Sender(), process: hello.Process}
 	n.byLink.Set(s.link.Id, s)
 	c.Watch(s.link)
 	cluster := n.registry.Snapshot().Meta().GetCluster()
 	if failure := vet(hello, cluster); failure != nil {
 		n.refuse(c, s, failure)
+		return
+	}
+
+	if n.refuseTwin(c, s, hello.Identity.Node) {
 		return
 	}
 
@@ -129,6 +136,9 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 			n.drop(c, s, "the node has gone again")
 			return
 		}
+		if n.refuseTwin(c, s, outcome.Provider) {
+			return
+		}
 		if old := n.byNode[outcome.Provider]; old != nil {
 			n.drop(c, old, "the node has another link")
 		}
@@ -140,6 +150,24 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 		s.direct(c, snapshot.Directory())
 		s.sendAll(c, snapshot)
 	})
+}
+
+// refuseTwin keeps a node with the agent that is still heard from. Two that took turns would each run
+// every task. The refusal is retryable, since the first may be dead and not yet missed.
+func (n *nodes) refuseTwin(c *kit.Context, s *session, node uint64) bool {
+	const beatsOfDoubt = 2
+	first, p := n.byNode[node], n.pulses[node]
+	if first == nil || first.process == s.process || p == nil || c.Now().Sub(p.heard) > beatsOfDoubt*n.beat() {
+		return false
+	}
+	failure := messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE,
+		"another live agent has this identity: if its data directory was copied, empty the copy and join again")
+	if !first.contested {
+		c.Log().Warn("refused an agent", "node", n.registry.Snapshot().Provider(node).GetName(), "error", failure)
+	}
+	first.contested = true
+	n.refuse(c, s, failure)
+	return true
 }
 
 func vet(hello *messages.Hello, cluster string) *messages.Failure {

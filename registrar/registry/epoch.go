@@ -14,6 +14,9 @@ const epochBits = 20
 // blindJump is how many epochs a restore skips if the clock is behind the backup, and so is no guide.
 const blindJump = 1 << 12
 
+// leastLease is assumed of a cluster whose backup shows none longer: the default node timeout.
+const leastLease = 15 * time.Second
+
 var firstEpoch = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // Rewind makes a registry that was loaded from a backup, of the given version, fit to start a cluster
@@ -32,6 +35,12 @@ func (w *Writer) Rewind(version uint64, now time.Time) *Snapshot {
 	}
 	base := epoch << epochBits
 	meta.Writer, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent = "", base, base, base, base
+
+	lease := int64(leastLease)
+	for room := range w.live.Rooms() {
+		lease = max(lease, room.Node.GetNode().Lease)
+	}
+	meta.OldLeasesEnd = w.now + lease
 
 	for _, server := range slices.Collect(w.live.servers.values()) {
 		w.servers.delete(server)

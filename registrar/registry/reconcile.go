@@ -126,7 +126,7 @@ func (w *Writer) create(service *Standing, slots []uint64) *messages.Failure {
 		if service.Spec.Itemised {
 			task.Item = w.live.item(service.Id, slot)
 		}
-		if attempts.GetNotBefore() > w.now {
+		if at, _ := service.NotBefore(slot); at > w.now {
 			task.Desired = desireHold
 		}
 		w.tasks.put(task)

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"iter"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -128,3 +129,20 @@ func (v *Standing) Conclusion() messages.ServiceState {
 
 // Needs returns what each new task of the service asks for.
 func (v *Standing) Needs() Amount { return AmountOf(v.Spec.Template.Resources) }
+
+// LeaseMargin covers the drift of two clocks over a lease, and the time that a kill takes.
+const LeaseMargin = 2 * time.Second
+
+// NotBefore returns when a slot's next task may start: after its restart delay, and if it is to hold a
+// lease, after any copy that a restore has made the cluster forget must have been stopped.
+func (v *Standing) NotBefore(slot uint64) (at int64, restored bool) {
+	at = v.snapshot.Attempts(v.Id, slot).GetNotBefore()
+	if template := v.Spec.Template; template.Leased {
+		if end := v.snapshot.Meta().GetOldLeasesEnd(); end != 0 {
+			if end += int64(template.Stop.Grace.AsDuration() + LeaseMargin); end > at {
+				return end, true
+			}
+		}
+	}
+	return at, false
+}

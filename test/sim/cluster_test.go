@@ -57,6 +57,8 @@ type node struct {
 	cut     bool
 	// peer is what a certificate would prove, in a cluster of several servers.
 	peer link.Peer
+	// seeds are addresses that it is given beside the first server's.
+	seeds []string
 }
 
 // newCluster returns a cluster with a server and no nodes. Nothing has run yet.
@@ -122,7 +124,7 @@ func (n *node) start() {
 	c := n.cluster
 	agent, err := supervisor.StartAgent(c.system, supervisor.AgentConfig{
 		Name: n.name, Resources: &messages.Resources{CpuMillis: n.cpus * 1000, MemoryBytes: 4 * gib},
-		Journal: n.journal, Driver: n.driver, Dialer: n, Servers: []string{"s1"}, Logger: c.logger, Runtime: c.world,
+		Journal: n.journal, Driver: n.driver, Dialer: n, Servers: append([]string{"s1"}, n.seeds...), Logger: c.logger, Runtime: c.world,
 	})
 	if err != nil {
 		c.t.Fatal(err)

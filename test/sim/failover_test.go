@@ -15,7 +15,6 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/memory"
-	"github.com/troupe/troupe/supervisor"
 )
 
 func (c *cluster) head() storage.Head {
@@ -153,7 +152,7 @@ func TestField12WithoutAQuorumServersSaySoAndThenResume(t *testing.T) {
 }
 
 // backup takes one as a server would, from the store.
-func (c *cluster) backup() *supervisor.Backup {
+func (c *cluster) backup() *registry.Snapshot {
 	handle := &registry.Handle{}
 	tree := kit.Plant(c.system, c.world, nil, "reader", func() kit.Actor { return registrar.NewReplica(c.store.(storage.Shared), handle) })
 	c.world.Settle()
@@ -162,11 +161,40 @@ func (c *cluster) backup() *supervisor.Backup {
 	if err := registrar.WriteBackup(&file, handle.Snapshot(), nil, c.world.Now()); err != nil {
 		c.t.Fatal(err)
 	}
-	backup, err := supervisor.ReadBackup(&file)
+	_, backup, err := registrar.ReadBackup(&file)
 	if err != nil {
 		c.t.Fatal(err)
 	}
 	return backup
+}
+
+// restore ends every server, and starts one on the backup.
+func (c *cluster) restore(backup *registry.Snapshot) {
+	for _, m := range c.members {
+		m.kill()
+	}
+	c.store = memory.New()
+	if err := registrar.Restore(context.Background(), c.store, backup, c.world.Now()); err != nil {
+		c.t.Fatal(err)
+	}
+	c.startMembers(1)
+}
+
+func TestARestoreWaitsOutALeaseThatItsBackupDoesNotKnow(t *testing.T) {
+	c := newTrio(t, 1)
+	c.addNodes(1, 1)
+	c.apply(service("only", "lingers=8s", leased))
+	c.wait("only")
+	backup := c.backup()
+	c.addNodes(1, 1)
+	c.changeNode(&messages.ChangeNodeRequest{Name: "n1", Verb: messages.NodeVerb_NODE_VERB_DRAIN})
+	c.world.Advance(time.Minute)
+	c.nodes[1].stop()
+	c.restore(backup)
+	c.world.Advance(5 * time.Second)
+	expectText(t, c.status("only").Reason, "once the leases from before the restore have run out")
+	c.until("it runs again", func() bool { return len(c.ledger.runs) == 3 })
+	expect(t, "copies at most", c.ledger.most["only"], 1)
 }
 
 func TestAfterARestoreAgentsRejoinAndNoTaskIsTakenForAnother(t *testing.T) {
@@ -179,14 +207,7 @@ func TestAfterARestoreAgentsRejoinAndNoTaskIsTakenForAnother(t *testing.T) {
 	c.addNodes(1, 1)
 	c.wait("batch")
 
-	for _, m := range c.members {
-		m.kill()
-	}
-	c.store = memory.New()
-	if err := backup.Restore(context.Background(), c.store); err != nil {
-		t.Fatal(err)
-	}
-	c.startMembers(1)
+	c.restore(backup)
 	c.apply(service("newer", ""))
 	// The ledger fails the test if any task ID is started twice.
 	expect(t, "the job", summary(c.wait("batch")), "succeeded: 0 running, 0 waiting, 8 succeeded, 0 failed")

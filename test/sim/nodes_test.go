@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
 )
 
@@ -274,4 +275,36 @@ func TestALeasedTaskNeverHasTwoCopies(t *testing.T) {
 			expect(t, "copies at most", c.ledger.most["only"], 1)
 		})
 	}
+}
+
+func TestACopyOfAnAgentIsRefusedWhileTheFirstIsThere(t *testing.T) {
+	c := newTrio(t, 1)
+	c.addNodes(1, 2)
+	twin := *c.nodes[0]
+	twin.journal, twin.driver = memory.New(), newFakeDriver(c.world, c.ledger)
+	twin.start()
+	c.apply(job("batch", "takes=5s", count(8)))
+	c.wait("batch")
+	expect(t, "the job's runs", fmt.Sprint(c.ledger.of("batch")), onceEach(8))
+	expect(t, "tasks on the copy", len(twin.driver.outputs), 0)
+	expect(t, "warnings, the server's and the copy's", strings.Count(c.log.String(), "another live agent has this identity: if") >= 2, true)
+}
+
+func TestSilentAddressesDoNotKeepAnAgentFromTheLeader(t *testing.T) {
+	c := newTrio(t, 1)
+	c.addNodes(1, 1)
+	n := c.nodes[0]
+	n.stop()
+	n.seeds = []string{"gone1", "gone2", "gone3", "gone4", "gone5", "gone6"}
+	n.start()
+	c.apply(service("web", ""))
+	c.wait("web")
+	c.world.Stalled = func(label string) bool { return strings.HasPrefix(label, "dial gone") }
+	for range 10 {
+		c.lead(nil)
+		c.world.Advance(time.Minute)
+		c.lead(c.members[1])
+		c.world.Advance(20 * time.Second)
+	}
+	expect(t, "the service's runs", c.ledger.text("web"), "0/1:running")
 }
