@@ -109,7 +109,12 @@ func (c *Client) Apply(ctx context.Context, request *messages.ApplyRequest) (*me
 	return call(ctx, c, stub.Apply, identified(request))
 }
 
-// Act scales, starts, stops, restarts, reruns or removes services, all or none.
+// Preview says what an Apply would change and where its tasks would go, and stores nothing.
+func (c *Client) Preview(ctx context.Context, request *messages.PreviewRequest) (*messages.PreviewResponse, error) {
+	return call(ctx, c, stub.Preview, request)
+}
+
+// Act scales, starts, loads, stops, restarts, reruns, rebalances or removes services, all or none.
 func (c *Client) Act(ctx context.Context, request *messages.ActRequest) (*messages.ActResponse, error) {
 	return call(ctx, c, stub.Act, identified(request))
 }
@@ -122,6 +127,11 @@ func (c *Client) RemovePool(ctx context.Context, request *messages.RemovePoolReq
 // ListServices returns the status of services, and can wait for a change.
 func (c *Client) ListServices(ctx context.Context, request *messages.ListServicesRequest) (*messages.ListServicesResponse, error) {
 	return call(ctx, c, stub.ListServices, request)
+}
+
+// Why accounts for every voter and every node, as a service's next task would find them.
+func (c *Client) Why(ctx context.Context, request *messages.WhyRequest) (*messages.WhyResponse, error) {
+	return call(ctx, c, stub.Why, request)
 }
 
 // ListTasks returns a page of tasks, live and from the history.

@@ -43,7 +43,7 @@ func authorize(caller guard.Caller, procedure string) error {
 
 func onlyLooks(procedure string) bool {
 	if method, ok := strings.CutPrefix(procedure, "/"+messagesconnect.TroupeServiceName+"/"); ok && !strings.Contains(method, "/") {
-		return strings.HasPrefix(method, "List") || strings.HasPrefix(method, "Get") || method == "Logs"
+		return strings.HasPrefix(method, "List") || strings.HasPrefix(method, "Get") || method == "Logs" || method == "Why"
 	}
 	return procedure == messagesconnect.ClusterServiceListServersProcedure
 }

@@ -62,6 +62,10 @@ func (s service) Apply(ctx context.Context, request *messages.ApplyRequest) (*me
 	return forward[*messages.ApplyResponse](ctx, s.gateway, request)
 }
 
+func (s service) Preview(ctx context.Context, request *messages.PreviewRequest) (*messages.PreviewResponse, error) {
+	return forward[*messages.PreviewResponse](ctx, s.gateway, request)
+}
+
 func (s service) Act(ctx context.Context, request *messages.ActRequest) (*messages.ActResponse, error) {
 	return forward[*messages.ActResponse](ctx, s.gateway, request)
 }
@@ -77,6 +81,10 @@ func (s service) ListServices(ctx context.Context, request *messages.ListService
 		}
 	}
 	return forward[*messages.ListServicesResponse](ctx, s.gateway, request)
+}
+
+func (s service) Why(ctx context.Context, request *messages.WhyRequest) (*messages.WhyResponse, error) {
+	return forward[*messages.WhyResponse](ctx, s.gateway, request)
 }
 
 func (s service) ListTasks(ctx context.Context, request *messages.ListTasksRequest) (*messages.ListTasksResponse, error) {

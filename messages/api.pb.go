@@ -28,7 +28,7 @@ type Verb int32
 const (
 	Verb_VERB_UNSPECIFIED Verb = 0
 	Verb_VERB_SCALE       Verb = 1
-	// Starts what is stopped, and gives a service's finished slots new tasks.
+	// Starts what is stopped or loaded, and gives a service's finished slots new tasks.
 	Verb_VERB_START Verb = 2
 	Verb_VERB_STOP  Verb = 3
 	// Replaces every task of a service. Refused for a job.
@@ -38,6 +38,10 @@ const (
 	Verb_VERB_RERUN Verb = 6
 	// Gives a job's failed slots their attempts again, in the same iteration.
 	Verb_VERB_RERUN_FAILED Verb = 7
+	// Has tasks placed but not started. Those that run are stopped, and keep their places.
+	Verb_VERB_LOAD Verb = 8
+	// Evens a service out over the nodes, in the fewest moves.
+	Verb_VERB_REBALANCE Verb = 9
 )
 
 // Enum value maps for Verb.
@@ -51,6 +55,8 @@ var (
 		5: "VERB_REMOVE",
 		6: "VERB_RERUN",
 		7: "VERB_RERUN_FAILED",
+		8: "VERB_LOAD",
+		9: "VERB_REBALANCE",
 	}
 	Verb_value = map[string]int32{
 		"VERB_UNSPECIFIED":  0,
@@ -61,6 +67,8 @@ var (
 		"VERB_REMOVE":       5,
 		"VERB_RERUN":        6,
 		"VERB_RERUN_FAILED": 7,
+		"VERB_LOAD":         8,
+		"VERB_REBALANCE":    9,
 	}
 )
 
@@ -97,7 +105,7 @@ type Readiness int32
 const (
 	Readiness_READINESS_UNSPECIFIED Readiness = 0
 	Readiness_READINESS_NOT_YET     Readiness = 1
-	// The job has succeeded, or the service is healthy.
+	// The job has succeeded, or the service is healthy. One that is loaded has all its tasks placed.
 	Readiness_READINESS_READY Readiness = 2
 	// Not unless someone acts: it has failed or is stopped, or so has something that it comes after.
 	Readiness_READINESS_NEVER Readiness = 3
@@ -374,6 +382,560 @@ func (x *ApplyResponse) GetChanges() []*Change {
 	return nil
 }
 
+type PreviewRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Apply         *ApplyRequest          `protobuf:"bytes,1,opt,name=apply,proto3" json:"apply,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewRequest) Reset() {
+	*x = PreviewRequest{}
+	mi := &file_troupe_v1_api_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewRequest) ProtoMessage() {}
+
+func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
+func (*PreviewRequest) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *PreviewRequest) GetApply() *ApplyRequest {
+	if x != nil {
+		return x.Apply
+	}
+	return nil
+}
+
+type PreviewResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Pools and then services, in the order of the request.
+	Forecasts []*Forecast `protobuf:"bytes,1,rep,name=forecasts,proto3" json:"forecasts,omitempty"`
+	// The tasks, of any service, that would be preempted, moved or evicted.
+	Consequences []*Event `protobuf:"bytes,2,rep,name=consequences,proto3" json:"consequences,omitempty"`
+	// There were too many tasks to place them all in a preview.
+	Truncated     bool `protobuf:"varint,3,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewResponse) Reset() {
+	*x = PreviewResponse{}
+	mi := &file_troupe_v1_api_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewResponse) ProtoMessage() {}
+
+func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
+func (*PreviewResponse) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *PreviewResponse) GetForecasts() []*Forecast {
+	if x != nil {
+		return x.Forecasts
+	}
+	return nil
+}
+
+func (x *PreviewResponse) GetConsequences() []*Event {
+	if x != nil {
+		return x.Consequences
+	}
+	return nil
+}
+
+func (x *PreviewResponse) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+// Forecast is what an Apply would do to one pool or service.
+type Forecast struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its ID is zero for what does not exist yet.
+	Change *Change `protobuf:"bytes,1,opt,name=change,proto3" json:"change,omitempty"`
+	// The pool or the spec, with its defaults, as it is and as it would be. The old one is unset if there is none.
+	OldPool      *Pool        `protobuf:"bytes,2,opt,name=old_pool,json=oldPool,proto3" json:"old_pool,omitempty"`
+	NewPool      *Pool        `protobuf:"bytes,3,opt,name=new_pool,json=newPool,proto3" json:"new_pool,omitempty"`
+	OldSpec      *ServiceSpec `protobuf:"bytes,4,opt,name=old_spec,json=oldSpec,proto3" json:"old_spec,omitempty"`
+	NewSpec      *ServiceSpec `protobuf:"bytes,5,opt,name=new_spec,json=newSpec,proto3" json:"new_spec,omitempty"`
+	ItemsAdded   uint64       `protobuf:"varint,6,opt,name=items_added,json=itemsAdded,proto3" json:"items_added,omitempty"`
+	ItemsRemoved uint64       `protobuf:"varint,7,opt,name=items_removed,json=itemsRemoved,proto3" json:"items_removed,omitempty"`
+	// Every task of a service would be replaced, or a job would run again from the start.
+	BeginsAgain bool `protobuf:"varint,8,opt,name=begins_again,json=beginsAgain,proto3" json:"begins_again,omitempty"`
+	// How many tasks that are on nodes now would be stopped.
+	Stopped uint64 `protobuf:"varint,9,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	// Where new tasks would go, by the node's name. For a job, those that start before any of them has ended.
+	Landings []*Landing `protobuf:"bytes,10,rep,name=landings,proto3" json:"landings,omitempty"`
+	// Why other slots would have no task on a node.
+	Waits         []*Wait `protobuf:"bytes,11,rep,name=waits,proto3" json:"waits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Forecast) Reset() {
+	*x = Forecast{}
+	mi := &file_troupe_v1_api_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Forecast) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Forecast) ProtoMessage() {}
+
+func (x *Forecast) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Forecast.ProtoReflect.Descriptor instead.
+func (*Forecast) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Forecast) GetChange() *Change {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+func (x *Forecast) GetOldPool() *Pool {
+	if x != nil {
+		return x.OldPool
+	}
+	return nil
+}
+
+func (x *Forecast) GetNewPool() *Pool {
+	if x != nil {
+		return x.NewPool
+	}
+	return nil
+}
+
+func (x *Forecast) GetOldSpec() *ServiceSpec {
+	if x != nil {
+		return x.OldSpec
+	}
+	return nil
+}
+
+func (x *Forecast) GetNewSpec() *ServiceSpec {
+	if x != nil {
+		return x.NewSpec
+	}
+	return nil
+}
+
+func (x *Forecast) GetItemsAdded() uint64 {
+	if x != nil {
+		return x.ItemsAdded
+	}
+	return 0
+}
+
+func (x *Forecast) GetItemsRemoved() uint64 {
+	if x != nil {
+		return x.ItemsRemoved
+	}
+	return 0
+}
+
+func (x *Forecast) GetBeginsAgain() bool {
+	if x != nil {
+		return x.BeginsAgain
+	}
+	return false
+}
+
+func (x *Forecast) GetStopped() uint64 {
+	if x != nil {
+		return x.Stopped
+	}
+	return 0
+}
+
+func (x *Forecast) GetLandings() []*Landing {
+	if x != nil {
+		return x.Landings
+	}
+	return nil
+}
+
+func (x *Forecast) GetWaits() []*Wait {
+	if x != nil {
+		return x.Waits
+	}
+	return nil
+}
+
+type Landing struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Tasks         uint64                 `protobuf:"varint,2,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Landing) Reset() {
+	*x = Landing{}
+	mi := &file_troupe_v1_api_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Landing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Landing) ProtoMessage() {}
+
+func (x *Landing) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Landing.ProtoReflect.Descriptor instead.
+func (*Landing) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Landing) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Landing) GetTasks() uint64 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+type WhyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhyRequest) Reset() {
+	*x = WhyRequest{}
+	mi := &file_troupe_v1_api_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhyRequest) ProtoMessage() {}
+
+func (x *WhyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
+func (*WhyRequest) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *WhyRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *WhyRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type WhyResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Status *ServiceStatus         `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	// Every voter, if any task is waiting for a ballot or a node.
+	Voters []*VoterVerdict `protobuf:"bytes,2,rep,name=voters,proto3" json:"voters,omitempty"`
+	// Every node, by name.
+	Nodes []*NodeVerdict `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The nodes in a sentence, such as "0 of 12 nodes fit: 8 lack memory (...), 4 run db (conflicts)".
+	Summary string `protobuf:"bytes,4,opt,name=summary,proto3" json:"summary,omitempty"`
+	// What would let the waiting slots start. Each is enough for one of their reasons.
+	Remedies      []string `protobuf:"bytes,5,rep,name=remedies,proto3" json:"remedies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhyResponse) Reset() {
+	*x = WhyResponse{}
+	mi := &file_troupe_v1_api_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhyResponse) ProtoMessage() {}
+
+func (x *WhyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhyResponse.ProtoReflect.Descriptor instead.
+func (*WhyResponse) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *WhyResponse) GetStatus() *ServiceStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *WhyResponse) GetVoters() []*VoterVerdict {
+	if x != nil {
+		return x.Voters
+	}
+	return nil
+}
+
+func (x *WhyResponse) GetNodes() []*NodeVerdict {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *WhyResponse) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *WhyResponse) GetRemedies() []string {
+	if x != nil {
+		return x.Remedies
+	}
+	return nil
+}
+
+type VoterVerdict struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Voter string                 `protobuf:"bytes,1,opt,name=voter,proto3" json:"voter,omitempty"`
+	// How many tasks it holds back, and the first of its reasons. None is a yes.
+	HeldBack      uint64 `protobuf:"varint,2,opt,name=held_back,json=heldBack,proto3" json:"held_back,omitempty"`
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VoterVerdict) Reset() {
+	*x = VoterVerdict{}
+	mi := &file_troupe_v1_api_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VoterVerdict) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VoterVerdict) ProtoMessage() {}
+
+func (x *VoterVerdict) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VoterVerdict.ProtoReflect.Descriptor instead.
+func (*VoterVerdict) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *VoterVerdict) GetVoter() string {
+	if x != nil {
+		return x.Voter
+	}
+	return ""
+}
+
+func (x *VoterVerdict) GetHeldBack() uint64 {
+	if x != nil {
+		return x.HeldBack
+	}
+	return 0
+}
+
+func (x *VoterVerdict) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+type NodeVerdict struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// The service's live tasks there.
+	Tasks uint64 `protobuf:"varint,2,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	// It would take another.
+	Fits bool `protobuf:"varint,3,opt,name=fits,proto3" json:"fits,omitempty"`
+	// If not, everything that stands in the way. If so, anything that makes it a last resort.
+	Reasons       []string `protobuf:"bytes,4,rep,name=reasons,proto3" json:"reasons,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeVerdict) Reset() {
+	*x = NodeVerdict{}
+	mi := &file_troupe_v1_api_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeVerdict) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeVerdict) ProtoMessage() {}
+
+func (x *NodeVerdict) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeVerdict.ProtoReflect.Descriptor instead.
+func (*NodeVerdict) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *NodeVerdict) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *NodeVerdict) GetTasks() uint64 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *NodeVerdict) GetFits() bool {
+	if x != nil {
+		return x.Fits
+	}
+	return false
+}
+
+func (x *NodeVerdict) GetReasons() []string {
+	if x != nil {
+		return x.Reasons
+	}
+	return nil
+}
+
 type ActRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -384,7 +946,7 @@ type ActRequest struct {
 
 func (x *ActRequest) Reset() {
 	*x = ActRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[4]
+	mi := &file_troupe_v1_api_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -396,7 +958,7 @@ func (x *ActRequest) String() string {
 func (*ActRequest) ProtoMessage() {}
 
 func (x *ActRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[4]
+	mi := &file_troupe_v1_api_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -409,7 +971,7 @@ func (x *ActRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActRequest.ProtoReflect.Descriptor instead.
 func (*ActRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ActRequest) GetRequestId() string {
@@ -439,7 +1001,7 @@ type Action struct {
 
 func (x *Action) Reset() {
 	*x = Action{}
-	mi := &file_troupe_v1_api_proto_msgTypes[5]
+	mi := &file_troupe_v1_api_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +1013,7 @@ func (x *Action) String() string {
 func (*Action) ProtoMessage() {}
 
 func (x *Action) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[5]
+	mi := &file_troupe_v1_api_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +1026,7 @@ func (x *Action) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Action.ProtoReflect.Descriptor instead.
 func (*Action) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Action) GetNamespace() string {
@@ -504,7 +1066,7 @@ type ActResponse struct {
 
 func (x *ActResponse) Reset() {
 	*x = ActResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[6]
+	mi := &file_troupe_v1_api_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -516,7 +1078,7 @@ func (x *ActResponse) String() string {
 func (*ActResponse) ProtoMessage() {}
 
 func (x *ActResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[6]
+	mi := &file_troupe_v1_api_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -529,7 +1091,7 @@ func (x *ActResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActResponse.ProtoReflect.Descriptor instead.
 func (*ActResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ActResponse) GetChanges() []*Change {
@@ -549,7 +1111,7 @@ type RemovePoolRequest struct {
 
 func (x *RemovePoolRequest) Reset() {
 	*x = RemovePoolRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[7]
+	mi := &file_troupe_v1_api_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -561,7 +1123,7 @@ func (x *RemovePoolRequest) String() string {
 func (*RemovePoolRequest) ProtoMessage() {}
 
 func (x *RemovePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[7]
+	mi := &file_troupe_v1_api_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -574,7 +1136,7 @@ func (x *RemovePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemovePoolRequest.ProtoReflect.Descriptor instead.
 func (*RemovePoolRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RemovePoolRequest) GetRequestId() string {
@@ -599,7 +1161,7 @@ type RemovePoolResponse struct {
 
 func (x *RemovePoolResponse) Reset() {
 	*x = RemovePoolResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[8]
+	mi := &file_troupe_v1_api_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +1173,7 @@ func (x *RemovePoolResponse) String() string {
 func (*RemovePoolResponse) ProtoMessage() {}
 
 func (x *RemovePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[8]
+	mi := &file_troupe_v1_api_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +1186,7 @@ func (x *RemovePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemovePoolResponse.ProtoReflect.Descriptor instead.
 func (*RemovePoolResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{16}
 }
 
 // Watch makes a read wait until the registry has passed a version.
@@ -639,7 +1201,7 @@ type Watch struct {
 
 func (x *Watch) Reset() {
 	*x = Watch{}
-	mi := &file_troupe_v1_api_proto_msgTypes[9]
+	mi := &file_troupe_v1_api_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +1213,7 @@ func (x *Watch) String() string {
 func (*Watch) ProtoMessage() {}
 
 func (x *Watch) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[9]
+	mi := &file_troupe_v1_api_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +1226,7 @@ func (x *Watch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watch.ProtoReflect.Descriptor instead.
 func (*Watch) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Watch) GetAfterVersion() uint64 {
@@ -700,7 +1262,7 @@ type ListServicesRequest struct {
 
 func (x *ListServicesRequest) Reset() {
 	*x = ListServicesRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[10]
+	mi := &file_troupe_v1_api_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -712,7 +1274,7 @@ func (x *ListServicesRequest) String() string {
 func (*ListServicesRequest) ProtoMessage() {}
 
 func (x *ListServicesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[10]
+	mi := &file_troupe_v1_api_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -725,7 +1287,7 @@ func (x *ListServicesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListServicesRequest.ProtoReflect.Descriptor instead.
 func (*ListServicesRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListServicesRequest) GetNamespace() string {
@@ -796,7 +1358,7 @@ type ListServicesResponse struct {
 
 func (x *ListServicesResponse) Reset() {
 	*x = ListServicesResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[11]
+	mi := &file_troupe_v1_api_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -808,7 +1370,7 @@ func (x *ListServicesResponse) String() string {
 func (*ListServicesResponse) ProtoMessage() {}
 
 func (x *ListServicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[11]
+	mi := &file_troupe_v1_api_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -821,7 +1383,7 @@ func (x *ListServicesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListServicesResponse.ProtoReflect.Descriptor instead.
 func (*ListServicesResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListServicesResponse) GetServices() []*ServiceStatus {
@@ -873,14 +1435,18 @@ type ServiceStatus struct {
 	StartedAt *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	EndedAt   *timestamppb.Timestamp `protobuf:"bytes,21,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
 	// Set if the request asked for it.
-	Spec          *ServiceSpec `protobuf:"bytes,22,opt,name=spec,proto3" json:"spec,omitempty"`
+	Spec *ServiceSpec `protobuf:"bytes,22,opt,name=spec,proto3" json:"spec,omitempty"`
+	// Slots whose task is placed, and waits for the service to be started.
+	Loaded uint64 `protobuf:"varint,23,opt,name=loaded,proto3" json:"loaded,omitempty"`
+	// A rebalance has moves left to make.
+	Rebalancing   bool `protobuf:"varint,24,opt,name=rebalancing,proto3" json:"rebalancing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ServiceStatus) Reset() {
 	*x = ServiceStatus{}
-	mi := &file_troupe_v1_api_proto_msgTypes[12]
+	mi := &file_troupe_v1_api_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -892,7 +1458,7 @@ func (x *ServiceStatus) String() string {
 func (*ServiceStatus) ProtoMessage() {}
 
 func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[12]
+	mi := &file_troupe_v1_api_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -905,7 +1471,7 @@ func (x *ServiceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceStatus.ProtoReflect.Descriptor instead.
 func (*ServiceStatus) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ServiceStatus) GetId() uint64 {
@@ -1062,6 +1628,20 @@ func (x *ServiceStatus) GetSpec() *ServiceSpec {
 	return nil
 }
 
+func (x *ServiceStatus) GetLoaded() uint64 {
+	if x != nil {
+		return x.Loaded
+	}
+	return 0
+}
+
+func (x *ServiceStatus) GetRebalancing() bool {
+	if x != nil {
+		return x.Rebalancing
+	}
+	return false
+}
+
 // Wait is one reason why slots have no running task.
 type Wait struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1078,7 +1658,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_troupe_v1_api_proto_msgTypes[13]
+	mi := &file_troupe_v1_api_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1090,7 +1670,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[13]
+	mi := &file_troupe_v1_api_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1103,7 +1683,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Wait) GetStage() string {
@@ -1152,7 +1732,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[14]
+	mi := &file_troupe_v1_api_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1744,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[14]
+	mi := &file_troupe_v1_api_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1757,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListTasksRequest) GetNamespace() string {
@@ -1240,7 +1820,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[15]
+	mi := &file_troupe_v1_api_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1252,7 +1832,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[15]
+	mi := &file_troupe_v1_api_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1265,7 +1845,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListTasksResponse) GetTasks() []*TaskInfo {
@@ -1303,14 +1883,16 @@ type TaskInfo struct {
 	StartedAt *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	EndedAt   *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
 	// How often its agent restarted it in place, while it reached no server.
-	Restarts      uint32 `protobuf:"varint,18,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	Restarts      uint32         `protobuf:"varint,18,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	Devices       []*DeviceGrant `protobuf:"bytes,19,rep,name=devices,proto3" json:"devices,omitempty"`
+	Ports         []*Port        `protobuf:"bytes,20,rep,name=ports,proto3" json:"ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskInfo) Reset() {
 	*x = TaskInfo{}
-	mi := &file_troupe_v1_api_proto_msgTypes[16]
+	mi := &file_troupe_v1_api_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1322,7 +1904,7 @@ func (x *TaskInfo) String() string {
 func (*TaskInfo) ProtoMessage() {}
 
 func (x *TaskInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[16]
+	mi := &file_troupe_v1_api_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1335,7 +1917,7 @@ func (x *TaskInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskInfo.ProtoReflect.Descriptor instead.
 func (*TaskInfo) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TaskInfo) GetId() uint64 {
@@ -1464,6 +2046,20 @@ func (x *TaskInfo) GetRestarts() uint32 {
 	return 0
 }
 
+func (x *TaskInfo) GetDevices() []*DeviceGrant {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *TaskInfo) GetPorts() []*Port {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
 type ListNodesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stale         bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
@@ -1473,7 +2069,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[17]
+	mi := &file_troupe_v1_api_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +2081,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[17]
+	mi := &file_troupe_v1_api_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +2094,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListNodesRequest) GetStale() bool {
@@ -1517,7 +2113,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[18]
+	mi := &file_troupe_v1_api_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +2125,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[18]
+	mi := &file_troupe_v1_api_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +2138,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListNodesResponse) GetNodes() []*NodeInfo {
@@ -1570,7 +2166,7 @@ type NodeInfo struct {
 
 func (x *NodeInfo) Reset() {
 	*x = NodeInfo{}
-	mi := &file_troupe_v1_api_proto_msgTypes[19]
+	mi := &file_troupe_v1_api_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +2178,7 @@ func (x *NodeInfo) String() string {
 func (*NodeInfo) ProtoMessage() {}
 
 func (x *NodeInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[19]
+	mi := &file_troupe_v1_api_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +2191,7 @@ func (x *NodeInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeInfo.ProtoReflect.Descriptor instead.
 func (*NodeInfo) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *NodeInfo) GetId() uint64 {
@@ -1670,7 +2266,7 @@ type ListPoolsRequest struct {
 
 func (x *ListPoolsRequest) Reset() {
 	*x = ListPoolsRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[20]
+	mi := &file_troupe_v1_api_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1682,7 +2278,7 @@ func (x *ListPoolsRequest) String() string {
 func (*ListPoolsRequest) ProtoMessage() {}
 
 func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[20]
+	mi := &file_troupe_v1_api_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1695,7 +2291,7 @@ func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsRequest.ProtoReflect.Descriptor instead.
 func (*ListPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListPoolsRequest) GetStale() bool {
@@ -1714,7 +2310,7 @@ type ListPoolsResponse struct {
 
 func (x *ListPoolsResponse) Reset() {
 	*x = ListPoolsResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[21]
+	mi := &file_troupe_v1_api_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1726,7 +2322,7 @@ func (x *ListPoolsResponse) String() string {
 func (*ListPoolsResponse) ProtoMessage() {}
 
 func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[21]
+	mi := &file_troupe_v1_api_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1739,7 +2335,7 @@ func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsResponse.ProtoReflect.Descriptor instead.
 func (*ListPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{21}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListPoolsResponse) GetPools() []*PoolInfo {
@@ -1761,7 +2357,7 @@ type PoolInfo struct {
 
 func (x *PoolInfo) Reset() {
 	*x = PoolInfo{}
-	mi := &file_troupe_v1_api_proto_msgTypes[22]
+	mi := &file_troupe_v1_api_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1773,7 +2369,7 @@ func (x *PoolInfo) String() string {
 func (*PoolInfo) ProtoMessage() {}
 
 func (x *PoolInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[22]
+	mi := &file_troupe_v1_api_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1786,7 +2382,7 @@ func (x *PoolInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolInfo.ProtoReflect.Descriptor instead.
 func (*PoolInfo) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{22}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *PoolInfo) GetName() string {
@@ -1835,7 +2431,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[23]
+	mi := &file_troupe_v1_api_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1847,7 +2443,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[23]
+	mi := &file_troupe_v1_api_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1860,7 +2456,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{23}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListEventsRequest) GetNamespace() string {
@@ -1916,7 +2512,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[24]
+	mi := &file_troupe_v1_api_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1928,7 +2524,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[24]
+	mi := &file_troupe_v1_api_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1941,7 +2537,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{24}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -1966,7 +2562,7 @@ type GetQueuesRequest struct {
 
 func (x *GetQueuesRequest) Reset() {
 	*x = GetQueuesRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[25]
+	mi := &file_troupe_v1_api_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1978,7 +2574,7 @@ func (x *GetQueuesRequest) String() string {
 func (*GetQueuesRequest) ProtoMessage() {}
 
 func (x *GetQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[25]
+	mi := &file_troupe_v1_api_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1991,7 +2587,7 @@ func (x *GetQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQueuesRequest.ProtoReflect.Descriptor instead.
 func (*GetQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{25}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{33}
 }
 
 type GetQueuesResponse struct {
@@ -2003,7 +2599,7 @@ type GetQueuesResponse struct {
 
 func (x *GetQueuesResponse) Reset() {
 	*x = GetQueuesResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[26]
+	mi := &file_troupe_v1_api_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2015,7 +2611,7 @@ func (x *GetQueuesResponse) String() string {
 func (*GetQueuesResponse) ProtoMessage() {}
 
 func (x *GetQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[26]
+	mi := &file_troupe_v1_api_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2028,7 +2624,7 @@ func (x *GetQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQueuesResponse.ProtoReflect.Descriptor instead.
 func (*GetQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{26}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetQueuesResponse) GetQueues() *Queues {
@@ -2063,7 +2659,7 @@ type Queues struct {
 
 func (x *Queues) Reset() {
 	*x = Queues{}
-	mi := &file_troupe_v1_api_proto_msgTypes[27]
+	mi := &file_troupe_v1_api_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2075,7 +2671,7 @@ func (x *Queues) String() string {
 func (*Queues) ProtoMessage() {}
 
 func (x *Queues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[27]
+	mi := &file_troupe_v1_api_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2088,7 +2684,7 @@ func (x *Queues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queues.ProtoReflect.Descriptor instead.
 func (*Queues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{27}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Queues) GetBallotsWaiting() uint64 {
@@ -2189,7 +2785,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[28]
+	mi := &file_troupe_v1_api_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2201,7 +2797,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[28]
+	mi := &file_troupe_v1_api_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2214,7 +2810,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{28}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *LogsRequest) GetNamespace() string {
@@ -2282,7 +2878,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[29]
+	mi := &file_troupe_v1_api_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2294,7 +2890,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[29]
+	mi := &file_troupe_v1_api_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2307,7 +2903,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{29}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LogsResponse) GetLines() []*LogLine {
@@ -2337,7 +2933,49 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x05items\x18\x02 \x03(\tR\x05items\x12\x16\n" +
 	"\x06source\x18\x03 \x01(\tR\x06source\"<\n" +
 	"\rApplyResponse\x12+\n" +
-	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"X\n" +
+	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"?\n" +
+	"\x0ePreviewRequest\x12-\n" +
+	"\x05apply\x18\x01 \x01(\v2\x17.troupe.v1.ApplyRequestR\x05apply\"\x98\x01\n" +
+	"\x0fPreviewResponse\x121\n" +
+	"\tforecasts\x18\x01 \x03(\v2\x13.troupe.v1.ForecastR\tforecasts\x124\n" +
+	"\fconsequences\x18\x02 \x03(\v2\x10.troupe.v1.EventR\fconsequences\x12\x1c\n" +
+	"\ttruncated\x18\x03 \x01(\bR\ttruncated\"\xcd\x03\n" +
+	"\bForecast\x12)\n" +
+	"\x06change\x18\x01 \x01(\v2\x11.troupe.v1.ChangeR\x06change\x12*\n" +
+	"\bold_pool\x18\x02 \x01(\v2\x0f.troupe.v1.PoolR\aoldPool\x12*\n" +
+	"\bnew_pool\x18\x03 \x01(\v2\x0f.troupe.v1.PoolR\anewPool\x121\n" +
+	"\bold_spec\x18\x04 \x01(\v2\x16.troupe.v1.ServiceSpecR\aoldSpec\x121\n" +
+	"\bnew_spec\x18\x05 \x01(\v2\x16.troupe.v1.ServiceSpecR\anewSpec\x12\x1f\n" +
+	"\vitems_added\x18\x06 \x01(\x04R\n" +
+	"itemsAdded\x12#\n" +
+	"\ritems_removed\x18\a \x01(\x04R\fitemsRemoved\x12!\n" +
+	"\fbegins_again\x18\b \x01(\bR\vbeginsAgain\x12\x18\n" +
+	"\astopped\x18\t \x01(\x04R\astopped\x12.\n" +
+	"\blandings\x18\n" +
+	" \x03(\v2\x12.troupe.v1.LandingR\blandings\x12%\n" +
+	"\x05waits\x18\v \x03(\v2\x0f.troupe.v1.WaitR\x05waits\"3\n" +
+	"\aLanding\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
+	"\x05tasks\x18\x02 \x01(\x04R\x05tasks\">\n" +
+	"\n" +
+	"WhyRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xd4\x01\n" +
+	"\vWhyResponse\x120\n" +
+	"\x06status\x18\x01 \x01(\v2\x18.troupe.v1.ServiceStatusR\x06status\x12/\n" +
+	"\x06voters\x18\x02 \x03(\v2\x17.troupe.v1.VoterVerdictR\x06voters\x12,\n" +
+	"\x05nodes\x18\x03 \x03(\v2\x16.troupe.v1.NodeVerdictR\x05nodes\x12\x18\n" +
+	"\asummary\x18\x04 \x01(\tR\asummary\x12\x1a\n" +
+	"\bremedies\x18\x05 \x03(\tR\bremedies\"Y\n" +
+	"\fVoterVerdict\x12\x14\n" +
+	"\x05voter\x18\x01 \x01(\tR\x05voter\x12\x1b\n" +
+	"\theld_back\x18\x02 \x01(\x04R\bheldBack\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"e\n" +
+	"\vNodeVerdict\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
+	"\x05tasks\x18\x02 \x01(\x04R\x05tasks\x12\x12\n" +
+	"\x04fits\x18\x03 \x01(\bR\x04fits\x12\x18\n" +
+	"\areasons\x18\x04 \x03(\tR\areasons\"X\n" +
 	"\n" +
 	"ActRequest\x12\x1d\n" +
 	"\n" +
@@ -2372,7 +3010,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x14ListServicesResponse\x124\n" +
 	"\bservices\x18\x01 \x03(\v2\x18.troupe.v1.ServiceStatusR\bservices\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xfa\x05\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xb4\x06\n" +
 	"\rServiceStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -2399,7 +3037,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
 	"started_at\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
 	"\bended_at\x18\x15 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12*\n" +
-	"\x04spec\x18\x16 \x01(\v2\x16.troupe.v1.ServiceSpecR\x04spec\"i\n" +
+	"\x04spec\x18\x16 \x01(\v2\x16.troupe.v1.ServiceSpecR\x04spec\x12\x16\n" +
+	"\x06loaded\x18\x17 \x01(\x04R\x06loaded\x12 \n" +
+	"\vrebalancing\x18\x18 \x01(\bR\vrebalancing\"i\n" +
 	"\x04Wait\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
@@ -2417,7 +3057,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\tpage_size\x18\a \x01(\rR\bpageSize\"f\n" +
 	"\x11ListTasksResponse\x12)\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x13.troupe.v1.TaskInfoR\x05tasks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xfc\x04\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd5\x05\n" +
 	"\bTaskInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x18\n" +
@@ -2439,7 +3079,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
 	"started_at\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
 	"\bended_at\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12\x1a\n" +
-	"\brestarts\x18\x12 \x01(\rR\brestartsB\f\n" +
+	"\brestarts\x18\x12 \x01(\rR\brestarts\x120\n" +
+	"\adevices\x18\x13 \x03(\v2\x16.troupe.v1.DeviceGrantR\adevices\x12%\n" +
+	"\x05ports\x18\x14 \x03(\v2\x0f.troupe.v1.PortR\x05portsB\f\n" +
 	"\n" +
 	"_exit_code\"(\n" +
 	"\x10ListNodesRequest\x12\x14\n" +
@@ -2506,7 +3148,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05sinceB\a\n" +
 	"\x05_tail\"8\n" +
 	"\fLogsResponse\x12(\n" +
-	"\x05lines\x18\x01 \x03(\v2\x12.troupe.v1.LogLineR\x05lines*\x95\x01\n" +
+	"\x05lines\x18\x01 \x03(\v2\x12.troupe.v1.LogLineR\x05lines*\xb8\x01\n" +
 	"\x04Verb\x12\x14\n" +
 	"\x10VERB_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -2518,18 +3160,22 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\vVERB_REMOVE\x10\x05\x12\x0e\n" +
 	"\n" +
 	"VERB_RERUN\x10\x06\x12\x15\n" +
-	"\x11VERB_RERUN_FAILED\x10\a*g\n" +
+	"\x11VERB_RERUN_FAILED\x10\a\x12\r\n" +
+	"\tVERB_LOAD\x10\b\x12\x12\n" +
+	"\x0eVERB_REBALANCE\x10\t*g\n" +
 	"\tReadiness\x12\x19\n" +
 	"\x15READINESS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11READINESS_NOT_YET\x10\x01\x12\x13\n" +
 	"\x0fREADINESS_READY\x10\x02\x12\x13\n" +
-	"\x0fREADINESS_NEVER\x10\x032\xc3\x05\n" +
+	"\x0fREADINESS_NEVER\x10\x032\xbb\x06\n" +
 	"\rTroupeService\x12:\n" +
-	"\x05Apply\x12\x17.troupe.v1.ApplyRequest\x1a\x18.troupe.v1.ApplyResponse\x124\n" +
+	"\x05Apply\x12\x17.troupe.v1.ApplyRequest\x1a\x18.troupe.v1.ApplyResponse\x12@\n" +
+	"\aPreview\x12\x19.troupe.v1.PreviewRequest\x1a\x1a.troupe.v1.PreviewResponse\x124\n" +
 	"\x03Act\x12\x15.troupe.v1.ActRequest\x1a\x16.troupe.v1.ActResponse\x12I\n" +
 	"\n" +
 	"RemovePool\x12\x1c.troupe.v1.RemovePoolRequest\x1a\x1d.troupe.v1.RemovePoolResponse\x12O\n" +
-	"\fListServices\x12\x1e.troupe.v1.ListServicesRequest\x1a\x1f.troupe.v1.ListServicesResponse\x12F\n" +
+	"\fListServices\x12\x1e.troupe.v1.ListServicesRequest\x1a\x1f.troupe.v1.ListServicesResponse\x124\n" +
+	"\x03Why\x12\x15.troupe.v1.WhyRequest\x1a\x16.troupe.v1.WhyResponse\x12F\n" +
 	"\tListTasks\x12\x1b.troupe.v1.ListTasksRequest\x1a\x1c.troupe.v1.ListTasksResponse\x12F\n" +
 	"\tListNodes\x12\x1b.troupe.v1.ListNodesRequest\x1a\x1c.troupe.v1.ListNodesResponse\x12F\n" +
 	"\tListPools\x12\x1b.troupe.v1.ListPoolsRequest\x1a\x1c.troupe.v1.ListPoolsResponse\x12I\n" +
@@ -2551,7 +3197,7 @@ func file_troupe_v1_api_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_api_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_troupe_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_troupe_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_troupe_v1_api_proto_goTypes = []any{
 	(Verb)(0),                     // 0: troupe.v1.Verb
 	(Readiness)(0),                // 1: troupe.v1.Readiness
@@ -2559,113 +3205,142 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(*PoolDeclaration)(nil),       // 3: troupe.v1.PoolDeclaration
 	(*ServiceDeclaration)(nil),    // 4: troupe.v1.ServiceDeclaration
 	(*ApplyResponse)(nil),         // 5: troupe.v1.ApplyResponse
-	(*ActRequest)(nil),            // 6: troupe.v1.ActRequest
-	(*Action)(nil),                // 7: troupe.v1.Action
-	(*ActResponse)(nil),           // 8: troupe.v1.ActResponse
-	(*RemovePoolRequest)(nil),     // 9: troupe.v1.RemovePoolRequest
-	(*RemovePoolResponse)(nil),    // 10: troupe.v1.RemovePoolResponse
-	(*Watch)(nil),                 // 11: troupe.v1.Watch
-	(*ListServicesRequest)(nil),   // 12: troupe.v1.ListServicesRequest
-	(*ListServicesResponse)(nil),  // 13: troupe.v1.ListServicesResponse
-	(*ServiceStatus)(nil),         // 14: troupe.v1.ServiceStatus
-	(*Wait)(nil),                  // 15: troupe.v1.Wait
-	(*ListTasksRequest)(nil),      // 16: troupe.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),     // 17: troupe.v1.ListTasksResponse
-	(*TaskInfo)(nil),              // 18: troupe.v1.TaskInfo
-	(*ListNodesRequest)(nil),      // 19: troupe.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 20: troupe.v1.ListNodesResponse
-	(*NodeInfo)(nil),              // 21: troupe.v1.NodeInfo
-	(*ListPoolsRequest)(nil),      // 22: troupe.v1.ListPoolsRequest
-	(*ListPoolsResponse)(nil),     // 23: troupe.v1.ListPoolsResponse
-	(*PoolInfo)(nil),              // 24: troupe.v1.PoolInfo
-	(*ListEventsRequest)(nil),     // 25: troupe.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),    // 26: troupe.v1.ListEventsResponse
-	(*GetQueuesRequest)(nil),      // 27: troupe.v1.GetQueuesRequest
-	(*GetQueuesResponse)(nil),     // 28: troupe.v1.GetQueuesResponse
-	(*Queues)(nil),                // 29: troupe.v1.Queues
-	(*LogsRequest)(nil),           // 30: troupe.v1.LogsRequest
-	(*LogsResponse)(nil),          // 31: troupe.v1.LogsResponse
-	nil,                           // 32: troupe.v1.NodeInfo.LabelsEntry
-	(*Pool)(nil),                  // 33: troupe.v1.Pool
-	(*ServiceSpec)(nil),           // 34: troupe.v1.ServiceSpec
-	(*Change)(nil),                // 35: troupe.v1.Change
-	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
-	(Mode)(0),                     // 37: troupe.v1.Mode
-	(ServiceState)(0),             // 38: troupe.v1.ServiceState
-	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
-	(TaskState)(0),                // 40: troupe.v1.TaskState
-	(DesiredState)(0),             // 41: troupe.v1.DesiredState
-	(*Grant)(nil),                 // 42: troupe.v1.Grant
-	(NodeState)(0),                // 43: troupe.v1.NodeState
-	(*Resources)(nil),             // 44: troupe.v1.Resources
-	(*Event)(nil),                 // 45: troupe.v1.Event
-	(*LogLine)(nil),               // 46: troupe.v1.LogLine
+	(*PreviewRequest)(nil),        // 6: troupe.v1.PreviewRequest
+	(*PreviewResponse)(nil),       // 7: troupe.v1.PreviewResponse
+	(*Forecast)(nil),              // 8: troupe.v1.Forecast
+	(*Landing)(nil),               // 9: troupe.v1.Landing
+	(*WhyRequest)(nil),            // 10: troupe.v1.WhyRequest
+	(*WhyResponse)(nil),           // 11: troupe.v1.WhyResponse
+	(*VoterVerdict)(nil),          // 12: troupe.v1.VoterVerdict
+	(*NodeVerdict)(nil),           // 13: troupe.v1.NodeVerdict
+	(*ActRequest)(nil),            // 14: troupe.v1.ActRequest
+	(*Action)(nil),                // 15: troupe.v1.Action
+	(*ActResponse)(nil),           // 16: troupe.v1.ActResponse
+	(*RemovePoolRequest)(nil),     // 17: troupe.v1.RemovePoolRequest
+	(*RemovePoolResponse)(nil),    // 18: troupe.v1.RemovePoolResponse
+	(*Watch)(nil),                 // 19: troupe.v1.Watch
+	(*ListServicesRequest)(nil),   // 20: troupe.v1.ListServicesRequest
+	(*ListServicesResponse)(nil),  // 21: troupe.v1.ListServicesResponse
+	(*ServiceStatus)(nil),         // 22: troupe.v1.ServiceStatus
+	(*Wait)(nil),                  // 23: troupe.v1.Wait
+	(*ListTasksRequest)(nil),      // 24: troupe.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),     // 25: troupe.v1.ListTasksResponse
+	(*TaskInfo)(nil),              // 26: troupe.v1.TaskInfo
+	(*ListNodesRequest)(nil),      // 27: troupe.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),     // 28: troupe.v1.ListNodesResponse
+	(*NodeInfo)(nil),              // 29: troupe.v1.NodeInfo
+	(*ListPoolsRequest)(nil),      // 30: troupe.v1.ListPoolsRequest
+	(*ListPoolsResponse)(nil),     // 31: troupe.v1.ListPoolsResponse
+	(*PoolInfo)(nil),              // 32: troupe.v1.PoolInfo
+	(*ListEventsRequest)(nil),     // 33: troupe.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),    // 34: troupe.v1.ListEventsResponse
+	(*GetQueuesRequest)(nil),      // 35: troupe.v1.GetQueuesRequest
+	(*GetQueuesResponse)(nil),     // 36: troupe.v1.GetQueuesResponse
+	(*Queues)(nil),                // 37: troupe.v1.Queues
+	(*LogsRequest)(nil),           // 38: troupe.v1.LogsRequest
+	(*LogsResponse)(nil),          // 39: troupe.v1.LogsResponse
+	nil,                           // 40: troupe.v1.NodeInfo.LabelsEntry
+	(*Pool)(nil),                  // 41: troupe.v1.Pool
+	(*ServiceSpec)(nil),           // 42: troupe.v1.ServiceSpec
+	(*Change)(nil),                // 43: troupe.v1.Change
+	(*Event)(nil),                 // 44: troupe.v1.Event
+	(*durationpb.Duration)(nil),   // 45: google.protobuf.Duration
+	(Mode)(0),                     // 46: troupe.v1.Mode
+	(ServiceState)(0),             // 47: troupe.v1.ServiceState
+	(*timestamppb.Timestamp)(nil), // 48: google.protobuf.Timestamp
+	(TaskState)(0),                // 49: troupe.v1.TaskState
+	(DesiredState)(0),             // 50: troupe.v1.DesiredState
+	(*Grant)(nil),                 // 51: troupe.v1.Grant
+	(*DeviceGrant)(nil),           // 52: troupe.v1.DeviceGrant
+	(*Port)(nil),                  // 53: troupe.v1.Port
+	(NodeState)(0),                // 54: troupe.v1.NodeState
+	(*Resources)(nil),             // 55: troupe.v1.Resources
+	(*LogLine)(nil),               // 56: troupe.v1.LogLine
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
 	4,  // 1: troupe.v1.ApplyRequest.services:type_name -> troupe.v1.ServiceDeclaration
-	33, // 2: troupe.v1.PoolDeclaration.pool:type_name -> troupe.v1.Pool
-	34, // 3: troupe.v1.ServiceDeclaration.spec:type_name -> troupe.v1.ServiceSpec
-	35, // 4: troupe.v1.ApplyResponse.changes:type_name -> troupe.v1.Change
-	7,  // 5: troupe.v1.ActRequest.actions:type_name -> troupe.v1.Action
-	0,  // 6: troupe.v1.Action.verb:type_name -> troupe.v1.Verb
-	35, // 7: troupe.v1.ActResponse.changes:type_name -> troupe.v1.Change
-	36, // 8: troupe.v1.Watch.timeout:type_name -> google.protobuf.Duration
-	11, // 9: troupe.v1.ListServicesRequest.watch:type_name -> troupe.v1.Watch
-	14, // 10: troupe.v1.ListServicesResponse.services:type_name -> troupe.v1.ServiceStatus
-	37, // 11: troupe.v1.ServiceStatus.mode:type_name -> troupe.v1.Mode
-	38, // 12: troupe.v1.ServiceStatus.state:type_name -> troupe.v1.ServiceState
-	1,  // 13: troupe.v1.ServiceStatus.readiness:type_name -> troupe.v1.Readiness
-	15, // 14: troupe.v1.ServiceStatus.waits:type_name -> troupe.v1.Wait
-	39, // 15: troupe.v1.ServiceStatus.updated_at:type_name -> google.protobuf.Timestamp
-	39, // 16: troupe.v1.ServiceStatus.started_at:type_name -> google.protobuf.Timestamp
-	39, // 17: troupe.v1.ServiceStatus.ended_at:type_name -> google.protobuf.Timestamp
-	34, // 18: troupe.v1.ServiceStatus.spec:type_name -> troupe.v1.ServiceSpec
-	18, // 19: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
-	40, // 20: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
-	41, // 21: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
-	42, // 22: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
-	39, // 23: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
-	39, // 24: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
-	39, // 25: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
-	21, // 26: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
-	43, // 27: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
-	32, // 28: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
-	44, // 29: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
-	44, // 30: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
-	39, // 31: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
-	24, // 32: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
-	33, // 33: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
-	45, // 34: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
-	29, // 35: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
-	36, // 36: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
-	39, // 37: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	46, // 38: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
-	2,  // 39: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
-	6,  // 40: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
-	9,  // 41: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
-	12, // 42: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
-	16, // 43: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
-	19, // 44: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
-	22, // 45: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
-	25, // 46: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
-	27, // 47: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
-	30, // 48: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	5,  // 49: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	8,  // 50: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	10, // 51: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	13, // 52: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	17, // 53: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	20, // 54: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	23, // 55: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	26, // 56: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	28, // 57: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	31, // 58: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	49, // [49:59] is the sub-list for method output_type
-	39, // [39:49] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	41, // 2: troupe.v1.PoolDeclaration.pool:type_name -> troupe.v1.Pool
+	42, // 3: troupe.v1.ServiceDeclaration.spec:type_name -> troupe.v1.ServiceSpec
+	43, // 4: troupe.v1.ApplyResponse.changes:type_name -> troupe.v1.Change
+	2,  // 5: troupe.v1.PreviewRequest.apply:type_name -> troupe.v1.ApplyRequest
+	8,  // 6: troupe.v1.PreviewResponse.forecasts:type_name -> troupe.v1.Forecast
+	44, // 7: troupe.v1.PreviewResponse.consequences:type_name -> troupe.v1.Event
+	43, // 8: troupe.v1.Forecast.change:type_name -> troupe.v1.Change
+	41, // 9: troupe.v1.Forecast.old_pool:type_name -> troupe.v1.Pool
+	41, // 10: troupe.v1.Forecast.new_pool:type_name -> troupe.v1.Pool
+	42, // 11: troupe.v1.Forecast.old_spec:type_name -> troupe.v1.ServiceSpec
+	42, // 12: troupe.v1.Forecast.new_spec:type_name -> troupe.v1.ServiceSpec
+	9,  // 13: troupe.v1.Forecast.landings:type_name -> troupe.v1.Landing
+	23, // 14: troupe.v1.Forecast.waits:type_name -> troupe.v1.Wait
+	22, // 15: troupe.v1.WhyResponse.status:type_name -> troupe.v1.ServiceStatus
+	12, // 16: troupe.v1.WhyResponse.voters:type_name -> troupe.v1.VoterVerdict
+	13, // 17: troupe.v1.WhyResponse.nodes:type_name -> troupe.v1.NodeVerdict
+	15, // 18: troupe.v1.ActRequest.actions:type_name -> troupe.v1.Action
+	0,  // 19: troupe.v1.Action.verb:type_name -> troupe.v1.Verb
+	43, // 20: troupe.v1.ActResponse.changes:type_name -> troupe.v1.Change
+	45, // 21: troupe.v1.Watch.timeout:type_name -> google.protobuf.Duration
+	19, // 22: troupe.v1.ListServicesRequest.watch:type_name -> troupe.v1.Watch
+	22, // 23: troupe.v1.ListServicesResponse.services:type_name -> troupe.v1.ServiceStatus
+	46, // 24: troupe.v1.ServiceStatus.mode:type_name -> troupe.v1.Mode
+	47, // 25: troupe.v1.ServiceStatus.state:type_name -> troupe.v1.ServiceState
+	1,  // 26: troupe.v1.ServiceStatus.readiness:type_name -> troupe.v1.Readiness
+	23, // 27: troupe.v1.ServiceStatus.waits:type_name -> troupe.v1.Wait
+	48, // 28: troupe.v1.ServiceStatus.updated_at:type_name -> google.protobuf.Timestamp
+	48, // 29: troupe.v1.ServiceStatus.started_at:type_name -> google.protobuf.Timestamp
+	48, // 30: troupe.v1.ServiceStatus.ended_at:type_name -> google.protobuf.Timestamp
+	42, // 31: troupe.v1.ServiceStatus.spec:type_name -> troupe.v1.ServiceSpec
+	26, // 32: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
+	49, // 33: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
+	50, // 34: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
+	51, // 35: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
+	48, // 36: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
+	48, // 37: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
+	48, // 38: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
+	52, // 39: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
+	53, // 40: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
+	29, // 41: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
+	54, // 42: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
+	40, // 43: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
+	55, // 44: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
+	55, // 45: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
+	48, // 46: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
+	32, // 47: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
+	41, // 48: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
+	44, // 49: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
+	37, // 50: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
+	45, // 51: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
+	48, // 52: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	56, // 53: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
+	2,  // 54: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
+	6,  // 55: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
+	14, // 56: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
+	17, // 57: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
+	20, // 58: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
+	10, // 59: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
+	24, // 60: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
+	27, // 61: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
+	30, // 62: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
+	33, // 63: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
+	35, // 64: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
+	38, // 65: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
+	5,  // 66: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 67: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	16, // 68: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	18, // 69: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	21, // 70: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 71: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	25, // 72: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	28, // 73: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	31, // 74: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	34, // 75: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	36, // 76: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	39, // 77: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	66, // [66:78] is the sub-list for method output_type
+	54, // [54:66] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_api_proto_init() }
@@ -2676,15 +3351,15 @@ func file_troupe_v1_api_proto_init() {
 	file_troupe_v1_logs_proto_init()
 	file_troupe_v1_objects_proto_init()
 	file_troupe_v1_spec_proto_init()
-	file_troupe_v1_api_proto_msgTypes[16].OneofWrappers = []any{}
-	file_troupe_v1_api_proto_msgTypes[28].OneofWrappers = []any{}
+	file_troupe_v1_api_proto_msgTypes[24].OneofWrappers = []any{}
+	file_troupe_v1_api_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_api_proto_rawDesc), len(file_troupe_v1_api_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   31,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,6 +29,11 @@ func (h *Hello) Validate() error {
 	if problem := h.Resources.validate(); problem != nil {
 		return fmt.Errorf("the node's %w", problem)
 	}
+	for _, millis := range h.Resources.GetDeviceMillis() {
+		if millis%WholeDevice != 0 {
+			return errors.New("a node has a whole number of each kind of device")
+		}
+	}
 	if len(h.Address) > maxRecordBytes {
 		return fmt.Errorf("the node's address has at most %d bytes", maxRecordBytes)
 	}

@@ -32,6 +32,7 @@ const (
 	ServiceState_SERVICE_STATE_SUCCEEDED   ServiceState = 4
 	ServiceState_SERVICE_STATE_FAILED      ServiceState = 5
 	ServiceState_SERVICE_STATE_STOPPED     ServiceState = 6
+	ServiceState_SERVICE_STATE_LOADED      ServiceState = 7
 )
 
 // Enum value maps for ServiceState.
@@ -44,6 +45,7 @@ var (
 		4: "SERVICE_STATE_SUCCEEDED",
 		5: "SERVICE_STATE_FAILED",
 		6: "SERVICE_STATE_STOPPED",
+		7: "SERVICE_STATE_LOADED",
 	}
 	ServiceState_value = map[string]int32{
 		"SERVICE_STATE_UNSPECIFIED": 0,
@@ -53,6 +55,7 @@ var (
 		"SERVICE_STATE_SUCCEEDED":   4,
 		"SERVICE_STATE_FAILED":      5,
 		"SERVICE_STATE_STOPPED":     6,
+		"SERVICE_STATE_LOADED":      7,
 	}
 )
 
@@ -454,8 +457,10 @@ type Service struct {
 	Source    string `protobuf:"bytes,13,opt,name=source,proto3" json:"source,omitempty"`
 	UpdatedAt int64  `protobuf:"varint,14,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
 	// When the iteration began and ended.
-	StartedAt     int64 `protobuf:"varint,15,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
-	EndedAt       int64 `protobuf:"varint,16,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	StartedAt int64 `protobuf:"varint,15,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	EndedAt   int64 `protobuf:"varint,16,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	// Set from a rebalance until no move would even its tasks out further.
+	Rebalancing   bool `protobuf:"varint,17,opt,name=rebalancing,proto3" json:"rebalancing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -600,6 +605,13 @@ func (x *Service) GetEndedAt() int64 {
 		return x.EndedAt
 	}
 	return 0
+}
+
+func (x *Service) GetRebalancing() bool {
+	if x != nil {
+		return x.Rebalancing
+	}
+	return false
 }
 
 // Revision is one version of a service's spec, with its defaults filled in.
@@ -919,7 +931,13 @@ type Task struct {
 	Reason      string    `protobuf:"bytes,19,opt,name=reason,proto3" json:"reason,omitempty"`
 	Handover    *Handover `protobuf:"bytes,20,opt,name=handover,proto3" json:"handover,omitempty"`
 	// How often its agent has restarted it in place, while it reached no server.
-	Restarts      uint32 `protobuf:"varint,21,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	Restarts uint32 `protobuf:"varint,21,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	// Set from placement on, like the node.
+	Devices  []*DeviceGrant `protobuf:"bytes,22,rep,name=devices,proto3" json:"devices,omitempty"`
+	Ports    []*Port        `protobuf:"bytes,23,rep,name=ports,proto3" json:"ports,omitempty"`
+	PlacedAt int64          `protobuf:"varint,24,opt,name=placed_at,json=placedAt,proto3" json:"placed_at,omitempty"`
+	// Set in the assignments of a gang's member. The registry keeps one for the whole gang.
+	Muster        *Muster `protobuf:"bytes,25,opt,name=muster,proto3" json:"muster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1101,6 +1119,169 @@ func (x *Task) GetRestarts() uint32 {
 	return 0
 }
 
+func (x *Task) GetDevices() []*DeviceGrant {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *Task) GetPorts() []*Port {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *Task) GetPlacedAt() int64 {
+	if x != nil {
+		return x.PlacedAt
+	}
+	return 0
+}
+
+func (x *Task) GetMuster() *Muster {
+	if x != nil {
+		return x.Muster
+	}
+	return nil
+}
+
+// DeviceGrant is a device of a node, or a share of it.
+type DeviceGrant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Counts from 0 within the kind.
+	Index uint32 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	// Thousandths of the device.
+	Millis        int64 `protobuf:"varint,3,opt,name=millis,proto3" json:"millis,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeviceGrant) Reset() {
+	*x = DeviceGrant{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeviceGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeviceGrant) ProtoMessage() {}
+
+func (x *DeviceGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeviceGrant.ProtoReflect.Descriptor instead.
+func (*DeviceGrant) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DeviceGrant) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *DeviceGrant) GetIndex() uint32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *DeviceGrant) GetMillis() int64 {
+	if x != nil {
+		return x.Millis
+	}
+	return 0
+}
+
+// Muster is a gang as it was last placed.
+type Muster struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	// The addresses of the members' nodes, in the order of their slots.
+	Hosts []string `protobuf:"bytes,2,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// Those of the first slot.
+	Ports []*Port `protobuf:"bytes,3,rep,name=ports,proto3" json:"ports,omitempty"`
+	// A member has ended without succeeding, so none of them has.
+	Broken        bool `protobuf:"varint,4,opt,name=broken,proto3" json:"broken,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Muster) Reset() {
+	*x = Muster{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Muster) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Muster) ProtoMessage() {}
+
+func (x *Muster) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Muster.ProtoReflect.Descriptor instead.
+func (*Muster) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Muster) GetService() uint64 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
+func (x *Muster) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *Muster) GetPorts() []*Port {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *Muster) GetBroken() bool {
+	if x != nil {
+		return x.Broken
+	}
+	return false
+}
+
 // TaskRef is the key of a task.
 type TaskRef struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1113,7 +1294,7 @@ type TaskRef struct {
 
 func (x *TaskRef) Reset() {
 	*x = TaskRef{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_v1_objects_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1125,7 +1306,7 @@ func (x *TaskRef) String() string {
 func (*TaskRef) ProtoMessage() {}
 
 func (x *TaskRef) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_v1_objects_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1138,7 +1319,7 @@ func (x *TaskRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskRef.ProtoReflect.Descriptor instead.
 func (*TaskRef) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TaskRef) GetService() uint64 {
@@ -1162,20 +1343,22 @@ func (x *TaskRef) GetId() uint64 {
 	return 0
 }
 
-// Handover ties a task to those whose resources it takes.
+// Handover ties a task to those whose place it takes.
 type Handover struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The task is held until these have ended.
+	// The task is held until these have ended. It inherits the grants of one that is of its own slot.
 	Victims []*TaskRef `protobuf:"bytes,1,rep,name=victims,proto3" json:"victims,omitempty"`
-	// The task that waits for this one to end.
-	Successor     *TaskRef `protobuf:"bytes,2,opt,name=successor,proto3" json:"successor,omitempty"`
+	// The tasks that wait for this one to end.
+	Successors []*TaskRef `protobuf:"bytes,2,rep,name=successors,proto3" json:"successors,omitempty"`
+	// The task of the same slot that is stopped once this one runs, and the reason to give it.
+	Predecessor   *Halt `protobuf:"bytes,3,opt,name=predecessor,proto3" json:"predecessor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_v1_objects_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1187,7 +1370,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_v1_objects_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1200,7 +1383,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Handover) GetVictims() []*TaskRef {
@@ -1210,11 +1393,71 @@ func (x *Handover) GetVictims() []*TaskRef {
 	return nil
 }
 
-func (x *Handover) GetSuccessor() *TaskRef {
+func (x *Handover) GetSuccessors() []*TaskRef {
 	if x != nil {
-		return x.Successor
+		return x.Successors
 	}
 	return nil
+}
+
+func (x *Handover) GetPredecessor() *Halt {
+	if x != nil {
+		return x.Predecessor
+	}
+	return nil
+}
+
+// Halt stops a task, or deletes it if it has not been placed.
+type Halt struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          *TaskRef               `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Halt) Reset() {
+	*x = Halt{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Halt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Halt) ProtoMessage() {}
+
+func (x *Halt) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Halt.ProtoReflect.Descriptor instead.
+func (*Halt) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Halt) GetTask() *TaskRef {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *Halt) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
 }
 
 // Grant is a value that a voter set aside for a task.
@@ -1229,7 +1472,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_v1_objects_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1484,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_v1_objects_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1497,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Grant) GetPool() string {
@@ -1288,7 +1531,7 @@ type Provider struct {
 
 func (x *Provider) Reset() {
 	*x = Provider{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_v1_objects_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1300,7 +1543,7 @@ func (x *Provider) String() string {
 func (*Provider) ProtoMessage() {}
 
 func (x *Provider) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_v1_objects_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,7 +1556,7 @@ func (x *Provider) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Provider.ProtoReflect.Descriptor instead.
 func (*Provider) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Provider) GetId() uint64 {
@@ -1396,7 +1639,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_v1_objects_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1651,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_v1_objects_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1664,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Node) GetKey() string {
@@ -1505,7 +1748,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_v1_objects_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1517,7 +1760,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_v1_objects_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1530,7 +1773,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Tombstone) GetProvider() *Provider {
@@ -1564,7 +1807,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_v1_objects_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1819,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_v1_objects_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1832,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Event) GetId() uint64 {
@@ -1646,7 +1889,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[14]
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1658,7 +1901,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[14]
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1671,7 +1914,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Receipt) GetRequestId() string {
@@ -1703,7 +1946,8 @@ type Change struct {
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Name      string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Id        uint64 `protobuf:"varint,4,opt,name=id,proto3" json:"id,omitempty"`
-	// "created", "updated", "unchanged", "scaled", "started", "stopped", "restarted", "rerun" or "removed".
+	// "created", "updated", "unchanged", "scaled", "started", "loaded", "stopped", "restarted", "rerun",
+	// "rebalancing" or "removed".
 	Action        string `protobuf:"bytes,5,opt,name=action,proto3" json:"action,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1711,7 +1955,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[15]
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1967,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[15]
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1980,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Change) GetKind() string {
@@ -1790,7 +2034,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1802,7 +2046,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1815,7 +2059,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Credential) GetId() string {
@@ -1873,7 +2117,7 @@ type Server struct {
 
 func (x *Server) Reset() {
 	*x = Server{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +2129,7 @@ func (x *Server) String() string {
 func (*Server) ProtoMessage() {}
 
 func (x *Server) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +2142,7 @@ func (x *Server) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Server.ProtoReflect.Descriptor instead.
 func (*Server) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Server) GetKey() string {
@@ -1961,7 +2205,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1973,7 +2217,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1986,7 +2230,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Entry) GetKey() string {
@@ -2019,7 +2263,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2031,7 +2275,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2288,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Identity) GetKey() string {
@@ -2099,7 +2343,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
+	mi := &file_troupe_v1_objects_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2111,7 +2355,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
+	mi := &file_troupe_v1_objects_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2124,7 +2368,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Run) GetTask() *Task {
@@ -2172,7 +2416,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[21]
+	mi := &file_troupe_v1_objects_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2184,7 +2428,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[21]
+	mi := &file_troupe_v1_objects_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2197,7 +2441,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{21}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TaskStatus) GetTask() *TaskRef {
@@ -2263,7 +2507,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\n" +
 	"last_event\x18\x06 \x01(\x04R\tlastEvent\x12'\n" +
 	"\x0ftombstone_floor\x18\a \x01(\x04R\x0etombstoneFloor\x12$\n" +
-	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\"\xe4\x03\n" +
+	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\"\x86\x04\n" +
 	"\aService\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -2287,7 +2531,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"updated_at\x18\x0e \x01(\x03R\tupdatedAt\x12\x1d\n" +
 	"\n" +
 	"started_at\x18\x0f \x01(\x03R\tstartedAt\x12\x19\n" +
-	"\bended_at\x18\x10 \x01(\x03R\aendedAt\"h\n" +
+	"\bended_at\x18\x10 \x01(\x03R\aendedAt\x12 \n" +
+	"\vrebalancing\x18\x11 \x01(\bR\vrebalancing\"h\n" +
 	"\bRevision\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12*\n" +
@@ -2309,7 +2554,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04ends\x18\x05 \x03(\x03R\x04ends\x12\x16\n" +
 	"\x06streak\x18\x06 \x01(\rR\x06streak\x12\x1d\n" +
 	"\n" +
-	"not_before\x18\a \x01(\x03R\tnotBefore\"\x9b\x05\n" +
+	"not_before\x18\a \x01(\x03R\tnotBefore\"\xbc\x06\n" +
 	"\x04Task\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
@@ -2335,16 +2580,35 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\texit_code\x18\x12 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
 	"\x06reason\x18\x13 \x01(\tR\x06reason\x12/\n" +
 	"\bhandover\x18\x14 \x01(\v2\x13.troupe.v1.HandoverR\bhandover\x12\x1a\n" +
-	"\brestarts\x18\x15 \x01(\rR\brestartsB\f\n" +
+	"\brestarts\x18\x15 \x01(\rR\brestarts\x120\n" +
+	"\adevices\x18\x16 \x03(\v2\x16.troupe.v1.DeviceGrantR\adevices\x12%\n" +
+	"\x05ports\x18\x17 \x03(\v2\x0f.troupe.v1.PortR\x05ports\x12\x1b\n" +
+	"\tplaced_at\x18\x18 \x01(\x03R\bplacedAt\x12)\n" +
+	"\x06muster\x18\x19 \x01(\v2\x11.troupe.v1.MusterR\x06musterB\f\n" +
 	"\n" +
-	"_exit_code\"G\n" +
+	"_exit_code\"O\n" +
+	"\vDeviceGrant\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\rR\x05index\x12\x16\n" +
+	"\x06millis\x18\x03 \x01(\x03R\x06millis\"w\n" +
+	"\x06Muster\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x14\n" +
+	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12%\n" +
+	"\x05ports\x18\x03 \x03(\v2\x0f.troupe.v1.PortR\x05ports\x12\x16\n" +
+	"\x06broken\x18\x04 \x01(\bR\x06broken\"G\n" +
 	"\aTaskRef\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
-	"\x02id\x18\x03 \x01(\x04R\x02id\"j\n" +
+	"\x02id\x18\x03 \x01(\x04R\x02id\"\x9f\x01\n" +
 	"\bHandover\x12,\n" +
-	"\avictims\x18\x01 \x03(\v2\x12.troupe.v1.TaskRefR\avictims\x120\n" +
-	"\tsuccessor\x18\x02 \x01(\v2\x12.troupe.v1.TaskRefR\tsuccessor\"1\n" +
+	"\avictims\x18\x01 \x03(\v2\x12.troupe.v1.TaskRefR\avictims\x122\n" +
+	"\n" +
+	"successors\x18\x02 \x03(\v2\x12.troupe.v1.TaskRefR\n" +
+	"successors\x121\n" +
+	"\vpredecessor\x18\x03 \x01(\v2\x0f.troupe.v1.HaltR\vpredecessor\"F\n" +
+	"\x04Halt\x12&\n" +
+	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"1\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"\x84\x01\n" +
@@ -2439,7 +2703,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x1a\n" +
 	"\brestarts\x18\a \x01(\rR\brestartsB\f\n" +
 	"\n" +
-	"_exit_code*\xd1\x01\n" +
+	"_exit_code*\xeb\x01\n" +
 	"\fServiceState\x12\x1d\n" +
 	"\x19SERVICE_STATE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15SERVICE_STATE_WAITING\x10\x01\x12\x19\n" +
@@ -2447,7 +2711,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x16SERVICE_STATE_UPDATING\x10\x03\x12\x1b\n" +
 	"\x17SERVICE_STATE_SUCCEEDED\x10\x04\x12\x18\n" +
 	"\x14SERVICE_STATE_FAILED\x10\x05\x12\x19\n" +
-	"\x15SERVICE_STATE_STOPPED\x10\x06*\xfb\x01\n" +
+	"\x15SERVICE_STATE_STOPPED\x10\x06\x12\x18\n" +
+	"\x14SERVICE_STATE_LOADED\x10\a*\xfb\x01\n" +
 	"\tTaskState\x12\x1a\n" +
 	"\x16TASK_STATE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eTASK_STATE_NEW\x10\n" +
@@ -2493,7 +2758,7 @@ func file_troupe_v1_objects_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_troupe_v1_objects_proto_goTypes = []any{
 	(ServiceState)(0),    // 0: troupe.v1.ServiceState
 	(TaskState)(0),       // 1: troupe.v1.TaskState
@@ -2507,54 +2772,64 @@ var file_troupe_v1_objects_proto_goTypes = []any{
 	(*ProgressPage)(nil), // 9: troupe.v1.ProgressPage
 	(*Attempts)(nil),     // 10: troupe.v1.Attempts
 	(*Task)(nil),         // 11: troupe.v1.Task
-	(*TaskRef)(nil),      // 12: troupe.v1.TaskRef
-	(*Handover)(nil),     // 13: troupe.v1.Handover
-	(*Grant)(nil),        // 14: troupe.v1.Grant
-	(*Provider)(nil),     // 15: troupe.v1.Provider
-	(*Node)(nil),         // 16: troupe.v1.Node
-	(*Tombstone)(nil),    // 17: troupe.v1.Tombstone
-	(*Event)(nil),        // 18: troupe.v1.Event
-	(*Receipt)(nil),      // 19: troupe.v1.Receipt
-	(*Change)(nil),       // 20: troupe.v1.Change
-	(*Credential)(nil),   // 21: troupe.v1.Credential
-	(*Server)(nil),       // 22: troupe.v1.Server
-	(*Entry)(nil),        // 23: troupe.v1.Entry
-	(*Identity)(nil),     // 24: troupe.v1.Identity
-	(*Run)(nil),          // 25: troupe.v1.Run
-	(*TaskStatus)(nil),   // 26: troupe.v1.TaskStatus
-	nil,                  // 27: troupe.v1.Node.LabelsEntry
-	nil,                  // 28: troupe.v1.Node.SetLabelsEntry
-	(*ServiceSpec)(nil),  // 29: troupe.v1.ServiceSpec
-	(*Pool)(nil),         // 30: troupe.v1.Pool
-	(*Resources)(nil),    // 31: troupe.v1.Resources
+	(*DeviceGrant)(nil),  // 12: troupe.v1.DeviceGrant
+	(*Muster)(nil),       // 13: troupe.v1.Muster
+	(*TaskRef)(nil),      // 14: troupe.v1.TaskRef
+	(*Handover)(nil),     // 15: troupe.v1.Handover
+	(*Halt)(nil),         // 16: troupe.v1.Halt
+	(*Grant)(nil),        // 17: troupe.v1.Grant
+	(*Provider)(nil),     // 18: troupe.v1.Provider
+	(*Node)(nil),         // 19: troupe.v1.Node
+	(*Tombstone)(nil),    // 20: troupe.v1.Tombstone
+	(*Event)(nil),        // 21: troupe.v1.Event
+	(*Receipt)(nil),      // 22: troupe.v1.Receipt
+	(*Change)(nil),       // 23: troupe.v1.Change
+	(*Credential)(nil),   // 24: troupe.v1.Credential
+	(*Server)(nil),       // 25: troupe.v1.Server
+	(*Entry)(nil),        // 26: troupe.v1.Entry
+	(*Identity)(nil),     // 27: troupe.v1.Identity
+	(*Run)(nil),          // 28: troupe.v1.Run
+	(*TaskStatus)(nil),   // 29: troupe.v1.TaskStatus
+	nil,                  // 30: troupe.v1.Node.LabelsEntry
+	nil,                  // 31: troupe.v1.Node.SetLabelsEntry
+	(*ServiceSpec)(nil),  // 32: troupe.v1.ServiceSpec
+	(*Port)(nil),         // 33: troupe.v1.Port
+	(*Pool)(nil),         // 34: troupe.v1.Pool
+	(*Resources)(nil),    // 35: troupe.v1.Resources
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
-	29, // 1: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	32, // 1: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
 	1,  // 2: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
 	2,  // 3: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
-	14, // 4: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
-	13, // 5: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
-	12, // 6: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
-	12, // 7: troupe.v1.Handover.successor:type_name -> troupe.v1.TaskRef
-	16, // 8: troupe.v1.Provider.node:type_name -> troupe.v1.Node
-	30, // 9: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
-	3,  // 10: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
-	31, // 11: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
-	27, // 12: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
-	28, // 13: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
-	15, // 14: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
-	20, // 15: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	4,  // 16: troupe.v1.Credential.role:type_name -> troupe.v1.Role
-	11, // 17: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	26, // 18: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	12, // 19: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	1,  // 20: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	17, // 4: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
+	15, // 5: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
+	12, // 6: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
+	33, // 7: troupe.v1.Task.ports:type_name -> troupe.v1.Port
+	13, // 8: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
+	33, // 9: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
+	14, // 10: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
+	14, // 11: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
+	16, // 12: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
+	14, // 13: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
+	19, // 14: troupe.v1.Provider.node:type_name -> troupe.v1.Node
+	34, // 15: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
+	3,  // 16: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
+	35, // 17: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
+	30, // 18: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
+	31, // 19: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
+	18, // 20: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
+	23, // 21: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
+	4,  // 22: troupe.v1.Credential.role:type_name -> troupe.v1.Role
+	11, // 23: troupe.v1.Run.task:type_name -> troupe.v1.Task
+	29, // 24: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	14, // 25: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	1,  // 26: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -2564,18 +2839,18 @@ func file_troupe_v1_objects_proto_init() {
 	}
 	file_troupe_v1_spec_proto_init()
 	file_troupe_v1_objects_proto_msgTypes[6].OneofWrappers = []any{}
-	file_troupe_v1_objects_proto_msgTypes[10].OneofWrappers = []any{
+	file_troupe_v1_objects_proto_msgTypes[13].OneofWrappers = []any{
 		(*Provider_Node)(nil),
 		(*Provider_Pool)(nil),
 	}
-	file_troupe_v1_objects_proto_msgTypes[21].OneofWrappers = []any{}
+	file_troupe_v1_objects_proto_msgTypes[24].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_objects_proto_rawDesc), len(file_troupe_v1_objects_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   24,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -48,6 +48,7 @@ type Operation struct {
 	//	*Operation_RevokeToken
 	//	*Operation_RegisterServer
 	//	*Operation_RemoveServer
+	//	*Operation_Balanced
 	Kind          isOperation_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -268,6 +269,15 @@ func (x *Operation) GetRemoveServer() *RemoveServerRequest {
 	return nil
 }
 
+func (x *Operation) GetBalanced() *Balanced {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_Balanced); ok {
+			return x.Balanced
+		}
+	}
+	return nil
+}
+
 type isOperation_Kind interface {
 	isOperation_Kind()
 }
@@ -352,6 +362,11 @@ type Operation_RemoveServer struct {
 	RemoveServer *RemoveServerRequest `protobuf:"bytes,20,opt,name=remove_server,json=removeServer,proto3,oneof"`
 }
 
+type Operation_Balanced struct {
+	// Ends the rebalance of a service.
+	Balanced *Balanced `protobuf:"bytes,21,opt,name=balanced,proto3,oneof"`
+}
+
 func (*Operation_Apply) isOperation_Kind() {}
 
 func (*Operation_Act) isOperation_Kind() {}
@@ -389,6 +404,8 @@ func (*Operation_RevokeToken) isOperation_Kind() {}
 func (*Operation_RegisterServer) isOperation_Kind() {}
 
 func (*Operation_RemoveServer) isOperation_Kind() {}
+
+func (*Operation_Balanced) isOperation_Kind() {}
 
 // Outcome answers an Operation, once what it rests on is durable.
 type Outcome struct {
@@ -479,7 +496,7 @@ type Reconcile struct {
 	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	// Slots that get a new task.
 	Create []uint64 `protobuf:"varint,3,rep,packed,name=create,proto3" json:"create,omitempty"`
-	// Held tasks whose delay is over.
+	// Held tasks whose delay is over, or whose service is no longer loaded.
 	Release []*TaskRef `protobuf:"bytes,4,rep,name=release,proto3" json:"release,omitempty"`
 	Stop    []*Halt    `protobuf:"bytes,5,rep,name=stop,proto3" json:"stop,omitempty"`
 	// Tasks to bring to the current template where they run. A service's task is stopped if that
@@ -490,7 +507,9 @@ type Reconcile struct {
 	// Records a job's outcome.
 	Conclude bool `protobuf:"varint,8,opt,name=conclude,proto3" json:"conclude,omitempty"`
 	// Deletes a removed service that has no tasks left.
-	Purge         bool `protobuf:"varint,9,opt,name=purge,proto3" json:"purge,omitempty"`
+	Purge bool `protobuf:"varint,9,opt,name=purge,proto3" json:"purge,omitempty"`
+	// Tasks of a loaded service to stop, each for a held one that keeps its place.
+	Unstart       []*TaskRef `protobuf:"bytes,10,rep,name=unstart,proto3" json:"unstart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -588,75 +607,31 @@ func (x *Reconcile) GetPurge() bool {
 	return false
 }
 
-// Halt stops a task, or deletes it if it has not been placed.
-type Halt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Task          *TaskRef               `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
-	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Halt) Reset() {
-	*x = Halt{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Halt) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Halt) ProtoMessage() {}
-
-func (x *Halt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[3]
+func (x *Reconcile) GetUnstart() []*TaskRef {
 	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Halt.ProtoReflect.Descriptor instead.
-func (*Halt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *Halt) GetTask() *TaskRef {
-	if x != nil {
-		return x.Task
+		return x.Unstart
 	}
 	return nil
 }
 
-func (x *Halt) GetReason() string {
-	if x != nil {
-		return x.Reason
-	}
-	return ""
-}
-
-// Evict takes tasks off a node that may no longer keep them. It does nothing if the node has since
-// become ready again.
+// Evict takes tasks off a node that may no longer keep them. It passes over those for which the
+// cause has since gone.
 type Evict struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
 	// Tasks to stop, on a node that is draining.
 	Stop []*Halt `protobuf:"bytes,2,rep,name=stop,proto3" json:"stop,omitempty"`
 	// Tasks to declare lost, on a node that is unreachable or removed.
-	Lose          []*TaskRef `protobuf:"bytes,3,rep,name=lose,proto3" json:"lose,omitempty"`
+	Lose []*TaskRef `protobuf:"bytes,3,rep,name=lose,proto3" json:"lose,omitempty"`
+	// Tasks to stop because they break a rule of placement there.
+	Expel         []*TaskRef `protobuf:"bytes,4,rep,name=expel,proto3" json:"expel,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Evict) Reset() {
 	*x = Evict{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	mi := &file_troupe_v1_operations_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +643,7 @@ func (x *Evict) String() string {
 func (*Evict) ProtoMessage() {}
 
 func (x *Evict) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	mi := &file_troupe_v1_operations_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +656,7 @@ func (x *Evict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evict.ProtoReflect.Descriptor instead.
 func (*Evict) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Evict) GetNode() uint64 {
@@ -705,14 +680,77 @@ func (x *Evict) GetLose() []*TaskRef {
 	return nil
 }
 
+func (x *Evict) GetExpel() []*TaskRef {
+	if x != nil {
+		return x.Expel
+	}
+	return nil
+}
+
+// Balanced says that no move would even a service out further.
+type Balanced struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	// It is passed over if the service has changed since this generation.
+	Generation    uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Balanced) Reset() {
+	*x = Balanced{}
+	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Balanced) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Balanced) ProtoMessage() {}
+
+func (x *Balanced) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Balanced.ProtoReflect.Descriptor instead.
+func (*Balanced) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Balanced) GetService() uint64 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
+func (x *Balanced) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 // Plan proposes where tasks of one service go. The arbiter answers it with an Outcome.
 type Plan struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Service  uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	Priority uint32                 `protobuf:"varint,2,opt,name=priority,proto3" json:"priority,omitempty"`
 	// One refusal refuses every placement.
-	AllAtOnce     bool     `protobuf:"varint,3,opt,name=all_at_once,json=allAtOnce,proto3" json:"all_at_once,omitempty"`
-	Berths        []*Berth `protobuf:"bytes,4,rep,name=berths,proto3" json:"berths,omitempty"`
+	AllAtOnce bool     `protobuf:"varint,3,opt,name=all_at_once,json=allAtOnce,proto3" json:"all_at_once,omitempty"`
+	Berths    []*Berth `protobuf:"bytes,4,rep,name=berths,proto3" json:"berths,omitempty"`
+	// They are made before the berths are taken. A plan that has any is all at once.
+	Moves         []*Move `protobuf:"bytes,5,rep,name=moves,proto3" json:"moves,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -775,6 +813,75 @@ func (x *Plan) GetBerths() []*Berth {
 	return nil
 }
 
+func (x *Plan) GetMoves() []*Move {
+	if x != nil {
+		return x.Moves
+	}
+	return nil
+}
+
+// Move gives a slot of any service a new task on another node, in place of the one that it has.
+type Move struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	// Names the task to be replaced, and says where the new one goes.
+	Berth         *Berth `protobuf:"bytes,2,opt,name=berth,proto3" json:"berth,omitempty"`
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Move) Reset() {
+	*x = Move{}
+	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Move) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Move) ProtoMessage() {}
+
+func (x *Move) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Move.ProtoReflect.Descriptor instead.
+func (*Move) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Move) GetService() uint64 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
+func (x *Move) GetBerth() *Berth {
+	if x != nil {
+		return x.Berth
+	}
+	return nil
+}
+
+func (x *Move) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // Berth is one placement: a task, its node, and what it holds.
 type Berth struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -783,14 +890,15 @@ type Berth struct {
 	Node   uint64                 `protobuf:"varint,3,opt,name=node,proto3" json:"node,omitempty"`
 	Grants []*Grant               `protobuf:"bytes,4,rep,name=grants,proto3" json:"grants,omitempty"`
 	// Tasks on the node that are stopped to make room. The task starts once they have ended.
-	Victims       []*TaskRef `protobuf:"bytes,5,rep,name=victims,proto3" json:"victims,omitempty"`
+	Victims       []*TaskRef     `protobuf:"bytes,5,rep,name=victims,proto3" json:"victims,omitempty"`
+	Devices       []*DeviceGrant `protobuf:"bytes,6,rep,name=devices,proto3" json:"devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Berth) Reset() {
 	*x = Berth{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_v1_operations_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +910,7 @@ func (x *Berth) String() string {
 func (*Berth) ProtoMessage() {}
 
 func (x *Berth) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_v1_operations_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +923,7 @@ func (x *Berth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Berth.ProtoReflect.Descriptor instead.
 func (*Berth) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Berth) GetSlot() uint64 {
@@ -853,6 +961,13 @@ func (x *Berth) GetVictims() []*TaskRef {
 	return nil
 }
 
+func (x *Berth) GetDevices() []*DeviceGrant {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
 // Refusal says why a task of a plan was not placed.
 type Refusal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -864,7 +979,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_v1_operations_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +991,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_v1_operations_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +1004,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Refusal) GetTask() uint64 {
@@ -918,7 +1033,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_v1_operations_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +1045,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_v1_operations_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1058,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Report) GetNode() uint64 {
@@ -971,7 +1086,7 @@ type EditEntries struct {
 
 func (x *EditEntries) Reset() {
 	*x = EditEntries{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_v1_operations_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -983,7 +1098,7 @@ func (x *EditEntries) String() string {
 func (*EditEntries) ProtoMessage() {}
 
 func (x *EditEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_v1_operations_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -996,7 +1111,7 @@ func (x *EditEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditEntries.ProtoReflect.Descriptor instead.
 func (*EditEntries) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *EditEntries) GetPut() []*Entry {
@@ -1029,7 +1144,7 @@ type EditJournal struct {
 
 func (x *EditJournal) Reset() {
 	*x = EditJournal{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_v1_operations_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1041,7 +1156,7 @@ func (x *EditJournal) String() string {
 func (*EditJournal) ProtoMessage() {}
 
 func (x *EditJournal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_v1_operations_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1054,7 +1169,7 @@ func (x *EditJournal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditJournal.ProtoReflect.Descriptor instead.
 func (*EditJournal) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *EditJournal) GetIdentity() *Identity {
@@ -1095,7 +1210,7 @@ type Subscribe struct {
 
 func (x *Subscribe) Reset() {
 	*x = Subscribe{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_v1_operations_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1222,7 @@ func (x *Subscribe) String() string {
 func (*Subscribe) ProtoMessage() {}
 
 func (x *Subscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_v1_operations_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1235,7 @@ func (x *Subscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
 func (*Subscribe) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Subscribe) GetSection() []string {
@@ -1143,7 +1258,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_v1_operations_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1270,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_v1_operations_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1283,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Changes) GetFrom() uint64 {
@@ -1202,7 +1317,7 @@ type Aborted struct {
 
 func (x *Aborted) Reset() {
 	*x = Aborted{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_v1_operations_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1329,7 @@ func (x *Aborted) String() string {
 func (*Aborted) ProtoMessage() {}
 
 func (x *Aborted) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_v1_operations_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1342,7 @@ func (x *Aborted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Aborted.ProtoReflect.Descriptor instead.
 func (*Aborted) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Aborted) GetFailure() *Failure {
@@ -1241,7 +1356,7 @@ var File_troupe_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x15troupe/v1/store.proto\"\xca\b\n" +
+	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x15troupe/v1/store.proto\"\xfd\b\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1265,14 +1380,15 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\tjoin_node\x18\x11 \x01(\v2\x13.troupe.v1.ProviderH\x00R\bjoinNode\x12B\n" +
 	"\frevoke_token\x18\x12 \x01(\v2\x1d.troupe.v1.RevokeTokenRequestH\x00R\vrevokeToken\x12<\n" +
 	"\x0fregister_server\x18\x13 \x01(\v2\x11.troupe.v1.ServerH\x00R\x0eregisterServer\x12E\n" +
-	"\rremove_server\x18\x14 \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServerB\x06\n" +
+	"\rremove_server\x18\x14 \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x121\n" +
+	"\bbalanced\x18\x15 \x01(\v2\x13.troupe.v1.BalancedH\x00R\bbalancedB\x06\n" +
 	"\x04kind\"\xca\x01\n" +
 	"\aOutcome\x12,\n" +
 	"\afailure\x18\x01 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12+\n" +
 	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12\x1a\n" +
 	"\bprovider\x18\x04 \x01(\x04R\bprovider\x12.\n" +
-	"\brefusals\x18\x05 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\"\xba\x02\n" +
+	"\brefusals\x18\x05 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\"\xe8\x02\n" +
 	"\tReconcile\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
@@ -1284,25 +1400,36 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\arefresh\x18\x06 \x03(\v2\x12.troupe.v1.TaskRefR\arefresh\x12(\n" +
 	"\x05prune\x18\a \x03(\v2\x12.troupe.v1.TaskRefR\x05prune\x12\x1a\n" +
 	"\bconclude\x18\b \x01(\bR\bconclude\x12\x14\n" +
-	"\x05purge\x18\t \x01(\bR\x05purge\"F\n" +
-	"\x04Halt\x12&\n" +
-	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"h\n" +
+	"\x05purge\x18\t \x01(\bR\x05purge\x12,\n" +
+	"\aunstart\x18\n" +
+	" \x03(\v2\x12.troupe.v1.TaskRefR\aunstart\"\x92\x01\n" +
 	"\x05Evict\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12#\n" +
 	"\x04stop\x18\x02 \x03(\v2\x0f.troupe.v1.HaltR\x04stop\x12&\n" +
-	"\x04lose\x18\x03 \x03(\v2\x12.troupe.v1.TaskRefR\x04lose\"\x86\x01\n" +
+	"\x04lose\x18\x03 \x03(\v2\x12.troupe.v1.TaskRefR\x04lose\x12(\n" +
+	"\x05expel\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\x05expel\"D\n" +
+	"\bBalanced\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x04R\n" +
+	"generation\"\xad\x01\n" +
 	"\x04Plan\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\rR\bpriority\x12\x1e\n" +
 	"\vall_at_once\x18\x03 \x01(\bR\tallAtOnce\x12(\n" +
-	"\x06berths\x18\x04 \x03(\v2\x10.troupe.v1.BerthR\x06berths\"\x9b\x01\n" +
+	"\x06berths\x18\x04 \x03(\v2\x10.troupe.v1.BerthR\x06berths\x12%\n" +
+	"\x05moves\x18\x05 \x03(\v2\x0f.troupe.v1.MoveR\x05moves\"`\n" +
+	"\x04Move\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12&\n" +
+	"\x05berth\x18\x02 \x01(\v2\x10.troupe.v1.BerthR\x05berth\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xcd\x01\n" +
 	"\x05Berth\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\x04R\x04slot\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\x04R\x04task\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\x04R\x04node\x12(\n" +
 	"\x06grants\x18\x04 \x03(\v2\x10.troupe.v1.GrantR\x06grants\x12,\n" +
-	"\avictims\x18\x05 \x03(\v2\x12.troupe.v1.TaskRefR\avictims\"K\n" +
+	"\avictims\x18\x05 \x03(\v2\x12.troupe.v1.TaskRefR\avictims\x120\n" +
+	"\adevices\x18\x06 \x03(\v2\x16.troupe.v1.DeviceGrantR\adevices\"K\n" +
 	"\aRefusal\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\x04R\x04task\x12,\n" +
 	"\afailure\x18\x02 \x01(\v2\x12.troupe.v1.FailureR\afailure\"O\n" +
@@ -1338,86 +1465,94 @@ func file_troupe_v1_operations_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_operations_proto_rawDescData
 }
 
-var file_troupe_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_troupe_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_troupe_v1_operations_proto_goTypes = []any{
 	(*Operation)(nil),           // 0: troupe.v1.Operation
 	(*Outcome)(nil),             // 1: troupe.v1.Outcome
 	(*Reconcile)(nil),           // 2: troupe.v1.Reconcile
-	(*Halt)(nil),                // 3: troupe.v1.Halt
-	(*Evict)(nil),               // 4: troupe.v1.Evict
+	(*Evict)(nil),               // 3: troupe.v1.Evict
+	(*Balanced)(nil),            // 4: troupe.v1.Balanced
 	(*Plan)(nil),                // 5: troupe.v1.Plan
-	(*Berth)(nil),               // 6: troupe.v1.Berth
-	(*Refusal)(nil),             // 7: troupe.v1.Refusal
-	(*Report)(nil),              // 8: troupe.v1.Report
-	(*EditEntries)(nil),         // 9: troupe.v1.EditEntries
-	(*EditJournal)(nil),         // 10: troupe.v1.EditJournal
-	(*Subscribe)(nil),           // 11: troupe.v1.Subscribe
-	(*Changes)(nil),             // 12: troupe.v1.Changes
-	(*Aborted)(nil),             // 13: troupe.v1.Aborted
-	(*ApplyRequest)(nil),        // 14: troupe.v1.ApplyRequest
-	(*ActRequest)(nil),          // 15: troupe.v1.ActRequest
-	(*RemovePoolRequest)(nil),   // 16: troupe.v1.RemovePoolRequest
-	(*Provider)(nil),            // 17: troupe.v1.Provider
-	(*Credential)(nil),          // 18: troupe.v1.Credential
-	(*ChangeNodeRequest)(nil),   // 19: troupe.v1.ChangeNodeRequest
-	(*RevokeTokenRequest)(nil),  // 20: troupe.v1.RevokeTokenRequest
-	(*Server)(nil),              // 21: troupe.v1.Server
-	(*RemoveServerRequest)(nil), // 22: troupe.v1.RemoveServerRequest
-	(*Failure)(nil),             // 23: troupe.v1.Failure
-	(*Change)(nil),              // 24: troupe.v1.Change
-	(*TaskRef)(nil),             // 25: troupe.v1.TaskRef
-	(*Grant)(nil),               // 26: troupe.v1.Grant
-	(*TaskStatus)(nil),          // 27: troupe.v1.TaskStatus
-	(*Entry)(nil),               // 28: troupe.v1.Entry
-	(*Identity)(nil),            // 29: troupe.v1.Identity
-	(*Run)(nil),                 // 30: troupe.v1.Run
-	(*Revision)(nil),            // 31: troupe.v1.Revision
-	(*Effects)(nil),             // 32: troupe.v1.Effects
+	(*Move)(nil),                // 6: troupe.v1.Move
+	(*Berth)(nil),               // 7: troupe.v1.Berth
+	(*Refusal)(nil),             // 8: troupe.v1.Refusal
+	(*Report)(nil),              // 9: troupe.v1.Report
+	(*EditEntries)(nil),         // 10: troupe.v1.EditEntries
+	(*EditJournal)(nil),         // 11: troupe.v1.EditJournal
+	(*Subscribe)(nil),           // 12: troupe.v1.Subscribe
+	(*Changes)(nil),             // 13: troupe.v1.Changes
+	(*Aborted)(nil),             // 14: troupe.v1.Aborted
+	(*ApplyRequest)(nil),        // 15: troupe.v1.ApplyRequest
+	(*ActRequest)(nil),          // 16: troupe.v1.ActRequest
+	(*RemovePoolRequest)(nil),   // 17: troupe.v1.RemovePoolRequest
+	(*Provider)(nil),            // 18: troupe.v1.Provider
+	(*Credential)(nil),          // 19: troupe.v1.Credential
+	(*ChangeNodeRequest)(nil),   // 20: troupe.v1.ChangeNodeRequest
+	(*RevokeTokenRequest)(nil),  // 21: troupe.v1.RevokeTokenRequest
+	(*Server)(nil),              // 22: troupe.v1.Server
+	(*RemoveServerRequest)(nil), // 23: troupe.v1.RemoveServerRequest
+	(*Failure)(nil),             // 24: troupe.v1.Failure
+	(*Change)(nil),              // 25: troupe.v1.Change
+	(*TaskRef)(nil),             // 26: troupe.v1.TaskRef
+	(*Halt)(nil),                // 27: troupe.v1.Halt
+	(*Grant)(nil),               // 28: troupe.v1.Grant
+	(*DeviceGrant)(nil),         // 29: troupe.v1.DeviceGrant
+	(*TaskStatus)(nil),          // 30: troupe.v1.TaskStatus
+	(*Entry)(nil),               // 31: troupe.v1.Entry
+	(*Identity)(nil),            // 32: troupe.v1.Identity
+	(*Run)(nil),                 // 33: troupe.v1.Run
+	(*Revision)(nil),            // 34: troupe.v1.Revision
+	(*Effects)(nil),             // 35: troupe.v1.Effects
 }
 var file_troupe_v1_operations_proto_depIdxs = []int32{
-	14, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
-	15, // 1: troupe.v1.Operation.act:type_name -> troupe.v1.ActRequest
-	16, // 2: troupe.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
+	15, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
+	16, // 1: troupe.v1.Operation.act:type_name -> troupe.v1.ActRequest
+	17, // 2: troupe.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
 	2,  // 3: troupe.v1.Operation.reconcile:type_name -> troupe.v1.Reconcile
 	5,  // 4: troupe.v1.Operation.place:type_name -> troupe.v1.Plan
-	8,  // 5: troupe.v1.Operation.report:type_name -> troupe.v1.Report
-	17, // 6: troupe.v1.Operation.admit_provider:type_name -> troupe.v1.Provider
-	17, // 7: troupe.v1.Operation.register_node:type_name -> troupe.v1.Provider
-	18, // 8: troupe.v1.Operation.put_credential:type_name -> troupe.v1.Credential
-	9,  // 9: troupe.v1.Operation.edit_entries:type_name -> troupe.v1.EditEntries
-	10, // 10: troupe.v1.Operation.edit_journal:type_name -> troupe.v1.EditJournal
-	4,  // 11: troupe.v1.Operation.evict:type_name -> troupe.v1.Evict
-	19, // 12: troupe.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
-	17, // 13: troupe.v1.Operation.join_node:type_name -> troupe.v1.Provider
-	20, // 14: troupe.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
-	21, // 15: troupe.v1.Operation.register_server:type_name -> troupe.v1.Server
-	22, // 16: troupe.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	23, // 17: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
-	24, // 18: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
-	7,  // 19: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
-	25, // 20: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	3,  // 21: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
-	25, // 22: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
-	25, // 23: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	25, // 24: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
-	3,  // 25: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
-	25, // 26: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
-	6,  // 27: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
-	26, // 28: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
-	25, // 29: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
-	23, // 30: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	27, // 31: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	28, // 32: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	29, // 33: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
-	30, // 34: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
-	31, // 35: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	32, // 36: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	23, // 37: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	9,  // 5: troupe.v1.Operation.report:type_name -> troupe.v1.Report
+	18, // 6: troupe.v1.Operation.admit_provider:type_name -> troupe.v1.Provider
+	18, // 7: troupe.v1.Operation.register_node:type_name -> troupe.v1.Provider
+	19, // 8: troupe.v1.Operation.put_credential:type_name -> troupe.v1.Credential
+	10, // 9: troupe.v1.Operation.edit_entries:type_name -> troupe.v1.EditEntries
+	11, // 10: troupe.v1.Operation.edit_journal:type_name -> troupe.v1.EditJournal
+	3,  // 11: troupe.v1.Operation.evict:type_name -> troupe.v1.Evict
+	20, // 12: troupe.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
+	18, // 13: troupe.v1.Operation.join_node:type_name -> troupe.v1.Provider
+	21, // 14: troupe.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
+	22, // 15: troupe.v1.Operation.register_server:type_name -> troupe.v1.Server
+	23, // 16: troupe.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
+	4,  // 17: troupe.v1.Operation.balanced:type_name -> troupe.v1.Balanced
+	24, // 18: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
+	25, // 19: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
+	8,  // 20: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
+	26, // 21: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
+	27, // 22: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
+	26, // 23: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
+	26, // 24: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
+	26, // 25: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
+	27, // 26: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
+	26, // 27: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
+	26, // 28: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
+	7,  // 29: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
+	6,  // 30: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
+	7,  // 31: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
+	28, // 32: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
+	26, // 33: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
+	29, // 34: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
+	24, // 35: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	30, // 36: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	31, // 37: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	32, // 38: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
+	33, // 39: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
+	34, // 40: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	35, // 41: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	24, // 42: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }
@@ -1450,6 +1585,7 @@ func file_troupe_v1_operations_proto_init() {
 		(*Operation_RevokeToken)(nil),
 		(*Operation_RegisterServer)(nil),
 		(*Operation_RemoveServer)(nil),
+		(*Operation_Balanced)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1457,7 +1593,7 @@ func file_troupe_v1_operations_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_operations_proto_rawDesc), len(file_troupe_v1_operations_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

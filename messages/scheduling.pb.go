@@ -637,6 +637,7 @@ type Evaluate struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	Candidates    []*Candidate           `protobuf:"bytes,2,rep,name=candidates,proto3" json:"candidates,omitempty"`
+	Guidance      *Guidance              `protobuf:"bytes,3,opt,name=guidance,proto3" json:"guidance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -685,6 +686,132 @@ func (x *Evaluate) GetCandidates() []*Candidate {
 	return nil
 }
 
+func (x *Evaluate) GetGuidance() *Guidance {
+	if x != nil {
+		return x.Guidance
+	}
+	return nil
+}
+
+// Guidance is what the broker knows about placing a service that is not in the registry.
+type Guidance struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Nodes on which tasks have just failed soon after their start, and how many in a row. Those with
+	// the fewest come first.
+	Strikes map[uint64]uint32 `protobuf:"bytes,1,rep,name=strikes,proto3" json:"strikes,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Those of them to use on no account, for now.
+	Barred []uint64 `protobuf:"varint,2,rep,packed,name=barred,proto3" json:"barred,omitempty"`
+	// Room that the service must leave to another.
+	Reservation   *Reservation `protobuf:"bytes,3,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Guidance) Reset() {
+	*x = Guidance{}
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Guidance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Guidance) ProtoMessage() {}
+
+func (x *Guidance) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Guidance.ProtoReflect.Descriptor instead.
+func (*Guidance) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Guidance) GetStrikes() map[uint64]uint32 {
+	if x != nil {
+		return x.Strikes
+	}
+	return nil
+}
+
+func (x *Guidance) GetBarred() []uint64 {
+	if x != nil {
+		return x.Barred
+	}
+	return nil
+}
+
+func (x *Guidance) GetReservation() *Reservation {
+	if x != nil {
+		return x.Reservation
+	}
+	return nil
+}
+
+// Reservation keeps room for a large task or a gang that smaller ones have overtaken.
+type Reservation struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	// How many of its tasks each node is kept for.
+	Tasks         map[uint64]uint32 `protobuf:"bytes,2,rep,name=tasks,proto3" json:"tasks,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reservation) Reset() {
+	*x = Reservation{}
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reservation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reservation) ProtoMessage() {}
+
+func (x *Reservation) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
+func (*Reservation) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Reservation) GetService() uint64 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
+func (x *Reservation) GetTasks() map[uint64]uint32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
 // Planned tells the broker that the sender has passed its plan on, and is free for another.
 type Planned struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -695,7 +822,7 @@ type Planned struct {
 
 func (x *Planned) Reset() {
 	*x = Planned{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +834,7 @@ func (x *Planned) String() string {
 func (*Planned) ProtoMessage() {}
 
 func (x *Planned) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +847,7 @@ func (x *Planned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Planned.ProtoReflect.Descriptor instead.
 func (*Planned) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Planned) GetService() uint64 {
@@ -744,7 +871,7 @@ type Evaluated struct {
 
 func (x *Evaluated) Reset() {
 	*x = Evaluated{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +883,7 @@ func (x *Evaluated) String() string {
 func (*Evaluated) ProtoMessage() {}
 
 func (x *Evaluated) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +896,7 @@ func (x *Evaluated) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evaluated.ProtoReflect.Descriptor instead.
 func (*Evaluated) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Evaluated) GetPlaced() uint32 {
@@ -805,7 +932,7 @@ type Explain struct {
 
 func (x *Explain) Reset() {
 	*x = Explain{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -817,7 +944,7 @@ func (x *Explain) String() string {
 func (*Explain) ProtoMessage() {}
 
 func (x *Explain) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -830,7 +957,7 @@ func (x *Explain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explain.ProtoReflect.Descriptor instead.
 func (*Explain) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Explain) GetExplanations() []*Explanation {
@@ -853,14 +980,18 @@ type Explanation struct {
 	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	Waits   []*Wait                `protobuf:"bytes,2,rep,name=waits,proto3" json:"waits,omitempty"`
 	// The tasks that voters hold back, and their reasons. The other unplaced tasks are pending.
-	HeldBack      map[uint64]string `protobuf:"bytes,3,rep,name=held_back,json=heldBack,proto3" json:"held_back,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	HeldBack map[uint64]string `protobuf:"bytes,3,rep,name=held_back,json=heldBack,proto3" json:"held_back,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Set in the question to have the next two filled in.
+	InFull        bool            `protobuf:"varint,4,opt,name=in_full,json=inFull,proto3" json:"in_full,omitempty"`
+	Voters        []*VoterVerdict `protobuf:"bytes,5,rep,name=voters,proto3" json:"voters,omitempty"`
+	Guidance      *Guidance       `protobuf:"bytes,6,opt,name=guidance,proto3" json:"guidance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -872,7 +1003,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -885,7 +1016,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Explanation) GetService() uint64 {
@@ -909,6 +1040,27 @@ func (x *Explanation) GetHeldBack() map[uint64]string {
 	return nil
 }
 
+func (x *Explanation) GetInFull() bool {
+	if x != nil {
+		return x.InFull
+	}
+	return false
+}
+
+func (x *Explanation) GetVoters() []*VoterVerdict {
+	if x != nil {
+		return x.Voters
+	}
+	return nil
+}
+
+func (x *Explanation) GetGuidance() *Guidance {
+	if x != nil {
+		return x.Guidance
+	}
+	return nil
+}
+
 // Leadership tells a server whether to lead.
 type Leadership struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -919,7 +1071,7 @@ type Leadership struct {
 
 func (x *Leadership) Reset() {
 	*x = Leadership{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -931,7 +1083,7 @@ func (x *Leadership) String() string {
 func (*Leadership) ProtoMessage() {}
 
 func (x *Leadership) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -944,7 +1096,7 @@ func (x *Leadership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leadership.ProtoReflect.Descriptor instead.
 func (*Leadership) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Leadership) GetLeading() bool {
@@ -966,7 +1118,7 @@ type Serving struct {
 
 func (x *Serving) Reset() {
 	*x = Serving{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -978,7 +1130,7 @@ func (x *Serving) String() string {
 func (*Serving) ProtoMessage() {}
 
 func (x *Serving) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -991,7 +1143,7 @@ func (x *Serving) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Serving.ProtoReflect.Descriptor instead.
 func (*Serving) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Serving) GetServing() bool {
@@ -1044,12 +1196,27 @@ const file_troupe_v1_scheduling_proto_rawDesc = "" +
 	"\x06parked\x18\x03 \x01(\bR\x06parked\"\"\n" +
 	"\x06Resume\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\"\b\n" +
-	"\x06Resend\"Z\n" +
+	"\x06Resend\"\x8b\x01\n" +
 	"\bEvaluate\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x124\n" +
 	"\n" +
 	"candidates\x18\x02 \x03(\v2\x14.troupe.v1.CandidateR\n" +
-	"candidates\"#\n" +
+	"candidates\x12/\n" +
+	"\bguidance\x18\x03 \x01(\v2\x13.troupe.v1.GuidanceR\bguidance\"\xd4\x01\n" +
+	"\bGuidance\x12:\n" +
+	"\astrikes\x18\x01 \x03(\v2 .troupe.v1.Guidance.StrikesEntryR\astrikes\x12\x16\n" +
+	"\x06barred\x18\x02 \x03(\x04R\x06barred\x128\n" +
+	"\vreservation\x18\x03 \x01(\v2\x16.troupe.v1.ReservationR\vreservation\x1a:\n" +
+	"\fStrikesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\x9a\x01\n" +
+	"\vReservation\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x127\n" +
+	"\x05tasks\x18\x02 \x03(\v2!.troupe.v1.Reservation.TasksEntryR\x05tasks\x1a8\n" +
+	"\n" +
+	"TasksEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"#\n" +
 	"\aPlanned\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\"l\n" +
 	"\tEvaluated\x12\x16\n" +
@@ -1058,11 +1225,14 @@ const file_troupe_v1_scheduling_proto_rawDesc = "" +
 	"\ano_room\x18\x03 \x01(\bR\x06noRoom\"p\n" +
 	"\aExplain\x12:\n" +
 	"\fexplanations\x18\x01 \x03(\v2\x16.troupe.v1.ExplanationR\fexplanations\x12)\n" +
-	"\x06queues\x18\x02 \x01(\v2\x11.troupe.v1.QueuesR\x06queues\"\xce\x01\n" +
+	"\x06queues\x18\x02 \x01(\v2\x11.troupe.v1.QueuesR\x06queues\"\xc9\x02\n" +
 	"\vExplanation\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12%\n" +
 	"\x05waits\x18\x02 \x03(\v2\x0f.troupe.v1.WaitR\x05waits\x12A\n" +
-	"\theld_back\x18\x03 \x03(\v2$.troupe.v1.Explanation.HeldBackEntryR\bheldBack\x1a;\n" +
+	"\theld_back\x18\x03 \x03(\v2$.troupe.v1.Explanation.HeldBackEntryR\bheldBack\x12\x17\n" +
+	"\ain_full\x18\x04 \x01(\bR\x06inFull\x12/\n" +
+	"\x06voters\x18\x05 \x03(\v2\x17.troupe.v1.VoterVerdictR\x06voters\x12/\n" +
+	"\bguidance\x18\x06 \x01(\v2\x13.troupe.v1.GuidanceR\bguidance\x1a;\n" +
 	"\rHeldBackEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"&\n" +
@@ -1092,54 +1262,65 @@ func file_troupe_v1_scheduling_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_scheduling_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_troupe_v1_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_troupe_v1_scheduling_proto_goTypes = []any{
-	(Verdict)(0),        // 0: troupe.v1.Verdict
-	(*Touched)(nil),     // 1: troupe.v1.Touched
-	(*Ballot)(nil),      // 2: troupe.v1.Ballot
-	(*Votes)(nil),       // 3: troupe.v1.Votes
-	(*Vote)(nil),        // 4: troupe.v1.Vote
-	(*Release)(nil),     // 5: troupe.v1.Release
-	(*Reconsider)(nil),  // 6: troupe.v1.Reconsider
-	(*Candidate)(nil),   // 7: troupe.v1.Candidate
-	(*Pending)(nil),     // 8: troupe.v1.Pending
-	(*Return)(nil),      // 9: troupe.v1.Return
-	(*Resume)(nil),      // 10: troupe.v1.Resume
-	(*Resend)(nil),      // 11: troupe.v1.Resend
-	(*Evaluate)(nil),    // 12: troupe.v1.Evaluate
-	(*Planned)(nil),     // 13: troupe.v1.Planned
-	(*Evaluated)(nil),   // 14: troupe.v1.Evaluated
-	(*Explain)(nil),     // 15: troupe.v1.Explain
-	(*Explanation)(nil), // 16: troupe.v1.Explanation
-	(*Leadership)(nil),  // 17: troupe.v1.Leadership
-	(*Serving)(nil),     // 18: troupe.v1.Serving
-	nil,                 // 19: troupe.v1.Explanation.HeldBackEntry
-	(*Task)(nil),        // 20: troupe.v1.Task
-	(*Grant)(nil),       // 21: troupe.v1.Grant
-	(*Refusal)(nil),     // 22: troupe.v1.Refusal
-	(*Queues)(nil),      // 23: troupe.v1.Queues
-	(*Wait)(nil),        // 24: troupe.v1.Wait
+	(Verdict)(0),         // 0: troupe.v1.Verdict
+	(*Touched)(nil),      // 1: troupe.v1.Touched
+	(*Ballot)(nil),       // 2: troupe.v1.Ballot
+	(*Votes)(nil),        // 3: troupe.v1.Votes
+	(*Vote)(nil),         // 4: troupe.v1.Vote
+	(*Release)(nil),      // 5: troupe.v1.Release
+	(*Reconsider)(nil),   // 6: troupe.v1.Reconsider
+	(*Candidate)(nil),    // 7: troupe.v1.Candidate
+	(*Pending)(nil),      // 8: troupe.v1.Pending
+	(*Return)(nil),       // 9: troupe.v1.Return
+	(*Resume)(nil),       // 10: troupe.v1.Resume
+	(*Resend)(nil),       // 11: troupe.v1.Resend
+	(*Evaluate)(nil),     // 12: troupe.v1.Evaluate
+	(*Guidance)(nil),     // 13: troupe.v1.Guidance
+	(*Reservation)(nil),  // 14: troupe.v1.Reservation
+	(*Planned)(nil),      // 15: troupe.v1.Planned
+	(*Evaluated)(nil),    // 16: troupe.v1.Evaluated
+	(*Explain)(nil),      // 17: troupe.v1.Explain
+	(*Explanation)(nil),  // 18: troupe.v1.Explanation
+	(*Leadership)(nil),   // 19: troupe.v1.Leadership
+	(*Serving)(nil),      // 20: troupe.v1.Serving
+	nil,                  // 21: troupe.v1.Guidance.StrikesEntry
+	nil,                  // 22: troupe.v1.Reservation.TasksEntry
+	nil,                  // 23: troupe.v1.Explanation.HeldBackEntry
+	(*Task)(nil),         // 24: troupe.v1.Task
+	(*Grant)(nil),        // 25: troupe.v1.Grant
+	(*Refusal)(nil),      // 26: troupe.v1.Refusal
+	(*Queues)(nil),       // 27: troupe.v1.Queues
+	(*Wait)(nil),         // 28: troupe.v1.Wait
+	(*VoterVerdict)(nil), // 29: troupe.v1.VoterVerdict
 }
 var file_troupe_v1_scheduling_proto_depIdxs = []int32{
-	20, // 0: troupe.v1.Ballot.tasks:type_name -> troupe.v1.Task
+	24, // 0: troupe.v1.Ballot.tasks:type_name -> troupe.v1.Task
 	4,  // 1: troupe.v1.Votes.votes:type_name -> troupe.v1.Vote
 	0,  // 2: troupe.v1.Vote.verdict:type_name -> troupe.v1.Verdict
-	21, // 3: troupe.v1.Vote.grants:type_name -> troupe.v1.Grant
-	20, // 4: troupe.v1.Candidate.task:type_name -> troupe.v1.Task
-	21, // 5: troupe.v1.Candidate.grants:type_name -> troupe.v1.Grant
+	25, // 3: troupe.v1.Vote.grants:type_name -> troupe.v1.Grant
+	24, // 4: troupe.v1.Candidate.task:type_name -> troupe.v1.Task
+	25, // 5: troupe.v1.Candidate.grants:type_name -> troupe.v1.Grant
 	7,  // 6: troupe.v1.Pending.candidates:type_name -> troupe.v1.Candidate
-	20, // 7: troupe.v1.Return.tasks:type_name -> troupe.v1.Task
+	24, // 7: troupe.v1.Return.tasks:type_name -> troupe.v1.Task
 	7,  // 8: troupe.v1.Evaluate.candidates:type_name -> troupe.v1.Candidate
-	22, // 9: troupe.v1.Evaluated.refusals:type_name -> troupe.v1.Refusal
-	16, // 10: troupe.v1.Explain.explanations:type_name -> troupe.v1.Explanation
-	23, // 11: troupe.v1.Explain.queues:type_name -> troupe.v1.Queues
-	24, // 12: troupe.v1.Explanation.waits:type_name -> troupe.v1.Wait
-	19, // 13: troupe.v1.Explanation.held_back:type_name -> troupe.v1.Explanation.HeldBackEntry
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	13, // 9: troupe.v1.Evaluate.guidance:type_name -> troupe.v1.Guidance
+	21, // 10: troupe.v1.Guidance.strikes:type_name -> troupe.v1.Guidance.StrikesEntry
+	14, // 11: troupe.v1.Guidance.reservation:type_name -> troupe.v1.Reservation
+	22, // 12: troupe.v1.Reservation.tasks:type_name -> troupe.v1.Reservation.TasksEntry
+	26, // 13: troupe.v1.Evaluated.refusals:type_name -> troupe.v1.Refusal
+	18, // 14: troupe.v1.Explain.explanations:type_name -> troupe.v1.Explanation
+	27, // 15: troupe.v1.Explain.queues:type_name -> troupe.v1.Queues
+	28, // 16: troupe.v1.Explanation.waits:type_name -> troupe.v1.Wait
+	23, // 17: troupe.v1.Explanation.held_back:type_name -> troupe.v1.Explanation.HeldBackEntry
+	29, // 18: troupe.v1.Explanation.voters:type_name -> troupe.v1.VoterVerdict
+	13, // 19: troupe.v1.Explanation.guidance:type_name -> troupe.v1.Guidance
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_scheduling_proto_init() }
@@ -1156,7 +1337,7 @@ func file_troupe_v1_scheduling_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_scheduling_proto_rawDesc), len(file_troupe_v1_scheduling_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

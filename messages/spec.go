@@ -2,6 +2,7 @@ package messages
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -54,6 +55,8 @@ func (s *ServiceSpec) WithDefaults() *ServiceSpec {
 	s.Template = cmp.Or(s.Template, &TaskTemplate{})
 	s.Restart.fillDefaults(s.IsJob())
 	s.Template.fillDefaults()
+	s.Placement.putInOrder()
+	s.Loaded = s.Loaded && !s.Stopped
 
 	if !s.IsJob() {
 		s.Placement.Strategy = cmp.Or(s.Placement.Strategy, Strategy_STRATEGY_SPREAD)
@@ -92,6 +95,8 @@ func (p *RestartPolicy) fillDefaults(job bool) {
 func (t *TaskTemplate) fillDefaults() {
 	t.Resources = cmp.Or(t.Resources, &Resources{})
 	t.Claims = sortedSet(t.Claims)
+	maps.DeleteFunc(t.Resources.DeviceMillis, func(_ string, millis int64) bool { return millis == 0 })
+	slices.SortFunc(t.Ports, func(a, b *Port) int { return cmp.Compare(a.Name, b.Name) })
 	t.Stop = cmp.Or(t.Stop, &StopPolicy{})
 	t.Stop.Signal = cmp.Or(t.Stop.Signal, "TERM")
 	if t.Stop.Grace == nil {

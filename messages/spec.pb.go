@@ -203,10 +203,16 @@ type ServiceSpec struct {
 	Stopped bool           `protobuf:"varint,9,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	Restart *RestartPolicy `protobuf:"bytes,10,opt,name=restart,proto3" json:"restart,omitempty"`
 	// Services of the same namespace that must be healthy, or have succeeded, before a first start.
-	After         []string          `protobuf:"bytes,11,rep,name=after,proto3" json:"after,omitempty"`
-	Placement     *Placement        `protobuf:"bytes,12,opt,name=placement,proto3" json:"placement,omitempty"`
-	Labels        map[string]string `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Template      *TaskTemplate     `protobuf:"bytes,14,opt,name=template,proto3" json:"template,omitempty"`
+	After     []string          `protobuf:"bytes,11,rep,name=after,proto3" json:"after,omitempty"`
+	Placement *Placement        `protobuf:"bytes,12,opt,name=placement,proto3" json:"placement,omitempty"`
+	Labels    map[string]string `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Template  *TaskTemplate     `protobuf:"bytes,14,opt,name=template,proto3" json:"template,omitempty"`
+	// Its tasks are placed, but not started. A stopped service has none to place.
+	Loaded bool `protobuf:"varint,15,opt,name=loaded,proto3" json:"loaded,omitempty"`
+	// Its tasks are placed together or not at all, and end together.
+	Gang bool `protobuf:"varint,16,opt,name=gang,proto3" json:"gang,omitempty"`
+	// Its tasks may take the room of tasks whose priority is at least 10 lower.
+	Preempt       bool `protobuf:"varint,17,opt,name=preempt,proto3" json:"preempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -339,6 +345,27 @@ func (x *ServiceSpec) GetTemplate() *TaskTemplate {
 	return nil
 }
 
+func (x *ServiceSpec) GetLoaded() bool {
+	if x != nil {
+		return x.Loaded
+	}
+	return false
+}
+
+func (x *ServiceSpec) GetGang() bool {
+	if x != nil {
+		return x.Gang
+	}
+	return false
+}
+
+func (x *ServiceSpec) GetPreempt() bool {
+	if x != nil {
+		return x.Preempt
+	}
+	return false
+}
+
 // TaskTemplate is the part of a spec that a node needs.
 type TaskTemplate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -358,7 +385,8 @@ type TaskTemplate struct {
 	Timeout *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// Tasks hold a lease: they are stopped if their node loses touch with the leader, and are replaced
 	// only once that must have happened. A job file says `on_disconnect: stop`.
-	Leased        bool `protobuf:"varint,10,opt,name=leased,proto3" json:"leased,omitempty"`
+	Leased        bool    `protobuf:"varint,10,opt,name=leased,proto3" json:"leased,omitempty"`
+	Ports         []*Port `protobuf:"bytes,11,rep,name=ports,proto3" json:"ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -463,19 +491,83 @@ func (x *TaskTemplate) GetLeased() bool {
 	return false
 }
 
+func (x *TaskTemplate) GetPorts() []*Port {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+// Port is a port of the node, which one task holds for both TCP and UDP.
+type Port struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// In a template, zero asks for any that is free.
+	Number        uint32 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Port) Reset() {
+	*x = Port{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Port) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Port) ProtoMessage() {}
+
+func (x *Port) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Port.ProtoReflect.Descriptor instead.
+func (*Port) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Port) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Port) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
 // Resources is an amount that a task asks for or a node offers.
 type Resources struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Thousandths of a CPU.
-	CpuMillis     int64 `protobuf:"varint,1,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
-	MemoryBytes   int64 `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	CpuMillis   int64 `protobuf:"varint,1,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
+	MemoryBytes int64 `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	// Thousandths of a device, by kind. A node offers whole ones. A task asks for whole ones, or for less
+	// than 1,000, which is a share of one.
+	DeviceMillis  map[string]int64 `protobuf:"bytes,3,rep,name=device_millis,json=deviceMillis,proto3" json:"device_millis,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	mi := &file_troupe_v1_spec_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +579,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	mi := &file_troupe_v1_spec_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +592,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Resources) GetCpuMillis() int64 {
@@ -515,6 +607,13 @@ func (x *Resources) GetMemoryBytes() int64 {
 		return x.MemoryBytes
 	}
 	return 0
+}
+
+func (x *Resources) GetDeviceMillis() map[string]int64 {
+	if x != nil {
+		return x.DeviceMillis
+	}
+	return nil
 }
 
 // RestartPolicy says whether, and when, a slot is filled again after its task ends.
@@ -538,7 +637,7 @@ type RestartPolicy struct {
 
 func (x *RestartPolicy) Reset() {
 	*x = RestartPolicy{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	mi := &file_troupe_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -550,7 +649,7 @@ func (x *RestartPolicy) String() string {
 func (*RestartPolicy) ProtoMessage() {}
 
 func (x *RestartPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	mi := &file_troupe_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -563,7 +662,7 @@ func (x *RestartPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartPolicy.ProtoReflect.Descriptor instead.
 func (*RestartPolicy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RestartPolicy) GetCondition() RestartCondition {
@@ -621,7 +720,7 @@ type StopPolicy struct {
 
 func (x *StopPolicy) Reset() {
 	*x = StopPolicy{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[4]
+	mi := &file_troupe_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +732,7 @@ func (x *StopPolicy) String() string {
 func (*StopPolicy) ProtoMessage() {}
 
 func (x *StopPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[4]
+	mi := &file_troupe_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +745,7 @@ func (x *StopPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPolicy.ProtoReflect.Descriptor instead.
 func (*StopPolicy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StopPolicy) GetSignal() string {
@@ -663,18 +762,33 @@ func (x *StopPolicy) GetGrace() *durationpb.Duration {
 	return nil
 }
 
-// Placement says where tasks should go.
+// Placement says where tasks should go. Names and patterns are those of services in the same namespace.
 type Placement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Default: spread for a service, pack for a job.
-	Strategy      Strategy `protobuf:"varint,1,opt,name=strategy,proto3,enum=troupe.v1.Strategy" json:"strategy,omitempty"`
+	Strategy Strategy `protobuf:"varint,1,opt,name=strategy,proto3,enum=troupe.v1.Strategy" json:"strategy,omitempty"`
+	// A node must meet them all.
+	Constraints []*Constraint `protobuf:"bytes,2,rep,name=constraints,proto3" json:"constraints,omitempty"`
+	// The name of the only node that will do.
+	Node string `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	// A task runs only beside a task of each of these.
+	With []string `protobuf:"bytes,4,rep,name=with,proto3" json:"with,omitempty"`
+	// Patterns with *, ? and [...]. A task never runs beside a task of a service that matches, whichever
+	// of the two says so.
+	Conflicts []string `protobuf:"bytes,5,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
+	// Like conflicts, as a preference.
+	Avoid []string `protobuf:"bytes,6,rep,name=avoid,proto3" json:"avoid,omitempty"`
+	// A task takes the place of these services' tasks, which move away if they can.
+	Replaces []string `protobuf:"bytes,7,rep,name=replaces,proto3" json:"replaces,omitempty"`
+	// A key as in a Constraint. Tasks are spread evenly over its values.
+	Spread        string `protobuf:"bytes,8,opt,name=spread,proto3" json:"spread,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[5]
+	mi := &file_troupe_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +800,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[5]
+	mi := &file_troupe_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +813,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Placement) GetStrategy() Strategy {
@@ -707,6 +821,119 @@ func (x *Placement) GetStrategy() Strategy {
 		return x.Strategy
 	}
 	return Strategy_STRATEGY_UNSPECIFIED
+}
+
+func (x *Placement) GetConstraints() []*Constraint {
+	if x != nil {
+		return x.Constraints
+	}
+	return nil
+}
+
+func (x *Placement) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Placement) GetWith() []string {
+	if x != nil {
+		return x.With
+	}
+	return nil
+}
+
+func (x *Placement) GetConflicts() []string {
+	if x != nil {
+		return x.Conflicts
+	}
+	return nil
+}
+
+func (x *Placement) GetAvoid() []string {
+	if x != nil {
+		return x.Avoid
+	}
+	return nil
+}
+
+func (x *Placement) GetReplaces() []string {
+	if x != nil {
+		return x.Replaces
+	}
+	return nil
+}
+
+func (x *Placement) GetSpread() string {
+	if x != nil {
+		return x.Spread
+	}
+	return ""
+}
+
+// Constraint is a test of a node.
+type Constraint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "labels.NAME", or "node.name".
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// The node's value must be one of these.
+	Values []string `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	// It must be none of them instead. A node without the label passes only then.
+	Negated       bool `protobuf:"varint,3,opt,name=negated,proto3" json:"negated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Constraint) Reset() {
+	*x = Constraint{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Constraint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Constraint) ProtoMessage() {}
+
+func (x *Constraint) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Constraint.ProtoReflect.Descriptor instead.
+func (*Constraint) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Constraint) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Constraint) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *Constraint) GetNegated() bool {
+	if x != nil {
+		return x.Negated
+	}
+	return false
 }
 
 // Pool is a set of values that the whole cluster shares. Each is held by at most one task.
@@ -725,7 +952,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[6]
+	mi := &file_troupe_v1_spec_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -737,7 +964,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[6]
+	mi := &file_troupe_v1_spec_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -750,7 +977,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Pool) GetKind() isPool_Kind {
@@ -837,7 +1064,7 @@ type PortRange struct {
 
 func (x *PortRange) Reset() {
 	*x = PortRange{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	mi := &file_troupe_v1_spec_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -849,7 +1076,7 @@ func (x *PortRange) String() string {
 func (*PortRange) ProtoMessage() {}
 
 func (x *PortRange) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	mi := &file_troupe_v1_spec_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -862,7 +1089,7 @@ func (x *PortRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortRange.ProtoReflect.Descriptor instead.
 func (*PortRange) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PortRange) GetFirst() uint32 {
@@ -889,7 +1116,7 @@ type ValueList struct {
 
 func (x *ValueList) Reset() {
 	*x = ValueList{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[8]
+	mi := &file_troupe_v1_spec_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -901,7 +1128,7 @@ func (x *ValueList) String() string {
 func (*ValueList) ProtoMessage() {}
 
 func (x *ValueList) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[8]
+	mi := &file_troupe_v1_spec_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -914,7 +1141,7 @@ func (x *ValueList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValueList.ProtoReflect.Descriptor instead.
 func (*ValueList) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ValueList) GetValues() []string {
@@ -928,7 +1155,7 @@ var File_troupe_v1_spec_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/spec.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\"\xca\x04\n" +
+	"\x14troupe/v1/spec.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\"\x90\x05\n" +
 	"\vServiceSpec\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -944,11 +1171,14 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\x05after\x18\v \x03(\tR\x05after\x122\n" +
 	"\tplacement\x18\f \x01(\v2\x14.troupe.v1.PlacementR\tplacement\x12:\n" +
 	"\x06labels\x18\r \x03(\v2\".troupe.v1.ServiceSpec.LabelsEntryR\x06labels\x123\n" +
-	"\btemplate\x18\x0e \x01(\v2\x17.troupe.v1.TaskTemplateR\btemplate\x1a9\n" +
+	"\btemplate\x18\x0e \x01(\v2\x17.troupe.v1.TaskTemplateR\btemplate\x12\x16\n" +
+	"\x06loaded\x18\x0f \x01(\bR\x06loaded\x12\x12\n" +
+	"\x04gang\x18\x10 \x01(\bR\x04gang\x12\x18\n" +
+	"\apreempt\x18\x11 \x01(\bR\apreempt\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
-	"\x06_count\"\xa1\x03\n" +
+	"\x06_count\"\xc8\x03\n" +
 	"\fTaskTemplate\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x122\n" +
@@ -961,14 +1191,22 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\x04stop\x18\b \x01(\v2\x15.troupe.v1.StopPolicyR\x04stop\x123\n" +
 	"\atimeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x16\n" +
 	"\x06leased\x18\n" +
-	" \x01(\bR\x06leased\x1a6\n" +
+	" \x01(\bR\x06leased\x12%\n" +
+	"\x05ports\x18\v \x03(\v2\x0f.troupe.v1.PortR\x05ports\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"M\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
+	"\x04Port\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\rR\x06number\"\xdb\x01\n" +
 	"\tResources\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12!\n" +
-	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\"\xc9\x02\n" +
+	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\x12K\n" +
+	"\rdevice_millis\x18\x03 \x03(\v2&.troupe.v1.Resources.DeviceMillisEntryR\fdeviceMillis\x1a?\n" +
+	"\x11DeviceMillisEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xc9\x02\n" +
 	"\rRestartPolicy\x129\n" +
 	"\tcondition\x18\x01 \x01(\x0e2\x1b.troupe.v1.RestartConditionR\tcondition\x12/\n" +
 	"\x05delay\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x126\n" +
@@ -980,9 +1218,21 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"StopPolicy\x12\x16\n" +
 	"\x06signal\x18\x01 \x01(\tR\x06signal\x12/\n" +
-	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"<\n" +
+	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x85\x02\n" +
 	"\tPlacement\x12/\n" +
-	"\bstrategy\x18\x01 \x01(\x0e2\x13.troupe.v1.StrategyR\bstrategy\"\x9a\x01\n" +
+	"\bstrategy\x18\x01 \x01(\x0e2\x13.troupe.v1.StrategyR\bstrategy\x127\n" +
+	"\vconstraints\x18\x02 \x03(\v2\x15.troupe.v1.ConstraintR\vconstraints\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\x12\x12\n" +
+	"\x04with\x18\x04 \x03(\tR\x04with\x12\x1c\n" +
+	"\tconflicts\x18\x05 \x03(\tR\tconflicts\x12\x14\n" +
+	"\x05avoid\x18\x06 \x03(\tR\x05avoid\x12\x1a\n" +
+	"\breplaces\x18\a \x03(\tR\breplaces\x12\x16\n" +
+	"\x06spread\x18\b \x01(\tR\x06spread\"P\n" +
+	"\n" +
+	"Constraint\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
+	"\x06values\x18\x02 \x03(\tR\x06values\x12\x18\n" +
+	"\anegated\x18\x03 \x01(\bR\anegated\"\x9a\x01\n" +
 	"\x04Pool\x12\x16\n" +
 	"\x05count\x18\x01 \x01(\rH\x00R\x05count\x12\x14\n" +
 	"\x04cidr\x18\x02 \x01(\tH\x00R\x04cidr\x12,\n" +
@@ -1023,47 +1273,53 @@ func file_troupe_v1_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_troupe_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_troupe_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_troupe_v1_spec_proto_goTypes = []any{
 	(Mode)(0),                   // 0: troupe.v1.Mode
 	(RestartCondition)(0),       // 1: troupe.v1.RestartCondition
 	(Strategy)(0),               // 2: troupe.v1.Strategy
 	(*ServiceSpec)(nil),         // 3: troupe.v1.ServiceSpec
 	(*TaskTemplate)(nil),        // 4: troupe.v1.TaskTemplate
-	(*Resources)(nil),           // 5: troupe.v1.Resources
-	(*RestartPolicy)(nil),       // 6: troupe.v1.RestartPolicy
-	(*StopPolicy)(nil),          // 7: troupe.v1.StopPolicy
-	(*Placement)(nil),           // 8: troupe.v1.Placement
-	(*Pool)(nil),                // 9: troupe.v1.Pool
-	(*PortRange)(nil),           // 10: troupe.v1.PortRange
-	(*ValueList)(nil),           // 11: troupe.v1.ValueList
-	nil,                         // 12: troupe.v1.ServiceSpec.LabelsEntry
-	nil,                         // 13: troupe.v1.TaskTemplate.EnvEntry
-	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
+	(*Port)(nil),                // 5: troupe.v1.Port
+	(*Resources)(nil),           // 6: troupe.v1.Resources
+	(*RestartPolicy)(nil),       // 7: troupe.v1.RestartPolicy
+	(*StopPolicy)(nil),          // 8: troupe.v1.StopPolicy
+	(*Placement)(nil),           // 9: troupe.v1.Placement
+	(*Constraint)(nil),          // 10: troupe.v1.Constraint
+	(*Pool)(nil),                // 11: troupe.v1.Pool
+	(*PortRange)(nil),           // 12: troupe.v1.PortRange
+	(*ValueList)(nil),           // 13: troupe.v1.ValueList
+	nil,                         // 14: troupe.v1.ServiceSpec.LabelsEntry
+	nil,                         // 15: troupe.v1.TaskTemplate.EnvEntry
+	nil,                         // 16: troupe.v1.Resources.DeviceMillisEntry
+	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
 }
 var file_troupe_v1_spec_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.ServiceSpec.mode:type_name -> troupe.v1.Mode
-	6,  // 1: troupe.v1.ServiceSpec.restart:type_name -> troupe.v1.RestartPolicy
-	8,  // 2: troupe.v1.ServiceSpec.placement:type_name -> troupe.v1.Placement
-	12, // 3: troupe.v1.ServiceSpec.labels:type_name -> troupe.v1.ServiceSpec.LabelsEntry
+	7,  // 1: troupe.v1.ServiceSpec.restart:type_name -> troupe.v1.RestartPolicy
+	9,  // 2: troupe.v1.ServiceSpec.placement:type_name -> troupe.v1.Placement
+	14, // 3: troupe.v1.ServiceSpec.labels:type_name -> troupe.v1.ServiceSpec.LabelsEntry
 	4,  // 4: troupe.v1.ServiceSpec.template:type_name -> troupe.v1.TaskTemplate
-	13, // 5: troupe.v1.TaskTemplate.env:type_name -> troupe.v1.TaskTemplate.EnvEntry
-	5,  // 6: troupe.v1.TaskTemplate.resources:type_name -> troupe.v1.Resources
-	7,  // 7: troupe.v1.TaskTemplate.stop:type_name -> troupe.v1.StopPolicy
-	14, // 8: troupe.v1.TaskTemplate.timeout:type_name -> google.protobuf.Duration
-	1,  // 9: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
-	14, // 10: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
-	14, // 11: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
-	14, // 12: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
-	14, // 13: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
-	2,  // 14: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
-	10, // 15: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
-	11, // 16: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	15, // 5: troupe.v1.TaskTemplate.env:type_name -> troupe.v1.TaskTemplate.EnvEntry
+	6,  // 6: troupe.v1.TaskTemplate.resources:type_name -> troupe.v1.Resources
+	8,  // 7: troupe.v1.TaskTemplate.stop:type_name -> troupe.v1.StopPolicy
+	17, // 8: troupe.v1.TaskTemplate.timeout:type_name -> google.protobuf.Duration
+	5,  // 9: troupe.v1.TaskTemplate.ports:type_name -> troupe.v1.Port
+	16, // 10: troupe.v1.Resources.device_millis:type_name -> troupe.v1.Resources.DeviceMillisEntry
+	1,  // 11: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
+	17, // 12: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
+	17, // 13: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
+	17, // 14: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
+	17, // 15: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
+	2,  // 16: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
+	10, // 17: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
+	12, // 18: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
+	13, // 19: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_spec_proto_init() }
@@ -1072,8 +1328,8 @@ func file_troupe_v1_spec_proto_init() {
 		return
 	}
 	file_troupe_v1_spec_proto_msgTypes[0].OneofWrappers = []any{}
-	file_troupe_v1_spec_proto_msgTypes[3].OneofWrappers = []any{}
-	file_troupe_v1_spec_proto_msgTypes[6].OneofWrappers = []any{
+	file_troupe_v1_spec_proto_msgTypes[4].OneofWrappers = []any{}
+	file_troupe_v1_spec_proto_msgTypes[8].OneofWrappers = []any{
 		(*Pool_Count)(nil),
 		(*Pool_Cidr)(nil),
 		(*Pool_Ports)(nil),
@@ -1085,7 +1341,7 @@ func file_troupe_v1_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_spec_proto_rawDesc), len(file_troupe_v1_spec_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   11,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

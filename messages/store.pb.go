@@ -40,6 +40,7 @@ type Objects struct {
 	Identities    []*Identity            `protobuf:"bytes,14,rep,name=identities,proto3" json:"identities,omitempty"`
 	Runs          []*Run                 `protobuf:"bytes,15,rep,name=runs,proto3" json:"runs,omitempty"`
 	Servers       []*Server              `protobuf:"bytes,16,rep,name=servers,proto3" json:"servers,omitempty"`
+	Musters       []*Muster              `protobuf:"bytes,17,rep,name=musters,proto3" json:"musters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -182,6 +183,13 @@ func (x *Objects) GetRuns() []*Run {
 func (x *Objects) GetServers() []*Server {
 	if x != nil {
 		return x.Servers
+	}
+	return nil
+}
+
+func (x *Objects) GetMusters() []*Muster {
+	if x != nil {
+		return x.Musters
 	}
 	return nil
 }
@@ -368,7 +376,7 @@ var File_troupe_v1_store_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x15troupe/v1/store.proto\x12\ttroupe.v1\x1a\x17troupe/v1/objects.proto\"\x8d\x06\n" +
+	"\x15troupe/v1/store.proto\x12\ttroupe.v1\x1a\x17troupe/v1/objects.proto\"\xba\x06\n" +
 	"\aObjects\x12%\n" +
 	"\x05metas\x18\x01 \x03(\v2\x0f.troupe.v1.MetaR\x05metas\x12.\n" +
 	"\bservices\x18\x02 \x03(\v2\x12.troupe.v1.ServiceR\bservices\x121\n" +
@@ -391,7 +399,8 @@ const file_troupe_v1_store_proto_rawDesc = "" +
 	"identities\x18\x0e \x03(\v2\x13.troupe.v1.IdentityR\n" +
 	"identities\x12\"\n" +
 	"\x04runs\x18\x0f \x03(\v2\x0e.troupe.v1.RunR\x04runs\x12+\n" +
-	"\aservers\x18\x10 \x03(\v2\x11.troupe.v1.ServerR\aservers\"\x94\x01\n" +
+	"\aservers\x18\x10 \x03(\v2\x11.troupe.v1.ServerR\aservers\x12+\n" +
+	"\amusters\x18\x11 \x03(\v2\x11.troupe.v1.MusterR\amusters\"\x94\x01\n" +
 	"\aEffects\x12$\n" +
 	"\x03put\x18\x01 \x01(\v2\x12.troupe.v1.ObjectsR\x03put\x12,\n" +
 	"\adeleted\x18\x02 \x01(\v2\x12.troupe.v1.ObjectsR\adeleted\x125\n" +
@@ -438,6 +447,7 @@ var file_troupe_v1_store_proto_goTypes = []any{
 	(*Identity)(nil),       // 17: troupe.v1.Identity
 	(*Run)(nil),            // 18: troupe.v1.Run
 	(*Server)(nil),         // 19: troupe.v1.Server
+	(*Muster)(nil),         // 20: troupe.v1.Muster
 }
 var file_troupe_v1_store_proto_depIdxs = []int32{
 	4,  // 0: troupe.v1.Objects.metas:type_name -> troupe.v1.Meta
@@ -456,15 +466,16 @@ var file_troupe_v1_store_proto_depIdxs = []int32{
 	17, // 13: troupe.v1.Objects.identities:type_name -> troupe.v1.Identity
 	18, // 14: troupe.v1.Objects.runs:type_name -> troupe.v1.Run
 	19, // 15: troupe.v1.Objects.servers:type_name -> troupe.v1.Server
-	0,  // 16: troupe.v1.Effects.put:type_name -> troupe.v1.Objects
-	0,  // 17: troupe.v1.Effects.deleted:type_name -> troupe.v1.Objects
-	2,  // 18: troupe.v1.Effects.sections:type_name -> troupe.v1.SectionEffects
-	1,  // 19: troupe.v1.SectionEffects.effects:type_name -> troupe.v1.Effects
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	20, // 16: troupe.v1.Objects.musters:type_name -> troupe.v1.Muster
+	0,  // 17: troupe.v1.Effects.put:type_name -> troupe.v1.Objects
+	0,  // 18: troupe.v1.Effects.deleted:type_name -> troupe.v1.Objects
+	2,  // 19: troupe.v1.Effects.sections:type_name -> troupe.v1.SectionEffects
+	1,  // 20: troupe.v1.SectionEffects.effects:type_name -> troupe.v1.Effects
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_store_proto_init() }

@@ -14,6 +14,9 @@ func (t *Task) Ended() bool { return t.State.Ended() }
 // Live reports whether the task holds resources on a node.
 func (t *Task) Live() bool { return t.Node != 0 && !t.Ended() }
 
+// Staying reports whether the task is live, and has not been told to stop.
+func (t *Task) Staying() bool { return t.Live() && t.Desired != DesiredState_DESIRED_STATE_STOP }
+
 // Placeable reports whether the task is waiting for a ballot and a node.
 func (t *Task) Placeable() bool {
 	return t.State == TaskState_TASK_STATE_NEW && t.Desired == DesiredState_DESIRED_STATE_RUN
@@ -29,6 +32,7 @@ func (t *Task) Edit() *Task {
 		Node: t.Node, CpuMillis: t.CpuMillis, MemoryBytes: t.MemoryBytes, Grants: t.Grants,
 		CreatedAt: t.CreatedAt, StartedAt: t.StartedAt, EndedAt: t.EndedAt,
 		ExitCode: t.ExitCode, Reason: t.Reason, Handover: t.Handover, Restarts: t.Restarts,
+		Devices: t.Devices, Ports: t.Ports, PlacedAt: t.PlacedAt, Muster: t.Muster,
 		unknownFields: t.unknownFields,
 	}
 }

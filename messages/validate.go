@@ -168,15 +168,14 @@ func validateServices(services []*ServiceDeclaration) *InvalidError {
 	for i, declared := range services {
 		specs[i] = declared.Spec
 	}
-	first, cycle := FindCycle(specs, func(namespace, name string) *ServiceSpec {
+	first, err := CheckRelations(specs, func(namespace, name string) *ServiceSpec {
 		if i, ok := index[namespace+"/"+name]; ok {
 			return specs[i]
 		}
 		return nil
 	})
-	if first != nil {
-		at := index[cmp.Or(first.Namespace, DefaultNamespace)+"/"+first.Name]
-		return locate(at, invalid("after", "%s is a cycle, so none of them could start", cycle))
+	if err != nil {
+		return locate(index[cmp.Or(first.Namespace, DefaultNamespace)+"/"+first.Name], err)
 	}
 	return nil
 }
@@ -193,6 +192,8 @@ func (d *ServiceDeclaration) validate() *InvalidError {
 		return invalid("", "the name of its source has at most %d bytes", 4*maxRecordBytes)
 	case len(d.Items) > 0 && !spec.Itemised:
 		return invalid("each", "items are given, but the spec is not itemised")
+	case spec.Gang && len(d.Items) > MaxGang:
+		return invalid("gang", "has %d slots, and the limit is %d", len(d.Items), MaxGang)
 	case len(d.Items) > maxSlots:
 		return invalid("each", "has %d items, and the limit is %d", len(d.Items), maxSlots)
 	}

@@ -20,6 +20,9 @@ const (
 	maxDuration    = 10 * 365 * 24 * time.Hour
 )
 
+// MaxGang is the most slots that a gang can have.
+const MaxGang = 1024
+
 var stopSignals = []string{"TERM", "INT", "QUIT", "HUP", "KILL", "USR1", "USR2", "WINCH", "ABRT", "ALRM"}
 
 func (s *ServiceSpec) validate() *InvalidError {
@@ -45,10 +48,7 @@ func (s *ServiceSpec) validate() *InvalidError {
 	if s.Priority > maxPriority {
 		return invalid("priority", "must be from 1 to %d, not %d", maxPriority, s.Priority)
 	}
-	if _, known := Strategy_name[int32(s.Placement.GetStrategy())]; !known {
-		return invalid("placement.strategy", "must be spread or pack")
-	}
-	return cmp.Or(s.validateCounts(), s.Restart.validate(), s.Template.validate())
+	return cmp.Or(s.validateCounts(), s.validateGang(), s.validatePlacement(), s.Restart.validate(), s.Template.validate())
 }
 
 func (s *ServiceSpec) validateCounts() *InvalidError {
@@ -74,6 +74,21 @@ func (s *ServiceSpec) validateCounts() *InvalidError {
 		return invalid("max_failures", "is only for jobs")
 	case !s.IsJob() && s.Template.GetTimeout() != nil:
 		return invalid("timeout", "is only for jobs")
+	}
+	return nil
+}
+
+func (s *ServiceSpec) validateGang() *InvalidError {
+	switch {
+	case !s.Gang:
+	case s.IsGlobal():
+		return invalid("gang", "cannot be set with global, whose nodes come and go")
+	case s.Concurrency != 0 && (s.Itemised || s.Concurrency < max(s.GetCount(), 1)):
+		return invalid("concurrency", "cannot hold back any of a gang, whose tasks all run at once")
+	case s.MaxFailures != 0:
+		return invalid("max_failures", "cannot be set with gang, whose slots fail together")
+	case s.GetCount() > MaxGang:
+		return invalid("gang", "has %d slots, and the limit is %d", s.GetCount(), MaxGang)
 	}
 	return nil
 }
@@ -134,39 +149,12 @@ func (t *TaskTemplate) validate() *InvalidError {
 		return invalid("timeout", "must be more than zero; leave it out for no limit")
 	}
 	return cmp.Or(
-		validateClaims(t.Claims),
+		validateVariables("claims", "TROUPE_CLAIM_", t.Claims),
+		validatePorts(t.Ports),
 		t.Resources.validate(),
 		validateDuration("stop.grace", t.Stop.GetGrace()),
 		validateDuration("timeout", t.Timeout),
 	)
-}
-
-func validateClaims(claims []string) *InvalidError {
-	variables := make(map[string]string, len(claims))
-	for _, pool := range claims {
-		if err := ValidateName(pool); err != nil {
-			return invalid("claims", "%v", err)
-		}
-		variable := (&Grant{Pool: pool}).Variable()
-		switch other, taken := variables[variable]; {
-		case other == pool:
-			return invalid("claims", "%s is listed twice, but a task holds one value of each pool", pool)
-		case taken:
-			return invalid("claims", "%s and %s would both be passed as %s", other, pool, variable)
-		}
-		variables[variable] = pool
-	}
-	return nil
-}
-
-// Variable returns the name of the environment variable in which a task finds the grant.
-func (g *Grant) Variable() string {
-	return "TROUPE_CLAIM_" + strings.Map(func(r rune) rune {
-		if strings.ContainsRune("-.@", r) {
-			return '_'
-		}
-		return r
-	}, strings.ToUpper(g.GetPool()))
 }
 
 func (r *Resources) validate() *InvalidError {
@@ -176,7 +164,7 @@ func (r *Resources) validate() *InvalidError {
 	case r.GetMemoryBytes() < 0 || r.GetMemoryBytes() > maxMemoryBytes:
 		return invalid("resources.memory", "must be from 0 to 1 PiB")
 	}
-	return nil
+	return validateDevices(r.GetDeviceMillis())
 }
 
 func validateDuration(key string, d *durationpb.Duration) *InvalidError {

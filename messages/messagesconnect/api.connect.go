@@ -35,6 +35,8 @@ const (
 const (
 	// TroupeServiceApplyProcedure is the fully-qualified name of the TroupeService's Apply RPC.
 	TroupeServiceApplyProcedure = "/troupe.v1.TroupeService/Apply"
+	// TroupeServicePreviewProcedure is the fully-qualified name of the TroupeService's Preview RPC.
+	TroupeServicePreviewProcedure = "/troupe.v1.TroupeService/Preview"
 	// TroupeServiceActProcedure is the fully-qualified name of the TroupeService's Act RPC.
 	TroupeServiceActProcedure = "/troupe.v1.TroupeService/Act"
 	// TroupeServiceRemovePoolProcedure is the fully-qualified name of the TroupeService's RemovePool
@@ -43,6 +45,8 @@ const (
 	// TroupeServiceListServicesProcedure is the fully-qualified name of the TroupeService's
 	// ListServices RPC.
 	TroupeServiceListServicesProcedure = "/troupe.v1.TroupeService/ListServices"
+	// TroupeServiceWhyProcedure is the fully-qualified name of the TroupeService's Why RPC.
+	TroupeServiceWhyProcedure = "/troupe.v1.TroupeService/Why"
 	// TroupeServiceListTasksProcedure is the fully-qualified name of the TroupeService's ListTasks RPC.
 	TroupeServiceListTasksProcedure = "/troupe.v1.TroupeService/ListTasks"
 	// TroupeServiceListNodesProcedure is the fully-qualified name of the TroupeService's ListNodes RPC.
@@ -62,12 +66,16 @@ const (
 type TroupeServiceClient interface {
 	// Apply stores pools and services, all or none.
 	Apply(context.Context, *messages.ApplyRequest) (*messages.ApplyResponse, error)
-	// Act scales, starts, stops, restarts, reruns or removes services, all or none.
+	// Preview says what an Apply would change and where its tasks would go, and stores nothing.
+	Preview(context.Context, *messages.PreviewRequest) (*messages.PreviewResponse, error)
+	// Act scales, starts, loads, stops, restarts, reruns, rebalances or removes services, all or none.
 	Act(context.Context, *messages.ActRequest) (*messages.ActResponse, error)
 	// RemovePool removes a pool that no service claims.
 	RemovePool(context.Context, *messages.RemovePoolRequest) (*messages.RemovePoolResponse, error)
 	// ListServices returns the status of services, and can wait for a change.
 	ListServices(context.Context, *messages.ListServicesRequest) (*messages.ListServicesResponse, error)
+	// Why accounts for every voter and every node, as a service's next task would find them.
+	Why(context.Context, *messages.WhyRequest) (*messages.WhyResponse, error)
 	// ListTasks returns tasks, live and from the history.
 	ListTasks(context.Context, *messages.ListTasksRequest) (*messages.ListTasksResponse, error)
 	// ListNodes returns the nodes.
@@ -99,6 +107,12 @@ func NewTroupeServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(troupeServiceMethods.ByName("Apply")),
 			connect.WithClientOptions(opts...),
 		),
+		preview: connect.NewClient[messages.PreviewRequest, messages.PreviewResponse](
+			httpClient,
+			baseURL+TroupeServicePreviewProcedure,
+			connect.WithSchema(troupeServiceMethods.ByName("Preview")),
+			connect.WithClientOptions(opts...),
+		),
 		act: connect.NewClient[messages.ActRequest, messages.ActResponse](
 			httpClient,
 			baseURL+TroupeServiceActProcedure,
@@ -115,6 +129,12 @@ func NewTroupeServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			httpClient,
 			baseURL+TroupeServiceListServicesProcedure,
 			connect.WithSchema(troupeServiceMethods.ByName("ListServices")),
+			connect.WithClientOptions(opts...),
+		),
+		why: connect.NewClient[messages.WhyRequest, messages.WhyResponse](
+			httpClient,
+			baseURL+TroupeServiceWhyProcedure,
+			connect.WithSchema(troupeServiceMethods.ByName("Why")),
 			connect.WithClientOptions(opts...),
 		),
 		listTasks: connect.NewClient[messages.ListTasksRequest, messages.ListTasksResponse](
@@ -159,9 +179,11 @@ func NewTroupeServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 // troupeServiceClient implements TroupeServiceClient.
 type troupeServiceClient struct {
 	apply        *connect.Client[messages.ApplyRequest, messages.ApplyResponse]
+	preview      *connect.Client[messages.PreviewRequest, messages.PreviewResponse]
 	act          *connect.Client[messages.ActRequest, messages.ActResponse]
 	removePool   *connect.Client[messages.RemovePoolRequest, messages.RemovePoolResponse]
 	listServices *connect.Client[messages.ListServicesRequest, messages.ListServicesResponse]
+	why          *connect.Client[messages.WhyRequest, messages.WhyResponse]
 	listTasks    *connect.Client[messages.ListTasksRequest, messages.ListTasksResponse]
 	listNodes    *connect.Client[messages.ListNodesRequest, messages.ListNodesResponse]
 	listPools    *connect.Client[messages.ListPoolsRequest, messages.ListPoolsResponse]
@@ -173,6 +195,15 @@ type troupeServiceClient struct {
 // Apply calls troupe.v1.TroupeService.Apply.
 func (c *troupeServiceClient) Apply(ctx context.Context, req *messages.ApplyRequest) (*messages.ApplyResponse, error) {
 	response, err := c.apply.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Preview calls troupe.v1.TroupeService.Preview.
+func (c *troupeServiceClient) Preview(ctx context.Context, req *messages.PreviewRequest) (*messages.PreviewResponse, error) {
+	response, err := c.preview.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -200,6 +231,15 @@ func (c *troupeServiceClient) RemovePool(ctx context.Context, req *messages.Remo
 // ListServices calls troupe.v1.TroupeService.ListServices.
 func (c *troupeServiceClient) ListServices(ctx context.Context, req *messages.ListServicesRequest) (*messages.ListServicesResponse, error) {
 	response, err := c.listServices.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Why calls troupe.v1.TroupeService.Why.
+func (c *troupeServiceClient) Why(ctx context.Context, req *messages.WhyRequest) (*messages.WhyResponse, error) {
+	response, err := c.why.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -260,12 +300,16 @@ func (c *troupeServiceClient) Logs(ctx context.Context, req *messages.LogsReques
 type TroupeServiceHandler interface {
 	// Apply stores pools and services, all or none.
 	Apply(context.Context, *messages.ApplyRequest) (*messages.ApplyResponse, error)
-	// Act scales, starts, stops, restarts, reruns or removes services, all or none.
+	// Preview says what an Apply would change and where its tasks would go, and stores nothing.
+	Preview(context.Context, *messages.PreviewRequest) (*messages.PreviewResponse, error)
+	// Act scales, starts, loads, stops, restarts, reruns, rebalances or removes services, all or none.
 	Act(context.Context, *messages.ActRequest) (*messages.ActResponse, error)
 	// RemovePool removes a pool that no service claims.
 	RemovePool(context.Context, *messages.RemovePoolRequest) (*messages.RemovePoolResponse, error)
 	// ListServices returns the status of services, and can wait for a change.
 	ListServices(context.Context, *messages.ListServicesRequest) (*messages.ListServicesResponse, error)
+	// Why accounts for every voter and every node, as a service's next task would find them.
+	Why(context.Context, *messages.WhyRequest) (*messages.WhyResponse, error)
 	// ListTasks returns tasks, live and from the history.
 	ListTasks(context.Context, *messages.ListTasksRequest) (*messages.ListTasksResponse, error)
 	// ListNodes returns the nodes.
@@ -293,6 +337,12 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(troupeServiceMethods.ByName("Apply")),
 		connect.WithHandlerOptions(opts...),
 	)
+	troupeServicePreviewHandler := connect.NewUnaryHandlerSimple(
+		TroupeServicePreviewProcedure,
+		svc.Preview,
+		connect.WithSchema(troupeServiceMethods.ByName("Preview")),
+		connect.WithHandlerOptions(opts...),
+	)
 	troupeServiceActHandler := connect.NewUnaryHandlerSimple(
 		TroupeServiceActProcedure,
 		svc.Act,
@@ -309,6 +359,12 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 		TroupeServiceListServicesProcedure,
 		svc.ListServices,
 		connect.WithSchema(troupeServiceMethods.ByName("ListServices")),
+		connect.WithHandlerOptions(opts...),
+	)
+	troupeServiceWhyHandler := connect.NewUnaryHandlerSimple(
+		TroupeServiceWhyProcedure,
+		svc.Why,
+		connect.WithSchema(troupeServiceMethods.ByName("Why")),
 		connect.WithHandlerOptions(opts...),
 	)
 	troupeServiceListTasksHandler := connect.NewUnaryHandlerSimple(
@@ -351,12 +407,16 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 		switch r.URL.Path {
 		case TroupeServiceApplyProcedure:
 			troupeServiceApplyHandler.ServeHTTP(w, r)
+		case TroupeServicePreviewProcedure:
+			troupeServicePreviewHandler.ServeHTTP(w, r)
 		case TroupeServiceActProcedure:
 			troupeServiceActHandler.ServeHTTP(w, r)
 		case TroupeServiceRemovePoolProcedure:
 			troupeServiceRemovePoolHandler.ServeHTTP(w, r)
 		case TroupeServiceListServicesProcedure:
 			troupeServiceListServicesHandler.ServeHTTP(w, r)
+		case TroupeServiceWhyProcedure:
+			troupeServiceWhyHandler.ServeHTTP(w, r)
 		case TroupeServiceListTasksProcedure:
 			troupeServiceListTasksHandler.ServeHTTP(w, r)
 		case TroupeServiceListNodesProcedure:
@@ -382,6 +442,10 @@ func (UnimplementedTroupeServiceHandler) Apply(context.Context, *messages.ApplyR
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.Apply is not implemented"))
 }
 
+func (UnimplementedTroupeServiceHandler) Preview(context.Context, *messages.PreviewRequest) (*messages.PreviewResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.Preview is not implemented"))
+}
+
 func (UnimplementedTroupeServiceHandler) Act(context.Context, *messages.ActRequest) (*messages.ActResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.Act is not implemented"))
 }
@@ -392,6 +456,10 @@ func (UnimplementedTroupeServiceHandler) RemovePool(context.Context, *messages.R
 
 func (UnimplementedTroupeServiceHandler) ListServices(context.Context, *messages.ListServicesRequest) (*messages.ListServicesResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.ListServices is not implemented"))
+}
+
+func (UnimplementedTroupeServiceHandler) Why(context.Context, *messages.WhyRequest) (*messages.WhyResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.Why is not implemented"))
 }
 
 func (UnimplementedTroupeServiceHandler) ListTasks(context.Context, *messages.ListTasksRequest) (*messages.ListTasksResponse, error) {

@@ -46,11 +46,11 @@ func (s *Snapshot) checkReferences(specs []*messages.ServiceSpec) *messages.Fail
 			}
 		}
 	}
-	first, cycle := messages.FindCycle(specs, func(namespace, service string) *messages.ServiceSpec {
+	first, problem := messages.CheckRelations(specs, func(namespace, service string) *messages.ServiceSpec {
 		return s.Spec(s.ServiceNamed(namespace, service))
 	})
 	if first != nil {
-		return messages.Failf(invalid, "%s %q: after: %s is a cycle, so none of them could start", first.Noun(), first.Name, cycle)
+		return messages.Failf(invalid, "%s %q: %v", first.Noun(), first.Name, problem)
 	}
 	return nil
 }

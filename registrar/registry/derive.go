@@ -53,7 +53,10 @@ func (s *Snapshot) deriveTask(old, next *messages.Task) {
 
 	wasOn, isOn := old.GetNode() != 0, next.GetNode() != 0
 	wasLive, isLive := old != nil && old.Live(), next != nil && next.Live()
-	if wasOn == isOn && wasLive == isLive && (!isLive || heldBy(old) == heldBy(next)) {
+	wasStaying, isStaying := wasLive && old.Staying(), isLive && next.Staying()
+	// A live task's devices and ports never change, and it is given grants only if it has none.
+	sameHold := wasLive == isLive && (!isLive || heldBy(old) == heldBy(next) && len(old.Grants) == len(next.Grants))
+	if wasOn == isOn && wasStaying == isStaying && sameHold {
 		return
 	}
 	// A task never moves, so whichever of the two has a node names it.
@@ -72,12 +75,13 @@ func (s *Snapshot) deriveTask(old, next *messages.Task) {
 	presence := s.presence.get(at)
 	presence.Records += count(isOn) - count(wasOn)
 	presence.Live += count(isLive) - count(wasLive)
+	presence.Staying += count(isStaying) - count(wasStaying)
 	s.presence.set(at, presence)
 
-	if wasLive {
+	if wasLive && !sameHold {
 		s.occupy(old, -1)
 	}
-	if isLive {
+	if isLive && !sameHold {
 		s.occupy(next, 1)
 	}
 }
@@ -86,9 +90,7 @@ func (s *Snapshot) deriveTask(old, next *messages.Task) {
 func (s *Snapshot) occupy(task *messages.Task, sign int64) {
 	at := key{a: task.Node}
 	room := s.rooms.get(at)
-	room.Used.CPU += sign * task.CpuMillis
-	room.Used.Memory += sign * task.MemoryBytes
-	room.Tasks += sign
+	room.count(task, sign)
 	s.rooms.set(at, room)
 
 	for _, grant := range task.Grants {

@@ -106,17 +106,17 @@ func (w *Writer) assign(service *Standing, berth *messages.Berth) {
 	for _, ref := range berth.Victims {
 		victim := w.live.Task(ref.Service, ref.Slot, ref.Id).Edit()
 		victim.Desired, victim.Reason = desireStop, "stopped to make room for "+service.Name
-		victim.Handover = &messages.Handover{Successor: task.Ref()}
+		victim.Handover = &messages.Handover{Successors: []*messages.TaskRef{task.Ref()}}
 		w.tasks.put(victim)
 	}
 }
 
 // handOver lets the task that waits for this one start, if this was the last of its victims.
 func (w *Writer) handOver(ended *messages.Task) {
-	ref := ended.Handover.GetSuccessor()
-	if ref == nil {
+	if len(ended.Handover.GetSuccessors()) == 0 {
 		return
 	}
+	ref := ended.Handover.Successors[0]
 	successor := w.live.Task(ref.Service, ref.Slot, ref.Id)
 	if successor.GetDesired() != desireHold || successor.Ended() {
 		return

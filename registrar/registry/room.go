@@ -1,7 +1,9 @@
 package registry
 
 import (
+	"cmp"
 	"iter"
+	"slices"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -34,6 +36,7 @@ type Room struct {
 	Present, Ready bool
 	Total, Used    Amount
 	Tasks          int64
+	Fixtures       *Fixtures
 }
 
 // Free is what no live task holds.
@@ -42,10 +45,48 @@ func (r Room) Free() Amount { return r.Total.Minus(r.Used) }
 // Fits reports whether the node would take a task.
 func (r Room) Fits(need Amount) bool { return r.Ready && r.Free().Covers(need) }
 
+// DeviceNeed is whole devices of one kind, or below 1,000 a share of one.
+type DeviceNeed struct {
+	Kind   string
+	Millis int64
+}
+
+// Need is what each task of a service asks of its node.
+type Need struct {
+	Amount
+	// Devices is in order of kind.
+	Devices []DeviceNeed
+	Ports   []*messages.Port
+}
+
+// NeedOf returns what a template asks for.
+func NeedOf(template *messages.TaskTemplate) Need {
+	need := Need{Amount: AmountOf(template.GetResources()), Ports: template.GetPorts()}
+	for kind, millis := range template.GetResources().GetDeviceMillis() {
+		need.Devices = append(need.Devices, DeviceNeed{kind, millis})
+	}
+	slices.SortFunc(need.Devices, func(a, b DeviceNeed) int { return cmp.Compare(a.Kind, b.Kind) })
+	return need
+}
+
+// Take counts one more task, with the devices that were chosen for it.
+func (r *Room) Take(need Need, devices []*messages.DeviceGrant) {
+	r.Used, r.Tasks = r.Used.Plus(need.Amount), r.Tasks+1
+	r.Fixtures = r.Fixtures.plus(devices, need.Ports, 1)
+}
+
+// count adds what a task holds, or with a sign of -1 takes it away.
+func (r *Room) count(task *messages.Task, sign int64) {
+	r.Used.CPU += sign * task.CpuMillis
+	r.Used.Memory += sign * task.MemoryBytes
+	r.Tasks += sign
+	r.Fixtures = r.Fixtures.plus(task.Devices, task.Ports, sign)
+}
+
 // Presence counts a service's tasks on one node.
 type Presence struct {
-	// Records includes the tasks that have ended.
-	Live, Records int64
+	// Staying leaves out the live tasks that were told to stop, and Records includes those that have ended.
+	Staying, Live, Records int64
 }
 
 // Room returns a node's room.
@@ -66,4 +107,9 @@ func (s *Snapshot) Presence(service uint64) iter.Seq2[uint64, Presence] {
 			}
 		}
 	}
+}
+
+// PresenceOn counts a service's tasks on one node.
+func (s *Snapshot) PresenceOn(service, node uint64) Presence {
+	return s.presence.get(key{a: service, b: node})
 }

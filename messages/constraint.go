@@ -1,0 +1,96 @@
+package messages
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	labelPrefix = "labels."
+	nameKey     = "node.name"
+)
+
+// constraintPattern gives a key, and then a comparison with its value or a membership test with its list.
+var constraintPattern = regexp.MustCompile(`(?s)^\s*([^\s=!]+)(?:\s*(==|!=)\s*(.*?)|\s+(in|not\s+in)\s*\((.*)\))\s*$`)
+
+// valuePattern gives the first value of a list, which needs quotes if it is empty or has any of =!,()"'.
+var valuePattern = regexp.MustCompile(`^\s*(?:"([^"]*)"|'([^']*)'|([^\s=!,()"']+))\s*(,|$)`)
+
+// ParseConstraint reads a constraint as a job file spells it, such as "labels.zone in (a, b)".
+func ParseConstraint(text string) (*Constraint, error) {
+	parts := constraintPattern.FindStringSubmatch(text)
+	if parts == nil {
+		return nil, fmt.Errorf("%q is not a constraint: write KEY == VALUE, KEY != VALUE, KEY in (A, B) or KEY not in (A, B)", text)
+	}
+	constraint := &Constraint{Key: parts[1], Negated: parts[2] == "!=" || strings.HasPrefix(parts[4], "not")}
+	if err := checkKey(constraint.Key); err != nil {
+		return nil, err
+	}
+	for rest, more := parts[3]+parts[5], true; more; {
+		value := valuePattern.FindStringSubmatch(rest)
+		if value == nil {
+			return nil, fmt.Errorf("%q lacks a value, or has one that needs quotes", text)
+		}
+		constraint.Values = append(constraint.Values, value[1]+value[2]+value[3])
+		rest, more = rest[len(value[0]):], value[4] == ","
+	}
+	if parts[2] != "" && len(constraint.Values) > 1 {
+		return nil, fmt.Errorf("%q compares with several values: write %s", text, constraint.Text())
+	}
+	return constraint, nil
+}
+
+func checkKey(key string) error {
+	if label, ok := strings.CutPrefix(key, labelPrefix); key == nameKey || ok && label != "" && !notText(label) {
+		return nil
+	}
+	return fmt.Errorf("%q is not known of a node: write labels.NAME or %s", key, nameKey)
+}
+
+// Text returns the constraint as a job file spells it.
+func (c *Constraint) Text() string {
+	values := make([]string, len(c.Values))
+	for i, value := range c.Values {
+		switch {
+		case strings.Contains(value, `"`):
+			value = "'" + value + "'"
+		case value == "" || strings.ContainsAny(value, " \t\r\n\f=!,()'"):
+			value = `"` + value + `"`
+		}
+		values[i] = value
+	}
+	switch list := strings.Join(values, ", "); {
+	case len(values) == 1 && c.Negated:
+		return c.Key + " != " + list
+	case len(values) == 1:
+		return c.Key + " == " + list
+	case c.Negated:
+		return c.Key + " not in (" + list + ")"
+	default:
+		return c.Key + " in (" + list + ")"
+	}
+}
+
+// Admits reports whether a node meets the constraint.
+func (c *Constraint) Admits(node *Provider) bool {
+	value, has := node.Attribute(c.Key)
+	return (has && slices.Contains(c.Values, value)) != c.Negated
+}
+
+// Attribute returns what a node has for the key of a constraint.
+func (p *Provider) Attribute(key string) (value string, has bool) {
+	label, ok := strings.CutPrefix(key, labelPrefix)
+	if !ok {
+		return p.GetName(), key == nameKey
+	}
+	node := p.GetNode()
+	if slices.Contains(node.GetUnsetLabels(), label) {
+		return "", false
+	}
+	if value, has = node.GetSetLabels()[label]; !has {
+		value, has = node.GetLabels()[label]
+	}
+	return value, has
+}

@@ -1,0 +1,178 @@
+package messages
+
+import (
+	"cmp"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// maxRules bounds each list of a placement.
+const maxRules = 256
+
+var globPattern = regexp.MustCompile(`^[A-Za-z0-9_.@*?\[\]^!-]+$`)
+
+// Admits reports whether a node has the name and meets the constraints that the placement asks for.
+func (p *Placement) Admits(node *Provider) bool {
+	if name := p.GetNode(); name != "" && name != node.GetName() {
+		return false
+	}
+	for _, constraint := range p.GetConstraints() {
+		if !constraint.Admits(node) {
+			return false
+		}
+	}
+	return true
+}
+
+// NamesOthers reports whether the placement has rules about other services.
+func (p *Placement) NamesOthers() bool {
+	return len(p.GetWith())+len(p.GetConflicts())+len(p.GetAvoid())+len(p.GetReplaces()) > 0
+}
+
+// Matches reports whether a name matches any of the patterns of conflicts or avoid.
+func Matches(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := match(pattern, name)
+		return matched
+	})
+}
+
+// match takes the shell's [!a] as well as Go's [^a].
+func match(pattern, name string) (bool, error) {
+	return path.Match(strings.ReplaceAll(pattern, "[!", "[^"), name)
+}
+
+// Conflicts reports whether either of two services forbids the other's tasks beside its own.
+func (s *ServiceSpec) Conflicts(other *ServiceSpec) bool {
+	return s.Namespace == other.Namespace &&
+		(Matches(s.Placement.GetConflicts(), other.Name) || Matches(other.Placement.GetConflicts(), s.Name))
+}
+
+func (p *Placement) putInOrder() {
+	for _, constraint := range p.Constraints {
+		constraint.Values = sortedSet(constraint.Values)
+	}
+	slices.SortFunc(p.Constraints, func(a, b *Constraint) int { return strings.Compare(a.Text(), b.Text()) })
+	p.Constraints = slices.CompactFunc(p.Constraints, func(a, b *Constraint) bool { return a.Text() == b.Text() })
+	p.With, p.Conflicts, p.Avoid, p.Replaces = sortedSet(p.With), sortedSet(p.Conflicts), sortedSet(p.Avoid), sortedSet(p.Replaces)
+}
+
+func (s *ServiceSpec) validatePlacement() *InvalidError {
+	p := s.Placement
+	if p == nil {
+		return nil
+	}
+	if _, known := Strategy_name[int32(p.Strategy)]; !known {
+		return invalid("placement.strategy", "must be spread or pack")
+	}
+	if err := ValidateName(p.Node); p.Node != "" && err != nil {
+		return invalid("placement.node", "%v", err)
+	}
+	if err := checkKey(p.Spread); p.Spread != "" && err != nil {
+		return invalid("placement.spread", "%v", err)
+	}
+	if err := cmp.Or(
+		validateConstraints(p.Constraints),
+		validateNames("placement.with", p.With), validateNames("placement.replaces", p.Replaces),
+		validatePatterns("placement.conflicts", p.Conflicts), validatePatterns("placement.avoid", p.Avoid),
+	); err != nil {
+		return err
+	}
+	return s.findContradiction()
+}
+
+func validateConstraints(constraints []*Constraint) *InvalidError {
+	const key = "placement.constraints"
+	if len(constraints) > maxRules {
+		return invalid(key, "has more than %d entries", maxRules)
+	}
+	for _, constraint := range constraints {
+		if err := checkKey(constraint.GetKey()); err != nil {
+			return invalid(key, "%v", err)
+		}
+		switch {
+		case len(constraint.Values) == 0 || len(constraint.Values) > maxPoolValues:
+			return invalid(key, "%s needs from 1 to %d values", constraint.Key, maxPoolValues)
+		case slices.ContainsFunc(constraint.Values, notText):
+			return invalid(key, notTextProblem)
+		}
+	}
+	return nil
+}
+
+func validateNames(key string, names []string) *InvalidError {
+	if len(names) > maxRules {
+		return invalid(key, "has more than %d entries", maxRules)
+	}
+	for _, name := range names {
+		if err := ValidateName(name); err != nil {
+			return invalid(key, "%v", err)
+		}
+	}
+	return nil
+}
+
+func validatePatterns(key string, patterns []string) *InvalidError {
+	if len(patterns) > maxRules {
+		return invalid(key, "has more than %d entries", maxRules)
+	}
+	for _, pattern := range patterns {
+		if _, err := match(pattern, ""); err != nil || len(pattern) > maxNameLength || !globPattern.MatchString(pattern) {
+			return invalid(key, "%.140q is not a name, or a pattern such as db*, web-? or shard-[abc]", pattern)
+		}
+	}
+	return nil
+}
+
+// findContradiction finds rules of one service that no node could meet.
+func (s *ServiceSpec) findContradiction() *InvalidError {
+	p := s.Placement
+	if clash := clashOf(p); clash != "" {
+		return invalid("placement.constraints", "no node can meet %s", clash)
+	}
+	for _, partner := range p.With {
+		switch {
+		case Matches(p.Conflicts, partner) && partner != s.Name:
+			return invalid("placement.with", "%s is ruled out by conflicts as well", partner)
+		case slices.Contains(p.Replaces, partner):
+			return invalid("placement.with", "%s would move away, because it is under replaces as well", partner)
+		}
+	}
+	if s.Gang && p.Node != "" && s.GetCount() > 1 && Matches(p.Conflicts, s.Name) {
+		return invalid("placement.node", "a gang of %d that conflicts with itself cannot run on one node", s.GetCount())
+	}
+	return nil
+}
+
+// clashOf names constraints that no node can meet together, or returns nothing.
+func clashOf(placements ...*Placement) string {
+	var all []*Constraint
+	for _, p := range placements {
+		all = append(all, p.GetConstraints()...)
+		if p.GetNode() != "" {
+			all = append(all, &Constraint{Key: nameKey, Values: []string{p.Node}})
+		}
+	}
+	for _, first := range all {
+		if first.Negated {
+			continue
+		}
+		left, texts := slices.Clone(first.Values), []string{first.Text()}
+		for _, other := range all {
+			if other.Key != first.Key {
+				continue
+			}
+			before := len(left)
+			left = slices.DeleteFunc(left, func(value string) bool { return slices.Contains(other.Values, value) == other.Negated })
+			if len(left) < before {
+				texts = append(texts, other.Text())
+			}
+		}
+		if len(left) == 0 {
+			return strings.Join(texts, " and ")
+		}
+	}
+	return ""
+}
