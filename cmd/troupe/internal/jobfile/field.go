@@ -75,8 +75,11 @@ func (f field) get(key string) (field, bool) {
 
 // find returns the place of a key such as "restart.delay", or of as much of it as was written.
 func (f field) find(path string) position {
-	for _, key := range strings.SplitN(path, ".", 2) {
-		f, _ = f.get(key)
+	// A name within the path may have dots of its own, so the longest key is tried first.
+	for end := len(path); end > 0; end = strings.LastIndexByte(path[:end], '.') {
+		if child, ok := f.get(path[:end]); ok {
+			return child.find(strings.TrimPrefix(path[end:], "."))
+		}
 	}
 	return f.at
 }
@@ -103,6 +106,15 @@ func (f field) word(expected string) (string, error) {
 	return strings.TrimSpace(text), err
 }
 
+// filled returns a word that the server would take for "not set" if it were empty.
+func (f field) filled(expected string) (string, error) {
+	text, err := f.word(expected)
+	if err == nil && text == "" {
+		err = f.want(expected)
+	}
+	return text, err
+}
+
 func (f field) name() (string, error) { return f.word("a name") }
 
 func (f field) path() (string, error) { return f.scalar("a path") }
@@ -125,14 +137,22 @@ func (f field) textMap() (map[string]string, error) {
 	}
 	values := make(map[string]string, len(entries))
 	for _, e := range entries {
-		if e.value.null && strings.ContainsAny(e.key, ":=") {
-			return nil, f.child(e).errorf(`has no value: write "NAME: value", with a space after the colon`)
+		if err := f.checkSpaced(e); err != nil {
+			return nil, err
 		}
 		if values[e.key], err = f.child(e).verbatim(); err != nil {
 			return nil, err
 		}
 	}
 	return values, nil
+}
+
+// checkSpaced refuses an entry such as "a:1" or "a=1", which YAML takes for a key without a value.
+func (f field) checkSpaced(e entry) error {
+	if e.value.null && strings.ContainsAny(e.key, ":=") {
+		return f.child(e).errorf(`has no value: write "NAME: value", with a space after the colon`)
+	}
+	return nil
 }
 
 func (f field) count() (uint32, error) { return f.atLeast(0) }

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/troupe/troupe/messages"
 )
 
 const (
@@ -62,6 +64,18 @@ func ParseCPU(text string) (millis int64, err error) {
 		return 0, fmt.Errorf("%s is no CPU at all: give at least 0.001, or leave it out", quote(text))
 	case !amount.IsInt():
 		return 0, fmt.Errorf("%s is finer than a thousandth of a CPU: round it", quote(text))
+	}
+	return roundUp(text, amount)
+}
+
+// parseDevices reads a number of devices, such as "2" or "0.25", as thousandths.
+func parseDevices(text string) (millis int64, err error) {
+	amount, bare := measure(text, nil, false)
+	if !bare {
+		return 0, malformed(text, "a number of devices, such as 2, or 0.25 for a share of one")
+	}
+	if !amount.Mul(amount, big.NewRat(messages.WholeDevice, 1)).IsInt() {
+		return 0, fmt.Errorf("%s is finer than a thousandth of a device: round it", quote(text))
 	}
 	return roundUp(text, amount)
 }

@@ -13,13 +13,13 @@ import (
 var (
 	refusedInBoth = reasons(map[string][]string{
 		unsupported: {
-			"actor", "files", "gang", "health", "hooks", "image", "overlap", "ports",
-			"preempt", "schedule", "sidecars", "timezone", "update", "user", "volumes",
+			"actor", "files", "health", "hooks", "image", "overlap",
+			"schedule", "sidecars", "timezone", "update", "user", "volumes",
 		},
-		"belongs under resources":        {"cpu", "memory"},
+		"belongs under resources":        {"cpu", "memory", "devices"},
 		"belongs under restart":          {"condition", "delay", "max_delay", "max_attempts", "window", "fatal_exit_codes"},
 		"belongs under stop":             {"signal", "grace"},
-		"belongs under placement":        {"strategy"},
+		"belongs under placement":        {"avoid", "conflicts", "constraints", "node", "replaces", "spread", "strategy", "with"},
 		"belongs at the top of the file": {"namespace", "pools", "services", "jobs"},
 	})
 	refusedInService = refusing(map[string][]string{
@@ -69,7 +69,10 @@ func serviceSchema(spec *messages.ServiceSpec) schema {
 	layout := schema{example: "{command: ./program}", keys: keys{
 		"command":       func(f field) error { return readCommand(f, template) },
 		"global":        func(f field) error { return readGlobal(f, spec) },
-		"state":         into(&spec.Stopped, readStopped),
+		"state":         func(f field) error { return readState(f, spec) },
+		"gang":          into(&spec.Gang, field.boolean),
+		"preempt":       into(&spec.Preempt, field.boolean),
+		"ports":         into(&template.Ports, readTaskPorts),
 		"priority":      into(&spec.Priority, field.positive),
 		"env":           into(&template.Env, readEnv),
 		"resources":     into(&template.Resources, readResources),
@@ -116,11 +119,15 @@ func readGlobal(f field, spec *messages.ServiceSpec) error {
 	return err
 }
 
-func readStopped(f field) (bool, error) {
-	if strings.EqualFold(f.node.text, "loaded") {
-		return false, f.errorf("loaded is not supported by this version of Troupe: use running or stopped")
-	}
-	return choice(f, map[string]bool{"running": false, "stopped": true})
+func readState(f field, spec *messages.ServiceSpec) error {
+	state, err := choice(f, map[string]messages.ServiceState{
+		"running": messages.ServiceState_SERVICE_STATE_RUNNING,
+		"loaded":  messages.ServiceState_SERVICE_STATE_LOADED,
+		"stopped": messages.ServiceState_SERVICE_STATE_STOPPED,
+	})
+	spec.Loaded = state == messages.ServiceState_SERVICE_STATE_LOADED
+	spec.Stopped = state == messages.ServiceState_SERVICE_STATE_STOPPED
+	return err
 }
 
 func readLeased(f field) (bool, error) {
@@ -147,8 +154,9 @@ func readResources(f field) (*messages.Resources, error) {
 			"memory": into(&resources.MemoryBytes, func(f field) (int64, error) {
 				return parsed(f, "a size such as 256MiB", ParseBytes)
 			}),
+			"devices": into(&resources.DeviceMillis, readDevices),
 		},
-		refused: map[string]string{"devices": unsupported},
+		refused: reasons(map[string][]string{"belongs under devices: write devices: {gpu: 1}": {"gpu", "gpus"}}),
 	}.read(f)
 }
 
@@ -196,20 +204,4 @@ func readSignal(f field) (string, error) {
 		return "", f.want("the name of a signal, such as TERM")
 	}
 	return signal, nil
-}
-
-func readPlacement(f field) (*messages.Placement, error) {
-	placement := &messages.Placement{}
-	return placement, schema{
-		example: "{strategy: pack}",
-		keys: keys{"strategy": into(&placement.Strategy, func(f field) (messages.Strategy, error) {
-			return choice(f, map[string]messages.Strategy{
-				"spread": messages.Strategy_STRATEGY_SPREAD,
-				"pack":   messages.Strategy_STRATEGY_PACK,
-			})
-		})},
-		refused: reasons(map[string][]string{
-			unsupported: {"avoid", "conflicts", "constraints", "node", "replaces", "spread", "with"},
-		}),
-	}.read(f)
 }

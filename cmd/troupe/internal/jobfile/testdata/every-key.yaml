@@ -16,10 +16,23 @@ services:
     state: stopped
     priority: 70
     env: {DEBUG: no, VERSION: 1.10, MASK: 0x10, TOWN: Zürich}
-    resources: {cpu: 0.5, memory: 256MiB}
+    resources: {cpu: 0.5, memory: 256MiB, devices: {gpu: 0.25, fpga: 2}}
+    ports:
+      http:
+      admin: {}
+      dns: {static: 53}
+    preempt: true
     after: [render]
     restart: {condition: any, delay: 100ms, max_delay: 1m, window: 10m}
-    placement: {strategy: pack}
+    placement:
+      strategy: pack
+      constraints: ["labels.zone in (a, b)", labels.disk != hdd]
+      node: n1
+      with: probe
+      conflicts: ["db*", web]
+      avoid: batch-?
+      replaces: [old-web]
+      spread: labels.zone
     workdir: /srv
     on_disconnect: stop
     labels: {team: yes}
@@ -40,3 +53,6 @@ jobs:
   count:
     command: "true"
     completions: 0
+    gang: true
+    state: loaded
+    placement: {constraints: node.name == n2}
