@@ -15,6 +15,9 @@ const (
 // constraintPattern gives a key, and then a comparison with its value or a membership test with its list.
 var constraintPattern = regexp.MustCompile(`(?s)^\s*([^\s=!]+)(?:\s*(==|!=)\s*(.*?)|\s+(in|not\s+in)\s*\((.*)\))\s*$`)
 
+// labelKeyPattern takes no more than a constraint can spell, so that a list or a comparison is no key.
+var labelKeyPattern = regexp.MustCompile(`^labels\.[^\s=!,]+$`)
+
 // valuePattern gives the first value of a list, which needs quotes if it is empty or has any of =!,()"'.
 var valuePattern = regexp.MustCompile(`^\s*(?:"([^"]*)"|'([^']*)'|([^\s=!,()"']+))\s*(,|$)`)
 
@@ -43,7 +46,7 @@ func ParseConstraint(text string) (*Constraint, error) {
 }
 
 func checkKey(key string) error {
-	if label, ok := strings.CutPrefix(key, labelPrefix); key == nameKey || ok && label != "" && !notText(label) {
+	if key == nameKey || labelKeyPattern.MatchString(key) && !notText(key) {
 		return nil
 	}
 	return fmt.Errorf("%q is not known of a node: write labels.NAME or %s", key, nameKey)

@@ -140,8 +140,12 @@ func (s *ServiceSpec) findContradiction() *InvalidError {
 			return invalid("placement.with", "%s would move away, because it is under replaces as well", partner)
 		}
 	}
-	if s.Gang && p.Node != "" && s.GetCount() > 1 && Matches(p.Conflicts, s.Name) {
+	switch {
+	case !s.Gang || p.Node == "" || s.GetCount() <= 1:
+	case Matches(p.Conflicts, s.Name):
 		return invalid("placement.node", "a gang of %d that conflicts with itself cannot run on one node", s.GetCount())
+	case s.Template.SharedPort(s.Template) != 0:
+		return invalid("placement.node", "a gang of %d with a static port cannot run on one node", s.GetCount())
 	}
 	return nil
 }
@@ -155,24 +159,38 @@ func clashOf(placements ...*Placement) string {
 			all = append(all, &Constraint{Key: nameKey, Values: []string{p.Node}})
 		}
 	}
+	tried := map[string]bool{}
 	for _, first := range all {
-		if first.Negated {
+		// Only a constraint that lists what is allowed leaves a finite choice for the others to use up.
+		if first.Negated || tried[first.Key] {
 			continue
 		}
-		left, texts := slices.Clone(first.Values), []string{first.Text()}
-		for _, other := range all {
-			if other.Key != first.Key {
-				continue
-			}
-			before := len(left)
-			left = slices.DeleteFunc(left, func(value string) bool { return slices.Contains(other.Values, value) == other.Negated })
-			if len(left) < before {
-				texts = append(texts, other.Text())
-			}
-		}
-		if len(left) == 0 {
-			return strings.Join(texts, " and ")
+		tried[first.Key] = true
+		if culprits := exhaust(first, all); culprits != nil {
+			return strings.Join(culprits, " and ")
 		}
 	}
 	return ""
+}
+
+// exhaust returns the constraints that leave none of the values of the first, or nil if any is left.
+func exhaust(first *Constraint, all []*Constraint) []string {
+	left, culprits := slices.Clone(first.Values), []string{first.Text()}
+	for _, other := range all {
+		if other.Key != first.Key {
+			continue
+		}
+		before, listed := len(left), sortedSet(slices.Clone(other.Values))
+		left = slices.DeleteFunc(left, func(value string) bool {
+			_, found := slices.BinarySearch(listed, value)
+			return found == other.Negated
+		})
+		if len(left) < before {
+			culprits = append(culprits, other.Text())
+		}
+	}
+	if len(left) > 0 {
+		return nil
+	}
+	return culprits
 }
