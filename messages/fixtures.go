@@ -82,7 +82,8 @@ func validatePorts(ports []*Port) *InvalidError {
 	return validateVariables("ports", "TROUPE_PORT_", names)
 }
 
-func validateDevices(devices map[string]int64) *InvalidError {
+// ValidateDevices checks thousandths of devices, by kind.
+func ValidateDevices(devices map[string]int64) *InvalidError {
 	if len(devices) > maxDeviceKinds {
 		return invalid("resources.devices", "has more than %d kinds", maxDeviceKinds)
 	}

@@ -164,7 +164,7 @@ func (r *Resources) validate() *InvalidError {
 	case r.GetMemoryBytes() < 0 || r.GetMemoryBytes() > maxMemoryBytes:
 		return invalid("resources.memory", "must be from 0 to 1 PiB")
 	}
-	return validateDevices(r.GetDeviceMillis())
+	return ValidateDevices(r.GetDeviceMillis())
 }
 
 func validateDuration(key string, d *durationpb.Duration) *InvalidError {

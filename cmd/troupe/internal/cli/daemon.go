@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,6 +20,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
 )
 
 const settingsHelp = `A flag that is not given is read from its variable, such as TROUPE_DATA_DIR, and then from the
@@ -93,7 +96,12 @@ func (a *app) runDaemon(ctx context.Context, config daemon.Config, ready func(*d
 }
 
 func describeNode(name string, node *daemon.Node) string {
-	return fmt.Sprintf("node %s with %s CPU and %s", name, units.CPU(node.Resources.CpuMillis), units.Bytes(node.Resources.MemoryBytes))
+	offer := node.Resources
+	amounts := []string{units.CPU(offer.CpuMillis) + " CPU", units.Bytes(offer.MemoryBytes)}
+	for _, kind := range slices.Sorted(maps.Keys(offer.DeviceMillis)) {
+		amounts = append(amounts, fmt.Sprintf("%d %s", offer.DeviceMillis[kind]/messages.WholeDevice, kind))
+	}
+	return fmt.Sprintf("node %s with %s", name, view.Series(amounts))
 }
 
 // adviseConfig says how clients find a server, unless they do so unaided.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -21,6 +22,7 @@ type nodeFlags struct {
 	dataDir     string
 	cpu, memory int64
 	labels      settings.Pairs
+	devices     deviceFlag
 	level       hclog.Level
 }
 
@@ -30,8 +32,36 @@ func (n *nodeFlags) add(command *cobra.Command, dataDir string, level hclog.Leve
 	flags.Var(flagOf(&n.dataDir, "DIR", parseText), "data-dir", dataDir)
 	flags.Var(flagOf(&n.cpu, "CPUS", jobfile.ParseCPU), "cpu", "CPUs to offer (default: all that this process may use)")
 	flags.Var(flagOf(&n.memory, "SIZE", parseMemory), "memory", "memory to offer (default: all that this process may use)")
+	flags.Var(&n.devices, "device", "devices to offer, such as gpu=2; can be repeated (default: the NVIDIA cards, as gpu)")
 	flags.Var(&n.labels, "label", "label of the node; can be repeated")
 	flags.Var(flagOf(&n.level, "LEVEL", parseLevel), "log-level", fmt.Sprintf("trace, debug, info, warn, error or off (default: %s)", level))
+}
+
+// deviceFlag is given once for each kind of device.
+type deviceFlag struct {
+	settings.Pairs
+	millis map[string]int64
+}
+
+func (*deviceFlag) Type() string { return "KIND=N" }
+
+func (d *deviceFlag) Set(text string) error {
+	kind, number, ok := strings.Cut(text, "=")
+	if !ok {
+		return errors.New("write it as KIND=N, such as gpu=2")
+	}
+	count, err := parseCount(strings.TrimSpace(number))
+	if err != nil {
+		return err
+	}
+	if d.millis == nil {
+		d.millis = map[string]int64{}
+	}
+	d.millis[strings.TrimSpace(kind)] = int64(count) * messages.WholeDevice
+	if invalid := messages.ValidateDevices(d.millis); invalid != nil {
+		return errors.New(invalid.Problem)
+	}
+	return d.Pairs.Set(text)
 }
 
 func parseMemory(text string) (int64, error) {
@@ -52,7 +82,7 @@ func parseLevel(text string) (hclog.Level, error) {
 
 // clusterConfig describes a cluster to which the request, which may be nil, is about to be applied.
 func (a *app) clusterConfig(node nodeFlags, request *messages.ApplyRequest) (daemon.Config, error) {
-	resources, err := machine.Resources(node.cpu, node.memory)
+	resources, err := machine.Resources(node.cpu, node.memory, node.devices.millis)
 	return daemon.Config{
 		Role: daemon.Dev, DataDir: node.dataDir, Node: &daemon.Node{Resources: resources, Labels: node.labels},
 		Logger: hclog.New(&hclog.LoggerOptions{Level: node.level, Output: a.Err.Escaping()}),

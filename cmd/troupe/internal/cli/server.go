@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"slices"
+
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
@@ -25,12 +27,12 @@ The name, the addresses and the outside etcd are remembered from one start to th
 		SuggestionsMinimumDistance: 2,
 		RunE: func(command *cobra.Command, _ []string) error {
 			// Variables and config files may be shared with an agent, so only the command line is held to this.
-			typed := command.Flags().Changed("cpu") || command.Flags().Changed("memory") || command.Flags().Changed("label")
+			typed := slices.ContainsFunc([]string{"cpu", "memory", "device", "label"}, command.Flags().Changed)
 			if err := options.fill(command, daemon.Server); err != nil {
 				return err
 			}
 			if typed && !withAgent {
-				return exit.Usage.Errorf("--cpu, --memory and --label describe a node, so they need --agent")
+				return exit.Usage.Errorf("--cpu, --memory, --device and --label describe a node, so they need --agent")
 			}
 			config, err := a.daemonConfig(options)
 			if err != nil {

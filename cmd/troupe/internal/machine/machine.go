@@ -30,9 +30,10 @@ func ValidName(text string) string {
 	return name[:min(len(name), maxNameLength)]
 }
 
-// Resources returns the CPUs and memory that this process may use, unless amounts are given.
-func Resources(cpuMillis, memoryBytes int64) (*messages.Resources, error) {
-	limits := cgroupLimits(os.DirFS("/"))
+// Resources returns the CPUs, memory and devices that this process may use, unless amounts are given.
+func Resources(cpuMillis, memoryBytes int64, deviceMillis map[string]int64) (*messages.Resources, error) {
+	root := os.DirFS("/")
+	limits := cgroupLimits(root)
 	if memoryBytes == 0 {
 		memory, err := mem.VirtualMemory()
 		if err != nil {
@@ -42,5 +43,5 @@ func Resources(cpuMillis, memoryBytes int64) (*messages.Resources, error) {
 	}
 	// A job asks for one CPU by default, and should run under a smaller quota too.
 	detected := min(int64(runtime.NumCPU())*1000, max(limits.cpuMillis, 1000))
-	return &messages.Resources{CpuMillis: cmp.Or(cpuMillis, detected), MemoryBytes: memoryBytes}, nil
+	return &messages.Resources{CpuMillis: cmp.Or(cpuMillis, detected), MemoryBytes: memoryBytes, DeviceMillis: devices(root, deviceMillis)}, nil
 }

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"maps"
 	"math"
 	"strings"
 	"testing"
@@ -33,6 +34,27 @@ func TestCgroupLimits(t *testing.T) {
 		}
 		if got := cgroupLimits(root); got != test.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, test.want)
+		}
+	}
+}
+
+func TestDevices(t *testing.T) {
+	cards := fstest.MapFS{}
+	for _, name := range []string{"nvidia0", "nvidia1", "nvidia12", "nvidiactl", "nvidia-uvm", "nvidia0.bak", "nvidia-caps/nvidia-cap1", "null"} {
+		cards["dev/"+name] = &fstest.MapFile{}
+	}
+	for name, test := range map[string]struct {
+		root        fstest.MapFS
+		given, want map[string]int64
+	}{
+		"none":       {fstest.MapFS{}, nil, nil},
+		"detected":   {cards, nil, map[string]int64{"gpu": 3000}},
+		"overridden": {cards, map[string]int64{"gpu": 1000}, map[string]int64{"gpu": 1000}},
+		"hidden":     {cards, map[string]int64{"gpu": 0}, nil},
+		"added to":   {cards, map[string]int64{"fpga": 2000}, map[string]int64{"fpga": 2000, "gpu": 3000}},
+	} {
+		if got := devices(test.root, test.given); !maps.Equal(got, test.want) {
+			t.Errorf("%s: got %v, want %v", name, got, test.want)
 		}
 	}
 }

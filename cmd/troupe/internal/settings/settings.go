@@ -42,6 +42,11 @@ func (p *Pairs) String() string { return strings.Join(slices.Sorted(maps.Keys(*p
 // Type names the value in the help.
 func (*Pairs) Type() string { return "KEY=VALUE" }
 
+// paired is Pairs, or a flag that embeds it to check each pair.
+type paired interface{ takesPairs() }
+
+func (*Pairs) takesPairs() {}
+
 // Fill sets the flags that have not been set.
 func Fill(flags *pflag.FlagSet, getenv func(string) string) error {
 	var names []string
@@ -68,7 +73,7 @@ func fromVariable(flag *pflag.Flag, getenv func(string) string) error {
 	if values[0] == "" || variable == "TROUPE_NAMESPACE" && getenv("TROUPE_TASK") != "" {
 		return nil
 	}
-	if _, many := flag.Value.(*Pairs); many {
+	if _, many := flag.Value.(paired); many {
 		values = strings.Split(values[0], ",")
 	}
 	if err := set(flag, values); err != nil {
@@ -113,7 +118,7 @@ func fromEntry(flags *pflag.FlagSet, entry *ast.MappingValueNode, names []string
 		return fmt.Errorf("no such setting; the nearest is %s", nearest)
 	}
 	flag := flags.Lookup(name)
-	_, many := flag.Value.(*Pairs)
+	_, many := flag.Value.(paired)
 	var values []string
 	if mapping, ok := entry.Value.(*ast.MappingNode); ok && many {
 		for _, pair := range mapping.Values {

@@ -69,6 +69,20 @@ func ShellWord(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
+// maxSeries bounds how many things a sentence lists.
+const maxSeries = 8
+
+// Series lists words as a sentence does, such as "a, b and c", and counts those that are too many.
+func Series(words []string) string {
+	if len(words) > maxSeries {
+		words = append(slices.Clone(words[:maxSeries-1]), fmt.Sprintf("%d more", len(words)-maxSeries+1))
+	}
+	if last := len(words) - 1; last > 0 {
+		return strings.Join(words[:last], ", ") + " and " + words[last]
+	}
+	return strings.Join(words, "")
+}
+
 // State colours the word for a state.
 func State(word string) console.Span {
 	switch word {
