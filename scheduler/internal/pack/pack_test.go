@@ -1,0 +1,233 @@
+package pack
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+func TestAShareLeavesARemainderThatOthersFill(t *testing.T) {
+	// With 0.5 and 0.7 free, the tightest fit for 0.3 leaves 0.2.
+	for other, want := range map[int64]uint32{400: 1, 200: 0} {
+		c := newCluster(t)
+		room := using(c.node(resources(64, 64, gpu(2000)), ""), 0, 0, 500, 300)
+		c.seen(20, job(resources(1, 1, gpu(other))))
+		grants := c.scorer(c.seen(1, job(resources(1, 1, gpu(300))))).Devices(room)
+		if len(grants) != 1 || grants[0].Index != want || grants[0].Millis != 300 {
+			t.Errorf("among shares of %d it got %v, want device %d", other, grants, want)
+		}
+	}
+}
+
+func TestWorkWeighsAsMuchAsItHasTasks(t *testing.T) {
+	for _, tc := range []struct{ large, small, want uint32 }{{500, 1, 1}, {1, 500, 0}} {
+		c := newCluster(t)
+		room := using(c.node(resources(64, 64, gpu(2000)), ""), 0, 0, 420, 250)
+		c.seen(tc.large, job(resources(1, 1, gpu(450))))
+		c.seen(tc.small, job(resources(1, 1, gpu(280))))
+		if got := c.scorer(job(resources(1, 1, gpu(300)))).Devices(room)[0].Index; got != tc.want {
+			t.Errorf("%+v: got device %d", tc, got)
+		}
+	}
+}
+
+func TestHungryTasksGoWhereTheyStarveNoDevice(t *testing.T) {
+	for name, hungry := range map[string]*messages.Resources{
+		"CPU": resources(24, 1, gpu(1000)), "memory": resources(1, 24, gpu(1000)), "no device": resources(24, 1, nil),
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t)
+			c.seen(20, job(resources(8, 8, gpu(1000))))
+			c.prefers(job(hungry), c.node(resources(64, 64, gpu(4000)), ""), c.node(resources(32, 32, gpu(4000)), ""))
+		})
+	}
+}
+
+func TestWholeNodesAreKeptForRareLargeTasks(t *testing.T) {
+	c := newCluster(t)
+	c.seen(1, job(resources(8, 8, gpu(8000))))
+	small := c.seen(1000, job(resources(1, 1, gpu(1000))))
+	c.prefers(small, c.node(resources(64, 64, gpu(4000)), ""), c.node(resources(64, 64, gpu(8000)), ""))
+}
+
+func TestNodesThatOthersAreConstrainedToComeLast(t *testing.T) {
+	c := newCluster(t)
+	rare, plain := c.node(resources(64, 64, gpu(4000)), "rare"), c.node(resources(64, 64, gpu(4000)), "plain")
+	c.seen(5, job(resources(1, 1, gpu(1000)), "rare"))
+	c.prefers(c.seen(5, job(resources(1, 1, gpu(1000)))), plain, rare)
+}
+
+func TestTasksKeepOffDevicesThatTheyDoNotAskFor(t *testing.T) {
+	c := newCluster(t)
+	plain, gpus := c.node(resources(8, 8, nil), ""), using(c.node(resources(64, 64, gpu(1000)), ""), 32, 32)
+	c.prefers(job(resources(1, 1, nil)), plain, gpus)
+	c.prefers(job(resources(1, 1, gpu(500))), gpus, c.node(resources(64, 64, devices{"gpu": 1000, "fpga": 1000}), ""))
+}
+
+func TestADeviceIsStrandedWithoutTheKindThatGoesWithIt(t *testing.T) {
+	c := newCluster(t)
+	c.seen(20, job(resources(1, 1, devices{"fpga": 1000, "nic": 1000})))
+	c.prefers(job(resources(1, 1, devices{"nic": 1000})),
+		c.node(resources(64, 64, devices{"fpga": 1000, "nic": 2000}), ""), c.node(resources(64, 64, devices{"fpga": 1000, "nic": 1000}), ""))
+}
+
+func TestCPUAndMemoryDoNotStrandEachOther(t *testing.T) {
+	c := newCluster(t)
+	lean, rich := c.seen(10, job(resources(4, 1, nil))), c.seen(10, job(resources(1, 4, nil)))
+	spareMemory, spareCPU := using(c.node(resources(16, 16, nil), ""), 12, 3), using(c.node(resources(16, 16, nil), ""), 3, 12)
+	c.prefers(lean, spareCPU, spareMemory)
+	c.prefers(rich, spareMemory, spareCPU)
+}
+
+func TestNodesTieWhereNothingIsStranded(t *testing.T) {
+	for name, work := range map[string][]*messages.Resources{
+		"one shape":        {resources(3, 7, nil)},
+		"no memory":        {resources(1, 0, nil), resources(3, 0, nil)},
+		"memory to spare":  {resources(3, 1, nil), resources(7, 3, nil)},
+		"between the ends": {resources(3, 1, nil), resources(1, 9, nil)},
+	} {
+		c := newCluster(t)
+		for _, r := range work {
+			c.seen(7, job(r))
+		}
+		empty := c.node(resources(100, 300, nil), "")
+		for used := range int64(50) {
+			room := *empty
+			if s := c.scorer(job(work[0])); s.Cost(using(&room, used, used)) != s.Cost(empty) {
+				t.Errorf("%s: with %d used it costs %v, and empty %v", name, used, s.Cost(&room), s.Cost(empty))
+			}
+		}
+	}
+}
+
+func TestLearningWaitsUntilEnoughIsNew(t *testing.T) {
+	c, lessons := newCluster(t), 0
+	for range 1000 {
+		c.seen(1, job(resources(1, 1, nil)))
+		before := c.learned
+		if c.Learn(c.snapshot()); c.learned != before {
+			lessons++
+		}
+	}
+	if lessons > 40 || c.services < 750 {
+		t.Errorf("it learned %d times, the last of %d services", lessons, c.services)
+	}
+}
+
+func TestThinningKeepsTheWeightOfRequestsThatNeverRepeat(t *testing.T) {
+	shapes := []shape{{tasks: 1000}}
+	for cpu := range int64(3000) {
+		shapes = append(shapes, shape{Need: registry.Need{Amount: registry.Amount{CPU: cpu + 1}}, tasks: 1})
+	}
+	kept := thin(shapes, 100, func(s *shape) *float64 { return &s.tasks })
+	var rest float64
+	for _, s := range kept[1:] {
+		rest += s.tasks
+	}
+	if len(kept) > 100 || kept[0].tasks != 1000 || rest != 3000 {
+		t.Errorf("kept %d shapes, the common one weighing %v and the rest %v", len(kept), kept[0].tasks, rest)
+	}
+}
+
+// TestRandomWork fills random clusters. The grants must fit, and a model that remembers nothing must
+// give the same prices.
+func TestRandomWork(t *testing.T) {
+	for seed := range uint64(5) {
+		c, random := newCluster(t), rand.New(rand.NewPCG(seed, 0))
+		some := func(amounts ...int64) devices {
+			d := devices{}
+			for _, kind := range []string{"fpga", "gpu"} {
+				if random.IntN(3) > 0 {
+					d[kind] = amounts[random.IntN(len(amounts))]
+				}
+			}
+			return d
+		}
+		var rooms []*registry.Room
+		for range 30 {
+			rooms = append(rooms, c.node(resources(32, 64, some(0, 2000, 8000)), fmt.Sprint(random.IntN(3))))
+		}
+		var specs []*messages.ServiceSpec
+		for i := range 2 * maxRules {
+			models := []string{fmt.Sprint(random.IntN(3)), fmt.Sprint("unheard-of-", i)}[:2*min(i%3, 1)]
+			r := resources(random.Int64N(4), random.Int64N(8), some(1+random.Int64N(999), 250, 1000, 3000))
+			specs = append(specs, c.seen(1+random.Uint32N(9), job(r, models...)))
+		}
+		snapshot := c.snapshot()
+		for range 150 {
+			spec, fresh := specs[random.IntN(len(specs))], &Model{}
+			fresh.Learn(snapshot)
+			s := c.scorer(spec)
+			fitting := slices.DeleteFunc(slices.Clone(rooms), func(r *registry.Room) bool { return !r.Holds(s.need) })
+			for _, room := range slices.Backward(fitting) {
+				if got, want := s.Cost(room), fresh.For(spec).Cost(room); got != want || math.IsInf(got, 0) {
+					t.Fatalf("seed %d: the cost is %v, and %v afresh", seed, got, want)
+				}
+			}
+			if len(fitting) > 0 {
+				room := fitting[random.IntN(len(fitting))]
+				checkGrants(t, room, s.need, s.Devices(room))
+				room.Take(s.need, s.Devices(room))
+			}
+		}
+	}
+}
+
+func checkGrants(t *testing.T, room *registry.Room, need registry.Need, grants []*messages.DeviceGrant) {
+	t.Helper()
+	for _, want := range need.Devices {
+		free, missing := room.FreeDevices(want.Kind, nil), want.Millis
+		for _, grant := range grants {
+			if grant.Kind != want.Kind {
+				continue
+			}
+			missing -= grant.Millis
+			if free[grant.Index] -= grant.Millis; free[grant.Index] < 0 || grant.Millis != min(want.Millis, messages.WholeDevice) {
+				t.Fatalf("%v does not fit, or is no answer to %v", grants, want)
+			}
+		}
+		if missing != 0 {
+			t.Fatalf("%v is not %v", grants, want)
+		}
+	}
+}
+
+func TestWhatIsRememberedIsBounded(t *testing.T) {
+	c := newCluster(t)
+	room, spec := c.node(resources(1<<10, 1, gpu(1000)), ""), c.seen(1, job(resources(0, 0, gpu(1000))))
+	c.Learn(c.snapshot())
+	for range 2 * maxMemos / stateSize {
+		room.Used.CPU++
+		if c.For(spec).Cost(room); len(c.memo.states) > maxMemos/stateSize {
+			t.Fatalf("%d states are kept", len(c.memo.states))
+		}
+	}
+}
+
+// BenchmarkCost prices one task on each of 5,000 nodes, as a plan does.
+func BenchmarkCost(b *testing.B) {
+	for name, d := range map[string][2]devices{"plain": {}, "devices": {gpu(8000), gpu(300)}} {
+		b.Run(name, func(b *testing.B) {
+			c := newCluster(b)
+			rooms := make([]registry.Room, 5000)
+			for i := range rooms {
+				rooms[i] = *using(c.node(resources(64, 256, d[0]), ""), int64(i%60), int64(i%250))
+			}
+			specs := []*messages.ServiceSpec{c.seen(9, job(resources(4, 1, d[1]))), c.seen(9, job(resources(1, 4, d[1])))}
+			snapshot := c.snapshot()
+			for turn := 0; b.Loop(); turn++ {
+				c.Learn(snapshot)
+				s := c.For(specs[turn%2])
+				for i := range rooms {
+					s.Cost(&rooms[i])
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*len(rooms)), "ns/node")
+		})
+	}
+}
