@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
@@ -47,10 +48,24 @@ func (a *app) acting(command *cobra.Command, verb func() messages.Verb) *cobra.C
 	})
 }
 
-// ending makes a command one that sends a verb, and waits for the tasks to end.
-func (a *app) ending(command *cobra.Command, verb messages.Verb) *cobra.Command {
+// waiter returns when the changes of a write have taken effect.
+type waiter func(context.Context, query.Client, []*messages.Change) error
+
+// following makes a waiter of what follows the services that were changed.
+func (a *app) following(watch func(context.Context, query.Client, *console.Console, []*messages.ServiceStatus) error) waiter {
+	return func(ctx context.Context, client query.Client, changes []*messages.Change) error {
+		services, err := follow.Statuses(ctx, client, changes)
+		if err != nil {
+			return err
+		}
+		return watch(ctx, client, a.Console, services)
+	}
+}
+
+// awaiting makes a command one that sends a verb, and waits for the tasks to do what its goal says.
+func (a *app) awaiting(command *cobra.Command, verb messages.Verb, goal string, wait waiter) *cobra.Command {
 	command.Args = names(1, many)
-	noWait := command.Flags().Bool("no-wait", false, "return without waiting for the tasks to end")
+	noWait := command.Flags().Bool("no-wait", false, "return without waiting for the tasks to "+goal)
 	a.timeoutFlag(command)
 	a.namespaceFlag(command)
 	return a.calling(command, func(ctx context.Context, client query.Client, args []string) error {
@@ -58,14 +73,14 @@ func (a *app) ending(command *cobra.Command, verb messages.Verb) *cobra.Command 
 		if err != nil || *noWait {
 			return err
 		}
-		return follow.Drain(ctx, client, changes)
+		return wait(ctx, client, changes)
 	})
 }
 
 func (a *app) start() *cobra.Command {
 	return a.acting(&cobra.Command{
 		Use:     "start NAME...",
-		Short:   "Start services or jobs that are stopped.",
+		Short:   "Start services or jobs that are stopped or loaded.",
 		Example: "  troupe start web",
 	}, func() messages.Verb { return messages.Verb_VERB_START })
 }
@@ -95,20 +110,42 @@ func (a *app) rerun() *cobra.Command {
 }
 
 func (a *app) stop() *cobra.Command {
-	return a.ending(&cobra.Command{
+	return a.awaiting(&cobra.Command{
 		Use:     "stop NAME...",
 		Short:   "Stop the tasks of services or jobs, and keep their specs.",
 		Example: "  troupe stop web --timeout 30s",
-	}, messages.Verb_VERB_STOP)
+	}, messages.Verb_VERB_STOP, "end", follow.Drain)
+}
+
+func (a *app) load() *cobra.Command {
+	return a.awaiting(&cobra.Command{
+		Use:   "load NAME...",
+		Short: "Place the tasks of services or jobs, without starting them.",
+		Long: `Place the tasks of services or jobs without starting them, and wait until all are placed. They hold
+their room on their nodes, and troupe start runs them there. Tasks that are running are stopped, and
+keep their places.`,
+		Example: "  troupe load web --timeout 30s && troupe start web",
+	}, messages.Verb_VERB_LOAD, "be placed", a.following(follow.Wait))
+}
+
+func (a *app) rebalance() *cobra.Command {
+	return a.awaiting(&cobra.Command{
+		Use:   "rebalance NAME...",
+		Short: "Even the tasks of services out over the nodes, in the fewest moves.",
+		Long: `Even the tasks of services out over the nodes, in the fewest moves, and say how they lie afterwards.
+Each new task starts before the old one stops. It is for replicated services that are not gangs.`,
+		Example:    "  troupe rebalance web --timeout 5m",
+		SuggestFor: []string{"balance"},
+	}, messages.Verb_VERB_REBALANCE, "move", a.following(follow.Rebalance))
 }
 
 func (a *app) remove() *cobra.Command {
-	return a.ending(&cobra.Command{
+	return a.awaiting(&cobra.Command{
 		Use:        "rm NAME...",
 		Short:      "Stop services or jobs, and forget them.",
 		Example:    "  troupe rm web render",
 		SuggestFor: []string{"remove", "delete"},
-	}, messages.Verb_VERB_REMOVE)
+	}, messages.Verb_VERB_REMOVE, "end", follow.Drain)
 }
 
 func (a *app) scale() *cobra.Command {

@@ -51,37 +51,40 @@ func applier() string {
 	return name + "@" + machine.Name()
 }
 
-func (a *app) apply() *cobra.Command {
+// sending makes a command one that reads job files, and calls a cluster with them.
+func (a *app) sending(command *cobra.Command, work func(context.Context, query.Client, *messages.ApplyRequest) error) *cobra.Command {
 	var request *messages.ApplyRequest
+	command.Args = arguments("a job file", 1, many)
+	// A fault in a file is reported even where there is no cluster.
+	command.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		request, err = a.readFiles(args)
+		return err
+	}
+	a.timeoutFlag(command)
+	a.fileFlags(command)
+	return a.calling(command, func(ctx context.Context, client query.Client, _ []string) error {
+		a.warnOfPaths(request)
+		return work(ctx, client, request)
+	})
+}
+
+func (a *app) apply() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "apply FILE...",
 		Short: "Store the services, jobs and pools of job files.",
 		Long: `Store the services, jobs and pools of job files, all or none. What is unchanged is left alone.
 A FILE of - is standard input.`,
 		Example:    "  troupe apply shop.yaml --var tag=1.4 --wait --timeout 5m",
-		Args:       arguments("a job file", 1, many),
 		SuggestFor: []string{"deploy", "submit", "up"},
-		// A fault in a file is reported even where there is no cluster.
-		PreRunE: func(_ *cobra.Command, args []string) (err error) {
-			request, err = a.readFiles(args)
-			return err
-		},
 	}
 	wait := command.Flags().Bool("wait", false, "wait until the jobs have ended and the services are healthy")
-	a.timeoutFlag(command)
-	a.fileFlags(command)
-	return a.calling(command, func(ctx context.Context, client query.Client, _ []string) error {
-		a.warnOfPaths(request)
+	return a.sending(command, func(ctx context.Context, client query.Client, request *messages.ApplyRequest) error {
 		reply, err := client.Apply(ctx, request)
 		view.Changes(a.Out, reply.GetChanges())
 		if err != nil || !*wait {
 			return err
 		}
-		services, err := follow.Statuses(ctx, client, started(request, reply.Changes))
-		if err != nil {
-			return err
-		}
-		return follow.Wait(ctx, client, a.Console, services)
+		return a.following(follow.Wait)(ctx, client, started(request, reply.Changes))
 	})
 }
 
@@ -129,8 +132,8 @@ func (a *app) wait() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "wait NAME...",
 		Short: "Wait until jobs have ended and services are healthy.",
-		Long: `Wait until jobs have ended and services are healthy. The exit status is 1 if any has failed, is
-stopped, or comes after one that has or is.`,
+		Long: `Wait until jobs have ended and services are healthy, or until what is loaded has been placed. The
+exit status is 1 if any has failed, is stopped, or comes after one that has or is.`,
 		Example: "  troupe wait migrate web --timeout 5m",
 		Args:    names(1, many),
 	}

@@ -50,7 +50,8 @@ func (a *app) status() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return list(a, view.ServiceColumns(a.allNamespaces), view.Map(services, view.NewService))
+			rows := view.Map(services, view.NewService)
+			return list(a, view.ServiceColumns(rows, a.allNamespaces), rows)
 		}
 		status, err := a.service(ctx, client, args[0])
 		if err != nil {
@@ -80,16 +81,22 @@ func (a *app) tasks() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return list(a, view.TaskColumns(a.allNamespaces, a.Out.Terminal()), view.Map(tasks, view.NewTask))
+		rows := view.Map(tasks, view.NewTask)
+		return list(a, view.TaskColumns(rows, a.allNamespaces, a.Out.Terminal()), rows)
 	})
 }
 
 func (a *app) why() *cobra.Command {
 	command := &cobra.Command{
-		Use:     "why NAME",
-		Short:   "Explain why a service or job is waiting, or has failed.",
-		Example: "  troupe why render",
-		Args:    names(1, 1),
+		Use:   "why NAME",
+		Short: "Explain why a service or job is waiting, or has failed.",
+		Long: `Explain why a service or job is waiting, or has failed: each reason to wait, the first failed slots,
+the answer of each voter, whether each node would take its next task, and what would help.
+
+Beyond 20 nodes, those with the same verdict share a row. -o json has every node.`,
+		Example:    "  troupe why render\n  troupe why render -o json",
+		SuggestFor: []string{"explain"},
+		Args:       names(1, 1),
 	}
 	a.namespaceFlag(command)
 	a.outputFlag(command)
@@ -102,7 +109,7 @@ func (a *app) why() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		why := view.Why{Service: view.NewService(status), FailedSlots: view.Map(failed, view.NewTask)}
+		why := view.NewWhy(&messages.WhyResponse{Status: status}, failed)
 		if a.json {
 			return console.JSON(a.Out, why)
 		}
@@ -124,7 +131,8 @@ func (a *app) nodes() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return list(a, view.NodeColumns, view.Map(reply.Nodes, view.NewNode))
+		rows := view.Map(reply.Nodes, view.NewNode)
+		return list(a, view.NodeColumns(rows), rows)
 	})
 }
 

@@ -146,8 +146,11 @@ func (p *progress) printPlain(now time.Time, statuses []*messages.ServiceStatus)
 	}
 }
 
-// reached counts the slots that are where they should be: finished for a job, running for a service.
+// reached counts the slots that are where they should be: placed, finished or running.
 func reached(s *messages.ServiceStatus) uint64 {
+	if isLoaded(s) {
+		return s.Loaded
+	}
 	if view.IsJob(s) {
 		return s.Succeeded + s.Failed
 	}
@@ -156,7 +159,7 @@ func reached(s *messages.ServiceStatus) uint64 {
 
 func (t *tracker) observe(now time.Time, s *messages.ServiceStatus) {
 	done := s.Succeeded + s.Failed
-	if sum := done + s.Running; sum > t.highest {
+	if sum := done + s.Running + s.Loaded; sum > t.highest {
 		t.highest, t.moved = sum, now
 	}
 	if len(t.samples) == 0 || done < t.samples[len(t.samples)-1].done || done == t.samples[0].done && s.Live == 0 {
@@ -188,6 +191,9 @@ func (t *tracker) news(now time.Time, s *messages.ServiceStatus) []*messages.Wai
 
 // figures is what follows a bar, such as "120/400, 8 running, 31/s, 9s left".
 func (t *tracker) figures(now time.Time, s *messages.ServiceStatus) string {
+	if isLoaded(s) {
+		return fmt.Sprintf("%d/%d placed", s.Loaded, s.Desired)
+	}
 	if !view.IsJob(s) {
 		return fmt.Sprintf("%d/%d running", s.Running, s.Desired)
 	}

@@ -48,7 +48,8 @@ func (r *Run) conclude(ctx context.Context, cut error) error {
 	failed := reportRemoved(r.Screen.Err, r.deciding(r.first), r.now)
 	deciding := byID(r.deciding(r.now))
 	for _, status := range r.now {
-		never := status.Readiness == messages.Readiness_READINESS_NEVER
+		// What is loaded is as ready as it was asked to be, but it has no more run than what is stopped.
+		never := status.Readiness == messages.Readiness_READINESS_NEVER || isLoaded(status)
 		if never || deciding[status.Id] != nil && (!r.Quiet || r.old(status)) {
 			r.summarise(ctx, status)
 		}
@@ -89,6 +90,9 @@ func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 	to := r.Screen.Err
 	view.NewService(status).ExplainBeforeSlots(to)
 	r.listFailed(ctx, status)
+	if isLoaded(status) {
+		to.Linef("  it was not run: %s", r.howToStart(status))
+	}
 	retry := status.Failed > 0 && view.IsJob(status) && (r.Local == nil || r.Local.DataDir != "")
 	if r.old(status) && retry {
 		to.Linef("  it had already ended, and was not run again")
@@ -143,6 +147,13 @@ func (r *Run) howToList(s *messages.ServiceStatus) string {
 
 func (r *Run) howToRerun(s *messages.ServiceStatus) string {
 	return fmt.Sprintf("`troupe rerun %s` does that%s", view.Args(s.Namespace, s.Name), r.whileServed())
+}
+
+func (r *Run) howToStart(s *messages.ServiceStatus) string {
+	if r.Local != nil {
+		return "take `state: loaded` out of its file"
+	}
+	return fmt.Sprintf("`troupe start %s` does that", view.Args(s.Namespace, s.Name))
 }
 
 func (r *Run) howToRetry(s *messages.ServiceStatus) string {

@@ -34,10 +34,11 @@ func Wait(ctx context.Context, client query.Client, screen *console.Console, ser
 
 	failed := reportRemoved(screen.Err, services, now)
 	for _, status := range now {
-		switch status.Readiness {
-		case messages.Readiness_READINESS_READY:
+		switch {
+		case undecided(status):
+		case status.Readiness == messages.Readiness_READINESS_READY:
 			screen.Out.Line(view.NewService(status).Headline()...)
-		case messages.Readiness_READINESS_NEVER:
+		default:
 			view.NewService(status).Explain(screen.Err)
 			failed = true
 		}
@@ -73,11 +74,22 @@ func Drain(ctx context.Context, client query.Client, changes []*messages.Change)
 }
 
 func undecided(s *messages.ServiceStatus) bool {
+	if isLoaded(s) && s.Live > s.Loaded {
+		// It has processes yet to stop.
+		return true
+	}
 	return s.Readiness != messages.Readiness_READINESS_READY && s.Readiness != messages.Readiness_READINESS_NEVER
 }
 
-// ended reports whether a service has no task, and will get none unless someone acts.
+func isLoaded(s *messages.ServiceStatus) bool {
+	return s.State == messages.ServiceState_SERVICE_STATE_LOADED
+}
+
+// ended reports whether a service runs nothing, and will not unless someone acts.
 func ended(s *messages.ServiceStatus) bool {
+	if isLoaded(s) {
+		return !undecided(s)
+	}
 	return s.Live == 0 && (s.Readiness == messages.Readiness_READINESS_NEVER || s.State == messages.ServiceState_SERVICE_STATE_SUCCEEDED)
 }
 
@@ -98,6 +110,9 @@ func standing(s *messages.ServiceStatus) string {
 	text := fmt.Sprintf("%d of %d running", s.Running, s.Desired)
 	if view.IsJob(s) {
 		text = fmt.Sprintf("%d of %d done, %d running", s.Succeeded+s.Failed, s.Desired, s.Running)
+	}
+	if isLoaded(s) {
+		text = fmt.Sprintf("%d of %d placed", s.Loaded, s.Desired)
 	}
 	var starting uint64
 	told := s.Reason == ""

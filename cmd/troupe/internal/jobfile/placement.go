@@ -7,6 +7,11 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+var strategies = map[string]messages.Strategy{
+	"spread": messages.Strategy_STRATEGY_SPREAD,
+	"pack":   messages.Strategy_STRATEGY_PACK,
+}
+
 func readPlacement(f field) (*messages.Placement, error) {
 	placement := &messages.Placement{}
 	patterns := listOf(func(f field) (string, error) { return f.word("a name, or a pattern such as db*") })
@@ -18,15 +23,8 @@ func readPlacement(f field) (*messages.Placement, error) {
 		"avoid":       into(&placement.Avoid, patterns),
 		"replaces":    into(&placement.Replaces, listOf(field.name)),
 		"spread":      into(&placement.Spread, func(f field) (string, error) { return f.filled("a key such as labels.zone") }),
-		"strategy":    into(&placement.Strategy, readStrategy),
+		"strategy":    into(&placement.Strategy, func(f field) (messages.Strategy, error) { return choice(f, strategies) }),
 	}}.read(f)
-}
-
-func readStrategy(f field) (messages.Strategy, error) {
-	return choice(f, map[string]messages.Strategy{
-		"spread": messages.Strategy_STRATEGY_SPREAD,
-		"pack":   messages.Strategy_STRATEGY_PACK,
-	})
 }
 
 func readConstraint(f field) (*messages.Constraint, error) {

@@ -31,6 +31,15 @@ var (
 	})
 )
 
+var (
+	disconnects = map[string]bool{"keep": false, "stop": true}
+	conditions  = map[string]messages.RestartCondition{
+		"any":        messages.RestartCondition_RESTART_CONDITION_ANY,
+		"on-failure": messages.RestartCondition_RESTART_CONDITION_ON_FAILURE,
+		"none":       messages.RestartCondition_RESTART_CONDITION_NONE,
+	}
+)
+
 func refusing(keysByReason map[string][]string) map[string]string {
 	refused := reasons(keysByReason)
 	maps.Copy(refused, refusedInBoth)
@@ -131,7 +140,7 @@ func readState(f field, spec *messages.ServiceSpec) error {
 }
 
 func readLeased(f field) (bool, error) {
-	return choice(f, map[string]bool{"keep": false, "stop": true})
+	return choice(f, disconnects)
 }
 
 func readEnv(f field) (map[string]string, error) {
@@ -179,11 +188,7 @@ func readRestart(f field, spec *messages.ServiceSpec) error {
 }
 
 func readCondition(f field, job bool) (messages.RestartCondition, error) {
-	condition, err := choice(f, map[string]messages.RestartCondition{
-		"any":        messages.RestartCondition_RESTART_CONDITION_ANY,
-		"on-failure": messages.RestartCondition_RESTART_CONDITION_ON_FAILURE,
-		"none":       messages.RestartCondition_RESTART_CONDITION_NONE,
-	})
+	condition, err := choice(f, conditions)
 	if job && condition == messages.RestartCondition_RESTART_CONDITION_ANY {
 		err = f.errorf("any is only for services, since a job's slot is done once it succeeds: use on-failure or none")
 	}

@@ -3,6 +3,7 @@ package view
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,38 +26,56 @@ type Node struct {
 	DrainDeadline *time.Time `json:"drain_deadline"`
 }
 
-// Resources is a number of CPUs and of bytes.
+// Resources is a number of CPUs, of bytes, and of each kind of device.
 type Resources struct {
-	CPU    float64 `json:"cpu"`
-	Memory int64   `json:"memory"`
+	CPU     float64            `json:"cpu"`
+	Memory  int64              `json:"memory"`
+	Devices map[string]float64 `json:"devices"`
 }
 
 // NewNode converts a node.
 func NewNode(n *messages.NodeInfo) Node {
 	labels := map[string]string{}
 	maps.Copy(labels, n.Labels)
+	resources, used := newResources(n.Resources), newResources(n.Used)
+	for kind := range resources.Devices {
+		if _, some := used.Devices[kind]; !some {
+			used.Devices[kind] = 0
+		}
+	}
 	return Node{
 		ID: id(n.Id), Name: n.Name, State: word(n.State, "NODE_STATE_"), Labels: labels,
-		Resources: newResources(n.Resources), Used: newResources(n.Used), Tasks: n.Tasks,
+		Resources: resources, Used: used, Tasks: n.Tasks,
 		Address: n.Address, DrainDeadline: moment(n.DrainDeadline),
 	}
 }
 
 func newResources(r *messages.Resources) Resources {
-	return Resources{CPU: float64(r.GetCpuMillis()) / 1000, Memory: r.GetMemoryBytes()}
+	devices := map[string]float64{}
+	for kind, millis := range r.GetDeviceMillis() {
+		devices[kind] = float64(millis) / messages.WholeDevice
+	}
+	return Resources{CPU: float64(r.GetCpuMillis()) / 1000, Memory: r.GetMemoryBytes(), Devices: devices}
 }
 
-// NodeColumns is the table of nodes.
-var NodeColumns = []Column[Node]{
-	{"NAME", func(n Node) console.Span { return plain(n.Name) }},
-	{"STATE", func(n Node) console.Span { return State(n.State) }},
-	{"ADDRESS", func(n Node) console.Span { return plain(n.Address) }},
-	{"TASKS", func(n Node) console.Span { return number(n.Tasks) }},
-	{"CPU", func(n Node) console.Span { return console.Plain.Textf("%g of %g", n.Used.CPU, n.Resources.CPU) }},
-	{"MEMORY", func(n Node) console.Span {
-		return plain(units.Bytes(n.Used.Memory) + " of " + units.Bytes(n.Resources.Memory))
-	}},
-	{"LABELS", func(n Node) console.Span { return plain(pairs(n.Labels)) }},
+// NodeColumns is the table of these nodes.
+func NodeColumns(nodes []Node) []Column[Node] {
+	return onlyIfAny([]Column[Node]{
+		{"NAME", func(n Node) console.Span { return plain(n.Name) }},
+		{"STATE", func(n Node) console.Span { return State(n.State) }},
+		{"ADDRESS", func(n Node) console.Span { return plain(n.Address) }},
+		{"TASKS", func(n Node) console.Span { return number(n.Tasks) }},
+		{"CPU", func(n Node) console.Span { return console.Plain.Textf("%g of %g", n.Used.CPU, n.Resources.CPU) }},
+		{"MEMORY", func(n Node) console.Span {
+			return plain(units.Bytes(n.Used.Memory) + " of " + units.Bytes(n.Resources.Memory))
+		}},
+		{"DEVICES", func(n Node) console.Span {
+			return plain(strings.Join(Map(slices.Sorted(maps.Keys(n.Used.Devices)), func(kind string) string {
+				return fmt.Sprintf("%g of %g %s", n.Used.Devices[kind], n.Resources.Devices[kind], kind)
+			}), ", "))
+		}},
+		{"LABELS", func(n Node) console.Span { return plain(pairs(n.Labels)) }},
+	}, "DEVICES", nodes, func(n Node) bool { return len(n.Used.Devices) > 0 })
 }
 
 // Pool is a set of values that the cluster shares.

@@ -13,25 +13,27 @@ import (
 
 // Service is the status of a service or a job.
 type Service struct {
-	ID        string     `json:"id"`
-	Namespace string     `json:"namespace"`
-	Name      string     `json:"name"`
-	Mode      string     `json:"mode"`
-	State     string     `json:"state"`
-	Desired   uint64     `json:"desired"`
-	Running   uint64     `json:"running"`
-	Waiting   uint64     `json:"waiting"`
-	Succeeded uint64     `json:"succeeded"`
-	Failed    uint64     `json:"failed"`
-	Revision  uint32     `json:"revision"`
-	Iteration uint32     `json:"iteration"`
-	Reason    string     `json:"reason"`
-	Waits     []Wait     `json:"waits"`
-	AppliedBy string     `json:"applied_by"`
-	Source    string     `json:"source"`
-	UpdatedAt *time.Time `json:"updated_at"`
-	StartedAt *time.Time `json:"started_at"`
-	EndedAt   *time.Time `json:"ended_at"`
+	ID          string     `json:"id"`
+	Namespace   string     `json:"namespace"`
+	Name        string     `json:"name"`
+	Mode        string     `json:"mode"`
+	State       string     `json:"state"`
+	Desired     uint64     `json:"desired"`
+	Running     uint64     `json:"running"`
+	Waiting     uint64     `json:"waiting"`
+	Succeeded   uint64     `json:"succeeded"`
+	Failed      uint64     `json:"failed"`
+	Loaded      uint64     `json:"loaded"`
+	Rebalancing bool       `json:"rebalancing"`
+	Revision    uint32     `json:"revision"`
+	Iteration   uint32     `json:"iteration"`
+	Reason      string     `json:"reason"`
+	Waits       []Wait     `json:"waits"`
+	AppliedBy   string     `json:"applied_by"`
+	Source      string     `json:"source"`
+	UpdatedAt   *time.Time `json:"updated_at"`
+	StartedAt   *time.Time `json:"started_at"`
+	EndedAt     *time.Time `json:"ended_at"`
 
 	job bool
 }
@@ -50,6 +52,7 @@ func NewService(s *messages.ServiceStatus) Service {
 		ID: id(s.Id), Namespace: s.Namespace, Name: s.Name,
 		Mode: word(s.Mode, "MODE_"), State: word(s.State, "SERVICE_STATE_"),
 		Desired: s.Desired, Running: s.Running, Waiting: s.Waiting, Succeeded: s.Succeeded, Failed: s.Failed,
+		Loaded: s.Loaded, Rebalancing: s.Rebalancing,
 		Revision: s.Revision, Iteration: s.Iteration, Reason: s.Reason, Waits: Map(s.Waits, NewWait),
 		AppliedBy: s.AppliedBy, Source: s.Source,
 		UpdatedAt: moment(s.UpdatedAt), StartedAt: moment(s.StartedAt), EndedAt: moment(s.EndedAt),
@@ -69,8 +72,8 @@ func (w Wait) String() string {
 // IsJob reports whether the status is that of a job.
 func IsJob(s *messages.ServiceStatus) bool { return (&messages.ServiceSpec{Mode: s.Mode}).IsJob() }
 
-// ServiceColumns is the table of services.
-func ServiceColumns(namespaces bool) []Column[Service] {
+// ServiceColumns is the table of these services.
+func ServiceColumns(services []Service, namespaces bool) []Column[Service] {
 	columns := []Column[Service]{
 		{"NAMESPACE", func(s Service) console.Span { return plain(s.Namespace) }},
 		{"NAME", func(s Service) console.Span { return plain(s.Name) }},
@@ -78,11 +81,13 @@ func ServiceColumns(namespaces bool) []Column[Service] {
 		{"STATE", func(s Service) console.Span { return State(s.State) }},
 		{"DESIRED", func(s Service) console.Span { return number(s.Desired) }},
 		{"RUNNING", func(s Service) console.Span { return number(s.Running) }},
+		{"LOADED", func(s Service) console.Span { return number(s.Loaded) }},
 		{"WAITING", func(s Service) console.Span { return number(s.Waiting) }},
 		{"SUCCEEDED", func(s Service) console.Span { return number(s.Succeeded) }},
 		{"FAILED", func(s Service) console.Span { return number(s.Failed) }},
 		{"REASON", func(s Service) console.Span { return plain(s.Reason) }},
 	}
+	columns = onlyIfAny(columns, "LOADED", services, func(s Service) bool { return s.Loaded > 0 || s.State == "loaded" })
 	if !namespaces {
 		return columns[1:]
 	}
@@ -102,8 +107,14 @@ func (s Service) Describe(out *console.Stream) {
 	add("Mode", plain(s.Mode))
 	add("State", State(s.State))
 	add("Reason", plain(s.Reason))
-	add("Slots", console.Plain.Textf("%d desired, %d running, %d waiting, %d succeeded, %d failed",
-		s.Desired, s.Running, s.Waiting, s.Succeeded, s.Failed))
+	slots := fmt.Sprintf("%d desired, %d running, %d waiting, %d succeeded, %d failed", s.Desired, s.Running, s.Waiting, s.Succeeded, s.Failed)
+	if s.Loaded > 0 {
+		slots += fmt.Sprintf(", %d loaded", s.Loaded)
+	}
+	add("Slots", plain(slots))
+	if s.Rebalancing {
+		add("Rebalancing", plain("yes"))
+	}
 	add("Revision", number(s.Revision))
 	if s.job {
 		add("Iteration", number(s.Iteration))
@@ -128,6 +139,11 @@ func (s Service) Headline() []console.Span {
 	}
 	if s.job && s.State != "succeeded" {
 		detail += " succeeded"
+	}
+	if s.State == "loaded" {
+		detail = fmt.Sprintf("%d of %d placed", s.Loaded, s.Desired)
+	} else if s.Loaded > 0 {
+		detail += fmt.Sprintf(", %d loaded", s.Loaded)
 	}
 	if s.Failed > 0 {
 		detail += fmt.Sprintf(", %d failed", s.Failed)
@@ -166,23 +182,6 @@ func (s Service) ExplainBeforeSlots(out *console.Stream) {
 		s.Reason = ""
 	}
 	s.Explain(out)
-}
-
-// Why is a service with the first of its failed slots.
-type Why struct {
-	Service
-	FailedSlots []Task `json:"failed_slots"`
-}
-
-// Describe prints the reasons and the failed slots.
-func (w Why) Describe(out *console.Stream) {
-	w.ExplainBeforeSlots(out)
-	for _, task := range w.FailedSlots {
-		out.Line(plain("  "), console.Red.Text(task.Epitaph()))
-	}
-	if shown := uint64(len(w.FailedSlots)); w.Failed > shown {
-		out.Linef("  and %d more: `troupe tasks %s --failed` lists them", w.Failed-shown, Args(w.Namespace, w.Name))
-	}
 }
 
 // OneSlot reports whether a service has a single slot, however many nodes come and go.

@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
@@ -14,24 +15,29 @@ const itemColumns = 48
 
 // Task is one attempt to fill a slot.
 type Task struct {
-	ID        string            `json:"id"`
-	Namespace string            `json:"namespace"`
-	Service   string            `json:"service"`
-	Slot      uint64            `json:"slot"`
-	Item      string            `json:"item"`
-	Attempt   uint32            `json:"attempt"`
-	Restarts  uint32            `json:"restarts"`
-	Iteration uint32            `json:"iteration"`
-	Revision  uint32            `json:"revision"`
-	Node      string            `json:"node"`
-	State     string            `json:"state"`
-	Desired   string            `json:"desired"`
-	Reason    string            `json:"reason"`
-	ExitCode  *int32            `json:"exit_code"`
-	Claims    map[string]string `json:"claims"`
-	CreatedAt *time.Time        `json:"created_at"`
-	StartedAt *time.Time        `json:"started_at"`
-	EndedAt   *time.Time        `json:"ended_at"`
+	ID        string              `json:"id"`
+	Namespace string              `json:"namespace"`
+	Service   string              `json:"service"`
+	Slot      uint64              `json:"slot"`
+	Item      string              `json:"item"`
+	Attempt   uint32              `json:"attempt"`
+	Restarts  uint32              `json:"restarts"`
+	Iteration uint32              `json:"iteration"`
+	Revision  uint32              `json:"revision"`
+	Node      string              `json:"node"`
+	State     string              `json:"state"`
+	Desired   string              `json:"desired"`
+	Reason    string              `json:"reason"`
+	ExitCode  *int32              `json:"exit_code"`
+	Claims    map[string]string   `json:"claims"`
+	Devices   map[string][]uint32 `json:"devices"`
+	Ports     map[string]uint32   `json:"ports"`
+	CreatedAt *time.Time          `json:"created_at"`
+	StartedAt *time.Time          `json:"started_at"`
+	EndedAt   *time.Time          `json:"ended_at"`
+
+	// held is the devices as a table shows them.
+	held string
 }
 
 // NewTask converts a task.
@@ -40,17 +46,34 @@ func NewTask(t *messages.TaskInfo) Task {
 	for _, grant := range t.Grants {
 		claims[grant.Pool] = grant.Value
 	}
+	ports := make(map[string]uint32, len(t.Ports))
+	for _, port := range t.Ports {
+		ports[port.Name] = port.Number
+	}
+	devices := map[string][]uint32{}
+	for _, device := range t.Devices {
+		devices[device.Kind] = append(devices[device.Kind], device.Index)
+	}
 	return Task{
 		ID: id(t.Id), Namespace: t.Namespace, Service: t.Service, Slot: t.Slot, Item: t.Item,
 		Attempt: t.Attempt, Restarts: t.Restarts, Iteration: t.Iteration, Revision: t.Revision, Node: t.Node,
 		State: word(t.State, "TASK_STATE_"), Desired: word(t.Desired, "DESIRED_STATE_"),
 		Reason: t.Reason, ExitCode: t.ExitCode, Claims: claims,
+		Devices: devices, Ports: ports, held: strings.Join(Map(t.Devices, describeDevice), ","),
 		CreatedAt: moment(t.CreatedAt), StartedAt: moment(t.StartedAt), EndedAt: moment(t.EndedAt),
 	}
 }
 
-// TaskColumns is the table of tasks. It shortens long items if asked to, and never a reason.
-func TaskColumns(namespaces, shorten bool) []Column[Task] {
+// describeDevice writes a whole device as "gpu:1", and a share of it as "gpu:1(0.25)".
+func describeDevice(d *messages.DeviceGrant) string {
+	if d.Millis < messages.WholeDevice {
+		return fmt.Sprintf("%s:%d(%g)", d.Kind, d.Index, float64(d.Millis)/messages.WholeDevice)
+	}
+	return fmt.Sprintf("%s:%d", d.Kind, d.Index)
+}
+
+// TaskColumns is the table of these tasks. It shortens long items if asked to, and never a reason.
+func TaskColumns(tasks []Task, namespaces, shorten bool) []Column[Task] {
 	columns := []Column[Task]{
 		{"NAMESPACE", func(t Task) console.Span { return plain(t.Namespace) }},
 		{"ID", func(t Task) console.Span { return plain(t.ID) }},
@@ -67,6 +90,8 @@ func TaskColumns(namespaces, shorten bool) []Column[Task] {
 			return console.Plain.Textf("%d", *t.ExitCode)
 		}},
 		{"TIME", func(t Task) console.Span { return plain(elapsed(t.StartedAt, t.EndedAt)) }},
+		{"DEVICES", func(t Task) console.Span { return plain(t.held) }},
+		{"PORTS", func(t Task) console.Span { return plain(pairs(t.Ports)) }},
 		{"ITEM", func(t Task) console.Span {
 			if shorten {
 				return plain(console.Clip(t.Item, itemColumns))
@@ -75,6 +100,8 @@ func TaskColumns(namespaces, shorten bool) []Column[Task] {
 		}},
 		{"REASON", func(t Task) console.Span { return plain(t.Reason) }},
 	}
+	columns = onlyIfAny(columns, "DEVICES", tasks, func(t Task) bool { return len(t.Devices) > 0 })
+	columns = onlyIfAny(columns, "PORTS", tasks, func(t Task) bool { return len(t.Ports) > 0 })
 	if !namespaces {
 		return columns[1:]
 	}

@@ -43,6 +43,23 @@ func Table[T any](out *console.Stream, columns []Column[T], list []T) {
 	)
 }
 
+// onlyIfAny leaves out a column for which no element has a use, to keep the usual table narrow.
+func onlyIfAny[T any](columns []Column[T], title string, list []T, uses func(T) bool) []Column[T] {
+	if slices.ContainsFunc(list, uses) {
+		return columns
+	}
+	return slices.DeleteFunc(columns, func(column Column[T]) bool { return column.Title == title })
+}
+
+// maxRows bounds a list that is only a part of an explanation. Its JSON has them all.
+const maxRows = 20
+
+// heading begins a part of an explanation.
+func heading(out *console.Stream, title string) {
+	out.Line()
+	out.Line(console.Bold.Text(title))
+}
+
 // Name is a service's name, with its namespace unless that is the default.
 func Name(namespace, name string) string {
 	if namespace == "" || namespace == messages.DefaultNamespace {
@@ -126,6 +143,6 @@ func plain(text string) console.Span { return console.Plain.Text(text) }
 
 func number[N uint32 | uint64](n N) console.Span { return plain(strconv.FormatUint(uint64(n), 10)) }
 
-func pairs(values map[string]string) string {
-	return strings.Join(Map(slices.Sorted(maps.Keys(values)), func(key string) string { return key + "=" + values[key] }), ",")
+func pairs[V any](values map[string]V) string {
+	return strings.Join(Map(slices.Sorted(maps.Keys(values)), func(key string) string { return fmt.Sprint(key, "=", values[key]) }), ",")
 }
