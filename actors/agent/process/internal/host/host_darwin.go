@@ -63,6 +63,9 @@ func AdoptOrphans() error { return nil }
 // Adopted is always empty.
 func Adopted() ([]int, bool) { return nil, true }
 
+// HeedSignals does nothing: on macOS no signal is beyond the reach of os/signal.
+func HeedSignals() {}
+
 // GoForker runs fork in a goroutine.
 func GoForker(fork func()) { go fork() }
 

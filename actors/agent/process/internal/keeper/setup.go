@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
+	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/layout"
 )
 
@@ -32,6 +33,7 @@ func takeOverProcess() signals {
 	// A child inherits that a signal is ignored, but not that it is caught. Go catches the others itself.
 	signal.Notify(make(chan os.Signal, 1),
 		syscall.SIGHUP, syscall.SIGCONT, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+	host.HeedSignals()
 	return s
 }
 
