@@ -24,7 +24,7 @@ func (c *Context) Fail(err error) { panic(failure{err}) }
 func (t *Tree) props(produce func() Actor) *actor.Props {
 	return actor.PropsFromProducer(
 		func() actor.Actor { return &shell{Context: Context{tree: t}, produce: produce} },
-		actor.WithDispatcher(t.runtime))
+		actor.WithDispatcher(t.runtime), actor.WithMailbox(newMailbox))
 }
 
 // Receive implements actor.Actor.
