@@ -154,14 +154,32 @@ func TestLearnerIsPromotedAfterRestart(t *testing.T) {
 
 func TestClosingLeaderHandsOver(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t)
-	leader, second, third := c.three()
-	succeed(t, leader.Close())
-	if heir := leader.member.server.Lead(); heir != second.Member() && heir != third.Member() {
-		t.Fatalf("the leader stopped while %x led", heir)
+	for name, delay := range map[string]time.Duration{"to prompt members": 0, "to slow members": closeWait} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t)
+			leader, second, third := c.three()
+			delayAnswers(second, delay)
+			delayAnswers(third, delay)
+			succeed(t, leader.Close())
+			if heir := leader.member.server.Lead(); heir != second.Member() && heir != third.Member() {
+				t.Fatalf("the leader stopped while %x led", heir)
+			}
+			write(t, second, 1)
+			expectHead(t, c.restart(leader), 1)
+		})
 	}
-	write(t, second, 1)
-	expectHead(t, c.restart(leader), 1)
+}
+
+// delayAnswers makes a member slow to say that it is there, as on a starved machine.
+func delayAnswers(s *Store, delay time.Duration) {
+	prompt := *s.member.peers.handler.Load()
+	s.member.peers.handler.Store(new(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/members" {
+			pause(r.Context(), delay)
+		}
+		prompt(w, r)
+	})))
 }
 
 func TestLeaderDies(t *testing.T) {

@@ -23,7 +23,9 @@ const (
 	campaignInterval = 2 * time.Millisecond
 	// quorumWait is how long a start waits for other members.
 	quorumWait = time.Second
-	// closeWait is how long each step of closing waits for other members.
+	// handoverWait is how long a leader that is closing waits for members that answer to elect another.
+	handoverWait = 5 * time.Second
+	// closeWait is how long each other step of closing waits for other members.
 	closeWait = time.Second
 )
 
@@ -107,16 +109,31 @@ func (m *member) quiesce() {
 	m.background.Wait()
 }
 
-// resign spares the others an election timeout, if this member leads and one of them answers.
+// resign spares the others an election timeout, if this member leads and enough of them answer to
+// elect another. It stays until one has won, since the election that it causes may need its vote.
 func (m *member) resign() {
 	if !leads(m.server) || m.alone() {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	others := m.votersBut(m.server.MemberID())
+	needed := (len(others) + 1) / 2
+	heirs := m.present(context.Background(), others, needed)
+	if len(heirs) < needed {
+		return
+	}
+	// If this runs out, they elect a leader as they would after a crash.
+	ctx, cancel := context.WithTimeout(context.Background(), handoverWait)
 	defer cancel()
-	if heirs := m.present(ctx, m.votersBut(m.server.MemberID()), 1); len(heirs) > 0 {
-		// If this fails, they elect a leader as they would after a crash.
-		_ = m.server.MoveLeader(ctx, m.server.Lead(), heirs[0])
+	self := uint64(m.server.MemberID())
+	for lead := m.server.Lead(); ctx.Err() == nil && (lead == 0 || lead == self); lead = m.server.Lead() {
+		if lead == 0 {
+			pause(ctx, heartbeat)
+			continue
+		}
+		// Raft drops a handover that takes longer than an election timeout, so it is asked for again.
+		try, cancel := context.WithTimeout(ctx, electionTimeout)
+		_ = m.server.MoveLeader(try, self, heirs[0])
+		cancel()
 	}
 }
 
