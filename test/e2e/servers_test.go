@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"slices"
 	"strings"
@@ -41,11 +43,39 @@ func TestClusterGrowsAndReplacesServers(t *testing.T) {
 	c.run(0, "server", "rm", "s1")
 	c.daemons["s1"].wait().says("removed")
 	c.expectVoters("s2", "s4")
+	// Its admin token may be the one that the operator uses, so it lasts until it is revoked.
+	c.run(0, "nodes", "--config=s1/admin.yaml")
+	c.run(0, "token", "revoke", c.adminOf("s1").Token)
+	c.run(1, "nodes", "--config=s1/admin.yaml").says("revoked")
 	c.awaitAdmin("s4", 2)
 	c.daemons["a1"].signal(syscall.SIGTERM).exits(0)
 	c.revive("a1")
 	c.run(0, "run", "--", "echo", "hello").prints("hello")
 	c.expectUndisturbed("web", web)
+}
+
+func TestReplacementIsToldThatItsTokenNamesOnlyItself(t *testing.T) {
+	c := newCluster(t)
+	token, address := c.token("server"), c.adminOf("s1").Servers[0]
+	c.kill("s1")
+	c.launch(c.serverArgs("s2", "--listen", address, "--join", token)...).
+		exits(2).says("names no other server", address, "troupe token create --role server")
+}
+
+func TestServerThatCannotBeReachedIsWarnedOf(t *testing.T) {
+	c := newCluster(t)
+	stranger := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(stranger.Close)
+	wrong := stranger.Listener.Addr().String()
+	c.addServers("s2")
+	c.launch(c.serverArgs("s3", "--advertise", wrong, "--join", c.token("server"))...)
+
+	const warning = "cannot be reached at the address that it advertises"
+	for name, daemon := range c.daemons {
+		if log := daemon.says(warning, "server=s3 address="+wrong).stderr.String(); strings.Count(log, warning) != 1 {
+			t.Errorf("%s should warn once, of s3 alone:\n%s", name, log)
+		}
+	}
 }
 
 func TestClusterResumesWhenQuorumReturns(t *testing.T) {
@@ -84,6 +114,7 @@ func TestRestoreRebuildsClusterAroundItsAgents(t *testing.T) {
 	}
 	piped := c.run(0, "backup", "-").stdout.String()
 	later := c.deploy("later", 2)
+	c.addAgents("a3")
 
 	leader, followers := c.leader()
 	c.kill("s1", "s2", "s3")
@@ -111,7 +142,8 @@ func TestRestoreRebuildsClusterAroundItsAgents(t *testing.T) {
 			t.Errorf("the new task %v is dead, or has the ID of one of %v", l, append(later, web...))
 		}
 	}
-	c.awaitNodes("ready", "a1", "a2")
+	// The backup does not know a3, but its certificate is still good.
+	c.awaitNodes("ready", "a1", "a2", "a3")
 	c.expectUndisturbed("web", web)
 	if logs := c.run(0, "logs", "later").stdout.String(); strings.Count(logs, "up on") != 2 {
 		t.Errorf("want the output of the two new tasks alone:\n%s", logs)

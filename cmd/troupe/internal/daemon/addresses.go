@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -177,6 +178,19 @@ func (s *server) localAddress() string {
 		return address
 	}
 	return joinPort(loopback, portOf(s.listener))
+}
+
+// othersAmong leaves this server's own addresses out of a token's, where they are if it replaces a
+// server at the same address. Its port is bound, but answers nothing until it has joined.
+func (s *server) othersAmong(addresses []string) ([]string, error) {
+	others := slices.DeleteFunc(slices.Clone(addresses), func(address string) bool {
+		return address == s.address || address == s.localAddress()
+	})
+	if len(others) == 0 && len(addresses) > 0 {
+		return nil, fmt.Errorf("the token names no other server, only this one's own address %s: make a new one with "+
+			"`troupe token create --role server`, or if no server is left, use `troupe restore`", addresses[0])
+	}
+	return others, nil
 }
 
 func everywhere(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }

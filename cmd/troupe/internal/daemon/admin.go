@@ -41,7 +41,8 @@ func (s *server) admitAdmin(ctx context.Context) error {
 		return err
 	}
 	if s.config.Role == Server {
-		defer s.background.Go(func() { s.watchServers(token, list.Version) })
+		s.background.Go(func() { s.checkReach(s.Name, s.address) })
+		defer s.background.Go(func() { s.watchServers(token, list) })
 	}
 	return s.writeAdmin(s.Admin)
 }
@@ -87,15 +88,16 @@ func (s *server) writeAdmin(config access.Config) error {
 }
 
 // watchServers keeps the admin's config naming every server. On the way it learns when the quorum is
-// lost or back, and when this server is removed.
-func (s *server) watchServers(token pki.Token, version uint64) {
+// lost or back, when another server has joined, and when this one is removed.
+func (s *server) watchServers(token pki.Token, last *messages.ListServersResponse) {
 	for written := s.Admin.Servers; ; {
-		list, err := s.nextServers(version)
+		list, err := s.nextServers(last.Version)
 		if err != nil {
 			s.end(fmt.Errorf("watch the servers: %w", err))
 			return
 		}
-		version = list.Version
+		s.checkNewVoters(last.Servers, list.Servers)
+		last = list
 		if !slices.ContainsFunc(list.Servers, func(other *messages.ServerInfo) bool { return other.Key == s.self.Identity().Key() }) {
 			s.end(errRemoved)
 			return

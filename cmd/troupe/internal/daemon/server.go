@@ -152,6 +152,11 @@ func (d *Daemon) joinAs(ctx context.Context, key string, others []string, ask fu
 	if err != nil {
 		return nil, exit.Usage.Errorf("--join: %w", err)
 	}
+	if d.config.Role == Server {
+		if token.Servers, err = d.server.othersAmong(token.Servers); err != nil {
+			return nil, exit.Usage.Errorf("--join: %w", err)
+		}
+	}
 	var self *pki.Member
 	try := func() (err error) {
 		if self, err = pki.OpenMember(d.path(pkiDir), key); err != nil {
