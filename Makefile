@@ -1,10 +1,19 @@
 # `make test` needs only Go and make. The other targets build their tools into bin/, at the versions
-# that tools/go.mod pins.
+# that tools/go.mod pins, unless BUF and GOLANGCI_LINT give the paths of programs that are built already.
 
 GO ?= go
+BUF ?= bin/buf
+GOLANGCI_LINT ?= bin/golangci-lint
 
 # The race detector needs cgo, and so a C compiler.
 RACE ?= $(shell [ "$$($(GO) env CGO_ENABLED)" = 1 ] && command -v "$$($(GO) env CC | cut -d' ' -f1)" >/dev/null && echo -race)
+
+# By default the race detector maps fresh memory for each large allocation, and the page faults double
+# the time of the storage tests. This has it clear what it has.
+export GORACE ?= clear_shadow_mmap_threshold=1073741824
+
+# A simulated cluster runs on one thread, where the race detector has nothing to find and takes eight times as long.
+SIMULATION := ./test/sim
 
 PLUGINS := bin/protoc-gen-go bin/protoc-gen-connect-go
 
@@ -14,24 +23,26 @@ build:
 	$(GO) build -o bin/troupe ./cmd/troupe
 
 test:
-	$(GO) test $(RACE) -timeout 20m ./...
+	$(GO) test -vet=off -timeout 20m $(SIMULATION)
+	$(GO) test -vet=off -timeout 20m $(RACE) $$($(GO) list ./... | grep -vxF "$$($(GO) list $(SIMULATION))")
 
+# vet and lint take the tests' flags, so that the dependencies are compiled once for all three.
 vet:
-	$(GO) build ./...
-	$(GO) vet ./...
+	$(GO) build $(RACE) ./...
+	$(GO) vet $(RACE) ./...
 
-lint: bin/golangci-lint bin/buf
-	bin/golangci-lint run ./...
-	bin/buf lint
-	bin/buf format --diff --exit-code
+lint: $(GOLANGCI_LINT) $(BUF)
+	GOFLAGS="$$($(GO) env GOFLAGS) $(RACE)" $(GOLANGCI_LINT) run ./...
+	$(BUF) lint
+	$(BUF) format --diff --exit-code
 
-generate: bin/buf $(PLUGINS)
-	bin/buf format --write
-	bin/buf generate
+generate: $(BUF) $(PLUGINS)
+	$(BUF) format --write
+	$(BUF) generate
 
 # Fails if the committed code is not what proto/ generates.
-check-generated: bin/buf $(PLUGINS)
-	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && bin/buf generate --output "$$fresh" && \
+check-generated: $(BUF) $(PLUGINS)
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(BUF) generate --output "$$fresh" && \
 	for file in $$({ (cd "$$fresh" && find . -type f); find . -name '*.pb.go' -o -name '*.connect.go'; } | sort -u); do \
 		cmp "$$file" "$$fresh/$$file" || { echo "$$file is out of date: run make generate"; exit 1; }; \
 	done

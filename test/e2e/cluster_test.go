@@ -174,7 +174,7 @@ func (c *cluster) client() *api.Client {
 // awaitLook runs a command until it succeeds and its JSON is as wanted, which it returns.
 func awaitLook[T any](c *cluster, what string, wanted func(T) bool, args ...string) T {
 	var value T
-	c.await(what, func() bool {
+	c.awaitCommand(what, func() bool {
 		value = *new(T)
 		p := c.start(append(args, "-o", "json")...).wait()
 		return p.cmd.ProcessState.Success() && json.Unmarshal([]byte(p.stdout.String()), &value) == nil && wanted(value)

@@ -63,7 +63,7 @@ func scriptUntil(ts *testscript.TestScript, _ bool, args []string) {
 	w := ts.Value(worldKey{}).(*world)
 	pattern := regexp.MustCompile("(?m)" + args[0])
 	var output string
-	w.await(fmt.Sprint(args), func() bool {
+	w.awaitCommand(fmt.Sprint(args), func() bool {
 		output = w.run(0, args[1:]...).stdout.String()
 		return pattern.MatchString(output)
 	})

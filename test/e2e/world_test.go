@@ -48,7 +48,7 @@ func worldIn(t fataler, dir string) *world {
 	w.must(errors.Join(noteSources(), os.Mkdir(w.path("home"), 0o700), os.Mkdir(w.path("tmp"), 0o700)))
 	w.env = []string{
 		"PATH=" + filepath.Dir(binary) + ":" + os.Getenv("PATH"), "HOME=" + w.path("home"), "TMPDIR=" + w.path("tmp"),
-		"TROUPE_CONFIG=" + w.path("data/admin.yaml"), "GORACE=atexit_sleep_ms=0 halt_on_error=1",
+		"TROUPE_CONFIG=" + w.path("data/admin.yaml"), "GORACE=atexit_sleep_ms=0 halt_on_error=1 " + os.Getenv("GORACE"),
 	}
 	return w
 }
@@ -89,10 +89,14 @@ func (w *world) awaitLines(name string, count int) {
 	w.await(fmt.Sprintf("%d lines in %s", count, name), func() bool { return len(w.lines(name)) >= count })
 }
 
-func (w *world) await(what string, done func() bool) {
-	poll := time.NewTicker(10 * time.Millisecond)
-	defer poll.Stop()
-	for end := time.Now().Add(deadline); !done(); <-poll.C {
+func (w *world) await(what string, done func() bool) { w.poll(10*time.Millisecond, what, done) }
+
+// awaitCommand is for a condition that runs troupe. With no rest between tries it would keep a core
+// from the daemons that it waits for.
+func (w *world) awaitCommand(what string, done func() bool) { w.poll(200*time.Millisecond, what, done) }
+
+func (w *world) poll(rest time.Duration, what string, done func() bool) {
+	for end := time.Now().Add(deadline); !done(); <-time.After(rest) {
 		if time.Now().After(end) {
 			w.t.Fatalf("gave up waiting for %s\n%s", what, w.transcript())
 		}
