@@ -34,10 +34,10 @@ func BenchmarkPlan100TasksOn1000Nodes(b *testing.B) {
 			c.nodes(1000, 8000, 1<<30)
 			c.service("resident", 700, needs(1500, 100*mib)).start()
 			s := waiting(c.declare(specOf("subject", mode, nil, []option{count(100), needs(1000, 64*mib)})))
-			planner, standing, candidates := scheduler.NewPlanner(1), s.standing(), s.candidates()
+			planner, standing, candidates := scheduler.NewPlanner(1), s.rules(), s.candidates()
 			b.ReportAllocs()
 			for b.Loop() {
-				plan := planner.Plan(c.Snapshot, standing, candidates)
+				plan := planner.Plan(c.Snapshot, standing, candidates, nil)
 				equal(b, "placed", len(plan.Berths), 100)
 				planner.Drop(plan)
 			}

@@ -176,6 +176,9 @@ func maxFailures(n uint32) option { return func(s *messages.ServiceSpec) { s.Max
 func command(text string) option  { return func(s *messages.ServiceSpec) { s.Template.Shell = text } }
 func after(name string) option    { return func(s *messages.ServiceSpec) { s.After = []string{name} } }
 
+func priority(n uint32) option           { return func(s *messages.ServiceSpec) { s.Priority = n } }
+func preempting(s *messages.ServiceSpec) { s.Preempt = true }
+
 func claims(pools ...string) option {
 	return func(s *messages.ServiceSpec) { s.Template.Claims = pools }
 }

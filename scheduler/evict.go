@@ -24,8 +24,8 @@ func Evictions(snapshot *registry.Snapshot, node uint64, absence Absence, now ti
 	}
 	evict = &messages.Evict{Node: node}
 	due := func(at time.Time) bool {
-		if at.After(now) && (next.IsZero() || at.Before(next)) {
-			next = at
+		if at.After(now) {
+			next = earlier(next, at)
 		}
 		return !at.After(now)
 	}
@@ -41,7 +41,7 @@ func Evictions(snapshot *registry.Snapshot, node uint64, absence Absence, now ti
 				evict.Lose = append(evict.Lose, task.Ref())
 			}
 		case task.Desired == messages.DesiredState_DESIRED_STATE_STOP:
-		case !spec.IsJob():
+		case !spec.IsJob() || task.Desired == messages.DesiredState_DESIRED_STATE_HOLD:
 			evict.Stop = append(evict.Stop, &messages.Halt{Task: task.Ref(), Reason: "its node is draining"})
 		case due(time.Unix(0, room.Node.GetNode().DrainDeadline)):
 			evict.Stop = append(evict.Stop, &messages.Halt{Task: task.Ref(), Reason: "its node's drain reached its deadline"})

@@ -74,7 +74,7 @@ func TestP7NodeThatIsNotReadyIsRefusedWithAReason(t *testing.T) {
 	c.drain(draining, time.Hour)
 	joining := c.join("joining")
 	job := waiting(c.job("render", 1, needs(0, 0)))
-	for node, reason := range map[uint64]string{joining: "joining is not ready", draining: "draining is draining", 9: "there is no node 9"} {
+	for node, reason := range map[uint64]string{joining: "joining has yet to connect", draining: "draining is draining", 9: "there is no node 9"} {
 		accepted, refusals := scheduler.Judge(c.Snapshot, &scheduler.Promises{}, job.onto(node))
 		equal(t, "accepted", accepted, nil)
 		same(t, "refusals", codes(refusals), noRoom)

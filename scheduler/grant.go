@@ -78,15 +78,34 @@ func (g *Granter) Holders() int { return len(g.byTask) }
 
 // HasRoom reports whether a pool has a value that is neither held nor set aside.
 func (g *Granter) HasRoom(snapshot *registry.Snapshot, pool string) bool {
-	taken := snapshot.Held(pool)
+	return g.Free(snapshot, pool) > 0
+}
+
+// Free counts the values of a pool that are neither held nor set aside.
+func (g *Granter) Free(snapshot *registry.Snapshot, pool string) uint64 {
+	taken, size := snapshot.Held(pool), snapshot.Pool(pool).GetPool().Size()
 	if lent := g.pools[pool]; lent != nil {
 		taken += uint64(len(lent.values))
 	}
-	return taken < snapshot.Pool(pool).GetPool().Size()
+	return size - min(taken, size)
 }
 
-// WhyExhausted is the reason to wait for a pool.
-func WhyExhausted(snapshot *registry.Snapshot, pool string) string {
+// Lacks returns a claimed pool that has too few values for a service's next task, or for all of a gang,
+// and how many that takes.
+func (g *Granter) Lacks(snapshot *registry.Snapshot, service *registry.Standing) (pool string, need uint64) {
+	if need = 1; service.Spec.Gang {
+		need = service.Slots
+	}
+	for _, claim := range service.Spec.Template.Claims {
+		if g.Free(snapshot, claim) < need {
+			return claim, need
+		}
+	}
+	return "", need
+}
+
+// WhyExhausted is the reason to wait for so many values of a pool.
+func WhyExhausted(snapshot *registry.Snapshot, pool string, need uint64) string {
 	values, gone := snapshot.Pool(pool).GetPool(), 0
 	for value := range snapshot.HeldValues(pool) {
 		if !values.Has(value) {
@@ -94,6 +113,9 @@ func WhyExhausted(snapshot *registry.Snapshot, pool string) string {
 		}
 	}
 	reason := fmt.Sprintf("pool %s is exhausted: 0 of %d free, and each task needs 1", pool, values.Size())
+	if need > 1 {
+		reason = fmt.Sprintf("pool %s has too few of its %d values free: its gang needs %d at once", pool, values.Size(), need)
+	}
 	if gone > 0 {
 		reason += fmt.Sprintf("; it no longer has %s that tasks hold, and those count until the tasks end or are restarted", units.Count(gone, "value"))
 	}

@@ -49,7 +49,7 @@ func TestP8SuccessorIsHeldUntilItsVictimEnds(t *testing.T) {
 	c := newCluster(t)
 	node := c.node("n1", 1000, 0)
 	victim := c.job("victim", 1).start()
-	urgent, third := waiting(c.job("urgent", 1)), waiting(c.job("third", 1))
+	urgent, third := waiting(c.job("urgent", 1, priority(60), preempting)), waiting(c.job("third", 1))
 	plan := urgent.onto(node)
 	equal(t, "holds without a victim", c.holds(plan), false)
 

@@ -80,7 +80,7 @@ func TestGlobalTasksGoOnlyToTheirOwnNodes(t *testing.T) {
 	same(t, "shares", shares(plan, nodes), 0, 1)
 
 	c.store(plan)
-	equal(t, "the other fits somewhere", scheduler.FitsAny(c.Snapshot, logs.standing(), c.Rooms()), false)
+	equal(t, "the other fits somewhere", scheduler.FitsAny(c.Snapshot, logs.rules(), nil, c.Rooms()), false)
 }
 
 func TestPlannerCountsItsOwnPlansOnce(t *testing.T) {
@@ -131,10 +131,10 @@ func TestWhyNoRoomGivesTheNumbers(t *testing.T) {
 		reason      string
 		never       bool
 	}{
-		"fits":            {1000, 0, "is being placed: 2 of 3 nodes fit", false},
-		"CPU in use":      {3000, 0, "0 of 3 nodes fit: 2 lack CPU (needs 3, the most free is 2 of 2 on idle), 1 is unreachable", false},
-		"one of each":     {1500, 768 * mib, "0 of 3 nodes fit: 1 lacks CPU (needs 1.5, the most free is 1 of 4 on busy), 1 lacks memory (needs 768 MiB, the most free is 512 MiB of 512 MiB on idle), 1 is unreachable", false},
-		"larger than all": {1000, 2048 * mib, "0 of 3 nodes fit: 2 lack memory (needs 2 GiB, the most free is 1 GiB of 1 GiB on busy), 1 is unreachable; no node is large enough even when empty", true},
+		"fits":            {1000, 0, "is being placed: 2 of 3 nodes fit; 1 is unreachable", false},
+		"CPU in use":      {3000, 0, "0 of 3 nodes fit: 2 lack CPU (needs 3, the most free is 2 on idle), 1 is unreachable", false},
+		"one of each":     {1500, 768 * mib, "0 of 3 nodes fit: 1 lacks CPU (needs 1.5, the most free is 1 on busy), 1 lacks memory (needs 768 MiB, the most free is 512 MiB on idle), 1 is unreachable", false},
+		"larger than all": {1000, 2048 * mib, "0 of 3 nodes fit: 2 lack memory (needs 2 GiB, the most free is 1 GiB on busy), 1 is unreachable; no node is large enough even when empty", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)
@@ -142,8 +142,8 @@ func TestWhyNoRoomGivesTheNumbers(t *testing.T) {
 			c.node("idle", 2000, 512*mib)
 			c.lose(c.node("away", 1000, 0))
 			c.store(waiting(c.job("other", 1, needs(3000, 0))).onto(busy))
-			job := c.job("render", 1, needs(tc.cpu, tc.memory))
-			wait := scheduler.WhyNoRoom(c.Snapshot, job.standing())
+			job := waiting(c.job("render", 1, needs(tc.cpu, tc.memory)))
+			wait := scheduler.Explain(c.Snapshot, job.rules(), nil)
 			equal(t, "reason", wait.Reason, tc.reason)
 			equal(t, "never fits", wait.NeverFits, tc.never)
 		})
@@ -153,7 +153,7 @@ func TestWhyNoRoomGivesTheNumbers(t *testing.T) {
 func TestWhyNoRoomWithoutNodesIsNotFinal(t *testing.T) {
 	c := newCluster(t)
 	job := c.job("render", 1)
-	wait := scheduler.WhyNoRoom(c.Snapshot, job.standing())
+	wait := scheduler.Explain(c.Snapshot, job.rules(), nil)
 	equal(t, "reason", wait.Reason, "the cluster has no node to run it on")
 	equal(t, "never fits", wait.NeverFits, false)
 }

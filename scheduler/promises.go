@@ -10,64 +10,99 @@ import (
 // Promises counts the room taken by plans that have been sent on, and are not yet in the snapshot.
 // The zero value is empty.
 type Promises struct {
-	plans  []promise
-	onNode map[uint64]promised
+	plans  []*messages.Plan
+	onNode map[uint64][]parcel
 }
 
-type promise struct {
-	plan *messages.Plan
-	each registry.Amount
+// parcel is the tasks of one service that one plan sends to one node.
+type parcel struct {
+	plan    *messages.Plan
+	service uint64
+	need    *registry.Need
+	tasks   int
+	devices []*messages.DeviceGrant
+	victims []*messages.TaskRef
 }
 
-type promised struct {
-	amount registry.Amount
-	tasks  int64
-}
-
-func (p *Promises) add(plan *messages.Plan, each registry.Amount) {
+// add promises a berth of a plan, or of one of its moves. A plan's berths are added one after another.
+func (p *Promises) add(plan *messages.Plan, service *registry.Rules, berth *messages.Berth) {
 	if p.onNode == nil {
-		p.onNode = make(map[uint64]promised)
+		p.onNode = make(map[uint64][]parcel)
 	}
-	p.plans = append(p.plans, promise{plan, each})
+	if n := len(p.plans); n == 0 || p.plans[n-1] != plan {
+		p.plans = append(p.plans, plan)
+	}
+	parcels := p.onNode[berth.Node]
+	if n := len(parcels); n == 0 || parcels[n-1].plan != plan || parcels[n-1].service != service.Id {
+		parcels = append(parcels, parcel{plan: plan, service: service.Id, need: &service.Need})
+		p.onNode[berth.Node] = parcels
+	}
+	last := &parcels[len(parcels)-1]
+	last.tasks, last.devices, last.victims = last.tasks+1, append(last.devices, berth.Devices...), append(last.victims, berth.Victims...)
+}
+
+func (p *Promises) addPlan(snapshot *registry.Snapshot, service *registry.Rules, plan *messages.Plan) {
+	for _, move := range plan.Moves {
+		p.add(plan, snapshot.Rules(move.Service), move.Berth)
+	}
 	for _, berth := range plan.Berths {
-		on := p.onNode[berth.Node]
-		p.onNode[berth.Node] = promised{on.amount.Plus(each), on.tasks + 1}
+		p.add(plan, service, berth)
 	}
 }
 
 // Drop forgets a plan that has been answered, whatever the answer.
 func (p *Promises) Drop(plan *messages.Plan) {
-	at := slices.IndexFunc(p.plans, func(made promise) bool { return made.plan == plan })
+	at := slices.Index(p.plans, plan)
 	if at < 0 {
 		return
 	}
-	for _, berth := range plan.Berths {
-		if on := p.onNode[berth.Node]; on.tasks == 1 {
-			delete(p.onNode, berth.Node)
+	p.plans = slices.Delete(p.plans, at, at+1)
+	forget := func(node uint64) {
+		if left := slices.DeleteFunc(p.onNode[node], func(made parcel) bool { return made.plan == plan }); len(left) > 0 {
+			p.onNode[node] = left
 		} else {
-			p.onNode[berth.Node] = promised{on.amount.Minus(p.plans[at].each), on.tasks - 1}
+			delete(p.onNode, node)
 		}
 	}
-	p.plans = slices.Delete(p.plans, at, at+1)
+	for _, move := range plan.Moves {
+		forget(move.Berth.Node)
+	}
+	for _, berth := range plan.Berths {
+		forget(berth.Node)
+	}
 }
 
 // catchUp forgets the plans that a snapshot shows before their answers have come, which would
-// otherwise count twice. A plan is stored at one version, so its first task tells.
+// otherwise count twice.
 func (p *Promises) catchUp(snapshot *registry.Snapshot) {
-	for len(p.plans) > 0 {
-		plan := p.plans[0].plan
-		if snapshot.Task(plan.Service, plan.Berths[0].Slot, plan.Berths[0].Task).GetNode() == 0 {
-			return
-		}
-		p.Drop(plan)
+	for len(p.plans) > 0 && shows(snapshot, p.plans[0]) {
+		p.Drop(p.plans[0])
 	}
 }
 
-// deduct returns the room as it will be once the promises are kept.
-func (p *Promises) deduct(room registry.Room) registry.Room {
-	if len(p.onNode) > 0 && room.Node != nil {
-		on := p.onNode[room.Node.Id]
-		room.Used, room.Tasks = room.Used.Plus(on.amount), room.Tasks+on.tasks
+// shows looks at one task of a plan, since a plan is stored at one version.
+func shows(snapshot *registry.Snapshot, plan *messages.Plan) bool {
+	if len(plan.Berths) == 0 {
+		move := plan.Moves[0]
+		return snapshot.LastTask(move.Service, move.Berth.Slot).GetId() != move.Berth.Task
 	}
-	return room
+	return snapshot.Task(plan.Service, plan.Berths[0].Slot, plan.Berths[0].Task).GetNode() != 0
+}
+
+// site returns a node as it will be once the promises are kept.
+func (p *Promises) site(room registry.Room) registry.Site {
+	site := registry.Site{Room: room}
+	if len(p.onNode) > 0 {
+		for _, made := range p.onNode[room.Node.GetId()] {
+			site.Admit(made.service, *made.need, made.tasks, made.devices)
+		}
+	}
+	return site
+}
+
+// dooms reports whether a promised placement names a task as its victim.
+func (p *Promises) dooms(task *messages.Task) bool {
+	return slices.ContainsFunc(p.onNode[task.Node], func(made parcel) bool {
+		return slices.ContainsFunc(made.victims, func(ref *messages.TaskRef) bool { return ref.Id == task.Id })
+	})
 }

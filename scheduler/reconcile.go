@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/tidwall/btree"
@@ -75,7 +76,7 @@ type pass struct {
 }
 
 func (p *pass) size() int {
-	return len(p.Create) + len(p.Release) + len(p.Stop) + len(p.Refresh) + len(p.Prune)
+	return len(p.Create) + len(p.Release) + len(p.Stop) + len(p.Refresh) + len(p.Unstart) + len(p.Prune)
 }
 
 // Pass returns the next changes, or nil if there are none. The snapshot must include those of the
@@ -168,6 +169,12 @@ func (r *Reconciler) examineAll(p *pass) bool {
 func (r *Reconciler) fill(p *pass) {
 	service := p.service
 	if !r.basis.starting {
+		return
+	}
+	if service.Spec.Gang {
+		if service.All.Active() == 0 {
+			p.Create = slices.Collect(service.OpenSlots(0))
+		}
 		return
 	}
 	budget := min(service.Headroom(), passLimit)

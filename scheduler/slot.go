@@ -16,11 +16,14 @@ func (r *Reconciler) examine(p *pass, slot uint64) {
 		p.records = append(p.records, task)
 	}
 
-	ended, open := p.records, p.service.IsOpen(slot)
-	if n := len(ended); n > 0 && !ended[n-1].Ended() {
-		r.steer(p, ended[n-1])
-		ended = ended[:n-1]
-	} else if open && slot < r.cursor {
+	open, records := p.service.IsOpen(slot), len(p.records)
+	ended := slices.DeleteFunc(p.records, func(task *messages.Task) bool {
+		if !task.Ended() {
+			r.steer(p, task)
+		}
+		return !task.Ended()
+	})
+	if len(ended) == records && open && slot < r.cursor {
 		r.vacant.Insert(slot)
 	}
 
@@ -28,7 +31,7 @@ func (r *Reconciler) examine(p *pass, slot uint64) {
 	switch {
 	case p.service.Removed:
 		keep = 0
-	case open || len(ended) < len(p.records):
+	case open || len(ended) < records:
 		keep--
 	}
 	failed := p.snapshot.SlotOutcome(r.service, slot) == messages.ServiceState_SERVICE_STATE_FAILED
@@ -55,11 +58,19 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 		}
 		return
 	}
+	held := task.Desired == messages.DesiredState_DESIRED_STATE_HOLD
+	switch loaded := p.service.Spec.Loaded; {
+	case task.Node == 0:
+	case loaded && !held:
+		p.Unstart = append(p.Unstart, task.Ref())
+	case held && !loaded && p.snapshot.Awaited(task) == nil:
+		p.Release = append(p.Release, task.Ref())
+	}
 	switch {
 	case task.Iteration != p.service.Iteration:
 	case task.Revision != p.service.TemplateRevision:
 		p.Refresh = append(p.Refresh, task.Ref())
-	case task.Node == 0 && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD:
+	case task.Node == 0 && held:
 		until, _ := p.service.NotBefore(task.Slot)
 		if until <= p.now {
 			p.Release = append(p.Release, task.Ref())

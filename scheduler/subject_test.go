@@ -107,6 +107,8 @@ func (s *subject) create(slots ...uint64) {
 
 func (s *subject) standing() *registry.Standing { return s.c.Standing(s.id) }
 
+func (s *subject) rules() *registry.Rules { return s.c.Rules(s.id) }
+
 func (s *subject) last(slot uint64) *messages.Task { return s.c.LastTask(s.id, slot) }
 
 func (s *subject) records() []*messages.Task { return slices.Collect(s.c.Tasks(s.id, 0)) }
@@ -133,7 +135,7 @@ func (s *subject) candidates() []*messages.Candidate {
 }
 
 func (s *subject) plan(planner *scheduler.Planner) *messages.Plan {
-	return planner.Plan(s.c.Snapshot, s.standing(), s.candidates())
+	return planner.Plan(s.c.Snapshot, s.rules(), s.candidates(), nil)
 }
 
 // onto returns a plan that puts the task of slot i on the ith node.

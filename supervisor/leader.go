@@ -47,7 +47,7 @@ func (l *leader) serve(c *kit.Context) {
 	client, config := l.registry, l.config
 	arbiterPID := c.Spawn("arbiter", func() kit.Actor { return arbiter.New(client, pipelineDepth) })
 	c.Spawn("nodes", func() kit.Actor { return nodes.New(client, config.NodeTimeout) })
-	c.Spawn("evictor", func() kit.Actor { return evictor.New(client, config.NodeTimeout) })
+	c.Spawn("evictor", func() kit.Actor { return evictor.New(client, arbiterPID, config.NodeTimeout) })
 	brokerConfig := broker.Config{
 		Registry: client, Ballot: c.Below("ballot"), Arbiter: arbiterPID, Planners: config.Planners,
 		NewPlanner: func() kit.Actor { return planner.New(client.Handle, arbiterPID) },

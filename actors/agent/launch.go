@@ -109,6 +109,21 @@ func variablesOf(task *messages.Task, spec *messages.ServiceSpec, node string) m
 	for _, grant := range task.Grants {
 		variables[grant.Variable()] = grant.Value
 	}
+	for _, port := range task.Ports {
+		variables[port.Variable()] = strconv.FormatUint(uint64(port.Number), 10)
+	}
+	for _, device := range task.Devices {
+		index := strconv.FormatUint(uint64(device.Index), 10)
+		variables[device.Variable()] = strings.TrimPrefix(variables[device.Variable()]+","+index, ",")
+	}
+	// Left unset, it would show every card to a task that was granted none.
+	variables["CUDA_VISIBLE_DEVICES"] = variables["TROUPE_DEVICES_GPU"]
+	if muster := task.Muster; muster != nil {
+		variables["TROUPE_GANG_SIZE"], variables["TROUPE_GANG_HOSTS"] = strconv.Itoa(len(muster.Hosts)), strings.Join(muster.Hosts, ",")
+		for _, port := range muster.Ports {
+			variables["TROUPE_GANG_"+strings.TrimPrefix(port.Variable(), "TROUPE_")] = strconv.FormatUint(uint64(port.Number), 10)
+		}
+	}
 	return variables
 }
 

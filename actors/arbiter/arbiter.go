@@ -123,12 +123,12 @@ func (a *arbiter) judge(c *kit.Context, s *submission) {
 }
 
 func (a *arbiter) answer(c *kit.Context, s *submission) {
-	refused := len(s.outcome.Refusals)
+	refused, all := len(s.outcome.Refusals), len(s.plan.Berths)+len(s.plan.Moves)
 	if s.outcome.Failure != nil {
-		refused = len(s.plan.Berths)
+		refused = all
 	}
 	a.totals.PlacementsRefused += uint64(refused)
-	a.totals.PlacementsCommitted += uint64(len(s.plan.Berths) - refused)
+	a.totals.PlacementsCommitted += uint64(all - refused)
 	s.outcome.Version = a.registry.Snapshot().Version()
 	c.Send(s.sender, s.outcome)
 }

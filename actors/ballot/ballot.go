@@ -187,9 +187,12 @@ func (b *ballot) takeBack(c *kit.Context, returned *messages.Return) {
 func (b *ballot) explain(asked *messages.Explain) *messages.Explain {
 	told := &messages.Explain{}
 	for _, about := range asked.Explanations {
-		explanation := &messages.Explanation{Service: about.Service}
+		explanation := &messages.Explanation{Service: about.Service, InFull: about.InFull}
 		if d := b.dockets[about.Service]; d != nil {
 			d.explain(explanation, b.voters)
+		}
+		if about.InFull {
+			explanation.Voters = verdictsOf(b.voters, explanation.Waits)
 		}
 		told.Explanations = append(told.Explanations, explanation)
 	}
@@ -204,4 +207,18 @@ func (b *ballot) explain(asked *messages.Explain) *messages.Explain {
 		}
 	}
 	return told
+}
+
+// verdictsOf gives every voter a line. A task that several would hold back counts for the first.
+func verdictsOf(voters []Voter, waits []*messages.Wait) (verdicts []*messages.VoterVerdict) {
+	for _, voter := range voters {
+		verdict := &messages.VoterVerdict{Voter: voter.Name}
+		for _, wait := range waits {
+			if wait.Stage == voter.Name {
+				verdict.HeldBack, verdict.Reason = verdict.HeldBack+wait.Count, cmp.Or(verdict.Reason, wait.Reason)
+			}
+		}
+		verdicts = append(verdicts, verdict)
+	}
+	return verdicts
 }

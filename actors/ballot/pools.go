@@ -1,7 +1,7 @@
 package ballot
 
 import (
-	"maps"
+	"fmt"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -18,8 +18,10 @@ type pools struct {
 	registry registrar.Client
 	feed     *registrar.Feed
 	granter  *scheduler.Granter
-	// waiting holds, for each exhausted pool, the services that were told to wait for it.
-	waiting map[string]map[uint64]bool
+	// waiting holds, for each pool, the services that were told to wait for it, and for how many values.
+	waiting map[string]map[uint64]uint64
+	// queues holds, for a pool, the first gang that waits for it.
+	queues map[string]*queue
 }
 
 func (p *pools) Start(c *kit.Context) { p.feed = p.registry.Follow(c, p) }
@@ -33,6 +35,7 @@ func (p *pools) Receive(c *kit.Context, message proto.Message) {
 	case *messages.Release:
 		for _, task := range message.Tasks {
 			p.granter.Release(task)
+			p.overtakerGone(task)
 		}
 		p.wake(c)
 	}
@@ -40,10 +43,24 @@ func (p *pools) Receive(c *kit.Context, message proto.Message) {
 
 func (p *pools) vote(ballot *messages.Ballot) *messages.Votes {
 	snapshot := p.registry.Snapshot()
-	claims := snapshot.Spec(snapshot.Service(ballot.Service)).GetTemplate().GetClaims()
-	votes := unanimous(len(ballot.Tasks), yes)
-	if len(claims) == 0 {
+	service, votes := snapshot.Standing(ballot.Service), unanimous(len(ballot.Tasks), yes)
+	if service == nil || len(service.Spec.Template.Claims) == 0 {
 		return votes
+	}
+	claims := service.Spec.Template.Claims
+	if service.Spec.Gang {
+		// Granting some and taking them back would only wake the gang again.
+		for _, task := range ballot.Tasks {
+			p.granter.Release(task.Id)
+		}
+		if pool, need := p.granter.Lacks(snapshot, service); pool != "" {
+			p.enqueue(snapshot, pool, service)
+			return unanimous(len(ballot.Tasks), p.await(pool, service.Id, need, scheduler.WhyExhausted(snapshot, pool, need)))
+		}
+	}
+	if pool, gang := p.keptFrom(snapshot, service); gang != nil {
+		reason := fmt.Sprintf("pool %s is kept for %s, a gang that needs %d of its values at once and has waited longer", pool, gang.Name, gang.Slots)
+		return unanimous(len(ballot.Tasks), p.await(pool, service.Id, 1, reason))
 	}
 
 	var notYet *messages.Vote
@@ -56,24 +73,29 @@ func (p *pools) vote(ballot *messages.Ballot) *messages.Votes {
 		grants, exhausted := p.granter.Grant(snapshot, task.Id, claims)
 		if exhausted == "" {
 			votes.Votes[i] = &messages.Vote{Verdict: messages.Verdict_VERDICT_YES, Grants: grants}
+			p.overtake(snapshot, service, task.Id)
 			continue
 		}
 		if notYet == nil {
-			notYet = wait(scheduler.WhyExhausted(snapshot, exhausted))
-			if p.waiting[exhausted] == nil {
-				p.waiting[exhausted] = make(map[uint64]bool)
-			}
-			p.waiting[exhausted][ballot.Service] = true
+			notYet = p.await(exhausted, service.Id, 1, scheduler.WhyExhausted(snapshot, exhausted, 1))
 		}
 		votes.Votes[i] = notYet
 	}
 	return votes
 }
 
+func (p *pools) await(pool string, service, need uint64, reason string) *messages.Vote {
+	if p.waiting[pool] == nil {
+		p.waiting[pool] = make(map[uint64]uint64)
+	}
+	p.waiting[pool][service] = need
+	return wait(reason)
+}
+
 // Rebuild forgets the provisional grants. One that is still on its way may now be given out again,
 // and then the registry stores whichever comes first and sends the other task back.
 func (p *pools) Rebuild(c *kit.Context, _ *registry.Snapshot) {
-	p.granter, p.waiting = scheduler.NewGranter(), make(map[string]map[uint64]bool)
+	p.granter, p.waiting, p.queues = scheduler.NewGranter(), make(map[string]map[uint64]uint64), make(map[string]*queue)
 	c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{All: true})
 }
 
@@ -88,6 +110,13 @@ func (p *pools) Update(c *kit.Context, changes *messages.Changes) {
 			}
 		}
 	}
+	p.followQueues(effects)
+	// A gang that has changed may need fewer values, or none.
+	if len(effects.Put.Services) > 0 {
+		p.reconsider(c, func(_ string, service, need uint64) bool {
+			return need > 1 && slices.ContainsFunc(effects.Put.Services, func(s *messages.Service) bool { return s.Id == service })
+		})
+	}
 	for _, service := range effects.Deleted.Services {
 		for _, waiting := range p.waiting {
 			delete(waiting, service.Id)
@@ -96,7 +125,7 @@ func (p *pools) Update(c *kit.Context, changes *messages.Changes) {
 	// A pool that changed may be exhausted still, but the reason has other numbers now.
 	for _, providers := range [][]*messages.Provider{effects.Put.Providers, effects.Deleted.Providers} {
 		if slices.ContainsFunc(providers, func(provider *messages.Provider) bool { return provider.GetNode() == nil }) {
-			p.reconsider(c, func(string) bool { return true })
+			p.reconsider(c, func(string, uint64, uint64) bool { return true })
 		}
 	}
 	p.wake(c)
@@ -104,14 +133,24 @@ func (p *pools) Update(c *kit.Context, changes *messages.Changes) {
 
 func (p *pools) wake(c *kit.Context) {
 	snapshot := p.registry.Snapshot()
-	p.reconsider(c, func(pool string) bool { return p.granter.HasRoom(snapshot, pool) })
+	p.reconsider(c, func(pool string, service, need uint64) bool {
+		if p.granter.Free(snapshot, pool) < need {
+			return false
+		}
+		return p.keeper(snapshot, pool, snapshot.Service(service)) == nil
+	})
 }
 
-func (p *pools) reconsider(c *kit.Context, worthwhile func(pool string) bool) {
+func (p *pools) reconsider(c *kit.Context, worthwhile func(pool string, service, need uint64) bool) {
 	var services []uint64
 	for pool, waiting := range p.waiting {
-		if worthwhile(pool) {
-			services = slices.AppendSeq(services, maps.Keys(waiting))
+		for service, need := range waiting {
+			if worthwhile(pool, service, need) {
+				services = append(services, service)
+				delete(waiting, service)
+			}
+		}
+		if len(waiting) == 0 {
 			delete(p.waiting, pool)
 		}
 	}

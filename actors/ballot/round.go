@@ -16,6 +16,8 @@ const (
 
 // round is one ballot on a batch of a service's tasks. Its slices are by voter.
 type round struct {
+	// gang is set if the tasks pass together or not at all.
+	gang      bool
 	entries   []*entry
 	questions []*kit.Pending
 	votes     []*messages.Votes
@@ -38,10 +40,16 @@ func (b *ballot) open(c *kit.Context, d *docket) {
 		return
 	}
 	d.due = false
-	r := &round{votes: make([]*messages.Votes, len(b.pids)), overtaken: make([]bool, len(b.pids)), missing: len(b.pids)}
+	snapshot := b.registry.Snapshot()
+	service := snapshot.Service(d.service)
+	gang := snapshot.Spec(service).GetGang()
+	if gang && uint64(d.entries.Len()) != service.Slots {
+		return
+	}
+	r := &round{gang: gang, votes: make([]*messages.Votes, len(b.pids)), overtaken: make([]bool, len(b.pids)), missing: len(b.pids)}
 	question := &messages.Ballot{Service: d.service}
 	for e := range d.all() {
-		if (e.wait == nil || e.retry) && !e.shelved {
+		if (e.wait == nil || e.retry) && !e.shelved || gang {
 			r.entries, question.Tasks = append(r.entries, e), append(question.Tasks, e.task)
 		}
 	}
@@ -94,10 +102,15 @@ func (b *ballot) count(c *kit.Context, d *docket) {
 	pending, rejected := &messages.Pending{Service: d.service}, &messages.Report{}
 	var giveBack []*entry
 
+	blamed, intact := r.weakestLink(d)
 	for i, e := range r.entries {
 		grants, objector := r.tally(i)
 		current, _ := d.entries.Get(e.task.Id)
-		if objector < 0 && current == e {
+		if objector < 0 && blamed >= 0 {
+			_, objector = r.tally(blamed)
+			i = blamed
+		}
+		if objector < 0 && current == e && intact {
 			d.entries.Delete(e.task.Id)
 			pending.Candidates = append(pending.Candidates, &messages.Candidate{Task: e.task, Grants: grants})
 			continue
@@ -105,7 +118,7 @@ func (b *ballot) count(c *kit.Context, d *docket) {
 		if len(grants) > 0 {
 			giveBack = append(giveBack, e)
 		}
-		if current != e {
+		if current != e || objector < 0 {
 			continue
 		}
 		e.wait, e.voter, e.retry = r.votes[objector].Votes[i], objector, false
@@ -133,6 +146,24 @@ func (b *ballot) count(c *kit.Context, d *docket) {
 		b.reject(c, rejected)
 	}
 	b.open(c, d)
+}
+
+// weakestLink returns a task that holds its whole gang back, or -1. Intact is false if a member has
+// changed since the round began.
+func (r *round) weakestLink(d *docket) (blamed int, intact bool) {
+	blamed, intact = -1, true
+	if !r.gang {
+		return blamed, intact
+	}
+	for i, e := range r.entries {
+		if _, objector := r.tally(i); objector >= 0 && blamed < 0 {
+			blamed = i
+		}
+		if current, _ := d.entries.Get(e.task.Id); current != e {
+			intact = false
+		}
+	}
+	return blamed, intact
 }
 
 // tally gathers one task's grants, and finds who objects: the first to say no, or else the first to

@@ -2,11 +2,13 @@
 //
 // It keeps one entry for each service with pending tasks, and hands entries to its planners by
 // priority, and in turn among equals. An entry is parked only when none of its tasks fits the latest
-// snapshot, and is woken by any change that gives it room.
+// snapshot, and is woken by any change that gives it room. If smaller tasks keep taking that room first,
+// it is reserved.
 package broker
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/tidwall/btree"
@@ -41,6 +43,9 @@ type broker struct {
 	flying, parked btree.Map[uint64, *entry]
 	expected       expectations
 	turns          uint64
+
+	strikes scheduler.Strikes
+	reserve reserve
 }
 
 type entry struct {
@@ -56,6 +61,16 @@ type entry struct {
 	woken bool
 	// returned is set while the ballot keeps tasks that could not be placed.
 	returned bool
+	// since is when it began to wait for its next placement.
+	since time.Time
+
+	// spec is as it was when the entry joined the queue, and leads is set if it had followers to make room for.
+	spec  *messages.ServiceSpec
+	leads bool
+	// entangled is set on a parked entry that a change to another service may let in. Unbar wakes one
+	// that is barred from a node.
+	entangled bool
+	unbar     *kit.Pending
 }
 
 func (b *broker) Start(c *kit.Context) {
@@ -70,11 +85,11 @@ func (b *broker) Receive(c *kit.Context, message proto.Message) {
 	case *messages.Changes:
 		b.feed.Deliver(c, message)
 	case *messages.Pending:
-		b.admit(message)
+		b.admit(c, message)
 	case *messages.Planned:
 		b.freePlanner(message.Service)
 	case *messages.Explain:
-		c.SendAs(c.Sender(), b.Arbiter, b.explain(message))
+		c.SendAs(c.Sender(), b.Arbiter, b.explain(c, message))
 	}
 	b.dispatch(c)
 }
@@ -92,6 +107,8 @@ func (b *broker) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	b.parked.Clear()
 	b.queue = scheduler.NewQueue[*entry]()
 	b.expected.reset(snapshot)
+	b.reserve.sweep.Cancel()
+	b.reserve = reserve{}
 	c.Send(b.Ballot, &messages.Resend{})
 }
 
@@ -117,8 +134,10 @@ func (b *broker) Update(c *kit.Context, changes *messages.Changes) {
 			changed = append(changed, e)
 		}
 	}
+	struck := b.strikes.Note(effects, c.Now())
 	b.wake(c, snapshot, changed)
-	b.wake(c, snapshot, b.givenRoom(snapshot, effects))
+	b.wake(c, snapshot, b.givenRoom(c, snapshot, effects, struck))
+	b.watchOvertakers(c, snapshot, effects)
 }
 
 func (b *broker) nextTurn() uint64 {
@@ -126,14 +145,14 @@ func (b *broker) nextTurn() uint64 {
 	return b.turns
 }
 
-func (b *broker) admit(pending *messages.Pending) {
+func (b *broker) admit(c *kit.Context, pending *messages.Pending) {
 	if len(pending.Candidates) == 0 {
 		b.expected.clear(pending.Service)
 		return
 	}
 	e, ok := b.entries.Get(pending.Service)
 	if !ok {
-		e = &entry{service: pending.Service, rank: scheduler.Rank{Turn: b.nextTurn()}}
+		e = &entry{service: pending.Service, rank: scheduler.Rank{Turn: b.nextTurn()}, since: c.Now()}
 		if due := b.expected.byService[e.service]; due.keepsPlace() {
 			e.rank.Turn, e.woken = due.rank.Turn, true
 		}
@@ -158,7 +177,8 @@ func (b *broker) enqueue(snapshot *registry.Snapshot, e *entry) {
 		return
 	}
 	b.queue.Remove(e.rank)
-	e.rank.Priority = snapshot.Spec(snapshot.Service(e.service)).GetPriority()
+	e.spec = snapshot.Spec(snapshot.Service(e.service))
+	e.rank.Priority, e.leads = e.spec.GetPriority(), scheduler.Leads(snapshot, e.spec)
 	b.queue.Push(e.rank, e)
 	if e.queuedAt == 0 {
 		e.queuedAt = b.nextTurn()
@@ -179,21 +199,29 @@ func (b *broker) tidy(e *entry) {
 	if !e.returned && !e.evaluation.Waiting() {
 		b.parked.Delete(e.service)
 		b.entries.Delete(e.service)
+		e.unbar.Cancel()
 	}
 }
 
-func (b *broker) explain(asked *messages.Explain) *messages.Explain {
+func (b *broker) explain(c *kit.Context, asked *messages.Explain) *messages.Explain {
 	told, snapshot := proto.CloneOf(asked), b.Registry.Snapshot()
 	for _, explanation := range told.Explanations {
-		if _, ok := b.entries.Get(explanation.Service); !ok {
+		_, known := b.entries.Get(explanation.Service)
+		if !known && !explanation.InFull {
 			continue
 		}
-		if service := snapshot.Standing(explanation.Service); service != nil {
-			wait := scheduler.WhyNoRoom(snapshot, service)
-			if pending := service.All.Unplaced - service.All.Held - int64(len(explanation.HeldBack)); pending > 0 {
-				wait.Count = uint64(pending)
-				explanation.Waits = append(explanation.Waits, wait)
-			}
+		service := snapshot.Rules(explanation.Service)
+		if service == nil {
+			continue
+		}
+		guidance, _ := b.guide(c, snapshot, service.Standing)
+		if explanation.InFull {
+			explanation.Guidance = guidance
+		}
+		if pending := service.All.Unplaced - service.All.Held - int64(len(explanation.HeldBack)); known && pending > 0 {
+			wait := scheduler.Explain(snapshot, service, guidance)
+			wait.Count = uint64(pending)
+			explanation.Waits = append(explanation.Waits, wait)
 		}
 	}
 	if queues := told.Queues; queues != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/scheduler"
 )
 
 const (
@@ -39,16 +40,30 @@ func (b *broker) dispatch(c *kit.Context) {
 
 // mustYield keeps parallel planning from letting an entry reach the arbiter before one that outranks it.
 func (b *broker) mustYield(e *entry) bool {
-	return b.expected.outranks(e) || slices.ContainsFunc(b.planners, func(p *planner) bool {
+	return b.expected.outranks(e) || b.mustSee(e) || slices.ContainsFunc(b.planners, func(p *planner) bool {
 		other := p.busyWith
 		return other != nil && (other.rank.Priority > e.rank.Priority || other.woken && e.woken)
 	})
+}
+
+// mustSee reports whether an entry has to wait for a plan in flight, because one of the two would choose
+// otherwise if it saw the other, in a way that the arbiter does not check.
+func (b *broker) mustSee(e *entry) (must bool) {
+	b.flying.Scan(func(_ uint64, other *entry) bool {
+		must = e.leads || other.leads || scheduler.Shy(e.spec, other.spec)
+		return !must
+	})
+	return must
 }
 
 func (b *broker) evaluate(c *kit.Context, p *planner, e *entry) {
 	p.busyWith = e
 	b.flying.Set(e.service, e)
 	request := &messages.Evaluate{Service: e.service, Candidates: e.candidates.Values()}
+	snapshot := b.Registry.Snapshot()
+	if service := snapshot.Standing(e.service); service != nil {
+		request.Guidance, _ = b.guide(c, snapshot, service)
+	}
 	e.evaluation = kit.Ask(c, p.pid, request, evaluationTimeout, func(result *messages.Evaluated, err error) {
 		b.freePlanner(e.service)
 		if err != nil {
@@ -73,7 +88,7 @@ func (b *broker) freePlanner(service uint64) {
 func (b *broker) evaluated(c *kit.Context, e *entry, result *messages.Evaluated) {
 	b.flying.Delete(e.service)
 	if result.Placed > 0 {
-		e.rank.Turn, e.woken = b.nextTurn(), false
+		e.rank.Turn, e.woken, e.since = b.nextTurn(), false, c.Now()
 	}
 	returned := &messages.Return{Service: e.service}
 	for _, refusal := range result.Refusals {
@@ -84,6 +99,12 @@ func (b *broker) evaluated(c *kit.Context, e *entry, result *messages.Evaluated)
 			returned.Tasks = append(returned.Tasks, candidate.Task)
 		}
 	}
+	if len(returned.Tasks) > 0 && e.spec.GetGang() {
+		for _, candidate := range e.candidates.Values() {
+			returned.Tasks = append(returned.Tasks, candidate.Task)
+		}
+		e.candidates.Clear()
+	}
 	if len(returned.Tasks) > 0 {
 		c.Send(b.Ballot, returned)
 	}
@@ -93,5 +114,8 @@ func (b *broker) evaluated(c *kit.Context, e *entry, result *messages.Evaluated)
 		b.enqueue(snapshot, e)
 	}
 	b.expected.review(snapshot, e.service)
+	if result.Placed > 0 && b.reserve.kept.GetService() == e.service {
+		b.keep(c, snapshot, nil)
+	}
 	b.dispatch(c)
 }

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/troupe/troupe/internal/kit"
@@ -13,13 +14,13 @@ import (
 // park sets an entry aside, unless room appeared while it was being planned. Later changes are still
 // to be delivered, so between the two no wake-up is lost.
 func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) bool {
-	service := snapshot.Standing(e.service)
+	service := snapshot.Rules(e.service)
 	if service == nil {
 		e.candidates.Clear()
 		e.returned = false
 		return false
 	}
-	if e.candidates.Len() == 0 || fits(snapshot, service, e) {
+	if e.candidates.Len() == 0 || b.fits(c, snapshot, service, e, roomsFor(snapshot, service, e)) {
 		return false
 	}
 	b.parked.Set(e.service, e)
@@ -40,17 +41,39 @@ func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) boo
 	return true
 }
 
-func fits(snapshot *registry.Snapshot, service *registry.Standing, e *entry) bool {
+// roomsFor visits the nodes that an entry's candidates could go to.
+func roomsFor(snapshot *registry.Snapshot, service *registry.Rules, e *entry) iter.Seq[registry.Room] {
 	if !service.Spec.IsGlobal() {
-		return scheduler.FitsAny(snapshot, service, snapshot.Rooms())
+		return snapshot.Rooms()
 	}
-	return slices.ContainsFunc(e.candidates.Values(), func(candidate *messages.Candidate) bool {
-		return snapshot.Room(candidate.Task.Slot).Fits(service.Needs())
-	})
+	var rooms []registry.Room
+	for _, candidate := range e.candidates.Values() {
+		rooms = append(rooms, snapshot.Room(candidate.Task.Slot))
+	}
+	return slices.Values(rooms)
 }
 
-// givenRoom returns the parked entries that fit a node that the commit touched.
-func (b *broker) givenRoom(snapshot *registry.Snapshot, effects *messages.Effects) []*entry {
+// fits reports whether an entry has room. If not, it notes what besides room could change that.
+func (b *broker) fits(c *kit.Context, snapshot *registry.Snapshot, service *registry.Rules, e *entry, rooms iter.Seq[registry.Room]) bool {
+	guidance, until := b.guide(c, snapshot, service.Standing)
+	if scheduler.FitsAny(snapshot, service, guidance, rooms) {
+		return true
+	}
+	e.entangled = service.Entangled() || service.Spec.Preempt || guidance.Reservation != nil || len(guidance.Barred) > 0
+	if e.unbar.Cancel(); !until.IsZero() {
+		e.unbar = c.After(until.Sub(c.Now()), func() {
+			if parked, _ := b.parked.Get(e.service); parked == e {
+				b.wake(c, b.Registry.Snapshot(), []*entry{e})
+				b.dispatch(c)
+			}
+		})
+	}
+	return false
+}
+
+// givenRoom returns the parked entries that fit a node that the commit touched. One that has had a
+// strike, or that is entangled with others when a service or a node changes, may fit any node.
+func (b *broker) givenRoom(c *kit.Context, snapshot *registry.Snapshot, effects *messages.Effects, struck []uint64) []*entry {
 	if b.parked.Len() == 0 {
 		return nil
 	}
@@ -68,12 +91,19 @@ func (b *broker) givenRoom(snapshot *registry.Snapshot, effects *messages.Effect
 			rooms = append(rooms, room)
 		}
 	}
-	if len(rooms) == 0 {
+	shifted := len(effects.Put.Services)+len(effects.Put.Providers)+len(effects.Deleted.Providers) > 0
+	if len(rooms) == 0 && !shifted {
 		return nil
 	}
 	return slices.DeleteFunc(b.parked.Values(), func(e *entry) bool {
-		service := snapshot.Standing(e.service)
-		return service != nil && !scheduler.FitsAny(snapshot, service, slices.Values(rooms))
+		within := slices.Values(rooms)
+		if e.entangled && (shifted || slices.Contains(struck, e.service)) {
+			within = snapshot.Rooms()
+		} else if len(rooms) == 0 {
+			return true
+		}
+		service := snapshot.Rules(e.service)
+		return service != nil && !b.fits(c, snapshot, service, e, within)
 	})
 }
 
@@ -86,9 +116,7 @@ func (b *broker) wake(c *kit.Context, snapshot *registry.Snapshot, entries []*en
 		b.expect(c, snapshot, e.service)
 	}
 	// The first to be resumed has the first pick of the pools.
-	slices.SortFunc(entries, func(x, y *entry) int {
-		return cmp.Or(cmp.Compare(y.rank.Priority, x.rank.Priority), cmp.Compare(x.rank.Turn, y.rank.Turn))
-	})
+	slices.SortFunc(entries, byRank)
 	for _, e := range entries {
 		_, e.woken = b.parked.Delete(e.service)
 		if e.returned {
@@ -100,4 +128,8 @@ func (b *broker) wake(c *kit.Context, snapshot *registry.Snapshot, entries []*en
 	for _, e := range entries {
 		b.enqueue(snapshot, e)
 	}
+}
+
+func byRank(x, y *entry) int {
+	return cmp.Or(cmp.Compare(y.rank.Priority, x.rank.Priority), cmp.Compare(x.rank.Turn, y.rank.Turn))
 }

@@ -109,7 +109,7 @@ func TestParkedTasksAreExplainedWithNumbers(t *testing.T) {
 	waits := b.explain(&messages.Explain{Explanations: []*messages.Explanation{{Service: job}}}).Explanations[0].Waits
 	rig.Equal(b.Rig, "waits", len(waits), 1)
 	rig.Equal(b.Rig, "count", waits[0].Count, 4)
-	rig.Equal(b.Rig, "reason", waits[0].Reason, "0 of 1 node fit: 1 lacks CPU (needs 2, the most free is 1 of 3 on n1)")
+	rig.Equal(b.Rig, "reason", waits[0].Reason, "0 of 1 node fit: 1 lacks CPU (needs 2, the most free is 1 on n1)")
 	b.atRest()
 }
 

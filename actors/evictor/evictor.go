@@ -1,4 +1,5 @@
-// Package evictor takes tasks off nodes that are draining, unreachable or removed.
+// Package evictor takes tasks off nodes that are draining, unreachable or removed, and off those where
+// they break a rule of placement. It also moves the tasks that are replaced or rebalanced.
 //
 // A task on a silent node is declared lost when the node's turn comes, and one with a lease only when
 // that must have run out. Until then the task keeps its slot, so a node that returns loses nothing.
@@ -7,6 +8,7 @@ package evictor
 import (
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
@@ -19,14 +21,15 @@ import (
 const retryPause = 100 * time.Millisecond
 
 // New returns the evictor of a leader with this node timeout.
-func New(registry registrar.Client, timeout time.Duration) kit.Actor {
-	return &evictor{registry: registry, timeout: timeout, pace: scheduler.Pace{Period: timeout}}
+func New(registry registrar.Client, arbiter *actor.PID, timeout time.Duration) kit.Actor {
+	return &evictor{registry: registry, rules: rules{registry: registry, arbiter: arbiter}, timeout: timeout, pace: scheduler.Pace{Period: timeout}}
 }
 
 type evictor struct {
 	registry registrar.Client
 	timeout  time.Duration
 	feed     *registrar.Feed
+	rules    rules
 
 	cases map[uint64]*docket
 	pace  scheduler.Pace
@@ -60,6 +63,7 @@ func (e *evictor) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	for room := range snapshot.Rooms() {
 		e.review(c, room.Node, 0)
 	}
+	e.rules.rebuild(c, snapshot)
 }
 
 func (e *evictor) Update(c *kit.Context, changes *messages.Changes) {
@@ -73,6 +77,7 @@ func (e *evictor) Update(c *kit.Context, changes *messages.Changes) {
 	for _, provider := range changes.Effects.Deleted.Providers {
 		e.close(provider.Id)
 	}
+	e.rules.update(c, changes.Effects)
 }
 
 func (e *evictor) close(node uint64) {

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -84,4 +85,20 @@ func (g *gateway) leaders(pid *actor.PID) *actor.PID {
 		return pid
 	}
 	return g.Uplink
+}
+
+// compute answers a call with a response that takes too long to work out inside the actor.
+func compute[T proto.Message](c call, label string, work func() (T, *messages.Failure), then func()) {
+	kit.Go(c.Context, label, askTimeout, func(context.Context) (proto.Message, error) {
+		response, failure := work()
+		if failure != nil {
+			return failure, nil
+		}
+		return response, nil
+	}, func(reply proto.Message, err error) {
+		if then(); err != nil {
+			reply = messages.AsFailure(err)
+		}
+		c.answer(reply)
+	})
 }

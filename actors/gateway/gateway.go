@@ -45,7 +45,7 @@ type gateway struct {
 	servers   *messages.ListServersResponse
 	serversAt uint64
 
-	calls int
+	calls, previews int
 	// questions wait for other actors, and watches for a change. Both are in order of arrival.
 	questions btree.Map[uint64, question]
 	watches   btree.Map[uint64, *watch]
@@ -123,6 +123,10 @@ func (g *gateway) serve(c call, request proto.Message) {
 		g.relay(c, g.leaders(g.Ballot), request)
 	case *messages.ListServicesRequest:
 		g.listServices(c, request)
+	case *messages.WhyRequest:
+		g.why(c, request)
+	case *messages.PreviewRequest:
+		g.preview(c, request)
 	case *messages.ListTasksRequest:
 		g.listTasks(c, request)
 	case *messages.ListNodesRequest:

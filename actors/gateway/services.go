@@ -93,20 +93,23 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 		Succeeded: uint64(service.Succeeded), Failed: uint64(service.Failed), Live: uint64(service.All.Live),
 		AppliedBy: service.AppliedBy, Source: service.Source,
 		UpdatedAt: timestamp(service.UpdatedAt), StartedAt: timestamp(service.StartedAt), EndedAt: timestamp(service.EndedAt),
-		Readiness: messages.Readiness_READINESS_NOT_YET,
+		Readiness: messages.Readiness_READINESS_NOT_YET, Rebalancing: service.Rebalancing,
 	}
 	if !service.Spec.IsJob() {
 		// Until it is replaced, a task of the last rollout serves as well as one of this.
 		status.Running = uint64(service.All.Running)
 	}
+	if service.Spec.Loaded {
+		status.Loaded = uint64(service.Current.Resting)
+	}
 	if service.Starting() {
-		status.Waiting = uint64(max(open-int64(status.Running), 0))
+		status.Waiting = uint64(max(open-int64(status.Running+status.Loaded), 0))
 		status.Waits = waitsOf(snapshot, service, explanation, open, now)
 	}
 
 	hopeless := service.Hopeless()
 	switch {
-	case service.Ready():
+	case service.Ready() || service.Prepared():
 		status.Readiness = messages.Readiness_READINESS_READY
 	case hopeless != "":
 		status.Readiness, status.Reason = messages.Readiness_READINESS_NEVER, hopeless+detailOf(snapshot, service)

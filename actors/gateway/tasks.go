@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -85,11 +86,15 @@ func infoOf(snapshot *registry.Snapshot, service *messages.Service, task *messag
 		Id: task.Id, Namespace: service.Namespace, Service: service.Name, Slot: task.Slot, Item: task.Item,
 		Attempt: task.Attempt, Iteration: task.Iteration, Revision: task.Revision,
 		State: task.State, Desired: task.Desired, Reason: task.Reason, ExitCode: task.ExitCode, Grants: task.Grants, Restarts: task.Restarts,
+		Devices: task.Devices, Ports: task.Ports,
 		CreatedAt: timestamp(task.CreatedAt), StartedAt: timestamp(task.StartedAt), EndedAt: timestamp(task.EndedAt),
 	}
 	switch {
 	case task.Node != 0:
 		info.Node = nodeName(snapshot, task.Node)
+		if task.Live() && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
+			info.Reason = whyHeld(snapshot, task)
+		}
 		if task.Live() && !snapshot.Room(task.Node).Present {
 			info.Reason = "its node does not answer, and it is replaced once it is declared lost"
 			if snapshot.Leased(task) {
@@ -100,6 +105,16 @@ func infoOf(snapshot *registry.Snapshot, service *messages.Service, task *messag
 		info.State, info.Reason = whyUnplaced(snapshot, task, explanation, now)
 	}
 	return info
+}
+
+func whyHeld(snapshot *registry.Snapshot, task *messages.Task) string {
+	if victim := snapshot.Awaited(task); victim != nil {
+		return fmt.Sprintf("starts once task %d of %s has stopped", victim.Id, snapshot.Service(victim.Service).GetName())
+	}
+	if snapshot.Spec(snapshot.Service(task.Service)).GetLoaded() {
+		return "is loaded, and runs once it is started"
+	}
+	return "starts once the rest of its gang can"
 }
 
 func nodeName(snapshot *registry.Snapshot, node uint64) string {

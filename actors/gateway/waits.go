@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler"
 )
 
 const onItsWay = "is on its way to a node"
@@ -51,6 +52,8 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 	}
 	rest -= old - current.Stopping
 	switch {
+	case service.Spec.Gang && current.Live > 0:
+		add("stopping", rest, say("has ended, and waits for the rest of its gang"))
 	case service.Headroom() <= 0:
 		add("concurrency", rest, say("its concurrency of %d is in use", service.Spec.Concurrency))
 	case explained > 0 && rest > 0:
@@ -61,10 +64,16 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		unexplained += max(rest, 0)
 	}
 	add("starting", unexplained, say(onItsWay))
-	add("starting", current.Live-current.Running-current.Stopping, say("is being started on its node"))
+	add("starting", current.Live-current.Running-current.Stopping-current.Resting, say("is being started on its node"))
+	if !service.Spec.Loaded {
+		add("stopping", current.Resting, say("has its node, and starts once the tasks whose place it takes have stopped"))
+	}
 
 	if service.Spec.IsGlobal() && open+service.Succeeded+service.Failed == 0 {
 		waits = append(waits, &messages.Wait{Stage: "placement", Reason: "the cluster has no node that is ready"})
+		if snapshot.Nodes() > 0 {
+			waits[len(waits)-1] = scheduler.Explain(snapshot, snapshot.Rules(service.Id), nil)
+		}
 	}
 	return waits
 }

@@ -67,6 +67,10 @@ func include(frame *messages.Assignments, snapshot *registry.Snapshot, task *mes
 	if revision == nil {
 		return
 	}
+	if revision.Spec.Gang {
+		task = task.Edit()
+		task.Muster = snapshot.Muster(task.Service)
+	}
 	frame.Tasks = append(frame.Tasks, task)
 	if last := len(frame.Revisions) - 1; last < 0 || frame.Revisions[last] != revision && !slices.Contains(frame.Revisions, revision) {
 		frame.Revisions = append(frame.Revisions, revision)

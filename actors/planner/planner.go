@@ -39,8 +39,8 @@ func (p *planner) Receive(c *kit.Context, message proto.Message) {
 	}
 	snapshot, broker := p.handle.Snapshot(), c.Sender()
 	var plan *messages.Plan
-	if service := snapshot.Standing(request.Service); service != nil {
-		plan = p.decide.Plan(snapshot, service, request.Candidates)
+	if service := snapshot.Rules(request.Service); service != nil {
+		plan = p.decide.Plan(snapshot, service, request.Candidates, request.Guidance)
 	}
 	if plan == nil {
 		c.Respond(&messages.Evaluated{NoRoom: true})
@@ -52,6 +52,8 @@ func (p *planner) Receive(c *kit.Context, message proto.Message) {
 		switch {
 		case err != nil:
 			c.Send(broker, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the arbiter: %v", err))
+		case outcome.Failure != nil && len(outcome.Refusals) > 0:
+			c.Send(broker, &messages.Evaluated{Refusals: outcome.Refusals})
 		case outcome.Failure != nil:
 			c.Send(broker, outcome.Failure)
 		default:

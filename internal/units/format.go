@@ -54,3 +54,15 @@ func Count[N int | uint32 | uint64](n N, noun string) string {
 	}
 	return text
 }
+
+// List writes names as in a sentence, such as "a, b and c". Beyond four it gives three and a count.
+func List(names []string) string {
+	const most = 4
+	if len(names) > most {
+		names = append(names[:most-1:most-1], strconv.Itoa(len(names)-most+1)+" others")
+	}
+	if len(names) < 2 {
+		return strings.Join(names, "")
+	}
+	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
+}

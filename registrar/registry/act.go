@@ -56,7 +56,15 @@ func objection(standing *Standing, action *messages.Action) string {
 		return "is a job: use rerun to run it again"
 	case (verb == messages.Verb_VERB_RERUN || verb == messages.Verb_VERB_RERUN_FAILED) && !spec.IsJob():
 		return "is a service: use restart to replace its tasks"
-	case verb == messages.Verb_VERB_START && standing.Outcome != noOutcome:
+	case verb == messages.Verb_VERB_SCALE && spec.Gang && (action.Count > messages.MaxGang || spec.Concurrency > 0 && action.Count > spec.Concurrency):
+		return fmt.Sprintf("is a gang, and can have at most %d slots", min(cmp.Or(spec.Concurrency, messages.MaxGang), messages.MaxGang))
+	case verb == messages.Verb_VERB_REBALANCE && spec.IsJob():
+		return "is a job, whose tasks are left to finish where they are"
+	case verb == messages.Verb_VERB_REBALANCE && spec.IsGlobal():
+		return "is global: it has one task on each node already"
+	case verb == messages.Verb_VERB_REBALANCE && spec.Gang:
+		return "is a gang, whose tasks move only together: use restart to place them again"
+	case (verb == messages.Verb_VERB_START || verb == messages.Verb_VERB_LOAD) && standing.Outcome != noOutcome:
 		return "has ended: use rerun to run it again"
 	}
 	return ""
@@ -68,12 +76,14 @@ func (w *Writer) perform(action *messages.Action, was *Standing, service *messag
 	switch action.Verb {
 	case messages.Verb_VERB_SCALE:
 		if spec.GetCount() != action.Count {
-			spec.Count = proto.Uint32(action.Count)
+			if spec.Count = proto.Uint32(action.Count); spec.Gang {
+				w.nextIteration(service)
+			}
 			return "scaled", fmt.Sprintf("from %d to %d", was.Spec.GetCount(), action.Count)
 		}
 	case messages.Verb_VERB_STOP:
 		if !spec.Stopped && service.Outcome == noOutcome {
-			spec.Stopped = true
+			spec.Stopped, spec.Loaded = true, false
 			return "stopped", "its tasks are told to stop"
 		}
 	case messages.Verb_VERB_START:
@@ -81,21 +91,29 @@ func (w *Writer) perform(action *messages.Action, was *Standing, service *messag
 		if revive {
 			w.forgetSlots(service.Id, 0)
 		}
-		if spec.Stopped || revive {
-			spec.Stopped = false
+		if spec.Stopped || spec.Loaded || revive {
+			spec.Stopped, spec.Loaded = false, false
 			return "started", "its open slots get tasks"
 		}
+	case messages.Verb_VERB_LOAD:
+		if !spec.Loaded {
+			spec.Stopped, spec.Loaded = false, true
+			return "loaded", "its tasks are placed, and none runs until it is started"
+		}
+	case messages.Verb_VERB_REBALANCE:
+		service.Rebalancing = true
+		return "rebalancing", "its tasks move until they lie evenly"
 	case messages.Verb_VERB_RESTART:
-		spec.Stopped = false
+		spec.Stopped, spec.Loaded = false, false
 		w.nextIteration(service)
 		return "restarted", "every task is replaced"
 	case messages.Verb_VERB_RERUN:
-		spec.Stopped = false
+		spec.Stopped, spec.Loaded = false, false
 		w.nextIteration(service)
 		return "rerun", fmt.Sprintf("iteration %d", service.Iteration)
 	case messages.Verb_VERB_RERUN_FAILED:
-		if service.Outcome != succeeded && (was.Failed > 0 || spec.Stopped) {
-			spec.Stopped = false
+		if service.Outcome != succeeded && (was.Failed > 0 || spec.Stopped || spec.Loaded) {
+			spec.Stopped, spec.Loaded = false, false
 			w.reopen(service)
 			w.reviveFailed(service.Id)
 			return "rerun", fmt.Sprintf("iteration %d goes on, with %d failed slots to run again", service.Iteration, was.Failed)
@@ -105,4 +123,13 @@ func (w *Writer) perform(action *messages.Action, was *Standing, service *messag
 		return "removed", "its tasks are told to stop"
 	}
 	return "", ""
+}
+
+func (w *Writer) balanced(news *messages.Balanced) {
+	if service := w.live.Service(news.GetService()); service.GetRebalancing() && service.Generation == news.Generation {
+		service = proto.CloneOf(service)
+		service.Rebalancing = false
+		w.services.put(service)
+		w.event("service.balanced", service.Namespace, service.Name, "no move would even it out further")
+	}
 }

@@ -46,13 +46,32 @@ func (s *Snapshot) checkReferences(specs []*messages.ServiceSpec) *messages.Fail
 			}
 		}
 	}
-	first, problem := messages.CheckRelations(specs, func(namespace, service string) *messages.ServiceSpec {
+	first, problem := messages.CheckRelations(s.withFollowers(specs), func(namespace, service string) *messages.ServiceSpec {
 		return s.Spec(s.ServiceNamed(namespace, service))
 	})
 	if first != nil {
 		return messages.Failf(invalid, "%s %q: %v", first.Noun(), first.Name, problem)
 	}
 	return nil
+}
+
+// withFollowers adds the services that must share a node with any of these, whose rules a change to
+// these may contradict.
+func (s *Snapshot) withFollowers(specs []*messages.ServiceSpec) []*messages.ServiceSpec {
+	followers := make(map[name][]*messages.ServiceSpec)
+	for id, spec := range s.Ruled() {
+		for _, partner := range spec.Placement.With {
+			if at := (name{spec.Namespace, partner}); !s.Service(id).Removed {
+				followers[at] = append(followers[at], spec)
+			}
+		}
+	}
+	for i := 0; i < len(specs) && len(followers) > 0; i++ {
+		at := name{specs[i].Namespace, specs[i].Name}
+		specs = append(specs, followers[at]...)
+		delete(followers, at)
+	}
+	return specs
 }
 
 func (w *Writer) declare(declared *messages.ServiceDeclaration, by string) (*messages.Change, *messages.Failure) {
@@ -68,13 +87,13 @@ func (w *Writer) declare(declared *messages.ServiceDeclaration, by string) (*mes
 	if stored == nil {
 		action = "created"
 		service = &messages.Service{Id: issue(&w.editMeta().LastService), Namespace: spec.Namespace, Name: spec.Name, StartedAt: w.now}
-	} else if beginsIteration(old, spec) {
+	} else if beginsIteration(old, spec) || spec.Gang && spec.Itemised && !w.live.hasItems(service, declared.Items) {
 		w.nextIteration(service)
-		if spec.IsJob() || old.Itemised != spec.Itemised {
+		if spec.IsJob() || spec.Gang || old.Itemised != spec.Itemised {
 			w.dropItems(service)
 		}
 	}
-	if itemsChanged := spec.Itemised && w.setItems(service, declared.Items); !itemsChanged && proto.Equal(old, spec) {
+	if itemsChanged := spec.Itemised && w.setItems(service, declared.Items); !itemsChanged && proto.Equal(old, spec) && service.Iteration == stored.GetIteration() {
 		return changeOf(service, spec, "unchanged"), nil
 	}
 	service.AppliedBy, service.Source = by, declared.Source
@@ -100,8 +119,12 @@ func beginsIteration(old, next *messages.ServiceSpec) bool {
 	if old.Itemised != next.Itemised || a.Shell != b.Shell || !slices.Equal(a.Argv, b.Argv) || !maps.Equal(a.Env, b.Env) {
 		return true
 	}
+	if old.Gang != next.Gang || next.Gang && old.GetCount() != next.GetCount() {
+		return true
+	}
 	// A job keeps its successes through these, but a service's tasks cannot take them on as they run.
-	return !next.IsJob() && (a.Workdir != b.Workdir || a.SourceDir != b.SourceDir || a.Leased != b.Leased || !slices.Equal(a.Claims, b.Claims))
+	return !next.IsJob() && (a.Workdir != b.Workdir || a.SourceDir != b.SourceDir || a.Leased != b.Leased || !slices.Equal(a.Claims, b.Claims) ||
+		!maps.Equal(a.Resources.DeviceMillis, b.Resources.DeviceMillis) || !slices.EqualFunc(a.Ports, b.Ports, samePort))
 }
 
 func (w *Writer) nextIteration(service *messages.Service) {
@@ -119,7 +142,7 @@ func (w *Writer) revise(service *messages.Service, old, spec *messages.ServiceSp
 	if !proto.Equal(old, spec) {
 		service.Revision++
 		// An agent that reaches no server restarts a service's task by the policy in the task's revision.
-		if !proto.Equal(old.GetTemplate(), spec.Template) || !spec.IsJob() && !proto.Equal(old.Restart, spec.Restart) {
+		if !proto.Equal(old.GetTemplate(), spec.Template) || old.Gang != spec.Gang || !spec.IsJob() && !proto.Equal(old.Restart, spec.Restart) {
 			service.TemplateRevision = service.Revision
 		}
 		w.revisions.put(&messages.Revision{Service: service.Id, Number: service.Revision, Spec: spec})
@@ -133,7 +156,7 @@ func (w *Writer) revise(service *messages.Service, old, spec *messages.ServiceSp
 	if old != nil && !spec.IsJob() {
 		// A service's finished slots get another chance from any change that could matter to them.
 		from := service.SlotLimit
-		if old.Stopped != spec.Stopped || !proto.Equal(old.Template, spec.Template) || !proto.Equal(old.Restart, spec.Restart) {
+		if old.Stopped != spec.Stopped || old.Loaded != spec.Loaded || !proto.Equal(old.Template, spec.Template) || !proto.Equal(old.Restart, spec.Restart) {
 			from = 0
 		}
 		w.forgetSlots(service.Id, from)

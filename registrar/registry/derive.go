@@ -24,6 +24,14 @@ func (s *Snapshot) deriveService(old, next *messages.Service) {
 	}
 }
 
+func (s *Snapshot) deriveRevision(old, next *messages.Revision) {
+	either := cmp.Or(next, old)
+	if !either.Spec.GetPlacement().NamesOthers() {
+		next = nil
+	}
+	s.ruled.set(key{a: either.Service, b: uint64(either.Number)}, next)
+}
+
 func providerName(p *messages.Provider) name {
 	if p.GetNode() != nil {
 		return name{nodeScope, p.Name}

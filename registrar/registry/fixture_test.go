@@ -218,7 +218,7 @@ func contents(s *Snapshot) []string {
 		rows("entry", s.entries), rows("identity", s.identities), rows("run", s.runs), rows("server", s.servers),
 		rows("serviceID", s.serviceIDs), rows("providerID", s.providerIDs), rows("room", s.rooms), rows("resident", s.residents),
 		rows("presence", s.presence), rows("tally", s.tallies), rows("finished", s.finished), rows("holder", s.holders),
-		rows("held", s.held), rows("receiptAge", s.receiptAges),
+		rows("held", s.held), rows("receiptAge", s.receiptAges), rows("muster", s.musters), rows("ruled", s.ruled),
 	}
 	const versionAndSections = 2
 	if len(indexes)+versionAndSections != reflect.TypeFor[Snapshot]().NumField() {
@@ -247,7 +247,7 @@ func spell[V comparable](value V) string {
 		data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(value)
 		return string(data)
 	case Room:
-		return fmt.Sprint(spell(value.Node), value.Present, value.Ready, value.Total, value.Used, value.Tasks)
+		return fmt.Sprint(spell(value.Node), value.Present, value.Ready, value.Total, value.Used, value.Tasks, value.Fixtures)
 	}
 	return fmt.Sprint(value)
 }

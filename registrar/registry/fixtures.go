@@ -80,8 +80,8 @@ func (r *Room) FreeDevices(kind string, to []int64) []int64 {
 	return to
 }
 
-// hasDevices reports whether so many whole devices are idle, or one has such a share free.
-func (r *Room) hasDevices(want DeviceNeed) bool {
+// HasDevices reports whether so many whole devices are idle, or one has such a share free.
+func (r *Room) HasDevices(want DeviceNeed) bool {
 	devices := r.Devices(want.Kind)
 	idle := devices
 	if r.Fixtures != nil {
@@ -123,7 +123,7 @@ func (r *Room) Tightest(need Need) []*messages.DeviceGrant {
 
 // Holds reports whether the room has the CPU, memory and devices that a task needs.
 func (r *Room) Holds(need Need) bool {
-	return r.Free().Covers(need.Amount) && !slices.ContainsFunc(need.Devices, func(want DeviceNeed) bool { return !r.hasDevices(want) })
+	return r.Free().Covers(need.Amount) && !slices.ContainsFunc(need.Devices, func(want DeviceNeed) bool { return !r.HasDevices(want) })
 }
 
 // UsedDevices returns the thousandths that are held, by kind.

@@ -66,6 +66,7 @@ func (a author) declaration(name string) string {
 	}
 	spec += pick(a, ``, ` restart {max_attempts: 2 delay {}}`, ` restart {condition: RESTART_CONDITION_NONE}`, ` restart {max_attempts: 2 window {seconds: 90}}`)
 	spec += a.rarely(fmt.Sprintf(` after: %q`, pick(a, slices.DeleteFunc([]string{"job", "web", "each"}, func(n string) bool { return n == name })...)))
+	spec += pick(a, ` priority: 30`, ` priority: 70 preempt: true`)
 	leased := pick(a, ``, ``, `leased: true`)
 	template := fmt.Sprintf(`resources {cpu_millis: %d memory_bytes: %d} %s %s %s`,
 		pick(a, 1000, 2000, 500), pick(a, 0, 400), pick(a, `claims: "p"`, ``), a.rarely(`shell: "other"`), leased)

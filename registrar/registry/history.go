@@ -23,6 +23,12 @@ func (w *Writer) event(kind, namespace, subject, format string, args ...any) {
 	}
 }
 
+// taskEvent records what is done to a task that has a node. The text follows "slot 1 on n1".
+func (w *Writer) taskEvent(kind string, task *messages.Task, format string, args ...any) {
+	service := w.live.Service(task.Service)
+	w.event(kind, service.Namespace, service.Name, "%s on %s %s", slotName(task), w.live.Provider(task.Node).GetName(), fmt.Sprintf(format, args...))
+}
+
 // once applies a user's write unless one with the same request ID has been applied, and then gives
 // that one's answer. A write that changes nothing leaves no receipt, so that it stores nothing.
 func (w *Writer) once(requestID string, outcome *messages.Outcome, write func() *messages.Failure) *messages.Failure {

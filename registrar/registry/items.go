@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"iter"
 	"maps"
 	"slices"
 
@@ -16,6 +17,24 @@ func (s *Snapshot) item(service, slot uint64) string {
 		return items[at]
 	}
 	return ""
+}
+
+// Items visits a service's items, by slot.
+func (s *Snapshot) Items(service uint64) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for page := range under(s.items, key{a: service}) {
+			for _, item := range page.Items {
+				if item != "" && !yield(item) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// hasItems reports whether these are the service's items, in any order.
+func (s *Snapshot) hasItems(service *messages.Service, items []string) bool {
+	return slices.Equal(slices.Sorted(s.Items(service.Id)), slices.Compact(slices.Sorted(slices.Values(items))))
 }
 
 // setItems makes the items those of the service, which is the caller's own copy, and reports whether

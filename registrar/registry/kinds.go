@@ -8,7 +8,7 @@ var kinds = []interface {
 	dump(*Snapshot, *chunker) bool
 }{
 	metaKind, serviceKind, revisionKind, itemKind, progressKind, attemptsKind, taskKind, providerKind,
-	tombstoneKind, eventKind, receiptKind, credentialKind, entryKind, identityKind, runKind, serverKind,
+	tombstoneKind, eventKind, receiptKind, credentialKind, entryKind, identityKind, runKind, serverKind, musterKind,
 }
 
 var metaKind = &kind[key, *messages.Meta]{
@@ -33,6 +33,7 @@ var revisionKind = &kind[key, *messages.Revision]{
 	stub: func(v *messages.Revision) *messages.Revision {
 		return &messages.Revision{Service: v.Service, Number: v.Number}
 	},
+	derive: (*Snapshot).deriveRevision,
 }
 
 var itemKind = &kind[key, *messages.ItemPage]{
@@ -72,7 +73,9 @@ var taskKind = &kind[key, *messages.Task]{
 		return &messages.Task{Service: v.Service, Slot: v.Slot, Id: v.Id, Node: v.Node}
 	},
 	derive: (*Snapshot).deriveTask,
-	weigh:  func(v *messages.Task) int { return 64 + len(v.Item) + len(v.Reason) + 32*len(v.Grants) },
+	weigh: func(v *messages.Task) int {
+		return 72 + len(v.Item) + len(v.Reason) + 32*(len(v.Grants)+len(v.Devices)+len(v.Ports)+len(v.Handover.GetVictims()))
+	},
 }
 
 var providerKind = &kind[key, *messages.Provider]{
@@ -141,4 +144,11 @@ var serverKind = &kind[name, *messages.Server]{
 	column: func(o *messages.Objects) *[]*messages.Server { return &o.Servers },
 	key:    func(v *messages.Server) name { return name{text: v.Key} },
 	stub:   func(v *messages.Server) *messages.Server { return &messages.Server{Key: v.Key} },
+}
+
+var musterKind = &kind[key, *messages.Muster]{
+	rows:   func(s *Snapshot) index[key, *messages.Muster] { return s.musters },
+	column: func(o *messages.Objects) *[]*messages.Muster { return &o.Musters },
+	key:    func(v *messages.Muster) key { return key{a: v.Service} },
+	stub:   func(v *messages.Muster) *messages.Muster { return &messages.Muster{Service: v.Service} },
 }

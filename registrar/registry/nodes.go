@@ -128,13 +128,14 @@ func (w *Writer) markUnreachable(id uint64) *messages.Failure {
 }
 
 func (w *Writer) evict(evict *messages.Evict) {
+	w.expel(evict.GetNode(), evict.GetExpel())
 	room := w.live.Room(evict.GetNode())
 	if room.Node == nil || room.Ready {
 		return
 	}
 	node, stopped, lost := room.Node.GetNode(), 0, 0
 	for _, halt := range evict.Stop {
-		task := w.live.Task(halt.Task.GetService(), halt.Task.GetSlot(), halt.Task.GetId())
+		task := w.live.taskAt(halt.Task)
 		if node.DrainDeadline != 0 && task.GetNode() == evict.Node && task.Live() && task.Desired != desireStop {
 			w.stopTask(task, halt.Reason)
 			stopped++
@@ -168,7 +169,7 @@ func (w *Writer) forgetIfVacated(node uint64) {
 
 // lose declares a task lost, if it is live on the node.
 func (w *Writer) lose(ref *messages.TaskRef, node uint64, reason string) bool {
-	task := w.live.Task(ref.GetService(), ref.GetSlot(), ref.GetId())
+	task := w.live.taskAt(ref)
 	if task.GetNode() != node || !task.Live() {
 		return false
 	}

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"hash/crc32"
 	"slices"
 
 	"github.com/troupe/troupe/internal/units"
@@ -10,13 +11,25 @@ import (
 // place stores the berths that still hold, and lists the others. The arbiter has judged the plan, but
 // not against the operations of other actors that came before it in this batch.
 func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages.Failure {
-	service := w.live.Standing(plan.GetService())
-	if service == nil {
-		return messages.Failf(stale, "service %d is gone", plan.GetService())
+	for _, move := range plan.GetMoves() {
+		mover := w.live.Rules(move.Service)
+		if failure := mover.CheckMove(move, Site{Room: w.live.Room(move.Berth.GetNode())}); failure != nil {
+			return failure
+		}
+		w.move(mover, move)
+	}
+	if len(plan.GetBerths()) == 0 {
+		return nil
+	}
+
+	service := w.live.Rules(plan.Service)
+	if failure := service.CheckPlan(plan); failure != nil {
+		return failure
 	}
 	live := service.All.Live
+	hold := service.Spec.Loaded || service.Spec.Gang && slices.ContainsFunc(plan.Berths, func(b *messages.Berth) bool { return len(b.Victims) > 0 })
 	for _, berth := range plan.Berths {
-		failure := service.CheckBerth(berth, Amount{})
+		failure := service.CheckBerth(plan, berth, Site{Room: w.live.Room(berth.Node)})
 		if failure == nil {
 			failure = w.live.checkGrants(service.Spec, berth.Grants)
 		}
@@ -24,7 +37,7 @@ func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages
 			failure = messages.Failf(stale, "%s is at its concurrency of %d", service.Name, limit)
 		}
 		if failure == nil {
-			w.assign(service, berth)
+			w.assign(service, berth, hold)
 			live++
 			continue
 		}
@@ -33,44 +46,85 @@ func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages
 			return failure
 		}
 	}
+	if service.Spec.Gang {
+		w.muster(service.Standing)
+	}
 	return nil
 }
 
-// CheckBerth says why a task cannot go to a node that has already promised the given amount to
-// others, or returns nil.
-func (v *Standing) CheckBerth(berth *messages.Berth, promised Amount) *messages.Failure {
-	s := v.snapshot
-	task := s.Task(v.Id, berth.Slot, berth.Task)
+// CheckPlan says why none of a plan's berths can be taken, or returns nil. The rules may be nil.
+func (r *Rules) CheckPlan(plan *messages.Plan) *messages.Failure {
+	switch {
+	case r == nil:
+		return messages.Failf(stale, "service %d is gone", plan.Service)
+	case r.Spec.Gang && (!plan.AllAtOnce || uint64(len(plan.Berths)) != r.Slots):
+		return messages.Failf(stale, "%s is a gang of %d, which is placed all at once", r.Name, r.Slots)
+	case len(plan.Moves) > 0 && !plan.AllAtOnce:
+		return messages.Failf(invalid, "a plan with moves is all at once")
+	}
+	return nil
+}
+
+// CheckBerth says why a task of a plan cannot go to its node, which is the site, or returns nil.
+func (r *Rules) CheckBerth(plan *messages.Plan, berth *messages.Berth, site Site) *messages.Failure {
+	s := r.snapshot
+	task := s.Task(r.Id, berth.Slot, berth.Task)
 	switch {
 	case task == nil || !task.Placeable():
 		return messages.Failf(stale, "task %d is not waiting for a node", berth.Task)
-	case !v.Starting() || task.Iteration != v.Iteration || task.Revision != v.TemplateRevision || !v.HasSlot(task.Slot):
+	case !r.wants(task):
 		return messages.Failf(stale, "task %d is no longer wanted", berth.Task)
-	case v.Spec.IsGlobal() && berth.Node != berth.Slot:
+	case r.Spec.IsGlobal() && berth.Node != berth.Slot:
 		return messages.Failf(invalid, "task %d belongs on node %d", berth.Task, berth.Slot)
 	}
 
-	room := s.Room(berth.Node)
-	switch {
-	case room.Node == nil:
-		return messages.Failf(noRoom, "there is no node %d", berth.Node)
-	case !room.Present:
-		return messages.Failf(noRoom, "%s is not ready", room.Node.Name)
-	case !room.Ready:
-		return messages.Failf(noRoom, "%s is draining", room.Node.Name)
-	}
-	free := room.Free().Minus(promised)
 	for i, ref := range berth.Victims {
 		victim := s.Task(ref.Service, ref.Slot, ref.Id)
 		named := slices.ContainsFunc(berth.Victims[:i], func(other *messages.TaskRef) bool { return other.Id == ref.Id })
-		if named || victim.GetNode() != berth.Node || victim.Ended() || victim.Desired != desireRun {
-			return messages.Failf(stale, "task %d is not there to be stopped", ref.Id)
+		if named || victim.GetNode() != berth.Node || victim.Ended() {
+			return messages.Failf(noRoom, "task %d is not there to be stopped", ref.Id)
 		}
-		free = free.Plus(heldBy(victim))
+		moved := slices.ContainsFunc(plan.Moves, func(move *messages.Move) bool { return move.Berth.GetTask() == ref.Id })
+		if victim.Staying() && !moved && !r.MayPreempt(victim) {
+			return messages.Failf(noRoom, "%s may not preempt task %d", r.Name, ref.Id)
+		}
+		site.Vacate(victim)
 	}
-	if need := v.Needs(); !free.Covers(need) {
-		return messages.Failf(noRoom, "%s has %s CPU and %s free, and the task needs %s and %s", room.Node.Name,
-			units.CPU(free.CPU), units.Bytes(free.Memory), units.CPU(need.CPU), units.Bytes(need.Memory))
+	return r.checkSite(berth, &site)
+}
+
+// wants reports whether a task is as a new one of its slot would be.
+func (v *Standing) wants(task *messages.Task) bool {
+	return v.Starting() && task.Iteration == v.Iteration && task.Revision == v.TemplateRevision && v.HasSlot(task.Slot)
+}
+
+func (r *Rules) checkSite(berth *messages.Berth, site *Site) *messages.Failure {
+	if site.Node == nil {
+		return messages.Failf(noRoom, "there is no node %d", berth.Node)
+	}
+	if misfit := r.Misfit(site); misfit != 0 {
+		return messages.Failf(noRoom, "%s %s", site.Node.Name, r.objection(site, misfit.First()))
+	}
+	return checkDevices(r.Need, berth.Devices, site)
+}
+
+// checkDevices wants the grants in the order of the need.
+func checkDevices(need Need, grants []*messages.DeviceGrant, site *Site) *messages.Failure {
+	for _, want := range need.Devices {
+		free, each := site.FreeDevices(want.Kind, nil), min(want.Millis, messages.WholeDevice)
+		for range want.Millis / each {
+			if len(grants) == 0 || grants[0].Kind != want.Kind || grants[0].Millis != each {
+				return messages.Failf(invalid, "the devices are not the %s %s that the task needs", units.CPU(want.Millis), want.Kind)
+			}
+			index := int(grants[0].Index)
+			if index >= len(free) || free[index] < each {
+				return messages.Failf(noRoom, "%s %d of %s would be oversubscribed", want.Kind, index, site.Node.Name)
+			}
+			free[index], grants = 0, grants[1:]
+		}
+	}
+	if len(grants) > 0 {
+		return messages.Failf(invalid, "the task does not need %s %d", grants[0].Kind, grants[0].Index)
 	}
 	return nil
 }
@@ -95,36 +149,37 @@ func (s *Snapshot) checkGrants(spec *messages.ServiceSpec, grants []*messages.Gr
 
 // assign counts a task's resources at once, even while its victims still hold theirs, so that
 // nobody else can take what they free.
-func (w *Writer) assign(service *Standing, berth *messages.Berth) {
-	task, need := w.live.Task(service.Id, berth.Slot, berth.Task).Edit(), service.Needs()
-	task.State, task.Node, task.Grants = taskAssigned, berth.Node, berth.Grants
-	task.CpuMillis, task.MemoryBytes = need.CPU, need.Memory
-	if len(berth.Victims) > 0 {
-		task.Desired, task.Handover = desireHold, &messages.Handover{Victims: berth.Victims}
+func (w *Writer) assign(service *Rules, berth *messages.Berth, hold bool) {
+	task := w.live.Task(service.Id, berth.Slot, berth.Task).Edit()
+	w.lodge(task, service.Need, berth)
+	task.Grants = berth.Grants
+	if hold {
+		task.Desired = desireHold
+	}
+	for _, ref := range berth.Victims {
+		victim := w.live.Task(ref.Service, ref.Slot, ref.Id)
+		if victim.Staying() && w.live.LastTask(ref.Service, ref.Slot) == victim {
+			w.taskEvent("task.preempted", victim, "is stopped to make room for %s, whose priority is %d", w.live.nameFor(victim, service.Service), service.Spec.Priority)
+		}
+		w.succeed(victim, task, "stopped to make room for "+w.live.nameFor(victim, service.Service))
 	}
 	w.tasks.put(task)
-	for _, ref := range berth.Victims {
-		victim := w.live.Task(ref.Service, ref.Slot, ref.Id).Edit()
-		victim.Desired, victim.Reason = desireStop, "stopped to make room for "+service.Name
-		victim.Handover = &messages.Handover{Successors: []*messages.TaskRef{task.Ref()}}
-		w.tasks.put(victim)
+}
+
+// lodge gives a task, which is the caller's own copy, its node and what it holds there.
+func (w *Writer) lodge(task *messages.Task, need Need, berth *messages.Berth) {
+	task.State, task.Node, task.PlacedAt = taskAssigned, berth.Node, w.now
+	task.CpuMillis, task.MemoryBytes, task.Devices = need.CPU, need.Memory, berth.Devices
+	if len(need.Ports) > 0 {
+		room := w.live.Room(berth.Node)
+		task.Ports = room.choosePorts(need.Ports, task.Id+uint64(crc32.ChecksumIEEE([]byte(w.live.Meta().GetCluster()))))
 	}
 }
 
-// handOver lets the task that waits for this one start, if this was the last of its victims.
-func (w *Writer) handOver(ended *messages.Task) {
-	if len(ended.Handover.GetSuccessors()) == 0 {
-		return
+// nameFor returns a service's name as it reads in the history of a task.
+func (s *Snapshot) nameFor(task *messages.Task, service *messages.Service) string {
+	if s.Service(task.Service).Namespace != service.Namespace {
+		return service.Name + " of namespace " + service.Namespace
 	}
-	ref := ended.Handover.Successors[0]
-	successor := w.live.Task(ref.Service, ref.Slot, ref.Id)
-	if successor.GetDesired() != desireHold || successor.Ended() {
-		return
-	}
-	for _, ref := range successor.Handover.Victims {
-		if victim := w.live.Task(ref.Service, ref.Slot, ref.Id); victim != nil && !victim.Ended() {
-			return
-		}
-	}
-	w.desire(successor, desireRun)
+	return service.Name
 }

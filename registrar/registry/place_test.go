@@ -31,7 +31,7 @@ func TestPlanCommitsWhatFitsUnlessItIsAllAtOnce(t *testing.T) {
 	f.apply("s", `count: 3`, `resources {cpu_millis: 1500 memory_bytes: 100}`)
 	f.create("s", 0, 1, 2)
 	berths := berth(f.task("s", 0), 1, "") + berth(f.task("s", 1), 1, "") + berth(f.task("s", 2), 1, "")
-	f.refuses(noRoom, "n1 has 1 CPU and 800 B free, and the task needs 1.5 and 100 B", `place {service: 1 all_at_once: true %s}`, berths)
+	f.refuses(noRoom, "n1 lacks CPU (needs 1.5, has 1 free)", `place {service: 1 all_at_once: true %s}`, berths)
 
 	refusals := f.do(`place {service: 1 %s}`, berths).Refusals
 	equal(t, "refusals", len(refusals), 1)
@@ -45,7 +45,7 @@ func TestPlacementIsRefusedAfter(t *testing.T) {
 	for words, change := range map[string]func(*fixture){
 		"task 2 is no longer wanted":   func(f *fixture) { f.act("j", "RERUN") },
 		"j is at its concurrency of 1": func(f *fixture) { f.apply("j", spec(1), ``) },
-		"n1 is not ready":              func(f *fixture) { f.do(`mark_unreachable: 1`) },
+		"n1 is unreachable":              func(f *fixture) { f.do(`mark_unreachable: 1`) },
 		"there is no node 1":           func(f *fixture) { f.do(`remove_provider: 1`) },
 	} {
 		f := newFixture(t)
@@ -81,12 +81,12 @@ func TestGrantsAreExclusiveAndComeBackWhenTheTaskEnds(t *testing.T) {
 func TestSuccessorStartsOnceAllItsVictimsHaveEnded(t *testing.T) {
 	f := newFixture(t)
 	f.apply("small", `count: 3`, `resources {cpu_millis: 2000}`)
-	f.apply("large", ``, `resources {cpu_millis: 4000}`)
+	f.apply("large", `priority: 60 preempt: true`, `resources {cpu_millis: 4000}`)
 	f.start("small", 0, 1)
 	f.create("large", 0)
 	first, second := ` victims `+ref(f.task("small", 0)), ` victims `+ref(f.task("small", 1))
 	equal(t, "too few victims", f.place("large", 0, first).GetCode(), noRoom)
-	equal(t, "one named twice", f.place("large", 0, first+first).GetCode(), stale)
+	equal(t, "one named twice", f.place("large", 0, first+first).GetMessage(), fmt.Sprintf("task %d is not there to be stopped", f.task("small", 0).Id))
 	equal(t, "enough", f.place("large", 0, first+second), nil)
 	equal(t, "a victim", f.task("small", 1).Desired, desireStop)
 

@@ -273,6 +273,8 @@ func checkTaskTotals(t tester, s *Snapshot, rooms map[key]Room) {
 		case task.Live():
 			room.Used, room.Tasks = room.Used.Plus(heldBy(task)), room.Tasks+1
 			present.Live++
+			present.Staying += count(task.Desired != desireStop)
+			tally.Resting += count(task.Desired == desireHold)
 			tally.Live++
 			tally.Stopping += count(task.Desired == desireStop)
 			tally.Running += count(task.Desired != desireStop && task.State == taskRunning)

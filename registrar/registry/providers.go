@@ -48,7 +48,11 @@ func offer(provider *messages.Provider) string {
 		return "it has yet to connect"
 	} else if node != nil {
 		total := AmountOf(node.Resources)
-		return units.CPU(total.CPU) + " CPU, " + units.Bytes(total.Memory)
+		text := units.CPU(total.CPU) + " CPU, " + units.Bytes(total.Memory)
+		for _, devices := range NeedOf(&messages.TaskTemplate{Resources: node.Resources}).Devices {
+			text += ", " + units.CPU(devices.Millis) + " " + devices.Kind
+		}
+		return text
 	}
 	return units.Count(provider.GetPool().Size(), "value")
 }

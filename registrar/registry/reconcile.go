@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -25,10 +26,15 @@ func (w *Writer) reconcile(pass *messages.Reconcile) *messages.Failure {
 	for _, ref := range pass.Release {
 		if task := w.task(service, ref); task.GetDesired() == desireHold && task.Node == 0 {
 			w.desire(task, desireRun)
+		} else if task != nil && task.Live() {
+			w.release(task)
 		}
 	}
 	for _, ref := range pass.Refresh {
 		w.refresh(service, w.task(service, ref))
+	}
+	for _, ref := range pass.Unstart {
+		w.unstart(w.live.Standing(service.Id), w.task(service, ref))
 	}
 	for _, ref := range pass.Prune {
 		if task := w.task(service, ref); task.GetState().Ended() {
@@ -85,6 +91,8 @@ func (w *Writer) refresh(service *messages.Service, task *messages.Task) {
 	switch next := spec.Template; {
 	case !slices.Equal(next.Claims, was.Claims) || next.Leased != was.Leased:
 		obstacle = "it was replaced"
+	case !maps.Equal(next.Resources.DeviceMillis, was.Resources.DeviceMillis) || !slices.EqualFunc(next.Ports, was.Ports, samePort):
+		obstacle = "it cannot take on other devices or ports as it runs"
 	case was.Leased && next.Stop.Grace.AsDuration() < was.Stop.Grace.AsDuration():
 		// Its node may never hear of the shorter grace, and the evictor must wait out the one in force.
 		obstacle = "it holds a lease, and cannot take a shorter grace as it runs"
@@ -100,12 +108,16 @@ func (w *Writer) refresh(service *messages.Service, task *messages.Task) {
 	}
 }
 
+func samePort(a, b *messages.Port) bool { return proto.Equal(a, b) }
+
 func (w *Writer) create(service *Standing, slots []uint64) *messages.Failure {
 	switch {
 	case len(slots) == 0:
 		return nil
 	case !service.Starting():
 		return messages.Failf(stale, "%s starts no more tasks", service.Name)
+	case service.Spec.Gang && (service.All.Active() > 0 || uint64(len(slots)) != service.Slots):
+		return messages.Failf(stale, "%s is a gang, whose tasks are created together once the last have ended", service.Name)
 	case int64(len(slots)) > service.Headroom():
 		return messages.Failf(stale, "%s would exceed its concurrency of %d", service.Name, service.Spec.Concurrency)
 	}
@@ -165,6 +177,7 @@ func (w *Writer) purge(service *messages.Service) *messages.Failure {
 	for _, revision := range slices.Collect(under(w.live.revisions, key{a: service.Id})) {
 		w.revisions.delete(revision)
 	}
+	w.musters.delete(w.live.Muster(service.Id))
 	w.services.delete(service)
 	return nil
 }

@@ -17,8 +17,7 @@ const maxReasonBytes = 1024
 
 func (w *Writer) report(report *messages.Report, outcome *messages.Outcome) {
 	for _, status := range report.GetStatuses() {
-		ref := status.GetTask()
-		task := w.live.Task(ref.GetService(), ref.GetSlot(), ref.GetId())
+		task := w.live.taskAt(status.GetTask())
 		if task == nil {
 			continue
 		}
@@ -51,6 +50,9 @@ func (w *Writer) observe(old *messages.Task, status *messages.TaskStatus) {
 		}
 	}
 	w.tasks.put(task)
+	if task.State == taskRunning || task.State == taskSucceeded {
+		w.relieve(task)
+	}
 	if task.Ended() {
 		w.handOver(task)
 		w.settle(task)
@@ -65,16 +67,39 @@ func (w *Writer) settle(task *messages.Task) {
 	if service.Removed || task.Iteration != service.Iteration || !counted {
 		return
 	}
+	if service.Spec.Gang {
+		w.settleGang(service, task)
+		return
+	}
+	other := w.live.LastTask(task.Service, task.Slot)
+	if other.Staying() && other.Id < task.Id {
+		if task.State == taskFailed {
+			w.taskEvent("task.failed", task, "did not take over (%s), so the task that it was to replace stays", task.Reason)
+		}
+		return
+	}
+	w.settleSlot(service, task)
+	if !other.Ended() && w.live.SlotOutcome(task.Service, task.Slot) != noOutcome {
+		w.stopTask(other, "its slot has finished")
+	}
+}
+
+// finishedBy reports whether a task's end is a success that calls for no other task.
+func (v *Standing) finishedBy(task *messages.Task) bool {
+	return task.State == taskSucceeded && v.Spec.Restart.Condition != messages.RestartCondition_RESTART_CONDITION_ANY
+}
+
+func (w *Writer) settleSlot(service *Standing, task *messages.Task) {
 	stored := w.live.Attempts(task.Service, task.Slot)
-	policy := service.Spec.Restart
 	switch {
+	case w.live.SlotOutcome(task.Service, task.Slot) != noOutcome:
 	case task.State == taskStopped && w.live.Room(task.Node).Ready:
 	case task.State == taskStopped || task.State == taskLost:
 		// No attempt is spent, but the next task is a restart, which `after` does not hold up.
 		if stored == nil && task.StartedAt != 0 {
 			w.attempts.put(&messages.Attempts{Service: task.Service, Slot: task.Slot})
 		}
-	case task.State == taskSucceeded && policy.Condition != messages.RestartCondition_RESTART_CONDITION_ANY:
+	case service.finishedBy(task):
 		w.attempts.delete(stored)
 		w.markSlot(task.Service, task.Slot, succeeded)
 	default:

@@ -42,9 +42,6 @@ type Room struct {
 // Free is what no live task holds.
 func (r Room) Free() Amount { return r.Total.Minus(r.Used) }
 
-// Fits reports whether the node would take a task.
-func (r Room) Fits(need Amount) bool { return r.Ready && r.Free().Covers(need) }
-
 // DeviceNeed is whole devices of one kind, or below 1,000 a share of one.
 type DeviceNeed struct {
 	Kind   string

@@ -34,12 +34,15 @@ func (s *Snapshot) Standing(id uint64) *Standing {
 func (v *Standing) HasSlot(slot uint64) bool {
 	switch {
 	case v.Spec.IsGlobal():
-		return v.snapshot.Room(slot).Ready
+		return v.covers(v.snapshot.Room(slot))
 	case v.Spec.Itemised:
 		return v.snapshot.item(v.Id, slot) != ""
 	}
 	return slot < v.SlotLimit
 }
+
+// covers reports whether a node is a slot of a global service.
+func (v *Standing) covers(room Room) bool { return room.Ready && v.Spec.Placement.Admits(room.Node) }
 
 // IsOpen reports whether the slot is the service's, and has not finished.
 func (v *Standing) IsOpen(slot uint64) bool {
@@ -56,7 +59,7 @@ func (v *Standing) OpenSlots(from uint64) iter.Seq[uint64] {
 		switch {
 		case v.Spec.IsGlobal():
 			for at, room := range s.rooms.from(key{a: from}) {
-				if room.Ready && !offer(at.a) {
+				if v.covers(room) && !offer(at.a) {
 					return
 				}
 			}
@@ -127,8 +130,17 @@ func (v *Standing) Conclusion() messages.ServiceState {
 	return succeeded
 }
 
-// Needs returns what each new task of the service asks for.
-func (v *Standing) Needs() Amount { return AmountOf(v.Spec.Template.Resources) }
+// Unhoused returns how many tasks the service could start now, beyond those that are staying on nodes.
+func (v *Standing) Unhoused() int64 {
+	if !v.Starting() {
+		return 0
+	}
+	wanted := v.Open()
+	if v.Spec.Concurrency > 0 {
+		wanted = min(wanted, int64(v.Spec.Concurrency))
+	}
+	return max(wanted-(v.All.Live-v.All.Stopping), 0)
+}
 
 // LeaseMargin covers the drift of two clocks over a lease, and the time that a kill takes.
 const LeaseMargin = 2 * time.Second

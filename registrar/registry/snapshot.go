@@ -29,18 +29,20 @@ type Snapshot struct {
 	identities  index[key, *messages.Identity]
 	runs        index[key, *messages.Run]
 	servers     index[name, *messages.Server]
+	musters     index[key, *messages.Muster]
 
 	// The rest is derived. The comments give the keys.
-	serviceIDs  index[name, uint64]           // namespace, name
-	providerIDs index[name, uint64]           // kind, name
-	rooms       index[key, Room]              // node
-	residents   index[key, key]               // node, task ID
-	presence    index[key, Presence]          // service, node
-	tallies     index[key, Tally]             // service, iteration, revision
-	finished    index[key, finished]          // service
-	holders     index[name, uint64]           // pool, value
-	held        index[name, int64]            // pool
-	receiptAges index[key, *messages.Receipt] // time, hash of the request ID
+	serviceIDs  index[name, uint64]            // namespace, name
+	providerIDs index[name, uint64]            // kind, name
+	rooms       index[key, Room]               // node
+	residents   index[key, key]                // node, task ID
+	presence    index[key, Presence]           // service, node
+	tallies     index[key, Tally]              // service, iteration, revision
+	finished    index[key, finished]           // service
+	holders     index[name, uint64]            // pool, value
+	held        index[name, int64]             // pool
+	receiptAges index[key, *messages.Receipt]  // time, hash of the request ID
+	ruled       index[key, *messages.Revision] // service, revision
 }
 
 func newSnapshot() *Snapshot {
@@ -56,7 +58,7 @@ func newSnapshot() *Snapshot {
 		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[Room](),
 		residents: numbered[key](), presence: numbered[Presence](), tallies: numbered[Tally](),
 		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
-		receiptAges: numbered[*messages.Receipt](),
+		receiptAges: numbered[*messages.Receipt](), musters: numbered[*messages.Muster](), ruled: numbered[*messages.Revision](),
 	}
 }
 
@@ -71,7 +73,7 @@ func (s *Snapshot) freeze(version uint64, shared bool) *Snapshot {
 		serviceIDs: s.serviceIDs.freeze(shared), providerIDs: s.providerIDs.freeze(shared), rooms: s.rooms.freeze(shared),
 		residents: s.residents.freeze(shared), presence: s.presence.freeze(shared), tallies: s.tallies.freeze(shared),
 		finished: s.finished.freeze(shared), holders: s.holders.freeze(shared), held: s.held.freeze(shared),
-		receiptAges: s.receiptAges.freeze(shared),
+		receiptAges: s.receiptAges.freeze(shared), musters: s.musters.freeze(shared), ruled: s.ruled.freeze(shared),
 	}
 }
 
@@ -153,12 +155,24 @@ func (s *Snapshot) Tasks(service, fromSlot uint64) iter.Seq[*messages.Task] {
 	return under(s.tasks, key{a: service, b: fromSlot})
 }
 
-// LastTask returns the newest task of a slot. No other task of the slot can be live or waiting.
+// LastTask returns the newest task of a slot that has not ended, or else the newest. A slot has two that
+// have not only while one takes over from the other.
 func (s *Snapshot) LastTask(service, slot uint64) *messages.Task {
-	if at, last := s.tasks.floor(key{service, slot, ^uint64(0)}); at.a == service && at.b == slot {
-		return last
+	at, last := s.tasks.floor(key{service, slot, ^uint64(0)})
+	if at.a != service || at.b != slot {
+		return nil
 	}
-	return nil
+	if last.Ended() && last.Handover != nil {
+		for task := range s.Tasks(service, slot) {
+			if task.Slot != slot {
+				break
+			}
+			if !task.Ended() {
+				last = task
+			}
+		}
+	}
+	return last
 }
 
 // TasksOn visits the tasks that were placed on a node, ended ones too, oldest first.

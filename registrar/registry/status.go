@@ -13,6 +13,8 @@ func (v *Standing) State() messages.ServiceState {
 		return v.Outcome
 	case v.Removed || v.Spec.Stopped:
 		return messages.ServiceState_SERVICE_STATE_STOPPED
+	case v.Spec.Loaded:
+		return messages.ServiceState_SERVICE_STATE_LOADED
 	case v.Spec.IsJob() && v.Current.Live > 0:
 		return messages.ServiceState_SERVICE_STATE_RUNNING
 	case v.Spec.IsJob():
@@ -37,7 +39,7 @@ func (v *Standing) Ready() bool {
 	if v.Spec.IsJob() {
 		return v.Outcome == succeeded
 	}
-	if v.Removed || v.Spec.Stopped || v.Failed > 0 || v.All.Active() != v.Current.Running {
+	if v.Removed || v.Spec.Stopped || v.Spec.Loaded || v.Failed > 0 || v.All.Active() != v.Current.Running {
 		return false
 	}
 	// Just after one item is swapped for another the counts agree, but the newest slot has no task.
@@ -48,10 +50,20 @@ func (v *Standing) Ready() bool {
 	return v.Current.Running == open && (open+v.Succeeded > 0 || !v.Spec.IsGlobal())
 }
 
+// Prepared reports whether a loaded service has placed all the tasks that it could start with.
+func (v *Standing) Prepared() bool {
+	return v.Spec.Loaded && v.Starting() && v.Unhoused() == 0 && v.All.Active() == v.Current.Resting
+}
+
 // Hopeless says why the service will not be ready unless someone acts, or returns nothing.
 func (v *Standing) Hopeless() string {
 	if reason := v.ownTrouble(); reason != "" {
 		return v.Name + " " + reason
+	}
+	for _, partner := range v.Spec.Placement.With {
+		if v.Outcome == noOutcome && v.snapshot.ServiceNamed(v.Namespace, partner) == nil {
+			return fmt.Sprintf("%s runs only beside %s (with), which does not exist", v.Name, partner)
+		}
 	}
 	gated := v.Current.First > 0 || v.All.Live-v.All.Stopping > v.Current.Live-v.Current.Stopping
 	if !gated || v.Spec.IsJob() && v.All.Live > 0 {
@@ -101,6 +113,9 @@ func (v *Standing) blocker(seen map[uint64]bool) (reason string, never bool) {
 		seen[other.Id] = true
 		if trouble := other.ownTrouble(); trouble != "" {
 			return fmt.Sprintf("waits for %s, which %s", after, trouble), true
+		}
+		if other.Spec.Loaded {
+			return fmt.Sprintf("waits for %s, which is loaded and has not been started", after), true
 		}
 		if other.Current.First > 0 && other.Current.Live == 0 {
 			if further, never := other.blocker(seen); never {

@@ -6,8 +6,9 @@ import "github.com/troupe/troupe/messages"
 type Tally struct {
 	// Unplaced tasks include those that are Held for a restart delay, and the First of their slots.
 	Unplaced, Held, First int64
-	// Live tasks are on nodes. They include those that are Running, and those told to stop.
-	Live, Running, Stopping int64
+	// Live tasks are on nodes. They include those that are Running, those told to stop, and those that
+	// are Resting until their victims have ended or their service is started.
+	Live, Running, Stopping, Resting int64
 }
 
 // Active is how many tasks hold a slot.
@@ -16,7 +17,7 @@ func (t Tally) Active() int64 { return t.Unplaced + t.Live }
 func (t Tally) plus(o Tally, sign int64) Tally {
 	return Tally{
 		t.Unplaced + sign*o.Unplaced, t.Held + sign*o.Held, t.First + sign*o.First,
-		t.Live + sign*o.Live, t.Running + sign*o.Running, t.Stopping + sign*o.Stopping,
+		t.Live + sign*o.Live, t.Running + sign*o.Running, t.Stopping + sign*o.Stopping, t.Resting + sign*o.Resting,
 	}
 }
 
@@ -29,7 +30,7 @@ func tallyOf(task *messages.Task) (key, Tally) {
 		return at, Tally{Unplaced: 1, Held: count(task.Desired == desireHold), First: count(!task.Replacement)}
 	}
 	stopping := task.Desired == desireStop
-	return at, Tally{Live: 1, Running: count(task.State == taskRunning && !stopping), Stopping: count(stopping)}
+	return at, Tally{Live: 1, Running: count(task.State == taskRunning && !stopping), Stopping: count(stopping), Resting: count(task.Desired == desireHold)}
 }
 
 func (s *Snapshot) deriveTally(old, next *messages.Task) {

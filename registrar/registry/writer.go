@@ -38,6 +38,7 @@ type Writer struct {
 	identities  editor[*messages.Identity]
 	runs        editor[*messages.Run]
 	servers     editor[*messages.Server]
+	musters     editor[*messages.Muster]
 }
 
 // NewWriter returns the writer of an empty registry.
@@ -48,7 +49,7 @@ func NewWriter() *Writer {
 	w.tasks, w.providers, w.tombstones = newTable(w, taskKind), newTable(w, providerKind), newTable(w, tombstoneKind)
 	w.events, w.receipts, w.credentials = newTable(w, eventKind), newTable(w, receiptKind), newTable(w, credentialKind)
 	w.entries, w.identities, w.runs = newTable(w, entryKind), newTable(w, identityKind), newTable(w, runKind)
-	w.servers = newTable(w, serverKind)
+	w.servers, w.musters = newTable(w, serverKind), newTable(w, musterKind)
 	return w
 }
 
@@ -161,6 +162,8 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 		return w.markUnreachable(kind.MarkUnreachable)
 	case *messages.Operation_Evict:
 		w.evict(kind.Evict)
+	case *messages.Operation_Balanced:
+		w.balanced(kind.Balanced)
 	case *messages.Operation_ChangeNode:
 		return w.once(kind.ChangeNode.GetRequestId(), outcome, func() *messages.Failure { return w.changeNode(kind.ChangeNode, outcome) })
 	case *messages.Operation_RegisterServer:

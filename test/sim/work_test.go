@@ -60,7 +60,7 @@ func TestWhatDoesNotFitSaysWhyAndStartsWhenANodeJoins(t *testing.T) {
 	expect(t, "the waits", len(status.Waits), 1)
 	expect(t, "slots that wait", status.Waits[0].Count, 3000)
 	expect(t, "never fits", status.Waits[0].NeverFits, true)
-	expectText(t, status.Reason, "0 of 1 node fit: 1 lacks CPU (needs 8, the most free is 2 of 2 on n1)")
+	expectText(t, status.Reason, "0 of 1 node fit: 1 lacks CPU (needs 8, the most free is 2 on n1)")
 	expect(t, "a task's state", c.tasks("big")[0].State, messages.TaskState_TASK_STATE_PENDING)
 
 	c.addNode(8)

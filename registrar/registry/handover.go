@@ -1,0 +1,158 @@
+package registry
+
+import (
+	"slices"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// succeed stops a task, and holds its successor until it has ended. The successor is the caller's own
+// copy, which the caller stores.
+func (w *Writer) succeed(victim, successor *messages.Task, reason string) {
+	successor.Desired = desireHold
+	successor.Handover = &messages.Handover{Victims: append(slices.Clip(successor.Handover.GetVictims()), victim.Ref())}
+
+	next, was := victim.Edit(), victim.Handover
+	if victim.Staying() {
+		next.Desired, next.Reason = desireStop, reason
+	}
+	next.Handover = &messages.Handover{
+		Victims: was.GetVictims(), Predecessor: was.GetPredecessor(),
+		Successors: append(slices.Clip(was.GetSuccessors()), successor.Ref()),
+	}
+	w.tasks.put(next)
+}
+
+func (s *Snapshot) taskAt(ref *messages.TaskRef) *messages.Task {
+	return s.Task(ref.GetService(), ref.GetSlot(), ref.GetId())
+}
+
+// Awaited returns a task that must end before this one starts, or nil.
+func (s *Snapshot) Awaited(task *messages.Task) *messages.Task {
+	for _, ref := range task.Handover.GetVictims() {
+		if victim := s.taskAt(ref); victim != nil && !victim.Ended() {
+			return victim
+		}
+	}
+	return nil
+}
+
+// handOver passes on what an ended task held to those that wait for it.
+func (w *Writer) handOver(ended *messages.Task) {
+	for _, ref := range ended.Handover.GetSuccessors() {
+		successor := w.live.taskAt(ref)
+		if successor == nil || !successor.Staying() {
+			continue
+		}
+		if len(ended.Grants) > 0 && ref.Service == ended.Service && ref.Slot == ended.Slot {
+			successor = successor.Edit()
+			successor.Grants = ended.Grants
+			w.tasks.put(successor)
+		}
+		w.release(successor)
+	}
+}
+
+// release lets a task that is held on its node start, unless something holds it still. A gang starts
+// together.
+func (w *Writer) release(task *messages.Task) {
+	spec := w.live.Spec(w.live.Service(task.Service))
+	if spec.Loaded || task.Desired != desireHold {
+		return
+	}
+	together := []*messages.Task{task}
+	if spec.Gang {
+		together = w.live.activeTasks(task.Service)
+	}
+	if slices.ContainsFunc(together, func(member *messages.Task) bool { return w.live.Awaited(member) != nil }) {
+		return
+	}
+	for _, member := range together {
+		if member.Live() && member.Desired == desireHold {
+			w.desire(member, desireRun)
+		}
+	}
+}
+
+// Movable reports whether a task can be given a successor on another node. A job's task is not, since
+// that would throw its work away.
+func (v *Standing) Movable(task *messages.Task) bool {
+	return v.Spec.Mode == messages.Mode_MODE_REPLICATED && !v.Spec.Gang && task.Staying() && v.wants(task) && !v.snapshot.Moving(task)
+}
+
+// Moving reports whether a live task shares its slot with another, which it replaces or which replaces it.
+func (s *Snapshot) Moving(task *messages.Task) bool {
+	for other := range s.Tasks(task.Service, task.Slot) {
+		if other.Slot != task.Slot {
+			break
+		}
+		if other.Id != task.Id && !other.Ended() {
+			return true
+		}
+	}
+	return false
+}
+
+// StopsFirst reports whether a task that moves must end before its successor starts, because the two
+// would hold the same lease or grants, or because neither is to run.
+func (v *Standing) StopsFirst() bool {
+	return v.Spec.Template.Leased || len(v.Spec.Template.Claims) > 0 || v.Spec.Loaded
+}
+
+// CheckMove says why a task cannot move to the site, or returns nil. The rules may be nil.
+func (r *Rules) CheckMove(move *messages.Move, site Site) *messages.Failure {
+	if r == nil {
+		return messages.Failf(noRoom, "service %d is gone", move.Service)
+	}
+	task := r.snapshot.Task(r.Id, move.Berth.GetSlot(), move.Berth.GetTask())
+	if task == nil || !r.Movable(task) || task.Node == move.Berth.Node {
+		return messages.Failf(noRoom, "task %d is not there to be moved", move.Berth.GetTask())
+	}
+	return r.checkSite(move.Berth, &site)
+}
+
+func (w *Writer) move(service *Rules, move *messages.Move) {
+	old := w.live.Task(service.Id, move.Berth.Slot, move.Berth.Task)
+	next, to := w.successorOf(old), w.live.Room(move.Berth.Node).Node.Name
+	w.lodge(next, service.Need, move.Berth)
+	if reason := "moved to " + to + ": " + move.Reason; service.StopsFirst() {
+		w.succeed(old, next, reason)
+	} else {
+		next.Handover = &messages.Handover{Predecessor: &messages.Halt{Task: old.Ref(), Reason: reason}}
+	}
+	w.tasks.put(next)
+	w.taskEvent("task.moved", old, "moves to %s: %s", to, move.Reason)
+}
+
+// successorOf returns a task that carries on the attempt of another.
+func (w *Writer) successorOf(old *messages.Task) *messages.Task {
+	return &messages.Task{
+		Service: old.Service, Slot: old.Slot, Id: issue(&w.editMeta().LastTask), Item: old.Item,
+		Revision: old.Revision, Iteration: old.Iteration, Attempt: old.Attempt + old.Restarts, Replacement: true,
+		Desired: desireRun, CreatedAt: w.now,
+	}
+}
+
+// relieve stops the task that this one has moved from, now that this one has been seen to run.
+func (w *Writer) relieve(task *messages.Task) {
+	if halt := task.Handover.GetPredecessor(); halt != nil && task.Desired != desireStop {
+		w.stopTask(w.live.taskAt(halt.Task), halt.Reason)
+	}
+}
+
+// unstart stops a task of a loaded service, and has a held one keep its place where that can be done.
+func (w *Writer) unstart(service *Standing, old *messages.Task) {
+	if old == nil || !old.Live() || old.Desired != desireRun || !service.Spec.Loaded {
+		return
+	}
+	reason := "its " + service.Spec.Noun() + " was set to loaded"
+	if service.Spec.Gang || !service.wants(old) || w.live.Moving(old) || !w.live.Room(old.Node).Ready {
+		w.stopTask(old, reason)
+		return
+	}
+	next := w.successorOf(old)
+	w.lodge(next, Need{Amount: heldBy(old)}, &messages.Berth{Node: old.Node, Devices: old.Devices})
+	next.Ports = old.Ports
+	w.succeed(old, next, reason)
+	w.tasks.put(next)
+}

@@ -1,0 +1,154 @@
+package registry
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Rules decides where a service's tasks may go, in one snapshot. Planners, the arbiter and the writer
+// all ask it, so they cannot disagree. It is not safe for concurrent use.
+type Rules struct {
+	*Standing
+	Need Need
+	// Partners has the ID of each service under `with`, or zero for one that does not exist. Followers
+	// are the services that name this one there, and Replaced those that it names under `replaces`.
+	Partners, Followers, Replaced []uint64
+
+	rivals, disliked, replacers group
+}
+
+// Rules returns the rules of a service by ID, or nil.
+func (s *Snapshot) Rules(id uint64) *Rules {
+	service := s.Standing(id)
+	if service == nil {
+		return nil
+	}
+	own := service.Spec.Placement
+	r := &Rules{Standing: service, Need: NeedOf(service.Spec.Template)}
+	for _, partner := range own.With {
+		r.Partners = append(r.Partners, s.serviceIDs.get(name{service.Namespace, partner}))
+	}
+	for _, replaced := range own.Replaces {
+		if other := s.serviceIDs.get(name{service.Namespace, replaced}); other != 0 {
+			r.Replaced = append(r.Replaced, other)
+		}
+	}
+
+	note := func(into *[]uint64, other uint64, applies bool) {
+		if applies {
+			*into = append(*into, other)
+		}
+	}
+	if len(own.Conflicts)+len(own.Avoid) > 0 {
+		for other := range s.Services() {
+			if other.Namespace == service.Namespace {
+				note(&r.rivals.members, other.Id, messages.Matches(own.Conflicts, other.Name))
+				note(&r.disliked.members, other.Id, messages.Matches(own.Avoid, other.Name))
+			}
+		}
+	}
+	for other, spec := range s.Ruled() {
+		if theirs := spec.Placement; spec.Namespace == service.Namespace {
+			note(&r.rivals.members, other, messages.Matches(theirs.Conflicts, service.Name))
+			note(&r.disliked.members, other, messages.Matches(theirs.Avoid, service.Name))
+			note(&r.replacers.members, other, slices.Contains(theirs.Replaces, service.Name))
+			note(&r.Followers, other, slices.Contains(theirs.With, service.Name))
+		}
+	}
+	for _, g := range []*group{&r.rivals, &r.disliked} {
+		slices.Sort(g.members)
+		g.members = slices.Compact(g.members)
+	}
+	return r
+}
+
+// Ruled visits, by ID, the services that have rules about others.
+func (s *Snapshot) Ruled() iter.Seq2[uint64, *messages.ServiceSpec] {
+	return func(yield func(uint64, *messages.ServiceSpec) bool) {
+		for revision := range s.ruled.values() {
+			if s.Service(revision.Service).GetRevision() == revision.Number && !yield(revision.Service, revision.Spec) {
+				return
+			}
+		}
+	}
+}
+
+// Entangled reports whether the rules of other services, or their tasks, can keep this one off a node.
+func (r *Rules) Entangled() bool {
+	return len(r.rivals.members)+len(r.Partners) > 0 || len(r.Spec.Placement.Replaces) > 0
+}
+
+// Misfit is a set of reasons why a node cannot take a task.
+type Misfit uint16
+
+// The reasons, in the order in which they are worth telling.
+const (
+	Away Misfit = 1 << iota
+	Draining
+	Unqualified
+	Alone
+	Rivalled
+	LacksDevices
+	LacksCPU
+	LacksMemory
+	PortTaken
+)
+
+// First returns the lowest of the reasons.
+func (m Misfit) First() Misfit { return m & -m }
+
+// Misfit returns every reason why a site cannot take another task.
+func (r *Rules) Misfit(site *Site) (misfit Misfit) {
+	note := func(reason Misfit, applies bool) {
+		if applies {
+			misfit |= reason
+		}
+	}
+	free := site.Free()
+	note(Away, !site.Present)
+	note(Draining, site.Present && !site.Ready)
+	note(Unqualified, !r.Spec.Placement.Admits(site.Node))
+	note(LacksCPU, r.Need.CPU > 0 && r.Need.CPU > free.CPU)
+	note(LacksMemory, r.Need.Memory > 0 && r.Need.Memory > free.Memory)
+	for _, want := range r.Need.Devices {
+		note(LacksDevices, !site.HasDevices(want))
+	}
+	for _, port := range r.Need.Ports {
+		note(PortTaken, port.Number != 0 && site.HoldsPort(port.Number) || port.Number == 0 && site.portsLeft() < len(r.Need.Ports))
+	}
+	for _, partner := range r.Partners {
+		note(Alone, !r.snapshot.Hosts(site, partner))
+	}
+	note(Rivalled, r.rivals.tasksOn(r.snapshot, site) > 0)
+	return misfit
+}
+
+// Fits reports whether a site can take another task.
+func (r *Rules) Fits(site *Site) bool {
+	return site.Ready && site.Holds(r.Need) && r.Misfit(site) == 0
+}
+
+// Disliked counts the tasks on a site that the service would rather not be beside.
+func (r *Rules) Disliked(site *Site) int64 { return r.disliked.tasksOn(r.snapshot, site) }
+
+// Ousted reports whether a site has a task of a service that replaces this one.
+func (r *Rules) Ousted(site *Site) bool { return r.replacers.tasksOn(r.snapshot, site) > 0 }
+
+// RivalsOn names the services on a site that conflict with this one.
+func (r *Rules) RivalsOn(site *Site) []string { return r.rivals.namesOn(r.snapshot, site) }
+
+// DislikedOn names the services on a site that this one avoids, or that avoid it.
+func (r *Rules) DislikedOn(site *Site) []string { return r.disliked.namesOn(r.snapshot, site) }
+
+// ReplacersOn names the services on a site that replace this one.
+func (r *Rules) ReplacersOn(site *Site) []string { return r.replacers.namesOn(r.snapshot, site) }
+
+// PreemptionGap is how much lower the priority of a victim must be.
+const PreemptionGap = 10
+
+// MayPreempt reports whether the service may stop a task to take its room.
+func (r *Rules) MayPreempt(task *messages.Task) bool {
+	return r.Spec.Preempt && r.snapshot.Spec(r.snapshot.Service(task.Service)).GetPriority()+PreemptionGap <= r.Spec.Priority
+}

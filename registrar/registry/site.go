@@ -1,0 +1,106 @@
+package registry
+
+import (
+	"slices"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Site is a node as it would be if some tasks came and others went. A copy can be changed without
+// changing the original.
+type Site struct {
+	Room
+	// guests lists the services of the tasks that come.
+	guests  []uint64
+	leavers []*messages.Task
+}
+
+// Admit adds so many tasks of a service, which hold the devices between them.
+func (s *Site) Admit(service uint64, need Need, tasks int, devices []*messages.DeviceGrant) {
+	for range tasks {
+		s.Take(need, devices)
+		devices = nil
+	}
+	if !slices.Contains(s.guests, service) {
+		s.guests = append(slices.Clip(s.guests), service)
+	}
+}
+
+// Vacate takes away live tasks of the node.
+func (s *Site) Vacate(tasks ...*messages.Task) {
+	for _, task := range tasks {
+		s.count(task, -1)
+	}
+	s.leavers = append(slices.Clip(s.leavers), tasks...)
+}
+
+// Reprieve undoes the Vacate of a task.
+func (s *Site) Reprieve(task *messages.Task) {
+	s.count(task, 1)
+	at := slices.Index(s.leavers, task)
+	s.leavers = slices.Concat(s.leavers[:at], s.leavers[at+1:])
+}
+
+// Hosts reports whether a service would have a task there that has not been told to stop.
+func (s *Snapshot) Hosts(site *Site, service uint64) bool {
+	staying := s.PresenceOn(service, site.Node.GetId()).Staying
+	for _, task := range site.leavers {
+		staying -= count(task.Service == service && task.Staying())
+	}
+	return staying > 0 || slices.Contains(site.guests, service)
+}
+
+// group is a set of services whose tasks a rule is about.
+type group struct {
+	// members is in order.
+	members []uint64
+	// live counts their tasks by node. It is made when that costs less than asking node by node.
+	live  map[uint64]int64
+	asked int
+}
+
+func (g *group) has(service uint64) bool {
+	_, found := slices.BinarySearch(g.members, service)
+	return found
+}
+
+// tasksOn counts the group's tasks on a site, those that are stopping included.
+func (g *group) tasksOn(s *Snapshot, site *Site) (tasks int64) {
+	if len(g.members) == 0 {
+		return 0
+	}
+	const often = 8
+	// The writer's own snapshot has no version, and changes between one question and the next.
+	if g.asked++; g.asked == often && s.version != 0 {
+		g.live = make(map[uint64]int64)
+		for _, service := range g.members {
+			for node, presence := range s.Presence(service) {
+				g.live[node] += presence.Live
+			}
+		}
+	}
+	if node := site.Node.GetId(); g.live != nil {
+		tasks = g.live[node]
+	} else {
+		for _, service := range g.members {
+			tasks += s.PresenceOn(service, node).Live
+		}
+	}
+	for _, task := range site.leavers {
+		tasks -= count(g.has(task.Service))
+	}
+	for _, service := range site.guests {
+		tasks += count(g.has(service))
+	}
+	return tasks
+}
+
+// namesOn returns the names of the group's services that have tasks on a site.
+func (g *group) namesOn(s *Snapshot, site *Site) (names []string) {
+	for _, service := range g.members {
+		if s.PresenceOn(service, site.Node.GetId()).Live > 0 || slices.Contains(site.guests, service) {
+			names = append(names, s.Service(service).GetName())
+		}
+	}
+	return names
+}

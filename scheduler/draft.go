@@ -1,0 +1,91 @@
+package scheduler
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// draft is a plan in the making, and the cluster as its service would find it.
+type draft struct {
+	*registry.Rules
+	snapshot *registry.Snapshot
+	promises *Promises
+	guidance *messages.Guidance
+	// holder is the service that the guidance reserves room for.
+	holder *registry.Rules
+	// sites holds the nodes that the plan has added tasks to.
+	sites map[uint64]registry.Site
+	plan  *messages.Plan
+}
+
+func newDraft(snapshot *registry.Snapshot, service *registry.Rules, promises *Promises, guidance *messages.Guidance) *draft {
+	d := &draft{
+		Rules: service, snapshot: snapshot, promises: promises, guidance: guidance, sites: make(map[uint64]registry.Site),
+		plan: &messages.Plan{Service: service.Id, Priority: service.Spec.Priority, AllAtOnce: service.Spec.Gang},
+	}
+	if reservation := guidance.GetReservation(); reservation != nil && !slices.Contains(service.Partners, reservation.Service) {
+		d.holder = snapshot.Rules(reservation.Service)
+	}
+	return d
+}
+
+// site returns a node as the service's next task would find it. One that is barred is not ready.
+func (d *draft) site(room registry.Room) registry.Site {
+	node := room.Node.GetId()
+	site, changed := d.sites[node]
+	if changed {
+		return site
+	}
+	site = d.promises.site(room)
+	if tasks := d.reserved(node); tasks > 0 {
+		// Which devices will come free is not known, so it is kept from all of those kinds.
+		var devices []*messages.DeviceGrant
+		for _, want := range d.holder.Need.Devices {
+			for index := range room.Devices(want.Kind) {
+				devices = append(devices, &messages.DeviceGrant{Kind: want.Kind, Index: uint32(index), Millis: messages.WholeDevice})
+			}
+		}
+		site.Admit(d.holder.Id, d.holder.Need, tasks, devices)
+	}
+	site.Ready = site.Ready && !d.barred(node)
+	return site
+}
+
+func (d *draft) reserved(node uint64) int {
+	if d.holder == nil {
+		return 0
+	}
+	return int(d.guidance.Reservation.Tasks[node])
+}
+
+func (d *draft) barred(node uint64) bool { return slices.Contains(d.guidance.GetBarred(), node) }
+
+// put adds a berth on a site, which is the caller's copy and takes the task.
+func (d *draft) put(candidate *messages.Candidate, site *registry.Site, devices []*messages.DeviceGrant, victims []*messages.Task) {
+	berth := &messages.Berth{Slot: candidate.Task.Slot, Task: candidate.Task.Id, Node: site.Node.Id, Grants: candidate.Grants, Devices: devices}
+	for _, victim := range victims {
+		berth.Victims = append(berth.Victims, victim.Ref())
+	}
+	d.plan.Berths = append(d.plan.Berths, berth)
+	site.Admit(d.Id, d.Need, 1, devices)
+	d.sites[berth.Node] = *site
+}
+
+// roomsFor visits the nodes that a task could go to: its own, if its service is global.
+func (d *draft) roomsFor(candidate *messages.Candidate) iter.Seq[registry.Room] {
+	if d.Spec.IsGlobal() {
+		return slices.Values([]registry.Room{d.snapshot.Room(candidate.Task.Slot)})
+	}
+	return d.snapshot.Rooms()
+}
+
+// fill adds tasks of a service to a site for as long as they fit, up to the limit, and counts them.
+func fill(service *registry.Rules, site *registry.Site, limit int) (tasks int) {
+	for ; tasks < limit && service.Fits(site); tasks++ {
+		site.Admit(service.Id, service.Need, 1, site.Tightest(service.Need))
+	}
+	return tasks
+}

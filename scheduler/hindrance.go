@@ -1,0 +1,124 @@
+package scheduler
+
+import (
+	"fmt"
+
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// hindrance is one thing that keeps a task off some nodes.
+type hindrance struct {
+	// verbs is for one node and for several, and what follows. Nodes with the same what are counted together.
+	verbs [2]string
+	what  string
+	// order breaks ties between hindrances of as many nodes.
+	order int
+	nodes int
+	// where is the first of the nodes or, for a shortage, the one that has the most.
+	where string
+	// advice is the remedy for anything but a shortage.
+	advice string
+
+	// A shortage has a way to write its amounts.
+	format     func(int64) string
+	need, free int64
+}
+
+func (h *hindrance) merge(other *hindrance) {
+	h.nodes++
+	if other.free > h.free {
+		h.free, h.where = other.free, other.where
+	}
+}
+
+func (h *hindrance) String() string {
+	text := fmt.Sprintf("%d %s %s", h.nodes, agree(h.nodes, h.verbs[0], h.verbs[1]), h.what)
+	if h.format != nil {
+		text += fmt.Sprintf(" (needs %s, the most free is %s on %s)", h.format(h.need), h.format(h.free), h.where)
+	}
+	return text
+}
+
+func (h *hindrance) remedy() string {
+	if h.format == nil {
+		return h.advice
+	}
+	remedy := fmt.Sprintf("add a node with %s %s free, or free %s more on %s", h.format(h.need), h.what, h.format(h.need-h.free), h.where)
+	if h.free > 0 {
+		remedy += ", or ask for at most " + h.format(h.free)
+	}
+	return remedy
+}
+
+func agree(n int, one, many string) string {
+	if n == 1 {
+		return one
+	}
+	return many
+}
+
+// hindranceOn returns the first thing that keeps the service's next task off a node, which is the site.
+func (d *draft) hindranceOn(room registry.Room, site *registry.Site) *hindrance {
+	node, placement := room.Node.Name, d.Spec.Placement
+	is, lacks := [2]string{"is", "are"}, [2]string{"lacks", "lack"}
+	rule := func(order int, verbs [2]string, what, advice string, args ...any) *hindrance {
+		return &hindrance{verbs: verbs, what: what, order: order, nodes: 1, where: node, advice: fmt.Sprintf(advice, args...)}
+	}
+	shortage := func(order int, what string, format func(int64) string, need, free int64) *hindrance {
+		return &hindrance{verbs: lacks, what: what, order: order, nodes: 1, where: node, format: format, need: need, free: max(free, 0)}
+	}
+
+	if plain := (registry.Site{Room: room}); d.Fits(&plain) && d.barred(room.Node.Id) {
+		return rule(4, [2]string{"has", "have"}, "just failed every start", "see why its tasks fail on %s, which is tried again within minutes", node)
+	} else if d.Fits(&plain) && d.reserved(room.Node.Id) > 0 {
+		return rule(4, is, "kept for "+d.holder.Name+", which has waited longer", "wait until %s is placed, or raise the priority above its %d", d.holder.Name, d.holder.Spec.Priority)
+	}
+	site.Ready = room.Ready
+	switch d.Misfit(site).First() {
+	case registry.Away:
+		return rule(5, is, "unreachable", "bring %s back", node)
+	case registry.Draining:
+		return rule(6, is, "draining", "resume %s", node)
+	case registry.Unqualified:
+		if constraint := registry.UnmetBy(placement, room.Node); constraint != nil {
+			return rule(3, [2]string{"fails", "fail"}, constraint.Text(), "label a node so that %s, or drop that constraint", constraint.Text())
+		}
+		return rule(3, is, "not "+placement.Node+" (node)", "%s", d.pinAdvice())
+	case registry.Alone:
+		partner := d.MissingPartner(site)
+		return rule(3, [2]string{"has", "have"}, "no task of "+partner+" (with)", "%s", d.partnerAdvice(partner))
+	case registry.Rivalled:
+		rivals := d.RivalsOn(site)
+		return rule(3, [2]string{"runs", "run"}, units.List(rivals)+" (conflicts)", "add a node, or free %s of %s", node, units.List(rivals))
+	case registry.LacksDevices:
+		want := d.MissingDevices(site)
+		return shortage(0, want.Kind, units.CPU, want.Millis, site.Usable(want))
+	case registry.LacksCPU:
+		return shortage(1, "CPU", units.CPU, d.Need.CPU, site.Free().CPU)
+	case registry.LacksMemory:
+		return shortage(2, "memory", units.Bytes, d.Need.Memory, site.Free().Memory)
+	}
+	if port := d.TakenPort(site); port != 0 {
+		return rule(3, [2]string{"has", "have"}, fmt.Sprintf("port %d in use", port), "add a node, or leave out static to take any free port in place of %d", port)
+	}
+	return rule(3, [2]string{"has", "have"}, "no free ports left", "add a node")
+}
+
+func (d *draft) pinAdvice() string {
+	name := d.Spec.Placement.Node
+	if d.snapshot.NodeNamed(name) == nil {
+		return "there is no node " + name + ": start an agent of that name, or correct placement.node"
+	}
+	return "leave out placement.node, to let it use other nodes than " + name
+}
+
+func (d *draft) partnerAdvice(name string) string {
+	switch partner := d.snapshot.Standing(d.snapshot.ServiceNamed(d.Namespace, name).GetId()); {
+	case partner == nil:
+		return "there is no service " + name + ": apply it, or correct placement.with"
+	case partner.All.Live == 0:
+		return name + " has no task on any node: see why " + name
+	}
+	return "scale " + name + " up, or restart it, which places it where both fit"
+}

@@ -1,0 +1,206 @@
+package scheduler
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+const (
+	// finalists is how many nodes are searched for fewer victims than a first pass found, and
+	// searchLimit how many sets are tried on each.
+	finalists   = 8
+	searchLimit = 2048
+	// preemptLimit bounds the berths of one plan, unless it is a gang's.
+	preemptLimit = 64
+)
+
+// prey is a task that could be stopped, and what that would cost.
+type prey struct {
+	*messages.Task
+	priority uint32
+	// weight counts the tasks that would end with it.
+	weight uint64
+}
+
+// raid is a way to make room for one task on one node.
+type raid struct {
+	site registry.Site
+	// leaving tasks end in any case, and cost nothing. pool is those that could be victims, cheapest first.
+	leaving       []*messages.Task
+	pool, victims []prey
+}
+
+// toll is the cost of a set of victims. Its parts are in the order in which they decide.
+type toll struct{ highest, tasks, priorities uint64 }
+
+func tollOf(victims []prey) (t toll) {
+	for _, victim := range victims {
+		t = toll{max(t.highest, uint64(victim.priority)), t.tasks + victim.weight, t.priorities + uint64(victim.priority)}
+	}
+	return t
+}
+
+func (t toll) compare(o toll) int {
+	return cmp.Or(cmp.Compare(t.highest, o.highest), cmp.Compare(t.tasks, o.tasks), cmp.Compare(t.priorities, o.priorities))
+}
+
+// preempt places each candidate where its victims cost least.
+func (d *draft) preempt(candidates []*messages.Candidate) {
+	doomed := make(map[uint64]bool)
+	var raids []*raid
+	scout := func(room registry.Room) {
+		if r := d.raid(d.site(room), doomed); r != nil {
+			raids = append(raids, r)
+		}
+	}
+	byToll := func(a, b *raid) int {
+		strikes := d.guidance.GetStrikes()
+		return cmp.Or(cmp.Compare(strikes[a.site.Node.Id], strikes[b.site.Node.Id]), tollOf(a.victims).compare(tollOf(b.victims)))
+	}
+
+	for i, candidate := range candidates {
+		if i == 0 || d.Spec.IsGlobal() {
+			raids = raids[:0]
+			for room := range d.roomsFor(candidate) {
+				scout(room)
+			}
+		}
+		if len(raids) == 0 {
+			continue
+		}
+		slices.SortStableFunc(raids, byToll)
+		for _, r := range raids[:min(len(raids), finalists)] {
+			r.search(d.Rules)
+		}
+		best := slices.MinFunc(raids, byToll)
+		victims, devices := best.settle(d.Rules)
+		for _, victim := range victims {
+			doomed[victim.Id] = true
+		}
+		d.put(candidate, &best.site, devices, victims)
+		if len(d.plan.Berths) >= preemptLimit && !d.Spec.Gang {
+			return
+		}
+		raids = slices.DeleteFunc(raids, func(r *raid) bool { return r == best })
+		scout(best.site.Room)
+	}
+}
+
+// quarry returns the tasks of a node that end in any case, and those that the service may preempt.
+func (d *draft) quarry(site *registry.Site, doomed map[uint64]bool) (leaving []*messages.Task, pool []prey) {
+	if !d.Spec.Preempt || !site.Ready || !d.Spec.Placement.Admits(site.Node) {
+		return nil, nil
+	}
+	for task := range d.snapshot.TasksOn(site.Node.Id) {
+		switch {
+		case !task.Live():
+		case !task.Staying() || doomed[task.Id] || d.promises.dooms(task):
+			leaving = append(leaving, task)
+		case d.MayPreempt(task) && !slices.Contains(d.Partners, task.Service):
+			service := d.snapshot.Service(task.Service)
+			spec := d.snapshot.Spec(service)
+			pool = append(pool, prey{task, spec.Priority, 1})
+			if spec.Gang {
+				pool[len(pool)-1].weight = service.Slots
+			}
+		}
+	}
+	return leaving, pool
+}
+
+// raid returns victims of the lowest priorities that will do, none of which could be spared, or nil.
+func (d *draft) raid(site registry.Site, doomed map[uint64]bool) *raid {
+	r := &raid{site: site}
+	if r.leaving, r.pool = d.quarry(&site, doomed); len(r.leaving)+len(r.pool) == 0 {
+		return nil
+	}
+	slices.SortFunc(r.pool, func(a, b prey) int {
+		return cmp.Or(cmp.Compare(a.priority, b.priority), cmp.Compare(a.weight, b.weight), cmp.Compare(b.Id, a.Id))
+	})
+	site.Vacate(r.leaving...)
+	n := 0
+	for !d.Fits(&site) {
+		if n == len(r.pool) {
+			return nil
+		}
+		for level := r.pool[n].priority; n < len(r.pool) && r.pool[n].priority == level; n++ {
+			site.Vacate(r.pool[n].Task)
+		}
+	}
+	r.pool = r.pool[:n]
+
+	// Sparing the smallest first leaves few.
+	size := func(p prey) float64 {
+		return shareOf(p.CpuMillis, d.Need.CPU) + shareOf(p.MemoryBytes, d.Need.Memory) + float64(len(p.Devices))
+	}
+	order := slices.Clone(r.pool)
+	slices.Reverse(order)
+	slices.SortStableFunc(order, func(a, b prey) int { return cmp.Or(cmp.Compare(b.weight, a.weight), cmp.Compare(size(a), size(b))) })
+	for _, p := range order {
+		if !spare(d.Rules, &site, p.Task) {
+			r.victims = append(r.victims, p)
+		}
+	}
+	return r
+}
+
+func shareOf(held, needed int64) float64 {
+	if needed == 0 {
+		return 0
+	}
+	return float64(held) / float64(needed)
+}
+
+// spare lets a task that has been taken off a site stay, if the service still fits then.
+func spare(service *registry.Rules, site *registry.Site, task *messages.Task) bool {
+	trial := *site
+	if trial.Reprieve(task); !service.Fits(&trial) {
+		return false
+	}
+	*site = trial
+	return true
+}
+
+// search tries sets of victims, smallest first, for one that costs less. It does so once.
+func (r *raid) search(service *registry.Rules) {
+	site, budget, pool, found := r.site, searchLimit, r.pool, false
+	r.pool = nil
+	site.Vacate(r.leaving...)
+	var try func(site registry.Site, chosen []prey, from, more int)
+	try = func(site registry.Site, chosen []prey, from, more int) {
+		if more == 0 {
+			// At equal cost the first set wins, which has the youngest.
+			if order := tollOf(chosen).compare(tollOf(r.victims)); (order < 0 || order == 0 && !found) && service.Fits(&site) {
+				r.victims, found = slices.Clone(chosen), true
+			}
+			return
+		}
+		for i := from; i+more <= len(pool) && budget > 0; i++ {
+			budget--
+			next := site
+			next.Vacate(pool[i].Task)
+			try(next, append(chosen, pool[i]), i+1, more-1)
+		}
+	}
+	for size := 1; size <= len(pool) && uint64(size) <= tollOf(r.victims).tasks; size++ {
+		try(site, nil, 0, size)
+	}
+}
+
+// settle returns every task to wait for, and the devices that are free once they have ended.
+func (r *raid) settle(service *registry.Rules) (victims []*messages.Task, devices []*messages.DeviceGrant) {
+	for _, victim := range r.victims {
+		victims = append(victims, victim.Task)
+	}
+	site := r.site
+	site.Vacate(slices.Concat(victims, r.leaving)...)
+	for _, task := range r.leaving {
+		if !spare(service, &site, task) {
+			victims = append(victims, task)
+		}
+	}
+	return victims, site.Tightest(service.Need)
+}

@@ -1,0 +1,118 @@
+package scheduler
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// previewLimit bounds the placements of a preview, and so its cost.
+const previewLimit = 20_000
+
+// Preview rehearses a request that has passed its Validate. Ties between nodes may fall otherwise when
+// it is applied, and it does not wait for what services come after.
+func Preview(before *registry.Snapshot, request *messages.ApplyRequest, now time.Time) (*messages.PreviewResponse, *messages.Failure) {
+	r := NewRehearsal(before, now)
+	r.budget = previewLimit
+	outcome := r.Do(&messages.Operation{Kind: &messages.Operation_Apply{Apply: &messages.ApplyRequest{Pools: request.Pools, Services: request.Services}}})
+	if outcome.Failure != nil {
+		return nil, outcome.Failure
+	}
+	applied, pools := r.snapshot, len(request.Pools)
+	var services []uint64
+	for _, change := range outcome.Changes[pools:] {
+		services = append(services, change.Id)
+	}
+	r.playOut(services)
+
+	response := &messages.PreviewResponse{Truncated: r.budget <= 0}
+	for i, change := range outcome.Changes {
+		forecast := &messages.Forecast{Change: change}
+		if i < pools {
+			forecast.OldPool, forecast.NewPool = before.Provider(change.Id).GetPool(), applied.Provider(change.Id).GetPool()
+		} else {
+			compare(forecast, before, applied)
+			foresee(forecast, before, r.snapshot, response.Truncated)
+		}
+		if change.Action == "created" {
+			change.Id = 0
+		}
+		response.Forecasts = append(response.Forecasts, forecast)
+	}
+	for event := range r.snapshot.Events(applied.Meta().GetLastEvent()) {
+		if slices.Contains([]string{"task.preempted", "task.moved", "task.evicted", "gang.stopped"}, event.Kind) {
+			response.Consequences = append(response.Consequences, &messages.Event{Kind: event.Kind, Namespace: event.Namespace, Name: event.Name, Message: event.Message})
+		}
+	}
+	return response, nil
+}
+
+// compare says how a service differs between two snapshots.
+func compare(forecast *messages.Forecast, before, after *registry.Snapshot) {
+	id := forecast.Change.Id
+	old, next := before.Service(id), after.Service(id)
+	forecast.OldSpec, forecast.NewSpec = before.Spec(old), after.Spec(next)
+	forecast.BeginsAgain = old != nil && old.Iteration != next.Iteration
+	gone := make(map[string]bool)
+	for item := range before.Items(id) {
+		gone[item] = true
+	}
+	for item := range after.Items(id) {
+		if !gone[item] {
+			forecast.ItemsAdded++
+		}
+		delete(gone, item)
+	}
+	forecast.ItemsRemoved = uint64(len(gone))
+}
+
+// foresee says what has become of a service's tasks.
+func foresee(forecast *messages.Forecast, before, after *registry.Snapshot, truncated bool) {
+	id := forecast.Change.Id
+	landings := make(map[string]uint64)
+	for task := range after.Tasks(id, 0) {
+		switch was := before.Task(id, task.Slot, task.Id); {
+		case was != nil && was.Staying() && !task.Staying():
+			forecast.Stopped++
+		case was.GetNode() == 0 && task.Staying():
+			landings[after.Provider(task.Node).Name]++
+		}
+	}
+	for _, node := range slices.Sorted(maps.Keys(landings)) {
+		forecast.Landings = append(forecast.Landings, &messages.Landing{Node: node, Tasks: landings[node]})
+	}
+
+	service := after.Rules(id)
+	if !service.Starting() {
+		return
+	}
+	add := func(wait *messages.Wait, slots int64) {
+		if wait.Count = uint64(slots); slots > 0 {
+			forecast.Waits = append(forecast.Waits, wait)
+		}
+	}
+	unhoused := max(service.Unhoused()-service.All.Held, 0)
+	if unhoused > 0 && !truncated {
+		add(whyUnhoused(after, service), unhoused)
+	}
+	add(&messages.Wait{Stage: "restart", Reason: "waits out a restart delay"}, service.All.Held)
+	if limit := service.Spec.Concurrency; limit > 0 {
+		add(&messages.Wait{Stage: "concurrency", Reason: "waits for one of the tasks that its concurrency allows to end"}, service.Open()-int64(limit))
+	}
+	if service.Spec.IsGlobal() && service.Open()+service.Succeeded+service.Failed == 0 {
+		forecast.Waits = append(forecast.Waits, Explain(after, service, nil))
+	}
+}
+
+func whyUnhoused(snapshot *registry.Snapshot, service *registry.Rules) *messages.Wait {
+	if pool, need := NewGranter().Lacks(snapshot, service.Standing); pool != "" {
+		return &messages.Wait{Stage: "pools", Reason: WhyExhausted(snapshot, pool, need)}
+	}
+	if blocker, _ := service.Blocker(); blocker != "" && service.All.Unplaced == 0 {
+		return &messages.Wait{Stage: "after", Reason: blocker}
+	}
+	return Explain(snapshot, service, nil)
+}

@@ -1,0 +1,211 @@
+package scheduler
+
+import (
+	"cmp"
+	"container/heap"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler/internal/pack"
+)
+
+// ranking orders the nodes that fit a service's next task. It surveys them once for a whole batch, and
+// keeps its memory from one batch to the next.
+type ranking struct {
+	salt uint64
+
+	draft  *draft
+	scorer *pack.Scorer
+	party  *party
+	// awaited holds the nodes on which followers of other services are due, as they will be then.
+	awaited map[uint64]*registry.Site
+	nodes   []choice
+	domains []*domain
+}
+
+// choice is a node that fits. Its measures are in the order in which they decide, and less is better.
+type choice struct {
+	site   registry.Site
+	domain *domain
+
+	strikes uint32
+	// ousts is set beside a task that replaces this one, or that this one replaces.
+	ousts bool
+	// company is negative: it counts the followers that could be with the task there.
+	company int
+	// crowds is set where the task would take the room of a follower that has yet to join its partner.
+	crowds   bool
+	disliked int64
+	// After the count of the domain comes the service's own tasks on the node or, when packing, the
+	// capacity that the task would strand.
+	own  int64
+	cost float64
+	// fullness is the sum of the shares of CPU and of memory in use, with one more task. Packing turns
+	// its sign, and that of tasks.
+	fullness float64
+	tasks    int64
+	tie      uint64
+}
+
+// domain is the nodes that share a value of the key to spread over, as a heap with the best first.
+type domain struct {
+	tasks int64
+	nodes []*choice
+}
+
+// unlabelled is added to the count of the nodes without the key, which makes them a last resort.
+const unlabelled = 1 << 40
+
+// domainOf returns the name of a node's domain, and the count that it starts from.
+func domainOf(node *messages.Provider, key string) (name string, count int64) {
+	if key == "" {
+		return "", 0
+	}
+	value, has := node.Attribute(key)
+	if !has {
+		return "", unlabelled
+	}
+	return "=" + value, 0
+}
+
+func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party) {
+	r.draft, r.scorer, r.party, r.awaited = d, scorer, party, awaitedBy(d)
+	r.nodes, r.domains = r.nodes[:0], r.domains[:0]
+	key, byName := d.Spec.Placement.Spread, make(map[string]*domain)
+	in := func(node *messages.Provider) *domain {
+		name, count := domainOf(node, key)
+		if key == "" && len(r.domains) > 0 {
+			return r.domains[0]
+		}
+		if byName[name] == nil {
+			byName[name] = &domain{tasks: count}
+			r.domains = append(r.domains, byName[name])
+		}
+		return byName[name]
+	}
+
+	for room := range d.snapshot.Rooms() {
+		if !room.Ready || !room.Free().Covers(d.Need.Amount) {
+			continue
+		}
+		r.nodes = append(r.nodes, choice{site: d.site(room)})
+		if node := &r.nodes[len(r.nodes)-1]; d.Fits(&node.site) {
+			node.domain, node.tie, node.strikes = in(room.Node), mix(room.Node.Id^r.salt), d.guidance.GetStrikes()[room.Node.Id]
+		} else {
+			r.nodes = r.nodes[:len(r.nodes)-1]
+		}
+	}
+	// Both lists are in order of node.
+	rest := r.nodes
+	for node, presence := range d.snapshot.Presence(d.Id) {
+		for len(rest) > 0 && rest[0].site.Node.Id < node {
+			rest = rest[1:]
+		}
+		if len(rest) > 0 && rest[0].site.Node.Id == node && scorer == nil {
+			rest[0].own = presence.Staying
+		}
+		if key != "" && presence.Staying > 0 {
+			in(d.snapshot.Room(node).Node).tasks += presence.Staying
+		}
+	}
+
+	for i := range r.nodes {
+		node := &r.nodes[i]
+		r.measure(node)
+		node.domain.nodes = append(node.domain.nodes, node)
+	}
+	for _, domain := range r.domains {
+		heap.Init(domain)
+	}
+}
+
+func (r *ranking) measure(node *choice) {
+	d, site := r.draft, &node.site
+	node.ousts = ousts(d.snapshot, d.Rules, site)
+	due := r.awaited[site.Node.Id]
+	node.crowds = due != nil && !d.Fits(due)
+	node.company, node.disliked = -r.party.company(site), d.Disliked(site)
+
+	after := site.Used.Plus(d.Need.Amount)
+	node.fullness = float64(after.CPU)/float64(max(site.Total.CPU, 1)) + float64(after.Memory)/float64(max(site.Total.Memory, 1))
+	node.tasks = site.Tasks
+	if r.scorer != nil {
+		node.cost, node.fullness, node.tasks = r.scorer.Cost(&site.Room), -node.fullness, -node.tasks
+	}
+}
+
+// best returns the node for the next task, or nil.
+func (r *ranking) best() (best *choice) {
+	for _, domain := range r.domains {
+		if len(domain.nodes) > 0 && (best == nil || domain.nodes[0].before(best)) {
+			best = domain.nodes[0]
+		}
+	}
+	return best
+}
+
+func (r *ranking) devices(best *choice) []*messages.DeviceGrant {
+	if r.scorer != nil && len(r.draft.Need.Devices) > 0 {
+		return r.scorer.Devices(&best.site.Room)
+	}
+	return best.site.Tightest(r.draft.Need)
+}
+
+// taken ranks the best node again, once its site has taken a task.
+func (r *ranking) taken(best *choice) {
+	d := r.draft
+	best.domain.tasks++
+	if !d.Fits(&best.site) {
+		heap.Pop(best.domain)
+		return
+	}
+	if r.scorer == nil {
+		best.own++
+	}
+	if due := r.awaited[best.site.Node.Id]; due != nil {
+		due.Admit(d.Id, d.Need, 1, due.Tightest(d.Need))
+	}
+	r.measure(best)
+	heap.Fix(best.domain, 0)
+}
+
+func (a *choice) before(b *choice) bool {
+	switch {
+	case a.strikes != b.strikes:
+		return a.strikes < b.strikes
+	case a.ousts != b.ousts:
+		return b.ousts
+	case a.company != b.company:
+		return a.company < b.company
+	case a.crowds != b.crowds:
+		return b.crowds
+	case a.disliked != b.disliked:
+		return a.disliked < b.disliked
+	case a.domain.tasks != b.domain.tasks:
+		return a.domain.tasks < b.domain.tasks
+	case a.own != b.own:
+		return a.own < b.own
+	case a.cost != b.cost:
+		return a.cost < b.cost
+	case a.fullness != b.fullness:
+		return a.fullness < b.fullness
+	}
+	return cmp.Or(cmp.Compare(a.tasks, b.tasks), cmp.Compare(a.tie, b.tie)) < 0
+}
+
+func (d *domain) Less(i, j int) bool { return d.nodes[i].before(d.nodes[j]) }
+func (d *domain) Len() int           { return len(d.nodes) }
+func (d *domain) Swap(i, j int)      { d.nodes[i], d.nodes[j] = d.nodes[j], d.nodes[i] }
+func (d *domain) Push(node any)      { d.nodes = append(d.nodes, node.(*choice)) }
+
+func (d *domain) Pop() any {
+	d.nodes = d.nodes[:len(d.nodes)-1]
+	return nil
+}
+
+// mix scatters nearby numbers, by multiplying with 2⁶⁴ over the golden ratio.
+func mix(n uint64) uint64 {
+	const golden = 0x9e3779b97f4a7c15
+	n *= golden
+	return (n ^ n>>32) * golden
+}

@@ -1,0 +1,160 @@
+package scheduler
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// Rehearsal is a private registry on which the real reconciler, planner and judge work at once, with
+// nodes that do as they are told. Only pools have a vote.
+type Rehearsal struct {
+	writer   *registry.Writer
+	snapshot *registry.Snapshot
+	now      time.Time
+	planner  *Planner
+	granter  *Granter
+	// hear, if set, is told of every commit.
+	hear func(*messages.Effects)
+	// budget is how many more tasks may be placed.
+	budget int
+}
+
+const unlimited = math.MaxInt32
+
+// NewRehearsal starts from a snapshot, which it leaves alone, or from nothing if that is nil.
+func NewRehearsal(from *registry.Snapshot, now time.Time) *Rehearsal {
+	r := &Rehearsal{writer: registry.NewWriter(), now: now, planner: NewPlanner(0), granter: NewGranter(), budget: unlimited}
+	if from != nil {
+		r.writer = registry.Thaw(from)
+	}
+	_, r.snapshot = r.writer.Seal(1)
+	return r
+}
+
+// Snapshot returns the registry as it is now.
+func (r *Rehearsal) Snapshot() *registry.Snapshot { return r.snapshot }
+
+// Do commits an operation.
+func (r *Rehearsal) Do(op *messages.Operation) *messages.Outcome {
+	outcome := r.writer.Apply(op, r.now)
+	if r.writer.Size() > 0 {
+		var effects *messages.Effects
+		if effects, r.snapshot = r.writer.Seal(r.snapshot.Version() + 1); r.hear != nil {
+			r.hear(effects)
+		}
+	}
+	return outcome
+}
+
+// Settle gives a service the tasks that it should have, and places those that fit.
+func (r *Rehearsal) Settle(service uint64) {
+	// A history this long prunes nothing, so that what was stopped can be counted afterwards.
+	reconciler := NewReconciler(service, History{PerSlot: unlimited, PerService: unlimited})
+	for r.budget > 0 {
+		changes, _ := reconciler.Pass(r.snapshot, r.now)
+		stored := changes != nil && r.Do(&messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: changes}}).Failure == nil
+		if !r.place(service) && !stored {
+			return
+		}
+	}
+}
+
+func (r *Rehearsal) place(id uint64) bool {
+	service := r.snapshot.Rules(id)
+	if service == nil || service.All.Unplaced == service.All.Held {
+		return false
+	}
+	var candidates []*messages.Candidate
+	for task := range r.snapshot.Tasks(id, 0) {
+		if !task.Placeable() {
+			continue
+		}
+		grants, exhausted := r.granter.Grant(r.snapshot, task.Id, service.Spec.Template.Claims)
+		if exhausted != "" {
+			break
+		}
+		candidates = append(candidates, &messages.Candidate{Task: task, Grants: grants})
+	}
+	plan := r.planner.Plan(r.snapshot, service, candidates, nil)
+	for _, candidate := range candidates {
+		r.granter.Release(candidate.Task.Id)
+	}
+	r.planner.Drop(plan)
+	return plan != nil && r.commit(plan)
+}
+
+// commit reports whether any of a plan was stored.
+func (r *Rehearsal) commit(plan *messages.Plan) bool {
+	accepted, _ := Judge(r.snapshot, &Promises{}, plan)
+	if accepted == nil {
+		return false
+	}
+	before := r.snapshot
+	r.Do(&messages.Operation{Kind: &messages.Operation_Place{Place: accepted}})
+	r.budget -= len(accepted.Berths) + len(accepted.Moves)
+	return r.snapshot != before
+}
+
+// playOut goes on until nothing more happens, or the budget is spent. Tasks that are told to start run,
+// those told to stop end, and the rules are kept. It begins with these services.
+func (r *Rehearsal) playOut(services []uint64) {
+	vigil, involved := &Vigil{}, make(map[uint64]bool)
+	vigil.learnNames(r.snapshot)
+	for _, service := range services {
+		involved[service] = true
+		vigil.noteService(r.snapshot, service)
+	}
+	var told []*messages.Task
+	r.hear = func(effects *messages.Effects) {
+		vigil.Note(r.snapshot, effects, r.now)
+		for _, task := range effects.Put.Tasks {
+			if !involved[task.Service] {
+				involved[task.Service], services = true, append(services, task.Service)
+			}
+			told = append(told, task)
+		}
+	}
+
+	for before := uint64(0); before != r.snapshot.Version() && r.budget > 0; {
+		before = r.snapshot.Version()
+		priority := func(id uint64) uint32 { return r.snapshot.Spec(r.snapshot.Service(id)).GetPriority() }
+		for _, service := range slices.SortedStableFunc(slices.Values(services), func(a, b uint64) int { return cmp.Compare(priority(b), priority(a)) }) {
+			r.Settle(service)
+		}
+		obeying := told
+		told = nil
+		r.obey(obeying)
+
+		ops, wake := vigil.Round(r.snapshot, r.now)
+		for _, op := range ops {
+			if plan := op.GetPlace(); plan != nil {
+				r.commit(plan)
+			} else {
+				r.Do(op)
+			}
+		}
+		if before == r.snapshot.Version() && !wake.IsZero() {
+			r.now, before = wake, 0
+			r.budget--
+		}
+	}
+}
+
+// obey reports what the nodes would.
+func (r *Rehearsal) obey(tasks []*messages.Task) {
+	for _, task := range tasks {
+		status := &messages.TaskStatus{Task: task.Ref(), State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: r.now.UnixNano()}
+		if !task.Staying() {
+			status.State = messages.TaskState_TASK_STATE_STOPPED
+		}
+		if task.Live() && task.Desired != messages.DesiredState_DESIRED_STATE_HOLD {
+			r.writer.Apply(&messages.Operation{Kind: &messages.Operation_Report{Report: &messages.Report{Node: task.Node, Statuses: []*messages.TaskStatus{status}}}}, r.now)
+		}
+	}
+	r.Do(&messages.Operation{})
+}

@@ -1,0 +1,154 @@
+package scheduler
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+const (
+	// A failure within quickFailure of the start is a strike against the node, and is forgotten after strikeLife.
+	quickFailure = 10 * time.Second
+	strikeLife   = 10 * time.Minute
+	// barAfter strikes in a row keep a job off a node, for firstBar and then twice as long each time.
+	barAfter   = 3
+	firstBar   = 30 * time.Second
+	longestBar = 4 * time.Minute
+	// suspectAfter services that fail in a row on one node make it a last resort for all.
+	suspectAfter = 3
+)
+
+// Strikes remembers the nodes on which tasks fail as they start. Forgetting is harmless: a few more
+// tasks fail there. The zero value is empty.
+type Strikes struct {
+	byService map[uint64]map[uint64]*streak
+	suspects  map[uint64]*suspect
+	swept     time.Time
+}
+
+// streak is one service's failures in a row on one node.
+type streak struct {
+	iteration, strikes uint32
+	last               time.Time
+	bar                time.Duration
+}
+
+type suspect struct {
+	services []uint64
+	last     time.Time
+}
+
+// Note takes in a commit, and returns the services whose strikes it has changed.
+func (s *Strikes) Note(effects *messages.Effects, now time.Time) (changed []uint64) {
+	for _, task := range effects.Put.Tasks {
+		failed := task.State == messages.TaskState_TASK_STATE_FAILED
+		quick := task.StartedAt == 0 || time.Duration(task.EndedAt-task.StartedAt) < quickFailure
+		switch {
+		case !task.Ended() || task.Node == 0:
+			continue
+		case failed && quick:
+			s.strike(task, now)
+		case task.State == messages.TaskState_TASK_STATE_SUCCEEDED || !quick:
+			delete(s.suspects, task.Node)
+			if s.byService[task.Service][task.Node] == nil {
+				continue
+			}
+			delete(s.byService[task.Service], task.Node)
+		default:
+			continue
+		}
+		changed = append(changed, task.Service)
+	}
+	s.sweep(now)
+	return slices.Compact(changed)
+}
+
+func (s *Strikes) strike(task *messages.Task, now time.Time) {
+	if s.byService == nil {
+		s.byService, s.suspects = make(map[uint64]map[uint64]*streak), make(map[uint64]*suspect)
+	}
+	if s.byService[task.Service] == nil {
+		s.byService[task.Service] = make(map[uint64]*streak)
+	}
+	run := s.byService[task.Service][task.Node]
+	if run == nil || run.iteration != task.Iteration || now.Sub(run.last) >= strikeLife {
+		run = &streak{iteration: task.Iteration, bar: firstBar, last: now}
+		s.byService[task.Service][task.Node] = run
+	}
+	if run.strikes >= barAfter && now.Sub(run.last) >= run.bar {
+		run.bar = min(2*run.bar, longestBar)
+	}
+	run.strikes, run.last = run.strikes+1, now
+
+	node := s.suspects[task.Node]
+	if node == nil || now.Sub(node.last) >= strikeLife {
+		node = &suspect{}
+		s.suspects[task.Node] = node
+	}
+	if node.last = now; len(node.services) < suspectAfter && !slices.Contains(node.services, task.Service) {
+		node.services = append(node.services, task.Service)
+	}
+}
+
+// sweep bounds the memory by the failures of two strike lives.
+func (s *Strikes) sweep(now time.Time) {
+	if now.Sub(s.swept) < strikeLife {
+		return
+	}
+	s.swept = now
+	maps.DeleteFunc(s.suspects, func(_ uint64, node *suspect) bool { return now.Sub(node.last) >= strikeLife })
+	maps.DeleteFunc(s.byService, func(_ uint64, streaks map[uint64]*streak) bool {
+		maps.DeleteFunc(streaks, func(_ uint64, run *streak) bool { return now.Sub(run.last) >= strikeLife })
+		return len(streaks) == 0
+	})
+}
+
+// Guide returns what a planner should know of the strikes against a service, and when a bar ends.
+//
+// A job's next task would fail as fast as the last, and the node would swallow every slot while the
+// others are full. So a job is barred from it, but only while another node shows that the fault is not
+// the job's own. A service just goes elsewhere if it can, and one crash is no reason to.
+func (s *Strikes) Guide(snapshot *registry.Snapshot, service *registry.Standing, now time.Time) (guidance *messages.Guidance, until time.Time) {
+	guidance = &messages.Guidance{}
+	streaks := s.byService[service.Id]
+	if len(streaks)+len(s.suspects) == 0 {
+		return guidance, until
+	}
+	guidance.Strikes = make(map[uint64]uint32)
+	for id, node := range s.suspects {
+		if len(node.services) == suspectAfter && now.Sub(node.last) < strikeLife {
+			guidance.Strikes[id] = 1
+		}
+	}
+	for node, run := range streaks {
+		if run.iteration != service.Iteration || now.Sub(run.last) >= strikeLife || run.strikes < 2 && !service.Spec.IsJob() {
+			continue
+		}
+		guidance.Strikes[node] = run.strikes
+		if end := run.last.Add(run.bar); run.strikes >= barAfter && end.After(now) {
+			guidance.Barred = append(guidance.Barred, node)
+			until = earlier(until, end)
+		}
+	}
+	slices.Sort(guidance.Barred)
+	if len(guidance.Barred) > 0 && service.Spec.Mode == messages.Mode_MODE_JOB && !service.Spec.Gang {
+		for node := range snapshot.Presence(service.Id) {
+			if room := snapshot.Room(node); room.Ready && guidance.Strikes[node] < barAfter && service.Spec.Placement.Admits(room.Node) {
+				return guidance, until
+			}
+		}
+	}
+	guidance.Barred = nil
+	return guidance, time.Time{}
+}
+
+// earlier takes the zero time for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
