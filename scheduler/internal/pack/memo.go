@@ -2,6 +2,7 @@ package pack
 
 import (
 	"encoding/binary"
+	"math"
 	"math/bits"
 	"slices"
 
@@ -10,21 +11,24 @@ import (
 )
 
 const (
-	// maxMemos bounds the states and prices that are kept. Beyond it they are all forgotten.
-	maxMemos = 1 << 18
-	// stateSize is what a state counts for against that bound, where a price counts for one.
-	stateSize = 8
+	// maxMemo bounds the bytes of states and prices. Beyond it they are all forgotten.
+	maxMemo = 16 << 20
+	// entryBytes is about what a state or a need takes, and priceBytes what a price does.
+	entryBytes, priceBytes = 256, 8
+	// plain stands for the state of every node without devices.
+	plain = -1
 )
 
 // memo remembers prices. Nodes that have the same vacancy share them, and most nodes are the same
 // from one plan to the next.
 type memo struct {
 	// seats are by the low bits of a node's ID. Nodes that have the same take turns.
-	seats  []seat
-	states map[string]*state
-	needs  map[string]int32
-	size   int
-	key    []byte
+	seats   []seat
+	states  []state
+	stateAt map[string]int
+	needs   map[string]*prices
+	bytes   int
+	key     []byte
 }
 
 // seat is a room as it was last seen.
@@ -32,55 +36,61 @@ type seat struct {
 	node     *messages.Provider
 	fixtures *registry.Fixtures
 	used     registry.Amount
-	state    *state
+	state    int
 }
 
-// state is a vacancy with its prices.
+// state is a vacancy on nodes that meet the same rules.
 type state struct {
-	// last is the need that was last priced here, and cost is its price.
-	last int32
-	cost float64
-
 	vacancy
 	meets    uint64
 	stranded float64
-	costs    map[int32]float64
 }
+
+// prices are those of one need, by state. One that is not known yet is NaN.
+type prices []float64
 
 func newMemo(nodes uint64) memo {
-	return memo{seats: make([]seat, 2<<bits.Len64(nodes)), states: map[string]*state{}, needs: map[string]int32{}}
+	return memo{seats: make([]seat, 2<<bits.Len64(nodes)), stateAt: map[string]int{}, needs: map[string]*prices{}}
 }
 
-// number returns a positive number that only equal needs have in common.
-func (m *memo) number(need registry.Need) int32 {
+func (m *memo) prices(need registry.Need) *prices {
 	m.key = appendNeed(m.key[:0], need)
-	number, known := m.needs[string(m.key)]
-	if !known {
-		number = int32(len(m.needs) + 1)
-		m.needs[string(m.key)] = number
-		m.size += stateSize
+	p := m.needs[string(m.key)]
+	if p == nil {
+		p = new(prices)
+		m.needs[string(m.key)] = p
+		m.bytes += entryBytes
 	}
-	return number
+	return p
 }
 
-// state returns that of a room, or nil if its node has no devices.
-func (m *memo) state(room *registry.Room, d *demand) *state {
+// extend makes room for the price of every state.
+func (m *memo) extend(p *prices) {
+	missing := len(m.states) - len(*p)
+	*p = slices.Grow(*p, missing)
+	for range missing {
+		*p = append(*p, math.NaN())
+	}
+	m.bytes += missing * priceBytes
+}
+
+// state returns the index of a room's state.
+func (m *memo) state(room *registry.Room, d *demand) int {
 	at := &m.seats[room.Node.Id&uint64(len(m.seats)-1)]
 	switch {
 	case at.node != room.Node:
-		if *at = (seat{node: room.Node}); len(devicesOf(room)) > 0 {
-			*at = seat{room.Node, room.Fixtures, room.Used, m.intern(room, d, d.rulesMet(room.Node))}
+		if *at = (seat{room.Node, room.Fixtures, room.Used, plain}); len(devicesOf(room)) > 0 {
+			at.state = m.intern(room, d, d.rulesMet(room.Node))
 		}
-	case at.state != nil && (at.fixtures != room.Fixtures || at.used != room.Used):
-		*at = seat{room.Node, room.Fixtures, room.Used, m.intern(room, d, at.state.meets)}
+	case at.state != plain && (at.fixtures != room.Fixtures || at.used != room.Used):
+		*at = seat{room.Node, room.Fixtures, room.Used, m.intern(room, d, m.states[at.state].meets)}
 	}
 	return at.state
 }
 
 // intern returns the one state of all rooms that differ only in the order of their devices.
-func (m *memo) intern(room *registry.Room, d *demand, meets uint64) *state {
+func (m *memo) intern(room *registry.Room, d *demand, meets uint64) int {
 	v := d.vacancy(room, meets)
-
 	m.key = appendNeed(binary.AppendUvarint(m.key[:0], meets), registry.Need{Amount: v.free})
 	for _, r := range v.racks {
 		slices.Sort(r.free)
@@ -89,11 +99,11 @@ func (m *memo) intern(room *registry.Room, d *demand, meets uint64) *state {
 			m.key = binary.AppendVarint(m.key, free)
 		}
 	}
-	s := m.states[string(m.key)]
-	if s == nil {
-		s = &state{vacancy: v, meets: meets, stranded: v.stranded(), costs: map[int32]float64{}}
-		m.states[string(m.key)] = s
-		m.size += stateSize
+	at, known := m.stateAt[string(m.key)]
+	if !known {
+		at, m.stateAt[string(m.key)] = len(m.states), len(m.states)
+		m.states = append(m.states, state{v, meets, v.stranded()})
+		m.bytes += entryBytes + len(m.key)*priceBytes
 	}
-	return s
+	return at
 }

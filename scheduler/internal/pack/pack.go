@@ -1,6 +1,8 @@
 package pack
 
 import (
+	"math"
+
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -42,45 +44,49 @@ func (m *Model) Learn(snapshot *registry.Snapshot) {
 
 // For returns the scorer of a service's tasks. It is good until the next call of Learn or For.
 func (m *Model) For(spec *messages.ServiceSpec) *Scorer {
-	if m.memo.seats == nil || m.memo.size > maxMemos {
+	if m.memo.seats == nil || m.memo.bytes > maxMemo {
 		m.memo = newMemo(m.nodes)
 		m.demand.forgetStalls()
 	}
 	s := &m.scorer
 	s.model, s.need = m, registry.NeedOf(spec.Template)
-	s.number, s.tilt = m.memo.number(s.need), m.demand.balance.tilt(s.need.Amount)
+	s.prices, s.tilt = m.memo.prices(s.need), m.demand.balance.tilt(s.need.Amount)
 	return s
 }
 
-// Scorer prices one more task of a service, in rooms that hold it.
+// Scorer prices one more task of a service, in rooms that have the CPU and memory for it.
 type Scorer struct {
 	model  *Model
 	need   registry.Need
-	number int32
+	prices *prices
 	tilt   tilt
 	after  vacancy
 }
 
-// Cost is lower for a better node. Among equals the planner takes the fullest.
+// Cost is lower for a better node. Among equals the planner takes the fullest. It is infinite if the
+// room lacks the devices, which it finds out faster than the room itself can.
 func (s *Scorer) Cost(room *registry.Room) float64 {
 	memo := &s.model.memo
-	state := memo.state(room, &s.model.demand)
-	if state == nil {
+	at := memo.state(room, &s.model.demand)
+	switch {
+	case at == plain && len(s.need.Devices) > 0:
+		return math.Inf(1)
+	case at == plain:
 		return balanceWeight * s.tilt.cost(room.Total.Minus(room.Used))
+	case at >= len(*s.prices):
+		memo.extend(s.prices)
 	}
-	if state.last != s.number {
-		cost, known := state.costs[s.number]
-		if !known {
-			cost = s.price(state)
-			state.costs[s.number] = cost
-			memo.size++
-		}
-		state.last, state.cost = s.number, cost
+	price := &(*s.prices)[at]
+	if math.IsNaN(*price) {
+		*price = s.price(&memo.states[at])
 	}
-	return state.cost
+	return *price
 }
 
 func (s *Scorer) price(before *state) float64 {
+	if !before.holds(s.need.Devices) {
+		return math.Inf(1)
+	}
 	s.after.copyFrom(&before.vacancy)
 	s.after.take(s.need, func(string, int, int64) {})
 	cost := settle(s.after.stranded()-before.stranded) + balanceWeight*s.tilt.cost(before.free)

@@ -164,9 +164,10 @@ func TestRandomWork(t *testing.T) {
 			fresh.Learn(snapshot)
 			s := c.scorer(spec)
 			fitting := slices.DeleteFunc(slices.Clone(rooms), func(r *registry.Room) bool { return !r.Holds(s.need) })
-			for _, room := range slices.Backward(fitting) {
-				if got, want := s.Cost(room), fresh.For(spec).Cost(room); got != want || math.IsInf(got, 0) {
-					t.Fatalf("seed %d: the cost is %v, and %v afresh", seed, got, want)
+			for _, room := range slices.Backward(rooms) {
+				lacking := !room.Holds(registry.Need{Devices: s.need.Devices})
+				if got, want := s.Cost(room), fresh.For(spec).Cost(room); got != want || math.IsInf(got, 1) != lacking {
+					t.Fatalf("seed %d: the cost is %v, and %v afresh; lacks devices: %v", seed, got, want, lacking)
 				}
 			}
 			if len(fitting) > 0 {
@@ -201,9 +202,9 @@ func TestWhatIsRememberedIsBounded(t *testing.T) {
 	c := newCluster(t)
 	room, spec := c.node(resources(1<<10, 1, gpu(1000)), ""), c.seen(1, job(resources(0, 0, gpu(1000))))
 	c.Learn(c.snapshot())
-	for range 2 * maxMemos / stateSize {
+	for range 2 * maxMemo / entryBytes {
 		room.Used.CPU++
-		if c.For(spec).Cost(room); len(c.memo.states) > maxMemos/stateSize {
+		if c.For(spec).Cost(room); len(c.memo.states) > maxMemo/entryBytes {
 			t.Fatalf("%d states are kept", len(c.memo.states))
 		}
 	}
