@@ -1,5 +1,9 @@
 version: "2"
 
+run:
+  # Wait for a run in another checkout, instead of failing.
+  allow-serial-runners: true
+
 linters:
   default: standard
   enable:
