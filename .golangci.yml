@@ -94,6 +94,10 @@ linters:
         path-except: ^(actors|scheduler|registrar|supervisor)/
       - linters: [forbidigo]
         path: ^(registrar/storage|actors/agent/process)/
+      # It cannot see that a generic type's methods are called through a generic interface.
+      - linters: [unused]
+        path: ^registrar/registry/(index|table)\.go$
+        text: ordering\[K, V\]|table\[K, V\]|field value
 
 formatters:
   enable:
