@@ -81,7 +81,7 @@ func (p *Planner) place(d *draft, candidates []*messages.Candidate) {
 		p.packing.Learn(d.snapshot)
 		scorer = p.packing.For(d.Spec)
 	}
-	p.ranking.survey(d, scorer, partyOf(d.snapshot, d.Rules, 0))
+	p.ranking.survey(d, scorer, partyOf(d.snapshot, d.Rules, 0), len(candidates))
 	for _, candidate := range candidates {
 		best := p.ranking.best()
 		if best == nil {

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"container/heap"
+	"slices"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -68,7 +69,7 @@ func domainOf(node *messages.Provider, key string) (name string, count int64) {
 	return "=" + value, 0
 }
 
-func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party) {
+func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party, tasks int) {
 	r.draft, r.scorer, r.party, r.awaited = d, scorer, party, awaitedBy(d)
 	r.nodes, r.domains = r.nodes[:0], r.domains[:0]
 	key, byName := d.Spec.Placement.Spread, make(map[string]*domain)
@@ -84,7 +85,11 @@ func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party) {
 		return byName[name]
 	}
 
-	for room := range d.snapshot.Rooms() {
+	rooms := d.snapshot.Rooms()
+	if tasks == 1 && scorer != nil && party == nil && key == "" && d.plain() {
+		rooms = slices.Values(r.shortlist())
+	}
+	for room := range rooms {
 		if !room.Ready || !room.Free().Covers(d.Need.Amount) {
 			continue
 		}
@@ -126,12 +131,15 @@ func (r *ranking) measure(node *choice) {
 	node.crowds = due != nil && !d.Fits(due)
 	node.company, node.disliked = -r.party.company(site), d.Disliked(site)
 
-	after := site.Used.Plus(d.Need.Amount)
-	node.fullness = float64(after.CPU)/float64(max(site.Total.CPU, 1)) + float64(after.Memory)/float64(max(site.Total.Memory, 1))
-	node.tasks = site.Tasks
+	node.fullness, node.tasks = fullness(&site.Room, d.Need.Amount), site.Tasks
 	if r.scorer != nil {
 		node.cost, node.fullness, node.tasks = r.scorer.Cost(&site.Room), -node.fullness, -node.tasks
 	}
+}
+
+func fullness(room *registry.Room, need registry.Amount) float64 {
+	after := room.Used.Plus(need)
+	return float64(after.CPU)/float64(max(room.Total.CPU, 1)) + float64(after.Memory)/float64(max(room.Total.Memory, 1))
 }
 
 // best returns the node for the next task, or nil.

@@ -14,6 +14,7 @@ import (
 // nodes that do as they are told. Only pools have a vote.
 type Rehearsal struct {
 	writer   *registry.Writer
+	seal     func(version uint64) (*messages.Effects, *registry.Snapshot)
 	snapshot *registry.Snapshot
 	now      time.Time
 	planner  *Planner
@@ -32,7 +33,14 @@ func NewRehearsal(from *registry.Snapshot, now time.Time) *Rehearsal {
 	if from != nil {
 		r.writer = registry.Thaw(from)
 	}
-	_, r.snapshot = r.writer.Seal(1)
+	r.seal = r.writer.Seal
+	_, r.snapshot = r.seal(1)
+	return r
+}
+
+// InPlace makes commits cheaper, and from now on each snapshot good only until the next.
+func (r *Rehearsal) InPlace() *Rehearsal {
+	r.seal = r.writer.SealInPlace
 	return r
 }
 
@@ -44,7 +52,7 @@ func (r *Rehearsal) Do(op *messages.Operation) *messages.Outcome {
 	outcome := r.writer.Apply(op, r.now)
 	if r.writer.Size() > 0 {
 		var effects *messages.Effects
-		if effects, r.snapshot = r.writer.Seal(r.snapshot.Version() + 1); r.hear != nil {
+		if effects, r.snapshot = r.seal(r.snapshot.Version() + 1); r.hear != nil {
 			r.hear(effects)
 		}
 	}

@@ -97,7 +97,7 @@ func (m *relocation) move(task *messages.Task, strikes map[uint64]uint32, reason
 	}
 	var ranks ranking
 	party := partyOf(m.snapshot, service, task.Node)
-	ranks.survey(d, nil, nil)
+	ranks.survey(d, nil, nil, 1)
 	var best *choice
 	for i := range ranks.nodes {
 		if node := &ranks.nodes[i]; !node.ousts && (best == nil || node.before(best)) && party.fits(&node.site) {

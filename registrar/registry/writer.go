@@ -12,7 +12,7 @@ import (
 
 // Writer applies operations to a registry. It is not safe for concurrent use.
 type Writer struct {
-	// live changes with every operation, and is never shown to a reader.
+	// live changes with every operation, and is shown to a reader only by SealInPlace.
 	live     *Snapshot
 	sections map[string]*Writer
 	tables   []journal
@@ -187,6 +187,19 @@ func (w *Writer) Size() int { return w.size }
 
 // Seal ends a batch. It returns the batch's effects, and the snapshot that they lead to.
 func (w *Writer) Seal(version uint64) (*messages.Effects, *Snapshot) {
+	effects := w.drain(version)
+	return effects, w.live.freeze(version, false)
+}
+
+// SealInPlace is Seal without the cost of copying what the next batch changes. Its snapshot is good
+// only until the next operation.
+func (w *Writer) SealInPlace(version uint64) (*messages.Effects, *Snapshot) {
+	effects, view := w.drain(version), *w.live
+	view.version = version
+	return effects, &view
+}
+
+func (w *Writer) drain(version uint64) *messages.Effects {
 	effects := &messages.Effects{Put: &messages.Objects{}, Deleted: &messages.Objects{}}
 	for _, t := range w.tables {
 		t.drain(effects)
@@ -204,7 +217,7 @@ func (w *Writer) Seal(version uint64) (*messages.Effects, *Snapshot) {
 		}
 	}
 	w.size = 0
-	return effects, w.live.freeze(version, false)
+	return effects
 }
 
 func (w *Writer) section(section string) *Writer {
