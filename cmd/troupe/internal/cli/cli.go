@@ -93,7 +93,7 @@ func (a *app) root(version string) *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run:", a.run(), a.dev(), a.apply(), a.plan(), a.validate(), a.wait())
+	group("Run:", a.run(), a.dev(), a.apply(), a.plan(), a.validate(), a.simulate(), a.wait())
 	group("Look:", a.status(), a.tasks(), a.why(), a.logs(), a.events(), a.nodes(), a.servers(), a.pools(), a.queues())
 	group("Act:", a.scale(), a.start(), a.load(), a.stop(), a.restart(), a.rerun(), a.rebalance(), a.remove())
 	group("Operate:", a.server(), a.agent(), a.node(), a.token(), a.backup(), a.restore())

@@ -160,7 +160,7 @@ func mergedEntries(value *node, at position) ([]entry, error) {
 	return entries, nil
 }
 
-// variables are the values of ${var.NAME}, and which of them have been asked for.
+// variables are the values of ${var.NAME}, and which of them have been asked for. Nil leaves text as it is.
 type variables struct {
 	values map[string]string
 	used   map[string]bool
@@ -169,7 +169,7 @@ type variables struct {
 // replace makes one pass, so what a value contains is never taken for another variable.
 func (v *variables) replace(text string) (string, error) {
 	const opening = "${var."
-	if !strings.Contains(text, opening) {
+	if v == nil || !strings.Contains(text, opening) {
 		return text, nil
 	}
 	var replaced strings.Builder
