@@ -17,7 +17,7 @@ SIMULATION := ./test/sim
 
 PLUGINS := bin/protoc-gen-go bin/protoc-gen-connect-go
 
-.PHONY: build test vet lint generate check-generated bench clean
+.PHONY: build test vet lint generate check-generated bench bench-packing clean
 
 build:
 	$(GO) build -o bin/troupe ./cmd/troupe
@@ -49,6 +49,10 @@ check-generated: $(BUF) $(PLUGINS)
 
 bench:
 	$(GO) test -run '^$$' -bench . -benchtime 10x ./supervisor ./test/e2e
+
+# TRACE is the folder of the GPU trace that docs/packing.md names.
+bench-packing: build
+	$(GO) run ./bench/packing -troupe bin/troupe "$(TRACE)"
 
 clean:
 	rm -rf bin
