@@ -101,15 +101,15 @@ Beyond 20 nodes, those with the same verdict share a row. -o json has every node
 	a.namespaceFlag(command)
 	a.outputFlag(command)
 	return a.calling(command, func(ctx context.Context, client query.Client, args []string) error {
-		status, err := a.service(ctx, client, args[0])
+		reply, err := client.Why(ctx, &messages.WhyRequest{Namespace: a.namespace, Name: args[0]})
 		if err != nil {
 			return err
 		}
-		failed, err := query.FailedSlots(ctx, client, status, whySlots)
+		failed, err := query.FailedSlots(ctx, client, reply.Status, whySlots)
 		if err != nil {
 			return err
 		}
-		why := view.NewWhy(&messages.WhyResponse{Status: status}, failed)
+		why := view.NewWhy(reply, failed)
 		if a.json {
 			return console.JSON(a.Out, why)
 		}
