@@ -34,11 +34,10 @@ func Wait(ctx context.Context, client query.Client, screen *console.Console, ser
 
 	failed := reportRemoved(screen.Err, services, now)
 	for _, status := range now {
-		switch {
-		case undecided(status):
-		case status.Readiness == messages.Readiness_READINESS_READY:
+		switch status.Readiness {
+		case messages.Readiness_READINESS_READY:
 			screen.Out.Line(view.NewService(status).Headline()...)
-		default:
+		case messages.Readiness_READINESS_NEVER:
 			view.NewService(status).Explain(screen.Err)
 			failed = true
 		}
@@ -74,10 +73,6 @@ func Drain(ctx context.Context, client query.Client, changes []*messages.Change)
 }
 
 func undecided(s *messages.ServiceStatus) bool {
-	if isLoaded(s) && s.Live > s.Loaded {
-		// It has processes yet to stop.
-		return true
-	}
 	return s.Readiness != messages.Readiness_READINESS_READY && s.Readiness != messages.Readiness_READINESS_NEVER
 }
 
@@ -85,10 +80,14 @@ func isLoaded(s *messages.ServiceStatus) bool {
 	return s.State == messages.ServiceState_SERVICE_STATE_LOADED
 }
 
+// passing reports whether a wait ends by itself.
+func passing(wait *messages.Wait) bool { return wait.Stage == "starting" || wait.Stage == "stopping" }
+
 // ended reports whether a service runs nothing, and will not unless someone acts.
 func ended(s *messages.ServiceStatus) bool {
 	if isLoaded(s) {
-		return !undecided(s)
+		// Slots that lack room may lack it for ever, since the loaded ones never give theirs up.
+		return !undecided(s) || !slices.ContainsFunc(s.Waits, passing) && len(s.Waits) > 0
 	}
 	return s.Live == 0 && (s.Readiness == messages.Readiness_READINESS_NEVER || s.State == messages.ServiceState_SERVICE_STATE_SUCCEEDED)
 }
