@@ -15,7 +15,7 @@ type hindrance struct {
 	// order breaks ties between hindrances of as many nodes.
 	order int
 	nodes int
-	// where is the first of the nodes or, for a shortage, the one that has the most.
+	// where is the node that has the most of what is short, or else the first by name.
 	where string
 	// advice is the remedy for anything but a shortage.
 	advice string
@@ -27,7 +27,7 @@ type hindrance struct {
 
 func (h *hindrance) merge(other *hindrance) {
 	h.nodes++
-	if other.free > h.free {
+	if other.free > h.free || other.free == h.free && other.where < h.where {
 		h.free, h.where = other.free, other.where
 	}
 }
@@ -44,7 +44,7 @@ func (h *hindrance) remedy() string {
 	if h.format == nil {
 		return h.advice
 	}
-	remedy := fmt.Sprintf("add a node with %s %s free, or free %s more on %s", h.format(h.need), h.what, h.format(h.need-h.free), h.where)
+	remedy := fmt.Sprintf("add a node with %s of %s free, or free %s more on %s", h.format(h.need), h.what, h.format(h.need-h.free), h.where)
 	if h.free > 0 {
 		remedy += ", or ask for at most " + h.format(h.free)
 	}

@@ -143,7 +143,7 @@ func TestWhyNoRoomGivesTheNumbers(t *testing.T) {
 			c.lose(c.node("away", 1000, 0))
 			c.store(waiting(c.job("other", 1, needs(3000, 0))).onto(busy))
 			job := waiting(c.job("render", 1, needs(tc.cpu, tc.memory)))
-			wait := scheduler.Explain(c.Snapshot, job.rules(), nil)
+			wait := scheduler.WhyPending(c.Snapshot, job.rules(), nil)
 			equal(t, "reason", wait.Reason, tc.reason)
 			equal(t, "never fits", wait.NeverFits, tc.never)
 		})
@@ -153,7 +153,7 @@ func TestWhyNoRoomGivesTheNumbers(t *testing.T) {
 func TestWhyNoRoomWithoutNodesIsNotFinal(t *testing.T) {
 	c := newCluster(t)
 	job := c.job("render", 1)
-	wait := scheduler.Explain(c.Snapshot, job.rules(), nil)
+	wait := scheduler.WhyPending(c.Snapshot, job.rules(), nil)
 	equal(t, "reason", wait.Reason, "the cluster has no node to run it on")
 	equal(t, "never fits", wait.NeverFits, false)
 }

@@ -18,6 +18,15 @@ func Explain(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 	return wait
 }
 
+// WhyPending is Explain for tasks that every voter has let pass.
+func WhyPending(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance) *messages.Wait {
+	wait, hindrances := account(snapshot, service, guidance)
+	if len(hindrances) == 0 && snapshot.Nodes() > 0 {
+		wait.Reason = "is being placed: " + wait.Reason
+	}
+	return wait
+}
+
 // Remedies says what would give the service's next task room, if it has none.
 func Remedies(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance) (remedies []string) {
 	if snapshot.Nodes() == 0 {
@@ -84,9 +93,6 @@ func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 		return wait, nil
 	case fit > 0 && seated >= gang:
 		wait.Reason = fmt.Sprintf("%d of %s fit", fit, units.Count(nodes, "node"))
-		if service.All.Unplaced > service.All.Held {
-			wait.Reason = "is being placed: " + wait.Reason
-		}
 		if gang == 0 && len(hindrances) > 0 {
 			wait.Reason += "; " + sentenceOf(hindrances)
 		}

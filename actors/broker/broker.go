@@ -219,7 +219,7 @@ func (b *broker) explain(c *kit.Context, asked *messages.Explain) *messages.Expl
 			explanation.Guidance = guidance
 		}
 		if pending := service.All.Unplaced - service.All.Held - int64(len(explanation.HeldBack)); known && pending > 0 {
-			wait := scheduler.Explain(snapshot, service, guidance)
+			wait := scheduler.WhyPending(snapshot, service, guidance)
 			wait.Count = uint64(pending)
 			explanation.Waits = append(explanation.Waits, wait)
 		}

@@ -50,6 +50,8 @@ type node struct {
 	cluster *cluster
 	name    string
 	cpus    int64
+	gpus    int64
+	labels  map[string]string
 	journal storage.Storage
 	driver  *fakeDriver
 	agent   *supervisor.Agent
@@ -108,9 +110,12 @@ func (c *cluster) restartServer() {
 	c.startServer()
 }
 
-func (c *cluster) addNode(cpus int64) *node {
+func (c *cluster) addNode(cpus int64, traits ...func(*node)) *node {
 	n := &node{cluster: c, name: fmt.Sprintf("n%d", len(c.nodes)+1), cpus: cpus, journal: memory.New()}
 	n.driver = newFakeDriver(c.world, c.ledger)
+	for _, set := range traits {
+		set(n)
+	}
 	c.nodes = append(c.nodes, n)
 	if len(c.members) > 0 {
 		admitted := call[*messages.AdmitNodeResponse](c, &messages.AdmitNodeRequest{Name: n.name, Key: n.name})
@@ -123,8 +128,9 @@ func (c *cluster) addNode(cpus int64) *node {
 func (n *node) start() {
 	c := n.cluster
 	agent, err := supervisor.StartAgent(c.system, supervisor.AgentConfig{
-		Name: n.name, Resources: &messages.Resources{CpuMillis: n.cpus * 1000, MemoryBytes: 4 * gib},
-		Journal: n.journal, Driver: n.driver, Dialer: n, Servers: append([]string{"s1"}, n.seeds...), Logger: c.logger, Runtime: c.world,
+		Name: n.name, Labels: n.labels,
+		Resources: &messages.Resources{CpuMillis: n.cpus * 1000, MemoryBytes: 4 * gib, DeviceMillis: map[string]int64{"gpu": n.gpus * 1000}},
+		Journal:   n.journal, Driver: n.driver, Dialer: n, Servers: append([]string{"s1"}, n.seeds...), Logger: c.logger, Runtime: c.world,
 	})
 	if err != nil {
 		c.t.Fatal(err)

@@ -32,6 +32,8 @@ type fakeDriver struct {
 	boots   int
 	held    map[uint64]*process
 	outputs map[uint64]*messages.TaskRef
+	// broken makes every task fail as it starts.
+	broken bool
 	// lease is when the node's lease ends.
 	lease time.Time
 }
@@ -108,6 +110,10 @@ func (d *fakeDriver) start(p *process, launch driver.Launch) {
 	p.status = &messages.TaskStatus{Task: launch.Task, State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: d.world.Now().UnixNano()}
 	p.cancel = func() {}
 
+	if d.broken {
+		p.cancel = d.world.AfterFunc(time.Millisecond, func() { d.exit(p, 1) })
+		return
+	}
 	script := pairs(strings.Fields(launch.Argv[2]))
 	p.lingers, _ = time.ParseDuration(script["lingers"])
 	takes, err := time.ParseDuration(script["takes"])
@@ -207,6 +213,8 @@ type ledger struct {
 	started map[[2]uint64]bool
 	// running and most count tasks by service, and holders by granted value.
 	running, most, holders map[string]int
+	// check, if set, is called with each run as it starts.
+	check func(*run)
 }
 
 type run struct {
@@ -216,10 +224,15 @@ type run struct {
 
 func (r *run) service() string { return r.env["TROUPE_SERVICE"] }
 
+func (r *run) node() string { return r.env["TROUPE_NODE"] }
+
 func (r *run) claims() (values []string) {
 	for name, value := range r.env {
 		if strings.HasPrefix(name, "TROUPE_CLAIM_") {
 			values = append(values, name+"="+value)
+		}
+		if strings.HasPrefix(name, "TROUPE_PORT_") {
+			values = append(values, "port "+value+" of "+r.node())
 		}
 	}
 	return values
@@ -244,6 +257,9 @@ func (l *ledger) begin(launch driver.Launch) *run {
 		if l.holders[value]++; l.holders[value] > 1 {
 			l.t.Errorf("two tasks run with %s", value)
 		}
+	}
+	if l.check != nil {
+		l.check(r)
 	}
 	return r
 }

@@ -159,9 +159,9 @@ func (c *cluster) nodeStates() string {
 }
 
 // addNodes returns once they have all connected.
-func (c *cluster) addNodes(count int, cpus int64) {
+func (c *cluster) addNodes(count int, cpus int64, traits ...func(*node)) {
 	for range count {
-		c.addNode(cpus)
+		c.addNode(cpus, traits...)
 	}
 	c.world.Advance(2 * time.Second)
 }

@@ -1,0 +1,167 @@
+package sim
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// beside starts old and new on n1, with no rule between them yet.
+func beside(c *cluster, old ...option) {
+	c.addNodes(1, 2)
+	c.apply(service("old", "", old...), service("new", ""))
+	c.wait("old")
+	c.wait("new")
+}
+
+// neverDown fails the test if a run starts while fewer than so many of its service are running.
+func neverDown(c *cluster, name string, least int) {
+	c.ledger.check = func(r *run) {
+		if others := c.ledger.running[name] - 1; r.service() == name && others < least {
+			c.t.Errorf("a task of %s started with only %d others running", name, others)
+		}
+	}
+}
+
+func TestF9OnlyTheNamedServiceMoves(t *testing.T) {
+	overSeeds(t, 10, func(t *testing.T, c *cluster) {
+		beside(c)
+		c.addNodes(1, 2)
+		neverDown(c, "old", 1)
+		c.apply(service("new", "", replaces("old")))
+		c.rest()
+		expect(t, "old, new", c.trail("old")+", "+c.trail("new"), "n1 n2, n1")
+		expect(t, "old's runs", c.ledger.text("old"), "0/1:running 0/1:stopped")
+		expect(t, "the event", c.history("task.moved"), "old: slot 0 on n1 moves to n2: new replaces it")
+
+		failure := call[*messages.Failure](c, requestOf("", service("old", "", replaces("new"))))
+		expectText(t, failure.Message, "old → new → old is a cycle")
+	})
+}
+
+func TestReplacedTaskStaysUntilItHasSomewhereToGo(t *testing.T) {
+	overSeeds(t, 4, func(t *testing.T, c *cluster) {
+		beside(c)
+		c.apply(service("new", "", replaces("old")))
+		c.rest()
+		expect(t, "on the only node", c.trail("old")+", "+c.trail("new"), "n1, n1")
+		c.addNodes(1, 2)
+		expect(t, "once there is another", c.trail("old")+", "+c.trail("new"), "n1 n2, n1")
+	})
+}
+
+func TestReplacedTaskThatIsPinnedIsNotSentAwayAndBack(t *testing.T) {
+	overSeeds(t, 4, func(t *testing.T, c *cluster) {
+		beside(c, on("n1"))
+		c.addNodes(1, 2)
+		c.apply(service("new", "", replaces("old")))
+		c.rest()
+		expect(t, "old, new", c.trail("old")+", "+c.trail("new"), "n1, n1")
+	})
+}
+
+func TestField42ReplacerRunsInThePlaceAndTheOtherMovesOnce(t *testing.T) {
+	for name, wants := range map[string][]option{
+		"beside it": {cpus(1)}, "in its room": {cpus(2)}, "on its port": {port("http", 80)}, "with a claim": {cpus(2), claims("ids")},
+	} {
+		for _, bound := range []option{on("n1"), priority(50)} {
+			t.Run(name, func(t *testing.T) {
+				c := newCluster(t, 1)
+				c.addNodes(1, 2)
+				c.apply(pool("ids", countOf(2)), service("a", "lingers=3s", wants...))
+				c.wait("a")
+				c.addNodes(1, 2)
+				c.apply(service("b", "", append(wants, bound, replaces("a"))...))
+				c.rest()
+				expect(t, "a, b", c.trail("a")+", "+c.trail("b"), "n1 n2, n1")
+				expect(t, "events of preemption", c.history("task.preempted"), "")
+
+				c.nodes[0].driver.crash()
+				c.rest()
+				expect(t, "after the replacer has restarted", c.trail("a")+", "+c.trail("b"), "n1 n2, n1 n1")
+			})
+		}
+	}
+}
+
+func TestReplacerWaitsRatherThanPutATaskOutOnTheStreet(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 2)
+	c.apply(service("a", "", cpus(2)), service("shadow", "", with("a"), memoryOf(3*gib)))
+	c.wait("shadow")
+	c.addNodes(1, 2)
+	c.apply(service("ballast", "", on("n2"), memoryOf(2*gib)))
+	c.wait("ballast")
+	c.apply(service("b", "", cpus(2), on("n1"), replaces("a")))
+	c.rest()
+	expect(t, "while the follower could not come along", c.trail("a")+", "+c.trail("b"), "n1, ")
+
+	c.act(messages.Verb_VERB_REMOVE, "ballast")
+	c.rest()
+	expect(t, "once it can", c.trail("a")+", "+c.trail("shadow")+", "+c.trail("b"), "n1 n2, n1 n2, n1")
+}
+
+func TestMoveToANodeThatFailsTheStartIsGivenUp(t *testing.T) {
+	overSeeds(t, 3, func(t *testing.T, c *cluster) {
+		beside(c)
+		c.addNodes(1, 2, broken)
+		c.apply(service("new", "", replaces("old")))
+		c.rest()
+		expect(t, "where it runs", c.hosts("old"), "n1")
+		expect(t, "tries on the broken node", strings.Count(c.trail("old"), "n2"), 2)
+	})
+}
+
+func (c *cluster) rebalance(name string) {
+	c.t.Helper()
+	c.act(messages.Verb_VERB_REBALANCE, name)
+	c.rest()
+	expect(c.t, "still rebalancing", c.status(name).Rebalancing, false)
+}
+
+func TestRebalanceMakesTheFewestMovesAndStartsFirst(t *testing.T) {
+	overSeeds(t, 4, func(t *testing.T, c *cluster) {
+		c.addNodes(1, 16)
+		c.apply(service("web", "", count(10), cpus(1)))
+		c.wait("web")
+		c.addNodes(2, 16)
+		c.addNodes(1, 1)
+		neverDown(c, "web", 10)
+		c.rebalance("web")
+		expect(t, "its nodes", c.hosts("web"), "n1 n1 n1 n2 n2 n2 n3 n3 n3 n4")
+		expect(t, "runs", len(c.ledger.runs), 10+7)
+		c.rebalance("web")
+		expect(t, "runs after another", len(c.ledger.runs), 10+7)
+	})
+}
+
+func TestRebalanceEvensOutDomainsBeforeNodes(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 16, labelled("zone", "a"))
+	c.apply(service("web", "", count(8), spreadOver("labels.zone")))
+	c.wait("web")
+	c.addNodes(3, 16, labelled("zone", "a"))
+	c.addNodes(1, 16, labelled("zone", "b"))
+	c.rebalance("web")
+	expect(t, "its nodes", c.hosts("web"), "n1 n2 n3 n4 n5 n5 n5 n5")
+	expect(t, "runs", len(c.ledger.runs), 8+7)
+}
+
+func TestRebalanceNeverRunsTwoTasksWithOneClaimAndSurvivesANewLeader(t *testing.T) {
+	overSeeds(t, 4, func(t *testing.T, c *cluster) {
+		c.addNodes(1, 16)
+		c.apply(pool("ids", countOf(4)), service("web", "lingers=2s", count(4), claims("ids")))
+		c.wait("web")
+		c.addNodes(3, 16)
+		neverDown(c, "web", 3)
+		c.act(messages.Verb_VERB_REBALANCE, "web")
+		c.world.Advance(time.Second)
+		c.restartServer()
+		c.rest()
+		expect(t, "its nodes", c.hosts("web"), "n1 n2 n3 n4")
+		expect(t, "values held", call[*messages.ListPoolsResponse](c, &messages.ListPoolsRequest{}).Pools[0].Held, 4)
+		expect(t, "runs", len(c.ledger.runs), 4+3)
+	})
+}
