@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
@@ -23,12 +24,14 @@ type hindrance struct {
 	// A shortage has a way to write its amounts.
 	format     func(int64) string
 	need, free int64
+	// size is what that node has in all, and largest the most that any of them has.
+	size, largest int64
 }
 
 func (h *hindrance) merge(other *hindrance) {
-	h.nodes++
+	h.nodes, h.largest = h.nodes+1, max(h.largest, other.largest)
 	if other.free > h.free || other.free == h.free && other.where < h.where {
-		h.free, h.where = other.free, other.where
+		h.free, h.size, h.where = other.free, other.size, other.where
 	}
 }
 
@@ -44,7 +47,10 @@ func (h *hindrance) remedy() string {
 	if h.format == nil {
 		return h.advice
 	}
-	remedy := fmt.Sprintf("add a node with %s of %s free, or free %s more on %s", h.format(h.need), h.what, h.format(h.need-h.free), h.where)
+	remedy := fmt.Sprintf("add a node with %s of %s free", h.format(h.need), h.what)
+	if h.size >= h.need {
+		remedy += fmt.Sprintf(", or free %s more on %s", h.format(h.need-h.free), h.where)
+	}
 	if h.free > 0 {
 		remedy += ", or ask for at most " + h.format(h.free)
 	}
@@ -65,8 +71,8 @@ func (d *draft) hindranceOn(room registry.Room, site *registry.Site) *hindrance 
 	rule := func(order int, verbs [2]string, what, advice string, args ...any) *hindrance {
 		return &hindrance{verbs: verbs, what: what, order: order, nodes: 1, where: node, advice: fmt.Sprintf(advice, args...)}
 	}
-	shortage := func(order int, what string, format func(int64) string, need, free int64) *hindrance {
-		return &hindrance{verbs: lacks, what: what, order: order, nodes: 1, where: node, format: format, need: need, free: max(free, 0)}
+	shortage := func(order int, what string, format func(int64) string, need, free, size int64) *hindrance {
+		return &hindrance{verbs: lacks, what: what, order: order, nodes: 1, where: node, format: format, need: need, free: max(free, 0), size: size, largest: size}
 	}
 
 	if plain := (registry.Site{Room: room}); d.Fits(&plain) && d.barred(room.Node.Id) {
@@ -93,11 +99,11 @@ func (d *draft) hindranceOn(room registry.Room, site *registry.Site) *hindrance 
 		return rule(3, [2]string{"runs", "run"}, units.List(rivals)+" (conflicts)", "add a node, or free %s of %s", node, units.List(rivals))
 	case registry.LacksDevices:
 		want := d.MissingDevices(site)
-		return shortage(0, want.Kind, units.CPU, want.Millis, site.Usable(want))
+		return shortage(0, want.Kind, units.CPU, want.Millis, site.Usable(want), int64(site.Devices(want.Kind))*messages.WholeDevice)
 	case registry.LacksCPU:
-		return shortage(1, "CPU", units.CPU, d.Need.CPU, site.Free().CPU)
+		return shortage(1, "CPU", units.CPU, d.Need.CPU, site.Free().CPU, site.Total.CPU)
 	case registry.LacksMemory:
-		return shortage(2, "memory", units.Bytes, d.Need.Memory, site.Free().Memory)
+		return shortage(2, "memory", units.Bytes, d.Need.Memory, site.Free().Memory, site.Total.Memory)
 	}
 	if port := d.TakenPort(site); port != 0 {
 		return rule(3, [2]string{"has", "have"}, fmt.Sprintf("port %d in use", port), "add a node, or leave out static to take any free port in place of %d", port)

@@ -134,7 +134,7 @@ func TestWhyNoRoomGivesTheNumbers(t *testing.T) {
 		"fits":            {1000, 0, "is being placed: 2 of 3 nodes fit; 1 is unreachable", false},
 		"CPU in use":      {3000, 0, "0 of 3 nodes fit: 2 lack CPU (needs 3, the most free is 2 on idle), 1 is unreachable", false},
 		"one of each":     {1500, 768 * mib, "0 of 3 nodes fit: 1 lacks CPU (needs 1.5, the most free is 1 on busy), 1 lacks memory (needs 768 MiB, the most free is 512 MiB on idle), 1 is unreachable", false},
-		"larger than all": {1000, 2048 * mib, "0 of 3 nodes fit: 2 lack memory (needs 2 GiB, the most free is 1 GiB on busy), 1 is unreachable; no node is large enough even when empty", true},
+		"larger than all": {1000, 2048 * mib, "0 of 3 nodes fit: 2 lack memory (needs 2 GiB, the most free is 1 GiB on busy), 1 is unreachable; no node is large enough even when empty (the largest has 1 GiB)", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -100,7 +101,7 @@ func foresee(forecast *messages.Forecast, before, after *registry.Snapshot, trun
 	}
 	add(&messages.Wait{Stage: "restart", Reason: "waits out a restart delay"}, service.All.Held)
 	if limit := service.Spec.Concurrency; limit > 0 {
-		add(&messages.Wait{Stage: "concurrency", Reason: "waits for one of the tasks that its concurrency allows to end"}, service.Open()-int64(limit))
+		add(&messages.Wait{Stage: "concurrency", Reason: fmt.Sprintf("its concurrency of %d is in use", limit)}, service.Open()-int64(limit))
 	}
 	if service.Spec.IsGlobal() && service.Open()+service.Succeeded+service.Failed == 0 {
 		forecast.Waits = append(forecast.Waits, Explain(after, service, nil))

@@ -107,6 +107,9 @@ func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 	case !wait.NeverFits || qualified == 0:
 	case ever == 0:
 		reason += "; no node is large enough even when empty"
+		if h := hindrances[0]; h.format != nil && h.largest < h.need {
+			reason += fmt.Sprintf(" (the largest has %s)", h.format(h.largest))
+		}
 	default:
 		reason += fmt.Sprintf("; even when empty the nodes would hold only %d", ever)
 	}

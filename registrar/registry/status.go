@@ -50,9 +50,13 @@ func (v *Standing) Ready() bool {
 	return v.Current.Running == open && (open+v.Succeeded > 0 || !v.Spec.IsGlobal())
 }
 
-// Prepared reports whether a loaded service has placed all the tasks that it could start with.
+// Prepared reports whether a loaded service has placed all its tasks, or a loaded job its first ones.
+// The rest of a job may have to wait for those to end.
 func (v *Standing) Prepared() bool {
-	return v.Spec.Loaded && v.Starting() && v.Unhoused() == 0 && v.All.Active() == v.Current.Resting
+	if !v.Spec.Loaded || !v.Starting() || v.All.Live != v.Current.Resting {
+		return false
+	}
+	return v.Spec.IsJob() && v.All.Live > 0 || v.Unhoused() == 0 && v.All.Unplaced == 0
 }
 
 // Hopeless says why the service will not be ready unless someone acts, or returns nothing.
