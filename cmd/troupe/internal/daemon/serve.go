@@ -65,6 +65,7 @@ func (s *server) serve() error {
 	routes.Handle("/", api.NewHandler(s, logger))
 	routes.Handle("POST "+join.Path, s.door)
 	refusals := guard.NewLog(logger)
+	routes.Handle("GET /debug/pprof/", profiles(s, refusals))
 	web := &http.Server{
 		Handler: routes, TLSConfig: settings, ReadHeaderTimeout: headerTime, IdleTimeout: idleTime,
 		ErrorLog: log.New(complaints{refusals}, "", 0),

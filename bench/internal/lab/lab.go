@@ -1,0 +1,73 @@
+// Package lab starts and measures the processes of a benchmark.
+package lab
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+)
+
+// Lab is where one benchmark runs. Close ends everything that it has started.
+type Lab struct {
+	// Troupe and Crowd are the programs, and Dir is an empty folder for their data and logs.
+	Troupe, Crowd, Dir string
+	// Tiny shrinks the work to what shows that the benchmark still runs.
+	Tiny bool
+	// Profiles is a folder for the server's profiles, or empty for none.
+	Profiles string
+	Log      io.Writer
+
+	processes []*Process
+}
+
+// Row is one figure. Peer is nil where there is none to compare with.
+type Row struct {
+	Name   string   `json:"name"`
+	Unit   string   `json:"unit"`
+	Troupe float64  `json:"troupe"`
+	Peer   *float64 `json:"peer"`
+}
+
+// Size returns the first number, or the second for a tiny run.
+func (l *Lab) Size(full, tiny int) int {
+	if l.Tiny {
+		return tiny
+	}
+	return full
+}
+
+// Logf writes a line of progress.
+func (l *Lab) Logf(format string, args ...any) { fmt.Fprintf(l.Log, format+"\n", args...) }
+
+// Close kills the processes that still run, the last first, and deletes their data.
+func (l *Lab) Close() error {
+	for _, process := range slices.Backward(l.processes) {
+		process.Kill()
+	}
+	l.processes = nil
+	return os.RemoveAll(l.Dir)
+}
+
+// Until asks every so often until the answer is yes or an error, or the context ends.
+func Until(ctx context.Context, every time.Duration, what string, done func() (bool, error)) error {
+	for {
+		if yes, err := done(); err != nil {
+			return fmt.Errorf("waiting for %s: %w", what, err)
+		} else if yes {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for %s: %w", what, ctx.Err())
+		case <-time.After(every):
+		}
+	}
+}
+
+// Median returns the middle one of some times.
+func Median(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[len(times)/2]
+}
