@@ -45,7 +45,7 @@ func TestPlacementIsRefusedAfter(t *testing.T) {
 	for words, change := range map[string]func(*fixture){
 		"task 2 is no longer wanted":   func(f *fixture) { f.act("j", "RERUN") },
 		"j is at its concurrency of 1": func(f *fixture) { f.apply("j", spec(1), ``) },
-		"n1 is unreachable":              func(f *fixture) { f.do(`mark_unreachable: 1`) },
+		"n1 is unreachable":            func(f *fixture) { f.do(`mark_unreachable: 1`) },
 		"there is no node 1":           func(f *fixture) { f.do(`remove_provider: 1`) },
 	} {
 		f := newFixture(t)

@@ -31,6 +31,14 @@ type Row struct {
 	Peer   *float64 `json:"peer"`
 }
 
+// Benchmark is some work in a lab of its own. It checks the result before it returns any figure.
+type Benchmark struct {
+	Name string
+	// Extra keeps it out of a run that does not ask for it.
+	Extra bool
+	Run   func(context.Context, *Lab) ([]Row, error)
+}
+
 // Size returns the first number, or the second for a tiny run.
 func (l *Lab) Size(full, tiny int) int {
 	if l.Tiny {

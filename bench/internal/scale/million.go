@@ -1,0 +1,43 @@
+package scale
+
+import (
+	"context"
+
+	"github.com/troupe/troupe/bench/internal/lab"
+)
+
+// fill applies so many services, and returns how many seconds it takes until all their tasks are
+// reported running.
+func (c *cluster) fill(ctx context.Context, services, each int) (float64, error) {
+	took, err := timed(func() error {
+		if err := c.apply(ctx, servicesOf(services, each)...); err != nil {
+			return err
+		}
+		return c.awaitRunning(ctx, services*each)
+	})
+	return took.Seconds(), err
+}
+
+func million(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
+	c, err := newCluster(ctx, l, "million", l.Size(5000, 20))
+	if err != nil {
+		return nil, err
+	}
+	services, each := l.Size(1000, 10), l.Size(1000, 10)
+	go c.profile(ctx, "million-cpu", "profile?seconds=20")
+	seconds, err := c.fill(ctx, services, each)
+	if err != nil {
+		return nil, err
+	}
+	peak, err := c.memory("VmHWM")
+	if err != nil {
+		return nil, err
+	}
+	c.profile(ctx, "million-heap", "heap?gc=1")
+	counts, _ := c.crowd.Tell("count")
+	queues, _ := c.queues(ctx)
+	cpu, _ := c.CPU()
+	theirs, _ := c.crowd.CPU()
+	l.Logf("%+v %v cpu %v crowd %v", counts, queues, cpu, theirs)
+	return []lab.Row{row("million", "s", seconds), row("million_memory", "MiB", peak)}, c.audit(ctx, services*each)
+}
