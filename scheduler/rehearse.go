@@ -63,10 +63,11 @@ func (r *Rehearsal) Do(op *messages.Operation) *messages.Outcome {
 func (r *Rehearsal) Settle(service uint64) {
 	// A history this long prunes nothing, so that what was stopped can be counted afterwards.
 	reconciler := NewReconciler(service, History{PerSlot: unlimited, PerService: unlimited})
-	for r.budget > 0 {
+	for stuck := false; r.budget > 0; {
 		changes, _ := reconciler.Pass(r.snapshot, r.now)
 		stored := changes != nil && r.Do(&messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: changes}}).Failure == nil
-		if !r.place(service) && !stored {
+		// What did not fit is planned again only after a change.
+		if stuck = stuck && !stored || !r.place(service); stuck && !stored {
 			return
 		}
 	}

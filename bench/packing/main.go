@@ -53,15 +53,16 @@ func run(traceDir, binary string, chosen []workload, seeds uint64) error {
 	}
 
 	fmt.Printf("GPUs allocated, as a mean of %d seeds. In brackets, multi-GPU pods placed while demand was below 90%%.\n\n", seeds)
-	const row = "%-10s  %-17v  %-17v  %-17v  %-9v  %v\n"
-	fmt.Printf(row, "WORKLOAD", "TROUPE", "FGD", "BEST FIT", "TIME/SEED", "SLOWEST")
+	const row = "%-10s  %-17v  %-17v  %-17v  %-9v  %-8v  %v\n"
+	const tick = 10 * time.Millisecond
+	fmt.Printf(row, "WORKLOAD", "TROUPE", "FGD", "BEST FIT", "TIME/SEED", "CPU/SEED", "SLOWEST")
 	var missed []error
 	for _, w := range chosen {
 		r, err := measure(troupe{binary, dir}, t, w, seeds)
 		if err != nil {
 			return err
 		}
-		fmt.Printf(row, w.name, r.troupe, r.fgd, r.bestFit, r.mean.Round(10*time.Millisecond), r.slowest.Round(10*time.Millisecond))
+		fmt.Printf(row, w.name, r.troupe, r.fgd, r.bestFit, r.mean.clock.Round(tick), r.mean.cpu.Round(tick), r.slowest.Round(tick))
 		missed = append(missed, r.misses(w))
 	}
 	return errors.Join(missed...)
@@ -70,7 +71,8 @@ func run(traceDir, binary string, chosen []workload, seeds uint64) error {
 // result is the mean over the seeds.
 type result struct {
 	troupe, fgd, bestFit score
-	mean, slowest        time.Duration
+	mean                 timing
+	slowest              time.Duration
 }
 
 func measure(program troupe, t trace, w workload, seeds uint64) (r result, err error) {
@@ -80,7 +82,9 @@ func measure(program troupe, t trace, w workload, seeds uint64) (r result, err e
 		if err != nil {
 			return r, err
 		}
-		r.mean, r.slowest = r.mean+took/time.Duration(seeds), max(r.slowest, took)
+		r.mean.clock += took.clock / time.Duration(seeds)
+		r.mean.cpu += took.cpu / time.Duration(seeds)
+		r.slowest = max(r.slowest, took.clock)
 		for _, run := range []struct {
 			name       string
 			placements []placement

@@ -59,14 +59,16 @@ func writeLines[T interface{ line() line }](path string, list []T) error {
 // troupe is the binary, and a folder for its input.
 type troupe struct{ binary, dir string }
 
-// place also returns how long the whole command took.
-func (t troupe) place(nodes []node, pods []pod) ([]placement, time.Duration, error) {
+// timing is of a whole command. On a busy machine its CPU time says more than the clock.
+type timing struct{ clock, cpu time.Duration }
+
+func (t troupe) place(nodes []node, pods []pod) ([]placement, timing, error) {
 	nodesPath, tasksPath := filepath.Join(t.dir, "nodes.jsonl"), filepath.Join(t.dir, "tasks.jsonl")
 	if err := writeLines(nodesPath, nodes); err != nil {
-		return nil, 0, err
+		return nil, timing{}, err
 	}
 	if err := writeLines(tasksPath, pods); err != nil {
-		return nil, 0, err
+		return nil, timing{}, err
 	}
 	command := exec.Command(t.binary, "simulate", "--nodes", nodesPath, "--tasks", tasksPath, "-o", "json")
 	command.Stderr = os.Stderr
@@ -74,9 +76,9 @@ func (t troupe) place(nodes []node, pods []pod) ([]placement, time.Duration, err
 	output, err := command.Output()
 	took := time.Since(start)
 	if err != nil {
-		return nil, 0, fmt.Errorf("troupe simulate: %w", err)
+		return nil, timing{}, fmt.Errorf("troupe simulate: %w", err)
 	}
 	var placements []placement
 	err = json.Unmarshal(output, &placements)
-	return placements, took, err
+	return placements, timing{took, command.ProcessState.UserTime() + command.ProcessState.SystemTime()}, err
 }
