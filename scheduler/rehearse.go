@@ -67,19 +67,32 @@ func (r *Rehearsal) Settle(service uint64) {
 		changes, _ := reconciler.Pass(r.snapshot, r.now)
 		stored := changes != nil && r.Do(&messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: changes}}).Failure == nil
 		// What did not fit is planned again only after a change.
-		if stuck = stuck && !stored || !r.place(service); stuck && !stored {
+		if stuck = stuck && !stored || !r.place(service, 0); stuck && !stored {
 			return
 		}
 	}
 }
 
-func (r *Rehearsal) place(id uint64) bool {
+// Fill gives a task to the last slot of a job if it has none, places it if it fits, and returns it.
+// Unlike Settle, it costs no more for a job with many slots.
+func (r *Rehearsal) Fill(job uint64) *messages.Task {
+	service := r.snapshot.Service(job)
+	slot := service.SlotLimit - 1
+	if r.snapshot.LastTask(job, slot) == nil {
+		create := &messages.Reconcile{Service: job, Generation: service.Generation, Create: []uint64{slot}}
+		r.Do(&messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: create}})
+	}
+	r.place(job, slot)
+	return r.snapshot.LastTask(job, slot)
+}
+
+func (r *Rehearsal) place(id, fromSlot uint64) bool {
 	service := r.snapshot.Rules(id)
 	if service == nil || service.All.Unplaced == service.All.Held {
 		return false
 	}
 	var candidates []*messages.Candidate
-	for task := range r.snapshot.Tasks(id, 0) {
+	for task := range r.snapshot.Tasks(id, fromSlot) {
 		if !task.Placeable() {
 			continue
 		}

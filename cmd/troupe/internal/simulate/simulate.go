@@ -70,9 +70,7 @@ func (s *simulation) place(written jobfile.Task) (*messages.Task, error) {
 	if outcome.Failure != nil {
 		return nil, asWritten(outcome.Failure.Message)
 	}
-	id := outcome.Changes[0].Id
-	s.Settle(id)
-	task := s.Snapshot().LastTask(id, uint64(job.placed))
+	task := s.Fill(outcome.Changes[0].Id)
 	if task.GetNode() == 0 {
 		return nil, nil
 	}

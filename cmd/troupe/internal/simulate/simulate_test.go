@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -108,10 +109,14 @@ func TestLaterTasksChangeNothing(t *testing.T) {
 }
 
 func BenchmarkRun(b *testing.B) {
-	nodes, tasks := randomWork(1200, 10_000)
-	for b.Loop() {
-		if _, err := run(b, nodes, tasks); err != nil {
-			b.Fatal(err)
-		}
+	nodes, different := randomWork(1200, 10_000)
+	for name, tasks := range map[string][]string{"different": different, "alike": slices.Repeat([]string{`{'name': 'web'}`}, 10_000)} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				if _, err := run(b, nodes, tasks); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }
