@@ -47,8 +47,11 @@ check-generated: $(BUF) $(PLUGINS)
 		cmp "$$file" "$$fresh/$$file" || { echo "$$file is out of date: run make generate"; exit 1; }; \
 	done
 
-bench:
-	$(GO) test -run '^$$' -bench . -benchtime 10x ./supervisor ./test/e2e
+# docs/performance.md lists the BENCH_FLAGS.
+bench: build
+	$(GO) build -o bin/crowd ./cmd/troupe/internal/crowd
+	$(GO) build -o bin/bench ./bench
+	bin/bench $(BENCH_FLAGS)
 
 # TRACE is the folder of the GPU trace that docs/packing.md names.
 bench-packing: build

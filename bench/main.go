@@ -1,4 +1,7 @@
-// Bench measures the real binary. docs/performance.md describes the benchmarks.
+//go:build linux
+
+// Bench measures the real binary, beside Nomad where that is installed. docs/performance.md describes
+// the benchmarks.
 package main
 
 import (
@@ -7,49 +10,132 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/bench/internal/enclosure"
 	"github.com/troupe/troupe/bench/internal/lab"
+	"github.com/troupe/troupe/bench/internal/peers"
 	"github.com/troupe/troupe/bench/internal/scale"
 )
 
 // limit is far more than any benchmark needs.
 const limit = 20 * time.Minute
 
+type options struct {
+	lab         lab.Lab
+	nomad, only string
+	extra, json bool
+}
+
 func main() {
-	setting := lab.Lab{Log: os.Stderr}
-	flag.StringVar(&setting.Troupe, "troupe", "bin/troupe", "the binary to measure")
-	flag.StringVar(&setting.Crowd, "crowd", "bin/crowd", "the program of simulated nodes")
-	flag.StringVar(&setting.Profiles, "profiles", "", "a folder for profiles of the server")
-	flag.BoolVar(&setting.Tiny, "tiny", false, "do only enough work to show that the benchmarks run")
-	only := flag.String("only", "", "the benchmarks to run, with commas between")
+	o := options{lab: lab.Lab{Log: os.Stderr}}
+	installed, _ := exec.LookPath("nomad")
+	flag.StringVar(&o.lab.Troupe, "troupe", "bin/troupe", "the binary to measure")
+	flag.StringVar(&o.lab.Crowd, "crowd", "bin/crowd", "the program of simulated nodes")
+	flag.StringVar(&o.nomad, "nomad", installed, "the Nomad to compare with, or empty for none")
+	flag.StringVar(&o.lab.Profiles, "profiles", "", "a folder for profiles of the server")
+	flag.BoolVar(&o.lab.Tiny, "tiny", false, "do only enough work to show that the benchmarks run")
+	flag.StringVar(&o.only, "only", "", "the benchmarks to run, with commas between")
+	flag.BoolVar(&o.extra, "extra", false, "run the extra benchmarks as well")
+	flag.BoolVar(&o.json, "json", false, "print a JSON array of {name, unit, troupe, peer}")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	for _, benchmark := range scale.Benchmarks {
-		if !slices.Contains(strings.Split(*only, ","), benchmark.Name) {
+
+	// A reader that goes away must not end the run before it has cleared up. Children would inherit an Ignore.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	err := run(ctx, o)
+	stop()
+	if err != nil {
+		if !errors.Is(err, enclosure.ErrFailed) {
+			fmt.Fprintln(os.Stderr, "bench:", err)
+		}
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, o options) error {
+	if flag.NArg() > 0 {
+		return fmt.Errorf("%q is not a flag: name benchmarks with -only", flag.Arg(0))
+	}
+	if err := o.findPrograms(); err != nil {
+		return err
+	}
+	inside, isolated, err := enclosure.Enter()
+	if err != nil {
+		return err
+	}
+	if inside && !isolated {
+		o.nomad = ""
+	}
+	chosen, err := choose(slices.Concat(peers.Benchmarks(o.nomad), scale.Benchmarks), o.only, o.extra)
+	if err != nil {
+		return err
+	}
+	if inside {
+		return measureAll(ctx, o, chosen)
+	}
+	if o.nomad != "" {
+		err := enclosure.RunIsolated(ctx)
+		if !errors.Is(err, enclosure.ErrUnavailable) {
+			return err
+		}
+		o.lab.Logf("Nomad is left out, since it runs only in namespaces of its own: %v", err)
+	}
+	return enclosure.Run(ctx)
+}
+
+func (o *options) findPrograms() error {
+	for _, program := range []*string{&o.lab.Troupe, &o.lab.Crowd, &o.nomad} {
+		if program == &o.nomad && o.nomad == "" {
 			continue
 		}
-		rows, err := measure(ctx, setting, benchmark)
-		for _, row := range rows {
-			fmt.Printf("%-36s %12.2f %s\n", row.Name, row.Troupe, row.Unit)
+		found, err := exec.LookPath(*program)
+		if err == nil {
+			*program, err = filepath.Abs(found)
 		}
 		if err != nil {
-			fmt.Fprintln(os.Stderr, benchmark.Name+":", err)
+			return fmt.Errorf("%w: check -troupe, -crowd and -nomad, or run `make bench`", err)
 		}
 	}
+	return nil
+}
+
+// measureAll prints the figures of the benchmarks that pass their checks, and fails if any does not.
+func measureAll(ctx context.Context, o options, chosen []lab.Benchmark) error {
+	rows, failures := []lab.Row{}, []error{}
+	for _, benchmark := range chosen {
+		o.lab.Logf("%s ...", benchmark.Name)
+		began := time.Now()
+		figures, err := measure(ctx, o.lab, benchmark)
+		if ctx.Err() != nil {
+			return fmt.Errorf("interrupted during %s", benchmark.Name)
+		}
+		if err != nil {
+			o.lab.Logf("%s failed", benchmark.Name)
+			failures = append(failures, fmt.Errorf("%s: %w", benchmark.Name, err))
+			continue
+		}
+		o.lab.Logf("%s took %.1f s", benchmark.Name, time.Since(began).Seconds())
+		rows = append(rows, figures...)
+	}
+	write := writeTable
+	if o.json {
+		write = writeJSON
+	}
+	return errors.Join(append(failures, write(os.Stdout, rows))...)
 }
 
 func measure(ctx context.Context, l lab.Lab, benchmark lab.Benchmark) (rows []lab.Row, err error) {
 	if l.Dir, err = os.MkdirTemp("", "troupe-bench-"); err != nil {
 		return nil, err
 	}
+	defer func() { err = errors.Join(err, l.Sweep()) }()
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	rows, err = benchmark.Run(ctx, &l)
-	return rows, errors.Join(err, l.Close())
+	return benchmark.Run(ctx, &l)
 }

@@ -5,55 +5,21 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"slices"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/messages"
 )
 
-// trio starts three servers and an agent with the default settings, and a client of them.
-func trio(b *testing.B) (*cluster, *api.Client) {
+// BenchmarkElectionsWhileBusy counts the changes of leader while two busy processes for each core
+// compete with the servers. An iteration is ten writes, over a second. Run it with -benchtime 60x.
+func BenchmarkElectionsWhileBusy(b *testing.B) {
 	c := clusterFor(b)
 	c.addServers("s2", "s3")
 	c.addAgents("a1")
 	client := c.client()
 	b.Cleanup(client.Close)
-	return c, client
-}
-
-// BenchmarkFailover measures the time from kill -9 of the leader to the next acknowledged write. Run
-// it with -benchtime 15x.
-func BenchmarkFailover(b *testing.B) {
-	c, client := trio(b)
-	var times []time.Duration
-	for b.Loop() {
-		leader, _ := c.leader()
-		_, err := client.Apply(b.Context(), declarePool(fmt.Sprint("before", len(times))))
-		c.must(err)
-
-		killed := time.Now()
-		c.kill(leader.Name)
-		_, err = client.Apply(b.Context(), declarePool(fmt.Sprint("after", len(times))))
-		c.must(err)
-		times = append(times, time.Since(killed))
-
-		c.revive(leader.Name)
-		c.awaitServing(leader)
-	}
-	slices.Sort(times)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(times[0].Seconds(), "min-s")
-	b.ReportMetric(times[len(times)/2].Seconds(), "median-s")
-	b.ReportMetric(times[len(times)-1].Seconds(), "max-s")
-}
-
-// BenchmarkElectionsWhileBusy counts the changes of leader while two busy processes for each core
-// compete with the servers. An iteration is ten writes, over a second. Run it with -benchtime 60x.
-func BenchmarkElectionsWhileBusy(b *testing.B) {
-	c, client := trio(b)
 	version := func() uint64 {
 		reply, err := client.ListServers(b.Context(), &messages.ListServersRequest{})
 		c.must(err)

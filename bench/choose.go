@@ -1,0 +1,43 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/bench/internal/lab"
+)
+
+// choose returns the benchmarks that are named, in that order, or else all but the extra ones. Those
+// come last if they are asked for.
+func choose(all []lab.Benchmark, only string, extra bool) ([]lab.Benchmark, error) {
+	var usual, extras []string
+	byName := map[string]lab.Benchmark{}
+	for _, benchmark := range all {
+		if byName[benchmark.Name] = benchmark; benchmark.Extra {
+			extras = append(extras, benchmark.Name)
+		} else {
+			usual = append(usual, benchmark.Name)
+		}
+	}
+	names := usual
+	if only != "" {
+		names = strings.Split(only, ",")
+	}
+	if extra {
+		names = slices.Concat(names, extras)
+	}
+	var chosen []lab.Benchmark
+	for i, name := range names {
+		benchmark, known := byName[name]
+		if !known {
+			return nil, fmt.Errorf("there is no benchmark %q: choose from %s, and the extras %s", name, strings.Join(usual, ", "), strings.Join(extras, ", "))
+		}
+		if slices.Index(names, name) == i {
+			chosen = append(chosen, benchmark)
+		}
+	}
+	return chosen, nil
+}

@@ -1,0 +1,141 @@
+//go:build linux
+
+// Package peers has the benchmarks that run real tasks, and those that give Troupe and a peer the same work.
+package peers
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/bench/internal/lab"
+	"github.com/troupe/troupe/bench/internal/nomad"
+	"github.com/troupe/troupe/bench/internal/scale"
+)
+
+// trialLimit is far more than one cluster needs for its part of a benchmark.
+const trialLimit = 5 * time.Minute
+
+// cluster is what the benchmarks need of Troupe and of Nomad.
+type cluster interface {
+	Program() string
+	// StartServers returns the first of them, once they all serve and vote.
+	StartServers(ctx context.Context, count int) (*lab.Process, error)
+	// StartAgent does not wait.
+	StartAgent(ctx context.Context, program string) error
+	AgentReady(context.Context) (bool, error)
+	// Connect returns a client that shares no connection with another.
+	Connect() (lab.Submit, error)
+	// Leader returns the leader's process, for the caller to kill.
+	Leader(context.Context) (*lab.Process, error)
+	// Stored counts the services and jobs.
+	Stored(context.Context) (int, error)
+	Tasks(ctx context.Context, name string) (running, succeeded int, err error)
+}
+
+// suite is the path of Nomad's binary, or empty for none.
+type suite struct{ nomad string }
+
+// Benchmarks returns those of this package. With the path of Nomad, the process must be isolated.
+func Benchmarks(nomad string) []lab.Benchmark {
+	s := suite{nomad}
+	return []lab.Benchmark{
+		{Name: "placement", Run: s.placement},
+		{Name: "short_tasks", Run: shortTasks},
+		s.compared(startLatency, 1, column{"start_latency", "ms"}),
+		s.compared(restart, 1, column{"restart", "ms"}),
+		s.compared(submissions, 3, column{"submissions", "/s"}),
+		s.compared(coldStart, 5, column{"cold_start", "ms"}),
+		s.compared(failover, 7, column{"failover", "ms"}),
+		s.compared(taskMemory, 1, column{"task_memory", "KiB"}),
+		s.compared(idleMemory, 1, column{"idle_memory", "MiB"}, column{"idle_memory_agent", "MiB"}),
+		{Name: "slow_disk", Extra: true, Run: slowDisk},
+		{Name: "noisy_neighbour", Extra: true, Run: noisyNeighbour},
+	}
+}
+
+// trial measures a cluster that has no process yet, and returns a figure for each column of its benchmark.
+type trial func(context.Context, *lab.Lab, cluster) ([]float64, error)
+
+type column struct{ name, unit string }
+
+// compared returns a benchmark that takes the medians of a trial's figures. Troupe and Nomad take
+// turns, so that a change in the machine's load falls on both.
+func (s suite) compared(measure trial, repeats int, columns ...column) lab.Benchmark {
+	return lab.Benchmark{Name: columns[0].name, Run: func(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
+		ours, theirs := make([][]float64, len(columns)), make([][]float64, len(columns))
+		side := func(name string, samples [][]float64, open func(*lab.Lab) cluster) error {
+			return within(ctx, l, name, func(ctx context.Context, l *lab.Lab) error {
+				figures, err := measure(ctx, l, open(l))
+				for i, figure := range figures {
+					samples[i] = append(samples[i], figure)
+				}
+				return err
+			})
+		}
+		for range l.Size(repeats, 1) {
+			err := side("Troupe", ours, func(l *lab.Lab) cluster { return &troupe{lab: l} })
+			if err == nil && s.nomad != "" {
+				err = side("Nomad", theirs, func(l *lab.Lab) cluster { return nomad.New(l, s.nomad) })
+			}
+			if err != nil {
+				return nil, err
+			}
+		}
+		rows := make([]lab.Row, len(columns))
+		for i, column := range columns {
+			rows[i] = column.row(l, ours[i], theirs[i])
+		}
+		return rows, nil
+	}}
+}
+
+// within does one side's work in a lab of its own, which is gone before the other side begins.
+func within(ctx context.Context, l *lab.Lab, side string, work func(context.Context, *lab.Lab) error) error {
+	ctx, cancel := context.WithTimeout(ctx, trialLimit)
+	defer cancel()
+	if err := l.Trial(func(l *lab.Lab) error { return work(ctx, l) }); err != nil {
+		return fmt.Errorf("%s: %w", side, err)
+	}
+	return nil
+}
+
+func (c column) row(l *lab.Lab, ours, theirs []float64) lab.Row {
+	if len(ours) > 1 {
+		l.Logf("  samples in %s: Troupe %.1f, peer %.1f", c.unit, ours, theirs)
+	}
+	row := lab.Row{Name: c.name, Unit: c.unit, Troupe: median(ours)}
+	if len(theirs) > 0 {
+		row.Peer = new(median(theirs))
+	}
+	return row
+}
+
+func (s suite) placement(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
+	var ours, theirs []float64
+	for range l.Size(3, 1) {
+		if err := within(ctx, l, "Troupe", func(ctx context.Context, l *lab.Lab) error {
+			rate, err := scale.Placement(ctx, l)
+			ours = append(ours, rate)
+			return err
+		}); err != nil {
+			return nil, err
+		}
+	}
+	// Nomad's run is long enough to need no repeat.
+	if s.nomad != "" {
+		if err := within(ctx, l, "Nomad", func(ctx context.Context, l *lab.Lab) error {
+			rate, err := nomad.Placement(ctx, l, s.nomad, l.Size(1000, 20), l.Size(100, 5), l.Size(100, 10))
+			theirs = append(theirs, rate)
+			return err
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return []lab.Row{column{"placement", "/s"}.row(l, ours, theirs)}, nil
+}
+
+func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
+
+func milliseconds(took time.Duration) float64 { return float64(took) / float64(time.Millisecond) }
