@@ -1439,9 +1439,11 @@ type ServiceStatus struct {
 	// Slots whose task is placed, and waits for the service to be started.
 	Loaded uint64 `protobuf:"varint,23,opt,name=loaded,proto3" json:"loaded,omitempty"`
 	// A rebalance has moves left to make.
-	Rebalancing   bool `protobuf:"varint,24,opt,name=rebalancing,proto3" json:"rebalancing,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Rebalancing bool `protobuf:"varint,24,opt,name=rebalancing,proto3" json:"rebalancing,omitempty"`
+	// Why the last rebalance left it less even than it could be, if it did.
+	RebalanceShortfall string `protobuf:"bytes,25,opt,name=rebalance_shortfall,json=rebalanceShortfall,proto3" json:"rebalance_shortfall,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ServiceStatus) Reset() {
@@ -1640,6 +1642,13 @@ func (x *ServiceStatus) GetRebalancing() bool {
 		return x.Rebalancing
 	}
 	return false
+}
+
+func (x *ServiceStatus) GetRebalanceShortfall() string {
+	if x != nil {
+		return x.RebalanceShortfall
+	}
+	return ""
 }
 
 // Wait is one reason why slots have no running task.
@@ -3010,7 +3019,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x14ListServicesResponse\x124\n" +
 	"\bservices\x18\x01 \x03(\v2\x18.troupe.v1.ServiceStatusR\bservices\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xb4\x06\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xe5\x06\n" +
 	"\rServiceStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -3039,7 +3048,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\bended_at\x18\x15 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12*\n" +
 	"\x04spec\x18\x16 \x01(\v2\x16.troupe.v1.ServiceSpecR\x04spec\x12\x16\n" +
 	"\x06loaded\x18\x17 \x01(\x04R\x06loaded\x12 \n" +
-	"\vrebalancing\x18\x18 \x01(\bR\vrebalancing\"i\n" +
+	"\vrebalancing\x18\x18 \x01(\bR\vrebalancing\x12/\n" +
+	"\x13rebalance_shortfall\x18\x19 \x01(\tR\x12rebalanceShortfall\"i\n" +
 	"\x04Wait\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +

@@ -460,9 +460,11 @@ type Service struct {
 	StartedAt int64 `protobuf:"varint,15,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	EndedAt   int64 `protobuf:"varint,16,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
 	// Set from a rebalance until no move would even its tasks out further.
-	Rebalancing   bool `protobuf:"varint,17,opt,name=rebalancing,proto3" json:"rebalancing,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Rebalancing bool `protobuf:"varint,17,opt,name=rebalancing,proto3" json:"rebalancing,omitempty"`
+	// Why the last rebalance left it less even than it could be, if it did.
+	RebalanceShortfall string `protobuf:"bytes,18,opt,name=rebalance_shortfall,json=rebalanceShortfall,proto3" json:"rebalance_shortfall,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Service) Reset() {
@@ -612,6 +614,13 @@ func (x *Service) GetRebalancing() bool {
 		return x.Rebalancing
 	}
 	return false
+}
+
+func (x *Service) GetRebalanceShortfall() string {
+	if x != nil {
+		return x.RebalanceShortfall
+	}
+	return ""
 }
 
 // Revision is one version of a service's spec, with its defaults filled in.
@@ -1350,7 +1359,7 @@ type Handover struct {
 	Victims []*TaskRef `protobuf:"bytes,1,rep,name=victims,proto3" json:"victims,omitempty"`
 	// The tasks that wait for this one to end.
 	Successors []*TaskRef `protobuf:"bytes,2,rep,name=successors,proto3" json:"successors,omitempty"`
-	// The task of the same slot that is stopped once this one runs, and the reason to give it.
+	// The task of the same slot that is stopped once this one has run for a moment, and the reason to give it.
 	Predecessor   *Halt `protobuf:"bytes,3,opt,name=predecessor,proto3" json:"predecessor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2507,7 +2516,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\n" +
 	"last_event\x18\x06 \x01(\x04R\tlastEvent\x12'\n" +
 	"\x0ftombstone_floor\x18\a \x01(\x04R\x0etombstoneFloor\x12$\n" +
-	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\"\x86\x04\n" +
+	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\"\xb7\x04\n" +
 	"\aService\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -2532,7 +2541,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\n" +
 	"started_at\x18\x0f \x01(\x03R\tstartedAt\x12\x19\n" +
 	"\bended_at\x18\x10 \x01(\x03R\aendedAt\x12 \n" +
-	"\vrebalancing\x18\x11 \x01(\bR\vrebalancing\"h\n" +
+	"\vrebalancing\x18\x11 \x01(\bR\vrebalancing\x12/\n" +
+	"\x13rebalance_shortfall\x18\x12 \x01(\tR\x12rebalanceShortfall\"h\n" +
 	"\bRevision\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12*\n" +

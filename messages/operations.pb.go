@@ -509,7 +509,9 @@ type Reconcile struct {
 	// Deletes a removed service that has no tasks left.
 	Purge bool `protobuf:"varint,9,opt,name=purge,proto3" json:"purge,omitempty"`
 	// Tasks of a loaded service to stop, each for a held one that keeps its place.
-	Unstart       []*TaskRef `protobuf:"bytes,10,rep,name=unstart,proto3" json:"unstart,omitempty"`
+	Unstart []*TaskRef `protobuf:"bytes,10,rep,name=unstart,proto3" json:"unstart,omitempty"`
+	// Tasks that have run for long enough to stop those that they have moved from.
+	Relieve       []*TaskRef `protobuf:"bytes,11,rep,name=relieve,proto3" json:"relieve,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -614,6 +616,13 @@ func (x *Reconcile) GetUnstart() []*TaskRef {
 	return nil
 }
 
+func (x *Reconcile) GetRelieve() []*TaskRef {
+	if x != nil {
+		return x.Relieve
+	}
+	return nil
+}
+
 // Evict takes tasks off a node that may no longer keep them. It passes over those for which the
 // cause has since gone.
 type Evict struct {
@@ -692,7 +701,9 @@ type Balanced struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	// It is passed over if the service has changed since this generation.
-	Generation    uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Why it is less even than it could be, if it is.
+	Shortfall     string `protobuf:"bytes,3,opt,name=shortfall,proto3" json:"shortfall,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -739,6 +750,13 @@ func (x *Balanced) GetGeneration() uint64 {
 		return x.Generation
 	}
 	return 0
+}
+
+func (x *Balanced) GetShortfall() string {
+	if x != nil {
+		return x.Shortfall
+	}
+	return ""
 }
 
 // Plan proposes where tasks of one service go. The arbiter answers it with an Outcome.
@@ -1388,7 +1406,7 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12+\n" +
 	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12\x1a\n" +
 	"\bprovider\x18\x04 \x01(\x04R\bprovider\x12.\n" +
-	"\brefusals\x18\x05 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\"\xe8\x02\n" +
+	"\brefusals\x18\x05 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\"\x96\x03\n" +
 	"\tReconcile\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
@@ -1402,17 +1420,19 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\bconclude\x18\b \x01(\bR\bconclude\x12\x14\n" +
 	"\x05purge\x18\t \x01(\bR\x05purge\x12,\n" +
 	"\aunstart\x18\n" +
-	" \x03(\v2\x12.troupe.v1.TaskRefR\aunstart\"\x92\x01\n" +
+	" \x03(\v2\x12.troupe.v1.TaskRefR\aunstart\x12,\n" +
+	"\arelieve\x18\v \x03(\v2\x12.troupe.v1.TaskRefR\arelieve\"\x92\x01\n" +
 	"\x05Evict\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12#\n" +
 	"\x04stop\x18\x02 \x03(\v2\x0f.troupe.v1.HaltR\x04stop\x12&\n" +
 	"\x04lose\x18\x03 \x03(\v2\x12.troupe.v1.TaskRefR\x04lose\x12(\n" +
-	"\x05expel\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\x05expel\"D\n" +
+	"\x05expel\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\x05expel\"b\n" +
 	"\bBalanced\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
-	"generation\"\xad\x01\n" +
+	"generation\x12\x1c\n" +
+	"\tshortfall\x18\x03 \x01(\tR\tshortfall\"\xad\x01\n" +
 	"\x04Plan\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\rR\bpriority\x12\x1e\n" +
@@ -1531,28 +1551,29 @@ var file_troupe_v1_operations_proto_depIdxs = []int32{
 	26, // 23: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
 	26, // 24: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
 	26, // 25: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
-	27, // 26: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
-	26, // 27: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
-	26, // 28: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
-	7,  // 29: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
-	6,  // 30: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
-	7,  // 31: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
-	28, // 32: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
-	26, // 33: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
-	29, // 34: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
-	24, // 35: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	30, // 36: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	31, // 37: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	32, // 38: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
-	33, // 39: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
-	34, // 40: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	35, // 41: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	24, // 42: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	26, // 26: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
+	27, // 27: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
+	26, // 28: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
+	26, // 29: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
+	7,  // 30: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
+	6,  // 31: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
+	7,  // 32: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
+	28, // 33: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
+	26, // 34: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
+	29, // 35: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
+	24, // 36: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	30, // 37: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	31, // 38: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	32, // 39: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
+	33, // 40: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
+	34, // 41: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	35, // 42: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	24, // 43: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }

@@ -702,7 +702,9 @@ type Guidance struct {
 	// Those of them to use on no account, for now.
 	Barred []uint64 `protobuf:"varint,2,rep,packed,name=barred,proto3" json:"barred,omitempty"`
 	// Room that the service must leave to another.
-	Reservation   *Reservation `protobuf:"bytes,3,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	Reservation *Reservation `protobuf:"bytes,3,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	// Nodes on which the tasks of several services have just failed so, in order. They lose ties.
+	Suspects      []uint64 `protobuf:"varint,4,rep,packed,name=suspects,proto3" json:"suspects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -754,6 +756,13 @@ func (x *Guidance) GetBarred() []uint64 {
 func (x *Guidance) GetReservation() *Reservation {
 	if x != nil {
 		return x.Reservation
+	}
+	return nil
+}
+
+func (x *Guidance) GetSuspects() []uint64 {
+	if x != nil {
+		return x.Suspects
 	}
 	return nil
 }
@@ -1202,11 +1211,12 @@ const file_troupe_v1_scheduling_proto_rawDesc = "" +
 	"\n" +
 	"candidates\x18\x02 \x03(\v2\x14.troupe.v1.CandidateR\n" +
 	"candidates\x12/\n" +
-	"\bguidance\x18\x03 \x01(\v2\x13.troupe.v1.GuidanceR\bguidance\"\xd4\x01\n" +
+	"\bguidance\x18\x03 \x01(\v2\x13.troupe.v1.GuidanceR\bguidance\"\xf0\x01\n" +
 	"\bGuidance\x12:\n" +
 	"\astrikes\x18\x01 \x03(\v2 .troupe.v1.Guidance.StrikesEntryR\astrikes\x12\x16\n" +
 	"\x06barred\x18\x02 \x03(\x04R\x06barred\x128\n" +
-	"\vreservation\x18\x03 \x01(\v2\x16.troupe.v1.ReservationR\vreservation\x1a:\n" +
+	"\vreservation\x18\x03 \x01(\v2\x16.troupe.v1.ReservationR\vreservation\x12\x1a\n" +
+	"\bsuspects\x18\x04 \x03(\x04R\bsuspects\x1a:\n" +
 	"\fStrikesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\x9a\x01\n" +

@@ -57,7 +57,7 @@ func (d *draft) capacity(rooms iter.Seq[registry.Room], limit int) (tasks int) {
 // cleared returns a node without the tasks whose room the service may take.
 func (d *draft) cleared(room registry.Room) registry.Site {
 	site := d.site(room)
-	leaving, pool := d.quarry(&site, nil)
+	leaving, pool := d.quarry(&site, hunt{})
 	for _, victim := range pool {
 		leaving = append(leaving, victim.Task)
 	}

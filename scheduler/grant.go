@@ -116,6 +116,9 @@ func WhyExhausted(snapshot *registry.Snapshot, pool string, need uint64) string 
 	if need > 1 {
 		reason = fmt.Sprintf("pool %s has too few of its %d values free: its gang needs %d at once", pool, values.Size(), need)
 	}
+	if need > max(values.Size(), 1) {
+		return fmt.Sprintf("pool %s has only %s, and its gang needs %d at once", pool, units.Count(values.Size(), "value"), need)
+	}
 	if gone > 0 {
 		reason += fmt.Sprintf("; it no longer has %s that tasks hold, and those count until the tasks end or are restarted", units.Count(gone, "value"))
 	}

@@ -20,6 +20,8 @@ type hindrance struct {
 	where string
 	// advice is the remedy for anything but a shortage.
 	advice string
+	// missing is set for a gang of which some would fit: how many would not.
+	missing int
 
 	// A shortage has a way to write its amounts.
 	format     func(int64) string
@@ -44,6 +46,9 @@ func (h *hindrance) String() string {
 }
 
 func (h *hindrance) remedy() string {
+	if h.missing > 0 && h.format != nil {
+		return fmt.Sprintf("add or free room for %s, or make the gang or its tasks smaller", units.Count(h.missing, "more task"))
+	}
 	if h.format == nil {
 		return h.advice
 	}
@@ -81,6 +86,10 @@ func (d *draft) hindranceOn(room registry.Room, site *registry.Site) *hindrance 
 		return rule(4, is, "kept for "+d.holder.Name+", which has waited longer", "wait until %s is placed, or raise the priority above its %d", d.holder.Name, d.holder.Spec.Priority)
 	}
 	site.Ready = room.Ready
+	if old, vacated := d.withoutReplaced(*site); len(old) > 0 && d.Fits(&vacated) && !d.Spec.Gang {
+		name := d.snapshot.Service(old[0].Service).Name
+		return rule(3, [2]string{"runs", "run"}, name+", which cannot move (replaces)", "give %s another node to go to, or stop it: a job, a gang or a global service never moves", name)
+	}
 	switch d.Misfit(site).First() {
 	case registry.Away:
 		return rule(5, is, "unreachable", "bring %s back", node)
@@ -88,7 +97,7 @@ func (d *draft) hindranceOn(room registry.Room, site *registry.Site) *hindrance 
 		return rule(6, is, "draining", "resume %s", node)
 	case registry.Unqualified:
 		if constraint := registry.UnmetBy(placement, room.Node); constraint != nil {
-			return rule(3, [2]string{"fails", "fail"}, constraint.Text(), "label a node so that %s, or drop that constraint", constraint.Text())
+			return rule(3, [2]string{"fails", "fail"}, constraint.Text(), "provide a node with %s, or drop that constraint", constraint.Text())
 		}
 		return rule(3, is, "not "+placement.Node+" (node)", "%s", d.pinAdvice())
 	case registry.Alone:
@@ -126,5 +135,11 @@ func (d *draft) partnerAdvice(name string) string {
 	case partner.All.Live == 0:
 		return name + " has no task on any node: see why " + name
 	}
-	return "scale " + name + " up, or restart it, which places it where both fit"
+	both := d.Need.Plus(registry.AmountOf(d.snapshot.Spec(d.snapshot.ServiceNamed(d.Namespace, name)).Template.Resources))
+	for room := range d.snapshot.Rooms() {
+		if room.Total.Covers(both) {
+			return "scale " + name + " up, or restart it, which places it where both fit if a node has that much free"
+		}
+	}
+	return "add a node that is large enough for it and " + name + " together"
 }

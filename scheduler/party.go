@@ -91,31 +91,32 @@ func (p *party) escort(follower *registry.Rules, leaving uint64) int {
 	return int(min((tasks+leaders-1)/leaders, maxEscort))
 }
 
-// company counts the followers that would fit a site beside a first task of the leader. Those that
-// are there already, and would otherwise be stopped, count for more than all that could come.
+// company rates a site for a first task of the leader: by the followers that it would have there, and
+// then by those that are there already and so need not be stopped.
 func (p *party) company(site *registry.Site) int {
-	const bereft = 1 << 20
+	const housed = 1 << 20
 	if p == nil || p.snapshot.Hosts(site, p.leader.Id) {
 		return 0
 	}
-	company := p.seat(*site)
-	for _, follower := range p.leader.Followers {
-		company += bereft * int(p.snapshot.PresenceOn(follower, site.Node.Id).Staying)
-	}
-	return company
+	there, coming := p.seat(*site, true)
+	return housed*(there+coming) + there
 }
 
-// seat counts the followers that fit a site after a task of the leader.
-func (p *party) seat(site registry.Site) (seated int) {
+// seat counts the followers on a site, and those that fit it besides after a task of the leader. Those
+// that are there may be among the tasks that need room.
+func (p *party) seat(site registry.Site, among bool) (there, coming int) {
 	fill(p.leader, &site, 1)
 	for _, m := range p.members {
-		if m.follows {
-			seated += fill(m.Rules, &site, m.tasks)
-		} else if !p.snapshot.Hosts(&site, m.Id) {
+		switch staying := int(p.snapshot.PresenceOn(m.Id, site.Node.Id).Staying); {
+		case m.follows && among:
+			there, coming = there+staying, coming+fill(m.Rules, &site, m.tasks-staying)
+		case m.follows:
+			coming += fill(m.Rules, &site, m.tasks)
+		case !p.snapshot.Hosts(&site, m.Id):
 			fill(m.Rules, &site, m.tasks)
 		}
 	}
-	return seated
+	return there, coming
 }
 
 // fits reports whether every follower that counts would fit a site after a task of the leader.
@@ -129,7 +130,8 @@ func (p *party) fits(site *registry.Site) bool {
 			wanted += m.tasks
 		}
 	}
-	return p.seat(*site) == wanted
+	_, coming := p.seat(*site, false)
+	return coming == wanted
 }
 
 // awaitedBy returns the nodes on which other services' followers could join their partners, as they

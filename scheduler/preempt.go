@@ -20,9 +20,19 @@ const (
 // prey is a task that could be stopped, and what that would cost.
 type prey struct {
 	*messages.Task
+	// priority is the highest of the tasks that would end with it, and weight counts those in units of oneTask.
 	priority uint32
-	// weight counts the tasks that would end with it.
-	weight uint64
+	weight   uint64
+}
+
+const oneTask = 1 << 12
+
+// hunt is what the berths of one plan have taken so far.
+type hunt struct {
+	// tasks and gangs are those that are stopped already.
+	tasks, gangs map[uint64]bool
+	// wanted is how many berths are still to be found.
+	wanted uint64
 }
 
 // raid is a way to make room for one task on one node.
@@ -49,7 +59,7 @@ func (t toll) compare(o toll) int {
 
 // preempt places each candidate where its victims cost least.
 func (d *draft) preempt(candidates []*messages.Candidate) {
-	doomed := make(map[uint64]bool)
+	doomed, rescout := hunt{tasks: make(map[uint64]bool), gangs: make(map[uint64]bool)}, true
 	var raids []*raid
 	scout := func(room registry.Room) {
 		if r := d.raid(d.site(room), doomed); r != nil {
@@ -62,8 +72,8 @@ func (d *draft) preempt(candidates []*messages.Candidate) {
 	}
 
 	for i, candidate := range candidates {
-		if i == 0 || d.Spec.IsGlobal() {
-			raids = raids[:0]
+		if doomed.wanted = uint64(len(candidates) - i); rescout || d.Spec.IsGlobal() {
+			raids, rescout = raids[:0], false
 			for room := range d.roomsFor(candidate) {
 				scout(room)
 			}
@@ -78,7 +88,10 @@ func (d *draft) preempt(candidates []*messages.Candidate) {
 		best := slices.MinFunc(raids, byToll)
 		victims, devices := best.settle(d.Rules)
 		for _, victim := range victims {
-			doomed[victim.Id] = true
+			doomed.tasks[victim.Id] = true
+			if !doomed.gangs[victim.Service] && d.snapshot.Spec(d.snapshot.Service(victim.Service)).Gang {
+				doomed.gangs[victim.Service], rescout = true, true
+			}
 		}
 		d.put(candidate, &best.site, devices, victims)
 		if len(d.plan.Berths) >= preemptLimit && !d.Spec.Gang {
@@ -90,29 +103,57 @@ func (d *draft) preempt(candidates []*messages.Candidate) {
 }
 
 // quarry returns the tasks of a node that end in any case, and those that the service may preempt.
-func (d *draft) quarry(site *registry.Site, doomed map[uint64]bool) (leaving []*messages.Task, pool []prey) {
+func (d *draft) quarry(site *registry.Site, doomed hunt) (leaving []*messages.Task, pool []prey) {
 	if !d.Spec.Preempt || !site.Ready || !d.Spec.Placement.Admits(site.Node) {
 		return nil, nil
 	}
+	var followers []*messages.ServiceSpec
 	for task := range d.snapshot.TasksOn(site.Node.Id) {
-		switch {
-		case !task.Live():
-		case !task.Staying() || doomed[task.Id] || d.promises.dooms(task):
+		if !task.Live() {
+			continue
+		}
+		if !task.Staying() || doomed.tasks[task.Id] || doomed.gangs[task.Service] || d.promises.dooms(task) {
 			leaving = append(leaving, task)
-		case d.MayPreempt(task) && !slices.Contains(d.Partners, task.Service):
-			service := d.snapshot.Service(task.Service)
-			spec := d.snapshot.Spec(service)
-			pool = append(pool, prey{task, spec.Priority, 1})
-			if spec.Gang {
-				pool[len(pool)-1].weight = service.Slots
-			}
+			continue
+		}
+		service := d.snapshot.Service(task.Service)
+		spec := d.snapshot.Spec(service)
+		if len(spec.Placement.With) > 0 {
+			followers = append(followers, spec)
+		}
+		if !d.MayPreempt(task) || slices.Contains(d.Partners, task.Service) {
+			continue
+		}
+		p := prey{task, spec.Priority, oneTask}
+		if shared := min(service.Slots, doomed.wanted); spec.Gang && shared > 1 {
+			// Its other members make room for the next berths, which single tasks would not.
+			p.weight = oneTask*service.Slots/shared - 1
+		} else if spec.Gang {
+			p.weight *= service.Slots
+		}
+		pool = append(pool, p)
+	}
+	if len(followers) == 0 {
+		return leaving, pool
+	}
+	for i := range pool {
+		pool[i].addFollowers(d.snapshot.Spec(d.snapshot.Service(pool[i].Service)), slices.Clone(followers))
+	}
+	return leaving, slices.DeleteFunc(pool, func(p prey) bool { return p.priority+registry.PreemptionGap > d.Spec.Priority })
+}
+
+// addFollowers counts the tasks that would be evicted for want of a partner. It uses the list up.
+func (p *prey) addFollowers(partner *messages.ServiceSpec, followers []*messages.ServiceSpec) {
+	for i, follower := range followers {
+		if follower != nil && follower.Namespace == partner.Namespace && slices.Contains(follower.Placement.With, partner.Name) {
+			p.priority, p.weight, followers[i] = max(p.priority, follower.Priority), p.weight+oneTask, nil
+			p.addFollowers(follower, followers)
 		}
 	}
-	return leaving, pool
 }
 
 // raid returns victims of the lowest priorities that will do, none of which could be spared, or nil.
-func (d *draft) raid(site registry.Site, doomed map[uint64]bool) *raid {
+func (d *draft) raid(site registry.Site, doomed hunt) *raid {
 	r := &raid{site: site}
 	if r.leaving, r.pool = d.quarry(&site, doomed); len(r.leaving)+len(r.pool) == 0 {
 		return nil
@@ -185,7 +226,7 @@ func (r *raid) search(service *registry.Rules) {
 			try(next, append(chosen, pool[i]), i+1, more-1)
 		}
 	}
-	for size := 1; size <= len(pool) && uint64(size) <= tollOf(r.victims).tasks; size++ {
+	for size := 1; size <= len(pool) && uint64(size-1)*oneTask < tollOf(r.victims).tasks; size++ {
 		try(site, nil, 0, size)
 	}
 }

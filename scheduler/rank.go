@@ -37,10 +37,11 @@ type choice struct {
 	// crowds is set where the task would take the room of a follower that has yet to join its partner.
 	crowds   bool
 	disliked int64
-	// After the count of the domain comes the service's own tasks on the node or, when packing, the
-	// capacity that the task would strand.
-	own  int64
-	cost float64
+	// After the count of the domain comes the service's own tasks on the node, whether the tasks of others
+	// fail there and, when packing, the capacity that the task would strand.
+	own     int64
+	suspect bool
+	cost    float64
 	// fullness is the sum of the shares of CPU and of memory in use, with one more task. Packing turns
 	// its sign, and that of tasks.
 	fullness float64
@@ -126,6 +127,7 @@ func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party, tasks int)
 
 func (r *ranking) measure(node *choice) {
 	d, site := r.draft, &node.site
+	_, node.suspect = slices.BinarySearch(d.guidance.GetSuspects(), site.Node.Id)
 	node.ousts = ousts(d.snapshot, d.Rules, site)
 	due := r.awaited[site.Node.Id]
 	node.crowds = due != nil && !d.Fits(due)
@@ -193,6 +195,8 @@ func (a *choice) before(b *choice) bool {
 		return a.domain.tasks < b.domain.tasks
 	case a.own != b.own:
 		return a.own < b.own
+	case a.suspect != b.suspect:
+		return b.suspect
 	case a.cost != b.cost:
 		return a.cost < b.cost
 	case a.fullness != b.fullness:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -84,6 +85,19 @@ func Rebalance(snapshot *registry.Snapshot, service *registry.Rules, strikes map
 	return plan, false
 }
 
+// shortfall says which nodes a finished rebalance has left out for their strikes, if that mattered.
+func shortfall(snapshot *registry.Snapshot, service *registry.Rules) string {
+	plan, _ := Rebalance(snapshot, service, nil)
+	var nodes []string
+	for _, move := range plan.GetMoves() {
+		nodes = append(nodes, snapshot.Provider(move.Berth.Node).Name)
+	}
+	if len(nodes) == 0 {
+		return ""
+	}
+	return "its tasks fail as they start on " + units.List(slices.Compact(slices.Sorted(slices.Values(nodes)))) + ", so none was moved there"
+}
+
 func bestEnds(piles []*pile, service *registry.Rules) *ends {
 	across, within := &ends{}, make(map[*int64]*ends)
 	all := []*ends{across}
@@ -101,7 +115,7 @@ func bestEnds(piles []*pile, service *registry.Rules) *ends {
 	return nil
 }
 
-// pilesOf reports busy while a task is starting or stopping, which may change what is even.
+// pilesOf reports busy while a task is starting, moving or stopping, which may change what is even.
 func pilesOf(snapshot *registry.Snapshot, service *registry.Rules, strikes map[uint64]uint32) (piles []*pile, busy bool) {
 	if !service.Starting() {
 		return nil, false
@@ -124,6 +138,9 @@ func pilesOf(snapshot *registry.Snapshot, service *registry.Rules, strikes map[u
 	}
 	for task := range snapshot.Tasks(service.Id, 0) {
 		if p := byNode[task.Node]; task.Staying() && p != nil {
+			if snapshot.Moving(task) {
+				return nil, true
+			}
 			p.tasks++
 			*p.domain++
 			if p.site.Present && service.Movable(task) {

@@ -57,7 +57,7 @@ func NewReconciler(service uint64, history History) *Reconciler {
 	return &Reconciler{service: service, history: history}
 }
 
-// Touch notes slots in which a task has ended or is held, or whose node has come or gone.
+// Touch notes slots in which a task has ended, is held or takes over from another, or whose node has come or gone.
 func (r *Reconciler) Touch(slots []uint64) {
 	for _, slot := range slots {
 		r.dirty.Insert(slot)
@@ -76,7 +76,7 @@ type pass struct {
 }
 
 func (p *pass) size() int {
-	return len(p.Create) + len(p.Release) + len(p.Stop) + len(p.Refresh) + len(p.Unstart) + len(p.Prune)
+	return len(p.Create) + len(p.Release) + len(p.Stop) + len(p.Refresh) + len(p.Unstart) + len(p.Relieve) + len(p.Prune)
 }
 
 // Pass returns the next changes, or nil if there are none. The snapshot must include those of the

@@ -151,6 +151,7 @@ func (r *Rehearsal) playOut(services []uint64) {
 		obeying := told
 		told = nil
 		r.obey(obeying)
+		r.now = r.now.Add(probation)
 
 		ops, wake := vigil.Round(r.snapshot, r.now)
 		for _, op := range ops {

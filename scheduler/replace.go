@@ -49,11 +49,8 @@ func (d *draft) takeOver(candidate *messages.Candidate, suits func(*registry.Sit
 			continue
 		}
 		site := d.site(room)
-		old := slices.DeleteFunc(slices.Collect(d.snapshot.TasksOn(room.Node.Id)), func(task *messages.Task) bool {
-			return !task.Staying() || !slices.Contains(d.Replaced, task.Service)
-		})
-		vacated := site
-		if vacated.Vacate(old...); !d.Fits(&vacated) || !suits(&site, old[0]) {
+		old, vacated := d.withoutReplaced(site)
+		if !d.Fits(&vacated) || !suits(&site, old[0]) {
 			continue
 		}
 		mover := relocation{snapshot: d.snapshot, promises: d.promises}
@@ -74,6 +71,18 @@ func (d *draft) takeOver(candidate *messages.Candidate, suits func(*registry.Sit
 		return true
 	}
 	return false
+}
+
+// withoutReplaced returns the tasks of a site that the service replaces, and the site without them.
+func (d *draft) withoutReplaced(site registry.Site) ([]*messages.Task, registry.Site) {
+	if len(d.Replaced) == 0 {
+		return nil, site
+	}
+	old := slices.DeleteFunc(slices.Collect(d.snapshot.TasksOn(site.Node.Id)), func(task *messages.Task) bool {
+		return !task.Staying() || !slices.Contains(d.Replaced, task.Service)
+	})
+	site.Vacate(old...)
+	return old, site
 }
 
 // relocation finds new nodes for tasks that are replaced, and counts each move towards the next.

@@ -2,22 +2,32 @@ package scheduler
 
 import (
 	"cmp"
+	"math"
+	"math/bits"
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
+
+const firstWidening = 2 * time.Second
 
 // Reserve returns the room to keep for a large task or a gang, or nil if keeping any would not help yet.
 //
 // What starves it is the jobs' tasks that were placed since it began to wait. So room is kept only
 // where it would fit without those: until the tasks that came before it have ended, small ones go on
 // using the gaps, and afterwards it waits for one more round of them at most. Overtaken says which
-// nodes may have such tasks. Nodes that are kept already come first, so that the choice holds.
-func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, overtaken func(node uint64) bool, kept *messages.Reservation) *messages.Reservation {
+// nodes may have such tasks.
+//
+// Nodes that are kept already stay so. One of their tasks may run for days, so as the reservation ages
+// it takes in more nodes, those whose tasks are the youngest: as many again for each doubling of its age.
+func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, overtaken func(node uint64) bool, kept *messages.Reservation, age time.Duration) *messages.Reservation {
 	type prospect struct {
 		node              uint64
 		tasks, overtakers int
+		// oldest is when the first of the overtakers was placed, if there is one.
+		oldest int64
 	}
 	wanted := 1
 	if service.Spec.Gang {
@@ -25,32 +35,39 @@ func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, 
 	}
 	var prospects []prospect
 	for room := range newDraft(snapshot, service, &Promises{}, nil).waitingRooms(snapshot.Rooms()) {
-		site, p := registry.Site{Room: room}, prospect{node: room.Node.Id}
+		site, p := registry.Site{Room: room}, prospect{node: room.Node.Id, oldest: math.MaxInt64}
 		if overtaken(p.node) && room.Ready {
 			overtakers := overtakersOn(snapshot, service, p.node, since)
 			site.Vacate(overtakers...)
-			p.overtakers = len(overtakers)
+			for _, task := range overtakers {
+				p.overtakers, p.oldest = p.overtakers+1, min(p.oldest, task.PlacedAt)
+			}
 		}
 		if p.tasks = fill(service, &site, wanted); p.tasks > 0 {
 			prospects = append(prospects, p)
 		}
 	}
 	slices.SortStableFunc(prospects, func(a, b prospect) int {
-		return cmp.Or(cmp.Compare(kept.GetTasks()[b.node], kept.GetTasks()[a.node]), cmp.Compare(a.overtakers*b.tasks, b.overtakers*a.tasks))
+		if kept == nil {
+			return cmp.Compare(a.overtakers*b.tasks, b.overtakers*a.tasks)
+		}
+		return cmp.Or(cmp.Compare(kept.Tasks[b.node], kept.Tasks[a.node]), cmp.Compare(b.oldest, a.oldest))
 	})
 
+	room := wanted * (1 + bits.Len64(uint64(max(age, 0)/firstWidening)))
 	if service.Spec.IsGlobal() {
-		wanted = max(len(prospects), 1)
+		room = len(prospects)
 	}
 	reservation := &messages.Reservation{Service: service.Id, Tasks: make(map[uint64]uint32)}
 	for _, p := range prospects {
-		tasks := min(p.tasks, wanted)
-		reservation.Tasks[p.node] = uint32(tasks)
-		if wanted -= tasks; wanted == 0 {
-			return reservation
+		if tasks := min(p.tasks, room); tasks > 0 {
+			reservation.Tasks[p.node], room, wanted = uint32(tasks), room-tasks, wanted-tasks
 		}
 	}
-	return nil
+	if wanted > 0 {
+		return nil
+	}
+	return reservation
 }
 
 func overtakersOn(snapshot *registry.Snapshot, service *registry.Rules, node uint64, since int64) []*messages.Task {

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -71,13 +72,28 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 	case task.Revision != p.service.TemplateRevision:
 		p.Refresh = append(p.Refresh, task.Ref())
 	case task.Node == 0 && held:
-		until, _ := p.service.NotBefore(task.Slot)
-		if until <= p.now {
+		if until, _ := p.service.NotBefore(task.Slot); r.due(p, task.Slot, until) {
 			p.Release = append(p.Release, task.Ref())
-		} else if slots, _ := r.held.Get(until); !slices.Contains(slots, task.Slot) {
-			r.held.Set(until, append(slots, task.Slot))
 		}
 	}
+	if old := task.Handover.GetPredecessor().GetTask(); old != nil && task.State == messages.TaskState_TASK_STATE_RUNNING {
+		// The start is by the node's clock, which may be wrong.
+		started := min(max(task.StartedAt, task.PlacedAt), task.PlacedAt+int64(time.Minute))
+		if old := p.snapshot.Task(old.Service, old.Slot, old.Id); old != nil && old.Staying() && r.due(p, task.Slot, started+int64(probation)) {
+			p.Relieve = append(p.Relieve, task.Ref())
+		}
+	}
+}
+
+// probation is how long a task that has moved must run before the one that it replaces is stopped.
+const probation = time.Second
+
+// due reports whether a time has come, and if not has the slot examined then.
+func (r *Reconciler) due(p *pass, slot uint64, at int64) bool {
+	if slots, _ := r.held.Get(at); at > p.now && !slices.Contains(slots, slot) {
+		r.held.Set(at, append(slots, slot))
+	}
+	return at <= p.now
 }
 
 func (r *Reconciler) whyStop(p *pass, task *messages.Task) string {

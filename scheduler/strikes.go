@@ -13,11 +13,12 @@ const (
 	// A failure within quickFailure of the start is a strike against the node, and is forgotten after strikeLife.
 	quickFailure = 10 * time.Second
 	strikeLife   = 10 * time.Minute
-	// barAfter strikes in a row keep a job off a node, for firstBar and then twice as long each time.
-	barAfter   = 3
-	firstBar   = 30 * time.Second
-	longestBar = 4 * time.Minute
-	// suspectAfter services that fail in a row on one node make it a last resort for all.
+	// barAfter strikes in a row keep a job off a node, for firstBar and then twice as long each time. Where
+	// the job has succeeded before it is more likely a run of bad items, and takes barProvenAfter.
+	barAfter, barProvenAfter = 3, 16
+	firstBar                 = 30 * time.Second
+	longestBar               = 4 * time.Minute
+	// suspectAfter services that fail in a row on one node make it lose ties for all.
 	suspectAfter = 3
 )
 
@@ -109,40 +110,63 @@ func (s *Strikes) sweep(now time.Time) {
 // Guide returns what a planner should know of the strikes against a service, and when a bar ends.
 //
 // A job's next task would fail as fast as the last, and the node would swallow every slot while the
-// others are full. So a job is barred from it, but only while another node shows that the fault is not
-// the job's own. A service just goes elsewhere if it can, and one crash is no reason to.
+// others are full. So a job is barred from it, but only while another node may do better. A service
+// just goes elsewhere if it can, and one crash is no reason to.
 func (s *Strikes) Guide(snapshot *registry.Snapshot, service *registry.Standing, now time.Time) (guidance *messages.Guidance, until time.Time) {
 	guidance = &messages.Guidance{}
-	streaks := s.byService[service.Id]
-	if len(streaks)+len(s.suspects) == 0 {
-		return guidance, until
-	}
-	guidance.Strikes = make(map[uint64]uint32)
 	for id, node := range s.suspects {
 		if len(node.services) == suspectAfter && now.Sub(node.last) < strikeLife {
-			guidance.Strikes[id] = 1
+			guidance.Suspects = append(guidance.Suspects, id)
 		}
 	}
-	for node, run := range streaks {
-		if run.iteration != service.Iteration || now.Sub(run.last) >= strikeLife || run.strikes < 2 && !service.Spec.IsJob() {
+	slices.Sort(guidance.Suspects)
+
+	for node, run := range s.byService[service.Id] {
+		age := now.Sub(run.last)
+		recovered := age >= quickFailure && snapshot.PresenceOn(service.Id, node).Staying > 0 && !service.Spec.IsJob()
+		if run.iteration != service.Iteration || age >= strikeLife || recovered || run.strikes < 2 && !service.Spec.IsJob() {
 			continue
 		}
+		if guidance.Strikes == nil {
+			guidance.Strikes = make(map[uint64]uint32)
+		}
 		guidance.Strikes[node] = run.strikes
-		if end := run.last.Add(run.bar); run.strikes >= barAfter && end.After(now) {
-			guidance.Barred = append(guidance.Barred, node)
-			until = earlier(until, end)
+		barrable := service.Spec.Mode == messages.Mode_MODE_JOB && !service.Spec.Gang && run.strikes >= barAfter && age < run.bar
+		if barrable && (run.strikes >= barProvenAfter || !succeededOn(snapshot, service, node)) {
+			guidance.Barred, until = append(guidance.Barred, node), earlier(until, run.last.Add(run.bar))
 		}
 	}
 	slices.Sort(guidance.Barred)
-	if len(guidance.Barred) > 0 && service.Spec.Mode == messages.Mode_MODE_JOB && !service.Spec.Gang {
-		for node := range snapshot.Presence(service.Id) {
-			if room := snapshot.Room(node); room.Ready && guidance.Strikes[node] < barAfter && service.Spec.Placement.Admits(room.Node) {
-				return guidance, until
-			}
+	if len(guidance.Barred) > 0 && !hasAlternative(snapshot, snapshot.Rules(service.Id), guidance.Strikes) {
+		guidance.Barred, until = nil, time.Time{}
+	}
+	return guidance, until
+}
+
+func succeededOn(snapshot *registry.Snapshot, job *registry.Standing, node uint64) bool {
+	for task := range snapshot.TasksOn(node) {
+		if task.Service == job.Id && task.Iteration == job.Iteration && task.State == messages.TaskState_TASK_STATE_SUCCEEDED {
+			return true
 		}
 	}
-	guidance.Barred = nil
-	return guidance, time.Time{}
+	return false
+}
+
+// hasAlternative reports whether a node with few strikes will have room once its jobs' tasks have ended.
+func hasAlternative(snapshot *registry.Snapshot, job *registry.Rules, strikes map[uint64]uint32) bool {
+	for room := range snapshot.Rooms() {
+		if !room.Ready || strikes[room.Node.Id] >= barAfter {
+			continue
+		}
+		site := registry.Site{Room: room}
+		site.Vacate(slices.DeleteFunc(slices.Collect(snapshot.TasksOn(room.Node.Id)), func(task *messages.Task) bool {
+			return !task.Live() || !snapshot.Spec(snapshot.Service(task.Service)).IsJob()
+		})...)
+		if job.Fits(&site) {
+			return true
+		}
+	}
+	return false
 }
 
 // earlier takes the zero time for never.

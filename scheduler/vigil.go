@@ -225,7 +225,8 @@ func (v *Vigil) rebalance(snapshot *registry.Snapshot, now time.Time) (ops []*me
 		guidance, _ := v.strikes.Guide(snapshot, service.Standing, now)
 		switch plan, done := Rebalance(snapshot, service, guidance.Strikes); {
 		case done:
-			ops = append(ops, &messages.Operation{Kind: &messages.Operation_Balanced{Balanced: &messages.Balanced{Service: id, Generation: service.Generation}}})
+			news := &messages.Balanced{Service: id, Generation: service.Generation, Shortfall: shortfall(snapshot, service)}
+			ops = append(ops, &messages.Operation{Kind: &messages.Operation_Balanced{Balanced: news}})
 		case plan != nil:
 			ops = append(ops, &messages.Operation{Kind: &messages.Operation_Place{Place: plan}})
 		default:

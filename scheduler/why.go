@@ -39,7 +39,7 @@ func Remedies(snapshot *registry.Snapshot, service *registry.Rules, guidance *me
 	for _, h := range hindrances[:min(len(hindrances), mostCauses)] {
 		remedies = append(remedies, h.remedy())
 	}
-	return append(remedies, preemptionRemedy(snapshot, service)...)
+	return append(slices.Compact(remedies), preemptionRemedy(snapshot, service)...)
 }
 
 // mostCauses keeps an account to a length that can be read.
@@ -100,8 +100,12 @@ func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 	}
 
 	reason := fmt.Sprintf("0 of %s fit: %s", units.Count(nodes, "node"), sentenceOf(hindrances))
-	if gang > 1 {
-		reason = fmt.Sprintf("there is room for %d of its gang of %d, which starts only whole; for the next, %s", seated, gang, reason)
+	if seated > 0 {
+		reason = fmt.Sprintf("%d of %s fit, but hold only %d of its gang of %d, which starts whole; with those placed, %s",
+			fit, units.Count(nodes, "node"), seated, gang, sentenceOf(hindrances))
+		for _, h := range hindrances {
+			h.missing = gang - seated
+		}
 	}
 	switch {
 	case !wait.NeverFits || qualified == 0:
@@ -178,6 +182,7 @@ func Verdicts(snapshot *registry.Snapshot, service *registry.Rules, guidance *me
 		}
 		strikes := guidance.GetStrikes()[node]
 		note(strikes > 0, "has just failed %s in a row", units.Count(strikes, "start"))
+		note(slices.Contains(guidance.GetSuspects(), node), "has just failed the tasks of several services")
 		note(verdict.Fits && !service.Fits(&free), "has room only by preemption")
 		disliked, replacers := service.DislikedOn(&free), service.ReplacersOn(&free)
 		note(verdict.Fits && len(disliked) > 0, "runs %s (avoid)", units.List(disliked))

@@ -220,7 +220,7 @@ func (b *broker) explain(c *kit.Context, asked *messages.Explain) *messages.Expl
 		}
 		if pending := service.All.Unplaced - service.All.Held - int64(len(explanation.HeldBack)); known && pending > 0 {
 			wait := scheduler.WhyPending(snapshot, service, guidance)
-			wait.Count = uint64(pending)
+			wait.Count, wait.Reason = uint64(pending), wait.Reason+b.reserve.keptFor(snapshot, service.Id)
 			explanation.Waits = append(explanation.Waits, wait)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -25,8 +26,8 @@ const (
 // that it would help, and an entry that is placed goes to the back, so each has its turn.
 type reserve struct {
 	kept *messages.Reservation
-	// since is when the holder began to wait, and seen when it last had an entry.
-	since, seen time.Time
+	// since is when the holder began to wait, made when it got the reservation, and seen when it last had an entry.
+	since, made, seen time.Time
 
 	// overtaken gives when each node last took a job's task while others waited.
 	overtaken map[uint64]int64
@@ -90,7 +91,11 @@ func (b *broker) chooseReservation(c *kit.Context, snapshot *registry.Snapshot) 
 		if service == nil || service.All.Unplaced == service.All.Held {
 			return nil
 		}
-		return scheduler.Reserve(snapshot, service, since.UnixNano(), func(node uint64) bool { return r.overtaken[node] > since.UnixNano() }, kept)
+		var age time.Duration
+		if kept != nil {
+			age = c.Now().Sub(r.made)
+		}
+		return scheduler.Reserve(snapshot, service, since.UnixNano(), func(node uint64) bool { return r.overtaken[node] > since.UnixNano() }, kept, age)
 	}
 
 	var renewed *messages.Reservation
@@ -117,7 +122,7 @@ func (b *broker) chooseReservation(c *kit.Context, snapshot *registry.Snapshot) 
 	}
 	for _, e := range parked[r.tried:min(r.tried+triesPerSweep, len(parked))] {
 		if found := find(e.service, e.since, nil); found != nil {
-			r.since, r.seen, r.tried = e.since, c.Now(), 0
+			r.since, r.made, r.seen, r.tried = e.since, c.Now(), c.Now(), 0
 			return found
 		}
 		r.tried++
@@ -135,4 +140,17 @@ func (b *broker) keep(c *kit.Context, snapshot *registry.Snapshot, next *message
 		service := snapshot.Rules(e.service)
 		return service != nil && !b.fits(c, snapshot, service, e, snapshot.Rooms())
 	}))
+}
+
+// keptFor tells the holder of the reservation which nodes it has.
+func (r *reserve) keptFor(snapshot *registry.Snapshot, service uint64) string {
+	if r.kept.GetService() != service {
+		return ""
+	}
+	var nodes []string
+	for node := range r.kept.Tasks {
+		nodes = append(nodes, snapshot.Provider(node).GetName())
+	}
+	slices.Sort(nodes)
+	return "; room is kept for it on " + units.List(nodes) + ", as the jobs' tasks there end"
 }

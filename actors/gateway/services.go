@@ -93,7 +93,7 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 		Succeeded: uint64(service.Succeeded), Failed: uint64(service.Failed), Live: uint64(service.All.Live),
 		AppliedBy: service.AppliedBy, Source: service.Source,
 		UpdatedAt: timestamp(service.UpdatedAt), StartedAt: timestamp(service.StartedAt), EndedAt: timestamp(service.EndedAt),
-		Readiness: messages.Readiness_READINESS_NOT_YET, Rebalancing: service.Rebalancing,
+		Readiness: messages.Readiness_READINESS_NOT_YET, Rebalancing: service.Rebalancing, RebalanceShortfall: service.RebalanceShortfall,
 	}
 	if !service.Spec.IsJob() {
 		// Until it is replaced, a task of the last rollout serves as well as one of this.

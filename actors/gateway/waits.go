@@ -36,6 +36,9 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 			// The voter's numbers are those of its vote, and these are today's.
 			wait = &messages.Wait{Stage: wait.Stage, Count: wait.Count, Reason: blocker}
 		}
+		if wait.Stage == "pools" && outgrownPool(snapshot, service) != "" {
+			wait = &messages.Wait{Stage: wait.Stage, Count: wait.Count, Reason: wait.Reason, NeverFits: true}
+		}
 		waits = append(waits, wait)
 		unexplained -= int64(wait.Count)
 	}
@@ -76,6 +79,16 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		}
 	}
 	return waits
+}
+
+// outgrownPool names a pool that is smaller than the gang that claims it.
+func outgrownPool(snapshot *registry.Snapshot, service *registry.Standing) string {
+	for _, pool := range service.Spec.Template.Claims {
+		if service.Spec.Gang && snapshot.Pool(pool).GetPool().Size() < service.Slots {
+			return pool
+		}
+	}
+	return ""
 }
 
 // troubleAhead names a dependency that keeps failing, which would otherwise look merely slow.

@@ -67,7 +67,11 @@ func whyOf(snapshot *registry.Snapshot, service *registry.Rules, explanation *me
 				}
 			}
 		case "pools":
-			add("enlarge the pool, or stop a task that holds one of its values")
+			if pool := outgrownPool(snapshot, service.Standing); pool != "" {
+				add(fmt.Sprintf("enlarge pool %s to %d values, or make the gang smaller", pool, service.Slots))
+			} else {
+				add("enlarge the pool, or stop a task that holds one of its values")
+			}
 		case "concurrency":
 			add("raise its concurrency")
 		case "restart":

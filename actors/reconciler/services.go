@@ -94,7 +94,7 @@ func touchedBy(tasks []*messages.Task) *messages.Touched {
 	var slots []uint64
 	placed := false
 	for _, task := range tasks {
-		if task.Ended() || task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
+		if task.Ended() || task.Desired == messages.DesiredState_DESIRED_STATE_HOLD || task.Handover != nil {
 			slots = append(slots, task.Slot)
 		}
 		placed = placed || task.State == messages.TaskState_TASK_STATE_ASSIGNED

@@ -101,7 +101,7 @@ func (w *Writer) perform(action *messages.Action, was *Standing, service *messag
 			return "loaded", "its tasks are placed, and none runs until it is started"
 		}
 	case messages.Verb_VERB_REBALANCE:
-		service.Rebalancing = true
+		service.Rebalancing, service.RebalanceShortfall = true, ""
 		return "rebalancing", "its tasks move until they lie evenly"
 	case messages.Verb_VERB_RESTART:
 		spec.Stopped, spec.Loaded = false, false
@@ -128,8 +128,8 @@ func (w *Writer) perform(action *messages.Action, was *Standing, service *messag
 func (w *Writer) balanced(news *messages.Balanced) {
 	if service := w.live.Service(news.GetService()); service.GetRebalancing() && service.Generation == news.Generation {
 		service = proto.CloneOf(service)
-		service.Rebalancing = false
+		service.Rebalancing, service.RebalanceShortfall = false, news.Shortfall
 		w.services.put(service)
-		w.event("service.balanced", service.Namespace, service.Name, "no move would even it out further")
+		w.event("service.balanced", service.Namespace, service.Name, "%s", cmp.Or(news.Shortfall, "no move would even it out further"))
 	}
 }

@@ -76,6 +76,7 @@ func (w *Writer) expel(node uint64, tasks []*messages.TaskRef) {
 		if task.Staying() && slices.ContainsFunc(tasks, func(ref *messages.TaskRef) bool { return ref.GetId() == task.Id }) {
 			w.stopTask(task, breach.Reason)
 			w.taskEvent("task.evicted", task, "is stopped: %s", breach.Reason)
+			w.stopGangOf(task, breach.Reason)
 		}
 	}
 }

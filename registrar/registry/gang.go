@@ -51,14 +51,7 @@ func (w *Writer) settleGang(gang *Standing, task *messages.Task) {
 		muster.Broken = true
 		w.musters.put(muster)
 	}
-	cause := fmt.Sprintf("%s of its gang ended: %s", slotName(task), cmp.Or(task.Reason, "exit code 0"))
-	others := slices.DeleteFunc(w.live.activeTasks(gang.Id), func(member *messages.Task) bool { return member.Desired == desireStop })
-	for _, member := range others {
-		w.stopTask(member, cause)
-	}
-	if len(others) > 0 {
-		w.event("gang.stopped", gang.Namespace, gang.Name, "%d more told to stop, because %s", len(others), cause)
-	}
+	w.stopGang(gang.Service, fmt.Sprintf("%s of its gang ended: %s", slotName(task), cmp.Or(task.Reason, "exit code 0")))
 
 	w.settleSlot(gang, task)
 	outcome, attempts := w.live.SlotOutcome(gang.Id, task.Slot), w.live.Attempts(gang.Id, task.Slot)
@@ -69,5 +62,22 @@ func (w *Writer) settleGang(gang *Standing, task *messages.Task) {
 			same.Slot = slot
 			w.attempts.put(same)
 		}
+	}
+}
+
+// stopGangOf stops the rest of the gang, if any, of a task that has just been told to stop.
+func (w *Writer) stopGangOf(task *messages.Task, reason string) {
+	if service := w.live.Service(task.Service); task.Staying() && w.live.Spec(service).Gang {
+		w.stopGang(service, fmt.Sprintf("%s of its gang was told to stop: %s", slotName(task), reason))
+	}
+}
+
+func (w *Writer) stopGang(gang *messages.Service, cause string) {
+	others := slices.DeleteFunc(w.live.activeTasks(gang.Id), func(member *messages.Task) bool { return member.Desired == desireStop })
+	for _, member := range others {
+		w.stopTask(member, cause)
+	}
+	if len(others) > 0 {
+		w.event("gang.stopped", gang.Namespace, gang.Name, "%d more told to stop, because %s", len(others), cause)
 	}
 }

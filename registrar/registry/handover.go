@@ -133,7 +133,7 @@ func (w *Writer) successorOf(old *messages.Task) *messages.Task {
 	}
 }
 
-// relieve stops the task that this one has moved from, now that this one has been seen to run.
+// relieve stops the task that this one has moved from, now that this one has been seen to work.
 func (w *Writer) relieve(task *messages.Task) {
 	if halt := task.Handover.GetPredecessor(); halt != nil && task.Desired != desireStop {
 		w.stopTask(w.live.taskAt(halt.Task), halt.Reason)

@@ -138,6 +138,7 @@ func (w *Writer) evict(evict *messages.Evict) {
 		task := w.live.taskAt(halt.Task)
 		if node.DrainDeadline != 0 && task.GetNode() == evict.Node && task.Live() && task.Desired != desireStop {
 			w.stopTask(task, halt.Reason)
+			w.stopGangOf(task, halt.Reason)
 			stopped++
 		}
 	}

@@ -161,7 +161,9 @@ func (w *Writer) assign(service *Rules, berth *messages.Berth, hold bool) {
 		if victim.Staying() && w.live.LastTask(ref.Service, ref.Slot) == victim {
 			w.taskEvent("task.preempted", victim, "is stopped to make room for %s, whose priority is %d", w.live.nameFor(victim, service.Service), service.Spec.Priority)
 		}
-		w.succeed(victim, task, "stopped to make room for "+w.live.nameFor(victim, service.Service))
+		reason := "stopped to make room for " + w.live.nameFor(victim, service.Service)
+		w.succeed(victim, task, reason)
+		w.stopGangOf(victim, reason)
 	}
 	w.tasks.put(task)
 }

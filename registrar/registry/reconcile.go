@@ -33,6 +33,11 @@ func (w *Writer) reconcile(pass *messages.Reconcile) *messages.Failure {
 	for _, ref := range pass.Refresh {
 		w.refresh(service, w.task(service, ref))
 	}
+	for _, ref := range pass.Relieve {
+		if task := w.task(service, ref); task.GetState() == taskRunning {
+			w.relieve(task)
+		}
+	}
 	for _, ref := range pass.Unstart {
 		w.unstart(w.live.Standing(service.Id), w.task(service, ref))
 	}

@@ -50,7 +50,7 @@ func (w *Writer) observe(old *messages.Task, status *messages.TaskStatus) {
 		}
 	}
 	w.tasks.put(task)
-	if task.State == taskRunning || task.State == taskSucceeded {
+	if task.State == taskSucceeded {
 		w.relieve(task)
 	}
 	if task.Ended() {

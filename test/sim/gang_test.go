@@ -14,8 +14,8 @@ func TestGangHoldsNothingUntilAllOfItFits(t *testing.T) {
 		c.addNodes(2, 1)
 		c.apply(pool("licences", countOf(3)), job("train", "takes=1s", gang, count(3), claims("licences"), port("rank", 0)))
 		c.rest()
-		expect(t, "the reason", c.status("train").Reason, "there is room for 2 of its gang of 3, which starts only whole; for the next, "+
-			"0 of 2 nodes fit: 2 lack CPU (needs 1, the most free is 0 on n1); even when empty the nodes would hold only 2")
+		expect(t, "the reason", c.status("train").Reason, "2 of 2 nodes fit, but hold only 2 of its gang of 3, which starts whole; with those placed, "+
+			"2 lack CPU (needs 1, the most free is 0 on n1); even when empty the nodes would hold only 2")
 		c.apply(job("small", "takes=1s", count(2), claims("licences")))
 		c.wait("small")
 		expect(t, "runs so far", c.ledger.order(), "small small")
@@ -129,6 +129,7 @@ func TestReservationIsExplainedAndEndsWithItsHolder(t *testing.T) {
 	c.rest()
 	expect(t, "the reason", c.status("small").Reason, "0 of 1 node fit: 1 is kept for large, which has waited longer")
 	expect(t, "a service", c.hosts("web"), "n1")
+	expectText(t, c.status("large").Reason, "room is kept for it on n1")
 	c.act(messages.Verb_VERB_STOP, "large")
 	expect(t, "afterwards", c.wait("small").Succeeded, 50)
 }
@@ -169,5 +170,48 @@ func TestOneVictimServesTwoTasksAndAPreemptingGangStartsTogether(t *testing.T) {
 		expect(t, "the gang", c.wait("train").Succeeded, 4)
 		expect(t, "victims", strings.Count(c.history("task.preempted"), "slot 0"), 2)
 		expect(t, "the one of higher priority", c.ledger.text("spared"), "0/1:running")
+	})
+}
+
+func TestReservationWidensWhileALongTaskHoldsItUp(t *testing.T) {
+	overSeeds(t, 6, func(t *testing.T, c *cluster) {
+		c.addNodes(3, 4)
+		c.apply(job("stream", "takes=2s", count(5000)))
+		c.world.Advance(10 * time.Second)
+		c.apply(job("large", "takes=1s", cpus(4)), job("long", "takes=1h", count(2), conflicts("long"), where("node.name != n3")))
+		c.world.Advance(20 * time.Second)
+		expect(t, "the large task", c.status("large").Succeeded, 1)
+	})
+}
+
+func TestGangThatOutgrowsItsPoolNeverFits(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4)
+	c.apply(pool("ids", countOf(1)), job("train", "takes=1s", gang, count(2), claims("ids")))
+	c.rest()
+	why := c.why("train")
+	expect(t, "never fits", why.Status.Waits[0].NeverFits, true)
+	expect(t, "the remedy", why.Remedies[0], "enlarge pool ids to 2 values, or make the gang smaller")
+}
+
+func TestPreemptionCountsWhatEndsWithAVictim(t *testing.T) {
+	t.Run("followers", func(t *testing.T) {
+		c := newCluster(t, 1)
+		c.addNodes(2, 4)
+		c.apply(service("cache", "", on("n1"), priority(10), cpus(2)), service("api", "", with("cache"), priority(100), cpus(1)),
+			service("filler", "", on("n2"), priority(20), cpus(4)))
+		c.rest()
+		c.apply(service("mid", "", cpus(3), preempting))
+		c.rest()
+		expect(t, "mid, api", c.hosts("mid")+", "+c.trail("api"), "n2, n1")
+	})
+	t.Run("gang", func(t *testing.T) {
+		c := newCluster(t, 1)
+		c.addNodes(3, 4)
+		c.apply(service("solo", "", on("n1"), priority(10), cpus(4)), job("low", "", gang, count(2), where("node.name != n1"), priority(10), cpus(4)))
+		c.rest()
+		c.apply(job("high", "", gang, count(2), cpus(4), preempting))
+		c.rest()
+		expect(t, "high, solo", c.hosts("high")+", "+c.ledger.text("solo"), "n2 n3, 0/1:running")
 	})
 }

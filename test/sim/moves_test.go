@@ -97,6 +97,7 @@ func TestReplacerWaitsRatherThanPutATaskOutOnTheStreet(t *testing.T) {
 	c.apply(service("b", "", cpus(2), on("n1"), replaces("a")))
 	c.rest()
 	expect(t, "while the follower could not come along", c.trail("a")+", "+c.trail("b"), "n1, ")
+	expectText(t, c.status("b").Reason, "1 runs a, which cannot move (replaces)")
 
 	c.act(messages.Verb_VERB_REMOVE, "ballast")
 	c.rest()
@@ -109,9 +110,20 @@ func TestMoveToANodeThatFailsTheStartIsGivenUp(t *testing.T) {
 		c.addNodes(1, 2, broken)
 		c.apply(service("new", "", replaces("old")))
 		c.rest()
-		expect(t, "where it runs", c.hosts("old"), "n1")
+		expect(t, "its runs", c.ledger.text("old"), "0/1:failed 0/1:failed 0/1:running")
 		expect(t, "tries on the broken node", strings.Count(c.trail("old"), "n2"), 2)
 	})
+}
+
+func TestRebalanceSaysWhichNodesFailedItsMoves(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4)
+	c.apply(service("web", "", count(4), attempts(1)))
+	c.wait("web")
+	c.addNodes(1, 4, broken)
+	c.rebalance("web")
+	expect(t, "its nodes", c.hosts("web"), "n1 n1 n1 n1")
+	expect(t, "the shortfall", c.status("web").RebalanceShortfall, "its tasks fail as they start on n2, so none was moved there")
 }
 
 func (c *cluster) rebalance(name string) {

@@ -384,3 +384,38 @@ func TestABrokenNodeDoesNotSwallowAJobWhileTheOthersAreFull(t *testing.T) {
 		expect(t, "it took under a second", c.world.Now().Sub(began) < time.Second, true)
 	})
 }
+
+func TestABrokenNodeDoesNotSwallowAJobThatHasTriedNoOther(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(2, 2)
+	c.apply(job("busy", "takes=8s", count(4)))
+	c.addNodes(1, 2, broken)
+	c.apply(job("render", "takes=200ms", count(60), attempts(3)))
+	expect(t, "the job", c.wait("render").Succeeded, 60)
+}
+
+func TestOthersFailuresCostANodeOnlyTies(t *testing.T) {
+	overSeeds(t, 4, func(t *testing.T, c *cluster) {
+		c.addNodes(2, 8)
+		for _, name := range []string{"a", "b", "c"} {
+			c.apply(job(name, "takes=1ms fails=1", on("n1")))
+			c.wait(name)
+		}
+		c.apply(service("web", "", count(5)))
+		c.wait("web")
+		expect(t, "its nodes", c.hosts("web"), "n1 n1 n2 n2 n2")
+	})
+}
+
+func TestRestartedPartnerGoesWhereAllItsFollowersFit(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4)
+	c.apply(service("db", "", cpus(1)), service("f1", "", cpus(1), with("db")), service("hog", "", cpus(2), on("n1")))
+	c.addNodes(1, 4)
+	c.apply(service("f2", "", cpus(2), with("db")))
+	c.rest()
+	expectText(t, strings.Join(c.why("f2").Remedies, "\n"), "restart it")
+	c.act(messages.Verb_VERB_RESTART, "db")
+	c.rest()
+	expect(t, "db and its followers", c.hosts("db")+" "+c.hosts("f"), "n2 n2 n2")
+}

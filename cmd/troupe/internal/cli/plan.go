@@ -3,11 +3,9 @@ package cli
 import (
 	"context"
 
-	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/messages"
@@ -20,18 +18,15 @@ func (a *app) plan() *cobra.Command {
 		Long: `Show what applying job files would do, and store nothing: each key that would change, the tasks that
 would be stopped, where new ones would go, what would wait, and what would move or be preempted.
 
-The exit status is 0 if the files could be applied, even if tasks would wait. It is 2 if a file is
-invalid, and 1 if the server would refuse it.`,
+The exit status is 0 if the files could be applied, even if tasks would wait. Otherwise it is
+what apply's would be.`,
 		Example:    "  troupe plan shop.yaml --var tag=1.4\n  troupe plan shop.yaml -o json",
 		SuggestFor: []string{"diff", "preview", "dry-run"},
 	}
 	a.outputFlag(command)
 	return a.sending(command, func(ctx context.Context, client query.Client, request *messages.ApplyRequest) error {
 		reply, err := client.Preview(ctx, &messages.PreviewRequest{Apply: request})
-		if connect.CodeOf(err) == connect.CodeInvalidArgument {
-			// The files are valid by themselves, so it is this cluster that refuses them.
-			return exit.Failed.Wrap(err)
-		} else if err != nil {
+		if err != nil {
 			return err
 		}
 		if a.json {

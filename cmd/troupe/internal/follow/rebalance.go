@@ -27,6 +27,7 @@ func Rebalance(ctx context.Context, client query.Client, screen *console.Console
 	} else if err != nil {
 		return err
 	}
+	uneven := false
 	for _, status := range now {
 		tasks, err := query.Tasks(ctx, client, &messages.ListTasksRequest{Namespace: status.Namespace, Name: status.Name})
 		if err != nil {
@@ -38,9 +39,14 @@ func Rebalance(ctx context.Context, client query.Client, screen *console.Console
 				tally[task.Node]++
 			}
 		}
+		if status.RebalanceShortfall != "" {
+			uneven = true
+			screen.Err.Linef("service %s is not balanced: %s; it has %s", name(status), status.RebalanceShortfall, tally)
+			continue
+		}
 		screen.Out.Linef("service %s is balanced: %s", name(status), tally)
 	}
-	if reportRemoved(screen.Err, services, now) {
+	if reportRemoved(screen.Err, services, now) || uneven {
 		return exit.Failed
 	}
 	return nil
