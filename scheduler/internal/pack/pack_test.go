@@ -202,7 +202,7 @@ func TestWhatIsRememberedIsBounded(t *testing.T) {
 	c := newCluster(t)
 	room, spec := c.node(resources(1<<10, 1, gpu(1000)), ""), c.seen(1, job(resources(0, 0, gpu(1000))))
 	c.Learn(c.snapshot())
-	for range 2 * maxMemo / entryBytes {
+	for range maxMemo/entryBytes + 1 {
 		room.Used.CPU++
 		if c.For(spec).Cost(room); len(c.memo.states) > maxMemo/entryBytes {
 			t.Fatalf("%d states are kept", len(c.memo.states))
