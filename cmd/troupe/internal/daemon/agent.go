@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/join"
 	"github.com/troupe/troupe/cmd/troupe/internal/retry"
 	"github.com/troupe/troupe/cmd/troupe/internal/tlslink"
+	"github.com/troupe/troupe/internal/idle"
 	"github.com/troupe/troupe/internal/pki"
 )
 
@@ -48,6 +49,7 @@ func (d *Daemon) startAgent(ctx context.Context) error {
 			d.log.Warn("the agent's certificate could not be renewed", "expires", self.Expiry(), "reason", err)
 		})
 	})
+	d.background.Go(func() { idle.Trim(d.life) })
 	return d.node.ready(ctx)
 }
 

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"context"
 	"os"
 	"os/signal"
 	"runtime"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/internal/idle"
 )
 
 // spareFiles are kept from tasks, so that logs can be written and a client admitted when no more fit.
@@ -26,6 +28,7 @@ func takeOverProcess() signals {
 	// A thread that forks keeps its processor until the child has changed its program.
 	runtime.GOMAXPROCS(forkers + 2)
 	debug.SetGCPercent(50)
+	go idle.Trim(context.Background())
 
 	s := signals{child: make(chan os.Signal, 1), terminate: make(chan os.Signal, 1)}
 	signal.Notify(s.child, syscall.SIGCHLD)
