@@ -946,7 +946,9 @@ type Task struct {
 	Ports    []*Port        `protobuf:"bytes,23,rep,name=ports,proto3" json:"ports,omitempty"`
 	PlacedAt int64          `protobuf:"varint,24,opt,name=placed_at,json=placedAt,proto3" json:"placed_at,omitempty"`
 	// Set in the assignments of a gang's member. The registry keeps one for the whole gang.
-	Muster        *Muster `protobuf:"bytes,25,opt,name=muster,proto3" json:"muster,omitempty"`
+	Muster *Muster `protobuf:"bytes,25,opt,name=muster,proto3" json:"muster,omitempty"`
+	// Its revision has changed since it was placed.
+	Refreshed     bool `protobuf:"varint,26,opt,name=refreshed,proto3" json:"refreshed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1154,6 +1156,13 @@ func (x *Task) GetMuster() *Muster {
 		return x.Muster
 	}
 	return nil
+}
+
+func (x *Task) GetRefreshed() bool {
+	if x != nil {
+		return x.Refreshed
+	}
+	return false
 }
 
 // DeviceGrant is a device of a node, or a share of it.
@@ -2564,7 +2573,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04ends\x18\x05 \x03(\x03R\x04ends\x12\x16\n" +
 	"\x06streak\x18\x06 \x01(\rR\x06streak\x12\x1d\n" +
 	"\n" +
-	"not_before\x18\a \x01(\x03R\tnotBefore\"\xbc\x06\n" +
+	"not_before\x18\a \x01(\x03R\tnotBefore\"\xda\x06\n" +
 	"\x04Task\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
@@ -2594,7 +2603,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\adevices\x18\x16 \x03(\v2\x16.troupe.v1.DeviceGrantR\adevices\x12%\n" +
 	"\x05ports\x18\x17 \x03(\v2\x0f.troupe.v1.PortR\x05ports\x12\x1b\n" +
 	"\tplaced_at\x18\x18 \x01(\x03R\bplacedAt\x12)\n" +
-	"\x06muster\x18\x19 \x01(\v2\x11.troupe.v1.MusterR\x06musterB\f\n" +
+	"\x06muster\x18\x19 \x01(\v2\x11.troupe.v1.MusterR\x06muster\x12\x1c\n" +
+	"\trefreshed\x18\x1a \x01(\bR\trefreshedB\f\n" +
 	"\n" +
 	"_exit_code\"O\n" +
 	"\vDeviceGrant\x12\x12\n" +

@@ -122,6 +122,51 @@ func (x *Touched) GetSlots() []uint64 {
 	return nil
 }
 
+// Turn asks for leave to store a pass that creates many tasks, and is sent back when that is given.
+type Turn struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Turn) Reset() {
+	*x = Turn{}
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Turn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Turn) ProtoMessage() {}
+
+func (x *Turn) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Turn.ProtoReflect.Descriptor instead.
+func (*Turn) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Turn) GetService() uint64 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
 // Ballot asks a voter about new tasks of one service, and is answered with Votes. Asked again
 // about a task, a voter gives the same grants.
 type Ballot struct {
@@ -134,7 +179,7 @@ type Ballot struct {
 
 func (x *Ballot) Reset() {
 	*x = Ballot{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[1]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -146,7 +191,7 @@ func (x *Ballot) String() string {
 func (*Ballot) ProtoMessage() {}
 
 func (x *Ballot) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[1]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -159,7 +204,7 @@ func (x *Ballot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ballot.ProtoReflect.Descriptor instead.
 func (*Ballot) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{1}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Ballot) GetService() uint64 {
@@ -187,7 +232,7 @@ type Votes struct {
 
 func (x *Votes) Reset() {
 	*x = Votes{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[2]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -199,7 +244,7 @@ func (x *Votes) String() string {
 func (*Votes) ProtoMessage() {}
 
 func (x *Votes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[2]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -212,7 +257,7 @@ func (x *Votes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Votes.ProtoReflect.Descriptor instead.
 func (*Votes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Votes) GetVotes() []*Vote {
@@ -234,7 +279,7 @@ type Vote struct {
 
 func (x *Vote) Reset() {
 	*x = Vote{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[3]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -246,7 +291,7 @@ func (x *Vote) String() string {
 func (*Vote) ProtoMessage() {}
 
 func (x *Vote) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[3]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -259,7 +304,7 @@ func (x *Vote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vote.ProtoReflect.Descriptor instead.
 func (*Vote) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Vote) GetVerdict() Verdict {
@@ -293,7 +338,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[4]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -305,7 +350,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[4]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -318,7 +363,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Release) GetTasks() []uint64 {
@@ -340,7 +385,7 @@ type Reconsider struct {
 
 func (x *Reconsider) Reset() {
 	*x = Reconsider{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[5]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -352,7 +397,7 @@ func (x *Reconsider) String() string {
 func (*Reconsider) ProtoMessage() {}
 
 func (x *Reconsider) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[5]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -365,7 +410,7 @@ func (x *Reconsider) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reconsider.ProtoReflect.Descriptor instead.
 func (*Reconsider) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Reconsider) GetServices() []uint64 {
@@ -393,7 +438,7 @@ type Candidate struct {
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[6]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -405,7 +450,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[6]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -418,7 +463,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Candidate) GetTask() *Task {
@@ -446,7 +491,7 @@ type Pending struct {
 
 func (x *Pending) Reset() {
 	*x = Pending{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[7]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -458,7 +503,7 @@ func (x *Pending) String() string {
 func (*Pending) ProtoMessage() {}
 
 func (x *Pending) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[7]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +516,7 @@ func (x *Pending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pending.ProtoReflect.Descriptor instead.
 func (*Pending) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Pending) GetService() uint64 {
@@ -501,7 +546,7 @@ type Return struct {
 
 func (x *Return) Reset() {
 	*x = Return{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[8]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -513,7 +558,7 @@ func (x *Return) String() string {
 func (*Return) ProtoMessage() {}
 
 func (x *Return) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[8]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -526,7 +571,7 @@ func (x *Return) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Return.ProtoReflect.Descriptor instead.
 func (*Return) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Return) GetService() uint64 {
@@ -560,7 +605,7 @@ type Resume struct {
 
 func (x *Resume) Reset() {
 	*x = Resume{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[9]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +617,7 @@ func (x *Resume) String() string {
 func (*Resume) ProtoMessage() {}
 
 func (x *Resume) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[9]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +630,7 @@ func (x *Resume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resume.ProtoReflect.Descriptor instead.
 func (*Resume) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Resume) GetService() uint64 {
@@ -604,7 +649,7 @@ type Resend struct {
 
 func (x *Resend) Reset() {
 	*x = Resend{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[10]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -616,7 +661,7 @@ func (x *Resend) String() string {
 func (*Resend) ProtoMessage() {}
 
 func (x *Resend) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[10]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -629,7 +674,7 @@ func (x *Resend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resend.ProtoReflect.Descriptor instead.
 func (*Resend) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{11}
 }
 
 // Evaluate asks a planner to place tasks of one service, and is answered with Evaluated.
@@ -644,7 +689,7 @@ type Evaluate struct {
 
 func (x *Evaluate) Reset() {
 	*x = Evaluate{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[11]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -656,7 +701,7 @@ func (x *Evaluate) String() string {
 func (*Evaluate) ProtoMessage() {}
 
 func (x *Evaluate) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[11]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -669,7 +714,7 @@ func (x *Evaluate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evaluate.ProtoReflect.Descriptor instead.
 func (*Evaluate) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Evaluate) GetService() uint64 {
@@ -711,7 +756,7 @@ type Guidance struct {
 
 func (x *Guidance) Reset() {
 	*x = Guidance{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -723,7 +768,7 @@ func (x *Guidance) String() string {
 func (*Guidance) ProtoMessage() {}
 
 func (x *Guidance) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -736,7 +781,7 @@ func (x *Guidance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guidance.ProtoReflect.Descriptor instead.
 func (*Guidance) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Guidance) GetStrikes() map[uint64]uint32 {
@@ -779,7 +824,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +836,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +849,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Reservation) GetService() uint64 {
@@ -831,7 +876,7 @@ type Planned struct {
 
 func (x *Planned) Reset() {
 	*x = Planned{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +888,7 @@ func (x *Planned) String() string {
 func (*Planned) ProtoMessage() {}
 
 func (x *Planned) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +901,7 @@ func (x *Planned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Planned.ProtoReflect.Descriptor instead.
 func (*Planned) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Planned) GetService() uint64 {
@@ -880,7 +925,7 @@ type Evaluated struct {
 
 func (x *Evaluated) Reset() {
 	*x = Evaluated{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -892,7 +937,7 @@ func (x *Evaluated) String() string {
 func (*Evaluated) ProtoMessage() {}
 
 func (x *Evaluated) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -905,7 +950,7 @@ func (x *Evaluated) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evaluated.ProtoReflect.Descriptor instead.
 func (*Evaluated) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Evaluated) GetPlaced() uint32 {
@@ -941,7 +986,7 @@ type Explain struct {
 
 func (x *Explain) Reset() {
 	*x = Explain{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +998,7 @@ func (x *Explain) String() string {
 func (*Explain) ProtoMessage() {}
 
 func (x *Explain) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1011,7 @@ func (x *Explain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explain.ProtoReflect.Descriptor instead.
 func (*Explain) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Explain) GetExplanations() []*Explanation {
@@ -1000,7 +1045,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +1057,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1025,7 +1070,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Explanation) GetService() uint64 {
@@ -1080,7 +1125,7 @@ type Leadership struct {
 
 func (x *Leadership) Reset() {
 	*x = Leadership{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[18]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1092,7 +1137,7 @@ func (x *Leadership) String() string {
 func (*Leadership) ProtoMessage() {}
 
 func (x *Leadership) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[18]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1105,7 +1150,7 @@ func (x *Leadership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leadership.ProtoReflect.Descriptor instead.
 func (*Leadership) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Leadership) GetLeading() bool {
@@ -1127,7 +1172,7 @@ type Serving struct {
 
 func (x *Serving) Reset() {
 	*x = Serving{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[19]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1139,7 +1184,7 @@ func (x *Serving) String() string {
 func (*Serving) ProtoMessage() {}
 
 func (x *Serving) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[19]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1152,7 +1197,7 @@ func (x *Serving) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Serving.ProtoReflect.Descriptor instead.
 func (*Serving) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Serving) GetServing() bool {
@@ -1175,7 +1220,9 @@ const file_troupe_v1_scheduling_proto_rawDesc = "" +
 	"\n" +
 	"\x1atroupe/v1/scheduling.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/objects.proto\x1a\x1atroupe/v1/operations.proto\"\x1f\n" +
 	"\aTouched\x12\x14\n" +
-	"\x05slots\x18\x01 \x03(\x04R\x05slots\"I\n" +
+	"\x05slots\x18\x01 \x03(\x04R\x05slots\" \n" +
+	"\x04Turn\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\"I\n" +
 	"\x06Ballot\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12%\n" +
 	"\x05tasks\x18\x02 \x03(\v2\x0f.troupe.v1.TaskR\x05tasks\".\n" +
@@ -1272,60 +1319,61 @@ func file_troupe_v1_scheduling_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_scheduling_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_troupe_v1_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_troupe_v1_scheduling_proto_goTypes = []any{
 	(Verdict)(0),         // 0: troupe.v1.Verdict
 	(*Touched)(nil),      // 1: troupe.v1.Touched
-	(*Ballot)(nil),       // 2: troupe.v1.Ballot
-	(*Votes)(nil),        // 3: troupe.v1.Votes
-	(*Vote)(nil),         // 4: troupe.v1.Vote
-	(*Release)(nil),      // 5: troupe.v1.Release
-	(*Reconsider)(nil),   // 6: troupe.v1.Reconsider
-	(*Candidate)(nil),    // 7: troupe.v1.Candidate
-	(*Pending)(nil),      // 8: troupe.v1.Pending
-	(*Return)(nil),       // 9: troupe.v1.Return
-	(*Resume)(nil),       // 10: troupe.v1.Resume
-	(*Resend)(nil),       // 11: troupe.v1.Resend
-	(*Evaluate)(nil),     // 12: troupe.v1.Evaluate
-	(*Guidance)(nil),     // 13: troupe.v1.Guidance
-	(*Reservation)(nil),  // 14: troupe.v1.Reservation
-	(*Planned)(nil),      // 15: troupe.v1.Planned
-	(*Evaluated)(nil),    // 16: troupe.v1.Evaluated
-	(*Explain)(nil),      // 17: troupe.v1.Explain
-	(*Explanation)(nil),  // 18: troupe.v1.Explanation
-	(*Leadership)(nil),   // 19: troupe.v1.Leadership
-	(*Serving)(nil),      // 20: troupe.v1.Serving
-	nil,                  // 21: troupe.v1.Guidance.StrikesEntry
-	nil,                  // 22: troupe.v1.Reservation.TasksEntry
-	nil,                  // 23: troupe.v1.Explanation.HeldBackEntry
-	(*Task)(nil),         // 24: troupe.v1.Task
-	(*Grant)(nil),        // 25: troupe.v1.Grant
-	(*Refusal)(nil),      // 26: troupe.v1.Refusal
-	(*Queues)(nil),       // 27: troupe.v1.Queues
-	(*Wait)(nil),         // 28: troupe.v1.Wait
-	(*VoterVerdict)(nil), // 29: troupe.v1.VoterVerdict
+	(*Turn)(nil),         // 2: troupe.v1.Turn
+	(*Ballot)(nil),       // 3: troupe.v1.Ballot
+	(*Votes)(nil),        // 4: troupe.v1.Votes
+	(*Vote)(nil),         // 5: troupe.v1.Vote
+	(*Release)(nil),      // 6: troupe.v1.Release
+	(*Reconsider)(nil),   // 7: troupe.v1.Reconsider
+	(*Candidate)(nil),    // 8: troupe.v1.Candidate
+	(*Pending)(nil),      // 9: troupe.v1.Pending
+	(*Return)(nil),       // 10: troupe.v1.Return
+	(*Resume)(nil),       // 11: troupe.v1.Resume
+	(*Resend)(nil),       // 12: troupe.v1.Resend
+	(*Evaluate)(nil),     // 13: troupe.v1.Evaluate
+	(*Guidance)(nil),     // 14: troupe.v1.Guidance
+	(*Reservation)(nil),  // 15: troupe.v1.Reservation
+	(*Planned)(nil),      // 16: troupe.v1.Planned
+	(*Evaluated)(nil),    // 17: troupe.v1.Evaluated
+	(*Explain)(nil),      // 18: troupe.v1.Explain
+	(*Explanation)(nil),  // 19: troupe.v1.Explanation
+	(*Leadership)(nil),   // 20: troupe.v1.Leadership
+	(*Serving)(nil),      // 21: troupe.v1.Serving
+	nil,                  // 22: troupe.v1.Guidance.StrikesEntry
+	nil,                  // 23: troupe.v1.Reservation.TasksEntry
+	nil,                  // 24: troupe.v1.Explanation.HeldBackEntry
+	(*Task)(nil),         // 25: troupe.v1.Task
+	(*Grant)(nil),        // 26: troupe.v1.Grant
+	(*Refusal)(nil),      // 27: troupe.v1.Refusal
+	(*Queues)(nil),       // 28: troupe.v1.Queues
+	(*Wait)(nil),         // 29: troupe.v1.Wait
+	(*VoterVerdict)(nil), // 30: troupe.v1.VoterVerdict
 }
 var file_troupe_v1_scheduling_proto_depIdxs = []int32{
-	24, // 0: troupe.v1.Ballot.tasks:type_name -> troupe.v1.Task
-	4,  // 1: troupe.v1.Votes.votes:type_name -> troupe.v1.Vote
+	25, // 0: troupe.v1.Ballot.tasks:type_name -> troupe.v1.Task
+	5,  // 1: troupe.v1.Votes.votes:type_name -> troupe.v1.Vote
 	0,  // 2: troupe.v1.Vote.verdict:type_name -> troupe.v1.Verdict
-	25, // 3: troupe.v1.Vote.grants:type_name -> troupe.v1.Grant
-	24, // 4: troupe.v1.Candidate.task:type_name -> troupe.v1.Task
-	25, // 5: troupe.v1.Candidate.grants:type_name -> troupe.v1.Grant
-	7,  // 6: troupe.v1.Pending.candidates:type_name -> troupe.v1.Candidate
-	24, // 7: troupe.v1.Return.tasks:type_name -> troupe.v1.Task
-	7,  // 8: troupe.v1.Evaluate.candidates:type_name -> troupe.v1.Candidate
-	13, // 9: troupe.v1.Evaluate.guidance:type_name -> troupe.v1.Guidance
-	21, // 10: troupe.v1.Guidance.strikes:type_name -> troupe.v1.Guidance.StrikesEntry
-	14, // 11: troupe.v1.Guidance.reservation:type_name -> troupe.v1.Reservation
-	22, // 12: troupe.v1.Reservation.tasks:type_name -> troupe.v1.Reservation.TasksEntry
-	26, // 13: troupe.v1.Evaluated.refusals:type_name -> troupe.v1.Refusal
-	18, // 14: troupe.v1.Explain.explanations:type_name -> troupe.v1.Explanation
-	27, // 15: troupe.v1.Explain.queues:type_name -> troupe.v1.Queues
-	28, // 16: troupe.v1.Explanation.waits:type_name -> troupe.v1.Wait
-	23, // 17: troupe.v1.Explanation.held_back:type_name -> troupe.v1.Explanation.HeldBackEntry
-	29, // 18: troupe.v1.Explanation.voters:type_name -> troupe.v1.VoterVerdict
-	13, // 19: troupe.v1.Explanation.guidance:type_name -> troupe.v1.Guidance
+	26, // 3: troupe.v1.Vote.grants:type_name -> troupe.v1.Grant
+	25, // 4: troupe.v1.Candidate.task:type_name -> troupe.v1.Task
+	26, // 5: troupe.v1.Candidate.grants:type_name -> troupe.v1.Grant
+	8,  // 6: troupe.v1.Pending.candidates:type_name -> troupe.v1.Candidate
+	25, // 7: troupe.v1.Return.tasks:type_name -> troupe.v1.Task
+	8,  // 8: troupe.v1.Evaluate.candidates:type_name -> troupe.v1.Candidate
+	14, // 9: troupe.v1.Evaluate.guidance:type_name -> troupe.v1.Guidance
+	22, // 10: troupe.v1.Guidance.strikes:type_name -> troupe.v1.Guidance.StrikesEntry
+	15, // 11: troupe.v1.Guidance.reservation:type_name -> troupe.v1.Reservation
+	23, // 12: troupe.v1.Reservation.tasks:type_name -> troupe.v1.Reservation.TasksEntry
+	27, // 13: troupe.v1.Evaluated.refusals:type_name -> troupe.v1.Refusal
+	19, // 14: troupe.v1.Explain.explanations:type_name -> troupe.v1.Explanation
+	28, // 15: troupe.v1.Explain.queues:type_name -> troupe.v1.Queues
+	29, // 16: troupe.v1.Explanation.waits:type_name -> troupe.v1.Wait
+	24, // 17: troupe.v1.Explanation.held_back:type_name -> troupe.v1.Explanation.HeldBackEntry
+	30, // 18: troupe.v1.Explanation.voters:type_name -> troupe.v1.VoterVerdict
+	14, // 19: troupe.v1.Explanation.guidance:type_name -> troupe.v1.Guidance
 	20, // [20:20] is the sub-list for method output_type
 	20, // [20:20] is the sub-list for method input_type
 	20, // [20:20] is the sub-list for extension type_name
@@ -1347,7 +1395,7 @@ func file_troupe_v1_scheduling_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_scheduling_proto_rawDesc), len(file_troupe_v1_scheduling_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

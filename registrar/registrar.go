@@ -14,7 +14,7 @@ import (
 
 const (
 	// maxBatchBytes cuts a batch. A single operation may be larger, and storage then stages it.
-	maxBatchBytes = 768 << 10
+	maxBatchBytes = 384 << 10
 	// maxWaiting bounds the operations that are not yet being stored.
 	maxWaiting = 16_384
 

@@ -17,13 +17,13 @@ type draft struct {
 	// holder is the service that the guidance reserves room for.
 	holder *registry.Rules
 	// sites holds the nodes that the plan has added tasks to.
-	sites map[uint64]registry.Site
+	sites map[uint64]*registry.Site
 	plan  *messages.Plan
 }
 
 func newDraft(snapshot *registry.Snapshot, service *registry.Rules, promises *Promises, guidance *messages.Guidance) *draft {
 	d := &draft{
-		Rules: service, snapshot: snapshot, promises: promises, guidance: guidance, sites: make(map[uint64]registry.Site),
+		Rules: service, snapshot: snapshot, promises: promises, guidance: guidance, sites: make(map[uint64]*registry.Site),
 		plan: &messages.Plan{Service: service.Id, Priority: service.Spec.Priority, AllAtOnce: service.Spec.Gang},
 	}
 	if reservation := guidance.GetReservation(); reservation != nil && !slices.Contains(service.Partners, reservation.Service) {
@@ -35,11 +35,10 @@ func newDraft(snapshot *registry.Snapshot, service *registry.Rules, promises *Pr
 // site returns a node as the service's next task would find it. One that is barred is not ready.
 func (d *draft) site(room registry.Room) registry.Site {
 	node := room.Node.GetId()
-	site, changed := d.sites[node]
-	if changed {
-		return site
+	if changed := d.sites[node]; changed != nil {
+		return *changed
 	}
-	site = d.promises.site(room)
+	site := d.promises.site(room)
 	if tasks := d.reserved(node); tasks > 0 {
 		// Which devices will come free is not known, so it is kept from all of those kinds.
 		var devices []*messages.DeviceGrant
@@ -63,7 +62,7 @@ func (d *draft) reserved(node uint64) int {
 
 func (d *draft) barred(node uint64) bool { return slices.Contains(d.guidance.GetBarred(), node) }
 
-// put adds a berth on a site, which is the caller's copy and takes the task.
+// put adds a berth on a site, which takes the task and is the draft's from then on.
 func (d *draft) put(candidate *messages.Candidate, site *registry.Site, devices []*messages.DeviceGrant, victims []*messages.Task) {
 	berth := &messages.Berth{Slot: candidate.Task.Slot, Task: candidate.Task.Id, Node: site.Node.Id, Grants: candidate.Grants, Devices: devices}
 	for _, victim := range victims {
@@ -71,7 +70,7 @@ func (d *draft) put(candidate *messages.Candidate, site *registry.Site, devices 
 	}
 	d.plan.Berths = append(d.plan.Berths, berth)
 	site.Admit(d.Id, d.Need, 1, devices)
-	d.sites[berth.Node] = *site
+	d.sites[berth.Node] = site
 }
 
 // roomsFor visits the nodes that a task could go to: its own, if its service is global.

@@ -11,19 +11,13 @@ func Judge(snapshot *registry.Snapshot, inFlight *Promises, plan *messages.Plan)
 	inFlight.catchUp(snapshot)
 	accepted := &messages.Plan{Service: plan.Service, Priority: plan.Priority, AllAtOnce: plan.AllAtOnce}
 	var refusals []*messages.Refusal
-	sites := make(map[uint64]registry.Site)
 	// rule reports whether a berth holds, and if so takes its room.
 	rule := func(service *registry.Rules, berth *messages.Berth, check func(registry.Site) *messages.Failure) bool {
-		site, known := sites[berth.Node]
-		if !known {
-			site = inFlight.site(snapshot.Room(berth.Node))
-		}
-		if failure := check(site); failure != nil {
+		if failure := check(inFlight.site(snapshot.Room(berth.Node))); failure != nil {
 			refusals = append(refusals, &messages.Refusal{Task: berth.Task, Failure: failure})
 			return false
 		}
-		site.Admit(service.Id, service.Need, 1, berth.Devices)
-		sites[berth.Node] = site
+		inFlight.add(accepted, service, berth)
 		return true
 	}
 
@@ -44,8 +38,8 @@ func Judge(snapshot *registry.Snapshot, inFlight *Promises, plan *messages.Plan)
 	}
 
 	if len(accepted.Berths)+len(accepted.Moves) == 0 || plan.AllAtOnce && len(refusals) > 0 {
+		inFlight.Drop(accepted)
 		return nil, refusals
 	}
-	inFlight.addPlan(snapshot, service, accepted)
 	return accepted, refusals
 }

@@ -138,7 +138,7 @@ func (p *party) fits(site *registry.Site) bool {
 // would be afterwards.
 func awaitedBy(d *draft) map[uint64]*registry.Site {
 	var sites map[uint64]*registry.Site
-	for id, spec := range d.snapshot.Ruled() {
+	for id, spec := range d.snapshot.Bound() {
 		if len(spec.Placement.With) == 0 || id == d.Id || d.snapshot.Standing(id).Unhoused() == 0 {
 			continue
 		}
@@ -168,8 +168,8 @@ func awaitedBy(d *draft) map[uint64]*registry.Site {
 // Leads reports whether a service has followers that may be waiting for it. Such a one is best planned
 // while nothing else is, or another could take the room that it was placed to have for them.
 func Leads(snapshot *registry.Snapshot, leader *messages.ServiceSpec) bool {
-	for id, spec := range snapshot.Ruled() {
-		if spec.Namespace == leader.GetNamespace() && slices.Contains(spec.Placement.With, leader.GetName()) && snapshot.Standing(id).Unhoused() > 0 {
+	for id, spec := range snapshot.Mentioning(leader.GetNamespace(), leader.GetName()) {
+		if slices.Contains(spec.Placement.With, leader.GetName()) && snapshot.Standing(id).Unhoused() > 0 {
 			return true
 		}
 	}

@@ -102,7 +102,7 @@ func (m *relocation) move(task *messages.Task, strikes map[uint64]uint32, reason
 	d := newDraft(m.snapshot, service, m.promises, &messages.Guidance{Barred: append(slices.Sorted(maps.Keys(strikes)), task.Node)})
 	for node, site := range m.sites {
 		site.Ready = !d.barred(node)
-		d.sites[node] = site
+		d.sites[node] = &site
 	}
 	var ranks ranking
 	party := partyOf(m.snapshot, service, task.Node)

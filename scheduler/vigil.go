@@ -46,7 +46,7 @@ func NewVigil(snapshot *registry.Snapshot) *Vigil {
 
 func (v *Vigil) learnNames(snapshot *registry.Snapshot) {
 	v.partners, v.replacers = make(map[dependency]bool), make(map[dependency][]uint64)
-	for id, spec := range snapshot.Ruled() {
+	for id, spec := range snapshot.Bound() {
 		for _, name := range spec.Placement.With {
 			v.partners[dependency{spec.Namespace, name}] = true
 		}

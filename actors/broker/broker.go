@@ -38,7 +38,9 @@ type broker struct {
 	planners []*planner
 
 	entries btree.Map[uint64, *entry]
-	queue   scheduler.Queue[*entry]
+	// small holds those of the queue that have few tasks, and passed counts such since the last large one.
+	queue, small        scheduler.Queue[*entry]
+	passed, flyingTasks int
 	// flying holds the entries that are being evaluated, and parked those that wait for room.
 	flying, parked btree.Map[uint64, *entry]
 	expected       expectations
@@ -56,6 +58,8 @@ type entry struct {
 	// queuedAt is the turn at which it joined the queue, or zero if it is not there.
 	queuedAt   uint64
 	evaluation *kit.Pending
+	// flown is how many tasks the evaluation has.
+	flown int
 	// woken is set from when it leaves the parked until it has a task placed: there may be room for
 	// only some of its rivals.
 	woken bool
@@ -105,7 +109,7 @@ func (b *broker) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	b.entries.Clear()
 	b.flying.Clear()
 	b.parked.Clear()
-	b.queue = scheduler.NewQueue[*entry]()
+	b.queue, b.small, b.flyingTasks = scheduler.NewQueue[*entry](), scheduler.NewQueue[*entry](), 0
 	b.expected.reset(snapshot)
 	b.reserve.sweep.Cancel()
 	b.reserve = reserve{}
@@ -176,10 +180,13 @@ func (b *broker) enqueue(snapshot *registry.Snapshot, e *entry) {
 		b.tidy(e)
 		return
 	}
-	b.queue.Remove(e.rank)
+	b.dequeue(e)
 	e.spec = snapshot.Spec(snapshot.Service(e.service))
 	e.rank.Priority, e.leads = e.spec.GetPriority(), scheduler.Leads(snapshot, e.spec)
 	b.queue.Push(e.rank, e)
+	if e.candidates.Len() <= smallEntry {
+		b.small.Push(e.rank, e)
+	}
 	if e.queuedAt == 0 {
 		e.queuedAt = b.nextTurn()
 	}
@@ -194,7 +201,7 @@ func (b *broker) tidy(e *entry) {
 	if e.candidates.Len() > 0 {
 		return
 	}
-	b.queue.Remove(e.rank)
+	b.dequeue(e)
 	e.queuedAt = 0
 	if !e.returned && !e.evaluation.Waiting() {
 		b.parked.Delete(e.service)

@@ -14,6 +14,11 @@ import (
 const (
 	// maxFlying bounds the evaluations that are out at once, and with them the arbiter's queue.
 	maxFlying = 256
+	// maxFlyingTasks is enough to keep the registrar's batches full. More would only wait further on,
+	// where nothing can pass them, and make each plan dearer to count.
+	maxFlyingTasks = 16_384
+	// Behind more than longQueue entries, one with at most smallEntry tasks goes before its equals.
+	longQueue, smallEntry = 32, 8
 	// evaluationTimeout outlasts a planner's wait for the arbiter.
 	evaluationTimeout = 6 * time.Second
 	retryPause        = 50 * time.Millisecond
@@ -26,16 +31,33 @@ type planner struct {
 }
 
 func (b *broker) dispatch(c *kit.Context) {
-	for b.flying.Len() < maxFlying {
-		e, ok := b.queue.Peek()
+	for b.flying.Len() < maxFlying && b.flyingTasks < maxFlyingTasks {
+		e, ok := b.next()
 		idle := slices.IndexFunc(b.planners, func(p *planner) bool { return p.busyWith == nil })
 		if !ok || idle < 0 || b.mustYield(e) {
 			return
 		}
-		b.queue.Pop()
-		e.queuedAt = 0
+		b.dequeue(e)
+		e.queuedAt, b.passed = 0, b.passed+1
+		if e.candidates.Len() > smallEntry {
+			b.passed = 0
+		}
 		b.evaluate(c, b.planners[idle], e)
 	}
+}
+
+// next lets small entries pass a backlog of large ones, a few at a time so that those keep moving.
+func (b *broker) next() (*entry, bool) {
+	first, ok := b.queue.Peek()
+	if small, waits := b.small.Peek(); waits && b.queue.Len() > longQueue && b.passed < longQueue && !first.woken && small.rank.Priority == first.rank.Priority {
+		return small, true
+	}
+	return first, ok
+}
+
+func (b *broker) dequeue(e *entry) {
+	b.queue.Remove(e.rank)
+	b.small.Remove(e.rank)
 }
 
 // mustYield keeps parallel planning from letting an entry reach the arbiter before one that outranks it.
@@ -60,6 +82,8 @@ func (b *broker) evaluate(c *kit.Context, p *planner, e *entry) {
 	p.busyWith = e
 	b.flying.Set(e.service, e)
 	request := &messages.Evaluate{Service: e.service, Candidates: e.candidates.Values()}
+	e.flown = len(request.Candidates)
+	b.flyingTasks += e.flown
 	snapshot := b.Registry.Snapshot()
 	if service := snapshot.Standing(e.service); service != nil {
 		request.Guidance, _ = b.guide(c, snapshot, service)
@@ -87,6 +111,7 @@ func (b *broker) freePlanner(service uint64) {
 // evaluated need not remove the tasks that were placed: their Changes have come first.
 func (b *broker) evaluated(c *kit.Context, e *entry, result *messages.Evaluated) {
 	b.flying.Delete(e.service)
+	b.flyingTasks -= e.flown
 	if result.Placed > 0 {
 		e.rank.Turn, e.woken, e.since = b.nextTurn(), false, c.Now()
 	}

@@ -34,7 +34,8 @@ type nodes struct {
 	byNode map[uint64]*session
 	pulses map[uint64]*pulse
 	// reads holds the log requests that agents have yet to answer, by stream.
-	reads map[uint64]*read
+	reads  map[uint64]*read
+	outbox outbox
 }
 
 // session is one link. Its node is zero until it is admitted.
@@ -44,8 +45,9 @@ type session struct {
 	// process is the agent's, and contested is set once another has claimed its node.
 	process   uint64
 	contested bool
-	// version is that of the last assignments sent.
+	// version is that of the last assignments sent, and unsent has what has changed since.
 	version uint64
+	unsent  *messages.Assignments
 	// confirming is set while a request for a lease waits for the registrar.
 	confirming bool
 }

@@ -9,15 +9,20 @@ import (
 
 const (
 	beatsPerTimeout = 5
-	// slowestBeat lets an agent notice soon that its server is frozen, however long the timeout.
-	slowestBeat = time.Second
+	// slowestBeat lets an agent notice soon that its server is frozen, however long the timeout. It gives
+	// way in a cluster that would send more than beatsPerSecond.
+	slowestBeat    = time.Second
+	beatsPerSecond = 1000
 )
 
 // pulse is when a node was last heard. Its one timer is not reset by a heartbeat, but finds out
 // when it fires whether there has been one.
 type pulse struct{ heard time.Time }
 
-func (n *nodes) beat() time.Duration { return min(n.timeout/beatsPerTimeout, slowestBeat) }
+func (n *nodes) beat() time.Duration {
+	shared := time.Duration(n.registry.Snapshot().Nodes()) * time.Second / beatsPerSecond
+	return min(n.timeout/beatsPerTimeout, max(slowestBeat, shared))
+}
 
 func (n *nodes) heard(c *kit.Context, node uint64) {
 	if p := n.pulses[node]; p != nil {

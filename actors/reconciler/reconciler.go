@@ -23,9 +23,15 @@ type reconciler struct {
 	busy     *kit.Pending
 	wake     *kit.Pending
 	failures int
+	// queued is the pass that waits for its turn, if one does.
+	queued *messages.Reconcile
 }
 
 func (r *reconciler) Start(c *kit.Context) {
+	if r.queued != nil {
+		r.busy.Cancel()
+		r.queued = nil
+	}
 	r.decide = scheduler.NewReconciler(r.service, r.history)
 	r.pass(c)
 }
@@ -33,6 +39,9 @@ func (r *reconciler) Start(c *kit.Context) {
 func (r *reconciler) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *messages.Touched:
+		if r.queued != nil && r.queued.Generation != r.registry.Snapshot().Service(r.service).GetGeneration() {
+			r.Start(c)
+		}
 		r.decide.Touch(message.Slots)
 		r.pass(c)
 	case *messages.Resend:
@@ -52,6 +61,18 @@ func (r *reconciler) pass(c *kit.Context) {
 		}
 		return
 	}
+	if len(changes.Create) <= largePass {
+		r.submit(c, changes)
+		return
+	}
+	r.queued = changes
+	r.busy = kit.Ask(c, c.Parent(), &messages.Turn{Service: r.service}, turnWait, func(*messages.Turn, error) {
+		r.queued = nil
+		r.submit(c, changes)
+	})
+}
+
+func (r *reconciler) submit(c *kit.Context, changes *messages.Reconcile) {
 	r.busy = r.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: changes}}, func(outcome *messages.Outcome) {
 		if outcome.Failure == nil {
 			r.failures = 0

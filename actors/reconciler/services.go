@@ -32,13 +32,17 @@ type services struct {
 	children   btree.Map[uint64, *actor.PID]
 	global     btree.Set[uint64]
 	dependents scheduler.Dependents
+	turns      turns
 }
 
 func (s *services) Start(c *kit.Context) { s.feed = s.registry.Follow(c, s) }
 
 func (s *services) Receive(c *kit.Context, message proto.Message) {
-	if changes, ok := message.(*messages.Changes); ok {
-		s.feed.Deliver(c, changes)
+	switch message := message.(type) {
+	case *messages.Changes:
+		s.feed.Deliver(c, message)
+	case *messages.Turn:
+		s.turns.ask(c, message)
 	}
 }
 
@@ -63,6 +67,7 @@ func (s *services) Update(c *kit.Context, changes *messages.Changes) {
 		s.engage(c, snapshot, service.Id, &messages.Touched{})
 	}
 	for service, tasks := range messages.ByService(put.Tasks) {
+		s.turns.end(c, service)
 		if touched := touchedBy(tasks); touched != nil {
 			s.tell(c, service, touched)
 		}

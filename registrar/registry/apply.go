@@ -58,18 +58,13 @@ func (s *Snapshot) checkReferences(specs []*messages.ServiceSpec) *messages.Fail
 // withFollowers adds the services that must share a node with any of these, whose rules a change to
 // these may contradict.
 func (s *Snapshot) withFollowers(specs []*messages.ServiceSpec) []*messages.ServiceSpec {
-	followers := make(map[name][]*messages.ServiceSpec)
-	for id, spec := range s.Ruled() {
-		for _, partner := range spec.Placement.With {
-			if at := (name{spec.Namespace, partner}); !s.Service(id).Removed {
-				followers[at] = append(followers[at], spec)
+	seen := make(map[uint64]bool)
+	for i := 0; i < len(specs); i++ {
+		for id, spec := range s.Mentioning(specs[i].Namespace, specs[i].Name) {
+			if !seen[id] && slices.Contains(spec.Placement.With, specs[i].Name) && !s.Service(id).Removed {
+				seen[id], specs = true, append(specs, spec)
 			}
 		}
-	}
-	for i := 0; i < len(specs) && len(followers) > 0; i++ {
-		at := name{specs[i].Namespace, specs[i].Name}
-		specs = append(specs, followers[at]...)
-		delete(followers, at)
 	}
 	return specs
 }

@@ -3,6 +3,7 @@ package registry
 import (
 	"cmp"
 	"hash/fnv"
+	"strconv"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -19,17 +20,16 @@ func (s *Snapshot) deriveService(old, next *messages.Service) {
 	if next != nil && !next.Removed {
 		s.serviceIDs.set(name{next.Namespace, next.Name}, next.Id)
 	}
+	if old.GetRemoved() || next.GetRemoved() {
+		departing := next
+		if !next.GetRemoved() {
+			departing = nil
+		}
+		s.departing.set(key{a: cmp.Or(next, old).Id}, departing)
+	}
 	if old.GetSlotLimit() != next.GetSlotLimit() {
 		s.recountProgress(cmp.Or(next, old).Id, next.GetSlotLimit())
 	}
-}
-
-func (s *Snapshot) deriveRevision(old, next *messages.Revision) {
-	either := cmp.Or(next, old)
-	if !either.Spec.GetPlacement().NamesOthers() {
-		next = nil
-	}
-	s.ruled.set(key{a: either.Service, b: uint64(either.Number)}, next)
 }
 
 func providerName(p *messages.Provider) name {
@@ -39,12 +39,20 @@ func providerName(p *messages.Provider) name {
 	return name{poolScope, p.Name}
 }
 
+func keyOf(p *messages.Provider) name {
+	return name{p.GetNode().GetKey(), strconv.FormatUint(p.Id, 10)}
+}
+
 func (s *Snapshot) deriveProvider(old, next *messages.Provider) {
 	if old != nil {
 		s.providerIDs.unset(providerName(old), old.Id)
+		s.nodeKeys.set(keyOf(old), 0)
 	}
 	if next != nil && !next.GetNode().GetRemoved() {
 		s.providerIDs.set(providerName(next), next.Id)
+	}
+	if next.GetNode() != nil {
+		s.nodeKeys.set(keyOf(next), next.Id)
 	}
 	if either := cmp.Or(next, old); either.GetNode() != nil {
 		at := key{a: either.Id}

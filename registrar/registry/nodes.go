@@ -69,11 +69,12 @@ func (w *Writer) joinNode(offered *messages.Provider, outcome *messages.Outcome)
 			return wasRemoved("this node")
 		}
 	}
-	for room := range w.live.Rooms() {
-		if room.Node.GetNode().Key == agentKey {
-			outcome.Provider = room.Node.Id
-			return nil
+	for at, node := range w.live.nodeKeys.from(name{scope: agentKey}) {
+		if at.scope != agentKey {
+			break
 		}
+		outcome.Provider = node
+		return nil
 	}
 	if _, failure := w.claimName(offered); failure != nil {
 		return failure

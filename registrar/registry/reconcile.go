@@ -107,6 +107,7 @@ func (w *Writer) refresh(service *messages.Service, task *messages.Task) {
 	if obstacle == "" {
 		next := task.Edit()
 		next.Revision, next.CpuMillis, next.MemoryBytes = service.TemplateRevision, need.CPU, need.Memory
+		next.Refreshed = true
 		w.tasks.put(next)
 	} else if !spec.IsJob() {
 		w.stopTask(task, obstacle)

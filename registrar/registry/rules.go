@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"iter"
 	"slices"
 
 	"github.com/troupe/troupe/messages"
@@ -41,38 +40,19 @@ func (s *Snapshot) Rules(id uint64) *Rules {
 			*into = append(*into, other)
 		}
 	}
-	if len(own.Conflicts)+len(own.Avoid) > 0 {
-		for other := range s.Services() {
-			if other.Namespace == service.Namespace {
-				note(&r.rivals.members, other.Id, messages.Matches(own.Conflicts, other.Name))
-				note(&r.disliked.members, other.Id, messages.Matches(own.Avoid, other.Name))
-			}
-		}
+	r.rivals.members, r.disliked.members = s.matching(service.Namespace, own.Conflicts), s.matching(service.Namespace, own.Avoid)
+	for other, spec := range s.Mentioning(service.Namespace, service.Name) {
+		theirs := spec.Placement
+		note(&r.rivals.members, other, messages.Matches(theirs.Conflicts, service.Name))
+		note(&r.disliked.members, other, messages.Matches(theirs.Avoid, service.Name))
+		note(&r.replacers.members, other, slices.Contains(theirs.Replaces, service.Name))
+		note(&r.Followers, other, slices.Contains(theirs.With, service.Name))
 	}
-	for other, spec := range s.Ruled() {
-		if theirs := spec.Placement; spec.Namespace == service.Namespace {
-			note(&r.rivals.members, other, messages.Matches(theirs.Conflicts, service.Name))
-			note(&r.disliked.members, other, messages.Matches(theirs.Avoid, service.Name))
-			note(&r.replacers.members, other, slices.Contains(theirs.Replaces, service.Name))
-			note(&r.Followers, other, slices.Contains(theirs.With, service.Name))
-		}
-	}
-	for _, g := range []*group{&r.rivals, &r.disliked} {
-		slices.Sort(g.members)
-		g.members = slices.Compact(g.members)
+	for _, members := range []*[]uint64{&r.rivals.members, &r.disliked.members, &r.replacers.members, &r.Followers} {
+		slices.Sort(*members)
+		*members = slices.Compact(*members)
 	}
 	return r
-}
-
-// Ruled visits, by ID, the services that have rules about others.
-func (s *Snapshot) Ruled() iter.Seq2[uint64, *messages.ServiceSpec] {
-	return func(yield func(uint64, *messages.ServiceSpec) bool) {
-		for revision := range s.ruled.values() {
-			if s.Service(revision.Service).GetRevision() == revision.Number && !yield(revision.Service, revision.Spec) {
-				return
-			}
-		}
-	}
 }
 
 // Entangled reports whether the rules of other services, or their tasks, can keep this one off a node.

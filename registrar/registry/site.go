@@ -11,19 +11,37 @@ import (
 type Site struct {
 	Room
 	// guests lists the services of the tasks that come.
-	guests  []uint64
+	guests  guests
 	leavers []*messages.Task
 }
 
 // Admit adds so many tasks of a service, which hold the devices between them.
 func (s *Site) Admit(service uint64, need Need, tasks int, devices []*messages.DeviceGrant) {
-	for range tasks {
-		s.Take(need, devices)
-		devices = nil
+	s.Used.CPU, s.Used.Memory = s.Used.CPU+int64(tasks)*need.CPU, s.Used.Memory+int64(tasks)*need.Memory
+	s.Tasks += int64(tasks)
+	s.Fixtures = s.Fixtures.plus(devices, slices.Repeat(need.Ports, tasks), 1)
+	s.guests.add(service)
+}
+
+// guests is a set of services, whose first few cost no allocation.
+type guests struct {
+	few  [4]uint64
+	more []uint64
+}
+
+func (g *guests) add(service uint64) {
+	if g.has(service) {
+		return
 	}
-	if !slices.Contains(s.guests, service) {
-		s.guests = append(slices.Clip(s.guests), service)
+	if at := slices.Index(g.few[:], 0); at >= 0 {
+		g.few[at] = service
+	} else {
+		g.more = append(slices.Clip(g.more), service)
 	}
+}
+
+func (g *guests) has(service uint64) bool {
+	return service != 0 && slices.Contains(g.few[:], service) || slices.Contains(g.more, service)
 }
 
 // Vacate takes away live tasks of the node.
@@ -47,7 +65,7 @@ func (s *Snapshot) Hosts(site *Site, service uint64) bool {
 	for _, task := range site.leavers {
 		staying -= count(task.Service == service && task.Staying())
 	}
-	return staying > 0 || slices.Contains(site.guests, service)
+	return staying > 0 || site.guests.has(service)
 }
 
 // group is a set of services whose tasks a rule is about.
@@ -89,8 +107,10 @@ func (g *group) tasksOn(s *Snapshot, site *Site) (tasks int64) {
 	for _, task := range site.leavers {
 		tasks -= count(g.has(task.Service))
 	}
-	for _, service := range site.guests {
-		tasks += count(g.has(service))
+	for _, services := range [][]uint64{site.guests.few[:], site.guests.more} {
+		for _, service := range services {
+			tasks += count(g.has(service))
+		}
 	}
 	return tasks
 }
@@ -98,7 +118,7 @@ func (g *group) tasksOn(s *Snapshot, site *Site) (tasks int64) {
 // namesOn returns the names of the group's services that have tasks on a site.
 func (g *group) namesOn(s *Snapshot, site *Site) (names []string) {
 	for _, service := range g.members {
-		if s.PresenceOn(service, site.Node.GetId()).Live > 0 || slices.Contains(site.guests, service) {
+		if s.PresenceOn(service, site.Node.GetId()).Live > 0 || site.guests.has(service) {
 			names = append(names, s.Service(service).GetName())
 		}
 	}

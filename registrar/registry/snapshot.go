@@ -32,17 +32,20 @@ type Snapshot struct {
 	musters     index[key, *messages.Muster]
 
 	// The rest is derived. The comments give the keys.
-	serviceIDs  index[name, uint64]            // namespace, name
-	providerIDs index[name, uint64]            // kind, name
-	rooms       index[key, Room]               // node
-	residents   index[key, key]                // node, task ID
-	presence    index[key, Presence]           // service, node
-	tallies     index[key, Tally]              // service, iteration, revision
-	finished    index[key, finished]           // service
-	holders     index[name, uint64]            // pool, value
-	held        index[name, int64]             // pool
-	receiptAges index[key, *messages.Receipt]  // time, hash of the request ID
-	ruled       index[key, *messages.Revision] // service, revision
+	serviceIDs  index[name, uint64]             // namespace, name
+	providerIDs index[name, uint64]             // kind, name
+	nodeKeys    index[name, uint64]             // agent's key, node
+	rooms       index[key, Room]                // node
+	residents   index[key, key]                 // node, task ID
+	presence    index[key, Presence]            // service, node
+	tallies     index[key, Tally]               // service, iteration, revision
+	finished    index[key, finished]            // service
+	holders     index[name, uint64]             // pool, value
+	held        index[name, int64]              // pool
+	receiptAges index[key, *messages.Receipt]   // time, hash of the request ID
+	bound       index[key, *messages.Revision]  // service, revision
+	mentions    index[name, *messages.Revision] // namespace and stem, service and revision
+	departing   index[key, *messages.Service]   // service
 }
 
 func newSnapshot() *Snapshot {
@@ -58,7 +61,8 @@ func newSnapshot() *Snapshot {
 		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[Room](),
 		residents: numbered[key](), presence: numbered[Presence](), tallies: numbered[Tally](),
 		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
-		receiptAges: numbered[*messages.Receipt](), musters: numbered[*messages.Muster](), ruled: numbered[*messages.Revision](),
+		receiptAges: numbered[*messages.Receipt](), musters: numbered[*messages.Muster](), bound: numbered[*messages.Revision](),
+		nodeKeys: named[uint64](), mentions: named[*messages.Revision](), departing: numbered[*messages.Service](),
 	}
 }
 
@@ -73,7 +77,8 @@ func (s *Snapshot) freeze(version uint64, shared bool) *Snapshot {
 		serviceIDs: s.serviceIDs.freeze(shared), providerIDs: s.providerIDs.freeze(shared), rooms: s.rooms.freeze(shared),
 		residents: s.residents.freeze(shared), presence: s.presence.freeze(shared), tallies: s.tallies.freeze(shared),
 		finished: s.finished.freeze(shared), holders: s.holders.freeze(shared), held: s.held.freeze(shared),
-		receiptAges: s.receiptAges.freeze(shared), musters: s.musters.freeze(shared), ruled: s.ruled.freeze(shared),
+		receiptAges: s.receiptAges.freeze(shared), musters: s.musters.freeze(shared), bound: s.bound.freeze(shared),
+		nodeKeys: s.nodeKeys.freeze(shared), mentions: s.mentions.freeze(shared), departing: s.departing.freeze(shared),
 	}
 }
 

@@ -153,5 +153,10 @@ func (t *table[K, V]) drain(effects *messages.Effects) {
 			*deleted = append(*deleted, t.stub(e.old))
 		}
 	}
-	t.log, t.kept = nil, 0
+	// The next batch is likely as large, but one that was huge should not be held on to.
+	const keptEdits = 1 << 15
+	if clear(t.log); cap(t.log) > keptEdits {
+		t.log = nil
+	}
+	t.log, t.kept = t.log[:0], 0
 }

@@ -23,8 +23,9 @@ func million(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.Logf("connected")
 	services, each := l.Size(1000, 10), l.Size(1000, 10)
-	go c.profile(ctx, "million-cpu", "profile?seconds=20")
+	go c.profile(ctx, "million-cpu", "profile?seconds=45")
 	seconds, err := c.fill(ctx, services, each)
 	if err != nil {
 		return nil, err

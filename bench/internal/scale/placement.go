@@ -11,10 +11,16 @@ import (
 // Benchmarks are those of this package that have no peer.
 var Benchmarks = []lab.Benchmark{
 	{Name: "million", Run: million},
-	{Name: "p", Run: func(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
-		rate, err := Placement(ctx, l)
-		return []lab.Row{row("placement", "/s", rate)}, err
-	}},
+	{Name: "task_cost", Extra: true, Run: taskCost},
+	{Name: "service_cost", Extra: true, Run: serviceCost},
+	{Name: "rules", Extra: true, Run: rules},
+	{Name: "million_recovery", Extra: true, Run: millionRecovery},
+	{Name: "node_loss", Extra: true, Run: nodeLoss},
+	{Name: "flapping", Extra: true, Run: flapping},
+	{Name: "backlog", Extra: true, Run: backlog},
+	{Name: "churn", Extra: true, Run: churn},
+	{Name: "batching", Extra: true, Run: batching},
+	{Name: "collisions", Extra: true, Run: collisions},
 }
 
 // Placement returns the placements a second, from submit to committed, of 100 services of 100 on 1,000

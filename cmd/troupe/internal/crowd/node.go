@@ -24,6 +24,10 @@ const (
 
 var dialBackoff = kit.Backoff{First: 20 * time.Millisecond, Cap: time.Second}
 
+// dialling bounds the handshakes under way. Real agents each have a processor for their half of one,
+// and these would time out waiting for each other.
+var dialling = make(chan struct{}, 256)
+
 type order int
 
 const (
@@ -91,9 +95,11 @@ func (n *node) obey(given order) bool {
 
 // session reports whether the node had its assignments before the link ended.
 func (n *node) session() bool {
+	dialling <- struct{}{}
 	ctx, cancel := context.WithTimeout(context.Background(), dialTime)
 	conn, err := tlslink.Dialer{Member: n.member}.Dial(ctx, n.servers[0])
 	cancel()
+	<-dialling
 	// The server that fails comes last in the next round.
 	n.servers = append(n.servers[1:], n.servers[0])
 	if err != nil {

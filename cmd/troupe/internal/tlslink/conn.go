@@ -18,7 +18,7 @@ import (
 const (
 	headerBytes   = 4
 	maxFrameBytes = 64 << 20
-	// bufferBytes is what one TLS record holds. A server has two buffers for each node.
+	// bufferBytes is what one TLS record holds.
 	bufferBytes = 16 << 10
 	// writeTime is how long the other end may take over each bufferful.
 	writeTime = 10 * time.Second
@@ -84,7 +84,8 @@ func (c *conn) run() {
 }
 
 func (c *conn) read() error {
-	reader := bufio.NewReaderSize(c.socket, bufferBytes)
+	// TLS keeps the rest of a record itself, so small reads cost no system calls.
+	reader := c.socket
 	var header [headerBytes]byte
 	for {
 		if _, err := io.ReadFull(reader, header[:]); err != nil {
@@ -105,6 +106,9 @@ func (c *conn) read() error {
 	}
 }
 
+// writers are shared, since a server has a link to each node and few are written to at a time.
+var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, bufferBytes) }}
+
 // write sends together all that was queued meanwhile. It returns nil once the pipe is closed and empty.
 func (c *conn) write() error {
 	ready := make(chan struct{}, 1)
@@ -114,7 +118,6 @@ func (c *conn) write() error {
 		default:
 		}
 	})
-	writer := bufio.NewWriterSize(timedWriter{c.socket}, bufferBytes)
 	for {
 		<-ready
 		frames, closed := c.far.Receive()
@@ -122,12 +125,16 @@ func (c *conn) write() error {
 			// After an overflow nobody has started the clock.
 			c.end(nil)
 		}
+		writer := writers.Get().(*bufio.Writer)
+		writer.Reset(timedWriter{c.socket})
 		for _, frame := range frames {
 			// The writer keeps its first error for Flush.
 			_, _ = writer.Write(binary.BigEndian.AppendUint32(writer.AvailableBuffer(), uint32(len(frame))))
 			_, _ = writer.Write(frame)
 		}
-		if err := writer.Flush(); err != nil || closed != nil {
+		err := writer.Flush()
+		writer.Reset(nil)
+		if writers.Put(writer); err != nil || closed != nil {
 			return err
 		}
 	}
