@@ -43,13 +43,14 @@ func Benchmarks(nomad string) []lab.Benchmark {
 	return []lab.Benchmark{
 		{Name: "placement", Run: s.placement},
 		{Name: "short_tasks", Run: shortTasks},
-		s.compared(startLatency, 1, column{"start_latency", "ms"}),
-		s.compared(restart, 1, column{"restart", "ms"}),
-		s.compared(submissions, 3, column{"submissions", "/s"}),
-		s.compared(coldStart, 5, column{"cold_start", "ms"}),
-		s.compared(failover, 7, column{"failover", "ms"}),
-		s.compared(taskMemory, 1, column{"task_memory", "KiB"}),
-		s.compared(idleMemory, 1, column{"idle_memory", "MiB"}, column{"idle_memory_agent", "MiB"}),
+		s.compared(startLatency, 1, column{"start_latency", "ms", median}),
+		s.compared(restart, 1, column{"restart", "ms", median}),
+		s.compared(submissions, 3, column{"submissions", "/s", median}),
+		// Now and then Nomad's start stalls for several seconds, often enough to reach a median.
+		s.compared(coldStart, 5, column{"cold_start", "ms", slices.Min[[]float64]}),
+		s.compared(failover, 7, column{"failover", "ms", median}),
+		s.compared(taskMemory, 1, column{"task_memory", "KiB", median}),
+		s.compared(idleMemory, 1, column{"idle_memory", "MiB", median}, column{"idle_memory_agent", "MiB", median}),
 		{Name: "slow_disk", Extra: true, Run: slowDisk},
 		{Name: "noisy_neighbour", Extra: true, Run: noisyNeighbour},
 	}
@@ -58,9 +59,13 @@ func Benchmarks(nomad string) []lab.Benchmark {
 // trial measures a cluster that has no process yet, and returns a figure for each column of its benchmark.
 type trial func(context.Context, *lab.Lab, cluster) ([]float64, error)
 
-type column struct{ name, unit string }
+// column says how a figure comes of its samples.
+type column struct {
+	name, unit string
+	pick       func([]float64) float64
+}
 
-// compared returns a benchmark that takes the medians of a trial's figures. Troupe and Nomad take
+// compared returns a benchmark that repeats a trial. Troupe and Nomad take
 // turns, so that a change in the machine's load falls on both.
 func (s suite) compared(measure trial, repeats int, columns ...column) lab.Benchmark {
 	return lab.Benchmark{Name: columns[0].name, Run: func(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
@@ -105,9 +110,9 @@ func (c column) row(l *lab.Lab, ours, theirs []float64) lab.Row {
 	if len(ours) > 1 {
 		l.Logf("  samples in %s: Troupe %.1f, peer %.1f", c.unit, ours, theirs)
 	}
-	row := lab.Row{Name: c.name, Unit: c.unit, Troupe: median(ours)}
+	row := lab.Row{Name: c.name, Unit: c.unit, Troupe: c.pick(ours)}
 	if len(theirs) > 0 {
-		row.Peer = new(median(theirs))
+		row.Peer = new(c.pick(theirs))
 	}
 	return row
 }
@@ -133,7 +138,7 @@ func (s suite) placement(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 			return nil, err
 		}
 	}
-	return []lab.Row{column{"placement", "/s"}.row(l, ours, theirs)}, nil
+	return []lab.Row{column{"placement", "/s", median}.row(l, ours, theirs)}, nil
 }
 
 func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }

@@ -37,7 +37,7 @@ func shortTasks(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		}
 		ours, theirs = append(ours, job), append(theirs, xargs)
 	}
-	return []lab.Row{column{"short_tasks", "ms"}.row(l, ours, theirs)}, nil
+	return []lab.Row{column{"short_tasks", "ms", median}.row(l, ours, theirs)}, nil
 }
 
 // timeShortJob returns the milliseconds from submit until the server has stored that every task succeeded.
@@ -108,5 +108,5 @@ func slowDisk(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		}
 		times, counts = append(times, took), append(counts, float64(delayed))
 	}
-	return []lab.Row{column{"slow_disk", "ms"}.row(l, times, nil), column{"slow_disk_syncs", "syncs"}.row(l, counts, nil)}, nil
+	return []lab.Row{column{"slow_disk", "ms", median}.row(l, times, nil), column{"slow_disk_syncs", "syncs", median}.row(l, counts, nil)}, nil
 }
