@@ -9,15 +9,16 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-func (s *session) sendAll(c *kit.Context, snapshot *registry.Snapshot) {
+func (n *nodes) sendAll(c *kit.Context, s *session, snapshot *registry.Snapshot) {
 	all := &messages.Assignments{To: snapshot.Version()}
 	for task := range snapshot.TasksOn(s.node) {
 		include(all, snapshot, task, snapshot.Revision(task.Service, task.Revision))
 	}
-	s.send(c, all)
+	n.send(c, s, all)
 }
 
-func (s *session) send(c *kit.Context, assignments *messages.Assignments) {
+func (n *nodes) send(c *kit.Context, s *session, assignments *messages.Assignments) {
+	n.encoded.inline(assignments)
 	s.version, s.unsent = assignments.To, nil
 	c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Assignments{Assignments: assignments}})
 }
@@ -29,7 +30,7 @@ func (s *session) direct(c *kit.Context, directory *messages.Directory) {
 // A frame costs both ends far more than a task in it does. So beyond framesPerSecond the nodes take turns,
 // and each gathers what comes for it meanwhile. Until frameBurst is used up nothing waits.
 const (
-	framesPerSecond = 2000
+	framesPerSecond = 1500
 	frameBurst      = 1000
 	turnPause       = 10 * time.Millisecond
 )
@@ -85,7 +86,7 @@ func (n *nodes) flush(c *kit.Context) {
 	}
 	for ; len(box.line) > 0 && box.clear.Sub(now) < frameBurst*each; box.line = box.line[1:] {
 		if s := box.line[0]; s.unsent != nil && n.byNode[s.node] == s {
-			s.send(c, s.unsent)
+			n.send(c, s, s.unsent)
 			box.clear = box.clear.Add(each)
 		}
 	}

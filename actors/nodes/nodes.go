@@ -34,8 +34,9 @@ type nodes struct {
 	byNode map[uint64]*session
 	pulses map[uint64]*pulse
 	// reads holds the log requests that agents have yet to answer, by stream.
-	reads  map[uint64]*read
-	outbox outbox
+	reads   map[uint64]*read
+	outbox  outbox
+	encoded encodedRevisions
 }
 
 // session is one link. Its node is zero until it is admitted.
@@ -150,7 +151,7 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 			Protocol: hello.Protocol, Cluster: cluster, Node: s.node, HeartbeatNanos: int64(n.beat()),
 		}}})
 		s.direct(c, snapshot.Directory())
-		s.sendAll(c, snapshot)
+		n.sendAll(c, s, snapshot)
 	})
 }
 
@@ -216,7 +217,7 @@ func (n *nodes) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	}
 	for _, s := range n.byLink.Values() {
 		if s.node != 0 && n.review(c, snapshot, s.node) {
-			s.sendAll(c, snapshot)
+			n.sendAll(c, s, snapshot)
 		}
 	}
 }

@@ -36,6 +36,21 @@ func (live) Random() uint64                        { return rand.Uint64() }
 func (live) Go(_ string, work func())              { go work() }
 func (live) Observe(string, string, proto.Message) {}
 
+// Schedule gives the actor's goroutine a stack of its usual size at once. Growing it from deep inside a
+// handler copies every frame, and an actor gets a new goroutine for each burst of messages.
+func (live) Schedule(run func()) {
+	go func() {
+		growStack(0)
+		run()
+	}()
+}
+
+//go:noinline
+func growStack(at int) byte {
+	var room [6 << 10]byte
+	return room[at]
+}
+
 func (live) AfterFunc(delay time.Duration, fire func()) func() {
 	timer := time.AfterFunc(delay, fire)
 	return func() { timer.Stop() }

@@ -6,8 +6,9 @@ import (
 	"github.com/tidwall/btree"
 )
 
-// degree keeps tree nodes small, since a commit copies each one that it touches.
-const degree = 16
+// degree keeps tree nodes small, since a commit copies each one that it touches. They are smaller still
+// where neighbouring rows seldom change together.
+const degree, scatteredDegree = 16, 6
 
 // key orders by its first number, then by the second and the third.
 type key struct{ a, b, c uint64 }
@@ -66,14 +67,18 @@ type ordering[K any, V comparable] struct {
 }
 
 func numbered[V comparable]() index[key, V] {
-	return newIndex(func(a, b row[key, V]) bool { return a.key.less(b.key) })
+	return newIndex(degree, func(a, b row[key, V]) bool { return a.key.less(b.key) })
+}
+
+func scattered[V comparable]() index[key, V] {
+	return newIndex(scatteredDegree, func(a, b row[key, V]) bool { return a.key.less(b.key) })
 }
 
 func named[V comparable]() index[name, V] {
-	return newIndex(func(a, b row[name, V]) bool { return a.key.less(b.key) })
+	return newIndex(degree, func(a, b row[name, V]) bool { return a.key.less(b.key) })
 }
 
-func newIndex[K any, V comparable](less func(a, b row[K, V]) bool) index[K, V] {
+func newIndex[K any, V comparable](degree int, less func(a, b row[K, V]) bool) index[K, V] {
 	return ordering[K, V]{btree.NewBTreeGOptions(less, btree.Options{Degree: degree, NoLocks: true})}
 }
 

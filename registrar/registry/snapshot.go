@@ -59,7 +59,7 @@ func newSnapshot() *Snapshot {
 		credentials: named[*messages.Credential](), entries: named[*messages.Entry](),
 		identities: numbered[*messages.Identity](), runs: numbered[*messages.Run](), servers: named[*messages.Server](),
 		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[Room](),
-		residents: numbered[key](), presence: numbered[Presence](), tallies: numbered[Tally](),
+		residents: scattered[key](), presence: numbered[Presence](), tallies: numbered[Tally](),
 		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
 		receiptAges: numbered[*messages.Receipt](), musters: numbered[*messages.Muster](), bound: numbered[*messages.Revision](),
 		nodeKeys: named[uint64](), mentions: named[*messages.Revision](), departing: numbered[*messages.Service](),

@@ -23,9 +23,8 @@ func million(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.Logf("connected")
 	services, each := l.Size(1000, 10), l.Size(1000, 10)
-	go c.profile(ctx, "million-cpu", "profile?seconds=45")
+	go c.profile(ctx, "million-cpu", "profile?seconds=20")
 	seconds, err := c.fill(ctx, services, each)
 	if err != nil {
 		return nil, err
@@ -35,10 +34,5 @@ func million(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		return nil, err
 	}
 	c.profile(ctx, "million-heap", "heap?gc=1")
-	counts, _ := c.crowd.Tell("count")
-	queues, _ := c.queues(ctx)
-	cpu, _ := c.CPU()
-	theirs, _ := c.crowd.CPU()
-	l.Logf("%+v %v cpu %v crowd %v", counts, queues, cpu, theirs)
 	return []lab.Row{row("million", "s", seconds), row("million_memory", "MiB", peak)}, c.audit(ctx, services*each)
 }

@@ -143,8 +143,8 @@ func (n *node) converse() {
 		case <-n.wake:
 			frames, closed := n.conn.Receive()
 			for _, data := range frames {
-				frame := &messages.ServerFrame{}
-				if proto.Unmarshal(data, frame) != nil {
+				frame, err := decode(data)
+				if err != nil {
 					return
 				}
 				unanswered = 0

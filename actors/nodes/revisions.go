@@ -1,0 +1,41 @@
+package nodes
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// maxEncodedBytes bounds the cache, which starts again when it is full.
+const maxEncodedBytes = 8 << 20
+
+// encodedRevisions keeps revisions as they are in a frame. One goes to every node with a task of its
+// service, and encoding it each time would cost more than encoding the task.
+type encodedRevisions struct {
+	fields map[*messages.Revision][]byte
+	bytes  int
+}
+
+// inline moves a frame's revisions to its unknown fields, which are sent as they are. The agent reads
+// them as revisions again.
+func (e *encodedRevisions) inline(frame *messages.Assignments) {
+	fields := make([][]byte, len(frame.Revisions))
+	for i, revision := range frame.Revisions {
+		if fields[i] = e.fields[revision]; fields[i] != nil {
+			continue
+		}
+		field, err := proto.MarshalOptions{Deterministic: true}.Marshal(&messages.Assignments{Revisions: frame.Revisions[i : i+1]})
+		if err != nil {
+			// The link will say so.
+			return
+		}
+		if e.bytes += len(field); e.fields == nil || e.bytes > maxEncodedBytes {
+			e.fields, e.bytes = make(map[*messages.Revision][]byte), len(field)
+		}
+		fields[i], e.fields[revision] = field, field
+	}
+	frame.Revisions = nil
+	frame.ProtoReflect().SetUnknown(slices.Concat(fields...))
+}
