@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -23,7 +22,17 @@ const (
 	maxRecordBytes = 1024
 )
 
-var namePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@-]*$`)
+func isName(text string) bool {
+	for i, r := range text {
+		switch {
+		case 'a' <= r && r <= 'z', 'A' <= r && r <= 'Z', '0' <= r && r <= '9', r == '_':
+		case i > 0 && strings.ContainsRune(".@-", r):
+		default:
+			return false
+		}
+	}
+	return text != ""
+}
 
 // InvalidError says which part of an ApplyRequest is wrong.
 type InvalidError struct {
@@ -62,7 +71,7 @@ func ValidateName(name string) error {
 	if len(name) > maxNameLength {
 		return fmt.Errorf("a name has at most %d characters", maxNameLength)
 	}
-	if !namePattern.MatchString(name) {
+	if !isName(name) {
 		return fmt.Errorf("%q is not a name: use letters, digits and -_.@, and begin with a letter, a digit or _", name)
 	}
 	return nil

@@ -10,8 +10,6 @@ import (
 const (
 	chunkBytes        = 512 << 10
 	checkpointTimeout = 10 * time.Minute
-	// logPerCheckpoint trades the time of a restart for that spent on checkpoints.
-	logPerCheckpoint = 2
 	// recordOverhead stands for what a record costs beyond its data, so that tiny ones add up too.
 	recordOverhead = 256
 	// blindInterval bounds the log of leaders that each write too little to reach a checkpoint.
@@ -25,13 +23,13 @@ type checkpoints struct {
 	unmeasured bool
 }
 
-// considerCheckpoint lets the log grow with the last checkpoint, so that checkpoints cost a
+// considerCheckpoint lets the log grow as large as the last checkpoint, so that checkpoints cost a
 // constant share of what is written. One runs beside later commits, from a snapshot that they
 // cannot change.
 func (r *registrar) considerCheckpoint(c *kit.Context, b *batch) {
 	state := &r.checkpoints
 	state.logBytes += b.size + recordOverhead
-	due := state.logBytes >= max(r.CheckpointBytes, logPerCheckpoint*state.lastBytes) || state.unmeasured && b.head.Version%blindInterval == 0
+	due := state.logBytes >= max(r.CheckpointBytes, state.lastBytes) || state.unmeasured && b.head.Version%blindInterval == 0
 	if state.running || !due {
 		return
 	}

@@ -24,34 +24,47 @@ type Runtime interface {
 }
 
 // Live returns the runtime of goroutines and the wall clock.
-func Live() Runtime {
+func Live() Runtime { return live{make(crew)} }
+
+type live struct{ crew crew }
+
+func (live) Throughput() int {
 	const messagesPerTurn = 300
-	return live{actor.NewDefaultDispatcher(messagesPerTurn)}
+	return messagesPerTurn
 }
 
-type live struct{ actor.Dispatcher }
-
+func (l live) Schedule(run func())                 { l.crew.run(run) }
+func (l live) Go(_ string, work func())            { l.crew.run(work) }
 func (live) Now() time.Time                        { return time.Now() }
 func (live) Random() uint64                        { return rand.Uint64() }
-func (live) Go(_ string, work func())              { go work() }
 func (live) Observe(string, string, proto.Message) {}
-
-// Schedule gives the actor's goroutine a stack of its usual size at once. Growing it from deep inside a
-// handler copies every frame, and an actor gets a new goroutine for each burst of messages.
-func (live) Schedule(run func()) {
-	go func() {
-		growStack(0)
-		run()
-	}()
-}
-
-//go:noinline
-func growStack(at int) byte {
-	var room [6 << 10]byte
-	return room[at]
-}
 
 func (live) AfterFunc(delay time.Duration, fire func()) func() {
 	timer := time.AfterFunc(delay, fire)
 	return func() { timer.Stop() }
+}
+
+// crew gives work to a goroutine that has just finished some, or else to a new one. A new goroutine for
+// each burst of an actor's messages spent a sixth of the time on growing its stack.
+type crew chan func()
+
+func (c crew) run(work func()) {
+	select {
+	case c <- work:
+	default:
+		go c.serve(work)
+	}
+}
+
+func (c crew) serve(work func()) {
+	const linger = 50 * time.Millisecond
+	for idle := time.NewTimer(linger); ; {
+		work()
+		idle.Reset(linger)
+		select {
+		case work = <-c:
+		case <-idle.C:
+			return
+		}
+	}
 }

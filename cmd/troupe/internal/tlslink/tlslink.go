@@ -43,7 +43,7 @@ func (d Dialer) Dial(ctx context.Context, address string) (link.Conn, error) {
 // Serve has an HTTP server pass links to accept. Its TLS settings must be from Authority.ServerTLS,
 // with Protocol.
 func Serve(server *http.Server, refusals *guard.Log, accept func(link.Conn, link.Peer)) {
-	turnstile(server.TLSConfig)
+	make(turnstile, maxHandshakes).guard(server.TLSConfig)
 	// Any entry in TLSNextProto turns HTTP/2 off, unless that is asked for.
 	server.Protocols = &http.Protocols{}
 	server.Protocols.SetHTTP1(true)

@@ -21,20 +21,29 @@ var errCrowded = errors.New("too many links are being opened at once")
 
 // turnstile has the handshakes of links take turns. When thousands of agents dial at once and share the
 // processor, none is done before its agent gives up and dials again, and that never ends.
-func turnstile(config *tls.Config) {
-	turns, choose := make(chan struct{}, maxHandshakes), config.GetConfigForClient
+type turnstile chan struct{}
+
+func (t turnstile) guard(config *tls.Config) {
+	choose := config.GetConfigForClient
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		if !slices.Contains(hello.SupportedProtos, Protocol) {
-			return choose(hello)
+		if slices.Contains(hello.SupportedProtos, Protocol) {
+			if err := t.enter(hello.Context()); err != nil {
+				return nil, err
+			}
 		}
-		select {
-		case turns <- struct{}{}:
-		case <-time.After(queueTime):
-			return nil, errCrowded
-		}
-		leave := sync.OnceFunc(func() { <-turns })
-		time.AfterFunc(turnTime, leave)
-		context.AfterFunc(hello.Context(), leave)
 		return choose(hello)
 	}
+}
+
+// enter waits for a turn, which lasts until the handshake's context ends.
+func (t turnstile) enter(handshake context.Context) error {
+	select {
+	case t <- struct{}{}:
+	case <-time.After(queueTime):
+		return errCrowded
+	}
+	leave := sync.OnceFunc(func() { <-t })
+	time.AfterFunc(turnTime, leave)
+	context.AfterFunc(handshake, leave)
+	return nil
 }
