@@ -21,7 +21,7 @@ const (
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func encode(effects *messages.Effects) ([]byte, error) {
-	data, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend(make([]byte, headerSize), effects)
+	data, err := appendEffects(make([]byte, headerSize, headerSize+usualTaskBytes*len(effects.GetPut().GetTasks())), effects)
 	if err != nil {
 		return nil, fmt.Errorf("encode effects: %w", err)
 	}

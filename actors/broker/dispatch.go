@@ -16,7 +16,7 @@ const (
 	maxFlying = 256
 	// maxFlyingTasks is enough to keep the registrar's batches full. More would only wait further on,
 	// where nothing can pass them, and make each plan dearer to count.
-	maxFlyingTasks = 16_384
+	maxFlyingTasks = 12_000
 	// Behind more than longQueue entries, one with at most smallEntry tasks goes before its equals.
 	longQueue, smallEntry = 32, 8
 	// evaluationTimeout outlasts a planner's wait for the arbiter.

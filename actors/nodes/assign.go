@@ -30,7 +30,7 @@ func (s *session) direct(c *kit.Context, directory *messages.Directory) {
 // A frame costs both ends far more than a task in it does. So beyond framesPerSecond the nodes take turns,
 // and each gathers what comes for it meanwhile. Until frameBurst is used up nothing waits.
 const (
-	framesPerSecond = 1500
+	framesPerSecond = 1000
 	frameBurst      = 1000
 	turnPause       = 10 * time.Millisecond
 )
@@ -91,7 +91,7 @@ func (n *nodes) flush(c *kit.Context) {
 		}
 	}
 	if len(box.line) > 0 && !box.timer.Waiting() {
-		box.timer = c.After(turnPause, func() { n.flush(c) })
+		box.timer = c.After(min(turnPause, time.Duration(len(box.line))*each), func() { n.flush(c) })
 	}
 }
 

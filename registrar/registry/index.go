@@ -64,6 +64,9 @@ type index[K any, V comparable] interface {
 
 type ordering[K any, V comparable] struct {
 	tree *btree.BTreeG[row[K, V]]
+	// hint remembers the last path, since an operation works through neighbouring keys. Using it writes
+	// to it, so only a writer's own index has one.
+	hint *btree.PathHint
 }
 
 func numbered[V comparable]() index[key, V] {
@@ -79,11 +82,11 @@ func named[V comparable]() index[name, V] {
 }
 
 func newIndex[K any, V comparable](degree int, less func(a, b row[K, V]) bool) index[K, V] {
-	return ordering[K, V]{btree.NewBTreeGOptions(less, btree.Options{Degree: degree, NoLocks: true})}
+	return ordering[K, V]{btree.NewBTreeGOptions(less, btree.Options{Degree: degree, NoLocks: true}), &btree.PathHint{}}
 }
 
 func (x ordering[K, V]) get(k K) V {
-	found, _ := x.tree.Get(row[K, V]{key: k})
+	found, _ := x.tree.GetHint(row[K, V]{key: k}, x.hint)
 	return found.value
 }
 
@@ -93,7 +96,7 @@ func (x ordering[K, V]) set(k K, value V) V {
 		old, _ := x.tree.Delete(row[K, V]{key: k})
 		return old.value
 	}
-	old, _ := x.tree.Set(row[K, V]{k, value})
+	old, _ := x.tree.SetHint(row[K, V]{k, value}, x.hint)
 	return old.value
 }
 
@@ -133,9 +136,9 @@ func (x ordering[K, V]) floor(k K) (at K, value V) {
 func (x ordering[K, V]) freeze(shared bool) index[K, V] {
 	if shared {
 		header := *x.tree
-		return ordering[K, V]{header.Copy()}
+		return ordering[K, V]{header.Copy(), &btree.PathHint{}}
 	}
-	return ordering[K, V]{x.tree.Copy()}
+	return ordering[K, V]{x.tree.Copy(), nil}
 }
 
 // under visits the values from a key on, for as long as their first number is the same.

@@ -74,7 +74,7 @@ var taskKind = &kind[key, *messages.Task]{
 	},
 	derive: (*Snapshot).deriveTask,
 	weigh: func(v *messages.Task) int {
-		return 72 + len(v.Item) + len(v.Reason) + 32*(len(v.Grants)+len(v.Devices)+len(v.Ports)+len(v.Handover.GetVictims()))
+		return 32 + 28*int(count(v.Node != 0)) + len(v.Item) + len(v.Reason) + 32*(len(v.Grants)+len(v.Devices)+len(v.Ports)+len(v.Handover.GetVictims()))
 	},
 }
 

@@ -108,7 +108,7 @@ func (s *Snapshot) Version() uint64 { return s.version }
 func (s *Snapshot) Section(section string) *Snapshot {
 	found := s.sections.get(name{text: section})
 	if found == nil {
-		found = newSnapshot()
+		found = newSnapshot().freeze(0, false)
 	}
 	view := *found
 	view.version = s.version

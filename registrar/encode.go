@@ -1,0 +1,81 @@
+package registrar
+
+import (
+	"encoding/binary"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Nearly all that is stored is tasks with nothing but numbers in them, and the library spends most of its
+// time on the fields that they do not have. These are written here instead, in the same wire format.
+
+const usualTaskBytes = 64
+
+var (
+	deterministic = proto.MarshalOptions{Deterministic: true}
+
+	putField   = (&messages.Effects{}).ProtoReflect().Descriptor().Fields().ByName("put").Number()
+	tasksField = (&messages.Objects{}).ProtoReflect().Descriptor().Fields().ByName("tasks").Number()
+)
+
+// appendEffects relies on a decoder merging a message field that comes more than once.
+func appendEffects(data []byte, effects *messages.Effects) (_ []byte, err error) {
+	tasks := effects.GetPut().GetTasks()
+	if len(tasks) == 0 {
+		return deterministic.MarshalAppend(data, effects)
+	}
+	body := make([]byte, 0, usualTaskBytes*len(tasks))
+	for i, task := range tasks {
+		if plain(task) {
+			body = appendPlain(body, task)
+		} else if body, err = deterministic.MarshalAppend(body, &messages.Objects{Tasks: tasks[i : i+1]}); err != nil {
+			return nil, err
+		}
+	}
+	data = protowire.AppendBytes(protowire.AppendTag(data, putField, protowire.BytesType), body)
+
+	others := &messages.Objects{}
+	into := others.ProtoReflect()
+	for field, value := range effects.Put.ProtoReflect().Range {
+		if field.Number() != tasksField {
+			into.Set(field, value)
+		}
+	}
+	return deterministic.MarshalAppend(data, &messages.Effects{Put: others, Deleted: effects.Deleted, Sections: effects.Sections})
+}
+
+func plain(task *messages.Task) bool {
+	return task.Item == "" && task.Reason == "" && task.ExitCode == nil && task.Handover == nil && task.Muster == nil &&
+		len(task.Grants)+len(task.Devices)+len(task.Ports) == 0 && !task.Refreshed && len(task.ProtoReflect().GetUnknown()) == 0
+}
+
+func appendPlain(data []byte, t *messages.Task) []byte {
+	var room [256]byte
+	fields := room[:0]
+	add := func(number, value uint64) {
+		if value != 0 {
+			fields = binary.AppendUvarint(binary.AppendUvarint(fields, number<<3), value)
+		}
+	}
+	add(1, t.Service)
+	add(2, t.Slot)
+	add(3, t.Id)
+	add(4, uint64(t.Revision))
+	add(5, uint64(t.Iteration))
+	add(6, uint64(t.Attempt))
+	add(7, uint64(t.State))
+	add(8, uint64(t.Desired))
+	add(9, protowire.EncodeBool(t.Replacement))
+	add(11, t.Node)
+	add(12, uint64(t.CpuMillis))
+	add(13, uint64(t.MemoryBytes))
+	add(15, uint64(t.CreatedAt))
+	add(16, uint64(t.StartedAt))
+	add(17, uint64(t.EndedAt))
+	add(21, uint64(t.Restarts))
+	add(24, uint64(t.PlacedAt))
+	return protowire.AppendBytes(protowire.AppendTag(data, tasksField, protowire.BytesType), fields)
+}
