@@ -7,10 +7,10 @@ import (
 	"runtime/metrics"
 )
 
-// boundGarbage lets the heap double between collections, as Go would, only until that takes 600 MiB.
+// boundGarbage lets the heap double between collections, as Go would, only until that takes 500 MiB.
 // A large registry then costs a little more processor time, and not twice its size.
 func boundGarbage() {
-	const headroom, leastPercent, usualPercent = 600 << 20, 30, 100
+	const headroom, leastPercent, usualPercent = 500 << 20, 30, 100
 	if os.Getenv("GOGC") != "" {
 		return
 	}
