@@ -121,16 +121,16 @@ func TestRebalanceSaysWhichNodesFailedItsMoves(t *testing.T) {
 	c.apply(service("web", "", count(4), attempts(1)))
 	c.wait("web")
 	c.addNodes(1, 4, broken)
-	c.rebalance("web")
+	c.rebalanceWeb()
 	expect(t, "its nodes", c.hosts("web"), "n1 n1 n1 n1")
 	expect(t, "the shortfall", c.status("web").RebalanceShortfall, "its tasks fail as they start on n2, so none was moved there")
 }
 
-func (c *cluster) rebalance(name string) {
+func (c *cluster) rebalanceWeb() {
 	c.t.Helper()
-	c.act(messages.Verb_VERB_REBALANCE, name)
+	c.act(messages.Verb_VERB_REBALANCE, "web")
 	c.rest()
-	expect(c.t, "still rebalancing", c.status(name).Rebalancing, false)
+	expect(c.t, "still rebalancing", c.status("web").Rebalancing, false)
 }
 
 func TestRebalanceMakesTheFewestMovesAndStartsFirst(t *testing.T) {
@@ -141,10 +141,10 @@ func TestRebalanceMakesTheFewestMovesAndStartsFirst(t *testing.T) {
 		c.addNodes(2, 16)
 		c.addNodes(1, 1)
 		neverDown(c, "web", 10)
-		c.rebalance("web")
+		c.rebalanceWeb()
 		expect(t, "its nodes", c.hosts("web"), "n1 n1 n1 n2 n2 n2 n3 n3 n3 n4")
 		expect(t, "runs", len(c.ledger.runs), 10+7)
-		c.rebalance("web")
+		c.rebalanceWeb()
 		expect(t, "runs after another", len(c.ledger.runs), 10+7)
 	})
 }
@@ -156,7 +156,7 @@ func TestRebalanceEvensOutDomainsBeforeNodes(t *testing.T) {
 	c.wait("web")
 	c.addNodes(3, 16, labelled("zone", "a"))
 	c.addNodes(1, 16, labelled("zone", "b"))
-	c.rebalance("web")
+	c.rebalanceWeb()
 	expect(t, "its nodes", c.hosts("web"), "n1 n2 n3 n4 n5 n5 n5 n5")
 	expect(t, "runs", len(c.ledger.runs), 8+7)
 }
