@@ -1369,7 +1369,9 @@ type Handover struct {
 	// The tasks that wait for this one to end.
 	Successors []*TaskRef `protobuf:"bytes,2,rep,name=successors,proto3" json:"successors,omitempty"`
 	// The task of the same slot that is stopped once this one has run for a moment, and the reason to give it.
-	Predecessor   *Halt `protobuf:"bytes,3,opt,name=predecessor,proto3" json:"predecessor,omitempty"`
+	Predecessor *Halt `protobuf:"bytes,3,opt,name=predecessor,proto3" json:"predecessor,omitempty"`
+	// When this one was stored as running, by the leader's clock, if it has a predecessor.
+	RunningSince  int64 `protobuf:"varint,4,opt,name=running_since,json=runningSince,proto3" json:"running_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1423,6 +1425,13 @@ func (x *Handover) GetPredecessor() *Halt {
 		return x.Predecessor
 	}
 	return nil
+}
+
+func (x *Handover) GetRunningSince() int64 {
+	if x != nil {
+		return x.RunningSince
+	}
+	return 0
 }
 
 // Halt stops a task, or deletes it if it has not been placed.
@@ -2619,13 +2628,14 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\aTaskRef\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
-	"\x02id\x18\x03 \x01(\x04R\x02id\"\x9f\x01\n" +
+	"\x02id\x18\x03 \x01(\x04R\x02id\"\xc4\x01\n" +
 	"\bHandover\x12,\n" +
 	"\avictims\x18\x01 \x03(\v2\x12.troupe.v1.TaskRefR\avictims\x122\n" +
 	"\n" +
 	"successors\x18\x02 \x03(\v2\x12.troupe.v1.TaskRefR\n" +
 	"successors\x121\n" +
-	"\vpredecessor\x18\x03 \x01(\v2\x0f.troupe.v1.HaltR\vpredecessor\"F\n" +
+	"\vpredecessor\x18\x03 \x01(\v2\x0f.troupe.v1.HaltR\vpredecessor\x12#\n" +
+	"\rrunning_since\x18\x04 \x01(\x03R\frunningSince\"F\n" +
 	"\x04Halt\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"1\n" +

@@ -124,8 +124,10 @@ func (x *Touched) GetSlots() []uint64 {
 
 // Turn asks for leave to store a pass that creates many tasks, and is sent back when that is given.
 type Turn struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	// That of the pass.
+	Generation    uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -163,6 +165,13 @@ func (*Turn) Descriptor() ([]byte, []int) {
 func (x *Turn) GetService() uint64 {
 	if x != nil {
 		return x.Service
+	}
+	return 0
+}
+
+func (x *Turn) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
 	}
 	return 0
 }
@@ -1220,9 +1229,12 @@ const file_troupe_v1_scheduling_proto_rawDesc = "" +
 	"\n" +
 	"\x1atroupe/v1/scheduling.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/objects.proto\x1a\x1atroupe/v1/operations.proto\"\x1f\n" +
 	"\aTouched\x12\x14\n" +
-	"\x05slots\x18\x01 \x03(\x04R\x05slots\" \n" +
+	"\x05slots\x18\x01 \x03(\x04R\x05slots\"@\n" +
 	"\x04Turn\x12\x18\n" +
-	"\aservice\x18\x01 \x01(\x04R\aservice\"I\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x04R\n" +
+	"generation\"I\n" +
 	"\x06Ballot\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12%\n" +
 	"\x05tasks\x18\x02 \x03(\v2\x0f.troupe.v1.TaskR\x05tasks\".\n" +

@@ -77,9 +77,7 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 		}
 	}
 	if old := task.Handover.GetPredecessor().GetTask(); old != nil && task.State == messages.TaskState_TASK_STATE_RUNNING {
-		// The start is by the node's clock, which may be wrong.
-		started := min(max(task.StartedAt, task.PlacedAt), task.PlacedAt+int64(time.Minute))
-		if old := p.snapshot.Task(old.Service, old.Slot, old.Id); old != nil && old.Staying() && r.due(p, task.Slot, started+int64(probation)) {
+		if old := p.snapshot.Task(old.Service, old.Slot, old.Id); old != nil && old.Staying() && r.due(p, task.Slot, task.Handover.RunningSince+int64(probation)) {
 			p.Relieve = append(p.Relieve, task.Ref())
 		}
 	}

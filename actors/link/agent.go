@@ -219,7 +219,15 @@ func (a *agentEnd) heartbeat(c *kit.Context) {
 		return
 	}
 	send(c, a.conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Heartbeat{Heartbeat: &messages.Heartbeat{}}})
-	a.timer = c.After(a.beat, func() { a.heartbeat(c) })
+	// The slow beat of a large cluster quickens once one goes unanswered, to leave time to find another server.
+	probe := min(a.beat, max(a.beat/2, time.Second))
+	a.timer = c.After(probe, func() {
+		if a.silent > 0 || probe == a.beat {
+			a.heartbeat(c)
+		} else {
+			a.timer = c.After(a.beat-probe, func() { a.heartbeat(c) })
+		}
+	})
 }
 
 func (a *agentEnd) complain(c *kit.Context, address string, reason error) {

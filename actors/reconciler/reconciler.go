@@ -66,7 +66,7 @@ func (r *reconciler) pass(c *kit.Context) {
 		return
 	}
 	r.queued = changes
-	r.busy = kit.Ask(c, c.Parent(), &messages.Turn{Service: r.service}, turnWait, func(*messages.Turn, error) {
+	r.busy = kit.Ask(c, c.Parent(), &messages.Turn{Service: r.service, Generation: changes.Generation}, turnWait, func(*messages.Turn, error) {
 		r.queued = nil
 		r.submit(c, changes)
 	})

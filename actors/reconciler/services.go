@@ -21,7 +21,7 @@ import (
 
 // New returns the parent of all reconcilers.
 func New(registry registrar.Client, history scheduler.History) kit.Actor {
-	return &services{registry: registry, history: history}
+	return &services{registry: registry, history: history, turns: newTurns(registry.Handle)}
 }
 
 type services struct {

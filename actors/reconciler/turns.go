@@ -7,6 +7,8 @@ import (
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler"
 )
 
 const (
@@ -18,10 +20,12 @@ const (
 )
 
 // turns keeps a thousand large services from queueing all their tasks at the registrar at once, where
-// every placement and report would wait behind them.
+// every placement and report would wait behind them. They go by priority.
 type turns struct {
-	taken map[uint64]*kit.Pending
-	line  []request
+	handle   *registry.Handle
+	taken    map[uint64]*kit.Pending
+	line     scheduler.Queue[request]
+	arrivals uint64
 }
 
 type request struct {
@@ -29,20 +33,26 @@ type request struct {
 	sender *actor.PID
 }
 
+func newTurns(handle *registry.Handle) turns {
+	return turns{handle: handle, taken: make(map[uint64]*kit.Pending), line: scheduler.NewQueue[request]()}
+}
+
 func (t *turns) ask(c *kit.Context, turn *messages.Turn) {
-	t.line = append(t.line, request{turn, c.Sender()})
+	snapshot := t.handle.Snapshot()
+	t.arrivals++
+	t.line.Push(scheduler.Rank{Priority: snapshot.Spec(snapshot.Service(turn.Service)).GetPriority(), Turn: t.arrivals}, request{turn, c.Sender()})
 	t.give(c)
 }
 
 func (t *turns) give(c *kit.Context) {
-	if t.taken == nil {
-		t.taken = make(map[uint64]*kit.Pending)
-	}
-	for ; len(t.line) > 0 && len(t.taken) < maxTurns; t.line = t.line[1:] {
-		service := t.line[0].turn.Service
-		t.taken[service].Cancel()
-		t.taken[service] = c.After(turnTime, func() { t.end(c, service) })
-		c.Send(t.line[0].sender, t.line[0].turn)
+	for t.line.Len() > 0 && len(t.taken) < maxTurns {
+		next, _ := t.line.Pop()
+		// A pass for a service that has changed since has been given up, or will be refused, and takes no turn.
+		if service := next.turn.Service; t.handle.Snapshot().Service(service).GetGeneration() == next.turn.Generation {
+			t.taken[service].Cancel()
+			t.taken[service] = c.After(turnTime, func() { t.end(c, service) })
+		}
+		c.Send(next.sender, next.turn)
 	}
 }
 

@@ -24,9 +24,9 @@ type Runtime interface {
 }
 
 // Live returns the runtime of goroutines and the wall clock.
-func Live() Runtime { return live{make(crew)} }
+func Live() Runtime { return live{newCrew()} }
 
-type live struct{ crew crew }
+type live struct{ crew *crew }
 
 func (live) Throughput() int {
 	const messagesPerTurn = 300
@@ -42,29 +42,4 @@ func (live) Observe(string, string, proto.Message) {}
 func (live) AfterFunc(delay time.Duration, fire func()) func() {
 	timer := time.AfterFunc(delay, fire)
 	return func() { timer.Stop() }
-}
-
-// crew gives work to a goroutine that has just finished some, or else to a new one. A new goroutine for
-// each burst of an actor's messages spent a sixth of the time on growing its stack.
-type crew chan func()
-
-func (c crew) run(work func()) {
-	select {
-	case c <- work:
-	default:
-		go c.serve(work)
-	}
-}
-
-func (c crew) serve(work func()) {
-	const linger = 50 * time.Millisecond
-	for idle := time.NewTimer(linger); ; {
-		work()
-		idle.Reset(linger)
-		select {
-		case work = <-c:
-		case <-idle.C:
-			return
-		}
-	}
 }

@@ -56,6 +56,9 @@ func (r *root) Receive(raw actor.Context) {
 	case *actor.Stopping:
 		r.end()
 	case *actor.Stopped:
+		if runtime, ok := r.tree.runtime.(live); ok {
+			runtime.crew.dismiss()
+		}
 		close(r.tree.stopped)
 	}
 }

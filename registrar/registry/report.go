@@ -49,6 +49,10 @@ func (w *Writer) observe(old *messages.Task, status *messages.TaskStatus) {
 			task.Reason = strings.ToValidUTF8(status.Reason[:min(len(status.Reason), maxReasonBytes)], "")
 		}
 	}
+	if task.State == taskRunning && task.Handover.GetPredecessor() != nil {
+		task.Handover = proto.CloneOf(task.Handover)
+		task.Handover.RunningSince = w.now
+	}
 	w.tasks.put(task)
 	if task.State == taskSucceeded {
 		w.relieve(task)

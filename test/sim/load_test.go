@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/troupe/troupe/messages"
 )
 
 func TestSmallJobPassesABacklogOfLargeServices(t *testing.T) {
@@ -24,5 +26,25 @@ func TestSmallJobPassesABacklogOfLargeServices(t *testing.T) {
 	// IDs rise as tasks are created, and the small job was applied last.
 	if small, last := c.tasks("small")[0].Id, c.tasks(fmt.Sprint("large", services-1))[0].Id; small > last/4 {
 		t.Errorf("the small job's task is number %d, and the last large service's first is %d", small, last)
+	}
+}
+
+func TestLargePassesGoByPriorityAndThoseGivenUpHoldUpNobody(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	c.addNodes(1, 2)
+	var parts []part
+	var removals []*messages.Action
+	for i := range 40 {
+		parts = append(parts, service(fmt.Sprint("low", i), "", count(300), loaded))
+		removals = append(removals, &messages.Action{Name: fmt.Sprint("low", i), Verb: messages.Verb_VERB_REMOVE})
+	}
+	c.apply(append(parts, service("high", "", count(300), loaded, priority(90)))...)
+	call[*messages.ActResponse](c, &messages.ActRequest{Actions: removals})
+	c.apply(service("next", "", count(300), loaded))
+	c.world.Advance(1500 * time.Millisecond)
+	expect(t, "the service after the removals", c.status("next").Loaded, 300)
+	if first := c.tasks("high")[0].Id; first > 8*300+1 {
+		t.Errorf("the first task of the highest priority is number %d", first)
 	}
 }

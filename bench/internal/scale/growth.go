@@ -69,17 +69,22 @@ func rules(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	hosts := map[string]bool{}
-	for _, spec := range specs[:2] {
-		listing, err := c.ListTasks(ctx, &messages.ListTasksRequest{Name: spec.Name})
-		if err != nil {
-			return nil, err
-		}
-		for _, task := range listing.Tasks {
-			if hosts[task.Node] || task.Node[len(task.Node)-1] > '4' {
-				return nil, fmt.Errorf("%s breaks a rule on %s", spec.Name, task.Node)
+	for i := 0; i < len(specs); i += 2 {
+		hosts := map[string]bool{}
+		for _, spec := range specs[i : i+2] {
+			listing, err := c.ListTasks(ctx, &messages.ListTasksRequest{Name: spec.Name})
+			if err != nil {
+				return nil, err
 			}
-			hosts[task.Node] = true
+			// A node's zone is the last digit of its name.
+			for _, task := range listing.Tasks {
+				if upper := task.Node[len(task.Node)-1] > '4'; upper == spec.Placement.Constraints[0].Negated {
+					hosts[task.Node] = true
+				}
+			}
+		}
+		if want := 2 * int(specs[i].GetCount()); len(hosts) != want {
+			return nil, fmt.Errorf("%s and its rival are on %d nodes of their zones, not %d", specs[i].Name, len(hosts), want)
 		}
 	}
 	return []lab.Row{row("rules", "tasks/s", ruled), row("rules_off", "tasks/s", plain)}, nil

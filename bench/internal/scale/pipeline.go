@@ -35,6 +35,11 @@ func batching(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
 		if err := errors.Join(append(errs, err, afterErr)...); err != nil {
 			return nil, err
 		}
+		for client := range clients {
+			if _, err := c.status(ctx, fmt.Sprint("s", clients, "-", client, "-", each-1)); err != nil {
+				return nil, err
+			}
+		}
 		rows = append(rows, row(fmt.Sprint("batching_", clients, "_clients"), "writes/commit", float64(clients*each)/float64(after-before)))
 	}
 	return rows, nil

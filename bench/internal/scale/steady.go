@@ -13,6 +13,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+// levelled is how much a peak may still grow once it is said to have levelled off.
+const levelled = 1.5
+
 // backlog queues 180,000 tasks of a second each for 336 slots, and watches the first half minute.
 func backlog(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	const slotsPerNode, takes = 16, time.Second
@@ -26,13 +29,17 @@ func backlog(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	if err := errors.Join(c.apply(ctx, spec), c.crowd.Until(ctx, "full slots", func(counts lab.Counts) bool { return counts.Running == slots })); err != nil {
 		return nil, err
 	}
+	var early float64
 	samples, running, slowest := l.Size(1000, 10), 0, time.Duration(0)
-	for range samples {
+	for sample := range samples {
 		counts, err := c.crowd.Tell("count")
 		took, statusErr := timed(func() error {
 			_, err := c.status(ctx, spec.Name)
 			return err
 		})
+		if err == nil && sample == samples/3 {
+			early, err = c.memory("VmHWM")
+		}
 		if err := errors.Join(err, statusErr); err != nil {
 			return nil, err
 		}
@@ -40,6 +47,9 @@ func backlog(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		time.Sleep(29 * time.Millisecond)
 	}
 	peak, err := c.memory("VmHWM")
+	if err == nil && (peak > levelled*early || running < samples*slots/2) {
+		err = fmt.Errorf("memory went from %.0f to %.0f MiB, with %d of %d slots in use", early, peak, running/samples, slots)
+	}
 	return []lab.Row{
 		row("backlog", "% of slots in use", 100*float64(running)/float64(samples*slots)),
 		row("backlog_memory", "MiB", peak), milliseconds("backlog_slowest_status", slowest),
@@ -47,7 +57,7 @@ func backlog(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 }
 
 // churn applies, runs and removes jobs for ten minutes. It gives each figure's peak in the middle two
-// minutes and in the last two, and fails if the cluster writes once it is idle.
+// minutes and in the last two, and fails if one still grows or the cluster writes once it is idle.
 func churn(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
 	c, err := newCluster(ctx, l, "churn", l.Size(100, 5))
 	if err != nil {
@@ -74,6 +84,9 @@ func churn(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
 	}
 	rows = []lab.Row{row("churn", "tasks", float64(tasks))}
 	for i, figure := range [][2]string{{"memory", "MiB"}, {"goroutines", "goroutines"}, {"data_dir", "MiB"}, {"etcd_db", "MiB"}} {
+		if middle, end := peaks[fifths/2][i], peaks[fifths-1][i]; end > levelled*middle && !l.Tiny {
+			return nil, fmt.Errorf("%s has not levelled off: %.0f, and then %.0f", figure[0], middle, end)
+		}
 		rows = append(rows, row("churn_"+figure[0]+"_middle", figure[1], peaks[fifths/2][i]), row("churn_"+figure[0]+"_end", figure[1], peaks[fifths-1][i]))
 	}
 	return rows, errors.Join(c.audit(ctx, tasks), c.checkIdle(ctx, time.Duration(l.Size(20_000, 200))*time.Millisecond))
