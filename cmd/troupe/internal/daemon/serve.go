@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,6 +42,14 @@ var errNoStorage = messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE,
 // tree is the server's actors, once it has storage for them. The API may be served before that.
 type tree struct {
 	atomic.Pointer[supervisor.Server]
+	once    sync.Once
+	started chan struct{}
+}
+
+// ready returns a channel that is closed once the actors have a registry, or have failed to get one.
+func (t *tree) ready() chan struct{} {
+	t.once.Do(func() { t.started = make(chan struct{}) })
+	return t.started
 }
 
 func (t *tree) Call(ctx context.Context, request proto.Message) (proto.Message, error) {
@@ -70,7 +79,7 @@ func (s *server) serve() error {
 		Handler: routes, TLSConfig: settings, ReadHeaderTimeout: headerTime, IdleTimeout: idleTime,
 		ErrorLog: log.New(complaints{refusals}, "", 0),
 	}
-	tlslink.Serve(web, refusals, s.accept)
+	tlslink.Serve(web, refusals, s.actors.ready(), s.accept)
 	go func() {
 		if err := web.ServeTLS(s.listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
 			s.end(fmt.Errorf("the API has stopped serving: %w", err))

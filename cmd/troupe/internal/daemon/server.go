@@ -236,6 +236,10 @@ func (s *server) startActors() error {
 	}
 	s.stops = append(s.stops, actors.Stop)
 	s.actors.Store(actors)
+	s.background.Go(func() {
+		_ = actors.Ready(s.life) // Registering reports the error.
+		close(s.actors.ready())
+	})
 	return nil
 }
 

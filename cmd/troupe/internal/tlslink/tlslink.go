@@ -40,10 +40,10 @@ func (d Dialer) Dial(ctx context.Context, address string) (link.Conn, error) {
 	return c, nil
 }
 
-// Serve has an HTTP server pass links to accept. Its TLS settings must be from Authority.ServerTLS,
-// with Protocol.
-func Serve(server *http.Server, refusals *guard.Log, accept func(link.Conn, link.Peer)) {
-	make(turnstile, maxHandshakes).guard(server.TLSConfig)
+// Serve has an HTTP server pass links to accept, once open is closed. Its TLS settings must be from
+// Authority.ServerTLS, with Protocol.
+func Serve(server *http.Server, refusals *guard.Log, open <-chan struct{}, accept func(link.Conn, link.Peer)) {
+	newTurnstile(open).guard(server.TLSConfig)
 	// Any entry in TLSNextProto turns HTTP/2 off, unless that is asked for.
 	server.Protocols = &http.Protocols{}
 	server.Protocols.SetHTTP1(true)

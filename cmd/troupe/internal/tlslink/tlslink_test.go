@@ -51,7 +51,7 @@ func serve(t *testing.T) *server {
 	s := &server{must(pki.LoadOrCreate(t.TempDir())), listener.Addr().String(), make(chan accepted, 8), make(lines, 8)}
 	logger := hclog.New(&hclog.LoggerOptions{Output: s.log})
 	web := &http.Server{TLSConfig: must(s.authority.ServerTLS(nil, Protocol)), ErrorLog: logger.StandardLogger(nil)}
-	Serve(web, guard.NewLog(logger), func(conn link.Conn, peer link.Peer) { s.links <- accepted{conn, peer} })
+	Serve(web, guard.NewLog(logger), opened(), func(conn link.Conn, peer link.Peer) { s.links <- accepted{conn, peer} })
 	go func() { _ = web.ServeTLS(listener, "", "") }()
 	t.Cleanup(func() { _ = web.Close() })
 	return s

@@ -17,11 +17,22 @@ const (
 	queueTime = 3 * time.Second
 )
 
-var errCrowded = errors.New("too many links are being opened at once")
+var (
+	errCrowded  = errors.New("too many links are being opened at once")
+	errStarting = errors.New("the server is starting, and takes no links yet")
+)
 
 // turnstile has the handshakes of links take turns. When thousands of agents dial at once and share the
 // processor, none is done before its agent gives up and dials again, and that never ends.
-type turnstile chan struct{}
+type turnstile struct {
+	turns chan struct{}
+	// open is closed once links are of any use. Until then their handshakes would only slow the start.
+	open <-chan struct{}
+}
+
+func newTurnstile(open <-chan struct{}) turnstile {
+	return turnstile{make(chan struct{}, maxHandshakes), open}
+}
 
 func (t turnstile) guard(config *tls.Config) {
 	choose := config.GetConfigForClient
@@ -37,12 +48,18 @@ func (t turnstile) guard(config *tls.Config) {
 
 // enter waits for a turn, which lasts until the handshake's context ends.
 func (t turnstile) enter(handshake context.Context) error {
+	tooLate := time.After(queueTime)
 	select {
-	case t <- struct{}{}:
-	case <-time.After(queueTime):
+	case <-t.open:
+	case <-tooLate:
+		return errStarting
+	}
+	select {
+	case t.turns <- struct{}{}:
+	case <-tooLate:
 		return errCrowded
 	}
-	leave := sync.OnceFunc(func() { <-t })
+	leave := sync.OnceFunc(func() { <-t.turns })
 	time.AfterFunc(turnTime, leave)
 	context.AfterFunc(handshake, leave)
 	return nil

@@ -8,10 +8,30 @@ import (
 	"time"
 )
 
+func opened() <-chan struct{} {
+	open := make(chan struct{})
+	close(open)
+	return open
+}
+
+func TestHandshakesWaitForTheServerToStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		open, began := make(chan struct{}), time.Now()
+		gate := newTurnstile(open)
+		time.AfterFunc(queueTime+time.Second, func() { close(open) })
+		if err := gate.enter(t.Context()); !errors.Is(err, errStarting) {
+			t.Errorf("before the start: %v", err)
+		}
+		if err := gate.enter(t.Context()); err != nil || time.Since(began) != queueTime+time.Second {
+			t.Errorf("after %v: %v", time.Since(began), err)
+		}
+	})
+}
+
 func TestHandshakesOfLinksTakeTurnsAndOthersDoNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		config := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return nil, nil }}
-		gate := make(turnstile, maxHandshakes)
+		gate := newTurnstile(opened())
 		gate.guard(config)
 		began, results := time.Now(), make(chan error)
 		// None of these finishes, so each holds its turn for as long as it may.
