@@ -208,11 +208,14 @@ func (n *nodes) forget(s *session) {
 }
 
 // Rebuild gives every node a whole timeout from now, since it may have been trying to reach a
-// leader that was not there.
+// leader that was not there. In a large cluster it gives more, since they can only return in turn.
 func (n *nodes) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
+	const atOnce, each = 100, 10 * time.Millisecond
+	from := c.Now().Add(time.Duration(max(snapshot.Nodes()-atOnce, 0)) * each)
 	for room := range snapshot.Rooms() {
 		if expected(room) {
 			n.heard(c, room.Node.Id)
+			n.pulses[room.Node.Id].heard = from
 		}
 	}
 	for _, s := range n.byLink.Values() {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -47,4 +48,20 @@ func TestLargePassesGoByPriorityAndThoseGivenUpHoldUpNobody(t *testing.T) {
 	if first := c.tasks("high")[0].Id; first > 8*300+1 {
 		t.Errorf("the first task of the highest priority is number %d", first)
 	}
+}
+
+func TestNewLeaderGivesALargeClusterLongerToReturn(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	c.addNodes(300, 1)
+	c.nodes[0].stop()
+	c.restartServer()
+	state := func() messages.NodeState {
+		nodes := call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{}).Nodes
+		return nodes[slices.IndexFunc(nodes, func(n *messages.NodeInfo) bool { return n.Name == "n1" })].State
+	}
+	c.world.Advance(16 * time.Second)
+	expect(t, "a second after the timeout", state(), messages.NodeState_NODE_STATE_READY)
+	c.world.Advance(2 * time.Second)
+	expect(t, "two seconds later", state(), messages.NodeState_NODE_STATE_UNREACHABLE)
 }
