@@ -86,6 +86,60 @@ func (ServiceState) EnumDescriptor() ([]byte, []int) {
 	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{0}
 }
 
+// Health is what a task's health check has found.
+type Health int32
+
+const (
+	Health_HEALTH_UNSPECIFIED Health = 0
+	// It has yet to pass.
+	Health_HEALTH_STARTING  Health = 1
+	Health_HEALTH_HEALTHY   Health = 2
+	Health_HEALTH_UNHEALTHY Health = 3
+)
+
+// Enum value maps for Health.
+var (
+	Health_name = map[int32]string{
+		0: "HEALTH_UNSPECIFIED",
+		1: "HEALTH_STARTING",
+		2: "HEALTH_HEALTHY",
+		3: "HEALTH_UNHEALTHY",
+	}
+	Health_value = map[string]int32{
+		"HEALTH_UNSPECIFIED": 0,
+		"HEALTH_STARTING":    1,
+		"HEALTH_HEALTHY":     2,
+		"HEALTH_UNHEALTHY":   3,
+	}
+)
+
+func (x Health) Enum() *Health {
+	p := new(Health)
+	*p = x
+	return p
+}
+
+func (x Health) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Health) Descriptor() protoreflect.EnumDescriptor {
+	return file_troupe_v1_objects_proto_enumTypes[1].Descriptor()
+}
+
+func (Health) Type() protoreflect.EnumType {
+	return &file_troupe_v1_objects_proto_enumTypes[1]
+}
+
+func (x Health) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Health.Descriptor instead.
+func (Health) EnumDescriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{1}
+}
+
 // TaskState is what has been observed of a task. It only rises, and everything above running is an end.
 type TaskState int32
 
@@ -142,11 +196,11 @@ func (x TaskState) String() string {
 }
 
 func (TaskState) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_objects_proto_enumTypes[1].Descriptor()
+	return file_troupe_v1_objects_proto_enumTypes[2].Descriptor()
 }
 
 func (TaskState) Type() protoreflect.EnumType {
-	return &file_troupe_v1_objects_proto_enumTypes[1]
+	return &file_troupe_v1_objects_proto_enumTypes[2]
 }
 
 func (x TaskState) Number() protoreflect.EnumNumber {
@@ -155,7 +209,7 @@ func (x TaskState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskState.Descriptor instead.
 func (TaskState) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{1}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{2}
 }
 
 // DesiredState is what is wanted of a task.
@@ -195,11 +249,11 @@ func (x DesiredState) String() string {
 }
 
 func (DesiredState) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_objects_proto_enumTypes[2].Descriptor()
+	return file_troupe_v1_objects_proto_enumTypes[3].Descriptor()
 }
 
 func (DesiredState) Type() protoreflect.EnumType {
-	return &file_troupe_v1_objects_proto_enumTypes[2]
+	return &file_troupe_v1_objects_proto_enumTypes[3]
 }
 
 func (x DesiredState) Number() protoreflect.EnumNumber {
@@ -208,7 +262,7 @@ func (x DesiredState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DesiredState.Descriptor instead.
 func (DesiredState) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{3}
 }
 
 // NodeState says whether a node takes tasks.
@@ -253,11 +307,11 @@ func (x NodeState) String() string {
 }
 
 func (NodeState) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_objects_proto_enumTypes[3].Descriptor()
+	return file_troupe_v1_objects_proto_enumTypes[4].Descriptor()
 }
 
 func (NodeState) Type() protoreflect.EnumType {
-	return &file_troupe_v1_objects_proto_enumTypes[3]
+	return &file_troupe_v1_objects_proto_enumTypes[4]
 }
 
 func (x NodeState) Number() protoreflect.EnumNumber {
@@ -266,7 +320,7 @@ func (x NodeState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeState.Descriptor instead.
 func (NodeState) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
 }
 
 // Role says what a credential or a certificate may do.
@@ -309,11 +363,11 @@ func (x Role) String() string {
 }
 
 func (Role) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_objects_proto_enumTypes[4].Descriptor()
+	return file_troupe_v1_objects_proto_enumTypes[5].Descriptor()
 }
 
 func (Role) Type() protoreflect.EnumType {
-	return &file_troupe_v1_objects_proto_enumTypes[4]
+	return &file_troupe_v1_objects_proto_enumTypes[5]
 }
 
 func (x Role) Number() protoreflect.EnumNumber {
@@ -322,7 +376,7 @@ func (x Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Role.Descriptor instead.
 func (Role) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{5}
 }
 
 // Meta is the registry's one record about itself.
@@ -948,7 +1002,9 @@ type Task struct {
 	// Set in the assignments of a gang's member. The registry keeps one for the whole gang.
 	Muster *Muster `protobuf:"bytes,25,opt,name=muster,proto3" json:"muster,omitempty"`
 	// Its revision has changed since it was placed.
-	Refreshed     bool `protobuf:"varint,26,opt,name=refreshed,proto3" json:"refreshed,omitempty"`
+	Refreshed bool `protobuf:"varint,26,opt,name=refreshed,proto3" json:"refreshed,omitempty"`
+	// Unset if it has no health check.
+	Health        Health `protobuf:"varint,27,opt,name=health,proto3,enum=troupe.v1.Health" json:"health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1163,6 +1219,13 @@ func (x *Task) GetRefreshed() bool {
 		return x.Refreshed
 	}
 	return false
+}
+
+func (x *Task) GetHealth() Health {
+	if x != nil {
+		return x.Health
+	}
+	return Health_HEALTH_UNSPECIFIED
 }
 
 // DeviceGrant is a device of a node, or a share of it.
@@ -2582,7 +2645,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04ends\x18\x05 \x03(\x03R\x04ends\x12\x16\n" +
 	"\x06streak\x18\x06 \x01(\rR\x06streak\x12\x1d\n" +
 	"\n" +
-	"not_before\x18\a \x01(\x03R\tnotBefore\"\xda\x06\n" +
+	"not_before\x18\a \x01(\x03R\tnotBefore\"\x85\a\n" +
 	"\x04Task\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
@@ -2613,7 +2676,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05ports\x18\x17 \x03(\v2\x0f.troupe.v1.PortR\x05ports\x12\x1b\n" +
 	"\tplaced_at\x18\x18 \x01(\x03R\bplacedAt\x12)\n" +
 	"\x06muster\x18\x19 \x01(\v2\x11.troupe.v1.MusterR\x06muster\x12\x1c\n" +
-	"\trefreshed\x18\x1a \x01(\bR\trefreshedB\f\n" +
+	"\trefreshed\x18\x1a \x01(\bR\trefreshed\x12)\n" +
+	"\x06health\x18\x1b \x01(\x0e2\x11.troupe.v1.HealthR\x06healthB\f\n" +
 	"\n" +
 	"_exit_code\"O\n" +
 	"\vDeviceGrant\x12\x12\n" +
@@ -2742,7 +2806,12 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x17SERVICE_STATE_SUCCEEDED\x10\x04\x12\x18\n" +
 	"\x14SERVICE_STATE_FAILED\x10\x05\x12\x19\n" +
 	"\x15SERVICE_STATE_STOPPED\x10\x06\x12\x18\n" +
-	"\x14SERVICE_STATE_LOADED\x10\a*\xfb\x01\n" +
+	"\x14SERVICE_STATE_LOADED\x10\a*_\n" +
+	"\x06Health\x12\x16\n" +
+	"\x12HEALTH_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fHEALTH_STARTING\x10\x01\x12\x12\n" +
+	"\x0eHEALTH_HEALTHY\x10\x02\x12\x14\n" +
+	"\x10HEALTH_UNHEALTHY\x10\x03*\xfb\x01\n" +
 	"\tTaskState\x12\x1a\n" +
 	"\x16TASK_STATE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eTASK_STATE_NEW\x10\n" +
@@ -2787,79 +2856,81 @@ func file_troupe_v1_objects_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_objects_proto_rawDescData
 }
 
-var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
 var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_troupe_v1_objects_proto_goTypes = []any{
 	(ServiceState)(0),    // 0: troupe.v1.ServiceState
-	(TaskState)(0),       // 1: troupe.v1.TaskState
-	(DesiredState)(0),    // 2: troupe.v1.DesiredState
-	(NodeState)(0),       // 3: troupe.v1.NodeState
-	(Role)(0),            // 4: troupe.v1.Role
-	(*Meta)(nil),         // 5: troupe.v1.Meta
-	(*Service)(nil),      // 6: troupe.v1.Service
-	(*Revision)(nil),     // 7: troupe.v1.Revision
-	(*ItemPage)(nil),     // 8: troupe.v1.ItemPage
-	(*ProgressPage)(nil), // 9: troupe.v1.ProgressPage
-	(*Attempts)(nil),     // 10: troupe.v1.Attempts
-	(*Task)(nil),         // 11: troupe.v1.Task
-	(*DeviceGrant)(nil),  // 12: troupe.v1.DeviceGrant
-	(*Muster)(nil),       // 13: troupe.v1.Muster
-	(*TaskRef)(nil),      // 14: troupe.v1.TaskRef
-	(*Handover)(nil),     // 15: troupe.v1.Handover
-	(*Halt)(nil),         // 16: troupe.v1.Halt
-	(*Grant)(nil),        // 17: troupe.v1.Grant
-	(*Provider)(nil),     // 18: troupe.v1.Provider
-	(*Node)(nil),         // 19: troupe.v1.Node
-	(*Tombstone)(nil),    // 20: troupe.v1.Tombstone
-	(*Event)(nil),        // 21: troupe.v1.Event
-	(*Receipt)(nil),      // 22: troupe.v1.Receipt
-	(*Change)(nil),       // 23: troupe.v1.Change
-	(*Credential)(nil),   // 24: troupe.v1.Credential
-	(*Server)(nil),       // 25: troupe.v1.Server
-	(*Entry)(nil),        // 26: troupe.v1.Entry
-	(*Identity)(nil),     // 27: troupe.v1.Identity
-	(*Run)(nil),          // 28: troupe.v1.Run
-	(*TaskStatus)(nil),   // 29: troupe.v1.TaskStatus
-	nil,                  // 30: troupe.v1.Node.LabelsEntry
-	nil,                  // 31: troupe.v1.Node.SetLabelsEntry
-	(*ServiceSpec)(nil),  // 32: troupe.v1.ServiceSpec
-	(*Port)(nil),         // 33: troupe.v1.Port
-	(*Pool)(nil),         // 34: troupe.v1.Pool
-	(*Resources)(nil),    // 35: troupe.v1.Resources
+	(Health)(0),          // 1: troupe.v1.Health
+	(TaskState)(0),       // 2: troupe.v1.TaskState
+	(DesiredState)(0),    // 3: troupe.v1.DesiredState
+	(NodeState)(0),       // 4: troupe.v1.NodeState
+	(Role)(0),            // 5: troupe.v1.Role
+	(*Meta)(nil),         // 6: troupe.v1.Meta
+	(*Service)(nil),      // 7: troupe.v1.Service
+	(*Revision)(nil),     // 8: troupe.v1.Revision
+	(*ItemPage)(nil),     // 9: troupe.v1.ItemPage
+	(*ProgressPage)(nil), // 10: troupe.v1.ProgressPage
+	(*Attempts)(nil),     // 11: troupe.v1.Attempts
+	(*Task)(nil),         // 12: troupe.v1.Task
+	(*DeviceGrant)(nil),  // 13: troupe.v1.DeviceGrant
+	(*Muster)(nil),       // 14: troupe.v1.Muster
+	(*TaskRef)(nil),      // 15: troupe.v1.TaskRef
+	(*Handover)(nil),     // 16: troupe.v1.Handover
+	(*Halt)(nil),         // 17: troupe.v1.Halt
+	(*Grant)(nil),        // 18: troupe.v1.Grant
+	(*Provider)(nil),     // 19: troupe.v1.Provider
+	(*Node)(nil),         // 20: troupe.v1.Node
+	(*Tombstone)(nil),    // 21: troupe.v1.Tombstone
+	(*Event)(nil),        // 22: troupe.v1.Event
+	(*Receipt)(nil),      // 23: troupe.v1.Receipt
+	(*Change)(nil),       // 24: troupe.v1.Change
+	(*Credential)(nil),   // 25: troupe.v1.Credential
+	(*Server)(nil),       // 26: troupe.v1.Server
+	(*Entry)(nil),        // 27: troupe.v1.Entry
+	(*Identity)(nil),     // 28: troupe.v1.Identity
+	(*Run)(nil),          // 29: troupe.v1.Run
+	(*TaskStatus)(nil),   // 30: troupe.v1.TaskStatus
+	nil,                  // 31: troupe.v1.Node.LabelsEntry
+	nil,                  // 32: troupe.v1.Node.SetLabelsEntry
+	(*ServiceSpec)(nil),  // 33: troupe.v1.ServiceSpec
+	(*Port)(nil),         // 34: troupe.v1.Port
+	(*Pool)(nil),         // 35: troupe.v1.Pool
+	(*Resources)(nil),    // 36: troupe.v1.Resources
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
-	32, // 1: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
-	1,  // 2: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
-	2,  // 3: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
-	17, // 4: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
-	15, // 5: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
-	12, // 6: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
-	33, // 7: troupe.v1.Task.ports:type_name -> troupe.v1.Port
-	13, // 8: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
-	33, // 9: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
-	14, // 10: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
-	14, // 11: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
-	16, // 12: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
-	14, // 13: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
-	19, // 14: troupe.v1.Provider.node:type_name -> troupe.v1.Node
-	34, // 15: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
-	3,  // 16: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
-	35, // 17: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
-	30, // 18: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
-	31, // 19: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
-	18, // 20: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
-	23, // 21: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	4,  // 22: troupe.v1.Credential.role:type_name -> troupe.v1.Role
-	11, // 23: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	29, // 24: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	14, // 25: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	1,  // 26: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	33, // 1: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	2,  // 2: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
+	3,  // 3: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
+	18, // 4: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
+	16, // 5: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
+	13, // 6: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
+	34, // 7: troupe.v1.Task.ports:type_name -> troupe.v1.Port
+	14, // 8: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
+	1,  // 9: troupe.v1.Task.health:type_name -> troupe.v1.Health
+	34, // 10: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
+	15, // 11: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
+	15, // 12: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
+	17, // 13: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
+	15, // 14: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
+	20, // 15: troupe.v1.Provider.node:type_name -> troupe.v1.Node
+	35, // 16: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
+	4,  // 17: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
+	36, // 18: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
+	31, // 19: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
+	32, // 20: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
+	19, // 21: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
+	24, // 22: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
+	5,  // 23: troupe.v1.Credential.role:type_name -> troupe.v1.Role
+	12, // 24: troupe.v1.Run.task:type_name -> troupe.v1.Task
+	30, // 25: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	15, // 26: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	2,  // 27: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -2879,7 +2950,7 @@ func file_troupe_v1_objects_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_objects_proto_rawDesc), len(file_troupe_v1_objects_proto_rawDesc)),
-			NumEnums:      5,
+			NumEnums:      6,
 			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,

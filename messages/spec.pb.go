@@ -78,6 +78,159 @@ func (Mode) EnumDescriptor() ([]byte, []int) {
 	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{0}
 }
 
+// Protocol is a transport protocol.
+type Protocol int32
+
+const (
+	Protocol_PROTOCOL_UNSPECIFIED Protocol = 0
+	Protocol_PROTOCOL_TCP         Protocol = 1
+	Protocol_PROTOCOL_UDP         Protocol = 2
+)
+
+// Enum value maps for Protocol.
+var (
+	Protocol_name = map[int32]string{
+		0: "PROTOCOL_UNSPECIFIED",
+		1: "PROTOCOL_TCP",
+		2: "PROTOCOL_UDP",
+	}
+	Protocol_value = map[string]int32{
+		"PROTOCOL_UNSPECIFIED": 0,
+		"PROTOCOL_TCP":         1,
+		"PROTOCOL_UDP":         2,
+	}
+)
+
+func (x Protocol) Enum() *Protocol {
+	p := new(Protocol)
+	*p = x
+	return p
+}
+
+func (x Protocol) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Protocol) Descriptor() protoreflect.EnumDescriptor {
+	return file_troupe_v1_spec_proto_enumTypes[1].Descriptor()
+}
+
+func (Protocol) Type() protoreflect.EnumType {
+	return &file_troupe_v1_spec_proto_enumTypes[1]
+}
+
+func (x Protocol) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Protocol.Descriptor instead.
+func (Protocol) EnumDescriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{1}
+}
+
+// UpdateOrder says which comes first: the start of a slot's new task, or the stop of its old one.
+type UpdateOrder int32
+
+const (
+	UpdateOrder_UPDATE_ORDER_UNSPECIFIED UpdateOrder = 0
+	UpdateOrder_UPDATE_ORDER_START_FIRST UpdateOrder = 1
+	UpdateOrder_UPDATE_ORDER_STOP_FIRST  UpdateOrder = 2
+)
+
+// Enum value maps for UpdateOrder.
+var (
+	UpdateOrder_name = map[int32]string{
+		0: "UPDATE_ORDER_UNSPECIFIED",
+		1: "UPDATE_ORDER_START_FIRST",
+		2: "UPDATE_ORDER_STOP_FIRST",
+	}
+	UpdateOrder_value = map[string]int32{
+		"UPDATE_ORDER_UNSPECIFIED": 0,
+		"UPDATE_ORDER_START_FIRST": 1,
+		"UPDATE_ORDER_STOP_FIRST":  2,
+	}
+)
+
+func (x UpdateOrder) Enum() *UpdateOrder {
+	p := new(UpdateOrder)
+	*p = x
+	return p
+}
+
+func (x UpdateOrder) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (UpdateOrder) Descriptor() protoreflect.EnumDescriptor {
+	return file_troupe_v1_spec_proto_enumTypes[2].Descriptor()
+}
+
+func (UpdateOrder) Type() protoreflect.EnumType {
+	return &file_troupe_v1_spec_proto_enumTypes[2]
+}
+
+func (x UpdateOrder) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use UpdateOrder.Descriptor instead.
+func (UpdateOrder) EnumDescriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{2}
+}
+
+// UpdateFailure says what follows when a new task does not become healthy.
+type UpdateFailure int32
+
+const (
+	UpdateFailure_UPDATE_FAILURE_UNSPECIFIED UpdateFailure = 0
+	UpdateFailure_UPDATE_FAILURE_ROLLBACK    UpdateFailure = 1
+	UpdateFailure_UPDATE_FAILURE_PAUSE       UpdateFailure = 2
+	UpdateFailure_UPDATE_FAILURE_CONTINUE    UpdateFailure = 3
+)
+
+// Enum value maps for UpdateFailure.
+var (
+	UpdateFailure_name = map[int32]string{
+		0: "UPDATE_FAILURE_UNSPECIFIED",
+		1: "UPDATE_FAILURE_ROLLBACK",
+		2: "UPDATE_FAILURE_PAUSE",
+		3: "UPDATE_FAILURE_CONTINUE",
+	}
+	UpdateFailure_value = map[string]int32{
+		"UPDATE_FAILURE_UNSPECIFIED": 0,
+		"UPDATE_FAILURE_ROLLBACK":    1,
+		"UPDATE_FAILURE_PAUSE":       2,
+		"UPDATE_FAILURE_CONTINUE":    3,
+	}
+)
+
+func (x UpdateFailure) Enum() *UpdateFailure {
+	p := new(UpdateFailure)
+	*p = x
+	return p
+}
+
+func (x UpdateFailure) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (UpdateFailure) Descriptor() protoreflect.EnumDescriptor {
+	return file_troupe_v1_spec_proto_enumTypes[3].Descriptor()
+}
+
+func (UpdateFailure) Type() protoreflect.EnumType {
+	return &file_troupe_v1_spec_proto_enumTypes[3]
+}
+
+func (x UpdateFailure) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use UpdateFailure.Descriptor instead.
+func (UpdateFailure) EnumDescriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{3}
+}
+
 // RestartCondition names the ends of a task that lead to another.
 type RestartCondition int32
 
@@ -115,11 +268,11 @@ func (x RestartCondition) String() string {
 }
 
 func (RestartCondition) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_spec_proto_enumTypes[1].Descriptor()
+	return file_troupe_v1_spec_proto_enumTypes[4].Descriptor()
 }
 
 func (RestartCondition) Type() protoreflect.EnumType {
-	return &file_troupe_v1_spec_proto_enumTypes[1]
+	return &file_troupe_v1_spec_proto_enumTypes[4]
 }
 
 func (x RestartCondition) Number() protoreflect.EnumNumber {
@@ -128,7 +281,7 @@ func (x RestartCondition) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RestartCondition.Descriptor instead.
 func (RestartCondition) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{1}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 // Strategy chooses among the nodes that fit.
@@ -165,11 +318,11 @@ func (x Strategy) String() string {
 }
 
 func (Strategy) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_spec_proto_enumTypes[2].Descriptor()
+	return file_troupe_v1_spec_proto_enumTypes[5].Descriptor()
 }
 
 func (Strategy) Type() protoreflect.EnumType {
-	return &file_troupe_v1_spec_proto_enumTypes[2]
+	return &file_troupe_v1_spec_proto_enumTypes[5]
 }
 
 func (x Strategy) Number() protoreflect.EnumNumber {
@@ -178,7 +331,7 @@ func (x Strategy) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Strategy.Descriptor instead.
 func (Strategy) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 // ServiceSpec is what a user declares. Fields left unset take the defaults noted here.
@@ -212,7 +365,11 @@ type ServiceSpec struct {
 	// Its tasks are placed together or not at all, and end together.
 	Gang bool `protobuf:"varint,16,opt,name=gang,proto3" json:"gang,omitempty"`
 	// Its tasks may take the room of tasks whose priority is at least 10 lower.
-	Preempt       bool `protobuf:"varint,17,opt,name=preempt,proto3" json:"preempt,omitempty"`
+	Preempt bool `protobuf:"varint,17,opt,name=preempt,proto3" json:"preempt,omitempty"`
+	// Only for services.
+	Update *UpdatePolicy `protobuf:"bytes,18,opt,name=update,proto3" json:"update,omitempty"`
+	// Only for jobs.
+	Schedule      *Schedule `protobuf:"bytes,19,opt,name=schedule,proto3" json:"schedule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -366,10 +523,24 @@ func (x *ServiceSpec) GetPreempt() bool {
 	return false
 }
 
+func (x *ServiceSpec) GetUpdate() *UpdatePolicy {
+	if x != nil {
+		return x.Update
+	}
+	return nil
+}
+
+func (x *ServiceSpec) GetSchedule() *Schedule {
+	if x != nil {
+		return x.Schedule
+	}
+	return nil
+}
+
 // TaskTemplate is the part of a spec that a node needs.
 type TaskTemplate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A program and its arguments. Exactly one of argv and shell is set.
+	// A program and its arguments. Exactly one of argv and shell is set, or neither for an image's own command.
 	Argv []string `protobuf:"bytes,1,rep,name=argv,proto3" json:"argv,omitempty"`
 	// A script for /bin/sh -c.
 	Shell   string            `protobuf:"bytes,2,opt,name=shell,proto3" json:"shell,omitempty"`
@@ -385,8 +556,18 @@ type TaskTemplate struct {
 	Timeout *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// Tasks hold a lease: they are stopped if their node loses touch with the leader, and are replaced
 	// only once that must have happened. A job file says `on_disconnect: stop`.
-	Leased        bool    `protobuf:"varint,10,opt,name=leased,proto3" json:"leased,omitempty"`
-	Ports         []*Port `protobuf:"bytes,11,rep,name=ports,proto3" json:"ports,omitempty"`
+	Leased bool    `protobuf:"varint,10,opt,name=leased,proto3" json:"leased,omitempty"`
+	Ports  []*Port `protobuf:"bytes,11,rep,name=ports,proto3" json:"ports,omitempty"`
+	// Set for a task that is a container.
+	Container *Container `protobuf:"bytes,12,opt,name=container,proto3" json:"container,omitempty"`
+	// A name or a number, with an optional group after a colon.
+	User   string       `protobuf:"bytes,13,opt,name=user,proto3" json:"user,omitempty"`
+	Health *HealthCheck `protobuf:"bytes,14,opt,name=health,proto3" json:"health,omitempty"`
+	Files  []*File      `protobuf:"bytes,15,rep,name=files,proto3" json:"files,omitempty"`
+	// The names of secrets in the service's namespace, by the variable that gets each.
+	SecretEnv     map[string]string `protobuf:"bytes,16,rep,name=secret_env,json=secretEnv,proto3" json:"secret_env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Hooks         *Hooks            `protobuf:"bytes,17,opt,name=hooks,proto3" json:"hooks,omitempty"`
+	Sidecars      []*Sidecar        `protobuf:"bytes,18,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -498,12 +679,65 @@ func (x *TaskTemplate) GetPorts() []*Port {
 	return nil
 }
 
+func (x *TaskTemplate) GetContainer() *Container {
+	if x != nil {
+		return x.Container
+	}
+	return nil
+}
+
+func (x *TaskTemplate) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *TaskTemplate) GetHealth() *HealthCheck {
+	if x != nil {
+		return x.Health
+	}
+	return nil
+}
+
+func (x *TaskTemplate) GetFiles() []*File {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *TaskTemplate) GetSecretEnv() map[string]string {
+	if x != nil {
+		return x.SecretEnv
+	}
+	return nil
+}
+
+func (x *TaskTemplate) GetHooks() *Hooks {
+	if x != nil {
+		return x.Hooks
+	}
+	return nil
+}
+
+func (x *TaskTemplate) GetSidecars() []*Sidecar {
+	if x != nil {
+		return x.Sidecars
+	}
+	return nil
+}
+
 // Port is a port of the node, which one task holds for both TCP and UDP.
 type Port struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// In a template, zero asks for any that is free.
-	Number        uint32 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	Number uint32 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	// The port inside a container that it leads to. Default: the same number.
+	Target uint32 `protobuf:"varint,3,opt,name=target,proto3" json:"target,omitempty"`
+	// Set only in a template.
+	Publications  []*Publication `protobuf:"bytes,4,rep,name=publications,proto3" json:"publications,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -552,6 +786,810 @@ func (x *Port) GetNumber() uint32 {
 	return 0
 }
 
+func (x *Port) GetTarget() uint32 {
+	if x != nil {
+		return x.Target
+	}
+	return 0
+}
+
+func (x *Port) GetPublications() []*Publication {
+	if x != nil {
+		return x.Publications
+	}
+	return nil
+}
+
+// Publication is a port that every node forwards to a service's healthy tasks.
+type Publication struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Zero asks for any from 30000 to 32767.
+	Number uint32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// Default: TCP.
+	Protocol Protocol `protobuf:"varint,2,opt,name=protocol,proto3,enum=troupe.v1.Protocol" json:"protocol,omitempty"`
+	// Anyone may connect. Otherwise only the nodes themselves and their tasks may.
+	Public        bool `protobuf:"varint,3,opt,name=public,proto3" json:"public,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Publication) Reset() {
+	*x = Publication{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Publication) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Publication) ProtoMessage() {}
+
+func (x *Publication) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Publication.ProtoReflect.Descriptor instead.
+func (*Publication) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Publication) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Publication) GetProtocol() Protocol {
+	if x != nil {
+		return x.Protocol
+	}
+	return Protocol_PROTOCOL_UNSPECIFIED
+}
+
+func (x *Publication) GetPublic() bool {
+	if x != nil {
+		return x.Public
+	}
+	return false
+}
+
+// Command is a program and its arguments, or a script for /bin/sh -c.
+type Command struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Argv          []string               `protobuf:"bytes,1,rep,name=argv,proto3" json:"argv,omitempty"`
+	Shell         string                 `protobuf:"bytes,2,opt,name=shell,proto3" json:"shell,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Command) Reset() {
+	*x = Command{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Command) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Command) ProtoMessage() {}
+
+func (x *Command) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Command.ProtoReflect.Descriptor instead.
+func (*Command) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Command) GetArgv() []string {
+	if x != nil {
+		return x.Argv
+	}
+	return nil
+}
+
+func (x *Command) GetShell() string {
+	if x != nil {
+		return x.Shell
+	}
+	return ""
+}
+
+// Container is what a task needs to run from an image.
+type Container struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Image string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	// If set, it takes the place of the image's.
+	Entrypoint    *Command `protobuf:"bytes,2,opt,name=entrypoint,proto3" json:"entrypoint,omitempty"`
+	Mounts        []*Mount `protobuf:"bytes,3,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Container) Reset() {
+	*x = Container{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Container) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Container) ProtoMessage() {}
+
+func (x *Container) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Container.ProtoReflect.Descriptor instead.
+func (*Container) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Container) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Container) GetEntrypoint() *Command {
+	if x != nil {
+		return x.Entrypoint
+	}
+	return nil
+}
+
+func (x *Container) GetMounts() []*Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+// Mount puts a path of the node, or a named volume, into a container.
+type Mount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Source:
+	//
+	//	*Mount_Path
+	//	*Mount_Volume
+	Source        isMount_Source `protobuf_oneof:"source"`
+	Target        string         `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
+	ReadOnly      bool           `protobuf:"varint,4,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount) Reset() {
+	*x = Mount{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount) ProtoMessage() {}
+
+func (x *Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
+func (*Mount) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Mount) GetSource() isMount_Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *Mount) GetPath() string {
+	if x != nil {
+		if x, ok := x.Source.(*Mount_Path); ok {
+			return x.Path
+		}
+	}
+	return ""
+}
+
+func (x *Mount) GetVolume() string {
+	if x != nil {
+		if x, ok := x.Source.(*Mount_Volume); ok {
+			return x.Volume
+		}
+	}
+	return ""
+}
+
+func (x *Mount) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Mount) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+type isMount_Source interface {
+	isMount_Source()
+}
+
+type Mount_Path struct {
+	Path string `protobuf:"bytes,1,opt,name=path,proto3,oneof"`
+}
+
+type Mount_Volume struct {
+	Volume string `protobuf:"bytes,2,opt,name=volume,proto3,oneof"`
+}
+
+func (*Mount_Path) isMount_Source() {}
+
+func (*Mount_Volume) isMount_Source() {}
+
+// File is written for a task before it starts.
+type File struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative to the task's directory. In a container it may be absolute.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Types that are valid to be assigned to Source:
+	//
+	//	*File_Content
+	//	*File_Secret
+	Source isFile_Source `protobuf_oneof:"source"`
+	// Permission bits. Default 0644, or 0600 for a secret.
+	Mode          *uint32 `protobuf:"varint,4,opt,name=mode,proto3,oneof" json:"mode,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *File) Reset() {
+	*x = File{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *File) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*File) ProtoMessage() {}
+
+func (x *File) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use File.ProtoReflect.Descriptor instead.
+func (*File) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *File) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *File) GetSource() isFile_Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *File) GetContent() []byte {
+	if x != nil {
+		if x, ok := x.Source.(*File_Content); ok {
+			return x.Content
+		}
+	}
+	return nil
+}
+
+func (x *File) GetSecret() string {
+	if x != nil {
+		if x, ok := x.Source.(*File_Secret); ok {
+			return x.Secret
+		}
+	}
+	return ""
+}
+
+func (x *File) GetMode() uint32 {
+	if x != nil && x.Mode != nil {
+		return *x.Mode
+	}
+	return 0
+}
+
+type isFile_Source interface {
+	isFile_Source()
+}
+
+type File_Content struct {
+	Content []byte `protobuf:"bytes,2,opt,name=content,proto3,oneof"`
+}
+
+type File_Secret struct {
+	// The name of a secret in the service's namespace.
+	Secret string `protobuf:"bytes,3,opt,name=secret,proto3,oneof"`
+}
+
+func (*File_Content) isFile_Source() {}
+
+func (*File_Secret) isFile_Source() {}
+
+// Hooks are commands that run at points in a task's life, in order, with its environment.
+type Hooks struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	PreStart      []*Command             `protobuf:"bytes,1,rep,name=pre_start,json=preStart,proto3" json:"pre_start,omitempty"`
+	PostStart     []*Command             `protobuf:"bytes,2,rep,name=post_start,json=postStart,proto3" json:"post_start,omitempty"`
+	Stop          []*Command             `protobuf:"bytes,3,rep,name=stop,proto3" json:"stop,omitempty"`
+	PostStop      []*Command             `protobuf:"bytes,4,rep,name=post_stop,json=postStop,proto3" json:"post_stop,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hooks) Reset() {
+	*x = Hooks{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hooks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hooks) ProtoMessage() {}
+
+func (x *Hooks) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hooks.ProtoReflect.Descriptor instead.
+func (*Hooks) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Hooks) GetPreStart() []*Command {
+	if x != nil {
+		return x.PreStart
+	}
+	return nil
+}
+
+func (x *Hooks) GetPostStart() []*Command {
+	if x != nil {
+		return x.PostStart
+	}
+	return nil
+}
+
+func (x *Hooks) GetStop() []*Command {
+	if x != nil {
+		return x.Stop
+	}
+	return nil
+}
+
+func (x *Hooks) GetPostStop() []*Command {
+	if x != nil {
+		return x.PostStop
+	}
+	return nil
+}
+
+// Sidecar is a process that runs beside a task's main one, and is stopped when that ends.
+type Sidecar struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Command       *Command               `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	Env           map[string]string      `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sidecar) Reset() {
+	*x = Sidecar{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sidecar) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sidecar) ProtoMessage() {}
+
+func (x *Sidecar) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sidecar.ProtoReflect.Descriptor instead.
+func (*Sidecar) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Sidecar) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Sidecar) GetCommand() *Command {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *Sidecar) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+// HealthCheck says whether a running task works.
+type HealthCheck struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Probe:
+	//
+	//	*HealthCheck_Http
+	//	*HealthCheck_Tcp
+	//	*HealthCheck_Command
+	Probe isHealthCheck_Probe `protobuf_oneof:"probe"`
+	// The name of the port, for HTTP and TCP.
+	Port     string               `protobuf:"bytes,4,opt,name=port,proto3" json:"port,omitempty"`
+	Interval *durationpb.Duration `protobuf:"bytes,5,opt,name=interval,proto3" json:"interval,omitempty"`
+	Timeout  *durationpb.Duration `protobuf:"bytes,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Until the first pass, failures within this time of the start do not count.
+	StartPeriod *durationpb.Duration `protobuf:"bytes,7,opt,name=start_period,json=startPeriod,proto3" json:"start_period,omitempty"`
+	// The failures in a row after which the task is replaced.
+	Retries       uint32 `protobuf:"varint,8,opt,name=retries,proto3" json:"retries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HealthCheck) Reset() {
+	*x = HealthCheck{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HealthCheck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HealthCheck) ProtoMessage() {}
+
+func (x *HealthCheck) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HealthCheck.ProtoReflect.Descriptor instead.
+func (*HealthCheck) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *HealthCheck) GetProbe() isHealthCheck_Probe {
+	if x != nil {
+		return x.Probe
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetHttp() string {
+	if x != nil {
+		if x, ok := x.Probe.(*HealthCheck_Http); ok {
+			return x.Http
+		}
+	}
+	return ""
+}
+
+func (x *HealthCheck) GetTcp() bool {
+	if x != nil {
+		if x, ok := x.Probe.(*HealthCheck_Tcp); ok {
+			return x.Tcp
+		}
+	}
+	return false
+}
+
+func (x *HealthCheck) GetCommand() *Command {
+	if x != nil {
+		if x, ok := x.Probe.(*HealthCheck_Command); ok {
+			return x.Command
+		}
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetPort() string {
+	if x != nil {
+		return x.Port
+	}
+	return ""
+}
+
+func (x *HealthCheck) GetInterval() *durationpb.Duration {
+	if x != nil {
+		return x.Interval
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetStartPeriod() *durationpb.Duration {
+	if x != nil {
+		return x.StartPeriod
+	}
+	return nil
+}
+
+func (x *HealthCheck) GetRetries() uint32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+type isHealthCheck_Probe interface {
+	isHealthCheck_Probe()
+}
+
+type HealthCheck_Http struct {
+	// A path to GET. A status below 400 passes.
+	Http string `protobuf:"bytes,1,opt,name=http,proto3,oneof"`
+}
+
+type HealthCheck_Tcp struct {
+	// A connection that opens passes.
+	Tcp bool `protobuf:"varint,2,opt,name=tcp,proto3,oneof"`
+}
+
+type HealthCheck_Command struct {
+	// Exit code 0 passes.
+	Command *Command `protobuf:"bytes,3,opt,name=command,proto3,oneof"`
+}
+
+func (*HealthCheck_Http) isHealthCheck_Probe() {}
+
+func (*HealthCheck_Tcp) isHealthCheck_Probe() {}
+
+func (*HealthCheck_Command) isHealthCheck_Probe() {}
+
+// UpdatePolicy says how a service's tasks are replaced by those of a new template.
+type UpdatePolicy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Order UpdateOrder            `protobuf:"varint,1,opt,name=order,proto3,enum=troupe.v1.UpdateOrder" json:"order,omitempty"`
+	// The slots that are updated at once.
+	Parallelism *uint32 `protobuf:"varint,2,opt,name=parallelism,proto3,oneof" json:"parallelism,omitempty"`
+	// The time that each new task has to become healthy.
+	Deadline      *durationpb.Duration `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	OnFailure     UpdateFailure        `protobuf:"varint,4,opt,name=on_failure,json=onFailure,proto3,enum=troupe.v1.UpdateFailure" json:"on_failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdatePolicy) Reset() {
+	*x = UpdatePolicy{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdatePolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdatePolicy) ProtoMessage() {}
+
+func (x *UpdatePolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdatePolicy.ProtoReflect.Descriptor instead.
+func (*UpdatePolicy) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *UpdatePolicy) GetOrder() UpdateOrder {
+	if x != nil {
+		return x.Order
+	}
+	return UpdateOrder_UPDATE_ORDER_UNSPECIFIED
+}
+
+func (x *UpdatePolicy) GetParallelism() uint32 {
+	if x != nil && x.Parallelism != nil {
+		return *x.Parallelism
+	}
+	return 0
+}
+
+func (x *UpdatePolicy) GetDeadline() *durationpb.Duration {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *UpdatePolicy) GetOnFailure() UpdateFailure {
+	if x != nil {
+		return x.OnFailure
+	}
+	return UpdateFailure_UPDATE_FAILURE_UNSPECIFIED
+}
+
+// Schedule says when a job runs.
+type Schedule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Five fields, as in a crontab.
+	Cron string `protobuf:"bytes,1,opt,name=cron,proto3" json:"cron,omitempty"`
+	// A name from the IANA database. Default UTC.
+	Timezone string `protobuf:"bytes,2,opt,name=timezone,proto3" json:"timezone,omitempty"`
+	// A tick stops a run that is still going, and begins the next. Otherwise the tick is passed over.
+	Replace       bool `protobuf:"varint,3,opt,name=replace,proto3" json:"replace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schedule) Reset() {
+	*x = Schedule{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schedule) ProtoMessage() {}
+
+func (x *Schedule) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
+func (*Schedule) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Schedule) GetCron() string {
+	if x != nil {
+		return x.Cron
+	}
+	return ""
+}
+
+func (x *Schedule) GetTimezone() string {
+	if x != nil {
+		return x.Timezone
+	}
+	return ""
+}
+
+func (x *Schedule) GetReplace() bool {
+	if x != nil {
+		return x.Replace
+	}
+	return false
+}
+
 // Resources is an amount that a task asks for or a node offers.
 type Resources struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -567,7 +1605,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	mi := &file_troupe_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +1617,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	mi := &file_troupe_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +1630,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Resources) GetCpuMillis() int64 {
@@ -637,7 +1675,7 @@ type RestartPolicy struct {
 
 func (x *RestartPolicy) Reset() {
 	*x = RestartPolicy{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[4]
+	mi := &file_troupe_v1_spec_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +1687,7 @@ func (x *RestartPolicy) String() string {
 func (*RestartPolicy) ProtoMessage() {}
 
 func (x *RestartPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[4]
+	mi := &file_troupe_v1_spec_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +1700,7 @@ func (x *RestartPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartPolicy.ProtoReflect.Descriptor instead.
 func (*RestartPolicy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RestartPolicy) GetCondition() RestartCondition {
@@ -720,7 +1758,7 @@ type StopPolicy struct {
 
 func (x *StopPolicy) Reset() {
 	*x = StopPolicy{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[5]
+	mi := &file_troupe_v1_spec_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +1770,7 @@ func (x *StopPolicy) String() string {
 func (*StopPolicy) ProtoMessage() {}
 
 func (x *StopPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[5]
+	mi := &file_troupe_v1_spec_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +1783,7 @@ func (x *StopPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPolicy.ProtoReflect.Descriptor instead.
 func (*StopPolicy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StopPolicy) GetSignal() string {
@@ -788,7 +1826,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[6]
+	mi := &file_troupe_v1_spec_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +1838,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[6]
+	mi := &file_troupe_v1_spec_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +1851,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Placement) GetStrategy() Strategy {
@@ -887,7 +1925,7 @@ type Constraint struct {
 
 func (x *Constraint) Reset() {
 	*x = Constraint{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	mi := &file_troupe_v1_spec_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -899,7 +1937,7 @@ func (x *Constraint) String() string {
 func (*Constraint) ProtoMessage() {}
 
 func (x *Constraint) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	mi := &file_troupe_v1_spec_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -912,7 +1950,7 @@ func (x *Constraint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Constraint.ProtoReflect.Descriptor instead.
 func (*Constraint) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Constraint) GetKey() string {
@@ -952,7 +1990,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[8]
+	mi := &file_troupe_v1_spec_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +2002,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[8]
+	mi := &file_troupe_v1_spec_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +2015,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Pool) GetKind() isPool_Kind {
@@ -1064,7 +2102,7 @@ type PortRange struct {
 
 func (x *PortRange) Reset() {
 	*x = PortRange{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[9]
+	mi := &file_troupe_v1_spec_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +2114,7 @@ func (x *PortRange) String() string {
 func (*PortRange) ProtoMessage() {}
 
 func (x *PortRange) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[9]
+	mi := &file_troupe_v1_spec_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +2127,7 @@ func (x *PortRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortRange.ProtoReflect.Descriptor instead.
 func (*PortRange) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PortRange) GetFirst() uint32 {
@@ -1116,7 +2154,7 @@ type ValueList struct {
 
 func (x *ValueList) Reset() {
 	*x = ValueList{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[10]
+	mi := &file_troupe_v1_spec_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1128,7 +2166,7 @@ func (x *ValueList) String() string {
 func (*ValueList) ProtoMessage() {}
 
 func (x *ValueList) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[10]
+	mi := &file_troupe_v1_spec_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1141,7 +2179,7 @@ func (x *ValueList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValueList.ProtoReflect.Descriptor instead.
 func (*ValueList) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ValueList) GetValues() []string {
@@ -1155,7 +2193,7 @@ var File_troupe_v1_spec_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/spec.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\"\x90\x05\n" +
+	"\x14troupe/v1/spec.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf2\x05\n" +
 	"\vServiceSpec\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -1174,11 +2212,13 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\btemplate\x18\x0e \x01(\v2\x17.troupe.v1.TaskTemplateR\btemplate\x12\x16\n" +
 	"\x06loaded\x18\x0f \x01(\bR\x06loaded\x12\x12\n" +
 	"\x04gang\x18\x10 \x01(\bR\x04gang\x12\x18\n" +
-	"\apreempt\x18\x11 \x01(\bR\apreempt\x1a9\n" +
+	"\apreempt\x18\x11 \x01(\bR\apreempt\x12/\n" +
+	"\x06update\x18\x12 \x01(\v2\x17.troupe.v1.UpdatePolicyR\x06update\x12/\n" +
+	"\bschedule\x18\x13 \x01(\v2\x13.troupe.v1.ScheduleR\bschedule\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
-	"\x06_count\"\xc8\x03\n" +
+	"\x06_count\"\xc4\x06\n" +
 	"\fTaskTemplate\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x122\n" +
@@ -1192,13 +2232,86 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\atimeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x16\n" +
 	"\x06leased\x18\n" +
 	" \x01(\bR\x06leased\x12%\n" +
-	"\x05ports\x18\v \x03(\v2\x0f.troupe.v1.PortR\x05ports\x1a6\n" +
+	"\x05ports\x18\v \x03(\v2\x0f.troupe.v1.PortR\x05ports\x122\n" +
+	"\tcontainer\x18\f \x01(\v2\x14.troupe.v1.ContainerR\tcontainer\x12\x12\n" +
+	"\x04user\x18\r \x01(\tR\x04user\x12.\n" +
+	"\x06health\x18\x0e \x01(\v2\x16.troupe.v1.HealthCheckR\x06health\x12%\n" +
+	"\x05files\x18\x0f \x03(\v2\x0f.troupe.v1.FileR\x05files\x12E\n" +
+	"\n" +
+	"secret_env\x18\x10 \x03(\v2&.troupe.v1.TaskTemplate.SecretEnvEntryR\tsecretEnv\x12&\n" +
+	"\x05hooks\x18\x11 \x01(\v2\x10.troupe.v1.HooksR\x05hooks\x12.\n" +
+	"\bsidecars\x18\x12 \x03(\v2\x12.troupe.v1.SidecarR\bsidecars\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
+	"\x0eSecretEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x01\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\rR\x06number\"\xdb\x01\n" +
+	"\x06number\x18\x02 \x01(\rR\x06number\x12\x16\n" +
+	"\x06target\x18\x03 \x01(\rR\x06target\x12:\n" +
+	"\fpublications\x18\x04 \x03(\v2\x16.troupe.v1.PublicationR\fpublications\"n\n" +
+	"\vPublication\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x12/\n" +
+	"\bprotocol\x18\x02 \x01(\x0e2\x13.troupe.v1.ProtocolR\bprotocol\x12\x16\n" +
+	"\x06public\x18\x03 \x01(\bR\x06public\"3\n" +
+	"\aCommand\x12\x12\n" +
+	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
+	"\x05shell\x18\x02 \x01(\tR\x05shell\"\x7f\n" +
+	"\tContainer\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\x122\n" +
+	"\n" +
+	"entrypoint\x18\x02 \x01(\v2\x12.troupe.v1.CommandR\n" +
+	"entrypoint\x12(\n" +
+	"\x06mounts\x18\x03 \x03(\v2\x10.troupe.v1.MountR\x06mounts\"v\n" +
+	"\x05Mount\x12\x14\n" +
+	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x12\x18\n" +
+	"\x06volume\x18\x02 \x01(\tH\x00R\x06volume\x12\x16\n" +
+	"\x06target\x18\x03 \x01(\tR\x06target\x12\x1b\n" +
+	"\tread_only\x18\x04 \x01(\bR\breadOnlyB\b\n" +
+	"\x06source\"|\n" +
+	"\x04File\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\acontent\x18\x02 \x01(\fH\x00R\acontent\x12\x18\n" +
+	"\x06secret\x18\x03 \x01(\tH\x00R\x06secret\x12\x17\n" +
+	"\x04mode\x18\x04 \x01(\rH\x01R\x04mode\x88\x01\x01B\b\n" +
+	"\x06sourceB\a\n" +
+	"\x05_mode\"\xc4\x01\n" +
+	"\x05Hooks\x12/\n" +
+	"\tpre_start\x18\x01 \x03(\v2\x12.troupe.v1.CommandR\bpreStart\x121\n" +
+	"\n" +
+	"post_start\x18\x02 \x03(\v2\x12.troupe.v1.CommandR\tpostStart\x12&\n" +
+	"\x04stop\x18\x03 \x03(\v2\x12.troupe.v1.CommandR\x04stop\x12/\n" +
+	"\tpost_stop\x18\x04 \x03(\v2\x12.troupe.v1.CommandR\bpostStop\"\xb2\x01\n" +
+	"\aSidecar\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
+	"\acommand\x18\x02 \x01(\v2\x12.troupe.v1.CommandR\acommand\x12-\n" +
+	"\x03env\x18\x03 \x03(\v2\x1b.troupe.v1.Sidecar.EnvEntryR\x03env\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc8\x02\n" +
+	"\vHealthCheck\x12\x14\n" +
+	"\x04http\x18\x01 \x01(\tH\x00R\x04http\x12\x12\n" +
+	"\x03tcp\x18\x02 \x01(\bH\x00R\x03tcp\x12.\n" +
+	"\acommand\x18\x03 \x01(\v2\x12.troupe.v1.CommandH\x00R\acommand\x12\x12\n" +
+	"\x04port\x18\x04 \x01(\tR\x04port\x125\n" +
+	"\binterval\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
+	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12<\n" +
+	"\fstart_period\x18\a \x01(\v2\x19.google.protobuf.DurationR\vstartPeriod\x12\x18\n" +
+	"\aretries\x18\b \x01(\rR\aretriesB\a\n" +
+	"\x05probe\"\xe3\x01\n" +
+	"\fUpdatePolicy\x12,\n" +
+	"\x05order\x18\x01 \x01(\x0e2\x16.troupe.v1.UpdateOrderR\x05order\x12%\n" +
+	"\vparallelism\x18\x02 \x01(\rH\x00R\vparallelism\x88\x01\x01\x125\n" +
+	"\bdeadline\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x127\n" +
+	"\n" +
+	"on_failure\x18\x04 \x01(\x0e2\x18.troupe.v1.UpdateFailureR\tonFailureB\x0e\n" +
+	"\f_parallelism\"T\n" +
+	"\bSchedule\x12\x12\n" +
+	"\x04cron\x18\x01 \x01(\tR\x04cron\x12\x1a\n" +
+	"\btimezone\x18\x02 \x01(\tR\btimezone\x12\x18\n" +
+	"\areplace\x18\x03 \x01(\bR\areplace\"\xdb\x01\n" +
 	"\tResources\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12!\n" +
@@ -1249,7 +2362,20 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\x0fMODE_REPLICATED\x10\x01\x12\x0f\n" +
 	"\vMODE_GLOBAL\x10\x02\x12\f\n" +
 	"\bMODE_JOB\x10\x03\x12\x13\n" +
-	"\x0fMODE_GLOBAL_JOB\x10\x04*\x8e\x01\n" +
+	"\x0fMODE_GLOBAL_JOB\x10\x04*H\n" +
+	"\bProtocol\x12\x18\n" +
+	"\x14PROTOCOL_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fPROTOCOL_TCP\x10\x01\x12\x10\n" +
+	"\fPROTOCOL_UDP\x10\x02*f\n" +
+	"\vUpdateOrder\x12\x1c\n" +
+	"\x18UPDATE_ORDER_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18UPDATE_ORDER_START_FIRST\x10\x01\x12\x1b\n" +
+	"\x17UPDATE_ORDER_STOP_FIRST\x10\x02*\x83\x01\n" +
+	"\rUpdateFailure\x12\x1e\n" +
+	"\x1aUPDATE_FAILURE_UNSPECIFIED\x10\x00\x12\x1b\n" +
+	"\x17UPDATE_FAILURE_ROLLBACK\x10\x01\x12\x18\n" +
+	"\x14UPDATE_FAILURE_PAUSE\x10\x02\x12\x1b\n" +
+	"\x17UPDATE_FAILURE_CONTINUE\x10\x03*\x8e\x01\n" +
 	"\x10RestartCondition\x12!\n" +
 	"\x1dRESTART_CONDITION_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15RESTART_CONDITION_ANY\x10\x01\x12 \n" +
@@ -1272,54 +2398,94 @@ func file_troupe_v1_spec_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_spec_proto_rawDescData
 }
 
-var file_troupe_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_troupe_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_troupe_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_troupe_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_troupe_v1_spec_proto_goTypes = []any{
 	(Mode)(0),                   // 0: troupe.v1.Mode
-	(RestartCondition)(0),       // 1: troupe.v1.RestartCondition
-	(Strategy)(0),               // 2: troupe.v1.Strategy
-	(*ServiceSpec)(nil),         // 3: troupe.v1.ServiceSpec
-	(*TaskTemplate)(nil),        // 4: troupe.v1.TaskTemplate
-	(*Port)(nil),                // 5: troupe.v1.Port
-	(*Resources)(nil),           // 6: troupe.v1.Resources
-	(*RestartPolicy)(nil),       // 7: troupe.v1.RestartPolicy
-	(*StopPolicy)(nil),          // 8: troupe.v1.StopPolicy
-	(*Placement)(nil),           // 9: troupe.v1.Placement
-	(*Constraint)(nil),          // 10: troupe.v1.Constraint
-	(*Pool)(nil),                // 11: troupe.v1.Pool
-	(*PortRange)(nil),           // 12: troupe.v1.PortRange
-	(*ValueList)(nil),           // 13: troupe.v1.ValueList
-	nil,                         // 14: troupe.v1.ServiceSpec.LabelsEntry
-	nil,                         // 15: troupe.v1.TaskTemplate.EnvEntry
-	nil,                         // 16: troupe.v1.Resources.DeviceMillisEntry
-	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
+	(Protocol)(0),               // 1: troupe.v1.Protocol
+	(UpdateOrder)(0),            // 2: troupe.v1.UpdateOrder
+	(UpdateFailure)(0),          // 3: troupe.v1.UpdateFailure
+	(RestartCondition)(0),       // 4: troupe.v1.RestartCondition
+	(Strategy)(0),               // 5: troupe.v1.Strategy
+	(*ServiceSpec)(nil),         // 6: troupe.v1.ServiceSpec
+	(*TaskTemplate)(nil),        // 7: troupe.v1.TaskTemplate
+	(*Port)(nil),                // 8: troupe.v1.Port
+	(*Publication)(nil),         // 9: troupe.v1.Publication
+	(*Command)(nil),             // 10: troupe.v1.Command
+	(*Container)(nil),           // 11: troupe.v1.Container
+	(*Mount)(nil),               // 12: troupe.v1.Mount
+	(*File)(nil),                // 13: troupe.v1.File
+	(*Hooks)(nil),               // 14: troupe.v1.Hooks
+	(*Sidecar)(nil),             // 15: troupe.v1.Sidecar
+	(*HealthCheck)(nil),         // 16: troupe.v1.HealthCheck
+	(*UpdatePolicy)(nil),        // 17: troupe.v1.UpdatePolicy
+	(*Schedule)(nil),            // 18: troupe.v1.Schedule
+	(*Resources)(nil),           // 19: troupe.v1.Resources
+	(*RestartPolicy)(nil),       // 20: troupe.v1.RestartPolicy
+	(*StopPolicy)(nil),          // 21: troupe.v1.StopPolicy
+	(*Placement)(nil),           // 22: troupe.v1.Placement
+	(*Constraint)(nil),          // 23: troupe.v1.Constraint
+	(*Pool)(nil),                // 24: troupe.v1.Pool
+	(*PortRange)(nil),           // 25: troupe.v1.PortRange
+	(*ValueList)(nil),           // 26: troupe.v1.ValueList
+	nil,                         // 27: troupe.v1.ServiceSpec.LabelsEntry
+	nil,                         // 28: troupe.v1.TaskTemplate.EnvEntry
+	nil,                         // 29: troupe.v1.TaskTemplate.SecretEnvEntry
+	nil,                         // 30: troupe.v1.Sidecar.EnvEntry
+	nil,                         // 31: troupe.v1.Resources.DeviceMillisEntry
+	(*durationpb.Duration)(nil), // 32: google.protobuf.Duration
 }
 var file_troupe_v1_spec_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.ServiceSpec.mode:type_name -> troupe.v1.Mode
-	7,  // 1: troupe.v1.ServiceSpec.restart:type_name -> troupe.v1.RestartPolicy
-	9,  // 2: troupe.v1.ServiceSpec.placement:type_name -> troupe.v1.Placement
-	14, // 3: troupe.v1.ServiceSpec.labels:type_name -> troupe.v1.ServiceSpec.LabelsEntry
-	4,  // 4: troupe.v1.ServiceSpec.template:type_name -> troupe.v1.TaskTemplate
-	15, // 5: troupe.v1.TaskTemplate.env:type_name -> troupe.v1.TaskTemplate.EnvEntry
-	6,  // 6: troupe.v1.TaskTemplate.resources:type_name -> troupe.v1.Resources
-	8,  // 7: troupe.v1.TaskTemplate.stop:type_name -> troupe.v1.StopPolicy
-	17, // 8: troupe.v1.TaskTemplate.timeout:type_name -> google.protobuf.Duration
-	5,  // 9: troupe.v1.TaskTemplate.ports:type_name -> troupe.v1.Port
-	16, // 10: troupe.v1.Resources.device_millis:type_name -> troupe.v1.Resources.DeviceMillisEntry
-	1,  // 11: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
-	17, // 12: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
-	17, // 13: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
-	17, // 14: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
-	17, // 15: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
-	2,  // 16: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
-	10, // 17: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
-	12, // 18: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
-	13, // 19: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	20, // 1: troupe.v1.ServiceSpec.restart:type_name -> troupe.v1.RestartPolicy
+	22, // 2: troupe.v1.ServiceSpec.placement:type_name -> troupe.v1.Placement
+	27, // 3: troupe.v1.ServiceSpec.labels:type_name -> troupe.v1.ServiceSpec.LabelsEntry
+	7,  // 4: troupe.v1.ServiceSpec.template:type_name -> troupe.v1.TaskTemplate
+	17, // 5: troupe.v1.ServiceSpec.update:type_name -> troupe.v1.UpdatePolicy
+	18, // 6: troupe.v1.ServiceSpec.schedule:type_name -> troupe.v1.Schedule
+	28, // 7: troupe.v1.TaskTemplate.env:type_name -> troupe.v1.TaskTemplate.EnvEntry
+	19, // 8: troupe.v1.TaskTemplate.resources:type_name -> troupe.v1.Resources
+	21, // 9: troupe.v1.TaskTemplate.stop:type_name -> troupe.v1.StopPolicy
+	32, // 10: troupe.v1.TaskTemplate.timeout:type_name -> google.protobuf.Duration
+	8,  // 11: troupe.v1.TaskTemplate.ports:type_name -> troupe.v1.Port
+	11, // 12: troupe.v1.TaskTemplate.container:type_name -> troupe.v1.Container
+	16, // 13: troupe.v1.TaskTemplate.health:type_name -> troupe.v1.HealthCheck
+	13, // 14: troupe.v1.TaskTemplate.files:type_name -> troupe.v1.File
+	29, // 15: troupe.v1.TaskTemplate.secret_env:type_name -> troupe.v1.TaskTemplate.SecretEnvEntry
+	14, // 16: troupe.v1.TaskTemplate.hooks:type_name -> troupe.v1.Hooks
+	15, // 17: troupe.v1.TaskTemplate.sidecars:type_name -> troupe.v1.Sidecar
+	9,  // 18: troupe.v1.Port.publications:type_name -> troupe.v1.Publication
+	1,  // 19: troupe.v1.Publication.protocol:type_name -> troupe.v1.Protocol
+	10, // 20: troupe.v1.Container.entrypoint:type_name -> troupe.v1.Command
+	12, // 21: troupe.v1.Container.mounts:type_name -> troupe.v1.Mount
+	10, // 22: troupe.v1.Hooks.pre_start:type_name -> troupe.v1.Command
+	10, // 23: troupe.v1.Hooks.post_start:type_name -> troupe.v1.Command
+	10, // 24: troupe.v1.Hooks.stop:type_name -> troupe.v1.Command
+	10, // 25: troupe.v1.Hooks.post_stop:type_name -> troupe.v1.Command
+	10, // 26: troupe.v1.Sidecar.command:type_name -> troupe.v1.Command
+	30, // 27: troupe.v1.Sidecar.env:type_name -> troupe.v1.Sidecar.EnvEntry
+	10, // 28: troupe.v1.HealthCheck.command:type_name -> troupe.v1.Command
+	32, // 29: troupe.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
+	32, // 30: troupe.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	32, // 31: troupe.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
+	2,  // 32: troupe.v1.UpdatePolicy.order:type_name -> troupe.v1.UpdateOrder
+	32, // 33: troupe.v1.UpdatePolicy.deadline:type_name -> google.protobuf.Duration
+	3,  // 34: troupe.v1.UpdatePolicy.on_failure:type_name -> troupe.v1.UpdateFailure
+	31, // 35: troupe.v1.Resources.device_millis:type_name -> troupe.v1.Resources.DeviceMillisEntry
+	4,  // 36: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
+	32, // 37: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
+	32, // 38: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
+	32, // 39: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
+	32, // 40: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
+	5,  // 41: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
+	23, // 42: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
+	25, // 43: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
+	26, // 44: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_spec_proto_init() }
@@ -1328,8 +2494,22 @@ func file_troupe_v1_spec_proto_init() {
 		return
 	}
 	file_troupe_v1_spec_proto_msgTypes[0].OneofWrappers = []any{}
-	file_troupe_v1_spec_proto_msgTypes[4].OneofWrappers = []any{}
-	file_troupe_v1_spec_proto_msgTypes[8].OneofWrappers = []any{
+	file_troupe_v1_spec_proto_msgTypes[6].OneofWrappers = []any{
+		(*Mount_Path)(nil),
+		(*Mount_Volume)(nil),
+	}
+	file_troupe_v1_spec_proto_msgTypes[7].OneofWrappers = []any{
+		(*File_Content)(nil),
+		(*File_Secret)(nil),
+	}
+	file_troupe_v1_spec_proto_msgTypes[10].OneofWrappers = []any{
+		(*HealthCheck_Http)(nil),
+		(*HealthCheck_Tcp)(nil),
+		(*HealthCheck_Command)(nil),
+	}
+	file_troupe_v1_spec_proto_msgTypes[11].OneofWrappers = []any{}
+	file_troupe_v1_spec_proto_msgTypes[14].OneofWrappers = []any{}
+	file_troupe_v1_spec_proto_msgTypes[18].OneofWrappers = []any{
 		(*Pool_Count)(nil),
 		(*Pool_Cidr)(nil),
 		(*Pool_Ports)(nil),
@@ -1340,8 +2520,8 @@ func file_troupe_v1_spec_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_spec_proto_rawDesc), len(file_troupe_v1_spec_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   14,
+			NumEnums:      6,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -17,6 +17,14 @@ func (t *Task) Live() bool { return t.Node != 0 && !t.Ended() }
 // Staying reports whether the task is live, and has not been told to stop.
 func (t *Task) Staying() bool { return t.Live() && t.Desired != DesiredState_DESIRED_STATE_STOP }
 
+// Healthy reports whether the task is running, and passes its health check if it has one.
+func (t *Task) Healthy() bool {
+	return t.State == TaskState_TASK_STATE_RUNNING && (t.Health == Health_HEALTH_UNSPECIFIED || t.Health == Health_HEALTH_HEALTHY)
+}
+
+// Serving reports whether the task may be sent traffic.
+func (t *Task) Serving() bool { return t.Healthy() && t.Desired == DesiredState_DESIRED_STATE_RUN }
+
 // Placeable reports whether the task is waiting for a ballot and a node.
 func (t *Task) Placeable() bool {
 	return t.State == TaskState_TASK_STATE_NEW && t.Desired == DesiredState_DESIRED_STATE_RUN
@@ -33,7 +41,7 @@ func (t *Task) Edit() *Task {
 		CreatedAt: t.CreatedAt, StartedAt: t.StartedAt, EndedAt: t.EndedAt,
 		ExitCode: t.ExitCode, Reason: t.Reason, Handover: t.Handover, Restarts: t.Restarts,
 		Devices: t.Devices, Ports: t.Ports, PlacedAt: t.PlacedAt, Muster: t.Muster, Refreshed: t.Refreshed,
-		unknownFields: t.unknownFields,
+		Health: t.Health, unknownFields: t.unknownFields,
 	}
 }
 

@@ -77,5 +77,6 @@ func appendPlain(data []byte, t *messages.Task) []byte {
 	add(17, uint64(t.EndedAt))
 	add(21, uint64(t.Restarts))
 	add(24, uint64(t.PlacedAt))
+	add(27, uint64(t.Health))
 	return protowire.AppendBytes(protowire.AppendTag(data, tasksField, protowire.BytesType), fields)
 }

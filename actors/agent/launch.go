@@ -34,6 +34,7 @@ func launchOf(assign *messages.Assign, restarts uint32, node string, local bool)
 	template, own := spec.GetTemplate(), variablesOf(task, spec, node)
 	launch := driver.Launch{Task: task.Ref(), Attempt: task.Attempt, Instance: cmp.Or(assign.Instance, noInstance), Dir: template.GetWorkdir()}
 
+	launch.Spec, launch.Ports = spec, task.Ports
 	if template.GetLeased() {
 		expiry := stopOf(template, messages.TaskState_TASK_STATE_STOPPED, "its lease ran out while its node could reach no leader")
 		launch.OnExpiry = &expiry

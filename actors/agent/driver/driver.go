@@ -6,6 +6,8 @@ package driver
 
 import (
 	"context"
+	"io"
+	"io/fs"
 	"time"
 
 	"github.com/troupe/troupe/messages"
@@ -49,6 +51,34 @@ type Leaser interface {
 	Renew(ctx context.Context, until time.Time) error
 }
 
+// Execer is a Driver that can run commands inside its tasks.
+type Execer interface {
+	// Exec runs a command as a running task's user, with its environment, directory and limits, and
+	// returns the exit code. The command is ended when ctx is, or when the task ends.
+	Exec(ctx context.Context, task *messages.TaskRef, exec Exec) (int, error)
+}
+
+// Exec is a command to run inside a task. Any of its streams may be nil.
+type Exec struct {
+	Argv           []string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Terminal, if set, gives the command a terminal, whose output all goes to Stdout.
+	Terminal *Terminal
+}
+
+// Terminal describes the terminal of an Exec.
+type Terminal struct {
+	// Name is the value of TERM.
+	Name string
+	Size Size
+	// Resized delivers each later size.
+	Resized <-chan Size
+}
+
+// Size is that of a terminal, in characters.
+type Size struct{ Columns, Rows uint16 }
+
 // Known is a task that a driver has some trace of.
 type Known struct {
 	Task *messages.TaskRef
@@ -71,6 +101,20 @@ type Launch struct {
 	// OnExpiry is set for a task that holds a lease, and says how to stop it when that runs out.
 	// Without a current lease it is not started, and is reported with that state and reason.
 	OnExpiry *Stop
+	// Files are written before the task starts. Like Env, they may hold secrets.
+	Files []File
+	// Spec is the service's, for all that the fields above do not say. It must not be changed.
+	Spec *messages.ServiceSpec
+	// Ports are the ports of the node that the task holds.
+	Ports []*messages.Port
+}
+
+// File is a file of a task, with any secret filled in.
+type File struct {
+	// Name is relative to the task's directory. In a container it may be absolute.
+	Name    string
+	Content []byte
+	Mode    fs.FileMode
 }
 
 // Stop says how to stop a task, and what to report of it.
