@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
+	"github.com/troupe/troupe/test/sim/pretend"
 )
 
 const (
@@ -53,7 +54,7 @@ type node struct {
 	gpus    int64
 	labels  map[string]string
 	journal storage.Storage
-	driver  *fakeDriver
+	driver  *pretend.Driver
 	agent   *supervisor.Agent
 	conn    link.Conn
 	cut     bool
@@ -112,7 +113,7 @@ func (c *cluster) restartServer() {
 
 func (c *cluster) addNode(cpus int64, traits ...func(*node)) *node {
 	n := &node{cluster: c, name: fmt.Sprintf("n%d", len(c.nodes)+1), cpus: cpus, journal: memory.New()}
-	n.driver = newFakeDriver(c.world, c.ledger)
+	n.driver = pretend.New(c.world, c.ledger.begin)
 	for _, set := range traits {
 		set(n)
 	}

@@ -63,7 +63,7 @@ func TestARebootInterruptsTasksAndSpendsNoAttempt(t *testing.T) {
 	c.apply(job("batch", "takes=1m", count(2)))
 	c.until("both run", func() bool { return c.ledger.running["batch"] == 2 })
 	n.stop()
-	n.driver.reboot()
+	n.driver.Reboot()
 	n.start()
 	expect(t, "the job", summary(c.wait("batch")), "succeeded: 0 running, 0 waiting, 2 succeeded, 0 failed")
 	expect(t, "its runs", c.ledger.text("batch"), "0/1:killed 0/1:ok 1/1:killed 1/1:ok")
@@ -78,7 +78,7 @@ func TestAResultOutlivesARebootWhileNoServerIsReached(t *testing.T) {
 	n.disconnect()
 	c.world.Advance(3 * time.Second)
 	n.stop()
-	n.driver.reboot()
+	n.driver.Reboot()
 	n.cut = false
 	n.start()
 	expect(t, "the job", c.wait("batch").State, messages.ServiceState_SERVICE_STATE_SUCCEEDED)

@@ -62,8 +62,8 @@ func TestField19TenThousandCrashesLeaveFiveRecordsASlot(t *testing.T) {
 					t.Fatalf("slot %d has more than five records after %d crashes", task.Slot, target)
 				}
 			}
-			if len(n.driver.outputs) > 10*slots || len(n.driver.held) > 5*slots || c.world.Timers() > 100 {
-				t.Fatalf("after %d crashes: output of %d tasks, %d held, %d timers", target, len(n.driver.outputs), len(n.driver.held), c.world.Timers())
+			if n.driver.Outputs() > 10*slots || n.driver.Held() > 5*slots || c.world.Timers() > 100 {
+				t.Fatalf("after %d crashes: output of %d tasks, %d held, %d timers", target, n.driver.Outputs(), n.driver.Held(), c.world.Timers())
 			}
 			peaks[phase] = max(peaks[phase], storedBytes(t, c.store)+storedBytes(t, n.journal))
 		}

@@ -78,7 +78,7 @@ func TestField42ReplacerRunsInThePlaceAndTheOtherMovesOnce(t *testing.T) {
 				expect(t, "a, b", c.trail("a")+", "+c.trail("b"), "n1 n2, n1")
 				expect(t, "events of preemption", c.history("task.preempted"), "")
 
-				c.nodes[0].driver.crash()
+				c.nodes[0].driver.Crash()
 				c.rest()
 				expect(t, "after the replacer has restarted", c.trail("a")+", "+c.trail("b"), "n1 n2, n1 n1")
 			})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/memory"
+	"github.com/troupe/troupe/test/sim/pretend"
 	"github.com/troupe/troupe/supervisor"
 )
 
@@ -80,7 +81,7 @@ func TestField10AnAgentAdoptsWhatRunsAndNeverStartsWhatWasReplaced(t *testing.T)
 	expect(t, "runs after a restart", c.ledger.text("web"), "0/1:running")
 
 	n.stop()
-	n.driver.crash()
+	n.driver.Crash()
 	c.until("it is replaced", func() bool { return len(c.ledger.runs) == 2 })
 	n.cut = true
 	n.start()
@@ -99,7 +100,7 @@ func TestField11RebootingMachinesInTurnLeavesOneCopyOnEach(t *testing.T) {
 		n := c.nodes[i]
 		m.kill()
 		n.stop()
-		n.driver.reboot()
+		n.driver.Reboot()
 		c.lead(c.members[(i+1)%3])
 		// The first is back before it is missed, and the others after.
 		c.world.Advance(time.Duration(5+20*i) * time.Second)
@@ -121,7 +122,7 @@ func TestField18ReplacingEveryWorkerAHundredTimesLeaksNoGrant(t *testing.T) {
 		c.wait("web")
 		old := c.nodes[len(c.nodes)-1]
 		old.stop()
-		old.driver.reboot()
+		old.driver.Reboot()
 		c.addNodes(1, 1)
 		c.changeNode(remove(old))
 	}
@@ -138,7 +139,7 @@ func TestField33ALostNodeSpendsNoAttemptAndAFatalCodeSpendsThemAll(t *testing.T)
 	expect(t, "the fatal job", c.wait("doomed").State, messages.ServiceState_SERVICE_STATE_FAILED)
 	n := c.hosting("unlucky")
 	n.stop()
-	n.driver.reboot()
+	n.driver.Reboot()
 	expect(t, "the other", c.wait("unlucky").State, messages.ServiceState_SERVICE_STATE_SUCCEEDED)
 	expect(t, "their runs", c.ledger.text("doomed")+" | "+c.ledger.text("unlucky"), "0/1:failed | 0/1:killed 0/1:ok")
 }
@@ -211,7 +212,7 @@ func TestACrashedServiceTaskIsRestartedInPlaceWhileNoServerIsReached(t *testing.
 	}
 	for range 3 {
 		c.world.Advance(10 * time.Second)
-		c.nodes[0].driver.crash()
+		c.nodes[0].driver.Crash()
 	}
 	c.world.Advance(10 * time.Second)
 	expect(t, "web's runs", c.ledger.text("web"), "0/1:failed 0/2:failed 0/3:failed 0/4:running")
@@ -225,7 +226,7 @@ func TestACrashedServiceTaskIsRestartedInPlaceWhileNoServerIsReached(t *testing.
 	tasks := c.tasks("web")
 	expect(t, "web's records and restarts", fmt.Sprint(len(tasks), tasks[0].Restarts, tasks[0].State), "1 3 TASK_STATE_RUNNING")
 	expect(t, "the limited service", c.status("limited").State, messages.ServiceState_SERVICE_STATE_FAILED)
-	c.nodes[0].driver.crash()
+	c.nodes[0].driver.Crash()
 	c.world.Advance(time.Minute)
 	expectText(t, c.ledger.text("web"), "0/4:failed 0/5:running")
 }
@@ -281,12 +282,12 @@ func TestACopyOfAnAgentIsRefusedWhileTheFirstIsThere(t *testing.T) {
 	c := newTrio(t, 1)
 	c.addNodes(1, 2)
 	twin := *c.nodes[0]
-	twin.journal, twin.driver = memory.New(), newFakeDriver(c.world, c.ledger)
+	twin.journal, twin.driver = memory.New(), pretend.New(c.world, c.ledger.begin)
 	twin.start()
 	c.apply(job("batch", "takes=5s", count(8)))
 	c.wait("batch")
 	expect(t, "the job's runs", fmt.Sprint(c.ledger.of("batch")), onceEach(8))
-	expect(t, "tasks on the copy", len(twin.driver.outputs), 0)
+	expect(t, "tasks on the copy", twin.driver.Outputs(), 0)
 	expect(t, "warnings, the server's and the copy's", strings.Count(c.log.String(), "another live agent has this identity: if") >= 2, true)
 }
 

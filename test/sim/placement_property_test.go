@@ -153,7 +153,7 @@ func (x *trial) step() string {
 		call[*messages.ChangeNodeResponse](x.cluster, &messages.ChangeNodeRequest{Name: n.name, Verb: messages.NodeVerb_NODE_VERB_DRAIN})
 		return "drain " + n.name
 	case roll == 4:
-		n.driver.crash()
+		n.driver.Crash()
 		return "crash the tasks of " + n.name
 	case roll == 5:
 		x.restartServer()

@@ -22,7 +22,7 @@ func labelled(pairs ...string) func(*node) {
 
 func withGPUs(gpus int64) func(*node) { return func(n *node) { n.gpus = gpus } }
 
-func broken(n *node) { n.driver.broken = true }
+func broken(n *node) { n.driver.Broken = true }
 
 func placement(set func(*messages.Placement)) option {
 	return func(d *messages.ServiceDeclaration) {
@@ -121,7 +121,7 @@ func (c *cluster) label(node, name, value string) {
 func (c *cluster) unplug(name string) *node {
 	n := c.nodes[slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == name })]
 	n.stop()
-	n.driver.reboot()
+	n.driver.Reboot()
 	return n
 }
 

@@ -91,7 +91,7 @@ func TestRemovingAServiceLeavesNothingAndFreesItsName(t *testing.T) {
 	c.wait("web")
 	c.world.Advance(time.Second)
 	expect(t, "what is left of it", len(call[*messages.ListServicesResponse](c, &messages.ListServicesRequest{Ids: []uint64{id}}).Services), 0)
-	expect(t, "tasks with output", len(n.driver.outputs), 1)
+	expect(t, "tasks with output", n.driver.Outputs(), 1)
 }
 
 func TestAnIdleClusterWritesNothingAndItsReconcilersSleep(t *testing.T) {
