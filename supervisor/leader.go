@@ -31,7 +31,8 @@ type leader struct {
 }
 
 func (l *leader) Start(c *kit.Context) {
-	l.registry = startRegistrar(c, registrar.Config{Writer: l.config.Key, Storage: l.config.Storage, Handle: l.handle}, func() { l.serve(c) })
+	config := registrar.Config{Writer: l.config.Key, Storage: l.config.Storage, Handle: l.handle, CheckpointBytes: l.config.CheckpointBytes}
+	l.registry = startRegistrar(c, config, func() { l.serve(c) })
 }
 
 func (l *leader) Receive(c *kit.Context, message proto.Message) {

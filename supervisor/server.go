@@ -56,6 +56,8 @@ type ServerConfig struct {
 	History int
 	// Planners is how many plan in parallel. The default is one for each CPU, from 2 to 8.
 	Planners int
+	// CheckpointBytes is how far the log grows before a checkpoint, unless the last one was larger. The default is 4 MiB.
+	CheckpointBytes int
 	// Runtime is for Troupe's own simulations. Leave it nil.
 	Runtime kit.Runtime
 }

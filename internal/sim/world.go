@@ -2,7 +2,6 @@
 package sim
 
 import (
-	"cmp"
 	"math"
 	"math/rand/v2"
 	"time"
@@ -10,6 +9,8 @@ import (
 	"github.com/tidwall/btree"
 	"google.golang.org/protobuf/proto"
 )
+
+var origin = time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // World is a kit.Runtime in which nothing happens unless its owner steps it. It is not safe for
 // concurrent use.
@@ -20,10 +21,11 @@ type World struct {
 	Stalled func(label string) bool
 
 	random   *rand.Rand
-	now      time.Time
+	now      time.Duration
 	runnable []func()
 	stalled  []job
 	timers   *btree.BTreeG[timer]
+	strands  strands
 	sequence uint64
 }
 
@@ -33,7 +35,7 @@ type job struct {
 }
 
 type timer struct {
-	at       time.Time
+	at       time.Duration
 	sequence uint64
 	fire     func()
 }
@@ -42,10 +44,9 @@ type timer struct {
 func New(seed uint64) *World {
 	return &World{
 		random: rand.New(rand.NewPCG(seed, 0)),
-		now:    time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC),
-		timers: btree.NewBTreeG(func(a, b timer) bool {
-			return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.sequence, b.sequence)) < 0
-		}),
+		timers: btree.NewBTreeGOptions(func(a, b timer) bool {
+			return a.at < b.at || a.at == b.at && a.sequence < b.sequence
+		}, btree.Options{NoLocks: true}),
 	}
 }
 
@@ -56,7 +57,10 @@ func (w *World) Schedule(turn func()) { w.runnable = append(w.runnable, turn) }
 func (w *World) Throughput() int { return math.MaxInt }
 
 // Now returns the fake time.
-func (w *World) Now() time.Time { return w.now }
+func (w *World) Now() time.Time { return origin.Add(w.now) }
+
+// Elapsed returns the fake time since the world began.
+func (w *World) Elapsed() time.Duration { return w.now }
 
 // Random returns the next number from the seed.
 func (w *World) Random() uint64 { return w.random.Uint64() }
@@ -64,7 +68,7 @@ func (w *World) Random() uint64 { return w.random.Uint64() }
 // AfterFunc sets a timer on the fake clock.
 func (w *World) AfterFunc(delay time.Duration, fire func()) func() {
 	w.sequence++
-	t := timer{at: w.now.Add(max(delay, 0)), sequence: w.sequence, fire: fire}
+	t := timer{at: w.now + min(max(delay, 0), math.MaxInt64-w.now), sequence: w.sequence, fire: fire}
 	w.timers.Set(t)
 	return func() { w.timers.Delete(t) }
 }
@@ -109,7 +113,7 @@ func (w *World) Advance(d time.Duration) { w.RunUntil(d, func() bool { return fa
 // was up. It panics if the actors never come to rest, since the time would then never be up.
 func (w *World) RunUntil(limit time.Duration, condition func() bool) bool {
 	const maxStepsAtOneTime = 2_000_000
-	deadline := w.now.Add(limit)
+	deadline := w.now + limit
 	for steps := 0; !condition(); steps++ {
 		if steps > maxStepsAtOneTime {
 			panic("sim: the actors are spinning")
@@ -119,11 +123,11 @@ func (w *World) RunUntil(limit time.Duration, condition func() bool) bool {
 			continue
 		}
 		next, ok := w.timers.Min()
-		if !ok || next.at.After(deadline) {
+		if !ok || next.at > deadline {
 			w.now = deadline
 			return condition()
 		}
-		if next.at.After(w.now) {
+		if next.at > w.now {
 			w.now, steps = next.at, 0
 		}
 		w.timers.Delete(next)
