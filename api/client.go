@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"net/http"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -69,13 +70,14 @@ func NewClient(config ClientConfig) (*Client, error) {
 	if len(addresses) == 0 {
 		return nil, errors.New("the token names no server: give the address of one")
 	}
+	transport, upgrader := newTransports(token.CA)
 	client := &Client{
-		transport:      newTransport(token.CA),
+		transport:      transport,
 		patience:       cmp.Or(config.Patience, defaultPatience),
 		leaderPatience: cmp.Or(config.LeaderPatience, defaultLeaderPatience),
 	}
 	for _, address := range addresses {
-		server, err := newServer(address, config.Token, client.transport)
+		server, err := newServer(address, config.Token, transport, upgrader)
 		if err != nil {
 			return nil, err
 		}
@@ -85,7 +87,15 @@ func NewClient(config ClientConfig) (*Client, error) {
 }
 
 // Close releases the client's connections. Calls in progress are ended by their contexts, not by it.
-func (c *Client) Close() { c.transport.CloseIdleConnections() }
+func (c *Client) Close() {
+	c.transport.CloseIdleConnections()
+	for _, server := range c.servers {
+		server.stub.lines.closeIdle()
+	}
+}
+
+// newRequestID begins with the time, so that the receipts of one commit lie together in the registry's index.
+func newRequestID() string { return strconv.FormatInt(time.Now().UnixMilli(), 36) + rand.Text() }
 
 // identified returns a write with a request ID: the same one if it has one, or else a shallow copy.
 func identified[Request proto.Message](request Request) Request {
@@ -100,7 +110,7 @@ func identified[Request proto.Message](request Request) Request {
 		return true
 	})
 	duplicate.SetUnknown(original.GetUnknown())
-	duplicate.Set(id, protoreflect.ValueOfString(rand.Text()))
+	duplicate.Set(id, protoreflect.ValueOfString(newRequestID()))
 	return duplicate.Interface().(Request)
 }
 

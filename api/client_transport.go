@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -32,6 +33,15 @@ const (
 type stub struct {
 	messagesconnect.TroupeServiceClient
 	messagesconnect.ClusterServiceClient
+	lines *lines
+}
+
+// newTransports returns the transport of calls, and that which opens lines.
+func newTransports(ca []byte) (calls, upgrades *http.Transport) {
+	calls, upgrades = newTransport(ca), newTransport(ca)
+	upgrades.ForceAttemptHTTP2, upgrades.HTTP2 = false, nil
+	upgrades.MaxIdleConnsPerHost, upgrades.ResponseHeaderTimeout = -1, lineSilence
+	return calls, upgrades
 }
 
 func newTransport(ca []byte) *http.Transport {
@@ -51,13 +61,13 @@ func newTransport(ca []byte) *http.Transport {
 // server is the way to one address. It marks the errors of the network as such, which Connect would
 // give the same codes as a server's refusals.
 type server struct {
-	address       string
+	address, base string
 	authorization string
 	transport     http.RoundTripper
 	stub          stub
 }
 
-func newServer(address, token string, transport http.RoundTripper) (*server, error) {
+func newServer(address, token string, transport, upgrader http.RoundTripper) (*server, error) {
 	hostPort := strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(address), "https://"), "/")
 	base := (&url.URL{Scheme: "https", Host: hostPort}).String()
 	host, port, splitErr := net.SplitHostPort(hostPort)
@@ -66,13 +76,17 @@ func newServer(address, token string, transport http.RoundTripper) (*server, err
 	if host == "" || errors.Join(splitErr, portErr, urlErr) != nil {
 		return nil, fmt.Errorf(`"%s" is not the address of a server: write host:port, such as 127.0.0.1:4848`, printable(address))
 	}
-	s := &server{address: hostPort, authorization: "Bearer " + strings.TrimSpace(token), transport: transport}
+	s := &server{address: hostPort, base: base, authorization: "Bearer " + strings.TrimSpace(token), transport: transport}
 	options := connect.WithClientOptions(
 		connect.WithSendMaxBytes(maxRequestBytes),
 		// Compression would cost a server more than it saves on the networks that clusters have.
 		connect.WithAcceptCompression("gzip", nil, nil),
 	)
-	s.stub = stub{messagesconnect.NewTroupeServiceClient(s, base, options), messagesconnect.NewClusterServiceClient(s, base, options)}
+	s.stub = stub{
+		TroupeServiceClient:  messagesconnect.NewTroupeServiceClient(s, base, options),
+		ClusterServiceClient: messagesconnect.NewClusterServiceClient(s, base, options),
+		lines:                &lines{server: s, upgrader: upgrader},
+	}
 	return s, nil
 }
 
@@ -84,18 +98,21 @@ func (s *server) Do(request *http.Request) (*http.Response, error) {
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
 	}))
 	request.Header.Set("Authorization", s.authorization)
-	mark := func(err error) error {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		return connect.NewError(connect.CodeUnavailable, &networkError{address: s.address, connected: connected.Load(), cause: err})
-	}
+	mark := func(err error) error { return s.lost(ctx, connected.Load(), err) }
 	response, err := s.transport.RoundTrip(request)
 	if err != nil {
 		return nil, mark(err)
 	}
 	response.Body = markedBody{response.Body, mark}
 	return response, nil
+}
+
+// lost returns the error of a call that the network or its context has ended.
+func (s *server) lost(ctx context.Context, connected bool, cause error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return connect.NewError(connect.CodeUnavailable, &networkError{address: s.address, connected: connected, cause: cause})
 }
 
 type markedBody struct {

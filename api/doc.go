@@ -10,5 +10,7 @@
 //
 // An error has the code that is nearest to its messages.Failure, and the Failure itself as a detail.
 //
+// The client sends small writes that follow each other closely over a line, which line.proto describes.
+//
 // A stream of logs begins with a response that has no lines, which says that the service was found.
 package api

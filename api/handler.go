@@ -46,7 +46,9 @@ func newHandler(gateway Gateway, logger hclog.Logger, maxBytes int) http.Handler
 	calls := http.NewServeMux()
 	calls.Handle(messagesconnect.NewTroupeServiceHandler(service{gateway}, options))
 	calls.Handle(messagesconnect.NewClusterServiceHandler(service{gateway}, options))
-	return guarded(gateway, guard.NewLog(logger), http.MaxBytesHandler(calls, int64(maxBytes+framingBytes)))
+	refusals := guard.NewLog(logger)
+	calls.Handle("POST "+linePath, serveLines(gateway, refusals))
+	return guarded(gateway, refusals, http.MaxBytesHandler(calls, int64(maxBytes+framingBytes)))
 }
 
 func forward[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {

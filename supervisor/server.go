@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
@@ -68,9 +69,10 @@ type Server struct {
 	gateway *actor.PID
 	ready   *readiness
 	// accept hands a new link to the server actor. It is nil while that cannot take one.
-	accept atomic.Pointer[func(link.Conn, link.Peer)]
-	handle *registry.Handle
-	now    func() time.Time
+	accept  atomic.Pointer[func(link.Conn, link.Peer)]
+	leading atomic.Bool
+	handle  *registry.Handle
+	now     func() time.Time
 }
 
 // StartServer starts a server's actors, and returns without waiting for them. The caller closes the
@@ -111,6 +113,12 @@ func (s *Server) Gateway() *actor.PID { return s.tree.PID("gateway") }
 // Call sends a request to the gateway and waits for the response. Its error is a *messages.Failure,
 // or that of the context.
 func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message, error) {
+	// One of these comes before every call of the API, and on a leader it needs no turn in a mailbox.
+	if credential, ok := request.(*messages.AuthenticateRequest); ok && s.leading.Load() {
+		if response := gateway.Accepts(s.handle.Snapshot(), credential, s.now()); response != nil {
+			return response, nil
+		}
+	}
 	bounded, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	response, err := s.tree.Call(bounded, s.gateway, request)

@@ -100,7 +100,10 @@ func (s *serverActor) Receive(c *kit.Context, message proto.Message) {
 	}
 }
 
-func (s *serverActor) Stop(*kit.Context) { s.outside.accept.Store(nil) }
+func (s *serverActor) Stop(*kit.Context) {
+	s.outside.accept.Store(nil)
+	s.outside.leading.Store(false)
+}
 
 // heard takes in that the replica is ready, or that the leader is or has ceased to be.
 func (s *serverActor) heard(c *kit.Context, news *messages.Serving) {
@@ -152,6 +155,7 @@ func (s *serverActor) settle(c *kit.Context) {
 }
 
 func (s *serverActor) tellGateway(c *kit.Context) {
+	s.outside.leading.Store(s.serving)
 	c.Send(s.gateway, &messages.Serving{Serving: s.serving, Following: s.following})
 }
 

@@ -30,6 +30,13 @@ func (g *gateway) authenticate(c call, request *messages.AuthenticateRequest) {
 	}
 }
 
+// Accepts answers from a leader's snapshot what its gateway would, if the credential is good. Otherwise it
+// returns nil, and the gateway is to be asked.
+func Accepts(snapshot *registry.Snapshot, request *messages.AuthenticateRequest, now time.Time) *messages.AuthenticateResponse {
+	response, _ := verdict(snapshot, request, now).(*messages.AuthenticateResponse)
+	return response
+}
+
 func verdict(snapshot *registry.Snapshot, request *messages.AuthenticateRequest, now time.Time) proto.Message {
 	const unauthenticated = messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED
 	credential, hash := snapshot.Credential(request.Id), sha256.Sum256(request.Secret)

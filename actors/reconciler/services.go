@@ -139,10 +139,24 @@ func (s *services) engage(c *kit.Context, snapshot *registry.Snapshot, id uint64
 		c.Send(pid, message)
 		return
 	}
+	if dormant(snapshot, id, spec) {
+		return
+	}
 	client, history := s.registry, s.history
 	s.children.Set(id, c.Spawn("reconciler-"+strconv.FormatUint(id, 10), func() kit.Actor {
 		return &reconciler{registry: client, history: history, service: id}
 	}))
+}
+
+// dormant reports whether a service has no tasks, and will need none until its own record changes.
+func dormant(snapshot *registry.Snapshot, id uint64, spec *messages.ServiceSpec) bool {
+	if service := snapshot.Service(id); spec.IsJob() || service.Removed || service.SlotLimit > 0 && !spec.Stopped {
+		return false
+	}
+	for range snapshot.Tasks(id, 0) {
+		return false
+	}
+	return true
 }
 
 func (s *services) dismiss(c *kit.Context, id uint64) {

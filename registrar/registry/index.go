@@ -78,7 +78,7 @@ func scattered[V comparable]() index[key, V] {
 }
 
 func named[V comparable]() index[name, V] {
-	return newIndex(degree, func(a, b row[name, V]) bool { return a.key.less(b.key) })
+	return newIndex(scatteredDegree, func(a, b row[name, V]) bool { return a.key.less(b.key) })
 }
 
 func newIndex[K any, V comparable](degree int, less func(a, b row[K, V]) bool) index[K, V] {

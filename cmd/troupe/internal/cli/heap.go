@@ -5,18 +5,31 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
 )
 
-// boundGarbage lets the heap double between collections, as Go would, only until that takes 500 MiB.
-// A large registry then costs a little more processor time, and not twice its size.
-func boundGarbage() {
-	const headroom, leastPercent, usualPercent = 500 << 20, 30, 100
+// paceCollections sets, after each collection, how far the heap may grow until the next.
+func paceCollections(last time.Time) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	live, now := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, time.Now()
 	metrics.Read(live)
-	debug.SetGCPercent(int(min(max(100*headroom/max(live[0].Value.Uint64(), 1), leastPercent), usualPercent)))
+	debug.SetGCPercent(growthPercent(live[0].Value.Uint64(), now.Sub(last)))
 	// The next collection finds this unreachable. Without a pointer in it, it could share a block that lives on.
-	runtime.AddCleanup(new(*byte), func(struct{}) { boundGarbage() }, struct{}{})
+	runtime.AddCleanup(new(*byte), paceCollections, now)
+}
+
+// growthPercent lets the heap double, as Go would, with two exceptions. A large registry costs a little
+// more processor time, and not twice its size. A small one that is busy is not collected many times a second.
+func growthPercent(live uint64, sinceLast time.Duration) int {
+	const (
+		mostGarbage, busyGarbage              = 500 << 20, 48 << 20
+		leastPercent, usualPercent, busyLimit = 30, 100, 600
+	)
+	percentOf := func(garbage uint64) int { return int(100 * garbage / max(live, 1)) }
+	if sinceLast < time.Second && live < busyGarbage {
+		return min(percentOf(busyGarbage), busyLimit)
+	}
+	return min(max(percentOf(mostGarbage), leastPercent), usualPercent)
 }

@@ -1,0 +1,149 @@
+package api
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/messagesconnect"
+)
+
+// For a small write, HTTP costs the two ends as much as all the rest together. A line does without it.
+const (
+	linePath     = "/troupe.v1.Line"
+	lineProtocol = "troupe-line/1"
+	lineAccepted = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + lineProtocol + "\r\n\r\n"
+	maxLineBytes = 64 << 10
+	// A client lets go of an idle line well before its server does, so as not to write to one that is closing.
+	lineKeep, lineIdle = 2 * time.Second, 10 * time.Second
+)
+
+// frameOf puts a message and its length together, so that they take one write and one TLS record.
+func frameOf(message proto.Message) ([]byte, error) {
+	size := proto.Size(message)
+	frame := binary.AppendUvarint(make([]byte, 0, size+binary.MaxVarintLen32), uint64(size))
+	return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(frame, message)
+}
+
+// serveLines turns an admin's request into a line.
+func serveLines(gateway Gateway, refusals *guard.Log) http.HandlerFunc {
+	return func(writer http.ResponseWriter, request *http.Request) {
+		if request.Header.Get("Upgrade") != lineProtocol {
+			http.Error(writer, "this is only for an upgrade to "+lineProtocol, http.StatusUpgradeRequired)
+			return
+		}
+		conn, buffered, err := http.NewResponseController(writer).Hijack()
+		if err != nil {
+			http.Error(writer, "a line needs HTTP/1.1", http.StatusHTTPVersionNotSupported)
+			return
+		}
+		defer conn.Close()
+		if _, err := io.WriteString(conn, lineAccepted); err != nil {
+			return
+		}
+		line := &servedLine{gateway: gateway, refusals: refusals, opening: request, conn: conn}
+		line.serve(request.Context(), buffered.Reader)
+	}
+}
+
+type servedLine struct {
+	gateway  Gateway
+	refusals *guard.Log
+	// opening is the request that became the line.
+	opening *http.Request
+	conn    net.Conn
+
+	// mutex orders the pulses and the answer.
+	mutex   sync.Mutex
+	working bool
+	pulse   *time.Timer
+}
+
+func (l *servedLine) serve(ctx context.Context, from *bufio.Reader) {
+	for {
+		request := &messages.LineRequest{}
+		if l.conn.SetDeadline(time.Now().Add(lineIdle)) != nil ||
+			(protodelim.UnmarshalOptions{MaxSize: maxLineBytes}).UnmarshalFrom(from, request) != nil {
+			return
+		}
+		l.begin()
+		response, err := l.call(ctx, request)
+		if err != nil {
+			response.Kind = &messages.LineResponse_Failure{Failure: messages.AsFailure(err)}
+		}
+		if l.end(response) != nil {
+			return
+		}
+	}
+}
+
+func (l *servedLine) call(ctx context.Context, request *messages.LineRequest) (*messages.LineResponse, error) {
+	switch kind := request.Kind.(type) {
+	case *messages.LineRequest_Apply:
+		response, err := onLine[*messages.ApplyResponse](ctx, l, messagesconnect.TroupeServiceApplyProcedure, kind.Apply)
+		return &messages.LineResponse{Kind: &messages.LineResponse_Apply{Apply: response}}, err
+	case *messages.LineRequest_Act:
+		response, err := onLine[*messages.ActResponse](ctx, l, messagesconnect.TroupeServiceActProcedure, kind.Act)
+		return &messages.LineResponse{Kind: &messages.LineResponse_Act{Act: response}}, err
+	}
+	return &messages.LineResponse{}, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "this server knows no such call on a line")
+}
+
+// onLine checks the token again, which may have been revoked since the line was opened.
+func onLine[Response proto.Message](ctx context.Context, l *servedLine, procedure string, request proto.Message) (none Response, _ error) {
+	caller, err := l.refusals.Authenticate(l.gateway, l.opening)
+	if err == nil {
+		err = authorize(caller, procedure)
+	}
+	if err != nil {
+		return none, err
+	}
+	return guard.Ask[Response](ctx, l.gateway, request)
+}
+
+// begin starts the pulses, by which a client tells a slow write from a server that is frozen or cut off.
+func (l *servedLine) begin() {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.working = true
+	if l.pulse == nil {
+		l.pulse = time.AfterFunc(pingAfter, l.beat)
+	} else {
+		l.pulse.Reset(pingAfter)
+	}
+}
+
+func (l *servedLine) beat() {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if l.working && errors.Join(l.conn.SetDeadline(time.Now().Add(lineIdle)), l.send(&messages.LineResponse{})) == nil {
+		l.pulse.Reset(pingAfter)
+	}
+}
+
+func (l *servedLine) end(response *messages.LineResponse) error {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.working = false
+	l.pulse.Stop()
+	return l.send(response)
+}
+
+func (l *servedLine) send(response *messages.LineResponse) error {
+	frame, err := frameOf(response)
+	if err == nil {
+		_, err = l.conn.Write(frame)
+	}
+	return err
+}
