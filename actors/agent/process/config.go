@@ -9,8 +9,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/keeper"
-	"github.com/troupe/troupe/actors/agent/process/internal/layout"
 )
 
 // Config says where a driver keeps its files, and how it starts its keeper.

@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process"
-	"github.com/troupe/troupe/actors/agent/process/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 	"github.com/troupe/troupe/messages"
 )

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
-	"github.com/troupe/troupe/actors/agent/process/internal/layout"
-	"github.com/troupe/troupe/actors/agent/process/internal/tasklog"
 	"github.com/troupe/troupe/messages"
 )
 

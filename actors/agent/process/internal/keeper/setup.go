@@ -12,8 +12,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
-	"github.com/troupe/troupe/actors/agent/process/internal/layout"
 	"github.com/troupe/troupe/internal/idle"
 )
 

@@ -6,8 +6,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
-	"github.com/troupe/troupe/actors/agent/process/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
-	"github.com/troupe/troupe/actors/agent/process/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 	"github.com/troupe/troupe/messages"
 )

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 )
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
 
 // audience is the open readers of one service, and who waits for them. Readers.mu guards it.

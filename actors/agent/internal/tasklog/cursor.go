@@ -5,7 +5,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/process/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/messages"
 )
 
