@@ -17,7 +17,7 @@ SIMULATION := ./test/sim
 
 PLUGINS := bin/protoc-gen-go bin/protoc-gen-connect-go
 
-.PHONY: build test vet lint generate check-generated bench bench-packing clean
+.PHONY: build test test-system vet lint generate check-generated bench bench-packing clean
 
 build:
 	$(GO) build -o bin/troupe ./cmd/troupe
@@ -26,10 +26,14 @@ test:
 	$(GO) test -vet=off -timeout 20m $(SIMULATION)
 	$(GO) test -vet=off -timeout 20m $(RACE) $$($(GO) list ./... | grep -vxF "$$($(GO) list $(SIMULATION))")
 
+# These need root, iproute2 and nftables. They mostly wait, so more run at once than there are cores.
+test-system:
+	$(GO) test -vet=off -tags system -count 1 -parallel 8 -timeout 15m ./test/system/...
+
 # vet and lint take the tests' flags, so that the dependencies are compiled once for all three.
 vet:
 	$(GO) build $(RACE) ./...
-	$(GO) vet $(RACE) ./...
+	$(GO) vet -tags system $(RACE) ./...
 
 # The linter's cache holds the paths of the checkout that filled it, and its rules go by path: so each has its own.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache

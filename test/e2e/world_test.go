@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,10 +13,11 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/troupe/troupe/test/internal/program"
 )
 
-// deadline bounds every wait. It is there to end a test that hangs, and says nothing about speed.
-const deadline = 2 * time.Minute
+const deadline = program.Deadline
 
 // fataler is a test or a script.
 type fataler interface {
@@ -45,7 +45,7 @@ func newWorld(t *testing.T) *world {
 
 func worldIn(t fataler, dir string) *world {
 	w := &world{t: t, dir: dir}
-	w.must(errors.Join(noteSources(), os.Mkdir(w.path("home"), 0o700), os.Mkdir(w.path("tmp"), 0o700)))
+	w.must(errors.Join(program.NoteSources(), os.Mkdir(w.path("home"), 0o700), os.Mkdir(w.path("tmp"), 0o700)))
 	w.env = []string{
 		"PATH=" + filepath.Dir(binary) + ":" + os.Getenv("PATH"), "HOME=" + w.path("home"), "TMPDIR=" + w.path("tmp"),
 		"TROUPE_CONFIG=" + w.path("data/admin.yaml"), "GORACE=atexit_sleep_ms=0 halt_on_error=1 " + os.Getenv("GORACE"),
@@ -66,12 +66,7 @@ func (w *world) write(name, text string) {
 	w.must(os.WriteFile(w.path(name), []byte(text), 0o644))
 }
 
-// lines returns the whole lines of a file, and none if there is no such file.
-func (w *world) lines(name string) []string {
-	text, _ := os.ReadFile(w.path(name))
-	lines := strings.Split(string(text), "\n")
-	return lines[:len(lines)-1]
-}
+func (w *world) lines(name string) []string { return program.Lines(w.path(name)) }
 
 // files returns the size and time of each file beneath a directory.
 func (w *world) files(dir string) map[string]string {
@@ -96,11 +91,11 @@ func (w *world) await(what string, done func() bool) { w.poll(10*time.Millisecon
 func (w *world) awaitCommand(what string, done func() bool) { w.poll(200*time.Millisecond, what, done) }
 
 func (w *world) poll(rest time.Duration, what string, done func() bool) {
-	for end := time.Now().Add(deadline); !done(); <-time.After(rest) {
-		if time.Now().After(end) {
-			w.t.Fatalf("gave up waiting for %s\n%s", what, w.transcript())
-		}
-	}
+	program.Poll(w.fail, rest, what, done)
+}
+
+func (w *world) fail(format string, args ...any) {
+	w.t.Fatalf("%s\n%s", fmt.Sprintf(format, args...), w.transcript())
 }
 
 func (w *world) transcript() string {
@@ -130,18 +125,12 @@ func (w *world) awaitDeaths(pids []int) {
 	}
 }
 
-// alive does not count a zombie, since in a container there may be nobody to reap it.
-func alive(pid int) bool {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	return syscall.Kill(pid, 0) == nil && !bytes.Contains(stat, []byte(") Z "))
-}
+func alive(pid int) bool { return program.Alive(pid) }
 
-// command prepares troupe in a process group of its own, as a shell would.
 func (w *world) command(args ...string) *process {
-	p := &process{w: w, cmd: exec.Command(binary, args...), ended: make(chan struct{})}
-	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = w.dir, w.env, &p.stdout, &p.stderr
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	return p
+	p := program.Prepare(w.fail, exec.Command(binary, args...))
+	p.Cmd.Dir, p.Cmd.Env = w.dir, w.env
+	return &process{Process: p, w: w, cmd: p.Cmd, stdout: &p.Stdout, stderr: &p.Stderr}
 }
 
 func (w *world) start(args ...string) *process { return w.command(args...).start() }
