@@ -149,7 +149,7 @@ func (c *Client) ListTasks(ctx context.Context, request *messages.ListTasksReque
 	return call(ctx, c, stub.ListTasks, request)
 }
 
-// ListNodes returns the nodes.
+// ListNodes returns a page of nodes.
 func (c *Client) ListNodes(ctx context.Context, request *messages.ListNodesRequest) (*messages.ListNodesResponse, error) {
 	return call(ctx, c, stub.ListNodes, request)
 }

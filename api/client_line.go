@@ -29,6 +29,8 @@ type lines struct {
 	*server
 	// upgrader speaks HTTP/1.1.
 	upgrader http.RoundTripper
+	// keep is how long an idle line is kept, and how soon after one write the next opens one.
+	keep time.Duration
 
 	mutex sync.Mutex
 	idle  []*line
@@ -102,7 +104,7 @@ func (all *lines) take() (_ *line, granted bool) {
 	all.mutex.Lock()
 	defer all.mutex.Unlock()
 	now := time.Now()
-	often := now.Sub(all.lastWrite) < lineKeep
+	often := now.Sub(all.lastWrite) < all.keep
 	all.lastWrite = now
 	for last := len(all.idle) - 1; last >= 0; last-- {
 		l := all.idle[last]
@@ -132,7 +134,7 @@ func (all *lines) giveBack(l *line) {
 		all.lastWrite = time.Time{}
 		return
 	}
-	l.watchdog.Reset(lineKeep)
+	l.watchdog.Reset(all.keep)
 	all.idle = append(all.idle, l)
 }
 

@@ -85,7 +85,7 @@ func newServer(address, token string, transport, upgrader http.RoundTripper) (*s
 	s.stub = stub{
 		TroupeServiceClient:  messagesconnect.NewTroupeServiceClient(s, base, options),
 		ClusterServiceClient: messagesconnect.NewClusterServiceClient(s, base, options),
-		lines:                &lines{server: s, upgrader: upgrader},
+		lines:                &lines{server: s, upgrader: upgrader, keep: lineKeep},
 	}
 	return s, nil
 }

@@ -40,7 +40,8 @@ func (c *cluster) lineClient(handler http.Handler) (*Client, *atomic.Int64) {
 	go func() { _ = server.Serve(secured) }()
 	c.t.Cleanup(func() { _ = server.Close() })
 	client := c.client(ClientConfig{Servers: []string{listener.Addr().String()}, Patience: time.Nanosecond})
-	client.servers[0].stub.lines.lastWrite = time.Now().Add(time.Hour)
+	lines := client.servers[0].stub.lines
+	lines.keep, lines.lastWrite = time.Hour, time.Now()
 	return client, &calls
 }
 

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"cmp"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -10,10 +9,19 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
+const nodesPerPage = 1000
+
 func (g *gateway) listNodes(c call, request *messages.ListNodesRequest) {
 	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
 		response := &messages.ListNodesResponse{}
-		for room := range snapshot.Rooms() {
+		for room := range snapshot.NodesFrom(cmp.Or(request.Name, request.PageToken)) {
+			if request.Name != "" && room.Node.Name != request.Name {
+				break
+			}
+			if len(response.Nodes) == nodesPerPage {
+				response.NextPageToken = room.Node.Name
+				break
+			}
 			node := room.Node.GetNode()
 			if node.Removed {
 				continue
@@ -24,7 +32,6 @@ func (g *gateway) listNodes(c call, request *messages.ListNodesRequest) {
 				Used: &messages.Resources{CpuMillis: room.Used.CPU, MemoryBytes: room.Used.Memory, DeviceMillis: room.UsedDevices()}, Tasks: uint64(room.Tasks),
 			})
 		}
-		slices.SortFunc(response.Nodes, func(a, b *messages.NodeInfo) int { return cmp.Compare(a.Name, b.Name) })
 		c.answer(response)
 	})
 }

@@ -78,7 +78,7 @@ type TroupeServiceClient interface {
 	Why(context.Context, *messages.WhyRequest) (*messages.WhyResponse, error)
 	// ListTasks returns tasks, live and from the history.
 	ListTasks(context.Context, *messages.ListTasksRequest) (*messages.ListTasksResponse, error)
-	// ListNodes returns the nodes.
+	// ListNodes returns a page of nodes.
 	ListNodes(context.Context, *messages.ListNodesRequest) (*messages.ListNodesResponse, error)
 	// ListPools returns the pools.
 	ListPools(context.Context, *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error)
@@ -312,7 +312,7 @@ type TroupeServiceHandler interface {
 	Why(context.Context, *messages.WhyRequest) (*messages.WhyResponse, error)
 	// ListTasks returns tasks, live and from the history.
 	ListTasks(context.Context, *messages.ListTasksRequest) (*messages.ListTasksResponse, error)
-	// ListNodes returns the nodes.
+	// ListNodes returns a page of nodes.
 	ListNodes(context.Context, *messages.ListNodesRequest) (*messages.ListNodesResponse, error)
 	// ListPools returns the pools.
 	ListPools(context.Context, *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error)

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -19,6 +20,17 @@ const (
 // NodeNamed returns the node that has the name now.
 func (s *Snapshot) NodeNamed(node string) *messages.Provider {
 	return s.Provider(s.providerIDs.get(name{nodeScope, node}))
+}
+
+// NodesFrom visits the nodes that have names, by name, from the given one on.
+func (s *Snapshot) NodesFrom(node string) iter.Seq[Room] {
+	return func(yield func(Room) bool) {
+		for at, id := range s.providerIDs.from(name{nodeScope, node}) {
+			if at.scope != nodeScope || !yield(s.Room(id)) {
+				return
+			}
+		}
+	}
 }
 
 // CheckNode says why an agent that was admitted with this ID and key may not speak, or returns nil.

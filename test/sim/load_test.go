@@ -65,3 +65,26 @@ func TestNewLeaderGivesALargeClusterLongerToReturn(t *testing.T) {
 	c.world.Advance(2 * time.Second)
 	expect(t, "two seconds later", state(), messages.NodeState_NODE_STATE_UNREACHABLE)
 }
+
+func TestNodesAreListedInPages(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	var want, got []string
+	for i := range 1001 {
+		want = append(want, fmt.Sprint("n", i))
+		call[*messages.AdmitNodeResponse](c, &messages.AdmitNodeRequest{Name: want[i], Key: want[i]})
+	}
+	first := call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{})
+	last := call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{PageToken: first.NextPageToken})
+	expect(t, "nodes on the last page", len(last.Nodes), 1)
+	expect(t, "its token", last.NextPageToken, "")
+	for _, node := range append(first.Nodes, last.Nodes...) {
+		got = append(got, node.Name)
+	}
+	if slices.Sort(want); !slices.Equal(got, want) {
+		t.Errorf("the pages have %v", got)
+	}
+	for name, count := range map[string]int{"n7": 1, "n": 0, "z": 0} {
+		expect(t, "nodes named "+name, len(call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{Name: name}).Nodes), count)
+	}
+}

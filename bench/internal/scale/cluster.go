@@ -134,13 +134,25 @@ func (c *cluster) audit(ctx context.Context, started int) error {
 	if counts.Started != started {
 		return fmt.Errorf("the nodes have started %d tasks, not %d", counts.Started, started)
 	}
-	listing, err := c.ListNodes(ctx, &messages.ListNodesRequest{})
-	for _, node := range listing.GetNodes() {
-		if node.Used.CpuMillis > nodeCPU || node.Used.MemoryBytes > nodeMemory {
-			return fmt.Errorf("%s is overcommitted: %v", node.Name, node.Used)
+	listed := 0
+	for request := (&messages.ListNodesRequest{}); ; {
+		page, err := c.ListNodes(ctx, request)
+		if err != nil {
+			return err
+		}
+		for _, node := range page.Nodes {
+			if listed++; node.Used.CpuMillis > nodeCPU || node.Used.MemoryBytes > nodeMemory {
+				return fmt.Errorf("%s is overcommitted: %v", node.Name, node.Used)
+			}
+		}
+		if request.PageToken = page.NextPageToken; request.PageToken == "" {
+			break
 		}
 	}
-	return err
+	if listed != c.nodes {
+		return fmt.Errorf("%d nodes are listed, not %d", listed, c.nodes)
+	}
+	return nil
 }
 
 // timed returns how long some work took.

@@ -81,6 +81,7 @@ func churn(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
 			}
 		}
 		l.Logf("churn: %d tasks, %.0f", tasks, peaks[fifth])
+		c.profile(ctx, fmt.Sprint("churn-heap-", fifth), "heap?gc=1")
 	}
 	rows = []lab.Row{row("churn", "tasks", float64(tasks))}
 	for i, figure := range [][2]string{{"memory", "MiB"}, {"goroutines", "goroutines"}, {"data_dir", "MiB"}, {"etcd_db", "MiB"}} {

@@ -127,11 +127,11 @@ func (a *app) nodes() *cobra.Command {
 	}
 	a.outputFlag(command)
 	return a.calling(command, func(ctx context.Context, client query.Client, _ []string) error {
-		reply, err := client.ListNodes(ctx, &messages.ListNodesRequest{})
+		nodes, err := query.Nodes(ctx, client)
 		if err != nil {
 			return err
 		}
-		rows := view.Map(reply.Nodes, view.NewNode)
+		rows := view.Map(nodes, view.NewNode)
 		return list(a, view.NodeColumns(rows), rows)
 	})
 }

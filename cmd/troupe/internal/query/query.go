@@ -65,6 +65,19 @@ func Tasks(ctx context.Context, client Client, request *messages.ListTasksReques
 	}
 }
 
+// Nodes returns every page of the listing.
+func Nodes(ctx context.Context, client Client) (nodes []*messages.NodeInfo, _ error) {
+	for token := ""; ; {
+		page, err := client.ListNodes(ctx, &messages.ListNodesRequest{PageToken: token})
+		if err != nil {
+			return nil, err
+		}
+		if nodes, token = append(nodes, page.Nodes...), page.NextPageToken; token == "" {
+			return nodes, nil
+		}
+	}
+}
+
 // FailedSlots returns the last tasks of the first few slots of a service that have failed for good.
 func FailedSlots(ctx context.Context, client Client, service *messages.ServiceStatus, limit uint32) ([]*messages.TaskInfo, error) {
 	if service.Failed == 0 {
@@ -132,7 +145,7 @@ func Events(ctx context.Context, client Client, request *messages.ListEventsRequ
 func WatchNode(ctx context.Context, client Client, name string, done func(*messages.NodeInfo) bool) error {
 	var down outage
 	for {
-		reply, err := client.ListNodes(ctx, &messages.ListNodesRequest{})
+		reply, err := client.ListNodes(ctx, &messages.ListNodesRequest{Name: name})
 		if err != nil {
 			if err := down.endure(ctx, err); err != nil {
 				return err
@@ -147,7 +160,7 @@ func WatchNode(ctx context.Context, client Client, name string, done func(*messa
 			return nil
 		}
 		down = outage{}
-		if err := pause(ctx, min(4*pace+time.Duration(len(reply.Nodes))*pacePerService, 4*refresh)); err != nil {
+		if err := pause(ctx, 4*pace); err != nil {
 			return err
 		}
 	}
