@@ -565,9 +565,13 @@ type TaskTemplate struct {
 	Health *HealthCheck `protobuf:"bytes,14,opt,name=health,proto3" json:"health,omitempty"`
 	Files  []*File      `protobuf:"bytes,15,rep,name=files,proto3" json:"files,omitempty"`
 	// The names of secrets in the service's namespace, by the variable that gets each.
-	SecretEnv     map[string]string `protobuf:"bytes,16,rep,name=secret_env,json=secretEnv,proto3" json:"secret_env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Hooks         *Hooks            `protobuf:"bytes,17,opt,name=hooks,proto3" json:"hooks,omitempty"`
-	Sidecars      []*Sidecar        `protobuf:"bytes,18,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
+	SecretEnv map[string]string `protobuf:"bytes,16,rep,name=secret_env,json=secretEnv,proto3" json:"secret_env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Hooks     *Hooks            `protobuf:"bytes,17,opt,name=hooks,proto3" json:"hooks,omitempty"`
+	Sidecars  []*Sidecar        `protobuf:"bytes,18,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
+	// How often the secrets that a service uses have been changed. The registry sets it.
+	SecretChanges uint64 `protobuf:"varint,30,opt,name=secret_changes,json=secretChanges,proto3" json:"secret_changes,omitempty"`
+	// The CPU in its resources is a job's default, which counts in placement but is no limit.
+	CpuAssumed    bool `protobuf:"varint,31,opt,name=cpu_assumed,json=cpuAssumed,proto3" json:"cpu_assumed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -726,6 +730,20 @@ func (x *TaskTemplate) GetSidecars() []*Sidecar {
 		return x.Sidecars
 	}
 	return nil
+}
+
+func (x *TaskTemplate) GetSecretChanges() uint64 {
+	if x != nil {
+		return x.SecretChanges
+	}
+	return 0
+}
+
+func (x *TaskTemplate) GetCpuAssumed() bool {
+	if x != nil {
+		return x.CpuAssumed
+	}
+	return false
 }
 
 // Port is a port of the node, which one task holds for both TCP and UDP.
@@ -1598,7 +1616,9 @@ type Resources struct {
 	MemoryBytes int64 `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	// Thousandths of a device, by kind. A node offers whole ones. A task asks for whole ones, or for less
 	// than 1,000, which is a share of one.
-	DeviceMillis  map[string]int64 `protobuf:"bytes,3,rep,name=device_millis,json=deviceMillis,proto3" json:"device_millis,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	DeviceMillis map[string]int64 `protobuf:"bytes,3,rep,name=device_millis,json=deviceMillis,proto3" json:"device_millis,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The most processes and threads that a task may have. It plays no part in placement.
+	Processes     uint32 `protobuf:"varint,10,opt,name=processes,proto3" json:"processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1652,6 +1672,13 @@ func (x *Resources) GetDeviceMillis() map[string]int64 {
 		return x.DeviceMillis
 	}
 	return nil
+}
+
+func (x *Resources) GetProcesses() uint32 {
+	if x != nil {
+		return x.Processes
+	}
+	return 0
 }
 
 // RestartPolicy says whether, and when, a slot is filled again after its task ends.
@@ -2218,7 +2245,7 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
-	"\x06_count\"\xc4\x06\n" +
+	"\x06_count\"\x8c\a\n" +
 	"\fTaskTemplate\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x122\n" +
@@ -2240,7 +2267,10 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"secret_env\x18\x10 \x03(\v2&.troupe.v1.TaskTemplate.SecretEnvEntryR\tsecretEnv\x12&\n" +
 	"\x05hooks\x18\x11 \x01(\v2\x10.troupe.v1.HooksR\x05hooks\x12.\n" +
-	"\bsidecars\x18\x12 \x03(\v2\x12.troupe.v1.SidecarR\bsidecars\x1a6\n" +
+	"\bsidecars\x18\x12 \x03(\v2\x12.troupe.v1.SidecarR\bsidecars\x12%\n" +
+	"\x0esecret_changes\x18\x1e \x01(\x04R\rsecretChanges\x12\x1f\n" +
+	"\vcpu_assumed\x18\x1f \x01(\bR\n" +
+	"cpuAssumed\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
@@ -2311,12 +2341,14 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\bSchedule\x12\x12\n" +
 	"\x04cron\x18\x01 \x01(\tR\x04cron\x12\x1a\n" +
 	"\btimezone\x18\x02 \x01(\tR\btimezone\x12\x18\n" +
-	"\areplace\x18\x03 \x01(\bR\areplace\"\xdb\x01\n" +
+	"\areplace\x18\x03 \x01(\bR\areplace\"\xf9\x01\n" +
 	"\tResources\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12!\n" +
 	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\x12K\n" +
-	"\rdevice_millis\x18\x03 \x03(\v2&.troupe.v1.Resources.DeviceMillisEntryR\fdeviceMillis\x1a?\n" +
+	"\rdevice_millis\x18\x03 \x03(\v2&.troupe.v1.Resources.DeviceMillisEntryR\fdeviceMillis\x12\x1c\n" +
+	"\tprocesses\x18\n" +
+	" \x01(\rR\tprocesses\x1a?\n" +
 	"\x11DeviceMillisEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xc9\x02\n" +

@@ -58,6 +58,12 @@ type Execer interface {
 	Exec(ctx context.Context, task *messages.TaskRef, exec Exec) (int, error)
 }
 
+// Houser is a Driver that gives each task a directory of the node.
+type Houser interface {
+	// TaskDir returns the absolute path of a task's own directory, without blocking.
+	TaskDir(task *messages.TaskRef) string
+}
+
 // Exec is a command to run inside a task. Any of its streams may be nil.
 type Exec struct {
 	Argv           []string
@@ -107,6 +113,21 @@ type Launch struct {
 	Spec *messages.ServiceSpec
 	// Ports are the ports of the node that the task holds.
 	Ports []*messages.Port
+	// Secrets holds the values of those that the spec names. It is empty if the task may only be adopted.
+	Secrets map[string][]byte
+	// Hooks and Sidecars are the spec's, with their variables replaced.
+	Hooks    Hooks
+	Sidecars []Sidecar
+}
+
+// Hooks holds the commands for each point in a task's life, each as a program and its arguments.
+type Hooks struct{ PreStart, PostStart, Stop, PostStop [][]string }
+
+// Sidecar is a process that runs for as long as the task's main one.
+type Sidecar struct {
+	Name string
+	// Env goes on top of the task's.
+	Argv, Env []string
 }
 
 // File is a file of a task, with any secret filled in.
@@ -115,6 +136,8 @@ type File struct {
 	Name    string
 	Content []byte
 	Mode    fs.FileMode
+	// Secret is set if it must not stay on disk once the task has ended.
+	Secret bool
 }
 
 // Stop says how to stop a task, and what to report of it.

@@ -29,7 +29,10 @@ type Hello struct {
 	// A directory to remove, with every task killed, if the connection drops without Leave or Shutdown.
 	Ephemeral []byte `protobuf:"bytes,2,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
 	// While this connection lasts, the keeper asks before it drops output: see News.stalls.
-	Lossless      bool `protobuf:"varint,3,opt,name=lossless,proto3" json:"lossless,omitempty"`
+	Lossless bool `protobuf:"varint,3,opt,name=lossless,proto3" json:"lossless,omitempty"`
+	// The connection is for one Exec, and replaces no driver. After the Welcome come a byte that carries
+	// the command's three standard files, the Exec, and its Exit. Hanging up ends the command.
+	Exec          bool `protobuf:"varint,4,opt,name=exec,proto3" json:"exec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -81,6 +84,13 @@ func (x *Hello) GetEphemeral() []byte {
 func (x *Hello) GetLossless() bool {
 	if x != nil {
 		return x.Lossless
+	}
+	return false
+}
+
+func (x *Hello) GetExec() bool {
+	if x != nil {
+		return x.Exec
 	}
 	return false
 }
@@ -443,7 +453,17 @@ type Launch struct {
 	Env [][]byte `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty"`
 	Dir []byte   `protobuf:"bytes,6,opt,name=dir,proto3" json:"dir,omitempty"`
 	// Set if the task holds a lease. It replaces that of a task that is held already, and names no task.
-	OnExpiry      *Stop `protobuf:"bytes,7,opt,name=on_expiry,json=onExpiry,proto3" json:"on_expiry,omitempty"`
+	OnExpiry *Stop `protobuf:"bytes,7,opt,name=on_expiry,json=onExpiry,proto3" json:"on_expiry,omitempty"`
+	// If set, they replace those of a task that is held already.
+	Limits *Limits `protobuf:"bytes,8,opt,name=limits,proto3" json:"limits,omitempty"`
+	// A name or a number, with an optional group after a colon. Empty for the keeper's own.
+	User string `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
+	// Directories above the driver's that another user must be let through.
+	Passages [][]byte `protobuf:"bytes,10,rep,name=passages,proto3" json:"passages,omitempty"`
+	Files    []*File  `protobuf:"bytes,11,rep,name=files,proto3" json:"files,omitempty"`
+	Score    *Score   `protobuf:"bytes,12,opt,name=score,proto3" json:"score,omitempty"`
+	// The task has secrets, so nothing that it prints may be quoted in a reason.
+	Confidential  bool `protobuf:"varint,13,opt,name=confidential,proto3" json:"confidential,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -527,6 +547,444 @@ func (x *Launch) GetOnExpiry() *Stop {
 	return nil
 }
 
+func (x *Launch) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *Launch) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Launch) GetPassages() [][]byte {
+	if x != nil {
+		return x.Passages
+	}
+	return nil
+}
+
+func (x *Launch) GetFiles() []*File {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *Launch) GetScore() *Score {
+	if x != nil {
+		return x.Score
+	}
+	return nil
+}
+
+func (x *Launch) GetConfidential() bool {
+	if x != nil {
+		return x.Confidential
+	}
+	return false
+}
+
+// Limits bound all the processes of a task together. Zero is no limit.
+type Limits struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	CpuMillis     int64                  `protobuf:"varint,1,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
+	MemoryBytes   int64                  `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	Processes     int64                  `protobuf:"varint,3,opt,name=processes,proto3" json:"processes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Limits) Reset() {
+	*x = Limits{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limits) ProtoMessage() {}
+
+func (x *Limits) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limits.ProtoReflect.Descriptor instead.
+func (*Limits) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Limits) GetCpuMillis() int64 {
+	if x != nil {
+		return x.CpuMillis
+	}
+	return 0
+}
+
+func (x *Limits) GetMemoryBytes() int64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *Limits) GetProcesses() int64 {
+	if x != nil {
+		return x.Processes
+	}
+	return 0
+}
+
+// File is written in the task's directory.
+type File struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Content []byte                 `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
+	Mode    uint32                 `protobuf:"varint,3,opt,name=mode,proto3" json:"mode,omitempty"`
+	// It is removed when the task ends.
+	Secret        bool `protobuf:"varint,4,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *File) Reset() {
+	*x = File{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *File) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*File) ProtoMessage() {}
+
+func (x *File) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use File.ProtoReflect.Descriptor instead.
+func (*File) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *File) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *File) GetContent() []byte {
+	if x != nil {
+		return x.Content
+	}
+	return nil
+}
+
+func (x *File) GetMode() uint32 {
+	if x != nil {
+		return x.Mode
+	}
+	return 0
+}
+
+func (x *File) GetSecret() bool {
+	if x != nil {
+		return x.Secret
+	}
+	return false
+}
+
+// Score is what a task runs beside its main process.
+type Score struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	PreStart  []*Command             `protobuf:"bytes,1,rep,name=pre_start,json=preStart,proto3" json:"pre_start,omitempty"`
+	PostStart []*Command             `protobuf:"bytes,2,rep,name=post_start,json=postStart,proto3" json:"post_start,omitempty"`
+	Stop      []*Command             `protobuf:"bytes,3,rep,name=stop,proto3" json:"stop,omitempty"`
+	PostStop  []*Command             `protobuf:"bytes,4,rep,name=post_stop,json=postStop,proto3" json:"post_stop,omitempty"`
+	Sidecars  []*Command             `protobuf:"bytes,5,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
+	// The signal and the grace for when the main process ends by itself.
+	Policy        *Stop `protobuf:"bytes,6,opt,name=policy,proto3" json:"policy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Score) Reset() {
+	*x = Score{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Score) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Score) ProtoMessage() {}
+
+func (x *Score) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Score.ProtoReflect.Descriptor instead.
+func (*Score) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Score) GetPreStart() []*Command {
+	if x != nil {
+		return x.PreStart
+	}
+	return nil
+}
+
+func (x *Score) GetPostStart() []*Command {
+	if x != nil {
+		return x.PostStart
+	}
+	return nil
+}
+
+func (x *Score) GetStop() []*Command {
+	if x != nil {
+		return x.Stop
+	}
+	return nil
+}
+
+func (x *Score) GetPostStop() []*Command {
+	if x != nil {
+		return x.PostStop
+	}
+	return nil
+}
+
+func (x *Score) GetSidecars() []*Command {
+	if x != nil {
+		return x.Sidecars
+	}
+	return nil
+}
+
+func (x *Score) GetPolicy() *Stop {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+// Command is a further process of a task.
+type Command struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As a reason names it, such as "sidecar proxy".
+	Name string   `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Argv [][]byte `protobuf:"bytes,2,rep,name=argv,proto3" json:"argv,omitempty"`
+	// On top of the task's.
+	Env           [][]byte `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Command) Reset() {
+	*x = Command{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Command) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Command) ProtoMessage() {}
+
+func (x *Command) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Command.ProtoReflect.Descriptor instead.
+func (*Command) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Command) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Command) GetArgv() [][]byte {
+	if x != nil {
+		return x.Argv
+	}
+	return nil
+}
+
+func (x *Command) GetEnv() [][]byte {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+// Exec is a command to run in a task.
+type Exec struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Task    *messages.TaskRef      `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Command *Command               `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	// Its standard files are a terminal, which is to control it.
+	Terminal      bool `protobuf:"varint,3,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Exec) Reset() {
+	*x = Exec{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Exec) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Exec) ProtoMessage() {}
+
+func (x *Exec) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Exec.ProtoReflect.Descriptor instead.
+func (*Exec) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Exec) GetTask() *messages.TaskRef {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *Exec) GetCommand() *Command {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *Exec) GetTerminal() bool {
+	if x != nil {
+		return x.Terminal
+	}
+	return false
+}
+
+// Exit answers an Exec.
+type Exit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Code  int32                  `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	// Why the command did not run.
+	Problem       string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Exit) Reset() {
+	*x = Exit{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Exit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Exit) ProtoMessage() {}
+
+func (x *Exit) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Exit.ProtoReflect.Descriptor instead.
+func (*Exit) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Exit) GetCode() int32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *Exit) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
 // Renew moves the end of the lease.
 type Renew struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -539,7 +997,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +1009,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +1022,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{5}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Renew) GetUntil() int64 {
@@ -584,7 +1042,7 @@ type Tasks struct {
 
 func (x *Tasks) Reset() {
 	*x = Tasks{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -596,7 +1054,7 @@ func (x *Tasks) String() string {
 func (*Tasks) ProtoMessage() {}
 
 func (x *Tasks) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -609,7 +1067,7 @@ func (x *Tasks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tasks.ProtoReflect.Descriptor instead.
 func (*Tasks) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{6}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Tasks) GetTasks() []*messages.TaskRef {
@@ -633,7 +1091,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +1103,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +1116,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{7}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Stop) GetTask() *messages.TaskRef {
@@ -705,7 +1163,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -717,7 +1175,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -730,7 +1188,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{8}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{14}
 }
 
 // Leave says that the driver is about to disconnect.
@@ -742,7 +1200,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -754,7 +1212,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -767,7 +1225,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{9}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{15}
 }
 
 // Shutdown kills every task and ends the keeper.
@@ -779,7 +1237,7 @@ type Shutdown struct {
 
 func (x *Shutdown) Reset() {
 	*x = Shutdown{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +1249,7 @@ func (x *Shutdown) String() string {
 func (*Shutdown) ProtoMessage() {}
 
 func (x *Shutdown) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +1262,7 @@ func (x *Shutdown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shutdown.ProtoReflect.Descriptor instead.
 func (*Shutdown) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{10}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{16}
 }
 
 // News is what has happened since the last, to be taken in the order in which its fields are written.
@@ -822,7 +1280,7 @@ type News struct {
 
 func (x *News) Reset() {
 	*x = News{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +1292,7 @@ func (x *News) String() string {
 func (*News) ProtoMessage() {}
 
 func (x *News) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +1305,7 @@ func (x *News) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use News.ProtoReflect.Descriptor instead.
 func (*News) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{11}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *News) GetOutputs() []*Output {
@@ -898,7 +1356,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1368,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1381,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{12}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Output) GetTask() *messages.TaskRef {
@@ -959,7 +1417,7 @@ type Stall struct {
 
 func (x *Stall) Reset() {
 	*x = Stall{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1429,7 @@ func (x *Stall) String() string {
 func (*Stall) ProtoMessage() {}
 
 func (x *Stall) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1442,7 @@ func (x *Stall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stall.ProtoReflect.Descriptor instead.
 func (*Stall) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{13}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Stall) GetTask() *messages.TaskRef {
@@ -1017,7 +1475,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1487,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1500,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{14}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -1089,7 +1547,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1101,7 +1559,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1114,7 +1572,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{15}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Record) GetKind() isRecord_Kind {
@@ -1203,7 +1661,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1673,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1686,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{16}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Owner) GetVersion() uint32 {
@@ -1271,7 +1729,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1283,7 +1741,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1296,7 +1754,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{17}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Held) GetStatus() *messages.TaskStatus {
@@ -1317,11 +1775,12 @@ var File_troupe_keeper_v1_keeper_proto protoreflect.FileDescriptor
 
 const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtroupe/keeper/v1/keeper.proto\x12\x10troupe.keeper.v1\x1a\x17troupe/v1/objects.proto\"[\n" +
+	"\x1dtroupe/keeper/v1/keeper.proto\x12\x10troupe.keeper.v1\x1a\x17troupe/v1/objects.proto\"o\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1c\n" +
 	"\tephemeral\x18\x02 \x01(\fR\tephemeral\x12\x1a\n" +
-	"\blossless\x18\x03 \x01(\bR\blossless\"\x86\x01\n" +
+	"\blossless\x18\x03 \x01(\bR\blossless\x12\x12\n" +
+	"\x04exec\x18\x04 \x01(\bR\x04exec\"\x86\x01\n" +
 	"\aWelcome\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x12\n" +
 	"\x04busy\x18\x02 \x01(\bR\x04busy\x12\x1a\n" +
@@ -1343,7 +1802,7 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x05renew\x18\n" +
 	" \x01(\v2\x17.troupe.keeper.v1.RenewH\x00R\x05renew\x121\n" +
 	"\x06resume\x18\v \x01(\v2\x17.troupe.keeper.v1.StallH\x00R\x06resumeB\x06\n" +
-	"\x04kind\"\xd3\x01\n" +
+	"\x04kind\"\xb6\x03\n" +
 	"\x06Launch\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1a\n" +
@@ -1351,7 +1810,43 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x04argv\x18\x04 \x03(\fR\x04argv\x12\x10\n" +
 	"\x03env\x18\x05 \x03(\fR\x03env\x12\x10\n" +
 	"\x03dir\x18\x06 \x01(\fR\x03dir\x123\n" +
-	"\ton_expiry\x18\a \x01(\v2\x16.troupe.keeper.v1.StopR\bonExpiry\"\x1d\n" +
+	"\ton_expiry\x18\a \x01(\v2\x16.troupe.keeper.v1.StopR\bonExpiry\x120\n" +
+	"\x06limits\x18\b \x01(\v2\x18.troupe.keeper.v1.LimitsR\x06limits\x12\x12\n" +
+	"\x04user\x18\t \x01(\tR\x04user\x12\x1a\n" +
+	"\bpassages\x18\n" +
+	" \x03(\fR\bpassages\x12,\n" +
+	"\x05files\x18\v \x03(\v2\x16.troupe.keeper.v1.FileR\x05files\x12-\n" +
+	"\x05score\x18\f \x01(\v2\x17.troupe.keeper.v1.ScoreR\x05score\x12\"\n" +
+	"\fconfidential\x18\r \x01(\bR\fconfidential\"h\n" +
+	"\x06Limits\x12\x1d\n" +
+	"\n" +
+	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12!\n" +
+	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\x12\x1c\n" +
+	"\tprocesses\x18\x03 \x01(\x03R\tprocesses\"`\n" +
+	"\x04File\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\acontent\x18\x02 \x01(\fR\acontent\x12\x12\n" +
+	"\x04mode\x18\x03 \x01(\rR\x04mode\x12\x16\n" +
+	"\x06secret\x18\x04 \x01(\bR\x06secret\"\xc7\x02\n" +
+	"\x05Score\x126\n" +
+	"\tpre_start\x18\x01 \x03(\v2\x19.troupe.keeper.v1.CommandR\bpreStart\x128\n" +
+	"\n" +
+	"post_start\x18\x02 \x03(\v2\x19.troupe.keeper.v1.CommandR\tpostStart\x12-\n" +
+	"\x04stop\x18\x03 \x03(\v2\x19.troupe.keeper.v1.CommandR\x04stop\x126\n" +
+	"\tpost_stop\x18\x04 \x03(\v2\x19.troupe.keeper.v1.CommandR\bpostStop\x125\n" +
+	"\bsidecars\x18\x05 \x03(\v2\x19.troupe.keeper.v1.CommandR\bsidecars\x12.\n" +
+	"\x06policy\x18\x06 \x01(\v2\x16.troupe.keeper.v1.StopR\x06policy\"C\n" +
+	"\aCommand\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04argv\x18\x02 \x03(\fR\x04argv\x12\x10\n" +
+	"\x03env\x18\x03 \x03(\fR\x03env\"\x7f\n" +
+	"\x04Exec\x12&\n" +
+	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x123\n" +
+	"\acommand\x18\x02 \x01(\v2\x19.troupe.keeper.v1.CommandR\acommand\x12\x1a\n" +
+	"\bterminal\x18\x03 \x01(\bR\bterminal\"4\n" +
+	"\x04Exit\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\"\x1d\n" +
 	"\x05Renew\x12\x14\n" +
 	"\x05until\x18\x01 \x01(\x03R\x05until\"1\n" +
 	"\x05Tasks\x12(\n" +
@@ -1412,64 +1907,81 @@ func file_troupe_keeper_v1_keeper_proto_rawDescGZIP() []byte {
 	return file_troupe_keeper_v1_keeper_proto_rawDescData
 }
 
-var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_troupe_keeper_v1_keeper_proto_goTypes = []any{
 	(*Hello)(nil),               // 0: troupe.keeper.v1.Hello
 	(*Welcome)(nil),             // 1: troupe.keeper.v1.Welcome
 	(*Process)(nil),             // 2: troupe.keeper.v1.Process
 	(*Request)(nil),             // 3: troupe.keeper.v1.Request
 	(*Launch)(nil),              // 4: troupe.keeper.v1.Launch
-	(*Renew)(nil),               // 5: troupe.keeper.v1.Renew
-	(*Tasks)(nil),               // 6: troupe.keeper.v1.Tasks
-	(*Stop)(nil),                // 7: troupe.keeper.v1.Stop
-	(*List)(nil),                // 8: troupe.keeper.v1.List
-	(*Leave)(nil),               // 9: troupe.keeper.v1.Leave
-	(*Shutdown)(nil),            // 10: troupe.keeper.v1.Shutdown
-	(*News)(nil),                // 11: troupe.keeper.v1.News
-	(*Output)(nil),              // 12: troupe.keeper.v1.Output
-	(*Stall)(nil),               // 13: troupe.keeper.v1.Stall
-	(*Reply)(nil),               // 14: troupe.keeper.v1.Reply
-	(*Record)(nil),              // 15: troupe.keeper.v1.Record
-	(*Owner)(nil),               // 16: troupe.keeper.v1.Owner
-	(*Held)(nil),                // 17: troupe.keeper.v1.Held
-	(*messages.TaskRef)(nil),    // 18: troupe.v1.TaskRef
-	(messages.TaskState)(0),     // 19: troupe.v1.TaskState
-	(*messages.TaskStatus)(nil), // 20: troupe.v1.TaskStatus
+	(*Limits)(nil),              // 5: troupe.keeper.v1.Limits
+	(*File)(nil),                // 6: troupe.keeper.v1.File
+	(*Score)(nil),               // 7: troupe.keeper.v1.Score
+	(*Command)(nil),             // 8: troupe.keeper.v1.Command
+	(*Exec)(nil),                // 9: troupe.keeper.v1.Exec
+	(*Exit)(nil),                // 10: troupe.keeper.v1.Exit
+	(*Renew)(nil),               // 11: troupe.keeper.v1.Renew
+	(*Tasks)(nil),               // 12: troupe.keeper.v1.Tasks
+	(*Stop)(nil),                // 13: troupe.keeper.v1.Stop
+	(*List)(nil),                // 14: troupe.keeper.v1.List
+	(*Leave)(nil),               // 15: troupe.keeper.v1.Leave
+	(*Shutdown)(nil),            // 16: troupe.keeper.v1.Shutdown
+	(*News)(nil),                // 17: troupe.keeper.v1.News
+	(*Output)(nil),              // 18: troupe.keeper.v1.Output
+	(*Stall)(nil),               // 19: troupe.keeper.v1.Stall
+	(*Reply)(nil),               // 20: troupe.keeper.v1.Reply
+	(*Record)(nil),              // 21: troupe.keeper.v1.Record
+	(*Owner)(nil),               // 22: troupe.keeper.v1.Owner
+	(*Held)(nil),                // 23: troupe.keeper.v1.Held
+	(*messages.TaskRef)(nil),    // 24: troupe.v1.TaskRef
+	(messages.TaskState)(0),     // 25: troupe.v1.TaskState
+	(*messages.TaskStatus)(nil), // 26: troupe.v1.TaskStatus
 }
 var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	2,  // 0: troupe.keeper.v1.Welcome.keeper:type_name -> troupe.keeper.v1.Process
 	4,  // 1: troupe.keeper.v1.Request.run:type_name -> troupe.keeper.v1.Launch
-	6,  // 2: troupe.keeper.v1.Request.attach:type_name -> troupe.keeper.v1.Tasks
-	7,  // 3: troupe.keeper.v1.Request.stop:type_name -> troupe.keeper.v1.Stop
-	6,  // 4: troupe.keeper.v1.Request.forget:type_name -> troupe.keeper.v1.Tasks
-	6,  // 5: troupe.keeper.v1.Request.prune:type_name -> troupe.keeper.v1.Tasks
-	8,  // 6: troupe.keeper.v1.Request.list:type_name -> troupe.keeper.v1.List
-	9,  // 7: troupe.keeper.v1.Request.leave:type_name -> troupe.keeper.v1.Leave
-	10, // 8: troupe.keeper.v1.Request.shutdown:type_name -> troupe.keeper.v1.Shutdown
-	5,  // 9: troupe.keeper.v1.Request.renew:type_name -> troupe.keeper.v1.Renew
-	13, // 10: troupe.keeper.v1.Request.resume:type_name -> troupe.keeper.v1.Stall
-	18, // 11: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
-	7,  // 12: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
-	18, // 13: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
-	18, // 14: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
-	19, // 15: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
-	12, // 16: troupe.keeper.v1.News.outputs:type_name -> troupe.keeper.v1.Output
-	13, // 17: troupe.keeper.v1.News.stalls:type_name -> troupe.keeper.v1.Stall
-	20, // 18: troupe.keeper.v1.News.statuses:type_name -> troupe.v1.TaskStatus
-	14, // 19: troupe.keeper.v1.News.replies:type_name -> troupe.keeper.v1.Reply
-	18, // 20: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
-	18, // 21: troupe.keeper.v1.Stall.task:type_name -> troupe.v1.TaskRef
-	18, // 22: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
-	16, // 23: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
-	17, // 24: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
-	6,  // 25: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
-	20, // 26: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
-	2,  // 27: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	12, // 2: troupe.keeper.v1.Request.attach:type_name -> troupe.keeper.v1.Tasks
+	13, // 3: troupe.keeper.v1.Request.stop:type_name -> troupe.keeper.v1.Stop
+	12, // 4: troupe.keeper.v1.Request.forget:type_name -> troupe.keeper.v1.Tasks
+	12, // 5: troupe.keeper.v1.Request.prune:type_name -> troupe.keeper.v1.Tasks
+	14, // 6: troupe.keeper.v1.Request.list:type_name -> troupe.keeper.v1.List
+	15, // 7: troupe.keeper.v1.Request.leave:type_name -> troupe.keeper.v1.Leave
+	16, // 8: troupe.keeper.v1.Request.shutdown:type_name -> troupe.keeper.v1.Shutdown
+	11, // 9: troupe.keeper.v1.Request.renew:type_name -> troupe.keeper.v1.Renew
+	19, // 10: troupe.keeper.v1.Request.resume:type_name -> troupe.keeper.v1.Stall
+	24, // 11: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
+	13, // 12: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
+	5,  // 13: troupe.keeper.v1.Launch.limits:type_name -> troupe.keeper.v1.Limits
+	6,  // 14: troupe.keeper.v1.Launch.files:type_name -> troupe.keeper.v1.File
+	7,  // 15: troupe.keeper.v1.Launch.score:type_name -> troupe.keeper.v1.Score
+	8,  // 16: troupe.keeper.v1.Score.pre_start:type_name -> troupe.keeper.v1.Command
+	8,  // 17: troupe.keeper.v1.Score.post_start:type_name -> troupe.keeper.v1.Command
+	8,  // 18: troupe.keeper.v1.Score.stop:type_name -> troupe.keeper.v1.Command
+	8,  // 19: troupe.keeper.v1.Score.post_stop:type_name -> troupe.keeper.v1.Command
+	8,  // 20: troupe.keeper.v1.Score.sidecars:type_name -> troupe.keeper.v1.Command
+	13, // 21: troupe.keeper.v1.Score.policy:type_name -> troupe.keeper.v1.Stop
+	24, // 22: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
+	8,  // 23: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
+	24, // 24: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
+	24, // 25: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
+	25, // 26: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
+	18, // 27: troupe.keeper.v1.News.outputs:type_name -> troupe.keeper.v1.Output
+	19, // 28: troupe.keeper.v1.News.stalls:type_name -> troupe.keeper.v1.Stall
+	26, // 29: troupe.keeper.v1.News.statuses:type_name -> troupe.v1.TaskStatus
+	20, // 30: troupe.keeper.v1.News.replies:type_name -> troupe.keeper.v1.Reply
+	24, // 31: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
+	24, // 32: troupe.keeper.v1.Stall.task:type_name -> troupe.v1.TaskRef
+	24, // 33: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
+	22, // 34: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
+	23, // 35: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
+	12, // 36: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
+	26, // 37: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
+	2,  // 38: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_troupe_keeper_v1_keeper_proto_init() }
@@ -1489,7 +2001,7 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 		(*Request_Renew)(nil),
 		(*Request_Resume)(nil),
 	}
-	file_troupe_keeper_v1_keeper_proto_msgTypes[15].OneofWrappers = []any{
+	file_troupe_keeper_v1_keeper_proto_msgTypes[21].OneofWrappers = []any{
 		(*Record_Owner)(nil),
 		(*Record_Held)(nil),
 		(*Record_Released)(nil),
@@ -1501,7 +2013,7 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_keeper_v1_keeper_proto_rawDesc), len(file_troupe_keeper_v1_keeper_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
