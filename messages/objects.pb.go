@@ -21,6 +21,62 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// RolloutState says how an update stands.
+type RolloutState int32
+
+const (
+	RolloutState_ROLLOUT_STATE_UNSPECIFIED  RolloutState = 0
+	RolloutState_ROLLOUT_STATE_UPDATING     RolloutState = 1
+	RolloutState_ROLLOUT_STATE_PAUSED       RolloutState = 2
+	RolloutState_ROLLOUT_STATE_ROLLING_BACK RolloutState = 3
+	RolloutState_ROLLOUT_STATE_ROLLED_BACK  RolloutState = 4
+)
+
+// Enum value maps for RolloutState.
+var (
+	RolloutState_name = map[int32]string{
+		0: "ROLLOUT_STATE_UNSPECIFIED",
+		1: "ROLLOUT_STATE_UPDATING",
+		2: "ROLLOUT_STATE_PAUSED",
+		3: "ROLLOUT_STATE_ROLLING_BACK",
+		4: "ROLLOUT_STATE_ROLLED_BACK",
+	}
+	RolloutState_value = map[string]int32{
+		"ROLLOUT_STATE_UNSPECIFIED":  0,
+		"ROLLOUT_STATE_UPDATING":     1,
+		"ROLLOUT_STATE_PAUSED":       2,
+		"ROLLOUT_STATE_ROLLING_BACK": 3,
+		"ROLLOUT_STATE_ROLLED_BACK":  4,
+	}
+)
+
+func (x RolloutState) Enum() *RolloutState {
+	p := new(RolloutState)
+	*p = x
+	return p
+}
+
+func (x RolloutState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RolloutState) Descriptor() protoreflect.EnumDescriptor {
+	return file_troupe_v1_objects_proto_enumTypes[0].Descriptor()
+}
+
+func (RolloutState) Type() protoreflect.EnumType {
+	return &file_troupe_v1_objects_proto_enumTypes[0]
+}
+
+func (x RolloutState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RolloutState.Descriptor instead.
+func (RolloutState) EnumDescriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{0}
+}
+
 // ServiceState sums up a service's tasks.
 type ServiceState int32
 
@@ -33,6 +89,7 @@ const (
 	ServiceState_SERVICE_STATE_FAILED      ServiceState = 5
 	ServiceState_SERVICE_STATE_STOPPED     ServiceState = 6
 	ServiceState_SERVICE_STATE_LOADED      ServiceState = 7
+	ServiceState_SERVICE_STATE_SCHEDULED   ServiceState = 8
 )
 
 // Enum value maps for ServiceState.
@@ -46,6 +103,7 @@ var (
 		5: "SERVICE_STATE_FAILED",
 		6: "SERVICE_STATE_STOPPED",
 		7: "SERVICE_STATE_LOADED",
+		8: "SERVICE_STATE_SCHEDULED",
 	}
 	ServiceState_value = map[string]int32{
 		"SERVICE_STATE_UNSPECIFIED": 0,
@@ -56,6 +114,7 @@ var (
 		"SERVICE_STATE_FAILED":      5,
 		"SERVICE_STATE_STOPPED":     6,
 		"SERVICE_STATE_LOADED":      7,
+		"SERVICE_STATE_SCHEDULED":   8,
 	}
 )
 
@@ -70,11 +129,11 @@ func (x ServiceState) String() string {
 }
 
 func (ServiceState) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_objects_proto_enumTypes[0].Descriptor()
+	return file_troupe_v1_objects_proto_enumTypes[1].Descriptor()
 }
 
 func (ServiceState) Type() protoreflect.EnumType {
-	return &file_troupe_v1_objects_proto_enumTypes[0]
+	return &file_troupe_v1_objects_proto_enumTypes[1]
 }
 
 func (x ServiceState) Number() protoreflect.EnumNumber {
@@ -83,7 +142,7 @@ func (x ServiceState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ServiceState.Descriptor instead.
 func (ServiceState) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{0}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{1}
 }
 
 // Health is what a task's health check has found.
@@ -124,11 +183,11 @@ func (x Health) String() string {
 }
 
 func (Health) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_objects_proto_enumTypes[1].Descriptor()
+	return file_troupe_v1_objects_proto_enumTypes[2].Descriptor()
 }
 
 func (Health) Type() protoreflect.EnumType {
-	return &file_troupe_v1_objects_proto_enumTypes[1]
+	return &file_troupe_v1_objects_proto_enumTypes[2]
 }
 
 func (x Health) Number() protoreflect.EnumNumber {
@@ -137,7 +196,7 @@ func (x Health) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Health.Descriptor instead.
 func (Health) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{1}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{2}
 }
 
 // TaskState is what has been observed of a task. It only rises, and everything above running is an end.
@@ -196,11 +255,11 @@ func (x TaskState) String() string {
 }
 
 func (TaskState) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_objects_proto_enumTypes[2].Descriptor()
+	return file_troupe_v1_objects_proto_enumTypes[3].Descriptor()
 }
 
 func (TaskState) Type() protoreflect.EnumType {
-	return &file_troupe_v1_objects_proto_enumTypes[2]
+	return &file_troupe_v1_objects_proto_enumTypes[3]
 }
 
 func (x TaskState) Number() protoreflect.EnumNumber {
@@ -209,7 +268,7 @@ func (x TaskState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TaskState.Descriptor instead.
 func (TaskState) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{3}
 }
 
 // DesiredState is what is wanted of a task.
@@ -249,11 +308,11 @@ func (x DesiredState) String() string {
 }
 
 func (DesiredState) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_objects_proto_enumTypes[3].Descriptor()
+	return file_troupe_v1_objects_proto_enumTypes[4].Descriptor()
 }
 
 func (DesiredState) Type() protoreflect.EnumType {
-	return &file_troupe_v1_objects_proto_enumTypes[3]
+	return &file_troupe_v1_objects_proto_enumTypes[4]
 }
 
 func (x DesiredState) Number() protoreflect.EnumNumber {
@@ -262,7 +321,7 @@ func (x DesiredState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DesiredState.Descriptor instead.
 func (DesiredState) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
 }
 
 // NodeState says whether a node takes tasks.
@@ -307,11 +366,11 @@ func (x NodeState) String() string {
 }
 
 func (NodeState) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_objects_proto_enumTypes[4].Descriptor()
+	return file_troupe_v1_objects_proto_enumTypes[5].Descriptor()
 }
 
 func (NodeState) Type() protoreflect.EnumType {
-	return &file_troupe_v1_objects_proto_enumTypes[4]
+	return &file_troupe_v1_objects_proto_enumTypes[5]
 }
 
 func (x NodeState) Number() protoreflect.EnumNumber {
@@ -320,7 +379,7 @@ func (x NodeState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeState.Descriptor instead.
 func (NodeState) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{5}
 }
 
 // Role says what a credential or a certificate may do.
@@ -363,11 +422,11 @@ func (x Role) String() string {
 }
 
 func (Role) Descriptor() protoreflect.EnumDescriptor {
-	return file_troupe_v1_objects_proto_enumTypes[5].Descriptor()
+	return file_troupe_v1_objects_proto_enumTypes[6].Descriptor()
 }
 
 func (Role) Type() protoreflect.EnumType {
-	return &file_troupe_v1_objects_proto_enumTypes[5]
+	return &file_troupe_v1_objects_proto_enumTypes[6]
 }
 
 func (x Role) Number() protoreflect.EnumNumber {
@@ -376,7 +435,7 @@ func (x Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Role.Descriptor instead.
 func (Role) EnumDescriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{6}
 }
 
 // Meta is the registry's one record about itself.
@@ -503,7 +562,7 @@ type Service struct {
 	SlotLimit uint64 `protobuf:"varint,8,opt,name=slot_limit,json=slotLimit,proto3" json:"slot_limit,omitempty"`
 	// How many slots there are: fewer than slot_limit once items have been removed.
 	Slots uint64 `protobuf:"varint,9,opt,name=slots,proto3" json:"slots,omitempty"`
-	// Succeeded or failed once a job's iteration has ended.
+	// Succeeded or failed once a job's iteration has ended, and scheduled until a schedule's first run.
 	Outcome ServiceState `protobuf:"varint,10,opt,name=outcome,proto3,enum=troupe.v1.ServiceState" json:"outcome,omitempty"`
 	// The name is free again, and the record goes when its tasks have ended.
 	Removed   bool   `protobuf:"varint,11,opt,name=removed,proto3" json:"removed,omitempty"`
@@ -517,8 +576,16 @@ type Service struct {
 	Rebalancing bool `protobuf:"varint,17,opt,name=rebalancing,proto3" json:"rebalancing,omitempty"`
 	// Why the last rebalance left it less even than it could be, if it did.
 	RebalanceShortfall string `protobuf:"bytes,18,opt,name=rebalance_shortfall,json=rebalanceShortfall,proto3" json:"rebalance_shortfall,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Set from a change of template until every task has it, and after an update has failed.
+	Rollout *Rollout `protobuf:"bytes,19,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	// Tasks of iterations below this one are replaced even if they run what the template says.
+	OldestKept uint32 `protobuf:"varint,20,opt,name=oldest_kept,json=oldestKept,proto3" json:"oldest_kept,omitempty"`
+	// It has no health check, and has started tasks that have yet to run for a moment.
+	OnProbation bool `protobuf:"varint,21,opt,name=on_probation,json=onProbation,proto3" json:"on_probation,omitempty"`
+	// The ticks of a job's schedule up to this time have been dealt with.
+	LastTick      int64 `protobuf:"varint,22,opt,name=last_tick,json=lastTick,proto3" json:"last_tick,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Service) Reset() {
@@ -677,19 +744,142 @@ func (x *Service) GetRebalanceShortfall() string {
 	return ""
 }
 
+func (x *Service) GetRollout() *Rollout {
+	if x != nil {
+		return x.Rollout
+	}
+	return nil
+}
+
+func (x *Service) GetOldestKept() uint32 {
+	if x != nil {
+		return x.OldestKept
+	}
+	return 0
+}
+
+func (x *Service) GetOnProbation() bool {
+	if x != nil {
+		return x.OnProbation
+	}
+	return false
+}
+
+func (x *Service) GetLastTick() int64 {
+	if x != nil {
+		return x.LastTick
+	}
+	return 0
+}
+
+// Rollout is the progress of a service's last update.
+type Rollout struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	State RolloutState           `protobuf:"varint,1,opt,name=state,proto3,enum=troupe.v1.RolloutState" json:"state,omitempty"`
+	// The revision that last worked, or zero if none did, and the service's oldest_kept at that time.
+	From           uint32 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
+	FromOldestKept uint32 `protobuf:"varint,3,opt,name=from_oldest_kept,json=fromOldestKept,proto3" json:"from_oldest_kept,omitempty"`
+	// The revision that the update is to, and when it began.
+	To      uint32 `protobuf:"varint,4,opt,name=to,proto3" json:"to,omitempty"`
+	BeganAt int64  `protobuf:"varint,5,opt,name=began_at,json=beganAt,proto3" json:"began_at,omitempty"`
+	// Why it failed.
+	Reason        string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rollout) Reset() {
+	*x = Rollout{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rollout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rollout) ProtoMessage() {}
+
+func (x *Rollout) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
+func (*Rollout) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Rollout) GetState() RolloutState {
+	if x != nil {
+		return x.State
+	}
+	return RolloutState_ROLLOUT_STATE_UNSPECIFIED
+}
+
+func (x *Rollout) GetFrom() uint32 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *Rollout) GetFromOldestKept() uint32 {
+	if x != nil {
+		return x.FromOldestKept
+	}
+	return 0
+}
+
+func (x *Rollout) GetTo() uint32 {
+	if x != nil {
+		return x.To
+	}
+	return 0
+}
+
+func (x *Rollout) GetBeganAt() int64 {
+	if x != nil {
+		return x.BeganAt
+	}
+	return 0
+}
+
+func (x *Rollout) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // Revision is one version of a service's spec, with its defaults filled in.
 type Revision struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
-	Number        uint32                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
-	Spec          *ServiceSpec           `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Service   uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
+	Number    uint32                 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	Spec      *ServiceSpec           `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
+	CreatedAt int64                  `protobuf:"varint,4,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	AppliedBy string                 `protobuf:"bytes,5,opt,name=applied_by,json=appliedBy,proto3" json:"applied_by,omitempty"`
+	// It differs from the one before only in its count or its state.
+	Minor bool `protobuf:"varint,6,opt,name=minor,proto3" json:"minor,omitempty"`
+	// Set by a rollback: the revision whose spec it brought back, and whether that was because an update failed.
+	Restores      uint32 `protobuf:"varint,7,opt,name=restores,proto3" json:"restores,omitempty"`
+	Automatic     bool   `protobuf:"varint,8,opt,name=automatic,proto3" json:"automatic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[2]
+	mi := &file_troupe_v1_objects_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -701,7 +891,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[2]
+	mi := &file_troupe_v1_objects_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -714,7 +904,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Revision) GetService() uint64 {
@@ -738,6 +928,41 @@ func (x *Revision) GetSpec() *ServiceSpec {
 	return nil
 }
 
+func (x *Revision) GetCreatedAt() int64 {
+	if x != nil {
+		return x.CreatedAt
+	}
+	return 0
+}
+
+func (x *Revision) GetAppliedBy() string {
+	if x != nil {
+		return x.AppliedBy
+	}
+	return ""
+}
+
+func (x *Revision) GetMinor() bool {
+	if x != nil {
+		return x.Minor
+	}
+	return false
+}
+
+func (x *Revision) GetRestores() uint32 {
+	if x != nil {
+		return x.Restores
+	}
+	return 0
+}
+
+func (x *Revision) GetAutomatic() bool {
+	if x != nil {
+		return x.Automatic
+	}
+	return false
+}
+
 // ItemPage holds the items of 256 slots. An empty item marks a slot that does not exist.
 type ItemPage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -750,7 +975,7 @@ type ItemPage struct {
 
 func (x *ItemPage) Reset() {
 	*x = ItemPage{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[3]
+	mi := &file_troupe_v1_objects_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +987,7 @@ func (x *ItemPage) String() string {
 func (*ItemPage) ProtoMessage() {}
 
 func (x *ItemPage) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[3]
+	mi := &file_troupe_v1_objects_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +1000,7 @@ func (x *ItemPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ItemPage.ProtoReflect.Descriptor instead.
 func (*ItemPage) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ItemPage) GetService() uint64 {
@@ -812,7 +1037,7 @@ type ProgressPage struct {
 
 func (x *ProgressPage) Reset() {
 	*x = ProgressPage{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[4]
+	mi := &file_troupe_v1_objects_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -824,7 +1049,7 @@ func (x *ProgressPage) String() string {
 func (*ProgressPage) ProtoMessage() {}
 
 func (x *ProgressPage) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[4]
+	mi := &file_troupe_v1_objects_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -837,7 +1062,7 @@ func (x *ProgressPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProgressPage.ProtoReflect.Descriptor instead.
 func (*ProgressPage) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ProgressPage) GetService() uint64 {
@@ -890,7 +1115,7 @@ type Attempts struct {
 
 func (x *Attempts) Reset() {
 	*x = Attempts{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[5]
+	mi := &file_troupe_v1_objects_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1127,7 @@ func (x *Attempts) String() string {
 func (*Attempts) ProtoMessage() {}
 
 func (x *Attempts) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[5]
+	mi := &file_troupe_v1_objects_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1140,7 @@ func (x *Attempts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempts.ProtoReflect.Descriptor instead.
 func (*Attempts) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Attempts) GetService() uint64 {
@@ -1011,7 +1236,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[6]
+	mi := &file_troupe_v1_objects_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1023,7 +1248,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[6]
+	mi := &file_troupe_v1_objects_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1036,7 +1261,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Task) GetService() uint64 {
@@ -1242,7 +1467,7 @@ type DeviceGrant struct {
 
 func (x *DeviceGrant) Reset() {
 	*x = DeviceGrant{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_v1_objects_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1254,7 +1479,7 @@ func (x *DeviceGrant) String() string {
 func (*DeviceGrant) ProtoMessage() {}
 
 func (x *DeviceGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_v1_objects_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1267,7 +1492,7 @@ func (x *DeviceGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceGrant.ProtoReflect.Descriptor instead.
 func (*DeviceGrant) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DeviceGrant) GetKind() string {
@@ -1307,7 +1532,7 @@ type Muster struct {
 
 func (x *Muster) Reset() {
 	*x = Muster{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_v1_objects_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1544,7 @@ func (x *Muster) String() string {
 func (*Muster) ProtoMessage() {}
 
 func (x *Muster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_v1_objects_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1557,7 @@ func (x *Muster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Muster.ProtoReflect.Descriptor instead.
 func (*Muster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Muster) GetService() uint64 {
@@ -1375,7 +1600,7 @@ type TaskRef struct {
 
 func (x *TaskRef) Reset() {
 	*x = TaskRef{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_v1_objects_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1387,7 +1612,7 @@ func (x *TaskRef) String() string {
 func (*TaskRef) ProtoMessage() {}
 
 func (x *TaskRef) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_v1_objects_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1400,7 +1625,7 @@ func (x *TaskRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskRef.ProtoReflect.Descriptor instead.
 func (*TaskRef) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TaskRef) GetService() uint64 {
@@ -1431,7 +1656,8 @@ type Handover struct {
 	Victims []*TaskRef `protobuf:"bytes,1,rep,name=victims,proto3" json:"victims,omitempty"`
 	// The tasks that wait for this one to end.
 	Successors []*TaskRef `protobuf:"bytes,2,rep,name=successors,proto3" json:"successors,omitempty"`
-	// The task of the same slot that is stopped once this one has run for a moment, and the reason to give it.
+	// The task of the same slot that this one replaces, and the reason to give it. It is set until this one
+	// has been seen to work, which is when that one is stopped, unless it had to stop first.
 	Predecessor *Halt `protobuf:"bytes,3,opt,name=predecessor,proto3" json:"predecessor,omitempty"`
 	// When this one was stored as running, by the leader's clock, if it has a predecessor.
 	RunningSince  int64 `protobuf:"varint,4,opt,name=running_since,json=runningSince,proto3" json:"running_since,omitempty"`
@@ -1441,7 +1667,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_v1_objects_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1679,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_v1_objects_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1466,7 +1692,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Handover) GetVictims() []*TaskRef {
@@ -1508,7 +1734,7 @@ type Halt struct {
 
 func (x *Halt) Reset() {
 	*x = Halt{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_v1_objects_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1520,7 +1746,7 @@ func (x *Halt) String() string {
 func (*Halt) ProtoMessage() {}
 
 func (x *Halt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_v1_objects_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1533,7 +1759,7 @@ func (x *Halt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Halt.ProtoReflect.Descriptor instead.
 func (*Halt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Halt) GetTask() *TaskRef {
@@ -1562,7 +1788,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_v1_objects_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1800,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_v1_objects_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1813,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Grant) GetPool() string {
@@ -1621,7 +1847,7 @@ type Provider struct {
 
 func (x *Provider) Reset() {
 	*x = Provider{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_v1_objects_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1859,7 @@ func (x *Provider) String() string {
 func (*Provider) ProtoMessage() {}
 
 func (x *Provider) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_v1_objects_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1872,7 @@ func (x *Provider) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Provider.ProtoReflect.Descriptor instead.
 func (*Provider) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Provider) GetId() uint64 {
@@ -1729,7 +1955,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[14]
+	mi := &file_troupe_v1_objects_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1741,7 +1967,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[14]
+	mi := &file_troupe_v1_objects_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1754,7 +1980,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Node) GetKey() string {
@@ -1838,7 +2064,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[15]
+	mi := &file_troupe_v1_objects_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1850,7 +2076,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[15]
+	mi := &file_troupe_v1_objects_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1863,7 +2089,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Tombstone) GetProvider() *Provider {
@@ -1897,7 +2123,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1909,7 +2135,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1922,7 +2148,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Event) GetId() uint64 {
@@ -1979,7 +2205,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1991,7 +2217,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2230,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Receipt) GetRequestId() string {
@@ -2037,7 +2263,7 @@ type Change struct {
 	Name      string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Id        uint64 `protobuf:"varint,4,opt,name=id,proto3" json:"id,omitempty"`
 	// "created", "updated", "unchanged", "scaled", "started", "loaded", "stopped", "restarted", "rerun",
-	// "rebalancing" or "removed".
+	// "rebalancing", "rolled back" or "removed".
 	Action        string `protobuf:"bytes,5,opt,name=action,proto3" json:"action,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2045,7 +2271,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2057,7 +2283,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2070,7 +2296,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Change) GetKind() string {
@@ -2124,7 +2350,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2136,7 +2362,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2149,7 +2375,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Credential) GetId() string {
@@ -2207,7 +2433,7 @@ type Server struct {
 
 func (x *Server) Reset() {
 	*x = Server{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
+	mi := &file_troupe_v1_objects_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2445,7 @@ func (x *Server) String() string {
 func (*Server) ProtoMessage() {}
 
 func (x *Server) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
+	mi := &file_troupe_v1_objects_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2458,7 @@ func (x *Server) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Server.ProtoReflect.Descriptor instead.
 func (*Server) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Server) GetKey() string {
@@ -2295,7 +2521,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[21]
+	mi := &file_troupe_v1_objects_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2307,7 +2533,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[21]
+	mi := &file_troupe_v1_objects_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2320,7 +2546,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{21}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Entry) GetKey() string {
@@ -2353,7 +2579,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[22]
+	mi := &file_troupe_v1_objects_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2365,7 +2591,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[22]
+	mi := &file_troupe_v1_objects_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2378,7 +2604,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{22}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Identity) GetKey() string {
@@ -2433,7 +2659,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[23]
+	mi := &file_troupe_v1_objects_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2445,7 +2671,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[23]
+	mi := &file_troupe_v1_objects_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2458,7 +2684,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{23}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Run) GetTask() *Task {
@@ -2499,14 +2725,16 @@ type TaskStatus struct {
 	ExitCode  *int32                 `protobuf:"varint,5,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
 	Reason    string                 `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	// How often it has been restarted in place.
-	Restarts      uint32 `protobuf:"varint,7,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	Restarts uint32 `protobuf:"varint,7,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	// What its health check has found, if anything yet. The reason then says why it does not pass.
+	Health        Health `protobuf:"varint,8,opt,name=health,proto3,enum=troupe.v1.Health" json:"health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[24]
+	mi := &file_troupe_v1_objects_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2518,7 +2746,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[24]
+	mi := &file_troupe_v1_objects_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2531,7 +2759,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{24}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TaskStatus) GetTask() *TaskRef {
@@ -2583,6 +2811,13 @@ func (x *TaskStatus) GetRestarts() uint32 {
 	return 0
 }
 
+func (x *TaskStatus) GetHealth() Health {
+	if x != nil {
+		return x.Health
+	}
+	return Health_HEALTH_UNSPECIFIED
+}
+
 var File_troupe_v1_objects_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_objects_proto_rawDesc = "" +
@@ -2597,7 +2832,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\n" +
 	"last_event\x18\x06 \x01(\x04R\tlastEvent\x12'\n" +
 	"\x0ftombstone_floor\x18\a \x01(\x04R\x0etombstoneFloor\x12$\n" +
-	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\"\xb7\x04\n" +
+	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\"\xc6\x05\n" +
 	"\aService\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -2623,11 +2858,30 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"started_at\x18\x0f \x01(\x03R\tstartedAt\x12\x19\n" +
 	"\bended_at\x18\x10 \x01(\x03R\aendedAt\x12 \n" +
 	"\vrebalancing\x18\x11 \x01(\bR\vrebalancing\x12/\n" +
-	"\x13rebalance_shortfall\x18\x12 \x01(\tR\x12rebalanceShortfall\"h\n" +
+	"\x13rebalance_shortfall\x18\x12 \x01(\tR\x12rebalanceShortfall\x12,\n" +
+	"\arollout\x18\x13 \x01(\v2\x12.troupe.v1.RolloutR\arollout\x12\x1f\n" +
+	"\voldest_kept\x18\x14 \x01(\rR\n" +
+	"oldestKept\x12!\n" +
+	"\fon_probation\x18\x15 \x01(\bR\vonProbation\x12\x1b\n" +
+	"\tlast_tick\x18\x16 \x01(\x03R\blastTick\"\xb9\x01\n" +
+	"\aRollout\x12-\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x17.troupe.v1.RolloutStateR\x05state\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\rR\x04from\x12(\n" +
+	"\x10from_oldest_kept\x18\x03 \x01(\rR\x0efromOldestKept\x12\x0e\n" +
+	"\x02to\x18\x04 \x01(\rR\x02to\x12\x19\n" +
+	"\bbegan_at\x18\x05 \x01(\x03R\abeganAt\x12\x16\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\"\xf6\x01\n" +
 	"\bRevision\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12*\n" +
-	"\x04spec\x18\x03 \x01(\v2\x16.troupe.v1.ServiceSpecR\x04spec\"N\n" +
+	"\x04spec\x18\x03 \x01(\v2\x16.troupe.v1.ServiceSpecR\x04spec\x12\x1d\n" +
+	"\n" +
+	"created_at\x18\x04 \x01(\x03R\tcreatedAt\x12\x1d\n" +
+	"\n" +
+	"applied_by\x18\x05 \x01(\tR\tappliedBy\x12\x14\n" +
+	"\x05minor\x18\x06 \x01(\bR\x05minor\x12\x1a\n" +
+	"\brestores\x18\a \x01(\rR\brestores\x12\x1c\n" +
+	"\tautomatic\x18\b \x01(\bR\tautomatic\"N\n" +
 	"\bItemPage\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x14\n" +
@@ -2785,7 +3039,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04task\x18\x01 \x01(\v2\x0f.troupe.v1.TaskR\x04task\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12-\n" +
 	"\x06result\x18\x03 \x01(\v2\x15.troupe.v1.TaskStatusR\x06result\x12\x1a\n" +
-	"\brestarts\x18\x04 \x01(\rR\brestarts\"\xfe\x01\n" +
+	"\brestarts\x18\x04 \x01(\rR\brestarts\"\xa9\x02\n" +
 	"\n" +
 	"TaskStatus\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12*\n" +
@@ -2795,9 +3049,16 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\bended_at\x18\x04 \x01(\x03R\aendedAt\x12 \n" +
 	"\texit_code\x18\x05 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x1a\n" +
-	"\brestarts\x18\a \x01(\rR\brestartsB\f\n" +
+	"\brestarts\x18\a \x01(\rR\brestarts\x12)\n" +
+	"\x06health\x18\b \x01(\x0e2\x11.troupe.v1.HealthR\x06healthB\f\n" +
 	"\n" +
-	"_exit_code*\xeb\x01\n" +
+	"_exit_code*\xa2\x01\n" +
+	"\fRolloutState\x12\x1d\n" +
+	"\x19ROLLOUT_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16ROLLOUT_STATE_UPDATING\x10\x01\x12\x18\n" +
+	"\x14ROLLOUT_STATE_PAUSED\x10\x02\x12\x1e\n" +
+	"\x1aROLLOUT_STATE_ROLLING_BACK\x10\x03\x12\x1d\n" +
+	"\x19ROLLOUT_STATE_ROLLED_BACK\x10\x04*\x88\x02\n" +
 	"\fServiceState\x12\x1d\n" +
 	"\x19SERVICE_STATE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15SERVICE_STATE_WAITING\x10\x01\x12\x19\n" +
@@ -2806,7 +3067,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x17SERVICE_STATE_SUCCEEDED\x10\x04\x12\x18\n" +
 	"\x14SERVICE_STATE_FAILED\x10\x05\x12\x19\n" +
 	"\x15SERVICE_STATE_STOPPED\x10\x06\x12\x18\n" +
-	"\x14SERVICE_STATE_LOADED\x10\a*_\n" +
+	"\x14SERVICE_STATE_LOADED\x10\a\x12\x1b\n" +
+	"\x17SERVICE_STATE_SCHEDULED\x10\b*_\n" +
 	"\x06Health\x12\x16\n" +
 	"\x12HEALTH_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fHEALTH_STARTING\x10\x01\x12\x12\n" +
@@ -2856,81 +3118,86 @@ func file_troupe_v1_objects_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_objects_proto_rawDescData
 }
 
-var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
+var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_troupe_v1_objects_proto_goTypes = []any{
-	(ServiceState)(0),    // 0: troupe.v1.ServiceState
-	(Health)(0),          // 1: troupe.v1.Health
-	(TaskState)(0),       // 2: troupe.v1.TaskState
-	(DesiredState)(0),    // 3: troupe.v1.DesiredState
-	(NodeState)(0),       // 4: troupe.v1.NodeState
-	(Role)(0),            // 5: troupe.v1.Role
-	(*Meta)(nil),         // 6: troupe.v1.Meta
-	(*Service)(nil),      // 7: troupe.v1.Service
-	(*Revision)(nil),     // 8: troupe.v1.Revision
-	(*ItemPage)(nil),     // 9: troupe.v1.ItemPage
-	(*ProgressPage)(nil), // 10: troupe.v1.ProgressPage
-	(*Attempts)(nil),     // 11: troupe.v1.Attempts
-	(*Task)(nil),         // 12: troupe.v1.Task
-	(*DeviceGrant)(nil),  // 13: troupe.v1.DeviceGrant
-	(*Muster)(nil),       // 14: troupe.v1.Muster
-	(*TaskRef)(nil),      // 15: troupe.v1.TaskRef
-	(*Handover)(nil),     // 16: troupe.v1.Handover
-	(*Halt)(nil),         // 17: troupe.v1.Halt
-	(*Grant)(nil),        // 18: troupe.v1.Grant
-	(*Provider)(nil),     // 19: troupe.v1.Provider
-	(*Node)(nil),         // 20: troupe.v1.Node
-	(*Tombstone)(nil),    // 21: troupe.v1.Tombstone
-	(*Event)(nil),        // 22: troupe.v1.Event
-	(*Receipt)(nil),      // 23: troupe.v1.Receipt
-	(*Change)(nil),       // 24: troupe.v1.Change
-	(*Credential)(nil),   // 25: troupe.v1.Credential
-	(*Server)(nil),       // 26: troupe.v1.Server
-	(*Entry)(nil),        // 27: troupe.v1.Entry
-	(*Identity)(nil),     // 28: troupe.v1.Identity
-	(*Run)(nil),          // 29: troupe.v1.Run
-	(*TaskStatus)(nil),   // 30: troupe.v1.TaskStatus
-	nil,                  // 31: troupe.v1.Node.LabelsEntry
-	nil,                  // 32: troupe.v1.Node.SetLabelsEntry
-	(*ServiceSpec)(nil),  // 33: troupe.v1.ServiceSpec
-	(*Port)(nil),         // 34: troupe.v1.Port
-	(*Pool)(nil),         // 35: troupe.v1.Pool
-	(*Resources)(nil),    // 36: troupe.v1.Resources
+	(RolloutState)(0),    // 0: troupe.v1.RolloutState
+	(ServiceState)(0),    // 1: troupe.v1.ServiceState
+	(Health)(0),          // 2: troupe.v1.Health
+	(TaskState)(0),       // 3: troupe.v1.TaskState
+	(DesiredState)(0),    // 4: troupe.v1.DesiredState
+	(NodeState)(0),       // 5: troupe.v1.NodeState
+	(Role)(0),            // 6: troupe.v1.Role
+	(*Meta)(nil),         // 7: troupe.v1.Meta
+	(*Service)(nil),      // 8: troupe.v1.Service
+	(*Rollout)(nil),      // 9: troupe.v1.Rollout
+	(*Revision)(nil),     // 10: troupe.v1.Revision
+	(*ItemPage)(nil),     // 11: troupe.v1.ItemPage
+	(*ProgressPage)(nil), // 12: troupe.v1.ProgressPage
+	(*Attempts)(nil),     // 13: troupe.v1.Attempts
+	(*Task)(nil),         // 14: troupe.v1.Task
+	(*DeviceGrant)(nil),  // 15: troupe.v1.DeviceGrant
+	(*Muster)(nil),       // 16: troupe.v1.Muster
+	(*TaskRef)(nil),      // 17: troupe.v1.TaskRef
+	(*Handover)(nil),     // 18: troupe.v1.Handover
+	(*Halt)(nil),         // 19: troupe.v1.Halt
+	(*Grant)(nil),        // 20: troupe.v1.Grant
+	(*Provider)(nil),     // 21: troupe.v1.Provider
+	(*Node)(nil),         // 22: troupe.v1.Node
+	(*Tombstone)(nil),    // 23: troupe.v1.Tombstone
+	(*Event)(nil),        // 24: troupe.v1.Event
+	(*Receipt)(nil),      // 25: troupe.v1.Receipt
+	(*Change)(nil),       // 26: troupe.v1.Change
+	(*Credential)(nil),   // 27: troupe.v1.Credential
+	(*Server)(nil),       // 28: troupe.v1.Server
+	(*Entry)(nil),        // 29: troupe.v1.Entry
+	(*Identity)(nil),     // 30: troupe.v1.Identity
+	(*Run)(nil),          // 31: troupe.v1.Run
+	(*TaskStatus)(nil),   // 32: troupe.v1.TaskStatus
+	nil,                  // 33: troupe.v1.Node.LabelsEntry
+	nil,                  // 34: troupe.v1.Node.SetLabelsEntry
+	(*ServiceSpec)(nil),  // 35: troupe.v1.ServiceSpec
+	(*Port)(nil),         // 36: troupe.v1.Port
+	(*Pool)(nil),         // 37: troupe.v1.Pool
+	(*Resources)(nil),    // 38: troupe.v1.Resources
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
-	0,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
-	33, // 1: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
-	2,  // 2: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
-	3,  // 3: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
-	18, // 4: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
-	16, // 5: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
-	13, // 6: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
-	34, // 7: troupe.v1.Task.ports:type_name -> troupe.v1.Port
-	14, // 8: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
-	1,  // 9: troupe.v1.Task.health:type_name -> troupe.v1.Health
-	34, // 10: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
-	15, // 11: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
-	15, // 12: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
-	17, // 13: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
-	15, // 14: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
-	20, // 15: troupe.v1.Provider.node:type_name -> troupe.v1.Node
-	35, // 16: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
-	4,  // 17: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
-	36, // 18: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
-	31, // 19: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
-	32, // 20: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
-	19, // 21: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
-	24, // 22: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	5,  // 23: troupe.v1.Credential.role:type_name -> troupe.v1.Role
-	12, // 24: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	30, // 25: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	15, // 26: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	2,  // 27: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	1,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
+	9,  // 1: troupe.v1.Service.rollout:type_name -> troupe.v1.Rollout
+	0,  // 2: troupe.v1.Rollout.state:type_name -> troupe.v1.RolloutState
+	35, // 3: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	3,  // 4: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
+	4,  // 5: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
+	20, // 6: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
+	18, // 7: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
+	15, // 8: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
+	36, // 9: troupe.v1.Task.ports:type_name -> troupe.v1.Port
+	16, // 10: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
+	2,  // 11: troupe.v1.Task.health:type_name -> troupe.v1.Health
+	36, // 12: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
+	17, // 13: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
+	17, // 14: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
+	19, // 15: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
+	17, // 16: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
+	22, // 17: troupe.v1.Provider.node:type_name -> troupe.v1.Node
+	37, // 18: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
+	5,  // 19: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
+	38, // 20: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
+	33, // 21: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
+	34, // 22: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
+	21, // 23: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
+	26, // 24: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
+	6,  // 25: troupe.v1.Credential.role:type_name -> troupe.v1.Role
+	14, // 26: troupe.v1.Run.task:type_name -> troupe.v1.Task
+	32, // 27: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	17, // 28: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	3,  // 29: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	2,  // 30: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -2939,19 +3206,19 @@ func file_troupe_v1_objects_proto_init() {
 		return
 	}
 	file_troupe_v1_spec_proto_init()
-	file_troupe_v1_objects_proto_msgTypes[6].OneofWrappers = []any{}
-	file_troupe_v1_objects_proto_msgTypes[13].OneofWrappers = []any{
+	file_troupe_v1_objects_proto_msgTypes[7].OneofWrappers = []any{}
+	file_troupe_v1_objects_proto_msgTypes[14].OneofWrappers = []any{
 		(*Provider_Node)(nil),
 		(*Provider_Pool)(nil),
 	}
-	file_troupe_v1_objects_proto_msgTypes[24].OneofWrappers = []any{}
+	file_troupe_v1_objects_proto_msgTypes[25].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_objects_proto_rawDesc), len(file_troupe_v1_objects_proto_rawDesc)),
-			NumEnums:      6,
-			NumMessages:   27,
+			NumEnums:      7,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -499,8 +499,7 @@ type Reconcile struct {
 	// Held tasks whose delay is over, or whose service is no longer loaded.
 	Release []*TaskRef `protobuf:"bytes,4,rep,name=release,proto3" json:"release,omitempty"`
 	Stop    []*Halt    `protobuf:"bytes,5,rep,name=stop,proto3" json:"stop,omitempty"`
-	// Tasks to bring to the current template where they run. A service's task is stopped if that
-	// cannot be done, and a job's carries on as it is.
+	// Tasks to bring to the current template where they run, if that can be done.
 	Refresh []*TaskRef `protobuf:"bytes,6,rep,name=refresh,proto3" json:"refresh,omitempty"`
 	// Ended tasks to forget.
 	Prune []*TaskRef `protobuf:"bytes,7,rep,name=prune,proto3" json:"prune,omitempty"`
@@ -510,8 +509,17 @@ type Reconcile struct {
 	Purge bool `protobuf:"varint,9,opt,name=purge,proto3" json:"purge,omitempty"`
 	// Tasks of a loaded service to stop, each for a held one that keeps its place.
 	Unstart []*TaskRef `protobuf:"bytes,10,rep,name=unstart,proto3" json:"unstart,omitempty"`
-	// Tasks that have run for long enough to stop those that they have moved from.
-	Relieve       []*TaskRef `protobuf:"bytes,11,rep,name=relieve,proto3" json:"relieve,omitempty"`
+	// Tasks that take over from their predecessors now.
+	Relieve []*TaskRef `protobuf:"bytes,11,rep,name=relieve,proto3" json:"relieve,omitempty"`
+	// Tasks that get a successor, each with the reason that it will be stopped with.
+	Replace []*Halt `protobuf:"bytes,12,rep,name=replace,proto3" json:"replace,omitempty"`
+	// Successors that have not become healthy by the deadline, each with what is the matter.
+	Overdue []*Halt `protobuf:"bytes,13,rep,name=overdue,proto3" json:"overdue,omitempty"`
+	// Ends the service's probation, and its rollout.
+	EndProbation bool `protobuf:"varint,14,opt,name=end_probation,json=endProbation,proto3" json:"end_probation,omitempty"`
+	EndRollout   bool `protobuf:"varint,15,opt,name=end_rollout,json=endRollout,proto3" json:"end_rollout,omitempty"`
+	// A time by which a tick of the job's schedule was due. All the ticks up to it make one run at most.
+	Tick          int64 `protobuf:"varint,16,opt,name=tick,proto3" json:"tick,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -621,6 +629,41 @@ func (x *Reconcile) GetRelieve() []*TaskRef {
 		return x.Relieve
 	}
 	return nil
+}
+
+func (x *Reconcile) GetReplace() []*Halt {
+	if x != nil {
+		return x.Replace
+	}
+	return nil
+}
+
+func (x *Reconcile) GetOverdue() []*Halt {
+	if x != nil {
+		return x.Overdue
+	}
+	return nil
+}
+
+func (x *Reconcile) GetEndProbation() bool {
+	if x != nil {
+		return x.EndProbation
+	}
+	return false
+}
+
+func (x *Reconcile) GetEndRollout() bool {
+	if x != nil {
+		return x.EndRollout
+	}
+	return false
+}
+
+func (x *Reconcile) GetTick() int64 {
+	if x != nil {
+		return x.Tick
+	}
+	return 0
 }
 
 // Evict takes tasks off a node that may no longer keep them. It passes over those for which the
@@ -1406,7 +1449,7 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12+\n" +
 	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12\x1a\n" +
 	"\bprovider\x18\x04 \x01(\x04R\bprovider\x12.\n" +
-	"\brefusals\x18\x05 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\"\x96\x03\n" +
+	"\brefusals\x18\x05 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\"\xc6\x04\n" +
 	"\tReconcile\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
@@ -1421,7 +1464,13 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\x05purge\x18\t \x01(\bR\x05purge\x12,\n" +
 	"\aunstart\x18\n" +
 	" \x03(\v2\x12.troupe.v1.TaskRefR\aunstart\x12,\n" +
-	"\arelieve\x18\v \x03(\v2\x12.troupe.v1.TaskRefR\arelieve\"\x92\x01\n" +
+	"\arelieve\x18\v \x03(\v2\x12.troupe.v1.TaskRefR\arelieve\x12)\n" +
+	"\areplace\x18\f \x03(\v2\x0f.troupe.v1.HaltR\areplace\x12)\n" +
+	"\aoverdue\x18\r \x03(\v2\x0f.troupe.v1.HaltR\aoverdue\x12#\n" +
+	"\rend_probation\x18\x0e \x01(\bR\fendProbation\x12\x1f\n" +
+	"\vend_rollout\x18\x0f \x01(\bR\n" +
+	"endRollout\x12\x12\n" +
+	"\x04tick\x18\x10 \x01(\x03R\x04tick\"\x92\x01\n" +
 	"\x05Evict\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12#\n" +
 	"\x04stop\x18\x02 \x03(\v2\x0f.troupe.v1.HaltR\x04stop\x12&\n" +
@@ -1552,28 +1601,30 @@ var file_troupe_v1_operations_proto_depIdxs = []int32{
 	26, // 24: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
 	26, // 25: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
 	26, // 26: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
-	27, // 27: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
-	26, // 28: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
-	26, // 29: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
-	7,  // 30: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
-	6,  // 31: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
-	7,  // 32: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
-	28, // 33: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
-	26, // 34: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
-	29, // 35: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
-	24, // 36: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	30, // 37: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	31, // 38: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	32, // 39: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
-	33, // 40: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
-	34, // 41: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	35, // 42: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	24, // 43: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	27, // 27: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
+	27, // 28: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
+	27, // 29: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
+	26, // 30: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
+	26, // 31: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
+	7,  // 32: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
+	6,  // 33: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
+	7,  // 34: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
+	28, // 35: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
+	26, // 36: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
+	29, // 37: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
+	24, // 38: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	30, // 39: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	31, // 40: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	32, // 41: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
+	33, // 42: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
+	34, // 43: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	35, // 44: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	24, // 45: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }

@@ -55,6 +55,11 @@ func (s *ServiceSpec) WithDefaults() *ServiceSpec {
 	s.Template = cmp.Or(s.Template, &TaskTemplate{})
 	s.Restart.fillDefaults(s.IsJob())
 	s.Template.fillDefaults()
+	s.Template.Health.fillDefaults(s.Template.Ports)
+	s.Update = s.Update.withoutDefaults()
+	if s.Schedule != nil {
+		s.Schedule.Timezone = cmp.Or(s.Schedule.Timezone, "UTC")
+	}
 	s.Placement.putInOrder()
 	s.Loaded = s.Loaded && !s.Stopped
 

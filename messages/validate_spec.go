@@ -48,7 +48,10 @@ func (s *ServiceSpec) validate() *InvalidError {
 	if s.Priority > maxPriority {
 		return invalid("priority", "must be from 1 to %d, not %d", maxPriority, s.Priority)
 	}
-	return cmp.Or(s.validateCounts(), s.validateGang(), s.validatePlacement(), s.Restart.validate(), s.Template.validate())
+	return cmp.Or(
+		s.validateCounts(), s.validateGang(), s.validatePlacement(), s.Restart.validate(), s.Template.validate(),
+		s.validateHealth(), s.validateUpdate(), s.validateSchedule(),
+	)
 }
 
 func (s *ServiceSpec) validateCounts() *InvalidError {

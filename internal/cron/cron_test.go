@@ -1,0 +1,73 @@
+package cron_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/internal/cron"
+)
+
+func TestTicks(t *testing.T) {
+	for _, c := range []struct{ name, line, zone, after, want string }{
+		{"UTC by default", "0 3 * * *", "", "2027-01-01T03:00:00Z", "01-02 03:00 +00, 01-03 03:00 +00"},
+		{"a zone", "0 3 * * *", "Asia/Tokyo", "2027-01-01T00:00:00Z", "01-02 03:00 +09"},
+		{"a time that is left out", "30 2 * * *", "Europe/Berlin", "2027-03-27T00:00:00Z", "03-27 02:30 +01, 03-28 03:00 +02, 03-29 02:30 +02"},
+		{"several that are left out", "0,30 2,3 * * *", "Europe/Berlin", "2027-03-28T00:00:00Z", "03-28 03:00 +02, 03-28 03:30 +02, 03-29 02:00 +02"},
+		{"a time that comes twice", "30 2 * * *", "Europe/Berlin", "2027-10-31T00:00:00Z", "10-31 02:30 +02, 11-01 02:30 +01"},
+		{"from within the second time", "30 2 * * *", "Europe/Berlin", "2027-10-31T01:10:00Z", "11-01 02:30 +01"},
+		{"the first time after those", "0 3 * * *", "Europe/Berlin", "2027-10-31T00:00:00Z", "10-31 03:00 +01, 11-01 03:00 +01"},
+		{"hourly in autumn", "30 * * * *", "Europe/Berlin", "2027-10-31T00:00:00Z", "10-31 02:30 +02, 10-31 02:30 +01, 10-31 03:30 +01"},
+		{"hourly in spring", "@hourly", "Europe/Berlin", "2027-03-27T23:30:00Z", "03-28 01:00 +01, 03-28 03:00 +02, 03-28 04:00 +02"},
+		{"no midnight", "@daily", "America/Havana", "2027-03-13T12:00:00Z", "03-14 01:00 -04, 03-15 00:00 -04"},
+		{"across many changes", "0 12 29 2 *", "America/New_York", "2026-01-01T00:00:00Z", "02-29 12:00 -05"},
+		{"far ahead", "0 0 1 1 *", "Europe/Berlin", "2039-06-01T00:00:00Z", "01-01 00:00 +01, 01-01 00:00 +01, 01-01 00:00 +01"},
+		{"Sunday as 7", "0 0 * * 6-7", "", "2027-01-01T00:00:00Z", "01-02 00:00 +00, 01-03 00:00 +00, 01-09 00:00 +00"},
+		{"a day or a weekday", "0 0 5 * sun", "", "2027-01-01T00:00:00Z", "01-03 00:00 +00, 01-05 00:00 +00"},
+		{"every", "@every 20m", "", "2027-01-01T00:07:00Z", "01-01 00:20 +00, 01-01 00:40 +00"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			zone, err := cron.Zone(c.zone)
+			if err != nil {
+				t.Fatal(err)
+			}
+			schedule, err := cron.Parse(c.line, zone)
+			if err != nil {
+				t.Fatal(err)
+			}
+			at, _ := time.Parse(time.RFC3339, c.after)
+			var ticks []string
+			for range strings.Split(c.want, ",") {
+				at = schedule.Next(at)
+				ticks = append(ticks, at.Format("01-02 15:04 -07"))
+			}
+			if got := strings.Join(ticks, ", "); got != c.want {
+				t.Errorf("got %s, want %s", got, c.want)
+			}
+		})
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	for line, want := range map[string]string{
+		"":                   "not five fields",
+		"0 0 3 * * *":        "not five fields",
+		"61 * * * *":         "above maximum",
+		"*/0 * * * *":        "positive",
+		", * * * *":          "names no",
+		"0 0 30 2 *":         "never comes",
+		"TZ=UTC":             "set timezone",
+		"@reboot":            "not a schedule",
+		"@every 10ms":        "1s or more",
+		"CRON_TZ=UTC @daily": "set timezone",
+	} {
+		if _, err := cron.Parse(line, time.UTC); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", line, err, want)
+		}
+	}
+	for _, name := range []string{"Local", "Mars/Olympus", "../UTC", "./UTC"} {
+		if _, err := cron.Zone(name); err == nil {
+			t.Errorf("%q was taken for a time zone", name)
+		}
+	}
+}

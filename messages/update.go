@@ -1,0 +1,88 @@
+package messages
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+)
+
+const defaultDeadline = 5 * time.Minute
+
+// Slots returns how many slots are updated at once. Zero is all of them.
+func (p *UpdatePolicy) Slots() uint32 {
+	if p == nil || p.Parallelism == nil {
+		return 1
+	}
+	return *p.Parallelism
+}
+
+// Limit returns the time that each new task has to become healthy.
+func (p *UpdatePolicy) Limit() time.Duration {
+	return cmp.Or(p.GetDeadline().AsDuration(), defaultDeadline)
+}
+
+// Failing returns what follows when a new task does not become healthy.
+func (p *UpdatePolicy) Failing() UpdateFailure {
+	return cmp.Or(p.GetOnFailure(), UpdateFailure_UPDATE_FAILURE_ROLLBACK)
+}
+
+// withoutDefaults leaves most specs with no policy to store.
+func (p *UpdatePolicy) withoutDefaults() *UpdatePolicy {
+	if p == nil {
+		return nil
+	}
+	if p.Slots() == 1 {
+		p.Parallelism = nil
+	}
+	if p.Limit() == defaultDeadline {
+		p.Deadline = nil
+	}
+	if p.OnFailure == UpdateFailure_UPDATE_FAILURE_ROLLBACK {
+		p.OnFailure = UpdateFailure_UPDATE_FAILURE_UNSPECIFIED
+	}
+	if proto.Size(p) == 0 {
+		return nil
+	}
+	return p
+}
+
+// Exclusive reports whether two tasks of one slot must never run together, wherever they are.
+func (t *TaskTemplate) Exclusive() bool {
+	return t.GetLeased() || slices.ContainsFunc(t.GetContainer().GetMounts(), func(m *Mount) bool { return m.GetVolume() != "" })
+}
+
+func (s *ServiceSpec) validateUpdate() *InvalidError {
+	p := s.Update
+	_, order := UpdateOrder_name[int32(p.GetOrder())]
+	_, failure := UpdateFailure_name[int32(p.GetOnFailure())]
+	switch {
+	case p == nil:
+		return nil
+	case s.IsJob():
+		return invalid("update", "is only for services")
+	case s.Gang:
+		return invalid("update", "cannot be set with gang, whose tasks are all replaced together")
+	case !order:
+		return invalid("update.order", "must be start-first or stop-first")
+	case !failure:
+		return invalid("update.on_failure", "must be rollback, pause or continue")
+	case p.Order == UpdateOrder_UPDATE_ORDER_START_FIRST && s.Template.Exclusive():
+		return invalid("update.order", "cannot be start-first with a named volume or on_disconnect: stop, which allow only one task of a slot at a time")
+	}
+	return validatePositive("update.deadline", p.Deadline)
+}
+
+// Active reports whether tasks are being replaced. The rollout may be nil.
+func (r *Rollout) Active() bool {
+	return r.GetState() == RolloutState_ROLLOUT_STATE_UPDATING || r.GetState() == RolloutState_ROLLOUT_STATE_ROLLING_BACK
+}
+
+// Paused reports whether an update has failed, and waits for someone to act. The rollout may be nil.
+func (r *Rollout) Paused() bool { return r.GetState() == RolloutState_ROLLOUT_STATE_PAUSED }
+
+// Undone reports whether an update has failed, and is or has been rolled back. The rollout may be nil.
+func (r *Rollout) Undone() bool {
+	return r.GetState() == RolloutState_ROLLOUT_STATE_ROLLING_BACK || r.GetState() == RolloutState_ROLLOUT_STATE_ROLLED_BACK
+}
