@@ -134,6 +134,11 @@ func (c *cluster) audit(ctx context.Context, started int) error {
 	if counts.Started != started {
 		return fmt.Errorf("the nodes have started %d tasks, not %d", counts.Started, started)
 	}
+	return c.auditRoom(ctx)
+}
+
+// auditRoom checks that every node is listed, and none is overcommitted.
+func (c *cluster) auditRoom(ctx context.Context) error {
 	listed := 0
 	for request := (&messages.ListNodesRequest{}); ; {
 		page, err := c.ListNodes(ctx, request)

@@ -12,11 +12,7 @@ import (
 
 // nodeLoss has 200,000 tasks on 5,000 nodes. All the nodes dial again at once, and then a fifth go silent.
 func nodeLoss(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
-	var flags []string
-	if l.Tiny {
-		flags = []string{"--node-timeout", "1s"}
-	}
-	c, err := newCluster(ctx, l, "loss", l.Size(5000, 10), flags...)
+	c, err := newCluster(ctx, l, "loss", l.Size(5000, 10), lossFlags(l)...)
 	if err != nil {
 		return nil, err
 	}
@@ -64,9 +60,9 @@ func (c *cluster) redial(ctx context.Context) error {
 }
 
 // flapping has ten global services on 5,000 nodes, a fifth of which keep coming and going with their
-// tasks gone. It returns the longest that a new job took meanwhile.
+// tasks gone, the last time for long enough to be unreachable. It returns the longest that a new job took meanwhile.
 func flapping(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
-	c, err := newCluster(ctx, l, "flapping", l.Size(5000, 10))
+	c, err := newCluster(ctx, l, "flapping", l.Size(5000, 10), lossFlags(l)...)
 	if err != nil {
 		return nil, err
 	}
@@ -78,11 +74,16 @@ func flapping(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		return nil, err
 	}
 	var longest time.Duration
-	for flap := range l.Size(8, 1) {
-		for _, command := range []string{fmt.Sprint("silence ", c.nodes/5), "resume"} {
-			if _, err := c.crowd.Tell(command); err != nil {
-				return nil, err
-			}
+	for flap, last := 0, l.Size(8, 1); flap <= last; flap++ {
+		_, err := c.crowd.Tell(fmt.Sprint("silence ", c.nodes/5))
+		if err == nil && flap == last {
+			err = c.awaitRunning(ctx, len(specs)*(c.nodes-c.nodes/5))
+		}
+		if err == nil {
+			_, err = c.crowd.Tell("resume")
+		}
+		if err != nil {
+			return nil, err
 		}
 		// By then the nodes are returning, and reporting their losses.
 		time.Sleep(time.Duration(l.Size(500, 50)) * time.Millisecond)
@@ -93,5 +94,13 @@ func flapping(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		longest = max(longest, took)
 	}
 	settled, err := timed(func() error { return errors.Join(c.awaitLinks(ctx), c.awaitRunning(ctx, len(specs)*c.nodes)) })
-	return []lab.Row{milliseconds("flapping", longest), milliseconds("flapping_settled", settled)}, err
+	return []lab.Row{milliseconds("flapping", longest), milliseconds("flapping_settled", settled)}, errors.Join(err, c.auditRoom(ctx))
+}
+
+// lossFlags spares a tiny run the wait for the node timeout.
+func lossFlags(l *lab.Lab) []string {
+	if l.Tiny {
+		return []string{"--node-timeout", "1s"}
+	}
+	return nil
 }
