@@ -49,7 +49,10 @@ func (d *Daemon) startAgent(ctx context.Context) error {
 			d.log.Warn("the agent's certificate could not be renewed", "expires", self.Expiry(), "reason", err)
 		})
 	})
-	d.background.Go(func() { idle.Trim(d.life) })
+	d.background.Go(func() {
+		idle.ShedStartup()
+		idle.Trim(d.life)
+	})
 	return d.node.ready(ctx)
 }
 

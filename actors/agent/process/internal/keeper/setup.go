@@ -28,6 +28,7 @@ func takeOverProcess() signals {
 	// A thread that forks keeps its processor until the child has changed its program.
 	runtime.GOMAXPROCS(forkers + 2)
 	debug.SetGCPercent(50)
+	idle.ShedStartup()
 	go idle.Trim(context.Background())
 
 	s := signals{child: make(chan os.Signal, 1), terminate: make(chan os.Signal, 1)}
