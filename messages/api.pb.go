@@ -42,21 +42,24 @@ const (
 	Verb_VERB_LOAD Verb = 8
 	// Evens a service out over the nodes, in the fewest moves.
 	Verb_VERB_REBALANCE Verb = 9
+	// Brings back the spec of an earlier revision, and keeps the count, the items and the state.
+	Verb_VERB_ROLLBACK Verb = 10
 )
 
 // Enum value maps for Verb.
 var (
 	Verb_name = map[int32]string{
-		0: "VERB_UNSPECIFIED",
-		1: "VERB_SCALE",
-		2: "VERB_START",
-		3: "VERB_STOP",
-		4: "VERB_RESTART",
-		5: "VERB_REMOVE",
-		6: "VERB_RERUN",
-		7: "VERB_RERUN_FAILED",
-		8: "VERB_LOAD",
-		9: "VERB_REBALANCE",
+		0:  "VERB_UNSPECIFIED",
+		1:  "VERB_SCALE",
+		2:  "VERB_START",
+		3:  "VERB_STOP",
+		4:  "VERB_RESTART",
+		5:  "VERB_REMOVE",
+		6:  "VERB_RERUN",
+		7:  "VERB_RERUN_FAILED",
+		8:  "VERB_LOAD",
+		9:  "VERB_REBALANCE",
+		10: "VERB_ROLLBACK",
 	}
 	Verb_value = map[string]int32{
 		"VERB_UNSPECIFIED":  0,
@@ -69,6 +72,7 @@ var (
 		"VERB_RERUN_FAILED": 7,
 		"VERB_LOAD":         8,
 		"VERB_REBALANCE":    9,
+		"VERB_ROLLBACK":     10,
 	}
 )
 
@@ -994,7 +998,9 @@ type Action struct {
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Verb      Verb                   `protobuf:"varint,3,opt,name=verb,proto3,enum=troupe.v1.Verb" json:"verb,omitempty"`
 	// The new number of replicas or completions, when scaling.
-	Count         uint32 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	Count uint32 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	// The revision to roll back to. Zero is the last that differs, and that did not fail as an update.
+	Revision      uint32 `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1053,6 +1059,13 @@ func (x *Action) GetVerb() Verb {
 func (x *Action) GetCount() uint32 {
 	if x != nil {
 		return x.Count
+	}
+	return 0
+}
+
+func (x *Action) GetRevision() uint32 {
+	if x != nil {
+		return x.Revision
 	}
 	return 0
 }
@@ -1256,6 +1269,7 @@ type ListServicesRequest struct {
 	Stale         bool     `protobuf:"varint,6,opt,name=stale,proto3" json:"stale,omitempty"`
 	PageToken     string   `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	WithSpecs     bool     `protobuf:"varint,8,opt,name=with_specs,json=withSpecs,proto3" json:"with_specs,omitempty"`
+	WithRevisions bool     `protobuf:"varint,9,opt,name=with_revisions,json=withRevisions,proto3" json:"with_revisions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1342,6 +1356,13 @@ func (x *ListServicesRequest) GetPageToken() string {
 func (x *ListServicesRequest) GetWithSpecs() bool {
 	if x != nil {
 		return x.WithSpecs
+	}
+	return false
+}
+
+func (x *ListServicesRequest) GetWithRevisions() bool {
+	if x != nil {
+		return x.WithRevisions
 	}
 	return false
 }
@@ -1442,8 +1463,18 @@ type ServiceStatus struct {
 	Rebalancing bool `protobuf:"varint,24,opt,name=rebalancing,proto3" json:"rebalancing,omitempty"`
 	// Why the last rebalance left it less even than it could be, if it did.
 	RebalanceShortfall string `protobuf:"bytes,25,opt,name=rebalance_shortfall,json=rebalanceShortfall,proto3" json:"rebalance_shortfall,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Slots of a service whose task passes its health check, and those of them that are of this iteration.
+	Healthy uint64 `protobuf:"varint,26,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	Updated uint64 `protobuf:"varint,27,opt,name=updated,proto3" json:"updated,omitempty"`
+	// Set during an update, and after one that failed.
+	Rollout *Rollout `protobuf:"bytes,28,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	// For a job with a schedule: its next tick, and how its last run ended, if one has.
+	NextRun *timestamppb.Timestamp `protobuf:"bytes,29,opt,name=next_run,json=nextRun,proto3" json:"next_run,omitempty"`
+	LastRun ServiceState           `protobuf:"varint,30,opt,name=last_run,json=lastRun,proto3,enum=troupe.v1.ServiceState" json:"last_run,omitempty"`
+	// Set if the request asked for them. Oldest first.
+	Revisions     []*Revision `protobuf:"bytes,31,rep,name=revisions,proto3" json:"revisions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ServiceStatus) Reset() {
@@ -1651,10 +1682,52 @@ func (x *ServiceStatus) GetRebalanceShortfall() string {
 	return ""
 }
 
+func (x *ServiceStatus) GetHealthy() uint64 {
+	if x != nil {
+		return x.Healthy
+	}
+	return 0
+}
+
+func (x *ServiceStatus) GetUpdated() uint64 {
+	if x != nil {
+		return x.Updated
+	}
+	return 0
+}
+
+func (x *ServiceStatus) GetRollout() *Rollout {
+	if x != nil {
+		return x.Rollout
+	}
+	return nil
+}
+
+func (x *ServiceStatus) GetNextRun() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NextRun
+	}
+	return nil
+}
+
+func (x *ServiceStatus) GetLastRun() ServiceState {
+	if x != nil {
+		return x.LastRun
+	}
+	return ServiceState_SERVICE_STATE_UNSPECIFIED
+}
+
+func (x *ServiceStatus) GetRevisions() []*Revision {
+	if x != nil {
+		return x.Revisions
+	}
+	return nil
+}
+
 // Wait is one reason why slots have no running task.
 type Wait struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "after", "pools" or another voter; "placement", "concurrency", "restart", "stopping" or "starting".
+	// "after", "pools" or another voter; "placement", "concurrency", "restart", "update", "health", "stopping" or "starting".
 	Stage string `protobuf:"bytes,1,opt,name=stage,proto3" json:"stage,omitempty"`
 	// How many slots wait for it.
 	Count  uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
@@ -1895,6 +1968,7 @@ type TaskInfo struct {
 	Restarts      uint32         `protobuf:"varint,18,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	Devices       []*DeviceGrant `protobuf:"bytes,19,rep,name=devices,proto3" json:"devices,omitempty"`
 	Ports         []*Port        `protobuf:"bytes,20,rep,name=ports,proto3" json:"ports,omitempty"`
+	Health        Health         `protobuf:"varint,21,opt,name=health,proto3,enum=troupe.v1.Health" json:"health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2067,6 +2141,13 @@ func (x *TaskInfo) GetPorts() []*Port {
 		return x.Ports
 	}
 	return nil
+}
+
+func (x *TaskInfo) GetHealth() Health {
+	if x != nil {
+		return x.Health
+	}
+	return Health_HEALTH_UNSPECIFIED
 }
 
 type ListNodesRequest struct {
@@ -3015,12 +3096,13 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"ActRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12+\n" +
-	"\aactions\x18\x02 \x03(\v2\x11.troupe.v1.ActionR\aactions\"u\n" +
+	"\aactions\x18\x02 \x03(\v2\x11.troupe.v1.ActionR\aactions\"\x91\x01\n" +
 	"\x06Action\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
 	"\x04verb\x18\x03 \x01(\x0e2\x0f.troupe.v1.VerbR\x04verb\x12\x14\n" +
-	"\x05count\x18\x04 \x01(\rR\x05count\":\n" +
+	"\x05count\x18\x04 \x01(\rR\x05count\x12\x1a\n" +
+	"\brevision\x18\x05 \x01(\rR\brevision\":\n" +
 	"\vActResponse\x12+\n" +
 	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"F\n" +
 	"\x11RemovePoolRequest\x12\x1d\n" +
@@ -3030,7 +3112,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x12RemovePoolResponse\"a\n" +
 	"\x05Watch\x12#\n" +
 	"\rafter_version\x18\x01 \x01(\x04R\fafterVersion\x123\n" +
-	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xfe\x01\n" +
+	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xa5\x02\n" +
 	"\x13ListServicesRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12%\n" +
 	"\x0eall_namespaces\x18\x02 \x01(\bR\rallNamespaces\x12\x14\n" +
@@ -3041,11 +3123,12 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
 	"page_token\x18\a \x01(\tR\tpageToken\x12\x1d\n" +
 	"\n" +
-	"with_specs\x18\b \x01(\bR\twithSpecs\"\x8e\x01\n" +
+	"with_specs\x18\b \x01(\bR\twithSpecs\x12%\n" +
+	"\x0ewith_revisions\x18\t \x01(\bR\rwithRevisions\"\x8e\x01\n" +
 	"\x14ListServicesResponse\x124\n" +
 	"\bservices\x18\x01 \x03(\v2\x18.troupe.v1.ServiceStatusR\bservices\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xe5\x06\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xe5\b\n" +
 	"\rServiceStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -3075,7 +3158,13 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x04spec\x18\x16 \x01(\v2\x16.troupe.v1.ServiceSpecR\x04spec\x12\x16\n" +
 	"\x06loaded\x18\x17 \x01(\x04R\x06loaded\x12 \n" +
 	"\vrebalancing\x18\x18 \x01(\bR\vrebalancing\x12/\n" +
-	"\x13rebalance_shortfall\x18\x19 \x01(\tR\x12rebalanceShortfall\"i\n" +
+	"\x13rebalance_shortfall\x18\x19 \x01(\tR\x12rebalanceShortfall\x12\x18\n" +
+	"\ahealthy\x18\x1a \x01(\x04R\ahealthy\x12\x18\n" +
+	"\aupdated\x18\x1b \x01(\x04R\aupdated\x12,\n" +
+	"\arollout\x18\x1c \x01(\v2\x12.troupe.v1.RolloutR\arollout\x125\n" +
+	"\bnext_run\x18\x1d \x01(\v2\x1a.google.protobuf.TimestampR\anextRun\x122\n" +
+	"\blast_run\x18\x1e \x01(\x0e2\x17.troupe.v1.ServiceStateR\alastRun\x121\n" +
+	"\trevisions\x18\x1f \x03(\v2\x13.troupe.v1.RevisionR\trevisions\"i\n" +
 	"\x04Wait\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
@@ -3093,7 +3182,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\tpage_size\x18\a \x01(\rR\bpageSize\"f\n" +
 	"\x11ListTasksResponse\x12)\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x13.troupe.v1.TaskInfoR\x05tasks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd5\x05\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x80\x06\n" +
 	"\bTaskInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x18\n" +
@@ -3117,7 +3206,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\bended_at\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12\x1a\n" +
 	"\brestarts\x18\x12 \x01(\rR\brestarts\x120\n" +
 	"\adevices\x18\x13 \x03(\v2\x16.troupe.v1.DeviceGrantR\adevices\x12%\n" +
-	"\x05ports\x18\x14 \x03(\v2\x0f.troupe.v1.PortR\x05portsB\f\n" +
+	"\x05ports\x18\x14 \x03(\v2\x0f.troupe.v1.PortR\x05ports\x12)\n" +
+	"\x06health\x18\x15 \x01(\x0e2\x11.troupe.v1.HealthR\x06healthB\f\n" +
 	"\n" +
 	"_exit_code\"[\n" +
 	"\x10ListNodesRequest\x12\x14\n" +
@@ -3188,7 +3278,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05sinceB\a\n" +
 	"\x05_tail\"8\n" +
 	"\fLogsResponse\x12(\n" +
-	"\x05lines\x18\x01 \x03(\v2\x12.troupe.v1.LogLineR\x05lines*\xb8\x01\n" +
+	"\x05lines\x18\x01 \x03(\v2\x12.troupe.v1.LogLineR\x05lines*\xcb\x01\n" +
 	"\x04Verb\x12\x14\n" +
 	"\x10VERB_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -3202,7 +3292,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"VERB_RERUN\x10\x06\x12\x15\n" +
 	"\x11VERB_RERUN_FAILED\x10\a\x12\r\n" +
 	"\tVERB_LOAD\x10\b\x12\x12\n" +
-	"\x0eVERB_REBALANCE\x10\t*g\n" +
+	"\x0eVERB_REBALANCE\x10\t\x12\x11\n" +
+	"\rVERB_ROLLBACK\x10\n" +
+	"*g\n" +
 	"\tReadiness\x12\x19\n" +
 	"\x15READINESS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11READINESS_NOT_YET\x10\x01\x12\x13\n" +
@@ -3288,14 +3380,17 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(Mode)(0),                     // 46: troupe.v1.Mode
 	(ServiceState)(0),             // 47: troupe.v1.ServiceState
 	(*timestamppb.Timestamp)(nil), // 48: google.protobuf.Timestamp
-	(TaskState)(0),                // 49: troupe.v1.TaskState
-	(DesiredState)(0),             // 50: troupe.v1.DesiredState
-	(*Grant)(nil),                 // 51: troupe.v1.Grant
-	(*DeviceGrant)(nil),           // 52: troupe.v1.DeviceGrant
-	(*Port)(nil),                  // 53: troupe.v1.Port
-	(NodeState)(0),                // 54: troupe.v1.NodeState
-	(*Resources)(nil),             // 55: troupe.v1.Resources
-	(*LogLine)(nil),               // 56: troupe.v1.LogLine
+	(*Rollout)(nil),               // 49: troupe.v1.Rollout
+	(*Revision)(nil),              // 50: troupe.v1.Revision
+	(TaskState)(0),                // 51: troupe.v1.TaskState
+	(DesiredState)(0),             // 52: troupe.v1.DesiredState
+	(*Grant)(nil),                 // 53: troupe.v1.Grant
+	(*DeviceGrant)(nil),           // 54: troupe.v1.DeviceGrant
+	(*Port)(nil),                  // 55: troupe.v1.Port
+	(Health)(0),                   // 56: troupe.v1.Health
+	(NodeState)(0),                // 57: troupe.v1.NodeState
+	(*Resources)(nil),             // 58: troupe.v1.Resources
+	(*LogLine)(nil),               // 59: troupe.v1.LogLine
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
@@ -3330,57 +3425,62 @@ var file_troupe_v1_api_proto_depIdxs = []int32{
 	48, // 29: troupe.v1.ServiceStatus.started_at:type_name -> google.protobuf.Timestamp
 	48, // 30: troupe.v1.ServiceStatus.ended_at:type_name -> google.protobuf.Timestamp
 	42, // 31: troupe.v1.ServiceStatus.spec:type_name -> troupe.v1.ServiceSpec
-	26, // 32: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
-	49, // 33: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
-	50, // 34: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
-	51, // 35: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
-	48, // 36: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
-	48, // 37: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
-	48, // 38: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
-	52, // 39: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
-	53, // 40: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
-	29, // 41: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
-	54, // 42: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
-	40, // 43: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
-	55, // 44: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
-	55, // 45: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
-	48, // 46: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
-	32, // 47: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
-	41, // 48: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
-	44, // 49: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
-	37, // 50: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
-	45, // 51: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
-	48, // 52: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	56, // 53: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
-	2,  // 54: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
-	6,  // 55: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
-	14, // 56: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
-	17, // 57: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
-	20, // 58: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
-	10, // 59: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
-	24, // 60: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
-	27, // 61: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
-	30, // 62: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
-	33, // 63: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
-	35, // 64: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
-	38, // 65: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	5,  // 66: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	7,  // 67: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
-	16, // 68: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	18, // 69: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	21, // 70: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	11, // 71: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
-	25, // 72: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	28, // 73: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	31, // 74: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	34, // 75: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	36, // 76: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	39, // 77: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	66, // [66:78] is the sub-list for method output_type
-	54, // [54:66] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	49, // 32: troupe.v1.ServiceStatus.rollout:type_name -> troupe.v1.Rollout
+	48, // 33: troupe.v1.ServiceStatus.next_run:type_name -> google.protobuf.Timestamp
+	47, // 34: troupe.v1.ServiceStatus.last_run:type_name -> troupe.v1.ServiceState
+	50, // 35: troupe.v1.ServiceStatus.revisions:type_name -> troupe.v1.Revision
+	26, // 36: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
+	51, // 37: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
+	52, // 38: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
+	53, // 39: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
+	48, // 40: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
+	48, // 41: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
+	48, // 42: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
+	54, // 43: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
+	55, // 44: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
+	56, // 45: troupe.v1.TaskInfo.health:type_name -> troupe.v1.Health
+	29, // 46: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
+	57, // 47: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
+	40, // 48: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
+	58, // 49: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
+	58, // 50: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
+	48, // 51: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
+	32, // 52: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
+	41, // 53: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
+	44, // 54: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
+	37, // 55: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
+	45, // 56: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
+	48, // 57: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	59, // 58: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
+	2,  // 59: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
+	6,  // 60: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
+	14, // 61: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
+	17, // 62: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
+	20, // 63: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
+	10, // 64: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
+	24, // 65: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
+	27, // 66: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
+	30, // 67: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
+	33, // 68: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
+	35, // 69: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
+	38, // 70: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
+	5,  // 71: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 72: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	16, // 73: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	18, // 74: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	21, // 75: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 76: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	25, // 77: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	28, // 78: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	31, // 79: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	34, // 80: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	36, // 81: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	39, // 82: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	71, // [71:83] is the sub-list for method output_type
+	59, // [59:71] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_api_proto_init() }

@@ -68,7 +68,7 @@ type TroupeServiceClient interface {
 	Apply(context.Context, *messages.ApplyRequest) (*messages.ApplyResponse, error)
 	// Preview says what an Apply would change and where its tasks would go, and stores nothing.
 	Preview(context.Context, *messages.PreviewRequest) (*messages.PreviewResponse, error)
-	// Act scales, starts, loads, stops, restarts, reruns, rebalances or removes services, all or none.
+	// Act scales, starts, loads, stops, restarts, reruns, rebalances, rolls back or removes services, all or none.
 	Act(context.Context, *messages.ActRequest) (*messages.ActResponse, error)
 	// RemovePool removes a pool that no service claims.
 	RemovePool(context.Context, *messages.RemovePoolRequest) (*messages.RemovePoolResponse, error)
@@ -302,7 +302,7 @@ type TroupeServiceHandler interface {
 	Apply(context.Context, *messages.ApplyRequest) (*messages.ApplyResponse, error)
 	// Preview says what an Apply would change and where its tasks would go, and stores nothing.
 	Preview(context.Context, *messages.PreviewRequest) (*messages.PreviewResponse, error)
-	// Act scales, starts, loads, stops, restarts, reruns, rebalances or removes services, all or none.
+	// Act scales, starts, loads, stops, restarts, reruns, rebalances, rolls back or removes services, all or none.
 	Act(context.Context, *messages.ActRequest) (*messages.ActResponse, error)
 	// RemovePool removes a pool that no service claims.
 	RemovePool(context.Context, *messages.RemovePoolRequest) (*messages.RemovePoolResponse, error)
