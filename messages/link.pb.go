@@ -82,6 +82,9 @@ type AgentFrame struct {
 	//	*AgentFrame_Statuses
 	//	*AgentFrame_LogReply
 	//	*AgentFrame_Lease
+	//	*AgentFrame_Forwarding
+	//	*AgentFrame_Rerouted
+	//	*AgentFrame_Departure
 	Kind          isAgentFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -169,6 +172,33 @@ func (x *AgentFrame) GetLease() *Lease {
 	return nil
 }
 
+func (x *AgentFrame) GetForwarding() *Forwarding {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Forwarding); ok {
+			return x.Forwarding
+		}
+	}
+	return nil
+}
+
+func (x *AgentFrame) GetRerouted() *Rerouted {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Rerouted); ok {
+			return x.Rerouted
+		}
+	}
+	return nil
+}
+
+func (x *AgentFrame) GetDeparture() *Departure {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Departure); ok {
+			return x.Departure
+		}
+	}
+	return nil
+}
+
 type isAgentFrame_Kind interface {
 	isAgentFrame_Kind()
 }
@@ -193,6 +223,18 @@ type AgentFrame_Lease struct {
 	Lease *Lease `protobuf:"bytes,5,opt,name=lease,proto3,oneof"`
 }
 
+type AgentFrame_Forwarding struct {
+	Forwarding *Forwarding `protobuf:"bytes,12,opt,name=forwarding,proto3,oneof"`
+}
+
+type AgentFrame_Rerouted struct {
+	Rerouted *Rerouted `protobuf:"bytes,13,opt,name=rerouted,proto3,oneof"`
+}
+
+type AgentFrame_Departure struct {
+	Departure *Departure `protobuf:"bytes,14,opt,name=departure,proto3,oneof"`
+}
+
 func (*AgentFrame_Hello) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Heartbeat) isAgentFrame_Kind() {}
@@ -202,6 +244,12 @@ func (*AgentFrame_Statuses) isAgentFrame_Kind() {}
 func (*AgentFrame_LogReply) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Lease) isAgentFrame_Kind() {}
+
+func (*AgentFrame_Forwarding) isAgentFrame_Kind() {}
+
+func (*AgentFrame_Rerouted) isAgentFrame_Kind() {}
+
+func (*AgentFrame_Departure) isAgentFrame_Kind() {}
 
 // ServerFrame is anything that a server may send to an agent.
 type ServerFrame struct {
@@ -215,6 +263,8 @@ type ServerFrame struct {
 	//	*ServerFrame_LogRequest
 	//	*ServerFrame_Directory
 	//	*ServerFrame_Lease
+	//	*ServerFrame_Routes
+	//	*ServerFrame_Departure
 	Kind          isServerFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -320,6 +370,24 @@ func (x *ServerFrame) GetLease() *Lease {
 	return nil
 }
 
+func (x *ServerFrame) GetRoutes() *Routes {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerFrame_Routes); ok {
+			return x.Routes
+		}
+	}
+	return nil
+}
+
+func (x *ServerFrame) GetDeparture() *Departure {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerFrame_Departure); ok {
+			return x.Departure
+		}
+	}
+	return nil
+}
+
 type isServerFrame_Kind interface {
 	isServerFrame_Kind()
 }
@@ -353,6 +421,14 @@ type ServerFrame_Lease struct {
 	Lease *Lease `protobuf:"bytes,22,opt,name=lease,proto3,oneof"`
 }
 
+type ServerFrame_Routes struct {
+	Routes *Routes `protobuf:"bytes,40,opt,name=routes,proto3,oneof"`
+}
+
+type ServerFrame_Departure struct {
+	Departure *Departure `protobuf:"bytes,41,opt,name=departure,proto3,oneof"`
+}
+
 func (*ServerFrame_Welcome) isServerFrame_Kind() {}
 
 func (*ServerFrame_Refused) isServerFrame_Kind() {}
@@ -366,6 +442,10 @@ func (*ServerFrame_LogRequest) isServerFrame_Kind() {}
 func (*ServerFrame_Directory) isServerFrame_Kind() {}
 
 func (*ServerFrame_Lease) isServerFrame_Kind() {}
+
+func (*ServerFrame_Routes) isServerFrame_Kind() {}
+
+func (*ServerFrame_Departure) isServerFrame_Kind() {}
 
 // Hello opens a link.
 type Hello struct {
@@ -470,8 +550,12 @@ type Welcome struct {
 	Cluster        string `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	Node           uint64 `protobuf:"varint,3,opt,name=node,proto3" json:"node,omitempty"`
 	HeartbeatNanos int64  `protobuf:"varint,4,opt,name=heartbeat_nanos,json=heartbeatNanos,proto3" json:"heartbeat_nanos,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Routes follow. Otherwise there are none.
+	Routes bool `protobuf:"varint,10,opt,name=routes,proto3" json:"routes,omitempty"`
+	// What is stored of the node's forwarder.
+	Forwarding    *Forwarding `protobuf:"bytes,11,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Welcome) Reset() {
@@ -530,6 +614,20 @@ func (x *Welcome) GetHeartbeatNanos() int64 {
 		return x.HeartbeatNanos
 	}
 	return 0
+}
+
+func (x *Welcome) GetRoutes() bool {
+	if x != nil {
+		return x.Routes
+	}
+	return false
+}
+
+func (x *Welcome) GetForwarding() *Forwarding {
+	if x != nil {
+		return x.Forwarding
+	}
+	return nil
 }
 
 // Directory tells an agent where the servers are. A follower sends it in place of a Welcome, and the
@@ -989,7 +1087,9 @@ type Assign struct {
 	Task     *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	Revision *Revision              `protobuf:"bytes,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// The instance of the driver that may start the task. If empty, it may only be adopted.
-	Instance      string `protobuf:"bytes,3,opt,name=instance,proto3" json:"instance,omitempty"`
+	Instance string `protobuf:"bytes,3,opt,name=instance,proto3" json:"instance,omitempty"`
+	// The task is to stop because its agent was interrupted, which no server knows.
+	Interrupted   bool `protobuf:"varint,10,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1045,6 +1145,13 @@ func (x *Assign) GetInstance() string {
 	return ""
 }
 
+func (x *Assign) GetInterrupted() bool {
+	if x != nil {
+		return x.Interrupted
+	}
+	return false
+}
+
 // Interrupt asks an agent to stop every task and start no more. It is sent back once their ends are
 // in the journal.
 type Interrupt struct {
@@ -1095,15 +1202,20 @@ var File_troupe_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_link_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\x8b\x02\n" +
+	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\xad\x03\n" +
 	"\n" +
 	"AgentFrame\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.troupe.v1.HelloH\x00R\x05hello\x124\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x14.troupe.v1.HeartbeatH\x00R\theartbeat\x121\n" +
 	"\bstatuses\x18\x03 \x01(\v2\x13.troupe.v1.StatusesH\x00R\bstatuses\x122\n" +
 	"\tlog_reply\x18\x04 \x01(\v2\x13.troupe.v1.LogReplyH\x00R\blogReply\x12(\n" +
-	"\x05lease\x18\x05 \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05leaseB\x06\n" +
-	"\x04kindJ\x04\b\x10\x10d\"\x81\x03\n" +
+	"\x05lease\x18\x05 \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05lease\x127\n" +
+	"\n" +
+	"forwarding\x18\f \x01(\v2\x15.troupe.v1.ForwardingH\x00R\n" +
+	"forwarding\x121\n" +
+	"\brerouted\x18\r \x01(\v2\x13.troupe.v1.ReroutedH\x00R\brerouted\x124\n" +
+	"\tdeparture\x18\x0e \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdepartureB\x06\n" +
+	"\x04kindJ\x04\b\x10\x10d\"\xe4\x03\n" +
 	"\vServerFrame\x12.\n" +
 	"\awelcome\x18\x10 \x01(\v2\x12.troupe.v1.WelcomeH\x00R\awelcome\x12.\n" +
 	"\arefused\x18\x11 \x01(\v2\x12.troupe.v1.FailureH\x00R\arefused\x124\n" +
@@ -1112,7 +1224,9 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\vlog_request\x18\x14 \x01(\v2\x15.troupe.v1.LogRequestH\x00R\n" +
 	"logRequest\x124\n" +
 	"\tdirectory\x18\x15 \x01(\v2\x14.troupe.v1.DirectoryH\x00R\tdirectory\x12(\n" +
-	"\x05lease\x18\x16 \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05leaseB\x06\n" +
+	"\x05lease\x18\x16 \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05lease\x12+\n" +
+	"\x06routes\x18( \x01(\v2\x11.troupe.v1.RoutesH\x00R\x06routes\x124\n" +
+	"\tdeparture\x18) \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdepartureB\x06\n" +
 	"\x04kind\"\xc1\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12/\n" +
@@ -1124,12 +1238,17 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\aprocess\x18\a \x01(\x04R\aprocess\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"|\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcb\x01\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\x04R\x04node\x12'\n" +
-	"\x0fheartbeat_nanos\x18\x04 \x01(\x03R\x0eheartbeatNanos\"=\n" +
+	"\x0fheartbeat_nanos\x18\x04 \x01(\x03R\x0eheartbeatNanos\x12\x16\n" +
+	"\x06routes\x18\n" +
+	" \x01(\bR\x06routes\x125\n" +
+	"\n" +
+	"forwarding\x18\v \x01(\v2\x15.troupe.v1.ForwardingR\n" +
+	"forwarding\"=\n" +
 	"\tDirectory\x12\x18\n" +
 	"\aservers\x18\x01 \x03(\tR\aservers\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\"7\n" +
@@ -1157,11 +1276,13 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\afailure\x18\x03 \x01(\v2\x12.troupe.v1.FailureR\afailure\"$\n" +
 	"\n" +
 	"Disconnect\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\"z\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\"\x9c\x01\n" +
 	"\x06Assign\x12#\n" +
 	"\x04task\x18\x01 \x01(\v2\x0f.troupe.v1.TaskR\x04task\x12/\n" +
 	"\brevision\x18\x02 \x01(\v2\x13.troupe.v1.RevisionR\brevision\x12\x1a\n" +
-	"\binstance\x18\x03 \x01(\tR\binstance\"#\n" +
+	"\binstance\x18\x03 \x01(\tR\binstance\x12 \n" +
+	"\vinterrupted\x18\n" +
+	" \x01(\bR\vinterrupted\"#\n" +
 	"\tInterrupt\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason*X\n" +
 	"\n" +
@@ -1201,15 +1322,19 @@ var file_troupe_v1_link_proto_goTypes = []any{
 	(*Assign)(nil),      // 13: troupe.v1.Assign
 	(*Interrupt)(nil),   // 14: troupe.v1.Interrupt
 	nil,                 // 15: troupe.v1.Hello.LabelsEntry
-	(*Failure)(nil),     // 16: troupe.v1.Failure
-	(*Identity)(nil),    // 17: troupe.v1.Identity
-	(*Resources)(nil),   // 18: troupe.v1.Resources
-	(*TaskStatus)(nil),  // 19: troupe.v1.TaskStatus
-	(*Task)(nil),        // 20: troupe.v1.Task
-	(*Revision)(nil),    // 21: troupe.v1.Revision
-	(*TaskRef)(nil),     // 22: troupe.v1.TaskRef
-	(*LogQuery)(nil),    // 23: troupe.v1.LogQuery
-	(*LogBatch)(nil),    // 24: troupe.v1.LogBatch
+	(*Forwarding)(nil),  // 16: troupe.v1.Forwarding
+	(*Rerouted)(nil),    // 17: troupe.v1.Rerouted
+	(*Departure)(nil),   // 18: troupe.v1.Departure
+	(*Failure)(nil),     // 19: troupe.v1.Failure
+	(*Routes)(nil),      // 20: troupe.v1.Routes
+	(*Identity)(nil),    // 21: troupe.v1.Identity
+	(*Resources)(nil),   // 22: troupe.v1.Resources
+	(*TaskStatus)(nil),  // 23: troupe.v1.TaskStatus
+	(*Task)(nil),        // 24: troupe.v1.Task
+	(*Revision)(nil),    // 25: troupe.v1.Revision
+	(*TaskRef)(nil),     // 26: troupe.v1.TaskRef
+	(*LogQuery)(nil),    // 27: troupe.v1.LogQuery
+	(*LogBatch)(nil),    // 28: troupe.v1.LogBatch
 }
 var file_troupe_v1_link_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.AgentFrame.hello:type_name -> troupe.v1.Hello
@@ -1217,32 +1342,38 @@ var file_troupe_v1_link_proto_depIdxs = []int32{
 	8,  // 2: troupe.v1.AgentFrame.statuses:type_name -> troupe.v1.Statuses
 	11, // 3: troupe.v1.AgentFrame.log_reply:type_name -> troupe.v1.LogReply
 	6,  // 4: troupe.v1.AgentFrame.lease:type_name -> troupe.v1.Lease
-	4,  // 5: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
-	16, // 6: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
-	7,  // 7: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	9,  // 8: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
-	10, // 9: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
-	5,  // 10: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
-	6,  // 11: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
-	17, // 12: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
-	18, // 13: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
-	15, // 14: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
-	19, // 15: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
-	20, // 16: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
-	21, // 17: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
-	22, // 18: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
-	22, // 19: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
-	23, // 20: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
-	0,  // 21: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
-	24, // 22: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
-	16, // 23: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
-	20, // 24: troupe.v1.Assign.task:type_name -> troupe.v1.Task
-	21, // 25: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	16, // 5: troupe.v1.AgentFrame.forwarding:type_name -> troupe.v1.Forwarding
+	17, // 6: troupe.v1.AgentFrame.rerouted:type_name -> troupe.v1.Rerouted
+	18, // 7: troupe.v1.AgentFrame.departure:type_name -> troupe.v1.Departure
+	4,  // 8: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
+	19, // 9: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
+	7,  // 10: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	9,  // 11: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
+	10, // 12: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
+	5,  // 13: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
+	6,  // 14: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
+	20, // 15: troupe.v1.ServerFrame.routes:type_name -> troupe.v1.Routes
+	18, // 16: troupe.v1.ServerFrame.departure:type_name -> troupe.v1.Departure
+	21, // 17: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
+	22, // 18: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
+	15, // 19: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
+	16, // 20: troupe.v1.Welcome.forwarding:type_name -> troupe.v1.Forwarding
+	23, // 21: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
+	24, // 22: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
+	25, // 23: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
+	26, // 24: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
+	26, // 25: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
+	27, // 26: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
+	0,  // 27: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
+	28, // 28: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
+	19, // 29: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
+	24, // 30: troupe.v1.Assign.task:type_name -> troupe.v1.Task
+	25, // 31: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_link_proto_init() }
@@ -1253,6 +1384,7 @@ func file_troupe_v1_link_proto_init() {
 	file_troupe_v1_failure_proto_init()
 	file_troupe_v1_logs_proto_init()
 	file_troupe_v1_objects_proto_init()
+	file_troupe_v1_routes_proto_init()
 	file_troupe_v1_spec_proto_init()
 	file_troupe_v1_link_proto_msgTypes[0].OneofWrappers = []any{
 		(*AgentFrame_Hello)(nil),
@@ -1260,6 +1392,9 @@ func file_troupe_v1_link_proto_init() {
 		(*AgentFrame_Statuses)(nil),
 		(*AgentFrame_LogReply)(nil),
 		(*AgentFrame_Lease)(nil),
+		(*AgentFrame_Forwarding)(nil),
+		(*AgentFrame_Rerouted)(nil),
+		(*AgentFrame_Departure)(nil),
 	}
 	file_troupe_v1_link_proto_msgTypes[1].OneofWrappers = []any{
 		(*ServerFrame_Welcome)(nil),
@@ -1269,6 +1404,8 @@ func file_troupe_v1_link_proto_init() {
 		(*ServerFrame_LogRequest)(nil),
 		(*ServerFrame_Directory)(nil),
 		(*ServerFrame_Lease)(nil),
+		(*ServerFrame_Routes)(nil),
+		(*ServerFrame_Departure)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

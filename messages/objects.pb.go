@@ -583,7 +583,9 @@ type Service struct {
 	// It has no health check, and has started tasks that have yet to run for a moment.
 	OnProbation bool `protobuf:"varint,21,opt,name=on_probation,json=onProbation,proto3" json:"on_probation,omitempty"`
 	// The ticks of a job's schedule up to this time have been dealt with.
-	LastTick      int64 `protobuf:"varint,22,opt,name=last_tick,json=lastTick,proto3" json:"last_tick,omitempty"`
+	LastTick int64 `protobuf:"varint,22,opt,name=last_tick,json=lastTick,proto3" json:"last_tick,omitempty"`
+	// The published ports that it holds.
+	Published     []*PublishedPort `protobuf:"bytes,30,rep,name=published,proto3" json:"published,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -770,6 +772,13 @@ func (x *Service) GetLastTick() int64 {
 		return x.LastTick
 	}
 	return 0
+}
+
+func (x *Service) GetPublished() []*PublishedPort {
+	if x != nil {
+		return x.Published
+	}
+	return nil
 }
 
 // Rollout is the progress of a service's last update.
@@ -1948,7 +1957,8 @@ type Node struct {
 	// How long each lease that it is granted lasts, in nanoseconds.
 	Lease int64 `protobuf:"varint,9,opt,name=lease,proto3" json:"lease,omitempty"`
 	// It has been removed, and the record stays only until its leases have run out.
-	Removed       bool `protobuf:"varint,10,opt,name=removed,proto3" json:"removed,omitempty"`
+	Removed       bool        `protobuf:"varint,10,opt,name=removed,proto3" json:"removed,omitempty"`
+	Forwarding    *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2051,6 +2061,13 @@ func (x *Node) GetRemoved() bool {
 		return x.Removed
 	}
 	return false
+}
+
+func (x *Node) GetForwarding() *Forwarding {
+	if x != nil {
+		return x.Forwarding
+	}
+	return nil
 }
 
 // Tombstone keeps a removed provider from coming back.
@@ -2822,7 +2839,7 @@ var File_troupe_v1_objects_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/objects.proto\x12\ttroupe.v1\x1a\x14troupe/v1/spec.proto\"\x8b\x02\n" +
+	"\x17troupe/v1/objects.proto\x12\ttroupe.v1\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\x8b\x02\n" +
 	"\x04Meta\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
 	"\x06writer\x18\x02 \x01(\tR\x06writer\x12!\n" +
@@ -2832,7 +2849,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\n" +
 	"last_event\x18\x06 \x01(\x04R\tlastEvent\x12'\n" +
 	"\x0ftombstone_floor\x18\a \x01(\x04R\x0etombstoneFloor\x12$\n" +
-	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\"\xc6\x05\n" +
+	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\"\xfe\x05\n" +
 	"\aService\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -2863,7 +2880,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\voldest_kept\x18\x14 \x01(\rR\n" +
 	"oldestKept\x12!\n" +
 	"\fon_probation\x18\x15 \x01(\bR\vonProbation\x12\x1b\n" +
-	"\tlast_tick\x18\x16 \x01(\x03R\blastTick\"\xb9\x01\n" +
+	"\tlast_tick\x18\x16 \x01(\x03R\blastTick\x126\n" +
+	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"\xb9\x01\n" +
 	"\aRollout\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.troupe.v1.RolloutStateR\x05state\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\rR\x04from\x12(\n" +
@@ -2965,7 +2983,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
 	"\x04node\x18\x03 \x01(\v2\x0f.troupe.v1.NodeH\x00R\x04node\x12%\n" +
 	"\x04pool\x18\x04 \x01(\v2\x0f.troupe.v1.PoolH\x00R\x04poolB\x06\n" +
-	"\x04kind\"\xf9\x03\n" +
+	"\x04kind\"\xb0\x04\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.troupe.v1.NodeStateR\x05state\x122\n" +
@@ -2978,7 +2996,10 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x0edrain_deadline\x18\b \x01(\x03R\rdrainDeadline\x12\x14\n" +
 	"\x05lease\x18\t \x01(\x03R\x05lease\x12\x18\n" +
 	"\aremoved\x18\n" +
-	" \x01(\bR\aremoved\x1a9\n" +
+	" \x01(\bR\aremoved\x125\n" +
+	"\n" +
+	"forwarding\x18\x14 \x01(\v2\x15.troupe.v1.ForwardingR\n" +
+	"forwarding\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
@@ -3121,83 +3142,87 @@ func file_troupe_v1_objects_proto_rawDescGZIP() []byte {
 var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
 var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_troupe_v1_objects_proto_goTypes = []any{
-	(RolloutState)(0),    // 0: troupe.v1.RolloutState
-	(ServiceState)(0),    // 1: troupe.v1.ServiceState
-	(Health)(0),          // 2: troupe.v1.Health
-	(TaskState)(0),       // 3: troupe.v1.TaskState
-	(DesiredState)(0),    // 4: troupe.v1.DesiredState
-	(NodeState)(0),       // 5: troupe.v1.NodeState
-	(Role)(0),            // 6: troupe.v1.Role
-	(*Meta)(nil),         // 7: troupe.v1.Meta
-	(*Service)(nil),      // 8: troupe.v1.Service
-	(*Rollout)(nil),      // 9: troupe.v1.Rollout
-	(*Revision)(nil),     // 10: troupe.v1.Revision
-	(*ItemPage)(nil),     // 11: troupe.v1.ItemPage
-	(*ProgressPage)(nil), // 12: troupe.v1.ProgressPage
-	(*Attempts)(nil),     // 13: troupe.v1.Attempts
-	(*Task)(nil),         // 14: troupe.v1.Task
-	(*DeviceGrant)(nil),  // 15: troupe.v1.DeviceGrant
-	(*Muster)(nil),       // 16: troupe.v1.Muster
-	(*TaskRef)(nil),      // 17: troupe.v1.TaskRef
-	(*Handover)(nil),     // 18: troupe.v1.Handover
-	(*Halt)(nil),         // 19: troupe.v1.Halt
-	(*Grant)(nil),        // 20: troupe.v1.Grant
-	(*Provider)(nil),     // 21: troupe.v1.Provider
-	(*Node)(nil),         // 22: troupe.v1.Node
-	(*Tombstone)(nil),    // 23: troupe.v1.Tombstone
-	(*Event)(nil),        // 24: troupe.v1.Event
-	(*Receipt)(nil),      // 25: troupe.v1.Receipt
-	(*Change)(nil),       // 26: troupe.v1.Change
-	(*Credential)(nil),   // 27: troupe.v1.Credential
-	(*Server)(nil),       // 28: troupe.v1.Server
-	(*Entry)(nil),        // 29: troupe.v1.Entry
-	(*Identity)(nil),     // 30: troupe.v1.Identity
-	(*Run)(nil),          // 31: troupe.v1.Run
-	(*TaskStatus)(nil),   // 32: troupe.v1.TaskStatus
-	nil,                  // 33: troupe.v1.Node.LabelsEntry
-	nil,                  // 34: troupe.v1.Node.SetLabelsEntry
-	(*ServiceSpec)(nil),  // 35: troupe.v1.ServiceSpec
-	(*Port)(nil),         // 36: troupe.v1.Port
-	(*Pool)(nil),         // 37: troupe.v1.Pool
-	(*Resources)(nil),    // 38: troupe.v1.Resources
+	(RolloutState)(0),     // 0: troupe.v1.RolloutState
+	(ServiceState)(0),     // 1: troupe.v1.ServiceState
+	(Health)(0),           // 2: troupe.v1.Health
+	(TaskState)(0),        // 3: troupe.v1.TaskState
+	(DesiredState)(0),     // 4: troupe.v1.DesiredState
+	(NodeState)(0),        // 5: troupe.v1.NodeState
+	(Role)(0),             // 6: troupe.v1.Role
+	(*Meta)(nil),          // 7: troupe.v1.Meta
+	(*Service)(nil),       // 8: troupe.v1.Service
+	(*Rollout)(nil),       // 9: troupe.v1.Rollout
+	(*Revision)(nil),      // 10: troupe.v1.Revision
+	(*ItemPage)(nil),      // 11: troupe.v1.ItemPage
+	(*ProgressPage)(nil),  // 12: troupe.v1.ProgressPage
+	(*Attempts)(nil),      // 13: troupe.v1.Attempts
+	(*Task)(nil),          // 14: troupe.v1.Task
+	(*DeviceGrant)(nil),   // 15: troupe.v1.DeviceGrant
+	(*Muster)(nil),        // 16: troupe.v1.Muster
+	(*TaskRef)(nil),       // 17: troupe.v1.TaskRef
+	(*Handover)(nil),      // 18: troupe.v1.Handover
+	(*Halt)(nil),          // 19: troupe.v1.Halt
+	(*Grant)(nil),         // 20: troupe.v1.Grant
+	(*Provider)(nil),      // 21: troupe.v1.Provider
+	(*Node)(nil),          // 22: troupe.v1.Node
+	(*Tombstone)(nil),     // 23: troupe.v1.Tombstone
+	(*Event)(nil),         // 24: troupe.v1.Event
+	(*Receipt)(nil),       // 25: troupe.v1.Receipt
+	(*Change)(nil),        // 26: troupe.v1.Change
+	(*Credential)(nil),    // 27: troupe.v1.Credential
+	(*Server)(nil),        // 28: troupe.v1.Server
+	(*Entry)(nil),         // 29: troupe.v1.Entry
+	(*Identity)(nil),      // 30: troupe.v1.Identity
+	(*Run)(nil),           // 31: troupe.v1.Run
+	(*TaskStatus)(nil),    // 32: troupe.v1.TaskStatus
+	nil,                   // 33: troupe.v1.Node.LabelsEntry
+	nil,                   // 34: troupe.v1.Node.SetLabelsEntry
+	(*PublishedPort)(nil), // 35: troupe.v1.PublishedPort
+	(*ServiceSpec)(nil),   // 36: troupe.v1.ServiceSpec
+	(*Port)(nil),          // 37: troupe.v1.Port
+	(*Pool)(nil),          // 38: troupe.v1.Pool
+	(*Resources)(nil),     // 39: troupe.v1.Resources
+	(*Forwarding)(nil),    // 40: troupe.v1.Forwarding
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
 	1,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
 	9,  // 1: troupe.v1.Service.rollout:type_name -> troupe.v1.Rollout
-	0,  // 2: troupe.v1.Rollout.state:type_name -> troupe.v1.RolloutState
-	35, // 3: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
-	3,  // 4: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
-	4,  // 5: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
-	20, // 6: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
-	18, // 7: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
-	15, // 8: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
-	36, // 9: troupe.v1.Task.ports:type_name -> troupe.v1.Port
-	16, // 10: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
-	2,  // 11: troupe.v1.Task.health:type_name -> troupe.v1.Health
-	36, // 12: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
-	17, // 13: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
-	17, // 14: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
-	19, // 15: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
-	17, // 16: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
-	22, // 17: troupe.v1.Provider.node:type_name -> troupe.v1.Node
-	37, // 18: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
-	5,  // 19: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
-	38, // 20: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
-	33, // 21: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
-	34, // 22: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
-	21, // 23: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
-	26, // 24: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	6,  // 25: troupe.v1.Credential.role:type_name -> troupe.v1.Role
-	14, // 26: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	32, // 27: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	17, // 28: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	3,  // 29: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	2,  // 30: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	35, // 2: troupe.v1.Service.published:type_name -> troupe.v1.PublishedPort
+	0,  // 3: troupe.v1.Rollout.state:type_name -> troupe.v1.RolloutState
+	36, // 4: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	3,  // 5: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
+	4,  // 6: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
+	20, // 7: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
+	18, // 8: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
+	15, // 9: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
+	37, // 10: troupe.v1.Task.ports:type_name -> troupe.v1.Port
+	16, // 11: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
+	2,  // 12: troupe.v1.Task.health:type_name -> troupe.v1.Health
+	37, // 13: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
+	17, // 14: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
+	17, // 15: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
+	19, // 16: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
+	17, // 17: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
+	22, // 18: troupe.v1.Provider.node:type_name -> troupe.v1.Node
+	38, // 19: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
+	5,  // 20: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
+	39, // 21: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
+	33, // 22: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
+	34, // 23: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
+	40, // 24: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
+	21, // 25: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
+	26, // 26: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
+	6,  // 27: troupe.v1.Credential.role:type_name -> troupe.v1.Role
+	14, // 28: troupe.v1.Run.task:type_name -> troupe.v1.Task
+	32, // 29: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	17, // 30: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	3,  // 31: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	2,  // 32: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -3205,6 +3230,7 @@ func file_troupe_v1_objects_proto_init() {
 	if File_troupe_v1_objects_proto != nil {
 		return
 	}
+	file_troupe_v1_routes_proto_init()
 	file_troupe_v1_spec_proto_init()
 	file_troupe_v1_objects_proto_msgTypes[7].OneofWrappers = []any{}
 	file_troupe_v1_objects_proto_msgTypes[14].OneofWrappers = []any{

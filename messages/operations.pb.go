@@ -49,6 +49,8 @@ type Operation struct {
 	//	*Operation_RegisterServer
 	//	*Operation_RemoveServer
 	//	*Operation_Balanced
+	//	*Operation_Publish
+	//	*Operation_SetForwarding
 	Kind          isOperation_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -278,6 +280,24 @@ func (x *Operation) GetBalanced() *Balanced {
 	return nil
 }
 
+func (x *Operation) GetPublish() *Publish {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_Publish); ok {
+			return x.Publish
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetSetForwarding() *SetForwarding {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_SetForwarding); ok {
+			return x.SetForwarding
+		}
+	}
+	return nil
+}
+
 type isOperation_Kind interface {
 	isOperation_Kind()
 }
@@ -367,6 +387,14 @@ type Operation_Balanced struct {
 	Balanced *Balanced `protobuf:"bytes,21,opt,name=balanced,proto3,oneof"`
 }
 
+type Operation_Publish struct {
+	Publish *Publish `protobuf:"bytes,40,opt,name=publish,proto3,oneof"`
+}
+
+type Operation_SetForwarding struct {
+	SetForwarding *SetForwarding `protobuf:"bytes,41,opt,name=set_forwarding,json=setForwarding,proto3,oneof"`
+}
+
 func (*Operation_Apply) isOperation_Kind() {}
 
 func (*Operation_Act) isOperation_Kind() {}
@@ -406,6 +434,10 @@ func (*Operation_RegisterServer) isOperation_Kind() {}
 func (*Operation_RemoveServer) isOperation_Kind() {}
 
 func (*Operation_Balanced) isOperation_Kind() {}
+
+func (*Operation_Publish) isOperation_Kind() {}
+
+func (*Operation_SetForwarding) isOperation_Kind() {}
 
 // Outcome answers an Operation, once what it rests on is durable.
 type Outcome struct {
@@ -1417,7 +1449,7 @@ var File_troupe_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x15troupe/v1/store.proto\"\xfd\b\n" +
+	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x15troupe/v1/store.proto\"\xf0\t\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1442,7 +1474,9 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\frevoke_token\x18\x12 \x01(\v2\x1d.troupe.v1.RevokeTokenRequestH\x00R\vrevokeToken\x12<\n" +
 	"\x0fregister_server\x18\x13 \x01(\v2\x11.troupe.v1.ServerH\x00R\x0eregisterServer\x12E\n" +
 	"\rremove_server\x18\x14 \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x121\n" +
-	"\bbalanced\x18\x15 \x01(\v2\x13.troupe.v1.BalancedH\x00R\bbalancedB\x06\n" +
+	"\bbalanced\x18\x15 \x01(\v2\x13.troupe.v1.BalancedH\x00R\bbalanced\x12.\n" +
+	"\apublish\x18( \x01(\v2\x12.troupe.v1.PublishH\x00R\apublish\x12A\n" +
+	"\x0eset_forwarding\x18) \x01(\v2\x18.troupe.v1.SetForwardingH\x00R\rsetForwardingB\x06\n" +
 	"\x04kind\"\xca\x01\n" +
 	"\aOutcome\x12,\n" +
 	"\afailure\x18\x01 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12\x18\n" +
@@ -1560,18 +1594,20 @@ var file_troupe_v1_operations_proto_goTypes = []any{
 	(*RevokeTokenRequest)(nil),  // 21: troupe.v1.RevokeTokenRequest
 	(*Server)(nil),              // 22: troupe.v1.Server
 	(*RemoveServerRequest)(nil), // 23: troupe.v1.RemoveServerRequest
-	(*Failure)(nil),             // 24: troupe.v1.Failure
-	(*Change)(nil),              // 25: troupe.v1.Change
-	(*TaskRef)(nil),             // 26: troupe.v1.TaskRef
-	(*Halt)(nil),                // 27: troupe.v1.Halt
-	(*Grant)(nil),               // 28: troupe.v1.Grant
-	(*DeviceGrant)(nil),         // 29: troupe.v1.DeviceGrant
-	(*TaskStatus)(nil),          // 30: troupe.v1.TaskStatus
-	(*Entry)(nil),               // 31: troupe.v1.Entry
-	(*Identity)(nil),            // 32: troupe.v1.Identity
-	(*Run)(nil),                 // 33: troupe.v1.Run
-	(*Revision)(nil),            // 34: troupe.v1.Revision
-	(*Effects)(nil),             // 35: troupe.v1.Effects
+	(*Publish)(nil),             // 24: troupe.v1.Publish
+	(*SetForwarding)(nil),       // 25: troupe.v1.SetForwarding
+	(*Failure)(nil),             // 26: troupe.v1.Failure
+	(*Change)(nil),              // 27: troupe.v1.Change
+	(*TaskRef)(nil),             // 28: troupe.v1.TaskRef
+	(*Halt)(nil),                // 29: troupe.v1.Halt
+	(*Grant)(nil),               // 30: troupe.v1.Grant
+	(*DeviceGrant)(nil),         // 31: troupe.v1.DeviceGrant
+	(*TaskStatus)(nil),          // 32: troupe.v1.TaskStatus
+	(*Entry)(nil),               // 33: troupe.v1.Entry
+	(*Identity)(nil),            // 34: troupe.v1.Identity
+	(*Run)(nil),                 // 35: troupe.v1.Run
+	(*Revision)(nil),            // 36: troupe.v1.Revision
+	(*Effects)(nil),             // 37: troupe.v1.Effects
 }
 var file_troupe_v1_operations_proto_depIdxs = []int32{
 	15, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
@@ -1592,39 +1628,41 @@ var file_troupe_v1_operations_proto_depIdxs = []int32{
 	22, // 15: troupe.v1.Operation.register_server:type_name -> troupe.v1.Server
 	23, // 16: troupe.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
 	4,  // 17: troupe.v1.Operation.balanced:type_name -> troupe.v1.Balanced
-	24, // 18: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
-	25, // 19: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
-	8,  // 20: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
-	26, // 21: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	27, // 22: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
-	26, // 23: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
-	26, // 24: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	26, // 25: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
-	26, // 26: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
-	27, // 27: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
-	27, // 28: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
-	27, // 29: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
-	26, // 30: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
-	26, // 31: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
-	7,  // 32: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
-	6,  // 33: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
-	7,  // 34: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
-	28, // 35: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
-	26, // 36: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
-	29, // 37: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
-	24, // 38: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	30, // 39: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	31, // 40: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	32, // 41: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
-	33, // 42: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
-	34, // 43: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	35, // 44: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	24, // 45: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	24, // 18: troupe.v1.Operation.publish:type_name -> troupe.v1.Publish
+	25, // 19: troupe.v1.Operation.set_forwarding:type_name -> troupe.v1.SetForwarding
+	26, // 20: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
+	27, // 21: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
+	8,  // 22: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
+	28, // 23: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
+	29, // 24: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
+	28, // 25: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
+	28, // 26: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
+	28, // 27: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
+	28, // 28: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
+	29, // 29: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
+	29, // 30: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
+	29, // 31: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
+	28, // 32: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
+	28, // 33: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
+	7,  // 34: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
+	6,  // 35: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
+	7,  // 36: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
+	30, // 37: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
+	28, // 38: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
+	31, // 39: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
+	26, // 40: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	32, // 41: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	33, // 42: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	34, // 43: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
+	35, // 44: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
+	36, // 45: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	37, // 46: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	26, // 47: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }
@@ -1636,6 +1674,7 @@ func file_troupe_v1_operations_proto_init() {
 	file_troupe_v1_cluster_proto_init()
 	file_troupe_v1_failure_proto_init()
 	file_troupe_v1_objects_proto_init()
+	file_troupe_v1_routes_proto_init()
 	file_troupe_v1_store_proto_init()
 	file_troupe_v1_operations_proto_msgTypes[0].OneofWrappers = []any{
 		(*Operation_Apply)(nil),
@@ -1658,6 +1697,8 @@ func file_troupe_v1_operations_proto_init() {
 		(*Operation_RegisterServer)(nil),
 		(*Operation_RemoveServer)(nil),
 		(*Operation_Balanced)(nil),
+		(*Operation_Publish)(nil),
+		(*Operation_SetForwarding)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -102,6 +102,9 @@ func (t *TaskTemplate) fillDefaults() {
 	t.Claims = sortedSet(t.Claims)
 	maps.DeleteFunc(t.Resources.DeviceMillis, func(_ string, millis int64) bool { return millis == 0 })
 	slices.SortFunc(t.Ports, func(a, b *Port) int { return cmp.Compare(a.Name, b.Name) })
+	for _, port := range t.Ports {
+		port.fillDefaults()
+	}
 	t.Stop = cmp.Or(t.Stop, &StopPolicy{})
 	t.Stop.Signal = cmp.Or(t.Stop.Signal, "TERM")
 	if t.Stop.Grace == nil {

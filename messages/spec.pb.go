@@ -1778,7 +1778,10 @@ type StopPolicy struct {
 	// A signal's name in capitals, without SIG. Default TERM.
 	Signal string `protobuf:"bytes,1,opt,name=signal,proto3" json:"signal,omitempty"`
 	// The time from that signal to KILL. Default 10 s.
-	Grace         *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
+	Grace *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
+	// The time that forwarded connections get to finish before the signal. Default 5 s, or the grace if
+	// that is shorter.
+	Drain         *durationpb.Duration `protobuf:"bytes,5,opt,name=drain,proto3" json:"drain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1823,6 +1826,13 @@ func (x *StopPolicy) GetSignal() string {
 func (x *StopPolicy) GetGrace() *durationpb.Duration {
 	if x != nil {
 		return x.Grace
+	}
+	return nil
+}
+
+func (x *StopPolicy) GetDrain() *durationpb.Duration {
+	if x != nil {
+		return x.Drain
 	}
 	return nil
 }
@@ -2359,11 +2369,12 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\fmax_attempts\x18\x04 \x01(\rH\x00R\vmaxAttempts\x88\x01\x01\x121\n" +
 	"\x06window\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12(\n" +
 	"\x10fatal_exit_codes\x18\x06 \x03(\x05R\x0efatalExitCodesB\x0f\n" +
-	"\r_max_attempts\"U\n" +
+	"\r_max_attempts\"\x86\x01\n" +
 	"\n" +
 	"StopPolicy\x12\x16\n" +
 	"\x06signal\x18\x01 \x01(\tR\x06signal\x12/\n" +
-	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x85\x02\n" +
+	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12/\n" +
+	"\x05drain\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05drain\"\x85\x02\n" +
 	"\tPlacement\x12/\n" +
 	"\bstrategy\x18\x01 \x01(\x0e2\x13.troupe.v1.StrategyR\bstrategy\x127\n" +
 	"\vconstraints\x18\x02 \x03(\v2\x15.troupe.v1.ConstraintR\vconstraints\x12\x12\n" +
@@ -2509,15 +2520,16 @@ var file_troupe_v1_spec_proto_depIdxs = []int32{
 	32, // 38: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
 	32, // 39: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
 	32, // 40: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
-	5,  // 41: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
-	23, // 42: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
-	25, // 43: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
-	26, // 44: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	32, // 41: troupe.v1.StopPolicy.drain:type_name -> google.protobuf.Duration
+	5,  // 42: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
+	23, // 43: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
+	25, // 44: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
+	26, // 45: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_spec_proto_init() }

@@ -154,6 +154,7 @@ func (t *TaskTemplate) validate() *InvalidError {
 	return cmp.Or(
 		validateVariables("claims", "TROUPE_CLAIM_", t.Claims),
 		validatePorts(t.Ports),
+		t.validatePublications(),
 		t.Resources.validate(),
 		validateDuration("stop.grace", t.Stop.GetGrace()),
 		validateDuration("timeout", t.Timeout),

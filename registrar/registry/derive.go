@@ -14,6 +14,7 @@ const (
 )
 
 func (s *Snapshot) deriveService(old, next *messages.Service) {
+	s.derivePublished(old, next)
 	if old != nil {
 		s.serviceIDs.unset(name{old.Namespace, old.Name}, old.Id)
 	}
@@ -44,6 +45,7 @@ func keyOf(p *messages.Provider) name {
 }
 
 func (s *Snapshot) deriveProvider(old, next *messages.Provider) {
+	s.deriveUnbound(old, next)
 	if old != nil {
 		s.providerIDs.unset(providerName(old), old.Id)
 		s.nodeKeys.set(keyOf(old), 0)

@@ -220,6 +220,7 @@ func contents(s *Snapshot) []string {
 		rows("presence", s.presence), rows("tally", s.tallies), rows("finished", s.finished), rows("holder", s.holders),
 		rows("held", s.held), rows("receiptAge", s.receiptAges), rows("muster", s.musters), rows("bound", s.bound),
 		rows("mention", s.mentions), rows("departing", s.departing), rows("nodeKey", s.nodeKeys),
+		rows("published", s.published), rows("unbound", s.unbound),
 	}
 	const versionAndSections = 2
 	if len(indexes)+versionAndSections != reflect.TypeFor[Snapshot]().NumField() {

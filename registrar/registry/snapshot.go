@@ -32,20 +32,22 @@ type Snapshot struct {
 	musters     index[key, *messages.Muster]
 
 	// The rest is derived. The comments give the keys.
-	serviceIDs  index[name, uint64]             // namespace, name
-	providerIDs index[name, uint64]             // kind, name
-	nodeKeys    index[name, uint64]             // agent's key, node
-	rooms       index[key, Room]                // node
-	residents   index[key, key]                 // node, task ID
-	presence    index[key, Presence]            // service, node
-	tallies     index[key, Tally]               // service, iteration, revision
-	finished    index[key, finished]            // service
-	holders     index[name, uint64]             // pool, value
-	held        index[name, int64]              // pool
-	receiptAges index[key, *messages.Receipt]   // time, hash of the request ID
-	bound       index[key, *messages.Revision]  // service, revision
-	mentions    index[name, *messages.Revision] // namespace and stem, service and revision
-	departing   index[key, *messages.Service]   // service
+	serviceIDs  index[name, uint64]               // namespace, name
+	providerIDs index[name, uint64]               // kind, name
+	nodeKeys    index[name, uint64]               // agent's key, node
+	rooms       index[key, Room]                  // node
+	residents   index[key, key]                   // node, task ID
+	presence    index[key, Presence]              // service, node
+	tallies     index[key, Tally]                 // service, iteration, revision
+	finished    index[key, finished]              // service
+	holders     index[name, uint64]               // pool, value
+	held        index[name, int64]                // pool
+	receiptAges index[key, *messages.Receipt]     // time, hash of the request ID
+	bound       index[key, *messages.Revision]    // service, revision
+	mentions    index[name, *messages.Revision]   // namespace and stem, service and revision
+	departing   index[key, *messages.Service]     // service
+	published   index[key, uint64]                // protocol and number
+	unbound     index[key, *messages.PortProblem] // protocol and number, node, position
 }
 
 func newSnapshot() *Snapshot {
@@ -63,6 +65,7 @@ func newSnapshot() *Snapshot {
 		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
 		receiptAges: numbered[*messages.Receipt](), musters: numbered[*messages.Muster](), bound: numbered[*messages.Revision](),
 		nodeKeys: named[uint64](), mentions: named[*messages.Revision](), departing: numbered[*messages.Service](),
+		published: numbered[uint64](), unbound: numbered[*messages.PortProblem](),
 	}
 }
 
@@ -79,6 +82,7 @@ func (s *Snapshot) freeze(version uint64, shared bool) *Snapshot {
 		finished: s.finished.freeze(shared), holders: s.holders.freeze(shared), held: s.held.freeze(shared),
 		receiptAges: s.receiptAges.freeze(shared), musters: s.musters.freeze(shared), bound: s.bound.freeze(shared),
 		nodeKeys: s.nodeKeys.freeze(shared), mentions: s.mentions.freeze(shared), departing: s.departing.freeze(shared),
+		published: s.published.freeze(shared), unbound: s.unbound.freeze(shared),
 	}
 }
 

@@ -174,6 +174,10 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 		return w.putCredential(kind.PutCredential)
 	case *messages.Operation_RevokeToken:
 		return w.once(kind.RevokeToken.GetRequestId(), outcome, func() *messages.Failure { return w.revoke(kind.RevokeToken.GetId()) })
+	case *messages.Operation_Publish:
+		return w.publish(kind.Publish)
+	case *messages.Operation_SetForwarding:
+		return w.setForwarding(kind.SetForwarding)
 	case *messages.Operation_EditEntries:
 		w.editEntries(kind.EditEntries)
 	case *messages.Operation_EditJournal:
