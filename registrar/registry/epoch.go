@@ -8,7 +8,8 @@ import (
 )
 
 // A version or an ID is an epoch above epochBits, and a count below. The count may run over into the
-// next epoch: epochs are seconds, and no cluster issues a million of anything in each.
+// next epoch: epochs are seconds, and no cluster issues a million of anything in each. A restore begins
+// as far into its epoch as the clock is into its second, so that holds for any fraction of one too.
 const epochBits = 20
 
 // blindJump is how many epochs a restore skips if the clock is behind the backup, and so is no guide.
@@ -29,11 +30,11 @@ func (w *Writer) Rewind(version uint64, now time.Time) *Snapshot {
 	w.now, w.draft = now.UnixNano(), nil
 	meta := w.editMeta()
 	highest := max(version, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent)
-	epoch := uint64(max(now.Sub(firstEpoch), 0) / time.Second)
-	if epoch <= highest>>epochBits {
-		epoch = highest>>epochBits + blindJump
+	age := max(now.Sub(firstEpoch), 0)
+	base := uint64(age/time.Second)<<epochBits + uint64(age%time.Second<<epochBits/time.Second)
+	if base <= highest {
+		base = (highest>>epochBits + blindJump) << epochBits
 	}
-	base := epoch << epochBits
 	meta.Writer, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent = "", base, base, base, base
 
 	lease := int64(leastLease)

@@ -35,3 +35,11 @@ func TestRewindWithAClockThatIsBehindStillRises(t *testing.T) {
 		equal(t, "room for a billion versions", second.Version() > first.Version()+1e9, true)
 	}
 }
+
+func TestRewindsWithinOneSecondShareNoNumbers(t *testing.T) {
+	f := newFixture(t)
+	now := firstEpoch.AddDate(4, 0, 0)
+	first, second := Thaw(f.Snapshot).Rewind(f.Version(), now), Thaw(f.Snapshot).Rewind(f.Version(), now.Add(100*time.Millisecond))
+	equal(t, "room for the versions of a tenth of a second", second.Version() > first.Version()+100_000, true)
+	equal(t, "room for its tasks", second.Meta().LastTask > first.Meta().LastTask+100_000, true)
+}
