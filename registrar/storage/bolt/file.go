@@ -24,6 +24,9 @@ const (
 	mapSize = 1 << 30
 	// growth is the step by which the file grows.
 	growth = 1 << 20
+	// reserve holds the whole of an agent's journal. With it an agent stays in its cluster when its tasks
+	// fill the disk, and so can still be told to stop them and to delete their files.
+	reserve = 8 << 20
 )
 
 var errInUse = errors.New("the file is in use by another process; stop that one, or use another data directory")
@@ -48,6 +51,7 @@ func openFile(path string) (db *bbolt.DB, err error) {
 		return nil, explain(err)
 	}
 	db.AllocSize = growth
+	disk.Reserve(path, reserve)
 	if err := disk.SyncDir(filepath.Dir(path)); err != nil {
 		_ = db.Close()
 		return nil, err
