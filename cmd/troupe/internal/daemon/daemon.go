@@ -21,7 +21,6 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/logbridge"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/etcd"
 )
 
@@ -222,7 +221,7 @@ func (d *Daemon) await(ctx context.Context, waiting string, work func(context.Co
 // explain gives an error that ends the daemon its words and its exit status.
 func (d *Daemon) explain(err error) error {
 	switch {
-	case errors.Is(err, storage.ErrUnreadable), failed(err, messages.FailureCode_FAILURE_CODE_UNREADABLE):
+	case unreadable(err):
 		return exit.Usage.Wrap(err)
 	case errors.Is(err, errRemoved), errors.Is(err, etcd.ErrRemoved):
 		return d.retire()

@@ -63,7 +63,7 @@ func (d *Daemon) openNode(ctx context.Context) error {
 	}
 	journal, err := bolt.Open(d.path(journalFile))
 	if err != nil {
-		return fmt.Errorf("open the agent's journal: %w", err)
+		return fmt.Errorf("open the agent's journal: %w", d.adviseOnJournal(err))
 	}
 	d.onClose(journal.Close)
 	n.journal = journal
@@ -156,7 +156,7 @@ func (n *node) ready(ctx context.Context) error {
 		<-ctx.Done()
 	}
 	if err != nil {
-		return fmt.Errorf("start the agent: %w", err)
+		return fmt.Errorf("start the agent: %w", n.adviseOnJournal(err))
 	}
 	return nil
 }

@@ -255,7 +255,7 @@ func (s *server) record() *messages.Server {
 // register waits for a quorum and a vote in it, and then brings the server's record up to date.
 func (s *server) register(ctx context.Context) error {
 	if err := s.await(ctx, noQuorum, s.actors.Load().Ready); err != nil {
-		return fmt.Errorf("start the server: %w", err)
+		return fmt.Errorf("start the server: %w", s.adviseOnRegistry(err))
 	}
 	if s.embedded != nil {
 		if err := s.await(ctx, "waiting to catch up with the other servers", s.embedded.AwaitVoter); err != nil {

@@ -110,7 +110,7 @@ func (s *server) startEtcd(ctx context.Context, peer *etcd.Peer) error {
 		Dir: s.path(etcdDir), Name: s.Name, Peer: peer, Join: s.memory.get().Admission, Logger: s.log.Named("etcd"),
 	})
 	if err != nil {
-		return fmt.Errorf("open the registry: %w", err)
+		return fmt.Errorf("open the registry: %w", s.adviseOnRegistry(err))
 	}
 	s.onClose(store.Close)
 	s.embedded, s.storage, s.election = store, store, store

@@ -49,7 +49,7 @@ func CheckFormat(stored []byte) error {
 
 // Damaged returns an error that wraps [storage.ErrUnreadable] and describes the damage.
 func Damaged(format string, args ...any) error {
-	return fmt.Errorf("%w: %s; restore it from a backup", storage.ErrUnreadable, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w: %s", storage.ErrUnreadable, fmt.Sprintf(format, args...))
 }
 
 func numbered(prefix string, n uint64) string { return fmt.Sprintf("%s%016x", prefix, n) }
