@@ -32,7 +32,36 @@ func (strictJSON) Unmarshal(data []byte, value any) error {
 	if len(data) == 0 {
 		data = []byte("{}")
 	}
+	if mayBeBulky(data) && jsonBulk(data) > maxBulk {
+		return errBulky
+	}
 	return protojson.Unmarshal(data, message)
+}
+
+// boundedProto is Connect's own binary codec, but for refusing a request of too many values.
+type boundedProto struct{}
+
+func (boundedProto) Name() string { return "proto" }
+
+func (c boundedProto) Marshal(value any) ([]byte, error) { return c.MarshalAppend(nil, value) }
+
+func (boundedProto) MarshalAppend(to []byte, value any) ([]byte, error) {
+	message, ok := value.(proto.Message)
+	if !ok {
+		return nil, fmt.Errorf("%T is not a message", value)
+	}
+	return proto.MarshalOptions{}.MarshalAppend(to, message)
+}
+
+func (boundedProto) Unmarshal(data []byte, value any) error {
+	message, ok := value.(proto.Message)
+	if !ok {
+		return fmt.Errorf("%T is not a message", value)
+	}
+	if mayBeBulky(data) && wireBulk(data, message.ProtoReflect().Descriptor().Fields(), 0) > maxBulk {
+		return errBulky
+	}
+	return proto.Unmarshal(data, message)
 }
 
 // boundedGunzip stops just past the limit on requests. Connect keeps no more than that, but would

@@ -37,6 +37,7 @@ func newHandler(gateway Gateway, logger hclog.Logger, maxBytes int) http.Handler
 		logger = hclog.NewNullLogger()
 	}
 	options := connect.WithHandlerOptions(
+		connect.WithCodec(boundedProto{}),
 		connect.WithCodec(strictJSON("json")),
 		connect.WithCodec(strictJSON("json; charset=utf-8")),
 		connect.WithCompression("gzip", func() connect.Decompressor { return &boundedGunzip{limit: maxBytes} }, newGzip),
@@ -48,7 +49,7 @@ func newHandler(gateway Gateway, logger hclog.Logger, maxBytes int) http.Handler
 	calls.Handle(messagesconnect.NewClusterServiceHandler(service{gateway}, options))
 	refusals := guard.NewLog(logger)
 	calls.Handle("POST "+linePath, serveLines(gateway, refusals))
-	return guarded(gateway, refusals, http.MaxBytesHandler(calls, int64(maxBytes+framingBytes)))
+	return guarded(gateway, refusals, budgeted(calls, int64(maxBytes+framingBytes)))
 }
 
 func forward[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {
