@@ -20,6 +20,7 @@ import (
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/join"
+	"github.com/troupe/troupe/cmd/troupe/internal/lobby"
 	"github.com/troupe/troupe/cmd/troupe/internal/tlslink"
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
@@ -29,6 +30,9 @@ import (
 const (
 	headerTime = 10 * time.Second
 	idleTime   = 2 * time.Minute
+	// maxHeaderBytes is several times the longest token. It and maxFrameBytes bound what a stranger has the server hold.
+	maxHeaderBytes = 32 << 10
+	maxFrameBytes  = 64 << 10
 	// farewellTime lets a server answer the request that removed it.
 	farewellTime = 500 * time.Millisecond
 
@@ -77,11 +81,12 @@ func (s *server) serve() error {
 	routes.Handle("GET /debug/pprof/", profiles(s, refusals))
 	web := &http.Server{
 		Handler: routes, TLSConfig: settings, ReadHeaderTimeout: headerTime, IdleTimeout: idleTime,
+		MaxHeaderBytes: maxHeaderBytes, HTTP2: &http.HTTP2Config{MaxReadFrameSize: maxFrameBytes}, ConnContext: lobby.Context,
 		ErrorLog: log.New(complaints{refusals}, "", 0),
 	}
 	tlslink.Serve(web, refusals, s.actors.ready(), s.accept)
 	go func() {
-		if err := web.ServeTLS(s.listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+		if err := web.ServeTLS(lobby.New(s.listener, lobby.DefaultLimits()), "", ""); !errors.Is(err, http.ErrServerClosed) {
 			s.end(fmt.Errorf("the API has stopped serving: %w", err))
 		}
 	}()
@@ -126,12 +131,27 @@ func (s *server) accept(conn link.Conn, peer link.Peer) {
 // Call is the gateway's, and also answers the requests that need the authority or etcd.
 func (s *server) Call(ctx context.Context, request proto.Message) (proto.Message, error) {
 	switch request := request.(type) {
+	case *messages.AuthenticateRequest:
+		return s.authenticate(ctx, request)
 	case *messages.CreateTokenRequest:
 		return s.createToken(ctx, request)
 	case *messages.RemoveServerRequest:
 		return &messages.RemoveServerResponse{}, s.door.RemoveServer(ctx, request)
 	}
 	return s.actors.Call(ctx, request)
+}
+
+// authenticate also gives the caller's connection its seat.
+func (s *server) authenticate(ctx context.Context, request *messages.AuthenticateRequest) (proto.Message, error) {
+	response, err := guard.Ask[*messages.AuthenticateResponse](ctx, &s.actors, request)
+	if err != nil {
+		return nil, err
+	}
+	seat := lobby.Viewer
+	if response.Role == messages.Role_ROLE_ADMIN {
+		seat = lobby.Admin
+	}
+	return response, lobby.From(ctx).Take(seat)
 }
 
 // WriteBackup has the API serve backups.

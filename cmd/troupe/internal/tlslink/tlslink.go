@@ -11,6 +11,7 @@ import (
 	"net/http"
 
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/cmd/troupe/internal/lobby"
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/pki"
 )
@@ -41,7 +42,7 @@ func (d Dialer) Dial(ctx context.Context, address string) (link.Conn, error) {
 }
 
 // Serve has an HTTP server pass links to accept, once open is closed. Its TLS settings must be from
-// Authority.ServerTLS, with Protocol.
+// Authority.ServerTLS, with Protocol, and its listener a lobby.
 func Serve(server *http.Server, refusals *guard.Log, open <-chan struct{}, accept func(link.Conn, link.Peer)) {
 	newTurnstile(open).guard(server.TLSConfig)
 	// Any entry in TLSNextProto turns HTTP/2 off, unless that is asked for.
@@ -52,6 +53,9 @@ func Serve(server *http.Server, refusals *guard.Log, open <-chan struct{}, accep
 		Protocol: func(_ *http.Server, socket *tls.Conn, _ http.Handler) {
 			state := socket.ConnectionState()
 			who, err := pki.Caller(&state)
+			if err == nil {
+				err = lobby.Of(socket).Take(lobby.Link)
+			}
 			if err != nil {
 				refusals.Warn("refused a link", "from", socket.RemoteAddr(), "reason", err)
 				return

@@ -3,9 +3,20 @@ package tlslink
 import (
 	"crypto/tls"
 	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/cmd/troupe/internal/lobby"
+	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/pki"
 )
 
 func opened() <-chan struct{} {
@@ -19,10 +30,10 @@ func TestHandshakesWaitForTheServerToStart(t *testing.T) {
 		open, began := make(chan struct{}), time.Now()
 		gate := newTurnstile(open)
 		time.AfterFunc(queueTime+time.Second, func() { close(open) })
-		if err := gate.enter(t.Context()); !errors.Is(err, errStarting) {
+		if _, err := gate.enter(t.Context()); !errors.Is(err, errStarting) {
 			t.Errorf("before the start: %v", err)
 		}
-		if err := gate.enter(t.Context()); err != nil || time.Since(began) != queueTime+time.Second {
+		if _, err := gate.enter(t.Context()); err != nil || time.Since(began) != queueTime+time.Second {
 			t.Errorf("after %v: %v", time.Since(began), err)
 		}
 	})
@@ -37,7 +48,10 @@ func TestHandshakesOfLinksTakeTurnsAndOthersDoNot(t *testing.T) {
 		// None of these finishes, so each holds its turn for as long as it may.
 		const rounds, served = 10, int(queueTime/turnTime) * maxHandshakes
 		for range rounds * maxHandshakes {
-			go func() { results <- gate.enter(t.Context()) }()
+			go func() {
+				_, err := gate.enter(t.Context())
+				results <- err
+			}()
 		}
 		synctest.Wait()
 		if _, err := config.GetConfigForClient(&tls.ClientHelloInfo{SupportedProtos: []string{"h2"}}); err != nil || time.Since(began) != 0 {
@@ -55,5 +69,56 @@ func TestHandshakesOfLinksTakeTurnsAndOthersDoNot(t *testing.T) {
 		if passed < served || passed > served+maxHandshakes || time.Since(began) != queueTime {
 			t.Errorf("%d passed in %v, want %d in %v", passed, time.Since(began), served, queueTime)
 		}
+	})
+}
+
+// pipes is a listener whose connections are in memory, and so go by a test's clock.
+type pipes chan net.Conn
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, ok := <-p; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (p pipes) Close() error { close(p); return nil }
+func (pipes) Addr() net.Addr { return &net.TCPAddr{} }
+
+// quiet sends its hello, takes in the answer, and says no more.
+type quiet struct{ net.Conn }
+
+func (q quiet) Read([]byte) (int, error) {
+	_, _ = io.Copy(io.Discard, q.Conn)
+	return 0, io.EOF
+}
+
+func TestCallersWhoGoQuietHoldUpNoAgent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		authority, listener, linked := must(pki.LoadOrCreate(t.TempDir())), make(pipes), make(chan link.Conn)
+		web := &http.Server{TLSConfig: must(authority.ServerTLS(nil, Protocol)), ErrorLog: log.New(io.Discard, "", 0)}
+		Serve(web, guard.NewLog(hclog.NewNullLogger()), opened(), func(conn link.Conn, _ link.Peer) { linked <- conn })
+		go func() { _ = web.ServeTLS(lobby.New(listener, lobby.DefaultLimits()), "", "") }()
+		config := agentOf(t, authority).TLS()
+		config.NextProtos = []string{Protocol}
+		dial := func(wrap func(net.Conn) net.Conn) {
+			near, far := net.Pipe()
+			listener <- far
+			go func() { _, _ = io.Copy(io.Discard, tls.Client(wrap(near), config)) }()
+		}
+
+		began := time.Now()
+		for range 2 * maxHandshakes {
+			dial(func(conn net.Conn) net.Conn { return quiet{conn} })
+		}
+		synctest.Wait()
+		dial(func(conn net.Conn) net.Conn { return conn })
+		conn := <-linked
+		if waited := time.Since(began); waited > 0 {
+			t.Errorf("the agent waited for %v", waited)
+		}
+		conn.Close()
+		_ = web.Close()
+		<-time.After(2 * flushTime)
 	})
 }
