@@ -27,8 +27,8 @@ type record struct {
 	revision *messages.Revision
 	phase    phase
 	instance string
-	// held is set if the driver had the task when the agent started.
-	held bool
+	// held is set if the driver had the task when the agent started, and entered if it was journaled since.
+	held, entered bool
 	// confirmed is set once a server has assigned the task to this incarnation, dismissed once a
 	// server has it as ended or does not have it, and pruned if its output is to go as well.
 	confirmed, dismissed, pruned bool
@@ -96,6 +96,7 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 		t.observe(c, r, &messages.TaskStatus{Task: r.task.Ref(), State: messages.TaskState_TASK_STATE_FAILED, Reason: "the node's driver cannot enforce a lease"})
 	case r.phase == unwritten:
 		if start {
+			r.entered = true
 			t.enter(r)
 		}
 	case start || stop || r.held || r.runner != nil || t.interrupt != nil:
@@ -135,6 +136,10 @@ func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
 func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) {
 	if r.ended() || status.State <= r.status.GetState() {
 		return
+	}
+	if status.State == messages.TaskState_TASK_STATE_LOST && status.StartedAt == 0 && r.entered && r.status == nil && r.instance == t.Driver.Instance() {
+		// The driver that was to start it has never heard of it: it was called off on its way there.
+		status = &messages.TaskStatus{Task: status.Task, State: messages.TaskState_TASK_STATE_STOPPED, Reason: "it never started", Restarts: status.Restarts}
 	}
 	wasStray := r.stray()
 	r.status, r.sawRunning = status, r.sawRunning || status.State == messages.TaskState_TASK_STATE_RUNNING

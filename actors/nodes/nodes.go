@@ -22,6 +22,7 @@ func New(registry registrar.Client, timeout time.Duration) kit.Actor {
 	return &nodes{
 		registry: registry, timeout: timeout,
 		byNode: make(map[uint64]*session), pulses: make(map[uint64]*pulse), reads: make(map[uint64]*read),
+		admitting: make(map[uint64]int),
 	}
 }
 
@@ -33,6 +34,9 @@ type nodes struct {
 	byLink btree.Map[string, *session]
 	byNode map[uint64]*session
 	pulses map[uint64]*pulse
+	// admitting counts, by node, the hellos that wait for the store.
+	admitting map[uint64]int
+	footing   footing
 	// reads holds the log requests that agents have yet to answer, by stream.
 	reads   map[uint64]*read
 	outbox  outbox
@@ -53,11 +57,15 @@ type session struct {
 	confirming bool
 }
 
-func (n *nodes) Start(c *kit.Context) { n.feed = n.registry.Follow(c, n) }
+func (n *nodes) Start(c *kit.Context) {
+	n.feed = n.registry.Follow(c, n)
+	n.watchFooting(c)
+}
 
 func (n *nodes) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *messages.Changes:
+		n.confirmed(c)
 		n.feed.Deliver(c, message)
 	case *messages.AgentFrame:
 		n.handle(c, message)
@@ -71,9 +79,11 @@ func (n *nodes) Receive(c *kit.Context, message proto.Message) {
 }
 
 // Stop sends the agents to dial again now, rather than at their next heartbeat.
-func (n *nodes) Stop(c *kit.Context) {
+func (n *nodes) Stop(c *kit.Context) { n.dropAll(c, "the leader is starting again") }
+
+func (n *nodes) dropAll(c *kit.Context, reason string) {
 	for _, s := range n.byLink.Values() {
-		n.drop(c, s, "the leader is starting again")
+		n.drop(c, s, reason)
 	}
 }
 
@@ -129,13 +139,21 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 	node := &messages.Provider{Id: hello.Identity.Node, Name: hello.Name, Kind: &messages.Provider_Node{
 		Node: &messages.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels, Address: hello.Address, Lease: int64(n.timeout)},
 	}}
+	n.admitting[node.Id]++
 	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: node}}, func(outcome *messages.Outcome) {
+		if n.admitting[node.Id]--; n.admitting[node.Id] == 0 {
+			delete(n.admitting, node.Id)
+		}
 		if outcome.Failure != nil {
 			n.refuse(c, s, outcome.Failure)
 			return
 		}
 		snapshot := n.registry.Snapshot()
 		if current, _ := n.byLink.Get(s.link.Id); current != s || !snapshot.Room(outcome.Provider).Present {
+			if n.byNode[outcome.Provider] == nil {
+				// It did speak, and gave up only because the answer was slow.
+				n.heard(c, outcome.Provider)
+			}
 			n.drop(c, s, "the node has gone again")
 			return
 		}
@@ -207,17 +225,14 @@ func (n *nodes) forget(s *session) {
 	}
 }
 
-// Rebuild gives every node a whole timeout from now, since it may have been trying to reach a
-// leader that was not there. In a large cluster it gives more, since they can only return in turn.
+// Rebuild cannot know when any node was last heard.
 func (n *nodes) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
-	const atOnce, each = 100, 10 * time.Millisecond
-	from := c.Now().Add(time.Duration(max(snapshot.Nodes()-atOnce, 0)) * each)
 	for room := range snapshot.Rooms() {
 		if expected(room) {
 			n.heard(c, room.Node.Id)
-			n.pulses[room.Node.Id].heard = from
 		}
 	}
+	n.reprieve(c)
 	for _, s := range n.byLink.Values() {
 		if s.node != 0 && n.review(c, snapshot, s.node) {
 			n.sendAll(c, s, snapshot)

@@ -37,8 +37,8 @@ func (n *nodes) heard(c *kit.Context, node uint64) {
 func (n *nodes) await(c *kit.Context, node uint64, p *pulse) {
 	due := p.heard.Add(n.timeout)
 	c.After(due.Sub(c.Now()), func() {
-		if c.Now().Sub(due) > n.beat() {
-			// It was this server that stood still, which is not the node's fault.
+		if c.Now().Sub(due) > n.beat() || n.footing.slipped() || n.admitting[node] > 0 {
+			// It was this server or its store that stood still, which is not the node's fault.
 			p.heard = c.Now()
 		}
 		if c.Now().Sub(p.heard) < n.timeout {
