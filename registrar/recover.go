@@ -4,16 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
 )
 
-const loadTimeout = time.Minute
-
 type recovered struct {
+	// The writer goes on from the base, unless everything was loaded.
+	base        *registry.Snapshot
 	writer      *registry.Writer
 	head        storage.Head
 	checkpoints checkpoints
@@ -22,12 +21,14 @@ type recovered struct {
 // recover brings the registry up to date, and then writes to it. Operations wait for both.
 func (r *registrar) recover(c *kit.Context) {
 	store, known := r.Storage, r.Handle.Snapshot()
-	kit.Go(c, "load", loadTimeout, func(ctx context.Context) (recovered, error) { return load(ctx, store, known) }, func(got recovered, err error) {
+	readPatiently(c, "load", loadSilence, func(ctx context.Context, progress func()) (recovered, error) {
+		return load(ctx, store, known, progress)
+	}, func(got recovered, err error) {
 		if err != nil {
 			r.abort(c, storageFailure("load the registry", err))
 			return
 		}
-		r.writer, r.head, r.checkpoints = got.writer, got.head, got.checkpoints
+		r.writer, r.head, r.checkpoints = got.thawed(), got.head, got.checkpoints
 		r.writer.Claim(r.Writer, fmt.Sprintf("%016x%016x", c.Random(), c.Random()))
 		r.commit(c)
 	})
@@ -35,16 +36,28 @@ func (r *registrar) recover(c *kit.Context) {
 
 // load reads only the records after a snapshot that is known already, if it can. That is what lets a
 // follower take the lead in a time that does not depend on the size of the registry.
-func load(ctx context.Context, store storage.Storage, known *registry.Snapshot) (got recovered, err error) {
+func load(ctx context.Context, store storage.Storage, known *registry.Snapshot, progress func()) (got recovered, err error) {
+	restore := func(part storage.Part) error {
+		progress()
+		return got.restore(part)
+	}
 	if shared, ok := store.(storage.Shared); ok && known != nil {
-		got = recovered{writer: registry.Thaw(known), checkpoints: checkpoints{unmeasured: true}}
-		if got.head, err = shared.Since(ctx, known.Version(), got.restore); !errors.Is(err, storage.ErrCompacted) {
+		got = recovered{base: known, checkpoints: checkpoints{unmeasured: true}}
+		if got.head, err = shared.Since(ctx, known.Version(), restore); !errors.Is(err, storage.ErrCompacted) {
 			return got, err
 		}
 	}
 	got = recovered{writer: registry.NewWriter()}
-	got.head, err = store.Load(ctx, got.restore)
+	got.head, err = store.Load(ctx, restore)
 	return got, err
+}
+
+// thawed makes the writer only when it is needed. Most of a follower's reads bring nothing new.
+func (got *recovered) thawed() *registry.Writer {
+	if got.writer == nil {
+		got.writer = registry.Thaw(got.base)
+	}
+	return got.writer
 }
 
 func (got *recovered) restore(part storage.Part) error {
@@ -52,7 +65,7 @@ func (got *recovered) restore(part storage.Part) error {
 	if err != nil {
 		return fmt.Errorf("version %d: %w", part.Version, err)
 	}
-	got.writer.Restore(effects)
+	got.thawed().Restore(effects)
 	if part.Checkpoint {
 		got.checkpoints.lastBytes += len(part.Data)
 	} else {

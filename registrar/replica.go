@@ -122,29 +122,19 @@ func (r *replica) catchUp(c *kit.Context) {
 		return
 	}
 	store, known, covered := r.store, r.handle.Snapshot(), len(r.readers)
-	// A read that hangs is given up on, but one that is bringing a large registry is not.
-	var bringing atomic.Bool
-	var patience *kit.Pending
-	r.reading = kit.Go(c, "follow", loadTimeout, func(ctx context.Context) (*registry.Snapshot, error) {
-		got, err := load(ctx, progressing{store, &bringing}, known)
+	r.reading = readPatiently(c, "follow", silenceTimeout, func(ctx context.Context, progress func()) (*registry.Snapshot, error) {
+		got, err := load(ctx, store, known, progress)
 		if err != nil || known != nil && got.head.Version == known.Version() {
 			return known, err
 		}
-		_, snapshot := got.writer.Seal(got.head.Version)
+		_, snapshot := got.thawed().Seal(got.head.Version)
 		return snapshot, nil
 	}, func(snapshot *registry.Snapshot, err error) {
-		patience.Cancel()
 		if err != nil {
 			r.failed(c, err)
 			return
 		}
 		r.caughtUp(c, snapshot, covered)
-	})
-	patience = c.After(silenceTimeout, func() {
-		if !bringing.Load() {
-			r.reading.Cancel()
-			r.failed(c, kit.ErrTimeout)
-		}
 	})
 }
 
@@ -178,25 +168,4 @@ func (r *replica) caughtUp(c *kit.Context, snapshot *registry.Snapshot, covered 
 	if r.behind {
 		r.catchUp(c)
 	}
-}
-
-// progressing notes when a read of the log has begun to bring data.
-type progressing struct {
-	storage.Shared
-	bringing *atomic.Bool
-}
-
-func (p progressing) noting(visit func(storage.Part) error) func(storage.Part) error {
-	return func(part storage.Part) error {
-		p.bringing.Store(true)
-		return visit(part)
-	}
-}
-
-func (p progressing) Load(ctx context.Context, visit func(storage.Part) error) (storage.Head, error) {
-	return p.Shared.Load(ctx, p.noting(visit))
-}
-
-func (p progressing) Since(ctx context.Context, after uint64, visit func(storage.Part) error) (storage.Head, error) {
-	return p.Shared.Since(ctx, after, p.noting(visit))
 }
