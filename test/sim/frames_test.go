@@ -48,7 +48,7 @@ func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
 		Actions: []*messages.Action{{Name: "web", Verb: messages.Verb_VERB_REMOVE}},
 	}}}
 	newer := &messages.AgentFrame{}
-	newer.ProtoReflect().SetUnknown(protowire.AppendString(protowire.AppendTag(nil, 12, protowire.BytesType), "from the future"))
+	newer.ProtoReflect().SetUnknown(protowire.AppendString(protowire.AppendTag(nil, 1000, protowire.BytesType), "from the future"))
 
 	for _, test := range []struct {
 		name   string
