@@ -13,11 +13,11 @@ RACE ?= $(shell [ "$$($(GO) env CGO_ENABLED)" = 1 ] && command -v "$$($(GO) env 
 export GORACE ?= clear_shadow_mmap_threshold=1073741824
 
 # A simulated cluster runs on one thread, where the race detector has nothing to find and takes eight times as long.
-SIMULATION := ./test/sim
+SIMULATION := ./test/sim/...
 
 PLUGINS := bin/protoc-gen-go bin/protoc-gen-connect-go
 
-.PHONY: build test test-system vet lint generate check-generated bench bench-packing clean
+.PHONY: build test test-system sim vet lint generate check-generated bench bench-packing clean
 
 build:
 	$(GO) build -o bin/troupe ./cmd/troupe
@@ -29,6 +29,11 @@ test:
 # These need root, iproute2 and nftables. They mostly wait, so more run at once than there are cores.
 test-system:
 	$(GO) test -vet=off -tags system -count 1 -parallel 8 -timeout 15m ./test/system/...
+
+# SEED=S SEEDS=N searches N seeds from S, and SEED=S alone replays one. See docs/reliability.md.
+sim:
+	$(GO) build -o bin/sim ./test/sim/search
+	bin/sim -seed $(or $(SEED),1) -seeds $(or $(SEEDS),$(if $(SEED),1,1000)) $(SIM_FLAGS)
 
 # vet and lint take the tests' flags, so that the dependencies are compiled once for all three.
 vet:

@@ -1,0 +1,113 @@
+// Package audit judges a simulated cluster by the guarantees.
+//
+// It is shown what is stored, what really runs, and what clients are told, each as it happens. From
+// those it keeps accounts of its own. Of the product it uses only the generated message types, and
+// none of the methods that are written for them, so a mistake in the product is not made here too.
+package audit
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Check names a checker. Its number is that of the guarantee.
+type Check string
+
+// The checkers.
+const (
+	Durability   Check = "1 durability"
+	Once         Check = "1 applied once"
+	Reads        Check = "1 reads"
+	Capacity     Check = "2 capacity"
+	Observed     Check = "2 observed ends"
+	Leases       Check = "2 leases"
+	Slots        Check = "3 slots"
+	Gangs        Check = "3 gangs"
+	Concurrency  Check = "4 concurrency"
+	Outcomes     Check = "4 outcomes"
+	Convergence  Check = "4 convergence"
+	Undisturbed  Check = "5 undisturbed"
+	Reasons      Check = "6 reasons"
+	Replies      Check = "7 replies"
+	Bounds       Check = "7 bounds"
+	Access       Check = "8 access"
+	Rules        Check = "placement rules"
+	ProductError Check = "no errors logged"
+)
+
+// Violation is the first thing that a checker found wrong.
+type Violation struct {
+	Check Check
+	At    time.Duration
+	Text  string
+}
+
+func (v *Violation) String() string {
+	return fmt.Sprintf("[%s] at %.3fs: %s", v.Check, v.At.Seconds(), v.Text)
+}
+
+// Config describes what is audited.
+type Config struct {
+	// Now is the true time, whatever any machine's clock says.
+	Now         func() time.Duration
+	NodeTimeout time.Duration
+	// Note, if set, is given a line for each thing that happens to a task, a service or a node.
+	Note func(format string, args ...any)
+}
+
+// Audit holds the accounts of one cluster.
+type Audit struct {
+	Config
+	// Violation is nil for as long as all is well.
+	Violation *Violation
+	// Seen counts the situations that were met, to show what a search has covered.
+	Seen map[string]int
+
+	// These mirror the registry. The slices are in order of ID, and active has the tasks that have not ended.
+	version  uint64
+	services []*service
+	nodes    []*node
+	pools    map[string]*pool
+	tasks    map[uint64]*task
+	active   []*task
+	// changed has the tasks that the last record put.
+	changed []*task
+	// worked has the names that something coming after them may have found ready.
+	worked map[string]bool
+	// termBegan is when the writer last changed.
+	writer    string
+	termBegan time.Duration
+
+	running  []*run
+	machines map[string]*machine
+	clients  clients
+}
+
+// New returns the audit of a cluster that has stored nothing yet.
+func New(config Config) *Audit {
+	return &Audit{
+		Config: config, Seen: map[string]int{}, pools: map[string]*pool{}, tasks: map[uint64]*task{}, machines: map[string]*machine{},
+		worked:  map[string]bool{},
+		clients: clients{receipts: map[string]uint64{}, digests: map[uint64]uint64{}},
+	}
+}
+
+// Fail records a violation, unless there has been one.
+func (a *Audit) Fail(check Check, format string, args ...any) {
+	if a.Violation == nil {
+		a.Violation = &Violation{Check: check, At: a.Now(), Text: fmt.Sprintf(format, args...)}
+	}
+}
+
+const (
+	running   = messages.TaskState_TASK_STATE_RUNNING
+	succeeded = messages.TaskState_TASK_STATE_SUCCEEDED
+	failed    = messages.TaskState_TASK_STATE_FAILED
+	lost      = messages.TaskState_TASK_STATE_LOST
+
+	wantHold = messages.DesiredState_DESIRED_STATE_HOLD
+	wantRun  = messages.DesiredState_DESIRED_STATE_RUN
+	wantStop = messages.DesiredState_DESIRED_STATE_STOP
+)

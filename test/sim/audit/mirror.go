@@ -1,0 +1,172 @@
+package audit
+
+import (
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// recordHeader is the format version and the checksum.
+const recordHeader = 8
+
+// Version returns that of the last record stored.
+func (a *Audit) Version() uint64 { return a.version }
+
+// Stored is shown each record that the store has accepted, with the version that its writer had seen.
+func (a *Audit) Stored(prev, version uint64, data []byte) {
+	effects := &messages.Effects{}
+	if err := proto.Unmarshal(data[recordHeader:], effects); err != nil {
+		a.Fail(Durability, "record %d cannot be read: %v", version, err)
+	}
+	if prev != a.version || version <= prev {
+		a.Fail(Durability, "record %d was written after version %d, but the log had reached %d", version, prev, a.version)
+	}
+	if a.Violation != nil {
+		return
+	}
+	a.version = version
+	put, deleted := effects.GetPut(), effects.GetDeleted()
+
+	a.mirrorWriter(put)
+	a.mirrorProviders(put, deleted)
+	a.mirrorServices(put, deleted)
+	a.changed = a.mirrorTasks(put, deleted)
+	if a.Violation != nil {
+		return
+	}
+	for _, t := range a.changed {
+		a.checkEnd(t)
+	}
+	a.mirrorReceipts(put)
+	for _, t := range a.changed {
+		a.checkNew(t)
+		a.checkPlacement(t)
+		a.checkStop(t)
+	}
+	for _, s := range a.services {
+		a.checkMarks(s)
+	}
+	for _, record := range deleted.GetServices() {
+		a.services = slices.DeleteFunc(a.services, func(s *service) bool { return s.record.Id == record.Id })
+	}
+	a.clients.digests[version] = a.digest()
+}
+
+func (a *Audit) note(format string, args ...any) {
+	if a.Note != nil {
+		a.Note("v%d "+format, append([]any{a.version}, args...)...)
+	}
+}
+
+func (a *Audit) mirrorWriter(put *messages.Objects) {
+	for _, meta := range put.GetMetas() {
+		if meta.Writer != a.writer {
+			a.writer, a.termBegan = meta.Writer, a.Now()
+			a.Seen["changes of leader"]++
+			a.note("%s leads", a.writer)
+		}
+	}
+}
+
+func (a *Audit) mirrorProviders(put, deleted *messages.Objects) {
+	for _, provider := range put.GetProviders() {
+		if provider.GetPool() != nil {
+			if a.pools[provider.Name] == nil {
+				a.pools[provider.Name] = &pool{}
+			}
+			p := a.pools[provider.Name]
+			p.changed, p.sizes = a.version, append(p.sizes, [2]uint64{a.version, sizeOf(provider.GetPool())})
+			a.note("pool %s has %d", provider.Name, p.size())
+			continue
+		}
+		n := a.node(provider.Id)
+		if n == nil {
+			n = &node{id: provider.Id, name: provider.Name, record: &messages.Node{}}
+			a.nodes = append(a.nodes, n)
+		}
+		was := n.present()
+		n.set(provider.GetNode())
+		n.changed = a.version
+		a.note("node %s (%d) is %s: %v, %v, draining %t, removed %t", n.name, n.id, word(n.record.State), n.record.Resources, n.labels, n.record.DrainDeadline != 0, n.record.Removed)
+		if was && !n.present() && !n.record.Removed {
+			a.checkUnreachable(n)
+		}
+	}
+	for _, provider := range deleted.GetProviders() {
+		if n := a.node(provider.Id); n != nil {
+			n.gone, n.changed = true, a.version
+			a.Seen["nodes removed"]++
+			a.note("node %s is gone", n.name)
+		}
+	}
+}
+
+func (a *Audit) mirrorServices(put, deleted *messages.Objects) {
+	for _, record := range put.GetServices() {
+		s := a.service(record.Id)
+		if s == nil {
+			s = &service{revisions: map[uint32]*messages.ServiceSpec{}}
+			a.services = append(a.services, s)
+		}
+		if s.record == nil || s.record.Iteration != record.Iteration {
+			s.slots = map[uint64]*slot{}
+		}
+		s.record, s.changed = record, a.version
+	}
+	for _, revision := range put.GetRevisions() {
+		a.service(revision.Service).revisions[revision.Number] = revision.Spec
+	}
+	for _, record := range put.GetServices() {
+		s := a.service(record.Id)
+		s.spec = s.revisions[record.Revision]
+		a.note("%s (%d) is at revision %d, iteration %d, outcome %s, removed %t: %v", s, record.Id, record.Revision, record.Iteration, word(record.Outcome), record.Removed, s.spec)
+	}
+	// The pages of a service that came and went within the record belong to none.
+	for i, objects := range []*messages.Objects{deleted, put} {
+		for _, page := range objects.GetItemPages() {
+			if s := a.service(page.Service); s != nil {
+				s.items = page.Items
+			}
+		}
+		for _, page := range objects.GetProgressPages() {
+			if s := a.service(page.Service); s != nil {
+				s.progress = []*messages.ProgressPage{nil, page}[i]
+			}
+		}
+	}
+}
+
+// mirrorTasks returns the tasks that were put.
+func (a *Audit) mirrorTasks(put, deleted *messages.Objects) (changed []*task) {
+	for _, record := range put.GetTasks() {
+		t := a.tasks[record.Id]
+		if t == nil {
+			t = &task{service: a.service(record.Service), born: a.version, leastCPU: math.MaxInt64}
+			a.tasks[record.Id], a.active = t, append(a.active, t)
+		}
+		t.before, t.record, t.changed = t.record, record, a.version
+		t.spec, t.node = t.service.revisions[record.Revision], a.node(record.Node)
+		t.leastCPU = min(t.leastCPU, t.spec.Template.Resources.CpuMillis)
+		changed = append(changed, t)
+		if a.Note != nil {
+			a.note("%s is %s, wanted %s, attempt %d of iteration %d %v %v %s", t, word(record.State), word(record.Desired), record.Attempt, record.Iteration, record.Grants, record.Handover, record.Reason)
+		}
+		if was := t.before; was != nil && (t.gone || was.State > record.State || was.State > running && was.State != record.State || was.Node != 0 && was.Node != record.Node) {
+			a.Fail(Slots, "%s was %s on node %d, and has become %s", t, word(was.State), was.Node, word(record.State))
+		}
+	}
+	for _, record := range deleted.GetTasks() {
+		if t := a.tasks[record.Id]; t != nil {
+			if t.live() && t.node.present() && t.node.changed != a.version {
+				a.Fail(Observed, "%s was deleted before it had ended", t)
+			}
+			t.gone = true
+			a.note("%s is deleted", t)
+		}
+	}
+	a.active = slices.DeleteFunc(a.active, (*task).ended)
+	return changed
+}

@@ -1,0 +1,125 @@
+package audit
+
+import (
+	"slices"
+	"time"
+)
+
+// machine is what has really happened to a node.
+type machine struct {
+	troubles []*trouble
+	// These are zero until it first happens.
+	rebooted, jumped time.Duration
+}
+
+// trouble is a time in which a node may have been unable to speak for itself. Its end is zero while it lasts.
+type trouble struct{ from, to time.Duration }
+
+func (a *Audit) machine(name string) *machine {
+	if a.machines[name] == nil {
+		a.machines[name] = &machine{}
+	}
+	return a.machines[name]
+}
+
+// Troubled notes that a node's agent is down, frozen, slow or cut off, until over is called.
+func (a *Audit) Troubled(name string) (over func()) {
+	m, t := a.machine(name), &trouble{from: a.Now()}
+	m.troubles = append(m.troubles, t)
+	return func() { t.to = a.Now() }
+}
+
+// Rebooted notes that a node has lost its processes and all memory of them.
+func (a *Audit) Rebooted(name string) { a.machine(name).rebooted = a.Now() }
+
+// ClockJumped notes that a node's wall clock has been set.
+func (a *Audit) ClockJumped(name string) { a.machine(name).jumped = a.Now() }
+
+func (m *machine) rebootedSince(at time.Duration) bool { return m.rebooted >= at }
+func (m *machine) jumpedSince(at time.Duration) bool   { return m.jumped >= at }
+
+// troubledFor adds up the machine's troubles between two times.
+func (m *machine) troubledFor(from, to time.Duration) (total time.Duration) {
+	for _, t := range m.troubles {
+		end := to
+		if t.to != 0 {
+			end = min(t.to, to)
+		}
+		total += max(end-max(t.from, from), 0)
+	}
+	return total
+}
+
+// checkUnreachable wants a node's silence to be its own doing, and not that of the servers or their store.
+func (a *Audit) checkUnreachable(n *node) {
+	const (
+		// lateness is how long a store may hold up the write that says so.
+		lateness = 20 * time.Second
+		// findingTime is what an agent may need to give up on one server, and find another.
+		findingTime = 8 * time.Second
+	)
+	a.Seen["nodes unreachable"]++
+	now := a.Now()
+	if led := now - a.termBegan; led < a.NodeTimeout {
+		a.Fail(Undisturbed, "%s is called unreachable by a server that has led for only %v", n.name, led)
+	}
+	if own := a.machine(n.name).troubledFor(now-a.NodeTimeout-lateness, now); own < a.NodeTimeout-findingTime {
+		a.Fail(Undisturbed, "%s is called unreachable, though it has been in trouble for only %v", n.name, own)
+	}
+}
+
+// checkStop wants a cause for every task that is told to stop.
+func (a *Audit) checkStop(t *task) {
+	if t.record.Desired != wantStop || t.before.GetDesired() == wantStop {
+		return
+	}
+	if cause := a.causeToStop(t); cause != "" {
+		a.Seen["stops: "+cause]++
+	} else {
+		a.Fail(Undisturbed, "%s is told to stop without cause: %q", t, t.record.Reason)
+	}
+}
+
+func (a *Audit) causeToStop(t *task) string {
+	s, n := t.service, t.node
+	for _, ref := range t.record.Handover.GetSuccessors() {
+		if successor := a.tasks[ref.Id].service; successor != s && successor.outranks(s) {
+			return "preempted"
+		}
+	}
+	switch {
+	case s.changed == a.version || s.idle() || s.spec.Loaded || !t.current() || t.record.Revision != s.record.TemplateRevision:
+		return "its service changed"
+	case n.changed == a.version || n.record.DrainDeadline != 0:
+		return "drained"
+	case !s.admits(n):
+		return "constraints"
+	case !slices.Contains(a.slotsOf(s), t.record.Slot) && (!s.global() || n.open()) || s.finished(t.record.Slot):
+		return "its slot has gone"
+	case a.anyTask(func(other *task) bool { return other != t && other.service == s && other.record.Slot == t.record.Slot }):
+		return "moved"
+	case s.spec.Gang && a.anyTask(func(other *task) bool { return other != t && other.service == s && !other.staying() }):
+		return "its gang broke"
+	case slices.ContainsFunc(s.spec.Placement.With, func(name string) bool { return !a.hosts(n, name) || a.placedNow(n, name) }):
+		return "with"
+	case a.anyTask(func(other *task) bool { return other != t && other.node == n && a.prevails(other, t) }):
+		return "conflicts"
+	}
+	return ""
+}
+
+// anyTask looks among the tasks that have not ended, and those that the last record ended.
+func (a *Audit) anyTask(wanted func(*task) bool) bool {
+	return slices.ContainsFunc(a.active, wanted) || slices.ContainsFunc(a.changed, wanted)
+}
+
+func (a *Audit) placedNow(n *node, name string) bool {
+	return slices.ContainsFunc(a.changed, func(t *task) bool { return t.node == n && t.service.record.Name == name && t.before.GetNode() == 0 })
+}
+
+// prevails reports whether one task drives out another on its node.
+func (a *Audit) prevails(winner, loser *task) bool {
+	ours, theirs := winner.service.spec.Priority, loser.service.spec.Priority
+	return winner.service.changed == a.version ||
+		winner.service.rivals(loser.service) && (ours > theirs || ours == theirs && winner.record.Id < loser.record.Id)
+}

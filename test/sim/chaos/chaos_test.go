@@ -1,0 +1,59 @@
+package chaos
+
+import (
+	"flag"
+	"os"
+	"runtime/debug"
+	"slices"
+	"testing"
+)
+
+var seeds = flag.Uint64("seeds", 300, "how many seeds to search")
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400)
+	os.Exit(m.Run())
+}
+
+func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
+	summary := Search(1, *seeds, 1)
+	for _, failure := range summary.Failures {
+		t.Fatal(Explain(failure))
+	}
+	for _, kind := range faults {
+		if summary.Faults[kind.name] == 0 {
+			t.Errorf("no seed had the fault %q", kind.name)
+		}
+	}
+	// A checker that meets nothing to judge cannot fail.
+	for _, situation := range []string{
+		"changes of leader", "checkpoints", "followers placed", "gang members placed", "grants", "leases run out", "nodes removed",
+		"nodes unreachable", "placements after another", "reads", "reasons read", "restarts in place", "settled waits: placement",
+		"settled waits: pools", "settled waits: after", "stops: conflicts", "stops: constraints", "stops: drained", "stops: its gang broke",
+		"stops: moved", "stops: preempted", "stops: with", "tasks failed", "tasks lost", "timeouts", "writes acknowledged",
+	} {
+		if summary.Seen[situation] == 0 {
+			t.Errorf("no seed met the situation %q", situation)
+		}
+	}
+}
+
+func TestASeedAlwaysGivesTheSameTrace(t *testing.T) {
+	traces := map[uint64]bool{}
+	for seed := range uint64(10) {
+		quiet, told := Run(seed, Nothing), Run(seed, Story)
+		if again := Run(seed, Story); quiet.Trace != told.Trace || !slices.Equal(told.History, again.History) {
+			t.Errorf("seed %d took another course when it was run again", seed)
+		}
+		if traces[quiet.Trace] {
+			t.Errorf("seed %d has the trace of another", seed)
+		}
+		traces[quiet.Trace] = true
+	}
+}
+
+func BenchmarkASeed(b *testing.B) {
+	for seed := uint64(0); b.Loop(); seed++ {
+		Run(seed, Nothing)
+	}
+}

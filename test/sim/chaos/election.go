@@ -1,0 +1,50 @@
+package chaos
+
+import (
+	"slices"
+	"time"
+)
+
+// election stands for etcd's. It chooses among the servers that can reach the store, and takes a while
+// to. A server that cannot reach it is not told, and goes on believing what it did.
+type election struct {
+	leader *machine
+	due    bool
+	// usurpers are told that they lead, whoever does.
+	usurpers []*machine
+}
+
+// Observe implements supervisor.Election.
+func (s *server) Observe(notify func(bool)) (cancel func()) {
+	s.notify = notify
+	notify(s.leading)
+	return func() {}
+}
+
+func (m *machine) eligible() bool { return m.process != nil && m.frozen == 0 && m.stalled == 0 }
+
+// review follows any change to a server.
+func (e *election) review(c *cluster) {
+	if !e.due {
+		e.due = true
+		c.world.AfterFunc(300*time.Millisecond+c.upTo(1200*time.Millisecond), func() {
+			e.due = false
+			e.hold(c)
+		})
+	}
+}
+
+func (e *election) hold(c *cluster) {
+	candidates := slices.DeleteFunc(slices.Clone(c.servers), func(m *machine) bool { return !m.eligible() })
+	if !slices.Contains(candidates, e.leader) && len(candidates) > 0 {
+		e.leader = oneOf(c, candidates...)
+		c.note("%s is elected", e.leader.name)
+	}
+	for _, m := range candidates {
+		if s, leading := m.server, m == e.leader || slices.Contains(e.usurpers, m); s.leading != leading {
+			if s.leading = leading; s.notify != nil {
+				s.notify(leading)
+			}
+		}
+	}
+}

@@ -1,0 +1,187 @@
+package chaos
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/storage/memory"
+	"github.com/troupe/troupe/supervisor"
+	"github.com/troupe/troupe/test/sim/audit"
+	"github.com/troupe/troupe/test/sim/pretend"
+)
+
+const gib = 1 << 30
+
+// machine is a server or a node. It outlives the processes that run on it.
+type machine struct {
+	*cluster
+	name    string
+	server  *server
+	node    *node
+	process *process
+	skew    time.Duration
+	peer    link.Peer
+
+	// Each of these counts the faults of its kind that are in force.
+	down, frozen, sluggish, laggy int
+	stalled, slowLoading          int
+	failingBefore, failingAfter   int
+	failingDriver                 int
+	// unstalled has the I/O that waits for a stall to end.
+	unstalled []func()
+}
+
+type server struct {
+	tree *supervisor.Server
+	// leading is what its election last told it.
+	leading bool
+	notify  func(bool)
+}
+
+type node struct {
+	resources *messages.Resources
+	labels    map[string]string
+	journal   *memory.Store
+	driver    *pretend.Driver
+	agent     *supervisor.Agent
+	// left is set once its agent has heard that it was removed, and has exited.
+	left bool
+}
+
+func (c *cluster) newMachine(name string) *machine {
+	return &machine{cluster: c, name: name, peer: link.Peer{Role: messages.Role_ROLE_SERVER, Key: name}}
+}
+
+// Now is the machine's own clock.
+func (m *machine) Now() time.Time { return m.world.Skewed(m.skew) }
+
+// AfterFunc and Random are for its driver, which carries on whatever becomes of the agent.
+func (m *machine) AfterFunc(delay time.Duration, fire func()) func() {
+	return m.world.AfterFunc(delay, fire)
+}
+
+func (m *machine) Random() uint64 { return m.world.Random() }
+
+// addNode has a machine join, and starts its agent once it is admitted.
+func (c *cluster) addNode() {
+	m := c.newMachine(nodeName(c.workload.nodesAsked))
+	c.workload.nodesAsked++
+	m.node = &node{
+		resources: &messages.Resources{
+			CpuMillis: oneOf[int64](c, 2000, 4000, 8000), MemoryBytes: oneOf[int64](c, 4, 8) * gib,
+			DeviceMillis: map[string]int64{"gpu": oneOf[int64](c, 0, 1000, 2000, 4000)},
+		},
+		labels: map[string]string{"zone": oneOf(c, zones...)}, journal: memory.New(), driver: pretend.New(m, m.witness),
+	}
+	c.send("admit "+m.name, &messages.AdmitNodeRequest{Name: m.name, Key: m.name}, func(reply message) {
+		if admitted, ok := reply.(*messages.AdmitNodeResponse); ok {
+			m.peer = link.Peer{Role: messages.Role_ROLE_AGENT, Key: m.name, Node: admitted.Node}
+			c.nodes = append(c.nodes, m)
+			m.start()
+		}
+	})
+}
+
+func (m *machine) witness(launch driver.Launch) func(string, *driver.Stop) {
+	claims := slices.DeleteFunc(slices.Clone(launch.Env), func(variable string) bool { return !strings.HasPrefix(variable, "TROUPE_CLAIM_") })
+	ended := m.audit.Started(audit.Start{Machine: m.name, Task: launch.Task.Id, Attempt: launch.Attempt, Claims: claims})
+	return func(result string, stop *driver.Stop) {
+		var verdict messages.TaskState
+		if stop != nil {
+			verdict = stop.State
+		}
+		ended(result, verdict)
+	}
+}
+
+// start runs a new process, unless there is one or a fault keeps the machine down.
+func (m *machine) start() {
+	if m.process != nil || m.down > 0 || m.node != nil && m.node.left {
+		return
+	}
+	p := &process{machine: m}
+	m.process = p
+	var err error
+	if logger := m.logger.Named(m.name); m.server != nil {
+		m.server.leading, m.server.notify = false, nil
+		m.server.tree, err = supervisor.StartServer(m.system, supervisor.ServerConfig{
+			Key: m.name, Storage: store{p, m.cluster.store}, Election: m.server, Dialer: p, Logger: logger, Runtime: p,
+			NodeTimeout: nodeTimeout, History: history, Planners: 2, CheckpointBytes: m.checkpointBytes,
+		})
+		m.election.review(m.cluster)
+	} else {
+		n := m.node
+		n.agent, err = supervisor.StartAgent(m.system, supervisor.AgentConfig{
+			Name: m.name, Resources: n.resources, Labels: n.labels, Servers: []string{"s1", "s2", "s3"},
+			Journal: store{p, n.journal}, Driver: faultyDriver{n.driver, m}, Dialer: p, Logger: logger, Runtime: p,
+		})
+	}
+	if err != nil {
+		m.audit.Fail(audit.ProductError, "%s does not start: %v", m.name, err)
+	}
+}
+
+// crash ends the process between two steps, with no chance to tidy up. Its peers see their links
+// close only if the kernel is there to tell them.
+func (m *machine) crash(kernelSurvives bool) {
+	if m.process == nil {
+		return
+	}
+	m.process.dead = true
+	m.process.closeLinks(kernelSurvives)
+	m.process = nil
+	if m.server != nil {
+		m.server.leading = false
+		m.election.review(m.cluster)
+	}
+}
+
+// leaveIfRemoved ends an agent as its daemon does.
+func (m *machine) leaveIfRemoved() {
+	select {
+	case <-m.node.agent.Removed():
+		m.node.left = true
+		m.crash(true)
+	default:
+	}
+}
+
+// faultyDriver loses some calls, and the answers to others.
+type faultyDriver struct {
+	*pretend.Driver
+	machine *machine
+}
+
+func (d faultyDriver) attempt(call func() error) error {
+	if m := d.machine; m.failingDriver == 0 || m.oneIn(2) {
+		return call()
+	} else if m.oneIn(2) {
+		_ = call()
+	}
+	return errInjected
+}
+
+func (d faultyDriver) Run(ctx context.Context, launch driver.Launch, report func(*messages.TaskStatus)) error {
+	return d.attempt(func() error { return d.Driver.Run(ctx, launch, report) })
+}
+
+func (d faultyDriver) Stop(ctx context.Context, task *messages.TaskRef, stop driver.Stop) error {
+	return d.attempt(func() error { return d.Driver.Stop(ctx, task, stop) })
+}
+
+func (d faultyDriver) Forget(ctx context.Context, tasks []*messages.TaskRef) error {
+	return d.attempt(func() error { return d.Driver.Forget(ctx, tasks) })
+}
+
+func (d faultyDriver) Prune(ctx context.Context, tasks []*messages.TaskRef) error {
+	return d.attempt(func() error { return d.Driver.Prune(ctx, tasks) })
+}
+
+func (d faultyDriver) Renew(ctx context.Context, until time.Time) error {
+	return d.attempt(func() error { return d.Driver.Renew(ctx, until) })
+}

@@ -1,0 +1,163 @@
+package chaos
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/test/sim/audit"
+)
+
+const (
+	// settleTime outlasts the longest wait that is meant: that of a job whose nodes have failed it.
+	settleTime = 12 * time.Minute
+	// quietTime is how long a cluster that has settled must then store nothing.
+	quietTime = 3 * time.Second
+	// tidyTime lets agents hear of the last change.
+	tidyTime = 200 * time.Millisecond
+)
+
+// found starts the servers and the first nodes.
+func (c *cluster) found() {
+	c.checkpointBytes = oneOf(c, 4<<10, 32<<10, 4<<20)
+	for i := range serverCount {
+		m := c.newMachine(fmt.Sprint("s", i+1))
+		m.server = &server{}
+		c.servers = append(c.servers, m)
+		m.start()
+	}
+	c.election.hold(c)
+	for _, m := range c.servers {
+		c.awaitAt(c.election.leader, m.name+" registers", &messages.RegisterServerRequest{Server: &messages.Server{Key: m.name, Name: m.name, Address: m.name}})
+	}
+	for range 2 + c.dice.IntN(3) {
+		c.addNode()
+	}
+	c.drawWorkload()
+}
+
+// rage has the clients and the faults at work together.
+func (c *cluster) rage() {
+	c.startClients()
+	c.startStorm()
+	// Only the longer storms outlast the node timeout, but the short ones leave more under way when they end.
+	c.pass(oneOf(c, 5*time.Second, 20*time.Second, 30*time.Second, 45*time.Second))
+}
+
+func (c *cluster) heal() {
+	c.note("the faults stop")
+	c.endStorm()
+	if c.oneIn(4) {
+		c.result.Faults[crashAll]++
+		c.note("every server is restarted")
+		for _, m := range c.servers {
+			m.crash(true)
+			m.start()
+		}
+	}
+	if !c.until(settleTime, func() bool { return c.inHand == 0 }) {
+		c.audit.Fail(audit.Convergence, "%d requests have had no final answer", c.inHand)
+	}
+}
+
+func (c *cluster) converge() {
+	c.settle(quietTime)
+	c.audit.CheckHistory(history)
+	c.audit.CheckRefusals()
+	if list, ok := c.await("read the settled state", &messages.ListServicesRequest{}).(*messages.ListServicesResponse); ok && list.Version == c.audit.Version() {
+		c.audit.CheckExplained(list)
+	}
+}
+
+// settle wants the cluster to do all that it has to, and then to stay at rest for so long.
+func (c *cluster) settle(quiet time.Duration) {
+	var problem string
+	for deadline, pause := c.world.Elapsed()+settleTime, 200*time.Millisecond; c.audit.Violation == nil; pause += pause / 8 {
+		if c.world.Elapsed() > deadline {
+			c.audit.Fail(audit.Convergence, "%v after the faults stopped, %s", settleTime, problem)
+			return
+		}
+		for _, m := range c.nodes {
+			m.leaveIfRemoved()
+		}
+		if problem = c.audit.Unsettled(); problem != "" {
+			c.pass(pause)
+			continue
+		}
+		version := c.audit.Version()
+		if c.pass(quiet); c.audit.Version() == version && c.audit.Unsettled() == "" {
+			return
+		}
+		problem = "the registry keeps changing"
+	}
+}
+
+// vacate removes every service, and then wants all that they held to be there for others.
+func (c *cluster) vacate() {
+	c.removeAll()
+	probe := &messages.ApplyRequest{RequestId: c.requestID()}
+	for _, pool := range poolNames {
+		spec := newSpec("all-of-"+pool, messages.Mode_MODE_JOB)
+		spec.Count, spec.Concurrency, spec.Gang = proto.Uint32(uint32(c.audit.PoolSize(pool))), maxPoolSize, true
+		spec.Template.Shell, spec.Template.Claims = "takes=10ms", []string{pool}
+		probe.Services = append(probe.Services, &messages.ServiceDeclaration{Spec: spec})
+	}
+	c.await("claim the whole of each pool", probe)
+	c.settle(tidyTime)
+	c.removeAll()
+	c.checkRevocation()
+	// A call to a driver that failed is made again after a few seconds.
+	c.until(time.Minute, func() bool { return c.littered() == nil })
+
+	for _, m := range slices.Concat(c.servers, c.nodes) {
+		// A process keeps a few for each of its links.
+		if m.process != nil && m.process.timers > 5*(len(c.servers)+len(c.nodes)) {
+			c.audit.Fail(audit.Bounds, "the cluster is empty, and %s has %d timers set", m.name, m.process.timers)
+		}
+	}
+	if m := c.littered(); m != nil {
+		c.audit.Fail(audit.Bounds, "the cluster is empty, and %s holds %d tasks and the output of %d", m.name, m.node.driver.Held(), m.node.driver.Outputs())
+	}
+}
+
+// littered returns a node that has any trace of a task.
+func (c *cluster) littered() *machine {
+	for _, m := range c.nodes {
+		if m.leaveIfRemoved(); !m.node.left && m.node.driver.Held()+m.node.driver.Outputs() > 0 {
+			return m
+		}
+	}
+	return nil
+}
+
+func (c *cluster) removeAll() {
+	request := &messages.ActRequest{RequestId: c.requestID()}
+	for _, name := range c.audit.Services() {
+		request.Actions = append(request.Actions, &messages.Action{Name: name, Verb: messages.Verb_VERB_REMOVE})
+	}
+	if len(request.Actions) > 0 {
+		c.await("remove everything", request)
+	}
+	c.settle(tidyTime)
+}
+
+// checkRevocation wants every server to accept a token, and then none to.
+func (c *cluster) checkRevocation() {
+	const id, secret = "0123456789abcdef", "a secret of a good length"
+	accepted := func(want bool) {
+		for _, m := range c.servers {
+			reply := c.awaitAt(m, "authenticate", &messages.AuthenticateRequest{Id: id, Secret: []byte(secret)})
+			if _, got := reply.(*messages.AuthenticateResponse); got != want {
+				c.audit.Fail(audit.Access, "%s answers %v to a token that is good: %t", m.name, reply, want)
+			}
+		}
+	}
+	c.await("store a token", &messages.PutCredentialRequest{Id: id, Secret: []byte(secret), Role: messages.Role_ROLE_ADMIN})
+	accepted(true)
+	c.await("authenticate with a wrong secret", &messages.AuthenticateRequest{Id: id, Secret: []byte(audit.Forged)})
+	c.await("revoke the token", &messages.RevokeTokenRequest{Id: id})
+	accepted(false)
+}

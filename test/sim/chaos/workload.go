@@ -1,0 +1,141 @@
+package chaos
+
+import (
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/troupe/troupe/messages"
+)
+
+const maxNodes = 6
+
+// workload is what the users have in their files.
+type workload struct {
+	odds       map[string]int
+	files      map[string]*messages.ServiceDeclaration
+	nodesAsked int
+}
+
+func nodeName(index int) string { return fmt.Sprint("n", index+1) }
+
+func (c *cluster) drawWorkload() {
+	c.workload.odds, c.workload.files = map[string]int{}, map[string]*messages.ServiceDeclaration{}
+	pools := &messages.ApplyRequest{RequestId: c.requestID()}
+	for _, name := range poolNames {
+		pools.Pools = append(pools.Pools, c.drawPool(name))
+	}
+	c.await("declare the pools", pools)
+	for _, name := range names {
+		c.workload.files[name] = c.drawService(name)
+	}
+}
+
+// startClients sets going users who do not wait for each other, and one who only looks.
+func (c *cluster) startClients() {
+	c.apply(names[:2+c.dice.IntN(len(names)-1)]...)
+	c.every(oneOf(c, 2*time.Second, 4*time.Second, 8*time.Second), c.change)
+	c.every(4*time.Second, c.look)
+}
+
+// every acts at random times, up to so long apart, for as long as the storm lasts.
+func (c *cluster) every(limit time.Duration, act func()) {
+	pause := c.upTo(limit)
+	if c.oneIn(5) {
+		pause = c.upTo(10 * time.Millisecond)
+	}
+	c.world.AfterFunc(pause, func() {
+		if !c.storm.over {
+			act()
+			c.every(limit, act)
+		}
+	})
+}
+
+func (c *cluster) look() {
+	request := &messages.ListServicesRequest{Stale: c.oneIn(6)}
+	if c.oneIn(6) {
+		request.Watch = &messages.Watch{AfterVersion: c.audit.Version(), Timeout: durationpb.New(2 * time.Second)}
+	}
+	c.send("look", request, func(message) {})
+}
+
+// write looks as soon as it is answered, which is when a read is most likely to be behind.
+func (c *cluster) write(what string, request message) {
+	c.send(what, request, func(message) {
+		if !c.storm.over && c.oneIn(2) {
+			c.look()
+		}
+	})
+}
+
+func (c *cluster) apply(names ...string) {
+	request := &messages.ApplyRequest{RequestId: c.requestID()}
+	for _, name := range names {
+		request.Services = append(request.Services, proto.CloneOf(c.workload.files[name]))
+	}
+	c.write("apply", request)
+}
+
+func (c *cluster) change() {
+	name := oneOf(c, names...)
+	switch roll := c.dice.IntN(20); {
+	case roll < 5:
+		c.revise(c.workload.files[name])
+		c.apply(name)
+	case roll < 7:
+		c.apply(names...)
+	case roll < 14:
+		c.act(name)
+	case roll < 16:
+		c.write("resize a pool", &messages.ApplyRequest{RequestId: c.requestID(), Pools: []*messages.PoolDeclaration{c.drawPool(oneOf(c, poolNames...))}})
+	case roll == 16 && c.workload.nodesAsked < maxNodes:
+		c.addNode()
+	default:
+		c.changeNode()
+	}
+}
+
+func (c *cluster) act(name string) {
+	verbs := []messages.Verb{messages.Verb_VERB_RESTART, messages.Verb_VERB_REBALANCE, messages.Verb_VERB_REBALANCE}
+	if c.workload.files[name].Spec.IsJob() {
+		verbs = []messages.Verb{messages.Verb_VERB_RERUN, messages.Verb_VERB_RERUN, messages.Verb_VERB_RERUN_FAILED}
+	}
+	verb := oneOf(c, append(verbs, messages.Verb_VERB_SCALE, messages.Verb_VERB_SCALE, messages.Verb_VERB_START,
+		messages.Verb_VERB_STOP, messages.Verb_VERB_LOAD, messages.Verb_VERB_REMOVE)...)
+	act := func(verb messages.Verb) {
+		c.write("act", &messages.ActRequest{RequestId: c.requestID(), Actions: []*messages.Action{{Name: name, Verb: verb, Count: uint32(c.dice.IntN(6))}}})
+	}
+	act(verb)
+	if verb == messages.Verb_VERB_STOP || verb == messages.Verb_VERB_LOAD {
+		c.soon(func() { act(messages.Verb_VERB_START) })
+	}
+}
+
+// soon follows one change with another, unless the storm ends first.
+func (c *cluster) soon(act func()) {
+	c.world.AfterFunc(c.upTo(oneOf(c, 20*time.Millisecond, 2*time.Second, 15*time.Second)), func() {
+		if !c.storm.over {
+			act()
+		}
+	})
+}
+
+func (c *cluster) changeNode() {
+	name := nodeName(c.dice.IntN(c.workload.nodesAsked))
+	request := &messages.ChangeNodeRequest{RequestId: c.requestID(), Name: name}
+	switch roll := c.dice.IntN(7); {
+	case roll < 3:
+		request.Verb, request.SetLabels = messages.NodeVerb_NODE_VERB_LABEL, map[string]string{"zone": oneOf(c, zones...)}
+	case roll < 6 || name == nodeName(0):
+		request.Verb, request.Deadline = messages.NodeVerb_NODE_VERB_DRAIN, durationpb.New(oneOf(c, 0, time.Second, 10*time.Second))
+		c.soon(func() {
+			c.write("resume", &messages.ChangeNodeRequest{RequestId: c.requestID(), Name: name, Verb: messages.NodeVerb_NODE_VERB_RESUME})
+		})
+	default:
+		request.Verb = messages.NodeVerb_NODE_VERB_REMOVE
+	}
+	c.write("change a node", request)
+}

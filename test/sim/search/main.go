@@ -1,0 +1,48 @@
+// Search runs clusters under seeded faults, and is what `make sim` builds.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/troupe/troupe/test/sim/chaos"
+)
+
+func main() {
+	seed := flag.Uint64("seed", 1, "the first seed")
+	seeds := flag.Uint64("seeds", 1, "how many to run; a single one prints its history and the hash of its trace")
+	failures := flag.Int("failures", 10, "stop once this many seeds have failed")
+	deliveries := flag.Bool("deliveries", false, "add every message to the history of a single seed")
+	flag.Parse()
+	// The heap is small and turns over fast.
+	debug.SetGCPercent(400)
+
+	summary := &chaos.Summary{}
+	if *seeds == 1 {
+		summary.Add(replay(*seed, *deliveries))
+	} else if summary = chaos.Search(*seed, *seeds, *failures); len(summary.Failures) > 0 {
+		fmt.Println(chaos.Explain(summary.Failures[0]))
+	}
+	summary.Print(os.Stdout)
+	if len(summary.Failures) > 0 {
+		os.Exit(1)
+	}
+}
+
+func replay(seed uint64, deliveries bool) chaos.Result {
+	detail := chaos.Story
+	if deliveries {
+		detail = chaos.Deliveries
+	}
+	result := chaos.Run(seed, detail)
+	for _, line := range result.History {
+		fmt.Println(line)
+	}
+	if result.Violation != nil {
+		fmt.Printf("seed %d fails %v\n", seed, result.Violation)
+	}
+	fmt.Printf("trace %016x\n", result.Trace)
+	return result
+}
