@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/process/internal/account"
 	"github.com/troupe/troupe/actors/agent/process/internal/keeper"
 )
 
@@ -27,6 +28,11 @@ type Config struct {
 	// Lossless makes tasks wait for their readers, as on a pipe: no output is dropped or pruned before
 	// every open reader has had it. A service that has had no follower yet waits a while for one.
 	Lossless bool
+	// User is whom tasks run as if their spec names nobody. Empty is this process's own.
+	User string
+	// Passages are private directories above Dir, which are opened for others to pass through, though
+	// not to list, once a task runs as another user.
+	Passages []string
 	// Logger may be nil.
 	Logger hclog.Logger
 }
@@ -46,7 +52,11 @@ func (c Config) resolved() (Config, error) {
 		return c, errors.New("the process driver needs a Dir and a KeeperCommand")
 	}
 	c.KeeperCommand, c.Env = slices.Clone(c.KeeperCommand), slices.Clone(c.Env)
+	c.Passages = slices.Clone(c.Passages)
 	paths := []*string{&c.Dir}
+	for i := range c.Passages {
+		paths = append(paths, &c.Passages[i])
+	}
 	if c.Ephemeral != "" {
 		paths = append(paths, &c.Ephemeral)
 	}
@@ -69,6 +79,11 @@ func (c Config) resolved() (Config, error) {
 			if value, ok := os.LookupEnv(name); ok {
 				c.Env = append(c.Env, name+"="+value)
 			}
+		}
+	}
+	if c.User != "" {
+		if _, err := account.Find(c.User); err != nil {
+			return c, err
 		}
 	}
 	if c.Logger == nil {

@@ -86,5 +86,8 @@ func Pipe() (r, w int, err error) {
 // NewGroup starts a child in a process group of its own. macOS cannot tether it.
 func NewGroup(bool) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
 
+// IntoCgroup does nothing: macOS has none.
+func IntoCgroup(*syscall.SysProcAttr, int) {}
+
 // Tether does nothing: macOS cannot kill a process for the death of another.
 func Tether(int) (release func(), err error) { return func() {}, nil }

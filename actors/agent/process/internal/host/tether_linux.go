@@ -17,6 +17,9 @@ func NewGroup(tethered bool) *syscall.SysProcAttr {
 	return attr
 }
 
+// IntoCgroup starts a child in the cgroup of version 2 that a descriptor is open on.
+func IntoCgroup(attr *syscall.SysProcAttr, fd int) { attr.UseCgroupFD, attr.CgroupFD = true, fd }
+
 // Tether has the kernel kill a process group if this process dies before it calls release.
 //
 // A parent-death signal would reach a shell and spare its children. Instead this process holds both

@@ -20,6 +20,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 	"github.com/troupe/troupe/messages"
@@ -44,6 +45,8 @@ type keeper struct {
 	// maxLive is how many tasks the limit on open files allows.
 	maxLive int
 	buffers buffers
+	// cgroups looks for them when a task first has limits.
+	cgroups func() (*cgroup.Tree, error)
 	// removers bounds the removals that run at once.
 	removers chan struct{}
 	// done is closed when it is time to exit.
@@ -60,6 +63,10 @@ type keeper struct {
 	starting map[*task]struct{}
 	running  map[int]*task
 	ending   []*task
+	// aides are by PID once they have one, and errands start them.
+	aides   map[int]*aide
+	unborn  map[*aide]struct{}
+	errands []func()
 	// queued wakes a forker.
 	queued *sync.Cond
 	strays strays
@@ -96,6 +103,10 @@ func Run(dir layout.Dir) error {
 	}
 	_ = os.Remove(dir.Socket()) // a dead keeper's, if any
 	listener, err := wire.Listen(dir.Socket())
+	if err == nil {
+		// Other users may pass through the directory, to those of their tasks.
+		err = os.Chmod(dir.Socket(), 0o600)
+	}
 	if err != nil {
 		return fmt.Errorf("cannot listen for the agent: %w", err)
 	}
@@ -116,6 +127,7 @@ func newKeeper(dir layout.Dir) (*keeper, error) {
 		dir: dir, log: newLogger(), instance: rand.Text()[:16], maxLive: taskLimit(),
 		buffers: newBuffers(), removers: make(chan struct{}, 2), done: make(chan struct{}), lease: newLease(),
 		held: map[layout.Key]*task{}, starting: map[*task]struct{}{}, running: map[int]*task{},
+		aides: map[int]*aide{}, unborn: map[*aide]struct{}{}, cgroups: sync.OnceValues(cgroup.Find),
 	}
 	k.queued = sync.NewCond(&k.mu)
 	k.self, _ = host.Find(os.Getpid())

@@ -17,7 +17,11 @@ const helloTimeout = 10 * time.Second
 // serve reads a connection to its end. Requests take effect in order, and only while theirs is the
 // current client, so none of a replaced driver's can follow its successor's welcome.
 func (k *keeper) serve(conn *wire.Conn) {
-	c := k.greet(conn)
+	c, exec := k.greet(conn)
+	if exec {
+		k.serveExec(conn)
+		return
+	}
 	if c == nil {
 		conn.Close()
 		k.locked(k.exitIfDone)
@@ -48,19 +52,21 @@ func (k *keeper) serve(conn *wire.Conn) {
 	})
 }
 
-// greet makes a connection the current client, or returns nil.
-func (k *keeper) greet(conn *wire.Conn) *client {
+// greet makes a connection the current client, unless it is refused or is for an exec.
+func (k *keeper) greet(conn *wire.Conn) (c *client, exec bool) {
 	hello := &wire.Hello{}
 	_ = conn.SetReadDeadline(time.Now().Add(helloTimeout)) // the read fails if this does
 	if conn.ReceiveGreeting(hello) != nil {
-		return nil
+		return nil, false
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 	welcome := &wire.Welcome{
 		Version: wire.Version, Instance: k.instance,
 		Keeper: &wire.Process{Pid: int64(k.self.PID), Start: k.self.Start},
 	}
-	var c *client
+	if hello.Exec && hello.Version == wire.Version {
+		return nil, conn.Send(welcome) == nil
+	}
 	k.locked(func() {
 		if welcome.Busy = k.exiting; welcome.Busy || hello.Version != wire.Version {
 			return
@@ -75,7 +81,7 @@ func (k *keeper) greet(conn *wire.Conn) *client {
 	if c == nil {
 		_ = conn.Send(welcome) // a refusal, whether or not it is heard
 	}
-	return c
+	return c, false
 }
 
 func (k *keeper) handle(c *client, request *wire.Request) {
@@ -130,12 +136,16 @@ func (k *keeper) run(launch *wire.Launch, answer func()) {
 	t := k.held[key]
 	if t != nil {
 		k.setOnExpiry(t, launch.OnExpiry)
+		if launch.Limits != nil {
+			t.limits = limitsOf(launch.Limits)
+			k.relimit(t)
+		}
 	}
 	switch {
 	case t == nil && launch.Instance == k.instance && k.exiting:
 		// The driver will ask the next keeper.
 	case t == nil && launch.Instance == k.instance:
-		k.enqueue(&task{key: key, launch: launch, onStatus: []func(){answer}})
+		k.enqueue(&task{key: key, launch: launch, limits: limitsOf(launch.Limits), onStatus: []func(){answer}})
 	case t != nil && t.status == nil:
 		t.onStatus = append(t.onStatus, answer)
 	default:

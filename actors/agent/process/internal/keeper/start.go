@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -29,7 +28,10 @@ const (
 	maxName = 100
 )
 
-var errNotOnPath = errors.New("no such program on the task's PATH")
+var (
+	errNotOnPath = errors.New("no such program on the task's PATH")
+	errNoCommand = errors.New("cannot start: the command is empty")
+)
 
 func (k *keeper) enqueue(t *task) {
 	k.held[t.key] = t
@@ -48,128 +50,123 @@ func (k *keeper) enqueue(t *task) {
 	k.queued.Signal()
 }
 
-// forkQueued starts tasks for as long as the process lives.
+// forkQueued starts processes for as long as the keeper lives.
 func (k *keeper) forkQueued() {
 	for {
-		t, launch := k.dequeue()
-		startedAt := time.Now()
-		child, err := k.spawn(t.key, launch)
-		k.locked(func() {
-			reaped := t.reaped
-			t.reaped = nil
-			delete(k.starting, t)
-			if err != nil {
-				t.stop = cmp.Or(t.stop, &stop{state: messages.TaskState_TASK_STATE_FAILED, reason: err.Error()})
-				k.endUnstarted(t, t.stop.state, t.stop.reason)
-				k.settle() // a stray may have been spared for its sake
-				return
-			}
-			t.pid, t.start, t.output = child.pid, child.start, child.output
-			k.running[t.pid] = t
-			k.tether(t)
-			k.publish(t, &messages.TaskStatus{
-				Task: t.key.Ref(), State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: startedAt.UnixNano(),
-			})
-			if exit, early := reaped[t.pid]; early {
-				t.stop = nil
-				k.mainExited(t, exit)
-				k.settle()
-			} else if t.stop != nil {
-				k.signalStop(t, t.stop)
-			}
-		})
+		k.dequeue()()
 	}
 }
 
-func (k *keeper) dequeue() (*task, *wire.Launch) {
+func (k *keeper) dequeue() (errand func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for {
-		for len(k.queue) == 0 {
+		for len(k.queue)+len(k.errands) == 0 {
 			k.queued.Wait()
+		}
+		if len(k.errands) > 0 {
+			errand, k.errands[0] = k.errands[0], nil
+			k.errands = k.errands[1:]
+			return errand
 		}
 		t := k.queue[0]
 		k.queue[0], k.queue = nil, k.queue[1:]
 		if _, leased := k.lease.holders[t]; leased {
 			k.enforceLease() // it may have run out while the task waited
 		}
-		if launch := t.launch; launch != nil {
-			t.launch, t.born = nil, host.Now()
-			k.starting[t] = struct{}{}
-			return t, launch
+		launch := t.launch
+		if launch == nil {
+			continue
 		}
+		if t.launch, t.born = nil, host.Now(); launch.Score == nil {
+			k.starting[t] = struct{}{}
+			return func() { k.start(t, launch) }
+		}
+		t.ensemble = &ensemble{stopping: make(chan struct{}), killed: make(chan struct{})}
+		go k.conduct(t, launch)
 	}
 }
 
+// start starts a task that has no hooks and no sidecars.
+func (k *keeper) start(t *task, launch *wire.Launch) {
+	startedAt := time.Now()
+	child, err := k.spawn(t.key, launch)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	reaped := t.reaped
+	t.reaped = nil
+	delete(k.starting, t)
+	if err != nil {
+		k.failStart(t, err)
+		return
+	}
+	t.pid, t.start, t.output, t.habitat = child.pid, child.start, child.output, child.habitat
+	k.running[t.pid] = t
+	k.tether(t)
+	k.publish(t, &messages.TaskStatus{
+		Task: t.key.Ref(), State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: startedAt.UnixNano(),
+	})
+	if exit, early := reaped[t.pid]; early {
+		t.stop = nil
+		k.mainExited(t, exit)
+		k.settle()
+	} else if t.stop != nil {
+		k.signalStop(t, t.stop)
+	}
+	k.relimit(t)
+}
+
+func (k *keeper) failStart(t *task, err error) {
+	t.stop = cmp.Or(t.stop, &stop{state: messages.TaskState_TASK_STATE_FAILED, reason: err.Error()})
+	k.endUnstarted(t, t.stop.state, t.stop.reason)
+	k.settle() // a stray may have been spared for its sake
+}
+
 type child struct {
-	pid    int
-	start  uint64
-	output *output
+	pid     int
+	start   uint64
+	output  *output
+	habitat *habitat
 }
 
 // spawn starts a task's main process. Its error is the reason that the user sees.
 func (k *keeper) spawn(key layout.Key, launch *wire.Launch) (child, error) {
-	if len(launch.Argv) == 0 {
-		return child{}, errors.New("cannot start: the command is empty")
-	}
-	argv := make([]string, len(launch.Argv))
-	for i, arg := range launch.Argv {
-		argv[i] = string(arg)
-	}
-	fail := func(err error) (child, error) {
-		return child{}, fmt.Errorf("cannot start %q: %w", wire.Text(argv[0], maxName), err)
-	}
-	dir, err := k.startDir(key, string(launch.Dir))
+	h, out, files, err := k.prepare(key, launch)
 	if err != nil {
-		return fail(err)
+		return child{}, err
 	}
-	env, path := environment(launch.Env, markOf(k.instance, key))
-	program, err := findProgram(argv[0], dir, path)
-	if err != nil {
-		return fail(err)
-	}
-	out, ends, err := k.newOutput(key, launch.Attempt)
-	if err != nil {
-		return fail(err)
-	}
-	pid, err := syscall.ForkExec(program, argv, &syscall.ProcAttr{
-		Dir: dir, Env: env,
-		Files: []uintptr{k.stdin.Fd(), uintptr(ends[0]), uintptr(ends[1])},
-		Sys:   host.NewGroup(launch.OnExpiry != nil),
-	})
-	unix.Close(ends[0])
-	unix.Close(ends[1])
+	pid, err := h.fork(&wire.Command{Argv: launch.Argv}, files, host.NewGroup(launch.OnExpiry != nil))
+	unix.Close(files[1])
+	unix.Close(files[2])
 	if err != nil {
 		out.close()
-		return fail(explain(err, resolve(dir, program)))
+		k.vacate(key, h)
+		return child{}, cannotStart(launch.Argv, err)
 	}
 	out.pump()
 	process, _ := host.Find(pid) // it may be gone already
-	return child{pid, process.Start, out}, nil
+	return child{pid, process.Start, out, h}, nil
 }
 
-// startDir makes the task's own directory, and returns the one that it starts in. A relative one is
-// made too, since nothing else could have.
-func (k *keeper) startDir(key layout.Key, wanted string) (string, error) {
-	if err := k.dir.MakeTask(key); err != nil {
-		return "", fmt.Errorf("cannot make the task's directory: %w", bare(err))
+// prepare makes all that a task needs but its processes. The caller closes their two outputs.
+func (k *keeper) prepare(key layout.Key, launch *wire.Launch) (*habitat, *output, wire.Stdio, error) {
+	if len(launch.Argv) == 0 {
+		return nil, nil, wire.Stdio{}, errNoCommand
 	}
-	dir := k.dir.Task(key)
-	var err error
-	switch {
-	case wanted == "":
-	case filepath.IsAbs(wanted):
-		dir, err = wanted, unix.Access(wanted+"/.", unix.X_OK)
-	case filepath.IsLocal(wanted):
-		dir = filepath.Join(dir, wanted)
-		err = os.MkdirAll(dir, 0o700)
-	default:
-		err = errors.New("it leads out of the task's directory; give an absolute path")
-	}
+	h, err := k.furnish(key, launch)
 	if err != nil {
-		return "", fmt.Errorf("working directory %q: %w", wire.Text(wanted, maxName), bare(err))
+		return nil, nil, wire.Stdio{}, cannotStart(launch.Argv, err)
 	}
-	return dir, nil
+	out, ends, err := k.newOutput(key, launch.Attempt)
+	if err != nil {
+		k.vacate(key, h)
+		return nil, nil, wire.Stdio{}, cannotStart(launch.Argv, err)
+	}
+	return h, out, wire.Stdio{int(k.stdin.Fd()), ends[0], ends[1]}, nil
+}
+
+func cannotStart(argv [][]byte, err error) error {
+	return fmt.Errorf("cannot start %q: %w", wire.Text(string(argv[0]), maxName), err)
 }
 
 // bare drops the operation and path from an error.
@@ -180,23 +177,19 @@ func bare(err error) error {
 	return err
 }
 
-// environment keeps the last value of each name, adds the task's mark, and finds its PATH.
-func environment(pairs [][]byte, mark string) (env []string, path string) {
-	env, path = append(make([]string, 0, len(pairs)+1), markVariable+"="+mark), defaultPath
+// environment keeps the last value of each name, and puts the task's mark first.
+func environment(pairs [][]byte, mark string) []string {
+	env := make([]string, 0, len(pairs)+1)
 	seen := map[string]bool{markVariable: true}
 	for _, raw := range slices.Backward(pairs) {
 		pair := string(raw)
-		name, value, _ := strings.Cut(pair, "=")
-		if seen[name] {
-			continue
-		}
-		seen[name], env = true, append(env, pair)
-		if name == "PATH" {
-			path = value
+		if name, _, _ := strings.Cut(pair, "="); !seen[name] {
+			seen[name], env = true, append(env, pair)
 		}
 	}
+	env = append(env, markVariable+"="+mark)
 	slices.Reverse(env)
-	return env, path
+	return env
 }
 
 // resolve does not clean the path, as that would change what ".." means after a link.

@@ -36,8 +36,11 @@ type stateFile struct {
 
 func (t *task) record() *wire.Record {
 	held := &wire.Held{Status: t.status}
-	if !t.ended() {
+	if !t.ended() && t.pid != 0 {
 		held.Process = &wire.Process{Pid: int64(t.pid), Start: t.start}
+	}
+	if !t.ended() && t.habitat != nil {
+		held.SecretFiles = t.habitat.secretFiles
 	}
 	return &wire.Record{Kind: &wire.Record_Held{Held: held}}
 }

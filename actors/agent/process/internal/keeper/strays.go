@@ -60,7 +60,7 @@ func (l lingering) includes(t *task) bool { return l[t] || l[nil] }
 func (k *keeper) killStrays() lingering {
 	waits := lingering{}
 	for _, pid := range k.adopted() {
-		if k.running[pid] != nil {
+		if k.running[pid] != nil || k.aides[pid] != nil {
 			continue
 		}
 		s := k.identify(pid)
@@ -136,9 +136,12 @@ func (k *keeper) identify(pid int) *stray {
 
 func (k *keeper) groupOwner(group int) *task {
 	for _, t := range k.ending {
-		if t.pid == group {
+		if t.pid == group && t.ensemble == nil {
 			return t
 		}
+	}
+	if a := k.aides[group]; a != nil {
+		return a.task
 	}
 	return k.running[group]
 }
@@ -162,6 +165,11 @@ func (k *keeper) protected(s *stray) bool {
 	}
 	for t := range k.starting {
 		consider(t)
+	}
+	for _, a := range k.aides {
+		if a.task.active() {
+			consider(a.task)
+		}
 	}
 	return s.elder != nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 )
@@ -58,11 +59,17 @@ func (k *keeper) succeed() error {
 		if left := last.killOrphans(); left > 0 {
 			k.log.Warn("some processes of the last keeper's tasks will not die", "count", left)
 		}
+		if tree, err := cgroup.Find(); err == nil {
+			if err := tree.Sweep(groupPrefix(last.owner.Instance)); err != nil {
+				k.log.Warn("cannot remove the last keeper's cgroups", "error", err)
+			}
+		}
 	}
 	for key, held := range last.held {
 		t := &task{key: key, status: held.Status}
 		if !t.ended() {
 			t.status = lost(key, held.Status.GetStartedAt(), reason)
+			k.vacate(key, &habitat{secretFiles: held.SecretFiles})
 		}
 		k.held[key] = t
 	}

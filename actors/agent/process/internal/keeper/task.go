@@ -14,6 +14,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -45,6 +46,11 @@ type task struct {
 	pid    int
 	start  uint64
 	output *output
+	// habitat is set while it runs, and limits are those that it is to have.
+	habitat  *habitat
+	limits   messages.Limits
+	ensemble *ensemble
+	aides    []*aide
 	// stop is the first request to stop it, if that came in time.
 	stop  *stop
 	grace *time.Timer
@@ -67,11 +73,13 @@ func (t *task) ended() bool { return t.status.GetState().Ended() }
 // active reports whether the main process runs, or is about to.
 func (t *task) active() bool { return t.exited.IsZero() && !t.ended() }
 
-// signal reaches the task's group, and the main process even if it has joined another.
-func (t *task) signal(signal syscall.Signal) {
-	_ = syscall.Kill(-t.pid, signal) // there may be nobody in it
-	if group, err := syscall.Getpgid(t.pid); err == nil && group != t.pid {
-		_ = syscall.Kill(t.pid, signal)
+func (t *task) signal(signal syscall.Signal) { signalGroup(t.pid, signal) }
+
+// signalGroup reaches a group, and its first process even if that has joined another.
+func signalGroup(pid int, signal syscall.Signal) {
+	_ = syscall.Kill(-pid, signal) // there may be nobody in it
+	if group, err := syscall.Getpgid(pid); err == nil && group != pid {
+		_ = syscall.Kill(pid, signal)
 	}
 }
 
@@ -84,6 +92,11 @@ func (k *keeper) stop(t *task, s *stop) {
 	case t.launch != nil:
 		t.launch = nil // which the forkers skip
 		k.endUnstarted(t, s.state, s.reason)
+	case t.ensemble != nil:
+		if t.stop = s; t.output != nil {
+			t.output.hurry()
+		}
+		close(t.ensemble.stopping)
 	case t.pid == 0:
 		t.stop = s // sent as soon as there is a process
 	default:
@@ -93,7 +106,11 @@ func (k *keeper) stop(t *task, s *stop) {
 
 // interrupt is stop, except that a KILL cuts short the grace of an earlier request.
 func (k *keeper) interrupt(t *task, s *stop) {
-	if t.stop == nil || s.signal != syscall.SIGKILL {
+	if t.ensemble != nil {
+		if k.stop(t, s); s.signal == syscall.SIGKILL && !t.ensemble.wasKilled() {
+			close(t.ensemble.killed)
+		}
+	} else if t.stop == nil || s.signal != syscall.SIGKILL {
 		k.stop(t, s)
 	} else if t.stop.signal = syscall.SIGKILL; t.pid != 0 && t.active() {
 		t.signal(syscall.SIGKILL)
@@ -137,6 +154,13 @@ func (k *keeper) reap() {
 			k.mainExited(t, exit)
 			continue
 		}
+		if a := k.aides[pid]; a != nil {
+			k.aideExited(a, exit)
+			continue
+		}
+		for a := range k.unborn {
+			a.reaped[pid] = exit
+		}
 		for t := range k.starting {
 			if t.reaped == nil {
 				t.reaped = map[int]syscall.WaitStatus{}
@@ -149,11 +173,19 @@ func (k *keeper) reap() {
 
 func (k *keeper) mainExited(t *task, exit syscall.WaitStatus) {
 	_ = syscall.Kill(-t.pid, syscall.SIGKILL) // usually there is nobody left
-	t.exited, t.exit = time.Now(), exit
 	if t.grace != nil {
 		t.grace.Stop()
 	}
 	delete(k.running, t.pid)
+	k.wrapUp(t, exit)
+}
+
+// wrapUp takes a task from active to ending.
+func (k *keeper) wrapUp(t *task, exit syscall.WaitStatus) {
+	t.exited, t.exit = time.Now(), exit
+	for _, a := range t.aides {
+		a.signal(syscall.SIGKILL)
+	}
 	k.ending = append(k.ending, t)
 }
 
@@ -161,11 +193,11 @@ func (k *keeper) mainExited(t *task, exit syscall.WaitStatus) {
 func (k *keeper) settle() {
 	lingering := k.killStrays()
 	k.ending = slices.DeleteFunc(k.ending, func(t *task) bool {
-		waits := lingering.includes(t) || syscall.Kill(-t.pid, 0) == nil
+		waits := lingering.includes(t) || len(t.aides) > 0 || t.ensemble == nil && syscall.Kill(-t.pid, 0) == nil
 		if waits && time.Since(t.exited) < lingerLimit {
 			return false
 		}
-		go k.finish(t, t.output)
+		go k.finish(t, t.output, t.habitat)
 		return true
 	})
 	if len(k.ending) > 0 && !k.recheck {
@@ -180,33 +212,51 @@ func (k *keeper) settle() {
 }
 
 // finish stores the last of a task's output, and then reports its end.
-func (k *keeper) finish(t *task, out *output) {
-	lastError := out.close()
-	k.locked(func() { k.end(t, t.result(lastError)) })
+func (k *keeper) finish(t *task, out *output, h *habitat) {
+	outOfMemory, lastError := k.vacate(t.key, h), out.close()
+	if h != nil && h.confidential {
+		lastError = ""
+	}
+	k.locked(func() { k.end(t, t.result(lastError, outOfMemory)) })
+}
+
+func describeExit(exit syscall.WaitStatus) (code int32, text string) {
+	if signal := exit.Signal(); exit.Signaled() {
+		return 128 + int32(signal), "killed by signal " + cmp.Or(strings.TrimPrefix(unix.SignalName(signal), "SIG"), strconv.Itoa(int(signal)))
+	}
+	return int32(exit.ExitStatus()), fmt.Sprintf("exit code %d", exit.ExitStatus())
 }
 
 // result is the final status of a task whose main process has exited.
-func (t *task) result(lastError string) *messages.TaskStatus {
-	state, code := messages.TaskState_TASK_STATE_FAILED, int32(t.exit.ExitStatus())
-	reason := fmt.Sprintf("exit code %d", code)
+func (t *task) result(lastError string, outOfMemory bool) *messages.TaskStatus {
+	const failed = messages.TaskState_TASK_STATE_FAILED
+	state := failed
+	code, reason := describeExit(t.exit)
 	switch {
-	case t.exit.Signaled():
-		signal := t.exit.Signal()
-		code = 128 + int32(signal)
-		reason = "killed by signal " + cmp.Or(strings.TrimPrefix(unix.SignalName(signal), "SIG"), strconv.Itoa(int(signal)))
+	case t.stop != nil:
+		state, reason = t.stop.state, t.stop.reason
 	case code == 0:
 		state, reason = messages.TaskState_TASK_STATE_SUCCEEDED, ""
 	case (code == 126 || code == 127) && lastError != "":
 		// A shell could not run a program, and has said which.
 		reason = wire.Text(reason+": "+lastError, maxReason)
 	}
-	if t.stop != nil {
-		state, reason = t.stop.state, t.stop.reason
+	if outOfMemory && state == failed {
+		memory := "out of memory, with a limit of " + units.Bytes(t.limits.MemoryBytes)
+		if t.stop == nil && code == 128+int32(syscall.SIGKILL) {
+			reason = "killed: " + memory
+		} else {
+			reason += ", after one of its processes was killed: " + memory
+		}
 	}
-	return &messages.TaskStatus{
+	status := &messages.TaskStatus{
 		Task: t.key.Ref(), State: state, ExitCode: &code, Reason: reason,
 		StartedAt: t.status.StartedAt, EndedAt: max(t.exited.UnixNano(), t.status.StartedAt),
 	}
+	if t.ensemble != nil && t.ensemble.unheard {
+		status.ExitCode = nil
+	}
+	return status
 }
 
 func lost(key layout.Key, startedAt int64, reason string) *messages.TaskStatus {
@@ -229,7 +279,7 @@ func (k *keeper) end(t *task, status *messages.TaskStatus) {
 	for _, end := range t.onEnd {
 		close(end)
 	}
-	t.onEnd, t.output, t.stop, t.grace = nil, nil, nil, nil
+	t.onEnd, t.output, t.stop, t.grace, t.habitat = nil, nil, nil, nil, nil
 	k.dropLease(t)
 	k.live--
 	k.exitIfDone()

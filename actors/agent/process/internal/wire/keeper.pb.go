@@ -1723,6 +1723,7 @@ type Held struct {
 	Status *messages.TaskStatus   `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
 	// Set while it runs.
 	Process       *Process `protobuf:"bytes,2,opt,name=process,proto3" json:"process,omitempty"`
+	SecretFiles   []string `protobuf:"bytes,3,rep,name=secret_files,json=secretFiles,proto3" json:"secret_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1767,6 +1768,13 @@ func (x *Held) GetStatus() *messages.TaskStatus {
 func (x *Held) GetProcess() *Process {
 	if x != nil {
 		return x.Process
+	}
+	return nil
+}
+
+func (x *Held) GetSecretFiles() []string {
+	if x != nil {
+		return x.SecretFiles
 	}
 	return nil
 }
@@ -1890,10 +1898,11 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12\x12\n" +
 	"\x04boot\x18\x03 \x01(\tR\x04boot\x12\x18\n" +
-	"\asession\x18\x04 \x01(\x03R\asession\"j\n" +
+	"\asession\x18\x04 \x01(\x03R\asession\"\x8d\x01\n" +
 	"\x04Held\x12-\n" +
 	"\x06status\x18\x01 \x01(\v2\x15.troupe.v1.TaskStatusR\x06status\x123\n" +
-	"\aprocess\x18\x02 \x01(\v2\x19.troupe.keeper.v1.ProcessR\aprocessBDZBgithub.com/troupe/troupe/actors/agent/process/internal/wireb\x06proto3"
+	"\aprocess\x18\x02 \x01(\v2\x19.troupe.keeper.v1.ProcessR\aprocess\x12!\n" +
+	"\fsecret_files\x18\x03 \x03(\tR\vsecretFilesBDZBgithub.com/troupe/troupe/actors/agent/process/internal/wireb\x06proto3"
 
 var (
 	file_troupe_keeper_v1_keeper_proto_rawDescOnce sync.Once

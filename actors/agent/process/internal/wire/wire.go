@@ -14,7 +14,7 @@ import (
 )
 
 // Version rises only with a change that the other side could not ignore.
-const Version = 2
+const Version = 3
 
 // FirstConn is the descriptor on which a new keeper finds the driver that started it.
 const FirstConn = 3

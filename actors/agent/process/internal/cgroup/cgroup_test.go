@@ -1,0 +1,91 @@
+package cgroup
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Plain files stand in for the kernel's here. The system tests use the real ones.
+
+func files(t *testing.T, dir string, contents map[string]string) {
+	t.Helper()
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	for name, content := range contents {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestOwnGroupsAreFoundBeneathTheirMounts(t *testing.T) {
+	dirs := ownDirs("4:memory:/box/inner\n2:cpu,cpuacct:/elsewhere\n1:pids:/\n0::/a.scope\n", `
+37 36 0:33 /box /cg/cpu rw shared:1 - cgroup cgroup rw,cpu,cpuacct
+40 36 0:36 /box /cg/memory rw - cgroup cgroup rw,memory
+44 36 0:40 / /cg/pids rw - cgroup cgroup rw,pids
+46 36 0:42 / /cg/unified rw - cgroup2 cgroup2 rw
+47 36 0:43 / /tmp rw - tmpfs tmpfs rw,memory`)
+	for controller, want := range map[string]string{cpu: "", memory: "/cg/memory/inner", pids: "/cg/pids", "": "/cg/unified/a.scope"} {
+		if dirs[controller] != want {
+			t.Errorf("%q: got %q, want %q", controller, dirs[controller], want)
+		}
+	}
+}
+
+func TestVersion2IsSubdividedOnlyWhereItIsOurs(t *testing.T) {
+	for own, refusal := range map[string]string{
+		"/": "", "/a.service/" + leaf: "", "/a.service": "DelegateSubgroup=" + leaf, "/session.scope": "not delegated",
+	} {
+		root := t.TempDir()
+		files(t, root+own, nil)
+		files(t, strings.TrimSuffix(root+own, leaf), map[string]string{"cgroup.controllers": "io memory pids\n", "cgroup.subtree_control": ""})
+		tree, err := find("0::"+own+"\n", "1 1 0:1 / "+root+" rw - cgroup2 cgroup2 rw\n")
+		if refusal == "" && (err != nil || strings.Join(tree.Missing(), " ") != cpu) || refusal != "" && (err == nil || !strings.Contains(err.Error(), refusal)) {
+			t.Errorf("%s: got %+v, %v", own, tree, err)
+		}
+	}
+}
+
+func TestVersion2GetsItsLimitsAndLosesThem(t *testing.T) {
+	root := t.TempDir()
+	dir := root + "/task"
+	files(t, root, map[string]string{"cgroup.controllers": "cpu memory pids", "cgroup.subtree_control": ""})
+	files(t, dir, map[string]string{"cpu.max": "", "memory.max": "", "memory.swap.max": "", "pids.max": "", "memory.events": "oom 1\noom_kill 0\n"})
+	tree, err := findUnified(root, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	group := tree.Group("task")
+	for _, step := range []struct {
+		limits messages.Limits
+		want   string
+	}{
+		{messages.Limits{CPUMillis: 1500, MemoryBytes: 1 << 20, Processes: 9}, "150000 100000, 1048576, 0, 9"},
+		{messages.Limits{CPUMillis: 1}, "1000 100000, max, max, max"},
+		{messages.Limits{}, "max 100000, max, max, max"},
+	} {
+		if err := group.Limit(step.limits, nil); err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for _, file := range []string{"cpu.max", "memory.max", "memory.swap.max", "pids.max"} {
+			got = append(got, strings.Join(words(dir, file), " "))
+		}
+		if got := strings.Join(got, ", "); got != step.want {
+			t.Errorf("%+v: got %s, want %s", step.limits, got, step.want)
+		}
+	}
+	if got := strings.Join(words(root, "cgroup.subtree_control"), " "); got != "+cpu +memory +pids" {
+		t.Errorf("enabled %q", got)
+	}
+	before := group.OutOfMemory()
+	files(t, dir, map[string]string{"memory.events": "oom 1\noom_kill 1\n"})
+	if before || !group.OutOfMemory() {
+		t.Error("only a kill counts as running out of memory")
+	}
+}

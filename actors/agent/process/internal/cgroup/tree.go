@@ -1,0 +1,201 @@
+// Package cgroup limits the processes of a task, with either version of Linux's control groups. It
+// makes groups only beneath the one that the agent was started in.
+//
+// The usual libraries add a process to a group once it runs, by when it may have forked, and they link
+// a D-Bus client. Here a process is in its group from its first instruction.
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	cpu    = "cpu"
+	memory = "memory"
+	pids   = "pids"
+
+	// leaf holds the agent, the keeper and the tasks without limits under version 2, where a group that
+	// passes controllers on can hold no process.
+	leaf = "troupe-daemons"
+)
+
+var controllers = []string{cpu, memory, pids}
+
+// Tree is the part of the machine's control groups that this process may subdivide.
+type Tree struct {
+	// dirs has a directory for each controller that can be used. Under version 2 they are all the same.
+	dirs    map[string]string
+	unified bool
+
+	mu       sync.Mutex
+	prepared bool
+}
+
+// Find changes nothing. Its error says why no limit can be enforced.
+func Find() (*Tree, error) {
+	memberships, err := os.ReadFile("/proc/self/cgroup")
+	if err != nil {
+		return nil, errors.New("this system has no cgroups")
+	}
+	mounts, _ := os.ReadFile("/proc/self/mountinfo")
+	return find(string(memberships), string(mounts))
+}
+
+func find(memberships, mounts string) (*Tree, error) {
+	own := ownDirs(memberships, mounts)
+	tree := &Tree{dirs: map[string]string{}}
+	var refusal error
+	for _, controller := range controllers {
+		if dir := own[controller]; dir == "" {
+			continue
+		} else if writable(dir, "tasks") {
+			tree.dirs[controller] = dir
+		} else {
+			refusal = fmt.Errorf("the agent may not write to its cgroup %s", dir)
+		}
+	}
+	switch {
+	case len(tree.dirs) > 0:
+		return tree, nil
+	case refusal != nil:
+		return nil, refusal
+	case own[""] == "":
+		return nil, errors.New("no cgroups are mounted")
+	}
+	return findUnified(own[""], strings.Contains("\n"+memberships, "\n0::/\n"))
+}
+
+// findUnified keeps to systemd's rule that a group has one manager. Top is set for the root of a
+// machine or a container.
+func findUnified(dir string, top bool) (*Tree, error) {
+	switch {
+	case filepath.Base(dir) == leaf:
+		dir = filepath.Dir(dir)
+	case strings.HasSuffix(dir, ".service"):
+		// With Delegate alone, systemd could not start the next agent in a group that had been subdivided.
+		return nil, errors.New("the agent's systemd unit lacks Delegate=yes and DelegateSubgroup=" + leaf)
+	case !top && !delegated(dir):
+		return nil, errors.New("the agent's cgroup is not delegated to it; start it with systemd-run --scope -p Delegate=yes")
+	}
+	if !writable(dir, "cgroup.subtree_control") {
+		return nil, fmt.Errorf("the agent may not write to its cgroup %s", dir)
+	}
+	tree := &Tree{dirs: map[string]string{}, unified: true}
+	for _, controller := range words(dir, "cgroup.controllers") {
+		if slices.Contains(controllers, controller) {
+			tree.dirs[controller] = dir
+		}
+	}
+	if len(tree.dirs) == 0 {
+		return nil, fmt.Errorf("the agent's cgroup %s has none of the controllers cpu, memory and pids", dir)
+	}
+	return tree, nil
+}
+
+// ownDirs finds this process's groups by controller. That of version 2 has the empty name.
+func ownDirs(memberships, mounts string) map[string]string {
+	paths := map[string]string{}
+	for line := range strings.Lines(memberships) {
+		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 {
+			for controller := range strings.SplitSeq(fields[1], ",") {
+				paths[controller] = fields[2]
+			}
+		}
+	}
+	dirs := map[string]string{}
+	for line := range strings.Lines(mounts) {
+		left, right, _ := strings.Cut(line, " - ")
+		place, kind := strings.Fields(left), strings.Fields(right)
+		if len(place) < 5 || len(kind) < 3 || kind[0] != "cgroup" && kind[0] != "cgroup2" {
+			continue
+		}
+		mounted := []string{""}
+		if kind[0] == "cgroup" {
+			mounted = strings.Split(kind[2], ",")
+		}
+		for _, controller := range mounted {
+			if inner, err := filepath.Rel(place[3], paths[controller]); err == nil && filepath.IsLocal(inner) {
+				dirs[controller] = filepath.Join(place[4], inner)
+			}
+		}
+	}
+	return dirs
+}
+
+func writable(dir, file string) bool {
+	return unix.Access(dir, unix.W_OK) == nil && unix.Access(dir+"/"+file, unix.W_OK) == nil
+}
+
+func delegated(dir string) bool {
+	return slices.ContainsFunc([]string{"user.delegate", "trusted.delegate"}, func(mark string) bool {
+		_, err := unix.Getxattr(dir, mark, nil)
+		return err == nil
+	})
+}
+
+// Missing lists the controllers that cannot be used.
+func (t *Tree) Missing() []string {
+	return slices.DeleteFunc(slices.Clone(controllers), func(controller string) bool { return t.dirs[controller] != "" })
+}
+
+// prepare lets the groups beneath a tree of version 2 have limits.
+func (t *Tree) prepare(dir string) (err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	enable := "+" + strings.Join(slices.Sorted(maps.Keys(t.dirs)), " +")
+	// A process may fork while the others are being moved.
+	for try := 0; try < 10 && !t.prepared; try++ {
+		if err = write(dir, "cgroup.subtree_control", enable); !errors.Is(err, unix.EBUSY) {
+			t.prepared = err == nil
+			break
+		}
+		if err := os.Mkdir(dir+"/"+leaf, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		for _, pid := range words(dir, "cgroup.procs") {
+			_ = write(dir+"/"+leaf, "cgroup.procs", pid) // it may have exited
+		}
+	}
+	return err
+}
+
+// Sweep removes the groups whose names begin with a prefix, and kills what is in them.
+func (t *Tree) Sweep(prefix string) (err error) {
+	for _, dir := range t.dirs {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if strings.HasPrefix(entry.Name(), prefix) {
+				err = errors.Join(err, remove(dir+"/"+entry.Name()))
+			}
+		}
+	}
+	return err
+}
+
+func words(dir, file string) []string {
+	text, _ := os.ReadFile(dir + "/" + file)
+	return strings.Fields(string(text))
+}
+
+// write creates nothing, so a file that this kernel lacks is an fs.ErrNotExist.
+func write(dir, file, value string) error {
+	fd, err := unix.Open(dir+"/"+file, unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(value))
+		unix.Close(fd)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	return nil
+}
