@@ -45,7 +45,7 @@ func onlyLooks(procedure string) bool {
 	if method, ok := strings.CutPrefix(procedure, "/"+messagesconnect.TroupeServiceName+"/"); ok && !strings.Contains(method, "/") {
 		return strings.HasPrefix(method, "List") || strings.HasPrefix(method, "Get") || method == "Logs" || method == "Why"
 	}
-	return procedure == messagesconnect.ClusterServiceListServersProcedure
+	return procedure == messagesconnect.ClusterServiceListServersProcedure || procedure == messagesconnect.ClusterServiceListVolumesProcedure
 }
 
 // adminOnly guards an option of a call that viewers may otherwise make.

@@ -920,6 +920,295 @@ func (x *BackupResponse) GetData() []byte {
 	return nil
 }
 
+type ListVolumesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Stale         bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
+	Namespace     string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	AllNamespaces bool                   `protobuf:"varint,3,opt,name=all_namespaces,json=allNamespaces,proto3" json:"all_namespaces,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListVolumesRequest) Reset() {
+	*x = ListVolumesRequest{}
+	mi := &file_troupe_v1_cluster_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListVolumesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListVolumesRequest) ProtoMessage() {}
+
+func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_cluster_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListVolumesRequest.ProtoReflect.Descriptor instead.
+func (*ListVolumesRequest) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_cluster_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListVolumesRequest) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
+}
+
+func (x *ListVolumesRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListVolumesRequest) GetAllNamespaces() bool {
+	if x != nil {
+		return x.AllNamespaces
+	}
+	return false
+}
+
+type ListVolumesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Volumes       []*VolumeInfo          `protobuf:"bytes,1,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListVolumesResponse) Reset() {
+	*x = ListVolumesResponse{}
+	mi := &file_troupe_v1_cluster_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListVolumesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListVolumesResponse) ProtoMessage() {}
+
+func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_cluster_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListVolumesResponse.ProtoReflect.Descriptor instead.
+func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_cluster_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListVolumesResponse) GetVolumes() []*VolumeInfo {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+type VolumeInfo struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Volume *Volume                `protobuf:"bytes,1,opt,name=volume,proto3" json:"volume,omitempty"`
+	// Unset if its node has been removed.
+	NodeState NodeState `protobuf:"varint,2,opt,name=node_state,json=nodeState,proto3,enum=troupe.v1.NodeState" json:"node_state,omitempty"`
+	// The services and jobs that mount a volume of its name.
+	Services      []string `protobuf:"bytes,3,rep,name=services,proto3" json:"services,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VolumeInfo) Reset() {
+	*x = VolumeInfo{}
+	mi := &file_troupe_v1_cluster_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeInfo) ProtoMessage() {}
+
+func (x *VolumeInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_cluster_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeInfo.ProtoReflect.Descriptor instead.
+func (*VolumeInfo) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_cluster_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *VolumeInfo) GetVolume() *Volume {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+func (x *VolumeInfo) GetNodeState() NodeState {
+	if x != nil {
+		return x.NodeState
+	}
+	return NodeState_NODE_STATE_UNSPECIFIED
+}
+
+func (x *VolumeInfo) GetServices() []string {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+type ForgetVolumeRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Which slot's, as in Volume. It may be left out if only one has the volume.
+	Owner string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Every slot's.
+	All           bool `protobuf:"varint,5,opt,name=all,proto3" json:"all,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetVolumeRequest) Reset() {
+	*x = ForgetVolumeRequest{}
+	mi := &file_troupe_v1_cluster_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetVolumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetVolumeRequest) ProtoMessage() {}
+
+func (x *ForgetVolumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_cluster_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetVolumeRequest.ProtoReflect.Descriptor instead.
+func (*ForgetVolumeRequest) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_cluster_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ForgetVolumeRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *ForgetVolumeRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ForgetVolumeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ForgetVolumeRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *ForgetVolumeRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+type ForgetVolumeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each, whose name is that of the data in its node's engine.
+	Changes       []*Change `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForgetVolumeResponse) Reset() {
+	*x = ForgetVolumeResponse{}
+	mi := &file_troupe_v1_cluster_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForgetVolumeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForgetVolumeResponse) ProtoMessage() {}
+
+func (x *ForgetVolumeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_cluster_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForgetVolumeResponse.ProtoReflect.Descriptor instead.
+func (*ForgetVolumeResponse) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_cluster_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ForgetVolumeResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
 var File_troupe_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_cluster_proto_rawDesc = "" +
@@ -982,13 +1271,34 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x13RevokeTokenResponse\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data*{\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"o\n" +
+	"\x12ListVolumesRequest\x12\x14\n" +
+	"\x05stale\x18\x01 \x01(\bR\x05stale\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12%\n" +
+	"\x0eall_namespaces\x18\x03 \x01(\bR\rallNamespaces\"F\n" +
+	"\x13ListVolumesResponse\x12/\n" +
+	"\avolumes\x18\x01 \x03(\v2\x15.troupe.v1.VolumeInfoR\avolumes\"\x88\x01\n" +
+	"\n" +
+	"VolumeInfo\x12)\n" +
+	"\x06volume\x18\x01 \x01(\v2\x11.troupe.v1.VolumeR\x06volume\x123\n" +
+	"\n" +
+	"node_state\x18\x02 \x01(\x0e2\x14.troupe.v1.NodeStateR\tnodeState\x12\x1a\n" +
+	"\bservices\x18\x03 \x03(\tR\bservices\"\x8e\x01\n" +
+	"\x13ForgetVolumeRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
+	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x10\n" +
+	"\x03all\x18\x05 \x01(\bR\x03all\"C\n" +
+	"\x14ForgetVolumeResponse\x12+\n" +
+	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges*{\n" +
 	"\bNodeVerb\x12\x19\n" +
 	"\x15NODE_VERB_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fNODE_VERB_DRAIN\x10\x01\x12\x14\n" +
 	"\x10NODE_VERB_RESUME\x10\x02\x12\x13\n" +
 	"\x0fNODE_VERB_LABEL\x10\x03\x12\x14\n" +
-	"\x10NODE_VERB_REMOVE\x10\x042\xa2\x04\n" +
+	"\x10NODE_VERB_REMOVE\x10\x042\xc1\x05\n" +
 	"\x0eClusterService\x12L\n" +
 	"\vListServers\x12\x1d.troupe.v1.ListServersRequest\x1a\x1e.troupe.v1.ListServersResponse\x12O\n" +
 	"\fRemoveServer\x12\x1e.troupe.v1.RemoveServerRequest\x1a\x1f.troupe.v1.RemoveServerResponse\x12I\n" +
@@ -997,7 +1307,9 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\vCreateToken\x12\x1d.troupe.v1.CreateTokenRequest\x1a\x1e.troupe.v1.CreateTokenResponse\x12I\n" +
 	"\n" +
 	"ListTokens\x12\x1c.troupe.v1.ListTokensRequest\x1a\x1d.troupe.v1.ListTokensResponse\x12L\n" +
-	"\vRevokeToken\x12\x1d.troupe.v1.RevokeTokenRequest\x1a\x1e.troupe.v1.RevokeTokenResponse\x12?\n" +
+	"\vRevokeToken\x12\x1d.troupe.v1.RevokeTokenRequest\x1a\x1e.troupe.v1.RevokeTokenResponse\x12L\n" +
+	"\vListVolumes\x12\x1d.troupe.v1.ListVolumesRequest\x1a\x1e.troupe.v1.ListVolumesResponse\x12O\n" +
+	"\fForgetVolume\x12\x1e.troupe.v1.ForgetVolumeRequest\x1a\x1f.troupe.v1.ForgetVolumeResponse\x12?\n" +
 	"\x06Backup\x12\x18.troupe.v1.BackupRequest\x1a\x19.troupe.v1.BackupResponse0\x01B*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
@@ -1013,7 +1325,7 @@ func file_troupe_v1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_troupe_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_troupe_v1_cluster_proto_goTypes = []any{
 	(NodeVerb)(0),                 // 0: troupe.v1.NodeVerb
 	(*ListServersRequest)(nil),    // 1: troupe.v1.ListServersRequest
@@ -1032,45 +1344,60 @@ var file_troupe_v1_cluster_proto_goTypes = []any{
 	(*RevokeTokenResponse)(nil),   // 14: troupe.v1.RevokeTokenResponse
 	(*BackupRequest)(nil),         // 15: troupe.v1.BackupRequest
 	(*BackupResponse)(nil),        // 16: troupe.v1.BackupResponse
-	nil,                           // 17: troupe.v1.ChangeNodeRequest.SetLabelsEntry
-	(*Watch)(nil),                 // 18: troupe.v1.Watch
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
-	(*Change)(nil),                // 20: troupe.v1.Change
-	(Role)(0),                     // 21: troupe.v1.Role
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*ListVolumesRequest)(nil),    // 17: troupe.v1.ListVolumesRequest
+	(*ListVolumesResponse)(nil),   // 18: troupe.v1.ListVolumesResponse
+	(*VolumeInfo)(nil),            // 19: troupe.v1.VolumeInfo
+	(*ForgetVolumeRequest)(nil),   // 20: troupe.v1.ForgetVolumeRequest
+	(*ForgetVolumeResponse)(nil),  // 21: troupe.v1.ForgetVolumeResponse
+	nil,                           // 22: troupe.v1.ChangeNodeRequest.SetLabelsEntry
+	(*Watch)(nil),                 // 23: troupe.v1.Watch
+	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
+	(*Change)(nil),                // 25: troupe.v1.Change
+	(Role)(0),                     // 26: troupe.v1.Role
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*Volume)(nil),                // 28: troupe.v1.Volume
+	(NodeState)(0),                // 29: troupe.v1.NodeState
 }
 var file_troupe_v1_cluster_proto_depIdxs = []int32{
-	18, // 0: troupe.v1.ListServersRequest.watch:type_name -> troupe.v1.Watch
+	23, // 0: troupe.v1.ListServersRequest.watch:type_name -> troupe.v1.Watch
 	3,  // 1: troupe.v1.ListServersResponse.servers:type_name -> troupe.v1.ServerInfo
 	0,  // 2: troupe.v1.ChangeNodeRequest.verb:type_name -> troupe.v1.NodeVerb
-	19, // 3: troupe.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
-	17, // 4: troupe.v1.ChangeNodeRequest.set_labels:type_name -> troupe.v1.ChangeNodeRequest.SetLabelsEntry
-	20, // 5: troupe.v1.ChangeNodeResponse.change:type_name -> troupe.v1.Change
-	21, // 6: troupe.v1.CreateTokenRequest.role:type_name -> troupe.v1.Role
-	19, // 7: troupe.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	24, // 3: troupe.v1.ChangeNodeRequest.deadline:type_name -> google.protobuf.Duration
+	22, // 4: troupe.v1.ChangeNodeRequest.set_labels:type_name -> troupe.v1.ChangeNodeRequest.SetLabelsEntry
+	25, // 5: troupe.v1.ChangeNodeResponse.change:type_name -> troupe.v1.Change
+	26, // 6: troupe.v1.CreateTokenRequest.role:type_name -> troupe.v1.Role
+	24, // 7: troupe.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	12, // 8: troupe.v1.ListTokensResponse.tokens:type_name -> troupe.v1.TokenInfo
-	21, // 9: troupe.v1.TokenInfo.role:type_name -> troupe.v1.Role
-	22, // 10: troupe.v1.TokenInfo.created_at:type_name -> google.protobuf.Timestamp
-	22, // 11: troupe.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
-	1,  // 12: troupe.v1.ClusterService.ListServers:input_type -> troupe.v1.ListServersRequest
-	4,  // 13: troupe.v1.ClusterService.RemoveServer:input_type -> troupe.v1.RemoveServerRequest
-	6,  // 14: troupe.v1.ClusterService.ChangeNode:input_type -> troupe.v1.ChangeNodeRequest
-	8,  // 15: troupe.v1.ClusterService.CreateToken:input_type -> troupe.v1.CreateTokenRequest
-	10, // 16: troupe.v1.ClusterService.ListTokens:input_type -> troupe.v1.ListTokensRequest
-	13, // 17: troupe.v1.ClusterService.RevokeToken:input_type -> troupe.v1.RevokeTokenRequest
-	15, // 18: troupe.v1.ClusterService.Backup:input_type -> troupe.v1.BackupRequest
-	2,  // 19: troupe.v1.ClusterService.ListServers:output_type -> troupe.v1.ListServersResponse
-	5,  // 20: troupe.v1.ClusterService.RemoveServer:output_type -> troupe.v1.RemoveServerResponse
-	7,  // 21: troupe.v1.ClusterService.ChangeNode:output_type -> troupe.v1.ChangeNodeResponse
-	9,  // 22: troupe.v1.ClusterService.CreateToken:output_type -> troupe.v1.CreateTokenResponse
-	11, // 23: troupe.v1.ClusterService.ListTokens:output_type -> troupe.v1.ListTokensResponse
-	14, // 24: troupe.v1.ClusterService.RevokeToken:output_type -> troupe.v1.RevokeTokenResponse
-	16, // 25: troupe.v1.ClusterService.Backup:output_type -> troupe.v1.BackupResponse
-	19, // [19:26] is the sub-list for method output_type
-	12, // [12:19] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	26, // 9: troupe.v1.TokenInfo.role:type_name -> troupe.v1.Role
+	27, // 10: troupe.v1.TokenInfo.created_at:type_name -> google.protobuf.Timestamp
+	27, // 11: troupe.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
+	19, // 12: troupe.v1.ListVolumesResponse.volumes:type_name -> troupe.v1.VolumeInfo
+	28, // 13: troupe.v1.VolumeInfo.volume:type_name -> troupe.v1.Volume
+	29, // 14: troupe.v1.VolumeInfo.node_state:type_name -> troupe.v1.NodeState
+	25, // 15: troupe.v1.ForgetVolumeResponse.changes:type_name -> troupe.v1.Change
+	1,  // 16: troupe.v1.ClusterService.ListServers:input_type -> troupe.v1.ListServersRequest
+	4,  // 17: troupe.v1.ClusterService.RemoveServer:input_type -> troupe.v1.RemoveServerRequest
+	6,  // 18: troupe.v1.ClusterService.ChangeNode:input_type -> troupe.v1.ChangeNodeRequest
+	8,  // 19: troupe.v1.ClusterService.CreateToken:input_type -> troupe.v1.CreateTokenRequest
+	10, // 20: troupe.v1.ClusterService.ListTokens:input_type -> troupe.v1.ListTokensRequest
+	13, // 21: troupe.v1.ClusterService.RevokeToken:input_type -> troupe.v1.RevokeTokenRequest
+	17, // 22: troupe.v1.ClusterService.ListVolumes:input_type -> troupe.v1.ListVolumesRequest
+	20, // 23: troupe.v1.ClusterService.ForgetVolume:input_type -> troupe.v1.ForgetVolumeRequest
+	15, // 24: troupe.v1.ClusterService.Backup:input_type -> troupe.v1.BackupRequest
+	2,  // 25: troupe.v1.ClusterService.ListServers:output_type -> troupe.v1.ListServersResponse
+	5,  // 26: troupe.v1.ClusterService.RemoveServer:output_type -> troupe.v1.RemoveServerResponse
+	7,  // 27: troupe.v1.ClusterService.ChangeNode:output_type -> troupe.v1.ChangeNodeResponse
+	9,  // 28: troupe.v1.ClusterService.CreateToken:output_type -> troupe.v1.CreateTokenResponse
+	11, // 29: troupe.v1.ClusterService.ListTokens:output_type -> troupe.v1.ListTokensResponse
+	14, // 30: troupe.v1.ClusterService.RevokeToken:output_type -> troupe.v1.RevokeTokenResponse
+	18, // 31: troupe.v1.ClusterService.ListVolumes:output_type -> troupe.v1.ListVolumesResponse
+	21, // 32: troupe.v1.ClusterService.ForgetVolume:output_type -> troupe.v1.ForgetVolumeResponse
+	16, // 33: troupe.v1.ClusterService.Backup:output_type -> troupe.v1.BackupResponse
+	25, // [25:34] is the sub-list for method output_type
+	16, // [16:25] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_cluster_proto_init() }
@@ -1086,7 +1413,7 @@ func file_troupe_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_cluster_proto_rawDesc), len(file_troupe_v1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -85,6 +85,7 @@ type AgentFrame struct {
 	//	*AgentFrame_Forwarding
 	//	*AgentFrame_Rerouted
 	//	*AgentFrame_Departure
+	//	*AgentFrame_Drivers
 	Kind          isAgentFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -199,6 +200,15 @@ func (x *AgentFrame) GetDeparture() *Departure {
 	return nil
 }
 
+func (x *AgentFrame) GetDrivers() *Drivers {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Drivers); ok {
+			return x.Drivers
+		}
+	}
+	return nil
+}
+
 type isAgentFrame_Kind interface {
 	isAgentFrame_Kind()
 }
@@ -235,6 +245,10 @@ type AgentFrame_Departure struct {
 	Departure *Departure `protobuf:"bytes,14,opt,name=departure,proto3,oneof"`
 }
 
+type AgentFrame_Drivers struct {
+	Drivers *Drivers `protobuf:"bytes,15,opt,name=drivers,proto3,oneof"`
+}
+
 func (*AgentFrame_Hello) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Heartbeat) isAgentFrame_Kind() {}
@@ -250,6 +264,8 @@ func (*AgentFrame_Forwarding) isAgentFrame_Kind() {}
 func (*AgentFrame_Rerouted) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Departure) isAgentFrame_Kind() {}
+
+func (*AgentFrame_Drivers) isAgentFrame_Kind() {}
 
 // ServerFrame is anything that a server may send to an agent.
 type ServerFrame struct {
@@ -458,7 +474,8 @@ type Hello struct {
 	Labels    map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Address   string            `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
 	// Drawn at each start, to tell apart two agents that run on copies of one data directory.
-	Process       uint64 `protobuf:"varint,7,opt,name=process,proto3" json:"process,omitempty"`
+	Process       uint64         `protobuf:"varint,7,opt,name=process,proto3" json:"process,omitempty"`
+	Drivers       []*DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -542,6 +559,58 @@ func (x *Hello) GetProcess() uint64 {
 	return 0
 }
 
+func (x *Hello) GetDrivers() []*DriverState {
+	if x != nil {
+		return x.Drivers
+	}
+	return nil
+}
+
+// Drivers says which of a node's drivers work, when that changes.
+type Drivers struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Drivers       []*DriverState         `protobuf:"bytes,1,rep,name=drivers,proto3" json:"drivers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drivers) Reset() {
+	*x = Drivers{}
+	mi := &file_troupe_v1_link_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drivers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drivers) ProtoMessage() {}
+
+func (x *Drivers) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_link_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drivers.ProtoReflect.Descriptor instead.
+func (*Drivers) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Drivers) GetDrivers() []*DriverState {
+	if x != nil {
+		return x.Drivers
+	}
+	return nil
+}
+
 // Welcome admits an agent. All of its assignments follow.
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -560,7 +629,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_troupe_v1_link_proto_msgTypes[3]
+	mi := &file_troupe_v1_link_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +641,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[3]
+	mi := &file_troupe_v1_link_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +654,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Welcome) GetProtocol() uint32 {
@@ -643,7 +712,7 @@ type Directory struct {
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	mi := &file_troupe_v1_link_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +724,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	mi := &file_troupe_v1_link_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +737,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Directory) GetServers() []string {
@@ -698,7 +767,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	mi := &file_troupe_v1_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +779,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	mi := &file_troupe_v1_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +792,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Lease) GetRequest() uint64 {
@@ -749,7 +818,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_troupe_v1_link_proto_msgTypes[6]
+	mi := &file_troupe_v1_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -761,7 +830,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[6]
+	mi := &file_troupe_v1_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -774,7 +843,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{7}
 }
 
 // Statuses carries an agent's observations.
@@ -787,7 +856,7 @@ type Statuses struct {
 
 func (x *Statuses) Reset() {
 	*x = Statuses{}
-	mi := &file_troupe_v1_link_proto_msgTypes[7]
+	mi := &file_troupe_v1_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +868,7 @@ func (x *Statuses) String() string {
 func (*Statuses) ProtoMessage() {}
 
 func (x *Statuses) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[7]
+	mi := &file_troupe_v1_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +881,7 @@ func (x *Statuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Statuses.ProtoReflect.Descriptor instead.
 func (*Statuses) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Statuses) GetStatuses() []*TaskStatus {
@@ -842,7 +911,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_troupe_v1_link_proto_msgTypes[8]
+	mi := &file_troupe_v1_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +923,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[8]
+	mi := &file_troupe_v1_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +936,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Assignments) GetFrom() uint64 {
@@ -926,7 +995,7 @@ type LogRequest struct {
 
 func (x *LogRequest) Reset() {
 	*x = LogRequest{}
-	mi := &file_troupe_v1_link_proto_msgTypes[9]
+	mi := &file_troupe_v1_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1007,7 @@ func (x *LogRequest) String() string {
 func (*LogRequest) ProtoMessage() {}
 
 func (x *LogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[9]
+	mi := &file_troupe_v1_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1020,7 @@ func (x *LogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRequest.ProtoReflect.Descriptor instead.
 func (*LogRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LogRequest) GetStream() uint64 {
@@ -987,7 +1056,7 @@ type LogReply struct {
 
 func (x *LogReply) Reset() {
 	*x = LogReply{}
-	mi := &file_troupe_v1_link_proto_msgTypes[10]
+	mi := &file_troupe_v1_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1068,7 @@ func (x *LogReply) String() string {
 func (*LogReply) ProtoMessage() {}
 
 func (x *LogReply) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[10]
+	mi := &file_troupe_v1_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1081,7 @@ func (x *LogReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogReply.ProtoReflect.Descriptor instead.
 func (*LogReply) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LogReply) GetStream() uint64 {
@@ -1046,7 +1115,7 @@ type Disconnect struct {
 
 func (x *Disconnect) Reset() {
 	*x = Disconnect{}
-	mi := &file_troupe_v1_link_proto_msgTypes[11]
+	mi := &file_troupe_v1_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1127,7 @@ func (x *Disconnect) String() string {
 func (*Disconnect) ProtoMessage() {}
 
 func (x *Disconnect) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[11]
+	mi := &file_troupe_v1_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1140,7 @@ func (x *Disconnect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disconnect.ProtoReflect.Descriptor instead.
 func (*Disconnect) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Disconnect) GetReason() string {
@@ -1096,7 +1165,7 @@ type Assign struct {
 
 func (x *Assign) Reset() {
 	*x = Assign{}
-	mi := &file_troupe_v1_link_proto_msgTypes[12]
+	mi := &file_troupe_v1_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1177,7 @@ func (x *Assign) String() string {
 func (*Assign) ProtoMessage() {}
 
 func (x *Assign) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[12]
+	mi := &file_troupe_v1_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +1190,7 @@ func (x *Assign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assign.ProtoReflect.Descriptor instead.
 func (*Assign) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Assign) GetTask() *Task {
@@ -1163,7 +1232,7 @@ type Interrupt struct {
 
 func (x *Interrupt) Reset() {
 	*x = Interrupt{}
-	mi := &file_troupe_v1_link_proto_msgTypes[13]
+	mi := &file_troupe_v1_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1244,7 @@ func (x *Interrupt) String() string {
 func (*Interrupt) ProtoMessage() {}
 
 func (x *Interrupt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[13]
+	mi := &file_troupe_v1_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1257,7 @@ func (x *Interrupt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Interrupt.ProtoReflect.Descriptor instead.
 func (*Interrupt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Interrupt) GetReason() string {
@@ -1202,7 +1271,7 @@ var File_troupe_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_link_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\xad\x03\n" +
+	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\xdd\x03\n" +
 	"\n" +
 	"AgentFrame\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.troupe.v1.HelloH\x00R\x05hello\x124\n" +
@@ -1214,7 +1283,8 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"forwarding\x18\f \x01(\v2\x15.troupe.v1.ForwardingH\x00R\n" +
 	"forwarding\x121\n" +
 	"\brerouted\x18\r \x01(\v2\x13.troupe.v1.ReroutedH\x00R\brerouted\x124\n" +
-	"\tdeparture\x18\x0e \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdepartureB\x06\n" +
+	"\tdeparture\x18\x0e \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdeparture\x12.\n" +
+	"\adrivers\x18\x0f \x01(\v2\x12.troupe.v1.DriversH\x00R\adriversB\x06\n" +
 	"\x04kindJ\x04\b\x10\x10d\"\xe4\x03\n" +
 	"\vServerFrame\x12.\n" +
 	"\awelcome\x18\x10 \x01(\v2\x12.troupe.v1.WelcomeH\x00R\awelcome\x12.\n" +
@@ -1227,7 +1297,7 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\x05lease\x18\x16 \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05lease\x12+\n" +
 	"\x06routes\x18( \x01(\v2\x11.troupe.v1.RoutesH\x00R\x06routes\x124\n" +
 	"\tdeparture\x18) \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdepartureB\x06\n" +
-	"\x04kind\"\xc1\x02\n" +
+	"\x04kind\"\xf3\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12/\n" +
 	"\bidentity\x18\x02 \x01(\v2\x13.troupe.v1.IdentityR\bidentity\x12\x12\n" +
@@ -1235,10 +1305,13 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\tresources\x18\x04 \x01(\v2\x14.troupe.v1.ResourcesR\tresources\x124\n" +
 	"\x06labels\x18\x05 \x03(\v2\x1c.troupe.v1.Hello.LabelsEntryR\x06labels\x12\x18\n" +
 	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x18\n" +
-	"\aprocess\x18\a \x01(\x04R\aprocess\x1a9\n" +
+	"\aprocess\x18\a \x01(\x04R\aprocess\x120\n" +
+	"\adrivers\x182 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcb\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +
+	"\aDrivers\x120\n" +
+	"\adrivers\x18\x01 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\"\xcb\x01\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
@@ -1304,76 +1377,81 @@ func file_troupe_v1_link_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_troupe_v1_link_proto_goTypes = []any{
 	(LogControl)(0),     // 0: troupe.v1.LogControl
 	(*AgentFrame)(nil),  // 1: troupe.v1.AgentFrame
 	(*ServerFrame)(nil), // 2: troupe.v1.ServerFrame
 	(*Hello)(nil),       // 3: troupe.v1.Hello
-	(*Welcome)(nil),     // 4: troupe.v1.Welcome
-	(*Directory)(nil),   // 5: troupe.v1.Directory
-	(*Lease)(nil),       // 6: troupe.v1.Lease
-	(*Heartbeat)(nil),   // 7: troupe.v1.Heartbeat
-	(*Statuses)(nil),    // 8: troupe.v1.Statuses
-	(*Assignments)(nil), // 9: troupe.v1.Assignments
-	(*LogRequest)(nil),  // 10: troupe.v1.LogRequest
-	(*LogReply)(nil),    // 11: troupe.v1.LogReply
-	(*Disconnect)(nil),  // 12: troupe.v1.Disconnect
-	(*Assign)(nil),      // 13: troupe.v1.Assign
-	(*Interrupt)(nil),   // 14: troupe.v1.Interrupt
-	nil,                 // 15: troupe.v1.Hello.LabelsEntry
-	(*Forwarding)(nil),  // 16: troupe.v1.Forwarding
-	(*Rerouted)(nil),    // 17: troupe.v1.Rerouted
-	(*Departure)(nil),   // 18: troupe.v1.Departure
-	(*Failure)(nil),     // 19: troupe.v1.Failure
-	(*Routes)(nil),      // 20: troupe.v1.Routes
-	(*Identity)(nil),    // 21: troupe.v1.Identity
-	(*Resources)(nil),   // 22: troupe.v1.Resources
-	(*TaskStatus)(nil),  // 23: troupe.v1.TaskStatus
-	(*Task)(nil),        // 24: troupe.v1.Task
-	(*Revision)(nil),    // 25: troupe.v1.Revision
-	(*TaskRef)(nil),     // 26: troupe.v1.TaskRef
-	(*LogQuery)(nil),    // 27: troupe.v1.LogQuery
-	(*LogBatch)(nil),    // 28: troupe.v1.LogBatch
+	(*Drivers)(nil),     // 4: troupe.v1.Drivers
+	(*Welcome)(nil),     // 5: troupe.v1.Welcome
+	(*Directory)(nil),   // 6: troupe.v1.Directory
+	(*Lease)(nil),       // 7: troupe.v1.Lease
+	(*Heartbeat)(nil),   // 8: troupe.v1.Heartbeat
+	(*Statuses)(nil),    // 9: troupe.v1.Statuses
+	(*Assignments)(nil), // 10: troupe.v1.Assignments
+	(*LogRequest)(nil),  // 11: troupe.v1.LogRequest
+	(*LogReply)(nil),    // 12: troupe.v1.LogReply
+	(*Disconnect)(nil),  // 13: troupe.v1.Disconnect
+	(*Assign)(nil),      // 14: troupe.v1.Assign
+	(*Interrupt)(nil),   // 15: troupe.v1.Interrupt
+	nil,                 // 16: troupe.v1.Hello.LabelsEntry
+	(*Forwarding)(nil),  // 17: troupe.v1.Forwarding
+	(*Rerouted)(nil),    // 18: troupe.v1.Rerouted
+	(*Departure)(nil),   // 19: troupe.v1.Departure
+	(*Failure)(nil),     // 20: troupe.v1.Failure
+	(*Routes)(nil),      // 21: troupe.v1.Routes
+	(*Identity)(nil),    // 22: troupe.v1.Identity
+	(*Resources)(nil),   // 23: troupe.v1.Resources
+	(*DriverState)(nil), // 24: troupe.v1.DriverState
+	(*TaskStatus)(nil),  // 25: troupe.v1.TaskStatus
+	(*Task)(nil),        // 26: troupe.v1.Task
+	(*Revision)(nil),    // 27: troupe.v1.Revision
+	(*TaskRef)(nil),     // 28: troupe.v1.TaskRef
+	(*LogQuery)(nil),    // 29: troupe.v1.LogQuery
+	(*LogBatch)(nil),    // 30: troupe.v1.LogBatch
 }
 var file_troupe_v1_link_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.AgentFrame.hello:type_name -> troupe.v1.Hello
-	7,  // 1: troupe.v1.AgentFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	8,  // 2: troupe.v1.AgentFrame.statuses:type_name -> troupe.v1.Statuses
-	11, // 3: troupe.v1.AgentFrame.log_reply:type_name -> troupe.v1.LogReply
-	6,  // 4: troupe.v1.AgentFrame.lease:type_name -> troupe.v1.Lease
-	16, // 5: troupe.v1.AgentFrame.forwarding:type_name -> troupe.v1.Forwarding
-	17, // 6: troupe.v1.AgentFrame.rerouted:type_name -> troupe.v1.Rerouted
-	18, // 7: troupe.v1.AgentFrame.departure:type_name -> troupe.v1.Departure
-	4,  // 8: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
-	19, // 9: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
-	7,  // 10: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	9,  // 11: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
-	10, // 12: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
-	5,  // 13: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
-	6,  // 14: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
-	20, // 15: troupe.v1.ServerFrame.routes:type_name -> troupe.v1.Routes
-	18, // 16: troupe.v1.ServerFrame.departure:type_name -> troupe.v1.Departure
-	21, // 17: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
-	22, // 18: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
-	15, // 19: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
-	16, // 20: troupe.v1.Welcome.forwarding:type_name -> troupe.v1.Forwarding
-	23, // 21: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
-	24, // 22: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
-	25, // 23: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
-	26, // 24: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
-	26, // 25: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
-	27, // 26: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
-	0,  // 27: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
-	28, // 28: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
-	19, // 29: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
-	24, // 30: troupe.v1.Assign.task:type_name -> troupe.v1.Task
-	25, // 31: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	8,  // 1: troupe.v1.AgentFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	9,  // 2: troupe.v1.AgentFrame.statuses:type_name -> troupe.v1.Statuses
+	12, // 3: troupe.v1.AgentFrame.log_reply:type_name -> troupe.v1.LogReply
+	7,  // 4: troupe.v1.AgentFrame.lease:type_name -> troupe.v1.Lease
+	17, // 5: troupe.v1.AgentFrame.forwarding:type_name -> troupe.v1.Forwarding
+	18, // 6: troupe.v1.AgentFrame.rerouted:type_name -> troupe.v1.Rerouted
+	19, // 7: troupe.v1.AgentFrame.departure:type_name -> troupe.v1.Departure
+	4,  // 8: troupe.v1.AgentFrame.drivers:type_name -> troupe.v1.Drivers
+	5,  // 9: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
+	20, // 10: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
+	8,  // 11: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	10, // 12: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
+	11, // 13: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
+	6,  // 14: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
+	7,  // 15: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
+	21, // 16: troupe.v1.ServerFrame.routes:type_name -> troupe.v1.Routes
+	19, // 17: troupe.v1.ServerFrame.departure:type_name -> troupe.v1.Departure
+	22, // 18: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
+	23, // 19: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
+	16, // 20: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
+	24, // 21: troupe.v1.Hello.drivers:type_name -> troupe.v1.DriverState
+	24, // 22: troupe.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
+	17, // 23: troupe.v1.Welcome.forwarding:type_name -> troupe.v1.Forwarding
+	25, // 24: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
+	26, // 25: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
+	27, // 26: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
+	28, // 27: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
+	28, // 28: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
+	29, // 29: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
+	0,  // 30: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
+	30, // 31: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
+	20, // 32: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
+	26, // 33: troupe.v1.Assign.task:type_name -> troupe.v1.Task
+	27, // 34: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_link_proto_init() }
@@ -1395,6 +1473,7 @@ func file_troupe_v1_link_proto_init() {
 		(*AgentFrame_Forwarding)(nil),
 		(*AgentFrame_Rerouted)(nil),
 		(*AgentFrame_Departure)(nil),
+		(*AgentFrame_Drivers)(nil),
 	}
 	file_troupe_v1_link_proto_msgTypes[1].OneofWrappers = []any{
 		(*ServerFrame_Welcome)(nil),
@@ -1413,7 +1492,7 @@ func file_troupe_v1_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_link_proto_rawDesc), len(file_troupe_v1_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

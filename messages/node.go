@@ -37,7 +37,7 @@ func (h *Hello) Validate() error {
 	if len(h.Address) > maxRecordBytes {
 		return fmt.Errorf("the node's address has at most %d bytes", maxRecordBytes)
 	}
-	return validateLabels(h.Labels)
+	return cmp.Or(validateLabels(h.Labels), (&Drivers{Drivers: h.Drivers}).Validate())
 }
 
 func validateLabels(labels map[string]string) error {

@@ -1238,7 +1238,9 @@ type Task struct {
 	// Its revision has changed since it was placed.
 	Refreshed bool `protobuf:"varint,26,opt,name=refreshed,proto3" json:"refreshed,omitempty"`
 	// Unset if it has no health check.
-	Health        Health `protobuf:"varint,27,opt,name=health,proto3,enum=troupe.v1.Health" json:"health,omitempty"`
+	Health Health `protobuf:"varint,27,opt,name=health,proto3,enum=troupe.v1.Health" json:"health,omitempty"`
+	// Set only in assignments: the named volumes that it mounts.
+	Volumes       []*Volume `protobuf:"bytes,50,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1460,6 +1462,13 @@ func (x *Task) GetHealth() Health {
 		return x.Health
 	}
 	return Health_HEALTH_UNSPECIFIED
+}
+
+func (x *Task) GetVolumes() []*Volume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
 }
 
 // DeviceGrant is a device of a node, or a share of it.
@@ -1957,8 +1966,10 @@ type Node struct {
 	// How long each lease that it is granted lasts, in nanoseconds.
 	Lease int64 `protobuf:"varint,9,opt,name=lease,proto3" json:"lease,omitempty"`
 	// It has been removed, and the record stays only until its leases have run out.
-	Removed       bool        `protobuf:"varint,10,opt,name=removed,proto3" json:"removed,omitempty"`
-	Forwarding    *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
+	Removed    bool        `protobuf:"varint,10,opt,name=removed,proto3" json:"removed,omitempty"`
+	Forwarding *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
+	// In order of name. A node that lists none has the process driver.
+	Drivers       []*DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2070,6 +2081,172 @@ func (x *Node) GetForwarding() *Forwarding {
 	return nil
 }
 
+func (x *Node) GetDrivers() []*DriverState {
+	if x != nil {
+		return x.Drivers
+	}
+	return nil
+}
+
+// DriverState is one of a node's drivers.
+type DriverState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Why it takes no tasks now. Empty if it does.
+	Problem       string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DriverState) Reset() {
+	*x = DriverState{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DriverState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DriverState) ProtoMessage() {}
+
+func (x *DriverState) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DriverState.ProtoReflect.Descriptor instead.
+func (*DriverState) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *DriverState) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DriverState) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+// Volume says which node has the data of a named volume for one slot. It outlives every service.
+type Volume struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Whose it is: a slot's number, or its item, or "node-ID" for a global service.
+	Owner string `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
+	Node  uint64 `protobuf:"varint,4,opt,name=node,proto3" json:"node,omitempty"`
+	// The node's name when the volume was made.
+	NodeName string `protobuf:"bytes,5,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	// Its name in the node's container engine.
+	EngineName string `protobuf:"bytes,6,opt,name=engine_name,json=engineName,proto3" json:"engine_name,omitempty"`
+	// A task has run with it, so an engine that lacks it has lost data.
+	Used          bool  `protobuf:"varint,7,opt,name=used,proto3" json:"used,omitempty"`
+	CreatedAt     int64 `protobuf:"varint,8,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Volume) Reset() {
+	*x = Volume{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Volume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Volume) ProtoMessage() {}
+
+func (x *Volume) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Volume.ProtoReflect.Descriptor instead.
+func (*Volume) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Volume) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Volume) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Volume) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Volume) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *Volume) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
+func (x *Volume) GetEngineName() string {
+	if x != nil {
+		return x.EngineName
+	}
+	return ""
+}
+
+func (x *Volume) GetUsed() bool {
+	if x != nil {
+		return x.Used
+	}
+	return false
+}
+
+func (x *Volume) GetCreatedAt() int64 {
+	if x != nil {
+		return x.CreatedAt
+	}
+	return 0
+}
+
 // Tombstone keeps a removed provider from coming back.
 type Tombstone struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2081,7 +2258,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2093,7 +2270,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2106,7 +2283,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Tombstone) GetProvider() *Provider {
@@ -2140,7 +2317,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2152,7 +2329,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2165,7 +2342,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Event) GetId() uint64 {
@@ -2222,7 +2399,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2411,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2424,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Receipt) GetRequestId() string {
@@ -2288,7 +2465,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2300,7 +2477,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2313,7 +2490,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Change) GetKind() string {
@@ -2367,7 +2544,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
+	mi := &file_troupe_v1_objects_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2379,7 +2556,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
+	mi := &file_troupe_v1_objects_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2392,7 +2569,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Credential) GetId() string {
@@ -2450,7 +2627,7 @@ type Server struct {
 
 func (x *Server) Reset() {
 	*x = Server{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[21]
+	mi := &file_troupe_v1_objects_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2462,7 +2639,7 @@ func (x *Server) String() string {
 func (*Server) ProtoMessage() {}
 
 func (x *Server) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[21]
+	mi := &file_troupe_v1_objects_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2475,7 +2652,7 @@ func (x *Server) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Server.ProtoReflect.Descriptor instead.
 func (*Server) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{21}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Server) GetKey() string {
@@ -2538,7 +2715,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[22]
+	mi := &file_troupe_v1_objects_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2550,7 +2727,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[22]
+	mi := &file_troupe_v1_objects_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2563,7 +2740,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{22}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Entry) GetKey() string {
@@ -2596,7 +2773,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[23]
+	mi := &file_troupe_v1_objects_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2608,7 +2785,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[23]
+	mi := &file_troupe_v1_objects_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2621,7 +2798,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{23}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Identity) GetKey() string {
@@ -2676,7 +2853,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[24]
+	mi := &file_troupe_v1_objects_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2688,7 +2865,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[24]
+	mi := &file_troupe_v1_objects_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2701,7 +2878,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{24}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Run) GetTask() *Task {
@@ -2751,7 +2928,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[25]
+	mi := &file_troupe_v1_objects_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2763,7 +2940,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[25]
+	mi := &file_troupe_v1_objects_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2776,7 +2953,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{25}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *TaskStatus) GetTask() *TaskRef {
@@ -2917,7 +3094,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04ends\x18\x05 \x03(\x03R\x04ends\x12\x16\n" +
 	"\x06streak\x18\x06 \x01(\rR\x06streak\x12\x1d\n" +
 	"\n" +
-	"not_before\x18\a \x01(\x03R\tnotBefore\"\x85\a\n" +
+	"not_before\x18\a \x01(\x03R\tnotBefore\"\xb2\a\n" +
 	"\x04Task\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
@@ -2949,7 +3126,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\tplaced_at\x18\x18 \x01(\x03R\bplacedAt\x12)\n" +
 	"\x06muster\x18\x19 \x01(\v2\x11.troupe.v1.MusterR\x06muster\x12\x1c\n" +
 	"\trefreshed\x18\x1a \x01(\bR\trefreshed\x12)\n" +
-	"\x06health\x18\x1b \x01(\x0e2\x11.troupe.v1.HealthR\x06healthB\f\n" +
+	"\x06health\x18\x1b \x01(\x0e2\x11.troupe.v1.HealthR\x06health\x12+\n" +
+	"\avolumes\x182 \x03(\v2\x11.troupe.v1.VolumeR\avolumesB\f\n" +
 	"\n" +
 	"_exit_code\"O\n" +
 	"\vDeviceGrant\x12\x12\n" +
@@ -2983,7 +3161,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
 	"\x04node\x18\x03 \x01(\v2\x0f.troupe.v1.NodeH\x00R\x04node\x12%\n" +
 	"\x04pool\x18\x04 \x01(\v2\x0f.troupe.v1.PoolH\x00R\x04poolB\x06\n" +
-	"\x04kind\"\xb0\x04\n" +
+	"\x04kind\"\xe2\x04\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.troupe.v1.NodeStateR\x05state\x122\n" +
@@ -2999,13 +3177,28 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	" \x01(\bR\aremoved\x125\n" +
 	"\n" +
 	"forwarding\x18\x14 \x01(\v2\x15.troupe.v1.ForwardingR\n" +
-	"forwarding\x1a9\n" +
+	"forwarding\x120\n" +
+	"\adrivers\x182 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eSetLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"[\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +
+	"\vDriverState\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\"\xd5\x01\n" +
+	"\x06Volume\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05owner\x18\x03 \x01(\tR\x05owner\x12\x12\n" +
+	"\x04node\x18\x04 \x01(\x04R\x04node\x12\x1b\n" +
+	"\tnode_name\x18\x05 \x01(\tR\bnodeName\x12\x1f\n" +
+	"\vengine_name\x18\x06 \x01(\tR\n" +
+	"engineName\x12\x12\n" +
+	"\x04used\x18\a \x01(\bR\x04used\x12\x1d\n" +
+	"\n" +
+	"created_at\x18\b \x01(\x03R\tcreatedAt\"[\n" +
 	"\tTombstone\x12/\n" +
 	"\bprovider\x18\x01 \x01(\v2\x13.troupe.v1.ProviderR\bprovider\x12\x1d\n" +
 	"\n" +
@@ -3140,7 +3333,7 @@ func file_troupe_v1_objects_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_troupe_v1_objects_proto_goTypes = []any{
 	(RolloutState)(0),     // 0: troupe.v1.RolloutState
 	(ServiceState)(0),     // 1: troupe.v1.ServiceState
@@ -3165,64 +3358,68 @@ var file_troupe_v1_objects_proto_goTypes = []any{
 	(*Grant)(nil),         // 20: troupe.v1.Grant
 	(*Provider)(nil),      // 21: troupe.v1.Provider
 	(*Node)(nil),          // 22: troupe.v1.Node
-	(*Tombstone)(nil),     // 23: troupe.v1.Tombstone
-	(*Event)(nil),         // 24: troupe.v1.Event
-	(*Receipt)(nil),       // 25: troupe.v1.Receipt
-	(*Change)(nil),        // 26: troupe.v1.Change
-	(*Credential)(nil),    // 27: troupe.v1.Credential
-	(*Server)(nil),        // 28: troupe.v1.Server
-	(*Entry)(nil),         // 29: troupe.v1.Entry
-	(*Identity)(nil),      // 30: troupe.v1.Identity
-	(*Run)(nil),           // 31: troupe.v1.Run
-	(*TaskStatus)(nil),    // 32: troupe.v1.TaskStatus
-	nil,                   // 33: troupe.v1.Node.LabelsEntry
-	nil,                   // 34: troupe.v1.Node.SetLabelsEntry
-	(*PublishedPort)(nil), // 35: troupe.v1.PublishedPort
-	(*ServiceSpec)(nil),   // 36: troupe.v1.ServiceSpec
-	(*Port)(nil),          // 37: troupe.v1.Port
-	(*Pool)(nil),          // 38: troupe.v1.Pool
-	(*Resources)(nil),     // 39: troupe.v1.Resources
-	(*Forwarding)(nil),    // 40: troupe.v1.Forwarding
+	(*DriverState)(nil),   // 23: troupe.v1.DriverState
+	(*Volume)(nil),        // 24: troupe.v1.Volume
+	(*Tombstone)(nil),     // 25: troupe.v1.Tombstone
+	(*Event)(nil),         // 26: troupe.v1.Event
+	(*Receipt)(nil),       // 27: troupe.v1.Receipt
+	(*Change)(nil),        // 28: troupe.v1.Change
+	(*Credential)(nil),    // 29: troupe.v1.Credential
+	(*Server)(nil),        // 30: troupe.v1.Server
+	(*Entry)(nil),         // 31: troupe.v1.Entry
+	(*Identity)(nil),      // 32: troupe.v1.Identity
+	(*Run)(nil),           // 33: troupe.v1.Run
+	(*TaskStatus)(nil),    // 34: troupe.v1.TaskStatus
+	nil,                   // 35: troupe.v1.Node.LabelsEntry
+	nil,                   // 36: troupe.v1.Node.SetLabelsEntry
+	(*PublishedPort)(nil), // 37: troupe.v1.PublishedPort
+	(*ServiceSpec)(nil),   // 38: troupe.v1.ServiceSpec
+	(*Port)(nil),          // 39: troupe.v1.Port
+	(*Pool)(nil),          // 40: troupe.v1.Pool
+	(*Resources)(nil),     // 41: troupe.v1.Resources
+	(*Forwarding)(nil),    // 42: troupe.v1.Forwarding
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
 	1,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
 	9,  // 1: troupe.v1.Service.rollout:type_name -> troupe.v1.Rollout
-	35, // 2: troupe.v1.Service.published:type_name -> troupe.v1.PublishedPort
+	37, // 2: troupe.v1.Service.published:type_name -> troupe.v1.PublishedPort
 	0,  // 3: troupe.v1.Rollout.state:type_name -> troupe.v1.RolloutState
-	36, // 4: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	38, // 4: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
 	3,  // 5: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
 	4,  // 6: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
 	20, // 7: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
 	18, // 8: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
 	15, // 9: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
-	37, // 10: troupe.v1.Task.ports:type_name -> troupe.v1.Port
+	39, // 10: troupe.v1.Task.ports:type_name -> troupe.v1.Port
 	16, // 11: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
 	2,  // 12: troupe.v1.Task.health:type_name -> troupe.v1.Health
-	37, // 13: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
-	17, // 14: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
-	17, // 15: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
-	19, // 16: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
-	17, // 17: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
-	22, // 18: troupe.v1.Provider.node:type_name -> troupe.v1.Node
-	38, // 19: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
-	5,  // 20: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
-	39, // 21: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
-	33, // 22: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
-	34, // 23: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
-	40, // 24: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
-	21, // 25: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
-	26, // 26: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	6,  // 27: troupe.v1.Credential.role:type_name -> troupe.v1.Role
-	14, // 28: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	32, // 29: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	17, // 30: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	3,  // 31: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	2,  // 32: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	24, // 13: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
+	39, // 14: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
+	17, // 15: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
+	17, // 16: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
+	19, // 17: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
+	17, // 18: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
+	22, // 19: troupe.v1.Provider.node:type_name -> troupe.v1.Node
+	40, // 20: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
+	5,  // 21: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
+	41, // 22: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
+	35, // 23: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
+	36, // 24: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
+	42, // 25: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
+	23, // 26: troupe.v1.Node.drivers:type_name -> troupe.v1.DriverState
+	21, // 27: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
+	28, // 28: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
+	6,  // 29: troupe.v1.Credential.role:type_name -> troupe.v1.Role
+	14, // 30: troupe.v1.Run.task:type_name -> troupe.v1.Task
+	34, // 31: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	17, // 32: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	3,  // 33: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	2,  // 34: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -3237,14 +3434,14 @@ func file_troupe_v1_objects_proto_init() {
 		(*Provider_Node)(nil),
 		(*Provider_Pool)(nil),
 	}
-	file_troupe_v1_objects_proto_msgTypes[25].OneofWrappers = []any{}
+	file_troupe_v1_objects_proto_msgTypes[27].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_objects_proto_rawDesc), len(file_troupe_v1_objects_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   28,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -51,6 +51,8 @@ type Operation struct {
 	//	*Operation_Balanced
 	//	*Operation_Publish
 	//	*Operation_SetForwarding
+	//	*Operation_SetDrivers
+	//	*Operation_ForgetVolume
 	Kind          isOperation_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -298,6 +300,24 @@ func (x *Operation) GetSetForwarding() *SetForwarding {
 	return nil
 }
 
+func (x *Operation) GetSetDrivers() *SetDrivers {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_SetDrivers); ok {
+			return x.SetDrivers
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetForgetVolume() *ForgetVolumeRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_ForgetVolume); ok {
+			return x.ForgetVolume
+		}
+	}
+	return nil
+}
+
 type isOperation_Kind interface {
 	isOperation_Kind()
 }
@@ -395,6 +415,14 @@ type Operation_SetForwarding struct {
 	SetForwarding *SetForwarding `protobuf:"bytes,41,opt,name=set_forwarding,json=setForwarding,proto3,oneof"`
 }
 
+type Operation_SetDrivers struct {
+	SetDrivers *SetDrivers `protobuf:"bytes,50,opt,name=set_drivers,json=setDrivers,proto3,oneof"`
+}
+
+type Operation_ForgetVolume struct {
+	ForgetVolume *ForgetVolumeRequest `protobuf:"bytes,51,opt,name=forget_volume,json=forgetVolume,proto3,oneof"`
+}
+
 func (*Operation_Apply) isOperation_Kind() {}
 
 func (*Operation_Act) isOperation_Kind() {}
@@ -438,6 +466,10 @@ func (*Operation_Balanced) isOperation_Kind() {}
 func (*Operation_Publish) isOperation_Kind() {}
 
 func (*Operation_SetForwarding) isOperation_Kind() {}
+
+func (*Operation_SetDrivers) isOperation_Kind() {}
+
+func (*Operation_ForgetVolume) isOperation_Kind() {}
 
 // Outcome answers an Operation, once what it rests on is durable.
 type Outcome struct {
@@ -771,6 +803,59 @@ func (x *Evict) GetExpel() []*TaskRef {
 	return nil
 }
 
+// SetDrivers replaces what a node has said of its drivers.
+type SetDrivers struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	Drivers       []*DriverState         `protobuf:"bytes,2,rep,name=drivers,proto3" json:"drivers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetDrivers) Reset() {
+	*x = SetDrivers{}
+	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetDrivers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetDrivers) ProtoMessage() {}
+
+func (x *SetDrivers) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetDrivers.ProtoReflect.Descriptor instead.
+func (*SetDrivers) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SetDrivers) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *SetDrivers) GetDrivers() []*DriverState {
+	if x != nil {
+		return x.Drivers
+	}
+	return nil
+}
+
 // Balanced says that no move would even a service out further.
 type Balanced struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -785,7 +870,7 @@ type Balanced struct {
 
 func (x *Balanced) Reset() {
 	*x = Balanced{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	mi := &file_troupe_v1_operations_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +882,7 @@ func (x *Balanced) String() string {
 func (*Balanced) ProtoMessage() {}
 
 func (x *Balanced) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	mi := &file_troupe_v1_operations_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +895,7 @@ func (x *Balanced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Balanced.ProtoReflect.Descriptor instead.
 func (*Balanced) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Balanced) GetService() uint64 {
@@ -850,7 +935,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[5]
+	mi := &file_troupe_v1_operations_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +947,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[5]
+	mi := &file_troupe_v1_operations_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +960,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Plan) GetService() uint64 {
@@ -926,7 +1011,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_v1_operations_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1023,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_v1_operations_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1036,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Move) GetService() uint64 {
@@ -991,7 +1076,7 @@ type Berth struct {
 
 func (x *Berth) Reset() {
 	*x = Berth{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_v1_operations_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1088,7 @@ func (x *Berth) String() string {
 func (*Berth) ProtoMessage() {}
 
 func (x *Berth) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_v1_operations_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1101,7 @@ func (x *Berth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Berth.ProtoReflect.Descriptor instead.
 func (*Berth) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Berth) GetSlot() uint64 {
@@ -1072,7 +1157,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_v1_operations_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1169,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_v1_operations_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1182,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Refusal) GetTask() uint64 {
@@ -1126,7 +1211,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_v1_operations_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1138,7 +1223,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_v1_operations_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1151,7 +1236,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Report) GetNode() uint64 {
@@ -1179,7 +1264,7 @@ type EditEntries struct {
 
 func (x *EditEntries) Reset() {
 	*x = EditEntries{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_v1_operations_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1191,7 +1276,7 @@ func (x *EditEntries) String() string {
 func (*EditEntries) ProtoMessage() {}
 
 func (x *EditEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_v1_operations_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1204,7 +1289,7 @@ func (x *EditEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditEntries.ProtoReflect.Descriptor instead.
 func (*EditEntries) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *EditEntries) GetPut() []*Entry {
@@ -1237,7 +1322,7 @@ type EditJournal struct {
 
 func (x *EditJournal) Reset() {
 	*x = EditJournal{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_v1_operations_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1334,7 @@ func (x *EditJournal) String() string {
 func (*EditJournal) ProtoMessage() {}
 
 func (x *EditJournal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_v1_operations_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1347,7 @@ func (x *EditJournal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditJournal.ProtoReflect.Descriptor instead.
 func (*EditJournal) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *EditJournal) GetIdentity() *Identity {
@@ -1303,7 +1388,7 @@ type Subscribe struct {
 
 func (x *Subscribe) Reset() {
 	*x = Subscribe{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_v1_operations_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1400,7 @@ func (x *Subscribe) String() string {
 func (*Subscribe) ProtoMessage() {}
 
 func (x *Subscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_v1_operations_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1413,7 @@ func (x *Subscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
 func (*Subscribe) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Subscribe) GetSection() []string {
@@ -1351,7 +1436,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_v1_operations_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1448,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_v1_operations_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1461,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Changes) GetFrom() uint64 {
@@ -1410,7 +1495,7 @@ type Aborted struct {
 
 func (x *Aborted) Reset() {
 	*x = Aborted{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[14]
+	mi := &file_troupe_v1_operations_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1507,7 @@ func (x *Aborted) String() string {
 func (*Aborted) ProtoMessage() {}
 
 func (x *Aborted) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[14]
+	mi := &file_troupe_v1_operations_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1520,7 @@ func (x *Aborted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Aborted.ProtoReflect.Descriptor instead.
 func (*Aborted) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Aborted) GetFailure() *Failure {
@@ -1449,7 +1534,8 @@ var File_troupe_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x15troupe/v1/store.proto\"\xf0\t\n" +
+	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x15troupe/v1/store.proto\"\xf1\n" +
+	"\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1476,7 +1562,10 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\rremove_server\x18\x14 \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x121\n" +
 	"\bbalanced\x18\x15 \x01(\v2\x13.troupe.v1.BalancedH\x00R\bbalanced\x12.\n" +
 	"\apublish\x18( \x01(\v2\x12.troupe.v1.PublishH\x00R\apublish\x12A\n" +
-	"\x0eset_forwarding\x18) \x01(\v2\x18.troupe.v1.SetForwardingH\x00R\rsetForwardingB\x06\n" +
+	"\x0eset_forwarding\x18) \x01(\v2\x18.troupe.v1.SetForwardingH\x00R\rsetForwarding\x128\n" +
+	"\vset_drivers\x182 \x01(\v2\x15.troupe.v1.SetDriversH\x00R\n" +
+	"setDrivers\x12E\n" +
+	"\rforget_volume\x183 \x01(\v2\x1e.troupe.v1.ForgetVolumeRequestH\x00R\fforgetVolumeB\x06\n" +
 	"\x04kind\"\xca\x01\n" +
 	"\aOutcome\x12,\n" +
 	"\afailure\x18\x01 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12\x18\n" +
@@ -1509,7 +1598,11 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12#\n" +
 	"\x04stop\x18\x02 \x03(\v2\x0f.troupe.v1.HaltR\x04stop\x12&\n" +
 	"\x04lose\x18\x03 \x03(\v2\x12.troupe.v1.TaskRefR\x04lose\x12(\n" +
-	"\x05expel\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\x05expel\"b\n" +
+	"\x05expel\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\x05expel\"R\n" +
+	"\n" +
+	"SetDrivers\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\x04R\x04node\x120\n" +
+	"\adrivers\x18\x02 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\"b\n" +
 	"\bBalanced\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
@@ -1568,101 +1661,107 @@ func file_troupe_v1_operations_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_operations_proto_rawDescData
 }
 
-var file_troupe_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_troupe_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_troupe_v1_operations_proto_goTypes = []any{
 	(*Operation)(nil),           // 0: troupe.v1.Operation
 	(*Outcome)(nil),             // 1: troupe.v1.Outcome
 	(*Reconcile)(nil),           // 2: troupe.v1.Reconcile
 	(*Evict)(nil),               // 3: troupe.v1.Evict
-	(*Balanced)(nil),            // 4: troupe.v1.Balanced
-	(*Plan)(nil),                // 5: troupe.v1.Plan
-	(*Move)(nil),                // 6: troupe.v1.Move
-	(*Berth)(nil),               // 7: troupe.v1.Berth
-	(*Refusal)(nil),             // 8: troupe.v1.Refusal
-	(*Report)(nil),              // 9: troupe.v1.Report
-	(*EditEntries)(nil),         // 10: troupe.v1.EditEntries
-	(*EditJournal)(nil),         // 11: troupe.v1.EditJournal
-	(*Subscribe)(nil),           // 12: troupe.v1.Subscribe
-	(*Changes)(nil),             // 13: troupe.v1.Changes
-	(*Aborted)(nil),             // 14: troupe.v1.Aborted
-	(*ApplyRequest)(nil),        // 15: troupe.v1.ApplyRequest
-	(*ActRequest)(nil),          // 16: troupe.v1.ActRequest
-	(*RemovePoolRequest)(nil),   // 17: troupe.v1.RemovePoolRequest
-	(*Provider)(nil),            // 18: troupe.v1.Provider
-	(*Credential)(nil),          // 19: troupe.v1.Credential
-	(*ChangeNodeRequest)(nil),   // 20: troupe.v1.ChangeNodeRequest
-	(*RevokeTokenRequest)(nil),  // 21: troupe.v1.RevokeTokenRequest
-	(*Server)(nil),              // 22: troupe.v1.Server
-	(*RemoveServerRequest)(nil), // 23: troupe.v1.RemoveServerRequest
-	(*Publish)(nil),             // 24: troupe.v1.Publish
-	(*SetForwarding)(nil),       // 25: troupe.v1.SetForwarding
-	(*Failure)(nil),             // 26: troupe.v1.Failure
-	(*Change)(nil),              // 27: troupe.v1.Change
-	(*TaskRef)(nil),             // 28: troupe.v1.TaskRef
-	(*Halt)(nil),                // 29: troupe.v1.Halt
-	(*Grant)(nil),               // 30: troupe.v1.Grant
-	(*DeviceGrant)(nil),         // 31: troupe.v1.DeviceGrant
-	(*TaskStatus)(nil),          // 32: troupe.v1.TaskStatus
-	(*Entry)(nil),               // 33: troupe.v1.Entry
-	(*Identity)(nil),            // 34: troupe.v1.Identity
-	(*Run)(nil),                 // 35: troupe.v1.Run
-	(*Revision)(nil),            // 36: troupe.v1.Revision
-	(*Effects)(nil),             // 37: troupe.v1.Effects
+	(*SetDrivers)(nil),          // 4: troupe.v1.SetDrivers
+	(*Balanced)(nil),            // 5: troupe.v1.Balanced
+	(*Plan)(nil),                // 6: troupe.v1.Plan
+	(*Move)(nil),                // 7: troupe.v1.Move
+	(*Berth)(nil),               // 8: troupe.v1.Berth
+	(*Refusal)(nil),             // 9: troupe.v1.Refusal
+	(*Report)(nil),              // 10: troupe.v1.Report
+	(*EditEntries)(nil),         // 11: troupe.v1.EditEntries
+	(*EditJournal)(nil),         // 12: troupe.v1.EditJournal
+	(*Subscribe)(nil),           // 13: troupe.v1.Subscribe
+	(*Changes)(nil),             // 14: troupe.v1.Changes
+	(*Aborted)(nil),             // 15: troupe.v1.Aborted
+	(*ApplyRequest)(nil),        // 16: troupe.v1.ApplyRequest
+	(*ActRequest)(nil),          // 17: troupe.v1.ActRequest
+	(*RemovePoolRequest)(nil),   // 18: troupe.v1.RemovePoolRequest
+	(*Provider)(nil),            // 19: troupe.v1.Provider
+	(*Credential)(nil),          // 20: troupe.v1.Credential
+	(*ChangeNodeRequest)(nil),   // 21: troupe.v1.ChangeNodeRequest
+	(*RevokeTokenRequest)(nil),  // 22: troupe.v1.RevokeTokenRequest
+	(*Server)(nil),              // 23: troupe.v1.Server
+	(*RemoveServerRequest)(nil), // 24: troupe.v1.RemoveServerRequest
+	(*Publish)(nil),             // 25: troupe.v1.Publish
+	(*SetForwarding)(nil),       // 26: troupe.v1.SetForwarding
+	(*ForgetVolumeRequest)(nil), // 27: troupe.v1.ForgetVolumeRequest
+	(*Failure)(nil),             // 28: troupe.v1.Failure
+	(*Change)(nil),              // 29: troupe.v1.Change
+	(*TaskRef)(nil),             // 30: troupe.v1.TaskRef
+	(*Halt)(nil),                // 31: troupe.v1.Halt
+	(*DriverState)(nil),         // 32: troupe.v1.DriverState
+	(*Grant)(nil),               // 33: troupe.v1.Grant
+	(*DeviceGrant)(nil),         // 34: troupe.v1.DeviceGrant
+	(*TaskStatus)(nil),          // 35: troupe.v1.TaskStatus
+	(*Entry)(nil),               // 36: troupe.v1.Entry
+	(*Identity)(nil),            // 37: troupe.v1.Identity
+	(*Run)(nil),                 // 38: troupe.v1.Run
+	(*Revision)(nil),            // 39: troupe.v1.Revision
+	(*Effects)(nil),             // 40: troupe.v1.Effects
 }
 var file_troupe_v1_operations_proto_depIdxs = []int32{
-	15, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
-	16, // 1: troupe.v1.Operation.act:type_name -> troupe.v1.ActRequest
-	17, // 2: troupe.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
+	16, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
+	17, // 1: troupe.v1.Operation.act:type_name -> troupe.v1.ActRequest
+	18, // 2: troupe.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
 	2,  // 3: troupe.v1.Operation.reconcile:type_name -> troupe.v1.Reconcile
-	5,  // 4: troupe.v1.Operation.place:type_name -> troupe.v1.Plan
-	9,  // 5: troupe.v1.Operation.report:type_name -> troupe.v1.Report
-	18, // 6: troupe.v1.Operation.admit_provider:type_name -> troupe.v1.Provider
-	18, // 7: troupe.v1.Operation.register_node:type_name -> troupe.v1.Provider
-	19, // 8: troupe.v1.Operation.put_credential:type_name -> troupe.v1.Credential
-	10, // 9: troupe.v1.Operation.edit_entries:type_name -> troupe.v1.EditEntries
-	11, // 10: troupe.v1.Operation.edit_journal:type_name -> troupe.v1.EditJournal
+	6,  // 4: troupe.v1.Operation.place:type_name -> troupe.v1.Plan
+	10, // 5: troupe.v1.Operation.report:type_name -> troupe.v1.Report
+	19, // 6: troupe.v1.Operation.admit_provider:type_name -> troupe.v1.Provider
+	19, // 7: troupe.v1.Operation.register_node:type_name -> troupe.v1.Provider
+	20, // 8: troupe.v1.Operation.put_credential:type_name -> troupe.v1.Credential
+	11, // 9: troupe.v1.Operation.edit_entries:type_name -> troupe.v1.EditEntries
+	12, // 10: troupe.v1.Operation.edit_journal:type_name -> troupe.v1.EditJournal
 	3,  // 11: troupe.v1.Operation.evict:type_name -> troupe.v1.Evict
-	20, // 12: troupe.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
-	18, // 13: troupe.v1.Operation.join_node:type_name -> troupe.v1.Provider
-	21, // 14: troupe.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
-	22, // 15: troupe.v1.Operation.register_server:type_name -> troupe.v1.Server
-	23, // 16: troupe.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	4,  // 17: troupe.v1.Operation.balanced:type_name -> troupe.v1.Balanced
-	24, // 18: troupe.v1.Operation.publish:type_name -> troupe.v1.Publish
-	25, // 19: troupe.v1.Operation.set_forwarding:type_name -> troupe.v1.SetForwarding
-	26, // 20: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
-	27, // 21: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
-	8,  // 22: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
-	28, // 23: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	29, // 24: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
-	28, // 25: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
-	28, // 26: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	28, // 27: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
-	28, // 28: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
-	29, // 29: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
-	29, // 30: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
-	29, // 31: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
-	28, // 32: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
-	28, // 33: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
-	7,  // 34: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
-	6,  // 35: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
-	7,  // 36: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
-	30, // 37: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
-	28, // 38: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
-	31, // 39: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
-	26, // 40: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	32, // 41: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	33, // 42: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	34, // 43: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
-	35, // 44: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
-	36, // 45: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	37, // 46: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	26, // 47: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	21, // 12: troupe.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
+	19, // 13: troupe.v1.Operation.join_node:type_name -> troupe.v1.Provider
+	22, // 14: troupe.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
+	23, // 15: troupe.v1.Operation.register_server:type_name -> troupe.v1.Server
+	24, // 16: troupe.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
+	5,  // 17: troupe.v1.Operation.balanced:type_name -> troupe.v1.Balanced
+	25, // 18: troupe.v1.Operation.publish:type_name -> troupe.v1.Publish
+	26, // 19: troupe.v1.Operation.set_forwarding:type_name -> troupe.v1.SetForwarding
+	4,  // 20: troupe.v1.Operation.set_drivers:type_name -> troupe.v1.SetDrivers
+	27, // 21: troupe.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
+	28, // 22: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
+	29, // 23: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
+	9,  // 24: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
+	30, // 25: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
+	31, // 26: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
+	30, // 27: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
+	30, // 28: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
+	30, // 29: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
+	30, // 30: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
+	31, // 31: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
+	31, // 32: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
+	31, // 33: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
+	30, // 34: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
+	30, // 35: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
+	32, // 36: troupe.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
+	8,  // 37: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
+	7,  // 38: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
+	8,  // 39: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
+	33, // 40: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
+	30, // 41: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
+	34, // 42: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
+	28, // 43: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	35, // 44: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	36, // 45: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	37, // 46: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
+	38, // 47: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
+	39, // 48: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	40, // 49: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	28, // 50: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }
@@ -1699,6 +1798,8 @@ func file_troupe_v1_operations_proto_init() {
 		(*Operation_Balanced)(nil),
 		(*Operation_Publish)(nil),
 		(*Operation_SetForwarding)(nil),
+		(*Operation_SetDrivers)(nil),
+		(*Operation_ForgetVolume)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1706,7 +1807,7 @@ func file_troupe_v1_operations_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_operations_proto_rawDesc), len(file_troupe_v1_operations_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -43,6 +43,7 @@ type FollowerFrame struct {
 	//	*FollowerFrame_AdmitNode
 	//	*FollowerFrame_RegisterServer
 	//	*FollowerFrame_RemoveServer
+	//	*FollowerFrame_ForgetVolume
 	Kind          isFollowerFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -209,6 +210,15 @@ func (x *FollowerFrame) GetRemoveServer() *RemoveServerRequest {
 	return nil
 }
 
+func (x *FollowerFrame) GetForgetVolume() *ForgetVolumeRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*FollowerFrame_ForgetVolume); ok {
+			return x.ForgetVolume
+		}
+	}
+	return nil
+}
+
 type isFollowerFrame_Kind interface {
 	isFollowerFrame_Kind()
 }
@@ -265,6 +275,10 @@ type FollowerFrame_RemoveServer struct {
 	RemoveServer *RemoveServerRequest `protobuf:"bytes,44,opt,name=remove_server,json=removeServer,proto3,oneof"`
 }
 
+type FollowerFrame_ForgetVolume struct {
+	ForgetVolume *ForgetVolumeRequest `protobuf:"bytes,100,opt,name=forget_volume,json=forgetVolume,proto3,oneof"`
+}
+
 func (*FollowerFrame_Heartbeat) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_Apply) isFollowerFrame_Kind() {}
@@ -291,6 +305,8 @@ func (*FollowerFrame_RegisterServer) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_RemoveServer) isFollowerFrame_Kind() {}
 
+func (*FollowerFrame_ForgetVolume) isFollowerFrame_Kind() {}
+
 // LeaderFrame is anything that the leader may send to a follower: the answer to a call.
 type LeaderFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -311,6 +327,7 @@ type LeaderFrame struct {
 	//	*LeaderFrame_AdmitNode
 	//	*LeaderFrame_RegisterServer
 	//	*LeaderFrame_RemoveServer
+	//	*LeaderFrame_ForgetVolume
 	Kind          isLeaderFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -486,6 +503,15 @@ func (x *LeaderFrame) GetRemoveServer() *RemoveServerResponse {
 	return nil
 }
 
+func (x *LeaderFrame) GetForgetVolume() *ForgetVolumeResponse {
+	if x != nil {
+		if x, ok := x.Kind.(*LeaderFrame_ForgetVolume); ok {
+			return x.ForgetVolume
+		}
+	}
+	return nil
+}
+
 type isLeaderFrame_Kind interface {
 	isLeaderFrame_Kind()
 }
@@ -546,6 +572,10 @@ type LeaderFrame_RemoveServer struct {
 	RemoveServer *RemoveServerResponse `protobuf:"bytes,44,opt,name=remove_server,json=removeServer,proto3,oneof"`
 }
 
+type LeaderFrame_ForgetVolume struct {
+	ForgetVolume *ForgetVolumeResponse `protobuf:"bytes,100,opt,name=forget_volume,json=forgetVolume,proto3,oneof"`
+}
+
 func (*LeaderFrame_Failure) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_Heartbeat) isLeaderFrame_Kind() {}
@@ -574,11 +604,13 @@ func (*LeaderFrame_RegisterServer) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_RemoveServer) isLeaderFrame_Kind() {}
 
+func (*LeaderFrame_ForgetVolume) isLeaderFrame_Kind() {}
+
 var File_troupe_v1_peer_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/peer.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x14troupe/v1/link.proto\x1a\x1atroupe/v1/scheduling.proto\"\xc8\x06\n" +
+	"\x14troupe/v1/peer.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x14troupe/v1/link.proto\x1a\x1atroupe/v1/scheduling.proto\"\x8f\a\n" +
 	"\rFollowerFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x124\n" +
 	"\theartbeat\x18  \x01(\v2\x14.troupe.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
@@ -597,8 +629,9 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"admit_node\x18* \x01(\v2\x1b.troupe.v1.AdmitNodeRequestH\x00R\tadmitNode\x12K\n" +
 	"\x0fregister_server\x18+ \x01(\v2 .troupe.v1.RegisterServerRequestH\x00R\x0eregisterServer\x12E\n" +
-	"\rremove_server\x18, \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServerB\x06\n" +
-	"\x04kind\"\xf9\x06\n" +
+	"\rremove_server\x18, \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x12E\n" +
+	"\rforget_volume\x18d \x01(\v2\x1e.troupe.v1.ForgetVolumeRequestH\x00R\fforgetVolumeB\x06\n" +
+	"\x04kind\"\xc1\a\n" +
 	"\vLeaderFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x12.\n" +
 	"\afailure\x18\x1f \x01(\v2\x12.troupe.v1.FailureH\x00R\afailure\x124\n" +
@@ -618,7 +651,8 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"admit_node\x18* \x01(\v2\x1c.troupe.v1.AdmitNodeResponseH\x00R\tadmitNode\x12L\n" +
 	"\x0fregister_server\x18+ \x01(\v2!.troupe.v1.RegisterServerResponseH\x00R\x0eregisterServer\x12F\n" +
-	"\rremove_server\x18, \x01(\v2\x1f.troupe.v1.RemoveServerResponseH\x00R\fremoveServerB\x06\n" +
+	"\rremove_server\x18, \x01(\v2\x1f.troupe.v1.RemoveServerResponseH\x00R\fremoveServer\x12F\n" +
+	"\rforget_volume\x18d \x01(\v2\x1f.troupe.v1.ForgetVolumeResponseH\x00R\fforgetVolumeB\x06\n" +
 	"\x04kindB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
@@ -650,18 +684,20 @@ var file_troupe_v1_peer_proto_goTypes = []any{
 	(*AdmitNodeRequest)(nil),       // 12: troupe.v1.AdmitNodeRequest
 	(*RegisterServerRequest)(nil),  // 13: troupe.v1.RegisterServerRequest
 	(*RemoveServerRequest)(nil),    // 14: troupe.v1.RemoveServerRequest
-	(*Failure)(nil),                // 15: troupe.v1.Failure
-	(*ApplyResponse)(nil),          // 16: troupe.v1.ApplyResponse
-	(*ActResponse)(nil),            // 17: troupe.v1.ActResponse
-	(*RemovePoolResponse)(nil),     // 18: troupe.v1.RemovePoolResponse
-	(*GetQueuesResponse)(nil),      // 19: troupe.v1.GetQueuesResponse
-	(*LogReply)(nil),               // 20: troupe.v1.LogReply
-	(*PutCredentialResponse)(nil),  // 21: troupe.v1.PutCredentialResponse
-	(*RevokeTokenResponse)(nil),    // 22: troupe.v1.RevokeTokenResponse
-	(*ChangeNodeResponse)(nil),     // 23: troupe.v1.ChangeNodeResponse
-	(*AdmitNodeResponse)(nil),      // 24: troupe.v1.AdmitNodeResponse
-	(*RegisterServerResponse)(nil), // 25: troupe.v1.RegisterServerResponse
-	(*RemoveServerResponse)(nil),   // 26: troupe.v1.RemoveServerResponse
+	(*ForgetVolumeRequest)(nil),    // 15: troupe.v1.ForgetVolumeRequest
+	(*Failure)(nil),                // 16: troupe.v1.Failure
+	(*ApplyResponse)(nil),          // 17: troupe.v1.ApplyResponse
+	(*ActResponse)(nil),            // 18: troupe.v1.ActResponse
+	(*RemovePoolResponse)(nil),     // 19: troupe.v1.RemovePoolResponse
+	(*GetQueuesResponse)(nil),      // 20: troupe.v1.GetQueuesResponse
+	(*LogReply)(nil),               // 21: troupe.v1.LogReply
+	(*PutCredentialResponse)(nil),  // 22: troupe.v1.PutCredentialResponse
+	(*RevokeTokenResponse)(nil),    // 23: troupe.v1.RevokeTokenResponse
+	(*ChangeNodeResponse)(nil),     // 24: troupe.v1.ChangeNodeResponse
+	(*AdmitNodeResponse)(nil),      // 25: troupe.v1.AdmitNodeResponse
+	(*RegisterServerResponse)(nil), // 26: troupe.v1.RegisterServerResponse
+	(*RemoveServerResponse)(nil),   // 27: troupe.v1.RemoveServerResponse
+	(*ForgetVolumeResponse)(nil),   // 28: troupe.v1.ForgetVolumeResponse
 }
 var file_troupe_v1_peer_proto_depIdxs = []int32{
 	2,  // 0: troupe.v1.FollowerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
@@ -677,25 +713,27 @@ var file_troupe_v1_peer_proto_depIdxs = []int32{
 	12, // 10: troupe.v1.FollowerFrame.admit_node:type_name -> troupe.v1.AdmitNodeRequest
 	13, // 11: troupe.v1.FollowerFrame.register_server:type_name -> troupe.v1.RegisterServerRequest
 	14, // 12: troupe.v1.FollowerFrame.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	15, // 13: troupe.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
-	2,  // 14: troupe.v1.LeaderFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	16, // 15: troupe.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
-	17, // 16: troupe.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
-	18, // 17: troupe.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
-	19, // 18: troupe.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
-	20, // 19: troupe.v1.LeaderFrame.read_logs:type_name -> troupe.v1.LogReply
-	8,  // 20: troupe.v1.LeaderFrame.explain:type_name -> troupe.v1.Explain
-	21, // 21: troupe.v1.LeaderFrame.put_credential:type_name -> troupe.v1.PutCredentialResponse
-	22, // 22: troupe.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
-	23, // 23: troupe.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
-	24, // 24: troupe.v1.LeaderFrame.admit_node:type_name -> troupe.v1.AdmitNodeResponse
-	25, // 25: troupe.v1.LeaderFrame.register_server:type_name -> troupe.v1.RegisterServerResponse
-	26, // 26: troupe.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	15, // 13: troupe.v1.FollowerFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
+	16, // 14: troupe.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
+	2,  // 15: troupe.v1.LeaderFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	17, // 16: troupe.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
+	18, // 17: troupe.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
+	19, // 18: troupe.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
+	20, // 19: troupe.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
+	21, // 20: troupe.v1.LeaderFrame.read_logs:type_name -> troupe.v1.LogReply
+	8,  // 21: troupe.v1.LeaderFrame.explain:type_name -> troupe.v1.Explain
+	22, // 22: troupe.v1.LeaderFrame.put_credential:type_name -> troupe.v1.PutCredentialResponse
+	23, // 23: troupe.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
+	24, // 24: troupe.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
+	25, // 25: troupe.v1.LeaderFrame.admit_node:type_name -> troupe.v1.AdmitNodeResponse
+	26, // 26: troupe.v1.LeaderFrame.register_server:type_name -> troupe.v1.RegisterServerResponse
+	27, // 27: troupe.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
+	28, // 28: troupe.v1.LeaderFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeResponse
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_peer_proto_init() }
@@ -723,6 +761,7 @@ func file_troupe_v1_peer_proto_init() {
 		(*FollowerFrame_AdmitNode)(nil),
 		(*FollowerFrame_RegisterServer)(nil),
 		(*FollowerFrame_RemoveServer)(nil),
+		(*FollowerFrame_ForgetVolume)(nil),
 	}
 	file_troupe_v1_peer_proto_msgTypes[1].OneofWrappers = []any{
 		(*LeaderFrame_Failure)(nil),
@@ -739,6 +778,7 @@ func file_troupe_v1_peer_proto_init() {
 		(*LeaderFrame_AdmitNode)(nil),
 		(*LeaderFrame_RegisterServer)(nil),
 		(*LeaderFrame_RemoveServer)(nil),
+		(*LeaderFrame_ForgetVolume)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

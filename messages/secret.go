@@ -16,5 +16,8 @@ func (t *TaskTemplate) SecretNames() []string {
 			names = append(names, name)
 		}
 	}
+	if name := t.GetContainer().GetRegistryAuth(); name != "" {
+		names = append(names, name)
+	}
 	return sortedSet(names)
 }

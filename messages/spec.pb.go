@@ -939,9 +939,13 @@ func (x *Command) GetShell() string {
 type Container struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Image string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
-	// If set, it takes the place of the image's.
-	Entrypoint    *Command `protobuf:"bytes,2,opt,name=entrypoint,proto3" json:"entrypoint,omitempty"`
-	Mounts        []*Mount `protobuf:"bytes,3,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	// If set, it takes the place of the image's. An empty one is none.
+	Entrypoint *Command `protobuf:"bytes,2,opt,name=entrypoint,proto3" json:"entrypoint,omitempty"`
+	Mounts     []*Mount `protobuf:"bytes,3,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	// The name of a secret that holds USER:PASSWORD, or a Docker config.json, for the image's registry.
+	RegistryAuth string `protobuf:"bytes,4,opt,name=registry_auth,json=registryAuth,proto3" json:"registry_auth,omitempty"`
+	// The image is pulled before every start, and not only if the node lacks it.
+	AlwaysPull    bool `protobuf:"varint,5,opt,name=always_pull,json=alwaysPull,proto3" json:"always_pull,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -995,6 +999,20 @@ func (x *Container) GetMounts() []*Mount {
 		return x.Mounts
 	}
 	return nil
+}
+
+func (x *Container) GetRegistryAuth() string {
+	if x != nil {
+		return x.RegistryAuth
+	}
+	return ""
+}
+
+func (x *Container) GetAlwaysPull() bool {
+	if x != nil {
+		return x.AlwaysPull
+	}
+	return false
 }
 
 // Mount puts a path of the node, or a named volume, into a container.
@@ -2298,13 +2316,16 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\x06public\x18\x03 \x01(\bR\x06public\"3\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
-	"\x05shell\x18\x02 \x01(\tR\x05shell\"\x7f\n" +
+	"\x05shell\x18\x02 \x01(\tR\x05shell\"\xc5\x01\n" +
 	"\tContainer\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x122\n" +
 	"\n" +
 	"entrypoint\x18\x02 \x01(\v2\x12.troupe.v1.CommandR\n" +
 	"entrypoint\x12(\n" +
-	"\x06mounts\x18\x03 \x03(\v2\x10.troupe.v1.MountR\x06mounts\"v\n" +
+	"\x06mounts\x18\x03 \x03(\v2\x10.troupe.v1.MountR\x06mounts\x12#\n" +
+	"\rregistry_auth\x18\x04 \x01(\tR\fregistryAuth\x12\x1f\n" +
+	"\valways_pull\x18\x05 \x01(\bR\n" +
+	"alwaysPull\"v\n" +
 	"\x05Mount\x12\x14\n" +
 	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x12\x18\n" +
 	"\x06volume\x18\x02 \x01(\tH\x00R\x06volume\x12\x16\n" +

@@ -41,7 +41,7 @@ func (t *Task) Edit() *Task {
 		CreatedAt: t.CreatedAt, StartedAt: t.StartedAt, EndedAt: t.EndedAt,
 		ExitCode: t.ExitCode, Reason: t.Reason, Handover: t.Handover, Restarts: t.Restarts,
 		Devices: t.Devices, Ports: t.Ports, PlacedAt: t.PlacedAt, Muster: t.Muster, Refreshed: t.Refreshed,
-		Health: t.Health, unknownFields: t.unknownFields,
+		Health: t.Health, Volumes: t.Volumes, unknownFields: t.unknownFields,
 	}
 }
 

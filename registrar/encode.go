@@ -49,7 +49,7 @@ func appendEffects(data []byte, effects *messages.Effects) (_ []byte, err error)
 
 func plain(task *messages.Task) bool {
 	return task.Item == "" && task.Reason == "" && task.ExitCode == nil && task.Handover == nil && task.Muster == nil &&
-		len(task.Grants)+len(task.Devices)+len(task.Ports) == 0 && !task.Refreshed && len(task.ProtoReflect().GetUnknown()) == 0
+		len(task.Grants)+len(task.Devices)+len(task.Ports)+len(task.Volumes) == 0 && !task.Refreshed && len(task.ProtoReflect().GetUnknown()) == 0
 }
 
 func appendPlain(data []byte, t *messages.Task) []byte {

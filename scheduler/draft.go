@@ -73,10 +73,10 @@ func (d *draft) put(candidate *messages.Candidate, site *registry.Site, devices 
 	d.sites[berth.Node] = site
 }
 
-// roomsFor visits the nodes that a task could go to: its own, if its service is global.
+// roomsFor visits the nodes that a task could go to: its own, if its slot has one.
 func (d *draft) roomsFor(candidate *messages.Candidate) iter.Seq[registry.Room] {
-	if d.Spec.IsGlobal() {
-		return slices.Values([]registry.Room{d.snapshot.Room(candidate.Task.Slot)})
+	if home, bound := d.Home(candidate.Task.Slot); bound {
+		return slices.Values([]registry.Room{d.snapshot.Room(home)})
 	}
 	return d.snapshot.Rooms()
 }

@@ -100,6 +100,10 @@ func (d *draft) hindranceOn(room registry.Room, site *registry.Site) *hindrance 
 			return rule(3, [2]string{"fails", "fail"}, constraint.Text(), "provide a node with %s, or drop that constraint", constraint.Text())
 		}
 		return rule(3, is, "not "+placement.Node+" (node)", "%s", d.pinAdvice())
+	case registry.LacksDriver:
+		driver := d.Spec.Template.Driver()
+		problem := room.Node.GetNode().DriverProblem(driver)
+		return rule(3, [2]string{"has", "have"}, "no "+driver+" driver ("+problem+")", "get the %s driver working on %s, or add a node that has it", driver, node)
 	case registry.Alone:
 		partner := d.MissingPartner(site)
 		return rule(3, [2]string{"has", "have"}, "no task of "+partner+" (with)", "%s", d.partnerAdvice(partner))

@@ -21,7 +21,7 @@ func Explain(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 // WhyPending is Explain for tasks that every voter has let pass.
 func WhyPending(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance) *messages.Wait {
 	wait, hindrances := account(snapshot, service, guidance)
-	if len(hindrances) == 0 && snapshot.Nodes() > 0 {
+	if len(hindrances) == 0 && snapshot.Nodes() > 0 && wait.Stage == placementStage {
 		wait.Reason = "is being placed: " + wait.Reason
 	}
 	return wait
@@ -32,9 +32,10 @@ func Remedies(snapshot *registry.Snapshot, service *registry.Rules, guidance *me
 	if snapshot.Nodes() == 0 {
 		return []string{"start an agent"}
 	}
+	_, remedies = newDraft(snapshot, service, &Promises{}, guidance).homesick()
 	_, hindrances := account(snapshot, service, guidance)
 	if len(hindrances) == 0 {
-		return nil
+		return remedies
 	}
 	for _, h := range hindrances[:min(len(hindrances), mostCauses)] {
 		remedies = append(remedies, h.remedy())
@@ -42,12 +43,17 @@ func Remedies(snapshot *registry.Snapshot, service *registry.Rules, guidance *me
 	return append(slices.Compact(remedies), preemptionRemedy(snapshot, service)...)
 }
 
+const placementStage = "placement"
+
 // mostCauses keeps an account to a length that can be read.
 const mostCauses = 8
 
-// account returns hindrances only if the service has no room.
+// account returns hindrances only if the service has no room, and no slot waits for the node with its volumes.
 func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance) (*messages.Wait, []*hindrance) {
 	d := newDraft(snapshot, service, &Promises{}, guidance)
+	if reason, _ := d.homesick(); reason != "" {
+		return &messages.Wait{Stage: "volume", Reason: reason}, nil
+	}
 	rooms := snapshot.Rooms()
 	if service.All.Unplaced > service.All.Held {
 		rooms = d.waitingRooms(rooms)
@@ -61,7 +67,8 @@ func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 	var nodes, fit, qualified, seated, ever int
 	for room := range rooms {
 		nodes++
-		if service.Spec.Placement.Admits(room.Node) {
+		if node, driver := room.Node.GetNode(), service.Spec.Template.Driver(); service.Spec.Placement.Admits(room.Node) &&
+			(node.Runs(driver) || node.DriverProblem(driver) == messages.Unprobed) {
 			qualified++
 			ever += fitWhenEmpty(service, room, max(gang, 1))
 		}
@@ -86,7 +93,7 @@ func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 	}
 	slices.SortStableFunc(hindrances, func(a, b *hindrance) int { return cmp.Or(cmp.Compare(b.nodes, a.nodes), cmp.Compare(a.order, b.order)) })
 
-	wait := &messages.Wait{Stage: "placement", NeverFits: nodes > 0 && ever < max(gang, 1)}
+	wait := &messages.Wait{Stage: placementStage, NeverFits: nodes > 0 && ever < max(gang, 1)}
 	switch {
 	case nodes == 0:
 		wait.Reason = "the cluster has no node to run it on"
@@ -168,6 +175,7 @@ func preemptionRemedy(snapshot *registry.Snapshot, service *registry.Rules) []st
 // Verdicts says of each node, by name, all that keeps the service's next task off it or counts against it.
 func Verdicts(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance) (verdicts []*messages.NodeVerdict) {
 	d := newDraft(snapshot, service, &Promises{}, guidance)
+	homes := d.homes()
 	for room := range snapshot.Rooms() {
 		node, free, cleared := room.Node.Id, d.site(room), d.cleared(room)
 		verdict := &messages.NodeVerdict{Node: room.Node.Name, Tasks: uint64(snapshot.PresenceOn(service.Id, node).Live), Fits: service.Fits(&cleared)}
@@ -179,6 +187,9 @@ func Verdicts(snapshot *registry.Snapshot, service *registry.Rules, guidance *me
 		if !verdict.Fits {
 			verdict.Reasons = service.Objections(&registry.Site{Room: room})
 			note(d.reserved(node) > 0, "is kept for %s, which has waited longer", d.holderName())
+		}
+		if homes != nil && !homes[node] {
+			verdict.Fits, verdict.Reasons = false, append(verdict.Reasons, "does not have its volumes")
 		}
 		strikes := guidance.GetStrikes()[node]
 		note(strikes > 0, "has just failed %s in a row", units.Count(strikes, "start"))

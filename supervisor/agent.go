@@ -34,7 +34,10 @@ type AgentConfig struct {
 	Labels    map[string]string
 	// Journal keeps the node's identity and its tasks. It must last as long as what the driver runs.
 	Journal storage.Storage
+	// Driver runs the tasks that are processes. Drivers holds any others, by the name that
+	// [messages.TaskTemplate.Driver] gives their tasks. An agent needs at least one.
 	Driver  driver.Driver
+	Drivers map[string]driver.Driver
 	Dialer  link.Dialer
 	// Servers are addresses for the Dialer to begin with. The agent learns the others and keeps them
 	// in its journal. Address is where other machines reach the node, for the record.
@@ -58,10 +61,16 @@ type Agent struct {
 // StartAgent starts an agent's actors, and returns without waiting for them. The caller closes the
 // journal and the driver, after Stop.
 func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
-	if system == nil || config.Journal == nil || config.Driver == nil || config.Dialer == nil || config.Resources == nil {
+	if system == nil || config.Journal == nil || config.Driver == nil && len(config.Drivers) == 0 || config.Dialer == nil || config.Resources == nil {
 		return nil, errors.New("an agent needs an actor system, resources, a journal, a driver and a dialer")
 	}
 	hello := &messages.Hello{Name: config.Name, Resources: proto.CloneOf(config.Resources), Labels: maps.Clone(config.Labels), Address: config.Address}
+	if len(config.Drivers) > 0 {
+		if config.Drivers = maps.Clone(config.Drivers); config.Driver != nil {
+			config.Drivers[messages.ProcessDriver] = config.Driver
+		}
+		config.Driver, hello.Drivers = driver.NewRouter(config.Drivers), agent.Offer(config.Drivers)
+	}
 	if err := hello.Validate(); err != nil {
 		return nil, err
 	}
@@ -161,4 +170,7 @@ func (a *agentActor) serve(c *kit.Context) {
 		Hello: a.hello,
 	}
 	c.Spawn("link", func() kit.Actor { return link.Dial(end) })
+	if len(config.Drivers) > 0 {
+		c.Spawn("survey", func() kit.Actor { return agent.NewSurvey(config.Drivers, linkPID) })
+	}
 }

@@ -35,6 +35,7 @@ func launchOf(assign *messages.Assign, restarts uint32, node string, local bool)
 	launch := driver.Launch{Task: task.Ref(), Attempt: task.Attempt, Instance: cmp.Or(assign.Instance, noInstance), Dir: template.GetWorkdir()}
 
 	launch.Spec, launch.Ports = spec, task.Ports
+	launch.Volumes = task.Volumes
 	if template.GetLeased() {
 		expiry := stopOf(template, messages.TaskState_TASK_STATE_STOPPED, "its lease ran out while its node could reach no leader")
 		launch.OnExpiry = &expiry
@@ -111,7 +112,8 @@ func variablesOf(task *messages.Task, spec *messages.ServiceSpec, node string) m
 		variables[grant.Variable()] = grant.Value
 	}
 	for _, port := range task.Ports {
-		variables[port.Variable()] = strconv.FormatUint(uint64(port.Number), 10)
+		// A container listens on the port that the node's leads to.
+		variables[port.Variable()] = strconv.FormatUint(uint64(cmp.Or(spec.GetTemplate().DeclaredPort(port.Name).GetTarget(), port.Number)), 10)
 	}
 	for _, device := range task.Devices {
 		index := strconv.FormatUint(uint64(device.Index), 10)

@@ -131,6 +131,8 @@ func (g *gateway) serve(c call, request proto.Message) {
 		g.listTasks(c, request)
 	case *messages.ListNodesRequest:
 		g.listNodes(c, request)
+	case *messages.ListVolumesRequest:
+		g.listVolumes(c, request)
 	case *messages.ListPoolsRequest:
 		g.listPools(c, request)
 	case *messages.ListEventsRequest:

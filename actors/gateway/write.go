@@ -68,6 +68,9 @@ func operationOf(request change, now time.Time) (*messages.Operation, func(*mess
 			}
 			return response
 		}
+	case *messages.ForgetVolumeRequest:
+		op.Kind = &messages.Operation_ForgetVolume{ForgetVolume: request}
+		return op, func(o *messages.Outcome) proto.Message { return &messages.ForgetVolumeResponse{Changes: o.Changes} }
 	case *messages.AdmitNodeRequest:
 		node := &messages.Provider{Name: request.Name, Kind: &messages.Provider_Node{Node: &messages.Node{Key: request.Key}}}
 		op.Kind = &messages.Operation_JoinNode{JoinNode: node}

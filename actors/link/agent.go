@@ -69,10 +69,13 @@ type agentEnd struct {
 	outage           outage
 	// refusal is the last one logged.
 	refusal string
+	// drivers is the latest word of the node's drivers, and advertised what this connection has carried.
+	drivers, advertised *messages.Drivers
 }
 
 func (a *agentEnd) Start(c *kit.Context) {
 	identity := a.Journal.Snapshot().Identity()
+	a.drivers = &messages.Drivers{Drivers: a.Hello.Drivers}
 	a.route = route{seeds: a.Servers, servers: identity.GetServers()}
 	if identity.GetKey() != "" {
 		a.dial(c)
@@ -83,6 +86,10 @@ func (a *agentEnd) Start(c *kit.Context) {
 }
 
 func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
+	if drivers, ok := message.(*messages.Drivers); ok {
+		a.drivers = drivers
+		a.advertise(c)
+	}
 	if a.beat == 0 {
 		return
 	}
@@ -154,6 +161,7 @@ func (a *agentEnd) greet(c *kit.Context, conn Conn, address string) {
 	})
 	hello := proto.CloneOf(a.Hello)
 	hello.Protocol, hello.Identity = protocol, a.Journal.Snapshot().Identity()
+	hello.Drivers, a.advertised = a.drivers.Drivers, a.drivers
 	send(c, conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: hello}})
 	listen(c, conn, func(frame *messages.ServerFrame) bool {
 		if a.conn == conn {
@@ -201,6 +209,14 @@ func (a *agentEnd) welcomed(c *kit.Context, welcome *messages.Welcome) {
 	a.beat = max(time.Duration(welcome.HeartbeatNanos), time.Millisecond)
 	a.timer = c.After(a.beat, func() { a.heartbeat(c) })
 	a.remember(c, &messages.Identity{Cluster: welcome.Cluster, Node: welcome.Node}, func() { c.Send(c.Parent(), welcome) })
+	a.advertise(c)
+}
+
+func (a *agentEnd) advertise(c *kit.Context) {
+	if a.beat != 0 && !proto.Equal(a.drivers, a.advertised) {
+		a.advertised = a.drivers
+		send(c, a.conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Drivers{Drivers: a.drivers}})
+	}
 }
 
 // directed journals only the leader's list, since a follower's may be behind.

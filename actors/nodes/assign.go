@@ -109,6 +109,10 @@ func include(frame *messages.Assignments, snapshot *registry.Snapshot, task *mes
 		task = task.Edit()
 		task.Muster = snapshot.Muster(task.Service)
 	}
+	if revision.Spec.Template.HasVolumes() {
+		task = task.Edit()
+		task.Volumes = snapshot.VolumesOf(task, revision.Spec)
+	}
 	frame.Tasks = append(frame.Tasks, task)
 	if last := len(frame.Revisions) - 1; last < 0 || frame.Revisions[last] != revision && !slices.Contains(frame.Revisions, revision) {
 		frame.Revisions = append(frame.Revisions, revision)

@@ -51,6 +51,12 @@ const (
 	// ClusterServiceRevokeTokenProcedure is the fully-qualified name of the ClusterService's
 	// RevokeToken RPC.
 	ClusterServiceRevokeTokenProcedure = "/troupe.v1.ClusterService/RevokeToken"
+	// ClusterServiceListVolumesProcedure is the fully-qualified name of the ClusterService's
+	// ListVolumes RPC.
+	ClusterServiceListVolumesProcedure = "/troupe.v1.ClusterService/ListVolumes"
+	// ClusterServiceForgetVolumeProcedure is the fully-qualified name of the ClusterService's
+	// ForgetVolume RPC.
+	ClusterServiceForgetVolumeProcedure = "/troupe.v1.ClusterService/ForgetVolume"
 	// ClusterServiceBackupProcedure is the fully-qualified name of the ClusterService's Backup RPC.
 	ClusterServiceBackupProcedure = "/troupe.v1.ClusterService/Backup"
 )
@@ -69,6 +75,10 @@ type ClusterServiceClient interface {
 	ListTokens(context.Context, *messages.ListTokensRequest) (*messages.ListTokensResponse, error)
 	// RevokeToken deletes a credential. What has joined with it stays.
 	RevokeToken(context.Context, *messages.RevokeTokenRequest) (*messages.RevokeTokenResponse, error)
+	// ListVolumes returns the named volumes, and where their data is.
+	ListVolumes(context.Context, *messages.ListVolumesRequest) (*messages.ListVolumesResponse, error)
+	// ForgetVolume lets the slots that mount a volume start anywhere, on an empty one. It deletes no data.
+	ForgetVolume(context.Context, *messages.ForgetVolumeRequest) (*messages.ForgetVolumeResponse, error)
 	// Backup streams a file with the registry at one version, and the cluster's authority.
 	Backup(context.Context, *messages.BackupRequest) (*connect.ServerStreamForClient[messages.BackupResponse], error)
 }
@@ -120,6 +130,18 @@ func NewClusterServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(clusterServiceMethods.ByName("RevokeToken")),
 			connect.WithClientOptions(opts...),
 		),
+		listVolumes: connect.NewClient[messages.ListVolumesRequest, messages.ListVolumesResponse](
+			httpClient,
+			baseURL+ClusterServiceListVolumesProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("ListVolumes")),
+			connect.WithClientOptions(opts...),
+		),
+		forgetVolume: connect.NewClient[messages.ForgetVolumeRequest, messages.ForgetVolumeResponse](
+			httpClient,
+			baseURL+ClusterServiceForgetVolumeProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("ForgetVolume")),
+			connect.WithClientOptions(opts...),
+		),
 		backup: connect.NewClient[messages.BackupRequest, messages.BackupResponse](
 			httpClient,
 			baseURL+ClusterServiceBackupProcedure,
@@ -137,6 +159,8 @@ type clusterServiceClient struct {
 	createToken  *connect.Client[messages.CreateTokenRequest, messages.CreateTokenResponse]
 	listTokens   *connect.Client[messages.ListTokensRequest, messages.ListTokensResponse]
 	revokeToken  *connect.Client[messages.RevokeTokenRequest, messages.RevokeTokenResponse]
+	listVolumes  *connect.Client[messages.ListVolumesRequest, messages.ListVolumesResponse]
+	forgetVolume *connect.Client[messages.ForgetVolumeRequest, messages.ForgetVolumeResponse]
 	backup       *connect.Client[messages.BackupRequest, messages.BackupResponse]
 }
 
@@ -194,6 +218,24 @@ func (c *clusterServiceClient) RevokeToken(ctx context.Context, req *messages.Re
 	return nil, err
 }
 
+// ListVolumes calls troupe.v1.ClusterService.ListVolumes.
+func (c *clusterServiceClient) ListVolumes(ctx context.Context, req *messages.ListVolumesRequest) (*messages.ListVolumesResponse, error) {
+	response, err := c.listVolumes.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ForgetVolume calls troupe.v1.ClusterService.ForgetVolume.
+func (c *clusterServiceClient) ForgetVolume(ctx context.Context, req *messages.ForgetVolumeRequest) (*messages.ForgetVolumeResponse, error) {
+	response, err := c.forgetVolume.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Backup calls troupe.v1.ClusterService.Backup.
 func (c *clusterServiceClient) Backup(ctx context.Context, req *messages.BackupRequest) (*connect.ServerStreamForClient[messages.BackupResponse], error) {
 	return c.backup.CallServerStream(ctx, connect.NewRequest(req))
@@ -213,6 +255,10 @@ type ClusterServiceHandler interface {
 	ListTokens(context.Context, *messages.ListTokensRequest) (*messages.ListTokensResponse, error)
 	// RevokeToken deletes a credential. What has joined with it stays.
 	RevokeToken(context.Context, *messages.RevokeTokenRequest) (*messages.RevokeTokenResponse, error)
+	// ListVolumes returns the named volumes, and where their data is.
+	ListVolumes(context.Context, *messages.ListVolumesRequest) (*messages.ListVolumesResponse, error)
+	// ForgetVolume lets the slots that mount a volume start anywhere, on an empty one. It deletes no data.
+	ForgetVolume(context.Context, *messages.ForgetVolumeRequest) (*messages.ForgetVolumeResponse, error)
 	// Backup streams a file with the registry at one version, and the cluster's authority.
 	Backup(context.Context, *messages.BackupRequest, *connect.ServerStream[messages.BackupResponse]) error
 }
@@ -260,6 +306,18 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 		connect.WithSchema(clusterServiceMethods.ByName("RevokeToken")),
 		connect.WithHandlerOptions(opts...),
 	)
+	clusterServiceListVolumesHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceListVolumesProcedure,
+		svc.ListVolumes,
+		connect.WithSchema(clusterServiceMethods.ByName("ListVolumes")),
+		connect.WithHandlerOptions(opts...),
+	)
+	clusterServiceForgetVolumeHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceForgetVolumeProcedure,
+		svc.ForgetVolume,
+		connect.WithSchema(clusterServiceMethods.ByName("ForgetVolume")),
+		connect.WithHandlerOptions(opts...),
+	)
 	clusterServiceBackupHandler := connect.NewServerStreamHandlerSimple(
 		ClusterServiceBackupProcedure,
 		svc.Backup,
@@ -280,6 +338,10 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 			clusterServiceListTokensHandler.ServeHTTP(w, r)
 		case ClusterServiceRevokeTokenProcedure:
 			clusterServiceRevokeTokenHandler.ServeHTTP(w, r)
+		case ClusterServiceListVolumesProcedure:
+			clusterServiceListVolumesHandler.ServeHTTP(w, r)
+		case ClusterServiceForgetVolumeProcedure:
+			clusterServiceForgetVolumeHandler.ServeHTTP(w, r)
 		case ClusterServiceBackupProcedure:
 			clusterServiceBackupHandler.ServeHTTP(w, r)
 		default:
@@ -313,6 +375,14 @@ func (UnimplementedClusterServiceHandler) ListTokens(context.Context, *messages.
 
 func (UnimplementedClusterServiceHandler) RevokeToken(context.Context, *messages.RevokeTokenRequest) (*messages.RevokeTokenResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.RevokeToken is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) ListVolumes(context.Context, *messages.ListVolumesRequest) (*messages.ListVolumesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.ListVolumes is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) ForgetVolume(context.Context, *messages.ForgetVolumeRequest) (*messages.ForgetVolumeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.ForgetVolume is not implemented"))
 }
 
 func (UnimplementedClusterServiceHandler) Backup(context.Context, *messages.BackupRequest, *connect.ServerStream[messages.BackupResponse]) error {

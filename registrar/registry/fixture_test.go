@@ -218,7 +218,7 @@ func contents(s *Snapshot) []string {
 		rows("entry", s.entries), rows("identity", s.identities), rows("run", s.runs), rows("server", s.servers),
 		rows("serviceID", s.serviceIDs), rows("providerID", s.providerIDs), rows("room", s.rooms), rows("resident", s.residents),
 		rows("presence", s.presence), rows("tally", s.tallies), rows("finished", s.finished), rows("holder", s.holders),
-		rows("held", s.held), rows("receiptAge", s.receiptAges), rows("muster", s.musters), rows("bound", s.bound),
+		rows("held", s.held), rows("receiptAge", s.receiptAges), rows("muster", s.musters), rows("volume", s.volumes), rows("bound", s.bound),
 		rows("mention", s.mentions), rows("departing", s.departing), rows("nodeKey", s.nodeKeys),
 		rows("published", s.published), rows("unbound", s.unbound),
 	}

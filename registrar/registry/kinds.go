@@ -9,6 +9,7 @@ var kinds = []interface {
 }{
 	metaKind, serviceKind, revisionKind, itemKind, progressKind, attemptsKind, taskKind, providerKind,
 	tombstoneKind, eventKind, receiptKind, credentialKind, entryKind, identityKind, runKind, serverKind, musterKind,
+	volumeKind,
 }
 
 var metaKind = &kind[key, *messages.Meta]{

@@ -32,6 +32,9 @@ func (r *Rules) objection(site *Site, reason Misfit) string {
 		return "is draining"
 	case Unqualified:
 		return unmet(r.Spec.Placement, site.Node)
+	case LacksDriver:
+		driver := r.Spec.Template.Driver()
+		return fmt.Sprintf("has no %s driver (%s)", driver, site.Node.GetNode().DriverProblem(driver))
 	case Alone:
 		return "has no task of " + r.MissingPartner(site) + " (with)"
 	case Rivalled:

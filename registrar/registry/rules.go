@@ -68,6 +68,7 @@ const (
 	Away Misfit = 1 << iota
 	Draining
 	Unqualified
+	LacksDriver
 	Alone
 	Rivalled
 	LacksDevices
@@ -90,6 +91,7 @@ func (r *Rules) Misfit(site *Site) (misfit Misfit) {
 	note(Away, !site.Present)
 	note(Draining, site.Present && !site.Ready)
 	note(Unqualified, !r.Spec.Placement.Admits(site.Node))
+	note(LacksDriver, !site.Node.GetNode().Runs(r.Spec.Template.Driver()))
 	note(LacksCPU, r.Need.CPU > 0 && r.Need.CPU > free.CPU)
 	note(LacksMemory, r.Need.Memory > 0 && r.Need.Memory > free.Memory)
 	for _, want := range r.Need.Devices {

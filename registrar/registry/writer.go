@@ -39,6 +39,7 @@ type Writer struct {
 	runs        editor[*messages.Run]
 	servers     editor[*messages.Server]
 	musters     editor[*messages.Muster]
+	volumes     editor[*messages.Volume]
 }
 
 // NewWriter returns the writer of an empty registry.
@@ -50,6 +51,7 @@ func NewWriter() *Writer {
 	w.events, w.receipts, w.credentials = newTable(w, eventKind), newTable(w, receiptKind), newTable(w, credentialKind)
 	w.entries, w.identities, w.runs = newTable(w, entryKind), newTable(w, identityKind), newTable(w, runKind)
 	w.servers, w.musters = newTable(w, serverKind), newTable(w, musterKind)
+	w.volumes = newTable(w, volumeKind)
 	return w
 }
 
@@ -158,6 +160,10 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 		return w.registerNode(kind.RegisterNode, outcome)
 	case *messages.Operation_JoinNode:
 		return w.joinNode(kind.JoinNode, outcome)
+	case *messages.Operation_SetDrivers:
+		return w.setDrivers(kind.SetDrivers)
+	case *messages.Operation_ForgetVolume:
+		return w.once(kind.ForgetVolume.GetRequestId(), outcome, func() *messages.Failure { return w.forgetVolume(kind.ForgetVolume, outcome) })
 	case *messages.Operation_MarkUnreachable:
 		return w.markUnreachable(kind.MarkUnreachable)
 	case *messages.Operation_Evict:

@@ -113,6 +113,8 @@ type Launch struct {
 	Spec *messages.ServiceSpec
 	// Ports are the ports of the node that the task holds.
 	Ports []*messages.Port
+	// Volumes are the named ones that it mounts.
+	Volumes []*messages.Volume
 	// Secrets holds the values of those that the spec names. It is empty if the task may only be adopted.
 	Secrets map[string][]byte
 	// Hooks and Sidecars are the spec's, with their variables replaced.

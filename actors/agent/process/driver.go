@@ -98,9 +98,13 @@ func (d *Driver) Open(ctx context.Context) ([]driver.Known, error) {
 	if err != nil {
 		return nil, err
 	}
-	held, err := d.tasksOnDisk()
+	onDisk, err := d.dir.AllTasks()
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the directories of tasks: %w", err)
+	}
+	held := map[layout.Key]bool{}
+	for _, key := range onDisk {
+		held[key] = false
 	}
 	for _, ref := range reply.Held {
 		held[layout.KeyOf(ref)] = true
@@ -110,25 +114,6 @@ func (d *Driver) Open(ctx context.Context) ([]driver.Known, error) {
 		known = append(known, driver.Known{Task: key.Ref(), Held: held[key]})
 	}
 	return known, nil
-}
-
-// tasksOnDisk maps each task that has files to false.
-func (d *Driver) tasksOnDisk() (map[layout.Key]bool, error) {
-	services, err := d.dir.Services()
-	if err != nil {
-		return nil, err
-	}
-	all := map[layout.Key]bool{}
-	for _, service := range services {
-		tasks, err := d.dir.Tasks(service)
-		if err != nil {
-			return nil, err
-		}
-		for key := range tasks {
-			all[key] = false
-		}
-	}
-	return all, nil
 }
 
 // Instance names the keeper that the driver last reached. Each keeper has a new name.

@@ -1,4 +1,4 @@
-// Package layout names the files of the process driver:
+// Package layout names the files of the process driver. The docker driver keeps its logs in the same way.
 //
 //	keeper.sock, keeper.lock, keeper.log, keeper.state
 //	tasks/<service>/<slot>-<task>/        the task's own directory
@@ -9,8 +9,10 @@ package layout
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -102,8 +104,20 @@ func RemoveAll(path string) error {
 	return os.RemoveAll(path)
 }
 
-// Services lists the services that have files.
-func (d Dir) Services() ([]uint64, error) {
+// AllTasks lists the tasks that have files.
+func (d Dir) AllTasks() (keys []Key, err error) {
+	services, err := d.services()
+	for _, service := range services {
+		tasks, err := d.Tasks(service)
+		if err != nil {
+			return nil, err
+		}
+		keys = slices.AppendSeq(keys, maps.Keys(tasks))
+	}
+	return keys, err
+}
+
+func (d Dir) services() ([]uint64, error) {
 	entries, err := names(d.tasks())
 	var ids []uint64
 	for _, name := range entries {

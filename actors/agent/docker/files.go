@@ -1,0 +1,81 @@
+package docker
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
+	"github.com/troupe/troupe/actors/agent/driver"
+)
+
+// furnish puts files in a container that has yet to start, as its user's own.
+func (t *task) furnish(ctx context.Context, id string, files []driver.File) error {
+	if len(files) == 0 {
+		return nil
+	}
+	found, err := t.engine.Inspect(ctx, id)
+	if err != nil {
+		return err
+	}
+	uid, gid, err := t.resolveUser(ctx, id, found.Config.User)
+	if err != nil {
+		return err
+	}
+	var archive bytes.Buffer
+	writer := tar.NewWriter(&archive)
+	for _, file := range files {
+		name := path.Join("/", file.Name)
+		if !path.IsAbs(file.Name) {
+			name = path.Join("/", found.Config.WorkingDir, file.Name)
+		}
+		header := &tar.Header{Name: name[1:], Mode: int64(file.Mode.Perm()), Size: int64(len(file.Content)), Uid: uid, Gid: gid, ModTime: time.Now().Truncate(time.Second)}
+		if err = writer.WriteHeader(header); err == nil {
+			_, err = writer.Write(file.Content)
+		}
+		if err != nil {
+			return refusef("cannot write %s: %v", file.Name, err)
+		}
+	}
+	writer.Close()
+	if err = t.engine.Unpack(ctx, id, archive.Bytes()); engine.Status(err) != 0 {
+		return refusef("cannot write its files: %v", err)
+	}
+	return err
+}
+
+// resolveUser turns a user, with an optional group, into the numbers that they have in the container.
+func (t *task) resolveUser(ctx context.Context, id, both string) (uid, gid int, err error) {
+	if both == "" {
+		return 0, 0, nil
+	}
+	user, group, _ := strings.Cut(both, ":")
+	if uid, gid, err = t.lookUp(ctx, id, "/etc/passwd", user); err == nil && group != "" {
+		gid, _, err = t.lookUp(ctx, id, "/etc/group", group)
+	}
+	return uid, gid, err
+}
+
+// lookUp returns the third and fourth fields of the line that has a name or a number. A number needs no line.
+func (t *task) lookUp(ctx context.Context, id, file, name string) (own, group int, err error) {
+	table, err := t.engine.ReadFile(ctx, id, file)
+	if err != nil && !engine.Missing(err) {
+		return 0, 0, err
+	}
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) >= 4 && (fields[0] == name || fields[2] == name) {
+			if own, err := strconv.Atoi(fields[2]); err == nil {
+				group, _ := strconv.Atoi(fields[3]) // In the table of groups it is no number, and is not wanted.
+				return own, group, nil
+			}
+		}
+	}
+	if own, err = strconv.Atoi(name); err != nil && name != "root" {
+		return 0, 0, refusef("the image has no %q in %s", name, file)
+	}
+	return own, 0, nil
+}

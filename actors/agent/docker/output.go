@@ -1,0 +1,105 @@
+package docker
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/internal/tasklog"
+	"github.com/troupe/troupe/messages"
+)
+
+// skew is the most by which the engine stores a line of one stream after a later line of the other.
+const skew = time.Second
+
+var streams = [2]messages.LogStream{messages.LogStream_LOG_STREAM_STDOUT, messages.LogStream_LOG_STREAM_STDERR}
+
+// output copies what a container writes from the engine into the task's log. It is for one goroutine at a time.
+type output struct {
+	task    *task
+	attempt uint32
+	log     *tasklog.Writer
+	copied  [2]mark
+}
+
+// mark is how far a stream has been copied: up to a time, and so many of the pieces that have that time.
+type mark struct {
+	at     time.Time
+	pieces int
+}
+
+func (t *task) newOutput(adopted bool) *output {
+	attempt := t.snapshot().Attempt
+	o := &output{task: t, attempt: attempt, log: tasklog.NewWriter(t.dir, t.key, attempt)}
+	err := t.dir.MakeTask(t.key)
+	if adopted && err == nil {
+		var latest map[messages.LogStream]time.Time
+		latest, err = o.log.Latest()
+		for i, stream := range streams {
+			o.copied[i] = mark{latest[stream], math.MaxInt}
+		}
+	}
+	if err != nil {
+		t.config.Logger.Warn("cannot open the log of a container", "task", t.key.ID, "error", err)
+	}
+	return o
+}
+
+func (o *output) last() time.Time {
+	if o.copied[0].at.After(o.copied[1].at) {
+		return o.copied[0].at
+	}
+	return o.copied[1].at
+}
+
+// copy goes on from where the last stopped. If it follows, it returns when the container ends.
+func (o *output) copy(ctx context.Context, id string, follow bool) {
+	if !follow {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, o.task.config.Patience)
+		defer cancel()
+	}
+	// Each stream begins with some pieces that have been copied already.
+	repeated := o.copied
+	err := o.task.engine.Logs(ctx, id, o.last().Add(-skew), follow, func(stderr bool, at time.Time, text []byte) {
+		i := 0
+		if stderr {
+			i = 1
+		}
+		switch old := &repeated[i]; {
+		case at.Before(old.at):
+			return
+		case at.Equal(old.at) && old.pieces > 0:
+			old.pieces--
+			return
+		}
+		if repeated[i] = (mark{}); !at.Equal(o.copied[i].at) {
+			o.copied[i] = mark{at: at}
+		}
+		o.copied[i].pieces++
+		o.log.Write(streams[i], text, at)
+		o.log.Flush(streams[i], at)
+		o.announce()
+	})
+	if err != nil && !follow && o.task.life.Err() == nil {
+		o.notice("the last of the output may be missing: " + err.Error())
+	}
+}
+
+func (o *output) notice(text string) {
+	o.log.Notice(text, time.Now())
+	o.announce()
+}
+
+func (o *output) close() {
+	for _, stream := range streams {
+		o.log.EndStream(stream, o.last())
+	}
+	o.announce()
+}
+
+func (o *output) announce() {
+	if end := o.log.End(); end > 0 {
+		o.task.readers.Grew(o.task.key, o.attempt, end)
+	}
+}

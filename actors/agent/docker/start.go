@@ -1,0 +1,121 @@
+package docker
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/messages"
+)
+
+// refusef is a failure that trying again would not mend, like the engine's own.
+func refusef(format string, args ...any) error {
+	return &engine.Error{Status: http.StatusBadRequest, Message: fmt.Sprintf(format, args...)}
+}
+
+// start returns nil if the container may have started, and otherwise the task's end.
+func (t *task) start(launch *driver.Launch, out *output) *result {
+	ctx, cancel := context.WithCancel(t.ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-t.stopping:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+
+	_, err := t.persist(ctx, func() error { return t.fetch(ctx, launch, out) })
+	if err == nil {
+		select {
+		case t.starting <- struct{}{}:
+			defer func() { <-t.starting }()
+		case <-ctx.Done():
+		}
+	}
+	var id string
+	if err == nil {
+		_, err = t.persist(ctx, func() (err error) {
+			id, err = t.create(ctx, launch, out)
+			return err
+		})
+	}
+	if end := t.commit(id, err); end != nil {
+		return end
+	}
+	// Asking again could run it twice. If there is no answer, the container shows what happened.
+	if err := t.engine.Start(t.ctx, id); engine.Status(err) != 0 {
+		if state, _ := t.engine.Inspect(t.ctx, id); !state.State.Running {
+			return failed("cannot start: " + plainly(err))
+		}
+	}
+	return nil
+}
+
+// commit writes down that a container is about to start, unless the task ends here.
+func (t *task) commit(id string, problem error) *result {
+	t.guard.Lock()
+	defer t.guard.Unlock()
+	switch stop := t.record.Stop; {
+	case stop != nil:
+		return &result{State: stop.State, Reason: stop.Reason, EndedAt: time.Now().UnixNano()}
+	case engine.Unreached(problem):
+		return lost(problem.Error())
+	case problem != nil:
+		return failed("cannot start: " + problem.Error())
+	}
+	t.record.Container, t.record.Boot = id, t.memory.boot
+	if err := t.memory.save(t.record); err != nil {
+		return failed("cannot start: the node cannot write it down: " + err.Error())
+	}
+	return nil
+}
+
+// create makes the container with all that it needs. It may be repeated.
+func (t *task) create(ctx context.Context, launch *driver.Launch, out *output) (string, error) {
+	network, err := t.prepare(ctx, launch.Spec.Namespace)
+	if err != nil {
+		return "", err
+	}
+	if network.unserved != nil {
+		out.notice("names under .troupe will not resolve in this container: " + network.unserved.Error())
+	}
+	for _, volume := range launch.Volumes {
+		if err := t.provide(ctx, volume); err != nil {
+			return "", err
+		}
+	}
+	container, err := t.describe(launch, network)
+	if err != nil {
+		return "", err
+	}
+	name := messages.EngineName(launch.Spec.Namespace, launch.Spec.Name, fmt.Sprint(t.key.Slot), fmt.Sprint(t.key.ID), fmt.Sprint(launch.Attempt), t.memory.owner)
+	id, err := t.engine.Create(ctx, name, container)
+	if engine.Status(err) != 0 {
+		// An earlier try may have left one of the name, which has not been started.
+		if _, absent := t.engine.Inspect(ctx, name); absent == nil {
+			if err = t.engine.Remove(ctx, name); err == nil {
+				id, err = t.engine.Create(ctx, name, container)
+			}
+		}
+	}
+	if err != nil {
+		return "", err
+	}
+	return id, t.furnish(ctx, id, launch.Files)
+}
+
+// provide makes a named volume, unless it should have data already.
+func (t *task) provide(ctx context.Context, volume *messages.Volume) error {
+	switch err := t.engine.FindVolume(ctx, volume.EngineName); {
+	case !engine.Missing(err):
+		return err
+	case volume.Used:
+		return refusef("volume %s has gone from the engine, where it was %s: restore it there, or stop the service and run `troupe volume forget %s` to start on an empty one",
+			volume.Name, volume.EngineName, volume.Name)
+	}
+	return t.engine.CreateVolume(ctx, volume.EngineName, map[string]string{namespaceLabel: volume.Namespace, volumeLabel: volume.Name})
+}

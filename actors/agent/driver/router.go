@@ -1,0 +1,185 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Prober is a Driver that depends on something that may come and go, such as a container engine.
+type Prober interface {
+	// Probe says why the driver cannot start tasks now, or returns nil. The agent asks every few
+	// seconds, and its node takes tasks for the driver only while the answer is nil.
+	Probe(ctx context.Context) error
+}
+
+// Router is several drivers as one. It gives each task to the driver that its spec names.
+type Router struct {
+	drivers map[string]Driver
+	names   []string
+
+	mu sync.Mutex
+	// owners names the driver of each task that one holds or has output of, by ID.
+	owners map[uint64]string
+}
+
+var (
+	_ Driver = (*Router)(nil)
+	_ Leaser = (*Router)(nil)
+	_ Execer = (*Router)(nil)
+	_ Houser = (*Router)(nil)
+)
+
+// NewRouter takes drivers by the names that [messages.TaskTemplate.Driver] returns.
+func NewRouter(drivers map[string]Driver) *Router {
+	return &Router{drivers: maps.Clone(drivers), names: slices.Sorted(maps.Keys(drivers)), owners: map[uint64]string{}}
+}
+
+// Open opens every driver.
+func (r *Router) Open(ctx context.Context) (all []Known, _ error) {
+	for _, name := range r.names {
+		known, err := r.drivers[name].Open(ctx)
+		if err != nil {
+			return nil, err
+		}
+		r.mu.Lock()
+		for _, k := range known {
+			r.owners[k.Task.Id] = name
+		}
+		r.mu.Unlock()
+		all = append(all, known...)
+	}
+	return all, nil
+}
+
+// Instance joins those of the drivers. Run takes them apart again, so one that changes affects only its own tasks.
+func (r *Router) Instance() string {
+	instances := url.Values{}
+	for name, d := range r.drivers {
+		instances.Set(name, d.Instance())
+	}
+	return instances.Encode()
+}
+
+// Run implements [Driver].
+func (r *Router) Run(ctx context.Context, launch Launch, report func(*messages.TaskStatus)) error {
+	r.mu.Lock()
+	name, known := r.owners[launch.Task.Id]
+	if !known {
+		name = launch.Spec.GetTemplate().Driver()
+	}
+	d := r.drivers[name]
+	if d != nil {
+		r.owners[launch.Task.Id] = name
+	}
+	r.mu.Unlock()
+
+	if _, leases := d.(Leaser); d == nil {
+		report(&messages.TaskStatus{Task: launch.Task, State: messages.TaskState_TASK_STATE_LOST, Reason: "its node has no " + name + " driver"})
+		return nil
+	} else if launch.OnExpiry != nil && !leases {
+		report(&messages.TaskStatus{Task: launch.Task, State: messages.TaskState_TASK_STATE_FAILED, Reason: "the " + name + " driver cannot enforce a lease"})
+		return nil
+	}
+	// Any other instance is that of a driver that was the agent's only one, or of none.
+	if instances, _ := url.ParseQuery(launch.Instance); instances.Get(name) != "" {
+		launch.Instance = instances.Get(name)
+	}
+	return d.Run(ctx, launch, report)
+}
+
+func (r *Router) owner(task *messages.TaskRef) Driver {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.drivers[r.owners[task.GetId()]]
+}
+
+// Stop implements [Driver].
+func (r *Router) Stop(ctx context.Context, task *messages.TaskRef, stop Stop) error {
+	if d := r.owner(task); d != nil {
+		return d.Stop(ctx, task, stop)
+	}
+	return nil
+}
+
+// Forget implements [Driver].
+func (r *Router) Forget(ctx context.Context, tasks []*messages.TaskRef) error {
+	return r.share(tasks, func(d Driver, own []*messages.TaskRef) error { return d.Forget(ctx, own) })
+}
+
+// Prune implements [Driver].
+func (r *Router) Prune(ctx context.Context, tasks []*messages.TaskRef) error {
+	return r.share(tasks, func(d Driver, own []*messages.TaskRef) error {
+		if err := d.Prune(ctx, own); err != nil {
+			return err
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		for _, task := range own {
+			delete(r.owners, task.Id)
+		}
+		return nil
+	})
+}
+
+// share calls each driver that has any of the tasks, with its own.
+func (r *Router) share(tasks []*messages.TaskRef, call func(Driver, []*messages.TaskRef) error) (err error) {
+	shares := map[string][]*messages.TaskRef{}
+	r.mu.Lock()
+	for _, task := range tasks {
+		name := r.owners[task.Id]
+		shares[name] = append(shares[name], task)
+	}
+	r.mu.Unlock()
+	for _, name := range r.names {
+		if own := shares[name]; len(own) > 0 {
+			err = errors.Join(err, call(r.drivers[name], own))
+		}
+	}
+	return err
+}
+
+// Renew renews the lease with every driver that can hold one.
+func (r *Router) Renew(ctx context.Context, until time.Time) (err error) {
+	for _, name := range r.names {
+		if leaser, able := r.drivers[name].(Leaser); able {
+			err = errors.Join(err, leaser.Renew(ctx, until))
+		}
+	}
+	return err
+}
+
+// Exec implements [Execer].
+func (r *Router) Exec(ctx context.Context, task *messages.TaskRef, exec Exec) (int, error) {
+	switch d := r.owner(task).(type) {
+	case nil:
+		return 0, fmt.Errorf("task %d is not running on this node", task.GetId())
+	case Execer:
+		return d.Exec(ctx, task, exec)
+	}
+	return 0, errors.New("the task's driver cannot run commands in it")
+}
+
+// TaskDir returns the directory that the task has if it is a process, or nothing if there is no driver for those.
+func (r *Router) TaskDir(task *messages.TaskRef) string {
+	if houser, able := r.drivers[messages.ProcessDriver].(Houser); able {
+		return houser.TaskDir(task)
+	}
+	return ""
+}
+
+// Logs reads from every driver, since a service may have changed from one to another.
+func (r *Router) Logs(query *messages.LogQuery) LogReader {
+	m := &mergedLogs{}
+	for _, name := range r.names {
+		m.sources = append(m.sources, &logSource{LogReader: r.drivers[name].Logs(query)})
+	}
+	return m
+}

@@ -1,0 +1,34 @@
+package gateway
+
+import (
+	"cmp"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+func (g *gateway) listVolumes(c call, request *messages.ListVolumesRequest) {
+	namespace := cmp.Or(request.Namespace, messages.DefaultNamespace)
+	if request.AllNamespaces {
+		namespace = ""
+	}
+	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
+		response := &messages.ListVolumesResponse{}
+		var last *messages.VolumeInfo
+		for volume := range snapshot.Volumes(namespace) {
+			info := &messages.VolumeInfo{Volume: volume}
+			if room := snapshot.Room(volume.Node); room.Node != nil && !room.Node.GetNode().Removed {
+				info.NodeState = stateOf(room)
+			}
+			if last != nil && last.Volume.Namespace == volume.Namespace && last.Volume.Name == volume.Name {
+				info.Services = last.Services
+			} else {
+				for service := range snapshot.Mounting(volume.Namespace, volume.Name) {
+					info.Services = append(info.Services, service.Name)
+				}
+			}
+			response.Volumes, last = append(response.Volumes, info), info
+		}
+		c.answer(response)
+	})
+}

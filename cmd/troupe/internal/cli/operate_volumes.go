@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe/api"
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/messages"
+)
+
+func (a *app) volume() *cobra.Command {
+	return family(&cobra.Command{
+		Use:     "volume",
+		Short:   "List the named volumes of containers, and give up those that are lost.",
+		Example: "  troupe volume ls\n  troupe volume forget data",
+	}, a.listVolumes(), a.forgetVolume())
+}
+
+func (a *app) listVolumes() *cobra.Command {
+	command := &cobra.Command{
+		Use:        "ls [NAME]",
+		Short:      "List the named volumes, with the node that has the data of each.",
+		Example:    "  troupe volume ls -A",
+		SuggestFor: []string{"list"},
+	}
+	a.scopeFlags(command)
+	a.outputFlag(command)
+	return a.operating(command, func(ctx context.Context, client *api.Client, args []string) error {
+		reply, err := client.ListVolumes(ctx, &messages.ListVolumesRequest{Namespace: a.namespace, AllNamespaces: a.allNamespaces})
+		if err != nil {
+			return err
+		}
+		volumes := slices.DeleteFunc(reply.Volumes, func(info *messages.VolumeInfo) bool { return len(args) > 0 && info.Volume.GetName() != args[0] })
+		return list(a, view.VolumeColumns(a.allNamespaces), view.Map(volumes, view.NewVolume))
+	})
+}
+
+func (a *app) forgetVolume() *cobra.Command {
+	var request messages.ForgetVolumeRequest
+	command := &cobra.Command{
+		Use:   "forget NAME",
+		Short: "Let a slot start on any node, with an empty volume.",
+		Long: `Let a slot start on any node, with an empty volume. This is for when the node that has its data
+will not be back. No data is deleted: it stays in that node's engine, under the name that is printed.`,
+		Example:    "  troupe volume forget data --slot 1",
+		SuggestFor: []string{"rm", "delete"},
+		Args: cobra.MatchAll(arguments("the name of a volume", 1, 1), names(1, 1), func(*cobra.Command, []string) error {
+			if request.All && request.Owner != "" {
+				return errors.New("give either --slot or --all")
+			}
+			return nil
+		}),
+	}
+	a.namespaceFlag(command)
+	command.Flags().Var(flagOf(&request.Owner, "SLOT", parseText), "slot", "whose volume, as volume ls shows it; needed if several slots have one")
+	command.Flags().BoolVar(&request.All, "all", false, "forget that of every slot")
+	return a.operating(command, func(ctx context.Context, client *api.Client, args []string) error {
+		request.Namespace, request.Name = a.namespace, args[0]
+		reply, err := client.ForgetVolume(ctx, &request)
+		for _, change := range reply.GetChanges() {
+			a.Out.Linef("volume %s forgotten; its data stays in its node's engine as %s", view.Name(a.namespace, request.Name), change.Name)
+		}
+		return err
+	})
+}

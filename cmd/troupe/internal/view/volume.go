@@ -1,0 +1,51 @@
+package view
+
+import (
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/messages"
+)
+
+// Volume is one slot's named volume.
+type Volume struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Slot is a number, an item, or for a global service the ID of a node.
+	Slot       string    `json:"slot"`
+	Node       string    `json:"node"`
+	NodeState  string    `json:"node_state"`
+	Services   []string  `json:"services"`
+	EngineName string    `json:"engine_name"`
+	CreatedAt  time.Time `json:"created_at"`
+}
+
+// NewVolume converts a volume.
+func NewVolume(info *messages.VolumeInfo) Volume {
+	v, state := info.GetVolume(), "removed"
+	if info.NodeState != messages.NodeState_NODE_STATE_UNSPECIFIED {
+		state = word(info.NodeState, "NODE_STATE_")
+	}
+	return Volume{
+		Namespace: v.GetNamespace(), Name: v.GetName(), Slot: v.GetOwner(), Node: v.GetNodeName(), NodeState: state,
+		Services: append([]string{}, info.Services...), EngineName: v.GetEngineName(), CreatedAt: time.Unix(0, v.GetCreatedAt()).UTC(),
+	}
+}
+
+// VolumeColumns is the table of volumes.
+func VolumeColumns(namespaces bool) []Column[Volume] {
+	columns := []Column[Volume]{
+		{"NAMESPACE", func(v Volume) console.Span { return plain(v.Namespace) }},
+		{"NAME", func(v Volume) console.Span { return plain(v.Name) }},
+		{"SLOT", func(v Volume) console.Span { return plain(console.Clip(v.Slot, itemColumns)) }},
+		{"NODE", func(v Volume) console.Span { return plain(v.Node) }},
+		{"NODE STATE", func(v Volume) console.Span { return State(v.NodeState) }},
+		{"MOUNTED BY", func(v Volume) console.Span { return plain(strings.Join(v.Services, ",")) }},
+		{"NAME IN THE ENGINE", func(v Volume) console.Span { return plain(v.EngineName) }},
+	}
+	if namespaces {
+		return columns
+	}
+	return columns[1:]
+}

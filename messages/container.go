@@ -1,0 +1,218 @@
+package messages
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+)
+
+// The names of Troupe's own drivers.
+const (
+	ProcessDriver = "process"
+	DockerDriver  = "docker"
+)
+
+// Unprobed is the problem of a driver until its agent has first found out whether it works.
+const Unprobed = "its agent has yet to try it"
+
+const (
+	// MaxDriverProblem bounds what a node says of a driver that does not work, in bytes.
+	MaxDriverProblem = 300
+	maxDrivers       = 32
+	maxMounts        = 64
+	maxImageBytes    = 512
+	// leastContainerMemory is the lowest limit that Docker accepts.
+	leastContainerMemory = 6 << 20
+)
+
+// Driver names the driver that runs the template's tasks.
+func (t *TaskTemplate) Driver() string {
+	if t.GetContainer() != nil {
+		return DockerDriver
+	}
+	return ProcessDriver
+}
+
+// DeclaredPort returns the template's port of a name, or nil.
+func (t *TaskTemplate) DeclaredPort(name string) *Port {
+	for _, port := range t.GetPorts() {
+		if port.Name == name {
+			return port
+		}
+	}
+	return nil
+}
+
+// HasVolumes reports whether the template mounts a named volume.
+func (t *TaskTemplate) HasVolumes() bool {
+	return slices.ContainsFunc(t.GetContainer().GetMounts(), func(mount *Mount) bool { return mount.GetVolume() != "" })
+}
+
+// VolumeNames returns the named volumes that the template mounts, in order and each once.
+func (t *TaskTemplate) VolumeNames() (names []string) {
+	for _, mount := range t.GetContainer().GetMounts() {
+		if name := mount.GetVolume(); name != "" {
+			names = append(names, name)
+		}
+	}
+	return sortedSet(names)
+}
+
+// Runs reports whether the node's driver of this name works now. A node that lists none runs processes.
+func (n *Node) Runs(driver string) bool {
+	for _, state := range n.GetDrivers() {
+		if state.Name == driver {
+			return state.Problem == ""
+		}
+	}
+	return len(n.GetDrivers()) == 0 && driver == ProcessDriver
+}
+
+// DriverProblem says why a node does not run a driver's tasks.
+func (n *Node) DriverProblem(driver string) string {
+	for _, state := range n.GetDrivers() {
+		if state.Name == driver {
+			return state.Problem
+		}
+	}
+	return "its agent was started without it"
+}
+
+// Validate checks what an agent says of its drivers.
+func (d *Drivers) Validate() error {
+	if len(d.GetDrivers()) > maxDrivers {
+		return fmt.Errorf("a node has at most %d drivers", maxDrivers)
+	}
+	for _, state := range d.GetDrivers() {
+		if err := ValidateName(state.GetName()); err != nil {
+			return fmt.Errorf("a driver's name: %w", err)
+		}
+		if len(state.Problem) > MaxDriverProblem {
+			return fmt.Errorf("a driver's problem has at most %d bytes", MaxDriverProblem)
+		}
+	}
+	return nil
+}
+
+// EngineName joins parts into a name that container engines accept. Different parts may give the same name.
+func EngineName(parts ...string) string {
+	const longestPart = 40
+	name := "troupe"
+	for _, part := range parts {
+		part = strings.Map(func(r rune) rune {
+			if isAlphanumeric(r) || strings.ContainsRune("_.-", r) {
+				return r
+			}
+			return '_'
+		}, part)
+		name += "-" + part[:min(len(part), longestPart)]
+	}
+	return name
+}
+
+func isAlphanumeric(r rune) bool {
+	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
+}
+
+// NameInEngine returns a name for the volume that no other has, even in another cluster on the same engine.
+func (v *Volume) NameInEngine(cluster string) string {
+	sum := sha256.Sum256([]byte(strings.Join([]string{cluster, v.Namespace, v.Name, v.Owner}, "\x00")))
+	return EngineName(v.Namespace, v.Name, v.Owner, fmt.Sprintf("%x", sum[:6]))
+}
+
+// Validate checks all that can be checked without a cluster.
+func (r *ForgetVolumeRequest) Validate() error {
+	if r.GetName() == "" {
+		return errors.New("the request names no volume")
+	}
+	return cmp.Or(validateRequestID(r.RequestId), ValidateName(cmp.Or(r.Namespace, DefaultNamespace)), ValidateName(r.Name))
+}
+
+func (s *ServiceSpec) validateContainer() *InvalidError {
+	t := s.GetTemplate()
+	c := t.GetContainer()
+	if c == nil {
+		return nil
+	}
+	hooks, entrypoint := t.Hooks, c.Entrypoint
+	switch memory := t.Resources.GetMemoryBytes(); {
+	case c.Image == "" && len(c.Mounts) > 0:
+		return invalid("volumes", "are only for containers: add an image, or let the command use the node's own paths")
+	case c.Image == "":
+		return invalid("image", "is needed with entrypoint, pull or registry_auth")
+	case t.Leased:
+		return invalid("on_disconnect", "cannot be stop for a container, which nothing would stop if its agent died: use keep, or run a process")
+	case len(hooks.GetPreStart())+len(hooks.GetPostStart())+len(hooks.GetStop())+len(hooks.GetPostStop()) > 0:
+		return invalid("hooks", "are only for processes: put those steps in the container's command, or in a job under after")
+	case len(t.Sidecars) > 0:
+		return invalid("sidecars", "are only for processes: make each a service with placement.with")
+	case t.Workdir != "" && !path.IsAbs(t.Workdir):
+		return invalid("workdir", "must be an absolute path in a container")
+	case memory > 0 && memory < leastContainerMemory:
+		return invalid("resources.memory", "must be at least 6 MiB for a container")
+	case entrypoint.GetShell() != "" && len(entrypoint.Argv) > 0:
+		return invalid("entrypoint", "is either a list or a string, not both")
+	case notText(entrypoint.GetShell()) || slices.ContainsFunc(entrypoint.GetArgv(), notText):
+		return invalid("entrypoint", notTextProblem)
+	case s.Gang && t.HasVolumes():
+		return invalid("volumes", "of a gang cannot be named ones, since its slots must be free to move together: mount a path")
+	case len(s.Placement.GetReplaces()) > 0 && t.HasVolumes():
+		return invalid("placement.replaces", "cannot be set with a named volume, which keeps each slot on its own node")
+	}
+	if c.RegistryAuth != "" {
+		if err := ValidateName(c.RegistryAuth); err != nil {
+			return invalid("registry_auth", "%v", err)
+		}
+	}
+	return cmp.Or(validateImage(c.Image), validateMounts(c.Mounts))
+}
+
+// validateImage refuses what cannot be [HOST/]PATH[:TAG][@DIGEST], and leaves the finer points to the engine.
+func validateImage(image string) *InvalidError {
+	name, digest, pinned := strings.Cut(image, "@")
+	parts := strings.Split(name, "/")
+	last, tag, tagged := strings.Cut(parts[len(parts)-1], ":")
+	if parts[len(parts)-1] = last; len(parts) > 1 && strings.ContainsAny(parts[0], ".:") {
+		parts = parts[1:]
+	}
+	odd := func(r rune) bool { return !isAlphanumeric(r) && !strings.ContainsRune("._-/:@[]", r) }
+	unfit := func(part string) bool {
+		return part == "" || !isAlphanumeric(rune(part[0])) || strings.Contains(part, ":")
+	}
+	switch {
+	case len(image) > maxImageBytes:
+		return invalid("image", "has at most %d bytes", maxImageBytes)
+	case strings.ContainsFunc(image, odd), image[0] == '.', slices.ContainsFunc(parts, unfit),
+		tagged && (tag == "" || strings.Contains(tag, ":")), pinned && (!strings.Contains(digest, ":") || strings.ContainsAny(digest, "/@")):
+		return invalid("image", "%q is not an image: write it as nginx:1.27 or registry.example.com/team/app:v2", image)
+	case slices.ContainsFunc(parts, func(part string) bool { return part != strings.ToLower(part) }):
+		return invalid("image", "%q must be in lower case before its tag", image)
+	}
+	return nil
+}
+
+func validateMounts(mounts []*Mount) *InvalidError {
+	if len(mounts) > maxMounts {
+		return invalid("volumes", "are at most %d", maxMounts)
+	}
+	for i, mount := range mounts {
+		target := path.Clean(mount.GetTarget())
+		switch source, bound := mount.GetSource().(*Mount_Path); {
+		case notText(mount.GetPath() + target):
+			return invalid("volumes", notTextProblem)
+		case !path.IsAbs(target) || target == "/":
+			return invalid("volumes", "the target %q must be an absolute path in the container, other than /", mount.GetTarget())
+		case slices.ContainsFunc(mounts[:i], func(other *Mount) bool { return path.Clean(other.Target) == target }):
+			return invalid("volumes", "two are mounted at %q", target)
+		case bound && !path.IsAbs(source.Path):
+			return invalid("volumes", "the path %q must be absolute", source.Path)
+		case !bound && !isName(mount.GetVolume()) || len(mount.GetVolume()) > maxNameLength:
+			return invalid("volumes", "%.80q is neither the name of a volume nor a path, which begins with / or ./", mount.GetVolume())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package scheduler
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// placeAtHome places the candidates that only one node will do for, and returns the others.
+func (d *draft) placeAtHome(candidates []*messages.Candidate) (free []*messages.Candidate) {
+	if !d.Rooted() {
+		return candidates
+	}
+	for _, candidate := range candidates {
+		if home, bound := d.Home(candidate.Task.Slot); !bound {
+			free = append(free, candidate)
+		} else if site := d.site(d.snapshot.Room(home)); d.Fits(&site) {
+			d.put(candidate, &site, site.Tightest(d.Need), nil)
+		}
+	}
+	return free
+}
+
+// waitingForHome returns the slots that wait for the node with their volumes, and whether any other waits.
+func (d *draft) waitingForHome() (slots []uint64, others bool) {
+	if d.Spec.IsGlobal() || !d.Rooted() {
+		return nil, true
+	}
+	for task := range d.snapshot.Tasks(d.Id, 0) {
+		if !task.Placeable() {
+			continue
+		}
+		if _, bound := d.Home(task.Slot); bound {
+			slots = append(slots, task.Slot)
+		} else {
+			others = true
+		}
+	}
+	return slots, others
+}
+
+// homes returns the only nodes that the service's waiting tasks can go to, or nil if any may do.
+func (d *draft) homes() map[uint64]bool {
+	slots, others := d.waitingForHome()
+	if others || len(slots) == 0 {
+		return nil
+	}
+	homes := make(map[uint64]bool, len(slots))
+	for _, slot := range slots {
+		home, _ := d.Home(slot)
+		homes[home] = true
+	}
+	return homes
+}
+
+// homesick says which slots cannot go where their volumes are and why, and what would mend that.
+func (d *draft) homesick() (reason string, remedies []string) {
+	const told = 3
+	var reasons []string
+	slots, _ := d.waitingForHome()
+	slots = slices.DeleteFunc(slots, func(slot uint64) bool {
+		home, _ := d.Home(slot)
+		site := d.cleared(d.snapshot.Room(home))
+		return home != 0 && d.Fits(&site)
+	})
+	for _, slot := range slots[:min(len(slots), told)] {
+		volumes := d.SlotVolumes(slot)
+		home, _ := d.Home(slot)
+		first, room := volumes[0], d.snapshot.Room(home)
+		forget := fmt.Sprintf("give the data up with `troupe volume forget %s --slot %s`, and it starts on an empty volume", first.Name, shellWord(first.Owner))
+		if d.Namespace != messages.DefaultNamespace {
+			forget = strings.Replace(forget, " --slot ", " -n "+d.Namespace+" --slot ", 1)
+		}
+		var obstacle string
+		switch {
+		case home == 0:
+			apart := volumes[slices.IndexFunc(volumes, func(volume *messages.Volume) bool { return volume.Node != first.Node })]
+			obstacle = fmt.Sprintf("but volume %s on %s", apart.Name, apart.NodeName)
+			remedies = append(remedies, "mount only one of them, or "+forget)
+		case room.Node == nil || room.Node.GetNode().Removed:
+			obstacle = "which was removed"
+			remedies = append(remedies, forget)
+		default:
+			site := d.cleared(room)
+			hindrance := d.hindranceOn(room, &site)
+			obstacle = "which " + hindrance.verbs[0] + " " + hindrance.what
+			if objections := d.Objections(&registry.Site{Room: room}); len(objections) > 0 {
+				obstacle = "which " + objections[0]
+			}
+			remedies = append(remedies, d.homeRemedy(room)+", or "+forget)
+		}
+		reasons = append(reasons, fmt.Sprintf("slot %d has volume %s on %s, %s", slot, first.Name, first.NodeName, obstacle))
+	}
+	if more := len(slots) - len(reasons); more > 0 {
+		reasons = append(reasons, units.Count(more, "more slot")+" likewise")
+	}
+	return strings.Join(reasons, "; "), remedies
+}
+
+func (d *draft) homeRemedy(room registry.Room) string {
+	switch node := room.Node.Name; {
+	case !room.Present:
+		return "bring " + node + " back"
+	case !room.Ready:
+		return "resume " + node
+	default:
+		return "let it fit " + node
+	}
+}
+
+// shellWord quotes an item, so that a command that names it can be pasted.
+func shellWord(text string) string {
+	if messages.ValidateName(text) == nil {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
