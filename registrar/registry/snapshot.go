@@ -66,7 +66,7 @@ func newSnapshot() *Snapshot {
 		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
 		receiptAges: numbered[*messages.Receipt](), musters: numbered[*messages.Muster](), bound: numbered[*messages.Revision](),
 		nodeKeys: named[uint64](), mentions: named[*messages.Revision](), departing: numbered[*messages.Service](),
-		volumes: named[*messages.Volume](),
+		volumes:   named[*messages.Volume](),
 		published: numbered[uint64](), unbound: numbered[*messages.PortProblem](),
 	}
 }
@@ -84,7 +84,7 @@ func (s *Snapshot) freeze(version uint64, shared bool) *Snapshot {
 		finished: s.finished.freeze(shared), holders: s.holders.freeze(shared), held: s.held.freeze(shared),
 		receiptAges: s.receiptAges.freeze(shared), musters: s.musters.freeze(shared), bound: s.bound.freeze(shared),
 		nodeKeys: s.nodeKeys.freeze(shared), mentions: s.mentions.freeze(shared), departing: s.departing.freeze(shared),
-		volumes: s.volumes.freeze(shared),
+		volumes:   s.volumes.freeze(shared),
 		published: s.published.freeze(shared), unbound: s.unbound.freeze(shared),
 	}
 }
