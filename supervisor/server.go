@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
@@ -59,8 +60,13 @@ type ServerConfig struct {
 	Planners int
 	// CheckpointBytes is how far the log grows before a checkpoint, unless the last one was larger. The default is 4 MiB.
 	CheckpointBytes int
+	// SecretsKey is 32 random bytes, the same on every server, that encrypt secrets. It is not stored, and
+	// is in no backup. Without it no secret can be set or read.
+	SecretsKey []byte
 	// Runtime is for Troupe's own simulations. Leave it nil.
 	Runtime kit.Runtime
+
+	key *seal.Key
 }
 
 // Server is a running server tree.
@@ -92,6 +98,13 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 		return nil, errors.New("the node timeout must be at least 100ms")
 	case config.History < 0 || config.Planners < 0:
 		return nil, errors.New("the history and the number of planners cannot be negative")
+	}
+
+	if config.SecretsKey != nil {
+		var err error
+		if config.key, err = seal.NewKey(config.SecretsKey); err != nil {
+			return nil, err
+		}
 	}
 
 	s := &Server{ready: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now}

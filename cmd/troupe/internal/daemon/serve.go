@@ -70,7 +70,7 @@ func (s *server) serve() error {
 		return err
 	}
 	logger := s.log.Named("api")
-	s.door = &join.Door{Gateway: &s.actors, Authority: s.authority, Self: s.self, Prefix: s.config.Etcd.Prefix, Refusals: guard.NewLog(logger)}
+	s.door = &join.Door{Gateway: &s.actors, Authority: s.authority, SecretsKey: s.secretsKey, Self: s.self, Prefix: s.config.Etcd.Prefix, Refusals: guard.NewLog(logger)}
 	if s.peerAddress != "" {
 		s.door.Embedded = s.embedded
 	}

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 
@@ -33,6 +34,7 @@ type server struct {
 	// ownAgent is nil for a server that runs no tasks.
 	self, ownAgent *pki.Member
 	authority      *pki.Authority
+	secretsKey     []byte
 	storage        storage.Storage
 	election       supervisor.Election
 	// embedded is nil on an outside etcd, and in memory.
@@ -101,8 +103,15 @@ func (d *Daemon) startServer(ctx context.Context) error {
 	return s.admitAdmin(ctx)
 }
 
-// enter gives the server its key and its cluster's authority, by founding or joining if it has none.
+// enter gives the server its own key and its cluster's, by founding or joining if it has none.
 func (s *server) enter(ctx context.Context) (err error) {
+	if err = s.becomeMember(ctx); err == nil {
+		s.secretsKey, err = pki.LoadOrCreateSecretsKey(s.path(pkiDir))
+	}
+	return err
+}
+
+func (s *server) becomeMember(ctx context.Context) (err error) {
 	keys := s.path(pkiDir)
 	if s.self, err = pki.OpenMember(keys, serverKey); err != nil {
 		return err
@@ -136,14 +145,16 @@ func (s *server) enter(ctx context.Context) (err error) {
 }
 
 func (s *server) join(ctx context.Context) (admission *etcd.Admission, err error) {
+	var keys join.Keys
 	s.self, err = s.joinAs(ctx, serverKey, nil, func(client join.Client, self *pki.Member) (err error) {
-		s.authority, admission, err = client.Server(ctx, self, s.record(), s.config.Etcd.Prefix)
+		keys, admission, err = client.Server(ctx, self, s.record(), s.config.Etcd.Prefix)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return admission, s.authority.Save(s.path(pkiDir))
+	s.authority = keys.Authority
+	return admission, errors.Join(s.authority.Save(s.path(pkiDir)), pki.SaveSecretsKey(s.path(pkiDir), keys.Secrets))
 }
 
 // joinAs asks the servers that the token names, and others, until one of them decides.
@@ -225,7 +236,7 @@ func (s *server) openAndServe(ctx context.Context) error {
 func (s *server) startActors() error {
 	config := supervisor.ServerConfig{
 		Name: s.Name, Key: s.self.Identity().Key(), Storage: s.storage, Election: s.election,
-		NodeTimeout: s.config.NodeTimeout, Logger: s.log,
+		NodeTimeout: s.config.NodeTimeout, SecretsKey: s.secretsKey, Logger: s.log,
 	}
 	if s.config.Role == Server {
 		config.Dialer = tlslink.Dialer{Member: s.self}

@@ -64,27 +64,34 @@ func (c Client) Agent(ctx context.Context, member *pki.Member, name string) ([]s
 	return response.Servers, member.Install(response.Certificate)
 }
 
+// Keys are what every server of a cluster holds.
+type Keys struct {
+	Authority *pki.Authority
+	Secrets   []byte
+}
+
 // Server has a server admitted. The admission is nil on an outside etcd, whose prefix is then given.
-func (c Client) Server(ctx context.Context, member *pki.Member, self *messages.Server, prefix string) (*pki.Authority, *etcd.Admission, error) {
+func (c Client) Server(ctx context.Context, member *pki.Member, self *messages.Server, prefix string) (Keys, *etcd.Admission, error) {
 	proof, err := member.Request()
 	if err != nil {
-		return nil, nil, err
+		return Keys{}, nil, err
 	}
 	response, err := c.call(ctx, &joinpb.Request{Kind: &joinpb.Request_JoinServer{JoinServer: &joinpb.JoinServer{
 		CertificateRequest: proof, Name: self.Name, Address: self.Address, PeerAddress: self.PeerAddress, EtcdPrefix: prefix,
 	}}})
 	if err != nil {
-		return nil, nil, err
+		return Keys{}, nil, err
 	}
 	authority, err := pki.ParseAuthority(response.Authority)
+	keys := Keys{authority, response.SecretsKey}
 	if err != nil || response.Member == 0 {
-		return authority, nil, err
+		return keys, nil, err
 	}
 	admission := &etcd.Admission{Member: response.Member}
 	for _, m := range response.Members {
 		admission.Members = append(admission.Members, etcd.Member{ID: m.Id, Name: m.Name, Address: m.Address, Learner: m.Learner})
 	}
-	return authority, admission, nil
+	return keys, admission, nil
 }
 
 // Renew returns a later certificate for an agent.

@@ -26,6 +26,8 @@ type Membership interface {
 type Door struct {
 	Gateway   guard.Gateway
 	Authority *pki.Authority
+	// SecretsKey goes to servers that join, with the authority.
+	SecretsKey []byte
 	// Self is the server that keeps the door.
 	Self *pki.Member
 	// Embedded is set for a cluster on its own etcd, and Prefix for one on an outside etcd. With

@@ -128,7 +128,7 @@ func (c *cluster) open(name string) *Door {
 	c.servers = append(c.servers, &messages.ServerInfo{
 		Key: who.Key(), Name: name, Address: listener.Addr().String(), PeerAddress: name + ":1", Member: id, Voter: true,
 	})
-	door := &Door{Gateway: c, Authority: c.authority, Self: self, Embedded: ownMember{c, id}, Refusals: guard.NewLog(hclog.NewNullLogger())}
+	door := &Door{Gateway: c, Authority: c.authority, SecretsKey: []byte("key"), Self: self, Embedded: ownMember{c, id}, Refusals: guard.NewLog(hclog.NewNullLogger())}
 	web := &http.Server{Handler: door, TLSConfig: must(c.authority.ServerTLS(nil)), ErrorLog: log.New(io.Discard, "", 0)}
 	go func() { _ = web.ServeTLS(listener, "", "") }()
 	c.t.Cleanup(func() { _ = web.Close() })
@@ -200,8 +200,8 @@ func TestServerGetsTheAuthorityAndAnAdmission(t *testing.T) {
 	c := newCluster(t)
 	c.open("s1")
 	refused(t, c.joinServer(serverRole, c.member(), "s1:1"), "troupe server rm s1")
-	authority, admission, err := c.as(serverRole).Server(t.Context(), c.member(), &messages.Server{Name: "s2", PeerAddress: "s2:1"}, "")
-	if err != nil || !bytes.Equal(authority.Secret(), c.authority.Secret()) || admission.Member != 2 || len(admission.Members) != 2 {
+	keys, admission, err := c.as(serverRole).Server(t.Context(), c.member(), &messages.Server{Name: "s2", PeerAddress: "s2:1"}, "")
+	if err != nil || !bytes.Equal(keys.Authority.Secret(), c.authority.Secret()) || string(keys.Secrets) != "key" || admission.Member != 2 || len(admission.Members) != 2 {
 		t.Errorf("got %v, %v", admission, err)
 	}
 	c.has(2, 2)

@@ -30,7 +30,7 @@ func (d *Door) joinServer(ctx context.Context, request *joinpb.JoinServer) (*joi
 	if _, err := d.Gateway.Call(ctx, register); err != nil {
 		return nil, err
 	}
-	response := &joinpb.Response{Authority: d.Authority.Secret()}
+	response := &joinpb.Response{Authority: d.Authority.Secret(), SecretsKey: d.SecretsKey}
 	if d.Embedded == nil {
 		return response, nil
 	}

@@ -318,9 +318,11 @@ type Response struct {
 	Certificate []byte   `protobuf:"bytes,2,opt,name=certificate,proto3" json:"certificate,omitempty"`
 	Servers     []string `protobuf:"bytes,3,rep,name=servers,proto3" json:"servers,omitempty"`
 	// For a server: the authority with its key, and its ID among the members of the embedded etcd.
-	Authority     []byte    `protobuf:"bytes,4,opt,name=authority,proto3" json:"authority,omitempty"`
-	Member        uint64    `protobuf:"varint,5,opt,name=member,proto3" json:"member,omitempty"`
-	Members       []*Member `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
+	Authority []byte    `protobuf:"bytes,4,opt,name=authority,proto3" json:"authority,omitempty"`
+	Member    uint64    `protobuf:"varint,5,opt,name=member,proto3" json:"member,omitempty"`
+	Members   []*Member `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
+	// For a server: the key that encrypts secrets.
+	SecretsKey    []byte `protobuf:"bytes,7,opt,name=secrets_key,json=secretsKey,proto3" json:"secrets_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -393,6 +395,13 @@ func (x *Response) GetMember() uint64 {
 func (x *Response) GetMembers() []*Member {
 	if x != nil {
 		return x.Members
+	}
+	return nil
+}
+
+func (x *Response) GetSecretsKey() []byte {
+	if x != nil {
+		return x.SecretsKey
 	}
 	return nil
 }
@@ -490,14 +499,16 @@ const file_troupe_join_v1_join_proto_rawDesc = "" +
 	"\fpeer_address\x18\x04 \x01(\tR\vpeerAddress\x12\x1f\n" +
 	"\vetcd_prefix\x18\x05 \x01(\tR\n" +
 	"etcdPrefix\"\a\n" +
-	"\x05Renew\"\xdc\x01\n" +
+	"\x05Renew\"\xfd\x01\n" +
 	"\bResponse\x12,\n" +
 	"\afailure\x18\x01 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12 \n" +
 	"\vcertificate\x18\x02 \x01(\fR\vcertificate\x12\x18\n" +
 	"\aservers\x18\x03 \x03(\tR\aservers\x12\x1c\n" +
 	"\tauthority\x18\x04 \x01(\fR\tauthority\x12\x16\n" +
 	"\x06member\x18\x05 \x01(\x04R\x06member\x120\n" +
-	"\amembers\x18\x06 \x03(\v2\x16.troupe.join.v1.MemberR\amembers\"`\n" +
+	"\amembers\x18\x06 \x03(\v2\x16.troupe.join.v1.MemberR\amembers\x12\x1f\n" +
+	"\vsecrets_key\x18\a \x01(\fR\n" +
+	"secretsKey\"`\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
