@@ -34,7 +34,10 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require github.com/creack/pty v1.1.24 // indirect
+require (
+	github.com/creack/pty v1.1.24 // indirect
+	github.com/miekg/dns v1.1.73 // indirect
+)
 
 require (
 	github.com/Workiva/go-datastructures v1.1.3 // indirect

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -80,8 +81,23 @@ func hasSocket(ports []*messages.PublishedPort, number uint32, protocol messages
 	return slices.ContainsFunc(ports, func(p *messages.PublishedPort) bool { return p.Number == number && p.Protocol == protocol })
 }
 
-// StaticPortTaken says which static port of a service every node's forwarder holds, or returns nothing.
-func StaticPortTaken(snapshot *registry.Snapshot, service *messages.Service) string {
+// AwaitsPorts returns the reason for a service's tasks to wait, if there is one. FirstOnly says that it
+// does not hold for replacements: a service that waits for a new published port keeps up its tasks.
+func AwaitsPorts(snapshot *registry.Snapshot, service *messages.Service) (reason string, firstOnly bool) {
+	if len(snapshot.Spec(service).GetTemplate().GetPorts()) == 0 {
+		return "", false
+	}
+	if taken := staticPortTaken(snapshot, service); taken != "" {
+		return taken, false
+	}
+	change, obstacle := Publish(snapshot, service)
+	if change != nil {
+		obstacle = cmp.Or(obstacle, "its published ports are being stored")
+	}
+	return obstacle, true
+}
+
+func staticPortTaken(snapshot *registry.Snapshot, service *messages.Service) string {
 	for _, port := range snapshot.Spec(service).GetTemplate().GetPorts() {
 		for _, protocol := range []messages.Protocol{messages.Protocol_PROTOCOL_TCP, messages.Protocol_PROTOCOL_UDP} {
 			if holder := snapshot.Publisher(port.Number, protocol); holder != nil && holder.Id != service.Id {

@@ -74,6 +74,7 @@ func (t *tasks) advanceAll(c *kit.Context) {
 
 // advance takes the next step with a task, if there is one to take.
 func (t *tasks) advance(c *kit.Context, r *record) {
+	t.offer(c, r)
 	stop := r.dismissed || r.task.Desired == messages.DesiredState_DESIRED_STATE_STOP
 	start := r.confirmed && !stop && t.strays == 0 && t.interrupt == nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
 	if r.leased() && !r.ended() && !r.dismissed {
@@ -125,6 +126,7 @@ func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
 		assign.Task.Desired, assign.Task.Reason = messages.DesiredState_DESIRED_STATE_STOP, "it is no longer assigned to this node"
 		if !r.dismissed {
 			assign.Task.Reason = cmp.Or(t.interrupt.reason, "its agent was interrupted")
+			assign.Interrupted = true
 		}
 	}
 	if told := r.told.GetTask(); told == nil || told.Desired != assign.Task.Desired || told.Revision != assign.Task.Revision {
@@ -147,6 +149,7 @@ func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) 
 		t.outbox = append(t.outbox, status)
 	}
 	if !r.ended() {
+		t.offer(c, r)
 		return
 	}
 

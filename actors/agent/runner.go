@@ -101,7 +101,9 @@ func (r *runner) stop(c *kit.Context, state messages.TaskState, reason string) {
 	r.stopping = true
 	stop := stopOf(r.assign.Revision.GetSpec().GetTemplate(), state, reason)
 	ref, call := r.ref, r.Driver.Stop
-	r.call(c, "stop", 0, func(ctx context.Context) error { return call(ctx, ref, stop) }, func() {})
+	r.leave(c, func() {
+		r.call(c, "stop", 0, func(ctx context.Context) error { return call(ctx, ref, stop) }, func() {})
+	})
 }
 
 // call repeats a call until the driver is reached.

@@ -30,6 +30,9 @@ type Config struct {
 	Journal registrar.Client
 	Driver  driver.Driver
 	Link    *actor.PID
+	// Forwarder may be nil. Routes is the actor that NewRoutes returns.
+	Forwarder driver.Forwarder
+	Routes    *actor.PID
 	// Local starts tasks in the directory that their spec was applied from.
 	Local bool
 }

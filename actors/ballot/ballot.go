@@ -35,6 +35,7 @@ func Voters(registry registrar.Client) []Voter {
 	return []Voter{
 		{"after", func() kit.Actor { return &after{registry: registry} }},
 		{"pools", func() kit.Actor { return &pools{registry: registry} }},
+		{"ports", func() kit.Actor { return &ports{registry: registry} }},
 	}
 }
 

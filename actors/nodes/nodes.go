@@ -41,6 +41,7 @@ type nodes struct {
 	reads   map[uint64]*read
 	outbox  outbox
 	encoded encodedRevisions
+	routes  routes
 }
 
 // session is one link. Its node is zero until it is admitted.
@@ -117,6 +118,12 @@ func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
 		})
 	case *messages.AgentFrame_Lease:
 		n.grantLease(c, s, kind.Lease.GetRequest())
+	case *messages.AgentFrame_Forwarding:
+		n.storeForwarding(c, s, kind.Forwarding)
+	case *messages.AgentFrame_Rerouted:
+		n.confirm(c, s, kind.Rerouted.GetRound())
+	case *messages.AgentFrame_Departure:
+		n.depart(c, s, kind.Departure)
 	case *messages.AgentFrame_LogReply:
 		n.logsRead(c, s, kind.LogReply)
 	}
@@ -140,6 +147,7 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 		Node: &messages.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels, Address: hello.Address, Lease: int64(n.timeout)},
 	}}
 	n.admitting[node.Id]++
+	node.GetNode().Forwarding = n.registry.Snapshot().Provider(node.Id).GetNode().GetForwarding()
 	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: node}}, func(outcome *messages.Outcome) {
 		if n.admitting[node.Id]--; n.admitting[node.Id] == 0 {
 			delete(n.admitting, node.Id)
@@ -165,9 +173,14 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 		}
 		s.node, n.byNode[outcome.Provider] = outcome.Provider, s
 		n.heard(c, s.node)
+		routes := n.routes.allRoutes(s.node)
 		c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Welcome{Welcome: &messages.Welcome{
 			Protocol: hello.Protocol, Cluster: cluster, Node: s.node, HeartbeatNanos: int64(n.beat()),
+			Routes: routes != nil, Forwarding: snapshot.Provider(s.node).GetNode().GetForwarding(),
 		}}})
+		if routes != nil {
+			c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Routes{Routes: routes}})
+		}
 		s.direct(c, snapshot.Directory())
 		n.sendAll(c, s, snapshot)
 	})
@@ -220,6 +233,7 @@ func (n *nodes) drop(c *kit.Context, s *session, reason string) {
 
 func (n *nodes) forget(s *session) {
 	n.byLink.Delete(s.link.Id)
+	n.routes.excuse(s)
 	if n.byNode[s.node] == s {
 		delete(n.byNode, s.node)
 	}
@@ -227,6 +241,7 @@ func (n *nodes) forget(s *session) {
 
 // Rebuild cannot know when any node was last heard.
 func (n *nodes) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
+	n.rebuildRoutes(c, snapshot)
 	for room := range snapshot.Rooms() {
 		if expected(room) {
 			n.heard(c, room.Node.Id)
@@ -255,6 +270,7 @@ func (n *nodes) Update(c *kit.Context, changes *messages.Changes) {
 			}
 		}
 	}
+	n.updateRoutes(c, snapshot, changes.Effects)
 	n.sendChanges(c, snapshot, changes)
 }
 

@@ -7,8 +7,8 @@ import "net/netip"
 type Network interface {
 	// Attach serves a bridge from now on: DNS on port 53 of its gateway, and every published port on
 	// the same address. The gateway must be an address of this machine by then. Attaching a bridge again
-	// changes nothing, and costs little. After an error the bridge is still served as far as it can be,
-	// and what failed is tried again.
+	// changes nothing, and costs little. It fails only if DNS cannot be served, and the ports are
+	// served even so.
 	Attach(bridge Bridge) error
 	// Detach stops serving the bridge with this gateway.
 	Detach(gateway netip.Addr)

@@ -26,6 +26,7 @@ func (d *Daemon) startAgent(ctx context.Context) error {
 	if err := d.openNode(ctx); err != nil {
 		return err
 	}
+	d.node.self = self
 	dialer := &trackingDialer{Dialer: tlslink.Dialer{Member: self}}
 	servers := slices.Concat(d.config.Node.Servers, d.memory.get().Servers)
 	if err := d.node.start(dialer, servers, agentAddress(d.config.Advertise, servers, ownAddresses())); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/cmd/troupe/internal/forward"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage"
@@ -38,14 +39,18 @@ type Node struct {
 	Lossless bool
 	// Servers are addresses to try besides those that the agent knows.
 	Servers []string
+	Forward forward.Config
 }
 
 // node is the part of a daemon that runs tasks.
 type node struct {
 	*Daemon
-	journal storage.Storage
-	driver  *process.Driver
-	agent   *supervisor.Agent
+	journal   storage.Storage
+	driver    *process.Driver
+	agent     *supervisor.Agent
+	forwarder *forward.Forwarder
+	// self is set for an agent on its own.
+	self *pki.Member
 	// killTasks has the keeper and its tasks end with the daemon.
 	killTasks atomic.Bool
 }
@@ -58,6 +63,7 @@ func (d *Daemon) openNode(ctx context.Context) error {
 	n := &node{Daemon: d, journal: memory.New()}
 	n.killTasks.Store(d.dir == nil)
 	d.node = n
+	n.openForwarder()
 	if err := n.openDriver(ctx); err != nil || d.dir == nil {
 		return err
 	}
@@ -112,6 +118,7 @@ func (n *node) openDriver(ctx context.Context) error {
 
 // start starts the agent, which at once looks after the tasks in its journal.
 func (n *node) start(dialer link.Dialer, servers []string, address string) (err error) {
+	n.introduce(address, servers)
 	n.agent, err = supervisor.StartAgent(n.system, supervisor.AgentConfig{
 		Name: n.Name, Address: address, Resources: n.config.Node.Resources, Labels: n.config.Node.Labels,
 		Journal: n.journal, Driver: n.driver, Dialer: dialer, Servers: servers, Local: n.config.Role == Dev, Logger: n.log,

@@ -145,16 +145,14 @@ func (s spelling) addTemplate(t *messages.TaskTemplate) {
 	s["on_disconnect"] = spellChoice(disconnects, t.GetLeased())
 	s["stop.signal"] = t.GetStop().GetSignal()
 	s["stop.grace"] = spellDuration(t.GetStop().GetGrace())
+	s["stop.drain"] = spellDuration(t.GetStop().GetDrain())
 	s["resources.cpu"] = spellThousandths(t.GetResources().GetCpuMillis())
 	s["resources.memory"] = spellBytes(t.GetResources().GetMemoryBytes())
 	for kind, millis := range t.GetResources().GetDeviceMillis() {
 		s["resources.devices."+kind] = spellThousandths(millis)
 	}
 	for _, port := range t.GetPorts() {
-		s["ports."+port.Name] = "{}"
-		if port.Number != 0 {
-			s["ports."+port.Name] = fmt.Sprintf("{static: %d}", port.Number)
-		}
+		s["ports."+port.Name] = spellPort(port)
 	}
 	s.addTexts("env", t.GetEnv())
 }

@@ -54,24 +54,3 @@ func readDevices(f field) (map[string]int64, error) {
 	}
 	return devices, nil
 }
-
-func readTaskPorts(f field) ([]*messages.Port, error) {
-	entries, err := f.entries("{http: {}, dns: {static: 53}}")
-	if err != nil {
-		return nil, err
-	}
-	var ports []*messages.Port
-	for _, e := range entries {
-		port := &messages.Port{Name: e.key}
-		err := schema{
-			example: "{static: 8080}, or {} for any free port",
-			keys:    keys{"static": into(&port.Number, field.positive)},
-			refused: reasons(map[string][]string{unsupported: {"publish", "scope", "target"}}),
-		}.read(f.child(e))
-		if err != nil {
-			return nil, err
-		}
-		ports = append(ports, port)
-	}
-	return ports, nil
-}

@@ -18,7 +18,7 @@ var (
 		},
 		"belongs under resources":        {"cpu", "memory", "devices"},
 		"belongs under restart":          {"condition", "delay", "max_delay", "max_attempts", "window", "fatal_exit_codes"},
-		"belongs under stop":             {"signal", "grace"},
+		"belongs under stop":             {"signal", "grace", "drain"},
 		"belongs under placement":        {"avoid", "conflicts", "constraints", "node", "replaces", "spread", "strategy", "with"},
 		"belongs at the top of the file": {"namespace", "pools", "services", "jobs"},
 	})
@@ -200,6 +200,7 @@ func readStop(f field) (*messages.StopPolicy, error) {
 	return policy, schema{example: "{signal: TERM, grace: 10s}", keys: keys{
 		"signal": into(&policy.Signal, readSignal),
 		"grace":  into(&policy.Grace, field.duration),
+		"drain":  into(&policy.Drain, field.duration),
 	}}.read(f)
 }
 

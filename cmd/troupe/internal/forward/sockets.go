@@ -1,0 +1,340 @@
+package forward
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/messages"
+)
+
+// sockets keeps the open sockets as the routes and the bridges would have them.
+type sockets struct {
+	mutex   sync.Mutex
+	bridges map[netip.Addr]driver.Bridge
+	open    map[binding]io.Closer
+	failed  map[binding]string
+	// relay is open while any port is published. It stays at the port that it first had.
+	relay              net.Listener
+	host, relayProblem string
+	relayPort          uint16
+	// own holds the sockets at which 127.0.0.1 leads to this forwarder.
+	own atomic.Pointer[map[socket]bool]
+}
+
+// binding is one socket, and what is served there to whom.
+type binding struct {
+	socket
+	// address is not valid for all of the machine's.
+	address netip.Addr
+	from    audience
+	dns     bool
+}
+
+// audience is the addresses that a socket answers. The zero value is everyone.
+//
+// Binding to a bridge's address is not enough, since Linux takes a packet for any of its addresses on
+// any interface.
+type audience struct{ netip.Prefix }
+
+var thisMachine = audience{netip.MustParsePrefix("127.0.0.0/8")}
+
+func (a audience) has(client net.Addr) bool {
+	from, ok := client.(interface{ AddrPort() netip.AddrPort })
+	return !a.IsValid() || ok && a.Contains(from.AddrPort().Addr().Unmap())
+}
+
+func (b binding) bridged() bool { return b.from.IsValid() && b.from != thisMachine }
+
+func (b binding) String() string {
+	if !b.address.IsValid() {
+		return ":" + strconv.Itoa(int(b.number))
+	}
+	return netip.AddrPortFrom(b.address, b.number).String()
+}
+
+func (b binding) compare(o binding) int {
+	return cmp.Or(cmp.Compare(b.number, o.number), cmp.Compare(b.protocol, o.protocol), b.address.Compare(o.address))
+}
+
+func (s *sockets) holds(port socket) bool {
+	own := s.own.Load()
+	return own != nil && (*own)[port]
+}
+
+// Attach serves DNS and every published port on a bridge. It fails only if DNS cannot be served.
+func (f *Forwarder) Attach(bridge driver.Bridge) error {
+	if !bridge.Subnet.Contains(bridge.Gateway) {
+		return fmt.Errorf("the gateway %s is not in the subnet %s", bridge.Gateway, bridge.Subnet)
+	}
+	s := &f.sockets
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.bridges[bridge.Gateway] != bridge || len(s.failed) > 0 {
+		if s.bridges == nil {
+			s.bridges = make(map[netip.Addr]driver.Bridge)
+		}
+		s.bridges[bridge.Gateway] = bridge
+		f.converge()
+	}
+	var failures []error
+	for _, b := range slices.SortedFunc(maps.Keys(s.failed), binding.compare) {
+		if b.dns && b.address == bridge.Gateway {
+			failures = append(failures, errors.New("this node "+s.failed[b]))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// Detach stops serving a bridge.
+func (f *Forwarder) Detach(gateway netip.Addr) {
+	f.sockets.mutex.Lock()
+	defer f.sockets.mutex.Unlock()
+	delete(f.sockets.bridges, gateway)
+	f.converge()
+}
+
+// Listen opens and closes sockets as the routes call for, and says what is unusual.
+func (f *Forwarder) Listen(ctx context.Context) *messages.Forwarding {
+	s := &f.sockets
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	f.converge()
+	f.convergeRelay(ctx)
+
+	report := &messages.Forwarding{Host: s.host}
+	if s.relay != nil && s.relayPort != DefaultRelayPort {
+		report.RelayPort = uint32(s.relayPort)
+	}
+	if s.relayProblem != "" {
+		report.Problems = append(report.Problems, &messages.PortProblem{Reason: s.relayProblem})
+	}
+	for _, b := range slices.SortedFunc(maps.Keys(s.failed), binding.compare) {
+		problem := &messages.PortProblem{Reason: s.failed[b]}
+		if !b.dns {
+			problem.Number, problem.Protocol = uint32(b.number), b.protocol
+		}
+		if !slices.ContainsFunc(report.Problems, func(p *messages.PortProblem) bool { return p.Reason == problem.Reason }) {
+			report.Problems = append(report.Problems, problem)
+		}
+	}
+	return report
+}
+
+func (f *Forwarder) wanted() map[binding]bool {
+	wanted, t := make(map[binding]bool), f.table.Load()
+	if f.life.Err() != nil {
+		return wanted
+	}
+	for port, to := range t.ports {
+		if to.port.Public {
+			wanted[binding{socket: port, address: f.config.Address}] = true
+			if !f.config.Address.IsValid() {
+				continue
+			}
+		}
+		if !to.port.Public || f.config.Address != f.local() {
+			wanted[binding{socket: port, address: f.local(), from: thisMachine}] = true
+		}
+		for gateway, bridge := range f.sockets.bridges {
+			wanted[binding{socket: port, address: gateway, from: audience{bridge.Subnet}}] = true
+		}
+	}
+	for _, protocol := range []messages.Protocol{tcp, udp} {
+		if len(t.services) > 0 {
+			wanted[binding{socket{cmp.Or(f.config.DNSPort, DefaultDNSPort), protocol}, f.local(), thisMachine, true}] = true
+		}
+		for gateway, bridge := range f.sockets.bridges {
+			wanted[binding{socket{f.bridgeDNSPort, protocol}, gateway, audience{bridge.Subnet}, true}] = true
+		}
+	}
+	return wanted
+}
+
+// converge closes before it opens, since a port whose scope has changed is in its own way. DNS opens
+// before any published port, which must not take its place.
+func (f *Forwarder) converge() {
+	s, wanted := &f.sockets, f.wanted()
+	for b, open := range s.open {
+		if !wanted[b] {
+			_ = open.Close()
+			delete(s.open, b)
+		}
+	}
+	if s.open == nil {
+		s.open = make(map[binding]io.Closer)
+	}
+	failed, own := make(map[binding]string), make(map[socket]bool)
+	for _, dns := range []bool{true, false} {
+		for b := range wanted {
+			if b.dns != dns {
+				continue
+			}
+			if s.open[b] == nil {
+				open, err := f.bind(b)
+				if err != nil {
+					if failed[b] = f.explain(b, err); failed[b] != s.failed[b] {
+						f.log.Warn("this node " + failed[b])
+					}
+					continue
+				}
+				s.open[b] = open
+			}
+			own[b.socket] = own[b.socket] || !b.address.IsValid() || b.address == loopback
+		}
+	}
+	s.failed = failed
+	s.own.Store(&own)
+}
+
+func (f *Forwarder) explain(b binding, err error) string {
+	switch {
+	case b.dns && b.bridged():
+		return fmt.Sprintf("cannot answer its containers' DNS on %s: %s", b, reasonOf(err))
+	case b.dns:
+		return fmt.Sprintf("cannot answer DNS on %s: %s (see --dns-port)", b, reasonOf(err))
+	}
+	return fmt.Sprintf("cannot forward %s/%s: %s", b, b.protocol.Word(), reasonOf(err))
+}
+
+func reasonOf(err error) string {
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return "another program listens there"
+	case errors.Is(err, syscall.EACCES):
+		return "a port below 1024 needs root, or the capability CAP_NET_BIND_SERVICE"
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return "the machine has no such address"
+	}
+	if failure, ok := errors.AsType[*net.OpError](err); ok {
+		err = failure.Err
+	}
+	return err.Error()
+}
+
+func (f *Forwarder) bind(b binding) (io.Closer, error) {
+	var config net.ListenConfig
+	// Multipath sockets cannot be spliced everywhere, and gain nothing here.
+	config.SetMultipathTCP(false)
+	r := &f.cluster
+	if b.bridged() {
+		config.Control = onlyOnInterfaceOf(b.address)
+	} else if !b.from.IsValid() {
+		r = &f.public
+	}
+
+	if b.protocol == udp {
+		conn, err := config.ListenPacket(f.life, "udp", b.String())
+		switch {
+		case err != nil:
+			return nil, err
+		case b.dns:
+			f.serveDNS(b, conn, nil)
+		default:
+			f.workers.Go(func() { f.forwardUDP(conn.(*net.UDPConn), b.socket, b.from, r) })
+		}
+		return conn, nil
+	}
+	listener, err := config.Listen(f.life, "tcp", b.String())
+	if err != nil {
+		return nil, err
+	}
+	listener = choosy{listener, b.from}
+	if b.dns {
+		f.serveDNS(b, nil, listener)
+		return listener, nil
+	}
+	turn := newTurns()
+	f.workers.Go(func() { f.accept(listener, r, func(client net.Conn) { f.forwardTCP(client, b.socket, turn) }) })
+	return listener, nil
+}
+
+// choosy is a listener that resets the connections of strangers.
+type choosy struct {
+	net.Listener
+	from audience
+}
+
+func (c choosy) Accept() (net.Conn, error) {
+	for {
+		conn, err := c.Listener.Accept()
+		if err != nil || c.from.has(conn.RemoteAddr()) {
+			return conn, err
+		}
+		reset(conn)
+	}
+}
+
+func (f *Forwarder) convergeRelay(ctx context.Context) {
+	s, t := &f.sockets, f.table.Load()
+	if f.self.Host == "" && s.host == "" && len(t.services) > 0 {
+		s.host = hostTowards(ctx, f.self.Servers)
+	}
+	var problem string
+	switch wanted := len(t.ports) > 0 && f.life.Err() == nil; {
+	case !wanted && s.relay != nil:
+		_ = s.relay.Close()
+		s.relay = nil
+	case wanted && s.relay == nil:
+		listener, err := f.bindRelay(cmp.Or(f.self.Host, s.host))
+		if err != nil {
+			if problem = "cannot take other nodes' connections to its tasks: " + err.Error(); problem != s.relayProblem {
+				f.log.Warn("this node " + problem)
+			}
+			break
+		}
+		s.relay, s.relayPort = listener, uint16(listener.Addr().(*net.TCPAddr).Port)
+		f.log.Info("taking other nodes' connections to published ports", "address", listener.Addr())
+		f.workers.Go(func() { f.serveRelay(listener) })
+	}
+	s.relayProblem = problem
+}
+
+func (f *Forwarder) bindRelay(host string) (net.Listener, error) {
+	if host == "" {
+		return nil, errors.New("its address is not clear (see --advertise)")
+	}
+	// A name may mean another address here than elsewhere, and an address may be that of a NAT.
+	address, _ := netip.ParseAddr(host)
+	if host == "localhost" {
+		address = loopback
+	}
+	b := binding{socket: socket{cmp.Or(f.config.RelayPort, f.sockets.relayPort, DefaultRelayPort), tcp}, address: address}
+	listener, err := net.Listen("tcp", b.String())
+	if errors.Is(err, syscall.EADDRNOTAVAIL) && !address.IsLoopback() {
+		b.address = netip.Addr{}
+		listener, err = net.Listen("tcp", b.String())
+	}
+	if errors.Is(err, syscall.EADDRINUSE) && f.config.RelayPort == 0 {
+		b.number = 0
+		listener, err = net.Listen("tcp", b.String())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %s (see --relay-port)", b, reasonOf(err))
+	}
+	return listener, nil
+}
+
+// hostTowards returns the address of this machine from which it calls a server. It sends nothing.
+func hostTowards(ctx context.Context, servers []string) string {
+	for _, server := range servers {
+		if conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "udp", server); err == nil {
+			from := conn.LocalAddr().(*net.UDPAddr).IP
+			if _ = conn.Close(); !from.IsLoopback() {
+				return from.String()
+			}
+		}
+	}
+	return ""
+}

@@ -1,0 +1,263 @@
+package forward
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/miekg/dns"
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+)
+
+const (
+	// flowIdle is the silence, both ways, after which a client's next datagram may go to another task.
+	flowIdle = 30 * time.Second
+	// maxFlows is for each socket. One more ends a flow that has been idle for longer than most.
+	maxFlows = 1024
+	// A socket's flows queue so many datagrams each, and so many bytes in all. More are dropped.
+	queuedPerFlow = 64
+	queuedBytes   = 8 << 20
+)
+
+// flows is the clients of one published UDP socket. Each stays with one task for as long as it can.
+type flows struct {
+	*Forwarder
+	conn *net.UDPConn
+	port socket
+	room *room
+	turn *turns
+
+	mutex    sync.Mutex
+	byClient map[netip.AddrPort]*flow
+	queued   atomic.Int64
+}
+
+type flow struct {
+	// session says where replies go, and from which address.
+	session *dns.SessionUDP
+	queue   chan []byte
+	end     context.CancelFunc
+	// active is when a datagram last passed, in nanoseconds since 1970.
+	active atomic.Int64
+}
+
+func (f *Forwarder) forwardUDP(conn *net.UDPConn, port socket, from audience, r *room) {
+	// A socket that has every address must reply from the one that was called. One of the two applies.
+	_ = ipv4.NewPacketConn(conn).SetControlMessage(ipv4.FlagDst, true)
+	_ = ipv6.NewPacketConn(conn).SetControlMessage(ipv6.FlagDst, true)
+	life, end := context.WithCancel(f.life)
+	defer end()
+	all := &flows{Forwarder: f, conn: conn, port: port, room: r, turn: newTurns(), byClient: make(map[netip.AddrPort]*flow)}
+	buffer := make([]byte, 1<<16)
+	for {
+		n, session, err := dns.ReadFromSessionUDP(conn, buffer)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err == nil && from.has(session.RemoteAddr()) {
+			all.receive(life, session, buffer[:n])
+		}
+	}
+}
+
+func (s *flows) receive(life context.Context, session *dns.SessionUDP, datagram []byte) {
+	client := session.RemoteAddr().(*net.UDPAddr).AddrPort()
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	one := s.byClient[client]
+	if one == nil {
+		if len(s.byClient) >= maxFlows {
+			s.evict()
+		}
+		if !s.enter(s.room) {
+			s.evict()
+			return
+		}
+		ctx, end := context.WithCancel(life)
+		one = &flow{session: session, queue: make(chan []byte, queuedPerFlow), end: end}
+		s.byClient[client] = one
+		s.workers.Go(func() {
+			s.carry(ctx, one)
+			s.remove(client, one)
+		})
+	}
+	one.active.Store(time.Now().UnixNano())
+	if len(one.queue) < cap(one.queue) && s.queued.Load() < queuedBytes {
+		s.queued.Add(int64(len(datagram)))
+		one.queue <- bytes.Clone(datagram)
+	}
+}
+
+// evict ends the idlest of a few flows.
+func (s *flows) evict() {
+	var (
+		idlest *flow
+		at     netip.AddrPort
+		sample = 16
+	)
+	for client, one := range s.byClient {
+		if idlest == nil || one.active.Load() < idlest.active.Load() {
+			idlest, at = one, client
+		}
+		if sample--; sample == 0 {
+			break
+		}
+	}
+	if idlest != nil {
+		idlest.end()
+		delete(s.byClient, at)
+	}
+}
+
+func (s *flows) remove(client netip.AddrPort, one *flow) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.byClient[client] == one {
+		delete(s.byClient, client)
+	}
+	for len(one.queue) > 0 {
+		s.queued.Add(-int64(len(<-one.queue)))
+	}
+	one.end()
+	s.room.exit()
+}
+
+// carry sends a flow's datagrams on, and finds another task whenever its own has gone.
+func (s *flows) carry(ctx context.Context, one *flow) {
+	var (
+		p    *path
+		over = new(atomic.Bool)
+	)
+	idle := time.NewTimer(flowIdle)
+	defer idle.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-idle.C:
+			left := flowIdle - time.Since(time.Unix(0, one.active.Load()))
+			if left <= 0 {
+				return
+			}
+			idle.Reset(left)
+		case datagram := <-one.queue:
+			s.queued.Add(-int64(len(datagram)))
+			if p != nil && !over.Load() && s.stillLeads(p) && p.send(datagram) == nil {
+				continue
+			}
+			if p != nil {
+				_ = p.SetReadDeadline(time.Now().Add(replyTime))
+			}
+			var err error
+			if p, err = s.connect(s.port, s.turn); err != nil {
+				return
+			}
+			over = s.carryReplies(ctx, one, p)
+			_ = p.send(datagram)
+		}
+	}
+}
+
+// carryReplies has the path's datagrams sent to the client until it ends, and then closes it.
+func (s *flows) carryReplies(ctx context.Context, one *flow, p *path) (over *atomic.Bool) {
+	over = new(atomic.Bool)
+	s.workers.Go(func() {
+		defer p.Close()
+		defer over.Store(true)
+		defer context.AfterFunc(ctx, func() { reset(p.Conn) })()
+		p.receive(func(datagram []byte) {
+			one.active.Store(time.Now().UnixNano())
+			_, _ = dns.WriteToSessionUDP(s.conn, datagram, one.session)
+		})
+	})
+	return over
+}
+
+// stillLeads reports whether a path's task is still an endpoint of the port.
+func (s *flows) stillLeads(p *path) bool {
+	to, published := s.table.Load().ports[s.port]
+	if p.spell != nil {
+		g := s.gates.find(p.task)
+		return published && p.spell.Err() == nil && g != nil && g.service == to.Service
+	}
+	return published && to.Lists(p.task)
+}
+
+// joinDatagrams carries datagrams both ways until either path ends, and closes both.
+func joinDatagrams(a, b *path) {
+	var both sync.WaitGroup
+	for _, ends := range [][2]*path{{a, b}, {b, a}} {
+		both.Go(func() {
+			ends[0].receive(func(datagram []byte) {
+				if ends[1].send(datagram) != nil {
+					ends[1].Close()
+				}
+			})
+			ends[1].Close()
+		})
+	}
+	both.Wait()
+}
+
+// send sends one datagram. A stream that takes none for dialTimeout is as good as broken.
+func (p *path) send(datagram []byte) error {
+	if _, direct := p.Conn.(*net.UDPConn); !direct {
+		datagram = append(binary.BigEndian.AppendUint16(make([]byte, 0, 2+len(datagram)), uint16(len(datagram))), datagram...)
+		_ = p.SetWriteDeadline(time.Now().Add(dialTimeout))
+	}
+	_, err := p.Write(datagram)
+	return err
+}
+
+// receive hands over each datagram until the path ends. It holds no buffer while it waits.
+func (p *path) receive(take func([]byte)) {
+	if direct, ok := p.Conn.(*net.UDPConn); ok {
+		receiveDirect(direct, take)
+		return
+	}
+	for length := make([]byte, 2); ; {
+		if _, err := io.ReadFull(p, length); err != nil {
+			return
+		}
+		buffer := buffers.Get().(*[64 << 10]byte)
+		datagram := buffer[:binary.BigEndian.Uint16(length)]
+		if _, err := io.ReadFull(p, datagram); err != nil {
+			return
+		}
+		take(datagram)
+		buffers.Put(buffer)
+	}
+}
+
+func receiveDirect(conn *net.UDPConn, take func([]byte)) {
+	raw, err := conn.SyscallConn()
+	for err == nil {
+		var (
+			buffer *[64 << 10]byte
+			n      int
+			failed error
+		)
+		err = raw.Read(func(fd uintptr) (done bool) {
+			buffer = buffers.Get().(*[64 << 10]byte)
+			if n, failed = syscall.Read(int(fd), buffer[:]); errors.Is(failed, syscall.EAGAIN) {
+				buffers.Put(buffer)
+				return false
+			}
+			return true
+		})
+		if err != nil || failed != nil {
+			return
+		}
+		take(buffer[:n])
+		buffers.Put(buffer)
+	}
+}
