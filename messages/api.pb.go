@@ -1472,7 +1472,10 @@ type ServiceStatus struct {
 	NextRun *timestamppb.Timestamp `protobuf:"bytes,29,opt,name=next_run,json=nextRun,proto3" json:"next_run,omitempty"`
 	LastRun ServiceState           `protobuf:"varint,30,opt,name=last_run,json=lastRun,proto3,enum=troupe.v1.ServiceState" json:"last_run,omitempty"`
 	// Set if the request asked for them. Oldest first.
-	Revisions     []*Revision `protobuf:"bytes,31,rep,name=revisions,proto3" json:"revisions,omitempty"`
+	Revisions []*Revision `protobuf:"bytes,31,rep,name=revisions,proto3" json:"revisions,omitempty"`
+	// The published ports that it holds, and the first few reasons why a node cannot forward one.
+	Published     []*PublishedPort `protobuf:"bytes,40,rep,name=published,proto3" json:"published,omitempty"`
+	PortProblems  []string         `protobuf:"bytes,41,rep,name=port_problems,json=portProblems,proto3" json:"port_problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1720,6 +1723,20 @@ func (x *ServiceStatus) GetLastRun() ServiceState {
 func (x *ServiceStatus) GetRevisions() []*Revision {
 	if x != nil {
 		return x.Revisions
+	}
+	return nil
+}
+
+func (x *ServiceStatus) GetPublished() []*PublishedPort {
+	if x != nil {
+		return x.Published
+	}
+	return nil
+}
+
+func (x *ServiceStatus) GetPortProblems() []string {
+	if x != nil {
+		return x.PortProblems
 	}
 	return nil
 }
@@ -2529,6 +2546,316 @@ func (x *PoolInfo) GetHeld() uint64 {
 	return 0
 }
 
+type ListEndpointsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	AllNamespaces bool                   `protobuf:"varint,2,opt,name=all_namespaces,json=allNamespaces,proto3" json:"all_namespaces,omitempty"`
+	// If given, just this service. One that does not exist is an error.
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Watch         *Watch `protobuf:"bytes,4,opt,name=watch,proto3" json:"watch,omitempty"`
+	Stale         bool   `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
+	PageToken     string `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEndpointsRequest) Reset() {
+	*x = ListEndpointsRequest{}
+	mi := &file_troupe_v1_api_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEndpointsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEndpointsRequest) ProtoMessage() {}
+
+func (x *ListEndpointsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEndpointsRequest.ProtoReflect.Descriptor instead.
+func (*ListEndpointsRequest) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ListEndpointsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListEndpointsRequest) GetAllNamespaces() bool {
+	if x != nil {
+		return x.AllNamespaces
+	}
+	return false
+}
+
+func (x *ListEndpointsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListEndpointsRequest) GetWatch() *Watch {
+	if x != nil {
+		return x.Watch
+	}
+	return nil
+}
+
+func (x *ListEndpointsRequest) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
+}
+
+func (x *ListEndpointsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListEndpointsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The services that have ports, and the jobs that publish one, by namespace and name.
+	Services      []*ServiceEndpoints `protobuf:"bytes,1,rep,name=services,proto3" json:"services,omitempty"`
+	Version       uint64              `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	NextPageToken string              `protobuf:"bytes,3,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The first few reasons why a node has no DNS or no relay.
+	Problems      []string `protobuf:"bytes,4,rep,name=problems,proto3" json:"problems,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEndpointsResponse) Reset() {
+	*x = ListEndpointsResponse{}
+	mi := &file_troupe_v1_api_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEndpointsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEndpointsResponse) ProtoMessage() {}
+
+func (x *ListEndpointsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEndpointsResponse.ProtoReflect.Descriptor instead.
+func (*ListEndpointsResponse) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ListEndpointsResponse) GetServices() []*ServiceEndpoints {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *ListEndpointsResponse) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *ListEndpointsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *ListEndpointsResponse) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+type ServiceEndpoints struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Published []*PublishedPort       `protobuf:"bytes,3,rep,name=published,proto3" json:"published,omitempty"`
+	// By slot.
+	Endpoints []*EndpointInfo `protobuf:"bytes,4,rep,name=endpoints,proto3" json:"endpoints,omitempty"`
+	// Why it lacks a port that it asks for, and the first few reasons why a node cannot forward one.
+	Problems      []string `protobuf:"bytes,5,rep,name=problems,proto3" json:"problems,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceEndpoints) Reset() {
+	*x = ServiceEndpoints{}
+	mi := &file_troupe_v1_api_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceEndpoints) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceEndpoints) ProtoMessage() {}
+
+func (x *ServiceEndpoints) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceEndpoints.ProtoReflect.Descriptor instead.
+func (*ServiceEndpoints) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *ServiceEndpoints) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ServiceEndpoints) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ServiceEndpoints) GetPublished() []*PublishedPort {
+	if x != nil {
+		return x.Published
+	}
+	return nil
+}
+
+func (x *ServiceEndpoints) GetEndpoints() []*EndpointInfo {
+	if x != nil {
+		return x.Endpoints
+	}
+	return nil
+}
+
+func (x *ServiceEndpoints) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+type EndpointInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Task  uint64                 `protobuf:"varint,1,opt,name=task,proto3" json:"task,omitempty"`
+	Slot  uint64                 `protobuf:"varint,2,opt,name=slot,proto3" json:"slot,omitempty"`
+	Node  string                 `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	// The node's address.
+	Host          string  `protobuf:"bytes,4,opt,name=host,proto3" json:"host,omitempty"`
+	Ports         []*Port `protobuf:"bytes,5,rep,name=ports,proto3" json:"ports,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndpointInfo) Reset() {
+	*x = EndpointInfo{}
+	mi := &file_troupe_v1_api_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndpointInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndpointInfo) ProtoMessage() {}
+
+func (x *EndpointInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_api_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndpointInfo.ProtoReflect.Descriptor instead.
+func (*EndpointInfo) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *EndpointInfo) GetTask() uint64 {
+	if x != nil {
+		return x.Task
+	}
+	return 0
+}
+
+func (x *EndpointInfo) GetSlot() uint64 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+func (x *EndpointInfo) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *EndpointInfo) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *EndpointInfo) GetPorts() []*Port {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
 type ListEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Events of this namespace, and those of nodes and pools.
@@ -2547,7 +2874,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[31]
+	mi := &file_troupe_v1_api_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2559,7 +2886,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[31]
+	mi := &file_troupe_v1_api_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2572,7 +2899,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{31}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListEventsRequest) GetNamespace() string {
@@ -2628,7 +2955,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[32]
+	mi := &file_troupe_v1_api_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2640,7 +2967,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[32]
+	mi := &file_troupe_v1_api_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2653,7 +2980,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{32}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -2678,7 +3005,7 @@ type GetQueuesRequest struct {
 
 func (x *GetQueuesRequest) Reset() {
 	*x = GetQueuesRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[33]
+	mi := &file_troupe_v1_api_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2690,7 +3017,7 @@ func (x *GetQueuesRequest) String() string {
 func (*GetQueuesRequest) ProtoMessage() {}
 
 func (x *GetQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[33]
+	mi := &file_troupe_v1_api_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2703,7 +3030,7 @@ func (x *GetQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQueuesRequest.ProtoReflect.Descriptor instead.
 func (*GetQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{33}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{37}
 }
 
 type GetQueuesResponse struct {
@@ -2715,7 +3042,7 @@ type GetQueuesResponse struct {
 
 func (x *GetQueuesResponse) Reset() {
 	*x = GetQueuesResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[34]
+	mi := &file_troupe_v1_api_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2727,7 +3054,7 @@ func (x *GetQueuesResponse) String() string {
 func (*GetQueuesResponse) ProtoMessage() {}
 
 func (x *GetQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[34]
+	mi := &file_troupe_v1_api_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2740,7 +3067,7 @@ func (x *GetQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQueuesResponse.ProtoReflect.Descriptor instead.
 func (*GetQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{34}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetQueuesResponse) GetQueues() *Queues {
@@ -2775,7 +3102,7 @@ type Queues struct {
 
 func (x *Queues) Reset() {
 	*x = Queues{}
-	mi := &file_troupe_v1_api_proto_msgTypes[35]
+	mi := &file_troupe_v1_api_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2787,7 +3114,7 @@ func (x *Queues) String() string {
 func (*Queues) ProtoMessage() {}
 
 func (x *Queues) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[35]
+	mi := &file_troupe_v1_api_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2800,7 +3127,7 @@ func (x *Queues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queues.ProtoReflect.Descriptor instead.
 func (*Queues) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{35}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Queues) GetBallotsWaiting() uint64 {
@@ -2901,7 +3228,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_troupe_v1_api_proto_msgTypes[36]
+	mi := &file_troupe_v1_api_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2913,7 +3240,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[36]
+	mi := &file_troupe_v1_api_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2926,7 +3253,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{36}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *LogsRequest) GetNamespace() string {
@@ -2994,7 +3321,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_troupe_v1_api_proto_msgTypes[37]
+	mi := &file_troupe_v1_api_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3006,7 +3333,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_api_proto_msgTypes[37]
+	mi := &file_troupe_v1_api_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3019,7 +3346,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_api_proto_rawDescGZIP(), []int{37}
+	return file_troupe_v1_api_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *LogsResponse) GetLines() []*LogLine {
@@ -3033,7 +3360,7 @@ var File_troupe_v1_api_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\xb9\x01\n" +
+	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\xb9\x01\n" +
 	"\fApplyRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x120\n" +
@@ -3128,7 +3455,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x14ListServicesResponse\x124\n" +
 	"\bservices\x18\x01 \x03(\v2\x18.troupe.v1.ServiceStatusR\bservices\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xe5\b\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xc2\t\n" +
 	"\rServiceStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -3164,7 +3491,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\arollout\x18\x1c \x01(\v2\x12.troupe.v1.RolloutR\arollout\x125\n" +
 	"\bnext_run\x18\x1d \x01(\v2\x1a.google.protobuf.TimestampR\anextRun\x122\n" +
 	"\blast_run\x18\x1e \x01(\x0e2\x17.troupe.v1.ServiceStateR\alastRun\x121\n" +
-	"\trevisions\x18\x1f \x03(\v2\x13.troupe.v1.RevisionR\trevisions\"i\n" +
+	"\trevisions\x18\x1f \x03(\v2\x13.troupe.v1.RevisionR\trevisions\x126\n" +
+	"\tpublished\x18( \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\x12#\n" +
+	"\rport_problems\x18) \x03(\tR\fportProblems\"i\n" +
 	"\x04Wait\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
@@ -3239,7 +3568,32 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\x04pool\x18\x02 \x01(\v2\x0f.troupe.v1.PoolR\x04pool\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x12\n" +
-	"\x04held\x18\x04 \x01(\x04R\x04held\"\xac\x01\n" +
+	"\x04held\x18\x04 \x01(\x04R\x04held\"\xcc\x01\n" +
+	"\x14ListEndpointsRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12%\n" +
+	"\x0eall_namespaces\x18\x02 \x01(\bR\rallNamespaces\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12&\n" +
+	"\x05watch\x18\x04 \x01(\v2\x10.troupe.v1.WatchR\x05watch\x12\x14\n" +
+	"\x05stale\x18\x05 \x01(\bR\x05stale\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x06 \x01(\tR\tpageToken\"\xae\x01\n" +
+	"\x15ListEndpointsResponse\x127\n" +
+	"\bservices\x18\x01 \x03(\v2\x1b.troupe.v1.ServiceEndpointsR\bservices\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x12&\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\x12\x1a\n" +
+	"\bproblems\x18\x04 \x03(\tR\bproblems\"\xcf\x01\n" +
+	"\x10ServiceEndpoints\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x126\n" +
+	"\tpublished\x18\x03 \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\x125\n" +
+	"\tendpoints\x18\x04 \x03(\v2\x17.troupe.v1.EndpointInfoR\tendpoints\x12\x1a\n" +
+	"\bproblems\x18\x05 \x03(\tR\bproblems\"\x85\x01\n" +
+	"\fEndpointInfo\x12\x12\n" +
+	"\x04task\x18\x01 \x01(\x04R\x04task\x12\x12\n" +
+	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\x12\x12\n" +
+	"\x04host\x18\x04 \x01(\tR\x04host\x12%\n" +
+	"\x05ports\x18\x05 \x03(\v2\x0f.troupe.v1.PortR\x05ports\"\xac\x01\n" +
 	"\x11ListEventsRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12%\n" +
 	"\x0eall_namespaces\x18\x02 \x01(\bR\rallNamespaces\x12\x12\n" +
@@ -3299,7 +3653,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x15READINESS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11READINESS_NOT_YET\x10\x01\x12\x13\n" +
 	"\x0fREADINESS_READY\x10\x02\x12\x13\n" +
-	"\x0fREADINESS_NEVER\x10\x032\xbb\x06\n" +
+	"\x0fREADINESS_NEVER\x10\x032\x8f\a\n" +
 	"\rTroupeService\x12:\n" +
 	"\x05Apply\x12\x17.troupe.v1.ApplyRequest\x1a\x18.troupe.v1.ApplyResponse\x12@\n" +
 	"\aPreview\x12\x19.troupe.v1.PreviewRequest\x1a\x1a.troupe.v1.PreviewResponse\x124\n" +
@@ -3310,7 +3664,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x03Why\x12\x15.troupe.v1.WhyRequest\x1a\x16.troupe.v1.WhyResponse\x12F\n" +
 	"\tListTasks\x12\x1b.troupe.v1.ListTasksRequest\x1a\x1c.troupe.v1.ListTasksResponse\x12F\n" +
 	"\tListNodes\x12\x1b.troupe.v1.ListNodesRequest\x1a\x1c.troupe.v1.ListNodesResponse\x12F\n" +
-	"\tListPools\x12\x1b.troupe.v1.ListPoolsRequest\x1a\x1c.troupe.v1.ListPoolsResponse\x12I\n" +
+	"\tListPools\x12\x1b.troupe.v1.ListPoolsRequest\x1a\x1c.troupe.v1.ListPoolsResponse\x12R\n" +
+	"\rListEndpoints\x12\x1f.troupe.v1.ListEndpointsRequest\x1a .troupe.v1.ListEndpointsResponse\x12I\n" +
 	"\n" +
 	"ListEvents\x12\x1c.troupe.v1.ListEventsRequest\x1a\x1d.troupe.v1.ListEventsResponse\x12F\n" +
 	"\tGetQueues\x12\x1b.troupe.v1.GetQueuesRequest\x1a\x1c.troupe.v1.GetQueuesResponse\x129\n" +
@@ -3329,7 +3684,7 @@ func file_troupe_v1_api_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_api_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_troupe_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_troupe_v1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_troupe_v1_api_proto_goTypes = []any{
 	(Verb)(0),                     // 0: troupe.v1.Verb
 	(Readiness)(0),                // 1: troupe.v1.Readiness
@@ -3364,48 +3719,53 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(*ListPoolsRequest)(nil),      // 30: troupe.v1.ListPoolsRequest
 	(*ListPoolsResponse)(nil),     // 31: troupe.v1.ListPoolsResponse
 	(*PoolInfo)(nil),              // 32: troupe.v1.PoolInfo
-	(*ListEventsRequest)(nil),     // 33: troupe.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),    // 34: troupe.v1.ListEventsResponse
-	(*GetQueuesRequest)(nil),      // 35: troupe.v1.GetQueuesRequest
-	(*GetQueuesResponse)(nil),     // 36: troupe.v1.GetQueuesResponse
-	(*Queues)(nil),                // 37: troupe.v1.Queues
-	(*LogsRequest)(nil),           // 38: troupe.v1.LogsRequest
-	(*LogsResponse)(nil),          // 39: troupe.v1.LogsResponse
-	nil,                           // 40: troupe.v1.NodeInfo.LabelsEntry
-	(*Pool)(nil),                  // 41: troupe.v1.Pool
-	(*ServiceSpec)(nil),           // 42: troupe.v1.ServiceSpec
-	(*Change)(nil),                // 43: troupe.v1.Change
-	(*Event)(nil),                 // 44: troupe.v1.Event
-	(*durationpb.Duration)(nil),   // 45: google.protobuf.Duration
-	(Mode)(0),                     // 46: troupe.v1.Mode
-	(ServiceState)(0),             // 47: troupe.v1.ServiceState
-	(*timestamppb.Timestamp)(nil), // 48: google.protobuf.Timestamp
-	(*Rollout)(nil),               // 49: troupe.v1.Rollout
-	(*Revision)(nil),              // 50: troupe.v1.Revision
-	(TaskState)(0),                // 51: troupe.v1.TaskState
-	(DesiredState)(0),             // 52: troupe.v1.DesiredState
-	(*Grant)(nil),                 // 53: troupe.v1.Grant
-	(*DeviceGrant)(nil),           // 54: troupe.v1.DeviceGrant
-	(*Port)(nil),                  // 55: troupe.v1.Port
-	(Health)(0),                   // 56: troupe.v1.Health
-	(NodeState)(0),                // 57: troupe.v1.NodeState
-	(*Resources)(nil),             // 58: troupe.v1.Resources
-	(*LogLine)(nil),               // 59: troupe.v1.LogLine
+	(*ListEndpointsRequest)(nil),  // 33: troupe.v1.ListEndpointsRequest
+	(*ListEndpointsResponse)(nil), // 34: troupe.v1.ListEndpointsResponse
+	(*ServiceEndpoints)(nil),      // 35: troupe.v1.ServiceEndpoints
+	(*EndpointInfo)(nil),          // 36: troupe.v1.EndpointInfo
+	(*ListEventsRequest)(nil),     // 37: troupe.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),    // 38: troupe.v1.ListEventsResponse
+	(*GetQueuesRequest)(nil),      // 39: troupe.v1.GetQueuesRequest
+	(*GetQueuesResponse)(nil),     // 40: troupe.v1.GetQueuesResponse
+	(*Queues)(nil),                // 41: troupe.v1.Queues
+	(*LogsRequest)(nil),           // 42: troupe.v1.LogsRequest
+	(*LogsResponse)(nil),          // 43: troupe.v1.LogsResponse
+	nil,                           // 44: troupe.v1.NodeInfo.LabelsEntry
+	(*Pool)(nil),                  // 45: troupe.v1.Pool
+	(*ServiceSpec)(nil),           // 46: troupe.v1.ServiceSpec
+	(*Change)(nil),                // 47: troupe.v1.Change
+	(*Event)(nil),                 // 48: troupe.v1.Event
+	(*durationpb.Duration)(nil),   // 49: google.protobuf.Duration
+	(Mode)(0),                     // 50: troupe.v1.Mode
+	(ServiceState)(0),             // 51: troupe.v1.ServiceState
+	(*timestamppb.Timestamp)(nil), // 52: google.protobuf.Timestamp
+	(*Rollout)(nil),               // 53: troupe.v1.Rollout
+	(*Revision)(nil),              // 54: troupe.v1.Revision
+	(*PublishedPort)(nil),         // 55: troupe.v1.PublishedPort
+	(TaskState)(0),                // 56: troupe.v1.TaskState
+	(DesiredState)(0),             // 57: troupe.v1.DesiredState
+	(*Grant)(nil),                 // 58: troupe.v1.Grant
+	(*DeviceGrant)(nil),           // 59: troupe.v1.DeviceGrant
+	(*Port)(nil),                  // 60: troupe.v1.Port
+	(Health)(0),                   // 61: troupe.v1.Health
+	(NodeState)(0),                // 62: troupe.v1.NodeState
+	(*Resources)(nil),             // 63: troupe.v1.Resources
+	(*LogLine)(nil),               // 64: troupe.v1.LogLine
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
 	4,  // 1: troupe.v1.ApplyRequest.services:type_name -> troupe.v1.ServiceDeclaration
-	41, // 2: troupe.v1.PoolDeclaration.pool:type_name -> troupe.v1.Pool
-	42, // 3: troupe.v1.ServiceDeclaration.spec:type_name -> troupe.v1.ServiceSpec
-	43, // 4: troupe.v1.ApplyResponse.changes:type_name -> troupe.v1.Change
+	45, // 2: troupe.v1.PoolDeclaration.pool:type_name -> troupe.v1.Pool
+	46, // 3: troupe.v1.ServiceDeclaration.spec:type_name -> troupe.v1.ServiceSpec
+	47, // 4: troupe.v1.ApplyResponse.changes:type_name -> troupe.v1.Change
 	2,  // 5: troupe.v1.PreviewRequest.apply:type_name -> troupe.v1.ApplyRequest
 	8,  // 6: troupe.v1.PreviewResponse.forecasts:type_name -> troupe.v1.Forecast
-	44, // 7: troupe.v1.PreviewResponse.consequences:type_name -> troupe.v1.Event
-	43, // 8: troupe.v1.Forecast.change:type_name -> troupe.v1.Change
-	41, // 9: troupe.v1.Forecast.old_pool:type_name -> troupe.v1.Pool
-	41, // 10: troupe.v1.Forecast.new_pool:type_name -> troupe.v1.Pool
-	42, // 11: troupe.v1.Forecast.old_spec:type_name -> troupe.v1.ServiceSpec
-	42, // 12: troupe.v1.Forecast.new_spec:type_name -> troupe.v1.ServiceSpec
+	48, // 7: troupe.v1.PreviewResponse.consequences:type_name -> troupe.v1.Event
+	47, // 8: troupe.v1.Forecast.change:type_name -> troupe.v1.Change
+	45, // 9: troupe.v1.Forecast.old_pool:type_name -> troupe.v1.Pool
+	45, // 10: troupe.v1.Forecast.new_pool:type_name -> troupe.v1.Pool
+	46, // 11: troupe.v1.Forecast.old_spec:type_name -> troupe.v1.ServiceSpec
+	46, // 12: troupe.v1.Forecast.new_spec:type_name -> troupe.v1.ServiceSpec
 	9,  // 13: troupe.v1.Forecast.landings:type_name -> troupe.v1.Landing
 	23, // 14: troupe.v1.Forecast.waits:type_name -> troupe.v1.Wait
 	22, // 15: troupe.v1.WhyResponse.status:type_name -> troupe.v1.ServiceStatus
@@ -3413,74 +3773,82 @@ var file_troupe_v1_api_proto_depIdxs = []int32{
 	13, // 17: troupe.v1.WhyResponse.nodes:type_name -> troupe.v1.NodeVerdict
 	15, // 18: troupe.v1.ActRequest.actions:type_name -> troupe.v1.Action
 	0,  // 19: troupe.v1.Action.verb:type_name -> troupe.v1.Verb
-	43, // 20: troupe.v1.ActResponse.changes:type_name -> troupe.v1.Change
-	45, // 21: troupe.v1.Watch.timeout:type_name -> google.protobuf.Duration
+	47, // 20: troupe.v1.ActResponse.changes:type_name -> troupe.v1.Change
+	49, // 21: troupe.v1.Watch.timeout:type_name -> google.protobuf.Duration
 	19, // 22: troupe.v1.ListServicesRequest.watch:type_name -> troupe.v1.Watch
 	22, // 23: troupe.v1.ListServicesResponse.services:type_name -> troupe.v1.ServiceStatus
-	46, // 24: troupe.v1.ServiceStatus.mode:type_name -> troupe.v1.Mode
-	47, // 25: troupe.v1.ServiceStatus.state:type_name -> troupe.v1.ServiceState
+	50, // 24: troupe.v1.ServiceStatus.mode:type_name -> troupe.v1.Mode
+	51, // 25: troupe.v1.ServiceStatus.state:type_name -> troupe.v1.ServiceState
 	1,  // 26: troupe.v1.ServiceStatus.readiness:type_name -> troupe.v1.Readiness
 	23, // 27: troupe.v1.ServiceStatus.waits:type_name -> troupe.v1.Wait
-	48, // 28: troupe.v1.ServiceStatus.updated_at:type_name -> google.protobuf.Timestamp
-	48, // 29: troupe.v1.ServiceStatus.started_at:type_name -> google.protobuf.Timestamp
-	48, // 30: troupe.v1.ServiceStatus.ended_at:type_name -> google.protobuf.Timestamp
-	42, // 31: troupe.v1.ServiceStatus.spec:type_name -> troupe.v1.ServiceSpec
-	49, // 32: troupe.v1.ServiceStatus.rollout:type_name -> troupe.v1.Rollout
-	48, // 33: troupe.v1.ServiceStatus.next_run:type_name -> google.protobuf.Timestamp
-	47, // 34: troupe.v1.ServiceStatus.last_run:type_name -> troupe.v1.ServiceState
-	50, // 35: troupe.v1.ServiceStatus.revisions:type_name -> troupe.v1.Revision
-	26, // 36: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
-	51, // 37: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
-	52, // 38: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
-	53, // 39: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
-	48, // 40: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
-	48, // 41: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
-	48, // 42: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
-	54, // 43: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
-	55, // 44: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
-	56, // 45: troupe.v1.TaskInfo.health:type_name -> troupe.v1.Health
-	29, // 46: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
-	57, // 47: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
-	40, // 48: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
-	58, // 49: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
-	58, // 50: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
-	48, // 51: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
-	32, // 52: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
-	41, // 53: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
-	44, // 54: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
-	37, // 55: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
-	45, // 56: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
-	48, // 57: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	59, // 58: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
-	2,  // 59: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
-	6,  // 60: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
-	14, // 61: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
-	17, // 62: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
-	20, // 63: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
-	10, // 64: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
-	24, // 65: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
-	27, // 66: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
-	30, // 67: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
-	33, // 68: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
-	35, // 69: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
-	38, // 70: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	5,  // 71: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	7,  // 72: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
-	16, // 73: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	18, // 74: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	21, // 75: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	11, // 76: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
-	25, // 77: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	28, // 78: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	31, // 79: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	34, // 80: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	36, // 81: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	39, // 82: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	71, // [71:83] is the sub-list for method output_type
-	59, // [59:71] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	52, // 28: troupe.v1.ServiceStatus.updated_at:type_name -> google.protobuf.Timestamp
+	52, // 29: troupe.v1.ServiceStatus.started_at:type_name -> google.protobuf.Timestamp
+	52, // 30: troupe.v1.ServiceStatus.ended_at:type_name -> google.protobuf.Timestamp
+	46, // 31: troupe.v1.ServiceStatus.spec:type_name -> troupe.v1.ServiceSpec
+	53, // 32: troupe.v1.ServiceStatus.rollout:type_name -> troupe.v1.Rollout
+	52, // 33: troupe.v1.ServiceStatus.next_run:type_name -> google.protobuf.Timestamp
+	51, // 34: troupe.v1.ServiceStatus.last_run:type_name -> troupe.v1.ServiceState
+	54, // 35: troupe.v1.ServiceStatus.revisions:type_name -> troupe.v1.Revision
+	55, // 36: troupe.v1.ServiceStatus.published:type_name -> troupe.v1.PublishedPort
+	26, // 37: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
+	56, // 38: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
+	57, // 39: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
+	58, // 40: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
+	52, // 41: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
+	52, // 42: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
+	52, // 43: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
+	59, // 44: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
+	60, // 45: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
+	61, // 46: troupe.v1.TaskInfo.health:type_name -> troupe.v1.Health
+	29, // 47: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
+	62, // 48: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
+	44, // 49: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
+	63, // 50: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
+	63, // 51: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
+	52, // 52: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
+	32, // 53: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
+	45, // 54: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
+	19, // 55: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
+	35, // 56: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
+	55, // 57: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
+	36, // 58: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
+	60, // 59: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
+	48, // 60: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
+	41, // 61: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
+	49, // 62: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
+	52, // 63: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	64, // 64: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
+	2,  // 65: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
+	6,  // 66: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
+	14, // 67: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
+	17, // 68: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
+	20, // 69: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
+	10, // 70: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
+	24, // 71: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
+	27, // 72: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
+	30, // 73: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
+	33, // 74: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
+	37, // 75: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
+	39, // 76: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
+	42, // 77: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
+	5,  // 78: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 79: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	16, // 80: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	18, // 81: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	21, // 82: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 83: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	25, // 84: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	28, // 85: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	31, // 86: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	34, // 87: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
+	38, // 88: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	40, // 89: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	43, // 90: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	78, // [78:91] is the sub-list for method output_type
+	65, // [65:78] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_api_proto_init() }
@@ -3490,16 +3858,17 @@ func file_troupe_v1_api_proto_init() {
 	}
 	file_troupe_v1_logs_proto_init()
 	file_troupe_v1_objects_proto_init()
+	file_troupe_v1_routes_proto_init()
 	file_troupe_v1_spec_proto_init()
 	file_troupe_v1_api_proto_msgTypes[24].OneofWrappers = []any{}
-	file_troupe_v1_api_proto_msgTypes[36].OneofWrappers = []any{}
+	file_troupe_v1_api_proto_msgTypes[40].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_api_proto_rawDesc), len(file_troupe_v1_api_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   39,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -43,6 +43,8 @@ type AgentConfig struct {
 	// in its journal. Address is where other machines reach the node, for the record.
 	Servers []string
 	Address string
+	// Forwarder, if there is one, is given the routes of the cluster and the tasks of this node.
+	Forwarder driver.Forwarder
 	// Local starts tasks in the directory that their spec was applied from, which suits an agent on
 	// the user's own machine.
 	Local  bool
@@ -163,9 +165,11 @@ func (a *agentActor) stopForGood(c *kit.Context, refusal *messages.Failure) {
 func (a *agentActor) serve(c *kit.Context) {
 	config, linkPID := a.config, c.Below("link")
 	tasks := agent.Config{Node: config.Name, Journal: a.journal, Driver: config.Driver, Link: linkPID, Local: config.Local}
+	tasks.Forwarder = config.Forwarder
+	tasks.Routes = c.Spawn("routes", func() kit.Actor { return agent.NewRoutes(config.Forwarder, a.journal, linkPID) })
 	a.tasks = c.Spawn("tasks", func() kit.Actor { return agent.New(tasks) })
 	end := link.AgentConfig{
-		Dialer: config.Dialer, Servers: config.Servers, Journal: a.journal, Tasks: a.tasks,
+		Dialer: config.Dialer, Servers: config.Servers, Journal: a.journal, Tasks: a.tasks, Routes: tasks.Routes,
 		Logs:  c.Spawn("logs", func() kit.Actor { return agent.NewLogs(config.Driver, linkPID) }),
 		Hello: a.hello,
 	}

@@ -135,6 +135,8 @@ func (g *gateway) serve(c call, request proto.Message) {
 		g.listVolumes(c, request)
 	case *messages.ListPoolsRequest:
 		g.listPools(c, request)
+	case *messages.ListEndpointsRequest:
+		g.listEndpoints(c, request)
 	case *messages.ListEventsRequest:
 		g.listEvents(c, request)
 	case *messages.GetQueuesRequest:

@@ -43,6 +43,8 @@ type AgentConfig struct {
 	// Tasks gets Assignments, Lease and Disconnect, and Logs gets LogRequests. The parent gets each
 	// Welcome, and each Failure with which a server refuses the agent.
 	Tasks, Logs *actor.PID
+	// Routes gets Welcome, Routes, Departure and Disconnect.
+	Routes *actor.PID
 }
 
 // Dial returns the agent's end of a link, which stays connected for as long as it can. Frames sent to
@@ -107,6 +109,7 @@ func (a *agentEnd) Stop(c *kit.Context) {
 	}
 	if a.beat != 0 {
 		c.Send(a.Tasks, &messages.Disconnect{})
+		c.Send(a.Routes, &messages.Disconnect{})
 	}
 }
 
@@ -191,6 +194,10 @@ func (a *agentEnd) handle(c *kit.Context, frame *messages.ServerFrame) {
 		a.drop(c, kind.Refused)
 	case *messages.ServerFrame_Assignments:
 		c.Send(a.Tasks, kind.Assignments)
+	case *messages.ServerFrame_Routes:
+		c.Send(a.Routes, kind.Routes)
+	case *messages.ServerFrame_Departure:
+		c.Send(a.Routes, kind.Departure)
 	case *messages.ServerFrame_Lease:
 		c.Send(a.Tasks, kind.Lease)
 	case *messages.ServerFrame_LogRequest:
@@ -208,6 +215,7 @@ func (a *agentEnd) welcomed(c *kit.Context, welcome *messages.Welcome) {
 	a.outage.end(c, "connected to the leader", "address", a.address)
 	a.beat = max(time.Duration(welcome.HeartbeatNanos), time.Millisecond)
 	a.timer = c.After(a.beat, func() { a.heartbeat(c) })
+	c.Send(a.Routes, welcome)
 	a.remember(c, &messages.Identity{Cluster: welcome.Cluster, Node: welcome.Node}, func() { c.Send(c.Parent(), welcome) })
 	a.advertise(c)
 }

@@ -53,6 +53,9 @@ const (
 	TroupeServiceListNodesProcedure = "/troupe.v1.TroupeService/ListNodes"
 	// TroupeServiceListPoolsProcedure is the fully-qualified name of the TroupeService's ListPools RPC.
 	TroupeServiceListPoolsProcedure = "/troupe.v1.TroupeService/ListPools"
+	// TroupeServiceListEndpointsProcedure is the fully-qualified name of the TroupeService's
+	// ListEndpoints RPC.
+	TroupeServiceListEndpointsProcedure = "/troupe.v1.TroupeService/ListEndpoints"
 	// TroupeServiceListEventsProcedure is the fully-qualified name of the TroupeService's ListEvents
 	// RPC.
 	TroupeServiceListEventsProcedure = "/troupe.v1.TroupeService/ListEvents"
@@ -82,6 +85,8 @@ type TroupeServiceClient interface {
 	ListNodes(context.Context, *messages.ListNodesRequest) (*messages.ListNodesResponse, error)
 	// ListPools returns the pools.
 	ListPools(context.Context, *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error)
+	// ListEndpoints returns the tasks that may be sent traffic, and can wait for a change.
+	ListEndpoints(context.Context, *messages.ListEndpointsRequest) (*messages.ListEndpointsResponse, error)
 	// ListEvents returns events, oldest first, and can wait for the next.
 	ListEvents(context.Context, *messages.ListEventsRequest) (*messages.ListEventsResponse, error)
 	// GetQueues returns the statistics of the leader's queues.
@@ -155,6 +160,12 @@ func NewTroupeServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(troupeServiceMethods.ByName("ListPools")),
 			connect.WithClientOptions(opts...),
 		),
+		listEndpoints: connect.NewClient[messages.ListEndpointsRequest, messages.ListEndpointsResponse](
+			httpClient,
+			baseURL+TroupeServiceListEndpointsProcedure,
+			connect.WithSchema(troupeServiceMethods.ByName("ListEndpoints")),
+			connect.WithClientOptions(opts...),
+		),
 		listEvents: connect.NewClient[messages.ListEventsRequest, messages.ListEventsResponse](
 			httpClient,
 			baseURL+TroupeServiceListEventsProcedure,
@@ -178,18 +189,19 @@ func NewTroupeServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 
 // troupeServiceClient implements TroupeServiceClient.
 type troupeServiceClient struct {
-	apply        *connect.Client[messages.ApplyRequest, messages.ApplyResponse]
-	preview      *connect.Client[messages.PreviewRequest, messages.PreviewResponse]
-	act          *connect.Client[messages.ActRequest, messages.ActResponse]
-	removePool   *connect.Client[messages.RemovePoolRequest, messages.RemovePoolResponse]
-	listServices *connect.Client[messages.ListServicesRequest, messages.ListServicesResponse]
-	why          *connect.Client[messages.WhyRequest, messages.WhyResponse]
-	listTasks    *connect.Client[messages.ListTasksRequest, messages.ListTasksResponse]
-	listNodes    *connect.Client[messages.ListNodesRequest, messages.ListNodesResponse]
-	listPools    *connect.Client[messages.ListPoolsRequest, messages.ListPoolsResponse]
-	listEvents   *connect.Client[messages.ListEventsRequest, messages.ListEventsResponse]
-	getQueues    *connect.Client[messages.GetQueuesRequest, messages.GetQueuesResponse]
-	logs         *connect.Client[messages.LogsRequest, messages.LogsResponse]
+	apply         *connect.Client[messages.ApplyRequest, messages.ApplyResponse]
+	preview       *connect.Client[messages.PreviewRequest, messages.PreviewResponse]
+	act           *connect.Client[messages.ActRequest, messages.ActResponse]
+	removePool    *connect.Client[messages.RemovePoolRequest, messages.RemovePoolResponse]
+	listServices  *connect.Client[messages.ListServicesRequest, messages.ListServicesResponse]
+	why           *connect.Client[messages.WhyRequest, messages.WhyResponse]
+	listTasks     *connect.Client[messages.ListTasksRequest, messages.ListTasksResponse]
+	listNodes     *connect.Client[messages.ListNodesRequest, messages.ListNodesResponse]
+	listPools     *connect.Client[messages.ListPoolsRequest, messages.ListPoolsResponse]
+	listEndpoints *connect.Client[messages.ListEndpointsRequest, messages.ListEndpointsResponse]
+	listEvents    *connect.Client[messages.ListEventsRequest, messages.ListEventsResponse]
+	getQueues     *connect.Client[messages.GetQueuesRequest, messages.GetQueuesResponse]
+	logs          *connect.Client[messages.LogsRequest, messages.LogsResponse]
 }
 
 // Apply calls troupe.v1.TroupeService.Apply.
@@ -273,6 +285,15 @@ func (c *troupeServiceClient) ListPools(ctx context.Context, req *messages.ListP
 	return nil, err
 }
 
+// ListEndpoints calls troupe.v1.TroupeService.ListEndpoints.
+func (c *troupeServiceClient) ListEndpoints(ctx context.Context, req *messages.ListEndpointsRequest) (*messages.ListEndpointsResponse, error) {
+	response, err := c.listEndpoints.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ListEvents calls troupe.v1.TroupeService.ListEvents.
 func (c *troupeServiceClient) ListEvents(ctx context.Context, req *messages.ListEventsRequest) (*messages.ListEventsResponse, error) {
 	response, err := c.listEvents.CallUnary(ctx, connect.NewRequest(req))
@@ -316,6 +337,8 @@ type TroupeServiceHandler interface {
 	ListNodes(context.Context, *messages.ListNodesRequest) (*messages.ListNodesResponse, error)
 	// ListPools returns the pools.
 	ListPools(context.Context, *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error)
+	// ListEndpoints returns the tasks that may be sent traffic, and can wait for a change.
+	ListEndpoints(context.Context, *messages.ListEndpointsRequest) (*messages.ListEndpointsResponse, error)
 	// ListEvents returns events, oldest first, and can wait for the next.
 	ListEvents(context.Context, *messages.ListEventsRequest) (*messages.ListEventsResponse, error)
 	// GetQueues returns the statistics of the leader's queues.
@@ -385,6 +408,12 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(troupeServiceMethods.ByName("ListPools")),
 		connect.WithHandlerOptions(opts...),
 	)
+	troupeServiceListEndpointsHandler := connect.NewUnaryHandlerSimple(
+		TroupeServiceListEndpointsProcedure,
+		svc.ListEndpoints,
+		connect.WithSchema(troupeServiceMethods.ByName("ListEndpoints")),
+		connect.WithHandlerOptions(opts...),
+	)
 	troupeServiceListEventsHandler := connect.NewUnaryHandlerSimple(
 		TroupeServiceListEventsProcedure,
 		svc.ListEvents,
@@ -423,6 +452,8 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 			troupeServiceListNodesHandler.ServeHTTP(w, r)
 		case TroupeServiceListPoolsProcedure:
 			troupeServiceListPoolsHandler.ServeHTTP(w, r)
+		case TroupeServiceListEndpointsProcedure:
+			troupeServiceListEndpointsHandler.ServeHTTP(w, r)
 		case TroupeServiceListEventsProcedure:
 			troupeServiceListEventsHandler.ServeHTTP(w, r)
 		case TroupeServiceGetQueuesProcedure:
@@ -472,6 +503,10 @@ func (UnimplementedTroupeServiceHandler) ListNodes(context.Context, *messages.Li
 
 func (UnimplementedTroupeServiceHandler) ListPools(context.Context, *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.ListPools is not implemented"))
+}
+
+func (UnimplementedTroupeServiceHandler) ListEndpoints(context.Context, *messages.ListEndpointsRequest) (*messages.ListEndpointsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.ListEndpoints is not implemented"))
 }
 
 func (UnimplementedTroupeServiceHandler) ListEvents(context.Context, *messages.ListEventsRequest) (*messages.ListEventsResponse, error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/datadir"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/cmd/troupe/internal/forward"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
@@ -34,12 +35,14 @@ type daemonFlags struct {
 	name, join  string
 	nodeTimeout time.Duration
 	etcd        daemon.Etcd
+	forward     forward.Config
 }
 
 func (d *daemonFlags) addCommon(command *cobra.Command, named string) {
 	flags := command.Flags()
 	flags.Var(flagOf(&d.name, "NAME", parseName), "name", "name of the "+named+" (default: the one it had, or the host's)")
 	flags.String(settings.FileFlag, "", "YAML `FILE` with values for these flags")
+	forwardFlags(command, &d.forward)
 }
 
 func (d *daemonFlags) addServing(command *cobra.Command) {
@@ -74,6 +77,7 @@ func (a *app) daemonConfig(flags daemonFlags) (daemon.Config, error) {
 	config, err := a.clusterConfig(flags.nodeFlags, nil)
 	config.Role, config.Name, config.Join = flags.role, flags.name, flags.join
 	config.Addresses, config.NodeTimeout, config.Etcd = flags.Addresses, flags.nodeTimeout, flags.etcd
+	config.Node.Forward = flags.forward
 	return config, err
 }
 

@@ -121,7 +121,7 @@ func (n *node) start(dialer link.Dialer, servers []string, address string) (err 
 	n.introduce(address, servers)
 	n.agent, err = supervisor.StartAgent(n.system, supervisor.AgentConfig{
 		Name: n.Name, Address: address, Resources: n.config.Node.Resources, Labels: n.config.Node.Labels,
-		Journal: n.journal, Driver: n.driver, Dialer: dialer, Servers: servers, Local: n.config.Role == Dev, Logger: n.log,
+		Forwarder: n.forwarder, Journal: n.journal, Driver: n.driver, Dialer: dialer, Servers: servers, Local: n.config.Role == Dev, Logger: n.log,
 	})
 	if err != nil {
 		return fmt.Errorf("start the agent: %w", err)

@@ -37,6 +37,9 @@ func Wait(ctx context.Context, client query.Client, screen *console.Console, ser
 		switch status.Readiness {
 		case messages.Readiness_READINESS_READY:
 			screen.Out.Line(view.NewService(status).Headline()...)
+			for _, problem := range status.PortProblems {
+				screen.Err.Linef("warning: %s: %s", name(status), problem)
+			}
 		case messages.Readiness_READINESS_NEVER:
 			view.NewService(status).Explain(screen.Err)
 			failed = true

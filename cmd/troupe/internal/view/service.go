@@ -13,27 +13,29 @@ import (
 
 // Service is the status of a service or a job.
 type Service struct {
-	ID          string     `json:"id"`
-	Namespace   string     `json:"namespace"`
-	Name        string     `json:"name"`
-	Mode        string     `json:"mode"`
-	State       string     `json:"state"`
-	Desired     uint64     `json:"desired"`
-	Running     uint64     `json:"running"`
-	Waiting     uint64     `json:"waiting"`
-	Succeeded   uint64     `json:"succeeded"`
-	Failed      uint64     `json:"failed"`
-	Loaded      uint64     `json:"loaded"`
-	Rebalancing bool       `json:"rebalancing"`
-	Revision    uint32     `json:"revision"`
-	Iteration   uint32     `json:"iteration"`
-	Reason      string     `json:"reason"`
-	Waits       []Wait     `json:"waits"`
-	AppliedBy   string     `json:"applied_by"`
-	Source      string     `json:"source"`
-	UpdatedAt   *time.Time `json:"updated_at"`
-	StartedAt   *time.Time `json:"started_at"`
-	EndedAt     *time.Time `json:"ended_at"`
+	ID           string      `json:"id"`
+	Namespace    string      `json:"namespace"`
+	Name         string      `json:"name"`
+	Mode         string      `json:"mode"`
+	State        string      `json:"state"`
+	Desired      uint64      `json:"desired"`
+	Running      uint64      `json:"running"`
+	Waiting      uint64      `json:"waiting"`
+	Succeeded    uint64      `json:"succeeded"`
+	Failed       uint64      `json:"failed"`
+	Loaded       uint64      `json:"loaded"`
+	Rebalancing  bool        `json:"rebalancing"`
+	Revision     uint32      `json:"revision"`
+	Iteration    uint32      `json:"iteration"`
+	Reason       string      `json:"reason"`
+	Waits        []Wait      `json:"waits"`
+	AppliedBy    string      `json:"applied_by"`
+	Source       string      `json:"source"`
+	UpdatedAt    *time.Time  `json:"updated_at"`
+	StartedAt    *time.Time  `json:"started_at"`
+	EndedAt      *time.Time  `json:"ended_at"`
+	Published    []Published `json:"published"`
+	PortProblems []string    `json:"port_problems"`
 
 	job bool
 }
@@ -56,6 +58,7 @@ func NewService(s *messages.ServiceStatus) Service {
 		Revision: s.Revision, Iteration: s.Iteration, Reason: s.Reason, Waits: Map(s.Waits, NewWait),
 		AppliedBy: s.AppliedBy, Source: s.Source,
 		UpdatedAt: moment(s.UpdatedAt), StartedAt: moment(s.StartedAt), EndedAt: moment(s.EndedAt),
+		Published: Map(s.Published, newPublished), PortProblems: append([]string{}, s.PortProblems...),
 		job: IsJob(s),
 	}
 }
@@ -114,6 +117,10 @@ func (s Service) Describe(out *console.Stream) {
 	add("Slots", plain(slots))
 	if s.Rebalancing {
 		add("Rebalancing", plain("yes"))
+	}
+	add("Published", plain(spellPublished(s.Published)))
+	for _, problem := range s.PortProblems {
+		add("Problem", plain(problem))
 	}
 	add("Revision", number(s.Revision))
 	if s.job {

@@ -1,7 +1,7 @@
 troupe: 1
 namespace: shop
 x-patient: &patient
-  stop: {signal: sigint, grace: 1m30s}
+  stop: {signal: sigint, grace: 1m30s, drain: 20s}
   priority: 10
 pools:
   licences: {count: 20}
@@ -19,6 +19,8 @@ services:
     resources: {cpu: 0.5, memory: 256MiB, devices: {gpu: 0.25, fpga: 2}}
     ports:
       http:
+      web: {publish: [80, auto/udp], scope: public}
+      quic: {publish: 443, protocol: [tcp, udp]}
       admin: {}
       dns: {static: 53}
     preempt: true

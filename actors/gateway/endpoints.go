@@ -1,0 +1,88 @@
+package gateway
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler"
+)
+
+const (
+	// A page ends with the service that takes it beyond endpointsPerPage.
+	endpointsPerPage = 5000
+	problemsListed   = 5
+)
+
+func (g *gateway) listEndpoints(c call, request *messages.ListEndpointsRequest) {
+	changed := func(snapshot *registry.Snapshot) bool {
+		return request.Watch == nil || snapshot.Version() > request.Watch.AfterVersion
+	}
+	g.await(c, request.Watch.GetTimeout().AsDuration(), changed, func() {
+		g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
+			services := servicesIn(snapshot, request.Namespace, request.AllNamespaces, request.PageToken)
+			if request.Name != "" {
+				named, failure := snapshot.Find(request.Namespace, request.Name)
+				if failure != nil {
+					c.answer(failure)
+					return
+				}
+				services = slices.Values([]*messages.Service{named.Service})
+			}
+			response := &messages.ListEndpointsResponse{Version: snapshot.Version(), Problems: portProblems(snapshot, &messages.PublishedPort{})}
+			listed := 0
+			for service := range services {
+				if listed >= endpointsPerPage {
+					response.NextPageToken = positionOf(service)
+					break
+				}
+				if route := snapshot.Route(service.Id); route != nil {
+					response.Services = append(response.Services, endpointsOf(snapshot, service, route))
+					listed += 1 + len(route.Endpoints)
+				}
+			}
+			c.answer(response)
+		})
+	})
+}
+
+func endpointsOf(snapshot *registry.Snapshot, service *messages.Service, route *messages.Route) *messages.ServiceEndpoints {
+	all := &messages.ServiceEndpoints{Namespace: route.Namespace, Name: route.Name, Published: route.Published}
+	if _, obstacle := scheduler.Publish(snapshot, service); obstacle != "" {
+		all.Problems = append(all.Problems, obstacle)
+	}
+	all.Problems = append(all.Problems, portProblems(snapshot, route.Published...)...)
+	for _, e := range route.Endpoints {
+		all.Endpoints = append(all.Endpoints, &messages.EndpointInfo{Task: e.Task, Slot: e.Slot, Node: snapshot.Provider(e.Node).Name, Host: e.Host, Ports: e.Ports})
+	}
+	slices.SortStableFunc(all.Endpoints, func(a, b *messages.EndpointInfo) int { return cmp.Compare(a.Slot, b.Slot) })
+	return all
+}
+
+func portProblems(snapshot *registry.Snapshot, ports ...*messages.PublishedPort) (problems []string) {
+	for _, port := range ports {
+		for node, reason := range snapshot.PortProblems(port.Number, port.Protocol) {
+			if len(problems) == problemsListed {
+				return append(problems, "and more: see the events")
+			}
+			problems = append(problems, "node "+node.Name+" "+reason)
+		}
+	}
+	return problems
+}
+
+// addPorts keeps a service from being ready until it has its published ports. A node that cannot open
+// one does not, since the others serve.
+func addPorts(status *messages.ServiceStatus, snapshot *registry.Snapshot, service *registry.Standing) {
+	if service.Removed || len(service.Published) == 0 && !service.Spec.Template.Publishes() {
+		return
+	}
+	status.Published, status.PortProblems = service.Published, portProblems(snapshot, service.Published...)
+	if reason, _ := scheduler.AwaitsPorts(snapshot, service.Service); reason != "" && status.Readiness == messages.Readiness_READINESS_READY && !service.Spec.IsJob() {
+		status.Readiness, status.Reason = messages.Readiness_READINESS_NOT_YET, reason
+	}
+	if len(status.PortProblems) > 0 {
+		status.Reason = cmp.Or(status.Reason, status.PortProblems[0])
+	}
+}
