@@ -1,0 +1,327 @@
+package docker
+
+import (
+	"archive/tar"
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
+)
+
+// fake is an engine whose containers do only what a test says.
+type fake struct {
+	t      *testing.T
+	socket string
+	server *http.Server
+
+	sync.Mutex
+	changed    *sync.Cond
+	containers map[string]*container
+	networks   map[string]engine.Network
+	volumes    map[string]bool
+	images     map[string]bool
+	// starts counts the requests to start a container, and login is what the registry wants.
+	starts, created int
+	login           string
+	// onStart, if set, is called in place of starting a container, and pulling is waited for in a pull.
+	onStart func(*container, http.ResponseWriter)
+	pulling chan struct{}
+}
+
+type container struct {
+	engine.Container
+	engine.Inspection
+	id, name string
+	files    map[string]string
+	pieces   []piece
+	signals  []string
+}
+
+type piece struct {
+	stream byte
+	at     time.Time
+	text   string
+}
+
+func newFake(t *testing.T) *fake {
+	// The path of a socket must be short.
+	dir, err := os.MkdirTemp("", "engine")
+	if err != nil {
+		t.Fatal(err)
+	}
+	f := &fake{
+		t: t, socket: filepath.Join(dir, "sock"), containers: map[string]*container{}, networks: map[string]engine.Network{},
+		volumes: map[string]bool{}, images: map[string]bool{"app:1": true},
+	}
+	f.changed = sync.NewCond(f)
+	f.up()
+	t.Cleanup(func() {
+		f.down()
+		os.RemoveAll(dir)
+	})
+	return f
+}
+
+func (f *fake) up() {
+	listener, err := net.Listen("unix", f.socket)
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	f.server = &http.Server{Handler: f.routes()}
+	go f.server.Serve(listener) //nolint:errcheck // It ends when it is closed.
+}
+
+func (f *fake) down() {
+	f.server.Close()
+	f.do(func() {})
+}
+
+// do runs a change, or a look, with the engine to itself.
+func (f *fake) do(change func()) {
+	f.Lock()
+	defer f.Unlock()
+	change()
+	f.changed.Broadcast()
+}
+
+// only runs a change on the one container that there is.
+func (f *fake) only(change func(*container)) {
+	f.t.Helper()
+	f.do(func() {
+		if len(f.containers) != 1 {
+			f.t.Fatalf("there are %d containers", len(f.containers))
+		}
+		for _, c := range f.containers {
+			change(c)
+		}
+	})
+}
+
+func (c *container) run() { c.State.Running, c.State.StartedAt = true, time.Now() }
+
+func (c *container) exit(code int32) {
+	c.State.Running, c.State.ExitCode, c.State.FinishedAt = false, code, time.Now()
+}
+
+func (c *container) say(stream byte, text string) {
+	c.pieces = append(c.pieces, piece{stream, time.Now(), text})
+}
+
+func frame(w io.Writer, stream byte, text string) {
+	fmt.Fprintf(w, "%s%s", binary.BigEndian.AppendUint32([]byte{stream, 0, 0, 0}, uint32(len(text))), text)
+}
+
+func refuse(w http.ResponseWriter, status int, message string) {
+	w.WriteHeader(status)
+	fmt.Fprintf(w, `{"message": %q}`, message)
+}
+
+func (f *fake) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /_ping", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Api-Version", "1.41") })
+	handle := func(pattern string, serve http.HandlerFunc) {
+		mux.HandleFunc(strings.Replace(pattern, " ", " /v1.41", 1), func(w http.ResponseWriter, r *http.Request) { f.do(func() { serve(w, r) }) })
+	}
+	f.routeContainers(handle)
+	f.routeInsides(handle)
+	found := func(w http.ResponseWriter, ok bool) bool {
+		if !ok {
+			refuse(w, http.StatusNotFound, "no such thing")
+		}
+		return ok
+	}
+	handle("GET /images/{name...}", func(w http.ResponseWriter, r *http.Request) {
+		found(w, f.images[strings.TrimSuffix(r.PathValue("name"), "/json")])
+	})
+	handle("POST /images/create", f.pull)
+	handle("GET /volumes/{name}", func(w http.ResponseWriter, r *http.Request) { found(w, f.volumes[r.PathValue("name")]) })
+	handle("POST /volumes/create", func(_ http.ResponseWriter, r *http.Request) {
+		f.volumes[decode[struct{ Name string }](f, r).Name] = true
+	})
+	handle("GET /networks/{name}", func(w http.ResponseWriter, r *http.Request) {
+		if network, ok := f.networks[r.PathValue("name")]; found(w, ok) {
+			encode(w, network)
+		}
+	})
+	handle("POST /networks/create", func(_ http.ResponseWriter, r *http.Request) {
+		network := decode[engine.Network](f, r)
+		network.IPAM.Config = append(network.IPAM.Config, struct{ Subnet, Gateway string }{Subnet: fmt.Sprintf("172.%d.0.0/16", 18+len(f.networks))})
+		f.networks[network.Name] = network
+	})
+	handle("DELETE /networks/{name}", func(_ http.ResponseWriter, r *http.Request) { delete(f.networks, r.PathValue("name")) })
+	handle("GET /networks", func(w http.ResponseWriter, r *http.Request) {
+		var listed []engine.Network
+		for _, network := range f.networks {
+			if selects(r, network.Labels) {
+				listed = append(listed, network)
+			}
+		}
+		encode(w, listed)
+	})
+	return mux
+}
+
+func selects(r *http.Request, labels map[string]string) bool {
+	return r.FormValue("filters") == fmt.Sprintf(`{"label":["%s=%s"]}`, ownerLabel, labels[ownerLabel])
+}
+
+func decode[T any](f *fake, r *http.Request) (body T) {
+	if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
+		f.t.Logf("%s: %v", r.URL, err)
+	}
+	return body
+}
+
+func encode[T any](w io.Writer, body T) { _ = json.NewEncoder(w).Encode(body) }
+
+func (f *fake) pull(w http.ResponseWriter, r *http.Request) {
+	if sent, _ := base64.URLEncoding.DecodeString(r.Header.Get("X-Registry-Auth")); string(sent) != f.login {
+		fmt.Fprintln(w, `{"error": "unauthorized"}`)
+		return
+	}
+	fmt.Fprintln(w, `{"status": "Pulling from app", "id": "2"} {"status": "Already exists", "id": "a"}`)
+	fmt.Fprintln(w, `{"status": "Downloading", "id": "b", "progressDetail": {"current": 1048576, "total": 4194304}}`)
+	w.(http.Flusher).Flush()
+	if pulling := f.pulling; pulling != nil {
+		f.Unlock()
+		select {
+		case <-pulling:
+		case <-r.Context().Done():
+		}
+		f.Lock()
+	}
+	f.images[r.FormValue("fromImage")] = true
+}
+
+// on serves a request about one container, by ID or by name.
+func (f *fake) on(serve func(*container, http.ResponseWriter, *http.Request)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		for _, c := range f.containers {
+			if c.id == r.PathValue("id") || c.name == r.PathValue("id") {
+				serve(c, w, r)
+				return
+			}
+		}
+		refuse(w, http.StatusNotFound, "no such container")
+	}
+}
+
+// await waits for the next change, and reports whether the container still runs and the client still listens.
+func (f *fake) await(c *container, w http.ResponseWriter, r *http.Request) bool {
+	w.(http.Flusher).Flush()
+	if !c.State.Running || r.Context().Err() != nil {
+		return false
+	}
+	f.changed.Wait()
+	return true
+}
+
+func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
+	handle("POST /containers/create", func(w http.ResponseWriter, r *http.Request) {
+		f.created++
+		c := &container{Container: decode[engine.Container](f, r), id: fmt.Sprint("id", f.created), name: r.FormValue("name"), files: map[string]string{}}
+		for _, other := range f.containers {
+			if other.name == c.name {
+				refuse(w, http.StatusConflict, "the name is in use")
+				return
+			}
+		}
+		c.Config.User, c.Config.WorkingDir, f.containers[c.id] = c.User, "/app", c
+		encode(w, engine.Listed{ID: c.id})
+	})
+	handle("GET /containers/json", func(w http.ResponseWriter, r *http.Request) {
+		var listed []engine.Listed
+		for _, c := range f.containers {
+			if selects(r, c.Labels) {
+				listed = append(listed, engine.Listed{ID: c.id, Labels: c.Labels})
+			}
+		}
+		encode(w, listed)
+	})
+	handle("GET /containers/{id}/json", f.on(func(c *container, w http.ResponseWriter, _ *http.Request) { encode(w, c.Inspection) }))
+	handle("POST /containers/{id}/start", f.on(func(c *container, w http.ResponseWriter, _ *http.Request) {
+		if f.starts++; f.onStart == nil {
+			c.run()
+			return
+		}
+		f.onStart(c, w)
+	}))
+	handle("POST /containers/{id}/wait", f.on(func(c *container, w http.ResponseWriter, r *http.Request) {
+		for f.await(c, w, r) {
+			continue
+		}
+	}))
+	handle("POST /containers/{id}/kill", f.on(func(c *container, _ http.ResponseWriter, r *http.Request) {
+		if c.signals = append(c.signals, r.FormValue("signal")); r.FormValue("signal") == "KILL" {
+			c.exit(137)
+		}
+	}))
+	handle("POST /containers/{id}/update", f.on(func(c *container, _ http.ResponseWriter, r *http.Request) {
+		c.HostConfig.Limits = decode[engine.Limits](f, r)
+	}))
+	handle("DELETE /containers/{id}", f.on(func(c *container, _ http.ResponseWriter, _ *http.Request) {
+		c.exit(137)
+		delete(f.containers, c.id)
+	}))
+}
+
+func (f *fake) routeInsides(handle func(string, http.HandlerFunc)) {
+	handle("GET /containers/{id}/logs", f.on(func(c *container, w http.ResponseWriter, r *http.Request) {
+		seconds, nanos, _ := strings.Cut(r.FormValue("since"), ".")
+		since, _ := strconv.ParseInt(seconds+nanos, 10, 64)
+		for sent, more := 0, true; more; more = r.FormValue("follow") == "true" && f.await(c, w, r) {
+			for ; sent < len(c.pieces); sent++ {
+				if p := c.pieces[sent]; p.at.UnixNano() >= since {
+					frame(w, p.stream, p.at.Format(time.RFC3339Nano)+" "+p.text)
+				}
+			}
+		}
+	}))
+	handle("PUT /containers/{id}/archive", f.on(func(c *container, _ http.ResponseWriter, r *http.Request) {
+		archive := tar.NewReader(r.Body)
+		for header, err := archive.Next(); err == nil; header, err = archive.Next() {
+			content, _ := io.ReadAll(archive)
+			c.files[header.Name] = fmt.Sprintf("%d:%d %o %s", header.Uid, header.Gid, header.Mode, content)
+		}
+	}))
+	handle("GET /containers/{id}/archive", f.on(func(_ *container, w http.ResponseWriter, r *http.Request) {
+		content := map[string]string{"/etc/passwd": "root:x:0:0::/:\nweb:x:70:71::/:\n", "/etc/group": "staff:x:50:\n"}[r.FormValue("path")]
+		archive := tar.NewWriter(w)
+		_ = archive.WriteHeader(&tar.Header{Name: "file", Size: int64(len(content))})
+		fmt.Fprint(archive, content)
+		archive.Close()
+	}))
+
+	// Every command shouts its input, names itself on standard error, and exits 7.
+	var exec engine.Exec
+	handle("POST /containers/{id}/exec", f.on(func(_ *container, w http.ResponseWriter, r *http.Request) {
+		exec = decode[engine.Exec](f, r)
+		encode(w, engine.Listed{ID: "e"})
+	}))
+	handle("GET /exec/e/json", func(w http.ResponseWriter, _ *http.Request) { encode(w, engine.ExecState{ExitCode: 7}) })
+	handle("POST /exec/e/start", func(w http.ResponseWriter, r *http.Request) {
+		decode[engine.Exec](f, r)
+		conn, buffered, _ := w.(http.Hijacker).Hijack()
+		argv := slices.Clone(exec.Cmd)
+		go func() {
+			defer conn.Close()
+			fmt.Fprint(conn, "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
+			input, _ := io.ReadAll(buffered)
+			frame(conn, 1, strings.ToUpper(string(input)))
+			frame(conn, 2, strings.Join(argv, " "))
+		}()
+	})
+}
