@@ -44,6 +44,8 @@ func main() {
 	flag.BoolVar(&o.extra, "extra", false, "run the extra benchmarks as well")
 	flag.BoolVar(&o.json, "json", false, "print a JSON array of {name, unit, troupe, peer}")
 	flag.Parse()
+	// No agent is to find the machine's own container engine.
+	os.Setenv("TROUPE_DOCKER_HOST", "off")
 
 	// A reader that goes away must not end the run before it has cleared up. Children would inherit an Ignore.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

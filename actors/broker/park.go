@@ -43,12 +43,16 @@ func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) boo
 
 // roomsFor visits the nodes that an entry's candidates could go to.
 func roomsFor(snapshot *registry.Snapshot, service *registry.Rules, e *entry) iter.Seq[registry.Room] {
-	if !service.Spec.IsGlobal() {
+	if !service.Rooted() {
 		return snapshot.Rooms()
 	}
 	var rooms []registry.Room
 	for _, candidate := range e.candidates.Values() {
-		rooms = append(rooms, snapshot.Room(candidate.Task.Slot))
+		home, bound := service.Home(candidate.Task.Slot)
+		if !bound {
+			return snapshot.Rooms()
+		}
+		rooms = append(rooms, snapshot.Room(home))
 	}
 	return slices.Values(rooms)
 }

@@ -48,6 +48,7 @@ func worldIn(t fataler, dir string) *world {
 	w.must(errors.Join(program.NoteSources(), os.Mkdir(w.path("home"), 0o700), os.Mkdir(w.path("tmp"), 0o700)))
 	w.env = []string{
 		"PATH=" + filepath.Dir(binary) + ":" + os.Getenv("PATH"), "HOME=" + w.path("home"), "TMPDIR=" + w.path("tmp"),
+		"TROUPE_DOCKER_HOST=off",
 		"TROUPE_CONFIG=" + w.path("data/admin.yaml"), "GORACE=atexit_sleep_ms=0 halt_on_error=1 " + os.Getenv("GORACE"),
 	}
 	return w

@@ -23,9 +23,10 @@ import (
 
 // fake is an engine whose containers do only what a test says.
 type fake struct {
-	t      *testing.T
-	socket string
-	server *http.Server
+	t        *testing.T
+	socket   string
+	server   *http.Server
+	listener net.Listener
 
 	sync.Mutex
 	changed    *sync.Cond
@@ -48,6 +49,7 @@ type container struct {
 	files    map[string]string
 	pieces   []piece
 	signals  []string
+	awaited  bool
 }
 
 type piece struct {
@@ -80,11 +82,12 @@ func (f *fake) up() {
 	if err != nil {
 		f.t.Fatal(err)
 	}
-	f.server = &http.Server{Handler: f.routes()}
+	f.listener, f.server = listener, &http.Server{Handler: f.routes()}
 	go f.server.Serve(listener) //nolint:errcheck // It ends when it is closed.
 }
 
 func (f *fake) down() {
+	f.listener.Close()
 	f.server.Close()
 	f.do(func() {})
 }
@@ -260,7 +263,7 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 		f.onStart(c, w)
 	}))
 	handle("POST /containers/{id}/wait", f.on(func(c *container, w http.ResponseWriter, r *http.Request) {
-		for f.await(c, w, r) {
+		for c.awaited = true; f.await(c, w, r); {
 			continue
 		}
 	}))

@@ -174,6 +174,7 @@ func TestAnEngineThatStartsLateOrRestarts(t *testing.T) {
 	task.becomes(running, "")
 	r.must(r.Probe(t.Context()))
 
+	r.await("the driver to wait for the end", func() bool { return r.engine.containers["id1"].awaited })
 	r.engine.down()
 	r.engine.only(func(c *container) { c.exit(0) })
 	r.engine.up()

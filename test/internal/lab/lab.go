@@ -44,7 +44,7 @@ func New(t *testing.T) *Lab {
 	// It is short, as the paths of sockets must be.
 	l.Dir = filepath.Join(os.Getenv(rootVariable), fmt.Sprint(l.number))
 	l.Must(errors.Join(os.Mkdir(l.Dir, 0o755), os.Mkdir(l.Path("home"), 0o700), os.Mkdir(l.Path("tmp"), 0o700)))
-	l.Env = []string{"PATH=" + filepath.Dir(Binary()) + ":" + os.Getenv("PATH"), "HOME=" + l.Path("home"), "TMPDIR=" + l.Path("tmp")}
+	l.Env = []string{"PATH=" + filepath.Dir(Binary()) + ":" + os.Getenv("PATH"), "HOME=" + l.Path("home"), "TMPDIR=" + l.Path("tmp"), "TROUPE_DOCKER_HOST=off"}
 	t.Cleanup(l.close)
 	l.feed(fmt.Sprintf("link add %[1]s type bridge\naddress add %s/24 dev %[1]s\nlink set %[1]s up\n", l.bridge(), l.Address()), "ip", "-batch", "-")
 	return l
