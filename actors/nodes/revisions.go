@@ -8,8 +8,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// maxEncodedBytes bounds the cache, which starts again when it is full.
-const maxEncodedBytes = 8 << 20
+// These bound the cache, which starts again when it is full. Until then it keeps the revisions of removed
+// services alive, and each of those is many times its encoded size.
+const maxEncodedBytes, maxEncoded = 8 << 20, 1024
 
 // encodedRevisions keeps revisions as they are in a frame. One goes to every node with a task of its
 // service, and encoding it each time would cost more than encoding the task.
@@ -31,7 +32,7 @@ func (e *encodedRevisions) inline(frame *messages.Assignments) {
 			// The link will say so.
 			return
 		}
-		if e.bytes += len(field); e.fields == nil || e.bytes > maxEncodedBytes {
+		if e.bytes += len(field); e.fields == nil || e.bytes > maxEncodedBytes || len(e.fields) == maxEncoded {
 			e.fields, e.bytes = make(map[*messages.Revision][]byte), len(field)
 		}
 		fields[i], e.fields[revision] = field, field
