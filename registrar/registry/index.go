@@ -69,16 +69,20 @@ type ordering[K any, V comparable] struct {
 	hint *btree.PathHint
 }
 
-func numbered[V comparable]() index[key, V] {
+// numbered and named suit any value, and pointers best.
+func numbered[V comparable]() index[key, V] { return boxed[key, V]{denseNumbered[any]()} }
+
+func named[V comparable]() index[name, V] {
+	return boxed[name, V]{newIndex(scatteredDegree, func(a, b row[name, any]) bool { return a.key.less(b.key) })}
+}
+
+// These keep values in the tree itself, which is smaller and quicker, and has it compiled once more.
+func denseNumbered[V comparable]() index[key, V] {
 	return newIndex(degree, func(a, b row[key, V]) bool { return a.key.less(b.key) })
 }
 
 func scattered[V comparable]() index[key, V] {
 	return newIndex(scatteredDegree, func(a, b row[key, V]) bool { return a.key.less(b.key) })
-}
-
-func named[V comparable]() index[name, V] {
-	return newIndex(scatteredDegree, func(a, b row[name, V]) bool { return a.key.less(b.key) })
 }
 
 func newIndex[K any, V comparable](degree int, less func(a, b row[K, V]) bool) index[K, V] {
