@@ -1213,7 +1213,7 @@ var File_troupe_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/cluster.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/objects.proto\"R\n" +
+	"\x17troupe/v1/cluster.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13troupe/v1/api.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"R\n" +
 	"\x12ListServersRequest\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\x12&\n" +
 	"\x05watch\x18\x02 \x01(\v2\x10.troupe.v1.WatchR\x05watch\"`\n" +
@@ -1298,7 +1298,7 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x0fNODE_VERB_DRAIN\x10\x01\x12\x14\n" +
 	"\x10NODE_VERB_RESUME\x10\x02\x12\x13\n" +
 	"\x0fNODE_VERB_LABEL\x10\x03\x12\x14\n" +
-	"\x10NODE_VERB_REMOVE\x10\x042\xc1\x05\n" +
+	"\x10NODE_VERB_REMOVE\x10\x042\xb5\b\n" +
 	"\x0eClusterService\x12L\n" +
 	"\vListServers\x12\x1d.troupe.v1.ListServersRequest\x1a\x1e.troupe.v1.ListServersResponse\x12O\n" +
 	"\fRemoveServer\x12\x1e.troupe.v1.RemoveServerRequest\x1a\x1f.troupe.v1.RemoveServerResponse\x12I\n" +
@@ -1310,7 +1310,12 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\vRevokeToken\x12\x1d.troupe.v1.RevokeTokenRequest\x1a\x1e.troupe.v1.RevokeTokenResponse\x12L\n" +
 	"\vListVolumes\x12\x1d.troupe.v1.ListVolumesRequest\x1a\x1e.troupe.v1.ListVolumesResponse\x12O\n" +
 	"\fForgetVolume\x12\x1e.troupe.v1.ForgetVolumeRequest\x1a\x1f.troupe.v1.ForgetVolumeResponse\x12?\n" +
-	"\x06Backup\x12\x18.troupe.v1.BackupRequest\x1a\x19.troupe.v1.BackupResponse0\x01B*Z(github.com/troupe/troupe/messagesb\x06proto3"
+	"\x06Backup\x12\x18.troupe.v1.BackupRequest\x1a\x19.troupe.v1.BackupResponse0\x01\x12F\n" +
+	"\tSetSecret\x12\x1b.troupe.v1.SetSecretRequest\x1a\x1c.troupe.v1.SetSecretResponse\x12L\n" +
+	"\vListSecrets\x12\x1d.troupe.v1.ListSecretsRequest\x1a\x1e.troupe.v1.ListSecretsResponse\x12O\n" +
+	"\fRemoveSecret\x12\x1e.troupe.v1.RemoveSecretRequest\x1a\x1f.troupe.v1.RemoveSecretResponse\x12F\n" +
+	"\tStartExec\x12\x1b.troupe.v1.StartExecRequest\x1a\x1c.troupe.v1.StartExecResponse\x12C\n" +
+	"\bStepExec\x12\x1a.troupe.v1.StepExecRequest\x1a\x1b.troupe.v1.StepExecResponseB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_cluster_proto_rawDescOnce sync.Once
@@ -1357,6 +1362,16 @@ var file_troupe_v1_cluster_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
 	(*Volume)(nil),                // 28: troupe.v1.Volume
 	(NodeState)(0),                // 29: troupe.v1.NodeState
+	(*SetSecretRequest)(nil),      // 30: troupe.v1.SetSecretRequest
+	(*ListSecretsRequest)(nil),    // 31: troupe.v1.ListSecretsRequest
+	(*RemoveSecretRequest)(nil),   // 32: troupe.v1.RemoveSecretRequest
+	(*StartExecRequest)(nil),      // 33: troupe.v1.StartExecRequest
+	(*StepExecRequest)(nil),       // 34: troupe.v1.StepExecRequest
+	(*SetSecretResponse)(nil),     // 35: troupe.v1.SetSecretResponse
+	(*ListSecretsResponse)(nil),   // 36: troupe.v1.ListSecretsResponse
+	(*RemoveSecretResponse)(nil),  // 37: troupe.v1.RemoveSecretResponse
+	(*StartExecResponse)(nil),     // 38: troupe.v1.StartExecResponse
+	(*StepExecResponse)(nil),      // 39: troupe.v1.StepExecResponse
 }
 var file_troupe_v1_cluster_proto_depIdxs = []int32{
 	23, // 0: troupe.v1.ListServersRequest.watch:type_name -> troupe.v1.Watch
@@ -1384,17 +1399,27 @@ var file_troupe_v1_cluster_proto_depIdxs = []int32{
 	17, // 22: troupe.v1.ClusterService.ListVolumes:input_type -> troupe.v1.ListVolumesRequest
 	20, // 23: troupe.v1.ClusterService.ForgetVolume:input_type -> troupe.v1.ForgetVolumeRequest
 	15, // 24: troupe.v1.ClusterService.Backup:input_type -> troupe.v1.BackupRequest
-	2,  // 25: troupe.v1.ClusterService.ListServers:output_type -> troupe.v1.ListServersResponse
-	5,  // 26: troupe.v1.ClusterService.RemoveServer:output_type -> troupe.v1.RemoveServerResponse
-	7,  // 27: troupe.v1.ClusterService.ChangeNode:output_type -> troupe.v1.ChangeNodeResponse
-	9,  // 28: troupe.v1.ClusterService.CreateToken:output_type -> troupe.v1.CreateTokenResponse
-	11, // 29: troupe.v1.ClusterService.ListTokens:output_type -> troupe.v1.ListTokensResponse
-	14, // 30: troupe.v1.ClusterService.RevokeToken:output_type -> troupe.v1.RevokeTokenResponse
-	18, // 31: troupe.v1.ClusterService.ListVolumes:output_type -> troupe.v1.ListVolumesResponse
-	21, // 32: troupe.v1.ClusterService.ForgetVolume:output_type -> troupe.v1.ForgetVolumeResponse
-	16, // 33: troupe.v1.ClusterService.Backup:output_type -> troupe.v1.BackupResponse
-	25, // [25:34] is the sub-list for method output_type
-	16, // [16:25] is the sub-list for method input_type
+	30, // 25: troupe.v1.ClusterService.SetSecret:input_type -> troupe.v1.SetSecretRequest
+	31, // 26: troupe.v1.ClusterService.ListSecrets:input_type -> troupe.v1.ListSecretsRequest
+	32, // 27: troupe.v1.ClusterService.RemoveSecret:input_type -> troupe.v1.RemoveSecretRequest
+	33, // 28: troupe.v1.ClusterService.StartExec:input_type -> troupe.v1.StartExecRequest
+	34, // 29: troupe.v1.ClusterService.StepExec:input_type -> troupe.v1.StepExecRequest
+	2,  // 30: troupe.v1.ClusterService.ListServers:output_type -> troupe.v1.ListServersResponse
+	5,  // 31: troupe.v1.ClusterService.RemoveServer:output_type -> troupe.v1.RemoveServerResponse
+	7,  // 32: troupe.v1.ClusterService.ChangeNode:output_type -> troupe.v1.ChangeNodeResponse
+	9,  // 33: troupe.v1.ClusterService.CreateToken:output_type -> troupe.v1.CreateTokenResponse
+	11, // 34: troupe.v1.ClusterService.ListTokens:output_type -> troupe.v1.ListTokensResponse
+	14, // 35: troupe.v1.ClusterService.RevokeToken:output_type -> troupe.v1.RevokeTokenResponse
+	18, // 36: troupe.v1.ClusterService.ListVolumes:output_type -> troupe.v1.ListVolumesResponse
+	21, // 37: troupe.v1.ClusterService.ForgetVolume:output_type -> troupe.v1.ForgetVolumeResponse
+	16, // 38: troupe.v1.ClusterService.Backup:output_type -> troupe.v1.BackupResponse
+	35, // 39: troupe.v1.ClusterService.SetSecret:output_type -> troupe.v1.SetSecretResponse
+	36, // 40: troupe.v1.ClusterService.ListSecrets:output_type -> troupe.v1.ListSecretsResponse
+	37, // 41: troupe.v1.ClusterService.RemoveSecret:output_type -> troupe.v1.RemoveSecretResponse
+	38, // 42: troupe.v1.ClusterService.StartExec:output_type -> troupe.v1.StartExecResponse
+	39, // 43: troupe.v1.ClusterService.StepExec:output_type -> troupe.v1.StepExecResponse
+	30, // [30:44] is the sub-list for method output_type
+	16, // [16:30] is the sub-list for method input_type
 	16, // [16:16] is the sub-list for extension type_name
 	16, // [16:16] is the sub-list for extension extendee
 	0,  // [0:16] is the sub-list for field type_name
@@ -1406,7 +1431,9 @@ func file_troupe_v1_cluster_proto_init() {
 		return
 	}
 	file_troupe_v1_api_proto_init()
+	file_troupe_v1_exec_proto_init()
 	file_troupe_v1_objects_proto_init()
+	file_troupe_v1_secrets_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

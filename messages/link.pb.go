@@ -86,6 +86,7 @@ type AgentFrame struct {
 	//	*AgentFrame_Rerouted
 	//	*AgentFrame_Departure
 	//	*AgentFrame_Drivers
+	//	*AgentFrame_Exec
 	Kind          isAgentFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -209,6 +210,15 @@ func (x *AgentFrame) GetDrivers() *Drivers {
 	return nil
 }
 
+func (x *AgentFrame) GetExec() *ExecAnswer {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Exec); ok {
+			return x.Exec
+		}
+	}
+	return nil
+}
+
 type isAgentFrame_Kind interface {
 	isAgentFrame_Kind()
 }
@@ -249,6 +259,10 @@ type AgentFrame_Drivers struct {
 	Drivers *Drivers `protobuf:"bytes,15,opt,name=drivers,proto3,oneof"`
 }
 
+type AgentFrame_Exec struct {
+	Exec *ExecAnswer `protobuf:"bytes,120,opt,name=exec,proto3,oneof"`
+}
+
 func (*AgentFrame_Hello) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Heartbeat) isAgentFrame_Kind() {}
@@ -267,6 +281,8 @@ func (*AgentFrame_Departure) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Drivers) isAgentFrame_Kind() {}
 
+func (*AgentFrame_Exec) isAgentFrame_Kind() {}
+
 // ServerFrame is anything that a server may send to an agent.
 type ServerFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -281,6 +297,7 @@ type ServerFrame struct {
 	//	*ServerFrame_Lease
 	//	*ServerFrame_Routes
 	//	*ServerFrame_Departure
+	//	*ServerFrame_Exec
 	Kind          isServerFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -404,6 +421,15 @@ func (x *ServerFrame) GetDeparture() *Departure {
 	return nil
 }
 
+func (x *ServerFrame) GetExec() *ExecCall {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerFrame_Exec); ok {
+			return x.Exec
+		}
+	}
+	return nil
+}
+
 type isServerFrame_Kind interface {
 	isServerFrame_Kind()
 }
@@ -445,6 +471,10 @@ type ServerFrame_Departure struct {
 	Departure *Departure `protobuf:"bytes,41,opt,name=departure,proto3,oneof"`
 }
 
+type ServerFrame_Exec struct {
+	Exec *ExecCall `protobuf:"bytes,70,opt,name=exec,proto3,oneof"`
+}
+
 func (*ServerFrame_Welcome) isServerFrame_Kind() {}
 
 func (*ServerFrame_Refused) isServerFrame_Kind() {}
@@ -462,6 +492,8 @@ func (*ServerFrame_Lease) isServerFrame_Kind() {}
 func (*ServerFrame_Routes) isServerFrame_Kind() {}
 
 func (*ServerFrame_Departure) isServerFrame_Kind() {}
+
+func (*ServerFrame_Exec) isServerFrame_Kind() {}
 
 // Hello opens a link.
 type Hello struct {
@@ -904,7 +936,9 @@ type Assignments struct {
 	// Tasks whose end is stored, and whose logs are to be kept.
 	Ended []*TaskRef `protobuf:"bytes,5,rep,name=ended,proto3" json:"ended,omitempty"`
 	// Tasks that have left the history.
-	Pruned        []*TaskRef `protobuf:"bytes,6,rep,name=pruned,proto3" json:"pruned,omitempty"`
+	Pruned []*TaskRef `protobuf:"bytes,6,rep,name=pruned,proto3" json:"pruned,omitempty"`
+	// The secrets that the revisions name. An agent keeps them in memory alone.
+	Secrets       []*SecretValue `protobuf:"bytes,70,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -977,6 +1011,13 @@ func (x *Assignments) GetEnded() []*TaskRef {
 func (x *Assignments) GetPruned() []*TaskRef {
 	if x != nil {
 		return x.Pruned
+	}
+	return nil
+}
+
+func (x *Assignments) GetSecrets() []*SecretValue {
+	if x != nil {
+		return x.Secrets
 	}
 	return nil
 }
@@ -1158,7 +1199,9 @@ type Assign struct {
 	// The instance of the driver that may start the task. If empty, it may only be adopted.
 	Instance string `protobuf:"bytes,3,opt,name=instance,proto3" json:"instance,omitempty"`
 	// The task is to stop because its agent was interrupted, which no server knows.
-	Interrupted   bool `protobuf:"varint,10,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	Interrupted bool `protobuf:"varint,10,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	// By name. It has all that the revision names if it names an instance.
+	Secrets       map[string][]byte `protobuf:"bytes,70,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1221,6 +1264,13 @@ func (x *Assign) GetInterrupted() bool {
 	return false
 }
 
+func (x *Assign) GetSecrets() map[string][]byte {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
 // Interrupt asks an agent to stop every task and start no more. It is sent back once their ends are
 // in the journal.
 type Interrupt struct {
@@ -1271,7 +1321,7 @@ var File_troupe_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_link_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\xdd\x03\n" +
+	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/spec.proto\"\x8a\x04\n" +
 	"\n" +
 	"AgentFrame\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.troupe.v1.HelloH\x00R\x05hello\x124\n" +
@@ -1284,8 +1334,9 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"forwarding\x121\n" +
 	"\brerouted\x18\r \x01(\v2\x13.troupe.v1.ReroutedH\x00R\brerouted\x124\n" +
 	"\tdeparture\x18\x0e \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdeparture\x12.\n" +
-	"\adrivers\x18\x0f \x01(\v2\x12.troupe.v1.DriversH\x00R\adriversB\x06\n" +
-	"\x04kindJ\x04\b\x10\x10d\"\xe4\x03\n" +
+	"\adrivers\x18\x0f \x01(\v2\x12.troupe.v1.DriversH\x00R\adrivers\x12+\n" +
+	"\x04exec\x18x \x01(\v2\x15.troupe.v1.ExecAnswerH\x00R\x04execB\x06\n" +
+	"\x04kindJ\x04\b\x10\x10d\"\x8f\x04\n" +
 	"\vServerFrame\x12.\n" +
 	"\awelcome\x18\x10 \x01(\v2\x12.troupe.v1.WelcomeH\x00R\awelcome\x12.\n" +
 	"\arefused\x18\x11 \x01(\v2\x12.troupe.v1.FailureH\x00R\arefused\x124\n" +
@@ -1296,7 +1347,8 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\tdirectory\x18\x15 \x01(\v2\x14.troupe.v1.DirectoryH\x00R\tdirectory\x12(\n" +
 	"\x05lease\x18\x16 \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05lease\x12+\n" +
 	"\x06routes\x18( \x01(\v2\x11.troupe.v1.RoutesH\x00R\x06routes\x124\n" +
-	"\tdeparture\x18) \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdepartureB\x06\n" +
+	"\tdeparture\x18) \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdeparture\x12)\n" +
+	"\x04exec\x18F \x01(\v2\x13.troupe.v1.ExecCallH\x00R\x04execB\x06\n" +
 	"\x04kind\"\xf3\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12/\n" +
@@ -1330,14 +1382,15 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\x05nanos\x18\x02 \x01(\x03R\x05nanos\"\v\n" +
 	"\tHeartbeat\"=\n" +
 	"\bStatuses\x121\n" +
-	"\bstatuses\x18\x01 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\"\xe1\x01\n" +
+	"\bstatuses\x18\x01 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\"\x93\x02\n" +
 	"\vAssignments\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\x04R\x02to\x12%\n" +
 	"\x05tasks\x18\x03 \x03(\v2\x0f.troupe.v1.TaskR\x05tasks\x121\n" +
 	"\trevisions\x18\x04 \x03(\v2\x13.troupe.v1.RevisionR\trevisions\x12(\n" +
 	"\x05ended\x18\x05 \x03(\v2\x12.troupe.v1.TaskRefR\x05ended\x12*\n" +
-	"\x06pruned\x18\x06 \x03(\v2\x12.troupe.v1.TaskRefR\x06pruned\"\x80\x01\n" +
+	"\x06pruned\x18\x06 \x03(\v2\x12.troupe.v1.TaskRefR\x06pruned\x120\n" +
+	"\asecrets\x18F \x03(\v2\x16.troupe.v1.SecretValueR\asecrets\"\x80\x01\n" +
 	"\n" +
 	"LogRequest\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\x04R\x06stream\x12)\n" +
@@ -1349,13 +1402,17 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\afailure\x18\x03 \x01(\v2\x12.troupe.v1.FailureR\afailure\"$\n" +
 	"\n" +
 	"Disconnect\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\"\x9c\x01\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\"\x92\x02\n" +
 	"\x06Assign\x12#\n" +
 	"\x04task\x18\x01 \x01(\v2\x0f.troupe.v1.TaskR\x04task\x12/\n" +
 	"\brevision\x18\x02 \x01(\v2\x13.troupe.v1.RevisionR\brevision\x12\x1a\n" +
 	"\binstance\x18\x03 \x01(\tR\binstance\x12 \n" +
 	"\vinterrupted\x18\n" +
-	" \x01(\bR\vinterrupted\"#\n" +
+	" \x01(\bR\vinterrupted\x128\n" +
+	"\asecrets\x18F \x03(\v2\x1e.troupe.v1.Assign.SecretsEntryR\asecrets\x1a:\n" +
+	"\fSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"#\n" +
 	"\tInterrupt\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason*X\n" +
 	"\n" +
@@ -1377,7 +1434,7 @@ func file_troupe_v1_link_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_troupe_v1_link_proto_goTypes = []any{
 	(LogControl)(0),     // 0: troupe.v1.LogControl
 	(*AgentFrame)(nil),  // 1: troupe.v1.AgentFrame
@@ -1396,20 +1453,24 @@ var file_troupe_v1_link_proto_goTypes = []any{
 	(*Assign)(nil),      // 14: troupe.v1.Assign
 	(*Interrupt)(nil),   // 15: troupe.v1.Interrupt
 	nil,                 // 16: troupe.v1.Hello.LabelsEntry
-	(*Forwarding)(nil),  // 17: troupe.v1.Forwarding
-	(*Rerouted)(nil),    // 18: troupe.v1.Rerouted
-	(*Departure)(nil),   // 19: troupe.v1.Departure
-	(*Failure)(nil),     // 20: troupe.v1.Failure
-	(*Routes)(nil),      // 21: troupe.v1.Routes
-	(*Identity)(nil),    // 22: troupe.v1.Identity
-	(*Resources)(nil),   // 23: troupe.v1.Resources
-	(*DriverState)(nil), // 24: troupe.v1.DriverState
-	(*TaskStatus)(nil),  // 25: troupe.v1.TaskStatus
-	(*Task)(nil),        // 26: troupe.v1.Task
-	(*Revision)(nil),    // 27: troupe.v1.Revision
-	(*TaskRef)(nil),     // 28: troupe.v1.TaskRef
-	(*LogQuery)(nil),    // 29: troupe.v1.LogQuery
-	(*LogBatch)(nil),    // 30: troupe.v1.LogBatch
+	nil,                 // 17: troupe.v1.Assign.SecretsEntry
+	(*Forwarding)(nil),  // 18: troupe.v1.Forwarding
+	(*Rerouted)(nil),    // 19: troupe.v1.Rerouted
+	(*Departure)(nil),   // 20: troupe.v1.Departure
+	(*ExecAnswer)(nil),  // 21: troupe.v1.ExecAnswer
+	(*Failure)(nil),     // 22: troupe.v1.Failure
+	(*Routes)(nil),      // 23: troupe.v1.Routes
+	(*ExecCall)(nil),    // 24: troupe.v1.ExecCall
+	(*Identity)(nil),    // 25: troupe.v1.Identity
+	(*Resources)(nil),   // 26: troupe.v1.Resources
+	(*DriverState)(nil), // 27: troupe.v1.DriverState
+	(*TaskStatus)(nil),  // 28: troupe.v1.TaskStatus
+	(*Task)(nil),        // 29: troupe.v1.Task
+	(*Revision)(nil),    // 30: troupe.v1.Revision
+	(*TaskRef)(nil),     // 31: troupe.v1.TaskRef
+	(*SecretValue)(nil), // 32: troupe.v1.SecretValue
+	(*LogQuery)(nil),    // 33: troupe.v1.LogQuery
+	(*LogBatch)(nil),    // 34: troupe.v1.LogBatch
 }
 var file_troupe_v1_link_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.AgentFrame.hello:type_name -> troupe.v1.Hello
@@ -1417,41 +1478,45 @@ var file_troupe_v1_link_proto_depIdxs = []int32{
 	9,  // 2: troupe.v1.AgentFrame.statuses:type_name -> troupe.v1.Statuses
 	12, // 3: troupe.v1.AgentFrame.log_reply:type_name -> troupe.v1.LogReply
 	7,  // 4: troupe.v1.AgentFrame.lease:type_name -> troupe.v1.Lease
-	17, // 5: troupe.v1.AgentFrame.forwarding:type_name -> troupe.v1.Forwarding
-	18, // 6: troupe.v1.AgentFrame.rerouted:type_name -> troupe.v1.Rerouted
-	19, // 7: troupe.v1.AgentFrame.departure:type_name -> troupe.v1.Departure
+	18, // 5: troupe.v1.AgentFrame.forwarding:type_name -> troupe.v1.Forwarding
+	19, // 6: troupe.v1.AgentFrame.rerouted:type_name -> troupe.v1.Rerouted
+	20, // 7: troupe.v1.AgentFrame.departure:type_name -> troupe.v1.Departure
 	4,  // 8: troupe.v1.AgentFrame.drivers:type_name -> troupe.v1.Drivers
-	5,  // 9: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
-	20, // 10: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
-	8,  // 11: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	10, // 12: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
-	11, // 13: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
-	6,  // 14: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
-	7,  // 15: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
-	21, // 16: troupe.v1.ServerFrame.routes:type_name -> troupe.v1.Routes
-	19, // 17: troupe.v1.ServerFrame.departure:type_name -> troupe.v1.Departure
-	22, // 18: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
-	23, // 19: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
-	16, // 20: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
-	24, // 21: troupe.v1.Hello.drivers:type_name -> troupe.v1.DriverState
-	24, // 22: troupe.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
-	17, // 23: troupe.v1.Welcome.forwarding:type_name -> troupe.v1.Forwarding
-	25, // 24: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
-	26, // 25: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
-	27, // 26: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
-	28, // 27: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
-	28, // 28: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
-	29, // 29: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
-	0,  // 30: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
-	30, // 31: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
-	20, // 32: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
-	26, // 33: troupe.v1.Assign.task:type_name -> troupe.v1.Task
-	27, // 34: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	21, // 9: troupe.v1.AgentFrame.exec:type_name -> troupe.v1.ExecAnswer
+	5,  // 10: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
+	22, // 11: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
+	8,  // 12: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	10, // 13: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
+	11, // 14: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
+	6,  // 15: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
+	7,  // 16: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
+	23, // 17: troupe.v1.ServerFrame.routes:type_name -> troupe.v1.Routes
+	20, // 18: troupe.v1.ServerFrame.departure:type_name -> troupe.v1.Departure
+	24, // 19: troupe.v1.ServerFrame.exec:type_name -> troupe.v1.ExecCall
+	25, // 20: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
+	26, // 21: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
+	16, // 22: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
+	27, // 23: troupe.v1.Hello.drivers:type_name -> troupe.v1.DriverState
+	27, // 24: troupe.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
+	18, // 25: troupe.v1.Welcome.forwarding:type_name -> troupe.v1.Forwarding
+	28, // 26: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
+	29, // 27: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
+	30, // 28: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
+	31, // 29: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
+	31, // 30: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
+	32, // 31: troupe.v1.Assignments.secrets:type_name -> troupe.v1.SecretValue
+	33, // 32: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
+	0,  // 33: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
+	34, // 34: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
+	22, // 35: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
+	29, // 36: troupe.v1.Assign.task:type_name -> troupe.v1.Task
+	30, // 37: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
+	17, // 38: troupe.v1.Assign.secrets:type_name -> troupe.v1.Assign.SecretsEntry
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_link_proto_init() }
@@ -1459,10 +1524,12 @@ func file_troupe_v1_link_proto_init() {
 	if File_troupe_v1_link_proto != nil {
 		return
 	}
+	file_troupe_v1_exec_proto_init()
 	file_troupe_v1_failure_proto_init()
 	file_troupe_v1_logs_proto_init()
 	file_troupe_v1_objects_proto_init()
 	file_troupe_v1_routes_proto_init()
+	file_troupe_v1_secrets_proto_init()
 	file_troupe_v1_spec_proto_init()
 	file_troupe_v1_link_proto_msgTypes[0].OneofWrappers = []any{
 		(*AgentFrame_Hello)(nil),
@@ -1474,6 +1541,7 @@ func file_troupe_v1_link_proto_init() {
 		(*AgentFrame_Rerouted)(nil),
 		(*AgentFrame_Departure)(nil),
 		(*AgentFrame_Drivers)(nil),
+		(*AgentFrame_Exec)(nil),
 	}
 	file_troupe_v1_link_proto_msgTypes[1].OneofWrappers = []any{
 		(*ServerFrame_Welcome)(nil),
@@ -1485,6 +1553,7 @@ func file_troupe_v1_link_proto_init() {
 		(*ServerFrame_Lease)(nil),
 		(*ServerFrame_Routes)(nil),
 		(*ServerFrame_Departure)(nil),
+		(*ServerFrame_Exec)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1492,7 +1561,7 @@ func file_troupe_v1_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_link_proto_rawDesc), len(file_troupe_v1_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

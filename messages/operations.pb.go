@@ -53,6 +53,9 @@ type Operation struct {
 	//	*Operation_SetForwarding
 	//	*Operation_SetDrivers
 	//	*Operation_ForgetVolume
+	//	*Operation_PutSecret
+	//	*Operation_RemoveSecret
+	//	*Operation_RecordExec
 	Kind          isOperation_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -318,6 +321,33 @@ func (x *Operation) GetForgetVolume() *ForgetVolumeRequest {
 	return nil
 }
 
+func (x *Operation) GetPutSecret() *PutSecret {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_PutSecret); ok {
+			return x.PutSecret
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetRemoveSecret() *RemoveSecretRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_RemoveSecret); ok {
+			return x.RemoveSecret
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetRecordExec() *RecordExec {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_RecordExec); ok {
+			return x.RecordExec
+		}
+	}
+	return nil
+}
+
 type isOperation_Kind interface {
 	isOperation_Kind()
 }
@@ -423,6 +453,18 @@ type Operation_ForgetVolume struct {
 	ForgetVolume *ForgetVolumeRequest `protobuf:"bytes,51,opt,name=forget_volume,json=forgetVolume,proto3,oneof"`
 }
 
+type Operation_PutSecret struct {
+	PutSecret *PutSecret `protobuf:"bytes,70,opt,name=put_secret,json=putSecret,proto3,oneof"`
+}
+
+type Operation_RemoveSecret struct {
+	RemoveSecret *RemoveSecretRequest `protobuf:"bytes,71,opt,name=remove_secret,json=removeSecret,proto3,oneof"`
+}
+
+type Operation_RecordExec struct {
+	RecordExec *RecordExec `protobuf:"bytes,72,opt,name=record_exec,json=recordExec,proto3,oneof"`
+}
+
 func (*Operation_Apply) isOperation_Kind() {}
 
 func (*Operation_Act) isOperation_Kind() {}
@@ -470,6 +512,12 @@ func (*Operation_SetForwarding) isOperation_Kind() {}
 func (*Operation_SetDrivers) isOperation_Kind() {}
 
 func (*Operation_ForgetVolume) isOperation_Kind() {}
+
+func (*Operation_PutSecret) isOperation_Kind() {}
+
+func (*Operation_RemoveSecret) isOperation_Kind() {}
+
+func (*Operation_RecordExec) isOperation_Kind() {}
 
 // Outcome answers an Operation, once what it rests on is durable.
 type Outcome struct {
@@ -1534,8 +1582,7 @@ var File_troupe_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x15troupe/v1/store.proto\"\xf1\n" +
-	"\n" +
+	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x15troupe/v1/store.proto\"\xa9\f\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1565,7 +1612,12 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\x0eset_forwarding\x18) \x01(\v2\x18.troupe.v1.SetForwardingH\x00R\rsetForwarding\x128\n" +
 	"\vset_drivers\x182 \x01(\v2\x15.troupe.v1.SetDriversH\x00R\n" +
 	"setDrivers\x12E\n" +
-	"\rforget_volume\x183 \x01(\v2\x1e.troupe.v1.ForgetVolumeRequestH\x00R\fforgetVolumeB\x06\n" +
+	"\rforget_volume\x183 \x01(\v2\x1e.troupe.v1.ForgetVolumeRequestH\x00R\fforgetVolume\x125\n" +
+	"\n" +
+	"put_secret\x18F \x01(\v2\x14.troupe.v1.PutSecretH\x00R\tputSecret\x12E\n" +
+	"\rremove_secret\x18G \x01(\v2\x1e.troupe.v1.RemoveSecretRequestH\x00R\fremoveSecret\x128\n" +
+	"\vrecord_exec\x18H \x01(\v2\x15.troupe.v1.RecordExecH\x00R\n" +
+	"recordExecB\x06\n" +
 	"\x04kind\"\xca\x01\n" +
 	"\aOutcome\x12,\n" +
 	"\afailure\x18\x01 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12\x18\n" +
@@ -1691,19 +1743,22 @@ var file_troupe_v1_operations_proto_goTypes = []any{
 	(*Publish)(nil),             // 25: troupe.v1.Publish
 	(*SetForwarding)(nil),       // 26: troupe.v1.SetForwarding
 	(*ForgetVolumeRequest)(nil), // 27: troupe.v1.ForgetVolumeRequest
-	(*Failure)(nil),             // 28: troupe.v1.Failure
-	(*Change)(nil),              // 29: troupe.v1.Change
-	(*TaskRef)(nil),             // 30: troupe.v1.TaskRef
-	(*Halt)(nil),                // 31: troupe.v1.Halt
-	(*DriverState)(nil),         // 32: troupe.v1.DriverState
-	(*Grant)(nil),               // 33: troupe.v1.Grant
-	(*DeviceGrant)(nil),         // 34: troupe.v1.DeviceGrant
-	(*TaskStatus)(nil),          // 35: troupe.v1.TaskStatus
-	(*Entry)(nil),               // 36: troupe.v1.Entry
-	(*Identity)(nil),            // 37: troupe.v1.Identity
-	(*Run)(nil),                 // 38: troupe.v1.Run
-	(*Revision)(nil),            // 39: troupe.v1.Revision
-	(*Effects)(nil),             // 40: troupe.v1.Effects
+	(*PutSecret)(nil),           // 28: troupe.v1.PutSecret
+	(*RemoveSecretRequest)(nil), // 29: troupe.v1.RemoveSecretRequest
+	(*RecordExec)(nil),          // 30: troupe.v1.RecordExec
+	(*Failure)(nil),             // 31: troupe.v1.Failure
+	(*Change)(nil),              // 32: troupe.v1.Change
+	(*TaskRef)(nil),             // 33: troupe.v1.TaskRef
+	(*Halt)(nil),                // 34: troupe.v1.Halt
+	(*DriverState)(nil),         // 35: troupe.v1.DriverState
+	(*Grant)(nil),               // 36: troupe.v1.Grant
+	(*DeviceGrant)(nil),         // 37: troupe.v1.DeviceGrant
+	(*TaskStatus)(nil),          // 38: troupe.v1.TaskStatus
+	(*Entry)(nil),               // 39: troupe.v1.Entry
+	(*Identity)(nil),            // 40: troupe.v1.Identity
+	(*Run)(nil),                 // 41: troupe.v1.Run
+	(*Revision)(nil),            // 42: troupe.v1.Revision
+	(*Effects)(nil),             // 43: troupe.v1.Effects
 }
 var file_troupe_v1_operations_proto_depIdxs = []int32{
 	16, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
@@ -1728,40 +1783,43 @@ var file_troupe_v1_operations_proto_depIdxs = []int32{
 	26, // 19: troupe.v1.Operation.set_forwarding:type_name -> troupe.v1.SetForwarding
 	4,  // 20: troupe.v1.Operation.set_drivers:type_name -> troupe.v1.SetDrivers
 	27, // 21: troupe.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
-	28, // 22: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
-	29, // 23: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
-	9,  // 24: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
-	30, // 25: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	31, // 26: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
-	30, // 27: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
-	30, // 28: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	30, // 29: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
-	30, // 30: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
-	31, // 31: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
-	31, // 32: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
-	31, // 33: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
-	30, // 34: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
-	30, // 35: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
-	32, // 36: troupe.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
-	8,  // 37: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
-	7,  // 38: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
-	8,  // 39: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
-	33, // 40: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
-	30, // 41: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
-	34, // 42: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
-	28, // 43: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	35, // 44: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	36, // 45: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	37, // 46: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
-	38, // 47: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
-	39, // 48: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	40, // 49: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	28, // 50: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	28, // 22: troupe.v1.Operation.put_secret:type_name -> troupe.v1.PutSecret
+	29, // 23: troupe.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
+	30, // 24: troupe.v1.Operation.record_exec:type_name -> troupe.v1.RecordExec
+	31, // 25: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
+	32, // 26: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
+	9,  // 27: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
+	33, // 28: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
+	34, // 29: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
+	33, // 30: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
+	33, // 31: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
+	33, // 32: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
+	33, // 33: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
+	34, // 34: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
+	34, // 35: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
+	34, // 36: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
+	33, // 37: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
+	33, // 38: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
+	35, // 39: troupe.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
+	8,  // 40: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
+	7,  // 41: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
+	8,  // 42: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
+	36, // 43: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
+	33, // 44: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
+	37, // 45: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
+	31, // 46: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	38, // 47: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	39, // 48: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	40, // 49: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
+	41, // 50: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
+	42, // 51: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	43, // 52: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	31, // 53: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	54, // [54:54] is the sub-list for method output_type
+	54, // [54:54] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }
@@ -1771,9 +1829,11 @@ func file_troupe_v1_operations_proto_init() {
 	}
 	file_troupe_v1_api_proto_init()
 	file_troupe_v1_cluster_proto_init()
+	file_troupe_v1_exec_proto_init()
 	file_troupe_v1_failure_proto_init()
 	file_troupe_v1_objects_proto_init()
 	file_troupe_v1_routes_proto_init()
+	file_troupe_v1_secrets_proto_init()
 	file_troupe_v1_store_proto_init()
 	file_troupe_v1_operations_proto_msgTypes[0].OneofWrappers = []any{
 		(*Operation_Apply)(nil),
@@ -1800,6 +1860,9 @@ func file_troupe_v1_operations_proto_init() {
 		(*Operation_SetForwarding)(nil),
 		(*Operation_SetDrivers)(nil),
 		(*Operation_ForgetVolume)(nil),
+		(*Operation_PutSecret)(nil),
+		(*Operation_RemoveSecret)(nil),
+		(*Operation_RecordExec)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

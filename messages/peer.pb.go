@@ -44,6 +44,10 @@ type FollowerFrame struct {
 	//	*FollowerFrame_RegisterServer
 	//	*FollowerFrame_RemoveServer
 	//	*FollowerFrame_ForgetVolume
+	//	*FollowerFrame_SetSecret
+	//	*FollowerFrame_RemoveSecret
+	//	*FollowerFrame_StartExec
+	//	*FollowerFrame_StepExec
 	Kind          isFollowerFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -219,6 +223,42 @@ func (x *FollowerFrame) GetForgetVolume() *ForgetVolumeRequest {
 	return nil
 }
 
+func (x *FollowerFrame) GetSetSecret() *SetSecretRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*FollowerFrame_SetSecret); ok {
+			return x.SetSecret
+		}
+	}
+	return nil
+}
+
+func (x *FollowerFrame) GetRemoveSecret() *RemoveSecretRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*FollowerFrame_RemoveSecret); ok {
+			return x.RemoveSecret
+		}
+	}
+	return nil
+}
+
+func (x *FollowerFrame) GetStartExec() *StartExecRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*FollowerFrame_StartExec); ok {
+			return x.StartExec
+		}
+	}
+	return nil
+}
+
+func (x *FollowerFrame) GetStepExec() *StepExecRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*FollowerFrame_StepExec); ok {
+			return x.StepExec
+		}
+	}
+	return nil
+}
+
 type isFollowerFrame_Kind interface {
 	isFollowerFrame_Kind()
 }
@@ -279,6 +319,22 @@ type FollowerFrame_ForgetVolume struct {
 	ForgetVolume *ForgetVolumeRequest `protobuf:"bytes,100,opt,name=forget_volume,json=forgetVolume,proto3,oneof"`
 }
 
+type FollowerFrame_SetSecret struct {
+	SetSecret *SetSecretRequest `protobuf:"bytes,70,opt,name=set_secret,json=setSecret,proto3,oneof"`
+}
+
+type FollowerFrame_RemoveSecret struct {
+	RemoveSecret *RemoveSecretRequest `protobuf:"bytes,71,opt,name=remove_secret,json=removeSecret,proto3,oneof"`
+}
+
+type FollowerFrame_StartExec struct {
+	StartExec *StartExecRequest `protobuf:"bytes,72,opt,name=start_exec,json=startExec,proto3,oneof"`
+}
+
+type FollowerFrame_StepExec struct {
+	StepExec *StepExecRequest `protobuf:"bytes,73,opt,name=step_exec,json=stepExec,proto3,oneof"`
+}
+
 func (*FollowerFrame_Heartbeat) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_Apply) isFollowerFrame_Kind() {}
@@ -307,6 +363,14 @@ func (*FollowerFrame_RemoveServer) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_ForgetVolume) isFollowerFrame_Kind() {}
 
+func (*FollowerFrame_SetSecret) isFollowerFrame_Kind() {}
+
+func (*FollowerFrame_RemoveSecret) isFollowerFrame_Kind() {}
+
+func (*FollowerFrame_StartExec) isFollowerFrame_Kind() {}
+
+func (*FollowerFrame_StepExec) isFollowerFrame_Kind() {}
+
 // LeaderFrame is anything that the leader may send to a follower: the answer to a call.
 type LeaderFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -328,6 +392,10 @@ type LeaderFrame struct {
 	//	*LeaderFrame_RegisterServer
 	//	*LeaderFrame_RemoveServer
 	//	*LeaderFrame_ForgetVolume
+	//	*LeaderFrame_SetSecret
+	//	*LeaderFrame_RemoveSecret
+	//	*LeaderFrame_StartExec
+	//	*LeaderFrame_StepExec
 	Kind          isLeaderFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -512,6 +580,42 @@ func (x *LeaderFrame) GetForgetVolume() *ForgetVolumeResponse {
 	return nil
 }
 
+func (x *LeaderFrame) GetSetSecret() *SetSecretResponse {
+	if x != nil {
+		if x, ok := x.Kind.(*LeaderFrame_SetSecret); ok {
+			return x.SetSecret
+		}
+	}
+	return nil
+}
+
+func (x *LeaderFrame) GetRemoveSecret() *RemoveSecretResponse {
+	if x != nil {
+		if x, ok := x.Kind.(*LeaderFrame_RemoveSecret); ok {
+			return x.RemoveSecret
+		}
+	}
+	return nil
+}
+
+func (x *LeaderFrame) GetStartExec() *StartExecResponse {
+	if x != nil {
+		if x, ok := x.Kind.(*LeaderFrame_StartExec); ok {
+			return x.StartExec
+		}
+	}
+	return nil
+}
+
+func (x *LeaderFrame) GetStepExec() *StepExecResponse {
+	if x != nil {
+		if x, ok := x.Kind.(*LeaderFrame_StepExec); ok {
+			return x.StepExec
+		}
+	}
+	return nil
+}
+
 type isLeaderFrame_Kind interface {
 	isLeaderFrame_Kind()
 }
@@ -576,6 +680,22 @@ type LeaderFrame_ForgetVolume struct {
 	ForgetVolume *ForgetVolumeResponse `protobuf:"bytes,100,opt,name=forget_volume,json=forgetVolume,proto3,oneof"`
 }
 
+type LeaderFrame_SetSecret struct {
+	SetSecret *SetSecretResponse `protobuf:"bytes,70,opt,name=set_secret,json=setSecret,proto3,oneof"`
+}
+
+type LeaderFrame_RemoveSecret struct {
+	RemoveSecret *RemoveSecretResponse `protobuf:"bytes,71,opt,name=remove_secret,json=removeSecret,proto3,oneof"`
+}
+
+type LeaderFrame_StartExec struct {
+	StartExec *StartExecResponse `protobuf:"bytes,72,opt,name=start_exec,json=startExec,proto3,oneof"`
+}
+
+type LeaderFrame_StepExec struct {
+	StepExec *StepExecResponse `protobuf:"bytes,73,opt,name=step_exec,json=stepExec,proto3,oneof"`
+}
+
 func (*LeaderFrame_Failure) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_Heartbeat) isLeaderFrame_Kind() {}
@@ -606,11 +726,19 @@ func (*LeaderFrame_RemoveServer) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_ForgetVolume) isLeaderFrame_Kind() {}
 
+func (*LeaderFrame_SetSecret) isLeaderFrame_Kind() {}
+
+func (*LeaderFrame_RemoveSecret) isLeaderFrame_Kind() {}
+
+func (*LeaderFrame_StartExec) isLeaderFrame_Kind() {}
+
+func (*LeaderFrame_StepExec) isLeaderFrame_Kind() {}
+
 var File_troupe_v1_peer_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/peer.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x14troupe/v1/link.proto\x1a\x1atroupe/v1/scheduling.proto\"\x8f\a\n" +
+	"\x14troupe/v1/peer.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x14troupe/v1/link.proto\x1a\x1atroupe/v1/scheduling.proto\x1a\x17troupe/v1/secrets.proto\"\x8d\t\n" +
 	"\rFollowerFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x124\n" +
 	"\theartbeat\x18  \x01(\v2\x14.troupe.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
@@ -630,8 +758,14 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"admit_node\x18* \x01(\v2\x1b.troupe.v1.AdmitNodeRequestH\x00R\tadmitNode\x12K\n" +
 	"\x0fregister_server\x18+ \x01(\v2 .troupe.v1.RegisterServerRequestH\x00R\x0eregisterServer\x12E\n" +
 	"\rremove_server\x18, \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x12E\n" +
-	"\rforget_volume\x18d \x01(\v2\x1e.troupe.v1.ForgetVolumeRequestH\x00R\fforgetVolumeB\x06\n" +
-	"\x04kind\"\xc1\a\n" +
+	"\rforget_volume\x18d \x01(\v2\x1e.troupe.v1.ForgetVolumeRequestH\x00R\fforgetVolume\x12<\n" +
+	"\n" +
+	"set_secret\x18F \x01(\v2\x1b.troupe.v1.SetSecretRequestH\x00R\tsetSecret\x12E\n" +
+	"\rremove_secret\x18G \x01(\v2\x1e.troupe.v1.RemoveSecretRequestH\x00R\fremoveSecret\x12<\n" +
+	"\n" +
+	"start_exec\x18H \x01(\v2\x1b.troupe.v1.StartExecRequestH\x00R\tstartExec\x129\n" +
+	"\tstep_exec\x18I \x01(\v2\x1a.troupe.v1.StepExecRequestH\x00R\bstepExecB\x06\n" +
+	"\x04kind\"\xc3\t\n" +
 	"\vLeaderFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x12.\n" +
 	"\afailure\x18\x1f \x01(\v2\x12.troupe.v1.FailureH\x00R\afailure\x124\n" +
@@ -652,7 +786,13 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"admit_node\x18* \x01(\v2\x1c.troupe.v1.AdmitNodeResponseH\x00R\tadmitNode\x12L\n" +
 	"\x0fregister_server\x18+ \x01(\v2!.troupe.v1.RegisterServerResponseH\x00R\x0eregisterServer\x12F\n" +
 	"\rremove_server\x18, \x01(\v2\x1f.troupe.v1.RemoveServerResponseH\x00R\fremoveServer\x12F\n" +
-	"\rforget_volume\x18d \x01(\v2\x1f.troupe.v1.ForgetVolumeResponseH\x00R\fforgetVolumeB\x06\n" +
+	"\rforget_volume\x18d \x01(\v2\x1f.troupe.v1.ForgetVolumeResponseH\x00R\fforgetVolume\x12=\n" +
+	"\n" +
+	"set_secret\x18F \x01(\v2\x1c.troupe.v1.SetSecretResponseH\x00R\tsetSecret\x12F\n" +
+	"\rremove_secret\x18G \x01(\v2\x1f.troupe.v1.RemoveSecretResponseH\x00R\fremoveSecret\x12=\n" +
+	"\n" +
+	"start_exec\x18H \x01(\v2\x1c.troupe.v1.StartExecResponseH\x00R\tstartExec\x12:\n" +
+	"\tstep_exec\x18I \x01(\v2\x1b.troupe.v1.StepExecResponseH\x00R\bstepExecB\x06\n" +
 	"\x04kindB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
@@ -685,19 +825,27 @@ var file_troupe_v1_peer_proto_goTypes = []any{
 	(*RegisterServerRequest)(nil),  // 13: troupe.v1.RegisterServerRequest
 	(*RemoveServerRequest)(nil),    // 14: troupe.v1.RemoveServerRequest
 	(*ForgetVolumeRequest)(nil),    // 15: troupe.v1.ForgetVolumeRequest
-	(*Failure)(nil),                // 16: troupe.v1.Failure
-	(*ApplyResponse)(nil),          // 17: troupe.v1.ApplyResponse
-	(*ActResponse)(nil),            // 18: troupe.v1.ActResponse
-	(*RemovePoolResponse)(nil),     // 19: troupe.v1.RemovePoolResponse
-	(*GetQueuesResponse)(nil),      // 20: troupe.v1.GetQueuesResponse
-	(*LogReply)(nil),               // 21: troupe.v1.LogReply
-	(*PutCredentialResponse)(nil),  // 22: troupe.v1.PutCredentialResponse
-	(*RevokeTokenResponse)(nil),    // 23: troupe.v1.RevokeTokenResponse
-	(*ChangeNodeResponse)(nil),     // 24: troupe.v1.ChangeNodeResponse
-	(*AdmitNodeResponse)(nil),      // 25: troupe.v1.AdmitNodeResponse
-	(*RegisterServerResponse)(nil), // 26: troupe.v1.RegisterServerResponse
-	(*RemoveServerResponse)(nil),   // 27: troupe.v1.RemoveServerResponse
-	(*ForgetVolumeResponse)(nil),   // 28: troupe.v1.ForgetVolumeResponse
+	(*SetSecretRequest)(nil),       // 16: troupe.v1.SetSecretRequest
+	(*RemoveSecretRequest)(nil),    // 17: troupe.v1.RemoveSecretRequest
+	(*StartExecRequest)(nil),       // 18: troupe.v1.StartExecRequest
+	(*StepExecRequest)(nil),        // 19: troupe.v1.StepExecRequest
+	(*Failure)(nil),                // 20: troupe.v1.Failure
+	(*ApplyResponse)(nil),          // 21: troupe.v1.ApplyResponse
+	(*ActResponse)(nil),            // 22: troupe.v1.ActResponse
+	(*RemovePoolResponse)(nil),     // 23: troupe.v1.RemovePoolResponse
+	(*GetQueuesResponse)(nil),      // 24: troupe.v1.GetQueuesResponse
+	(*LogReply)(nil),               // 25: troupe.v1.LogReply
+	(*PutCredentialResponse)(nil),  // 26: troupe.v1.PutCredentialResponse
+	(*RevokeTokenResponse)(nil),    // 27: troupe.v1.RevokeTokenResponse
+	(*ChangeNodeResponse)(nil),     // 28: troupe.v1.ChangeNodeResponse
+	(*AdmitNodeResponse)(nil),      // 29: troupe.v1.AdmitNodeResponse
+	(*RegisterServerResponse)(nil), // 30: troupe.v1.RegisterServerResponse
+	(*RemoveServerResponse)(nil),   // 31: troupe.v1.RemoveServerResponse
+	(*ForgetVolumeResponse)(nil),   // 32: troupe.v1.ForgetVolumeResponse
+	(*SetSecretResponse)(nil),      // 33: troupe.v1.SetSecretResponse
+	(*RemoveSecretResponse)(nil),   // 34: troupe.v1.RemoveSecretResponse
+	(*StartExecResponse)(nil),      // 35: troupe.v1.StartExecResponse
+	(*StepExecResponse)(nil),       // 36: troupe.v1.StepExecResponse
 }
 var file_troupe_v1_peer_proto_depIdxs = []int32{
 	2,  // 0: troupe.v1.FollowerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
@@ -714,26 +862,34 @@ var file_troupe_v1_peer_proto_depIdxs = []int32{
 	13, // 11: troupe.v1.FollowerFrame.register_server:type_name -> troupe.v1.RegisterServerRequest
 	14, // 12: troupe.v1.FollowerFrame.remove_server:type_name -> troupe.v1.RemoveServerRequest
 	15, // 13: troupe.v1.FollowerFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
-	16, // 14: troupe.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
-	2,  // 15: troupe.v1.LeaderFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	17, // 16: troupe.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
-	18, // 17: troupe.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
-	19, // 18: troupe.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
-	20, // 19: troupe.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
-	21, // 20: troupe.v1.LeaderFrame.read_logs:type_name -> troupe.v1.LogReply
-	8,  // 21: troupe.v1.LeaderFrame.explain:type_name -> troupe.v1.Explain
-	22, // 22: troupe.v1.LeaderFrame.put_credential:type_name -> troupe.v1.PutCredentialResponse
-	23, // 23: troupe.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
-	24, // 24: troupe.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
-	25, // 25: troupe.v1.LeaderFrame.admit_node:type_name -> troupe.v1.AdmitNodeResponse
-	26, // 26: troupe.v1.LeaderFrame.register_server:type_name -> troupe.v1.RegisterServerResponse
-	27, // 27: troupe.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
-	28, // 28: troupe.v1.LeaderFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeResponse
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	16, // 14: troupe.v1.FollowerFrame.set_secret:type_name -> troupe.v1.SetSecretRequest
+	17, // 15: troupe.v1.FollowerFrame.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
+	18, // 16: troupe.v1.FollowerFrame.start_exec:type_name -> troupe.v1.StartExecRequest
+	19, // 17: troupe.v1.FollowerFrame.step_exec:type_name -> troupe.v1.StepExecRequest
+	20, // 18: troupe.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
+	2,  // 19: troupe.v1.LeaderFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	21, // 20: troupe.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
+	22, // 21: troupe.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
+	23, // 22: troupe.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
+	24, // 23: troupe.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
+	25, // 24: troupe.v1.LeaderFrame.read_logs:type_name -> troupe.v1.LogReply
+	8,  // 25: troupe.v1.LeaderFrame.explain:type_name -> troupe.v1.Explain
+	26, // 26: troupe.v1.LeaderFrame.put_credential:type_name -> troupe.v1.PutCredentialResponse
+	27, // 27: troupe.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
+	28, // 28: troupe.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
+	29, // 29: troupe.v1.LeaderFrame.admit_node:type_name -> troupe.v1.AdmitNodeResponse
+	30, // 30: troupe.v1.LeaderFrame.register_server:type_name -> troupe.v1.RegisterServerResponse
+	31, // 31: troupe.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
+	32, // 32: troupe.v1.LeaderFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeResponse
+	33, // 33: troupe.v1.LeaderFrame.set_secret:type_name -> troupe.v1.SetSecretResponse
+	34, // 34: troupe.v1.LeaderFrame.remove_secret:type_name -> troupe.v1.RemoveSecretResponse
+	35, // 35: troupe.v1.LeaderFrame.start_exec:type_name -> troupe.v1.StartExecResponse
+	36, // 36: troupe.v1.LeaderFrame.step_exec:type_name -> troupe.v1.StepExecResponse
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_peer_proto_init() }
@@ -743,10 +899,12 @@ func file_troupe_v1_peer_proto_init() {
 	}
 	file_troupe_v1_api_proto_init()
 	file_troupe_v1_cluster_proto_init()
+	file_troupe_v1_exec_proto_init()
 	file_troupe_v1_failure_proto_init()
 	file_troupe_v1_gateway_proto_init()
 	file_troupe_v1_link_proto_init()
 	file_troupe_v1_scheduling_proto_init()
+	file_troupe_v1_secrets_proto_init()
 	file_troupe_v1_peer_proto_msgTypes[0].OneofWrappers = []any{
 		(*FollowerFrame_Heartbeat)(nil),
 		(*FollowerFrame_Apply)(nil),
@@ -762,6 +920,10 @@ func file_troupe_v1_peer_proto_init() {
 		(*FollowerFrame_RegisterServer)(nil),
 		(*FollowerFrame_RemoveServer)(nil),
 		(*FollowerFrame_ForgetVolume)(nil),
+		(*FollowerFrame_SetSecret)(nil),
+		(*FollowerFrame_RemoveSecret)(nil),
+		(*FollowerFrame_StartExec)(nil),
+		(*FollowerFrame_StepExec)(nil),
 	}
 	file_troupe_v1_peer_proto_msgTypes[1].OneofWrappers = []any{
 		(*LeaderFrame_Failure)(nil),
@@ -779,6 +941,10 @@ func file_troupe_v1_peer_proto_init() {
 		(*LeaderFrame_RegisterServer)(nil),
 		(*LeaderFrame_RemoveServer)(nil),
 		(*LeaderFrame_ForgetVolume)(nil),
+		(*LeaderFrame_SetSecret)(nil),
+		(*LeaderFrame_RemoveSecret)(nil),
+		(*LeaderFrame_StartExec)(nil),
+		(*LeaderFrame_StepExec)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

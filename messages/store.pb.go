@@ -42,6 +42,7 @@ type Objects struct {
 	Servers       []*Server              `protobuf:"bytes,16,rep,name=servers,proto3" json:"servers,omitempty"`
 	Musters       []*Muster              `protobuf:"bytes,17,rep,name=musters,proto3" json:"musters,omitempty"`
 	Volumes       []*Volume              `protobuf:"bytes,50,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	Secrets       []*Secret              `protobuf:"bytes,30,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -198,6 +199,13 @@ func (x *Objects) GetMusters() []*Muster {
 func (x *Objects) GetVolumes() []*Volume {
 	if x != nil {
 		return x.Volumes
+	}
+	return nil
+}
+
+func (x *Objects) GetSecrets() []*Secret {
+	if x != nil {
+		return x.Secrets
 	}
 	return nil
 }
@@ -384,7 +392,7 @@ var File_troupe_v1_store_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x15troupe/v1/store.proto\x12\ttroupe.v1\x1a\x17troupe/v1/objects.proto\"\xe7\x06\n" +
+	"\x15troupe/v1/store.proto\x12\ttroupe.v1\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"\x94\a\n" +
 	"\aObjects\x12%\n" +
 	"\x05metas\x18\x01 \x03(\v2\x0f.troupe.v1.MetaR\x05metas\x12.\n" +
 	"\bservices\x18\x02 \x03(\v2\x12.troupe.v1.ServiceR\bservices\x121\n" +
@@ -409,7 +417,8 @@ const file_troupe_v1_store_proto_rawDesc = "" +
 	"\x04runs\x18\x0f \x03(\v2\x0e.troupe.v1.RunR\x04runs\x12+\n" +
 	"\aservers\x18\x10 \x03(\v2\x11.troupe.v1.ServerR\aservers\x12+\n" +
 	"\amusters\x18\x11 \x03(\v2\x11.troupe.v1.MusterR\amusters\x12+\n" +
-	"\avolumes\x182 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\"\x94\x01\n" +
+	"\avolumes\x182 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x12+\n" +
+	"\asecrets\x18\x1e \x03(\v2\x11.troupe.v1.SecretR\asecrets\"\x94\x01\n" +
 	"\aEffects\x12$\n" +
 	"\x03put\x18\x01 \x01(\v2\x12.troupe.v1.ObjectsR\x03put\x12,\n" +
 	"\adeleted\x18\x02 \x01(\v2\x12.troupe.v1.ObjectsR\adeleted\x125\n" +
@@ -458,6 +467,7 @@ var file_troupe_v1_store_proto_goTypes = []any{
 	(*Server)(nil),         // 19: troupe.v1.Server
 	(*Muster)(nil),         // 20: troupe.v1.Muster
 	(*Volume)(nil),         // 21: troupe.v1.Volume
+	(*Secret)(nil),         // 22: troupe.v1.Secret
 }
 var file_troupe_v1_store_proto_depIdxs = []int32{
 	4,  // 0: troupe.v1.Objects.metas:type_name -> troupe.v1.Meta
@@ -478,15 +488,16 @@ var file_troupe_v1_store_proto_depIdxs = []int32{
 	19, // 15: troupe.v1.Objects.servers:type_name -> troupe.v1.Server
 	20, // 16: troupe.v1.Objects.musters:type_name -> troupe.v1.Muster
 	21, // 17: troupe.v1.Objects.volumes:type_name -> troupe.v1.Volume
-	0,  // 18: troupe.v1.Effects.put:type_name -> troupe.v1.Objects
-	0,  // 19: troupe.v1.Effects.deleted:type_name -> troupe.v1.Objects
-	2,  // 20: troupe.v1.Effects.sections:type_name -> troupe.v1.SectionEffects
-	1,  // 21: troupe.v1.SectionEffects.effects:type_name -> troupe.v1.Effects
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	22, // 18: troupe.v1.Objects.secrets:type_name -> troupe.v1.Secret
+	0,  // 19: troupe.v1.Effects.put:type_name -> troupe.v1.Objects
+	0,  // 20: troupe.v1.Effects.deleted:type_name -> troupe.v1.Objects
+	2,  // 21: troupe.v1.Effects.sections:type_name -> troupe.v1.SectionEffects
+	1,  // 22: troupe.v1.SectionEffects.effects:type_name -> troupe.v1.Effects
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_store_proto_init() }
@@ -495,6 +506,7 @@ func file_troupe_v1_store_proto_init() {
 		return
 	}
 	file_troupe_v1_objects_proto_init()
+	file_troupe_v1_secrets_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -102,6 +102,9 @@ func (l *Log) Authenticate(gateway Gateway, request *http.Request) (Caller, erro
 	return caller, err
 }
 
+// Credential returns the ID of the caller's token.
+func (c Caller) Credential() string { return c.credential }
+
 // Refuse logs that the caller is turned away, and returns what it is to be told.
 func (c Caller) Refuse(code messages.FailureCode, reason string) error {
 	c.log.Warn("refused a request", "from", c.from, "path", Printable(c.path), "credential", Printable(c.credential), "reason", reason)

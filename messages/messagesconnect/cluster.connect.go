@@ -59,6 +59,20 @@ const (
 	ClusterServiceForgetVolumeProcedure = "/troupe.v1.ClusterService/ForgetVolume"
 	// ClusterServiceBackupProcedure is the fully-qualified name of the ClusterService's Backup RPC.
 	ClusterServiceBackupProcedure = "/troupe.v1.ClusterService/Backup"
+	// ClusterServiceSetSecretProcedure is the fully-qualified name of the ClusterService's SetSecret
+	// RPC.
+	ClusterServiceSetSecretProcedure = "/troupe.v1.ClusterService/SetSecret"
+	// ClusterServiceListSecretsProcedure is the fully-qualified name of the ClusterService's
+	// ListSecrets RPC.
+	ClusterServiceListSecretsProcedure = "/troupe.v1.ClusterService/ListSecrets"
+	// ClusterServiceRemoveSecretProcedure is the fully-qualified name of the ClusterService's
+	// RemoveSecret RPC.
+	ClusterServiceRemoveSecretProcedure = "/troupe.v1.ClusterService/RemoveSecret"
+	// ClusterServiceStartExecProcedure is the fully-qualified name of the ClusterService's StartExec
+	// RPC.
+	ClusterServiceStartExecProcedure = "/troupe.v1.ClusterService/StartExec"
+	// ClusterServiceStepExecProcedure is the fully-qualified name of the ClusterService's StepExec RPC.
+	ClusterServiceStepExecProcedure = "/troupe.v1.ClusterService/StepExec"
 )
 
 // ClusterServiceClient is a client for the troupe.v1.ClusterService service.
@@ -81,6 +95,16 @@ type ClusterServiceClient interface {
 	ForgetVolume(context.Context, *messages.ForgetVolumeRequest) (*messages.ForgetVolumeResponse, error)
 	// Backup streams a file with the registry at one version, and the cluster's authority.
 	Backup(context.Context, *messages.BackupRequest) (*connect.ServerStreamForClient[messages.BackupResponse], error)
+	// SetSecret stores a secret. A new value rolls the services that use it. No call gives it back.
+	SetSecret(context.Context, *messages.SetSecretRequest) (*messages.SetSecretResponse, error)
+	// ListSecrets returns the secrets, without their values.
+	ListSecrets(context.Context, *messages.ListSecretsRequest) (*messages.ListSecretsResponse, error)
+	// RemoveSecret removes a secret that nothing uses.
+	RemoveSecret(context.Context, *messages.RemoveSecretRequest) (*messages.RemoveSecretResponse, error)
+	// StartExec begins to run a command in a task, and records that as an event.
+	StartExec(context.Context, *messages.StartExecRequest) (*messages.StartExecResponse, error)
+	// StepExec reads that command's output, writes its input, resizes its terminal or ends it.
+	StepExec(context.Context, *messages.StepExecRequest) (*messages.StepExecResponse, error)
 }
 
 // NewClusterServiceClient constructs a client for the troupe.v1.ClusterService service. By default,
@@ -148,6 +172,36 @@ func NewClusterServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(clusterServiceMethods.ByName("Backup")),
 			connect.WithClientOptions(opts...),
 		),
+		setSecret: connect.NewClient[messages.SetSecretRequest, messages.SetSecretResponse](
+			httpClient,
+			baseURL+ClusterServiceSetSecretProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("SetSecret")),
+			connect.WithClientOptions(opts...),
+		),
+		listSecrets: connect.NewClient[messages.ListSecretsRequest, messages.ListSecretsResponse](
+			httpClient,
+			baseURL+ClusterServiceListSecretsProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("ListSecrets")),
+			connect.WithClientOptions(opts...),
+		),
+		removeSecret: connect.NewClient[messages.RemoveSecretRequest, messages.RemoveSecretResponse](
+			httpClient,
+			baseURL+ClusterServiceRemoveSecretProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("RemoveSecret")),
+			connect.WithClientOptions(opts...),
+		),
+		startExec: connect.NewClient[messages.StartExecRequest, messages.StartExecResponse](
+			httpClient,
+			baseURL+ClusterServiceStartExecProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("StartExec")),
+			connect.WithClientOptions(opts...),
+		),
+		stepExec: connect.NewClient[messages.StepExecRequest, messages.StepExecResponse](
+			httpClient,
+			baseURL+ClusterServiceStepExecProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("StepExec")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -162,6 +216,11 @@ type clusterServiceClient struct {
 	listVolumes  *connect.Client[messages.ListVolumesRequest, messages.ListVolumesResponse]
 	forgetVolume *connect.Client[messages.ForgetVolumeRequest, messages.ForgetVolumeResponse]
 	backup       *connect.Client[messages.BackupRequest, messages.BackupResponse]
+	setSecret    *connect.Client[messages.SetSecretRequest, messages.SetSecretResponse]
+	listSecrets  *connect.Client[messages.ListSecretsRequest, messages.ListSecretsResponse]
+	removeSecret *connect.Client[messages.RemoveSecretRequest, messages.RemoveSecretResponse]
+	startExec    *connect.Client[messages.StartExecRequest, messages.StartExecResponse]
+	stepExec     *connect.Client[messages.StepExecRequest, messages.StepExecResponse]
 }
 
 // ListServers calls troupe.v1.ClusterService.ListServers.
@@ -241,6 +300,51 @@ func (c *clusterServiceClient) Backup(ctx context.Context, req *messages.BackupR
 	return c.backup.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// SetSecret calls troupe.v1.ClusterService.SetSecret.
+func (c *clusterServiceClient) SetSecret(ctx context.Context, req *messages.SetSecretRequest) (*messages.SetSecretResponse, error) {
+	response, err := c.setSecret.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListSecrets calls troupe.v1.ClusterService.ListSecrets.
+func (c *clusterServiceClient) ListSecrets(ctx context.Context, req *messages.ListSecretsRequest) (*messages.ListSecretsResponse, error) {
+	response, err := c.listSecrets.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RemoveSecret calls troupe.v1.ClusterService.RemoveSecret.
+func (c *clusterServiceClient) RemoveSecret(ctx context.Context, req *messages.RemoveSecretRequest) (*messages.RemoveSecretResponse, error) {
+	response, err := c.removeSecret.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// StartExec calls troupe.v1.ClusterService.StartExec.
+func (c *clusterServiceClient) StartExec(ctx context.Context, req *messages.StartExecRequest) (*messages.StartExecResponse, error) {
+	response, err := c.startExec.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// StepExec calls troupe.v1.ClusterService.StepExec.
+func (c *clusterServiceClient) StepExec(ctx context.Context, req *messages.StepExecRequest) (*messages.StepExecResponse, error) {
+	response, err := c.stepExec.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ClusterServiceHandler is an implementation of the troupe.v1.ClusterService service.
 type ClusterServiceHandler interface {
 	// ListServers returns the servers, and can wait for a change.
@@ -261,6 +365,16 @@ type ClusterServiceHandler interface {
 	ForgetVolume(context.Context, *messages.ForgetVolumeRequest) (*messages.ForgetVolumeResponse, error)
 	// Backup streams a file with the registry at one version, and the cluster's authority.
 	Backup(context.Context, *messages.BackupRequest, *connect.ServerStream[messages.BackupResponse]) error
+	// SetSecret stores a secret. A new value rolls the services that use it. No call gives it back.
+	SetSecret(context.Context, *messages.SetSecretRequest) (*messages.SetSecretResponse, error)
+	// ListSecrets returns the secrets, without their values.
+	ListSecrets(context.Context, *messages.ListSecretsRequest) (*messages.ListSecretsResponse, error)
+	// RemoveSecret removes a secret that nothing uses.
+	RemoveSecret(context.Context, *messages.RemoveSecretRequest) (*messages.RemoveSecretResponse, error)
+	// StartExec begins to run a command in a task, and records that as an event.
+	StartExec(context.Context, *messages.StartExecRequest) (*messages.StartExecResponse, error)
+	// StepExec reads that command's output, writes its input, resizes its terminal or ends it.
+	StepExec(context.Context, *messages.StepExecRequest) (*messages.StepExecResponse, error)
 }
 
 // NewClusterServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -324,6 +438,36 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 		connect.WithSchema(clusterServiceMethods.ByName("Backup")),
 		connect.WithHandlerOptions(opts...),
 	)
+	clusterServiceSetSecretHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceSetSecretProcedure,
+		svc.SetSecret,
+		connect.WithSchema(clusterServiceMethods.ByName("SetSecret")),
+		connect.WithHandlerOptions(opts...),
+	)
+	clusterServiceListSecretsHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceListSecretsProcedure,
+		svc.ListSecrets,
+		connect.WithSchema(clusterServiceMethods.ByName("ListSecrets")),
+		connect.WithHandlerOptions(opts...),
+	)
+	clusterServiceRemoveSecretHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceRemoveSecretProcedure,
+		svc.RemoveSecret,
+		connect.WithSchema(clusterServiceMethods.ByName("RemoveSecret")),
+		connect.WithHandlerOptions(opts...),
+	)
+	clusterServiceStartExecHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceStartExecProcedure,
+		svc.StartExec,
+		connect.WithSchema(clusterServiceMethods.ByName("StartExec")),
+		connect.WithHandlerOptions(opts...),
+	)
+	clusterServiceStepExecHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceStepExecProcedure,
+		svc.StepExec,
+		connect.WithSchema(clusterServiceMethods.ByName("StepExec")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/troupe.v1.ClusterService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case ClusterServiceListServersProcedure:
@@ -344,6 +488,16 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 			clusterServiceForgetVolumeHandler.ServeHTTP(w, r)
 		case ClusterServiceBackupProcedure:
 			clusterServiceBackupHandler.ServeHTTP(w, r)
+		case ClusterServiceSetSecretProcedure:
+			clusterServiceSetSecretHandler.ServeHTTP(w, r)
+		case ClusterServiceListSecretsProcedure:
+			clusterServiceListSecretsHandler.ServeHTTP(w, r)
+		case ClusterServiceRemoveSecretProcedure:
+			clusterServiceRemoveSecretHandler.ServeHTTP(w, r)
+		case ClusterServiceStartExecProcedure:
+			clusterServiceStartExecHandler.ServeHTTP(w, r)
+		case ClusterServiceStepExecProcedure:
+			clusterServiceStepExecHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -387,4 +541,24 @@ func (UnimplementedClusterServiceHandler) ForgetVolume(context.Context, *message
 
 func (UnimplementedClusterServiceHandler) Backup(context.Context, *messages.BackupRequest, *connect.ServerStream[messages.BackupResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.Backup is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) SetSecret(context.Context, *messages.SetSecretRequest) (*messages.SetSecretResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.SetSecret is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) ListSecrets(context.Context, *messages.ListSecretsRequest) (*messages.ListSecretsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.ListSecrets is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) RemoveSecret(context.Context, *messages.RemoveSecretRequest) (*messages.RemoveSecretResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.RemoveSecret is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) StartExec(context.Context, *messages.StartExecRequest) (*messages.StartExecResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.StartExec is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) StepExec(context.Context, *messages.StepExecRequest) (*messages.StepExecResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.ClusterService.StepExec is not implemented"))
 }

@@ -1,0 +1,30 @@
+package messages
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// MaxExecInput is the most input that one step of an exec carries.
+const MaxExecInput = 64 << 10
+
+// Validate checks all that can be checked without a cluster.
+func (r *StartExecRequest) Validate() error {
+	switch {
+	case len(r.GetArgv()) == 0 || r.Argv[0] == "":
+		return errors.New("the command is empty")
+	case slices.ContainsFunc(r.Argv, notText) || notText(r.Terminal.GetName()):
+		return errors.New("the command " + notTextProblem)
+	case proto.Size(r) > maxSpecBytes:
+		return fmt.Errorf("the command is larger than %d KiB", maxSpecBytes>>10)
+	case len(r.User) > maxNameLength:
+		return fmt.Errorf("the user's name has at most %d bytes", maxNameLength)
+	case r.Session == 0:
+		return errors.New("an exec needs a random number for its session")
+	}
+	return cmp.Or(validateRequestID(r.RequestId), ValidateName(r.Name))
+}
