@@ -13,6 +13,8 @@ import (
 const (
 	actorPanic = "actor panic"
 	crashAll   = "crash of all servers"
+	// flap is a partition that ends just as the leader gives up on a node.
+	flap = "flapping node"
 )
 
 // fault is a kind of trouble. Inflict returns what ends it, or nil if it is over at once.
@@ -34,6 +36,7 @@ var faults = []fault{
 	{"link cut", anyMachine, (*machine).cutLinks},
 	{"partition", anyNode, func(m *machine) func() { return m.partition(true, true) }},
 	{"partition", anyServer, (*machine).isolate},
+	{flap, anyNode, func(m *machine) func() { return m.partition(true, true) }},
 	{"one-way partition", anyMachine, func(m *machine) func() { out := m.oneIn(2); return m.partition(out, !out) }},
 	{"network delay", anyMachine, func(m *machine) func() { return raise(&m.laggy) }},
 	{"clock jump", anyMachine, (*machine).jump},
@@ -106,6 +109,7 @@ func (m *machine) freeze() func() {
 			m.process.lapses++
 			m.process.thaw()
 		}
+		m.network.stir()
 		m.election.review(m.cluster)
 	}
 	lapse()

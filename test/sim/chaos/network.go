@@ -15,8 +15,8 @@ var errRefused = errors.New("connection refused")
 type network struct {
 	// blocked counts the partitions from one machine to another.
 	blocked map[[2]*machine]int
-	// waiting has the ends whose next frame found no way.
-	waiting []*end
+	// waiting has the frames and the dials that found no way.
+	waiting []func()
 }
 
 func (n *network) block(from, to *machine, by int) {
@@ -24,10 +24,15 @@ func (n *network) block(from, to *machine, by int) {
 		n.blocked = map[[2]*machine]int{}
 	}
 	n.blocked[[2]*machine{from, to}] += by
+	n.stir()
+}
+
+// stir has all that waits try again.
+func (n *network) stir() {
 	waiting := n.waiting
 	n.waiting = nil
-	for _, e := range waiting {
-		e.launch()
+	for _, retry := range waiting {
+		retry()
 	}
 }
 
@@ -59,13 +64,14 @@ func (p *process) Dial(ctx context.Context, address string) (link.Conn, error) {
 	}
 	to := p.servers[at]
 	// A handshake needs both ways open, and a process that runs.
-	for wait := p.latency(to); ; wait = time.Second {
-		if !p.world.Sleep(wait) || p.dead || ctx.Err() != nil {
+	for {
+		if !p.world.Sleep(p.latency(to)) || p.dead || ctx.Err() != nil {
 			return nil, context.DeadlineExceeded
 		}
 		if p.network.open(p.machine, to) && p.network.open(to, p.machine) && to.frozen == 0 {
 			break
 		}
+		p.world.Await(func(wake func()) { p.network.waiting = append(p.network.waiting, wake) })
 	}
 	if to.process == nil {
 		return nil, errRefused
@@ -109,7 +115,7 @@ func (e *end) launch() {
 	from, to := e.owner.machine, e.other.owner.machine
 	from.world.AfterFunc(from.latency(to), func() {
 		if !from.network.open(from, to) {
-			from.network.waiting = append(from.network.waiting, e)
+			from.network.waiting = append(from.network.waiting, e.launch)
 			return
 		}
 		frames := e.outbound

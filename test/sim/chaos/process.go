@@ -82,7 +82,7 @@ func (p *process) AfterFunc(delay time.Duration, fire func()) func() {
 // Observe adds a delivery to the trace, and is where faults that wait for a moment strike.
 func (p *process) Observe(path, label string, delivered message) {
 	p.trace(p.name, path, label, delivered)
-	p.storm.step()
+	p.step(delivered)
 	if p.panicIn == 0 || !strings.Contains(path, p.panicAt) {
 		return
 	}

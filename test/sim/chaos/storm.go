@@ -3,6 +3,8 @@ package chaos
 import (
 	"slices"
 	"time"
+
+	"github.com/troupe/troupe/messages"
 )
 
 // storm decides when faults strike, and which.
@@ -10,7 +12,8 @@ type storm struct {
 	kinds []fault
 	pause time.Duration
 	over  bool
-	cures []func()
+	// cures end all the faults, and flaps those of that kind.
+	cures, flaps []func()
 	// A fault that is armed waits for the next commit, and then for so many deliveries. Most of the
 	// time nothing is under way, and a fault at a random moment would find nothing to break.
 	armed, burning func()
@@ -52,7 +55,15 @@ func (s *storm) stored() {
 	}
 }
 
-func (s *storm) step() {
+// step is shown each delivery.
+func (c *cluster) step(delivered message) {
+	s := &c.storm
+	if op, _ := delivered.(*messages.Operation); op.GetMarkUnreachable() != 0 {
+		for _, cure := range s.flaps {
+			c.world.Schedule(cure)
+		}
+		s.flaps = nil
+	}
 	if s.burning != nil {
 		if s.fuse--; s.fuse == 0 {
 			s.burning()
@@ -69,6 +80,9 @@ func (c *cluster) strike(kind fault) {
 	// The lengths lie on both sides of each timeout.
 	length := oneOf(c, 50*time.Millisecond, time.Second, 3*time.Second, 8*time.Second, 14*time.Second, 18*time.Second, 28*time.Second)
 	length = length*3/4 + c.upTo(length/2)
+	if kind.name == flap {
+		length = 2 * nodeTimeout
+	}
 	if kind.name != actorPanic {
 		c.result.Faults[kind.name]++
 	}
@@ -91,6 +105,9 @@ func (c *cluster) strike(kind fault) {
 		}
 	}
 	c.storm.cures = append(c.storm.cures, once)
+	if kind.name == flap {
+		c.storm.flaps = append(c.storm.flaps, once)
+	}
 	c.world.AfterFunc(length, once)
 }
 
