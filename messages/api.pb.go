@@ -2293,6 +2293,7 @@ type NodeInfo struct {
 	Address   string                 `protobuf:"bytes,8,opt,name=address,proto3" json:"address,omitempty"`
 	// Set from a drain until it is resumed, even while it is unreachable.
 	DrainDeadline *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=drain_deadline,json=drainDeadline,proto3" json:"drain_deadline,omitempty"`
+	Drivers       []*DriverState         `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2386,6 +2387,13 @@ func (x *NodeInfo) GetAddress() string {
 func (x *NodeInfo) GetDrainDeadline() *timestamppb.Timestamp {
 	if x != nil {
 		return x.DrainDeadline
+	}
+	return nil
+}
+
+func (x *NodeInfo) GetDrivers() []*DriverState {
+	if x != nil {
+		return x.Drivers
 	}
 	return nil
 }
@@ -3546,7 +3554,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x04name\x18\x03 \x01(\tR\x04name\"f\n" +
 	"\x11ListNodesResponse\x12)\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x13.troupe.v1.NodeInfoR\x05nodes\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x9f\x03\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd1\x03\n" +
 	"\bNodeInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12*\n" +
@@ -3556,7 +3564,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x04used\x18\x06 \x01(\v2\x14.troupe.v1.ResourcesR\x04used\x12\x14\n" +
 	"\x05tasks\x18\a \x01(\x04R\x05tasks\x12\x18\n" +
 	"\aaddress\x18\b \x01(\tR\aaddress\x12A\n" +
-	"\x0edrain_deadline\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\rdrainDeadline\x1a9\n" +
+	"\x0edrain_deadline\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\rdrainDeadline\x120\n" +
+	"\adrivers\x182 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"(\n" +
@@ -3750,7 +3759,8 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(Health)(0),                   // 61: troupe.v1.Health
 	(NodeState)(0),                // 62: troupe.v1.NodeState
 	(*Resources)(nil),             // 63: troupe.v1.Resources
-	(*LogLine)(nil),               // 64: troupe.v1.LogLine
+	(*DriverState)(nil),           // 64: troupe.v1.DriverState
+	(*LogLine)(nil),               // 65: troupe.v1.LogLine
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
@@ -3806,49 +3816,50 @@ var file_troupe_v1_api_proto_depIdxs = []int32{
 	63, // 50: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
 	63, // 51: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
 	52, // 52: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
-	32, // 53: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
-	45, // 54: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
-	19, // 55: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
-	35, // 56: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
-	55, // 57: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
-	36, // 58: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
-	60, // 59: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
-	48, // 60: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
-	41, // 61: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
-	49, // 62: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
-	52, // 63: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	64, // 64: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
-	2,  // 65: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
-	6,  // 66: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
-	14, // 67: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
-	17, // 68: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
-	20, // 69: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
-	10, // 70: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
-	24, // 71: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
-	27, // 72: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
-	30, // 73: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
-	33, // 74: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
-	37, // 75: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
-	39, // 76: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
-	42, // 77: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	5,  // 78: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	7,  // 79: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
-	16, // 80: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	18, // 81: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	21, // 82: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	11, // 83: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
-	25, // 84: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	28, // 85: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	31, // 86: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	34, // 87: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
-	38, // 88: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	40, // 89: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	43, // 90: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	78, // [78:91] is the sub-list for method output_type
-	65, // [65:78] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	64, // 53: troupe.v1.NodeInfo.drivers:type_name -> troupe.v1.DriverState
+	32, // 54: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
+	45, // 55: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
+	19, // 56: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
+	35, // 57: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
+	55, // 58: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
+	36, // 59: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
+	60, // 60: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
+	48, // 61: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
+	41, // 62: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
+	49, // 63: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
+	52, // 64: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	65, // 65: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
+	2,  // 66: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
+	6,  // 67: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
+	14, // 68: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
+	17, // 69: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
+	20, // 70: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
+	10, // 71: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
+	24, // 72: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
+	27, // 73: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
+	30, // 74: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
+	33, // 75: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
+	37, // 76: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
+	39, // 77: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
+	42, // 78: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
+	5,  // 79: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 80: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	16, // 81: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	18, // 82: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	21, // 83: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 84: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	25, // 85: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	28, // 86: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	31, // 87: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	34, // 88: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
+	38, // 89: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	40, // 90: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	43, // 91: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	79, // [79:92] is the sub-list for method output_type
+	66, // [66:79] is the sub-list for method input_type
+	66, // [66:66] is the sub-list for extension type_name
+	66, // [66:66] is the sub-list for extension extendee
+	0,  // [0:66] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_api_proto_init() }

@@ -52,6 +52,9 @@ func (t *TaskTemplate) HasVolumes() bool {
 	return slices.ContainsFunc(t.GetContainer().GetMounts(), func(mount *Mount) bool { return mount.GetVolume() != "" })
 }
 
+// Rooted reports whether a slot of the service may have a node of its own, which is the only one for its tasks.
+func (s *ServiceSpec) Rooted() bool { return s.IsGlobal() || s.GetTemplate().HasVolumes() }
+
 // VolumeNames returns the named volumes that the template mounts, in order and each once.
 func (t *TaskTemplate) VolumeNames() (names []string) {
 	for _, mount := range t.GetContainer().GetMounts() {

@@ -12,7 +12,7 @@ import (
 
 // placeAtHome places the candidates that only one node will do for, and returns the others.
 func (d *draft) placeAtHome(candidates []*messages.Candidate) (free []*messages.Candidate) {
-	if !d.Rooted() {
+	if !d.Spec.Rooted() {
 		return candidates
 	}
 	for _, candidate := range candidates {
@@ -27,7 +27,7 @@ func (d *draft) placeAtHome(candidates []*messages.Candidate) (free []*messages.
 
 // waitingForHome returns the slots that wait for the node with their volumes, and whether any other waits.
 func (d *draft) waitingForHome() (slots []uint64, others bool) {
-	if d.Spec.IsGlobal() || !d.Rooted() {
+	if d.Spec.IsGlobal() || !d.Spec.Rooted() {
 		return nil, true
 	}
 	for task := range d.snapshot.Tasks(d.Id, 0) {

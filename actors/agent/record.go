@@ -136,7 +136,9 @@ func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
 }
 
 func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) {
-	if r.ended() || status.State <= r.status.GetState() {
+	// A task that is starting says how that is going.
+	progress := status.State == messages.TaskState_TASK_STATE_STARTING && status.State == r.status.GetState()
+	if r.ended() || status.State <= r.status.GetState() && !progress {
 		return
 	}
 	if status.State == messages.TaskState_TASK_STATE_LOST && status.StartedAt == 0 && r.entered && r.status == nil && r.instance == t.Driver.Instance() {

@@ -178,7 +178,7 @@ func (b *ballot) takeBack(c *kit.Context, returned *messages.Return) {
 	switch {
 	case returned.Parked:
 		// What one task of a service cannot find, none can, unless each has its own node.
-		d.parked = !snapshot.Spec(snapshot.Service(d.service)).IsGlobal()
+		d.parked = !snapshot.Spec(snapshot.Service(d.service)).Rooted()
 	case !d.pause.Waiting():
 		d.pause = c.After(refusalPause, func() { b.open(c, d) })
 	}

@@ -116,6 +116,8 @@ func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
 				c.Log().Warn("refused a report on another node's tasks", "node", s.node, "error", outcome.Refusals[0].Failure)
 			}
 		})
+	case *messages.AgentFrame_Drivers:
+		n.setDrivers(c, s, kind.Drivers)
 	case *messages.AgentFrame_Lease:
 		n.grantLease(c, s, kind.Lease.GetRequest())
 	case *messages.AgentFrame_Forwarding:
@@ -144,7 +146,7 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 	}
 
 	node := &messages.Provider{Id: hello.Identity.Node, Name: hello.Name, Kind: &messages.Provider_Node{
-		Node: &messages.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels, Address: hello.Address, Lease: int64(n.timeout)},
+		Node: &messages.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels, Drivers: hello.Drivers, Address: hello.Address, Lease: int64(n.timeout)},
 	}}
 	n.admitting[node.Id]++
 	node.GetNode().Forwarding = n.registry.Snapshot().Provider(node.Id).GetNode().GetForwarding()

@@ -67,9 +67,6 @@ func (s *Snapshot) Mounting(namespace, volume string) iter.Seq[*messages.Service
 	}
 }
 
-// Rooted reports whether a slot of the service may have a node of its own, which is the only one for its tasks.
-func (v *Standing) Rooted() bool { return v.Spec.IsGlobal() || v.Spec.Template.HasVolumes() }
-
 // Home returns the only node that a slot's task may go to, if there is such a rule: its own if the
 // service is global, or the one with its volumes. If those are on several, it is zero.
 func (v *Standing) Home(slot uint64) (node uint64, bound bool) {

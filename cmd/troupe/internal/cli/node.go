@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
+	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
 	"github.com/troupe/troupe/cmd/troupe/internal/machine"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
@@ -19,11 +21,11 @@ import (
 
 // nodeFlags are those of a command that brings its own cluster.
 type nodeFlags struct {
-	dataDir     string
-	cpu, memory int64
-	labels      settings.Pairs
-	devices     deviceFlag
-	level       hclog.Level
+	dataDir, dockerHost string
+	cpu, memory         int64
+	labels              settings.Pairs
+	devices             deviceFlag
+	level               hclog.Level
 }
 
 func (n *nodeFlags) add(command *cobra.Command, dataDir string, level hclog.Level) {
@@ -33,6 +35,7 @@ func (n *nodeFlags) add(command *cobra.Command, dataDir string, level hclog.Leve
 	flags.Var(flagOf(&n.cpu, "CPUS", jobfile.ParseCPU), "cpu", "CPUs to offer (default: all that this process may use)")
 	flags.Var(flagOf(&n.memory, "SIZE", parseMemory), "memory", "memory to offer (default: all that this process may use)")
 	flags.Var(&n.devices, "device", "devices to offer, such as gpu=2; can be repeated (default: the NVIDIA cards, as gpu)")
+	flags.Var(flagOf(&n.dockerHost, "SOCKET", daemon.ParseDockerHost), "docker-host", "socket of Docker or Podman, or off (default: DOCKER_HOST, or the usual ones)")
 	flags.Var(&n.labels, "label", "label of the node; can be repeated")
 	flags.Var(flagOf(&n.level, "LEVEL", parseLevel), "log-level", fmt.Sprintf("trace, debug, info, warn, error or off (default: %s)", level))
 }
@@ -82,9 +85,13 @@ func parseLevel(text string) (hclog.Level, error) {
 
 // clusterConfig describes a cluster to which the request, which may be nil, is about to be applied.
 func (a *app) clusterConfig(node nodeFlags, request *messages.ApplyRequest) (daemon.Config, error) {
+	engines, err := daemon.EngineSockets(node.dockerHost, os.Getenv)
+	if err != nil {
+		return daemon.Config{Node: &daemon.Node{}}, exit.Usage.Wrap(err)
+	}
 	resources, err := machine.Resources(node.cpu, node.memory, node.devices.millis)
 	return daemon.Config{
-		Role: daemon.Dev, DataDir: node.dataDir, Node: &daemon.Node{Resources: resources, Labels: node.labels},
+		Role: daemon.Dev, DataDir: node.dataDir, Node: &daemon.Node{Resources: resources, Labels: node.labels, Engines: engines},
 		Logger: hclog.New(&hclog.LoggerOptions{Level: node.level, Output: a.Err.Escaping()}),
 		IfNew:  knowsPools(request),
 	}, err

@@ -25,7 +25,7 @@ func relativePaths(request *messages.ApplyRequest) []string {
 		}
 		var what string
 		switch workdir := template.GetWorkdir(); {
-		case path.IsAbs(workdir):
+		case path.IsAbs(workdir), template.GetContainer() != nil:
 			continue
 		case workdir != "":
 			what = "the workdir " + workdir

@@ -35,6 +35,8 @@ type Node struct {
 	Labels    map[string]string
 	// Env is what every task inherits. Nil is PATH and HOME.
 	Env []string
+	// Engines are the sockets at which to look for a container engine. With none, the node runs no containers.
+	Engines []string
 	// Lossless makes tasks wait for the readers of their output.
 	Lossless bool
 	// Servers are addresses to try besides those that the agent knows.
@@ -119,9 +121,14 @@ func (n *node) openDriver(ctx context.Context) error {
 // start starts the agent, which at once looks after the tasks in its journal.
 func (n *node) start(dialer link.Dialer, servers []string, address string) (err error) {
 	n.introduce(address, servers)
+	drivers, err := n.otherDrivers()
+	if err != nil {
+		return err
+	}
 	n.agent, err = supervisor.StartAgent(n.system, supervisor.AgentConfig{
 		Name: n.Name, Address: address, Resources: n.config.Node.Resources, Labels: n.config.Node.Labels,
-		Forwarder: n.forwarder, Journal: n.journal, Driver: n.driver, Dialer: dialer, Servers: servers, Local: n.config.Role == Dev, Logger: n.log,
+		Forwarder: n.forwarder, Journal: n.journal, Driver: n.driver, Drivers: drivers,
+		Dialer: dialer, Servers: servers, Local: n.config.Role == Dev, Logger: n.log,
 	})
 	if err != nil {
 		return fmt.Errorf("start the agent: %w", err)

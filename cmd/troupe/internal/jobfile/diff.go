@@ -154,6 +154,7 @@ func (s spelling) addTemplate(t *messages.TaskTemplate) {
 	for _, port := range t.GetPorts() {
 		s["ports."+port.Name] = spellPort(port)
 	}
+	s.addContainer(t.GetContainer())
 	s.addTexts("env", t.GetEnv())
 }
 

@@ -13,8 +13,8 @@ import (
 var (
 	refusedInBoth = reasons(map[string][]string{
 		unsupported: {
-			"actor", "files", "health", "hooks", "image", "overlap",
-			"schedule", "sidecars", "timezone", "update", "user", "volumes",
+			"actor", "files", "health", "hooks", "overlap",
+			"schedule", "sidecars", "timezone", "update", "user",
 		},
 		"belongs under resources":        {"cpu", "memory", "devices"},
 		"belongs under restart":          {"condition", "delay", "max_delay", "max_attempts", "window", "fatal_exit_codes"},
@@ -64,6 +64,10 @@ func (r *reader) readService(d declaration, namespace string, from source) error
 	if err := layout.read(d.body); err != nil {
 		return err
 	}
+	if template.Container != nil {
+		// It does not start there, so applying the file from elsewhere changes nothing.
+		template.SourceDir = ""
+	}
 	key := "service " + cmp.Or(namespace, messages.DefaultNamespace) + "/" + d.name
 	if err := r.declare(d.body, key, declared); err != nil {
 		return err
@@ -94,6 +98,7 @@ func serviceSchema(spec *messages.ServiceSpec) schema {
 		"workdir":       into(&template.Workdir, field.path),
 		"labels":        into(&spec.Labels, field.textMap),
 	}}
+	layout.keys.addContainerKeys(template)
 	if spec.IsJob() {
 		layout.refused = refusedInJob
 		layout.keys["completions"] = into(&spec.Count, field.optionalCount)

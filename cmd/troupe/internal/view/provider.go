@@ -24,6 +24,9 @@ type Node struct {
 	Address   string            `json:"address"`
 	// DrainDeadline is set from a drain until the node is resumed.
 	DrainDeadline *time.Time `json:"drain_deadline"`
+	// Drivers are those that work, and DriverProblems says why each of the others does not.
+	Drivers        []string          `json:"drivers"`
+	DriverProblems map[string]string `json:"driver_problems"`
 }
 
 // Resources is a number of CPUs, of bytes, and of each kind of device.
@@ -43,10 +46,21 @@ func NewNode(n *messages.NodeInfo) Node {
 			used.Devices[kind] = 0
 		}
 	}
+	drivers, problems := []string{}, map[string]string{}
+	for _, driver := range n.Drivers {
+		if driver.Problem == "" {
+			drivers = append(drivers, driver.Name)
+		} else {
+			problems[driver.Name] = driver.Problem
+		}
+	}
+	if len(n.Drivers) == 0 {
+		drivers = append(drivers, messages.ProcessDriver)
+	}
 	return Node{
 		ID: id(n.Id), Name: n.Name, State: word(n.State, "NODE_STATE_"), Labels: labels,
 		Resources: resources, Used: used, Tasks: n.Tasks,
-		Address: n.Address, DrainDeadline: moment(n.DrainDeadline),
+		Address: n.Address, DrainDeadline: moment(n.DrainDeadline), Drivers: drivers, DriverProblems: problems,
 	}
 }
 
@@ -60,7 +74,7 @@ func newResources(r *messages.Resources) Resources {
 
 // NodeColumns is the table of these nodes.
 func NodeColumns(nodes []Node) []Column[Node] {
-	return onlyIfAny([]Column[Node]{
+	columns := onlyIfAny([]Column[Node]{
 		{"NAME", func(n Node) console.Span { return plain(n.Name) }},
 		{"STATE", func(n Node) console.Span { return State(n.State) }},
 		{"ADDRESS", func(n Node) console.Span { return plain(n.Address) }},
@@ -74,8 +88,10 @@ func NodeColumns(nodes []Node) []Column[Node] {
 				return fmt.Sprintf("%g of %g %s", n.Used.Devices[kind], n.Resources.Devices[kind], kind)
 			}), ", "))
 		}},
+		{"DRIVERS", func(n Node) console.Span { return plain(strings.Join(n.Drivers, ",")) }},
 		{"LABELS", func(n Node) console.Span { return plain(pairs(n.Labels)) }},
 	}, "DEVICES", nodes, func(n Node) bool { return len(n.Used.Devices) > 0 })
+	return onlyIfAny(columns, "DRIVERS", nodes, func(n Node) bool { return !slices.Equal(n.Drivers, []string{messages.ProcessDriver}) })
 }
 
 // Pool is a set of values that the cluster shares.
