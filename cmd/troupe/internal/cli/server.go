@@ -27,7 +27,7 @@ The name, the addresses and the outside etcd are remembered from one start to th
 		SuggestionsMinimumDistance: 2,
 		RunE: func(command *cobra.Command, _ []string) error {
 			// Variables and config files may be shared with an agent, so only the command line is held to this.
-			typed := slices.ContainsFunc([]string{"cpu", "memory", "device", "label"}, command.Flags().Changed)
+			typed := slices.ContainsFunc([]string{"cpu", "memory", "device", "label", "docker-host"}, command.Flags().Changed)
 			if err := options.fill(command, daemon.Server); err != nil {
 				return err
 			}

@@ -77,7 +77,7 @@ func TestWhatIsSpelledReadsBackTheSame(t *testing.T) {
 
 // A field that is added to the protocol fails this test until it is spelled.
 func TestNoFieldOfASpecIsMissed(t *testing.T) {
-	spec := specOf(t, "jobs", `{command: x, ports: {p: {publish: 80}}, timeout: 1s, restart: {window: 1s}, placement: {constraints: node.name == n}}`)
+	spec := specOf(t, "jobs", `{command: x, image: a, volumes: ["v:/a"], ports: {p: {publish: 80}}, timeout: 1s, restart: {window: 1s}, placement: {constraints: node.name == n}}`)
 	var visit func(message protoreflect.Message)
 	visit = func(message protoreflect.Message) {
 		for i := range message.Descriptor().Fields().Len() {
