@@ -45,7 +45,7 @@ type gateway struct {
 	servers   *messages.ListServersResponse
 	serversAt uint64
 
-	calls, previews int
+	calls, idle, previews int
 	// questions wait for other actors, and watches for a change. Both are in order of arrival.
 	questions btree.Map[uint64, question]
 	watches   btree.Map[uint64, *watch]

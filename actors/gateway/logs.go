@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -37,5 +39,14 @@ func (g *gateway) readLogs(c call, request *messages.ReadLogsRequest) {
 		c.answer(messages.Failf(invalid, "the request names no stream"))
 		return
 	}
-	g.relay(c, g.leaders(g.Nodes), request)
+	resume := g.setAside(c)
+	if resume == nil {
+		return
+	}
+	ask(c, g.leaders(g.Nodes), request, func(reply proto.Message, failure *messages.Failure) {
+		if resume(); failure != nil {
+			reply = failure
+		}
+		c.answer(reply)
+	})
 }

@@ -11,6 +11,8 @@ import (
 const (
 	maxWatch       = 10 * time.Second
 	explainTimeout = 2 * time.Second
+	// maxIdle bounds the requests that wait for a change or for output.
+	maxIdle = 8192
 )
 
 // read gives the reader a snapshot with every write that was acknowledged before the call began.
@@ -28,6 +30,17 @@ func (g *gateway) read(c call, stale bool, reader func(*registry.Snapshot)) {
 	})
 }
 
+// setAside has a call that is about to wait for long count as idle until it is resumed, so that watchers
+// take no room from other requests. If too many wait it answers the call, and returns nil.
+func (g *gateway) setAside(c call) (resume func()) {
+	if g.idle >= maxIdle {
+		c.answer(messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the server has %d requests that wait for changes or output", maxIdle))
+		return nil
+	}
+	g.calls, g.idle = g.calls-1, g.idle+1
+	return func() { g.calls, g.idle = g.calls+1, g.idle-1 }
+}
+
 type watch struct {
 	until    func(*registry.Snapshot) bool
 	then     func()
@@ -40,14 +53,22 @@ func (g *gateway) await(c call, limit time.Duration, until func(*registry.Snapsh
 		then()
 		return
 	}
+	resume := g.setAside(c)
+	if resume == nil {
+		return
+	}
+	answer := func() {
+		resume()
+		then()
+	}
 	if limit <= 0 || limit > maxWatch {
 		limit = maxWatch
 	}
 	g.arrivals++
 	id := g.arrivals
-	g.watches.Set(id, &watch{until, then, c.After(limit, func() {
+	g.watches.Set(id, &watch{until, answer, c.After(limit, func() {
 		g.watches.Delete(id)
-		then()
+		answer()
 	})})
 }
 
