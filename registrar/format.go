@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -44,5 +45,19 @@ func decode(data []byte) (*messages.Effects, error) {
 	if err := proto.Unmarshal(data[headerSize:], effects); err != nil {
 		return nil, fmt.Errorf("%w: %w", storage.ErrUnreadable, err)
 	}
+	if !allKnown(effects) {
+		return nil, fmt.Errorf("%w: it has a kind of object that this Troupe does not know; use a newer Troupe", storage.ErrUnreadable)
+	}
 	return effects, nil
+}
+
+// allKnown is false for a kind of object from a newer Troupe. Unlike a field, which stays with its
+// object, it could not be kept, and the next checkpoint would drop it for good.
+func allKnown(effects *messages.Effects) bool {
+	for _, holder := range []proto.Message{effects, effects.GetPut(), effects.GetDeleted()} {
+		if len(holder.ProtoReflect().GetUnknown()) > 0 {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(effects.GetSections(), func(section *messages.SectionEffects) bool { return !allKnown(section.Effects) })
 }

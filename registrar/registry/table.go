@@ -117,7 +117,14 @@ func (t *table[K, V]) delete(value V) {
 }
 
 func (t *table[K, V]) record(at K, next V, size int) {
+	var none V
 	old := t.set(t.writer.live, at, next)
+	if old != none && next != none && forgets(old, next) {
+		// The caller may share its object, and goes on to use it.
+		next = proto.CloneOf(next)
+		inherit(old, next)
+		t.set(t.writer.live, at, next)
+	}
 	t.log = append(t.log, edit[K, V]{at, old, next})
 	t.writer.size += size
 }

@@ -7,7 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
+	"reflect"
+	"strings"
 	"sync"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/datadir"
@@ -44,6 +47,8 @@ type stateFile struct {
 	mutex  sync.Mutex
 	state  state
 	stored []byte
+	// newer has the keys that a newer Troupe wrote, which are written back as they are.
+	newer map[string]json.RawMessage
 }
 
 func openState(dir *datadir.Dir) (*stateFile, error) {
@@ -64,8 +69,26 @@ func openState(dir *datadir.Dir) (*stateFile, error) {
 		return nil, err
 	case json.Unmarshal(f.stored, &f.state) != nil:
 		return nil, fmt.Errorf("%s is damaged: repair it, or start with an empty data directory", dir.Path(stateFileName))
+	default:
+		_ = json.Unmarshal(f.stored, &f.newer) // It has just been read as an object.
+		for field := range reflect.TypeFor[state]().Fields() {
+			key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			delete(f.newer, key)
+		}
 	}
 	return f, nil
+}
+
+func (f *stateFile) encode() ([]byte, error) {
+	text, err := json.MarshalIndent(f.state, "", "  ")
+	if err != nil || len(f.newer) == 0 {
+		return text, err
+	}
+	all := maps.Clone(f.newer)
+	if err := json.Unmarshal(text, &all); err != nil {
+		return nil, err
+	}
+	return json.MarshalIndent(all, "", "  ")
 }
 
 func (f *stateFile) get() state {
@@ -79,7 +102,7 @@ func (f *stateFile) change(edit func(*state)) error {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	edit(&f.state)
-	text, err := json.MarshalIndent(f.state, "", "  ")
+	text, err := f.encode()
 	if text = append(text, '\n'); err != nil || f.dir == nil || bytes.Equal(text, f.stored) {
 		return err
 	}
