@@ -74,7 +74,8 @@ func (c *conn) run() {
 		c.end(c.write())
 		_ = c.socket.CloseWrite() // If this fails, hanging up says the same.
 	})
-	err := c.read()
+	// TLS keeps the rest of a record itself, so small reads cost no system calls.
+	err := readFrames(c.socket, c.far.Send)
 	if errors.Is(err, io.EOF) {
 		err = errors.New("the other end closed the link")
 	}
@@ -83,9 +84,7 @@ func (c *conn) run() {
 	writer.Wait()
 }
 
-func (c *conn) read() error {
-	// TLS keeps the rest of a record itself, so small reads cost no system calls.
-	reader := c.socket
+func readFrames(reader io.Reader, deliver func([]byte)) error {
 	var header [headerBytes]byte
 	for {
 		if _, err := io.ReadFull(reader, header[:]); err != nil {
@@ -101,7 +100,7 @@ func (c *conn) read() error {
 		}
 		// Empty frames would take no room in a queue that is bounded in bytes.
 		if size > 0 {
-			c.far.Send(frame)
+			deliver(frame)
 		}
 	}
 }
