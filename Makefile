@@ -17,7 +17,7 @@ SIMULATION := ./test/sim/...
 
 PLUGINS := bin/protoc-gen-go bin/protoc-gen-connect-go
 
-.PHONY: build test test-system sim vet lint generate check-generated bench bench-packing clean
+.PHONY: build test test-system sim vet lint generate check-generated check-breaking keep-protos keep-format fuzz bench bench-packing clean
 
 build:
 	$(GO) build -o bin/troupe ./cmd/troupe
@@ -56,6 +56,26 @@ check-generated: $(BUF) $(PLUGINS)
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(BUF) generate --output "$$fresh" && \
 	for file in $$({ (cd "$$fresh" && find . -type f); find . -name '*.pb.go' -o -name '*.connect.go'; } | sort -u); do \
 		cmp "$$file" "$$fresh/$$file" || { echo "$$file is out of date: run make generate"; exit 1; }; \
+	done
+
+# The protos of the last release. It is an image, and not a tag, so that a clone needs no history.
+RELEASED := proto/released.binpb.gz
+
+check-breaking: $(BUF)
+	$(BUF) breaking --against $(RELEASED)
+
+# These two are for a release: they record the protos, and the stored format, that later ones must go on reading.
+keep-protos: $(BUF)
+	$(BUF) build --exclude-source-info --output $(RELEASED)
+
+keep-format:
+	$(GO) test -count 1 ./test/e2e -run TestPresentFormatIsKept -keep-format
+
+# Searches with each fuzz target in turn. `make test` runs only their seeds.
+FUZZ_TIME ?= 30s
+fuzz:
+	@set -e; git grep -E '^func Fuzz' -- '*_test.go' | sed -E 's|/[^/]*:func ([^(]*).*| \1|' | while read -r package name; do \
+		$(GO) test -vet=off "./$$package" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME); \
 	done
 
 # docs/performance.md lists the BENCH_FLAGS.
