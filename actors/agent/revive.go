@@ -33,6 +33,10 @@ func (r *record) revivable() bool {
 
 // considerRevival restarts the task after its delay, unless a server has been reached by then.
 func (t *tasks) considerRevival(c *kit.Context, r *record) {
+	if t.synced && len(r.task.Grants) > 0 {
+		// A server that stores this end gives the task's values of pools to another, so it is as good as replaced.
+		r.sawRunning = false
+	}
 	wanted := func() bool { return !t.synced && t.interrupt == nil && r.revivable() }
 	if r.revival.Waiting() || !wanted() {
 		return
@@ -42,9 +46,21 @@ func (t *tasks) considerRevival(c *kit.Context, r *record) {
 		r.streak = 0
 	}
 	r.revival = c.After(policy.DelayAfter(r.streak), func() {
-		if wanted() {
-			t.revive(c, r)
+		if !wanted() {
+			return
 		}
+		// The driver is about to forget the task. Without this end in the journal, a crash would make it
+		// look like one that has yet to start.
+		run := &messages.Run{Task: r.task, Instance: r.instance, Restarts: r.restarts, Result: r.status}
+		edit := &messages.EditJournal{Put: []*messages.Run{run}, Revisions: []*messages.Revision{r.revision}}
+		r.revival = t.Journal.Submit(c, &messages.Operation{Kind: &messages.Operation_EditJournal{EditJournal: edit}}, func(outcome *messages.Outcome) {
+			if outcome.Failure != nil {
+				c.Fail(fmt.Errorf("write the journal: %w", outcome.Failure))
+			}
+			if wanted() {
+				t.revive(c, r)
+			}
+		})
 	})
 }
 
