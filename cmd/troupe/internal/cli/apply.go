@@ -14,9 +14,9 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
-	"github.com/troupe/troupe/cmd/troupe/internal/machine"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )

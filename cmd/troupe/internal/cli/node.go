@@ -14,8 +14,8 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
-	"github.com/troupe/troupe/cmd/troupe/internal/machine"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
+	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
-	"github.com/troupe/troupe/cmd/troupe/internal/machine"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -26,8 +26,8 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/join"
-	"github.com/troupe/troupe/cmd/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
 )
 

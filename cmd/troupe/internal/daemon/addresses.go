@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/machine"
+	"github.com/troupe/troupe/internal/machine"
 )
 
 // DefaultListen is where the API is served unless another address is given.

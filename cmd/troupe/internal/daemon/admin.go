@@ -10,9 +10,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/access"
-	"github.com/troupe/troupe/cmd/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -12,10 +12,10 @@ import (
 
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/cmd/troupe/internal/join"
-	"github.com/troupe/troupe/cmd/troupe/internal/retry"
 	"github.com/troupe/troupe/cmd/troupe/internal/tlslink"
 	"github.com/troupe/troupe/internal/idle"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/retry"
 )
 
 func (d *Daemon) startAgent(ctx context.Context) error {

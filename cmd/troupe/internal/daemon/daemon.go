@@ -17,9 +17,9 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/access"
 	"github.com/troupe/troupe/cmd/troupe/internal/datadir"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
-	"github.com/troupe/troupe/cmd/troupe/internal/machine"
-	"github.com/troupe/troupe/cmd/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/logbridge"
+	"github.com/troupe/troupe/internal/machine"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/etcd"
 )

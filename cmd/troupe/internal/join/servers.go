@@ -8,8 +8,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/join/joinpb"
-	"github.com/troupe/troupe/cmd/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/etcd"
 )
