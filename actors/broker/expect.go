@@ -109,6 +109,7 @@ func (b *broker) anticipate(c *kit.Context, snapshot *registry.Snapshot, effects
 	}
 	for _, service := range effects.Put.Services {
 		b.expect(c, snapshot, service.Id)
+		b.expectLeader(c, snapshot, service.Id)
 	}
 	for service, tasks := range messages.ByService(effects.Put.Tasks) {
 		ended := 0
@@ -136,6 +137,14 @@ func (b *broker) expect(c *kit.Context, snapshot *registry.Snapshot, service uin
 	e, known := b.entries.Get(service)
 	if _, parked := b.parked.Get(service); !parked && (!known || e.queuedAt == 0) {
 		b.await(c, snapshot, service)
+	}
+}
+
+// expectLeader gives a service with waiting followers its turn now. An equal that is applied a moment
+// later could otherwise get its tasks here first, and leave no node with room for the two together.
+func (b *broker) expectLeader(c *kit.Context, snapshot *registry.Snapshot, service uint64) {
+	if _, known := b.entries.Get(service); !known && scheduler.Leads(snapshot, snapshot.Spec(snapshot.Service(service))) {
+		b.keepPlace(c, snapshot, &entry{service: service, rank: scheduler.Rank{Turn: b.nextTurn()}})
 	}
 }
 
