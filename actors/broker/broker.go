@@ -7,6 +7,7 @@
 package broker
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -133,7 +134,7 @@ func (b *broker) Update(c *kit.Context, changes *messages.Changes) {
 	// Expectations come first, so that they are older than the entries that this commit wakes.
 	b.anticipate(c, snapshot, effects)
 	var changed []*entry
-	for _, service := range effects.Put.Services {
+	for _, service := range slices.Concat(effects.Put.Services, effects.Deleted.Services) {
 		if e, ok := b.entries.Get(service.Id); ok {
 			changed = append(changed, e)
 		}
