@@ -32,7 +32,7 @@ The name, the addresses and the outside etcd are remembered from one start to th
 				return err
 			}
 			if typed && !withAgent {
-				return exit.Usage.Errorf("--cpu, --memory, --device and --label describe a node, so they need --agent")
+				return exit.Usage.Errorf("--cpu, --memory, --device, --label and --docker-host describe a node, so they need --agent")
 			}
 			config, err := a.daemonConfig(options)
 			if err != nil {
