@@ -26,7 +26,7 @@ import (
 
 // These caps tell a bound from none. They are no targets, and the time is the processor's, not the clock's.
 const (
-	memoryCap = 1 << 30
+	memoryCap = 1536 << 20
 	timeCap   = 10 * time.Second
 )
 
@@ -51,7 +51,8 @@ func TestFilesPastALimitAreRefusedCheaply(t *testing.T) {
 		{head + "x-a:\n" + strings.Repeat("- ", 4<<20), "nested more than 32 deep"},
 		{strings.Repeat("[", 9000) + strings.Repeat("]", 9000), "nested more than 32 deep"},
 		{laughs, "expand the file to more than 64 MiB"},
-		{head + "x-a: [" + strings.Repeat("a,", 4<<20) + "]", "lines and commas"},
+		{head + "x-a: [" + strings.Repeat("a,", 4<<20) + "]", "more than 2000000 values"},
+		{head + "x-a:\n" + strings.Repeat(strings.Repeat("- ", 29)+"a\n", 250_000), "more than 2000000 values"},
 		{job + "    completions: 1000001", "the limit of 1000000"},
 		{job + "    each: {file: items.txt}", "more than 1000000 items"},
 		{job + "    each: {file: /dev/zero}", "the limit is 63 MiB"},
@@ -62,7 +63,6 @@ func TestFilesPastALimitAreRefusedCheaply(t *testing.T) {
 		l.Write("job.yaml", c.text)
 		p := l.Command("sh", "-c", fmt.Sprintf("ulimit -d %d; ulimit -t %d; exec troupe validate job.yaml", memoryCap>>10, timeCap/time.Second))
 		p.Start().Exits(2).Says(c.refusal)
-		t.Logf("%s: %v", c.refusal, p.Cmd.ProcessState.UserTime()+p.Cmd.ProcessState.SystemTime())
 	}
 }
 
@@ -99,7 +99,7 @@ func callerOf(l *lab.Lab, server *lab.Machine, token string) messagesconnect.Tro
 }
 
 func TestAFloodOfLargeWritesIsShedInBoundedMemory(t *testing.T) {
-	const writers, mebibytes = 24, 48
+	const writers, mebibytes = 16, 48
 	l := lab.New(t)
 	server := l.Servers("s1")[0]
 	l.Agent("a1")

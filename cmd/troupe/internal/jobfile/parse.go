@@ -36,9 +36,9 @@ var (
 
 // parse returns the documents of a file, without those that are empty.
 func parse(file, text string, vars *variables) ([]*node, error) {
-	if strings.Count(text, ",")+strings.Count(text, "\n") > maxSeparators {
+	if separators(text) > maxSeparators {
 		return nil, position{file: file}.errorf(
-			"has more than %d lines and commas: move long lists to files of their own, with each: {file: items.txt}", maxSeparators)
+			"has more than %d values, going by its lines and punctuation: move long lists to files of their own, with each: {file: items.txt}", maxSeparators)
 	}
 	parseAll := parseYAML
 	if json.Valid([]byte(text)) {
@@ -61,6 +61,15 @@ func parse(file, text string, vars *variables) ([]*node, error) {
 		}
 	}
 	return documents, nil
+}
+
+// separators counts what can begin a value. One line can begin many, as in "- - [[a]]".
+func separators(text string) int {
+	marks := 0
+	for _, mark := range []string{"[", "{", "- ", "? ", ": ", "-\t", "?\t", ":\t"} {
+		marks += strings.Count(text, mark)
+	}
+	return strings.Count(text, ",") + max(marks, strings.Count(text, "\n"))
 }
 
 func parseYAML(file, text string) ([]*yaml.Node, error) {
