@@ -6,15 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/parser"
 	"github.com/spf13/pflag"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
 )
 
 // FileFlag is the flag that names the config file.
@@ -61,7 +59,8 @@ func Fill(flags *pflag.FlagSet, getenv func(string) string) error {
 		}
 	}
 	if path := flags.Lookup(FileFlag).Value.String(); path != "" {
-		return fromFile(flags, path, slices.DeleteFunc(names, func(name string) bool { return name == FileFlag }))
+		names = slices.DeleteFunc(names, func(name string) bool { return name == FileFlag })
+		return jobfile.ReadConfig(path, func(setting jobfile.Setting) error { return fromFile(flags, setting, names) })
 	}
 	return nil
 }
@@ -82,35 +81,8 @@ func fromVariable(flag *pflag.Flag, getenv func(string) string) error {
 	return nil
 }
 
-func fromFile(flags *pflag.FlagSet, path string, names []string) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return fmt.Errorf("read the config file: %w", err)
-	}
-	file, err := parser.ParseBytes(text, 0)
-	if err != nil {
-		return fmt.Errorf("%s: %s", path, yaml.FormatError(err, false, false))
-	}
-	for _, document := range file.Docs {
-		if document.Body == nil {
-			continue
-		}
-		mapping, ok := document.Body.(*ast.MappingNode)
-		if !ok {
-			return fmt.Errorf("%s: write one setting on each line, such as `listen: 127.0.0.1:4848`", path)
-		}
-		for _, entry := range mapping.Values {
-			if err := fromEntry(flags, entry, names); err != nil {
-				key := entry.Key.GetToken()
-				return fmt.Errorf("%s:%d: %s: %w", path, key.Position.Line, key.Value, err)
-			}
-		}
-	}
-	return nil
-}
-
-func fromEntry(flags *pflag.FlagSet, entry *ast.MappingValueNode, names []string) error {
-	name := strings.ReplaceAll(entry.Key.GetToken().Value, "_", "-")
+func fromFile(flags *pflag.FlagSet, setting jobfile.Setting, names []string) error {
+	name := strings.ReplaceAll(setting.Key, "_", "-")
 	if !slices.Contains(names, name) {
 		nearest := slices.MinFunc(names, func(a, b string) int {
 			return levenshtein.ComputeDistance(name, a) - levenshtein.ComputeDistance(name, b)
@@ -119,39 +91,10 @@ func fromEntry(flags *pflag.FlagSet, entry *ast.MappingValueNode, names []string
 	}
 	flag := flags.Lookup(name)
 	_, many := flag.Value.(paired)
-	var values []string
-	if mapping, ok := entry.Value.(*ast.MappingNode); ok && many {
-		for _, pair := range mapping.Values {
-			value, err := scalar(pair.Value)
-			if err != nil {
-				return err
-			}
-			values = append(values, pair.Key.GetToken().Value+"="+value)
-		}
-		return set(flag, values)
+	if _, slice := flag.Value.(pflag.SliceValue); setting.IsMap && !many || setting.IsList && !many && !slice {
+		return jobfile.ErrNotPlain
 	}
-	nodes := []ast.Node{entry.Value}
-	_, slice := flag.Value.(pflag.SliceValue)
-	if list, ok := entry.Value.(*ast.SequenceNode); ok && (many || slice) {
-		nodes = list.Values
-	}
-	for _, node := range nodes {
-		value, err := scalar(node)
-		if err != nil {
-			return err
-		}
-		values = append(values, value)
-	}
-	return set(flag, values)
-}
-
-// scalar returns a value as it is written, so that 1.10 does not become 1.1.
-func scalar(node ast.Node) (string, error) {
-	switch node.(type) {
-	case *ast.StringNode, *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode:
-		return node.GetToken().Value, nil
-	}
-	return "", errors.New("needs a plain value, as its flag does")
+	return set(flag, setting.Values)
 }
 
 func set(flag *pflag.Flag, values []string) error {

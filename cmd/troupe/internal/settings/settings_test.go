@@ -27,6 +27,10 @@ func TestFill(t *testing.T) {
 		{"", map[string]string{"TROUPE_LABEL": "zone"}, "", "TROUPE_LABEL: write it as KEY=VALUE"},
 		{"", nil, "namespace: a\ndatadir: b", "dev.yaml:2: datadir: no such setting; the nearest is data-dir"},
 		{"", nil, "data-dir: [a, b]", "dev.yaml:1: data-dir: needs a plain value, as its flag does"},
+		{"", nil, "label: {a: }", "dev.yaml:1: label: needs a plain value, as its flag does"},
+		{"", nil, "label:\n\ta: b", "dev.yaml:2: is indented with a tab, which YAML forbids: use spaces"},
+		{"", nil, "data-dir:\u00a0a", "dev.yaml:1: has a no-break space (U+00A0) where YAML needs an ordinary one: replace it"},
+		{"", nil, "```yaml\ndata-dir: a\n```", "dev.yaml:1: begins with a Markdown fence: remove that line, and the one that closes it"},
 	} {
 		if err := os.WriteFile("dev.yaml", []byte(test.file), 0o600); err != nil {
 			t.Fatal(err)
