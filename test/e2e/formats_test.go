@@ -107,7 +107,8 @@ func TestEveryKeptFormatOpensWhole(t *testing.T) {
 
 func openKept(t *testing.T, archive string, restore bool) {
 	t.Parallel()
-	c := emptyCluster(t)
+	// The node is not to be given up while its agent has yet to be started.
+	c := emptyCluster(t, "--node-timeout", "10m")
 	c.env = append(c.env, "TROUPE_CONFIG="+c.path("s1/admin.yaml"))
 	c.unpack(archive)
 	if restore {
