@@ -2,9 +2,9 @@ package registrar
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -42,22 +42,31 @@ func decode(data []byte) (*messages.Effects, error) {
 		return nil, fmt.Errorf("%w: a record fails its checksum", storage.ErrUnreadable)
 	}
 	effects := &messages.Effects{}
-	if err := proto.Unmarshal(data[headerSize:], effects); err != nil {
-		return nil, fmt.Errorf("%w: %w", storage.ErrUnreadable, err)
+	err := proto.Unmarshal(data[headerSize:], effects)
+	if err == nil {
+		err = checkShape(effects)
 	}
-	if !allKnown(effects) {
-		return nil, fmt.Errorf("%w: it has a kind of object that this Troupe does not know; use a newer Troupe", storage.ErrUnreadable)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", storage.ErrUnreadable, err)
 	}
 	return effects, nil
 }
 
-// allKnown is false for a kind of object from a newer Troupe. Unlike a field, which stays with its
-// object, it could not be kept, and the next checkpoint would drop it for good.
-func allKnown(effects *messages.Effects) bool {
-	for _, holder := range []proto.Message{effects, effects.GetPut(), effects.GetDeleted()} {
+// checkShape refuses a kind of object from a newer Troupe. Unlike a field, which stays with its object,
+// it could not be kept, and the next checkpoint would drop it for good.
+func checkShape(effects *messages.Effects) error {
+	if effects == nil {
+		return errors.New("a section has no effects")
+	}
+	for _, holder := range []proto.Message{effects, effects.Put, effects.Deleted} {
 		if len(holder.ProtoReflect().GetUnknown()) > 0 {
-			return false
+			return errors.New("it has a kind of object that this Troupe does not know; use a newer Troupe")
 		}
 	}
-	return !slices.ContainsFunc(effects.GetSections(), func(section *messages.SectionEffects) bool { return !allKnown(section.Effects) })
+	for _, section := range effects.Sections {
+		if err := checkShape(section.Effects); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -29,6 +29,7 @@ var sampleEffects = []string{
 	  tasks {service: 1 slot: 1 id: 2 node: 1 item: "i" grants {pool: "p" value: "v"} devices {kind: "gpu" millis: 1} ports {name: "p" number: 80}}}`,
 	`put {progress_pages {service: 1 succeeded: 3} item_pages {service: 1 items: "i"} receipts {request_id: "r"}} deleted {tasks {service: 1 id: 1}}`,
 	`sections {name: "s" effects {put {entries {key: "k" value: "v"} runs {task {id: 1}}}}}`,
+	`sections {name: "with no effects"}`,
 }
 
 func effectsOf(t testing.TB, text string) *messages.Effects {
@@ -51,7 +52,9 @@ func addSamples(f *testing.F) {
 		if err != nil {
 			f.Fatal(err)
 		}
-		all = append(all, body...)
+		if _, err := decode(sealed(body)); err == nil {
+			all = append(all, body...)
+		}
 		f.Add(body, uint32(len(all)))
 	}
 	f.Add(all, uint32(0))
