@@ -99,6 +99,8 @@ linters:
       - linters: [unused]
         path: ^registrar/registry/(index|table)\.go$
         text: ordering\[K, V\]|table\[K, V\]|field value
+      - linters: [unused]
+        path: ^registrar/registry/unknown\.go$
 
 formatters:
   enable:

@@ -74,6 +74,7 @@ type Server struct {
 	tree    *kit.Tree
 	gateway *actor.PID
 	ready   *readiness
+	unfit   *readiness
 	// accept hands a new link to the server actor. It is nil while that cannot take one.
 	accept  atomic.Pointer[func(link.Conn, link.Peer)]
 	leading atomic.Bool
@@ -107,7 +108,7 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 		}
 	}
 
-	s := &Server{ready: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now}
+	s := &Server{ready: newReadiness(), unfit: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now}
 	s.tree = kit.Plant(system, config.Runtime, config.Logger, "server", func() kit.Actor {
 		return &serverActor{config: config, outside: s, handle: s.handle}
 	})
@@ -118,6 +119,10 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 // Ready returns once the server first leads or has a replica to read from, or has found its stored
 // data unreadable. Without a quorum it waits.
 func (s *Server) Ready(ctx context.Context) error { return s.ready.wait(ctx, s.tree.Stopped()) }
+
+// Unfit returns once the server is elected and cannot read what is stored, as when that is damaged or from a
+// newer Troupe. No other leads while it stays elected, so the caller should stop it and its storage.
+func (s *Server) Unfit(ctx context.Context) error { return s.unfit.wait(ctx, nil) }
 
 // Gateway returns the actor that takes the API's requests, and answers each with its response or a
 // *messages.Failure. It checks no credential: whoever can send to it is trusted.

@@ -86,6 +86,9 @@ func (s *serverActor) Receive(c *kit.Context, message proto.Message) {
 		c.Send(s.gateway, message)
 	case *messages.Aborted:
 		s.outside.ready.note(message.Failure, !message.Failure.Retryable())
+		if s.elected && message.Failure.Code == messages.FailureCode_FAILURE_CODE_UNREADABLE {
+			s.outside.unfit.note(message.Failure, true)
+		}
 		s.pause.Cancel()
 		s.pause = c.After(recoveryBackoff.Delay(s.aborts, c.Random()), func() { s.settle(c) })
 		s.aborts++

@@ -44,7 +44,7 @@ func (r *trial) awaitWhole() {
 }
 
 func (r *trial) conclude() {
-	r.history.check(r.servers)
+	r.check(r.servers)
 	r.ledger.checkEachRanOnce()
 	r.checkSentinels()
 }

@@ -250,6 +250,9 @@ func (s *server) startActors() error {
 	s.background.Go(func() {
 		_ = actors.Ready(s.life) // Registering reports the error.
 		close(s.actors.ready())
+		if err := actors.Unfit(s.life); unreadable(err) {
+			s.end(fmt.Errorf("lead the cluster: %w", s.adviseOnRegistry(err)))
+		}
 	})
 	return nil
 }
