@@ -2,7 +2,6 @@ package messages
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -50,7 +49,7 @@ func (p *UpdatePolicy) withoutDefaults() *UpdatePolicy {
 
 // Exclusive reports whether two tasks of one slot must never run together, wherever they are.
 func (t *TaskTemplate) Exclusive() bool {
-	return t.GetLeased() || slices.ContainsFunc(t.GetContainer().GetMounts(), func(m *Mount) bool { return m.GetVolume() != "" })
+	return t.GetLeased() || t.HasVolumes()
 }
 
 func (s *ServiceSpec) validateUpdate() *InvalidError {

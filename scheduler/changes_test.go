@@ -2,6 +2,7 @@ package scheduler_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler"
@@ -21,9 +22,7 @@ func TestRolloutWaitsForWhatItComesAfter(t *testing.T) {
 	migrate.start().end(succeeded, 0)
 	migrate.settle()
 	web.settle()
-	same(t, "told to stop", web.slots(stop), 0, 1)
-	web.end(stopped, 1)
-	same(t, "replaced", web.pass().GetCreate(), 1)
+	same(t, "tasks, with the first successor", web.slots(run), 0, 0, 1)
 }
 
 func TestNewResourcesAreTakenInPlaceWhereTheyFit(t *testing.T) {
@@ -35,11 +34,16 @@ func TestNewResourcesAreTakenInPlaceWhereTheyFit(t *testing.T) {
 	web.settle()
 	equal(t, "the task that fits", web.last(0).Id, first)
 	equal(t, "its CPU", web.last(0).CpuMillis, 2000)
-	same(t, "told to stop", web.slots(stop), 1)
 	equal(t, "CPU in use", c.Room(node).Used.CPU, 3000)
+	equal(t, "a plan for the other's successor", web.plan(scheduler.NewPlanner(0)), nil)
+	same(t, "told to stop", web.slots(stop))
 
-	web.end(stopped, 1)
-	same(t, "replaced", web.pass().GetCreate(), 1)
+	spare := c.node("n2", 2000, 0)
+	web.launch()
+	equal(t, "the successor's node", web.last(1).Node, spare)
+	c.now = c.now.Add(time.Second)
+	web.settle()
+	same(t, "told to stop", web.slots(stop), 1)
 }
 
 func TestJobTaskCarriesOnIfItsNewResourcesDoNotFit(t *testing.T) {

@@ -7,6 +7,11 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
+const (
+	draining   = "its node is draining"
+	drainEnded = "its node's drain reached its deadline"
+)
+
 // Absence is what is known of a node that does not answer.
 type Absence struct {
 	// GivenUp is set once its tasks may be declared lost.
@@ -41,10 +46,11 @@ func Evictions(snapshot *registry.Snapshot, node uint64, absence Absence, now ti
 				evict.Lose = append(evict.Lose, task.Ref())
 			}
 		case task.Desired == messages.DesiredState_DESIRED_STATE_STOP:
+		case !spec.IsJob() && snapshot.Standing(task.Service).HandsOver(task):
 		case !spec.IsJob() || task.Desired == messages.DesiredState_DESIRED_STATE_HOLD:
-			evict.Stop = append(evict.Stop, &messages.Halt{Task: task.Ref(), Reason: "its node is draining"})
+			evict.Stop = append(evict.Stop, &messages.Halt{Task: task.Ref(), Reason: draining})
 		case due(time.Unix(0, room.Node.GetNode().DrainDeadline)):
-			evict.Stop = append(evict.Stop, &messages.Halt{Task: task.Ref(), Reason: "its node's drain reached its deadline"})
+			evict.Stop = append(evict.Stop, &messages.Halt{Task: task.Ref(), Reason: drainEnded})
 		}
 	}
 	if len(evict.Stop)+len(evict.Lose) == 0 {

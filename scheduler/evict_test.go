@@ -90,8 +90,7 @@ func TestP9ResidentOfAFullDrainingNodeIsUpdatedInPlace(t *testing.T) {
 	c.drain(node, time.Hour)
 	web.change(needs(1000, 512*mib))
 	web.settle()
-	task := web.last(0)
-	equal(t, "the task", task.Id, before.Id)
+	task := c.Task(web.id, 0, before.Id)
 	equal(t, "its revision", task.Revision, before.Revision+1)
 	equal(t, "desired", task.Desired, run)
 	equal(t, "memory held", c.Room(node).Used.Memory, 512*mib)
@@ -108,10 +107,11 @@ func TestP10StopOnAnUnreachableNodeIsAccepted(t *testing.T) {
 	equal(t, "held until it is seen to end", c.Room(node).Used.CPU, 1000)
 }
 
-func TestDrainStopsServicesAtOnceAndOnlyOnce(t *testing.T) {
+func TestDrainStopsWhatCannotMoveAtOnceAndOnlyOnce(t *testing.T) {
 	c := newCluster(t)
 	node := c.node("n1", 4000, 0)
 	web, logs, job := c.service("web", 1).start(), c.globalService("logs").start(), c.job("render", 2).start()
+	pinned := c.service("pinned", 1, func(s *messages.ServiceSpec) { s.Placement = &messages.Placement{Node: "n1"} }).start()
 	job.end(succeeded, 0)
 	evictions := func() *messages.Evict {
 		evict, _ := scheduler.Evictions(c.Snapshot, node, scheduler.Absence{GivenUp: true}, c.now)
@@ -121,7 +121,8 @@ func TestDrainStopsServicesAtOnceAndOnlyOnce(t *testing.T) {
 
 	c.drain(node, time.Hour)
 	c.evict(node, scheduler.Absence{})
-	same(t, "the service's stops", web.slots(stop), 0)
+	same(t, "the service's stops", web.slots(stop))
+	same(t, "the pinned service's stops", pinned.slots(stop), 0)
 	same(t, "the global service's stops", logs.slots(stop), node)
 	same(t, "the job's tasks that run on", job.slots(run), 1)
 	equal(t, "further evictions", evictions(), nil)

@@ -28,6 +28,9 @@ func FitsAny(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 	if d.capacity(d.waitingRooms(rooms), 1) > 0 {
 		return !service.Spec.Gang || d.capacity(snapshot.Rooms(), int(service.Slots)) == int(service.Slots)
 	}
+	if service.Current.Successors > 0 && d.fitsAtHome(rooms) {
+		return true
+	}
 	if !takesOver(service) {
 		return false
 	}

@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"slices"
+
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler/internal/pack"
@@ -52,6 +54,9 @@ func (p *Planner) ways(service *registry.Rules) []way {
 	ways := []way{p.place}
 	if takesOver(service) {
 		ways = []way{(*draft).supplant, p.place, (*draft).takeOverAny}
+	}
+	if service.Current.Successors > 0 {
+		ways = slices.Concat([]way{(*draft).stayHome}, ways, []way{(*draft).giveWay})
 	}
 	if service.Spec.Preempt {
 		ways = append(ways, func(d *draft, candidates []*messages.Candidate) {

@@ -56,7 +56,7 @@ func compare(forecast *messages.Forecast, before, after *registry.Snapshot) {
 	id := forecast.Change.Id
 	old, next := before.Service(id), after.Service(id)
 	forecast.OldSpec, forecast.NewSpec = before.Spec(old), after.Spec(next)
-	forecast.BeginsAgain = old != nil && old.Iteration != next.Iteration
+	forecast.BeginsAgain = old != nil && old.Iteration != next.Iteration && forecast.NewSpec.Schedule == nil
 	gone := make(map[string]bool)
 	for item := range before.Items(id) {
 		gone[item] = true
@@ -96,6 +96,10 @@ func foresee(forecast *messages.Forecast, before, after *registry.Snapshot, trun
 		}
 	}
 	unhoused := max(service.Unhoused()-service.All.Held, 0)
+	if service.Current.Successors > 0 {
+		// The update has stuck, and the tasks that it has not reached wait behind it.
+		unhoused += max(service.All.Live-service.Current.Live, service.Current.Successors)
+	}
 	if unhoused > 0 && !truncated {
 		add(whyUnhoused(after, service), unhoused)
 	}

@@ -33,13 +33,20 @@ func TestIncrementalReconcilerAgreesWithAFreshOne(t *testing.T) {
 				event(incremental)
 				event(fresh)
 			}
-			incremental.settle()
-			for fresh.forget(); fresh.pass() != nil; {
-				fresh.forget()
+			for range 2 {
+				incremental.settle()
+				for fresh.forget(); fresh.pass() != nil; {
+					fresh.forget()
+				}
+				// A new reconciler times a probation from the start again, so here neither does.
+				for _, s := range []*subject{incremental, fresh} {
+					s.c.do(reconcile(&messages.Reconcile{Service: s.id, Generation: s.standing().Generation, EndProbation: true}))
+				}
 			}
 			if got, want := incremental.records(), fresh.records(); !slices.EqualFunc(got, want, sameTask) {
 				t.Fatalf("the incremental reconciler left\n%v\nand the fresh one\n%v", got, want)
 			}
+			equal(t, "rollout", incremental.standing().Rollout.GetState(), fresh.standing().Rollout.GetState())
 			equal(t, "outcome", incremental.standing().Outcome, fresh.standing().Outcome)
 			if !fresh.wake.IsZero() && (incremental.wake.IsZero() || incremental.wake.After(fresh.wake)) {
 				t.Fatalf("the incremental reconciler wakes at %v, and a task is due at %v", incremental.wake, fresh.wake)
@@ -59,6 +66,12 @@ func drawSpec(t *rapid.T) *messages.ServiceSpec {
 	if spec.IsJob() {
 		spec.Concurrency = rapid.Uint32Range(0, 6).Draw(t, "concurrency")
 		spec.MaxFailures = rapid.Uint32Range(0, 3).Draw(t, "max failures")
+	} else {
+		spec.Update = &messages.UpdatePolicy{
+			Order:       messages.UpdateOrder(rapid.Int32Range(0, 2).Draw(t, "order")),
+			OnFailure:   messages.UpdateFailure(rapid.Int32Range(0, 3).Draw(t, "on failure")),
+			Parallelism: proto.Uint32(rapid.Uint32Range(0, 2).Draw(t, "parallelism")),
+		}
 	}
 	return spec
 }
@@ -74,16 +87,21 @@ func drawEvent(t *rapid.T, spec *messages.ServiceSpec) func(*subject) {
 	}
 	verbs := []messages.Verb{
 		messages.Verb_VERB_STOP, messages.Verb_VERB_START, messages.Verb_VERB_START,
-		messages.Verb_VERB_RESTART, messages.Verb_VERB_RERUN, messages.Verb_VERB_RERUN_FAILED,
+		messages.Verb_VERB_RESTART, messages.Verb_VERB_RERUN, messages.Verb_VERB_RERUN_FAILED, messages.Verb_VERB_ROLLBACK,
 	}
 	events := map[string]func(*subject){
 		"launch":  (*subject).launch,
 		"succeed": end(succeeded),
 		"fail":    end(failed),
 		"obey": func(s *subject) {
-			s.end(stopped, s.slots(stop)...)
+			s.c.report(stopped, nil, s.tasks(func(task *messages.Task) bool { return task.Live() && task.Desired == stop })...)
 		},
-		"wait":   func(s *subject) { s.c.now = s.c.now.Add(time.Duration(n) * 40 * time.Millisecond) },
+		"drain": func(s *subject) {
+			verb := []messages.NodeVerb{messages.NodeVerb_NODE_VERB_DRAIN, messages.NodeVerb_NODE_VERB_RESUME}[n/2%2]
+			s.c.try(&messages.Operation{Kind: &messages.Operation_ChangeNode{ChangeNode: &messages.ChangeNodeRequest{Name: fmt.Sprint("n", n%2+1), Verb: verb}}})
+			s.c.evict(uint64(n%2+1), scheduler.Absence{})
+		},
+		"wait":   func(s *subject) { s.c.now = s.c.now.Add(time.Duration(n) * time.Duration(n) * 10 * time.Millisecond) },
 		"join":   func(s *subject) { s.c.node(fmt.Sprint("n", n%3+1), 2000, 1<<30) },
 		"lose":   func(s *subject) { s.c.lose(uint64(n%2 + 1)) },
 		"act":    func(s *subject) { s.c.try(s.action(verbs[int(n)%len(verbs)])) },
@@ -94,7 +112,7 @@ func drawEvent(t *rapid.T, spec *messages.ServiceSpec) func(*subject) {
 	}
 	// A user's change makes the reconciler start again, so the tasks' own events are the more frequent.
 	names := slices.Repeat([]string{"launch", "fail", "succeed", "launch", "wait", "obey"}, 3)
-	names = append(names, "join", "lose", "act", "resize", "revise")
+	names = append(names, "join", "lose", "act", "resize", "revise", "drain")
 	if !spec.IsGlobal() {
 		names = append(names, "scale")
 	}

@@ -59,7 +59,7 @@ func Rebalance(snapshot *registry.Snapshot, service *registry.Rules, strikes map
 		return nil, false
 	}
 	limit := movesPerRound
-	if service.StopsFirst() {
+	if service.StopsToMove() {
 		limit = 1
 	}
 	plan = &messages.Plan{Service: service.Id, Priority: service.Spec.Priority, AllAtOnce: true}

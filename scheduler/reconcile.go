@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -31,6 +32,9 @@ type Reconciler struct {
 	service uint64
 	history History
 	basis   basis
+	// since is the time of the first pass. A hasty reconciler is a rehearsal's, and waits for nothing.
+	since int64
+	hasty bool
 
 	// Slots with records from sweep on have not been examined since the basis changed, and slots
 	// from cursor on have not been offered a task.
@@ -40,6 +44,13 @@ type Reconciler struct {
 	// held lists slots by when their delay ends, and ended gives the slots of prunable tasks by ID.
 	held  btree.Map[int64, []uint64]
 	ended btree.Map[uint64, uint64]
+	// again holds the slots to examine after the pass in hand.
+	again []uint64
+
+	roll roll
+	// nextTick is the first after lastTick.
+	lastTick int64
+	nextTick time.Time
 }
 
 // basis is what can change the verdict on every slot at once.
@@ -57,7 +68,8 @@ func NewReconciler(service uint64, history History) *Reconciler {
 	return &Reconciler{service: service, history: history}
 }
 
-// Touch notes slots in which a task has ended, is held or takes over from another, or whose node has come or gone.
+// Touch notes slots in which a task has ended, is held or takes over from another, or whose node has come, gone,
+// or begun or ceased to drain.
 func (r *Reconciler) Touch(slots []uint64) {
 	for _, slot := range slots {
 		r.dirty.Insert(slot)
@@ -76,7 +88,8 @@ type pass struct {
 }
 
 func (p *pass) size() int {
-	return len(p.Create) + len(p.Release) + len(p.Stop) + len(p.Refresh) + len(p.Unstart) + len(p.Relieve) + len(p.Prune)
+	return len(p.Create) + len(p.Release) + len(p.Stop) + len(p.Refresh) + len(p.Unstart) + len(p.Relieve) + len(p.Prune) +
+		len(p.Replace) + len(p.Overdue)
 }
 
 // Pass returns the next changes, or nil if there are none. The snapshot must include those of the
@@ -87,27 +100,36 @@ func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *
 		return nil, time.Time{}
 	}
 	if current := basisOf(service); current != r.basis {
-		*r = Reconciler{service: r.service, history: r.history, basis: current}
+		*r = Reconciler{service: r.service, history: r.history, basis: current, since: cmp.Or(r.since, now.UnixNano()), hasty: r.hasty}
 	}
 	p := &pass{
 		Reconcile: &messages.Reconcile{Service: r.service, Generation: service.Generation},
 		snapshot:  snapshot, service: service, now: now.UnixNano(), surplus: -service.Headroom(),
 	}
 
+	if wake = r.watchSchedule(p); p.Tick != 0 {
+		return p.Reconcile, wake
+	}
 	for at, slots, ok := r.held.Min(); ok && at <= p.now; at, slots, ok = r.held.Min() {
 		r.held.Delete(at)
 		r.Touch(slots)
 	}
 	if r.examineAll(p) {
 		r.fill(p)
+		r.replace(p)
 		r.trimHistory(p)
+		if at := r.vouch(p); at != 0 {
+			wake = earlier(wake, time.Unix(0, at))
+		}
 	}
+	r.Touch(r.again)
+	r.again = nil
 	for _, halt := range p.Stop {
 		// A task that was not placed is simply deleted, and nothing else would tell of that.
 		r.dirty.Insert(halt.Task.Slot)
 	}
 	if at, _, ok := r.held.Min(); ok {
-		wake = time.Unix(0, at)
+		wake = earlier(wake, time.Unix(0, at))
 	}
 
 	if service.Removed {
@@ -115,17 +137,38 @@ func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *
 	} else {
 		p.Conclude = service.Outcome == noOutcome && service.Conclusion() != noOutcome
 	}
-	if p.size() == 0 && !p.Purge && !p.Conclude {
+	if p.size() == 0 && !p.Purge && !p.Conclude && !p.EndProbation && !p.EndRollout {
 		return nil, wake
 	}
 	return p.Reconcile, wake
+}
+
+// clockCheck bounds a wait for a tick, since timers do not follow a wall clock that is set or suspended.
+const clockCheck = time.Minute
+
+// watchSchedule makes the pass a tick if one is due, and otherwise returns when to look again.
+func (r *Reconciler) watchSchedule(p *pass) (wake time.Time) {
+	job, now := p.service, time.Unix(0, p.now)
+	if job.LastTick != r.lastTick {
+		r.lastTick, r.nextTick = job.LastTick, job.NextTick()
+	}
+	switch {
+	case r.nextTick.IsZero() || r.hasty:
+		return wake
+	case r.nextTick.After(now):
+		return earlier(r.nextTick, now.Add(clockCheck))
+	case job.Outcome != noOutcome || job.Conclusion() == noOutcome:
+		// A run that is over is concluded first.
+		p.Tick = p.now
+	}
+	return wake
 }
 
 const noOutcome = messages.ServiceState_SERVICE_STATE_UNSPECIFIED
 
 func basisOf(service *registry.Standing) basis {
 	b := basis{generation: service.Generation, starting: service.Starting()}
-	if !service.Spec.IsJob() && service.All.Live > service.Current.Live {
+	if !service.Spec.IsJob() && service.All.Live > service.Current.Live && !service.Restoring() {
 		reason, _ := service.Blocker()
 		b.gated = reason != ""
 	}

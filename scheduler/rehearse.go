@@ -63,6 +63,7 @@ func (r *Rehearsal) Do(op *messages.Operation) *messages.Outcome {
 func (r *Rehearsal) Settle(service uint64) {
 	// A history this long prunes nothing, so that what was stopped can be counted afterwards.
 	reconciler := NewReconciler(service, History{PerSlot: unlimited, PerService: unlimited})
+	reconciler.hasty = true
 	for stuck := false; r.budget > 0; {
 		changes, _ := reconciler.Pass(r.snapshot, r.now)
 		stored := changes != nil && r.Do(&messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: changes}}).Failure == nil
@@ -96,7 +97,7 @@ func (r *Rehearsal) place(id, fromSlot uint64) bool {
 		if !task.Placeable() {
 			continue
 		}
-		grants, exhausted := r.granter.Grant(r.snapshot, task.Id, service.Spec.Template.Claims)
+		grants, exhausted := r.granter.Grant(r.snapshot, task.Id, service.Claims(task))
 		if exhausted != "" {
 			break
 		}
@@ -171,7 +172,10 @@ func (r *Rehearsal) playOut(services []uint64) {
 // obey reports what the nodes would.
 func (r *Rehearsal) obey(tasks []*messages.Task) {
 	for _, task := range tasks {
-		status := &messages.TaskStatus{Task: task.Ref(), State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: r.now.UnixNano()}
+		status := &messages.TaskStatus{
+			Task: task.Ref(), State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: r.now.UnixNano(),
+			Restarts: task.Restarts, Health: messages.Health_HEALTH_HEALTHY,
+		}
 		if !task.Staying() {
 			status.State = messages.TaskState_TASK_STATE_STOPPED
 		}

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"slices"
-	"time"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -17,13 +16,22 @@ func (r *Reconciler) examine(p *pass, slot uint64) {
 		p.records = append(p.records, task)
 	}
 
-	open, records := p.service.IsOpen(slot), len(p.records)
-	ended := slices.DeleteFunc(p.records, func(task *messages.Task) bool {
+	stops := len(p.Stop)
+	for _, task := range p.records {
 		if !task.Ended() {
 			r.steer(p, task)
 		}
-		return !task.Ended()
-	})
+	}
+	if p.service.Rolls() {
+		if r.track(p, slot); len(p.Stop) > stops {
+			// It is examined again after this pass, and until then gets no successor.
+			r.roll.stale.Delete(slot)
+			r.roll.leaving.Delete(slot)
+		}
+	}
+
+	open, records := p.service.IsOpen(slot), len(p.records)
+	ended := slices.DeleteFunc(p.records, func(task *messages.Task) bool { return !task.Ended() })
 	if len(ended) == records && open && slot < r.cursor {
 		r.vacant.Insert(slot)
 	}
@@ -68,23 +76,15 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 		p.Release = append(p.Release, task.Ref())
 	}
 	switch {
-	case task.Iteration != p.service.Iteration:
-	case task.Revision != p.service.TemplateRevision:
-		p.Refresh = append(p.Refresh, task.Ref())
 	case task.Node == 0 && held:
 		if until, _ := p.service.NotBefore(task.Slot); r.due(p, task.Slot, until) {
 			p.Release = append(p.Release, task.Ref())
 		}
-	}
-	if old := task.Handover.GetPredecessor().GetTask(); old != nil && task.State == messages.TaskState_TASK_STATE_RUNNING {
-		if old := p.snapshot.Task(old.Service, old.Slot, old.Id); old != nil && old.Staying() && r.due(p, task.Slot, task.Handover.RunningSince+int64(probation)) {
-			p.Relieve = append(p.Relieve, task.Ref())
-		}
+	case !p.service.UpToDate(task) && p.service.Obstacle(task) == "":
+		// The others of this pass may take the room that it needs.
+		p.Refresh, r.again = append(p.Refresh, task.Ref()), append(r.again, task.Slot)
 	}
 }
-
-// probation is how long a task that has moved must run before the one that it replaces is stopped.
-const probation = time.Second
 
 // due reports whether a time has come, and if not has the slot examined then.
 func (r *Reconciler) due(p *pass, slot uint64, at int64) bool {
@@ -107,10 +107,17 @@ func (r *Reconciler) whyStop(p *pass, task *messages.Task) string {
 	case !service.HasSlot(task.Slot) && (task.Node == 0 || !service.Spec.IsGlobal()):
 		// A global task whose node is draining or silent is the evictor's to deal with.
 		return "its slot was removed"
-	case outdated && !r.basis.gated:
-		return "it was replaced"
-	case task.Node == 0 && (outdated || task.Revision != service.TemplateRevision || !r.basis.starting || p.surplus > 0):
-		return "it is not wanted as it is"
+	case task.Node != 0:
+		return r.outlived(p, task)
+	case !service.UpToDate(task) || !r.basis.starting || p.surplus > 0:
+		return unwanted
+	}
+	if old := p.snapshot.Predecessor(task); old != nil && old.Staying() {
+		if reason, _ := whyReplace(p, old); reason == "" || !service.Rolls() {
+			return unwanted
+		}
 	}
 	return ""
 }
+
+const unwanted = "it is not wanted as it is"

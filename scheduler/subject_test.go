@@ -59,8 +59,15 @@ func (s *subject) keep(history scheduler.History) {
 // hear tells the reconciler no more of a commit than Touch asks for.
 func (s *subject) hear(effects *messages.Effects) {
 	for _, task := range effects.Put.Tasks {
-		if task.Service == s.id && (task.Ended() || task.Desired == hold) {
+		if task.Service == s.id && (task.Ended() || task.Desired == hold || task.Handover != nil) {
 			s.reconciler.Touch([]uint64{task.Slot})
+		}
+	}
+	for _, node := range effects.Put.Providers {
+		for task := range s.c.TasksOn(node.Id) {
+			if task.Service == s.id {
+				s.reconciler.Touch([]uint64{task.Slot})
+			}
 		}
 	}
 	if s.spec.IsGlobal() {
@@ -153,8 +160,13 @@ func (s *subject) launch() {
 	if plan := s.plan(scheduler.NewPlanner(0)); plan != nil {
 		s.c.try(&messages.Operation{Kind: &messages.Operation_Place{Place: plan}})
 		for _, berth := range plan.Berths {
-			s.c.report(running, nil, s.last(berth.Slot))
+			if task := s.last(berth.Slot); s.c.Awaited(task) == nil {
+				s.c.report(running, nil, task)
+			}
 		}
+	}
+	for _, task := range s.tasks(func(task *messages.Task) bool { return task.Handover != nil && task.Staying() && task.Desired == run }) {
+		s.c.report(running, nil, task)
 	}
 }
 

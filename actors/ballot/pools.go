@@ -47,7 +47,6 @@ func (p *pools) vote(ballot *messages.Ballot) *messages.Votes {
 	if service == nil || len(service.Spec.Template.Claims) == 0 {
 		return votes
 	}
-	claims := service.Spec.Template.Claims
 	if service.Spec.Gang {
 		// Granting some and taking them back would only wake the gang again.
 		for _, task := range ballot.Tasks {
@@ -70,7 +69,7 @@ func (p *pools) vote(ballot *messages.Ballot) *messages.Votes {
 			votes.Votes[i] = wait("it is no longer waiting")
 			continue
 		}
-		grants, exhausted := p.granter.Grant(snapshot, task.Id, claims)
+		grants, exhausted := p.granter.Grant(snapshot, task.Id, service.Claims(task))
 		if exhausted == "" {
 			votes.Votes[i] = &messages.Vote{Verdict: messages.Verdict_VERDICT_YES, Grants: grants}
 			p.overtake(snapshot, service, task.Id)

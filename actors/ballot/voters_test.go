@@ -15,6 +15,8 @@ func TestAfterHoldsAFirstStartUntilItsDependencyIsHealthy(t *testing.T) {
 	rig.Equal(b.Rig, "reason", b.why(task), "waits for db to be healthy (0 of 1 running)")
 	b.passed()
 	b.Report(db, messages.TaskState_TASK_STATE_RUNNING)
+	b.passed()
+	b.Pass(&messages.Reconcile{Service: db.Service, EndProbation: true})
 	b.passed(task)
 }
 

@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,6 +32,9 @@ func (g *gateway) listServices(c call, request *messages.ListServicesRequest) {
 					status := statusOf(snapshot, service, explanations[service.Id], c.Now())
 					if request.WithSpecs {
 						status.Spec = service.Spec
+					}
+					if request.WithRevisions {
+						status.Revisions = slices.Collect(snapshot.Revisions(service.Id))
 					}
 					response.Services = append(response.Services, status)
 				}
@@ -98,6 +102,19 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 	if !service.Spec.IsJob() {
 		// Until it is replaced, a task of the last rollout serves as well as one of this.
 		status.Running = uint64(service.All.Running)
+		status.Healthy, status.Updated, status.Rollout = uint64(service.All.Healthy), uint64(service.Current.Healthy), service.Rollout
+		if service.Rolls() {
+			// A slot that has two counts once.
+			limit := uint64(open)
+			status.Running, status.Healthy, status.Updated = min(status.Running, limit), min(status.Healthy, limit), min(status.Updated, limit)
+		}
+	}
+	if next := service.NextTick(); !next.IsZero() {
+		status.NextRun = timestamppb.New(next)
+	}
+	unrun := service.Outcome == messages.ServiceState_SERVICE_STATE_SCHEDULED
+	if service.Spec.Schedule != nil && !unrun {
+		status.LastRun = service.Outcome
 	}
 	if service.Spec.Loaded {
 		status.Loaded = uint64(service.Current.Resting)
@@ -109,12 +126,15 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 
 	hopeless := service.Hopeless()
 	switch {
-	case service.Ready() || service.Prepared():
+	case service.Ready() || service.Prepared() || unrun && hopeless == "":
 		status.Readiness = messages.Readiness_READINESS_READY
 	case hopeless != "":
 		status.Readiness, status.Reason = messages.Readiness_READINESS_NEVER, hopeless+detailOf(snapshot, service)
 	case len(status.Waits) > 0:
 		status.Reason = status.Waits[0].Reason
+	}
+	if service.Rollout.Undone() && hopeless == "" {
+		status.Reason = "it " + service.Setback()
 	}
 	return status
 }

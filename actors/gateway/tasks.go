@@ -89,6 +89,9 @@ func infoOf(snapshot *registry.Snapshot, service *messages.Service, task *messag
 		Devices: task.Devices, Ports: task.Ports,
 		CreatedAt: timestamp(task.CreatedAt), StartedAt: timestamp(task.StartedAt), EndedAt: timestamp(task.EndedAt),
 	}
+	if !task.Ended() {
+		info.Health = task.Health
+	}
 	switch {
 	case task.Node != 0:
 		info.Node = nodeName(snapshot, task.Node)

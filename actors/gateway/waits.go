@@ -48,9 +48,14 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 	// What is left has no task yet.
 	rest := open - current.Active()
 	old := min(service.All.Live-current.Live+current.Stopping, rest+current.Stopping)
-	if blocker != "" && !service.Spec.IsJob() && service.All.Stopping == 0 {
+	serving := min(service.All.Healthy-current.Healthy, old)
+	switch {
+	case blocker != "" && !service.Spec.IsJob() && !service.Restoring() && service.All.Stopping == 0:
 		add("after", old, say("%s", blocker))
-	} else {
+	case service.Rolls() && service.Rollout != nil:
+		add("stopping", old-max(serving, 0), say("waits for %s to stop", units.Count(uint64(max(old-serving, 0)), "earlier task")))
+		add("update", serving, say("keeps its earlier task until its turn comes"))
+	default:
 		add("stopping", old, say("waits for %s to stop", units.Count(uint64(max(old, 0)), "earlier task")))
 	}
 	rest -= old - current.Stopping
@@ -68,6 +73,10 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 	}
 	add("starting", unexplained, say(onItsWay))
 	add("starting", current.Live-current.Running-current.Stopping-current.Resting, say("is being started on its node"))
+	add("health", current.Running-current.Healthy, func() string { return firstAilment(snapshot, service) })
+	if service.OnProbation && len(waits) == 0 {
+		add("starting", current.Healthy, say("has just started, and is given a moment to show that it stays up"))
+	}
 	if !service.Spec.Loaded {
 		add("stopping", current.Resting, say("has its node, and starts once the tasks whose place it takes have stopped"))
 	}
@@ -79,6 +88,15 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		}
 	}
 	return waits
+}
+
+func firstAilment(snapshot *registry.Snapshot, service *registry.Standing) string {
+	for task := range snapshot.Tasks(service.Id, 0) {
+		if task.State == messages.TaskState_TASK_STATE_RUNNING && task.Staying() && !task.Healthy() && task.Reason != "" {
+			return fmt.Sprintf("slot %d: %s", task.Slot, task.Reason)
+		}
+	}
+	return "has yet to pass its health check"
 }
 
 // outgrownPool names a pool that is smaller than the gang that claims it.

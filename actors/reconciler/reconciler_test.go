@@ -85,6 +85,8 @@ func TestRolloutBeginsWhenItsDependencyIsHealthy(t *testing.T) {
 	starting := r.Place(r.Last(db, 0), node)
 	rig.Equal(r, "desired before", r.Last(web, 0).Desired, run)
 	r.Report(starting, messages.TaskState_TASK_STATE_RUNNING)
+	rig.Equal(r, "desired while the dependency may yet crash", r.Last(web, 0).Desired, run)
+	r.Advance(time.Second)
 	rig.Equal(r, "desired", r.Last(web, 0).Desired, stop)
 }
 

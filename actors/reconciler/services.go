@@ -31,6 +31,7 @@ type services struct {
 
 	children   btree.Map[uint64, *actor.PID]
 	global     btree.Set[uint64]
+	draining   btree.Set[uint64]
 	dependents scheduler.Dependents
 	turns      turns
 }
@@ -53,6 +54,11 @@ func (s *services) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 			s.dismiss(c, id)
 		}
 	}
+	for room := range snapshot.Rooms() {
+		if room.Node.GetNode().GetDrainDeadline() != 0 {
+			s.draining.Insert(room.Node.Id)
+		}
+	}
 	for service := range snapshot.Services() {
 		s.engage(c, snapshot, service.Id, &messages.Resend{})
 	}
@@ -68,7 +74,7 @@ func (s *services) Update(c *kit.Context, changes *messages.Changes) {
 	}
 	for service, tasks := range messages.ByService(put.Tasks) {
 		s.turns.end(c, service)
-		if touched := touchedBy(tasks); touched != nil {
+		if touched := touchedBy(snapshot.Service(service), tasks); touched != nil {
 			s.tell(c, service, touched)
 		}
 	}
@@ -85,6 +91,7 @@ func (s *services) Update(c *kit.Context, changes *messages.Changes) {
 	for _, providers := range [][]*messages.Provider{put.Providers, changes.Effects.Deleted.Providers} {
 		for _, provider := range providers {
 			nodes.Slots = append(nodes.Slots, provider.Id)
+			s.followDrain(c, snapshot, provider)
 		}
 	}
 	if len(nodes.Slots) > 0 {
@@ -94,8 +101,25 @@ func (s *services) Update(c *kit.Context, changes *messages.Changes) {
 	}
 }
 
-// touchedBy returns nil if the tasks have only been created or begun to run, which calls for nothing.
-func touchedBy(tasks []*messages.Task) *messages.Touched {
+// followDrain tells the services on a node that it is draining, or has ceased to.
+func (s *services) followDrain(c *kit.Context, snapshot *registry.Snapshot, node *messages.Provider) {
+	switch {
+	case node.GetNode().GetDrainDeadline() != 0:
+		s.draining.Insert(node.Id)
+	case s.draining.Contains(node.Id):
+		s.draining.Delete(node.Id)
+	default:
+		return
+	}
+	for task := range snapshot.TasksOn(node.Id) {
+		if task.Staying() {
+			s.tell(c, task.Service, &messages.Touched{Slots: []uint64{task.Slot}})
+		}
+	}
+}
+
+// touchedBy returns nil if the tasks have only been created or begun to run, and that calls for nothing.
+func touchedBy(service *messages.Service, tasks []*messages.Task) *messages.Touched {
 	var slots []uint64
 	placed := false
 	for _, task := range tasks {
@@ -104,7 +128,7 @@ func touchedBy(tasks []*messages.Task) *messages.Touched {
 		}
 		placed = placed || task.State == messages.TaskState_TASK_STATE_ASSIGNED
 	}
-	if slots == nil && !placed {
+	if slots == nil && !placed && !service.GetOnProbation() && service.GetRollout() == nil {
 		return nil
 	}
 	return &messages.Touched{Slots: slots}

@@ -33,10 +33,18 @@ func (w *Writer) act(request *messages.ActRequest, outcome *messages.Outcome) *m
 		if problem := objection(standing, action); problem != "" {
 			return messages.Failf(conflict, "%s %s", standing.Name, problem)
 		}
+		if action.Verb == messages.Verb_VERB_ROLLBACK {
+			change, failure := w.rollBack(standing, action.Revision)
+			if failure != nil {
+				return failure
+			}
+			outcome.Changes = append(outcome.Changes, change)
+			continue
+		}
 		service, spec := proto.CloneOf(standing.Service), proto.CloneOf(standing.Spec)
 		done, detail := w.perform(action, standing, service, spec)
 		if done != "" {
-			w.revise(service, standing.Spec, spec)
+			w.revise(service, standing.Spec, spec, &messages.Revision{})
 			w.event(spec.Noun()+"."+done, service.Namespace, service.Name, "%s", detail)
 		}
 		outcome.Changes = append(outcome.Changes, changeOf(service, spec, cmp.Or(done, "unchanged")))
@@ -64,7 +72,9 @@ func objection(standing *Standing, action *messages.Action) string {
 		return "is global: it has one task on each node already"
 	case verb == messages.Verb_VERB_REBALANCE && spec.Gang:
 		return "is a gang, whose tasks move only together: use restart to place them again"
-	case (verb == messages.Verb_VERB_START || verb == messages.Verb_VERB_LOAD) && standing.Outcome != noOutcome:
+	case verb == messages.Verb_VERB_LOAD && spec.Schedule != nil:
+		return "has a schedule, and no tasks to place between its runs"
+	case (verb == messages.Verb_VERB_START || verb == messages.Verb_VERB_LOAD) && standing.Outcome != noOutcome && spec.Schedule == nil:
 		return "has ended: use rerun to run it again"
 	}
 	return ""
@@ -77,12 +87,12 @@ func (w *Writer) perform(action *messages.Action, was *Standing, service *messag
 	case messages.Verb_VERB_SCALE:
 		if spec.GetCount() != action.Count {
 			if spec.Count = proto.Uint32(action.Count); spec.Gang {
-				w.nextIteration(service)
+				w.reshape(service, spec)
 			}
 			return "scaled", fmt.Sprintf("from %d to %d", was.Spec.GetCount(), action.Count)
 		}
 	case messages.Verb_VERB_STOP:
-		if !spec.Stopped && service.Outcome == noOutcome {
+		if !spec.Stopped && (service.Outcome == noOutcome || spec.Schedule != nil) {
 			spec.Stopped, spec.Loaded = true, false
 			return "stopped", "its tasks are told to stop"
 		}
@@ -90,6 +100,10 @@ func (w *Writer) perform(action *messages.Action, was *Standing, service *messag
 		revive := !spec.IsJob() && was.Succeeded+was.Failed > 0
 		if revive {
 			w.forgetSlots(service.Id, 0)
+		}
+		if service.Rollout.Paused() {
+			resume(service)
+			return "started", "its update goes on"
 		}
 		if spec.Stopped || spec.Loaded || revive {
 			spec.Stopped, spec.Loaded = false, false
@@ -112,7 +126,7 @@ func (w *Writer) perform(action *messages.Action, was *Standing, service *messag
 		w.nextIteration(service)
 		return "rerun", fmt.Sprintf("iteration %d", service.Iteration)
 	case messages.Verb_VERB_RERUN_FAILED:
-		if service.Outcome != succeeded && (was.Failed > 0 || spec.Stopped || spec.Loaded) {
+		if service.Outcome != succeeded && service.Outcome != scheduled && (was.Failed > 0 || spec.Stopped || spec.Loaded) {
 			spec.Stopped, spec.Loaded = false, false
 			w.reopen(service)
 			w.reviveFailed(service.Id)

@@ -2,7 +2,6 @@ package registry
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
 
@@ -10,9 +9,6 @@ import (
 
 	"github.com/troupe/troupe/messages"
 )
-
-// keptRevisions is how many of a service's latest revisions stay, beside those in use.
-const keptRevisions = 5
 
 // apply stores a request that has passed its Validate.
 func (w *Writer) apply(request *messages.ApplyRequest, outcome *messages.Outcome) *messages.Failure {
@@ -71,30 +67,50 @@ func (s *Snapshot) withFollowers(specs []*messages.ServiceSpec) []*messages.Serv
 
 func (w *Writer) declare(declared *messages.ServiceDeclaration, by string) (*messages.Change, *messages.Failure) {
 	spec := declared.Spec.WithDefaults()
-	stored := w.live.ServiceNamed(spec.Namespace, spec.Name)
-	old := w.live.Spec(stored)
+	old := w.live.Spec(w.live.ServiceNamed(spec.Namespace, spec.Name))
 	if old != nil && old.Mode != spec.Mode {
 		return nil, messages.Failf(conflict, "%s is a %s, and cannot become a %s: remove it first, or use another name",
 			spec.Name, modeName(old), modeName(spec))
 	}
+	return w.store(spec, declared.Items, declared.Source, &messages.Revision{AppliedBy: by}), nil
+}
 
-	action, service := "updated", proto.CloneOf(stored)
-	if stored == nil {
+// store makes a spec, which has its defaults, that of the service with its name. The revision says where it
+// comes from, and is filled in and stored if the spec is new.
+func (w *Writer) store(spec *messages.ServiceSpec, items []string, source string, revision *messages.Revision) *messages.Change {
+	stored := w.live.ServiceNamed(spec.Namespace, spec.Name)
+	action, service, old := "updated", proto.CloneOf(stored), w.live.Spec(stored)
+	switch {
+	case stored == nil:
 		action = "created"
 		service = &messages.Service{Id: issue(&w.editMeta().LastService), Namespace: spec.Namespace, Name: spec.Name, StartedAt: w.now}
-	} else if beginsIteration(old, spec) || spec.Gang && spec.Itemised && !w.live.hasItems(service, declared.Items) {
-		w.nextIteration(service)
-		if spec.IsJob() || spec.Gang || old.Itemised != spec.Itemised {
-			w.dropItems(service)
+		if spec.Schedule != nil {
+			service.Outcome, service.StartedAt = scheduled, 0
 		}
+	case old.Itemised != spec.Itemised || old.Gang != spec.Gang,
+		spec.Gang && (old.GetCount() != spec.GetCount() || spec.Itemised && !w.live.hasItems(service, items)):
+		w.reshape(service, spec)
+		w.dropItems(service)
+	case spec.Schedule != nil || sameWork(old.Template, spec.Template, spec.IsJob()):
+	case spec.IsJob() || spec.Gang:
+		w.nextIteration(service)
+		w.dropItems(service)
+	default:
+		w.nextIteration(service)
+		service.OldestKept = stored.OldestKept
 	}
-	if itemsChanged := spec.Itemised && w.setItems(service, declared.Items); !itemsChanged && proto.Equal(old, spec) && service.Iteration == stored.GetIteration() {
-		return changeOf(service, spec, "unchanged"), nil
+	if itemsChanged := spec.Itemised && w.setItems(service, items); !itemsChanged && proto.Equal(old, spec) && service.Iteration == stored.GetIteration() {
+		return changeOf(service, spec, "unchanged")
 	}
-	service.AppliedBy, service.Source = by, declared.Source
-	w.revise(service, old, spec)
-	w.event(spec.Noun()+"."+action, service.Namespace, service.Name, "revision %d, applied by %s", service.Revision, cmp.Or(by, "the API"))
-	return changeOf(service, spec, action), nil
+	if revision.Restores != 0 {
+		w.revise(service, old, spec, revision)
+		w.event(spec.Noun()+"."+action, service.Namespace, service.Name, "revision %d, a rollback to revision %d", service.Revision, revision.Restores)
+		return changeOf(service, spec, action)
+	}
+	service.AppliedBy, service.Source = revision.AppliedBy, source
+	w.revise(service, old, spec, revision)
+	w.event(spec.Noun()+"."+action, service.Namespace, service.Name, "revision %d, applied by %s", service.Revision, cmp.Or(revision.AppliedBy, "the API"))
+	return changeOf(service, spec, action)
 }
 
 func modeName(spec *messages.ServiceSpec) string {
@@ -108,22 +124,10 @@ func changeOf(service *messages.Service, spec *messages.ServiceSpec, action stri
 	return &messages.Change{Kind: spec.Noun(), Namespace: service.Namespace, Name: service.Name, Id: service.Id, Action: action}
 }
 
-// beginsIteration reports whether a change reruns a job, or replaces every task of a service.
-func beginsIteration(old, next *messages.ServiceSpec) bool {
-	a, b := old.Template, next.Template
-	if old.Itemised != next.Itemised || a.Shell != b.Shell || !slices.Equal(a.Argv, b.Argv) || !maps.Equal(a.Env, b.Env) {
-		return true
-	}
-	if old.Gang != next.Gang || next.Gang && old.GetCount() != next.GetCount() {
-		return true
-	}
-	// A job keeps its successes through these, but a service's tasks cannot take them on as they run.
-	return !next.IsJob() && (a.Workdir != b.Workdir || a.SourceDir != b.SourceDir || a.Leased != b.Leased || !slices.Equal(a.Claims, b.Claims) ||
-		!maps.Equal(a.Resources.DeviceMillis, b.Resources.DeviceMillis) || !slices.EqualFunc(a.Ports, b.Ports, samePort))
-}
-
+// nextIteration reruns a job, or replaces every task of a service.
 func (w *Writer) nextIteration(service *messages.Service) {
 	service.Iteration++
+	service.OldestKept = service.Iteration
 	w.reopen(service)
 	w.forgetSlots(service.Id, 0)
 }
@@ -133,15 +137,21 @@ func (w *Writer) reopen(service *messages.Service) {
 }
 
 // revise stores a user's change to a service, which is the caller's own copy. Old is nil for a new one.
-func (w *Writer) revise(service *messages.Service, old, spec *messages.ServiceSpec) {
+func (w *Writer) revise(service *messages.Service, old, spec *messages.ServiceSpec, revision *messages.Revision) {
 	if !proto.Equal(old, spec) {
 		service.Revision++
 		// An agent that reaches no server restarts a service's task by the policy in the task's revision.
 		if !proto.Equal(old.GetTemplate(), spec.Template) || old.Gang != spec.Gang || !spec.IsJob() && !proto.Equal(old.Restart, spec.Restart) {
 			service.TemplateRevision = service.Revision
 		}
-		w.revisions.put(&messages.Revision{Service: service.Id, Number: service.Revision, Spec: spec})
+		revision.Service, revision.Number, revision.Spec, revision.CreatedAt = service.Id, service.Revision, spec, w.now
+		revision.Minor = old != nil && old.Itemised == spec.Itemised && proto.Equal(asScaled(old, spec), spec)
+		w.revisions.put(revision)
 	}
+	if spec.Schedule != nil && (old.GetStopped() || !proto.Equal(old.GetSchedule(), spec.Schedule)) {
+		service.LastTick = max(service.LastTick, w.now)
+	}
+	slots := w.live.Service(service.Id).GetSlotLimit()
 	switch {
 	case spec.IsGlobal():
 		service.SlotLimit = math.MaxUint64
@@ -156,11 +166,15 @@ func (w *Writer) revise(service *messages.Service, old, spec *messages.ServiceSp
 		}
 		w.forgetSlots(service.Id, from)
 	}
+	if needsProbation(spec) && (service.SlotLimit > slots || old.GetStopped() || old.GetLoaded()) {
+		service.OnProbation = true
+	}
+	w.reviewRollout(service, spec)
 	service.Generation++
 	service.UpdatedAt = w.now
 	w.services.put(service)
 
-	if service.Outcome != noOutcome {
+	if service.Outcome != noOutcome && spec.Schedule == nil {
 		w.reviewOutcome(service)
 	}
 	w.pruneRevisions(service)
@@ -169,7 +183,7 @@ func (w *Writer) revise(service *messages.Service, old, spec *messages.ServiceSp
 // reviewOutcome reopens an ended job that has been given more to do.
 func (w *Writer) reviewOutcome(service *messages.Service) {
 	standing := w.live.Standing(service.Id)
-	if standing.Spec.IsGlobal() {
+	if standing.Spec.IsGlobal() && service.Outcome != scheduled {
 		return
 	}
 	next := proto.CloneOf(service)
@@ -177,16 +191,4 @@ func (w *Writer) reviewOutcome(service *messages.Service) {
 		w.reopen(next)
 	}
 	w.services.put(next)
-}
-
-func (w *Writer) pruneRevisions(service *messages.Service) {
-	if service.Revision <= keptRevisions {
-		return
-	}
-	for _, revision := range slices.Collect(under(w.live.revisions, key{a: service.Id})) {
-		old := revision.Number+keptRevisions <= service.Revision
-		if old && revision.Number != service.TemplateRevision && !w.live.inUse(revision) {
-			w.revisions.delete(revision)
-		}
-	}
 }

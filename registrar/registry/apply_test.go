@@ -172,7 +172,13 @@ func TestRevisionsAreBoundedButThoseInUseStay(t *testing.T) {
 	equal(t, "with the live task's and the template's", kept(), "[1 2 7 8 9 10 11]")
 	f.report("s", 0, "STOPPED")
 	f.create("s", 0)
-	equal(t, "once the task has ended", kept(), "[2 7 8 9 10 11]")
+	equal(t, "with the one to roll back to", kept(), "[1 2 7 8 9 10 11]")
+	f.reconcile("s", `end_rollout: true`)
+	equal(t, "once the update has finished", kept(), "[2 7 8 9 10 11]")
+	for count := range 10 {
+		f.act("s", fmt.Sprint(`SCALE count: `, count+2))
+	}
+	equal(t, "after scaling", kept(), "[2 7 8 9 10 11 21]")
 }
 
 func TestServicesAndPoolsAreListedByName(t *testing.T) {

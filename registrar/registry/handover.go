@@ -1,7 +1,10 @@
 package registry
 
 import (
+	"cmp"
 	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -10,16 +13,15 @@ import (
 // copy, which the caller stores.
 func (w *Writer) succeed(victim, successor *messages.Task, reason string) {
 	successor.Desired = desireHold
-	successor.Handover = &messages.Handover{Victims: append(slices.Clip(successor.Handover.GetVictims()), victim.Ref())}
+	successor.Handover = cmp.Or(proto.CloneOf(successor.Handover), &messages.Handover{})
+	successor.Handover.Victims = append(successor.Handover.Victims, victim.Ref())
 
-	next, was := victim.Edit(), victim.Handover
+	next := victim.Edit()
 	if victim.Staying() {
 		next.Desired, next.Reason = desireStop, reason
 	}
-	next.Handover = &messages.Handover{
-		Victims: was.GetVictims(), Predecessor: was.GetPredecessor(),
-		Successors: append(slices.Clip(was.GetSuccessors()), successor.Ref()),
-	}
+	next.Handover = cmp.Or(proto.CloneOf(victim.Handover), &messages.Handover{})
+	next.Handover.Successors = append(next.Handover.Successors, successor.Ref())
 	w.tasks.put(next)
 }
 
@@ -45,8 +47,7 @@ func (w *Writer) handOver(ended *messages.Task) {
 			continue
 		}
 		if len(ended.Grants) > 0 && ref.Service == ended.Service && ref.Slot == ended.Slot {
-			successor = successor.Edit()
-			successor.Grants = ended.Grants
+			successor = w.live.inherit(successor, ended)
 			w.tasks.put(successor)
 		}
 		w.release(successor)
@@ -75,9 +76,10 @@ func (w *Writer) release(task *messages.Task) {
 }
 
 // Movable reports whether a task can be given a successor on another node. A job's task is not, since
-// that would throw its work away.
+// that would throw its work away, nor one whose data is on its node.
 func (v *Standing) Movable(task *messages.Task) bool {
-	return v.Spec.Mode == messages.Mode_MODE_REPLICATED && !v.Spec.Gang && task.Staying() && v.wants(task) && !v.snapshot.Moving(task)
+	return v.Spec.Mode == messages.Mode_MODE_REPLICATED && !v.Spec.Gang && !v.Spec.Template.HasVolumes() &&
+		task.Staying() && v.wants(task) && !v.snapshot.Moving(task)
 }
 
 // Moving reports whether a live task shares its slot with another, which it replaces or which replaces it.
@@ -93,10 +95,11 @@ func (s *Snapshot) Moving(task *messages.Task) bool {
 	return false
 }
 
-// StopsFirst reports whether a task that moves must end before its successor starts, because the two
-// would hold the same lease or grants, or because neither is to run.
-func (v *Standing) StopsFirst() bool {
-	return v.Spec.Template.Leased || len(v.Spec.Template.Claims) > 0 || v.Spec.Loaded
+// StopsToMove reports whether a task that moves must end before its successor starts. A move has no
+// ballot, so the two would hold the same grants.
+func (v *Standing) StopsToMove() bool {
+	return v.Spec.Template.Exclusive() || len(v.Spec.Template.Claims) > 0 || v.Spec.Loaded ||
+		v.Spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST
 }
 
 // CheckMove says why a task cannot move to the site, or returns nil. The rules may be nil.
@@ -115,7 +118,7 @@ func (w *Writer) move(service *Rules, move *messages.Move) {
 	old := w.live.Task(service.Id, move.Berth.Slot, move.Berth.Task)
 	next, to := w.successorOf(old), w.live.Room(move.Berth.Node).Node.Name
 	w.lodge(next, service.Need, move.Berth)
-	if reason := "moved to " + to + ": " + move.Reason; service.StopsFirst() {
+	if reason := "moved to " + to + ": " + move.Reason; service.StopsToMove() {
 		w.succeed(old, next, reason)
 	} else {
 		next.Handover = &messages.Handover{Predecessor: &messages.Halt{Task: old.Ref(), Reason: reason}}
@@ -130,13 +133,6 @@ func (w *Writer) successorOf(old *messages.Task) *messages.Task {
 		Service: old.Service, Slot: old.Slot, Id: issue(&w.editMeta().LastTask), Item: old.Item,
 		Revision: old.Revision, Iteration: old.Iteration, Attempt: old.Attempt + old.Restarts, Replacement: true,
 		Desired: desireRun, CreatedAt: w.now,
-	}
-}
-
-// relieve stops the task that this one has moved from, now that this one has been seen to work.
-func (w *Writer) relieve(task *messages.Task) {
-	if halt := task.Handover.GetPredecessor(); halt != nil && task.Desired != desireStop {
-		w.stopTask(w.live.taskAt(halt.Task), halt.Reason)
 	}
 }
 

@@ -31,7 +31,7 @@ func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages
 	for _, berth := range plan.Berths {
 		failure := service.CheckBerth(plan, berth, Site{Room: w.live.Room(berth.Node)})
 		if failure == nil {
-			failure = w.live.checkGrants(service.Spec, berth.Grants)
+			failure = w.live.checkGrants(service.Claims(w.live.Task(service.Id, berth.Slot, berth.Task)), berth.Grants)
 		}
 		if limit := int64(service.Spec.Concurrency); failure == nil && limit > 0 && live >= limit {
 			failure = messages.Failf(stale, "%s is at its concurrency of %d", service.Name, limit)
@@ -85,7 +85,7 @@ func (r *Rules) CheckBerth(plan *messages.Plan, berth *messages.Berth, site Site
 			return messages.Failf(noRoom, "task %d is not there to be stopped", ref.Id)
 		}
 		moved := slices.ContainsFunc(plan.Moves, func(move *messages.Move) bool { return move.Berth.GetTask() == ref.Id })
-		if victim.Staying() && !moved && !r.MayPreempt(victim) {
+		if victim.Staying() && !moved && victim != s.Predecessor(task) && !r.MayPreempt(victim) {
 			return messages.Failf(noRoom, "%s may not preempt task %d", r.Name, ref.Id)
 		}
 		site.Vacate(victim)
@@ -95,7 +95,7 @@ func (r *Rules) CheckBerth(plan *messages.Plan, berth *messages.Berth, site Site
 
 // wants reports whether a task is as a new one of its slot would be.
 func (v *Standing) wants(task *messages.Task) bool {
-	return v.Starting() && task.Iteration == v.Iteration && task.Revision == v.TemplateRevision && v.HasSlot(task.Slot)
+	return v.Starting() && v.UpToDate(task) && v.HasSlot(task.Slot)
 }
 
 func (r *Rules) checkSite(berth *messages.Berth, site *Site) *messages.Failure {
@@ -129,8 +129,7 @@ func checkDevices(need Need, grants []*messages.DeviceGrant, site *Site) *messag
 	return nil
 }
 
-func (s *Snapshot) checkGrants(spec *messages.ServiceSpec, grants []*messages.Grant) *messages.Failure {
-	claims := spec.Template.Claims
+func (s *Snapshot) checkGrants(claims []string, grants []*messages.Grant) *messages.Failure {
 	if !slices.EqualFunc(grants, claims, func(grant *messages.Grant, claim string) bool { return grant.Pool == claim }) {
 		return messages.Failf(grantTaken, "the grants are not those of the claims %v", claims)
 	}
@@ -156,7 +155,20 @@ func (w *Writer) assign(service *Rules, berth *messages.Berth, hold bool) {
 	if hold {
 		task.Desired = desireHold
 	}
+	old := w.live.Predecessor(task)
+	if old != nil {
+		crowded := slices.ContainsFunc(berth.Victims, func(ref *messages.TaskRef) bool { return ref.Id == old.Id })
+		if first := service.StopsFirst(old); first || crowded {
+			if !first && old.Staying() {
+				w.taskEvent("task.replaced", old, "stops before its successor starts, because no node has room for both")
+			}
+			w.succeed(old, task, task.Handover.Predecessor.Reason)
+		}
+	}
 	for _, ref := range berth.Victims {
+		if ref.Id == old.GetId() {
+			continue
+		}
 		victim := w.live.Task(ref.Service, ref.Slot, ref.Id)
 		if victim.Staying() && w.live.LastTask(ref.Service, ref.Slot) == victim {
 			w.taskEvent("task.preempted", victim, "is stopped to make room for %s, whose priority is %d", w.live.nameFor(victim, service.Service), service.Spec.Priority)

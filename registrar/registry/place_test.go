@@ -99,13 +99,13 @@ func TestSuccessorStartsOnceAllItsVictimsHaveEnded(t *testing.T) {
 }
 
 func TestRefreshGrowsATaskOnlyIfItsNodeHasRoom(t *testing.T) {
-	for spec, wanted := range map[string]bool{job: true, ``: false} {
+	for _, spec := range []string{job, ``} {
 		f := newFixture(t)
 		f.apply("x", spec+`count: 2`, `resources {memory_bytes: 400}`)
 		f.start("x", 0, 1)
 		f.apply("x", spec+`count: 2`, `resources {memory_bytes: 600}`)
 		f.reconcile("x", `refresh %s refresh %s`, ref(f.task("x", 0)), ref(f.task("x", 1)))
 		equal(t, "memory", [2]int64{f.task("x", 0).MemoryBytes, f.task("x", 1).MemoryBytes}, [2]int64{600, 400})
-		equal(t, "the task without room carries on", f.task("x", 1).Desired == desireRun, wanted)
+		equal(t, "the task without room carries on", f.task("x", 1).Desired, desireRun)
 	}
 }

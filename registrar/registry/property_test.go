@@ -278,6 +278,7 @@ func checkTaskTotals(t tester, s *Snapshot, rooms map[key]Room) {
 			tally.Live++
 			tally.Stopping += count(task.Desired == desireStop)
 			tally.Running += count(task.Desired != desireStop && task.State == taskRunning)
+			tally.Healthy += count(task.Desired != desireStop && task.Healthy())
 			for _, grant := range task.Grants {
 				holders[name{grant.Pool, grant.Value}] = task.Id
 				held[name{text: grant.Pool}]++
@@ -286,6 +287,7 @@ func checkTaskTotals(t tester, s *Snapshot, rooms map[key]Room) {
 			tally.Unplaced++
 			tally.Held += count(task.Desired == desireHold)
 			tally.First += count(!task.Replacement)
+			tally.Successors += count(task.Handover.GetPredecessor() != nil)
 		}
 		rooms[node], presence[on], tallies[of] = room, present, tally
 	}

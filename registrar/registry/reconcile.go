@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -20,6 +19,10 @@ func (w *Writer) reconcile(pass *messages.Reconcile) *messages.Failure {
 		return messages.Failf(stale, "%s has changed since generation %d", service.Name, pass.Generation)
 	}
 
+	standing := w.live.Standing(service.Id)
+	if pass.Tick != 0 {
+		return w.tick(standing, pass.Tick)
+	}
 	for _, halt := range pass.Stop {
 		w.stopTask(w.task(service, halt.Task), halt.Reason)
 	}
@@ -31,12 +34,15 @@ func (w *Writer) reconcile(pass *messages.Reconcile) *messages.Failure {
 		}
 	}
 	for _, ref := range pass.Refresh {
-		w.refresh(service, w.task(service, ref))
+		w.refresh(standing, w.task(service, ref))
 	}
 	for _, ref := range pass.Relieve {
-		if task := w.task(service, ref); task.GetState() == taskRunning {
+		if task := w.task(service, ref); task != nil && task.Serving() {
 			w.relieve(task)
 		}
+	}
+	for _, halt := range pass.Replace {
+		w.replace(standing, halt)
 	}
 	for _, ref := range pass.Unstart {
 		w.unstart(w.live.Standing(service.Id), w.task(service, ref))
@@ -49,7 +55,16 @@ func (w *Writer) reconcile(pass *messages.Reconcile) *messages.Failure {
 	if failure := w.create(w.live.Standing(service.Id), pass.Create); failure != nil {
 		return failure
 	}
-	w.pruneRevisions(service)
+	if pass.EndProbation && w.live.Standing(service.Id).Complete() {
+		w.setProbation(service.Id, false)
+	}
+	if pass.EndRollout {
+		w.endRollout(w.live.Standing(service.Id))
+	}
+	for _, halt := range pass.Overdue {
+		w.overdue(w.live.Standing(service.Id), halt)
+	}
+	w.pruneRevisions(w.live.Service(service.Id))
 
 	switch {
 	case pass.Purge:
@@ -83,39 +98,6 @@ func (w *Writer) stopTask(task *messages.Task, reason string) {
 	}
 }
 
-// refresh brings a live task to the current template, if that can be done as it runs.
-func (w *Writer) refresh(service *messages.Service, task *messages.Task) {
-	if task == nil || !task.Live() || task.Desired == desireStop ||
-		task.Iteration != service.Iteration || task.Revision == service.TemplateRevision {
-		return
-	}
-	spec := w.live.Spec(service)
-	need := AmountOf(spec.Template.Resources)
-	was := w.live.Revision(service.Id, task.Revision).Spec.Template
-	var obstacle string
-	switch next := spec.Template; {
-	case !slices.Equal(next.Claims, was.Claims) || next.Leased != was.Leased:
-		obstacle = "it was replaced"
-	case !maps.Equal(next.Resources.DeviceMillis, was.Resources.DeviceMillis) || !slices.EqualFunc(next.Ports, was.Ports, samePort):
-		obstacle = "it cannot take on other devices or ports as it runs"
-	case was.Leased && next.Stop.Grace.AsDuration() < was.Stop.Grace.AsDuration():
-		// Its node may never hear of the shorter grace, and the evictor must wait out the one in force.
-		obstacle = "it holds a lease, and cannot take a shorter grace as it runs"
-	case !w.live.Room(task.Node).Free().Covers(need.Minus(heldBy(task))):
-		obstacle = "its node has no room for its new resources"
-	}
-	if obstacle == "" {
-		next := task.Edit()
-		next.Revision, next.CpuMillis, next.MemoryBytes = service.TemplateRevision, need.CPU, need.Memory
-		next.Refreshed = true
-		w.tasks.put(next)
-	} else if !spec.IsJob() {
-		w.stopTask(task, obstacle)
-	}
-}
-
-func samePort(a, b *messages.Port) bool { return proto.Equal(a, b) }
-
 func (w *Writer) create(service *Standing, slots []uint64) *messages.Failure {
 	switch {
 	case len(slots) == 0:
@@ -134,22 +116,27 @@ func (w *Writer) create(service *Standing, slots []uint64) *messages.Failure {
 		if last := w.live.LastTask(service.Id, slot); last != nil && !last.Ended() {
 			return messages.Failf(stale, "slot %d of %s has a task", slot, service.Name)
 		}
-		attempts := w.live.Attempts(service.Id, slot)
-		task := &messages.Task{
-			Service: service.Id, Slot: slot, Id: issue(&w.editMeta().LastTask),
-			Revision: service.TemplateRevision, Iteration: service.Iteration,
-			Attempt: attempts.GetRuns() + 1, Replacement: attempts != nil,
-			State: taskNew, Desired: desireRun, CreatedAt: w.now,
-		}
-		if service.Spec.Itemised {
-			task.Item = w.live.item(service.Id, slot)
-		}
-		if at, _ := service.NotBefore(slot); at > w.now {
-			task.Desired = desireHold
-		}
-		w.tasks.put(task)
+		w.tasks.put(w.newTask(service, slot))
 	}
+	w.setProbation(service.Id, needsProbation(service.Spec))
 	return nil
+}
+
+func (w *Writer) newTask(service *Standing, slot uint64) *messages.Task {
+	attempts := w.live.Attempts(service.Id, slot)
+	task := &messages.Task{
+		Service: service.Id, Slot: slot, Id: issue(&w.editMeta().LastTask),
+		Revision: service.TemplateRevision, Iteration: service.Iteration,
+		Attempt: attempts.GetRuns() + 1, Replacement: attempts != nil || service.Restoring(),
+		State: taskNew, Desired: desireRun, CreatedAt: w.now,
+	}
+	if service.Spec.Itemised {
+		task.Item = w.live.item(service.Id, slot)
+	}
+	if at, _ := service.NotBefore(slot); at > w.now {
+		task.Desired = desireHold
+	}
+	return task
 }
 
 func (w *Writer) conclude(job *Standing) *messages.Failure {

@@ -15,6 +15,8 @@ import (
 
 const maxReasonBytes = 1024
 
+const unchecked = messages.Health_HEALTH_UNSPECIFIED
+
 func (w *Writer) report(report *messages.Report, outcome *messages.Outcome) {
 	for _, status := range report.GetStatuses() {
 		task := w.live.taskAt(status.GetTask())
@@ -26,12 +28,23 @@ func (w *Writer) report(report *messages.Report, outcome *messages.Outcome) {
 			outcome.Refusals = append(outcome.Refusals, &messages.Refusal{Task: task.Id, Failure: failure})
 			continue
 		}
-		news := status.State > task.State || status.State == task.State && status.Restarts > task.Restarts
+		news := status.State > task.State || status.State == task.State && (status.Restarts > task.Restarts || tellsOfHealth(task, status))
 		_, known := messages.TaskState_name[int32(status.State)]
 		if news && known && !task.Ended() && (task.Node != 0 || status.State == taskFailed) {
 			w.observe(task, status)
 		}
 	}
+}
+
+// tellsOfHealth reports whether a status has news of a running task's health check.
+func tellsOfHealth(task *messages.Task, status *messages.TaskStatus) bool {
+	_, known := messages.Health_name[int32(status.Health)]
+	return known && task.Health != unchecked && status.Health != unchecked && status.State == taskRunning && status.Restarts == task.Restarts &&
+		(status.Health != task.Health || task.Staying() && reasonOf(status) != task.Reason)
+}
+
+func reasonOf(status *messages.TaskStatus) string {
+	return strings.ToValidUTF8(status.Reason[:min(len(status.Reason), maxReasonBytes)], "")
 }
 
 // observe raises a task's state. If that ends it, its slot is settled in the same change, so that
@@ -45,21 +58,33 @@ func (w *Writer) observe(old *messages.Task, status *messages.TaskStatus) {
 	if task.Ended() {
 		task.EndedAt, task.ExitCode = cmp.Or(status.EndedAt, w.now), status.ExitCode
 		// Whoever asked for a stop knows why better than the node does.
-		if task.State != taskStopped || old.Reason == "" {
-			task.Reason = strings.ToValidUTF8(status.Reason[:min(len(status.Reason), maxReasonBytes)], "")
+		if task.State != taskStopped || old.Desired != desireStop || old.Reason == "" {
+			task.Reason = reasonOf(status)
 		}
-	}
-	if task.State == taskRunning && task.Handover.GetPredecessor() != nil {
-		task.Handover = proto.CloneOf(task.Handover)
-		task.Handover.RunningSince = w.now
+	} else if task.State == taskRunning {
+		w.noteHealth(old, task, status)
 	}
 	w.tasks.put(task)
-	if task.State == taskSucceeded {
-		w.relieve(task)
-	}
 	if task.Ended() {
 		w.handOver(task)
 		w.settle(task)
+	}
+}
+
+// noteHealth completes a running task, which is the caller's own copy.
+func (w *Writer) noteHealth(old, task *messages.Task, status *messages.TaskStatus) {
+	fresh := old.State != taskRunning || task.Restarts > old.Restarts
+	if fresh && w.live.Revision(task.Service, task.Revision).GetSpec().GetTemplate().GetHealth() != nil {
+		task.Health = messages.Health_HEALTH_STARTING
+	}
+	if tellsOfHealth(task, status) {
+		if task.Health = status.Health; task.Staying() {
+			task.Reason = reasonOf(status)
+		}
+	}
+	if task.Handover.GetPredecessor() != nil && task.Healthy() && (fresh || !old.Healthy()) {
+		task.Handover = proto.CloneOf(task.Handover)
+		task.Handover.RunningSince = w.now
 	}
 }
 
@@ -75,16 +100,21 @@ func (w *Writer) settle(task *messages.Task) {
 		w.settleGang(service, task)
 		return
 	}
-	other := w.live.LastTask(task.Service, task.Slot)
-	if other.Staying() && other.Id < task.Id {
-		if task.State == taskFailed {
-			w.taskEvent("task.failed", task, "did not take over (%s), so the task that it was to replace stays", task.Reason)
-		}
-		return
+	short := service.fellShort(task)
+	failsUpdate := short && service.Rollout.Active() && service.UpToDate(task) && !task.Refreshed
+	if service.finishedBy(task) || failsUpdate && service.carriesOn() {
+		w.relieve(task)
 	}
-	w.settleSlot(service, task)
-	if !other.Ended() && w.live.SlotOutcome(task.Service, task.Slot) != noOutcome {
-		w.stopTask(other, "its slot has finished")
+	if other := w.live.LastTask(task.Service, task.Slot); !other.Staying() || other.Id > task.Id {
+		w.settleSlot(service, task)
+		if !other.Ended() && w.live.SlotOutcome(task.Service, task.Slot) != noOutcome {
+			w.stopTask(other, "its slot has finished")
+		}
+	} else if short {
+		w.didNotTakeOver(service, task)
+	}
+	if failsUpdate && !service.carriesOn() {
+		w.failRollout(w.live.Standing(task.Service), causeOf(task))
 	}
 }
 

@@ -17,6 +17,9 @@ type Standing struct {
 	Succeeded, Failed int64
 
 	snapshot *Snapshot
+	// difference is what keeps the tasks of the compared revision from being refreshed.
+	compared   uint32
+	difference string
 }
 
 // Standing returns the standing of a service by ID, or nil.
@@ -27,7 +30,7 @@ func (s *Snapshot) Standing(id uint64) *Standing {
 	}
 	done := s.finished.get(key{a: id})
 	current, all := s.Tally(service)
-	return &Standing{service, s.Spec(service), current, all, done.succeeded, done.failed, s}
+	return &Standing{Service: service, Spec: s.Spec(service), Current: current, All: all, Succeeded: done.succeeded, Failed: done.failed, snapshot: s}
 }
 
 // HasSlot reports whether the slot is one of the service's.

@@ -9,17 +9,19 @@ import (
 // State sums up the service.
 func (v *Standing) State() messages.ServiceState {
 	switch {
-	case v.Outcome != noOutcome:
+	case v.Outcome != noOutcome && v.Spec.Schedule == nil:
 		return v.Outcome
 	case v.Removed || v.Spec.Stopped:
 		return messages.ServiceState_SERVICE_STATE_STOPPED
+	case v.Outcome != noOutcome:
+		return scheduled
 	case v.Spec.Loaded:
 		return messages.ServiceState_SERVICE_STATE_LOADED
 	case v.Spec.IsJob() && v.Current.Live > 0:
 		return messages.ServiceState_SERVICE_STATE_RUNNING
 	case v.Spec.IsJob():
 		return messages.ServiceState_SERVICE_STATE_WAITING
-	case v.All.Live > v.Current.Live:
+	case v.All.Live > v.Current.Live || v.Rollout.Active():
 		return messages.ServiceState_SERVICE_STATE_UPDATING
 	case v.Current.Running > 0:
 		return messages.ServiceState_SERVICE_STATE_RUNNING
@@ -33,13 +35,18 @@ func (v *Standing) State() messages.ServiceState {
 	return messages.ServiceState_SERVICE_STATE_RUNNING
 }
 
-// Ready reports whether a job has succeeded, or a service has exactly the tasks that it should, all
-// of them running. Without a health check, running is healthy.
+// Ready reports whether a job has succeeded, or a service is complete and has been seen to work.
 func (v *Standing) Ready() bool {
 	if v.Spec.IsJob() {
 		return v.Outcome == succeeded
 	}
-	if v.Removed || v.Spec.Stopped || v.Spec.Loaded || v.Failed > 0 || v.All.Active() != v.Current.Running {
+	return !v.Rollout.Active() && !v.Rollout.Paused() && (!v.OnProbation || v.All.Live == 0) && v.Complete()
+}
+
+// Complete reports whether a service has exactly the tasks that it should, all of them healthy. Without a
+// health check, running is healthy.
+func (v *Standing) Complete() bool {
+	if v.Removed || v.Spec.Stopped || v.Spec.Loaded || v.Failed > 0 || v.All.Active() != v.Current.Healthy {
 		return false
 	}
 	// Just after one item is swapped for another the counts agree, but the newest slot has no task.
@@ -70,7 +77,7 @@ func (v *Standing) Hopeless() string {
 		}
 	}
 	gated := v.Current.First > 0 || v.All.Live-v.All.Stopping > v.Current.Live-v.Current.Stopping
-	if !gated || v.Spec.IsJob() && v.All.Live > 0 {
+	if !gated || v.Restoring() || v.Spec.IsJob() && v.All.Live > 0 {
 		return ""
 	}
 	if reason, never := v.Blocker(); never {
@@ -83,12 +90,14 @@ func (v *Standing) ownTrouble() string {
 	switch {
 	case v.Outcome == failed:
 		return "has failed"
-	case v.Outcome == succeeded:
+	case v.Outcome == succeeded && v.Spec.Schedule == nil:
 		return ""
 	case v.Removed:
 		return "was removed"
 	case v.Spec.Stopped:
 		return "is stopped"
+	case v.Rollout.Paused():
+		return v.Setback()
 	case !v.Spec.IsJob() && v.Failed > 0:
 		return fmt.Sprintf("has given up on %d of %d slots", v.Failed, v.Open()+v.Succeeded+v.Failed)
 	}
@@ -111,6 +120,10 @@ func (v *Standing) blocker(seen map[uint64]bool) (reason string, never bool) {
 		if other == nil {
 			return fmt.Sprintf("waits for %s, which does not exist", after), true
 		}
+		if other.Rollout.Undone() && other.Rollout.BeganAt == v.UpdatedAt {
+			// The two were applied together, so this one may need what the other has given up.
+			return fmt.Sprintf("waits for %s, which %s", after, other.Setback()), true
+		}
 		if seen[other.Id] || other.Ready() {
 			continue
 		}
@@ -130,6 +143,10 @@ func (v *Standing) blocker(seen map[uint64]bool) (reason string, never bool) {
 		case reason != "":
 		case other.Spec.IsJob():
 			reason = fmt.Sprintf("waits for %s to succeed (%d of %d done)", after, other.Succeeded, open+other.Succeeded+other.Failed)
+		case other.Spec.Template.Health != nil:
+			reason = fmt.Sprintf("waits for %s to be healthy (%d of %d pass their check)", after, other.Current.Healthy, open)
+		case other.OnProbation && other.Complete():
+			reason = fmt.Sprintf("waits for %s, which has just started, to stay up", after)
 		default:
 			reason = fmt.Sprintf("waits for %s to be healthy (%d of %d running)", after, other.Current.Running, open)
 		}

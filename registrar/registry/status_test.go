@@ -17,6 +17,7 @@ func TestStatus(t *testing.T) {
 	run := func(end string, slot uint64) func(*fixture) { return func(f *fixture) { f.run("x", end, slot) } }
 	act := func(verb string) func(*fixture) { return func(f *fixture) { f.act("x", verb) } }
 	conclude := func(f *fixture) { f.reconcile("x", `conclude: true`) }
+	vouch := func(f *fixture) { f.reconcile("x", `end_probation: true`) }
 	loseNode := func(f *fixture) {
 		f.do(`mark_unreachable: 1`)
 		f.do(`evict {node: 1 lose %s}`, ref(f.task("x", 1)))
@@ -31,14 +32,15 @@ func TestStatus(t *testing.T) {
 	}{
 		{"a new service", ``, then(), "WAITING", false, ""},
 		{"no replicas", `count: 0`, then(), "RUNNING", true, ""},
-		{"some replicas", `count: 2`, start(0), "RUNNING", false, ""},
-		{"all replicas", `count: 2`, start(0, 1), "RUNNING", true, ""},
-		{"too many replicas", `count: 2`, then(start(0, 1), act("SCALE count: 1")), "RUNNING", false, ""},
+		{"some replicas", `count: 2`, then(start(0), vouch), "RUNNING", false, ""},
+		{"replicas that have just started", `count: 2`, start(0, 1), "RUNNING", false, ""},
+		{"all replicas", `count: 2`, then(start(0, 1), vouch), "RUNNING", true, ""},
+		{"too many replicas", `count: 2`, then(start(0, 1), vouch, act("SCALE count: 1")), "RUNNING", false, ""},
 		{"old replicas", ``, then(start(0), act("RESTART")), "UPDATING", false, ""},
 		{"a stopped service", ``, then(start(0), act("STOP")), "STOPPED", false, "x is stopped"},
 		{"a replica that gave up", `count: 2` + once, then(start(0), run("FAILED", 1)), "RUNNING", false, "x has given up on 1 of 2 slots"},
 		{"all replicas gave up", once, run("FAILED", 0), "FAILED", false, "x has given up on 1 of 1 slots"},
-		{"a global service", global, start(1), "RUNNING", true, ""},
+		{"a global service", global, then(start(1), vouch), "RUNNING", true, ""},
 		{"a global service with no node", global, then(start(1), loseNode), "WAITING", false, ""},
 		{"a new job", job, then(), "WAITING", false, ""},
 		{"a running job", job, start(0), "RUNNING", false, ""},
@@ -62,11 +64,13 @@ func TestServiceIsNotReadyUntilASwappedItemRuns(t *testing.T) {
 	f := newFixture(t)
 	f.apply("s", `itemised: true`, ``, "a", "b")
 	f.start("s", 0, 1)
+	f.reconcile("s", `end_probation: true`)
 	equal(t, "ready at first", f.service("s").Ready(), true)
 	f.apply("s", `itemised: true`, ``, "b", "c")
-	equal(t, "ready with the old item's task", f.service("s").Ready(), false)
+	equal(t, "complete with the old item's task", f.service("s").Complete(), false)
 	f.report("s", 0, "STOPPED")
 	f.start("s", 2)
+	f.reconcile("s", `end_probation: true`)
 	equal(t, "ready with the new item's", f.service("s").Ready(), true)
 	f.apply("s", `itemised: true`, ``, "b")
 	f.report("s", 2, "STOPPED")

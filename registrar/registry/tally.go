@@ -9,6 +9,10 @@ type Tally struct {
 	// Live tasks are on nodes. They include those that are Running, those told to stop, and those that
 	// are Resting until their victims have ended or their service is started.
 	Live, Running, Stopping, Resting int64
+	// Healthy tasks are those that are Running and pass their health check, if they have one.
+	Healthy int64
+	// Successors are unplaced tasks that are to replace others.
+	Successors int64
 }
 
 // Active is how many tasks hold a slot.
@@ -18,6 +22,7 @@ func (t Tally) plus(o Tally, sign int64) Tally {
 	return Tally{
 		t.Unplaced + sign*o.Unplaced, t.Held + sign*o.Held, t.First + sign*o.First,
 		t.Live + sign*o.Live, t.Running + sign*o.Running, t.Stopping + sign*o.Stopping, t.Resting + sign*o.Resting,
+		t.Healthy + sign*o.Healthy, t.Successors + sign*o.Successors,
 	}
 }
 
@@ -27,10 +32,13 @@ func tallyOf(task *messages.Task) (key, Tally) {
 	}
 	at := key{task.Service, uint64(task.Iteration), uint64(task.Revision)}
 	if task.Node == 0 {
-		return at, Tally{Unplaced: 1, Held: count(task.Desired == desireHold), First: count(!task.Replacement)}
+		return at, Tally{Unplaced: 1, Held: count(task.Desired == desireHold), First: count(!task.Replacement), Successors: count(task.Handover != nil)}
 	}
 	stopping := task.Desired == desireStop
-	return at, Tally{Live: 1, Running: count(task.State == taskRunning && !stopping), Stopping: count(stopping), Resting: count(task.Desired == desireHold)}
+	return at, Tally{
+		Live: 1, Running: count(task.State == taskRunning && !stopping), Healthy: count(task.Healthy() && !stopping),
+		Stopping: count(stopping), Resting: count(task.Desired == desireHold),
+	}
 }
 
 func (s *Snapshot) deriveTally(old, next *messages.Task) {

@@ -96,7 +96,7 @@ func TestField29DependenciesStartInOrder(t *testing.T) {
 	c.apply(stack("takes=2s", "v=2")...)
 	expect(t, "readiness", c.wait("web").Readiness, messages.Readiness_READINESS_READY)
 	expect(t, "web's runs", c.ledger.text("web"), "0/1:running 0/1:stopped 1/1:running 1/1:stopped")
-	expect(t, "web's tasks at once", c.ledger.most["web"], 2)
+	expect(t, "web's tasks at once, with one successor", c.ledger.most["web"], 3)
 
 	refusal, _ := c.send(requestOf("cycle", service("db", "", after("web")))).(*messages.Failure)
 	expectText(t, refusal.GetMessage(), "db → web → migrate → db is a cycle")

@@ -151,7 +151,7 @@ func TestADrainMovesServicesAtOnceAndJobsAtItsDeadline(t *testing.T) {
 	c.world.Advance(time.Second)
 	c.addNodes(1, 2)
 	c.changeNode(&messages.ChangeNodeRequest{Name: "n1", Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(time.Minute)})
-	c.world.Advance(time.Second)
+	c.world.Advance(2 * time.Second)
 	expect(t, "the nodes", c.nodeStates(), "[n1:DRAINING:2 n2:READY:2]")
 
 	// The deadline outlasts its leader.

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/troupe/troupe/messages"
 )
 
@@ -150,7 +152,7 @@ func (x *trial) step() string {
 		return "unplug " + n.name
 	case roll == 3 && !x.out[n.name]:
 		x.out[n.name] = true
-		call[*messages.ChangeNodeResponse](x.cluster, &messages.ChangeNodeRequest{Name: n.name, Verb: messages.NodeVerb_NODE_VERB_DRAIN})
+		call[*messages.ChangeNodeResponse](x.cluster, &messages.ChangeNodeRequest{Name: n.name, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(time.Minute)})
 		return "drain " + n.name
 	case roll == 4:
 		n.driver.Crash()

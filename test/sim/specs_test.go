@@ -103,3 +103,7 @@ func timeout(limit time.Duration) option {
 }
 
 func leased(d *messages.ServiceDeclaration) { d.Spec.Template.Leased = true }
+
+func stopFirst(d *messages.ServiceDeclaration) {
+	d.Spec.Update = &messages.UpdatePolicy{Order: messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST}
+}

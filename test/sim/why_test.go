@@ -10,7 +10,9 @@ import (
 
 func TestWhyAccountsForEveryNodeAndVoter(t *testing.T) {
 	c := newCluster(t, 1)
-	c.addNodes(5, 4)
+	for range 5 {
+		c.addNodes(1, 4)
+	}
 	c.apply(service("db", "", count(2), conflicts("db"), where("node.name in (n4, n5)")),
 		service("big", "", count(2), conflicts("big"), memoryOf(3*gib), where("node.name in (n1, n2)")),
 		service("small", "", on("n3"), memoryOf(3*gib/2)))
@@ -52,7 +54,7 @@ func TestPreviewSaysWhatWouldHappenAndWritesNothing(t *testing.T) {
 	c.apply(service("web", "", count(2), cpus(1)), service("idle", "", priority(10), cpus(1), on("n2")))
 	c.rest()
 	before := c.version()
-	request := requestOf("", pool("ids", countOf(1)), service("web", "v=2", count(2), cpus(1)),
+	request := requestOf("", pool("ids", countOf(1)), service("web", "v=2", count(2), cpus(1), stopFirst),
 		service("urgent", "", on("n2"), cpus(1), priority(45), preempting), service("claimer", "", count(3), claims("ids"), on("n1")), service("huge", "", cpus(9)))
 	preview := call[*messages.PreviewResponse](c, &messages.PreviewRequest{Apply: request})
 
@@ -71,10 +73,11 @@ func TestPreviewSaysWhatWouldHappenAndWritesNothing(t *testing.T) {
 		lines = append(lines, event.Kind+" "+event.Name)
 	}
 	expect(t, "the preview", strings.Join(lines, "\n"), `ids created, stops 0
-web updated, stops 2, 2 on n1
+web updated, stops 2, 1 on n1, 1 on n2
 urgent created, stops 0, 1 on n2
 claimer created, stops 0, 1 on n1, 2 wait for pools
-huge created, stops 0, 1 wait for placement`)
+huge created, stops 0, 1 wait for placement
+task.preempted idle`)
 	c.rest()
 	expect(t, "the version", c.version(), before)
 

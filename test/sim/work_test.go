@@ -150,6 +150,7 @@ func TestReasonsNameTheCause(t *testing.T) {
 	expectText(t, c.wait("capped").Reason, "2 of 6 slots failed, so it gave up (max_failures) with 4 not run; slot 0: exit code 1")
 
 	c.world.Advance(time.Minute)
+	c.until("broken is up", func() bool { return c.ledger.running["broken"] == 1 })
 	c.until("broken is down", func() bool { return c.ledger.running["broken"] == 0 })
 	c.apply(job("late", "takes=1s", after("broken")), pool("seats", values("b")))
 	c.world.Advance(time.Second)

@@ -1,0 +1,95 @@
+package registry
+
+import (
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Replaced is the reason of a task that does not run what its service's template says.
+const Replaced = "it was replaced"
+
+// sameWork reports whether a change leaves a job its successes, or a service its tasks. A field of the
+// template that is not named here is part of what runs.
+func sameWork(a, b *messages.TaskTemplate, job bool) bool {
+	x, y := a.ProtoReflect(), b.ProtoReflect()
+	for i, fields := 0, x.Descriptor().Fields(); i < fields.Len(); i++ {
+		field, same := fields.Get(i), true
+		switch field.Name() {
+		case "stop", "timeout":
+		case "resources":
+			same = job || maps.Equal(a.Resources.DeviceMillis, b.Resources.DeviceMillis)
+		case "health":
+			// Another probe may never pass, and so is tried on one task at a time.
+			same = proto.Equal(probeOf(a.Health), probeOf(b.Health))
+		case "workdir", "source_dir", "leased", "claims", "ports":
+			same = job || x.Get(field).Equal(y.Get(field))
+		default:
+			same = x.Get(field).Equal(y.Get(field))
+		}
+		if !same {
+			return false
+		}
+	}
+	return true
+}
+
+func probeOf(check *messages.HealthCheck) *messages.HealthCheck {
+	return &messages.HealthCheck{Probe: check.GetProbe(), Port: check.GetPort()}
+}
+
+// Obstacle says why a live task cannot be brought up to date as it runs, or returns nothing. One of an
+// earlier iteration can be, once a change has been taken back.
+func (v *Standing) Obstacle(task *messages.Task) string {
+	if task.Iteration < v.OldestKept || task.Iteration != v.Iteration && (v.Spec.IsJob() || v.Spec.Gang) {
+		return Replaced
+	}
+	if task.Revision == v.TemplateRevision {
+		return ""
+	}
+	if v.compared != task.Revision {
+		v.compared, v.difference = task.Revision, difference(v.templateOf(task), v.Spec)
+	}
+	if v.difference == "" && !v.snapshot.Room(task.Node).Free().Covers(AmountOf(v.Spec.Template.Resources).Minus(heldBy(task))) {
+		return "its node has no room for its new resources"
+	}
+	return v.difference
+}
+
+func (v *Standing) templateOf(task *messages.Task) *messages.TaskTemplate {
+	return v.snapshot.Revision(v.Id, task.Revision).GetSpec().GetTemplate()
+}
+
+func difference(was *messages.TaskTemplate, spec *messages.ServiceSpec) string {
+	switch next := spec.Template; {
+	case !sameWork(was, next, spec.IsJob()) || !slices.Equal(next.Claims, was.Claims) || next.Leased != was.Leased:
+		return Replaced
+	case !maps.Equal(next.Resources.DeviceMillis, was.Resources.DeviceMillis) || !slices.EqualFunc(next.Ports, was.Ports, samePort):
+		return "it cannot take on other devices or ports as it runs"
+	case was.Leased && next.Stop.Grace.AsDuration() < was.Stop.Grace.AsDuration():
+		// Its node may never hear of the shorter grace, and the evictor must wait out the one in force.
+		return "it holds a lease, and cannot take a shorter grace as it runs"
+	}
+	return ""
+}
+
+func samePort(a, b *messages.Port) bool { return proto.Equal(a, b) }
+
+// UpToDate reports whether a task is of the service's iteration and template.
+func (v *Standing) UpToDate(task *messages.Task) bool {
+	return task.Iteration == v.Iteration && task.Revision == v.TemplateRevision
+}
+
+// refresh brings a live task up to date, if that can be done as it runs.
+func (w *Writer) refresh(service *Standing, task *messages.Task) {
+	if task == nil || !task.Staying() || service.UpToDate(task) || service.Obstacle(task) != "" {
+		return
+	}
+	next, need := task.Edit(), AmountOf(service.Spec.Template.Resources)
+	next.Iteration, next.Revision, next.Refreshed = service.Iteration, service.TemplateRevision, true
+	next.CpuMillis, next.MemoryBytes = need.CPU, need.Memory
+	w.tasks.put(next)
+}

@@ -1,0 +1,109 @@
+package registry
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// keptRevisions is how many of a service's latest revisions stay, beside those in use. Minor ones do not count.
+const keptRevisions = 5
+
+// Revisions visits the revisions that a service has kept, oldest first.
+func (s *Snapshot) Revisions(service uint64) iter.Seq[*messages.Revision] {
+	return under(s.revisions, key{a: service})
+}
+
+func (w *Writer) pruneRevisions(service *messages.Service) {
+	if service.Revision <= keptRevisions {
+		return
+	}
+	major := 0
+	for _, revision := range slices.Backward(slices.Collect(w.live.Revisions(service.Id))) {
+		major += int(count(!revision.Minor))
+		needed := []uint32{service.Revision, service.TemplateRevision, service.Rollout.GetFrom()}
+		if (revision.Minor || major > keptRevisions) && !slices.Contains(needed, revision.Number) && !w.live.inUse(revision) {
+			w.revisions.delete(revision)
+		}
+	}
+}
+
+// asScaled returns a spec with the count and the state of another. It shares all else with the first.
+func asScaled(spec, like *messages.ServiceSpec) *messages.ServiceSpec {
+	scaled := &messages.ServiceSpec{}
+	for field, value := range spec.ProtoReflect().Range {
+		scaled.ProtoReflect().Set(field, value)
+	}
+	scaled.Count, scaled.Itemised, scaled.Stopped, scaled.Loaded = like.Count, like.Itemised, like.Stopped, like.Loaded
+	return scaled
+}
+
+// lastGood returns the revision that a rollback goes to unless it names one, or zero.
+func (v *Standing) lastGood() uint32 {
+	if from := v.Rollout.GetFrom(); from != 0 && v.Rollout.State != rolledBack {
+		return from
+	}
+	below := v.Revision
+	for _, revision := range slices.Backward(slices.Collect(v.snapshot.Revisions(v.Id))) {
+		if revision.Number <= below && !proto.Equal(asScaled(revision.Spec, v.Spec), v.Spec) {
+			return revision.Number
+		}
+		if revision.Automatic {
+			below = min(below, revision.Restores)
+		}
+	}
+	return 0
+}
+
+// restorable returns the spec that a service would have after a rollback to a revision.
+func (s *Snapshot) restorable(service *Standing, number uint32) (*messages.ServiceSpec, *messages.Failure) {
+	revision := s.Revision(service.Id, number)
+	if revision == nil {
+		return nil, messages.Failf(notFound, "%s has no revision %d: troupe revisions lists those that it has kept", service.Name, number)
+	}
+	spec := asScaled(revision.Spec, service.Spec)
+	request := &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}}
+	if spec.Gang && spec.Itemised {
+		request.Services[0].Items = slices.Collect(s.Items(service.Id))
+	}
+	if err := request.Validate(); err != nil {
+		return nil, messages.Failf(conflict, "revision %d does not suit %s as it is now: %v", number, service.Name, err)
+	}
+	return spec, s.checkReferences([]*messages.ServiceSpec{spec})
+}
+
+func (w *Writer) rollBack(was *Standing, number uint32) (*messages.Change, *messages.Failure) {
+	if number = cmp.Or(number, was.lastGood()); number == 0 {
+		return nil, messages.Failf(conflict, "%s has no earlier revision to go back to", was.Name)
+	}
+	spec, failure := w.live.restorable(was, number)
+	if failure != nil {
+		return nil, failure
+	}
+	change := w.restore(was, spec, &messages.Revision{Restores: number})
+	if service := proto.CloneOf(w.live.Service(was.Id)); change.Action == "unchanged" && (service.Rollout.Active() || service.Rollout.Paused()) {
+		// A restart is taken back, or a rollback that failed is tried again.
+		resume(service)
+		service.Generation++
+		w.services.put(service)
+	} else if change.Action == "unchanged" {
+		return change, nil
+	}
+	change.Action = "rolled back"
+	return change, nil
+}
+
+// restore stores the spec of an earlier revision. If that is the one that an update began from, the tasks
+// that the update has not reached are kept.
+func (w *Writer) restore(was *Standing, spec *messages.ServiceSpec, revision *messages.Revision) *messages.Change {
+	if was.Rollout.GetFrom() == revision.Restores && was.OldestKept != was.Rollout.FromOldestKept {
+		service := proto.CloneOf(was.Service)
+		service.OldestKept = was.Rollout.FromOldestKept
+		w.services.put(service)
+	}
+	return w.store(spec, slices.Collect(w.live.Items(was.Id)), was.Source, revision)
+}

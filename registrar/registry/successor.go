@@ -1,0 +1,136 @@
+package registry
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// An update, a drain and a move all give a slot a second task, the successor, which names the first as its
+// predecessor. The predecessor is stopped once the successor has been seen to work or, if the two cannot run
+// together, once the successor has a node. So it is never stopped for a task that has nowhere to go.
+
+// Predecessor returns the live task that this one is to replace, or nil.
+func (s *Snapshot) Predecessor(task *messages.Task) *messages.Task {
+	if halt := task.GetHandover().GetPredecessor(); halt != nil {
+		if old := s.taskAt(halt.Task); old != nil && old.Live() {
+			return old
+		}
+	}
+	return nil
+}
+
+// Rolls reports whether the service's tasks are replaced by successors, and not just stopped.
+func (v *Standing) Rolls() bool {
+	return !v.Spec.IsJob() && !v.Spec.Gang && !v.Spec.Loaded && v.Starting()
+}
+
+// HandsOver reports whether a task on a draining node is left to its reconciler to replace. The others
+// serve nobody, or can go nowhere else.
+func (v *Standing) HandsOver(task *messages.Task) bool {
+	return v.Rolls() && task.Serving() && !v.Spec.IsGlobal() && v.Spec.Placement.Node == "" && !v.Spec.Template.HasVolumes()
+}
+
+// StopsFirst reports whether a task must end before its successor starts.
+func (v *Standing) StopsFirst(old *messages.Task) bool {
+	template := v.Spec.Template
+	if v.Spec.Loaded || template.Exclusive() || v.templateOf(old).Exclusive() {
+		return true
+	}
+	if order := v.Spec.Update.GetOrder(); order != messages.UpdateOrder_UPDATE_ORDER_UNSPECIFIED {
+		return order == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST
+	}
+	// A task that is up to date is only changing nodes, and its port is no obstacle to that.
+	return len(template.Claims) > 0 || !v.UpToDate(old) && template.SharedPort(template) != 0
+}
+
+// Claims returns the pools from which a task needs grants of its own. It inherits the others from a
+// predecessor that stops first.
+func (v *Standing) Claims(task *messages.Task) []string {
+	claims, old := v.Spec.Template.Claims, v.snapshot.Predecessor(task)
+	if len(claims) == 0 || old == nil || !v.StopsFirst(old) {
+		return claims
+	}
+	return slices.DeleteFunc(slices.Clone(claims), func(pool string) bool {
+		return slices.ContainsFunc(old.Grants, func(grant *messages.Grant) bool {
+			return grant.Pool == pool && v.snapshot.Pool(pool).GetPool().Has(grant.Value)
+		})
+	})
+}
+
+// inherit returns a successor with those of an ended task's grants that it claims and lacks.
+func (s *Snapshot) inherit(successor, ended *messages.Task) *messages.Task {
+	next := successor.Edit()
+	for _, grant := range ended.Grants {
+		claimed := slices.Contains(s.Revision(next.Service, next.Revision).Spec.Template.Claims, grant.Pool)
+		if claimed && !slices.ContainsFunc(next.Grants, func(own *messages.Grant) bool { return own.Pool == grant.Pool }) {
+			next.Grants = append(slices.Clip(next.Grants), grant)
+		}
+	}
+	next.Grants = slices.SortedFunc(slices.Values(next.Grants), func(a, b *messages.Grant) int { return cmp.Compare(a.Pool, b.Pool) })
+	return next
+}
+
+// replace gives a task that is alone in its slot a successor, which goes to the ballot like any new task.
+func (w *Writer) replace(service *Standing, halt *messages.Halt) {
+	old := w.task(service.Service, halt.Task)
+	if old == nil || !old.Staying() || !service.Rolls() || !service.IsOpen(old.Slot) || w.live.Moving(old) {
+		return
+	}
+	next := w.newTask(service, old.Slot)
+	next.Replacement, next.Handover = true, &messages.Handover{Predecessor: &messages.Halt{Task: old.Ref(), Reason: halt.Reason}}
+	w.tasks.put(next)
+}
+
+// relieve has a successor take over: its predecessor is stopped, and it is a task like any other.
+func (w *Writer) relieve(task *messages.Task) {
+	halt := task.Handover.GetPredecessor()
+	if halt == nil || task.Desired == desireStop {
+		return
+	}
+	w.stopTask(w.live.taskAt(halt.Task), halt.Reason)
+	next := task.Edit()
+	next.Handover = proto.CloneOf(task.Handover)
+	next.Handover.Predecessor = nil
+	w.tasks.put(next)
+}
+
+// overdue deals with a successor that has not become healthy in time. Outside an update it is stopped, and
+// another is tried.
+func (w *Writer) overdue(service *Standing, halt *messages.Halt) {
+	task := w.task(service.Service, halt.Task)
+	if task.GetHandover().GetPredecessor() == nil || task.Ended() || task.Desired == desireStop || task.Healthy() || !service.UpToDate(task) {
+		return
+	}
+	switch old := w.live.Predecessor(task); {
+	case service.Rollout.Active() && (task.Node == 0 || !service.carriesOn()):
+		w.failRollout(service, slotName(task)+" "+halt.Reason)
+	case service.Rollout.Paused() || task.Node == 0:
+	case service.Rollout.Active() || old == nil || !old.Staying():
+		w.taskEvent("task.overdue", task, "%s", halt.Reason)
+		w.relieve(task)
+	default:
+		w.taskEvent("task.overdue", task, "%s, so the task that it was to replace stays", halt.Reason)
+		w.stopTask(task, "it "+halt.Reason)
+	}
+}
+
+// fellShort reports whether a task that has ended was a successor, and ended as one that works does not.
+func (v *Standing) fellShort(task *messages.Task) bool {
+	onTrial := task.Handover.GetPredecessor() != nil
+	if task.State == taskFailed {
+		return onTrial || task.Handover.GetRunningSince() != 0
+	}
+	return onTrial && task.State == taskSucceeded && !v.finishedBy(task)
+}
+
+// didNotTakeOver spaces out the successors of a task that stays. They spend none of the slot's attempts.
+func (w *Writer) didNotTakeOver(service *Standing, task *messages.Task) {
+	attempts := cmp.Or(proto.CloneOf(w.live.Attempts(task.Service, task.Slot)), &messages.Attempts{Service: task.Service, Slot: task.Slot})
+	w.backOff(service.Spec.Restart, task, attempts)
+	w.attempts.put(attempts)
+	w.taskEvent("task.failed", task, "did not take over (%s), so the task that it was to replace stays", cmp.Or(task.Reason, "exit code 0"))
+}
