@@ -75,7 +75,7 @@ keep-format:
 FUZZ_TIME ?= 30s
 fuzz:
 	@set -e; git grep -E '^func Fuzz' -- '*_test.go' | sed -E 's|/[^/]*:func ([^(]*).*| \1|' | while read -r package name; do \
-		$(GO) test -vet=off "./$$package" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME); \
+		$(GO) test -vet=off "./$$package" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 100x; \
 	done
 
 # docs/performance.md lists the BENCH_FLAGS.

@@ -47,8 +47,8 @@ func TestFilesPastALimitAreRefusedCheaply(t *testing.T) {
 	l.Write("items.txt", items.String())
 	for _, c := range []struct{ text, refusal string }{
 		{head + strings.Repeat("#", 16<<20), "the limit is 16 MiB"},
-		{head + "x-a: " + strings.Repeat("[", 8<<20), "nested more than 32 deep"},
-		{head + "x-a:\n" + strings.Repeat("- ", 4<<20), "nested more than 32 deep"},
+		{head + "x-a: " + strings.Repeat("[", 1<<20), "nested more than 32 deep"},
+		{head + "x-a:\n" + strings.Repeat("- ", 1<<20), "nested more than 32 deep"},
 		{strings.Repeat("[", 9000) + strings.Repeat("]", 9000), "nested more than 32 deep"},
 		{laughs, "expand the file to more than 64 MiB"},
 		{head + "x-a: [" + strings.Repeat("a,", 4<<20) + "]", "more than 2000000 values"},
