@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
@@ -81,7 +82,8 @@ func (t *task) create(ctx context.Context, launch *driver.Launch, out *output) (
 		return "", err
 	}
 	if network.unserved != nil {
-		out.notice("names under .troupe will not resolve in this container: " + network.unserved.Error())
+		reason, _, _ := strings.Cut(network.unserved.Error(), "\n")
+		out.notice("this container cannot reach services on other nodes by name: " + reason)
 	}
 	for _, volume := range launch.Volumes {
 		if err := t.provide(ctx, volume); err != nil {
