@@ -9,12 +9,18 @@ import (
 
 // waitingRooms narrows rooms to those that a waiting task of the service could go to, if it fitted.
 func (d *draft) waitingRooms(rooms iter.Seq[registry.Room]) iter.Seq[registry.Room] {
-	if !d.Spec.IsGlobal() {
+	homes := d.homes()
+	if !d.Spec.IsGlobal() && homes == nil {
 		return rooms
 	}
 	return func(yield func(registry.Room) bool) {
 		for room := range rooms {
-			if task := d.snapshot.LastTask(d.Id, room.Node.GetId()); task != nil && task.Placeable() && !yield(room) {
+			awaited := homes[room.Node.GetId()]
+			if homes == nil {
+				task := d.snapshot.LastTask(d.Id, room.Node.GetId())
+				awaited = task != nil && task.Placeable()
+			}
+			if awaited && !yield(room) {
 				return
 			}
 		}

@@ -37,7 +37,7 @@ func (d *draft) putHome(candidate *messages.Candidate, old *messages.Task, stopF
 		victims = append(victims, old)
 		vacated.Vacate(old)
 	}
-	if d.Fits(&vacated) {
+	if d.Fits(&vacated) && d.mayGo(old.Slot, old.Node) {
 		d.put(candidate, &site, vacated.Tightest(d.Need), victims)
 	}
 }
@@ -52,7 +52,7 @@ func (d *draft) fitsAtHome(rooms iter.Seq[registry.Room]) bool {
 			if old.Service != d.Id || !old.Live() {
 				continue
 			}
-			if next := d.snapshot.LastTask(d.Id, old.Slot); next.Placeable() && d.snapshot.Predecessor(next) == old {
+			if next := d.snapshot.LastTask(d.Id, old.Slot); next.Placeable() && d.snapshot.Predecessor(next) == old && d.mayGo(old.Slot, old.Node) {
 				site := d.site(room)
 				if site.Vacate(old); d.Fits(&site) {
 					return true

@@ -71,12 +71,7 @@ func (p *Planner) ways(service *registry.Rules) []way {
 
 // place uses only room that is free.
 func (p *Planner) place(d *draft, candidates []*messages.Candidate) {
-	if d.Spec.IsGlobal() {
-		for _, candidate := range candidates {
-			if site := d.site(d.snapshot.Room(candidate.Task.Slot)); d.Fits(&site) {
-				d.put(candidate, &site, site.Tightest(d.Need), nil)
-			}
-		}
+	if candidates = d.placeRooted(candidates); len(candidates) == 0 {
 		return
 	}
 

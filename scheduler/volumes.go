@@ -10,8 +10,8 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// placeAtHome places the candidates that only one node will do for, and returns the others.
-func (d *draft) placeAtHome(candidates []*messages.Candidate) (free []*messages.Candidate) {
+// placeRooted places the candidates that only one node will do for, and returns the others.
+func (d *draft) placeRooted(candidates []*messages.Candidate) (free []*messages.Candidate) {
 	if !d.Spec.Rooted() {
 		return candidates
 	}
@@ -23,6 +23,12 @@ func (d *draft) placeAtHome(candidates []*messages.Candidate) (free []*messages.
 		}
 	}
 	return free
+}
+
+// mayGo reports whether a slot is free to be on a node.
+func (d *draft) mayGo(slot, node uint64) bool {
+	home, bound := d.Home(slot)
+	return !bound || home == node
 }
 
 // waitingForHome returns the slots that wait for the node with their volumes, and whether any other waits.

@@ -72,7 +72,7 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		unexplained += max(rest, 0)
 	}
 	add("starting", unexplained, say(onItsWay))
-	add("starting", current.Live-current.Running-current.Stopping-current.Resting, say("is being started on its node"))
+	add("starting", current.Live-current.Running-current.Stopping-current.Resting, func() string { return firstProgress(snapshot, service) })
 	add("health", current.Running-current.Healthy, func() string { return firstAilment(snapshot, service) })
 	if service.OnProbation && len(waits) == 0 {
 		add("starting", current.Healthy, say("has just started, and is given a moment to show that it stays up"))
@@ -88,6 +88,18 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		}
 	}
 	return waits
+}
+
+func firstProgress(snapshot *registry.Snapshot, service *registry.Standing) string {
+	// Only containers take long enough to tell, and a large job has many tasks to look through.
+	if service.Spec.Template.Container != nil {
+		for task := range snapshot.Tasks(service.Id, 0) {
+			if task.State == messages.TaskState_TASK_STATE_STARTING && task.Staying() && task.Reason != "" {
+				return snapshot.Provider(task.Node).GetName() + ": " + task.Reason
+			}
+		}
+	}
+	return "is being started on its node"
 }
 
 func firstAilment(snapshot *registry.Snapshot, service *registry.Standing) string {

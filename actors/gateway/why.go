@@ -56,7 +56,7 @@ func whyOf(snapshot *registry.Snapshot, service *registry.Rules, explanation *me
 	}
 	for _, wait := range response.Status.Waits {
 		switch wait.Stage {
-		case "placement":
+		case "placement", "volume":
 			add(scheduler.Remedies(snapshot, service, explanation.Guidance)...)
 		case "after":
 			for _, name := range service.Spec.After {

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"hash/crc32"
 	"slices"
 
@@ -105,7 +106,7 @@ func (r *Rules) checkSite(berth *messages.Berth, site *Site) *messages.Failure {
 	if misfit := r.Misfit(site); misfit != 0 {
 		return messages.Failf(noRoom, "%s %s", site.Node.Name, r.objection(site, misfit.First()))
 	}
-	return checkDevices(r.Need, berth.Devices, site)
+	return cmp.Or(r.checkVolumes(berth), checkDevices(r.Need, berth.Devices, site))
 }
 
 // checkDevices wants the grants in the order of the need.
@@ -151,6 +152,7 @@ func (s *Snapshot) checkGrants(claims []string, grants []*messages.Grant) *messa
 func (w *Writer) assign(service *Rules, berth *messages.Berth, hold bool) {
 	task := w.live.Task(service.Id, berth.Slot, berth.Task).Edit()
 	w.lodge(task, service.Need, berth)
+	w.makeVolumes(task, service.Spec)
 	task.Grants = berth.Grants
 	if hold {
 		task.Desired = desireHold

@@ -28,7 +28,7 @@ func (w *Writer) report(report *messages.Report, outcome *messages.Outcome) {
 			outcome.Refusals = append(outcome.Refusals, &messages.Refusal{Task: task.Id, Failure: failure})
 			continue
 		}
-		news := status.State > task.State || status.State == task.State && (status.Restarts > task.Restarts || tellsOfHealth(task, status))
+		news := status.State > task.State || status.State == task.State && (status.Restarts > task.Restarts || tellsOfHealth(task, status) || tellsOfProgress(task, status))
 		_, known := messages.TaskState_name[int32(status.State)]
 		if news && known && !task.Ended() && (task.Node != 0 || status.State == taskFailed) {
 			w.observe(task, status)
@@ -41,6 +41,11 @@ func tellsOfHealth(task *messages.Task, status *messages.TaskStatus) bool {
 	_, known := messages.Health_name[int32(status.Health)]
 	return known && task.Health != unchecked && status.Health != unchecked && status.State == taskRunning && status.Restarts == task.Restarts &&
 		(status.Health != task.Health || task.Staying() && reasonOf(status) != task.Reason)
+}
+
+// tellsOfProgress reports whether a status has news of how a task's start is going.
+func tellsOfProgress(task *messages.Task, status *messages.TaskStatus) bool {
+	return status.State == messages.TaskState_TASK_STATE_STARTING && task.Staying() && reasonOf(status) != task.Reason
 }
 
 func reasonOf(status *messages.TaskStatus) string {
@@ -62,9 +67,15 @@ func (w *Writer) observe(old *messages.Task, status *messages.TaskStatus) {
 			task.Reason = reasonOf(status)
 		}
 	} else if task.State == taskRunning {
+		if old.State == messages.TaskState_TASK_STATE_STARTING && task.Staying() {
+			task.Reason = ""
+		}
 		w.noteHealth(old, task, status)
+	} else if tellsOfProgress(task, status) {
+		task.Reason = reasonOf(status)
 	}
 	w.tasks.put(task)
+	w.markVolumes(task)
 	if task.Ended() {
 		w.handOver(task)
 		w.settle(task)

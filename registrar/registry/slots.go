@@ -45,7 +45,9 @@ func (v *Standing) HasSlot(slot uint64) bool {
 }
 
 // covers reports whether a node is a slot of a global service.
-func (v *Standing) covers(room Room) bool { return room.Ready && v.Spec.Placement.Admits(room.Node) }
+func (v *Standing) covers(room Room) bool {
+	return room.Ready && v.Spec.Placement.Admits(room.Node) && room.Node.GetNode().Runs(v.Spec.Template.Driver())
+}
 
 // IsOpen reports whether the slot is the service's, and has not finished.
 func (v *Standing) IsOpen(slot uint64) bool {

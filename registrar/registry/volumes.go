@@ -102,8 +102,7 @@ func (v *Standing) checkVolumes(berth *messages.Berth) *messages.Failure {
 
 // makeVolumes ties the volumes that a task is the first to mount to its node. That is before the node
 // hears of it, since from then on there may be data.
-func (w *Writer) makeVolumes(task *messages.Task) {
-	spec := w.live.Revision(task.Service, task.Revision).GetSpec()
+func (w *Writer) makeVolumes(task *messages.Task, spec *messages.ServiceSpec) {
 	for _, mounted := range spec.GetTemplate().VolumeNames() {
 		volume := &messages.Volume{
 			Namespace: spec.Namespace, Name: mounted, Owner: ownerOf(spec, task.Slot, task.Item),

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/logbridge"
 	"github.com/troupe/troupe/internal/sim"
@@ -55,6 +56,7 @@ type node struct {
 	labels  map[string]string
 	journal storage.Storage
 	driver  *pretend.Driver
+	drivers map[string]driver.Driver
 	agent   *supervisor.Agent
 	conn    link.Conn
 	cut     bool
@@ -131,7 +133,7 @@ func (n *node) start() {
 	agent, err := supervisor.StartAgent(c.system, supervisor.AgentConfig{
 		Name: n.name, Labels: n.labels,
 		Resources: &messages.Resources{CpuMillis: n.cpus * 1000, MemoryBytes: 4 * gib, DeviceMillis: map[string]int64{"gpu": n.gpus * 1000}},
-		Journal:   n.journal, Driver: n.driver, Dialer: n, Servers: append([]string{"s1"}, n.seeds...), Logger: c.logger, Runtime: c.world,
+		Journal:   n.journal, Driver: n.driver, Drivers: n.drivers, Dialer: n, Servers: append([]string{"s1"}, n.seeds...), Logger: c.logger, Runtime: c.world,
 	})
 	if err != nil {
 		c.t.Fatal(err)
