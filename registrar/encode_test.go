@@ -35,7 +35,7 @@ func TestEveryFieldOfATaskSurvivesEncoding(t *testing.T) {
 	effects := &messages.Effects{
 		Put:      &messages.Objects{Metas: []*messages.Meta{{LastTask: 9}}, Tasks: tasks, Events: []*messages.Event{{Id: 2}}},
 		Deleted:  &messages.Objects{Tasks: tasks[1:3]},
-		Sections: []*messages.SectionEffects{{Name: "s"}},
+		Sections: []*messages.SectionEffects{{Name: "s", Effects: &messages.Effects{}}},
 	}
 	data, err := encode(effects)
 	if err != nil {
