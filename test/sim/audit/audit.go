@@ -34,6 +34,8 @@ const (
 	Bounds       Check = "7 bounds"
 	Access       Check = "8 access"
 	Rules        Check = "placement rules"
+	Availability Check = "availability"
+	Schedules    Check = "schedules"
 	ProductError Check = "no errors logged"
 )
 
@@ -53,6 +55,11 @@ type Config struct {
 	// Now is the true time, whatever any machine's clock says.
 	Now         func() time.Duration
 	NodeTimeout time.Duration
+	// Clock reads a server's wall clock, and Latest is a time that none of them has yet shown.
+	Clock  func(server string) time.Time
+	Latest func() time.Time
+	// Ticks are those of the workloads' one schedule, in order.
+	Ticks []time.Time
 	// Note, if set, is given a line for each thing that happens to a task, a service or a node.
 	Note func(format string, args ...any)
 }

@@ -89,7 +89,7 @@ func (c *Call) acknowledged(changes []*messages.Change) {
 func (c *Call) checkUnchanged(declared *messages.PoolDeclaration) {
 	if p := c.audit.pools[declared.Name]; p != nil {
 		for _, size := range slices.Backward(p.sizes) {
-			if size[1] == sizeOf(declared.Pool) {
+			if size[1] == sizeOf(declared.Pool) || p.blurred > c.known {
 				return
 			}
 			if size[0] <= c.known {
@@ -159,12 +159,17 @@ func (a *Audit) CheckExplained(list *messages.ListServicesResponse) {
 }
 
 func (a *Audit) mirrorReceipts(put *messages.Objects) {
+	resized := map[string]bool{}
 	for _, receipt := range put.GetReceipts() {
 		if first, again := a.clients.receipts[receipt.RequestId]; again {
 			a.Fail(Once, "%s was applied at version %d, and again at %d", receipt.RequestId, first, a.version)
 		}
 		a.clients.receipts[receipt.RequestId] = a.version
 		for _, change := range receipt.Changes {
+			if change.Kind == "pool" && resized[change.Name] {
+				a.pools[change.Name].blurred = a.version
+			}
+			resized[change.Name] = true
 			if s := a.service(change.Id); s != nil && change.Action == "rerun" {
 				for _, account := range s.slots {
 					account.recent = 0

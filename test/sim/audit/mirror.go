@@ -45,13 +45,16 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 		a.checkNew(t)
 		a.checkPlacement(t)
 		a.checkStop(t)
+		a.checkParallelism(t)
 	}
+	a.checkTicks(put)
 	for _, s := range a.services {
 		a.checkMarks(s)
 	}
 	for _, record := range deleted.GetServices() {
 		a.services = slices.DeleteFunc(a.services, func(s *service) bool { return s.record.Id == record.Id })
 	}
+	a.checkPublished(put)
 	a.clients.digests[version] = a.digest()
 }
 
@@ -114,15 +117,24 @@ func (a *Audit) mirrorServices(put, deleted *messages.Objects) {
 		if s.record == nil || s.record.Iteration != record.Iteration {
 			s.slots = map[uint64]*slot{}
 		}
-		s.record, s.changed = record, a.version
+		if s.record != nil && s.record.Iteration != record.Iteration {
+			s.reran = a.version
+		}
+		if s.record.GetGeneration() != record.Generation || s.record.Outcome != record.Outcome {
+			s.changed = a.version
+		}
+		if s.record = record; record.Rollout != nil {
+			s.unproven = record.Rollout.From == 0
+		}
 	}
 	for _, revision := range put.GetRevisions() {
 		a.service(revision.Service).revisions[revision.Number] = revision.Spec
+		a.note("revision %d of %s is %v", revision.Number, revision.Spec.Name, revision.Spec)
 	}
 	for _, record := range put.GetServices() {
 		s := a.service(record.Id)
 		s.spec = s.revisions[record.Revision]
-		a.note("%s (%d) is at revision %d, iteration %d, outcome %s, removed %t: %v", s, record.Id, record.Revision, record.Iteration, word(record.Outcome), record.Removed, s.spec)
+		a.note("%s (%d) is at revision %d, iteration %d, outcome %s, removed %t %v %v", s, record.Id, record.Revision, record.Iteration, word(record.Outcome), record.Removed, record.Rollout, record.Published)
 	}
 	// The pages of a service that came and went within the record belong to none.
 	for i, objects := range []*messages.Objects{deleted, put} {

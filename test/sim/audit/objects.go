@@ -15,14 +15,18 @@ import (
 // the task is judged by, their order is unknown, and each object notes the version that last changed it.
 
 type service struct {
-	record    *messages.Service
-	changed   uint64
-	spec      *messages.ServiceSpec
-	revisions map[uint32]*messages.ServiceSpec
-	items     []string
-	progress  *messages.ProgressPage
+	record *messages.Service
+	// reran is the version that began its iteration, if that is not the first.
+	changed, reran uint64
+	spec           *messages.ServiceSpec
+	revisions      map[uint32]*messages.ServiceSpec
+	items          []string
+	progress       *messages.ProgressPage
 	// slots is the audit's own account of the present iteration.
 	slots map[uint64]*slot
+	// unproven is set if its last update had no revision to go back to.
+	unproven bool
+	ticked   time.Time
 }
 
 type slot struct {
@@ -117,7 +121,8 @@ func (n *node) present() bool {
 func (n *node) open() bool { return n.present() && n.record.DrainDeadline == 0 }
 
 type pool struct {
-	changed uint64
+	// blurred is the last version that changed it twice, and so hides a size that it had.
+	changed, blurred uint64
 	// sizes has each size, with the version from which it held.
 	sizes [][2]uint64
 }
@@ -134,13 +139,13 @@ func sizeOf(p *messages.Pool) uint64 {
 
 type task struct {
 	// before is the record as it was until the version that changed it, and nil if it is new.
-	record, before *messages.Task
-	born, changed  uint64
-	service        *service
-	spec           *messages.ServiceSpec
-	node           *node
-	placedAt       time.Duration
-	leastCPU       int64
+	record, before        *messages.Task
+	born, placed, changed uint64
+	service               *service
+	spec                  *messages.ServiceSpec
+	node                  *node
+	placedAt              time.Duration
+	leastCPU              int64
 	// released is set once its node may start it, and limit is its job's concurrency then.
 	released bool
 	limit    uint32

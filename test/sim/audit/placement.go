@@ -63,7 +63,10 @@ func (a *Audit) checkPlacement(t *task) {
 	}
 	placed, released := t.before.GetNode() == 0, !t.released && t.record.Desired == wantRun
 	if placed {
-		t.placedAt = a.Now()
+		t.placed, t.placedAt = a.version, a.Now()
+		if t.service.changed != a.version {
+			t.limit = t.service.spec.Concurrency
+		}
 		a.Seen["placements"]++
 	}
 	if released {
@@ -74,13 +77,13 @@ func (a *Audit) checkPlacement(t *task) {
 		return
 	}
 	// A task that keeps the place of the last in its slot is not placed anew.
-	inherits := slices.ContainsFunc(t.record.Handover.GetVictims(), func(ref *messages.TaskRef) bool {
+	inherits := t.before == nil && slices.ContainsFunc(t.record.Handover.GetVictims(), func(ref *messages.TaskRef) bool {
 		return a.tasks[ref.Id].node == t.node && a.tasks[ref.Id].service == t.service && ref.Slot == t.record.Slot
 	})
 	if grown := t.record.CpuMillis > t.before.GetCpuMillis() && !inherits; grown || placed && !inherits {
 		a.checkRoom(t)
 	}
-	if len(t.record.Grants) > 0 && len(t.before.GetGrants()) == 0 {
+	if len(t.record.Grants) > len(t.before.GetGrants()) {
 		a.checkGrants(t)
 	}
 	if placed && !inherits {
@@ -197,12 +200,16 @@ func (a *Audit) checkOrder(t *task) {
 func (a *Audit) checkRelease(t *task) {
 	s := t.service
 	if s.changed == a.version {
+		t.limit = 0
 		return
 	}
 	if s.spec.Loaded || s.idle() && t.before.GetNode() == 0 {
 		a.Fail(Rules, "%s may start, although its service is loaded or stopped", t)
 	}
-	t.limit = s.spec.Concurrency
+	// One that waited for its victims was let through by the concurrency in force at its placement.
+	if limit := s.spec.Concurrency; len(t.record.Handover.GetVictims()) == 0 || limit == 0 || limit > t.limit && t.limit > 0 {
+		t.limit = limit
+	}
 	if others := filter(a.tasksOf(s), func(other *task) bool { return other.released }); t.limit > 0 && len(others) > int(t.limit) {
 		a.Fail(Concurrency, "%s has a concurrency of %d, and these may run: %v", s, t.limit, others)
 	}

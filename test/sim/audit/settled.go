@@ -38,7 +38,7 @@ func (a *Audit) restless(t *task) string {
 	switch last := t.lastRun(); {
 	case s.idle() || !slices.Contains(a.slotsOf(s), t.record.Slot):
 		return "is not wanted"
-	case !t.current() && (s.job() || !a.blocked(s)):
+	case !t.current() && (s.job() || !a.blocked(s) && !s.paused()):
 		return "is of an earlier iteration"
 	case n == nil && t.record.Desired == wantHold:
 		return "waits out a delay"
@@ -52,11 +52,11 @@ func (a *Audit) restless(t *task) string {
 		return "is not running, or not known to be"
 	case !s.spec.Loaded && s.job():
 		return "has not finished"
-	case !s.job() && t.current() && t.record.Revision != s.record.TemplateRevision:
+	case !s.job() && !t.upToDate() && !a.blocked(s) && !s.paused():
 		return "is of an earlier revision"
 	case !n.open() || !a.qualifies(s, n, filter(a.tasksOn(n), func(other *task) bool { return other != t })):
 		return "breaks a rule"
-	case a.anyTask(func(other *task) bool {
+	case !s.paused() && a.anyTask(func(other *task) bool {
 		return other != t && other.live() && other.service == s && other.record.Slot == t.record.Slot
 	}):
 		return "shares its slot"
@@ -69,11 +69,22 @@ func (a *Audit) wanting(s *service) string {
 	if s.record.Removed {
 		return "has not been purged"
 	}
+	if a.overdue(s) {
+		return "has missed a tick"
+	}
 	if s.spec.Stopped || s.record.Outcome != 0 {
 		return ""
 	}
 	if s.record.Rebalancing {
 		return "is still rebalancing"
+	}
+	if s.rolling() && !a.blocked(s) {
+		return "is still updating"
+	}
+	if lacks, taken := a.unpublished(s); taken {
+		return ""
+	} else if lacks {
+		return "has not been granted its published port"
 	}
 	live, slots := filter(a.tasksOf(s), (*task).live), a.slotsOf(s)
 	vacant := filter(slots, func(slot uint64) bool {
@@ -113,9 +124,9 @@ func (a *Audit) blocked(s *service) bool {
 			return other == nil || other.record.Outcome != messages.ServiceState_SERVICE_STATE_SUCCEEDED
 		}
 		tasks, slots := a.tasksOf(other), a.slotsOf(other)
-		well := filter(tasks, func(t *task) bool { return t.current() && t.record.State == running })
+		well := filter(tasks, func(t *task) bool { return t.current() && serves(t.record) })
 		open := filter(slots, func(slot uint64) bool { return !other.finished(slot) })
-		return other.idle() || other.spec.Loaded || len(other.progress.GetFailed()) > 0 || other.global() && len(slots) == 0 ||
+		return other.idle() || other.record.Rollout != nil || other.spec.Loaded || len(other.progress.GetFailed()) > 0 || other.global() && len(slots) == 0 ||
 			len(well) != len(tasks) || len(well) != len(open)
 	})
 }

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -9,7 +10,7 @@ import (
 
 // checkEnd compares the end that is stored for a task with what really became of it.
 func (a *Audit) checkEnd(t *task) {
-	state, last := t.record.State, t.lastRun()
+	state := t.record.State
 	if state >= running && t.record.Reason == Forged {
 		a.Fail(Access, "another node's report on %s was believed", t)
 	}
@@ -24,11 +25,7 @@ func (a *Audit) checkEnd(t *task) {
 		a.checkLost(t)
 		return
 	}
-	// The report may be of a run before one that was started in place.
-	reported := find(t.runs, func(r *run) bool { return r.attempt == t.record.Attempt+t.record.Restarts })
-	if reported == nil {
-		reported = last
-	}
+	reported := cmp.Or(t.reported(), t.lastRun())
 	switch {
 	case reported != nil && reported.result == "":
 		a.Fail(Observed, "%s is stored as %s, and still runs", t, word(state))
@@ -38,7 +35,7 @@ func (a *Audit) checkEnd(t *task) {
 		a.Fail(Outcomes, "%s is stored as succeeded, but its run outlasted its timeout: %v", t, reported)
 	case state == failed && reported != nil && reported.result != "failed" && !reported.condemned && !reported.overran(-time.Millisecond) && !a.machine(reported.machine).jumpedSince(reported.began):
 		a.Fail(Outcomes, "%s is stored as failed, but its run was %v", t, reported)
-	case state != succeeded && state != failed && reported != nil && reported.result == "ok" && t.service.job():
+	case state != succeeded && state != failed && reported != nil && reported.result == "ok" && t.service.job() && !a.machine(reported.machine).rebootedSince(reported.began):
 		a.Fail(Slots, "%s is stored as %s, but its run was %v", t, word(state), reported)
 	}
 	if t.service.job() && t.current() {
@@ -46,10 +43,15 @@ func (a *Audit) checkEnd(t *task) {
 	}
 }
 
+// reported returns the run that the task's record is about. Another may have been started in place since.
+func (t *task) reported() *run {
+	return find(t.runs, func(r *run) bool { return r.attempt == t.record.Attempt+t.record.Restarts })
+}
+
 func (a *Audit) checkLost(t *task) {
 	m := a.machine(t.node.name)
 	// An agent that has restarted cannot tell a task that it was about to start from one that it has mislaid.
-	mislaid := len(t.runs) == 0 && m.troubledFor(t.placedAt, a.Now()) > 0
+	mislaid := t.reported() == nil && m.troubledFor(t.placedAt, a.Now()) > 0
 	if t.node.present() && t.node.changed != a.version && !m.rebootedSince(t.placedAt) && !mislaid {
 		a.Fail(Undisturbed, "%s is stored as lost, though its node is ready and has not been rebooted", t)
 	}

@@ -75,6 +75,8 @@ func (a *Audit) checkStop(t *task) {
 	}
 	if cause := a.causeToStop(t); cause != "" {
 		a.Seen["stops: "+cause]++
+	} else if !t.upToDate() || t.node.record.DrainDeadline != 0 {
+		a.Fail(Availability, "%s is told to stop, and leaves its slot unserved: %q", t, t.record.Reason)
 	} else {
 		a.Fail(Undisturbed, "%s is told to stop without cause: %q", t, t.record.Reason)
 	}
@@ -87,16 +89,22 @@ func (a *Audit) causeToStop(t *task) string {
 			return "preempted"
 		}
 	}
+	// Only what is wrong with a task itself is cause to stop one that serves its slot alone.
+	expendable := !s.rolls() || !serves(t.before) || !serves(t.record)
 	switch {
-	case s.changed == a.version || s.idle() || s.spec.Loaded || !t.current() || t.record.Revision != s.record.TemplateRevision:
+	case s.changed == a.version || s.idle() || s.spec.Loaded || expendable && !t.upToDate():
 		return "its service changed"
-	case n.changed == a.version || n.record.DrainDeadline != 0:
+	case s.spec.Concurrency > 0 && t.born <= s.changed && s.changed <= t.placed:
+		return "it was called off as it was placed"
+	case n.changed == a.version || expendable && n.record.DrainDeadline != 0:
 		return "drained"
 	case !s.admits(n):
 		return "constraints"
 	case !slices.Contains(a.slotsOf(s), t.record.Slot) && (!s.global() || n.open()) || s.finished(t.record.Slot):
 		return "its slot has gone"
-	case a.anyTask(func(other *task) bool { return other != t && other.service == s && other.record.Slot == t.record.Slot }):
+	case expendable && t.before.GetHandover().GetPredecessor() != nil:
+		return "it did not take over"
+	case expendable && a.anyTask(func(other *task) bool { return other != t && other.service == s && other.record.Slot == t.record.Slot }):
 		return "moved"
 	case s.spec.Gang && a.anyTask(func(other *task) bool { return other != t && other.service == s && !other.staying() }):
 		return "its gang broke"
@@ -105,7 +113,7 @@ func (a *Audit) causeToStop(t *task) string {
 	case a.anyTask(func(other *task) bool { return other != t && other.node == n && a.prevails(other, t) }):
 		return "conflicts"
 	}
-	return ""
+	return a.handedOver(t)
 }
 
 // anyTask looks among the tasks that have not ended, and those that the last record ended.

@@ -66,13 +66,15 @@ type cluster struct {
 	detail Detail
 	result Result
 
-	store            *memory.Store
-	servers, nodes   []*machine
-	network          network
-	election         election
-	storm            storm
-	workload         workload
-	checkpointBytes  int
+	store           *memory.Store
+	servers, nodes  []*machine
+	network         network
+	election        election
+	storm           storm
+	workload        workload
+	checkpointBytes int
+	// The wall clocks begin with the skew, and none has had more than mostSkew.
+	skew, mostSkew   time.Duration
 	requests, inHand int
 }
 
@@ -81,9 +83,12 @@ func Run(seed uint64, detail Detail) Result {
 	c := &cluster{world: sim.New(seed), store: memory.New(), detail: detail, result: Result{Seed: seed, Faults: map[string]int{}}}
 	defer c.world.Close()
 	c.dice = rand.New(rand.NewPCG(seed, 1))
+	// A minute ends during the storm, for the schedules.
+	c.skew = time.Minute - c.upTo(20*time.Second)
+	c.mostSkew = c.skew
 	c.logger = hclog.New(&hclog.LoggerOptions{Output: productLog{c}, Level: hclog.Warn, DisableTime: true})
 	c.system = logbridge.NewActorSystem(c.logger)
-	config := audit.Config{Now: c.world.Elapsed, NodeTimeout: nodeTimeout}
+	config := audit.Config{Now: c.world.Elapsed, NodeTimeout: nodeTimeout, Ticks: ticks, Clock: c.clockOf, Latest: c.latest}
 	if detail >= Story {
 		config.Note = c.note
 	}
@@ -102,6 +107,19 @@ func (c *cluster) note(format string, args ...any) {
 	if c.detail >= Story {
 		c.result.History = append(c.result.History, fmt.Sprintf("%9.4f ", c.world.Elapsed().Seconds())+fmt.Sprintf(format, args...))
 	}
+}
+
+func (c *cluster) clockOf(server string) time.Time { return c.serverNamed(server).Now() }
+
+func (c *cluster) latest() time.Time { return c.world.Now().Add(c.mostSkew) }
+
+func (c *cluster) serverNamed(name string) *machine {
+	for _, m := range c.servers {
+		if m.name == name {
+			return m
+		}
+	}
+	return nil
 }
 
 // until runs the world until the condition holds, a checker fails or the time is up, and reports the first.

@@ -178,7 +178,8 @@ func (m *machine) stall() func() {
 
 // jump sets the wall clock wrong, and for good.
 func (m *machine) jump() func() {
-	m.skew = oneOf[time.Duration](m.cluster, -1, 1) * m.upTo(oneOf(m.cluster, time.Second, 20*time.Second, 2*time.Minute))
+	m.offset = m.skew + oneOf[time.Duration](m.cluster, -1, 1)*m.upTo(oneOf(m.cluster, time.Second, 20*time.Second, 2*time.Minute))
+	m.mostSkew = max(m.mostSkew, m.offset)
 	m.audit.ClockJumped(m.name)
 	return nil
 }

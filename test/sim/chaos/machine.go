@@ -24,8 +24,9 @@ type machine struct {
 	server  *server
 	node    *node
 	process *process
-	skew    time.Duration
-	peer    link.Peer
+	// offset is how far its wall clock is off.
+	offset time.Duration
+	peer   link.Peer
 
 	// Each of these counts the faults of its kind that are in force.
 	down, frozen, sluggish, laggy int
@@ -54,11 +55,11 @@ type node struct {
 }
 
 func (c *cluster) newMachine(name string) *machine {
-	return &machine{cluster: c, name: name, peer: link.Peer{Role: messages.Role_ROLE_SERVER, Key: name}}
+	return &machine{cluster: c, name: name, offset: c.skew, peer: link.Peer{Role: messages.Role_ROLE_SERVER, Key: name}}
 }
 
 // Now is the machine's own clock.
-func (m *machine) Now() time.Time { return m.world.Skewed(m.skew) }
+func (m *machine) Now() time.Time { return m.world.Skewed(m.offset) }
 
 // AfterFunc and Random are for its driver, which carries on whatever becomes of the agent.
 func (m *machine) AfterFunc(delay time.Duration, fire func()) func() {
@@ -167,6 +168,10 @@ func (d faultyDriver) attempt(call func() error) error {
 }
 
 func (d faultyDriver) Run(ctx context.Context, launch driver.Launch, report func(*messages.TaskStatus)) error {
+	// What makes a bad release fail ends with the storm, so that nothing has to restart for ever.
+	if !d.machine.storm.over && slices.Contains(launch.Env, "RELEASE="+badRelease) {
+		launch.Argv = []string{launch.Argv[0], launch.Argv[1], launch.Argv[2] + " takes=400ms fails=1 until=0"}
+	}
 	return d.attempt(func() error { return d.Driver.Run(ctx, launch, report) })
 }
 

@@ -58,11 +58,10 @@ func (p *process) newEnd() *end {
 
 // Dial implements link.Dialer.
 func (p *process) Dial(ctx context.Context, address string) (link.Conn, error) {
-	at := slices.IndexFunc(p.servers, func(m *machine) bool { return m.name == address })
-	if at < 0 {
+	to := p.serverNamed(address)
+	if to == nil {
 		return nil, errRefused
 	}
-	to := p.servers[at]
 	// A handshake needs both ways open, and a process that runs.
 	for {
 		if !p.world.Sleep(p.latency(to)) || p.dead || ctx.Err() != nil {

@@ -11,7 +11,18 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-const maxPoolSize = 5
+const (
+	maxPoolSize = 5
+	badRelease  = "bad"
+	// cron has only these ticks, so that a cluster can come to rest.
+	cron = "1-3 0 1 1 *"
+)
+
+var ticks = []time.Time{
+	time.Date(2030, time.January, 1, 0, 1, 0, 0, time.UTC),
+	time.Date(2030, time.January, 1, 0, 2, 0, 0, time.UTC),
+	time.Date(2030, time.January, 1, 0, 3, 0, 0, time.UTC),
+}
 
 var (
 	names     = []string{"a1", "a2", "a3", "b1", "b2", "b3"}
@@ -66,6 +77,9 @@ func (c *cluster) drawService(name string) *messages.ServiceDeclaration {
 		spec.Restart.Condition = oneOf(c, messages.RestartCondition_RESTART_CONDITION_ON_FAILURE, messages.RestartCondition_RESTART_CONDITION_NONE, 0)
 		spec.Restart.MaxAttempts = proto.Uint32(oneOf[uint32](c, 0, 2, 5))
 	}
+	if !job && !spec.Gang {
+		c.drawUpdate(spec)
+	}
 	spec.Restart.MaxDelay = durationpb.New(2 * time.Second)
 	if earlier := names[:slices.Index(names, name)]; len(earlier) > 0 && c.uses("after") {
 		spec.After = []string{oneOf(c, earlier...)}
@@ -90,9 +104,27 @@ func (c *cluster) drawTemplate(t *messages.TaskTemplate) {
 	if c.uses("ports") {
 		t.Ports = []*messages.Port{{Name: "http", Number: oneOf[uint32](c, 0, 80)}}
 	}
+	if c.uses("nothing") {
+		// Two such tasks fit any node, so an update has no excuse to stop one first.
+		t.Resources, t.Ports = &messages.Resources{}, nil
+	}
 	if c.uses("claims") {
 		t.Claims = []string{oneOf(c, poolNames...), oneOf(c, poolNames...)}
 		t.Claims = slices.Compact(t.Claims)
+	}
+}
+
+func (c *cluster) drawUpdate(spec *messages.ServiceSpec) {
+	spec.Update = &messages.UpdatePolicy{
+		Order:       oneOf(c, 0, 0, messages.UpdateOrder_UPDATE_ORDER_START_FIRST, messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST),
+		OnFailure:   oneOf(c, 0, 0, messages.UpdateFailure_UPDATE_FAILURE_PAUSE, messages.UpdateFailure_UPDATE_FAILURE_CONTINUE),
+		Parallelism: proto.Uint32(oneOf[uint32](c, 1, 1, 2, 0)), Deadline: durationpb.New(oneOf(c, 3*time.Second, 10*time.Second)),
+	}
+	if c.uses("publish") {
+		spec.Template.Ports = []*messages.Port{{Name: "http", Publications: []*messages.Publication{{Number: oneOf[uint32](c, 0, 8080, 8080)}}}}
+	}
+	if spec.Template.Leased {
+		spec.Update.Order = 0
 	}
 }
 
@@ -108,6 +140,9 @@ func (c *cluster) drawJob(spec *messages.ServiceSpec) {
 		if !spec.Gang && c.oneIn(3) {
 			spec.MaxFailures = 2
 		}
+	}
+	if c.uses("cron") {
+		spec.Schedule, spec.Loaded = &messages.Schedule{Cron: cron, Replace: c.oneIn(2)}, false
 	}
 	if c.uses("timeout") {
 		spec.Template.Timeout = durationpb.New(oneOf(c, takes/5, takes*9/8, 2*takes))
@@ -160,16 +195,16 @@ func (c *cluster) drawRules(spec *messages.ServiceSpec) {
 
 // revise changes one thing about a service, as a user does who edits its file.
 func (c *cluster) revise(declared *messages.ServiceDeclaration) {
-	switch spec := declared.Spec; c.dice.IntN(6) {
+	switch spec := declared.Spec; c.dice.IntN(8) {
 	case 0, 1:
 		c.drawSize(declared)
 	case 2:
 		c.drawRules(spec)
 	case 3:
 		spec.Template.Resources.CpuMillis = oneOf[int64](c, 500, 1000, 2000)
-	case 4:
-		spec.Template.Env = map[string]string{"RELEASE": fmt.Sprint(c.requests)}
-	case 5:
+	case 4, 5, 6:
+		spec.Template.Env = map[string]string{"RELEASE": oneOf(c, "1", "2", "3", badRelease)}
+	case 7:
 		spec.Loaded = false
 	}
 }

@@ -99,7 +99,7 @@ func (c *cluster) change() {
 }
 
 func (c *cluster) act(name string) {
-	verbs := []messages.Verb{messages.Verb_VERB_RESTART, messages.Verb_VERB_REBALANCE, messages.Verb_VERB_REBALANCE}
+	verbs := []messages.Verb{messages.Verb_VERB_RESTART, messages.Verb_VERB_REBALANCE, messages.Verb_VERB_REBALANCE, messages.Verb_VERB_ROLLBACK}
 	if c.workload.files[name].Spec.IsJob() {
 		verbs = []messages.Verb{messages.Verb_VERB_RERUN, messages.Verb_VERB_RERUN, messages.Verb_VERB_RERUN_FAILED}
 	}
@@ -130,7 +130,7 @@ func (c *cluster) changeNode() {
 	case roll < 3:
 		request.Verb, request.SetLabels = messages.NodeVerb_NODE_VERB_LABEL, map[string]string{"zone": oneOf(c, zones...)}
 	case roll < 6 || name == nodeName(0):
-		request.Verb, request.Deadline = messages.NodeVerb_NODE_VERB_DRAIN, durationpb.New(oneOf(c, 0, time.Second, 10*time.Second))
+		request.Verb, request.Deadline = messages.NodeVerb_NODE_VERB_DRAIN, durationpb.New(oneOf(c, 0, time.Second, 10*time.Second, 20*time.Second))
 		c.soon(func() {
 			c.write("resume", &messages.ChangeNodeRequest{RequestId: c.requestID(), Name: name, Verb: messages.NodeVerb_NODE_VERB_RESUME})
 		})
