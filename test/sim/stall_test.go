@@ -39,10 +39,10 @@ func TestANodeThatWaitsForAStalledStoreToAdmitItIsNotSilent(t *testing.T) {
 			c := serving(t)
 			c.nodes[0].isolate()
 			c.world.Advance(silent)
-			c.world.Stalled = func(label string) bool { return label == "store" }
+			c.members[0].isolated = true
 			c.nodes[0].cut = false
 			c.world.Advance(17*time.Second - silent)
-			c.world.Unstall()
+			c.members[0].thaw()
 			c.expectUndisturbed()
 		})
 	}
