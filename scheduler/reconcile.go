@@ -84,6 +84,8 @@ type pass struct {
 	now      int64
 	// surplus is how many more unplaced tasks must go for the job to be within its concurrency.
 	surplus int64
+	// crowd is the same for tasks that are held on nodes, which would otherwise all start together.
+	crowd   int64
 	records []*messages.Task
 }
 
@@ -109,6 +111,9 @@ func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *
 
 	if wake = r.watchSchedule(p); p.Tick != 0 {
 		return p.Reconcile, wake
+	}
+	if limit := int64(service.Spec.Concurrency); limit > 0 {
+		p.crowd = service.All.Live - service.All.Stopping - limit
 	}
 	for at, slots, ok := r.held.Min(); ok && at <= p.now; at, slots, ok = r.held.Min() {
 		r.held.Delete(at)

@@ -107,6 +107,9 @@ func (r *Reconciler) whyStop(p *pass, task *messages.Task) string {
 	case !service.HasSlot(task.Slot) && (task.Node == 0 || !service.Spec.IsGlobal()):
 		// A global task whose node is draining or silent is the evictor's to deal with.
 		return "its slot was removed"
+	case task.Node != 0 && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD && p.crowd > 0:
+		p.crowd--
+		return "its job's concurrency was lowered before it started"
 	case task.Node != 0:
 		return r.outlived(p, task)
 	case !service.UpToDate(task) || !r.basis.starting || p.surplus > 0:

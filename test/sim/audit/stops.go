@@ -94,6 +94,8 @@ func (a *Audit) causeToStop(t *task) string {
 	switch {
 	case s.changed == a.version || s.idle() || s.spec.Loaded || expendable && !t.upToDate():
 		return "its service changed"
+	case s.spec.Concurrency > 0 && !t.released && t.placed <= s.changed:
+		return "it was held when its job changed"
 	case s.spec.Concurrency > 0 && t.born <= s.changed && s.changed <= t.placed:
 		return "it was called off as it was placed"
 	case n.changed == a.version || expendable && n.record.DrainDeadline != 0:
