@@ -117,6 +117,10 @@ func (r *Reconciler) try(p *pass, task *messages.Task) {
 	service := p.service
 	switch {
 	case !service.UpToDate(task):
+		// A later change has overtaken it. If it is all that its slot has, it needs a successor of its own.
+		if old := p.snapshot.Predecessor(task); task.Serving() && (old == nil || !old.Staying()) {
+			p.Relieve, r.again = append(p.Relieve, task.Ref()), append(r.again, task.Slot)
+		}
 	case task.Serving():
 		if r.hasty || r.due(p, task.Slot, task.Handover.RunningSince+int64(probation)) {
 			p.Relieve = append(p.Relieve, task.Ref())

@@ -74,7 +74,7 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 	add("starting", unexplained, say(onItsWay))
 	add("starting", current.Live-current.Running-current.Stopping-current.Resting, func() string { return firstProgress(snapshot, service) })
 	add("health", current.Running-current.Healthy, func() string { return firstAilment(snapshot, service) })
-	if service.OnProbation && len(waits) == 0 {
+	if service.OnProbation && len(waits) == 0 && service.Complete() {
 		add("starting", current.Healthy, say("has just started, and is given a moment to show that it stays up"))
 	}
 	if !service.Spec.Loaded {

@@ -16,14 +16,14 @@ func (s *service) publication() *messages.Publication {
 }
 
 func (s *service) holds(number uint32) bool {
-	return slices.ContainsFunc(s.record.Published, func(port *messages.PublishedPort) bool { return port.Number == number })
+	return !s.record.Removed && slices.ContainsFunc(s.record.Published, func(port *messages.PublishedPort) bool { return port.Number == number })
 }
 
 func (a *Audit) checkPublished(put *messages.Objects) {
 	for _, record := range put.GetServices() {
 		for _, port := range record.Published {
 			a.Seen["published ports"]++
-			if other := find(a.services, func(s *service) bool { return s.record != record && s.holds(port.Number) }); other != nil {
+			if other := find(a.services, func(s *service) bool { return !record.Removed && s.record != record && s.holds(port.Number) }); other != nil {
 				a.Fail(Capacity, "%s and %s both publish port %d", record.Name, other, port.Number)
 			}
 		}

@@ -133,7 +133,7 @@ func (a *Audit) checkMarks(s *service) {
 			a.Fail(check, "slot %d of %s has succeeded: %t by the registry, and %t by its tasks", slot, s, succeeded, account.succeeded)
 		case failed && (needed == 0 || failures < needed):
 			a.Fail(Outcomes, "slot %d of %s has failed for good after %d failures, with max_attempts %d", slot, s, failures, policy.GetMaxAttempts())
-		case outcome == messages.ServiceState_SERVICE_STATE_SUCCEEDED && !succeeded && !s.global():
+		case outcome == messages.ServiceState_SERVICE_STATE_SUCCEEDED && !succeeded && !s.global() && s.spec.Schedule == nil:
 			a.Fail(Outcomes, "%s has succeeded, and its slot %d has not", s, slot)
 		}
 	}

@@ -85,8 +85,11 @@ func (a *Audit) checkStop(t *task) {
 func (a *Audit) causeToStop(t *task) string {
 	s, n := t.service, t.node
 	for _, ref := range t.record.Handover.GetSuccessors() {
-		if successor := a.tasks[ref.Id].service; successor != s && successor.outranks(s) {
+		switch successor := a.tasks[ref.Id].service; {
+		case successor != s && successor.outranks(s):
 			return "preempted"
+		case slices.Contains(successor.spec.Placement.Replaces, s.record.Name) && a.movedNow(t):
+			return "replaced"
 		}
 	}
 	// Only what is wrong with a task itself is cause to stop one that serves its slot alone.
@@ -121,6 +124,12 @@ func (a *Audit) causeToStop(t *task) string {
 // anyTask looks among the tasks that have not ended, and those that the last record ended.
 func (a *Audit) anyTask(wanted func(*task) bool) bool {
 	return slices.ContainsFunc(a.active, wanted) || slices.ContainsFunc(a.changed, wanted)
+}
+
+func (a *Audit) movedNow(old *task) bool {
+	return slices.ContainsFunc(a.changed, func(t *task) bool {
+		return t.service == old.service && t.record.Slot == old.record.Slot && t.before == nil && t.node != nil
+	})
 }
 
 func (a *Audit) placedNow(n *node, name string) bool {

@@ -30,7 +30,8 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 		"changes of leader", "checkpoints", "followers placed", "gang members placed", "grants", "leases run out", "nodes removed",
 		"nodes unreachable", "placements after another", "reads", "reasons read", "restarts in place", "settled waits: placement",
 		"settled waits: pools", "settled waits: after", "stops: conflicts", "stops: constraints", "stops: drained", "stops: its gang broke",
-		"stops: moved", "stops: preempted", "stops: with", "tasks failed", "tasks lost", "timeouts", "writes acknowledged",
+		"stops: its successor serves", "successors in updates", "ticks", "published ports",
+		"stops: preempted", "stops: with", "tasks failed", "tasks lost", "timeouts", "writes acknowledged",
 	} {
 		if summary.Seen[situation] == 0 {
 			t.Errorf("no seed met the situation %q", situation)

@@ -1,0 +1,30 @@
+package sim
+
+import (
+	"testing"
+	"time"
+)
+
+func TestAnUpdateThatOvertakesASuccessorOnTrialFinishes(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNode(1)
+	c.apply(service("web", "v=1", cpus(1)))
+	c.wait("web")
+	c.apply(service("web", "v=2", cpus(1)))
+	c.until("the successor runs", func() bool { return len(c.ledger.runs) == 2 })
+	c.world.Advance(100 * time.Millisecond)
+	c.apply(service("web", "v=3", cpus(1)))
+	c.wait("web")
+	expect(t, "its runs", c.ledger.text("web"), "0/1:running 0/1:stopped 0/1:stopped")
+}
+
+func TestAServiceThatHasGivenUpOnASlotIsNotSaidToHaveJustStarted(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNode(2)
+	c.world.Advance(time.Second)
+	c.apply(service("pair", "", attempts(1), global))
+	c.addNodes(1, 2, broken)
+	c.world.Advance(time.Hour)
+	expect(t, "the service", summary(c.status("pair")), "running: 1 running, 0 waiting, 0 succeeded, 1 failed")
+	expect(t, "its waits", len(c.status("pair").Waits), 0)
+}
