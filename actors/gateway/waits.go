@@ -54,7 +54,11 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		add("after", old, say("%s", blocker))
 	case service.Rolls() && service.Rollout != nil:
 		add("stopping", old-max(serving, 0), say("waits for %s to stop", units.Count(uint64(max(old-serving, 0)), "earlier task")))
-		add("update", serving, say("keeps its earlier task until its turn comes"))
+		if service.Rollout.Paused() {
+			add("update", serving, say("keeps its earlier task, because the update to revision %d is paused", service.Rollout.To))
+		} else {
+			add("update", serving, say("keeps its earlier task until its turn comes"))
+		}
 	default:
 		add("stopping", old, say("waits for %s to stop", units.Count(uint64(max(old, 0)), "earlier task")))
 	}

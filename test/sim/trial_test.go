@@ -3,6 +3,8 @@ package sim
 import (
 	"testing"
 	"time"
+
+	"github.com/troupe/troupe/messages"
 )
 
 func TestAnUpdateThatOvertakesASuccessorOnTrialFinishes(t *testing.T) {
@@ -27,4 +29,17 @@ func TestAServiceThatHasGivenUpOnASlotIsNotSaidToHaveJustStarted(t *testing.T) {
 	c.world.Advance(time.Hour)
 	expect(t, "the service", summary(c.status("pair")), "running: 1 running, 0 waiting, 0 succeeded, 1 failed")
 	expect(t, "its waits", len(c.status("pair").Waits), 0)
+}
+
+func TestTheSlotsOfAPausedUpdateSayThatItIsPaused(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNode(2)
+	pausing := func(d *messages.ServiceDeclaration) {
+		d.Spec.Update = &messages.UpdatePolicy{OnFailure: messages.UpdateFailure_UPDATE_FAILURE_PAUSE}
+	}
+	c.apply(service("web", "", count(2), pausing))
+	c.wait("web")
+	c.apply(service("web", "takes=10ms fails=1", count(2), pausing))
+	c.world.Advance(time.Minute)
+	expectText(t, c.status("web").Waits[0].Reason, "the update to revision 2 is paused")
 }

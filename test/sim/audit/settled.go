@@ -75,7 +75,8 @@ func (a *Audit) wanting(s *service) string {
 	if s.spec.Stopped || s.record.Outcome != 0 {
 		return ""
 	}
-	if s.record.Rebalancing {
+	// A rebalance waits for an update, even for one that is held up.
+	if s.record.Rebalancing && !s.paused() && !s.rolling() {
 		return "is still rebalancing"
 	}
 	if s.rolling() && !a.blocked(s) {
