@@ -35,8 +35,11 @@ require (
 )
 
 require (
+	github.com/asynkron/gofun v0.0.0-20220329210725-34fed760f4c2 // indirect
 	github.com/creack/pty v1.1.24 // indirect
+	github.com/gogo/protobuf v1.3.2 // indirect
 	github.com/miekg/dns v1.1.73 // indirect
+	golang.org/x/exp v0.0.0-20240325151524-a685a6edb6d8 // indirect
 )
 
 require (

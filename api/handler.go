@@ -111,5 +111,5 @@ func (s service) GetQueues(ctx context.Context, request *messages.GetQueuesReque
 }
 
 func (s service) Logs(ctx context.Context, request *messages.LogsRequest, stream *connect.ServerStream[messages.LogsResponse]) error {
-	return connectError(streamLogs(ctx, s.gateway, request, stream.Send))
+	return connectError(StreamLogs(ctx, s.gateway, request, stream.Send))
 }

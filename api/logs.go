@@ -31,7 +31,8 @@ type logs struct {
 	pendingBytes int
 }
 
-func streamLogs(ctx context.Context, gateway Gateway, request *messages.LogsRequest, send func(*messages.LogsResponse) error) error {
+// StreamLogs answers a LogsRequest as the API does. It returns once send has had the last response, or has failed.
+func StreamLogs(ctx context.Context, gateway Gateway, request *messages.LogsRequest, send func(*messages.LogsResponse) error) error {
 	query, err := logQuery(ctx, gateway, request)
 	if err != nil {
 		return err

@@ -26,7 +26,7 @@ func startReading(ctx context.Context, f *fakeNodes, request *messages.LogsReque
 	r := &reading{lines: make(chan string, 1000), result: make(chan error, 1)}
 	request.Name = "job"
 	go func() {
-		r.result <- streamLogs(ctx, f, request, func(response *messages.LogsResponse) error {
+		r.result <- StreamLogs(ctx, f, request, func(response *messages.LogsResponse) error {
 			for _, line := range response.Lines {
 				r.lines <- line.Node + ":" + string(line.Text)
 			}

@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/bench/internal/embedded"
 	"github.com/troupe/troupe/bench/internal/enclosure"
 	"github.com/troupe/troupe/bench/internal/lab"
 	"github.com/troupe/troupe/bench/internal/peers"
@@ -74,7 +75,7 @@ func run(ctx context.Context, o options) error {
 	if inside && !isolated {
 		o.nomad = ""
 	}
-	chosen, err := choose(slices.Concat(peers.Benchmarks(o.nomad), scale.Benchmarks), o.only, o.extra)
+	chosen, err := choose(slices.Concat(peers.Benchmarks(o.nomad), scale.Benchmarks, embedded.Benchmarks), o.only, o.extra)
 	if err != nil {
 		return err
 	}

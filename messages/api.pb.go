@@ -44,6 +44,9 @@ const (
 	Verb_VERB_REBALANCE Verb = 9
 	// Brings back the spec of an earlier revision, and keeps the count, the items and the state.
 	Verb_VERB_ROLLBACK Verb = 10
+	// These change the items of an itemised service, and disturb no other slot.
+	Verb_VERB_ADD_ITEMS    Verb = 60
+	Verb_VERB_REMOVE_ITEMS Verb = 61
 )
 
 // Enum value maps for Verb.
@@ -60,6 +63,8 @@ var (
 		8:  "VERB_LOAD",
 		9:  "VERB_REBALANCE",
 		10: "VERB_ROLLBACK",
+		60: "VERB_ADD_ITEMS",
+		61: "VERB_REMOVE_ITEMS",
 	}
 	Verb_value = map[string]int32{
 		"VERB_UNSPECIFIED":  0,
@@ -73,6 +78,8 @@ var (
 		"VERB_LOAD":         8,
 		"VERB_REBALANCE":    9,
 		"VERB_ROLLBACK":     10,
+		"VERB_ADD_ITEMS":    60,
+		"VERB_REMOVE_ITEMS": 61,
 	}
 )
 
@@ -1000,7 +1007,9 @@ type Action struct {
 	// The new number of replicas or completions, when scaling.
 	Count uint32 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
 	// The revision to roll back to. Zero is the last that differs, and that did not fail as an update.
-	Revision      uint32 `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
+	Revision uint32 `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Those to add or remove.
+	Items         []string `protobuf:"bytes,60,rep,name=items,proto3" json:"items,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1068,6 +1077,13 @@ func (x *Action) GetRevision() uint32 {
 		return x.Revision
 	}
 	return 0
+}
+
+func (x *Action) GetItems() []string {
+	if x != nil {
+		return x.Items
+	}
+	return nil
 }
 
 type ActResponse struct {
@@ -1982,10 +1998,13 @@ type TaskInfo struct {
 	StartedAt *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	EndedAt   *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
 	// How often its agent restarted it in place, while it reached no server.
-	Restarts      uint32         `protobuf:"varint,18,opt,name=restarts,proto3" json:"restarts,omitempty"`
-	Devices       []*DeviceGrant `protobuf:"bytes,19,rep,name=devices,proto3" json:"devices,omitempty"`
-	Ports         []*Port        `protobuf:"bytes,20,rep,name=ports,proto3" json:"ports,omitempty"`
-	Health        Health         `protobuf:"varint,21,opt,name=health,proto3,enum=troupe.v1.Health" json:"health,omitempty"`
+	Restarts uint32         `protobuf:"varint,18,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	Devices  []*DeviceGrant `protobuf:"bytes,19,rep,name=devices,proto3" json:"devices,omitempty"`
+	Ports    []*Port        `protobuf:"bytes,20,rep,name=ports,proto3" json:"ports,omitempty"`
+	Health   Health         `protobuf:"varint,21,opt,name=health,proto3,enum=troupe.v1.Health" json:"health,omitempty"`
+	// The PID of its actor, while it has one that runs.
+	ActorAddress  string `protobuf:"bytes,60,opt,name=actor_address,json=actorAddress,proto3" json:"actor_address,omitempty"`
+	ActorId       string `protobuf:"bytes,61,opt,name=actor_id,json=actorId,proto3" json:"actor_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2167,6 +2186,20 @@ func (x *TaskInfo) GetHealth() Health {
 	return Health_HEALTH_UNSPECIFIED
 }
 
+func (x *TaskInfo) GetActorAddress() string {
+	if x != nil {
+		return x.ActorAddress
+	}
+	return ""
+}
+
+func (x *TaskInfo) GetActorId() string {
+	if x != nil {
+		return x.ActorId
+	}
+	return ""
+}
+
 type ListNodesRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Stale     bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
@@ -2294,6 +2327,7 @@ type NodeInfo struct {
 	// Set from a drain until it is resumed, even while it is unreachable.
 	DrainDeadline *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=drain_deadline,json=drainDeadline,proto3" json:"drain_deadline,omitempty"`
 	Drivers       []*DriverState         `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
+	ActorKinds    []*ActorKind           `protobuf:"bytes,60,rep,name=actor_kinds,json=actorKinds,proto3" json:"actor_kinds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2394,6 +2428,13 @@ func (x *NodeInfo) GetDrainDeadline() *timestamppb.Timestamp {
 func (x *NodeInfo) GetDrivers() []*DriverState {
 	if x != nil {
 		return x.Drivers
+	}
+	return nil
+}
+
+func (x *NodeInfo) GetActorKinds() []*ActorKind {
+	if x != nil {
+		return x.ActorKinds
 	}
 	return nil
 }
@@ -3431,13 +3472,14 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"ActRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12+\n" +
-	"\aactions\x18\x02 \x03(\v2\x11.troupe.v1.ActionR\aactions\"\x91\x01\n" +
+	"\aactions\x18\x02 \x03(\v2\x11.troupe.v1.ActionR\aactions\"\xa7\x01\n" +
 	"\x06Action\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
 	"\x04verb\x18\x03 \x01(\x0e2\x0f.troupe.v1.VerbR\x04verb\x12\x14\n" +
 	"\x05count\x18\x04 \x01(\rR\x05count\x12\x1a\n" +
-	"\brevision\x18\x05 \x01(\rR\brevision\":\n" +
+	"\brevision\x18\x05 \x01(\rR\brevision\x12\x14\n" +
+	"\x05items\x18< \x03(\tR\x05items\":\n" +
 	"\vActResponse\x12+\n" +
 	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"F\n" +
 	"\x11RemovePoolRequest\x12\x1d\n" +
@@ -3519,7 +3561,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\tpage_size\x18\a \x01(\rR\bpageSize\"f\n" +
 	"\x11ListTasksResponse\x12)\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x13.troupe.v1.TaskInfoR\x05tasks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x80\x06\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xc0\x06\n" +
 	"\bTaskInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x18\n" +
@@ -3544,7 +3586,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\brestarts\x18\x12 \x01(\rR\brestarts\x120\n" +
 	"\adevices\x18\x13 \x03(\v2\x16.troupe.v1.DeviceGrantR\adevices\x12%\n" +
 	"\x05ports\x18\x14 \x03(\v2\x0f.troupe.v1.PortR\x05ports\x12)\n" +
-	"\x06health\x18\x15 \x01(\x0e2\x11.troupe.v1.HealthR\x06healthB\f\n" +
+	"\x06health\x18\x15 \x01(\x0e2\x11.troupe.v1.HealthR\x06health\x12#\n" +
+	"\ractor_address\x18< \x01(\tR\factorAddress\x12\x19\n" +
+	"\bactor_id\x18= \x01(\tR\aactorIdB\f\n" +
 	"\n" +
 	"_exit_code\"[\n" +
 	"\x10ListNodesRequest\x12\x14\n" +
@@ -3554,7 +3598,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x04name\x18\x03 \x01(\tR\x04name\"f\n" +
 	"\x11ListNodesResponse\x12)\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x13.troupe.v1.NodeInfoR\x05nodes\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd1\x03\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x88\x04\n" +
 	"\bNodeInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12*\n" +
@@ -3565,7 +3609,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x05tasks\x18\a \x01(\x04R\x05tasks\x12\x18\n" +
 	"\aaddress\x18\b \x01(\tR\aaddress\x12A\n" +
 	"\x0edrain_deadline\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\rdrainDeadline\x120\n" +
-	"\adrivers\x182 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\x1a9\n" +
+	"\adrivers\x182 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\x125\n" +
+	"\vactor_kinds\x18< \x03(\v2\x14.troupe.v1.ActorKindR\n" +
+	"actorKinds\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"(\n" +
@@ -3641,7 +3687,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05sinceB\a\n" +
 	"\x05_tail\"8\n" +
 	"\fLogsResponse\x12(\n" +
-	"\x05lines\x18\x01 \x03(\v2\x12.troupe.v1.LogLineR\x05lines*\xcb\x01\n" +
+	"\x05lines\x18\x01 \x03(\v2\x12.troupe.v1.LogLineR\x05lines*\xf6\x01\n" +
 	"\x04Verb\x12\x14\n" +
 	"\x10VERB_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -3657,7 +3703,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\tVERB_LOAD\x10\b\x12\x12\n" +
 	"\x0eVERB_REBALANCE\x10\t\x12\x11\n" +
 	"\rVERB_ROLLBACK\x10\n" +
-	"*g\n" +
+	"\x12\x12\n" +
+	"\x0eVERB_ADD_ITEMS\x10<\x12\x15\n" +
+	"\x11VERB_REMOVE_ITEMS\x10=*g\n" +
 	"\tReadiness\x12\x19\n" +
 	"\x15READINESS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11READINESS_NOT_YET\x10\x01\x12\x13\n" +
@@ -3760,7 +3808,8 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(NodeState)(0),                // 62: troupe.v1.NodeState
 	(*Resources)(nil),             // 63: troupe.v1.Resources
 	(*DriverState)(nil),           // 64: troupe.v1.DriverState
-	(*LogLine)(nil),               // 65: troupe.v1.LogLine
+	(*ActorKind)(nil),             // 65: troupe.v1.ActorKind
+	(*LogLine)(nil),               // 66: troupe.v1.LogLine
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
@@ -3817,49 +3866,50 @@ var file_troupe_v1_api_proto_depIdxs = []int32{
 	63, // 51: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
 	52, // 52: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
 	64, // 53: troupe.v1.NodeInfo.drivers:type_name -> troupe.v1.DriverState
-	32, // 54: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
-	45, // 55: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
-	19, // 56: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
-	35, // 57: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
-	55, // 58: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
-	36, // 59: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
-	60, // 60: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
-	48, // 61: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
-	41, // 62: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
-	49, // 63: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
-	52, // 64: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	65, // 65: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
-	2,  // 66: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
-	6,  // 67: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
-	14, // 68: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
-	17, // 69: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
-	20, // 70: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
-	10, // 71: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
-	24, // 72: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
-	27, // 73: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
-	30, // 74: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
-	33, // 75: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
-	37, // 76: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
-	39, // 77: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
-	42, // 78: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	5,  // 79: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	7,  // 80: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
-	16, // 81: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	18, // 82: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	21, // 83: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	11, // 84: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
-	25, // 85: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	28, // 86: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	31, // 87: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	34, // 88: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
-	38, // 89: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	40, // 90: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	43, // 91: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	79, // [79:92] is the sub-list for method output_type
-	66, // [66:79] is the sub-list for method input_type
-	66, // [66:66] is the sub-list for extension type_name
-	66, // [66:66] is the sub-list for extension extendee
-	0,  // [0:66] is the sub-list for field type_name
+	65, // 54: troupe.v1.NodeInfo.actor_kinds:type_name -> troupe.v1.ActorKind
+	32, // 55: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
+	45, // 56: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
+	19, // 57: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
+	35, // 58: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
+	55, // 59: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
+	36, // 60: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
+	60, // 61: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
+	48, // 62: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
+	41, // 63: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
+	49, // 64: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
+	52, // 65: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	66, // 66: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
+	2,  // 67: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
+	6,  // 68: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
+	14, // 69: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
+	17, // 70: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
+	20, // 71: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
+	10, // 72: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
+	24, // 73: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
+	27, // 74: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
+	30, // 75: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
+	33, // 76: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
+	37, // 77: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
+	39, // 78: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
+	42, // 79: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
+	5,  // 80: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 81: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	16, // 82: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	18, // 83: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	21, // 84: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 85: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	25, // 86: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	28, // 87: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	31, // 88: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	34, // 89: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
+	38, // 90: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	40, // 91: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	43, // 92: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	80, // [80:93] is the sub-list for method output_type
+	67, // [67:80] is the sub-list for method input_type
+	67, // [67:67] is the sub-list for extension type_name
+	67, // [67:67] is the sub-list for extension extendee
+	0,  // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_api_proto_init() }

@@ -31,8 +31,13 @@ const (
 
 // Driver names the driver that runs the template's tasks.
 func (t *TaskTemplate) Driver() string {
-	if t.GetContainer() != nil {
+	switch {
+	case t.GetContainer() != nil:
 		return DockerDriver
+	case t.GetActor() != nil:
+		return ActorDriver
+	case t.GetCustom() != nil:
+		return t.Custom.Name
 	}
 	return ProcessDriver
 }
@@ -93,6 +98,9 @@ func (d *Drivers) Validate() error {
 	for _, state := range d.GetDrivers() {
 		if err := ValidateName(state.GetName()); err != nil {
 			return fmt.Errorf("a driver's name: %w", err)
+		}
+		if err := state.Actors.Validate(); err != nil {
+			return err
 		}
 		if len(state.Problem) > MaxDriverProblem {
 			return fmt.Errorf("a driver's problem has at most %d bytes", MaxDriverProblem)

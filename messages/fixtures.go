@@ -26,7 +26,12 @@ func variable(prefix, name string) string {
 }
 
 // Variable returns the name of the environment variable in which a task finds the grant.
-func (g *Grant) Variable() string { return variable("TROUPE_CLAIM_", g.GetPool()) }
+func (g *Grant) Variable() string {
+	if g.GetVoter() != "" {
+		return variable("TROUPE_GRANT_", g.Voter)
+	}
+	return variable("TROUPE_CLAIM_", g.GetPool())
+}
 
 // Variable returns the name of the environment variable in which a task finds the port.
 func (p *Port) Variable() string { return variable("TROUPE_PORT_", p.GetName()) }

@@ -22,7 +22,7 @@ func (h *HealthCheck) fillDefaults(ports []*Port) {
 	if h == nil {
 		return
 	}
-	if h.GetCommand() == nil && h.Port == "" && len(ports) == 1 {
+	if h.GetCommand() == nil && !h.GetActor() && h.Port == "" && len(ports) == 1 {
 		h.Port = ports[0].Name
 	}
 	h.Interval = cmp.Or(h.Interval, durationpb.New(defaultCheckInterval))
@@ -58,6 +58,11 @@ func (h *HealthCheck) validateProbe(ports []*Port) *InvalidError {
 		}
 	case *HealthCheck_Tcp:
 		key = "health.tcp"
+	case *HealthCheck_Actor:
+		if !probe.Actor || h.Port != "" {
+			return invalid("health.actor", "is true or left out, and takes no port")
+		}
+		return nil
 	case *HealthCheck_Command:
 		argv, shell := probe.Command.GetArgv(), probe.Command.GetShell()
 		switch {

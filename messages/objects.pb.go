@@ -1798,8 +1798,10 @@ func (x *Halt) GetReason() string {
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The name of the pool that it comes from.
-	Pool          string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
-	Value         string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	Pool  string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	Value string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// In place of a pool: the host's voter that gave it.
+	Voter         string `protobuf:"bytes,60,opt,name=voter,proto3" json:"voter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1844,6 +1846,13 @@ func (x *Grant) GetPool() string {
 func (x *Grant) GetValue() string {
 	if x != nil {
 		return x.Value
+	}
+	return ""
+}
+
+func (x *Grant) GetVoter() string {
+	if x != nil {
+		return x.Voter
 	}
 	return ""
 }
@@ -2095,7 +2104,9 @@ type DriverState struct {
 	// Why it takes no tasks now. Empty if it does.
 	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
 	// What it cannot do for the tasks that it takes, such as enforce their limits.
-	Caveat        string `protobuf:"bytes,70,opt,name=caveat,proto3" json:"caveat,omitempty"`
+	Caveat string `protobuf:"bytes,70,opt,name=caveat,proto3" json:"caveat,omitempty"`
+	// Set for the actor driver.
+	Actors        *ActorHost `protobuf:"bytes,60,opt,name=actors,proto3" json:"actors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2151,6 +2162,128 @@ func (x *DriverState) GetCaveat() string {
 	return ""
 }
 
+func (x *DriverState) GetActors() *ActorHost {
+	if x != nil {
+		return x.Actors
+	}
+	return nil
+}
+
+// ActorHost is a node's actor system.
+type ActorHost struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The PID of a task's actor has this address, and an ID of the prefix, a slash and the task's ID.
+	Address       string       `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Prefix        string       `protobuf:"bytes,2,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Kinds         []*ActorKind `protobuf:"bytes,3,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ActorHost) Reset() {
+	*x = ActorHost{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ActorHost) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ActorHost) ProtoMessage() {}
+
+func (x *ActorHost) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ActorHost.ProtoReflect.Descriptor instead.
+func (*ActorHost) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ActorHost) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *ActorHost) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
+func (x *ActorHost) GetKinds() []*ActorKind {
+	if x != nil {
+		return x.Kinds
+	}
+	return nil
+}
+
+// ActorKind is something that a node can run as an actor.
+type ActorKind struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Version       string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ActorKind) Reset() {
+	*x = ActorKind{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ActorKind) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ActorKind) ProtoMessage() {}
+
+func (x *ActorKind) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ActorKind.ProtoReflect.Descriptor instead.
+func (*ActorKind) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ActorKind) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ActorKind) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
 // Volume says which node has the data of a named volume for one slot. It outlives every service.
 type Volume struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -2172,7 +2305,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2184,7 +2317,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2197,7 +2330,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Volume) GetNamespace() string {
@@ -2267,7 +2400,7 @@ type Tombstone struct {
 
 func (x *Tombstone) Reset() {
 	*x = Tombstone{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2279,7 +2412,7 @@ func (x *Tombstone) String() string {
 func (*Tombstone) ProtoMessage() {}
 
 func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2292,7 +2425,7 @@ func (x *Tombstone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
 func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Tombstone) GetProvider() *Provider {
@@ -2326,7 +2459,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2338,7 +2471,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2351,7 +2484,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Event) GetId() uint64 {
@@ -2408,7 +2541,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
+	mi := &file_troupe_v1_objects_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2420,7 +2553,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
+	mi := &file_troupe_v1_objects_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2433,7 +2566,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Receipt) GetRequestId() string {
@@ -2474,7 +2607,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[21]
+	mi := &file_troupe_v1_objects_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2486,7 +2619,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[21]
+	mi := &file_troupe_v1_objects_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2499,7 +2632,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{21}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Change) GetKind() string {
@@ -2553,7 +2686,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[22]
+	mi := &file_troupe_v1_objects_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2565,7 +2698,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[22]
+	mi := &file_troupe_v1_objects_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2578,7 +2711,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{22}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Credential) GetId() string {
@@ -2636,7 +2769,7 @@ type Server struct {
 
 func (x *Server) Reset() {
 	*x = Server{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[23]
+	mi := &file_troupe_v1_objects_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2648,7 +2781,7 @@ func (x *Server) String() string {
 func (*Server) ProtoMessage() {}
 
 func (x *Server) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[23]
+	mi := &file_troupe_v1_objects_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2661,7 +2794,7 @@ func (x *Server) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Server.ProtoReflect.Descriptor instead.
 func (*Server) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{23}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Server) GetKey() string {
@@ -2724,7 +2857,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[24]
+	mi := &file_troupe_v1_objects_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2736,7 +2869,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[24]
+	mi := &file_troupe_v1_objects_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2749,7 +2882,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{24}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Entry) GetKey() string {
@@ -2782,7 +2915,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[25]
+	mi := &file_troupe_v1_objects_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2794,7 +2927,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[25]
+	mi := &file_troupe_v1_objects_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2807,7 +2940,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{25}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Identity) GetKey() string {
@@ -2862,7 +2995,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[26]
+	mi := &file_troupe_v1_objects_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2874,7 +3007,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[26]
+	mi := &file_troupe_v1_objects_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2887,7 +3020,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{26}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Run) GetTask() *Task {
@@ -2937,7 +3070,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[27]
+	mi := &file_troupe_v1_objects_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2949,7 +3082,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[27]
+	mi := &file_troupe_v1_objects_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2962,7 +3095,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{27}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *TaskStatus) GetTask() *TaskRef {
@@ -3161,10 +3294,11 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\rrunning_since\x18\x04 \x01(\x03R\frunningSince\"F\n" +
 	"\x04Halt\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"1\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"G\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value\"\x84\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\x12\x14\n" +
+	"\x05voter\x18< \x01(\tR\x05voter\"\x84\x01\n" +
 	"\bProvider\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
@@ -3193,11 +3327,19 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eSetLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"S\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x81\x01\n" +
 	"\vDriverState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x16\n" +
-	"\x06caveat\x18F \x01(\tR\x06caveat\"\xd5\x01\n" +
+	"\x06caveat\x18F \x01(\tR\x06caveat\x12,\n" +
+	"\x06actors\x18< \x01(\v2\x14.troupe.v1.ActorHostR\x06actors\"i\n" +
+	"\tActorHost\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x16\n" +
+	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12*\n" +
+	"\x05kinds\x18\x03 \x03(\v2\x14.troupe.v1.ActorKindR\x05kinds\"9\n" +
+	"\tActorKind\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xd5\x01\n" +
 	"\x06Volume\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -3343,7 +3485,7 @@ func file_troupe_v1_objects_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_troupe_v1_objects_proto_goTypes = []any{
 	(RolloutState)(0),     // 0: troupe.v1.RolloutState
 	(ServiceState)(0),     // 1: troupe.v1.ServiceState
@@ -3369,67 +3511,71 @@ var file_troupe_v1_objects_proto_goTypes = []any{
 	(*Provider)(nil),      // 21: troupe.v1.Provider
 	(*Node)(nil),          // 22: troupe.v1.Node
 	(*DriverState)(nil),   // 23: troupe.v1.DriverState
-	(*Volume)(nil),        // 24: troupe.v1.Volume
-	(*Tombstone)(nil),     // 25: troupe.v1.Tombstone
-	(*Event)(nil),         // 26: troupe.v1.Event
-	(*Receipt)(nil),       // 27: troupe.v1.Receipt
-	(*Change)(nil),        // 28: troupe.v1.Change
-	(*Credential)(nil),    // 29: troupe.v1.Credential
-	(*Server)(nil),        // 30: troupe.v1.Server
-	(*Entry)(nil),         // 31: troupe.v1.Entry
-	(*Identity)(nil),      // 32: troupe.v1.Identity
-	(*Run)(nil),           // 33: troupe.v1.Run
-	(*TaskStatus)(nil),    // 34: troupe.v1.TaskStatus
-	nil,                   // 35: troupe.v1.Node.LabelsEntry
-	nil,                   // 36: troupe.v1.Node.SetLabelsEntry
-	(*PublishedPort)(nil), // 37: troupe.v1.PublishedPort
-	(*ServiceSpec)(nil),   // 38: troupe.v1.ServiceSpec
-	(*Port)(nil),          // 39: troupe.v1.Port
-	(*Pool)(nil),          // 40: troupe.v1.Pool
-	(*Resources)(nil),     // 41: troupe.v1.Resources
-	(*Forwarding)(nil),    // 42: troupe.v1.Forwarding
+	(*ActorHost)(nil),     // 24: troupe.v1.ActorHost
+	(*ActorKind)(nil),     // 25: troupe.v1.ActorKind
+	(*Volume)(nil),        // 26: troupe.v1.Volume
+	(*Tombstone)(nil),     // 27: troupe.v1.Tombstone
+	(*Event)(nil),         // 28: troupe.v1.Event
+	(*Receipt)(nil),       // 29: troupe.v1.Receipt
+	(*Change)(nil),        // 30: troupe.v1.Change
+	(*Credential)(nil),    // 31: troupe.v1.Credential
+	(*Server)(nil),        // 32: troupe.v1.Server
+	(*Entry)(nil),         // 33: troupe.v1.Entry
+	(*Identity)(nil),      // 34: troupe.v1.Identity
+	(*Run)(nil),           // 35: troupe.v1.Run
+	(*TaskStatus)(nil),    // 36: troupe.v1.TaskStatus
+	nil,                   // 37: troupe.v1.Node.LabelsEntry
+	nil,                   // 38: troupe.v1.Node.SetLabelsEntry
+	(*PublishedPort)(nil), // 39: troupe.v1.PublishedPort
+	(*ServiceSpec)(nil),   // 40: troupe.v1.ServiceSpec
+	(*Port)(nil),          // 41: troupe.v1.Port
+	(*Pool)(nil),          // 42: troupe.v1.Pool
+	(*Resources)(nil),     // 43: troupe.v1.Resources
+	(*Forwarding)(nil),    // 44: troupe.v1.Forwarding
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
 	1,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
 	9,  // 1: troupe.v1.Service.rollout:type_name -> troupe.v1.Rollout
-	37, // 2: troupe.v1.Service.published:type_name -> troupe.v1.PublishedPort
+	39, // 2: troupe.v1.Service.published:type_name -> troupe.v1.PublishedPort
 	0,  // 3: troupe.v1.Rollout.state:type_name -> troupe.v1.RolloutState
-	38, // 4: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	40, // 4: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
 	3,  // 5: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
 	4,  // 6: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
 	20, // 7: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
 	18, // 8: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
 	15, // 9: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
-	39, // 10: troupe.v1.Task.ports:type_name -> troupe.v1.Port
+	41, // 10: troupe.v1.Task.ports:type_name -> troupe.v1.Port
 	16, // 11: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
 	2,  // 12: troupe.v1.Task.health:type_name -> troupe.v1.Health
-	24, // 13: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
-	39, // 14: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
+	26, // 13: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
+	41, // 14: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
 	17, // 15: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
 	17, // 16: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
 	19, // 17: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
 	17, // 18: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
 	22, // 19: troupe.v1.Provider.node:type_name -> troupe.v1.Node
-	40, // 20: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
+	42, // 20: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
 	5,  // 21: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
-	41, // 22: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
-	35, // 23: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
-	36, // 24: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
-	42, // 25: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
+	43, // 22: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
+	37, // 23: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
+	38, // 24: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
+	44, // 25: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
 	23, // 26: troupe.v1.Node.drivers:type_name -> troupe.v1.DriverState
-	21, // 27: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
-	28, // 28: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	6,  // 29: troupe.v1.Credential.role:type_name -> troupe.v1.Role
-	14, // 30: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	34, // 31: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	17, // 32: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	3,  // 33: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	2,  // 34: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	24, // 27: troupe.v1.DriverState.actors:type_name -> troupe.v1.ActorHost
+	25, // 28: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
+	21, // 29: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
+	30, // 30: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
+	6,  // 31: troupe.v1.Credential.role:type_name -> troupe.v1.Role
+	14, // 32: troupe.v1.Run.task:type_name -> troupe.v1.Task
+	36, // 33: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	17, // 34: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	3,  // 35: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	2,  // 36: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -3444,14 +3590,14 @@ func file_troupe_v1_objects_proto_init() {
 		(*Provider_Node)(nil),
 		(*Provider_Pool)(nil),
 	}
-	file_troupe_v1_objects_proto_msgTypes[27].OneofWrappers = []any{}
+	file_troupe_v1_objects_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_objects_proto_rawDesc), len(file_troupe_v1_objects_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   30,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -43,6 +43,7 @@ type FollowerFrame struct {
 	//	*FollowerFrame_AdmitNode
 	//	*FollowerFrame_RegisterServer
 	//	*FollowerFrame_RemoveServer
+	//	*FollowerFrame_EditVoterState
 	//	*FollowerFrame_ForgetVolume
 	//	*FollowerFrame_SetSecret
 	//	*FollowerFrame_RemoveSecret
@@ -214,6 +215,15 @@ func (x *FollowerFrame) GetRemoveServer() *RemoveServerRequest {
 	return nil
 }
 
+func (x *FollowerFrame) GetEditVoterState() *EditVoterStateRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*FollowerFrame_EditVoterState); ok {
+			return x.EditVoterState
+		}
+	}
+	return nil
+}
+
 func (x *FollowerFrame) GetForgetVolume() *ForgetVolumeRequest {
 	if x != nil {
 		if x, ok := x.Kind.(*FollowerFrame_ForgetVolume); ok {
@@ -315,6 +325,10 @@ type FollowerFrame_RemoveServer struct {
 	RemoveServer *RemoveServerRequest `protobuf:"bytes,44,opt,name=remove_server,json=removeServer,proto3,oneof"`
 }
 
+type FollowerFrame_EditVoterState struct {
+	EditVoterState *EditVoterStateRequest `protobuf:"bytes,110,opt,name=edit_voter_state,json=editVoterState,proto3,oneof"`
+}
+
 type FollowerFrame_ForgetVolume struct {
 	ForgetVolume *ForgetVolumeRequest `protobuf:"bytes,100,opt,name=forget_volume,json=forgetVolume,proto3,oneof"`
 }
@@ -361,6 +375,8 @@ func (*FollowerFrame_RegisterServer) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_RemoveServer) isFollowerFrame_Kind() {}
 
+func (*FollowerFrame_EditVoterState) isFollowerFrame_Kind() {}
+
 func (*FollowerFrame_ForgetVolume) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_SetSecret) isFollowerFrame_Kind() {}
@@ -391,6 +407,7 @@ type LeaderFrame struct {
 	//	*LeaderFrame_AdmitNode
 	//	*LeaderFrame_RegisterServer
 	//	*LeaderFrame_RemoveServer
+	//	*LeaderFrame_EditVoterState
 	//	*LeaderFrame_ForgetVolume
 	//	*LeaderFrame_SetSecret
 	//	*LeaderFrame_RemoveSecret
@@ -571,6 +588,15 @@ func (x *LeaderFrame) GetRemoveServer() *RemoveServerResponse {
 	return nil
 }
 
+func (x *LeaderFrame) GetEditVoterState() *EditVoterStateResponse {
+	if x != nil {
+		if x, ok := x.Kind.(*LeaderFrame_EditVoterState); ok {
+			return x.EditVoterState
+		}
+	}
+	return nil
+}
+
 func (x *LeaderFrame) GetForgetVolume() *ForgetVolumeResponse {
 	if x != nil {
 		if x, ok := x.Kind.(*LeaderFrame_ForgetVolume); ok {
@@ -676,6 +702,10 @@ type LeaderFrame_RemoveServer struct {
 	RemoveServer *RemoveServerResponse `protobuf:"bytes,44,opt,name=remove_server,json=removeServer,proto3,oneof"`
 }
 
+type LeaderFrame_EditVoterState struct {
+	EditVoterState *EditVoterStateResponse `protobuf:"bytes,110,opt,name=edit_voter_state,json=editVoterState,proto3,oneof"`
+}
+
 type LeaderFrame_ForgetVolume struct {
 	ForgetVolume *ForgetVolumeResponse `protobuf:"bytes,100,opt,name=forget_volume,json=forgetVolume,proto3,oneof"`
 }
@@ -724,6 +754,8 @@ func (*LeaderFrame_RegisterServer) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_RemoveServer) isLeaderFrame_Kind() {}
 
+func (*LeaderFrame_EditVoterState) isLeaderFrame_Kind() {}
+
 func (*LeaderFrame_ForgetVolume) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_SetSecret) isLeaderFrame_Kind() {}
@@ -738,7 +770,7 @@ var File_troupe_v1_peer_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/peer.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x14troupe/v1/link.proto\x1a\x1atroupe/v1/scheduling.proto\x1a\x17troupe/v1/secrets.proto\"\x8d\t\n" +
+	"\x14troupe/v1/peer.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x19troupe/v1/embedding.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x14troupe/v1/link.proto\x1a\x1atroupe/v1/scheduling.proto\x1a\x17troupe/v1/secrets.proto\"\xdb\t\n" +
 	"\rFollowerFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x124\n" +
 	"\theartbeat\x18  \x01(\v2\x14.troupe.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
@@ -757,7 +789,8 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"admit_node\x18* \x01(\v2\x1b.troupe.v1.AdmitNodeRequestH\x00R\tadmitNode\x12K\n" +
 	"\x0fregister_server\x18+ \x01(\v2 .troupe.v1.RegisterServerRequestH\x00R\x0eregisterServer\x12E\n" +
-	"\rremove_server\x18, \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x12E\n" +
+	"\rremove_server\x18, \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x12L\n" +
+	"\x10edit_voter_state\x18n \x01(\v2 .troupe.v1.EditVoterStateRequestH\x00R\x0eeditVoterState\x12E\n" +
 	"\rforget_volume\x18d \x01(\v2\x1e.troupe.v1.ForgetVolumeRequestH\x00R\fforgetVolume\x12<\n" +
 	"\n" +
 	"set_secret\x18F \x01(\v2\x1b.troupe.v1.SetSecretRequestH\x00R\tsetSecret\x12E\n" +
@@ -765,7 +798,8 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"start_exec\x18H \x01(\v2\x1b.troupe.v1.StartExecRequestH\x00R\tstartExec\x129\n" +
 	"\tstep_exec\x18I \x01(\v2\x1a.troupe.v1.StepExecRequestH\x00R\bstepExecB\x06\n" +
-	"\x04kind\"\xc3\t\n" +
+	"\x04kind\"\x92\n" +
+	"\n" +
 	"\vLeaderFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x12.\n" +
 	"\afailure\x18\x1f \x01(\v2\x12.troupe.v1.FailureH\x00R\afailure\x124\n" +
@@ -785,7 +819,8 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"admit_node\x18* \x01(\v2\x1c.troupe.v1.AdmitNodeResponseH\x00R\tadmitNode\x12L\n" +
 	"\x0fregister_server\x18+ \x01(\v2!.troupe.v1.RegisterServerResponseH\x00R\x0eregisterServer\x12F\n" +
-	"\rremove_server\x18, \x01(\v2\x1f.troupe.v1.RemoveServerResponseH\x00R\fremoveServer\x12F\n" +
+	"\rremove_server\x18, \x01(\v2\x1f.troupe.v1.RemoveServerResponseH\x00R\fremoveServer\x12M\n" +
+	"\x10edit_voter_state\x18n \x01(\v2!.troupe.v1.EditVoterStateResponseH\x00R\x0eeditVoterState\x12F\n" +
 	"\rforget_volume\x18d \x01(\v2\x1f.troupe.v1.ForgetVolumeResponseH\x00R\fforgetVolume\x12=\n" +
 	"\n" +
 	"set_secret\x18F \x01(\v2\x1c.troupe.v1.SetSecretResponseH\x00R\tsetSecret\x12F\n" +
@@ -824,28 +859,30 @@ var file_troupe_v1_peer_proto_goTypes = []any{
 	(*AdmitNodeRequest)(nil),       // 12: troupe.v1.AdmitNodeRequest
 	(*RegisterServerRequest)(nil),  // 13: troupe.v1.RegisterServerRequest
 	(*RemoveServerRequest)(nil),    // 14: troupe.v1.RemoveServerRequest
-	(*ForgetVolumeRequest)(nil),    // 15: troupe.v1.ForgetVolumeRequest
-	(*SetSecretRequest)(nil),       // 16: troupe.v1.SetSecretRequest
-	(*RemoveSecretRequest)(nil),    // 17: troupe.v1.RemoveSecretRequest
-	(*StartExecRequest)(nil),       // 18: troupe.v1.StartExecRequest
-	(*StepExecRequest)(nil),        // 19: troupe.v1.StepExecRequest
-	(*Failure)(nil),                // 20: troupe.v1.Failure
-	(*ApplyResponse)(nil),          // 21: troupe.v1.ApplyResponse
-	(*ActResponse)(nil),            // 22: troupe.v1.ActResponse
-	(*RemovePoolResponse)(nil),     // 23: troupe.v1.RemovePoolResponse
-	(*GetQueuesResponse)(nil),      // 24: troupe.v1.GetQueuesResponse
-	(*LogReply)(nil),               // 25: troupe.v1.LogReply
-	(*PutCredentialResponse)(nil),  // 26: troupe.v1.PutCredentialResponse
-	(*RevokeTokenResponse)(nil),    // 27: troupe.v1.RevokeTokenResponse
-	(*ChangeNodeResponse)(nil),     // 28: troupe.v1.ChangeNodeResponse
-	(*AdmitNodeResponse)(nil),      // 29: troupe.v1.AdmitNodeResponse
-	(*RegisterServerResponse)(nil), // 30: troupe.v1.RegisterServerResponse
-	(*RemoveServerResponse)(nil),   // 31: troupe.v1.RemoveServerResponse
-	(*ForgetVolumeResponse)(nil),   // 32: troupe.v1.ForgetVolumeResponse
-	(*SetSecretResponse)(nil),      // 33: troupe.v1.SetSecretResponse
-	(*RemoveSecretResponse)(nil),   // 34: troupe.v1.RemoveSecretResponse
-	(*StartExecResponse)(nil),      // 35: troupe.v1.StartExecResponse
-	(*StepExecResponse)(nil),       // 36: troupe.v1.StepExecResponse
+	(*EditVoterStateRequest)(nil),  // 15: troupe.v1.EditVoterStateRequest
+	(*ForgetVolumeRequest)(nil),    // 16: troupe.v1.ForgetVolumeRequest
+	(*SetSecretRequest)(nil),       // 17: troupe.v1.SetSecretRequest
+	(*RemoveSecretRequest)(nil),    // 18: troupe.v1.RemoveSecretRequest
+	(*StartExecRequest)(nil),       // 19: troupe.v1.StartExecRequest
+	(*StepExecRequest)(nil),        // 20: troupe.v1.StepExecRequest
+	(*Failure)(nil),                // 21: troupe.v1.Failure
+	(*ApplyResponse)(nil),          // 22: troupe.v1.ApplyResponse
+	(*ActResponse)(nil),            // 23: troupe.v1.ActResponse
+	(*RemovePoolResponse)(nil),     // 24: troupe.v1.RemovePoolResponse
+	(*GetQueuesResponse)(nil),      // 25: troupe.v1.GetQueuesResponse
+	(*LogReply)(nil),               // 26: troupe.v1.LogReply
+	(*PutCredentialResponse)(nil),  // 27: troupe.v1.PutCredentialResponse
+	(*RevokeTokenResponse)(nil),    // 28: troupe.v1.RevokeTokenResponse
+	(*ChangeNodeResponse)(nil),     // 29: troupe.v1.ChangeNodeResponse
+	(*AdmitNodeResponse)(nil),      // 30: troupe.v1.AdmitNodeResponse
+	(*RegisterServerResponse)(nil), // 31: troupe.v1.RegisterServerResponse
+	(*RemoveServerResponse)(nil),   // 32: troupe.v1.RemoveServerResponse
+	(*EditVoterStateResponse)(nil), // 33: troupe.v1.EditVoterStateResponse
+	(*ForgetVolumeResponse)(nil),   // 34: troupe.v1.ForgetVolumeResponse
+	(*SetSecretResponse)(nil),      // 35: troupe.v1.SetSecretResponse
+	(*RemoveSecretResponse)(nil),   // 36: troupe.v1.RemoveSecretResponse
+	(*StartExecResponse)(nil),      // 37: troupe.v1.StartExecResponse
+	(*StepExecResponse)(nil),       // 38: troupe.v1.StepExecResponse
 }
 var file_troupe_v1_peer_proto_depIdxs = []int32{
 	2,  // 0: troupe.v1.FollowerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
@@ -861,35 +898,37 @@ var file_troupe_v1_peer_proto_depIdxs = []int32{
 	12, // 10: troupe.v1.FollowerFrame.admit_node:type_name -> troupe.v1.AdmitNodeRequest
 	13, // 11: troupe.v1.FollowerFrame.register_server:type_name -> troupe.v1.RegisterServerRequest
 	14, // 12: troupe.v1.FollowerFrame.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	15, // 13: troupe.v1.FollowerFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
-	16, // 14: troupe.v1.FollowerFrame.set_secret:type_name -> troupe.v1.SetSecretRequest
-	17, // 15: troupe.v1.FollowerFrame.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
-	18, // 16: troupe.v1.FollowerFrame.start_exec:type_name -> troupe.v1.StartExecRequest
-	19, // 17: troupe.v1.FollowerFrame.step_exec:type_name -> troupe.v1.StepExecRequest
-	20, // 18: troupe.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
-	2,  // 19: troupe.v1.LeaderFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	21, // 20: troupe.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
-	22, // 21: troupe.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
-	23, // 22: troupe.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
-	24, // 23: troupe.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
-	25, // 24: troupe.v1.LeaderFrame.read_logs:type_name -> troupe.v1.LogReply
-	8,  // 25: troupe.v1.LeaderFrame.explain:type_name -> troupe.v1.Explain
-	26, // 26: troupe.v1.LeaderFrame.put_credential:type_name -> troupe.v1.PutCredentialResponse
-	27, // 27: troupe.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
-	28, // 28: troupe.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
-	29, // 29: troupe.v1.LeaderFrame.admit_node:type_name -> troupe.v1.AdmitNodeResponse
-	30, // 30: troupe.v1.LeaderFrame.register_server:type_name -> troupe.v1.RegisterServerResponse
-	31, // 31: troupe.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
-	32, // 32: troupe.v1.LeaderFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeResponse
-	33, // 33: troupe.v1.LeaderFrame.set_secret:type_name -> troupe.v1.SetSecretResponse
-	34, // 34: troupe.v1.LeaderFrame.remove_secret:type_name -> troupe.v1.RemoveSecretResponse
-	35, // 35: troupe.v1.LeaderFrame.start_exec:type_name -> troupe.v1.StartExecResponse
-	36, // 36: troupe.v1.LeaderFrame.step_exec:type_name -> troupe.v1.StepExecResponse
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	15, // 13: troupe.v1.FollowerFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateRequest
+	16, // 14: troupe.v1.FollowerFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
+	17, // 15: troupe.v1.FollowerFrame.set_secret:type_name -> troupe.v1.SetSecretRequest
+	18, // 16: troupe.v1.FollowerFrame.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
+	19, // 17: troupe.v1.FollowerFrame.start_exec:type_name -> troupe.v1.StartExecRequest
+	20, // 18: troupe.v1.FollowerFrame.step_exec:type_name -> troupe.v1.StepExecRequest
+	21, // 19: troupe.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
+	2,  // 20: troupe.v1.LeaderFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	22, // 21: troupe.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
+	23, // 22: troupe.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
+	24, // 23: troupe.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
+	25, // 24: troupe.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
+	26, // 25: troupe.v1.LeaderFrame.read_logs:type_name -> troupe.v1.LogReply
+	8,  // 26: troupe.v1.LeaderFrame.explain:type_name -> troupe.v1.Explain
+	27, // 27: troupe.v1.LeaderFrame.put_credential:type_name -> troupe.v1.PutCredentialResponse
+	28, // 28: troupe.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
+	29, // 29: troupe.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
+	30, // 30: troupe.v1.LeaderFrame.admit_node:type_name -> troupe.v1.AdmitNodeResponse
+	31, // 31: troupe.v1.LeaderFrame.register_server:type_name -> troupe.v1.RegisterServerResponse
+	32, // 32: troupe.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
+	33, // 33: troupe.v1.LeaderFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateResponse
+	34, // 34: troupe.v1.LeaderFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeResponse
+	35, // 35: troupe.v1.LeaderFrame.set_secret:type_name -> troupe.v1.SetSecretResponse
+	36, // 36: troupe.v1.LeaderFrame.remove_secret:type_name -> troupe.v1.RemoveSecretResponse
+	37, // 37: troupe.v1.LeaderFrame.start_exec:type_name -> troupe.v1.StartExecResponse
+	38, // 38: troupe.v1.LeaderFrame.step_exec:type_name -> troupe.v1.StepExecResponse
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_peer_proto_init() }
@@ -899,6 +938,7 @@ func file_troupe_v1_peer_proto_init() {
 	}
 	file_troupe_v1_api_proto_init()
 	file_troupe_v1_cluster_proto_init()
+	file_troupe_v1_embedding_proto_init()
 	file_troupe_v1_exec_proto_init()
 	file_troupe_v1_failure_proto_init()
 	file_troupe_v1_gateway_proto_init()
@@ -919,6 +959,7 @@ func file_troupe_v1_peer_proto_init() {
 		(*FollowerFrame_AdmitNode)(nil),
 		(*FollowerFrame_RegisterServer)(nil),
 		(*FollowerFrame_RemoveServer)(nil),
+		(*FollowerFrame_EditVoterState)(nil),
 		(*FollowerFrame_ForgetVolume)(nil),
 		(*FollowerFrame_SetSecret)(nil),
 		(*FollowerFrame_RemoveSecret)(nil),
@@ -940,6 +981,7 @@ func file_troupe_v1_peer_proto_init() {
 		(*LeaderFrame_AdmitNode)(nil),
 		(*LeaderFrame_RegisterServer)(nil),
 		(*LeaderFrame_RemoveServer)(nil),
+		(*LeaderFrame_EditVoterState)(nil),
 		(*LeaderFrame_ForgetVolume)(nil),
 		(*LeaderFrame_SetSecret)(nil),
 		(*LeaderFrame_RemoveSecret)(nil),

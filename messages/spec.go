@@ -98,6 +98,9 @@ func (p *RestartPolicy) fillDefaults(job bool) {
 }
 
 func (t *TaskTemplate) fillDefaults() {
+	if t.Leased = t.Leased || t.leasedActor(); t.Actor != nil {
+		t.Actor.KeepOnDisconnect = !t.Leased
+	}
 	t.Resources = cmp.Or(t.Resources, &Resources{})
 	t.Claims = sortedSet(t.Claims)
 	maps.DeleteFunc(t.Resources.DeviceMillis, func(_ string, millis int64) bool { return millis == 0 })

@@ -571,7 +571,11 @@ type TaskTemplate struct {
 	// How often the secrets that a service uses have been changed. The registry sets it.
 	SecretChanges uint64 `protobuf:"varint,30,opt,name=secret_changes,json=secretChanges,proto3" json:"secret_changes,omitempty"`
 	// The CPU in its resources is a job's default, which counts in placement but is no limit.
-	CpuAssumed    bool `protobuf:"varint,31,opt,name=cpu_assumed,json=cpuAssumed,proto3" json:"cpu_assumed,omitempty"`
+	CpuAssumed bool `protobuf:"varint,31,opt,name=cpu_assumed,json=cpuAssumed,proto3" json:"cpu_assumed,omitempty"`
+	// Set for a task that is an actor.
+	Actor *ActorSpec `protobuf:"bytes,60,opt,name=actor,proto3" json:"actor,omitempty"`
+	// Set for a task that a host's own driver runs.
+	Custom        *CustomDriver `protobuf:"bytes,61,opt,name=custom,proto3" json:"custom,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -746,6 +750,146 @@ func (x *TaskTemplate) GetCpuAssumed() bool {
 	return false
 }
 
+func (x *TaskTemplate) GetActor() *ActorSpec {
+	if x != nil {
+		return x.Actor
+	}
+	return nil
+}
+
+func (x *TaskTemplate) GetCustom() *CustomDriver {
+	if x != nil {
+		return x.Custom
+	}
+	return nil
+}
+
+// ActorSpec asks for an actor of a kind that the hosts of some nodes have registered.
+type ActorSpec struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Empty is any.
+	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// Passed to each actor as it is.
+	Config []byte `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
+	// Its tasks hold no lease, unless the template says so. A job file says `on_disconnect: keep`.
+	KeepOnDisconnect bool `protobuf:"varint,4,opt,name=keep_on_disconnect,json=keepOnDisconnect,proto3" json:"keep_on_disconnect,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *ActorSpec) Reset() {
+	*x = ActorSpec{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ActorSpec) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ActorSpec) ProtoMessage() {}
+
+func (x *ActorSpec) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ActorSpec.ProtoReflect.Descriptor instead.
+func (*ActorSpec) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ActorSpec) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *ActorSpec) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *ActorSpec) GetConfig() []byte {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+func (x *ActorSpec) GetKeepOnDisconnect() bool {
+	if x != nil {
+		return x.KeepOnDisconnect
+	}
+	return false
+}
+
+// CustomDriver names a driver that the hosts of some nodes have brought.
+type CustomDriver struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// For the driver to read.
+	Config        []byte `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CustomDriver) Reset() {
+	*x = CustomDriver{}
+	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CustomDriver) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CustomDriver) ProtoMessage() {}
+
+func (x *CustomDriver) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CustomDriver.ProtoReflect.Descriptor instead.
+func (*CustomDriver) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *CustomDriver) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CustomDriver) GetConfig() []byte {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
 // Port is a port of the node, which one task holds for both TCP and UDP.
 type Port struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -762,7 +906,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	mi := &file_troupe_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -774,7 +918,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[2]
+	mi := &file_troupe_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -787,7 +931,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Port) GetName() string {
@@ -833,7 +977,7 @@ type Publication struct {
 
 func (x *Publication) Reset() {
 	*x = Publication{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	mi := &file_troupe_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -845,7 +989,7 @@ func (x *Publication) String() string {
 func (*Publication) ProtoMessage() {}
 
 func (x *Publication) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[3]
+	mi := &file_troupe_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -858,7 +1002,7 @@ func (x *Publication) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Publication.ProtoReflect.Descriptor instead.
 func (*Publication) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Publication) GetNumber() uint32 {
@@ -893,7 +1037,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[4]
+	mi := &file_troupe_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +1049,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[4]
+	mi := &file_troupe_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1062,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Command) GetArgv() []string {
@@ -952,7 +1096,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[5]
+	mi := &file_troupe_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1108,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[5]
+	mi := &file_troupe_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1121,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Container) GetImage() string {
@@ -1031,7 +1175,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[6]
+	mi := &file_troupe_v1_spec_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1187,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[6]
+	mi := &file_troupe_v1_spec_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1200,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Mount) GetSource() isMount_Source {
@@ -1132,7 +1276,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	mi := &file_troupe_v1_spec_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1288,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[7]
+	mi := &file_troupe_v1_spec_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1301,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *File) GetName() string {
@@ -1229,7 +1373,7 @@ type Hooks struct {
 
 func (x *Hooks) Reset() {
 	*x = Hooks{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[8]
+	mi := &file_troupe_v1_spec_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1385,7 @@ func (x *Hooks) String() string {
 func (*Hooks) ProtoMessage() {}
 
 func (x *Hooks) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[8]
+	mi := &file_troupe_v1_spec_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1398,7 @@ func (x *Hooks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hooks.ProtoReflect.Descriptor instead.
 func (*Hooks) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Hooks) GetPreStart() []*Command {
@@ -1297,7 +1441,7 @@ type Sidecar struct {
 
 func (x *Sidecar) Reset() {
 	*x = Sidecar{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[9]
+	mi := &file_troupe_v1_spec_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1309,7 +1453,7 @@ func (x *Sidecar) String() string {
 func (*Sidecar) ProtoMessage() {}
 
 func (x *Sidecar) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[9]
+	mi := &file_troupe_v1_spec_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1322,7 +1466,7 @@ func (x *Sidecar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sidecar.ProtoReflect.Descriptor instead.
 func (*Sidecar) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Sidecar) GetName() string {
@@ -1354,6 +1498,7 @@ type HealthCheck struct {
 	//	*HealthCheck_Http
 	//	*HealthCheck_Tcp
 	//	*HealthCheck_Command
+	//	*HealthCheck_Actor
 	Probe isHealthCheck_Probe `protobuf_oneof:"probe"`
 	// The name of the port, for HTTP and TCP.
 	Port     string               `protobuf:"bytes,4,opt,name=port,proto3" json:"port,omitempty"`
@@ -1369,7 +1514,7 @@ type HealthCheck struct {
 
 func (x *HealthCheck) Reset() {
 	*x = HealthCheck{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[10]
+	mi := &file_troupe_v1_spec_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1381,7 +1526,7 @@ func (x *HealthCheck) String() string {
 func (*HealthCheck) ProtoMessage() {}
 
 func (x *HealthCheck) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[10]
+	mi := &file_troupe_v1_spec_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1394,7 +1539,7 @@ func (x *HealthCheck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HealthCheck.ProtoReflect.Descriptor instead.
 func (*HealthCheck) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *HealthCheck) GetProbe() isHealthCheck_Probe {
@@ -1429,6 +1574,15 @@ func (x *HealthCheck) GetCommand() *Command {
 		}
 	}
 	return nil
+}
+
+func (x *HealthCheck) GetActor() bool {
+	if x != nil {
+		if x, ok := x.Probe.(*HealthCheck_Actor); ok {
+			return x.Actor
+		}
+	}
+	return false
 }
 
 func (x *HealthCheck) GetPort() string {
@@ -1485,11 +1639,18 @@ type HealthCheck_Command struct {
 	Command *Command `protobuf:"bytes,3,opt,name=command,proto3,oneof"`
 }
 
+type HealthCheck_Actor struct {
+	// The task's actor passes if its last report is that it is healthy.
+	Actor bool `protobuf:"varint,60,opt,name=actor,proto3,oneof"`
+}
+
 func (*HealthCheck_Http) isHealthCheck_Probe() {}
 
 func (*HealthCheck_Tcp) isHealthCheck_Probe() {}
 
 func (*HealthCheck_Command) isHealthCheck_Probe() {}
+
+func (*HealthCheck_Actor) isHealthCheck_Probe() {}
 
 // UpdatePolicy says how a service's tasks are replaced by those of a new template.
 type UpdatePolicy struct {
@@ -1506,7 +1667,7 @@ type UpdatePolicy struct {
 
 func (x *UpdatePolicy) Reset() {
 	*x = UpdatePolicy{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[11]
+	mi := &file_troupe_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1679,7 @@ func (x *UpdatePolicy) String() string {
 func (*UpdatePolicy) ProtoMessage() {}
 
 func (x *UpdatePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[11]
+	mi := &file_troupe_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1692,7 @@ func (x *UpdatePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePolicy.ProtoReflect.Descriptor instead.
 func (*UpdatePolicy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UpdatePolicy) GetOrder() UpdateOrder {
@@ -1577,7 +1738,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[12]
+	mi := &file_troupe_v1_spec_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +1750,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[12]
+	mi := &file_troupe_v1_spec_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +1763,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Schedule) GetCron() string {
@@ -1643,7 +1804,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[13]
+	mi := &file_troupe_v1_spec_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1816,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[13]
+	mi := &file_troupe_v1_spec_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +1829,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Resources) GetCpuMillis() int64 {
@@ -1720,7 +1881,7 @@ type RestartPolicy struct {
 
 func (x *RestartPolicy) Reset() {
 	*x = RestartPolicy{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[14]
+	mi := &file_troupe_v1_spec_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1893,7 @@ func (x *RestartPolicy) String() string {
 func (*RestartPolicy) ProtoMessage() {}
 
 func (x *RestartPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[14]
+	mi := &file_troupe_v1_spec_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +1906,7 @@ func (x *RestartPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartPolicy.ProtoReflect.Descriptor instead.
 func (*RestartPolicy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RestartPolicy) GetCondition() RestartCondition {
@@ -1806,7 +1967,7 @@ type StopPolicy struct {
 
 func (x *StopPolicy) Reset() {
 	*x = StopPolicy{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[15]
+	mi := &file_troupe_v1_spec_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1818,7 +1979,7 @@ func (x *StopPolicy) String() string {
 func (*StopPolicy) ProtoMessage() {}
 
 func (x *StopPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[15]
+	mi := &file_troupe_v1_spec_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1831,7 +1992,7 @@ func (x *StopPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPolicy.ProtoReflect.Descriptor instead.
 func (*StopPolicy) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StopPolicy) GetSignal() string {
@@ -1881,7 +2042,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[16]
+	mi := &file_troupe_v1_spec_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1893,7 +2054,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[16]
+	mi := &file_troupe_v1_spec_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1906,7 +2067,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Placement) GetStrategy() Strategy {
@@ -1980,7 +2141,7 @@ type Constraint struct {
 
 func (x *Constraint) Reset() {
 	*x = Constraint{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[17]
+	mi := &file_troupe_v1_spec_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1992,7 +2153,7 @@ func (x *Constraint) String() string {
 func (*Constraint) ProtoMessage() {}
 
 func (x *Constraint) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[17]
+	mi := &file_troupe_v1_spec_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2005,7 +2166,7 @@ func (x *Constraint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Constraint.ProtoReflect.Descriptor instead.
 func (*Constraint) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Constraint) GetKey() string {
@@ -2045,7 +2206,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[18]
+	mi := &file_troupe_v1_spec_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2057,7 +2218,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[18]
+	mi := &file_troupe_v1_spec_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2070,7 +2231,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Pool) GetKind() isPool_Kind {
@@ -2157,7 +2318,7 @@ type PortRange struct {
 
 func (x *PortRange) Reset() {
 	*x = PortRange{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[19]
+	mi := &file_troupe_v1_spec_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2169,7 +2330,7 @@ func (x *PortRange) String() string {
 func (*PortRange) ProtoMessage() {}
 
 func (x *PortRange) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[19]
+	mi := &file_troupe_v1_spec_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2182,7 +2343,7 @@ func (x *PortRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortRange.ProtoReflect.Descriptor instead.
 func (*PortRange) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *PortRange) GetFirst() uint32 {
@@ -2209,7 +2370,7 @@ type ValueList struct {
 
 func (x *ValueList) Reset() {
 	*x = ValueList{}
-	mi := &file_troupe_v1_spec_proto_msgTypes[20]
+	mi := &file_troupe_v1_spec_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2221,7 +2382,7 @@ func (x *ValueList) String() string {
 func (*ValueList) ProtoMessage() {}
 
 func (x *ValueList) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_spec_proto_msgTypes[20]
+	mi := &file_troupe_v1_spec_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +2395,7 @@ func (x *ValueList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValueList.ProtoReflect.Descriptor instead.
 func (*ValueList) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_spec_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ValueList) GetValues() []string {
@@ -2273,7 +2434,7 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
-	"\x06_count\"\x8c\a\n" +
+	"\x06_count\"\xe9\a\n" +
 	"\fTaskTemplate\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x122\n" +
@@ -2298,13 +2459,23 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\bsidecars\x18\x12 \x03(\v2\x12.troupe.v1.SidecarR\bsidecars\x12%\n" +
 	"\x0esecret_changes\x18\x1e \x01(\x04R\rsecretChanges\x12\x1f\n" +
 	"\vcpu_assumed\x18\x1f \x01(\bR\n" +
-	"cpuAssumed\x1a6\n" +
+	"cpuAssumed\x12*\n" +
+	"\x05actor\x18< \x01(\v2\x14.troupe.v1.ActorSpecR\x05actor\x12/\n" +
+	"\x06custom\x18= \x01(\v2\x17.troupe.v1.CustomDriverR\x06custom\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eSecretEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x7f\n" +
+	"\tActorSpec\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x16\n" +
+	"\x06config\x18\x03 \x01(\fR\x06config\x12,\n" +
+	"\x12keep_on_disconnect\x18\x04 \x01(\bR\x10keepOnDisconnect\":\n" +
+	"\fCustomDriver\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06config\x18\x02 \x01(\fR\x06config\"\x86\x01\n" +
 	"\x04Port\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12\x16\n" +
@@ -2351,11 +2522,12 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\x03env\x18\x03 \x03(\v2\x1b.troupe.v1.Sidecar.EnvEntryR\x03env\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc8\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe0\x02\n" +
 	"\vHealthCheck\x12\x14\n" +
 	"\x04http\x18\x01 \x01(\tH\x00R\x04http\x12\x12\n" +
 	"\x03tcp\x18\x02 \x01(\bH\x00R\x03tcp\x12.\n" +
-	"\acommand\x18\x03 \x01(\v2\x12.troupe.v1.CommandH\x00R\acommand\x12\x12\n" +
+	"\acommand\x18\x03 \x01(\v2\x12.troupe.v1.CommandH\x00R\acommand\x12\x16\n" +
+	"\x05actor\x18< \x01(\bH\x00R\x05actor\x12\x12\n" +
 	"\x04port\x18\x04 \x01(\tR\x04port\x125\n" +
 	"\binterval\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
 	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12<\n" +
@@ -2463,7 +2635,7 @@ func file_troupe_v1_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_troupe_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_troupe_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_troupe_v1_spec_proto_goTypes = []any{
 	(Mode)(0),                   // 0: troupe.v1.Mode
 	(Protocol)(0),               // 1: troupe.v1.Protocol
@@ -2473,84 +2645,88 @@ var file_troupe_v1_spec_proto_goTypes = []any{
 	(Strategy)(0),               // 5: troupe.v1.Strategy
 	(*ServiceSpec)(nil),         // 6: troupe.v1.ServiceSpec
 	(*TaskTemplate)(nil),        // 7: troupe.v1.TaskTemplate
-	(*Port)(nil),                // 8: troupe.v1.Port
-	(*Publication)(nil),         // 9: troupe.v1.Publication
-	(*Command)(nil),             // 10: troupe.v1.Command
-	(*Container)(nil),           // 11: troupe.v1.Container
-	(*Mount)(nil),               // 12: troupe.v1.Mount
-	(*File)(nil),                // 13: troupe.v1.File
-	(*Hooks)(nil),               // 14: troupe.v1.Hooks
-	(*Sidecar)(nil),             // 15: troupe.v1.Sidecar
-	(*HealthCheck)(nil),         // 16: troupe.v1.HealthCheck
-	(*UpdatePolicy)(nil),        // 17: troupe.v1.UpdatePolicy
-	(*Schedule)(nil),            // 18: troupe.v1.Schedule
-	(*Resources)(nil),           // 19: troupe.v1.Resources
-	(*RestartPolicy)(nil),       // 20: troupe.v1.RestartPolicy
-	(*StopPolicy)(nil),          // 21: troupe.v1.StopPolicy
-	(*Placement)(nil),           // 22: troupe.v1.Placement
-	(*Constraint)(nil),          // 23: troupe.v1.Constraint
-	(*Pool)(nil),                // 24: troupe.v1.Pool
-	(*PortRange)(nil),           // 25: troupe.v1.PortRange
-	(*ValueList)(nil),           // 26: troupe.v1.ValueList
-	nil,                         // 27: troupe.v1.ServiceSpec.LabelsEntry
-	nil,                         // 28: troupe.v1.TaskTemplate.EnvEntry
-	nil,                         // 29: troupe.v1.TaskTemplate.SecretEnvEntry
-	nil,                         // 30: troupe.v1.Sidecar.EnvEntry
-	nil,                         // 31: troupe.v1.Resources.DeviceMillisEntry
-	(*durationpb.Duration)(nil), // 32: google.protobuf.Duration
+	(*ActorSpec)(nil),           // 8: troupe.v1.ActorSpec
+	(*CustomDriver)(nil),        // 9: troupe.v1.CustomDriver
+	(*Port)(nil),                // 10: troupe.v1.Port
+	(*Publication)(nil),         // 11: troupe.v1.Publication
+	(*Command)(nil),             // 12: troupe.v1.Command
+	(*Container)(nil),           // 13: troupe.v1.Container
+	(*Mount)(nil),               // 14: troupe.v1.Mount
+	(*File)(nil),                // 15: troupe.v1.File
+	(*Hooks)(nil),               // 16: troupe.v1.Hooks
+	(*Sidecar)(nil),             // 17: troupe.v1.Sidecar
+	(*HealthCheck)(nil),         // 18: troupe.v1.HealthCheck
+	(*UpdatePolicy)(nil),        // 19: troupe.v1.UpdatePolicy
+	(*Schedule)(nil),            // 20: troupe.v1.Schedule
+	(*Resources)(nil),           // 21: troupe.v1.Resources
+	(*RestartPolicy)(nil),       // 22: troupe.v1.RestartPolicy
+	(*StopPolicy)(nil),          // 23: troupe.v1.StopPolicy
+	(*Placement)(nil),           // 24: troupe.v1.Placement
+	(*Constraint)(nil),          // 25: troupe.v1.Constraint
+	(*Pool)(nil),                // 26: troupe.v1.Pool
+	(*PortRange)(nil),           // 27: troupe.v1.PortRange
+	(*ValueList)(nil),           // 28: troupe.v1.ValueList
+	nil,                         // 29: troupe.v1.ServiceSpec.LabelsEntry
+	nil,                         // 30: troupe.v1.TaskTemplate.EnvEntry
+	nil,                         // 31: troupe.v1.TaskTemplate.SecretEnvEntry
+	nil,                         // 32: troupe.v1.Sidecar.EnvEntry
+	nil,                         // 33: troupe.v1.Resources.DeviceMillisEntry
+	(*durationpb.Duration)(nil), // 34: google.protobuf.Duration
 }
 var file_troupe_v1_spec_proto_depIdxs = []int32{
 	0,  // 0: troupe.v1.ServiceSpec.mode:type_name -> troupe.v1.Mode
-	20, // 1: troupe.v1.ServiceSpec.restart:type_name -> troupe.v1.RestartPolicy
-	22, // 2: troupe.v1.ServiceSpec.placement:type_name -> troupe.v1.Placement
-	27, // 3: troupe.v1.ServiceSpec.labels:type_name -> troupe.v1.ServiceSpec.LabelsEntry
+	22, // 1: troupe.v1.ServiceSpec.restart:type_name -> troupe.v1.RestartPolicy
+	24, // 2: troupe.v1.ServiceSpec.placement:type_name -> troupe.v1.Placement
+	29, // 3: troupe.v1.ServiceSpec.labels:type_name -> troupe.v1.ServiceSpec.LabelsEntry
 	7,  // 4: troupe.v1.ServiceSpec.template:type_name -> troupe.v1.TaskTemplate
-	17, // 5: troupe.v1.ServiceSpec.update:type_name -> troupe.v1.UpdatePolicy
-	18, // 6: troupe.v1.ServiceSpec.schedule:type_name -> troupe.v1.Schedule
-	28, // 7: troupe.v1.TaskTemplate.env:type_name -> troupe.v1.TaskTemplate.EnvEntry
-	19, // 8: troupe.v1.TaskTemplate.resources:type_name -> troupe.v1.Resources
-	21, // 9: troupe.v1.TaskTemplate.stop:type_name -> troupe.v1.StopPolicy
-	32, // 10: troupe.v1.TaskTemplate.timeout:type_name -> google.protobuf.Duration
-	8,  // 11: troupe.v1.TaskTemplate.ports:type_name -> troupe.v1.Port
-	11, // 12: troupe.v1.TaskTemplate.container:type_name -> troupe.v1.Container
-	16, // 13: troupe.v1.TaskTemplate.health:type_name -> troupe.v1.HealthCheck
-	13, // 14: troupe.v1.TaskTemplate.files:type_name -> troupe.v1.File
-	29, // 15: troupe.v1.TaskTemplate.secret_env:type_name -> troupe.v1.TaskTemplate.SecretEnvEntry
-	14, // 16: troupe.v1.TaskTemplate.hooks:type_name -> troupe.v1.Hooks
-	15, // 17: troupe.v1.TaskTemplate.sidecars:type_name -> troupe.v1.Sidecar
-	9,  // 18: troupe.v1.Port.publications:type_name -> troupe.v1.Publication
-	1,  // 19: troupe.v1.Publication.protocol:type_name -> troupe.v1.Protocol
-	10, // 20: troupe.v1.Container.entrypoint:type_name -> troupe.v1.Command
-	12, // 21: troupe.v1.Container.mounts:type_name -> troupe.v1.Mount
-	10, // 22: troupe.v1.Hooks.pre_start:type_name -> troupe.v1.Command
-	10, // 23: troupe.v1.Hooks.post_start:type_name -> troupe.v1.Command
-	10, // 24: troupe.v1.Hooks.stop:type_name -> troupe.v1.Command
-	10, // 25: troupe.v1.Hooks.post_stop:type_name -> troupe.v1.Command
-	10, // 26: troupe.v1.Sidecar.command:type_name -> troupe.v1.Command
-	30, // 27: troupe.v1.Sidecar.env:type_name -> troupe.v1.Sidecar.EnvEntry
-	10, // 28: troupe.v1.HealthCheck.command:type_name -> troupe.v1.Command
-	32, // 29: troupe.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
-	32, // 30: troupe.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	32, // 31: troupe.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
-	2,  // 32: troupe.v1.UpdatePolicy.order:type_name -> troupe.v1.UpdateOrder
-	32, // 33: troupe.v1.UpdatePolicy.deadline:type_name -> google.protobuf.Duration
-	3,  // 34: troupe.v1.UpdatePolicy.on_failure:type_name -> troupe.v1.UpdateFailure
-	31, // 35: troupe.v1.Resources.device_millis:type_name -> troupe.v1.Resources.DeviceMillisEntry
-	4,  // 36: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
-	32, // 37: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
-	32, // 38: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
-	32, // 39: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
-	32, // 40: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
-	32, // 41: troupe.v1.StopPolicy.drain:type_name -> google.protobuf.Duration
-	5,  // 42: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
-	23, // 43: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
-	25, // 44: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
-	26, // 45: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	19, // 5: troupe.v1.ServiceSpec.update:type_name -> troupe.v1.UpdatePolicy
+	20, // 6: troupe.v1.ServiceSpec.schedule:type_name -> troupe.v1.Schedule
+	30, // 7: troupe.v1.TaskTemplate.env:type_name -> troupe.v1.TaskTemplate.EnvEntry
+	21, // 8: troupe.v1.TaskTemplate.resources:type_name -> troupe.v1.Resources
+	23, // 9: troupe.v1.TaskTemplate.stop:type_name -> troupe.v1.StopPolicy
+	34, // 10: troupe.v1.TaskTemplate.timeout:type_name -> google.protobuf.Duration
+	10, // 11: troupe.v1.TaskTemplate.ports:type_name -> troupe.v1.Port
+	13, // 12: troupe.v1.TaskTemplate.container:type_name -> troupe.v1.Container
+	18, // 13: troupe.v1.TaskTemplate.health:type_name -> troupe.v1.HealthCheck
+	15, // 14: troupe.v1.TaskTemplate.files:type_name -> troupe.v1.File
+	31, // 15: troupe.v1.TaskTemplate.secret_env:type_name -> troupe.v1.TaskTemplate.SecretEnvEntry
+	16, // 16: troupe.v1.TaskTemplate.hooks:type_name -> troupe.v1.Hooks
+	17, // 17: troupe.v1.TaskTemplate.sidecars:type_name -> troupe.v1.Sidecar
+	8,  // 18: troupe.v1.TaskTemplate.actor:type_name -> troupe.v1.ActorSpec
+	9,  // 19: troupe.v1.TaskTemplate.custom:type_name -> troupe.v1.CustomDriver
+	11, // 20: troupe.v1.Port.publications:type_name -> troupe.v1.Publication
+	1,  // 21: troupe.v1.Publication.protocol:type_name -> troupe.v1.Protocol
+	12, // 22: troupe.v1.Container.entrypoint:type_name -> troupe.v1.Command
+	14, // 23: troupe.v1.Container.mounts:type_name -> troupe.v1.Mount
+	12, // 24: troupe.v1.Hooks.pre_start:type_name -> troupe.v1.Command
+	12, // 25: troupe.v1.Hooks.post_start:type_name -> troupe.v1.Command
+	12, // 26: troupe.v1.Hooks.stop:type_name -> troupe.v1.Command
+	12, // 27: troupe.v1.Hooks.post_stop:type_name -> troupe.v1.Command
+	12, // 28: troupe.v1.Sidecar.command:type_name -> troupe.v1.Command
+	32, // 29: troupe.v1.Sidecar.env:type_name -> troupe.v1.Sidecar.EnvEntry
+	12, // 30: troupe.v1.HealthCheck.command:type_name -> troupe.v1.Command
+	34, // 31: troupe.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
+	34, // 32: troupe.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	34, // 33: troupe.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
+	2,  // 34: troupe.v1.UpdatePolicy.order:type_name -> troupe.v1.UpdateOrder
+	34, // 35: troupe.v1.UpdatePolicy.deadline:type_name -> google.protobuf.Duration
+	3,  // 36: troupe.v1.UpdatePolicy.on_failure:type_name -> troupe.v1.UpdateFailure
+	33, // 37: troupe.v1.Resources.device_millis:type_name -> troupe.v1.Resources.DeviceMillisEntry
+	4,  // 38: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
+	34, // 39: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
+	34, // 40: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
+	34, // 41: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
+	34, // 42: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
+	34, // 43: troupe.v1.StopPolicy.drain:type_name -> google.protobuf.Duration
+	5,  // 44: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
+	25, // 45: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
+	27, // 46: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
+	28, // 47: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_spec_proto_init() }
@@ -2559,22 +2735,23 @@ func file_troupe_v1_spec_proto_init() {
 		return
 	}
 	file_troupe_v1_spec_proto_msgTypes[0].OneofWrappers = []any{}
-	file_troupe_v1_spec_proto_msgTypes[6].OneofWrappers = []any{
+	file_troupe_v1_spec_proto_msgTypes[8].OneofWrappers = []any{
 		(*Mount_Path)(nil),
 		(*Mount_Volume)(nil),
 	}
-	file_troupe_v1_spec_proto_msgTypes[7].OneofWrappers = []any{
+	file_troupe_v1_spec_proto_msgTypes[9].OneofWrappers = []any{
 		(*File_Content)(nil),
 		(*File_Secret)(nil),
 	}
-	file_troupe_v1_spec_proto_msgTypes[10].OneofWrappers = []any{
+	file_troupe_v1_spec_proto_msgTypes[12].OneofWrappers = []any{
 		(*HealthCheck_Http)(nil),
 		(*HealthCheck_Tcp)(nil),
 		(*HealthCheck_Command)(nil),
+		(*HealthCheck_Actor)(nil),
 	}
-	file_troupe_v1_spec_proto_msgTypes[11].OneofWrappers = []any{}
-	file_troupe_v1_spec_proto_msgTypes[14].OneofWrappers = []any{}
-	file_troupe_v1_spec_proto_msgTypes[18].OneofWrappers = []any{
+	file_troupe_v1_spec_proto_msgTypes[13].OneofWrappers = []any{}
+	file_troupe_v1_spec_proto_msgTypes[16].OneofWrappers = []any{}
+	file_troupe_v1_spec_proto_msgTypes[20].OneofWrappers = []any{
 		(*Pool_Count)(nil),
 		(*Pool_Cidr)(nil),
 		(*Pool_Ports)(nil),
@@ -2586,7 +2763,7 @@ func file_troupe_v1_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_spec_proto_rawDesc), len(file_troupe_v1_spec_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

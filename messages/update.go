@@ -49,7 +49,7 @@ func (p *UpdatePolicy) withoutDefaults() *UpdatePolicy {
 
 // Exclusive reports whether two tasks of one slot must never run together, wherever they are.
 func (t *TaskTemplate) Exclusive() bool {
-	return t.GetLeased() || t.HasVolumes()
+	return t.GetLeased() || t.leasedActor() || t.HasVolumes()
 }
 
 func (s *ServiceSpec) validateUpdate() *InvalidError {

@@ -206,7 +206,11 @@ func (d *ServiceDeclaration) validate() *InvalidError {
 	case len(d.Items) > maxSlots:
 		return invalid("each", "has %d items, and the limit is %d", len(d.Items), maxSlots)
 	}
-	for i, item := range d.Items {
+	return validateItems(d.Items)
+}
+
+func validateItems(items []string) *InvalidError {
+	for i, item := range items {
 		if item == "" || len(item) > maxItemBytes || notText(item) {
 			return invalid("each", "item %d: an item has from 1 to %d bytes of UTF-8, and none is NUL", i+1, maxItemBytes)
 		}
@@ -228,6 +232,9 @@ func (r *ActRequest) Validate() error {
 		}
 		if _, known := Verb_name[int32(action.Verb)]; !known || action.Verb == Verb_VERB_UNSPECIFIED {
 			return fmt.Errorf("%s: the action has no known verb", action.Name)
+		}
+		if problem := validateItems(action.Items); problem != nil {
+			return fmt.Errorf("%s: %w", action.Name, problem)
 		}
 		if action.Count > maxSlots {
 			return fmt.Errorf("%s: %d is more than the limit of %d", action.Name, action.Count, maxSlots)

@@ -49,7 +49,7 @@ func (s *ServiceSpec) validate() *InvalidError {
 		return invalid("priority", "must be from 1 to %d, not %d", maxPriority, s.Priority)
 	}
 	return cmp.Or(
-		s.validateContainer(), s.validateCounts(), s.validateGang(), s.validatePlacement(), s.Restart.validate(), s.Template.validate(),
+		s.validateHosted(), s.validateContainer(), s.validateCounts(), s.validateGang(), s.validatePlacement(), s.Restart.validate(), s.Template.validate(),
 		s.validateHealth(), s.validateUpdate(), s.validateSchedule(),
 	)
 }
@@ -124,7 +124,7 @@ func (p *RestartPolicy) validate() *InvalidError {
 func (t *TaskTemplate) validate() *InvalidError {
 	argv, shell := t.GetArgv(), t.GetShell()
 	switch {
-	case len(argv) == 0 && strings.TrimSpace(shell) == "" && (t.GetContainer() == nil || shell != ""):
+	case len(argv) == 0 && strings.TrimSpace(shell) == "" && (t.Driver() == ProcessDriver || shell != ""):
 		return invalid("command", "is needed")
 	case len(argv) > 0 && shell != "":
 		return invalid("command", "is either a list or a string, not both")

@@ -6,9 +6,13 @@ import (
 	"fmt"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
 )
+
+// maxCommitsBytes bounds the records that a replica passes on from one read. Beyond it subscribers rebuild.
+const maxCommitsBytes = 4 << 20
 
 type recovered struct {
 	// The writer goes on from the base, unless everything was loaded.
@@ -16,6 +20,8 @@ type recovered struct {
 	writer      *registry.Writer
 	head        storage.Head
 	checkpoints checkpoints
+	// commits are the records since the base, unless they are many.
+	commits []*messages.Changes
 }
 
 // recover brings the registry up to date, and then writes to it. Operations wait for both.
@@ -70,6 +76,14 @@ func (got *recovered) restore(part storage.Part) error {
 		got.checkpoints.lastBytes += len(part.Data)
 	} else {
 		got.checkpoints.logBytes += len(part.Data) + recordOverhead
+	}
+	switch last := len(got.commits) - 1; {
+	case got.base == nil || got.checkpoints.logBytes > maxCommitsBytes:
+		got.commits = nil
+	case last < 0:
+		got.commits = []*messages.Changes{{From: got.base.Version(), To: part.Version, Effects: effects}}
+	default:
+		got.commits = append(got.commits, &messages.Changes{From: got.commits[last].To, To: part.Version, Effects: effects})
 	}
 	return nil
 }

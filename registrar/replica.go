@@ -24,7 +24,7 @@ const (
 var replicaBackoff = kit.Backoff{First: 10 * time.Millisecond, Cap: 250 * time.Millisecond}
 
 // NewReplica returns an actor that keeps a handle up with a log that another server writes. Like a
-// registrar it takes Subscribe, and an Operation that has no kind. Its Changes carry no effects. Its
+// registrar it takes Subscribe, and an Operation that has no kind. Its Changes may leave gaps. Its
 // parent gets Serving once there is a registry to read, and Aborted if the log is unreadable.
 func NewReplica(store storage.Shared, handle *registry.Handle) kit.Actor {
 	return &replica{store: store, handle: handle}
@@ -122,11 +122,14 @@ func (r *replica) catchUp(c *kit.Context) {
 		return
 	}
 	store, known, covered := r.store, r.handle.Snapshot(), len(r.readers)
+	// It is read only by the callback that follows the work.
+	var commits []*messages.Changes
 	r.reading = readPatiently(c, "follow", silenceTimeout, func(ctx context.Context, progress func()) (*registry.Snapshot, error) {
 		got, err := load(ctx, store, known, progress)
 		if err != nil || known != nil && got.head.Version == known.Version() {
 			return known, err
 		}
+		commits = got.commits
 		_, snapshot := got.thawed().Seal(got.head.Version)
 		return snapshot, nil
 	}, func(snapshot *registry.Snapshot, err error) {
@@ -134,7 +137,7 @@ func (r *replica) catchUp(c *kit.Context) {
 			r.failed(c, err)
 			return
 		}
-		r.caughtUp(c, snapshot, covered)
+		r.caughtUp(c, snapshot, commits, covered)
 	})
 }
 
@@ -151,11 +154,12 @@ func (r *replica) failed(c *kit.Context, err error) {
 	r.failures++
 }
 
-func (r *replica) caughtUp(c *kit.Context, snapshot *registry.Snapshot, covered int) {
+func (r *replica) caughtUp(c *kit.Context, snapshot *registry.Snapshot, commits []*messages.Changes, covered int) {
 	r.failures = 0
 	if snapshot.Version() > 0 {
 		r.handle.Publish(snapshot)
 		r.announce(c)
+		r.subscribers.replay(c, commits)
 		r.subscribers.wake(c, snapshot.Version())
 	}
 	for _, waiting := range r.readers[:covered] {

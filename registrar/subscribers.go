@@ -47,6 +47,17 @@ func (all subscribers) notify(c *kit.Context, version uint64, effects *messages.
 	}
 }
 
+// replay passes on another writer's commits, to those for whom they leave no gap.
+func (all subscribers) replay(c *kit.Context, commits []*messages.Changes) {
+	for _, s := range all {
+		for _, commit := range commits {
+			if s.version == commit.From {
+				s.tell(c, commit.To, commit.Effects)
+			}
+		}
+	}
+}
+
 // wake says only that there is a newer snapshot.
 func (all subscribers) wake(c *kit.Context, version uint64) {
 	for _, s := range all {

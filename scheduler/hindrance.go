@@ -100,6 +100,9 @@ func (d *draft) hindranceOn(room registry.Room, site *registry.Site) *hindrance 
 			return rule(3, [2]string{"fails", "fail"}, constraint.Text(), "provide a node with %s, or drop that constraint", constraint.Text())
 		}
 		return rule(3, is, "not "+placement.Node+" (node)", "%s", d.pinAdvice())
+	case registry.LacksKind:
+		wanted := d.Spec.Template.Actor
+		return rule(3, [2]string{"lacks", "lack"}, room.Node.GetNode().ActorHost().Lack(wanted), "start a host that registers the actor kind %s", wanted.Text())
 	case registry.LacksDriver:
 		driver := d.Spec.Template.Driver()
 		problem := room.Node.GetNode().DriverProblem(driver)

@@ -68,7 +68,8 @@ func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 	for room := range rooms {
 		nodes++
 		if node, driver := room.Node.GetNode(), service.Spec.Template.Driver(); service.Spec.Placement.Admits(room.Node) &&
-			(node.Runs(driver) || node.DriverProblem(driver) == messages.Unprobed) {
+			(node.Runs(driver) || node.DriverProblem(driver) == messages.Unprobed) &&
+			(service.Spec.Template.Actor == nil || node.ActorHost().Offers(service.Spec.Template.Actor)) {
 			qualified++
 			ever += fitWhenEmpty(service, room, max(gang, 1))
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent"
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
@@ -26,19 +27,23 @@ import (
 // journalCheckpointBytes is small because a journal holds little, however much passes through it.
 const journalCheckpointBytes = 1 << 20
 
-// AgentConfig describes an agent. Labels, Servers, Address, Local and Logger are optional.
+// AgentConfig describes an agent. Its zero value is one that joins the server in its actor system.
 type AgentConfig struct {
-	// Name is the node's, and Resources is what it offers.
+	// Name is the node's, and Resources is what it offers. By default they are this machine's.
 	Name      string
 	Resources *messages.Resources
 	Labels    map[string]string
-	// Journal keeps the node's identity and its tasks. It must last as long as what the driver runs.
+	// Journal keeps the node's identity and its tasks. It must last as long as what the drivers run, and
+	// as the server's storage. The default is in memory.
 	Journal storage.Storage
 	// Driver runs the tasks that are processes. Drivers holds any others, by the name that
-	// [messages.TaskTemplate.Driver] gives their tasks. An agent needs at least one.
+	// [messages.TaskTemplate.Driver] gives their tasks.
 	Driver  driver.Driver
 	Drivers map[string]driver.Driver
-	Dialer  link.Dialer
+	// Kinds are what the node can run as actors of this system. Its remote, if it is to have one, must have started.
+	Kinds []hosted.Kind
+	// Dialer is needed unless exactly one server runs in this system.
+	Dialer link.Dialer
 	// Servers are addresses for the Dialer to begin with. The agent learns the others and keeps them
 	// in its journal. Address is where other machines reach the node, for the record.
 	Servers []string
@@ -58,13 +63,18 @@ type Agent struct {
 	tree    *kit.Tree
 	ready   *readiness
 	removed chan struct{}
+	name    string
+	// actors is nil if the node runs none.
+	actors *hosted.Driver
 }
 
 // StartAgent starts an agent's actors, and returns without waiting for them. The caller closes the
 // journal and the driver, after Stop.
 func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
-	if system == nil || config.Journal == nil || config.Driver == nil && len(config.Drivers) == 0 || config.Dialer == nil || config.Resources == nil {
-		return nil, errors.New("an agent needs an actor system, resources, a journal, a driver and a dialer")
+	forgetful := config.Journal == nil
+	actors, err := config.complete(system)
+	if err != nil {
+		return nil, err
 	}
 	hello := &messages.Hello{Name: config.Name, Resources: proto.CloneOf(config.Resources), Labels: maps.Clone(config.Labels), Address: config.Address}
 	if len(config.Drivers) > 0 {
@@ -81,13 +91,16 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	}
 	hello.Process, config.Servers = config.Runtime.Random(), slices.Clone(config.Servers)
 
-	a := &Agent{ready: newReadiness(), removed: make(chan struct{})}
+	a := &Agent{ready: newReadiness(), removed: make(chan struct{}), name: config.Name, actors: actors}
 	leave := sync.OnceFunc(func() { close(a.removed) })
 	a.tree = kit.Plant(system, config.Runtime, config.Logger, "agent", func() kit.Actor {
-		return &agentActor{config: config, hello: hello, ready: a.ready, leave: leave}
+		return &agentActor{config: config, hello: hello, ready: a.ready, leave: leave, forgetful: forgetful}
 	})
 	return a, nil
 }
+
+// Name returns the name of the node.
+func (a *Agent) Name() string { return a.name }
 
 // Removed is closed once the node has been removed from its cluster, and has stopped its tasks.
 func (a *Agent) Removed() <-chan struct{} { return a.removed }
@@ -103,10 +116,15 @@ func (a *Agent) Interrupt(ctx context.Context, reason string) error {
 	return err
 }
 
-// Stop stops the agent's actors and waits for them. Tasks carry on, for the next agent to adopt.
+// Stop stops the agent's actors and waits for them. Tasks that are actors are stopped as their specs say,
+// and are replaced as after a crash unless the node was drained. Others carry on, for the next agent to adopt.
 func (a *Agent) Stop(ctx context.Context) error {
 	a.tree.Stop()
-	return a.tree.Wait(ctx)
+	err := a.tree.Wait(ctx)
+	if a.actors != nil {
+		err = errors.Join(err, a.actors.Close(ctx))
+	}
+	return err
 }
 
 // agentActor starts the journal, and once that has recovered, everything that works from it.
@@ -118,6 +136,8 @@ type agentActor struct {
 	journal registrar.Client
 	tasks   *actor.PID
 	leaving *kit.Pending
+	// forgetful is set if the journal is new at each start. A namesake is then likely the node as it last was.
+	forgetful bool
 }
 
 func (a *agentActor) Start(c *kit.Context) {
@@ -134,7 +154,7 @@ func (a *agentActor) Receive(c *kit.Context, message proto.Message) {
 		if message.Code == messages.FailureCode_FAILURE_CODE_REMOVED {
 			a.stopForGood(c, message)
 		} else {
-			a.ready.note(message, !message.Retryable())
+			a.ready.note(message, !message.Retryable() && (!a.forgetful || message.Code != messages.FailureCode_FAILURE_CODE_EXISTS))
 		}
 	case *messages.Aborted:
 		a.ready.note(fmt.Errorf("the agent's journal: %w", message.Failure), !message.Failure.Retryable())

@@ -54,7 +54,11 @@ func (l *leader) serve(c *kit.Context) {
 		NewPlanner: func() kit.Actor { return planner.New(client.Handle, arbiterPID) },
 	}
 	brokerPID := c.Spawn("broker", func() kit.Actor { return broker.New(brokerConfig) })
-	c.Spawn("ballot", func() kit.Actor { return ballot.New(client, brokerPID, ballot.Voters(client)) })
+	voters := ballot.Voters(client)
+	for _, host := range config.Voters {
+		voters = append(voters, ballot.Guest(client, host))
+	}
+	c.Spawn("ballot", func() kit.Actor { return ballot.New(client, brokerPID, voters) })
 	history := scheduler.History{PerSlot: config.History, PerService: endedPerService}
 	c.Spawn("services", func() kit.Actor { return reconciler.New(client, history) })
 	c.Send(c.Parent(), &messages.Serving{Serving: true})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/actors/ballot/voter"
 	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/kit"
@@ -19,6 +21,7 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
+	"github.com/troupe/troupe/registrar/storage/memory"
 )
 
 const (
@@ -38,7 +41,7 @@ type Election interface {
 	Observe(notify func(leading bool)) (cancel func())
 }
 
-// ServerConfig describes a server. Only Storage is needed.
+// ServerConfig describes a server. Its zero value is one that is alone, and keeps its registry in memory.
 type ServerConfig struct {
 	// Name is recorded in the registry when the server takes the lead, unless it has a Key.
 	Name string
@@ -47,7 +50,7 @@ type ServerConfig struct {
 	Key string
 	// Dialer is how it reaches the leader while it follows.
 	Dialer link.Dialer
-	// Storage must be storage.Shared for the server to follow another.
+	// Storage must be storage.Shared for the server to follow another. The default is in memory.
 	Storage storage.Storage
 	// Election is nil for a server that is alone, and always leads.
 	Election Election
@@ -63,18 +66,25 @@ type ServerConfig struct {
 	// SecretsKey is 32 random bytes, the same on every server, that encrypt secrets. It is not stored, and
 	// is in no backup. Without it no secret can be set or read.
 	SecretsKey []byte
-	// Runtime is for Troupe's own simulations. Leave it nil.
-	Runtime kit.Runtime
+	// Voters have their say on every new task, after Troupe's own.
+	Voters []voter.Voter
+	// GatewayName is the ID in the gateway's PID, for callers over remote. The default is made up.
+	GatewayName string
+	// Runtime is for Troupe's own simulations, and Operator for its daemons. Leave them nil.
+	Runtime  kit.Runtime
+	Operator Operator
 
 	key *seal.Key
 }
 
 // Server is a running server tree.
 type Server struct {
-	tree    *kit.Tree
-	gateway *actor.PID
-	ready   *readiness
-	unfit   *readiness
+	tree     *kit.Tree
+	gateway  *actor.PID
+	front    front
+	operator Operator
+	ready    *readiness
+	unfit    *readiness
 	// accept hands a new link to the server actor. It is nil while that cannot take one.
 	accept  atomic.Pointer[func(link.Conn, link.Peer)]
 	leading atomic.Bool
@@ -86,6 +96,9 @@ type Server struct {
 // storage, after Stop.
 func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error) {
 	config.Key = cmp.Or(config.Key, config.Name, "server")
+	if config.Storage == nil {
+		config.Storage = memory.New()
+	}
 	if config.Runtime == nil {
 		config.Runtime = kit.Live()
 	}
@@ -93,8 +106,8 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 	config.History = cmp.Or(config.History, defaultHistory)
 	config.Planners = cmp.Or(config.Planners, min(max(runtime.GOMAXPROCS(0), 2), maxPlanners))
 	switch {
-	case system == nil || config.Storage == nil:
-		return nil, errors.New("a server needs an actor system and storage")
+	case system == nil:
+		return nil, errors.New("a server needs an actor system")
 	case config.NodeTimeout < minNodeTimeout:
 		return nil, errors.New("the node timeout must be at least 100ms")
 	case config.History < 0 || config.Planners < 0:
@@ -108,11 +121,24 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 		}
 	}
 
+	if config.Voters = slices.Clone(config.Voters); len(config.Voters) > 0 {
+		if err := checkVoters(config.Voters); err != nil {
+			return nil, err
+		}
+	}
 	s := &Server{ready: newReadiness(), unfit: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now}
+	if s.operator = config.Operator; s.operator == nil {
+		s.operator = s
+	}
+	if err := s.front.register(s, system, config.GatewayName); err != nil {
+		return nil, err
+	}
 	s.tree = kit.Plant(system, config.Runtime, config.Logger, "server", func() kit.Actor {
 		return &serverActor{config: config, outside: s, handle: s.handle}
 	})
 	s.gateway = s.tree.PID("gateway")
+	s.front.open.Store(true)
+	rosterOf(system).set(s, true)
 	return s, nil
 }
 
@@ -125,12 +151,15 @@ func (s *Server) Ready(ctx context.Context) error { return s.ready.wait(ctx, s.t
 func (s *Server) Unfit(ctx context.Context) error { return s.unfit.wait(ctx, nil) }
 
 // Gateway returns the actor that takes the API's requests, and answers each with its response or a
-// *messages.Failure. It checks no credential: whoever can send to it is trusted.
-func (s *Server) Gateway() *actor.PID { return s.tree.PID("gateway") }
+// *messages.Failure. Neither may be changed once it is sent. It checks no credential: whoever can send to it is trusted.
+func (s *Server) Gateway() *actor.PID { return actor.NewPID(s.front.pid.Address, s.front.pid.Id) }
 
 // Call sends a request to the gateway and waits for the response. Its error is a *messages.Failure,
 // or that of the context.
 func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message, error) {
+	if token, ok := request.(*messages.CreateTokenRequest); ok {
+		return s.createToken(ctx, token)
+	}
 	// One of these comes before every call of the API, and on a leader it needs no turn in a mailbox.
 	if credential, ok := request.(*messages.AuthenticateRequest); ok && s.leading.Load() {
 		if response := gateway.Accepts(s.handle.Snapshot(), credential, s.now()); response != nil {
@@ -164,8 +193,14 @@ func (s *Server) Dialer() link.Dialer { return localDialer{s} }
 
 // Stop stops the server's actors and waits for them. Tasks carry on.
 func (s *Server) Stop(ctx context.Context) error {
+	rosterOf(s.front.system).set(s, false)
+	s.front.close()
 	s.tree.Stop()
-	return s.tree.Wait(ctx)
+	if err := s.tree.Wait(ctx); err != nil {
+		return err
+	}
+	s.front.errands.Wait()
+	return nil
 }
 
 type localDialer struct{ server *Server }

@@ -31,15 +31,21 @@ func stopOf(template *messages.TaskTemplate, state messages.TaskState, reason st
 func launchOf(assign *messages.Assign, restarts uint32, node string, local bool) driver.Launch {
 	task, spec := assign.Task.Edit(), assign.Revision.GetSpec()
 	task.Attempt += restarts
-	template, own := spec.GetTemplate(), variablesOf(task, spec, node)
+	template := spec.GetTemplate()
 	launch := driver.Launch{Task: task.Ref(), Attempt: task.Attempt, Instance: cmp.Or(assign.Instance, noInstance), Dir: template.GetWorkdir()}
 
-	launch.Spec, launch.Ports = spec, task.Ports
+	launch.Spec, launch.Record, launch.Ports = spec, task, task.Ports
 	launch.Volumes = task.Volumes
 	if template.GetLeased() {
 		expiry := stopOf(template, messages.TaskState_TASK_STATE_STOPPED, "its lease ran out while its node could reach no leader")
 		launch.OnExpiry = &expiry
 	}
+
+	if template.GetActor() != nil && len(template.Env)+len(template.SecretEnv) == 0 {
+		// An actor is told the rest in a message.
+		return launch
+	}
+	own := variablesOf(task, spec, node)
 
 	// A script gets the variables from its environment, so that an item is never read as shell.
 	if script := template.GetShell(); script != "" {

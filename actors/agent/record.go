@@ -34,6 +34,7 @@ type record struct {
 	confirmed, dismissed, pruned bool
 
 	runner *actor.PID
+	cue    cue
 	told   *messages.Assign
 	status *messages.TaskStatus
 
@@ -107,6 +108,9 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 
 // direct tells a task's runner what is wanted, if that is news.
 func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
+	if t.inChorus(r, mayStart) {
+		return
+	}
 	if r.runner == nil {
 		config, ref, restarts := t.Config, r.task.Ref(), r.restarts
 		name := "runner-" + strconv.FormatUint(ref.Id, 10)

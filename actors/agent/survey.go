@@ -24,6 +24,9 @@ const (
 func Offer(drivers map[string]driver.Driver) (states []*messages.DriverState) {
 	for _, name := range slices.Sorted(maps.Keys(drivers)) {
 		state := &messages.DriverState{Name: name}
+		if host, acts := drivers[name].(driver.Describer); acts {
+			state.Actors = host.Describe()
+		}
 		if _, fickle := drivers[name].(driver.Prober); fickle {
 			state.Problem = messages.Unprobed
 		}

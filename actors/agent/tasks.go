@@ -59,6 +59,7 @@ type tasks struct {
 	outbox    []*messages.TaskStatus
 	ledger    ledger
 	lease     lease
+	chorus    chorus
 }
 
 type interrupt struct {
@@ -239,6 +240,7 @@ func (t *tasks) flush(c *kit.Context) {
 	t.ledger.flushing = true
 	c.Post("flush", func() {
 		t.ledger.flushing = false
+		t.callChorus(c)
 		if len(t.outbox) > 0 {
 			c.Send(t.Link, &messages.AgentFrame{Kind: &messages.AgentFrame_Statuses{Statuses: &messages.Statuses{Statuses: t.outbox}}})
 			t.outbox = nil

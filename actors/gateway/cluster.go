@@ -28,7 +28,7 @@ func (g *gateway) listNodes(c call, request *messages.ListNodesRequest) {
 			}
 			response.Nodes = append(response.Nodes, &messages.NodeInfo{
 				Id: room.Node.Id, Name: room.Node.Name, State: stateOf(room), Labels: node.EffectiveLabels(), Resources: node.Resources,
-				Address: node.Address, Drivers: node.Drivers, DrainDeadline: timestamp(node.DrainDeadline),
+				Address: node.Address, ActorKinds: node.ActorHost().GetKinds(), Drivers: node.Drivers, DrainDeadline: timestamp(node.DrainDeadline),
 				Used: &messages.Resources{CpuMillis: room.Used.CPU, MemoryBytes: room.Used.Memory, DeviceMillis: room.UsedDevices()}, Tasks: uint64(room.Tasks),
 			})
 		}

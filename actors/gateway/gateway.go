@@ -50,6 +50,8 @@ type gateway struct {
 	questions btree.Map[uint64, question]
 	watches   btree.Map[uint64, *watch]
 	arrivals  uint64
+
+	subscriptions btree.Map[string, *subscription]
 }
 
 // call is a request in hand. It is answered exactly once.
@@ -81,6 +83,13 @@ func (g *gateway) Receive(c *kit.Context, message proto.Message) {
 		g.checkWatches()
 	case *messages.Changes:
 		g.checkWatches()
+		g.publish(c, message)
+	case *messages.SubscribeRequest:
+		g.subscribe(c, message)
+	case *messages.UnsubscribeRequest:
+		g.unsubscribe(c.Sender())
+	case *actor.Terminated:
+		g.unsubscribe(message.Who)
 	case *actor.DeadLetterResponse:
 	default:
 		g.admit(c, message)
@@ -98,7 +107,7 @@ func (g *gateway) source() registrar.Client {
 func (g *gateway) admit(c *kit.Context, request proto.Message) {
 	switch {
 	case !g.leading && !g.following:
-		c.Respond(messages.Failf(unavailable, "no quorum, or the server is starting: it has no registry to read"))
+		c.Respond(notServing())
 	case g.calls >= maxCalls:
 		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the server has %d requests in hand", maxCalls))
 	default:
@@ -139,6 +148,8 @@ func (g *gateway) serve(c call, request proto.Message) {
 		g.listEndpoints(c, request)
 	case *messages.ListEventsRequest:
 		g.listEvents(c, request)
+	case *messages.GetVoterStateRequest:
+		g.getVoterState(c, request)
 	case *messages.GetQueuesRequest:
 		g.getQueues(c)
 	case *messages.LocateLogsRequest:
@@ -148,6 +159,10 @@ func (g *gateway) serve(c call, request proto.Message) {
 	default:
 		c.answer(notARequest(request))
 	}
+}
+
+func notServing() *messages.Failure {
+	return messages.Failf(unavailable, "no quorum, or the server is starting: it has no registry to read")
 }
 
 func notARequest(message proto.Message) *messages.Failure {

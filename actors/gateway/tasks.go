@@ -95,6 +95,10 @@ func infoOf(snapshot *registry.Snapshot, service *messages.Service, task *messag
 	switch {
 	case task.Node != 0:
 		info.Node = nodeName(snapshot, task.Node)
+		host := snapshot.Provider(task.Node).GetNode().ActorHost()
+		if host != nil && task.State == messages.TaskState_TASK_STATE_RUNNING && snapshot.Revision(task.Service, task.Revision).GetSpec().GetTemplate().GetActor() != nil {
+			info.ActorAddress, info.ActorId = host.Address, messages.ActorID(host.Prefix, task.Id)
+		}
 		if task.Live() && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
 			info.Reason = whyHeld(snapshot, task)
 		}

@@ -49,6 +49,11 @@ func operationOf(request change, now time.Time) (*messages.Operation, func(*mess
 	case *messages.ActRequest:
 		op.Kind = &messages.Operation_Act{Act: request}
 		return op, func(o *messages.Outcome) proto.Message { return &messages.ActResponse{Changes: o.Changes} }
+	case *messages.EditVoterStateRequest:
+		request = proto.CloneOf(request)
+		op.Section = []string{messages.VoterSection(request.Voter)}
+		op.Kind = &messages.Operation_EditEntries{EditEntries: &messages.EditEntries{Put: request.Put, Delete: request.Delete}}
+		return op, always(&messages.EditVoterStateResponse{})
 	case *messages.RemovePoolRequest:
 		op.Kind = &messages.Operation_RemovePool{RemovePool: request}
 		return op, always(&messages.RemovePoolResponse{})

@@ -33,6 +33,7 @@ type Context struct {
 	// crashed is set from a panic on, and over from the restart or stop that ends the incarnation.
 	crashed, over bool
 	children      map[string]*child
+	lookout       *actor.PID
 }
 
 // Self returns the actor's own address.
@@ -63,9 +64,6 @@ func (c *Context) SendAs(sender, to *actor.PID, message proto.Message) {
 
 // Respond answers the message in hand.
 func (c *Context) Respond(message proto.Message) { c.Send(c.Sender(), message) }
-
-// Watch has *actor.Terminated delivered when the other actor ends.
-func (c *Context) Watch(other *actor.PID) { c.raw.Watch(other) }
 
 // Now returns the runtime's time.
 func (c *Context) Now() time.Time { return c.tree.runtime.Now() }

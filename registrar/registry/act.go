@@ -41,6 +41,12 @@ func (w *Writer) act(request *messages.ActRequest, outcome *messages.Outcome) *m
 			outcome.Changes = append(outcome.Changes, change)
 			continue
 		}
+		if action.Verb == messages.Verb_VERB_ADD_ITEMS || action.Verb == messages.Verb_VERB_REMOVE_ITEMS {
+			if failure := w.changeItems(standing, action, outcome); failure != nil {
+				return failure
+			}
+			continue
+		}
 		service, spec := proto.CloneOf(standing.Service), proto.CloneOf(standing.Spec)
 		done, detail := w.perform(action, standing, service, spec)
 		if done != "" {

@@ -112,6 +112,9 @@ func (s *Snapshot) occupy(task *messages.Task, sign int64) {
 	s.rooms.set(at, room)
 
 	for _, grant := range task.Grants {
+		if grant.Voter != "" {
+			continue
+		}
 		pool := name{text: grant.Pool}
 		s.held.set(pool, s.held.get(pool)+sign)
 		if sign > 0 {

@@ -118,7 +118,7 @@ func (w *Writer) move(service *Rules, move *messages.Move) {
 	old := w.live.Task(service.Id, move.Berth.Slot, move.Berth.Task)
 	next, to := w.successorOf(old), w.live.Room(move.Berth.Node).Node.Name
 	w.lodge(next, service.Need, move.Berth)
-	if reason := "moved to " + to + ": " + move.Reason; service.StopsToMove() {
+	if reason := "moved to " + to + ": " + move.Reason; service.StopsToMove() || len(old.Grants) > 0 {
 		w.succeed(old, next, reason)
 	} else {
 		next.Handover = &messages.Handover{Predecessor: &messages.Halt{Task: old.Ref(), Reason: reason}}

@@ -32,6 +32,8 @@ func (r *Rules) objection(site *Site, reason Misfit) string {
 		return "is draining"
 	case Unqualified:
 		return unmet(r.Spec.Placement, site.Node)
+	case LacksKind:
+		return "lacks " + site.Node.GetNode().ActorHost().Lack(r.Spec.Template.Actor)
 	case LacksDriver:
 		driver := r.Spec.Template.Driver()
 		return fmt.Sprintf("has no %s driver (%s)", driver, site.Node.GetNode().DriverProblem(driver))

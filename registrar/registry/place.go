@@ -131,6 +131,10 @@ func checkDevices(need Need, grants []*messages.DeviceGrant, site *Site) *messag
 }
 
 func (s *Snapshot) checkGrants(claims []string, grants []*messages.Grant) *messages.Failure {
+	// Those of a host's voters come last, and are theirs to keep count of.
+	for len(grants) > 0 && grants[len(grants)-1].Voter != "" {
+		grants = grants[:len(grants)-1]
+	}
 	if !slices.EqualFunc(grants, claims, func(grant *messages.Grant, claim string) bool { return grant.Pool == claim }) {
 		return messages.Failf(grantTaken, "the grants are not those of the claims %v", claims)
 	}

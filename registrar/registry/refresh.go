@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 
@@ -25,6 +26,9 @@ func sameWork(a, b *messages.TaskTemplate, job bool) bool {
 		case "health":
 			// Another probe may never pass, and so is tried on one task at a time.
 			same = proto.Equal(probeOf(a.Health), probeOf(b.Health))
+		case "actor":
+			// Its other field goes with the lease.
+			same = a.Actor.Text() == b.Actor.Text() && bytes.Equal(a.Actor.GetConfig(), b.Actor.GetConfig())
 		case "workdir", "source_dir", "leased", "claims", "ports":
 			same = job || x.Get(field).Equal(y.Get(field))
 		default:

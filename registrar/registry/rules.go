@@ -69,6 +69,7 @@ const (
 	Draining
 	Unqualified
 	LacksDriver
+	LacksKind
 	Alone
 	Rivalled
 	LacksDevices
@@ -92,6 +93,9 @@ func (r *Rules) Misfit(site *Site) (misfit Misfit) {
 	note(Draining, site.Present && !site.Ready)
 	note(Unqualified, !r.Spec.Placement.Admits(site.Node))
 	note(LacksDriver, !site.Node.GetNode().Runs(r.Spec.Template.Driver()))
+	if wanted := r.Spec.Template.Actor; wanted != nil && misfit&LacksDriver == 0 {
+		note(LacksKind, !site.Node.GetNode().ActorHost().Offers(wanted))
+	}
 	note(LacksCPU, r.Need.CPU > 0 && r.Need.CPU > free.CPU)
 	note(LacksMemory, r.Need.Memory > 0 && r.Need.Memory > free.Memory)
 	for _, want := range r.Need.Devices {

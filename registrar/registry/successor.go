@@ -65,12 +65,12 @@ func (v *Standing) Claims(task *messages.Task) []string {
 func (s *Snapshot) inherit(successor, ended *messages.Task) *messages.Task {
 	next := successor.Edit()
 	for _, grant := range ended.Grants {
-		claimed := slices.Contains(s.Revision(next.Service, next.Revision).Spec.Template.Claims, grant.Pool)
-		if claimed && !slices.ContainsFunc(next.Grants, func(own *messages.Grant) bool { return own.Pool == grant.Pool }) {
+		claimed := grant.Voter != "" || slices.Contains(s.Revision(next.Service, next.Revision).Spec.Template.Claims, grant.Pool)
+		if claimed && !slices.ContainsFunc(next.Grants, func(own *messages.Grant) bool { return own.Pool == grant.Pool && own.Voter == grant.Voter }) {
 			next.Grants = append(slices.Clip(next.Grants), grant)
 		}
 	}
-	next.Grants = slices.SortedFunc(slices.Values(next.Grants), func(a, b *messages.Grant) int { return cmp.Compare(a.Pool, b.Pool) })
+	next.Grants = slices.SortedStableFunc(slices.Values(next.Grants), func(a, b *messages.Grant) int { return cmp.Compare(a.Pool, b.Pool) })
 	return next
 }
 

@@ -111,6 +111,8 @@ type Launch struct {
 	Files []File
 	// Spec is the service's, for all that the fields above do not say. It must not be changed.
 	Spec *messages.ServiceSpec
+	// Record is the task as it was assigned, with its item and its grants. It must not be changed.
+	Record *messages.Task
 	// Ports are the ports of the node that the task holds.
 	Ports []*messages.Port
 	// Volumes are the named ones that it mounts.

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/troupe/troupe/messages"
@@ -22,8 +22,9 @@ type Prober interface {
 
 // Router is several drivers as one. It gives each task to the driver that its spec names.
 type Router struct {
-	drivers map[string]Driver
-	names   []string
+	drivers   map[string]Driver
+	names     []string
+	instances atomic.Pointer[instances]
 
 	mu sync.Mutex
 	// owners names the driver of each task that one holds or has output of, by ID.
@@ -59,15 +60,6 @@ func (r *Router) Open(ctx context.Context) (all []Known, _ error) {
 	return all, nil
 }
 
-// Instance joins those of the drivers. Run takes them apart again, so one that changes affects only its own tasks.
-func (r *Router) Instance() string {
-	instances := url.Values{}
-	for name, d := range r.drivers {
-		instances.Set(name, d.Instance())
-	}
-	return instances.Encode()
-}
-
 // Run implements [Driver].
 func (r *Router) Run(ctx context.Context, launch Launch, report func(*messages.TaskStatus)) error {
 	r.mu.Lock()
@@ -89,7 +81,7 @@ func (r *Router) Run(ctx context.Context, launch Launch, report func(*messages.T
 		return nil
 	}
 	// Any other instance is that of a driver that was the agent's only one, or of none.
-	if instances, _ := url.ParseQuery(launch.Instance); instances.Get(name) != "" {
+	if instances := r.split(launch.Instance); instances.Get(name) != "" {
 		launch.Instance = instances.Get(name)
 	}
 	return d.Run(ctx, launch, report)

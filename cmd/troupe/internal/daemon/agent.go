@@ -50,10 +50,12 @@ func (d *Daemon) startAgent(ctx context.Context) error {
 			d.log.Warn("the agent's certificate could not be renewed", "expires", self.Expiry(), "reason", err)
 		})
 	})
-	d.background.Go(func() {
-		idle.ShedStartup()
-		idle.Trim(d.life)
-	})
+	if !d.hosted() {
+		d.background.Go(func() {
+			idle.ShedStartup()
+			idle.Trim(d.life)
+		})
+	}
 	return d.node.ready(ctx)
 }
 

@@ -58,6 +58,7 @@ type Config struct {
 	Etcd        Etcd
 	// Node is nil for a server that runs no tasks.
 	Node *Node
+	Host Host
 	// IfNew is called before anything is created for a daemon that has no past. It can refuse.
 	IfNew  func() error
 	Logger hclog.Logger
@@ -88,7 +89,10 @@ type Daemon struct {
 
 // Start returns once the daemon is at work in its cluster, for which it waits as long as ctx lasts.
 func Start(ctx context.Context, config Config) (*Daemon, error) {
-	d := &Daemon{config: config, log: config.Logger, system: logbridge.NewActorSystem(config.Logger)}
+	d := &Daemon{config: config, log: config.Logger, system: config.Host.System}
+	if d.system == nil {
+		d.system = logbridge.NewActorSystem(config.Logger)
+	}
 	d.life, d.end = context.WithCancelCause(context.Background())
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -91,6 +91,9 @@ func (d *Daemon) forgetRemovedNode() error {
 }
 
 func (n *node) openDriver(ctx context.Context) error {
+	if n.hosted() {
+		return nil
+	}
 	program, err := os.Executable()
 	if err != nil {
 		return fmt.Errorf("find this program, to run it as the keeper: %w", err)
@@ -125,12 +128,15 @@ func (n *node) start(dialer link.Dialer, servers []string, address string) (err 
 	if err != nil {
 		return err
 	}
-	n.agent, err = supervisor.StartAgent(n.system, supervisor.AgentConfig{
+	config := supervisor.AgentConfig{
 		Name: n.Name, Address: address, Resources: n.config.Node.Resources, Labels: n.config.Node.Labels,
 		Forwarder: n.forwarder, Journal: n.journal, Driver: n.driver, Drivers: drivers,
 		Dialer: dialer, Servers: servers, Local: n.config.Role == Dev, Logger: n.log,
-	})
-	if err != nil {
+	}
+	if host := n.config.Host; n.hosted() {
+		config.Driver, config.Drivers, config.Kinds = nil, host.Drivers, host.Kinds
+	}
+	if n.agent, err = supervisor.StartAgent(n.system, config); err != nil {
 		return fmt.Errorf("start the agent: %w", err)
 	}
 	n.stops = append(n.stops, n.agent.Stop)

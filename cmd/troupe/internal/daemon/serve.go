@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/api"
@@ -36,9 +35,7 @@ const (
 	// farewellTime lets a server answer the request that removed it.
 	farewellTime = 500 * time.Millisecond
 
-	joinTokenLife   = 24 * time.Hour
-	clientTokenLife = 90 * 24 * time.Hour
-	tokenIDLength   = 12
+	tokenIDLength = 12
 )
 
 var errNoStorage = messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "no quorum: this server is starting, and its etcd has not answered yet")
@@ -164,19 +161,12 @@ func (s *server) WriteBackup(ctx context.Context, to io.Writer) error {
 }
 
 func (s *server) createToken(ctx context.Context, request *messages.CreateTokenRequest) (*messages.CreateTokenResponse, error) {
-	life := request.Ttl
-	if life == nil {
-		life = durationpb.New(clientTokenLife)
-		if request.Role == messages.Role_ROLE_AGENT || request.Role == messages.Role_ROLE_SERVER {
-			life = durationpb.New(joinTokenLife)
-		}
-	}
 	addresses, err := s.door.Addresses(ctx)
 	if err != nil {
 		return nil, err
 	}
 	token := s.authority.NewToken(strings.ToLower(rand.Text()[:tokenIDLength]), addresses)
-	if _, err := s.Call(ctx, &messages.PutCredentialRequest{Id: token.ID, Secret: token.Secret, Role: request.Role, Ttl: life}); err != nil {
+	if _, err := s.Call(ctx, request.Credential(token.ID, token.Secret)); err != nil {
 		return nil, err
 	}
 	return &messages.CreateTokenResponse{Id: token.ID, Token: token.Encode()}, nil

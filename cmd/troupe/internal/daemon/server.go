@@ -100,6 +100,9 @@ func (d *Daemon) startServer(ctx context.Context) error {
 	if err := s.awaitAgent(ctx); err != nil {
 		return err
 	}
+	if err := s.undrain(ctx); err != nil {
+		return err
+	}
 	return s.admitAdmin(ctx)
 }
 
@@ -237,6 +240,7 @@ func (s *server) startActors() error {
 	config := supervisor.ServerConfig{
 		Name: s.Name, Key: s.self.Identity().Key(), Storage: s.storage, Election: s.election,
 		NodeTimeout: s.config.NodeTimeout, SecretsKey: s.secretsKey, Logger: s.log,
+		Voters: s.config.Host.Voters, GatewayName: s.config.Host.GatewayName, Operator: s,
 	}
 	if s.config.Role == Server {
 		config.Dialer = tlslink.Dialer{Member: s.self}

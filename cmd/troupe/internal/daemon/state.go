@@ -28,6 +28,8 @@ type state struct {
 	Member      bool `json:"member,omitempty"`
 	Removed     bool `json:"removed,omitempty"`
 	NodeRemoved bool `json:"node_removed,omitempty"`
+	// Drained is set if a host has drained its own node, which the next start undoes.
+	Drained bool `json:"drained,omitempty"`
 	// Registered is set once a server has seen its own record in the registry.
 	Registered bool `json:"registered,omitempty"`
 	// Restoring is set until a restore is whole.

@@ -155,6 +155,7 @@ func (s spelling) addTemplate(t *messages.TaskTemplate) {
 		s["ports."+port.Name] = spellPort(port)
 	}
 	s.addContainer(t.GetContainer())
+	s.addHosted(t)
 	s.addTexts("env", t.GetEnv())
 }
 

@@ -13,7 +13,7 @@ import (
 var (
 	refusedInBoth = reasons(map[string][]string{
 		unsupported: {
-			"actor", "files", "health", "hooks", "overlap",
+			"files", "health", "hooks", "overlap",
 			"schedule", "sidecars", "timezone", "update", "user",
 		},
 		"belongs under resources":        {"cpu", "memory", "devices"},
@@ -64,7 +64,11 @@ func (r *reader) readService(d declaration, namespace string, from source) error
 	if err := layout.read(d.body); err != nil {
 		return err
 	}
-	if template.Container != nil {
+	if template.Actor != nil {
+		_, chosen := d.body.get("on_disconnect")
+		template.Actor.KeepOnDisconnect = chosen && !template.Leased
+	}
+	if template.Container != nil || template.Actor != nil {
 		// It does not start there, so applying the file from elsewhere changes nothing.
 		template.SourceDir = ""
 	}
@@ -81,6 +85,8 @@ func serviceSchema(spec *messages.ServiceSpec) schema {
 	template := spec.Template
 	layout := schema{example: "{command: ./program}", keys: keys{
 		"command":       func(f field) error { return readCommand(f, template) },
+		"actor":         into(&template.Actor, readActor),
+		"driver":        into(&template.Custom, readDriver),
 		"global":        func(f field) error { return readGlobal(f, spec) },
 		"state":         func(f field) error { return readState(f, spec) },
 		"gang":          into(&spec.Gang, field.boolean),

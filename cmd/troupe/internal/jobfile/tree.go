@@ -27,7 +27,9 @@ type node struct {
 	line int
 	text string
 	// null marks a scalar that YAML reads as no value. Its text is what was typed, if anything.
-	null    bool
+	null bool
+	// bare marks one that has neither quotes nor a tag.
+	bare    bool
 	items   []*node
 	entries []entry
 }
@@ -84,6 +86,7 @@ func (r *resolver) resolve(raw *yaml.Node) (*node, error) {
 	case yaml.MappingNode:
 		n.entries, err = r.mapping(raw)
 	default:
+		n.bare = raw.Style == 0
 		n.null = raw.Style == 0 && slices.Contains(nullWords, raw.Value)
 		if n.text, err = r.variables.replace(raw.Value); err != nil {
 			err = r.at(raw).errorf("%w", err)

@@ -1,4 +1,4 @@
-package daemon
+package main
 
 import cmap "github.com/orcaman/concurrent-map"
 

@@ -1,0 +1,227 @@
+// Package hosted runs tasks that are actors of the host's own system.
+//
+// A host lists its kinds in supervisor.AgentConfig. For each task, an actor is made from the kind's
+// Props. It receives *actor.Started and then *messages.ActorStart, and *messages.ActorStop when it is to
+// stop. It reports by sending its parent one of these:
+//
+//	*messages.ActorDone       the task has succeeded
+//	*messages.ActorFailed     the task has failed, as it also does if the actor panics or stops unasked
+//	*messages.ActorHealthy    for a service that has a health check
+//	*messages.ActorUnhealthy
+//
+// Proto.Actor never restarts it: that is up to the service's restart policy. A task ends once its actor
+// and that actor's children have stopped. An actor that never returns from Receive cannot be stopped.
+//
+// Programs use only Kind. The rest serves the supervisor package.
+package hosted
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/messages"
+)
+
+// Kind is something that a node can run as an actor.
+type Kind struct {
+	// Name and Version are what a spec asks for. A spec without a version gets the last of that name
+	// in the node's list.
+	Name, Version string
+	// Props must come from a producer or a function. A router can be the actor's child.
+	Props *actor.Props
+	// StopsItself lets the actor carry on after ActorStop, until it stops or the grace is over.
+	// Otherwise it is stopped as soon as it has handled that message.
+	StopsItself bool
+}
+
+// Driver is a driver whose tasks are actors. They cannot outlive it.
+type Driver struct {
+	system *actor.ActorSystem
+	kinds  []Kind
+	node   string
+	log    hclog.Logger
+	// instance is also what the IDs of its actors begin with, so that a stale PID finds nobody.
+	instance string
+	// origin is what its times count from, on the monotonic clock.
+	origin   time.Time
+	leaseEnd atomic.Int64
+	live     sync.WaitGroup
+
+	mu     sync.Mutex
+	tasks  map[uint64]*task
+	expiry *time.Timer
+	closed bool
+}
+
+var _ interface {
+	driver.Driver
+	driver.Leaser
+	driver.Describer
+	driver.Checker
+} = (*Driver)(nil)
+
+// New returns a driver for a node. The system's remote, if it is to have one, must have started.
+func New(system *actor.ActorSystem, node string, kinds []Kind, log hclog.Logger) (*Driver, error) {
+	const randomLetters = 10
+	d := &Driver{
+		system: system, kinds: slices.Clone(kinds), node: node, log: log,
+		instance: "troupe-" + rand.Text()[:randomLetters], origin: time.Now(), tasks: make(map[uint64]*task),
+	}
+	for i, kind := range kinds {
+		switch {
+		case kind.Props == nil:
+			return nil, fmt.Errorf("the actor kind %q has no Props", kind.Name)
+		case slices.ContainsFunc(kinds[:i], func(other Kind) bool { return other.Name == kind.Name && other.Version == kind.Version }):
+			return nil, fmt.Errorf("the actor kind %q is listed twice with the version %q", kind.Name, kind.Version)
+		}
+	}
+	return d, d.Describe().Validate()
+}
+
+// Describe implements [driver.Describer].
+func (d *Driver) Describe() *messages.ActorHost {
+	host := &messages.ActorHost{Address: d.system.Address(), Prefix: d.instance}
+	for _, kind := range d.kinds {
+		host.Kinds = append(host.Kinds, &messages.ActorKind{Name: kind.Name, Version: kind.Version})
+	}
+	return host
+}
+
+// Open implements [driver.Driver].
+func (d *Driver) Open(context.Context) (known []driver.Known, _ error) {
+	for _, t := range d.all() {
+		known = append(known, driver.Known{Task: t.ref, Held: true})
+	}
+	return known, nil
+}
+
+// Instance implements [driver.Driver].
+func (d *Driver) Instance() string { return d.instance }
+
+// Run implements [driver.Driver].
+func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messages.TaskStatus)) error {
+	d.mu.Lock()
+	t, held := d.tasks[launch.Task.Id]
+	closed := d.closed
+	if !held && !closed {
+		t = newTask(d, launch, report)
+		d.tasks[launch.Task.Id] = t
+		d.live.Add(1)
+	}
+	d.mu.Unlock()
+
+	wanted := launch.Spec.GetTemplate().GetActor()
+	switch kind := d.find(wanted); {
+	case held:
+		t.adopt(launch, report)
+	case closed:
+		return errors.New("the actor driver is closed")
+	case launch.Instance != "" && launch.Instance != d.instance:
+		t.refuse(messages.TaskState_TASK_STATE_LOST, "its actor went with the process that it was in")
+	case kind == nil:
+		t.refuse(messages.TaskState_TASK_STATE_FAILED, "its node has no actor kind "+wanted.Text())
+	case launch.OnExpiry != nil && d.lapsed():
+		t.refuse(launch.OnExpiry.State, launch.OnExpiry.Reason)
+	default:
+		t.spawn(kind, startOf(launch, d.node))
+	}
+	return nil
+}
+
+func (d *Driver) find(wanted *messages.ActorSpec) *Kind {
+	for i, kind := range slices.Backward(d.kinds) {
+		if wanted.Accepts(kind.Name, kind.Version) {
+			return &d.kinds[i]
+		}
+	}
+	return nil
+}
+
+// Stop implements [driver.Driver].
+func (d *Driver) Stop(_ context.Context, ref *messages.TaskRef, stop driver.Stop) error {
+	if t := d.held(ref); t != nil {
+		t.stop(stop, d.now())
+	}
+	return nil
+}
+
+// Check says why a task is not healthy, by what its actor last reported, or returns nil.
+func (d *Driver) Check(_ context.Context, ref *messages.TaskRef) error {
+	if t := d.held(ref); t != nil {
+		return t.check()
+	}
+	return errors.New("its actor is not running")
+}
+
+// Forget implements [driver.Driver].
+func (d *Driver) Forget(ctx context.Context, refs []*messages.TaskRef) error {
+	return d.Prune(ctx, refs)
+}
+
+// Prune implements [driver.Driver].
+func (d *Driver) Prune(_ context.Context, refs []*messages.TaskRef) error {
+	for _, ref := range refs {
+		if t := d.held(ref); t != nil {
+			t.finish(ending{state: messages.TaskState_TASK_STATE_STOPPED, reason: "it is no longer assigned to this node"})
+			d.mu.Lock()
+			delete(d.tasks, ref.Id)
+			d.mu.Unlock()
+		}
+	}
+	return nil
+}
+
+// Logs implements [driver.Driver]. Actors have no output.
+func (*Driver) Logs(*messages.LogQuery) driver.LogReader { return driver.NoLogs() }
+
+// Close stops every actor as its spec says, and waits for them. When ctx ends, so does their grace.
+func (d *Driver) Close(ctx context.Context) error {
+	d.mu.Lock()
+	d.closed = true
+	if d.expiry != nil {
+		d.expiry.Stop()
+	}
+	d.mu.Unlock()
+
+	end := ending{state: messages.TaskState_TASK_STATE_STOPPED, reason: "its host is stopping"}
+	for _, t := range d.all() {
+		t.stop(driver.Stop{State: end.state, Reason: end.reason, Grace: t.terms.Load().grace}, d.now())
+	}
+	ended := make(chan struct{})
+	go func() {
+		d.live.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+		return nil
+	case <-ctx.Done():
+	}
+	for _, t := range d.all() {
+		t.finish(end)
+	}
+	return fmt.Errorf("waiting for the tasks' actors to stop: %w", ctx.Err())
+}
+
+func (d *Driver) held(ref *messages.TaskRef) *task {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.tasks[ref.Id]
+}
+
+func (d *Driver) all() []*task {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Collect(maps.Values(d.tasks))
+}

@@ -1,0 +1,194 @@
+package hosted
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	never          = math.MaxInt64
+	maxReasonBytes = 1024
+)
+
+var errUnreported = errors.New("its actor has not reported that it is healthy")
+
+// task is one actor, from before it is spawned until it is forgotten.
+type task struct {
+	driver *Driver
+	ref    *messages.TaskRef
+	terms  atomic.Pointer[terms]
+	// deadline is when the actor is given no more messages.
+	deadline atomic.Int64
+	// start is kept until the actor has had it.
+	start       *messages.ActorStart
+	stopsItself bool
+
+	mu     sync.Mutex
+	report func(*messages.TaskStatus)
+	// status is nil, and so is pid, until the actor has started.
+	status *messages.TaskStatus
+	pid    *actor.PID
+	// ending is what will be reported once the actor has stopped. The first stands.
+	ending  *ending
+	timer   *time.Timer
+	trouble error
+}
+
+// terms say how a task is stopped when no agent says.
+type terms struct {
+	onExpiry *driver.Stop
+	grace    time.Duration
+}
+
+type ending struct {
+	state    messages.TaskState
+	reason   string
+	exitCode *int32
+}
+
+func newTask(d *Driver, launch driver.Launch, report func(*messages.TaskStatus)) *task {
+	t := &task{driver: d, ref: launch.Task, trouble: errUnreported}
+	t.deadline.Store(never)
+	t.adopt(launch, report)
+	return t
+}
+
+func startOf(launch driver.Launch, node string) *messages.ActorStart {
+	spec, task := launch.Spec, launch.Record
+	start := &messages.ActorStart{
+		Namespace: spec.Namespace, Service: spec.Name, Slot: launch.Task.Slot, Item: task.GetItem(), Attempt: launch.Attempt,
+		Iteration: task.GetIteration(), Fence: launch.Task.Id, Node: node, Config: spec.Template.Actor.Config,
+		Grants: task.GetGrants(), Ports: launch.Ports, Devices: task.GetDevices(), Muster: task.GetMuster(),
+	}
+	for _, pair := range launch.Env {
+		name, value, _ := strings.Cut(pair, "=")
+		if _, plain := spec.Template.Env[name]; plain || spec.Template.SecretEnv[name] != "" {
+			if start.Env == nil {
+				start.Env = make(map[string]string)
+			}
+			start.Env[name] = value
+		}
+	}
+	return start
+}
+
+func (t *task) adopt(launch driver.Launch, report func(*messages.TaskStatus)) {
+	// An agent that has lost its journal knows less of the task than was said before.
+	if launch.Spec != nil || t.terms.Load() == nil {
+		t.terms.Store(&terms{onExpiry: launch.OnExpiry, grace: launch.Spec.GetTemplate().GetStop().GetGrace().AsDuration()})
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.report = report; t.status != nil {
+		report(t.status)
+	}
+}
+
+// started reports that the actor runs, unless it was told to stop first.
+func (t *task) started(pid *actor.PID) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.pid = pid; t.ending != nil {
+		return false
+	}
+	t.status = &messages.TaskStatus{Task: t.ref, State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: time.Now().UnixNano()}
+	t.report(t.status)
+	return true
+}
+
+// stop tells the actor to stop, and has it stopped once the grace from a time is over.
+func (t *task) stop(stop driver.Stop, from time.Duration) {
+	deadline := from + stop.Grace
+	t.mu.Lock()
+	first, pid, left := t.ending == nil, t.pid, max(deadline-t.driver.now(), 0)
+	if first {
+		t.ending = &ending{state: stop.State, reason: stop.Reason}
+	}
+	if int64(deadline) < t.deadline.Load() {
+		t.deadline.Store(int64(deadline))
+		t.cancelTimer()
+		t.timer = time.AfterFunc(left, func() { t.finish(ending{}) })
+	}
+	t.mu.Unlock()
+	if first && pid != nil {
+		t.driver.system.Root.Send(pid, &messages.ActorStop{Reason: stop.Reason, Grace: durationpb.New(left)})
+	}
+}
+
+// finish stops the actor now.
+func (t *task) finish(end ending) {
+	t.mu.Lock()
+	t.ending = cmp.Or(t.ending, &end)
+	t.deadline.Store(0)
+	pid := t.pid
+	t.pid = nil
+	t.mu.Unlock()
+	if pid != nil {
+		t.driver.system.Root.Stop(pid)
+	}
+}
+
+func (t *task) fail(reason string, exitCode int32) {
+	t.finish(ending{state: messages.TaskState_TASK_STATE_FAILED, reason: reason, exitCode: &exitCode})
+}
+
+// refuse ends a task that has no actor.
+func (t *task) refuse(state messages.TaskState, reason string) {
+	t.finish(ending{state: state, reason: reason})
+	t.ended()
+}
+
+// ended reports the end, now that the actor has stopped.
+func (t *task) ended() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.status.GetState().Ended() {
+		return
+	}
+	t.ending = cmp.Or(t.ending, &ending{
+		state: messages.TaskState_TASK_STATE_FAILED, reason: "its actor stopped without reporting that it was done", exitCode: proto.Int32(1),
+	})
+	t.deadline.Store(0)
+	t.cancelTimer()
+	t.pid, t.status = nil, &messages.TaskStatus{
+		Task: t.ref, State: t.ending.state, Reason: asText(t.ending.reason), ExitCode: t.ending.exitCode,
+		StartedAt: t.status.GetStartedAt(), EndedAt: time.Now().UnixNano(),
+	}
+	t.report(t.status)
+	t.driver.live.Done()
+}
+
+func (t *task) cancelTimer() {
+	if t.timer != nil {
+		t.timer.Stop()
+	}
+}
+
+func (t *task) feel(trouble error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.trouble = trouble
+}
+
+func (t *task) check() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.trouble
+}
+
+// asText makes an actor's words fit to be stored and sent.
+func asText(reason string) string {
+	return strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], "")
+}

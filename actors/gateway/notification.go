@@ -1,0 +1,107 @@
+package gateway
+
+import (
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// These are generous guesses at encoded sizes, which cut a notification.
+const (
+	statusBytes = 2048
+	infoBytes   = 512
+)
+
+// page is a notification that lacks only the reasons which the leader's actors know.
+type page struct {
+	*messages.Notification
+	services []*registry.Standing
+	tasks    []*messages.Task
+	bytes    int
+}
+
+// concerned returns the services that the page has a status or a task of.
+func (p *page) concerned(snapshot *registry.Snapshot) []*registry.Standing {
+	services, seen := slices.Clone(p.services), make(map[uint64]bool)
+	for _, service := range services {
+		seen[service.Id] = true
+	}
+	for id := range messages.ByService(p.tasks) {
+		if !seen[id] {
+			services, seen[id] = append(services, snapshot.Standing(id)), true
+		}
+	}
+	return services
+}
+
+func (p *page) full() bool { return p.bytes >= maxMessageBytes/2 }
+
+func (p *page) addTask(task *messages.Task) {
+	p.tasks, p.bytes = append(p.tasks, task), p.bytes+infoBytes+len(task.Item)+len(task.Reason)
+}
+
+// nextPage takes the services first, so that a subscriber knows a service before any of its tasks.
+func (s *subscription) nextPage(snapshot *registry.Snapshot) *page {
+	p := &page{Notification: &messages.Notification{Resync: s.resync, Version: snapshot.Version()}}
+	if s.resync {
+		s.begin(snapshot)
+	}
+	for !p.full() && s.services.Len() > 0 {
+		id, _ := s.services.PopMin()
+		if service := snapshot.Standing(id); service != nil {
+			p.services, p.bytes, s.told[id] = append(p.services, service), p.bytes+statusBytes, true
+		} else if present, told := s.told[id]; told && !present {
+			p.DeletedServices = append(p.DeletedServices, id)
+			delete(s.told, id)
+		}
+	}
+	for !p.full() && s.tasks.Len() > 0 {
+		id, key, _ := s.tasks.PopMin()
+		if task := snapshot.Task(key.service, key.slot, id); task != nil {
+			p.addTask(task)
+		} else {
+			p.DeletedTasks = append(p.DeletedTasks, id)
+		}
+	}
+	for !p.full() && s.backlog.Len() > 0 {
+		service, slot, _ := s.backlog.PopMin()
+		for task := range snapshot.Tasks(service, slot) {
+			if p.full() && task.Slot != slot {
+				s.backlog.Set(service, task.Slot)
+				break
+			}
+			slot = task.Slot
+			p.addTask(task)
+		}
+	}
+	p.More = s.untold()
+	return p
+}
+
+// begin lines up everything.
+func (s *subscription) begin(snapshot *registry.Snapshot) {
+	s.resync, s.version, s.told = false, snapshot.Version(), make(map[uint64]bool)
+	for service := range snapshot.Services() {
+		if s.covers(service) {
+			s.services.Insert(service.Id)
+			if s.Tasks {
+				s.backlog.Set(service.Id, 0)
+			}
+		}
+	}
+}
+
+func (p *page) fill(snapshot *registry.Snapshot, explanations map[uint64]*messages.Explanation, now time.Time) *messages.Notification {
+	for _, service := range p.services {
+		p.Services = append(p.Services, statusOf(snapshot, service, explanations[service.Id], now))
+	}
+	for id, tasks := range messages.ByService(p.tasks) {
+		service := snapshot.Service(id)
+		for _, task := range tasks {
+			p.Tasks = append(p.Tasks, infoOf(snapshot, service, task, explanations[id], now))
+		}
+	}
+	return p.Notification
+}

@@ -1,0 +1,24 @@
+package gateway
+
+import (
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// maxMessageBytes keeps a message well below the 4 MB that Proto.Actor's remote can carry.
+const maxMessageBytes = 1 << 20
+
+func (g *gateway) getVoterState(c call, request *messages.GetVoterStateRequest) {
+	g.read(c, false, func(snapshot *registry.Snapshot) {
+		const overhead = 8
+		response, size := &messages.GetVoterStateResponse{}, 0
+		for entry := range snapshot.Section(messages.VoterSection(request.Voter)).EntriesFrom(request.From) {
+			if size += len(entry.Key) + len(entry.Value) + overhead; size > maxMessageBytes {
+				response.Next = entry.Key
+				break
+			}
+			response.Entries = append(response.Entries, entry)
+		}
+		c.answer(response)
+	})
+}

@@ -1,0 +1,38 @@
+package messages
+
+import (
+	"cmp"
+	"fmt"
+)
+
+const (
+	maxEntryBytes = 64 << 10
+	maxEditBytes  = 1 << 20
+)
+
+// VoterSection names the nested registry of a host's voter.
+func VoterSection(voter string) string { return "voter/" + voter }
+
+// Validate checks all that can be checked without a cluster.
+func (r *EditVoterStateRequest) Validate() error {
+	if err := ValidateName(r.GetVoter()); err != nil {
+		return fmt.Errorf("the voter's name: %w", err)
+	}
+	var problem error
+	total := 0
+	check := func(key string, value []byte) {
+		if total += len(key) + len(value); key == "" || len(key) > maxRecordBytes || notText(key) || len(value) > maxEntryBytes {
+			problem = cmp.Or(problem, fmt.Errorf("entry %.40q: a key has from 1 to %d bytes of text, and a value at most %d KiB", key, maxRecordBytes, maxEntryBytes>>10))
+		}
+	}
+	for _, entry := range r.Put {
+		check(entry.GetKey(), entry.GetValue())
+	}
+	for _, key := range r.Delete {
+		check(key, nil)
+	}
+	if problem == nil && total > maxEditBytes {
+		return fmt.Errorf("a voter's state changes by at most %d KiB at once", maxEditBytes>>10)
+	}
+	return problem
+}

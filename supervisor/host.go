@@ -1,0 +1,114 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/troupe/troupe/actors/ballot/voter"
+	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/retry"
+	"github.com/troupe/troupe/messages"
+)
+
+// stages are the words that the reasons of Troupe's own voters, and its other waits, are filed under.
+var stages = []string{"after", "pools", "ports", "secrets", "placement", "concurrency", "restart", "stopping", "starting", "update", "health"}
+
+// Operator answers the requests that need a cluster's certificate authority or its etcd.
+type Operator interface {
+	Call(ctx context.Context, request proto.Message) (proto.Message, error)
+	WriteBackup(ctx context.Context, to io.Writer) error
+}
+
+func checkVoters(voters []voter.Voter) error {
+	for i, v := range voters {
+		switch err := messages.ValidateName(v.Name); {
+		case err != nil:
+			return fmt.Errorf("a voter's name: %w", err)
+		case v.Vote == nil:
+			return fmt.Errorf("the voter %s has no Vote", v.Name)
+		case slices.Contains(stages, v.Name) || slices.ContainsFunc(voters[:i], func(other voter.Voter) bool { return other.Name == v.Name }):
+			return fmt.Errorf("the name %s is taken: give the voter another", v.Name)
+		}
+	}
+	return nil
+}
+
+// Wait returns a service's status once it is healthy, or a job's once it has succeeded. If that cannot
+// happen unless someone acts, the status comes with an error that says why. So does the last one seen,
+// when ctx ends. An empty namespace is the default one.
+func (s *Server) Wait(ctx context.Context, namespace, name string) (status *messages.ServiceStatus, _ error) {
+	for request := (&messages.ListServicesRequest{Namespace: namespace, Names: []string{name}}); ; {
+		list, err := persist[*messages.ListServicesResponse](ctx, s, request)
+		switch {
+		case err != nil && status.GetReason() != "":
+			return status, fmt.Errorf("%w; %s: %s", err, name, status.Reason)
+		case err != nil:
+			return status, err
+		}
+		switch status = list.Services[0]; status.Readiness {
+		case messages.Readiness_READINESS_READY:
+			return status, nil
+		case messages.Readiness_READINESS_NEVER:
+			return status, errors.New(status.Reason)
+		}
+		// The reasons for a wait change without a commit.
+		watch := &messages.Watch{AfterVersion: list.Version, Timeout: durationpb.New(time.Second)}
+		request = &messages.ListServicesRequest{Namespace: namespace, Names: []string{name}, Watch: watch}
+	}
+}
+
+// Drain moves a node's services away at once, gives its jobs some time, and returns once it has no tasks.
+// The node takes none until a ChangeNodeRequest resumes it.
+func (s *Server) Drain(ctx context.Context, node string, jobs time.Duration) error {
+	drain := &messages.ChangeNodeRequest{Name: node, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(jobs)}
+	if _, err := persist[*messages.ChangeNodeResponse](ctx, s, drain); err != nil {
+		return err
+	}
+	// No service has the ID zero, so this only waits for the next commit.
+	for next := (&messages.ListServicesRequest{Ids: []uint64{0}}); ; {
+		seen, err := persist[*messages.ListServicesResponse](ctx, s, next)
+		if err != nil {
+			return fmt.Errorf("drain %s: %w", node, err)
+		}
+		snapshot := s.handle.Snapshot()
+		if snapshot.Room(snapshot.NodeNamed(node).GetId()).Tasks == 0 {
+			return nil
+		}
+		next = &messages.ListServicesRequest{Ids: next.Ids, Watch: &messages.Watch{AfterVersion: seen.Version}}
+	}
+}
+
+// persist repeats a request through elections, for as long as the server and the context last.
+func persist[Response proto.Message](ctx context.Context, s *Server, request proto.Message) (response Response, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.front.life, cancel)()
+	err = retry.Do(ctx, nil, func() (err error) {
+		response, err = guard.Ask[Response](ctx, s, request)
+		return err
+	})
+	return response, err
+}
+
+// WriteBackup is Backup for a server that has no certificate authority. With it, the API serves backups.
+func (s *Server) WriteBackup(ctx context.Context, to io.Writer) error { return s.Backup(ctx, to, nil) }
+
+// createToken makes one for an API that the host serves, under a certificate of its own.
+func (s *Server) createToken(ctx context.Context, request *messages.CreateTokenRequest) (proto.Message, error) {
+	if request.Role == messages.Role_ROLE_AGENT || request.Role == messages.Role_ROLE_SERVER {
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "nothing can join this server with a token: its host must use the package member for that")
+	}
+	token := pki.NewBareToken()
+	if _, err := s.Call(ctx, request.Credential(token.ID, token.Secret)); err != nil {
+		return nil, err
+	}
+	return &messages.CreateTokenResponse{Id: token.ID, Token: token.Encode()}, nil
+}
