@@ -140,8 +140,9 @@ func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
 }
 
 func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) {
-	// A task that is starting says how that is going.
-	progress := status.State == messages.TaskState_TASK_STATE_STARTING && status.State == r.status.GetState()
+	// A task that is starting says how that is going, and one that runs how healthy it is.
+	progress := status.State == r.status.GetState() &&
+		(status.State == messages.TaskState_TASK_STATE_STARTING || status.Health != messages.Health_HEALTH_UNSPECIFIED)
 	if r.ended() || status.State <= r.status.GetState() && !progress {
 		return
 	}

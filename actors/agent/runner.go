@@ -25,6 +25,7 @@ type runner struct {
 	launched, stopping bool
 	startedAt          int64
 	deadline           *kit.Pending
+	checkup            *checkup
 }
 
 func (r *runner) Start(c *kit.Context) { c.Send(c.Parent(), r.ref) }
@@ -57,6 +58,7 @@ func (r *runner) observe(c *kit.Context, status *messages.TaskStatus) {
 	if status.State == messages.TaskState_TASK_STATE_RUNNING {
 		r.startedAt = status.StartedAt
 		r.steer(c)
+		r.watchHealth(c, status)
 	}
 }
 

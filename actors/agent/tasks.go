@@ -174,7 +174,7 @@ func (t *tasks) converge(c *kit.Context, assignments *messages.Assignments) {
 		if r == nil {
 			continue
 		}
-		if complete && !r.dismissed && (r.status.GetState() > r.task.State || r.status.GetRestarts() > r.task.Restarts) {
+		if !r.dismissed && (r.misjudged() || complete && (r.status.GetState() > r.task.State || r.status.GetRestarts() > r.task.Restarts)) {
 			t.outbox = append(t.outbox, r.status)
 		}
 		t.advance(c, r)

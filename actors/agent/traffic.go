@@ -17,7 +17,7 @@ func (t *tasks) offer(c *kit.Context, r *record) {
 	switch {
 	case t.Forwarder == nil:
 	case live:
-		t.Forwarder.Offer(r.task, (&messages.Task{State: r.status.State, Health: r.status.Health}).Healthy() && !r.dismissed)
+		t.Forwarder.Offer(r.task, r.healthy() && !r.dismissed)
 	default:
 		t.Forwarder.Forget(r.task.Id)
 	}

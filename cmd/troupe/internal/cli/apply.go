@@ -84,7 +84,7 @@ A FILE of - is standard input.`,
 		if err != nil || !*wait {
 			return err
 		}
-		return a.following(follow.Wait)(ctx, client, started(request, reply.Changes))
+		return follow.Applied(ctx, client, a.Console, started(request, reply.Changes))
 	})
 }
 

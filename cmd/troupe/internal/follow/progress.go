@@ -51,6 +51,9 @@ type tracker struct {
 	waiting map[string]time.Time
 	told    map[string]telling
 	plain   string
+	// step is what was last said of an update, and stepped is when.
+	step    string
+	stepped time.Time
 }
 
 type sample struct {
@@ -75,6 +78,11 @@ func (p *progress) update(now time.Time, statuses []*messages.ServiceStatus) {
 			p.trackers[status.Id] = t
 		}
 		t.observe(now, status)
+		// Off a terminal an update is told slot by slot, since it is often over before the next plain line.
+		if step := updating(status); status.Rollout.Active() && !p.screen.Live() && step != t.step && now.Sub(t.stepped) >= time.Second {
+			t.step, t.stepped = step, now
+			p.screen.Err.Linef("%s: %s", name(status), step)
+		}
 		for _, wait := range t.news(now, status) {
 			p.tell(now, status, wait)
 		}
@@ -139,7 +147,7 @@ func (p *progress) bars(now time.Time, statuses []*messages.ServiceStatus, colum
 func (p *progress) printPlain(now time.Time, statuses []*messages.ServiceStatus) {
 	for _, status := range statuses {
 		t := p.trackers[status.Id]
-		if counts := fmt.Sprint(reached(status), status.Running); counts != t.plain && reached(status)+status.Running > 0 {
+		if counts := fmt.Sprint(reached(status), status.Running); counts != t.plain && !status.Rollout.Active() && reached(status)+status.Running > 0 {
 			t.plain = counts
 			p.screen.Err.Linef("%s: %s", name(status), t.figures(now, status))
 		}
@@ -153,6 +161,9 @@ func reached(s *messages.ServiceStatus) uint64 {
 	}
 	if view.IsJob(s) {
 		return s.Succeeded + s.Failed
+	}
+	if s.Rollout.Active() {
+		return s.Updated
 	}
 	return s.Running
 }
@@ -178,7 +189,7 @@ func (t *tracker) news(now time.Time, s *messages.ServiceStatus) []*messages.Wai
 		t.waiting[wait.Stage] = cmp.Or(before[wait.Stage], now)
 		last, told := t.told[wait.Stage]
 		switch {
-		case wait.Stage == "concurrency" || wait.Stage == "starting" || !undecided(s):
+		case wait.Stage == "concurrency" || wait.Stage == "starting" || wait.Stage == "update" || !undecided(s):
 		case now.Sub(t.moved) < stallTime || now.Sub(t.waiting[wait.Stage]) < stallTime:
 		case told && (last.reason == wait.Reason || now.Sub(last.at) < retellTime):
 		default:
@@ -193,6 +204,9 @@ func (t *tracker) news(now time.Time, s *messages.ServiceStatus) []*messages.Wai
 func (t *tracker) figures(now time.Time, s *messages.ServiceStatus) string {
 	if isLoaded(s) {
 		return fmt.Sprintf("%d/%d placed", s.Loaded, s.Desired)
+	}
+	if s.Rollout.Active() {
+		return updating(s)
 	}
 	if !view.IsJob(s) {
 		return fmt.Sprintf("%d/%d running", s.Running, s.Desired)

@@ -21,8 +21,35 @@ import (
 // maxNamed bounds how many services one message names.
 const maxNamed = 5
 
-// Wait returns when each service is ready or never will be, and fails unless all are ready.
+// Wait returns when each service is ready or never will be. It fails unless all are ready, and none
+// because its last update was rolled back.
 func Wait(ctx context.Context, client query.Client, screen *console.Console, services []*messages.ServiceStatus) error {
+	return wait(ctx, client, screen, services, nil)
+}
+
+// Applied is Wait for what a write has touched. It answers for that write alone: not for the runs of a
+// schedule, nor for an earlier rollback of a service that the write left as it was.
+func Applied(ctx context.Context, client query.Client, screen *console.Console, changes []*messages.Change) error {
+	services, err := Statuses(ctx, client, changes)
+	if err != nil {
+		return err
+	}
+	unchanged := map[uint64]bool{}
+	for _, id := range changedIDs(filter(changes, func(change *messages.Change) bool { return change.Action == "unchanged" })) {
+		unchanged[id] = true
+	}
+	services = filter(services, func(s *messages.ServiceStatus) bool {
+		// An update that is still under way may yet fail, and is this write's as much as the last one's.
+		unchanged[s.Id] = unchanged[s.Id] && s.Rollout.Undone()
+		if s.NextRun != nil {
+			screen.Out.Line(view.NewService(s).Headline()...)
+		}
+		return s.NextRun == nil
+	})
+	return wait(ctx, client, screen, services, unchanged)
+}
+
+func wait(ctx context.Context, client query.Client, screen *console.Console, services []*messages.ServiceStatus, excused map[uint64]bool) error {
 	progress := newProgress(screen)
 	now := services
 	err := query.Watch(ctx, client, ids(services), func(statuses []*messages.ServiceStatus) bool {
@@ -36,6 +63,11 @@ func Wait(ctx context.Context, client query.Client, screen *console.Console, ser
 	for _, status := range now {
 		switch status.Readiness {
 		case messages.Readiness_READINESS_READY:
+			if status.Rollout.Undone() && !excused[status.Id] {
+				view.NewService(status).Explain(screen.Err)
+				failed = true
+				continue
+			}
 			screen.Out.Line(view.NewService(status).Headline()...)
 			for _, problem := range status.PortProblems {
 				screen.Err.Linef("warning: %s: %s", name(status), problem)
@@ -84,7 +116,9 @@ func isLoaded(s *messages.ServiceStatus) bool {
 }
 
 // passing reports whether a wait ends by itself.
-func passing(wait *messages.Wait) bool { return wait.Stage == "starting" || wait.Stage == "stopping" }
+func passing(wait *messages.Wait) bool {
+	return wait.Stage == "starting" || wait.Stage == "stopping" || wait.Stage == "update"
+}
 
 // ended reports whether a service runs nothing, and will not unless someone acts.
 func ended(s *messages.ServiceStatus) bool {
@@ -92,7 +126,8 @@ func ended(s *messages.ServiceStatus) bool {
 		// Slots that lack room may lack it for ever, since the loaded ones never give theirs up.
 		return !undecided(s) || !slices.ContainsFunc(s.Waits, passing) && len(s.Waits) > 0
 	}
-	return s.Live == 0 && (s.Readiness == messages.Readiness_READINESS_NEVER || s.State == messages.ServiceState_SERVICE_STATE_SUCCEEDED)
+	return s.Live == 0 && (s.Readiness == messages.Readiness_READINESS_NEVER || s.State == messages.ServiceState_SERVICE_STATE_SUCCEEDED ||
+		s.State == messages.ServiceState_SERVICE_STATE_SCHEDULED)
 }
 
 func timedOut(left []*messages.ServiceStatus, describe func(*messages.ServiceStatus) string) error {
@@ -113,6 +148,9 @@ func standing(s *messages.ServiceStatus) string {
 	if view.IsJob(s) {
 		text = fmt.Sprintf("%d of %d done, %d running", s.Succeeded+s.Failed, s.Desired, s.Running)
 	}
+	if s.Rollout.Active() {
+		text = updating(s)
+	}
 	if isLoaded(s) {
 		text = fmt.Sprintf("%d of %d placed", s.Loaded, s.Desired)
 	}
@@ -130,6 +168,14 @@ func standing(s *messages.ServiceStatus) string {
 		text += ": " + s.Reason
 	}
 	return text
+}
+
+func updating(s *messages.ServiceStatus) string {
+	verb := "updated"
+	if s.Rollout.Undone() {
+		verb = "rolled back"
+	}
+	return fmt.Sprintf("%d of %d %s, %d healthy", s.Updated, s.Desired, verb, s.Healthy)
 }
 
 // reportRemoved names the services that are no longer there, and reports whether there are any.

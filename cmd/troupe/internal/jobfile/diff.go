@@ -102,6 +102,7 @@ func spellSpec(spec *messages.ServiceSpec) spelling {
 	s.addRestart(spec.Restart)
 	s.addPlacement(spec.Placement)
 	s.addTemplate(spec.Template)
+	s.addLifecycle(spec)
 	return s
 }
 

@@ -12,10 +12,7 @@ import (
 
 var (
 	refusedInBoth = reasons(map[string][]string{
-		unsupported: {
-			"files", "health", "hooks", "overlap",
-			"schedule", "sidecars", "timezone", "update", "user",
-		},
+		unsupported:                      {"files", "hooks", "sidecars", "user"},
 		"belongs under resources":        {"cpu", "memory", "devices"},
 		"belongs under restart":          {"condition", "delay", "max_delay", "max_attempts", "window", "fatal_exit_codes"},
 		"belongs under stop":             {"signal", "grace", "drain"},
@@ -24,10 +21,11 @@ var (
 	})
 	refusedInService = refusing(map[string][]string{
 		"is only for jobs: use replicas, or move this under jobs": {"completions"},
-		"is only for jobs: remove it, or move this under jobs":    {"concurrency", "max_failures", "timeout"},
+		"is only for jobs: remove it, or move this under jobs":    {"concurrency", "max_failures", "timeout", "schedule", "timezone", "overlap"},
 	})
 	refusedInJob = refusing(map[string][]string{
 		"is only for services: use completions, or move this under services": {"replicas"},
+		"is only for services: remove it, or move this under services":       {"health", "update"},
 	})
 )
 
@@ -111,9 +109,12 @@ func serviceSchema(spec *messages.ServiceSpec) schema {
 		layout.keys["concurrency"] = into(&spec.Concurrency, field.positive)
 		layout.keys["max_failures"] = into(&spec.MaxFailures, field.count)
 		layout.keys["timeout"] = into(&template.Timeout, field.duration)
+		layout.keys.addScheduleKeys(spec)
 	} else {
 		layout.refused = refusedInService
 		layout.keys["replicas"] = into(&spec.Count, field.optionalCount)
+		layout.keys["health"] = into(&template.Health, readHealth)
+		layout.keys["update"] = into(&spec.Update, readUpdate)
 	}
 	return layout
 }

@@ -13,27 +13,33 @@ import (
 
 // Service is the status of a service or a job.
 type Service struct {
-	ID           string      `json:"id"`
-	Namespace    string      `json:"namespace"`
-	Name         string      `json:"name"`
-	Mode         string      `json:"mode"`
-	State        string      `json:"state"`
-	Desired      uint64      `json:"desired"`
-	Running      uint64      `json:"running"`
-	Waiting      uint64      `json:"waiting"`
-	Succeeded    uint64      `json:"succeeded"`
-	Failed       uint64      `json:"failed"`
-	Loaded       uint64      `json:"loaded"`
-	Rebalancing  bool        `json:"rebalancing"`
-	Revision     uint32      `json:"revision"`
-	Iteration    uint32      `json:"iteration"`
-	Reason       string      `json:"reason"`
-	Waits        []Wait      `json:"waits"`
-	AppliedBy    string      `json:"applied_by"`
-	Source       string      `json:"source"`
-	UpdatedAt    *time.Time  `json:"updated_at"`
-	StartedAt    *time.Time  `json:"started_at"`
-	EndedAt      *time.Time  `json:"ended_at"`
+	ID          string     `json:"id"`
+	Namespace   string     `json:"namespace"`
+	Name        string     `json:"name"`
+	Mode        string     `json:"mode"`
+	State       string     `json:"state"`
+	Desired     uint64     `json:"desired"`
+	Running     uint64     `json:"running"`
+	Healthy     uint64     `json:"healthy"`
+	Updated     uint64     `json:"updated"`
+	Waiting     uint64     `json:"waiting"`
+	Succeeded   uint64     `json:"succeeded"`
+	Failed      uint64     `json:"failed"`
+	Loaded      uint64     `json:"loaded"`
+	Rebalancing bool       `json:"rebalancing"`
+	Revision    uint32     `json:"revision"`
+	Iteration   uint32     `json:"iteration"`
+	Reason      string     `json:"reason"`
+	Waits       []Wait     `json:"waits"`
+	AppliedBy   string     `json:"applied_by"`
+	Source      string     `json:"source"`
+	UpdatedAt   *time.Time `json:"updated_at"`
+	StartedAt   *time.Time `json:"started_at"`
+	EndedAt     *time.Time `json:"ended_at"`
+	NextRun     *time.Time `json:"next_run"`
+	LastRun     string     `json:"last_run"`
+	// Update is updating, paused, rolling-back or rolled-back, or empty.
+	Update       string      `json:"update"`
 	Published    []Published `json:"published"`
 	PortProblems []string    `json:"port_problems"`
 
@@ -51,6 +57,8 @@ type Wait struct {
 // NewService converts a status.
 func NewService(s *messages.ServiceStatus) Service {
 	return Service{
+		Healthy: s.Healthy, Updated: s.Updated, Update: setWord(s.Rollout.GetState(), "ROLLOUT_STATE_"),
+		NextRun: moment(s.NextRun), LastRun: setWord(s.LastRun, "SERVICE_STATE_"),
 		ID: id(s.Id), Namespace: s.Namespace, Name: s.Name,
 		Mode: word(s.Mode, "MODE_"), State: word(s.State, "SERVICE_STATE_"),
 		Desired: s.Desired, Running: s.Running, Waiting: s.Waiting, Succeeded: s.Succeeded, Failed: s.Failed,
@@ -115,6 +123,14 @@ func (s Service) Describe(out *console.Stream) {
 		slots += fmt.Sprintf(", %d loaded", s.Loaded)
 	}
 	add("Slots", plain(slots))
+	if s.Healthy < s.Running && !s.job {
+		add("Healthy", console.Plain.Textf("%d", s.Healthy))
+	}
+	if s.Update != "" {
+		add("Update", console.Plain.Textf("%s, with %d of %d at revision %d", s.Update, s.Updated, s.Desired, s.Revision))
+	}
+	add("Last run", State(s.LastRun))
+	add("Next run", plain(s.nextRun()))
 	if s.Rebalancing {
 		add("Rebalancing", plain("yes"))
 	}
@@ -161,7 +177,20 @@ func (s Service) Headline() []console.Span {
 	if s.job && s.StartedAt != nil && s.EndedAt != nil {
 		detail += ", in " + elapsed(s.StartedAt, s.EndedAt)
 	}
+	if s.State == "scheduled" {
+		detail = "its next run is at " + s.nextRun()
+		if s.LastRun != "" {
+			detail = "its last run " + s.LastRun + ", and the next is at " + s.nextRun()
+		}
+	}
 	return []console.Span{console.Plain.Textf("%s %s ", noun, Name(s.Namespace, s.Name)), State(s.State), plain(": " + detail)}
+}
+
+func (s Service) nextRun() string {
+	if s.NextRun == nil {
+		return ""
+	}
+	return s.NextRun.Local().Format(time.DateTime + " MST")
 }
 
 // Explain prints the headline, and beneath it every reason that adds to it.

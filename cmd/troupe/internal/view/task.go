@@ -26,6 +26,7 @@ type Task struct {
 	Revision  uint32              `json:"revision"`
 	Node      string              `json:"node"`
 	State     string              `json:"state"`
+	Health    string              `json:"health"`
 	Desired   string              `json:"desired"`
 	Reason    string              `json:"reason"`
 	ExitCode  *int32              `json:"exit_code"`
@@ -58,7 +59,7 @@ func NewTask(t *messages.TaskInfo) Task {
 		ID: id(t.Id), Namespace: t.Namespace, Service: t.Service, Slot: t.Slot, Item: t.Item,
 		Attempt: t.Attempt, Restarts: t.Restarts, Iteration: t.Iteration, Revision: t.Revision, Node: t.Node,
 		State: word(t.State, "TASK_STATE_"), Desired: word(t.Desired, "DESIRED_STATE_"),
-		Reason: t.Reason, ExitCode: t.ExitCode, Claims: claims,
+		Health: setWord(t.Health, "HEALTH_"), Reason: t.Reason, ExitCode: t.ExitCode, Claims: claims,
 		Devices: devices, Ports: ports, held: strings.Join(Map(t.Devices, describeDevice), ","),
 		CreatedAt: moment(t.CreatedAt), StartedAt: moment(t.StartedAt), EndedAt: moment(t.EndedAt),
 	}
@@ -83,6 +84,7 @@ func TaskColumns(tasks []Task, namespaces, shorten bool) []Column[Task] {
 		{"RESTARTS", func(t Task) console.Span { return number(t.Restarts) }},
 		{"NODE", func(t Task) console.Span { return plain(t.Node) }},
 		{"STATE", func(t Task) console.Span { return State(t.State) }},
+		{"HEALTH", func(t Task) console.Span { return State(t.Health) }},
 		{"EXIT", func(t Task) console.Span {
 			if t.ExitCode == nil {
 				return plain("")
@@ -100,6 +102,7 @@ func TaskColumns(tasks []Task, namespaces, shorten bool) []Column[Task] {
 		}},
 		{"REASON", func(t Task) console.Span { return plain(t.Reason) }},
 	}
+	columns = onlyIfAny(columns, "HEALTH", tasks, func(t Task) bool { return t.Health != "" })
 	columns = onlyIfAny(columns, "DEVICES", tasks, func(t Task) bool { return len(t.Devices) > 0 })
 	columns = onlyIfAny(columns, "PORTS", tasks, func(t Task) bool { return len(t.Ports) > 0 })
 	if !namespaces {

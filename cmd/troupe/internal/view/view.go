@@ -103,9 +103,9 @@ func Series(words []string) string {
 // State colours the word for a state.
 func State(word string) console.Span {
 	switch word {
-	case "running", "succeeded", "ready":
+	case "running", "succeeded", "ready", "healthy", "scheduled":
 		return console.Green.Text(word)
-	case "failed", "lost", "unreachable":
+	case "failed", "lost", "unreachable", "unhealthy":
 		return console.Red.Text(word)
 	case "stopped":
 		return console.Faint.Text(word)
@@ -116,6 +116,11 @@ func State(word string) console.Span {
 // word turns the name of an enum's value, such as MODE_GLOBAL_JOB, into "global-job".
 func word(value fmt.Stringer, prefix string) string {
 	return strings.ReplaceAll(strings.ToLower(strings.TrimPrefix(value.String(), prefix)), "_", "-")
+}
+
+// setWord is word for an enum that may be unset.
+func setWord(value fmt.Stringer, prefix string) string {
+	return strings.TrimPrefix(word(value, prefix), "unspecified")
 }
 
 // id writes an ID as a string, since its top bits would not survive in a reader's floating point.
