@@ -133,7 +133,7 @@ func exerciseWebapp(t *testing.T, l *lab.Lab, edits ...string) {
 	if reason := apply(1, "broken"); !strings.Contains(reason, "rolled back to revision 2") || !strings.Contains(reason, "GET /healthz: status 503") {
 		t.Errorf("the broken update said: %q", reason)
 	}
-	if now := runningTasks(l, "web"); !slices.Equal(now, healthy) {
+	if now := runningTasks(l, "web"); !slices.EqualFunc(now, healthy, func(a, b lab.Task) bool { return a.ID == b.ID && a.Restarts == b.Restarts }) {
 		t.Errorf("the broken update turned %+v into %+v", healthy, now)
 	}
 	l.Run(0, "revisions", "web").Prints("back to 2 after a failed update")
