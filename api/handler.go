@@ -78,7 +78,7 @@ func (s service) RemovePool(ctx context.Context, request *messages.RemovePoolReq
 }
 
 func (s service) ListServices(ctx context.Context, request *messages.ListServicesRequest) (*messages.ListServicesResponse, error) {
-	if request.WithSpecs {
+	if request.WithSpecs || request.WithRevisions {
 		if err := adminOnly(ctx, "read specs, which hold the services' environment"); err != nil {
 			return nil, err
 		}

@@ -34,8 +34,12 @@ func probeOf(d driver.Driver, task *messages.Task, template *messages.TaskTempla
 			return probeTCP(ctx, address, template.Container != nil)
 		case *messages.HealthCheck_Command:
 			return probeCommand(ctx, d, task.Ref(), probe.Command)
+		case *messages.HealthCheck_Actor:
+			if checker, able := d.(driver.Checker); able {
+				return checker.Check(ctx, task.Ref())
+			}
 		}
-		return errors.New("this agent is too old to know its kind")
+		return errors.New("this agent cannot make such a check")
 	}
 }
 

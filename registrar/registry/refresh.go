@@ -29,7 +29,9 @@ func sameWork(a, b *messages.TaskTemplate, job bool) bool {
 		case "actor":
 			// Its other field goes with the lease.
 			same = a.Actor.Text() == b.Actor.Text() && bytes.Equal(a.Actor.GetConfig(), b.Actor.GetConfig())
-		case "workdir", "source_dir", "leased", "claims", "ports":
+		case "ports":
+			same = job || a.SamePorts(b)
+		case "workdir", "source_dir", "leased", "claims":
 			same = job || x.Get(field).Equal(y.Get(field))
 		default:
 			same = x.Get(field).Equal(y.Get(field))
@@ -71,7 +73,7 @@ func difference(was *messages.TaskTemplate, spec *messages.ServiceSpec) string {
 	switch next := spec.Template; {
 	case !sameWork(was, next, spec.IsJob()) || !slices.Equal(next.Claims, was.Claims) || next.Leased != was.Leased:
 		return Replaced
-	case !maps.Equal(next.Resources.DeviceMillis, was.Resources.DeviceMillis) || !slices.EqualFunc(next.Ports, was.Ports, samePort):
+	case !maps.Equal(next.Resources.DeviceMillis, was.Resources.DeviceMillis) || !was.SamePorts(next):
 		return "it cannot take on other devices or ports as it runs"
 	case was.Leased && next.Stop.Grace.AsDuration() < was.Stop.Grace.AsDuration():
 		// Its node may never hear of the shorter grace, and the evictor must wait out the one in force.
@@ -79,8 +81,6 @@ func difference(was *messages.TaskTemplate, spec *messages.ServiceSpec) string {
 	}
 	return ""
 }
-
-func samePort(a, b *messages.Port) bool { return proto.Equal(a, b) }
 
 // UpToDate reports whether a task is of the service's iteration and template.
 func (v *Standing) UpToDate(task *messages.Task) bool {

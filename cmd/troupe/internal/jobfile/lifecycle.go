@@ -52,7 +52,7 @@ func readHealth(f field) (*messages.HealthCheck, error) {
 	only := func(read func(field) error) func(field) error {
 		return func(f field) error {
 			if check.Probe != nil {
-				return f.errorf("is a second check, and there can be only one of http, tcp and command")
+				return f.errorf("is a second check, and there can be only one of http, tcp, command and actor")
 			}
 			return read(f)
 		}
@@ -81,6 +81,11 @@ func readHealth(f field) (*messages.HealthCheck, error) {
 			check.Probe = &messages.HealthCheck_Command{Command: &messages.Command{Argv: line.Argv, Shell: line.Shell}}
 			return err
 		}),
+		"actor": only(func(f field) error {
+			asked, err := f.boolean()
+			check.Probe = &messages.HealthCheck_Actor{Actor: asked}
+			return err
+		}),
 		"port":         port,
 		"interval":     into(&check.Interval, field.duration),
 		"timeout":      into(&check.Timeout, field.duration),
@@ -105,6 +110,9 @@ func (s spelling) addLifecycle(spec *messages.ServiceSpec) {
 	}
 	s["health.http"] = spellFilled(check.GetHttp())
 	s["health.command"] = spellFilled(check.GetCommand().GetShell()) + spellList(check.GetCommand().GetArgv(), spellText)
+	if check.GetActor() {
+		s["health.actor"] = "true"
+	}
 	if check.GetTcp() {
 		s["health.tcp"] = spellText(check.Port)
 	} else {
