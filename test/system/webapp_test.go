@@ -37,7 +37,7 @@ func startTraffic(machines ...*lab.Machine) *traffic {
 			callers.Go(func() {
 				defer transport.CloseIdleConnections()
 				for time.Now().Before(end) {
-					load.note(get(client, "http://"+m.Address+":8080/"))
+					load.note(fetch(client, "http://"+m.Address+":8080/"))
 					select {
 					case <-over:
 						return
@@ -54,7 +54,7 @@ func startTraffic(machines ...*lab.Machine) *traffic {
 	return load
 }
 
-func get(client *http.Client, url string) (string, error) {
+func fetch(client *http.Client, url string) (string, error) {
 	response, err := client.Get(url)
 	if err != nil {
 		return "", err
