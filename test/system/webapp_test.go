@@ -111,8 +111,9 @@ func TestWebappOfContainersLosesNoRequest(t *testing.T) {
 func exerciseWebapp(t *testing.T, l *lab.Lab, edits ...string) {
 	example, err := os.ReadFile("../../examples/webapp/troupe.yaml")
 	l.Must(err)
-	// The load comes from outside, and the night is too far off.
-	edits = append(edits, "{publish: 8080}", "{publish: 8080, scope: public}", "0 3 * * *", "@every 5s")
+	// The load comes from outside, its kept connections would hold up every stop, and the night is too far off.
+	edits = append(edits, "replicas: 3", "replicas: 3\n    stop: {drain: 500ms}",
+		"{publish: 8080}", "{publish: 8080, scope: public}", "0 3 * * *", "@every 5s")
 	l.Write("webapp.yaml", strings.NewReplacer(edits...).Replace(string(example)))
 	apply := func(status int, version string) string {
 		return l.Run(status, "apply", "webapp.yaml", "--var", "version="+version, "--wait").Stderr.String()
