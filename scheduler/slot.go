@@ -41,7 +41,7 @@ func (r *Reconciler) examine(p *pass, slot uint64) {
 	case p.service.Removed:
 		keep = 0
 	case open || len(ended) < records:
-		keep--
+		keep -= max(records-len(ended), 1)
 	}
 	failed := p.snapshot.SlotOutcome(r.service, slot) == messages.ServiceState_SERVICE_STATE_FAILED
 	for i, task := range ended {

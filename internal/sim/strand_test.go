@@ -13,7 +13,8 @@ func TestSuspendedWorkResumesByTheClockOrEndsWithTheWorld(t *testing.T) {
 	var got []string
 	for _, nap := range []time.Duration{3 * time.Second, time.Second, time.Hour} {
 		w.Begin(func() {
-			woke := w.Sleep(nap) && w.Sleep(nap)
+			w.Sleep(nap)
+			woke := w.Sleep(nap)
 			got = append(got, fmt.Sprint(nap, " ", woke, " ", w.Elapsed()))
 		})
 	}

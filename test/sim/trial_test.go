@@ -43,3 +43,18 @@ func TestTheSlotsOfAPausedUpdateSayThatItIsPaused(t *testing.T) {
 	c.world.Advance(time.Minute)
 	expectText(t, c.status("web").Waits[0].Reason, "the update to revision 2 is paused")
 }
+
+func TestASuccessorCountsTowardsTheRecordsOfItsSlot(t *testing.T) {
+	c := newCluster(t, 1)
+	n := c.addNode(2)
+	c.apply(service("web", "", noDelay))
+	for range 6 {
+		c.wait("web")
+		n.driver.Crash()
+		c.world.Advance(time.Second)
+	}
+	c.wait("web")
+	c.apply(service("web", "v=2", noDelay, cpus(100)))
+	c.world.Advance(time.Second)
+	expect(t, "its records", len(c.tasks("web")), 5)
+}

@@ -90,6 +90,9 @@ func (a *Audit) mirrorProviders(put, deleted *messages.Objects) {
 			n = &node{id: provider.Id, name: provider.Name, record: &messages.Node{}}
 			a.nodes = append(a.nodes, n)
 		}
+		if deadline := n.record.DrainDeadline; deadline != 0 && a.Latest().UnixNano() >= deadline {
+			n.overdrained = a.version
+		}
 		was := n.present()
 		n.set(provider.GetNode())
 		n.changed = a.version

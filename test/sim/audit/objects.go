@@ -101,7 +101,9 @@ type node struct {
 	changed uint64
 	labels  map[string]string
 	mostCPU int64
-	gone    bool
+	// overdrained is the last version to find it draining past its deadline, which may be the one that resumed it.
+	overdrained uint64
+	gone        bool
 }
 
 func (n *node) set(record *messages.Node) {

@@ -59,6 +59,9 @@ func (a *Audit) handedOver(t *task) string {
 		return "its update carries on"
 	case deadline != 0 && (s.global() || s.spec.Placement.Node != "" || a.Latest().UnixNano() >= deadline):
 		return "drained"
+	case t.node.overdrained > t.placed && t.record.Reason == "its node's drain reached its deadline":
+		// That was decided just before the node was resumed.
+		return "drained"
 	}
 	return ""
 }

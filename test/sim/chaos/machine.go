@@ -111,7 +111,7 @@ func (m *machine) start() {
 	if logger := m.logger.Named(m.name); m.server != nil {
 		m.server.leading, m.server.notify = false, nil
 		m.server.tree, err = supervisor.StartServer(m.system, supervisor.ServerConfig{
-			Key: m.name, Storage: store{p, m.cluster.store}, Election: m.server, Dialer: p, Logger: logger, Runtime: p,
+			Key: m.name, Storage: store{p, m.store}, Election: m.server, Dialer: p, Logger: logger, Runtime: p,
 			NodeTimeout: nodeTimeout, History: history, Planners: 2, CheckpointBytes: m.checkpointBytes,
 		})
 		m.election.review(m.cluster)
