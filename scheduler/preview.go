@@ -103,6 +103,9 @@ func foresee(forecast *messages.Forecast, before, after *registry.Snapshot, trun
 	if unhoused > 0 && !truncated {
 		add(whyUnhoused(after, service), unhoused)
 	}
+	if _, obstacle := Publish(after, service.Service); obstacle != "" && unhoused == 0 {
+		add(&messages.Wait{Stage: "ports", Reason: obstacle}, service.Open())
+	}
 	add(&messages.Wait{Stage: "restart", Reason: "waits out a restart delay"}, service.All.Held)
 	if limit := service.Spec.Concurrency; limit > 0 {
 		add(&messages.Wait{Stage: "concurrency", Reason: fmt.Sprintf("its concurrency of %d is in use", limit)}, service.Open()-int64(limit))
@@ -113,6 +116,9 @@ func foresee(forecast *messages.Forecast, before, after *registry.Snapshot, trun
 }
 
 func whyUnhoused(snapshot *registry.Snapshot, service *registry.Rules) *messages.Wait {
+	if reason, _ := AwaitsPorts(snapshot, service.Service); reason != "" {
+		return &messages.Wait{Stage: "ports", Reason: reason}
+	}
 	if pool, need := NewGranter().Lacks(snapshot, service.Standing); pool != "" {
 		return &messages.Wait{Stage: "pools", Reason: WhyExhausted(snapshot, pool, need)}
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // Rehearsal is a private registry on which the real reconciler, planner and judge work at once, with
-// nodes that do as they are told. Only pools have a vote.
+// nodes that do as they are told. Only pools and ports have a vote.
 type Rehearsal struct {
 	writer   *registry.Writer
 	seal     func(version uint64) (*messages.Effects, *registry.Snapshot)
@@ -61,6 +61,9 @@ func (r *Rehearsal) Do(op *messages.Operation) *messages.Outcome {
 
 // Settle gives a service the tasks that it should have, and places those that fit.
 func (r *Rehearsal) Settle(service uint64) {
+	if change, _ := Publish(r.snapshot, r.snapshot.Service(service)); change != nil {
+		r.Do(&messages.Operation{Kind: &messages.Operation_Publish{Publish: change}})
+	}
 	// A history this long prunes nothing, so that what was stopped can be counted afterwards.
 	reconciler := NewReconciler(service, History{PerSlot: unlimited, PerService: unlimited})
 	reconciler.hasty = true
@@ -92,9 +95,10 @@ func (r *Rehearsal) place(id, fromSlot uint64) bool {
 	if service == nil || service.All.Unplaced == service.All.Held {
 		return false
 	}
+	portless, firstOnly := AwaitsPorts(r.snapshot, service.Service)
 	var candidates []*messages.Candidate
 	for task := range r.snapshot.Tasks(id, fromSlot) {
-		if !task.Placeable() {
+		if !task.Placeable() || portless != "" && (!firstOnly || !task.Replacement) {
 			continue
 		}
 		grants, exhausted := r.granter.Grant(r.snapshot, task.Id, service.Claims(task))

@@ -136,6 +136,7 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 	if service.Rollout.Undone() && hopeless == "" {
 		status.Reason = "it " + service.Setback()
 	}
+	addPorts(status, snapshot, service)
 	return status
 }
 

@@ -51,6 +51,7 @@ func Benchmarks(nomad string) []lab.Benchmark {
 		s.compared(failover, 7, column{"failover", "ms", median}),
 		s.compared(taskMemory, 1, column{"task_memory", "KiB", median}),
 		s.compared(idleMemory, 1, column{"idle_memory", "MiB", median}, column{"idle_memory_agent", "MiB", median}),
+		{Name: "forwarder", Run: forwarder},
 		{Name: "slow_disk", Extra: true, Run: slowDisk},
 		{Name: "noisy_neighbour", Extra: true, Run: noisyNeighbour},
 	}
