@@ -34,6 +34,10 @@ type options struct {
 }
 
 func main() {
+	if slices.Equal(os.Args[1:], []string{peers.TargetArgument}) {
+		fmt.Fprintln(os.Stderr, peers.Target())
+		os.Exit(1)
+	}
 	o := options{lab: lab.Lab{Log: os.Stderr}}
 	installed, _ := exec.LookPath("nomad")
 	flag.StringVar(&o.lab.Troupe, "troupe", "bin/troupe", "the binary to measure")
