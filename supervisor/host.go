@@ -19,7 +19,7 @@ import (
 )
 
 // stages are the words that the reasons of Troupe's own voters, and its other waits, are filed under.
-var stages = []string{"after", "pools", "ports", "secrets", "placement", "concurrency", "restart", "stopping", "starting", "update", "health"}
+var stages = []string{"after", "pools", "ports", "secrets", "placement", "concurrency", "restart", "stopping", "starting", "update", "health", "volume"}
 
 // Operator answers the requests that need a cluster's certificate authority or its etcd.
 type Operator interface {
