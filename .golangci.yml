@@ -67,7 +67,7 @@ linters:
         siblings:
           files: ["${config-path}/actors/**", "!${config-path}/actors/agent/**"]
           list-mode: lax
-          allow: [github.com/troupe/troupe/actors/internal]
+          allow: [github.com/troupe/troupe/actors/internal, github.com/troupe/troupe/actors/ballot/voter]
           deny:
             - {pkg: github.com/troupe/troupe/actors, desc: "sibling actors share messages, not code"}
         agent:
@@ -94,7 +94,7 @@ linters:
       - linters: [forbidigo]
         path-except: ^(actors|scheduler|registrar|supervisor)/
       - linters: [forbidigo]
-        path: ^(registrar/storage|actors/agent/process)/
+        path: ^(registrar/storage|actors/agent/(process|docker|hosted|internal))/
       # It cannot see that a generic type's methods are called through a generic interface.
       - linters: [unused]
         path: ^registrar/registry/(index|table)\.go$
