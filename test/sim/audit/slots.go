@@ -140,7 +140,7 @@ func (a *Audit) checkMarks(s *service) {
 	if outcome == messages.ServiceState_SERVICE_STATE_FAILED && len(s.progress.GetFailed()) == 0 {
 		a.Fail(Outcomes, "%s has failed, and none of its slots has", s)
 	}
-	if outcome != 0 && slices.ContainsFunc(a.tasksOf(s), (*task).staying) {
+	if outcome != 0 && slices.ContainsFunc(a.tasksOf(s), func(t *task) bool { return t.staying() && t.current() }) {
 		a.Fail(Outcomes, "%s has ended, and still has %v", s, a.tasksOf(s))
 	}
 }
