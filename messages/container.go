@@ -102,7 +102,7 @@ func (d *Drivers) Validate() error {
 		if err := state.Actors.Validate(); err != nil {
 			return err
 		}
-		if len(state.Problem) > MaxDriverProblem {
+		if max(len(state.Problem), len(state.Caveat)) > MaxDriverProblem {
 			return fmt.Errorf("a driver's problem has at most %d bytes", MaxDriverProblem)
 		}
 	}

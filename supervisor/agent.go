@@ -82,6 +82,8 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 			config.Drivers[messages.ProcessDriver] = config.Driver
 		}
 		config.Driver, hello.Drivers = driver.NewRouter(config.Drivers), agent.Offer(config.Drivers)
+	} else if _, limited := config.Driver.(driver.Caveater); limited {
+		hello.Drivers = agent.Offer(map[string]driver.Driver{messages.ProcessDriver: config.Driver})
 	}
 	if err := hello.Validate(); err != nil {
 		return nil, err
@@ -191,6 +193,7 @@ func (a *agentActor) serve(c *kit.Context) {
 	end := link.AgentConfig{
 		Dialer: config.Dialer, Servers: config.Servers, Journal: a.journal, Tasks: a.tasks, Routes: tasks.Routes,
 		Logs:  c.Spawn("logs", func() kit.Actor { return agent.NewLogs(config.Driver, linkPID) }),
+		Execs: c.Spawn("execs", func() kit.Actor { return agent.NewExecs(config.Driver, linkPID) }),
 		Hello: a.hello,
 	}
 	c.Spawn("link", func() kit.Actor { return link.Dial(end) })

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -37,6 +38,19 @@ func ReadBackup(in io.Reader) (*Backup, error) {
 		return nil, err
 	}
 	return &Backup{Version: header.Version, Taken: time.Unix(0, header.TakenAt), Authority: header.Authority, snapshot: snapshot}, nil
+}
+
+// Secrets counts the backup's secrets, and those of them that a ServerConfig.SecretsKey opens. The backup
+// holds no such key.
+func (b *Backup) Secrets(key []byte) (all, readable int) {
+	opener, _ := seal.NewKey(key) // No key opens nothing.
+	for secret := range b.snapshot.Secrets() {
+		all++
+		if _, err := opener.Open(secret); err == nil {
+			readable++
+		}
+	}
+	return all, readable
 }
 
 // Restore fills an empty store, whole or not at all. A server that starts on it has the backup's

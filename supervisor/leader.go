@@ -47,14 +47,14 @@ func (l *leader) Stop(c *kit.Context) { c.Send(c.Parent(), &messages.Serving{}) 
 func (l *leader) serve(c *kit.Context) {
 	client, config := l.registry, l.config
 	arbiterPID := c.Spawn("arbiter", func() kit.Actor { return arbiter.New(client, pipelineDepth) })
-	c.Spawn("nodes", func() kit.Actor { return nodes.New(client, config.NodeTimeout) })
+	c.Spawn("nodes", func() kit.Actor { return nodes.New(client, config.NodeTimeout, config.key) })
 	c.Spawn("evictor", func() kit.Actor { return evictor.New(client, arbiterPID, config.NodeTimeout) })
 	brokerConfig := broker.Config{
 		Registry: client, Ballot: c.Below("ballot"), Arbiter: arbiterPID, Planners: config.Planners,
 		NewPlanner: func() kit.Actor { return planner.New(client.Handle, arbiterPID) },
 	}
 	brokerPID := c.Spawn("broker", func() kit.Actor { return broker.New(brokerConfig) })
-	voters := ballot.Voters(client)
+	voters := append(ballot.Voters(client), ballot.Secrets(client, config.key))
 	for _, host := range config.Voters {
 		voters = append(voters, ballot.Guest(client, host))
 	}

@@ -63,7 +63,7 @@ func (s *serverActor) Start(c *kit.Context) {
 	config := gateway.Config{
 		Registry: registrar.Client{PID: c.Below("leader/registrar"), Handle: s.handle},
 		Ballot:   c.Below("leader/ballot"), Nodes: c.Below("leader/nodes"),
-		Replica: registrar.Client{PID: c.Below("replica"), Handle: s.handle}, Uplink: c.Below("uplink"),
+		Replica: registrar.Client{PID: c.Below("replica"), Handle: s.handle}, Uplink: c.Below("uplink"), Key: s.config.key,
 	}
 	s.directory = &messages.Directory{}
 	s.gateway = c.Spawn("gateway", func() kit.Actor { return gateway.New(config) })

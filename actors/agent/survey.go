@@ -30,9 +30,16 @@ func Offer(drivers map[string]driver.Driver) (states []*messages.DriverState) {
 		if _, fickle := drivers[name].(driver.Prober); fickle {
 			state.Problem = messages.Unprobed
 		}
+		if limited, ok := drivers[name].(driver.Caveater); ok {
+			state.Caveat = clipped(limited.Caveat())
+		}
 		states = append(states, state)
 	}
 	return states
+}
+
+func clipped(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), messages.MaxDriverProblem)], "")
 }
 
 // NewSurvey returns the actor that keeps the link told of which drivers work.
@@ -59,10 +66,9 @@ func (*survey) Receive(*kit.Context, proto.Message) {}
 // probe sends its finding even if that is no news, since the link may have restarted.
 func (s *survey) probe(c *kit.Context, i int, prober driver.Prober) {
 	c.Do("probe", probeTimeout, func(ctx context.Context) error { return prober.Probe(ctx) }, func(err error) {
-		was, now := s.states[i], &messages.DriverState{Name: s.states[i].Name}
+		was, now := s.states[i], &messages.DriverState{Name: s.states[i].Name, Caveat: s.states[i].Caveat}
 		if err != nil {
-			text := err.Error()
-			now.Problem = strings.ToValidUTF8(text[:min(len(text), messages.MaxDriverProblem)], "")
+			now.Problem = clipped(err.Error())
 		}
 		switch {
 		case now.Problem == "" && was.Problem != "":

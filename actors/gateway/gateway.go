@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 )
@@ -31,6 +32,9 @@ type Config struct {
 
 	Replica registrar.Client
 	Uplink  *actor.PID
+
+	// Key seals secrets. It may be nil.
+	Key *seal.Key
 }
 
 // New returns a gateway.
@@ -118,12 +122,20 @@ func (g *gateway) admit(c *kit.Context, request proto.Message) {
 
 func (g *gateway) serve(c call, request proto.Message) {
 	switch request := request.(type) {
+	case *messages.SetSecretRequest:
+		g.setSecret(c, request)
+	case *messages.StartExecRequest:
+		g.startExec(c, request)
 	case change:
 		g.write(c, request)
 	case *messages.AuthenticateRequest:
 		g.authenticate(c, request)
 	case *messages.CheckPeerRequest:
 		g.checkPeer(c, request)
+	case *messages.StepExecRequest:
+		g.stepExec(c, request)
+	case *messages.ListSecretsRequest:
+		g.listSecrets(c, request)
 	case *messages.ListTokensRequest:
 		g.listTokens(c)
 	case *messages.ListServersRequest:

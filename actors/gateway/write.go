@@ -14,13 +14,20 @@ type change interface {
 	Validate() error
 }
 
-func (g *gateway) write(c call, request change) {
+// leads reports whether a change is for this gateway to make. If not, it has been refused or passed on.
+func (g *gateway) leads(c call, request change) bool {
 	if err := request.Validate(); err != nil {
 		c.answer(messages.Failf(invalid, "%v", err))
-		return
+		return false
 	}
 	if !g.leading {
 		g.relay(c, g.Uplink, request)
+	}
+	return g.leading
+}
+
+func (g *gateway) write(c call, request change) {
+	if !g.leads(c, request) {
 		return
 	}
 	op, response := operationOf(request, c.Now())
@@ -60,6 +67,9 @@ func operationOf(request change, now time.Time) (*messages.Operation, func(*mess
 	case *messages.PutCredentialRequest:
 		op.Kind = &messages.Operation_PutCredential{PutCredential: credentialOf(request, now)}
 		return op, always(&messages.PutCredentialResponse{})
+	case *messages.RemoveSecretRequest:
+		op.Kind = &messages.Operation_RemoveSecret{RemoveSecret: request}
+		return op, always(&messages.RemoveSecretResponse{})
 	case *messages.RevokeTokenRequest:
 		op.Kind = &messages.Operation_RevokeToken{RevokeToken: request}
 		return op, always(&messages.RevokeTokenResponse{})

@@ -45,6 +45,8 @@ type AgentConfig struct {
 	Tasks, Logs *actor.PID
 	// Routes gets Welcome, Routes, Departure and Disconnect.
 	Routes *actor.PID
+	// Execs gets ExecCalls.
+	Execs *actor.PID
 }
 
 // Dial returns the agent's end of a link, which stays connected for as long as it can. Frames sent to
@@ -202,6 +204,8 @@ func (a *agentEnd) handle(c *kit.Context, frame *messages.ServerFrame) {
 		c.Send(a.Tasks, kind.Lease)
 	case *messages.ServerFrame_LogRequest:
 		c.Send(a.Logs, kind.LogRequest)
+	case *messages.ServerFrame_Exec:
+		c.Send(a.Execs, kind.Exec)
 	case *messages.ServerFrame_Heartbeat:
 		// Only now has the link proved itself. One that is welcomed and then dropped must still back off.
 		a.rounds, a.timeouts = 0, 0

@@ -18,6 +18,7 @@ func (n *nodes) sendAll(c *kit.Context, s *session, snapshot *registry.Snapshot)
 }
 
 func (n *nodes) send(c *kit.Context, s *session, assignments *messages.Assignments) {
+	n.enclose(assignments)
 	n.encoded.inline(assignments)
 	s.version, s.unsent = assignments.To, nil
 	c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Assignments{Assignments: assignments}})

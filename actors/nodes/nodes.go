@@ -12,15 +12,16 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// New returns the nodes actor. A node that is silent for the timeout is unreachable.
-func New(registry registrar.Client, timeout time.Duration) kit.Actor {
+// New returns the nodes actor. A node that is silent for the timeout is unreachable. The key opens secrets.
+func New(registry registrar.Client, timeout time.Duration, key *seal.Key) kit.Actor {
 	return &nodes{
-		registry: registry, timeout: timeout,
+		registry: registry, timeout: timeout, key: key,
 		byNode: make(map[uint64]*session), pulses: make(map[uint64]*pulse), reads: make(map[uint64]*read),
 		admitting: make(map[uint64]int),
 	}
@@ -29,6 +30,7 @@ func New(registry registrar.Client, timeout time.Duration) kit.Actor {
 type nodes struct {
 	registry registrar.Client
 	timeout  time.Duration
+	key      *seal.Key
 	feed     *registrar.Feed
 
 	byLink btree.Map[string, *session]
@@ -37,7 +39,8 @@ type nodes struct {
 	// admitting counts, by node, the hellos that wait for the store.
 	admitting map[uint64]int
 	footing   footing
-	// reads holds the log requests that agents have yet to answer, by stream.
+	// reads holds the log requests that agents have yet to answer, by stream, and steps those of execs, by call.
+	steps   map[uint64]*read
 	reads   map[uint64]*read
 	outbox  outbox
 	encoded encodedRevisions
@@ -72,6 +75,8 @@ func (n *nodes) Receive(c *kit.Context, message proto.Message) {
 		n.handle(c, message)
 	case *messages.ReadLogsRequest:
 		n.readLogs(c, message)
+	case *messages.ExecCall:
+		n.stepExec(c, message)
 	case *actor.Terminated:
 		if s, ok := n.byLink.Get(message.Who.Id); ok {
 			n.forget(s)
@@ -126,6 +131,8 @@ func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
 		n.confirm(c, s, kind.Rerouted.GetRound())
 	case *messages.AgentFrame_Departure:
 		n.depart(c, s, kind.Departure)
+	case *messages.AgentFrame_Exec:
+		n.execStepped(c, s, kind.Exec)
 	case *messages.AgentFrame_LogReply:
 		n.logsRead(c, s, kind.LogReply)
 	}

@@ -67,6 +67,7 @@ func (s *Snapshot) withFollowers(specs []*messages.ServiceSpec) []*messages.Serv
 
 func (w *Writer) declare(declared *messages.ServiceDeclaration, by string) (*messages.Change, *messages.Failure) {
 	spec := declared.Spec.WithDefaults()
+	spec.Template.SecretChanges = w.live.secretChanges(spec)
 	old := w.live.Spec(w.live.ServiceNamed(spec.Namespace, spec.Name))
 	if old != nil && old.Mode != spec.Mode {
 		return nil, messages.Failf(conflict, "%s is a %s, and cannot become a %s: remove it first, or use another name",

@@ -215,7 +215,7 @@ func contents(s *Snapshot) []string {
 		rows("meta", s.metas), rows("service", s.services), rows("revision", s.revisions), rows("items", s.items),
 		rows("progress", s.progress), rows("attempts", s.attempts), rows("task", s.tasks), rows("provider", s.providers),
 		rows("tombstone", s.tombstones), rows("event", s.events), rows("receipt", s.receipts), rows("credential", s.credentials),
-		rows("entry", s.entries), rows("identity", s.identities), rows("run", s.runs), rows("server", s.servers),
+		rows("entry", s.entries), rows("secret", s.secrets), rows("identity", s.identities), rows("run", s.runs), rows("server", s.servers),
 		rows("serviceID", s.serviceIDs), rows("providerID", s.providerIDs), rows("room", s.rooms), rows("resident", s.residents),
 		rows("presence", s.presence), rows("tally", s.tallies), rows("finished", s.finished), rows("holder", s.holders),
 		rows("held", s.held), rows("receiptAge", s.receiptAges), rows("muster", s.musters), rows("volume", s.volumes), rows("bound", s.bound),

@@ -8,7 +8,7 @@ var kinds = []interface {
 	dump(*Snapshot, *chunker) bool
 }{
 	metaKind, serviceKind, revisionKind, itemKind, progressKind, attemptsKind, taskKind, providerKind,
-	tombstoneKind, eventKind, receiptKind, credentialKind, entryKind, identityKind, runKind, serverKind, musterKind,
+	secretKind, tombstoneKind, eventKind, receiptKind, credentialKind, entryKind, identityKind, runKind, serverKind, musterKind,
 	volumeKind,
 }
 

@@ -30,6 +30,7 @@ type Snapshot struct {
 	runs        index[key, *messages.Run]
 	servers     index[name, *messages.Server]
 	musters     index[key, *messages.Muster]
+	secrets     index[name, *messages.Secret]
 	volumes     index[name, *messages.Volume]
 
 	// The rest is derived. The comments give the keys.
@@ -59,7 +60,7 @@ func newSnapshot() *Snapshot {
 		attempts: numbered[*messages.Attempts](), tasks: denseNumbered[*messages.Task](),
 		providers: numbered[*messages.Provider](), tombstones: numbered[*messages.Tombstone](),
 		events: numbered[*messages.Event](), receipts: named[*messages.Receipt](),
-		credentials: named[*messages.Credential](), entries: named[*messages.Entry](),
+		credentials: named[*messages.Credential](), entries: named[*messages.Entry](), secrets: named[*messages.Secret](),
 		identities: numbered[*messages.Identity](), runs: numbered[*messages.Run](), servers: named[*messages.Server](),
 		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: denseNumbered[Room](),
 		residents: scattered[key](), presence: denseNumbered[Presence](), tallies: denseNumbered[Tally](),
@@ -73,7 +74,7 @@ func newSnapshot() *Snapshot {
 
 func (s *Snapshot) freeze(version uint64, shared bool) *Snapshot {
 	return &Snapshot{
-		version: version, sections: s.sections.freeze(shared), metas: s.metas.freeze(shared),
+		version: version, secrets: s.secrets.freeze(shared), sections: s.sections.freeze(shared), metas: s.metas.freeze(shared),
 		services: s.services.freeze(shared), revisions: s.revisions.freeze(shared), items: s.items.freeze(shared),
 		progress: s.progress.freeze(shared), attempts: s.attempts.freeze(shared), tasks: s.tasks.freeze(shared),
 		providers: s.providers.freeze(shared), tombstones: s.tombstones.freeze(shared), events: s.events.freeze(shared),

@@ -39,6 +39,7 @@ type Writer struct {
 	runs        editor[*messages.Run]
 	servers     editor[*messages.Server]
 	musters     editor[*messages.Muster]
+	secrets     editor[*messages.Secret]
 	volumes     editor[*messages.Volume]
 }
 
@@ -52,6 +53,7 @@ func NewWriter() *Writer {
 	w.entries, w.identities, w.runs = newTable(w, entryKind), newTable(w, identityKind), newTable(w, runKind)
 	w.servers, w.musters = newTable(w, serverKind), newTable(w, musterKind)
 	w.volumes = newTable(w, volumeKind)
+	w.secrets = newTable(w, secretKind)
 	return w
 }
 
@@ -184,6 +186,12 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 		return w.publish(kind.Publish)
 	case *messages.Operation_SetForwarding:
 		return w.setForwarding(kind.SetForwarding)
+	case *messages.Operation_PutSecret:
+		return w.once(kind.PutSecret.GetRequestId(), outcome, func() *messages.Failure { return w.putSecret(kind.PutSecret, outcome) })
+	case *messages.Operation_RemoveSecret:
+		return w.once(kind.RemoveSecret.GetRequestId(), outcome, func() *messages.Failure { return w.removeSecret(kind.RemoveSecret) })
+	case *messages.Operation_RecordExec:
+		return w.once(kind.RecordExec.GetRequestId(), outcome, func() *messages.Failure { return w.recordExec(kind.RecordExec) })
 	case *messages.Operation_EditEntries:
 		w.editEntries(kind.EditEntries)
 	case *messages.Operation_EditJournal:

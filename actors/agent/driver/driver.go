@@ -171,3 +171,9 @@ type LosslessReader interface {
 	// Lossless reports whether they do. If so, it must not be closed merely because it is idle.
 	Lossless() bool
 }
+
+// Caveater is a Driver that may be unable to do all that a spec asks.
+type Caveater interface {
+	// Caveat says what it cannot do on this machine, or nothing. The agent asks as it starts, and its node shows the answer.
+	Caveat() string
+}

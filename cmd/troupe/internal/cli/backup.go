@@ -23,7 +23,8 @@ func (a *app) backup() *cobra.Command {
 		Long: `Save the whole state of the cluster, as it is at one moment, in a file that troupe restore reads. A
 FILE of - is standard output. An earlier file is replaced only by a backup that is whole and sound.
 
-The file holds the key of the cluster's authority: whoever reads it can do all that an admin can.`,
+The file holds the key of the cluster's authority: whoever reads it can do all that an admin can.
+Secrets are encrypted in it. Their key is pki/secrets.key in each server's data directory: keep a copy apart.`,
 		Example: "  troupe backup troupe.backup\n  troupe backup - | age -R keys.txt >troupe.backup.age",
 		Args:    arguments("a file, or - for standard output", 1, 1),
 		PreRunE: func(_ *cobra.Command, args []string) error { return exit.Usage.Wrap(a.checkBackupTarget(args[0])) },
@@ -34,8 +35,12 @@ The file holds the key of the cluster's authority: whoever reads it can do all t
 		if err := client.Backup(ctx, &file); err != nil {
 			return err
 		}
-		if _, err := supervisor.ReadBackup(bytes.NewReader(file.Bytes())); err != nil {
+		backup, err := supervisor.ReadBackup(bytes.NewReader(file.Bytes()))
+		if err != nil {
 			return exit.Failed.Errorf("the backup that arrived is not sound, so nothing was written: %w", err)
+		}
+		if secrets, _ := backup.Secrets(nil); secrets > 0 {
+			a.Err.Linef("to restore its secrets you will need pki/secrets.key from a server's data directory: keep a copy, apart from the backup")
 		}
 		if args[0] == "-" {
 			_, err := a.Out.Write(file.Bytes())

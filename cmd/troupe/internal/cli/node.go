@@ -21,11 +21,11 @@ import (
 
 // nodeFlags are those of a command that brings its own cluster.
 type nodeFlags struct {
-	dataDir, dockerHost string
-	cpu, memory         int64
-	labels              settings.Pairs
-	devices             deviceFlag
-	level               hclog.Level
+	dataDir, dockerHost, user string
+	cpu, memory               int64
+	labels                    settings.Pairs
+	devices                   deviceFlag
+	level                     hclog.Level
 }
 
 func (n *nodeFlags) add(command *cobra.Command, dataDir string, level hclog.Level) {
@@ -36,6 +36,7 @@ func (n *nodeFlags) add(command *cobra.Command, dataDir string, level hclog.Leve
 	flags.Var(flagOf(&n.memory, "SIZE", parseMemory), "memory", "memory to offer (default: all that this process may use)")
 	flags.Var(&n.devices, "device", "devices to offer, such as gpu=2; can be repeated (default: the NVIDIA cards, as gpu)")
 	flags.Var(flagOf(&n.dockerHost, "SOCKET", daemon.ParseDockerHost), "docker-host", "socket of Docker or Podman, or off (default: DOCKER_HOST, or the usual ones)")
+	flags.Var(flagOf(&n.user, "USER", parseText), "task-user", "user, or user:group, for the processes whose spec names none (default: this one)")
 	flags.Var(&n.labels, "label", "label of the node; can be repeated")
 	flags.Var(flagOf(&n.level, "LEVEL", parseLevel), "log-level", fmt.Sprintf("trace, debug, info, warn, error or off (default: %s)", level))
 }
@@ -91,7 +92,7 @@ func (a *app) clusterConfig(node nodeFlags, request *messages.ApplyRequest) (dae
 	}
 	resources, err := machine.Resources(node.cpu, node.memory, node.devices.millis)
 	return daemon.Config{
-		Role: daemon.Dev, DataDir: node.dataDir, Node: &daemon.Node{Resources: resources, Labels: node.labels, Engines: engines},
+		Role: daemon.Dev, DataDir: node.dataDir, Node: &daemon.Node{Resources: resources, Labels: node.labels, Engines: engines, User: node.user},
 		Logger: hclog.New(&hclog.LoggerOptions{Level: node.level, Output: a.Err.Escaping()}),
 		IfNew:  knowsPools(request),
 	}, err

@@ -27,12 +27,12 @@ The name, the addresses and the outside etcd are remembered from one start to th
 		SuggestionsMinimumDistance: 2,
 		RunE: func(command *cobra.Command, _ []string) error {
 			// Variables and config files may be shared with an agent, so only the command line is held to this.
-			typed := slices.ContainsFunc([]string{"cpu", "memory", "device", "label", "docker-host"}, command.Flags().Changed)
+			typed := slices.ContainsFunc([]string{"cpu", "memory", "device", "label", "docker-host", "task-user"}, command.Flags().Changed)
 			if err := options.fill(command, daemon.Server); err != nil {
 				return err
 			}
 			if typed && !withAgent {
-				return exit.Usage.Errorf("--cpu, --memory, --device, --label and --docker-host describe a node, so they need --agent")
+				return exit.Usage.Errorf("--cpu, --memory, --device, --label, --docker-host and --task-user describe a node, so they need --agent")
 			}
 			config, err := a.daemonConfig(options)
 			if err != nil {

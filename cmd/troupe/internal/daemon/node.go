@@ -35,6 +35,8 @@ type Node struct {
 	Labels    map[string]string
 	// Env is what every task inherits. Nil is PATH and HOME.
 	Env []string
+	// User is whom processes run as if their spec names nobody. Empty is the daemon's own.
+	User string
 	// Engines are the sockets at which to look for a container engine. With none, the node runs no containers.
 	Engines []string
 	// Lossless makes tasks wait for the readers of their output.
@@ -100,7 +102,7 @@ func (n *node) openDriver(ctx context.Context) error {
 	}
 	config := process.Config{
 		Dir: n.path(tasksDir), KeeperCommand: []string{program, KeeperCommand}, Env: n.config.Node.Env, Logger: n.log.Named("process"),
-		Lossless: n.config.Node.Lossless,
+		Lossless: n.config.Node.Lossless, User: n.config.Node.User, Passages: []string{n.root},
 	}
 	if n.dir == nil {
 		config.Ephemeral = n.root

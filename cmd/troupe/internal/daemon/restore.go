@@ -15,9 +15,37 @@ import (
 	"github.com/troupe/troupe/supervisor"
 )
 
+// SecretsKey says where a restore gets the key for secrets, which no backup holds.
+type SecretsKey struct {
+	File string
+	// Lost restores the secrets without it, so that each has to be set again.
+	Lost bool
+}
+
+// read returns nil if the server is to make a new key.
+func (s SecretsKey) read(backup *supervisor.Backup) (key []byte, err error) {
+	if s.File != "" {
+		if key, err = pki.ReadSecretsKey(s.File); err != nil {
+			return nil, err
+		}
+	}
+	switch all, readable := backup.Secrets(key); {
+	case all == 0 || readable > 0 || s.Lost:
+		return key, nil
+	case key == nil:
+		return nil, fmt.Errorf("it has secrets, and not their key: give --secrets-key a copy of %s/%s from a server's data directory, "+
+			"or give --without-secrets and set each of them again", pkiDir, pki.SecretsKeyFile)
+	}
+	return nil, fmt.Errorf("%s is not the key that its secrets were encrypted with", s.File)
+}
+
 // Restore makes the data directory of a cluster's only server from a backup file, whole or not at all.
-func Restore(ctx context.Context, file, dataDir string, outside Etcd, logger hclog.Logger) (*supervisor.Backup, error) {
+func Restore(ctx context.Context, file, dataDir string, secrets SecretsKey, outside Etcd, logger hclog.Logger) (*supervisor.Backup, error) {
 	backup, authority, err := readBackup(file)
+	var key []byte
+	if err == nil {
+		key, err = secrets.read(backup)
+	}
 	if err != nil {
 		return nil, exit.Usage.Errorf("cannot restore %s: %w", file, err)
 	}
@@ -56,6 +84,12 @@ func Restore(ctx context.Context, file, dataDir string, outside Etcd, logger hcl
 	for _, step := range []func() error{
 		func() error { return memory.change(func(s *state) { *s = state{Role: Server, Restoring: true} }) },
 		func() error { return authority.Save(dir.Path(pkiDir)) },
+		func() error {
+			if key == nil {
+				return nil
+			}
+			return pki.SaveSecretsKey(dir.Path(pkiDir), key)
+		},
 		fill,
 		func() error {
 			return memory.change(func(s *state) { *s = state{Role: Server, Member: true, Registered: true, Etcd: outside} })

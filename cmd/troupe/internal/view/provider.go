@@ -27,6 +27,8 @@ type Node struct {
 	// Drivers are those that work, and DriverProblems says why each of the others does not.
 	Drivers        []string          `json:"drivers"`
 	DriverProblems map[string]string `json:"driver_problems"`
+	// DriverCaveats says what a driver that works cannot do.
+	DriverCaveats map[string]string `json:"driver_caveats"`
 }
 
 // Resources is a number of CPUs, of bytes, and of each kind of device.
@@ -46,8 +48,11 @@ func NewNode(n *messages.NodeInfo) Node {
 			used.Devices[kind] = 0
 		}
 	}
-	drivers, problems := []string{}, map[string]string{}
+	drivers, problems, caveats := []string{}, map[string]string{}, map[string]string{}
 	for _, driver := range n.Drivers {
+		if driver.Caveat != "" {
+			caveats[driver.Name] = driver.Caveat
+		}
 		if driver.Problem == "" {
 			drivers = append(drivers, driver.Name)
 		} else {
@@ -60,7 +65,7 @@ func NewNode(n *messages.NodeInfo) Node {
 	return Node{
 		ID: id(n.Id), Name: n.Name, State: word(n.State, "NODE_STATE_"), Labels: labels,
 		Resources: resources, Used: used, Tasks: n.Tasks,
-		Address: n.Address, DrainDeadline: moment(n.DrainDeadline), Drivers: drivers, DriverProblems: problems,
+		Address: n.Address, DrainDeadline: moment(n.DrainDeadline), Drivers: drivers, DriverProblems: problems, DriverCaveats: caveats,
 	}
 }
 
@@ -90,7 +95,9 @@ func NodeColumns(nodes []Node) []Column[Node] {
 		}},
 		{"DRIVERS", func(n Node) console.Span { return plain(strings.Join(n.Drivers, ",")) }},
 		{"LABELS", func(n Node) console.Span { return plain(pairs(n.Labels)) }},
+		{"NOTE", func(n Node) console.Span { return plain(n.DriverCaveats[messages.ProcessDriver]) }},
 	}, "DEVICES", nodes, func(n Node) bool { return len(n.Used.Devices) > 0 })
+	columns = onlyIfAny(columns, "NOTE", nodes, func(n Node) bool { return n.DriverCaveats[messages.ProcessDriver] != "" })
 	return onlyIfAny(columns, "DRIVERS", nodes, func(n Node) bool { return !slices.Equal(n.Drivers, []string{messages.ProcessDriver}) })
 }
 

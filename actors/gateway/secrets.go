@@ -1,0 +1,59 @@
+package gateway
+
+import (
+	"cmp"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// setSecret seals the value, so that it goes no further than the leader's gateway.
+func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
+	if !g.leads(c, request) {
+		return
+	}
+	if g.Key == nil {
+		c.answer(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "the server was started without a key for secrets"))
+		return
+	}
+	secret := g.Key.Seal(cmp.Or(request.Namespace, messages.DefaultNamespace), request.Name, request.Value)
+	put := &messages.PutSecret{RequestId: request.RequestId, Secret: secret, SetBy: request.SetBy}
+	g.submit(c, &messages.Operation{Kind: &messages.Operation_PutSecret{PutSecret: put}}, func(outcome *messages.Outcome) {
+		if outcome.Failure != nil {
+			c.answer(outcome.Failure)
+			return
+		}
+		response := &messages.SetSecretResponse{}
+		for i, change := range outcome.Changes {
+			if i == 0 {
+				response.Action = change.Action
+			} else {
+				response.Rolled = append(response.Rolled, change.Name)
+			}
+		}
+		c.answer(response)
+	})
+}
+
+func (g *gateway) listSecrets(c call, request *messages.ListSecretsRequest) {
+	key := g.Key
+	g.read(c, false, func(snapshot *registry.Snapshot) {
+		compute(c, "secrets", func() (*messages.ListSecretsResponse, *messages.Failure) {
+			response, users := &messages.ListSecretsResponse{}, map[string]map[string][]string{}
+			for secret := range snapshot.Secrets() {
+				if !request.AllNamespaces && secret.Namespace != cmp.Or(request.Namespace, messages.DefaultNamespace) {
+					continue
+				}
+				if users[secret.Namespace] == nil {
+					users[secret.Namespace] = snapshot.SecretUsers(secret.Namespace)
+				}
+				_, err := key.Open(secret)
+				response.Secrets = append(response.Secrets, &messages.SecretInfo{
+					Namespace: secret.Namespace, Name: secret.Name, Version: secret.Changes + 1, UpdatedAt: timestamp(secret.UpdatedAt),
+					UsedBy: users[secret.Namespace][secret.Name], Unreadable: err != nil,
+				})
+			}
+			return response, nil
+		}, func() {})
+	})
+}

@@ -1,0 +1,14 @@
+package registry
+
+import "github.com/troupe/troupe/messages"
+
+func (w *Writer) recordExec(record *messages.RecordExec) *messages.Failure {
+	ref := record.GetTask()
+	task := w.live.Task(ref.GetService(), ref.GetSlot(), ref.GetId())
+	if task.GetState() != messages.TaskState_TASK_STATE_RUNNING {
+		return messages.Failf(conflict, "the task is not running")
+	}
+	// Viewers read events, and arguments may hold secrets.
+	w.taskEvent("task.exec", task, "is entered by %s, to run %.60q", record.By, record.Program)
+	return nil
+}

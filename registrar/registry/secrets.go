@@ -1,0 +1,135 @@
+package registry
+
+import (
+	"bytes"
+	"cmp"
+	"iter"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// maxSecrets and the size of each bound what they add to a checkpoint.
+const maxSecrets = 10_000
+
+var secretKind = &kind[name, *messages.Secret]{
+	rows:   func(s *Snapshot) index[name, *messages.Secret] { return s.secrets },
+	column: func(o *messages.Objects) *[]*messages.Secret { return &o.Secrets },
+	key:    func(v *messages.Secret) name { return name{v.Namespace, v.Name} },
+	stub: func(v *messages.Secret) *messages.Secret {
+		return &messages.Secret{Namespace: v.Namespace, Name: v.Name}
+	},
+}
+
+// Secret returns a secret, as it is sealed.
+func (s *Snapshot) Secret(namespace, secret string) *messages.Secret {
+	return s.secrets.get(name{namespace, secret})
+}
+
+// Secrets visits the secrets by namespace and name.
+func (s *Snapshot) Secrets() iter.Seq[*messages.Secret] { return s.secrets.values() }
+
+// SecretUsers returns the names of a namespace's services and jobs, by the secrets that they or their
+// live tasks need.
+func (s *Snapshot) SecretUsers(namespace string) map[string][]string {
+	users := map[string][]string{}
+	for service := range s.ServicesFrom(namespace, "") {
+		if service.Namespace != namespace {
+			break
+		}
+		for revision := range under(s.revisions, key{a: service.Id}) {
+			for _, secret := range revision.Spec.Template.SecretNames() {
+				all := users[secret]
+				if (len(all) == 0 || all[len(all)-1] != service.Name) && (revision.Number == service.Revision || s.inUse(revision)) {
+					users[secret] = append(all, service.Name)
+				}
+			}
+		}
+	}
+	return users
+}
+
+// MissingSecrets says which secrets of a spec do not exist, as a reason to wait. It is empty if all do.
+func (s *Snapshot) MissingSecrets(spec *messages.ServiceSpec) string {
+	missing := slices.DeleteFunc(spec.GetTemplate().SecretNames(), func(secret string) bool { return s.Secret(spec.Namespace, secret) != nil })
+	if len(missing) == 0 {
+		return ""
+	}
+	advice := "troupe secret set " + missing[0]
+	if spec.Namespace != messages.DefaultNamespace {
+		advice += " -n " + spec.Namespace
+	}
+	if len(missing) == 1 {
+		return "secret " + missing[0] + " does not exist: run `" + advice + "`"
+	}
+	return "secrets " + strings.Join(missing, ", ") + " do not exist: run `" + advice + "`, and so on"
+}
+
+// secretChanges is what makes a service's template new when one of its secrets changes. It is zero for
+// a job, which a new password must not run again.
+func (s *Snapshot) secretChanges(spec *messages.ServiceSpec) (changes uint64) {
+	if !spec.IsJob() {
+		for _, secret := range spec.Template.SecretNames() {
+			changes += s.Secret(spec.Namespace, secret).GetChanges()
+		}
+	}
+	return changes
+}
+
+func (w *Writer) putSecret(put *messages.PutSecret, outcome *messages.Outcome) *messages.Failure {
+	secret := proto.CloneOf(put.GetSecret())
+	if len(secret.GetSealed()) == 0 {
+		return messages.Failf(invalid, "the secret is empty")
+	}
+	old := w.live.Secret(secret.Namespace, secret.Name)
+	change := &messages.Change{Kind: "secret", Namespace: secret.Namespace, Name: secret.Name, Action: "created"}
+	outcome.Changes = append(outcome.Changes, change)
+	secret.Changes, secret.UpdatedAt = 0, w.now
+	switch {
+	case old == nil && w.live.secrets.len() >= maxSecrets:
+		return messages.Failf(conflict, "the cluster has %d secrets: remove some", maxSecrets)
+	case old == nil:
+	case bytes.Equal(old.Sealed, secret.Sealed):
+		change.Action = "unchanged"
+		return nil
+	default:
+		change.Action, secret.Changes = "updated", old.Changes+1
+	}
+	w.secrets.put(secret)
+	w.event("secret."+change.Action, secret.Namespace, secret.Name, "version %d, set by %s", secret.Changes+1, cmp.Or(put.SetBy, "the API"))
+	if old == nil {
+		return nil
+	}
+
+	for _, user := range w.live.SecretUsers(secret.Namespace)[secret.Name] {
+		service := w.live.ServiceNamed(secret.Namespace, user)
+		if spec := w.live.Spec(service); !spec.IsJob() && slices.Contains(spec.Template.SecretNames(), secret.Name) {
+			spec = proto.CloneOf(spec)
+			spec.Template.SecretChanges = w.live.secretChanges(spec)
+			outcome.Changes = append(outcome.Changes, w.store(spec, slices.Collect(w.live.Items(service.Id)), service.Source, &messages.Revision{AppliedBy: put.SetBy}))
+		}
+	}
+	return nil
+}
+
+// removeSecret refuses one that is in use. So a secret that is created needs to roll nothing.
+func (w *Writer) removeSecret(request *messages.RemoveSecretRequest) *messages.Failure {
+	namespace := cmp.Or(request.GetNamespace(), messages.DefaultNamespace)
+	secret := w.live.Secret(namespace, request.GetName())
+	if secret == nil {
+		return messages.Failf(notFound, "there is no secret %q in namespace %s", request.GetName(), namespace)
+	}
+	if users := w.live.SecretUsers(namespace)[secret.Name]; len(users) > 0 {
+		const named = 10
+		if len(users) > named {
+			users = append(users[:named], "others")
+		}
+		return messages.Failf(conflict, "secret %s is used by %s: change or remove those first", secret.Name, strings.Join(users, ", "))
+	}
+	w.secrets.delete(secret)
+	w.event("secret.removed", namespace, secret.Name, "its value is gone")
+	return nil
+}
