@@ -62,15 +62,16 @@ func (s *ServiceSpec) WithDefaults() *ServiceSpec {
 	}
 	s.Placement.putInOrder()
 	s.Loaded = s.Loaded && !s.Stopped
+	s.Template.CpuAssumed = s.Template.CpuAssumed && s.IsJob() && s.Template.Resources.CpuMillis == oneCPU
 
 	if !s.IsJob() {
 		s.Placement.Strategy = cmp.Or(s.Placement.Strategy, Strategy_STRATEGY_SPREAD)
 		return s
 	}
 	s.Placement.Strategy = cmp.Or(s.Placement.Strategy, Strategy_STRATEGY_PACK)
-	if s.Concurrency == 0 {
+	if s.Concurrency == 0 && s.Template.Resources.CpuMillis == 0 {
 		// Something has to keep a large job from starting all its tasks at once.
-		s.Template.Resources.CpuMillis = cmp.Or(s.Template.Resources.CpuMillis, oneCPU)
+		s.Template.Resources.CpuMillis, s.Template.CpuAssumed = oneCPU, true
 	}
 	return s
 }
@@ -103,6 +104,7 @@ func (t *TaskTemplate) fillDefaults() {
 	}
 	t.Resources = cmp.Or(t.Resources, &Resources{})
 	t.Claims = sortedSet(t.Claims)
+	t.fillProcessDefaults()
 	maps.DeleteFunc(t.Resources.DeviceMillis, func(_ string, millis int64) bool { return millis == 0 })
 	slices.SortFunc(t.Ports, func(a, b *Port) int { return cmp.Compare(a.Name, b.Name) })
 	for _, port := range t.Ports {

@@ -135,16 +135,6 @@ func (t *TaskTemplate) validate() *InvalidError {
 	case notText(t.Workdir) || notText(t.SourceDir):
 		return invalid("workdir", notTextProblem)
 	}
-	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
-		switch {
-		case name == "" || strings.Contains(name, "="):
-			return invalid("env", "%q cannot be the name of a variable", name)
-		case notText(name):
-			return invalid("env", "the name %q %s", name, notTextProblem)
-		case notText(t.Env[name]):
-			return invalid("env."+name, notTextProblem)
-		}
-	}
 	if signal := t.Stop.GetSignal(); signal != "" && !slices.Contains(stopSignals, signal) {
 		return invalid("stop.signal", "%q is not one of %s", signal, strings.Join(stopSignals, ", "))
 	}
@@ -152,6 +142,8 @@ func (t *TaskTemplate) validate() *InvalidError {
 		return invalid("timeout", "must be more than zero; leave it out for no limit")
 	}
 	return cmp.Or(
+		validateEnv("env", t.Env),
+		t.validateProcess(),
 		validateVariables("claims", "TROUPE_CLAIM_", t.Claims),
 		validatePorts(t.Ports),
 		t.validatePublications(),

@@ -56,8 +56,8 @@ func (t *tasks) inChorus(r *record, mayStart bool) bool {
 	case r.cue == uncued:
 		r.cue, t.chorus.line = inLine, append(t.chorus.line, r)
 	default:
-		r.cue, r.told = entering, &messages.Assign{Task: r.task, Revision: r.revision, Instance: r.instance}
-		t.chorus.batch = append(t.chorus.batch, entrance{r, launchOf(r.told, 0, t.Node, t.Local)})
+		r.cue, r.told = entering, &messages.Assign{Task: r.task, Revision: r.revision, Instance: r.instance, Secrets: r.secrets}
+		t.chorus.batch = append(t.chorus.batch, entrance{r, launchOf(r.told, 0, t.Config)})
 	}
 	return true
 }

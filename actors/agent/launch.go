@@ -2,7 +2,6 @@ package agent
 
 import (
 	"cmp"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -28,7 +27,7 @@ func stopOf(template *messages.TaskTemplate, state messages.TaskState, reason st
 	return stop
 }
 
-func launchOf(assign *messages.Assign, restarts uint32, node string, local bool) driver.Launch {
+func launchOf(assign *messages.Assign, restarts uint32, config Config) driver.Launch {
 	task, spec := assign.Task.Edit(), assign.Revision.GetSpec()
 	task.Attempt += restarts
 	template := spec.GetTemplate()
@@ -45,30 +44,17 @@ func launchOf(assign *messages.Assign, restarts uint32, node string, local bool)
 		// An actor is told the rest in a message.
 		return launch
 	}
-	own := variablesOf(task, spec, node)
-
-	// A script gets the variables from its environment, so that an item is never read as shell.
-	if script := template.GetShell(); script != "" {
-		launch.Argv = []string{"/bin/sh", "-c", script}
-	}
-	script := scriptIn(template.GetArgv())
-	for i, argument := range template.GetArgv() {
-		if i != script {
-			argument = expand(argument, own)
-		}
-		launch.Argv = append(launch.Argv, argument)
+	own := variablesOf(task, spec, config.Node)
+	if houser, able := config.Driver.(driver.Houser); able && template.Driver() == messages.ProcessDriver {
+		own["TROUPE_TASK_DIR"] = houser.TaskDir(launch.Task)
 	}
 
-	env := make(map[string]string, len(template.GetEnv())+len(own))
-	for name, value := range template.GetEnv() {
-		env[name] = expand(value, own)
-	}
-	maps.Copy(env, own)
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		launch.Env = append(launch.Env, name+"="+env[name])
-	}
+	launch.Argv = argvOf(template.GetArgv(), template.GetShell(), own)
+	launch.Env = envOf(template.GetEnv(), template.GetSecretEnv(), assign.Secrets, own)
+	launch.Secrets, launch.Files = assign.Secrets, filesOf(template, assign.Secrets)
+	launch.Hooks, launch.Sidecars = hooksOf(template.GetHooks(), own), sidecarsOf(template, own)
 
-	if local && template.GetSourceDir() != "" && !filepath.IsAbs(launch.Dir) {
+	if config.Local && template.GetSourceDir() != "" && !filepath.IsAbs(launch.Dir) {
 		launch.Dir = filepath.Join(template.SourceDir, launch.Dir)
 	}
 	return launch

@@ -21,7 +21,7 @@ func TestAnItemGoesIntoArgumentsAndNeverIntoAScript(t *testing.T) {
 		launch := launchOf(&messages.Assign{
 			Task:     &messages.Task{Slot: 7, Item: item},
 			Revision: &messages.Revision{Spec: &messages.ServiceSpec{Template: &messages.TaskTemplate{Argv: strings.Split(command, "|")}}},
-		}, 0, "n1", false)
+		}, 0, Config{Node: "n1"})
 		if got := strings.Join(launch.Argv, "|"); got != want {
 			t.Errorf("%s became %s, want %s", command, got, want)
 		}

@@ -27,6 +27,7 @@ type record struct {
 	revision *messages.Revision
 	phase    phase
 	instance string
+	secrets  map[string][]byte
 	// held is set if the driver had the task when the agent started, and entered if it was journaled since.
 	held, entered bool
 	// confirmed is set once a server has assigned the task to this incarnation, dismissed once a
@@ -77,7 +78,7 @@ func (t *tasks) advanceAll(c *kit.Context) {
 func (t *tasks) advance(c *kit.Context, r *record) {
 	t.offer(c, r)
 	stop := r.dismissed || r.task.Desired == messages.DesiredState_DESIRED_STATE_STOP
-	start := r.confirmed && !stop && t.strays == 0 && t.interrupt == nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
+	start := r.confirmed && !stop && !r.lacksSecrets() && t.strays == 0 && t.interrupt == nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
 	if r.leased() && !r.ended() && !r.dismissed {
 		t.keepLease(c)
 		start = start && t.holdsLease(c)
@@ -123,7 +124,7 @@ func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
 	}
 	assign := &messages.Assign{Task: r.task, Revision: r.revision}
 	if mayStart {
-		assign.Instance = r.instance
+		assign.Instance, assign.Secrets = r.instance, r.secrets
 	}
 	if r.task.Desired != messages.DesiredState_DESIRED_STATE_STOP && (r.dismissed || t.interrupt != nil) {
 		assign.Task = r.task.Edit()

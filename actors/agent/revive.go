@@ -15,7 +15,7 @@ import (
 // been replaced already.
 func (r *record) revivable() bool {
 	spec, status := r.revision.GetSpec(), r.status
-	if spec == nil || spec.IsJob() || spec.Gang || r.leased() || !r.sawRunning || r.dismissed || r.task.Desired != messages.DesiredState_DESIRED_STATE_RUN {
+	if spec == nil || spec.IsJob() || spec.Gang || r.leased() || r.lacksSecrets() || !r.sawRunning || r.dismissed || r.task.Desired != messages.DesiredState_DESIRED_STATE_RUN {
 		return false
 	}
 	policy := spec.Restart

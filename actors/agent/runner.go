@@ -35,8 +35,7 @@ func (r *runner) Receive(c *kit.Context, message proto.Message) {
 	if !ok {
 		return
 	}
-	// Running a task that is held only updates how it is stopped when its lease runs out.
-	fresh := r.assign == nil || r.launched && assign.Revision.GetSpec().GetTemplate().GetLeased() && assign.Task.Revision != r.assign.Task.Revision
+	fresh := r.assign == nil || r.launched && retunes(r.assign, assign)
 	r.assign = assign
 	if fresh {
 		r.launch(c)
@@ -44,8 +43,15 @@ func (r *runner) Receive(c *kit.Context, message proto.Message) {
 	r.steer(c)
 }
 
+// retunes reports whether a task that is held is to be run again, which only updates its limits and
+// how it is stopped when its lease runs out.
+func retunes(was, now *messages.Assign) bool {
+	template := now.Revision.GetSpec().GetTemplate()
+	return now.Task.Revision != was.Task.Revision && (template.GetLeased() || template.Limits() != was.Revision.GetSpec().GetTemplate().Limits())
+}
+
 func (r *runner) launch(c *kit.Context) {
-	launch, run := launchOf(r.assign, r.restarts, r.Node, r.Local), r.Driver.Run
+	launch, run := launchOf(r.assign, r.restarts, r.Config), r.Driver.Run
 	report := func(status *messages.TaskStatus) { c.Post("status", func() { r.observe(c, status) }) }
 	r.call(c, "run", 0, func(ctx context.Context) error { return run(ctx, launch, report) }, func() {
 		r.launched = true
@@ -55,9 +61,13 @@ func (r *runner) launch(c *kit.Context) {
 
 func (r *runner) observe(c *kit.Context, status *messages.TaskStatus) {
 	c.Send(c.Parent(), r.amend(status))
-	if status.State == messages.TaskState_TASK_STATE_RUNNING {
+	running := status.State == messages.TaskState_TASK_STATE_RUNNING
+	// Hooks count towards the timeout.
+	if running || status.State == messages.TaskState_TASK_STATE_STARTING && status.StartedAt != 0 {
 		r.startedAt = status.StartedAt
 		r.steer(c)
+	}
+	if running {
 		r.watchHealth(c, status)
 	}
 }

@@ -203,6 +203,7 @@ func (t *tasks) assign(assignments *messages.Assignments) []*record {
 			t.records.Set(task.Id, r)
 		}
 		r.task, r.revision, r.confirmed = task, revisions[revisionKey{task.Service, task.Revision}], true
+		r.secrets = secretsFor(r.revision.GetSpec(), assignments.Secrets)
 		touched = append(touched, r)
 	}
 	return touched

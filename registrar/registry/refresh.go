@@ -20,7 +20,7 @@ func sameWork(a, b *messages.TaskTemplate, job bool) bool {
 	for i, fields := 0, x.Descriptor().Fields(); i < fields.Len(); i++ {
 		field, same := fields.Get(i), true
 		switch field.Name() {
-		case "stop", "timeout":
+		case "stop", "timeout", "cpu_assumed":
 		case "resources":
 			same = job || maps.Equal(a.Resources.DeviceMillis, b.Resources.DeviceMillis)
 		case "health":

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math"
 	"os"
@@ -54,6 +55,8 @@ type Driver struct {
 var (
 	_ driver.Driver = (*Driver)(nil)
 	_ driver.Leaser = (*Driver)(nil)
+	_ driver.Execer = (*Driver)(nil)
+	_ driver.Houser = (*Driver)(nil)
 
 	_ driver.LosslessReader = (*tasklog.Reader)(nil)
 )
@@ -69,8 +72,11 @@ func New(config Config) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = os.MkdirAll(config.Dir, 0o700); err == nil {
-		err = os.Chmod(config.Dir, 0o700)
+	// Tasks of other users may be running, and need their way through.
+	if info, missing := os.Stat(config.Dir); missing != nil || info.Mode() != fs.ModeDir|0o711 {
+		if err = os.MkdirAll(config.Dir, 0o700); err == nil {
+			err = os.Chmod(config.Dir, 0o700)
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot make the directory for tasks: %w", err)
@@ -126,14 +132,9 @@ func (d *Driver) Instance() string {
 // Run implements [driver.Driver]. When it succeeds, report has been called at least once. A launch
 // that names no instance is for the present one. A relative Dir is created inside the task's own.
 // A task that is held takes the launch's OnExpiry, and is stopped if that needs a lease and there is none.
+// It takes the limits of the launch's Spec too.
 func (d *Driver) Run(ctx context.Context, launch driver.Launch, report func(*messages.TaskStatus)) error {
-	run := &wire.Launch{
-		Task: launch.Task, Attempt: launch.Attempt, Instance: wire.Text(launch.Instance, maxText),
-		Argv: toBytes(launch.Argv), Env: toBytes(slices.Concat(d.config.Env, launch.Env)), Dir: []byte(launch.Dir),
-	}
-	if launch.OnExpiry != nil {
-		run.OnExpiry = toStop(nil, *launch.OnExpiry)
-	}
+	run := d.toLaunch(launch)
 	// The task is watched only once there is a connection: a new one asks after every watched task,
 	// and those that the keeper has not heard of are lost.
 	c, err := d.connect(ctx)
@@ -146,14 +147,6 @@ func (d *Driver) Run(ctx context.Context, launch driver.Launch, report func(*mes
 	d.mu.Unlock()
 	_, err = d.call(ctx, &wire.Request{Kind: &wire.Request_Run{Run: run}})
 	return err
-}
-
-func toBytes(texts []string) [][]byte {
-	all := make([][]byte, len(texts))
-	for i, text := range texts {
-		all[i] = []byte(text)
-	}
-	return all
 }
 
 // Stop implements [driver.Driver]. A signal that has no such name is taken to be TERM.

@@ -95,8 +95,8 @@ func (a *app) root(version string) *cobra.Command {
 	}
 	group("Run:", a.run(), a.dev(), a.apply(), a.plan(), a.validate(), a.simulate(), a.wait())
 	group("Look:", a.status(), a.tasks(), a.why(), a.logs(), a.events(), a.revisions(), a.nodes(), a.servers(), a.pools(), a.endpoints(), a.queues())
-	group("Act:", a.scale(), a.start(), a.load(), a.stop(), a.restart(), a.rerun(), a.rollback(), a.rebalance(), a.remove())
-	group("Operate:", a.server(), a.agent(), a.node(), a.token(), a.volume(), a.backup(), a.restore())
+	group("Act:", a.scale(), a.start(), a.load(), a.stop(), a.restart(), a.rerun(), a.rollback(), a.rebalance(), a.remove(), a.exec())
+	group("Operate:", a.server(), a.agent(), a.node(), a.token(), a.secret(), a.volume(), a.backup(), a.restore())
 	root.AddCommand(a.version(version))
 	adoptBuiltins(root)
 	return root

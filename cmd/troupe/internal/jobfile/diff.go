@@ -148,6 +148,11 @@ func (s spelling) addTemplate(t *messages.TaskTemplate) {
 	s["stop.grace"] = spellDuration(t.GetStop().GetGrace())
 	s["stop.drain"] = spellDuration(t.GetStop().GetDrain())
 	s["resources.cpu"] = spellThousandths(t.GetResources().GetCpuMillis())
+	if t.GetCpuAssumed() && s["resources.cpu"] == "1" {
+		// A job's default differs from the same number in a file, which is a limit too.
+		s["resources.cpu"] = ""
+	}
+	s["resources.processes"] = spellNumber(t.GetResources().GetProcesses())
 	s["resources.memory"] = spellBytes(t.GetResources().GetMemoryBytes())
 	for kind, millis := range t.GetResources().GetDeviceMillis() {
 		s["resources.devices."+kind] = spellThousandths(millis)
@@ -158,6 +163,9 @@ func (s spelling) addTemplate(t *messages.TaskTemplate) {
 	s.addContainer(t.GetContainer())
 	s.addHosted(t)
 	s.addTexts("env", t.GetEnv())
+	s["user"] = spellFilled(t.GetUser())
+	s.addFiles(t)
+	s.addHooks(t)
 }
 
 // plainText is text that YAML takes without quotes, even inside a list.

@@ -78,6 +78,8 @@ func TestWhatIsSpelledReadsBackTheSame(t *testing.T) {
 // A field that is added to the protocol fails this test until it is spelled.
 func TestNoFieldOfASpecIsMissed(t *testing.T) {
 	spec := specOf(t, "jobs", `{command: x, image: a, volumes: ["v:/a"], ports: {p: {publish: 80}}, timeout: 1s, restart: {window: 1s}, placement: {constraints: node.name == n}}`)
+	process := specOf(t, "jobs", `{command: x, files: {a: {content: b}}, sidecars: {s: {command: x}}, hooks: {pre_start: x, post_start: x, stop: x, post_stop: x}}`).Template
+	spec.Template.Files, spec.Template.Sidecars, spec.Template.Hooks = process.Files, process.Sidecars, process.Hooks
 	var visit func(message protoreflect.Message)
 	visit = func(message protoreflect.Message) {
 		for i := range message.Descriptor().Fields().Len() {
@@ -129,6 +131,10 @@ func next(value protoreflect.Value) protoreflect.Value {
 		return protoreflect.ValueOf(v + 1)
 	case uint32:
 		return protoreflect.ValueOf(v + 1)
+	case uint64:
+		return protoreflect.ValueOf(v + 1)
+	case []byte:
+		return protoreflect.ValueOf([]byte(string(v) + "x"))
 	case protoreflect.EnumNumber:
 		return protoreflect.ValueOf(v + 1)
 	}

@@ -10,8 +10,6 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-const unsupported = "is not supported by this version of Troupe: remove it"
-
 // schema describes a map with a fixed set of keys.
 type schema struct {
 	// example shows such a map to someone who wrote something else.

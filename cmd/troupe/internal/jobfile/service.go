@@ -12,8 +12,7 @@ import (
 
 var (
 	refusedInBoth = reasons(map[string][]string{
-		unsupported:                      {"files", "hooks", "sidecars", "user"},
-		"belongs under resources":        {"cpu", "memory", "devices"},
+		"belongs under resources":        {"cpu", "memory", "devices", "processes"},
 		"belongs under restart":          {"condition", "delay", "max_delay", "max_attempts", "window", "fatal_exit_codes"},
 		"belongs under stop":             {"signal", "grace", "drain"},
 		"belongs under placement":        {"avoid", "conflicts", "constraints", "node", "replaces", "spread", "strategy", "with"},
@@ -54,6 +53,7 @@ func (r *reader) readService(d declaration, namespace string, from source) error
 		spec.Mode = messages.Mode_MODE_REPLICATED
 	}
 	layout := serviceSchema(spec)
+	layout.keys["files"] = into(&template.Files, func(f field) ([]*messages.File, error) { return readFiles(f, from) })
 	layout.keys["each"] = func(f field) (err error) {
 		spec.Itemised = true
 		declared.Items, err = r.readEach(f, from)
@@ -91,7 +91,10 @@ func serviceSchema(spec *messages.ServiceSpec) schema {
 		"preempt":       into(&spec.Preempt, field.boolean),
 		"ports":         into(&template.Ports, readTaskPorts),
 		"priority":      into(&spec.Priority, field.positive),
-		"env":           into(&template.Env, readEnv),
+		"env":           func(f field) error { return readEnv(f, template) },
+		"user":          into(&template.User, field.verbatim),
+		"hooks":         into(&template.Hooks, readHooks),
+		"sidecars":      into(&template.Sidecars, readSidecars),
 		"resources":     into(&template.Resources, readResources),
 		"claims":        into(&template.Claims, listOf(field.name)),
 		"after":         into(&spec.After, listOf(field.name)),
@@ -155,15 +158,6 @@ func readLeased(f field) (bool, error) {
 	return choice(f, disconnects)
 }
 
-func readEnv(f field) (map[string]string, error) {
-	for _, e := range f.node.entries {
-		if secret, ok := f.child(e).get("secret"); ok {
-			return nil, secret.errorf("is not supported by this version of Troupe: give the value as text, or with ${var.NAME}")
-		}
-	}
-	return f.textMap()
-}
-
 func readResources(f field) (*messages.Resources, error) {
 	resources := &messages.Resources{}
 	return resources, schema{
@@ -175,7 +169,8 @@ func readResources(f field) (*messages.Resources, error) {
 			"memory": into(&resources.MemoryBytes, func(f field) (int64, error) {
 				return parsed(f, "a size such as 256MiB", ParseBytes)
 			}),
-			"devices": into(&resources.DeviceMillis, readDevices),
+			"devices":   into(&resources.DeviceMillis, readDevices),
+			"processes": into(&resources.Processes, field.positive),
 		},
 		refused: reasons(map[string][]string{"belongs under devices: write devices: {gpu: 1}": {"gpu", "gpus"}}),
 	}.read(f)

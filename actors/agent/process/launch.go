@@ -1,0 +1,96 @@
+package process
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
+	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/messages"
+)
+
+// TaskDir implements [driver.Houser].
+func (d *Driver) TaskDir(task *messages.TaskRef) string { return d.dir.Task(layout.KeyOf(task)) }
+
+// Caveat implements [driver.Caveater]. It says which limits tasks cannot be held to, and why.
+func (*Driver) Caveat() string {
+	tree, err := cgroup.Find()
+	if err != nil {
+		return "no limits are enforced: " + err.Error()
+	}
+	if missing := tree.Missing(); len(missing) > 0 {
+		return "some limits are not enforced: the agent's cgroup lacks " + strings.Join(missing, " and ")
+	}
+	return ""
+}
+
+func (d *Driver) toLaunch(launch driver.Launch) *wire.Launch {
+	template := launch.Spec.GetTemplate()
+	run := &wire.Launch{
+		Task: launch.Task, Attempt: launch.Attempt, Instance: wire.Text(launch.Instance, maxText),
+		Argv: toBytes(launch.Argv), Dir: []byte(launch.Dir), User: cmp.Or(template.GetUser(), d.config.User),
+		Score: toScore(launch), Confidential: len(launch.Secrets) > 0,
+	}
+	base := d.config.Env
+	if run.User != "" {
+		// The keeper gives the task its user's own.
+		base = slices.DeleteFunc(slices.Clone(base), func(pair string) bool {
+			return strings.HasPrefix(pair, "HOME=") || strings.HasPrefix(pair, "USER=")
+		})
+		run.Passages = toBytes(d.config.Passages)
+	}
+	run.Env = toBytes(slices.Concat(base, launch.Env))
+	if launch.OnExpiry != nil {
+		run.OnExpiry = toStop(nil, *launch.OnExpiry)
+	}
+	if template != nil {
+		limits := template.Limits()
+		run.Limits = &wire.Limits{CpuMillis: limits.CPUMillis, MemoryBytes: limits.MemoryBytes, Processes: limits.Processes}
+	}
+	for _, file := range launch.Files {
+		run.Files = append(run.Files, &wire.File{Name: file.Name, Content: file.Content, Mode: uint32(file.Mode), Secret: file.Secret})
+	}
+	return run
+}
+
+// toScore returns nil for a task that is only its main process.
+func toScore(launch driver.Launch) *wire.Score {
+	hooks := launch.Hooks
+	if len(hooks.PreStart)+len(hooks.PostStart)+len(hooks.Stop)+len(hooks.PostStop)+len(launch.Sidecars) == 0 {
+		return nil
+	}
+	named := func(point string, argvs [][]string) (commands []*wire.Command) {
+		for i, argv := range argvs {
+			name := point + " hook"
+			if len(argvs) > 1 {
+				name = fmt.Sprint(name, " ", i+1)
+			}
+			commands = append(commands, &wire.Command{Name: name, Argv: toBytes(argv)})
+		}
+		return commands
+	}
+	policy := launch.Spec.GetTemplate().GetStop()
+	score := &wire.Score{
+		PreStart: named("pre_start", hooks.PreStart), PostStart: named("post_start", hooks.PostStart),
+		Stop: named("stop", hooks.Stop), PostStop: named("post_stop", hooks.PostStop),
+		Policy: toStop(nil, driver.Stop{Signal: policy.GetSignal(), Grace: policy.GetGrace().AsDuration()}),
+	}
+	for _, sidecar := range launch.Sidecars {
+		score.Sidecars = append(score.Sidecars, &wire.Command{
+			Name: "sidecar " + wire.Text(sidecar.Name, maxText), Argv: toBytes(sidecar.Argv), Env: toBytes(sidecar.Env),
+		})
+	}
+	return score
+}
+
+func toBytes(texts []string) [][]byte {
+	all := make([][]byte, len(texts))
+	for i, text := range texts {
+		all[i] = []byte(text)
+	}
+	return all
+}

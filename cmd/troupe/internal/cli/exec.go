@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/troupe/troupe/api"
+	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/cmd/troupe/internal/signals"
+	"github.com/troupe/troupe/messages"
+)
+
+func (a *app) exec() *cobra.Command {
+	var (
+		request messages.StartExecRequest
+		tty     bool
+	)
+	command := &cobra.Command{
+		Use:   "exec NAME [-- CMD...]",
+		Short: "Run a command, or a shell, inside a running task.",
+		Long: `Run a command inside a running task, as its user and with its environment, directory and limits. The
+default is /bin/sh, in the lowest slot that runs. It has a terminal if standard input and output are one.
+
+The exit status is the command's. Only admins may do this, and each time is recorded as an event.`,
+		Example: "  troupe exec web\n  troupe exec db --slot 1 -- psql shop <fix.sql",
+		Args: func(command *cobra.Command, args []string) error {
+			if dash := command.ArgsLenAtDash(); len(args) == 0 || dash == 0 || dash > 1 {
+				return errors.New("exec takes the name of a service or job, and then -- and a command")
+			}
+			return messages.ValidateName(args[0])
+		},
+	}
+	flags := command.Flags()
+	flags.Var(flagOf(&request.Slot, "N", func(text string) (*uint64, error) {
+		slot, err := parseID(text)
+		return &slot, err
+	}), "slot", "slot of the task (default: the lowest that runs)")
+	flags.Var(flagOf(&request.Task, "ID", parseID), "task", "ID of the task")
+	flags.BoolVarP(&tty, "tty", "t", false, "give the command a terminal in any case, or with --tty=false in none")
+	a.namespaceFlag(command)
+	return a.operating(command, func(ctx context.Context, client *api.Client, args []string) error {
+		request.Namespace, request.Name, request.Argv, request.User = a.namespace, args[0], args[1:], applier()
+		if len(request.Argv) == 0 {
+			request.Argv = []string{"/bin/sh"}
+		}
+		if _, typed := terminalOf(a.stdin); !flags.Changed("tty") {
+			tty = typed && a.Out.Terminal()
+		}
+		return a.enter(ctx, client, &request, tty)
+	})
+}
+
+func parseID(text string) (uint64, error) {
+	id, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		return 0, errors.New("it is a whole number")
+	}
+	return id, nil
+}
+
+func (a *app) enter(ctx context.Context, client *api.Client, request *messages.StartExecRequest, tty bool) error {
+	ctx, _, release := signals.Catch(ctx)
+	defer release()
+	streams := api.ExecStreams{Stdin: a.stdin, Stdout: a.Out, Stderr: a.Err}
+	if tty {
+		request.Terminal = &messages.TerminalRequest{Name: cmp.Or(os.Getenv("TERM"), "xterm"), Size: &messages.TerminalSize{Columns: 80, Rows: 24}}
+	}
+	if terminal, typed := terminalOf(a.stdin); typed && tty {
+		before, err := term.MakeRaw(terminal)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = term.Restore(terminal, before) }() // It may have hung up.
+		streams.Resized = watchSize(ctx, terminal)
+		request.Terminal.Size = cmp.Or(sizeOf(terminal), request.Terminal.Size)
+	}
+	code, err := client.Exec(ctx, request, streams)
+	switch {
+	case err != nil && (ctx.Err() != nil || errors.Is(err, syscall.EPIPE)):
+		return exit.Interrupted
+	case err == nil && code != 0:
+		return exit.Status(code)
+	}
+	return err
+}
+
+// sizeOf returns nil for a terminal that has none.
+func sizeOf(terminal int) *messages.TerminalSize {
+	if columns, rows, err := term.GetSize(terminal); err == nil && columns > 0 && rows > 0 {
+		return &messages.TerminalSize{Columns: uint32(columns), Rows: uint32(rows)}
+	}
+	return nil
+}
+
+func watchSize(ctx context.Context, terminal int) <-chan *messages.TerminalSize {
+	changes, sizes := make(chan os.Signal, 1), make(chan *messages.TerminalSize)
+	signal.Notify(changes, syscall.SIGWINCH)
+	go func() {
+		defer signal.Stop(changes)
+		for ctx.Err() == nil {
+			select {
+			case <-changes:
+				select {
+				case sizes <- sizeOf(terminal):
+				case <-ctx.Done():
+				}
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return sizes
+}

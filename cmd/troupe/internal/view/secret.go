@@ -1,0 +1,48 @@
+package view
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/messages"
+)
+
+// Secret is a secret, without its value.
+type Secret struct {
+	Namespace  string     `json:"namespace"`
+	Name       string     `json:"name"`
+	Version    uint64     `json:"version"`
+	UpdatedAt  *time.Time `json:"updated_at"`
+	UsedBy     []string   `json:"used_by"`
+	Unreadable bool       `json:"unreadable"`
+}
+
+// NewSecret converts a secret.
+func NewSecret(s *messages.SecretInfo) Secret {
+	return Secret{
+		Namespace: s.Namespace, Name: s.Name, Version: s.Version, UpdatedAt: moment(s.UpdatedAt),
+		UsedBy: append([]string{}, s.UsedBy...), Unreadable: s.Unreadable,
+	}
+}
+
+// SecretColumns is the table of secrets.
+func SecretColumns(namespaces bool) []Column[Secret] {
+	columns := []Column[Secret]{
+		{"NAMESPACE", func(s Secret) console.Span { return plain(s.Namespace) }},
+		{"NAME", func(s Secret) console.Span { return plain(s.Name) }},
+		{"VERSION", func(s Secret) console.Span {
+			if s.Unreadable {
+				return console.Red.Text("unreadable")
+			}
+			return plain(strconv.FormatUint(s.Version, 10))
+		}},
+		{"UPDATED", func(s Secret) console.Span { return plain(clock(s.UpdatedAt)) }},
+		{"USED BY", func(s Secret) console.Span { return plain(strings.Join(s.UsedBy, ", ")) }},
+	}
+	if !namespaces {
+		return columns[1:]
+	}
+	return columns
+}

@@ -1,0 +1,195 @@
+package messages
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+)
+
+const (
+	maxFiles    = 256
+	maxHooks    = 32
+	maxSidecars = 32
+	// maxProcesses is the most that Linux can number.
+	maxProcesses = 1 << 22
+)
+
+// Permissions returns the file's mode, or the default for its kind.
+func (f *File) Permissions() uint32 {
+	switch {
+	case f.Mode != nil:
+		return *f.Mode
+	case f.GetSecret() != "":
+		return 0o600
+	}
+	return 0o644
+}
+
+func (t *TaskTemplate) fillProcessDefaults() {
+	for _, file := range t.Files {
+		mode := file.Permissions()
+		file.Name, file.Mode = path.Clean(file.Name), &mode
+	}
+	slices.SortFunc(t.Files, func(a, b *File) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(t.Sidecars, func(a, b *Sidecar) int { return cmp.Compare(a.Name, b.Name) })
+	if h := t.Hooks; len(h.GetPreStart())+len(h.GetPostStart())+len(h.GetStop())+len(h.GetPostStop()) == 0 {
+		t.Hooks = nil
+	}
+}
+
+// HookPoint is a point in a task's life, by its key in a job file, with the commands that run there.
+type HookPoint struct {
+	Key      string
+	Commands []*Command
+}
+
+// Points returns every point, in order.
+func (h *Hooks) Points() []HookPoint {
+	return []HookPoint{{"pre_start", h.GetPreStart()}, {"post_start", h.GetPostStart()}, {"stop", h.GetStop()}, {"post_stop", h.GetPostStop()}}
+}
+
+// validateProcess checks what a task has beside its command.
+func (t *TaskTemplate) validateProcess() *InvalidError {
+	if t.Resources.GetProcesses() > maxProcesses {
+		return invalid("resources.processes", "is at most %d", maxProcesses)
+	}
+	if t.User != "" {
+		user, group, grouped := strings.Cut(t.User, ":")
+		if user == "" || grouped && group == "" || len(t.User) > maxNameLength || strings.ContainsAny(user+group, ": \t\n") || notText(t.User) {
+			return invalid("user", "%.40q is not a name or a number, with an optional group after a colon", t.User)
+		}
+	}
+	return cmp.Or(t.validateSecretEnv(), t.validateFiles(), t.validateHooks(), t.validateSidecars())
+}
+
+func (t *TaskTemplate) validateSecretEnv() *InvalidError {
+	for _, name := range slices.Sorted(maps.Keys(t.SecretEnv)) {
+		if _, both := t.Env[name]; both {
+			return invalid("env."+name, "is either text or a secret, not both")
+		}
+		if err := ValidateName(t.SecretEnv[name]); err != nil {
+			return invalid("env."+name+".secret", "%v", err)
+		}
+	}
+	return validateEnv("env", t.SecretEnv)
+}
+
+func validateEnv(key string, env map[string]string) *InvalidError {
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		switch {
+		case name == "" || strings.Contains(name, "="):
+			return invalid(key, "%q cannot be the name of a variable", name)
+		case notText(name):
+			return invalid(key, "the name %q %s", name, notTextProblem)
+		case notText(env[name]):
+			return invalid(key+"."+name, notTextProblem)
+		}
+	}
+	return nil
+}
+
+func (t *TaskTemplate) validateFiles() *InvalidError {
+	if len(t.Files) > maxFiles {
+		return invalid("files", "has %d files, and the limit is %d", len(t.Files), maxFiles)
+	}
+	names := make(map[string]bool, len(t.Files))
+	for _, file := range t.Files {
+		if err := file.validate(t.Container != nil); err != nil {
+			return err
+		}
+		if names[path.Clean(file.Name)] {
+			return invalid("files."+file.Name, "is the same file as another")
+		}
+		names[path.Clean(file.Name)] = true
+	}
+	for _, file := range t.Files {
+		for dir := path.Dir(path.Clean(file.Name)); dir != "." && dir != "/"; dir = path.Dir(dir) {
+			if names[dir] {
+				return invalid("files."+file.Name, "cannot be inside %q, which is a file too", dir)
+			}
+		}
+	}
+	return nil
+}
+
+func (f *File) validate(container bool) *InvalidError {
+	name := f.GetName()
+	key := "files." + name
+	switch {
+	case notText(name) || len(name) > maxRecordBytes:
+		return invalid("files", "a name has at most %d bytes of UTF-8, and none is NUL", maxRecordBytes)
+	case slices.Contains(strings.Split(name, "/"), ".."):
+		return invalid(key, "a name cannot lead outside the task's directory: take out the ..")
+	case path.IsAbs(name) && !container:
+		return invalid(key, "only a container can have a file anywhere: give a name relative to the task's directory")
+	case path.Clean(name) == "." || path.Clean(name) == "/" || strings.HasSuffix(name, "/"):
+		return invalid(key, "needs the name of a file, not of a directory")
+	case f.Source == nil:
+		return invalid(key, "needs one of from, content and secret")
+	case f.GetMode() > 0o777:
+		return invalid(key+".mode", "is at most 0777")
+	}
+	if secret, ok := f.Source.(*File_Secret); ok {
+		if err := ValidateName(secret.Secret); err != nil {
+			return invalid(key+".secret", "%v", err)
+		}
+	}
+	return nil
+}
+
+const onlyProcesses = "is only for processes, and cannot be set with image"
+
+func (t *TaskTemplate) validateHooks() *InvalidError {
+	for _, point := range t.Hooks.Points() {
+		key := "hooks." + point.Key
+		if len(point.Commands) > 0 && t.Container != nil {
+			return invalid("hooks", onlyProcesses)
+		}
+		if len(point.Commands) > maxHooks {
+			return invalid(key, "has %d commands, and the limit is %d", len(point.Commands), maxHooks)
+		}
+		for _, command := range point.Commands {
+			if err := command.validateNeeded(key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (t *TaskTemplate) validateSidecars() *InvalidError {
+	switch {
+	case len(t.Sidecars) > 0 && t.Container != nil:
+		return invalid("sidecars", onlyProcesses)
+	case len(t.Sidecars) > maxSidecars:
+		return invalid("sidecars", "has %d, and the limit is %d", len(t.Sidecars), maxSidecars)
+	}
+	for i, sidecar := range t.Sidecars {
+		if err := ValidateName(sidecar.GetName()); err != nil {
+			return invalid("sidecars", "%v", err)
+		}
+		key := "sidecars." + sidecar.Name
+		if slices.ContainsFunc(t.Sidecars[:i], func(other *Sidecar) bool { return other.Name == sidecar.Name }) {
+			return invalid(key, "is declared twice")
+		}
+		if err := cmp.Or(sidecar.Command.validateNeeded(key+".command"), validateEnv(key+".env", sidecar.Env)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Command) validateNeeded(key string) *InvalidError {
+	argv, shell := c.GetArgv(), c.GetShell()
+	switch {
+	case len(argv) == 0 && strings.TrimSpace(shell) == "" || len(argv) > 0 && argv[0] == "":
+		return invalid(key, "needs a program or a script")
+	case len(argv) > 0 && shell != "":
+		return invalid(key, "is either a list or a string, not both")
+	case notText(shell) || slices.ContainsFunc(argv, notText):
+		return invalid(key, notTextProblem)
+	}
+	return nil
+}
