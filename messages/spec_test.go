@@ -31,7 +31,7 @@ func TestDefaults(t *testing.T) {
 		},
 		{
 			"a job with no concurrency asks for a CPU", `mode: MODE_JOB`,
-			job + `count: 1 template {resources {cpu_millis: 1000}` + stop + `}
+			job + `count: 1 template {cpu_assumed: true resources {cpu_millis: 1000}` + stop + `}
 			restart {condition: RESTART_CONDITION_ON_FAILURE max_attempts: 1` + delays + `}`,
 		},
 		{

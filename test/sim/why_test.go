@@ -38,6 +38,7 @@ n5 runs db (conflicts)
 after 0
 pools 0
 ports 0
+secrets 0
 add a node with 4 GiB of memory free, or free 1.5 GiB more on n3, or ask for at most 2.5 GiB
 add a node, or free n4 of db`)
 

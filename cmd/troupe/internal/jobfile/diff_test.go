@@ -80,6 +80,8 @@ func TestNoFieldOfASpecIsMissed(t *testing.T) {
 	spec := specOf(t, "jobs", `{command: x, image: a, volumes: ["v:/a"], ports: {p: {publish: 80}}, timeout: 1s, restart: {window: 1s}, placement: {constraints: node.name == n}}`)
 	process := specOf(t, "jobs", `{command: x, files: {a: {content: b}}, sidecars: {s: {command: x}}, hooks: {pre_start: x, post_start: x, stop: x, post_stop: x}}`).Template
 	spec.Template.Files, spec.Template.Sidecars, spec.Template.Hooks = process.Files, process.Sidecars, process.Hooks
+	// One more than unset would be the default.
+	spec.Update = &messages.UpdatePolicy{Parallelism: proto.Uint32(1), OnFailure: messages.UpdateFailure_UPDATE_FAILURE_ROLLBACK}
 	var visit func(message protoreflect.Message)
 	visit = func(message protoreflect.Message) {
 		for i := range message.Descriptor().Fields().Len() {
@@ -87,6 +89,8 @@ func TestNoFieldOfASpecIsMissed(t *testing.T) {
 			switch {
 			case field.FullName() == "troupe.v1.ServiceSpec.name" || field.FullName() == "troupe.v1.ServiceSpec.namespace":
 				// These say which service it is, and cannot change.
+			case field.FullName() == "troupe.v1.ActorSpec.keep_on_disconnect":
+				// The defaults set it from leased, which shows.
 			case field.IsList() && field.Message() != nil:
 				visit(message.Mutable(field).List().Get(0).Message())
 			case !field.IsMap() && field.Message() != nil:
