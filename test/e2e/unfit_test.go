@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/troupe/troupe/registrar/storage"
@@ -24,4 +26,12 @@ func TestServerThatCannotReadANewerRecordGivesUpTheLead(t *testing.T) {
 	})
 	c.start("pools")
 	c.daemons["s1"].exits(2).says("lead the cluster", "use a newer Troupe")
+}
+
+func TestServerThatHasLostItsRegistryFoundsNoOther(t *testing.T) {
+	c := newCluster(t)
+	c.daemons["s1"].says("ready at")
+	c.daemons["s1"].signal(syscall.SIGTERM).exits(0)
+	c.must(os.RemoveAll(c.path("s1/etcd")))
+	c.start(c.serverArgs("s1")...).exits(2).says("etcd's files are missing", "restore a backup")
 }

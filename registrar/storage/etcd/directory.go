@@ -1,11 +1,13 @@
 package etcd
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -154,5 +156,43 @@ func checkMember(dir string) error {
 	case err != nil:
 		return layout.Damaged("etcd's database is damaged (%v)", err)
 	}
-	return db.Close()
+	return errors.Join(checkPages(db), db.Close())
+}
+
+// checkPages visits every page of a database. etcd does so on a goroutine of its own, where the panic
+// or the fault that a damaged one causes would end the process.
+func checkPages(db *bbolt.DB) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = layout.Damaged("etcd's database is damaged (%v)", cause)
+		}
+	}()
+	info, err := os.Stat(db.Path())
+	if err != nil {
+		return err
+	}
+	return db.View(func(tx *bbolt.Tx) error {
+		if tx.Size() > info.Size() {
+			return layout.Damaged("etcd's database has %d of its %d bytes", info.Size(), tx.Size())
+		}
+		return tx.ForEach(func(_ []byte, bucket *bbolt.Bucket) error {
+			var last []byte
+			return bucket.ForEach(func(key, _ []byte) error {
+				if bytes.Compare(last, key) >= 0 {
+					return layout.Damaged("etcd's database is damaged (its keys are out of order)")
+				}
+				last = key
+				return nil
+			})
+		})
+	})
+}
+
+// checkPresent refuses a directory that has lost its member, in whose place etcd would found a cluster.
+func checkPresent(dir string) error {
+	if _, err := os.Stat(datadir.ToMemberDir(dir)); errors.Is(err, fs.ErrNotExist) {
+		return layout.Damaged("etcd's files are missing")
+	}
+	return nil
 }

@@ -56,6 +56,8 @@ type Config struct {
 	Peer *Peer
 	// Join makes the member part of an existing cluster. It is used only if Dir has no member yet.
 	Join *Admission
+	// Established says that Dir has had a member. If that is gone, Start fails and founds no cluster.
+	Established bool
 	// Logger takes etcd's logs, the routine and the repeated ones at debug level. Nil discards them.
 	Logger hclog.Logger
 }
@@ -98,6 +100,11 @@ func Start(ctx context.Context, config Config) (*Store, error) {
 	config.Name = cmp.Or(config.Name, "troupe")
 	if config.Logger == nil {
 		config.Logger = hclog.NewNullLogger()
+	}
+	if config.Established {
+		if err := checkPresent(config.Dir); err != nil {
+			return nil, fmt.Errorf("start etcd in %s: %w", config.Dir, err)
+		}
 	}
 	member, err := startMember(ctx, config)
 	if err != nil {

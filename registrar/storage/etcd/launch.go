@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
@@ -73,7 +75,10 @@ func (m *member) launch(c *embed.Config) (etcd *embed.Etcd, err error) {
 		}
 	}()
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(m.logger.WithOptions(zap.WithFatalHook(&fatal)))
-	return embed.StartEtcd(c)
+	if etcd, err = embed.StartEtcd(c); errors.Is(err, wal.ErrCRCMismatch) {
+		err = layout.Damaged("etcd's write-ahead log is damaged (%v)", err)
+	}
+	return etcd, err
 }
 
 // fatalHook turns a fatal log line into a panic that launch can recover. Afterwards the process

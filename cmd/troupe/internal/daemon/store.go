@@ -106,8 +106,9 @@ func (s *server) connectOutside(ctx context.Context) error {
 // startEtcd gives the server its own etcd member, which has no listener if peer is nil.
 func (s *server) startEtcd(ctx context.Context, peer *etcd.Peer) error {
 	s.releasePeerPort()
+	before := s.memory.get()
 	store, err := etcd.Start(ctx, etcd.Config{
-		Dir: s.path(etcdDir), Name: s.Name, Peer: peer, Join: s.memory.get().Admission, Logger: s.log.Named("etcd"),
+		Dir: s.path(etcdDir), Name: s.Name, Peer: peer, Join: before.Admission, Established: before.Registered, Logger: s.log.Named("etcd"),
 	})
 	if err != nil {
 		return fmt.Errorf("open the registry: %w", s.adviseOnRegistry(err))
