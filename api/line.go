@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"encoding/binary"
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -73,7 +72,7 @@ type servedLine struct {
 func (l *servedLine) serve(ctx context.Context, from *bufio.Reader) {
 	for {
 		request := &messages.LineRequest{}
-		if l.conn.SetDeadline(time.Now().Add(lineIdle)) != nil ||
+		if l.conn.SetReadDeadline(time.Now().Add(lineIdle)) != nil ||
 			(protodelim.UnmarshalOptions{MaxSize: maxLineBytes}).UnmarshalFrom(from, request) != nil {
 			return
 		}
@@ -127,7 +126,7 @@ func (l *servedLine) begin() {
 func (l *servedLine) beat() {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	if l.working && errors.Join(l.conn.SetDeadline(time.Now().Add(lineIdle)), l.send(&messages.LineResponse{})) == nil {
+	if l.working && l.send(&messages.LineResponse{}) == nil {
 		l.pulse.Reset(pingAfter)
 	}
 }
@@ -142,6 +141,9 @@ func (l *servedLine) end(response *messages.LineResponse) error {
 
 func (l *servedLine) send(response *messages.LineResponse) error {
 	frame, err := frameOf(response)
+	if err == nil {
+		err = l.conn.SetWriteDeadline(time.Now().Add(lineIdle))
+	}
 	if err == nil {
 		_, err = l.conn.Write(frame)
 	}

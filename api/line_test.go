@@ -166,3 +166,13 @@ func TestAnswerToACancelledWriteIsNotTakenForTheNext(t *testing.T) {
 		equal(t, must(applyAs(t.Context(), client, "next")), "next")
 	}
 }
+
+func TestWriteAtTheEndOfAnIdleLineIsAnswered(t *testing.T) {
+	near, far := net.Pipe()
+	defer near.Close()
+	go func() { _, _ = io.Copy(io.Discard, far) }()
+	line := &servedLine{conn: near}
+	line.begin()
+	equal(t, near.SetDeadline(time.Now().Add(-time.Second)), nil)
+	equal(t, line.end(&messages.LineResponse{}), nil)
+}
