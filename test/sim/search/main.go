@@ -2,6 +2,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -16,6 +17,10 @@ func main() {
 	failures := flag.Int("failures", 10, "stop once this many seeds have failed")
 	deliveries := flag.Bool("deliveries", false, "add every message to the history of a single seed")
 	flag.Parse()
+	if err := check(*seeds, *failures, flag.Args()); err != nil {
+		fmt.Fprintln(os.Stderr, "sim:", err)
+		os.Exit(2)
+	}
 	// The heap is small and turns over fast.
 	debug.SetGCPercent(400)
 
@@ -29,6 +34,19 @@ func main() {
 	if len(summary.Failures) > 0 {
 		os.Exit(1)
 	}
+}
+
+// check refuses a search that would pass without having run what was asked for.
+func check(seeds uint64, failures int, others []string) error {
+	switch {
+	case len(others) > 0:
+		return fmt.Errorf("%q is not a flag: give the first seed as SEED, and their number as SEEDS", others[0])
+	case seeds == 0:
+		return errors.New("SEEDS must be at least 1")
+	case failures < 1:
+		return errors.New("-failures must be at least 1")
+	}
+	return nil
 }
 
 func replay(seed uint64, deliveries bool) chaos.Result {
