@@ -76,6 +76,12 @@ linters:
           allow: [github.com/troupe/troupe/actors/agent]
           deny:
             - {pkg: github.com/troupe/troupe/actors, desc: "sibling actors share messages, not code"}
+        checkers:
+          files: ["${config-path}/test/sim/audit/**"]
+          list-mode: lax
+          allow: [github.com/troupe/troupe/messages]
+          deny:
+            - {pkg: github.com/troupe/troupe, desc: checkers share no code with the product}
         light:
           files:
             - "${config-path}/supervisor/**"
@@ -97,8 +103,8 @@ linters:
         path: ^(registrar/storage|actors/agent/(process|docker|hosted|internal))/
       # It cannot see that a generic type's methods are called through a generic interface.
       - linters: [unused]
-        path: ^registrar/registry/(index|table)\.go$
-        text: ordering\[K, V\]|table\[K, V\]|field value
+        path: ^registrar/registry/(index|boxed|table)\.go$
+        text: ordering\[K, V\]|boxed\[K, V\]|table\[K, V\]|field value
       - linters: [unused]
         path: ^registrar/registry/unknown\.go$
 

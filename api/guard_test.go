@@ -52,8 +52,10 @@ func TestEachRoleMakesOnlyItsCalls(t *testing.T) {
 
 func TestOnlyAdminsReadSpecs(t *testing.T) {
 	for role, want := range map[messages.Role]int{messages.Role_ROLE_ADMIN: http.StatusNotFound, messages.Role_ROLE_VIEWER: http.StatusForbidden} {
-		answer, _ := callAs(t, role, nil, messagesconnect.TroupeServiceListServicesProcedure, `{"with_specs": true}`)
-		equal(t, answer.Code, want)
+		for _, body := range []string{`{"with_specs": true}`, `{"with_revisions": true}`} {
+			answer, _ := callAs(t, role, nil, messagesconnect.TroupeServiceListServicesProcedure, body)
+			equal(t, answer.Code, want)
+		}
 	}
 }
 
