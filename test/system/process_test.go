@@ -1,0 +1,83 @@
+//go:build system
+
+package system
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/test/internal/lab"
+)
+
+func awaitOutput(l *lab.Lab, service, want string) {
+	l.Await(service+" to print "+want, func() bool { return strings.Contains(l.Run(0, "logs", service).Stdout.String(), want) })
+}
+
+func TestTheKernelHoldsAProcessToItsLimits(t *testing.T) {
+	l := lab.New(t)
+	l.Servers("s1")
+	l.Agent("a1")
+	type node struct {
+		Caveats map[string]string `json:"driver_caveats"`
+	}
+	if caveat := lab.Look[[]node](l, "nodes")[0].Caveats["process"]; caveat != "" {
+		t.Skip(caveat)
+	}
+	l.Apply(`troupe: 1
+jobs:
+  greedy: {command: [dd, if=/dev/zero, of=/dev/null, bs=200M, count=1], resources: {cpu: 0.5, memory: 32MiB}}
+  modest: {command: [dd, if=/dev/zero, of=/dev/null, bs=4M, count=1], resources: {cpu: 0.5, memory: 32MiB}}
+  forks: {command: 'for i in 1 2 3 4 5 6 7 8 9 10 11 12; do sleep 60 & done', resources: {cpu: 0.5, processes: 8}}
+  few: {command: 'for i in 1 2 3; do sleep 60 & done', resources: {cpu: 0.5, processes: 8}}
+`)
+	l.Run(0, "wait", "modest", "few")
+	l.Run(1, "wait", "greedy").Says("memory")
+	l.Run(1, "wait", "forks")
+	awaitOutput(l, "forks", "fork")
+
+	// A limit changes in place.
+	const service = "troupe: 1\nservices:\n  web: {command: exec sleep 600, resources: {memory: SIZE}}\n"
+	fits := func() bool {
+		command := l.Command(lab.Binary(), "exec", "web", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=64M", "count=1")
+		return command.Start().Wait().Cmd.ProcessState.Success()
+	}
+	l.Apply(strings.Replace(service, "SIZE", "32MiB", 1), "--wait")
+	before := lab.Look[[]lab.Task](l, "tasks", "web")
+	l.Apply(strings.Replace(service, "SIZE", "256MiB", 1), "--wait")
+	l.Await("the higher limit", fits)
+	if after := lab.Look[[]lab.Task](l, "tasks", "web"); len(after) != 1 || after[0].ID != before[0].ID {
+		t.Errorf("the tasks were %v, and are %v", before, after)
+	}
+	l.Apply(strings.Replace(service, "SIZE", "32MiB", 1), "--wait")
+	l.Await("the lower limit", func() bool { return !fits() })
+
+	l.Run(0, "stop", "web")
+	lab.AwaitLook(l, "its end, which removes its cgroup", func(tasks []lab.Task) bool {
+		return !slices.ContainsFunc(tasks, func(t lab.Task) bool { return t.State == "running" })
+	}, "tasks", "web")
+}
+
+func TestAProcessRunsAsItsUser(t *testing.T) {
+	l := lab.New(t)
+	l.Servers("s1")
+	l.Agent("a1", "--task-user", "nobody")
+	l.Write("value", "hidden")
+	l.Run(0, "secret", "set", "key", "value")
+	l.Apply(`troupe: 1
+services:
+  default:
+    command: touch own && echo "$(id -un) reads $(cat key)"; cat $LAB/a1/journal.db $LAB/a1/pki/* 2>/dev/null | wc -c | sed 's/^/sees /'; exec sleep 600
+    files: {key: {secret: key}}
+  named: {command: 'echo "$(id -u) in $(id -G)."; exec sleep 600', user: "4321:4322"}
+`, "--wait")
+	awaitOutput(l, "default", "nobody reads hidden")
+	awaitOutput(l, "default", "sees 0")
+	awaitOutput(l, "named", "4321 in 4322.")
+	l.Run(0, "exec", "named", "--", "id", "-u").Prints("4321\n")
+	key := strings.TrimSpace(l.Run(0, "exec", "default", "--", "sh", "-c", "echo $TROUPE_TASK_DIR/key").Stdout.String())
+	l.Run(1, "exec", "named", "--", "cat", key).Says("Permission denied")
+
+	l.Apply("troupe: 1\njobs:\n  stranger: {command: 'true', user: no-such-user}\n")
+	l.Run(1, "wait", "stranger").Says("no-such-user")
+}
