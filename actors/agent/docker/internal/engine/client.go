@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -89,11 +90,24 @@ func (c *Client) dial(ctx context.Context) (net.Conn, error) {
 			problem = fmt.Errorf("the agent's user may not open %s", socket)
 		}
 	}
-	return nil, cmp.Or(problem, fmt.Errorf("no engine answers at %s", strings.Join(sockets, " or ")))
+	return nil, cmp.Or(problem, absent(sockets))
+}
+
+func absent(sockets []string) error {
+	return errors.New("no engine answers at " + strings.Join(sockets, " or "))
+}
+
+func mayExist(path string) bool {
+	_, err := os.Stat(path)
+	return !os.IsNotExist(err)
 }
 
 // Ping checks that the engine answers, and agrees on a version of the API.
 func (c *Client) Ping(ctx context.Context) error {
+	// An agent that has no engine then never pages in the code of an HTTP client.
+	if !slices.ContainsFunc(c.sockets, mayExist) {
+		return absent(c.sockets)
+	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://engine/_ping", nil)
 	if err != nil {
 		return err
