@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/actors/agent/driver"
@@ -25,6 +26,9 @@ const (
 
 // describe spells a launch as the engine wants it.
 func (t *task) describe(launch *driver.Launch, network bridge) (*engine.Container, error) {
+	if err := checkEnv(launch.Env); err != nil {
+		return nil, err
+	}
 	spec, template := launch.Spec, launch.Spec.Template
 	c := &engine.Container{
 		Image: template.Container.Image, Env: slices.Clone(launch.Env), User: template.User,
@@ -48,6 +52,16 @@ func (t *task) describe(launch *driver.Launch, network bridge) (*engine.Containe
 	setNetwork(c, launch, network)
 	setGPUs(c)
 	return c, setMounts(c, launch)
+}
+
+// checkEnv keeps a binary secret from the engine, which would quote it in a refusal, or get other bytes from JSON.
+func checkEnv(env []string) error {
+	for _, pair := range env {
+		if name, value, _ := strings.Cut(pair, "="); strings.Contains(value, "\x00") || !utf8.ValidString(value) {
+			return refusef("variable %s has a zero byte or is not UTF-8: give a binary secret to a container under files", name)
+		}
+	}
+	return nil
 }
 
 func setCommand(c *engine.Container, launch *driver.Launch) {

@@ -148,7 +148,7 @@ func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messa
 	}
 	key := layout.KeyOf(launch.Task)
 	t := d.held[key]
-	switch fresh := (record{Key: key, Attempt: launch.Attempt, Namespace: launch.Spec.GetNamespace()}); {
+	switch fresh := (record{Key: key, Attempt: launch.Attempt, Namespace: launch.Spec.GetNamespace(), Confidential: len(launch.Secrets) > 0}); {
 	case t != nil:
 		if launch.Spec != nil {
 			t.want(limitsOf(launch.Spec.Template))

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,6 +34,9 @@ func (t *task) furnish(ctx context.Context, id string, files []driver.File) erro
 		if !path.IsAbs(file.Name) {
 			name = path.Join("/", found.Config.WorkingDir, file.Name)
 		}
+		if covered(name) {
+			return refusef("cannot write %s: the engine mounts its own there, so give the file another name", name)
+		}
 		header := &tar.Header{Name: name[1:], Mode: int64(file.Mode.Perm()), Size: int64(len(file.Content)), Uid: uid, Gid: gid, ModTime: time.Now().Truncate(time.Second)}
 		if err = writer.WriteHeader(header); err == nil {
 			_, err = writer.Write(file.Content)
@@ -46,6 +50,12 @@ func (t *task) furnish(ctx context.Context, id string, files []driver.File) erro
 		return refusef("cannot write its files: %v", err)
 	}
 	return err
+}
+
+// covered reports whether the engine would take a file, and then hide it as the container starts.
+func covered(name string) bool {
+	top, _, _ := strings.Cut(name[1:], "/")
+	return slices.Contains([]string{"dev", "proc", "sys"}, top) || slices.Contains([]string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}, name)
 }
 
 // resolveUser turns a user, with an optional group, into the numbers that they have in the container.

@@ -37,6 +37,8 @@ type record struct {
 	Key       layout.Key
 	Attempt   uint32
 	Namespace string
+	// Confidential is set for a task with secrets, whose reason must quote none of its output.
+	Confidential bool
 	// Container is the ID of one that the engine has been, or is about to be, asked to start in that Boot.
 	Container, Boot string
 	Limits          engine.Limits

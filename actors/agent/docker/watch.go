@@ -125,7 +125,7 @@ func (t *task) outcome(found *engine.Inspection, unseen bool, lastError string) 
 		end.State, end.Reason = messages.TaskState_TASK_STATE_LOST, "its node was restarted"
 	case state.ExitCode == 0:
 		end.State, end.Reason = messages.TaskState_TASK_STATE_SUCCEEDED, ""
-	case (state.ExitCode == 126 || state.ExitCode == 127) && lastError != "":
+	case (state.ExitCode == 126 || state.ExitCode == 127) && lastError != "" && !record.Confidential:
 		// A shell could not run a program, and has said which.
 		end.Reason += ": " + lastError
 	}

@@ -70,6 +70,9 @@ func TestTasksThatCannotStart(t *testing.T) {
 			t.Errorf("%s has an exit code", c.program)
 		}
 	}
+	large := command(19, "sh")
+	large.Env = []string{"PATH=/bin", "KEY=" + strings.Repeat("x", 2<<20)}
+	n.run(large).wantEnd(failed, `cannot start "sh": argument list too long; variables count too, so give a large value or secret under files`)
 	n.run(command(20)).wantEnd(failed, "cannot start: the command is empty")
 	if end := n.run(command(21, strings.Repeat("é\xff", 50_000))).next(); len(end.Reason) > 400 || !utf8.ValidString(end.Reason) {
 		t.Errorf("a reason of %d bytes: %.100q", len(end.Reason), end.Reason)

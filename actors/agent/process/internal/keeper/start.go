@@ -226,6 +226,8 @@ func explain(err error, program string) error {
 		return fmt.Errorf("the interpreter that it names is missing: %w", err)
 	case errors.Is(err, syscall.ENOEXEC):
 		return fmt.Errorf("%w; a script needs a first line such as #!/bin/sh", err)
+	case errors.Is(err, syscall.E2BIG):
+		return fmt.Errorf("%w; variables count too, so give a large value or secret under files", err)
 	case errors.Is(err, syscall.EINVAL):
 		return fmt.Errorf("%w; arguments and variables cannot contain a zero byte", err)
 	}
