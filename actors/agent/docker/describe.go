@@ -155,3 +155,20 @@ func limitsOf(template *messages.TaskTemplate) (limits engine.Limits) {
 	}
 	return limits
 }
+
+// allMemory stands for no limit, which the engine has no way to be told.
+const allMemory = 1 << 60
+
+// lifting spells out the limits that are dropped, since the engine keeps any that an update leaves out.
+func lifting(old, next engine.Limits) engine.Limits {
+	if old.Memory != 0 && next.Memory == 0 {
+		next.Memory, next.MemorySwap = allMemory, allMemory
+	}
+	if old.CPUQuota != 0 && next.CPUQuota == 0 {
+		next.CPUQuota = -1
+	}
+	if old.PidsLimit != 0 && next.PidsLimit == 0 {
+		next.PidsLimit = -1
+	}
+	return next
+}

@@ -47,3 +47,18 @@ func TestAFileThatTheEngineWouldHideIsRefused(t *testing.T) {
 	with(2, "/dev/shm/key").becomes(failure, "cannot write /dev/shm/key: the engine mounts")
 	with(3, "/devices/etc/hosts").becomes(running, "")
 }
+
+func TestALimitThatIsDroppedIsLifted(t *testing.T) {
+	r := newRig(t)
+	r.running(1, plain+` resources {cpu_millis: 500 memory_bytes: 8388608 processes: 9}`)
+	task := r.running(1, plain)
+	var only *container
+	r.engine.only(func(c *container) { only = c })
+	r.await("the update", func() bool { return only.HostConfig.Memory != 8388608 })
+	r.engine.only(func(c *container) {
+		expect(t, "limits", c.HostConfig.Limits, "{1152921504606846976 1152921504606846976 0 -1 -1}")
+		c.State.OOMKilled = true
+		c.exit(137)
+	})
+	task.becomes(failure, "its node ran out of memory")
+}

@@ -121,7 +121,7 @@ func (t *task) requestStop(stop driver.Stop) {
 func (t *task) want(limits engine.Limits) {
 	t.guard.Lock()
 	defer t.guard.Unlock()
-	if t.record.Limits != limits && t.record.Result == nil {
+	if limits = lifting(t.record.Limits, limits); t.record.Limits != limits && t.record.Result == nil {
 		t.record.Limits = limits
 		select {
 		case t.resized <- struct{}{}:

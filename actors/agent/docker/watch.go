@@ -114,7 +114,7 @@ func (t *task) outcome(found *engine.Inspection, unseen bool, lastError string) 
 	switch stop := record.Stop; {
 	case stop != nil && !state.FinishedAt.Before(stop.At):
 		end.State, end.Reason = stop.State, stop.Reason
-	case state.OOMKilled && state.ExitCode != 0 && record.Limits.Memory > 0:
+	case state.OOMKilled && state.ExitCode != 0 && record.Limits.Memory > 0 && record.Limits.Memory != allMemory:
 		end.Reason = "killed for using more than its " + units.Bytes(record.Limits.Memory) + " of memory"
 	case state.OOMKilled && state.ExitCode != 0:
 		end.Reason = "killed because its node ran out of memory"
