@@ -64,7 +64,7 @@ type leader struct {
 
 func newLeader(t *testing.T, links int) *leader {
 	l := &leader{Rig: rig.New(t, 1)}
-	l.pid = l.Spawn("nodes", func() kit.Actor { return New(l.Registry, time.Hour) })
+	l.pid = l.Spawn("nodes", func() kit.Actor { return New(l.Registry, time.Hour, nil) })
 	for range links {
 		l.link()
 	}
