@@ -125,7 +125,7 @@ func (c *Client) StartExec(ctx context.Context, id string, terminal bool) (*Atta
 	a := &Attachment{UnixConn: conn.(*net.UnixConn), output: bufio.NewReader(conn), terminal: terminal}
 	if err = request.Write(conn); err == nil {
 		var response *http.Response
-		if response, err = http.ReadResponse(a.output, request); err == nil { //nolint:bodyclose // The body is the connection.
+		if response, err = http.ReadResponse(a.output, request); err == nil {
 			err = refusalIn(response)
 		}
 	}
