@@ -77,6 +77,7 @@ type Audit struct {
 	services []*service
 	nodes    []*node
 	pools    map[string]*pool
+	secrets  map[string]bool
 	tasks    map[uint64]*task
 	active   []*task
 	// changed has the tasks that the last record put.
@@ -96,7 +97,7 @@ type Audit struct {
 func New(config Config) *Audit {
 	return &Audit{
 		Config: config, Seen: map[string]int{}, pools: map[string]*pool{}, tasks: map[uint64]*task{}, machines: map[string]*machine{},
-		worked:  map[string]bool{},
+		worked: map[string]bool{}, secrets: map[string]bool{},
 		clients: clients{receipts: map[string]uint64{}, digests: map[uint64]uint64{}},
 	}
 }

@@ -59,6 +59,8 @@ func (c *Call) Answered(reply proto.Message) {
 		c.acknowledged(reply.Changes)
 	case *messages.ChangeNodeResponse:
 		c.acknowledged([]*messages.Change{reply.Change})
+	case *messages.SetSecretResponse:
+		c.acknowledged([]*messages.Change{{Kind: "secret", Action: reply.Action}})
 	case *messages.ListServicesResponse:
 		c.listed(reply)
 	case *messages.AuthenticateResponse:
@@ -151,6 +153,9 @@ func (a *Audit) CheckExplained(list *messages.ListServicesResponse) {
 		for _, wait := range status.Waits {
 			a.Seen["settled waits: "+wait.Stage]++
 			named := wait.Stage == "after" || strings.ContainsAny(wait.Reason, "0123456789") || strings.Contains(wait.Reason, "no node")
+			if wait.Stage == "secrets" {
+				named = a.namesSecret(status.Id, wait.Reason)
+			}
 			if !named || wait.Stage == "starting" || wait.Stage == "restart" {
 				a.Fail(Reasons, "%s waits for good, and says only: %v", status.Name, wait)
 			}

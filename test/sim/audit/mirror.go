@@ -32,6 +32,7 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 
 	a.mirrorWriter(put)
 	a.mirrorProviders(put, deleted)
+	a.mirrorSecrets(data, put, deleted)
 	a.mirrorServices(put, deleted)
 	a.changed = a.mirrorTasks(put, deleted)
 	if a.Violation != nil {
@@ -44,6 +45,7 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 	for _, t := range a.changed {
 		a.checkNew(t)
 		a.checkPlacement(t)
+		a.checkHealth(t)
 		a.checkStop(t)
 		a.checkParallelism(t)
 	}
@@ -167,7 +169,7 @@ func (a *Audit) mirrorTasks(put, deleted *messages.Objects) (changed []*task) {
 		t.leastCPU = min(t.leastCPU, t.spec.Template.Resources.CpuMillis)
 		changed = append(changed, t)
 		if a.Note != nil {
-			a.note("%s is %s, wanted %s, attempt %d of iteration %d %v %v %s", t, word(record.State), word(record.Desired), record.Attempt, record.Iteration, record.Grants, record.Handover, record.Reason)
+			a.note("%s is %s, health %s, wanted %s, attempt %d of iteration %d %v %v %s", t, word(record.State), word(record.Health), word(record.Desired), record.Attempt, record.Iteration, record.Grants, record.Handover, record.Reason)
 		}
 		if was := t.before; was != nil && (t.gone || was.State > record.State || was.State > running && was.State != record.State || was.Node != 0 && was.Node != record.Node) {
 			a.Fail(Slots, "%s was %s on node %d, and has become %s", t, word(was.State), was.Node, word(record.State))

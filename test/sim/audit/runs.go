@@ -19,6 +19,7 @@ type run struct {
 	result       string
 	condemned    bool
 	began, ended time.Duration
+	checkups
 }
 
 func (r *run) String() string {
@@ -43,6 +44,8 @@ type Start struct {
 	Attempt uint32
 	// Claims has the variables that give it its values of pools.
 	Claims []string
+	// Secret is the value of its SecretVariable.
+	Secret string
 }
 
 // Started is shown each process as it starts. It returns whom to tell of its end, with the state that the
@@ -63,6 +66,7 @@ func (a *Audit) Started(start Start) (ended func(result string, verdict messages
 		}
 	}
 	t.runs, a.running = append(t.runs, r), append(a.running, r)
+	a.checkSecret(t, start.Secret)
 	a.checkNeighbours(r)
 	a.checkPeers(r)
 	return func(result string, verdict messages.TaskState) {
@@ -125,6 +129,8 @@ func (a *Audit) checkRunEnd(r *run) {
 	unwanted := t.record.Desired == wantStop || t.ended() || t.node.gone || t.node.record.Removed
 	timedOut := r.condemned && (r.overran(-time.Millisecond) || m.jumpedSince(r.began))
 	switch {
+	case r.result == "stopped" && r.condemned && a.sick(r):
+		a.Seen["runs stopped as sick"]++
 	case r.result == "stopped" && !unwanted && !timedOut && (!template.Leased || r.condemned):
 		a.Fail(Undisturbed, "an agent stopped what was still wanted: %v", r)
 	case r.result == "killed" && !unwanted && m.rebooted != a.Now():

@@ -50,6 +50,8 @@ func (a *Audit) restless(t *task) string {
 		return "is not held as its service says"
 	case !s.spec.Loaded && (last == nil || last.result != "" || t.record.State != running):
 		return "is not running, or not known to be"
+	case !s.spec.Loaded && !serves(t.record):
+		return "passes its check, and is not known to"
 	case !s.spec.Loaded && s.job():
 		return "has not finished"
 	case !s.job() && !t.upToDate() && !a.blocked(s) && !s.paused():
@@ -79,7 +81,7 @@ func (a *Audit) wanting(s *service) string {
 	if s.record.Rebalancing && !s.paused() && !s.rolling() {
 		return "is still rebalancing"
 	}
-	if s.rolling() && !a.blocked(s) {
+	if s.rolling() && !a.blocked(s) && !a.lacksSecret(s.spec) {
 		return "is still updating"
 	}
 	if lacks, taken := a.unpublished(s); taken {
@@ -96,7 +98,7 @@ func (a *Audit) wanting(s *service) string {
 	switch {
 	case s.job() && len(live) == 0 && (gaveUp || len(vacant) == 0 && (len(slots) > 0 || !s.global())):
 		return "has nothing left to do, and has not ended"
-	case len(vacant) == 0 || gaveUp || a.blocked(s) || s.spec.Concurrency > 0 && len(live) >= int(s.spec.Concurrency):
+	case len(vacant) == 0 || gaveUp || a.blocked(s) || a.lacksSecret(s.spec) || s.spec.Concurrency > 0 && len(live) >= int(s.spec.Concurrency):
 		return ""
 	case s.spec.Gang && len(live) > 0:
 		return "is a gang with members missing"

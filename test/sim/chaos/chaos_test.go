@@ -31,6 +31,7 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 		"nodes unreachable", "placements after another", "reads", "reasons read", "restarts in place", "settled waits: placement",
 		"settled waits: pools", "settled waits: after", "stops: conflicts", "stops: constraints", "stops: drained", "stops: its gang broke",
 		"stops: its successor serves", "successors in updates", "ticks", "published ports",
+		"tasks healthy", "runs stopped as sick", "runs with a secret", "secrets sent", "settled waits: secrets",
 		"stops: preempted", "stops: with", "tasks failed", "tasks lost", "timeouts", "writes acknowledged",
 	} {
 		if summary.Seen[situation] == 0 {

@@ -15,7 +15,10 @@ import (
 	"github.com/troupe/troupe/test/sim/pretend"
 )
 
-const gib = 1 << 30
+const (
+	gib        = 1 << 30
+	secretsKey = "thirty-two bytes for the servers"
+)
 
 // machine is a server or a node. It outlives the processes that run on it.
 type machine struct {
@@ -90,7 +93,8 @@ func (c *cluster) addNode() {
 
 func (m *machine) witness(launch driver.Launch) func(string, *driver.Stop) {
 	claims := slices.DeleteFunc(slices.Clone(launch.Env), func(variable string) bool { return !strings.HasPrefix(variable, "TROUPE_CLAIM_") })
-	ended := m.audit.Started(audit.Start{Machine: m.name, Task: launch.Task.Id, Attempt: launch.Attempt, Claims: claims})
+	secret := pretend.Pairs(launch.Env)[audit.SecretVariable]
+	ended := m.audit.Started(audit.Start{Machine: m.name, Task: launch.Task.Id, Attempt: launch.Attempt, Claims: claims, Secret: secret})
 	return func(result string, stop *driver.Stop) {
 		var verdict messages.TaskState
 		if stop != nil {
@@ -112,7 +116,7 @@ func (m *machine) start() {
 		m.server.leading, m.server.notify = false, nil
 		m.server.tree, err = supervisor.StartServer(m.system, supervisor.ServerConfig{
 			Key: m.name, Storage: store{p, m.store}, Election: m.server, Dialer: p, Logger: logger, Runtime: p,
-			NodeTimeout: nodeTimeout, History: history, Planners: 2, CheckpointBytes: m.checkpointBytes,
+			NodeTimeout: nodeTimeout, History: history, Planners: 2, CheckpointBytes: m.checkpointBytes, SecretsKey: []byte(secretsKey),
 		})
 		m.election.review(m.cluster)
 	} else {
@@ -173,6 +177,16 @@ func (d faultyDriver) Run(ctx context.Context, launch driver.Launch, report func
 		launch.Argv = []string{launch.Argv[0], launch.Argv[1], launch.Argv[2] + " takes=400ms fails=1 until=0"}
 	}
 	return d.attempt(func() error { return d.Driver.Run(ctx, launch, report) })
+}
+
+// Exec is a health check. Like a bad release, what makes one fail ends with the storm.
+func (d faultyDriver) Exec(ctx context.Context, task *messages.TaskRef, exec driver.Exec) (int, error) {
+	if d.machine.storm.over {
+		exec.Argv = exec.Argv[:1]
+	}
+	code, err := d.Driver.Exec(ctx, task, exec)
+	d.machine.audit.Probed(task.Id, code == 0 && err == nil)
+	return code, err
 }
 
 func (d faultyDriver) Stop(ctx context.Context, task *messages.TaskRef, stop driver.Stop) error {

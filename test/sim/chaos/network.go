@@ -92,6 +92,9 @@ func (e *end) Send(frame []byte) {
 	if frame == nil {
 		frame = []byte{}
 	}
+	if to := e.other.owner.machine; to.node != nil {
+		to.audit.SentToNode(to.name, frame)
+	}
 	e.put(frame)
 }
 

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/test/sim/audit"
 )
 
 const (
@@ -25,9 +26,10 @@ var ticks = []time.Time{
 }
 
 var (
-	names     = []string{"a1", "a2", "a3", "b1", "b2", "b3"}
-	poolNames = []string{"licences", "addresses", "ports"}
-	zones     = []string{"east", "west"}
+	names       = []string{"a1", "a2", "a3", "b1", "b2", "b3"}
+	poolNames   = []string{"licences", "addresses", "ports"}
+	secretNames = []string{"password", "token"}
+	zones       = []string{"east", "west"}
 )
 
 func newSpec(name string, mode messages.Mode) *messages.ServiceSpec {
@@ -80,6 +82,9 @@ func (c *cluster) drawService(name string) *messages.ServiceDeclaration {
 	if !job && !spec.Gang {
 		c.drawUpdate(spec)
 	}
+	if !job && c.uses("health") {
+		spec.Template.Health = c.drawHealth()
+	}
 	spec.Restart.MaxDelay = durationpb.New(2 * time.Second)
 	if earlier := names[:slices.Index(names, name)]; len(earlier) > 0 && c.uses("after") {
 		spec.After = []string{oneOf(c, earlier...)}
@@ -108,9 +113,25 @@ func (c *cluster) drawTemplate(t *messages.TaskTemplate) {
 		// Two such tasks fit any node, so an update has no excuse to stop one first.
 		t.Resources, t.Ports = &messages.Resources{}, nil
 	}
+	if c.uses("secrets") {
+		t.SecretEnv = map[string]string{audit.SecretVariable: oneOf(c, secretNames...)}
+	}
 	if c.uses("claims") {
 		t.Claims = []string{oneOf(c, poolNames...), oneOf(c, poolNames...)}
 		t.Claims = slices.Compact(t.Claims)
+	}
+}
+
+// drawHealth has tasks become ready on both sides of their start period and of an update's deadline.
+func (c *cluster) drawHealth() *messages.HealthCheck {
+	argv := []string{"check", "ready=" + oneOf(c, "0s", "300ms", "2s", "5s")}
+	if c.oneIn(3) {
+		argv = append(argv, "sick="+oneOf(c, "1s", "8s"))
+	}
+	return &messages.HealthCheck{
+		Probe:    &messages.HealthCheck_Command{Command: &messages.Command{Argv: argv}},
+		Interval: durationpb.New(oneOf(c, 500*time.Millisecond, 2*time.Second)), Retries: oneOf[uint32](c, 1, 2, 3),
+		StartPeriod: durationpb.New(oneOf(c, time.Second, 30*time.Second)),
 	}
 }
 

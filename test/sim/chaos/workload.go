@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/test/sim/audit"
 )
 
 const maxNodes = 6
@@ -38,6 +39,10 @@ func (c *cluster) startClients() {
 	c.apply(names[:2+c.dice.IntN(len(names)-1)]...)
 	c.every(oneOf(c, 2*time.Second, 4*time.Second, 8*time.Second), c.change)
 	c.every(4*time.Second, c.look)
+	if c.workload.odds["secrets"] > 0 {
+		c.changeSecret()
+		c.every(8*time.Second, c.changeSecret)
+	}
 }
 
 // every acts at random times, up to so long apart, for as long as the storm lasts.
@@ -121,6 +126,14 @@ func (c *cluster) soon(act func()) {
 			act()
 		}
 	})
+}
+
+func (c *cluster) changeSecret() {
+	if name := oneOf(c, secretNames...); c.oneIn(5) {
+		c.write("remove a secret", &messages.RemoveSecretRequest{RequestId: c.requestID(), Name: name})
+	} else {
+		c.write("set a secret", &messages.SetSecretRequest{RequestId: c.requestID(), Name: name, Value: audit.SecretValue(name, oneOf(c, "1", "2", "3"))})
+	}
 }
 
 func (c *cluster) changeNode() {
