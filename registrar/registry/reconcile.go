@@ -24,7 +24,9 @@ func (w *Writer) reconcile(pass *messages.Reconcile) *messages.Failure {
 		return w.tick(standing, pass.Tick)
 	}
 	for _, halt := range pass.Stop {
-		w.stopTask(w.task(service, halt.Task), halt.Reason)
+		if task := w.task(service, halt.Task); !standing.awaitsSuccessor(task, halt.Reason) {
+			w.stopTask(task, halt.Reason)
+		}
 	}
 	for _, ref := range pass.Release {
 		if task := w.task(service, ref); task.GetDesired() == desireHold && task.Node == 0 {

@@ -41,6 +41,9 @@ func (w *Writer) reviewRollout(service *messages.Service, spec *messages.Service
 		} else if was.All.Healthy > 0 {
 			service.Rollout.From, service.Rollout.FromOldestKept = was.Revision, was.OldestKept
 		}
+	case last == nil && w.live.keepsOutdated(service):
+		// It was started again before its tasks were stopped. Without a rollout, their successors would have no deadline.
+		service.Rollout = &messages.Rollout{State: updating, To: service.Revision, BeganAt: w.now}
 	}
 }
 

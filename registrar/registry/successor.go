@@ -34,6 +34,16 @@ func (v *Standing) HandsOver(task *messages.Task) bool {
 	return v.Rolls() && task.Serving() && !v.Spec.IsGlobal() && v.Spec.Placement.Node == "" && !v.Spec.Template.HasVolumes()
 }
 
+// awaitsSuccessor reports whether the reason to stop a task is only that it is out of date, and its slot has
+// nothing else that serves. It may have begun to serve since a reconciler found it expendable.
+func (v *Standing) awaitsSuccessor(task *messages.Task, reason string) bool {
+	if task == nil || reason == "" || !v.Rolls() || !task.Serving() || reason != v.Obstacle(task) {
+		return false
+	}
+	old := v.snapshot.Predecessor(task)
+	return old == nil || !old.Staying()
+}
+
 // StopsFirst reports whether a task must end before its successor starts.
 func (v *Standing) StopsFirst(old *messages.Task) bool {
 	template := v.Spec.Template

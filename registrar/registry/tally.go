@@ -69,6 +69,20 @@ func (s *Snapshot) Tally(service *messages.Service) (current, all Tally) {
 	return current, all
 }
 
+// keepsOutdated reports whether a task that is staying is of another iteration or template than its service.
+func (s *Snapshot) keepsOutdated(service *messages.Service) bool {
+	current := key{service.Id, uint64(service.Iteration), uint64(service.TemplateRevision)}
+	for at, tally := range s.tallies.from(key{a: service.Id}) {
+		if at.a != service.Id {
+			break
+		}
+		if at != current && tally.Live > tally.Stopping {
+			return true
+		}
+	}
+	return false
+}
+
 // inUse reports whether a task that has not ended, or a run in a journal, refers to the revision.
 func (s *Snapshot) inUse(revision *messages.Revision) bool {
 	for at := range s.tallies.from(key{a: revision.Service}) {
