@@ -123,6 +123,9 @@ func (w *Writer) move(service *Rules, move *messages.Move) {
 	} else {
 		next.Handover = &messages.Handover{Predecessor: &messages.Halt{Task: old.Ref(), Reason: reason}}
 	}
+	if old.StartedAt == 0 {
+		w.outwait((&twins{service: service.Standing}).of(next), next)
+	}
 	w.tasks.put(next)
 	w.taskEvent("task.moved", old, "moves to %s: %s", to, move.Reason)
 }

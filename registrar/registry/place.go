@@ -27,8 +27,11 @@ func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages
 	if failure := service.CheckPlan(plan); failure != nil {
 		return failure
 	}
-	live := service.All.Live
-	hold := service.Spec.Loaded || service.Spec.Gang && slices.ContainsFunc(plan.Berths, func(b *messages.Berth) bool { return len(b.Victims) > 0 })
+	live, twins := service.All.Live, &twins{service: service.Standing}
+	hold := service.Spec.Loaded || service.Spec.Gang && slices.ContainsFunc(plan.Berths, func(b *messages.Berth) bool {
+		task := w.live.Task(service.Id, b.Slot, b.Task)
+		return len(b.Victims) > 0 || task != nil && len(twins.of(task)) > 0
+	})
 	for _, berth := range plan.Berths {
 		failure := service.CheckBerth(plan, berth, Site{Room: w.live.Room(berth.Node)})
 		if failure == nil {
@@ -38,7 +41,7 @@ func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages
 			failure = messages.Failf(stale, "%s is at its concurrency of %d", service.Name, limit)
 		}
 		if failure == nil {
-			w.assign(service, berth, hold)
+			w.assign(service, berth, twins, hold)
 			live++
 			continue
 		}
@@ -153,7 +156,7 @@ func (s *Snapshot) checkGrants(claims []string, grants []*messages.Grant) *messa
 
 // assign counts a task's resources at once, even while its victims still hold theirs, so that
 // nobody else can take what they free.
-func (w *Writer) assign(service *Rules, berth *messages.Berth, hold bool) {
+func (w *Writer) assign(service *Rules, berth *messages.Berth, twins *twins, hold bool) {
 	task := w.live.Task(service.Id, berth.Slot, berth.Task).Edit()
 	w.lodge(task, service.Need, berth)
 	w.makeVolumes(task, service.Spec)
@@ -183,6 +186,7 @@ func (w *Writer) assign(service *Rules, berth *messages.Berth, hold bool) {
 		w.succeed(victim, task, reason)
 		w.stopGangOf(victim, reason)
 	}
+	w.outwait(twins.of(task), task)
 	w.tasks.put(task)
 }
 

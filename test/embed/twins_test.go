@@ -1,0 +1,60 @@
+package embed
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/troupe/troupe/actors/agent/hosted"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/supervisor"
+)
+
+func TestAnActorThatIsDeclaredAgainWaitsForItsLastCopy(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		items   []string
+		removal messages.Verb
+		gang    bool
+	}{
+		"an item":              {items: []string{"a"}, removal: messages.Verb_VERB_REMOVE_ITEMS},
+		"a service with items": {items: []string{"a"}, removal: messages.Verb_VERB_REMOVE},
+		"a singleton":          {removal: messages.Verb_VERB_REMOVE},
+		"a gang":               {removal: messages.Verb_VERB_REMOVE, gang: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h, diary := newHost(t, newSystem(), supervisor.ServerConfig{}), make(chan string, 100)
+			slow := diarist("", diary)
+			slow.StopsItself = true
+			h.agent(h.system, supervisor.AgentConfig{Name: "n", Kinds: []hosted.Kind{slow}})
+			item, found := strings.Join(c.items, ""), h.locate("s")
+			declare := func(grace time.Duration) {
+				spec := service("s", "diarist")
+				spec.Gang, spec.Template.Stop = c.gang, &messages.StopPolicy{Grace: durationpb.New(grace)}
+				h.apply(spec, c.items...)
+			}
+			declare(patience)
+			h.reads(diary, item+" starts")
+			h.settled(found, func() bool { return found.Slot(0) != nil })
+			first := found.Slot(0)
+			defer h.system.Root.Stop(first)
+
+			if c.removal == messages.Verb_VERB_REMOVE {
+				h.act("s", c.removal)
+			} else {
+				h.act("s", c.removal, c.items...)
+			}
+			h.reads(diary, item+" is told")
+			declare(time.Millisecond)
+			h.until("s", func(*messages.ServiceStatus) bool {
+				tasks := h.tasks("s")
+				return len(diary) > 0 || len(tasks) > 0 && strings.HasPrefix(tasks[len(tasks)-1].Reason, "starts once task")
+			})
+			h.system.Root.Stop(first)
+			h.reads(diary, item+" has stopped", item+" starts")
+		})
+	}
+}
