@@ -157,8 +157,13 @@ func (s *Server) Gateway() *actor.PID { return actor.NewPID(s.front.pid.Address,
 // Call sends a request to the gateway and waits for the response. Its error is a *messages.Failure,
 // or that of the context.
 func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message, error) {
-	if token, ok := request.(*messages.CreateTokenRequest); ok {
-		return s.createToken(ctx, token)
+	switch request := request.(type) {
+	case *messages.CreateTokenRequest:
+		return s.createToken(ctx, request)
+	case nil, *actor.PoisonPill:
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T is not a request", request)
+	case *messages.LogsRequest, *messages.BackupRequest, *messages.UnsubscribeRequest:
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T needs a mailbox: send it from an actor to the server's Gateway", request)
 	}
 	// One of these comes before every call of the API, and on a leader it needs no turn in a mailbox.
 	if credential, ok := request.(*messages.AuthenticateRequest); ok && s.leading.Load() {
