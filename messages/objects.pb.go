@@ -880,8 +880,10 @@ type Revision struct {
 	// It differs from the one before only in its count or its state.
 	Minor bool `protobuf:"varint,6,opt,name=minor,proto3" json:"minor,omitempty"`
 	// Set by a rollback: the revision whose spec it brought back, and whether that was because an update failed.
-	Restores      uint32 `protobuf:"varint,7,opt,name=restores,proto3" json:"restores,omitempty"`
-	Automatic     bool   `protobuf:"varint,8,opt,name=automatic,proto3" json:"automatic,omitempty"`
+	Restores  uint32 `protobuf:"varint,7,opt,name=restores,proto3" json:"restores,omitempty"`
+	Automatic bool   `protobuf:"varint,8,opt,name=automatic,proto3" json:"automatic,omitempty"`
+	// An update to it has failed, so a rollback goes to it only by its number.
+	Failed        bool `protobuf:"varint,9,opt,name=failed,proto3" json:"failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -968,6 +970,13 @@ func (x *Revision) GetRestores() uint32 {
 func (x *Revision) GetAutomatic() bool {
 	if x != nil {
 		return x.Automatic
+	}
+	return false
+}
+
+func (x *Revision) GetFailed() bool {
+	if x != nil {
+		return x.Failed
 	}
 	return false
 }
@@ -3207,7 +3216,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x10from_oldest_kept\x18\x03 \x01(\rR\x0efromOldestKept\x12\x0e\n" +
 	"\x02to\x18\x04 \x01(\rR\x02to\x12\x19\n" +
 	"\bbegan_at\x18\x05 \x01(\x03R\abeganAt\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reason\"\xf6\x01\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\"\x8e\x02\n" +
 	"\bRevision\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12*\n" +
@@ -3218,7 +3227,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"applied_by\x18\x05 \x01(\tR\tappliedBy\x12\x14\n" +
 	"\x05minor\x18\x06 \x01(\bR\x05minor\x12\x1a\n" +
 	"\brestores\x18\a \x01(\rR\brestores\x12\x1c\n" +
-	"\tautomatic\x18\b \x01(\bR\tautomatic\"N\n" +
+	"\tautomatic\x18\b \x01(\bR\tautomatic\x12\x16\n" +
+	"\x06failed\x18\t \x01(\bR\x06failed\"N\n" +
 	"\bItemPage\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x14\n" +

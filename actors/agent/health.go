@@ -41,7 +41,7 @@ func (r *runner) checkHealth(c *kit.Context) {
 		return
 	}
 	check, timeout := template.Health, template.Health.Timeout.AsDuration()
-	c.Do("check", timeout, probeOf(r.Driver, r.assign.Task, template), func(err error) {
+	c.Do("check", timeout, probeOf(r.Config, r.assign), func(err error) {
 		if errors.Is(err, kit.ErrTimeout) {
 			err = fmt.Errorf("no answer within %s", units.Duration(timeout))
 		}

@@ -44,11 +44,7 @@ func launchOf(assign *messages.Assign, restarts uint32, config Config) driver.La
 		// An actor is told the rest in a message.
 		return launch
 	}
-	own := variablesOf(task, spec, config.Node)
-	if houser, able := config.Driver.(driver.Houser); able && template.Driver() == messages.ProcessDriver {
-		own["TROUPE_TASK_DIR"] = houser.TaskDir(launch.Task)
-	}
-
+	own := ownVariables(task, spec, config)
 	launch.Argv = argvOf(template.GetArgv(), template.GetShell(), own)
 	launch.Env = envOf(template.GetEnv(), template.GetSecretEnv(), assign.Secrets, own)
 	launch.Secrets, launch.Files = assign.Secrets, filesOf(template, assign.Secrets)
@@ -58,6 +54,15 @@ func launchOf(assign *messages.Assign, restarts uint32, config Config) driver.La
 		launch.Dir = filepath.Join(template.SourceDir, launch.Dir)
 	}
 	return launch
+}
+
+// ownVariables adds what the driver knows to the variables of a task.
+func ownVariables(task *messages.Task, spec *messages.ServiceSpec, config Config) map[string]string {
+	own := variablesOf(task, spec, config.Node)
+	if houser, able := config.Driver.(driver.Houser); able && spec.GetTemplate().Driver() == messages.ProcessDriver {
+		own["TROUPE_TASK_DIR"] = houser.TaskDir(task.Ref())
+	}
+	return own
 }
 
 // scriptIn returns the index of the script in a command such as sh -c SCRIPT, or -1. The shell finds

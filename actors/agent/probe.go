@@ -21,8 +21,14 @@ const proxyHangUp = 100 * time.Millisecond
 
 // probeOf returns one try of a task's health check. Its errors become reasons, which viewers read, so
 // they hold nothing that the task has said.
-func probeOf(d driver.Driver, task *messages.Task, template *messages.TaskTemplate) func(context.Context) error {
+func probeOf(config Config, assign *messages.Assign) func(context.Context) error {
+	d, task, spec := config.Driver, assign.Task, assign.Revision.GetSpec()
+	template := spec.GetTemplate()
 	check, address := template.Health, ""
+	var argv []string
+	if command := check.GetCommand(); command != nil {
+		argv = argvOf(command.Argv, command.Shell, ownVariables(task, spec, config))
+	}
 	if at := slices.IndexFunc(task.Ports, func(port *messages.Port) bool { return port.Name == check.Port }); at >= 0 {
 		address = net.JoinHostPort("127.0.0.1", strconv.FormatUint(uint64(task.Ports[at].Number), 10))
 	}
@@ -33,7 +39,7 @@ func probeOf(d driver.Driver, task *messages.Task, template *messages.TaskTempla
 		case *messages.HealthCheck_Tcp:
 			return probeTCP(ctx, address, template.Container != nil)
 		case *messages.HealthCheck_Command:
-			return probeCommand(ctx, d, task.Ref(), probe.Command)
+			return probeCommand(ctx, d, task.Ref(), argv)
 		case *messages.HealthCheck_Actor:
 			if checker, able := d.(driver.Checker); able {
 				return checker.Check(ctx, task.Ref())
@@ -85,14 +91,10 @@ func causeOf(err error, otherwise string) string {
 	return otherwise
 }
 
-func probeCommand(ctx context.Context, d driver.Driver, task *messages.TaskRef, command *messages.Command) error {
+func probeCommand(ctx context.Context, d driver.Driver, task *messages.TaskRef, argv []string) error {
 	execer, able := d.(driver.Execer)
 	if !able {
 		return errors.New("the node's driver cannot run a command in a task")
-	}
-	argv := command.Argv
-	if command.Shell != "" {
-		argv = []string{"/bin/sh", "-c", command.Shell}
 	}
 	code, err := execer.Exec(ctx, task, driver.Exec{Argv: argv})
 	if err == nil && code != 0 {

@@ -109,6 +109,7 @@ func (w *Writer) perform(action *messages.Action, was *Standing, service *messag
 		}
 		if service.Rollout.Paused() {
 			resume(service)
+			w.markFailed(was, false)
 			return "started", "its update goes on"
 		}
 		if spec.Stopped || spec.Loaded || revive {

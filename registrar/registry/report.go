@@ -113,6 +113,9 @@ func (w *Writer) settle(task *messages.Task) {
 	}
 	short := service.fellShort(task)
 	failsUpdate := short && service.Rollout.Active() && service.UpToDate(task) && !task.Refreshed
+	if failsUpdate {
+		w.markFailed(service, true)
+	}
 	if service.finishedBy(task) || failsUpdate && service.carriesOn() {
 		w.relieve(task)
 	}

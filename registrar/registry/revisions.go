@@ -42,14 +42,37 @@ func asScaled(spec, like *messages.ServiceSpec) *messages.ServiceSpec {
 	return scaled
 }
 
+// withPresentSecrets returns a spec as an apply would store it now.
+func (s *Snapshot) withPresentSecrets(spec *messages.ServiceSpec) *messages.ServiceSpec {
+	spec = proto.CloneOf(spec)
+	spec.Template.SecretChanges = s.secretChanges(spec)
+	return spec
+}
+
+// markFailed stores whether the revisions that an update leads to have failed. A restart or an automatic
+// rollback leads to none.
+func (w *Writer) markFailed(service *Standing, failed bool) {
+	if service.Rollout.Undone() || service.TemplateRevision <= service.Rollout.GetFrom() {
+		return
+	}
+	for _, revision := range slices.Collect(w.live.Revisions(service.Id)) {
+		if revision.Number >= service.TemplateRevision && revision.Failed != failed && !revision.Automatic {
+			revision = proto.CloneOf(revision)
+			revision.Failed = failed
+			w.revisions.put(revision)
+		}
+	}
+}
+
 // lastGood returns the revision that a rollback goes to unless it names one, or zero.
 func (v *Standing) lastGood() uint32 {
 	if from := v.Rollout.GetFrom(); from != 0 && v.Rollout.State != rolledBack {
 		return from
 	}
-	below := v.Revision
+	below, present := v.Revision, v.snapshot.withPresentSecrets(v.Spec)
 	for _, revision := range slices.Backward(slices.Collect(v.snapshot.Revisions(v.Id))) {
-		if revision.Number <= below && !proto.Equal(asScaled(revision.Spec, v.Spec), v.Spec) {
+		if revision.Number <= below && !revision.Failed && !revision.Minor &&
+			!proto.Equal(v.snapshot.withPresentSecrets(asScaled(revision.Spec, v.Spec)), present) {
 			return revision.Number
 		}
 		if revision.Automatic {
@@ -83,6 +106,10 @@ func (w *Writer) rollBack(was *Standing, number uint32) (*messages.Change, *mess
 	spec, failure := w.live.restorable(was, number)
 	if failure != nil {
 		return nil, failure
+	}
+	// Where an update began, the template must stay that of the tasks that it has not reached.
+	if number != was.Rollout.GetFrom() {
+		spec = w.live.withPresentSecrets(spec)
 	}
 	change := w.restore(was, spec, &messages.Revision{Restores: number})
 	if service := proto.CloneOf(w.live.Service(was.Id)); change.Action == "unchanged" && (service.Rollout.Active() || service.Rollout.Paused()) {

@@ -141,6 +141,8 @@ func (v *Standing) blocker(seen map[uint64]bool) (reason string, never bool) {
 		}
 		switch open := other.Open(); {
 		case reason != "":
+		case other.Outcome == scheduled:
+			reason = fmt.Sprintf("waits for the first run of %s, which has a schedule: troupe rerun runs it now", after)
 		case other.Spec.IsJob():
 			reason = fmt.Sprintf("waits for %s to succeed (%d of %d done)", after, other.Succeeded, open+other.Succeeded+other.Failed)
 		case other.Spec.Template.Health != nil:

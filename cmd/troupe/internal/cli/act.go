@@ -81,6 +81,7 @@ func (a *app) start() *cobra.Command {
 	return a.acting(&cobra.Command{
 		Use:     "start NAME...",
 		Short:   "Start services or jobs that are stopped or loaded.",
+		Long:    "Start services or jobs that are stopped or loaded, or resume an update that is paused.",
 		Example: "  troupe start web",
 	}, func() messages.Verb { return messages.Verb_VERB_START })
 }

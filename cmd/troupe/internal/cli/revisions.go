@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -22,22 +23,27 @@ its count, its items and its state. Without --to, that is the last revision that
 		Args:       names(1, 1),
 		SuggestFor: []string{"undo", "revert"},
 	}
-	var to *uint32
-	command.Flags().Var(flagOf(&to, "N", parseOptionalCount), "to", "the revision to go back to")
+	var to uint32
+	command.Flags().Var(flagOf(&to, "N", parseRevision), "to", "the revision to go back to")
 	noWait := command.Flags().Bool("no-wait", false, "return without waiting for the tasks to be replaced")
 	a.timeoutFlag(command)
 	a.namespaceFlag(command)
 	return a.calling(command, func(ctx context.Context, client query.Client, args []string) error {
-		action := &messages.Action{Namespace: a.namespace, Name: args[0], Verb: messages.Verb_VERB_ROLLBACK}
-		if to != nil {
-			action.Revision = *to
-		}
+		action := &messages.Action{Namespace: a.namespace, Name: args[0], Verb: messages.Verb_VERB_ROLLBACK, Revision: to}
 		changes, err := a.send(ctx, client, []*messages.Action{action})
 		if err != nil || *noWait || changes[0].Kind == "job" {
 			return err
 		}
 		return follow.Applied(ctx, client, a.Console, changes)
 	})
+}
+
+func parseRevision(text string) (uint32, error) {
+	number, err := parseCount(text)
+	if err == nil && number == 0 {
+		err = errors.New("revisions begin at 1, and troupe revisions lists them")
+	}
+	return number, err
 }
 
 func (a *app) revisions() *cobra.Command {

@@ -93,6 +93,9 @@ func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 	if isLoaded(status) {
 		to.Linef("  it was not run: %s", r.howToStart(status))
 	}
+	if status.State == messages.ServiceState_SERVICE_STATE_SCHEDULED && status.StartedAt == nil {
+		to.Linef("  it was not run: %s", r.howToRunNow(status))
+	}
 	retry := status.Failed > 0 && view.IsJob(status) && (r.Local == nil || r.Local.DataDir != "")
 	if r.old(status) && retry {
 		to.Linef("  it had already ended, and was not run again")
@@ -147,6 +150,13 @@ func (r *Run) howToList(s *messages.ServiceStatus) string {
 
 func (r *Run) howToRerun(s *messages.ServiceStatus) string {
 	return fmt.Sprintf("`troupe rerun %s` does that%s", view.Args(s.Namespace, s.Name), r.whileServed())
+}
+
+func (r *Run) howToRunNow(s *messages.ServiceStatus) string {
+	if r.Local != nil {
+		return "a local run waits for no schedule, so take `schedule` out of its file, or use `troupe dev`"
+	}
+	return r.howToRerun(s)
 }
 
 func (r *Run) howToStart(s *messages.ServiceStatus) string {

@@ -24,11 +24,12 @@ const maxNamed = 5
 // Wait returns when each service is ready or never will be. It fails unless all are ready, and none
 // because its last update was rolled back.
 func Wait(ctx context.Context, client query.Client, screen *console.Console, services []*messages.ServiceStatus) error {
-	return wait(ctx, client, screen, services, nil)
+	return wait(ctx, client, screen, services, func(s *messages.ServiceStatus) bool { return s.Rollout.Undone() })
 }
 
 // Applied is Wait for what a write has touched. It answers for that write alone: not for the runs of a
-// schedule, nor for an earlier rollback of a service that the write left as it was.
+// schedule, nor for an earlier rollback of a service that the write left as it was. It fails for one whose
+// tasks a later write has replaced.
 func Applied(ctx context.Context, client query.Client, screen *console.Console, changes []*messages.Change) error {
 	services, err := Statuses(ctx, client, changes)
 	if err != nil {
@@ -46,10 +47,22 @@ func Applied(ctx context.Context, client query.Client, screen *console.Console, 
 		}
 		return s.NextRun == nil
 	})
-	return wait(ctx, client, screen, services, unchanged)
+	written := byID(services)
+	return wait(ctx, client, screen, services, func(s *messages.ServiceStatus) bool {
+		if s.Rollout.Undone() {
+			return !unchanged[s.Id]
+		}
+		was := written[s.Id]
+		overtaken := !view.IsJob(s) && s.Revision != was.Revision && s.Iteration != was.Iteration
+		if overtaken {
+			screen.Err.Linef("%s was changed again meanwhile: it is at revision %d, not %d", name(s), s.Revision, was.Revision)
+		}
+		return overtaken
+	})
 }
 
-func wait(ctx context.Context, client query.Client, screen *console.Console, services []*messages.ServiceStatus, excused map[uint64]bool) error {
+// wait counts a service that is ready as a failure if amiss says so.
+func wait(ctx context.Context, client query.Client, screen *console.Console, services []*messages.ServiceStatus, amiss func(*messages.ServiceStatus) bool) error {
 	progress := newProgress(screen)
 	now := services
 	err := query.Watch(ctx, client, ids(services), func(statuses []*messages.ServiceStatus) bool {
@@ -63,7 +76,7 @@ func wait(ctx context.Context, client query.Client, screen *console.Console, ser
 	for _, status := range now {
 		switch status.Readiness {
 		case messages.Readiness_READINESS_READY:
-			if status.Rollout.Undone() && !excused[status.Id] {
+			if amiss(status) {
 				view.NewService(status).Explain(screen.Err)
 				failed = true
 				continue

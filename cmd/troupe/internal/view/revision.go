@@ -18,6 +18,8 @@ type Revision struct {
 	// Restores is the revision that a rollback brought back, or zero.
 	Restores  uint32 `json:"restores"`
 	Automatic bool   `json:"automatic"`
+	// Failed is set if an update to it failed.
+	Failed bool `json:"failed"`
 	// Changed holds the keys that differ from the revision listed before.
 	Changed []string `json:"changed"`
 }
@@ -26,7 +28,7 @@ type Revision struct {
 func NewRevision(r *messages.Revision, current uint32, changed []string) Revision {
 	return Revision{
 		Number: r.Number, Current: r.Number == current, CreatedAt: time.Unix(0, r.CreatedAt).UTC(), AppliedBy: r.AppliedBy,
-		Restores: r.Restores, Automatic: r.Automatic, Changed: changed,
+		Restores: r.Restores, Automatic: r.Automatic, Failed: r.Failed, Changed: changed,
 	}
 }
 
@@ -45,6 +47,9 @@ func (r Revision) note() string {
 	var notes []string
 	if r.Current {
 		notes = append(notes, "current")
+	}
+	if r.Failed {
+		notes = append(notes, "failed")
 	}
 	switch {
 	case r.Automatic:
