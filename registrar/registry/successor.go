@@ -115,6 +115,9 @@ func (w *Writer) overdue(service *Standing, halt *messages.Halt) {
 	if task.GetHandover().GetPredecessor() == nil || task.Ended() || task.Desired == desireStop || task.Healthy() || !service.UpToDate(task) {
 		return
 	}
+	if service.Rollout.Active() {
+		w.markFailed(service, true)
+	}
 	switch old := w.live.Predecessor(task); {
 	case service.Rollout.Active() && (task.Node == 0 || !service.carriesOn()):
 		w.failRollout(service, slotName(task)+" "+halt.Reason)
