@@ -129,7 +129,9 @@ func (w *Writer) setProbation(id uint64, on bool) {
 	}
 }
 
-func needsProbation(spec *messages.ServiceSpec) bool { return !spec.IsJob() && spec.Template.Health == nil }
+func needsProbation(spec *messages.ServiceSpec) bool {
+	return !spec.IsJob() && spec.Template.Health == nil
+}
 
 func causeOf(task *messages.Task) string {
 	return slotName(task) + ": " + cmp.Or(task.Reason, "it exited with code 0 as it started")

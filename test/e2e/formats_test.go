@@ -105,8 +105,8 @@ func TestEveryKeptFormatOpensWhole(t *testing.T) {
 	}
 }
 
+// openKept is never run twice at once: both would be one cluster, and an agent could find the other's server.
 func openKept(t *testing.T, archive string, restore bool) {
-	t.Parallel()
 	// The node is not to be given up while its agent has yet to be started.
 	c := emptyCluster(t, "--node-timeout", "10m")
 	c.env = append(c.env, "TROUPE_CONFIG="+c.path("s1/admin.yaml"))

@@ -47,9 +47,10 @@ jobs:
 	c.addAgents("a2")
 
 	c.run(0, "node", "drain", "a1").prints("node a1 draining")
-	if moved := c.awaitLives("web", 4)[2:]; moved[0].node != "a2" || moved[1].node != "a2" || alive(web[0].pid) || alive(web[1].pid) {
+	if moved := c.awaitLives("web", 4)[2:]; moved[0].node != "a2" || moved[1].node != "a2" {
 		t.Errorf("the service went from %v to %v", web, moved)
 	}
+	c.awaitDeaths([]int{web[0].pid, web[1].pid})
 	c.run(3, "node", "drain", "a1", "--wait", "--timeout", "500ms")
 	if n := c.node("a1"); n.State != "draining" || !alive(long[0].pid) {
 		t.Errorf("the node is %+v, and its job should run on", n)

@@ -32,7 +32,7 @@ func TestAPrivateImageIsPulledAndGetsItsFiles(t *testing.T) {
 
 	l.Apply(`troupe: 1
 services:
-  app: {` + private + `, user: web, workdir: /tmp, command: sleep 600, health: {command: [cat, key], interval: 200ms},
+  app: {`+private+`, user: web, workdir: /tmp, command: sleep 600, health: {command: [cat, key], interval: 200ms},
     files: {/etc/deep/app.conf: {content: shipped}, key: {secret: login}}}
 `, "--wait")
 	l.Run(7, "exec", "app", "--", "sh", "-c", "id -u; cat /etc/deep/app.conf; stat -c ' %u:%g %a' key; exit 7").Prints("70\nshipped 70:71 600")
