@@ -173,7 +173,8 @@ func (a *agentActor) Receive(c *kit.Context, message proto.Message) {
 // stopForGood stops the tasks of a node that was removed, since they have been replaced. If that is
 // not done in time, the next refusal starts it again.
 func (a *agentActor) stopForGood(c *kit.Context, refusal *messages.Failure) {
-	if a.leaving.Waiting() {
+	// The link of an earlier incarnation may pass a refusal on before the journal has recovered.
+	if a.tasks == nil || a.leaving.Waiting() {
 		return
 	}
 	a.leaving = kit.Ask(c, a.tasks, &messages.Interrupt{Reason: "its node was removed"}, time.Minute, func(_ *messages.Interrupt, err error) {
