@@ -104,7 +104,7 @@ linters:
       # It cannot see that a generic type's methods are called through a generic interface.
       - linters: [unused]
         path: ^registrar/registry/(index|boxed|table)\.go$
-        text: ordering\[K, V\]|boxed\[K, V\]|table\[K, V\]|field value
+        text: ordering\[K, V\]|boxed\[K, V\]|func (un)?box |table\[K, V\]|field value
       - linters: [unused]
         path: ^registrar/registry/unknown\.go$
 

@@ -45,13 +45,19 @@ var greeter = hosted.Kind{Name: "greeter", Props: actor.PropsFromFunc(func(c act
 	}
 })}
 
+func stop(ctx context.Context, stopping func(context.Context) error) {
+	if err := stopping(ctx); err != nil {
+		panic(err)
+	}
+}
+
 // A cluster in one process runs a job of actors.
 func Example() {
 	ctx, system := context.Background(), quietSystem()
 	server := must(supervisor.StartServer(system, supervisor.ServerConfig{}))
-	defer server.Stop(ctx)
+	defer stop(ctx, server.Stop)
 	agent := must(supervisor.StartAgent(system, supervisor.AgentConfig{Kinds: []hosted.Kind{greeter}}))
-	defer agent.Stop(ctx)
+	defer stop(ctx, agent.Stop)
 	if err := agent.Ready(ctx); err != nil {
 		panic(err)
 	}
@@ -68,7 +74,7 @@ func Example() {
 func Example_locator() {
 	ctx, system := context.Background(), quietSystem()
 	server := must(supervisor.StartServer(system, supervisor.ServerConfig{}))
-	defer server.Stop(ctx)
+	defer stop(ctx, server.Stop)
 	tenant := actor.PropsFromProducer(func() actor.Actor {
 		var name string
 		return actor.ReceiveFunc(func(c actor.Context) {
@@ -81,14 +87,14 @@ func Example_locator() {
 		})
 	})
 	agent := must(supervisor.StartAgent(system, supervisor.AgentConfig{Kinds: []hosted.Kind{{Name: "tenant", Props: tenant}}}))
-	defer agent.Stop(ctx)
+	defer stop(ctx, agent.Stop)
 	if err := agent.Ready(ctx); err != nil {
 		panic(err)
 	}
 	must(server.Call(ctx, each("tenants", messages.Mode_MODE_REPLICATED, "tenant", "acme", "globex")))
 
 	tenants := must(locator.Follow(system, "", "tenants", server.Gateway()))
-	defer tenants.Stop(ctx)
+	defer stop(ctx, tenants.Stop)
 	for changed := tenants.Changed(); tenants.Item("globex") == nil; changed = tenants.Changed() {
 		<-changed
 	}
@@ -100,9 +106,9 @@ func Example_locator() {
 func ExampleServer_Gateway() {
 	ctx, system := context.Background(), quietSystem()
 	server := must(supervisor.StartServer(system, supervisor.ServerConfig{}))
-	defer server.Stop(ctx)
+	defer stop(ctx, server.Stop)
 	agent := must(supervisor.StartAgent(system, supervisor.AgentConfig{Kinds: []hosted.Kind{greeter}}))
-	defer agent.Stop(ctx)
+	defer stop(ctx, agent.Stop)
 	if err := agent.Ready(ctx); err != nil {
 		panic(err)
 	}
@@ -143,9 +149,9 @@ func ExampleServerConfig_voters() {
 		}
 	}}
 	server := must(supervisor.StartServer(system, supervisor.ServerConfig{Voters: []voter.Voter{budget}}))
-	defer server.Stop(ctx)
+	defer stop(ctx, server.Stop)
 	agent := must(supervisor.StartAgent(system, supervisor.AgentConfig{Kinds: []hosted.Kind{greeter}}))
-	defer agent.Stop(ctx)
+	defer stop(ctx, agent.Stop)
 	if err := agent.Ready(ctx); err != nil {
 		panic(err)
 	}
@@ -164,7 +170,7 @@ func ExampleServerConfig_voters() {
 func ExampleServer_mountingTheAPI() {
 	ctx := context.Background()
 	server := must(supervisor.StartServer(quietSystem(), supervisor.ServerConfig{}))
-	defer server.Stop(ctx)
+	defer stop(ctx, server.Stop)
 	if err := server.Ready(ctx); err != nil {
 		panic(err)
 	}

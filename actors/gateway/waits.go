@@ -66,6 +66,9 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 	switch {
 	case service.Spec.Gang && current.Live > 0:
 		add("stopping", rest, say("has ended, and waits for the rest of its gang"))
+	case service.Spec.Gang && old > 0:
+		// A gang that has grown gets no new task while any of the old ones is there.
+		waits[len(waits)-1].Count += uint64(max(rest, 0))
 	case service.Headroom() <= 0:
 		add("concurrency", rest, say("its concurrency of %d is in use", service.Spec.Concurrency))
 	case explained > 0 && rest > 0:

@@ -77,11 +77,12 @@ func (p *process) record(words []string) bool {
 	at, _ := time.Parse(time.RFC3339Nano, words[3])
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if words[0] == "stopped" {
+	switch {
+	case words[0] == "stopped":
 		p.stays[fence].to = at
-	} else if p.stays[fence] != nil {
+	case p.stays[fence] != nil:
 		p.Errorf("task %d started twice", fence)
-	} else {
+	default:
 		p.stays[fence] = &stay{name: words[1], node: p.name, fence: fence, from: at}
 	}
 	return true

@@ -52,8 +52,8 @@ func serve() error {
 
 // migrate stands for whatever must be done before a version may serve.
 func migrate() error {
-	fmt.Println("the schema is ready for version", os.Getenv("VERSION"))
-	return nil
+	_, err := fmt.Println("the schema is ready for version", os.Getenv("VERSION"))
+	return err
 }
 
 // report calls the application through its published port.

@@ -149,7 +149,8 @@ func (w *Writer) evict(evict *messages.Evict) {
 	node, stopped, lost := room.Node.GetNode(), 0, 0
 	for _, halt := range evict.Stop {
 		task := w.live.taskAt(halt.Task)
-		if node.DrainDeadline != 0 && task.GetNode() == evict.Node && task.Live() && task.Desired != desireStop {
+		// A task that has begun to serve since the evictor looked is now its reconciler's to replace.
+		if node.DrainDeadline != 0 && task.GetNode() == evict.Node && task.Staying() && !w.live.Standing(task.Service).HandsOver(task) {
 			w.stopTask(task, halt.Reason)
 			w.stopGangOf(task, halt.Reason)
 			stopped++

@@ -60,18 +60,19 @@ func (w *Writer) observe(old *messages.Task, status *messages.TaskStatus) {
 	if status.Restarts > old.Restarts {
 		task.Restarts, task.StartedAt = status.Restarts, cmp.Or(status.StartedAt, old.StartedAt)
 	}
-	if task.Ended() {
+	switch {
+	case task.Ended():
 		task.EndedAt, task.ExitCode = cmp.Or(status.EndedAt, w.now), status.ExitCode
 		// Whoever asked for a stop knows why better than the node does.
 		if task.State != taskStopped || old.Desired != desireStop || old.Reason == "" {
 			task.Reason = reasonOf(status)
 		}
-	} else if task.State == taskRunning {
+	case task.State == taskRunning:
 		if old.State == messages.TaskState_TASK_STATE_STARTING && task.Staying() {
 			task.Reason = ""
 		}
 		w.noteHealth(old, task, status)
-	} else if tellsOfProgress(task, status) {
+	case tellsOfProgress(task, status):
 		task.Reason = reasonOf(status)
 	}
 	w.tasks.put(task)

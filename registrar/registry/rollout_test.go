@@ -31,3 +31,17 @@ func TestAnUpdateGoesOnIfItsServiceIsStartedBeforeItsTasksAreStopped(t *testing.
 		equal(t, "the update after "+verb, f.service("web").Rollout.GetState(), updating)
 	}
 }
+
+func TestATaskThatHasJustBegunToServeIsNotEvictedByADrain(t *testing.T) {
+	f := newFixture(t)
+	f.apply("web", `count: 2`, ``)
+	f.create("web", 0, 1)
+	for slot := range uint64(2) {
+		equal(t, "the refusal", f.place("web", slot, ""), nil)
+	}
+	f.changeNode("n1", "DRAIN")
+	f.report("web", 0, "RUNNING")
+	f.do(`evict {node: 1 stop {task %s reason: "draining"} stop {task %s reason: "draining"}}`, ref(f.task("web", 0)), ref(f.task("web", 1)))
+	equal(t, "the task that serves", f.task("web", 0).Desired, desireRun)
+	equal(t, "the task that has not started", f.task("web", 1).Desired, desireStop)
+}

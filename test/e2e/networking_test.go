@@ -54,8 +54,8 @@ func newMesh(t *testing.T, names ...string) *mesh {
 	return m
 }
 
-func (m *mesh) ask(network, node string, port int) (string, error) {
-	return echo.Ask(network, net.JoinHostPort(m.hosts[node], strconv.Itoa(port)), deadline)
+func (m *mesh) ask(network, node string) (string, error) {
+	return echo.Ask(network, net.JoinHostPort(m.hosts[node], "8080"), deadline)
 }
 
 func (m *mesh) awaitAnswer(network, node string, port int, from string) {
@@ -93,7 +93,7 @@ func TestNoRequestIsLostInAnUpdateOrADrain(t *testing.T) {
 	for _, node := range []string{"a1", "a2", "a1", "a2"} {
 		load.Go(func() {
 			for i := 0; i < 100_000 && !over.Load(); i++ {
-				answer, err := m.ask("tcp", node, 8080)
+				answer, err := m.ask("tcp", node)
 				if err != nil {
 					t.Errorf("a request through %s was lost: %v", node, err)
 					return
@@ -134,7 +134,7 @@ func TestATaskLeavesDiscoveryBeforeItIsSignalled(t *testing.T) {
 	m := newMesh(t, "a1", "a2")
 	m.applyFile(echoService("    placement: {node: a1}\n    replicas: 2\n    env: {ECHO_LINGER: $WORLD}\n    stop: {grace: 10m}\n"), "--wait")
 	m.await("both tasks in the DNS of a2", func() bool {
-		_, err := m.ask("tcp", "a2", 8080)
+		_, err := m.ask("tcp", "a2")
 		return err == nil && len(m.resolve("a2", "web.default.troupe.", dns.TypeSRV)) == 2
 	})
 	if records := m.resolve("a2", "web.default.troupe.", dns.TypeA); len(records) != 1 || records[0].(*dns.A).A.String() != m.hosts["a2"] {
@@ -143,7 +143,7 @@ func TestATaskLeavesDiscoveryBeforeItIsSignalled(t *testing.T) {
 	both := look[[]endpoint](m.world, "endpoints")
 	stays, goes := both[0], both[1]
 	m.await("an answer of the task that is to go", func() bool {
-		answer, _ := m.ask("tcp", "a1", 8080)
+		answer, _ := m.ask("tcp", "a1")
 		return answer == "a1 "+goes.Task
 	})
 	watch := m.start("endpoints", "web", "-f").prints("added", goes.Task)
@@ -155,7 +155,7 @@ func TestATaskLeavesDiscoveryBeforeItIsSignalled(t *testing.T) {
 			t.Errorf("after the signal %s has the records %v, want only port %d", node, records, stays.Port)
 		}
 		for _, network := range []string{"tcp", "tcp", "udp", "udp"} {
-			if answer, err := m.ask(network, node, 8080); answer != "a1 "+stays.Task {
+			if answer, err := m.ask(network, node); answer != "a1 "+stays.Task {
 				t.Errorf("after the signal, %s through %s gave %q, %v", network, node, answer, err)
 			}
 		}
@@ -181,7 +181,7 @@ func TestATaskLeavesDiscoveryBeforeItIsSignalled(t *testing.T) {
 		m.must(errors.Join(err, syscall.Kill(pid, syscall.SIGKILL)))
 	}
 	m.await("the port to be closed", func() bool {
-		_, err := m.ask("tcp", "a2", 8080)
+		_, err := m.ask("tcp", "a2")
 		return errors.Is(err, syscall.ECONNREFUSED)
 	})
 }

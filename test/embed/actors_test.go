@@ -38,7 +38,7 @@ func TestAnActorIsToldOfItsTaskAndRestartedByPolicy(t *testing.T) {
 			c.Send(c.Parent(), &messages.ActorDone{})
 		}
 	}))
-	spec := job("j", "moody")
+	spec := job("moody")
 	spec.Restart = &messages.RestartPolicy{MaxAttempts: proto.Uint32(4), Delay: durationpb.New(time.Millisecond)}
 	spec.Template.Actor.Config, spec.Template.Claims = []byte{0xff, 1}, []string{"seats"}
 	spec.Template.Env = map[string]string{"WHO": "${TROUPE_ITEM}!"}
@@ -90,16 +90,16 @@ func TestItemsComeAndGoAndAreFound(t *testing.T) {
 	t.Parallel()
 	h, diary := newHost(t, newSystem(), supervisor.ServerConfig{}), make(chan string, 100)
 	h.node("n", diarist("", diary))
-	found := h.locate("s")
+	found := h.locate()
 	h.apply(service("s", "diarist"), "a")
 	h.reads(diary, "a starts")
-	h.act("s", messages.Verb_VERB_ADD_ITEMS, "b", "a")
+	h.act(messages.Verb_VERB_ADD_ITEMS, "b", "a")
 	h.reads(diary, "b starts")
 	h.settled(found, func() bool { return found.Item("a") != nil && found.Item("b") != nil })
 	b := found.Item("b")
 	h.same(found.Slot(1), b)
 
-	h.act("s", messages.Verb_VERB_REMOVE_ITEMS, "a", "unknown")
+	h.act(messages.Verb_VERB_REMOVE_ITEMS, "a", "unknown")
 	h.reads(diary, "a is told", "a has stopped")
 	h.settled(found, func() bool { return found.Item("a") == nil })
 	h.same(found.Item("b"), b)

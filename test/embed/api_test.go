@@ -27,7 +27,7 @@ func TestEveryCallOfTheAPIIsAMessage(t *testing.T) {
 				continue
 			}
 			calls++
-			_, inbox := h.inbox(h.system, h.server.Gateway(), request.New().Interface())
+			inbox := h.inbox(h.system, h.server.Gateway(), request.New().Interface())
 			reply := next(h, inbox)
 			if failure, refused := reply.(*messages.Failure); refused && strings.Contains(failure.Message, "is not a request") ||
 				!refused && reply.ProtoReflect().Descriptor() != method.Output() {

@@ -68,7 +68,7 @@ func TestAVoterKeepsItsStateAndItsGrantsThroughARestart(t *testing.T) {
 	}
 	newFollower(h, config).setSeats("2")
 	h.reads(given, "b has seat-1")
-	h.act("s", messages.Verb_VERB_REMOVE_ITEMS, "a")
+	h.act(messages.Verb_VERB_REMOVE_ITEMS, "a")
 	h.reads(given, "c has seat-0")
 }
 
@@ -103,7 +103,7 @@ func TestAVoterGrantsAGangAllOrNothing(t *testing.T) {
 	gang.Gang = true
 	h.apply(gang)
 	h.waitsFor("gang", "all 2 seats are taken")
-	h.apply(counted(job("j", "quick"), 20))
+	h.apply(counted(job("quick"), 20))
 	h.wait("j")
 	h.setSeats("3")
 	h.wait("gang")
@@ -122,7 +122,7 @@ func TestAVoterThatPanicsOrWaitsOnTheOutsideIsAskedAgain(t *testing.T) {
 		return voter.Vote{}
 	}}}})
 	h.node("n", quick)
-	h.apply(job("j", "quick"))
+	h.apply(job("quick"))
 	h.waitsFor("j", "voter moody panicked: oops")
 	mood.Add(1)
 	h.waitsFor("j", "the window is closed")
@@ -170,14 +170,14 @@ func TestAHostsDriverRunsTasksAndItsOutputReachesAnActor(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, newSystem(), supervisor.ServerConfig{})
 	h.node("other", idler)
-	spec := job("j", "")
+	spec := job("")
 	spec.Template = &messages.TaskTemplate{Custom: &messages.CustomDriver{Name: "echo", Config: []byte("hello, ")}}
 	h.apply(spec, "Ada")
 	h.waitsFor("j", "no echo driver")
 	h.agent(h.system, supervisor.AgentConfig{Name: "n", Kinds: kinds(idler), Drivers: map[string]driver.Driver{"echo": &echo{held: map[uint64]*messages.TaskStatus{}}}})
 	h.wait("j")
 
-	_, inbox := h.inbox(h.system, h.server.Gateway(), &messages.LogsRequest{Name: "j"})
+	inbox := h.inbox(h.system, h.server.Gateway(), &messages.LogsRequest{Name: "j"})
 	var lines []string
 	for message := next(h, inbox); !proto.Equal(message, &messages.EndOfStream{}); message = next(h, inbox) {
 		for _, line := range message.(*messages.LogsResponse).Lines {

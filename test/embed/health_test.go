@@ -25,7 +25,7 @@ func TestAnActorSaysWhetherItIsHealthy(t *testing.T) {
 		Probe: &messages.HealthCheck_Actor{Actor: true}, Interval: durationpb.New(10 * time.Millisecond), StartPeriod: durationpb.New(time.Hour),
 	}
 	h.apply(spec)
-	parent, found := next(h, parents), h.locate("s")
+	parent, found := next(h, parents), h.locate()
 	h.waitsFor("s", "its actor has not reported that it is healthy")
 	h.same(found.Slot(0) == nil, true)
 

@@ -92,9 +92,10 @@ func (h *host) apply(spec *messages.ServiceSpec, items ...string) {
 	call[*messages.ApplyResponse](h, applying(spec, items...))
 }
 
-func (h *host) act(name string, verb messages.Verb, items ...string) {
+// act and locate are of the service s, and job is named j.
+func (h *host) act(verb messages.Verb, items ...string) {
 	h.Helper()
-	call[*messages.ActResponse](h, &messages.ActRequest{Actions: []*messages.Action{{Name: name, Verb: verb, Items: items}}})
+	call[*messages.ActResponse](h, &messages.ActRequest{Actions: []*messages.Action{{Name: "s", Verb: verb, Items: items}}})
 }
 
 func (h *host) wait(name string) *messages.ServiceStatus {
@@ -131,9 +132,9 @@ func (h *host) waitsFor(name, reason string) *messages.ServiceStatus {
 	return h.until(name, func(status *messages.ServiceStatus) bool { return strings.Contains(status.Reason, reason) })
 }
 
-func (h *host) locate(service string, gateways ...*actor.PID) *locator.Locator {
+func (h *host) locate(gateways ...*actor.PID) *locator.Locator {
 	h.Helper()
-	found, err := locator.Follow(h.system, "", service, append(gateways, h.server.Gateway())...)
+	found, err := locator.Follow(h.system, "", "s", append(gateways, h.server.Gateway())...)
 	h.check(err)
 	h.Cleanup(func() { h.check(found.Stop(h.ctx)) })
 	return found
@@ -169,8 +170,8 @@ func service(name, kind string) *messages.ServiceSpec {
 	return &messages.ServiceSpec{Name: name, Template: &messages.TaskTemplate{Actor: &messages.ActorSpec{Kind: kind}}}
 }
 
-func job(name, kind string) *messages.ServiceSpec {
-	spec := service(name, kind)
+func job(kind string) *messages.ServiceSpec {
+	spec := service("j", kind)
 	spec.Mode, spec.Concurrency = messages.Mode_MODE_JOB, 100
 	return spec
 }
@@ -226,7 +227,7 @@ func (h *host) reads(diary <-chan string, entries ...string) {
 
 // inbox spawns an actor that sends a request, and passes on what comes of it. It takes a message only
 // when the test does.
-func (h *host) inbox(system *actor.ActorSystem, to *actor.PID, request proto.Message) (*actor.PID, <-chan proto.Message) {
+func (h *host) inbox(system *actor.ActorSystem, to *actor.PID, request proto.Message) <-chan proto.Message {
 	received := make(chan proto.Message)
 	pid := system.Root.Spawn(actor.PropsFromFunc(func(c actor.Context) {
 		switch message := c.Message().(type) {
@@ -241,7 +242,7 @@ func (h *host) inbox(system *actor.ActorSystem, to *actor.PID, request proto.Mes
 		}
 	}))
 	h.Cleanup(func() { system.Root.Stop(pid) })
-	return pid, received
+	return received
 }
 
 func kinds(all ...hosted.Kind) []hosted.Kind { return all }

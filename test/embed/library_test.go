@@ -81,8 +81,8 @@ func TestAStopLeavesNoGoroutineAndNoActor(t *testing.T) {
 		h := newHost(t, system, supervisor.ServerConfig{})
 		h.agent(system, supervisor.AgentConfig{Kinds: []hosted.Kind{diarist("", diary), quick}})
 		h.apply(service("s", "diarist"))
-		h.apply(counted(job("j", "quick"), 300))
-		found := h.locate("s")
+		h.apply(counted(job("quick"), 300))
+		found := h.locate()
 		h.settled(found, func() bool { return found.Slot(0) != nil })
 		h.wait("j")
 		h.reads(diary, " starts")
@@ -106,7 +106,7 @@ func TestTwoClustersShareASystem(t *testing.T) {
 		h.apply(service("s", "diarist"), "a")
 		h.reads(diaries[i], "a starts")
 	}
-	one, two := hosts[0].locate("s"), hosts[1].locate("s")
+	one, two := hosts[0].locate(), hosts[1].locate()
 	hosts[0].settled(one, func() bool { return one.Item("a") != nil })
 	hosts[1].settled(two, func() bool { return two.Item("a") != nil })
 	if one.Item("a").Equal(two.Item("a")) {
@@ -117,7 +117,7 @@ func TestTwoClustersShareASystem(t *testing.T) {
 	}
 
 	hosts[0].check(hosts[0].server.Stop(hosts[0].ctx))
-	hosts[1].act("s", messages.Verb_VERB_ADD_ITEMS, "b")
+	hosts[1].act(messages.Verb_VERB_ADD_ITEMS, "b")
 	hosts[1].reads(diaries[1], "b starts")
 	hosts[0].same(len(diaries[0]), 0)
 }

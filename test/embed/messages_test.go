@@ -68,14 +68,14 @@ func TestASubscriberFollowsAServiceFromBeforeItExistsUntilItIsGone(t *testing.T)
 	t.Parallel()
 	h, known := newHost(t, newSystem(), supervisor.ServerConfig{}), &picture{}
 	h.node("n", idler)
-	_, inbox := h.inbox(h.system, h.server.Gateway(), &messages.SubscribeRequest{Names: []string{"s"}, Tasks: true})
+	inbox := h.inbox(h.system, h.server.Gateway(), &messages.SubscribeRequest{Names: []string{"s"}, Tasks: true})
 	known.follow(h, inbox, known.running(0))
 	h.apply(service("other", "idler"))
 	h.apply(counted(service("s", "idler"), 3))
 	h.wait("other")
 	known.follow(h, inbox, known.running(3))
 	h.same(len(known.services), 1)
-	h.act("s", messages.Verb_VERB_REMOVE)
+	h.act(messages.Verb_VERB_REMOVE)
 	known.follow(h, inbox, func() bool { return len(known.services)+len(known.tasks) == 0 })
 	h.same(known.resyncs, 1)
 
@@ -88,7 +88,7 @@ func TestASlowSubscriberIsToldToResync(t *testing.T) {
 	const count = 5000
 	h, slow := newHost(t, newSystem(), supervisor.ServerConfig{}), &picture{}
 	h.node("n", idler)
-	_, inbox := h.inbox(h.system, h.server.Gateway(), &messages.SubscribeRequest{Tasks: true})
+	inbox := h.inbox(h.system, h.server.Gateway(), &messages.SubscribeRequest{Tasks: true})
 	slow.follow(h, inbox, slow.running(0))
 	h.apply(counted(service("s", "idler"), count))
 	h.wait("s")
@@ -127,14 +127,14 @@ func TestAFollowerTellsOfChangesWithoutResyncing(t *testing.T) {
 	leader.node("n", idler)
 	h := newFollower(leader, supervisor.ServerConfig{Storage: store})
 	h.apply(counted(service("s", "idler"), 2))
-	_, inbox := h.inbox(h.system, h.server.Gateway(), &messages.SubscribeRequest{Tasks: true})
+	inbox := h.inbox(h.system, h.server.Gateway(), &messages.SubscribeRequest{Tasks: true})
 	known.follow(h, inbox, known.running(2))
 	h.apply(counted(service("s", "idler"), 5))
 	known.follow(h, inbox, known.running(5))
 	h.same(known.resyncs, 1)
 
 	// A locator moves on from a gateway that stops.
-	found := leader.locate("s", h.server.Gateway())
+	found := leader.locate(h.server.Gateway())
 	h.settled(found, func() bool { return found.Slot(4) != nil })
 	h.check(h.server.Stop(h.ctx))
 	leader.apply(counted(service("s", "idler"), 6))
@@ -151,7 +151,7 @@ func TestABackupIsStreamedToAnActor(t *testing.T) {
 	spec := service("s", "idler")
 	spec.Stopped = true
 	h.apply(spec, items...)
-	_, inbox := h.inbox(h.system, h.server.Gateway(), &messages.BackupRequest{})
+	inbox := h.inbox(h.system, h.server.Gateway(), &messages.BackupRequest{})
 	var file bytes.Buffer
 	for message := next(h, inbox); !proto.Equal(message, &messages.EndOfStream{}); message = next(h, inbox) {
 		file.Write(message.(*messages.BackupResponse).Data)
@@ -173,7 +173,7 @@ func TestAGatewayNameOutlivesItsServer(t *testing.T) {
 		if _, err := supervisor.StartServer(system, config); err == nil {
 			t.Fatal("two gateways have one name")
 		}
-		_, inbox := h.inbox(system, gateway, &messages.ListPoolsRequest{})
+		inbox := h.inbox(system, gateway, &messages.ListPoolsRequest{})
 		h.same(fmt.Sprintf("%T", next(h, inbox)), "*messages.ListPoolsResponse")
 		h.check(h.server.Stop(h.ctx))
 	}

@@ -66,7 +66,7 @@ func TestGrainsAndTasksServeEachOther(t *testing.T) {
 			c.Send(c.Parent(), &messages.ActorDone{})
 		}
 	}))
-	h.apply(counted(job("j", "adder"), 101))
+	h.apply(counted(job("adder"), 101))
 	h.wait("j")
 	h.check(agent.Stop(h.ctx))
 	h.check(h.server.Stop(h.ctx))
@@ -80,7 +80,7 @@ func plainProgram(gateway *actor.PID) {
 	client := system.Root.Spawn(actor.PropsFromFunc(func(c actor.Context) {
 		switch message := c.Message().(type) {
 		case *actor.Started:
-			c.Request(gateway, applying(counted(job("j", "quick"), 500)))
+			c.Request(gateway, applying(counted(job("quick"), 500)))
 		case *messages.ApplyResponse:
 			c.Request(gateway, &messages.SubscribeRequest{Names: []string{"j"}})
 		case *messages.Notification:

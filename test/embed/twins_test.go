@@ -30,7 +30,7 @@ func TestAnActorThatIsDeclaredAgainWaitsForItsLastCopy(t *testing.T) {
 			slow := diarist("", diary)
 			slow.StopsItself = true
 			h.agent(h.system, supervisor.AgentConfig{Name: "n", Kinds: []hosted.Kind{slow}})
-			item, found := strings.Join(c.items, ""), h.locate("s")
+			item, found := strings.Join(c.items, ""), h.locate()
 			declare := func(grace time.Duration) {
 				spec := service("s", "diarist")
 				spec.Gang, spec.Template.Stop = c.gang, &messages.StopPolicy{Grace: durationpb.New(grace)}
@@ -43,9 +43,9 @@ func TestAnActorThatIsDeclaredAgainWaitsForItsLastCopy(t *testing.T) {
 			defer h.system.Root.Stop(first)
 
 			if c.removal == messages.Verb_VERB_REMOVE {
-				h.act("s", c.removal)
+				h.act(c.removal)
 			} else {
-				h.act("s", c.removal, c.items...)
+				h.act(c.removal, c.items...)
 			}
 			h.reads(diary, item+" is told")
 			declare(time.Millisecond)

@@ -21,9 +21,9 @@ func updated(policy *messages.UpdatePolicy) option {
 	return func(d *messages.ServiceDeclaration) { d.Spec.Update = policy }
 }
 
-// serving lists the IDs of a service's tasks that may get traffic.
-func (c *cluster) serving(name string) (ids []uint64) {
-	for _, task := range c.tasks(name) {
+// serving lists the IDs of web's tasks that may get traffic.
+func (c *cluster) serving() (ids []uint64) {
+	for _, task := range c.tasks("web") {
 		if (&messages.Task{State: task.State, Desired: task.Desired, Health: task.Health}).Serving() {
 			ids = append(ids, task.Id)
 		}
@@ -31,11 +31,11 @@ func (c *cluster) serving(name string) (ids []uint64) {
 	return ids
 }
 
-// fewestServing watches a service for a time.
-func (c *cluster) fewestServing(name string, span time.Duration) int {
-	fewest := len(c.serving(name))
+// fewestServing watches web for a time.
+func (c *cluster) fewestServing(span time.Duration) int {
+	fewest := len(c.serving())
 	for end := c.world.Now().Add(span); c.world.Now().Before(end); c.world.Advance(50 * time.Millisecond) {
-		fewest = min(fewest, len(c.serving(name)))
+		fewest = min(fewest, len(c.serving()))
 	}
 	return fewest
 }
@@ -68,7 +68,7 @@ func TestRestartOfAnAgentCostsNoTaskItsHealth(t *testing.T) {
 	c.wait("web")
 	n.stop()
 	n.start()
-	expect(t, "the fewest that served", c.fewestServing("web", 20*time.Second), 1)
+	expect(t, "the fewest that served", c.fewestServing(20*time.Second), 1)
 	expect(t, "runs", len(c.ledger.runs), 1)
 }
 
@@ -82,7 +82,7 @@ func TestDrainKeepsASingleReplicaUp(t *testing.T) {
 		c.wait("web")
 		from := c.tasks("web")[0].Node
 		c.changeNode(&messages.ChangeNodeRequest{Name: from, Verb: messages.NodeVerb_NODE_VERB_DRAIN})
-		expect(t, "the fewest that served", c.fewestServing("web", 20*time.Second), fewest)
+		expect(t, "the fewest that served", c.fewestServing(20*time.Second), fewest)
 		if runs := c.ledger.runningOf("web"); len(runs) != 1 || runs[0].node() == from {
 			t.Errorf("%v: it has not moved off %s: %v", order, from, c.tasks("web"))
 		}
@@ -97,7 +97,7 @@ func TestUpdateWithNoRoomForASecondTaskFinishes(t *testing.T) {
 	c.apply(service("web", "", count(2), conflicts("web"), checked("ready=3s")))
 	c.wait("web")
 	c.apply(service("web", "v=2", count(2), conflicts("web"), checked("ready=3s")))
-	expect(t, "the fewest that served", c.fewestServing("web", 20*time.Second), 1)
+	expect(t, "the fewest that served", c.fewestServing(20*time.Second), 1)
 	status := c.status("web")
 	expect(t, "updated", status.Updated, 2)
 	expect(t, "readiness", status.Readiness, messages.Readiness_READINESS_READY)
@@ -129,9 +129,9 @@ func TestUpdateCarriesOnAcrossAChangeOfLeader(t *testing.T) {
 	c.apply(service("web", "", count(6), checked("ready=3s"), policy))
 	c.wait("web")
 	c.apply(service("web", "v=2", count(6), checked("ready=3s"), policy))
-	expect(t, "the fewest that served", c.fewestServing("web", 6*time.Second), 6)
+	expect(t, "the fewest that served", c.fewestServing(6*time.Second), 6)
 	c.lead(c.members[1])
-	expect(t, "the fewest that served after it", c.fewestServing("web", 30*time.Second), 6)
+	expect(t, "the fewest that served after it", c.fewestServing(30*time.Second), 6)
 	expect(t, "updated", c.status("web").Updated, 6)
 	expect(t, "runs", len(c.ledger.runs), 12)
 	expect(t, "the most at once", c.ledger.most["web"], 8)
@@ -150,13 +150,13 @@ func TestBrokenUpdateIsRolledBackAndLeavesTheHealthyTasksAlone(t *testing.T) {
 		c.addNodes(2, 4)
 		c.apply(service("web", "", count(3), checked("ready=1s")))
 		c.wait("web")
-		before := c.serving("web")
+		before := c.serving()
 		c.apply(broken)
-		expect(t, "the fewest that served", c.fewestServing("web", time.Minute), 3)
+		expect(t, "the fewest that served", c.fewestServing(time.Minute), 3)
 		status := c.status("web")
 		expect(t, "the rollout", status.Rollout.GetState(), messages.RolloutState_ROLLOUT_STATE_ROLLED_BACK)
 		expectText(t, status.Reason, reason)
-		if now := c.serving("web"); !slices.Equal(now, before) {
+		if now := c.serving(); !slices.Equal(now, before) {
 			t.Errorf("%s: the tasks went from %v to %v", reason, before, now)
 		}
 	}
@@ -174,7 +174,7 @@ func TestRollbackByHand(t *testing.T) {
 		c.wait("web")
 	}
 	c.act(messages.Verb_VERB_ROLLBACK, "web")
-	expect(t, "the fewest that served", c.fewestServing("web", 5*time.Second), 1)
+	expect(t, "the fewest that served", c.fewestServing(5*time.Second), 1)
 	runs := c.ledger.runningOf("web")
 	expect(t, "runs", len(runs), 1)
 	expect(t, "the version", runs[0].env["V"], "1")
@@ -190,4 +190,19 @@ func TestCrashLoopSatisfiesNeitherWaitNorAfter(t *testing.T) {
 		expect(t, "readiness", c.status("db").Readiness, messages.Readiness_READINESS_NOT_YET)
 	}
 	expect(t, "web's runs", c.ledger.most["web"], 0)
+}
+
+func TestGangThatGrowsBehindAfterSaysSoForEverySlot(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	c.addNodes(1, 4)
+	gang := func(d *messages.ServiceDeclaration) { d.Spec.Gang = true }
+	c.apply(job("first", "takes=1s"), service("team", "", count(1), gang, after("first")))
+	c.wait("team")
+	c.apply(job("first", "v=2"), service("team", "", count(3), gang, after("first")))
+	c.rest()
+	waits := c.status("team").Waits
+	if len(waits) != 1 || waits[0].Stage != "after" || waits[0].Count != 3 {
+		t.Errorf("it waits for %v", waits)
+	}
 }

@@ -32,12 +32,10 @@ func awaitLast(l *lab.Lab, name, state, reason string) lab.Task {
 	return tasks[len(tasks)-1]
 }
 
-func awaitLog(l *lab.Lab, name, text string) (log string) {
+func awaitLog(l *lab.Lab, name, text string) {
 	l.Await(name+" to write "+text, func() bool {
-		log = l.Command(lab.Binary(), "logs", name).Start().Wait().Stdout.String()
-		return strings.Contains(log, text)
+		return strings.Contains(l.Command(lab.Binary(), "logs", name).Start().Wait().Stdout.String(), text)
 	})
-	return log
 }
 
 func awaitWhy(l *lab.Lab, name, text string) {
