@@ -9,7 +9,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// readProgram reads a command as the key command does: a string is a script, and a list its arguments.
+// readProgram reads a command: a string is a script, and a list its arguments.
 func readProgram(f field) (command *messages.Command, err error) {
 	command = &messages.Command{}
 	if f.node.kind != yaml.SequenceNode {

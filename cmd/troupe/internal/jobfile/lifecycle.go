@@ -76,9 +76,8 @@ func readHealth(f field) (*messages.HealthCheck, error) {
 			return port(f)
 		}),
 		"command": only(func(f field) error {
-			line := &messages.TaskTemplate{}
-			err := readCommand(f, line)
-			check.Probe = &messages.HealthCheck_Command{Command: &messages.Command{Argv: line.Argv, Shell: line.Shell}}
+			command, err := readProgram(f)
+			check.Probe = &messages.HealthCheck_Command{Command: command}
 			return err
 		}),
 		"actor": only(func(f field) error {

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"strings"
 
-	"go.yaml.in/yaml/v4"
-
 	"github.com/troupe/troupe/messages"
 )
 
@@ -122,13 +120,9 @@ func serviceSchema(spec *messages.ServiceSpec) schema {
 	return layout
 }
 
-func readCommand(f field, template *messages.TaskTemplate) (err error) {
-	switch f.node.kind {
-	case yaml.SequenceNode:
-		template.Argv, err = listOf(field.verbatim)(f)
-	default:
-		template.Shell, err = f.scalar("a string or a list")
-	}
+func readCommand(f field, template *messages.TaskTemplate) error {
+	command, err := readProgram(f)
+	template.Argv, template.Shell = command.Argv, command.Shell
 	return err
 }
 
