@@ -17,7 +17,7 @@ SIMULATION := ./test/sim/...
 
 PLUGINS := bin/protoc-gen-go bin/protoc-gen-connect-go
 
-.PHONY: build test test-system sim vet lint generate check-generated check-breaking keep-protos keep-format fuzz bench bench-packing clean
+.PHONY: build test test-system test-corpus sim vet lint generate check-generated check-breaking keep-protos keep-format fuzz bench bench-packing clean
 
 build:
 	$(GO) build -o bin/troupe ./cmd/troupe
@@ -29,6 +29,10 @@ test:
 # These need root, iproute2 and nftables. They mostly wait, so more run at once than there are cores.
 test-system:
 	$(GO) test -vet=off -tags system -count 1 -parallel 8 -timeout 15m ./test/system/...
+
+# CORPUS is a folder of other people's files, under compose/, fleet/ and nomad/. They are read, and never run.
+test-corpus:
+	$(GO) test -vet=off -count 1 -v -run '^TestCorpus$$' ./cmd/troupe/internal/jobfile -corpus '$(abspath $(or $(CORPUS),$(error give CORPUS=FOLDER)))'
 
 # SEED=S SEEDS=N searches N seeds from S, and SEED=S alone replays one. See docs/reliability.md.
 sim:

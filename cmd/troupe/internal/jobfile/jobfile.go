@@ -19,6 +19,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/foreign"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -36,6 +37,10 @@ type Options struct {
 	Vars map[string]string
 	// Stdin is read for the path "-".
 	Stdin io.Reader
+	// Format, if set, is that of every file.
+	Format Format
+	// Strict makes every warning an error.
+	Strict bool
 }
 
 // Warning is something that was accepted, but may not be what its author meant.
@@ -81,6 +86,10 @@ type reader struct {
 	// Where each pool and service of the request was declared, by its index and by its name.
 	pools, services []field
 	declared        map[string]position
+	// native names a file in Troupe's own format, if any is. Those of other formats have sources, and are converted.
+	native    string
+	sources   map[string]source
+	converted []*foreign.Workload
 }
 
 // source is the file that is being read.
@@ -93,32 +102,46 @@ type source struct {
 
 // Read reads the files as one request, which is valid as far as can be told without a cluster.
 func Read(paths []string, options Options) (*messages.ApplyRequest, []Warning, error) {
-	if err := options.check(paths); err != nil {
+	r, err := read(paths, options)
+	if err != nil {
 		return nil, nil, err
+	}
+	return r.request, r.warnings, nil
+}
+
+func read(paths []string, options Options) (*reader, error) {
+	if err := options.check(paths); err != nil {
+		return nil, err
 	}
 	r := &reader{
 		namespace: options.Namespace,
 		variables: &variables{values: options.Vars, used: map[string]bool{}},
 		request:   &messages.ApplyRequest{},
 		declared:  map[string]position{},
+		sources:   map[string]source{},
 	}
-	for _, path := range paths {
-		if err := r.readFile(path, options.Stdin); err != nil {
-			return nil, nil, err
-		}
+	if err := r.readAll(paths, options); err != nil {
+		return nil, err
 	}
 	if len(r.declared) == 0 {
-		return nil, nil, position{file: displayName(paths[0])}.errorf("declares nothing: add services, jobs or pools")
+		return nil, position{file: displayName(paths[0])}.errorf("declares nothing: add services, jobs or pools")
 	}
 	if err := r.request.Validate(); err != nil {
-		return nil, nil, r.locate(err)
+		return nil, r.locate(err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(options.Vars)) {
 		if !r.variables.used[name] {
 			r.warnings = append(r.warnings, Warning{text: fmt.Sprintf("--var %s is not used: no file has ${var.%[1]s}", name)})
 		}
 	}
-	return r.request, r.warnings, nil
+	if options.Strict && len(r.warnings) > 0 {
+		var faults []error
+		for _, warning := range r.warnings {
+			faults = append(faults, errors.New(warning.String()))
+		}
+		return nil, errors.Join(append(faults, errors.New("these are warnings, which --strict makes errors"))...)
+	}
+	return r, nil
 }
 
 func (o Options) check(paths []string) error {
@@ -136,18 +159,8 @@ func (o Options) check(paths []string) error {
 	return nil
 }
 
-func (r *reader) readFile(path string, stdin io.Reader) error {
-	name := displayName(path)
-	text, err := readText(path, stdin, maxFileBytes)
-	if errors.Is(err, errTooLarge) {
-		return fmt.Errorf("%w: move long lists to files of their own, with each: {file: items.txt}", err)
-	} else if err != nil {
-		return err
-	}
-	from, err := sourceOf(path)
-	if err != nil {
-		return position{file: name}.errorf("%w", err)
-	}
+func (r *reader) readNative(name, text string, from source) error {
+	r.native = name
 	documents, err := parse(name, text, r.variables)
 	if err != nil {
 		return blamePasting(name, text, err)

@@ -178,6 +178,11 @@ func (v *variables) replace(text string) (string, error) {
 	var replaced strings.Builder
 	for {
 		before, rest, found := strings.Cut(text, opening)
+		if plain, escaped := strings.CutSuffix(before, "$"); found && escaped {
+			replaced.WriteString(plain + opening)
+			text = rest
+			continue
+		}
 		replaced.WriteString(before)
 		if !found {
 			return replaced.String(), nil

@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
+)
+
+// formatFlags say how files of other formats are read.
+func (a *app) formatFlags(command *cobra.Command) {
+	command.Flags().Var(flagOf(&a.format, "FORMAT", jobfile.ParseFormat), "format", "troupe, compose, fleet or nomad (default: by name and content)")
+	command.Flags().BoolVar(&a.strict, "strict", false, "make every warning about the files an error")
+}
+
+func (a *app) fileOptions() jobfile.Options {
+	return jobfile.Options{Namespace: a.namespace, Vars: a.vars, Stdin: a.stdin, Format: a.format, Strict: a.strict}
+}
+
+func (a *app) convert() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "convert FILE...",
+		Short:   "Print Compose, fleet or Nomad files as a job file.",
+		Example: "  troupe convert compose.yaml > shop.yaml\n  troupe convert web@{1..3}.service",
+		Args:    arguments("a Compose, fleet or Nomad file", 1, many),
+		RunE: func(_ *cobra.Command, args []string) error {
+			text, warnings, err := jobfile.Convert(args, a.fileOptions())
+			if err != nil {
+				return exit.Usage.Wrap(err)
+			}
+			a.warn(view.Map(warnings, jobfile.Warning.String)...)
+			_, err = strings.NewReader(text).WriteTo(a.Out)
+			return err
+		},
+	}
+	a.fileFlags(command)
+	return command
+}

@@ -1,0 +1,232 @@
+// Package compose reads Compose and stack files.
+package compose
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/dotenv"
+	"github.com/compose-spec/compose-go/v2/loader"
+	"github.com/compose-spec/compose-go/v2/template"
+	"github.com/compose-spec/compose-go/v2/types"
+	"github.com/sirupsen/logrus"
+	"go.yaml.in/yaml/v4"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/foreign"
+)
+
+// maxDepth is deeper than any key of the format.
+const maxDepth = 8
+
+var (
+	bareVariable = foreign.Pattern(`\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}`)
+	anyVariable  = foreign.Pattern(`\$\{?([A-Za-z_]\w*)`)
+	keyPath      = foreign.Pattern(`(services|volumes|networks|configs|secrets)(\.[\w-]+)+`)
+	quotedName   = foreign.Pattern(`['"]([\w.-]+)['"]`)
+	lineNumber   = foreign.Pattern(`(?:line |\bL)(\d+)`)
+)
+
+// stack is the files of one project.
+type stack struct {
+	*foreign.Import
+	*types.Project
+	first foreign.Source
+	// keys has the place of each key by its path, and texts that of each value with a variable.
+	keys, texts map[string]foreign.Place
+	variables   types.Mapping
+}
+
+// Read merges the files into one project, each overriding those before it.
+func Read(im *foreign.Import, sources []foreign.Source) {
+	// The library logs what the notes say with a file and a line.
+	logrus.SetOutput(io.Discard)
+	s := &stack{Import: im, first: sources[0], keys: map[string]foreign.Place{}, texts: map[string]foreign.Place{}, variables: types.Mapping{}}
+	if dotEnv := filepath.Join(s.first.Dir, ".env"); isFile(dotEnv) {
+		maps.Copy(s.variables, s.readEnvFile(s.at(), dotEnv, true))
+	}
+	details := types.ConfigDetails{WorkingDir: s.first.Dir, Environment: s.variables}
+	for _, source := range sources {
+		details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Filename: source.Name, Content: s.prepare(source)})
+	}
+	if im.Refused() {
+		return
+	}
+	named, _ := s.lookup("COMPOSE_PROJECT_NAME")
+	profiles, _ := s.lookup("COMPOSE_PROFILES")
+	named = cmp.Or(im.Namespace, named)
+	project, err := loader.LoadWithContext(context.Background(), details, func(o *loader.Options) {
+		o.SetProjectName(cmp.Or(loader.NormalizeProjectName(cmp.Or(named, filepath.Base(s.first.Dir))), "default"), named != "")
+		o.Interpolate.Substitute = s.substitute
+		o.Profiles = strings.Split(profiles, ",")
+		o.SkipResolveEnvironment = true
+	})
+	switch {
+	case im.Refused():
+	case err != nil:
+		im.Refuse(s.blame(err.Error()), "%s", strings.Join(strings.Fields(err.Error()), " "))
+	default:
+		s.Project = project
+		s.convert()
+	}
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
+}
+
+// lookup finds a variable on the command line, in the environment, or in .env.
+func (s *stack) lookup(name string) (string, bool) {
+	for _, find := range []func(string) (string, bool){s.Var, s.Getenv} {
+		if value, ok := find(name); ok {
+			return value, true
+		}
+	}
+	value, ok := s.variables[name]
+	return value, ok
+}
+
+func (s *stack) readEnvFile(at foreign.Place, path string, required bool) map[string]string {
+	text, err := s.ReadText(path)
+	if err != nil {
+		if required || !errors.Is(err, fs.ErrNotExist) {
+			s.Refuse(at, "%v", err)
+		}
+		return nil
+	}
+	values, err := dotenv.UnmarshalWithLookup(text, s.lookup)
+	if err != nil {
+		// The library's message quotes the line, which may have a password.
+		s.Refuse(foreign.Place{File: path, Line: lineIn(err.Error())}, "is not a list of NAME=VALUE: look for an open quote, or a space in a name")
+	}
+	return values
+}
+
+func lineIn(message string) (line int) {
+	if all := lineNumber().FindAllStringSubmatch(message, -1); all != nil {
+		line, _ = strconv.Atoi(all[len(all)-1][1])
+	}
+	return line
+}
+
+// substitute fills in variables, and refuses those that the library would leave empty.
+func (s *stack) substitute(text string, inherited template.Mapping) (string, error) {
+	at := cmp.Or(s.texts[text], s.at())
+	var unset []string
+	result, err := template.Substitute(text, func(name string) (string, bool) {
+		value, ok := s.lookup(name)
+		if !ok {
+			if value, ok = inherited(name); !ok {
+				unset = append(unset, name)
+			}
+		}
+		return value, ok
+	})
+	if missing, ok := errors.AsType[*template.MissingRequiredError](err); ok {
+		s.Refuse(at, "%v: give it one with --var %s=VALUE, or in .env", err, missing.Variable)
+	} else if err != nil {
+		s.Refuse(at, "%.80q has a variable that is not well formed: write ${NAME}, or $$ for a $", text)
+	}
+	for _, match := range bareVariable().FindAllStringSubmatch(strings.ReplaceAll(text, "$$", ""), -1) {
+		if name := match[1] + match[2]; slices.Contains(unset, name) {
+			s.Refuse(at, "the variable %s has no value: give it one with --var %[1]s=VALUE, or in .env", name)
+		}
+	}
+	return result, nil
+}
+
+// prepare notes where the keys of a file are, and returns it with quotes around each value of an environment.
+func (s *stack) prepare(source foreign.Source) []byte {
+	var out strings.Builder
+	decoder := yaml.NewDecoder(strings.NewReader(source.Text))
+	for {
+		var root yaml.Node
+		err := decoder.Decode(&root)
+		if errors.Is(err, io.EOF) {
+			return []byte(out.String())
+		}
+		var text []byte
+		if err == nil {
+			s.index(source.Name, &root, nil)
+			text, err = yaml.Marshal(&root)
+		}
+		if err != nil {
+			hint := ""
+			if strings.Contains(source.Text, "\n\t") {
+				hint = ": indent with spaces, not tabs"
+			}
+			s.Refuse(foreign.Place{File: source.Name, Line: lineIn(err.Error())}, "is not YAML (%v)%s", err, hint)
+			return nil
+		}
+		out.WriteString("---\n" + string(text))
+	}
+}
+
+func (s *stack) index(file string, n *yaml.Node, path []string) {
+	switch {
+	case len(path) > maxDepth:
+	case n.Kind == yaml.ScalarNode:
+		if _, seen := s.texts[n.Value]; !seen && anyVariable().MatchString(n.Value) {
+			s.texts[n.Value] = foreign.Place{File: file, Line: n.Line}
+		}
+	case n.Kind == yaml.MappingNode:
+		for pair := range slices.Chunk(n.Content, 2) {
+			inner := append(slices.Clip(path), pair[0].Value)
+			s.keys[strings.Join(inner, ".")] = foreign.Place{File: file, Line: pair[0].Line}
+			if pair[0].Value == "environment" && len(path) != 1 || pair[0].Value == "labels" {
+				keepText(pair[1], map[*yaml.Node]bool{})
+			}
+			s.index(file, pair[1], inner)
+		}
+	default:
+		for _, child := range n.Content {
+			s.index(file, child, path)
+		}
+	}
+}
+
+// keepText makes values such as 1.10 stay as they were typed.
+func keepText(n *yaml.Node, seen map[*yaml.Node]bool) {
+	if n == nil || seen[n] {
+		return
+	}
+	seen[n] = true
+	if n.Kind == yaml.ScalarNode && slices.Contains([]string{"!!int", "!!float", "!!bool", "!!timestamp"}, n.ShortTag()) {
+		n.Tag, n.Style = "!!str", yaml.DoubleQuotedStyle
+	}
+	keepText(n.Alias, seen)
+	for _, child := range n.Content {
+		keepText(child, seen)
+	}
+}
+
+// at returns the place of a key, or of the nearest one around it that is written out.
+func (s *stack) at(path ...string) foreign.Place {
+	for key := strings.Join(path, "."); key != ""; key = key[:max(0, strings.LastIndex(key, "."))] {
+		if at, ok := s.keys[key]; ok {
+			return at
+		}
+	}
+	return foreign.Place{File: s.first.Name}
+}
+
+// blame finds the key that a message of the library is about.
+func (s *stack) blame(message string) foreign.Place {
+	name := ""
+	if match := quotedName().FindStringSubmatch(message); match != nil {
+		name = match[1]
+	}
+	if path := keyPath().FindString(message); path != "" {
+		return s.at(path, name)
+	}
+	return cmp.Or(s.keys["services."+name], s.at(name))
+}

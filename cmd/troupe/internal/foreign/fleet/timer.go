@@ -1,0 +1,86 @@
+package fleet
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/foreign"
+)
+
+var (
+	spanPart = foreign.Pattern(`(\d+(?:\.\d+)?)\s*([a-z]*)\s*`)
+	// calendar has the weekdays, months, days, hours, minutes and zone of an event in every year, on the minute.
+	calendar = foreign.Pattern(`^(?:([A-Za-z][A-Za-z,.-]*) ?)?(?:(?:\*-)?([\d*,./]+)-([\d*,./]+) ?)?(?:([\d*,./]+):([\d*,./]+)(?::0?0)?)?(?: ([A-Z][\w/+-]+))?$`)
+	weekday  = foreign.Pattern(`(?i)(mon|tue|wed|thu|fri|sat|sun)[a-z]*`)
+)
+
+// span reads a time such as 90 or 1min 30s. None, and infinity, are zero.
+func (u *unit) span(o option) foreign.Duration {
+	const day = 24 * time.Hour
+	text := strings.ToLower(strings.Trim(o.value, `"`))
+	if text == "infinity" {
+		return 0
+	}
+	var total time.Duration
+	rest := spanPart().ReplaceAllStringFunc(text, func(part string) string {
+		match := spanPart().FindStringSubmatch(part)
+		number, _ := strconv.ParseFloat(match[1], 64)
+		for names, size := range map[string]time.Duration{
+			",us,usec,": time.Microsecond, ",ms,msec,": time.Millisecond, ",,s,sec,second,seconds,": time.Second,
+			",m,min,minute,minutes,": time.Minute, ",h,hr,hour,hours,": time.Hour, ",d,day,days,": day, ",w,week,weeks,": 7 * day,
+		} {
+			if strings.Contains(names, ","+match[2]+",") {
+				total += time.Duration(number * float64(size))
+				return ""
+			}
+		}
+		return part
+	})
+	if rest != "" {
+		u.Refuse(o.at, "%s=%s is not a time such as 30 or 1min 30s", o.key, o.value)
+	}
+	return foreign.Duration(total)
+}
+
+// schedule makes a job of the service that this timer starts.
+func (u *unit) schedule(service *unit) {
+	to := service.to
+	to.Job = true
+	u.placement(to)
+	triggers := u.raw("Timer", "OnCalendar", "OnUnitActiveSec", "OnUnitInactiveSec")
+	if len(triggers) != 1 {
+		u.Refuse(u.at, "must have exactly one of OnCalendar, OnUnitActiveSec and OnUnitInactiveSec, since a job has one schedule")
+		return
+	}
+	o := triggers[0]
+	if !strings.EqualFold(o.key, "OnCalendar") {
+		to.Schedule = "@every " + u.span(o).String()
+		u.Warn(o.at, "%s counts by the clock, not from the last run", o.key)
+		return
+	}
+	var ok bool
+	if to.Schedule, to.Timezone, ok = cronOf(o.value); !ok {
+		u.Refuse(o.at, "OnCalendar=%s cannot be a schedule, which has no years or seconds, and not both weekdays and days of the month", o.value)
+	}
+}
+
+func cronOf(event string) (line, zone string, ok bool) {
+	word, zone, _ := strings.Cut(event, " ")
+	if line, ok = map[string]string{
+		"minutely": "* * * * *", "hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * mon", "monthly": "0 0 1 * *",
+		"quarterly": "0 0 1 1,4,7,10 *", "semiannually": "0 0 1 1,7 *", "yearly": "0 0 1 1 *", "annually": "0 0 1 1 *",
+	}[strings.ToLower(word)]; ok {
+		return line, zone, true
+	}
+	match := calendar().FindStringSubmatch(strings.Join(strings.Fields(event), " "))
+	if match == nil {
+		return "", "", false
+	}
+	// A week ends with Sunday in systemd, and begins with it in a crontab.
+	weekdays := strings.NewReplacer("..sun", "-sat,sun", "-sun", "-sat,sun").Replace(strings.ToLower(weekday().ReplaceAllString(match[1], "$1")))
+	day := cmp.Or(match[3], "*")
+	line = strings.Join([]string{cmp.Or(match[5], "0"), cmp.Or(match[4], "0"), day, cmp.Or(match[2], "*"), cmp.Or(weekdays, "*")}, " ")
+	return strings.ReplaceAll(line, "..", "-"), match[6], weekdays == "" || day == "*"
+}
