@@ -57,6 +57,9 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 	for _, source := range sources {
 		details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Filename: source.Name, Content: s.prepare(source)})
 	}
+	if at, found := s.keys["jobs"]; found {
+		im.Refuse(at, "jobs is not supported: make each a service with deploy.mode: replicated-job")
+	}
 	if im.Refused() {
 		return
 	}
@@ -72,7 +75,7 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 	switch {
 	case im.Refused():
 	case err != nil:
-		im.Refuse(s.blame(err.Error()), "%s", strings.Join(strings.Fields(err.Error()), " "))
+		im.Refuse(s.blame(err.Error()), "%s", strings.Replace(strings.Join(strings.Fields(err.Error()), " "), "false schema", "is not a key of a Compose file", 1))
 	default:
 		s.Project = project
 		s.convert()

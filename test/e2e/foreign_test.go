@@ -1,0 +1,102 @@
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestFleetSidekicksFollowTheirInstances(t *testing.T) {
+	c := newTrio(t)
+	c.write("environment", "# On each node\nGREETING=hello $(there) *\r\nQUOTED=\"a b\"\n")
+	c.write("web@.service", `[Unit]
+After=docker.service
+Requires=docker.service
+[Service]
+Environment="WORDS=one two"
+EnvironmentFile=`+c.path("environment")+`
+EnvironmentFile=-/no/such/file
+WorkingDirectory=`+c.dir+`
+ExecStartPre=-/bin/false
+ExecStartPre=/bin/sh -c 'printf "%%s\\n" "$$@" >args.%i' sh %n %N %p $WORDS ${WORDS} ${GREETING} ${QUOTED}
+ExecStart=/bin/sleep \
+  600
+ExecStop=/bin/sh -c "echo %H >stopped.%i"
+[X-Fleet]
+Conflicts=web@*.service
+`)
+	c.write("announce@.service", `[Unit]
+After=web@%i.service
+BindsTo=web@%i.service
+[Service]
+ExecStart=/bin/sleep 600
+[X-Fleet]
+MachineOf=web@%i.service
+`)
+	files := []string{"web@1.service", "web@2.service", "web@3.service", "announce@{1..3}.service"}
+	c.run(0, append([]string{"apply", "--wait"}, files...)...).says("docker.service is not among these units")
+	var homes []string
+	for _, instance := range []string{"1", "2", "3"} {
+		home := c.awaitRunning("web@"+instance, 1)[0]
+		c.awaitOn("announce@"+instance, home)
+		homes = append(homes, home)
+	}
+	if !slices.Equal(slices.Sorted(slices.Values(homes)), []string{"n1", "n2", "n3"}) {
+		t.Errorf("the instances are on %v", homes)
+	}
+	want := []string{"web@2.service", "web@2", "web", "one", "two", "one two", "hello $(there) *", "a b"}
+	if got := c.lines("args.2"); !slices.Equal(got, want) {
+		t.Errorf("the arguments are %q, not %q", got, want)
+	}
+
+	c.write("kept.yaml", c.run(0, append([]string{"convert"}, files...)...).stdout.String())
+	if applied := c.run(0, "apply", "kept.yaml").stdout.String(); strings.Count(applied, "unchanged") != 6 {
+		t.Errorf("what convert printed is not what was applied:\n%s", applied)
+	}
+
+	c.run(0, "stop", "web@2")
+	c.awaitLines("stopped.2", 1)
+	if got := c.lines("stopped.2")[0]; got != homes[1] {
+		t.Errorf("ExecStop ran on %s, not %s", got, homes[1])
+	}
+}
+
+func TestPeriodicNomadJobRunsAgainAndAgain(t *testing.T) {
+	c := newTrio(t)
+	c.write("report.nomad", `variable "out" {}
+job "report" {
+  type = "batch"
+  periodic {
+    cron             = "@every 1s"
+    prohibit_overlap = true
+  }
+  group "report" {
+    task "fetch" {
+      driver = "raw_exec"
+      lifecycle { hook = "prestart" }
+      config {
+        command = "/bin/sh"
+        args    = ["-c", "echo $NOMAD_TASK_NAME >${NOMAD_ALLOC_DIR}/fetched"]
+      }
+    }
+    task "write" {
+      driver = "raw_exec"
+      template {
+        destination = "local/write.sh"
+        data        = "echo {{ env \"NOMAD_JOB_NAME\" }} $(cat $NOMAD_ALLOC_DIR/fetched) $1 >>${var.out}"
+      }
+      config {
+        command = "/bin/sh"
+        args    = ["local/write.sh", "${NOMAD_ALLOC_INDEX}"]
+      }
+    }
+  }
+}
+`)
+	c.run(2, "apply", "report.nomad").says("report.nomad:1: the variable out has no value")
+	c.run(0, "apply", "--strict", "report.nomad", "--var", "out="+c.path("runs"))
+	c.await("two runs", func() bool { return len(c.lines("runs")) >= 2 })
+	if got := c.lines("runs")[:2]; !slices.Equal(got, []string{"report fetch 0", "report fetch 0"}) {
+		t.Errorf("the runs wrote %q", got)
+	}
+}
