@@ -23,12 +23,13 @@ import (
 
 // fileFlags are those of a command that reads job files.
 func (a *app) fileFlags(command *cobra.Command) {
-	command.Flags().Var(&a.vars, "var", "value for ${var.KEY} in the files; can be repeated")
+	command.Flags().Var(&a.vars, "var", "value for ${var.KEY} in the files, or for a variable of Compose or Nomad; can be repeated")
+	a.formatFlags(command)
 	a.namespaceFlag(command)
 }
 
 func (a *app) readFiles(paths []string) (*messages.ApplyRequest, error) {
-	request, warnings, err := jobfile.Read(paths, jobfile.Options{Namespace: a.namespace, Vars: a.vars, Stdin: a.stdin})
+	request, warnings, err := jobfile.Read(paths, a.fileOptions())
 	if err != nil {
 		return nil, exit.Usage.Wrap(err)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 )
@@ -37,6 +38,8 @@ type app struct {
 	allNamespaces bool
 	json          bool
 	vars          settings.Pairs
+	format        jobfile.Format
+	strict        bool
 	timeout       time.Duration
 }
 
@@ -93,7 +96,7 @@ func (a *app) root(version string) *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run:", a.run(), a.dev(), a.apply(), a.plan(), a.validate(), a.simulate(), a.wait())
+	group("Run:", a.run(), a.dev(), a.apply(), a.plan(), a.validate(), a.convert(), a.simulate(), a.wait())
 	group("Look:", a.status(), a.tasks(), a.why(), a.logs(), a.events(), a.revisions(), a.nodes(), a.servers(), a.pools(), a.endpoints(), a.queues())
 	group("Act:", a.scale(), a.start(), a.load(), a.stop(), a.restart(), a.rerun(), a.rollback(), a.rebalance(), a.remove(), a.exec())
 	group("Operate:", a.server(), a.agent(), a.node(), a.token(), a.secret(), a.volume(), a.backup(), a.restore())

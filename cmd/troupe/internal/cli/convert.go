@@ -22,10 +22,15 @@ func (a *app) fileOptions() jobfile.Options {
 
 func (a *app) convert() *cobra.Command {
 	command := &cobra.Command{
-		Use:     "convert FILE...",
-		Short:   "Print Compose, fleet or Nomad files as a job file.",
-		Example: "  troupe convert compose.yaml > shop.yaml\n  troupe convert web@{1..3}.service",
-		Args:    arguments("a Compose, fleet or Nomad file", 1, many),
+		Use:   "convert FILE...",
+		Short: "Print Compose, fleet or Nomad files as a job file.",
+		Long: `Print Compose, fleet or Nomad files as a job file, which applies to the same spec from the same
+directory. What does not carry over is a warning on standard error, or an error if the work would not
+run as meant. apply, run, dev, plan and validate read these files as they are.`,
+		Example: `  troupe convert compose.yaml compose.prod.yaml --var TAG=1.4 > shop.yaml
+  troupe convert web@{1..3}.service announce@{1..3}.service > web.yaml
+  troupe convert --strict --format nomad - < report.job`,
+		Args: arguments("a Compose, fleet or Nomad file", 1, many),
 		RunE: func(_ *cobra.Command, args []string) error {
 			text, warnings, err := jobfile.Convert(args, a.fileOptions())
 			if err != nil {

@@ -83,7 +83,7 @@ func (r *runFlags) check(command *cobra.Command, args []string) error {
 		problem string
 	}{
 		{dash < 0, []string{"each", "completions", "concurrency", "name"}, "is for a command, which goes after --"},
-		{dash == 0, []string{"var"}, "is for job files, and a command runs as it is"},
+		{dash == 0, []string{"var", "format", "strict"}, "is for job files, and a command runs as it is"},
 		{!r.local, []string{"data-dir", "cpu", "memory", "device", "label", "docker-host", "task-user", "log-level"}, "needs --local"},
 		{r.local, []string{"config"}, "names a cluster, and --local brings its own"},
 		{r.local && r.dataDir == "", []string{"rerun-failed"}, "needs the --data-dir of the earlier run"},
