@@ -169,6 +169,11 @@ func (c *Client) GetQueues(ctx context.Context, request *messages.GetQueuesReque
 	return call(ctx, c, stub.GetQueues, request)
 }
 
+// GetTree returns the live supervision tree of a server or an agent.
+func (c *Client) GetTree(ctx context.Context, request *messages.GetTreeRequest) (*messages.GetTreeResponse, error) {
+	return call(ctx, c, stub.GetTree, request)
+}
+
 // Logs streams the output of a service's tasks. It returns once a server has found the service, and
 // the caller must close the stream. A stream that breaks ends with Unavailable, and is not reopened.
 func (c *Client) Logs(ctx context.Context, request *messages.LogsRequest) (*connect.ServerStreamForClient[messages.LogsResponse], error) {

@@ -110,6 +110,10 @@ func (s service) GetQueues(ctx context.Context, request *messages.GetQueuesReque
 	return forward[*messages.GetQueuesResponse](ctx, s.gateway, request)
 }
 
+func (s service) GetTree(ctx context.Context, request *messages.GetTreeRequest) (*messages.GetTreeResponse, error) {
+	return forward[*messages.GetTreeResponse](ctx, s.gateway, request)
+}
+
 func (s service) Logs(ctx context.Context, request *messages.LogsRequest, stream *connect.ServerStream[messages.LogsResponse]) error {
 	return connectError(StreamLogs(ctx, s.gateway, request, stream.Send))
 }

@@ -3409,7 +3409,7 @@ var File_troupe_v1_api_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\xb9\x01\n" +
+	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xb9\x01\n" +
 	"\fApplyRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x120\n" +
@@ -3710,7 +3710,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x15READINESS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11READINESS_NOT_YET\x10\x01\x12\x13\n" +
 	"\x0fREADINESS_READY\x10\x02\x12\x13\n" +
-	"\x0fREADINESS_NEVER\x10\x032\x8f\a\n" +
+	"\x0fREADINESS_NEVER\x10\x032\xd1\a\n" +
 	"\rTroupeService\x12:\n" +
 	"\x05Apply\x12\x17.troupe.v1.ApplyRequest\x1a\x18.troupe.v1.ApplyResponse\x12@\n" +
 	"\aPreview\x12\x19.troupe.v1.PreviewRequest\x1a\x1a.troupe.v1.PreviewResponse\x124\n" +
@@ -3725,7 +3725,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\rListEndpoints\x12\x1f.troupe.v1.ListEndpointsRequest\x1a .troupe.v1.ListEndpointsResponse\x12I\n" +
 	"\n" +
 	"ListEvents\x12\x1c.troupe.v1.ListEventsRequest\x1a\x1d.troupe.v1.ListEventsResponse\x12F\n" +
-	"\tGetQueues\x12\x1b.troupe.v1.GetQueuesRequest\x1a\x1c.troupe.v1.GetQueuesResponse\x129\n" +
+	"\tGetQueues\x12\x1b.troupe.v1.GetQueuesRequest\x1a\x1c.troupe.v1.GetQueuesResponse\x12@\n" +
+	"\aGetTree\x12\x19.troupe.v1.GetTreeRequest\x1a\x1a.troupe.v1.GetTreeResponse\x129\n" +
 	"\x04Logs\x12\x16.troupe.v1.LogsRequest\x1a\x17.troupe.v1.LogsResponse0\x01B*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
@@ -3810,6 +3811,8 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(*DriverState)(nil),           // 64: troupe.v1.DriverState
 	(*ActorKind)(nil),             // 65: troupe.v1.ActorKind
 	(*LogLine)(nil),               // 66: troupe.v1.LogLine
+	(*GetTreeRequest)(nil),        // 67: troupe.v1.GetTreeRequest
+	(*GetTreeResponse)(nil),       // 68: troupe.v1.GetTreeResponse
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
@@ -3891,22 +3894,24 @@ var file_troupe_v1_api_proto_depIdxs = []int32{
 	33, // 76: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
 	37, // 77: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
 	39, // 78: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
-	42, // 79: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	5,  // 80: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	7,  // 81: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
-	16, // 82: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	18, // 83: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	21, // 84: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	11, // 85: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
-	25, // 86: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	28, // 87: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	31, // 88: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	34, // 89: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
-	38, // 90: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	40, // 91: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	43, // 92: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	80, // [80:93] is the sub-list for method output_type
-	67, // [67:80] is the sub-list for method input_type
+	67, // 79: troupe.v1.TroupeService.GetTree:input_type -> troupe.v1.GetTreeRequest
+	42, // 80: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
+	5,  // 81: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 82: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	16, // 83: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	18, // 84: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	21, // 85: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 86: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	25, // 87: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	28, // 88: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	31, // 89: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	34, // 90: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
+	38, // 91: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	40, // 92: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	68, // 93: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
+	43, // 94: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	81, // [81:95] is the sub-list for method output_type
+	67, // [67:81] is the sub-list for method input_type
 	67, // [67:67] is the sub-list for extension type_name
 	67, // [67:67] is the sub-list for extension extendee
 	0,  // [0:67] is the sub-list for field type_name
@@ -3921,6 +3926,7 @@ func file_troupe_v1_api_proto_init() {
 	file_troupe_v1_objects_proto_init()
 	file_troupe_v1_routes_proto_init()
 	file_troupe_v1_spec_proto_init()
+	file_troupe_v1_tree_proto_init()
 	file_troupe_v1_api_proto_msgTypes[24].OneofWrappers = []any{}
 	file_troupe_v1_api_proto_msgTypes[40].OneofWrappers = []any{}
 	type x struct{}

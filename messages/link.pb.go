@@ -87,6 +87,7 @@ type AgentFrame struct {
 	//	*AgentFrame_Departure
 	//	*AgentFrame_Drivers
 	//	*AgentFrame_Exec
+	//	*AgentFrame_Tree
 	Kind          isAgentFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -219,6 +220,15 @@ func (x *AgentFrame) GetExec() *ExecAnswer {
 	return nil
 }
 
+func (x *AgentFrame) GetTree() *SupervisionTree {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Tree); ok {
+			return x.Tree
+		}
+	}
+	return nil
+}
+
 type isAgentFrame_Kind interface {
 	isAgentFrame_Kind()
 }
@@ -263,6 +273,10 @@ type AgentFrame_Exec struct {
 	Exec *ExecAnswer `protobuf:"bytes,120,opt,name=exec,proto3,oneof"`
 }
 
+type AgentFrame_Tree struct {
+	Tree *SupervisionTree `protobuf:"bytes,130,opt,name=tree,proto3,oneof"`
+}
+
 func (*AgentFrame_Hello) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Heartbeat) isAgentFrame_Kind() {}
@@ -283,6 +297,8 @@ func (*AgentFrame_Drivers) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Exec) isAgentFrame_Kind() {}
 
+func (*AgentFrame_Tree) isAgentFrame_Kind() {}
+
 // ServerFrame is anything that a server may send to an agent.
 type ServerFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -298,6 +314,7 @@ type ServerFrame struct {
 	//	*ServerFrame_Routes
 	//	*ServerFrame_Departure
 	//	*ServerFrame_Exec
+	//	*ServerFrame_Tree
 	Kind          isServerFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -430,6 +447,15 @@ func (x *ServerFrame) GetExec() *ExecCall {
 	return nil
 }
 
+func (x *ServerFrame) GetTree() *TreeRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerFrame_Tree); ok {
+			return x.Tree
+		}
+	}
+	return nil
+}
+
 type isServerFrame_Kind interface {
 	isServerFrame_Kind()
 }
@@ -475,6 +501,10 @@ type ServerFrame_Exec struct {
 	Exec *ExecCall `protobuf:"bytes,70,opt,name=exec,proto3,oneof"`
 }
 
+type ServerFrame_Tree struct {
+	Tree *TreeRequest `protobuf:"bytes,80,opt,name=tree,proto3,oneof"`
+}
+
 func (*ServerFrame_Welcome) isServerFrame_Kind() {}
 
 func (*ServerFrame_Refused) isServerFrame_Kind() {}
@@ -494,6 +524,8 @@ func (*ServerFrame_Routes) isServerFrame_Kind() {}
 func (*ServerFrame_Departure) isServerFrame_Kind() {}
 
 func (*ServerFrame_Exec) isServerFrame_Kind() {}
+
+func (*ServerFrame_Tree) isServerFrame_Kind() {}
 
 // Hello opens a link.
 type Hello struct {
@@ -1321,7 +1353,7 @@ var File_troupe_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_link_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/spec.proto\"\x8a\x04\n" +
+	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xbd\x04\n" +
 	"\n" +
 	"AgentFrame\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.troupe.v1.HelloH\x00R\x05hello\x124\n" +
@@ -1335,8 +1367,9 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\brerouted\x18\r \x01(\v2\x13.troupe.v1.ReroutedH\x00R\brerouted\x124\n" +
 	"\tdeparture\x18\x0e \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdeparture\x12.\n" +
 	"\adrivers\x18\x0f \x01(\v2\x12.troupe.v1.DriversH\x00R\adrivers\x12+\n" +
-	"\x04exec\x18x \x01(\v2\x15.troupe.v1.ExecAnswerH\x00R\x04execB\x06\n" +
-	"\x04kindJ\x04\b\x10\x10d\"\x8f\x04\n" +
+	"\x04exec\x18x \x01(\v2\x15.troupe.v1.ExecAnswerH\x00R\x04exec\x121\n" +
+	"\x04tree\x18\x82\x01 \x01(\v2\x1a.troupe.v1.SupervisionTreeH\x00R\x04treeB\x06\n" +
+	"\x04kindJ\x04\b\x10\x10d\"\xbd\x04\n" +
 	"\vServerFrame\x12.\n" +
 	"\awelcome\x18\x10 \x01(\v2\x12.troupe.v1.WelcomeH\x00R\awelcome\x12.\n" +
 	"\arefused\x18\x11 \x01(\v2\x12.troupe.v1.FailureH\x00R\arefused\x124\n" +
@@ -1348,7 +1381,8 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\x05lease\x18\x16 \x01(\v2\x10.troupe.v1.LeaseH\x00R\x05lease\x12+\n" +
 	"\x06routes\x18( \x01(\v2\x11.troupe.v1.RoutesH\x00R\x06routes\x124\n" +
 	"\tdeparture\x18) \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdeparture\x12)\n" +
-	"\x04exec\x18F \x01(\v2\x13.troupe.v1.ExecCallH\x00R\x04execB\x06\n" +
+	"\x04exec\x18F \x01(\v2\x13.troupe.v1.ExecCallH\x00R\x04exec\x12,\n" +
+	"\x04tree\x18P \x01(\v2\x16.troupe.v1.TreeRequestH\x00R\x04treeB\x06\n" +
 	"\x04kind\"\xf3\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12/\n" +
@@ -1436,41 +1470,43 @@ func file_troupe_v1_link_proto_rawDescGZIP() []byte {
 var file_troupe_v1_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_troupe_v1_link_proto_goTypes = []any{
-	(LogControl)(0),     // 0: troupe.v1.LogControl
-	(*AgentFrame)(nil),  // 1: troupe.v1.AgentFrame
-	(*ServerFrame)(nil), // 2: troupe.v1.ServerFrame
-	(*Hello)(nil),       // 3: troupe.v1.Hello
-	(*Drivers)(nil),     // 4: troupe.v1.Drivers
-	(*Welcome)(nil),     // 5: troupe.v1.Welcome
-	(*Directory)(nil),   // 6: troupe.v1.Directory
-	(*Lease)(nil),       // 7: troupe.v1.Lease
-	(*Heartbeat)(nil),   // 8: troupe.v1.Heartbeat
-	(*Statuses)(nil),    // 9: troupe.v1.Statuses
-	(*Assignments)(nil), // 10: troupe.v1.Assignments
-	(*LogRequest)(nil),  // 11: troupe.v1.LogRequest
-	(*LogReply)(nil),    // 12: troupe.v1.LogReply
-	(*Disconnect)(nil),  // 13: troupe.v1.Disconnect
-	(*Assign)(nil),      // 14: troupe.v1.Assign
-	(*Interrupt)(nil),   // 15: troupe.v1.Interrupt
-	nil,                 // 16: troupe.v1.Hello.LabelsEntry
-	nil,                 // 17: troupe.v1.Assign.SecretsEntry
-	(*Forwarding)(nil),  // 18: troupe.v1.Forwarding
-	(*Rerouted)(nil),    // 19: troupe.v1.Rerouted
-	(*Departure)(nil),   // 20: troupe.v1.Departure
-	(*ExecAnswer)(nil),  // 21: troupe.v1.ExecAnswer
-	(*Failure)(nil),     // 22: troupe.v1.Failure
-	(*Routes)(nil),      // 23: troupe.v1.Routes
-	(*ExecCall)(nil),    // 24: troupe.v1.ExecCall
-	(*Identity)(nil),    // 25: troupe.v1.Identity
-	(*Resources)(nil),   // 26: troupe.v1.Resources
-	(*DriverState)(nil), // 27: troupe.v1.DriverState
-	(*TaskStatus)(nil),  // 28: troupe.v1.TaskStatus
-	(*Task)(nil),        // 29: troupe.v1.Task
-	(*Revision)(nil),    // 30: troupe.v1.Revision
-	(*TaskRef)(nil),     // 31: troupe.v1.TaskRef
-	(*SecretValue)(nil), // 32: troupe.v1.SecretValue
-	(*LogQuery)(nil),    // 33: troupe.v1.LogQuery
-	(*LogBatch)(nil),    // 34: troupe.v1.LogBatch
+	(LogControl)(0),         // 0: troupe.v1.LogControl
+	(*AgentFrame)(nil),      // 1: troupe.v1.AgentFrame
+	(*ServerFrame)(nil),     // 2: troupe.v1.ServerFrame
+	(*Hello)(nil),           // 3: troupe.v1.Hello
+	(*Drivers)(nil),         // 4: troupe.v1.Drivers
+	(*Welcome)(nil),         // 5: troupe.v1.Welcome
+	(*Directory)(nil),       // 6: troupe.v1.Directory
+	(*Lease)(nil),           // 7: troupe.v1.Lease
+	(*Heartbeat)(nil),       // 8: troupe.v1.Heartbeat
+	(*Statuses)(nil),        // 9: troupe.v1.Statuses
+	(*Assignments)(nil),     // 10: troupe.v1.Assignments
+	(*LogRequest)(nil),      // 11: troupe.v1.LogRequest
+	(*LogReply)(nil),        // 12: troupe.v1.LogReply
+	(*Disconnect)(nil),      // 13: troupe.v1.Disconnect
+	(*Assign)(nil),          // 14: troupe.v1.Assign
+	(*Interrupt)(nil),       // 15: troupe.v1.Interrupt
+	nil,                     // 16: troupe.v1.Hello.LabelsEntry
+	nil,                     // 17: troupe.v1.Assign.SecretsEntry
+	(*Forwarding)(nil),      // 18: troupe.v1.Forwarding
+	(*Rerouted)(nil),        // 19: troupe.v1.Rerouted
+	(*Departure)(nil),       // 20: troupe.v1.Departure
+	(*ExecAnswer)(nil),      // 21: troupe.v1.ExecAnswer
+	(*SupervisionTree)(nil), // 22: troupe.v1.SupervisionTree
+	(*Failure)(nil),         // 23: troupe.v1.Failure
+	(*Routes)(nil),          // 24: troupe.v1.Routes
+	(*ExecCall)(nil),        // 25: troupe.v1.ExecCall
+	(*TreeRequest)(nil),     // 26: troupe.v1.TreeRequest
+	(*Identity)(nil),        // 27: troupe.v1.Identity
+	(*Resources)(nil),       // 28: troupe.v1.Resources
+	(*DriverState)(nil),     // 29: troupe.v1.DriverState
+	(*TaskStatus)(nil),      // 30: troupe.v1.TaskStatus
+	(*Task)(nil),            // 31: troupe.v1.Task
+	(*Revision)(nil),        // 32: troupe.v1.Revision
+	(*TaskRef)(nil),         // 33: troupe.v1.TaskRef
+	(*SecretValue)(nil),     // 34: troupe.v1.SecretValue
+	(*LogQuery)(nil),        // 35: troupe.v1.LogQuery
+	(*LogBatch)(nil),        // 36: troupe.v1.LogBatch
 }
 var file_troupe_v1_link_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.AgentFrame.hello:type_name -> troupe.v1.Hello
@@ -1483,40 +1519,42 @@ var file_troupe_v1_link_proto_depIdxs = []int32{
 	20, // 7: troupe.v1.AgentFrame.departure:type_name -> troupe.v1.Departure
 	4,  // 8: troupe.v1.AgentFrame.drivers:type_name -> troupe.v1.Drivers
 	21, // 9: troupe.v1.AgentFrame.exec:type_name -> troupe.v1.ExecAnswer
-	5,  // 10: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
-	22, // 11: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
-	8,  // 12: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	10, // 13: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
-	11, // 14: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
-	6,  // 15: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
-	7,  // 16: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
-	23, // 17: troupe.v1.ServerFrame.routes:type_name -> troupe.v1.Routes
-	20, // 18: troupe.v1.ServerFrame.departure:type_name -> troupe.v1.Departure
-	24, // 19: troupe.v1.ServerFrame.exec:type_name -> troupe.v1.ExecCall
-	25, // 20: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
-	26, // 21: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
-	16, // 22: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
-	27, // 23: troupe.v1.Hello.drivers:type_name -> troupe.v1.DriverState
-	27, // 24: troupe.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
-	18, // 25: troupe.v1.Welcome.forwarding:type_name -> troupe.v1.Forwarding
-	28, // 26: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
-	29, // 27: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
-	30, // 28: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
-	31, // 29: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
-	31, // 30: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
-	32, // 31: troupe.v1.Assignments.secrets:type_name -> troupe.v1.SecretValue
-	33, // 32: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
-	0,  // 33: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
-	34, // 34: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
-	22, // 35: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
-	29, // 36: troupe.v1.Assign.task:type_name -> troupe.v1.Task
-	30, // 37: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
-	17, // 38: troupe.v1.Assign.secrets:type_name -> troupe.v1.Assign.SecretsEntry
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	22, // 10: troupe.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
+	5,  // 11: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
+	23, // 12: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
+	8,  // 13: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	10, // 14: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
+	11, // 15: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
+	6,  // 16: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
+	7,  // 17: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
+	24, // 18: troupe.v1.ServerFrame.routes:type_name -> troupe.v1.Routes
+	20, // 19: troupe.v1.ServerFrame.departure:type_name -> troupe.v1.Departure
+	25, // 20: troupe.v1.ServerFrame.exec:type_name -> troupe.v1.ExecCall
+	26, // 21: troupe.v1.ServerFrame.tree:type_name -> troupe.v1.TreeRequest
+	27, // 22: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
+	28, // 23: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
+	16, // 24: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
+	29, // 25: troupe.v1.Hello.drivers:type_name -> troupe.v1.DriverState
+	29, // 26: troupe.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
+	18, // 27: troupe.v1.Welcome.forwarding:type_name -> troupe.v1.Forwarding
+	30, // 28: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
+	31, // 29: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
+	32, // 30: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
+	33, // 31: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
+	33, // 32: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
+	34, // 33: troupe.v1.Assignments.secrets:type_name -> troupe.v1.SecretValue
+	35, // 34: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
+	0,  // 35: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
+	36, // 36: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
+	23, // 37: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
+	31, // 38: troupe.v1.Assign.task:type_name -> troupe.v1.Task
+	32, // 39: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
+	17, // 40: troupe.v1.Assign.secrets:type_name -> troupe.v1.Assign.SecretsEntry
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_link_proto_init() }
@@ -1531,6 +1569,7 @@ func file_troupe_v1_link_proto_init() {
 	file_troupe_v1_routes_proto_init()
 	file_troupe_v1_secrets_proto_init()
 	file_troupe_v1_spec_proto_init()
+	file_troupe_v1_tree_proto_init()
 	file_troupe_v1_link_proto_msgTypes[0].OneofWrappers = []any{
 		(*AgentFrame_Hello)(nil),
 		(*AgentFrame_Heartbeat)(nil),
@@ -1542,6 +1581,7 @@ func file_troupe_v1_link_proto_init() {
 		(*AgentFrame_Departure)(nil),
 		(*AgentFrame_Drivers)(nil),
 		(*AgentFrame_Exec)(nil),
+		(*AgentFrame_Tree)(nil),
 	}
 	file_troupe_v1_link_proto_msgTypes[1].OneofWrappers = []any{
 		(*ServerFrame_Welcome)(nil),
@@ -1554,6 +1594,7 @@ func file_troupe_v1_link_proto_init() {
 		(*ServerFrame_Routes)(nil),
 		(*ServerFrame_Departure)(nil),
 		(*ServerFrame_Exec)(nil),
+		(*ServerFrame_Tree)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -49,6 +49,7 @@ type FollowerFrame struct {
 	//	*FollowerFrame_RemoveSecret
 	//	*FollowerFrame_StartExec
 	//	*FollowerFrame_StepExec
+	//	*FollowerFrame_GetTree
 	Kind          isFollowerFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -269,6 +270,15 @@ func (x *FollowerFrame) GetStepExec() *StepExecRequest {
 	return nil
 }
 
+func (x *FollowerFrame) GetGetTree() *GetTreeRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*FollowerFrame_GetTree); ok {
+			return x.GetTree
+		}
+	}
+	return nil
+}
+
 type isFollowerFrame_Kind interface {
 	isFollowerFrame_Kind()
 }
@@ -349,6 +359,10 @@ type FollowerFrame_StepExec struct {
 	StepExec *StepExecRequest `protobuf:"bytes,73,opt,name=step_exec,json=stepExec,proto3,oneof"`
 }
 
+type FollowerFrame_GetTree struct {
+	GetTree *GetTreeRequest `protobuf:"bytes,80,opt,name=get_tree,json=getTree,proto3,oneof"`
+}
+
 func (*FollowerFrame_Heartbeat) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_Apply) isFollowerFrame_Kind() {}
@@ -387,6 +401,8 @@ func (*FollowerFrame_StartExec) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_StepExec) isFollowerFrame_Kind() {}
 
+func (*FollowerFrame_GetTree) isFollowerFrame_Kind() {}
+
 // LeaderFrame is anything that the leader may send to a follower: the answer to a call.
 type LeaderFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -413,6 +429,7 @@ type LeaderFrame struct {
 	//	*LeaderFrame_RemoveSecret
 	//	*LeaderFrame_StartExec
 	//	*LeaderFrame_StepExec
+	//	*LeaderFrame_GetTree
 	Kind          isLeaderFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -642,6 +659,15 @@ func (x *LeaderFrame) GetStepExec() *StepExecResponse {
 	return nil
 }
 
+func (x *LeaderFrame) GetGetTree() *GetTreeResponse {
+	if x != nil {
+		if x, ok := x.Kind.(*LeaderFrame_GetTree); ok {
+			return x.GetTree
+		}
+	}
+	return nil
+}
+
 type isLeaderFrame_Kind interface {
 	isLeaderFrame_Kind()
 }
@@ -726,6 +752,10 @@ type LeaderFrame_StepExec struct {
 	StepExec *StepExecResponse `protobuf:"bytes,73,opt,name=step_exec,json=stepExec,proto3,oneof"`
 }
 
+type LeaderFrame_GetTree struct {
+	GetTree *GetTreeResponse `protobuf:"bytes,80,opt,name=get_tree,json=getTree,proto3,oneof"`
+}
+
 func (*LeaderFrame_Failure) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_Heartbeat) isLeaderFrame_Kind() {}
@@ -766,11 +796,14 @@ func (*LeaderFrame_StartExec) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_StepExec) isLeaderFrame_Kind() {}
 
+func (*LeaderFrame_GetTree) isLeaderFrame_Kind() {}
+
 var File_troupe_v1_peer_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/peer.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x19troupe/v1/embedding.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x14troupe/v1/link.proto\x1a\x1atroupe/v1/scheduling.proto\x1a\x17troupe/v1/secrets.proto\"\xdb\t\n" +
+	"\x14troupe/v1/peer.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x19troupe/v1/embedding.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x14troupe/v1/link.proto\x1a\x1atroupe/v1/scheduling.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/tree.proto\"\x93\n" +
+	"\n" +
 	"\rFollowerFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x124\n" +
 	"\theartbeat\x18  \x01(\v2\x14.troupe.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
@@ -797,8 +830,9 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\rremove_secret\x18G \x01(\v2\x1e.troupe.v1.RemoveSecretRequestH\x00R\fremoveSecret\x12<\n" +
 	"\n" +
 	"start_exec\x18H \x01(\v2\x1b.troupe.v1.StartExecRequestH\x00R\tstartExec\x129\n" +
-	"\tstep_exec\x18I \x01(\v2\x1a.troupe.v1.StepExecRequestH\x00R\bstepExecB\x06\n" +
-	"\x04kind\"\x92\n" +
+	"\tstep_exec\x18I \x01(\v2\x1a.troupe.v1.StepExecRequestH\x00R\bstepExec\x126\n" +
+	"\bget_tree\x18P \x01(\v2\x19.troupe.v1.GetTreeRequestH\x00R\agetTreeB\x06\n" +
+	"\x04kind\"\xcb\n" +
 	"\n" +
 	"\vLeaderFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x12.\n" +
@@ -827,7 +861,8 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\rremove_secret\x18G \x01(\v2\x1f.troupe.v1.RemoveSecretResponseH\x00R\fremoveSecret\x12=\n" +
 	"\n" +
 	"start_exec\x18H \x01(\v2\x1c.troupe.v1.StartExecResponseH\x00R\tstartExec\x12:\n" +
-	"\tstep_exec\x18I \x01(\v2\x1b.troupe.v1.StepExecResponseH\x00R\bstepExecB\x06\n" +
+	"\tstep_exec\x18I \x01(\v2\x1b.troupe.v1.StepExecResponseH\x00R\bstepExec\x127\n" +
+	"\bget_tree\x18P \x01(\v2\x1a.troupe.v1.GetTreeResponseH\x00R\agetTreeB\x06\n" +
 	"\x04kindB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
@@ -865,24 +900,26 @@ var file_troupe_v1_peer_proto_goTypes = []any{
 	(*RemoveSecretRequest)(nil),    // 18: troupe.v1.RemoveSecretRequest
 	(*StartExecRequest)(nil),       // 19: troupe.v1.StartExecRequest
 	(*StepExecRequest)(nil),        // 20: troupe.v1.StepExecRequest
-	(*Failure)(nil),                // 21: troupe.v1.Failure
-	(*ApplyResponse)(nil),          // 22: troupe.v1.ApplyResponse
-	(*ActResponse)(nil),            // 23: troupe.v1.ActResponse
-	(*RemovePoolResponse)(nil),     // 24: troupe.v1.RemovePoolResponse
-	(*GetQueuesResponse)(nil),      // 25: troupe.v1.GetQueuesResponse
-	(*LogReply)(nil),               // 26: troupe.v1.LogReply
-	(*PutCredentialResponse)(nil),  // 27: troupe.v1.PutCredentialResponse
-	(*RevokeTokenResponse)(nil),    // 28: troupe.v1.RevokeTokenResponse
-	(*ChangeNodeResponse)(nil),     // 29: troupe.v1.ChangeNodeResponse
-	(*AdmitNodeResponse)(nil),      // 30: troupe.v1.AdmitNodeResponse
-	(*RegisterServerResponse)(nil), // 31: troupe.v1.RegisterServerResponse
-	(*RemoveServerResponse)(nil),   // 32: troupe.v1.RemoveServerResponse
-	(*EditVoterStateResponse)(nil), // 33: troupe.v1.EditVoterStateResponse
-	(*ForgetVolumeResponse)(nil),   // 34: troupe.v1.ForgetVolumeResponse
-	(*SetSecretResponse)(nil),      // 35: troupe.v1.SetSecretResponse
-	(*RemoveSecretResponse)(nil),   // 36: troupe.v1.RemoveSecretResponse
-	(*StartExecResponse)(nil),      // 37: troupe.v1.StartExecResponse
-	(*StepExecResponse)(nil),       // 38: troupe.v1.StepExecResponse
+	(*GetTreeRequest)(nil),         // 21: troupe.v1.GetTreeRequest
+	(*Failure)(nil),                // 22: troupe.v1.Failure
+	(*ApplyResponse)(nil),          // 23: troupe.v1.ApplyResponse
+	(*ActResponse)(nil),            // 24: troupe.v1.ActResponse
+	(*RemovePoolResponse)(nil),     // 25: troupe.v1.RemovePoolResponse
+	(*GetQueuesResponse)(nil),      // 26: troupe.v1.GetQueuesResponse
+	(*LogReply)(nil),               // 27: troupe.v1.LogReply
+	(*PutCredentialResponse)(nil),  // 28: troupe.v1.PutCredentialResponse
+	(*RevokeTokenResponse)(nil),    // 29: troupe.v1.RevokeTokenResponse
+	(*ChangeNodeResponse)(nil),     // 30: troupe.v1.ChangeNodeResponse
+	(*AdmitNodeResponse)(nil),      // 31: troupe.v1.AdmitNodeResponse
+	(*RegisterServerResponse)(nil), // 32: troupe.v1.RegisterServerResponse
+	(*RemoveServerResponse)(nil),   // 33: troupe.v1.RemoveServerResponse
+	(*EditVoterStateResponse)(nil), // 34: troupe.v1.EditVoterStateResponse
+	(*ForgetVolumeResponse)(nil),   // 35: troupe.v1.ForgetVolumeResponse
+	(*SetSecretResponse)(nil),      // 36: troupe.v1.SetSecretResponse
+	(*RemoveSecretResponse)(nil),   // 37: troupe.v1.RemoveSecretResponse
+	(*StartExecResponse)(nil),      // 38: troupe.v1.StartExecResponse
+	(*StepExecResponse)(nil),       // 39: troupe.v1.StepExecResponse
+	(*GetTreeResponse)(nil),        // 40: troupe.v1.GetTreeResponse
 }
 var file_troupe_v1_peer_proto_depIdxs = []int32{
 	2,  // 0: troupe.v1.FollowerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
@@ -904,31 +941,33 @@ var file_troupe_v1_peer_proto_depIdxs = []int32{
 	18, // 16: troupe.v1.FollowerFrame.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
 	19, // 17: troupe.v1.FollowerFrame.start_exec:type_name -> troupe.v1.StartExecRequest
 	20, // 18: troupe.v1.FollowerFrame.step_exec:type_name -> troupe.v1.StepExecRequest
-	21, // 19: troupe.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
-	2,  // 20: troupe.v1.LeaderFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	22, // 21: troupe.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
-	23, // 22: troupe.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
-	24, // 23: troupe.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
-	25, // 24: troupe.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
-	26, // 25: troupe.v1.LeaderFrame.read_logs:type_name -> troupe.v1.LogReply
-	8,  // 26: troupe.v1.LeaderFrame.explain:type_name -> troupe.v1.Explain
-	27, // 27: troupe.v1.LeaderFrame.put_credential:type_name -> troupe.v1.PutCredentialResponse
-	28, // 28: troupe.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
-	29, // 29: troupe.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
-	30, // 30: troupe.v1.LeaderFrame.admit_node:type_name -> troupe.v1.AdmitNodeResponse
-	31, // 31: troupe.v1.LeaderFrame.register_server:type_name -> troupe.v1.RegisterServerResponse
-	32, // 32: troupe.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
-	33, // 33: troupe.v1.LeaderFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateResponse
-	34, // 34: troupe.v1.LeaderFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeResponse
-	35, // 35: troupe.v1.LeaderFrame.set_secret:type_name -> troupe.v1.SetSecretResponse
-	36, // 36: troupe.v1.LeaderFrame.remove_secret:type_name -> troupe.v1.RemoveSecretResponse
-	37, // 37: troupe.v1.LeaderFrame.start_exec:type_name -> troupe.v1.StartExecResponse
-	38, // 38: troupe.v1.LeaderFrame.step_exec:type_name -> troupe.v1.StepExecResponse
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	21, // 19: troupe.v1.FollowerFrame.get_tree:type_name -> troupe.v1.GetTreeRequest
+	22, // 20: troupe.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
+	2,  // 21: troupe.v1.LeaderFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	23, // 22: troupe.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
+	24, // 23: troupe.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
+	25, // 24: troupe.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
+	26, // 25: troupe.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
+	27, // 26: troupe.v1.LeaderFrame.read_logs:type_name -> troupe.v1.LogReply
+	8,  // 27: troupe.v1.LeaderFrame.explain:type_name -> troupe.v1.Explain
+	28, // 28: troupe.v1.LeaderFrame.put_credential:type_name -> troupe.v1.PutCredentialResponse
+	29, // 29: troupe.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
+	30, // 30: troupe.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
+	31, // 31: troupe.v1.LeaderFrame.admit_node:type_name -> troupe.v1.AdmitNodeResponse
+	32, // 32: troupe.v1.LeaderFrame.register_server:type_name -> troupe.v1.RegisterServerResponse
+	33, // 33: troupe.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
+	34, // 34: troupe.v1.LeaderFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateResponse
+	35, // 35: troupe.v1.LeaderFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeResponse
+	36, // 36: troupe.v1.LeaderFrame.set_secret:type_name -> troupe.v1.SetSecretResponse
+	37, // 37: troupe.v1.LeaderFrame.remove_secret:type_name -> troupe.v1.RemoveSecretResponse
+	38, // 38: troupe.v1.LeaderFrame.start_exec:type_name -> troupe.v1.StartExecResponse
+	39, // 39: troupe.v1.LeaderFrame.step_exec:type_name -> troupe.v1.StepExecResponse
+	40, // 40: troupe.v1.LeaderFrame.get_tree:type_name -> troupe.v1.GetTreeResponse
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_peer_proto_init() }
@@ -945,6 +984,7 @@ func file_troupe_v1_peer_proto_init() {
 	file_troupe_v1_link_proto_init()
 	file_troupe_v1_scheduling_proto_init()
 	file_troupe_v1_secrets_proto_init()
+	file_troupe_v1_tree_proto_init()
 	file_troupe_v1_peer_proto_msgTypes[0].OneofWrappers = []any{
 		(*FollowerFrame_Heartbeat)(nil),
 		(*FollowerFrame_Apply)(nil),
@@ -965,6 +1005,7 @@ func file_troupe_v1_peer_proto_init() {
 		(*FollowerFrame_RemoveSecret)(nil),
 		(*FollowerFrame_StartExec)(nil),
 		(*FollowerFrame_StepExec)(nil),
+		(*FollowerFrame_GetTree)(nil),
 	}
 	file_troupe_v1_peer_proto_msgTypes[1].OneofWrappers = []any{
 		(*LeaderFrame_Failure)(nil),
@@ -987,6 +1028,7 @@ func file_troupe_v1_peer_proto_init() {
 		(*LeaderFrame_RemoveSecret)(nil),
 		(*LeaderFrame_StartExec)(nil),
 		(*LeaderFrame_StepExec)(nil),
+		(*LeaderFrame_GetTree)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -27,6 +27,9 @@ const (
 // Config names the actors that the gateway works through. The parent says, with Serving, whether the
 // leader's exist or the follower's.
 type Config struct {
+	// Name is the server's.
+	Name string
+
 	Registry      registrar.Client
 	Ballot, Nodes *actor.PID
 
@@ -54,6 +57,8 @@ type gateway struct {
 	questions btree.Map[uint64, question]
 	watches   btree.Map[uint64, *watch]
 	arrivals  uint64
+	// onlookers wait for the census that is being taken.
+	onlookers []call
 
 	subscriptions btree.Map[string, *subscription]
 }
@@ -164,6 +169,8 @@ func (g *gateway) serve(c call, request proto.Message) {
 		g.getVoterState(c, request)
 	case *messages.GetQueuesRequest:
 		g.getQueues(c)
+	case *messages.GetTreeRequest:
+		g.getTree(c, request)
 	case *messages.LocateLogsRequest:
 		g.locateLogs(c, request)
 	case *messages.ReadLogsRequest:

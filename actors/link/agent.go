@@ -206,6 +206,8 @@ func (a *agentEnd) handle(c *kit.Context, frame *messages.ServerFrame) {
 		c.Send(a.Logs, kind.LogRequest)
 	case *messages.ServerFrame_Exec:
 		c.Send(a.Execs, kind.Exec)
+	case *messages.ServerFrame_Tree:
+		send(c, a.conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Tree{Tree: c.Census()}})
 	case *messages.ServerFrame_Heartbeat:
 		// Only now has the link proved itself. One that is welcomed and then dropped must still back off.
 		a.rounds, a.timeouts = 0, 0

@@ -59,6 +59,8 @@ type session struct {
 	unsent  *messages.Assignments
 	// confirming is set while a request for a lease waits for the registrar.
 	confirming bool
+	// inquiry is set while the agent has been asked for its tree.
+	inquiry *inquiry
 }
 
 func (n *nodes) Start(c *kit.Context) {
@@ -77,6 +79,8 @@ func (n *nodes) Receive(c *kit.Context, message proto.Message) {
 		n.readLogs(c, message)
 	case *messages.ExecCall:
 		n.stepExec(c, message)
+	case *messages.GetTreeRequest:
+		n.askForTree(c, message.Node)
 	case *actor.Terminated:
 		if s, ok := n.byLink.Get(message.Who.Id); ok {
 			n.forget(s)
@@ -133,6 +137,8 @@ func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
 		n.depart(c, s, kind.Departure)
 	case *messages.AgentFrame_Exec:
 		n.execStepped(c, s, kind.Exec)
+	case *messages.AgentFrame_Tree:
+		s.treeCame(c, kind.Tree)
 	case *messages.AgentFrame_LogReply:
 		n.logsRead(c, s, kind.LogReply)
 	}

@@ -27,6 +27,7 @@ type Context struct {
 	tree    *Tree
 	raw     actor.Context
 	self    *actor.PID
+	mailbox *mailbox
 	actor   Actor
 	log     hclog.Logger
 	pending map[*Pending]struct{}

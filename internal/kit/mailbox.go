@@ -12,13 +12,16 @@ import (
 // Our actors address each other by path, and so do send then.
 type mailbox struct {
 	actor.Mailbox
+	vitals
 	open atomic.Bool
 
 	mu   sync.Mutex
 	held []func()
 }
 
-func newMailbox() actor.Mailbox { return &mailbox{Mailbox: actor.Unbounded()()} }
+func newMailbox(name string) *mailbox {
+	return &mailbox{Mailbox: actor.Unbounded()(), vitals: vitals{name: name}}
+}
 
 func (m *mailbox) PostUserMessage(message any) {
 	if m.open.Load() {

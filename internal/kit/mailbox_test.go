@@ -27,7 +27,7 @@ func TestMailSentDuringASpawnFollowsTheStart(t *testing.T) {
 		system.Root.Send(c.Self(), wrapperspb.String("first"))
 		system.Root.Send(c.Self(), wrapperspb.String("second"))
 	})
-	pid := system.Root.Spawn(tree.props(func() Actor { return teller(told) }).Configure(early))
+	pid := system.Root.Spawn(tree.props(newMailbox("teller"), func() Actor { return teller(told) }).Configure(early))
 	defer system.Root.Stop(pid)
 	system.Root.Send(pid, wrapperspb.String("third"))
 

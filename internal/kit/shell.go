@@ -21,15 +21,18 @@ type failure struct{ error }
 // Fail ends this incarnation, and has its supervisor restart it. It does not return.
 func (c *Context) Fail(err error) { panic(failure{err}) }
 
-func (t *Tree) props(produce func() Actor) *actor.Props {
+func (t *Tree) props(box *mailbox, produce func() Actor) *actor.Props {
 	return actor.PropsFromProducer(
-		func() actor.Actor { return &shell{Context: Context{tree: t}, produce: produce} },
-		actor.WithDispatcher(t.runtime), actor.WithMailbox(newMailbox))
+		func() actor.Actor { return &shell{Context: Context{tree: t, mailbox: box}, produce: produce} },
+		actor.WithDispatcher(t.runtime), actor.WithMailbox(func() actor.Mailbox { return box }))
 }
 
 // Receive implements actor.Actor.
 func (s *shell) Receive(raw actor.Context) {
 	if s.over {
+		if _, stopped := raw.Message().(*actor.Stopped); stopped {
+			s.mailbox.leave()
+		}
 		// Proto.Actor goes on delivering while the children stop.
 		return
 	}
@@ -38,6 +41,7 @@ func (s *shell) Receive(raw actor.Context) {
 	switch message := raw.Message().(type) {
 	case *actor.Started:
 		c.raw, c.self = raw, raw.Self()
+		c.tree.noteStart(c.mailbox)
 		c.actor = s.produce()
 		c.observe("start", nil)
 		c.actor.Start(c)
@@ -61,6 +65,7 @@ func (s *shell) Receive(raw actor.Context) {
 }
 
 func (c *Context) observe(label string, message proto.Message) {
+	c.mailbox.handled.Add(1)
 	c.tree.runtime.Observe(c.path(), label, message)
 }
 
@@ -77,9 +82,14 @@ func (c *Context) logPanic() {
 		logStack(c.Log(), reason)
 	}
 	if !c.over {
-		c.crashed = true
-		panic(reason)
+		c.crash(reason)
 	}
+}
+
+func (c *Context) crash(reason any) {
+	c.crashed = true
+	c.mailbox.restarting.Store(true)
+	panic(reason)
 }
 
 // relayPanic makes a panic in work outside the actor the actor's own, and not the end of the process.

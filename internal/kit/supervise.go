@@ -23,8 +23,11 @@ type child struct {
 // Spawn starts a child. One that fails is restarted alone, after a delay that grows, for as long as
 // it takes.
 func (c *Context) Spawn(name string, produce func() Actor) *actor.PID {
-	pid, err := c.raw.SpawnNamed(c.tree.props(produce), name)
+	box := newMailbox(name)
+	c.mailbox.adopt(box)
+	pid, err := c.raw.SpawnNamed(c.tree.props(box, produce), name)
 	if err != nil {
+		box.leave()
 		c.Fail(fmt.Errorf("start %s: %w", name, err))
 	}
 	if c.children == nil {
@@ -70,8 +73,7 @@ func (s *shell) HandleFailure(_ *actor.ActorSystem, supervisor actor.Supervisor,
 		return
 	}
 	if record.vital {
-		s.crashed = true
-		panic(reason)
+		s.crash(reason)
 	}
 	now := s.Now()
 	if now.Sub(record.failedAt) > quietPeriod {

@@ -19,6 +19,12 @@ type Tree struct {
 	top     *actor.PID
 	stopped chan struct{}
 	io      sync.WaitGroup
+	// ground stands for the root, whose one child is the top.
+	ground mailbox
+
+	mu sync.Mutex
+	// restarts counts by kind, and outlasts the actors.
+	restarts map[string]uint64
 }
 
 // Plant starts a tree with one actor at its top. A nil runtime is the live one.
@@ -32,7 +38,7 @@ func Plant(system *actor.ActorSystem, runtime Runtime, log hclog.Logger, name st
 	t := &Tree{system: system, runtime: runtime, log: log, stopped: make(chan struct{})}
 	// Proto.Actor gives up on a root after ten restarts, so ours does nothing that could fail.
 	t.root = system.Root.SpawnPrefix(actor.PropsFromProducer(func() actor.Actor {
-		return &root{shell: shell{Context: Context{tree: t}}, name: name, top: produce}
+		return &root{shell: shell{Context: Context{tree: t, mailbox: &t.ground}}, name: name, top: produce}
 	}, actor.WithDispatcher(runtime)), "troupe")
 	t.top = actor.NewPID(t.root.Address, t.root.Id+"/"+name)
 	return t

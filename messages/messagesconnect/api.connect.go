@@ -61,6 +61,8 @@ const (
 	TroupeServiceListEventsProcedure = "/troupe.v1.TroupeService/ListEvents"
 	// TroupeServiceGetQueuesProcedure is the fully-qualified name of the TroupeService's GetQueues RPC.
 	TroupeServiceGetQueuesProcedure = "/troupe.v1.TroupeService/GetQueues"
+	// TroupeServiceGetTreeProcedure is the fully-qualified name of the TroupeService's GetTree RPC.
+	TroupeServiceGetTreeProcedure = "/troupe.v1.TroupeService/GetTree"
 	// TroupeServiceLogsProcedure is the fully-qualified name of the TroupeService's Logs RPC.
 	TroupeServiceLogsProcedure = "/troupe.v1.TroupeService/Logs"
 )
@@ -91,6 +93,8 @@ type TroupeServiceClient interface {
 	ListEvents(context.Context, *messages.ListEventsRequest) (*messages.ListEventsResponse, error)
 	// GetQueues returns the statistics of the leader's queues.
 	GetQueues(context.Context, *messages.GetQueuesRequest) (*messages.GetQueuesResponse, error)
+	// GetTree returns the live supervision tree of a server or an agent.
+	GetTree(context.Context, *messages.GetTreeRequest) (*messages.GetTreeResponse, error)
 	// Logs streams the output of a service's tasks.
 	Logs(context.Context, *messages.LogsRequest) (*connect.ServerStreamForClient[messages.LogsResponse], error)
 }
@@ -178,6 +182,12 @@ func NewTroupeServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(troupeServiceMethods.ByName("GetQueues")),
 			connect.WithClientOptions(opts...),
 		),
+		getTree: connect.NewClient[messages.GetTreeRequest, messages.GetTreeResponse](
+			httpClient,
+			baseURL+TroupeServiceGetTreeProcedure,
+			connect.WithSchema(troupeServiceMethods.ByName("GetTree")),
+			connect.WithClientOptions(opts...),
+		),
 		logs: connect.NewClient[messages.LogsRequest, messages.LogsResponse](
 			httpClient,
 			baseURL+TroupeServiceLogsProcedure,
@@ -201,6 +211,7 @@ type troupeServiceClient struct {
 	listEndpoints *connect.Client[messages.ListEndpointsRequest, messages.ListEndpointsResponse]
 	listEvents    *connect.Client[messages.ListEventsRequest, messages.ListEventsResponse]
 	getQueues     *connect.Client[messages.GetQueuesRequest, messages.GetQueuesResponse]
+	getTree       *connect.Client[messages.GetTreeRequest, messages.GetTreeResponse]
 	logs          *connect.Client[messages.LogsRequest, messages.LogsResponse]
 }
 
@@ -312,6 +323,15 @@ func (c *troupeServiceClient) GetQueues(ctx context.Context, req *messages.GetQu
 	return nil, err
 }
 
+// GetTree calls troupe.v1.TroupeService.GetTree.
+func (c *troupeServiceClient) GetTree(ctx context.Context, req *messages.GetTreeRequest) (*messages.GetTreeResponse, error) {
+	response, err := c.getTree.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Logs calls troupe.v1.TroupeService.Logs.
 func (c *troupeServiceClient) Logs(ctx context.Context, req *messages.LogsRequest) (*connect.ServerStreamForClient[messages.LogsResponse], error) {
 	return c.logs.CallServerStream(ctx, connect.NewRequest(req))
@@ -343,6 +363,8 @@ type TroupeServiceHandler interface {
 	ListEvents(context.Context, *messages.ListEventsRequest) (*messages.ListEventsResponse, error)
 	// GetQueues returns the statistics of the leader's queues.
 	GetQueues(context.Context, *messages.GetQueuesRequest) (*messages.GetQueuesResponse, error)
+	// GetTree returns the live supervision tree of a server or an agent.
+	GetTree(context.Context, *messages.GetTreeRequest) (*messages.GetTreeResponse, error)
 	// Logs streams the output of a service's tasks.
 	Logs(context.Context, *messages.LogsRequest, *connect.ServerStream[messages.LogsResponse]) error
 }
@@ -426,6 +448,12 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(troupeServiceMethods.ByName("GetQueues")),
 		connect.WithHandlerOptions(opts...),
 	)
+	troupeServiceGetTreeHandler := connect.NewUnaryHandlerSimple(
+		TroupeServiceGetTreeProcedure,
+		svc.GetTree,
+		connect.WithSchema(troupeServiceMethods.ByName("GetTree")),
+		connect.WithHandlerOptions(opts...),
+	)
 	troupeServiceLogsHandler := connect.NewServerStreamHandlerSimple(
 		TroupeServiceLogsProcedure,
 		svc.Logs,
@@ -458,6 +486,8 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 			troupeServiceListEventsHandler.ServeHTTP(w, r)
 		case TroupeServiceGetQueuesProcedure:
 			troupeServiceGetQueuesHandler.ServeHTTP(w, r)
+		case TroupeServiceGetTreeProcedure:
+			troupeServiceGetTreeHandler.ServeHTTP(w, r)
 		case TroupeServiceLogsProcedure:
 			troupeServiceLogsHandler.ServeHTTP(w, r)
 		default:
@@ -515,6 +545,10 @@ func (UnimplementedTroupeServiceHandler) ListEvents(context.Context, *messages.L
 
 func (UnimplementedTroupeServiceHandler) GetQueues(context.Context, *messages.GetQueuesRequest) (*messages.GetQueuesResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.GetQueues is not implemented"))
+}
+
+func (UnimplementedTroupeServiceHandler) GetTree(context.Context, *messages.GetTreeRequest) (*messages.GetTreeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.GetTree is not implemented"))
 }
 
 func (UnimplementedTroupeServiceHandler) Logs(context.Context, *messages.LogsRequest, *connect.ServerStream[messages.LogsResponse]) error {

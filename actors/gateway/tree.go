@@ -1,0 +1,58 @@
+package gateway
+
+import (
+	"context"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+func (g *gateway) getTree(c call, request *messages.GetTreeRequest) {
+	switch {
+	case request.Node != "" && request.Local:
+		c.answer(messages.Failf(invalid, "ask for a node's tree or for this server's, not both"))
+	case request.Node != "":
+		g.relay(c, g.leaders(g.Nodes), request)
+	case !request.Local && !g.leading:
+		g.relay(c, g.Uplink, request)
+	default:
+		g.takeCensus(c)
+	}
+}
+
+// takeCensus walks the tree outside the actor, and once for all who ask meanwhile.
+func (g *gateway) takeCensus(c call) {
+	if g.onlookers = append(g.onlookers, c); len(g.onlookers) > 1 {
+		return
+	}
+	name, snapshot := g.Name, g.Registry.Snapshot()
+	kit.Go(c.Context, "census", askTimeout, func(context.Context) (proto.Message, error) {
+		tree := c.Census()
+		nameServices(tree, snapshot)
+		return &messages.GetTreeResponse{Name: name, Tree: tree}, nil
+	}, func(reply proto.Message, err error) {
+		if err != nil {
+			reply = messages.AsFailure(err)
+		}
+		for _, onlooker := range g.onlookers {
+			onlooker.answer(reply)
+		}
+		g.onlookers = nil
+	})
+}
+
+func nameServices(tree *messages.SupervisionTree, snapshot *registry.Snapshot) {
+	for _, info := range tree.Actors {
+		if number, ok := strings.CutPrefix(info.Name, "reconciler-"); ok {
+			id, _ := strconv.ParseUint(number, 10, 64) // No service has the ID zero.
+			if service := snapshot.Service(id); service != nil {
+				info.Service = service.Namespace + "/" + service.Name
+			}
+		}
+	}
+}
