@@ -113,3 +113,20 @@ func TestDependentsAreConcernedOnlyByWhatTheyComeAfter(t *testing.T) {
 	dependents.Set(11, nil)
 	same(t, "once one is forgotten", concerned(&messages.Objects{Tasks: db.records()}), 12)
 }
+
+func TestDependentsOfAGlobalServiceAreConcernedByNodes(t *testing.T) {
+	c := newCluster(t)
+	nodes := c.nodes(2, 1000, 0)
+	c.globalService("mesh").start()
+	c.service("db", 1).start()
+	web, api := c.service("web", 1, after("mesh")), c.service("api", 1, after("db"))
+	var dependents scheduler.Dependents
+	dependents.Set(web.id, web.rules().Spec)
+	dependents.Set(api.id, api.rules().Spec)
+
+	// A node that returns before its tasks are given up on changes no task and no service.
+	c.silence(nodes[1])
+	changed, none := &messages.Objects{Providers: []*messages.Provider{c.Provider(nodes[1])}}, &messages.Objects{}
+	same(t, "by a node", dependents.Concerned(c.Snapshot, &messages.Effects{Put: changed, Deleted: none}), web.id)
+	same(t, "by one that has gone", dependents.Concerned(c.Snapshot, &messages.Effects{Put: none, Deleted: changed}), web.id)
+}

@@ -39,7 +39,8 @@ func (d *Dependents) Set(service uint64, spec *messages.ServiceSpec) {
 	}
 }
 
-// Concerned returns, in order, the services that come after one that the effects touch.
+// Concerned returns, in order, the services that come after one that the effects touch. A change to a node
+// touches every global service, whose slots are the nodes.
 func (d *Dependents) Concerned(snapshot *registry.Snapshot, effects *messages.Effects) []uint64 {
 	if len(d.of) == 0 {
 		return nil
@@ -54,6 +55,13 @@ func (d *Dependents) Concerned(snapshot *registry.Snapshot, effects *messages.Ef
 	for _, tasks := range [][]*messages.Task{effects.Put.Tasks, effects.Deleted.Tasks} {
 		for service := range messages.ByService(tasks) {
 			touch(snapshot.Service(service))
+		}
+	}
+	if len(effects.Put.Providers)+len(effects.Deleted.Providers) > 0 {
+		for on, dependents := range d.of {
+			if snapshot.Spec(snapshot.ServiceNamed(on.namespace, on.name)).IsGlobal() {
+				maps.Copy(concerned, dependents)
+			}
 		}
 	}
 	return slices.Sorted(maps.Keys(concerned))
