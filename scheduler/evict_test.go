@@ -55,6 +55,28 @@ func TestJ11GlobalJobRunsOnADrainingNodeUntilTheDeadline(t *testing.T) {
 	equal(t, "records", len(job.records()), 2)
 }
 
+func TestGlobalTaskThatIsPlacedAfterAShortDrainIsNotStoppedForIt(t *testing.T) {
+	for _, drainedAgain := range []bool{false, true} {
+		c := newCluster(t)
+		node := c.node("n1", 1000, 0)
+		job := c.globalJob("sweep")
+		job.settle()
+		c.drain(node, time.Minute)
+		late := job.decide()
+		equal(t, "stops that were decided", len(late.Stop), 1)
+
+		resume := &messages.ChangeNodeRequest{Name: "n1", Verb: messages.NodeVerb_NODE_VERB_RESUME}
+		c.do(&messages.Operation{Kind: &messages.Operation_ChangeNode{ChangeNode: resume}})
+		job.launch()
+		if drainedAgain {
+			c.drain(node, time.Minute)
+		}
+		c.do(reconcile(late))
+		job.settle()
+		same(t, "slots that run on", job.slots(run), node)
+	}
+}
+
 func TestGlobalJobWaitsForItsTaskOnADrainingNode(t *testing.T) {
 	c := newCluster(t)
 	nodes := c.nodes(2, 1000, 0)

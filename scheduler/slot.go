@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
 )
 
 // examine decides what one slot needs, from its records alone.
@@ -106,7 +107,7 @@ func (r *Reconciler) whyStop(p *pass, task *messages.Task) string {
 		return "its job began again"
 	case !service.HasSlot(task.Slot) && (task.Node == 0 || !service.Spec.IsGlobal()):
 		// A global task whose node is draining or silent is the evictor's to deal with.
-		return "its slot was removed"
+		return registry.SlotRemoved
 	case task.Node != 0 && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD && p.crowd > 0:
 		p.crowd--
 		return "its job's concurrency was lowered before it started"

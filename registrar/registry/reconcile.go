@@ -24,7 +24,7 @@ func (w *Writer) reconcile(pass *messages.Reconcile) *messages.Failure {
 		return w.tick(standing, pass.Tick)
 	}
 	for _, halt := range pass.Stop {
-		if task := w.task(service, halt.Task); !standing.awaitsSuccessor(task, halt.Reason) {
+		if task := w.task(service, halt.Task); !standing.awaitsSuccessor(task, halt.Reason) && !standing.regainedSlot(task, halt.Reason) {
 			w.stopTask(task, halt.Reason)
 		}
 	}
@@ -75,6 +75,15 @@ func (w *Writer) reconcile(pass *messages.Reconcile) *messages.Failure {
 		return w.conclude(w.live.Standing(service.Id))
 	}
 	return nil
+}
+
+// SlotRemoved is the reason to stop a task whose service no longer has its slot.
+const SlotRemoved = "its slot was removed"
+
+// regainedSlot reports whether a global task has been placed since a reconciler found its node closed to it.
+// Nodes change within a generation, and a task that is on one is the evictor's to stop.
+func (v *Standing) regainedSlot(task *messages.Task, reason string) bool {
+	return reason == SlotRemoved && v.Spec.IsGlobal() && task.GetNode() != 0
 }
 
 // task finds a task among the service's own.
