@@ -4,7 +4,7 @@ import "github.com/troupe/troupe/messages"
 
 const twinReason = "another task has taken its place"
 
-// identity is what a caller finds an actor by: its item, or without one its slot.
+// identity is what a lease keeps from running twice under one service's name: an item, or without one a slot.
 type identity struct {
 	item string
 	slot uint64
@@ -17,7 +17,7 @@ func identityOf(task *messages.Task) identity {
 	return identity{slot: task.Slot}
 }
 
-// twins finds the live copies of an actor that its own slot does not show: its item has had another slot,
+// twins finds the live copies of a leased task that its own slot does not show: its item has had another slot,
 // or its service was removed and applied again. It serves one plan, and searches at most once.
 type twins struct {
 	service *Standing
@@ -25,9 +25,12 @@ type twins struct {
 }
 
 func (t *twins) of(task *messages.Task) (live []*messages.Task) {
-	s, template := t.service.snapshot, t.service.Spec.Template
-	// A task that has run has outlasted its own twins.
-	if template.Actor == nil || !template.Leased || s.Predecessor(task).GetStartedAt() != 0 {
+	s := t.service.snapshot
+	if !t.service.Spec.Template.Leased {
+		return nil
+	}
+	// A task that has run with a lease has outlasted its own twins.
+	if old := s.Predecessor(task); old.GetStartedAt() != 0 && s.Leased(old) {
 		return nil
 	}
 	if t.found == nil {
