@@ -40,7 +40,7 @@ func (r *registrar) considerCheckpoint(c *kit.Context, b *batch) {
 		err = store.Checkpoint(ctx, snapshot.Version(), func(yield func([]byte, error) bool) {
 			for chunk := range snapshot.Chunks(chunkBytes) {
 				data, err := encode(chunk)
-				size += len(data)
+				size += unpackedSize(data)
 				if !yield(data, err) || err != nil {
 					return
 				}

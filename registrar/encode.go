@@ -2,6 +2,7 @@ package registrar
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -27,15 +28,22 @@ func appendEffects(data []byte, effects *messages.Effects) (_ []byte, err error)
 	if len(tasks) == 0 {
 		return deterministic.MarshalAppend(data, effects)
 	}
-	body := make([]byte, 0, usualTaskBytes*len(tasks))
+	// The length comes first, in as many bytes as the longest could need: a varint may be padded.
+	const lengthBytes = 5
+	data = slices.Grow(protowire.AppendTag(data, putField, protowire.BytesType), usualTaskBytes*len(tasks))
+	data = append(data, make([]byte, lengthBytes)...)
+	start := len(data)
 	for i, task := range tasks {
 		if plain(task) {
-			body = appendPlain(body, task)
-		} else if body, err = deterministic.MarshalAppend(body, &messages.Objects{Tasks: tasks[i : i+1]}); err != nil {
+			data = appendPlain(data, task)
+		} else if data, err = deterministic.MarshalAppend(data, &messages.Objects{Tasks: tasks[i : i+1]}); err != nil {
 			return nil, err
 		}
 	}
-	data = protowire.AppendBytes(protowire.AppendTag(data, putField, protowire.BytesType), body)
+	for i := range lengthBytes {
+		data[start-lengthBytes+i] = byte((len(data)-start)>>(7*i)) | 0x80
+	}
+	data[start-1] &^= 0x80
 
 	others := &messages.Objects{}
 	into := others.ProtoReflect()

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/golang/snappy"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -58,6 +59,23 @@ func addSamples(f *testing.F) {
 		f.Add(body, uint32(len(all)))
 	}
 	f.Add(all, uint32(0))
+	f.Add(append([]byte{packedMark}, snappy.Encode(nil, all)...), uint32(0))
+}
+
+func TestLargeRecordIsPacked(t *testing.T) {
+	effects := &messages.Effects{Put: &messages.Objects{}}
+	for id := range uint64(5000) {
+		effects.Put.Tasks = append(effects.Put.Tasks, &messages.Task{Service: 1, Slot: id, Id: id, Revision: 1, CreatedAt: 1 << 60})
+	}
+	data, err := encode(effects)
+	equal(t, "encoding", err, nil)
+	equal(t, "it has shrunk to half", 2*len(data) < proto.Size(effects), true)
+	equal(t, "it is measured unpacked", unpackedSize(data) > proto.Size(effects), true)
+	again, err := decode(data)
+	equal(t, "it reads back", err == nil && proto.Equal(again, effects), true)
+
+	_, err = decode(sealed(binary.AppendUvarint([]byte{packedMark}, 1<<31)))
+	equal(t, "a block that claims 2 GiB is refused for that", errors.Is(err, storage.ErrUnreadable) && strings.Contains(err.Error(), "claims more"), true)
 }
 
 func TestNewerKindOfObjectIsRefusedAndANewerFieldIsKept(t *testing.T) {

@@ -73,9 +73,9 @@ func (got *recovered) restore(part storage.Part) error {
 	}
 	got.thawed().Restore(effects)
 	if part.Checkpoint {
-		got.checkpoints.lastBytes += len(part.Data)
+		got.checkpoints.lastBytes += unpackedSize(part.Data)
 	} else {
-		got.checkpoints.logBytes += len(part.Data) + recordOverhead
+		got.checkpoints.logBytes += unpackedSize(part.Data) + recordOverhead
 	}
 	switch last := len(got.commits) - 1; {
 	case got.base == nil || got.checkpoints.logBytes > maxCommitsBytes:

@@ -51,7 +51,7 @@ func (d *disk) Append(ctx context.Context, prev uint64, next storage.Head, data 
 	if err := d.Storage.Append(ctx, prev, next, data); err != nil {
 		return err
 	}
-	d.records = append(d.records, len(data))
+	d.records = append(d.records, unpackedSize(data))
 	return take(&d.afterAppend)
 }
 

@@ -150,7 +150,10 @@ func (m *Member) TLS() *tls.Config {
 	config.ServerName = memberGate
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		if held := m.held.Load(); held != nil {
-			return &held.pair, nil
+			// A server has the authority's certificate, and would check the signature again for a second copy.
+			own := held.pair
+			own.Certificate = own.Certificate[:1]
+			return &own, nil
 		}
 		return nil, errors.New("there is no certificate to show")
 	}

@@ -84,6 +84,8 @@ type table[K ordered[K], V object] struct {
 type edit[K, V any] struct {
 	key       K
 	old, next V
+	// place is the edit's position in the log, which keeps those of one key in order through a sort.
+	place int
 }
 
 // editor is what operations need of a table. Like index, it keeps the generic code out of other packages.
@@ -125,7 +127,7 @@ func (t *table[K, V]) record(at K, next V, size int) {
 		inherit(old, next)
 		t.set(t.writer.live, at, next)
 	}
-	t.log = append(t.log, edit[K, V]{at, old, next})
+	t.log = append(t.log, edit[K, V]{at, old, next, len(t.log)})
 	t.writer.size += size
 }
 
@@ -140,10 +142,10 @@ func (t *table[K, V]) undo() {
 
 // drain adds the last change of each object to the effects, in order of key.
 func (t *table[K, V]) drain(effects *messages.Effects) {
-	slices.SortStableFunc(t.log, func(a, b edit[K, V]) int {
+	slices.SortFunc(t.log, func(a, b edit[K, V]) int {
 		switch {
 		case a.key == b.key:
-			return 0
+			return a.place - b.place
 		case a.key.less(b.key):
 			return -1
 		}

@@ -4,7 +4,9 @@ package system
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -14,11 +16,12 @@ import (
 	"github.com/troupe/troupe/test/internal/lab"
 )
 
-// bulky declares a pool that takes 200 KB to store, with values that no other has.
+// bulky declares a pool that takes 200 KB to store, with values that no other has and that cannot be packed.
 func bulky(n int) *messages.ApplyRequest {
-	values := &messages.ValueList{}
+	values, random, noise := &messages.ValueList{}, rand.NewChaCha8([32]byte{byte(n), byte(n >> 8)}), make([]byte, 738)
 	for i := range 200 {
-		values.Values = append(values.Values, fmt.Sprintf("bulk-%04d-%04d-%s", n, i, strings.Repeat("x", 985)))
+		_, _ = random.Read(noise) // It never fails.
+		values.Values = append(values.Values, fmt.Sprintf("bulk-%04d-%04d-%s", n, i, base64.RawURLEncoding.EncodeToString(noise)))
 	}
 	return &messages.ApplyRequest{Pools: []*messages.PoolDeclaration{
 		{Name: fmt.Sprint("bulk", n), Pool: &messages.Pool{Kind: &messages.Pool_Values{Values: values}}},

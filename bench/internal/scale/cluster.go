@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -197,6 +199,21 @@ func (c *cluster) profile(ctx context.Context, name, which string) {
 	}
 	if err != nil {
 		c.lab.Logf("the profile %s: %v", name, err)
+	}
+}
+
+// profileCPU saves a profile of each five seconds, numbered, until end is called.
+func (c *cluster) profileCPU(ctx context.Context, name string) (end func()) {
+	var over atomic.Bool
+	var taker sync.WaitGroup
+	taker.Go(func() {
+		for i := 0; c.lab.Profiles != "" && ctx.Err() == nil && !over.Load(); i++ {
+			c.profile(ctx, fmt.Sprintf("%s-cpu-%02d", name, i), "profile?seconds=5")
+		}
+	})
+	return func() {
+		over.Store(true)
+		taker.Wait()
 	}
 }
 

@@ -24,8 +24,9 @@ func million(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		return nil, err
 	}
 	services, each := l.Size(1000, 10), l.Size(1000, 10)
-	go c.profile(ctx, "million-cpu", "profile?seconds=20")
+	endProfile := c.profileCPU(ctx, "million")
 	seconds, err := c.fill(ctx, services, each)
+	endProfile()
 	if err != nil {
 		return nil, err
 	}

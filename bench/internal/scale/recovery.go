@@ -19,6 +19,7 @@ func millionRecovery(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error
 	}
 	services, each := l.Size(1000, 10), l.Size(1000, 10)
 	tasks := services * each
+	endProfile := c.profileCPU(ctx, "million")
 	if err := c.apply(ctx, servicesOf(services, each)...); err != nil {
 		return nil, err
 	}
@@ -30,7 +31,7 @@ func millionRecovery(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error
 		{"million_new_job", func() error {
 			return c.crowd.Until(ctx, "a tenth to run", func(counts lab.Counts) bool { return counts.Running >= tasks/10 })
 		}, func() (time.Duration, error) { return c.oneTask(ctx, "late") }},
-		{"million_status_one", func() error { return c.awaitRunning(ctx, tasks) }, medianOf(func() error {
+		{"million_status_one", func() error { defer endProfile(); return c.awaitRunning(ctx, tasks) }, medianOf(func() error {
 			_, err := c.status(ctx, "s0")
 			return err
 		})},
@@ -43,7 +44,16 @@ func millionRecovery(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error
 			return err
 		})},
 		{"million_restart", nil, func() (time.Duration, error) { return c.restart(ctx) }},
-		{"million_failover", func() error { return c.awaitLinks(ctx) }, func() (time.Duration, error) { return c.failOver(ctx) }},
+		{"million_relink", nil, func() (time.Duration, error) {
+			defer c.profileCPU(ctx, "relink")()
+			before, _ := c.crowd.Tell("count")
+			defer func() {
+				after, _ := c.crowd.Tell("count")
+				l.Logf("%d nodes opened %d links", c.nodes, after.Links-before.Links)
+			}()
+			return timed(func() error { return c.awaitLinks(ctx) })
+		}},
+		{"million_failover", nil, func() (time.Duration, error) { return c.failOver(ctx) }},
 	} {
 		if step.prepare != nil {
 			if err := step.prepare(); err != nil {

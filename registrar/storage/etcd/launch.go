@@ -56,6 +56,8 @@ func memberConfig(config Config) *embed.Config {
 	c.SnapshotCount, c.SnapshotCatchUpEntries = retainedEntries, retainedEntries
 	// etcd keeps what recovery needs whatever these say, and reads every log file when it starts.
 	c.MaxSnapFiles, c.MaxWalFiles = 2, 1
+	// The write-ahead log is what makes a write durable. Each commit of the database holds writes up for two more syncs.
+	c.BackendBatchInterval = time.Second
 	c.QuotaBackendBytes = quota
 	c.WarningApplyDuration = 2 * time.Second
 	return c

@@ -8,6 +8,9 @@ import (
 	"time"
 )
 
+// largeHeap is the size from which huge pages save much time, and waste little of the memory.
+const largeHeap = 96 << 20
+
 // paceCollections sets, after each collection, how far the heap may grow until the next.
 func paceCollections(last time.Time) {
 	if os.Getenv("GOGC") != "" {
@@ -18,6 +21,9 @@ func paceCollections(last time.Time) {
 	debug.SetGCPercent(growthPercent(live[0].Value.Uint64(), now.Sub(last)))
 	// The next collection finds this unreachable. Without a pointer in it, it could share a block that lives on.
 	runtime.AddCleanup(new(*byte), paceCollections, now)
+	if live[0].Value.Uint64() > largeHeap {
+		go useHugePages()
+	}
 }
 
 // growthPercent lets the heap double, as Go would, with two exceptions. A large registry costs a little

@@ -118,11 +118,11 @@ func (l *Lobby) move(c *Conn, to Seat) {
 // Conn is a connection that a lobby has accepted. A nil one is not counted, and always has a seat.
 type Conn struct {
 	net.Conn
-	lobby      *Lobby
-	host       string
-	place      *list.Element
-	seat       atomic.Int32
-	beforeRead atomic.Pointer[func()]
+	lobby   *Lobby
+	host    string
+	place   *list.Element
+	seat    atomic.Int32
+	watcher atomic.Pointer[Watcher]
 }
 
 // Of returns the Conn beneath a socket, or nil.
@@ -166,18 +166,32 @@ func (c *Conn) Take(seat Seat) error {
 	return nil
 }
 
-// BeforeRead has a function called once, when the connection is next read from.
-func (c *Conn) BeforeRead(call func()) {
+// Watcher is told when a connection waits for its caller.
+type Watcher interface {
+	// Waiting comes before a read, and reports whether the watcher is still wanted.
+	Waiting() bool
+	// Heard comes after one that has brought something. It may block.
+	Heard()
+}
+
+// Watch sets the watcher of the reads to come.
+func (c *Conn) Watch(watcher Watcher) {
 	if c != nil {
-		c.beforeRead.Store(&call)
+		c.watcher.Store(&watcher)
 	}
 }
 
 func (c *Conn) Read(buffer []byte) (int, error) {
-	if call := c.beforeRead.Load(); call != nil && c.beforeRead.CompareAndSwap(call, nil) {
-		(*call)()
+	watcher := c.watcher.Load()
+	if watcher != nil && !(*watcher).Waiting() {
+		c.watcher.Store(nil)
+		watcher = nil
 	}
-	return c.Conn.Read(buffer)
+	n, err := c.Conn.Read(buffer)
+	if watcher != nil && n > 0 {
+		(*watcher).Heard()
+	}
+	return n, err
 }
 
 // Close frees the connection's place.

@@ -35,6 +35,8 @@ type conn struct {
 	// broken is why the socket ended the link, if it did.
 	broken atomic.Pointer[error]
 	ending sync.Once
+	// answered, if set, is called when there is first something to write, or the link has ended without.
+	answered func()
 }
 
 func newConn(socket *tls.Conn) *conn {
@@ -119,6 +121,10 @@ func (c *conn) write() error {
 	})
 	for {
 		<-ready
+		if c.answered != nil {
+			c.answered()
+			c.answered = nil
+		}
 		frames, closed := c.far.Receive()
 		if closed != nil {
 			// After an overflow nobody has started the clock.

@@ -44,7 +44,8 @@ func (d Dialer) Dial(ctx context.Context, address string) (link.Conn, error) {
 // Serve has an HTTP server pass links to accept, once open is closed. Its TLS settings must be from
 // Authority.ServerTLS, with Protocol, and its listener a lobby.
 func Serve(server *http.Server, refusals *guard.Log, open <-chan struct{}, accept func(link.Conn, link.Peer)) {
-	newTurnstile(open).guard(server.TLSConfig)
+	gate := newTurnstile(open)
+	gate.guard(server.TLSConfig)
 	// Any entry in TLSNextProto turns HTTP/2 off, unless that is asked for.
 	server.Protocols = &http.Protocols{}
 	server.Protocols.SetHTTP1(true)
@@ -61,6 +62,7 @@ func Serve(server *http.Server, refusals *guard.Log, open <-chan struct{}, accep
 				return
 			}
 			c := newConn(socket)
+			c.answered = gate.greet()
 			accept(c, link.Peer{Role: who.Role, Key: who.Key(), Node: who.Node})
 			c.run()
 		},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -12,9 +13,11 @@ import (
 )
 
 const (
-	maxHandshakes = 64
-	// turnTime is the longest that a handshake counts.
+	// turnTime is the longest that a turn counts.
 	turnTime = 500 * time.Millisecond
+	// maxGreetings bounds the links that have yet to get a first answer, and each counts for up to greetingTime.
+	maxGreetings = 64
+	greetingTime = 2 * time.Second
 	// queueTime leaves a caller that has waited so long the time to finish before it gives up.
 	queueTime = 3 * time.Second
 )
@@ -25,18 +28,25 @@ var (
 )
 
 // turnstile has the handshakes of links take turns. When thousands of agents dial at once and share the
-// processor, none is done before its agent gives up and dials again, and that never ends.
+// processor, none is done before its agent gives up and dials again, and that never ends. The turns are
+// few, since Go shares the processor evenly between goroutines: beside a hundred handshakes, the actors
+// that welcome the agents would get a hundredth of it.
 //
 // A turn covers the server's own work, and ends when it waits for the caller. So a caller who goes quiet,
 // which takes no credential, holds up nobody.
 type turnstile struct {
-	turns chan struct{}
+	// A handshake that has begun does not queue again behind those that have not.
+	beginning, finishing turns
+	// greeting holds new handshakes back while the actors are behind with the links that they have. Otherwise
+	// agents give up on the answer, and the heartbeats of those that were welcomed wait behind them.
+	greeting turns
 	// open is closed once links are of any use. Until then their handshakes would only slow the start.
 	open <-chan struct{}
 }
 
 func newTurnstile(open <-chan struct{}) turnstile {
-	return turnstile{make(chan struct{}, maxHandshakes), open}
+	each := max(runtime.GOMAXPROCS(0)/2, 1)
+	return turnstile{make(turns, each), make(turns, each), make(turns, maxGreetings), open}
 }
 
 func (t turnstile) guard(config *tls.Config) {
@@ -47,7 +57,7 @@ func (t turnstile) guard(config *tls.Config) {
 			if err != nil {
 				return nil, err
 			}
-			lobby.Of(hello.Conn).BeforeRead(leave)
+			lobby.Of(hello.Conn).Watch(&passage{t.finishing, hello.Context(), leave})
 		}
 		return choose(hello)
 	}
@@ -62,12 +72,53 @@ func (t turnstile) enter(handshake context.Context) (leave func(), _ error) {
 		return nil, errStarting
 	}
 	select {
-	case t.turns <- struct{}{}:
+	case t.beginning <- struct{}{}:
 	case <-tooLate:
 		return nil, errCrowded
 	}
-	leave = sync.OnceFunc(func() { <-t.turns })
-	time.AfterFunc(turnTime, leave)
-	context.AfterFunc(handshake, leave)
-	return leave, nil
+	select {
+	case t.greeting <- struct{}{}:
+		<-t.greeting
+		return t.beginning.hold(handshake, turnTime), nil
+	case <-tooLate:
+		<-t.beginning
+		return nil, errCrowded
+	}
+}
+
+// greet counts a link whose caller has shown a credential, until answered is called.
+func (t turnstile) greet() (answered func()) {
+	t.greeting <- struct{}{}
+	return t.greeting.hold(context.Background(), greetingTime)
+}
+
+// turns has an element for each turn that is taken.
+type turns chan struct{}
+
+// hold returns what ends a turn that was just taken.
+func (t turns) hold(ctx context.Context, longest time.Duration) (leave func()) {
+	leave = sync.OnceFunc(func() { <-t })
+	time.AfterFunc(longest, leave)
+	context.AfterFunc(ctx, leave)
+	return leave
+}
+
+// passage gives up a handshake's turn while it waits for its caller, and takes another afterwards.
+type passage struct {
+	turns     turns
+	handshake context.Context
+	leave     func()
+}
+
+func (p *passage) Waiting() bool {
+	p.leave()
+	return p.handshake.Err() == nil
+}
+
+func (p *passage) Heard() {
+	select {
+	case p.turns <- struct{}{}:
+		p.leave = p.turns.hold(p.handshake, turnTime)
+	case <-p.handshake.Done():
+	}
 }

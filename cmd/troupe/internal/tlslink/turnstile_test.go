@@ -1,6 +1,7 @@
 package tlslink
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -46,7 +47,9 @@ func TestHandshakesOfLinksTakeTurnsAndOthersDoNot(t *testing.T) {
 		gate.guard(config)
 		began, results := time.Now(), make(chan error)
 		// None of these finishes, so each holds its turn for as long as it may.
-		const rounds, served = 10, int(queueTime/turnTime) * maxHandshakes
+		const rounds = 10
+		maxHandshakes := cap(gate.beginning)
+		served := int(queueTime/turnTime) * maxHandshakes
 		for range rounds * maxHandshakes {
 			go func() {
 				_, err := gate.enter(t.Context())
@@ -68,6 +71,44 @@ func TestHandshakesOfLinksTakeTurnsAndOthersDoNot(t *testing.T) {
 		// The last round's turn comes just as its wait ends.
 		if passed < served || passed > served+maxHandshakes || time.Since(began) != queueTime {
 			t.Errorf("%d passed in %v, want %d in %v", passed, time.Since(began), served, queueTime)
+		}
+	})
+}
+
+func TestTheEndOfAHandshakeTakesATurnToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate, began := newTurnstile(opened()), time.Now()
+		for range cap(gate.finishing) {
+			(&passage{turns: gate.finishing, handshake: t.Context()}).Heard()
+		}
+		handshake, finish := context.WithCancel(t.Context())
+		late := &passage{gate.finishing, handshake, must(gate.enter(handshake))}
+		if !late.Waiting() || len(gate.beginning) > 0 {
+			t.Error("it keeps its turn while it waits for the caller")
+		}
+		if late.Heard(); time.Since(began) != turnTime {
+			t.Errorf("it went on after %v, want %v", time.Since(began), turnTime)
+		}
+		finish()
+		if late.Waiting() {
+			t.Error("the reads of the link are still watched")
+		}
+	})
+}
+
+func TestHandshakesWaitWhileLinksGoUnanswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate, began := newTurnstile(opened()), time.Now()
+		for range maxGreetings - 1 {
+			gate.greet()
+		}
+		time.AfterFunc(time.Second, gate.greet())
+		if must(gate.enter(t.Context()))(); time.Since(began) != time.Second {
+			t.Errorf("it began after %v, want as soon as a link was answered", time.Since(began))
+		}
+		gate.greet()
+		if must(gate.enter(t.Context()))(); time.Since(began) != greetingTime {
+			t.Errorf("it began after %v, want once the others had counted for %v", time.Since(began), greetingTime)
 		}
 	})
 }
@@ -108,7 +149,7 @@ func TestCallersWhoGoQuietHoldUpNoAgent(t *testing.T) {
 		}
 
 		began := time.Now()
-		for range 2 * maxHandshakes {
+		for range 128 {
 			dial(func(conn net.Conn) net.Conn { return quiet{conn} })
 		}
 		synctest.Wait()
