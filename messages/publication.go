@@ -36,8 +36,8 @@ func (p *PublishedPort) Scope() string {
 	return "cluster"
 }
 
-// Confined reports whether the port has a publication that must not be reached from outside.
-func (p *Port) Confined() bool {
+// confined reports whether the port has a publication that must not be reached from outside.
+func (p *Port) confined() bool {
 	return slices.ContainsFunc(p.GetPublications(), func(p *Publication) bool { return !p.Public })
 }
 
@@ -56,7 +56,7 @@ func (s *ServiceSpec) Routed() bool {
 // Publications belong to the service, except that they decide where a container's port is bound.
 func (t *TaskTemplate) SamePorts(other *TaskTemplate) bool {
 	return slices.EqualFunc(t.GetPorts(), other.GetPorts(), func(a, b *Port) bool {
-		return a.Name == b.Name && a.Number == b.Number && a.Target == b.Target && (t.Container == nil || a.Confined() == b.Confined())
+		return a.Name == b.Name && a.Number == b.Number && a.Target == b.Target && (t.Container == nil || a.confined() == b.confined())
 	})
 }
 

@@ -88,3 +88,13 @@ func fill(service *registry.Rules, site *registry.Site, limit int) (tasks int) {
 	}
 	return tasks
 }
+
+// liveOn returns those of a node's live tasks that are chosen.
+func liveOn(snapshot *registry.Snapshot, node uint64, chosen func(*messages.Task) bool) (tasks []*messages.Task) {
+	for task := range snapshot.TasksOn(node) {
+		if task.Live() && chosen(task) {
+			tasks = append(tasks, task)
+		}
+	}
+	return tasks
+}

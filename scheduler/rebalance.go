@@ -48,12 +48,12 @@ func (e *ends) useful() bool {
 	return gap > 1 || (gap == 1 || e.from.domain == e.to.domain) && e.from.tasks-e.to.tasks > 1
 }
 
-// Rebalance returns the next moves that even a service out, or nil. Done is set once there are no more
+// nextMoves returns the next moves that even a service out, or nil. Done is set once there are no more
 // to make; until then nil means that earlier ones have yet to finish.
 //
 // Every move takes from the fullest and gives to the emptiest, so no task moves twice and none moves
 // that could have stayed.
-func Rebalance(snapshot *registry.Snapshot, service *registry.Rules, strikes map[uint64]uint32) (plan *messages.Plan, done bool) {
+func nextMoves(snapshot *registry.Snapshot, service *registry.Rules, strikes map[uint64]uint32) (plan *messages.Plan, done bool) {
 	piles, busy := pilesOf(snapshot, service, strikes)
 	if busy {
 		return nil, false
@@ -87,7 +87,7 @@ func Rebalance(snapshot *registry.Snapshot, service *registry.Rules, strikes map
 
 // shortfall says which nodes a finished rebalance has left out for their strikes, if that mattered.
 func shortfall(snapshot *registry.Snapshot, service *registry.Rules) string {
-	plan, _ := Rebalance(snapshot, service, nil)
+	plan, _ := nextMoves(snapshot, service, nil)
 	var nodes []string
 	for _, move := range plan.GetMoves() {
 		nodes = append(nodes, snapshot.Provider(move.Berth.Node).Name)

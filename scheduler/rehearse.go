@@ -59,8 +59,8 @@ func (r *Rehearsal) Do(op *messages.Operation) *messages.Outcome {
 	return outcome
 }
 
-// Settle gives a service the tasks that it should have, and places those that fit.
-func (r *Rehearsal) Settle(service uint64) {
+// settle gives a service the tasks that it should have, and places those that fit.
+func (r *Rehearsal) settle(service uint64) {
 	if change, _ := Publish(r.snapshot, r.snapshot.Service(service)); change != nil {
 		r.Do(&messages.Operation{Kind: &messages.Operation_Publish{Publish: change}})
 	}
@@ -78,7 +78,7 @@ func (r *Rehearsal) Settle(service uint64) {
 }
 
 // Fill gives a task to the last slot of a job if it has none, places it if it fits, and returns it.
-// Unlike Settle, it costs no more for a job with many slots.
+// Unlike settle, it costs no more for a job with many slots.
 func (r *Rehearsal) Fill(job uint64) *messages.Task {
 	service := r.snapshot.Service(job)
 	slot := service.SlotLimit - 1
@@ -151,7 +151,7 @@ func (r *Rehearsal) playOut(services []uint64) {
 		before = r.snapshot.Version()
 		priority := func(id uint64) uint32 { return r.snapshot.Spec(r.snapshot.Service(id)).GetPriority() }
 		for _, service := range slices.SortedStableFunc(slices.Values(services), func(a, b uint64) int { return cmp.Compare(priority(b), priority(a)) }) {
-			r.Settle(service)
+			r.settle(service)
 		}
 		obeying := told
 		told = nil

@@ -78,8 +78,8 @@ func (d *draft) withoutReplaced(site registry.Site) ([]*messages.Task, registry.
 	if len(d.Replaced) == 0 {
 		return nil, site
 	}
-	old := slices.DeleteFunc(slices.Collect(d.snapshot.TasksOn(site.Node.Id)), func(task *messages.Task) bool {
-		return !task.Staying() || !slices.Contains(d.Replaced, task.Service)
+	old := liveOn(d.snapshot, site.Node.Id, func(task *messages.Task) bool {
+		return task.Staying() && slices.Contains(d.Replaced, task.Service)
 	})
 	site.Vacate(old...)
 	return old, site

@@ -71,9 +71,8 @@ func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, 
 }
 
 func overtakersOn(snapshot *registry.Snapshot, service *registry.Rules, node uint64, since int64) []*messages.Task {
-	return slices.DeleteFunc(slices.Collect(snapshot.TasksOn(node)), func(task *messages.Task) bool {
-		return !task.Live() || task.PlacedAt <= since || task.Service == service.Id ||
-			!Yields(snapshot.Spec(snapshot.Service(task.Service)), service.Spec)
+	return liveOn(snapshot, node, func(task *messages.Task) bool {
+		return task.PlacedAt > since && task.Service != service.Id && Yields(snapshot.Spec(snapshot.Service(task.Service)), service.Spec)
 	})
 }
 

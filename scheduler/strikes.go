@@ -159,8 +159,8 @@ func hasAlternative(snapshot *registry.Snapshot, job *registry.Rules, strikes ma
 			continue
 		}
 		site := registry.Site{Room: room}
-		site.Vacate(slices.DeleteFunc(slices.Collect(snapshot.TasksOn(room.Node.Id)), func(task *messages.Task) bool {
-			return !task.Live() || !snapshot.Spec(snapshot.Service(task.Service)).IsJob()
+		site.Vacate(liveOn(snapshot, room.Node.Id, func(task *messages.Task) bool {
+			return snapshot.Spec(snapshot.Service(task.Service)).IsJob()
 		})...)
 		if job.Fits(&site) {
 			return true

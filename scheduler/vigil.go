@@ -223,7 +223,7 @@ func (v *Vigil) rebalance(snapshot *registry.Snapshot, now time.Time) (ops []*me
 		}
 		service := snapshot.Rules(id)
 		guidance, _ := v.strikes.Guide(snapshot, service.Standing, now)
-		switch plan, done := Rebalance(snapshot, service, guidance.Strikes); {
+		switch plan, done := nextMoves(snapshot, service, guidance.Strikes); {
 		case done:
 			news := &messages.Balanced{Service: id, Generation: service.Generation, Shortfall: shortfall(snapshot, service)}
 			ops = append(ops, &messages.Operation{Kind: &messages.Operation_Balanced{Balanced: news}})

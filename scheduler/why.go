@@ -163,8 +163,8 @@ func preemptionRemedy(snapshot *registry.Snapshot, service *registry.Rules) []st
 	}
 	for room := range snapshot.Rooms() {
 		site := registry.Site{Room: room}
-		site.Vacate(slices.DeleteFunc(slices.Collect(snapshot.TasksOn(room.Node.Id)), func(task *messages.Task) bool {
-			return !task.Live() || snapshot.Spec(snapshot.Service(task.Service)).Priority+registry.PreemptionGap > service.Spec.Priority
+		site.Vacate(liveOn(snapshot, room.Node.Id, func(task *messages.Task) bool {
+			return snapshot.Spec(snapshot.Service(task.Service)).Priority+registry.PreemptionGap <= service.Spec.Priority
 		})...)
 		if site.Tasks < room.Tasks && service.Fits(&site) {
 			return []string{"set preempt: true, which would stop tasks of lower priority on " + room.Node.Name}

@@ -80,8 +80,8 @@ func (r *Room) FreeDevices(kind string, to []int64) []int64 {
 	return to
 }
 
-// HasDevices reports whether so many whole devices are idle, or one has such a share free.
-func (r *Room) HasDevices(want DeviceNeed) bool {
+// hasDevices reports whether so many whole devices are idle, or one has such a share free.
+func (r *Room) hasDevices(want DeviceNeed) bool {
 	devices := r.Devices(want.Kind)
 	idle := devices
 	if r.Fixtures != nil {
@@ -123,7 +123,7 @@ func (r *Room) Tightest(need Need) []*messages.DeviceGrant {
 
 // Holds reports whether the room has the CPU, memory and devices that a task needs.
 func (r *Room) Holds(need Need) bool {
-	return r.Free().Covers(need.Amount) && !slices.ContainsFunc(need.Devices, func(want DeviceNeed) bool { return !r.HasDevices(want) })
+	return r.Free().Covers(need.Amount) && !slices.ContainsFunc(need.Devices, func(want DeviceNeed) bool { return !r.hasDevices(want) })
 }
 
 // UsedDevices returns the thousandths that are held, by kind.
@@ -138,8 +138,8 @@ func (r *Room) UsedDevices() map[string]int64 {
 	return used
 }
 
-// HoldsPort reports whether a task has that port of the node.
-func (r *Room) HoldsPort(number uint32) bool {
+// holdsPort reports whether a task has that port of the node.
+func (r *Room) holdsPort(number uint32) bool {
 	if r.Fixtures == nil {
 		return false
 	}
@@ -173,7 +173,7 @@ func (r *Room) choosePorts(wanted []*messages.Port, from uint64) []*messages.Por
 	for i, port := range wanted {
 		for at := from + uint64(i)*stride; ports[i].Number == 0; at++ {
 			number := uint32(firstFreePort + at%freePorts)
-			if !r.HoldsPort(number) && !slices.ContainsFunc(ports, func(p *messages.Port) bool { return p.Number == number }) {
+			if !r.holdsPort(number) && !slices.ContainsFunc(ports, func(p *messages.Port) bool { return p.Number == number }) {
 				ports[i] = &messages.Port{Name: port.Name, Number: number}
 			}
 		}

@@ -90,7 +90,7 @@ func (r *Rules) MissingPartner(site *Site) string {
 // MissingDevices returns the first need for devices that a site cannot meet.
 func (r *Rules) MissingDevices(site *Site) DeviceNeed {
 	for _, want := range r.Need.Devices {
-		if !site.HasDevices(want) {
+		if !site.hasDevices(want) {
 			return want
 		}
 	}
@@ -100,7 +100,7 @@ func (r *Rules) MissingDevices(site *Site) DeviceNeed {
 // TakenPort returns the first static port that is in use on a site, or zero.
 func (r *Rules) TakenPort(site *Site) uint32 {
 	for _, port := range r.Need.Ports {
-		if port.Number != 0 && site.HoldsPort(port.Number) {
+		if port.Number != 0 && site.holdsPort(port.Number) {
 			return port.Number
 		}
 	}

@@ -99,10 +99,10 @@ func (r *Rules) Misfit(site *Site) (misfit Misfit) {
 	note(LacksCPU, r.Need.CPU > 0 && r.Need.CPU > free.CPU)
 	note(LacksMemory, r.Need.Memory > 0 && r.Need.Memory > free.Memory)
 	for _, want := range r.Need.Devices {
-		note(LacksDevices, !site.HasDevices(want))
+		note(LacksDevices, !site.hasDevices(want))
 	}
 	for _, port := range r.Need.Ports {
-		note(PortTaken, port.Number != 0 && site.HoldsPort(port.Number) || port.Number == 0 && site.portsLeft() < len(r.Need.Ports))
+		note(PortTaken, port.Number != 0 && site.holdsPort(port.Number) || port.Number == 0 && site.portsLeft() < len(r.Need.Ports))
 	}
 	for _, partner := range r.Partners {
 		note(Alone, !r.snapshot.Hosts(site, partner))

@@ -100,14 +100,14 @@ func (v *Standing) Open() int64 {
 	return open
 }
 
-// GaveUp reports whether a job has reached its max_failures.
-func (v *Standing) GaveUp() bool {
+// gaveUp reports whether a job has reached its max_failures.
+func (v *Standing) gaveUp() bool {
 	return v.Spec.MaxFailures > 0 && v.Failed >= int64(v.Spec.MaxFailures)
 }
 
 // Starting reports whether the service may start tasks at all.
 func (v *Standing) Starting() bool {
-	return !v.Removed && !v.Spec.Stopped && v.Outcome == noOutcome && !v.GaveUp()
+	return !v.Removed && !v.Spec.Stopped && v.Outcome == noOutcome && !v.gaveUp()
 }
 
 // Headroom returns how many tasks may be created within a job's concurrency. It is negative if
@@ -125,7 +125,7 @@ func (v *Standing) Conclusion() messages.ServiceState {
 	switch {
 	case !v.Spec.IsJob() || v.All.Active() > 0:
 		return noOutcome
-	case v.GaveUp():
+	case v.gaveUp():
 		return failed
 	case v.Open() > 0, v.Spec.IsGlobal() && v.Succeeded+v.Failed == 0:
 		return noOutcome
