@@ -18,6 +18,10 @@ import (
 // of that cluster, and what some commands printed there. Its keys and tokens are good for nothing else.
 var keepFormat = flag.Bool("keep-format", false, "write the archive of the present format, in place of any that there is")
 
+// An archive's agent goes on dialling the address that it remembers. These ports are below all that the system or a
+// node gives out, so no other test can be there.
+const keptPort, keptPeerPort = 14848, 14849
+
 // kept are the commands whose answers do not change as time passes.
 var kept = [][]string{{"status", "-n", "kept"}, {"tasks", "-n", "kept"}, {"pools"}, {"token", "ls"}, {"events", "-n", "kept"}}
 
@@ -53,13 +57,13 @@ func archiveOf(c *cluster) string {
 }
 
 func TestPresentFormatIsKept(t *testing.T) {
-	c := newCluster(t)
 	if !*keepFormat {
-		if _, err := os.Stat(archiveOf(c)); err != nil {
+		if _, err := os.Stat(archiveOf(newCluster(t))); err != nil {
 			t.Fatalf("run make keep-format: %v", err)
 		}
 		return
 	}
+	c := clusterFor(t, "--listen", fmt.Sprint("127.0.0.1:", keptPort), "--peer-listen", fmt.Sprint("127.0.0.1:", keptPeerPort))
 	c.launch(agentArgs("a1", "--join", c.token("agent", "--ttl", "0"))...)
 	c.awaitNodes("ready", "a1")
 	c.run(0, "node", "label", "a1", "rack=7")
@@ -105,12 +109,28 @@ func TestEveryKeptFormatOpensWhole(t *testing.T) {
 	}
 }
 
-// openKept is never run twice at once: both would be one cluster, and an agent could find the other's server.
+// forgetPorts has the server take free ports. Every copy of an archive is the same cluster, so on the
+// kept ones it would be found by the agent of another copy.
+func forgetPorts(c *cluster) {
+	const file = "s1/daemon.json"
+	var state map[string]json.RawMessage
+	c.must(json.Unmarshal([]byte(strings.Join(c.lines(file), "\n")), &state))
+	var ports struct{ API, Peer int }
+	if c.must(json.Unmarshal(state["ports"], &ports)); ports.API != keptPort || ports.Peer != keptPeerPort {
+		c.t.Fatalf("the archive remembers the ports %+v, which another test could be given", ports)
+	}
+	delete(state, "ports")
+	data, err := json.Marshal(state)
+	c.must(err)
+	c.write(file, string(data))
+}
+
 func openKept(t *testing.T, archive string, restore bool) {
 	// The node is not to be given up while its agent has yet to be started.
 	c := emptyCluster(t, "--node-timeout", "10m")
 	c.env = append(c.env, "TROUPE_CONFIG="+c.path("s1/admin.yaml"))
 	c.unpack(archive)
+	forgetPorts(c)
 	if restore {
 		c.must(os.RemoveAll(c.path("s1")))
 		c.run(0, "restore", "backup", "--data-dir", "s1")
