@@ -78,6 +78,7 @@ type Audit struct {
 	nodes    []*node
 	pools    map[string]*pool
 	secrets  map[string]bool
+	volumes  map[volume]*node
 	tasks    map[uint64]*task
 	active   []*task
 	// changed has the tasks that the last record put.
@@ -97,7 +98,7 @@ type Audit struct {
 func New(config Config) *Audit {
 	return &Audit{
 		Config: config, Seen: map[string]int{}, pools: map[string]*pool{}, tasks: map[uint64]*task{}, machines: map[string]*machine{},
-		worked: map[string]bool{}, secrets: map[string]bool{},
+		worked: map[string]bool{}, secrets: map[string]bool{}, volumes: map[volume]*node{},
 		clients: clients{receipts: map[string]uint64{}, digests: map[uint64]uint64{}},
 	}
 }

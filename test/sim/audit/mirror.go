@@ -42,6 +42,7 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 		a.checkEnd(t)
 	}
 	a.mirrorReceipts(put)
+	a.forgetVolumes(deleted)
 	for _, t := range a.changed {
 		a.checkNew(t)
 		a.checkPlacement(t)

@@ -68,6 +68,12 @@ func (a *Audit) checkPlacement(t *task) {
 			t.limit = t.service.spec.Concurrency
 		}
 		a.Seen["placements"]++
+		a.checkVolume(t)
+		if a.anyTask(func(other *task) bool {
+			return t.waitsFor(other) && t.twins(other) && (other.service != t.service || other.record.Slot != t.record.Slot)
+		}) {
+			a.Seen["leased twins awaited"]++
+		}
 	}
 	if released {
 		t.released = true

@@ -22,7 +22,7 @@ func (s *service) rolling() bool {
 func (s *service) mayStopFirst(old *task) bool {
 	template := s.spec.Template
 	asked := template.Resources
-	return s.spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST || template.Leased || old.spec.Template.Leased ||
+	return s.spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST || template.Leased || old.spec.Template.Leased || s.mounts() ||
 		len(template.Claims)+len(template.Ports)+len(asked.DeviceMillis) > 0 || asked.CpuMillis+asked.MemoryBytes > 0 || s.rivals(s)
 }
 
@@ -57,7 +57,7 @@ func (a *Audit) handedOver(t *task) string {
 		return "its successor has a node"
 	case inSlot(func(other *task) bool { return other.node != nil }) && s.carriesOn():
 		return "its update carries on"
-	case deadline != 0 && (s.global() || s.spec.Placement.Node != "" || a.Latest().UnixNano() >= deadline):
+	case deadline != 0 && (s.global() || s.mounts() || s.spec.Placement.Node != "" || a.Latest().UnixNano() >= deadline):
 		return "drained"
 	case t.node.overdrained > t.placed && t.record.Reason == "its node's drain reached its deadline":
 		// That was decided just before the node was resumed.

@@ -96,13 +96,19 @@ func (a *Audit) checkNeighbours(r *run) {
 	}
 }
 
+// twins reports whether two tasks do the same work to a user, who knows only names, items and the numbers of slots.
+func (t *task) twins(other *task) bool {
+	ours, theirs := t.record, other.record
+	return t.service.record.Name == other.service.record.Name && ours.Item == theirs.Item && (ours.Item != "" || ours.Slot == theirs.Slot)
+}
+
 // checkPeers compares a new run with those on every node.
 func (a *Audit) checkPeers(r *run) {
 	t := r.task
 	atOnce, limit, limited := 0, uint32(0), true
 	for _, other := range a.running {
 		theirs := other.task
-		if other != r && theirs.service == t.service && theirs.record.Slot == t.record.Slot && t.spec.Template.Leased && theirs.spec.Template.Leased {
+		if other != r && t.twins(theirs) && t.spec.Template.Leased && theirs.spec.Template.Leased {
 			a.Fail(Leases, "a slot with a lease runs twice: %v, and %v", r, other)
 		}
 		if !r.counts() || !other.counts() {

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -103,8 +104,8 @@ func (a *Audit) wanting(s *service) string {
 	case s.spec.Gang && len(live) > 0:
 		return "is a gang with members missing"
 	}
-	if tasks := a.tasksOf(s); s.global() && s.spec.Concurrency > 0 && len(tasks) >= int(s.spec.Concurrency) {
-		// A global job's task counts towards its concurrency while it waits for its own node.
+	if tasks := a.tasksOf(s); (s.global() || s.mounts()) && s.spec.Concurrency > 0 && len(tasks) >= int(s.spec.Concurrency) {
+		// A job's task counts towards its concurrency while it waits for its own node.
 		vacant = filter(vacant, func(slot uint64) bool {
 			return slices.ContainsFunc(tasks, func(t *task) bool { return t.record.Slot == slot })
 		})
@@ -149,7 +150,7 @@ func (a *Audit) valuesFor(s *service) int {
 // roomFor counts the further tasks of a service that the nodes could take.
 func (a *Audit) roomFor(s *service, vacant []uint64) (total int) {
 	for _, n := range a.nodes {
-		if !n.open() || s.global() && !slices.Contains(vacant, n.id) {
+		if !n.open() || !slices.ContainsFunc(vacant, func(slot uint64) bool { return cmp.Or(a.home(s, slot), n) == n }) {
 			continue
 		}
 		others := filter(a.tasksOn(n), func(t *task) bool { return !s.outranks(t.service) || a.followed(t.service) })

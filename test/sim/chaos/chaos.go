@@ -73,6 +73,8 @@ type cluster struct {
 	storm           storm
 	workload        workload
 	checkpointBytes int
+	// planning is the process whose planner has an evaluation in hand, in the present turn.
+	planning *process
 	// The wall clocks begin with the skew, and none has had more than mostSkew.
 	skew, mostSkew   time.Duration
 	requests, inHand int
@@ -88,6 +90,7 @@ func Run(seed uint64, detail Detail) Result {
 	c.mostSkew = c.skew
 	c.logger = hclog.New(&hclog.LoggerOptions{Output: productLog{c}, Level: hclog.Warn, DisableTime: true})
 	c.system = logbridge.NewActorSystem(c.logger)
+	c.system.Root = c.system.Root.WithSenderMiddleware(c.ponder)
 	config := audit.Config{Now: c.world.Elapsed, NodeTimeout: nodeTimeout, Ticks: ticks, Clock: c.clockOf, Latest: c.latest}
 	if detail >= Story {
 		config.Note = c.note

@@ -2,10 +2,14 @@ package chaos
 
 import (
 	"flag"
+	"io"
 	"os"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/troupe/troupe/test/sim/audit"
 )
 
 var seeds = flag.Uint64("seeds", 300, "how many seeds to search")
@@ -16,7 +20,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
-	summary := Search(1, *seeds, 1)
+	summary := Search(1, *seeds, 1, io.Discard)
 	for _, failure := range summary.Failures {
 		t.Fatal(Explain(failure))
 	}
@@ -33,6 +37,7 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 		"stops: its successor serves", "successors in updates", "ticks", "published ports",
 		"tasks healthy", "runs stopped as sick", "runs with a secret", "secrets sent", "settled waits: secrets",
 		"stops: preempted", "stops: with", "tasks failed", "tasks lost", "timeouts", "writes acknowledged",
+		"leased twins awaited", "placements at a volume", "volumes forgotten",
 	} {
 		if summary.Seen[situation] == 0 {
 			t.Errorf("no seed met the situation %q", situation)
@@ -51,6 +56,22 @@ func TestASeedAlwaysGivesTheSameTrace(t *testing.T) {
 			t.Errorf("seed %d has the trace of another", seed)
 		}
 		traces[quiet.Trace] = true
+	}
+}
+
+func TestASearchTellsOfEachFailureAsItGoes(t *testing.T) {
+	var summary Summary
+	var progress strings.Builder
+	for seed := range uint64(150) {
+		result := Result{Seed: seed}
+		if seed == 7 {
+			result.Violation = &audit.Violation{Check: audit.Leases, Text: "one line\nand another"}
+		}
+		summary.Add(result)
+		summary.tell(&progress, result, 150)
+	}
+	if got, want := progress.String(), "seed 7 [2 leases] at 0.000s: one line\n100 of 150 seeds run, 1 failed\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/test/sim/audit"
+	"github.com/troupe/troupe/test/sim/pretend"
 )
 
 const (
@@ -48,7 +49,7 @@ var faults = []fault{
 	{"new election", anyServer, (*machine).depose},
 	{"two leaders", anyServer, (*machine).usurp},
 	{"driver errors", anyNode, func(m *machine) func() { return raise(&m.failingDriver) }},
-	{"task crash", anyNode, func(m *machine) func() { m.node.driver.Crash(); return nil }},
+	{"task crash", anyNode, func(m *machine) func() { m.node.eachDriver((*pretend.Driver).Crash); return nil }},
 	{"forged report", anyNode, (*machine).forge},
 }
 
@@ -95,7 +96,7 @@ func (m *machine) kill() func() {
 func (m *machine) reboot() func() {
 	m.crash(false)
 	m.audit.Rebooted(m.name)
-	m.node.driver.Reboot()
+	m.node.eachDriver((*pretend.Driver).Reboot)
 	if m.oneIn(3) {
 		m.node.resources.CpuMillis = oneOf[int64](m.cluster, 1000, 2000, 4000)
 	}

@@ -51,10 +51,27 @@ type node struct {
 	resources *messages.Resources
 	labels    map[string]string
 	journal   *memory.Store
-	driver    *pretend.Driver
-	agent     *supervisor.Agent
+	// drivers has that of processes, and then any for containers.
+	drivers []*pretend.Driver
+	agent   *supervisor.Agent
 	// left is set once its agent has heard that it was removed, and has exited.
 	left bool
+}
+
+func (n *node) eachDriver(do func(*pretend.Driver)) {
+	for _, d := range n.drivers {
+		do(d)
+	}
+}
+
+func (n *node) held() (tasks int) {
+	n.eachDriver(func(d *pretend.Driver) { tasks += d.Held() })
+	return tasks
+}
+
+func (n *node) outputs() (tasks int) {
+	n.eachDriver(func(d *pretend.Driver) { tasks += d.Outputs() })
+	return tasks
 }
 
 func (c *cluster) newMachine(name string) *machine {
@@ -80,7 +97,10 @@ func (c *cluster) addNode() {
 			CpuMillis: oneOf[int64](c, 2000, 4000, 8000), MemoryBytes: oneOf[int64](c, 4, 8) * gib,
 			DeviceMillis: map[string]int64{"gpu": oneOf[int64](c, 0, 1000, 2000, 4000)},
 		},
-		labels: map[string]string{"zone": oneOf(c, zones...)}, journal: memory.New(), driver: pretend.New(m, m.witness),
+		labels: map[string]string{"zone": oneOf(c, zones...)}, journal: memory.New(), drivers: []*pretend.Driver{pretend.New(m, m.witness)},
+	}
+	if c.workload.containers {
+		m.node.drivers = append(m.node.drivers, pretend.New(m, m.witness))
 	}
 	c.send("admit "+m.name, &messages.AdmitNodeRequest{Name: m.name, Key: m.name}, func(reply message) {
 		if admitted, ok := reply.(*messages.AdmitNodeResponse); ok {
@@ -121,9 +141,13 @@ func (m *machine) start() {
 		m.election.review(m.cluster)
 	} else {
 		n := m.node
+		var others map[string]driver.Driver
+		if len(n.drivers) > 1 {
+			others = map[string]driver.Driver{messages.DockerDriver: faultyDriver{n.drivers[1], m}}
+		}
 		n.agent, err = supervisor.StartAgent(m.system, supervisor.AgentConfig{
 			Name: m.name, Resources: n.resources, Labels: n.labels, Servers: []string{"s1", "s2", "s3"},
-			Journal: store{p, n.journal}, Driver: faultyDriver{n.driver, m}, Dialer: p, Logger: logger, Runtime: p,
+			Journal: store{p, n.journal}, Driver: faultyDriver{n.drivers[0], m}, Drivers: others, Dialer: p, Logger: logger, Runtime: p,
 		})
 	}
 	if err != nil {

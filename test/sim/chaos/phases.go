@@ -33,6 +33,7 @@ func (c *cluster) found() {
 	for _, m := range c.servers {
 		c.awaitAt(c.election.leader, m.name+" registers", &messages.RegisterServerRequest{Server: &messages.Server{Key: m.name, Name: m.name, Address: m.name}})
 	}
+	c.workload.containers = c.oneIn(4)
 	for range 2 + c.dice.IntN(3) {
 		c.addNode()
 	}
@@ -99,6 +100,7 @@ func (c *cluster) settle(quiet time.Duration) {
 func (c *cluster) vacate() {
 	c.removeAll()
 	c.contend()
+	c.lull()
 	probe := &messages.ApplyRequest{RequestId: c.requestID()}
 	for _, pool := range poolNames {
 		spec := newSpec("all-of-"+pool, messages.Mode_MODE_JOB)
@@ -120,28 +122,14 @@ func (c *cluster) vacate() {
 		}
 	}
 	if m := c.littered(); m != nil {
-		c.audit.Fail(audit.Bounds, "the cluster is empty, and %s holds %d tasks and the output of %d", m.name, m.node.driver.Held(), m.node.driver.Outputs())
+		c.audit.Fail(audit.Bounds, "the cluster is empty, and %s holds %d tasks and the output of %d", m.name, m.node.held(), m.node.outputs())
 	}
-}
-
-// contend has two jobs want one port, the second about when the first gives it up, under a slow leader.
-// In a storm the next change would make up for a wake-up that was lost, and here none comes.
-func (c *cluster) contend() {
-	defer raise(&c.election.leader.sluggish)()
-	for _, name := range []string{"first", "second"} {
-		spec := newSpec(name, messages.Mode_MODE_JOB)
-		spec.Template.Shell, spec.Template.Ports = "takes=50ms", []*messages.Port{{Name: "http", Number: 80}}
-		spec.Placement.Node = nodeName(0)
-		c.await("contend for a port", &messages.ApplyRequest{RequestId: c.requestID(), Services: []*messages.ServiceDeclaration{{Spec: spec}}})
-		c.pass(c.upTo(200 * time.Millisecond))
-	}
-	c.settle(0)
 }
 
 // littered returns a node that has any trace of a task.
 func (c *cluster) littered() *machine {
 	for _, m := range c.nodes {
-		if m.leaveIfRemoved(); !m.node.left && m.node.driver.Held()+m.node.driver.Outputs() > 0 {
+		if m.leaveIfRemoved(); !m.node.left && m.node.held()+m.node.outputs() > 0 {
 			return m
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
 )
 
 const injectedPanic = "injected panic"
@@ -39,6 +41,7 @@ func (p *process) Schedule(turn func()) {
 			p.thawing = append(p.thawing, turn)
 		default:
 			turn()
+			p.planning = nil
 		}
 	}
 	switch {
@@ -83,6 +86,11 @@ func (p *process) AfterFunc(delay time.Duration, fire func()) func() {
 func (p *process) Observe(path, label string, delivered message) {
 	p.trace(p.name, path, label, delivered)
 	p.step(delivered)
+	if _, plans := delivered.(*messages.Evaluate); plans {
+		p.planning = p
+	} else {
+		p.planning = nil
+	}
 	if p.panicIn == 0 || !strings.Contains(path, p.panicAt) {
 		return
 	}

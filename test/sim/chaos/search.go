@@ -20,8 +20,9 @@ type Summary struct {
 	Failures []Result
 }
 
-// Search runs seeds from the first on, on every CPU. It gives up early after so many failures.
-func Search(first, count uint64, maxFailures int) *Summary {
+// Search runs seeds from the first on, on every CPU. It gives up early after so many failures. It
+// writes a line of progress for each failure as it is found, and for every hundredth seed.
+func Search(first, count uint64, maxFailures int, progress io.Writer) *Summary {
 	s := &Summary{}
 	var (
 		next    atomic.Uint64
@@ -38,6 +39,7 @@ func Search(first, count uint64, maxFailures int) *Summary {
 				result := Run(first+i, Nothing)
 				mu.Lock()
 				s.Add(result)
+				s.tell(progress, result, count)
 				more = len(s.Failures) < maxFailures
 				mu.Unlock()
 			}
@@ -46,6 +48,21 @@ func Search(first, count uint64, maxFailures int) *Summary {
 	workers.Wait()
 	slices.SortFunc(s.Failures, func(a, b Result) int { return cmp.Compare(a.Seed, b.Seed) })
 	return s
+}
+
+func (s *Summary) tell(progress io.Writer, last Result, count uint64) {
+	const every = 100
+	if last.Violation != nil {
+		fmt.Fprintln(progress, last.headline())
+	}
+	if s.Seeds%every == 0 {
+		fmt.Fprintf(progress, "%d of %d seeds run, %d failed\n", s.Seeds, count, len(s.Failures))
+	}
+}
+
+func (r Result) headline() string {
+	first, _, _ := strings.Cut(r.Violation.String(), "\n")
+	return fmt.Sprintf("seed %d %s", r.Seed, first)
 }
 
 // Add counts one result.
@@ -79,8 +96,7 @@ func (s *Summary) Print(out io.Writer) {
 	table("faults injected", s.Faults)
 	fmt.Fprintf(out, "violations %d\n", len(s.Failures))
 	for _, failure := range s.Failures {
-		first, _, _ := strings.Cut(failure.Violation.String(), "\n")
-		fmt.Fprintf(out, "  seed %d %s\n", failure.Seed, first)
+		fmt.Fprintln(out, " ", failure.headline())
 	}
 }
 

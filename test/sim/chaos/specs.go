@@ -30,6 +30,7 @@ var (
 	poolNames   = []string{"licences", "addresses", "ports"}
 	secretNames = []string{"password", "token"}
 	zones       = []string{"east", "west"}
+	volumeNames = []string{"data", "cache"}
 )
 
 func newSpec(name string, mode messages.Mode) *messages.ServiceSpec {
@@ -73,6 +74,10 @@ func (c *cluster) drawService(name string) *messages.ServiceDeclaration {
 	spec.Itemised, spec.Gang = !global && c.uses("items"), !global && c.uses("gang")
 	spec.Priority, spec.Preempt, spec.Loaded = oneOf[uint32](c, 20, 50, 50, 55, 80), c.uses("preempt"), c.uses("loaded") && c.oneIn(2)
 	c.drawTemplate(spec.Template)
+	if c.workload.containers && !spec.Gang && !spec.Template.Leased && c.oneIn(2) {
+		mount := &messages.Mount{Source: &messages.Mount_Volume{Volume: oneOf(c, volumeNames...)}, Target: "/mnt"}
+		spec.Template.Container = &messages.Container{Image: "image", Mounts: []*messages.Mount{mount}}
+	}
 	if job {
 		c.drawJob(spec)
 	} else if c.uses("crashes") {
@@ -144,7 +149,7 @@ func (c *cluster) drawUpdate(spec *messages.ServiceSpec) {
 	if c.uses("publish") {
 		spec.Template.Ports = []*messages.Port{{Name: "http", Publications: []*messages.Publication{{Number: oneOf[uint32](c, 0, 8080, 8080)}}}}
 	}
-	if spec.Template.Leased {
+	if spec.Template.Leased || spec.Template.Container != nil {
 		spec.Update.Order = 0
 	}
 }
@@ -199,6 +204,9 @@ func (c *cluster) drawRules(spec *messages.ServiceSpec) {
 	}
 	patterns := []string{spec.Name, oneOf(c, others...), "a*", "?2", "b[12]"}
 	rules.Conflicts, rules.Avoid, rules.Replaces = some("conflicts", patterns...), some("avoid", patterns...), some("replaces", others...)
+	if spec.Template.Container != nil {
+		rules.Replaces = nil
+	}
 	if c.oneIn(2) {
 		rules.With = some("with", others...)
 	}

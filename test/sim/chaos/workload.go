@@ -18,6 +18,8 @@ type workload struct {
 	odds       map[string]int
 	files      map[string]*messages.ServiceDeclaration
 	nodesAsked int
+	// containers is set if the nodes have a second driver, for services with volumes.
+	containers bool
 }
 
 func nodeName(index int) string { return fmt.Sprint("n", index+1) }
@@ -39,6 +41,11 @@ func (c *cluster) startClients() {
 	c.apply(names[:2+c.dice.IntN(len(names)-1)]...)
 	c.every(oneOf(c, 2*time.Second, 4*time.Second, 8*time.Second), c.change)
 	c.every(4*time.Second, c.look)
+	if c.workload.containers {
+		c.every(10*time.Second, func() {
+			c.write("forget a volume", &messages.ForgetVolumeRequest{RequestId: c.requestID(), Name: oneOf(c, volumeNames...), Owner: fmt.Sprint(c.dice.IntN(3))})
+		})
+	}
 	if c.workload.odds["secrets"] > 0 {
 		c.changeSecret()
 		c.every(8*time.Second, c.changeSecret)
@@ -87,6 +94,8 @@ func (c *cluster) apply(names ...string) {
 func (c *cluster) change() {
 	name := oneOf(c, names...)
 	switch roll := c.dice.IntN(20); {
+	case c.workload.files[name].Spec.Template.Leased && c.oneIn(4):
+		c.redeclare(name)
 	case roll < 5:
 		c.revise(c.workload.files[name])
 		c.apply(name)
@@ -101,6 +110,17 @@ func (c *cluster) change() {
 	default:
 		c.changeNode()
 	}
+}
+
+// redeclare takes away a service or some of its items, and brings them back, often before they have stopped.
+func (c *cluster) redeclare(name string) {
+	if declared := proto.CloneOf(c.workload.files[name]); declared.Spec.Itemised && c.oneIn(2) {
+		c.drawSize(declared)
+		c.write("apply", &messages.ApplyRequest{RequestId: c.requestID(), Services: []*messages.ServiceDeclaration{declared}})
+	} else {
+		c.write("act", &messages.ActRequest{RequestId: c.requestID(), Actions: []*messages.Action{{Name: name, Verb: messages.Verb_VERB_REMOVE}}})
+	}
+	c.soon(func() { c.apply(name) })
 }
 
 func (c *cluster) act(name string) {

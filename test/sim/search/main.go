@@ -27,7 +27,7 @@ func main() {
 	summary := &chaos.Summary{}
 	if *seeds == 1 {
 		summary.Add(replay(*seed, *deliveries))
-	} else if summary = chaos.Search(*seed, *seeds, *failures); len(summary.Failures) > 0 {
+	} else if summary = chaos.Search(*seed, *seeds, *failures, os.Stderr); len(summary.Failures) > 0 {
 		fmt.Println(chaos.Explain(summary.Failures[0]))
 	}
 	summary.Print(os.Stdout)

@@ -1,0 +1,77 @@
+package chaos
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/test/sim/audit"
+)
+
+// In a storm the next change would make up for a wake-up that was lost. These run in an empty cluster,
+// where none comes.
+
+func (c *cluster) declare(what string, spec *messages.ServiceSpec) {
+	c.await(what, &messages.ApplyRequest{RequestId: c.requestID(), Services: []*messages.ServiceDeclaration{{Spec: spec}}})
+}
+
+// contend has two jobs want one port, the second about when the first gives it up, under a slow leader.
+func (c *cluster) contend() {
+	defer raise(&c.election.leader.sluggish)()
+	for _, name := range []string{"first", "second"} {
+		spec := newSpec(name, messages.Mode_MODE_JOB)
+		spec.Template.Shell, spec.Template.Ports = "takes=50ms", []*messages.Port{{Name: "http", Number: 80}}
+		spec.Placement.Node = nodeName(0)
+		c.declare("contend for a port", spec)
+		c.pass(c.upTo(200 * time.Millisecond))
+	}
+	c.settle(0)
+}
+
+// lull has a job wait for one thing, which then comes while nothing else happens.
+func (c *cluster) lull() {
+	spec := newSpec("patient", messages.Mode_MODE_JOB)
+	spec.Template.Shell = "takes=10ms"
+	relieve := oneOf(c, c.lackNode, c.lackLabel, c.lackOpenNode, c.lackSecret)(spec)
+	c.declare("wait in a lull", spec)
+	c.pass(c.upTo(oneOf(c, 10*time.Millisecond, 500*time.Millisecond)))
+	relieve()
+	c.settle(0)
+}
+
+func (c *cluster) lackNode(spec *messages.ServiceSpec) (relieve func()) {
+	spec.Placement.Node = nodeName(c.workload.nodesAsked)
+	return func() {
+		c.addNode()
+		if !c.until(2*replyTime, func() bool { return c.inHand == 0 }) {
+			c.audit.Fail(audit.Convergence, "a healthy cluster did not admit a node")
+		}
+	}
+}
+
+func (c *cluster) changeFirstNode(request *messages.ChangeNodeRequest) {
+	request.RequestId, request.Name = c.requestID(), nodeName(0)
+	c.await("change a node in a lull", request)
+}
+
+func (c *cluster) lackLabel(spec *messages.ServiceSpec) (relieve func()) {
+	spec.Placement.Constraints = []*messages.Constraint{{Key: "labels.zone", Values: []string{"north"}}}
+	return func() {
+		c.changeFirstNode(&messages.ChangeNodeRequest{Verb: messages.NodeVerb_NODE_VERB_LABEL, SetLabels: map[string]string{"zone": "north"}})
+	}
+}
+
+func (c *cluster) lackOpenNode(spec *messages.ServiceSpec) (relieve func()) {
+	spec.Placement.Node = nodeName(0)
+	c.changeFirstNode(&messages.ChangeNodeRequest{Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(time.Minute)})
+	return func() { c.changeFirstNode(&messages.ChangeNodeRequest{Verb: messages.NodeVerb_NODE_VERB_RESUME}) }
+}
+
+func (c *cluster) lackSecret(spec *messages.ServiceSpec) (relieve func()) {
+	const name = "late"
+	spec.Template.SecretEnv = map[string]string{audit.SecretVariable: name}
+	return func() {
+		c.await("set a secret in a lull", &messages.SetSecretRequest{RequestId: c.requestID(), Name: name, Value: audit.SecretValue(name, "1")})
+	}
+}
