@@ -45,7 +45,7 @@ type AgentConfig struct {
 	// Dialer is needed unless exactly one server runs in this system.
 	Dialer link.Dialer
 	// Servers are addresses for the Dialer to begin with. The agent learns the others and keeps them
-	// in its journal. Address is where other machines reach the node, for the record.
+	// in its journal. Address is where other machines reach the node, and its tasks are told it.
 	Servers []string
 	Address string
 	// Forwarder, if there is one, is given the routes of the cluster and the tasks of this node.
@@ -188,7 +188,7 @@ func (a *agentActor) stopForGood(c *kit.Context, refusal *messages.Failure) {
 func (a *agentActor) serve(c *kit.Context) {
 	config, linkPID := a.config, c.Below("link")
 	tasks := agent.Config{Node: config.Name, Journal: a.journal, Driver: config.Driver, Link: linkPID, Local: config.Local}
-	tasks.Forwarder = config.Forwarder
+	tasks.Address, tasks.Forwarder = config.Address, config.Forwarder
 	tasks.Routes = c.Spawn("routes", func() kit.Actor { return agent.NewRoutes(config.Forwarder, a.journal, linkPID) })
 	a.tasks = c.Spawn("tasks", func() kit.Actor { return agent.New(tasks) })
 	end := link.AgentConfig{

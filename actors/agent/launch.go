@@ -59,6 +59,7 @@ func launchOf(assign *messages.Assign, restarts uint32, config Config) driver.La
 // ownVariables adds what the driver knows to the variables of a task.
 func ownVariables(task *messages.Task, spec *messages.ServiceSpec, config Config) map[string]string {
 	own := variablesOf(task, spec, config.Node)
+	own["TROUPE_ADDRESS"] = cmp.Or(config.Address, config.Node)
 	if houser, able := config.Driver.(driver.Houser); able && spec.GetTemplate().Driver() == messages.ProcessDriver {
 		own["TROUPE_TASK_DIR"] = houser.TaskDir(task.Ref())
 	}

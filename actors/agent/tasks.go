@@ -26,7 +26,9 @@ const driverTimeout = 30 * time.Second
 
 // Config describes the actor that runs a node's tasks.
 type Config struct {
-	Node    string
+	Node string
+	// Address is where other machines reach the node, if that is known.
+	Address string
 	Journal registrar.Client
 	Driver  driver.Driver
 	Link    *actor.PID
