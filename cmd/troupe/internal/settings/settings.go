@@ -3,6 +3,7 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -102,6 +103,11 @@ func set(flag *pflag.Flag, values []string) error {
 		return nil
 	}
 	for _, value := range values {
+		if flag.Value.Type() == "bool" {
+			// These are the words that a job file has for the same.
+			word := strings.ToLower(value)
+			value = cmp.Or(map[string]string{"yes": "true", "on": "true", "no": "false", "off": "false"}[word], word)
+		}
 		if err := flag.Value.Set(value); err != nil {
 			return err
 		}

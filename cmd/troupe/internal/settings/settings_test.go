@@ -52,3 +52,14 @@ func TestFill(t *testing.T) {
 		}
 	}
 }
+
+func TestASwitchTakesTheWordsOfAJobFile(t *testing.T) {
+	for word, want := range map[string]bool{"yes": true, "On": true, "TRUE": true, "No": false, "off": false} {
+		flags := pflag.NewFlagSet("server", pflag.ContinueOnError)
+		agent := flags.Bool("agent", !want, "")
+		flags.String(FileFlag, "", "")
+		if err := Fill(flags, func(name string) string { return map[string]string{"TROUPE_AGENT": word}[name] }); err != nil || *agent != want {
+			t.Errorf("%s is %v, %v", word, *agent, err)
+		}
+	}
+}
