@@ -18,7 +18,7 @@ EnvironmentFile=`+c.path("environment")+`
 EnvironmentFile=-/no/such/file
 WorkingDirectory=`+c.dir+`
 ExecStartPre=-/bin/false
-ExecStartPre=/bin/sh -c 'printf "%%s\\n" "$$@" >args.%i' sh %n %N %p $WORDS ${WORDS} ${GREETING} ${QUOTED}
+ExecStartPre=/bin/sh -c 'printf "%%s\\n" "$$@" >>args.%i' sh %n %N %p $WORDS ${WORDS} ${GREETING} ${QUOTED} ${COREOS_PRIVATE_IPV4}
 ExecStart=/bin/sleep \
   600
 ExecStop=/bin/sh -c "echo %H >stopped.%i"
@@ -44,7 +44,7 @@ MachineOf=web@%i.service
 	if !slices.Equal(slices.Sorted(slices.Values(homes)), []string{"n1", "n2", "n3"}) {
 		t.Errorf("the instances are on %v", homes)
 	}
-	want := []string{"web@2.service", "web@2", "web", "one", "two", "one two", "hello $(there) *", "a b"}
+	want := []string{"web@2.service", "web@2", "web", "one", "two", "one two", "hello $(there) *", "a b", "127.0.0.1"}
 	if got := c.lines("args.2"); !slices.Equal(got, want) {
 		t.Errorf("the arguments are %q, not %q", got, want)
 	}
@@ -59,6 +59,13 @@ MachineOf=web@%i.service
 	if got := c.lines("stopped.2")[0]; got != homes[1] {
 		t.Errorf("ExecStop ran on %s, not %s", got, homes[1])
 	}
+	c.awaitRunning("announce@2", 0)
+	c.run(0, "load", "web@2")
+	if got := c.lines("args.2"); len(got) != len(want) {
+		t.Errorf("loading it ran ExecStartPre again: %q", got)
+	}
+	c.run(0, "start", "web@2")
+	c.awaitOn("announce@2", c.awaitRunning("web@2", 1)[0])
 }
 
 func TestPeriodicNomadJobRunsAgainAndAgain(t *testing.T) {
@@ -67,10 +74,13 @@ func TestPeriodicNomadJobRunsAgainAndAgain(t *testing.T) {
 job "report" {
   type = "batch"
   periodic {
-    cron             = "@every 1s"
+    cron             = "* * * * * * *"
     prohibit_overlap = true
   }
   group "report" {
+    network {
+      port "stats" {}
+    }
     task "fetch" {
       driver = "raw_exec"
       lifecycle { hook = "prestart" }
@@ -83,11 +93,15 @@ job "report" {
       driver = "raw_exec"
       template {
         destination = "local/write.sh"
-        data        = "echo {{ env \"NOMAD_JOB_NAME\" }} $(cat $NOMAD_ALLOC_DIR/fetched) $1 >>${var.out}"
+        data        = <<-EOT
+          #!/bin/sh
+          [ {{ env "NOMAD_ADDR_stats" }} = "127.0.0.1:$TROUPE_PORT_STATS" ] || exit
+          echo {{ env "NOMAD_JOB_NAME" }} $(cat $NOMAD_ALLOC_DIR/fetched) $1 >>${var.out}
+        EOT
       }
       config {
-        command = "/bin/sh"
-        args    = ["local/write.sh", "${NOMAD_ALLOC_INDEX}"]
+        command = "write.sh"
+        args    = ["${NOMAD_ALLOC_INDEX}"]
       }
     }
   }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/user"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
@@ -28,14 +30,37 @@ func (a *app) fileFlags(command *cobra.Command) {
 	a.namespaceFlag(command)
 }
 
-func (a *app) readFiles(paths []string) (*messages.ApplyRequest, error) {
-	request, warnings, err := jobfile.Read(paths, a.fileOptions())
+// declared is a request, and the secrets whose values its files supply.
+type declared struct {
+	request *messages.ApplyRequest
+	secrets []*messages.SetSecretRequest
+}
+
+func (a *app) readFiles(paths []string) (files declared, err error) {
+	options := a.fileOptions()
+	options.Secret = func(secret *messages.SetSecretRequest) { files.secrets = append(files.secrets, secret) }
+	request, warnings, err := jobfile.Read(paths, options)
 	if err != nil {
-		return nil, exit.Usage.Wrap(err)
+		return files, exit.Usage.Wrap(err)
 	}
 	a.warn(view.Map(warnings, jobfile.Warning.String)...)
-	request.AppliedBy = applier()
-	return request, nil
+	files.request, request.AppliedBy = request, applier()
+	return files, nil
+}
+
+// apply stores the secrets last, so that files which are refused change none. Tasks wait for them.
+func (d declared) apply(ctx context.Context, client *api.Client) (*messages.ApplyResponse, error) {
+	reply, err := client.Apply(ctx, d.request)
+	if err != nil {
+		return nil, err
+	}
+	for _, secret := range d.secrets {
+		secret.SetBy = d.request.AppliedBy
+		if _, err := client.SetSecret(ctx, secret); err != nil {
+			return reply, fmt.Errorf("the files are applied, but the secret %s is not stored: %w", secret.Name, err)
+		}
+	}
+	return reply, nil
 }
 
 func (a *app) warn(warnings ...string) {
@@ -53,19 +78,19 @@ func applier() string {
 }
 
 // sending makes a command one that reads job files, and calls a cluster with them.
-func (a *app) sending(command *cobra.Command, work func(context.Context, query.Client, *messages.ApplyRequest) error) *cobra.Command {
-	var request *messages.ApplyRequest
+func (a *app) sending(command *cobra.Command, work func(context.Context, *api.Client, declared) error) *cobra.Command {
+	var files declared
 	command.Args = arguments("a job file", 1, many)
 	// A fault in a file is reported even where there is no cluster.
 	command.PreRunE = func(_ *cobra.Command, args []string) (err error) {
-		request, err = a.readFiles(args)
+		files, err = a.readFiles(args)
 		return err
 	}
 	a.timeoutFlag(command)
 	a.fileFlags(command)
-	return a.calling(command, func(ctx context.Context, client query.Client, _ []string) error {
-		a.warnOfPaths(request)
-		return work(ctx, client, request)
+	return a.operating(command, func(ctx context.Context, client *api.Client, _ []string) error {
+		a.warnOfPaths(files.request)
+		return work(ctx, client, files)
 	})
 }
 
@@ -79,13 +104,13 @@ A FILE of - is standard input.`,
 		SuggestFor: []string{"deploy", "submit", "up"},
 	}
 	wait := command.Flags().Bool("wait", false, "wait until the jobs have ended and the services are healthy")
-	return a.sending(command, func(ctx context.Context, client query.Client, request *messages.ApplyRequest) error {
-		reply, err := client.Apply(ctx, request)
+	return a.sending(command, func(ctx context.Context, client *api.Client, files declared) error {
+		reply, err := files.apply(ctx, client)
 		view.Changes(a.Out, reply.GetChanges())
 		if err != nil || !*wait {
 			return err
 		}
-		return follow.Applied(ctx, client, a.Console, started(request, reply.Changes))
+		return follow.Applied(ctx, client, a.Console, started(files.request, reply.Changes))
 	})
 }
 
@@ -107,10 +132,11 @@ func (a *app) validate() *cobra.Command {
 		Example: "  troupe validate shop.yaml --var tag=1.4",
 		Args:    arguments("a job file", 1, many),
 		RunE: func(_ *cobra.Command, args []string) error {
-			request, err := a.readFiles(args)
+			files, err := a.readFiles(args)
 			if err != nil {
 				return err
 			}
+			request := files.request
 			for _, pool := range jobfile.UnknownPools(request) {
 				a.warn("the pool " + pool + " is claimed but not declared here, so the cluster must have it already")
 			}

@@ -11,7 +11,6 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
-	"github.com/troupe/troupe/messages"
 )
 
 func (a *app) dev() *cobra.Command {
@@ -28,13 +27,13 @@ job files. Ctrl-C stops the tasks. SIGTERM leaves them running, and the next sta
 			if err := dev.fill(command, daemon.Dev); err != nil {
 				return err
 			}
-			var request *messages.ApplyRequest
+			var files declared
 			if len(args) > 0 {
-				if request, err = a.readFiles(args); err != nil {
+				if files, err = a.readFiles(args); err != nil {
 					return err
 				}
 			}
-			return a.serve(command.Context(), dev, request)
+			return a.serve(command.Context(), dev, files)
 		},
 	}
 	dev.add(command, "where the state is kept (default: ~/.local/state/troupe/dev)", hclog.Info)
@@ -44,12 +43,12 @@ job files. Ctrl-C stops the tasks. SIGTERM leaves them running, and the next sta
 	return command
 }
 
-func (a *app) serve(ctx context.Context, dev daemonFlags, request *messages.ApplyRequest) error {
+func (a *app) serve(ctx context.Context, dev daemonFlags, files declared) error {
 	config, err := a.daemonConfig(dev)
 	if err != nil {
 		return err
 	}
-	config.IfNew = knowsPools(request)
+	config.IfNew = knowsPools(files.request)
 
 	finish, hurry, release := signals.Catch(ctx)
 	defer release()
@@ -57,7 +56,7 @@ func (a *app) serve(ctx context.Context, dev daemonFlags, request *messages.Appl
 	if err != nil {
 		return err
 	}
-	if err := a.applyTo(hurry, cluster, request); err != nil {
+	if err := a.applyTo(hurry, cluster, files); err != nil {
 		return errors.Join(err, cluster.Close())
 	}
 	a.Err.Linef("ready at https://%s, as %s", cluster.Admin.Servers[0], describeNode(cluster.Name, config.Node))
@@ -79,8 +78,8 @@ func (a *app) serve(ctx context.Context, dev daemonFlags, request *messages.Appl
 	return nil
 }
 
-func (a *app) applyTo(ctx context.Context, cluster *daemon.Daemon, request *messages.ApplyRequest) error {
-	if request == nil {
+func (a *app) applyTo(ctx context.Context, cluster *daemon.Daemon, files declared) error {
+	if files.request == nil {
 		return nil
 	}
 	client, err := newClient(cluster.Admin)
@@ -88,7 +87,7 @@ func (a *app) applyTo(ctx context.Context, cluster *daemon.Daemon, request *mess
 		return err
 	}
 	defer client.Close()
-	reply, err := client.Apply(ctx, request)
+	reply, err := files.apply(ctx, client)
 	view.Changes(a.Out, reply.GetChanges())
 	return err
 }

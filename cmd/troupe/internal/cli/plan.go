@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/messages"
 )
@@ -24,8 +24,8 @@ what apply's would be.`,
 		SuggestFor: []string{"diff", "preview", "dry-run"},
 	}
 	a.outputFlag(command)
-	return a.sending(command, func(ctx context.Context, client query.Client, request *messages.ApplyRequest) error {
-		reply, err := client.Preview(ctx, &messages.PreviewRequest{Apply: request})
+	return a.sending(command, func(ctx context.Context, client *api.Client, files declared) error {
+		reply, err := client.Preview(ctx, &messages.PreviewRequest{Apply: files.request})
 		if err != nil {
 			return err
 		}

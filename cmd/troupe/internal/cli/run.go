@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
@@ -45,11 +46,11 @@ Ctrl-C detaches and they carry on.`,
   troupe run --local --data-dir state --rerun-failed render.yaml`,
 		Args: run.check,
 		RunE: func(command *cobra.Command, args []string) error {
-			request, err := a.runRequest(command, run, args)
+			files, err := a.runRequest(command, run, args)
 			if err != nil {
 				return err
 			}
-			return a.runToEnd(command.Context(), run, request)
+			return a.runToEnd(command.Context(), run, files)
 		},
 	}
 	flags := command.Flags()
@@ -96,19 +97,20 @@ func (r *runFlags) check(command *cobra.Command, args []string) error {
 	return nil
 }
 
-func (a *app) runRequest(command *cobra.Command, run runFlags, args []string) (*messages.ApplyRequest, error) {
+func (a *app) runRequest(command *cobra.Command, run runFlags, args []string) (declared, error) {
 	if command.ArgsLenAtDash() == 0 {
-		return a.commandRequest(run.job, args, run.dataDir != "")
+		request, err := a.commandRequest(run.job, args, run.dataDir != "")
+		return declared{request: request}, err
 	}
 	if _, missing := os.Stat(args[0]); missing != nil {
 		if _, err := exec.LookPath(args[0]); err == nil {
-			return nil, exit.Usage.Errorf("there is no job file %s: to run it as a command, put -- before it", args[0])
+			return declared{}, exit.Usage.Errorf("there is no job file %s: to run it as a command, put -- before it", args[0])
 		}
 	}
 	return a.readFiles(args)
 }
 
-func (a *app) runToEnd(ctx context.Context, flags runFlags, request *messages.ApplyRequest) error {
+func (a *app) runToEnd(ctx context.Context, flags runFlags, files declared) error {
 	finish, hurry, release := signals.Catch(ctx)
 	defer release()
 	ctx, cancel := a.limit(finish)
@@ -124,20 +126,19 @@ func (a *app) runToEnd(ctx context.Context, flags runFlags, request *messages.Ap
 
 	run := &follow.Run{Screen: a.Console, Quiet: flags.quiet, Bare: flags.bare, Began: time.Now()}
 	if flags.local {
-		return a.runLocally(ctx, hurry, run, flags, request)
+		return a.runLocally(ctx, hurry, run, flags, files)
 	}
 	client, err := a.dial()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	a.warnOfPaths(request)
-	run.Client = client
-	return a.applyAndFollow(ctx, run, flags, request)
+	a.warnOfPaths(files.request)
+	return a.applyAndFollow(ctx, client, run, flags, files)
 }
 
-func (a *app) runLocally(ctx, hurry context.Context, run *follow.Run, flags runFlags, request *messages.ApplyRequest) error {
-	config, err := a.clusterConfig(flags.nodeFlags, request)
+func (a *app) runLocally(ctx, hurry context.Context, run *follow.Run, flags runFlags, files declared) error {
+	config, err := a.clusterConfig(flags.nodeFlags, files.request)
 	if err != nil {
 		return err
 	}
@@ -156,8 +157,7 @@ func (a *app) runLocally(ctx, hurry context.Context, run *follow.Run, flags runF
 	client, err := newClient(cluster.Admin)
 	if err == nil {
 		defer client.Close()
-		run.Client = client
-		err = a.applyAndFollow(ctx, run, flags, request)
+		err = a.applyAndFollow(ctx, client, run, flags, files)
 	}
 	run.Local.Halt()
 	if failure := cluster.Shutdown(); failure != nil {
@@ -166,7 +166,8 @@ func (a *app) runLocally(ctx, hurry context.Context, run *follow.Run, flags runF
 	return err
 }
 
-func (a *app) applyAndFollow(ctx context.Context, run *follow.Run, flags runFlags, request *messages.ApplyRequest) error {
+func (a *app) applyAndFollow(ctx context.Context, client *api.Client, run *follow.Run, flags runFlags, files declared) error {
+	run.Client = client
 	applying := ctx
 	if flags.local {
 		// Tasks can start before the reply arrives, and their output should not be lost with it.
@@ -174,7 +175,7 @@ func (a *app) applyAndFollow(ctx context.Context, run *follow.Run, flags runFlag
 		applying, cancel = follow.Linger(ctx)
 		defer cancel()
 	}
-	reply, err := run.Client.Apply(applying, request)
+	reply, err := files.apply(applying, client)
 	if err == nil && flags.rerunFailed {
 		err = rerunFailed(applying, run.Client, reply.Changes)
 	}

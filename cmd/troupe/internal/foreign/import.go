@@ -26,6 +26,13 @@ type Note struct {
 	Fatal bool
 }
 
+// Secret is one that workloads name. Its value is that of File, or else Value.
+type Secret struct {
+	At              Place
+	Namespace, Name string
+	File, Value     string
+}
+
 // Import is one reading of files: what the reader is given, and what it has found.
 type Import struct {
 	// Namespace, if set, overrides what the files say.
@@ -36,7 +43,9 @@ type Import struct {
 	ReadText func(path string) (string, error)
 
 	Workloads []*Workload
-	notes     []Note
+	// Secrets are those whose values the files supply.
+	Secrets []Secret
+	notes   []Note
 }
 
 // Warn notes a difference with which the workload still runs as meant.
@@ -47,6 +56,15 @@ func (im *Import) Warn(at Place, format string, args ...any) {
 // Refuse notes a fault, or something without which the workload would not run as meant.
 func (im *Import) Refuse(at Place, format string, args ...any) {
 	im.notes = append(im.notes, Note{At: at, Text: fmt.Sprintf(format, args...), Fatal: true})
+}
+
+// AskToStore warns that a secret is the user's to store.
+func (im *Import) AskToStore(secret Secret) {
+	command := "troupe secret set -n " + Quote(secret.Namespace) + " " + Quote(secret.Name)
+	if secret.File != "" {
+		command += " " + Quote(secret.File)
+	}
+	im.Warn(secret.At, "tasks wait until the secret %s is stored: %s", secret.Name, command)
 }
 
 // Refused reports whether any note is fatal.

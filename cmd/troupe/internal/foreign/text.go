@@ -3,6 +3,7 @@ package foreign
 import (
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 )
@@ -64,6 +65,16 @@ func Constraint(key string, equal bool, values ...string) string {
 		return key + one + spelled[0]
 	}
 	return key + several + strings.Join(spelled, ", ") + ")"
+}
+
+// EverySeconds returns the schedule for a field of seconds, such as */5, that ticks evenly through every minute.
+func EverySeconds(field string) (schedule string, ok bool) {
+	start, step, stepped := strings.Cut(field, "/")
+	if !stepped && start == "*" {
+		step = "1"
+	}
+	n, _ := strconv.Atoi(step)
+	return fmt.Sprintf("@every %ds", n), n > 0 && 60%n == 0 && (start == "*" || start == "0" || start == "00")
 }
 
 // Bytes is a size.

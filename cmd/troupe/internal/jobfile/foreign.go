@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/foreign/compose"
 	"github.com/troupe/troupe/cmd/troupe/internal/foreign/fleet"
 	"github.com/troupe/troupe/cmd/troupe/internal/foreign/nomad"
+	"github.com/troupe/troupe/messages"
 )
 
 // Format is a kind of file.
@@ -28,7 +30,7 @@ var (
 	troupeMark  = foreign.Pattern(`(?im)(^|[{,])\s*["']?troupe["']?\s*:\s*["']?\d|^["']?(troupe|jobs|pools|namespace)["']?\s*:`)
 	unitMark    = foreign.Pattern(`(?im)^\s*\[(Unit|Service|Timer|X-Fleet)\]\s*$`)
 	nomadMark   = foreign.Pattern(`(?m)^\s*job\s+("[^"\n]*"|[\w-]+)\s*\{`)
-	composeMark = foreign.Pattern(`(?m)^(version|include)\s*:|^\s+(image|build|deploy|extends|environment)\s*:|[{,]\s*"?image"?\s*:`)
+	composeMark = foreign.Pattern(`(?m)^(version|include)\s*:|^\s+(image|build|deploy|extends|environment)\s*:|[{,]\s*"?(image|build|extends)"?\s*:`)
 )
 
 // ParseFormat reads the name of a format.
@@ -49,12 +51,14 @@ func recognise(path, text string) Format {
 		return formatFleet
 	case slices.Contains([]string{".nomad", ".hcl"}, filepath.Ext(name)):
 		return formatNomad
-	case strings.HasPrefix(text, "troupe:"), troupeMark().MatchString(text):
+	case strings.HasPrefix(text, "troupe:"), strings.Contains(text, "\ntroupe:"):
 		return formatTroupe
 	case !yaml && nomadMark().MatchString(text):
 		return formatNomad
 	case !yaml && unitMark().MatchString(text):
 		return formatFleet
+	case troupeMark().MatchString(text):
+		return formatTroupe
 	case strings.Contains(name, "compose"), composeMark().MatchString(text):
 		return formatCompose
 	}
@@ -111,10 +115,17 @@ func (r *reader) readAll(paths []string, options Options) error {
 	if len(others) == 0 {
 		return nil
 	}
-	return r.readForeign(others)
+	return r.readForeign(others, options)
 }
 
-func (r *reader) readForeign(sources map[Format][]foreign.Source) error {
+func (r *reader) spellVariable(name string) string {
+	if r.native == "" {
+		return "such a variable"
+	}
+	return "${var." + name + "}"
+}
+
+func (r *reader) readForeign(sources map[Format][]foreign.Source, options Options) error {
 	im := &foreign.Import{
 		Namespace: r.namespace,
 		Getenv:    os.LookupEnv,
@@ -130,6 +141,9 @@ func (r *reader) readForeign(sources map[Format][]foreign.Source) error {
 	}
 	fleet.Read(im, sources[formatFleet])
 	nomad.Read(im, sources[formatNomad])
+	for _, secret := range im.Secrets {
+		supply(im, secret, options.Secret)
+	}
 	var faults []error
 	for _, note := range im.Notes() {
 		if at := (position{note.At.File, note.At.Line}); note.Fatal {
@@ -138,8 +152,11 @@ func (r *reader) readForeign(sources map[Format][]foreign.Source) error {
 			r.warnings = append(r.warnings, Warning{at, note.Text})
 		}
 	}
-	if faults != nil {
-		return errors.Join(faults...)
+	if err := errors.Join(faults...); err != nil {
+		for _, source := range sources[formatCompose] {
+			err = blamePasting(source.Name, source.Text, err)
+		}
+		return err
 	}
 	r.converted = im.Workloads
 	for _, workload := range im.Workloads {
@@ -148,6 +165,23 @@ func (r *reader) readForeign(sources map[Format][]foreign.Source) error {
 		}
 	}
 	return nil
+}
+
+// supply reads a secret's value for whoever will store it. It never goes in a spec, which is not encrypted.
+func supply(im *foreign.Import, secret foreign.Secret, store func(*messages.SetSecretRequest)) {
+	request := &messages.SetSecretRequest{Namespace: secret.Namespace, Name: secret.Name, Value: []byte(secret.Value)}
+	var err error
+	if secret.File != "" {
+		request.Value, err = readBytes(secret.File, nil, messages.MaxSecretBytes+1)
+	}
+	switch err = cmp.Or(err, request.Validate()); {
+	case err != nil:
+		im.Refuse(secret.At, "the secret %s: %v", secret.Name, err)
+	case store == nil:
+		im.AskToStore(secret)
+	default:
+		store(request)
+	}
 }
 
 // readWorkload reads the text that Convert prints, so that both give one spec. Faults point at the user's file.

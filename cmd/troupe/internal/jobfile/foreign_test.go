@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"unicode/utf16"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/rogpeppe/go-internal/txtar"
@@ -52,7 +51,7 @@ func roundTrip(t *testing.T, options Options, paths ...string) {
 		}
 		byName := map[string]*messages.ServiceDeclaration{}
 		for _, service := range request.Services {
-			service.Source, byName[service.Spec.Name] = "", service
+			service.Source, byName[service.Spec.Namespace+"/"+service.Spec.Name] = "", service
 		}
 		return byName
 	}
@@ -61,12 +60,19 @@ func roundTrip(t *testing.T, options Options, paths ...string) {
 	}
 }
 
-func asOnWindows(text string) string {
-	var data []byte
-	for _, unit := range utf16.Encode([]rune(byteOrderMark + strings.ReplaceAll(text, "\n", "\r\n"))) {
-		data = append(data, byte(unit), byte(unit>>8))
+// withTrailingSpaces spares the lines of a heredoc, whose spaces are its text.
+func withTrailingSpaces(text string) string {
+	var out strings.Builder
+	inside := false
+	for line := range strings.Lines(text) {
+		if inside = inside && strings.TrimSpace(line) != "EOT"; inside {
+			out.WriteString(line)
+		} else {
+			out.WriteString(strings.Replace(line, "\n", " \t\n", 1))
+		}
+		inside = inside || strings.Contains(line, "<<-EOT")
 	}
-	return string(data)
+	return out.String()
 }
 
 // Each archive has the files to convert in its comment, and ends with what that prints.
@@ -89,8 +95,11 @@ func TestConversions(t *testing.T) {
 		if diff := cmp.Diff(string(want.Data), got); diff != "" {
 			t.Errorf("%s:\n%s", name, diff)
 		}
-		if diff := cmp.Diff(got, convertArchive(t, archive, asOnWindows)); diff != "" {
+		if diff := cmp.Diff(got, convertArchive(t, archive, asWindowsSaves)); diff != "" {
 			t.Errorf("%s, as UTF-16 with CRLF:\n%s", name, diff)
+		}
+		if diff := cmp.Diff(got, convertArchive(t, archive, withTrailingSpaces)); diff != "" {
+			t.Errorf("%s, with spaces at the ends of lines:\n%s", name, diff)
 		}
 	}
 }
@@ -125,4 +134,57 @@ func convertArchive(t *testing.T, archive *txtar.Archive, save func(string) stri
 		roundTrip(t, options, paths...)
 	}
 	return strings.ReplaceAll(out.String(), dir+"/", "")
+}
+
+func TestAStackSuppliesItsSecretsApartFromItsSpecs(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "shop")
+	saveAs(t, filepath.Join(dir, "key"), "sesame\r\n")
+	saveAs(t, filepath.Join(dir, "compose.yaml"), `services:
+  a: {image: a, secrets: [key, token], deploy: {mode: global}}
+  b: {image: b, secrets: [key], deploy: {mode: global}}
+secrets: {key: {file: key}, token: {environment: TOKEN}}
+`)
+	var stored []string
+	request, _, err := Read([]string{filepath.Join(dir, "compose.yaml")}, Options{
+		Vars: map[string]string{"TOKEN": "swordfish"}, Strict: true,
+		Secret: func(s *messages.SetSecretRequest) {
+			stored = append(stored, s.Namespace+"/"+s.Name+"="+string(s.Value))
+		},
+	})
+	if diff := cmp.Diff([]string{"shop/key=sesame\r\n", "shop/token=swordfish"}, stored); err != nil || diff != "" {
+		t.Fatal(err, diff)
+	}
+	if specs := request.String(); strings.Contains(specs, "sesame") || strings.Contains(specs, "swordfish") {
+		t.Errorf("a value is in %s", specs)
+	}
+}
+
+// FuzzConversion checks that what a unit or a Nomad job converts to has its specs.
+func FuzzConversion(f *testing.F) {
+	for _, name := range []string{"fleet", "nomad"} {
+		archive, err := txtar.ParseFile("testdata/foreign/" + name + ".txtar")
+		if err != nil {
+			f.Fatal(err)
+		}
+		for _, file := range archive.Files[:len(archive.Files)-1] {
+			f.Add(string(file.Data), filepath.Ext(file.Name))
+		}
+	}
+	f.Fuzz(func(t *testing.T, text, extension string) {
+		if strings.Contains(text, "file") || strings.Contains(strings.ToLower(text), "unit=") {
+			t.Skip("it could name any file of this machine")
+		}
+		if extension != ".service" && extension != ".timer" {
+			extension = ".nomad"
+		}
+		dir, options := t.TempDir(), Options{Vars: map[string]string{"tag": "1"}}
+		path := filepath.Join(dir, "a@1"+extension)
+		saveAs(t, filepath.Join(dir, "a@.service"), "[Service]\nExecStart=/bin/true\n")
+		saveAs(t, path, text)
+		if _, _, err := Convert([]string{path}, options); err == nil {
+			roundTrip(t, options, path)
+		} else if !strings.HasPrefix(err.Error(), dir) {
+			t.Errorf("the refusal names no file: %v", err)
+		}
+	})
 }

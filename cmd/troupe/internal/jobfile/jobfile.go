@@ -41,6 +41,9 @@ type Options struct {
 	Format Format
 	// Strict makes every warning an error.
 	Strict bool
+	// Secret is given each secret whose value the files supply, as a Compose file can. Without it, a warning
+	// says how to store each.
+	Secret func(*messages.SetSecretRequest)
 }
 
 // Warning is something that was accepted, but may not be what its author meant.
@@ -131,7 +134,7 @@ func read(paths []string, options Options) (*reader, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(options.Vars)) {
 		if !r.variables.used[name] {
-			r.warnings = append(r.warnings, Warning{text: fmt.Sprintf("--var %s is not used: no file has ${var.%[1]s}", name)})
+			r.warnings = append(r.warnings, Warning{text: fmt.Sprintf("--var %s is not used: no file has %s", name, r.spellVariable(name))})
 		}
 	}
 	if options.Strict && len(r.warnings) > 0 {

@@ -46,10 +46,11 @@ func (v *service) deploy() {
 		}
 		v.warn(key, "are kept with the service, but programs that look for them in Docker will not find them")
 	}
-	v.ignore("deploy", map[string]bool{"endpoint_mode": deploy.EndpointMode == "dnsrr", "rollback_config": deploy.RollbackConfig != nil})
+	v.ignore("deploy", map[string]bool{"endpoint_mode": deploy.EndpointMode == "dnsrr"})
 	v.resources(deploy.Resources)
 	v.restart(deploy.RestartPolicy)
 	v.update(deploy.UpdateConfig)
+	v.rollback(deploy.RollbackConfig)
 	v.placement(deploy.Placement)
 }
 
@@ -121,7 +122,38 @@ func (v *service) update(given *types.UpdateConfig) {
 	if given.Parallelism != nil {
 		v.to.Update.Parallelism = new(int(*given.Parallelism))
 	}
-	v.ignore("deploy.update_config", map[string]bool{"delay": given.Delay != 0, "monitor": given.Monitor != 0, "max_failure_ratio": given.MaxFailureRatio != 0})
+	v.pace("deploy.update_config", given)
+}
+
+// rollback honours the settings that are those of an update, since a rollback is one.
+func (v *service) rollback(given *types.UpdateConfig) {
+	if given == nil {
+		return
+	}
+	const key = "deploy.rollback_config"
+	update := v.to.Update
+	if given.Order != "" && given.Order != update.Order {
+		v.warn(key+".order", "is ignored: a rollback has the order of an update")
+	}
+	if given.Parallelism != nil && int(*given.Parallelism) != *cmp.Or(update.Parallelism, new(1)) {
+		v.warn(key+".parallelism", "is ignored: a rollback has the parallelism of an update")
+	}
+	if cmp.Or(given.FailureAction, "pause") != "pause" {
+		v.warn(key+".failure_action", "is ignored: a rollback that fails pauses")
+	}
+	v.pace(key, given)
+}
+
+func (v *service) pace(key string, given *types.UpdateConfig) {
+	if given.Delay != 0 {
+		v.warn(key+".delay", "is ignored: the next tasks are replaced as soon as the last are healthy")
+	}
+	if given.Monitor != 0 {
+		v.warn(key+".monitor", "is ignored: a new task is judged by whether it becomes healthy")
+	}
+	if given.MaxFailureRatio != 0 {
+		v.warn(key+".max_failure_ratio", "is ignored: the first task that fails brings the failure_action")
+	}
 }
 
 // nodeKey returns Troupe's name for something that Swarm knows of a node.

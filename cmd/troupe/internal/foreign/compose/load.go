@@ -19,19 +19,15 @@ import (
 	"github.com/compose-spec/compose-go/v2/template"
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/sirupsen/logrus"
-	"go.yaml.in/yaml/v4"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/foreign"
 )
 
-// maxDepth is deeper than any key of the format.
-const maxDepth = 8
-
 var (
 	bareVariable = foreign.Pattern(`\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}`)
-	anyVariable  = foreign.Pattern(`\$\{?([A-Za-z_]\w*)`)
 	keyPath      = foreign.Pattern(`(services|volumes|networks|configs|secrets)(\.[\w-]+)+`)
 	quotedName   = foreign.Pattern(`['"]([\w.-]+)['"]`)
+	preamble     = foreign.Pattern(`^validating .*?: `)
 	lineNumber   = foreign.Pattern(`(?:line |\bL)(\d+)`)
 )
 
@@ -43,6 +39,8 @@ type stack struct {
 	// keys has the place of each key by its path, and texts that of each value with a variable.
 	keys, texts map[string]foreign.Place
 	variables   types.Mapping
+	// environments has the variables of each service.
+	environments map[string]map[string]string
 }
 
 // Read merges the files into one project, each overriding those before it.
@@ -50,6 +48,7 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 	// The library logs what the notes say with a file and a line.
 	logrus.SetOutput(io.Discard)
 	s := &stack{Import: im, first: sources[0], keys: map[string]foreign.Place{}, texts: map[string]foreign.Place{}, variables: types.Mapping{}}
+	s.environments = map[string]map[string]string{}
 	if dotEnv := filepath.Join(s.first.Dir, ".env"); isFile(dotEnv) {
 		maps.Copy(s.variables, s.readEnvFile(s.at(), dotEnv, true))
 	}
@@ -75,7 +74,8 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 	switch {
 	case im.Refused():
 	case err != nil:
-		im.Refuse(s.blame(err.Error()), "%s", strings.Replace(strings.Join(strings.Fields(err.Error()), " "), "false schema", "is not a key of a Compose file", 1))
+		message := preamble().ReplaceAllString(strings.Join(strings.Fields(err.Error()), " "), "")
+		im.Refuse(s.blame(message), "%s", strings.Replace(message, "false schema", `is not a key of a Compose file, which this is taken for since it lacks "troupe: 1"`, 1))
 	default:
 		s.Project = project
 		s.convert()
@@ -145,71 +145,6 @@ func (s *stack) substitute(text string, inherited template.Mapping) (string, err
 		}
 	}
 	return result, nil
-}
-
-// prepare notes where the keys of a file are, and returns it with quotes around each value of an environment.
-func (s *stack) prepare(source foreign.Source) []byte {
-	var out strings.Builder
-	decoder := yaml.NewDecoder(strings.NewReader(source.Text))
-	for {
-		var root yaml.Node
-		err := decoder.Decode(&root)
-		if errors.Is(err, io.EOF) {
-			return []byte(out.String())
-		}
-		var text []byte
-		if err == nil {
-			s.index(source.Name, &root, nil)
-			text, err = yaml.Marshal(&root)
-		}
-		if err != nil {
-			hint := ""
-			if strings.Contains(source.Text, "\n\t") {
-				hint = ": indent with spaces, not tabs"
-			}
-			s.Refuse(foreign.Place{File: source.Name, Line: lineIn(err.Error())}, "is not YAML (%v)%s", err, hint)
-			return nil
-		}
-		out.WriteString("---\n" + string(text))
-	}
-}
-
-func (s *stack) index(file string, n *yaml.Node, path []string) {
-	switch {
-	case len(path) > maxDepth:
-	case n.Kind == yaml.ScalarNode:
-		if _, seen := s.texts[n.Value]; !seen && anyVariable().MatchString(n.Value) {
-			s.texts[n.Value] = foreign.Place{File: file, Line: n.Line}
-		}
-	case n.Kind == yaml.MappingNode:
-		for pair := range slices.Chunk(n.Content, 2) {
-			inner := append(slices.Clip(path), pair[0].Value)
-			s.keys[strings.Join(inner, ".")] = foreign.Place{File: file, Line: pair[0].Line}
-			if pair[0].Value == "environment" && len(path) != 1 || pair[0].Value == "labels" {
-				keepText(pair[1], map[*yaml.Node]bool{})
-			}
-			s.index(file, pair[1], inner)
-		}
-	default:
-		for _, child := range n.Content {
-			s.index(file, child, path)
-		}
-	}
-}
-
-// keepText makes values such as 1.10 stay as they were typed.
-func keepText(n *yaml.Node, seen map[*yaml.Node]bool) {
-	if n == nil || seen[n] {
-		return
-	}
-	seen[n] = true
-	if n.Kind == yaml.ScalarNode && slices.Contains([]string{"!!int", "!!float", "!!bool", "!!timestamp"}, n.ShortTag()) {
-		n.Tag, n.Style = "!!str", yaml.DoubleQuotedStyle
-	}
-	keepText(n.Alias, seen)
-	for _, child := range n.Content {
-		keepText(child, seen)
-	}
 }
 
 // at returns the place of a key, or of the nearest one around it that is written out.

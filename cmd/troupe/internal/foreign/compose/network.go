@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,10 @@ import (
 )
 
 func (v *service) ports() {
+	direct := v.needsOwnPorts()
+	if direct {
+		v.warn("ports", "are open on its own node, not on every node, so that the other services reach it on the ports inside")
+	}
 	for _, given := range v.from.Ports {
 		number, _, ranged := strings.Cut(given.Published, "-")
 		if ranged {
@@ -20,12 +25,15 @@ func (v *service) ports() {
 		name := fmt.Sprint("p", given.Target)
 		port := v.to.Ports[name]
 		port.Target = int(given.Target)
-		if given.Mode == "host" {
+		if given.Mode == "host" || direct {
 			static, _ := strconv.Atoi(number)
 			if port.Static != 0 && port.Static != static {
 				name, port = name+"-"+number, foreign.Port{Target: port.Target}
 			}
 			port.Static = static
+			if bound(given.HostIP) {
+				v.refuse("ports", "cannot be bound to %s alone in the mode host: remove the address, or the mode", given.HostIP)
+			}
 		} else {
 			v.publish(&port, number, given.Protocol, given.HostIP)
 		}
@@ -49,6 +57,54 @@ func (v *service) ports() {
 	}
 }
 
+func bound(address string) bool { return address != "" && address != "0.0.0.0" && address != "::" }
+
+// needsOwnPorts reports whether other services use a port that publishing would hide, since the name of a service
+// with published ports leads to those alone. It can do without them if its tasks need not share a number on a node.
+func (v *service) needsOwnPorts() bool {
+	var published []string
+	hidden, numbered := false, false
+	for _, port := range v.from.Ports {
+		if bound(port.HostIP) {
+			return false
+		}
+		if port.Mode != "host" {
+			published = append(published, port.Published)
+			hidden = hidden || port.Published != fmt.Sprint(port.Target)
+			numbered = numbered || port.Published != "" && port.Published != "0"
+		}
+	}
+	if len(published) == 0 || v.to.Global || numbered && !v.to.Single() {
+		return false
+	}
+	called, ports := v.callers()
+	hidden = hidden || slices.ContainsFunc(v.from.Expose, func(port string) bool { return !slices.Contains(published, port) })
+	if len(ports) > 0 {
+		return slices.ContainsFunc(ports, func(port string) bool { return !slices.Contains(published, port) })
+	}
+	// A port with no number of its own is written for the other services, whose images may know the name.
+	return hidden && (called || !numbered && len(v.Services) > 1)
+}
+
+// callers reports whether another service depends on this one or names it, and returns the ports that any names with it.
+func (v *service) callers() (called bool, ports []string) {
+	address := regexp.MustCompile(`(?:^|[\s=@,"']|//)` + regexp.QuoteMeta(v.from.Name) + `(?::(\d+)|$|[\s/,"'])`)
+	for name, other := range v.Services {
+		if name == v.from.Name {
+			continue
+		}
+		_, depends := other.DependsOn[v.from.Name]
+		called = called || depends
+		texts := slices.Concat([]string(other.Command), other.Entrypoint, slices.Collect(maps.Values(v.environments[name])))
+		for _, match := range address.FindAllStringSubmatch(strings.Join(texts, "\n"), -1) {
+			if called = true; match[1] != "" {
+				ports = append(ports, match[1])
+			}
+		}
+	}
+	return called, ports
+}
+
 func (v *service) publish(port *foreign.Port, number, protocol, address string) {
 	if number == "" || number == "0" {
 		number = "auto"
@@ -60,7 +116,7 @@ func (v *service) publish(port *foreign.Port, number, protocol, address string) 
 		number += "/" + protocol
 	}
 	scope := "public"
-	if address != "" && address != "0.0.0.0" && address != "::" {
+	if bound(address) {
 		scope = "cluster"
 		v.warn("ports", "cannot be bound to %s alone: %s is open inside the cluster only", address, number)
 	}

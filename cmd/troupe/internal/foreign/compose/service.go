@@ -38,10 +38,15 @@ func (s *stack) convert() {
 		s.Warn(s.at("services", name, "profiles"), "%s is left out: name one of its profiles in --var COMPOSE_PROFILES=A,B to run it", name)
 	}
 	workloads := map[string]*foreign.Workload{}
+	var services []*service
 	for _, name := range slices.Sorted(maps.Keys(s.Services)) {
 		v := &service{stack: s, from: s.Services[name], to: foreign.NewWorkload(cmp.Or(s.Namespace, s.Name), name, s.at("services", name))}
+		v.environment()
+		s.environments[name], services = v.to.Env, append(services, v)
+	}
+	for _, v := range services {
 		v.convert()
-		workloads[name], s.Workloads = v.to, append(s.Workloads, v.to)
+		workloads[v.to.Name], s.Workloads = v.to, append(s.Workloads, v.to)
 	}
 	s.keepTogether(workloads)
 }
@@ -83,7 +88,6 @@ func (v *service) convert() {
 		v.warn("pull_policy", "is ignored: an image is pulled if the node lacks it")
 	}
 	v.otherKeys()
-	v.environment()
 	v.deploy()
 	v.health()
 	v.ports()
@@ -113,6 +117,7 @@ func (v *service) otherKeys() {
 	for key := range keys {
 		switch {
 		case slices.Contains(strings.Fields(honouredKeys), key), key == "network_mode" && v.from.NetworkMode == "bridge":
+		case key == "links" && !strings.Contains(strings.Join(v.from.Links, ""), ":"):
 		case key == "build" && v.from.Image == "":
 			v.refuse(key, "needs an image beside it, since Troupe builds none: build and push one, and name it")
 		case key == "build":

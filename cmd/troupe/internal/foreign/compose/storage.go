@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
@@ -62,7 +63,7 @@ func (v *service) files() {
 		v.addFile("configs", "/", types.FileReferenceConfig(use), types.FileObjectConfig(v.Configs[use.Source]))
 	}
 	for _, use := range v.from.Secrets {
-		v.addFile("secrets", "/run/secrets", types.FileReferenceConfig(use), types.FileObjectConfig(v.Secrets[use.Source]))
+		v.addFile("secrets", "/run/secrets", types.FileReferenceConfig(use), types.FileObjectConfig(v.Project.Secrets[use.Source]))
 	}
 }
 
@@ -74,27 +75,21 @@ func (v *service) addFile(kind, dir string, use types.FileReferenceConfig, objec
 	switch {
 	case object.TemplateDriver != "" || object.Driver != "":
 		v.Refuse(at, "%s has a driver, which is not supported: give its final text", use.Source)
-	case bool(object.External) || kind == "secrets":
-		// A secret's value must not be in a spec, which anyone who may look at the cluster can read.
+	case bool(object.External):
+		file.Secret = cmp.Or(object.Name, use.Source)
+		v.AskToStore(foreign.Secret{At: at, Namespace: v.to.Namespace, Name: file.Secret})
+	case object.File != "" && !isFile(object.File):
+		v.Refuse(at, "%s needs the file %s, which is missing", use.Source, object.File)
+	case kind == "secrets":
 		file.Secret = use.Source
-		from := ""
-		if object.External {
-			file.Secret = cmp.Or(object.Name, use.Source)
-		} else if object.File != "" {
-			from = " < " + foreign.Quote(object.File)
+		secret := foreign.Secret{At: at, Namespace: v.to.Namespace, Name: use.Source, File: object.File, Value: v.content(at, object)}
+		if secret.File+secret.Value != "" && !slices.Contains(v.Import.Secrets, secret) {
+			v.Import.Secrets = append(v.Import.Secrets, secret)
 		}
-		v.Warn(at, "tasks wait until %s is stored: troupe secret set -n %s %s%s", use.Source, v.to.Namespace, foreign.Quote(file.Secret), from)
 	case object.File != "":
-		if file.From = object.File; !isFile(file.From) {
-			v.Refuse(at, "the config %s needs the file %s, which is missing", use.Source, file.From)
-		}
-	case object.Environment != "":
-		value, ok := v.lookup(object.Environment)
-		if file.Content = &value; !ok {
-			v.Refuse(at, "the variable %s has no value: give it one with --var %[1]s=VALUE, or in .env", object.Environment)
-		}
+		file.From = object.File
 	default:
-		file.Content = &object.Content
+		file.Content = new(v.content(at, object))
 	}
 	v.ignore(kind, map[string]bool{"uid": use.UID != "", "gid": use.GID != ""})
 	target := cmp.Or(use.Target, use.Source)
@@ -102,4 +97,16 @@ func (v *service) addFile(kind, dir string, use types.FileReferenceConfig, objec
 		target = path.Join(dir, target)
 	}
 	v.to.Files[target] = file
+}
+
+// content returns the text of a config or secret that has no file.
+func (v *service) content(at foreign.Place, object types.FileObjectConfig) string {
+	if object.Environment == "" {
+		return object.Content
+	}
+	value, _ := v.lookup(object.Environment)
+	if value == "" {
+		v.Refuse(at, "the variable %s has no value: give it one with --var %[1]s=VALUE, or in .env", object.Environment)
+	}
+	return value
 }

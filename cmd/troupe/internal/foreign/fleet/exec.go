@@ -11,18 +11,26 @@ import (
 
 // loader defines a function that reads an environment file as text, where sourcing it would run it.
 const loader = `load() {
-  while read -r _l || [ -n "$_l" ]; do
-    _l=${_l%"$(printf '\r')"}
-    case ${_l%%=*} in "$_l" | "" | [0-9]* | *[!A-Za-z0-9_]*) continue ;; esac
-    _v=${_l#*=}
-    case $_v in \"*\" | \'*\') _v=${_v#?}; _v=${_v%?} ;; esac
-    export "${_l%%=*}=$_v"
+  _n=0 _l=
+  while read -r _t || [ -n "$_t" ]; do
+    _n=$((_n + 1)) _t=${_t#"$_bom"} && _l=$_l${_t%"${_t##*[![:space:]]}"}
+    case $_l in "" | [#\;]*) _l=; continue ;; *\\) _l=${_l%?}; continue ;; esac
+    _k=${_l%%=*} _v=${_l#*=}
+    _k=${_k%"${_k##*[![:space:]]}"} _v=${_v#"${_v%%[![:space:]]*}"}
+    case $_v in \"*\" | \'*\') _v=${_v#?} && _v=${_v%?} ;; esac
+    case $_k in
+      "$_l" | "" | [0-9]* | *[!A-Za-z0-9_]*) echo "$1:$_n: ignored: not NAME=VALUE in UTF-8" >&2 ;;
+      *) export "$_k=$_v" ;;
+    esac
+    _l=
   done <"$1"
 }
+_bom=$(printf '\357\273\277')
 `
 
 var (
 	wholeVariable = foreign.Pattern(`^\$[A-Za-z_]\w*$`)
+	coreOSAddress = foreign.Pattern(`COREOS_(PRIVATE|PUBLIC)_IPV4`)
 	mainPID       = foreign.Pattern(`\$\{?MAINPID\b`)
 )
 
@@ -43,6 +51,9 @@ func (u *unit) words(o option) (words []string) {
 		case quote == 0 && (c == '"' || c == '\''):
 			quote, begun = c, true
 		case quote != 0 || c != ' ' && c != '\t':
+			if c == '#' && !begun {
+				u.warnOfComment(o)
+			}
 			word, begun = append(word, c), true
 		case begun:
 			words, word, begun = append(words, u.expand(o.at, string(word))), nil, false
@@ -107,9 +118,6 @@ func (u *unit) command(o option, argv []string) command {
 	if strings.ContainsAny(prefixes, "+!") && u.to.User != "" {
 		u.Refuse(o.at, "%s cannot run with more rights than User has: remove the + or !, or User", o.key)
 	}
-	if strings.Contains(o.value, "COREOS_P") {
-		u.Warn(u.at, "Troupe does not set COREOS_PRIVATE_IPV4 or COREOS_PUBLIC_IPV4: each node's EnvironmentFile must")
-	}
 	argv[0] = program
 	for i, word := range argv {
 		if word == `\;` {
@@ -131,7 +139,9 @@ func (c command) line() string {
 		default:
 			parts := strings.Split(word, "$$")
 			for j, part := range parts {
-				parts[j] = foreign.QuoteAround(part, "")
+				if part != "" || len(parts) == 1 {
+					parts[j] = foreign.QuoteAround(part, "")
+				}
 			}
 			words[i] = strings.Join(parts, `\$`)
 		}
@@ -166,6 +176,13 @@ func script(prelude string, commands []command) string {
 
 // environment sets the variables, and returns what each script must begin with to have those of the node's files.
 func (u *unit) environment() (prelude string) {
+	for _, o := range u.options {
+		for _, name := range coreOSAddress().FindAllString(o.value, -1) {
+			if u.to.Env[name] = "${TROUPE_ADDRESS}"; strings.Contains(name, "PUBLIC") {
+				u.Warn(u.at, "%s is the address at which the cluster reaches the node, unless an EnvironmentFile sets it", name)
+			}
+		}
+	}
 	for _, o := range u.each("Service", "Environment") {
 		if name, value, ok := strings.Cut(o.value, "="); ok {
 			u.to.Env[name] = value

@@ -33,12 +33,17 @@ func (u *unit) service() {
 	to.Workdir = cmp.Or(strings.TrimPrefix(u.last("Service", "WorkingDirectory").value, "-"), "/")
 	if description := u.raw("Unit", "Description"); len(description) > 0 {
 		prefix, instance, _ := strings.Cut(to.Name, "@")
-		to.Labels["description"] = strings.NewReplacer("%i", instance, "%p", prefix, "%n", u.name).Replace(description[0].value)
+		to.Labels["description"] = strings.NewReplacer("%i", instance, "%p", prefix, "%n", u.name).Replace(unquote(description[0].value))
 	}
 	u.exec(remain)
 	u.restart()
 	to.Stop.Signal = u.last("Service", "KillSignal").value
-	to.Stop.Grace = cmp.Or(u.span(u.last("Service", "TimeoutStopSec", "TimeoutSec")), foreign.Duration(90*time.Second))
+	stop := u.last("Service", "TimeoutStopSec", "TimeoutSec")
+	if to.Stop.Grace = u.span(stop); to.Stop.Grace == 0 {
+		if to.Stop.Grace = foreign.Duration(90 * time.Second); stop.value != "" {
+			u.Warn(stop.at, "%s cannot be without a limit: a task that is stopped gets %s", stop.key, to.Stop.Grace)
+		}
+	}
 	start := u.last("Service", "TimeoutStartSec", "TimeoutSec")
 	if limit := u.span(start); to.Job {
 		to.Timeout = cmp.Or(u.span(u.last("Service", "RuntimeMaxSec")), limit)
@@ -69,7 +74,7 @@ func (u *unit) restart() {
 	const defaultBurst, defaultInterval = 5, 10 * time.Second
 	burst := cmp.Or(u.last("Unit", "StartLimitBurst"), u.last("Service", "StartLimitBurst"))
 	interval := cmp.Or(u.last("Unit", "StartLimitIntervalSec", "StartLimitInterval"), u.last("Service", "StartLimitInterval"))
-	count, err := strconv.Atoi(cmp.Or(strings.Trim(burst.value, `"`), strconv.Itoa(defaultBurst)))
+	count, err := strconv.Atoi(cmp.Or(burst.value, strconv.Itoa(defaultBurst)))
 	switch window := u.span(interval); {
 	case err != nil:
 		u.Refuse(burst.at, "%s must be a number", burst.key)
@@ -82,7 +87,9 @@ func (u *unit) restart() {
 }
 
 // nameOf returns the name in Troupe of a unit, or a pattern for such names.
-func nameOf(unit string) string { return strings.TrimSuffix(unit, ".service") }
+func nameOf(unit string) string {
+	return strings.TrimSuffix(strings.TrimSuffix(unit, ".service"), ".timer")
+}
 
 func (u *unit) placement(to *foreign.Workload) {
 	const section = "X-Fleet"
@@ -93,12 +100,18 @@ func (u *unit) placement(to *foreign.Workload) {
 	}
 	for _, o := range u.each(section, "MachineOf", "X-ConditionMachineOf") {
 		// A timer and its service are one job.
-		if stem(o.value) != to.Name || !IsUnit(o.value) {
-			to.Placement.With = append(to.Placement.With, nameOf(o.value))
+		if name := nameOf(o.value); IsUnit(name) {
+			u.Refuse(o.at, "%s names %s, and Troupe runs only services and timers: label the nodes that have it, and use MachineMetadata", o.key, name)
+		} else if name != to.Name && !slices.Contains(to.Placement.With, name) {
+			to.Placement.With = append(to.Placement.With, name)
 		}
 	}
 	for _, o := range u.each(section, "Conflicts", "X-Conflicts") {
 		to.Placement.Conflicts = append(to.Placement.Conflicts, nameOf(o.value))
+		// In fleet, web.* matches web.service.
+		if name, ok := strings.CutSuffix(o.value, ".*"); ok {
+			to.Placement.Conflicts = append(to.Placement.Conflicts, name)
+		}
 	}
 	for _, o := range u.each(section, "Replaces") {
 		to.Placement.Replaces = append(to.Placement.Replaces, nameOf(o.value))
@@ -139,6 +152,8 @@ func (u *unit) depend(o option, byName map[string]*foreign.Workload) {
 	partner := slices.Contains(u.to.Placement.With, name)
 	later, earlier := u.to, name
 	switch {
+	case name == u.to.Name:
+		return
 	case byName[name] == nil && (!partner || key == "before"):
 		u.Warn(o.at, "%s is not among these units, so it is taken for one of the host's, which nothing starts or waits for", o.value)
 		return

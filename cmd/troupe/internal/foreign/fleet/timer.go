@@ -13,13 +13,14 @@ var (
 	spanPart = foreign.Pattern(`(\d+(?:\.\d+)?)\s*([a-z]*)\s*`)
 	// calendar has the weekdays, months, days, hours, minutes and zone of an event in every year, on the minute.
 	calendar = foreign.Pattern(`^(?:([A-Za-z][A-Za-z,.-]*) ?)?(?:(?:\*-)?([\d*,./]+)-([\d*,./]+) ?)?(?:([\d*,./]+):([\d*,./]+)(?::0?0)?)?(?: ([A-Z][\w/+-]+))?$`)
+	seconds  = foreign.Pattern(`^(?:\*-\*-\* +)?\*:\*:(\S+)$`)
 	weekday  = foreign.Pattern(`(?i)(mon|tue|wed|thu|fri|sat|sun)[a-z]*`)
 )
 
 // span reads a time such as 90 or 1min 30s. None, and infinity, are zero.
 func (u *unit) span(o option) foreign.Duration {
 	const day = 24 * time.Hour
-	text := strings.ToLower(strings.Trim(o.value, `"`))
+	text := strings.ToLower(o.value)
 	if text == "infinity" {
 		return 0
 	}
@@ -54,7 +55,7 @@ func (u *unit) schedule(service *unit) {
 		u.Refuse(u.at, "must have exactly one of OnCalendar, OnUnitActiveSec and OnUnitInactiveSec, since a job has one schedule")
 		return
 	}
-	o := triggers[0]
+	o := u.last("Timer", triggers[0].key)
 	if !strings.EqualFold(o.key, "OnCalendar") {
 		to.Schedule = "@every " + u.span(o).String()
 		u.Warn(o.at, "%s counts by the clock, not from the last run", o.key)
@@ -67,6 +68,11 @@ func (u *unit) schedule(service *unit) {
 }
 
 func cronOf(event string) (line, zone string, ok bool) {
+	if match := seconds().FindStringSubmatch(event); match != nil {
+		if line, ok = foreign.EverySeconds(match[1]); ok {
+			return line, "", true
+		}
+	}
 	word, zone, _ := strings.Cut(event, " ")
 	if line, ok = map[string]string{
 		"minutely": "* * * * *", "hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * mon", "monthly": "0 0 1 * *",

@@ -180,13 +180,27 @@ func (u *unit) raw(section string, keys ...string) (found []option) {
 	return found
 }
 
-// last returns the assignment that counts, with its specifiers filled in.
+// last returns the assignment that counts, without quotes and with its specifiers filled in.
 func (u *unit) last(section string, keys ...string) (o option) {
 	if all := u.raw(section, keys...); len(all) > 0 {
 		o = all[len(all)-1]
-		o.value = u.expand(o.at, o.value)
+		if strings.Contains(o.value, " #") {
+			u.warnOfComment(o)
+		}
+		o.value = u.expand(o.at, unquote(o.value))
 	}
 	return o
+}
+
+func unquote(value string) string {
+	if inner, quoted := strings.CutPrefix(value, `"`); quoted && strings.Index(inner, `"`) == len(inner)-1 {
+		return strings.TrimSuffix(inner, `"`)
+	}
+	return value
+}
+
+func (u *unit) warnOfComment(o option) {
+	u.Warn(o.at, "the # and what follows are a part of %s, as in systemd: a comment needs a line of its own", o.key)
 }
 
 // each returns an option for each word of a list.
@@ -201,7 +215,7 @@ func (u *unit) each(section string, keys ...string) (found []option) {
 
 func (u *unit) flag(section, key string) bool {
 	o := u.last(section, key)
-	word := strings.ToLower(strings.Trim(o.value, `"`))
+	word := strings.ToLower(o.value)
 	if !slices.Contains([]string{"", "0", "no", "false", "off", "1", "yes", "true", "on"}, word) {
 		u.Refuse(o.at, "%s must be true or false", o.key)
 	}
@@ -230,6 +244,8 @@ func (u *unit) reportUnused() {
 	for _, o := range u.options {
 		switch key := strings.ToLower(o.key); {
 		case o.used, key == "documentation", key == "description", key == "wantedby" && strings.HasSuffix(o.value, ".target"):
+		case strings.EqualFold(o.section, "X-Fleet"):
+			u.Refuse(o.at, "%s is not a key of [X-Fleet]: use MachineID, MachineOf, MachineMetadata, Conflicts, Replaces or Global", o.key)
 		case strings.HasPrefix(key, "condition"), strings.HasPrefix(key, "assert"), strings.HasPrefix(key, "loadcredential"),
 			slices.Contains([]string{"execcondition", "rootdirectory", "rootimage", "dynamicuser", "runtimedirectory", "statedirectory", "sockets"}, key):
 			u.Refuse(o.at, "%s is not supported, and the unit would not run as meant without it: do that step in ExecStartPre", o.key)

@@ -21,6 +21,12 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/foreign"
 )
 
+var (
+	bareText = foreign.Pattern(`(?i)^(\d[\d.e+-]*|yes|no|on|off|true|false)$`)
+	// spacedHeredoc has spaces at the end of a line where HCL allows none.
+	spacedHeredoc = foreign.Pattern(`(?m)(<<-?[\w-]+)[ \t]+$`)
+)
+
 // file is what the blocks of one file share.
 type file struct {
 	*foreign.Import
@@ -43,6 +49,10 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 	for _, source := range sources {
 		f := &file{Import: im, source: source, read: map[hcl.Pos]bool{}}
 		parsed, problems := hclsyntax.ParseConfig([]byte(source.Text+"\n"), source.Name, hcl.InitialPos)
+		if problems.HasErrors() && spacedHeredoc().MatchString(source.Text) {
+			f.source.Text = spacedHeredoc().ReplaceAllString(source.Text, "$1")
+			parsed, problems = hclsyntax.ParseConfig([]byte(f.source.Text+"\n"), source.Name, hcl.InitialPos)
+		}
 		if before, _, found := strings.Cut(source.Text, "[["); found && problems.HasErrors() && strings.Contains(source.Text, " ]]") {
 			im.Refuse(f.line(1+strings.Count(before, "\n")), "has [[ ]], so it is a template for Levant or Nomad Pack: render it first")
 			continue
@@ -253,7 +263,28 @@ func (b block) value(key string) cty.Value {
 	return cty.NullVal(cty.DynamicPseudoType)
 }
 
+// keepText makes text of a bare 1.10 or yes, as it was typed, there or in a list or map.
+func (f *file) keepText(expression *hclsyntax.Expression) {
+	switch e := (*expression).(type) {
+	case *hclsyntax.TupleConsExpr:
+		for i := range e.Exprs {
+			f.keepText(&e.Exprs[i])
+		}
+	case *hclsyntax.ObjectConsExpr:
+		for i := range e.Items {
+			f.keepText(&e.Items[i].ValueExpr)
+		}
+	case *hclsyntax.LiteralValueExpr, *hclsyntax.ScopeTraversalExpr:
+		if typed := f.source.Text[e.Range().Start.Byte:e.Range().End.Byte]; bareText().MatchString(typed) {
+			*expression = &hclsyntax.LiteralValueExpr{Val: cty.StringVal(typed), SrcRange: e.Range()}
+		}
+	}
+}
+
 func get[T any](b block, key string, kind cty.Type, otherwise T) (result T) {
+	if b.has(key) && kind != cty.Number && kind != cty.Bool {
+		b.keepText(&b.body.Attributes[key].Expr)
+	}
 	value := b.value(key)
 	if value.IsNull() {
 		return otherwise
@@ -269,6 +300,7 @@ func get[T any](b block, key string, kind cty.Type, otherwise T) (result T) {
 }
 
 func (b block) text(key string) string               { return get(b, key, cty.String, "") }
+func (b block) word(key string) string               { return strings.ToLower(b.text(key)) }
 func (b block) flag(key string) bool                 { return get(b, key, cty.Bool, false) }
 func (b block) number(key string, otherwise int) int { return get(b, key, cty.Number, otherwise) }
 func (b block) list(key string) []string             { return get[[]string](b, key, cty.List(cty.String), nil) }
@@ -319,9 +351,12 @@ func (b block) report(at foreign.Place, name string) {
 		"privileged": remove, "cap_add": remove, "devices": remove, "pid_mode": remove, "ipc_mode": remove, "load": "pull the image",
 		"port_map": "give each port a to",
 	}[name]
-	if vital {
+	switch {
+	case vital:
 		b.Refuse(at, "%s is not supported, and the job would not run as meant without it: %s", name, remedy)
-	} else {
+	case name != strings.ToLower(name):
+		b.Refuse(at, "%s must be in lower case", name)
+	default:
 		b.Warn(at, "%s is ignored: Troupe has nothing like it", strings.TrimPrefix(b.kind+"."+name, "."))
 	}
 }

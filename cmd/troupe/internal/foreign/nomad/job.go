@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/foreign"
 )
 
 func readJob(job block) {
-	kind := cmp.Or(job.text("type"), "service")
+	kind := cmp.Or(job.word("type"), "service")
 	if !slices.Contains([]string{"service", "batch", "system", "sysbatch"}, kind) {
 		job.Refuse(job.place("type"), "type must be service, batch, system or sysbatch")
 	}
@@ -39,11 +40,14 @@ func readGroup(job, group block, kind, name string) {
 	var tasks []*task
 	for _, b := range blocks {
 		lifecycle := b.one("lifecycle")
-		t := &task{block: b, job: job, group: group, hook: lifecycle.text("hook"), sidecar: lifecycle.flag("sidecar")}
+		t := &task{block: b, job: job, group: group, hook: lifecycle.word("hook"), sidecar: lifecycle.flag("sidecar")}
 		t.to = foreign.NewWorkload(cmp.Or(job.Namespace, job.text("namespace")), name+"-"+b.label, b.at)
 		t.to.Global = strings.HasPrefix(kind, "sys")
 		t.to.Job = strings.HasSuffix(kind, "batch") || t.hook != "" && !t.sidecar
 		t.leader = b.flag("leader")
+		if !slices.Contains([]string{"", "prestart", "poststart", "poststop"}, t.hook) {
+			job.Refuse(lifecycle.place("hook"), "hook must be prestart, poststart or poststop")
+		}
 		tasks = append(tasks, t)
 	}
 	first := slices.IndexFunc(tasks, func(t *task) bool { return t.leader })
@@ -59,7 +63,7 @@ func readGroup(job, group block, kind, name string) {
 	others := slices.Delete(slices.Clone(tasks), first, first+1)
 	// Processes become one task, unless a job must wait for several of them to end.
 	together := !slices.ContainsFunc(tasks, func(t *task) bool {
-		return t.text("driver") == "docker" || t != main && t.hook == "" && main.to.Job && !main.leader
+		return t.word("driver") == "docker" || t != main && t.hook == "" && main.to.Job && !main.leader
 	})
 	for _, t := range tasks {
 		t.shared, t.holdsPorts = together && len(tasks) > 1, t == main
@@ -80,7 +84,7 @@ func readGroup(job, group block, kind, name string) {
 
 // absorb makes another process of the group a hook or a sidecar.
 func (t *task) absorb(other *task) {
-	to, script := t.to, other.script(true)
+	to, script := t.to, other.script(t.to.Env)
 	add := func(hook *string) { *hook = strings.TrimPrefix(*hook+"\n("+script+") || exit", "\n") }
 	switch {
 	case other.sidecar || other.hook == "":
@@ -89,11 +93,11 @@ func (t *task) absorb(other *task) {
 		add(&to.Hooks.PreStart)
 	case other.hook == "poststart":
 		add(&to.Hooks.PostStart)
-	case other.hook == "poststop":
-		add(&to.Hooks.PostStop)
 	default:
-		t.Refuse(other.at, "hook must be prestart, poststart or poststop")
+		add(&to.Hooks.PostStop)
 	}
+	maps.Copy(other.to.Ports, to.Ports)
+	to.Ports = other.to.Ports
 	for name, file := range other.to.Files {
 		if _, taken := to.Files[name]; taken {
 			t.Refuse(other.at, "two tasks write %s, and here they share one directory: rename one", name)
@@ -175,7 +179,7 @@ func (t *task) restart() {
 	for _, b := range []block{t.job.one("restart"), t.group.one("restart"), t.one("restart")} {
 		attempts = b.number("attempts", attempts)
 		to.Delay, to.Window = cmp.Or(b.duration("delay"), to.Delay), cmp.Or(b.duration("interval"), to.Window)
-		limited = limited && b.text("mode") != "delay"
+		limited = limited && b.word("mode") != "delay"
 		if b.skip("mode"); !t.to.Job && b.has("attempts") {
 			b.Warn(b.place("attempts"), "attempts does not limit a service, which is restarted for as long as Nomad would reschedule it: for ever")
 		}
@@ -202,10 +206,7 @@ func (t *task) schedule(b block) {
 	// Six fields end with the year, and seven begin with the second as well.
 	fields := strings.Fields(lines[0])
 	if len(fields) == 7 {
-		if fields[0] != "0" {
-			b.Refuse(b.at, "%q has seconds, and a schedule has none: begin it with 0, or write @every 30s", lines[0])
-		}
-		fields = fields[1:]
+		fields = withoutSeconds(b, fields)
 	}
 	if len(fields) == 6 {
 		if fields[5] != "*" {
@@ -220,6 +221,18 @@ func (t *task) schedule(b block) {
 	if b.has("enabled") && !b.flag("enabled") {
 		b.Refuse(b.place("enabled"), "a schedule cannot be disabled in the file: remove this, and use `troupe stop`")
 	}
+}
+
+func withoutSeconds(b block, fields []string) []string {
+	if every, ok := foreign.EverySeconds(fields[0]); ok && strings.Trim(strings.Join(fields[1:], ""), "*?") == "" {
+		return []string{every}
+	}
+	if second, err := strconv.Atoi(fields[0]); err != nil {
+		b.Refuse(b.at, "the seconds of a cron can be only one number, or a step such as */5 with * in every other field")
+	} else if second != 0 {
+		b.Warn(b.at, "the job starts on the minute, not %d seconds after it", second)
+	}
+	return fields[1:]
 }
 
 // nodeKey returns Troupe's name for an attribute of a node. All but its name are labels.
@@ -282,8 +295,8 @@ func (t *task) checks(tasks []*task, together bool) {
 			to := owner(func(t *task) bool { _, holds := t.to.Ports[port]; return holds && name == "" || t.label == name })
 			_, held := to.Ports[port]
 			health := &foreign.Health{Interval: b.duration("interval"), Timeout: b.duration("timeout")}
-			switch kind := b.text("type"); {
-			case kind == "http" && held && b.text("protocol") != "https":
+			switch kind := b.word("type"); {
+			case kind == "http" && held && b.word("protocol") != "https":
 				health.HTTP, health.Port = "/"+strings.TrimPrefix(b.text("path"), "/"), port
 			case kind == "tcp" && held:
 				health.TCP = port
