@@ -6,8 +6,12 @@
 package cron
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -47,9 +51,9 @@ func Parse(line string, zone *time.Location) (*Schedule, error) {
 	fields := strings.Fields(line)
 	switch {
 	case len(fields) == 2 && fields[0] == "@every":
-		every, err := time.ParseDuration(fields[1])
+		every, err := time.ParseDuration(inHours(fields[1]))
 		if err != nil || every < time.Second {
-			return nil, fmt.Errorf("@every needs a time of 1s or more, such as 90s or 6h, not %q", fields[1])
+			return nil, fmt.Errorf("@every needs a time of 1s or more, such as 90s, 6h or 1d, not %q", fields[1])
 		}
 		return &Schedule{every: every, zone: zone}, nil
 	case strings.Contains(line, "TZ="):
@@ -73,15 +77,47 @@ func Parse(line string, zone *time.Location) (*Schedule, error) {
 	return &Schedule{wall: wall, zone: zone}, nil
 }
 
-// withSundayAsZero respells a 7, which crontabs take and the parser does not.
-func withSundayAsZero(weekdays string) string {
-	terms := strings.Split(weekdays, ",")
-	for i, term := range terms {
-		if term == "7" || term == "7-7" {
-			terms[i] = "0"
-		} else if first, ok := strings.CutSuffix(term, "-7"); ok {
-			terms[i] = first + "-6,0"
+var (
+	daysOrWeeks = regexp.MustCompile(`[0-9.]+[dw]`)
+	toSunday    = regexp.MustCompile(`^(?:([0-7]|[a-z]{3})-(7|sun)(?:/([1-9]))?|7)$`)
+	weekdays    = []string{"sun", "mon", "tue", "wed", "thu", "fri", "sat"}
+)
+
+// inHours respells days and weeks, which the other times of a job file take and package time does not.
+func inHours(duration string) string {
+	return daysOrWeeks.ReplaceAllStringFunc(duration, func(term string) string {
+		unit := len(term) - 1
+		n, err := strconv.ParseFloat(term[:unit], 64)
+		if err != nil {
+			return term
 		}
+		return strconv.FormatFloat(n*map[byte]float64{'d': 24, 'w': 7 * 24}[term[unit]], 'f', -1, 64) + "h"
+	})
+}
+
+// withSundayAsZero lists the days of whatever ends the week on Sunday, which crontabs take and the parser does not.
+func withSundayAsZero(field string) string {
+	const sunday = 7
+	terms := strings.Split(strings.ToLower(field), ",")
+	for i, term := range terms {
+		match := toSunday.FindStringSubmatch(term)
+		if match == nil {
+			continue
+		}
+		first, err := strconv.Atoi(cmp.Or(match[1], term))
+		if err != nil {
+			first = slices.Index(weekdays, match[1])
+		}
+		// A range from the first day to "sun" is that day alone.
+		if first < 0 || first == 0 && match[2] == "sun" {
+			continue
+		}
+		step, _ := strconv.Atoi(cmp.Or(match[3], "1"))
+		var days []string
+		for day := first; day <= sunday; day += step {
+			days = append(days, weekdays[day%sunday])
+		}
+		terms[i] = strings.Join(days, ",")
 	}
 	return strings.Join(terms, ",")
 }
