@@ -19,7 +19,7 @@ func (k keys) addContainerKeys(template *messages.TaskTemplate) {
 	container := &messages.Container{}
 	own := keys{
 		"image":         into(&container.Image, func(f field) (string, error) { return f.filled("an image, such as nginx:1.27") }),
-		"entrypoint":    into(&container.Entrypoint, readEntrypoint),
+		"entrypoint":    into(&container.Entrypoint, readProgram),
 		"pull":          into(&container.AlwaysPull, func(f field) (bool, error) { return choice(f, pulls) }),
 		"registry_auth": into(&container.RegistryAuth, readRegistryAuth),
 		"volumes":       into(&container.Mounts, listOf(func(f field) (*messages.Mount, error) { return readMount(f, template.SourceDir) })),
@@ -30,16 +30,6 @@ func (k keys) addContainerKeys(template *messages.TaskTemplate) {
 			return read(f)
 		}
 	}
-}
-
-func readEntrypoint(f field) (_ *messages.Command, err error) {
-	command := &messages.Command{}
-	if f.node.kind == yaml.SequenceNode {
-		command.Argv, err = listOf(field.verbatim)(f)
-	} else {
-		command.Shell, err = f.scalar("a string or a list, which may be empty")
-	}
-	return command, err
 }
 
 // readRegistryAuth quotes no value in its complaints, since one may be a password.
