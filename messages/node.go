@@ -83,6 +83,9 @@ func (r *RegisterServerRequest) Validate() error {
 	return ValidateName(server.Name)
 }
 
+// AdminTokenID returns the ID of the token that the server with a key makes for its own admin.
+func AdminTokenID(serverKey string) string { return fmt.Sprintf("admin-%.12s", serverKey) }
+
 // Validate checks all that can be checked without a cluster.
 func (r *RemoveServerRequest) Validate() error {
 	return cmp.Or(validateRequestID(r.GetRequestId()), ValidateName(r.GetName()))

@@ -75,6 +75,8 @@ func (w *Writer) removeServer(server string) *messages.Failure {
 	next.RemovedAt = w.now
 	w.servers.put(next)
 	w.event("server.removed", "", server, "it was at %s", next.Address)
+	// Its admin's token may have been revoked already.
+	_ = w.revoke(messages.AdminTokenID(next.Key))
 
 	gone := slices.DeleteFunc(slices.Collect(w.live.servers.values()), func(other *messages.Server) bool { return other.RemovedAt == 0 })
 	if len(gone) > maxRemovedServers {

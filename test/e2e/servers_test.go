@@ -33,6 +33,7 @@ func TestClusterGrowsAndReplacesServers(t *testing.T) {
 
 	c.kill("s3")
 	c.run(0, "server", "rm", "s3").prints("server s3 removed")
+	c.run(1, "nodes", "--config=s3/admin.yaml").says("revoked")
 	c.addServers("s4")
 	c.expectVoters("s1", "s2", "s4")
 	c.revive("s3")
@@ -40,12 +41,16 @@ func TestClusterGrowsAndReplacesServers(t *testing.T) {
 
 	// The agent's token named only s1, so it must have learnt of the others.
 	c.env = append(c.env, "TROUPE_CONFIG="+c.path("s4/admin.yaml"))
-	c.run(0, "server", "rm", "s1")
+	own := c.command("server", "rm", "s1")
+	own.cmd.Env = append(slices.Clone(c.env), "TROUPE_CONFIG=", "TROUPE_TOKEN="+c.adminOf("s1").Token)
+	own.start().exits(1).says("would be revoked")
+	c.awaitAdmin("s1", 3)
+	c.write("mine.yaml", strings.Join(c.lines("s1/admin.yaml"), "\n"))
+	c.run(0, "server", "rm", "s1", "--config=mine.yaml").says("mine.yaml", "now has the token")
 	c.daemons["s1"].wait().says("removed")
 	c.expectVoters("s2", "s4")
-	// Its admin token may be the one that the operator uses, so it lasts until it is revoked.
-	c.run(0, "nodes", "--config=s1/admin.yaml")
-	c.run(0, "token", "revoke", c.adminOf("s1").Token)
+	// Its token goes with it, and whoever was using that is not locked out.
+	c.run(0, "nodes", "--config=mine.yaml")
 	c.run(1, "nodes", "--config=s1/admin.yaml").says("revoked")
 	c.awaitAdmin("s4", 2)
 	c.daemons["a1"].signal(syscall.SIGTERM).exits(0)

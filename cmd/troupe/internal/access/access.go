@@ -19,6 +19,9 @@ import (
 // AdminFile is the config that a server writes to its data directory.
 const AdminFile = "admin.yaml"
 
+// TokenVariable holds a token that takes the place of a config.
+const TokenVariable = "TROUPE_TOKEN"
+
 // Config is what a client needs.
 type Config struct {
 	// Servers, if there are any, take the place of those in the token.
@@ -30,6 +33,27 @@ type Config struct {
 
 // Encode returns the config as a file.
 func (c Config) Encode() ([]byte, error) { return yaml.Marshal(c) }
+
+// Replace writes the config in place of a file, whole or not at all, with mode 0600.
+func (c Config) Replace(path string) error {
+	text, err := c.Encode()
+	if err != nil {
+		return err
+	}
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return err
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	_, err = draft.Write(text)
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), path)
+}
 
 // Read reads a config file.
 func Read(path string) (Config, error) {
@@ -49,8 +73,8 @@ func Read(path string) (Config, error) {
 // the config of `troupe dev`. It also says where that came from.
 func Find(given string) (config Config, source string, err error) {
 	path := cmp.Or(given, os.Getenv("TROUPE_CONFIG"))
-	if token := strings.TrimSpace(os.Getenv("TROUPE_TOKEN")); path == "" && token != "" {
-		return Config{Token: token}, "TROUPE_TOKEN", nil
+	if token := strings.TrimSpace(os.Getenv(TokenVariable)); path == "" && token != "" {
+		return Config{Token: token}, TokenVariable, nil
 	}
 	const advice = "start one with `troupe dev`, or name one with --config, TROUPE_CONFIG or TROUPE_TOKEN"
 	if path == "" {

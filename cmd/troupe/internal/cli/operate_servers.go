@@ -2,13 +2,17 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/api"
+	"github.com/troupe/troupe/cmd/troupe/internal/access"
+	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -54,15 +58,65 @@ func (a *app) removeServer() *cobra.Command {
 		Use:   "rm NAME",
 		Short: "Take a server out of the cluster for good.",
 		Long: `Take a server out of the cluster for good, whether it is alive or not. This needs a quorum. Remove
-a dead server before its replacement joins.`,
+a dead server before its replacement joins.
+
+The token of that server's admin.yaml is revoked. If this command is using it, its config file is first
+given a new token, which lasts 90 days.`,
 		Example:    "  troupe server rm s3",
 		Args:       names(1, 1),
 		SuggestFor: []string{"remove", "delete"},
 	}, func(ctx context.Context, client *api.Client, args []string) error {
+		renewed, err := a.leaveTokenOf(ctx, client, args[0])
+		if err != nil {
+			return err
+		}
+		if renewed {
+			// A removal that is sent again must not come with the token that it has revoked.
+			if client, err = a.dial(); err != nil {
+				return err
+			}
+			defer client.Close()
+		}
 		if _, err := client.RemoveServer(ctx, &messages.RemoveServerRequest{Name: args[0]}); err != nil {
 			return err
 		}
 		a.Out.Linef("server %s removed", args[0])
 		return nil
 	})
+}
+
+// leaveTokenOf gives the config in use another token, if it has the one that goes with a server's removal.
+func (a *app) leaveTokenOf(ctx context.Context, client *api.Client, name string) (renewed bool, _ error) {
+	config, source, err := access.Find(a.config)
+	if err != nil {
+		return false, err
+	}
+	token, err := pki.ParseToken(config.Token)
+	if err != nil {
+		return false, err
+	}
+	list, err := client.ListServers(ctx, &messages.ListServersRequest{})
+	if err != nil {
+		return false, err
+	}
+	at := slices.IndexFunc(list.Servers, func(s *messages.ServerInfo) bool { return s.Name == name && messages.AdminTokenID(s.Key) == token.ID })
+	if at < 0 || len(list.Servers) == 1 {
+		return false, nil
+	}
+	const advice = "use another server's " + access.AdminFile + ", or a token from `troupe token create --role admin`"
+	if source == access.TokenVariable {
+		return false, exit.Failed.Errorf("the token in %s is that of %s, and would be revoked with it: %s", source, name, advice)
+	}
+	created, err := client.CreateToken(ctx, &messages.CreateTokenRequest{Role: messages.Role_ROLE_ADMIN})
+	if err != nil {
+		return false, err
+	}
+	config.Token = created.Token
+	if err := config.Replace(source); err != nil {
+		// Nobody has its secret, so no harm is done if it stays.
+		_, _ = client.RevokeToken(ctx, &messages.RevokeTokenRequest{Id: created.Id})
+		return false, exit.Failed.Errorf("the token in %s is that of %s, and cannot be replaced (%v): %s", source, name, err, advice)
+	}
+	a.warn("the token in " + source + " goes with " + name + ", so that file now has the token " + created.Id + ", which lasts 90 days")
+	return true, nil
 }

@@ -51,7 +51,7 @@ func (s *server) admitAdmin(ctx context.Context) error {
 func (s *server) adminToken(ctx context.Context) (pki.Token, error) {
 	id := "admin"
 	if s.config.Role == Server {
-		id += "-" + s.self.Identity().Key()[:tokenIDLength]
+		id = messages.AdminTokenID(s.self.Identity().Key())
 	}
 	before, _ := access.Read(s.path(access.AdminFile))
 	if token, err := pki.ParseToken(before.Token); err == nil && token.ID == id && bytes.Equal(token.CA, s.authority.Fingerprint()) {
