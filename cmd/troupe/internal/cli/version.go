@@ -3,11 +3,11 @@ package cli
 import (
 	"cmp"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/cmd/troupe/internal/release"
 )
 
 type build struct {
@@ -18,17 +18,8 @@ type build struct {
 }
 
 func describeBuild(version string) build {
-	b := build{Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-	if info, ok := debug.ReadBuildInfo(); ok {
-		b.Version = cmp.Or(version, info.Main.Version)
-		for _, setting := range info.Settings {
-			if setting.Key == "vcs.revision" {
-				b.Commit = setting.Value
-			}
-		}
-	}
-	b.Version = cmp.Or(b.Version, "(devel)")
-	return b
+	source := release.Running()
+	return build{Version: cmp.Or(version, source.Version), Commit: source.Commit, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 }
 
 func (a *app) version(version string) *cobra.Command {
