@@ -51,6 +51,9 @@ func Main(version string, args []string, stdin io.Reader, stdout, stderr io.Writ
 	}
 	root := a.root(version)
 	root.SetArgs(args)
+	if strings.HasPrefix(first(args), cobra.ShellCompRequestCmd) {
+		a.offerCompletions(root)
+	}
 	command, err := root.ExecuteC()
 	if err != nil && !a.accepted {
 		err = exit.Usage.Errorf("%w (see `%s --help`)", err, command.CommandPath())
@@ -100,7 +103,7 @@ func (a *app) root(version string) *cobra.Command {
 	group("Look:", a.status(), a.tasks(), a.why(), a.logs(), a.events(), a.revisions(), a.nodes(), a.servers(), a.pools(), a.endpoints(), a.queues())
 	group("Act:", a.scale(), a.start(), a.load(), a.stop(), a.restart(), a.rerun(), a.rollback(), a.rebalance(), a.remove(), a.exec())
 	group("Operate:", a.server(), a.agent(), a.node(), a.token(), a.secret(), a.volume(), a.backup(), a.restore())
-	root.AddCommand(a.version(version))
+	root.AddCommand(a.version(version), a.schema())
 	adoptBuiltins(root)
 	return root
 }
@@ -122,6 +125,9 @@ func adoptBuiltins(root *cobra.Command) {
 		case "completion":
 			command.Example = "  source <(troupe completion bash)"
 			command.Args, command.RunE = knownCommand, root.RunE
+			for _, shell := range command.Commands() {
+				shell.Example = "  troupe completion " + shell.Name() + " >troupe." + shell.Name()
+			}
 		}
 	}
 }

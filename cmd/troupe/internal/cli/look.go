@@ -35,36 +35,6 @@ func (a *app) service(ctx context.Context, client query.Client, name string) (*m
 	return services[0], nil
 }
 
-func (a *app) status() *cobra.Command {
-	command := &cobra.Command{
-		Use:        "status [NAME]",
-		Short:      "Show how services and jobs stand.",
-		Example:    "  troupe status\n  troupe status web -o json",
-		SuggestFor: []string{"ps", "ls", "list", "get"},
-	}
-	a.scopeFlags(command)
-	a.outputFlag(command)
-	return a.calling(command, func(ctx context.Context, client query.Client, args []string) error {
-		if len(args) == 0 {
-			services, _, err := query.Services(ctx, client, &messages.ListServicesRequest{Namespace: a.namespace, AllNamespaces: a.allNamespaces})
-			if err != nil {
-				return err
-			}
-			rows := view.Map(services, view.NewService)
-			return list(a, view.ServiceColumns(rows, a.allNamespaces), rows)
-		}
-		status, err := a.service(ctx, client, args[0])
-		if err != nil {
-			return err
-		}
-		if a.json {
-			return console.JSON(a.Out, view.NewService(status))
-		}
-		view.NewService(status).Describe(a.Out)
-		return nil
-	})
-}
-
 func (a *app) tasks() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "tasks [NAME]",
@@ -127,7 +97,7 @@ func (a *app) nodes() *cobra.Command {
 	}
 	a.outputFlag(command)
 	return a.calling(command, func(ctx context.Context, client query.Client, _ []string) error {
-		nodes, err := query.Nodes(ctx, client)
+		nodes, err := query.Nodes(ctx, client, &messages.ListNodesRequest{})
 		if err != nil {
 			return err
 		}

@@ -66,13 +66,13 @@ func Tasks(ctx context.Context, client Client, request *messages.ListTasksReques
 }
 
 // Nodes returns every page of the listing.
-func Nodes(ctx context.Context, client Client) (nodes []*messages.NodeInfo, _ error) {
-	for token := ""; ; {
-		page, err := client.ListNodes(ctx, &messages.ListNodesRequest{PageToken: token})
+func Nodes(ctx context.Context, client Client, request *messages.ListNodesRequest) (nodes []*messages.NodeInfo, _ error) {
+	for request := proto.CloneOf(request); ; {
+		page, err := client.ListNodes(ctx, request)
 		if err != nil {
 			return nil, err
 		}
-		if nodes, token = append(nodes, page.Nodes...), page.NextPageToken; token == "" {
+		if nodes, request.PageToken = append(nodes, page.Nodes...), page.NextPageToken; request.PageToken == "" {
 			return nodes, nil
 		}
 	}
@@ -97,11 +97,19 @@ func Watch(ctx context.Context, client Client, ids []uint64, done func([]*messag
 		done(nil)
 		return nil
 	}
-	var watch *messages.Watch
+	return watch(ctx, client, &messages.ListServicesRequest{Ids: ids}, pace, done)
+}
+
+// WatchListing is Watch for any listing, at a pace that people can read.
+func WatchListing(ctx context.Context, client Client, request *messages.ListServicesRequest, done func([]*messages.ServiceStatus) bool) error {
+	return watch(ctx, client, proto.CloneOf(request), refresh/2, done)
+}
+
+func watch(ctx context.Context, client Client, request *messages.ListServicesRequest, least time.Duration, done func([]*messages.ServiceStatus) bool) error {
 	var down outage
 	for {
-		next := time.Now().Add(min(pace+time.Duration(len(ids))*pacePerService, 4*refresh))
-		services, version, err := Services(ctx, client, &messages.ListServicesRequest{Ids: ids, Watch: watch})
+		began := time.Now()
+		services, version, err := Services(ctx, client, request)
 		if err != nil {
 			if err := down.endure(ctx, err); err != nil {
 				return err
@@ -112,7 +120,8 @@ func Watch(ctx context.Context, client Client, ids []uint64, done func([]*messag
 			return nil
 		}
 		down = outage{}
-		watch = &messages.Watch{AfterVersion: version, Timeout: durationpb.New(refresh)}
+		request.Watch = &messages.Watch{AfterVersion: version, Timeout: durationpb.New(refresh)}
+		next := began.Add(min(least+time.Duration(len(services))*pacePerService, 4*refresh))
 		if err := pause(ctx, time.Until(next)); err != nil {
 			return err
 		}
