@@ -33,7 +33,7 @@ func callAs(t *testing.T, role messages.Role, verdict error, procedure, body str
 }
 
 func TestEachRoleMakesOnlyItsCalls(t *testing.T) {
-	looks := []protoreflect.Name{"ListServices", "ListTasks", "ListNodes", "ListPools", "ListEndpoints", "ListEvents", "GetQueues", "GetTree", "Logs", "Why", "ListServers", "ListVolumes"}
+	looks := []protoreflect.Name{"ListServices", "ListTasks", "ListNodes", "ListPools", "ListEndpoints", "ListEvents", "GetQueues", "GetOverview", "GetNodeMap", "GetTree", "Logs", "Why", "ListServers", "ListVolumes"}
 	for _, file := range []protoreflect.FileDescriptor{messages.File_troupe_v1_api_proto, messages.File_troupe_v1_cluster_proto} {
 		service := file.Services().Get(0)
 		for i := range service.Methods().Len() {

@@ -38,7 +38,7 @@ func StreamLogs(ctx context.Context, gateway Gateway, request *messages.LogsRequ
 		return err
 	}
 	located, err := guard.Ask[*messages.LocateLogsResponse](ctx, gateway,
-		&messages.LocateLogsRequest{Service: query.Service, UntilEnded: request.UntilEnded})
+		&messages.LocateLogsRequest{Service: query.Service, Slots: query.Slots, UntilEnded: request.UntilEnded})
 	if err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (l *logs) awaitNodes(ctx context.Context, known []uint64, untilEnded bool) 
 	var pause backoff
 	for {
 		located, err := guard.Ask[*messages.LocateLogsResponse](ctx, l.gateway,
-			&messages.LocateLogsRequest{Service: l.query.Service, Wait: true, Known: known, UntilEnded: untilEnded})
+			&messages.LocateLogsRequest{Service: l.query.Service, Slots: l.query.Slots, Wait: true, Known: known, UntilEnded: untilEnded})
 		switch {
 		case notFound(err):
 			return &messages.LocateLogsResponse{Ended: true}, nil

@@ -1286,6 +1286,12 @@ type ListServicesRequest struct {
 	PageToken     string   `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	WithSpecs     bool     `protobuf:"varint,8,opt,name=with_specs,json=withSpecs,proto3" json:"with_specs,omitempty"`
 	WithRevisions bool     `protobuf:"varint,9,opt,name=with_revisions,json=withRevisions,proto3" json:"with_revisions,omitempty"`
+	// Default and limit: 1,000.
+	PageSize uint32 `protobuf:"varint,70,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// These narrow a listing without names or IDs: to those with this text in NAMESPACE/NAME, whatever its
+	// case, and to those in this state.
+	Containing    string       `protobuf:"bytes,71,opt,name=containing,proto3" json:"containing,omitempty"`
+	State         ServiceState `protobuf:"varint,72,opt,name=state,proto3,enum=troupe.v1.ServiceState" json:"state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1381,6 +1387,27 @@ func (x *ListServicesRequest) GetWithRevisions() bool {
 		return x.WithRevisions
 	}
 	return false
+}
+
+func (x *ListServicesRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListServicesRequest) GetContaining() string {
+	if x != nil {
+		return x.Containing
+	}
+	return ""
+}
+
+func (x *ListServicesRequest) GetState() ServiceState {
+	if x != nil {
+		return x.State
+	}
+	return ServiceState_SERVICE_STATE_UNSPECIFIED
 }
 
 type ListServicesResponse struct {
@@ -1840,7 +1867,13 @@ type ListTasksRequest struct {
 	Stale       bool   `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
 	PageToken   string `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Default and limit: 5,000.
-	PageSize      uint32 `protobuf:"varint,7,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageSize uint32 `protobuf:"varint,7,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// Only tasks that have not ended.
+	Unended bool `protobuf:"varint,70,opt,name=unended,proto3" json:"unended,omitempty"`
+	// If given, the tasks of every namespace that were placed on this node, oldest first. It goes with no name.
+	Node string `protobuf:"bytes,71,opt,name=node,proto3" json:"node,omitempty"`
+	// The first slot to list of each service.
+	FromSlot      uint64 `protobuf:"varint,72,opt,name=from_slot,json=fromSlot,proto3" json:"from_slot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1920,6 +1953,27 @@ func (x *ListTasksRequest) GetPageToken() string {
 func (x *ListTasksRequest) GetPageSize() uint32 {
 	if x != nil {
 		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListTasksRequest) GetUnended() bool {
+	if x != nil {
+		return x.Unended
+	}
+	return false
+}
+
+func (x *ListTasksRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ListTasksRequest) GetFromSlot() uint64 {
+	if x != nil {
+		return x.FromSlot
 	}
 	return 0
 }
@@ -2915,8 +2969,10 @@ type ListEventsRequest struct {
 	// Only events with a higher ID.
 	After uint64 `protobuf:"varint,4,opt,name=after,proto3" json:"after,omitempty"`
 	// If there are none, wait for one, for ten seconds at most.
-	Wait          bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
-	Stale         bool `protobuf:"varint,6,opt,name=stale,proto3" json:"stale,omitempty"`
+	Wait  bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
+	Stale bool `protobuf:"varint,6,opt,name=stale,proto3" json:"stale,omitempty"`
+	// If given, only so many of the newest.
+	Tail          uint32 `protobuf:"varint,70,opt,name=tail,proto3" json:"tail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2991,6 +3047,13 @@ func (x *ListEventsRequest) GetStale() bool {
 		return x.Stale
 	}
 	return false
+}
+
+func (x *ListEventsRequest) GetTail() uint32 {
+	if x != nil {
+		return x.Tail
+	}
+	return 0
 }
 
 type ListEventsResponse struct {
@@ -3409,7 +3472,7 @@ var File_troupe_v1_api_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xb9\x01\n" +
+	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x18troupe/v1/overview.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xb9\x01\n" +
 	"\fApplyRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x120\n" +
@@ -3489,7 +3552,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x12RemovePoolResponse\"a\n" +
 	"\x05Watch\x12#\n" +
 	"\rafter_version\x18\x01 \x01(\x04R\fafterVersion\x123\n" +
-	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xa5\x02\n" +
+	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\x91\x03\n" +
 	"\x13ListServicesRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12%\n" +
 	"\x0eall_namespaces\x18\x02 \x01(\bR\rallNamespaces\x12\x14\n" +
@@ -3501,7 +3564,12 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"page_token\x18\a \x01(\tR\tpageToken\x12\x1d\n" +
 	"\n" +
 	"with_specs\x18\b \x01(\bR\twithSpecs\x12%\n" +
-	"\x0ewith_revisions\x18\t \x01(\bR\rwithRevisions\"\x8e\x01\n" +
+	"\x0ewith_revisions\x18\t \x01(\bR\rwithRevisions\x12\x1b\n" +
+	"\tpage_size\x18F \x01(\rR\bpageSize\x12\x1e\n" +
+	"\n" +
+	"containing\x18G \x01(\tR\n" +
+	"containing\x12-\n" +
+	"\x05state\x18H \x01(\x0e2\x17.troupe.v1.ServiceStateR\x05state\"\x8e\x01\n" +
 	"\x14ListServicesResponse\x124\n" +
 	"\bservices\x18\x01 \x03(\v2\x18.troupe.v1.ServiceStatusR\bservices\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12&\n" +
@@ -3549,7 +3617,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1d\n" +
 	"\n" +
-	"never_fits\x18\x04 \x01(\bR\tneverFits\"\xe0\x01\n" +
+	"never_fits\x18\x04 \x01(\bR\tneverFits\"\xab\x02\n" +
 	"\x10ListTasksRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12%\n" +
 	"\x0eall_namespaces\x18\x02 \x01(\bR\rallNamespaces\x12\x12\n" +
@@ -3558,7 +3626,10 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x05stale\x18\x05 \x01(\bR\x05stale\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x06 \x01(\tR\tpageToken\x12\x1b\n" +
-	"\tpage_size\x18\a \x01(\rR\bpageSize\"f\n" +
+	"\tpage_size\x18\a \x01(\rR\bpageSize\x12\x18\n" +
+	"\aunended\x18F \x01(\bR\aunended\x12\x12\n" +
+	"\x04node\x18G \x01(\tR\x04node\x12\x1b\n" +
+	"\tfrom_slot\x18H \x01(\x04R\bfromSlot\"f\n" +
 	"\x11ListTasksResponse\x12)\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x13.troupe.v1.TaskInfoR\x05tasks\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xc0\x06\n" +
@@ -3648,14 +3719,15 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12\x12\n" +
 	"\x04host\x18\x04 \x01(\tR\x04host\x12%\n" +
-	"\x05ports\x18\x05 \x03(\v2\x0f.troupe.v1.PortR\x05ports\"\xac\x01\n" +
+	"\x05ports\x18\x05 \x03(\v2\x0f.troupe.v1.PortR\x05ports\"\xc0\x01\n" +
 	"\x11ListEventsRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12%\n" +
 	"\x0eall_namespaces\x18\x02 \x01(\bR\rallNamespaces\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x04 \x01(\x04R\x05after\x12\x12\n" +
 	"\x04wait\x18\x05 \x01(\bR\x04wait\x12\x14\n" +
-	"\x05stale\x18\x06 \x01(\bR\x05stale\"R\n" +
+	"\x05stale\x18\x06 \x01(\bR\x05stale\x12\x12\n" +
+	"\x04tail\x18F \x01(\rR\x04tail\"R\n" +
 	"\x12ListEventsResponse\x12(\n" +
 	"\x06events\x18\x01 \x03(\v2\x10.troupe.v1.EventR\x06events\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x04R\x04last\"\x12\n" +
@@ -3710,7 +3782,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x15READINESS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11READINESS_NOT_YET\x10\x01\x12\x13\n" +
 	"\x0fREADINESS_READY\x10\x02\x12\x13\n" +
-	"\x0fREADINESS_NEVER\x10\x032\xd1\a\n" +
+	"\x0fREADINESS_NEVER\x10\x032\xea\b\n" +
 	"\rTroupeService\x12:\n" +
 	"\x05Apply\x12\x17.troupe.v1.ApplyRequest\x1a\x18.troupe.v1.ApplyResponse\x12@\n" +
 	"\aPreview\x12\x19.troupe.v1.PreviewRequest\x1a\x1a.troupe.v1.PreviewResponse\x124\n" +
@@ -3720,7 +3792,10 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\fListServices\x12\x1e.troupe.v1.ListServicesRequest\x1a\x1f.troupe.v1.ListServicesResponse\x124\n" +
 	"\x03Why\x12\x15.troupe.v1.WhyRequest\x1a\x16.troupe.v1.WhyResponse\x12F\n" +
 	"\tListTasks\x12\x1b.troupe.v1.ListTasksRequest\x1a\x1c.troupe.v1.ListTasksResponse\x12F\n" +
-	"\tListNodes\x12\x1b.troupe.v1.ListNodesRequest\x1a\x1c.troupe.v1.ListNodesResponse\x12F\n" +
+	"\tListNodes\x12\x1b.troupe.v1.ListNodesRequest\x1a\x1c.troupe.v1.ListNodesResponse\x12I\n" +
+	"\n" +
+	"GetNodeMap\x12\x1c.troupe.v1.GetNodeMapRequest\x1a\x1d.troupe.v1.GetNodeMapResponse\x12L\n" +
+	"\vGetOverview\x12\x1d.troupe.v1.GetOverviewRequest\x1a\x1e.troupe.v1.GetOverviewResponse\x12F\n" +
 	"\tListPools\x12\x1b.troupe.v1.ListPoolsRequest\x1a\x1c.troupe.v1.ListPoolsResponse\x12R\n" +
 	"\rListEndpoints\x12\x1f.troupe.v1.ListEndpointsRequest\x1a .troupe.v1.ListEndpointsResponse\x12I\n" +
 	"\n" +
@@ -3794,8 +3869,8 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(*Change)(nil),                // 47: troupe.v1.Change
 	(*Event)(nil),                 // 48: troupe.v1.Event
 	(*durationpb.Duration)(nil),   // 49: google.protobuf.Duration
-	(Mode)(0),                     // 50: troupe.v1.Mode
-	(ServiceState)(0),             // 51: troupe.v1.ServiceState
+	(ServiceState)(0),             // 50: troupe.v1.ServiceState
+	(Mode)(0),                     // 51: troupe.v1.Mode
 	(*timestamppb.Timestamp)(nil), // 52: google.protobuf.Timestamp
 	(*Rollout)(nil),               // 53: troupe.v1.Rollout
 	(*Revision)(nil),              // 54: troupe.v1.Revision
@@ -3811,8 +3886,12 @@ var file_troupe_v1_api_proto_goTypes = []any{
 	(*DriverState)(nil),           // 64: troupe.v1.DriverState
 	(*ActorKind)(nil),             // 65: troupe.v1.ActorKind
 	(*LogLine)(nil),               // 66: troupe.v1.LogLine
-	(*GetTreeRequest)(nil),        // 67: troupe.v1.GetTreeRequest
-	(*GetTreeResponse)(nil),       // 68: troupe.v1.GetTreeResponse
+	(*GetNodeMapRequest)(nil),     // 67: troupe.v1.GetNodeMapRequest
+	(*GetOverviewRequest)(nil),    // 68: troupe.v1.GetOverviewRequest
+	(*GetTreeRequest)(nil),        // 69: troupe.v1.GetTreeRequest
+	(*GetNodeMapResponse)(nil),    // 70: troupe.v1.GetNodeMapResponse
+	(*GetOverviewResponse)(nil),   // 71: troupe.v1.GetOverviewResponse
+	(*GetTreeResponse)(nil),       // 72: troupe.v1.GetTreeResponse
 }
 var file_troupe_v1_api_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.ApplyRequest.pools:type_name -> troupe.v1.PoolDeclaration
@@ -3838,83 +3917,88 @@ var file_troupe_v1_api_proto_depIdxs = []int32{
 	47, // 20: troupe.v1.ActResponse.changes:type_name -> troupe.v1.Change
 	49, // 21: troupe.v1.Watch.timeout:type_name -> google.protobuf.Duration
 	19, // 22: troupe.v1.ListServicesRequest.watch:type_name -> troupe.v1.Watch
-	22, // 23: troupe.v1.ListServicesResponse.services:type_name -> troupe.v1.ServiceStatus
-	50, // 24: troupe.v1.ServiceStatus.mode:type_name -> troupe.v1.Mode
-	51, // 25: troupe.v1.ServiceStatus.state:type_name -> troupe.v1.ServiceState
-	1,  // 26: troupe.v1.ServiceStatus.readiness:type_name -> troupe.v1.Readiness
-	23, // 27: troupe.v1.ServiceStatus.waits:type_name -> troupe.v1.Wait
-	52, // 28: troupe.v1.ServiceStatus.updated_at:type_name -> google.protobuf.Timestamp
-	52, // 29: troupe.v1.ServiceStatus.started_at:type_name -> google.protobuf.Timestamp
-	52, // 30: troupe.v1.ServiceStatus.ended_at:type_name -> google.protobuf.Timestamp
-	46, // 31: troupe.v1.ServiceStatus.spec:type_name -> troupe.v1.ServiceSpec
-	53, // 32: troupe.v1.ServiceStatus.rollout:type_name -> troupe.v1.Rollout
-	52, // 33: troupe.v1.ServiceStatus.next_run:type_name -> google.protobuf.Timestamp
-	51, // 34: troupe.v1.ServiceStatus.last_run:type_name -> troupe.v1.ServiceState
-	54, // 35: troupe.v1.ServiceStatus.revisions:type_name -> troupe.v1.Revision
-	55, // 36: troupe.v1.ServiceStatus.published:type_name -> troupe.v1.PublishedPort
-	26, // 37: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
-	56, // 38: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
-	57, // 39: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
-	58, // 40: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
-	52, // 41: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
-	52, // 42: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
-	52, // 43: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
-	59, // 44: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
-	60, // 45: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
-	61, // 46: troupe.v1.TaskInfo.health:type_name -> troupe.v1.Health
-	29, // 47: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
-	62, // 48: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
-	44, // 49: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
-	63, // 50: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
-	63, // 51: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
-	52, // 52: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
-	64, // 53: troupe.v1.NodeInfo.drivers:type_name -> troupe.v1.DriverState
-	65, // 54: troupe.v1.NodeInfo.actor_kinds:type_name -> troupe.v1.ActorKind
-	32, // 55: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
-	45, // 56: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
-	19, // 57: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
-	35, // 58: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
-	55, // 59: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
-	36, // 60: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
-	60, // 61: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
-	48, // 62: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
-	41, // 63: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
-	49, // 64: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
-	52, // 65: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	66, // 66: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
-	2,  // 67: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
-	6,  // 68: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
-	14, // 69: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
-	17, // 70: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
-	20, // 71: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
-	10, // 72: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
-	24, // 73: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
-	27, // 74: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
-	30, // 75: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
-	33, // 76: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
-	37, // 77: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
-	39, // 78: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
-	67, // 79: troupe.v1.TroupeService.GetTree:input_type -> troupe.v1.GetTreeRequest
-	42, // 80: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
-	5,  // 81: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
-	7,  // 82: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
-	16, // 83: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
-	18, // 84: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
-	21, // 85: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
-	11, // 86: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
-	25, // 87: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
-	28, // 88: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
-	31, // 89: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
-	34, // 90: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
-	38, // 91: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
-	40, // 92: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
-	68, // 93: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
-	43, // 94: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
-	81, // [81:95] is the sub-list for method output_type
-	67, // [67:81] is the sub-list for method input_type
-	67, // [67:67] is the sub-list for extension type_name
-	67, // [67:67] is the sub-list for extension extendee
-	0,  // [0:67] is the sub-list for field type_name
+	50, // 23: troupe.v1.ListServicesRequest.state:type_name -> troupe.v1.ServiceState
+	22, // 24: troupe.v1.ListServicesResponse.services:type_name -> troupe.v1.ServiceStatus
+	51, // 25: troupe.v1.ServiceStatus.mode:type_name -> troupe.v1.Mode
+	50, // 26: troupe.v1.ServiceStatus.state:type_name -> troupe.v1.ServiceState
+	1,  // 27: troupe.v1.ServiceStatus.readiness:type_name -> troupe.v1.Readiness
+	23, // 28: troupe.v1.ServiceStatus.waits:type_name -> troupe.v1.Wait
+	52, // 29: troupe.v1.ServiceStatus.updated_at:type_name -> google.protobuf.Timestamp
+	52, // 30: troupe.v1.ServiceStatus.started_at:type_name -> google.protobuf.Timestamp
+	52, // 31: troupe.v1.ServiceStatus.ended_at:type_name -> google.protobuf.Timestamp
+	46, // 32: troupe.v1.ServiceStatus.spec:type_name -> troupe.v1.ServiceSpec
+	53, // 33: troupe.v1.ServiceStatus.rollout:type_name -> troupe.v1.Rollout
+	52, // 34: troupe.v1.ServiceStatus.next_run:type_name -> google.protobuf.Timestamp
+	50, // 35: troupe.v1.ServiceStatus.last_run:type_name -> troupe.v1.ServiceState
+	54, // 36: troupe.v1.ServiceStatus.revisions:type_name -> troupe.v1.Revision
+	55, // 37: troupe.v1.ServiceStatus.published:type_name -> troupe.v1.PublishedPort
+	26, // 38: troupe.v1.ListTasksResponse.tasks:type_name -> troupe.v1.TaskInfo
+	56, // 39: troupe.v1.TaskInfo.state:type_name -> troupe.v1.TaskState
+	57, // 40: troupe.v1.TaskInfo.desired:type_name -> troupe.v1.DesiredState
+	58, // 41: troupe.v1.TaskInfo.grants:type_name -> troupe.v1.Grant
+	52, // 42: troupe.v1.TaskInfo.created_at:type_name -> google.protobuf.Timestamp
+	52, // 43: troupe.v1.TaskInfo.started_at:type_name -> google.protobuf.Timestamp
+	52, // 44: troupe.v1.TaskInfo.ended_at:type_name -> google.protobuf.Timestamp
+	59, // 45: troupe.v1.TaskInfo.devices:type_name -> troupe.v1.DeviceGrant
+	60, // 46: troupe.v1.TaskInfo.ports:type_name -> troupe.v1.Port
+	61, // 47: troupe.v1.TaskInfo.health:type_name -> troupe.v1.Health
+	29, // 48: troupe.v1.ListNodesResponse.nodes:type_name -> troupe.v1.NodeInfo
+	62, // 49: troupe.v1.NodeInfo.state:type_name -> troupe.v1.NodeState
+	44, // 50: troupe.v1.NodeInfo.labels:type_name -> troupe.v1.NodeInfo.LabelsEntry
+	63, // 51: troupe.v1.NodeInfo.resources:type_name -> troupe.v1.Resources
+	63, // 52: troupe.v1.NodeInfo.used:type_name -> troupe.v1.Resources
+	52, // 53: troupe.v1.NodeInfo.drain_deadline:type_name -> google.protobuf.Timestamp
+	64, // 54: troupe.v1.NodeInfo.drivers:type_name -> troupe.v1.DriverState
+	65, // 55: troupe.v1.NodeInfo.actor_kinds:type_name -> troupe.v1.ActorKind
+	32, // 56: troupe.v1.ListPoolsResponse.pools:type_name -> troupe.v1.PoolInfo
+	45, // 57: troupe.v1.PoolInfo.pool:type_name -> troupe.v1.Pool
+	19, // 58: troupe.v1.ListEndpointsRequest.watch:type_name -> troupe.v1.Watch
+	35, // 59: troupe.v1.ListEndpointsResponse.services:type_name -> troupe.v1.ServiceEndpoints
+	55, // 60: troupe.v1.ServiceEndpoints.published:type_name -> troupe.v1.PublishedPort
+	36, // 61: troupe.v1.ServiceEndpoints.endpoints:type_name -> troupe.v1.EndpointInfo
+	60, // 62: troupe.v1.EndpointInfo.ports:type_name -> troupe.v1.Port
+	48, // 63: troupe.v1.ListEventsResponse.events:type_name -> troupe.v1.Event
+	41, // 64: troupe.v1.GetQueuesResponse.queues:type_name -> troupe.v1.Queues
+	49, // 65: troupe.v1.Queues.plan_wait:type_name -> google.protobuf.Duration
+	52, // 66: troupe.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	66, // 67: troupe.v1.LogsResponse.lines:type_name -> troupe.v1.LogLine
+	2,  // 68: troupe.v1.TroupeService.Apply:input_type -> troupe.v1.ApplyRequest
+	6,  // 69: troupe.v1.TroupeService.Preview:input_type -> troupe.v1.PreviewRequest
+	14, // 70: troupe.v1.TroupeService.Act:input_type -> troupe.v1.ActRequest
+	17, // 71: troupe.v1.TroupeService.RemovePool:input_type -> troupe.v1.RemovePoolRequest
+	20, // 72: troupe.v1.TroupeService.ListServices:input_type -> troupe.v1.ListServicesRequest
+	10, // 73: troupe.v1.TroupeService.Why:input_type -> troupe.v1.WhyRequest
+	24, // 74: troupe.v1.TroupeService.ListTasks:input_type -> troupe.v1.ListTasksRequest
+	27, // 75: troupe.v1.TroupeService.ListNodes:input_type -> troupe.v1.ListNodesRequest
+	67, // 76: troupe.v1.TroupeService.GetNodeMap:input_type -> troupe.v1.GetNodeMapRequest
+	68, // 77: troupe.v1.TroupeService.GetOverview:input_type -> troupe.v1.GetOverviewRequest
+	30, // 78: troupe.v1.TroupeService.ListPools:input_type -> troupe.v1.ListPoolsRequest
+	33, // 79: troupe.v1.TroupeService.ListEndpoints:input_type -> troupe.v1.ListEndpointsRequest
+	37, // 80: troupe.v1.TroupeService.ListEvents:input_type -> troupe.v1.ListEventsRequest
+	39, // 81: troupe.v1.TroupeService.GetQueues:input_type -> troupe.v1.GetQueuesRequest
+	69, // 82: troupe.v1.TroupeService.GetTree:input_type -> troupe.v1.GetTreeRequest
+	42, // 83: troupe.v1.TroupeService.Logs:input_type -> troupe.v1.LogsRequest
+	5,  // 84: troupe.v1.TroupeService.Apply:output_type -> troupe.v1.ApplyResponse
+	7,  // 85: troupe.v1.TroupeService.Preview:output_type -> troupe.v1.PreviewResponse
+	16, // 86: troupe.v1.TroupeService.Act:output_type -> troupe.v1.ActResponse
+	18, // 87: troupe.v1.TroupeService.RemovePool:output_type -> troupe.v1.RemovePoolResponse
+	21, // 88: troupe.v1.TroupeService.ListServices:output_type -> troupe.v1.ListServicesResponse
+	11, // 89: troupe.v1.TroupeService.Why:output_type -> troupe.v1.WhyResponse
+	25, // 90: troupe.v1.TroupeService.ListTasks:output_type -> troupe.v1.ListTasksResponse
+	28, // 91: troupe.v1.TroupeService.ListNodes:output_type -> troupe.v1.ListNodesResponse
+	70, // 92: troupe.v1.TroupeService.GetNodeMap:output_type -> troupe.v1.GetNodeMapResponse
+	71, // 93: troupe.v1.TroupeService.GetOverview:output_type -> troupe.v1.GetOverviewResponse
+	31, // 94: troupe.v1.TroupeService.ListPools:output_type -> troupe.v1.ListPoolsResponse
+	34, // 95: troupe.v1.TroupeService.ListEndpoints:output_type -> troupe.v1.ListEndpointsResponse
+	38, // 96: troupe.v1.TroupeService.ListEvents:output_type -> troupe.v1.ListEventsResponse
+	40, // 97: troupe.v1.TroupeService.GetQueues:output_type -> troupe.v1.GetQueuesResponse
+	72, // 98: troupe.v1.TroupeService.GetTree:output_type -> troupe.v1.GetTreeResponse
+	43, // 99: troupe.v1.TroupeService.Logs:output_type -> troupe.v1.LogsResponse
+	84, // [84:100] is the sub-list for method output_type
+	68, // [68:84] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_api_proto_init() }
@@ -3924,6 +4008,7 @@ func file_troupe_v1_api_proto_init() {
 	}
 	file_troupe_v1_logs_proto_init()
 	file_troupe_v1_objects_proto_init()
+	file_troupe_v1_overview_proto_init()
 	file_troupe_v1_routes_proto_init()
 	file_troupe_v1_spec_proto_init()
 	file_troupe_v1_tree_proto_init()

@@ -235,7 +235,9 @@ type LocateLogsRequest struct {
 	Wait  bool     `protobuf:"varint,2,opt,name=wait,proto3" json:"wait,omitempty"`
 	Known []uint64 `protobuf:"varint,3,rep,packed,name=known,proto3" json:"known,omitempty"`
 	// Has `ended` set for a job that has ended or a service that is stopped, and not only for one that is gone.
-	UntilEnded    bool `protobuf:"varint,4,opt,name=until_ended,json=untilEnded,proto3" json:"until_ended,omitempty"`
+	UntilEnded bool `protobuf:"varint,4,opt,name=until_ended,json=untilEnded,proto3" json:"until_ended,omitempty"`
+	// If any are given, only the nodes that have had a task of these slots.
+	Slots         []uint64 `protobuf:"varint,5,rep,packed,name=slots,proto3" json:"slots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -296,6 +298,13 @@ func (x *LocateLogsRequest) GetUntilEnded() bool {
 		return x.UntilEnded
 	}
 	return false
+}
+
+func (x *LocateLogsRequest) GetSlots() []uint64 {
+	if x != nil {
+		return x.Slots
+	}
+	return nil
 }
 
 // LocateLogsResponse answers a LocateLogsRequest.
@@ -702,13 +711,14 @@ const file_troupe_v1_gateway_proto_rawDesc = "" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\x12#\n" +
 	"\x04role\x18\x03 \x01(\x0e2\x0f.troupe.v1.RoleR\x04role\x12+\n" +
 	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"\x17\n" +
-	"\x15PutCredentialResponse\"x\n" +
+	"\x15PutCredentialResponse\"\x8e\x01\n" +
 	"\x11LocateLogsRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\x12\x14\n" +
 	"\x05known\x18\x03 \x03(\x04R\x05known\x12\x1f\n" +
 	"\vuntil_ended\x18\x04 \x01(\bR\n" +
-	"untilEnded\"\xa4\x01\n" +
+	"untilEnded\x12\x14\n" +
+	"\x05slots\x18\x05 \x03(\x04R\x05slots\"\xa4\x01\n" +
 	"\x12LocateLogsResponse\x12>\n" +
 	"\x05nodes\x18\x01 \x03(\v2(.troupe.v1.LocateLogsResponse.NodesEntryR\x05nodes\x12\x14\n" +
 	"\x05ended\x18\x02 \x01(\bR\x05ended\x1a8\n" +

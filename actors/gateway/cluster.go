@@ -96,6 +96,9 @@ func (g *gateway) listEvents(c call, request *messages.ListEventsRequest) {
 				response.Events = append(response.Events, event)
 			}
 		}
+		if older := len(response.Events) - int(request.Tail); request.Tail > 0 && older > 0 {
+			response.Events = response.Events[older:]
+		}
 		return len(response.Events) > 0 || !request.Wait
 	}
 	g.read(c, request.Stale, func(*registry.Snapshot) {

@@ -157,6 +157,10 @@ func (g *gateway) serve(c call, request proto.Message) {
 		g.listTasks(c, request)
 	case *messages.ListNodesRequest:
 		g.listNodes(c, request)
+	case *messages.GetNodeMapRequest:
+		g.getNodeMap(c, request)
+	case *messages.GetOverviewRequest:
+		g.getOverview(c, request)
 	case *messages.ListVolumesRequest:
 		g.listVolumes(c, request)
 	case *messages.ListPoolsRequest:

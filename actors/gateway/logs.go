@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"iter"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/messages"
@@ -17,7 +19,7 @@ func (g *gateway) locateLogs(c call, request *messages.LocateLogsRequest) {
 		return service == nil || request.UntilEnded && service.All.Live == 0 && !service.Starting()
 	}
 	news := func(snapshot *registry.Snapshot) bool {
-		for node := range snapshot.Presence(request.Service) {
+		for node := range nodesWithOutput(snapshot, request) {
 			if !known[node] {
 				return true
 			}
@@ -27,11 +29,38 @@ func (g *gateway) locateLogs(c call, request *messages.LocateLogsRequest) {
 	g.await(c, maxWatch, news, func() {
 		snapshot := g.Registry.Snapshot()
 		response := &messages.LocateLogsResponse{Nodes: make(map[uint64]string), Ended: ended(snapshot)}
-		for node := range snapshot.Presence(request.Service) {
+		for node := range nodesWithOutput(snapshot, request) {
 			response.Nodes[node] = nodeName(snapshot, node)
 		}
 		c.answer(response)
 	})
+}
+
+// maxLocatedSlots bounds the slots that are looked up at each change. For more, every node of the service is read.
+const maxLocatedSlots = 100
+
+// nodesWithOutput may visit a node more than once.
+func nodesWithOutput(snapshot *registry.Snapshot, request *messages.LocateLogsRequest) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		if len(request.Slots) == 0 || len(request.Slots) > maxLocatedSlots {
+			for node := range snapshot.Presence(request.Service) {
+				if !yield(node) {
+					return
+				}
+			}
+			return
+		}
+		for _, slot := range request.Slots {
+			for task := range snapshot.Tasks(request.Service, slot) {
+				if task.Slot != slot {
+					break
+				}
+				if task.Node != 0 && !yield(task.Node) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (g *gateway) readLogs(c call, request *messages.ReadLogsRequest) {

@@ -61,11 +61,19 @@ func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesR
 		return services, "", nil
 	}
 
+	size, text := int(min(cmp.Or(request.PageSize, servicesPerPage), servicesPerPage)), strings.ToLower(request.Containing)
 	for service := range servicesIn(snapshot, request.Namespace, request.AllNamespaces, request.PageToken) {
-		if len(services) == servicesPerPage {
+		if text != "" && !strings.Contains(strings.ToLower(positionOf(service)), text) {
+			continue
+		}
+		standing := snapshot.Standing(service.Id)
+		if request.State != messages.ServiceState_SERVICE_STATE_UNSPECIFIED && standing.State() != request.State {
+			continue
+		}
+		if len(services) == size {
 			return services, positionOf(service), nil
 		}
-		services = append(services, snapshot.Standing(service.Id))
+		services = append(services, standing)
 	}
 	return services, "", nil
 }
@@ -120,7 +128,7 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 		status.Loaded = uint64(service.Current.Resting)
 	}
 	if service.Starting() {
-		status.Waiting = uint64(max(open-int64(status.Running+status.Loaded), 0))
+		status.Waiting = waitingSlots(service)
 		status.Waits = waitsOf(snapshot, service, explanation, open, now)
 	}
 
@@ -138,6 +146,21 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 	}
 	addPorts(status, snapshot, service)
 	return status
+}
+
+// waitingSlots counts the open slots whose task neither runs nor is loaded.
+func waitingSlots(service *registry.Standing) uint64 {
+	if !service.Starting() {
+		return 0
+	}
+	filled := service.All.Running
+	if service.Spec.IsJob() {
+		filled = service.Current.Running
+	}
+	if service.Spec.Loaded {
+		filled += service.Current.Resting
+	}
+	return uint64(max(service.Open()-filled, 0))
 }
 
 func timestamp(nanos int64) *timestamppb.Timestamp {

@@ -42,10 +42,13 @@ func (g *gateway) listTasks(c call, request *messages.ListTasksRequest) {
 }
 
 func selectTasks(snapshot *registry.Snapshot, request *messages.ListTasksRequest) (*taskPage, *messages.Failure) {
+	if request.Node != "" {
+		return selectTasksOn(snapshot, request)
+	}
 	position, slotText, _ := strings.Cut(request.PageToken, ":")
 	fromSlot, err := strconv.ParseUint(cmp.Or(slotText, "0"), 10, 64)
 	if err != nil {
-		return nil, messages.Failf(invalid, "the page token is not one that this server gave")
+		return nil, strangePageToken()
 	}
 	services := servicesIn(snapshot, request.Namespace, request.AllNamespaces, position)
 	if request.Name != "" {
@@ -56,14 +59,14 @@ func selectTasks(snapshot *registry.Snapshot, request *messages.ListTasksRequest
 		services = slices.Values([]*messages.Service{named.Service})
 	}
 
-	page, size := &taskPage{}, int(min(cmp.Or(request.PageSize, tasksPerPage), tasksPerPage))
+	page, size := &taskPage{}, pageSizeOf(request)
 	for service := range services {
 		if positionOf(service) != position {
-			fromSlot = 0
+			fromSlot = request.FromSlot
 		}
 		page.services = append(page.services, snapshot.Standing(service.Id))
 		for task := range snapshot.Tasks(service.Id, fromSlot) {
-			if request.FailedSlots && !endsFailedSlot(snapshot, task) {
+			if !asksFor(snapshot, request, task) {
 				continue
 			}
 			if n := len(page.tasks); n >= size && (page.tasks[n-1].Service != task.Service || page.tasks[n-1].Slot != task.Slot) {
@@ -74,6 +77,44 @@ func selectTasks(snapshot *registry.Snapshot, request *messages.ListTasksRequest
 		}
 	}
 	return page, nil
+}
+
+// selectTasksOn pages by the tasks' IDs. It names no services to explain, since every task on a node is placed.
+func selectTasksOn(snapshot *registry.Snapshot, request *messages.ListTasksRequest) (*taskPage, *messages.Failure) {
+	from, err := strconv.ParseUint(cmp.Or(request.PageToken, "0"), 10, 64)
+	node := snapshot.NodeNamed(request.Node)
+	switch {
+	case err != nil:
+		return nil, strangePageToken()
+	case request.Name != "":
+		return nil, messages.Failf(invalid, "give the name of a service or of a node, not both")
+	case node == nil:
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "there is no node named %q", request.Node)
+	}
+	page := &taskPage{}
+	for task := range snapshot.TasksOn(node.Id) {
+		if task.Id < from || !asksFor(snapshot, request, task) {
+			continue
+		}
+		if len(page.tasks) == pageSizeOf(request) {
+			page.next = strconv.FormatUint(task.Id, 10)
+			break
+		}
+		page.tasks = append(page.tasks, task)
+	}
+	return page, nil
+}
+
+func strangePageToken() *messages.Failure {
+	return messages.Failf(invalid, "the page token is not one that this server gave")
+}
+
+func pageSizeOf(request *messages.ListTasksRequest) int {
+	return int(min(cmp.Or(request.PageSize, tasksPerPage), tasksPerPage))
+}
+
+func asksFor(snapshot *registry.Snapshot, request *messages.ListTasksRequest, task *messages.Task) bool {
+	return (!request.Unended || !task.Ended()) && (!request.FailedSlots || endsFailedSlot(snapshot, task))
 }
 
 func endsFailedSlot(snapshot *registry.Snapshot, task *messages.Task) bool {

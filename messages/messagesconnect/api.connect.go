@@ -51,6 +51,12 @@ const (
 	TroupeServiceListTasksProcedure = "/troupe.v1.TroupeService/ListTasks"
 	// TroupeServiceListNodesProcedure is the fully-qualified name of the TroupeService's ListNodes RPC.
 	TroupeServiceListNodesProcedure = "/troupe.v1.TroupeService/ListNodes"
+	// TroupeServiceGetNodeMapProcedure is the fully-qualified name of the TroupeService's GetNodeMap
+	// RPC.
+	TroupeServiceGetNodeMapProcedure = "/troupe.v1.TroupeService/GetNodeMap"
+	// TroupeServiceGetOverviewProcedure is the fully-qualified name of the TroupeService's GetOverview
+	// RPC.
+	TroupeServiceGetOverviewProcedure = "/troupe.v1.TroupeService/GetOverview"
 	// TroupeServiceListPoolsProcedure is the fully-qualified name of the TroupeService's ListPools RPC.
 	TroupeServiceListPoolsProcedure = "/troupe.v1.TroupeService/ListPools"
 	// TroupeServiceListEndpointsProcedure is the fully-qualified name of the TroupeService's
@@ -85,6 +91,10 @@ type TroupeServiceClient interface {
 	ListTasks(context.Context, *messages.ListTasksRequest) (*messages.ListTasksResponse, error)
 	// ListNodes returns a page of nodes.
 	ListNodes(context.Context, *messages.ListNodesRequest) (*messages.ListNodesResponse, error)
+	// GetNodeMap says how full each node is.
+	GetNodeMap(context.Context, *messages.GetNodeMapRequest) (*messages.GetNodeMapResponse, error)
+	// GetOverview sums up the cluster, and gives the caller's role.
+	GetOverview(context.Context, *messages.GetOverviewRequest) (*messages.GetOverviewResponse, error)
 	// ListPools returns the pools.
 	ListPools(context.Context, *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error)
 	// ListEndpoints returns the tasks that may be sent traffic, and can wait for a change.
@@ -158,6 +168,18 @@ func NewTroupeServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(troupeServiceMethods.ByName("ListNodes")),
 			connect.WithClientOptions(opts...),
 		),
+		getNodeMap: connect.NewClient[messages.GetNodeMapRequest, messages.GetNodeMapResponse](
+			httpClient,
+			baseURL+TroupeServiceGetNodeMapProcedure,
+			connect.WithSchema(troupeServiceMethods.ByName("GetNodeMap")),
+			connect.WithClientOptions(opts...),
+		),
+		getOverview: connect.NewClient[messages.GetOverviewRequest, messages.GetOverviewResponse](
+			httpClient,
+			baseURL+TroupeServiceGetOverviewProcedure,
+			connect.WithSchema(troupeServiceMethods.ByName("GetOverview")),
+			connect.WithClientOptions(opts...),
+		),
 		listPools: connect.NewClient[messages.ListPoolsRequest, messages.ListPoolsResponse](
 			httpClient,
 			baseURL+TroupeServiceListPoolsProcedure,
@@ -207,6 +229,8 @@ type troupeServiceClient struct {
 	why           *connect.Client[messages.WhyRequest, messages.WhyResponse]
 	listTasks     *connect.Client[messages.ListTasksRequest, messages.ListTasksResponse]
 	listNodes     *connect.Client[messages.ListNodesRequest, messages.ListNodesResponse]
+	getNodeMap    *connect.Client[messages.GetNodeMapRequest, messages.GetNodeMapResponse]
+	getOverview   *connect.Client[messages.GetOverviewRequest, messages.GetOverviewResponse]
 	listPools     *connect.Client[messages.ListPoolsRequest, messages.ListPoolsResponse]
 	listEndpoints *connect.Client[messages.ListEndpointsRequest, messages.ListEndpointsResponse]
 	listEvents    *connect.Client[messages.ListEventsRequest, messages.ListEventsResponse]
@@ -287,6 +311,24 @@ func (c *troupeServiceClient) ListNodes(ctx context.Context, req *messages.ListN
 	return nil, err
 }
 
+// GetNodeMap calls troupe.v1.TroupeService.GetNodeMap.
+func (c *troupeServiceClient) GetNodeMap(ctx context.Context, req *messages.GetNodeMapRequest) (*messages.GetNodeMapResponse, error) {
+	response, err := c.getNodeMap.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetOverview calls troupe.v1.TroupeService.GetOverview.
+func (c *troupeServiceClient) GetOverview(ctx context.Context, req *messages.GetOverviewRequest) (*messages.GetOverviewResponse, error) {
+	response, err := c.getOverview.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ListPools calls troupe.v1.TroupeService.ListPools.
 func (c *troupeServiceClient) ListPools(ctx context.Context, req *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error) {
 	response, err := c.listPools.CallUnary(ctx, connect.NewRequest(req))
@@ -355,6 +397,10 @@ type TroupeServiceHandler interface {
 	ListTasks(context.Context, *messages.ListTasksRequest) (*messages.ListTasksResponse, error)
 	// ListNodes returns a page of nodes.
 	ListNodes(context.Context, *messages.ListNodesRequest) (*messages.ListNodesResponse, error)
+	// GetNodeMap says how full each node is.
+	GetNodeMap(context.Context, *messages.GetNodeMapRequest) (*messages.GetNodeMapResponse, error)
+	// GetOverview sums up the cluster, and gives the caller's role.
+	GetOverview(context.Context, *messages.GetOverviewRequest) (*messages.GetOverviewResponse, error)
 	// ListPools returns the pools.
 	ListPools(context.Context, *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error)
 	// ListEndpoints returns the tasks that may be sent traffic, and can wait for a change.
@@ -424,6 +470,18 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(troupeServiceMethods.ByName("ListNodes")),
 		connect.WithHandlerOptions(opts...),
 	)
+	troupeServiceGetNodeMapHandler := connect.NewUnaryHandlerSimple(
+		TroupeServiceGetNodeMapProcedure,
+		svc.GetNodeMap,
+		connect.WithSchema(troupeServiceMethods.ByName("GetNodeMap")),
+		connect.WithHandlerOptions(opts...),
+	)
+	troupeServiceGetOverviewHandler := connect.NewUnaryHandlerSimple(
+		TroupeServiceGetOverviewProcedure,
+		svc.GetOverview,
+		connect.WithSchema(troupeServiceMethods.ByName("GetOverview")),
+		connect.WithHandlerOptions(opts...),
+	)
 	troupeServiceListPoolsHandler := connect.NewUnaryHandlerSimple(
 		TroupeServiceListPoolsProcedure,
 		svc.ListPools,
@@ -478,6 +536,10 @@ func NewTroupeServiceHandler(svc TroupeServiceHandler, opts ...connect.HandlerOp
 			troupeServiceListTasksHandler.ServeHTTP(w, r)
 		case TroupeServiceListNodesProcedure:
 			troupeServiceListNodesHandler.ServeHTTP(w, r)
+		case TroupeServiceGetNodeMapProcedure:
+			troupeServiceGetNodeMapHandler.ServeHTTP(w, r)
+		case TroupeServiceGetOverviewProcedure:
+			troupeServiceGetOverviewHandler.ServeHTTP(w, r)
 		case TroupeServiceListPoolsProcedure:
 			troupeServiceListPoolsHandler.ServeHTTP(w, r)
 		case TroupeServiceListEndpointsProcedure:
@@ -529,6 +591,14 @@ func (UnimplementedTroupeServiceHandler) ListTasks(context.Context, *messages.Li
 
 func (UnimplementedTroupeServiceHandler) ListNodes(context.Context, *messages.ListNodesRequest) (*messages.ListNodesResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.ListNodes is not implemented"))
+}
+
+func (UnimplementedTroupeServiceHandler) GetNodeMap(context.Context, *messages.GetNodeMapRequest) (*messages.GetNodeMapResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.GetNodeMap is not implemented"))
+}
+
+func (UnimplementedTroupeServiceHandler) GetOverview(context.Context, *messages.GetOverviewRequest) (*messages.GetOverviewResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("troupe.v1.TroupeService.GetOverview is not implemented"))
 }
 
 func (UnimplementedTroupeServiceHandler) ListPools(context.Context, *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error) {

@@ -1,0 +1,122 @@
+package gateway
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+const (
+	namedUnsettled = 10
+	nodesPerMap    = 10_000
+	labelsPerMap   = 100
+)
+
+func (g *gateway) getOverview(c call, request *messages.GetOverviewRequest) {
+	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
+		overview := &messages.GetOverviewResponse{Now: timestamppb.New(c.Now())}
+		compute(c, "overview", func() (*messages.GetOverviewResponse, *messages.Failure) {
+			sumNodes(overview, snapshot)
+			sumServices(overview, snapshot)
+			return overview, nil
+		}, func() {})
+	})
+}
+
+func sumNodes(overview *messages.GetOverviewResponse, snapshot *registry.Snapshot) {
+	overview.Offered = &messages.Resources{DeviceMillis: make(map[string]int64)}
+	overview.Used = &messages.Resources{DeviceMillis: make(map[string]int64)}
+	for room := range snapshot.Rooms() {
+		node := room.Node.GetNode()
+		switch {
+		case node.Removed:
+			continue
+		case !room.Present:
+			overview.NodesUnreachable++
+			continue
+		case room.Ready:
+			overview.NodesReady++
+		default:
+			overview.NodesDraining++
+		}
+		addResources(overview.Offered, room.Total, node.Resources.GetDeviceMillis())
+		addResources(overview.Used, room.Used, room.UsedDevices())
+	}
+}
+
+func addResources(sum *messages.Resources, amount registry.Amount, devices map[string]int64) {
+	plus := func(a, b int64) int64 { return a + min(b, math.MaxInt64-a) }
+	sum.CpuMillis, sum.MemoryBytes = plus(sum.CpuMillis, amount.CPU), plus(sum.MemoryBytes, amount.Memory)
+	for kind, millis := range devices {
+		sum.DeviceMillis[kind] = plus(sum.DeviceMillis[kind], millis)
+	}
+}
+
+func sumServices(overview *messages.GetOverviewResponse, snapshot *registry.Snapshot) {
+	states := make(map[messages.ServiceState]uint32)
+	var failed, others []uint64
+	for named := range snapshot.ServicesFrom("", "") {
+		service := snapshot.Standing(named.Id)
+		state, waiting := service.State(), waitingSlots(service)
+		states[state]++
+		overview.TasksRunning += uint64(service.All.Running)
+		overview.SlotsWaiting += waiting
+		switch {
+		case state == messages.ServiceState_SERVICE_STATE_FAILED:
+			failed = append(failed, service.Id)
+		case waiting > 0, state == messages.ServiceState_SERVICE_STATE_UPDATING, state == messages.ServiceState_SERVICE_STATE_WAITING:
+			others = append(others, service.Id)
+		}
+	}
+	for _, state := range slices.Sorted(maps.Keys(states)) {
+		overview.Services = append(overview.Services, &messages.StateCount{State: state, Count: states[state]})
+	}
+	unsettled := slices.Concat(failed, others)
+	overview.Unsettled, overview.FirstUnsettled = uint32(len(unsettled)), unsettled[:min(len(unsettled), namedUnsettled)]
+}
+
+func (g *gateway) getNodeMap(c call, request *messages.GetNodeMapRequest) {
+	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
+		compute(c, "node map", func() (*messages.GetNodeMapResponse, *messages.Failure) { return nodeMapOf(snapshot, request), nil }, func() {})
+	})
+}
+
+func nodeMapOf(snapshot *registry.Snapshot, request *messages.GetNodeMapRequest) *messages.GetNodeMapResponse {
+	response, names := &messages.GetNodeMapResponse{}, make(map[string]string)
+	for room := range snapshot.NodesFrom(request.PageToken) {
+		if len(response.Nodes) == nodesPerMap {
+			response.NextPageToken = room.Node.Name
+			break
+		}
+		node := room.Node.GetNode()
+		if node.Removed {
+			continue
+		}
+		labels := node.EffectiveLabels()
+		maps.Copy(names, labels)
+		use := &messages.NodeUse{
+			Name: room.Node.Name, State: stateOf(room), Group: labels[request.GroupBy], Tasks: uint32(room.Tasks),
+			Cpu: thousandths(room.Used.CPU, room.Total.CPU), Memory: thousandths(room.Used.Memory, room.Total.Memory),
+		}
+		held := room.UsedDevices()
+		for kind, offered := range node.Resources.GetDeviceMillis() {
+			use.Devices = proto.Uint32(max(use.GetDevices(), thousandths(held[kind], offered)))
+		}
+		response.Nodes = append(response.Nodes, use)
+	}
+	response.Labels = slices.Sorted(maps.Keys(names))[:min(len(names), labelsPerMap)]
+	return response
+}
+
+func thousandths(part, whole int64) uint32 {
+	if part <= 0 {
+		return 0
+	}
+	return uint32(min(math.Ceil(1000*float64(part)/float64(whole)), 1000))
+}
