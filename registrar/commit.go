@@ -85,6 +85,7 @@ func (r *registrar) committed(c *kit.Context, b *batch) {
 		r.Handle.Publish(b.snapshot)
 		r.subscribers.notify(c, b.head.Version, b.effects)
 		r.considerCheckpoint(c, b)
+		r.Meter.Committed(b.effects, len(b.requests), b.size, c.Now().Sub(b.began))
 	}
 	r.serving = true
 	for _, req := range b.requests {

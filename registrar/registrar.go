@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/meter"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
@@ -30,6 +31,8 @@ type Config struct {
 	Handle *registry.Handle
 	// CheckpointBytes is how far the log grows before a checkpoint, unless the last one was larger.
 	CheckpointBytes int
+	// Meter may be nil.
+	Meter *meter.Registrar
 }
 
 // New returns a standalone registrar.

@@ -32,6 +32,7 @@ type leader struct {
 
 func (l *leader) Start(c *kit.Context) {
 	config := registrar.Config{Writer: l.config.Key, Storage: l.config.Storage, Handle: l.handle, CheckpointBytes: l.config.CheckpointBytes}
+	config.Meter = &l.config.meter.Registrar
 	l.registry = startRegistrar(c, config, func() { l.serve(c) })
 }
 
@@ -61,6 +62,7 @@ func (l *leader) serve(c *kit.Context) {
 	c.Spawn("ballot", func() kit.Actor { return ballot.New(client, brokerPID, voters) })
 	history := scheduler.History{PerSlot: config.History, PerService: endedPerService}
 	c.Spawn("services", func() kit.Actor { return reconciler.New(client, history) })
+	config.meter.Terms.Add(1)
 	c.Send(c.Parent(), &messages.Serving{Serving: true})
 }
 

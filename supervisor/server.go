@@ -17,6 +17,7 @@ import (
 	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/meter"
 	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -74,7 +75,8 @@ type ServerConfig struct {
 	Runtime  kit.Runtime
 	Operator Operator
 
-	key *seal.Key
+	key   *seal.Key
+	meter *meter.Server
 }
 
 // Server is a running server tree.
@@ -90,6 +92,10 @@ type Server struct {
 	leading atomic.Bool
 	handle  *registry.Handle
 	now     func() time.Time
+	meter   meter.Server
+	// linked is set while a follower has a link to the leader.
+	linked  atomic.Bool
+	storage storage.Storage
 }
 
 // StartServer starts a server's actors, and returns without waiting for them. The caller closes the
@@ -126,7 +132,8 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 			return nil, err
 		}
 	}
-	s := &Server{ready: newReadiness(), unfit: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now}
+	s := &Server{ready: newReadiness(), unfit: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now, storage: config.Storage}
+	config.meter = &s.meter
 	if s.operator = config.Operator; s.operator == nil {
 		s.operator = s
 	}

@@ -85,6 +85,7 @@ func (s *serverActor) Receive(c *kit.Context, message proto.Message) {
 		s.heard(c, message)
 	case *messages.Directory:
 		s.directory = message
+		s.outside.linked.Store(message.Leader != "")
 		c.Send(s.gateway, message)
 	case *messages.Aborted:
 		s.outside.ready.note(message.Failure, !message.Failure.Retryable())
@@ -94,6 +95,7 @@ func (s *serverActor) Receive(c *kit.Context, message proto.Message) {
 		s.pause.Cancel()
 		s.pause = c.After(recoveryBackoff.Delay(s.aborts, c.Random()), func() { s.settle(c) })
 		s.aborts++
+		s.config.meter.Aborts.Add(1)
 		s.settle(c)
 	case *actor.Terminated:
 		s.forget(c, message.Who)
@@ -108,6 +110,7 @@ func (s *serverActor) Receive(c *kit.Context, message proto.Message) {
 func (s *serverActor) Stop(*kit.Context) {
 	s.outside.accept.Store(nil)
 	s.outside.leading.Store(false)
+	s.outside.linked.Store(false)
 }
 
 // heard takes in that the replica is ready, or that the leader is or has ceased to be.

@@ -113,7 +113,7 @@ func (b *ballot) Update(c *kit.Context, changes *messages.Changes) {
 				if task.Placeable() {
 					d.add(task)
 				} else {
-					d.entries.Delete(task.Id)
+					d.remove(task.Id)
 				}
 			}
 			b.open(c, d)
@@ -200,11 +200,7 @@ func (b *ballot) explain(asked *messages.Explain) *messages.Explain {
 	if asked.Queues != nil {
 		told.Queues = &messages.Queues{}
 		for _, d := range b.dockets {
-			for e := range d.all() {
-				if e.wait != nil {
-					told.Queues.BallotsWaiting++
-				}
-			}
+			told.Queues.BallotsWaiting += uint64(d.waiting)
 		}
 	}
 	return told

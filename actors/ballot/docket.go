@@ -16,6 +16,8 @@ type docket struct {
 	// turn is when a task of the service last passed.
 	turn    uint64
 	entries btree.Map[uint64, *entry]
+	// waiting counts the entries that have a wait.
+	waiting int
 	// due is set if an entry may be ready for a vote.
 	due   bool
 	round *round
@@ -37,9 +39,27 @@ type entry struct {
 
 func (d *docket) add(task *messages.Task) *entry {
 	e := &entry{task: task}
-	d.entries.Set(task.Id, e)
+	if old, replaced := d.entries.Set(task.Id, e); replaced && old.wait != nil {
+		d.waiting--
+	}
 	d.due = true
 	return e
+}
+
+func (d *docket) remove(task uint64) {
+	if e, found := d.entries.Delete(task); found && e.wait != nil {
+		d.waiting--
+	}
+}
+
+// hold sets the wait of an entry that is in the docket, or with nil ends it.
+func (d *docket) hold(e *entry, wait *messages.Vote) {
+	if e.wait != nil {
+		d.waiting--
+	}
+	if e.wait = wait; wait != nil {
+		d.waiting++
+	}
 }
 
 func (d *docket) all() iter.Seq[*entry] {
@@ -52,7 +72,8 @@ func (d *docket) all() iter.Seq[*entry] {
 func (d *docket) wake(voter int) {
 	for e := range d.all() {
 		if e.wait != nil && e.voter == voter {
-			e.wait, d.due = nil, true
+			d.hold(e, nil)
+			d.due = true
 		}
 	}
 	if d.round != nil {

@@ -111,7 +111,7 @@ func (b *ballot) count(c *kit.Context, d *docket) {
 			i = blamed
 		}
 		if objector < 0 && current == e && intact {
-			d.entries.Delete(e.task.Id)
+			d.remove(e.task.Id)
 			pending.Candidates = append(pending.Candidates, &messages.Candidate{Task: e.task, Grants: grants})
 			continue
 		}
@@ -121,14 +121,16 @@ func (b *ballot) count(c *kit.Context, d *docket) {
 		if current != e || objector < 0 {
 			continue
 		}
-		e.wait, e.voter, e.retry = r.votes[objector].Votes[i], objector, false
+		d.hold(e, r.votes[objector].Votes[i])
+		e.voter, e.retry = objector, false
 		switch {
 		case e.wait.Verdict == messages.Verdict_VERDICT_NO:
 			rejected.Statuses = append(rejected.Statuses, &messages.TaskStatus{
 				Task: e.task.Ref(), State: messages.TaskState_TASK_STATE_FAILED, Reason: e.wait.Reason,
 			})
 		case r.overtaken[objector]:
-			e.wait, d.due = nil, true
+			d.hold(e, nil)
+			d.due = true
 		}
 	}
 

@@ -50,7 +50,8 @@ type AgentConfig struct {
 }
 
 // Dial returns the agent's end of a link, which stays connected for as long as it can. Frames sent to
-// it while it is not are dropped, since every connection begins with a full exchange.
+// it while it is not are dropped, since every connection begins with a full exchange. It answers a bare
+// Heartbeat with the same while it is connected, and otherwise with Disconnect.
 func Dial(config AgentConfig) kit.Actor {
 	return &agentEnd{AgentConfig: config, dialling: make(map[string]bool)}
 }
@@ -95,9 +96,14 @@ func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
 		a.advertise(c)
 	}
 	if a.beat == 0 {
+		if _, asked := message.(*messages.Heartbeat); asked {
+			c.Respond(&messages.Disconnect{})
+		}
 		return
 	}
 	switch message := message.(type) {
+	case *messages.Heartbeat:
+		c.Respond(message)
 	case *messages.AgentFrame:
 		send(c, a.conn, message)
 	case *messages.Disconnect:

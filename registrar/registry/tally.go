@@ -18,6 +18,9 @@ type Tally struct {
 // Active is how many tasks hold a slot.
 func (t Tally) Active() int64 { return t.Unplaced + t.Live }
 
+// Plus adds two tallies.
+func (t Tally) Plus(o Tally) Tally { return t.plus(o, 1) }
+
 func (t Tally) plus(o Tally, sign int64) Tally {
 	return Tally{
 		t.Unplaced + sign*o.Unplaced, t.Held + sign*o.Held, t.First + sign*o.First,

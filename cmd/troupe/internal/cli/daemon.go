@@ -31,11 +31,13 @@ config file.`
 type daemonFlags struct {
 	nodeFlags
 	daemon.Addresses
-	role        daemon.Role
-	name, join  string
-	nodeTimeout time.Duration
-	etcd        daemon.Etcd
-	forward     forward.Config
+	role         daemon.Role
+	name, join   string
+	nodeTimeout  time.Duration
+	etcd         daemon.Etcd
+	forward      forward.Config
+	healthListen string
+	logJSON      bool
 }
 
 func (d *daemonFlags) addCommon(command *cobra.Command, named string) {
@@ -77,7 +79,10 @@ func (a *app) daemonConfig(flags daemonFlags) (daemon.Config, error) {
 	config, err := a.clusterConfig(flags.nodeFlags, nil)
 	config.Role, config.Name, config.Join = flags.role, flags.name, flags.join
 	config.Addresses, config.NodeTimeout, config.Etcd = flags.Addresses, flags.nodeTimeout, flags.etcd
-	config.Node.Forward = flags.forward
+	config.Node.Forward, config.HealthListen = flags.forward, flags.healthListen
+	if flags.logJSON {
+		config.Logger = a.logInJSON(flags.level)
+	}
 	return config, err
 }
 

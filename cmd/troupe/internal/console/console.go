@@ -35,6 +35,8 @@ type Stream struct {
 	// size is nil unless the stream is a terminal.
 	size   func() (columns, rows int)
 	colour bool
+	// Divert, if set, is given each Line in place of its being printed. Set it before the stream is shared.
+	Divert func(spans ...Span)
 
 	writing  sync.Mutex
 	breaking sync.Once
@@ -113,6 +115,10 @@ func (s *Stream) Write(p []byte) (int, error) {
 
 // Line prints one line.
 func (s *Stream) Line(spans ...Span) {
+	if s.Divert != nil {
+		s.Divert(spans...)
+		return
+	}
 	_, _ = s.Write(append(s.Append(nil, spans...), '\n'))
 }
 

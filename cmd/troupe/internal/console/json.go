@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"unicode/utf8"
 )
 
@@ -71,13 +72,27 @@ func appendJSON[T any](buffer []byte, value T, indent string) ([]byte, error) {
 	if err := encoder.Encode(value); err != nil {
 		return nil, err
 	}
-	// The encoder escapes only the controls below the space. The others can occur only in strings.
-	for _, r := range string(bytes.TrimSpace(text.Bytes())) {
+	return appendEncoded(buffer, bytes.TrimSpace(text.Bytes())), nil
+}
+
+// appendEncoded escapes the controls above the space, which an encoder does not. They can occur only in strings.
+func appendEncoded(buffer, text []byte) []byte {
+	for _, r := range string(text) {
 		if r > ' ' && hazardous(r) {
 			buffer = fmt.Appendf(buffer, `\u%04x`, r)
 		} else {
 			buffer = utf8.AppendRune(buffer, r)
 		}
 	}
-	return buffer, nil
+	return buffer
+}
+
+// EscapingJSON is Escaping, for a logger that writes JSON.
+func (s *Stream) EscapingJSON() io.Writer { return escapingJSON{s} }
+
+type escapingJSON struct{ to *Stream }
+
+func (e escapingJSON) Write(p []byte) (int, error) {
+	_, err := e.to.Write(appendEncoded(nil, p))
+	return len(p), err
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -55,7 +56,9 @@ type Config struct {
 	Join string
 	Addresses
 	NodeTimeout time.Duration
-	Etcd        Etcd
+	// HealthListen, if set, is where health and readiness are told in plain HTTP.
+	HealthListen string
+	Etcd         Etcd
 	// Node is nil for a server that runs no tasks.
 	Node *Node
 	Host Host
@@ -85,6 +88,9 @@ type Daemon struct {
 	stops  []func(context.Context) error
 	server *server
 	node   *node
+	// started is set once Start has succeeded. Until then only Start may look at the server and the node.
+	started atomic.Bool
+	verdict verdict
 }
 
 // Start returns once the daemon is at work in its cluster, for which it waits as long as ctx lasts.
@@ -100,6 +106,7 @@ func Start(ctx context.Context, config Config) (*Daemon, error) {
 	if err := d.start(ctx); err != nil {
 		return nil, errors.Join(d.explain(cmp.Or(context.Cause(d.life), err)), d.Close())
 	}
+	d.started.Store(true)
 	return d, nil
 }
 
@@ -190,6 +197,9 @@ func (d *Daemon) claim() (err error) {
 			return err
 		}
 		ports = d.server.ports()
+	}
+	if err := d.serveProbes(); err != nil {
+		return err
 	}
 	if err := d.createRoot(); err != nil {
 		return err

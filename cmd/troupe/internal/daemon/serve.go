@@ -75,7 +75,8 @@ func (s *server) serve() error {
 	routes.Handle("/", api.NewHandler(s, logger))
 	routes.Handle("POST "+join.Path, s.door)
 	refusals := guard.NewLog(logger)
-	routes.Handle("GET /debug/pprof/", profiles(s, refusals))
+	s.monitor(routes, refusals)
+	s.probes(routes)
 	web := &http.Server{
 		Handler: routes, TLSConfig: settings, ReadHeaderTimeout: headerTime, IdleTimeout: idleTime,
 		MaxHeaderBytes: maxHeaderBytes, HTTP2: &http.HTTP2Config{MaxReadFrameSize: maxFrameBytes}, ConnContext: lobby.Context,
