@@ -3,6 +3,7 @@ package api
 import (
 	"io"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,8 @@ import (
 const (
 	// freeBytes of each request are not counted, so small ones pass whatever the large ones do.
 	freeBytes = 64 << 10
+	// framingBytes is room for what a streaming protocol puts around the largest request.
+	framingBytes = 1 << 10
 	// largestAtOnce is the budget, in requests of the largest size.
 	largestAtOnce = 2
 	// inflation is the most that gzip can make of one byte.
@@ -28,29 +31,37 @@ const (
 // to themselves. Bytes count as they arrive, so a slow client holds only what it has sent.
 func budgeted(next http.Handler, maxBytes int64) http.Handler {
 	var admins, others atomic.Int64
-	errorWriter, bounded := connect.NewErrorWriter(), http.MaxBytesHandler(next, maxBytes)
+	errorWriter := connect.NewErrorWriter()
 	return http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
-		length, weight := request.ContentLength, int64(1)
+		length, weight, most := request.ContentLength, int64(1), maxBytes
+		if kind := request.Header.Get("Content-Type"); strings.HasPrefix(kind, "application/grpc") || strings.HasPrefix(kind, "application/connect+") {
+			most += framingBytes
+		}
 		if compressed(request.Header) {
 			weight = inflation
 		}
 		switch {
-		case length > maxBytes:
-			_ = errorWriter.Write(writer, request, withFailure(connect.CodeResourceExhausted, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID,
-				"the request has %s, and the limit is %s: send less at once", units.Bytes(length), units.Bytes(maxBytes))))
+		case length > most:
+			_ = errorWriter.Write(writer, request, tooLarge(units.Bytes(length), maxBytes))
 		case length > 0 && length*weight <= freeBytes:
 			next.ServeHTTP(writer, request)
 		default:
-			body := &countedBody{ReadCloser: request.Body, writer: writer, inHand: &others, weight: weight, most: maxBytes}
+			body := &countedBody{ReadCloser: request.Body, writer: writer, inHand: &others, weight: weight, most: most}
 			if request.Context().Value(callerKey{}).(guard.Caller).Role == messages.Role_ROLE_ADMIN {
 				body.inHand = &admins
 			}
 			defer func() { body.inHand.Add(-body.held) }()
 			counted := *request
 			counted.Body = body
-			bounded.ServeHTTP(writer, &counted)
+			next.ServeHTTP(writer, &counted)
 		}
 	})
+}
+
+// tooLarge is a refusal for good: no client should take it for a server that is busy.
+func tooLarge(size string, limit int64) error {
+	return connectError(messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID,
+		"the request has %s, and the limit is %s: send less at once", size, units.Bytes(limit)))
 }
 
 func compressed(header http.Header) bool {
@@ -79,7 +90,9 @@ func (b *countedBody) Read(buffer []byte) (int, error) {
 		defer func() { _ = deadlines.SetReadDeadline(time.Time{}) }()
 	}
 	n, err := b.ReadCloser.Read(buffer)
-	b.read += int64(n)
+	if b.read += int64(n); b.read > b.most {
+		return 0, tooLarge("too many bytes", b.most)
+	}
 	more := min(b.read*b.weight, b.most) - freeBytes - b.held
 	if more <= 0 {
 		return n, err

@@ -39,6 +39,19 @@ func TestRequestThatSaysItIsTooLargeIsRefusedUnread(t *testing.T) {
 	has(t, answerTo(c.handler(oneNode), request), "the request has 1 GiB, and the limit is 64 MiB")
 }
 
+func TestARequestThatIsTooLargeIsRefusedForGoodHoweverItComes(t *testing.T) {
+	const limit = 1 << 20
+	c := newCluster(t)
+	handler := newHandler(c.authenticating(oneNode), nil, limit)
+	for _, length := range []int64{limit + 1, -1} {
+		request, recorder := jsonRequest(listNodes, c.token.Encode(), bytes.NewReader(padded(limit+1))), httptest.NewRecorder()
+		request.ContentLength = length
+		handler.ServeHTTP(recorder, request)
+		equal(t, recorder.Code, http.StatusBadRequest)
+		has(t, recorder.Body.String(), "the limit is 1 MiB: send less at once")
+	}
+}
+
 func TestLargeRequestsShareABudgetAndSmallOnesPass(t *testing.T) {
 	const limit = 1 << 20
 	c := newCluster(t)

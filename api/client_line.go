@@ -85,7 +85,7 @@ func (all *lines) call(ctx context.Context, request *messages.LineRequest) (*mes
 	}
 	stop := context.AfterFunc(ctx, l.close)
 	response, err := l.exchange(frame)
-	if !stop() || err != nil {
+	if !stop() || err != nil || endsLine(response) {
 		l.close()
 		l = nil
 	}

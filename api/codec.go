@@ -64,8 +64,7 @@ func (boundedProto) Unmarshal(data []byte, value any) error {
 	return proto.Unmarshal(data, message)
 }
 
-// boundedGunzip stops just past the limit on requests. Connect keeps no more than that, but would
-// inflate all the rest to tell its size.
+// boundedGunzip stops just past the limit on requests.
 type boundedGunzip struct {
 	reader gzip.Reader
 	limit  int
@@ -80,11 +79,10 @@ func (g *boundedGunzip) Reset(from io.Reader) error {
 }
 
 func (g *boundedGunzip) Read(buffer []byte) (int, error) {
-	if g.read > g.limit {
-		return 0, fmt.Errorf("it inflates to more than %d bytes", g.limit)
+	n, err := g.reader.Read(buffer[:min(len(buffer), g.limit+1-g.read)])
+	if g.read += n; g.read > g.limit {
+		return 0, tooLarge("too many bytes once it is inflated", int64(g.limit))
 	}
-	n, err := g.reader.Read(buffer)
-	g.read += n
 	return n, err
 }
 

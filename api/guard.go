@@ -29,6 +29,8 @@ func guarded(gateway Gateway, refusals *guard.Log, next http.Handler) http.Handl
 		}
 		if connect.CodeOf(err) == connect.CodeUnauthenticated {
 			writer.Header().Set("WWW-Authenticate", "Bearer")
+			// The connection may have a seat from before the token was revoked.
+			writer.Header().Set("Connection", "close")
 		}
 		_ = errorWriter.Write(writer, request, err) // It fails only if the client has gone.
 	})

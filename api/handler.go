@@ -14,9 +14,7 @@ import (
 )
 
 const (
-	maxRequestBytes = 64 << 20
-	// framingBytes is room for what a protocol puts around the largest request.
-	framingBytes     = 1 << 10
+	maxRequestBytes  = 64 << 20
 	minCompressBytes = 1 << 10
 )
 
@@ -36,20 +34,20 @@ func newHandler(gateway Gateway, logger hclog.Logger, maxBytes int) http.Handler
 	if logger == nil {
 		logger = hclog.NewNullLogger()
 	}
+	// The size of a request is bounded below Connect, whose own refusal has the code of one that is worth repeating.
 	options := connect.WithHandlerOptions(
 		connect.WithCodec(boundedProto{}),
 		connect.WithCodec(strictJSON("json")),
 		connect.WithCodec(strictJSON("json; charset=utf-8")),
 		connect.WithCompression("gzip", func() connect.Decompressor { return &boundedGunzip{limit: maxBytes} }, newGzip),
 		connect.WithCompressMinBytes(minCompressBytes),
-		connect.WithReadMaxBytes(maxBytes),
 	)
 	calls := http.NewServeMux()
 	calls.Handle(messagesconnect.NewTroupeServiceHandler(service{gateway}, options))
 	calls.Handle(messagesconnect.NewClusterServiceHandler(service{gateway}, options))
 	refusals := guard.NewLog(logger)
 	calls.Handle("POST "+linePath, serveLines(gateway, refusals))
-	return guarded(gateway, refusals, budgeted(calls, int64(maxBytes+framingBytes)))
+	return guarded(gateway, refusals, budgeted(calls, int64(maxBytes)))
 }
 
 func forward[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {

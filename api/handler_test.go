@@ -120,7 +120,7 @@ func TestRequestsAreBoundedAfterDecompressionToo(t *testing.T) {
 	const limit = 64 << 10
 	c := newCluster(t)
 	handler := newHandler(c.authenticating(oneNode), nil, limit)
-	for size, want := range map[int]string{limit: `"n1"`, limit + 1: "resource_exhausted", 20 * limit: "resource_exhausted"} {
+	for size, want := range map[int]string{limit: `"n1"`, limit + 1: "invalid_argument", 20 * limit: "invalid_argument"} {
 		plain := []byte("{" + strings.Repeat(" ", size-2) + "}")
 		var compressed bytes.Buffer
 		writer := gzip.NewWriter(&compressed)

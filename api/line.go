@@ -81,10 +81,15 @@ func (l *servedLine) serve(ctx context.Context, from *bufio.Reader) {
 		if err != nil {
 			response.Kind = &messages.LineResponse_Failure{Failure: messages.AsFailure(err)}
 		}
-		if l.end(response) != nil {
+		if l.end(response) != nil || endsLine(response) {
 			return
 		}
 	}
+}
+
+// endsLine tells both ends that a line is over. One whose token is revoked must not keep an admin's seat.
+func endsLine(response *messages.LineResponse) bool {
+	return response.GetFailure().GetCode() == messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED
 }
 
 func (l *servedLine) call(ctx context.Context, request *messages.LineRequest) (*messages.LineResponse, error) {
@@ -95,6 +100,9 @@ func (l *servedLine) call(ctx context.Context, request *messages.LineRequest) (*
 	case *messages.LineRequest_Act:
 		response, err := onLine[*messages.ActResponse](ctx, l, messagesconnect.TroupeServiceActProcedure, kind.Act)
 		return &messages.LineResponse{Kind: &messages.LineResponse_Act{Act: response}}, err
+	}
+	if _, err := l.refusals.Authenticate(l.gateway, l.opening); err != nil {
+		return &messages.LineResponse{}, err
 	}
 	return &messages.LineResponse{}, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "this server knows no such call on a line")
 }

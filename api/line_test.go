@@ -106,6 +106,29 @@ func TestLineChecksTheTokenForEachWrite(t *testing.T) {
 	_, err = applyAs(t.Context(), client, "c")
 	failsWith(t, err, connect.CodeUnauthenticated, "may have been revoked")
 	equal(t, calls.Load(), 0)
+	_, err = applyAs(t.Context(), client, "d")
+	failsWith(t, err, connect.CodeUnauthenticated, "may have been revoked")
+}
+
+func TestARevokedTokensLineIsClosed(t *testing.T) {
+	for _, request := range []*messages.LineRequest{{Kind: &messages.LineRequest_Act{Act: &messages.ActRequest{}}}, {}} {
+		c := newCluster(t)
+		var revoked atomic.Bool
+		client, _ := c.lineClient(NewHandler(gatewayFunc(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+			if revoked.Load() {
+				return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "revoked")
+			}
+			return c.authenticating(echo)(ctx, request)
+		}), nil))
+		// This is a client that would keep its line whatever it is told.
+		line := must(client.servers[0].stub.lines.open(t.Context()))
+		defer line.close()
+		revoked.Store(true)
+		has(t, must(line.exchange(must(frameOf(request)))).GetFailure().GetMessage(), "revoked")
+		if response, err := line.exchange(must(frameOf(request))); err == nil {
+			t.Errorf("the line is still served: %v", response)
+		}
+	}
 }
 
 func TestServerWithoutLinesIsCalledByHTTP(t *testing.T) {
