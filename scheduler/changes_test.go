@@ -97,6 +97,25 @@ func TestRemovedServiceGoesOnceItsTasksHaveEnded(t *testing.T) {
 	equal(t, "records at the end", len(web.records()), 0)
 }
 
+func TestSuccessorsDeadlineOutlastsTheRecordOfItsPredecessor(t *testing.T) {
+	c := roomy(t)
+	web := c.service("web", 1, leased(time.Minute)).start()
+	web.keep(scheduler.History{PerSlot: 1})
+	old := web.last(0)
+	web.change(command("next"))
+	web.start()
+	web.forget()
+	web.settle()
+	deadline := web.wake
+
+	c.report(stopped, nil, old)
+	web.settle()
+	equal(t, "records", len(web.records()), 1)
+	web.forget()
+	web.settle()
+	equal(t, "the deadline of a new reconciler", web.wake, deadline)
+}
+
 func TestDependentsAreConcernedOnlyByWhatTheyComeAfter(t *testing.T) {
 	c := roomy(t)
 	db, cache := c.service("db", 1).start(), c.service("cache", 1).start()

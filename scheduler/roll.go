@@ -130,11 +130,10 @@ func (r *Reconciler) try(p *pass, task *messages.Task) {
 		limit := service.Spec.Update.Limit()
 		deadline := task.CreatedAt + int64(limit)
 		for _, ref := range task.Handover.Victims {
-			// The time that they take to stop is not held against it.
-			if victim := p.snapshot.Task(ref.Service, ref.Slot, ref.Id); victim != nil {
-				grace := p.snapshot.Revision(victim.Service, victim.Revision).GetSpec().GetTemplate().GetStop().GetGrace()
-				deadline = max(deadline, task.PlacedAt+int64(cmp.Or(grace, service.Spec.Template.Stop.Grace).AsDuration()+limit))
-			}
+			// The time that they take to stop is not held against it, even once their records are pruned.
+			victim := p.snapshot.Task(ref.Service, ref.Slot, ref.Id)
+			grace := p.snapshot.Revision(ref.Service, victim.GetRevision()).GetSpec().GetTemplate().GetStop().GetGrace()
+			deadline = max(deadline, task.PlacedAt+int64(cmp.Or(grace, service.Spec.Template.Stop.Grace).AsDuration()+limit))
 		}
 		if r.due(p, task.Slot, max(deadline, r.since+int64(min(limit, hearing)))) {
 			reason := fmt.Sprintf("was not healthy within %s: %s", units.Duration(limit), whatAils(p, task))
