@@ -129,6 +129,9 @@ func (a *Audit) mirrorServices(put, deleted *messages.Objects) {
 		if s.record.GetGeneration() != record.Generation || s.record.Outcome != record.Outcome {
 			s.changed = a.version
 		}
+		if s.record.GetOutcome() != record.Outcome {
+			s.concluded = a.version
+		}
 		if s.record = record; record.Rollout != nil {
 			s.unproven = record.Rollout.From == 0
 		}

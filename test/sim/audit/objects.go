@@ -18,10 +18,12 @@ type service struct {
 	record *messages.Service
 	// reran is the version that began its iteration, if that is not the first.
 	changed, reran uint64
-	spec           *messages.ServiceSpec
-	revisions      map[uint32]*messages.ServiceSpec
-	items          []string
-	progress       *messages.ProgressPage
+	// concluded is the version that last changed its outcome.
+	concluded uint64
+	spec      *messages.ServiceSpec
+	revisions map[uint32]*messages.ServiceSpec
+	items     []string
+	progress  *messages.ProgressPage
 	// slots is the audit's own account of the present iteration.
 	slots map[uint64]*slot
 	// unproven is set if its last update had no revision to go back to.

@@ -137,7 +137,8 @@ func (a *Audit) checkMarks(s *service) {
 			a.Fail(Outcomes, "%s has succeeded, and its slot %d has not", s, slot)
 		}
 	}
-	if outcome == messages.ServiceState_SERVICE_STATE_FAILED && len(s.progress.GetFailed()) == 0 {
+	// A job with a schedule keeps the outcome of its last run, whatever becomes of its slots afterwards.
+	if outcome == messages.ServiceState_SERVICE_STATE_FAILED && (s.spec.Schedule == nil || s.concluded == a.version) && len(s.progress.GetFailed()) == 0 {
 		a.Fail(Outcomes, "%s has failed, and none of its slots has", s)
 	}
 	if outcome != 0 && slices.ContainsFunc(a.tasksOf(s), func(t *task) bool { return t.staying() && t.current() }) {
