@@ -130,6 +130,27 @@ func TestLoweredConcurrencyWithdrawsUnplacedTasksAndRunsThemLater(t *testing.T) 
 	equal(t, "outcome", job.standing().Outcome, jobSucceeded)
 }
 
+func TestHeldTaskWaitsForThoseThatStillRunOverALoweredConcurrency(t *testing.T) {
+	c := roomy(t)
+	job := c.job("render", 2, concurrency(2)).start()
+	first, second := job.last(0), job.last(1)
+	job.change(concurrency(1))
+	job.act(messages.Verb_VERB_LOAD)
+	job.settle()
+	// Each has a held task to keep its place, and one of those is too many.
+	c.report(stopped, nil, job.last(0))
+	job.act(messages.Verb_VERB_START)
+	job.settle()
+	same(t, "held", job.slots(hold), 1)
+
+	c.report(stopped, nil, second)
+	job.settle()
+	same(t, "started beside the first", job.slots(run))
+	c.report(stopped, nil, first)
+	job.settle()
+	same(t, "started once that has ended", job.slots(run), 1)
+}
+
 func TestCompletionsLoweredBelowWhatIsDoneEndTheJob(t *testing.T) {
 	job := roomy(t).job("render", 12, concurrency(11)).start()
 	job.end(succeeded, span(0, 10)...)

@@ -73,8 +73,8 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 	case task.Node == 0:
 	case loaded && !held:
 		p.Unstart = append(p.Unstart, task.Ref())
-	case held && !loaded && p.snapshot.Awaited(task) == nil:
-		p.Release = append(p.Release, task.Ref())
+	case held && !loaded:
+		r.unhold(p, task)
 	}
 	switch {
 	case task.Node == 0 && held:
@@ -84,6 +84,17 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 	case !p.service.UpToDate(task) && p.service.Obstacle(task) == "":
 		// The others of this pass may take the room that it needs.
 		p.Refresh, r.again = append(p.Refresh, task.Ref()), append(r.again, task.Slot)
+	}
+}
+
+// unhold lets a task that is held on its node start, if nothing holds it still.
+func (r *Reconciler) unhold(p *pass, task *messages.Task) {
+	if p.snapshot.Awaited(task) == nil && !p.service.AtConcurrency() {
+		p.Release = append(p.Release, task.Ref())
+	}
+	if limit := int64(p.service.Spec.Concurrency); limit > 0 && p.service.All.Live > limit && !p.service.Spec.Gang {
+		// It may have to wait for the end of a task in any slot.
+		r.again = append(r.again, task.Slot)
 	}
 }
 

@@ -58,7 +58,7 @@ func (w *Writer) handOver(ended *messages.Task) {
 // together.
 func (w *Writer) release(task *messages.Task) {
 	spec := w.live.Spec(w.live.Service(task.Service))
-	if spec.Loaded || task.Desired != desireHold {
+	if spec.Loaded || task.Desired != desireHold || spec.Concurrency > 0 && w.live.Standing(task.Service).AtConcurrency() {
 		return
 	}
 	together := []*messages.Task{task}

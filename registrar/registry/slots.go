@@ -120,6 +120,12 @@ func (v *Standing) Headroom() int64 {
 	return int64(v.Spec.Concurrency) - v.All.Active()
 }
 
+// AtConcurrency reports whether a task that is held on its node must wait for another of its job to end. That is
+// so only after the concurrency was lowered. A gang's members start together, and were placed within it.
+func (v *Standing) AtConcurrency() bool {
+	return v.Spec.Concurrency > 0 && !v.Spec.Gang && v.All.Live-v.All.Resting >= int64(v.Spec.Concurrency)
+}
+
 // Conclusion returns the outcome of a job that has nothing left to do, and otherwise the zero state.
 func (v *Standing) Conclusion() messages.ServiceState {
 	switch {

@@ -64,9 +64,6 @@ func (a *Audit) checkPlacement(t *task) {
 	placed, released := t.before.GetNode() == 0, !t.released && t.record.Desired == wantRun
 	if placed {
 		t.placed, t.placedAt = a.version, a.Now()
-		if t.service.changed != a.version {
-			t.limit = t.service.spec.Concurrency
-		}
 		a.Seen["placements"]++
 		a.checkVolume(t)
 		if a.anyTask(func(other *task) bool {
@@ -212,10 +209,7 @@ func (a *Audit) checkRelease(t *task) {
 	if s.spec.Loaded || s.idle() && t.before.GetNode() == 0 {
 		a.Fail(Rules, "%s may start, although its service is loaded or stopped", t)
 	}
-	// One that waited for its victims was let through by the concurrency in force at its placement.
-	if limit := s.spec.Concurrency; len(t.record.Handover.GetVictims()) == 0 || limit == 0 || limit > t.limit && t.limit > 0 {
-		t.limit = limit
-	}
+	t.limit = s.spec.Concurrency
 	if others := filter(a.tasksOf(s), func(other *task) bool { return other.released }); t.limit > 0 && len(others) > int(t.limit) {
 		a.Fail(Concurrency, "%s has a concurrency of %d, and these may run: %v", s, t.limit, others)
 	}
