@@ -34,6 +34,10 @@ ExecStart=/bin/sleep 600
 MachineOf=web@%i.service
 `)
 	files := []string{"web@1.service", "web@2.service", "web@3.service", "announce@{1..3}.service"}
+	c.run(0, append([]string{"apply", "--state", "stopped", "--wait"}, files...)...)
+	if got := c.lines("args.2"); len(got) > 0 {
+		t.Errorf("a unit that was only stored has run: %q", got)
+	}
 	c.run(0, append([]string{"apply", "--wait"}, files...)...).says("docker.service is not among these units")
 	var homes []string
 	for _, instance := range []string{"1", "2", "3"} {
@@ -44,7 +48,7 @@ MachineOf=web@%i.service
 	if !slices.Equal(slices.Sorted(slices.Values(homes)), []string{"n1", "n2", "n3"}) {
 		t.Errorf("the instances are on %v", homes)
 	}
-	want := []string{"web@2.service", "web@2", "web", "one", "two", "one two", "hello $(there) *", "a b", "127.0.0.1"}
+	want := []string{"web@2.service", "web@2", "web", "one", "two", "one two", "hello $(there) *", "a b", "127.0.0." + strings.TrimPrefix(homes[1], "n")}
 	if got := c.lines("args.2"); !slices.Equal(got, want) {
 		t.Errorf("the arguments are %q, not %q", got, want)
 	}
@@ -95,7 +99,7 @@ job "report" {
         destination = "local/write.sh"
         data        = <<-EOT
           #!/bin/sh
-          [ {{ env "NOMAD_ADDR_stats" }} = "127.0.0.1:$TROUPE_PORT_STATS" ] || exit
+          [ {{ env "NOMAD_ADDR_stats" }} = "127.0.0.$${TROUPE_NODE#n}:$TROUPE_PORT_STATS" ] || exit
           echo {{ env "NOMAD_JOB_NAME" }} $(cat $NOMAD_ALLOC_DIR/fetched) $1 >>${var.out}
         EOT
       }

@@ -11,7 +11,7 @@ import (
 
 func TestAStackFindsItsPrivateServiceByName(t *testing.T) {
 	l := lab.New(t)
-	dockerNodes(l, nil, "a1", "a2")
+	dockerNodes(l, l.Layer(), "a1", "a2")
 	l.Write("shop/.env", "IMAGE=box\n")
 	l.Write("shop/key.txt", "sesame\n")
 	l.Write("shop/page.html", "from-the-config\n")

@@ -88,6 +88,7 @@ func (a *app) sending(command *cobra.Command, work func(context.Context, *api.Cl
 	}
 	a.timeoutFlag(command)
 	a.fileFlags(command)
+	a.stateFlag(command)
 	return a.operating(command, func(ctx context.Context, client *api.Client, _ []string) error {
 		a.warnOfPaths(files.request)
 		return work(ctx, client, files)

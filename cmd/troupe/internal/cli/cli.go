@@ -40,6 +40,7 @@ type app struct {
 	vars          settings.Pairs
 	format        jobfile.Format
 	strict        bool
+	state         jobfile.State
 	timeout       time.Duration
 }
 

@@ -16,8 +16,12 @@ func (a *app) formatFlags(command *cobra.Command) {
 	command.Flags().BoolVar(&a.strict, "strict", false, "make every warning about the files an error")
 }
 
+func (a *app) stateFlag(command *cobra.Command) {
+	command.Flags().Var(flagOf(&a.state, "STATE", jobfile.ParseState), "state", "running, loaded or stopped, whatever the files say")
+}
+
 func (a *app) fileOptions() jobfile.Options {
-	return jobfile.Options{Namespace: a.namespace, Vars: a.vars, Stdin: a.stdin, Format: a.format, Strict: a.strict}
+	return jobfile.Options{Namespace: a.namespace, Vars: a.vars, Stdin: a.stdin, Format: a.format, Strict: a.strict, State: a.state}
 }
 
 func (a *app) convert() *cobra.Command {
@@ -42,5 +46,6 @@ run as meant. apply, run, dev, plan and validate read these files as they are.`,
 		},
 	}
 	a.fileFlags(command)
+	a.stateFlag(command)
 	return command
 }

@@ -18,6 +18,7 @@ type Workload struct {
 	// At is where the user declared it.
 	At Place `yaml:"-"`
 
+	State       string            `yaml:"state,omitempty"`
 	Image       string            `yaml:"image,omitempty"`
 	Pull        string            `yaml:"pull,omitempty"`
 	Entrypoint  *Command          `yaml:"entrypoint,omitempty"`
@@ -204,27 +205,33 @@ func Print(workloads ...*Workload) (string, error) {
 		}
 	}
 	var out strings.Builder
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
+	dumper, err := yaml.NewDumper(&out, yaml.WithV3Defaults(), yaml.WithIndent(2), yaml.WithLineWidth(-1))
+	if err != nil {
+		return "", err
+	}
 	for _, d := range documents {
 		var root yaml.Node
 		if err := root.Encode(d); err != nil {
 			return "", err
 		}
 		tidy(&root, 0)
-		if err := encoder.Encode(&root); err != nil {
+		if err := dumper.Dump(&root); err != nil {
 			return "", err
 		}
 	}
-	err := encoder.Close()
+	err = dumper.Close()
 	return out.String(), err
 }
 
-// tidy puts short lists and maps inside a workload on one line, and keeps ${var. from being read as a variable.
+// tidy puts short lists and maps inside a workload on one line, spares a script a second layer of quotes, and
+// keeps ${var. from being read as a variable.
 func tidy(n *yaml.Node, depth int) (width int) {
 	const longest, insideWorkload = 60, 3
 	if n.Kind == yaml.ScalarNode {
 		n.Value = strings.ReplaceAll(n.Value, "${var.", "$${var.")
+		if len(n.Value) > longest && strings.Contains(n.Value, "'") {
+			n.Style = yaml.LiteralStyle
+		}
 		return len(n.Value) + longest*strings.Count(n.Value, "\n")
 	}
 	for _, child := range n.Content {

@@ -113,7 +113,9 @@ func convertArchive(t *testing.T, archive *txtar.Archive, save func(string) stri
 	for line := range strings.Lines(string(archive.Comment)) {
 		options, paths := Options{Vars: map[string]string{}}, []string{}
 		for word := range strings.FieldsSeq(line) {
-			if name, value, ok := strings.Cut(word, "="); ok {
+			if state, ok := strings.CutPrefix(word, "--state="); ok {
+				options.State = State(state)
+			} else if name, value, ok := strings.Cut(word, "="); ok {
 				options.Vars[name] = value
 			} else if word == "--strict" {
 				options.Strict = true

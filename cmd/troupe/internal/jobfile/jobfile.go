@@ -39,6 +39,8 @@ type Options struct {
 	Stdin io.Reader
 	// Format, if set, is that of every file.
 	Format Format
+	// State, if set, overrides that of every service and job.
+	State State
 	// Strict makes every warning an error.
 	Strict bool
 	// Secret is given each secret whose value the files supply, as a Compose file can. Without it, a warning
@@ -129,6 +131,7 @@ func read(paths []string, options Options) (*reader, error) {
 	if len(r.declared) == 0 {
 		return nil, position{file: displayName(paths[0])}.errorf("declares nothing: add services, jobs or pools")
 	}
+	r.override(options.State)
 	if err := r.request.Validate(); err != nil {
 		return nil, r.locate(err)
 	}

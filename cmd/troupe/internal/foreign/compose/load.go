@@ -50,7 +50,7 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 	s := &stack{Import: im, first: sources[0], keys: map[string]foreign.Place{}, texts: map[string]foreign.Place{}, variables: types.Mapping{}}
 	s.environments = map[string]map[string]string{}
 	if dotEnv := filepath.Join(s.first.Dir, ".env"); isFile(dotEnv) {
-		maps.Copy(s.variables, s.readEnvFile(s.at(), dotEnv, true))
+		maps.Copy(s.variables, s.readEnvFile(s.at(), dotEnv, true, s.Warn))
 	}
 	details := types.ConfigDetails{WorkingDir: s.first.Dir, Environment: s.variables}
 	for _, source := range sources {
@@ -98,7 +98,8 @@ func (s *stack) lookup(name string) (string, bool) {
 	return value, ok
 }
 
-func (s *stack) readEnvFile(at foreign.Place, path string, required bool) map[string]string {
+// readEnvFile passes to unset each use of a variable that has no value, which the library leaves empty.
+func (s *stack) readEnvFile(at foreign.Place, path string, required bool, unset func(foreign.Place, string, ...any)) map[string]string {
 	text, err := s.ReadText(path)
 	if err != nil {
 		if required || !errors.Is(err, fs.ErrNotExist) {
@@ -106,12 +107,35 @@ func (s *stack) readEnvFile(at foreign.Place, path string, required bool) map[st
 		}
 		return nil
 	}
-	values, err := dotenv.UnmarshalWithLookup(text, s.lookup)
+	var missing []string
+	values, err := dotenv.UnmarshalWithLookup(text, func(name string) (string, bool) {
+		value, ok := s.lookup(name)
+		if !ok {
+			missing = append(missing, name)
+		}
+		return value, ok
+	})
 	if err != nil {
 		// The library's message quotes the line, which may have a password.
 		s.Refuse(foreign.Place{File: path, Line: lineIn(err.Error())}, "is not a list of NAME=VALUE: look for an open quote, or a space in a name")
+		return nil
+	}
+	for i, line := range strings.Split(text, "\n") {
+		for _, name := range bareVariables(line) {
+			if _, own := values[name]; !own && slices.Contains(missing, name) && !strings.HasPrefix(strings.TrimSpace(line), "#") {
+				unset(foreign.Place{File: path, Line: i + 1}, "the variable %s has no value: give it one with --var %[1]s=VALUE, or put single quotes around a value with a $", name)
+			}
+		}
 	}
 	return values
+}
+
+// bareVariables returns the variables that a text uses with no default.
+func bareVariables(text string) (names []string) {
+	for _, match := range bareVariable().FindAllStringSubmatch(strings.ReplaceAll(text, "$$", ""), -1) {
+		names = append(names, match[1]+match[2])
+	}
+	return names
 }
 
 func lineIn(message string) (line int) {
@@ -139,8 +163,8 @@ func (s *stack) substitute(text string, inherited template.Mapping) (string, err
 	} else if err != nil {
 		s.Refuse(at, "%.80q has a variable that is not well formed: write ${NAME}, or $$ for a $", text)
 	}
-	for _, match := range bareVariable().FindAllStringSubmatch(strings.ReplaceAll(text, "$$", ""), -1) {
-		if name := match[1] + match[2]; slices.Contains(unset, name) {
+	for _, name := range bareVariables(text) {
+		if slices.Contains(unset, name) {
 			s.Refuse(at, "the variable %s has no value: give it one with --var %[1]s=VALUE, or in .env", name)
 		}
 	}

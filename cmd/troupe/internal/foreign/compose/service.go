@@ -136,7 +136,7 @@ func (v *service) environment() {
 		if file.Format != "" {
 			v.refuse("env_file", "has the format %s, which is not supported: put single quotes around its values instead", file.Format)
 		}
-		maps.Copy(env, v.readEnvFile(v.place("env_file"), file.Path, bool(file.Required)))
+		maps.Copy(env, v.readEnvFile(v.place("env_file"), file.Path, bool(file.Required), v.Refuse))
 	}
 	for name, value := range v.from.Environment {
 		if value != nil {
