@@ -15,20 +15,30 @@ export GORACE ?= clear_shadow_mmap_threshold=1073741824
 # A simulated cluster runs on one thread, where the race detector has nothing to find and takes eight times as long.
 SIMULATION := ./test/sim/...
 
+# Only the command line sets these, since variables of such names are common in the environment.
+VERSION :=
+PLATFORMS :=
+
 PLUGINS := bin/protoc-gen-go bin/protoc-gen-connect-go
 
-.PHONY: build test test-system test-corpus sim vet lint generate check-generated check-breaking keep-protos keep-format fuzz bench bench-packing clean
+.PHONY: build dist test test-system test-corpus sim vet lint generate check-generated check-breaking keep-protos keep-format fuzz bench bench-packing clean
 
 build:
 	$(GO) build -o bin/troupe ./cmd/troupe
 
+# VERSION takes the place of the checkout's own, and PLATFORMS names some of the four, such as linux/arm64.
+dist:
+	$(GO) build -buildvcs=auto -o bin/dist ./cmd/troupe/internal/dist
+	GO=$(GO) bin/dist -version '$(VERSION)' -platforms '$(PLATFORMS)'
+
+# What has no race detector is built without cgo, as the packages are, so that the dependencies are compiled once for both.
 test:
-	$(GO) test -vet=off -timeout 20m $(SIMULATION)
+	CGO_ENABLED=0 $(GO) test -vet=off -timeout 20m $(SIMULATION)
 	$(GO) test -vet=off -timeout 20m $(RACE) $$($(GO) list ./... | grep -vxF "$$($(GO) list $(SIMULATION))")
 
-# These need root, iproute2 and nftables. They mostly wait, so more run at once than there are cores.
+# These need root, iproute2, nftables, git and dpkg. They mostly wait, so more run at once than there are cores.
 test-system:
-	$(GO) test -vet=off -tags system -count 1 -parallel 8 -timeout 15m ./test/system/...
+	CGO_ENABLED=0 $(GO) test -vet=off -tags system -count 1 -parallel 8 -timeout 15m ./test/system/...
 
 # CORPUS is a folder of other people's files, under compose/, fleet/ and nomad/. They are read, and never run.
 test-corpus:
@@ -93,7 +103,7 @@ bench-packing: build
 	$(GO) run ./bench/packing -troupe bin/troupe "$(TRACE)"
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
 
 bin/buf: tools/go.mod
 	$(GO) build -C tools -o ../$@ github.com/bufbuild/buf/cmd/buf
