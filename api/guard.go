@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"connectrpc.com/connect"
+	"connectrpc.com/grpcreflect"
 
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
@@ -44,6 +45,9 @@ func authorize(caller guard.Caller, procedure string) error {
 }
 
 func onlyLooks(procedure string) bool {
+	if service := path.Dir(procedure); service == "/"+grpcreflect.ReflectV1ServiceName || service == "/"+grpcreflect.ReflectV1AlphaServiceName {
+		return true
+	}
 	if method, ok := strings.CutPrefix(procedure, "/"+messagesconnect.TroupeServiceName+"/"); ok && !strings.Contains(method, "/") {
 		return strings.HasPrefix(method, "List") || strings.HasPrefix(method, "Get") || method == "Logs" || method == "Why"
 	}

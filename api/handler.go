@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"connectrpc.com/connect"
+	"connectrpc.com/grpcreflect"
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/proto"
 
@@ -45,6 +46,9 @@ func newHandler(gateway Gateway, logger hclog.Logger, maxBytes int) http.Handler
 	calls := http.NewServeMux()
 	calls.Handle(messagesconnect.NewTroupeServiceHandler(service{gateway}, options))
 	calls.Handle(messagesconnect.NewClusterServiceHandler(service{gateway}, options))
+	reflector := newReflector()
+	calls.Handle(grpcreflect.NewHandlerV1(reflector, options))
+	calls.Handle(grpcreflect.NewHandlerV1Alpha(reflector, options))
 	refusals := guard.NewLog(logger)
 	calls.Handle("POST "+linePath, serveLines(gateway, refusals))
 	return guarded(gateway, refusals, budgeted(calls, int64(maxBytes)))

@@ -1,0 +1,31 @@
+package api
+
+import (
+	"connectrpc.com/grpcreflect"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/messages/messagesconnect"
+)
+
+// newReflector describes the API alone, and not whatever else the program links.
+func newReflector() *grpcreflect.Reflector {
+	files := &protoregistry.Files{}
+	var add func(protoreflect.FileDescriptor)
+	add = func(file protoreflect.FileDescriptor) {
+		// It fails for a file that has been added already.
+		if files.RegisterFile(file) == nil {
+			for i := range file.Imports().Len() {
+				add(file.Imports().Get(i).FileDescriptor)
+			}
+		}
+	}
+	add(messages.File_troupe_v1_api_proto)
+	add(messages.File_troupe_v1_cluster_proto)
+	add(messages.File_troupe_v1_failure_proto)
+	services := grpcreflect.NamerFunc(func() []string {
+		return []string{messagesconnect.TroupeServiceName, messagesconnect.ClusterServiceName}
+	})
+	return grpcreflect.NewReflector(services, grpcreflect.WithDescriptorResolver(files), grpcreflect.WithExtensionResolver(&protoregistry.Types{}))
+}
