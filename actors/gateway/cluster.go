@@ -12,14 +12,19 @@ import (
 const nodesPerPage = 1000
 
 func (g *gateway) listNodes(c call, request *messages.ListNodesRequest) {
+	first, failure := firstNode(request.PageToken)
+	if failure != nil {
+		c.answer(failure)
+		return
+	}
 	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
 		response := &messages.ListNodesResponse{}
-		for room := range snapshot.NodesFrom(cmp.Or(request.Name, request.PageToken)) {
+		for room := range snapshot.NodesFrom(cmp.Or(request.Name, first)) {
 			if request.Name != "" && room.Node.Name != request.Name {
 				break
 			}
 			if len(response.Nodes) == nodesPerPage {
-				response.NextPageToken = room.Node.Name
+				response.NextPageToken = nodeTokenPrefix + room.Node.Name
 				break
 			}
 			node := room.Node.GetNode()
@@ -101,7 +106,25 @@ func (g *gateway) listEvents(c call, request *messages.ListEventsRequest) {
 		}
 		return len(response.Events) > 0 || !request.Wait
 	}
-	g.read(c, request.Stale, func(*registry.Snapshot) {
-		g.await(c, maxWatch, gather, func() { c.answer(response) })
+	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
+		g.await(c, maxWatch, gather, func() {
+			// What was removed still has its events, and a reader that is under way may outlast both.
+			if len(response.Events) == 0 && request.After == 0 && !request.Wait && !request.AllNamespaces {
+				if failure := checkSubject(snapshot, namespace, request.Name); failure != nil {
+					c.answer(failure)
+					return
+				}
+			}
+			c.answer(response)
+		})
 	})
+}
+
+// checkSubject refuses a name that nothing which has events goes by.
+func checkSubject(snapshot *registry.Snapshot, namespace, name string) *messages.Failure {
+	if name == "" || snapshot.NodeNamed(name) != nil || snapshot.Pool(name) != nil || snapshot.Secret(namespace, name) != nil {
+		return nil
+	}
+	_, failure := snapshot.Find(namespace, name)
+	return failure
 }

@@ -16,6 +16,10 @@ const (
 )
 
 func (g *gateway) listEndpoints(c call, request *messages.ListEndpointsRequest) {
+	if failure := checkPosition(request.PageToken, request.Namespace, request.AllNamespaces); failure != nil {
+		c.answer(failure)
+		return
+	}
 	changed := func(snapshot *registry.Snapshot) bool {
 		return request.Watch == nil || snapshot.Version() > request.Watch.AfterVersion
 	}

@@ -10,6 +10,11 @@ import (
 )
 
 func (g *gateway) locateLogs(c call, request *messages.LocateLogsRequest) {
+	// A reader that waits is under way, and may outlast its slots.
+	if failure := checkSlots(g.Registry.Snapshot(), request); failure != nil && !request.Wait {
+		c.answer(failure)
+		return
+	}
 	known := make(map[uint64]bool, len(request.Known))
 	for _, node := range request.Known {
 		known[node] = true
@@ -34,6 +39,17 @@ func (g *gateway) locateLogs(c call, request *messages.LocateLogsRequest) {
 		}
 		c.answer(response)
 	})
+}
+
+// checkSlots refuses a slot that the service neither has nor keeps a task of.
+func checkSlots(snapshot *registry.Snapshot, request *messages.LocateLogsRequest) *messages.Failure {
+	service := snapshot.Standing(request.Service)
+	for _, slot := range request.Slots {
+		if service != nil && !service.HasSlot(slot) && snapshot.LastTask(service.Id, slot) == nil {
+			return messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "%s has no slot %d: `troupe tasks %[1]s` shows its slots", service.Name, slot)
+		}
+	}
+	return nil
 }
 
 // maxLocatedSlots bounds the slots that are looked up at each change. For more, every node of the service is read.

@@ -82,16 +82,23 @@ func sumServices(overview *messages.GetOverviewResponse, snapshot *registry.Snap
 }
 
 func (g *gateway) getNodeMap(c call, request *messages.GetNodeMapRequest) {
+	first, failure := firstNode(request.PageToken)
+	if failure != nil {
+		c.answer(failure)
+		return
+	}
 	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
-		compute(c, "node map", func() (*messages.GetNodeMapResponse, *messages.Failure) { return nodeMapOf(snapshot, request), nil }, func() {})
+		compute(c, "node map", func() (*messages.GetNodeMapResponse, *messages.Failure) {
+			return nodeMapOf(snapshot, request, first), nil
+		}, func() {})
 	})
 }
 
-func nodeMapOf(snapshot *registry.Snapshot, request *messages.GetNodeMapRequest) *messages.GetNodeMapResponse {
+func nodeMapOf(snapshot *registry.Snapshot, request *messages.GetNodeMapRequest, first string) *messages.GetNodeMapResponse {
 	response, names := &messages.GetNodeMapResponse{}, make(map[string]string)
-	for room := range snapshot.NodesFrom(request.PageToken) {
+	for room := range snapshot.NodesFrom(first) {
 		if len(response.Nodes) == nodesPerMap {
-			response.NextPageToken = room.Node.Name
+			response.NextPageToken = nodeTokenPrefix + room.Node.Name
 			break
 		}
 		node := room.Node.GetNode()

@@ -45,6 +45,9 @@ func (g *gateway) listServices(c call, request *messages.ListServicesRequest) {
 }
 
 func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesRequest) (services []*registry.Standing, next string, failure *messages.Failure) {
+	if failure := checkPosition(request.PageToken, request.Namespace, request.AllNamespaces); failure != nil {
+		return nil, "", failure
+	}
 	for _, id := range request.Ids {
 		if service := snapshot.Standing(id); service != nil {
 			services = append(services, service)

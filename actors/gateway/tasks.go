@@ -47,8 +47,11 @@ func selectTasks(snapshot *registry.Snapshot, request *messages.ListTasksRequest
 	}
 	position, slotText, _ := strings.Cut(request.PageToken, ":")
 	fromSlot, err := strconv.ParseUint(cmp.Or(slotText, "0"), 10, 64)
-	if err != nil {
+	if err != nil || request.PageToken != "" && (position == "" || slotText == "") {
 		return nil, strangePageToken()
+	}
+	if failure := checkPosition(position, request.Namespace, request.AllNamespaces); failure != nil {
+		return nil, failure
 	}
 	services := servicesIn(snapshot, request.Namespace, request.AllNamespaces, position)
 	if request.Name != "" {
@@ -103,10 +106,6 @@ func selectTasksOn(snapshot *registry.Snapshot, request *messages.ListTasksReque
 		page.tasks = append(page.tasks, task)
 	}
 	return page, nil
-}
-
-func strangePageToken() *messages.Failure {
-	return messages.Failf(invalid, "the page token is not one that this server gave")
 }
 
 func pageSizeOf(request *messages.ListTasksRequest) int {
