@@ -948,9 +948,11 @@ func (x *NodeVerdict) GetReasons() []string {
 }
 
 type ActRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Actions       []*Action              `protobuf:"bytes,2,rep,name=actions,proto3" json:"actions,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Actions   []*Action              `protobuf:"bytes,2,rep,name=actions,proto3" json:"actions,omitempty"`
+	// Who acts, for the record of any revision that comes of it.
+	AppliedBy     string `protobuf:"bytes,3,opt,name=applied_by,json=appliedBy,proto3" json:"applied_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -997,6 +999,13 @@ func (x *ActRequest) GetActions() []*Action {
 		return x.Actions
 	}
 	return nil
+}
+
+func (x *ActRequest) GetAppliedBy() string {
+	if x != nil {
+		return x.AppliedBy
+	}
+	return ""
 }
 
 type Action struct {
@@ -3530,12 +3539,14 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05tasks\x18\x02 \x01(\x04R\x05tasks\x12\x12\n" +
 	"\x04fits\x18\x03 \x01(\bR\x04fits\x12\x18\n" +
-	"\areasons\x18\x04 \x03(\tR\areasons\"X\n" +
+	"\areasons\x18\x04 \x03(\tR\areasons\"w\n" +
 	"\n" +
 	"ActRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12+\n" +
-	"\aactions\x18\x02 \x03(\v2\x11.troupe.v1.ActionR\aactions\"\xa7\x01\n" +
+	"\aactions\x18\x02 \x03(\v2\x11.troupe.v1.ActionR\aactions\x12\x1d\n" +
+	"\n" +
+	"applied_by\x18\x03 \x01(\tR\tappliedBy\"\xa7\x01\n" +
 	"\x06Action\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +

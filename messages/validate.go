@@ -223,6 +223,9 @@ func (r *ActRequest) Validate() error {
 	if len(r.GetRequestId()) > maxNameLength {
 		return fmt.Errorf("a request ID has at most %d bytes", maxNameLength)
 	}
+	if len(r.GetAppliedBy()) > maxRecordBytes {
+		return fmt.Errorf("applied_by has at most %d bytes", maxRecordBytes)
+	}
 	if len(r.GetActions()) > maxDeclared {
 		return fmt.Errorf("a request has at most %d actions", maxDeclared)
 	}

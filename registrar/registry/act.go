@@ -34,7 +34,7 @@ func (w *Writer) act(request *messages.ActRequest, outcome *messages.Outcome) *m
 			return messages.Failf(conflict, "%s %s", standing.Name, problem)
 		}
 		if action.Verb == messages.Verb_VERB_ROLLBACK {
-			change, failure := w.rollBack(standing, action.Revision)
+			change, failure := w.rollBack(standing, action.Revision, request.AppliedBy)
 			if failure != nil {
 				return failure
 			}
@@ -50,7 +50,7 @@ func (w *Writer) act(request *messages.ActRequest, outcome *messages.Outcome) *m
 		service, spec := proto.CloneOf(standing.Service), proto.CloneOf(standing.Spec)
 		done, detail := w.perform(action, standing, service, spec)
 		if done != "" {
-			w.revise(service, standing.Spec, spec, &messages.Revision{})
+			w.revise(service, standing.Spec, spec, &messages.Revision{AppliedBy: request.AppliedBy})
 			w.event(spec.Noun()+"."+done, service.Namespace, service.Name, "%s", detail)
 		}
 		outcome.Changes = append(outcome.Changes, changeOf(service, spec, cmp.Or(done, "unchanged")))

@@ -99,7 +99,7 @@ func (s *Snapshot) restorable(service *Standing, number uint32) (*messages.Servi
 	return spec, s.checkReferences([]*messages.ServiceSpec{spec})
 }
 
-func (w *Writer) rollBack(was *Standing, number uint32) (*messages.Change, *messages.Failure) {
+func (w *Writer) rollBack(was *Standing, number uint32, by string) (*messages.Change, *messages.Failure) {
 	if number = cmp.Or(number, was.lastGood()); number == 0 {
 		return nil, messages.Failf(conflict, "%s has no earlier revision to go back to", was.Name)
 	}
@@ -111,7 +111,7 @@ func (w *Writer) rollBack(was *Standing, number uint32) (*messages.Change, *mess
 	if number != was.Rollout.GetFrom() {
 		spec = w.live.withPresentSecrets(spec)
 	}
-	change := w.restore(was, spec, &messages.Revision{Restores: number})
+	change := w.restore(was, spec, &messages.Revision{Restores: number, AppliedBy: by})
 	if service := proto.CloneOf(w.live.Service(was.Id)); change.Action == "unchanged" && (service.Rollout.Active() || service.Rollout.Paused()) {
 		// A restart is taken back, or a rollback that failed is tried again.
 		resume(service)

@@ -24,7 +24,7 @@ func (a *app) act(ctx context.Context, client query.Client, verb messages.Verb, 
 }
 
 func (a *app) send(ctx context.Context, client query.Client, actions []*messages.Action) ([]*messages.Change, error) {
-	reply, err := client.Act(ctx, &messages.ActRequest{Actions: actions})
+	reply, err := client.Act(ctx, &messages.ActRequest{Actions: actions, AppliedBy: applier()})
 	view.Changes(a.Out, reply.GetChanges())
 	return reply.GetChanges(), err
 }
