@@ -62,6 +62,7 @@ func (r *role) running() bool { return r.pid != nil && !r.stopping }
 
 func (s *serverActor) Start(c *kit.Context) {
 	config := gateway.Config{
+		Answers:  &s.config.meter.Requests,
 		Name:     cmp.Or(s.config.Name, s.config.Key),
 		Registry: registrar.Client{PID: c.Below("leader/registrar"), Handle: s.handle},
 		Ballot:   c.Below("leader/ballot"), Nodes: c.Below("leader/nodes"),

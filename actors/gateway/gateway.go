@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/meter"
 	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
@@ -29,6 +30,8 @@ const (
 type Config struct {
 	// Name is the server's.
 	Name string
+	// Answers counts what it says to requests.
+	Answers *meter.Requests
 
 	Registry      registrar.Client
 	Ballot, Nodes *actor.PID
@@ -72,6 +75,8 @@ type call struct {
 
 func (c call) answer(reply proto.Message) {
 	c.gateway.calls--
+	failure, _ := reply.(*messages.Failure)
+	c.gateway.Answers.Answered(failure)
 	c.Send(c.sender, reply)
 }
 
@@ -114,14 +119,14 @@ func (g *gateway) source() registrar.Client {
 }
 
 func (g *gateway) admit(c *kit.Context, request proto.Message) {
-	switch {
+	g.calls++
+	switch inHand := (call{c, g, c.Sender()}); {
 	case !g.leading && !g.following:
-		c.Respond(notServing())
-	case g.calls >= maxCalls:
-		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the server has %d requests in hand", maxCalls))
+		inHand.answer(notServing())
+	case g.calls > maxCalls:
+		inHand.answer(messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the server has %d requests in hand", maxCalls))
 	default:
-		g.calls++
-		g.serve(call{c, g, c.Sender()}, request)
+		g.serve(inHand, request)
 	}
 }
 

@@ -101,7 +101,7 @@ func (a *app) root(version string) *cobra.Command {
 		}
 	}
 	group("Run:", a.run(), a.dev(), a.apply(), a.plan(), a.validate(), a.convert(), a.simulate(), a.wait())
-	group("Look:", a.ui(), a.status(), a.tasks(), a.why(), a.logs(), a.events(), a.revisions(), a.nodes(), a.servers(), a.pools(), a.endpoints(), a.queues())
+	group("Look:", a.ui(), a.status(), a.tasks(), a.why(), a.logs(), a.events(), a.revisions(), a.nodes(), a.servers(), a.pools(), a.endpoints(), a.queues(), a.tree())
 	group("Act:", a.scale(), a.start(), a.load(), a.stop(), a.restart(), a.rerun(), a.rollback(), a.rebalance(), a.remove(), a.exec())
 	group("Operate:", a.server(), a.agent(), a.node(), a.token(), a.secret(), a.volume(), a.backup(), a.restore())
 	root.AddCommand(a.version(version), a.schema())

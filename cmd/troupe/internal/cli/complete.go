@@ -21,10 +21,12 @@ const completionTime = time.Second
 
 // flagWords are the values of the flags that have only a few.
 var flagWords = map[string][]string{
-	"output":    {"json", "table"},
-	"role":      {"admin", "agent", "server", "viewer"},
-	"log-level": {"trace", "debug", "info", "warn", "error", "off"},
-	"format":    {"compose", "fleet", "nomad", "troupe"},
+	"output":     {"json", "table"},
+	"log-format": {"json", "text"},
+	"state":      {"loaded", "running", "stopped"},
+	"role":       {"admin", "agent", "server", "viewer"},
+	"log-level":  {"trace", "debug", "info", "warn", "error", "off"},
+	"format":     {"compose", "fleet", "nomad", "troupe"},
 }
 
 // offerCompletions tells shells what can follow each command and each flag.

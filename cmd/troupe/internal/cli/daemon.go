@@ -44,6 +44,8 @@ func (d *daemonFlags) addCommon(command *cobra.Command, named string) {
 	flags := command.Flags()
 	flags.Var(flagOf(&d.name, "NAME", parseName), "name", "name of the "+named+" (default: the one it had, or the host's)")
 	flags.String(settings.FileFlag, "", "YAML `FILE` with values for these flags")
+	flags.Var(flagOf(&d.logJSON, "FORMAT", parseLogFormat), "log-format", "text or json (default: text)")
+	flags.Var(flagOf(&d.healthListen, "HOST:PORT", parseText), "health-listen", "address at which to answer /healthz and /readyz in plain HTTP (default: none)")
 	forwardFlags(command, &d.forward)
 }
 
