@@ -4,13 +4,20 @@ import (
 	"math"
 	"slices"
 
+	"github.com/golang/snappy"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/messages"
 )
 
-// recordHeader is the format version and the checksum.
-const recordHeader = 8
+// bodyOf returns the effects of a record. They follow a format version and a checksum, and after a zero are packed.
+func bodyOf(record []byte) ([]byte, error) {
+	const header = 8
+	if body := record[header:]; len(body) > 0 && body[0] == 0 {
+		return snappy.Decode(nil, body[1:])
+	}
+	return record[header:], nil
+}
 
 // Version returns that of the last record stored.
 func (a *Audit) Version() uint64 { return a.version }
@@ -18,7 +25,11 @@ func (a *Audit) Version() uint64 { return a.version }
 // Stored is shown each record that the store has accepted, with the version that its writer had seen.
 func (a *Audit) Stored(prev, version uint64, data []byte) {
 	effects := &messages.Effects{}
-	if err := proto.Unmarshal(data[recordHeader:], effects); err != nil {
+	data, err := bodyOf(data)
+	if err == nil {
+		err = proto.Unmarshal(data, effects)
+	}
+	if err != nil {
 		a.Fail(Durability, "record %d cannot be read: %v", version, err)
 	}
 	if prev != a.version || version <= prev {
