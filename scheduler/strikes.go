@@ -132,7 +132,7 @@ func (s *Strikes) Guide(snapshot *registry.Snapshot, service *registry.Standing,
 		}
 		guidance.Strikes[node] = run.strikes
 		barrable := service.Spec.Mode == messages.Mode_MODE_JOB && !service.Spec.Gang && run.strikes >= barAfter && age < run.bar
-		if barrable && (run.strikes >= barProvenAfter || !succeededOn(snapshot, service, node)) {
+		if barrable && (run.strikes >= barProvenAfter || !succeededOn(snapshot, service, node)) && !waitsForVolumeOn(snapshot, service, node) {
 			guidance.Barred, until = append(guidance.Barred, node), earlier(until, run.last.Add(run.bar))
 		}
 	}
@@ -147,6 +147,21 @@ func succeededOn(snapshot *registry.Snapshot, job *registry.Standing, node uint6
 	for task := range snapshot.TasksOn(node) {
 		if task.Service == job.Id && task.Iteration == job.Iteration && task.State == messages.TaskState_TASK_STATE_SUCCEEDED {
 			return true
+		}
+	}
+	return false
+}
+
+// waitsForVolumeOn reports whether a job has a task for which no other node will do.
+func waitsForVolumeOn(snapshot *registry.Snapshot, job *registry.Standing, node uint64) bool {
+	if !job.Spec.Rooted() {
+		return false
+	}
+	for task := range snapshot.Tasks(job.Id, 0) {
+		if task.Placeable() {
+			if home, bound := job.Home(task.Slot); bound && home == node {
+				return true
+			}
 		}
 	}
 	return false

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/messages"
@@ -171,4 +172,13 @@ func TestAnItemKeepsItsVolumeWhateverItsSlot(t *testing.T) {
 	c.rest()
 	tasks := c.tasks("tenant")
 	expect(t, "the tasks", fmt.Sprintf("data/x@%s data/y@%s", tasks[1].Node, tasks[0].Node), before)
+}
+
+func TestASlotIsNotKeptFromItsVolumeByItsFailuresThere(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(2, 4, withEngine)
+	began := c.world.Now()
+	c.apply(job("migrate", "takes=1ms fails=1 until=5", attempts(5), image("a", "data")))
+	expect(t, "the job", c.wait("migrate").Succeeded, 1)
+	expect(t, "it waited out no bar", c.world.Now().Sub(began) < 30*time.Second, true)
 }
