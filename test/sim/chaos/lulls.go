@@ -3,6 +3,7 @@ package chaos
 import (
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/messages"
@@ -26,6 +27,20 @@ func (c *cluster) contend() {
 		c.declare("contend for a port", spec)
 		c.pass(c.upTo(200 * time.Millisecond))
 	}
+	c.settle(0)
+}
+
+// sever cuts a node off until its leased tasks, which are slow to stop, have been replaced. Few storms last so long.
+func (c *cluster) sever() {
+	spec := newSpec("tenant", messages.Mode_MODE_REPLICATED)
+	spec.Count, spec.Template.Shell, spec.Template.Leased = proto.Uint32(maxNodes), "lingers=6s", true
+	c.declare("hold leases", spec)
+	c.settle(0)
+	m := anyNode(c)
+	c.note("%s is cut off", m.name)
+	mend := both(m.partition(true, true), c.audit.Troubled(m.name))
+	c.pass(nodeTimeout + c.upTo(nodeTimeout))
+	mend()
 	c.settle(0)
 }
 

@@ -101,6 +101,9 @@ func (c *cluster) vacate() {
 	c.removeAll()
 	c.contend()
 	c.lull()
+	if c.oneIn(8) {
+		c.sever()
+	}
 	probe := &messages.ApplyRequest{RequestId: c.requestID()}
 	for _, pool := range poolNames {
 		spec := newSpec("all-of-"+pool, messages.Mode_MODE_JOB)
