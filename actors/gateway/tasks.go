@@ -158,8 +158,12 @@ func whyHeld(snapshot *registry.Snapshot, task *messages.Task) string {
 	if victim := snapshot.Awaited(task); victim != nil {
 		return fmt.Sprintf("starts once task %d of %s has stopped", victim.Id, snapshot.Service(victim.Service).GetName())
 	}
-	if snapshot.Spec(snapshot.Service(task.Service)).GetLoaded() {
+	switch service := snapshot.Standing(task.Service); {
+	case service == nil:
+	case service.Spec.Loaded:
 		return "is loaded, and runs once it is started"
+	case service.AtConcurrency():
+		return fmt.Sprintf("starts once its job is below its concurrency of %d", service.Spec.Concurrency)
 	}
 	return "starts once the rest of its gang can"
 }
