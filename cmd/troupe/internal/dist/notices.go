@@ -21,9 +21,9 @@ var noticeName = regexp.MustCompile(`(?i)^(licen[cs]e|copying|copyright|notice|p
 
 // linked is a package as `go list` describes it.
 type linked struct {
-	Dir, Root string
-	Standard  bool
-	Module    *struct {
+	ImportPath, Dir string
+	Standard        bool
+	Module          *struct {
 		Path, Version, Dir string
 		Main               bool
 	}
@@ -32,7 +32,7 @@ type linked struct {
 // gatherNotices returns the licences and notices that cover a package of the program: those in its
 // directory, and in each above it within its module.
 func (b *build) gatherNotices() ([]byte, error) {
-	listing, err := b.goTool("list", "-deps", "-json=Dir,Root,Standard,Module", program)
+	listing, err := b.goTool("list", "-deps", "-json=ImportPath,Dir,Standard,Module", program)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +42,8 @@ func (b *build) gatherNotices() ([]byte, error) {
 		if err := packages.Decode(&p); err != nil {
 			return nil, err
 		}
-		title, root := "Go's standard library and runtime", p.Root
+		// The Root that it gives is wrong for a package that Go vendors and a module has too.
+		title, root := "Go's standard library and runtime", strings.TrimSuffix(filepath.ToSlash(p.Dir), "/src/"+p.ImportPath)
 		if !p.Standard {
 			if p.Module.Main {
 				continue
