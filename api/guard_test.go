@@ -96,3 +96,9 @@ func TestBackupIsStreamedInBoundedParts(t *testing.T) {
 	equal(t, stream.Err(), nil)
 	equal(t, bytes.Equal(got, file), true)
 }
+
+func TestAConnectionWhoseTokenIsRefusedIsClosed(t *testing.T) {
+	recorder := httptest.NewRecorder()
+	newCluster(t).handler(oneNode).ServeHTTP(recorder, jsonRequest(listNodes, newCluster(t).token.Encode(), strings.NewReader("{}")))
+	equal(t, recorder.Header().Get("Connection"), "close")
+}
