@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -20,7 +21,8 @@ const (
 // checkup is what a runner knows of its task's health. One that has adopted a task says nothing until it
 // has a verdict, and what the servers have stored stands until then.
 type checkup struct {
-	running  *messages.TaskStatus
+	// probe lasts as long as the task, since another replaces it.
+	probe    func(context.Context) error
 	verdict  messages.Health
 	reason   string
 	passed   bool
@@ -28,9 +30,9 @@ type checkup struct {
 }
 
 // watchHealth begins the checks of a task that is running, if it has any.
-func (r *runner) watchHealth(c *kit.Context, running *messages.TaskStatus) {
-	if r.checkup == nil && r.assign.Revision.GetSpec().GetTemplate().GetHealth() != nil {
-		r.checkup = &checkup{running: running}
+func (r *runner) watchHealth(c *kit.Context) {
+	if r.checkup == nil && r.running != nil && r.assign.Revision.GetSpec().GetTemplate().GetHealth() != nil {
+		r.checkup = &checkup{probe: probeOf(r.Config, r.assign)}
 		r.checkHealth(c)
 	}
 }
@@ -41,7 +43,7 @@ func (r *runner) checkHealth(c *kit.Context) {
 		return
 	}
 	check, timeout := template.Health, template.Health.Timeout.AsDuration()
-	c.Do("check", timeout, probeOf(r.Config, r.assign), func(err error) {
+	c.Do("check", timeout, r.checkup.probe, func(err error) {
 		if errors.Is(err, kit.ErrTimeout) {
 			err = fmt.Errorf("no answer within %s", units.Duration(timeout))
 		}
@@ -54,7 +56,7 @@ func (r *runner) checkHealth(c *kit.Context) {
 // judge takes in the result of a check, and returns the time until the next.
 func (r *runner) judge(c *kit.Context, check *messages.HealthCheck, err error) time.Duration {
 	h, interval, task := r.checkup, check.Interval.AsDuration(), r.assign.Task
-	age := c.Now().Sub(time.Unix(0, h.running.StartedAt))
+	age := c.Now().Sub(time.Unix(0, r.running.StartedAt))
 	h.passed = h.passed || err == nil || task.Health == messages.Health_HEALTH_HEALTHY && task.Restarts == r.restarts
 	switch {
 	case err == nil:
@@ -77,7 +79,7 @@ func (r *runner) judge(c *kit.Context, check *messages.HealthCheck, err error) t
 func (r *runner) pronounce(c *kit.Context, verdict messages.Health, reason string) {
 	if h := r.checkup; verdict != h.verdict || reason != h.reason {
 		h.verdict, h.reason = verdict, reason
-		status := r.amend(h.running)
+		status := r.amend(r.running)
 		status.Health, status.Reason = verdict, reason
 		c.Send(c.Parent(), status)
 	}

@@ -33,7 +33,13 @@ func (l *ledger) pending() bool {
 func (l *ledger) idle() bool { return l.busy == 0 && !l.pending() }
 
 func (t *tasks) enter(r *record) {
-	r.phase, r.instance = writing, t.Driver.Instance()
+	r.instance = t.Driver.Instance()
+	t.file(r)
+}
+
+// file holds a task back until the journal has it as it is now.
+func (t *tasks) file(r *record) {
+	r.phase = writing
 	t.ledger.entries = append(t.ledger.entries, r)
 }
 
@@ -88,6 +94,7 @@ func (t *tasks) journalEdit() *messages.EditJournal {
 			run.Result = r.status
 		}
 		edit.Put = append(edit.Put, run)
+		r.filed = r.task.Revision
 		if r.revision != nil && !slices.Contains(edit.Revisions, r.revision) {
 			edit.Revisions = append(edit.Revisions, r.revision)
 		}

@@ -28,6 +28,8 @@ type record struct {
 	phase    phase
 	instance string
 	secrets  map[string][]byte
+	// filed is the number of the revision that the journal has, or is being given.
+	filed uint32
 	// held is set if the driver had the task when the agent started, and entered if it was journaled since.
 	held, entered bool
 	// confirmed is set once a server has assigned the task to this incarnation, dismissed once a
@@ -102,6 +104,9 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 			r.entered = true
 			t.enter(r)
 		}
+	case r.filed != r.task.Revision && r.revision != nil && !stop && t.interrupt == nil:
+		// A change in place is written first, or the next agent would put the old limits and timeout back.
+		t.file(r)
 	case start || stop || r.held || r.runner != nil || t.interrupt != nil:
 		t.direct(c, r, start)
 	}
@@ -165,7 +170,7 @@ func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) 
 		c.StopChild(r.runner)
 		r.runner = nil
 	}
-	if r.phase == journaled {
+	if r.phase == journaled || r.phase == writing {
 		t.ledger.results = append(t.ledger.results, r)
 	}
 	t.advance(c, r)

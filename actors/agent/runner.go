@@ -21,11 +21,14 @@ type runner struct {
 	restarts uint32
 	assign   *messages.Assign
 
-	// launched is set once the driver holds the task, and so can be asked to stop it.
-	launched, stopping bool
-	startedAt          int64
-	deadline           *kit.Pending
-	checkup            *checkup
+	// calling is set while the driver is being given the task, and launched once it holds it, and so
+	// can be asked to stop it.
+	calling, launched, stopping bool
+	startedAt                   int64
+	deadline                    *kit.Pending
+	// running is the driver's word that the task runs.
+	running *messages.TaskStatus
+	checkup *checkup
 }
 
 func (r *runner) Start(c *kit.Context) { c.Send(c.Parent(), r.ref) }
@@ -35,12 +38,14 @@ func (r *runner) Receive(c *kit.Context, message proto.Message) {
 	if !ok {
 		return
 	}
-	fresh := r.assign == nil || r.launched && retunes(r.assign, assign)
+	fresh := r.assign == nil || !r.calling && retunes(r.assign, assign)
 	r.assign = assign
 	if fresh {
 		r.launch(c)
 	}
 	r.steer(c)
+	// A task that was adopted without a journal runs before its spec is known.
+	r.watchHealth(c)
 }
 
 // retunes reports whether a task that is held is to be run again, which only updates its limits and
@@ -51,10 +56,14 @@ func retunes(was, now *messages.Assign) bool {
 }
 
 func (r *runner) launch(c *kit.Context) {
-	launch, run := launchOf(r.assign, r.restarts, r.Config), r.Driver.Run
+	given, launch, run := r.assign, launchOf(r.assign, r.restarts, r.Config), r.Driver.Run
 	report := func(status *messages.TaskStatus) { c.Post("status", func() { r.observe(c, status) }) }
+	r.calling = true
 	r.call(c, "run", 0, func(ctx context.Context) error { return run(ctx, launch, report) }, func() {
-		r.launched = true
+		// One call is out at a time, so that the last to reach the driver is the latest.
+		if r.launched, r.calling = true, false; retunes(given, r.assign) {
+			r.launch(c)
+		}
 		r.steer(c)
 	})
 }
@@ -68,7 +77,8 @@ func (r *runner) observe(c *kit.Context, status *messages.TaskStatus) {
 		r.steer(c)
 	}
 	if running {
-		r.watchHealth(c, status)
+		r.running = status
+		r.watchHealth(c)
 	}
 }
 

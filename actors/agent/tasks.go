@@ -130,7 +130,7 @@ func (t *tasks) recover(c *kit.Context, known []driver.Known) {
 	for run := range journal.Runs() {
 		t.records.Set(run.Task.Id, &record{
 			task: run.Task, revision: journal.Revision(run.Task.Service, run.Task.Revision),
-			phase: journaled, instance: run.Instance, status: run.Result, restarts: run.Restarts,
+			phase: journaled, filed: run.Task.Revision, instance: run.Instance, status: run.Result, restarts: run.Restarts,
 		})
 	}
 	for _, k := range known {
