@@ -1,28 +1,18 @@
 package supervisor
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/messages"
 )
 
-const (
-	maxErrands = 256
-	// readerPatience is how long a part of a stream may lie in a mailbox.
-	readerPatience = 10 * time.Minute
-	partBytes      = 256 << 10
-)
+const maxErrands = 256
 
 // front is the PID that a host is given. It has no mailbox. It passes requests to the gateway, but for
 // the few that the API answers outside any actor, which it answers in the same way.
@@ -86,11 +76,11 @@ func (f *front) SendUserMessage(pid *actor.PID, envelope any) {
 		})
 	case *messages.LogsRequest:
 		f.run(sender, true, func(ctx context.Context) (proto.Message, error) {
-			return &messages.EndOfStream{}, api.StreamLogs(ctx, f.server, request, func(part *messages.LogsResponse) error { return f.hand(ctx, sender, part) })
+			return &messages.EndOfStream{}, f.sendLogs(ctx, sender, request)
 		})
 	case *messages.BackupRequest:
 		f.run(sender, true, func(ctx context.Context) (proto.Message, error) {
-			return &messages.EndOfStream{}, f.backUp(ctx, sender)
+			return &messages.EndOfStream{}, f.sendBackup(ctx, sender)
 		})
 	case *messages.UnsubscribeRequest:
 		f.endStream(sender)
@@ -176,32 +166,3 @@ func (f *front) endStream(reader *actor.PID) {
 		cancel()
 	}
 }
-
-// hand returns once the reader has had a part of its stream.
-func (f *front) hand(ctx context.Context, reader *actor.PID, part proto.Message) error {
-	ctx, cancel := context.WithTimeout(ctx, readerPatience)
-	defer cancel()
-	f.system.Root.Send(reader, part)
-	_, err := f.server.tree.Call(ctx, reader, &actor.Touch{})
-	return err
-}
-
-func (f *front) backUp(ctx context.Context, reader *actor.PID) error {
-	file := bufio.NewWriterSize(writerFunc(func(data []byte) (sent int, err error) {
-		for part := range slices.Chunk(data, partBytes) {
-			if err := f.hand(ctx, reader, &messages.BackupResponse{Data: bytes.Clone(part)}); err != nil {
-				return sent, err
-			}
-			sent += len(part)
-		}
-		return sent, nil
-	}), partBytes)
-	if err := f.server.operator.WriteBackup(ctx, file); err != nil {
-		return err
-	}
-	return file.Flush()
-}
-
-type writerFunc func([]byte) (int, error)
-
-func (write writerFunc) Write(data []byte) (int, error) { return write(data) }
