@@ -9,7 +9,8 @@
 //	pki/                 keys and certificates: the authority's, the server's and the agent's
 //	etcd/                a server's registry
 //	admin.yaml, ca.pem   for a server's clients
-//	journal.db, tasks/   an agent's tasks
+//	journal.db           an agent's tasks
+//	tasks/, containers/  the files of its two drivers
 //
 // A directory belongs to a cluster from the moment that daemon.json says so. Before that it holds no
 // registry and no tasks, so a first start that failed or was killed binds the next one to nothing.

@@ -63,9 +63,8 @@ func openState(dir *datadir.Dir) (*stateFile, error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		if _, err := os.Stat(dir.Path(etcdDir)); err == nil {
-			// Only dev has ever made a registry without this file.
-			name, _ := os.ReadFile(dir.Path("node-name"))
-			f.state = state{Role: Dev, Member: true, Name: string(bytes.TrimSpace(name))}
+			// A start from nothing would replace the certificate authority.
+			return nil, fmt.Errorf("%s is missing beside a registry: put it back, or start with an empty data directory", dir.Path(stateFileName))
 		}
 	case err != nil:
 		return nil, err

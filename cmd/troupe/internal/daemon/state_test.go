@@ -27,3 +27,17 @@ func TestStateKeepsTheKeysOfANewerTroupe(t *testing.T) {
 		t.Errorf("got %s and %v, want %s", got, err, want)
 	}
 }
+
+func TestARegistryWithoutItsStateIsRefused(t *testing.T) {
+	dir, err := datadir.Open(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer dir.Close()
+	if err := errors.Join(dir.Create(), os.Mkdir(dir.Path(etcdDir), 0o700)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := openState(dir); err == nil || !strings.Contains(err.Error(), "daemon.json is missing") {
+		t.Errorf("got %v", err)
+	}
+}
