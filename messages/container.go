@@ -57,6 +57,16 @@ func (t *TaskTemplate) HasVolumes() bool {
 	return slices.ContainsFunc(t.GetContainer().GetMounts(), func(mount *Mount) bool { return mount.GetVolume() != "" })
 }
 
+// CheckSecretFile refuses a secret at a path of the container that is in a mount, where it would outlast its task.
+func (c *Container) CheckSecretFile(name string) error {
+	for _, mount := range c.GetMounts() {
+		if target := path.Clean(mount.GetTarget()); strings.HasPrefix(path.Clean(name)+"/", target+"/") {
+			return fmt.Errorf("a secret would stay in the volume at %s after its task has ended: give it a path outside, such as /run/secrets/NAME", target)
+		}
+	}
+	return nil
+}
+
 // Rooted reports whether a slot of the service may have a node of its own, which is the only one for its tasks.
 func (s *ServiceSpec) Rooted() bool { return s.IsGlobal() || s.GetTemplate().HasVolumes() }
 
@@ -179,7 +189,21 @@ func (s *ServiceSpec) validateContainer() *InvalidError {
 			return invalid("registry_auth", "%v", err)
 		}
 	}
-	return cmp.Or(validateImage(c.Image), validateMounts(c.Mounts))
+	return cmp.Or(validateImage(c.Image), validateMounts(c.Mounts), t.validateSecretFiles())
+}
+
+// validateSecretFiles leaves to the node those that are in the image's working directory.
+func (t *TaskTemplate) validateSecretFiles() *InvalidError {
+	for _, file := range t.Files {
+		name := file.GetName()
+		if !path.IsAbs(name) {
+			name = path.Join(t.Workdir, name)
+		}
+		if err := t.Container.CheckSecretFile(name); err != nil && file.GetSecret() != "" {
+			return invalid("files."+file.Name, "%v", err)
+		}
+	}
+	return nil
 }
 
 // validateImage refuses what cannot be [HOST/]PATH[:TAG][@DIGEST], and leaves the finer points to the engine.

@@ -15,8 +15,8 @@ import (
 )
 
 // furnish puts files in a container that has yet to start, as its user's own.
-func (t *task) furnish(ctx context.Context, id string, files []driver.File) error {
-	if len(files) == 0 {
+func (t *task) furnish(ctx context.Context, id string, launch *driver.Launch) error {
+	if len(launch.Files) == 0 {
 		return nil
 	}
 	found, err := t.engine.Inspect(ctx, id)
@@ -29,13 +29,16 @@ func (t *task) furnish(ctx context.Context, id string, files []driver.File) erro
 	}
 	var archive bytes.Buffer
 	writer := tar.NewWriter(&archive)
-	for _, file := range files {
+	for _, file := range launch.Files {
 		name := path.Join("/", file.Name)
 		if !path.IsAbs(file.Name) {
 			name = path.Join("/", found.Config.WorkingDir, file.Name)
 		}
 		if covered(name) {
 			return refusef("cannot write %s: the engine mounts its own there, so give the file another name", name)
+		}
+		if err := launch.Spec.Template.Container.CheckSecretFile(name); err != nil && file.Secret {
+			return refusef("cannot write %s: %v", name, err)
 		}
 		header := &tar.Header{Name: name[1:], Mode: int64(file.Mode.Perm()), Size: int64(len(file.Content)), Uid: uid, Gid: gid, ModTime: time.Now().Truncate(time.Second)}
 		if err = writer.WriteHeader(header); err == nil {

@@ -48,6 +48,19 @@ func TestAFileThatTheEngineWouldHideIsRefused(t *testing.T) {
 	with(3, "/devices/etc/hosts").becomes(running, "")
 }
 
+func TestASecretIsNeverWrittenIntoAMount(t *testing.T) {
+	r := newRig(t)
+	with := func(id uint64, file driver.File) watched {
+		// The image's working directory is /app.
+		launch := r.launch(id, `container {image: "web" mounts {path: "/srv" target: "/app/data"}}`)
+		launch.Files = []driver.File{file}
+		return r.run(launch)
+	}
+	with(1, driver.File{Name: "data/key", Secret: true}).becomes(failure, "cannot write /app/data/key: a secret would stay in the volume at /app/data")
+	with(2, driver.File{Name: "data/motd"}).becomes(running, "")
+	with(3, driver.File{Name: "database.key", Secret: true}).becomes(running, "")
+}
+
 func TestALimitThatIsDroppedIsLifted(t *testing.T) {
 	r := newRig(t)
 	r.running(1, plain+` resources {cpu_millis: 500 memory_bytes: 8388608 processes: 9}`)

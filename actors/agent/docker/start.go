@@ -107,7 +107,7 @@ func (t *task) create(ctx context.Context, launch *driver.Launch, out *output) (
 	if err != nil {
 		return "", err
 	}
-	return id, t.furnish(ctx, id, launch.Files)
+	return id, t.furnish(ctx, id, launch)
 }
 
 // provide makes a named volume, unless it should have data already.

@@ -57,6 +57,9 @@ func TestContainersThatCannotWorkAreRefused(t *testing.T) {
 		`image: a, volumes: ["a/b:/a"]`:           "neither the name of a volume nor a path",
 		`image: a, volumes: ["v:/a", "w:/a/"]`:    "two are mounted at",
 		`image: a, volumes: ["v:/a"], gang: true`: "of a gang cannot be named ones",
+
+		`image: a, volumes: ["v:/a"], files: {/a/k: {secret: s}}`:            "a secret would stay in the volume at /a",
+		`image: a, volumes: ["/b:/a"], workdir: /a, files: {k: {secret: s}}`: "a secret would stay in the volume at /a",
 	} {
 		if _, err := readContainer(keys); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want %s", keys, err, want)
