@@ -6,17 +6,7 @@
 //
 // # Format 1
 //
-// The file has one bucket, "troupe". In a key a number is 16 hexadecimal digits, and in a value 8
-// bytes, big-endian.
-//
-//	format                        the text "1"
-//	log/head                      version, batch
-//	log/<version>                 prev, writer, piece count, and the data if the count is 0
-//	piece/<version>/<writer>/<n>  piece n of a large record
-//	checkpoint                    version, writer, piece count
-//	chunk/<version>/<writer>/<n>  piece n of the checkpoint's chunks
-//
-// A piece is one byte, 1 if it ends a record or a chunk and 0 otherwise, and then data.
+// The file has one bucket, "troupe", with the keys that [layout] describes.
 package bolt
 
 import (

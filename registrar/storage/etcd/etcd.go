@@ -1,6 +1,9 @@
 // Package etcd is a store on etcd: a member that runs inside the process ([Start]), alone or in a
 // cluster that grows by learners, or a cluster that someone else runs ([Connect]).
 //
+// Growing a cluster takes [Peer], [Admission] and the store's methods on members. Package member does
+// all that for a host.
+//
 // An error that wraps [context.DeadlineExceeded] means "try again": time ran out, or etcd had no
 // leader or changed it. Reads try again by themselves until their context ends.
 //
@@ -14,18 +17,8 @@
 // whose lock keeps other processes out. A file "creating" exists until the first start is complete,
 // and holds "join" if that start joins a cluster. A file "removed" marks a member that was removed.
 //
-// All keys begin with "/troupe/". In a key a number is 16 hexadecimal digits, and in a value 8
-// bytes, big-endian.
-//
-//	format                        the text "1"
-//	log/head                      version, batch
-//	log/<version>                 prev, writer, piece count, and the data if the count is 0
-//	piece/<version>/<writer>/<n>  piece n of a large record
-//	checkpoint                    version, writer, piece count
-//	chunk/<version>/<writer>/<n>  piece n of the checkpoint's chunks
-//	leader                        empty, under its holder's lease; only on an outside etcd
-//
-// A piece is one byte, 1 if it ends a record or a chunk and 0 otherwise, and then data.
+// All keys begin with "/troupe/", and are those that registrar/storage/internal/layout describes. An
+// outside etcd also has the key "leader", which is empty and under its holder's lease.
 package etcd
 
 import (

@@ -15,12 +15,11 @@ const Format = "1"
 // FormatKey is the key that holds the layout's version.
 const FormatKey = "format"
 
-// HeadKey is the key that every append changes.
-const HeadKey = headKey
+// HeadKey is the key that every append changes. It sorts straight after the last record, so that in a
+// B-tree an append dirties one leaf.
+const HeadKey = "log/head"
 
 const (
-	// The head sorts straight after the last record, so that in a B-tree an append dirties one leaf.
-	headKey       = "log/head"
 	checkpointKey = "checkpoint"
 
 	records      = "log/"
@@ -85,7 +84,7 @@ func decode(key string, value []byte, numbers ...*uint64) ([]byte, error) {
 
 func decodeHead(value []byte) (storage.Head, error) {
 	var head storage.Head
-	_, err := decode(headKey, value, &head.Version, &head.Batch)
+	_, err := decode(HeadKey, value, &head.Version, &head.Batch)
 	return head, err
 }
 

@@ -47,7 +47,7 @@ func (r *reader) load() (storage.Head, error) {
 	if _, err := read(r.snapshot, FormatKey, func(v []byte) ([]byte, error) { return v, CheckFormat(v) }); err != nil {
 		return storage.Head{}, err
 	}
-	head, err := read(r.snapshot, headKey, decodeHead)
+	head, err := read(r.snapshot, HeadKey, decodeHead)
 	if err != nil {
 		return storage.Head{}, err
 	}
@@ -78,7 +78,7 @@ func read[T any](snapshot Snapshot, key string, parse func([]byte) (T, error)) (
 // records visits the records between the checkpoint and the head.
 func (r *reader) records(checkpoint, head uint64) error {
 	reached := checkpoint
-	err := r.snapshot.Scan(Range{past(numbered(records, checkpoint)), headKey}, func(key string, value []byte) error {
+	err := r.snapshot.Scan(Range{past(numbered(records, checkpoint)), HeadKey}, func(key string, value []byte) error {
 		next, err := decodeRecord(key, value)
 		if err != nil {
 			return err
@@ -100,8 +100,8 @@ func (r *reader) records(checkpoint, head uint64) error {
 // any gap for a checkpoint's: if it is damage, Load will say so.
 func (r *reader) since(reached uint64) (storage.Head, error) {
 	var head []byte
-	err := r.snapshot.Scan(Range{past(numbered(records, reached)), headKey + "\x00"}, func(key string, value []byte) error {
-		if key == headKey {
+	err := r.snapshot.Scan(Range{past(numbered(records, reached)), HeadKey + "\x00"}, func(key string, value []byte) error {
+		if key == HeadKey {
 			head = bytes.Clone(value)
 			return nil
 		}

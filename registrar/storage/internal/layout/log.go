@@ -32,8 +32,8 @@ func Open(ctx context.Context, kv KV, limits Limits) (*Log, error) {
 // create returns the stored format, which is another writer's if that one came first.
 func create(ctx context.Context, kv KV) ([]byte, error) {
 	_, err := kv.Commit(ctx, Txn{
-		If:   Condition{Key: headKey, Absent: true},
-		Puts: []Put{{FormatKey, []byte(Format)}, {headKey, encode(0, 0)}, {checkpointKey, encode(0, 0, 0)}},
+		If:   Condition{Key: HeadKey, Absent: true},
+		Puts: []Put{{FormatKey, []byte(Format)}, {HeadKey, encode(0, 0)}, {checkpointKey, encode(0, 0, 0)}},
 	})
 	if err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func create(ctx context.Context, kv KV) ([]byte, error) {
 
 // Head implements [storage.Storage].
 func (l *Log) Head(ctx context.Context) (storage.Head, error) {
-	value, err := l.kv.Get(ctx, headKey)
+	value, err := l.kv.Get(ctx, HeadKey)
 	if err != nil {
 		return storage.Head{}, err
 	}
@@ -55,7 +55,7 @@ func (l *Log) Append(ctx context.Context, prev uint64, next storage.Head, data [
 	if err := contract.Rises(prev, next); err != nil {
 		return err
 	}
-	a := l.attempt(recordPieces, next.Version, versionIn(headKey, prev, prev+1), l.limits.Record)
+	a := l.attempt(recordPieces, next.Version, versionIn(HeadKey, prev, prev+1), l.limits.Record)
 	if len(data) > l.limits.Piece {
 		if err := a.stage(ctx, data); err != nil {
 			return err
@@ -67,7 +67,7 @@ func (l *Log) Append(ctx context.Context, prev uint64, next storage.Head, data [
 	return a.commit(ctx, Txn{
 		Puts: []Put{
 			{numbered(records, next.Version), append(encode(prev, a.writer, a.pieces), data...)},
-			{headKey, encode(next.Version, next.Batch)},
+			{HeadKey, encode(next.Version, next.Batch)},
 		},
 		Deletes: a.spare(rivals),
 	})
