@@ -48,7 +48,7 @@ type AgentConfig struct {
 	// in its journal. Address is where other machines reach the node, and its tasks are told it.
 	Servers []string
 	Address string
-	// Forwarder, if there is one, is given the routes of the cluster and the tasks of this node.
+	// Forwarder is for Troupe's own daemons. Leave it nil, and the node forwards no published port.
 	Forwarder driver.Forwarder
 	// Local starts tasks in the directory that their spec was applied from, which suits an agent on
 	// the user's own machine.
@@ -65,7 +65,7 @@ type Agent struct {
 	removed chan struct{}
 	name    string
 	// actors is nil if the node runs none.
-	actors *hosted.Driver
+	actors agent.ActorDriver
 }
 
 // StartAgent starts an agent's actors, and returns without waiting for them. The caller closes the
@@ -81,7 +81,7 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 		if config.Drivers = maps.Clone(config.Drivers); config.Driver != nil {
 			config.Drivers[messages.ProcessDriver] = config.Driver
 		}
-		config.Driver, hello.Drivers = driver.NewRouter(config.Drivers), agent.Offer(config.Drivers)
+		config.Driver, hello.Drivers = agent.Combine(config.Drivers), agent.Offer(config.Drivers)
 	} else if _, limited := config.Driver.(driver.Caveater); limited {
 		hello.Drivers = agent.Offer(map[string]driver.Driver{messages.ProcessDriver: config.Driver})
 	}

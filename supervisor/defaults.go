@@ -8,15 +8,15 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/troupe/troupe/actors/agent"
 	"github.com/troupe/troupe/actors/agent/driver"
-	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/memory"
 )
 
 // complete fills in what a host has left out. It returns the actor driver, if there is to be one.
-func (config *AgentConfig) complete(system *actor.ActorSystem) (actors *hosted.Driver, err error) {
+func (config *AgentConfig) complete(system *actor.ActorSystem) (actors agent.ActorDriver, err error) {
 	if system == nil {
 		return nil, errors.New("an agent needs an actor system")
 	}
@@ -47,7 +47,7 @@ func (config *AgentConfig) complete(system *actor.ActorSystem) (actors *hosted.D
 		return nil, nil
 	}
 
-	if actors, err = hosted.New(system, config.Name, config.Kinds, cmp.Or(config.Logger, hclog.NewNullLogger()).Named("actor")); err != nil {
+	if actors, err = agent.NewActorDriver(system, config.Name, config.Kinds, cmp.Or(config.Logger, hclog.NewNullLogger()).Named("actor")); err != nil {
 		return nil, err
 	}
 	drivers := map[string]driver.Driver{messages.ActorDriver: actors}

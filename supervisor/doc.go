@@ -6,7 +6,7 @@
 //	server                      agent
 //	├─ election                 ├─ registrar   the node's journal
 //	├─ gateway                  ├─ tasks ─ runner-<task>
-//	├─ link-<n>                 ├─ logs
+//	├─ link-<n>                 ├─ logs, execs, routes, survey
 //	├─ replica, uplink          └─ link
 //	└─ leader
 //	   ├─ registrar
@@ -18,4 +18,7 @@
 // The leader exists only while the server leads, and the replica and the uplink while it does not.
 // An actor that fails is restarted alone, after a delay that grows, and rebuilds what it keeps from
 // the registry. Only a registrar takes its siblings with it.
+//
+// The fields Runtime, Operator and Forwarder of the configs are for Troupe's own daemons and simulations,
+// and their types may change. A host leaves them nil.
 package supervisor

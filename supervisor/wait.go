@@ -4,42 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/troupe/troupe/actors/ballot/voter"
 	"github.com/troupe/troupe/internal/guard"
-	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
 )
-
-// stages are the words that the reasons of Troupe's own voters, and its other waits, are filed under.
-var stages = []string{"after", "pools", "ports", "secrets", "placement", "concurrency", "restart", "stopping", "starting", "update", "health", "volume"}
-
-// Operator answers the requests that need a cluster's certificate authority or its etcd.
-type Operator interface {
-	Call(ctx context.Context, request proto.Message) (proto.Message, error)
-	WriteBackup(ctx context.Context, to io.Writer) error
-}
-
-func checkVoters(voters []voter.Voter) error {
-	for i, v := range voters {
-		switch err := messages.ValidateName(v.Name); {
-		case err != nil:
-			return fmt.Errorf("a voter's name: %w", err)
-		case v.Vote == nil:
-			return fmt.Errorf("the voter %s has no Vote", v.Name)
-		case slices.Contains(stages, v.Name) || slices.ContainsFunc(voters[:i], func(other voter.Voter) bool { return other.Name == v.Name }):
-			return fmt.Errorf("the name %s is taken: give the voter another", v.Name)
-		}
-	}
-	return nil
-}
 
 // Wait returns a service's status once it is healthy, or a job's once it has succeeded. If that cannot
 // happen unless someone acts, the status comes with an error that says why. So does the last one seen,
@@ -96,19 +69,4 @@ func persist[Response proto.Message](ctx context.Context, s *Server, request pro
 		return err
 	})
 	return response, err
-}
-
-// WriteBackup is Backup for a server that has no certificate authority. With it, the API serves backups.
-func (s *Server) WriteBackup(ctx context.Context, to io.Writer) error { return s.Backup(ctx, to, nil) }
-
-// createToken makes one for an API that the host serves, under a certificate of its own.
-func (s *Server) createToken(ctx context.Context, request *messages.CreateTokenRequest) (proto.Message, error) {
-	if request.Role == messages.Role_ROLE_AGENT || request.Role == messages.Role_ROLE_SERVER {
-		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "nothing can join this server with a token: its host must use the package member for that")
-	}
-	token := pki.NewBareToken()
-	if _, err := s.Call(ctx, request.Credential(token.ID, token.Secret)); err != nil {
-		return nil, err
-	}
-	return &messages.CreateTokenResponse{Id: token.ID, Token: token.Encode()}, nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -60,7 +61,7 @@ func launchOf(assign *messages.Assign, restarts uint32, config Config) driver.La
 func ownVariables(task *messages.Task, spec *messages.ServiceSpec, config Config) map[string]string {
 	own := variablesOf(task, spec, config.Node)
 	own["TROUPE_ADDRESS"] = cmp.Or(config.Address, config.Node)
-	if houser, able := config.Driver.(driver.Houser); able && spec.GetTemplate().Driver() == messages.ProcessDriver {
+	if houser, able := config.Driver.(builtin.Houser); able && spec.GetTemplate().Driver() == messages.ProcessDriver {
 		own["TROUPE_TASK_DIR"] = houser.TaskDir(task.Ref())
 	}
 	return own

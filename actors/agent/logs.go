@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
 )
@@ -92,7 +93,7 @@ func (l *logs) open(c *kit.Context, request *messages.LogRequest) {
 }
 
 func (l *logs) renew(c *kit.Context, s *stream) {
-	if reader, ok := s.reader.(driver.LosslessReader); ok && reader.Lossless() {
+	if reader, ok := s.reader.(builtin.LosslessReader); ok && reader.Lossless() {
 		return
 	}
 	s.expiry.Cancel()

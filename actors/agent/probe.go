@@ -13,13 +13,14 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/messages"
 )
 
 // proxyHangUp is how long a container engine's proxy may take to close a connection that nothing inside takes.
 const proxyHangUp = 100 * time.Millisecond
 
-// probeOf returns one try of a task's health check. Its errors become reasons, which viewers read, so
+// probeOf returns what makes one try of a task's health check. Its errors become reasons, which viewers read, so
 // they hold nothing that the task has said.
 func probeOf(config Config, assign *messages.Assign) func(context.Context) error {
 	d, task, spec := config.Driver, assign.Task, assign.Revision.GetSpec()
@@ -41,7 +42,7 @@ func probeOf(config Config, assign *messages.Assign) func(context.Context) error
 		case *messages.HealthCheck_Command:
 			return probeCommand(ctx, d, task.Ref(), argv)
 		case *messages.HealthCheck_Actor:
-			if checker, able := d.(driver.Checker); able {
+			if checker, able := d.(builtin.Checker); able {
 				return checker.Check(ctx, task.Ref())
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
 )
@@ -24,7 +25,7 @@ const (
 func Offer(drivers map[string]driver.Driver) (states []*messages.DriverState) {
 	for _, name := range slices.Sorted(maps.Keys(drivers)) {
 		state := &messages.DriverState{Name: name}
-		if host, acts := drivers[name].(driver.Describer); acts {
+		if host, acts := drivers[name].(builtin.Describer); acts {
 			state.Actors = host.Describe()
 		}
 		if _, fickle := drivers[name].(driver.Prober); fickle {

@@ -36,12 +36,13 @@ type Config struct {
 	Dir string
 	// Sockets are the paths at which to look for an engine. The first at which one answers is kept.
 	Sockets []string
-	// Network, if set, gives containers the cluster's names and published ports.
+	// Network is for Troupe's own daemons. It gives containers the cluster's names and published ports.
 	Network driver.Network
-	// Patience is how long the engine may be away before its containers are lost. Default 30 s.
-	Patience time.Duration
 	// Logger may be nil.
 	Logger hclog.Logger
+
+	// patience is how long the engine may be away before its containers are lost. Only tests set it.
+	patience time.Duration
 }
 
 // Driver runs tasks as containers.
@@ -86,7 +87,7 @@ func New(config Config) (*Driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the docker driver's files: %w", err)
 	}
-	config.Patience = cmp.Or(config.Patience, defaultPatience)
+	config.patience = cmp.Or(config.patience, defaultPatience)
 	if config.Logger == nil {
 		config.Logger = hclog.NewNullLogger()
 	}

@@ -44,7 +44,7 @@ func newRig(t *testing.T, options ...func(*Config)) *rig {
 
 func rigOn(t *testing.T, engine *fake, options ...func(*Config)) *rig {
 	r := &rig{t: t, engine: engine}
-	r.config = Config{Dir: t.TempDir(), Sockets: []string{engine.socket + "-absent", engine.socket}, Network: r, Patience: time.Hour}
+	r.config = Config{Dir: t.TempDir(), Sockets: []string{engine.socket + "-absent", engine.socket}, Network: r, patience: time.Hour}
 	for _, set := range options {
 		set(&r.config)
 	}
@@ -53,7 +53,7 @@ func rigOn(t *testing.T, engine *fake, options ...func(*Config)) *rig {
 	return r
 }
 
-func impatient(c *Config) { c.Patience = 600 * time.Millisecond }
+func impatient(c *Config) { c.patience = 600 * time.Millisecond }
 
 func (r *rig) Attach(bridge driver.Bridge) error {
 	r.bridges.Store(bridge.Gateway.String(), bridge.Namespace)

@@ -56,7 +56,7 @@ func (o *output) last() time.Time {
 func (o *output) copy(ctx context.Context, id string, follow bool) {
 	if !follow {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, o.task.config.Patience)
+		ctx, cancel = context.WithTimeout(ctx, o.task.config.patience)
 		defer cancel()
 	}
 	// Each stream begins with some pieces that have been copied already.

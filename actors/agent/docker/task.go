@@ -175,7 +175,7 @@ func (t *task) persist(ctx context.Context, call func() error) (waited bool, err
 		if err = call(); !engine.Unreached(err) {
 			return waited, err
 		}
-		patience := t.config.Patience
+		patience := t.config.patience
 		if t.snapshot().Stop != nil {
 			patience /= hurry
 		}

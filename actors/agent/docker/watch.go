@@ -40,7 +40,7 @@ func (t *task) watch(out *output) *result {
 			return lost("its container was removed from the engine")
 		case err != nil:
 			return lost(err.Error())
-		case !found.Started() && time.Since(began) > t.config.Patience/hurry:
+		case !found.Started() && time.Since(began) > t.config.patience/hurry:
 			return lost("its start was cut short")
 		case !found.Started():
 			// The engine may still be acting on a request whose answer was lost.
@@ -84,7 +84,7 @@ func (t *task) steer(ctx context.Context, id string, started <-chan struct{}) {
 	stop := t.snapshot().Stop
 	left := max(time.Until(stop.At.Add(stop.Grace)), 0)
 	// An engine that hangs must not keep the task from ending.
-	overdue := time.AfterFunc(left+t.config.Patience/2, func() { t.abandon(errors.New("the container engine did not stop it")) })
+	overdue := time.AfterFunc(left+t.config.patience/2, func() { t.abandon(errors.New("the container engine did not stop it")) })
 	defer overdue.Stop()
 	select {
 	case <-started:

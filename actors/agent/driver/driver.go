@@ -2,6 +2,9 @@
 //
 // A driver holds a task from Run until Forget, and never starts it twice in that time. What it
 // holds may outlive the agent, which then calls Run again to learn what became of it.
+//
+// A host implements Driver, and any of Leaser, Execer, Prober and Caveater. Forwarder and Network are for
+// Troupe's own daemons, and may gain methods.
 package driver
 
 import (
@@ -58,10 +61,17 @@ type Execer interface {
 	Exec(ctx context.Context, task *messages.TaskRef, exec Exec) (int, error)
 }
 
-// Houser is a Driver that gives each task a directory of the node.
-type Houser interface {
-	// TaskDir returns the absolute path of a task's own directory, without blocking.
-	TaskDir(task *messages.TaskRef) string
+// Prober is a Driver that depends on something that may come and go, such as a container engine.
+type Prober interface {
+	// Probe says why the driver cannot start tasks now, or returns nil. The agent asks every few
+	// seconds, and its node takes tasks for the driver only while the answer is nil.
+	Probe(ctx context.Context) error
+}
+
+// Caveater is a Driver that may be unable to do all that a spec asks.
+type Caveater interface {
+	// Caveat says what it cannot do on this machine, or nothing. The agent asks as it starts, and its node shows the answer.
+	Caveat() string
 }
 
 // Exec is a command to run inside a task. Any of its streams may be nil.
@@ -153,27 +163,4 @@ type Stop struct {
 	// whatever its exit code.
 	State  messages.TaskState
 	Reason string
-}
-
-// LogReader reads the output that a query selects. Finish and Close may be called while Next waits.
-type LogReader interface {
-	// Next returns the next lines, about 256 KiB at most, and each task's in order. When following,
-	// it waits for some, and returns an empty batch if ctx ends first.
-	Next(ctx context.Context) (*messages.LogBatch, error)
-	// Finish stops following: the reader is done once it has returned all that was written by now.
-	Finish()
-	// Close frees the reader.
-	Close()
-}
-
-// LosslessReader is a LogReader that tasks may wait for.
-type LosslessReader interface {
-	// Lossless reports whether they do. If so, it must not be closed merely because it is idle.
-	Lossless() bool
-}
-
-// Caveater is a Driver that may be unable to do all that a spec asks.
-type Caveater interface {
-	// Caveat says what it cannot do on this machine, or nothing. The agent asks as it starts, and its node shows the answer.
-	Caveat() string
 }

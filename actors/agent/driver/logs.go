@@ -2,15 +2,19 @@ package driver
 
 import (
 	"context"
-	"errors"
 
 	"github.com/troupe/troupe/messages"
 )
 
-// Describer is a Driver whose tasks are actors.
-type Describer interface {
-	// Describe says which kinds it runs and where their actors are, without blocking. That never changes.
-	Describe() *messages.ActorHost
+// LogReader reads the output that a query selects. Finish and Close may be called while Next waits.
+type LogReader interface {
+	// Next returns the next lines, about 256 KiB at most, and each task's in order. When following,
+	// it waits for some, and returns an empty batch if ctx ends first.
+	Next(ctx context.Context) (*messages.LogBatch, error)
+	// Finish stops following: the reader is done once it has returned all that was written by now.
+	Finish()
+	// Close frees the reader.
+	Close()
 }
 
 // NoLogs returns the reader of a driver whose tasks have no output. It is done at once, even when following.
@@ -24,17 +28,3 @@ func (noLogs) Next(context.Context) (*messages.LogBatch, error) {
 
 func (noLogs) Finish() {}
 func (noLogs) Close()  {}
-
-// Checker is a Driver whose tasks say themselves whether they are healthy.
-type Checker interface {
-	// Check says why a task is not, or returns nil.
-	Check(ctx context.Context, task *messages.TaskRef) error
-}
-
-// Check implements [Checker].
-func (r *Router) Check(ctx context.Context, task *messages.TaskRef) error {
-	if checker, able := r.owner(task).(Checker); able {
-		return checker.Check(ctx, task)
-	}
-	return errors.New("the task's driver cannot tell whether it is healthy")
-}

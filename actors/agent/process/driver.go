@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
@@ -53,12 +54,12 @@ type Driver struct {
 }
 
 var (
-	_ driver.Driver = (*Driver)(nil)
-	_ driver.Leaser = (*Driver)(nil)
-	_ driver.Execer = (*Driver)(nil)
-	_ driver.Houser = (*Driver)(nil)
+	_ driver.Driver  = (*Driver)(nil)
+	_ driver.Leaser  = (*Driver)(nil)
+	_ driver.Execer  = (*Driver)(nil)
+	_ builtin.Houser = (*Driver)(nil)
 
-	_ driver.LosslessReader = (*tasklog.Reader)(nil)
+	_ builtin.LosslessReader = (*tasklog.Reader)(nil)
 )
 
 type watcher struct {

@@ -13,7 +13,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// TaskDir implements [driver.Houser].
+// TaskDir returns the absolute path of a task's own directory.
 func (d *Driver) TaskDir(task *messages.TaskRef) string { return d.dir.Task(layout.KeyOf(task)) }
 
 // Caveat implements [driver.Caveater]. It says which limits tasks cannot be held to, and why.

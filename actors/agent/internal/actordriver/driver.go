@@ -1,19 +1,5 @@
-// Package hosted runs tasks that are actors of the host's own system.
-//
-// A host lists its kinds in supervisor.AgentConfig. For each task, an actor is made from the kind's
-// Props. It receives *actor.Started and then *messages.ActorStart, and *messages.ActorStop when it is to
-// stop. It reports by sending its parent one of these:
-//
-//	*messages.ActorDone       the task has succeeded
-//	*messages.ActorFailed     the task has failed, as it also does if the actor panics or stops unasked
-//	*messages.ActorHealthy    for a service that has a health check
-//	*messages.ActorUnhealthy
-//
-// Proto.Actor never restarts it: that is up to the service's restart policy. A task ends once its actor
-// and that actor's children have stopped. An actor that never returns from Receive cannot be stopped.
-//
-// Programs use only Kind. The rest serves the supervisor package.
-package hosted
+// Package actordriver runs tasks as actors of the host's own system, as package hosted describes.
+package actordriver
 
 import (
 	"context"
@@ -30,25 +16,15 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/hosted"
+	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/messages"
 )
-
-// Kind is something that a node can run as an actor.
-type Kind struct {
-	// Name and Version are what a spec asks for. A spec without a version gets the last of that name
-	// in the node's list.
-	Name, Version string
-	// Props must come from a producer or a function. A router can be the actor's child.
-	Props *actor.Props
-	// StopsItself lets the actor carry on after ActorStop, until it stops or the grace is over.
-	// Otherwise it is stopped as soon as it has handled that message.
-	StopsItself bool
-}
 
 // Driver is a driver whose tasks are actors. They cannot outlive it.
 type Driver struct {
 	system *actor.ActorSystem
-	kinds  []Kind
+	kinds  []hosted.Kind
 	node   string
 	log    hclog.Logger
 	// instance is also what the IDs of its actors begin with, so that a stale PID finds nobody.
@@ -67,12 +43,12 @@ type Driver struct {
 var _ interface {
 	driver.Driver
 	driver.Leaser
-	driver.Describer
-	driver.Checker
+	builtin.Describer
+	builtin.Checker
 } = (*Driver)(nil)
 
 // New returns a driver for a node. The system's remote, if it is to have one, must have started.
-func New(system *actor.ActorSystem, node string, kinds []Kind, log hclog.Logger) (*Driver, error) {
+func New(system *actor.ActorSystem, node string, kinds []hosted.Kind, log hclog.Logger) (*Driver, error) {
 	const randomLetters = 10
 	d := &Driver{
 		system: system, kinds: slices.Clone(kinds), node: node, log: log,
@@ -82,14 +58,14 @@ func New(system *actor.ActorSystem, node string, kinds []Kind, log hclog.Logger)
 		switch {
 		case kind.Props == nil:
 			return nil, fmt.Errorf("the actor kind %q has no Props", kind.Name)
-		case slices.ContainsFunc(kinds[:i], func(other Kind) bool { return other.Name == kind.Name && other.Version == kind.Version }):
+		case slices.ContainsFunc(kinds[:i], func(other hosted.Kind) bool { return other.Name == kind.Name && other.Version == kind.Version }):
 			return nil, fmt.Errorf("the actor kind %q is listed twice with the version %q", kind.Name, kind.Version)
 		}
 	}
 	return d, d.Describe().Validate()
 }
 
-// Describe implements [driver.Describer].
+// Describe implements [builtin.Describer].
 func (d *Driver) Describe() *messages.ActorHost {
 	host := &messages.ActorHost{Address: d.system.Address(), Prefix: d.instance}
 	for _, kind := range d.kinds {
@@ -139,7 +115,7 @@ func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messa
 	return nil
 }
 
-func (d *Driver) find(wanted *messages.ActorSpec) *Kind {
+func (d *Driver) find(wanted *messages.ActorSpec) *hosted.Kind {
 	for i, kind := range slices.Backward(d.kinds) {
 		if wanted.Accepts(kind.Name, kind.Version) {
 			return &d.kinds[i]

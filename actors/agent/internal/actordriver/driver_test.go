@@ -1,4 +1,4 @@
-package hosted
+package actordriver
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/internal/logbridge"
 	"github.com/troupe/troupe/messages"
 )
@@ -42,7 +43,7 @@ func play(t *testing.T, stopsItself bool, react func(actor.Context), script func
 			}
 		})
 		var err error
-		s.Driver, err = New(logbridge.NewActorSystem(hclog.NewNullLogger()), "n", []Kind{{Name: "k", Props: props, StopsItself: stopsItself}},
+		s.Driver, err = New(logbridge.NewActorSystem(hclog.NewNullLogger()), "n", []hosted.Kind{{Name: "k", Props: props, StopsItself: stopsItself}},
 			hclog.New(&hclog.LoggerOptions{Output: &s.logged}))
 		s.must(err)
 		s.launch = driver.Launch{

@@ -1,4 +1,4 @@
-package hosted
+package actordriver
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -20,7 +21,7 @@ type parent struct {
 	self *actor.PID
 }
 
-func (t *task) spawn(kind *Kind, start *messages.ActorStart) {
+func (t *task) spawn(kind *hosted.Kind, start *messages.ActorStart) {
 	system, id := t.driver.system, messages.ActorID(t.driver.instance, t.ref.Id)
 	t.start, t.stopsItself = start, kind.StopsItself
 	p := &parent{SpawnerContext: system.Root, task: t}

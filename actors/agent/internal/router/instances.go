@@ -1,4 +1,4 @@
-package driver
+package router
 
 import (
 	"net/url"

@@ -1,4 +1,4 @@
-package driver
+package router
 
 import (
 	"cmp"
@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -14,7 +16,7 @@ import (
 type mergedLogs struct{ sources []*logSource }
 
 type logSource struct {
-	LogReader
+	driver.LogReader
 	// lines have been read, and not yet returned.
 	lines []*messages.LogLine
 	done  bool
@@ -84,7 +86,7 @@ func (m *mergedLogs) Close() {
 
 func (m *mergedLogs) Lossless() bool {
 	return slices.ContainsFunc(m.sources, func(s *logSource) bool {
-		reader, ok := s.LogReader.(LosslessReader)
+		reader, ok := s.LogReader.(builtin.LosslessReader)
 		return ok && reader.Lossless()
 	})
 }

@@ -1,4 +1,5 @@
-package driver
+// Package router makes several drivers one.
+package router
 
 import (
 	"context"
@@ -10,19 +11,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/messages"
 )
 
-// Prober is a Driver that depends on something that may come and go, such as a container engine.
-type Prober interface {
-	// Probe says why the driver cannot start tasks now, or returns nil. The agent asks every few
-	// seconds, and its node takes tasks for the driver only while the answer is nil.
-	Probe(ctx context.Context) error
-}
-
 // Router is several drivers as one. It gives each task to the driver that its spec names.
 type Router struct {
-	drivers   map[string]Driver
+	drivers   map[string]driver.Driver
 	names     []string
 	instances atomic.Pointer[instances]
 
@@ -32,19 +28,20 @@ type Router struct {
 }
 
 var (
-	_ Driver = (*Router)(nil)
-	_ Leaser = (*Router)(nil)
-	_ Execer = (*Router)(nil)
-	_ Houser = (*Router)(nil)
+	_ driver.Driver   = (*Router)(nil)
+	_ driver.Leaser   = (*Router)(nil)
+	_ driver.Execer   = (*Router)(nil)
+	_ builtin.Houser  = (*Router)(nil)
+	_ builtin.Checker = (*Router)(nil)
 )
 
-// NewRouter takes drivers by the names that [messages.TaskTemplate.Driver] returns.
-func NewRouter(drivers map[string]Driver) *Router {
+// New takes drivers by the names that [messages.TaskTemplate.Driver] returns.
+func New(drivers map[string]driver.Driver) *Router {
 	return &Router{drivers: maps.Clone(drivers), names: slices.Sorted(maps.Keys(drivers)), owners: map[uint64]string{}}
 }
 
 // Open opens every driver.
-func (r *Router) Open(ctx context.Context) (all []Known, _ error) {
+func (r *Router) Open(ctx context.Context) (all []driver.Known, _ error) {
 	for _, name := range r.names {
 		known, err := r.drivers[name].Open(ctx)
 		if err != nil {
@@ -60,8 +57,8 @@ func (r *Router) Open(ctx context.Context) (all []Known, _ error) {
 	return all, nil
 }
 
-// Run implements [Driver].
-func (r *Router) Run(ctx context.Context, launch Launch, report func(*messages.TaskStatus)) error {
+// Run implements [driver.Driver].
+func (r *Router) Run(ctx context.Context, launch driver.Launch, report func(*messages.TaskStatus)) error {
 	r.mu.Lock()
 	name, known := r.owners[launch.Task.Id]
 	if !known {
@@ -73,7 +70,7 @@ func (r *Router) Run(ctx context.Context, launch Launch, report func(*messages.T
 	}
 	r.mu.Unlock()
 
-	if _, leases := d.(Leaser); d == nil {
+	if _, leases := d.(driver.Leaser); d == nil {
 		report(&messages.TaskStatus{Task: launch.Task, State: messages.TaskState_TASK_STATE_LOST, Reason: "its node has no " + name + " driver"})
 		return nil
 	} else if launch.OnExpiry != nil && !leases {
@@ -87,28 +84,28 @@ func (r *Router) Run(ctx context.Context, launch Launch, report func(*messages.T
 	return d.Run(ctx, launch, report)
 }
 
-func (r *Router) owner(task *messages.TaskRef) Driver {
+func (r *Router) owner(task *messages.TaskRef) driver.Driver {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.drivers[r.owners[task.GetId()]]
 }
 
-// Stop implements [Driver].
-func (r *Router) Stop(ctx context.Context, task *messages.TaskRef, stop Stop) error {
+// Stop implements [driver.Driver].
+func (r *Router) Stop(ctx context.Context, task *messages.TaskRef, stop driver.Stop) error {
 	if d := r.owner(task); d != nil {
 		return d.Stop(ctx, task, stop)
 	}
 	return nil
 }
 
-// Forget implements [Driver].
+// Forget implements [driver.Driver].
 func (r *Router) Forget(ctx context.Context, tasks []*messages.TaskRef) error {
-	return r.share(tasks, func(d Driver, own []*messages.TaskRef) error { return d.Forget(ctx, own) })
+	return r.share(tasks, func(d driver.Driver, own []*messages.TaskRef) error { return d.Forget(ctx, own) })
 }
 
-// Prune implements [Driver].
+// Prune implements [driver.Driver].
 func (r *Router) Prune(ctx context.Context, tasks []*messages.TaskRef) error {
-	return r.share(tasks, func(d Driver, own []*messages.TaskRef) error {
+	return r.share(tasks, func(d driver.Driver, own []*messages.TaskRef) error {
 		if err := d.Prune(ctx, own); err != nil {
 			return err
 		}
@@ -122,7 +119,7 @@ func (r *Router) Prune(ctx context.Context, tasks []*messages.TaskRef) error {
 }
 
 // share calls each driver that has any of the tasks, with its own.
-func (r *Router) share(tasks []*messages.TaskRef, call func(Driver, []*messages.TaskRef) error) (err error) {
+func (r *Router) share(tasks []*messages.TaskRef, call func(driver.Driver, []*messages.TaskRef) error) (err error) {
 	shares := map[string][]*messages.TaskRef{}
 	r.mu.Lock()
 	for _, task := range tasks {
@@ -141,19 +138,19 @@ func (r *Router) share(tasks []*messages.TaskRef, call func(Driver, []*messages.
 // Renew renews the lease with every driver that can hold one.
 func (r *Router) Renew(ctx context.Context, until time.Time) (err error) {
 	for _, name := range r.names {
-		if leaser, able := r.drivers[name].(Leaser); able {
+		if leaser, able := r.drivers[name].(driver.Leaser); able {
 			err = errors.Join(err, leaser.Renew(ctx, until))
 		}
 	}
 	return err
 }
 
-// Exec implements [Execer].
-func (r *Router) Exec(ctx context.Context, task *messages.TaskRef, exec Exec) (int, error) {
+// Exec implements [driver.Execer].
+func (r *Router) Exec(ctx context.Context, task *messages.TaskRef, exec driver.Exec) (int, error) {
 	switch d := r.owner(task).(type) {
 	case nil:
 		return 0, fmt.Errorf("task %d is not running on this node", task.GetId())
-	case Execer:
+	case driver.Execer:
 		return d.Exec(ctx, task, exec)
 	}
 	return 0, errors.New("the task's driver cannot run commands in it")
@@ -161,17 +158,25 @@ func (r *Router) Exec(ctx context.Context, task *messages.TaskRef, exec Exec) (i
 
 // TaskDir returns the directory that the task has if it is a process, or nothing if there is no driver for those.
 func (r *Router) TaskDir(task *messages.TaskRef) string {
-	if houser, able := r.drivers[messages.ProcessDriver].(Houser); able {
+	if houser, able := r.drivers[messages.ProcessDriver].(builtin.Houser); able {
 		return houser.TaskDir(task)
 	}
 	return ""
 }
 
 // Logs reads from every driver, since a service may have changed from one to another.
-func (r *Router) Logs(query *messages.LogQuery) LogReader {
+func (r *Router) Logs(query *messages.LogQuery) driver.LogReader {
 	m := &mergedLogs{}
 	for _, name := range r.names {
 		m.sources = append(m.sources, &logSource{LogReader: r.drivers[name].Logs(query)})
 	}
 	return m
+}
+
+// Check implements [builtin.Checker].
+func (r *Router) Check(ctx context.Context, task *messages.TaskRef) error {
+	if checker, able := r.owner(task).(builtin.Checker); able {
+		return checker.Check(ctx, task)
+	}
+	return errors.New("the task's driver cannot tell whether it is healthy")
 }

@@ -1,4 +1,4 @@
-package driver_test
+package router
 
 import (
 	"context"
@@ -66,7 +66,7 @@ func TestEachTaskGoesToItsOwnDriver(t *testing.T) {
 	var calls []string
 	task := func(id uint64) *messages.TaskRef { return &messages.TaskRef{Id: id} }
 	containers := &scribe{name: "docker", calls: &calls, known: []driver.Known{{Task: task(1), Held: true}}}
-	router := driver.NewRouter(map[string]driver.Driver{"docker": containers, "process": &scribe{name: "process", calls: &calls}})
+	router := New(map[string]driver.Driver{"docker": containers, "process": &scribe{name: "process", calls: &calls}})
 	image := &messages.ServiceSpec{Template: &messages.TaskTemplate{Container: &messages.Container{}}}
 	report := func(status *messages.TaskStatus) { calls = append(calls, status.Reason) }
 
@@ -78,7 +78,7 @@ func TestEachTaskGoesToItsOwnDriver(t *testing.T) {
 		router.Run(ctx, driver.Launch{Task: task(2), Instance: router.Instance()}, report),
 		router.Run(ctx, driver.Launch{Task: task(3), Instance: router.Instance(), Spec: image}, report),
 		router.Run(ctx, driver.Launch{Task: task(4), Spec: image, OnExpiry: &driver.Stop{}}, report),
-		driver.NewRouter(nil).Run(ctx, driver.Launch{Task: task(5), Spec: image}, report),
+		New(nil).Run(ctx, driver.Launch{Task: task(5), Spec: image}, report),
 		router.Stop(ctx, task(3), driver.Stop{}),
 		router.Forget(ctx, []*messages.TaskRef{task(2), task(3)}),
 		router.Prune(ctx, []*messages.TaskRef{task(3), task(9)}),
@@ -103,7 +103,7 @@ docker prunes 3`
 }
 
 func TestLogsAreMergedByTimeAndAQuietDriverHoldsUpNone(t *testing.T) {
-	reader := driver.NewRouter(map[string]driver.Driver{
+	reader := New(map[string]driver.Driver{
 		"a": &scribe{batches: [][]int64{{1, 2}, {3, 7}}}, "b": &scribe{batches: [][]int64{{4, 5, 6}, {8}}}, "quiet": &scribe{follows: true},
 	}).Logs(&messages.LogQuery{})
 	var times []int64

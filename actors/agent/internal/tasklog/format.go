@@ -1,4 +1,4 @@
-// Package tasklog stores the output of tasks: the keeper writes it, and the agent reads it.
+// Package tasklog stores the output of tasks: the keeper or the docker driver writes it, and the agent reads it.
 //
 // A task's log is a sequence of records, addressed by their position in bytes since its first. The
 // latest are in two files, each of which begins by saying at which position it starts. So a reader

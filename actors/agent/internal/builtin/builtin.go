@@ -1,0 +1,32 @@
+// Package builtin is what Troupe's own drivers can do beyond package driver.
+package builtin
+
+import (
+	"context"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Houser is the driver of processes, which gives each task a directory of the node.
+type Houser interface {
+	// TaskDir returns the absolute path of a task's own directory, without blocking.
+	TaskDir(task *messages.TaskRef) string
+}
+
+// Describer is the driver whose tasks are actors.
+type Describer interface {
+	// Describe says which kinds it runs and where their actors are, without blocking. That never changes.
+	Describe() *messages.ActorHost
+}
+
+// Checker is a driver whose tasks say themselves whether they are healthy.
+type Checker interface {
+	// Check says why a task is not, or returns nil.
+	Check(ctx context.Context, task *messages.TaskRef) error
+}
+
+// LosslessReader is a reader of output that tasks may wait for.
+type LosslessReader interface {
+	// Lossless reports whether they do. If so, it must not be closed merely because it is idle.
+	Lossless() bool
+}

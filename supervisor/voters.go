@@ -1,0 +1,26 @@
+package supervisor
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/troupe/troupe/actors/ballot/voter"
+	"github.com/troupe/troupe/messages"
+)
+
+// stages are the words that the reasons of Troupe's own voters, and its other waits, are filed under.
+var stages = []string{"after", "pools", "ports", "secrets", "placement", "concurrency", "restart", "stopping", "starting", "update", "health", "volume"}
+
+func checkVoters(voters []voter.Voter) error {
+	for i, v := range voters {
+		switch err := messages.ValidateName(v.Name); {
+		case err != nil:
+			return fmt.Errorf("a voter's name: %w", err)
+		case v.Vote == nil:
+			return fmt.Errorf("the voter %s has no Vote", v.Name)
+		case slices.Contains(stages, v.Name) || slices.ContainsFunc(voters[:i], func(other voter.Voter) bool { return other.Name == v.Name }):
+			return fmt.Errorf("the name %s is taken: give the voter another", v.Name)
+		}
+	}
+	return nil
+}
