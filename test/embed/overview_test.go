@@ -80,9 +80,14 @@ func TestListingsAreNarrowedAndPaged(t *testing.T) {
 	all := call[*messages.ListEventsResponse](h, &messages.ListEventsRequest{Name: "j"}).Events
 	h.same(call[*messages.ListEventsResponse](h, &messages.ListEventsRequest{Name: "j", Tail: 1}).Events, all[1:])
 
+	id := h.wait("api").Id
 	located := func(slots ...uint64) []string {
-		request := &messages.LocateLogsRequest{Service: h.wait("api").Id, Slots: slots}
+		request := &messages.LocateLogsRequest{Service: id, Slots: slots}
 		return slices.Collect(maps.Values(call[*messages.LocateLogsResponse](h, request).Nodes))
 	}
-	h.same([][]string{located(), located(3), located(4)}, "[[a] [a] []]")
+	_, err = h.server.Call(h.ctx, &messages.LocateLogsRequest{Service: id, Slots: []uint64{4}})
+	h.same(err, "api has no slot 4: `troupe tasks api` shows its slots")
+	// The last of these is far beyond those that are given tasks.
+	call[*messages.ActResponse](h, &messages.ActRequest{Actions: []*messages.Action{{Name: "api", Verb: messages.Verb_VERB_SCALE, Count: 10_000}}})
+	h.same([][]string{located(), located(3), located(9999)}, "[[a] [a] []]")
 }
