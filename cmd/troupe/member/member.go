@@ -12,6 +12,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -56,7 +57,10 @@ type Config struct {
 }
 
 // Member is a running member.
-type Member struct{ daemon *daemon.Daemon }
+type Member struct {
+	daemon *daemon.Daemon
+	stop   func() error
+}
 
 var errNoServer = messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "this member runs no server: ask one that does")
 
@@ -80,7 +84,7 @@ func Start(ctx context.Context, system *actor.ActorSystem, config Config) (*Memb
 	if err != nil {
 		return nil, err
 	}
-	return &Member{d}, nil
+	return &Member{d, sync.OnceValue(d.Close)}, nil
 }
 
 // Name returns the name of the member's server and node.
@@ -124,4 +128,4 @@ func (m *Member) Drain(ctx context.Context, jobs time.Duration) error {
 func (m *Member) Run(ctx context.Context) error { return m.daemon.Wait(ctx) }
 
 // Stop stops the member and its actors. Without a drain, those are replaced as after a crash.
-func (m *Member) Stop() error { return m.daemon.Close() }
+func (m *Member) Stop() error { return m.stop() }
