@@ -168,6 +168,7 @@ func waitsForVolumeOn(snapshot *registry.Snapshot, job *registry.Standing, node 
 }
 
 // hasAlternative reports whether a node with few strikes will have room once its jobs' tasks have ended.
+// Those of a job that is loaded never do.
 func hasAlternative(snapshot *registry.Snapshot, job *registry.Rules, strikes map[uint64]uint32) bool {
 	for room := range snapshot.Rooms() {
 		if !room.Ready || strikes[room.Node.Id] >= barAfter {
@@ -175,7 +176,8 @@ func hasAlternative(snapshot *registry.Snapshot, job *registry.Rules, strikes ma
 		}
 		site := registry.Site{Room: room}
 		site.Vacate(liveOn(snapshot, room.Node.Id, func(task *messages.Task) bool {
-			return snapshot.Spec(snapshot.Service(task.Service)).IsJob()
+			spec := snapshot.Spec(snapshot.Service(task.Service))
+			return spec.IsJob() && !spec.Loaded
 		})...)
 		if job.Fits(&site) {
 			return true
