@@ -1,7 +1,7 @@
 // Modal dialogs, and the message that follows one.
 
 import { h, render } from './dom.js';
-import { sentence, visible } from './format.js';
+import { visible } from './format.js';
 
 /** Shows what `content(close)` describes, and returns what draws it again. */
 export function modal(content) {
@@ -31,7 +31,7 @@ export function confirm({ title, text, fields, verb, dangerous, submit }) {
       toast(await submit(Object.fromEntries(new FormData(event.target))));
       close();
     } catch (error) {
-      problem = sentence(error.message);
+      problem = `That failed: ${error.message}.`;
       if (!event.target.isConnected) toast(problem);
     }
     busy = false;

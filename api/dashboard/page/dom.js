@@ -9,7 +9,7 @@ const readAloud = new Set(['title', 'aria-label']);
 /**
  * Describes an element, such as h('a.button', {href}, 'Next'). Children that are false or missing are left out.
  * Beside attributes it takes `key`, which tells it from its siblings, `on…` handlers, `style` as an object,
- * and `mount`, a function that takes over the element's content and returns what ends that.
+ * and `mount`, a function that takes over the element's content and may return what ends that.
  */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split('.');
@@ -36,11 +36,14 @@ const cleanups = new Map();
 
 /** Makes the children of an element those described. */
 export function render(parent, ...children) {
+  const focused = document.activeElement;
   patchChildren(parent, flatten(children));
+  // An element loses the focus when it moves among its siblings.
+  if (focused?.isConnected && document.activeElement === document.body) focused.focus({ preventScroll: true });
   for (const [element, cleanup] of cleanups) {
     if (!element.isConnected) {
       cleanups.delete(element);
-      cleanup();
+      cleanup?.();
     }
   }
 }

@@ -43,6 +43,6 @@ export function serviceTable(services, brief = false) {
     ['Progress', service => h('.gauge.slots', bar(service.desired, ...slotsOf(service)),
       h('span', `${count(headline(service)[0])}/${count(service.desired)}`))],
     !brief && ['Changed', service => muted(when(service.updated_at)), 'extra tight'],
-    ['Why', explain, 'extra prose'],
+    ['Why', explain, 'prose'],
   ], services, service => service.id);
 }

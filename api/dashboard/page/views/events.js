@@ -52,5 +52,5 @@ function eventList(all, query) {
 /** A few events, which are given oldest first. */
 export function eventFeed(oldestFirst) {
   return h('ul.feed', oldestFirst.toReversed().map(event => h('li', { key: event.id, class: toneOf(event) },
-    h('p', { title: event.message }, subject(event), ' ', muted(event.message || event.kind)), muted(when(event.at)))));
+    h('p', { title: event.message }, subject(event), ' ', muted(event.kind.replace('.', ' '), event.message && `: ${event.message}`)), muted(when(event.at)))));
 }

@@ -23,7 +23,7 @@ export const logsTab = {
   render({ slots, sampled }, { id, namespace, name, desired }, query) {
     const request = { namespace, name, slots, tail, follow: true };
     return panel('Logs', [
-      sampled && muted(`Following ${count(slots.length)} of ${count(desired)} slots`), filter(query, 'q', 'Filter lines'), filter(query, 'slots', 'Slots, such as 0, 3'),
+      sampled && muted(`Following ${count(slots.length)} of ${count(desired)} slots`), filter(query, 'q', 'Filter lines'), filter(query, 'slots', 'Slots: 0, 3'),
     ], h('.logs', { key: `${id} ${slots}`, tabindex: 0, role: 'log', 'aria-live': 'off', 'aria-label': 'Output', 'data-filter': wanted(query), mount: pane => follow(pane, request) }));
   },
 };

@@ -44,7 +44,7 @@ function draw({ nodes, groupBy }, measure, maxCards) {
   const groups = [...Map.groupBy(nodes, node => node.group)].sort(([a], [b]) => byName(a, b));
   const cards = nodes.length <= maxCards, first = groups[0][1][0];
   const size = [[200, 'large'], [1500, 'medium'], [Infinity, 'small']].find(([limit]) => nodes.length <= limit)[1];
-  return h('.map', { onkeydown: move, onfocusin: arrive, onmouseover: tell },
+  return h('.map', { onkeydown: move, onkeyup: tell, onmouseover: tell },
     groups.map(([group, members]) => h('section', { key: group },
       groupBy && h('h3', group ? `${groupBy} = ${group}` : `Without ${groupBy}`, muted(` · ${counted(members.length, 'node')}`)),
       h('div', { class: cards ? 'cards' : `cells ${size}` }, members.map(node => h('a', {
@@ -70,13 +70,7 @@ function tell({ target, currentTarget: map }) {
   if (readout && target.matches('a')) readout.firstChild.data = target.getAttribute('aria-label');
 }
 
-// The map is one stop for Tab, which is the node last visited.
-function arrive(event) {
-  for (const stop of event.currentTarget.querySelectorAll('[tabindex="0"]')) stop.tabIndex = -1;
-  event.target.tabIndex = 0;
-  tell(event);
-}
-
+// Only the first node is a stop for Tab, and these keys reach the others.
 function move(event) {
   const all = [...event.currentTarget.querySelectorAll('a')], at = all.indexOf(event.target);
   const inColumn = node => node.offsetLeft === event.target.offsetLeft;

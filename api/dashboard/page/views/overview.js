@@ -16,7 +16,7 @@ export const overview = {
   async load(_, signal) {
     const [totals, map, { events = [] }, { queues = {} }] = await Promise.all([
       call('GetOverview', {}, signal), loadNodeMap('', signal),
-      call('ListEvents', { all_namespaces: true, tail: 8 }, signal), call('GetQueues', {}, signal),
+      call('ListEvents', { all_namespaces: true, tail: 10 }, signal), call('GetQueues', {}, signal),
     ]);
     const chosen = totals.unsettled ? { ids: totals.first_unsettled } : { all_namespaces: true, page_size: 6 };
     const { services = [] } = await call('ListServices', chosen, signal);

@@ -17,7 +17,7 @@ export function signInView(error) {
     h('img', { src: 'icon.svg', alt: '' }), h('h1', 'Sign in to Troupe'),
     error.byLink ? problem : [
       h('p.muted', 'Paste an admin’s or a viewer’s token. It is kept until this tab is closed.'),
-      h('label.field', 'Token', h('input', { name: 'token', type: 'password', required: true, autofocus: true, autocomplete: 'off' })),
+      h('label.field', 'Token', h('input', { name: 'token', type: 'password', required: true, autocomplete: 'off', mount: input => input.focus() })),
       signedInByHand() && problem,
       h('button.primary', 'Sign in'),
     ]));

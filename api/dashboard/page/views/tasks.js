@@ -42,13 +42,13 @@ export function taskTable(tasks, onNode = false) {
   return table([
     onNode && ['Service', task => serviceLink(task.namespace, task.service)],
     ['Task', logs, 'tight'],
-    ['Slot', task => [task.slot ?? 0, task.item && muted(' ', task.item)]],
+    ['Slot', task => [task.slot ?? 0, task.item && muted(' ', task.item)], 'slot'],
     ['State', task => badge(stateOf(task)), 'tight'],
     !onNode && ['Node', task => nodeLink(task.node)],
     ['Revision', task => task.revision, 'extra figure'],
     ['Attempt', task => task.attempt, 'extra figure'],
     ['Ran for', ranFor, 'extra figure'],
     ['Created', task => muted(when(task.created_at)), 'extra tight'],
-    ['Reason', task => muted(task.reason), 'prose'],
+    ['Reason', task => task.reason && muted(task.reason), 'prose'],
   ], tasks, task => task.id);
 }

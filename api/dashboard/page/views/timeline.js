@@ -10,7 +10,8 @@ const ticks = 5;
 
 /** Shows the last so many seconds, or without any the lives of all these tasks. */
 export function timeline(tasks, seconds) {
-  const present = now();
+  // A node's clock may be ahead.
+  const present = Math.max(now(), ...tasks.map(task => instant(task.ended_at ?? task.started_at ?? task.created_at)));
   const endOf = task => (task.ended_at ? instant(task.ended_at) : present);
   const to = seconds > 0 ? present : Math.max(...tasks.map(endOf));
   const from = seconds > 0 ? to - 1000 * seconds : Math.min(to - 1000, ...tasks.map(task => instant(task.created_at)));

@@ -2,7 +2,7 @@
 
 import { call } from '../api.js';
 import { h } from '../dom.js';
-import { count, counted, sentence } from '../format.js';
+import { byName, count, counted, sentence } from '../format.js';
 import { badge, empty, muted, nodeLink, pageOf, panel, table } from '../widgets.js';
 
 const namedNodes = 4;
@@ -13,20 +13,21 @@ export const whyTab = {
   async load({ namespace, name }, _, signal, previous) {
     if (performance.now() - previous?.at < maxAge) return previous;
     const { nodes = [], ...rest } = await call('Why', { namespace, name }, signal);
-    const alike = Map.groupBy(nodes, node => JSON.stringify([node.fits, node.reasons]));
+    const alike = Map.groupBy(nodes.sort((a, b) => byName(a.node, b.node)), node => JSON.stringify([node.fits, node.reasons]));
     return { ...rest, groups: [...alike.values()].sort((a, b) => b.length - a.length), at: performance.now() };
   },
 
   render({ voters, groups, summary, remedies }, status, query) {
-    const [shown, pager] = pageOf(query, groups, 25);
+    const [shown, pager] = pageOf(query, groups, 25), holding = voters?.filter(voter => voter.held_back);
     return [
       !status.waits && !status.reason && panel('', null, empty('fine', 'Nothing waits', 'Below is what each node would say to another task.')),
       remedies && panel('What would help', null, h('ul.remedies', remedies.map(remedy => h('li', remedy)))),
-      voters && panel('Voters', null, table([
-        ['Voter', voter => voter.voter, 'tight'],
-        ['Says', voter => (voter.held_back ? badge('waiting', `holds ${counted(voter.held_back, 'task')}`) : badge('yes')), 'tight'],
-        ['Because', voter => voter.reason, 'prose'],
-      ], voters, voter => voter.voter)),
+      voters && panel('Voters', h('.chips', voters.map(({ voter, held_back: held }) => badge(held ? 'waiting' : 'yes', `${voter}: ${held ? 'wait' : 'yes'}`))),
+        holding.length > 0 && table([
+          ['Voter', voter => voter.voter, 'tight'],
+          ['Holds back', voter => counted(voter.held_back, 'task'), 'tight'],
+          ['Because', voter => voter.reason, 'prose'],
+        ], holding, voter => voter.voter)),
       panel('Nodes', muted(sentence(summary ?? '')), groups.length ? table([
         ['Nodes', names],
         ['Another task', ([node]) => badge(node.fits ? 'fits' : 'does not fit'), 'tight'],

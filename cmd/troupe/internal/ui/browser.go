@@ -15,7 +15,7 @@ import (
 )
 
 // openingTime is how long a browser has to use the link that it was started with.
-const openingTime = time.Minute
+const openingTime = 5 * time.Minute
 
 // openBrowser has a browser open a link. Command lines are public, so the link goes in a file that only
 // the user can read, which is removed when the context ends.
