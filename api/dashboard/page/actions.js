@@ -26,7 +26,7 @@ export function serviceActions(service) {
   const { namespace, name } = service, state = word(service.state), job = isJob(service);
   const ask = (verb, dialog, details = () => ({})) => {
     const write = writer('Act');
-    confirm({ ...dialog, submit: values => write({ actions: [{ namespace, name, verb, ...details(values) }] }) });
+    confirm({ ...dialog, submit: values => write({ applied_by: 'dashboard', actions: [{ namespace, name, verb, ...details(values) }] }) });
   };
   const scale = () => ask('VERB_SCALE', {
     title: `Scale ${name}`, verb: 'Scale', text: 'Tasks are added or stopped to match. The others are not disturbed.',
