@@ -8,7 +8,6 @@ import (
 )
 
 func TestUsersTextCannotDriveTheTerminal(t *testing.T) {
-	t.Parallel()
 	// It would clear the screen in two ways, set the window's title, overwrite the line and reverse the text.
 	const hostile = "a\x1b[2J\u009b2J\x1b]0;title\a\r\u202ez"
 	w := newWorld(t)
