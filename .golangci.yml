@@ -77,7 +77,7 @@ linters:
           deny:
             - {pkg: github.com/troupe/troupe/actors, desc: "sibling actors share messages, not code"}
         checkers:
-          files: ["${config-path}/test/sim/audit/**"]
+          files: ["${config-path}/test/sim/internal/audit/**"]
           list-mode: lax
           allow: [github.com/troupe/troupe/messages]
           deny:

@@ -15,10 +15,10 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/troupe/troupe/internal/outside"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/messagesconnect"
-	"github.com/troupe/troupe/test/outside"
 )
 
 func TestJobOutlivesThreeLeaders(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/troupe/troupe/internal/outside"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/etcd"
-	"github.com/troupe/troupe/test/outside"
 )
 
 func TestServerThatCannotReadANewerRecordGivesUpTheLead(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/memory"
-	"github.com/troupe/troupe/test/sim/pretend"
+	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
 func TestARestartedAgentHoldsATaskToWhatWasChangedInPlace(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
-	"github.com/troupe/troupe/test/sim/pretend"
+	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
 const (

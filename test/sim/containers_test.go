@@ -10,7 +10,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/test/sim/pretend"
+	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
 // engine is a driver of containers that can be switched off. It pulls the image "slow" for ever.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actors/agent/driver"
-	"github.com/troupe/troupe/test/sim/pretend"
+	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
 // ledger is what really ran, on any node. It shares nothing with the product's own accounts.

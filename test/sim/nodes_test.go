@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
-	"github.com/troupe/troupe/test/sim/pretend"
+	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
 func remove(n *node) *messages.ChangeNodeRequest {

@@ -15,9 +15,9 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/troupe/troupe/internal/outside"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/internal/conformance"
-	"github.com/troupe/troupe/test/outside"
 )
 
 func startOutside(tb testing.TB) ClientConfig {

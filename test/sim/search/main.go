@@ -8,7 +8,7 @@ import (
 	"os"
 	"runtime/debug"
 
-	"github.com/troupe/troupe/test/sim/chaos"
+	"github.com/troupe/troupe/test/sim/internal/chaos"
 )
 
 func main() {

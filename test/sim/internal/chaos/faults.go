@@ -7,8 +7,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/test/sim/audit"
-	"github.com/troupe/troupe/test/sim/pretend"
+	"github.com/troupe/troupe/test/sim/internal/audit"
+	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
 const (

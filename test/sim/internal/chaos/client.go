@@ -7,7 +7,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/test/sim/audit"
+	"github.com/troupe/troupe/test/sim/internal/audit"
 )
 
 // replyTime is the longest that a gateway may take over a request.

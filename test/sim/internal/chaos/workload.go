@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/test/sim/audit"
+	"github.com/troupe/troupe/test/sim/internal/audit"
 )
 
 const maxNodes = 6

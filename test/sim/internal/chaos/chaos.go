@@ -20,7 +20,7 @@ import (
 	"github.com/troupe/troupe/internal/logbridge"
 	"github.com/troupe/troupe/internal/sim"
 	"github.com/troupe/troupe/registrar/storage/memory"
-	"github.com/troupe/troupe/test/sim/audit"
+	"github.com/troupe/troupe/test/sim/internal/audit"
 )
 
 const (

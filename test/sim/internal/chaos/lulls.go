@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/test/sim/audit"
+	"github.com/troupe/troupe/test/sim/internal/audit"
 )
 
 // In a storm the next change would make up for a wake-up that was lost. These run in an empty cluster,

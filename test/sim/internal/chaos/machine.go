@@ -11,8 +11,8 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
-	"github.com/troupe/troupe/test/sim/audit"
-	"github.com/troupe/troupe/test/sim/pretend"
+	"github.com/troupe/troupe/test/sim/internal/audit"
+	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/test/sim/audit"
+	"github.com/troupe/troupe/test/sim/internal/audit"
 )
 
 var seeds = flag.Uint64("seeds", 300, "how many seeds to search")
