@@ -58,7 +58,7 @@ MachineOf=web@%i.service
 		t.Errorf("what convert printed is not what was applied:\n%s", applied)
 	}
 
-	c.run(0, "stop", "web@2")
+	c.run(0, "stop", "web@2.service")
 	c.awaitLines("stopped.2", 1)
 	if got := c.lines("stopped.2")[0]; got != homes[1] {
 		t.Errorf("ExecStop ran on %s, not %s", got, homes[1])
@@ -70,6 +70,12 @@ MachineOf=web@%i.service
 	}
 	c.run(0, "start", "web@2")
 	c.awaitOn("announce@2", c.awaitRunning("web@2", 1)[0])
+
+	c.write("own.yaml", "troupe: 1\nservices: {web@2.service: {command: [sleep, '600'], state: stopped}}\n")
+	c.run(0, "apply", "own.yaml")
+	if removed := c.run(0, "rm", "web@2.service").stdout.String(); !strings.Contains(removed, "web@2.service") {
+		t.Errorf("a service that has the whole name was passed over:\n%s", removed)
+	}
 }
 
 func TestPeriodicNomadJobRunsAgainAndAgain(t *testing.T) {

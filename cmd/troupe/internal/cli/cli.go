@@ -159,6 +159,9 @@ func (a *app) operating(command *cobra.Command, work func(ctx context.Context, c
 		defer client.Close()
 		ctx, cancel := a.limit(command.Context())
 		defer cancel()
+		if args, err = a.withoutUnitSuffixes(ctx, client, command, args); err != nil {
+			return err
+		}
 		return work(ctx, client, args)
 	}
 	return command
