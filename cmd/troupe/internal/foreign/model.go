@@ -4,11 +4,15 @@ package foreign
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v4"
 )
+
+// UnitLoader is the variable in which units get the script that reads their environment files.
+const UnitLoader = "UNIT_LOADER"
 
 // Workload is a service or job. Its fields are the keys of a job file.
 type Workload struct {
@@ -17,6 +21,10 @@ type Workload struct {
 	Job       bool   `yaml:"-"`
 	// At is where the user declared it.
 	At Place `yaml:"-"`
+	// Origins has where its keys came from, for the faults that are found in their values later.
+	Origins map[string]Place `yaml:"-"`
+	// Dir, if set, is what its paths are relative to.
+	Dir string `yaml:"-"`
 
 	State       string            `yaml:"state,omitempty"`
 	Image       string            `yaml:"image,omitempty"`
@@ -52,7 +60,7 @@ type Workload struct {
 // NewWorkload returns a workload whose maps can be written to.
 func NewWorkload(namespace, name string, at Place) *Workload {
 	return &Workload{
-		Namespace: namespace, Name: name, At: at,
+		Namespace: namespace, Name: name, At: at, Origins: map[string]Place{},
 		Env: map[string]string{}, Files: map[string]File{}, Ports: map[string]Port{},
 		Sidecars: map[string]Side{}, Labels: map[string]string{},
 	}
@@ -72,6 +80,11 @@ func (w *Workload) SetCount(count int) {
 // Single reports whether it is a service with exactly one slot.
 func (w *Workload) Single() bool {
 	return !w.Job && !w.Global && w.Replicas == nil && len(w.Each) <= 1
+}
+
+// KeepsVolume reports whether it has a named volume, which only one task of a slot can have at a time.
+func (w *Workload) KeepsVolume() bool {
+	return slices.ContainsFunc(w.Volumes, func(mount string) bool { return !strings.HasPrefix(mount, "/") && !strings.HasPrefix(mount, ".") })
 }
 
 // Command is a script for a shell if it has one, and otherwise a program and its arguments.
@@ -215,6 +228,7 @@ func Print(workloads ...*Workload) (string, error) {
 			return "", err
 		}
 		tidy(&root, 0)
+		share(&root)
 		if err := dumper.Dump(&root); err != nil {
 			return "", err
 		}
@@ -241,4 +255,24 @@ func tidy(n *yaml.Node, depth int) (width int) {
 		n.Style = yaml.FlowStyle
 	}
 	return cmp.Or(width, len("{}"))
+}
+
+// share moves the value of UnitLoader to the top of the document, so that it is written only once.
+func share(root *yaml.Node) {
+	const name = "x-unit-loader"
+	var anchor *yaml.Node
+	var visit func(*yaml.Node)
+	visit = func(n *yaml.Node) {
+		for i, child := range n.Content {
+			if n.Kind != yaml.MappingNode || i%2 == 0 || n.Content[i-1].Value != UnitLoader || child.Style != yaml.LiteralStyle {
+				visit(child)
+			} else if anchor = cmp.Or(anchor, child); anchor.Value == child.Value {
+				anchor.Anchor = strings.TrimPrefix(name, "x-")
+				n.Content[i] = &yaml.Node{Kind: yaml.AliasNode, Value: anchor.Anchor, Alias: anchor}
+			}
+		}
+	}
+	if visit(root); anchor != nil {
+		root.Content = slices.Insert(root.Content, 2, &yaml.Node{Kind: yaml.ScalarNode, Value: name}, anchor)
+	}
 }

@@ -3,6 +3,7 @@ package foreign
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,11 +28,11 @@ func Quote(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
-// QuoteAround is Quote, except that the shell fills in each ${NAME} whose name has the prefix.
-func QuoteAround(text, prefix string) string {
+// QuoteAround is Quote, except that the shell fills in each ${NAME} whose name has one of the prefixes.
+func QuoteAround(text string, prefixes ...string) string {
 	word, from := "", 0
 	for _, span := range Reference().FindAllStringIndex(text, -1) {
-		if !strings.HasPrefix(text[span[0]:], "${"+prefix) {
+		if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text[span[0]:], "${"+prefix) }) {
 			continue
 		}
 		if span[0] > from {

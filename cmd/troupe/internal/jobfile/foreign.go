@@ -201,7 +201,18 @@ func (r *reader) readWorkload(workload *foreign.Workload) error {
 			return at.errorf("%w", err)
 		}
 	}
+	if workload.Dir != "" {
+		from.dir, from.base = workload.Dir, workload.Dir
+	}
 	documents[0].moveTo(at.line)
+	// The document ends with a map of this one workload.
+	keys := documents[0].entries[len(documents[0].entries)-1].value.entries[0].value.entries
+	for i := range keys {
+		if origin := workload.Origins[keys[i].key]; origin.File == at.file && origin.Line != 0 {
+			keys[i].line = origin.Line
+			keys[i].value.moveTo(origin.Line)
+		}
+	}
 	return r.readDocument(field{node: documents[0], at: at}, from)
 }
 

@@ -37,8 +37,11 @@ func (v *service) deploy() {
 			to.Each = append(to.Each, slot+1)
 		}
 	}
-	maps.Copy(to.Labels, v.from.Labels)
-	maps.Copy(to.Labels, deploy.Labels)
+	for _, labels := range []types.Labels{v.from.Labels, deploy.Labels} {
+		for name, value := range labels {
+			to.Labels[name] = v.asTyped(name, value)
+		}
+	}
 	if len(to.Labels) > 0 {
 		key := "labels"
 		if len(deploy.Labels) > 0 {
@@ -119,6 +122,10 @@ func (v *service) update(given *types.UpdateConfig) {
 	}
 	given = cmp.Or(given, &types.UpdateConfig{})
 	v.to.Update = foreign.Update{Order: cmp.Or(given.Order, "stop-first"), OnFailure: cmp.Or(given.FailureAction, "pause")}
+	if given.Order == "start-first" && v.to.KeepsVolume() {
+		v.to.Update.Order = "stop-first"
+		v.warn("deploy.update_config.order", "is stop-first, since two tasks cannot have one named volume: mount a path to overlap them")
+	}
 	if given.Parallelism != nil {
 		v.to.Update.Parallelism = new(int(*given.Parallelism))
 	}

@@ -41,6 +41,8 @@ type stack struct {
 	variables   types.Mapping
 	// environments has the variables of each service.
 	environments map[string]map[string]string
+	// assignments has every value that any file gives to a variable or a label, by its name.
+	assignments map[string][]assignment
 }
 
 // Read merges the files into one project, each overriding those before it.
@@ -48,7 +50,7 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 	// The library logs what the notes say with a file and a line.
 	logrus.SetOutput(io.Discard)
 	s := &stack{Import: im, first: sources[0], keys: map[string]foreign.Place{}, texts: map[string]foreign.Place{}, variables: types.Mapping{}}
-	s.environments = map[string]map[string]string{}
+	s.environments, s.assignments = map[string]map[string]string{}, map[string][]assignment{}
 	if dotEnv := filepath.Join(s.first.Dir, ".env"); isFile(dotEnv) {
 		maps.Copy(s.variables, s.readEnvFile(s.at(), dotEnv, true, s.Warn))
 	}

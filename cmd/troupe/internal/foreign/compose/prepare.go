@@ -1,6 +1,7 @@
 package compose
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -29,8 +30,6 @@ type survey struct {
 	file string
 	// secondary is set if another file names it, whose keys come first.
 	secondary bool
-	// retyped has the values, such as 1.10 in an environment, that the library would spell in another way.
-	retyped []*yaml.Node
 	// named has the files that this one includes or extends.
 	named []string
 }
@@ -39,7 +38,7 @@ type survey struct {
 func (s *stack) prepare(source foreign.Source) []byte {
 	v := &survey{stack: s, file: source.Name}
 	text := v.read(source.Text)
-	v.checkNamed(map[string]bool{})
+	v.readNamed(map[string]bool{})
 	return text
 }
 
@@ -68,8 +67,8 @@ func (v *survey) read(source string) (prepared []byte) {
 	}
 }
 
-// checkNamed looks into the files that the library opens by itself, and so gets without the quotes.
-func (v *survey) checkNamed(seen map[string]bool) {
+// readNamed looks into the files that the library opens by itself, and so gets without the quotes.
+func (v *survey) readNamed(seen map[string]bool) {
 	for _, path := range v.named {
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(filepath.Dir(v.file), path)
@@ -84,10 +83,7 @@ func (v *survey) checkNamed(seen map[string]bool) {
 		}
 		other := &survey{stack: v.stack, file: path, secondary: true}
 		other.read(text)
-		for _, n := range other.retyped {
-			v.Refuse(foreign.Place{File: path, Line: n.Line}, "%s would not stay as it is typed in a file that is included or extended: put quotes around it", n.Value)
-		}
-		other.checkNamed(seen)
+		other.readNamed(seen)
 	}
 }
 
@@ -108,7 +104,7 @@ func (v *survey) index(n *yaml.Node, path []string) {
 				v.keys[key] = foreign.Place{File: v.file, Line: pair[0].Line}
 			}
 			if len(path) > 0 && !slices.Equal(path, []string{"services"}) && (pair[0].Value == "environment" || pair[0].Value == "labels") {
-				v.keepText(pair[1], map[*yaml.Node]bool{})
+				v.keepText(pair[1], "", map[*yaml.Node]bool{})
 			}
 			if key := strings.Join(inner, "."); key == "name" {
 				v.checkName(pair[1])
@@ -130,20 +126,66 @@ func (v *survey) checkName(n *yaml.Node) {
 	}
 }
 
-func (v *survey) keepText(n *yaml.Node, seen map[*yaml.Node]bool) {
-	if n == nil || seen[n] {
-		return
-	}
-	seen[n] = true
-	if n.Kind == yaml.ScalarNode && slices.Contains([]string{"!!int", "!!float", "!!bool", "!!timestamp"}, n.ShortTag()) {
-		var value any
-		if err := n.Decode(&value); err != nil || fmt.Sprint(value) != n.Value {
-			v.retyped = append(v.retyped, n)
+// assignment is a value as it was typed, and as the library spells it.
+type assignment struct {
+	typed, spelled string
+	at             foreign.Place
+}
+
+// keepText puts quotes around the values under a key, and notes each.
+func (v *survey) keepText(n *yaml.Node, key string, seen map[*yaml.Node]bool) {
+	n = cmp.Or(n.Alias, n)
+	if n.Kind == yaml.ScalarNode {
+		v.keepScalar(n, key)
+	} else if !seen[n] {
+		seen[n] = true
+		for i, child := range n.Content {
+			if n.Kind != yaml.MappingNode {
+				v.keepText(child, "", seen)
+			} else if i%2 == 0 {
+				v.keepText(child, "", seen)
+				v.keepText(n.Content[i+1], child.Value, seen)
+			}
 		}
+	}
+}
+
+func (v *survey) keepScalar(n *yaml.Node, key string) {
+	a := assignment{typed: n.Value, spelled: n.Value, at: foreign.Place{File: v.file, Line: n.Line}}
+	var value any
+	switch tag := n.ShortTag(); {
+	case !slices.Contains([]string{"!!int", "!!float", "!!bool", "!!timestamp"}, tag):
+	case !v.secondary:
 		n.Tag, n.Style = "!!str", yaml.DoubleQuotedStyle
+	case tag == "!!timestamp" || n.Decode(&value) != nil:
+		v.askForQuotes(a)
+	default:
+		a.spelled = fmt.Sprint(value)
 	}
-	v.keepText(n.Alias, seen)
-	for _, child := range n.Content {
-		v.keepText(child, seen)
+	if name, text, listed := strings.Cut(n.Value, "="); key == "" && listed {
+		key, a.typed, a.spelled = name, text, text
 	}
+	if key != "" {
+		v.assignments[key] = append(v.assignments[key], a)
+	}
+}
+
+// asTyped undoes the library's spelling of a value, such as 1.1 for 1.10, in a file that it opened by itself.
+func (s *stack) asTyped(name, value string) string {
+	all := s.assignments[name]
+	i := slices.IndexFunc(all, func(a assignment) bool { return a.spelled == value && a.typed != value })
+	if i < 0 {
+		return value
+	}
+	// It cannot be told from another value that may be spelled the same.
+	if slices.ContainsFunc(all, func(a assignment) bool {
+		return a.typed != all[i].typed && (a.spelled == value || strings.Contains(a.typed, "$"))
+	}) {
+		s.askForQuotes(all[i])
+	}
+	return all[i].typed
+}
+
+func (s *stack) askForQuotes(a assignment) {
+	s.Refuse(a.at, "%s would not stay as it is typed in a file that is included or extended: put quotes around it", a.typed)
 }

@@ -22,7 +22,7 @@ const (
 		privileged provider runtime use_api_socket volumes_from`
 )
 
-var placeholder = foreign.Pattern(`\{\{\s*(\.(?:Service|Node|Task)\.[\w.]+)\s*\}\}`)
+var placeholder = foreign.Pattern(`\{\{\s*([^{}]*\.(?:Service|Node|Task)\.[^{}]*?)\s*\}\}`)
 
 // service is one service on its way to being a workload.
 type service struct {
@@ -49,6 +49,7 @@ func (s *stack) convert() {
 		workloads[v.to.Name], s.Workloads = v.to, append(s.Workloads, v.to)
 	}
 	s.keepTogether(workloads)
+	s.warnOfGlobalCallers(workloads)
 }
 
 func (v *service) place(key string) foreign.Place { return v.at("services", v.from.Name, key) }
@@ -73,10 +74,16 @@ func (v *service) ignore(under string, set map[string]bool) {
 func (v *service) convert() {
 	from, to := v.from, v.to
 	to.Image, to.User, to.Workdir = from.Image, from.User, from.WorkingDir
-	to.Stop = foreign.Stop{Signal: from.StopSignal, Grace: durationOr(from.StopGracePeriod, 0)}
+	to.Dir, to.Stop.Signal = v.first.Dir, from.StopSignal
+	if from.StopGracePeriod != nil {
+		to.Stop.Grace = durationOr(from.StopGracePeriod, time.Millisecond)
+	}
 	if len(from.Command) > 0 {
 		to.Command = &foreign.Command{Argv: from.Command}
+	} else if from.Command != nil && from.Entrypoint == nil {
+		v.warn("command", "is empty, so the image's own is used: to run without it, give the entrypoint")
 	}
+	v.noteOrigins()
 	if from.Entrypoint != nil {
 		to.Entrypoint = &foreign.Command{Argv: from.Entrypoint}
 	}
@@ -88,10 +95,11 @@ func (v *service) convert() {
 		v.warn("pull_policy", "is ignored: an image is pulled if the node lacks it")
 	}
 	v.otherKeys()
+	v.volumes()
 	v.deploy()
 	v.health()
 	v.ports()
-	v.volumes()
+	v.lostNames()
 	v.files()
 	for name, dependency := range from.DependsOn {
 		if _, runs := v.Services[name]; runs {
@@ -102,6 +110,19 @@ func (v *service) convert() {
 		}
 	}
 	slices.Sort(to.After)
+}
+
+func (v *service) noteOrigins() {
+	for key, origins := range map[string]string{
+		"image": "image", "user": "user", "workdir": "working_dir", "env": "environment env_file", "files": "configs secrets",
+		"volumes": "volumes", "ports": "ports", "health": "healthcheck", "after": "depends_on", "stop": "stop_signal stop_grace_period",
+		"resources": "deploy.resources mem_limit cpus", "restart": "deploy.restart_policy restart", "update": "deploy.update_config",
+		"placement": "deploy.placement", "replicas": "deploy.replicas scale", "labels": "deploy.labels labels",
+	} {
+		for origin := range strings.FieldsSeq(origins) {
+			v.to.Origins[key] = cmp.Or(v.to.Origins[key], v.keys["services."+v.from.Name+"."+origin])
+		}
+	}
 }
 
 // otherKeys reports every key that nothing here reads, including those that the format gains later.
@@ -140,7 +161,7 @@ func (v *service) environment() {
 	}
 	for name, value := range v.from.Environment {
 		if value != nil {
-			env[name] = *value
+			env[name] = v.asTyped(name, *value)
 		} else if given, ok := v.lookup(name); ok {
 			env[name] = given
 		} else {

@@ -31,12 +31,23 @@ func (v *service) volumes() {
 		if mount.Volume != nil && mount.Volume.Subpath != "" {
 			v.refuse("volumes", "cannot have a subpath: mount the whole volume")
 		}
+		if mount.Type == types.VolumeTypeBind {
+			source = v.relative(source)
+		}
 		text := source + ":" + mount.Target
 		if mount.ReadOnly {
 			text += ":ro"
 		}
 		v.to.Volumes = append(v.to.Volumes, text)
 	}
+}
+
+// relative spells a path inside the project without the project's own, so that the converted file can move with it.
+func (s *stack) relative(name string) string {
+	if inside, ok := strings.CutPrefix(name+"/", s.first.Dir+"/"); ok {
+		return strings.TrimSuffix("./"+inside, "/")
+	}
+	return name
 }
 
 // namedVolume returns the source to mount for one of the project's volumes.
@@ -51,6 +62,8 @@ func (v *service) namedVolume(name string) string {
 		v.Warn(at, "the volume %s is external, but Troupe makes its own, which starts empty: to keep the data, mount its path", name)
 	case cmp.Or(volume.Driver, "local") != "local" || len(volume.DriverOpts) > 0:
 		v.Warn(at, "the driver and options of the volume %s are ignored: it is on one node's disk, and starts empty", name)
+	case volume.Name != v.Name+"_"+name && !placeholder().MatchString(volume.Name):
+		v.Warn(at, "the volume %s is not Docker's %s, but one of this namespace, which starts empty: to keep or share the data, mount its path", name, volume.Name)
 	}
 	if v.from.GetScale() > 1 && !placeholder().MatchString(volume.Name) {
 		v.warn("volumes", "has %s, of which each replica gets its own copy: mount a path to share data", name)
@@ -87,7 +100,7 @@ func (v *service) addFile(kind, dir string, use types.FileReferenceConfig, objec
 			v.Import.Secrets = append(v.Import.Secrets, secret)
 		}
 	case object.File != "":
-		file.From = object.File
+		file.From = v.relative(object.File)
 	default:
 		file.Content = new(v.content(at, object))
 	}

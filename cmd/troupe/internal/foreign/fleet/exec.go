@@ -35,7 +35,11 @@ var (
 )
 
 // words splits a value as systemd does, and fills in the specifiers of each word.
-func (u *unit) words(o option) (words []string) {
+func (u *unit) words(o option) []string { return slices.Concat(u.split(o, false)...) }
+
+// split is words, in several lists if a bare ; separates them.
+func (u *unit) split(o option, separate bool) (lists [][]string) {
+	var words []string
 	var word []byte
 	var quote byte
 	begun := false
@@ -46,6 +50,8 @@ func (u *unit) words(o option) (words []string) {
 			text, tail := unescape(rest)
 			word, rest, begun = append(word, text...), tail, true
 			continue
+		case separate && !begun && c == ';' && (rest[1] == ' ' || rest[1] == '\t'):
+			lists, words = append(lists, words), nil
 		case c == quote:
 			quote = 0
 		case quote == 0 && (c == '"' || c == '\''):
@@ -63,7 +69,7 @@ func (u *unit) words(o option) (words []string) {
 	if quote != 0 {
 		u.Refuse(o.at, "%s has a %c that is not closed", o.key, quote)
 	}
-	return words
+	return append(lists, words)
 }
 
 // unescape reads the escape with which text begins. One that systemd does not know stays as it is.
@@ -97,12 +103,10 @@ func (u *unit) commands(key string) (commands []command) {
 			u.Warn(o.at, "%s is left out, since there is no $MAINPID: Troupe itself sends KillSignal to stop a task", o.key)
 			continue
 		}
-		for words := u.words(o); len(words) > 0; {
-			end := slices.Index(append(slices.Clip(words), ";"), ";")
-			if end > 0 {
-				commands = append(commands, u.command(o, words[:end]))
+		for _, words := range u.split(o, true) {
+			if len(words) > 0 {
+				commands = append(commands, u.command(o, words))
 			}
-			words = words[min(end+1, len(words)):]
 		}
 	}
 	return commands
@@ -124,7 +128,28 @@ func (u *unit) command(o option, argv []string) command {
 			argv[i] = ";"
 		}
 	}
-	return command{argv: argv, optional: strings.Contains(prefixes, "-"), literal: strings.Contains(prefixes, ":")}
+	c := command{argv: argv[:1:1], optional: strings.Contains(prefixes, "-"), literal: strings.Contains(prefixes, ":")}
+	for _, word := range argv[1:] {
+		if !c.literal && wholeVariable().MatchString(word) {
+			c.argv = append(c.argv, u.splitVariable(o, word)...)
+		} else {
+			c.argv = append(c.argv, word)
+		}
+	}
+	return c
+}
+
+// splitVariable writes out a $NAME whose value has quotes, which systemd heeds and a shell would not.
+func (u *unit) splitVariable(o option, word string) []string {
+	value := u.to.Env[word[1:]]
+	if !strings.ContainsAny(value, `"'`) {
+		return []string{word}
+	}
+	if u.to.Env[foreign.UnitLoader] != "" {
+		u.Warn(o.at, "%s has quotes, so it is written out as Environment gives it, whatever an EnvironmentFile says", word)
+	}
+	o.key, o.value = word, strings.NewReplacer("%", "%%", "${TROUPE_", "${TROUPE_", "$", "$$").Replace(value)
+	return u.words(o)
 }
 
 // line spells the command for a shell, which then fills in variables where systemd would.
@@ -205,14 +230,17 @@ func (u *unit) environment() (prelude string) {
 	if loads == nil {
 		return ""
 	}
-	u.to.Env["UNIT_ENVIRONMENT"] = loader + strings.Join(loads, "\n") + "\n"
-	return `eval "$UNIT_ENVIRONMENT"`
+	u.to.Env[foreign.UnitLoader] = loader
+	return `eval "$` + foreign.UnitLoader + "\"\n" + strings.Join(loads, "\n")
 }
 
 func (u *unit) exec(remain bool) {
 	to, prelude := u.to, u.environment()
 	pre, start, post := u.commands("ExecStartPre"), u.commands("ExecStart"), u.commands("ExecStartPost")
 	stop, stopped := u.commands("ExecStop"), u.commands("ExecStopPost")
+	if u.flag("Service", "PermissionsStartOnly") && to.User != "" && len(pre)+len(post)+len(stop)+len(stopped) > 0 {
+		u.Refuse(u.last("Service", "PermissionsStartOnly").at, "PermissionsStartOnly is not supported, since every command runs as User: remove it, or User")
+	}
 	switch {
 	case remain:
 		// The unit is active once its commands have ended, and until it is stopped.

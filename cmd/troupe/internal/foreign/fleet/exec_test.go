@@ -37,12 +37,14 @@ func TestAShellGivesAProgramTheArgumentsThatSystemdWould(t *testing.T) {
 	for arguments, want := range map[string]string{
 		`$TWO ${TWO} x${TWO}`:       "[a][*][a *][xa *]",
 		`$NONE ${NONE} ""`:          "[][]",
+		`";" ';' a;`:                "[;][;][a;]",
+		`$QUOTED ${QUOTED}`:         "[a b][$c][%]['a b' $c %]",
 		`$$TWO a$TWO $${TWO}`:       "[$TWO][a$TWO][${TWO}]",
 		`>out | & $(id) \; *`:       "[>out][|][&][$(id)][;][*]",
 		`'it"s' "it's" a" b"c`:      `[it"s][it's][a bc]`,
 		`\x41\s\101 a\\b \d %%i %i`: `[A A][a\b][\d][%i][1]`,
 	} {
-		if got := runScript(t, "Environment='TWO=a *'\nExecStart=/usr/bin/printf [%%s] "+arguments); got != want {
+		if got := runScript(t, "Environment='TWO=a *' \"QUOTED='a b' $c %%\"\nExecStart=/usr/bin/printf [%%s] "+arguments); got != want {
 			t.Errorf("%s gives %s, not %s", arguments, got, want)
 		}
 	}

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/troupe/troupe/cmd/troupe/internal/foreign"
 )
+
+var limitValue = foreign.Pattern(`^(\d{1,12}(?:\.\d+)?)\s*(\D?)$`)
 
 func (u *unit) service() {
 	to := u.to
@@ -30,7 +33,14 @@ func (u *unit) service() {
 	if group := u.last("Service", "Group").value; group != "" {
 		to.User = cmp.Or(to.User, "root") + ":" + group
 	}
-	to.Workdir = cmp.Or(strings.TrimPrefix(u.last("Service", "WorkingDirectory").value, "-"), "/")
+	dir := u.last("Service", "WorkingDirectory")
+	if to.Workdir = cmp.Or(strings.TrimPrefix(dir.value, "-"), "/"); !strings.HasPrefix(to.Workdir, "/") {
+		u.Refuse(dir.at, "%s must be an absolute path: write a home directory out", dir.key)
+	}
+	for key, origin := range map[string]string{"user": "User", "workdir": "WorkingDirectory", "stop": "KillSignal"} {
+		to.Origins[key] = u.last("Service", origin).at
+	}
+	u.limits()
 	if description := u.raw("Unit", "Description"); len(description) > 0 {
 		prefix, instance, _ := strings.Cut(to.Name, "@")
 		to.Labels["description"] = strings.NewReplacer("%i", instance, "%p", prefix, "%n", u.name).Replace(unquote(description[0].value))
@@ -53,6 +63,27 @@ func (u *unit) service() {
 	if !to.Job {
 		to.Update.Order = "stop-first"
 	}
+}
+
+func (u *unit) limits() {
+	read := func(pattern string, keys ...string) (number float64, suffix string) {
+		o := u.last("Service", keys...)
+		match := limitValue().FindStringSubmatch(o.value)
+		if o.value == "" || strings.EqualFold(o.value, "infinity") {
+			return 0, ""
+		} else if match == nil || !slices.Contains(strings.Split(pattern, "|"), strings.ToUpper(match[2])) {
+			u.Warn(o.at, "%s=%s is ignored: write an amount, such as 512M of memory, 50%% of a CPU or 100 tasks", o.key, o.value)
+			return 0, ""
+		}
+		u.to.Origins["resources"] = cmp.Or(u.to.Origins["resources"], o.at)
+		number, _ = strconv.ParseFloat(match[1], 64)
+		return number, strings.ToUpper(match[2])
+	}
+	size, suffix := read("|K|M|G|T", "MemoryMax", "MemoryLimit")
+	percent, _ := read("%", "CPUQuota")
+	tasks, _ := read("", "TasksMax")
+	size *= map[string]float64{"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}[suffix]
+	u.to.Resources = foreign.Resources{Memory: foreign.Bytes(size), CPU: math.Round(percent*10) / 1000, Processes: int(tasks)}
 }
 
 func (u *unit) restart() {
@@ -120,8 +151,10 @@ func (u *unit) placement(to *foreign.Workload) {
 	values := map[string][]string{}
 	for _, o := range u.each(section, "MachineMetadata", "X-ConditionMachineMetadata") {
 		key, value, _ := strings.Cut(o.value, "=")
-		if key == "" || value == "" {
-			u.Refuse(o.at, "%s must be KEY=VALUE", o.key)
+		if key == "" || value == "" || strings.ContainsAny(key, "<>") {
+			u.Refuse(o.at, "%s must be KEY=VALUE or KEY!=VALUE: labels are not compared by size", o.key)
+		} else if key, negated := strings.CutSuffix(key, "!"); negated {
+			to.Placement.Constraints = append(to.Placement.Constraints, foreign.Constraint("labels."+key, false, value))
 		} else if values[key] = append(values[key], value); !slices.Contains(keys, key) {
 			keys = append(keys, key)
 		}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +17,13 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/foreign"
 )
 
-const maxInstances = 10_000
+const (
+	maxInstances = 10_000
+	// preparingKeys and grantingKeys make or give what a program then counts on.
+	preparingKeys = "execcondition runtimedirectory statedirectory cachedirectory logsdirectory configurationdirectory"
+	grantingKeys  = `rootdirectory rootimage dynamicuser sockets ambientcapabilities supplementarygroups bindpaths bindreadonlypaths
+		setcredential standardinput standardinputtext standardinputdata`
+)
 
 var (
 	instanceRange = foreign.Pattern(`@\{(\d+)\.\.(\d+)\}`)
@@ -133,10 +140,43 @@ func parse(im *foreign.Import, source foreign.Source) *unit {
 		im.Refuse(u.at, "is a template: name its instances, as in %s{1..3}%s", stem(u.name), filepath.Ext(u.name))
 		return nil
 	}
-	// The library reads each assignment apart, since it tells no lines, and would keep comments inside continued ones.
+	u.read(u.at, source.Text)
+	for _, path := range dropIns(source.Name) {
+		if text, err := im.ReadText(path); err != nil {
+			im.Refuse(u.at, "%v", err)
+		} else {
+			u.read(foreign.Place{File: path}, text)
+		}
+	}
+	return u
+}
+
+// dropIns returns the files of NAME.d that amend a unit, in the order of their names. An instance's hide its template's.
+func dropIns(path string) (paths []string) {
+	dirs := []string{path + ".d"}
+	if prefix, _, isInstance := strings.Cut(filepath.Base(path), "@"); isInstance {
+		dirs = slices.Insert(dirs, 0, filepath.Join(filepath.Dir(path), prefix+"@"+filepath.Ext(path)+".d"))
+	}
+	byName := map[string]string{}
+	for _, dir := range dirs {
+		// Most units have no such directory.
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if filepath.Ext(entry.Name()) == ".conf" {
+				byName[entry.Name()] = filepath.Join(dir, entry.Name())
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		paths = append(paths, byName[name])
+	}
+	return paths
+}
+
+// read gives the library each assignment apart, since it tells no lines, and would keep comments inside continued ones.
+func (u *unit) read(at foreign.Place, text string) {
 	var header, pending string
-	at := u.at
-	for i, line := range strings.Split(source.Text+"\n", "\n") {
+	for i, line := range strings.Split(text+"\n", "\n") {
 		if line = strings.TrimSpace(line); strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
 			continue
 		}
@@ -154,7 +194,6 @@ func parse(im *foreign.Import, source foreign.Source) *unit {
 			u.assign(at, header, line)
 		}
 	}
-	return u
 }
 
 func (u *unit) assign(at foreign.Place, header, line string) {
@@ -230,6 +269,7 @@ func (u *unit) expand(at foreign.Place, text string) string {
 			"%%": "%", "%n": u.name, "%N": stem(u.name), "%p": prefix, "%i": instance,
 			"%P": systemd.UnitNameUnescape(prefix), "%I": systemd.UnitNameUnescape(instance),
 			"%H": "${TROUPE_NODE}", "%m": "${TROUPE_NODE}", "%t": "/run", "%T": "/tmp", "%S": "/var/lib", "%L": "/var/log", "%E": "/etc",
+			"%C": "/var/cache", "%V": "/var/tmp", "%h": "/root", "%u": "root", "%U": "0", "%j": prefix[strings.LastIndex(prefix, "-")+1:],
 		}[found]
 		if !known {
 			u.Refuse(at, "the specifier %s is not supported: write its value out, or %%%% for a %%", found)
@@ -247,8 +287,10 @@ func (u *unit) reportUnused() {
 		case strings.EqualFold(o.section, "X-Fleet"):
 			u.Refuse(o.at, "%s is not a key of [X-Fleet]: use MachineID, MachineOf, MachineMetadata, Conflicts, Replaces or Global", o.key)
 		case strings.HasPrefix(key, "condition"), strings.HasPrefix(key, "assert"), strings.HasPrefix(key, "loadcredential"),
-			slices.Contains([]string{"execcondition", "rootdirectory", "rootimage", "dynamicuser", "runtimedirectory", "statedirectory", "sockets"}, key):
+			slices.Contains(strings.Fields(preparingKeys), key):
 			u.Refuse(o.at, "%s is not supported, and the unit would not run as meant without it: do that step in ExecStartPre", o.key)
+		case slices.Contains(strings.Fields(grantingKeys), key) && !slices.Contains([]string{"", "no", "false", "null"}, strings.ToLower(o.value)):
+			u.Refuse(o.at, "%s is not supported, and the unit would not run as meant without it: remove it if it would", o.key)
 		default:
 			u.Warn(o.at, "%s in [%s] is ignored: Troupe has nothing like it", o.key, o.section)
 		}

@@ -14,7 +14,9 @@ const address = "${TROUPE_ADDRESS}"
 var (
 	reference     = foreign.Pattern(`\$\{[\w.-]+\}`)
 	shellVariable = foreign.Pattern(`\$\{?(NOMAD_\w+)`)
-	unlikeName    = foreign.Pattern(`\W`)
+	// hostVariable matches those that a process inherits from its node.
+	hostVariable = foreign.Pattern(`\$\{(HOME|PATH|USER)\}`)
+	unlikeName   = foreign.Pattern(`\W`)
 )
 
 // describePort sets those of a port's variables that can be known. Only a task that is told has the number that was chosen.
@@ -66,6 +68,7 @@ func (t *task) environment() {
 	}
 	for _, level := range []block{t.job, t.group, t.block} {
 		for name, value := range level.pairs("meta") {
+			value = t.fill(level.one("meta").place(name), value)
 			name = "NOMAD_META_" + unlikeName().ReplaceAllString(name, "_")
 			env[name], t.rare[strings.ToUpper(name)] = value, value
 		}
@@ -102,7 +105,9 @@ func (t *task) fill(at foreign.Place, text string) string {
 	text = reference().ReplaceAllStringFunc(text, func(found string) string {
 		name := found[len("${") : len(found)-len("}")]
 		value, ok := t.lookup(name)
-		if !ok && belongsToNomad(name) {
+		if t.to.Image == "" && hostVariable().MatchString(found) {
+			return found
+		} else if !ok && belongsToNomad(name) {
 			t.Refuse(at, "Troupe has no value for %s: write one out, or use a variable", found)
 		} else if !ok {
 			return found

@@ -3,6 +3,7 @@ package nomad
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,16 +23,20 @@ func readJob(job block) {
 	if len(groups) == 0 {
 		job.Refuse(job.at, "the job has no group")
 	}
+	var names []string
 	for _, group := range groups {
 		name := job.label
 		if len(groups) > 1 {
 			name += "-" + group.label
 		}
-		readGroup(job, group, kind, strings.ReplaceAll(name, " ", "-"))
+		names = append(names, strings.ReplaceAll(name, " ", "-"))
+	}
+	for i, group := range groups {
+		readGroup(job, group, kind, names[i], names)
 	}
 }
 
-func readGroup(job, group block, kind, name string) {
+func readGroup(job, group block, kind, name string, groups []string) {
 	blocks := group.all("task")
 	if group.kind == "task" {
 		blocks, group = []block{group}, group.one("group")
@@ -40,7 +45,7 @@ func readGroup(job, group block, kind, name string) {
 	var tasks []*task
 	for _, b := range blocks {
 		lifecycle := b.one("lifecycle")
-		t := &task{block: b, job: job, group: group, hook: lifecycle.word("hook"), sidecar: lifecycle.flag("sidecar")}
+		t := &task{block: b, job: job, group: group, groups: groups, hook: lifecycle.word("hook"), sidecar: lifecycle.flag("sidecar")}
 		t.to = foreign.NewWorkload(cmp.Or(job.Namespace, job.text("namespace")), name+"-"+b.label, b.at)
 		t.to.Global = strings.HasPrefix(kind, "sys")
 		t.to.Job = strings.HasSuffix(kind, "batch") || t.hook != "" && !t.sidecar
@@ -80,6 +85,12 @@ func readGroup(job, group block, kind, name string) {
 		}
 	}
 	main.checks(tasks, together)
+	for _, t := range tasks {
+		if t.to.Image == "" {
+			// Its script sets these.
+			maps.DeleteFunc(t.to.Env, func(_, value string) bool { return hostVariable().MatchString(value) })
+		}
+	}
 }
 
 // absorb makes another process of the group a hook or a sidecar.
@@ -107,9 +118,32 @@ func (t *task) absorb(other *task) {
 	if other.to.User != to.User {
 		t.Refuse(other.at, "the processes of a group must have one user")
 	}
-	to.Resources.CPU += other.to.Resources.CPU
-	if to.Resources.Memory != 0 {
-		to.Resources.Memory += other.to.Resources.Memory
+	if other.has("kill_signal") && other.to.Stop.Signal != to.Stop.Signal {
+		t.Warn(other.place("kill_signal"), "kill_signal is ignored: the processes of a group are stopped as one task, with %s", t.label)
+	}
+	if other.to.Stop.Grace > cmp.Or(to.Stop.Grace, killTimeout) {
+		to.Stop.Grace = other.to.Stop.Grace
+	}
+	for _, constraint := range other.all("constraint") {
+		t.constrain(constraint, false)
+	}
+	t.addResources(other)
+}
+
+// addResources adds only to a limit that the main task has, which would otherwise be held to the other's.
+func (t *task) addResources(other *task) {
+	to, more := &t.to.Resources, other.to.Resources
+	if to.CPU != 0 {
+		to.CPU = math.Round((to.CPU+more.CPU)*megahertzPerCPU) / megahertzPerCPU
+	}
+	if to.Memory != 0 {
+		to.Memory += more.Memory
+	}
+	if to.CPU == 0 && more.CPU != 0 || to.Memory == 0 && more.Memory != 0 {
+		t.Warn(other.one("resources").at, "the processes of a group share their limits, so cpu and memory count only if %s has them too", t.label)
+	}
+	for kind, count := range more.Devices {
+		to.Devices[kind] += count
 	}
 }
 
@@ -140,7 +174,7 @@ func (t *task) policies() {
 	for _, level := range []block{t.job, t.group, t.block} {
 		maps.Copy(to.Labels, level.pairs("meta"))
 		for _, constraint := range level.all("constraint") {
-			t.constrain(constraint)
+			t.constrain(constraint, level.kind == "job")
 		}
 		for _, spread := range level.all("spread") {
 			if to.Placement.Spread != "" {
@@ -164,7 +198,9 @@ func (t *task) update(b block) {
 	if b.has("max_parallel") {
 		to.Parallelism = new(b.number("max_parallel", 1))
 	}
-	if b.number("canary", 0) > 0 {
+	if canary := b.number("canary", 0) > 0; canary && t.to.KeepsVolume() {
+		b.Warn(b.place("canary"), "canary is ignored, since two tasks cannot have one named volume")
+	} else if canary {
 		to.Order = "start-first"
 		b.Warn(b.place("canary"), "canary only starts each new task before the old one stops: nothing waits to be promoted")
 	}
@@ -248,14 +284,18 @@ func nodeKey(attribute string) string {
 	return "labels." + cmp.Or(label, name)
 }
 
-func (t *task) constrain(b block) {
+func (t *task) constrain(b block, wholeJob bool) {
 	to := &t.to.Placement
 	attribute, operator, value := b.text("attribute"), cmp.Or(b.text("operator"), "="), b.text("value")
 	key := nodeKey(attribute)
 	switch {
 	case b.flag("distinct_hosts") || operator == "distinct_hosts":
-		if value != "false" && !t.to.Global {
-			to.Conflicts = []string{t.to.Name}
+		names := []string{t.to.Name}
+		if wholeJob && slices.Contains(t.groups, t.to.Name) {
+			names = t.groups
+		}
+		if value != "false" && !t.to.Global && len(names) > len(to.Conflicts) {
+			to.Conflicts = names
 		}
 		return
 	case attribute == "${attr.kernel.name}" && value == "linux" && operator == "=":

@@ -13,6 +13,7 @@ import (
 
 const (
 	healthyDeadline = foreign.Duration(5 * time.Minute)
+	killTimeout     = foreign.Duration(5 * time.Second)
 	megahertzPerCPU = 1000
 	taskDir         = "${TROUPE_TASK_DIR}"
 )
@@ -20,7 +21,9 @@ const (
 // task is one task on its way to being a workload, or a part of one.
 type task struct {
 	block
-	job, group      block
+	job, group block
+	// groups has the name of each group's main workload.
+	groups          []string
 	hook            string
 	sidecar, leader bool
 	// shared is set if other processes run in its directory, and holdsPorts if it has those that no container names.
@@ -43,6 +46,7 @@ func (t *task) read() {
 			t.Refuse(config.at, "config needs an image")
 		}
 	case "exec", "raw_exec":
+		to.Stop.Signal = cmp.Or(to.Stop.Signal, "SIGINT")
 		if driver == "exec" {
 			t.Warn(t.place("driver"), "exec runs as raw_exec does, with no chroot, and as the agent's user for tasks unless user is set")
 		}
@@ -53,6 +57,9 @@ func (t *task) read() {
 		t.Refuse(t.place("driver"), "the driver %q is not supported: use docker, exec or raw_exec", driver)
 	}
 	t.rare = map[string]string{}
+	to.Origins["stop"], to.Origins["user"], to.Origins["image"] = t.place("kill_signal"), t.place("user"), config.place("image")
+	to.Origins["resources"], to.Origins["schedule"] = t.one("resources").at, t.job.one("periodic").place("cron")
+	to.Origins["timezone"], to.Origins["priority"] = t.job.one("periodic").place("time_zone"), t.job.place("priority")
 	t.ports(config)
 	t.environment()
 	t.resources()
@@ -97,19 +104,24 @@ func (t *task) findProgram() {
 func (t *task) script(inherited map[string]string) string {
 	lines := []string{`cd "$TROUPE_TASK_DIR" && mkdir -p local secrets alloc/data || exit`}
 	for _, name := range slices.Sorted(maps.Keys(t.to.Env)) {
-		if value, ok := inherited[name]; !ok || value != t.to.Env[name] {
-			lines = append(lines, "export "+foreign.QuoteAround(name+"="+t.to.Env[name], "TROUPE_"))
+		if value, ok := inherited[name]; !ok || value != t.to.Env[name] || hostVariable().MatchString(value) {
+			lines = append(lines, "export "+quote(name+"="+t.to.Env[name]))
 		}
 	}
 	lines = append(lines, t.writes...)
 	if dir := t.one("config").text("work_dir"); dir != "" {
-		lines = append(lines, "cd "+foreign.QuoteAround(t.fill(t.at, dir), "TROUPE_")+" || exit")
+		lines = append(lines, "cd "+quote(t.fill(t.at, dir))+" || exit")
 	}
 	line := "exec"
 	for _, word := range t.argv {
-		line += " " + foreign.QuoteAround(word, "TROUPE_")
+		line += " " + quote(word)
 	}
 	return strings.Join(append(lines, line), "\n")
+}
+
+// quote returns a word of a script, in which only the node's variables are filled in.
+func quote(text string) string {
+	return foreign.QuoteAround(text, "TROUPE_", "HOME}", "PATH}", "USER}")
 }
 
 func (t *task) container(config block) {
