@@ -238,6 +238,11 @@ func (u *unit) exec(remain bool) {
 	to, prelude := u.to, u.environment()
 	pre, start, post := u.commands("ExecStartPre"), u.commands("ExecStart"), u.commands("ExecStartPost")
 	stop, stopped := u.commands("ExecStop"), u.commands("ExecStopPost")
+	if to.Job || remain {
+		for _, o := range u.raw("Service", "SuccessExitStatus") {
+			u.Refuse(o.at, "%s is not supported, so the unit would fail: put - before the command, or test its exit code in a shell", o.key)
+		}
+	}
 	if u.flag("Service", "PermissionsStartOnly") && to.User != "" && len(pre)+len(post)+len(stop)+len(stopped) > 0 {
 		u.Refuse(u.last("Service", "PermissionsStartOnly").at, "PermissionsStartOnly is not supported, since every command runs as User: remove it, or User")
 	}
