@@ -34,6 +34,8 @@ func TestCompletion(t *testing.T) {
 		"rerun ":              "work :4",
 		"scale db=1 ":         "web= work= :6",
 		"node drain ":         "n1 :4",
+		"tree --node ":        "n1 :4",
+		"tree --server ":      "n1 :4",
 		"pools rm ":           "seats :4",
 		"status -n ":          "default vault :4",
 		"secret rm -n vault ": "key :4",

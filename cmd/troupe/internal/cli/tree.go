@@ -35,6 +35,9 @@ Of more than 16 siblings of one kind, the 8 most restarted or busiest are listed
 	}
 	command.Flags().Var(flagOf(&node, "NAME", parseName), "node", "show the tree of this node's agent")
 	command.Flags().Var(flagOf(&server, "NAME", parseName), "server", "show the tree of this server (default: the leader)")
+	// These fail only for a flag that does not exist.
+	_ = command.RegisterFlagCompletionFunc("node", a.offer(nodeNames))
+	_ = command.RegisterFlagCompletionFunc("server", a.offer(serverNames))
 	a.outputFlag(command)
 	return a.operating(command, func(ctx context.Context, client *api.Client, _ []string) (err error) {
 		if server != "" {
