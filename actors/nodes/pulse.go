@@ -55,7 +55,7 @@ func (n *nodes) lose(c *kit.Context, node uint64) {
 		n.drop(c, s, "no heartbeat")
 	}
 	if room := n.registry.Snapshot().Room(node); expected(room) {
-		c.Log().Warn("a node is unreachable", "node", room.Node.Name, "silent", n.timeout)
+		c.Log().Warn("a node is unreachable", "node", room.Node.Name, "silent", n.timeout.String())
 		n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_MarkUnreachable{MarkUnreachable: node}}, func(*messages.Outcome) {
 			n.review(c, n.registry.Snapshot(), node)
 		})

@@ -58,7 +58,8 @@ func (c *cluster) awaitMetrics(base, token string, lines ...string) (text string
 func TestAClusterCanBeMonitored(t *testing.T) {
 	c := newCluster(t, "--log-format", "json")
 	base, viewer, joining := "https://"+c.adminOf("s1").Servers[0], c.token("viewer"), c.token("agent")
-	agent := c.launch(agentArgs("n1", "--join", joining, "--health-listen", "127.0.0.1:0", "--log-format", "json")...).says("ready as")
+	agent := c.launch(agentArgs("n1", "--join", joining, "--health-listen", "127.0.0.1:0", "--log-format", "json",
+		"--forward-address", ownLoopback())...).says("ready as")
 	probes := "http://" + regexp.MustCompile(`health checks.*"address":"(.*?)"`).FindStringSubmatch(agent.stderr.String())[1]
 
 	for _, test := range []struct {
@@ -83,7 +84,7 @@ func TestAClusterCanBeMonitored(t *testing.T) {
 	c.write("work.yaml", `troupe: 1
 pools: {one: {count: 1}}
 services:
-  web: {command: sleep 600, replicas: 3, claims: [one], resources: {cpu: 0.5}}
+  web: {command: sleep 600, replicas: 3, claims: [one], resources: {cpu: 0.5}, ports: {http: {publish: auto}}}
 jobs:
   good: {command: "true", completions: 3}
   bad: {command: "false"}
@@ -104,6 +105,7 @@ jobs:
 	c.run(0, "tree", "--node", "n1").prints("─ runner-")
 	c.run(1, "tree", "--server", "s9").says(`no server "s9"`)
 
+	agent.says("connections to published ports")
 	c.run(0, "rm", "web")
 	c.awaitMetrics(base, viewer, `troupe_ballots_waiting 0`, `troupe_tasks_ended_total{state="stopped"} 1`, `troupe_tasks{state="running"} 0`)
 
@@ -128,6 +130,9 @@ jobs:
 		var entry map[string]json.RawMessage
 		if err := json.Unmarshal([]byte(line), &entry); err != nil || entry["@message"] == nil {
 			t.Errorf("this line of the log is not JSON with a message: %s", line)
+		}
+		if address := entry["address"]; address != nil && address[0] != '"' {
+			t.Errorf("the address in this line of the log is not text: %s", line)
 		}
 	}
 }

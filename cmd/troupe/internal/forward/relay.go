@@ -143,7 +143,7 @@ func (f *Forwarder) serveRelay(listener net.Listener) {
 		conn, request := tls.Server(raw, config), relayRequest{}
 		_ = conn.SetDeadline(time.Now().Add(greetingTime))
 		if err := binary.Read(conn, binary.BigEndian, &request); err != nil {
-			f.log.Debug("refused a connection to the relay", "from", raw.RemoteAddr(), "reason", err)
+			f.log.Debug("refused a connection to the relay", "from", raw.RemoteAddr().String(), "reason", err)
 			return
 		}
 		p, err := f.openRequested(request)

@@ -295,7 +295,7 @@ func (f *Forwarder) convergeRelay(ctx context.Context) {
 			break
 		}
 		s.relay, s.relayPort = listener, uint16(listener.Addr().(*net.TCPAddr).Port)
-		f.log.Info("taking other nodes' connections to published ports", "address", listener.Addr())
+		f.log.Info("taking other nodes' connections to published ports", "address", listener.Addr().String())
 		f.workers.Go(func() { f.serveRelay(listener) })
 	}
 	s.relayProblem = problem

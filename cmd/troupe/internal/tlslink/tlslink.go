@@ -58,7 +58,7 @@ func Serve(server *http.Server, refusals *guard.Log, open <-chan struct{}, accep
 				err = lobby.Of(socket).Take(lobby.Link)
 			}
 			if err != nil {
-				refusals.Warn("refused a link", "from", socket.RemoteAddr(), "reason", err)
+				refusals.Warn("refused a link", "from", socket.RemoteAddr().String(), "reason", err)
 				return
 			}
 			c := newConn(socket)
