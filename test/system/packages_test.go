@@ -126,6 +126,7 @@ func (w workshop) expectStaticWithNotices(dir string) {
 func (w workshop) tryDeb(deb, commit string) {
 	const dpkg = `dpkg --root="$PWD/root" --log="$PWD/dpkg.log" --force-script-chrootless --force-depends `
 	w.sh(`mkdir -p root/etc root/var/lib/dpkg/updates root/var/lib/dpkg/info; cd root; touch var/lib/dpkg/status etc/passwd etc/group`)
+	w.expect(w.sh("dpkg-deb --contents %s", deb), "doc/troupe/docs/monitoring.md", "doc/troupe/deploy/alerts.yml")
 	w.sh(dpkg+"--install %s", deb)
 	w.expectVersion("root/usr/bin/troupe", taggedVersion, commit)
 	w.expect(w.sh("cat root/etc/passwd; stat -c '%%a %%n' root/etc/troupe/*"), "troupe:", "troupe-agent:", "600 root/etc/troupe/agent.env", "600 root/etc/troupe/server.env")

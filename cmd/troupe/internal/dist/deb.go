@@ -54,7 +54,7 @@ func (b *build) deb() ([]byte, error) {
 func (b *build) debData() (tree, error) {
 	data := tree{"usr/bin/troupe": {0o755, b.binary}, docDir + "/" + noticesFile: {0o644, b.notices}}
 	err := errors.Join(
-		data.copy(docDir, "README.md", "docs/*", "docs/*/*", "examples/*.yaml"),
+		data.copy(docDir, "README.md", "docs/*", "docs/*/*", "examples/*.yaml", "deploy/alerts.yml"),
 		data.addCompletions("usr/share/bash-completion/completions/troupe",
 			"usr/share/zsh/vendor-completions/_troupe", "usr/share/fish/vendor_completions.d/troupe.fish"),
 		data.put(docDir+"/copyright", 0o644, debianDir+"copyright"),
