@@ -74,13 +74,14 @@ func (a *app) drainNode() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "drain NAME",
 		Short: "Move a node's tasks away, and give it no more.",
-		Long: `Move a node's tasks away, and give it no more until it is resumed. Services' tasks are stopped at
-once. Jobs' tasks may finish until the deadline, and those stopped then spend no attempt.`,
+		Long: `Move a node's tasks away, and give it no more until it is resumed. Services' tasks are replaced as in an
+update, so a single replica stays up. Jobs' tasks may finish until the deadline. Whatever is left then is
+stopped, and spends no attempt.`,
 		Example: "  troupe node drain n1 --deadline 10m --wait",
 		Args:    names(1, 1),
 	}
 	request := &messages.ChangeNodeRequest{Verb: messages.NodeVerb_NODE_VERB_DRAIN}
-	command.Flags().Var(flagOf(&request.Deadline, "TIME", parseOptionalDuration), "deadline", "how long jobs' tasks may run on (default: 1h)")
+	command.Flags().Var(flagOf(&request.Deadline, "TIME", parseOptionalDuration), "deadline", "how long tasks may stay (default: 1h)")
 	wait := command.Flags().Bool("wait", false, "wait until the node has no live tasks")
 	a.timeoutFlag(command)
 	return a.operating(command, func(ctx context.Context, client *api.Client, args []string) error {
