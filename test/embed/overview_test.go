@@ -74,6 +74,7 @@ func TestListingsAreNarrowedAndPaged(t *testing.T) {
 	rest := tasks(&messages.ListTasksRequest{Node: "a", PageSize: 3, PageToken: first.NextPageToken})
 	h.same([]int{len(first.Tasks), len(rest.Tasks), len(rest.NextPageToken)}, "[3 1 0]")
 	h.same([]int{len(tasks(&messages.ListTasksRequest{Node: "b"}).Tasks), len(tasks(&messages.ListTasksRequest{Node: "b", Unended: true}).Tasks)}, "[3 1]")
+	h.same(tasks(&messages.ListTasksRequest{Name: "api", FromSlot: 2}).Tasks[0].Slot, 2)
 	_, err := h.server.Call(h.ctx, &messages.ListTasksRequest{Node: "c"})
 	h.same(err, `there is no node named "c"`)
 
