@@ -149,3 +149,37 @@ func TestDependentsOfAGlobalServiceAreConcernedByNodes(t *testing.T) {
 	same(t, "by a node", dependents.Concerned(c.Snapshot, &messages.Effects{Put: changed, Deleted: none}), web.id)
 	same(t, "by one that has gone", dependents.Concerned(c.Snapshot, &messages.Effects{Put: none, Deleted: changed}), web.id)
 }
+
+func TestATaskThatGetsRoomWhileItWaitsForItsTurnIsUpdatedInPlace(t *testing.T) {
+	c := newCluster(t)
+	c.nodes(2, 2000, 1<<30)
+	filler, web := c.service("filler", 2, needs(1000, 0)).start(), c.service("web", 2, needs(1000, 0)).start()
+	c.node("spare", 2000, 1<<30)
+	first, second := web.last(0), web.last(1)
+	web.change(needs(2000, 0))
+	web.start()
+	equal(t, "the second slot waits", web.last(1), second)
+
+	filler.act(messages.Verb_VERB_STOP)
+	filler.settle()
+	filler.end(stopped, 0, 1)
+	c.now = c.now.Add(time.Minute)
+	web.settle()
+	c.report(stopped, nil, first)
+	web.settle()
+	equal(t, "its task", web.last(1).Id, second.Id)
+	equal(t, "its CPU", web.last(1).CpuMillis, 2000)
+}
+
+func TestAClockThatIsSetBackDoesNotProlongProbation(t *testing.T) {
+	c := roomy(t)
+	web := c.service("web", 1).start()
+	web.settle()
+	equal(t, "on probation", web.standing().OnProbation, true)
+	c.now = c.now.Add(-time.Hour)
+	web.settle()
+	equal(t, "the wait", web.wake.Sub(c.now), time.Second)
+	c.now = web.wake
+	web.settle()
+	equal(t, "on probation", web.standing().OnProbation, false)
+}

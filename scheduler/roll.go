@@ -189,6 +189,9 @@ func (r *Reconciler) replace(p *pass) {
 			p.Replace = append(p.Replace, &messages.Halt{Task: task.Ref(), Reason: reason})
 			r.roll.changing.Insert(slot)
 			r.again = append(r.again, slot)
+		} else {
+			// While it waited for its turn, its node has got the room to update it in place.
+			r.examine(p, slot)
 		}
 	}
 }
@@ -207,7 +210,8 @@ func (r *Reconciler) vouch(p *pass) (wake int64) {
 			*since = 0
 			return false
 		}
-		if *since = cmp.Or(*since, p.now); r.hasty || p.now-*since >= int64(span) {
+		// A clock that is set back starts the span again, and does not add to it.
+		if *since = min(cmp.Or(*since, p.now), p.now); r.hasty || p.now-*since >= int64(span) {
 			return true
 		}
 		if at := *since + int64(span); wake == 0 || at < wake {
