@@ -19,9 +19,15 @@ func (*Disconnect) IgnoreDeadLetterLogging()            {}
 func (*EditVoterStateRequest) IgnoreDeadLetterLogging() {}
 func (*Evaluate) IgnoreDeadLetterLogging()              {}
 func (*Evaluated) IgnoreDeadLetterLogging()             {}
+func (*ExecAnswer) IgnoreDeadLetterLogging()            {}
+func (*ExecCall) IgnoreDeadLetterLogging()              {}
+func (*ExecInput) IgnoreDeadLetterLogging()             {}
+func (*ExecOutput) IgnoreDeadLetterLogging()            {}
 func (*Explain) IgnoreDeadLetterLogging()               {}
 func (*Failure) IgnoreDeadLetterLogging()               {}
+func (*FollowerFrame) IgnoreDeadLetterLogging()         {}
 func (*GetVoterStateResponse) IgnoreDeadLetterLogging() {}
+func (*LeaderFrame) IgnoreDeadLetterLogging()           {}
 func (*Lease) IgnoreDeadLetterLogging()                 {}
 func (*ListServicesResponse) IgnoreDeadLetterLogging()  {}
 func (*LogReply) IgnoreDeadLetterLogging()              {}
@@ -43,6 +49,10 @@ func (*Return) IgnoreDeadLetterLogging()                {}
 func (*Routes) IgnoreDeadLetterLogging()                {}
 func (*ServerFrame) IgnoreDeadLetterLogging()           {}
 func (*Serving) IgnoreDeadLetterLogging()               {}
+func (*SetSecretRequest) IgnoreDeadLetterLogging()      {}
+func (*StartExecRequest) IgnoreDeadLetterLogging()      {}
+func (*StepExecRequest) IgnoreDeadLetterLogging()       {}
+func (*StepExecResponse) IgnoreDeadLetterLogging()      {}
 func (*Subscribe) IgnoreDeadLetterLogging()             {}
 func (*SubscribeRequest) IgnoreDeadLetterLogging()      {}
 func (*TaskRef) IgnoreDeadLetterLogging()               {}
