@@ -5,8 +5,9 @@
 // 64 MiB, compressed or not. JSON is answered with the field names of the .proto files, and refused
 // if it has a field that they lack.
 //
-// An admin may make any call. A viewer may call ListServers and the List, Get and Logs calls of
-// TroupeService, but not ask for specs. The tokens of agents and servers are good for no call.
+// An admin may make any call. A viewer may use reflection, and call ListServers, ListVolumes and the List,
+// Get, Why and Logs calls of TroupeService, but not ask for specs or revisions. The tokens of agents and
+// servers are good for no call.
 //
 // An error has the code that is nearest to its messages.Failure, and the Failure itself as a detail.
 //

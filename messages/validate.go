@@ -220,8 +220,8 @@ func validateItems(items []string) *InvalidError {
 
 // Validate checks all that can be checked without a cluster.
 func (r *ActRequest) Validate() error {
-	if len(r.GetRequestId()) > maxNameLength {
-		return fmt.Errorf("a request ID has at most %d bytes", maxNameLength)
+	if err := validateRequestID(r.GetRequestId()); err != nil {
+		return err
 	}
 	if len(r.GetAppliedBy()) > maxRecordBytes {
 		return fmt.Errorf("applied_by has at most %d bytes", maxRecordBytes)

@@ -139,14 +139,9 @@ func (f *File) validate(container bool) *InvalidError {
 	return nil
 }
 
-const onlyProcesses = "is only for processes, and cannot be set with image"
-
 func (t *TaskTemplate) validateHooks() *InvalidError {
 	for _, point := range t.Hooks.Points() {
 		key := "hooks." + point.Key
-		if len(point.Commands) > 0 && t.Container != nil {
-			return invalid("hooks", onlyProcesses)
-		}
 		if len(point.Commands) > maxHooks {
 			return invalid(key, "has %d commands, and the limit is %d", len(point.Commands), maxHooks)
 		}
@@ -160,10 +155,7 @@ func (t *TaskTemplate) validateHooks() *InvalidError {
 }
 
 func (t *TaskTemplate) validateSidecars() *InvalidError {
-	switch {
-	case len(t.Sidecars) > 0 && t.Container != nil:
-		return invalid("sidecars", onlyProcesses)
-	case len(t.Sidecars) > maxSidecars:
+	if len(t.Sidecars) > maxSidecars {
 		return invalid("sidecars", "has %d, and the limit is %d", len(t.Sidecars), maxSidecars)
 	}
 	for i, sidecar := range t.Sidecars {

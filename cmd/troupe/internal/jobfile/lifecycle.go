@@ -108,7 +108,7 @@ func (s spelling) addLifecycle(spec *messages.ServiceSpec) {
 		return
 	}
 	s["health.http"] = spellFilled(check.GetHttp())
-	s["health.command"] = spellFilled(check.GetCommand().GetShell()) + spellList(check.GetCommand().GetArgv(), spellText)
+	s["health.command"] = spellProgram(check.GetCommand())
 	if check.GetActor() {
 		s["health.actor"] = "true"
 	}
