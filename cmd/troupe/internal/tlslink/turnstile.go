@@ -95,12 +95,16 @@ func (t turnstile) greet() (answered func()) {
 // turns has an element for each turn that is taken.
 type turns chan struct{}
 
-// hold returns what ends a turn that was just taken.
+// hold returns what ends a turn that was just taken. That leaves nothing behind, since a caller who sends a
+// byte at a time has a turn for each.
 func (t turns) hold(ctx context.Context, longest time.Duration) (leave func()) {
-	leave = sync.OnceFunc(func() { <-t })
-	time.AfterFunc(longest, leave)
-	context.AfterFunc(ctx, leave)
-	return leave
+	end := sync.OnceFunc(func() { <-t })
+	timer, forget := time.AfterFunc(longest, end), context.AfterFunc(ctx, end)
+	return func() {
+		timer.Stop()
+		forget()
+		end()
+	}
 }
 
 // passage gives up a handshake's turn while it waits for its caller, and takes another afterwards.

@@ -96,6 +96,32 @@ func TestTheEndOfAHandshakeTakesATurnToo(t *testing.T) {
 	})
 }
 
+// heeded is a context that counts the functions which wait for its end.
+type heeded struct {
+	context.Context
+	done    chan struct{}
+	waiters int
+}
+
+func (h *heeded) Done() <-chan struct{} { return h.done }
+
+func (h *heeded) AfterFunc(func()) (stop func() bool) {
+	h.waiters++
+	return func() bool { h.waiters--; return true }
+}
+
+func TestAHandshakeThatTricklesInKeepsNothingOfItsTurns(t *testing.T) {
+	handshake := &heeded{Context: context.Background(), done: make(chan struct{})}
+	trickle := &passage{turns: make(turns, 1), handshake: handshake}
+	for range 3 {
+		trickle.Heard()
+		during := handshake.waiters
+		if trickle.Waiting(); during != 1 || handshake.waiters != 0 {
+			t.Fatalf("%d wait for the handshake's end during a turn, and %d after it", during, handshake.waiters)
+		}
+	}
+}
+
 func TestHandshakesWaitWhileLinksGoUnanswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		gate, began := newTurnstile(opened()), time.Now()
