@@ -13,7 +13,11 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-const servicesPerPage = 1000
+const (
+	servicesPerPage = 1000
+	// maxChosen bounds a listing by ID or by name, which has no pages. It is as many as one request can change.
+	maxChosen = 10_000
+)
 
 func (g *gateway) listServices(c call, request *messages.ListServicesRequest) {
 	changed := func(snapshot *registry.Snapshot) bool {
@@ -47,6 +51,9 @@ func (g *gateway) listServices(c call, request *messages.ListServicesRequest) {
 func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesRequest) (services []*registry.Standing, next string, failure *messages.Failure) {
 	if failure := checkPosition(request.PageToken, request.Namespace, request.AllNamespaces); failure != nil {
 		return nil, "", failure
+	}
+	if len(request.Ids)+len(request.Names) > maxChosen {
+		return nil, "", messages.Failf(invalid, "a listing names at most %d services: ask for fewer at once, or for all by pages", maxChosen)
 	}
 	for _, id := range request.Ids {
 		if service := snapshot.Standing(id); service != nil {
