@@ -42,7 +42,7 @@ func (w *Writer) act(request *messages.ActRequest, outcome *messages.Outcome) *m
 			continue
 		}
 		if action.Verb == messages.Verb_VERB_ADD_ITEMS || action.Verb == messages.Verb_VERB_REMOVE_ITEMS {
-			if failure := w.changeItems(standing, action, outcome); failure != nil {
+			if failure := w.changeItems(standing, action, request.AppliedBy, outcome); failure != nil {
 				return failure
 			}
 			continue

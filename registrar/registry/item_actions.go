@@ -7,7 +7,7 @@ import (
 )
 
 // changeItems does what applying the service with the changed list would.
-func (w *Writer) changeItems(service *Standing, action *messages.Action, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) changeItems(service *Standing, action *messages.Action, by string, outcome *messages.Outcome) *messages.Failure {
 	if !service.Spec.Itemised {
 		return messages.Failf(conflict, "%s has no items: give it a list under each", service.Name)
 	}
@@ -22,7 +22,7 @@ func (w *Writer) changeItems(service *Standing, action *messages.Action, outcome
 	if limit := service.Spec.MostSlots(); len(items) > limit {
 		return messages.Failf(conflict, "%s would have %d items, and the limit is %d", service.Name, len(items), limit)
 	}
-	change, failure := w.declare(&messages.ServiceDeclaration{Spec: service.Spec, Items: items, Source: service.Source}, service.AppliedBy)
+	change, failure := w.declare(&messages.ServiceDeclaration{Spec: service.Spec, Items: items, Source: service.Source}, by)
 	outcome.Changes = append(outcome.Changes, change)
 	return failure
 }

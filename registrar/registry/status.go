@@ -3,6 +3,7 @@ package registry
 import (
 	"fmt"
 
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -145,6 +146,8 @@ func (v *Standing) blocker(seen map[uint64]bool) (reason string, never bool) {
 			reason = fmt.Sprintf("waits for the first run of %s, which has a schedule: troupe rerun runs it now", after)
 		case other.Spec.IsJob():
 			reason = fmt.Sprintf("waits for %s to succeed (%d of %d done)", after, other.Succeeded, open+other.Succeeded+other.Failed)
+		case other.Current.Running > open:
+			reason = fmt.Sprintf("waits for %s, which still has %s that it no longer needs or cannot reach", after, units.Count(int(other.Current.Running-open), "task"))
 		case other.Spec.Template.Health != nil:
 			reason = fmt.Sprintf("waits for %s to be healthy (%d of %d pass their check)", after, other.Current.Healthy, open)
 		case other.OnProbation && other.Complete():

@@ -118,3 +118,14 @@ func TestBlockerNamesTheDependencyWithNumbers(t *testing.T) {
 	f.act("migrate", "REMOVE")
 	expect("db", "waits for migrate, which does not exist", true)
 }
+
+func TestAfterSaysWhenItsDependencyHasTooManyTasks(t *testing.T) {
+	f := newFixture(t)
+	f.apply("x", global, ``)
+	f.apply("y", `after: "x"`, ``)
+	f.start("x", 1)
+	f.do(`mark_unreachable: 1`)
+	reason, never := f.service("y").Blocker()
+	equal(t, "the reason", reason, "waits for x, which still has 1 task that it no longer needs or cannot reach")
+	equal(t, "for ever", never, false)
+}

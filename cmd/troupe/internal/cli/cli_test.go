@@ -39,3 +39,11 @@ func TestEveryCommandAndFlagIsExplained(t *testing.T) {
 	}
 	check((&app{Console: console.New(io.Discard, io.Discard)}).root(""))
 }
+
+func TestSecretLsRefusesANameThatItWouldIgnore(t *testing.T) {
+	var complaint strings.Builder
+	status := Main("", []string{"secret", "ls", "db", "--config", os.DevNull}, nil, io.Discard, &complaint)
+	if status != 2 || !strings.Contains(complaint.String(), "one argument too many") {
+		t.Errorf("status %d: %s", status, complaint.String())
+	}
+}

@@ -200,7 +200,7 @@ func (a *app) applyAndFollow(ctx context.Context, client *api.Client, run *follo
 // rerunFailed retries the failed slots of the jobs that have any.
 func rerunFailed(ctx context.Context, client query.Client, changes []*messages.Change) error {
 	statuses, err := follow.Statuses(ctx, client, changes)
-	var request messages.ActRequest
+	request := messages.ActRequest{AppliedBy: applier()}
 	for _, status := range statuses {
 		if view.IsJob(status) && status.Failed > 0 {
 			request.Actions = append(request.Actions, &messages.Action{

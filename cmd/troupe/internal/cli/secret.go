@@ -120,10 +120,10 @@ func (a *app) listSecrets() *cobra.Command {
 		Use:        "ls",
 		Short:      "List the secrets and what uses them, without their values.",
 		Example:    "  troupe secret ls -A -o json",
-		Args:       noArguments,
 		SuggestFor: []string{"list"},
 	}
 	a.scopeFlags(command)
+	command.Args = cobra.MatchAll(noArguments, command.Args)
 	a.outputFlag(command)
 	return a.operating(command, func(ctx context.Context, client *api.Client, _ []string) error {
 		reply, err := client.ListSecrets(ctx, &messages.ListSecretsRequest{Namespace: a.namespace, AllNamespaces: a.allNamespaces})
