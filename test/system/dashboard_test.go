@@ -68,7 +68,7 @@ func choose(b *browser.Browser, action string) {
 	b.Shows(".heading", action)
 	b.TabTo(action)
 	b.Press("Enter")
-	b.Shows("dialog", action)
+	b.Shows("dialog[open]", action)
 }
 
 func confirm(b *browser.Browser, action, outcome string) {
@@ -89,7 +89,7 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 
 	// All that follows appears without a reload.
 	l.Agent("n1", "--label", "rack="+markup)
-	l.Agent("n2")
+	n2 := l.Agent("n2")
 	l.Apply(fmt.Sprintf(shop, markup, 1))
 	b.Shows("main", "2 ready", "2 running", "render failed", "large waiting", "3 GiB", "of 2 GiB")
 
@@ -101,6 +101,9 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	b.Press("Escape", "j", "Enter")
 	b.Shows("main", "0 of 1 succeeded", "1 failed", markup+`\u202e`)
 	b.Await("document.querySelector('.track .bad').title", "failed")
+	if got := b.Eval("document.querySelector('.heading').innerText"); strings.Contains(got, "Scale") {
+		t.Errorf("a job with items cannot be scaled, and its heading is %q", got)
+	}
 
 	b.Open(page + "#/services/default/large/why")
 	b.Shows("main", "never fits", "What would help", "n1, n2 does not fit")
@@ -119,8 +122,23 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	b.Shows(".logs", "v2")
 	confirm(b, "Roll back", "web: rolled back")
 	l.Run(0, "wait", "web")
-	b.Press("g", "p")
+	l.Run(0, "revisions", "web").Prints("dashboard")
+
+	// A dialog leaves the document a frame after it is closed, and keys work meanwhile.
+	b.Press("?")
+	b.Shows("dialog[open]", "Keys")
+	b.Eval(`document.querySelector('dialog[open]').close() ??
+		['g', 'p'].forEach(key => document.body.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true})))`)
 	b.Shows("main", "seats A count 9 1 8")
+
+	const db = "{troupe: 1, services: {db: {command: '%s exec sleep 600', update: {on_failure: pause}}}}"
+	l.Apply(fmt.Sprintf(db, ""), "--wait")
+	l.Apply(fmt.Sprintf(db, "[ -e $LAB/mended ] || exit 7;"))
+	b.Open(page + "#/services/default/db")
+	b.Shows(".standing", "paused", "exit code 7")
+	l.Write("mended", "")
+	confirm(b, "Resume", "db: started")
+	l.Run(0, "wait", "db")
 
 	b.Press("g", "n")
 	b.Shows(".map", "n1", "n2")
@@ -169,6 +187,13 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 
 	b.Open(page + "#/services/default/nothing")
 	b.Shows("main", "Not found", "nothing")
+	b.Open(page + "#/services?page=nonsense")
+	b.Shows("main", "Not available", "page token", "Go back")
+	b.Open(page + "#/actors?node=n2")
+	b.Shows("main", "the agent on n2")
+	n2.Kill()
+	b.Shows("main", "Not available", "n2")
+	b.Shows(".pulse", "Live")
 	b.Open(page + "#/pools")
 	b.Shows("main", "seats")
 	server.Kill()

@@ -36,6 +36,7 @@ export function serviceActions(service) {
     title: `Stop ${name}?`, verb: 'Stop', dangerous: true, text: 'All its tasks are stopped. It stays stored, and can be started again.',
   });
   const start = () => ask('VERB_START', { title: `Start ${name}?`, verb: 'Start', text: 'Its slots get tasks again.' });
+  const resume = () => ask('VERB_START', { title: `Resume the update of ${name}?`, verb: 'Resume', text: `It goes on to the slots that it has not reached, and tries those that failed again.` });
   const rollBack = async () => {
     const { services } = await call('ListServices', { namespace, names: [name], with_revisions: true });
     const earlier = services[0].revisions.filter(revision => revision.number < services[0].revision).reverse();
@@ -49,9 +50,9 @@ export function serviceActions(service) {
   const ended = state === 'succeeded' || state === 'failed';
   const startable = state === 'stopped' || state === 'loaded' || (ended && !job);
   return isAdmin() && [
-    !service.mode.includes('GLOBAL') && button('Scale', scale),
+    !service.mode.includes('GLOBAL') && !service.spec?.itemised && button('Scale', scale),
     service.revision > 1 && button('Roll back', () => rollBack().catch(error => toast(sentence(error.message)))),
-    startable && button('Start', start),
+    startable ? button('Start', start) : word(service.rollout?.state) === 'paused' && button('Resume', resume),
     state !== 'stopped' && !ended && button('Stop', stop),
   ];
 }

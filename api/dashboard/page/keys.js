@@ -7,7 +7,7 @@ import { sections } from './sections.js';
 export function listenForKeys() {
   let going = false;
   document.addEventListener('keydown', event => {
-    if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector('dialog')) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector('dialog[open]')) return;
     if (event.target.matches('input, select')) {
       if (event.key === 'Escape') document.querySelector('main')?.focus({ preventScroll: true });
       return;

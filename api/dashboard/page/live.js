@@ -19,6 +19,9 @@ export const live = { view: null, route: null, data: null, error: null, servers:
 
 export const isAdmin = () => live.role === 'ROLE_ADMIN';
 
+/** Whether the cluster has answered that what was asked for is not there: it does not exist, cannot, or is not connected. */
+export const isAbsent = error => ['not_found', 'invalid_argument', 'failed_precondition'].includes(error?.code);
+
 let draw, round, timer, version;
 let loadedAt = -Infinity;
 
@@ -57,7 +60,7 @@ async function tick() {
   if (signal.aborted) return;
   live.error = error;
   if (error) loadedAt = -Infinity;
-  if (error?.code === 'not_found') live.data = null;
+  if (isAbsent(error)) live.data = null;
   if (error?.code === 'unauthenticated') Object.assign(live, { data: null, role: null });
   else timer = setTimeout(tick, error ? beat : Math.max(beat, restFactor * (performance.now() - began)));
   draw();

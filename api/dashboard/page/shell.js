@@ -4,7 +4,7 @@ import { h } from './dom.js';
 import { sentence, word } from './format.js';
 import { icon } from './icons.js';
 import { showKeys } from './keys.js';
-import { live, refresh } from './live.js';
+import { isAbsent, live, refresh } from './live.js';
 import { sectionOf, sections } from './sections.js';
 import { signedInByHand, signOut } from './session.js';
 import { switchTheme } from './theme.js';
@@ -25,15 +25,14 @@ export function shell() {
 
 function placeholder(error) {
   if (!error) return h('p.loading', 'Loading…');
-  const missing = error.code === 'not_found';
-  return h('div', { key: 'error', role: 'alert' }, panel('', null, missing
-    ? empty('search', 'Not found', `${sentence(error.message)}. `, h('a', { href: sectionOf(live.route)?.href ?? '#/' }, 'Go back'))
+  return h('div', { key: 'error', role: 'alert' }, panel('', null, isAbsent(error)
+    ? empty('search', error.code === 'not_found' ? 'Not found' : 'Not available', `${sentence(error.message)}. `, h('a', { href: sectionOf(live.route)?.href ?? '#/' }, 'Go back'))
     : empty('alert', 'This could not be loaded', `${sentence(error.message)}. Trying again…`)));
 }
 
 function sidebar() {
   const current = sectionOf(live.route);
-  const down = live.error && live.error.code !== 'not_found';
+  const down = live.error && !isAbsent(live.error);
   const tool = (picture, label, onclick) => h('button.tool', { title: label, 'aria-label': label, onclick }, icon(picture));
   const leave = () => {
     signOut();

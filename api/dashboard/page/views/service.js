@@ -4,6 +4,7 @@ import { serviceActions } from '../actions.js';
 import { call } from '../api.js';
 import { h } from '../dom.js';
 import { count, duration, instant, now, number, sentence, word } from '../format.js';
+import { isAdmin } from '../live.js';
 import { headline, isJob, kindOf, progress, waitList } from '../progress.js';
 import { link } from '../route.js';
 import { badge, facts, heading, muted, panel, toneOf, when } from '../widgets.js';
@@ -21,7 +22,7 @@ export const service = {
   subject: ({ parts }) => parts.slice(0, 3).join('/'),
 
   async load({ parts: [, namespace, name = '', asked], query }, signal, previous) {
-    const { services: [status] } = await call('ListServices', { namespace, names: [name] }, signal);
+    const { services: [status] } = await call('ListServices', { namespace, names: [name], with_specs: isAdmin() }, signal);
     const tab = tabs.has(asked) ? asked : 'tasks';
     return { status, tab, data: await tabs.get(tab).load(status, query, signal, previous?.tab === tab ? previous.data : null) };
   },
@@ -37,7 +38,7 @@ export const service = {
 
 function standing(status) {
   const [reached, verb] = headline(status);
-  const reason = !status.waits && status.reason;
+  const reason = !status.waits?.some(wait => wait.reason === status.reason) && status.reason;
   return panel('', null,
     h('.standing',
       h('p', h('strong', count(reached)), muted(` of ${count(status.desired)} ${verb}`), rollout(status.rollout)),
