@@ -8,8 +8,9 @@ import (
 
 const withLease = `leased: true`
 
-// placed gives a slot a new task on node 1.
-func (f *fixture) placed(name string, slot uint64) *messages.Task {
+// placed gives a slot of db a new task on node 1.
+func (f *fixture) placed(slot uint64) *messages.Task {
+	const name = "db"
 	f.t.Helper()
 	f.create(name, slot)
 	equal(f.t, "the refusal", f.place(name, slot, ""), nil)
@@ -30,8 +31,8 @@ func TestALeasedTaskWaitsForThatOfARemovedServiceOfItsName(t *testing.T) {
 		f.act("db", "REMOVE")
 		f.apply("db", mode, withLease)
 
-		equal(t, "a slot that did not run before", f.placed("db", 1).Desired, desireRun)
-		equal(t, "while the old task lives", f.placed("db", 0).Desired, desireHold)
+		equal(t, "a slot that did not run before", f.placed(1).Desired, desireRun)
+		equal(t, "while the old task lives", f.placed(0).Desired, desireHold)
 		equal(t, "the old task", f.taskAt(old.Ref()).Desired, desireStop)
 		f.stopped(old)
 		equal(t, "once it has ended", f.task("db", 0).Desired, desireRun)
@@ -48,8 +49,8 @@ func TestALeasedTaskWaitsForThatOfItsItemsLastSlot(t *testing.T) {
 	f.apply("db", spec, withLease, "b", "a")
 	f.reconcile("db", `stop {task %s}`, ref(old))
 
-	equal(t, "another item", f.placed("db", 1).Desired, desireRun)
-	equal(t, "while the old task lives", f.placed("db", 2).Desired, desireHold)
+	equal(t, "another item", f.placed(1).Desired, desireRun)
+	equal(t, "while the old task lives", f.placed(2).Desired, desireHold)
 	f.stopped(old)
 	equal(t, "once it has ended", f.task("db", 2).Desired, desireRun)
 }
@@ -62,7 +63,7 @@ func TestATaskWithoutALeaseWaitsForNoTwinAndVouchesForNoSuccessor(t *testing.T) 
 	first := f.task("db", 0)
 	f.act("db", "REMOVE")
 	f.apply("db", spec, "")
-	equal(t, "without a lease", f.placed("db", 0).Desired, desireRun)
+	equal(t, "without a lease", f.placed(0).Desired, desireRun)
 	f.report("db", 0, "RUNNING started_at: 1")
 	second := f.task("db", 0)
 

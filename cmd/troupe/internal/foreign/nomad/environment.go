@@ -105,11 +105,12 @@ func (t *task) fill(at foreign.Place, text string) string {
 	text = reference().ReplaceAllStringFunc(text, func(found string) string {
 		name := found[len("${") : len(found)-len("}")]
 		value, ok := t.lookup(name)
-		if t.to.Image == "" && hostVariable().MatchString(found) {
+		switch {
+		case t.to.Image == "" && hostVariable().MatchString(found):
 			return found
-		} else if !ok && belongsToNomad(name) {
+		case !ok && belongsToNomad(name):
 			t.Refuse(at, "Troupe has no value for %s: write one out, or use a variable", found)
-		} else if !ok {
+		case !ok:
 			return found
 		}
 		return value
