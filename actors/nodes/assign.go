@@ -28,24 +28,9 @@ func (s *session) direct(c *kit.Context, directory *messages.Directory) {
 	c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Directory{Directory: directory}})
 }
 
-// A frame costs both ends far more than a task in it does. So beyond framesPerSecond the nodes take turns,
-// and each gathers what comes for it meanwhile. Until frameBurst is used up nothing waits.
-const (
-	framesPerSecond = 1000
-	frameBurst      = 1000
-	turnPause       = 10 * time.Millisecond
-)
-
-// outbox holds the sessions that have something unsent, in the order of their turns.
-type outbox struct {
-	line []*session
-	// clear is when the frames sent so far would have been sent at the steady rate.
-	clear time.Time
-	timer *kit.Pending
-}
-
 // sendChanges adds what a commit did to the next frame of each node that it concerns.
 func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes *messages.Changes) {
+	now := c.Now()
 	frameFor := func(task *messages.Task) *messages.Assignments {
 		s := n.byNode[task.Node]
 		if s == nil || s.version >= changes.To {
@@ -54,7 +39,7 @@ func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes
 		if s.unsent == nil {
 			s.unsent, n.outbox.line = &messages.Assignments{From: s.version}, append(n.outbox.line, s)
 		}
-		s.unsent.To = changes.To
+		s.unsent.To, n.outbox.added = changes.To, now
 		return s.unsent
 	}
 
@@ -80,19 +65,17 @@ func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes
 }
 
 func (n *nodes) flush(c *kit.Context) {
-	const each = time.Second / framesPerSecond
 	box, now := &n.outbox, c.Now()
-	if box.clear.Before(now) {
-		box.clear = now
-	}
-	for ; len(box.line) > 0 && box.clear.Sub(now) < frameBurst*each; box.line = box.line[1:] {
+	for ; len(box.line) > 0; box.line = box.line[1:] {
 		if s := box.line[0]; s.unsent != nil && n.byNode[s.node] == s {
+			if !box.allows(now) {
+				break
+			}
 			n.send(c, s, s.unsent)
-			box.clear = box.clear.Add(each)
 		}
 	}
 	if len(box.line) > 0 && !box.timer.Waiting() {
-		box.timer = c.After(min(turnPause, time.Duration(len(box.line))*each), func() { n.flush(c) })
+		box.timer = c.After(min(turnPause, time.Duration(len(box.line))*frameTime), func() { n.flush(c) })
 	}
 }
 

@@ -26,16 +26,21 @@ func paceCollections(last time.Time) {
 	}
 }
 
-// growthPercent lets the heap double, as Go would, with two exceptions. A large registry costs a little
-// more processor time, and not twice its size. A small one that is busy is not collected many times a second.
+// growthPercent lets the heap double, as Go would, with some exceptions. A large registry costs a little
+// more processor time, and not twice its size. A small one that is busy is not collected many times a second,
+// and one between that is busy may treble.
 func growthPercent(live uint64, sinceLast time.Duration) int {
 	const (
-		mostGarbage, busyGarbage              = 500 << 20, 48 << 20
+		mostGarbage, busyGarbage              = 600 << 20, 48 << 20
 		leastPercent, usualPercent, busyLimit = 30, 100, 600
 	)
 	percentOf := func(garbage uint64) int { return int(100 * garbage / max(live, 1)) }
 	if sinceLast < time.Second && live < busyGarbage {
 		return min(percentOf(busyGarbage), busyLimit)
 	}
-	return min(max(percentOf(mostGarbage), leastPercent), usualPercent)
+	most := usualPercent
+	if sinceLast < 5*time.Second && live > largeHeap {
+		most = 2 * usualPercent
+	}
+	return min(max(percentOf(mostGarbage), leastPercent), most)
 }

@@ -12,7 +12,7 @@ func TestGrowthPercent(t *testing.T) {
 		sinceLast time.Duration
 		want      int
 	}{
-		{0, quiet, 100}, {12, quiet, 100}, {1, busy, 600}, {12, busy, 400}, {200, busy, 100}, {1000, busy, 50}, {4000, quiet, 30},
+		{0, quiet, 100}, {12, quiet, 100}, {1, busy, 600}, {12, busy, 400}, {200, busy, 200}, {200, quiet, 100}, {1000, busy, 60}, {4000, quiet, 30},
 	} {
 		if got := growthPercent(c.liveMiB<<20, c.sinceLast); got != c.want {
 			t.Errorf("%d MiB, %v after the last collection: got %d, want %d", c.liveMiB, c.sinceLast, got, c.want)

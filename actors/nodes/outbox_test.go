@@ -1,0 +1,32 @@
+package nodes
+
+import (
+	"testing"
+	"time"
+)
+
+func TestFramesWaitForALullButNotBehindOne(t *testing.T) {
+	box, now := &outbox{}, time.Unix(0, 0)
+	for _, step := range []struct {
+		what    string
+		after   time.Duration
+		changed bool
+		want    int
+	}{
+		{"with the first change", 0, true, busyBurst},
+		{"while changes keep coming", 20 * frameTime, true, 20},
+		{"in the lull", lull, false, frameBurst},
+		{"with a change soon after that", 5 * frameTime, true, 5},
+	} {
+		if now = now.Add(step.after); step.changed {
+			box.added = now
+		}
+		sent := 0
+		for sent <= frameBurst && box.allows(now) {
+			sent++
+		}
+		if sent != step.want {
+			t.Errorf("%s, %d frames went, want %d", step.what, sent, step.want)
+		}
+	}
+}
