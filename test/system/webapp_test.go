@@ -80,7 +80,9 @@ func (load *traffic) note(answer string, err error) {
 // buildWebapp links it statically, so that an image needs nothing else.
 func buildWebapp(l *lab.Lab) string {
 	path := l.Path("bin/webapp")
-	output, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w -linkmode=external -extldflags=-static", "-o", path, "../../examples/webapp").CombinedOutput()
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "../../examples/webapp")
+	build.Env = append(build.Environ(), "CGO_ENABLED=0")
+	output, err := build.CombinedOutput()
 	if err != nil {
 		l.Must(fmt.Errorf("%w: %s", err, output))
 	}

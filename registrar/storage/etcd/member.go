@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"errors"
+	"expvar"
 	"fmt"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	servererrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
+	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 )
@@ -196,12 +198,23 @@ func (m *member) awaitAlone(ctx context.Context) error {
 			return ctx.Err()
 		case <-ticker.C:
 		}
-		if m.server.Lead() == 0 {
+		if m.server.Lead() == 0 && !replaying(self) {
 			// If this fails, the election timeout still runs out.
 			_ = m.server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
 		}
 	}
 	return nil
+}
+
+// replaying reports whether raft has yet to hear that its log is applied. A campaign would read that part
+// of the log, and panic if etcd has compacted it already. Only the process's newest member can be asked.
+func replaying(id uint64) bool {
+	read, ok := expvar.Get("raft.status").(expvar.Func)
+	if !ok {
+		return false
+	}
+	status, ok := read().(raft.Status)
+	return ok && status.ID == id && status.Applied < status.GetCommit()
 }
 
 // checkAddress refuses to run where the other members will not look.
