@@ -130,7 +130,8 @@ func isLoaded(s *messages.ServiceStatus) bool {
 
 // passing reports whether a wait ends by itself.
 func passing(wait *messages.Wait) bool {
-	return wait.Stage == "starting" || wait.Stage == "stopping" || wait.Stage == "update"
+	fits := wait.Stage == "placement" && strings.HasPrefix(wait.Reason, "is being placed")
+	return fits || wait.Stage == "starting" || wait.Stage == "stopping" || wait.Stage == "update"
 }
 
 // ended reports whether a service runs nothing, and will not unless someone acts.
