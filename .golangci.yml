@@ -103,8 +103,8 @@ linters:
         path: ^(registrar/storage|actors/agent/(process|docker|hosted|internal))/
       # It cannot see that a generic type's methods are called through a generic interface.
       - linters: [unused]
-        path: ^registrar/registry/(index|boxed|table)\.go$
-        text: ordering\[K, V\]|boxed\[K, V\]|func (un)?box |table\[K, V\]|field value
+        path: ^registrar/registry/(index|table)\.go$
+        text: ordering\[K, V\]|table\[K, V\]|field value
       - linters: [unused]
         path: ^registrar/registry/unknown\.go$
 

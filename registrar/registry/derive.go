@@ -61,7 +61,7 @@ func (s *Snapshot) deriveProvider(old, next *messages.Provider) {
 		room, node := s.rooms.get(at), next.GetNode()
 		room.Node, room.Present = next, node.GetState() == messages.NodeState_NODE_STATE_READY
 		room.Ready = room.Present && node.DrainDeadline == 0
-		room.Total = AmountOf(node.GetResources())
+		room.Total, room.processes = AmountOf(node.GetResources()), node != nil && node.Runs(messages.ProcessDriver)
 		s.rooms.set(at, room)
 	}
 }
@@ -82,11 +82,11 @@ func (s *Snapshot) deriveTask(old, next *messages.Task) {
 	if !isOn {
 		task = old
 	}
-	switch resident := (key{a: task.Node, b: task.Id}); {
+	switch resident := (key{task.Node, task.Id, task.Service}); {
 	case isOn && !wasOn:
-		s.residents.set(resident, key{task.Service, task.Slot, task.Id})
+		s.residents.set(resident, task.Slot+1)
 	case wasOn && !isOn:
-		s.residents.set(resident, key{})
+		s.residents.set(resident, 0)
 	}
 
 	at := key{a: task.Service, b: task.Node}

@@ -2,13 +2,17 @@ package registry
 
 import (
 	"iter"
+	"strings"
 
-	"github.com/tidwall/btree"
+	"github.com/troupe/troupe/registrar/registry/internal/bplus"
 )
 
-// degree keeps tree nodes small, since a commit copies each one that it touches. They are smaller still
-// where neighbouring rows seldom change together.
-const degree, scatteredDegree = 16, 6
+// A commit copies each node that it touches, so nodes are narrow where neighbouring rows seldom change together.
+var (
+	neighbouring = &bplus.Order[key]{Search: searchKeys, Width: 32}
+	farApart     = &bplus.Order[key]{Search: searchKeys, Width: 16}
+	byName       = &bplus.Order[name]{Search: searchNames, Width: 16}
+)
 
 // key orders by its first number, then by the second and the third.
 type key struct{ a, b, c uint64 }
@@ -23,25 +27,50 @@ func (k key) less(o key) bool {
 	return k.c < o.c
 }
 
+func searchKeys(keys []key, k key) (int, bool) {
+	low, high := 0, len(keys)
+	for low < high {
+		if middle := int(uint(low+high) / 2); keys[middle].less(k) {
+			low = middle + 1
+		} else {
+			high = middle
+		}
+	}
+	return low, low < len(keys) && keys[low] == k
+}
+
 // name orders by its scope, and then by its text.
 type name struct{ scope, text string }
 
-func (n name) less(o name) bool {
+func (n name) less(o name) bool { return n.compare(o) < 0 }
+
+func (n name) compare(o name) int {
 	if n.scope != o.scope {
-		return n.scope < o.scope
+		return strings.Compare(n.scope, o.scope)
 	}
-	return n.text < o.text
+	return strings.Compare(n.text, o.text)
 }
 
-type row[K, V any] struct {
-	key   K
-	value V
+func searchNames(names []name, n name) (int, bool) {
+	low, high := 0, len(names)
+	for low < high {
+		middle := int(uint(low+high) / 2)
+		switch order := names[middle].compare(n); {
+		case order == 0:
+			return middle, true
+		case order < 0:
+			low = middle + 1
+		default:
+			high = middle
+		}
+	}
+	return low, false
 }
 
 // index is an ordered map that can be copied in constant time. A missing key has the zero value.
 //
 // It is an interface for the compiler's sake. A package that can reach a generic type through the
-// fields of a Snapshot compiles all of its methods again, which for these trees takes ten seconds.
+// fields of a Snapshot compiles all of its methods again.
 type index[K any, V comparable] interface {
 	get(K) V
 	// set returns the value that it replaces. Setting the zero value deletes the key.
@@ -56,93 +85,55 @@ type index[K any, V comparable] interface {
 	// from visits the rows from a key on. The index must not be changed meanwhile.
 	from(K) iter.Seq2[K, V]
 	values() iter.Seq[V]
-	// freeze returns a copy that shares every node until one of the two changes it. Copying writes
-	// to the original, to make it give up its claim on those nodes, so only the writer may do it. An
-	// original that is shared with readers has no such claim, and is left alone.
-	freeze(shared bool) index[K, V]
+	// freeze returns a copy for readers, or with thaw one that may be changed. Only the writer may copy
+	// its own index.
+	freeze(thaw bool) index[K, V]
 }
 
-type ordering[K any, V comparable] struct {
-	tree *btree.BTreeG[row[K, V]]
-	// hint remembers the last path, since an operation works through neighbouring keys. Using it writes
-	// to it, so only a writer's own index has one.
-	hint *btree.PathHint
-}
+type ordering[K any, V comparable] struct{ tree *bplus.Tree[K, V] }
 
-// numbered and named suit any value, and pointers best.
-func numbered[V comparable]() index[key, V] { return boxed[key, V]{denseNumbered[any]()} }
+func numbered[V comparable]() index[key, V] { return ordering[key, V]{bplus.New[key, V](neighbouring)} }
 
-func named[V comparable]() index[name, V] {
-	return boxed[name, V]{newIndex(scatteredDegree, func(a, b row[name, any]) bool { return a.key.less(b.key) })}
-}
+func scattered[V comparable]() index[key, V] { return ordering[key, V]{bplus.New[key, V](farApart)} }
 
-// These keep values in the tree itself, which is smaller and quicker, and has it compiled once more.
-func denseNumbered[V comparable]() index[key, V] {
-	return newIndex(degree, func(a, b row[key, V]) bool { return a.key.less(b.key) })
-}
+func named[V comparable]() index[name, V] { return ordering[name, V]{bplus.New[name, V](byName)} }
 
-func scattered[V comparable]() index[key, V] {
-	return newIndex(scatteredDegree, func(a, b row[key, V]) bool { return a.key.less(b.key) })
-}
-
-func newIndex[K any, V comparable](degree int, less func(a, b row[K, V]) bool) index[K, V] {
-	return ordering[K, V]{btree.NewBTreeGOptions(less, btree.Options{Degree: degree, NoLocks: true}), &btree.PathHint{}}
-}
-
-func (x ordering[K, V]) get(k K) V {
-	found, _ := x.tree.GetHint(row[K, V]{key: k}, x.hint)
-	return found.value
-}
+func (x ordering[K, V]) get(k K) V        { return x.tree.Get(k) }
+func (x ordering[K, V]) len() int         { return x.tree.Len() }
+func (x ordering[K, V]) first() V         { return x.tree.First() }
+func (x ordering[K, V]) floor(k K) (K, V) { return x.tree.Floor(k) }
 
 func (x ordering[K, V]) set(k K, value V) V {
 	var zero V
 	if value == zero {
-		old, _ := x.tree.Delete(row[K, V]{key: k})
-		return old.value
+		return x.tree.Delete(k)
 	}
-	old, _ := x.tree.SetHint(row[K, V]{k, value}, x.hint)
-	return old.value
+	return x.tree.Set(k, value)
 }
 
 func (x ordering[K, V]) unset(k K, value V) {
 	if x.get(k) == value {
-		x.tree.Delete(row[K, V]{key: k})
+		x.tree.Delete(k)
 	}
-}
-
-func (x ordering[K, V]) len() int { return x.tree.Len() }
-
-func (x ordering[K, V]) first() V {
-	found, _ := x.tree.Min()
-	return found.value
 }
 
 func (x ordering[K, V]) from(k K) iter.Seq2[K, V] {
-	return func(yield func(K, V) bool) {
-		x.tree.Ascend(row[K, V]{key: k}, func(r row[K, V]) bool { return yield(r.key, r.value) })
-	}
+	return func(yield func(K, V) bool) { x.tree.From(k, yield) }
 }
 
+// values relies on the zero key being the least.
 func (x ordering[K, V]) values() iter.Seq[V] {
 	return func(yield func(V) bool) {
-		x.tree.Scan(func(r row[K, V]) bool { return yield(r.value) })
+		var least K
+		x.tree.From(least, func(_ K, value V) bool { return yield(value) })
 	}
 }
 
-func (x ordering[K, V]) floor(k K) (at K, value V) {
-	x.tree.Descend(row[K, V]{key: k}, func(r row[K, V]) bool {
-		at, value = r.key, r.value
-		return false
-	})
-	return at, value
-}
-
-func (x ordering[K, V]) freeze(shared bool) index[K, V] {
-	if shared {
-		header := *x.tree
-		return ordering[K, V]{header.Copy(), &btree.PathHint{}}
+func (x ordering[K, V]) freeze(thaw bool) index[K, V] {
+	if thaw {
+		return ordering[K, V]{x.tree.Thaw()}
 	}
-	return ordering[K, V]{x.tree.Copy(), nil}
+	return ordering[K, V]{x.tree.Freeze()}
 }
 
 // under visits the values from a key on, for as long as their first number is the same.

@@ -242,7 +242,10 @@ func checkDerived(t tester, s *Snapshot) {
 		if node := provider.GetNode(); node != nil {
 			scope = nodeScope
 			present := node.State == nodeReady
-			rooms[key{a: provider.Id}] = Room{Node: provider, Present: present, Ready: present && node.DrainDeadline == 0, Total: AmountOf(node.Resources)}
+			rooms[key{a: provider.Id}] = Room{
+				Node: provider, Present: present, Ready: present && node.DrainDeadline == 0,
+				processes: node.Runs(messages.ProcessDriver), Total: AmountOf(node.Resources),
+			}
 			if node.Removed {
 				continue
 			}
@@ -260,13 +263,13 @@ func checkDerived(t tester, s *Snapshot) {
 }
 
 func checkTaskTotals(t tester, s *Snapshot, rooms map[key]Room) {
-	residents, presence, tallies := make(map[key]key), make(map[key]Presence), make(map[key]Tally)
+	residents, presence, tallies := make(map[key]uint64), make(map[key]Presence), make(map[key]Tally)
 	holders, held := make(map[name]uint64), make(map[name]int64)
 	for task := range s.tasks.values() {
 		node, on, of := key{a: task.Node}, key{a: task.Service, b: task.Node}, key{task.Service, uint64(task.Iteration), uint64(task.Revision)}
 		room, present, tally := rooms[node], presence[on], tallies[of]
 		if task.Node != 0 {
-			residents[key{a: task.Node, b: task.Id}] = key{task.Service, task.Slot, task.Id}
+			residents[key{task.Node, task.Id, task.Service}] = task.Slot + 1
 			present.Records++
 		}
 		switch {

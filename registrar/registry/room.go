@@ -34,9 +34,15 @@ type Room struct {
 	Node *messages.Provider
 	// Present is set while its agent answers, and Ready if it is not draining either.
 	Present, Ready bool
-	Total, Used    Amount
-	Tasks          int64
-	Fixtures       *Fixtures
+	// processes repeats whether it runs them, which a survey of all nodes would wait for memory to tell.
+	processes   bool
+	Total, Used Amount
+	Tasks       int64
+	Fixtures    *Fixtures
+}
+
+func (r *Room) runs(driver string) bool {
+	return r.processes && driver == messages.ProcessDriver || r.Node.GetNode().Runs(driver)
 }
 
 // Free is what no live task holds.

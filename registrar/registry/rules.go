@@ -92,7 +92,7 @@ func (r *Rules) Misfit(site *Site) (misfit Misfit) {
 	note(Away, !site.Present)
 	note(Draining, site.Present && !site.Ready)
 	note(Unqualified, !r.Spec.Placement.Admits(site.Node))
-	note(LacksDriver, !site.Node.GetNode().Runs(r.Spec.Template.Driver()))
+	note(LacksDriver, !site.runs(r.Spec.Template.Driver()))
 	if wanted := r.Spec.Template.Actor; wanted != nil && misfit&LacksDriver == 0 {
 		note(LacksKind, !site.Node.GetNode().ActorHost().Offers(wanted))
 	}

@@ -38,7 +38,7 @@ type Snapshot struct {
 	providerIDs index[name, uint64]               // kind, name
 	nodeKeys    index[name, uint64]               // agent's key, node
 	rooms       index[key, Room]                  // node
-	residents   index[key, key]                   // node, task ID
+	residents   index[key, uint64]                // node, task ID, service; the value is the slot plus one
 	presence    index[key, Presence]              // service, node
 	tallies     index[key, Tally]                 // service, iteration, revision
 	finished    index[key, finished]              // service
@@ -57,13 +57,13 @@ func newSnapshot() *Snapshot {
 		sections: named[*Snapshot](), metas: numbered[*messages.Meta](),
 		services: numbered[*messages.Service](), revisions: numbered[*messages.Revision](),
 		items: numbered[*messages.ItemPage](), progress: numbered[*messages.ProgressPage](),
-		attempts: numbered[*messages.Attempts](), tasks: denseNumbered[*messages.Task](),
+		attempts: numbered[*messages.Attempts](), tasks: numbered[*messages.Task](),
 		providers: numbered[*messages.Provider](), tombstones: numbered[*messages.Tombstone](),
 		events: numbered[*messages.Event](), receipts: named[*messages.Receipt](),
 		credentials: named[*messages.Credential](), entries: named[*messages.Entry](), secrets: named[*messages.Secret](),
 		identities: numbered[*messages.Identity](), runs: numbered[*messages.Run](), servers: named[*messages.Server](),
-		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: denseNumbered[Room](),
-		residents: scattered[key](), presence: denseNumbered[Presence](), tallies: denseNumbered[Tally](),
+		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[Room](),
+		residents: scattered[uint64](), presence: numbered[Presence](), tallies: numbered[Tally](),
 		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
 		receiptAges: numbered[*messages.Receipt](), musters: numbered[*messages.Muster](), bound: numbered[*messages.Revision](),
 		nodeKeys: named[uint64](), mentions: named[*messages.Revision](), departing: numbered[*messages.Service](),
@@ -72,21 +72,21 @@ func newSnapshot() *Snapshot {
 	}
 }
 
-func (s *Snapshot) freeze(version uint64, shared bool) *Snapshot {
+func (s *Snapshot) freeze(version uint64, thaw bool) *Snapshot {
 	return &Snapshot{
-		version: version, secrets: s.secrets.freeze(shared), sections: s.sections.freeze(shared), metas: s.metas.freeze(shared),
-		services: s.services.freeze(shared), revisions: s.revisions.freeze(shared), items: s.items.freeze(shared),
-		progress: s.progress.freeze(shared), attempts: s.attempts.freeze(shared), tasks: s.tasks.freeze(shared),
-		providers: s.providers.freeze(shared), tombstones: s.tombstones.freeze(shared), events: s.events.freeze(shared),
-		receipts: s.receipts.freeze(shared), credentials: s.credentials.freeze(shared), entries: s.entries.freeze(shared),
-		identities: s.identities.freeze(shared), runs: s.runs.freeze(shared), servers: s.servers.freeze(shared),
-		serviceIDs: s.serviceIDs.freeze(shared), providerIDs: s.providerIDs.freeze(shared), rooms: s.rooms.freeze(shared),
-		residents: s.residents.freeze(shared), presence: s.presence.freeze(shared), tallies: s.tallies.freeze(shared),
-		finished: s.finished.freeze(shared), holders: s.holders.freeze(shared), held: s.held.freeze(shared),
-		receiptAges: s.receiptAges.freeze(shared), musters: s.musters.freeze(shared), bound: s.bound.freeze(shared),
-		nodeKeys: s.nodeKeys.freeze(shared), mentions: s.mentions.freeze(shared), departing: s.departing.freeze(shared),
-		volumes:   s.volumes.freeze(shared),
-		published: s.published.freeze(shared), unbound: s.unbound.freeze(shared),
+		version: version, secrets: s.secrets.freeze(thaw), sections: s.sections.freeze(thaw), metas: s.metas.freeze(thaw),
+		services: s.services.freeze(thaw), revisions: s.revisions.freeze(thaw), items: s.items.freeze(thaw),
+		progress: s.progress.freeze(thaw), attempts: s.attempts.freeze(thaw), tasks: s.tasks.freeze(thaw),
+		providers: s.providers.freeze(thaw), tombstones: s.tombstones.freeze(thaw), events: s.events.freeze(thaw),
+		receipts: s.receipts.freeze(thaw), credentials: s.credentials.freeze(thaw), entries: s.entries.freeze(thaw),
+		identities: s.identities.freeze(thaw), runs: s.runs.freeze(thaw), servers: s.servers.freeze(thaw),
+		serviceIDs: s.serviceIDs.freeze(thaw), providerIDs: s.providerIDs.freeze(thaw), rooms: s.rooms.freeze(thaw),
+		residents: s.residents.freeze(thaw), presence: s.presence.freeze(thaw), tallies: s.tallies.freeze(thaw),
+		finished: s.finished.freeze(thaw), holders: s.holders.freeze(thaw), held: s.held.freeze(thaw),
+		receiptAges: s.receiptAges.freeze(thaw), musters: s.musters.freeze(thaw), bound: s.bound.freeze(thaw),
+		nodeKeys: s.nodeKeys.freeze(thaw), mentions: s.mentions.freeze(thaw), departing: s.departing.freeze(thaw),
+		volumes:   s.volumes.freeze(thaw),
+		published: s.published.freeze(thaw), unbound: s.unbound.freeze(thaw),
 	}
 }
 
@@ -191,8 +191,8 @@ func (s *Snapshot) LastTask(service, slot uint64) *messages.Task {
 // TasksOn visits the tasks that were placed on a node, ended ones too, oldest first.
 func (s *Snapshot) TasksOn(node uint64) iter.Seq[*messages.Task] {
 	return func(yield func(*messages.Task) bool) {
-		for at := range under(s.residents, key{a: node}) {
-			if !yield(s.tasks.get(at)) {
+		for at, slot := range s.residents.from(key{a: node}) {
+			if at.a != node || !yield(s.Task(at.c, slot-1, at.b)) {
 				return
 			}
 		}

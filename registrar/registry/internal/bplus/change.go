@@ -1,0 +1,116 @@
+package bplus
+
+// Set gives a key a value, and returns the one that it had.
+func (t *Tree[K, V]) Set(key K, value V) (old V) {
+	t.frozen = nil
+	if leaf := t.finger; leaf != nil && leaf.owner == t.owner {
+		if at, found, sure := t.atFinger(key); found || sure && len(leaf.keys)+1 < t.order.Width {
+			return t.put(leaf, at, found, key, value)
+		}
+	}
+	if t.root == nil {
+		t.root, t.size = &node[K, V]{keys: []K{key}, values: []V{value}, owner: t.owner}, 1
+		return old
+	}
+	t.root = t.root.ownedBy(t.owner)
+	old, upper := t.set(t.root, key, value)
+	if upper != nil {
+		var nothing K
+		t.root = &node[K, V]{keys: []K{nothing, upper.keys[0]}, below: []*node[K, V]{t.root, upper}, owner: t.owner}
+	}
+	return old
+}
+
+// set works under a node that the tree owns. If that splits, upper is its new neighbour.
+func (t *Tree[K, V]) set(n *node[K, V], key K, value V) (old V, upper *node[K, V]) {
+	var at int
+	if n.below == nil {
+		var found bool
+		at, found = t.order.Search(n.keys, key)
+		t.finger, old = n, t.put(n, at, found, key, value)
+	} else {
+		at = t.branch(n, key)
+		if old, upper = t.set(t.child(n, at), key, value); upper == nil {
+			return old, nil
+		}
+		at++
+		n.ownKeys()
+		n.keys, n.below = insert(n.keys, at, upper.keys[0], t.order.Width), insert(n.below, at, upper, t.order.Width)
+	}
+	if len(n.keys) < t.order.Width {
+		return old, nil
+	}
+	return old, n.splitAfter(at)
+}
+
+// child returns a child that may be changed.
+func (t *Tree[K, V]) child(n *node[K, V], at int) *node[K, V] {
+	if n.below[at].owner != t.owner {
+		n.below[at] = n.below[at].ownedBy(t.owner)
+	}
+	return n.below[at]
+}
+
+func (t *Tree[K, V]) put(leaf *node[K, V], at int, found bool, key K, value V) (old V) {
+	if found {
+		old, leaf.values[at] = leaf.values[at], value
+		return old
+	}
+	t.size++
+	leaf.ownKeys()
+	leaf.keys, leaf.values = insert(leaf.keys, at, key, t.order.Width), insert(leaf.values, at, value, t.order.Width)
+	return old
+}
+
+// Delete removes a key, and returns the value that it had.
+func (t *Tree[K, V]) Delete(key K) (old V) {
+	leaf, at, found := t.find(key)
+	if !found {
+		return old
+	}
+	old = leaf.values[at]
+	t.size, t.frozen = t.size-1, nil
+	if leaf.owner == t.owner && !t.thin(len(leaf.keys)-1) {
+		leaf.remove(at)
+		return old
+	}
+	t.root, t.finger = t.root.ownedBy(t.owner), nil
+	t.delete(t.root, key)
+	for len(t.root.below) == 1 {
+		t.root = t.root.below[0]
+	}
+	if t.size == 0 {
+		t.root = nil
+	}
+	return old
+}
+
+// delete removes a key that is under a node which the tree owns, and may leave that node empty.
+func (t *Tree[K, V]) delete(n *node[K, V], key K) {
+	if n.below == nil {
+		at, _ := t.order.Search(n.keys, key)
+		n.remove(at)
+		return
+	}
+	at := t.branch(n, key)
+	child := t.child(n, at)
+	switch t.delete(child, key); {
+	case len(child.keys) == 0:
+		n.remove(at)
+	case t.thin(len(child.keys)) && !t.merge(n, at):
+		t.merge(n, at-1)
+	}
+}
+
+// thin reports whether a node of so many entries should join a neighbour, if one has room.
+func (t *Tree[K, V]) thin(entries int) bool { return entries <= t.order.Width/4 }
+
+// merge joins a child and the next, if both exist and one node can hold them.
+func (t *Tree[K, V]) merge(n *node[K, V], at int) bool {
+	if at < 0 || at+1 >= len(n.below) || len(n.below[at].keys)+len(n.below[at+1].keys) >= t.order.Width {
+		return false
+	}
+	t.child(n, at).absorb(n.keys[at+1], n.below[at+1])
+	n.remove(at + 1)
+	return true
+}
