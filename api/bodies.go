@@ -9,7 +9,6 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -47,7 +46,7 @@ func budgeted(next http.Handler, maxBytes int64) http.Handler {
 			next.ServeHTTP(writer, request)
 		default:
 			body := &countedBody{ReadCloser: request.Body, writer: writer, inHand: &others, weight: weight, most: most}
-			if request.Context().Value(callerKey{}).(guard.Caller).Role == messages.Role_ROLE_ADMIN {
+			if callerOf(request.Context()).Role == messages.Role_ROLE_ADMIN {
 				body.inHand = &admins
 			}
 			defer func() { body.inHand.Add(-body.held) }()

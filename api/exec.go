@@ -8,7 +8,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -16,7 +15,7 @@ import (
 const execPulse = 8 * time.Second
 
 func (s service) StartExec(ctx context.Context, request *messages.StartExecRequest) (*messages.StartExecResponse, error) {
-	request.Credential = ctx.Value(callerKey{}).(guard.Caller).Credential()
+	request.Credential = callerOf(ctx).Credential()
 	return forward[*messages.StartExecResponse](ctx, s.gateway, request)
 }
 

@@ -37,6 +37,9 @@ func guarded(gateway Gateway, refusals *guard.Log, next http.Handler) http.Handl
 	})
 }
 
+// callerOf returns the sender of a request that guarded has let through.
+func callerOf(ctx context.Context) guard.Caller { return ctx.Value(callerKey{}).(guard.Caller) }
+
 func authorize(caller guard.Caller, procedure string) error {
 	if caller.Role == messages.Role_ROLE_ADMIN || caller.Role == messages.Role_ROLE_VIEWER && onlyLooks(procedure) {
 		return nil
@@ -56,7 +59,7 @@ func onlyLooks(procedure string) bool {
 
 // adminOnly guards an option of a call that viewers may otherwise make.
 func adminOnly(ctx context.Context, action string) error {
-	if caller := ctx.Value(callerKey{}).(guard.Caller); caller.Role != messages.Role_ROLE_ADMIN {
+	if caller := callerOf(ctx); caller.Role != messages.Role_ROLE_ADMIN {
 		return connectError(caller.Forbid(action, messages.Role_ROLE_ADMIN))
 	}
 	return nil

@@ -50,7 +50,7 @@ func newHandler(gateway Gateway, logger hclog.Logger, maxBytes int) http.Handler
 	calls.Handle(grpcreflect.NewHandlerV1(reflector, options))
 	calls.Handle(grpcreflect.NewHandlerV1Alpha(reflector, options))
 	refusals := guard.NewLog(logger)
-	calls.Handle("POST "+linePath, serveLines(gateway, refusals))
+	calls.Handle("POST "+linePath, serveLines(gateway))
 	return guarded(gateway, refusals, budgeted(calls, int64(maxBytes)))
 }
 

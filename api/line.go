@@ -36,7 +36,7 @@ func frameOf(message proto.Message) ([]byte, error) {
 }
 
 // serveLines turns an admin's request into a line.
-func serveLines(gateway Gateway, refusals *guard.Log) http.HandlerFunc {
+func serveLines(gateway Gateway) http.HandlerFunc {
 	return func(writer http.ResponseWriter, request *http.Request) {
 		if request.Header.Get("Upgrade") != lineProtocol {
 			http.Error(writer, "this is only for an upgrade to "+lineProtocol, http.StatusUpgradeRequired)
@@ -51,17 +51,16 @@ func serveLines(gateway Gateway, refusals *guard.Log) http.HandlerFunc {
 		if _, err := io.WriteString(conn, lineAccepted); err != nil {
 			return
 		}
-		line := &servedLine{gateway: gateway, refusals: refusals, opening: request, conn: conn}
+		line := &servedLine{gateway: gateway, caller: callerOf(request.Context()), conn: conn}
 		line.serve(request.Context(), buffered.Reader)
 	}
 }
 
 type servedLine struct {
-	gateway  Gateway
-	refusals *guard.Log
-	// opening is the request that became the line.
-	opening *http.Request
-	conn    net.Conn
+	gateway Gateway
+	// caller is who opened the line.
+	caller guard.Caller
+	conn   net.Conn
 
 	// mutex orders the pulses and the answer.
 	mutex   sync.Mutex
@@ -101,7 +100,7 @@ func (l *servedLine) call(ctx context.Context, request *messages.LineRequest) (*
 		response, err := onLine[*messages.ActResponse](ctx, l, messagesconnect.TroupeServiceActProcedure, kind.Act)
 		return &messages.LineResponse{Kind: &messages.LineResponse_Act{Act: response}}, err
 	}
-	if _, err := l.refusals.Authenticate(l.gateway, l.opening); err != nil {
+	if _, err := l.caller.Check(ctx, l.gateway); err != nil {
 		return &messages.LineResponse{}, err
 	}
 	return &messages.LineResponse{}, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "this server knows no such call on a line")
@@ -109,7 +108,7 @@ func (l *servedLine) call(ctx context.Context, request *messages.LineRequest) (*
 
 // onLine checks the token again, which may have been revoked since the line was opened.
 func onLine[Response proto.Message](ctx context.Context, l *servedLine, procedure string, request proto.Message) (none Response, _ error) {
-	caller, err := l.refusals.Authenticate(l.gateway, l.opening)
+	caller, err := l.caller.Check(ctx, l.gateway)
 	if err == nil {
 		err = authorize(caller, procedure)
 	}

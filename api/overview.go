@@ -3,14 +3,13 @@ package api
 import (
 	"context"
 
-	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
 )
 
 func (s service) GetOverview(ctx context.Context, request *messages.GetOverviewRequest) (*messages.GetOverviewResponse, error) {
 	overview, err := forward[*messages.GetOverviewResponse](ctx, s.gateway, request)
 	if err == nil {
-		overview.Role = ctx.Value(callerKey{}).(guard.Caller).Role
+		overview.Role = callerOf(ctx).Role
 	}
 	return overview, err
 }

@@ -24,6 +24,8 @@ const (
 	refusalInterval = 10 * time.Second
 )
 
+const unauthenticated = messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED
+
 // Gateway answers requests on behalf of a cluster.
 type Gateway interface {
 	Call(ctx context.Context, request proto.Message) (proto.Message, error)
@@ -67,6 +69,7 @@ type Caller struct {
 
 	log                    *Log
 	from, path, credential string
+	secret                 []byte
 }
 
 // Stranger returns the sender of a request, of whom nothing is proved.
@@ -76,7 +79,6 @@ func (l *Log) Stranger(request *http.Request) Caller {
 
 // Authenticate checks a request's token. It never touches the body.
 func (l *Log) Authenticate(gateway Gateway, request *http.Request) (Caller, error) {
-	const unauthenticated = messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED
 	caller := l.Stranger(request)
 	scheme, text, _ := strings.Cut(request.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
@@ -86,20 +88,24 @@ func (l *Log) Authenticate(gateway Gateway, request *http.Request) (Caller, erro
 	if err != nil {
 		return caller, caller.Refuse(unauthenticated, err.Error())
 	}
-	caller.credential = token.ID
-	response, err := Ask[*messages.AuthenticateResponse](request.Context(), gateway,
-		&messages.AuthenticateRequest{Id: token.ID, Secret: token.Secret})
+	caller.credential, caller.secret = token.ID, token.Secret
+	return caller.Check(request.Context(), gateway)
+}
+
+// Check asks whether the caller's token is good now, and returns the caller with the role that it has.
+func (c Caller) Check(ctx context.Context, gateway Gateway) (Caller, error) {
+	response, err := Ask[*messages.AuthenticateResponse](ctx, gateway, &messages.AuthenticateRequest{Id: c.credential, Secret: c.secret})
+	c.Role = response.GetRole()
 	if failure, ok := errors.AsType[*messages.Failure](err); ok && !failure.Retryable() {
 		// The gateway says that a token has expired only to one who has its secret. An unknown ID and a
 		// wrong secret get the same words, so that neither can be probed for.
 		if strings.Contains(failure.Message, "expired") {
-			return caller, caller.Refuse(unauthenticated, failure.Message)
+			return c, c.Refuse(unauthenticated, failure.Message)
 		}
-		return caller, caller.Refuse(unauthenticated,
+		return c, c.Refuse(unauthenticated,
 			"the cluster does not accept this token, which may have been revoked: use the one in a server's current admin.yaml, or create another")
 	}
-	caller.Role = response.GetRole()
-	return caller, err
+	return c, err
 }
 
 // Credential returns the ID of the caller's token.
