@@ -1,7 +1,6 @@
 package messages
 
 import (
-	"maps"
 	"slices"
 	"strings"
 )
@@ -92,7 +91,7 @@ func ValidateDevices(devices map[string]int64) *InvalidError {
 	if len(devices) > maxDeviceKinds {
 		return invalid("resources.devices", "has more than %d kinds", maxDeviceKinds)
 	}
-	kinds := slices.Sorted(maps.Keys(devices))
+	kinds := sortedKeys(devices)
 	for _, kind := range kinds {
 		switch millis := devices[kind]; {
 		case millis < 0 || millis > maxDevices*WholeDevice:

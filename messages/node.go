@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 )
 
 const maxLabels = 256
@@ -44,7 +43,7 @@ func validateLabels(labels map[string]string) error {
 	if len(labels) > maxLabels {
 		return fmt.Errorf("a node has at most %d labels", maxLabels)
 	}
-	for _, name := range slices.Sorted(maps.Keys(labels)) {
+	for _, name := range sortedKeys(labels) {
 		if name == "" || len(name)+len(labels[name]) > maxRecordBytes || notText(name+labels[name]) {
 			return fmt.Errorf("label %.40q: a label is a name and a value, of at most %d bytes of text together", name, maxRecordBytes)
 		}

@@ -2,7 +2,6 @@ package messages
 
 import (
 	"cmp"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -65,7 +64,7 @@ func (t *TaskTemplate) validateProcess() *InvalidError {
 }
 
 func (t *TaskTemplate) validateSecretEnv() *InvalidError {
-	for _, name := range slices.Sorted(maps.Keys(t.SecretEnv)) {
+	for _, name := range sortedKeys(t.SecretEnv) {
 		if _, both := t.Env[name]; both {
 			return invalid("env."+name, "is either text or a secret, not both")
 		}
@@ -77,7 +76,7 @@ func (t *TaskTemplate) validateSecretEnv() *InvalidError {
 }
 
 func validateEnv(key string, env map[string]string) *InvalidError {
-	for _, name := range slices.Sorted(maps.Keys(env)) {
+	for _, name := range sortedKeys(env) {
 		switch {
 		case name == "" || strings.Contains(name, "="):
 			return invalid(key, "%q cannot be the name of a variable", name)
@@ -140,6 +139,9 @@ func (f *File) validate(container bool) *InvalidError {
 }
 
 func (t *TaskTemplate) validateHooks() *InvalidError {
+	if t.Hooks == nil {
+		return nil
+	}
 	for _, point := range t.Hooks.Points() {
 		key := "hooks." + point.Key
 		if len(point.Commands) > maxHooks {

@@ -2,7 +2,6 @@ package messages
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -40,7 +39,7 @@ func (s *ServiceSpec) validate() *InvalidError {
 	if _, blank := s.Labels[""]; blank {
 		return invalid("labels", "a label needs a name")
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.Labels)) {
+	for _, name := range sortedKeys(s.Labels) {
 		if notText(name) || notText(s.Labels[name]) {
 			return invalid("labels", "%q %s", name, notTextProblem)
 		}

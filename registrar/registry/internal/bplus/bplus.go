@@ -1,7 +1,7 @@
 // Package bplus is the ordered map beneath the registry: a B+ tree that is copied in constant time.
 //
 // A general B-tree calls a function for each comparison, and copies whole rows with each node that a
-// commit touches. With a million tasks that was a quarter of a server's time. This one calls a function
+// commit touches. With a million tasks that was a fifth of a server's time. This one calls a function
 // for each node, keeps keys apart from values, so that a copy which changes only values shares them, and
 // lets a writer that works through neighbouring keys stay in their leaf.
 package bplus
