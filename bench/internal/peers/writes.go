@@ -12,6 +12,9 @@ import (
 	"github.com/troupe/troupe/bench/internal/lab"
 )
 
+// untimedCalls open a client's connections. Troupe's opens its line on the second.
+const untimedCalls = 2
+
 func submissions(ctx context.Context, l *lab.Lab, c cluster) (_ []float64, err error) {
 	if _, err := c.StartServers(ctx, 1); err != nil {
 		return nil, err
@@ -21,9 +24,10 @@ func submissions(ctx context.Context, l *lab.Lab, c cluster) (_ []float64, err e
 		if clients[i], err = c.Connect(); err != nil {
 			return nil, err
 		}
-		// The first call opens the connection, and is not timed.
-		if err := clients[i](ctx, sleepers(fmt.Sprint("first", i), 0)); err != nil {
-			return nil, err
+		for n := range untimedCalls {
+			if err := clients[i](ctx, sleepers(fmt.Sprintf("first%d-%d", i, n), 0)); err != nil {
+				return nil, err
+			}
 		}
 	}
 
@@ -41,7 +45,7 @@ func submissions(ctx context.Context, l *lab.Lab, c cluster) (_ []float64, err e
 	if err := errors.Join(failures...); err != nil {
 		return nil, err
 	}
-	return []float64{float64(len(clients)*each) / took.Seconds()}, checkStored(ctx, c, len(clients)*(each+1))
+	return []float64{float64(len(clients)*each) / took.Seconds()}, checkStored(ctx, c, len(clients)*(each+untimedCalls))
 }
 
 func failover(ctx context.Context, l *lab.Lab, c cluster) ([]float64, error) {
