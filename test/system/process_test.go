@@ -3,9 +3,16 @@
 package system
 
 import (
+	"context"
+	"fmt"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/test/internal/lab"
 )
@@ -14,16 +21,46 @@ func awaitOutput(l *lab.Lab, service, want string) {
 	l.Await(service+" to print "+want, func() bool { return strings.Contains(l.Run(0, "logs", service).Stdout.String(), want) })
 }
 
-func TestTheKernelHoldsAProcessToItsLimits(t *testing.T) {
+// limitingAgent starts a cluster of one node, and skips the test if that cannot enforce limits.
+func limitingAgent(t *testing.T) (*lab.Lab, *lab.Machine) {
 	l := lab.New(t)
 	l.Servers("s1")
-	l.Agent("a1")
+	agent := l.Agent("a1")
 	type node struct {
 		Caveats map[string]string `json:"driver_caveats"`
 	}
 	if caveat := lab.Look[[]node](l, "nodes")[0].Caveats["process"]; caveat != "" {
 		t.Skip(caveat)
 	}
+	return l, agent
+}
+
+// The kernel gives up setting a memory limit if the thread has a signal pending, and every child that ends sends one.
+func TestSignalsToTheKeeperFailNoTaskWithALimit(t *testing.T) {
+	l, agent := limitingAgent(t)
+	l.Apply("troupe: 1\njobs:\n  first: {command: [/bin/true]}\n", "--wait")
+	keeper := agent.Keeper()
+	if keeper == 0 {
+		t.Fatal("the agent has no keeper")
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	var signalling sync.WaitGroup
+	defer signalling.Wait()
+	defer cancel()
+	signalling.Go(func() {
+		for ctx.Err() == nil {
+			threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", keeper))
+			for _, entry := range threads {
+				thread, _ := strconv.Atoi(entry.Name())
+				_ = syscall.Tgkill(keeper, thread, syscall.SIGURG) // The thread may have ended.
+			}
+		}
+	})
+	l.Apply("troupe: 1\njobs:\n  many: {command: [/bin/true], completions: 500, concurrency: 8, resources: {memory: 32MiB}}\n", "--wait")
+}
+
+func TestTheKernelHoldsAProcessToItsLimits(t *testing.T) {
+	l, _ := limitingAgent(t)
 	l.Apply(`troupe: 1
 jobs:
   greedy: {command: [dd, if=/dev/zero, of=/dev/null, bs=200M, count=1], resources: {cpu: 0.5, memory: 32MiB}}

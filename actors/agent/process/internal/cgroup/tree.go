@@ -191,7 +191,10 @@ func words(dir, file string) []string {
 func write(dir, file, value string) error {
 	fd, err := unix.Open(dir+"/"+file, unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC, 0)
 	if err == nil {
-		_, err = unix.Write(fd, []byte(value))
+		// Version 1 gives up on a memory limit if a signal is pending, whatever SA_RESTART says.
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			_, err = unix.Write(fd, []byte(value))
+		}
 		unix.Close(fd)
 	}
 	if err != nil {
