@@ -124,7 +124,17 @@ func (t *troupe) Tasks(ctx context.Context, name string) (running, succeeded int
 	}
 	status := listing.Services[0]
 	if status.Failed > 0 {
-		return 0, 0, fmt.Errorf("%d tasks of %s have failed: %s", status.Failed, name, status.Reason)
+		return 0, 0, fmt.Errorf("%d tasks of %s have failed: %w", status.Failed, name, t.firstFailure(ctx, name))
 	}
 	return int(status.Running), int(status.Succeeded), t.agent.Alive()
+}
+
+func (t *troupe) firstFailure(ctx context.Context, name string) error {
+	listing, err := t.servers[0].ListTasks(ctx, &messages.ListTasksRequest{Name: name})
+	for _, task := range listing.GetTasks() {
+		if task.State == messages.TaskState_TASK_STATE_FAILED {
+			return fmt.Errorf("slot %d: %s", task.Slot, task.Reason)
+		}
+	}
+	return errors.Join(err, errors.New("none of them is listed"))
 }
