@@ -90,7 +90,7 @@ func (a *app) daemonConfig(flags daemonFlags) (daemon.Config, error) {
 
 // runDaemon runs a server or an agent until it is told to end, which may be while it waits to start.
 func (a *app) runDaemon(ctx context.Context, config daemon.Config, ready func(*daemon.Daemon)) error {
-	paceCollections(time.Time{})
+	paceCollections(collection{})
 	finish, _, release := signals.Catch(ctx)
 	defer release()
 	running, err := daemon.Start(finish, config)
