@@ -108,7 +108,7 @@ func (h *history) seal() {
 
 // view is what a writer holds, without sealing it.
 func view(w *Writer) *Snapshot {
-	s := w.live.freeze(0, false)
+	s := w.live.freeze(0, true)
 	for section, nested := range w.sections {
 		s.sections.set(name{text: section}, view(nested))
 	}

@@ -177,3 +177,22 @@ func TestFrozenTreesAreReadWhileTheirSourceChanges(t *testing.T) {
 	}
 	readers.Wait()
 }
+
+func TestFrozenTreeRefusesChange(t *testing.T) {
+	for name, change := range map[string]func(*Tree[int, int]){
+		"Set":    func(tree *Tree[int, int]) { tree.Set(1, 2) },
+		"Delete": func(tree *Tree[int, int]) { tree.Delete(1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			source := New[int, int](orderOf(4))
+			source.Set(1, 1)
+			frozen := source.Freeze()
+			defer func() {
+				if recover() == nil || frozen.Get(1) != 1 {
+					t.Errorf("it went ahead, and left %d", frozen.Get(1))
+				}
+			}()
+			change(frozen)
+		})
+	}
+}

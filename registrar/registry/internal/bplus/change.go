@@ -2,7 +2,7 @@ package bplus
 
 // Set gives a key a value, and returns the one that it had.
 func (t *Tree[K, V]) Set(key K, value V) (old V) {
-	t.frozen = nil
+	t.touch()
 	if leaf := t.finger; leaf != nil && leaf.owner == t.owner {
 		if at, found, sure := t.atFinger(key); found || sure && len(leaf.keys)+1 < t.order.Width {
 			return t.put(leaf, at, found, key, value)
@@ -19,6 +19,14 @@ func (t *Tree[K, V]) Set(key K, value V) (old V) {
 		t.root = &node[K, V]{keys: []K{nothing, upper.keys[0]}, below: []*node[K, V]{t.root, upper}, owner: t.owner}
 	}
 	return old
+}
+
+// touch comes before any change. One to a frozen tree would show in snapshots that others are reading.
+func (t *Tree[K, V]) touch() {
+	if t.owner == 0 {
+		panic("bplus: a frozen tree cannot be changed")
+	}
+	t.frozen = nil
 }
 
 // set works under a node that the tree owns. If that splits, upper is its new neighbour.
@@ -69,7 +77,8 @@ func (t *Tree[K, V]) Delete(key K) (old V) {
 		return old
 	}
 	old = leaf.values[at]
-	t.size, t.frozen = t.size-1, nil
+	t.touch()
+	t.size--
 	if leaf.owner == t.owner && !t.thin(len(leaf.keys)-1) {
 		leaf.remove(at)
 		return old
