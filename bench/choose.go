@@ -16,6 +16,9 @@ func choose(all []lab.Benchmark, only string, extra bool) ([]lab.Benchmark, erro
 	var usual, extras []string
 	byName := map[string]lab.Benchmark{}
 	for _, benchmark := range all {
+		for _, alias := range benchmark.Aliases {
+			byName[alias] = benchmark
+		}
 		if byName[benchmark.Name] = benchmark; benchmark.Extra {
 			extras = append(extras, benchmark.Name)
 		} else {
@@ -30,12 +33,12 @@ func choose(all []lab.Benchmark, only string, extra bool) ([]lab.Benchmark, erro
 		names = slices.Concat(names, extras)
 	}
 	var chosen []lab.Benchmark
-	for i, name := range names {
+	for _, name := range names {
 		benchmark, known := byName[name]
 		if !known {
 			return nil, fmt.Errorf("there is no benchmark %q: choose from %s, and the extras %s", name, strings.Join(usual, ", "), strings.Join(extras, ", "))
 		}
-		if slices.Index(names, name) == i {
+		if !slices.ContainsFunc(chosen, func(b lab.Benchmark) bool { return b.Name == benchmark.Name }) {
 			chosen = append(chosen, benchmark)
 		}
 	}

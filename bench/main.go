@@ -72,6 +72,11 @@ func run(ctx context.Context, o options) error {
 	if err := o.findPrograms(); err != nil {
 		return err
 	}
+	if o.lab.Profiles != "" {
+		if err := os.MkdirAll(o.lab.Profiles, 0o755); err != nil {
+			return fmt.Errorf("-profiles: %w", err)
+		}
+	}
 	inside, isolated, err := enclosure.Enter()
 	if err != nil {
 		return err
@@ -120,7 +125,8 @@ func measureAll(ctx context.Context, o options, chosen []lab.Benchmark) error {
 		began := time.Now()
 		figures, err := measure(ctx, o.lab, benchmark)
 		if ctx.Err() != nil {
-			return fmt.Errorf("interrupted during %s", benchmark.Name)
+			failures = append(failures, fmt.Errorf("interrupted during %s", benchmark.Name))
+			break
 		}
 		if err != nil {
 			o.lab.Logf("%s failed", benchmark.Name)

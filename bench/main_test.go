@@ -10,7 +10,7 @@ import (
 )
 
 func TestChoose(t *testing.T) {
-	all := []lab.Benchmark{{Name: "a"}, {Name: "x", Extra: true}, {Name: "b"}, {Name: "y", Extra: true}}
+	all := []lab.Benchmark{{Name: "a"}, {Name: "x", Extra: true}, {Name: "b", Aliases: []string{"b_memory"}}, {Name: "y", Extra: true}}
 	for _, test := range []struct {
 		only  string
 		extra bool
@@ -19,6 +19,7 @@ func TestChoose(t *testing.T) {
 		{"", false, "a b"},
 		{"", true, "a b x y"},
 		{"y,b,y", false, "y b"},
+		{"b_memory,a,b", false, "b a"},
 		{"y,a", true, "y a x"},
 		{"a,A", false, `there is no benchmark "A": choose from a, b, and the extras x, y`},
 	} {

@@ -27,7 +27,7 @@ import (
 
 // Benchmarks start a service of actors: with the zero configs, and with the registry and the journal on bbolt.
 var Benchmarks = []lab.Benchmark{
-	{Name: "actors", Run: func(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
+	{Name: "actors", Aliases: []string{"actors_started", "actors_cpu", "actors_memory"}, Run: func(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		return actors(ctx, l, "actors", supervisor.ServerConfig{}, supervisor.AgentConfig{})
 	}},
 	{Name: "actors_durable", Extra: true, Run: durable},

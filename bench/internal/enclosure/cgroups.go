@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -23,13 +22,13 @@ type cgroups []string
 // enterCgroups moves this process into new cgroups beneath its own. Even with an error it returns
 // those that it has made.
 func enterCgroups() (made cgroups, err error) {
-	mounts, mountsErr := hierarchies()
+	mounts, mountsErr := lab.Hierarchies()
 	memberships, err := os.ReadFile("/proc/self/cgroup")
 	if err := errors.Join(mountsErr, err); err != nil {
 		return nil, err
 	}
 	for _, mount := range mounts {
-		own, err := ownCgroup(mount, string(memberships))
+		own, err := mount.Cgroup(string(memberships))
 		if err != nil {
 			return made, err
 		}
@@ -45,32 +44,9 @@ func enterCgroups() (made cgroups, err error) {
 	return made, nil
 }
 
-func hierarchies() ([]lab.Mount, error) {
-	mounts, err := lab.Mounts()
-	return slices.DeleteFunc(mounts, func(m lab.Mount) bool { return m.Type != "cgroup" && m.Type != "cgroup2" }), err
-}
-
-func controls(mount lab.Mount, controller string) bool {
-	return slices.Contains(strings.Split(mount.Options, ","), controller)
-}
-
-// ownCgroup returns the folder of the cgroup that /proc/self/cgroup names for a hierarchy.
-func ownCgroup(mount lab.Mount, memberships string) (string, error) {
-	for line := range strings.Lines(memberships) {
-		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		controller, _, _ := strings.Cut(fields[1], ",")
-		if controls(mount, controller) || controller == "" && mount.Type == "cgroup2" {
-			if path, err := filepath.Rel(mount.Root, fields[2]); err == nil && filepath.IsLocal(path) {
-				return filepath.Join(mount.Point, path), nil
-			}
-		}
-	}
-	return "", fmt.Errorf("this process's cgroup is not under %s", mount.Point)
-}
-
 // inheritCPUs fills a new cpuset of version 1, which takes no process while it is empty.
 func inheritCPUs(mount lab.Mount, dir string) error {
-	if !controls(mount, "cpuset") {
+	if !mount.Controls("cpuset") {
 		return nil
 	}
 	for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
@@ -112,7 +88,7 @@ func remountCgroups() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make the mounts private: %w", err)
 	}
-	mounts, err := hierarchies()
+	mounts, err := lab.Hierarchies()
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -34,6 +35,8 @@ type Row struct {
 // Benchmark is some work in a lab of its own. It checks the result before it returns any figure.
 type Benchmark struct {
 	Name string
+	// Aliases are rows of its own that it can also be chosen by.
+	Aliases []string
 	// Extra keeps it out of a run that does not ask for it.
 	Extra bool
 	Run   func(context.Context, *Lab) ([]Row, error)
@@ -75,7 +78,7 @@ func Until(ctx context.Context, every time.Duration, what string, done func() (b
 	}
 }
 
-// Median returns the middle one of some times.
-func Median(times []time.Duration) time.Duration {
-	return slices.Sorted(slices.Values(times))[len(times)/2]
+// Median returns the middle one of some samples.
+func Median[T cmp.Ordered](samples []T) T {
+	return slices.Sorted(slices.Values(samples))[len(samples)/2]
 }

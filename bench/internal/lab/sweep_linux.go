@@ -12,7 +12,7 @@ import (
 )
 
 // Sweep is Close for a process that is a subreaper and has one lab in use. It also ends what the
-// lab's processes leave behind: keepers, executors, tasks and their mounts.
+// lab's processes leave behind: keepers, executors, tasks, and their mounts and cgroups.
 func (l *Lab) Sweep() error {
 	for _, process := range slices.Backward(l.processes) {
 		process.Kill()
@@ -33,10 +33,14 @@ func (l *Lab) Trial(work func(*Lab) error) (err error) {
 
 // endOrphans kills a generation at a time, since only a child's ID cannot pass to a stranger meanwhile.
 func endOrphans() error {
+	groups := keeperGroups{}
 	for {
 		family, err := Descendants()
-		if err != nil || len(family) == 0 {
+		if err := errors.Join(err, groups.note(family)); err != nil {
 			return err
+		}
+		if len(family) == 0 {
+			return groups.remove()
 		}
 		children := slices.DeleteFunc(family, func(r Relative) bool { return r.Parent != os.Getpid() })
 		for _, child := range children {

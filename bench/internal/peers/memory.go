@@ -52,7 +52,7 @@ func copyProgram(from, to string) error {
 }
 
 // footprint is what the agent and its helpers take, without the tasks themselves.
-type footprint struct{ kib, threads int64 }
+type footprint struct{ kib, threads, files int64 }
 
 // run starts some work, and returns the footprint once that has settled with so many tasks asleep in all.
 func (n *node) run(ctx context.Context, work lab.Work, asleep int) (footprint, error) {
@@ -79,10 +79,11 @@ func (n *node) footprint(asleep int) (total footprint, err error) {
 		default:
 			kib, kibErr := pss(process.PID)
 			threads, threadsErr := lab.ProcField(process.PID, "status", "Threads")
-			if err := errors.Join(kibErr, threadsErr); err != nil {
+			files, filesErr := os.ReadDir(fmt.Sprintf("/proc/%d/fd", process.PID))
+			if err := errors.Join(kibErr, threadsErr, filesErr); err != nil {
 				return total, err
 			}
-			total = footprint{total.kib + kib, total.threads + threads}
+			total = footprint{total.kib + kib, total.threads + threads, total.files + int64(len(files))}
 		}
 	}
 	if found != asleep {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"strings"
 	"time"
@@ -61,7 +60,7 @@ func noisyNeighbour(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 // shout starts the noisy task, and watches until it has written many times what a log may hold. It
 // returns the bytes written a second, and the most that the tasks' folder grew by.
 func shout(ctx context.Context, n *node, b *beacon, dir string) (rate float64, peak int64, err error) {
-	quiet, err := diskUsage(dir)
+	quiet, err := lab.DiskUsage(dir)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -74,7 +73,7 @@ func shout(ctx context.Context, n *node, b *beacon, dir string) (rate float64, p
 		if written, err = lab.ProcField(pid, "io", "wchar"); err != nil {
 			return false, err
 		}
-		used, err := diskUsage(dir)
+		used, err := lab.DiskUsage(dir)
 		if peak = max(peak, used-quiet); peak > logBound {
 			return false, fmt.Errorf("one task's files have grown to %d bytes", peak)
 		}
@@ -84,21 +83,4 @@ func shout(ctx context.Context, n *node, b *beacon, dir string) (rate float64, p
 		err = fmt.Errorf("%d bytes were written, but no log has grown in %s", written, dir)
 	}
 	return float64(written) / time.Since(began).Seconds(), peak, err
-}
-
-func diskUsage(dir string) (total int64, err error) {
-	err = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		var info fs.FileInfo
-		if err == nil {
-			info, err = entry.Info()
-		}
-		if err == nil && info.Mode().IsRegular() {
-			total += info.Size()
-		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil // A log was rotated meanwhile.
-		}
-		return err
-	})
-	return total, err
 }

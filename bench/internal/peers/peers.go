@@ -54,6 +54,7 @@ func Benchmarks(nomad string) []lab.Benchmark {
 		{Name: "forwarder", Run: forwarder},
 		{Name: "slow_disk", Extra: true, Run: slowDisk},
 		{Name: "noisy_neighbour", Extra: true, Run: noisyNeighbour},
+		{Name: "agent_churn", Extra: true, Run: agentChurn},
 	}
 }
 
@@ -69,7 +70,11 @@ type column struct {
 // compared returns a benchmark that repeats a trial. Troupe and Nomad take
 // turns, so that a change in the machine's load falls on both.
 func (s suite) compared(measure trial, repeats int, columns ...column) lab.Benchmark {
-	return lab.Benchmark{Name: columns[0].name, Run: func(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
+	var others []string
+	for _, column := range columns[1:] {
+		others = append(others, column.name)
+	}
+	return lab.Benchmark{Name: columns[0].name, Aliases: others, Run: func(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		ours, theirs := make([][]float64, len(columns)), make([][]float64, len(columns))
 		side := func(name string, samples [][]float64, open func(*lab.Lab) cluster) error {
 			return within(ctx, l, name, func(ctx context.Context, l *lab.Lab) error {
@@ -142,6 +147,6 @@ func (s suite) placement(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	return []lab.Row{column{"placement", "/s", median}.row(l, ours, theirs)}, nil
 }
 
-func median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
+var median = lab.Median[float64]
 
 func milliseconds(took time.Duration) float64 { return float64(took) / float64(time.Millisecond) }

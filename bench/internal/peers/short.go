@@ -40,9 +40,12 @@ func shortTasks(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	return []lab.Row{column{"short_tasks", "ms", median}.row(l, ours, theirs)}, nil
 }
 
-// timeShortJob returns the milliseconds from submit until the server has stored that every task succeeded.
 func (t *troupe) timeShortJob(ctx context.Context, name string) (float64, error) {
-	work := lab.Work{Name: name, Argv: []string{shortProgram}, Count: shortCount(t.lab), Job: true}
+	return t.timeJob(ctx, lab.Work{Name: name, Argv: []string{shortProgram}, Count: shortCount(t.lab), Job: true})
+}
+
+// timeJob returns the milliseconds from submit until the server has stored that every task succeeded.
+func (t *troupe) timeJob(ctx context.Context, work lab.Work) (float64, error) {
 	spec := specOf(work)
 	spec.Concurrency = shortConcurrency
 	began := time.Now()

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package scale measures a server with thousands of simulated nodes.
 package scale
 

@@ -1,3 +1,5 @@
+//go:build linux
+
 package scale
 
 import (
@@ -49,16 +51,29 @@ func serviceCost(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
 	return rows, nil
 }
 
-// rules does the work of Placement without rules and then with them: each service may use half of the
-// zones, and conflicts with itself and with one other.
+// rules does the work of Placement without rules and with them, in turns.
 func rules(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
-	plain, err := Placement(ctx, l)
-	if err != nil {
-		return nil, err
+	var rates [2][]float64
+	for range l.Size(7, 1) {
+		for i, work := range []func(context.Context, *lab.Lab) (float64, error){ruledPlacement, Placement} {
+			if err := l.Trial(func(l *lab.Lab) error {
+				rate, err := work(ctx, l)
+				rates[i] = append(rates[i], rate)
+				return err
+			}); err != nil {
+				return nil, err
+			}
+		}
 	}
+	l.Logf("  samples in tasks/s: with rules %.0f, without %.0f", rates[0], rates[1])
+	return []lab.Row{row("rules", "tasks/s", lab.Median(rates[0])), row("rules_off", "tasks/s", lab.Median(rates[1]))}, nil
+}
+
+// ruledPlacement lets each service use half of the zones, and has it conflict with itself and with one other.
+func ruledPlacement(ctx context.Context, l *lab.Lab) (float64, error) {
 	c, err := newCluster(ctx, l, "rules", l.Size(1000, 60))
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	specs := servicesOf(l.Size(100, 4), l.Size(100, 10))
 	for i, spec := range specs {
@@ -67,14 +82,14 @@ func rules(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	}
 	ruled, err := c.placementRate(ctx, specs)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	for i := 0; i < len(specs); i += 2 {
 		hosts := map[string]bool{}
 		for _, spec := range specs[i : i+2] {
 			listing, err := c.ListTasks(ctx, &messages.ListTasksRequest{Name: spec.Name})
 			if err != nil {
-				return nil, err
+				return 0, err
 			}
 			// A node's zone is the last digit of its name.
 			for _, task := range listing.Tasks {
@@ -84,8 +99,8 @@ func rules(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 			}
 		}
 		if want := 2 * int(specs[i].GetCount()); len(hosts) != want {
-			return nil, fmt.Errorf("%s and its rival are on %d nodes of their zones, not %d", specs[i].Name, len(hosts), want)
+			return 0, fmt.Errorf("%s and its rival are on %d nodes of their zones, not %d", specs[i].Name, len(hosts), want)
 		}
 	}
-	return []lab.Row{row("rules", "tasks/s", ruled), row("rules_off", "tasks/s", plain)}, nil
+	return ruled, nil
 }

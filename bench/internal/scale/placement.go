@@ -1,3 +1,5 @@
+//go:build linux
+
 package scale
 
 import (
@@ -10,7 +12,7 @@ import (
 
 // Benchmarks are those of this package that have no peer.
 var Benchmarks = []lab.Benchmark{
-	{Name: "million", Run: million},
+	{Name: "million", Aliases: []string{"million_memory"}, Run: million},
 	{Name: "task_cost", Extra: true, Run: taskCost},
 	{Name: "service_cost", Extra: true, Run: serviceCost},
 	{Name: "rules", Extra: true, Run: rules},

@@ -1,3 +1,5 @@
+//go:build linux
+
 package scale
 
 import (
@@ -5,16 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"time"
 
 	"github.com/troupe/troupe/bench/internal/lab"
 	"github.com/troupe/troupe/messages"
 )
-
-// levelled is how much a peak may still grow once it is said to have levelled off.
-const levelled = 1.5
 
 // backlog queues 180,000 tasks of a second each for 336 slots, and watches the first half minute.
 func backlog(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
@@ -47,49 +45,38 @@ func backlog(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 		time.Sleep(29 * time.Millisecond)
 	}
 	peak, err := c.memory("VmHWM")
-	if err == nil && (peak > levelled*early || running < samples*slots/2) {
-		err = fmt.Errorf("memory went from %.0f to %.0f MiB, with %d of %d slots in use", early, peak, running/samples, slots)
+	if err == nil && running < samples*slots/2 {
+		err = fmt.Errorf("only %d of %d slots were in use", running/samples, slots)
 	}
+	l.Logf("  peak memory went from %.0f to %.0f MiB", early, peak)
+	err = errors.Join(err, lab.Gauge{Name: "memory", Unit: "MiB"}.Check(early, peak))
 	return []lab.Row{
 		row("backlog", "% of slots in use", 100*float64(running)/float64(samples*slots)),
 		row("backlog_memory", "MiB", peak), milliseconds("backlog_slowest_status", slowest),
 	}, err
 }
 
-// churn applies, runs and removes jobs for ten minutes. It gives each figure's peak in the middle two
-// minutes and in the last two, and fails if one still grows or the cluster writes once it is idle.
-func churn(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
+// churn applies, runs and removes jobs. It fails if the server still grows, or writes once it is idle.
+func churn(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	c, err := newCluster(ctx, l, "churn", l.Size(100, 5))
 	if err != nil {
 		return nil, err
 	}
-	const fifths = 5
-	var peaks [fifths][4]float64
 	tasks, each := 0, l.Size(500, 10)
-	length := time.Duration(l.Size(600, 1)) * time.Second
-	for fifth := range peaks {
-		for end := time.Now().Add(length / fifths); time.Now().Before(end); tasks += each {
-			if err := c.runAndRemove(ctx, jobOf(fmt.Sprint("job", tasks), each, 100*time.Millisecond)); err != nil {
-				return nil, err
-			}
-			now, err := c.footprint(ctx)
-			if err != nil {
-				return nil, err
-			}
-			for i, figure := range now {
-				peaks[fifth][i] = max(peaks[fifth][i], figure)
-			}
-		}
-		l.Logf("churn: %d tasks, %.0f", tasks, peaks[fifth])
-		c.profile(ctx, fmt.Sprint("churn-heap-", fifth), "heap?gc=1")
+	rows, err := l.Level([]lab.Gauge{
+		{Name: "churn_memory", Unit: "MiB", Read: func() (float64, error) { return c.memory("VmRSS") }},
+		{Name: "churn_goroutines", Unit: "goroutines", Read: func() (float64, error) { return c.goroutines(ctx) }},
+		lab.DiskGauge("churn_data_dir", c.Dir),
+		lab.DiskGauge("churn_etcd_db", filepath.Join(c.Dir, "etcd", "member", "snap", "db")),
+	}, func() error {
+		tasks += each
+		return c.runAndRemove(ctx, jobOf(fmt.Sprint("job", tasks), each, 100*time.Millisecond))
+	})
+	c.profile(ctx, "churn-heap", "heap?gc=1")
+	if err != nil {
+		return nil, err
 	}
-	rows = []lab.Row{row("churn", "tasks", float64(tasks))}
-	for i, figure := range [][2]string{{"memory", "MiB"}, {"goroutines", "goroutines"}, {"data_dir", "MiB"}, {"etcd_db", "MiB"}} {
-		if middle, end := peaks[fifths/2][i], peaks[fifths-1][i]; end > levelled*middle && !l.Tiny {
-			return nil, fmt.Errorf("%s has not levelled off: %.0f, and then %.0f", figure[0], middle, end)
-		}
-		rows = append(rows, row("churn_"+figure[0]+"_middle", figure[1], peaks[fifths/2][i]), row("churn_"+figure[0]+"_end", figure[1], peaks[fifths-1][i]))
-	}
+	rows = append([]lab.Row{row("churn", "tasks", float64(tasks))}, rows...)
 	return rows, errors.Join(c.audit(ctx, tasks), c.checkIdle(ctx, time.Duration(l.Size(20_000, 200))*time.Millisecond))
 }
 
@@ -114,30 +101,12 @@ func (c *cluster) runAndRemove(ctx context.Context, job *messages.ServiceSpec) e
 	})
 }
 
-// footprint returns the server's memory, its goroutines, its data directory and etcd's database.
-func (c *cluster) footprint(ctx context.Context) (figures [4]float64, err error) {
-	if figures[0], err = c.memory("VmRSS"); err != nil {
-		return figures, err
-	}
-	goroutines, err := c.Profile(ctx, "goroutine?debug=1")
+func (c *cluster) goroutines(ctx context.Context) (count float64, err error) {
+	profile, err := c.Profile(ctx, "goroutine?debug=1")
 	if err == nil {
-		_, err = fmt.Fscanf(bytes.NewReader(goroutines), "goroutine profile: total %f", &figures[1])
+		_, err = fmt.Fscanf(bytes.NewReader(profile), "goroutine profile: total %f", &count)
 	}
-	return figures, errors.Join(err, filepath.WalkDir(c.Dir, func(_ string, entry fs.DirEntry, err error) error {
-		var info fs.FileInfo
-		if err == nil {
-			info, err = entry.Info()
-		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if figures[2] += float64(info.Size()) / mib; entry.Name() == "db" {
-			figures[3] = float64(info.Size()) / mib
-		}
-		return nil
-	}))
+	return count, err
 }
 
 func (c *cluster) version(ctx context.Context) (uint64, error) {

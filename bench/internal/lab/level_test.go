@@ -1,0 +1,21 @@
+package lab
+
+import "testing"
+
+func TestGaugeRefusesSteadyGrowth(t *testing.T) {
+	for _, test := range []struct {
+		slack, earlier, later float64
+		level                 bool
+	}{
+		{0, 110, 116, true},
+		{0, 110, 80, true},
+		// From 100, a tenth of that each minute, at the sixth minute and the tenth.
+		{0, 160, 200, false},
+		{8, 20, 28, true},
+		{8, 20, 29, false},
+	} {
+		if err := (Gauge{Slack: test.slack}).Check(test.earlier, test.later); (err == nil) != test.level {
+			t.Errorf("%+v: got %v", test, err)
+		}
+	}
+}
