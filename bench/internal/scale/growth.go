@@ -18,8 +18,9 @@ func costOf(ctx context.Context, l *lab.Lab, name string, nodes, services, each 
 		return lab.Row{}, err
 	}
 	defer c.close()
-	go c.profile(ctx, name, "profile?seconds=5")
+	endProfile := c.profileCPU(ctx, name)
 	seconds, err := c.fill(ctx, services, each)
+	endProfile()
 	if err == nil {
 		err = c.audit(ctx, services*each)
 	}
