@@ -11,63 +11,73 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// costOf returns the microseconds for each task, from submit to reported running, on a new cluster.
-func costOf(ctx context.Context, l *lab.Lab, name string, nodes, services, each int) (lab.Row, error) {
-	c, err := newCluster(ctx, l, name, nodes)
-	if err != nil {
-		return lab.Row{}, err
-	}
-	defer c.close()
-	endProfile := c.profileCPU(ctx, name)
-	seconds, err := c.fill(ctx, services, each)
-	endProfile()
-	if err == nil {
-		err = c.audit(ctx, services*each)
-	}
-	return row(name, "µs", seconds*float64(time.Second/time.Microsecond)/float64(services*each)), err
+// series is one row of a benchmark whose rows are compared with each other.
+type series struct {
+	name   string
+	sample func(context.Context, *lab.Lab) (float64, error)
 }
 
-// taskCost grows the cluster with the work: services of 1,000, and 200 tasks for each node.
-func taskCost(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
-	each := l.Size(1000, 2)
-	for _, services := range []int{10, 100, 1000}[:l.Size(3, 1)] {
-		cost, err := costOf(ctx, l, fmt.Sprint("task_cost_", services*each), max(services*each/200, 1), services, each)
-		if err != nil {
-			return nil, err
-		}
-		rows = append(rows, cost)
-	}
-	return rows, nil
-}
-
-// serviceCost has services of one task, on 500 nodes.
-func serviceCost(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
-	for _, services := range []int{l.Size(1000, 20), 10_000, 100_000}[:l.Size(3, 1)] {
-		cost, err := costOf(ctx, l, fmt.Sprint("service_cost_", services), l.Size(500, 5), services, 1)
-		if err != nil {
-			return nil, err
-		}
-		rows = append(rows, cost)
-	}
-	return rows, nil
-}
-
-// rules does the work of Placement without rules and with them, in turns.
-func rules(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
-	var rates [2][]float64
-	for range l.Size(7, 1) {
-		for i, work := range []func(context.Context, *lab.Lab) (float64, error){ruledPlacement, Placement} {
+// inTurns gives the median of each series. They take turns, so that a slow minute of the machine is shared among them.
+func inTurns(ctx context.Context, l *lab.Lab, turns int, unit string, all ...series) (rows []lab.Row, err error) {
+	samples := make([][]float64, len(all))
+	for range l.Size(turns, 1) {
+		for i, s := range all {
 			if err := l.Trial(func(l *lab.Lab) error {
-				rate, err := work(ctx, l)
-				rates[i] = append(rates[i], rate)
+				sample, err := s.sample(ctx, l)
+				samples[i] = append(samples[i], sample)
 				return err
 			}); err != nil {
-				return nil, err
+				return nil, fmt.Errorf("%s: %w", s.name, err)
 			}
 		}
 	}
-	l.Logf("  samples in tasks/s: with rules %.0f, without %.0f", rates[0], rates[1])
-	return []lab.Row{row("rules", "tasks/s", lab.Median(rates[0])), row("rules_off", "tasks/s", lab.Median(rates[1]))}, nil
+	for i, s := range all {
+		l.Logf("  %s, samples in %s: %.1f", s.name, unit, samples[i])
+		rows = append(rows, row(s.name, unit, lab.Median(samples[i])))
+	}
+	return rows, nil
+}
+
+// cost is the microseconds for each task, from submit to reported running, on a new cluster.
+func cost(name string, nodes, services, each int) series {
+	return series{name, func(ctx context.Context, l *lab.Lab) (float64, error) {
+		c, err := newCluster(ctx, l, name, nodes)
+		if err != nil {
+			return 0, err
+		}
+		defer c.close()
+		endProfile := c.profileCPU(ctx, name)
+		seconds, err := c.fill(ctx, services, each)
+		endProfile()
+		if err == nil {
+			err = c.audit(ctx, services*each)
+		}
+		return seconds * float64(time.Second/time.Microsecond) / float64(services*each), err
+	}}
+}
+
+// taskCost grows the cluster with the work: services of 1,000, and 200 tasks for each node.
+func taskCost(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
+	var sizes []series
+	each := l.Size(1000, 2)
+	for _, services := range []int{10, 100, 1000}[:l.Size(3, 1)] {
+		sizes = append(sizes, cost(fmt.Sprint("task_cost_", services*each), max(services*each/200, 1), services, each))
+	}
+	return inTurns(ctx, l, 3, "µs", sizes...)
+}
+
+// serviceCost has services of one task, on 500 nodes.
+func serviceCost(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
+	var sizes []series
+	for _, services := range []int{l.Size(1000, 20), 10_000, 100_000}[:l.Size(3, 1)] {
+		sizes = append(sizes, cost(fmt.Sprint("service_cost_", services), l.Size(500, 5), services, 1))
+	}
+	return inTurns(ctx, l, 3, "µs", sizes...)
+}
+
+// rules does the work of Placement with rules and without them.
+func rules(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
+	return inTurns(ctx, l, 7, "tasks/s", series{"rules", ruledPlacement}, series{"rules_off", Placement})
 }
 
 // ruledPlacement lets each service use half of the zones, and has it conflict with itself and with one other.
