@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
-// levelled is how much a peak may still grow once it is said to have levelled off.
+// levelled is how much a figure may still grow once it is said to have levelled off.
 const levelled = 1.15
 
 // Gauge is a figure that must level off under constant work.
@@ -16,7 +17,10 @@ type Gauge struct {
 	Name, Unit string
 	// Slack is growth that is too little to tell anything, however small the figure.
 	Slack float64
-	Read  func() (float64, error)
+	// Sawtooth marks a figure that jumps and falls back so seldom that two minutes may miss its peak.
+	// It is judged by the floor that it falls back to.
+	Sawtooth bool
+	Read     func() (float64, error)
 }
 
 // DiskGauge is the size of a file, or of those under a folder.
@@ -30,7 +34,7 @@ func DiskGauge(name, path string) Gauge {
 	}}
 }
 
-// Check fails if a peak has grown too much between two times.
+// Check fails if a figure has grown too much between two times.
 func (g Gauge) Check(earlier, later float64) error {
 	if later > max(levelled*earlier, earlier+g.Slack) {
 		return fmt.Errorf("%s has not levelled off: %.0f %s, and then %.0f", g.Name, earlier, g.Unit, later)
@@ -38,36 +42,55 @@ func (g Gauge) Check(earlier, later float64) error {
 	return nil
 }
 
+// judge checks the readings of two stretches of time.
+func (g Gauge) judge(earlier, later []float64) error {
+	if g.Sawtooth {
+		return g.Check(slices.Min(earlier), slices.Min(later))
+	}
+	return g.Check(slices.Max(earlier), slices.Max(later))
+}
+
 // Level repeats a round of work for ten minutes, and reads the gauges after each. It gives their peaks
 // in the middle two minutes and in the last two, and fails if one still grows.
 func (l *Lab) Level(gauges []Gauge, round func() error) (rows []Row, err error) {
-	var fifths [5][]float64
+	var fifths [5][][]float64
 	length := time.Duration(l.Size(600, 1)) * time.Second
 	for fifth := range fifths {
-		peaks := make([]float64, len(gauges))
-		for end := time.Now().Add(length / time.Duration(len(fifths))); time.Now().Before(end); {
-			if err := round(); err != nil {
-				return nil, err
-			}
-			for i, gauge := range gauges {
-				figure, err := gauge.Read()
-				if err != nil {
-					return nil, fmt.Errorf("%s: %w", gauge.Name, err)
-				}
-				peaks[i] = max(peaks[i], figure)
-			}
+		if fifths[fifth], err = l.watch(gauges, length/time.Duration(len(fifths)), round); err != nil {
+			return nil, err
 		}
-		l.Logf("  peaks: %.1f", peaks)
-		fifths[fifth] = peaks
 	}
 	for i, gauge := range gauges {
 		middle, end := fifths[len(fifths)/2][i], fifths[len(fifths)-1][i]
 		if !l.Tiny {
-			err = errors.Join(err, gauge.Check(middle, end))
+			err = errors.Join(err, gauge.judge(middle, end))
 		}
-		rows = append(rows, Row{Name: gauge.Name + "_middle", Unit: gauge.Unit, Troupe: middle}, Row{Name: gauge.Name + "_end", Unit: gauge.Unit, Troupe: end})
+		rows = append(rows,
+			Row{Name: gauge.Name + "_middle", Unit: gauge.Unit, Troupe: slices.Max(middle)},
+			Row{Name: gauge.Name + "_end", Unit: gauge.Unit, Troupe: slices.Max(end)})
 	}
 	return rows, err
+}
+
+// watch repeats a round for some time, and at least once. It gives each gauge's readings.
+func (l *Lab) watch(gauges []Gauge, length time.Duration, round func() error) ([][]float64, error) {
+	readings := make([][]float64, len(gauges))
+	for end, more := time.Now().Add(length), true; more; more = time.Now().Before(end) {
+		if err := round(); err != nil {
+			return nil, err
+		}
+		for i, gauge := range gauges {
+			figure, err := gauge.Read()
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", gauge.Name, err)
+			}
+			readings[i] = append(readings[i], figure)
+		}
+	}
+	for i, gauge := range gauges {
+		l.Logf("  %s: %.1f to %.1f %s", gauge.Name, slices.Min(readings[i]), slices.Max(readings[i]), gauge.Unit)
+	}
+	return readings, nil
 }
 
 // DiskUsage adds up the sizes of the files under a folder, in which they may come and go meanwhile.

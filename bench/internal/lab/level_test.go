@@ -19,3 +19,20 @@ func TestGaugeRefusesSteadyGrowth(t *testing.T) {
 		}
 	}
 }
+
+func TestSawtoothIsJudgedByItsFloor(t *testing.T) {
+	between := []float64{138, 138, 138}
+	for _, test := range []struct {
+		sawtooth bool
+		later    []float64
+		level    bool
+	}{
+		{true, []float64{138, 199, 138}, true},
+		{true, []float64{199, 199, 260}, false},
+		{false, []float64{138, 199, 138}, false},
+	} {
+		if err := (Gauge{Sawtooth: test.sawtooth}).judge(between, test.later); (err == nil) != test.level {
+			t.Errorf("%+v: got %v", test, err)
+		}
+	}
+}

@@ -62,11 +62,14 @@ func churn(ctx context.Context, l *lab.Lab) ([]lab.Row, error) {
 	if err != nil {
 		return nil, err
 	}
+	// etcd adds a log file of 61 MiB, and deletes the one before some seconds later.
+	dataDir := lab.DiskGauge("churn_data_dir", c.Dir)
+	dataDir.Sawtooth = true
 	tasks, each := 0, l.Size(500, 10)
 	rows, err := l.Level([]lab.Gauge{
 		{Name: "churn_memory", Unit: "MiB", Read: func() (float64, error) { return c.memory("VmRSS") }},
 		{Name: "churn_goroutines", Unit: "goroutines", Read: func() (float64, error) { return c.goroutines(ctx) }},
-		lab.DiskGauge("churn_data_dir", c.Dir),
+		dataDir,
 		lab.DiskGauge("churn_etcd_db", filepath.Join(c.Dir, "etcd", "member", "snap", "db")),
 	}, func() error {
 		tasks += each
