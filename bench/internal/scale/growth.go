@@ -45,7 +45,6 @@ func cost(name string, nodes, services, each int) series {
 		if err != nil {
 			return 0, err
 		}
-		defer c.close()
 		endProfile := c.profileCPU(ctx, name)
 		seconds, err := c.fill(ctx, services, each)
 		endProfile()
