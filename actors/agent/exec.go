@@ -17,6 +17,8 @@ import (
 
 const (
 	maxSessions = 64
+	// maxClosed is how many closed sessions are remembered, so that a late copy of a start runs nothing again.
+	maxClosed = 4096
 	// A command waits while this much of its output has not been taken, and a client while this many
 	// chunks of its input have not.
 	maxUnread, maxUnwritten = 256 << 10, 4
@@ -37,6 +39,7 @@ type execs struct {
 	source   driver.Driver
 	link     *actor.PID
 	sessions map[uint64]*session
+	closed   []uint64
 }
 
 type session struct {
@@ -112,6 +115,8 @@ func (e *execs) begin(c *kit.Context, call *messages.ExecCall) *messages.Failure
 	switch {
 	case call.Task == nil:
 		return messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the command was ended, because its agent was restarted or was out of reach for too long")
+	case slices.Contains(e.closed, call.Step.GetSession()):
+		return sessionClosed()
 	case !able:
 		return messages.Failf(conflict, "the node's driver cannot run commands in its tasks")
 	case len(e.sessions) >= maxSessions:
@@ -143,10 +148,15 @@ func (e *execs) begin(c *kit.Context, call *messages.ExecCall) *messages.Failure
 func (e *execs) close(c *kit.Context, id uint64) {
 	s := e.sessions[id]
 	delete(e.sessions, id)
+	e.closed = append(e.closed[max(0, len(e.closed)+1-maxClosed):], id)
 	s.expiry.Cancel()
 	s.command.Cancel()
-	s.outputs, s.exitCode, s.failure = nil, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the session was closed")
+	s.outputs, s.exitCode, s.failure = nil, nil, sessionClosed()
 	e.progress(c, s)
+}
+
+func sessionClosed() *messages.Failure {
+	return messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the session was closed")
 }
 
 // hold takes the place of any step of the same kind, whose client has given up on it.
