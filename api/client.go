@@ -99,18 +99,22 @@ func newRequestID() string { return strconv.FormatInt(time.Now().UnixMilli(), 36
 
 // identified returns a write with a request ID: the same one if it has one, or else a shallow copy.
 func identified[Request proto.Message](request Request) Request {
-	original := request.ProtoReflect()
-	id := original.Descriptor().Fields().ByName("request_id")
-	if original.Has(id) {
+	if original := request.ProtoReflect(); original.Has(original.Descriptor().Fields().ByName("request_id")) {
 		return request
 	}
+	return withField(request, "request_id", protoreflect.ValueOfString(newRequestID()))
+}
+
+// withField returns a shallow copy of a request, with one field set.
+func withField[Request proto.Message](request Request, name protoreflect.Name, value protoreflect.Value) Request {
+	original := request.ProtoReflect()
 	duplicate := original.New()
 	original.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		duplicate.Set(field, value)
 		return true
 	})
 	duplicate.SetUnknown(original.GetUnknown())
-	duplicate.Set(id, protoreflect.ValueOfString(newRequestID()))
+	duplicate.Set(original.Descriptor().Fields().ByName(name), value)
 	return duplicate.Interface().(Request)
 }
 

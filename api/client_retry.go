@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -21,11 +23,11 @@ const (
 )
 
 // call tries the servers in turn, and pauses after each round.
-func call[Request, Response any](
+func call[Request proto.Message, Response any](
 	ctx context.Context, c *Client, method func(stub, context.Context, Request) (Response, error), request Request,
 ) (Response, error) {
 	var none Response
-	_, write := any(request).(interface{ GetRequestId() string })
+	_, write := any(request).(interface{ GetRetry() bool })
 	history := tries{
 		patience: c.patience, leaderPatience: c.leaderPatience,
 		write: write, silent: make([]*networkError, len(c.servers)),
@@ -44,6 +46,9 @@ func call[Request, Response any](
 			}
 			if err := history.record(index, began, err); err != nil {
 				return none, err
+			}
+			if write && history.uncertain {
+				request = withField(request, "retry", protoreflect.ValueOfBool(true))
 			}
 		}
 		if !history.rest(ctx) {
@@ -124,6 +129,10 @@ func (t *tries) answered(err error) error {
 		refusal, retry = withFailure(code, failure), failure.Retryable()
 	}
 	if !retry {
+		if t.write && t.uncertain && code == connect.CodeUnauthenticated {
+			// This try did not reach the registry, so it says nothing of those before it.
+			return withFailure(code, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "%s; %s", refusal.Message(), maybeStored))
+		}
 		return refusal
 	}
 	t.uncertain = t.uncertain || failure == nil || failure.Code == messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN

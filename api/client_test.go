@@ -14,6 +14,8 @@ import (
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -65,7 +67,7 @@ func TestWriteKeepsOneIDThroughFailuresAndServers(t *testing.T) {
 	equal(t, first, &messages.ApplyRequest{RequestId: first.RequestId, AppliedBy: "me", Pools: request.Pools})
 	equal(t, len(seen), 4)
 	for range len(seen) {
-		equal(t, <-seen, first)
+		equal(t, <-seen, &messages.ApplyRequest{RequestId: first.RequestId, Retry: true, AppliedBy: "me", Pools: request.Pools})
 	}
 
 	must(client.Apply(t.Context(), request))
@@ -74,6 +76,40 @@ func TestWriteKeepsOneIDThroughFailuresAndServers(t *testing.T) {
 	}
 	must(client.Apply(t.Context(), &messages.ApplyRequest{RequestId: "mine"}))
 	equal(t, (<-seen).RequestId, "mine")
+}
+
+func TestWriteIsARetryOnlyOnceATryIsInDoubt(t *testing.T) {
+	c := newCluster(t)
+	answers := []messages.FailureCode{
+		unavailable, messages.FailureCode_FAILURE_CODE_OVERLOADED, messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN,
+		unavailable, messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED,
+	}
+	retries := make(chan bool, len(answers))
+	c.serve(func(_ context.Context, request proto.Message) (proto.Message, error) {
+		retries <- request.(*messages.RemovePoolRequest).Retry
+		return nil, messages.Failf(answers[len(retries)-1], "no")
+	})
+	request := &messages.RemovePoolRequest{RequestId: "mine", Name: "p"}
+	_, err := c.client(ClientConfig{}).RemovePool(t.Context(), request)
+	failsWith(t, err, connect.CodeUnauthenticated, maybeStored)
+	for _, want := range []bool{false, false, false, true, true} {
+		equal(t, <-retries, want)
+	}
+	equal(t, request.Retry, false)
+}
+
+func TestEveryRequestWithAnIDCanBeARetry(t *testing.T) {
+	found := 0
+	protoregistry.GlobalTypes.RangeMessages(func(kind protoreflect.MessageType) bool {
+		message := kind.Descriptor()
+		if message.ParentFile().Package() == "troupe.v1" && message.Name() != "Receipt" && message.Fields().ByName("request_id") != nil {
+			if found++; message.Fields().ByName("retry") == nil {
+				t.Errorf("%s has a request_id and no retry", message.Name())
+			}
+		}
+		return true
+	})
+	equal(t, found > 0, true)
 }
 
 func TestNoServerAnswers(t *testing.T) {

@@ -171,7 +171,10 @@ type ApplyRequest struct {
 	Pools     []*PoolDeclaration     `protobuf:"bytes,2,rep,name=pools,proto3" json:"pools,omitempty"`
 	Services  []*ServiceDeclaration  `protobuf:"bytes,3,rep,name=services,proto3" json:"services,omitempty"`
 	// Who applies it, for the record.
-	AppliedBy     string `protobuf:"bytes,4,opt,name=applied_by,json=appliedBy,proto3" json:"applied_by,omitempty"`
+	AppliedBy string `protobuf:"bytes,4,opt,name=applied_by,json=appliedBy,proto3" json:"applied_by,omitempty"`
+	// Set when the request is sent again, and an earlier try may still be on its way. The answer is then
+	// remembered even if it is a refusal or changes nothing, so that the earlier try cannot apply later.
+	Retry         bool `protobuf:"varint,5,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -232,6 +235,13 @@ func (x *ApplyRequest) GetAppliedBy() string {
 		return x.AppliedBy
 	}
 	return ""
+}
+
+func (x *ApplyRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
 }
 
 type PoolDeclaration struct {
@@ -952,7 +962,9 @@ type ActRequest struct {
 	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Actions   []*Action              `protobuf:"bytes,2,rep,name=actions,proto3" json:"actions,omitempty"`
 	// Who acts, for the record of any revision that comes of it.
-	AppliedBy     string `protobuf:"bytes,3,opt,name=applied_by,json=appliedBy,proto3" json:"applied_by,omitempty"`
+	AppliedBy string `protobuf:"bytes,3,opt,name=applied_by,json=appliedBy,proto3" json:"applied_by,omitempty"`
+	// As in ApplyRequest.
+	Retry         bool `protobuf:"varint,4,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1006,6 +1018,13 @@ func (x *ActRequest) GetAppliedBy() string {
 		return x.AppliedBy
 	}
 	return ""
+}
+
+func (x *ActRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
 }
 
 type Action struct {
@@ -1140,9 +1159,11 @@ func (x *ActResponse) GetChanges() []*Change {
 }
 
 type RemovePoolRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// As in ApplyRequest.
+	Retry         bool `protobuf:"varint,3,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1189,6 +1210,13 @@ func (x *RemovePoolRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *RemovePoolRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
 }
 
 type RemovePoolResponse struct {
@@ -3481,14 +3509,15 @@ var File_troupe_v1_api_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x18troupe/v1/overview.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xb9\x01\n" +
+	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x18troupe/v1/overview.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xcf\x01\n" +
 	"\fApplyRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x120\n" +
 	"\x05pools\x18\x02 \x03(\v2\x1a.troupe.v1.PoolDeclarationR\x05pools\x129\n" +
 	"\bservices\x18\x03 \x03(\v2\x1d.troupe.v1.ServiceDeclarationR\bservices\x12\x1d\n" +
 	"\n" +
-	"applied_by\x18\x04 \x01(\tR\tappliedBy\"J\n" +
+	"applied_by\x18\x04 \x01(\tR\tappliedBy\x12\x14\n" +
+	"\x05retry\x18\x05 \x01(\bR\x05retry\"J\n" +
 	"\x0fPoolDeclaration\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\x04pool\x18\x02 \x01(\v2\x0f.troupe.v1.PoolR\x04pool\"n\n" +
@@ -3539,14 +3568,15 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05tasks\x18\x02 \x01(\x04R\x05tasks\x12\x12\n" +
 	"\x04fits\x18\x03 \x01(\bR\x04fits\x12\x18\n" +
-	"\areasons\x18\x04 \x03(\tR\areasons\"w\n" +
+	"\areasons\x18\x04 \x03(\tR\areasons\"\x8d\x01\n" +
 	"\n" +
 	"ActRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12+\n" +
 	"\aactions\x18\x02 \x03(\v2\x11.troupe.v1.ActionR\aactions\x12\x1d\n" +
 	"\n" +
-	"applied_by\x18\x03 \x01(\tR\tappliedBy\"\xa7\x01\n" +
+	"applied_by\x18\x03 \x01(\tR\tappliedBy\x12\x14\n" +
+	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xa7\x01\n" +
 	"\x06Action\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -3555,11 +3585,12 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\brevision\x18\x05 \x01(\rR\brevision\x12\x14\n" +
 	"\x05items\x18< \x03(\tR\x05items\":\n" +
 	"\vActResponse\x12+\n" +
-	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"F\n" +
+	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"\\\n" +
 	"\x11RemovePoolRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\x14\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05retry\x18\x03 \x01(\bR\x05retry\"\x14\n" +
 	"\x12RemovePoolResponse\"a\n" +
 	"\x05Watch\x12#\n" +
 	"\rafter_version\x18\x01 \x01(\x04R\fafterVersion\x123\n" +

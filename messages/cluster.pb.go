@@ -280,9 +280,11 @@ func (x *ServerInfo) GetKey() string {
 }
 
 type RemoveServerRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// As in ApplyRequest.
+	Retry         bool `protobuf:"varint,3,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -331,6 +333,13 @@ func (x *RemoveServerRequest) GetName() string {
 	return ""
 }
 
+func (x *RemoveServerRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
+}
+
 type RemoveServerResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -373,9 +382,11 @@ type ChangeNodeRequest struct {
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Verb      NodeVerb               `protobuf:"varint,3,opt,name=verb,proto3,enum=troupe.v1.NodeVerb" json:"verb,omitempty"`
 	// How long a drain lets jobs' tasks run on. Default one hour.
-	Deadline      *durationpb.Duration `protobuf:"bytes,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	SetLabels     map[string]string    `protobuf:"bytes,5,rep,name=set_labels,json=setLabels,proto3" json:"set_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	UnsetLabels   []string             `protobuf:"bytes,6,rep,name=unset_labels,json=unsetLabels,proto3" json:"unset_labels,omitempty"`
+	Deadline    *durationpb.Duration `protobuf:"bytes,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	SetLabels   map[string]string    `protobuf:"bytes,5,rep,name=set_labels,json=setLabels,proto3" json:"set_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	UnsetLabels []string             `protobuf:"bytes,6,rep,name=unset_labels,json=unsetLabels,proto3" json:"unset_labels,omitempty"`
+	// As in ApplyRequest.
+	Retry         bool `protobuf:"varint,7,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -450,6 +461,13 @@ func (x *ChangeNodeRequest) GetUnsetLabels() []string {
 		return x.UnsetLabels
 	}
 	return nil
+}
+
+func (x *ChangeNodeRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
 }
 
 type ChangeNodeResponse struct {
@@ -752,9 +770,11 @@ func (x *TokenInfo) GetExpiresAt() *timestamppb.Timestamp {
 }
 
 type RevokeTokenRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Id            string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Id        string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// As in ApplyRequest.
+	Retry         bool `protobuf:"varint,3,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -801,6 +821,13 @@ func (x *RevokeTokenRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *RevokeTokenRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
 }
 
 type RevokeTokenResponse struct {
@@ -1094,7 +1121,9 @@ type ForgetVolumeRequest struct {
 	// Which slot's, as in Volume. It may be left out if only one has the volume.
 	Owner string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
 	// Every slot's.
-	All           bool `protobuf:"varint,5,opt,name=all,proto3" json:"all,omitempty"`
+	All bool `protobuf:"varint,5,opt,name=all,proto3" json:"all,omitempty"`
+	// As in ApplyRequest.
+	Retry         bool `protobuf:"varint,6,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1164,6 +1193,13 @@ func (x *ForgetVolumeRequest) GetAll() bool {
 	return false
 }
 
+func (x *ForgetVolumeRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
+}
+
 type ForgetVolumeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each, whose name is that of the data in its node's engine.
@@ -1228,12 +1264,13 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x06leader\x18\x04 \x01(\bR\x06leader\x12\x14\n" +
 	"\x05voter\x18\x05 \x01(\bR\x05voter\x12\x16\n" +
 	"\x06member\x18\x06 \x01(\x04R\x06member\x12\x10\n" +
-	"\x03key\x18\a \x01(\tR\x03key\"H\n" +
+	"\x03key\x18\a \x01(\tR\x03key\"^\n" +
 	"\x13RemoveServerRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\x16\n" +
-	"\x14RemoveServerResponse\"\xd3\x02\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05retry\x18\x03 \x01(\bR\x05retry\"\x16\n" +
+	"\x14RemoveServerResponse\"\xe9\x02\n" +
 	"\x11ChangeNodeRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -1242,7 +1279,8 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\bdeadline\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x12J\n" +
 	"\n" +
 	"set_labels\x18\x05 \x03(\v2+.troupe.v1.ChangeNodeRequest.SetLabelsEntryR\tsetLabels\x12!\n" +
-	"\funset_labels\x18\x06 \x03(\tR\vunsetLabels\x1a<\n" +
+	"\funset_labels\x18\x06 \x03(\tR\vunsetLabels\x12\x14\n" +
+	"\x05retry\x18\a \x01(\bR\x05retry\x1a<\n" +
 	"\x0eSetLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"?\n" +
@@ -1263,11 +1301,12 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x129\n" +
 	"\n" +
-	"expires_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"C\n" +
+	"expires_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"Y\n" +
 	"\x12RevokeTokenRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\x15\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
+	"\x05retry\x18\x03 \x01(\bR\x05retry\"\x15\n" +
 	"\x13RevokeTokenResponse\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
@@ -1283,14 +1322,15 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x06volume\x18\x01 \x01(\v2\x11.troupe.v1.VolumeR\x06volume\x123\n" +
 	"\n" +
 	"node_state\x18\x02 \x01(\x0e2\x14.troupe.v1.NodeStateR\tnodeState\x12\x1a\n" +
-	"\bservices\x18\x03 \x03(\tR\bservices\"\x8e\x01\n" +
+	"\bservices\x18\x03 \x03(\tR\bservices\"\xa4\x01\n" +
 	"\x13ForgetVolumeRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x10\n" +
-	"\x03all\x18\x05 \x01(\bR\x03all\"C\n" +
+	"\x03all\x18\x05 \x01(\bR\x03all\x12\x14\n" +
+	"\x05retry\x18\x06 \x01(\bR\x05retry\"C\n" +
 	"\x14ForgetVolumeResponse\x12+\n" +
 	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges*{\n" +
 	"\bNodeVerb\x12\x19\n" +

@@ -269,10 +269,13 @@ func (*EndOfStream) Descriptor() ([]byte, []int) {
 // EditVoterStateRequest changes the durable state of a host's voter, all or nothing, and has it vote
 // again on the tasks that it holds back.
 type EditVoterStateRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Voter         string                 `protobuf:"bytes,1,opt,name=voter,proto3" json:"voter,omitempty"`
-	Put           []*Entry               `protobuf:"bytes,2,rep,name=put,proto3" json:"put,omitempty"`
-	Delete        []string               `protobuf:"bytes,3,rep,name=delete,proto3" json:"delete,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Voter  string                 `protobuf:"bytes,1,opt,name=voter,proto3" json:"voter,omitempty"`
+	Put    []*Entry               `protobuf:"bytes,2,rep,name=put,proto3" json:"put,omitempty"`
+	Delete []string               `protobuf:"bytes,3,rep,name=delete,proto3" json:"delete,omitempty"`
+	// As in ApplyRequest.
+	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Retry         bool   `protobuf:"varint,5,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -326,6 +329,20 @@ func (x *EditVoterStateRequest) GetDelete() []string {
 		return x.Delete
 	}
 	return nil
+}
+
+func (x *EditVoterStateRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *EditVoterStateRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
 }
 
 // EditVoterStateResponse says that the change is stored.
@@ -492,11 +509,14 @@ const file_troupe_v1_embedding_proto_rawDesc = "" +
 	"\x05tasks\x18\x05 \x03(\v2\x13.troupe.v1.TaskInfoR\x05tasks\x12)\n" +
 	"\x10deleted_services\x18\x06 \x03(\x04R\x0fdeletedServices\x12#\n" +
 	"\rdeleted_tasks\x18\a \x03(\x04R\fdeletedTasks\"\r\n" +
-	"\vEndOfStream\"i\n" +
+	"\vEndOfStream\"\x9e\x01\n" +
 	"\x15EditVoterStateRequest\x12\x14\n" +
 	"\x05voter\x18\x01 \x01(\tR\x05voter\x12\"\n" +
 	"\x03put\x18\x02 \x03(\v2\x10.troupe.v1.EntryR\x03put\x12\x16\n" +
-	"\x06delete\x18\x03 \x03(\tR\x06delete\"\x18\n" +
+	"\x06delete\x18\x03 \x03(\tR\x06delete\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05retry\x18\x05 \x01(\bR\x05retry\"\x18\n" +
 	"\x16EditVoterStateResponse\"@\n" +
 	"\x14GetVoterStateRequest\x12\x14\n" +
 	"\x05voter\x18\x01 \x01(\tR\x05voter\x12\x12\n" +

@@ -35,8 +35,10 @@ type StartExecRequest struct {
 	// Chosen by the client, at random.
 	Session uint64 `protobuf:"varint,8,opt,name=session,proto3" json:"session,omitempty"`
 	// Who the client says it is, for the record. The server adds the ID of the token.
-	User          string `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
-	Credential    string `protobuf:"bytes,10,opt,name=credential,proto3" json:"credential,omitempty"`
+	User       string `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
+	Credential string `protobuf:"bytes,10,opt,name=credential,proto3" json:"credential,omitempty"`
+	// As in ApplyRequest.
+	Retry         bool `protobuf:"varint,11,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -139,6 +141,13 @@ func (x *StartExecRequest) GetCredential() string {
 		return x.Credential
 	}
 	return ""
+}
+
+func (x *StartExecRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
 }
 
 type TerminalRequest struct {
@@ -610,11 +619,13 @@ func (x *ExecOutput) GetStderr() bool {
 
 // RecordExec puts on record that a command is run in a task, unless that is not running.
 type RecordExec struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Task          *TaskRef               `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
-	By            string                 `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
-	Program       string                 `protobuf:"bytes,4,opt,name=program,proto3" json:"program,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Task      *TaskRef               `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
+	By        string                 `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
+	Program   string                 `protobuf:"bytes,4,opt,name=program,proto3" json:"program,omitempty"`
+	// As in ApplyRequest.
+	Retry         bool `protobuf:"varint,5,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -675,6 +686,13 @@ func (x *RecordExec) GetProgram() string {
 		return x.Program
 	}
 	return ""
+}
+
+func (x *RecordExec) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
 }
 
 // ExecCall carries a step to a node. It is answered with a StepExecResponse or a Failure.
@@ -821,7 +839,7 @@ var File_troupe_v1_exec_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/exec.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\"\xb3\x02\n" +
+	"\x14troupe/v1/exec.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\"\xc9\x02\n" +
 	"\x10StartExecRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1c\n" +
@@ -836,7 +854,8 @@ const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\n" +
 	"credential\x18\n" +
 	" \x01(\tR\n" +
-	"credentialB\a\n" +
+	"credential\x12\x14\n" +
+	"\x05retry\x18\v \x01(\bR\x05retryB\a\n" +
 	"\x05_slot\"R\n" +
 	"\x0fTerminalRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
@@ -869,14 +888,15 @@ const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\n" +
 	"ExecOutput\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\bR\x06stderr\"}\n" +
+	"\x06stderr\x18\x02 \x01(\bR\x06stderr\"\x93\x01\n" +
 	"\n" +
 	"RecordExec\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12&\n" +
 	"\x04task\x18\x02 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x0e\n" +
 	"\x02by\x18\x03 \x01(\tR\x02by\x12\x18\n" +
-	"\aprogram\x18\x04 \x01(\tR\aprogram\"\xc2\x01\n" +
+	"\aprogram\x18\x04 \x01(\tR\aprogram\x12\x14\n" +
+	"\x05retry\x18\x05 \x01(\bR\x05retry\"\xc2\x01\n" +
 	"\bExecCall\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12.\n" +
 	"\x04step\x18\x02 \x01(\v2\x1a.troupe.v1.StepExecRequestR\x04step\x12&\n" +

@@ -2540,10 +2540,12 @@ func (x *Event) GetMessage() string {
 
 // Receipt remembers a write, so that a retry of it changes nothing.
 type Receipt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	At            int64                  `protobuf:"varint,2,opt,name=at,proto3" json:"at,omitempty"`
-	Changes       []*Change              `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	At        int64                  `protobuf:"varint,2,opt,name=at,proto3" json:"at,omitempty"`
+	Changes   []*Change              `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
+	// Set if the write was refused.
+	Failure       *Failure `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2595,6 +2597,13 @@ func (x *Receipt) GetAt() int64 {
 func (x *Receipt) GetChanges() []*Change {
 	if x != nil {
 		return x.Changes
+	}
+	return nil
+}
+
+func (x *Receipt) GetFailure() *Failure {
+	if x != nil {
+		return x.Failure
 	}
 	return nil
 }
@@ -3167,7 +3176,7 @@ var File_troupe_v1_objects_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/objects.proto\x12\ttroupe.v1\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\x8b\x02\n" +
+	"\x17troupe/v1/objects.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\x8b\x02\n" +
 	"\x04Meta\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
 	"\x06writer\x18\x02 \x01(\tR\x06writer\x12!\n" +
@@ -3371,12 +3380,13 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x05 \x01(\tR\x04name\x12\x18\n" +
-	"\amessage\x18\x06 \x01(\tR\amessage\"e\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\"\x93\x01\n" +
 	"\aReceipt\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x0e\n" +
 	"\x02at\x18\x02 \x01(\x03R\x02at\x12+\n" +
-	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"v\n" +
+	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12,\n" +
+	"\afailure\x18\x04 \x01(\v2\x12.troupe.v1.FailureR\afailure\"v\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -3542,6 +3552,7 @@ var file_troupe_v1_objects_proto_goTypes = []any{
 	(*Pool)(nil),          // 42: troupe.v1.Pool
 	(*Resources)(nil),     // 43: troupe.v1.Resources
 	(*Forwarding)(nil),    // 44: troupe.v1.Forwarding
+	(*Failure)(nil),       // 45: troupe.v1.Failure
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
 	1,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
@@ -3575,17 +3586,18 @@ var file_troupe_v1_objects_proto_depIdxs = []int32{
 	25, // 28: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
 	21, // 29: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
 	30, // 30: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	6,  // 31: troupe.v1.Credential.role:type_name -> troupe.v1.Role
-	14, // 32: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	36, // 33: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	17, // 34: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	3,  // 35: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	2,  // 36: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	45, // 31: troupe.v1.Receipt.failure:type_name -> troupe.v1.Failure
+	6,  // 32: troupe.v1.Credential.role:type_name -> troupe.v1.Role
+	14, // 33: troupe.v1.Run.task:type_name -> troupe.v1.Task
+	36, // 34: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	17, // 35: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	3,  // 36: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	2,  // 37: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -3593,6 +3605,7 @@ func file_troupe_v1_objects_proto_init() {
 	if File_troupe_v1_objects_proto != nil {
 		return
 	}
+	file_troupe_v1_failure_proto_init()
 	file_troupe_v1_routes_proto_init()
 	file_troupe_v1_spec_proto_init()
 	file_troupe_v1_objects_proto_msgTypes[7].OneofWrappers = []any{}

@@ -1303,9 +1303,12 @@ func (x *Report) GetStatuses() []*TaskStatus {
 
 // EditEntries changes the entries of a registry.
 type EditEntries struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Put           []*Entry               `protobuf:"bytes,1,rep,name=put,proto3" json:"put,omitempty"`
-	Delete        []string               `protobuf:"bytes,2,rep,name=delete,proto3" json:"delete,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Put    []*Entry               `protobuf:"bytes,1,rep,name=put,proto3" json:"put,omitempty"`
+	Delete []string               `protobuf:"bytes,2,rep,name=delete,proto3" json:"delete,omitempty"`
+	// As in ApplyRequest. The receipt is kept in the same section as the entries.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Retry         bool   `protobuf:"varint,4,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1352,6 +1355,20 @@ func (x *EditEntries) GetDelete() []string {
 		return x.Delete
 	}
 	return nil
+}
+
+func (x *EditEntries) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *EditEntries) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
 }
 
 // EditJournal changes an agent's journal.
@@ -1683,10 +1700,13 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\afailure\x18\x02 \x01(\v2\x12.troupe.v1.FailureR\afailure\"O\n" +
 	"\x06Report\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x121\n" +
-	"\bstatuses\x18\x02 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\"I\n" +
+	"\bstatuses\x18\x02 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\"~\n" +
 	"\vEditEntries\x12\"\n" +
 	"\x03put\x18\x01 \x03(\v2\x10.troupe.v1.EntryR\x03put\x12\x16\n" +
-	"\x06delete\x18\x02 \x03(\tR\x06delete\"\xab\x01\n" +
+	"\x06delete\x18\x02 \x03(\tR\x06delete\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xab\x01\n" +
 	"\vEditJournal\x12/\n" +
 	"\bidentity\x18\x01 \x01(\v2\x13.troupe.v1.IdentityR\bidentity\x12 \n" +
 	"\x03put\x18\x02 \x03(\v2\x0e.troupe.v1.RunR\x03put\x121\n" +

@@ -165,10 +165,12 @@ func (x *SecretValue) GetValue() []byte {
 
 // PutSecret stores a secret, and rolls the services that use it if its value has changed.
 type PutSecret struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Secret        *Secret                `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
-	SetBy         string                 `protobuf:"bytes,3,opt,name=set_by,json=setBy,proto3" json:"set_by,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Secret    *Secret                `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	SetBy     string                 `protobuf:"bytes,3,opt,name=set_by,json=setBy,proto3" json:"set_by,omitempty"`
+	// As in ApplyRequest.
+	Retry         bool `protobuf:"varint,4,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -224,6 +226,13 @@ func (x *PutSecret) GetSetBy() string {
 	return ""
 }
 
+func (x *PutSecret) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
+}
+
 type SetSecretRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -232,7 +241,9 @@ type SetSecretRequest struct {
 	// From 1 byte to 256 KiB.
 	Value []byte `protobuf:"bytes,4,opt,name=value,proto3" json:"value,omitempty"`
 	// Who sets it, for the record.
-	SetBy         string `protobuf:"bytes,5,opt,name=set_by,json=setBy,proto3" json:"set_by,omitempty"`
+	SetBy string `protobuf:"bytes,5,opt,name=set_by,json=setBy,proto3" json:"set_by,omitempty"`
+	// As in ApplyRequest.
+	Retry         bool `protobuf:"varint,6,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -302,6 +313,13 @@ func (x *SetSecretRequest) GetSetBy() string {
 	return ""
 }
 
+func (x *SetSecretRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
+}
+
 type SetSecretResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "created", "updated" or "unchanged".
@@ -357,10 +375,12 @@ func (x *SetSecretResponse) GetRolled() []string {
 }
 
 type RemoveSecretRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Namespace     string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// As in ApplyRequest.
+	Retry         bool `protobuf:"varint,4,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -414,6 +434,13 @@ func (x *RemoveSecretRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *RemoveSecretRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
 }
 
 type RemoveSecretResponse struct {
@@ -650,27 +677,30 @@ const file_troupe_v1_secrets_proto_rawDesc = "" +
 	"\vSecretValue\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\fR\x05value\"l\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\"\x82\x01\n" +
 	"\tPutSecret\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12)\n" +
 	"\x06secret\x18\x02 \x01(\v2\x11.troupe.v1.SecretR\x06secret\x12\x15\n" +
-	"\x06set_by\x18\x03 \x01(\tR\x05setBy\"\x90\x01\n" +
+	"\x06set_by\x18\x03 \x01(\tR\x05setBy\x12\x14\n" +
+	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xa6\x01\n" +
 	"\x10SetSecretRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x04 \x01(\fR\x05value\x12\x15\n" +
-	"\x06set_by\x18\x05 \x01(\tR\x05setBy\"C\n" +
+	"\x06set_by\x18\x05 \x01(\tR\x05setBy\x12\x14\n" +
+	"\x05retry\x18\x06 \x01(\bR\x05retry\"C\n" +
 	"\x11SetSecretResponse\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x16\n" +
-	"\x06rolled\x18\x02 \x03(\tR\x06rolled\"f\n" +
+	"\x06rolled\x18\x02 \x03(\tR\x06rolled\"|\n" +
 	"\x13RemoveSecretRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"\x16\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x14\n" +
+	"\x05retry\x18\x04 \x01(\bR\x05retry\"\x16\n" +
 	"\x14RemoveSecretResponse\"Y\n" +
 	"\x12ListSecretsRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12%\n" +

@@ -18,7 +18,7 @@ func (r *EditVoterStateRequest) Validate() error {
 	if err := ValidateName(r.GetVoter()); err != nil {
 		return fmt.Errorf("the voter's name: %w", err)
 	}
-	var problem error
+	problem := validateRequestID(r.RequestId)
 	total := 0
 	check := func(key string, value []byte) {
 		if total += len(key) + len(value); key == "" || len(key) > maxRecordBytes || notText(key) || len(value) > maxEntryBytes {

@@ -14,18 +14,26 @@ func (g *gateway) startExec(c call, request *messages.StartExecRequest) {
 		return
 	}
 	g.read(c, false, func(snapshot *registry.Snapshot) {
-		task, failure := taskToEnter(snapshot, request)
-		if failure != nil {
-			c.answer(failure)
+		task, refusal := taskToEnter(snapshot, request)
+		if refusal != nil && !request.Retry {
+			c.answer(refusal)
 			return
 		}
-		record := &messages.RecordExec{RequestId: request.RequestId, Task: task.Ref(), By: cmp.Or(request.User, "the API"), Program: request.Argv[0]}
+		// With no task the registry refuses too, and its receipt keeps an earlier try from running the command later.
+		record := &messages.RecordExec{RequestId: request.RequestId, Retry: request.Retry, By: cmp.Or(request.User, "the API"), Program: request.Argv[0]}
+		if task != nil {
+			record.Task = task.Ref()
+		}
 		if request.Credential != "" {
 			record.By += " with token " + request.Credential
 		}
 		g.submit(c, &messages.Operation{Kind: &messages.Operation_RecordExec{RecordExec: record}}, func(outcome *messages.Outcome) {
-			if outcome.Failure != nil {
+			if outcome.Failure.Retryable() {
 				c.answer(outcome.Failure)
+				return
+			}
+			if failure := cmp.Or(refusal, outcome.Failure); failure != nil {
+				c.answer(failure)
 				return
 			}
 			begin := &messages.ExecCall{

@@ -17,7 +17,7 @@ func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
 		return
 	}
 	secret := g.Key.Seal(cmp.Or(request.Namespace, messages.DefaultNamespace), request.Name, request.Value)
-	put := &messages.PutSecret{RequestId: request.RequestId, Secret: secret, SetBy: request.SetBy}
+	put := &messages.PutSecret{RequestId: request.RequestId, Retry: request.Retry, Secret: secret, SetBy: request.SetBy}
 	g.submit(c, &messages.Operation{Kind: &messages.Operation_PutSecret{PutSecret: put}}, func(outcome *messages.Outcome) {
 		if outcome.Failure != nil {
 			c.answer(outcome.Failure)

@@ -59,7 +59,9 @@ func operationOf(request change, now time.Time) (*messages.Operation, func(*mess
 	case *messages.EditVoterStateRequest:
 		request = proto.CloneOf(request)
 		op.Section = []string{messages.VoterSection(request.Voter)}
-		op.Kind = &messages.Operation_EditEntries{EditEntries: &messages.EditEntries{Put: request.Put, Delete: request.Delete}}
+		op.Kind = &messages.Operation_EditEntries{EditEntries: &messages.EditEntries{
+			RequestId: request.RequestId, Retry: request.Retry, Put: request.Put, Delete: request.Delete,
+		}}
 		return op, always(&messages.EditVoterStateResponse{})
 	case *messages.RemovePoolRequest:
 		op.Kind = &messages.Operation_RemovePool{RemovePool: request}

@@ -75,17 +75,21 @@ func (c *console) deploy(ctx context.Context, count int) error {
 		tenants.Items = append(tenants.Items, "t"+strconv.Itoa(i))
 	}
 	singleton := &messages.ServiceDeclaration{Spec: &messages.ServiceSpec{Name: "tickets", Template: running("tickets")}}
-	return c.write(ctx, &messages.ApplyRequest{RequestId: rand.Text(), Services: []*messages.ServiceDeclaration{tenants, singleton}})
+	return c.write(ctx, func(id string, retry bool) proto.Message {
+		return &messages.ApplyRequest{RequestId: id, Retry: retry, Services: []*messages.ServiceDeclaration{tenants, singleton}}
+	})
 }
 
 func (c *console) change(ctx context.Context, verb messages.Verb, items []string) error {
-	return c.write(ctx, &messages.ActRequest{RequestId: rand.Text(), Actions: []*messages.Action{{Name: "tenants", Verb: verb, Items: items}}})
+	return c.write(ctx, func(id string, retry bool) proto.Message {
+		return &messages.ActRequest{RequestId: id, Retry: retry, Actions: []*messages.Action{{Name: "tenants", Verb: verb, Items: items}}}
+	})
 }
 
 // write repeats a request through an election. Its request ID keeps it from applying twice.
-func (c *console) write(ctx context.Context, request proto.Message) error {
-	for {
-		_, err := c.self.Call(ctx, request)
+func (c *console) write(ctx context.Context, request func(id string, retry bool) proto.Message) error {
+	for id, retry := rand.Text(), false; ; retry = true {
+		_, err := c.self.Call(ctx, request(id, retry))
 		if err == nil || ctx.Err() != nil || !messages.AsFailure(err).Retryable() {
 			return err
 		}

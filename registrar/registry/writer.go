@@ -18,9 +18,11 @@ type Writer struct {
 	tables   []journal
 	size     int
 
-	// Of the operation in hand: its time, and its copy of the meta record if it has changed that.
-	now   int64
-	draft *messages.Meta
+	// Of the operation in hand: its time, its copy of the meta record if it has changed that, and the
+	// size to which an undo returns.
+	now      int64
+	draft    *messages.Meta
+	keptSize int
 
 	metas       editor[*messages.Meta]
 	services    editor[*messages.Service]
@@ -95,6 +97,15 @@ func (w *Writer) keep() {
 	for _, t := range w.tables {
 		t.keep()
 	}
+	w.keptSize = w.size
+}
+
+// undo takes back what the operation in hand has done and not kept.
+func (w *Writer) undo() {
+	for _, t := range w.tables {
+		t.undo()
+	}
+	w.size, w.draft = w.keptSize, nil
 }
 
 // Apply applies an operation on top of those before it. The outcome has no version yet.
@@ -125,13 +136,10 @@ func (w *Writer) applyIn(path []string, op *messages.Operation, now int64) *mess
 		return outcome
 	}
 
-	w.now, w.draft = now, nil
-	before, outcome := w.size, &messages.Outcome{}
+	w.now, w.draft, w.keptSize = now, nil, w.size
+	outcome := &messages.Outcome{}
 	if outcome.Failure = w.dispatch(op, outcome); outcome.Failure != nil {
-		for _, t := range w.tables {
-			t.undo()
-		}
-		w.size = before
+		w.undo()
 		return &messages.Outcome{Failure: outcome.Failure, Refusals: outcome.Refusals}
 	}
 	w.keep()
@@ -141,11 +149,11 @@ func (w *Writer) applyIn(path []string, op *messages.Operation, now int64) *mess
 func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *messages.Failure {
 	switch kind := op.Kind.(type) {
 	case *messages.Operation_Apply:
-		return w.once(kind.Apply.GetRequestId(), outcome, func() *messages.Failure { return w.apply(kind.Apply, outcome) })
+		return w.once(kind.Apply, outcome, func() *messages.Failure { return w.apply(kind.Apply, outcome) })
 	case *messages.Operation_Act:
-		return w.once(kind.Act.GetRequestId(), outcome, func() *messages.Failure { return w.act(kind.Act, outcome) })
+		return w.once(kind.Act, outcome, func() *messages.Failure { return w.act(kind.Act, outcome) })
 	case *messages.Operation_RemovePool:
-		return w.once(kind.RemovePool.GetRequestId(), outcome, func() *messages.Failure { return w.removePool(kind.RemovePool.GetName()) })
+		return w.once(kind.RemovePool, outcome, func() *messages.Failure { return w.removePool(kind.RemovePool.GetName()) })
 	case *messages.Operation_Reconcile:
 		return w.reconcile(kind.Reconcile)
 	case *messages.Operation_Place:
@@ -165,7 +173,7 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 	case *messages.Operation_SetDrivers:
 		return w.setDrivers(kind.SetDrivers)
 	case *messages.Operation_ForgetVolume:
-		return w.once(kind.ForgetVolume.GetRequestId(), outcome, func() *messages.Failure { return w.forgetVolume(kind.ForgetVolume, outcome) })
+		return w.once(kind.ForgetVolume, outcome, func() *messages.Failure { return w.forgetVolume(kind.ForgetVolume, outcome) })
 	case *messages.Operation_MarkUnreachable:
 		return w.markUnreachable(kind.MarkUnreachable)
 	case *messages.Operation_Evict:
@@ -173,27 +181,27 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 	case *messages.Operation_Balanced:
 		w.balanced(kind.Balanced)
 	case *messages.Operation_ChangeNode:
-		return w.once(kind.ChangeNode.GetRequestId(), outcome, func() *messages.Failure { return w.changeNode(kind.ChangeNode, outcome) })
+		return w.once(kind.ChangeNode, outcome, func() *messages.Failure { return w.changeNode(kind.ChangeNode, outcome) })
 	case *messages.Operation_RegisterServer:
 		return w.registerServer(kind.RegisterServer)
 	case *messages.Operation_RemoveServer:
-		return w.once(kind.RemoveServer.GetRequestId(), outcome, func() *messages.Failure { return w.removeServer(kind.RemoveServer.GetName()) })
+		return w.once(kind.RemoveServer, outcome, func() *messages.Failure { return w.removeServer(kind.RemoveServer.GetName()) })
 	case *messages.Operation_PutCredential:
 		return w.putCredential(kind.PutCredential)
 	case *messages.Operation_RevokeToken:
-		return w.once(kind.RevokeToken.GetRequestId(), outcome, func() *messages.Failure { return w.revoke(kind.RevokeToken.GetId()) })
+		return w.once(kind.RevokeToken, outcome, func() *messages.Failure { return w.revoke(kind.RevokeToken.GetId()) })
 	case *messages.Operation_Publish:
 		return w.publish(kind.Publish)
 	case *messages.Operation_SetForwarding:
 		return w.setForwarding(kind.SetForwarding)
 	case *messages.Operation_PutSecret:
-		return w.once(kind.PutSecret.GetRequestId(), outcome, func() *messages.Failure { return w.putSecret(kind.PutSecret, outcome) })
+		return w.once(kind.PutSecret, outcome, func() *messages.Failure { return w.putSecret(kind.PutSecret, outcome) })
 	case *messages.Operation_RemoveSecret:
-		return w.once(kind.RemoveSecret.GetRequestId(), outcome, func() *messages.Failure { return w.removeSecret(kind.RemoveSecret) })
+		return w.once(kind.RemoveSecret, outcome, func() *messages.Failure { return w.removeSecret(kind.RemoveSecret) })
 	case *messages.Operation_RecordExec:
-		return w.once(kind.RecordExec.GetRequestId(), outcome, func() *messages.Failure { return w.recordExec(kind.RecordExec) })
+		return w.once(kind.RecordExec, outcome, func() *messages.Failure { return w.recordExec(kind.RecordExec) })
 	case *messages.Operation_EditEntries:
-		w.editEntries(kind.EditEntries)
+		return w.once(kind.EditEntries, outcome, func() *messages.Failure { w.editEntries(kind.EditEntries); return nil })
 	case *messages.Operation_EditJournal:
 		w.editJournal(kind.EditJournal)
 	}

@@ -7,13 +7,20 @@ import { number, relative, sentence, word } from './format.js';
 import { isAdmin, refresh } from './live.js';
 import { isJob } from './progress.js';
 
+// These settle a write. To ask again after one of them is a new write, which may fare better.
+const refusals = new Set(['invalid_argument', 'not_found', 'already_exists', 'failed_precondition', 'aborted']);
+
 /** Returns what sends a write. The same one sent again, after an answer was lost, is applied once. */
 function writer(method) {
   const ids = new Map();
   return async request => {
     const text = JSON.stringify(request);
-    if (!ids.has(text)) ids.set(text, `${Date.now().toString(36)}-${crypto.getRandomValues(new Uint32Array(4)).join('-')}`);
-    const { change, changes = [change] } = await call(method, { ...request, request_id: ids.get(text) });
+    const retry = ids.has(text);
+    if (!retry) ids.set(text, `${Date.now().toString(36)}-${crypto.getRandomValues(new Uint32Array(4)).join('-')}`);
+    const { change, changes = [change] } = await call(method, { ...request, request_id: ids.get(text), retry }).catch(error => {
+      if (refusals.has(error.code)) ids.delete(text);
+      throw error;
+    });
     refresh();
     return changes.map(({ name, action }) => `${name}: ${action}`).join(', ');
   };

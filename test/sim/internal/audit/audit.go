@@ -99,7 +99,7 @@ func New(config Config) *Audit {
 	return &Audit{
 		Config: config, Seen: map[string]int{}, pools: map[string]*pool{}, tasks: map[uint64]*task{}, machines: map[string]*machine{},
 		worked: map[string]bool{}, secrets: map[string]bool{}, volumes: map[volume]*node{},
-		clients: clients{receipts: map[string]uint64{}, digests: map[uint64]uint64{}},
+		clients: clients{receipts: map[string]uint64{}, digests: map[uint64]uint64{}, refused: map[string]bool{}, closed: map[string]bool{}},
 	}
 }
 

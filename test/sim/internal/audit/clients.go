@@ -17,6 +17,8 @@ type clients struct {
 	// receipts has the version that applied each request, and digests sums up the services at each version.
 	receipts map[string]uint64
 	digests  map[uint64]uint64
+	// refused has the requests whose receipt is of a refusal, and closed those whose client has taken an answer.
+	refused, closed map[string]bool
 	// known is the highest version that any client has been told of.
 	known  uint64
 	writes []*Call
@@ -42,8 +44,12 @@ func (a *Audit) Call(request proto.Message) *Call {
 	return c
 }
 
-// Tried notes that the request has been sent.
-func (c *Call) Tried() { c.open++ }
+// Tried notes that the request is being sent, and reports whether it is a write of which an earlier try
+// may take effect.
+func (c *Call) Tried() (retry bool) {
+	c.open++
+	return c.id != "" && c.open > 1
+}
 
 // Answered is shown each reply at the moment that it is sent.
 func (c *Call) Answered(reply proto.Message) {
@@ -67,6 +73,19 @@ func (c *Call) Answered(reply proto.Message) {
 		if secret := string(c.request.(*messages.AuthenticateRequest).Secret); secret == Forged {
 			a.Fail(Access, "a wrong secret was accepted")
 		}
+	}
+}
+
+// Closed is shown the answer that the client goes by. Copies of its request may still be on their way.
+func (c *Call) Closed(reply proto.Message) {
+	if c.id == "" {
+		return
+	}
+	a := c.audit
+	a.clients.closed[c.id] = true
+	_, failed := reply.(*messages.Failure)
+	if version, stored := a.clients.receipts[c.id]; stored && failed != a.clients.refused[c.id] {
+		a.Fail(Once, "%s was answered %v, against its receipt of version %d", c.id, reply, version)
 	}
 }
 
@@ -169,7 +188,10 @@ func (a *Audit) mirrorReceipts(put *messages.Objects) {
 		if first, again := a.clients.receipts[receipt.RequestId]; again {
 			a.Fail(Once, "%s was applied at version %d, and again at %d", receipt.RequestId, first, a.version)
 		}
-		a.clients.receipts[receipt.RequestId] = a.version
+		if a.clients.closed[receipt.RequestId] {
+			a.Fail(Once, "%s was decided at version %d, after its client had the answer", receipt.RequestId, a.version)
+		}
+		a.clients.receipts[receipt.RequestId], a.clients.refused[receipt.RequestId] = a.version, receipt.Failure != nil
 		for _, change := range receipt.Changes {
 			if change.Kind == "pool" && resized[change.Name] {
 				a.pools[change.Name].blurred = a.version
@@ -187,7 +209,7 @@ func (a *Audit) mirrorReceipts(put *messages.Objects) {
 // CheckRefusals wants no trace of a write of which every try was refused.
 func (a *Audit) CheckRefusals() {
 	for _, c := range a.clients.writes {
-		if version, stored := a.clients.receipts[c.id]; stored && c.open == 0 {
+		if version, stored := a.clients.receipts[c.id]; stored && !a.clients.refused[c.id] && c.open == 0 {
 			a.Fail(Once, "%s was refused each time, and yet was applied at version %d", c.id, version)
 		}
 	}

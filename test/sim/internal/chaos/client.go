@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/test/sim/internal/audit"
@@ -24,6 +26,8 @@ type call struct {
 	done    func(message)
 	cancel  func()
 	tries   int
+	// retried is set once a write has been sent as a retry. Only the answer to one counts from then on.
+	retried bool
 }
 
 func (c *cluster) requestID() string {
@@ -76,8 +80,29 @@ func (c *call) try() {
 		return
 	}
 	c.retry(oneOf(c.cluster, time.Second, 5*time.Second))
-	c.audited.Tried()
+	request := c.request
+	if c.audited.Tried() || c.retried {
+		request, c.retried = asRetry(request), true
+	}
+	if !c.storm.over && c.storm.pause > 0 && c.oneIn(16) {
+		// As when it lies in the socket of a server that is frozen.
+		c.result.Faults["late request"]++
+		c.world.AfterFunc(time.Duration(c.dice.IntN(20_000))*time.Millisecond, func() { c.deliver(m, request) })
+	} else {
+		c.deliver(m, request)
+	}
+}
 
+func asRetry(write message) message {
+	retry := proto.Clone(write).ProtoReflect()
+	retry.Set(retry.Descriptor().Fields().ByName("retry"), protoreflect.ValueOfBool(true))
+	return retry.Interface()
+}
+
+func (c *call) deliver(m *machine, request message) {
+	if m.process == nil {
+		return
+	}
 	p, lapses, registry := m.process, m.process.lapses, c.system.ProcessRegistry
 	answered := false
 	overdue := c.world.AfterFunc(replyTime, func() {
@@ -91,21 +116,21 @@ func (c *call) try() {
 		}
 		answered = true
 		overdue()
-		c.answered(m, reply)
+		c.answered(m, request, reply)
 	}), "client"+registry.NextId())
-	c.system.Root.RequestWithCustomSender(m.server.tree.Gateway(), c.request, sender)
+	c.system.Root.RequestWithCustomSender(m.server.tree.Gateway(), request, sender)
 }
 
 func (c *call) pause() time.Duration {
 	return min(time.Duration(c.tries)*100*time.Millisecond, 2*time.Second)
 }
 
-func (c *call) answered(m *machine, reply message) {
+func (c *call) answered(m *machine, request, reply message) {
 	c.audited.Answered(reply)
 	failure, _ := reply.(*messages.Failure)
 	_, undelivered := reply.(*actor.DeadLetterResponse)
 	switch {
-	case c.done == nil:
+	case c.done == nil, c.retried && request == c.request:
 	case undelivered || failure.Retryable():
 		c.retry(c.pause())
 	case !c.storm.over && c.storm.pause > 0 && c.oneIn(8):
@@ -117,6 +142,7 @@ func (c *call) answered(m *machine, reply message) {
 		done := c.done
 		c.done = nil
 		c.cancel()
+		c.audited.Closed(reply)
 		c.world.Schedule(func() {
 			c.inHand--
 			done(reply)
