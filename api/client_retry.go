@@ -27,10 +27,10 @@ func call[Request proto.Message, Response any](
 	ctx context.Context, c *Client, method func(stub, context.Context, Request) (Response, error), request Request,
 ) (Response, error) {
 	var none Response
-	_, write := any(request).(interface{ GetRetry() bool })
+	marked, write := any(request).(interface{ GetRetry() bool })
 	history := tries{
 		patience: c.patience, leaderPatience: c.leaderPatience,
-		write: write, silent: make([]*networkError, len(c.servers)),
+		write: write, uncertain: write && marked.GetRetry(), silent: make([]*networkError, len(c.servers)),
 	}
 	for first := int(c.preferred.Load()); ; {
 		for turn := range c.servers {
@@ -174,6 +174,8 @@ func (t *tries) silence() string {
 func (t *tries) interrupted(cause error) error {
 	switch {
 	case errors.Is(cause, context.Canceled):
+	case t.refusal != nil && t.write && t.uncertain:
+		cause = fmt.Errorf("%w; the last answer was: %s; %s", cause, t.refusal.Message(), maybeStored)
 	case t.refusal != nil:
 		cause = fmt.Errorf("%w; the last answer was: %s", cause, t.refusal.Message())
 	case !slices.Contains(t.silent, nil):

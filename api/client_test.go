@@ -176,6 +176,8 @@ func TestContextEndsRetries(t *testing.T) {
 	history := tries{silent: make([]*networkError, 1)}
 	equal(t, history.answered(connectError(messages.Failf(unavailable, "no leader"))), nil)
 	failsWith(t, history.interrupted(context.DeadlineExceeded), connect.CodeDeadlineExceeded, "the last answer was: no leader")
+	history.write, history.uncertain = true, true
+	failsWith(t, history.interrupted(context.DeadlineExceeded), connect.CodeDeadlineExceeded, "no leader; "+maybeStored)
 }
 
 func TestWrongTokensAreNotRetried(t *testing.T) {

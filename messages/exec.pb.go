@@ -625,7 +625,8 @@ type RecordExec struct {
 	By        string                 `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
 	Program   string                 `protobuf:"bytes,4,opt,name=program,proto3" json:"program,omitempty"`
 	// As in ApplyRequest.
-	Retry         bool `protobuf:"varint,5,opt,name=retry,proto3" json:"retry,omitempty"`
+	Retry         bool   `protobuf:"varint,5,opt,name=retry,proto3" json:"retry,omitempty"`
+	Session       uint64 `protobuf:"varint,6,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -693,6 +694,13 @@ func (x *RecordExec) GetRetry() bool {
 		return x.Retry
 	}
 	return false
+}
+
+func (x *RecordExec) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
 }
 
 // ExecCall carries a step to a node. It is answered with a StepExecResponse or a Failure.
@@ -888,7 +896,7 @@ const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\n" +
 	"ExecOutput\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\bR\x06stderr\"\x93\x01\n" +
+	"\x06stderr\x18\x02 \x01(\bR\x06stderr\"\xad\x01\n" +
 	"\n" +
 	"RecordExec\x12\x1d\n" +
 	"\n" +
@@ -896,7 +904,8 @@ const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\x04task\x18\x02 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x0e\n" +
 	"\x02by\x18\x03 \x01(\tR\x02by\x12\x18\n" +
 	"\aprogram\x18\x04 \x01(\tR\aprogram\x12\x14\n" +
-	"\x05retry\x18\x05 \x01(\bR\x05retry\"\xc2\x01\n" +
+	"\x05retry\x18\x05 \x01(\bR\x05retry\x12\x18\n" +
+	"\asession\x18\x06 \x01(\x04R\asession\"\xc2\x01\n" +
 	"\bExecCall\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12.\n" +
 	"\x04step\x18\x02 \x01(\v2\x1a.troupe.v1.StepExecRequestR\x04step\x12&\n" +

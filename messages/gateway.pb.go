@@ -227,6 +227,106 @@ func (*PutCredentialResponse) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{3}
 }
 
+// RefuseRequest stands in for a write that is judged outside the registry. It is answered as that write's
+// request ID has been, or else with the refusal.
+type RefuseRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// As in ApplyRequest: if set, the refusal is the answer from now on.
+	Retry         bool     `protobuf:"varint,2,opt,name=retry,proto3" json:"retry,omitempty"`
+	Refusal       *Failure `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefuseRequest) Reset() {
+	*x = RefuseRequest{}
+	mi := &file_troupe_v1_gateway_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefuseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefuseRequest) ProtoMessage() {}
+
+func (x *RefuseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_gateway_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefuseRequest.ProtoReflect.Descriptor instead.
+func (*RefuseRequest) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RefuseRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *RefuseRequest) GetRetry() bool {
+	if x != nil {
+		return x.Retry
+	}
+	return false
+}
+
+func (x *RefuseRequest) GetRefusal() *Failure {
+	if x != nil {
+		return x.Refusal
+	}
+	return nil
+}
+
+// RefuseResponse says that the write has succeeded already.
+type RefuseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefuseResponse) Reset() {
+	*x = RefuseResponse{}
+	mi := &file_troupe_v1_gateway_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefuseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefuseResponse) ProtoMessage() {}
+
+func (x *RefuseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_gateway_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefuseResponse.ProtoReflect.Descriptor instead.
+func (*RefuseResponse) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{5}
+}
+
 // LocateLogsRequest asks which nodes have output of a service.
 type LocateLogsRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -244,7 +344,7 @@ type LocateLogsRequest struct {
 
 func (x *LocateLogsRequest) Reset() {
 	*x = LocateLogsRequest{}
-	mi := &file_troupe_v1_gateway_proto_msgTypes[4]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -256,7 +356,7 @@ func (x *LocateLogsRequest) String() string {
 func (*LocateLogsRequest) ProtoMessage() {}
 
 func (x *LocateLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_gateway_proto_msgTypes[4]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -269,7 +369,7 @@ func (x *LocateLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateLogsRequest.ProtoReflect.Descriptor instead.
 func (*LocateLogsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *LocateLogsRequest) GetService() uint64 {
@@ -320,7 +420,7 @@ type LocateLogsResponse struct {
 
 func (x *LocateLogsResponse) Reset() {
 	*x = LocateLogsResponse{}
-	mi := &file_troupe_v1_gateway_proto_msgTypes[5]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -332,7 +432,7 @@ func (x *LocateLogsResponse) String() string {
 func (*LocateLogsResponse) ProtoMessage() {}
 
 func (x *LocateLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_gateway_proto_msgTypes[5]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -345,7 +445,7 @@ func (x *LocateLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateLogsResponse.ProtoReflect.Descriptor instead.
 func (*LocateLogsResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *LocateLogsResponse) GetNodes() map[uint64]string {
@@ -374,7 +474,7 @@ type ReadLogsRequest struct {
 
 func (x *ReadLogsRequest) Reset() {
 	*x = ReadLogsRequest{}
-	mi := &file_troupe_v1_gateway_proto_msgTypes[6]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +486,7 @@ func (x *ReadLogsRequest) String() string {
 func (*ReadLogsRequest) ProtoMessage() {}
 
 func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_gateway_proto_msgTypes[6]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +499,7 @@ func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReadLogsRequest) GetNode() uint64 {
@@ -427,7 +527,7 @@ type AdmitNodeRequest struct {
 
 func (x *AdmitNodeRequest) Reset() {
 	*x = AdmitNodeRequest{}
-	mi := &file_troupe_v1_gateway_proto_msgTypes[7]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +539,7 @@ func (x *AdmitNodeRequest) String() string {
 func (*AdmitNodeRequest) ProtoMessage() {}
 
 func (x *AdmitNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_gateway_proto_msgTypes[7]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +552,7 @@ func (x *AdmitNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdmitNodeRequest.ProtoReflect.Descriptor instead.
 func (*AdmitNodeRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AdmitNodeRequest) GetName() string {
@@ -479,7 +579,7 @@ type AdmitNodeResponse struct {
 
 func (x *AdmitNodeResponse) Reset() {
 	*x = AdmitNodeResponse{}
-	mi := &file_troupe_v1_gateway_proto_msgTypes[8]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +591,7 @@ func (x *AdmitNodeResponse) String() string {
 func (*AdmitNodeResponse) ProtoMessage() {}
 
 func (x *AdmitNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_gateway_proto_msgTypes[8]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +604,7 @@ func (x *AdmitNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdmitNodeResponse.ProtoReflect.Descriptor instead.
 func (*AdmitNodeResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AdmitNodeResponse) GetNode() uint64 {
@@ -525,7 +625,7 @@ type RegisterServerRequest struct {
 
 func (x *RegisterServerRequest) Reset() {
 	*x = RegisterServerRequest{}
-	mi := &file_troupe_v1_gateway_proto_msgTypes[9]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +637,7 @@ func (x *RegisterServerRequest) String() string {
 func (*RegisterServerRequest) ProtoMessage() {}
 
 func (x *RegisterServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_gateway_proto_msgTypes[9]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +650,7 @@ func (x *RegisterServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterServerRequest.ProtoReflect.Descriptor instead.
 func (*RegisterServerRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RegisterServerRequest) GetServer() *Server {
@@ -569,7 +669,7 @@ type RegisterServerResponse struct {
 
 func (x *RegisterServerResponse) Reset() {
 	*x = RegisterServerResponse{}
-	mi := &file_troupe_v1_gateway_proto_msgTypes[10]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -581,7 +681,7 @@ func (x *RegisterServerResponse) String() string {
 func (*RegisterServerResponse) ProtoMessage() {}
 
 func (x *RegisterServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_gateway_proto_msgTypes[10]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -594,7 +694,7 @@ func (x *RegisterServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterServerResponse.ProtoReflect.Descriptor instead.
 func (*RegisterServerResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{12}
 }
 
 // CheckPeerRequest asks whether the holder of a certificate is still a member of the cluster.
@@ -610,7 +710,7 @@ type CheckPeerRequest struct {
 
 func (x *CheckPeerRequest) Reset() {
 	*x = CheckPeerRequest{}
-	mi := &file_troupe_v1_gateway_proto_msgTypes[11]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +722,7 @@ func (x *CheckPeerRequest) String() string {
 func (*CheckPeerRequest) ProtoMessage() {}
 
 func (x *CheckPeerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_gateway_proto_msgTypes[11]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +735,7 @@ func (x *CheckPeerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPeerRequest.ProtoReflect.Descriptor instead.
 func (*CheckPeerRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CheckPeerRequest) GetRole() Role {
@@ -668,7 +768,7 @@ type CheckPeerResponse struct {
 
 func (x *CheckPeerResponse) Reset() {
 	*x = CheckPeerResponse{}
-	mi := &file_troupe_v1_gateway_proto_msgTypes[12]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +780,7 @@ func (x *CheckPeerResponse) String() string {
 func (*CheckPeerResponse) ProtoMessage() {}
 
 func (x *CheckPeerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_gateway_proto_msgTypes[12]
+	mi := &file_troupe_v1_gateway_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,14 +793,14 @@ func (x *CheckPeerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPeerResponse.ProtoReflect.Descriptor instead.
 func (*CheckPeerResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_gateway_proto_rawDescGZIP(), []int{14}
 }
 
 var File_troupe_v1_gateway_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_gateway_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/gateway.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14troupe/v1/link.proto\x1a\x17troupe/v1/objects.proto\"=\n" +
+	"\x17troupe/v1/gateway.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/link.proto\x1a\x17troupe/v1/objects.proto\"=\n" +
 	"\x13AuthenticateRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\";\n" +
@@ -711,7 +811,13 @@ const file_troupe_v1_gateway_proto_rawDesc = "" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\x12#\n" +
 	"\x04role\x18\x03 \x01(\x0e2\x0f.troupe.v1.RoleR\x04role\x12+\n" +
 	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"\x17\n" +
-	"\x15PutCredentialResponse\"\x8e\x01\n" +
+	"\x15PutCredentialResponse\"r\n" +
+	"\rRefuseRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x14\n" +
+	"\x05retry\x18\x02 \x01(\bR\x05retry\x12,\n" +
+	"\arefusal\x18\x03 \x01(\v2\x12.troupe.v1.FailureR\arefusal\"\x10\n" +
+	"\x0eRefuseResponse\"\x8e\x01\n" +
 	"\x11LocateLogsRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\x12\x14\n" +
@@ -755,40 +861,44 @@ func file_troupe_v1_gateway_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_gateway_proto_rawDescData
 }
 
-var file_troupe_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_troupe_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_troupe_v1_gateway_proto_goTypes = []any{
 	(*AuthenticateRequest)(nil),    // 0: troupe.v1.AuthenticateRequest
 	(*AuthenticateResponse)(nil),   // 1: troupe.v1.AuthenticateResponse
 	(*PutCredentialRequest)(nil),   // 2: troupe.v1.PutCredentialRequest
 	(*PutCredentialResponse)(nil),  // 3: troupe.v1.PutCredentialResponse
-	(*LocateLogsRequest)(nil),      // 4: troupe.v1.LocateLogsRequest
-	(*LocateLogsResponse)(nil),     // 5: troupe.v1.LocateLogsResponse
-	(*ReadLogsRequest)(nil),        // 6: troupe.v1.ReadLogsRequest
-	(*AdmitNodeRequest)(nil),       // 7: troupe.v1.AdmitNodeRequest
-	(*AdmitNodeResponse)(nil),      // 8: troupe.v1.AdmitNodeResponse
-	(*RegisterServerRequest)(nil),  // 9: troupe.v1.RegisterServerRequest
-	(*RegisterServerResponse)(nil), // 10: troupe.v1.RegisterServerResponse
-	(*CheckPeerRequest)(nil),       // 11: troupe.v1.CheckPeerRequest
-	(*CheckPeerResponse)(nil),      // 12: troupe.v1.CheckPeerResponse
-	nil,                            // 13: troupe.v1.LocateLogsResponse.NodesEntry
-	(Role)(0),                      // 14: troupe.v1.Role
-	(*durationpb.Duration)(nil),    // 15: google.protobuf.Duration
-	(*LogRequest)(nil),             // 16: troupe.v1.LogRequest
-	(*Server)(nil),                 // 17: troupe.v1.Server
+	(*RefuseRequest)(nil),          // 4: troupe.v1.RefuseRequest
+	(*RefuseResponse)(nil),         // 5: troupe.v1.RefuseResponse
+	(*LocateLogsRequest)(nil),      // 6: troupe.v1.LocateLogsRequest
+	(*LocateLogsResponse)(nil),     // 7: troupe.v1.LocateLogsResponse
+	(*ReadLogsRequest)(nil),        // 8: troupe.v1.ReadLogsRequest
+	(*AdmitNodeRequest)(nil),       // 9: troupe.v1.AdmitNodeRequest
+	(*AdmitNodeResponse)(nil),      // 10: troupe.v1.AdmitNodeResponse
+	(*RegisterServerRequest)(nil),  // 11: troupe.v1.RegisterServerRequest
+	(*RegisterServerResponse)(nil), // 12: troupe.v1.RegisterServerResponse
+	(*CheckPeerRequest)(nil),       // 13: troupe.v1.CheckPeerRequest
+	(*CheckPeerResponse)(nil),      // 14: troupe.v1.CheckPeerResponse
+	nil,                            // 15: troupe.v1.LocateLogsResponse.NodesEntry
+	(Role)(0),                      // 16: troupe.v1.Role
+	(*durationpb.Duration)(nil),    // 17: google.protobuf.Duration
+	(*Failure)(nil),                // 18: troupe.v1.Failure
+	(*LogRequest)(nil),             // 19: troupe.v1.LogRequest
+	(*Server)(nil),                 // 20: troupe.v1.Server
 }
 var file_troupe_v1_gateway_proto_depIdxs = []int32{
-	14, // 0: troupe.v1.AuthenticateResponse.role:type_name -> troupe.v1.Role
-	14, // 1: troupe.v1.PutCredentialRequest.role:type_name -> troupe.v1.Role
-	15, // 2: troupe.v1.PutCredentialRequest.ttl:type_name -> google.protobuf.Duration
-	13, // 3: troupe.v1.LocateLogsResponse.nodes:type_name -> troupe.v1.LocateLogsResponse.NodesEntry
-	16, // 4: troupe.v1.ReadLogsRequest.request:type_name -> troupe.v1.LogRequest
-	17, // 5: troupe.v1.RegisterServerRequest.server:type_name -> troupe.v1.Server
-	14, // 6: troupe.v1.CheckPeerRequest.role:type_name -> troupe.v1.Role
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	16, // 0: troupe.v1.AuthenticateResponse.role:type_name -> troupe.v1.Role
+	16, // 1: troupe.v1.PutCredentialRequest.role:type_name -> troupe.v1.Role
+	17, // 2: troupe.v1.PutCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	18, // 3: troupe.v1.RefuseRequest.refusal:type_name -> troupe.v1.Failure
+	15, // 4: troupe.v1.LocateLogsResponse.nodes:type_name -> troupe.v1.LocateLogsResponse.NodesEntry
+	19, // 5: troupe.v1.ReadLogsRequest.request:type_name -> troupe.v1.LogRequest
+	20, // 6: troupe.v1.RegisterServerRequest.server:type_name -> troupe.v1.Server
+	16, // 7: troupe.v1.CheckPeerRequest.role:type_name -> troupe.v1.Role
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_gateway_proto_init() }
@@ -796,6 +906,7 @@ func file_troupe_v1_gateway_proto_init() {
 	if File_troupe_v1_gateway_proto != nil {
 		return
 	}
+	file_troupe_v1_failure_proto_init()
 	file_troupe_v1_link_proto_init()
 	file_troupe_v1_objects_proto_init()
 	type x struct{}
@@ -804,7 +915,7 @@ func file_troupe_v1_gateway_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_gateway_proto_rawDesc), len(file_troupe_v1_gateway_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

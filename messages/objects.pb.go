@@ -2545,7 +2545,8 @@ type Receipt struct {
 	At        int64                  `protobuf:"varint,2,opt,name=at,proto3" json:"at,omitempty"`
 	Changes   []*Change              `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
 	// Set if the write was refused.
-	Failure       *Failure `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure       *Failure     `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	Exec          *ExecSession `protobuf:"bytes,5,opt,name=exec,proto3" json:"exec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2608,6 +2609,74 @@ func (x *Receipt) GetFailure() *Failure {
 	return nil
 }
 
+func (x *Receipt) GetExec() *ExecSession {
+	if x != nil {
+		return x.Exec
+	}
+	return nil
+}
+
+// ExecSession is where a command is run. Every copy of its request is sent there.
+type ExecSession struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Node          uint64                 `protobuf:"varint,2,opt,name=node,proto3" json:"node,omitempty"`
+	Task          *TaskRef               `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecSession) Reset() {
+	*x = ExecSession{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecSession) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecSession) ProtoMessage() {}
+
+func (x *ExecSession) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecSession.ProtoReflect.Descriptor instead.
+func (*ExecSession) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ExecSession) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *ExecSession) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *ExecSession) GetTask() *TaskRef {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
 // Change says what a write did to one service or pool.
 type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2625,7 +2694,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[23]
+	mi := &file_troupe_v1_objects_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2637,7 +2706,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[23]
+	mi := &file_troupe_v1_objects_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2650,7 +2719,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{23}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Change) GetKind() string {
@@ -2704,7 +2773,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[24]
+	mi := &file_troupe_v1_objects_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2716,7 +2785,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[24]
+	mi := &file_troupe_v1_objects_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2729,7 +2798,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{24}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Credential) GetId() string {
@@ -2787,7 +2856,7 @@ type Server struct {
 
 func (x *Server) Reset() {
 	*x = Server{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[25]
+	mi := &file_troupe_v1_objects_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2799,7 +2868,7 @@ func (x *Server) String() string {
 func (*Server) ProtoMessage() {}
 
 func (x *Server) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[25]
+	mi := &file_troupe_v1_objects_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2812,7 +2881,7 @@ func (x *Server) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Server.ProtoReflect.Descriptor instead.
 func (*Server) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{25}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Server) GetKey() string {
@@ -2875,7 +2944,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[26]
+	mi := &file_troupe_v1_objects_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2887,7 +2956,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[26]
+	mi := &file_troupe_v1_objects_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2900,7 +2969,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{26}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Entry) GetKey() string {
@@ -2933,7 +3002,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[27]
+	mi := &file_troupe_v1_objects_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2945,7 +3014,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[27]
+	mi := &file_troupe_v1_objects_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2958,7 +3027,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{27}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Identity) GetKey() string {
@@ -3013,7 +3082,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[28]
+	mi := &file_troupe_v1_objects_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3025,7 +3094,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[28]
+	mi := &file_troupe_v1_objects_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3038,7 +3107,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{28}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Run) GetTask() *Task {
@@ -3088,7 +3157,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[29]
+	mi := &file_troupe_v1_objects_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3100,7 +3169,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[29]
+	mi := &file_troupe_v1_objects_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3113,7 +3182,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{29}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *TaskStatus) GetTask() *TaskRef {
@@ -3380,13 +3449,18 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x05 \x01(\tR\x04name\x12\x18\n" +
-	"\amessage\x18\x06 \x01(\tR\amessage\"\x93\x01\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\"\xbf\x01\n" +
 	"\aReceipt\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x0e\n" +
 	"\x02at\x18\x02 \x01(\x03R\x02at\x12+\n" +
 	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12,\n" +
-	"\afailure\x18\x04 \x01(\v2\x12.troupe.v1.FailureR\afailure\"v\n" +
+	"\afailure\x18\x04 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12*\n" +
+	"\x04exec\x18\x05 \x01(\v2\x16.troupe.v1.ExecSessionR\x04exec\"Y\n" +
+	"\vExecSession\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\x04R\x04node\x12&\n" +
+	"\x04task\x18\x03 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\"v\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -3505,7 +3579,7 @@ func file_troupe_v1_objects_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_troupe_v1_objects_proto_goTypes = []any{
 	(RolloutState)(0),     // 0: troupe.v1.RolloutState
 	(ServiceState)(0),     // 1: troupe.v1.ServiceState
@@ -3537,67 +3611,70 @@ var file_troupe_v1_objects_proto_goTypes = []any{
 	(*Tombstone)(nil),     // 27: troupe.v1.Tombstone
 	(*Event)(nil),         // 28: troupe.v1.Event
 	(*Receipt)(nil),       // 29: troupe.v1.Receipt
-	(*Change)(nil),        // 30: troupe.v1.Change
-	(*Credential)(nil),    // 31: troupe.v1.Credential
-	(*Server)(nil),        // 32: troupe.v1.Server
-	(*Entry)(nil),         // 33: troupe.v1.Entry
-	(*Identity)(nil),      // 34: troupe.v1.Identity
-	(*Run)(nil),           // 35: troupe.v1.Run
-	(*TaskStatus)(nil),    // 36: troupe.v1.TaskStatus
-	nil,                   // 37: troupe.v1.Node.LabelsEntry
-	nil,                   // 38: troupe.v1.Node.SetLabelsEntry
-	(*PublishedPort)(nil), // 39: troupe.v1.PublishedPort
-	(*ServiceSpec)(nil),   // 40: troupe.v1.ServiceSpec
-	(*Port)(nil),          // 41: troupe.v1.Port
-	(*Pool)(nil),          // 42: troupe.v1.Pool
-	(*Resources)(nil),     // 43: troupe.v1.Resources
-	(*Forwarding)(nil),    // 44: troupe.v1.Forwarding
-	(*Failure)(nil),       // 45: troupe.v1.Failure
+	(*ExecSession)(nil),   // 30: troupe.v1.ExecSession
+	(*Change)(nil),        // 31: troupe.v1.Change
+	(*Credential)(nil),    // 32: troupe.v1.Credential
+	(*Server)(nil),        // 33: troupe.v1.Server
+	(*Entry)(nil),         // 34: troupe.v1.Entry
+	(*Identity)(nil),      // 35: troupe.v1.Identity
+	(*Run)(nil),           // 36: troupe.v1.Run
+	(*TaskStatus)(nil),    // 37: troupe.v1.TaskStatus
+	nil,                   // 38: troupe.v1.Node.LabelsEntry
+	nil,                   // 39: troupe.v1.Node.SetLabelsEntry
+	(*PublishedPort)(nil), // 40: troupe.v1.PublishedPort
+	(*ServiceSpec)(nil),   // 41: troupe.v1.ServiceSpec
+	(*Port)(nil),          // 42: troupe.v1.Port
+	(*Pool)(nil),          // 43: troupe.v1.Pool
+	(*Resources)(nil),     // 44: troupe.v1.Resources
+	(*Forwarding)(nil),    // 45: troupe.v1.Forwarding
+	(*Failure)(nil),       // 46: troupe.v1.Failure
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
 	1,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
 	9,  // 1: troupe.v1.Service.rollout:type_name -> troupe.v1.Rollout
-	39, // 2: troupe.v1.Service.published:type_name -> troupe.v1.PublishedPort
+	40, // 2: troupe.v1.Service.published:type_name -> troupe.v1.PublishedPort
 	0,  // 3: troupe.v1.Rollout.state:type_name -> troupe.v1.RolloutState
-	40, // 4: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	41, // 4: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
 	3,  // 5: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
 	4,  // 6: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
 	20, // 7: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
 	18, // 8: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
 	15, // 9: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
-	41, // 10: troupe.v1.Task.ports:type_name -> troupe.v1.Port
+	42, // 10: troupe.v1.Task.ports:type_name -> troupe.v1.Port
 	16, // 11: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
 	2,  // 12: troupe.v1.Task.health:type_name -> troupe.v1.Health
 	26, // 13: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
-	41, // 14: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
+	42, // 14: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
 	17, // 15: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
 	17, // 16: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
 	19, // 17: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
 	17, // 18: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
 	22, // 19: troupe.v1.Provider.node:type_name -> troupe.v1.Node
-	42, // 20: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
+	43, // 20: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
 	5,  // 21: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
-	43, // 22: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
-	37, // 23: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
-	38, // 24: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
-	44, // 25: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
+	44, // 22: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
+	38, // 23: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
+	39, // 24: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
+	45, // 25: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
 	23, // 26: troupe.v1.Node.drivers:type_name -> troupe.v1.DriverState
 	24, // 27: troupe.v1.DriverState.actors:type_name -> troupe.v1.ActorHost
 	25, // 28: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
 	21, // 29: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
-	30, // 30: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	45, // 31: troupe.v1.Receipt.failure:type_name -> troupe.v1.Failure
-	6,  // 32: troupe.v1.Credential.role:type_name -> troupe.v1.Role
-	14, // 33: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	36, // 34: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	17, // 35: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	3,  // 36: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	2,  // 37: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	31, // 30: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
+	46, // 31: troupe.v1.Receipt.failure:type_name -> troupe.v1.Failure
+	30, // 32: troupe.v1.Receipt.exec:type_name -> troupe.v1.ExecSession
+	17, // 33: troupe.v1.ExecSession.task:type_name -> troupe.v1.TaskRef
+	6,  // 34: troupe.v1.Credential.role:type_name -> troupe.v1.Role
+	14, // 35: troupe.v1.Run.task:type_name -> troupe.v1.Task
+	37, // 36: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	17, // 37: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	3,  // 38: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	2,  // 39: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -3613,14 +3690,14 @@ func file_troupe_v1_objects_proto_init() {
 		(*Provider_Node)(nil),
 		(*Provider_Pool)(nil),
 	}
-	file_troupe_v1_objects_proto_msgTypes[29].OneofWrappers = []any{}
+	file_troupe_v1_objects_proto_msgTypes[30].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_objects_proto_rawDesc), len(file_troupe_v1_objects_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   32,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -49,6 +49,7 @@ type Operation struct {
 	//	*Operation_RegisterServer
 	//	*Operation_RemoveServer
 	//	*Operation_Balanced
+	//	*Operation_Refuse
 	//	*Operation_Publish
 	//	*Operation_SetForwarding
 	//	*Operation_SetDrivers
@@ -285,6 +286,15 @@ func (x *Operation) GetBalanced() *Balanced {
 	return nil
 }
 
+func (x *Operation) GetRefuse() *RefuseRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_Refuse); ok {
+			return x.Refuse
+		}
+	}
+	return nil
+}
+
 func (x *Operation) GetPublish() *Publish {
 	if x != nil {
 		if x, ok := x.Kind.(*Operation_Publish); ok {
@@ -437,6 +447,10 @@ type Operation_Balanced struct {
 	Balanced *Balanced `protobuf:"bytes,21,opt,name=balanced,proto3,oneof"`
 }
 
+type Operation_Refuse struct {
+	Refuse *RefuseRequest `protobuf:"bytes,22,opt,name=refuse,proto3,oneof"`
+}
+
 type Operation_Publish struct {
 	Publish *Publish `protobuf:"bytes,40,opt,name=publish,proto3,oneof"`
 }
@@ -505,6 +519,8 @@ func (*Operation_RemoveServer) isOperation_Kind() {}
 
 func (*Operation_Balanced) isOperation_Kind() {}
 
+func (*Operation_Refuse) isOperation_Kind() {}
+
 func (*Operation_Publish) isOperation_Kind() {}
 
 func (*Operation_SetForwarding) isOperation_Kind() {}
@@ -530,7 +546,9 @@ type Outcome struct {
 	// The provider that was admitted or registered.
 	Provider uint64 `protobuf:"varint,4,opt,name=provider,proto3" json:"provider,omitempty"`
 	// The placements of a plan that were left out, or the tasks of a report that are another node's.
-	Refusals      []*Refusal `protobuf:"bytes,5,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	Refusals []*Refusal `protobuf:"bytes,5,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	// The session of exec that was put on record.
+	Exec          *ExecSession `protobuf:"bytes,6,opt,name=exec,proto3" json:"exec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -596,6 +614,13 @@ func (x *Outcome) GetProvider() uint64 {
 func (x *Outcome) GetRefusals() []*Refusal {
 	if x != nil {
 		return x.Refusals
+	}
+	return nil
+}
+
+func (x *Outcome) GetExec() *ExecSession {
+	if x != nil {
+		return x.Exec
 	}
 	return nil
 }
@@ -1599,7 +1624,7 @@ var File_troupe_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x15troupe/v1/store.proto\"\xa9\f\n" +
+	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x15troupe/v1/store.proto\"\xdd\f\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1624,7 +1649,8 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\frevoke_token\x18\x12 \x01(\v2\x1d.troupe.v1.RevokeTokenRequestH\x00R\vrevokeToken\x12<\n" +
 	"\x0fregister_server\x18\x13 \x01(\v2\x11.troupe.v1.ServerH\x00R\x0eregisterServer\x12E\n" +
 	"\rremove_server\x18\x14 \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x121\n" +
-	"\bbalanced\x18\x15 \x01(\v2\x13.troupe.v1.BalancedH\x00R\bbalanced\x12.\n" +
+	"\bbalanced\x18\x15 \x01(\v2\x13.troupe.v1.BalancedH\x00R\bbalanced\x122\n" +
+	"\x06refuse\x18\x16 \x01(\v2\x18.troupe.v1.RefuseRequestH\x00R\x06refuse\x12.\n" +
 	"\apublish\x18( \x01(\v2\x12.troupe.v1.PublishH\x00R\apublish\x12A\n" +
 	"\x0eset_forwarding\x18) \x01(\v2\x18.troupe.v1.SetForwardingH\x00R\rsetForwarding\x128\n" +
 	"\vset_drivers\x182 \x01(\v2\x15.troupe.v1.SetDriversH\x00R\n" +
@@ -1635,13 +1661,14 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\rremove_secret\x18G \x01(\v2\x1e.troupe.v1.RemoveSecretRequestH\x00R\fremoveSecret\x128\n" +
 	"\vrecord_exec\x18H \x01(\v2\x15.troupe.v1.RecordExecH\x00R\n" +
 	"recordExecB\x06\n" +
-	"\x04kind\"\xca\x01\n" +
+	"\x04kind\"\xf6\x01\n" +
 	"\aOutcome\x12,\n" +
 	"\afailure\x18\x01 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12+\n" +
 	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12\x1a\n" +
 	"\bprovider\x18\x04 \x01(\x04R\bprovider\x12.\n" +
-	"\brefusals\x18\x05 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\"\xc6\x04\n" +
+	"\brefusals\x18\x05 \x03(\v2\x12.troupe.v1.RefusalR\brefusals\x12*\n" +
+	"\x04exec\x18\x06 \x01(\v2\x16.troupe.v1.ExecSessionR\x04exec\"\xc6\x04\n" +
 	"\tReconcile\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
@@ -1760,25 +1787,27 @@ var file_troupe_v1_operations_proto_goTypes = []any{
 	(*RevokeTokenRequest)(nil),  // 22: troupe.v1.RevokeTokenRequest
 	(*Server)(nil),              // 23: troupe.v1.Server
 	(*RemoveServerRequest)(nil), // 24: troupe.v1.RemoveServerRequest
-	(*Publish)(nil),             // 25: troupe.v1.Publish
-	(*SetForwarding)(nil),       // 26: troupe.v1.SetForwarding
-	(*ForgetVolumeRequest)(nil), // 27: troupe.v1.ForgetVolumeRequest
-	(*PutSecret)(nil),           // 28: troupe.v1.PutSecret
-	(*RemoveSecretRequest)(nil), // 29: troupe.v1.RemoveSecretRequest
-	(*RecordExec)(nil),          // 30: troupe.v1.RecordExec
-	(*Failure)(nil),             // 31: troupe.v1.Failure
-	(*Change)(nil),              // 32: troupe.v1.Change
-	(*TaskRef)(nil),             // 33: troupe.v1.TaskRef
-	(*Halt)(nil),                // 34: troupe.v1.Halt
-	(*DriverState)(nil),         // 35: troupe.v1.DriverState
-	(*Grant)(nil),               // 36: troupe.v1.Grant
-	(*DeviceGrant)(nil),         // 37: troupe.v1.DeviceGrant
-	(*TaskStatus)(nil),          // 38: troupe.v1.TaskStatus
-	(*Entry)(nil),               // 39: troupe.v1.Entry
-	(*Identity)(nil),            // 40: troupe.v1.Identity
-	(*Run)(nil),                 // 41: troupe.v1.Run
-	(*Revision)(nil),            // 42: troupe.v1.Revision
-	(*Effects)(nil),             // 43: troupe.v1.Effects
+	(*RefuseRequest)(nil),       // 25: troupe.v1.RefuseRequest
+	(*Publish)(nil),             // 26: troupe.v1.Publish
+	(*SetForwarding)(nil),       // 27: troupe.v1.SetForwarding
+	(*ForgetVolumeRequest)(nil), // 28: troupe.v1.ForgetVolumeRequest
+	(*PutSecret)(nil),           // 29: troupe.v1.PutSecret
+	(*RemoveSecretRequest)(nil), // 30: troupe.v1.RemoveSecretRequest
+	(*RecordExec)(nil),          // 31: troupe.v1.RecordExec
+	(*Failure)(nil),             // 32: troupe.v1.Failure
+	(*Change)(nil),              // 33: troupe.v1.Change
+	(*ExecSession)(nil),         // 34: troupe.v1.ExecSession
+	(*TaskRef)(nil),             // 35: troupe.v1.TaskRef
+	(*Halt)(nil),                // 36: troupe.v1.Halt
+	(*DriverState)(nil),         // 37: troupe.v1.DriverState
+	(*Grant)(nil),               // 38: troupe.v1.Grant
+	(*DeviceGrant)(nil),         // 39: troupe.v1.DeviceGrant
+	(*TaskStatus)(nil),          // 40: troupe.v1.TaskStatus
+	(*Entry)(nil),               // 41: troupe.v1.Entry
+	(*Identity)(nil),            // 42: troupe.v1.Identity
+	(*Run)(nil),                 // 43: troupe.v1.Run
+	(*Revision)(nil),            // 44: troupe.v1.Revision
+	(*Effects)(nil),             // 45: troupe.v1.Effects
 }
 var file_troupe_v1_operations_proto_depIdxs = []int32{
 	16, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
@@ -1799,47 +1828,49 @@ var file_troupe_v1_operations_proto_depIdxs = []int32{
 	23, // 15: troupe.v1.Operation.register_server:type_name -> troupe.v1.Server
 	24, // 16: troupe.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
 	5,  // 17: troupe.v1.Operation.balanced:type_name -> troupe.v1.Balanced
-	25, // 18: troupe.v1.Operation.publish:type_name -> troupe.v1.Publish
-	26, // 19: troupe.v1.Operation.set_forwarding:type_name -> troupe.v1.SetForwarding
-	4,  // 20: troupe.v1.Operation.set_drivers:type_name -> troupe.v1.SetDrivers
-	27, // 21: troupe.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
-	28, // 22: troupe.v1.Operation.put_secret:type_name -> troupe.v1.PutSecret
-	29, // 23: troupe.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
-	30, // 24: troupe.v1.Operation.record_exec:type_name -> troupe.v1.RecordExec
-	31, // 25: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
-	32, // 26: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
-	9,  // 27: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
-	33, // 28: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	34, // 29: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
-	33, // 30: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
-	33, // 31: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	33, // 32: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
-	33, // 33: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
-	34, // 34: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
-	34, // 35: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
-	34, // 36: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
-	33, // 37: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
-	33, // 38: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
-	35, // 39: troupe.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
-	8,  // 40: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
-	7,  // 41: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
-	8,  // 42: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
-	36, // 43: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
-	33, // 44: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
-	37, // 45: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
-	31, // 46: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	38, // 47: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	39, // 48: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	40, // 49: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
-	41, // 50: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
-	42, // 51: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	43, // 52: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	31, // 53: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	54, // [54:54] is the sub-list for method output_type
-	54, // [54:54] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	25, // 18: troupe.v1.Operation.refuse:type_name -> troupe.v1.RefuseRequest
+	26, // 19: troupe.v1.Operation.publish:type_name -> troupe.v1.Publish
+	27, // 20: troupe.v1.Operation.set_forwarding:type_name -> troupe.v1.SetForwarding
+	4,  // 21: troupe.v1.Operation.set_drivers:type_name -> troupe.v1.SetDrivers
+	28, // 22: troupe.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
+	29, // 23: troupe.v1.Operation.put_secret:type_name -> troupe.v1.PutSecret
+	30, // 24: troupe.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
+	31, // 25: troupe.v1.Operation.record_exec:type_name -> troupe.v1.RecordExec
+	32, // 26: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
+	33, // 27: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
+	9,  // 28: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
+	34, // 29: troupe.v1.Outcome.exec:type_name -> troupe.v1.ExecSession
+	35, // 30: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
+	36, // 31: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
+	35, // 32: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
+	35, // 33: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
+	35, // 34: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
+	35, // 35: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
+	36, // 36: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
+	36, // 37: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
+	36, // 38: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
+	35, // 39: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
+	35, // 40: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
+	37, // 41: troupe.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
+	8,  // 42: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
+	7,  // 43: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
+	8,  // 44: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
+	38, // 45: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
+	35, // 46: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
+	39, // 47: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
+	32, // 48: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	40, // 49: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	41, // 50: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	42, // 51: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
+	43, // 52: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
+	44, // 53: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	45, // 54: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	32, // 55: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }
@@ -1851,6 +1882,7 @@ func file_troupe_v1_operations_proto_init() {
 	file_troupe_v1_cluster_proto_init()
 	file_troupe_v1_exec_proto_init()
 	file_troupe_v1_failure_proto_init()
+	file_troupe_v1_gateway_proto_init()
 	file_troupe_v1_objects_proto_init()
 	file_troupe_v1_routes_proto_init()
 	file_troupe_v1_secrets_proto_init()
@@ -1876,6 +1908,7 @@ func file_troupe_v1_operations_proto_init() {
 		(*Operation_RegisterServer)(nil),
 		(*Operation_RemoveServer)(nil),
 		(*Operation_Balanced)(nil),
+		(*Operation_Refuse)(nil),
 		(*Operation_Publish)(nil),
 		(*Operation_SetForwarding)(nil),
 		(*Operation_SetDrivers)(nil),

@@ -43,6 +43,7 @@ type FollowerFrame struct {
 	//	*FollowerFrame_AdmitNode
 	//	*FollowerFrame_RegisterServer
 	//	*FollowerFrame_RemoveServer
+	//	*FollowerFrame_Refuse
 	//	*FollowerFrame_EditVoterState
 	//	*FollowerFrame_ForgetVolume
 	//	*FollowerFrame_SetSecret
@@ -216,6 +217,15 @@ func (x *FollowerFrame) GetRemoveServer() *RemoveServerRequest {
 	return nil
 }
 
+func (x *FollowerFrame) GetRefuse() *RefuseRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*FollowerFrame_Refuse); ok {
+			return x.Refuse
+		}
+	}
+	return nil
+}
+
 func (x *FollowerFrame) GetEditVoterState() *EditVoterStateRequest {
 	if x != nil {
 		if x, ok := x.Kind.(*FollowerFrame_EditVoterState); ok {
@@ -335,6 +345,10 @@ type FollowerFrame_RemoveServer struct {
 	RemoveServer *RemoveServerRequest `protobuf:"bytes,44,opt,name=remove_server,json=removeServer,proto3,oneof"`
 }
 
+type FollowerFrame_Refuse struct {
+	Refuse *RefuseRequest `protobuf:"bytes,45,opt,name=refuse,proto3,oneof"`
+}
+
 type FollowerFrame_EditVoterState struct {
 	EditVoterState *EditVoterStateRequest `protobuf:"bytes,110,opt,name=edit_voter_state,json=editVoterState,proto3,oneof"`
 }
@@ -389,6 +403,8 @@ func (*FollowerFrame_RegisterServer) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_RemoveServer) isFollowerFrame_Kind() {}
 
+func (*FollowerFrame_Refuse) isFollowerFrame_Kind() {}
+
 func (*FollowerFrame_EditVoterState) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_ForgetVolume) isFollowerFrame_Kind() {}
@@ -423,6 +439,7 @@ type LeaderFrame struct {
 	//	*LeaderFrame_AdmitNode
 	//	*LeaderFrame_RegisterServer
 	//	*LeaderFrame_RemoveServer
+	//	*LeaderFrame_Refuse
 	//	*LeaderFrame_EditVoterState
 	//	*LeaderFrame_ForgetVolume
 	//	*LeaderFrame_SetSecret
@@ -605,6 +622,15 @@ func (x *LeaderFrame) GetRemoveServer() *RemoveServerResponse {
 	return nil
 }
 
+func (x *LeaderFrame) GetRefuse() *RefuseResponse {
+	if x != nil {
+		if x, ok := x.Kind.(*LeaderFrame_Refuse); ok {
+			return x.Refuse
+		}
+	}
+	return nil
+}
+
 func (x *LeaderFrame) GetEditVoterState() *EditVoterStateResponse {
 	if x != nil {
 		if x, ok := x.Kind.(*LeaderFrame_EditVoterState); ok {
@@ -728,6 +754,10 @@ type LeaderFrame_RemoveServer struct {
 	RemoveServer *RemoveServerResponse `protobuf:"bytes,44,opt,name=remove_server,json=removeServer,proto3,oneof"`
 }
 
+type LeaderFrame_Refuse struct {
+	Refuse *RefuseResponse `protobuf:"bytes,45,opt,name=refuse,proto3,oneof"`
+}
+
 type LeaderFrame_EditVoterState struct {
 	EditVoterState *EditVoterStateResponse `protobuf:"bytes,110,opt,name=edit_voter_state,json=editVoterState,proto3,oneof"`
 }
@@ -784,6 +814,8 @@ func (*LeaderFrame_RegisterServer) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_RemoveServer) isLeaderFrame_Kind() {}
 
+func (*LeaderFrame_Refuse) isLeaderFrame_Kind() {}
+
 func (*LeaderFrame_EditVoterState) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_ForgetVolume) isLeaderFrame_Kind() {}
@@ -802,7 +834,7 @@ var File_troupe_v1_peer_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/peer.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x19troupe/v1/embedding.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x14troupe/v1/link.proto\x1a\x1atroupe/v1/scheduling.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/tree.proto\"\x93\n" +
+	"\x14troupe/v1/peer.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x19troupe/v1/embedding.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x14troupe/v1/link.proto\x1a\x1atroupe/v1/scheduling.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/tree.proto\"\xc7\n" +
 	"\n" +
 	"\rFollowerFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x124\n" +
@@ -822,7 +854,8 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"admit_node\x18* \x01(\v2\x1b.troupe.v1.AdmitNodeRequestH\x00R\tadmitNode\x12K\n" +
 	"\x0fregister_server\x18+ \x01(\v2 .troupe.v1.RegisterServerRequestH\x00R\x0eregisterServer\x12E\n" +
-	"\rremove_server\x18, \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x12L\n" +
+	"\rremove_server\x18, \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x122\n" +
+	"\x06refuse\x18- \x01(\v2\x18.troupe.v1.RefuseRequestH\x00R\x06refuse\x12L\n" +
 	"\x10edit_voter_state\x18n \x01(\v2 .troupe.v1.EditVoterStateRequestH\x00R\x0eeditVoterState\x12E\n" +
 	"\rforget_volume\x18d \x01(\v2\x1e.troupe.v1.ForgetVolumeRequestH\x00R\fforgetVolume\x12<\n" +
 	"\n" +
@@ -832,8 +865,7 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"start_exec\x18H \x01(\v2\x1b.troupe.v1.StartExecRequestH\x00R\tstartExec\x129\n" +
 	"\tstep_exec\x18I \x01(\v2\x1a.troupe.v1.StepExecRequestH\x00R\bstepExec\x126\n" +
 	"\bget_tree\x18P \x01(\v2\x19.troupe.v1.GetTreeRequestH\x00R\agetTreeB\x06\n" +
-	"\x04kind\"\xcb\n" +
-	"\n" +
+	"\x04kind\"\x80\v\n" +
 	"\vLeaderFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x12.\n" +
 	"\afailure\x18\x1f \x01(\v2\x12.troupe.v1.FailureH\x00R\afailure\x124\n" +
@@ -853,7 +885,8 @@ const file_troupe_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"admit_node\x18* \x01(\v2\x1c.troupe.v1.AdmitNodeResponseH\x00R\tadmitNode\x12L\n" +
 	"\x0fregister_server\x18+ \x01(\v2!.troupe.v1.RegisterServerResponseH\x00R\x0eregisterServer\x12F\n" +
-	"\rremove_server\x18, \x01(\v2\x1f.troupe.v1.RemoveServerResponseH\x00R\fremoveServer\x12M\n" +
+	"\rremove_server\x18, \x01(\v2\x1f.troupe.v1.RemoveServerResponseH\x00R\fremoveServer\x123\n" +
+	"\x06refuse\x18- \x01(\v2\x19.troupe.v1.RefuseResponseH\x00R\x06refuse\x12M\n" +
 	"\x10edit_voter_state\x18n \x01(\v2!.troupe.v1.EditVoterStateResponseH\x00R\x0eeditVoterState\x12F\n" +
 	"\rforget_volume\x18d \x01(\v2\x1f.troupe.v1.ForgetVolumeResponseH\x00R\fforgetVolume\x12=\n" +
 	"\n" +
@@ -894,32 +927,34 @@ var file_troupe_v1_peer_proto_goTypes = []any{
 	(*AdmitNodeRequest)(nil),       // 12: troupe.v1.AdmitNodeRequest
 	(*RegisterServerRequest)(nil),  // 13: troupe.v1.RegisterServerRequest
 	(*RemoveServerRequest)(nil),    // 14: troupe.v1.RemoveServerRequest
-	(*EditVoterStateRequest)(nil),  // 15: troupe.v1.EditVoterStateRequest
-	(*ForgetVolumeRequest)(nil),    // 16: troupe.v1.ForgetVolumeRequest
-	(*SetSecretRequest)(nil),       // 17: troupe.v1.SetSecretRequest
-	(*RemoveSecretRequest)(nil),    // 18: troupe.v1.RemoveSecretRequest
-	(*StartExecRequest)(nil),       // 19: troupe.v1.StartExecRequest
-	(*StepExecRequest)(nil),        // 20: troupe.v1.StepExecRequest
-	(*GetTreeRequest)(nil),         // 21: troupe.v1.GetTreeRequest
-	(*Failure)(nil),                // 22: troupe.v1.Failure
-	(*ApplyResponse)(nil),          // 23: troupe.v1.ApplyResponse
-	(*ActResponse)(nil),            // 24: troupe.v1.ActResponse
-	(*RemovePoolResponse)(nil),     // 25: troupe.v1.RemovePoolResponse
-	(*GetQueuesResponse)(nil),      // 26: troupe.v1.GetQueuesResponse
-	(*LogReply)(nil),               // 27: troupe.v1.LogReply
-	(*PutCredentialResponse)(nil),  // 28: troupe.v1.PutCredentialResponse
-	(*RevokeTokenResponse)(nil),    // 29: troupe.v1.RevokeTokenResponse
-	(*ChangeNodeResponse)(nil),     // 30: troupe.v1.ChangeNodeResponse
-	(*AdmitNodeResponse)(nil),      // 31: troupe.v1.AdmitNodeResponse
-	(*RegisterServerResponse)(nil), // 32: troupe.v1.RegisterServerResponse
-	(*RemoveServerResponse)(nil),   // 33: troupe.v1.RemoveServerResponse
-	(*EditVoterStateResponse)(nil), // 34: troupe.v1.EditVoterStateResponse
-	(*ForgetVolumeResponse)(nil),   // 35: troupe.v1.ForgetVolumeResponse
-	(*SetSecretResponse)(nil),      // 36: troupe.v1.SetSecretResponse
-	(*RemoveSecretResponse)(nil),   // 37: troupe.v1.RemoveSecretResponse
-	(*StartExecResponse)(nil),      // 38: troupe.v1.StartExecResponse
-	(*StepExecResponse)(nil),       // 39: troupe.v1.StepExecResponse
-	(*GetTreeResponse)(nil),        // 40: troupe.v1.GetTreeResponse
+	(*RefuseRequest)(nil),          // 15: troupe.v1.RefuseRequest
+	(*EditVoterStateRequest)(nil),  // 16: troupe.v1.EditVoterStateRequest
+	(*ForgetVolumeRequest)(nil),    // 17: troupe.v1.ForgetVolumeRequest
+	(*SetSecretRequest)(nil),       // 18: troupe.v1.SetSecretRequest
+	(*RemoveSecretRequest)(nil),    // 19: troupe.v1.RemoveSecretRequest
+	(*StartExecRequest)(nil),       // 20: troupe.v1.StartExecRequest
+	(*StepExecRequest)(nil),        // 21: troupe.v1.StepExecRequest
+	(*GetTreeRequest)(nil),         // 22: troupe.v1.GetTreeRequest
+	(*Failure)(nil),                // 23: troupe.v1.Failure
+	(*ApplyResponse)(nil),          // 24: troupe.v1.ApplyResponse
+	(*ActResponse)(nil),            // 25: troupe.v1.ActResponse
+	(*RemovePoolResponse)(nil),     // 26: troupe.v1.RemovePoolResponse
+	(*GetQueuesResponse)(nil),      // 27: troupe.v1.GetQueuesResponse
+	(*LogReply)(nil),               // 28: troupe.v1.LogReply
+	(*PutCredentialResponse)(nil),  // 29: troupe.v1.PutCredentialResponse
+	(*RevokeTokenResponse)(nil),    // 30: troupe.v1.RevokeTokenResponse
+	(*ChangeNodeResponse)(nil),     // 31: troupe.v1.ChangeNodeResponse
+	(*AdmitNodeResponse)(nil),      // 32: troupe.v1.AdmitNodeResponse
+	(*RegisterServerResponse)(nil), // 33: troupe.v1.RegisterServerResponse
+	(*RemoveServerResponse)(nil),   // 34: troupe.v1.RemoveServerResponse
+	(*RefuseResponse)(nil),         // 35: troupe.v1.RefuseResponse
+	(*EditVoterStateResponse)(nil), // 36: troupe.v1.EditVoterStateResponse
+	(*ForgetVolumeResponse)(nil),   // 37: troupe.v1.ForgetVolumeResponse
+	(*SetSecretResponse)(nil),      // 38: troupe.v1.SetSecretResponse
+	(*RemoveSecretResponse)(nil),   // 39: troupe.v1.RemoveSecretResponse
+	(*StartExecResponse)(nil),      // 40: troupe.v1.StartExecResponse
+	(*StepExecResponse)(nil),       // 41: troupe.v1.StepExecResponse
+	(*GetTreeResponse)(nil),        // 42: troupe.v1.GetTreeResponse
 }
 var file_troupe_v1_peer_proto_depIdxs = []int32{
 	2,  // 0: troupe.v1.FollowerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
@@ -935,39 +970,41 @@ var file_troupe_v1_peer_proto_depIdxs = []int32{
 	12, // 10: troupe.v1.FollowerFrame.admit_node:type_name -> troupe.v1.AdmitNodeRequest
 	13, // 11: troupe.v1.FollowerFrame.register_server:type_name -> troupe.v1.RegisterServerRequest
 	14, // 12: troupe.v1.FollowerFrame.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	15, // 13: troupe.v1.FollowerFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateRequest
-	16, // 14: troupe.v1.FollowerFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
-	17, // 15: troupe.v1.FollowerFrame.set_secret:type_name -> troupe.v1.SetSecretRequest
-	18, // 16: troupe.v1.FollowerFrame.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
-	19, // 17: troupe.v1.FollowerFrame.start_exec:type_name -> troupe.v1.StartExecRequest
-	20, // 18: troupe.v1.FollowerFrame.step_exec:type_name -> troupe.v1.StepExecRequest
-	21, // 19: troupe.v1.FollowerFrame.get_tree:type_name -> troupe.v1.GetTreeRequest
-	22, // 20: troupe.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
-	2,  // 21: troupe.v1.LeaderFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	23, // 22: troupe.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
-	24, // 23: troupe.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
-	25, // 24: troupe.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
-	26, // 25: troupe.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
-	27, // 26: troupe.v1.LeaderFrame.read_logs:type_name -> troupe.v1.LogReply
-	8,  // 27: troupe.v1.LeaderFrame.explain:type_name -> troupe.v1.Explain
-	28, // 28: troupe.v1.LeaderFrame.put_credential:type_name -> troupe.v1.PutCredentialResponse
-	29, // 29: troupe.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
-	30, // 30: troupe.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
-	31, // 31: troupe.v1.LeaderFrame.admit_node:type_name -> troupe.v1.AdmitNodeResponse
-	32, // 32: troupe.v1.LeaderFrame.register_server:type_name -> troupe.v1.RegisterServerResponse
-	33, // 33: troupe.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
-	34, // 34: troupe.v1.LeaderFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateResponse
-	35, // 35: troupe.v1.LeaderFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeResponse
-	36, // 36: troupe.v1.LeaderFrame.set_secret:type_name -> troupe.v1.SetSecretResponse
-	37, // 37: troupe.v1.LeaderFrame.remove_secret:type_name -> troupe.v1.RemoveSecretResponse
-	38, // 38: troupe.v1.LeaderFrame.start_exec:type_name -> troupe.v1.StartExecResponse
-	39, // 39: troupe.v1.LeaderFrame.step_exec:type_name -> troupe.v1.StepExecResponse
-	40, // 40: troupe.v1.LeaderFrame.get_tree:type_name -> troupe.v1.GetTreeResponse
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	15, // 13: troupe.v1.FollowerFrame.refuse:type_name -> troupe.v1.RefuseRequest
+	16, // 14: troupe.v1.FollowerFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateRequest
+	17, // 15: troupe.v1.FollowerFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
+	18, // 16: troupe.v1.FollowerFrame.set_secret:type_name -> troupe.v1.SetSecretRequest
+	19, // 17: troupe.v1.FollowerFrame.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
+	20, // 18: troupe.v1.FollowerFrame.start_exec:type_name -> troupe.v1.StartExecRequest
+	21, // 19: troupe.v1.FollowerFrame.step_exec:type_name -> troupe.v1.StepExecRequest
+	22, // 20: troupe.v1.FollowerFrame.get_tree:type_name -> troupe.v1.GetTreeRequest
+	23, // 21: troupe.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
+	2,  // 22: troupe.v1.LeaderFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	24, // 23: troupe.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
+	25, // 24: troupe.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
+	26, // 25: troupe.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
+	27, // 26: troupe.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
+	28, // 27: troupe.v1.LeaderFrame.read_logs:type_name -> troupe.v1.LogReply
+	8,  // 28: troupe.v1.LeaderFrame.explain:type_name -> troupe.v1.Explain
+	29, // 29: troupe.v1.LeaderFrame.put_credential:type_name -> troupe.v1.PutCredentialResponse
+	30, // 30: troupe.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
+	31, // 31: troupe.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
+	32, // 32: troupe.v1.LeaderFrame.admit_node:type_name -> troupe.v1.AdmitNodeResponse
+	33, // 33: troupe.v1.LeaderFrame.register_server:type_name -> troupe.v1.RegisterServerResponse
+	34, // 34: troupe.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
+	35, // 35: troupe.v1.LeaderFrame.refuse:type_name -> troupe.v1.RefuseResponse
+	36, // 36: troupe.v1.LeaderFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateResponse
+	37, // 37: troupe.v1.LeaderFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeResponse
+	38, // 38: troupe.v1.LeaderFrame.set_secret:type_name -> troupe.v1.SetSecretResponse
+	39, // 39: troupe.v1.LeaderFrame.remove_secret:type_name -> troupe.v1.RemoveSecretResponse
+	40, // 40: troupe.v1.LeaderFrame.start_exec:type_name -> troupe.v1.StartExecResponse
+	41, // 41: troupe.v1.LeaderFrame.step_exec:type_name -> troupe.v1.StepExecResponse
+	42, // 42: troupe.v1.LeaderFrame.get_tree:type_name -> troupe.v1.GetTreeResponse
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_peer_proto_init() }
@@ -999,6 +1036,7 @@ func file_troupe_v1_peer_proto_init() {
 		(*FollowerFrame_AdmitNode)(nil),
 		(*FollowerFrame_RegisterServer)(nil),
 		(*FollowerFrame_RemoveServer)(nil),
+		(*FollowerFrame_Refuse)(nil),
 		(*FollowerFrame_EditVoterState)(nil),
 		(*FollowerFrame_ForgetVolume)(nil),
 		(*FollowerFrame_SetSecret)(nil),
@@ -1022,6 +1060,7 @@ func file_troupe_v1_peer_proto_init() {
 		(*LeaderFrame_AdmitNode)(nil),
 		(*LeaderFrame_RegisterServer)(nil),
 		(*LeaderFrame_RemoveServer)(nil),
+		(*LeaderFrame_Refuse)(nil),
 		(*LeaderFrame_EditVoterState)(nil),
 		(*LeaderFrame_ForgetVolume)(nil),
 		(*LeaderFrame_SetSecret)(nil),

@@ -230,7 +230,7 @@ func (r *ActRequest) Validate() error {
 		return fmt.Errorf("a request has at most %d actions", maxDeclared)
 	}
 	for _, action := range r.GetActions() {
-		if err := ValidateName(action.GetName()); err != nil {
+		if err := cmp.Or(ValidateName(cmp.Or(action.GetNamespace(), DefaultNamespace)), ValidateName(action.GetName())); err != nil {
 			return err
 		}
 		if _, known := Verb_name[int32(action.Verb)]; !known || action.Verb == Verb_VERB_UNSPECIFIED {
@@ -249,6 +249,14 @@ func (r *ActRequest) Validate() error {
 // Validate checks all that can be checked without a cluster.
 func (r *RemovePoolRequest) Validate() error {
 	return cmp.Or(validateRequestID(r.GetRequestId()), ValidateName(r.GetName()))
+}
+
+// Validate checks all that can be checked without a cluster.
+func (r *RefuseRequest) Validate() error {
+	if r.GetRefusal() == nil || r.Refusal.Retryable() {
+		return errors.New("the request has no final refusal")
+	}
+	return validateRequestID(r.RequestId)
 }
 
 // Validate refuses a secret that could be guessed.

@@ -24,5 +24,5 @@ func (r *SetSecretRequest) Validate() error {
 
 // Validate checks all that can be checked without a cluster.
 func (r *RemoveSecretRequest) Validate() error {
-	return cmp.Or(validateRequestID(r.GetRequestId()), ValidateName(r.GetName()))
+	return cmp.Or(validateRequestID(r.GetRequestId()), ValidateName(cmp.Or(r.GetNamespace(), DefaultNamespace)), ValidateName(r.GetName()))
 }

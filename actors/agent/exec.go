@@ -78,6 +78,7 @@ func (e *execs) Receive(c *kit.Context, message proto.Message) {
 	id := call.Step.GetSession()
 	if e.sessions[id] == nil {
 		if failure := e.begin(c, call); failure != nil {
+			e.remember(id)
 			e.answer(c, call, nil, failure)
 			return
 		}
@@ -148,11 +149,18 @@ func (e *execs) begin(c *kit.Context, call *messages.ExecCall) *messages.Failure
 func (e *execs) close(c *kit.Context, id uint64) {
 	s := e.sessions[id]
 	delete(e.sessions, id)
-	e.closed = append(e.closed[max(0, len(e.closed)+1-maxClosed):], id)
+	e.remember(id)
 	s.expiry.Cancel()
 	s.command.Cancel()
 	s.outputs, s.exitCode, s.failure = nil, nil, sessionClosed()
 	e.progress(c, s)
+}
+
+// remember keeps a session that has ended, or was refused, from being begun.
+func (e *execs) remember(id uint64) {
+	if !slices.Contains(e.closed, id) {
+		e.closed = append(e.closed[max(0, len(e.closed)+1-maxClosed):], id)
+	}
 }
 
 func sessionClosed() *messages.Failure {

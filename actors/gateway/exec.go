@@ -8,46 +8,51 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// startExec begins a session only once the event that tells of it is stored.
+// startExec begins a session only once the event that tells of it is stored. The registry has the last
+// word on where, and on whether: an earlier try may have begun it, and a later one may have been refused.
 func (g *gateway) startExec(c call, request *messages.StartExecRequest) {
 	if !g.leads(c, request) {
 		return
 	}
 	g.read(c, false, func(snapshot *registry.Snapshot) {
-		task, refusal := taskToEnter(snapshot, request)
-		if refusal != nil && !request.Retry {
-			c.answer(refusal)
-			return
-		}
-		// With no task the registry refuses too, and its receipt keeps an earlier try from running the command later.
-		record := &messages.RecordExec{RequestId: request.RequestId, Retry: request.Retry, By: cmp.Or(request.User, "the API"), Program: request.Argv[0]}
-		if task != nil {
-			record.Task = task.Ref()
-		}
-		if request.Credential != "" {
-			record.By += " with token " + request.Credential
-		}
-		g.submit(c, &messages.Operation{Kind: &messages.Operation_RecordExec{RecordExec: record}}, func(outcome *messages.Outcome) {
-			if outcome.Failure.Retryable() {
+		g.submit(c, recordOfExec(snapshot, request), func(outcome *messages.Outcome) {
+			session := outcome.Exec
+			if outcome.Failure != nil {
 				c.answer(outcome.Failure)
 				return
 			}
-			if failure := cmp.Or(refusal, outcome.Failure); failure != nil {
-				c.answer(failure)
+			if session == nil || session.Id != request.Session {
+				c.answer(messages.Failf(invalid, "the request ID has been used for another request"))
 				return
 			}
 			begin := &messages.ExecCall{
-				Step: &messages.StepExecRequest{Node: task.Node, Session: request.Session}, Task: task.Ref(), Argv: request.Argv, Terminal: request.Terminal,
+				Step: &messages.StepExecRequest{Node: session.Node, Session: session.Id}, Task: session.Task, Argv: request.Argv, Terminal: request.Terminal,
 			}
 			ask(c, g.Nodes, begin, func(_ *messages.StepExecResponse, failure *messages.Failure) {
 				if failure != nil {
 					c.answer(failure)
 				} else {
-					c.answer(&messages.StartExecResponse{Node: task.Node, Task: task.Id})
+					c.answer(&messages.StartExecResponse{Node: session.Node, Task: session.Task.GetId()})
 				}
 			})
 		})
 	})
+}
+
+func recordOfExec(snapshot *registry.Snapshot, request *messages.StartExecRequest) *messages.Operation {
+	task, failure := taskToEnter(snapshot, request)
+	if failure != nil {
+		refuse := &messages.RefuseRequest{RequestId: request.RequestId, Retry: request.Retry, Refusal: failure}
+		return &messages.Operation{Kind: &messages.Operation_Refuse{Refuse: refuse}}
+	}
+	record := &messages.RecordExec{
+		RequestId: request.RequestId, Retry: request.Retry, Session: request.Session,
+		Task: task.Ref(), By: cmp.Or(request.User, "the API"), Program: request.Argv[0],
+	}
+	if request.Credential != "" {
+		record.By += " with token " + request.Credential
+	}
+	return &messages.Operation{Kind: &messages.Operation_RecordExec{RecordExec: record}}
 }
 
 // taskToEnter prefers a task that is not about to stop.

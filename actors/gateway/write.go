@@ -98,6 +98,9 @@ func operationOf(request change, now time.Time) (*messages.Operation, func(*mess
 	case *messages.RemoveServerRequest:
 		op.Kind = &messages.Operation_RemoveServer{RemoveServer: request}
 		return op, always(&messages.RemoveServerResponse{})
+	case *messages.RefuseRequest:
+		op.Kind = &messages.Operation_Refuse{Refuse: request}
+		return op, always(&messages.RefuseResponse{})
 	}
 	return nil, nil
 }

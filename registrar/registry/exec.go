@@ -2,7 +2,7 @@ package registry
 
 import "github.com/troupe/troupe/messages"
 
-func (w *Writer) recordExec(record *messages.RecordExec) *messages.Failure {
+func (w *Writer) recordExec(record *messages.RecordExec, outcome *messages.Outcome) *messages.Failure {
 	ref := record.GetTask()
 	task := w.live.Task(ref.GetService(), ref.GetSlot(), ref.GetId())
 	if task.GetState() != messages.TaskState_TASK_STATE_RUNNING {
@@ -10,5 +10,6 @@ func (w *Writer) recordExec(record *messages.RecordExec) *messages.Failure {
 	}
 	// Viewers read events, and arguments may hold secrets.
 	w.taskEvent("task.exec", task, "is entered by %s, to run %.60q", record.By, record.Program)
+	outcome.Exec = &messages.ExecSession{Id: record.Session, Node: task.Node, Task: task.Ref()}
 	return nil
 }

@@ -10,6 +10,8 @@ import (
 const (
 	maxReceipts = 100_000
 	receiptLife = 10 * time.Minute
+	// maxRefusalBytes bounds a stored refusal, which may quote its request.
+	maxRefusalBytes = 1 << 10
 )
 
 // request is a user's write, of which several copies may arrive in any order.
@@ -25,18 +27,19 @@ type request interface {
 func (w *Writer) once(request request, outcome *messages.Outcome, write func() *messages.Failure) *messages.Failure {
 	id := request.GetRequestId()
 	if receipt := w.live.receipts.get(name{text: id}); receipt != nil {
-		outcome.Changes = receipt.Changes
+		outcome.Changes, outcome.Exec = receipt.Changes, receipt.Exec
 		return receipt.Failure
 	}
 	failure := write()
 	switch applied := failure == nil && w.size != w.keptSize; {
 	case id == "" || !applied && !request.GetRetry():
 	case failure == nil:
-		w.putReceipt(&messages.Receipt{RequestId: id, At: w.now, Changes: outcome.Changes})
+		w.putReceipt(&messages.Receipt{RequestId: id, At: w.now, Changes: outcome.Changes, Exec: outcome.Exec})
 	default:
 		w.undo()
-		// Text that is not UTF-8 would fail the whole batch.
-		failure = &messages.Failure{Code: failure.Code, Message: strings.ToValidUTF8(failure.Message, "?")}
+		// Text that is not UTF-8 would fail the whole batch, and a part of a long one would keep all of it in memory.
+		text := strings.ToValidUTF8(failure.Message[:min(len(failure.Message), maxRefusalBytes)], "")
+		failure = &messages.Failure{Code: failure.Code, Message: strings.Clone(text)}
 		w.putReceipt(&messages.Receipt{RequestId: id, At: w.now, Failure: failure})
 		w.keep()
 	}

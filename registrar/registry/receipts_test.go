@@ -2,6 +2,7 @@ package registry
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/troupe/troupe/messages"
@@ -37,6 +38,12 @@ func TestRefusedRetryBindsTheTryBeforeIt(t *testing.T) {
 	f.apply("k", job, ``)
 	f.refuses(notFound, refusal.Message, both, false)
 	equal(t, "iterations", f.service("j").Iteration+f.service("k").Iteration, 0)
+}
+
+func TestStoredRefusalIsShortAndIsText(t *testing.T) {
+	f := newFixture(t)
+	f.commit(operation(t, `refuse {request_id: "r" retry: true refusal {message: %q}}`, strings.Repeat("€", maxRefusalBytes)))
+	equal(t, "its message", f.receipts.get(name{text: "r"}).Failure.Message, strings.Repeat("€", maxRefusalBytes/len("€")))
 }
 
 func TestRetryThatChangesNothingBindsTheTryBeforeIt(t *testing.T) {

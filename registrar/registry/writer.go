@@ -199,7 +199,9 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 	case *messages.Operation_RemoveSecret:
 		return w.once(kind.RemoveSecret, outcome, func() *messages.Failure { return w.removeSecret(kind.RemoveSecret) })
 	case *messages.Operation_RecordExec:
-		return w.once(kind.RecordExec, outcome, func() *messages.Failure { return w.recordExec(kind.RecordExec) })
+		return w.once(kind.RecordExec, outcome, func() *messages.Failure { return w.recordExec(kind.RecordExec, outcome) })
+	case *messages.Operation_Refuse:
+		return w.once(kind.Refuse, outcome, kind.Refuse.GetRefusal)
 	case *messages.Operation_EditEntries:
 		return w.once(kind.EditEntries, outcome, func() *messages.Failure { w.editEntries(kind.EditEntries); return nil })
 	case *messages.Operation_EditJournal:

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/messagesconnect"
@@ -46,11 +47,16 @@ func TestTryInAFrozenServerDoesNothingAfterItsRetry(t *testing.T) {
 	}
 }
 
+// operatorLine sends each request once and as it is, to the leader.
+func (c *cluster) operatorLine(t *testing.T) messagesconnect.ClusterServiceClient {
+	leader, _ := c.leader()
+	return messagesconnect.NewClusterServiceClient(c.tether(t, leader), "https://"+leader.Address)
+}
+
 func TestLateCopyOfAnExecRunsNothing(t *testing.T) {
 	c := newCluster(t)
 	c.addAgents("a1")
-	leader, _ := c.leader()
-	line := messagesconnect.NewClusterServiceClient(c.tether(t, leader), "https://"+leader.Address)
+	line := c.operatorLine(t)
 	start := func(id string, session uint64, retry bool) (*messages.StartExecResponse, error) {
 		return line.StartExec(t.Context(), &messages.StartExecRequest{
 			RequestId: id, Retry: retry, Session: session, Name: "web", Argv: []string{"sh", "-c", "echo ran >>" + c.path("ledger")},
@@ -62,15 +68,49 @@ func TestLateCopyOfAnExecRunsNothing(t *testing.T) {
 	c.deploy("web", 1)
 	c.run(0, "wait", "web")
 	_, err = start("refused", 1, false)
-	expectCode(t, err, connect.CodeFailedPrecondition)
+	expectCode(t, err, connect.CodeNotFound)
 
-	started, err := start("done", 2, true)
+	started, err := start("done", 2, false)
 	c.must(err)
 	c.awaitLines("ledger", 1)
+	_, err = start("done", 3, true)
+	expectCode(t, err, connect.CodeInvalidArgument)
+
+	// A copy goes where the first went, wherever the service is now.
+	c.addAgents("a2")
+	c.run(0, "node", "drain", "a1", "--wait")
+	c.run(0, "wait", "web")
+	again, err := start("done", 2, true)
+	c.must(err)
+	if !proto.Equal(again, started) {
+		t.Errorf("the session began in %v, and then in %v", started, again)
+	}
+
 	_, err = line.StepExec(t.Context(), &messages.StepExecRequest{Node: started.Node, Session: 2, Step: &messages.StepExecRequest_Close{Close: true}})
 	c.must(err)
 	_, err = start("done", 2, false)
 	expectCode(t, err, connect.CodeNotFound)
+}
+
+func TestLateCopyOfARemovalSparesTheServer(t *testing.T) {
+	c := newCluster(t)
+	line := c.operatorLine(t)
+	remove := func(id, name string, retry bool) error {
+		_, err := line.RemoveServer(t.Context(), &messages.RemoveServerRequest{RequestId: id, Retry: retry, Name: name})
+		return err
+	}
+	expectCode(t, remove("last", "s1", true), connect.CodeFailedPrecondition)
+	expectCode(t, remove("absent", "s3", true), connect.CodeNotFound)
+
+	c.addServers("s2", "s3")
+	expectCode(t, remove("last", "s1", false), connect.CodeFailedPrecondition)
+	expectCode(t, remove("absent", "s3", false), connect.CodeNotFound)
+
+	// Only as a member of etcd can s3 make up a quorum.
+	c.kill("s2")
+	c.run(0, "server", "rm", "s2")
+	c.expectVoters("s1", "s3")
+	c.expectRunning("s1", "s3")
 }
 
 func expectCode(t *testing.T, err error, want connect.Code) {

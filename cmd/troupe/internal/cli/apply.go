@@ -57,7 +57,7 @@ func (d declared) apply(ctx context.Context, client *api.Client) (*messages.Appl
 	for _, secret := range d.secrets {
 		secret.SetBy = d.request.AppliedBy
 		if _, err := client.SetSecret(ctx, secret); err != nil {
-			return reply, fmt.Errorf("the files are applied, but the secret %s is not stored: %w", secret.Name, err)
+			return reply, fmt.Errorf("the files are applied, but storing the secret %s failed: %w", secret.Name, err)
 		}
 	}
 	return reply, nil

@@ -76,6 +76,8 @@ func (c *cluster) Call(_ context.Context, request proto.Message) (proto.Message,
 		}
 		c.servers = append(slices.DeleteFunc(c.servers, func(o *messages.ServerInfo) bool { return o.Key == s.Key }),
 			&messages.ServerInfo{Key: s.Key, Name: s.Name, Address: s.Address, PeerAddress: s.PeerAddress, Member: s.Member})
+	case *messages.RefuseRequest:
+		return nil, request.Refusal
 	case *messages.RemoveServerRequest:
 		c.servers = slices.DeleteFunc(c.servers, func(o *messages.ServerInfo) bool { return o.Name == request.Name })
 	}

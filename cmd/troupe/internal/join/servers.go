@@ -94,6 +94,9 @@ func (d *Door) RemoveServer(ctx context.Context, request *messages.RemoveServerR
 	// A caller that goes away must not leave the work half done.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), workTime)
 	defer cancel()
+	// It may be sent more than once from here too.
+	request = proto.CloneOf(request)
+	request.Retry = true
 	servers, err := d.servers(ctx)
 	if err != nil {
 		return err
@@ -103,13 +106,16 @@ func (d *Door) RemoveServer(ctx context.Context, request *messages.RemoveServerR
 		others := addressesOf(servers, servers[i])
 		switch {
 		case len(others) == 0:
-			return conflict("%s is the cluster's last server: join another before you remove it", request.Name)
+			return d.settle(ctx, request, conflict("%s is the cluster's last server: join another before you remove it", request.Name))
 		case servers[i].Key == d.Self.Identity().Key():
 			_, err := AsMember(d.Self, others).call(ctx, &joinpb.Request{Kind: &joinpb.Request_RemoveServer{RemoveServer: request}})
 			return err
 		}
-		if err := d.leaveEtcd(ctx, servers[i]); err != nil {
+		if open, err := d.unanswered(ctx, request); !open {
 			return err
+		}
+		if err := d.leaveEtcd(ctx, servers[i]); err != nil {
+			return d.settle(ctx, request, err)
 		}
 	}
 	// The server that has just left etcd may have been the leader.
@@ -117,6 +123,25 @@ func (d *Door) RemoveServer(ctx context.Context, request *messages.RemoveServerR
 		_, err := d.Gateway.Call(ctx, request)
 		return err
 	})
+}
+
+// unanswered reports whether no other copy of a removal has been answered, and otherwise gives that
+// answer. etcd knows nothing of request IDs, so this comes before it is told.
+func (d *Door) unanswered(ctx context.Context, request *messages.RemoveServerRequest) (bool, error) {
+	none := messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the request has no receipt")
+	_, err := d.Gateway.Call(ctx, &messages.RefuseRequest{RequestId: request.RequestId, Refusal: none})
+	if err != nil && proto.Equal(messages.AsFailure(err), none) {
+		return true, nil
+	}
+	return false, err
+}
+
+// settle has the registry remember a refusal that is final, unless another copy of the removal has been answered.
+func (d *Door) settle(ctx context.Context, request *messages.RemoveServerRequest, err error) error {
+	if refusal := messages.AsFailure(err); !refusal.Retryable() {
+		_, err = d.Gateway.Call(ctx, &messages.RefuseRequest{RequestId: request.RequestId, Retry: true, Refusal: refusal})
+	}
+	return err
 }
 
 // AwaitRemovals returns when those under way have ended, one of which may be this server's own.

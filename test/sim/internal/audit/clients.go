@@ -94,13 +94,11 @@ func (c *Call) acknowledged(changes []*messages.Change) {
 	a.Seen["writes acknowledged"]++
 	version, stored := a.clients.receipts[c.id]
 	a.clients.known = max(a.clients.known, version)
-	if stored {
-		return
-	}
 	for i, change := range changes {
-		if change.GetAction() != "unchanged" {
+		switch unchanged := change.GetAction() == "unchanged"; {
+		case !unchanged && !stored:
 			a.Fail(Durability, "%s was acknowledged, and is not in the store: %v", c.id, change)
-		} else if change.Kind == "pool" {
+		case unchanged && change.Kind == "pool":
 			c.checkUnchanged(c.request.(*messages.ApplyRequest).Pools[i])
 		}
 	}
@@ -193,6 +191,9 @@ func (a *Audit) mirrorReceipts(put *messages.Objects) {
 		}
 		a.clients.receipts[receipt.RequestId], a.clients.refused[receipt.RequestId] = a.version, receipt.Failure != nil
 		for _, change := range receipt.Changes {
+			if change.Action == "unchanged" {
+				continue
+			}
 			if change.Kind == "pool" && resized[change.Name] {
 				a.pools[change.Name].blurred = a.version
 			}

@@ -13,7 +13,9 @@ func (a *Audit) checkTicks(put *messages.Objects) {
 	for _, record := range put.GetServices() {
 		s := a.service(record.Id)
 		asked := slices.ContainsFunc(put.Receipts, func(receipt *messages.Receipt) bool {
-			return slices.ContainsFunc(receipt.Changes, func(change *messages.Change) bool { return change.Name == record.Name })
+			return slices.ContainsFunc(receipt.Changes, func(change *messages.Change) bool {
+				return change.Name == record.Name && change.Action != "unchanged"
+			})
 		})
 		if s.spec.Schedule == nil || s.reran != a.version || asked {
 			continue
