@@ -34,7 +34,7 @@ func newDraft(snapshot *registry.Snapshot, service *registry.Rules, promises *Pr
 
 // site returns a node as the service's next task would find it. One that is barred is not ready.
 func (d *draft) site(room registry.Room) registry.Site {
-	node := room.Node.GetId()
+	node := room.ID
 	if changed := d.sites[node]; changed != nil {
 		return *changed
 	}
@@ -64,7 +64,7 @@ func (d *draft) barred(node uint64) bool { return slices.Contains(d.guidance.Get
 
 // put adds a berth on a site, which takes the task and is the draft's from then on.
 func (d *draft) put(candidate *messages.Candidate, site *registry.Site, devices []*messages.DeviceGrant, victims []*messages.Task) {
-	berth := &messages.Berth{Slot: candidate.Task.Slot, Task: candidate.Task.Id, Node: site.Node.Id, Grants: candidate.Grants, Devices: devices}
+	berth := &messages.Berth{Slot: candidate.Task.Slot, Task: candidate.Task.Id, Node: site.ID, Grants: candidate.Grants, Devices: devices}
 	for _, victim := range victims {
 		berth.Victims = append(berth.Victims, victim.Ref())
 	}

@@ -15,9 +15,9 @@ func (d *draft) waitingRooms(rooms iter.Seq[registry.Room]) iter.Seq[registry.Ro
 	}
 	return func(yield func(registry.Room) bool) {
 		for room := range rooms {
-			awaited := homes[room.Node.GetId()]
+			awaited := homes[room.ID]
 			if homes == nil {
-				task := d.snapshot.LastTask(d.Id, room.Node.GetId())
+				task := d.snapshot.LastTask(d.Id, room.ID)
 				awaited = task != nil && task.Placeable()
 			}
 			if awaited && !yield(room) {
@@ -45,7 +45,7 @@ func FitsAny(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 	if service.Spec.IsGlobal() {
 		candidates = nil
 		for room := range d.waitingRooms(snapshot.Rooms()) {
-			candidates = append(candidates, &messages.Candidate{Task: &messages.Task{Slot: room.Node.Id}})
+			candidates = append(candidates, &messages.Candidate{Task: &messages.Task{Slot: room.ID}})
 		}
 	}
 	d.takeOverAny(candidates)

@@ -80,9 +80,9 @@ func (d *draft) hindranceOn(room registry.Room, site *registry.Site) *hindrance 
 		return &hindrance{verbs: lacks, what: what, order: order, nodes: 1, where: node, format: format, need: need, free: max(free, 0), size: size, largest: size}
 	}
 
-	if plain := (registry.Site{Room: room}); d.Fits(&plain) && d.barred(room.Node.Id) {
+	if plain := (registry.Site{Room: room}); d.Fits(&plain) && d.barred(room.ID) {
 		return rule(4, [2]string{"has", "have"}, "just failed every start", "see why its tasks fail on %s, which is tried again within minutes", node)
-	} else if d.Fits(&plain) && d.reserved(room.Node.Id) > 0 {
+	} else if d.Fits(&plain) && d.reserved(room.ID) > 0 {
 		return rule(4, is, "kept for "+d.holder.Name+", which has waited longer", "wait until %s is placed, or raise the priority above its %d", d.holder.Name, d.holder.Spec.Priority)
 	}
 	site.Ready = room.Ready

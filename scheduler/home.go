@@ -45,10 +45,10 @@ func (d *draft) putHome(candidate *messages.Candidate, old *messages.Task, stopF
 // fitsAtHome reports whether giveWay would place a successor in one of the rooms.
 func (d *draft) fitsAtHome(rooms iter.Seq[registry.Room]) bool {
 	for room := range rooms {
-		if d.snapshot.PresenceOn(d.Id, room.Node.GetId()).Live == 0 {
+		if d.snapshot.PresenceOn(d.Id, room.ID).Live == 0 {
 			continue
 		}
-		for old := range d.snapshot.TasksOn(room.Node.Id) {
+		for old := range d.snapshot.TasksOn(room.ID) {
 			if old.Service != d.Id || !old.Live() {
 				continue
 			}

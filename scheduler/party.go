@@ -107,7 +107,7 @@ func (p *party) company(site *registry.Site) int {
 func (p *party) seat(site registry.Site, among bool) (there, coming int) {
 	fill(p.leader, &site, 1)
 	for _, m := range p.members {
-		switch staying := int(p.snapshot.PresenceOn(m.Id, site.Node.Id).Staying); {
+		switch staying := int(p.snapshot.PresenceOn(m.Id, site.ID).Staying); {
 		case m.follows && among:
 			there, coming = there+staying, coming+fill(m.Rules, &site, m.tasks-staying)
 		case m.follows:

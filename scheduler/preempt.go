@@ -68,7 +68,7 @@ func (d *draft) preempt(candidates []*messages.Candidate) {
 	}
 	byToll := func(a, b *raid) int {
 		strikes := d.guidance.GetStrikes()
-		return cmp.Or(cmp.Compare(strikes[a.site.Node.Id], strikes[b.site.Node.Id]), tollOf(a.victims).compare(tollOf(b.victims)))
+		return cmp.Or(cmp.Compare(strikes[a.site.ID], strikes[b.site.ID]), tollOf(a.victims).compare(tollOf(b.victims)))
 	}
 
 	for i, candidate := range candidates {
@@ -108,7 +108,7 @@ func (d *draft) quarry(site *registry.Site, doomed hunt) (leaving []*messages.Ta
 		return nil, nil
 	}
 	var followers []*messages.ServiceSpec
-	for task := range d.snapshot.TasksOn(site.Node.Id) {
+	for task := range d.snapshot.TasksOn(site.ID) {
 		if !task.Live() {
 			continue
 		}

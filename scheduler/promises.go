@@ -93,7 +93,7 @@ func shows(snapshot *registry.Snapshot, plan *messages.Plan) bool {
 func (p *Promises) site(room registry.Room) registry.Site {
 	site := registry.Site{Room: room}
 	if len(p.onNode) > 0 {
-		for _, made := range p.onNode[room.Node.GetId()] {
+		for _, made := range p.onNode[room.ID] {
 			site.Admit(made.service, *made.need, made.tasks, made.devices)
 		}
 	}

@@ -96,7 +96,7 @@ func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party, tasks int)
 		}
 		r.nodes = append(r.nodes, choice{site: d.site(room)})
 		if node := &r.nodes[len(r.nodes)-1]; d.Fits(&node.site) {
-			node.domain, node.tie, node.strikes = in(room.Node), mix(room.Node.Id^r.salt), d.guidance.GetStrikes()[room.Node.Id]
+			node.domain, node.tie, node.strikes = in(room.Node), mix(room.ID^r.salt), d.guidance.GetStrikes()[room.ID]
 		} else {
 			r.nodes = r.nodes[:len(r.nodes)-1]
 		}
@@ -104,10 +104,10 @@ func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party, tasks int)
 	// Both lists are in order of node.
 	rest := r.nodes
 	for node, presence := range d.snapshot.Presence(d.Id) {
-		for len(rest) > 0 && rest[0].site.Node.Id < node {
+		for len(rest) > 0 && rest[0].site.ID < node {
 			rest = rest[1:]
 		}
-		if len(rest) > 0 && rest[0].site.Node.Id == node && scorer == nil {
+		if len(rest) > 0 && rest[0].site.ID == node && scorer == nil {
 			rest[0].own = presence.Staying
 		}
 		if key != "" && presence.Staying > 0 {
@@ -127,9 +127,9 @@ func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party, tasks int)
 
 func (r *ranking) measure(node *choice) {
 	d, site := r.draft, &node.site
-	_, node.suspect = slices.BinarySearch(d.guidance.GetSuspects(), site.Node.Id)
+	_, node.suspect = slices.BinarySearch(d.guidance.GetSuspects(), site.ID)
 	node.ousts = ousts(d.snapshot, d.Rules, site)
-	due := r.awaited[site.Node.Id]
+	due := r.awaited[site.ID]
 	node.crowds = due != nil && !d.Fits(due)
 	node.company, node.disliked = -r.party.company(site), d.Disliked(site)
 
@@ -172,7 +172,7 @@ func (r *ranking) taken(best *choice) {
 	if r.scorer == nil {
 		best.own++
 	}
-	if due := r.awaited[best.site.Node.Id]; due != nil {
+	if due := r.awaited[best.site.ID]; due != nil {
 		due.Admit(d.Id, d.Need, 1, due.Tightest(d.Need))
 	}
 	r.measure(best)

@@ -76,7 +76,7 @@ func nextMoves(snapshot *registry.Snapshot, service *registry.Rules, strikes map
 		*e.to.domain++
 		plan.Moves = append(plan.Moves, &messages.Move{
 			Service: service.Id, Reason: "its service is rebalanced",
-			Berth: &messages.Berth{Slot: task.Slot, Task: task.Id, Node: e.to.site.Node.Id, Devices: devices},
+			Berth: &messages.Berth{Slot: task.Slot, Task: task.Id, Node: e.to.site.ID, Devices: devices},
 		})
 	}
 	if len(plan.Moves) == 0 {
@@ -133,8 +133,8 @@ func pilesOf(snapshot *registry.Snapshot, service *registry.Rules, strikes map[u
 			domains[name] = &count
 		}
 		p := &pile{site: registry.Site{Room: room}, domain: domains[name]}
-		p.open = strikes[room.Node.Id] == 0 && !ousts(snapshot, service, &p.site)
-		piles, byNode[room.Node.Id] = append(piles, p), p
+		p.open = strikes[room.ID] == 0 && !ousts(snapshot, service, &p.site)
+		piles, byNode[room.ID] = append(piles, p), p
 	}
 	for task := range snapshot.Tasks(service.Id, 0) {
 		if p := byNode[task.Node]; task.Staying() && p != nil {

@@ -45,7 +45,7 @@ func (d *draft) takeOverAny(candidates []*messages.Candidate) {
 // takeOver places a task on the first node from which all that it replaces can move, with those moves.
 func (d *draft) takeOver(candidate *messages.Candidate, suits func(*registry.Site, *messages.Task) bool) bool {
 	for room := range d.roomsFor(candidate) {
-		if !slices.ContainsFunc(d.Replaced, func(old uint64) bool { return d.snapshot.PresenceOn(old, room.Node.GetId()).Staying > 0 }) {
+		if !slices.ContainsFunc(d.Replaced, func(old uint64) bool { return d.snapshot.PresenceOn(old, room.ID).Staying > 0 }) {
 			continue
 		}
 		site := d.site(room)
@@ -78,7 +78,7 @@ func (d *draft) withoutReplaced(site registry.Site) ([]*messages.Task, registry.
 	if len(d.Replaced) == 0 {
 		return nil, site
 	}
-	old := liveOn(d.snapshot, site.Node.Id, func(task *messages.Task) bool {
+	old := liveOn(d.snapshot, site.ID, func(task *messages.Task) bool {
 		return task.Staying() && slices.Contains(d.Replaced, task.Service)
 	})
 	site.Vacate(old...)
@@ -120,7 +120,7 @@ func (m *relocation) move(task *messages.Task, strikes map[uint64]uint32, reason
 	if m.sites == nil {
 		m.sites = make(map[uint64]registry.Site)
 	}
-	m.sites[best.site.Node.Id] = best.site
+	m.sites[best.site.ID] = best.site
 	return &messages.Move{Service: task.Service, Berth: d.plan.Berths[0], Reason: reason}
 }
 

@@ -35,7 +35,7 @@ func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, 
 	}
 	var prospects []prospect
 	for room := range newDraft(snapshot, service, &Promises{}, nil).waitingRooms(snapshot.Rooms()) {
-		site, p := registry.Site{Room: room}, prospect{node: room.Node.Id, oldest: math.MaxInt64}
+		site, p := registry.Site{Room: room}, prospect{node: room.ID, oldest: math.MaxInt64}
 		if overtaken(p.node) && room.Ready {
 			overtakers := overtakersOn(snapshot, service, p.node, since)
 			site.Vacate(overtakers...)

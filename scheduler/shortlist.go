@@ -23,11 +23,11 @@ func (r *ranking) shortlist() (rooms []registry.Room) {
 		if cost > best.cost {
 			continue
 		}
-		full, tie := -fullness(&room, need), mix(room.Node.Id^r.salt)
+		full, tie := -fullness(&room, need), mix(room.ID^r.salt)
 		if cost == best.cost && (full > best.fullness || full == best.fullness && -room.Tasks == best.tasks && tie > best.tie) {
 			continue
 		}
-		node := choice{site: d.site(room), domain: all, tie: tie, strikes: d.guidance.GetStrikes()[room.Node.Id]}
+		node := choice{site: d.site(room), domain: all, tie: tie, strikes: d.guidance.GetStrikes()[room.ID]}
 		if !d.Fits(&node.site) {
 			continue
 		}

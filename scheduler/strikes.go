@@ -171,11 +171,11 @@ func waitsForVolumeOn(snapshot *registry.Snapshot, job *registry.Standing, node 
 // Those of a job that is loaded never do.
 func hasAlternative(snapshot *registry.Snapshot, job *registry.Rules, strikes map[uint64]uint32) bool {
 	for room := range snapshot.Rooms() {
-		if !room.Ready || strikes[room.Node.Id] >= barAfter {
+		if !room.Ready || strikes[room.ID] >= barAfter {
 			continue
 		}
 		site := registry.Site{Room: room}
-		site.Vacate(liveOn(snapshot, room.Node.Id, func(task *messages.Task) bool {
+		site.Vacate(liveOn(snapshot, room.ID, func(task *messages.Task) bool {
 			spec := snapshot.Spec(snapshot.Service(task.Service))
 			return spec.IsJob() && !spec.Loaded
 		})...)

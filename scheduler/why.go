@@ -150,7 +150,7 @@ func fitWhenEmpty(service *registry.Rules, node registry.Room, limit int) (tasks
 	if service.Spec.Conflicts(service.Spec) || service.Spec.Template.SharedPort(service.Spec.Template) != 0 {
 		limit = 1
 	}
-	for room := (registry.Room{Node: node.Node, Total: node.Total}); tasks < limit && room.Holds(service.Need); tasks++ {
+	for room := (registry.Room{Node: node.Node, ID: node.ID, Total: node.Total}); tasks < limit && room.Holds(service.Need); tasks++ {
 		room.Take(service.Need, room.Tightest(service.Need))
 	}
 	return tasks
@@ -163,7 +163,7 @@ func preemptionRemedy(snapshot *registry.Snapshot, service *registry.Rules) []st
 	}
 	for room := range snapshot.Rooms() {
 		site := registry.Site{Room: room}
-		site.Vacate(liveOn(snapshot, room.Node.Id, func(task *messages.Task) bool {
+		site.Vacate(liveOn(snapshot, room.ID, func(task *messages.Task) bool {
 			return snapshot.Spec(snapshot.Service(task.Service)).Priority+registry.PreemptionGap <= service.Spec.Priority
 		})...)
 		if site.Tasks < room.Tasks && service.Fits(&site) {
@@ -178,7 +178,7 @@ func Verdicts(snapshot *registry.Snapshot, service *registry.Rules, guidance *me
 	d := newDraft(snapshot, service, &Promises{}, guidance)
 	homes := d.homes()
 	for room := range snapshot.Rooms() {
-		node, free, cleared := room.Node.Id, d.site(room), d.cleared(room)
+		node, free, cleared := room.ID, d.site(room), d.cleared(room)
 		verdict := &messages.NodeVerdict{Node: room.Node.Name, Tasks: uint64(snapshot.PresenceOn(service.Id, node).Live), Fits: service.Fits(&cleared)}
 		note := func(applies bool, format string, args ...any) {
 			if applies {

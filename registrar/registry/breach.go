@@ -19,11 +19,11 @@ type Breach struct {
 // it is the one of lower priority, or else the younger.
 func (s *Snapshot) Breaches(node uint64) (breaches []Breach) {
 	provider := s.Room(node).Node
-	type resident struct {
+	type tenant struct {
 		task *messages.Task
 		spec *messages.ServiceSpec
 	}
-	var rest []resident
+	var rest []tenant
 	contested := false
 	for task := range s.TasksOn(node) {
 		if !task.Staying() || provider == nil {
@@ -44,13 +44,13 @@ func (s *Snapshot) Breaches(node uint64) (breaches []Breach) {
 			partner := spec.Placement.With[missing]
 			breaches = append(breaches, Breach{task, partner + " has left " + provider.Name + " (with)", partner})
 		}
-		rest, contested = append(rest, resident{task, spec}), contested || len(spec.Placement.Conflicts) > 0
+		rest, contested = append(rest, tenant{task, spec}), contested || len(spec.Placement.Conflicts) > 0
 	}
 	if !contested {
 		return breaches
 	}
 
-	slices.SortStableFunc(rest, func(a, b resident) int { return cmp.Compare(b.spec.Priority, a.spec.Priority) })
+	slices.SortStableFunc(rest, func(a, b tenant) int { return cmp.Compare(b.spec.Priority, a.spec.Priority) })
 	var kept []*messages.ServiceSpec
 	for _, r := range rest {
 		if at := slices.IndexFunc(kept, r.spec.Conflicts); at >= 0 {

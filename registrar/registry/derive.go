@@ -59,7 +59,7 @@ func (s *Snapshot) deriveProvider(old, next *messages.Provider) {
 	if either := cmp.Or(next, old); either.GetNode() != nil {
 		at := key{a: either.Id}
 		room, node := s.rooms.get(at), next.GetNode()
-		room.Node, room.Present = next, node.GetState() == messages.NodeState_NODE_STATE_READY
+		room.ID, room.Node, room.Present = next.GetId(), next, node.GetState() == messages.NodeState_NODE_STATE_READY
 		room.Ready = room.Present && node.DrainDeadline == 0
 		room.Total, room.processes = AmountOf(node.GetResources()), node != nil && node.Runs(messages.ProcessDriver)
 		s.rooms.set(at, room)
@@ -82,11 +82,11 @@ func (s *Snapshot) deriveTask(old, next *messages.Task) {
 	if !isOn {
 		task = old
 	}
-	switch resident := (key{task.Node, task.Id, task.Service}); {
+	switch node, entry := (key{a: task.Node}), (resident{task.Id, task.Service, task.Slot}); {
 	case isOn && !wasOn:
-		s.residents.set(resident, task.Slot+1)
+		s.rosters.set(node, s.rosters.get(node).with(entry))
 	case wasOn && !isOn:
-		s.residents.set(resident, 0)
+		s.rosters.set(node, s.rosters.get(node).without(entry))
 	}
 
 	at := key{a: task.Service, b: task.Node}

@@ -209,6 +209,18 @@ func equal[T comparable](t tester, what string, got, want T) {
 	}
 }
 
+// residentsOf spreads the rosters out by node, task and service, since equal ones may differ in their logs.
+// A value is the slot plus one.
+func residentsOf(s *Snapshot) index[key, uint64] {
+	all := numbered[uint64]()
+	for node, roster := range s.rosters.from(key{}) {
+		for _, task := range roster.list() {
+			all.set(key{node.a, task.id, task.service}, task.slot+1)
+		}
+	}
+	return all
+}
+
 // contents spells out every row of every index, stored or derived, sections included.
 func contents(s *Snapshot) []string {
 	indexes := [][]string{
@@ -216,7 +228,7 @@ func contents(s *Snapshot) []string {
 		rows("progress", s.progress), rows("attempts", s.attempts), rows("task", s.tasks), rows("provider", s.providers),
 		rows("tombstone", s.tombstones), rows("event", s.events), rows("receipt", s.receipts), rows("credential", s.credentials),
 		rows("entry", s.entries), rows("secret", s.secrets), rows("identity", s.identities), rows("run", s.runs), rows("server", s.servers),
-		rows("serviceID", s.serviceIDs), rows("providerID", s.providerIDs), rows("room", s.rooms), rows("resident", s.residents),
+		rows("serviceID", s.serviceIDs), rows("providerID", s.providerIDs), rows("room", s.rooms), rows("resident", residentsOf(s)),
 		rows("presence", s.presence), rows("tally", s.tallies), rows("finished", s.finished), rows("holder", s.holders),
 		rows("held", s.held), rows("receiptAge", s.receiptAges), rows("muster", s.musters), rows("volume", s.volumes), rows("bound", s.bound),
 		rows("mention", s.mentions), rows("departing", s.departing), rows("nodeKey", s.nodeKeys),

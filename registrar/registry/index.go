@@ -10,7 +10,6 @@ import (
 // A commit copies each node that it touches, so nodes are narrow where neighbouring rows seldom change together.
 var (
 	neighbouring = &bplus.Order[key]{Search: searchKeys, Width: 32}
-	farApart     = &bplus.Order[key]{Search: searchKeys, Width: 16}
 	byName       = &bplus.Order[name]{Search: searchNames, Width: 16}
 )
 
@@ -93,8 +92,6 @@ type index[K any, V comparable] interface {
 type ordering[K any, V comparable] struct{ tree *bplus.Tree[K, V] }
 
 func numbered[V comparable]() index[key, V] { return ordering[key, V]{bplus.New[key, V](neighbouring)} }
-
-func scattered[V comparable]() index[key, V] { return ordering[key, V]{bplus.New[key, V](farApart)} }
 
 func named[V comparable]() index[name, V] { return ordering[name, V]{bplus.New[name, V](byName)} }
 

@@ -243,7 +243,7 @@ func checkDerived(t tester, s *Snapshot) {
 			scope = nodeScope
 			present := node.State == nodeReady
 			rooms[key{a: provider.Id}] = Room{
-				Node: provider, Present: present, Ready: present && node.DrainDeadline == 0,
+				ID: provider.Id, Node: provider, Present: present, Ready: present && node.DrainDeadline == 0,
 				processes: node.Runs(messages.ProcessDriver), Total: AmountOf(node.Resources),
 			}
 			if node.Removed {
@@ -295,7 +295,7 @@ func checkTaskTotals(t tester, s *Snapshot, rooms map[key]Room) {
 		rooms[node], presence[on], tallies[of] = room, present, tally
 	}
 	sameIndex(t, "rooms", s.rooms, rooms)
-	sameIndex(t, "residents", s.residents, residents)
+	sameIndex(t, "residents", residentsOf(s), residents)
 	sameIndex(t, "presence", s.presence, presence)
 	sameIndex(t, "tallies", s.tallies, tallies)
 	sameIndex(t, "holders", s.holders, holders)

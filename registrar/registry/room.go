@@ -32,9 +32,11 @@ func (a Amount) Covers(need Amount) bool {
 type Room struct {
 	// Node is nil if there is no such node.
 	Node *messages.Provider
+	// ID repeats the node's, which a survey of all nodes would wait for memory to tell.
+	ID uint64
 	// Present is set while its agent answers, and Ready if it is not draining either.
 	Present, Ready bool
-	// processes repeats whether it runs them, which a survey of all nodes would wait for memory to tell.
+	// processes repeats whether it runs them, for the same reason.
 	processes   bool
 	Total, Used Amount
 	Tasks       int64

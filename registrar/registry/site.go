@@ -61,7 +61,7 @@ func (s *Site) Reprieve(task *messages.Task) {
 
 // Hosts reports whether a service would have a task there that has not been told to stop.
 func (s *Snapshot) Hosts(site *Site, service uint64) bool {
-	staying := s.PresenceOn(service, site.Node.GetId()).Staying
+	staying := s.PresenceOn(service, site.ID).Staying
 	for _, task := range site.leavers {
 		staying -= count(task.Service == service && task.Staying())
 	}
@@ -97,7 +97,7 @@ func (g *group) tasksOn(s *Snapshot, site *Site) (tasks int64) {
 			}
 		}
 	}
-	if node := site.Node.GetId(); g.live != nil {
+	if node := site.ID; g.live != nil {
 		tasks = g.live[node]
 	} else {
 		for _, service := range g.members {
@@ -118,7 +118,7 @@ func (g *group) tasksOn(s *Snapshot, site *Site) (tasks int64) {
 // namesOn returns the names of the group's services that have tasks on a site.
 func (g *group) namesOn(s *Snapshot, site *Site) (names []string) {
 	for _, service := range g.members {
-		if s.PresenceOn(service, site.Node.GetId()).Live > 0 || site.guests.has(service) {
+		if s.PresenceOn(service, site.ID).Live > 0 || site.guests.has(service) {
 			names = append(names, s.Service(service).GetName())
 		}
 	}

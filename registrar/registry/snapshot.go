@@ -38,7 +38,7 @@ type Snapshot struct {
 	providerIDs index[name, uint64]               // kind, name
 	nodeKeys    index[name, uint64]               // agent's key, node
 	rooms       index[key, Room]                  // node
-	residents   index[key, uint64]                // node, task ID, service; the value is the slot plus one
+	rosters     index[key, roster]                // node
 	presence    index[key, Presence]              // service, node
 	tallies     index[key, Tally]                 // service, iteration, revision
 	finished    index[key, finished]              // service
@@ -63,7 +63,7 @@ func newSnapshot() *Snapshot {
 		credentials: named[*messages.Credential](), entries: named[*messages.Entry](), secrets: named[*messages.Secret](),
 		identities: numbered[*messages.Identity](), runs: numbered[*messages.Run](), servers: named[*messages.Server](),
 		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[Room](),
-		residents: scattered[uint64](), presence: numbered[Presence](), tallies: numbered[Tally](),
+		rosters: numbered[roster](), presence: numbered[Presence](), tallies: numbered[Tally](),
 		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
 		receiptAges: numbered[*messages.Receipt](), musters: numbered[*messages.Muster](), bound: numbered[*messages.Revision](),
 		nodeKeys: named[uint64](), mentions: named[*messages.Revision](), departing: numbered[*messages.Service](),
@@ -81,7 +81,7 @@ func (s *Snapshot) freeze(version uint64, thaw bool) *Snapshot {
 		receipts: s.receipts.freeze(thaw), credentials: s.credentials.freeze(thaw), entries: s.entries.freeze(thaw),
 		identities: s.identities.freeze(thaw), runs: s.runs.freeze(thaw), servers: s.servers.freeze(thaw),
 		serviceIDs: s.serviceIDs.freeze(thaw), providerIDs: s.providerIDs.freeze(thaw), rooms: s.rooms.freeze(thaw),
-		residents: s.residents.freeze(thaw), presence: s.presence.freeze(thaw), tallies: s.tallies.freeze(thaw),
+		rosters: s.rosters.freeze(thaw), presence: s.presence.freeze(thaw), tallies: s.tallies.freeze(thaw),
 		finished: s.finished.freeze(thaw), holders: s.holders.freeze(thaw), held: s.held.freeze(thaw),
 		receiptAges: s.receiptAges.freeze(thaw), musters: s.musters.freeze(thaw), bound: s.bound.freeze(thaw),
 		nodeKeys: s.nodeKeys.freeze(thaw), mentions: s.mentions.freeze(thaw), departing: s.departing.freeze(thaw),
@@ -191,8 +191,8 @@ func (s *Snapshot) LastTask(service, slot uint64) *messages.Task {
 // TasksOn visits the tasks that were placed on a node, ended ones too, oldest first.
 func (s *Snapshot) TasksOn(node uint64) iter.Seq[*messages.Task] {
 	return func(yield func(*messages.Task) bool) {
-		for at, slot := range s.residents.from(key{a: node}) {
-			if at.a != node || !yield(s.Task(at.c, slot-1, at.b)) {
+		for _, task := range s.rosters.get(key{a: node}).list() {
+			if !yield(s.Task(task.service, task.slot, task.id)) {
 				return
 			}
 		}

@@ -76,7 +76,7 @@ func (m *memo) extend(p *prices) {
 
 // state returns the index of a room's state.
 func (m *memo) state(room *registry.Room, d *demand) int {
-	at := &m.seats[room.Node.Id&uint64(len(m.seats)-1)]
+	at := &m.seats[room.ID&uint64(len(m.seats)-1)]
 	switch {
 	case at.node != room.Node:
 		if *at = (seat{room.Node, room.Fixtures, room.Used, plain}); len(devicesOf(room)) > 0 {
