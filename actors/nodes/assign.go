@@ -75,7 +75,7 @@ func (n *nodes) flush(c *kit.Context) {
 		}
 	}
 	if len(box.line) > 0 && !box.timer.Waiting() {
-		box.timer = c.After(min(turnPause, time.Duration(len(box.line))*frameTime), func() { n.flush(c) })
+		box.timer = c.After(min(turnPause, time.Duration(len(box.line))*busyTime), func() { n.flush(c) })
 	}
 }
 

@@ -6,11 +6,11 @@ import (
 	"github.com/troupe/troupe/internal/kit"
 )
 
-// A frame costs both ends far more than a task in it does. So beyond one in each frameTime the nodes take
-// turns, and each gathers what comes for it meanwhile. Up to frameBurst may go at once, but only busyBurst
-// until there has been a lull in the changes: the next commit is likely to have more for the same nodes.
+// A frame costs both ends far more than a task in it does. So while changes keep coming, beyond busyBurst
+// and one in each busyTime the nodes take turns, and each gathers what comes for it meanwhile. In a lull
+// there is nothing to gather, and frameBurst and frameTime only keep the answers from coming all at once.
 const (
-	frameTime             = time.Millisecond
+	frameTime, busyTime   = 200 * time.Microsecond, time.Millisecond
 	frameBurst, busyBurst = 1000, 50
 	turnPause, lull       = 10 * time.Millisecond, 100 * time.Millisecond
 )
@@ -28,12 +28,12 @@ type outbox struct {
 // allows reports whether another frame may go now, and if so counts it.
 func (b *outbox) allows(now time.Time) bool {
 	busy := now.Sub(b.added) < lull
-	if b.all.spent(now) >= frameBurst || busy && b.busy.spent(now) >= busyBurst {
+	if b.all.spent(now, frameTime) >= frameBurst || busy && b.busy.spent(now, busyTime) >= busyBurst {
 		return false
 	}
-	b.all.spend(now)
+	b.all.spend(now, frameTime)
 	if busy {
-		b.busy.spend(now)
+		b.busy.spend(now, busyTime)
 	}
 	return true
 }
@@ -44,16 +44,16 @@ type allowance struct {
 	clear time.Time
 }
 
-func (a *allowance) spent(now time.Time) int {
+func (a *allowance) spent(now time.Time, each time.Duration) int {
 	if !a.clear.After(now) {
 		return 0
 	}
-	return int(a.clear.Sub(now) / frameTime)
+	return int(a.clear.Sub(now) / each)
 }
 
-func (a *allowance) spend(now time.Time) {
+func (a *allowance) spend(now time.Time, each time.Duration) {
 	if a.clear.Before(now) {
 		a.clear = now
 	}
-	a.clear = a.clear.Add(frameTime)
+	a.clear = a.clear.Add(each)
 }

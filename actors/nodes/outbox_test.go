@@ -14,8 +14,9 @@ func TestFramesWaitForALullButNotBehindOne(t *testing.T) {
 		want    int
 	}{
 		{"with the first change", 0, true, busyBurst},
-		{"while changes keep coming", 20 * frameTime, true, 20},
+		{"while changes keep coming", 20 * busyTime, true, 20},
 		{"in the lull", lull, false, frameBurst},
+		{"later in the lull", 2 * busyTime, false, int(2 * busyTime / frameTime)},
 		{"with a change soon after that", 5 * frameTime, true, 5},
 	} {
 		if now = now.Add(step.after); step.changed {
