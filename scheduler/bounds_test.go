@@ -67,6 +67,19 @@ func TestHistoryOfASlotIsBounded(t *testing.T) {
 	same(t, "attempts on record", kept, 9, 10, 11)
 }
 
+func TestFailedSlotKeepsASuccessorThatEndedFirst(t *testing.T) {
+	web := roomy(t).service("web", 1, attempts(1))
+	web.keep(scheduler.History{PerSlot: 2, PerService: 1})
+	old := web.start().last(0)
+	web.change(command("new"))
+	web.start().end(failed, 0)
+	web.settle()
+	web.c.report(failed, nil, old)
+	web.settle()
+	equal(t, "failed slots", web.standing().Failed, 1)
+	equal(t, "tasks on record", len(web.records()), 2)
+}
+
 func TestPruningKeepsFailedSlotsAndChangesNoOutcome(t *testing.T) {
 	job := roomy(t).job("render", 20, concurrency(1))
 	job.keep(scheduler.History{PerSlot: 3, PerService: 2})

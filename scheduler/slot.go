@@ -52,6 +52,9 @@ func (r *Reconciler) examine(p *pass, slot uint64) {
 			p.Prune = append(p.Prune, task.Ref())
 		case age > 1 || !failed:
 			r.ended.Set(task.Id, slot)
+		default:
+			// A successor may have ended, and been listed, before the task that failed the slot.
+			r.ended.Delete(task.Id)
 		}
 	}
 }
