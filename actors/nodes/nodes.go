@@ -117,7 +117,9 @@ func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
 		c.Respond(&messages.ServerFrame{Kind: &messages.ServerFrame_Heartbeat{Heartbeat: kind.Heartbeat}})
 	case *messages.AgentFrame_Statuses:
 		report := &messages.Report{Node: s.node, Statuses: kind.Statuses.GetStatuses()}
+		n.outbox.reports++
 		n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Report{Report: report}}, func(outcome *messages.Outcome) {
+			n.outbox.reports--
 			if outcome.Failure != nil {
 				// The agent keeps its results, and sends them again on its next link.
 				n.drop(c, s, outcome.Failure.Message)

@@ -13,6 +13,9 @@ const (
 	frameTime, busyTime   = 200 * time.Microsecond, time.Millisecond
 	frameBurst, busyBurst = 1000, 50
 	turnPause, lull       = 10 * time.Millisecond, 100 * time.Millisecond
+	// maxReports holds all frames back while the store is behind with the answers to earlier ones. More of
+	// those would fill the registrar's queue, and each that it refused would cost a link.
+	maxReports = 4096
 )
 
 // outbox holds the sessions that have something unsent, in the order of their turns.
@@ -23,12 +26,14 @@ type outbox struct {
 	// added is when a change last came for any node.
 	added time.Time
 	timer *kit.Pending
+	// reports counts those of the nodes that are waiting to be stored.
+	reports int
 }
 
 // allows reports whether another frame may go now, and if so counts it.
 func (b *outbox) allows(now time.Time) bool {
 	busy := now.Sub(b.added) < lull
-	if b.all.spent(now, frameTime) >= frameBurst || busy && b.busy.spent(now, busyTime) >= busyBurst {
+	if b.reports >= maxReports || b.all.spent(now, frameTime) >= frameBurst || busy && b.busy.spent(now, busyTime) >= busyBurst {
 		return false
 	}
 	b.all.spend(now, frameTime)

@@ -31,3 +31,11 @@ func TestFramesWaitForALullButNotBehindOne(t *testing.T) {
 		}
 	}
 }
+
+func TestFramesWaitWhileTheStoreIsBehind(t *testing.T) {
+	for reports, want := range map[int]bool{maxReports - 1: true, maxReports: false} {
+		if got := (&outbox{reports: reports}).allows(time.Unix(0, 0)); got != want {
+			t.Errorf("with %d reports waiting, a frame may go: %v", reports, got)
+		}
+	}
+}
