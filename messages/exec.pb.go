@@ -710,9 +710,11 @@ type ExecCall struct {
 	Call uint64           `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
 	Step *StepExecRequest `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
 	// Set to begin the session.
-	Task          *TaskRef         `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
-	Argv          []string         `protobuf:"bytes,4,rep,name=argv,proto3" json:"argv,omitempty"`
-	Terminal      *TerminalRequest `protobuf:"bytes,5,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	Task     *TaskRef         `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
+	Argv     []string         `protobuf:"bytes,4,rep,name=argv,proto3" json:"argv,omitempty"`
+	Terminal *TerminalRequest `protobuf:"bytes,5,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// Asks only whether the node is connected, and goes no further than the leader.
+	Probe         bool `protobuf:"varint,6,opt,name=probe,proto3" json:"probe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -780,6 +782,13 @@ func (x *ExecCall) GetTerminal() *TerminalRequest {
 		return x.Terminal
 	}
 	return nil
+}
+
+func (x *ExecCall) GetProbe() bool {
+	if x != nil {
+		return x.Probe
+	}
+	return false
 }
 
 // ExecAnswer answers an ExecCall on a link.
@@ -905,13 +914,14 @@ const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\x02by\x18\x03 \x01(\tR\x02by\x12\x18\n" +
 	"\aprogram\x18\x04 \x01(\tR\aprogram\x12\x14\n" +
 	"\x05retry\x18\x05 \x01(\bR\x05retry\x12\x18\n" +
-	"\asession\x18\x06 \x01(\x04R\asession\"\xc2\x01\n" +
+	"\asession\x18\x06 \x01(\x04R\asession\"\xd8\x01\n" +
 	"\bExecCall\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12.\n" +
 	"\x04step\x18\x02 \x01(\v2\x1a.troupe.v1.StepExecRequestR\x04step\x12&\n" +
 	"\x04task\x18\x03 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x12\n" +
 	"\x04argv\x18\x04 \x03(\tR\x04argv\x126\n" +
-	"\bterminal\x18\x05 \x01(\v2\x1a.troupe.v1.TerminalRequestR\bterminal\"\x87\x01\n" +
+	"\bterminal\x18\x05 \x01(\v2\x1a.troupe.v1.TerminalRequestR\bterminal\x12\x14\n" +
+	"\x05probe\x18\x06 \x01(\bR\x05probe\"\x87\x01\n" +
 	"\n" +
 	"ExecAnswer\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x127\n" +

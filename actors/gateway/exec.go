@@ -15,36 +15,25 @@ func (g *gateway) startExec(c call, request *messages.StartExecRequest) {
 		return
 	}
 	g.read(c, false, func(snapshot *registry.Snapshot) {
-		g.submit(c, recordOfExec(snapshot, request), func(outcome *messages.Outcome) {
-			session := outcome.Exec
-			if outcome.Failure != nil {
-				c.answer(outcome.Failure)
-				return
+		task, refusal := taskToEnter(snapshot, request)
+		if refusal != nil {
+			refuse := &messages.RefuseRequest{RequestId: request.RequestId, Retry: request.Retry, Refusal: refusal}
+			g.beginExec(c, request, &messages.Operation{Kind: &messages.Operation_Refuse{Refuse: refuse}})
+			return
+		}
+		// A request that is not yet bound to a node that has gone can be tried again on another.
+		probe := &messages.ExecCall{Step: &messages.StepExecRequest{Node: task.Node}, Probe: true}
+		ask(c, g.Nodes, probe, func(_ *messages.StepExecResponse, failure *messages.Failure) {
+			if failure != nil {
+				c.answer(failure)
+			} else {
+				g.beginExec(c, request, recordOfExec(request, task))
 			}
-			if session == nil || session.Id != request.Session {
-				c.answer(messages.Failf(invalid, "the request ID has been used for another request"))
-				return
-			}
-			begin := &messages.ExecCall{
-				Step: &messages.StepExecRequest{Node: session.Node, Session: session.Id}, Task: session.Task, Argv: request.Argv, Terminal: request.Terminal,
-			}
-			ask(c, g.Nodes, begin, func(_ *messages.StepExecResponse, failure *messages.Failure) {
-				if failure != nil {
-					c.answer(failure)
-				} else {
-					c.answer(&messages.StartExecResponse{Node: session.Node, Task: session.Task.GetId()})
-				}
-			})
 		})
 	})
 }
 
-func recordOfExec(snapshot *registry.Snapshot, request *messages.StartExecRequest) *messages.Operation {
-	task, failure := taskToEnter(snapshot, request)
-	if failure != nil {
-		refuse := &messages.RefuseRequest{RequestId: request.RequestId, Retry: request.Retry, Refusal: failure}
-		return &messages.Operation{Kind: &messages.Operation_Refuse{Refuse: refuse}}
-	}
+func recordOfExec(request *messages.StartExecRequest, task *messages.Task) *messages.Operation {
 	record := &messages.RecordExec{
 		RequestId: request.RequestId, Retry: request.Retry, Session: request.Session,
 		Task: task.Ref(), By: cmp.Or(request.User, "the API"), Program: request.Argv[0],
@@ -53,6 +42,36 @@ func recordOfExec(snapshot *registry.Snapshot, request *messages.StartExecReques
 		record.By += " with token " + request.Credential
 	}
 	return &messages.Operation{Kind: &messages.Operation_RecordExec{RecordExec: record}}
+}
+
+// beginExec goes by the registry's answer to the operation.
+func (g *gateway) beginExec(c call, request *messages.StartExecRequest, op *messages.Operation) {
+	g.submit(c, op, func(outcome *messages.Outcome) {
+		session := outcome.Exec
+		if outcome.Failure != nil {
+			c.answer(outcome.Failure)
+			return
+		}
+		if session.GetTask() == nil || session.Id != request.Session {
+			c.answer(messages.Failf(invalid, "the request ID has been used for another request"))
+			return
+		}
+		ref := session.Task
+		begin := &messages.ExecCall{
+			Step: &messages.StepExecRequest{Node: session.Node, Session: session.Id}, Task: ref, Argv: request.Argv, Terminal: request.Terminal,
+		}
+		ask(c, g.Nodes, begin, func(_ *messages.StepExecResponse, failure *messages.Failure) {
+			switch task := g.Registry.Snapshot().Task(ref.Service, ref.Slot, ref.Id); {
+			case failure == nil:
+				c.answer(&messages.StartExecResponse{Node: session.Node, Task: ref.Id})
+			case failure.Retryable() && (task == nil || task.Ended()):
+				c.answer(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT,
+					"task %d has ended, and its node does not answer; the command may have run there, so look before you repeat it", ref.Id))
+			default:
+				c.answer(failure)
+			}
+		})
+	})
 }
 
 // taskToEnter prefers a task that is not about to stop.

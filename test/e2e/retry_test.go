@@ -1,11 +1,12 @@
 package e2e
 
 import (
+	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/messagesconnect"
@@ -76,20 +77,39 @@ func TestLateCopyOfAnExecRunsNothing(t *testing.T) {
 	_, err = start("done", 3, true)
 	expectCode(t, err, connect.CodeInvalidArgument)
 
-	// A copy goes where the first went, wherever the service is now.
+	// Whether it is closed now or has been abandoned, it is over.
+	_, _ = line.StepExec(t.Context(), &messages.StepExecRequest{Node: started.Node, Session: 2, Step: &messages.StepExecRequest_Close{Close: true}})
+	_, err = start("done", 2, false)
+	expectCode(t, err, connect.CodeNotFound)
+
+	// A copy goes to the node that knows that, wherever the service is now.
 	c.addAgents("a2")
 	c.run(0, "node", "drain", "a1", "--wait")
 	c.run(0, "wait", "web")
-	again, err := start("done", 2, true)
-	c.must(err)
-	if !proto.Equal(again, started) {
-		t.Errorf("the session began in %v, and then in %v", started, again)
-	}
-
-	_, err = line.StepExec(t.Context(), &messages.StepExecRequest{Node: started.Node, Session: 2, Step: &messages.StepExecRequest_Close{Close: true}})
-	c.must(err)
 	_, err = start("done", 2, false)
 	expectCode(t, err, connect.CodeNotFound)
+}
+
+func TestExecIsNotBoundToANodeThatIsNotConnected(t *testing.T) {
+	c := newCluster(t, "--node-timeout", "2m")
+	c.addAgents("a1")
+	c.deploy("web", 1)
+	c.run(0, "wait", "web")
+	line := c.operatorLine(t)
+	start := func(id string) error {
+		_, err := line.StartExec(t.Context(), &messages.StartExecRequest{RequestId: id, Retry: true, Session: 1, Name: "web", Argv: []string{"true"}})
+		return err
+	}
+	c.must(start("bound"))
+	c.kill("a1")
+	c.await("the server to miss a1", func() bool { return strings.Contains(fmt.Sprint(start("bound")), "not connected") })
+	expectCode(t, start("free"), connect.CodeUnavailable)
+
+	c.addAgents("a2")
+	c.run(0, "node", "rm", "a1")
+	c.run(0, "wait", "web")
+	c.must(start("free"))
+	expectCode(t, start("bound"), connect.CodeFailedPrecondition)
 }
 
 func TestLateCopyOfARemovalSparesTheServer(t *testing.T) {
