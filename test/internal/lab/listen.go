@@ -11,6 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// The main thread is kept for the main goroutine. It cannot end, and whichever namespace it is left in
+// counts as the whole process's.
+func init() { runtime.LockOSThread() }
+
 // Listen opens a port on the machine's loopback, for the test itself to serve.
 func (m *Machine) Listen() net.Listener {
 	namespace, err := os.Open(filepath.Join(namespacesDir, m.namespace))

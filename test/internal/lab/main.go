@@ -115,6 +115,8 @@ func beInit() (int, error) {
 	for {
 		var status syscall.WaitStatus
 		switch pid, err := syscall.Wait4(-1, &status, 0, nil); {
+		case pid == tests.Process.Pid && status.Signaled():
+			return 0, fmt.Errorf("their process was ended by a signal: %v", status.Signal())
 		case pid == tests.Process.Pid:
 			return status.ExitStatus(), nil
 		case err != nil && !errors.Is(err, syscall.EINTR):
