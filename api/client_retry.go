@@ -47,7 +47,7 @@ func call[Request proto.Message, Response any](
 			if err := history.record(index, began, err); err != nil {
 				return none, err
 			}
-			if write && history.uncertain {
+			if history.inDoubt() {
 				request = withField(request, "retry", protoreflect.ValueOfBool(true))
 			}
 		}
@@ -72,6 +72,9 @@ type tries struct {
 	unavailableSince time.Time
 	firstRest        time.Time
 }
+
+// inDoubt reports whether the call is a write that may have been stored.
+func (t *tries) inDoubt() bool { return t.write && t.uncertain }
 
 // rest pauses for a small share of the time spent so far, so that a call is late by little after an
 // election, and costs little in a long outage. It reports whether the context is still live.
@@ -129,7 +132,7 @@ func (t *tries) answered(err error) error {
 		refusal, retry = withFailure(code, failure), failure.Retryable()
 	}
 	if !retry {
-		if t.write && t.uncertain && code == connect.CodeUnauthenticated {
+		if t.inDoubt() && code == connect.CodeUnauthenticated {
 			// This try did not reach the registry, so it says nothing of those before it.
 			return withFailure(code, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "%s; %s", refusal.Message(), maybeStored))
 		}
@@ -147,7 +150,7 @@ func (t *tries) answered(err error) error {
 	case t.unavailableSince.IsZero():
 		t.unavailableSince = time.Now()
 	case time.Since(t.unavailableSince) < t.leaderPatience:
-	case t.write && t.uncertain:
+	case t.inDoubt():
 		return withFailure(code, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "%s; %s", refusal.Message(), maybeStored))
 	default:
 		return refusal
@@ -164,7 +167,7 @@ func (t *tries) silence() string {
 		}
 	}
 	advice := "check that one is running there"
-	if t.write && t.uncertain {
+	if t.inDoubt() {
 		advice = maybeStored
 	}
 	return "no server answered at " + strings.Join(outcomes, ", nor at ") + "; " + advice
@@ -174,7 +177,7 @@ func (t *tries) silence() string {
 func (t *tries) interrupted(cause error) error {
 	switch {
 	case errors.Is(cause, context.Canceled):
-	case t.refusal != nil && t.write && t.uncertain:
+	case t.refusal != nil && t.inDoubt():
 		cause = fmt.Errorf("%w; the last answer was: %s; %s", cause, t.refusal.Message(), maybeStored)
 	case t.refusal != nil:
 		cause = fmt.Errorf("%w; the last answer was: %s", cause, t.refusal.Message())

@@ -150,7 +150,7 @@ func (r *ForgetVolumeRequest) Validate() error {
 	if r.GetName() == "" {
 		return errors.New("the request names no volume")
 	}
-	return cmp.Or(validateRequestID(r.RequestId), ValidateName(cmp.Or(r.Namespace, DefaultNamespace)), ValidateName(r.Name))
+	return cmp.Or(validateRequestID(r.RequestId), validateNameIn(r.Namespace, r.Name))
 }
 
 func (s *ServiceSpec) validateContainer() *InvalidError {

@@ -230,7 +230,7 @@ func (r *ActRequest) Validate() error {
 		return fmt.Errorf("a request has at most %d actions", maxDeclared)
 	}
 	for _, action := range r.GetActions() {
-		if err := cmp.Or(ValidateName(cmp.Or(action.GetNamespace(), DefaultNamespace)), ValidateName(action.GetName())); err != nil {
+		if err := validateNameIn(action.GetNamespace(), action.GetName()); err != nil {
 			return err
 		}
 		if _, known := Verb_name[int32(action.Verb)]; !known || action.Verb == Verb_VERB_UNSPECIFIED {
@@ -275,4 +275,9 @@ func (r *PutCredentialRequest) Validate() error {
 		return errors.New("a credential needs an ID")
 	}
 	return nil
+}
+
+// validateNameIn checks a name and its namespace, which may be left out.
+func validateNameIn(namespace, name string) error {
+	return cmp.Or(ValidateName(cmp.Or(namespace, DefaultNamespace)), ValidateName(name))
 }

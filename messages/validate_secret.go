@@ -19,10 +19,10 @@ func (r *SetSecretRequest) Validate() error {
 	case len(r.SetBy) > maxRecordBytes:
 		return fmt.Errorf("set_by has at most %d bytes", maxRecordBytes)
 	}
-	return cmp.Or(validateRequestID(r.RequestId), ValidateName(cmp.Or(r.Namespace, DefaultNamespace)), ValidateName(r.Name))
+	return cmp.Or(validateRequestID(r.RequestId), validateNameIn(r.Namespace, r.Name))
 }
 
 // Validate checks all that can be checked without a cluster.
 func (r *RemoveSecretRequest) Validate() error {
-	return cmp.Or(validateRequestID(r.GetRequestId()), ValidateName(cmp.Or(r.GetNamespace(), DefaultNamespace)), ValidateName(r.GetName()))
+	return cmp.Or(validateRequestID(r.GetRequestId()), validateNameIn(r.GetNamespace(), r.GetName()))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -13,6 +12,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -40,7 +40,7 @@ func Offer(drivers map[string]driver.Driver) (states []*messages.DriverState) {
 }
 
 func clipped(text string) string {
-	return strings.ToValidUTF8(text[:min(len(text), messages.MaxDriverProblem)], "")
+	return units.Clip(text, messages.MaxDriverProblem)
 }
 
 // NewSurvey returns the actor that keeps the link told of which drivers work.

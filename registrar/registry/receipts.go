@@ -4,6 +4,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -38,7 +39,7 @@ func (w *Writer) once(request request, outcome *messages.Outcome, write func() *
 	default:
 		w.undo()
 		// Text that is not UTF-8 would fail the whole batch, and a part of a long one would keep all of it in memory.
-		text := strings.ToValidUTF8(failure.Message[:min(len(failure.Message), maxRefusalBytes)], "")
+		text := units.Clip(failure.Message, maxRefusalBytes)
 		failure = &messages.Failure{Code: failure.Code, Message: strings.Clone(text)}
 		w.putReceipt(&messages.Receipt{RequestId: id, At: w.now, Failure: failure})
 		w.keep()

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -49,7 +48,7 @@ func tellsOfProgress(task *messages.Task, status *messages.TaskStatus) bool {
 }
 
 func reasonOf(status *messages.TaskStatus) string {
-	return strings.ToValidUTF8(status.Reason[:min(len(status.Reason), maxReasonBytes)], "")
+	return units.Clip(status.Reason, maxReasonBytes)
 }
 
 // observe raises a task's state. If that ends it, its slot is settled in the same change, so that

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -67,7 +66,7 @@ func failed(reason string) *result {
 }
 
 func (t *task) statusOf(r *result) *messages.TaskStatus {
-	reason := strings.ToValidUTF8(r.Reason[:min(len(r.Reason), maxReason)], "")
+	reason := units.Clip(r.Reason, maxReason)
 	return &messages.TaskStatus{Task: t.key.Ref(), State: r.State, Reason: reason, ExitCode: r.ExitCode, StartedAt: r.StartedAt, EndedAt: r.EndedAt}
 }
 

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -190,5 +191,5 @@ func (t *task) check() error {
 
 // asText makes an actor's words fit to be stored and sent.
 func asText(reason string) string {
-	return strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], "")
+	return units.Clip(reason, maxReasonBytes)
 }
