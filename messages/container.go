@@ -2,8 +2,6 @@ package messages
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -22,9 +20,10 @@ const Unprobed = "its agent has yet to try it"
 const (
 	// MaxDriverProblem bounds what a node says of a driver that does not work, in bytes.
 	MaxDriverProblem = 300
-	maxDrivers       = 32
-	maxMounts        = 64
-	maxImageBytes    = 512
+	// MaxExternalVolumes bounds the volumes that a node offers for each driver.
+	MaxExternalVolumes = 4096
+	maxDrivers         = 32
+	maxImageBytes      = 512
 	// leastContainerMemory is the lowest limit that Docker accepts.
 	leastContainerMemory = 6 << 20
 )
@@ -52,11 +51,6 @@ func (t *TaskTemplate) DeclaredPort(name string) *Port {
 	return nil
 }
 
-// HasVolumes reports whether the template mounts a named volume.
-func (t *TaskTemplate) HasVolumes() bool {
-	return slices.ContainsFunc(t.GetContainer().GetMounts(), func(mount *Mount) bool { return mount.GetVolume() != "" })
-}
-
 // CheckSecretFile refuses a secret at a path of the container that is in a mount, where it would outlast its task.
 func (c *Container) CheckSecretFile(name string) error {
 	for _, mount := range c.GetMounts() {
@@ -65,19 +59,6 @@ func (c *Container) CheckSecretFile(name string) error {
 		}
 	}
 	return nil
-}
-
-// Rooted reports whether a slot of the service may have a node of its own, which is the only one for its tasks.
-func (s *ServiceSpec) Rooted() bool { return s.IsGlobal() || s.GetTemplate().HasVolumes() }
-
-// VolumeNames returns the named volumes that the template mounts, in order and each once.
-func (t *TaskTemplate) VolumeNames() (names []string) {
-	for _, mount := range t.GetContainer().GetMounts() {
-		if name := mount.GetVolume(); name != "" {
-			names = append(names, name)
-		}
-	}
-	return sortedSet(names)
 }
 
 // Runs reports whether the node's driver of this name works now. A node that lists none runs processes.
@@ -112,45 +93,14 @@ func (d *Drivers) Validate() error {
 		if err := state.Actors.Validate(); err != nil {
 			return err
 		}
+		if len(state.ExternalVolumes) > MaxExternalVolumes {
+			return fmt.Errorf("a driver offers at most %d external volumes", MaxExternalVolumes)
+		}
 		if max(len(state.Problem), len(state.Caveat)) > MaxDriverProblem {
 			return fmt.Errorf("a driver's problem has at most %d bytes", MaxDriverProblem)
 		}
 	}
 	return nil
-}
-
-// EngineName joins parts into a name that container engines accept. Different parts may give the same name.
-func EngineName(parts ...string) string {
-	const longestPart = 40
-	name := "troupe"
-	for _, part := range parts {
-		part = strings.Map(func(r rune) rune {
-			if isAlphanumeric(r) || strings.ContainsRune("_.-", r) {
-				return r
-			}
-			return '_'
-		}, part)
-		name += "-" + part[:min(len(part), longestPart)]
-	}
-	return name
-}
-
-func isAlphanumeric(r rune) bool {
-	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
-}
-
-// NameInEngine returns a name for the volume that no other has, even in another cluster on the same engine.
-func (v *Volume) NameInEngine(cluster string) string {
-	sum := sha256.Sum256([]byte(strings.Join([]string{cluster, v.Namespace, v.Name, v.Owner}, "\x00")))
-	return EngineName(v.Namespace, v.Name, v.Owner, fmt.Sprintf("%x", sum[:6]))
-}
-
-// Validate checks all that can be checked without a cluster.
-func (r *ForgetVolumeRequest) Validate() error {
-	if r.GetName() == "" {
-		return errors.New("the request names no volume")
-	}
-	return cmp.Or(validateRequestID(r.RequestId), validateNameIn(r.Namespace, r.Name))
 }
 
 func (s *ServiceSpec) validateContainer() *InvalidError {
@@ -161,10 +111,8 @@ func (s *ServiceSpec) validateContainer() *InvalidError {
 	}
 	hooks, entrypoint := t.Hooks, c.Entrypoint
 	switch memory := t.Resources.GetMemoryBytes(); {
-	case c.Image == "" && len(c.Mounts) > 0:
-		return invalid("volumes", "are only for containers: add an image, or let the command use the node's own paths")
 	case c.Image == "":
-		return invalid("image", "is needed with entrypoint, pull or registry_auth")
+		return invalid("image", "is needed with entrypoint, pull, registry_auth or image_volumes")
 	case t.Leased:
 		return invalid("on_disconnect", "cannot be stop for a container, which nothing would stop if its agent died: use keep, or run a process")
 	case len(hooks.GetPreStart())+len(hooks.GetPostStart())+len(hooks.GetStop())+len(hooks.GetPostStop()) > 0:
@@ -179,17 +127,13 @@ func (s *ServiceSpec) validateContainer() *InvalidError {
 		return invalid("entrypoint", "is either a list or a string, not both")
 	case notText(entrypoint.GetShell()) || slices.ContainsFunc(entrypoint.GetArgv(), notText):
 		return invalid("entrypoint", notTextProblem)
-	case s.Gang && t.HasVolumes():
-		return invalid("volumes", "of a gang cannot be named ones, since its slots must be free to move together: mount a path")
-	case len(s.Placement.GetReplaces()) > 0 && t.HasVolumes():
-		return invalid("placement.replaces", "cannot be set with a named volume, which keeps each slot on its own node")
 	}
 	if c.RegistryAuth != "" {
 		if err := ValidateName(c.RegistryAuth); err != nil {
 			return invalid("registry_auth", "%v", err)
 		}
 	}
-	return cmp.Or(validateImage(c.Image), validateMounts(c.Mounts), t.validateSecretFiles())
+	return cmp.Or(validateImage(c.Image), t.validateSecretFiles())
 }
 
 // validateSecretFiles leaves to the node those that are in the image's working directory.
@@ -226,28 +170,6 @@ func validateImage(image string) *InvalidError {
 		return invalid("image", "%q is not an image: write it as nginx:1.27 or registry.example.com/team/app:v2", image)
 	case slices.ContainsFunc(parts, func(part string) bool { return part != strings.ToLower(part) }):
 		return invalid("image", "%q must be in lower case before its tag", image)
-	}
-	return nil
-}
-
-func validateMounts(mounts []*Mount) *InvalidError {
-	if len(mounts) > maxMounts {
-		return invalid("volumes", "are at most %d", maxMounts)
-	}
-	for i, mount := range mounts {
-		target := path.Clean(mount.GetTarget())
-		switch source, bound := mount.GetSource().(*Mount_Path); {
-		case notText(mount.GetPath() + target):
-			return invalid("volumes", notTextProblem)
-		case !path.IsAbs(target) || target == "/":
-			return invalid("volumes", "the target %q must be an absolute path in the container, other than /", mount.GetTarget())
-		case slices.ContainsFunc(mounts[:i], func(other *Mount) bool { return path.Clean(other.Target) == target }):
-			return invalid("volumes", "two are mounted at %q", target)
-		case bound && !path.IsAbs(source.Path):
-			return invalid("volumes", "the path %q must be absolute", source.Path)
-		case !bound && !isName(mount.GetVolume()) || len(mount.GetVolume()) > maxNameLength:
-			return invalid("volumes", "%.80q is neither the name of a volume nor a path, which begins with / or ./", mount.GetVolume())
-		}
 	}
 	return nil
 }

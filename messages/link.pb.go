@@ -88,6 +88,8 @@ type AgentFrame struct {
 	//	*AgentFrame_Drivers
 	//	*AgentFrame_Exec
 	//	*AgentFrame_Tree
+	//	*AgentFrame_Volumes
+	//	*AgentFrame_Leftovers
 	Kind          isAgentFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -229,6 +231,24 @@ func (x *AgentFrame) GetTree() *SupervisionTree {
 	return nil
 }
 
+func (x *AgentFrame) GetVolumes() *VolumeList {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Volumes); ok {
+			return x.Volumes
+		}
+	}
+	return nil
+}
+
+func (x *AgentFrame) GetLeftovers() *Leftovers {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Leftovers); ok {
+			return x.Leftovers
+		}
+	}
+	return nil
+}
+
 type isAgentFrame_Kind interface {
 	isAgentFrame_Kind()
 }
@@ -277,6 +297,14 @@ type AgentFrame_Tree struct {
 	Tree *SupervisionTree `protobuf:"bytes,130,opt,name=tree,proto3,oneof"`
 }
 
+type AgentFrame_Volumes struct {
+	Volumes *VolumeList `protobuf:"bytes,140,opt,name=volumes,proto3,oneof"`
+}
+
+type AgentFrame_Leftovers struct {
+	Leftovers *Leftovers `protobuf:"bytes,141,opt,name=leftovers,proto3,oneof"`
+}
+
 func (*AgentFrame_Hello) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Heartbeat) isAgentFrame_Kind() {}
@@ -298,6 +326,10 @@ func (*AgentFrame_Drivers) isAgentFrame_Kind() {}
 func (*AgentFrame_Exec) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Tree) isAgentFrame_Kind() {}
+
+func (*AgentFrame_Volumes) isAgentFrame_Kind() {}
+
+func (*AgentFrame_Leftovers) isAgentFrame_Kind() {}
 
 // ServerFrame is anything that a server may send to an agent.
 type ServerFrame struct {
@@ -538,7 +570,9 @@ type Hello struct {
 	Labels    map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Address   string            `protobuf:"bytes,6,opt,name=address,proto3" json:"address,omitempty"`
 	// Drawn at each start, to tell apart two agents that run on copies of one data directory.
-	Process       uint64         `protobuf:"varint,7,opt,name=process,proto3" json:"process,omitempty"`
+	Process uint64 `protobuf:"varint,7,opt,name=process,proto3" json:"process,omitempty"`
+	// It has volumes, and lists them if its Welcome asks.
+	HasVolumes    bool           `protobuf:"varint,8,opt,name=has_volumes,json=hasVolumes,proto3" json:"has_volumes,omitempty"`
 	Drivers       []*DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -623,6 +657,13 @@ func (x *Hello) GetProcess() uint64 {
 	return 0
 }
 
+func (x *Hello) GetHasVolumes() bool {
+	if x != nil {
+		return x.HasVolumes
+	}
+	return false
+}
+
 func (x *Hello) GetDrivers() []*DriverState {
 	if x != nil {
 		return x.Drivers
@@ -675,6 +716,105 @@ func (x *Drivers) GetDrivers() []*DriverState {
 	return nil
 }
 
+// VolumeList is a part of the list of the volumes that a node has.
+type VolumeList struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Volumes []*Volume              `protobuf:"bytes,1,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// No part follows.
+	Last          bool `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VolumeList) Reset() {
+	*x = VolumeList{}
+	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeList) ProtoMessage() {}
+
+func (x *VolumeList) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeList.ProtoReflect.Descriptor instead.
+func (*VolumeList) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *VolumeList) GetVolumes() []*Volume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *VolumeList) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
+}
+
+// Leftovers says whether the node is still stopping tasks that hold values of pools, and that no server wants.
+type Leftovers struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	HoldGrants    bool                   `protobuf:"varint,1,opt,name=hold_grants,json=holdGrants,proto3" json:"hold_grants,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Leftovers) Reset() {
+	*x = Leftovers{}
+	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Leftovers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Leftovers) ProtoMessage() {}
+
+func (x *Leftovers) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Leftovers.ProtoReflect.Descriptor instead.
+func (*Leftovers) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Leftovers) GetHoldGrants() bool {
+	if x != nil {
+		return x.HoldGrants
+	}
+	return false
+}
+
 // Welcome admits an agent. All of its assignments follow.
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -683,6 +823,8 @@ type Welcome struct {
 	Cluster        string `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	Node           uint64 `protobuf:"varint,3,opt,name=node,proto3" json:"node,omitempty"`
 	HeartbeatNanos int64  `protobuf:"varint,4,opt,name=heartbeat_nanos,json=heartbeatNanos,proto3" json:"heartbeat_nanos,omitempty"`
+	// The agent is to list its volumes.
+	ListVolumes bool `protobuf:"varint,5,opt,name=list_volumes,json=listVolumes,proto3" json:"list_volumes,omitempty"`
 	// Routes follow. Otherwise there are none.
 	Routes bool `protobuf:"varint,10,opt,name=routes,proto3" json:"routes,omitempty"`
 	// What is stored of the node's forwarder.
@@ -693,7 +835,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	mi := &file_troupe_v1_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -705,7 +847,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	mi := &file_troupe_v1_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -718,7 +860,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Welcome) GetProtocol() uint32 {
@@ -749,6 +891,13 @@ func (x *Welcome) GetHeartbeatNanos() int64 {
 	return 0
 }
 
+func (x *Welcome) GetListVolumes() bool {
+	if x != nil {
+		return x.ListVolumes
+	}
+	return false
+}
+
 func (x *Welcome) GetRoutes() bool {
 	if x != nil {
 		return x.Routes
@@ -776,7 +925,7 @@ type Directory struct {
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	mi := &file_troupe_v1_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +937,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	mi := &file_troupe_v1_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +950,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Directory) GetServers() []string {
@@ -831,7 +980,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_troupe_v1_link_proto_msgTypes[6]
+	mi := &file_troupe_v1_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +992,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[6]
+	mi := &file_troupe_v1_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1005,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Lease) GetRequest() uint64 {
@@ -882,7 +1031,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_troupe_v1_link_proto_msgTypes[7]
+	mi := &file_troupe_v1_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +1043,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[7]
+	mi := &file_troupe_v1_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +1056,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{9}
 }
 
 // Statuses carries an agent's observations.
@@ -920,7 +1069,7 @@ type Statuses struct {
 
 func (x *Statuses) Reset() {
 	*x = Statuses{}
-	mi := &file_troupe_v1_link_proto_msgTypes[8]
+	mi := &file_troupe_v1_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1081,7 @@ func (x *Statuses) String() string {
 func (*Statuses) ProtoMessage() {}
 
 func (x *Statuses) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[8]
+	mi := &file_troupe_v1_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1094,7 @@ func (x *Statuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Statuses.ProtoReflect.Descriptor instead.
 func (*Statuses) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Statuses) GetStatuses() []*TaskStatus {
@@ -977,7 +1126,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_troupe_v1_link_proto_msgTypes[9]
+	mi := &file_troupe_v1_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -989,7 +1138,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[9]
+	mi := &file_troupe_v1_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1002,7 +1151,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Assignments) GetFrom() uint64 {
@@ -1068,7 +1217,7 @@ type LogRequest struct {
 
 func (x *LogRequest) Reset() {
 	*x = LogRequest{}
-	mi := &file_troupe_v1_link_proto_msgTypes[10]
+	mi := &file_troupe_v1_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1080,7 +1229,7 @@ func (x *LogRequest) String() string {
 func (*LogRequest) ProtoMessage() {}
 
 func (x *LogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[10]
+	mi := &file_troupe_v1_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1093,7 +1242,7 @@ func (x *LogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRequest.ProtoReflect.Descriptor instead.
 func (*LogRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LogRequest) GetStream() uint64 {
@@ -1129,7 +1278,7 @@ type LogReply struct {
 
 func (x *LogReply) Reset() {
 	*x = LogReply{}
-	mi := &file_troupe_v1_link_proto_msgTypes[11]
+	mi := &file_troupe_v1_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1290,7 @@ func (x *LogReply) String() string {
 func (*LogReply) ProtoMessage() {}
 
 func (x *LogReply) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[11]
+	mi := &file_troupe_v1_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1303,7 @@ func (x *LogReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogReply.ProtoReflect.Descriptor instead.
 func (*LogReply) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LogReply) GetStream() uint64 {
@@ -1188,7 +1337,7 @@ type Disconnect struct {
 
 func (x *Disconnect) Reset() {
 	*x = Disconnect{}
-	mi := &file_troupe_v1_link_proto_msgTypes[12]
+	mi := &file_troupe_v1_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1349,7 @@ func (x *Disconnect) String() string {
 func (*Disconnect) ProtoMessage() {}
 
 func (x *Disconnect) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[12]
+	mi := &file_troupe_v1_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1362,7 @@ func (x *Disconnect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disconnect.ProtoReflect.Descriptor instead.
 func (*Disconnect) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Disconnect) GetReason() string {
@@ -1240,7 +1389,7 @@ type Assign struct {
 
 func (x *Assign) Reset() {
 	*x = Assign{}
-	mi := &file_troupe_v1_link_proto_msgTypes[13]
+	mi := &file_troupe_v1_link_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1252,7 +1401,7 @@ func (x *Assign) String() string {
 func (*Assign) ProtoMessage() {}
 
 func (x *Assign) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[13]
+	mi := &file_troupe_v1_link_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1265,7 +1414,7 @@ func (x *Assign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assign.ProtoReflect.Descriptor instead.
 func (*Assign) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Assign) GetTask() *Task {
@@ -1314,7 +1463,7 @@ type Interrupt struct {
 
 func (x *Interrupt) Reset() {
 	*x = Interrupt{}
-	mi := &file_troupe_v1_link_proto_msgTypes[14]
+	mi := &file_troupe_v1_link_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1326,7 +1475,7 @@ func (x *Interrupt) String() string {
 func (*Interrupt) ProtoMessage() {}
 
 func (x *Interrupt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[14]
+	mi := &file_troupe_v1_link_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1339,7 +1488,7 @@ func (x *Interrupt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Interrupt.ProtoReflect.Descriptor instead.
 func (*Interrupt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Interrupt) GetReason() string {
@@ -1353,7 +1502,7 @@ var File_troupe_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_link_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xbd\x04\n" +
+	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xa8\x05\n" +
 	"\n" +
 	"AgentFrame\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.troupe.v1.HelloH\x00R\x05hello\x124\n" +
@@ -1368,7 +1517,9 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\tdeparture\x18\x0e \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdeparture\x12.\n" +
 	"\adrivers\x18\x0f \x01(\v2\x12.troupe.v1.DriversH\x00R\adrivers\x12+\n" +
 	"\x04exec\x18x \x01(\v2\x15.troupe.v1.ExecAnswerH\x00R\x04exec\x121\n" +
-	"\x04tree\x18\x82\x01 \x01(\v2\x1a.troupe.v1.SupervisionTreeH\x00R\x04treeB\x06\n" +
+	"\x04tree\x18\x82\x01 \x01(\v2\x1a.troupe.v1.SupervisionTreeH\x00R\x04tree\x122\n" +
+	"\avolumes\x18\x8c\x01 \x01(\v2\x15.troupe.v1.VolumeListH\x00R\avolumes\x125\n" +
+	"\tleftovers\x18\x8d\x01 \x01(\v2\x14.troupe.v1.LeftoversH\x00R\tleftoversB\x06\n" +
 	"\x04kindJ\x04\b\x10\x10d\"\xbd\x04\n" +
 	"\vServerFrame\x12.\n" +
 	"\awelcome\x18\x10 \x01(\v2\x12.troupe.v1.WelcomeH\x00R\awelcome\x12.\n" +
@@ -1383,7 +1534,7 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\tdeparture\x18) \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdeparture\x12)\n" +
 	"\x04exec\x18F \x01(\v2\x13.troupe.v1.ExecCallH\x00R\x04exec\x12,\n" +
 	"\x04tree\x18P \x01(\v2\x16.troupe.v1.TreeRequestH\x00R\x04treeB\x06\n" +
-	"\x04kind\"\xf3\x02\n" +
+	"\x04kind\"\x94\x03\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12/\n" +
 	"\bidentity\x18\x02 \x01(\v2\x13.troupe.v1.IdentityR\bidentity\x12\x12\n" +
@@ -1391,18 +1542,28 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\tresources\x18\x04 \x01(\v2\x14.troupe.v1.ResourcesR\tresources\x124\n" +
 	"\x06labels\x18\x05 \x03(\v2\x1c.troupe.v1.Hello.LabelsEntryR\x06labels\x12\x18\n" +
 	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x18\n" +
-	"\aprocess\x18\a \x01(\x04R\aprocess\x120\n" +
+	"\aprocess\x18\a \x01(\x04R\aprocess\x12\x1f\n" +
+	"\vhas_volumes\x18\b \x01(\bR\n" +
+	"hasVolumes\x120\n" +
 	"\adrivers\x182 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +
 	"\aDrivers\x120\n" +
-	"\adrivers\x18\x01 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\"\xcb\x01\n" +
+	"\adrivers\x18\x01 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\"M\n" +
+	"\n" +
+	"VolumeList\x12+\n" +
+	"\avolumes\x18\x01 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\bR\x04last\",\n" +
+	"\tLeftovers\x12\x1f\n" +
+	"\vhold_grants\x18\x01 \x01(\bR\n" +
+	"holdGrants\"\xee\x01\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\x04R\x04node\x12'\n" +
-	"\x0fheartbeat_nanos\x18\x04 \x01(\x03R\x0eheartbeatNanos\x12\x16\n" +
+	"\x0fheartbeat_nanos\x18\x04 \x01(\x03R\x0eheartbeatNanos\x12!\n" +
+	"\flist_volumes\x18\x05 \x01(\bR\vlistVolumes\x12\x16\n" +
 	"\x06routes\x18\n" +
 	" \x01(\bR\x06routes\x125\n" +
 	"\n" +
@@ -1468,93 +1629,99 @@ func file_troupe_v1_link_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_troupe_v1_link_proto_goTypes = []any{
 	(LogControl)(0),         // 0: troupe.v1.LogControl
 	(*AgentFrame)(nil),      // 1: troupe.v1.AgentFrame
 	(*ServerFrame)(nil),     // 2: troupe.v1.ServerFrame
 	(*Hello)(nil),           // 3: troupe.v1.Hello
 	(*Drivers)(nil),         // 4: troupe.v1.Drivers
-	(*Welcome)(nil),         // 5: troupe.v1.Welcome
-	(*Directory)(nil),       // 6: troupe.v1.Directory
-	(*Lease)(nil),           // 7: troupe.v1.Lease
-	(*Heartbeat)(nil),       // 8: troupe.v1.Heartbeat
-	(*Statuses)(nil),        // 9: troupe.v1.Statuses
-	(*Assignments)(nil),     // 10: troupe.v1.Assignments
-	(*LogRequest)(nil),      // 11: troupe.v1.LogRequest
-	(*LogReply)(nil),        // 12: troupe.v1.LogReply
-	(*Disconnect)(nil),      // 13: troupe.v1.Disconnect
-	(*Assign)(nil),          // 14: troupe.v1.Assign
-	(*Interrupt)(nil),       // 15: troupe.v1.Interrupt
-	nil,                     // 16: troupe.v1.Hello.LabelsEntry
-	nil,                     // 17: troupe.v1.Assign.SecretsEntry
-	(*Forwarding)(nil),      // 18: troupe.v1.Forwarding
-	(*Rerouted)(nil),        // 19: troupe.v1.Rerouted
-	(*Departure)(nil),       // 20: troupe.v1.Departure
-	(*ExecAnswer)(nil),      // 21: troupe.v1.ExecAnswer
-	(*SupervisionTree)(nil), // 22: troupe.v1.SupervisionTree
-	(*Failure)(nil),         // 23: troupe.v1.Failure
-	(*Routes)(nil),          // 24: troupe.v1.Routes
-	(*ExecCall)(nil),        // 25: troupe.v1.ExecCall
-	(*TreeRequest)(nil),     // 26: troupe.v1.TreeRequest
-	(*Identity)(nil),        // 27: troupe.v1.Identity
-	(*Resources)(nil),       // 28: troupe.v1.Resources
-	(*DriverState)(nil),     // 29: troupe.v1.DriverState
-	(*TaskStatus)(nil),      // 30: troupe.v1.TaskStatus
-	(*Task)(nil),            // 31: troupe.v1.Task
-	(*Revision)(nil),        // 32: troupe.v1.Revision
-	(*TaskRef)(nil),         // 33: troupe.v1.TaskRef
-	(*SecretValue)(nil),     // 34: troupe.v1.SecretValue
-	(*LogQuery)(nil),        // 35: troupe.v1.LogQuery
-	(*LogBatch)(nil),        // 36: troupe.v1.LogBatch
+	(*VolumeList)(nil),      // 5: troupe.v1.VolumeList
+	(*Leftovers)(nil),       // 6: troupe.v1.Leftovers
+	(*Welcome)(nil),         // 7: troupe.v1.Welcome
+	(*Directory)(nil),       // 8: troupe.v1.Directory
+	(*Lease)(nil),           // 9: troupe.v1.Lease
+	(*Heartbeat)(nil),       // 10: troupe.v1.Heartbeat
+	(*Statuses)(nil),        // 11: troupe.v1.Statuses
+	(*Assignments)(nil),     // 12: troupe.v1.Assignments
+	(*LogRequest)(nil),      // 13: troupe.v1.LogRequest
+	(*LogReply)(nil),        // 14: troupe.v1.LogReply
+	(*Disconnect)(nil),      // 15: troupe.v1.Disconnect
+	(*Assign)(nil),          // 16: troupe.v1.Assign
+	(*Interrupt)(nil),       // 17: troupe.v1.Interrupt
+	nil,                     // 18: troupe.v1.Hello.LabelsEntry
+	nil,                     // 19: troupe.v1.Assign.SecretsEntry
+	(*Forwarding)(nil),      // 20: troupe.v1.Forwarding
+	(*Rerouted)(nil),        // 21: troupe.v1.Rerouted
+	(*Departure)(nil),       // 22: troupe.v1.Departure
+	(*ExecAnswer)(nil),      // 23: troupe.v1.ExecAnswer
+	(*SupervisionTree)(nil), // 24: troupe.v1.SupervisionTree
+	(*Failure)(nil),         // 25: troupe.v1.Failure
+	(*Routes)(nil),          // 26: troupe.v1.Routes
+	(*ExecCall)(nil),        // 27: troupe.v1.ExecCall
+	(*TreeRequest)(nil),     // 28: troupe.v1.TreeRequest
+	(*Identity)(nil),        // 29: troupe.v1.Identity
+	(*Resources)(nil),       // 30: troupe.v1.Resources
+	(*DriverState)(nil),     // 31: troupe.v1.DriverState
+	(*Volume)(nil),          // 32: troupe.v1.Volume
+	(*TaskStatus)(nil),      // 33: troupe.v1.TaskStatus
+	(*Task)(nil),            // 34: troupe.v1.Task
+	(*Revision)(nil),        // 35: troupe.v1.Revision
+	(*TaskRef)(nil),         // 36: troupe.v1.TaskRef
+	(*SecretValue)(nil),     // 37: troupe.v1.SecretValue
+	(*LogQuery)(nil),        // 38: troupe.v1.LogQuery
+	(*LogBatch)(nil),        // 39: troupe.v1.LogBatch
 }
 var file_troupe_v1_link_proto_depIdxs = []int32{
 	3,  // 0: troupe.v1.AgentFrame.hello:type_name -> troupe.v1.Hello
-	8,  // 1: troupe.v1.AgentFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	9,  // 2: troupe.v1.AgentFrame.statuses:type_name -> troupe.v1.Statuses
-	12, // 3: troupe.v1.AgentFrame.log_reply:type_name -> troupe.v1.LogReply
-	7,  // 4: troupe.v1.AgentFrame.lease:type_name -> troupe.v1.Lease
-	18, // 5: troupe.v1.AgentFrame.forwarding:type_name -> troupe.v1.Forwarding
-	19, // 6: troupe.v1.AgentFrame.rerouted:type_name -> troupe.v1.Rerouted
-	20, // 7: troupe.v1.AgentFrame.departure:type_name -> troupe.v1.Departure
+	10, // 1: troupe.v1.AgentFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	11, // 2: troupe.v1.AgentFrame.statuses:type_name -> troupe.v1.Statuses
+	14, // 3: troupe.v1.AgentFrame.log_reply:type_name -> troupe.v1.LogReply
+	9,  // 4: troupe.v1.AgentFrame.lease:type_name -> troupe.v1.Lease
+	20, // 5: troupe.v1.AgentFrame.forwarding:type_name -> troupe.v1.Forwarding
+	21, // 6: troupe.v1.AgentFrame.rerouted:type_name -> troupe.v1.Rerouted
+	22, // 7: troupe.v1.AgentFrame.departure:type_name -> troupe.v1.Departure
 	4,  // 8: troupe.v1.AgentFrame.drivers:type_name -> troupe.v1.Drivers
-	21, // 9: troupe.v1.AgentFrame.exec:type_name -> troupe.v1.ExecAnswer
-	22, // 10: troupe.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
-	5,  // 11: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
-	23, // 12: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
-	8,  // 13: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	10, // 14: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
-	11, // 15: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
-	6,  // 16: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
-	7,  // 17: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
-	24, // 18: troupe.v1.ServerFrame.routes:type_name -> troupe.v1.Routes
-	20, // 19: troupe.v1.ServerFrame.departure:type_name -> troupe.v1.Departure
-	25, // 20: troupe.v1.ServerFrame.exec:type_name -> troupe.v1.ExecCall
-	26, // 21: troupe.v1.ServerFrame.tree:type_name -> troupe.v1.TreeRequest
-	27, // 22: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
-	28, // 23: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
-	16, // 24: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
-	29, // 25: troupe.v1.Hello.drivers:type_name -> troupe.v1.DriverState
-	29, // 26: troupe.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
-	18, // 27: troupe.v1.Welcome.forwarding:type_name -> troupe.v1.Forwarding
-	30, // 28: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
-	31, // 29: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
-	32, // 30: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
-	33, // 31: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
-	33, // 32: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
-	34, // 33: troupe.v1.Assignments.secrets:type_name -> troupe.v1.SecretValue
-	35, // 34: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
-	0,  // 35: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
-	36, // 36: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
-	23, // 37: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
-	31, // 38: troupe.v1.Assign.task:type_name -> troupe.v1.Task
-	32, // 39: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
-	17, // 40: troupe.v1.Assign.secrets:type_name -> troupe.v1.Assign.SecretsEntry
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	23, // 9: troupe.v1.AgentFrame.exec:type_name -> troupe.v1.ExecAnswer
+	24, // 10: troupe.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
+	5,  // 11: troupe.v1.AgentFrame.volumes:type_name -> troupe.v1.VolumeList
+	6,  // 12: troupe.v1.AgentFrame.leftovers:type_name -> troupe.v1.Leftovers
+	7,  // 13: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
+	25, // 14: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
+	10, // 15: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	12, // 16: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
+	13, // 17: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
+	8,  // 18: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
+	9,  // 19: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
+	26, // 20: troupe.v1.ServerFrame.routes:type_name -> troupe.v1.Routes
+	22, // 21: troupe.v1.ServerFrame.departure:type_name -> troupe.v1.Departure
+	27, // 22: troupe.v1.ServerFrame.exec:type_name -> troupe.v1.ExecCall
+	28, // 23: troupe.v1.ServerFrame.tree:type_name -> troupe.v1.TreeRequest
+	29, // 24: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
+	30, // 25: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
+	18, // 26: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
+	31, // 27: troupe.v1.Hello.drivers:type_name -> troupe.v1.DriverState
+	31, // 28: troupe.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
+	32, // 29: troupe.v1.VolumeList.volumes:type_name -> troupe.v1.Volume
+	20, // 30: troupe.v1.Welcome.forwarding:type_name -> troupe.v1.Forwarding
+	33, // 31: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
+	34, // 32: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
+	35, // 33: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
+	36, // 34: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
+	36, // 35: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
+	37, // 36: troupe.v1.Assignments.secrets:type_name -> troupe.v1.SecretValue
+	38, // 37: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
+	0,  // 38: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
+	39, // 39: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
+	25, // 40: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
+	34, // 41: troupe.v1.Assign.task:type_name -> troupe.v1.Task
+	35, // 42: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
+	19, // 43: troupe.v1.Assign.secrets:type_name -> troupe.v1.Assign.SecretsEntry
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_link_proto_init() }
@@ -1582,6 +1749,8 @@ func file_troupe_v1_link_proto_init() {
 		(*AgentFrame_Drivers)(nil),
 		(*AgentFrame_Exec)(nil),
 		(*AgentFrame_Tree)(nil),
+		(*AgentFrame_Volumes)(nil),
+		(*AgentFrame_Leftovers)(nil),
 	}
 	file_troupe_v1_link_proto_msgTypes[1].OneofWrappers = []any{
 		(*ServerFrame_Welcome)(nil),
@@ -1602,7 +1771,7 @@ func file_troupe_v1_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_link_proto_rawDesc), len(file_troupe_v1_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

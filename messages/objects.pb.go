@@ -453,7 +453,10 @@ type Meta struct {
 	// A provider with an ID up to this one, and not present, has been removed.
 	TombstoneFloor uint64 `protobuf:"varint,7,opt,name=tombstone_floor,json=tombstoneFloor,proto3" json:"tombstone_floor,omitempty"`
 	// Set by a restore: when every lease that was granted before it has run out.
-	OldLeasesEnd  int64 `protobuf:"varint,8,opt,name=old_leases_end,json=oldLeasesEnd,proto3" json:"old_leases_end,omitempty"`
+	OldLeasesEnd int64 `protobuf:"varint,8,opt,name=old_leases_end,json=oldLeasesEnd,proto3" json:"old_leases_end,omitempty"`
+	// Set from a restore until the nodes have had time to return, and to stop what the backup does not know.
+	// Meanwhile no volume is made, and no value of a pool is granted.
+	Restoring     bool `protobuf:"varint,9,opt,name=restoring,proto3" json:"restoring,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -542,6 +545,13 @@ func (x *Meta) GetOldLeasesEnd() int64 {
 		return x.OldLeasesEnd
 	}
 	return 0
+}
+
+func (x *Meta) GetRestoring() bool {
+	if x != nil {
+		return x.Restoring
+	}
+	return false
 }
 
 // Service is the current standing of something that a user declared.
@@ -1984,8 +1994,12 @@ type Node struct {
 	// How long each lease that it is granted lasts, in nanoseconds.
 	Lease int64 `protobuf:"varint,9,opt,name=lease,proto3" json:"lease,omitempty"`
 	// It has been removed, and the record stays only until its leases have run out.
-	Removed    bool        `protobuf:"varint,10,opt,name=removed,proto3" json:"removed,omitempty"`
-	Forwarding *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
+	Removed bool `protobuf:"varint,10,opt,name=removed,proto3" json:"removed,omitempty"`
+	// It may have volumes that the registry lacks, as after a restore, and has yet to list them.
+	VolumesUnlisted bool `protobuf:"varint,11,opt,name=volumes_unlisted,json=volumesUnlisted,proto3" json:"volumes_unlisted,omitempty"`
+	// Ports on which its agent has found another program, most recent last. They are not chosen for tasks.
+	ForeignPorts []uint32    `protobuf:"varint,12,rep,packed,name=foreign_ports,json=foreignPorts,proto3" json:"foreign_ports,omitempty"`
+	Forwarding   *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
 	// In order of name. A node that lists none has the process driver.
 	Drivers       []*DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2092,6 +2106,20 @@ func (x *Node) GetRemoved() bool {
 	return false
 }
 
+func (x *Node) GetVolumesUnlisted() bool {
+	if x != nil {
+		return x.VolumesUnlisted
+	}
+	return false
+}
+
+func (x *Node) GetForeignPorts() []uint32 {
+	if x != nil {
+		return x.ForeignPorts
+	}
+	return nil
+}
+
 func (x *Node) GetForwarding() *Forwarding {
 	if x != nil {
 		return x.Forwarding
@@ -2112,6 +2140,8 @@ type DriverState struct {
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Why it takes no tasks now. Empty if it does.
 	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	// The names of the volumes that its tasks can mount as external ones, in order.
+	ExternalVolumes []string `protobuf:"bytes,3,rep,name=external_volumes,json=externalVolumes,proto3" json:"external_volumes,omitempty"`
 	// What it cannot do for the tasks that it takes, such as enforce their limits.
 	Caveat string `protobuf:"bytes,70,opt,name=caveat,proto3" json:"caveat,omitempty"`
 	// Set for the actor driver.
@@ -2162,6 +2192,13 @@ func (x *DriverState) GetProblem() string {
 		return x.Problem
 	}
 	return ""
+}
+
+func (x *DriverState) GetExternalVolumes() []string {
+	if x != nil {
+		return x.ExternalVolumes
+	}
+	return nil
 }
 
 func (x *DriverState) GetCaveat() string {
@@ -2303,11 +2340,17 @@ type Volume struct {
 	Node  uint64 `protobuf:"varint,4,opt,name=node,proto3" json:"node,omitempty"`
 	// The node's name when the volume was made.
 	NodeName string `protobuf:"bytes,5,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
-	// Its name in the node's container engine.
+	// Its name on the node: in the container engine, or in the agent's directory of volumes.
 	EngineName string `protobuf:"bytes,6,opt,name=engine_name,json=engineName,proto3" json:"engine_name,omitempty"`
 	// A task has run with it, so an engine that lacks it has lost data.
-	Used          bool  `protobuf:"varint,7,opt,name=used,proto3" json:"used,omitempty"`
-	CreatedAt     int64 `protobuf:"varint,8,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	Used      bool  `protobuf:"varint,7,opt,name=used,proto3" json:"used,omitempty"`
+	CreatedAt int64 `protobuf:"varint,8,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	// Set for one that an image declares: its path in the container.
+	ImagePath string `protobuf:"bytes,9,opt,name=image_path,json=imagePath,proto3" json:"image_path,omitempty"`
+	// Troupe did not make it, and never will.
+	External bool `protobuf:"varint,10,opt,name=external,proto3" json:"external,omitempty"`
+	// The driver that keeps its data. Empty is the container engine.
+	Driver        string `protobuf:"bytes,11,opt,name=driver,proto3" json:"driver,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2396,6 +2439,27 @@ func (x *Volume) GetCreatedAt() int64 {
 		return x.CreatedAt
 	}
 	return 0
+}
+
+func (x *Volume) GetImagePath() string {
+	if x != nil {
+		return x.ImagePath
+	}
+	return ""
+}
+
+func (x *Volume) GetExternal() bool {
+	if x != nil {
+		return x.External
+	}
+	return false
+}
+
+func (x *Volume) GetDriver() string {
+	if x != nil {
+		return x.Driver
+	}
+	return ""
 }
 
 // Tombstone keeps a removed provider from coming back.
@@ -3150,7 +3214,14 @@ type TaskStatus struct {
 	// How often it has been restarted in place.
 	Restarts uint32 `protobuf:"varint,7,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	// What its health check has found, if anything yet. The reason then says why it does not pass.
-	Health        Health `protobuf:"varint,8,opt,name=health,proto3,enum=troupe.v1.Health" json:"health,omitempty"`
+	Health Health `protobuf:"varint,8,opt,name=health,proto3,enum=troupe.v1.Health" json:"health,omitempty"`
+	// Volumes of the task's image that its assignment lacks, each with its image_path. A task that is starting
+	// waits until it is given them. One that runs already also says under which engine_name it has each.
+	ImageVolumes []*Volume `protobuf:"bytes,9,rep,name=image_volumes,json=imageVolumes,proto3" json:"image_volumes,omitempty"`
+	// The task did not start, because another program has these ports of the node.
+	PortsInUse []uint32 `protobuf:"varint,10,rep,packed,name=ports_in_use,json=portsInUse,proto3" json:"ports_in_use,omitempty"`
+	// The task is lost, and its driver cannot be sure that it has ended: it may be under another keeper.
+	MayStillRun   bool `protobuf:"varint,11,opt,name=may_still_run,json=mayStillRun,proto3" json:"may_still_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3241,11 +3312,32 @@ func (x *TaskStatus) GetHealth() Health {
 	return Health_HEALTH_UNSPECIFIED
 }
 
+func (x *TaskStatus) GetImageVolumes() []*Volume {
+	if x != nil {
+		return x.ImageVolumes
+	}
+	return nil
+}
+
+func (x *TaskStatus) GetPortsInUse() []uint32 {
+	if x != nil {
+		return x.PortsInUse
+	}
+	return nil
+}
+
+func (x *TaskStatus) GetMayStillRun() bool {
+	if x != nil {
+		return x.MayStillRun
+	}
+	return false
+}
+
 var File_troupe_v1_objects_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/objects.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\x8b\x02\n" +
+	"\x17troupe/v1/objects.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\xa9\x02\n" +
 	"\x04Meta\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
 	"\x06writer\x18\x02 \x01(\tR\x06writer\x12!\n" +
@@ -3255,7 +3347,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\n" +
 	"last_event\x18\x06 \x01(\x04R\tlastEvent\x12'\n" +
 	"\x0ftombstone_floor\x18\a \x01(\x04R\x0etombstoneFloor\x12$\n" +
-	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\"\xfe\x05\n" +
+	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\x12\x1c\n" +
+	"\trestoring\x18\t \x01(\bR\trestoring\"\xfe\x05\n" +
 	"\aService\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -3392,7 +3485,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
 	"\x04node\x18\x03 \x01(\v2\x0f.troupe.v1.NodeH\x00R\x04node\x12%\n" +
 	"\x04pool\x18\x04 \x01(\v2\x0f.troupe.v1.PoolH\x00R\x04poolB\x06\n" +
-	"\x04kind\"\xe2\x04\n" +
+	"\x04kind\"\xb2\x05\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.troupe.v1.NodeStateR\x05state\x122\n" +
@@ -3405,7 +3498,9 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x0edrain_deadline\x18\b \x01(\x03R\rdrainDeadline\x12\x14\n" +
 	"\x05lease\x18\t \x01(\x03R\x05lease\x12\x18\n" +
 	"\aremoved\x18\n" +
-	" \x01(\bR\aremoved\x125\n" +
+	" \x01(\bR\aremoved\x12)\n" +
+	"\x10volumes_unlisted\x18\v \x01(\bR\x0fvolumesUnlisted\x12#\n" +
+	"\rforeign_ports\x18\f \x03(\rR\fforeignPorts\x125\n" +
 	"\n" +
 	"forwarding\x18\x14 \x01(\v2\x15.troupe.v1.ForwardingR\n" +
 	"forwarding\x120\n" +
@@ -3415,10 +3510,11 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eSetLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x81\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xac\x01\n" +
 	"\vDriverState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x16\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\x12)\n" +
+	"\x10external_volumes\x18\x03 \x03(\tR\x0fexternalVolumes\x12\x16\n" +
 	"\x06caveat\x18F \x01(\tR\x06caveat\x12,\n" +
 	"\x06actors\x18< \x01(\v2\x14.troupe.v1.ActorHostR\x06actors\"i\n" +
 	"\tActorHost\x12\x18\n" +
@@ -3427,7 +3523,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05kinds\x18\x03 \x03(\v2\x14.troupe.v1.ActorKindR\x05kinds\"9\n" +
 	"\tActorKind\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xd5\x01\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xa8\x02\n" +
 	"\x06Volume\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -3438,7 +3534,12 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"engineName\x12\x12\n" +
 	"\x04used\x18\a \x01(\bR\x04used\x12\x1d\n" +
 	"\n" +
-	"created_at\x18\b \x01(\x03R\tcreatedAt\"[\n" +
+	"created_at\x18\b \x01(\x03R\tcreatedAt\x12\x1d\n" +
+	"\n" +
+	"image_path\x18\t \x01(\tR\timagePath\x12\x1a\n" +
+	"\bexternal\x18\n" +
+	" \x01(\bR\bexternal\x12\x16\n" +
+	"\x06driver\x18\v \x01(\tR\x06driver\"[\n" +
 	"\tTombstone\x12/\n" +
 	"\bprovider\x18\x01 \x01(\v2\x13.troupe.v1.ProviderR\bprovider\x12\x1d\n" +
 	"\n" +
@@ -3499,7 +3600,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04task\x18\x01 \x01(\v2\x0f.troupe.v1.TaskR\x04task\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12-\n" +
 	"\x06result\x18\x03 \x01(\v2\x15.troupe.v1.TaskStatusR\x06result\x12\x1a\n" +
-	"\brestarts\x18\x04 \x01(\rR\brestarts\"\xa9\x02\n" +
+	"\brestarts\x18\x04 \x01(\rR\brestarts\"\xa7\x03\n" +
 	"\n" +
 	"TaskStatus\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12*\n" +
@@ -3510,7 +3611,12 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\texit_code\x18\x05 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x1a\n" +
 	"\brestarts\x18\a \x01(\rR\brestarts\x12)\n" +
-	"\x06health\x18\b \x01(\x0e2\x11.troupe.v1.HealthR\x06healthB\f\n" +
+	"\x06health\x18\b \x01(\x0e2\x11.troupe.v1.HealthR\x06health\x126\n" +
+	"\rimage_volumes\x18\t \x03(\v2\x11.troupe.v1.VolumeR\fimageVolumes\x12 \n" +
+	"\fports_in_use\x18\n" +
+	" \x03(\rR\n" +
+	"portsInUse\x12\"\n" +
+	"\rmay_still_run\x18\v \x01(\bR\vmayStillRunB\f\n" +
 	"\n" +
 	"_exit_code*\xa2\x01\n" +
 	"\fRolloutState\x12\x1d\n" +
@@ -3670,11 +3776,12 @@ var file_troupe_v1_objects_proto_depIdxs = []int32{
 	17, // 37: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
 	3,  // 38: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
 	2,  // 39: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	26, // 40: troupe.v1.TaskStatus.image_volumes:type_name -> troupe.v1.Volume
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }

@@ -54,6 +54,8 @@ type Operation struct {
 	//	*Operation_SetForwarding
 	//	*Operation_SetDrivers
 	//	*Operation_ForgetVolume
+	//	*Operation_AdoptVolumes
+	//	*Operation_EndRestore
 	//	*Operation_PutSecret
 	//	*Operation_RemoveSecret
 	//	*Operation_RecordExec
@@ -331,6 +333,24 @@ func (x *Operation) GetForgetVolume() *ForgetVolumeRequest {
 	return nil
 }
 
+func (x *Operation) GetAdoptVolumes() *AdoptVolumes {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_AdoptVolumes); ok {
+			return x.AdoptVolumes
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetEndRestore() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_EndRestore); ok {
+			return x.EndRestore
+		}
+	}
+	return false
+}
+
 func (x *Operation) GetPutSecret() *PutSecret {
 	if x != nil {
 		if x, ok := x.Kind.(*Operation_PutSecret); ok {
@@ -467,6 +487,15 @@ type Operation_ForgetVolume struct {
 	ForgetVolume *ForgetVolumeRequest `protobuf:"bytes,51,opt,name=forget_volume,json=forgetVolume,proto3,oneof"`
 }
 
+type Operation_AdoptVolumes struct {
+	AdoptVolumes *AdoptVolumes `protobuf:"bytes,52,opt,name=adopt_volumes,json=adoptVolumes,proto3,oneof"`
+}
+
+type Operation_EndRestore struct {
+	// Ends the wait for the nodes that follows a restore.
+	EndRestore bool `protobuf:"varint,53,opt,name=end_restore,json=endRestore,proto3,oneof"`
+}
+
 type Operation_PutSecret struct {
 	PutSecret *PutSecret `protobuf:"bytes,70,opt,name=put_secret,json=putSecret,proto3,oneof"`
 }
@@ -528,6 +557,10 @@ func (*Operation_SetForwarding) isOperation_Kind() {}
 func (*Operation_SetDrivers) isOperation_Kind() {}
 
 func (*Operation_ForgetVolume) isOperation_Kind() {}
+
+func (*Operation_AdoptVolumes) isOperation_Kind() {}
+
+func (*Operation_EndRestore) isOperation_Kind() {}
 
 func (*Operation_PutSecret) isOperation_Kind() {}
 
@@ -929,6 +962,68 @@ func (x *SetDrivers) GetDrivers() []*DriverState {
 	return nil
 }
 
+// AdoptVolumes stores those of a node's volumes that the registry lacks.
+type AdoptVolumes struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Node    uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	Volumes []*Volume              `protobuf:"bytes,2,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// The node has now listed them all.
+	Last          bool `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdoptVolumes) Reset() {
+	*x = AdoptVolumes{}
+	mi := &file_troupe_v1_operations_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdoptVolumes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdoptVolumes) ProtoMessage() {}
+
+func (x *AdoptVolumes) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_operations_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdoptVolumes.ProtoReflect.Descriptor instead.
+func (*AdoptVolumes) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *AdoptVolumes) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *AdoptVolumes) GetVolumes() []*Volume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *AdoptVolumes) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
+}
+
 // Balanced says that no move would even a service out further.
 type Balanced struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -943,7 +1038,7 @@ type Balanced struct {
 
 func (x *Balanced) Reset() {
 	*x = Balanced{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[5]
+	mi := &file_troupe_v1_operations_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1050,7 @@ func (x *Balanced) String() string {
 func (*Balanced) ProtoMessage() {}
 
 func (x *Balanced) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[5]
+	mi := &file_troupe_v1_operations_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1063,7 @@ func (x *Balanced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Balanced.ProtoReflect.Descriptor instead.
 func (*Balanced) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Balanced) GetService() uint64 {
@@ -1008,7 +1103,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_v1_operations_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1115,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_v1_operations_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1128,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Plan) GetService() uint64 {
@@ -1084,7 +1179,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_v1_operations_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1191,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_v1_operations_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1204,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Move) GetService() uint64 {
@@ -1149,7 +1244,7 @@ type Berth struct {
 
 func (x *Berth) Reset() {
 	*x = Berth{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_v1_operations_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1161,7 +1256,7 @@ func (x *Berth) String() string {
 func (*Berth) ProtoMessage() {}
 
 func (x *Berth) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_v1_operations_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1174,7 +1269,7 @@ func (x *Berth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Berth.ProtoReflect.Descriptor instead.
 func (*Berth) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Berth) GetSlot() uint64 {
@@ -1230,7 +1325,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_v1_operations_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1242,7 +1337,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_v1_operations_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1255,7 +1350,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Refusal) GetTask() uint64 {
@@ -1284,7 +1379,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_v1_operations_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1391,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_v1_operations_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1404,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Report) GetNode() uint64 {
@@ -1340,7 +1435,7 @@ type EditEntries struct {
 
 func (x *EditEntries) Reset() {
 	*x = EditEntries{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_v1_operations_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1447,7 @@ func (x *EditEntries) String() string {
 func (*EditEntries) ProtoMessage() {}
 
 func (x *EditEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_v1_operations_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1460,7 @@ func (x *EditEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditEntries.ProtoReflect.Descriptor instead.
 func (*EditEntries) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *EditEntries) GetPut() []*Entry {
@@ -1404,15 +1499,17 @@ type EditJournal struct {
 	// A run that has a result keeps it unless it has been restarted since, and a result adds no run.
 	Put []*Run `protobuf:"bytes,2,rep,name=put,proto3" json:"put,omitempty"`
 	// Those that the runs refer to. Each is kept for as long as one does.
-	Revisions     []*Revision `protobuf:"bytes,3,rep,name=revisions,proto3" json:"revisions,omitempty"`
-	Delete        []uint64    `protobuf:"varint,4,rep,packed,name=delete,proto3" json:"delete,omitempty"`
+	Revisions []*Revision `protobuf:"bytes,3,rep,name=revisions,proto3" json:"revisions,omitempty"`
+	Delete    []uint64    `protobuf:"varint,4,rep,packed,name=delete,proto3" json:"delete,omitempty"`
+	// Volumes that the node has. They stay when their runs are deleted.
+	Volumes       []*Volume `protobuf:"bytes,5,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EditJournal) Reset() {
 	*x = EditJournal{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_v1_operations_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1424,7 +1521,7 @@ func (x *EditJournal) String() string {
 func (*EditJournal) ProtoMessage() {}
 
 func (x *EditJournal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_v1_operations_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1437,7 +1534,7 @@ func (x *EditJournal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditJournal.ProtoReflect.Descriptor instead.
 func (*EditJournal) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *EditJournal) GetIdentity() *Identity {
@@ -1468,6 +1565,13 @@ func (x *EditJournal) GetDelete() []uint64 {
 	return nil
 }
 
+func (x *EditJournal) GetVolumes() []*Volume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
 // Subscribe asks a registrar to send Changes to the sender until it stops.
 type Subscribe struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1478,7 +1582,7 @@ type Subscribe struct {
 
 func (x *Subscribe) Reset() {
 	*x = Subscribe{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_v1_operations_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +1594,7 @@ func (x *Subscribe) String() string {
 func (*Subscribe) ProtoMessage() {}
 
 func (x *Subscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_v1_operations_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +1607,7 @@ func (x *Subscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
 func (*Subscribe) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Subscribe) GetSection() []string {
@@ -1526,7 +1630,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[14]
+	mi := &file_troupe_v1_operations_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1642,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[14]
+	mi := &file_troupe_v1_operations_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1655,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Changes) GetFrom() uint64 {
@@ -1585,7 +1689,7 @@ type Aborted struct {
 
 func (x *Aborted) Reset() {
 	*x = Aborted{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[15]
+	mi := &file_troupe_v1_operations_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1597,7 +1701,7 @@ func (x *Aborted) String() string {
 func (*Aborted) ProtoMessage() {}
 
 func (x *Aborted) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[15]
+	mi := &file_troupe_v1_operations_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1610,7 +1714,7 @@ func (x *Aborted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Aborted.ProtoReflect.Descriptor instead.
 func (*Aborted) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Aborted) GetFailure() *Failure {
@@ -1624,7 +1728,7 @@ var File_troupe_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x15troupe/v1/store.proto\"\xdd\f\n" +
+	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x15troupe/v1/store.proto\"\xc0\r\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1655,7 +1759,10 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\x0eset_forwarding\x18) \x01(\v2\x18.troupe.v1.SetForwardingH\x00R\rsetForwarding\x128\n" +
 	"\vset_drivers\x182 \x01(\v2\x15.troupe.v1.SetDriversH\x00R\n" +
 	"setDrivers\x12E\n" +
-	"\rforget_volume\x183 \x01(\v2\x1e.troupe.v1.ForgetVolumeRequestH\x00R\fforgetVolume\x125\n" +
+	"\rforget_volume\x183 \x01(\v2\x1e.troupe.v1.ForgetVolumeRequestH\x00R\fforgetVolume\x12>\n" +
+	"\radopt_volumes\x184 \x01(\v2\x17.troupe.v1.AdoptVolumesH\x00R\fadoptVolumes\x12!\n" +
+	"\vend_restore\x185 \x01(\bH\x00R\n" +
+	"endRestore\x125\n" +
 	"\n" +
 	"put_secret\x18F \x01(\v2\x14.troupe.v1.PutSecretH\x00R\tputSecret\x12E\n" +
 	"\rremove_secret\x18G \x01(\v2\x1e.troupe.v1.RemoveSecretRequestH\x00R\fremoveSecret\x128\n" +
@@ -1698,7 +1805,11 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\n" +
 	"SetDrivers\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x120\n" +
-	"\adrivers\x18\x02 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\"b\n" +
+	"\adrivers\x18\x02 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\"c\n" +
+	"\fAdoptVolumes\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\x04R\x04node\x12+\n" +
+	"\avolumes\x18\x02 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x12\x12\n" +
+	"\x04last\x18\x03 \x01(\bR\x04last\"b\n" +
 	"\bBalanced\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
@@ -1733,12 +1844,13 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\x06delete\x18\x02 \x03(\tR\x06delete\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tR\trequestId\x12\x14\n" +
-	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xab\x01\n" +
+	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xd8\x01\n" +
 	"\vEditJournal\x12/\n" +
 	"\bidentity\x18\x01 \x01(\v2\x13.troupe.v1.IdentityR\bidentity\x12 \n" +
 	"\x03put\x18\x02 \x03(\v2\x0e.troupe.v1.RunR\x03put\x121\n" +
 	"\trevisions\x18\x03 \x03(\v2\x13.troupe.v1.RevisionR\trevisions\x12\x16\n" +
-	"\x06delete\x18\x04 \x03(\x04R\x06delete\"%\n" +
+	"\x06delete\x18\x04 \x03(\x04R\x06delete\x12+\n" +
+	"\avolumes\x18\x05 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\"%\n" +
 	"\tSubscribe\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\"[\n" +
 	"\aChanges\x12\x12\n" +
@@ -1760,117 +1872,122 @@ func file_troupe_v1_operations_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_operations_proto_rawDescData
 }
 
-var file_troupe_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_troupe_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_troupe_v1_operations_proto_goTypes = []any{
 	(*Operation)(nil),           // 0: troupe.v1.Operation
 	(*Outcome)(nil),             // 1: troupe.v1.Outcome
 	(*Reconcile)(nil),           // 2: troupe.v1.Reconcile
 	(*Evict)(nil),               // 3: troupe.v1.Evict
 	(*SetDrivers)(nil),          // 4: troupe.v1.SetDrivers
-	(*Balanced)(nil),            // 5: troupe.v1.Balanced
-	(*Plan)(nil),                // 6: troupe.v1.Plan
-	(*Move)(nil),                // 7: troupe.v1.Move
-	(*Berth)(nil),               // 8: troupe.v1.Berth
-	(*Refusal)(nil),             // 9: troupe.v1.Refusal
-	(*Report)(nil),              // 10: troupe.v1.Report
-	(*EditEntries)(nil),         // 11: troupe.v1.EditEntries
-	(*EditJournal)(nil),         // 12: troupe.v1.EditJournal
-	(*Subscribe)(nil),           // 13: troupe.v1.Subscribe
-	(*Changes)(nil),             // 14: troupe.v1.Changes
-	(*Aborted)(nil),             // 15: troupe.v1.Aborted
-	(*ApplyRequest)(nil),        // 16: troupe.v1.ApplyRequest
-	(*ActRequest)(nil),          // 17: troupe.v1.ActRequest
-	(*RemovePoolRequest)(nil),   // 18: troupe.v1.RemovePoolRequest
-	(*Provider)(nil),            // 19: troupe.v1.Provider
-	(*Credential)(nil),          // 20: troupe.v1.Credential
-	(*ChangeNodeRequest)(nil),   // 21: troupe.v1.ChangeNodeRequest
-	(*RevokeTokenRequest)(nil),  // 22: troupe.v1.RevokeTokenRequest
-	(*Server)(nil),              // 23: troupe.v1.Server
-	(*RemoveServerRequest)(nil), // 24: troupe.v1.RemoveServerRequest
-	(*RefuseRequest)(nil),       // 25: troupe.v1.RefuseRequest
-	(*Publish)(nil),             // 26: troupe.v1.Publish
-	(*SetForwarding)(nil),       // 27: troupe.v1.SetForwarding
-	(*ForgetVolumeRequest)(nil), // 28: troupe.v1.ForgetVolumeRequest
-	(*PutSecret)(nil),           // 29: troupe.v1.PutSecret
-	(*RemoveSecretRequest)(nil), // 30: troupe.v1.RemoveSecretRequest
-	(*RecordExec)(nil),          // 31: troupe.v1.RecordExec
-	(*Failure)(nil),             // 32: troupe.v1.Failure
-	(*Change)(nil),              // 33: troupe.v1.Change
-	(*ExecSession)(nil),         // 34: troupe.v1.ExecSession
-	(*TaskRef)(nil),             // 35: troupe.v1.TaskRef
-	(*Halt)(nil),                // 36: troupe.v1.Halt
-	(*DriverState)(nil),         // 37: troupe.v1.DriverState
-	(*Grant)(nil),               // 38: troupe.v1.Grant
-	(*DeviceGrant)(nil),         // 39: troupe.v1.DeviceGrant
-	(*TaskStatus)(nil),          // 40: troupe.v1.TaskStatus
-	(*Entry)(nil),               // 41: troupe.v1.Entry
-	(*Identity)(nil),            // 42: troupe.v1.Identity
-	(*Run)(nil),                 // 43: troupe.v1.Run
-	(*Revision)(nil),            // 44: troupe.v1.Revision
-	(*Effects)(nil),             // 45: troupe.v1.Effects
+	(*AdoptVolumes)(nil),        // 5: troupe.v1.AdoptVolumes
+	(*Balanced)(nil),            // 6: troupe.v1.Balanced
+	(*Plan)(nil),                // 7: troupe.v1.Plan
+	(*Move)(nil),                // 8: troupe.v1.Move
+	(*Berth)(nil),               // 9: troupe.v1.Berth
+	(*Refusal)(nil),             // 10: troupe.v1.Refusal
+	(*Report)(nil),              // 11: troupe.v1.Report
+	(*EditEntries)(nil),         // 12: troupe.v1.EditEntries
+	(*EditJournal)(nil),         // 13: troupe.v1.EditJournal
+	(*Subscribe)(nil),           // 14: troupe.v1.Subscribe
+	(*Changes)(nil),             // 15: troupe.v1.Changes
+	(*Aborted)(nil),             // 16: troupe.v1.Aborted
+	(*ApplyRequest)(nil),        // 17: troupe.v1.ApplyRequest
+	(*ActRequest)(nil),          // 18: troupe.v1.ActRequest
+	(*RemovePoolRequest)(nil),   // 19: troupe.v1.RemovePoolRequest
+	(*Provider)(nil),            // 20: troupe.v1.Provider
+	(*Credential)(nil),          // 21: troupe.v1.Credential
+	(*ChangeNodeRequest)(nil),   // 22: troupe.v1.ChangeNodeRequest
+	(*RevokeTokenRequest)(nil),  // 23: troupe.v1.RevokeTokenRequest
+	(*Server)(nil),              // 24: troupe.v1.Server
+	(*RemoveServerRequest)(nil), // 25: troupe.v1.RemoveServerRequest
+	(*RefuseRequest)(nil),       // 26: troupe.v1.RefuseRequest
+	(*Publish)(nil),             // 27: troupe.v1.Publish
+	(*SetForwarding)(nil),       // 28: troupe.v1.SetForwarding
+	(*ForgetVolumeRequest)(nil), // 29: troupe.v1.ForgetVolumeRequest
+	(*PutSecret)(nil),           // 30: troupe.v1.PutSecret
+	(*RemoveSecretRequest)(nil), // 31: troupe.v1.RemoveSecretRequest
+	(*RecordExec)(nil),          // 32: troupe.v1.RecordExec
+	(*Failure)(nil),             // 33: troupe.v1.Failure
+	(*Change)(nil),              // 34: troupe.v1.Change
+	(*ExecSession)(nil),         // 35: troupe.v1.ExecSession
+	(*TaskRef)(nil),             // 36: troupe.v1.TaskRef
+	(*Halt)(nil),                // 37: troupe.v1.Halt
+	(*DriverState)(nil),         // 38: troupe.v1.DriverState
+	(*Volume)(nil),              // 39: troupe.v1.Volume
+	(*Grant)(nil),               // 40: troupe.v1.Grant
+	(*DeviceGrant)(nil),         // 41: troupe.v1.DeviceGrant
+	(*TaskStatus)(nil),          // 42: troupe.v1.TaskStatus
+	(*Entry)(nil),               // 43: troupe.v1.Entry
+	(*Identity)(nil),            // 44: troupe.v1.Identity
+	(*Run)(nil),                 // 45: troupe.v1.Run
+	(*Revision)(nil),            // 46: troupe.v1.Revision
+	(*Effects)(nil),             // 47: troupe.v1.Effects
 }
 var file_troupe_v1_operations_proto_depIdxs = []int32{
-	16, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
-	17, // 1: troupe.v1.Operation.act:type_name -> troupe.v1.ActRequest
-	18, // 2: troupe.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
+	17, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
+	18, // 1: troupe.v1.Operation.act:type_name -> troupe.v1.ActRequest
+	19, // 2: troupe.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
 	2,  // 3: troupe.v1.Operation.reconcile:type_name -> troupe.v1.Reconcile
-	6,  // 4: troupe.v1.Operation.place:type_name -> troupe.v1.Plan
-	10, // 5: troupe.v1.Operation.report:type_name -> troupe.v1.Report
-	19, // 6: troupe.v1.Operation.admit_provider:type_name -> troupe.v1.Provider
-	19, // 7: troupe.v1.Operation.register_node:type_name -> troupe.v1.Provider
-	20, // 8: troupe.v1.Operation.put_credential:type_name -> troupe.v1.Credential
-	11, // 9: troupe.v1.Operation.edit_entries:type_name -> troupe.v1.EditEntries
-	12, // 10: troupe.v1.Operation.edit_journal:type_name -> troupe.v1.EditJournal
+	7,  // 4: troupe.v1.Operation.place:type_name -> troupe.v1.Plan
+	11, // 5: troupe.v1.Operation.report:type_name -> troupe.v1.Report
+	20, // 6: troupe.v1.Operation.admit_provider:type_name -> troupe.v1.Provider
+	20, // 7: troupe.v1.Operation.register_node:type_name -> troupe.v1.Provider
+	21, // 8: troupe.v1.Operation.put_credential:type_name -> troupe.v1.Credential
+	12, // 9: troupe.v1.Operation.edit_entries:type_name -> troupe.v1.EditEntries
+	13, // 10: troupe.v1.Operation.edit_journal:type_name -> troupe.v1.EditJournal
 	3,  // 11: troupe.v1.Operation.evict:type_name -> troupe.v1.Evict
-	21, // 12: troupe.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
-	19, // 13: troupe.v1.Operation.join_node:type_name -> troupe.v1.Provider
-	22, // 14: troupe.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
-	23, // 15: troupe.v1.Operation.register_server:type_name -> troupe.v1.Server
-	24, // 16: troupe.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	5,  // 17: troupe.v1.Operation.balanced:type_name -> troupe.v1.Balanced
-	25, // 18: troupe.v1.Operation.refuse:type_name -> troupe.v1.RefuseRequest
-	26, // 19: troupe.v1.Operation.publish:type_name -> troupe.v1.Publish
-	27, // 20: troupe.v1.Operation.set_forwarding:type_name -> troupe.v1.SetForwarding
+	22, // 12: troupe.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
+	20, // 13: troupe.v1.Operation.join_node:type_name -> troupe.v1.Provider
+	23, // 14: troupe.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
+	24, // 15: troupe.v1.Operation.register_server:type_name -> troupe.v1.Server
+	25, // 16: troupe.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
+	6,  // 17: troupe.v1.Operation.balanced:type_name -> troupe.v1.Balanced
+	26, // 18: troupe.v1.Operation.refuse:type_name -> troupe.v1.RefuseRequest
+	27, // 19: troupe.v1.Operation.publish:type_name -> troupe.v1.Publish
+	28, // 20: troupe.v1.Operation.set_forwarding:type_name -> troupe.v1.SetForwarding
 	4,  // 21: troupe.v1.Operation.set_drivers:type_name -> troupe.v1.SetDrivers
-	28, // 22: troupe.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
-	29, // 23: troupe.v1.Operation.put_secret:type_name -> troupe.v1.PutSecret
-	30, // 24: troupe.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
-	31, // 25: troupe.v1.Operation.record_exec:type_name -> troupe.v1.RecordExec
-	32, // 26: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
-	33, // 27: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
-	9,  // 28: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
-	34, // 29: troupe.v1.Outcome.exec:type_name -> troupe.v1.ExecSession
-	35, // 30: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	36, // 31: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
-	35, // 32: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
-	35, // 33: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	35, // 34: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
-	35, // 35: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
-	36, // 36: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
-	36, // 37: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
-	36, // 38: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
-	35, // 39: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
-	35, // 40: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
-	37, // 41: troupe.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
-	8,  // 42: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
-	7,  // 43: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
-	8,  // 44: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
-	38, // 45: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
-	35, // 46: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
-	39, // 47: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
-	32, // 48: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	40, // 49: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	41, // 50: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	42, // 51: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
-	43, // 52: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
-	44, // 53: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	45, // 54: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	32, // 55: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	29, // 22: troupe.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
+	5,  // 23: troupe.v1.Operation.adopt_volumes:type_name -> troupe.v1.AdoptVolumes
+	30, // 24: troupe.v1.Operation.put_secret:type_name -> troupe.v1.PutSecret
+	31, // 25: troupe.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
+	32, // 26: troupe.v1.Operation.record_exec:type_name -> troupe.v1.RecordExec
+	33, // 27: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
+	34, // 28: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
+	10, // 29: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
+	35, // 30: troupe.v1.Outcome.exec:type_name -> troupe.v1.ExecSession
+	36, // 31: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
+	37, // 32: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
+	36, // 33: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
+	36, // 34: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
+	36, // 35: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
+	36, // 36: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
+	37, // 37: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
+	37, // 38: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
+	37, // 39: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
+	36, // 40: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
+	36, // 41: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
+	38, // 42: troupe.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
+	39, // 43: troupe.v1.AdoptVolumes.volumes:type_name -> troupe.v1.Volume
+	9,  // 44: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
+	8,  // 45: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
+	9,  // 46: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
+	40, // 47: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
+	36, // 48: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
+	41, // 49: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
+	33, // 50: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	42, // 51: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	43, // 52: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	44, // 53: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
+	45, // 54: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
+	46, // 55: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	39, // 56: troupe.v1.EditJournal.volumes:type_name -> troupe.v1.Volume
+	47, // 57: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	33, // 58: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }
@@ -1913,6 +2030,8 @@ func file_troupe_v1_operations_proto_init() {
 		(*Operation_SetForwarding)(nil),
 		(*Operation_SetDrivers)(nil),
 		(*Operation_ForgetVolume)(nil),
+		(*Operation_AdoptVolumes)(nil),
+		(*Operation_EndRestore)(nil),
 		(*Operation_PutSecret)(nil),
 		(*Operation_RemoveSecret)(nil),
 		(*Operation_RecordExec)(nil),
@@ -1923,7 +2042,7 @@ func file_troupe_v1_operations_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_operations_proto_rawDesc), len(file_troupe_v1_operations_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

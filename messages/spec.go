@@ -55,6 +55,7 @@ func (s *ServiceSpec) WithDefaults() *ServiceSpec {
 	s.Template = cmp.Or(s.Template, &TaskTemplate{})
 	s.Restart.fillDefaults(s.IsJob())
 	s.Template.fillDefaults()
+	s.nameAnonymousVolumes()
 	s.Template.Health.fillDefaults(s.Template.Ports)
 	s.Update = s.Update.withoutDefaults()
 	if s.Schedule != nil {
@@ -111,7 +112,10 @@ func (t *TaskTemplate) fillDefaults() {
 		port.fillDefaults()
 	}
 	t.Stop = cmp.Or(t.Stop, &StopPolicy{})
-	t.Stop.Signal = cmp.Or(t.Stop.Signal, "TERM")
+	if t.Container == nil {
+		// A container's default is the signal that its image names, which only its node can know.
+		t.Stop.Signal = cmp.Or(t.Stop.Signal, "TERM")
+	}
 	if t.Stop.Grace == nil {
 		t.Stop.Grace = durationpb.New(defaultGrace)
 	}

@@ -568,6 +568,8 @@ type TaskTemplate struct {
 	SecretEnv map[string]string `protobuf:"bytes,16,rep,name=secret_env,json=secretEnv,proto3" json:"secret_env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Hooks     *Hooks            `protobuf:"bytes,17,opt,name=hooks,proto3" json:"hooks,omitempty"`
 	Sidecars  []*Sidecar        `protobuf:"bytes,18,rep,name=sidecars,proto3" json:"sidecars,omitempty"`
+	// The volumes of a process. A container has its own list.
+	ProcessMounts []*Mount `protobuf:"bytes,19,rep,name=process_mounts,json=processMounts,proto3" json:"process_mounts,omitempty"`
 	// How often the secrets that a service uses have been changed. The registry sets it.
 	SecretChanges uint64 `protobuf:"varint,30,opt,name=secret_changes,json=secretChanges,proto3" json:"secret_changes,omitempty"`
 	// The CPU in its resources is a job's default, which counts in placement but is no limit.
@@ -732,6 +734,13 @@ func (x *TaskTemplate) GetHooks() *Hooks {
 func (x *TaskTemplate) GetSidecars() []*Sidecar {
 	if x != nil {
 		return x.Sidecars
+	}
+	return nil
+}
+
+func (x *TaskTemplate) GetProcessMounts() []*Mount {
+	if x != nil {
+		return x.ProcessMounts
 	}
 	return nil
 }
@@ -1089,9 +1098,11 @@ type Container struct {
 	// The name of a secret that holds USER:PASSWORD, or a Docker config.json, for the image's registry.
 	RegistryAuth string `protobuf:"bytes,4,opt,name=registry_auth,json=registryAuth,proto3" json:"registry_auth,omitempty"`
 	// The image is pulled before every start, and not only if the node lacks it.
-	AlwaysPull    bool `protobuf:"varint,5,opt,name=always_pull,json=alwaysPull,proto3" json:"always_pull,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	AlwaysPull bool `protobuf:"varint,5,opt,name=always_pull,json=alwaysPull,proto3" json:"always_pull,omitempty"`
+	// The volumes that the image declares start empty each time. Otherwise they are kept for the slot.
+	ScratchImageVolumes bool `protobuf:"varint,6,opt,name=scratch_image_volumes,json=scratchImageVolumes,proto3" json:"scratch_image_volumes,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Container) Reset() {
@@ -1159,16 +1170,32 @@ func (x *Container) GetAlwaysPull() bool {
 	return false
 }
 
-// Mount puts a path of the node, or a named volume, into a container.
+func (x *Container) GetScratchImageVolumes() bool {
+	if x != nil {
+		return x.ScratchImageVolumes
+	}
+	return false
+}
+
+// Mount gives a task a path of the node, or a volume.
 type Mount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset for scratch. Default: a volume that is named after the service and the target.
+	//
 	// Types that are valid to be assigned to Source:
 	//
 	//	*Mount_Path
 	//	*Mount_Volume
-	Source        isMount_Source `protobuf_oneof:"source"`
-	Target        string         `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
-	ReadOnly      bool           `protobuf:"varint,4,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	Source isMount_Source `protobuf_oneof:"source"`
+	// Absolute in a container. For a process it is relative to the task's directory.
+	Target   string `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
+	ReadOnly bool   `protobuf:"varint,4,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// The volume has one copy for all slots, which then share a node.
+	Shared bool `protobuf:"varint,5,opt,name=shared,proto3" json:"shared,omitempty"`
+	// The volume is one that a node has already, under exactly this name. Troupe never makes it.
+	External bool `protobuf:"varint,6,opt,name=external,proto3" json:"external,omitempty"`
+	// It starts empty for each task, and is deleted when the task ends.
+	Scratch       bool `protobuf:"varint,7,opt,name=scratch,proto3" json:"scratch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1238,6 +1265,27 @@ func (x *Mount) GetTarget() string {
 func (x *Mount) GetReadOnly() bool {
 	if x != nil {
 		return x.ReadOnly
+	}
+	return false
+}
+
+func (x *Mount) GetShared() bool {
+	if x != nil {
+		return x.Shared
+	}
+	return false
+}
+
+func (x *Mount) GetExternal() bool {
+	if x != nil {
+		return x.External
+	}
+	return false
+}
+
+func (x *Mount) GetScratch() bool {
+	if x != nil {
+		return x.Scratch
 	}
 	return false
 }
@@ -1507,7 +1555,9 @@ type HealthCheck struct {
 	// Until the first pass, failures within this time of the start do not count.
 	StartPeriod *durationpb.Duration `protobuf:"bytes,7,opt,name=start_period,json=startPeriod,proto3" json:"start_period,omitempty"`
 	// The failures in a row after which the task is replaced.
-	Retries       uint32 `protobuf:"varint,8,opt,name=retries,proto3" json:"retries,omitempty"`
+	Retries uint32 `protobuf:"varint,8,opt,name=retries,proto3" json:"retries,omitempty"`
+	// A task that keeps failing is not replaced. It only loses its traffic until it passes again.
+	KeepUnhealthy bool `protobuf:"varint,9,opt,name=keep_unhealthy,json=keepUnhealthy,proto3" json:"keep_unhealthy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1620,6 +1670,13 @@ func (x *HealthCheck) GetRetries() uint32 {
 	return 0
 }
 
+func (x *HealthCheck) GetKeepUnhealthy() bool {
+	if x != nil {
+		return x.KeepUnhealthy
+	}
+	return false
+}
+
 type isHealthCheck_Probe interface {
 	isHealthCheck_Probe()
 }
@@ -1659,8 +1716,10 @@ type UpdatePolicy struct {
 	// The slots that are updated at once.
 	Parallelism *uint32 `protobuf:"varint,2,opt,name=parallelism,proto3,oneof" json:"parallelism,omitempty"`
 	// The time that each new task has to become healthy.
-	Deadline      *durationpb.Duration `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	OnFailure     UpdateFailure        `protobuf:"varint,4,opt,name=on_failure,json=onFailure,proto3,enum=troupe.v1.UpdateFailure" json:"on_failure,omitempty"`
+	Deadline  *durationpb.Duration `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	OnFailure UpdateFailure        `protobuf:"varint,4,opt,name=on_failure,json=onFailure,proto3,enum=troupe.v1.UpdateFailure" json:"on_failure,omitempty"`
+	// The time for which an update's first new task must stay healthy before the others follow. Default 10 s.
+	MinHealthy    *durationpb.Duration `protobuf:"bytes,5,opt,name=min_healthy,json=minHealthy,proto3" json:"min_healthy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1721,6 +1780,13 @@ func (x *UpdatePolicy) GetOnFailure() UpdateFailure {
 		return x.OnFailure
 	}
 	return UpdateFailure_UPDATE_FAILURE_UNSPECIFIED
+}
+
+func (x *UpdatePolicy) GetMinHealthy() *durationpb.Duration {
+	if x != nil {
+		return x.MinHealthy
+	}
+	return nil
 }
 
 // Schedule says when a job runs.
@@ -1954,7 +2020,7 @@ func (x *RestartPolicy) GetFatalExitCodes() []int32 {
 // StopPolicy says how a task is asked to end.
 type StopPolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A signal's name in capitals, without SIG. Default TERM.
+	// A signal's name in capitals, without SIG. Default TERM, or for a container the signal that its image names.
 	Signal string `protobuf:"bytes,1,opt,name=signal,proto3" json:"signal,omitempty"`
 	// The time from that signal to KILL. Default 10 s.
 	Grace *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
@@ -2434,7 +2500,7 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
-	"\x06_count\"\xe9\a\n" +
+	"\x06_count\"\xa2\b\n" +
 	"\fTaskTemplate\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\tR\x05shell\x122\n" +
@@ -2456,7 +2522,8 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"secret_env\x18\x10 \x03(\v2&.troupe.v1.TaskTemplate.SecretEnvEntryR\tsecretEnv\x12&\n" +
 	"\x05hooks\x18\x11 \x01(\v2\x10.troupe.v1.HooksR\x05hooks\x12.\n" +
-	"\bsidecars\x18\x12 \x03(\v2\x12.troupe.v1.SidecarR\bsidecars\x12%\n" +
+	"\bsidecars\x18\x12 \x03(\v2\x12.troupe.v1.SidecarR\bsidecars\x127\n" +
+	"\x0eprocess_mounts\x18\x13 \x03(\v2\x10.troupe.v1.MountR\rprocessMounts\x12%\n" +
 	"\x0esecret_changes\x18\x1e \x01(\x04R\rsecretChanges\x12\x1f\n" +
 	"\vcpu_assumed\x18\x1f \x01(\bR\n" +
 	"cpuAssumed\x12*\n" +
@@ -2487,7 +2554,7 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\x06public\x18\x03 \x01(\bR\x06public\"3\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\tR\x04argv\x12\x14\n" +
-	"\x05shell\x18\x02 \x01(\tR\x05shell\"\xc5\x01\n" +
+	"\x05shell\x18\x02 \x01(\tR\x05shell\"\xf9\x01\n" +
 	"\tContainer\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x122\n" +
 	"\n" +
@@ -2496,12 +2563,16 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\x06mounts\x18\x03 \x03(\v2\x10.troupe.v1.MountR\x06mounts\x12#\n" +
 	"\rregistry_auth\x18\x04 \x01(\tR\fregistryAuth\x12\x1f\n" +
 	"\valways_pull\x18\x05 \x01(\bR\n" +
-	"alwaysPull\"v\n" +
+	"alwaysPull\x122\n" +
+	"\x15scratch_image_volumes\x18\x06 \x01(\bR\x13scratchImageVolumes\"\xc4\x01\n" +
 	"\x05Mount\x12\x14\n" +
 	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x12\x18\n" +
 	"\x06volume\x18\x02 \x01(\tH\x00R\x06volume\x12\x16\n" +
 	"\x06target\x18\x03 \x01(\tR\x06target\x12\x1b\n" +
-	"\tread_only\x18\x04 \x01(\bR\breadOnlyB\b\n" +
+	"\tread_only\x18\x04 \x01(\bR\breadOnly\x12\x16\n" +
+	"\x06shared\x18\x05 \x01(\bR\x06shared\x12\x1a\n" +
+	"\bexternal\x18\x06 \x01(\bR\bexternal\x12\x18\n" +
+	"\ascratch\x18\a \x01(\bR\ascratchB\b\n" +
 	"\x06source\"|\n" +
 	"\x04File\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
@@ -2522,7 +2593,7 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\x03env\x18\x03 \x03(\v2\x1b.troupe.v1.Sidecar.EnvEntryR\x03env\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe0\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x87\x03\n" +
 	"\vHealthCheck\x12\x14\n" +
 	"\x04http\x18\x01 \x01(\tH\x00R\x04http\x12\x12\n" +
 	"\x03tcp\x18\x02 \x01(\bH\x00R\x03tcp\x12.\n" +
@@ -2532,14 +2603,17 @@ const file_troupe_v1_spec_proto_rawDesc = "" +
 	"\binterval\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
 	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12<\n" +
 	"\fstart_period\x18\a \x01(\v2\x19.google.protobuf.DurationR\vstartPeriod\x12\x18\n" +
-	"\aretries\x18\b \x01(\rR\aretriesB\a\n" +
-	"\x05probe\"\xe3\x01\n" +
+	"\aretries\x18\b \x01(\rR\aretries\x12%\n" +
+	"\x0ekeep_unhealthy\x18\t \x01(\bR\rkeepUnhealthyB\a\n" +
+	"\x05probe\"\x9f\x02\n" +
 	"\fUpdatePolicy\x12,\n" +
 	"\x05order\x18\x01 \x01(\x0e2\x16.troupe.v1.UpdateOrderR\x05order\x12%\n" +
 	"\vparallelism\x18\x02 \x01(\rH\x00R\vparallelism\x88\x01\x01\x125\n" +
 	"\bdeadline\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x127\n" +
 	"\n" +
-	"on_failure\x18\x04 \x01(\x0e2\x18.troupe.v1.UpdateFailureR\tonFailureB\x0e\n" +
+	"on_failure\x18\x04 \x01(\x0e2\x18.troupe.v1.UpdateFailureR\tonFailure\x12:\n" +
+	"\vmin_healthy\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"minHealthyB\x0e\n" +
 	"\f_parallelism\"T\n" +
 	"\bSchedule\x12\x12\n" +
 	"\x04cron\x18\x01 \x01(\tR\x04cron\x12\x1a\n" +
@@ -2692,41 +2766,43 @@ var file_troupe_v1_spec_proto_depIdxs = []int32{
 	31, // 15: troupe.v1.TaskTemplate.secret_env:type_name -> troupe.v1.TaskTemplate.SecretEnvEntry
 	16, // 16: troupe.v1.TaskTemplate.hooks:type_name -> troupe.v1.Hooks
 	17, // 17: troupe.v1.TaskTemplate.sidecars:type_name -> troupe.v1.Sidecar
-	8,  // 18: troupe.v1.TaskTemplate.actor:type_name -> troupe.v1.ActorSpec
-	9,  // 19: troupe.v1.TaskTemplate.custom:type_name -> troupe.v1.CustomDriver
-	11, // 20: troupe.v1.Port.publications:type_name -> troupe.v1.Publication
-	1,  // 21: troupe.v1.Publication.protocol:type_name -> troupe.v1.Protocol
-	12, // 22: troupe.v1.Container.entrypoint:type_name -> troupe.v1.Command
-	14, // 23: troupe.v1.Container.mounts:type_name -> troupe.v1.Mount
-	12, // 24: troupe.v1.Hooks.pre_start:type_name -> troupe.v1.Command
-	12, // 25: troupe.v1.Hooks.post_start:type_name -> troupe.v1.Command
-	12, // 26: troupe.v1.Hooks.stop:type_name -> troupe.v1.Command
-	12, // 27: troupe.v1.Hooks.post_stop:type_name -> troupe.v1.Command
-	12, // 28: troupe.v1.Sidecar.command:type_name -> troupe.v1.Command
-	32, // 29: troupe.v1.Sidecar.env:type_name -> troupe.v1.Sidecar.EnvEntry
-	12, // 30: troupe.v1.HealthCheck.command:type_name -> troupe.v1.Command
-	34, // 31: troupe.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
-	34, // 32: troupe.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	34, // 33: troupe.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
-	2,  // 34: troupe.v1.UpdatePolicy.order:type_name -> troupe.v1.UpdateOrder
-	34, // 35: troupe.v1.UpdatePolicy.deadline:type_name -> google.protobuf.Duration
-	3,  // 36: troupe.v1.UpdatePolicy.on_failure:type_name -> troupe.v1.UpdateFailure
-	33, // 37: troupe.v1.Resources.device_millis:type_name -> troupe.v1.Resources.DeviceMillisEntry
-	4,  // 38: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
-	34, // 39: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
-	34, // 40: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
-	34, // 41: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
-	34, // 42: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
-	34, // 43: troupe.v1.StopPolicy.drain:type_name -> google.protobuf.Duration
-	5,  // 44: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
-	25, // 45: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
-	27, // 46: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
-	28, // 47: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	14, // 18: troupe.v1.TaskTemplate.process_mounts:type_name -> troupe.v1.Mount
+	8,  // 19: troupe.v1.TaskTemplate.actor:type_name -> troupe.v1.ActorSpec
+	9,  // 20: troupe.v1.TaskTemplate.custom:type_name -> troupe.v1.CustomDriver
+	11, // 21: troupe.v1.Port.publications:type_name -> troupe.v1.Publication
+	1,  // 22: troupe.v1.Publication.protocol:type_name -> troupe.v1.Protocol
+	12, // 23: troupe.v1.Container.entrypoint:type_name -> troupe.v1.Command
+	14, // 24: troupe.v1.Container.mounts:type_name -> troupe.v1.Mount
+	12, // 25: troupe.v1.Hooks.pre_start:type_name -> troupe.v1.Command
+	12, // 26: troupe.v1.Hooks.post_start:type_name -> troupe.v1.Command
+	12, // 27: troupe.v1.Hooks.stop:type_name -> troupe.v1.Command
+	12, // 28: troupe.v1.Hooks.post_stop:type_name -> troupe.v1.Command
+	12, // 29: troupe.v1.Sidecar.command:type_name -> troupe.v1.Command
+	32, // 30: troupe.v1.Sidecar.env:type_name -> troupe.v1.Sidecar.EnvEntry
+	12, // 31: troupe.v1.HealthCheck.command:type_name -> troupe.v1.Command
+	34, // 32: troupe.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
+	34, // 33: troupe.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	34, // 34: troupe.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
+	2,  // 35: troupe.v1.UpdatePolicy.order:type_name -> troupe.v1.UpdateOrder
+	34, // 36: troupe.v1.UpdatePolicy.deadline:type_name -> google.protobuf.Duration
+	3,  // 37: troupe.v1.UpdatePolicy.on_failure:type_name -> troupe.v1.UpdateFailure
+	34, // 38: troupe.v1.UpdatePolicy.min_healthy:type_name -> google.protobuf.Duration
+	33, // 39: troupe.v1.Resources.device_millis:type_name -> troupe.v1.Resources.DeviceMillisEntry
+	4,  // 40: troupe.v1.RestartPolicy.condition:type_name -> troupe.v1.RestartCondition
+	34, // 41: troupe.v1.RestartPolicy.delay:type_name -> google.protobuf.Duration
+	34, // 42: troupe.v1.RestartPolicy.max_delay:type_name -> google.protobuf.Duration
+	34, // 43: troupe.v1.RestartPolicy.window:type_name -> google.protobuf.Duration
+	34, // 44: troupe.v1.StopPolicy.grace:type_name -> google.protobuf.Duration
+	34, // 45: troupe.v1.StopPolicy.drain:type_name -> google.protobuf.Duration
+	5,  // 46: troupe.v1.Placement.strategy:type_name -> troupe.v1.Strategy
+	25, // 47: troupe.v1.Placement.constraints:type_name -> troupe.v1.Constraint
+	27, // 48: troupe.v1.Pool.ports:type_name -> troupe.v1.PortRange
+	28, // 49: troupe.v1.Pool.values:type_name -> troupe.v1.ValueList
+	50, // [50:50] is the sub-list for method output_type
+	50, // [50:50] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_spec_proto_init() }

@@ -7,7 +7,10 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-const defaultDeadline = 5 * time.Minute
+const (
+	defaultDeadline   = 5 * time.Minute
+	defaultMinHealthy = 10 * time.Second
+)
 
 // Slots returns how many slots are updated at once. Zero is all of them.
 func (p *UpdatePolicy) Slots() uint32 {
@@ -20,6 +23,14 @@ func (p *UpdatePolicy) Slots() uint32 {
 // Limit returns the time that each new task has to become healthy.
 func (p *UpdatePolicy) Limit() time.Duration {
 	return cmp.Or(p.GetDeadline().AsDuration(), defaultDeadline)
+}
+
+// MinHealthyTime returns the time for which an update's first new task must stay healthy.
+func (p *UpdatePolicy) MinHealthyTime() time.Duration {
+	if p.GetMinHealthy() == nil {
+		return defaultMinHealthy
+	}
+	return p.MinHealthy.AsDuration()
 }
 
 // Failing returns what follows when a new task does not become healthy.
@@ -38,6 +49,9 @@ func (p *UpdatePolicy) withoutDefaults() *UpdatePolicy {
 	if p.Limit() == defaultDeadline {
 		p.Deadline = nil
 	}
+	if p.MinHealthyTime() == defaultMinHealthy {
+		p.MinHealthy = nil
+	}
 	if p.OnFailure == UpdateFailure_UPDATE_FAILURE_ROLLBACK {
 		p.OnFailure = UpdateFailure_UPDATE_FAILURE_UNSPECIFIED
 	}
@@ -49,7 +63,7 @@ func (p *UpdatePolicy) withoutDefaults() *UpdatePolicy {
 
 // Exclusive reports whether two tasks of one slot must never run together, wherever they are.
 func (t *TaskTemplate) Exclusive() bool {
-	return t.GetLeased() || t.leasedActor() || t.HasVolumes()
+	return t.GetLeased() || t.leasedActor() || t.HasSlotVolumes()
 }
 
 func (s *ServiceSpec) validateUpdate() *InvalidError {
@@ -68,9 +82,9 @@ func (s *ServiceSpec) validateUpdate() *InvalidError {
 	case !failure:
 		return invalid("update.on_failure", "must be rollback, pause or continue")
 	case p.Order == UpdateOrder_UPDATE_ORDER_START_FIRST && s.Template.Exclusive():
-		return invalid("update.order", "cannot be start-first with a named volume or on_disconnect: stop, which allow only one task of a slot at a time")
+		return invalid("update.order", "cannot be start-first with a slot's own volume or on_disconnect: stop, which allow only one task of a slot at a time")
 	}
-	return validatePositive("update.deadline", p.Deadline)
+	return cmp.Or(validatePositive("update.deadline", p.Deadline), validateDuration("update.min_healthy", p.MinHealthy))
 }
 
 // Active reports whether tasks are being replaced. The rollout may be nil.

@@ -48,7 +48,8 @@ func (s *ServiceSpec) validate() *InvalidError {
 		return invalid("priority", "must be from 1 to %d, not %d", maxPriority, s.Priority)
 	}
 	return cmp.Or(
-		s.validateHosted(), s.validateContainer(), s.validateCounts(), s.validateGang(), s.validatePlacement(), s.Restart.validate(), s.Template.validate(),
+		s.validateHosted(), s.validateContainer(), s.validateMounts(),
+		s.validateCounts(), s.validateGang(), s.validatePlacement(), s.Restart.validate(), s.Template.validate(),
 		s.validateHealth(), s.validateUpdate(), s.validateSchedule(),
 	)
 }

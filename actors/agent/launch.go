@@ -21,7 +21,10 @@ const fallbackGrace = 10 * time.Second
 
 func stopOf(template *messages.TaskTemplate, state messages.TaskState, reason string) driver.Stop {
 	policy := template.GetStop()
-	stop := driver.Stop{Signal: cmp.Or(policy.GetSignal(), "TERM"), Grace: fallbackGrace, State: state, Reason: reason}
+	stop := driver.Stop{Signal: policy.GetSignal(), Grace: fallbackGrace, State: state, Reason: reason}
+	if template.GetContainer() == nil {
+		stop.Signal = cmp.Or(stop.Signal, "TERM")
+	}
 	if policy.GetGrace() != nil {
 		stop.Grace = policy.Grace.AsDuration()
 	}

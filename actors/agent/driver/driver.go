@@ -9,6 +9,7 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"time"
@@ -81,7 +82,18 @@ type Exec struct {
 	Stdout, Stderr io.Writer
 	// Terminal, if set, gives the command a terminal, whose output all goes to Stdout.
 	Terminal *Terminal
+	// Timeout is set for a health check. A driver that has seen the command run for so long ends it,
+	// and returns ErrTimedOut.
+	Timeout time.Duration
 }
+
+var (
+	// ErrTimedOut is the error of an Exec whose command was seen to run past its Timeout.
+	ErrTimedOut = errors.New("the command ran past its timeout")
+	// ErrUnavailable is wrapped by the error of an Exec that failed for the driver's own trouble, such as a
+	// keeper or an engine that does not answer. It says nothing of the task.
+	ErrUnavailable = errors.New("the driver is unavailable")
+)
 
 // Terminal describes the terminal of an Exec.
 type Terminal struct {
@@ -125,7 +137,7 @@ type Launch struct {
 	Record *messages.Task
 	// Ports are the ports of the node that the task holds.
 	Ports []*messages.Port
-	// Volumes are the named ones that it mounts.
+	// Volumes are those that its mounts name, and those of its image that its slot keeps.
 	Volumes []*messages.Volume
 	// Secrets holds the values of those that the spec names. It is empty if the task may only be adopted.
 	Secrets map[string][]byte
@@ -156,7 +168,7 @@ type File struct {
 
 // Stop says how to stop a task, and what to report of it.
 type Stop struct {
-	// Signal is a name such as TERM. KILL follows after Grace.
+	// Signal is a name such as TERM. For a container it may be empty, which is the image's own. KILL follows after Grace.
 	Signal string
 	Grace  time.Duration
 	// State and Reason are reported for a task that was still running when the signal was sent,

@@ -30,3 +30,9 @@ type LosslessReader interface {
 	// Lossless reports whether they do. If so, it must not be closed merely because it is idle.
 	Lossless() bool
 }
+
+// VolumeLister is a driver whose tasks can mount volumes that Troupe did not make. It is also a driver.Prober.
+type VolumeLister interface {
+	// ExternalVolumes returns their names. The agent asks after each probe that has passed.
+	ExternalVolumes(ctx context.Context) ([]string, error)
+}

@@ -2,17 +2,14 @@ package jobfile
 
 import (
 	"cmp"
-	"path/filepath"
-	"strings"
-
-	"go.yaml.in/yaml/v4"
 
 	"github.com/troupe/troupe/messages"
 )
 
-const mountExample = "data:/var/lib/data, or /etc/ssl:/ssl:ro"
-
-var pulls = map[string]bool{"missing": false, "always": true}
+var (
+	pulls        = map[string]bool{"missing": false, "always": true}
+	imageVolumes = map[string]bool{"keep": false, "scratch": true}
+)
 
 // addContainerKeys adds the keys that make a task a container.
 func (k keys) addContainerKeys(template *messages.TaskTemplate) {
@@ -22,7 +19,7 @@ func (k keys) addContainerKeys(template *messages.TaskTemplate) {
 		"entrypoint":    into(&container.Entrypoint, readProgram),
 		"pull":          into(&container.AlwaysPull, func(f field) (bool, error) { return choice(f, pulls) }),
 		"registry_auth": into(&container.RegistryAuth, readRegistryAuth),
-		"volumes":       into(&container.Mounts, listOf(func(f field) (*messages.Mount, error) { return readMount(f, template.SourceDir) })),
+		"image_volumes": into(&container.ScratchImageVolumes, func(f field) (bool, error) { return choice(f, imageVolumes) }),
 	}
 	for key, read := range own {
 		k[key] = func(f field) error {
@@ -41,44 +38,6 @@ func readRegistryAuth(f field) (string, error) {
 	return secret.filled("the name of a secret")
 }
 
-// readMount takes a source that begins with / or . for a path, and resolves a relative one in dir.
-func readMount(f field, dir string) (*messages.Mount, error) {
-	mount, source := &messages.Mount{}, ""
-	if f.node.kind == yaml.MappingNode {
-		if len(f.node.entries) == 1 && strings.HasPrefix(f.node.entries[0].value.text, "/") {
-			return nil, f.errorf("must be a list, such as [%s], with no space after a colon", "data:/var/lib/data")
-		}
-		err := schema{example: mountExample, keys: keys{
-			"source": into(&source, field.path), "target": into(&mount.Target, field.path), "read_only": into(&mount.ReadOnly, field.boolean),
-		}}.read(f)
-		if err != nil {
-			return nil, err
-		}
-	} else {
-		text, err := f.word("a volume, such as " + mountExample)
-		if err != nil {
-			return nil, err
-		}
-		var rest, mode string
-		source, rest, _ = strings.Cut(text, ":")
-		mount.Target, mode, _ = strings.Cut(rest, ":")
-		if mount.ReadOnly = mode == "ro"; !mount.ReadOnly && cmp.Or(mode, "rw") != "rw" {
-			return nil, f.errorf("%s ends in %s, and only ro or rw can follow the target", quote(text), quote(mode))
-		}
-	}
-	switch {
-	case source == "" || mount.Target == "":
-		return nil, f.errorf("each needs a source and a target, such as %s", mountExample)
-	case strings.HasPrefix(source, "/"):
-		mount.Source = &messages.Mount_Path{Path: filepath.Clean(source)}
-	case strings.HasPrefix(source, "."):
-		mount.Source = &messages.Mount_Path{Path: filepath.Join(dir, source)}
-	default:
-		mount.Source = &messages.Mount_Volume{Volume: source}
-	}
-	return mount, nil
-}
-
 func (s spelling) addContainer(c *messages.Container) {
 	if c == nil {
 		return
@@ -93,11 +52,8 @@ func (s spelling) addContainer(c *messages.Container) {
 	if e := c.Entrypoint; e != nil {
 		s["entrypoint"] = cmp.Or(spellFilled(e.Shell)+spellList(e.Argv, spellText), "[]")
 	}
-	s["volumes"] = spellList(c.Mounts, func(mount *messages.Mount) string {
-		text := mount.GetPath() + mount.GetVolume() + ":" + mount.Target
-		if mount.ReadOnly {
-			text += ":ro"
-		}
-		return spellText(text)
-	})
+	s["image_volumes"] = ""
+	if c.ScratchImageVolumes {
+		s["image_volumes"] = "scratch"
+	}
 }

@@ -44,7 +44,7 @@ func TestContainersThatCannotWorkAreRefused(t *testing.T) {
 		`image: "a:"`:                             "is not an image",
 		`image: a/../b`:                           "is not an image",
 		`image: "https://h/a"`:                    "is not an image",
-		`command: x, volumes: ["v:/a"]`:           "volumes: are only for containers",
+		`command: x, volumes: ["v:/a"]`:           "of a process must be a path inside its directory",
 		`command: x, pull: always`:                "image: is needed",
 		`image: a, on_disconnect: stop`:           "on_disconnect: cannot be stop for a container",
 		`image: a, workdir: x`:                    "workdir: must be an absolute path",

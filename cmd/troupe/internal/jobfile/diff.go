@@ -144,6 +144,7 @@ func (s spelling) addTemplate(t *messages.TaskTemplate) {
 	s["claims"] = spellList(t.GetClaims(), spellText)
 	s["timeout"] = spellDuration(t.GetTimeout())
 	s["on_disconnect"] = spellChoice(disconnects, t.GetLeased())
+	s["volumes"] = spellList(t.Mounts(), spellMount)
 	s["stop.signal"] = t.GetStop().GetSignal()
 	s["stop.grace"] = spellDuration(t.GetStop().GetGrace())
 	s["stop.drain"] = spellDuration(t.GetStop().GetDrain())

@@ -91,6 +91,8 @@ func TestNoFieldOfASpecIsMissed(t *testing.T) {
 				// These say which service it is, and cannot change.
 			case field.FullName() == "troupe.v1.ActorSpec.keep_on_disconnect":
 				// The defaults set it from leased, which shows.
+			case field.FullName() == "troupe.v1.TaskTemplate.process_mounts":
+				// They are spelled by the code that spells this container's mounts.
 			case field.IsList() && field.Message() != nil:
 				visit(message.Mutable(field).List().Get(0).Message())
 			case !field.IsMap() && field.Message() != nil:

@@ -19,7 +19,8 @@ var (
 		"pause":    messages.UpdateFailure_UPDATE_FAILURE_PAUSE,
 		"continue": messages.UpdateFailure_UPDATE_FAILURE_CONTINUE,
 	}
-	overlaps = map[string]bool{"forbid": false, "replace": true}
+	healthFailures = map[string]bool{"replace": false, "keep": true}
+	overlaps       = map[string]bool{"forbid": false, "replace": true}
 )
 
 // addScheduleKeys adds the keys that make a job recur.
@@ -43,6 +44,7 @@ func readUpdate(f field) (*messages.UpdatePolicy, error) {
 		"order":       into(&policy.Order, func(f field) (messages.UpdateOrder, error) { return choice(f, orders) }),
 		"parallelism": into(&policy.Parallelism, field.optionalCount),
 		"deadline":    into(&policy.Deadline, field.duration),
+		"min_healthy": into(&policy.MinHealthy, field.duration),
 		"on_failure":  into(&policy.OnFailure, func(f field) (messages.UpdateFailure, error) { return choice(f, updateFailures) }),
 	}}.read(f)
 }
@@ -90,6 +92,7 @@ func readHealth(f field) (*messages.HealthCheck, error) {
 		"timeout":      into(&check.Timeout, field.duration),
 		"start_period": into(&check.StartPeriod, field.duration),
 		"retries":      into(&check.Retries, field.positive),
+		"on_failure":   into(&check.KeepUnhealthy, func(f field) (bool, error) { return choice(f, healthFailures) }),
 	}}.read(f)
 }
 
@@ -98,6 +101,7 @@ func (s spelling) addLifecycle(spec *messages.ServiceSpec) {
 		s["update.order"] = spellChoice(orders, policy.GetOrder())
 		s["update.parallelism"] = fmt.Sprint(policy.Slots())
 		s["update.deadline"] = spellDuration(durationpb.New(policy.Limit()))
+		s["update.min_healthy"] = spellDuration(durationpb.New(policy.MinHealthyTime()))
 		s["update.on_failure"] = spellChoice(updateFailures, policy.Failing())
 	}
 	if schedule := spec.Schedule; schedule != nil {
@@ -119,4 +123,5 @@ func (s spelling) addLifecycle(spec *messages.ServiceSpec) {
 	}
 	s["health.interval"], s["health.timeout"] = spellDuration(check.Interval), spellDuration(check.Timeout)
 	s["health.start_period"], s["health.retries"] = spellDuration(check.StartPeriod), spellNumber(check.Retries)
+	s["health.on_failure"] = spellChoice(healthFailures, check.KeepUnhealthy)
 }

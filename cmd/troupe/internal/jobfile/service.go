@@ -64,7 +64,10 @@ func (r *reader) readService(d declaration, namespace string, from source) error
 		_, chosen := d.body.get("on_disconnect")
 		template.Actor.KeepOnDisconnect = chosen && !template.Leased
 	}
-	if template.Container != nil || template.Actor != nil {
+	if template.Container != nil {
+		template.Container.Mounts, template.ProcessMounts = template.ProcessMounts, nil
+	}
+	if template.Container != nil || template.Actor != nil || len(template.ProcessMounts) > 0 {
 		// It does not start there, so applying the file from elsewhere changes nothing.
 		template.SourceDir = ""
 	}
@@ -102,6 +105,7 @@ func serviceSchema(spec *messages.ServiceSpec) schema {
 		"placement":     into(&spec.Placement, readPlacement),
 		"workdir":       into(&template.Workdir, field.path),
 		"labels":        into(&spec.Labels, field.textMap),
+		"volumes":       func(f field) error { return readVolumes(f, template) },
 	}}
 	layout.keys.addContainerKeys(template)
 	if spec.IsJob() {

@@ -64,7 +64,8 @@ func sharedKeys() keys {
 			"config": config,
 		})).means("A host's own driver."),
 		"entrypoint":    ref("command").means("In place of the image's entrypoint. [] is none."),
-		"volumes":       ref("volumes").means("Named volumes and paths to mount in the container, such as data:/data or /etc/ssl:/ssl:ro."),
+		"volumes":       ref("volumes").means("Named volumes and paths to mount, such as data:/data or /etc/ssl:/ssl:ro, and for a process data:db."),
+		"image_volumes": choice("keep", "scratch").means("Whether the volumes that the image declares are kept for the slot, or start empty each time. Default: keep."),
 		"pull":          choice("always", "missing").means("When the image is pulled. Default: missing."),
 		"registry_auth": ref("secret").means("A secret with the registry's USER:PASSWORD."),
 		"each": either(array(ref("text")), record(keys{
@@ -108,11 +109,13 @@ func serviceKeys() keys {
 			"timeout":      ref("time").means("A check that takes longer fails. Default: 3s."),
 			"start_period": ref("time").means("Until the first pass, failures within this time of the start do not count. Default: 30s."),
 			"retries":      count(1, 0).means("The failures in a row after which the task is stopped. Default: 3."),
+			"on_failure":   choice("keep", "replace").means("With keep, a task that fails only loses its traffic until it recovers. Default: replace."),
 		}).means("A health check: one of http, tcp, command and actor."),
 		"update": record(keys{
-			"order":       choice("start-first", "stop-first").means("Whether the new task starts before the old one stops. Default: start-first."),
+			"order":       choice("start-first", "stop-first").means("Whether the new task starts before the old one stops. Default: start-first where that is known to be safe."),
 			"parallelism": count(0, 0).means("The slots that are updated at once. 0 is all of them. Default: 1."),
 			"deadline":    ref("time").means("The time that each new task has to become healthy. Default: 5m."),
+			"min_healthy": ref("time").means("The time for which the first new task must stay healthy before the others follow. Default: 10s."),
 			"on_failure":  choice("continue", "pause", "rollback").means("What follows when a new task fails. Default: rollback."),
 		}).means("How a rolling update goes."),
 	}
@@ -156,7 +159,7 @@ func resources() shape {
 func stop() shape {
 	signals := []string{"TERM", "INT", "QUIT", "HUP", "KILL", "USR1", "USR2", "WINCH", "ABRT", "ALRM"}
 	return record(keys{
-		"signal": either(shape{Enum: signals}, spelled("("+anyCase("sig")+")?("+anyCase(signals...)+")")).means("The signal that asks it to stop. Default: TERM."),
+		"signal": either(shape{Enum: signals}, spelled("("+anyCase("sig")+")?("+anyCase(signals...)+")")).means("The signal that asks it to stop. Default: TERM, or the image's own."),
 		"grace":  ref("time").means("The time from that signal to KILL. Default: 10s."),
 		"drain":  ref("time").means("The time that forwarded connections get to finish before that signal. Default: 5s."),
 	})
@@ -199,9 +202,12 @@ func shippedFile() shape {
 func volume() shape {
 	return either(spelled(`[^:]+:[^:]+(:(r[ow])?)?`), record(keys{
 		"source":    ref("word").means("The name of a volume, or a path that begins with / or a dot."),
-		"target":    ref("word").means("Where it is in the container."),
+		"target":    ref("word").means("Where it is: an absolute path in a container, and for a process a path in its directory."),
 		"read_only": ref("boolean").means("The container cannot write to it."),
-	}).needs("source", "target"))
+		"shared":    ref("boolean").means("One copy for all slots, which then share a node."),
+		"external":  ref("boolean").means("The volume of exactly this name that a node has already."),
+		"scratch":   ref("boolean").means("It has no source, and starts empty each time."),
+	}).needs("target"))
 }
 
 func hooks() shape {
