@@ -770,10 +770,10 @@ func (x *VolumeList) GetLast() bool {
 	return false
 }
 
-// Leftovers says whether the node is still stopping tasks that hold values of pools, and that no server wants.
+// Leftovers says whether the node is still stopping tasks that no server wants. A new link begins without any.
 type Leftovers struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	HoldGrants    bool                   `protobuf:"varint,1,opt,name=hold_grants,json=holdGrants,proto3" json:"hold_grants,omitempty"`
+	Stopping      bool                   `protobuf:"varint,1,opt,name=stopping,proto3" json:"stopping,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -808,9 +808,9 @@ func (*Leftovers) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_link_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Leftovers) GetHoldGrants() bool {
+func (x *Leftovers) GetStopping() bool {
 	if x != nil {
-		return x.HoldGrants
+		return x.Stopping
 	}
 	return false
 }
@@ -1554,10 +1554,9 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\n" +
 	"VolumeList\x12+\n" +
 	"\avolumes\x18\x01 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x12\x12\n" +
-	"\x04last\x18\x02 \x01(\bR\x04last\",\n" +
-	"\tLeftovers\x12\x1f\n" +
-	"\vhold_grants\x18\x01 \x01(\bR\n" +
-	"holdGrants\"\xee\x01\n" +
+	"\x04last\x18\x02 \x01(\bR\x04last\"'\n" +
+	"\tLeftovers\x12\x1a\n" +
+	"\bstopping\x18\x01 \x01(\bR\bstopping\"\xee\x01\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +

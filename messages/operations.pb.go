@@ -1499,10 +1499,8 @@ type EditJournal struct {
 	// A run that has a result keeps it unless it has been restarted since, and a result adds no run.
 	Put []*Run `protobuf:"bytes,2,rep,name=put,proto3" json:"put,omitempty"`
 	// Those that the runs refer to. Each is kept for as long as one does.
-	Revisions []*Revision `protobuf:"bytes,3,rep,name=revisions,proto3" json:"revisions,omitempty"`
-	Delete    []uint64    `protobuf:"varint,4,rep,packed,name=delete,proto3" json:"delete,omitempty"`
-	// Volumes that the node has. They stay when their runs are deleted.
-	Volumes       []*Volume `protobuf:"bytes,5,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	Revisions     []*Revision `protobuf:"bytes,3,rep,name=revisions,proto3" json:"revisions,omitempty"`
+	Delete        []uint64    `protobuf:"varint,4,rep,packed,name=delete,proto3" json:"delete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1561,13 +1559,6 @@ func (x *EditJournal) GetRevisions() []*Revision {
 func (x *EditJournal) GetDelete() []uint64 {
 	if x != nil {
 		return x.Delete
-	}
-	return nil
-}
-
-func (x *EditJournal) GetVolumes() []*Volume {
-	if x != nil {
-		return x.Volumes
 	}
 	return nil
 }
@@ -1844,13 +1835,12 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\x06delete\x18\x02 \x03(\tR\x06delete\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tR\trequestId\x12\x14\n" +
-	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xd8\x01\n" +
+	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xab\x01\n" +
 	"\vEditJournal\x12/\n" +
 	"\bidentity\x18\x01 \x01(\v2\x13.troupe.v1.IdentityR\bidentity\x12 \n" +
 	"\x03put\x18\x02 \x03(\v2\x0e.troupe.v1.RunR\x03put\x121\n" +
 	"\trevisions\x18\x03 \x03(\v2\x13.troupe.v1.RevisionR\trevisions\x12\x16\n" +
-	"\x06delete\x18\x04 \x03(\x04R\x06delete\x12+\n" +
-	"\avolumes\x18\x05 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\"%\n" +
+	"\x06delete\x18\x04 \x03(\x04R\x06delete\"%\n" +
 	"\tSubscribe\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\"[\n" +
 	"\aChanges\x12\x12\n" +
@@ -1980,14 +1970,13 @@ var file_troupe_v1_operations_proto_depIdxs = []int32{
 	44, // 53: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
 	45, // 54: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
 	46, // 55: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	39, // 56: troupe.v1.EditJournal.volumes:type_name -> troupe.v1.Volume
-	47, // 57: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	33, // 58: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	59, // [59:59] is the sub-list for method output_type
-	59, // [59:59] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	47, // 56: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	33, // 57: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }

@@ -61,9 +61,6 @@ func (m *Mount) VolumeIn(volumes []*Volume) *Volume {
 	return nil
 }
 
-// Rooted reports whether the spec alone ties a slot to one node: it is global, or has a named volume.
-func (s *ServiceSpec) Rooted() bool { return s.IsGlobal() || s.GetTemplate().HasVolumes() }
-
 // VolumeNames returns the named volumes that the template mounts, in order and each once.
 func (t *TaskTemplate) VolumeNames() (names []string) {
 	for _, mount := range t.Mounts() {
@@ -72,6 +69,13 @@ func (t *TaskTemplate) VolumeNames() (names []string) {
 		}
 	}
 	return sortedSet(names)
+}
+
+// HasExternalVolume reports whether a driver of the node offers a volume that Troupe did not make.
+func (n *Node) HasExternalVolume(driver, volume string) bool {
+	return slices.ContainsFunc(n.GetDrivers(), func(state *DriverState) bool {
+		return state.Name == driver && slices.Contains(state.ExternalVolumes, volume)
+	})
 }
 
 // AnonymousVolumePrefix is how the names of a service's anonymous volumes begin.
@@ -132,6 +136,20 @@ func EngineName(parts ...string) string {
 
 func isAlphanumeric(r rune) bool {
 	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
+}
+
+// IsEngineName reports whether text can be the name of a volume on its node. Such a name is never a path.
+func IsEngineName(text string) bool {
+	const longest = 255
+	return isName(text) && len(text) <= longest
+}
+
+// Validate checks a volume that a node says it has.
+func (v *Volume) Validate() error {
+	if !IsEngineName(v.GetEngineName()) || v.Owner == "" || v.Namespace == "" {
+		return errors.New("a volume has a namespace, an owner and a name on its node")
+	}
+	return validateNameIn(v.Namespace, v.Name)
 }
 
 // NameInEngine returns a name for the volume that no other has, even in another cluster on the same engine.

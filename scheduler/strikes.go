@@ -154,7 +154,7 @@ func succeededOn(snapshot *registry.Snapshot, job *registry.Standing, node uint6
 
 // waitsForVolumeOn reports whether a job has a task for which no other node will do.
 func waitsForVolumeOn(snapshot *registry.Snapshot, job *registry.Standing, node uint64) bool {
-	if !job.Spec.Rooted() {
+	if !job.Rooted() {
 		return false
 	}
 	for task := range snapshot.Tasks(job.Id, 0) {

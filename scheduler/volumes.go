@@ -12,7 +12,7 @@ import (
 
 // placeRooted places the candidates that only one node will do for, and returns the others.
 func (d *draft) placeRooted(candidates []*messages.Candidate) (free []*messages.Candidate) {
-	if !d.Spec.Rooted() {
+	if !d.Rooted() {
 		return candidates
 	}
 	for _, candidate := range candidates {
@@ -33,7 +33,7 @@ func (d *draft) mayGo(slot, node uint64) bool {
 
 // waitingForHome returns the slots that wait for the node with their volumes, and whether any other waits.
 func (d *draft) waitingForHome() (slots []uint64, others bool) {
-	if d.Spec.IsGlobal() || !d.Spec.Rooted() {
+	if d.Spec.IsGlobal() || !d.Rooted() {
 		return nil, true
 	}
 	for task := range d.snapshot.Tasks(d.Id, 0) {
@@ -82,7 +82,11 @@ func (d *draft) homesick() (reason string, remedies []string) {
 			forget = strings.Replace(forget, " --slot ", " -n "+d.Namespace+" --slot ", 1)
 		}
 		var obstacle string
+		foreign := slices.IndexFunc(volumes, func(volume *messages.Volume) bool { return !d.CanMount(volume) })
 		switch {
+		case foreign >= 0:
+			first, obstacle = volumes[foreign], "but a process and a container cannot mount the same volume"
+			remedies = append(remedies, "give volume "+first.Name+" another name, or mount a path in both")
 		case home == 0:
 			apart := volumes[slices.IndexFunc(volumes, func(volume *messages.Volume) bool { return volume.Node != first.Node })]
 			obstacle = fmt.Sprintf("but volume %s on %s", apart.Name, apart.NodeName)

@@ -69,6 +69,7 @@ func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 		nodes++
 		if node, driver := room.Node.GetNode(), service.Spec.Template.Driver(); service.Spec.Placement.Admits(room.Node) &&
 			(node.Runs(driver) || node.DriverProblem(driver) == messages.Unprobed) &&
+			service.MissingVolume(&registry.Site{Room: room}) == "" &&
 			(service.Spec.Template.Actor == nil || node.ActorHost().Offers(service.Spec.Template.Actor)) {
 			qualified++
 			ever += fitWhenEmpty(service, room, max(gang, 1))

@@ -77,14 +77,15 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 		return nil, err
 	}
 	hello := &messages.Hello{Name: config.Name, Resources: proto.CloneOf(config.Resources), Labels: maps.Clone(config.Labels), Address: config.Address}
-	if len(config.Drivers) > 0 {
-		if config.Drivers = maps.Clone(config.Drivers); config.Driver != nil {
-			config.Drivers[messages.ProcessDriver] = config.Driver
-		}
-		config.Driver, hello.Drivers = agent.Combine(config.Drivers), agent.Offer(config.Drivers)
-	} else if _, limited := config.Driver.(driver.Caveater); limited {
-		hello.Drivers = agent.Offer(map[string]driver.Driver{messages.ProcessDriver: config.Driver})
+	drivers := make(map[string]driver.Driver)
+	maps.Copy(drivers, config.Drivers)
+	if config.Driver != nil {
+		drivers[messages.ProcessDriver] = config.Driver
 	}
+	if len(config.Drivers) > 0 {
+		config.Driver = agent.Combine(drivers)
+	}
+	config.Drivers, hello.Drivers = drivers, agent.Offer(drivers)
 	if err := hello.Validate(); err != nil {
 		return nil, err
 	}
@@ -198,7 +199,7 @@ func (a *agentActor) serve(c *kit.Context) {
 		Hello: a.hello,
 	}
 	c.Spawn("link", func() kit.Actor { return link.Dial(end) })
-	if len(config.Drivers) > 0 {
+	if agent.NeedsSurvey(config.Drivers) {
 		c.Spawn("survey", func() kit.Actor { return agent.NewSurvey(config.Drivers, linkPID) })
 	}
 }

@@ -94,7 +94,7 @@ func (t *tasks) journalEdit() *messages.EditJournal {
 			run.Result = r.status
 		}
 		edit.Put = append(edit.Put, run)
-		r.filed = r.task.Revision
+		r.filed, r.filedVolumes = r.task.Revision, len(r.task.Volumes)
 		if r.revision != nil && !slices.Contains(edit.Revisions, r.revision) {
 			edit.Revisions = append(edit.Revisions, r.revision)
 		}

@@ -30,6 +30,9 @@ type record struct {
 	secrets  map[string][]byte
 	// filed is the number of the revision that the journal has, or is being given.
 	filed uint32
+	// filedVolumes counts the task's volumes in the journal, and asking repeats its request for more.
+	filedVolumes int
+	asking       *kit.Pending
 	// held is set if the driver had the task when the agent started, and entered if it was journaled since.
 	held, entered bool
 	// confirmed is set once a server has assigned the task to this incarnation, dismissed once a
@@ -104,7 +107,7 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 			r.entered = true
 			t.enter(r)
 		}
-	case r.filed != r.task.Revision && r.revision != nil && !stop && t.interrupt == nil:
+	case (r.filed != r.task.Revision || r.filedVolumes < len(r.task.Volumes)) && r.revision != nil && !stop && t.interrupt == nil:
 		// A change in place is written first, or the next agent would put the old limits and timeout back.
 		t.file(r)
 	case start || stop || r.held || r.runner != nil || t.interrupt != nil:
@@ -139,7 +142,8 @@ func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
 			assign.Interrupted = true
 		}
 	}
-	if told := r.told.GetTask(); told == nil || told.Desired != assign.Task.Desired || told.Revision != assign.Task.Revision {
+	if told := r.told.GetTask(); told == nil || told.Desired != assign.Task.Desired || told.Revision != assign.Task.Revision ||
+		len(told.Volumes) < len(assign.Task.Volumes) {
 		r.told = assign
 		c.Send(r.runner, assign)
 	}
@@ -162,6 +166,7 @@ func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) 
 		t.outbox = append(t.outbox, status)
 	}
 	if !r.ended() {
+		t.askForVolumes(c, r)
 		t.offer(c, r)
 		return
 	}

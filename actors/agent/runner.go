@@ -49,8 +49,11 @@ func (r *runner) Receive(c *kit.Context, message proto.Message) {
 }
 
 // retunes reports whether a task that is held is to be run again, which only updates its limits and
-// how it is stopped when its lease runs out.
+// how it is stopped when its lease runs out, or gives it the volumes that it waits for.
 func retunes(was, now *messages.Assign) bool {
+	if len(was.Task.Volumes) < len(now.Task.Volumes) {
+		return true
+	}
 	template := now.Revision.GetSpec().GetTemplate()
 	return now.Task.Revision != was.Task.Revision && (template.GetLeased() || template.Limits() != was.Revision.GetSpec().GetTemplate().Limits())
 }

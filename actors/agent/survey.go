@@ -28,7 +28,8 @@ func Offer(drivers map[string]driver.Driver) (states []*messages.DriverState) {
 		if host, acts := drivers[name].(builtin.Describer); acts {
 			state.Actors = host.Describe()
 		}
-		if _, fickle := drivers[name].(driver.Prober); fickle {
+		// Processes need nothing that may be missing at first, so their tasks do not wait for a probe.
+		if _, fickle := drivers[name].(driver.Prober); fickle && name != messages.ProcessDriver {
 			state.Problem = messages.Unprobed
 		}
 		if limited, ok := drivers[name].(driver.Caveater); ok {
@@ -41,6 +42,16 @@ func Offer(drivers map[string]driver.Driver) (states []*messages.DriverState) {
 
 func clipped(text string) string {
 	return units.Clip(text, messages.MaxDriverProblem)
+}
+
+// NeedsSurvey reports whether any of the drivers is one to probe.
+func NeedsSurvey(drivers map[string]driver.Driver) bool {
+	for _, d := range drivers {
+		if _, able := d.(driver.Prober); able {
+			return true
+		}
+	}
+	return false
 }
 
 // NewSurvey returns the actor that keeps the link told of which drivers work.
@@ -66,11 +77,13 @@ func (*survey) Receive(*kit.Context, proto.Message) {}
 
 // probe sends its finding even if that is no news, since the link may have restarted.
 func (s *survey) probe(c *kit.Context, i int, prober driver.Prober) {
-	c.Do("probe", probeTimeout, func(ctx context.Context) error { return prober.Probe(ctx) }, func(err error) {
-		was, now := s.states[i], &messages.DriverState{Name: s.states[i].Name, Caveat: s.states[i].Caveat}
+	look := func(ctx context.Context) (*messages.DriverState, error) { return examine(ctx, prober), nil }
+	kit.Go(c, "probe", probeTimeout, look, func(now *messages.DriverState, err error) {
+		was := s.states[i]
 		if err != nil {
-			now.Problem = clipped(err.Error())
+			now = &messages.DriverState{Problem: clipped(err.Error()), Caveat: was.Caveat}
 		}
+		now.Name = was.Name
 		switch {
 		case now.Problem == "" && was.Problem != "":
 			c.Log().Info("a driver is ready", "driver", now.Name)
@@ -81,4 +94,25 @@ func (s *survey) probe(c *kit.Context, i int, prober driver.Prober) {
 		c.Send(s.link, &messages.Drivers{Drivers: slices.Clone(s.states)})
 		c.After(probePause, func() { s.probe(c, i, prober) })
 	})
+}
+
+// examine asks a driver whether it works, what it cannot do, and which external volumes it has.
+func examine(ctx context.Context, prober driver.Prober) *messages.DriverState {
+	state := &messages.DriverState{}
+	err := prober.Probe(ctx)
+	if lister, able := prober.(builtin.VolumeLister); able && err == nil {
+		var names []string
+		names, err = lister.ExternalVolumes(ctx)
+		// No job file can ask for one whose name is not valid.
+		names = slices.DeleteFunc(names, func(name string) bool { return messages.ValidateName(name) != nil })
+		slices.Sort(names)
+		state.ExternalVolumes = names[:min(len(names), messages.MaxExternalVolumes)]
+	}
+	if err != nil {
+		state.Problem = clipped(err.Error())
+	}
+	if limited, ok := prober.(driver.Caveater); ok {
+		state.Caveat = clipped(limited.Caveat())
+	}
+	return state
 }

@@ -56,6 +56,8 @@ type tasks struct {
 	// strays counts the tasks that may still run although no server wants them. Nothing starts
 	// until they have ended, because their resources have been given out again.
 	strays int
+	// toldStrays is set if the present link has been told that there are some.
+	toldStrays bool
 
 	interrupt *interrupt
 	outbox    []*messages.TaskStatus
@@ -131,6 +133,7 @@ func (t *tasks) recover(c *kit.Context, known []driver.Known) {
 		t.records.Set(run.Task.Id, &record{
 			task: run.Task, revision: journal.Revision(run.Task.Service, run.Task.Revision),
 			phase: journaled, filed: run.Task.Revision, instance: run.Instance, status: run.Result, restarts: run.Restarts,
+			filedVolumes: len(run.Task.Volumes),
 		})
 	}
 	for _, k := range known {
@@ -162,7 +165,7 @@ func (t *tasks) converge(c *kit.Context, assignments *messages.Assignments) {
 	touched := t.assign(assignments)
 	gone := assignments.Pruned
 	if complete {
-		gone = t.absentFrom(assignments)
+		gone, t.toldStrays = t.absentFrom(assignments), false
 		// A lease that was running down while there was no link is renewed at once.
 		t.lease.timer.Cancel()
 	}
@@ -176,7 +179,7 @@ func (t *tasks) converge(c *kit.Context, assignments *messages.Assignments) {
 		if r == nil {
 			continue
 		}
-		if !r.dismissed && (r.misjudged() || complete && (r.status.GetState() > r.task.State || r.status.GetRestarts() > r.task.Restarts)) {
+		if !r.dismissed && (r.misjudged() || complete && (r.lacksVolumes() || r.status.GetState() > r.task.State || r.status.GetRestarts() > r.task.Restarts)) {
 			t.outbox = append(t.outbox, r.status)
 		}
 		t.advance(c, r)
@@ -248,9 +251,18 @@ func (t *tasks) flush(c *kit.Context) {
 			c.Send(t.Link, &messages.AgentFrame{Kind: &messages.AgentFrame_Statuses{Statuses: &messages.Statuses{Statuses: t.outbox}}})
 			t.outbox = nil
 		}
+		t.tellOfStrays(c)
 		t.writeJournal(c)
 		t.answerInterrupt(c)
 	})
+}
+
+// tellOfStrays lets a server that was restored wait for tasks that its backup does not know.
+func (t *tasks) tellOfStrays(c *kit.Context) {
+	if stopping := t.strays > 0; stopping != t.toldStrays {
+		t.toldStrays = stopping
+		c.Send(t.Link, &messages.AgentFrame{Kind: &messages.AgentFrame_Leftovers{Leftovers: &messages.Leftovers{Stopping: stopping}}})
+	}
 }
 
 func (t *tasks) answerInterrupt(c *kit.Context) {

@@ -34,6 +34,7 @@ type Voter struct {
 func Voters(registry registrar.Client) []Voter {
 	return []Voter{
 		{"after", func() kit.Actor { return &after{registry: registry} }},
+		{"restore", func() kit.Actor { return &restore{registry: registry} }},
 		{"pools", func() kit.Actor { return &pools{registry: registry} }},
 		{"ports", func() kit.Actor { return &ports{registry: registry} }},
 	}
@@ -178,7 +179,8 @@ func (b *ballot) takeBack(c *kit.Context, returned *messages.Return) {
 	switch {
 	case returned.Parked:
 		// What one task of a service cannot find, none can, unless each has its own node.
-		d.parked = !snapshot.Spec(snapshot.Service(d.service)).Rooted()
+		service := snapshot.Standing(d.service)
+		d.parked = service == nil || !service.Rooted()
 	case !d.pause.Waiting():
 		d.pause = c.After(refusalPause, func() { b.open(c, d) })
 	}

@@ -43,7 +43,7 @@ func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) boo
 
 // roomsFor visits the nodes that an entry's candidates could go to.
 func roomsFor(snapshot *registry.Snapshot, service *registry.Rules, e *entry) iter.Seq[registry.Room] {
-	if !service.Spec.Rooted() {
+	if !service.Rooted() {
 		return snapshot.Rooms()
 	}
 	var rooms []registry.Room

@@ -172,6 +172,7 @@ func (a *agentEnd) greet(c *kit.Context, conn Conn, address string) {
 	})
 	hello := proto.CloneOf(a.Hello)
 	hello.Protocol, hello.Identity = protocol, a.Journal.Snapshot().Identity()
+	hello.HasVolumes = a.Journal.Snapshot().HasJournaledVolumes()
 	hello.Drivers, a.advertised = a.drivers.Drivers, a.drivers
 	send(c, conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: hello}})
 	listen(c, conn, func(frame *messages.ServerFrame) bool {
@@ -229,6 +230,9 @@ func (a *agentEnd) welcomed(c *kit.Context, welcome *messages.Welcome) {
 	a.timer = c.After(a.beat, func() { a.heartbeat(c) })
 	c.Send(a.Routes, welcome)
 	a.remember(c, &messages.Identity{Cluster: welcome.Cluster, Node: welcome.Node}, func() { c.Send(c.Parent(), welcome) })
+	if welcome.ListVolumes {
+		a.listVolumes(c)
+	}
 	a.advertise(c)
 }
 

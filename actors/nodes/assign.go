@@ -93,9 +93,9 @@ func include(frame *messages.Assignments, snapshot *registry.Snapshot, task *mes
 		task = task.Edit()
 		task.Muster = snapshot.Muster(task.Service)
 	}
-	if revision.Spec.Template.HasVolumes() {
+	if volumes := snapshot.MountedBy(task, revision.Spec); len(volumes) > 0 {
 		task = task.Edit()
-		task.Volumes = snapshot.VolumesOf(task, revision.Spec)
+		task.Volumes = volumes
 	}
 	frame.Tasks = append(frame.Tasks, task)
 	if last := len(frame.Revisions) - 1; last < 0 || frame.Revisions[last] != revision && !slices.Contains(frame.Revisions, revision) {

@@ -45,6 +45,8 @@ type nodes struct {
 	outbox  outbox
 	encoded encodedRevisions
 	routes  routes
+	// restore is the next look at whether a restore is over.
+	restore *kit.Pending
 }
 
 // session is one link. Its node is zero until it is admitted.
@@ -61,6 +63,9 @@ type session struct {
 	confirming bool
 	// inquiry is set while the agent has been asked for its tree.
 	inquiry *inquiry
+	// admitted is when its node was, and leftovers is set while that stops tasks that no server wants.
+	admitted  time.Time
+	leftovers bool
 }
 
 func (n *nodes) Start(c *kit.Context) {
@@ -129,6 +134,10 @@ func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
 		})
 	case *messages.AgentFrame_Drivers:
 		n.setDrivers(c, s, kind.Drivers)
+	case *messages.AgentFrame_Volumes:
+		n.adoptVolumes(c, s, kind.Volumes)
+	case *messages.AgentFrame_Leftovers:
+		s.leftovers = kind.Leftovers.GetStopping()
 	case *messages.AgentFrame_Lease:
 		n.grantLease(c, s, kind.Lease.GetRequest())
 	case *messages.AgentFrame_Forwarding:
@@ -164,6 +173,7 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 		Node: &messages.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels, Drivers: hello.Drivers, Address: hello.Address, Lease: int64(n.timeout)},
 	}}
 	n.admitting[node.Id]++
+	node.GetNode().VolumesUnlisted = hello.HasVolumes
 	node.GetNode().Forwarding = n.registry.Snapshot().Provider(node.Id).GetNode().GetForwarding()
 	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: node}}, func(outcome *messages.Outcome) {
 		if n.admitting[node.Id]--; n.admitting[node.Id] == 0 {
@@ -189,11 +199,13 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 			n.drop(c, old, "the node has another link")
 		}
 		s.node, n.byNode[outcome.Provider] = outcome.Provider, s
+		s.admitted = c.Now()
 		n.heard(c, s.node)
 		routes := n.routes.allRoutes(s.node)
 		c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Welcome{Welcome: &messages.Welcome{
 			Protocol: hello.Protocol, Cluster: cluster, Node: s.node, HeartbeatNanos: int64(n.beat()),
 			Routes: routes != nil, Forwarding: snapshot.Provider(s.node).GetNode().GetForwarding(),
+			ListVolumes: snapshot.Provider(s.node).GetNode().GetVolumesUnlisted(),
 		}}})
 		if routes != nil {
 			c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Routes{Routes: routes}})
@@ -265,6 +277,7 @@ func (n *nodes) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 		}
 	}
 	n.reprieve(c)
+	n.awaitRestore(c, snapshot)
 	for _, s := range n.byLink.Values() {
 		if s.node != 0 && n.review(c, snapshot, s.node) {
 			n.sendAll(c, s, snapshot)

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/messages"
 )
 
@@ -42,6 +44,13 @@ func (w *Writer) Rewind(version uint64, now time.Time) *Snapshot {
 		lease = max(lease, room.Node.GetNode().Lease)
 	}
 	meta.OldLeasesEnd = w.now + lease
+
+	meta.Restoring = true
+	for _, room := range slices.Collect(w.live.Rooms()) {
+		node := proto.CloneOf(room.Node)
+		node.GetNode().VolumesUnlisted = true
+		w.providers.put(node)
+	}
 
 	for _, server := range slices.Collect(w.live.servers.values()) {
 		w.servers.delete(server)

@@ -26,12 +26,14 @@ func (w *Writer) editJournal(edit *messages.EditJournal) {
 		old := w.live.Run(run.Task.GetId())
 		if (old.GetResult() == nil || run.Restarts > old.Restarts) && (old != nil || run.Result == nil) {
 			w.runs.put(run)
+			w.journalVolumes(run.Task)
 			released = append(released, old.GetTask())
 		}
 	}
 	for _, task := range edit.GetDelete() {
 		old := w.live.Run(task)
 		w.runs.delete(old)
+		w.journalVolumes(old.GetTask())
 		released = append(released, old.GetTask())
 	}
 

@@ -37,6 +37,8 @@ func (r *Rules) objection(site *Site, reason Misfit) string {
 	case LacksDriver:
 		driver := r.Spec.Template.Driver()
 		return fmt.Sprintf("has no %s driver (%s)", driver, site.Node.GetNode().DriverProblem(driver))
+	case LacksVolume:
+		return "has no external volume " + r.MissingVolume(site)
 	case Alone:
 		return "has no task of " + r.MissingPartner(site) + " (with)"
 	case Rivalled:
@@ -82,6 +84,16 @@ func (r *Rules) MissingPartner(site *Site) string {
 	for i, partner := range r.Partners {
 		if !r.snapshot.Hosts(site, partner) {
 			return r.Spec.Placement.With[i]
+		}
+	}
+	return ""
+}
+
+// MissingVolume names the first external volume that a site lacks, or returns nothing.
+func (r *Rules) MissingVolume(site *Site) string {
+	for _, volume := range r.externalVolumes {
+		if !site.Node.GetNode().HasExternalVolume(r.Spec.Template.Driver(), volume) {
+			return volume
 		}
 	}
 	return ""

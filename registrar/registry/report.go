@@ -27,6 +27,10 @@ func (w *Writer) report(report *messages.Report, outcome *messages.Outcome) {
 			outcome.Refusals = append(outcome.Refusals, &messages.Refusal{Task: task.Id, Failure: failure})
 			continue
 		}
+		if len(status.ImageVolumes) > 0 && task.Staying() {
+			status = w.keepImageVolumes(task, status)
+			task = w.live.taskAt(task.Ref())
+		}
 		news := status.State > task.State || status.State == task.State && (status.Restarts > task.Restarts || tellsOfHealth(task, status) || tellsOfProgress(task, status))
 		_, known := messages.TaskState_name[int32(status.State)]
 		if news && known && !task.Ended() && (task.Node != 0 || status.State == taskFailed) {

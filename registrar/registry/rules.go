@@ -16,6 +16,8 @@ type Rules struct {
 	Partners, Followers, Replaced []uint64
 
 	rivals, disliked, replacers group
+	// externalVolumes names those that a node must have.
+	externalVolumes []string
 }
 
 // Rules returns the rules of a service by ID, or nil.
@@ -26,6 +28,11 @@ func (s *Snapshot) Rules(id uint64) *Rules {
 	}
 	own := service.Spec.Placement
 	r := &Rules{Standing: service, Need: NeedOf(service.Spec.Template)}
+	for _, mount := range service.Spec.Template.Mounts() {
+		if mount.External {
+			r.externalVolumes = append(r.externalVolumes, mount.GetVolume())
+		}
+	}
 	for _, partner := range own.With {
 		r.Partners = append(r.Partners, s.serviceIDs.get(name{service.Namespace, partner}))
 	}
@@ -70,6 +77,7 @@ const (
 	Unqualified
 	LacksDriver
 	LacksKind
+	LacksVolume
 	Alone
 	Rivalled
 	LacksDevices
@@ -96,6 +104,7 @@ func (r *Rules) Misfit(site *Site) (misfit Misfit) {
 	if wanted := r.Spec.Template.Actor; wanted != nil && misfit&LacksDriver == 0 {
 		note(LacksKind, !site.Node.GetNode().ActorHost().Offers(wanted))
 	}
+	note(LacksVolume, misfit&LacksDriver == 0 && r.MissingVolume(site) != "")
 	note(LacksCPU, r.Need.CPU > 0 && r.Need.CPU > free.CPU)
 	note(LacksMemory, r.Need.Memory > 0 && r.Need.Memory > free.Memory)
 	for _, want := range r.Need.Devices {

@@ -24,15 +24,42 @@ var volumeKind = &kind[name, *messages.Volume]{
 
 func volumeKey(namespace, volume, owner string) name { return name{namespace, volume + " " + owner} }
 
+// externalOwner is the owner of an external volume, which belongs to no slot.
+const externalOwner = "(external)"
+
 // ownerOf names a slot in a way that outlasts its service. An item's slot would have another number next time.
-func ownerOf(spec *messages.ServiceSpec, slot uint64, item string) string {
+func ownerOf(spec *messages.ServiceSpec, task *messages.Task) string {
 	switch {
 	case spec.IsGlobal():
-		return "node-" + strconv.FormatUint(slot, 10)
+		return "node-" + strconv.FormatUint(task.Slot, 10)
 	case spec.Itemised:
-		return item
+		return task.Item
 	}
-	return strconv.FormatUint(slot, 10)
+	return strconv.FormatUint(task.Slot, 10)
+}
+
+// volumeFor returns the name, owner and kind of the volume that a task gets for a named mount.
+func volumeFor(spec *messages.ServiceSpec, task *messages.Task, mount *messages.Mount) *messages.Volume {
+	volume := &messages.Volume{Namespace: spec.Namespace, Name: mount.GetVolume(), Owner: ownerOf(spec, task)}
+	switch {
+	case mount.External && spec.IsGlobal():
+		volume.External, volume.Owner = true, externalOwner+"-"+volume.Owner
+	case mount.External:
+		volume.External, volume.Owner = true, externalOwner
+	case mount.Shared:
+		// So a service with one replica keeps its data when its volume becomes shared, or stops being so.
+		volume.Owner = "0"
+	}
+	volume.Driver = volumeDriver(spec)
+	return volume
+}
+
+// volumeDriver returns what Volume.Driver is for a spec's volumes.
+func volumeDriver(spec *messages.ServiceSpec) string {
+	if spec.Template.Container != nil {
+		return ""
+	}
+	return messages.ProcessDriver
 }
 
 // Volumes visits the volumes of a namespace, or of all if it is empty, by name.
@@ -46,29 +73,61 @@ func (s *Snapshot) Volumes(namespace string) iter.Seq[*messages.Volume] {
 	}
 }
 
-// VolumesOf returns those of a task's named volumes that exist. The spec is that of its revision.
+// VolumesOf returns those of a task's volumes that exist: the ones that its mounts name, and then those of
+// its image. The spec is that of its revision.
 func (s *Snapshot) VolumesOf(task *messages.Task, spec *messages.ServiceSpec) (volumes []*messages.Volume) {
-	for _, volume := range spec.GetTemplate().VolumeNames() {
-		if found := s.volumes.get(volumeKey(spec.Namespace, volume, ownerOf(spec, task.Slot, task.Item))); found != nil {
+	if s.volumes.len() == 0 {
+		return nil
+	}
+	for _, mount := range spec.GetTemplate().Mounts() {
+		if mount.GetVolume() == "" {
+			continue
+		}
+		found := s.volumes.get(volumeKind.key(volumeFor(spec, task, mount)))
+		if found != nil && !slices.Contains(volumes, found) {
 			volumes = append(volumes, found)
 		}
 	}
-	return volumes
+	return append(volumes, s.imageVolumesOf(task, spec)...)
+}
+
+// MountedBy returns the volumes of a task that has been placed. One on another node is none of them.
+func (s *Snapshot) MountedBy(task *messages.Task, spec *messages.ServiceSpec) []*messages.Volume {
+	return slices.DeleteFunc(s.VolumesOf(task, spec), func(volume *messages.Volume) bool { return volume.Node != task.Node })
+}
+
+// lacksVolume reports whether a volume would have to be made for a task.
+func (s *Snapshot) lacksVolume(task *messages.Task, spec *messages.ServiceSpec) bool {
+	volumes := s.VolumesOf(task, spec)
+	return slices.ContainsFunc(spec.Template.Mounts(), func(mount *messages.Mount) bool {
+		return mount.GetVolume() != "" && mount.VolumeIn(volumes) == nil
+	})
 }
 
 // Mounting visits the services of a namespace that mount a volume, by name.
 func (s *Snapshot) Mounting(namespace, volume string) iter.Seq[*messages.Service] {
 	return func(yield func(*messages.Service) bool) {
 		for service := range s.ServicesFrom(namespace, "") {
-			if service.Namespace != namespace || slices.Contains(s.Spec(service).Template.VolumeNames(), volume) && !yield(service) {
+			if service.Namespace != namespace {
+				return
+			}
+			template := s.Spec(service).Template
+			ofImage := template.KeepsImageVolumes() && strings.HasPrefix(volume, messages.AnonymousVolumePrefix(service.Name))
+			if (ofImage || slices.Contains(template.VolumeNames(), volume)) && !yield(service) {
 				return
 			}
 		}
 	}
 }
 
+// Rooted reports whether a slot of the service may have a node of its own, which is the only one for its tasks.
+func (v *Standing) Rooted() bool {
+	return v.Spec.IsGlobal() || v.Spec.Template.HasVolumes() || len(v.snapshot.imageVolumeNames(v.Spec)) > 0
+}
+
 // Home returns the only node that a slot's task may go to, if there is such a rule: its own if the
-// service is global, or the one with its volumes. If those are on several, it is zero.
+// service is global, or the one with its volumes. It is zero if those are on several nodes, or if
+// another driver keeps one of them.
 func (v *Standing) Home(slot uint64) (node uint64, bound bool) {
 	if v.Spec.IsGlobal() {
 		return slot, true
@@ -77,18 +136,39 @@ func (v *Standing) Home(slot uint64) (node uint64, bound bool) {
 	if len(volumes) == 0 {
 		return 0, false
 	}
-	if slices.ContainsFunc(volumes, func(volume *messages.Volume) bool { return volume.Node != volumes[0].Node }) {
-		return 0, true
+	for _, volume := range volumes {
+		if volume.Node != volumes[0].Node || !v.CanMount(volume) {
+			return 0, true
+		}
 	}
 	return volumes[0].Node, true
 }
 
-// SlotVolumes returns those of a slot's named volumes that exist.
+// CanMount reports whether the service's driver is the one that keeps a volume.
+func (v *Standing) CanMount(volume *messages.Volume) bool {
+	return volume.Driver == volumeDriver(v.Spec)
+}
+
+// SlotVolumes returns those of a slot's volumes that exist.
 func (v *Standing) SlotVolumes(slot uint64) []*messages.Volume {
-	if !v.Spec.Template.HasVolumes() {
+	if !v.Spec.Template.HasVolumes() && !v.Spec.Template.KeepsImageVolumes() {
 		return nil
 	}
-	return v.snapshot.VolumesOf(&messages.Task{Slot: slot, Item: v.snapshot.item(v.Id, slot)}, v.Spec)
+	return v.snapshot.VolumesOf(v.taskOfSlot(slot), v.Spec)
+}
+
+// HasOwnVolumes reports whether a slot has a volume that is its alone: one that its spec names, or its image's.
+func (v *Standing) HasOwnVolumes(slot uint64) bool {
+	template := v.Spec.Template
+	if template.HasSlotVolumes() {
+		return true
+	}
+	return template.KeepsImageVolumes() && len(v.snapshot.imageVolumesOf(v.taskOfSlot(slot), v.Spec)) > 0
+}
+
+// taskOfSlot returns as much of a task as says whose volumes it mounts.
+func (v *Standing) taskOfSlot(slot uint64) *messages.Task {
+	return &messages.Task{Slot: slot, Item: v.snapshot.item(v.Id, slot)}
 }
 
 func (v *Standing) checkVolumes(berth *messages.Berth) *messages.Failure {
@@ -103,17 +183,23 @@ func (v *Standing) checkVolumes(berth *messages.Berth) *messages.Failure {
 // makeVolumes ties the volumes that a task is the first to mount to its node. That is before the node
 // hears of it, since from then on there may be data.
 func (w *Writer) makeVolumes(task *messages.Task, spec *messages.ServiceSpec) {
-	for _, mounted := range spec.GetTemplate().VolumeNames() {
-		volume := &messages.Volume{
-			Namespace: spec.Namespace, Name: mounted, Owner: ownerOf(spec, task.Slot, task.Item),
-			Node: task.Node, NodeName: w.live.Provider(task.Node).GetName(), CreatedAt: w.now,
-		}
-		if w.live.volumes.get(volumeKind.key(volume)) == nil {
-			volume.EngineName = volume.NameInEngine(w.live.Meta().GetCluster())
-			w.volumes.put(volume)
-			w.event("volume.created", spec.Namespace, spec.Name, "%s has volume %s on %s", slotName(task), mounted, volume.NodeName)
+	for _, mount := range spec.GetTemplate().Mounts() {
+		if mount.GetVolume() != "" {
+			w.makeVolume(volumeFor(spec, task, mount), task, spec)
 		}
 	}
+}
+
+// makeVolume stores a volume on a task's node, unless it exists. The volume is the caller's own.
+func (w *Writer) makeVolume(volume *messages.Volume, task *messages.Task, spec *messages.ServiceSpec) {
+	if w.live.volumes.get(volumeKind.key(volume)) != nil {
+		return
+	}
+	volume.Node, volume.NodeName = task.Node, w.live.Provider(task.Node).GetName()
+	volume.CreatedAt = w.now
+	volume.EngineName = cmp.Or(volume.EngineName, volume.NameInEngine(w.live.Meta().GetCluster()))
+	w.volumes.put(volume)
+	w.event("volume.created", spec.Namespace, spec.Name, "%s has volume %s on %s", slotName(task), volume.Name, volume.NodeName)
 }
 
 // markVolumes notes that a task has run with its volumes.
@@ -156,21 +242,35 @@ func (w *Writer) forgetVolume(request *messages.ForgetVolumeRequest, outcome *me
 	}
 
 	for _, volume := range volumes {
-		for task := range w.live.TasksOn(volume.Node) {
-			if spec := w.live.Revision(task.Service, task.Revision).GetSpec(); task.Live() && slices.Contains(w.live.VolumesOf(task, spec), volume) {
-				return messages.Failf(conflict, "volume %s is in use on %s by %s of %s: stop that, and try again when it has ended",
-					volume.Name, volume.NodeName, slotName(task), spec.Name)
-			}
+		for task := range w.live.usersOf(volume) {
+			return messages.Failf(conflict, "volume %s is in use on %s by %s of %s: stop that, and try again when it has ended",
+				volume.Name, volume.NodeName, slotName(task), w.live.Service(task.Service).Name)
 		}
 		w.volumes.delete(volume)
 		w.event("volume.forgotten", namespace, volume.Name, "the data of slot %.80s stays on %s, as %s", volume.Owner, volume.NodeName, volume.EngineName)
 		outcome.Changes = append(outcome.Changes, &messages.Change{Kind: "volume", Namespace: namespace, Name: volume.EngineName, Id: volume.Node, Action: "forgotten"})
 	}
-	// Their tasks that wait are looked at again.
-	for _, service := range slices.Collect(w.live.Mounting(namespace, request.Name)) {
+	w.reviewMounting(namespace, request.Name)
+	return nil
+}
+
+// usersOf visits the live tasks that mount a volume.
+func (s *Snapshot) usersOf(volume *messages.Volume) iter.Seq[*messages.Task] {
+	return func(yield func(*messages.Task) bool) {
+		for task := range s.TasksOn(volume.Node) {
+			spec := s.Revision(task.Service, task.Revision).GetSpec()
+			if task.Live() && slices.Contains(s.VolumesOf(task, spec), volume) && !yield(task) {
+				return
+			}
+		}
+	}
+}
+
+// reviewMounting has the waiting tasks of the services that mount a volume looked at again.
+func (w *Writer) reviewMounting(namespace, volume string) {
+	for _, service := range slices.Collect(w.live.Mounting(namespace, volume)) {
 		service = proto.CloneOf(service)
 		service.Generation++
 		w.services.put(service)
 	}
-	return nil
 }

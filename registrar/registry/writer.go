@@ -174,6 +174,10 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 		return w.setDrivers(kind.SetDrivers)
 	case *messages.Operation_ForgetVolume:
 		return w.once(kind.ForgetVolume, outcome, func() *messages.Failure { return w.forgetVolume(kind.ForgetVolume, outcome) })
+	case *messages.Operation_AdoptVolumes:
+		w.adoptVolumes(kind.AdoptVolumes)
+	case *messages.Operation_EndRestore:
+		w.endRestore()
 	case *messages.Operation_MarkUnreachable:
 		return w.markUnreachable(kind.MarkUnreachable)
 	case *messages.Operation_Evict:

@@ -91,7 +91,7 @@ func TestAPanicInAnyActorLeavesTheOutcomeTheSame(t *testing.T) {
 		"agent", "agent/execs", "agent/link", "agent/logs", "agent/registrar", "agent/routes", "agent/tasks", "agent/tasks/runner",
 		"server", "server/election", "server/gateway", "server/leader", "server/leader/arbiter",
 		"server/leader/ballot", "server/leader/ballot/voter-after", "server/leader/ballot/voter-pools", "server/leader/ballot/voter-ports",
-		"server/leader/ballot/voter-secrets",
+		"server/leader/ballot/voter-restore", "server/leader/ballot/voter-secrets",
 		"server/leader/broker", "server/leader/broker/planner", "server/leader/evictor", "server/leader/nodes", "server/leader/registrar",
 		"server/leader/services", "server/leader/services/reconciler", "server/link",
 	}))

@@ -36,6 +36,7 @@ n3 lacks memory (needs 4 GiB, has 2.5 GiB free)
 n4 runs db (conflicts)
 n5 runs db (conflicts)
 after 0
+restore 0
 pools 0
 ports 0
 secrets 0

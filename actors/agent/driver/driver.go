@@ -71,7 +71,8 @@ type Prober interface {
 
 // Caveater is a Driver that may be unable to do all that a spec asks.
 type Caveater interface {
-	// Caveat says what it cannot do on this machine, or nothing. The agent asks as it starts, and its node shows the answer.
+	// Caveat says what it cannot do on this machine, or nothing. Its node shows the answer. The agent asks
+	// as it starts, and a Prober again after each probe.
 	Caveat() string
 }
 

@@ -1,0 +1,149 @@
+package registry
+
+import (
+	"iter"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// A backup knows nothing of the volumes that were made after it, or of the tasks that took over values of
+// pools. The nodes do: each agent journals the volumes of its tasks, and lists them after a restore. Until
+// then, work that needs a volume or a pool waits.
+
+// journalVolumes keeps a task's volumes in an agent's journal, where they outlast the task.
+func (w *Writer) journalVolumes(task *messages.Task) {
+	for _, volume := range task.GetVolumes() {
+		old := w.live.volumes.get(volumeKind.key(volume))
+		later := old.GetCreatedAt() < volume.CreatedAt || old.GetCreatedAt() == volume.CreatedAt && volume.Used
+		if old == nil || later && !proto.Equal(old, volume) {
+			w.volumes.put(volume)
+		}
+	}
+}
+
+// JournaledVolumes visits the volumes that an agent's journal knows of. Some may come twice.
+func (s *Snapshot) JournaledVolumes() iter.Seq[*messages.Volume] {
+	return func(yield func(*messages.Volume) bool) {
+		for volume := range s.volumes.values() {
+			if !yield(volume) {
+				return
+			}
+		}
+		// A journal of format 1 has them only in its runs.
+		for run := range s.Runs() {
+			for _, volume := range run.Task.Volumes {
+				if !yield(volume) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// HasJournaledVolumes reports whether JournaledVolumes would visit any.
+func (s *Snapshot) HasJournaledVolumes() bool {
+	for range s.JournaledVolumes() {
+		return true
+	}
+	return false
+}
+
+// adoptVolumes takes a node's word only while it is awaited. Otherwise a volume that was forgotten would come back.
+func (w *Writer) adoptVolumes(list *messages.AdoptVolumes) {
+	node := w.live.Provider(list.GetNode())
+	if !node.GetNode().GetVolumesUnlisted() {
+		return
+	}
+	var moved []name
+	for _, volume := range list.Volumes {
+		if volume.Validate() == nil && w.adoptVolume(volume, node) {
+			moved = append(moved, name{volume.Namespace, volume.Name})
+		}
+	}
+	for _, volume := range slices.Compact(moved) {
+		w.reviewMounting(volume.scope, volume.text)
+	}
+	if list.Last {
+		node = proto.CloneOf(node)
+		node.GetNode().VolumesUnlisted = false
+		w.providers.put(node)
+	}
+}
+
+// adoptVolume reports whether it stored the volume. Of two copies, the one that was made later is the slot's:
+// the other was given up with `volume forget`.
+func (w *Writer) adoptVolume(listed *messages.Volume, node *messages.Provider) bool {
+	old := w.live.volumes.get(volumeKind.key(listed))
+	switch {
+	case old == nil:
+	case old.Node == node.Id && old.EngineName == listed.EngineName, old.CreatedAt >= listed.CreatedAt:
+		if old.Node != node.Id {
+			w.event("volume.duplicate", old.Namespace, old.Name, "slot %.80s has it on %s, and an older copy stays on %s as %s",
+				old.Owner, old.NodeName, node.Name, listed.EngineName)
+		}
+		return false
+	}
+	volume := proto.CloneOf(listed)
+	volume.Node, volume.NodeName = node.Id, node.Name
+	if old != nil {
+		for _, task := range slices.Collect(w.live.usersOf(old)) {
+			w.stopTask(task, "its volume "+volume.Name+" has moved to "+node.Name)
+		}
+	}
+	w.volumes.put(volume)
+	w.event("volume.found", volume.Namespace, volume.Name, "slot %.80s has it on %s", volume.Owner, node.Name)
+	return true
+}
+
+func (w *Writer) endRestore() {
+	if w.live.Meta().GetRestoring() {
+		w.editMeta().Restoring = false
+		w.event("cluster.settled", "", "cluster", "the nodes have had time to return since the restore")
+	}
+}
+
+const restoringReason = "the cluster was restored, and its nodes have yet to return and stop the tasks that the backup does not know"
+
+// whyVolumesUnknown says why a volume that the registry lacks may exist all the same, or returns nothing.
+func (s *Snapshot) whyVolumesUnknown() string {
+	if s.Meta().GetRestoring() {
+		return restoringReason
+	}
+	for room := range s.Rooms() {
+		if node := room.Node.GetNode(); node.VolumesUnlisted && !node.Removed {
+			return "its volume may be on " + room.Node.Name + ", which has not been heard since the restore: " +
+				"bring that back, or give its data up with `troupe node rm " + room.Node.Name + "`"
+		}
+	}
+	return ""
+}
+
+// RestoreHolds says, for each of a service's tasks, why it must wait on account of a restore. The reason is empty
+// for one that need not, and the list is nil if none does.
+func (v *Standing) RestoreHolds(tasks []*messages.Task) (reasons []string) {
+	template := v.Spec.Template
+	if v.snapshot.Meta().GetRestoring() {
+		// Even a volume that the backup has may have been given up since, and made again on another node.
+		if len(template.Claims) > 0 || template.HasVolumes() || len(v.snapshot.imageVolumeNames(v.Spec)) > 0 {
+			return slices.Repeat([]string{restoringReason}, len(tasks))
+		}
+		return nil
+	}
+	if !template.HasVolumes() || v.Spec.IsGlobal() {
+		return nil
+	}
+	unknown := v.snapshot.whyVolumesUnknown()
+	if unknown == "" {
+		return nil
+	}
+	reasons = make([]string, len(tasks))
+	for i, task := range tasks {
+		if v.snapshot.lacksVolume(v.taskOfSlot(task.Slot), v.Spec) {
+			reasons[i] = unknown
+		}
+	}
+	return reasons
+}
