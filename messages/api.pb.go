@@ -174,7 +174,9 @@ type ApplyRequest struct {
 	AppliedBy string `protobuf:"bytes,4,opt,name=applied_by,json=appliedBy,proto3" json:"applied_by,omitempty"`
 	// Set when the request is sent again, and an earlier try may still be on its way. The answer is then
 	// remembered even if it is a refusal or changes nothing, so that the earlier try cannot apply later.
-	Retry         bool `protobuf:"varint,5,opt,name=retry,proto3" json:"retry,omitempty"`
+	Retry bool `protobuf:"varint,5,opt,name=retry,proto3" json:"retry,omitempty"`
+	// Refuses the request if it would give a job that is under way other work, or take slots from it.
+	KeepLiveJobs  bool `protobuf:"varint,6,opt,name=keep_live_jobs,json=keepLiveJobs,proto3" json:"keep_live_jobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -244,6 +246,13 @@ func (x *ApplyRequest) GetRetry() bool {
 	return false
 }
 
+func (x *ApplyRequest) GetKeepLiveJobs() bool {
+	if x != nil {
+		return x.KeepLiveJobs
+	}
+	return false
+}
+
 type PoolDeclaration struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -302,9 +311,11 @@ type ServiceDeclaration struct {
 	// The items of an itemised service. Repeats are dropped.
 	Items []string `protobuf:"bytes,2,rep,name=items,proto3" json:"items,omitempty"`
 	// The file that it came from, for the record.
-	Source        string `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Source string `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
+	// A job that was declared from another directory counts as other work, even if its command is the same.
+	DirectoryMatters bool `protobuf:"varint,4,opt,name=directory_matters,json=directoryMatters,proto3" json:"directory_matters,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ServiceDeclaration) Reset() {
@@ -356,6 +367,13 @@ func (x *ServiceDeclaration) GetSource() string {
 		return x.Source
 	}
 	return ""
+}
+
+func (x *ServiceDeclaration) GetDirectoryMatters() bool {
+	if x != nil {
+		return x.DirectoryMatters
+	}
+	return false
 }
 
 type ApplyResponse struct {
@@ -1554,8 +1572,13 @@ type ServiceStatus struct {
 	// Set if the request asked for them. Oldest first.
 	Revisions []*Revision `protobuf:"bytes,31,rep,name=revisions,proto3" json:"revisions,omitempty"`
 	// The published ports that it holds, and the first few reasons why a node cannot forward one.
-	Published     []*PublishedPort `protobuf:"bytes,40,rep,name=published,proto3" json:"published,omitempty"`
-	PortProblems  []string         `protobuf:"bytes,41,rep,name=port_problems,json=portProblems,proto3" json:"port_problems,omitempty"`
+	Published    []*PublishedPort `protobuf:"bytes,40,rep,name=published,proto3" json:"published,omitempty"`
+	PortProblems []string         `protobuf:"bytes,41,rep,name=port_problems,json=portProblems,proto3" json:"port_problems,omitempty"`
+	// If it has limits: the first few reasons why nodes that run its tasks cannot enforce them. For a job, that
+	// includes the nodes that ran its ended tasks.
+	LimitProblems []string `protobuf:"bytes,42,rep,name=limit_problems,json=limitProblems,proto3" json:"limit_problems,omitempty"`
+	// How many items have been taken off its list since the list was begun.
+	ItemsRemoved  uint64 `protobuf:"varint,43,opt,name=items_removed,json=itemsRemoved,proto3" json:"items_removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1819,6 +1842,20 @@ func (x *ServiceStatus) GetPortProblems() []string {
 		return x.PortProblems
 	}
 	return nil
+}
+
+func (x *ServiceStatus) GetLimitProblems() []string {
+	if x != nil {
+		return x.LimitProblems
+	}
+	return nil
+}
+
+func (x *ServiceStatus) GetItemsRemoved() uint64 {
+	if x != nil {
+		return x.ItemsRemoved
+	}
+	return 0
 }
 
 // Wait is one reason why slots have no running task.
@@ -3369,8 +3406,12 @@ type LogsRequest struct {
 	// Keep streaming, from tasks that start later too.
 	Follow bool `protobuf:"varint,6,opt,name=follow,proto3" json:"follow,omitempty"`
 	// When following, end with the last line of a job that has ended or a service that is stopped.
-	UntilEnded    bool                   `protobuf:"varint,7,opt,name=until_ended,json=untilEnded,proto3" json:"until_ended,omitempty"`
-	Since         *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
+	UntilEnded bool                   `protobuf:"varint,7,opt,name=until_ended,json=untilEnded,proto3" json:"until_ended,omitempty"`
+	Since      *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
+	// If given, the service of this ID, and never a later one of the same name.
+	Id uint64 `protobuf:"varint,9,opt,name=id,proto3" json:"id,omitempty"`
+	// If given, nothing from the tasks of later iterations.
+	LastIteration *uint32 `protobuf:"varint,10,opt,name=last_iteration,json=lastIteration,proto3,oneof" json:"last_iteration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3461,6 +3502,20 @@ func (x *LogsRequest) GetSince() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *LogsRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *LogsRequest) GetLastIteration() uint32 {
+	if x != nil && x.LastIteration != nil {
+		return *x.LastIteration
+	}
+	return 0
+}
+
 type LogsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Lines         []*LogLine             `protobuf:"bytes,1,rep,name=lines,proto3" json:"lines,omitempty"`
@@ -3509,7 +3564,7 @@ var File_troupe_v1_api_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_api_proto_rawDesc = "" +
 	"\n" +
-	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x18troupe/v1/overview.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xcf\x01\n" +
+	"\x13troupe/v1/api.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x18troupe/v1/overview.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xf5\x01\n" +
 	"\fApplyRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x120\n" +
@@ -3517,14 +3572,16 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\bservices\x18\x03 \x03(\v2\x1d.troupe.v1.ServiceDeclarationR\bservices\x12\x1d\n" +
 	"\n" +
 	"applied_by\x18\x04 \x01(\tR\tappliedBy\x12\x14\n" +
-	"\x05retry\x18\x05 \x01(\bR\x05retry\"J\n" +
+	"\x05retry\x18\x05 \x01(\bR\x05retry\x12$\n" +
+	"\x0ekeep_live_jobs\x18\x06 \x01(\bR\fkeepLiveJobs\"J\n" +
 	"\x0fPoolDeclaration\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
-	"\x04pool\x18\x02 \x01(\v2\x0f.troupe.v1.PoolR\x04pool\"n\n" +
+	"\x04pool\x18\x02 \x01(\v2\x0f.troupe.v1.PoolR\x04pool\"\x9b\x01\n" +
 	"\x12ServiceDeclaration\x12*\n" +
 	"\x04spec\x18\x01 \x01(\v2\x16.troupe.v1.ServiceSpecR\x04spec\x12\x14\n" +
 	"\x05items\x18\x02 \x03(\tR\x05items\x12\x16\n" +
-	"\x06source\x18\x03 \x01(\tR\x06source\"<\n" +
+	"\x06source\x18\x03 \x01(\tR\x06source\x12+\n" +
+	"\x11directory_matters\x18\x04 \x01(\bR\x10directoryMatters\"<\n" +
 	"\rApplyResponse\x12+\n" +
 	"\achanges\x18\x01 \x03(\v2\x11.troupe.v1.ChangeR\achanges\"?\n" +
 	"\x0ePreviewRequest\x12-\n" +
@@ -3615,7 +3672,8 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x14ListServicesResponse\x124\n" +
 	"\bservices\x18\x01 \x03(\v2\x18.troupe.v1.ServiceStatusR\bservices\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xc2\t\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\x8e\n" +
+	"\n" +
 	"\rServiceStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -3653,7 +3711,9 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\blast_run\x18\x1e \x01(\x0e2\x17.troupe.v1.ServiceStateR\alastRun\x121\n" +
 	"\trevisions\x18\x1f \x03(\v2\x13.troupe.v1.RevisionR\trevisions\x126\n" +
 	"\tpublished\x18( \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\x12#\n" +
-	"\rport_problems\x18) \x03(\tR\fportProblems\"i\n" +
+	"\rport_problems\x18) \x03(\tR\fportProblems\x12%\n" +
+	"\x0elimit_problems\x18* \x03(\tR\rlimitProblems\x12#\n" +
+	"\ritems_removed\x18+ \x01(\x04R\fitemsRemoved\"i\n" +
 	"\x04Wait\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x16\n" +
@@ -3788,7 +3848,7 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x14placements_committed\x18\t \x01(\x04R\x13placementsCommitted\x12-\n" +
 	"\x12placements_refused\x18\n" +
 	" \x01(\x04R\x11placementsRefused\x126\n" +
-	"\tplan_wait\x18\v \x01(\v2\x19.google.protobuf.DurationR\bplanWait\"\xf8\x01\n" +
+	"\tplan_wait\x18\v \x01(\v2\x19.google.protobuf.DurationR\bplanWait\"\xc7\x02\n" +
 	"\vLogsRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -3798,8 +3858,12 @@ const file_troupe_v1_api_proto_rawDesc = "" +
 	"\x06follow\x18\x06 \x01(\bR\x06follow\x12\x1f\n" +
 	"\vuntil_ended\x18\a \x01(\bR\n" +
 	"untilEnded\x120\n" +
-	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05sinceB\a\n" +
-	"\x05_tail\"8\n" +
+	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x0e\n" +
+	"\x02id\x18\t \x01(\x04R\x02id\x12*\n" +
+	"\x0elast_iteration\x18\n" +
+	" \x01(\rH\x01R\rlastIteration\x88\x01\x01B\a\n" +
+	"\x05_tailB\x11\n" +
+	"\x0f_last_iteration\"8\n" +
 	"\fLogsResponse\x12(\n" +
 	"\x05lines\x18\x01 \x03(\v2\x12.troupe.v1.LogLineR\x05lines*\xf6\x01\n" +
 	"\x04Verb\x12\x14\n" +

@@ -84,7 +84,9 @@ type ListServersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Stale bool                   `protobuf:"varint,1,opt,name=stale,proto3" json:"stale,omitempty"`
 	// Waits for the servers, or the leader, to differ from those at a version that the caller has seen.
-	Watch         *Watch `protobuf:"bytes,2,opt,name=watch,proto3" json:"watch,omitempty"`
+	Watch *Watch `protobuf:"bytes,2,opt,name=watch,proto3" json:"watch,omitempty"`
+	// Leaves `alive` unset. Finding that out takes a second or two if a server has just frozen.
+	SkipLiveness  bool `protobuf:"varint,3,opt,name=skip_liveness,json=skipLiveness,proto3" json:"skip_liveness,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -131,6 +133,13 @@ func (x *ListServersRequest) GetWatch() *Watch {
 		return x.Watch
 	}
 	return nil
+}
+
+func (x *ListServersRequest) GetSkipLiveness() bool {
+	if x != nil {
+		return x.SkipLiveness
+	}
+	return false
 }
 
 type ListServersResponse struct {
@@ -194,8 +203,11 @@ type ServerInfo struct {
 	Leader bool `protobuf:"varint,4,opt,name=leader,proto3" json:"leader,omitempty"`
 	Voter  bool `protobuf:"varint,5,opt,name=voter,proto3" json:"voter,omitempty"`
 	// Its ID in the embedded etcd, or zero.
-	Member        uint64 `protobuf:"varint,6,opt,name=member,proto3" json:"member,omitempty"`
-	Key           string `protobuf:"bytes,7,opt,name=key,proto3" json:"key,omitempty"`
+	Member uint64 `protobuf:"varint,6,opt,name=member,proto3" json:"member,omitempty"`
+	Key    string `protobuf:"bytes,7,opt,name=key,proto3" json:"key,omitempty"`
+	// It has just told the server that answers that it is ready. While none is ready, as without a quorum, it has
+	// just answered at all. Unset if that was not checked.
+	Alive         *bool `protobuf:"varint,8,opt,name=alive,proto3,oneof" json:"alive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -277,6 +289,13 @@ func (x *ServerInfo) GetKey() string {
 		return x.Key
 	}
 	return ""
+}
+
+func (x *ServerInfo) GetAlive() bool {
+	if x != nil && x.Alive != nil {
+		return *x.Alive
+	}
+	return false
 }
 
 type RemoveServerRequest struct {
@@ -1249,13 +1268,14 @@ var File_troupe_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/cluster.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13troupe/v1/api.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"R\n" +
+	"\x17troupe/v1/cluster.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13troupe/v1/api.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"w\n" +
 	"\x12ListServersRequest\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\x12&\n" +
-	"\x05watch\x18\x02 \x01(\v2\x10.troupe.v1.WatchR\x05watch\"`\n" +
+	"\x05watch\x18\x02 \x01(\v2\x10.troupe.v1.WatchR\x05watch\x12#\n" +
+	"\rskip_liveness\x18\x03 \x01(\bR\fskipLiveness\"`\n" +
 	"\x13ListServersResponse\x12/\n" +
 	"\aservers\x18\x01 \x03(\v2\x15.troupe.v1.ServerInfoR\aservers\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\x04R\aversion\"\xb5\x01\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\"\xda\x01\n" +
 	"\n" +
 	"ServerInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -1264,7 +1284,9 @@ const file_troupe_v1_cluster_proto_rawDesc = "" +
 	"\x06leader\x18\x04 \x01(\bR\x06leader\x12\x14\n" +
 	"\x05voter\x18\x05 \x01(\bR\x05voter\x12\x16\n" +
 	"\x06member\x18\x06 \x01(\x04R\x06member\x12\x10\n" +
-	"\x03key\x18\a \x01(\tR\x03key\"^\n" +
+	"\x03key\x18\a \x01(\tR\x03key\x12\x19\n" +
+	"\x05alive\x18\b \x01(\bH\x00R\x05alive\x88\x01\x01B\b\n" +
+	"\x06_alive\"^\n" +
 	"\x13RemoveServerRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
@@ -1474,6 +1496,7 @@ func file_troupe_v1_cluster_proto_init() {
 	file_troupe_v1_exec_proto_init()
 	file_troupe_v1_objects_proto_init()
 	file_troupe_v1_secrets_proto_init()
+	file_troupe_v1_cluster_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

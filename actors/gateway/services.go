@@ -154,6 +154,10 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 	if service.Rollout.Undone() && hopeless == "" {
 		status.Reason = "it " + service.Setback()
 	}
+	if service.Spec.Itemised {
+		status.ItemsRemoved = service.SlotLimit - service.Slots
+	}
+	status.LimitProblems = limitProblems(snapshot, service)
 	addPorts(status, snapshot, service)
 	return status
 }

@@ -24,6 +24,7 @@ export const node = {
     heading([info.name, badge(word(info.state))], `Node with ${counted(info.tasks, 'task')}`,
       h('a.button', { href: `#/actors?node=${encodeURIComponent(info.name)}` }, 'Its actors'), nodeActions(info)),
     info.drivers?.map(({ name, problem }) => problem && h('p.notice.warn', sentence(`the ${name} driver takes no tasks: ${problem}`))),
+    info.drivers?.map(({ name, caveat }) => caveat && h('p.notice.warn', sentence(`with the ${name} driver, ${caveat}`))),
     h('.columns',
       panel('Details', null, facts([
         ['Address', info.address],

@@ -44,7 +44,7 @@ function standing(status) {
       h('p', h('strong', count(reached)), muted(` of ${count(status.desired)} ${verb}`), rollout(status.rollout)),
       progress(status),
       status.waits && waitList(status.waits),
-      [reason, ...status.port_problems ?? []].map(text => text && h('p.notice', { class: toneOf(word(status.state)) === 'bad' ? 'bad' : 'warn' }, text))),
+      [reason, ...status.port_problems ?? [], ...status.limit_problems ?? []].map(text => text && h('p.notice', { class: toneOf(word(status.state)) === 'bad' ? 'bad' : 'warn' }, text))),
     facts([
       ['Revision', status.revision],
       ['Run', isJob(status) && number(status.iteration) + 1],

@@ -134,10 +134,12 @@ func (r *Run) unfinished() []*messages.ServiceStatus {
 
 func (r *Run) watch(ctx context.Context) error {
 	progress := newProgress(r.Screen)
+	limits := limitWarnings{}
 	var hopeless error
 	fitted := time.Now()
 	err := query.Watch(ctx, r.Client, ids(r.first), func(statuses []*messages.ServiceStatus) bool {
 		r.now = statuses
+		limits.warn(r.Screen.Err, statuses)
 		if misfit, wait := neverFits(statuses); misfit == nil || r.Local == nil {
 			fitted = time.Now()
 		} else if time.Since(fitted) >= verdictTime {

@@ -64,9 +64,11 @@ func Applied(ctx context.Context, client query.Client, screen *console.Console, 
 // wait counts a service that is ready as a failure if amiss says so.
 func wait(ctx context.Context, client query.Client, screen *console.Console, services []*messages.ServiceStatus, amiss func(*messages.ServiceStatus) bool) error {
 	progress := newProgress(screen)
+	limits := limitWarnings{}
 	now := services
 	err := query.Watch(ctx, client, ids(services), func(statuses []*messages.ServiceStatus) bool {
 		now = statuses
+		limits.warn(screen.Err, now)
 		progress.update(time.Now(), now)
 		return !slices.ContainsFunc(now, undecided)
 	})

@@ -12,6 +12,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+// noEngine begins the docker driver's problem on a node where none of the engine's sockets exists.
+const noEngine = "no engine answers at "
+
 // Node is a machine with an agent.
 type Node struct {
 	ID        string            `json:"id"`
@@ -95,10 +98,32 @@ func NodeColumns(nodes []Node) []Column[Node] {
 		}},
 		{"DRIVERS", func(n Node) console.Span { return plain(strings.Join(n.Drivers, ",")) }},
 		{"LABELS", func(n Node) console.Span { return plain(pairs(n.Labels)) }},
-		{"NOTE", func(n Node) console.Span { return plain(n.DriverCaveats[messages.ProcessDriver]) }},
+		{"NOTE", func(n Node) console.Span { return plain(n.note()) }},
 	}, "DEVICES", nodes, func(n Node) bool { return len(n.Used.Devices) > 0 })
-	columns = onlyIfAny(columns, "NOTE", nodes, func(n Node) bool { return n.DriverCaveats[messages.ProcessDriver] != "" })
+	columns = onlyIfAny(columns, "NOTE", nodes, func(n Node) bool { return n.note() != "" })
 	return onlyIfAny(columns, "DRIVERS", nodes, func(n Node) bool { return !slices.Equal(n.Drivers, []string{messages.ProcessDriver}) })
+}
+
+// note says what the node's drivers cannot do. Having no container engine is normal, and so is left out.
+func (n Node) note() string {
+	var notes []string
+	for _, driver := range slices.Sorted(maps.Keys(n.DriverProblems)) {
+		problem := n.DriverProblems[driver]
+		if problem != messages.Unprobed && !strings.HasPrefix(problem, noEngine) {
+			notes = append(notes, driver+" cannot be used: "+problem)
+		}
+	}
+	for _, driver := range n.Drivers {
+		caveat := n.DriverCaveats[driver]
+		switch {
+		case caveat == "":
+		case driver == messages.ProcessDriver:
+			notes = append(notes, caveat)
+		default:
+			notes = append(notes, driver+": "+caveat)
+		}
+	}
+	return strings.Join(notes, "; ")
 }
 
 // Pool is a set of values that the cluster shares.

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,6 +43,8 @@ type Service struct {
 	Update       string      `json:"update"`
 	Published    []Published `json:"published"`
 	PortProblems []string    `json:"port_problems"`
+	// LimitProblems says where its limits are not enforced, and why.
+	LimitProblems []string `json:"limit_problems"`
 
 	job bool
 }
@@ -67,7 +70,7 @@ func NewService(s *messages.ServiceStatus) Service {
 		AppliedBy: s.AppliedBy, Source: s.Source,
 		UpdatedAt: moment(s.UpdatedAt), StartedAt: moment(s.StartedAt), EndedAt: moment(s.EndedAt),
 		Published: Map(s.Published, newPublished), PortProblems: append([]string{}, s.PortProblems...),
-		job: IsJob(s),
+		LimitProblems: append([]string{}, s.LimitProblems...), job: IsJob(s),
 	}
 }
 
@@ -96,13 +99,20 @@ func ServiceColumns(services []Service, namespaces bool) []Column[Service] {
 		{"WAITING", func(s Service) console.Span { return number(s.Waiting) }},
 		{"SUCCEEDED", func(s Service) console.Span { return number(s.Succeeded) }},
 		{"FAILED", func(s Service) console.Span { return number(s.Failed) }},
-		{"REASON", func(s Service) console.Span { return plain(s.Reason) }},
+		{"REASON", func(s Service) console.Span { return plain(cmp.Or(s.Reason, s.firstLimitProblem())) }},
 	}
 	columns = onlyIfAny(columns, "LOADED", services, func(s Service) bool { return s.Loaded > 0 || s.State == "loaded" })
 	if !namespaces {
 		return columns[1:]
 	}
 	return columns
+}
+
+func (s Service) firstLimitProblem() string {
+	if len(s.LimitProblems) == 0 {
+		return ""
+	}
+	return s.LimitProblems[0]
 }
 
 // Describe prints everything about one service.
@@ -135,7 +145,7 @@ func (s Service) Describe(out *console.Stream) {
 		add("Rebalancing", plain("yes"))
 	}
 	add("Published", plain(spellPublished(s.Published)))
-	for _, problem := range s.PortProblems {
+	for _, problem := range slices.Concat(s.PortProblems, s.LimitProblems) {
 		add("Problem", plain(problem))
 	}
 	add("Revision", number(s.Revision))
