@@ -11,11 +11,11 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/troupe/troupe/internal/remove"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -83,25 +83,9 @@ func (d Dir) MakeTask(k Key) error {
 
 // RemoveTask removes a task's files, and its service's directory if that leaves it empty.
 func (d Dir) RemoveTask(k Key) error {
-	err := errors.Join(RemoveAll(d.OldLog(k)), RemoveAll(d.Log(k)), RemoveAll(d.Task(k)))
+	err := errors.Join(remove.All(d.OldLog(k)), remove.All(d.Log(k)), remove.All(d.Task(k)))
 	_ = os.Remove(d.service(k.Service)) // fails while it has other tasks
 	return err
-}
-
-// RemoveAll removes a tree, even one with directories that their owner may not read or change.
-func RemoveAll(path string) error {
-	if os.RemoveAll(path) == nil {
-		return nil
-	}
-	// The walk follows no links, and visits a directory before reading it. What it cannot mend,
-	// the second removal reports.
-	_ = filepath.WalkDir(path, func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = os.Chmod(name, 0o700)
-		}
-		return nil
-	})
-	return os.RemoveAll(path)
 }
 
 // AllTasks lists the tasks that have files.

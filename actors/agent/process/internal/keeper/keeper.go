@@ -23,6 +23,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/internal/remove"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -238,7 +239,7 @@ func (k *keeper) exit() error {
 		<-last.gone
 	}
 	if ephemeral != "" {
-		return layout.RemoveAll(ephemeral)
+		return remove.All(ephemeral)
 	}
 	return nil
 }

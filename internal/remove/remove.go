@@ -1,0 +1,132 @@
+// Package remove deletes files that a task has had its hands on. It follows no link and enters no mount point,
+// so it cannot reach data that lives elsewhere.
+//
+// Device numbers do not show a bind mount. But the kernel refuses to remove a mount point with EBUSY before it
+// looks whether the directory is empty. So a directory is entered only after it was refused for not being empty.
+package remove
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+var (
+	// ErrMounted is wrapped by the error for a mount point that was left in place.
+	ErrMounted = errors.New("something is mounted there; unmount it")
+	// ErrNotDirectory is wrapped by the error for a path that leads through a link or a file.
+	ErrNotDirectory = errors.New("it is a link or a file, and not a directory")
+)
+
+// directory is an *os.Root, or the whole file system.
+type directory interface {
+	Name() string
+	Remove(name string) error
+	Chmod(name string, mode fs.FileMode) error
+	OpenRoot(name string) (*os.Root, error)
+}
+
+// fileSystem takes whole paths as names.
+type fileSystem struct{}
+
+func (fileSystem) Name() string                              { return "" }
+func (fileSystem) Remove(path string) error                  { return os.Remove(path) }
+func (fileSystem) Chmod(path string, mode fs.FileMode) error { return os.Chmod(path, mode) }
+func (fileSystem) OpenRoot(path string) (*os.Root, error)    { return os.OpenRoot(path) }
+
+// All removes a file or a tree, even one with directories that their owner may not read or change. A mount point
+// stays, with the directories that lead to it. All removes the rest, and returns the first error. A path that does
+// not exist is no error.
+func All(path string) error {
+	if path == "" {
+		return nil
+	}
+	return tree(fileSystem{}, filepath.Clean(path))
+}
+
+// Inside is All for a relative path inside dir. It also refuses links and mount points on the way to that path.
+// Directories on the way are removed if they were empty.
+func Inside(dir, path string) error {
+	if !filepath.IsLocal(path) {
+		return fmt.Errorf("remove %s: it is not inside %s", path, dir)
+	}
+	root, err := os.OpenRoot(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer root.Close()
+	return inside(root, filepath.Clean(path))
+}
+
+func inside(parent *os.Root, path string) error {
+	name, rest, nested := strings.Cut(path, "/")
+	if !nested {
+		return tree(parent, name)
+	}
+	info, err := parent.Lstat(name)
+	if err == nil && !info.IsDir() {
+		return fmt.Errorf("%s: %w", filepath.Join(parent.Name(), name), ErrNotDirectory)
+	}
+	dir, err := removeOrEnter(parent, name)
+	if dir == nil {
+		return err
+	}
+	defer dir.Close()
+	return inside(dir, rest)
+}
+
+func tree(parent directory, name string) error {
+	dir, err := removeOrEnter(parent, name)
+	if dir == nil {
+		return err
+	}
+	defer dir.Close()
+	entries, err := fs.ReadDir(dir.FS(), ".")
+	for _, entry := range entries {
+		err = cmp.Or(err, tree(dir, entry.Name()))
+	}
+	if err != nil {
+		return err
+	}
+	return removeEntry(parent, name)
+}
+
+// removeOrEnter removes a file, a link or an empty directory. It opens a directory that is not empty.
+func removeOrEnter(parent directory, name string) (*os.Root, error) {
+	err := removeEntry(parent, name)
+	if !errors.Is(err, syscall.ENOTEMPTY) && !errors.Is(err, syscall.EEXIST) {
+		return nil, err
+	}
+	dir, err := parent.OpenRoot(name)
+	if err == nil {
+		if _, err = dir.Stat("."); err == nil {
+			return dir, nil
+		}
+		dir.Close()
+	}
+	if errors.Is(err, fs.ErrPermission) && parent.Chmod(name, 0o700) == nil {
+		return parent.OpenRoot(name)
+	}
+	return nil, err
+}
+
+func removeEntry(parent directory, name string) error {
+	err := parent.Remove(name)
+	if root, entered := parent.(*os.Root); entered && errors.Is(err, fs.ErrPermission) && root.Chmod(".", 0o700) == nil {
+		err = root.Remove(name)
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case errors.Is(err, syscall.EBUSY):
+		return fmt.Errorf("%s: %w", filepath.Join(parent.Name(), name), ErrMounted)
+	}
+	return err
+}

@@ -1,0 +1,51 @@
+package remove_test
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/troupe/troupe/internal/remove"
+)
+
+func run(t *testing.T, dir, script string) {
+	t.Helper()
+	cmd := exec.Command("/bin/sh", "-ec", script)
+	cmd.Dir = dir
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v: %s", script, err, output)
+	}
+}
+
+func TestATreeGoesWhateverItsModesAndItsLinksAreNotFollowed(t *testing.T) {
+	dir := t.TempDir()
+	run(t, dir, `mkdir -p data task/a/b task/c; touch data/row task/a/b/f task/c/f
+		ln -s "$PWD/data" task/a/link; ln -s data link; chmod 0 task/a/b; chmod 400 task/c; chmod 500 task/a task`)
+	for _, name := range []string{"task", "link/", "missing"} {
+		if err := remove.All(dir + "/" + name); err != nil {
+			t.Error(err)
+		}
+		if _, err := os.Lstat(filepath.Join(dir, name)); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("%s is still there: %v", name, err)
+		}
+	}
+	run(t, dir, "test -e data/row")
+}
+
+func TestAPathInsideADirectoryIsNotReachedThroughALink(t *testing.T) {
+	dir := t.TempDir()
+	run(t, dir, "mkdir data conf; touch data/key conf/key conf/other; ln -s data link")
+	if err := remove.Inside(dir, "link/key"); !errors.Is(err, remove.ErrNotDirectory) {
+		t.Errorf("got %v", err)
+	}
+	if remove.Inside(dir+"/conf", "../data/key") == nil {
+		t.Error("a path outside was accepted")
+	}
+	if err := errors.Join(remove.Inside(dir, "conf/key"), remove.Inside(dir, "missing/key")); err != nil {
+		t.Error(err)
+	}
+	run(t, dir, "test -e data/key; test -e conf/other; test ! -e conf/key")
+}
