@@ -802,9 +802,11 @@ type Rollout struct {
 	To      uint32 `protobuf:"varint,4,opt,name=to,proto3" json:"to,omitempty"`
 	BeganAt int64  `protobuf:"varint,5,opt,name=began_at,json=beganAt,proto3" json:"began_at,omitempty"`
 	// Why it failed.
-	Reason        string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reason string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Set until the update's first new task has stayed healthy for min_healthy. No other slot is updated meanwhile.
+	AwaitsFirstTask bool `protobuf:"varint,7,opt,name=awaits_first_task,json=awaitsFirstTask,proto3" json:"awaits_first_task,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Rollout) Reset() {
@@ -879,6 +881,13 @@ func (x *Rollout) GetReason() string {
 	return ""
 }
 
+func (x *Rollout) GetAwaitsFirstTask() bool {
+	if x != nil {
+		return x.AwaitsFirstTask
+	}
+	return false
+}
+
 // Revision is one version of a service's spec, with its defaults filled in.
 type Revision struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -893,9 +902,12 @@ type Revision struct {
 	Restores  uint32 `protobuf:"varint,7,opt,name=restores,proto3" json:"restores,omitempty"`
 	Automatic bool   `protobuf:"varint,8,opt,name=automatic,proto3" json:"automatic,omitempty"`
 	// An update to it has failed, so a rollback goes to it only by its number.
-	Failed        bool `protobuf:"varint,9,opt,name=failed,proto3" json:"failed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Failed bool `protobuf:"varint,9,opt,name=failed,proto3" json:"failed,omitempty"`
+	// The version of each secret that a service's tasks get, by name. One that is not listed is the latest, as all of
+	// a job's are.
+	SecretVersions map[string]uint64 `protobuf:"bytes,10,rep,name=secret_versions,json=secretVersions,proto3" json:"secret_versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Revision) Reset() {
@@ -989,6 +1001,13 @@ func (x *Revision) GetFailed() bool {
 		return x.Failed
 	}
 	return false
+}
+
+func (x *Revision) GetSecretVersions() map[string]uint64 {
+	if x != nil {
+		return x.SecretVersions
+	}
+	return nil
 }
 
 // ItemPage holds the items of 256 slots. An empty item marks a slot that does not exist.
@@ -1136,9 +1155,13 @@ type Attempts struct {
 	// Short runs in a row, which set the delay.
 	Streak uint32 `protobuf:"varint,6,opt,name=streak,proto3" json:"streak,omitempty"`
 	// The next task is held until then.
-	NotBefore     int64 `protobuf:"varint,7,opt,name=not_before,json=notBefore,proto3" json:"not_before,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	NotBefore int64 `protobuf:"varint,7,opt,name=not_before,json=notBefore,proto3" json:"not_before,omitempty"`
+	// Set if the record is of the slot's tasks of an earlier iteration, which restart as they were for as long as
+	// `after` holds up the update.
+	EarlierRevision  uint32 `protobuf:"varint,8,opt,name=earlier_revision,json=earlierRevision,proto3" json:"earlier_revision,omitempty"`
+	EarlierIteration uint32 `protobuf:"varint,9,opt,name=earlier_iteration,json=earlierIteration,proto3" json:"earlier_iteration,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Attempts) Reset() {
@@ -1216,6 +1239,20 @@ func (x *Attempts) GetStreak() uint32 {
 func (x *Attempts) GetNotBefore() int64 {
 	if x != nil {
 		return x.NotBefore
+	}
+	return 0
+}
+
+func (x *Attempts) GetEarlierRevision() uint32 {
+	if x != nil {
+		return x.EarlierRevision
+	}
+	return 0
+}
+
+func (x *Attempts) GetEarlierIteration() uint32 {
+	if x != nil {
+		return x.EarlierIteration
 	}
 	return 0
 }
@@ -2350,7 +2387,9 @@ type Volume struct {
 	// Troupe did not make it, and never will.
 	External bool `protobuf:"varint,10,opt,name=external,proto3" json:"external,omitempty"`
 	// The driver that keeps its data. Empty is the container engine.
-	Driver        string `protobuf:"bytes,11,opt,name=driver,proto3" json:"driver,omitempty"`
+	Driver string `protobuf:"bytes,11,opt,name=driver,proto3" json:"driver,omitempty"`
+	// The ID of the task for which it was made. Of two copies, the later one has the higher.
+	FirstTask     uint64 `protobuf:"varint,12,opt,name=first_task,json=firstTask,proto3" json:"first_task,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2460,6 +2499,13 @@ func (x *Volume) GetDriver() string {
 		return x.Driver
 	}
 	return ""
+}
+
+func (x *Volume) GetFirstTask() uint64 {
+	if x != nil {
+		return x.FirstTask
+	}
+	return 0
 }
 
 // Tombstone keeps a removed provider from coming back.
@@ -2751,7 +2797,10 @@ type Change struct {
 	Id        uint64 `protobuf:"varint,4,opt,name=id,proto3" json:"id,omitempty"`
 	// "created", "updated", "unchanged", "scaled", "started", "loaded", "stopped", "restarted", "rerun",
 	// "rebalancing", "rolled back" or "removed".
-	Action        string `protobuf:"bytes,5,opt,name=action,proto3" json:"action,omitempty"`
+	Action string `protobuf:"bytes,5,opt,name=action,proto3" json:"action,omitempty"`
+	// Of a service or a job: its revision and iteration just after this change.
+	Revision      uint32 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
+	Iteration     uint32 `protobuf:"varint,7,opt,name=iteration,proto3" json:"iteration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2819,6 +2868,20 @@ func (x *Change) GetAction() string {
 		return x.Action
 	}
 	return ""
+}
+
+func (x *Change) GetRevision() uint32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Change) GetIteration() uint32 {
+	if x != nil {
+		return x.Iteration
+	}
+	return 0
 }
 
 // Credential lets its holder use the API.
@@ -3380,14 +3443,15 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"oldestKept\x12!\n" +
 	"\fon_probation\x18\x15 \x01(\bR\vonProbation\x12\x1b\n" +
 	"\tlast_tick\x18\x16 \x01(\x03R\blastTick\x126\n" +
-	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"\xb9\x01\n" +
+	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"\xe5\x01\n" +
 	"\aRollout\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.troupe.v1.RolloutStateR\x05state\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\rR\x04from\x12(\n" +
 	"\x10from_oldest_kept\x18\x03 \x01(\rR\x0efromOldestKept\x12\x0e\n" +
 	"\x02to\x18\x04 \x01(\rR\x02to\x12\x19\n" +
 	"\bbegan_at\x18\x05 \x01(\x03R\abeganAt\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reason\"\x8e\x02\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12*\n" +
+	"\x11awaits_first_task\x18\a \x01(\bR\x0fawaitsFirstTask\"\xa3\x03\n" +
 	"\bRevision\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12*\n" +
@@ -3399,7 +3463,12 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05minor\x18\x06 \x01(\bR\x05minor\x12\x1a\n" +
 	"\brestores\x18\a \x01(\rR\brestores\x12\x1c\n" +
 	"\tautomatic\x18\b \x01(\bR\tautomatic\x12\x16\n" +
-	"\x06failed\x18\t \x01(\bR\x06failed\"N\n" +
+	"\x06failed\x18\t \x01(\bR\x06failed\x12P\n" +
+	"\x0fsecret_versions\x18\n" +
+	" \x03(\v2'.troupe.v1.Revision.SecretVersionsEntryR\x0esecretVersions\x1aA\n" +
+	"\x13SecretVersionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"N\n" +
 	"\bItemPage\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x14\n" +
@@ -3408,7 +3477,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x1c\n" +
 	"\tsucceeded\x18\x03 \x03(\x06R\tsucceeded\x12\x16\n" +
-	"\x06failed\x18\x04 \x03(\x06R\x06failed\"\xad\x01\n" +
+	"\x06failed\x18\x04 \x03(\x06R\x06failed\"\x85\x02\n" +
 	"\bAttempts\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x12\n" +
@@ -3417,7 +3486,9 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04ends\x18\x05 \x03(\x03R\x04ends\x12\x16\n" +
 	"\x06streak\x18\x06 \x01(\rR\x06streak\x12\x1d\n" +
 	"\n" +
-	"not_before\x18\a \x01(\x03R\tnotBefore\"\xb2\a\n" +
+	"not_before\x18\a \x01(\x03R\tnotBefore\x12)\n" +
+	"\x10earlier_revision\x18\b \x01(\rR\x0fearlierRevision\x12+\n" +
+	"\x11earlier_iteration\x18\t \x01(\rR\x10earlierIteration\"\xb2\a\n" +
 	"\x04Task\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
@@ -3523,7 +3594,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05kinds\x18\x03 \x03(\v2\x14.troupe.v1.ActorKindR\x05kinds\"9\n" +
 	"\tActorKind\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xa8\x02\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xc7\x02\n" +
 	"\x06Volume\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -3539,7 +3610,9 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"image_path\x18\t \x01(\tR\timagePath\x12\x1a\n" +
 	"\bexternal\x18\n" +
 	" \x01(\bR\bexternal\x12\x16\n" +
-	"\x06driver\x18\v \x01(\tR\x06driver\"[\n" +
+	"\x06driver\x18\v \x01(\tR\x06driver\x12\x1d\n" +
+	"\n" +
+	"first_task\x18\f \x01(\x04R\tfirstTask\"[\n" +
 	"\tTombstone\x12/\n" +
 	"\bprovider\x18\x01 \x01(\v2\x13.troupe.v1.ProviderR\bprovider\x12\x1d\n" +
 	"\n" +
@@ -3561,13 +3634,15 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\vExecSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\x04R\x04node\x12&\n" +
-	"\x04task\x18\x03 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\"v\n" +
+	"\x04task\x18\x03 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\"\xb0\x01\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x04 \x01(\x04R\x02id\x12\x16\n" +
-	"\x06action\x18\x05 \x01(\tR\x06action\"\xa0\x01\n" +
+	"\x06action\x18\x05 \x01(\tR\x06action\x12\x1a\n" +
+	"\brevision\x18\x06 \x01(\rR\brevision\x12\x1c\n" +
+	"\titeration\x18\a \x01(\rR\titeration\"\xa0\x01\n" +
 	"\n" +
 	"Credential\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
@@ -3685,7 +3760,7 @@ func file_troupe_v1_objects_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_troupe_v1_objects_proto_goTypes = []any{
 	(RolloutState)(0),     // 0: troupe.v1.RolloutState
 	(ServiceState)(0),     // 1: troupe.v1.ServiceState
@@ -3725,63 +3800,65 @@ var file_troupe_v1_objects_proto_goTypes = []any{
 	(*Identity)(nil),      // 35: troupe.v1.Identity
 	(*Run)(nil),           // 36: troupe.v1.Run
 	(*TaskStatus)(nil),    // 37: troupe.v1.TaskStatus
-	nil,                   // 38: troupe.v1.Node.LabelsEntry
-	nil,                   // 39: troupe.v1.Node.SetLabelsEntry
-	(*PublishedPort)(nil), // 40: troupe.v1.PublishedPort
-	(*ServiceSpec)(nil),   // 41: troupe.v1.ServiceSpec
-	(*Port)(nil),          // 42: troupe.v1.Port
-	(*Pool)(nil),          // 43: troupe.v1.Pool
-	(*Resources)(nil),     // 44: troupe.v1.Resources
-	(*Forwarding)(nil),    // 45: troupe.v1.Forwarding
-	(*Failure)(nil),       // 46: troupe.v1.Failure
+	nil,                   // 38: troupe.v1.Revision.SecretVersionsEntry
+	nil,                   // 39: troupe.v1.Node.LabelsEntry
+	nil,                   // 40: troupe.v1.Node.SetLabelsEntry
+	(*PublishedPort)(nil), // 41: troupe.v1.PublishedPort
+	(*ServiceSpec)(nil),   // 42: troupe.v1.ServiceSpec
+	(*Port)(nil),          // 43: troupe.v1.Port
+	(*Pool)(nil),          // 44: troupe.v1.Pool
+	(*Resources)(nil),     // 45: troupe.v1.Resources
+	(*Forwarding)(nil),    // 46: troupe.v1.Forwarding
+	(*Failure)(nil),       // 47: troupe.v1.Failure
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
 	1,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
 	9,  // 1: troupe.v1.Service.rollout:type_name -> troupe.v1.Rollout
-	40, // 2: troupe.v1.Service.published:type_name -> troupe.v1.PublishedPort
+	41, // 2: troupe.v1.Service.published:type_name -> troupe.v1.PublishedPort
 	0,  // 3: troupe.v1.Rollout.state:type_name -> troupe.v1.RolloutState
-	41, // 4: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
-	3,  // 5: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
-	4,  // 6: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
-	20, // 7: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
-	18, // 8: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
-	15, // 9: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
-	42, // 10: troupe.v1.Task.ports:type_name -> troupe.v1.Port
-	16, // 11: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
-	2,  // 12: troupe.v1.Task.health:type_name -> troupe.v1.Health
-	26, // 13: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
-	42, // 14: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
-	17, // 15: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
-	17, // 16: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
-	19, // 17: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
-	17, // 18: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
-	22, // 19: troupe.v1.Provider.node:type_name -> troupe.v1.Node
-	43, // 20: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
-	5,  // 21: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
-	44, // 22: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
-	38, // 23: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
-	39, // 24: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
-	45, // 25: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
-	23, // 26: troupe.v1.Node.drivers:type_name -> troupe.v1.DriverState
-	24, // 27: troupe.v1.DriverState.actors:type_name -> troupe.v1.ActorHost
-	25, // 28: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
-	21, // 29: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
-	31, // 30: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	46, // 31: troupe.v1.Receipt.failure:type_name -> troupe.v1.Failure
-	30, // 32: troupe.v1.Receipt.exec:type_name -> troupe.v1.ExecSession
-	17, // 33: troupe.v1.ExecSession.task:type_name -> troupe.v1.TaskRef
-	6,  // 34: troupe.v1.Credential.role:type_name -> troupe.v1.Role
-	14, // 35: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	37, // 36: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	17, // 37: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	3,  // 38: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	2,  // 39: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
-	26, // 40: troupe.v1.TaskStatus.image_volumes:type_name -> troupe.v1.Volume
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	42, // 4: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	38, // 5: troupe.v1.Revision.secret_versions:type_name -> troupe.v1.Revision.SecretVersionsEntry
+	3,  // 6: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
+	4,  // 7: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
+	20, // 8: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
+	18, // 9: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
+	15, // 10: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
+	43, // 11: troupe.v1.Task.ports:type_name -> troupe.v1.Port
+	16, // 12: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
+	2,  // 13: troupe.v1.Task.health:type_name -> troupe.v1.Health
+	26, // 14: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
+	43, // 15: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
+	17, // 16: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
+	17, // 17: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
+	19, // 18: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
+	17, // 19: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
+	22, // 20: troupe.v1.Provider.node:type_name -> troupe.v1.Node
+	44, // 21: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
+	5,  // 22: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
+	45, // 23: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
+	39, // 24: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
+	40, // 25: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
+	46, // 26: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
+	23, // 27: troupe.v1.Node.drivers:type_name -> troupe.v1.DriverState
+	24, // 28: troupe.v1.DriverState.actors:type_name -> troupe.v1.ActorHost
+	25, // 29: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
+	21, // 30: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
+	31, // 31: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
+	47, // 32: troupe.v1.Receipt.failure:type_name -> troupe.v1.Failure
+	30, // 33: troupe.v1.Receipt.exec:type_name -> troupe.v1.ExecSession
+	17, // 34: troupe.v1.ExecSession.task:type_name -> troupe.v1.TaskRef
+	6,  // 35: troupe.v1.Credential.role:type_name -> troupe.v1.Role
+	14, // 36: troupe.v1.Run.task:type_name -> troupe.v1.Task
+	37, // 37: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	17, // 38: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	3,  // 39: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	2,  // 40: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
+	26, // 41: troupe.v1.TaskStatus.image_volumes:type_name -> troupe.v1.Volume
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -3804,7 +3881,7 @@ func file_troupe_v1_objects_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_objects_proto_rawDesc), len(file_troupe_v1_objects_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   33,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

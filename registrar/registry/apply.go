@@ -122,7 +122,10 @@ func modeName(spec *messages.ServiceSpec) string {
 }
 
 func changeOf(service *messages.Service, spec *messages.ServiceSpec, action string) *messages.Change {
-	return &messages.Change{Kind: spec.Noun(), Namespace: service.Namespace, Name: service.Name, Id: service.Id, Action: action}
+	return &messages.Change{
+		Kind: spec.Noun(), Namespace: service.Namespace, Name: service.Name, Id: service.Id, Action: action,
+		Revision: service.Revision, Iteration: service.Iteration,
+	}
 }
 
 // nextIteration reruns a job, or replaces every task of a service.
