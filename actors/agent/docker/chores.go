@@ -75,7 +75,7 @@ func addressesOf(network engine.Network) (driver.Bridge, bool) {
 	return driver.Bridge{}, false
 }
 
-// sweep removes the driver's containers that belong to no active task. It fails if one may still run.
+// sweep removes the driver's containers and scratch volumes that belong to no active task. It fails if one may still run.
 // The caller has chores.
 func (d *Driver) sweep(ctx context.Context) (err error) {
 	d.mu.Lock()
@@ -92,12 +92,9 @@ func (d *Driver) sweep(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	wanted := map[[2]string]bool{}
-	for _, r := range d.activeRecords() {
-		wanted[[2]string{fmt.Sprint(r.Key.ID), fmt.Sprint(r.Attempt)}] = true
-	}
+	active := d.activeAttempts()
 	for _, c := range containers {
-		if wanted[[2]string{c.Labels[taskLabel], c.Labels[attemptLabel]}] {
+		if active[attemptOf(c.Labels)] {
 			continue
 		}
 		err := d.engine.Remove(ctx, c.ID)
@@ -105,7 +102,26 @@ func (d *Driver) sweep(ctx context.Context) (err error) {
 			return fmt.Errorf("the container of task %s, which has ended, cannot be removed: %w", c.Labels[taskLabel], err)
 		}
 	}
+	// A volume that is left holds up no other task.
+	if d.sweepScratch(ctx) != nil {
+		left = true
+	}
 	return nil
+}
+
+// attempt is a task's ID and attempt, as its labels have them.
+type attempt [2]string
+
+func attemptOf(labels map[string]string) attempt {
+	return attempt{labels[taskLabel], labels[attemptLabel]}
+}
+
+func (d *Driver) activeAttempts() map[attempt]bool {
+	active := map[attempt]bool{}
+	for _, r := range d.activeRecords() {
+		active[attempt{fmt.Sprint(r.Key.ID), fmt.Sprint(r.Attempt)}] = true
+	}
+	return active
 }
 
 func (d *Driver) activeRecords() (records []record) {

@@ -22,10 +22,12 @@ const (
 	taskLabel      = "troupe.task"
 	attemptLabel   = "troupe.attempt"
 	volumeLabel    = "troupe.volume"
+	// scratchLabel holds the owner of a volume that is deleted when its task ends.
+	scratchLabel = "troupe.scratch"
 )
 
 // describe spells a launch as the engine wants it.
-func (t *task) describe(launch *driver.Launch, network bridge) (*engine.Container, error) {
+func (t *task) describe(image *engine.Image, launch *driver.Launch, network bridge) (*engine.Container, error) {
 	if err := checkEnv(launch.Env); err != nil {
 		return nil, err
 	}
@@ -37,7 +39,7 @@ func (t *task) describe(launch *driver.Launch, network bridge) (*engine.Containe
 			taskLabel: fmt.Sprint(t.key.ID), attemptLabel: fmt.Sprint(launch.Attempt),
 		},
 		// These are for an engine that shuts down. The driver sends its own signals.
-		StopSignal:  "SIG" + cmp.Or(template.Stop.GetSignal(), "TERM"),
+		StopSignal:  stopSignal(image, template),
 		StopTimeout: int(math.Ceil(template.Stop.GetGrace().AsDuration().Seconds())),
 		HostConfig: engine.Host{
 			Limits: t.snapshot().Limits,
@@ -48,10 +50,10 @@ func (t *task) describe(launch *driver.Launch, network bridge) (*engine.Containe
 	if path.IsAbs(template.Workdir) {
 		c.WorkingDir = template.Workdir
 	}
-	setCommand(c, launch)
+	setCommand(c, image, launch)
 	setNetwork(c, launch, network)
 	setGPUs(c)
-	return c, setMounts(c, launch)
+	return c, nil
 }
 
 // checkEnv keeps a binary secret from the engine, which would quote it in a refusal, or get other bytes from JSON.
@@ -64,7 +66,15 @@ func checkEnv(env []string) error {
 	return nil
 }
 
-func setCommand(c *engine.Container, launch *driver.Launch) {
+// stopSignal returns the one that the template names, or else the image, as a name or a number.
+func stopSignal(image *engine.Image, template *messages.TaskTemplate) string {
+	if name := template.Stop.GetSignal(); name != "" {
+		return "SIG" + name
+	}
+	return cmp.Or(image.Config.StopSignal, "SIGTERM")
+}
+
+func setCommand(c *engine.Container, image *engine.Image, launch *driver.Launch) {
 	template := launch.Spec.Template
 	entrypoint := template.Container.Entrypoint
 	c.Cmd = launch.Argv
@@ -78,6 +88,10 @@ func setCommand(c *engine.Container, launch *driver.Launch) {
 		c.Entrypoint, c.Cmd = launch.Argv, nil
 	case entrypoint != nil:
 		c.Entrypoint = []string{""}
+		if len(c.Cmd) == 0 {
+			// The engine would drop the image's command with its entrypoint.
+			c.Cmd = image.Config.Cmd
+		}
 		return
 	default:
 		return
@@ -129,21 +143,6 @@ func setGPUs(c *engine.Container) {
 	c.HostConfig.DeviceRequests = []engine.DeviceRequest{{DeviceIDs: cards, Capabilities: [][]string{{"gpu"}}}}
 	c.Env = slices.DeleteFunc(c.Env, func(pair string) bool { return strings.HasPrefix(pair, "CUDA_VISIBLE_DEVICES=") })
 	c.Env = append(c.Env, "CUDA_VISIBLE_DEVICES="+strings.Join(inside, ","))
-}
-
-func setMounts(c *engine.Container, launch *driver.Launch) error {
-	for _, mount := range launch.Spec.Template.Container.Mounts {
-		next := engine.Mount{Type: "bind", Source: mount.GetPath(), Target: mount.Target, ReadOnly: mount.ReadOnly}
-		if name := mount.GetVolume(); name != "" {
-			at := slices.IndexFunc(launch.Volumes, func(volume *messages.Volume) bool { return volume.Name == name })
-			if at < 0 {
-				return refusef("volume %s is not on this node", name)
-			}
-			next.Type, next.Source = "volume", launch.Volumes[at].EngineName
-		}
-		c.HostConfig.Mounts = append(c.HostConfig.Mounts, next)
-	}
-	return nil
 }
 
 func limitsOf(template *messages.TaskTemplate) (limits engine.Limits) {

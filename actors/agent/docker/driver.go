@@ -15,6 +15,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/messages"
@@ -76,6 +77,8 @@ var (
 	_ driver.Driver = (*Driver)(nil)
 	_ driver.Execer = (*Driver)(nil)
 	_ driver.Prober = (*Driver)(nil)
+
+	_ builtin.VolumeLister = (*Driver)(nil)
 )
 
 // New makes a driver. It needs no engine.
@@ -140,7 +143,7 @@ func (d *Driver) Instance() string {
 	return d.memory.instance
 }
 
-// Run implements [driver.Driver]. A task that is held takes on the launch's limits.
+// Run implements [driver.Driver]. A task that is held takes on the launch's limits and volumes.
 func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messages.TaskStatus)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -164,6 +167,7 @@ func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messa
 		fresh.Limits = limitsOf(launch.Spec.Template)
 		t = d.hold(fresh, &launch)
 	}
+	t.giveVolumes(launch.Volumes)
 	t.listen(report)
 	return nil
 }
@@ -172,6 +176,9 @@ func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messa
 func (d *Driver) hold(record record, launch *driver.Launch) *task {
 	t := newTask(d, record)
 	d.held[record.Key] = t
+	if launch != nil {
+		t.volumes = launch.Volumes
+	}
 	if record.Result != nil {
 		close(t.done)
 		return t

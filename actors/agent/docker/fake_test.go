@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -32,8 +33,10 @@ type fake struct {
 	changed    *sync.Cond
 	containers map[string]*container
 	networks   map[string]engine.Network
-	volumes    map[string]bool
+	volumes    map[string]engine.Volume
 	images     map[string]bool
+	// image is what every image says.
+	image engine.Image
 	// starts counts the requests to start a container, and login is what the registry wants.
 	starts, created int
 	login           string
@@ -66,7 +69,7 @@ func newFake(t *testing.T) *fake {
 	}
 	f := &fake{
 		t: t, socket: filepath.Join(dir, "sock"), containers: map[string]*container{}, networks: map[string]engine.Network{},
-		volumes: map[string]bool{}, images: map[string]bool{"app:1": true},
+		volumes: map[string]engine.Volume{}, images: map[string]bool{"app:1": true},
 	}
 	f.changed = sync.NewCond(f)
 	f.up()
@@ -113,6 +116,8 @@ func (f *fake) only(change func(*container)) {
 	})
 }
 
+func (f *fake) volumeNames() []string { return slices.Sorted(maps.Keys(f.volumes)) }
+
 func (c *container) run() { c.State.Running, c.State.StartedAt = true, time.Now() }
 
 func (c *container) exit(code int32) {
@@ -147,12 +152,20 @@ func (f *fake) routes() http.Handler {
 		return ok
 	}
 	handle("GET /images/{name...}", func(w http.ResponseWriter, r *http.Request) {
-		found(w, f.images[strings.TrimSuffix(r.PathValue("name"), "/json")])
+		name := strings.TrimSuffix(r.PathValue("name"), "/json")
+		if found(w, f.images[name] || f.images[name+":latest"]) {
+			encode(w, f.image)
+		}
 	})
 	handle("POST /images/create", f.pull)
-	handle("GET /volumes/{name}", func(w http.ResponseWriter, r *http.Request) { found(w, f.volumes[r.PathValue("name")]) })
+	handle("GET /volumes/{name}", func(w http.ResponseWriter, r *http.Request) { found(w, f.volumes[r.PathValue("name")].Name != "") })
+	handle("DELETE /volumes/{name}", func(_ http.ResponseWriter, r *http.Request) { delete(f.volumes, r.PathValue("name")) })
+	handle("GET /volumes", func(w http.ResponseWriter, _ *http.Request) {
+		encode(w, struct{ Volumes []engine.Volume }{slices.Collect(maps.Values(f.volumes))})
+	})
 	handle("POST /volumes/create", func(_ http.ResponseWriter, r *http.Request) {
-		f.volumes[decode[struct{ Name string }](f, r).Name] = true
+		volume := decode[engine.Volume](f, r)
+		f.volumes[volume.Name] = volume
 	})
 	handle("GET /networks/{name}", func(w http.ResponseWriter, r *http.Request) {
 		if network, ok := f.networks[r.PathValue("name")]; found(w, ok) {
@@ -243,6 +256,7 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 			}
 		}
 		c.Config.User, c.Config.WorkingDir, f.containers[c.id] = c.User, "/app", c
+		c.Config.StopSignal = c.StopSignal
 		encode(w, engine.Listed{ID: c.id})
 	})
 	handle("GET /containers/json", func(w http.ResponseWriter, r *http.Request) {
@@ -275,8 +289,13 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 	handle("POST /containers/{id}/update", f.on(func(c *container, _ http.ResponseWriter, r *http.Request) {
 		c.HostConfig.Limits = decode[engine.Limits](f, r)
 	}))
-	handle("DELETE /containers/{id}", f.on(func(c *container, _ http.ResponseWriter, _ *http.Request) {
+	handle("DELETE /containers/{id}", f.on(func(c *container, _ http.ResponseWriter, r *http.Request) {
 		c.exit(137)
+		for _, mount := range c.Mounts {
+			if r.FormValue("v") == "1" && len(mount.Name) == 64 {
+				delete(f.volumes, mount.Name)
+			}
+		}
 		delete(f.containers, c.id)
 	}))
 }

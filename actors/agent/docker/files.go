@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/messages"
 )
 
 // furnish puts files in a container that has yet to start, as its user's own.
@@ -37,7 +38,7 @@ func (t *task) furnish(ctx context.Context, id string, launch *driver.Launch) er
 		if covered(name) {
 			return refusef("cannot write %s: the engine mounts its own there, so give the file another name", name)
 		}
-		if err := launch.Spec.Template.Container.CheckSecretFile(name); err != nil && file.Secret {
+		if err := checkSecretFile(launch, name); err != nil && file.Secret {
 			return refusef("cannot write %s: %v", name, err)
 		}
 		header := &tar.Header{Name: name[1:], Mode: int64(file.Mode.Perm()), Size: int64(len(file.Content)), Uid: uid, Gid: gid, ModTime: time.Now().Truncate(time.Second)}
@@ -53,6 +54,15 @@ func (t *task) furnish(ctx context.Context, id string, launch *driver.Launch) er
 		return refusef("cannot write its files: %v", err)
 	}
 	return err
+}
+
+// checkSecretFile refuses a path in any volume that outlasts the task, be it the spec's or the image's.
+func checkSecretFile(launch *driver.Launch, name string) error {
+	kept := &messages.Container{Mounts: slices.Clone(launch.Spec.Template.Mounts())}
+	for _, volume := range keptImageVolumes(launch) {
+		kept.Mounts = append(kept.Mounts, &messages.Mount{Target: volume.ImagePath})
+	}
+	return kept.CheckSecretFile(name)
 }
 
 // covered reports whether the engine would take a file, and then hide it as the container starts.

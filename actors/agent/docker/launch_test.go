@@ -52,7 +52,7 @@ func TestAContainerGetsWhatItsSpecSays(t *testing.T) {
 		expect(t, "files", c.files, "map[app/key:70:50 600 k etc/a.conf:70:50 644 a]")
 		expect(t, "DNS", fmt.Sprint(host.DNS, host.DNSSearch), "[172.18.0.1] [shop.troupe]")
 		expect(t, "aliases of a service that is published", c.NetworkingConfig.EndpointsConfig[host.NetworkMode].Aliases, "[]")
-		expect(t, "volumes", r.engine.volumes, "map[v0:true]")
+		expect(t, "volumes", r.engine.volumeNames(), "[v0]")
 	})
 }
 

@@ -42,6 +42,8 @@ type record struct {
 	// Container is the ID of one that the engine has been, or is about to be, asked to start in that Boot.
 	Container, Boot string
 	Limits          engine.Limits
+	// Scratch names the volumes that are deleted with the container.
+	Scratch []string `json:",omitempty"`
 	// Stop is the first request to stop the task.
 	Stop   *stopRequest
 	Result *result
@@ -57,7 +59,11 @@ type result struct {
 	Reason             string
 	ExitCode           *int32
 	StartedAt, EndedAt int64
+	ImageVolumes       []imageVolume `json:",omitempty"`
 }
+
+// imageVolume is a volume that an image declares. It has a Name if the engine has made it already.
+type imageVolume struct{ Path, Name string }
 
 func recall(dir string) (*memory, []record, error) {
 	m := &memory{dir: dir}

@@ -27,15 +27,25 @@ const (
 
 var errStalled = errors.New("nothing has arrived for " + units.Duration(stallTime))
 
-// fetch pulls the task's image if need be, and reports how that goes as the reason of a starting task.
-func (t *task) fetch(ctx context.Context, launch *driver.Launch, out *output) error {
+// fetch describes the task's image, which it pulls if need be.
+func (t *task) fetch(ctx context.Context, launch *driver.Launch, out *output) (engine.Image, error) {
 	container := launch.Spec.Template.Container
-	image := container.Image
 	if !container.AlwaysPull {
-		if err := t.engine.FindImage(ctx, image); !engine.Missing(err) {
-			return err
+		image, err := t.engine.Image(ctx, container.Image)
+		if !engine.Missing(err) {
+			return image, err
 		}
 	}
+	if err := t.pull(ctx, launch, out); err != nil {
+		return engine.Image{}, err
+	}
+	return t.engine.Image(ctx, container.Image)
+}
+
+// pull reports how it goes as the reason of a starting task.
+func (t *task) pull(ctx context.Context, launch *driver.Launch, out *output) error {
+	container := launch.Spec.Template.Container
+	image := container.Image
 	var credentials *engine.Credentials
 	if container.RegistryAuth != "" {
 		if credentials = credentialsIn(launch.Secrets[container.RegistryAuth], registryOf(image)); credentials == nil {

@@ -29,7 +29,14 @@ func (t *task) start(launch *driver.Launch, out *output) *result {
 		}
 	}()
 
-	_, err := t.persist(ctx, func() error { return t.fetch(ctx, launch, out) })
+	var image engine.Image
+	_, err := t.persist(ctx, func() (err error) {
+		image, err = t.fetch(ctx, launch, out)
+		return err
+	})
+	if err == nil {
+		err = t.awaitImageVolumes(ctx, &image, launch)
+	}
 	if err == nil {
 		select {
 		case t.starting <- struct{}{}:
@@ -40,7 +47,7 @@ func (t *task) start(launch *driver.Launch, out *output) *result {
 	var id string
 	if err == nil {
 		_, err = t.persist(ctx, func() (err error) {
-			id, err = t.create(ctx, launch, out)
+			id, err = t.create(ctx, &image, launch, out)
 			return err
 		})
 	}
@@ -76,7 +83,7 @@ func (t *task) commit(id string, problem error) *result {
 }
 
 // create makes the container with all that it needs. It may be repeated.
-func (t *task) create(ctx context.Context, launch *driver.Launch, out *output) (string, error) {
+func (t *task) create(ctx context.Context, image *engine.Image, launch *driver.Launch, out *output) (string, error) {
 	network, err := t.prepare(ctx, launch.Spec.Namespace)
 	if err != nil {
 		return "", err
@@ -85,12 +92,11 @@ func (t *task) create(ctx context.Context, launch *driver.Launch, out *output) (
 		reason, _, _ := strings.Cut(network.unserved.Error(), "\n")
 		out.notice("this container cannot reach services on other nodes by name: " + reason)
 	}
-	for _, volume := range launch.Volumes {
-		if err := t.provide(ctx, volume); err != nil {
-			return "", err
-		}
+	container, err := t.describe(image, launch, network)
+	if err != nil {
+		return "", err
 	}
-	container, err := t.describe(launch, network)
+	container.HostConfig.Mounts, err = t.provideMounts(ctx, image, launch)
 	if err != nil {
 		return "", err
 	}
@@ -108,16 +114,4 @@ func (t *task) create(ctx context.Context, launch *driver.Launch, out *output) (
 		return "", err
 	}
 	return id, t.furnish(ctx, id, launch)
-}
-
-// provide makes a named volume, unless it should have data already.
-func (t *task) provide(ctx context.Context, volume *messages.Volume) error {
-	switch err := t.engine.FindVolume(ctx, volume.EngineName); {
-	case !engine.Missing(err):
-		return err
-	case volume.Used:
-		return refusef("volume %s has gone from the engine, where it was %s: restore it there, or stop the service and run `troupe volume forget %s` to start on an empty one",
-			volume.Name, volume.EngineName, volume.Name)
-	}
-	return t.engine.CreateVolume(ctx, volume.EngineName, map[string]string{namespaceLabel: volume.Namespace, volumeLabel: volume.Name})
 }

@@ -35,22 +35,28 @@ type task struct {
 	stopping, done chan struct{}
 	// resized says that the record has other limits.
 	resized chan struct{}
+	// volumesChanged says that Run has brought volumes.
+	volumesChanged chan struct{}
 
 	// guard is held while the record is saved, and while a status is reported. It comes after the driver's mu.
 	guard  sync.Mutex
 	record record
-	status *messages.TaskStatus
+	// volumes are those of the latest launch.
+	volumes []*messages.Volume
+	// latest is what was last published, if anything.
+	latest *result
 	report func(*messages.TaskStatus)
 }
 
 func newTask(d *Driver, r record) *task {
-	t := &task{Driver: d, key: r.Key, record: r, stopping: make(chan struct{}), done: make(chan struct{}), resized: make(chan struct{}, 1)}
+	t := &task{
+		Driver: d, key: r.Key, record: r, latest: r.Result, stopping: make(chan struct{}), done: make(chan struct{}),
+		resized: make(chan struct{}, 1), volumesChanged: make(chan struct{}, 1),
+	}
 	if r.Stop != nil {
 		close(t.stopping)
 	}
-	if r.Result != nil {
-		t.status = t.statusOf(r.Result)
-	} else {
+	if r.Result == nil {
 		t.ctx, t.abandon = context.WithCancelCause(d.life)
 	}
 	return t
@@ -66,8 +72,10 @@ func failed(reason string) *result {
 }
 
 func (t *task) statusOf(r *result) *messages.TaskStatus {
-	reason := units.Clip(r.Reason, maxReason)
-	return &messages.TaskStatus{Task: t.key.Ref(), State: r.State, Reason: reason, ExitCode: r.ExitCode, StartedAt: r.StartedAt, EndedAt: r.EndedAt}
+	return &messages.TaskStatus{
+		Task: t.key.Ref(), State: r.State, Reason: units.Clip(r.Reason, maxReason), ExitCode: r.ExitCode,
+		StartedAt: r.StartedAt, EndedAt: r.EndedAt, ImageVolumes: t.unknownVolumes(r.ImageVolumes),
+	}
 }
 
 func (t *task) snapshot() record {
@@ -79,8 +87,9 @@ func (t *task) snapshot() record {
 func (t *task) listen(report func(*messages.TaskStatus)) {
 	t.guard.Lock()
 	defer t.guard.Unlock()
-	if t.report = report; t.status != nil {
-		report(t.status)
+	t.report = report
+	if t.latest != nil {
+		report(t.statusOf(t.latest))
 	}
 }
 
@@ -88,12 +97,15 @@ func (t *task) publish(r *result) {
 	t.guard.Lock()
 	defer t.guard.Unlock()
 	if r.State.Ended() {
-		r.StartedAt = max(r.StartedAt, t.status.GetStartedAt())
+		if t.latest != nil {
+			r.StartedAt = max(r.StartedAt, t.latest.StartedAt)
+		}
 		t.record.Result = r
 		t.saveOrWarn()
 	}
-	if t.status = t.statusOf(r); t.report != nil {
-		t.report(t.status)
+	t.latest = r
+	if t.report != nil {
+		t.report(t.statusOf(r))
 	}
 }
 
@@ -122,10 +134,15 @@ func (t *task) want(limits engine.Limits) {
 	defer t.guard.Unlock()
 	if limits = lifting(t.record.Limits, limits); t.record.Limits != limits && t.record.Result == nil {
 		t.record.Limits = limits
-		select {
-		case t.resized <- struct{}{}:
-		default:
-		}
+		notify(t.resized)
+	}
+}
+
+// notify wakes whoever waits on a channel with room for one.
+func notify(changed chan<- struct{}) {
+	select {
+	case changed <- struct{}{}:
+	default:
 	}
 }
 
@@ -154,7 +171,7 @@ func (t *task) live(launch *driver.Launch) {
 	t.publish(end)
 	close(t.done)
 	if exited {
-		t.retire(t.engine.Remove(t.life, t.snapshot().Container) != nil)
+		t.retire(t.remove(t.life) != nil)
 	}
 }
 

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +24,7 @@ func (t *task) watch(out *output) *result {
 		helpers.Wait()
 	}
 	defer quiet()
-	started := make(chan struct{})
+	started := make(chan string, 1)
 	helpers.Go(func() { t.steer(ctx, id, started) })
 
 	// unseen is set if the container has run on an engine that has since been away.
@@ -52,8 +53,8 @@ func (t *task) watch(out *output) *result {
 			return t.outcome(&found, unseen, out.log.LastError())
 		case !running:
 			running = true
-			close(started)
-			t.publish(&result{State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: found.State.StartedAt.UnixNano()})
+			started <- found.Config.StopSignal
+			t.publish(&result{State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: found.State.StartedAt.UnixNano(), ImageVolumes: anonymousVolumes(&found)})
 			helpers.Go(func() {
 				for out.copy(ctx, id, true); pause(ctx, time.Second); {
 					out.copy(ctx, id, true)
@@ -68,7 +69,7 @@ func (t *task) watch(out *output) *result {
 }
 
 // steer changes the container's limits as they are wanted, and then stops it.
-func (t *task) steer(ctx context.Context, id string, started <-chan struct{}) {
+func (t *task) steer(ctx context.Context, id string, started <-chan string) {
 	for stopping := false; !stopping; {
 		select {
 		case <-ctx.Done():
@@ -86,8 +87,9 @@ func (t *task) steer(ctx context.Context, id string, started <-chan struct{}) {
 	// An engine that hangs must not keep the task from ending.
 	overdue := time.AfterFunc(left+t.config.patience/2, func() { t.abandon(errors.New("the container engine did not stop it")) })
 	defer overdue.Stop()
+	var own string
 	select {
-	case <-started:
+	case own = <-started:
 	case <-ctx.Done():
 		return
 	}
@@ -99,7 +101,7 @@ func (t *task) steer(ctx context.Context, id string, started <-chan struct{}) {
 	}
 	kill := time.AfterFunc(left, func() { signal("KILL") })
 	defer kill.Stop()
-	signal(stop.Signal)
+	signal(cmp.Or(stop.Signal, own, "TERM"))
 	<-ctx.Done()
 }
 
@@ -110,6 +112,7 @@ func (t *task) outcome(found *engine.Inspection, unseen bool, lastError string) 
 	end := &result{
 		State: messages.TaskState_TASK_STATE_FAILED, Reason: fmt.Sprintf("exit code %d", state.ExitCode), ExitCode: &state.ExitCode,
 		StartedAt: state.StartedAt.UnixNano(), EndedAt: max(state.FinishedAt.UnixNano(), state.StartedAt.UnixNano()),
+		ImageVolumes: anonymousVolumes(found),
 	}
 	switch stop := record.Stop; {
 	case stop != nil && !state.FinishedAt.Before(stop.At):

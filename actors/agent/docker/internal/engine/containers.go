@@ -83,8 +83,12 @@ type Inspection struct {
 		ExitCode              int32
 		StartedAt, FinishedAt time.Time
 	}
-	Config struct{ User, WorkingDir string }
+	Config struct{ User, WorkingDir, StopSignal string }
+	Mounts []Mounted
 }
+
+// Mounted is a mount that a container has. Name is set for a volume.
+type Mounted struct{ Type, Name, Destination string }
 
 // Started reports whether the container has ever run.
 func (i *Inspection) Started() bool { return i.State.StartedAt.Unix() > 0 }
@@ -133,9 +137,9 @@ func (c *Client) Update(ctx context.Context, id string, limits Limits) error {
 	return err
 }
 
-// Remove kills and removes a container, if there is one, with those of its volumes that have no name.
+// Remove kills and removes a container, if there is one. Its volumes stay.
 func (c *Client) Remove(ctx context.Context, id string) error {
-	if err := c.order(ctx, http.MethodDelete, "/containers/"+id, url.Values{"force": {"1"}, "v": {"1"}}); !Missing(err) {
+	if err := c.order(ctx, http.MethodDelete, "/containers/"+id, url.Values{"force": {"1"}}); !Missing(err) {
 		return err
 	}
 	return nil

@@ -25,9 +25,19 @@ type Progress struct {
 	LayersDone, Layers int
 }
 
-// FindImage returns nil if the engine has an image.
-func (c *Client) FindImage(ctx context.Context, image string) error {
-	return c.order(ctx, http.MethodGet, "/images/"+image+"/json", nil)
+// Image is what an image says of the containers that are made from it.
+type Image struct {
+	Config struct {
+		Cmd     []string
+		Volumes map[string]struct{}
+		// StopSignal is a name or a number, if the image has one.
+		StopSignal string
+	}
+}
+
+// Image describes an image that the engine has.
+func (c *Client) Image(ctx context.Context, name string) (Image, error) {
+	return get[Image](ctx, c, "/images/"+name+"/json", nil)
 }
 
 // Pull fetches an image, and calls progress whenever the engine says anything. The credentials may be nil.

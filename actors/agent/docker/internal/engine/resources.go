@@ -40,16 +40,33 @@ func (c *Client) Networks(ctx context.Context, label, value string) ([]Network, 
 	return get[[]Network](ctx, c, "/networks", withLabel(label, value))
 }
 
+// Volume is a directory that the engine keeps.
+type Volume struct {
+	Name   string
+	Labels map[string]string
+}
+
+// Volumes lists all that the engine has.
+func (c *Client) Volumes(ctx context.Context) ([]Volume, error) {
+	list, err := get[struct{ Volumes []Volume }](ctx, c, "/volumes", nil)
+	return list.Volumes, err
+}
+
 // FindVolume returns nil if there is such a volume.
 func (c *Client) FindVolume(ctx context.Context, name string) error {
 	return c.order(ctx, http.MethodGet, "/volumes/"+name, nil)
 }
 
+// RemoveVolume deletes a volume with its data, if there is one.
+func (c *Client) RemoveVolume(ctx context.Context, name string) error {
+	if err := c.order(ctx, http.MethodDelete, "/volumes/"+name, nil); !Missing(err) {
+		return err
+	}
+	return nil
+}
+
 // CreateVolume makes an empty volume.
 func (c *Client) CreateVolume(ctx context.Context, name string, labels map[string]string) error {
-	_, err := call[none](ctx, c, http.MethodPost, "/volumes/create", nil, &struct {
-		Name   string
-		Labels map[string]string
-	}{name, labels})
+	_, err := call[none](ctx, c, http.MethodPost, "/volumes/create", nil, &Volume{name, labels})
 	return err
 }

@@ -1,0 +1,226 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/messages"
+)
+
+// The engine is never asked to remove a container's volumes with it. The only volumes that the driver
+// deletes are those that it made as scratch, which carry scratchLabel.
+
+var (
+	// anonymousName is how engines name a volume for which nobody chose a name.
+	anonymousName = regexp.MustCompile(`^[0-9a-f]{64}$`)
+	// troupeName matches Troupe's own volumes, also one that was copied from another engine without its labels.
+	troupeName = regexp.MustCompile(`^troupe-.+-[0-9a-f]{12}$`)
+)
+
+// ExternalVolumes implements [builtin.VolumeLister].
+func (d *Driver) ExternalVolumes(ctx context.Context) ([]string, error) {
+	volumes, err := d.engine.Volumes(ctx)
+	var names []string
+	for _, volume := range volumes {
+		own := volume.Labels[volumeLabel] != "" || volume.Labels[scratchLabel] != "" || troupeName.MatchString(volume.Name)
+		if !own && !anonymousName.MatchString(volume.Name) {
+			names = append(names, volume.Name)
+		}
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+// uncoveredPaths returns the paths at which an image declares a volume and the launch mounts nothing, in order.
+func uncoveredPaths(image *engine.Image, launch *driver.Launch) []string {
+	var paths []string
+	for declared := range image.Config.Volumes {
+		target := path.Join("/", declared)
+		given := slices.ContainsFunc(launch.Volumes, func(volume *messages.Volume) bool { return volume.ImagePath == target })
+		if target != "/" && !given && launch.Spec.Template.MountAt(target) == nil {
+			paths = append(paths, target)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// awaitImageVolumes asks for the volumes of the image that the launch lacks, and adds them once Run has brought them.
+func (t *task) awaitImageVolumes(ctx context.Context, image *engine.Image, launch *driver.Launch) error {
+	if !launch.Spec.Template.KeepsImageVolumes() {
+		return nil
+	}
+	var asked []string
+	for {
+		launch.Volumes = t.givenVolumes()
+		missing := uncoveredPaths(image, launch)
+		if len(missing) == 0 {
+			return nil
+		}
+		if !slices.Equal(missing, asked) {
+			asked = missing
+			t.askForVolumes(missing)
+		}
+		select {
+		case <-t.volumesChanged:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (t *task) askForVolumes(paths []string) {
+	waiting := &result{
+		State:  messages.TaskState_TASK_STATE_STARTING,
+		Reason: "waiting for the servers to record its image's volumes at " + strings.Join(paths, ", "),
+	}
+	for _, target := range paths {
+		waiting.ImageVolumes = append(waiting.ImageVolumes, imageVolume{Path: target})
+	}
+	t.publish(waiting)
+}
+
+func (t *task) givenVolumes() []*messages.Volume {
+	t.guard.Lock()
+	defer t.guard.Unlock()
+	return t.volumes
+}
+
+// giveVolumes takes the volumes of the latest launch. Its status then no longer lists those.
+func (t *task) giveVolumes(volumes []*messages.Volume) {
+	t.guard.Lock()
+	defer t.guard.Unlock()
+	t.volumes = volumes
+	notify(t.volumesChanged)
+}
+
+// unknownVolumes leaves out those that the task has been given. The caller has guard.
+func (t *task) unknownVolumes(found []imageVolume) []*messages.Volume {
+	var unknown []*messages.Volume
+	for _, volume := range found {
+		known := slices.ContainsFunc(t.volumes, func(given *messages.Volume) bool {
+			return given.ImagePath == volume.Path || given.EngineName == volume.Name && volume.Name != ""
+		})
+		if !known {
+			unknown = append(unknown, &messages.Volume{ImagePath: volume.Path, EngineName: volume.Name})
+		}
+	}
+	return unknown
+}
+
+// anonymousVolumes returns those that the engine made for a container's image. They hold the slot's data.
+func anonymousVolumes(found *engine.Inspection) []imageVolume {
+	var volumes []imageVolume
+	for _, mount := range found.Mounts {
+		if mount.Type == "volume" && anonymousName.MatchString(mount.Name) {
+			volumes = append(volumes, imageVolume{Path: path.Join("/", mount.Destination), Name: mount.Name})
+		}
+	}
+	slices.SortFunc(volumes, func(a, b imageVolume) int { return strings.Compare(a.Path, b.Path) })
+	return volumes
+}
+
+// provideMounts returns all that the container mounts, and makes the volumes that are new. It may be repeated.
+func (t *task) provideMounts(ctx context.Context, image *engine.Image, launch *driver.Launch) ([]engine.Mount, error) {
+	var mounts []engine.Mount
+	scratch := uncoveredPaths(image, launch)
+	for _, mount := range launch.Spec.Template.Mounts() {
+		next := engine.Mount{Type: "bind", Source: mount.GetPath(), Target: mount.Target, ReadOnly: mount.ReadOnly}
+		if mount.Scratch {
+			scratch = append(scratch, mount.Target)
+			continue
+		}
+		if mount.GetVolume() != "" {
+			volume := mount.VolumeIn(launch.Volumes)
+			if volume == nil {
+				return nil, refusef("volume %s is not on this node", mount.GetVolume())
+			}
+			if err := t.provide(ctx, volume); err != nil {
+				return nil, err
+			}
+			next.Type, next.Source = "volume", volume.EngineName
+		}
+		mounts = append(mounts, next)
+	}
+	for _, volume := range keptImageVolumes(launch) {
+		if err := t.provide(ctx, volume); err != nil {
+			return nil, err
+		}
+		mounts = append(mounts, engine.Mount{Type: "volume", Source: volume.EngineName, Target: volume.ImagePath})
+	}
+	for _, target := range scratch {
+		name, err := t.makeScratch(ctx, target)
+		if err != nil {
+			return nil, err
+		}
+		mounts = append(mounts, engine.Mount{Type: "volume", Source: name, Target: target})
+	}
+	return mounts, nil
+}
+
+// keptImageVolumes returns the launch's volumes that are mounted where an image declared them.
+func keptImageVolumes(launch *driver.Launch) []*messages.Volume {
+	return slices.DeleteFunc(slices.Clone(launch.Volumes), func(volume *messages.Volume) bool {
+		return volume.ImagePath == "" || launch.Spec.Template.MountAt(volume.ImagePath) != nil
+	})
+}
+
+// provide makes a named volume, unless it should have data already.
+func (t *task) provide(ctx context.Context, volume *messages.Volume) error {
+	err := t.engine.FindVolume(ctx, volume.EngineName)
+	switch {
+	case !engine.Missing(err):
+		return err
+	case volume.External:
+		return refusef("the engine has no volume %s, and Troupe never makes an external one: "+
+			"make it with `docker volume create %[1]s`", volume.EngineName)
+	case volume.Used:
+		return refusef("volume %s has gone from the engine, where it was %s: restore it there, "+
+			"or stop the service and run `troupe volume forget %[1]s` to start on an empty one", volume.Name, volume.EngineName)
+	}
+	labels := map[string]string{namespaceLabel: volume.Namespace, volumeLabel: volume.Name}
+	return t.engine.CreateVolume(ctx, volume.EngineName, labels)
+}
+
+func (t *task) makeScratch(ctx context.Context, target string) (string, error) {
+	id, attempt := fmt.Sprint(t.key.ID), fmt.Sprint(t.snapshot().Attempt)
+	name := messages.EngineName("scratch", id, attempt, digest(t.memory.owner, target))
+	t.guard.Lock()
+	if !slices.Contains(t.record.Scratch, name) {
+		t.record.Scratch = append(t.record.Scratch, name)
+	}
+	t.guard.Unlock()
+	labels := map[string]string{scratchLabel: t.memory.owner, taskLabel: id, attemptLabel: attempt}
+	return name, t.engine.CreateVolume(ctx, name, labels)
+}
+
+// remove removes the task's container and its scratch volumes.
+func (t *task) remove(ctx context.Context) error {
+	r := t.snapshot()
+	err := t.engine.Remove(ctx, r.Container)
+	for _, name := range r.Scratch {
+		if err == nil {
+			err = t.engine.RemoveVolume(ctx, name)
+		}
+	}
+	return err
+}
+
+// sweepScratch removes the driver's scratch volumes that belong to no active task.
+func (d *Driver) sweepScratch(ctx context.Context) error {
+	volumes, err := d.engine.Volumes(ctx)
+	active := d.activeAttempts()
+	for _, volume := range volumes {
+		if volume.Labels[scratchLabel] == d.memory.owner && !active[attemptOf(volume.Labels)] {
+			err = errors.Join(err, d.engine.RemoveVolume(ctx, volume.Name))
+		}
+	}
+	return err
+}

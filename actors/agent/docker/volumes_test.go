@@ -1,0 +1,130 @@
+package docker
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/messages"
+)
+
+func (r *rig) declareVolumes(paths ...string) {
+	r.engine.do(func() {
+		r.engine.image.Config.Volumes = map[string]struct{}{}
+		for _, path := range paths {
+			r.engine.image.Config.Volumes[path] = struct{}{}
+		}
+	})
+}
+
+func imageVolumesOf(status *messages.TaskStatus) (all []string) {
+	for _, volume := range status.ImageVolumes {
+		all = append(all, volume.ImagePath+"="+volume.EngineName)
+	}
+	return all
+}
+
+func TestAnImagesVolumeIsAskedForAndKept(t *testing.T) {
+	r := newRig(t)
+	r.declareVolumes("/db/", "/etc/app")
+	launch := r.launch(1, `container {image: "app:1" mounts {path: "/srv" target: "/etc/app/"}}`)
+	expect(t, "asked for", imageVolumesOf(r.run(launch).becomes(starting, "/db")), "[/db=]")
+
+	r.crash()
+	r.open()
+	expect(t, "asked for after a restart", imageVolumesOf(r.run(launch).becomes(starting, "/db")), "[/db=]")
+	r.engine.do(func() { expect(t, "containers while it waits", r.engine.created, "0") })
+
+	launch.Volumes = []*messages.Volume{{Name: "web@db", ImagePath: "/db", EngineName: "v0"}}
+	task := r.run(launch)
+	expect(t, "asked for once it runs", imageVolumesOf(task.becomes(running, "")), "[]")
+	r.engine.only(func(c *container) {
+		expect(t, "mounts", c.HostConfig.Mounts, "[{bind /srv /etc/app/ false} {volume v0 /db false}]")
+		c.exit(0)
+	})
+	task.becomes(succeeded, "")
+	r.must(r.Shutdown(t.Context()))
+	r.engine.do(func() { expect(t, "volumes", r.engine.volumeNames(), "[v0]") })
+}
+
+func TestATaskThatWaitsForItsVolumesCanBeStopped(t *testing.T) {
+	r := newRig(t)
+	r.declareVolumes("/db")
+	task := r.run(r.launch(1, plain))
+	task.becomes(starting, "/db")
+	r.must(r.Stop(t.Context(), ref(1), driver.Stop{State: stopped, Reason: "enough"}))
+	task.becomes(stopped, "enough")
+	r.engine.do(func() { expect(t, "containers", r.engine.created, "0") })
+}
+
+func TestOnlyScratchVolumesAreDeleted(t *testing.T) {
+	r := newRig(t)
+	r.declareVolumes("/db")
+	start := func(id uint64) watched {
+		launch := r.launch(id, `container {image: "app:1" scratch_image_volumes: true
+			mounts {target: "/cache" scratch: true} mounts {volume: "data" target: "/data"}}`)
+		launch.Volumes = []*messages.Volume{{Name: "data", EngineName: "v0"}}
+		task := r.run(launch)
+		task.becomes(running, "")
+		r.engine.do(func() { expect(t, "volumes while it runs", len(r.engine.volumes), "3") })
+		return task
+	}
+	task := start(1)
+	r.engine.only(func(c *container) { c.exit(0) })
+	task.becomes(succeeded, "")
+	r.await("scratch to go", func() bool { return fmt.Sprint(r.engine.volumeNames()) == "[v0]" })
+
+	start(2)
+	r.must(r.Shutdown(t.Context()))
+	r.engine.do(func() { expect(t, "volumes after a sweep", r.engine.volumeNames(), "[v0]") })
+}
+
+func TestTheAnonymousVolumesOfAnAdoptedContainerAreReportedAndKept(t *testing.T) {
+	r := newRig(t)
+	name := strings.Repeat("0a", 32)
+	r.running(1, plain)
+	r.crash()
+	r.engine.only(func(c *container) {
+		r.engine.volumes[name] = engine.Volume{Name: name}
+		c.Mounts = []engine.Mounted{{Type: "volume", Name: name, Destination: "/db"}, {Type: "volume", Name: "v0", Destination: "/v"}}
+	})
+	r.open()
+	task := r.run(r.launch(1, plain))
+	expect(t, "reported", imageVolumesOf(task.becomes(running, "")), "[/db="+name+"]")
+	r.engine.only(func(c *container) { c.exit(0) })
+	expect(t, "reported at its end", imageVolumesOf(task.becomes(succeeded, "")), "[/db="+name+"]")
+	r.awaitContainers(0)
+	r.engine.do(func() { expect(t, "volumes", r.engine.volumeNames(), "["+name+"]") })
+}
+
+func TestExternalVolumesAreListedAndNeverMade(t *testing.T) {
+	r := newRig(t)
+	r.engine.do(func() {
+		for _, name := range []string{"pgdata", "archive", strings.Repeat("f", 64), "troupe-shop-data-0-5f0c1e9a77b2"} {
+			r.engine.volumes[name] = engine.Volume{Name: name}
+		}
+	})
+	with := func(id uint64, name string) watched {
+		launch := r.launch(id, `container {image: "app:1" mounts {volume: "`+name+`" target: "/pg" external: true}
+			mounts {target: "/cache" scratch: true}}`)
+		launch.Volumes = []*messages.Volume{{Name: name, EngineName: name, External: true}}
+		return r.run(launch)
+	}
+	with(1, "gone").becomes(failure, "never makes an external one")
+	with(2, "pgdata").becomes(running, "")
+	r.engine.only(func(c *container) { expect(t, "mount", c.HostConfig.Mounts[0], "{volume pgdata /pg false}") })
+	names, err := r.ExternalVolumes(t.Context())
+	r.must(err)
+	expect(t, "listed", names, "[archive pgdata]")
+}
+
+func TestASecretIsNeverWrittenIntoAnImagesVolume(t *testing.T) {
+	r := newRig(t)
+	r.declareVolumes("/app")
+	launch := r.launch(1, plain)
+	launch.Volumes = []*messages.Volume{{Name: "web@app", ImagePath: "/app", EngineName: "v0"}}
+	launch.Files = []driver.File{{Name: "key", Secret: true}}
+	r.run(launch).becomes(failure, "a secret would stay in the volume at /app")
+}
