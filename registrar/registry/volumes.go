@@ -196,7 +196,7 @@ func (w *Writer) makeVolume(volume *messages.Volume, task *messages.Task, spec *
 		return
 	}
 	volume.Node, volume.NodeName = task.Node, w.live.Provider(task.Node).GetName()
-	volume.CreatedAt = w.now
+	volume.CreatedAt, volume.FirstTask = w.now, task.Id
 	volume.EngineName = cmp.Or(volume.EngineName, volume.NameInEngine(w.live.Meta().GetCluster()))
 	w.volumes.put(volume)
 	w.event("volume.created", spec.Namespace, spec.Name, "%s has volume %s on %s", slotName(task), volume.Name, volume.NodeName)

@@ -55,10 +55,11 @@ func (s *Snapshot) imageVolumesOf(task *messages.Task, spec *messages.ServiceSpe
 // keepImageVolumes makes the volumes that a task's status asks for. It returns the status to store in its place.
 func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStatus) *messages.TaskStatus {
 	spec := w.live.Revision(task.Service, task.Revision).GetSpec()
-	if !spec.GetTemplate().KeepsImageVolumes() || status.State.Ended() {
+	// A task that has started without waiting has volumes already, which the status names.
+	waits := status.State < taskRunning
+	if !spec.GetTemplate().KeepsImageVolumes() || waits && !task.Staying() {
 		return status
 	}
-	waits := status.State != taskRunning
 	if problem := imageVolumeProblem(spec, status.ImageVolumes); problem != "" {
 		if waits {
 			return &messages.TaskStatus{Task: status.Task, State: taskFailed, Reason: problem}
@@ -68,6 +69,9 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 
 	changed := false
 	for _, wanted := range status.ImageVolumes {
+		if !waits && wanted.EngineName == "" {
+			continue
+		}
 		volume := &messages.Volume{
 			Namespace: spec.Namespace, Name: messages.AnonymousVolume(spec.Name, wanted.ImagePath), Owner: ownerOf(spec, task),
 			ImagePath: path.Clean(wanted.ImagePath), EngineName: wanted.EngineName, Used: !waits,
@@ -92,7 +96,7 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 			changed = true
 		}
 	}
-	if changed {
+	if changed && waits {
 		// Storing the task has it sent to its node again, now with the volumes.
 		w.tasks.put(task.Edit())
 	}

@@ -17,7 +17,7 @@ import (
 func (w *Writer) journalVolumes(task *messages.Task) {
 	for _, volume := range task.GetVolumes() {
 		old := w.live.volumes.get(volumeKind.key(volume))
-		later := old.GetCreatedAt() < volume.CreatedAt || old.GetCreatedAt() == volume.CreatedAt && volume.Used
+		later := old.GetFirstTask() < volume.FirstTask || old.GetFirstTask() == volume.FirstTask && volume.Used
 		if old == nil || later && !proto.Equal(old, volume) {
 			w.volumes.put(volume)
 		}
@@ -79,7 +79,7 @@ func (w *Writer) adoptVolume(listed *messages.Volume, node *messages.Provider) b
 	old := w.live.volumes.get(volumeKind.key(listed))
 	switch {
 	case old == nil:
-	case old.Node == node.Id && old.EngineName == listed.EngineName, old.CreatedAt >= listed.CreatedAt:
+	case old.Node == node.Id && old.EngineName == listed.EngineName, old.FirstTask >= listed.FirstTask:
 		if old.Node != node.Id {
 			w.event("volume.duplicate", old.Namespace, old.Name, "slot %.80s has it on %s, and an older copy stays on %s as %s",
 				old.Owner, old.NodeName, node.Name, listed.EngineName)

@@ -33,6 +33,8 @@ const (
 	Replies      Check = "7 replies"
 	Bounds       Check = "7 bounds"
 	Access       Check = "8 access"
+	Data         Check = "10 data"
+	Restores     Check = "restores"
 	Rules        Check = "placement rules"
 	Availability Check = "availability"
 	Schedules    Check = "schedules"
@@ -79,8 +81,10 @@ type Audit struct {
 	pools    map[string]*pool
 	secrets  map[string]bool
 	volumes  map[volume]*node
-	tasks    map[uint64]*task
-	active   []*task
+	// firstTasks tells a volume from an earlier one of the same name.
+	firstTasks map[volume]uint64
+	tasks      map[uint64]*task
+	active     []*task
 	// changed has the tasks that the last record put.
 	changed []*task
 	// worked has the names that something coming after them may have found ready.
@@ -92,6 +96,7 @@ type Audit struct {
 	running  []*run
 	machines map[string]*machine
 	clients  clients
+	data     data
 }
 
 // New returns the audit of a cluster that has stored nothing yet.
@@ -99,13 +104,14 @@ func New(config Config) *Audit {
 	return &Audit{
 		Config: config, Seen: map[string]int{}, pools: map[string]*pool{}, tasks: map[uint64]*task{}, machines: map[string]*machine{},
 		worked: map[string]bool{}, secrets: map[string]bool{}, volumes: map[volume]*node{},
+		firstTasks: map[volume]uint64{}, data: data{copies: map[volume]place{}, givenUp: map[uint64]bool{}},
 		clients: clients{receipts: map[string]uint64{}, digests: map[uint64]uint64{}, refused: map[string]bool{}, closed: map[string]bool{}},
 	}
 }
 
 // Fail records a violation, unless there has been one.
 func (a *Audit) Fail(check Check, format string, args ...any) {
-	if a.Violation == nil {
+	if a.Violation == nil && a.judges(check) {
 		a.Violation = &Violation{Check: check, At: a.Now(), Text: fmt.Sprintf(format, args...)}
 	}
 }

@@ -24,6 +24,9 @@ func (a *Audit) Version() uint64 { return a.version }
 
 // Stored is shown each record that the store has accepted, with the version that its writer had seen.
 func (a *Audit) Stored(prev, version uint64, data []byte) {
+	if a.data.restoredAt != 0 {
+		return
+	}
 	effects := &messages.Effects{}
 	data, err := bodyOf(data)
 	if err == nil {
@@ -53,7 +56,7 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 		a.checkEnd(t)
 	}
 	a.mirrorReceipts(put)
-	a.forgetVolumes(deleted)
+	a.forgetVolumes(put, deleted)
 	for _, t := range a.changed {
 		a.checkNew(t)
 		a.checkPlacement(t)
@@ -61,6 +64,7 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 		a.checkStop(t)
 		a.checkParallelism(t)
 	}
+	a.mirrorImageVolumes(put)
 	a.checkTicks(put)
 	for _, s := range a.services {
 		a.checkMarks(s)

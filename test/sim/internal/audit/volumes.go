@@ -2,24 +2,51 @@ package audit
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
-// volume is one slot's copy of a named volume. The workloads mount at most one in a task.
+// volume is one copy of a volume. The workloads give a task at most one: a named one, or that of its image.
 type volume struct{ name, owner string }
 
-func (s *service) mounts() bool { return s.spec.Template.Container != nil }
+// namedMount returns a template's mount of a named volume, or nil.
+func namedMount(template *messages.TaskTemplate) *messages.Mount {
+	for _, mounts := range [][]*messages.Mount{template.ProcessMounts, template.Container.GetMounts()} {
+		if len(mounts) > 0 && mounts[0].GetVolume() != "" {
+			return mounts[0]
+		}
+	}
+	return nil
+}
 
+func hasVolume(template *messages.TaskTemplate) bool {
+	return namedMount(template) != nil || pretend.KeepsImageVolume(template)
+}
+
+func (s *service) mounts() bool { return hasVolume(s.spec.Template) }
+
+// volumeOf is for a spec that has a volume.
 func volumeOf(spec *messages.ServiceSpec, slot uint64, item string) volume {
-	v := volume{spec.Template.Container.Mounts[0].GetVolume(), item}
+	mount := namedMount(spec.Template)
+	v := volume{mount.GetVolume(), item}
+	if mount == nil {
+		v.name = spec.Name + "@" + strings.ReplaceAll(pretend.ImageVolumePath[1:], "/", ".")
+	}
 	switch {
+	case mount.GetShared():
+		v.owner = "0"
 	case spec.Mode == messages.Mode_MODE_GLOBAL || spec.Mode == messages.Mode_MODE_GLOBAL_JOB:
 		v.owner = fmt.Sprint("node-", slot)
 	case item == "":
 		v.owner = fmt.Sprint(slot)
 	}
 	return v
+}
+
+func (t *task) uses(v volume) bool {
+	return hasVolume(t.spec.Template) && volumeOf(t.spec, t.record.Slot, t.record.Item) == v
 }
 
 // home returns the only node that a slot can be on, or nil if it can be on any.
@@ -35,15 +62,17 @@ func (a *Audit) home(s *service, slot uint64) *node {
 	return a.volumes[volumeOf(s.spec, slot, "")]
 }
 
-// checkVolume keeps the audit's own account of where data is, from the tasks that were placed.
+// checkVolume keeps the audit's own account of where named volumes are, from the tasks that were placed.
 func (a *Audit) checkVolume(t *task) {
-	if t.spec.Template.Container == nil {
+	if !hasVolume(t.spec.Template) {
 		return
 	}
 	v := volumeOf(t.spec, t.record.Slot, t.record.Item)
 	switch home := a.volumes[v]; home {
 	case nil:
-		a.volumes[v] = t.node
+		if namedMount(t.spec.Template) != nil {
+			a.volumes[v] = t.node
+		}
 	case t.node:
 		a.Seen["placements at a volume"]++
 	default:
@@ -51,16 +80,56 @@ func (a *Audit) checkVolume(t *task) {
 	}
 }
 
-func (a *Audit) forgetVolumes(deleted *messages.Objects) {
+// mirrorImageVolumes comes after the checks of a record's placements, which may have been made before it.
+func (a *Audit) mirrorImageVolumes(put *messages.Objects) {
+	for _, record := range put.GetVolumes() {
+		if record.ImagePath != "" {
+			a.volumes[volume{record.Name, record.Owner}] = a.node(record.Node)
+		}
+	}
+}
+
+// forgetVolumes also finds one that a single record has forgotten and made again.
+func (a *Audit) forgetVolumes(put, deleted *messages.Objects) {
 	for _, record := range deleted.GetVolumes() {
+		a.forgetVolume(volume{record.Name, record.Owner})
+	}
+	for _, record := range put.GetVolumes() {
 		v := volume{record.Name, record.Owner}
-		a.Seen["volumes forgotten"]++
-		a.note("volume %v is forgotten", v)
-		delete(a.volumes, v)
-		for _, t := range a.active {
-			if t.live() && t.spec.Template.Container != nil && volumeOf(t.spec, t.record.Slot, t.record.Item) == v {
-				a.Fail(Rules, "volume %v was forgotten, and %s has it", v, t)
+		if first := a.firstTasks[v]; first != 0 && first != record.FirstTask && forgets(put, record) {
+			a.forgetVolume(v)
+		}
+		a.firstTasks[v] = record.FirstTask
+	}
+}
+
+// forgets reports whether a record has the receipt of a user's request to forget a volume.
+func forgets(put *messages.Objects, record *messages.Volume) bool {
+	for _, receipt := range put.GetReceipts() {
+		for _, change := range receipt.Changes {
+			if change.Action == "forgotten" && change.Name == record.EngineName {
+				return true
 			}
+		}
+	}
+	return false
+}
+
+func (a *Audit) forgetVolume(v volume) {
+	a.Seen["volumes forgotten"]++
+	a.note("volume %v is forgotten", v)
+	home := a.volumes[v]
+	delete(a.volumes, v)
+	delete(a.firstTasks, v)
+	delete(a.data.copies, v)
+	for _, t := range a.tasks {
+		if t.node != home || !t.uses(v) || t.placed == 0 {
+			continue
+		}
+		// One that was lost may yet start there, behind a partition.
+		a.data.givenUp[t.record.Id] = true
+		if t.live() {
+			a.Fail(Rules, "volume %v was forgotten, and %s has it", v, t)
 		}
 	}
 }

@@ -3,7 +3,8 @@
 // The servers and agents are the production trees. Beneath them, the dispatcher, the clocks, the
 // network, the election, the stores and the driver are simulated, on one thread. A run has clients
 // change a workload while faults strike, then heals the faults and wants the cluster to settle, and
-// then wants it to give everything back. The audit judges every step.
+// then wants it to give everything back. Some runs restore an older backup in place of settling.
+// The audit judges every step.
 package chaos
 
 import (
@@ -19,6 +20,7 @@ import (
 
 	"github.com/troupe/troupe/internal/logbridge"
 	"github.com/troupe/troupe/internal/sim"
+	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/test/sim/internal/audit"
 )
@@ -73,6 +75,9 @@ type cluster struct {
 	storm           storm
 	workload        workload
 	checkpointBytes int
+	// restores is set for a run that ends by going back to the backup.
+	restores bool
+	backup   *registry.Snapshot
 	// planning is the process whose planner has an evaluation in hand, in the present turn.
 	planning *process
 	// The wall clocks begin with the skew, and none has had more than mostSkew.
@@ -97,7 +102,12 @@ func Run(seed uint64, detail Detail) Result {
 	}
 	c.audit = audit.New(config)
 
-	for _, phase := range []func(){c.found, c.rage, c.heal, c.converge, c.vacate} {
+	phases := []func(){c.found, c.rage, c.heal, c.converge, c.vacate}
+	c.restores = c.oneIn(6)
+	if c.restores {
+		phases = []func(){c.found, c.planBackup, c.rage, c.heal, c.restore, c.recoverFromRestore}
+	}
+	for _, phase := range phases {
 		if c.audit.Violation == nil {
 			phase()
 		}

@@ -38,6 +38,7 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 		"tasks healthy", "runs stopped as sick", "runs with a secret", "secrets sent", "settled waits: secrets",
 		"stops: preempted", "stops: with", "tasks failed", "tasks lost", "timeouts", "writes acknowledged",
 		"leased twins awaited", "placements at a volume", "volumes forgotten",
+		"starts on data", "starts on data after a restore", "runs after a restore",
 	} {
 		if summary.Seen[situation] == 0 {
 			t.Errorf("no seed met the situation %q", situation)

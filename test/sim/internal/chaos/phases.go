@@ -30,14 +30,19 @@ func (c *cluster) found() {
 		m.start()
 	}
 	c.election.hold(c)
-	for _, m := range c.servers {
-		c.awaitAt(c.election.leader, m.name+" registers", &messages.RegisterServerRequest{Server: &messages.Server{Key: m.name, Name: m.name, Address: m.name}})
-	}
-	c.workload.containers = c.oneIn(4)
+	c.registerServers()
+	c.workload.containers = c.oneIn(4) || c.restores && c.oneIn(2)
 	for range 2 + c.dice.IntN(3) {
 		c.addNode()
 	}
 	c.drawWorkload()
+}
+
+func (c *cluster) registerServers() {
+	for _, m := range c.servers {
+		server := &messages.Server{Key: m.name, Name: m.name, Address: m.name}
+		c.awaitAt(c.election.leader, m.name+" registers", &messages.RegisterServerRequest{Server: server})
+	}
 }
 
 // rage has the clients and the faults at work together.
@@ -115,6 +120,11 @@ func (c *cluster) vacate() {
 	c.settle(tidyTime)
 	c.removeAll()
 	c.checkRevocation()
+	c.checkLitter()
+}
+
+// checkLitter wants a cluster that has no services to keep no trace of their tasks.
+func (c *cluster) checkLitter() {
 	// A call to a driver that failed is made again after a few seconds.
 	c.until(time.Minute, func() bool { return c.littered() == nil })
 

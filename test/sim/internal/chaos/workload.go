@@ -42,9 +42,7 @@ func (c *cluster) startClients() {
 	c.every(oneOf(c, 2*time.Second, 4*time.Second, 8*time.Second), c.change)
 	c.every(4*time.Second, c.look)
 	if c.workload.containers {
-		c.every(10*time.Second, func() {
-			c.write("forget a volume", &messages.ForgetVolumeRequest{RequestId: c.requestID(), Name: oneOf(c, volumeNames...), Owner: fmt.Sprint(c.dice.IntN(3))})
-		})
+		c.forgetVolumes()
 	}
 	if c.workload.odds["secrets"] > 0 {
 		c.changeSecret()
