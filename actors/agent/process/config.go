@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -18,12 +19,16 @@ import (
 type Config struct {
 	// Dir is the driver's alone. It is created if need be, and closed to other users.
 	Dir string
+	// Volumes is the directory that keeps the data of named volumes, and where an admin puts external ones.
+	// If it is empty, that is "volumes" in Dir.
+	Volumes string
 	// KeeperCommand is a program with arguments, which passes any further arguments to Keep.
 	KeeperCommand []string
 	// Env is the base environment of every task. If it is nil, that is PATH and HOME of this process.
 	Env []string
 	// Ephemeral, if not empty, is a directory that contains Dir. Should this process die without
-	// Close or Shutdown, the keeper kills every task, removes that directory and exits.
+	// Close or Shutdown, the keeper kills every task, removes that directory and exits. Volumes
+	// that hold data stay.
 	Ephemeral string
 	// Lossless makes tasks wait for their readers, as on a pipe: no output is dropped or pruned before
 	// every open reader has had it. A service that has had no follower yet waits a while for one.
@@ -53,7 +58,8 @@ func (c Config) resolved() (Config, error) {
 	}
 	c.KeeperCommand, c.Env = slices.Clone(c.KeeperCommand), slices.Clone(c.Env)
 	c.Passages = slices.Clone(c.Passages)
-	paths := []*string{&c.Dir}
+	c.Volumes = cmp.Or(c.Volumes, filepath.Join(c.Dir, "volumes"))
+	paths := []*string{&c.Dir, &c.Volumes}
 	for i := range c.Passages {
 		paths = append(paths, &c.Passages[i])
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/process/internal/session"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/messages"
 )
 
 const (
@@ -49,15 +50,18 @@ func (d *Driver) connect(ctx context.Context) (*connection, error) {
 
 // hold is the life of a connection.
 func (d *Driver) hold(c *connection) {
-	c.session, c.err = session.Open(d.dir, d.config.KeeperCommand, d.config.Ephemeral, d.config.Lossless)
-	watched := &wire.Tasks{}
+	c.session, c.err = session.Open(d.dir, d.config.KeeperCommand, &wire.Hello{
+		Version: wire.Version, Lossless: d.config.Lossless,
+		Ephemeral: []byte(d.config.Ephemeral), Volumes: []byte(d.config.Volumes),
+	})
+	watched := map[string][]*messages.TaskRef{}
 	d.mu.Lock()
 	if c.err != nil {
 		d.connection = nil
 	} else {
 		d.instance = c.session.Instance
-		for key := range d.watchers {
-			watched.Tasks = append(watched.Tasks, key.Ref())
+		for key, w := range d.watchers {
+			watched[w.instance] = append(watched[w.instance], key.Ref())
 		}
 	}
 	d.mu.Unlock()
@@ -65,8 +69,8 @@ func (d *Driver) hold(c *connection) {
 		close(c.ready)
 		return
 	}
-	if len(watched.Tasks) > 0 {
-		c.session.Tell(&wire.Request{Kind: &wire.Request_Attach{Attach: watched}})
+	for instance, tasks := range watched {
+		c.session.Tell(&wire.Request{Kind: &wire.Request_Attach{Attach: &wire.Tasks{Tasks: tasks, Instance: instance}}})
 	}
 	close(c.ready)
 	d.readers.Rescan()
@@ -98,6 +102,15 @@ func (d *Driver) reconnect() {
 		}
 		d.config.Logger.Error("cannot start a keeper", "error", err)
 	}
+}
+
+// Probe implements [driver.Prober]. It fails while no keeper can be started, or the keeper does not answer.
+func (d *Driver) Probe(ctx context.Context) error {
+	_, err := d.call(ctx, &wire.Request{Kind: &wire.Request_Attach{Attach: &wire.Tasks{}}})
+	if errors.Is(err, errNotOpen) {
+		return nil // the agent is about to open it
+	}
+	return err
 }
 
 // call puts a request to the keeper, and to its successor if it dies first.

@@ -28,6 +28,8 @@ const (
 	maxText = 300
 	// attachTime is how long a lossless driver keeps a service's output for its first follower.
 	attachTime = 15 * time.Second
+	// outdatedKeeper ends a sentence about something that a keeper of an earlier release cannot do.
+	outdatedKeeper = "the node's keeper is from before the upgrade; drain the node and restart its agent"
 )
 
 var (
@@ -57,14 +59,20 @@ var (
 	_ driver.Driver  = (*Driver)(nil)
 	_ driver.Leaser  = (*Driver)(nil)
 	_ driver.Execer  = (*Driver)(nil)
+	_ driver.Prober  = (*Driver)(nil)
 	_ builtin.Houser = (*Driver)(nil)
 
+	_ builtin.VolumeLister   = (*Driver)(nil)
 	_ builtin.LosslessReader = (*tasklog.Reader)(nil)
 )
 
 type watcher struct {
 	report func(*messages.TaskStatus)
 	last   messages.TaskState
+	// instance is the keeper that the task was given to.
+	instance string
+	// refusal, if set, is why the task fails: the keeper was given no command for it.
+	refusal string
 }
 
 // New makes a driver and its directory. The keeper is found or started by Open.
@@ -143,8 +151,13 @@ func (d *Driver) Run(ctx context.Context, launch driver.Launch, report func(*mes
 		return err
 	}
 	run.Instance = cmp.Or(run.Instance, c.session.Instance)
+	w := &watcher{report: report, instance: run.Instance}
+	if len(run.Mounts) > 0 && c.session.Outdated {
+		// This keeper would run the task without its volumes. Given no command, it holds the task as failed.
+		run.Argv, w.refusal = nil, "cannot start: it has volumes, and "+outdatedKeeper
+	}
 	d.mu.Lock()
-	d.watchers[layout.KeyOf(launch.Task)] = &watcher{report: report}
+	d.watchers[layout.KeyOf(launch.Task)] = w
 	d.mu.Unlock()
 	_, err = d.call(ctx, &wire.Request{Kind: &wire.Request_Run{Run: run}})
 	return err
@@ -220,8 +233,33 @@ func (d *Driver) pruneWhenRead(tasks []*messages.TaskRef) {
 }
 
 func (d *Driver) prune(ctx context.Context, tasks []*messages.TaskRef) error {
-	_, err := d.call(ctx, &wire.Request{Kind: &wire.Request_Prune{Prune: &wire.Tasks{Tasks: tasks}}})
+	c, err := d.connect(ctx)
+	if err == nil && c.session.Outdated {
+		tasks, err = d.withoutMounts(ctx, tasks)
+	}
+	if err == nil {
+		_, err = d.call(ctx, &wire.Request{Kind: &wire.Request_Prune{Prune: &wire.Tasks{Tasks: tasks}}})
+	}
 	return err
+}
+
+// withoutMounts removes the files of tasks, and returns the tasks that a keeper which deletes through mount points
+// can be left to prune. The others are killed and forgotten.
+func (d *Driver) withoutMounts(ctx context.Context, tasks []*messages.TaskRef) ([]*messages.TaskRef, error) {
+	var safe, mounted []*messages.TaskRef
+	for _, task := range tasks {
+		problem := d.dir.RemoveTask(layout.KeyOf(task))
+		if problem == nil {
+			safe = append(safe, task)
+			continue
+		}
+		d.config.Logger.Warn("cannot remove all the files of a task", "problem", problem)
+		mounted = append(mounted, task)
+		if err := d.Stop(ctx, task, driver.Stop{Signal: "KILL", Reason: "the task was removed"}); err != nil {
+			return nil, err
+		}
+	}
+	return safe, d.Forget(ctx, mounted)
 }
 
 // Logs implements [driver.Driver]. Readers stop following when the driver is closed.
@@ -252,8 +290,12 @@ func (d *Driver) deliver(from *session.Session, news *wire.News) {
 			w.last = status.State
 		}
 		d.mu.Unlock()
-		if fresh {
-			w.report(status)
+		if !fresh {
+			continue
 		}
+		if w.refusal != "" && status.State == messages.TaskState_TASK_STATE_FAILED {
+			status.Reason = w.refusal
+		}
+		w.report(status)
 	}
 }

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 )
@@ -79,6 +81,32 @@ func TestExecHasATerminalThatCanBeResizedAndInterrupted(t *testing.T) {
 	_, _ = typist.Write([]byte{3})
 	if _, _ = io.Copy(io.Discard, screen); <-codes != 130 {
 		t.Error("Ctrl-C did not interrupt the command")
+	}
+}
+
+func TestACheckTimesOutOnlyIfItWasSeenToRunTooLong(t *testing.T) {
+	n := openNode(t)
+	n.run(shell(1, idle))
+	check := func(ctx context.Context, script string, timeout time.Duration) error {
+		_, err := n.Exec(ctx, ref(1), driver.Exec{Argv: sh(script), Timeout: timeout})
+		return err
+	}
+	n.must(check(n.ctx, "true", patience))
+	// A keeper that a busy machine holds up gives no verdict.
+	n.eventually("a slow check has timed out", func() bool {
+		return errors.Is(check(n.ctx, "sleep 600", 50*time.Millisecond), driver.ErrTimedOut)
+	})
+
+	keeper := n.keeper()
+	n.freeze(keeper)
+	defer n.signal(syscall.SIGCONT, keeper)
+	ctx, cancel := context.WithTimeout(n.ctx, 200*time.Millisecond)
+	defer cancel()
+	if err := check(ctx, "true", time.Millisecond); !errors.Is(err, driver.ErrUnavailable) {
+		t.Errorf("a check under a frozen keeper: %v", err)
+	}
+	if n.Probe(ctx) == nil {
+		t.Error("a frozen keeper passed a probe")
 	}
 }
 

@@ -56,7 +56,7 @@ func TestNoFileIsWrittenOutsideTheTasksDirectory(t *testing.T) {
 	// A task that is restarted in place finds what it left.
 	n.run(shell(1, "ln -s "+outside+" dir; ln -s "+victim+" soft; ln "+victim+" hard")).wantEnd(succeeded, "")
 	for name, problem := range map[string]string{
-		"soft": "", "hard": "", "dir/victim": "path escapes from parent", "dir/new/victim": "path escapes from parent",
+		"soft": "", "hard": "", "dir/victim": "and not a directory", "dir/new/victim": "and not a directory",
 		"../victim": "it leads out of the task's directory", victim: "it leads out of the task's directory",
 	} {
 		n.must(n.Forget(n.ctx, refs(1)))

@@ -278,6 +278,27 @@ func (n *node) eventually(what string, condition func() bool) {
 
 func alive(p host.Process) bool { return host.Alive(p.PID, p.Start) }
 
+// signal does not mind processes that have ended.
+func (n *node) signal(signal syscall.Signal, processes ...host.Process) {
+	for _, p := range processes {
+		if alive(p) {
+			_ = syscall.Kill(p.PID, signal)
+		}
+	}
+}
+
+// freeze returns once the processes have stopped.
+func (n *node) freeze(processes ...host.Process) {
+	n.t.Helper()
+	n.signal(syscall.SIGSTOP, processes...)
+	for _, p := range processes {
+		n.eventually("a process has stopped", func() bool {
+			now, _ := host.Find(p.PID)
+			return now.Stopped || !alive(p)
+		})
+	}
+}
+
 func (n *node) awaitDeath(processes ...host.Process) {
 	n.t.Helper()
 	for _, p := range processes {

@@ -33,7 +33,11 @@ func (d *Driver) toLaunch(launch driver.Launch) *wire.Launch {
 	run := &wire.Launch{
 		Task: launch.Task, Attempt: launch.Attempt, Instance: wire.Text(launch.Instance, maxText),
 		Argv: toBytes(launch.Argv), Dir: []byte(launch.Dir), User: cmp.Or(template.GetUser(), d.config.User),
-		Score: toScore(launch), Confidential: len(launch.Secrets) > 0,
+		Score: toScore(launch), Confidential: len(launch.Secrets) > 0, SecretEnv: len(template.GetSecretEnv()) > 0,
+		Mounts: d.toMounts(launch),
+	}
+	if policy := template.GetStop(); policy.GetGrace() != nil {
+		run.Policy = toStop(nil, driver.Stop{Signal: policy.Signal, Grace: policy.Grace.AsDuration()})
 	}
 	base := d.config.Env
 	if run.User != "" {
@@ -42,6 +46,9 @@ func (d *Driver) toLaunch(launch driver.Launch) *wire.Launch {
 			return strings.HasPrefix(pair, "HOME=") || strings.HasPrefix(pair, "USER=")
 		})
 		run.Passages = toBytes(d.config.Passages)
+		if template.HasVolumes() {
+			run.Passages = append(run.Passages, []byte(d.config.Volumes))
+		}
 	}
 	run.Env = toBytes(slices.Concat(base, launch.Env))
 	if launch.OnExpiry != nil {

@@ -14,6 +14,8 @@ type Process struct {
 	// Start is on the clock of Now. With the PID, it names one process for the whole of a boot.
 	Start  uint64
 	Zombie bool
+	// Stopped is set while a signal keeps it from running.
+	Stopped bool
 }
 
 // Uptime reads a clock that all processes share, that nobody can set, and that runs during suspend.
@@ -21,6 +23,16 @@ func Uptime() time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(uptimeClock, &now) // every supported kernel has it
 	return time.Duration(now.Nano())
+}
+
+var isRoot = unix.Geteuid() == 0
+
+// SharePipe lets a child that runs as another user open a pipe again, as /dev/stdout for example. A pipe has no name
+// but those in /proc, which only that user and root can follow.
+func SharePipe(fd int) {
+	if isRoot {
+		_ = unix.Fchmod(fd, 0o666) // macOS refuses, and does not need it
+	}
 }
 
 // Alive reports whether the process that had this PID and start still runs.

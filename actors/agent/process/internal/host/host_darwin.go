@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// zombie is SZOMB of <sys/proc.h>.
-const zombie = 5
+// These are SSTOP and SZOMB of <sys/proc.h>.
+const stopped, zombie = 4, 5
 
 // uptimeClock, unlike its namesake on Linux, runs while the machine sleeps.
 const uptimeClock = unix.CLOCK_MONOTONIC_RAW
@@ -47,7 +47,7 @@ func describe(info *unix.KinfoProc) Process {
 	return Process{
 		PID: pid, Parent: int(info.Eproc.Ppid), Group: int(info.Eproc.Pgid), Session: session,
 		Start:  uint64(info.Proc.P_starttime.Nano() / 1000),
-		Zombie: info.Proc.P_stat == zombie,
+		Zombie: info.Proc.P_stat == zombie, Stopped: info.Proc.P_stat == stopped,
 	}
 }
 
@@ -56,6 +56,9 @@ func environment(pid int) []byte {
 	block, _ := unix.SysctlRaw("kern.procargs2", pid)
 	return block
 }
+
+// Program returns the path that it is given: macOS cannot run a program that has been deleted.
+func Program(path string) string { return path }
 
 // AdoptOrphans does nothing: macOS gives every orphan to launchd.
 func AdoptOrphans() error { return nil }

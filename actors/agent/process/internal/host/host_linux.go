@@ -2,6 +2,8 @@ package host
 
 import (
 	"bytes"
+	"errors"
+	"io/fs"
 	"os"
 	"runtime"
 	"slices"
@@ -33,7 +35,7 @@ func Find(pid int) (Process, bool) {
 	if len(fields) < 20 {
 		return Process{}, false
 	}
-	p := Process{PID: pid, Zombie: fields[0] == "Z" || fields[0] == "X"}
+	p := Process{PID: pid, Zombie: fields[0] == "Z" || fields[0] == "X", Stopped: fields[0] == "T"}
 	p.Parent, _ = strconv.Atoi(fields[1])
 	p.Group, _ = strconv.Atoi(fields[2])
 	p.Session, _ = strconv.Atoi(fields[3])
@@ -58,6 +60,18 @@ func All() []Process {
 func environment(pid int) []byte {
 	block, _ := readProc("/proc/" + strconv.Itoa(pid) + "/environ")
 	return block
+}
+
+// Program returns the path by which to run a program. That is the path given, unless it was this process's own
+// program and has been deleted.
+func Program(path string) string {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return path
+	}
+	if own, _ := os.Executable(); own != path {
+		return path
+	}
+	return "/proc/self/exe"
 }
 
 // AdoptOrphans makes this process the parent of every descendant that loses its own.

@@ -2,11 +2,9 @@ package keeper
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"syscall"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 )
@@ -116,39 +114,4 @@ func (k *keeper) aideExited(a *aide, exit syscall.WaitStatus) {
 	a.task.aides = slices.DeleteFunc(a.task.aides, func(other *aide) bool { return other == a })
 	a.exit = exit
 	close(a.done)
-}
-
-// serveExec runs a command for as long as the connection that asks for it lasts.
-func (k *keeper) serveExec(conn *wire.Conn) {
-	defer conn.Close()
-	a, err := k.startExec(conn)
-	if err != nil {
-		_ = conn.Send(&wire.Exit{Problem: wire.Text(err.Error(), maxReason)}) // the driver may have gone
-		return
-	}
-	go func() {
-		_ = conn.Receive(&wire.Exec{}) // nothing more comes
-		k.locked(func() { a.signal(syscall.SIGKILL) })
-	}()
-	<-a.done
-	code, _ := describeExit(a.exit)
-	_ = conn.Send(&wire.Exit{Code: code})
-}
-
-func (k *keeper) startExec(conn *wire.Conn) (*aide, error) {
-	files, err := conn.ReceiveStdio()
-	if err != nil {
-		return nil, err
-	}
-	defer files.Close()
-	request := &wire.Exec{}
-	if err := conn.Receive(request); err != nil {
-		return nil, fmt.Errorf("cannot read the command: %w", err)
-	}
-	var t *task
-	k.locked(func() { t = k.held[layout.KeyOf(request.Task)] })
-	if t == nil {
-		return nil, errNotRunning
-	}
-	return k.startAide(t, request.Command, files, request.Terminal)
 }

@@ -19,6 +19,7 @@ type client struct {
 	conn *wire.Conn
 	// ephemeral is guarded by the keeper's lock.
 	ephemeral string
+	volumes   string
 	lossless  bool
 	// urgent and grown wake the sender, and gone is closed when it has closed the connection.
 	urgent, grown, gone chan struct{}
@@ -38,7 +39,7 @@ type stall struct {
 
 func newClient(conn *wire.Conn, hello *wire.Hello) *client {
 	return &client{
-		conn: conn, ephemeral: string(hello.Ephemeral), lossless: hello.Lossless,
+		conn: conn, ephemeral: string(hello.Ephemeral), volumes: string(hello.Volumes), lossless: hello.Lossless,
 		urgent: make(chan struct{}, 1), grown: make(chan struct{}, 1), gone: make(chan struct{}),
 		news: &wire.News{}, outputs: map[layout.Key]*wire.Output{}, stalls: map[layout.Key]stall{},
 	}

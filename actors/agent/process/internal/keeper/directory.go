@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/internal/remove"
 )
 
 // A task that is restarted in place finds its directory as it left it, links and all, and the keeper
@@ -20,12 +21,12 @@ import (
 
 var errLeadsOut = errors.New("it leads out of the task's directory")
 
-// fill writes a task's files, and finds the directory that it starts in. A relative one is made,
-// since nothing else could have.
+// fill writes a task's files, links its volumes, and finds the directory that it starts in. A relative one is
+// made, since nothing else could have.
 func (h *habitat) fill(own string, launch *wire.Launch) error {
 	var root *os.Root
 	wanted := string(launch.Dir)
-	if len(launch.Files) > 0 || filepath.IsLocal(wanted) {
+	if len(launch.Files)+len(launch.Mounts) > 0 || filepath.IsLocal(wanted) {
 		var err error
 		if root, err = os.OpenRoot(own); err != nil {
 			return fmt.Errorf("cannot open the task's directory: %w", bare(err))
@@ -34,10 +35,15 @@ func (h *habitat) fill(own string, launch *wire.Launch) error {
 	}
 	for _, file := range launch.Files {
 		if file.Secret {
-			h.secretFiles = append(h.secretFiles, file.Name)
+			h.transient = append(h.transient, file.Name)
 		}
 		if err := h.writeFile(root, file); err != nil {
 			return fmt.Errorf("file %q: %w", wire.Text(file.Name, maxName), bare(err))
+		}
+	}
+	for _, mount := range launch.Mounts {
+		if err := h.mount(root, mount); err != nil {
+			return fmt.Errorf("volume at %q: %w", wire.Text(mount.Target, maxName), bare(err))
 		}
 	}
 	var err error
@@ -47,7 +53,7 @@ func (h *habitat) fill(own string, launch *wire.Launch) error {
 	case filepath.IsAbs(wanted):
 		h.dir, err = wanted, unix.Access(wanted+"/.", unix.X_OK)
 	case filepath.IsLocal(wanted):
-		h.dir, err = filepath.Join(own, wanted), h.makeDirs(root, filepath.Clean(wanted))
+		h.dir, err = filepath.Join(own, wanted), h.makeWorkdir(root, filepath.Clean(wanted), launch.Mounts)
 	default:
 		err = fmt.Errorf("%w; give an absolute path", errLeadsOut)
 	}
@@ -75,16 +81,16 @@ func (h *habitat) makeDirs(root *os.Root, path string) error {
 	return nil
 }
 
-// writeFile replaces whatever has the name, and so writes through no link.
+// writeFile replaces whatever has the name, and writes through no link or mount point.
 func (h *habitat) writeFile(root *os.Root, file *wire.File) error {
 	if !filepath.IsLocal(file.Name) {
 		return errLeadsOut
 	}
 	name := filepath.Clean(file.Name)
-	if err := h.makeDirs(root, filepath.Dir(name)); err != nil {
+	if err := remove.Inside(root.Name(), name); err != nil {
 		return err
 	}
-	if err := root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := h.makeDirs(root, filepath.Dir(name)); err != nil {
 		return err
 	}
 	// A child that was forked while a script is open for writing would keep it from being run.
@@ -103,19 +109,9 @@ func (h *habitat) writeFile(root *os.Root, file *wire.File) error {
 	return errors.Join(err, out.Close())
 }
 
-func removeFiles(own string, names []string) error {
-	if len(names) == 0 {
-		return nil
-	}
-	root, err := os.OpenRoot(own)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
+func removeFiles(own string, names []string) (err error) {
 	for _, name := range names {
-		if problem := root.Remove(filepath.Clean(name)); !errors.Is(problem, fs.ErrNotExist) {
-			err = errors.Join(err, problem)
-		}
+		err = errors.Join(err, remove.Inside(own, name))
 	}
 	return err
 }

@@ -26,8 +26,8 @@ type habitat struct {
 	credential *syscall.Credential
 	group      *cgroup.Group
 	limits     messages.Limits
-	// secretFiles are to be removed from the task's directory.
-	secretFiles  []string
+	// transient are the secret files and scratch directories, which go when the task ends.
+	transient    []string
 	confidential bool
 }
 
@@ -96,7 +96,7 @@ func (k *keeper) vacate(key layout.Key, h *habitat) (outOfMemory bool) {
 	if h.group != nil {
 		outOfMemory, err = h.group.OutOfMemory(), h.group.Remove()
 	}
-	if err = errors.Join(err, removeFiles(k.dir.Task(key), h.secretFiles)); err != nil {
+	if err = errors.Join(err, removeFiles(k.dir.Task(key), h.transient)); err != nil {
 		k.log.Warn("cannot clear up after a task", "task", key.ID, "error", err)
 	}
 	return outOfMemory

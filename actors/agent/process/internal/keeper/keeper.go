@@ -23,7 +23,6 @@ import (
 	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
-	"github.com/troupe/troupe/internal/remove"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -78,8 +77,8 @@ type keeper struct {
 	client *client
 	// exiting is set once no task will be started and no client admitted.
 	exiting bool
-	// ephemeral is a directory to remove on the way out.
-	ephemeral string
+	// ephemeral is a directory to remove on the way out, but for the data in volumes.
+	ephemeral, volumes string
 }
 
 // Run is the life of a keeper. It takes over the process: its children, signals and descriptors.
@@ -225,7 +224,7 @@ func (k *keeper) exitIfDone() {
 
 func (k *keeper) exit() error {
 	k.mu.Lock()
-	last, ephemeral := k.client, k.ephemeral
+	last, ephemeral, volumes := k.client, k.ephemeral, k.volumes
 	k.client = nil
 	if k.ownsDir() {
 		k.record(&wire.Record{Kind: &wire.Record_Closed{Closed: true}})
@@ -238,8 +237,9 @@ func (k *keeper) exit() error {
 		last.dismiss(false)
 		<-last.gone
 	}
-	if ephemeral != "" {
-		return remove.All(ephemeral)
+	if ephemeral == "" {
+		return nil
 	}
-	return nil
+	_, err := layout.RemoveEphemeral(ephemeral, volumes)
+	return err
 }

@@ -87,6 +87,7 @@ func (k *keeper) newOutput(key layout.Key, attempt uint32) (*output, [2]int, err
 			}
 			return nil, ends, err
 		}
+		host.SharePipe(w)
 		o.pipes[i], ends[i] = pipe{stream, os.NewFile(uintptr(r), "pipe"), r}, w
 	}
 	return o, ends, nil

@@ -45,7 +45,7 @@ func (k *keeper) serve(conn *wire.Conn) {
 		}
 		k.client = nil
 		if c.ephemeral != "" {
-			k.ephemeral = c.ephemeral
+			k.ephemeral, k.volumes = c.ephemeral, c.volumes
 			k.quit(syscall.SIGKILL, 0, "the run that it belonged to was killed")
 		}
 		k.exitIfDone()
@@ -61,7 +61,7 @@ func (k *keeper) greet(conn *wire.Conn) (c *client, exec bool) {
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 	welcome := &wire.Welcome{
-		Version: wire.Version, Instance: k.instance,
+		Version: wire.Version, Revision: wire.Revision, Instance: k.instance,
 		Keeper: &wire.Process{Pid: int64(k.self.PID), Start: k.self.Start},
 	}
 	if hello.Exec && hello.Version == wire.Version {

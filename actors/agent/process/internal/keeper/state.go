@@ -40,7 +40,7 @@ func (t *task) record() *wire.Record {
 		held.Process = &wire.Process{Pid: int64(t.pid), Start: t.start}
 	}
 	if !t.ended() && t.habitat != nil {
-		held.SecretFiles = t.habitat.secretFiles
+		held.SecretFiles = t.habitat.transient
 	}
 	return &wire.Record{Kind: &wire.Record_Held{Held: held}}
 }

@@ -69,7 +69,7 @@ func (k *keeper) succeed() error {
 		t := &task{key: key, status: held.Status}
 		if !t.ended() {
 			t.status = lost(key, held.Status.GetStartedAt(), reason)
-			k.vacate(key, &habitat{secretFiles: held.SecretFiles})
+			k.vacate(key, &habitat{transient: held.SecretFiles})
 		}
 		k.held[key] = t
 	}

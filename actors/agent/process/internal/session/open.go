@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 )
 
@@ -22,11 +23,8 @@ const openTimeout = 30 * time.Second
 var errBusy = errors.New("another keeper holds the directory, and does not answer")
 
 // Open connects to the keeper of a directory, and starts one with command if there is none.
-func Open(dir layout.Dir, command []string, ephemeral string, lossless bool) (*Session, error) {
-	o := opener{
-		dir: dir, command: command, deadline: time.Now().Add(openTimeout),
-		hello: &wire.Hello{Version: wire.Version, Ephemeral: []byte(ephemeral), Lossless: lossless},
-	}
+func Open(dir layout.Dir, command []string, hello *wire.Hello) (*Session, error) {
+	o := opener{dir: dir, command: command, deadline: time.Now().Add(openTimeout), hello: hello}
 	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		s, err := o.try()
 		if err == nil {
@@ -78,6 +76,7 @@ func (o opener) start() (*Session, error) {
 		return nil, err
 	}
 	cmd := exec.Command(o.command[0], slices.Concat(o.command[1:], []string{string(o.dir)})...)
+	cmd.Path = host.Program(cmd.Path)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = "/", log, log, []*os.File{far}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err = conn.Send(o.hello); err == nil {

@@ -19,6 +19,10 @@ var ErrEnded = errors.New("the connection to the keeper was lost")
 type Session struct {
 	// Instance names the keeper.
 	Instance string
+	// Outdated is set for a keeper from before an upgrade, which ignores what wire.Revision lists.
+	Outdated bool
+	// Caveat says which limits the keeper cannot enforce.
+	Caveat string
 
 	conn   *wire.Conn
 	keeper *wire.Process
@@ -36,11 +40,15 @@ type Session struct {
 func newSession(conn *wire.Conn, welcome *wire.Welcome, reaped <-chan struct{}) *Session {
 	s := &Session{
 		Instance: welcome.Instance, conn: conn, keeper: welcome.Keeper, reaped: reaped,
+		Outdated: welcome.Revision < wire.Revision, Caveat: welcome.Caveat,
 		outbox: make(chan *wire.Request, 256), closed: make(chan struct{}), waiting: map[uint64]chan *wire.Reply{},
 	}
 	go s.send()
 	return s
 }
+
+// KeeperPID returns the ID of the keeper's process.
+func (s *Session) KeeperPID() int { return int(s.keeper.GetPid()) }
 
 // send writes for every caller, so that one who gives up cannot leave half a request. A failed write
 // ends nothing: Receive has the keeper's last news to read first.

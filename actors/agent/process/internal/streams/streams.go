@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/process/internal/host"
 )
 
 const (
@@ -54,6 +55,7 @@ func (r *Relay) openPipes(exec driver.Exec) error {
 		return err
 	}
 	r.far[0], r.near = far, append(r.near, in)
+	host.SharePipe(int(far.Fd()))
 	go func() {
 		if exec.Stdin != nil {
 			_, _ = io.Copy(in, exec.Stdin) // the command need not read it all
@@ -66,6 +68,7 @@ func (r *Relay) openPipes(exec driver.Exec) error {
 			return err
 		}
 		r.far[1+i] = far
+		host.SharePipe(int(far.Fd()))
 		r.relay(out, to)
 	}
 	return nil

@@ -32,7 +32,9 @@ type Hello struct {
 	Lossless bool `protobuf:"varint,3,opt,name=lossless,proto3" json:"lossless,omitempty"`
 	// The connection is for one Exec, and replaces no driver. After the Welcome come a byte that carries
 	// the command's three standard files, the Exec, and its Exit. Hanging up ends the command.
-	Exec          bool `protobuf:"varint,4,opt,name=exec,proto3" json:"exec,omitempty"`
+	Exec bool `protobuf:"varint,4,opt,name=exec,proto3" json:"exec,omitempty"`
+	// The directory of volumes. Those that hold data stay when the ephemeral directory is removed.
+	Volumes       []byte `protobuf:"bytes,5,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -95,14 +97,25 @@ func (x *Hello) GetExec() bool {
 	return false
 }
 
+func (x *Hello) GetVolumes() []byte {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
 // Welcome answers Hello. The connection ends here if the versions differ or busy is set.
 type Welcome struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// A keeper is starting or exiting: try again.
-	Busy          bool     `protobuf:"varint,2,opt,name=busy,proto3" json:"busy,omitempty"`
-	Instance      string   `protobuf:"bytes,3,opt,name=instance,proto3" json:"instance,omitempty"`
-	Keeper        *Process `protobuf:"bytes,4,opt,name=keeper,proto3" json:"keeper,omitempty"`
+	Busy     bool     `protobuf:"varint,2,opt,name=busy,proto3" json:"busy,omitempty"`
+	Instance string   `protobuf:"bytes,3,opt,name=instance,proto3" json:"instance,omitempty"`
+	Keeper   *Process `protobuf:"bytes,4,opt,name=keeper,proto3" json:"keeper,omitempty"`
+	// Which of the fields that were added within this version the keeper honours: see wire.Revision.
+	Revision uint32 `protobuf:"varint,5,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Which limits it cannot enforce, and why.
+	Caveat        string `protobuf:"bytes,6,opt,name=caveat,proto3" json:"caveat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -163,6 +176,20 @@ func (x *Welcome) GetKeeper() *Process {
 		return x.Keeper
 	}
 	return nil
+}
+
+func (x *Welcome) GetRevision() uint32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Welcome) GetCaveat() string {
+	if x != nil {
+		return x.Caveat
+	}
+	return ""
 }
 
 // Process names a process beyond the reuse of its ID, within one boot.
@@ -463,7 +490,12 @@ type Launch struct {
 	Files    []*File  `protobuf:"bytes,11,rep,name=files,proto3" json:"files,omitempty"`
 	Score    *Score   `protobuf:"bytes,12,opt,name=score,proto3" json:"score,omitempty"`
 	// The task has secrets, so nothing that it prints may be quoted in a reason.
-	Confidential  bool `protobuf:"varint,13,opt,name=confidential,proto3" json:"confidential,omitempty"`
+	Confidential bool `protobuf:"varint,13,opt,name=confidential,proto3" json:"confidential,omitempty"`
+	// The task's own signal and grace. If set, it replaces that of a task that is held already.
+	Policy *Stop    `protobuf:"bytes,14,opt,name=policy,proto3" json:"policy,omitempty"`
+	Mounts []*Mount `protobuf:"bytes,15,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	// Its variables hold secrets, so they must not be written down.
+	SecretEnv     bool `protobuf:"varint,16,opt,name=secret_env,json=secretEnv,proto3" json:"secret_env,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -589,6 +621,109 @@ func (x *Launch) GetConfidential() bool {
 	return false
 }
 
+func (x *Launch) GetPolicy() *Stop {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Launch) GetMounts() []*Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+func (x *Launch) GetSecretEnv() bool {
+	if x != nil {
+		return x.SecretEnv
+	}
+	return false
+}
+
+// Mount puts a link to a task's data in its directory.
+type Mount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative to the task's directory.
+	Target string `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
+	// An absolute path. Without one the target is a directory that starts empty, and goes when the task ends.
+	Source []byte `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
+	// The source is a directory that is made for the task's user, if it is missing.
+	Create bool `protobuf:"varint,3,opt,name=create,proto3" json:"create,omitempty"`
+	// Why the task cannot start if the source is missing, and is not to be made.
+	IfMissing string `protobuf:"bytes,4,opt,name=if_missing,json=ifMissing,proto3" json:"if_missing,omitempty"`
+	// The source is one of Troupe's own volumes.
+	Managed       bool `protobuf:"varint,5,opt,name=managed,proto3" json:"managed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount) Reset() {
+	*x = Mount{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount) ProtoMessage() {}
+
+func (x *Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
+func (*Mount) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Mount) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Mount) GetSource() []byte {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *Mount) GetCreate() bool {
+	if x != nil {
+		return x.Create
+	}
+	return false
+}
+
+func (x *Mount) GetIfMissing() string {
+	if x != nil {
+		return x.IfMissing
+	}
+	return ""
+}
+
+func (x *Mount) GetManaged() bool {
+	if x != nil {
+		return x.Managed
+	}
+	return false
+}
+
 // Limits bound all the processes of a task together. Zero is no limit.
 type Limits struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -601,7 +736,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +748,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[5]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +761,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{5}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Limits) GetCpuMillis() int64 {
@@ -664,7 +799,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +811,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[6]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +824,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{6}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *File) GetName() string {
@@ -736,7 +871,7 @@ type Score struct {
 
 func (x *Score) Reset() {
 	*x = Score{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +883,7 @@ func (x *Score) String() string {
 func (*Score) ProtoMessage() {}
 
 func (x *Score) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[7]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +896,7 @@ func (x *Score) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Score.ProtoReflect.Descriptor instead.
 func (*Score) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{7}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Score) GetPreStart() []*Command {
@@ -820,7 +955,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -832,7 +967,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -845,7 +980,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{8}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Command) GetName() string {
@@ -875,14 +1010,16 @@ type Exec struct {
 	Task    *messages.TaskRef      `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	Command *Command               `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
 	// Its standard files are a terminal, which is to control it.
-	Terminal      bool `protobuf:"varint,3,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	Terminal bool `protobuf:"varint,3,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// If set, the command is killed once it has run for so long.
+	TimeoutNanos  int64 `protobuf:"varint,4,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Exec) Reset() {
 	*x = Exec{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +1031,7 @@ func (x *Exec) String() string {
 func (*Exec) ProtoMessage() {}
 
 func (x *Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[9]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +1044,7 @@ func (x *Exec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exec.ProtoReflect.Descriptor instead.
 func (*Exec) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{9}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Exec) GetTask() *messages.TaskRef {
@@ -931,19 +1068,30 @@ func (x *Exec) GetTerminal() bool {
 	return false
 }
 
+func (x *Exec) GetTimeoutNanos() int64 {
+	if x != nil {
+		return x.TimeoutNanos
+	}
+	return 0
+}
+
 // Exit answers an Exec.
 type Exit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Code  int32                  `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
 	// Why the command did not run.
-	Problem       string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	// It was killed for running past its timeout.
+	TimedOut bool `protobuf:"varint,3,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
+	// The problem is the keeper's own, and says nothing of the task.
+	Unavailable   bool `protobuf:"varint,4,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1103,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[10]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1116,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{10}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Exit) GetCode() int32 {
@@ -985,6 +1133,20 @@ func (x *Exit) GetProblem() string {
 	return ""
 }
 
+func (x *Exit) GetTimedOut() bool {
+	if x != nil {
+		return x.TimedOut
+	}
+	return false
+}
+
+func (x *Exit) GetUnavailable() bool {
+	if x != nil {
+		return x.Unavailable
+	}
+	return false
+}
+
 // Renew moves the end of the lease.
 type Renew struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -997,7 +1159,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1171,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[11]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1184,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{11}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Renew) GetUntil() int64 {
@@ -1034,15 +1196,17 @@ func (x *Renew) GetUntil() int64 {
 
 // Tasks is a list of tasks.
 type Tasks struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Tasks         []*messages.TaskRef    `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tasks []*messages.TaskRef    `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	// For attach: the keeper that they were given to.
+	Instance      string `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Tasks) Reset() {
 	*x = Tasks{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1218,7 @@ func (x *Tasks) String() string {
 func (*Tasks) ProtoMessage() {}
 
 func (x *Tasks) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[12]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1231,7 @@ func (x *Tasks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tasks.ProtoReflect.Descriptor instead.
 func (*Tasks) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{12}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Tasks) GetTasks() []*messages.TaskRef {
@@ -1075,6 +1239,13 @@ func (x *Tasks) GetTasks() []*messages.TaskRef {
 		return x.Tasks
 	}
 	return nil
+}
+
+func (x *Tasks) GetInstance() string {
+	if x != nil {
+		return x.Instance
+	}
+	return ""
 }
 
 // Stop says how to stop a task, and what to report of it.
@@ -1091,7 +1262,7 @@ type Stop struct {
 
 func (x *Stop) Reset() {
 	*x = Stop{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1103,7 +1274,7 @@ func (x *Stop) String() string {
 func (*Stop) ProtoMessage() {}
 
 func (x *Stop) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[13]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1116,7 +1287,7 @@ func (x *Stop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stop.ProtoReflect.Descriptor instead.
 func (*Stop) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{13}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Stop) GetTask() *messages.TaskRef {
@@ -1163,7 +1334,7 @@ type List struct {
 
 func (x *List) Reset() {
 	*x = List{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1346,7 @@ func (x *List) String() string {
 func (*List) ProtoMessage() {}
 
 func (x *List) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[14]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1359,7 @@ func (x *List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use List.ProtoReflect.Descriptor instead.
 func (*List) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{14}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{15}
 }
 
 // Leave says that the driver is about to disconnect.
@@ -1200,7 +1371,7 @@ type Leave struct {
 
 func (x *Leave) Reset() {
 	*x = Leave{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1383,7 @@ func (x *Leave) String() string {
 func (*Leave) ProtoMessage() {}
 
 func (x *Leave) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[15]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1396,7 @@ func (x *Leave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leave.ProtoReflect.Descriptor instead.
 func (*Leave) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{15}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{16}
 }
 
 // Shutdown kills every task and ends the keeper.
@@ -1237,7 +1408,7 @@ type Shutdown struct {
 
 func (x *Shutdown) Reset() {
 	*x = Shutdown{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1420,7 @@ func (x *Shutdown) String() string {
 func (*Shutdown) ProtoMessage() {}
 
 func (x *Shutdown) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[16]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1433,7 @@ func (x *Shutdown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shutdown.ProtoReflect.Descriptor instead.
 func (*Shutdown) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{16}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{17}
 }
 
 // News is what has happened since the last, to be taken in the order in which its fields are written.
@@ -1280,7 +1451,7 @@ type News struct {
 
 func (x *News) Reset() {
 	*x = News{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1463,7 @@ func (x *News) String() string {
 func (*News) ProtoMessage() {}
 
 func (x *News) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[17]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1476,7 @@ func (x *News) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use News.ProtoReflect.Descriptor instead.
 func (*News) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{17}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *News) GetOutputs() []*Output {
@@ -1356,7 +1527,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1539,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1552,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{18}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Output) GetTask() *messages.TaskRef {
@@ -1417,7 +1588,7 @@ type Stall struct {
 
 func (x *Stall) Reset() {
 	*x = Stall{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[19]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1429,7 +1600,7 @@ func (x *Stall) String() string {
 func (*Stall) ProtoMessage() {}
 
 func (x *Stall) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[19]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1442,7 +1613,7 @@ func (x *Stall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stall.ProtoReflect.Descriptor instead.
 func (*Stall) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{19}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Stall) GetTask() *messages.TaskRef {
@@ -1475,7 +1646,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1487,7 +1658,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[20]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1500,7 +1671,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{20}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -1547,7 +1718,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1730,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[21]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1743,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{21}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Record) GetKind() isRecord_Kind {
@@ -1650,18 +1821,23 @@ func (*Record_Closed) isRecord_Kind() {}
 
 // Owner is the keeper that wrote a state file.
 type Owner struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	Instance      string                 `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
-	Boot          string                 `protobuf:"bytes,3,opt,name=boot,proto3" json:"boot,omitempty"`
-	Session       int64                  `protobuf:"varint,4,opt,name=session,proto3" json:"session,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Version  uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Instance string                 `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Boot     string                 `protobuf:"bytes,3,opt,name=boot,proto3" json:"boot,omitempty"`
+	Session  int64                  `protobuf:"varint,4,opt,name=session,proto3" json:"session,omitempty"`
+	Keeper   *Process               `protobuf:"bytes,5,opt,name=keeper,proto3" json:"keeper,omitempty"`
+	// Tells the directory from a copy of it.
+	Directory string `protobuf:"bytes,6,opt,name=directory,proto3" json:"directory,omitempty"`
+	// Earlier instances, of whose tasks nothing runs any more. The latest is last.
+	Finished      []string `protobuf:"bytes,7,rep,name=finished,proto3" json:"finished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +1849,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[22]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +1862,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{22}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Owner) GetVersion() uint32 {
@@ -1717,20 +1893,44 @@ func (x *Owner) GetSession() int64 {
 	return 0
 }
 
+func (x *Owner) GetKeeper() *Process {
+	if x != nil {
+		return x.Keeper
+	}
+	return nil
+}
+
+func (x *Owner) GetDirectory() string {
+	if x != nil {
+		return x.Directory
+	}
+	return ""
+}
+
+func (x *Owner) GetFinished() []string {
+	if x != nil {
+		return x.Finished
+	}
+	return nil
+}
+
 // Held is the latest that is known of a task.
 type Held struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Status *messages.TaskStatus   `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
 	// Set while it runs.
-	Process       *Process `protobuf:"bytes,2,opt,name=process,proto3" json:"process,omitempty"`
-	SecretFiles   []string `protobuf:"bytes,3,rep,name=secret_files,json=secretFiles,proto3" json:"secret_files,omitempty"`
+	Process *Process `protobuf:"bytes,2,opt,name=process,proto3" json:"process,omitempty"`
+	// Its secret files and scratch directories, which are removed when it ends.
+	SecretFiles []string `protobuf:"bytes,3,rep,name=secret_files,json=secretFiles,proto3" json:"secret_files,omitempty"`
+	// What the next keeper needs to run its post_stop hooks.
+	Cleanup       *Cleanup `protobuf:"bytes,4,opt,name=cleanup,proto3" json:"cleanup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1942,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[23]
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1955,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{23}
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Held) GetStatus() *messages.TaskStatus {
@@ -1779,21 +1979,86 @@ func (x *Held) GetSecretFiles() []string {
 	return nil
 }
 
+func (x *Held) GetCleanup() *Cleanup {
+	if x != nil {
+		return x.Cleanup
+	}
+	return nil
+}
+
+// Cleanup is the part of a launch that post_stop hooks need. It holds no secret.
+type Cleanup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It has no variables and no commands if its secret_env is set.
+	Launch *Launch `protobuf:"bytes,1,opt,name=launch,proto3" json:"launch,omitempty"`
+	// The names of the variables that had the keeper's own values, which may be anybody's credentials.
+	Inherited     [][]byte `protobuf:"bytes,2,rep,name=inherited,proto3" json:"inherited,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cleanup) Reset() {
+	*x = Cleanup{}
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cleanup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cleanup) ProtoMessage() {}
+
+func (x *Cleanup) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cleanup.ProtoReflect.Descriptor instead.
+func (*Cleanup) Descriptor() ([]byte, []int) {
+	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Cleanup) GetLaunch() *Launch {
+	if x != nil {
+		return x.Launch
+	}
+	return nil
+}
+
+func (x *Cleanup) GetInherited() [][]byte {
+	if x != nil {
+		return x.Inherited
+	}
+	return nil
+}
+
 var File_troupe_keeper_v1_keeper_proto protoreflect.FileDescriptor
 
 const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtroupe/keeper/v1/keeper.proto\x12\x10troupe.keeper.v1\x1a\x17troupe/v1/objects.proto\"o\n" +
+	"\x1dtroupe/keeper/v1/keeper.proto\x12\x10troupe.keeper.v1\x1a\x17troupe/v1/objects.proto\"\x89\x01\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1c\n" +
 	"\tephemeral\x18\x02 \x01(\fR\tephemeral\x12\x1a\n" +
 	"\blossless\x18\x03 \x01(\bR\blossless\x12\x12\n" +
-	"\x04exec\x18\x04 \x01(\bR\x04exec\"\x86\x01\n" +
+	"\x04exec\x18\x04 \x01(\bR\x04exec\x12\x18\n" +
+	"\avolumes\x18\x05 \x01(\fR\avolumes\"\xba\x01\n" +
 	"\aWelcome\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x12\n" +
 	"\x04busy\x18\x02 \x01(\bR\x04busy\x12\x1a\n" +
 	"\binstance\x18\x03 \x01(\tR\binstance\x121\n" +
-	"\x06keeper\x18\x04 \x01(\v2\x19.troupe.keeper.v1.ProcessR\x06keeper\"1\n" +
+	"\x06keeper\x18\x04 \x01(\v2\x19.troupe.keeper.v1.ProcessR\x06keeper\x12\x1a\n" +
+	"\brevision\x18\x05 \x01(\rR\brevision\x12\x16\n" +
+	"\x06caveat\x18\x06 \x01(\tR\x06caveat\"1\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x03R\x03pid\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x04R\x05start\"\x91\x04\n" +
@@ -1810,7 +2075,7 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x05renew\x18\n" +
 	" \x01(\v2\x17.troupe.keeper.v1.RenewH\x00R\x05renew\x121\n" +
 	"\x06resume\x18\v \x01(\v2\x17.troupe.keeper.v1.StallH\x00R\x06resumeB\x06\n" +
-	"\x04kind\"\xb6\x03\n" +
+	"\x04kind\"\xb6\x04\n" +
 	"\x06Launch\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1a\n" +
@@ -1825,7 +2090,18 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	" \x03(\fR\bpassages\x12,\n" +
 	"\x05files\x18\v \x03(\v2\x16.troupe.keeper.v1.FileR\x05files\x12-\n" +
 	"\x05score\x18\f \x01(\v2\x17.troupe.keeper.v1.ScoreR\x05score\x12\"\n" +
-	"\fconfidential\x18\r \x01(\bR\fconfidential\"h\n" +
+	"\fconfidential\x18\r \x01(\bR\fconfidential\x12.\n" +
+	"\x06policy\x18\x0e \x01(\v2\x16.troupe.keeper.v1.StopR\x06policy\x12/\n" +
+	"\x06mounts\x18\x0f \x03(\v2\x17.troupe.keeper.v1.MountR\x06mounts\x12\x1d\n" +
+	"\n" +
+	"secret_env\x18\x10 \x01(\bR\tsecretEnv\"\x88\x01\n" +
+	"\x05Mount\x12\x16\n" +
+	"\x06target\x18\x01 \x01(\tR\x06target\x12\x16\n" +
+	"\x06source\x18\x02 \x01(\fR\x06source\x12\x16\n" +
+	"\x06create\x18\x03 \x01(\bR\x06create\x12\x1d\n" +
+	"\n" +
+	"if_missing\x18\x04 \x01(\tR\tifMissing\x12\x18\n" +
+	"\amanaged\x18\x05 \x01(\bR\amanaged\"h\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"cpu_millis\x18\x01 \x01(\x03R\tcpuMillis\x12!\n" +
@@ -1847,18 +2123,22 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\aCommand\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\fR\x04argv\x12\x10\n" +
-	"\x03env\x18\x03 \x03(\fR\x03env\"\x7f\n" +
+	"\x03env\x18\x03 \x03(\fR\x03env\"\xa4\x01\n" +
 	"\x04Exec\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x123\n" +
 	"\acommand\x18\x02 \x01(\v2\x19.troupe.keeper.v1.CommandR\acommand\x12\x1a\n" +
-	"\bterminal\x18\x03 \x01(\bR\bterminal\"4\n" +
+	"\bterminal\x18\x03 \x01(\bR\bterminal\x12#\n" +
+	"\rtimeout_nanos\x18\x04 \x01(\x03R\ftimeoutNanos\"s\n" +
 	"\x04Exit\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
-	"\aproblem\x18\x02 \x01(\tR\aproblem\"\x1d\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x1b\n" +
+	"\ttimed_out\x18\x03 \x01(\bR\btimedOut\x12 \n" +
+	"\vunavailable\x18\x04 \x01(\bR\vunavailable\"\x1d\n" +
 	"\x05Renew\x12\x14\n" +
-	"\x05until\x18\x01 \x01(\x03R\x05until\"1\n" +
+	"\x05until\x18\x01 \x01(\x03R\x05until\"M\n" +
 	"\x05Tasks\x12(\n" +
-	"\x05tasks\x18\x01 \x03(\v2\x12.troupe.v1.TaskRefR\x05tasks\"\xab\x01\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x12.troupe.v1.TaskRefR\x05tasks\x12\x1a\n" +
+	"\binstance\x18\x02 \x01(\tR\binstance\"\xab\x01\n" +
 	"\x04Stop\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\tR\x06signal\x12\x1f\n" +
@@ -1893,16 +2173,23 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x04held\x18\x02 \x01(\v2\x16.troupe.keeper.v1.HeldH\x00R\x04held\x125\n" +
 	"\breleased\x18\x03 \x01(\v2\x17.troupe.keeper.v1.TasksH\x00R\breleased\x12\x18\n" +
 	"\x06closed\x18\x04 \x01(\bH\x00R\x06closedB\x06\n" +
-	"\x04kind\"k\n" +
+	"\x04kind\"\xd8\x01\n" +
 	"\x05Owner\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12\x12\n" +
 	"\x04boot\x18\x03 \x01(\tR\x04boot\x12\x18\n" +
-	"\asession\x18\x04 \x01(\x03R\asession\"\x8d\x01\n" +
+	"\asession\x18\x04 \x01(\x03R\asession\x121\n" +
+	"\x06keeper\x18\x05 \x01(\v2\x19.troupe.keeper.v1.ProcessR\x06keeper\x12\x1c\n" +
+	"\tdirectory\x18\x06 \x01(\tR\tdirectory\x12\x1a\n" +
+	"\bfinished\x18\a \x03(\tR\bfinished\"\xc2\x01\n" +
 	"\x04Held\x12-\n" +
 	"\x06status\x18\x01 \x01(\v2\x15.troupe.v1.TaskStatusR\x06status\x123\n" +
 	"\aprocess\x18\x02 \x01(\v2\x19.troupe.keeper.v1.ProcessR\aprocess\x12!\n" +
-	"\fsecret_files\x18\x03 \x03(\tR\vsecretFilesBDZBgithub.com/troupe/troupe/actors/agent/process/internal/wireb\x06proto3"
+	"\fsecret_files\x18\x03 \x03(\tR\vsecretFiles\x123\n" +
+	"\acleanup\x18\x04 \x01(\v2\x19.troupe.keeper.v1.CleanupR\acleanup\"Y\n" +
+	"\aCleanup\x120\n" +
+	"\x06launch\x18\x01 \x01(\v2\x18.troupe.keeper.v1.LaunchR\x06launch\x12\x1c\n" +
+	"\tinherited\x18\x02 \x03(\fR\tinheritedBDZBgithub.com/troupe/troupe/actors/agent/process/internal/wireb\x06proto3"
 
 var (
 	file_troupe_keeper_v1_keeper_proto_rawDescOnce sync.Once
@@ -1916,81 +2203,88 @@ func file_troupe_keeper_v1_keeper_proto_rawDescGZIP() []byte {
 	return file_troupe_keeper_v1_keeper_proto_rawDescData
 }
 
-var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_troupe_keeper_v1_keeper_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_troupe_keeper_v1_keeper_proto_goTypes = []any{
 	(*Hello)(nil),               // 0: troupe.keeper.v1.Hello
 	(*Welcome)(nil),             // 1: troupe.keeper.v1.Welcome
 	(*Process)(nil),             // 2: troupe.keeper.v1.Process
 	(*Request)(nil),             // 3: troupe.keeper.v1.Request
 	(*Launch)(nil),              // 4: troupe.keeper.v1.Launch
-	(*Limits)(nil),              // 5: troupe.keeper.v1.Limits
-	(*File)(nil),                // 6: troupe.keeper.v1.File
-	(*Score)(nil),               // 7: troupe.keeper.v1.Score
-	(*Command)(nil),             // 8: troupe.keeper.v1.Command
-	(*Exec)(nil),                // 9: troupe.keeper.v1.Exec
-	(*Exit)(nil),                // 10: troupe.keeper.v1.Exit
-	(*Renew)(nil),               // 11: troupe.keeper.v1.Renew
-	(*Tasks)(nil),               // 12: troupe.keeper.v1.Tasks
-	(*Stop)(nil),                // 13: troupe.keeper.v1.Stop
-	(*List)(nil),                // 14: troupe.keeper.v1.List
-	(*Leave)(nil),               // 15: troupe.keeper.v1.Leave
-	(*Shutdown)(nil),            // 16: troupe.keeper.v1.Shutdown
-	(*News)(nil),                // 17: troupe.keeper.v1.News
-	(*Output)(nil),              // 18: troupe.keeper.v1.Output
-	(*Stall)(nil),               // 19: troupe.keeper.v1.Stall
-	(*Reply)(nil),               // 20: troupe.keeper.v1.Reply
-	(*Record)(nil),              // 21: troupe.keeper.v1.Record
-	(*Owner)(nil),               // 22: troupe.keeper.v1.Owner
-	(*Held)(nil),                // 23: troupe.keeper.v1.Held
-	(*messages.TaskRef)(nil),    // 24: troupe.v1.TaskRef
-	(messages.TaskState)(0),     // 25: troupe.v1.TaskState
-	(*messages.TaskStatus)(nil), // 26: troupe.v1.TaskStatus
+	(*Mount)(nil),               // 5: troupe.keeper.v1.Mount
+	(*Limits)(nil),              // 6: troupe.keeper.v1.Limits
+	(*File)(nil),                // 7: troupe.keeper.v1.File
+	(*Score)(nil),               // 8: troupe.keeper.v1.Score
+	(*Command)(nil),             // 9: troupe.keeper.v1.Command
+	(*Exec)(nil),                // 10: troupe.keeper.v1.Exec
+	(*Exit)(nil),                // 11: troupe.keeper.v1.Exit
+	(*Renew)(nil),               // 12: troupe.keeper.v1.Renew
+	(*Tasks)(nil),               // 13: troupe.keeper.v1.Tasks
+	(*Stop)(nil),                // 14: troupe.keeper.v1.Stop
+	(*List)(nil),                // 15: troupe.keeper.v1.List
+	(*Leave)(nil),               // 16: troupe.keeper.v1.Leave
+	(*Shutdown)(nil),            // 17: troupe.keeper.v1.Shutdown
+	(*News)(nil),                // 18: troupe.keeper.v1.News
+	(*Output)(nil),              // 19: troupe.keeper.v1.Output
+	(*Stall)(nil),               // 20: troupe.keeper.v1.Stall
+	(*Reply)(nil),               // 21: troupe.keeper.v1.Reply
+	(*Record)(nil),              // 22: troupe.keeper.v1.Record
+	(*Owner)(nil),               // 23: troupe.keeper.v1.Owner
+	(*Held)(nil),                // 24: troupe.keeper.v1.Held
+	(*Cleanup)(nil),             // 25: troupe.keeper.v1.Cleanup
+	(*messages.TaskRef)(nil),    // 26: troupe.v1.TaskRef
+	(messages.TaskState)(0),     // 27: troupe.v1.TaskState
+	(*messages.TaskStatus)(nil), // 28: troupe.v1.TaskStatus
 }
 var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	2,  // 0: troupe.keeper.v1.Welcome.keeper:type_name -> troupe.keeper.v1.Process
 	4,  // 1: troupe.keeper.v1.Request.run:type_name -> troupe.keeper.v1.Launch
-	12, // 2: troupe.keeper.v1.Request.attach:type_name -> troupe.keeper.v1.Tasks
-	13, // 3: troupe.keeper.v1.Request.stop:type_name -> troupe.keeper.v1.Stop
-	12, // 4: troupe.keeper.v1.Request.forget:type_name -> troupe.keeper.v1.Tasks
-	12, // 5: troupe.keeper.v1.Request.prune:type_name -> troupe.keeper.v1.Tasks
-	14, // 6: troupe.keeper.v1.Request.list:type_name -> troupe.keeper.v1.List
-	15, // 7: troupe.keeper.v1.Request.leave:type_name -> troupe.keeper.v1.Leave
-	16, // 8: troupe.keeper.v1.Request.shutdown:type_name -> troupe.keeper.v1.Shutdown
-	11, // 9: troupe.keeper.v1.Request.renew:type_name -> troupe.keeper.v1.Renew
-	19, // 10: troupe.keeper.v1.Request.resume:type_name -> troupe.keeper.v1.Stall
-	24, // 11: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
-	13, // 12: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
-	5,  // 13: troupe.keeper.v1.Launch.limits:type_name -> troupe.keeper.v1.Limits
-	6,  // 14: troupe.keeper.v1.Launch.files:type_name -> troupe.keeper.v1.File
-	7,  // 15: troupe.keeper.v1.Launch.score:type_name -> troupe.keeper.v1.Score
-	8,  // 16: troupe.keeper.v1.Score.pre_start:type_name -> troupe.keeper.v1.Command
-	8,  // 17: troupe.keeper.v1.Score.post_start:type_name -> troupe.keeper.v1.Command
-	8,  // 18: troupe.keeper.v1.Score.stop:type_name -> troupe.keeper.v1.Command
-	8,  // 19: troupe.keeper.v1.Score.post_stop:type_name -> troupe.keeper.v1.Command
-	8,  // 20: troupe.keeper.v1.Score.sidecars:type_name -> troupe.keeper.v1.Command
-	13, // 21: troupe.keeper.v1.Score.policy:type_name -> troupe.keeper.v1.Stop
-	24, // 22: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
-	8,  // 23: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
-	24, // 24: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
-	24, // 25: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
-	25, // 26: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
-	18, // 27: troupe.keeper.v1.News.outputs:type_name -> troupe.keeper.v1.Output
-	19, // 28: troupe.keeper.v1.News.stalls:type_name -> troupe.keeper.v1.Stall
-	26, // 29: troupe.keeper.v1.News.statuses:type_name -> troupe.v1.TaskStatus
-	20, // 30: troupe.keeper.v1.News.replies:type_name -> troupe.keeper.v1.Reply
-	24, // 31: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
-	24, // 32: troupe.keeper.v1.Stall.task:type_name -> troupe.v1.TaskRef
-	24, // 33: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
-	22, // 34: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
-	23, // 35: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
-	12, // 36: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
-	26, // 37: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
-	2,  // 38: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	13, // 2: troupe.keeper.v1.Request.attach:type_name -> troupe.keeper.v1.Tasks
+	14, // 3: troupe.keeper.v1.Request.stop:type_name -> troupe.keeper.v1.Stop
+	13, // 4: troupe.keeper.v1.Request.forget:type_name -> troupe.keeper.v1.Tasks
+	13, // 5: troupe.keeper.v1.Request.prune:type_name -> troupe.keeper.v1.Tasks
+	15, // 6: troupe.keeper.v1.Request.list:type_name -> troupe.keeper.v1.List
+	16, // 7: troupe.keeper.v1.Request.leave:type_name -> troupe.keeper.v1.Leave
+	17, // 8: troupe.keeper.v1.Request.shutdown:type_name -> troupe.keeper.v1.Shutdown
+	12, // 9: troupe.keeper.v1.Request.renew:type_name -> troupe.keeper.v1.Renew
+	20, // 10: troupe.keeper.v1.Request.resume:type_name -> troupe.keeper.v1.Stall
+	26, // 11: troupe.keeper.v1.Launch.task:type_name -> troupe.v1.TaskRef
+	14, // 12: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
+	6,  // 13: troupe.keeper.v1.Launch.limits:type_name -> troupe.keeper.v1.Limits
+	7,  // 14: troupe.keeper.v1.Launch.files:type_name -> troupe.keeper.v1.File
+	8,  // 15: troupe.keeper.v1.Launch.score:type_name -> troupe.keeper.v1.Score
+	14, // 16: troupe.keeper.v1.Launch.policy:type_name -> troupe.keeper.v1.Stop
+	5,  // 17: troupe.keeper.v1.Launch.mounts:type_name -> troupe.keeper.v1.Mount
+	9,  // 18: troupe.keeper.v1.Score.pre_start:type_name -> troupe.keeper.v1.Command
+	9,  // 19: troupe.keeper.v1.Score.post_start:type_name -> troupe.keeper.v1.Command
+	9,  // 20: troupe.keeper.v1.Score.stop:type_name -> troupe.keeper.v1.Command
+	9,  // 21: troupe.keeper.v1.Score.post_stop:type_name -> troupe.keeper.v1.Command
+	9,  // 22: troupe.keeper.v1.Score.sidecars:type_name -> troupe.keeper.v1.Command
+	14, // 23: troupe.keeper.v1.Score.policy:type_name -> troupe.keeper.v1.Stop
+	26, // 24: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
+	9,  // 25: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
+	26, // 26: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
+	26, // 27: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
+	27, // 28: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
+	19, // 29: troupe.keeper.v1.News.outputs:type_name -> troupe.keeper.v1.Output
+	20, // 30: troupe.keeper.v1.News.stalls:type_name -> troupe.keeper.v1.Stall
+	28, // 31: troupe.keeper.v1.News.statuses:type_name -> troupe.v1.TaskStatus
+	21, // 32: troupe.keeper.v1.News.replies:type_name -> troupe.keeper.v1.Reply
+	26, // 33: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
+	26, // 34: troupe.keeper.v1.Stall.task:type_name -> troupe.v1.TaskRef
+	26, // 35: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
+	23, // 36: troupe.keeper.v1.Record.owner:type_name -> troupe.keeper.v1.Owner
+	24, // 37: troupe.keeper.v1.Record.held:type_name -> troupe.keeper.v1.Held
+	13, // 38: troupe.keeper.v1.Record.released:type_name -> troupe.keeper.v1.Tasks
+	2,  // 39: troupe.keeper.v1.Owner.keeper:type_name -> troupe.keeper.v1.Process
+	28, // 40: troupe.keeper.v1.Held.status:type_name -> troupe.v1.TaskStatus
+	2,  // 41: troupe.keeper.v1.Held.process:type_name -> troupe.keeper.v1.Process
+	25, // 42: troupe.keeper.v1.Held.cleanup:type_name -> troupe.keeper.v1.Cleanup
+	4,  // 43: troupe.keeper.v1.Cleanup.launch:type_name -> troupe.keeper.v1.Launch
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_troupe_keeper_v1_keeper_proto_init() }
@@ -2010,7 +2304,7 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 		(*Request_Renew)(nil),
 		(*Request_Resume)(nil),
 	}
-	file_troupe_keeper_v1_keeper_proto_msgTypes[21].OneofWrappers = []any{
+	file_troupe_keeper_v1_keeper_proto_msgTypes[22].OneofWrappers = []any{
 		(*Record_Owner)(nil),
 		(*Record_Held)(nil),
 		(*Record_Released)(nil),
@@ -2022,7 +2316,7 @@ func file_troupe_keeper_v1_keeper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_keeper_v1_keeper_proto_rawDesc), len(file_troupe_keeper_v1_keeper_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

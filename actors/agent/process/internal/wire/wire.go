@@ -16,6 +16,10 @@ import (
 // Version rises only with a change that the other side could not ignore.
 const Version = 3
 
+// Revision rises when a keeper learns something that an older one would ignore. Revision 1 added mounts, the
+// timeout of an exec, the caveat, and removing files without entering mount points.
+const Revision = 1
+
 // FirstConn is the descriptor on which a new keeper finds the driver that started it.
 const FirstConn = 3
 
