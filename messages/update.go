@@ -2,6 +2,7 @@ package messages
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -65,6 +66,12 @@ func (p *UpdatePolicy) withoutDefaults() *UpdatePolicy {
 func (t *TaskTemplate) Exclusive() bool {
 	return t.GetLeased() || t.leasedActor() || t.HasSlotVolumes()
 }
+
+// WritesData reports whether the template mounts a volume or a path that it can write to, and that outlasts a task.
+func (t *TaskTemplate) WritesData() bool { return slices.ContainsFunc(t.Mounts(), (*Mount).WritesData) }
+
+// WritesData reports whether the mount can be written to, and outlasts a task.
+func (m *Mount) WritesData() bool { return !m.GetReadOnly() && !m.GetScratch() }
 
 func (s *ServiceSpec) validateUpdate() *InvalidError {
 	p := s.Update

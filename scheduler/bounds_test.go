@@ -68,7 +68,9 @@ func TestHistoryOfASlotIsBounded(t *testing.T) {
 }
 
 func TestFailedSlotKeepsASuccessorThatEndedFirst(t *testing.T) {
-	web := roomy(t).service("web", 1, attempts(1))
+	web := roomy(t).service("web", 1, attempts(1), func(s *messages.ServiceSpec) {
+		s.Update = &messages.UpdatePolicy{Order: messages.UpdateOrder_UPDATE_ORDER_START_FIRST}
+	})
 	web.keep(scheduler.History{PerSlot: 2, PerService: 1})
 	old := web.start().last(0)
 	web.change(command("new"))

@@ -15,7 +15,7 @@ func (d *draft) stayHome(candidates []*messages.Candidate) {
 	}
 	for _, candidate := range candidates {
 		if old := d.snapshot.Predecessor(candidate.Task); old != nil && d.guidance.GetStrikes()[old.Node] == 0 {
-			d.putHome(candidate, old, d.StopsFirst(old))
+			d.putHome(candidate, old, d.StopsFirst(old, old.Node))
 		}
 	}
 }

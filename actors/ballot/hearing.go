@@ -30,7 +30,8 @@ const (
 type hearing struct {
 	question
 	host     voter.Voter
-	spec     *messages.ServiceSpec
+	snapshot *registry.Snapshot
+	service  *registry.Standing
 	consents *btree.Map[uint64, consent]
 	holders  *btree.Map[string, int]
 	state    draftState
@@ -49,13 +50,14 @@ type finding struct {
 
 func newHearing(host voter.Voter, q question, snapshot *registry.Snapshot, consents *btree.Map[uint64, consent], holders *btree.Map[string, int], log hclog.Logger) *hearing {
 	return &hearing{
-		question: q, host: host, spec: snapshot.Spec(snapshot.Service(q.Service)), consents: consents, holders: holders, log: log,
+		question: q, host: host, snapshot: snapshot, service: snapshot.Standing(q.Service),
+		consents: consents, holders: holders, log: log,
 		state: draftState{stored: snapshot.Section(messages.VoterSection(host.Name)), changed: make(map[string][]byte)},
 	}
 }
 
 func (h *hearing) hold(ctx context.Context) (found *finding) {
-	if h.spec == nil {
+	if h.service == nil {
 		return h.adjourn("was asked about a service that is gone")
 	}
 	defer func() {
@@ -70,7 +72,7 @@ func (h *hearing) hold(ctx context.Context) (found *finding) {
 	for _, task := range h.Tasks {
 		found.votes = append(found.votes, h.ask(ctx, task))
 	}
-	if objection := slices.IndexFunc(found.votes, func(v voter.Vote) bool { return v.Wait+v.No != "" }); objection >= 0 && h.spec.Gang {
+	if objection := slices.IndexFunc(found.votes, func(v voter.Vote) bool { return v.Wait+v.No != "" }); objection >= 0 && h.service.Spec.Gang {
 		// Granting some and taking them back would only wake the gang again.
 		found.votes = slices.Repeat(found.votes[objection:objection+1], len(h.Tasks))
 	}
@@ -93,10 +95,10 @@ func (h *hearing) ask(ctx context.Context, task *messages.Task) voter.Vote {
 	}
 	// An update that stops the old task first needs no more than the slot has.
 	var leaving consent
-	if h.spec.Template.Exclusive() || h.spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST {
-		leaving, _ = h.consents.Get(task.Handover.GetPredecessor().GetTask().GetId())
+	if old := h.snapshot.Predecessor(task); old != nil && h.service.StopsFirst(old, registry.AnyNode) {
+		leaving, _ = h.consents.Get(old.Id)
 	}
-	vote := h.host.Vote(ctx, voter.Ballot{Spec: h.spec, Task: task, State: h.state, Holders: func(grant string) int {
+	vote := h.host.Vote(ctx, voter.Ballot{Spec: h.service.Spec, Task: task, State: h.state, Holders: func(grant string) int {
 		held, _ := h.holders.Get(grant)
 		if grant == leaving.grant && held > 0 {
 			held--

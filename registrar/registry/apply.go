@@ -12,6 +12,9 @@ import (
 
 // apply stores a request that has passed its Validate.
 func (w *Writer) apply(request *messages.ApplyRequest, outcome *messages.Outcome) *messages.Failure {
+	if failure := w.checkTakeovers(request); failure != nil {
+		return failure
+	}
 	for _, pool := range request.GetPools() {
 		outcome.Changes = append(outcome.Changes, w.declarePool(pool))
 	}

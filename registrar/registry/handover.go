@@ -78,8 +78,15 @@ func (w *Writer) release(task *messages.Task) {
 // Movable reports whether a task can be given a successor on another node. A job's task is not, since
 // that would throw its work away, nor one whose data is on its node.
 func (v *Standing) Movable(task *messages.Task) bool {
-	return v.Spec.Mode == messages.Mode_MODE_REPLICATED && !v.Spec.Gang && !v.Spec.Template.HasVolumes() &&
-		task.Staying() && v.wants(task) && !v.snapshot.Moving(task)
+	if v.Spec.Mode != messages.Mode_MODE_REPLICATED || v.Spec.Gang || !task.Staying() || !v.wants(task) {
+		return false
+	}
+	// A move inherits its grants with no ballot, and just after a restore another task may still hold them.
+	if len(v.Spec.Template.Claims) > 0 && v.snapshot.Meta().GetRestoring() {
+		return false
+	}
+	_, bound := v.Home(task.Slot)
+	return !bound && !v.snapshot.Moving(task)
 }
 
 // Moving reports whether a live task shares its slot with another, which it replaces or which replaces it.
@@ -93,13 +100,6 @@ func (s *Snapshot) Moving(task *messages.Task) bool {
 		}
 	}
 	return false
-}
-
-// StopsToMove reports whether a task that moves must end before its successor starts. A move has no
-// ballot, so the two would hold the same grants.
-func (v *Standing) StopsToMove() bool {
-	return v.Spec.Template.Exclusive() || len(v.Spec.Template.Claims) > 0 || v.Spec.Loaded ||
-		v.Spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST
 }
 
 // CheckMove says why a task cannot move to the site, or returns nil. The rules may be nil.
@@ -123,9 +123,7 @@ func (w *Writer) move(service *Rules, move *messages.Move) {
 	} else {
 		next.Handover = &messages.Handover{Predecessor: &messages.Halt{Task: old.Ref(), Reason: reason}}
 	}
-	if old.StartedAt == 0 {
-		w.outwait((&twins{service: service.Standing}).of(next), next)
-	}
+	w.outwait((&twins{service: service.Standing}).of(next, next.Node), next)
 	w.tasks.put(next)
 	w.taskEvent("task.moved", old, "moves to %s: %s", to, move.Reason)
 }

@@ -30,7 +30,7 @@ func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages
 	live, twins := service.All.Live, &twins{service: service.Standing}
 	hold := service.Spec.Loaded || service.Spec.Gang && slices.ContainsFunc(plan.Berths, func(b *messages.Berth) bool {
 		task := w.live.Task(service.Id, b.Slot, b.Task)
-		return len(b.Victims) > 0 || task != nil && len(twins.of(task)) > 0
+		return len(b.Victims) > 0 || task != nil && len(twins.of(task, b.Node)) > 0
 	})
 	for _, berth := range plan.Berths {
 		failure := service.CheckBerth(plan, berth, Site{Room: w.live.Room(berth.Node)})
@@ -167,7 +167,7 @@ func (w *Writer) assign(service *Rules, berth *messages.Berth, twins *twins, hol
 	old := w.live.Predecessor(task)
 	if old != nil {
 		crowded := slices.ContainsFunc(berth.Victims, func(ref *messages.TaskRef) bool { return ref.Id == old.Id })
-		if first := service.StopsFirst(old); first || crowded {
+		if first := service.StopsFirst(old, task.Node); first || crowded {
 			if !first && old.Staying() {
 				w.taskEvent("task.replaced", old, "stops before its successor starts, because no node has room for both")
 			}
@@ -186,7 +186,7 @@ func (w *Writer) assign(service *Rules, berth *messages.Berth, twins *twins, hol
 		w.succeed(victim, task, reason)
 		w.stopGangOf(victim, reason)
 	}
-	w.outwait(twins.of(task), task)
+	w.outwait(twins.of(task, task.Node), task)
 	w.tasks.put(task)
 }
 

@@ -66,7 +66,7 @@ func (v *Standing) Obstacle(task *messages.Task) string {
 }
 
 func (v *Standing) templateOf(task *messages.Task) *messages.TaskTemplate {
-	return v.snapshot.Revision(v.Id, task.Revision).GetSpec().GetTemplate()
+	return v.snapshot.Revision(task.Service, task.Revision).GetSpec().GetTemplate()
 }
 
 func difference(was *messages.TaskTemplate, spec *messages.ServiceSpec) string {

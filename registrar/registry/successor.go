@@ -31,7 +31,8 @@ func (v *Standing) Rolls() bool {
 // HandsOver reports whether a task on a draining node is left to its reconciler to replace. The others
 // serve nobody, or can go nowhere else.
 func (v *Standing) HandsOver(task *messages.Task) bool {
-	return v.Rolls() && task.Serving() && !v.Spec.IsGlobal() && v.Spec.Placement.Node == "" && !v.Spec.Template.HasVolumes()
+	_, bound := v.Home(task.Slot)
+	return v.Rolls() && task.Serving() && !bound && v.Spec.Placement.Node == ""
 }
 
 // awaitsSuccessor reports whether the reason to stop a task is only that it is out of date, and its slot has
@@ -44,24 +45,11 @@ func (v *Standing) awaitsSuccessor(task *messages.Task, reason string) bool {
 	return old == nil || !old.Staying()
 }
 
-// StopsFirst reports whether a task must end before its successor starts.
-func (v *Standing) StopsFirst(old *messages.Task) bool {
-	template := v.Spec.Template
-	if v.Spec.Loaded || template.Exclusive() || v.templateOf(old).Exclusive() {
-		return true
-	}
-	if order := v.Spec.Update.GetOrder(); order != messages.UpdateOrder_UPDATE_ORDER_UNSPECIFIED {
-		return order == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST
-	}
-	// A task that is up to date is only changing nodes, and its port is no obstacle to that.
-	return len(template.Claims) > 0 || !v.UpToDate(old) && template.SharedPort(template) != 0
-}
-
 // Claims returns the pools from which a task needs grants of its own. It inherits the others from a
 // predecessor that stops first.
 func (v *Standing) Claims(task *messages.Task) []string {
 	claims, old := v.Spec.Template.Claims, v.snapshot.Predecessor(task)
-	if len(claims) == 0 || old == nil || !v.StopsFirst(old) {
+	if len(claims) == 0 || old == nil || !v.StopsFirst(old, AnyNode) {
 		return claims
 	}
 	return slices.DeleteFunc(slices.Clone(claims), func(pool string) bool {

@@ -56,7 +56,7 @@ func TestALeasedTaskWaitsForThatOfItsItemsLastSlot(t *testing.T) {
 }
 
 func TestATaskWithoutALeaseWaitsForNoTwinAndVouchesForNoSuccessor(t *testing.T) {
-	const spec = "mode: MODE_REPLICATED count: 1"
+	const spec = "mode: MODE_REPLICATED count: 2"
 	f := newFixture(t)
 	f.apply("db", spec, withLease)
 	f.start("db", 0)

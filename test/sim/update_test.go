@@ -21,6 +21,8 @@ func updated(policy *messages.UpdatePolicy) option {
 	return func(d *messages.ServiceDeclaration) { d.Spec.Update = policy }
 }
 
+var startFirst = &messages.UpdatePolicy{Order: messages.UpdateOrder_UPDATE_ORDER_START_FIRST}
+
 // serving lists the IDs of web's tasks that may get traffic.
 func (c *cluster) serving() (ids []uint64) {
 	for _, task := range c.tasks("web") {
@@ -170,7 +172,7 @@ func TestRollbackByHand(t *testing.T) {
 		return func(d *messages.ServiceDeclaration) { d.Spec.Template.Env = map[string]string{"V": v} }
 	}
 	for _, v := range []string{"1", "2"} {
-		c.apply(service("web", "", version(v)))
+		c.apply(service("web", "", version(v), updated(startFirst)))
 		c.wait("web")
 	}
 	c.act(messages.Verb_VERB_ROLLBACK, "web")

@@ -19,11 +19,22 @@ func (s *service) rolling() bool {
 }
 
 // mayStopFirst is false for a service that is to start first, and whose two tasks would fit any node.
-func (s *service) mayStopFirst(old *task) bool {
-	template := s.spec.Template
+func (a *Audit) mayStopFirst(old, next *task) bool {
+	s := old.service
+	template := next.spec.Template
 	asked := template.Resources
-	return s.spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST || template.Leased || old.spec.Template.Leased || s.mounts() ||
-		len(template.Claims)+len(template.Ports)+len(asked.DeviceMillis) > 0 || asked.CpuMillis+asked.MemoryBytes > 0 || s.rivals(s)
+	switch {
+	case s.spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST || s.mounts() || s.rivals(s):
+		return true
+	case template.Leased || old.spec.Template.Leased:
+		return true
+	case len(template.Claims)+len(template.Ports)+len(asked.DeviceMillis) > 0 || asked.CpuMillis+asked.MemoryBytes > 0:
+		return true
+	case startsFirst(s.spec):
+		return false
+	}
+	single := s.global() || len(a.slotsOf(s)) == 1
+	return writesData(template) || writesData(old.spec.Template) || single && isProcess(template) && next.node == old.node
 }
 
 // carriesOn reports whether an update goes on past a failure, because it is to or has nothing to go back to.
@@ -53,7 +64,7 @@ func (a *Audit) handedOver(t *task) string {
 		return serves(other.record) || serves(other.before) && other.changed == a.version || other.record.State == succeeded
 	}):
 		return "its successor serves"
-	case inSlot(func(other *task) bool { return other.node != nil && other.waitsFor(t) }) && s.mayStopFirst(t):
+	case inSlot(func(other *task) bool { return other.node != nil && other.waitsFor(t) && a.mayStopFirst(t, other) }):
 		return "its successor has a node"
 	case inSlot(func(other *task) bool { return other.node != nil }) && s.carriesOn():
 		return "its update carries on"
