@@ -78,9 +78,15 @@ func difference(was *messages.TaskTemplate, spec *messages.ServiceSpec) string {
 	case was.Leased && next.Stop.Grace.AsDuration() < was.Stop.Grace.AsDuration():
 		// Its node may never hear of the shorter grace, and the evictor must wait out the one in force.
 		return "it holds a lease, and cannot take a shorter grace as it runs"
+	case tighter(was.Limits().MemoryBytes, next.Limits().MemoryBytes):
+		// In place, a limit that is too low would kill every task at once.
+		return "it cannot take a lower memory limit as it runs"
 	}
 	return ""
 }
+
+// tighter reports whether a limit allows less than it did. Zero is no limit.
+func tighter(was, next int64) bool { return next != 0 && (was == 0 || next < was) }
 
 // UpToDate reports whether a task is of the service's iteration and template.
 func (v *Standing) UpToDate(task *messages.Task) bool {

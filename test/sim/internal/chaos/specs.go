@@ -30,7 +30,6 @@ var (
 	poolNames   = []string{"licences", "addresses", "ports"}
 	secretNames = []string{"password", "token"}
 	zones       = []string{"east", "west"}
-	volumeNames = []string{"data", "cache"}
 )
 
 func newSpec(name string, mode messages.Mode) *messages.ServiceSpec {
@@ -74,10 +73,7 @@ func (c *cluster) drawService(name string) *messages.ServiceDeclaration {
 	spec.Itemised, spec.Gang = !global && c.uses("items"), !global && c.uses("gang")
 	spec.Priority, spec.Preempt, spec.Loaded = oneOf[uint32](c, 20, 50, 50, 55, 80), c.uses("preempt"), c.uses("loaded") && c.oneIn(2)
 	c.drawTemplate(spec.Template)
-	if c.workload.containers && !spec.Gang && !spec.Template.Leased && c.oneIn(2) {
-		mount := &messages.Mount{Source: &messages.Mount_Volume{Volume: oneOf(c, volumeNames...)}, Target: "/mnt"}
-		spec.Template.Container = &messages.Container{Image: "image", Mounts: []*messages.Mount{mount}}
-	}
+	c.drawVolume(spec)
 	if job {
 		c.drawJob(spec)
 	} else if c.uses("crashes") {
@@ -149,7 +145,7 @@ func (c *cluster) drawUpdate(spec *messages.ServiceSpec) {
 	if c.uses("publish") {
 		spec.Template.Ports = []*messages.Port{{Name: "http", Publications: []*messages.Publication{{Number: oneOf[uint32](c, 0, 8080, 8080)}}}}
 	}
-	if spec.Template.Leased || spec.Template.Container != nil {
+	if spec.Template.Leased || spec.Template.HasSlotVolumes() {
 		spec.Update.Order = 0
 	}
 }
@@ -204,7 +200,7 @@ func (c *cluster) drawRules(spec *messages.ServiceSpec) {
 	}
 	patterns := []string{spec.Name, oneOf(c, others...), "a*", "?2", "b[12]"}
 	rules.Conflicts, rules.Avoid, rules.Replaces = some("conflicts", patterns...), some("avoid", patterns...), some("replaces", others...)
-	if spec.Template.Container != nil {
+	if spec.Template.Container != nil || spec.Template.HasVolumes() {
 		rules.Replaces = nil
 	}
 	if c.oneIn(2) {
