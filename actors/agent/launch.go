@@ -54,7 +54,8 @@ func launchOf(assign *messages.Assign, restarts uint32, config Config) driver.La
 	launch.Secrets, launch.Files = assign.Secrets, filesOf(template, assign.Secrets)
 	launch.Hooks, launch.Sidecars = hooksOf(template.GetHooks(), own), sidecarsOf(template, own)
 
-	if config.Local && template.GetSourceDir() != "" && !filepath.IsAbs(launch.Dir) {
+	// A process with volumes starts in its own directory, where they are.
+	if config.Local && template.GetSourceDir() != "" && !filepath.IsAbs(launch.Dir) && len(template.GetProcessMounts()) == 0 {
 		launch.Dir = filepath.Join(template.SourceDir, launch.Dir)
 	}
 	return launch

@@ -115,7 +115,9 @@ func (m *machine) witness(launch driver.Launch) func(string, *driver.Stop) {
 	claims := slices.DeleteFunc(slices.Clone(launch.Env), func(variable string) bool { return !strings.HasPrefix(variable, "TROUPE_CLAIM_") })
 	secret := pretend.Pairs(launch.Env)[audit.SecretVariable]
 	ended := m.audit.Started(audit.Start{Machine: m.name, Task: launch.Task.Id, Attempt: launch.Attempt, Claims: claims, Secret: secret})
+	released := m.witnessData(launch)
 	return func(result string, stop *driver.Stop) {
+		released()
 		var verdict messages.TaskState
 		if stop != nil {
 			verdict = stop.State
@@ -143,7 +145,7 @@ func (m *machine) start() {
 		n := m.node
 		var others map[string]driver.Driver
 		if len(n.drivers) > 1 {
-			others = map[string]driver.Driver{messages.DockerDriver: faultyDriver{n.drivers[1], m}}
+			others = map[string]driver.Driver{messages.DockerDriver: pretend.WithImages(faultyDriver{n.drivers[1], m})}
 		}
 		n.agent, err = supervisor.StartAgent(m.system, supervisor.AgentConfig{
 			Name: m.name, Resources: n.resources, Labels: n.labels, Servers: []string{"s1", "s2", "s3"},
