@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [system]
+  build-tags: [system, vm]
   # Wait for a run in another checkout, instead of failing.
   allow-serial-runners: true
 

@@ -18,10 +18,13 @@ SIMULATION := ./test/sim/...
 # Only the command line sets these, since variables of such names are common in the environment.
 VERSION :=
 PLATFORMS :=
+RUN :=
+SCRIPT :=
+UPGRADE_FROM :=
 
 PLUGINS := bin/protoc-gen-go bin/protoc-gen-connect-go
 
-.PHONY: build dist test test-system test-corpus sim vet lint generate check-generated check-breaking keep-protos keep-format fuzz bench bench-packing clean
+.PHONY: build dist test test-system test-vm test-corpus sim vet lint generate check-generated check-breaking keep-protos keep-format fuzz bench bench-packing clean
 
 build:
 	$(GO) build -o bin/troupe ./cmd/troupe
@@ -40,6 +43,14 @@ test:
 test-system:
 	CGO_ENABLED=0 $(GO) test -vet=off -tags system -count 1 -parallel 8 -timeout 15m ./test/system/...
 
+# These install the Debian package in a guest under QEMU. They need qemu-system-x86, and to build the guest once,
+# root, mmdebstrap and e2fsprogs. RUN picks tests, SCRIPT runs a shell script in place of them, and UPGRADE_FROM
+# is the .deb of an earlier release.
+test-vm:
+	CGO_ENABLED=0 GO=$(GO) $(GO) run ./cmd/troupe/internal/dist -out bin/vm -platforms linux/amd64
+	CGO_ENABLED=0 $(GO) test -vet=off -tags vm -count 1 -v -timeout 40m -run '$(if $(SCRIPT),^TestScript$$,$(RUN))' ./test/vm \
+		-packages '$(abspath bin/vm)' -script '$(abspath $(SCRIPT))' -upgrade-from '$(abspath $(UPGRADE_FROM))'
+
 # CORPUS is a folder of other people's files, under compose/, fleet/ and nomad/. They are read, and never run.
 test-corpus:
 	$(GO) test -vet=off -count 1 -v -run '^TestCorpus$$' ./cmd/troupe/internal/jobfile -corpus '$(abspath $(or $(CORPUS),$(error give CORPUS=FOLDER)))'
@@ -52,7 +63,7 @@ sim:
 # vet and lint take the tests' flags, so that the dependencies are compiled once for all three.
 vet:
 	$(GO) build $(RACE) ./...
-	$(GO) vet -tags system $(RACE) ./...
+	$(GO) vet -tags system,vm $(RACE) ./...
 
 # The linter's cache holds the paths of the checkout that filled it, and its rules go by path: so each has its own.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
