@@ -8,7 +8,7 @@ suite=bookworm
 packages=(
 	linux-image-cloud-amd64 tiny-initramfs kmod
 	systemd systemd-sysv dbus dbus-user-session libpam-systemd qemu-guest-agent
-	docker.io podman crun iptables iproute2
+	docker.io apparmor podman crun catatonit iptables iproute2
 	postgresql busybox-static procps
 )
 
@@ -60,7 +60,7 @@ UNIT
 chroot "$root" systemctl --quiet enable tests.service
 chroot "$root" systemctl --quiet mask qemu-guest-agent.service postgresql.service \
 	systemd-udevd.service systemd-udev-trigger.service systemd-udevd-{control,kernel}.socket \
-	getty.target serial-getty@.service timers.target e2scrub_reap.service
+	apparmor.service modprobe@.service getty.target serial-getty@.service timers.target e2scrub_reap.service
 chroot "$root" systemctl --quiet disable podman.service podman.socket podman-restart.service podman-auto-update.service
 
 # No image can be pulled, so the guest has the files of two, to import.

@@ -15,6 +15,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/cmd/troupe/internal/access"
 	"github.com/troupe/troupe/cmd/troupe/internal/datadir"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
@@ -214,8 +215,18 @@ func (d *Daemon) createRoot() (err error) {
 	if d.root, err = os.MkdirTemp("", "troupe-"); err != nil {
 		return fmt.Errorf("make a temporary directory: %w", err)
 	}
-	d.onClose(func() error { return os.RemoveAll(d.root) })
+	d.onClose(d.removeRoot)
 	d.root, err = filepath.Abs(d.root)
+	return err
+}
+
+// removeRoot removes the temporary directory, but for mount points and for volumes that hold data.
+func (d *Daemon) removeRoot() error {
+	kept, err := process.RemoveEphemeral(d.root, d.path(volumesDir))
+	if kept {
+		d.log.Error("the data of volumes was kept; give --data-dir to use it again in a later run",
+			"directory", d.path(volumesDir))
+	}
 	return err
 }
 

@@ -25,6 +25,7 @@ const (
 	agentKey    = "agent"
 	journalFile = "journal.db"
 	tasksDir    = "tasks"
+	volumesDir  = "volumes"
 )
 
 var errNodeRemoved = errors.New("this node was removed from its cluster, and its tasks were stopped: the next start makes it a new node")
@@ -103,6 +104,7 @@ func (n *node) openDriver(ctx context.Context) error {
 	config := process.Config{
 		Dir: n.path(tasksDir), KeeperCommand: []string{program, KeeperCommand}, Env: n.config.Node.Env, Logger: n.log.Named("process"),
 		Lossless: n.config.Node.Lossless, User: n.config.Node.User, Passages: []string{n.root},
+		Volumes: n.path(volumesDir),
 	}
 	if n.dir == nil {
 		config.Ephemeral = n.root
