@@ -15,7 +15,7 @@ import (
 func (a *app) volume() *cobra.Command {
 	return family(&cobra.Command{
 		Use:     "volume",
-		Short:   "List the named volumes of containers, and give up those that are lost.",
+		Short:   "List the volumes, and give up those that are lost.",
 		Example: "  troupe volume ls\n  troupe volume forget data",
 	}, a.listVolumes(), a.forgetVolume())
 }
@@ -23,7 +23,7 @@ func (a *app) volume() *cobra.Command {
 func (a *app) listVolumes() *cobra.Command {
 	command := &cobra.Command{
 		Use:        "ls [NAME]",
-		Short:      "List the named volumes, with the node that has the data of each.",
+		Short:      "List the volumes, with the node that has the data of each.",
 		Example:    "  troupe volume ls -A",
 		SuggestFor: []string{"list"},
 	}
@@ -45,7 +45,7 @@ func (a *app) forgetVolume() *cobra.Command {
 		Use:   "forget NAME",
 		Short: "Let a slot start on any node, with an empty volume.",
 		Long: `Let a slot start on any node, with an empty volume. This is for when the node that has its data
-will not be back. No data is deleted: it stays in that node's engine, under the name that is printed.`,
+will not be back. No data is deleted: it stays on that node, under the name that is printed.`,
 		Example:    "  troupe volume forget data --slot 1",
 		SuggestFor: []string{"rm", "delete"},
 		Args: cobra.MatchAll(arguments("the name of a volume", 1, 1), names(1, 1), func(*cobra.Command, []string) error {
@@ -62,7 +62,7 @@ will not be back. No data is deleted: it stays in that node's engine, under the 
 		request.Namespace, request.Name = a.namespace, args[0]
 		reply, err := client.ForgetVolume(ctx, &request)
 		for _, change := range reply.GetChanges() {
-			a.Out.Linef("volume %s forgotten; its data stays in its node's engine as %s", view.Name(a.namespace, request.Name), change.Name)
+			a.Out.Linef("volume %s forgotten; its data stays on its node as %s", view.Name(a.namespace, request.Name), change.Name)
 		}
 		return err
 	})

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -13,10 +14,13 @@ type Volume struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	// Slot is a number, an item, or for a global service the ID of a node.
-	Slot       string    `json:"slot"`
-	Node       string    `json:"node"`
-	NodeState  string    `json:"node_state"`
-	Services   []string  `json:"services"`
+	Slot      string   `json:"slot"`
+	Node      string   `json:"node"`
+	NodeState string   `json:"node_state"`
+	Services  []string `json:"services"`
+	// Driver is docker for a volume of the container engine, and process for one in the agent's data directory.
+	Driver     string    `json:"driver"`
+	External   bool      `json:"external"`
 	EngineName string    `json:"engine_name"`
 	CreatedAt  time.Time `json:"created_at"`
 }
@@ -30,6 +34,7 @@ func NewVolume(info *messages.VolumeInfo) Volume {
 	return Volume{
 		Namespace: v.GetNamespace(), Name: v.GetName(), Slot: v.GetOwner(), Node: v.GetNodeName(), NodeState: state,
 		Services: append([]string{}, info.Services...), EngineName: v.GetEngineName(), CreatedAt: time.Unix(0, v.GetCreatedAt()).UTC(),
+		Driver: cmp.Or(v.GetDriver(), messages.DockerDriver), External: v.GetExternal(),
 	}
 }
 
@@ -42,7 +47,7 @@ func VolumeColumns(namespaces bool) []Column[Volume] {
 		{"NODE", func(v Volume) console.Span { return plain(v.Node) }},
 		{"NODE STATE", func(v Volume) console.Span { return State(v.NodeState) }},
 		{"MOUNTED BY", func(v Volume) console.Span { return plain(strings.Join(v.Services, ",")) }},
-		{"NAME IN THE ENGINE", func(v Volume) console.Span { return plain(v.EngineName) }},
+		{"NAME ON THE NODE", func(v Volume) console.Span { return plain(v.EngineName) }},
 	}
 	if namespaces {
 		return columns

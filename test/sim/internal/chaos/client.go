@@ -87,7 +87,13 @@ func (c *call) try() {
 	if !c.storm.over && c.storm.pause > 0 && c.oneIn(16) {
 		// As when it lies in the socket of a server that is frozen.
 		c.result.Faults["late request"]++
-		c.world.AfterFunc(time.Duration(c.dice.IntN(20_000))*time.Millisecond, func() { c.deliver(m, request) })
+		store := c.store
+		c.world.AfterFunc(time.Duration(c.dice.IntN(20_000))*time.Millisecond, func() {
+			// No socket outlasts a restore, which begins by stopping every server.
+			if c.store == store {
+				c.deliver(m, request)
+			}
+		})
 	} else {
 		c.deliver(m, request)
 	}

@@ -1,0 +1,149 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/test/sim/internal/pretend"
+)
+
+// stockedEngine is a driver of containers whose images may declare volumes, and that has volumes of its own.
+type stockedEngine struct {
+	*pretend.Images
+	external []string
+}
+
+func (*stockedEngine) Probe(context.Context) error { return nil }
+
+func (e *stockedEngine) ExternalVolumes(context.Context) ([]string, error) {
+	return slices.Clone(e.external), nil
+}
+
+func withStockedEngine(n *node) {
+	containers := &stockedEngine{Images: pretend.WithImages(pretend.New(n.cluster.world, n.cluster.ledger.begin))}
+	n.drivers = map[string]driver.Driver{messages.DockerDriver: containers}
+}
+
+func (n *node) stock(volumes ...string) {
+	n.drivers[messages.DockerDriver].(*stockedEngine).external = volumes
+}
+
+func named(volume string) *messages.Mount {
+	return &messages.Mount{Source: &messages.Mount_Volume{Volume: volume}, Target: volume}
+}
+
+// mounting comes after the image, if there is one.
+func mounting(mount *messages.Mount) option {
+	return func(d *messages.ServiceDeclaration) {
+		if container := d.Spec.Template.Container; container != nil {
+			mount.Target = "/" + mount.Target
+			container.Mounts = append(container.Mounts, mount)
+		} else {
+			d.Spec.Template.ProcessMounts = append(d.Spec.Template.ProcessMounts, mount)
+		}
+	}
+}
+
+func sharedVolume(volume string) option {
+	mount := named(volume)
+	mount.Shared = true
+	return mounting(mount)
+}
+
+func externalVolume(volume string) option {
+	mount := named(volume)
+	mount.External = true
+	return mounting(mount)
+}
+
+func scratchImageVolumes(d *messages.ServiceDeclaration) {
+	d.Spec.Template.Container.ScratchImageVolumes = true
+}
+
+func (c *cluster) drain(node string) {
+	c.changeNode(&messages.ChangeNodeRequest{Name: node, Verb: messages.NodeVerb_NODE_VERB_DRAIN})
+	c.rest()
+}
+
+func TestAllSlotsOfASharedVolumeHaveOneCopyOnOneNode(t *testing.T) {
+	overSeeds(t, 5, func(t *testing.T, c *cluster) {
+		c.addNodes(3, 4)
+		c.rest()
+		c.apply(service("web", "", count(3), sharedVolume("uploads")), service("thumbs", "", each("x"), sharedVolume("uploads")))
+		c.rest()
+		home := c.hosts("thumbs")
+		expect(t, "the nodes", c.hosts("web"), fmt.Sprint(home, " ", home, " ", home))
+		expect(t, "the volumes", c.volumes(), "uploads/0@"+home)
+	})
+}
+
+func TestAVolumeThatBecomesSharedKeepsItsData(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4)
+	c.apply(service("web", "", mounting(named("uploads"))))
+	c.rest()
+	c.addNodes(1, 4)
+	c.apply(service("web", "", count(2), sharedVolume("uploads")))
+	c.rest()
+	expect(t, "the nodes and volumes", c.hosts("web")+" "+c.volumes(), "n1 n1 uploads/0@n1")
+}
+
+func TestAnExternalVolumeIsUsedWhereItIsAndNeverMade(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(3, 4, withStockedEngine)
+	c.rest()
+	c.apply(service("db", "", image("a"), externalVolume("pgdata")))
+	c.rest()
+	expect(t, "the reason", c.status("db").Reason, "0 of 3 nodes fit: 3 have no external volume pgdata")
+
+	c.nodes[1].stock("pgdata")
+	c.rest()
+	expect(t, "the node", c.hosts("db"), "n2")
+
+	// Another volume of that name has other data.
+	c.nodes[0].stock("pgdata")
+	c.drain("n2")
+	expect(t, "the reason in a drain", c.status("db").Reason, "slot 0 has volume pgdata on n2, which is draining")
+	call[*messages.ForgetVolumeResponse](c, &messages.ForgetVolumeRequest{Name: "pgdata"})
+	c.rest()
+	expect(t, "the node once it is forgotten", c.hosts("db"), "n1")
+}
+
+func TestASlotStaysWithTheVolumeOfItsImage(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4, withStockedEngine)
+	c.apply(service("db", "", image(pretend.ImageWithVolume)), service("cache", "", image(pretend.ImageWithVolume), scratchImageVolumes))
+	c.rest()
+	expect(t, "the volumes", c.volumes(), "db@var.data/0@n1")
+
+	c.addNodes(1, 4, withStockedEngine)
+	c.act(messages.Verb_VERB_RESTART, "db")
+	c.rest()
+	expect(t, "the writers at most", c.ledger.most["db"], 1)
+	c.drain("n1")
+	expect(t, "the reason", c.status("db").Reason, "slot 0 has volume db@var.data on n1, which is draining")
+	expect(t, "where each has run", c.trail("db")+", "+c.trail("cache"), "n1 n1, n1 n2")
+}
+
+func TestAGangWhoseImageHasAVolumeSaysWhatToDo(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4, withStockedEngine)
+	c.apply(job("train", "takes=1s", gang, image(pretend.ImageWithVolume)))
+	c.rest()
+	expectText(t, c.tasks("train")[0].Reason, "mount a path there, or set image_volumes: scratch")
+	expect(t, "its runs", c.ledger.text("train"), "")
+}
+
+func TestAProcessDoesNotStartOnAnEmptyCopyOfAContainersVolume(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4, withEngine)
+	c.apply(service("db", "", image("a", "data")))
+	c.rest()
+	c.apply(service("reader", "", mounting(named("data"))))
+	c.rest()
+	expect(t, "the reason", c.status("reader").Reason, "slot 0 has volume data on n1, but a process and a container cannot mount the same volume")
+}
