@@ -1,5 +1,7 @@
 // Package cron says when a schedule ticks.
 //
+// As in Vixie cron, a day must match both day fields if either begins with *, and otherwise only one of them.
+//
 // Across a change of the clocks it does as Vixie cron does. A schedule that names its hours ticks once for a
 // time that comes twice, and as the clocks go forward for a time that is left out. One that ticks in every hour
 // keeps its rhythm.
@@ -47,7 +49,6 @@ func Zone(name string) (*time.Location, error) {
 
 // Parse reads five fields, a word such as @daily, or @every and a duration.
 func Parse(line string, zone *time.Location) (*Schedule, error) {
-	const weekday, all = 4, 5
 	fields := strings.Fields(line)
 	switch {
 	case len(fields) == 2 && fields[0] == "@every":
@@ -58,28 +59,79 @@ func Parse(line string, zone *time.Location) (*Schedule, error) {
 		return &Schedule{every: every, zone: zone}, nil
 	case strings.Contains(line, "TZ="):
 		return nil, errors.New("cannot name a time zone: set timezone instead")
-	case len(fields) == all:
-		fields[weekday] = withSundayAsZero(fields[weekday])
+	case len(fields) == len(fieldRules):
+		fields[weekdayField] = withSundayAsZero(fields[weekdayField])
 	case len(fields) != 1 || fields[0][0] != '@':
 		return nil, fmt.Errorf(`%q is not five fields (minute, hour, day, month, weekday) such as "0 3 * * *"`, line)
 	}
 	parsed, err := robfig.ParseStandard(strings.Join(fields, " "))
 	wall, ok := parsed.(*robfig.SpecSchedule)
 	if err != nil || !ok {
-		return nil, fmt.Errorf("%q is not a schedule: %w", line, err)
+		return nil, fmt.Errorf("%q is not a schedule: %w", line, cmp.Or(checkSpelling(line), err))
+	}
+	if len(fields) == len(fieldRules) {
+		wall.Dom = markStar(wall.Dom, fields[dayField])
+		wall.Dow = markStar(wall.Dow, fields[weekdayField])
 	}
 	if wall.Minute == 0 || wall.Hour == 0 {
 		return nil, fmt.Errorf("%q names no time of day", line)
 	}
-	if wall.Location = time.UTC; wall.Next(time.Unix(0, 0).UTC()).IsZero() {
+	wall.Location = time.UTC
+	schedule := &Schedule{wall: wall, zone: zone}
+	if schedule.nextOnWall(time.Unix(0, 0).UTC()).IsZero() {
 		return nil, fmt.Errorf("%q names a day that never comes", line)
 	}
-	return &Schedule{wall: wall, zone: zone}, nil
+	return schedule, nil
+}
+
+// markStar sets the bit by which the library knows that both day fields must match. By itself it would clear the bit
+// for */2, and set it for 1,*.
+func markStar(days uint64, field string) uint64 {
+	const starBit = 1 << 63
+	if field[0] == '*' || field[0] == '?' {
+		return days | starBit
+	}
+	return days &^ starBit
+}
+
+const dayField, weekdayField = 2, 4
+
+var fieldRules = []struct{ name, values, words string }{
+	{"minute", "0 to 59", ""},
+	{"hour", "0 to 23", ""},
+	{"day", "1 to 31", ""},
+	{"month", "1 to 12 or jan to dec", "|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"},
+	{"weekday", "0 to 7 or sun to sat", "|sun|mon|tue|wed|thu|fri|sat"},
+}
+
+// checkSpelling names the field that the library could not read, which its own message does not.
+func checkSpelling(line string) error {
+	fields := strings.Fields(line)
+	if len(fields) != len(fieldRules) {
+		return errors.New("the words are @hourly, @daily, @midnight, @weekly, @monthly, @yearly, @annually and @every TIME")
+	}
+	for i, rule := range fieldRules {
+		value := `(\d{1,9}` + rule.words + `)`
+		wellFormed := regexp.MustCompile(`(?i)^([*?]|` + value + `(-` + value + `)?)(/\d{1,9})?$`)
+		for term := range strings.SplitSeq(fields[i], ",") {
+			if wellFormed.MatchString(term) {
+				continue
+			}
+			hint := ""
+			if quartzTerm.MatchString(term) {
+				hint = " (L, W and # are not supported: run it on more days, and let the command test the date)"
+			}
+			return fmt.Errorf("the %s %q must be *, or from %s, with lists, ranges and steps as in 1,3-5,*/2%s",
+				rule.name, term, rule.values, hint)
+		}
+	}
+	return nil
 }
 
 var (
 	daysOrWeeks = regexp.MustCompile(`[0-9.]+[dw]`)
 	toSunday    = regexp.MustCompile(`^(?:([0-7]|[a-z]{3})-(7|sun)(?:/([1-9]))?|7)$`)
+	quartzTerm  = regexp.MustCompile(`(?i)^(\d*l|\d+w|lw)$|#`)
 	weekdays    = []string{"sun", "mon", "tue", "wed", "thu", "fri", "sat"}
 )
 
@@ -122,7 +174,7 @@ func withSundayAsZero(field string) string {
 	return strings.Join(terms, ",")
 }
 
-// Next returns the first tick after a time, or the zero time if there is none within five years.
+// Next returns the first tick after a time, or the zero time if there is none.
 func (s *Schedule) Next(after time.Time) time.Time {
 	if s.wall == nil {
 		return after.Truncate(s.every).Add(s.every).In(s.zone)
@@ -143,7 +195,7 @@ func (s *Schedule) Next(after time.Time) time.Time {
 				from = shown
 			}
 		}
-		wall := s.wall.Next(from)
+		wall := s.nextOnWall(from)
 		switch tick := wall.Add(-offset); {
 		case wall.IsZero():
 			return wall
@@ -154,6 +206,17 @@ func (s *Schedule) Next(after time.Time) time.Time {
 		}
 		after, within = end.Add(-1), end
 	}
+}
+
+// nextOnWall looks further than the library's five years, since February 29 may take 40 to fall on a Sunday again.
+func (s *Schedule) nextOnWall(after time.Time) time.Time {
+	const step, longestWait = 4, 40
+	for years := 0; years <= longestWait; years += step {
+		if tick := s.wall.Next(after.AddDate(years, 0, 0)); !tick.IsZero() {
+			return tick
+		}
+	}
+	return time.Time{}
 }
 
 func offsetAt(at time.Time) time.Duration {

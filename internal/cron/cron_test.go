@@ -30,6 +30,11 @@ func TestTicks(t *testing.T) {
 		{"every day", "@every 1d", "", "2027-01-01T00:07:00Z", "01-02 00:00 +00, 01-03 00:00 +00"},
 		{"every week", "@every 0.5w3d12h", "", "2027-01-01T00:07:00Z", "01-04 00:00 +00, 01-11 00:00 +00"},
 		{"a day or a weekday", "0 0 5 * sun", "", "2027-01-01T00:00:00Z", "01-03 00:00 +00, 01-05 00:00 +00"},
+		{"the second Sunday", "0 0 8-14 * */7", "", "2027-01-01T00:00:00Z", "01-10 00:00 +00, 02-14 00:00 +00"},
+		{"odd days that are Mondays", "0 0 */2 * mon", "", "2027-01-01T00:00:00Z", "01-11 00:00 +00, 01-25 00:00 +00"},
+		{"odd days or Mondays", "0 0 1-31/2 * mon", "", "2027-01-02T00:00:00Z", "01-03 00:00 +00, 01-04 00:00 +00"},
+		{"a star that is not first", "0 0 1,* * mon", "", "2027-01-01T00:00:00Z", "01-02 00:00 +00, 01-03 00:00 +00"},
+		{"decades apart", "0 0 29 2 */7", "Europe/Berlin", "2033-01-01T00:00:00Z", "02-29 00:00 +01, 02-29 00:00 +01"},
 		{"every", "@every 20m", "", "2027-01-01T00:07:00Z", "01-01 00:20 +00, 01-01 00:40 +00"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -64,6 +69,9 @@ func TestRefusals(t *testing.T) {
 		"0 0 30 2 *":         "never comes",
 		"TZ=UTC":             "set timezone",
 		"0 0 * * fry-sun":    "not a schedule",
+		"0 0 L * *":          `the day "L" must be *, or from 1 to 31`,
+		"0 0 * * 5#2":        "L, W and # are not supported",
+		"0 */x * * *":        `the hour "*/x"`,
 		"@every 1.2.3d":      "1s or more",
 		"@every 99999w":      "1s or more",
 		"@reboot":            "not a schedule",
