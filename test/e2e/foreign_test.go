@@ -124,3 +124,25 @@ job "report" {
 		t.Errorf("the runs wrote %q", got)
 	}
 }
+
+func TestExecStopRunsOnceForAUnitThatEndsByItself(t *testing.T) {
+	c := newTrio(t)
+	unit := func(name, commands string) {
+		c.write(name+".service", "[Service]\nWorkingDirectory="+c.dir+"\n"+commands+`
+ExecStop=/bin/sh -c "echo stop >>%N.log"
+ExecStopPost=/bin/sh -c "echo post >>%N.log"
+`)
+	}
+	unit("ends", "ExecStart=/bin/true")
+	unit("stopped", "ExecStart=/bin/sleep 600")
+	unit("unstarted", "ExecStartPre=/bin/false\nExecStart=/bin/true")
+	c.run(0, "apply", "ends.service", "stopped.service", "unstarted.service")
+	c.awaitRunning("stopped", 1)
+	c.run(0, "stop", "stopped")
+	for name, want := range map[string][]string{"ends": {"stop", "post"}, "stopped": {"stop", "post"}, "unstarted": {"post"}} {
+		c.await(name+" to end", func() bool { return slices.Contains(c.lines(name+".log"), "post") })
+		if got := c.lines(name + ".log"); !slices.Equal(got, want) {
+			t.Errorf("%s ran %q, not %q", name, got, want)
+		}
+	}
+}

@@ -26,35 +26,36 @@ type Workload struct {
 	// Dir, if set, is what its paths are relative to.
 	Dir string `yaml:"-"`
 
-	State       string            `yaml:"state,omitempty"`
-	Image       string            `yaml:"image,omitempty"`
-	Pull        string            `yaml:"pull,omitempty"`
-	Entrypoint  *Command          `yaml:"entrypoint,omitempty"`
-	Command     *Command          `yaml:"command,omitempty"`
-	Replicas    *int              `yaml:"replicas,omitempty"`
-	Completions *int              `yaml:"completions,omitempty"`
-	Each        []int             `yaml:"each,omitempty"`
-	Global      bool              `yaml:"global,omitempty"`
-	Schedule    string            `yaml:"schedule,omitempty"`
-	Timezone    string            `yaml:"timezone,omitempty"`
-	Timeout     Duration          `yaml:"timeout,omitempty"`
-	Priority    int               `yaml:"priority,omitempty"`
-	After       []string          `yaml:"after,omitempty"`
-	User        string            `yaml:"user,omitempty"`
-	Workdir     string            `yaml:"workdir,omitempty"`
-	Env         map[string]string `yaml:"env,omitempty"`
-	Files       map[string]File   `yaml:"files,omitempty"`
-	Volumes     []string          `yaml:"volumes,omitempty"`
-	Ports       map[string]Port   `yaml:"ports,omitempty"`
-	Resources   Resources         `yaml:"resources,omitempty"`
-	Health      *Health           `yaml:"health,omitempty"`
-	Hooks       Hooks             `yaml:"hooks,omitempty"`
-	Sidecars    map[string]Side   `yaml:"sidecars,omitempty"`
-	Restart     Restart           `yaml:"restart,omitempty"`
-	Update      Update            `yaml:"update,omitempty"`
-	Stop        Stop              `yaml:"stop,omitempty"`
-	Placement   Placement         `yaml:"placement,omitempty"`
-	Labels      map[string]string `yaml:"labels,omitempty"`
+	State        string            `yaml:"state,omitempty"`
+	Image        string            `yaml:"image,omitempty"`
+	Pull         string            `yaml:"pull,omitempty"`
+	Entrypoint   *Command          `yaml:"entrypoint,omitempty"`
+	Command      *Command          `yaml:"command,omitempty"`
+	Replicas     *int              `yaml:"replicas,omitempty"`
+	Completions  *int              `yaml:"completions,omitempty"`
+	Each         []int             `yaml:"each,omitempty"`
+	Global       bool              `yaml:"global,omitempty"`
+	Schedule     string            `yaml:"schedule,omitempty"`
+	Timezone     string            `yaml:"timezone,omitempty"`
+	Timeout      Duration          `yaml:"timeout,omitempty"`
+	Priority     int               `yaml:"priority,omitempty"`
+	After        []string          `yaml:"after,omitempty"`
+	User         string            `yaml:"user,omitempty"`
+	Workdir      string            `yaml:"workdir,omitempty"`
+	Env          map[string]string `yaml:"env,omitempty"`
+	Files        map[string]File   `yaml:"files,omitempty"`
+	Volumes      []Mount           `yaml:"volumes,omitempty"`
+	ImageVolumes string            `yaml:"image_volumes,omitempty"`
+	Ports        map[string]Port   `yaml:"ports,omitempty"`
+	Resources    Resources         `yaml:"resources,omitempty"`
+	Health       *Health           `yaml:"health,omitempty"`
+	Hooks        Hooks             `yaml:"hooks,omitempty"`
+	Sidecars     map[string]Side   `yaml:"sidecars,omitempty"`
+	Restart      Restart           `yaml:"restart,omitempty"`
+	Update       Update            `yaml:"update,omitempty"`
+	Stop         Stop              `yaml:"stop,omitempty"`
+	Placement    Placement         `yaml:"placement,omitempty"`
+	Labels       map[string]string `yaml:"labels,omitempty"`
 }
 
 // NewWorkload returns a workload whose maps can be written to.
@@ -82,9 +83,31 @@ func (w *Workload) Single() bool {
 	return !w.Job && !w.Global && w.Replicas == nil && len(w.Each) <= 1
 }
 
-// KeepsVolume reports whether it has a named volume, which only one task of a slot can have at a time.
-func (w *Workload) KeepsVolume() bool {
-	return slices.ContainsFunc(w.Volumes, func(mount string) bool { return !strings.HasPrefix(mount, "/") && !strings.HasPrefix(mount, ".") })
+// Mount is an entry of volumes. One with no source is anonymous.
+type Mount struct {
+	Source   string `yaml:"source,omitempty"`
+	Target   string `yaml:"target"`
+	ReadOnly bool   `yaml:"read_only,omitempty"`
+	Shared   bool   `yaml:"shared,omitempty"`
+	External bool   `yaml:"external,omitempty"`
+	Scratch  bool   `yaml:"scratch,omitempty"`
+}
+
+// IsPath reports whether its source is a path of the node.
+func (m Mount) IsPath() bool {
+	return strings.HasPrefix(m.Source, "/") || strings.HasPrefix(m.Source, ".")
+}
+
+// MarshalYAML writes SOURCE:TARGET where that says it all.
+func (m Mount) MarshalYAML() (any, error) {
+	type long Mount
+	switch {
+	case m.Source == "" || m.Shared || m.External || strings.Contains(m.Source+m.Target, ":"):
+		return long(m), nil
+	case m.ReadOnly:
+		return m.Source + ":" + m.Target + ":ro", nil
+	}
+	return m.Source + ":" + m.Target, nil
 }
 
 // Command is a script for a shell if it has one, and otherwise a program and its arguments.
@@ -103,6 +126,9 @@ func (c Command) MarshalYAML() (any, error) {
 
 // Duration is a time that is written as 1m30s or 2h.
 type Duration time.Duration
+
+// Unlimited stands for no limit, where a job file needs a time.
+const Unlimited = Duration(365 * 24 * time.Hour)
 
 // MarshalYAML leaves out the units at the end that are zero.
 func (d Duration) MarshalYAML() (any, error) { return d.String(), nil }
@@ -145,6 +171,7 @@ type Health struct {
 	Timeout     Duration `yaml:"timeout,omitempty"`
 	StartPeriod Duration `yaml:"start_period,omitempty"`
 	Retries     int      `yaml:"retries,omitempty"`
+	OnFailure   string   `yaml:"on_failure,omitempty"`
 }
 
 // Hooks are scripts that run at points in a task's life.
@@ -171,10 +198,11 @@ type Restart struct {
 
 // Update is an update policy.
 type Update struct {
-	Order       string   `yaml:"order,omitempty"`
-	Parallelism *int     `yaml:"parallelism,omitempty"`
-	Deadline    Duration `yaml:"deadline,omitempty"`
-	OnFailure   string   `yaml:"on_failure,omitempty"`
+	Order       string    `yaml:"order,omitempty"`
+	Parallelism *int      `yaml:"parallelism,omitempty"`
+	Deadline    Duration  `yaml:"deadline,omitempty"`
+	MinHealthy  *Duration `yaml:"min_healthy,omitempty"`
+	OnFailure   string    `yaml:"on_failure,omitempty"`
 }
 
 // Stop says how a task is stopped.

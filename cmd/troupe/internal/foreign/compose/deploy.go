@@ -2,18 +2,21 @@ package compose
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/compose-spec/compose-go/v2/types"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/foreign"
 )
 
-const maxNumbered = 10_000
+const (
+	maxNumbered       = 10_000
+	swarmRestartDelay = foreign.Duration(5 * time.Second)
+)
 
 var constraintParts = foreign.Pattern(`^\s*([\w./-]+)\s*(==|!=)\s*(.*?)\s*$`)
 
@@ -52,8 +55,6 @@ func (v *service) deploy() {
 	v.ignore("deploy", map[string]bool{"endpoint_mode": deploy.EndpointMode == "dnsrr"})
 	v.resources(deploy.Resources)
 	v.restart(deploy.RestartPolicy)
-	v.update(deploy.UpdateConfig)
-	v.rollback(deploy.RollbackConfig)
 	v.placement(deploy.Placement)
 }
 
@@ -77,7 +78,11 @@ func (v *service) resources(given types.Resources) {
 	}
 	for _, generic := range reserved.GenericResources {
 		if spec := generic.DiscreteResourceSpec; spec != nil {
-			to.Devices[strings.ToLower(spec.Kind)] += int(spec.Value)
+			kind := strings.ToLower(spec.Kind)
+			if kind == "nvidia-gpu" {
+				kind = "gpu"
+			}
+			to.Devices[kind] += int(spec.Value)
 		}
 	}
 }
@@ -89,18 +94,19 @@ func (v *service) restart(policy *types.RestartPolicy) {
 	if policy != nil {
 		word = cmp.Or(policy.Condition, "any")
 		to.Delay, to.Window = durationOr(policy.Delay, 0), durationOr(policy.Window, 0)
-		to.MaxDelay = to.Delay
 		if policy.MaxAttempts != nil {
 			retries = int(*policy.MaxAttempts)
 		}
 	}
-	// Swarm restarts what has no policy, and Compose does not.
-	if word == "" && slices.ContainsFunc(slices.Collect(maps.Values(v.Services)), func(s types.ServiceConfig) bool { return s.Deploy != nil }) {
+	if word == "" && v.supervised() {
 		word = "any"
+	} else if word == "" && v.mayBeSwarm && !v.to.Job {
+		v.Warn(v.to.At, "%s is not restarted when it ends, as under Compose: if this file is for Swarm, add restart: always",
+			v.from.Name)
 	}
 	switch word {
 	case "", "no", "none", "false":
-		to.Condition = "none"
+		*to = foreign.Restart{Condition: "none"}
 		return
 	case "on-failure":
 		to.Condition = word
@@ -108,58 +114,14 @@ func (v *service) restart(policy *types.RestartPolicy) {
 	default:
 		v.refuse("restart", "cannot be %q: use no, always, unless-stopped or on-failure, or in a restart_policy none, any or on-failure", word)
 	}
+	if v.supervised() && (policy == nil || policy.Delay == nil) {
+		to.Delay = swarmRestartDelay
+	}
+	to.MaxDelay = to.Delay
 	if retries > 0 {
 		to.MaxAttempts = new(retries + 1)
 	} else if v.to.Job {
 		to.MaxAttempts = new(0)
-	}
-}
-
-func (v *service) update(given *types.UpdateConfig) {
-	if v.to.Job {
-		v.ignore("deploy", map[string]bool{"update_config": given != nil})
-		return
-	}
-	given = cmp.Or(given, &types.UpdateConfig{})
-	v.to.Update = foreign.Update{Order: cmp.Or(given.Order, "stop-first"), OnFailure: cmp.Or(given.FailureAction, "pause")}
-	if given.Order == "start-first" && v.to.KeepsVolume() {
-		v.to.Update.Order = "stop-first"
-		v.warn("deploy.update_config.order", "is stop-first, since two tasks cannot have one named volume: mount a path to overlap them")
-	}
-	if given.Parallelism != nil {
-		v.to.Update.Parallelism = new(int(*given.Parallelism))
-	}
-	v.pace("deploy.update_config", given)
-}
-
-// rollback honours the settings that are those of an update, since a rollback is one.
-func (v *service) rollback(given *types.UpdateConfig) {
-	if given == nil {
-		return
-	}
-	const key = "deploy.rollback_config"
-	update := v.to.Update
-	if given.Order != "" && given.Order != update.Order {
-		v.warn(key+".order", "is ignored: a rollback has the order of an update")
-	}
-	if given.Parallelism != nil && int(*given.Parallelism) != *cmp.Or(update.Parallelism, new(1)) {
-		v.warn(key+".parallelism", "is ignored: a rollback has the parallelism of an update")
-	}
-	if cmp.Or(given.FailureAction, "pause") != "pause" {
-		v.warn(key+".failure_action", "is ignored: a rollback that fails pauses")
-	}
-	v.pace(key, given)
-}
-
-func (v *service) pace(key string, given *types.UpdateConfig) {
-	if given.Delay != 0 {
-		v.warn(key+".delay", "is ignored: the next tasks are replaced as soon as the last are healthy")
-	}
-	if given.Monitor != 0 {
-		v.warn(key+".monitor", "is ignored: a new task is judged by whether it becomes healthy")
-	}
-	if given.MaxFailureRatio != 0 {
-		v.warn(key+".max_failure_ratio", "is ignored: the first task that fails brings the failure_action")
 	}
 }
 

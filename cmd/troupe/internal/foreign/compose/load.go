@@ -43,6 +43,10 @@ type stack struct {
 	environments map[string]map[string]string
 	// assignments has every value that any file gives to a variable or a label, by its name.
 	assignments map[string][]assignment
+	// mounters has the services that mount each named volume.
+	mounters map[string][]*service
+	// swarm is set if it is unmistakably a Swarm stack, and mayBeSwarm if it has any sign of being one.
+	swarm, mayBeSwarm bool
 }
 
 // Read merges the files into one project, each overriding those before it.

@@ -16,7 +16,8 @@ import (
 
 const (
 	honouredKeys = `command configs cpus depends_on deploy entrypoint env_file environment expose healthcheck image label_file labels
-		mem_limit networks pids_limit ports profiles pull_policy restart scale secrets stop_grace_period stop_signal user volumes working_dir`
+		mem_limit networks pids_limit ports profiles pull_policy restart scale secrets stop_grace_period stop_signal tmpfs user volumes
+		working_dir`
 	// vitalKeys are those without which a container would not do its work.
 	vitalKeys = `cap_add credential_spec device_cgroup_rules devices gpus ipc models network_mode pid post_start pre_start
 		privileged provider runtime use_api_socket volumes_from`
@@ -29,8 +30,8 @@ type service struct {
 	*stack
 	from types.ServiceConfig
 	to   *foreign.Workload
-	// numbered is set if it reads its slot's number.
-	numbered bool
+	// templated is set if it uses one of Swarm's templates, and numbered if that is its slot's number.
+	templated, numbered bool
 }
 
 func (s *stack) convert() {
@@ -38,12 +39,15 @@ func (s *stack) convert() {
 		s.Warn(s.at("services", name, "profiles"), "%s is left out: name one of its profiles in --var COMPOSE_PROFILES=A,B to run it", name)
 	}
 	workloads := map[string]*foreign.Workload{}
+	s.mounters = map[string][]*service{}
 	var services []*service
 	for _, name := range slices.Sorted(maps.Keys(s.Services)) {
 		v := &service{stack: s, from: s.Services[name], to: foreign.NewWorkload(cmp.Or(s.Namespace, s.Name), name, s.at("services", name))}
 		v.environment()
+		v.noteMounts()
 		s.environments[name], services = v.to.Env, append(services, v)
 	}
+	s.recognise(services)
 	for _, v := range services {
 		v.convert()
 		workloads[v.to.Name], s.Workloads = v.to, append(s.Workloads, v.to)
@@ -95,21 +99,38 @@ func (v *service) convert() {
 		v.warn("pull_policy", "is ignored: an image is pulled if the node lacks it")
 	}
 	v.otherKeys()
-	v.volumes()
 	v.deploy()
+	v.files()
+	v.volumes()
 	v.health()
+	v.update()
 	v.ports()
 	v.lostNames()
-	v.files()
-	for name, dependency := range from.DependsOn {
-		if _, runs := v.Services[name]; runs {
-			to.After = append(to.After, name)
+	v.dependencies()
+}
+
+func (v *service) dependencies() {
+	for name, dependency := range v.from.DependsOn {
+		other, runs := v.Services[name]
+		if !runs || other.GetScale() == 0 {
+			continue
 		}
-		if dependency.Restart && len(from.Links) == 0 {
-			v.warn("depends_on."+name+".restart", "is ignored: an update of %s restarts nothing else", name)
+		v.to.After = append(v.to.After, name)
+		key := "depends_on." + name
+		switch checked := hasCheck(other); {
+		case dependency.Condition == types.ServiceConditionStarted && checked:
+			v.warn(key, "waits until %s is healthy, and not only until it has started", name)
+		case dependency.Condition == types.ServiceConditionHealthy && !checked:
+			v.warn(key, "waits only until %s has started, since an image's own check is not run: give it a healthcheck", name)
+		}
+		if !dependency.Required {
+			v.warn(key+".required", "is ignored: if %s fails, this service does not start", name)
+		}
+		if dependency.Restart && len(v.from.Links) == 0 {
+			v.warn(key+".restart", "is ignored: an update of %s restarts nothing else", name)
 		}
 	}
-	slices.Sort(to.After)
+	slices.Sort(v.to.After)
 }
 
 func (v *service) noteOrigins() {
@@ -175,10 +196,11 @@ func (v *service) environment() {
 
 // fill returns what one of Swarm's templates stands for.
 func (v *service) fill(key, text string) string {
+	v.templated = true
 	switch placeholder().FindStringSubmatch(text)[1] {
 	case ".Task.Slot":
 		v.numbered = true
-		if v.from.Deploy != nil && strings.HasPrefix(v.from.Deploy.Mode, "global") {
+		if v.isGlobal() {
 			return "${TROUPE_SLOT}"
 		}
 		return "${TROUPE_ITEM}"
@@ -202,6 +224,11 @@ func durationOr(given *types.Duration, otherwise time.Duration) foreign.Duration
 	return foreign.Duration(*given)
 }
 
+func hasCheck(service types.ServiceConfig) bool {
+	check := service.HealthCheck
+	return check != nil && !check.Disable && len(check.Test) > 1 && check.Test[0] != "NONE"
+}
+
 func (v *service) health() {
 	const dockerDefault, dockerRetries = 30 * time.Second, 3
 	check := v.from.HealthCheck
@@ -218,12 +245,17 @@ func (v *service) health() {
 	health := &foreign.Health{
 		Command:  &foreign.Command{Argv: check.Test[1:]},
 		Interval: durationOr(check.Interval, dockerDefault), Timeout: durationOr(check.Timeout, dockerDefault),
-		StartPeriod: durationOr(check.StartPeriod, 0), Retries: dockerRetries,
+		Retries: dockerRetries,
+	}
+	// Docker's first check comes after one interval, and Troupe's at once.
+	health.StartPeriod = max(durationOr(check.StartPeriod, 0), health.Interval)
+	if !v.supervised() {
+		health.OnFailure = "keep"
 	}
 	if check.Test[0] == "CMD-SHELL" {
 		health.Command.Script = strings.Join(check.Test[1:], " ")
 	}
-	if check.Retries != nil {
+	if check.Retries != nil && *check.Retries > 0 {
 		health.Retries = int(*check.Retries)
 	}
 	v.to.Health = health

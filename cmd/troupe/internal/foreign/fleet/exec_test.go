@@ -22,7 +22,8 @@ func testUnit(text string) *unit {
 func runScript(t *testing.T, text string) string {
 	t.Helper()
 	u := testUnit(text)
-	shell := exec.CommandContext(t.Context(), "/bin/sh", "-c", script(u.environment(), u.commands("ExecStart")))
+	prelude := u.environment()
+	shell := exec.CommandContext(t.Context(), "/bin/sh", "-c", script(prelude, u.commands("ExecStart")))
 	for name, value := range u.to.Env {
 		shell.Env = append(shell.Env, name+"="+value)
 	}
@@ -57,6 +58,10 @@ func TestEnvironmentFilesAsPeopleSaveThem(t *testing.T) {
 		"\ufeffA=1.10\r\n\r\nB=\"x y\" \r\n":      "[1.10][x y]",
 		"# A=0\n; B=0\n\tA = 1.10\t\nB=x \\\ny\n": "[1.10][x y]",
 		"A=$(id) *\nB='a=b'\n":                    "[$(id) *][a=b]",
+		`A=a\\b\ ` + "\n" + `B="\"\$\\\d"`:        `[a\b ]["$\\d]`,
+		"A='one\n\n two'\nB=\"x\\\ny\nz\"\n":      "[one\n\n two][xy\nz]",
+		"A=it's \"so\"\nB='a\\' \"b\"":            `[it's "so"][a\b]`,
+		"A=\nB='open\n":                           "[][open]",
 		"A=1\nexport B=2\n":                       path + ":2: ignored: not NAME=VALUE in UTF-8\n[1][]",
 	} {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
@@ -64,6 +69,24 @@ func TestEnvironmentFilesAsPeopleSaveThem(t *testing.T) {
 		}
 		if got := runScript(t, "EnvironmentFile="+path+"\nExecStart=/usr/bin/printf [%%s] ${A} ${B}"); got != want {
 			t.Errorf("%q gives %q, not %q", text, got, want)
+		}
+	}
+}
+
+func TestAVariableFromAFileIsSplitAsSystemdWould(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "environment")
+	for value, want := range map[string]string{
+		``:                           "[a b][z]",
+		`-x  * $(id);`:               "[a b][-x][*][$(id);][z]",
+		`--name='x y' "it's" ''`:     "[a b][--name=x y][it's][][z]",
+		`'one\ word "two words" \\'`: `[a b][one word][two words][\][z]`,
+	} {
+		if err := os.WriteFile(path, []byte("OPTIONS="+value+"\nLAST=z"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		got := runScript(t, "EnvironmentFile="+path+"\nExecStart=/usr/bin/printf [%%s] 'a b' $OPTIONS ${LAST}")
+		if got != want {
+			t.Errorf("%s gives %s, not %s", value, got, want)
 		}
 	}
 }

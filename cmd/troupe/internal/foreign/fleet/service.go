@@ -15,54 +15,66 @@ var limitValue = foreign.Pattern(`^(\d{1,12}(?:\.\d+)?)\s*(\D?)$`)
 
 func (u *unit) service() {
 	to := u.to
-	kind, remain := u.last("Service", "Type"), u.flag("Service", "RemainAfterExit")
-	switch strings.ToLower(kind.value) {
-	case "", "simple", "exec", "idle":
-	case "oneshot":
-		to.Job = to.Job || !remain
-	case "notify", "notify-reload", "dbus":
-		u.Warn(kind.at, "Type=%s is taken as simple: the unit counts as started once its process runs", kind.value)
-	default:
-		u.Refuse(kind.at, "Type=%s is not supported, since a task ends with its first process: run the program in the foreground", kind.value)
-	}
-	if remain && (to.Job || !strings.EqualFold(kind.value, "oneshot")) {
+	oneshot, remain := u.isOneshot(), u.flag("Service", "RemainAfterExit")
+	if remain && to.Job {
 		remain = false
-		u.Warn(u.last("Service", "RemainAfterExit").at, "RemainAfterExit is honoured only with Type=oneshot and no timer: ExecStop runs when a running task is stopped")
+		u.Warn(u.last("Service", "RemainAfterExit").at, "RemainAfterExit is ignored with a timer, which runs the unit at each tick")
 	}
+	to.Job = to.Job || oneshot && !remain
 	to.User = u.last("Service", "User").value
 	if group := u.last("Service", "Group").value; group != "" {
 		to.User = cmp.Or(to.User, "root") + ":" + group
-	}
-	dir := u.last("Service", "WorkingDirectory")
-	if to.Workdir = cmp.Or(strings.TrimPrefix(dir.value, "-"), "/"); !strings.HasPrefix(to.Workdir, "/") {
-		u.Refuse(dir.at, "%s must be an absolute path: write a home directory out", dir.key)
 	}
 	for key, origin := range map[string]string{"user": "User", "workdir": "WorkingDirectory", "stop": "KillSignal"} {
 		to.Origins[key] = u.last("Service", origin).at
 	}
 	u.limits()
-	if description := u.raw("Unit", "Description"); len(description) > 0 {
+	if all := u.raw("Unit", "Description"); len(all) > 0 {
 		prefix, instance, _ := strings.Cut(to.Name, "@")
-		to.Labels["description"] = strings.NewReplacer("%i", instance, "%p", prefix, "%n", u.name).Replace(unquote(description[0].value))
+		specifiers := strings.NewReplacer("%i", instance, "%p", prefix, "%n", u.name)
+		to.Labels["description"] = specifiers.Replace(unquote(all[len(all)-1].value))
 	}
-	u.exec(remain)
+	u.lifecycle(oneshot, remain, strings.TrimSpace(u.environment()+"\n"+u.workingDirectory()))
 	u.restart()
 	to.Stop.Signal = u.last("Service", "KillSignal").value
-	stop := u.last("Service", "TimeoutStopSec", "TimeoutSec")
-	if to.Stop.Grace = u.span(stop); to.Stop.Grace == 0 {
-		if to.Stop.Grace = foreign.Duration(90 * time.Second); stop.value != "" {
-			u.Warn(stop.at, "%s cannot be without a limit: a task that is stopped gets %s", stop.key, to.Stop.Grace)
-		}
-	}
-	start := u.last("Service", "TimeoutStartSec", "TimeoutSec")
-	if limit := u.span(start); to.Job {
-		to.Timeout = cmp.Or(u.span(u.last("Service", "RuntimeMaxSec")), limit)
-	} else if limit != 0 {
-		u.Warn(start.at, "%s does not limit a service's start: its ExecStartPre commands may take any time", start.key)
-	}
 	if !to.Job {
 		to.Update.Order = "stop-first"
 	}
+}
+
+func (u *unit) isOneshot() bool {
+	kind := u.last("Service", "Type")
+	switch strings.ToLower(kind.value) {
+	case "":
+		return len(u.raw("Service", "ExecStart")) == 0
+	case "oneshot":
+		return true
+	case "simple", "exec", "idle":
+	case "notify", "notify-reload", "dbus":
+		u.Warn(kind.at, "Type=%s is taken as simple: the unit counts as started once its process runs", kind.value)
+	default:
+		u.Refuse(kind.at, "Type=%s is not supported, since a task ends with its first process: "+
+			"run the program in the foreground", kind.value)
+	}
+	return false
+}
+
+// workingDirectory returns what each script must begin with, if the directory is one that may be missing.
+func (u *unit) workingDirectory() (prelude string) {
+	o := u.last("Service", "WorkingDirectory")
+	dir, optional := strings.CutPrefix(o.value, "-")
+	u.to.Workdir = cmp.Or(dir, "/")
+	if !strings.HasPrefix(u.to.Workdir, "/") {
+		u.Refuse(o.at, "%s must be an absolute path: write a home directory out", o.key)
+	}
+	if !optional && !strings.Contains(dir, "${TROUPE_") {
+		return ""
+	}
+	u.to.Workdir, dir = "/", foreign.QuoteAround(dir, "TROUPE_")
+	if optional {
+		return "[ ! -e " + dir + " ] || cd " + dir + " || exit"
+	}
+	return "cd " + dir + " || exit"
 }
 
 func (u *unit) limits() {
@@ -79,10 +91,14 @@ func (u *unit) limits() {
 		number, _ = strconv.ParseFloat(match[1], 64)
 		return number, strings.ToUpper(match[2])
 	}
-	size, suffix := read("|K|M|G|T", "MemoryMax", "MemoryLimit")
+	// MemoryLimit is the old name, and gives way wherever it stands.
+	size, suffix := read("|B|K|M|G|T", "MemoryLimit")
+	if len(u.raw("Service", "MemoryMax")) > 0 {
+		size, suffix = read("|B|K|M|G|T", "MemoryMax")
+	}
 	percent, _ := read("%", "CPUQuota")
 	tasks, _ := read("", "TasksMax")
-	size *= map[string]float64{"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}[suffix]
+	size *= map[string]float64{"": 1, "B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}[suffix]
 	u.to.Resources = foreign.Resources{Memory: foreign.Bytes(size), CPU: math.Round(percent*10) / 1000, Processes: int(tasks)}
 }
 
@@ -92,6 +108,9 @@ func (u *unit) restart() {
 	case "", "no":
 		to.Condition = "none"
 	case "always":
+		if u.to.Job {
+			u.Warn(o.at, "Restart=always is taken as on-failure, since a job ends when it succeeds")
+		}
 	case "on-failure":
 		to.Condition = "on-failure"
 	case "on-abnormal", "on-abort", "on-watchdog":
@@ -102,18 +121,36 @@ func (u *unit) restart() {
 	}
 	to.Delay = u.span(u.last("Service", "RestartSec"))
 	to.MaxDelay = to.Delay
-	const defaultBurst, defaultInterval = 5, 10 * time.Second
+	u.startLimit()
+}
+
+// startLimit gives a service a limit only if it has one written. A job has systemd's default, so that it can fail.
+func (u *unit) startLimit() {
+	const (
+		defaultBurst    = "5"
+		defaultInterval = foreign.Duration(10 * time.Second)
+		defaultDelay    = foreign.Duration(100 * time.Millisecond)
+	)
+	to := &u.to.Restart
 	burst := cmp.Or(u.last("Unit", "StartLimitBurst"), u.last("Service", "StartLimitBurst"))
 	interval := cmp.Or(u.last("Unit", "StartLimitIntervalSec", "StartLimitInterval"), u.last("Service", "StartLimitInterval"))
-	count, err := strconv.Atoi(cmp.Or(burst.value, strconv.Itoa(defaultBurst)))
-	switch window := u.span(interval); {
+	count, err := strconv.Atoi(cmp.Or(burst.value, defaultBurst))
+	window := defaultInterval
+	if interval.value != "" {
+		window = u.span(interval)
+	}
+	off := count == 0 || window == 0 && !strings.EqualFold(interval.value, "infinity")
+	switch {
 	case err != nil:
 		u.Refuse(burst.at, "%s must be a number", burst.key)
 	case to.Condition == "none":
-	case window != 0, interval.value == "" && burst.value != "":
-		to.MaxAttempts, to.Window = &count, cmp.Or(window, foreign.Duration(defaultInterval))
-	case u.to.Job:
+	case off && u.to.Job:
 		to.MaxAttempts = new(0)
+	case !off && (u.to.Job || burst.value+interval.value != ""):
+		to.MaxAttempts, to.Window = &count, window
+		// A delay that grew would spread the starts too thin to reach the limit.
+		to.Delay = cmp.Or(to.Delay, defaultDelay)
+		to.MaxDelay = to.Delay
 	}
 }
 
@@ -199,6 +236,8 @@ func (u *unit) depend(o option, byName map[string]*foreign.Workload) {
 	}
 	switch {
 	case slices.Contains(later.After, earlier):
+	case byName[earlier] != nil && byName[earlier].Schedule != "":
+		u.Warn(o.at, "%s=%s does not order the start, since %s runs only when its timer says", o.key, o.value, earlier)
 	case !follows(earlier, later.Name, byName, map[string]bool{}):
 		later.After = append(later.After, earlier)
 	default:

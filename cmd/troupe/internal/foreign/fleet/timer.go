@@ -10,37 +10,48 @@ import (
 )
 
 var (
-	spanPart = foreign.Pattern(`(\d+(?:\.\d+)?)\s*([a-z]*)\s*`)
+	spanPart = foreign.Pattern(`(\d+(?:\.\d+)?|\.\d+)\s*(\pL*)\s*`)
 	// calendar has the weekdays, months, days, hours, minutes and zone of an event in every year, on the minute.
 	calendar = foreign.Pattern(`^(?:([A-Za-z][A-Za-z,.-]*) ?)?(?:(?:\*-)?([\d*,./]+)-([\d*,./]+) ?)?(?:([\d*,./]+):([\d*,./]+)(?::0?0)?)?(?: ([A-Z][\w/+-]+))?$`)
 	seconds  = foreign.Pattern(`^(?:\*-\*-\* +)?\*:\*:(\S+)$`)
 	weekday  = foreign.Pattern(`(?i)(mon|tue|wed|thu|fri|sat|sun)[a-z]*`)
 )
 
+const (
+	day  = 24 * time.Hour
+	year = 365*day + 6*time.Hour
+)
+
+// spanUnits has the spellings of each unit, between commas.
+var spanUnits = map[string]time.Duration{
+	",us,usec,µs,μs,": time.Microsecond, ",ms,msec,": time.Millisecond, ",,s,sec,second,seconds,": time.Second,
+	",m,min,minute,minutes,": time.Minute, ",h,hr,hour,hours,": time.Hour, ",d,day,days,": day,
+	",w,week,weeks,": 7 * day, ",month,months,": year / 12, ",y,year,years,": year,
+}
+
 // span reads a time such as 90 or 1min 30s. None, and infinity, are zero.
 func (u *unit) span(o option) foreign.Duration {
-	const day = 24 * time.Hour
-	text := strings.ToLower(o.value)
-	if text == "infinity" {
+	if strings.EqualFold(o.value, "infinity") {
 		return 0
 	}
-	var total time.Duration
-	rest := spanPart().ReplaceAllStringFunc(text, func(part string) string {
+	var total float64
+	rest := spanPart().ReplaceAllStringFunc(o.value, func(part string) string {
 		match := spanPart().FindStringSubmatch(part)
 		number, _ := strconv.ParseFloat(match[1], 64)
-		for names, size := range map[string]time.Duration{
-			",us,usec,": time.Microsecond, ",ms,msec,": time.Millisecond, ",,s,sec,second,seconds,": time.Second,
-			",m,min,minute,minutes,": time.Minute, ",h,hr,hour,hours,": time.Hour, ",d,day,days,": day, ",w,week,weeks,": 7 * day,
-		} {
-			if strings.Contains(names, ","+match[2]+",") {
-				total += time.Duration(number * float64(size))
+		name := strings.ToLower(match[2])
+		if match[2] == "M" {
+			name = "month"
+		}
+		for names, size := range spanUnits {
+			if strings.Contains(names, ","+name+",") {
+				total += number * float64(size)
 				return ""
 			}
 		}
 		return part
 	})
-	if rest != "" {
-		u.Refuse(o.at, "%s=%s is not a time such as 30 or 1min 30s", o.key, o.value)
+	if rest != "" || total > float64(10*year) {
+		u.Refuse(o.at, "%s=%s is not a time such as 30 or 1min 30s, of at most ten years", o.key, o.value)
 	}
 	return foreign.Duration(total)
 }
@@ -65,6 +76,10 @@ func (u *unit) schedule(service *unit) {
 	if to.Schedule, to.Timezone, ok = cronOf(o.value); !ok {
 		u.Refuse(o.at, "OnCalendar=%s cannot be a schedule, which has no years or seconds, and not both weekdays and days of the month", o.value)
 	}
+	hourly := strings.HasSuffix(to.Schedule, " * * * *") || strings.HasPrefix(to.Schedule, "@every")
+	if ok && to.Timezone == "" && !hourly {
+		u.Warn(o.at, "OnCalendar is in UTC, and not in the node's time zone: end it with a zone, such as UTC or Europe/Paris")
+	}
 }
 
 func cronOf(event string) (line, zone string, ok bool) {
@@ -84,9 +99,8 @@ func cronOf(event string) (line, zone string, ok bool) {
 	if match == nil {
 		return "", "", false
 	}
-	// A week ends with Sunday in systemd, and begins with it in a crontab.
-	weekdays := strings.NewReplacer("..sun", "-sat,sun", "-sun", "-sat,sun").Replace(strings.ToLower(weekday().ReplaceAllString(match[1], "$1")))
-	day := cmp.Or(match[3], "*")
-	line = strings.Join([]string{cmp.Or(match[5], "0"), cmp.Or(match[4], "0"), day, cmp.Or(match[2], "*"), cmp.Or(weekdays, "*")}, " ")
-	return strings.ReplaceAll(line, "..", "-"), match[6], weekdays == "" || day == "*"
+	weekdays := strings.ToLower(weekday().ReplaceAllString(match[1], "$1"))
+	days := cmp.Or(match[3], "*")
+	line = strings.Join([]string{cmp.Or(match[5], "0"), cmp.Or(match[4], "0"), days, cmp.Or(match[2], "*"), cmp.Or(weekdays, "*")}, " ")
+	return strings.ReplaceAll(line, "..", "-"), match[6], weekdays == "" || days == "*"
 }

@@ -33,12 +33,12 @@ func (t *task) describePort(label string, port foreign.Port, told bool) {
 		inner = strconv.Itoa(port.Target)
 	}
 	if inner = cmp.Or(inner, outer); inner != "" {
-		t.to.Env["NOMAD_PORT_"+name], t.rare["NOMAD_ALLOC_PORT_"+name] = inner, inner
+		t.to.Env["NOMAD_PORT_"+name], t.to.Env["NOMAD_ALLOC_PORT_"+name] = inner, inner
 	}
-	t.to.Env["NOMAD_IP_"+name], t.rare["NOMAD_HOST_IP_"+name] = address, address
+	t.to.Env["NOMAD_IP_"+name], t.to.Env["NOMAD_HOST_IP_"+name] = address, address
 	if outer != "" {
 		t.to.Env["NOMAD_HOST_PORT_"+name] = outer
-		t.to.Env["NOMAD_ADDR_"+name], t.rare["NOMAD_HOST_ADDR_"+name] = address+":"+outer, address+":"+outer
+		t.to.Env["NOMAD_ADDR_"+name], t.to.Env["NOMAD_HOST_ADDR_"+name] = address+":"+outer, address+":"+outer
 	}
 }
 
@@ -46,8 +46,6 @@ func (t *task) environment() {
 	env, root, index := t.to.Env, taskDir, "${TROUPE_SLOT}"
 	if t.to.Image != "" {
 		root = ""
-	} else if mounts := t.all("volume_mount"); len(mounts) > 0 {
-		t.Refuse(mounts[0].at, "volume_mount is only for containers: let the process use the node's own path")
 	}
 	if t.to.Global {
 		index = "0"
@@ -58,19 +56,19 @@ func (t *task) environment() {
 		"NOMAD_TASK_DIR": root + "/local", "NOMAD_SECRETS_DIR": root + "/secrets", "NOMAD_ALLOC_DIR": root + "/alloc",
 	})
 	resources := t.one("resources")
-	maps.Copy(t.rare, map[string]string{
+	maps.Copy(env, map[string]string{
 		"NOMAD_JOB_ID": t.job.label, "NOMAD_SHORT_ALLOC_ID": "${TROUPE_TASK}", "NOMAD_ALLOC_NAME": t.job.label + "." + t.group.label + "[" + index + "]",
 		"NOMAD_CPU_LIMIT": strconv.Itoa(resources.number("cpu", 100)), "NOMAD_MEMORY_LIMIT": strconv.Itoa(resources.number("memory", 300)),
 		"NOMAD_REGION": cmp.Or(t.job.text("region"), "global"),
 	})
 	if centres := t.job.list("datacenters"); len(centres) == 1 && !strings.Contains(centres[0], "*") {
-		t.rare["NOMAD_DC"] = centres[0]
+		env["NOMAD_DC"] = centres[0]
 	}
 	for _, level := range []block{t.job, t.group, t.block} {
 		for name, value := range level.pairs("meta") {
 			value = t.fill(level.one("meta").place(name), value)
 			name = "NOMAD_META_" + unlikeName().ReplaceAllString(name, "_")
-			env[name], t.rare[strings.ToUpper(name)] = value, value
+			env[name], env[strings.ToUpper(name)] = value, value
 		}
 	}
 	own := t.pairs("env")
@@ -88,10 +86,7 @@ func (t *task) lookup(name string) (value string, ok bool) {
 	case name == "attr.unique.network.ip-address":
 		return address, true
 	}
-	name = strings.ReplaceAll(name, "-", "_")
-	if value, ok = t.to.Env[name]; !ok {
-		value, ok = t.rare[name]
-	}
+	value, ok = t.to.Env[strings.ReplaceAll(name, "-", "_")]
 	return value, ok
 }
 
@@ -115,7 +110,7 @@ func (t *task) fill(at foreign.Place, text string) string {
 		}
 		return value
 	})
-	t.provide(at, text)
+	t.warnOfUnset(at, text)
 	return text
 }
 
@@ -126,12 +121,10 @@ func (t *task) fillAll(at foreign.Place, texts []string) []string {
 	return texts
 }
 
-// provide sets the variables of Nomad that a script names.
-func (t *task) provide(at foreign.Place, script string) {
+// warnOfUnset names the variables of Nomad that a script uses and the task lacks.
+func (t *task) warnOfUnset(at foreign.Place, script string) {
 	for _, match := range shellVariable().FindAllStringSubmatch(script, -1) {
-		if value, ok := t.lookup(match[1]); ok {
-			t.to.Env[match[1]] = value
-		} else {
+		if _, ok := t.lookup(match[1]); !ok {
 			t.Warn(at, "%s is not set for the task: give it a value in env", match[1])
 		}
 	}

@@ -12,7 +12,6 @@ import (
 )
 
 const (
-	healthyDeadline = foreign.Duration(5 * time.Minute)
 	killTimeout     = foreign.Duration(5 * time.Second)
 	megahertzPerCPU = 1000
 	taskDir         = "${TROUPE_TASK_DIR}"
@@ -22,7 +21,8 @@ const (
 type task struct {
 	block
 	job, group block
-	// groups has the name of each group's main workload.
+	// name is that of the group's main workload, and groups has that of each group.
+	name            string
 	groups          []string
 	hook            string
 	sidecar, leader bool
@@ -31,15 +31,13 @@ type task struct {
 	argv               []string
 	// rendered names the files of its templates, and writes has the commands that finish them on the node.
 	rendered, writes []string
-	// rare has the variables that are set only if the job names them.
-	rare map[string]string
-	to   *foreign.Workload
+	to               *foreign.Workload
 }
 
 func (t *task) read() {
 	to, config := t.to, t.one("config")
 	to.User = t.text("user")
-	to.Stop = foreign.Stop{Signal: t.text("kill_signal"), Grace: t.duration("kill_timeout")}
+	to.Stop = foreign.Stop{Signal: t.text("kill_signal"), Grace: cmp.Or(t.duration("kill_timeout"), killTimeout)}
 	switch driver := t.word("driver"); driver {
 	case "docker":
 		if to.Image = config.text("image"); to.Image == "" {
@@ -56,13 +54,14 @@ func (t *task) read() {
 	default:
 		t.Refuse(t.place("driver"), "the driver %q is not supported: use docker, exec or raw_exec", driver)
 	}
-	t.rare = map[string]string{}
 	to.Origins["stop"], to.Origins["user"], to.Origins["image"] = t.place("kill_signal"), t.place("user"), config.place("image")
 	to.Origins["resources"], to.Origins["schedule"] = t.one("resources").at, t.job.one("periodic").place("cron")
 	to.Origins["timezone"], to.Origins["priority"] = t.job.one("periodic").place("time_zone"), t.job.place("priority")
 	t.ports(config)
 	t.environment()
 	t.resources()
+	t.volumeMounts()
+	t.stickyDisk()
 	for _, b := range t.all("template") {
 		t.template(b)
 	}
@@ -87,10 +86,7 @@ func (t *task) read() {
 // findProgram looks among the task's files first, as Nomad does, and makes the one that it finds executable.
 func (t *task) findProgram() {
 	for i, word := range t.argv {
-		// Under exec, these are at the root of a chroot.
-		if t.word("driver") == "exec" && (strings.HasPrefix(word, "/local/") || strings.HasPrefix(word, "/secrets/") || strings.HasPrefix(word, "/alloc/")) {
-			t.argv[i] = taskDir + word
-		}
+		t.argv[i] = t.outsideChroot(word)
 	}
 	for _, name := range []string{path.Join("local", t.argv[0]), path.Clean(strings.TrimPrefix(t.argv[0], taskDir+"/"))} {
 		if slices.Contains(t.rendered, name) && !path.IsAbs(t.argv[0]) {
@@ -98,6 +94,16 @@ func (t *task) findProgram() {
 			return
 		}
 	}
+}
+
+// outsideChroot respells a path in one of the task's directories, which under exec are at the root.
+func (t *task) outsideChroot(word string) string {
+	for _, dir := range []string{"/local/", "/secrets/", "/alloc/"} {
+		if t.word("driver") == "exec" && strings.HasPrefix(word, dir) {
+			return taskDir + word
+		}
+	}
+	return word
 }
 
 // script starts a process in a directory like Nomad's. A hook or sidecar sets the variables that differ from those it inherits.
@@ -126,12 +132,14 @@ func quote(text string) string {
 
 func (t *task) container(config block) {
 	to := t.to
-	to.Image = t.fill(config.place("image"), to.Image)
+	to.Image = strings.TrimPrefix(t.fill(config.place("image"), to.Image), "https://")
 	if config.has("entrypoint") {
 		to.Entrypoint = &foreign.Command{Argv: t.fillAll(config.place("entrypoint"), config.list("entrypoint"))}
 	}
 	if config.flag("force_pull") {
 		to.Pull = "always"
+	} else if name := path.Base(to.Image); !strings.Contains(name, ":") || strings.HasSuffix(name, ":latest") {
+		t.Warn(config.place("image"), "the tag latest is pulled only if the node lacks it: to pull before every start, set force_pull")
 	}
 	if !config.flag("privileged") {
 		config.skip("privileged")
@@ -141,36 +149,7 @@ func (t *task) container(config block) {
 	if mode := config.text("network_mode"); mode != "" && mode != "bridge" {
 		t.Refuse(config.place("network_mode"), "network_mode %q is not supported: remove it, and list the container's ports", mode)
 	}
-	for _, mount := range t.fillAll(config.place("volumes"), config.list("volumes")) {
-		source, rest, _ := strings.Cut(mount, ":")
-		target, _, _ := strings.Cut(rest, ":")
-		found := false
-		for name, file := range maps.Clone(to.Files) {
-			if inside, ok := strings.CutPrefix(name+"/", path.Join("/", source)+"/"); ok && !path.IsAbs(source) {
-				to.Files[path.Join(target, inside)], found = file, true
-			}
-		}
-		if path.IsAbs(source) {
-			to.Volumes = append(to.Volumes, mount)
-		} else if !found {
-			t.Refuse(config.place("volumes"), "the volume %s is neither an absolute path nor a template's destination", source)
-		}
-	}
-	for _, mount := range t.all("volume_mount") {
-		volumes := t.group.all("volume")
-		i := slices.IndexFunc(volumes, func(b block) bool { return b.label == mount.text("volume") })
-		if i < 0 {
-			t.Refuse(mount.at, "the group has no volume %q", mount.text("volume"))
-			continue
-		}
-		volumes[i].skip("type", "access_mode", "attachment_mode", "per_alloc")
-		text := volumes[i].text("source") + ":" + mount.text("destination")
-		if whole, here := volumes[i].flag("read_only"), mount.flag("read_only"); whole || here {
-			text += ":ro"
-		}
-		to.Volumes = append(to.Volumes, text)
-		t.Warn(volumes[i].at, "the volume becomes a named one, which starts empty on one node's disk: to keep the data, mount its path")
-	}
+	t.dockerVolumes(config)
 }
 
 func (t *task) ports(config block) {
@@ -203,6 +182,10 @@ func (t *task) resources() {
 		t.Warn(b.place("cpu"), "cpu is counted at %d MHz for each CPU, and is a limit as well as a reservation", megahertzPerCPU)
 	}
 	to.Memory = foreign.Bytes(max(b.number("memory", 0), b.number("memory_max", 0))) << 20
+	if b.number("memory_max", 0) < 0 {
+		to.Memory = 0
+		t.Warn(b.place("memory_max"), "with no limit on memory, none is reserved")
+	}
 	to.Devices = map[string]int{}
 	for _, device := range b.all("device") {
 		// A device is named as TYPE, VENDOR/TYPE or VENDOR/TYPE/MODEL.

@@ -42,11 +42,15 @@ func (t *task) template(b block) {
 	if !ok {
 		return
 	}
+	fromNode := strings.Contains(text, "${TROUPE_")
 	if asEnv {
 		t.readVariables(b, text)
-		return
+		// Few programs read the file too, so one that cannot be written is left out.
+		if destination == "" || t.shared || fromNode && t.to.Image != "" {
+			return
+		}
 	}
-	t.provide(b.at, text)
+	t.warnOfUnset(b.at, text)
 	name := path.Join("/", strings.TrimPrefix(destination, taskDir))
 	if t.to.Image == "" {
 		name = name[1:]
@@ -55,8 +59,9 @@ func (t *task) template(b block) {
 		mode = "0" + strings.TrimPrefix(mode, "0")
 	}
 	t.rendered = append(t.rendered, name)
+	shipped := t.shipAs(name)
 	switch {
-	case !strings.Contains(text, "${TROUPE_"):
+	case !fromNode:
 	case t.to.Image != "":
 		t.Refuse(b.at, "the template has a value that only the node knows, and a container's files are fixed when they are applied: pass it in env or args")
 	default:
@@ -64,7 +69,7 @@ func (t *task) template(b block) {
 		t.writes = append(t.writes, "printf %s "+foreign.QuoteAround(text, "TROUPE_")+" >"+foreign.Quote(name)+" || exit")
 		text = ""
 	}
-	t.to.Files[name] = foreign.File{Content: &text, Mode: mode}
+	t.to.Files[shipped] = foreign.File{Content: &text, Mode: mode}
 }
 
 func (t *task) readVariables(b block, text string) {

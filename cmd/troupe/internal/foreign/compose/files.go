@@ -12,61 +12,10 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/foreign"
 )
 
-func (v *service) volumes() {
-	for _, mount := range v.from.Volumes {
-		source := mount.Source
-		switch {
-		case mount.Type == types.VolumeTypeTmpfs || mount.Type == types.VolumeTypeVolume && source == "":
-			v.warn("volumes", "has %s, which is not mounted: what is written there goes to the container's own disk, and ends with it", mount.Target)
-			continue
-		case mount.Type == types.VolumeTypeVolume:
-			source = v.namedVolume(source)
-		case mount.Type != types.VolumeTypeBind:
-			v.refuse("volumes", "of the type %s are not supported: use a path or a named volume", mount.Type)
-		case placeholder().MatchString(source):
-			v.refuse("volumes", "has a template in the path %s: use a named volume, of which each slot has its own", source)
-		case mount.Bind != nil && mount.Bind.Propagation+mount.Bind.SELinux != "":
-			v.warn("volumes", "mounts %s without its propagation or SELinux option", source)
-		}
-		if mount.Volume != nil && mount.Volume.Subpath != "" {
-			v.refuse("volumes", "cannot have a subpath: mount the whole volume")
-		}
-		if mount.Type == types.VolumeTypeBind {
-			source = v.relative(source)
-		}
-		text := source + ":" + mount.Target
-		if mount.ReadOnly {
-			text += ":ro"
-		}
-		v.to.Volumes = append(v.to.Volumes, text)
-	}
-}
-
 // relative spells a path inside the project without the project's own, so that the converted file can move with it.
 func (s *stack) relative(name string) string {
 	if inside, ok := strings.CutPrefix(name+"/", s.first.Dir+"/"); ok {
 		return strings.TrimSuffix("./"+inside, "/")
-	}
-	return name
-}
-
-// namedVolume returns the source to mount for one of the project's volumes.
-func (v *service) namedVolume(name string) string {
-	volume, at := v.Volumes[name], v.at("volumes", name)
-	switch device := volume.DriverOpts["device"]; {
-	case path.IsAbs(device) && strings.Contains(volume.DriverOpts["o"], "bind"):
-		return device
-	case device != "" && device != "tmpfs":
-		v.Refuse(at, "the volume %s is on %s, which Troupe cannot mount: mount it on the nodes, and use its path", name, device)
-	case bool(volume.External):
-		v.Warn(at, "the volume %s is external, but Troupe makes its own, which starts empty: to keep the data, mount its path", name)
-	case cmp.Or(volume.Driver, "local") != "local" || len(volume.DriverOpts) > 0:
-		v.Warn(at, "the driver and options of the volume %s are ignored: it is on one node's disk, and starts empty", name)
-	case volume.Name != v.Name+"_"+name && !placeholder().MatchString(volume.Name):
-		v.Warn(at, "the volume %s is not Docker's %s, but one of this namespace, which starts empty: to keep or share the data, mount its path", name, volume.Name)
-	}
-	if v.from.GetScale() > 1 && !placeholder().MatchString(volume.Name) {
-		v.warn("volumes", "has %s, of which each replica gets its own copy: mount a path to share data", name)
 	}
 	return name
 }

@@ -1,0 +1,82 @@
+package compose
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/types"
+)
+
+// Compose and Swarm read one format, with different defaults. Only Swarm restarts a service that has no policy,
+// replaces a task that is unhealthy, and discards anonymous volumes. A file does not say which it is for, so Swarm's
+// defaults apply only if it has a key that Swarm alone acts on, and none that Compose alone does.
+
+// recognise decides whether the project is a Swarm stack. It needs the environments.
+func (s *stack) recognise(services []*service) {
+	_, named := s.keys["name"]
+	_, includes := s.keys["include"]
+	forCompose := named || includes || len(s.DisabledServices) > 0 ||
+		slices.ContainsFunc(services, (*service).hasComposeKey)
+	s.swarm = !forCompose && slices.ContainsFunc(services, (*service).hasSwarmKey)
+	s.mayBeSwarm = slices.ContainsFunc(services, func(v *service) bool {
+		return v.hasSwarmKey() || !forCompose && v.hasCommonDeployKey()
+	})
+}
+
+// hasComposeKey reports whether the service has a key that `docker stack deploy` refuses or drops.
+func (v *service) hasComposeKey() bool {
+	from := v.from
+	_, extends := v.keys["services."+from.Name+".extends"]
+	conditional := slices.ContainsFunc(slices.Collect(maps.Values(from.DependsOn)), func(d types.ServiceDependency) bool {
+		return d.Condition != types.ServiceConditionStarted
+	})
+	limited := from.MemLimit != 0 || from.CPUS != 0 || from.PidsLimit != 0
+	return extends || conditional || limited ||
+		from.ContainerName != "" || from.PullPolicy != "" || from.Scale != nil || len(from.Profiles) > 0
+}
+
+// hasSwarmKey reports whether the service has a key that `docker compose` refuses or drops.
+func (v *service) hasSwarmKey() bool {
+	if v.templated || v.hasSwarmMode() || v.usesSwarmObject() {
+		return true
+	}
+	deploy := v.from.Deploy
+	if deploy == nil {
+		return false
+	}
+	placed := len(deploy.Placement.Constraints)+len(deploy.Placement.Preferences) > 0 || deploy.Placement.MaxReplicas > 0
+	return placed || deploy.UpdateConfig != nil || deploy.RollbackConfig != nil ||
+		deploy.EndpointMode != "" || len(deploy.Labels) > 0
+}
+
+// hasCommonDeployKey reports whether the service has a key that both act on, and that is usual in a stack.
+func (v *service) hasCommonDeployKey() bool {
+	deploy := v.from.Deploy
+	return deploy != nil && (deploy.Mode != "" || deploy.Replicas != nil || deploy.RestartPolicy != nil)
+}
+
+func (v *service) hasSwarmMode() bool {
+	return v.from.Deploy != nil && v.from.Deploy.Mode != "" && v.from.Deploy.Mode != "replicated"
+}
+
+func (v *service) isGlobal() bool {
+	return v.from.Deploy != nil && strings.HasPrefix(v.from.Deploy.Mode, "global")
+}
+
+func (v *service) usesSwarmObject() bool {
+	for name := range v.from.Networks {
+		// A container of Compose can join only an overlay that is attachable.
+		if network := v.Networks[name]; network.Driver == "overlay" && !network.Attachable {
+			return true
+		}
+	}
+	secret := func(use types.ServiceSecretConfig) bool { return bool(v.Project.Secrets[use.Source].External) }
+	config := func(use types.ServiceConfigObjConfig) bool { return bool(v.Configs[use.Source].External) }
+	volume := func(use types.ServiceVolumeConfig) bool { return placeholder().MatchString(v.Volumes[use.Source].Name) }
+	return slices.ContainsFunc(v.from.Secrets, secret) || slices.ContainsFunc(v.from.Configs, config) ||
+		slices.ContainsFunc(v.from.Volumes, volume)
+}
+
+// supervised reports whether the service is restarted and replaced as Swarm would do it.
+func (v *service) supervised() bool { return v.swarm || v.hasSwarmMode() }
