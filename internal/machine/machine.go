@@ -43,5 +43,9 @@ func Resources(cpuMillis, memoryBytes int64, deviceMillis map[string]int64) (*me
 	}
 	// A job asks for one CPU by default, and should run under a smaller quota too.
 	detected := min(int64(runtime.NumCPU())*1000, max(limits.cpuMillis, 1000))
-	return &messages.Resources{CpuMillis: cmp.Or(cpuMillis, detected), MemoryBytes: memoryBytes, DeviceMillis: devices(root, deviceMillis)}, nil
+	offered, err := devices(findGPUs(root, os.LookupEnv), deviceMillis)
+	if err != nil {
+		return nil, err
+	}
+	return &messages.Resources{CpuMillis: cmp.Or(cpuMillis, detected), MemoryBytes: memoryBytes, DeviceMillis: offered}, nil
 }

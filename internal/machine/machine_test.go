@@ -1,8 +1,10 @@
 package machine
 
 import (
+	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -53,9 +55,68 @@ func TestDevices(t *testing.T) {
 		"hidden":     {cards, map[string]int64{"gpu": 0}, nil},
 		"added to":   {cards, map[string]int64{"fpga": 2000}, map[string]int64{"fpga": 2000, "gpu": 3000}},
 	} {
-		if got := devices(test.root, test.given); !maps.Equal(got, test.want) {
-			t.Errorf("%s: got %v, want %v", name, got, test.want)
+		got, err := devices(findGPUs(test.root, visible(nil)), test.given)
+		if err != nil || !maps.Equal(got, test.want) {
+			t.Errorf("%s: got %v and %v, want %v", name, got, err, test.want)
 		}
+	}
+}
+
+// visible is an environment with CUDA_VISIBLE_DEVICES, or without it for nil.
+func visible(list *string) func(string) (string, bool) {
+	return func(name string) (string, bool) {
+		if list == nil || name != "CUDA_VISIBLE_DEVICES" {
+			return "", false
+		}
+		return *list, true
+	}
+}
+
+// justBooted has four usable cards, none of which has a file in /dev yet.
+func justBooted() fstest.MapFS {
+	root := fstest.MapFS{"proc/self/mounts": {Data: []byte("udev /dev devtmpfs rw 0 0\n")}}
+	for i, excluded := range []string{"No", "No", "No", "No", "Yes"} {
+		text := fmt.Sprintf("Model: \t\t X\nGPU UUID: \t GPU-a%d00-ff\nGPU Excluded:\t %s\n", i, excluded)
+		root[fmt.Sprintf("proc/driver/nvidia/gpus/0000:0%d:00.0/information", i)] = &fstest.MapFile{Data: []byte(text)}
+	}
+	return root
+}
+
+func TestCardsAreFoundBeforeTheirFilesExist(t *testing.T) {
+	root := justBooted()
+	root["dev/nvidia1"] = &fstest.MapFile{}
+	if count := findGPUs(root, visible(nil)).count; count != 4 {
+		t.Errorf("a host has %d cards, want 4", count)
+	}
+	root["proc/self/mounts"].Data = []byte("tmpfs /dev tmpfs rw 0 0\n")
+	if count := findGPUs(root, visible(nil)).count; count != 1 {
+		t.Errorf("a container that was given one card has %d", count)
+	}
+}
+
+func TestANodeOffersOnlyTheVisibleCards(t *testing.T) {
+	for list, want := range map[string][]string{
+		"2,3": {"2", "3"}, "3, 0,3": {"3", "0"}, "0,2,-1,1": {"0", "2"}, "1,4,2": {"1"}, "": {}, "NoDevFiles": {},
+		"GPU-a300-ff,GPU-a1": {"GPU-a300-ff", "GPU-a100-ff"}, "GPU-a": {}, "GPU-b": {}, "MIG-12,MIG-34": {"MIG-12", "MIG-34"},
+	} {
+		cards := findGPUs(justBooted(), visible(&list))
+		offered, err := devices(cards, nil)
+		if err != nil || !slices.Equal(cards.visible, want) || offered["gpu"] != int64(len(want))*1000 {
+			t.Errorf("%q: got %q, %v and %v, want %q", list, cards.visible, offered, err, want)
+		}
+	}
+}
+
+func TestVisibleCardsThatWereNotFoundAreOfferedOnlyIfAskedFor(t *testing.T) {
+	cards := findGPUs(fstest.MapFS{}, visible(new("2,3")))
+	if offered, err := devices(cards, nil); err != nil || len(offered) > 0 {
+		t.Errorf("a machine without cards offers %v: %v", offered, err)
+	}
+	if _, err := devices(cards, map[string]int64{"gpu": 2000}); err != nil || !slices.Equal(cards.visible, []string{"2", "3"}) {
+		t.Errorf("two cards are %v: %v", cards.visible, err)
+	}
+	if _, err := devices(cards, map[string]int64{"gpu": 3000}); err == nil {
+		t.Error("three cards were offered of two")
 	}
 }
 
