@@ -30,6 +30,27 @@ func TestOnlyASwarmStackHasSwarmsDefaults(t *testing.T) {
 	}
 }
 
+func TestAFileThatIsOnlyNamedAsAStackIsRestartedAndKeepsItsData(t *testing.T) {
+	meaning{
+		text: "services: {web: {image: a, volumes: [/cache], deploy: {replicas: 2}}}",
+		want: map[string]string{"web.restart.condition": "~", "web.volumes": "[{target: /cache}]", "web.image_volumes": "~"},
+	}.check(t, "docker-stack.yml")
+}
+
+func TestServicesDoNotFollowOneThatEnds(t *testing.T) {
+	meaning{
+		text: "services: {init: {image: a}, web: {image: a, restart: always}}",
+		want: map[string]string{"init.placement.with": "[web]", "web.placement": "~"},
+	}.check(t, "compose.yaml")
+}
+
+func TestAnEnvFileCanUseEarlierVariables(t *testing.T) {
+	meaning{
+		text: "URL=http://${SHOP_HOST}/\nSHOP_HOST=other\n",
+		want: map[string]string{"web.env": "{SHOP_HOST: db, URL: 'http://db/'}"},
+	}.check(t, "web.env", "compose.yaml", "services: {web: {image: a, env_file: web.env, environment: {SHOP_HOST: db}}}")
+}
+
 func TestComposeVolumesAreSharedAsUnderDocker(t *testing.T) {
 	const shared, own = "[{source: data, target: /data, shared: true}]", "['data:/data']"
 	file := func(deploy, volume, more string) string {

@@ -55,6 +55,11 @@ func TestNomadVolumesKeepTheirData(t *testing.T) {
 			text: nomadJob("", volume+"count = 2\nconstraint { distinct_hosts = true }", dockerTask+mount("/pg")),
 		},
 		{
+			name: "a directory that containers would not share", refusal: "would not share",
+			text: nomadJob("", "task \"first\" {\n"+dockerTask+"}", dockerTask+`env { OUT = "${NOMAD_ALLOC_DIR}/data" }`),
+		},
+		{name: "a relative way to it", text: nomadJob("", "", processTask+`env { OUT = "../alloc/data" }`), refusal: "is elsewhere"},
+		{
 			name: "a container's sticky disk", text: nomadJob("", sticky, dockerTask),
 			want: volumes("['web@alloc.data:/alloc/data', 'web@local:/local']"),
 		},

@@ -45,8 +45,8 @@ type stack struct {
 	assignments map[string][]assignment
 	// mounters has the services that mount each named volume.
 	mounters map[string][]*service
-	// swarm is set if it is unmistakably a Swarm stack, and mayBeSwarm if it has any sign of being one.
-	swarm, mayBeSwarm bool
+	// kind says how sure it is that the project is for Swarm.
+	kind kind
 }
 
 // Read merges the files into one project, each overriding those before it.
@@ -56,7 +56,7 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 	s := &stack{Import: im, first: sources[0], keys: map[string]foreign.Place{}, texts: map[string]foreign.Place{}, variables: types.Mapping{}}
 	s.environments, s.assignments = map[string]map[string]string{}, map[string][]assignment{}
 	if dotEnv := filepath.Join(s.first.Dir, ".env"); isFile(dotEnv) {
-		maps.Copy(s.variables, s.readEnvFile(s.at(), dotEnv, true, s.Warn))
+		maps.Copy(s.variables, s.readEnvFile(s.at(), types.EnvFile{Path: dotEnv, Required: true}, nil, s.Warn))
 	}
 	details := types.ConfigDetails{WorkingDir: s.first.Dir, Environment: s.variables}
 	for _, source := range sources {
@@ -105,10 +105,14 @@ func (s *stack) lookup(name string) (string, bool) {
 }
 
 // readEnvFile passes to unset each use of a variable that has no value, which the library leaves empty.
-func (s *stack) readEnvFile(at foreign.Place, path string, required bool, unset func(foreign.Place, string, ...any)) map[string]string {
+// The file can use the project's variables, and after those the known ones.
+func (s *stack) readEnvFile(
+	at foreign.Place, file types.EnvFile, known map[string]string, unset func(foreign.Place, string, ...any),
+) map[string]string {
+	path := file.Path
 	text, err := s.ReadText(path)
 	if err != nil {
-		if required || !errors.Is(err, fs.ErrNotExist) {
+		if bool(file.Required) || !errors.Is(err, fs.ErrNotExist) {
 			s.Refuse(at, "%v", err)
 		}
 		return nil
@@ -116,6 +120,9 @@ func (s *stack) readEnvFile(at foreign.Place, path string, required bool, unset 
 	var missing []string
 	values, err := dotenv.UnmarshalWithLookup(text, func(name string) (string, bool) {
 		value, ok := s.lookup(name)
+		if !ok {
+			value, ok = known[name]
+		}
 		if !ok {
 			missing = append(missing, name)
 		}

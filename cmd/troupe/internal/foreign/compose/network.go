@@ -161,12 +161,28 @@ func (s *stack) keepTogether(workloads map[string]*foreign.Workload) {
 	}
 }
 
+// leadsBetter prefers the service whose node matters, and then one that is meant to keep running, since the
+// others stop with it.
+func leadsBetter(w, other *foreign.Workload) bool {
+	lasting := func(w *foreign.Workload) int {
+		switch {
+		case w.Restart.Condition == "":
+			return 2
+		case len(w.Ports) > 0 || w.Health != nil:
+			return 1
+		}
+		return 0
+	}
+	constraints := len(w.Placement.Constraints) - len(other.Placement.Constraints)
+	return cmp.Or(constraints, lasting(w)-lasting(other)) > 0
+}
+
 // gather makes a group follow one of its members, which must have one task and wait for nothing.
 func (s *stack) gather(group []string, workloads map[string]*foreign.Workload) {
 	const reason = "%s share a private network, and Troupe has none across nodes"
 	var leader *foreign.Workload
 	for _, name := range group {
-		if w := workloads[name]; w.Single() && len(w.After) == 0 && (leader == nil || len(w.Placement.Constraints) > len(leader.Placement.Constraints)) {
+		if w := workloads[name]; w.Single() && len(w.After) == 0 && (leader == nil || leadsBetter(w, leader)) {
 			leader = w
 		}
 	}

@@ -47,7 +47,7 @@ func (s *stack) convert() {
 		v.noteMounts()
 		s.environments[name], services = v.to.Env, append(services, v)
 	}
-	s.recognise(services)
+	s.kind = s.recognise(services)
 	for _, v := range services {
 		v.convert()
 		workloads[v.to.Name], s.Workloads = v.to, append(s.Workloads, v.to)
@@ -173,21 +173,23 @@ func (v *service) otherKeys() {
 }
 
 func (v *service) environment() {
-	env := v.to.Env
+	env, given := v.to.Env, map[string]string{}
+	for name, value := range v.from.Environment {
+		if value != nil {
+			given[name] = v.asTyped(name, *value)
+		} else if passed, ok := v.lookup(name); ok {
+			given[name] = passed
+		} else {
+			v.warn("environment."+name, "has no value, and is left out: give it one with --var %s=VALUE", name)
+		}
+	}
+	maps.Copy(env, given)
 	for _, file := range v.from.EnvFiles {
 		if file.Format != "" {
 			v.refuse("env_file", "has the format %s, which is not supported: put single quotes around its values instead", file.Format)
 		}
-		maps.Copy(env, v.readEnvFile(v.place("env_file"), file.Path, bool(file.Required), v.Refuse))
-	}
-	for name, value := range v.from.Environment {
-		if value != nil {
-			env[name] = v.asTyped(name, *value)
-		} else if given, ok := v.lookup(name); ok {
-			env[name] = given
-		} else {
-			v.warn("environment."+name, "has no value, and is left out: give it one with --var %s=VALUE", name)
-		}
+		maps.Copy(env, v.readEnvFile(v.place("env_file"), file, env, v.Refuse))
+		maps.Copy(env, given)
 	}
 	for name, value := range env {
 		env[name] = placeholder().ReplaceAllStringFunc(value, func(text string) string { return v.fill("environment."+name, text) })

@@ -2,26 +2,50 @@ package compose
 
 import (
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/foreign"
 )
 
-// Compose and Swarm read one format, with different defaults. Only Swarm restarts a service that has no policy,
-// replaces a task that is unhealthy, and discards anonymous volumes. A file does not say which it is for, so Swarm's
-// defaults apply only if it has a key that Swarm alone acts on, and none that Compose alone does.
+// kind says whether a project is for Compose or for Swarm, which read one format with different defaults. Only Swarm
+// restarts a service that has no policy, replaces a task that is unhealthy, and discards anonymous volumes.
+type kind int
 
-// recognise decides whether the project is a Swarm stack. It needs the environments.
-func (s *stack) recognise(services []*service) {
+const (
+	// composeFile has no sign of Swarm.
+	composeFile kind = iota
+	// maybeStack has signs that fit both. It gets Compose's defaults, and warnings.
+	maybeStack
+	// likelyStack has the keys and the name of a stack. It gets Swarm's defaults, except those that discard data.
+	likelyStack
+	// swarmStack has a key that Swarm alone acts on, and none that Compose alone does.
+	swarmStack
+)
+
+var stackName = foreign.Pattern(`(?i)(^|[-_.])(stack|swarm)[-_.]`)
+
+// recognise needs the services' environments.
+func (s *stack) recognise(services []*service) kind {
 	_, named := s.keys["name"]
 	_, includes := s.keys["include"]
-	forCompose := named || includes || len(s.DisabledServices) > 0 ||
+	composeKeys := named || includes || len(s.DisabledServices) > 0 ||
 		slices.ContainsFunc(services, (*service).hasComposeKey)
-	s.swarm = !forCompose && slices.ContainsFunc(services, (*service).hasSwarmKey)
-	s.mayBeSwarm = slices.ContainsFunc(services, func(v *service) bool {
-		return v.hasSwarmKey() || !forCompose && v.hasCommonDeployKey()
-	})
+	swarmKeys := slices.ContainsFunc(services, (*service).hasSwarmKey)
+	switch {
+	case swarmKeys && composeKeys:
+		return maybeStack
+	case swarmKeys:
+		return swarmStack
+	case composeKeys || !slices.ContainsFunc(services, (*service).hasCommonDeployKey):
+		return composeFile
+	case stackName().MatchString(filepath.Base(s.first.Name)):
+		return likelyStack
+	}
+	return maybeStack
 }
 
 // hasComposeKey reports whether the service has a key that `docker stack deploy` refuses or drops.
@@ -79,4 +103,4 @@ func (v *service) usesSwarmObject() bool {
 }
 
 // supervised reports whether the service is restarted and replaced as Swarm would do it.
-func (v *service) supervised() bool { return v.swarm || v.hasSwarmMode() }
+func (v *service) supervised() bool { return v.kind >= likelyStack || v.hasSwarmMode() }

@@ -13,7 +13,7 @@ import (
 
 // volumes needs the service's files and its mode.
 func (v *service) volumes() {
-	if v.swarm {
+	if v.kind == swarmStack {
 		v.to.ImageVolumes = "scratch"
 	}
 	for _, given := range v.from.Volumes {
@@ -44,7 +44,7 @@ func (v *service) volume(given types.ServiceVolumeConfig) {
 		v.refuse("volumes", "of the type %s are not supported: use a path or a named volume", given.Type)
 	case given.Source != "":
 		mount = v.namedVolume(given.Source, mount)
-	case v.swarm:
+	case v.kind == swarmStack:
 		mount = foreign.Mount{Target: given.Target, Scratch: true}
 	}
 	v.to.Volumes = append(v.to.Volumes, mount)
@@ -114,7 +114,7 @@ func (v *service) engineVolume(key string, mount foreign.Mount) foreign.Mount {
 		v.Warn(v.at("volumes", key), "the volume %s is the engine's own %s, which Troupe does not make. "+
 			"Tasks wait until a node has it: docker volume create %s", key, volume.Name, foreign.Quote(volume.Name))
 	}
-	if v.onePerNode() {
+	if v.onePerNode() && v.from.GetScale() > 1 {
 		v.refuse("volumes", "has the engine's volume %s, which keeps all replicas on one node, "+
 			"and max_replicas_per_node forbids that: use the mode global", volume.Name)
 	}
@@ -154,13 +154,13 @@ func (v *service) shares(key string) bool {
 		return false
 	case v.onePerNode():
 		return false
-	case replicas > 1 && (numbered || v.swarm && v.to.Placement.Spread != ""):
+	case replicas > 1 && (numbered || v.kind == swarmStack && v.to.Placement.Spread != ""):
 		v.warn("volumes", "has %s, of which each replica gets its own copy, as it would on a node of its own: "+
 			"to share one, make it external", key)
 		return false
 	case numbered:
 		return false
-	case v.mayBeSwarm && (replicas > 1 || len(others) > 0):
+	case v.kind != composeFile && (replicas > 1 || len(others) > 0):
 		v.Warn(v.at("volumes", key), "the volume %s has one copy, so the tasks that mount it are kept on one node. "+
 			"For a copy for each replica, put {{.Task.Slot}} in its name", key)
 	}
@@ -168,7 +168,7 @@ func (v *service) shares(key string) bool {
 }
 
 func (v *service) onePerNode() bool {
-	return !v.isGlobal() && v.from.GetScale() > 1 && v.from.Deploy != nil && v.from.Deploy.Placement.MaxReplicas == 1
+	return !v.isGlobal() && v.from.Deploy != nil && v.from.Deploy.Placement.MaxReplicas == 1
 }
 
 // noteMounts adds the service to the mounters of its named volumes.

@@ -87,6 +87,7 @@ func readGroup(job, group block, kind, name string, groups []string) {
 	main.checks(tasks, together)
 	for _, t := range tasks {
 		t.checkVolumePlacement()
+		t.checkAllocDir(!together && t != main)
 		if t.to.Image == "" {
 			// Its script sets these.
 			maps.DeleteFunc(t.to.Env, func(_, value string) bool { return hostVariable().MatchString(value) })
@@ -157,7 +158,7 @@ func (t *task) addResources(other *task) {
 // accompany makes a task a workload of its own, beside the group's main one.
 func (t *task) accompany(main *task) {
 	t.policies()
-	t.Warn(t.at, "%s becomes %s, which shares no directory or network with %s", t.label, t.to.Name, main.to.Name)
+	t.Warn(t.at, "%s becomes %s, which shares only volumes with %s", t.label, t.to.Name, main.to.Name)
 	switch {
 	case t.hook == "poststop" || t.hook != "" && main.to.Job:
 		t.Refuse(t.at, "this lifecycle is supported only in a group of processes: make it a step of the main task's command")

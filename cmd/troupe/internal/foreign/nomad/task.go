@@ -108,7 +108,7 @@ func (t *task) outsideChroot(word string) string {
 
 // script starts a process in a directory like Nomad's. A hook or sidecar sets the variables that differ from those it inherits.
 func (t *task) script(inherited map[string]string) string {
-	lines := []string{`cd "$TROUPE_TASK_DIR" && mkdir -p local secrets alloc/data || exit`}
+	lines := []string{`cd "$TROUPE_TASK_DIR" && mkdir -p local secrets tmp alloc/data alloc/logs alloc/tmp || exit`}
 	for _, name := range slices.Sorted(maps.Keys(t.to.Env)) {
 		if value, ok := inherited[name]; !ok || value != t.to.Env[name] || hostVariable().MatchString(value) {
 			lines = append(lines, "export "+quote(name+"="+t.to.Env[name]))

@@ -2,6 +2,7 @@ package nomad
 
 import (
 	"cmp"
+	"maps"
 	"path"
 	"path/filepath"
 	"slices"
@@ -128,5 +129,33 @@ func (t *task) checkVolumePlacement() {
 	if external && *cmp.Or(t.to.Replicas, new(1)) > 1 && (static || len(t.to.Placement.Conflicts) > 0) {
 		t.Refuse(t.to.Origins["volumes"], "the tasks of an external volume share a node, which distinct_hosts or a "+
 			"static port forbids: make it a system job, or mount a path")
+	}
+}
+
+var (
+	allocDir     = foreign.Pattern(`\$\{?NOMAD_ALLOC_DIR\b|(^|[^\w./-])/alloc\b`)
+	allocSibling = foreign.Pattern(`\.\./alloc\b`)
+	allocLogs    = foreign.Pattern(`(NOMAD_ALLOC_DIR\}?|/alloc)/logs\b`)
+)
+
+// checkAllocDir reports the uses of the group's directory that would not work. A task that is apart is a workload
+// beside the main one.
+func (t *task) checkAllocDir(apart bool) {
+	texts := slices.Concat(t.argv, t.writes, slices.Collect(maps.Values(t.pairs("env"))))
+	for _, file := range t.to.Files {
+		texts = append(texts, *file.Content)
+	}
+	text := strings.ReplaceAll(strings.Join(texts, "\n"), taskDir, " ")
+	sticky := slices.ContainsFunc(t.to.Volumes, func(mount foreign.Mount) bool {
+		return strings.TrimPrefix(mount.Target, "/") == "alloc/data"
+	})
+	switch {
+	case t.to.Image == "" && allocSibling().MatchString(text):
+		t.Refuse(t.at, "%s names ../alloc, which is elsewhere here: write ${NOMAD_ALLOC_DIR}", t.label)
+	case apart && !sticky && allocDir().MatchString(text):
+		t.Refuse(t.at, "%s uses the alloc directory, which it would not share with the group's main task: "+
+			"use alloc/data with a sticky ephemeral_disk, or mount a path in both", t.label)
+	case allocLogs().MatchString(text):
+		t.Warn(t.at, "alloc/logs does not have the output of tasks: `troupe logs` does")
 	}
 }
