@@ -805,8 +805,10 @@ type Rollout struct {
 	Reason string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Set until the update's first new task has stayed healthy for min_healthy. No other slot is updated meanwhile.
 	AwaitsFirstTask bool `protobuf:"varint,7,opt,name=awaits_first_task,json=awaitsFirstTask,proto3" json:"awaits_first_task,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The task that was last chosen for that.
+	FirstTask     *TaskRef `protobuf:"bytes,8,opt,name=first_task,json=firstTask,proto3" json:"first_task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Rollout) Reset() {
@@ -886,6 +888,13 @@ func (x *Rollout) GetAwaitsFirstTask() bool {
 		return x.AwaitsFirstTask
 	}
 	return false
+}
+
+func (x *Rollout) GetFirstTask() *TaskRef {
+	if x != nil {
+		return x.FirstTask
+	}
+	return nil
 }
 
 // Revision is one version of a service's spec, with its defaults filled in.
@@ -2179,6 +2188,8 @@ type DriverState struct {
 	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
 	// The names of the volumes that its tasks can mount as external ones, in order.
 	ExternalVolumes []string `protobuf:"bytes,3,rep,name=external_volumes,json=externalVolumes,proto3" json:"external_volumes,omitempty"`
+	// Its agent gives processes their volumes. One of an earlier version would run them without.
+	ProcessVolumes bool `protobuf:"varint,4,opt,name=process_volumes,json=processVolumes,proto3" json:"process_volumes,omitempty"`
 	// What it cannot do for the tasks that it takes, such as enforce their limits.
 	Caveat string `protobuf:"bytes,70,opt,name=caveat,proto3" json:"caveat,omitempty"`
 	// Set for the actor driver.
@@ -2236,6 +2247,13 @@ func (x *DriverState) GetExternalVolumes() []string {
 		return x.ExternalVolumes
 	}
 	return nil
+}
+
+func (x *DriverState) GetProcessVolumes() bool {
+	if x != nil {
+		return x.ProcessVolumes
+	}
+	return false
 }
 
 func (x *DriverState) GetCaveat() string {
@@ -2728,10 +2746,12 @@ func (x *Receipt) GetExec() *ExecSession {
 
 // ExecSession is where a command is run. Every copy of its request is sent there.
 type ExecSession struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Node          uint64                 `protobuf:"varint,2,opt,name=node,proto3" json:"node,omitempty"`
-	Task          *TaskRef               `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Node  uint64                 `protobuf:"varint,2,opt,name=node,proto3" json:"node,omitempty"`
+	Task  *TaskRef               `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
+	// What the agent answered to the probe before the session was recorded. See ExecCall.
+	AgentMark     uint64 `protobuf:"varint,4,opt,name=agent_mark,json=agentMark,proto3" json:"agent_mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2785,6 +2805,13 @@ func (x *ExecSession) GetTask() *TaskRef {
 		return x.Task
 	}
 	return nil
+}
+
+func (x *ExecSession) GetAgentMark() uint64 {
+	if x != nil {
+		return x.AgentMark
+	}
+	return 0
 }
 
 // Change says what a write did to one service or pool.
@@ -3443,7 +3470,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"oldestKept\x12!\n" +
 	"\fon_probation\x18\x15 \x01(\bR\vonProbation\x12\x1b\n" +
 	"\tlast_tick\x18\x16 \x01(\x03R\blastTick\x126\n" +
-	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"\xe5\x01\n" +
+	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"\x98\x02\n" +
 	"\aRollout\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.troupe.v1.RolloutStateR\x05state\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\rR\x04from\x12(\n" +
@@ -3451,7 +3478,9 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x02to\x18\x04 \x01(\rR\x02to\x12\x19\n" +
 	"\bbegan_at\x18\x05 \x01(\x03R\abeganAt\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12*\n" +
-	"\x11awaits_first_task\x18\a \x01(\bR\x0fawaitsFirstTask\"\xa3\x03\n" +
+	"\x11awaits_first_task\x18\a \x01(\bR\x0fawaitsFirstTask\x121\n" +
+	"\n" +
+	"first_task\x18\b \x01(\v2\x12.troupe.v1.TaskRefR\tfirstTask\"\xa3\x03\n" +
 	"\bRevision\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12*\n" +
@@ -3581,11 +3610,12 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eSetLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xac\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x01\n" +
 	"\vDriverState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12)\n" +
-	"\x10external_volumes\x18\x03 \x03(\tR\x0fexternalVolumes\x12\x16\n" +
+	"\x10external_volumes\x18\x03 \x03(\tR\x0fexternalVolumes\x12'\n" +
+	"\x0fprocess_volumes\x18\x04 \x01(\bR\x0eprocessVolumes\x12\x16\n" +
 	"\x06caveat\x18F \x01(\tR\x06caveat\x12,\n" +
 	"\x06actors\x18< \x01(\v2\x14.troupe.v1.ActorHostR\x06actors\"i\n" +
 	"\tActorHost\x12\x18\n" +
@@ -3630,11 +3660,13 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x02at\x18\x02 \x01(\x03R\x02at\x12+\n" +
 	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12,\n" +
 	"\afailure\x18\x04 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12*\n" +
-	"\x04exec\x18\x05 \x01(\v2\x16.troupe.v1.ExecSessionR\x04exec\"Y\n" +
+	"\x04exec\x18\x05 \x01(\v2\x16.troupe.v1.ExecSessionR\x04exec\"x\n" +
 	"\vExecSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\x04R\x04node\x12&\n" +
-	"\x04task\x18\x03 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\"\xb0\x01\n" +
+	"\x04task\x18\x03 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x1d\n" +
+	"\n" +
+	"agent_mark\x18\x04 \x01(\x04R\tagentMark\"\xb0\x01\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -3816,49 +3848,50 @@ var file_troupe_v1_objects_proto_depIdxs = []int32{
 	9,  // 1: troupe.v1.Service.rollout:type_name -> troupe.v1.Rollout
 	41, // 2: troupe.v1.Service.published:type_name -> troupe.v1.PublishedPort
 	0,  // 3: troupe.v1.Rollout.state:type_name -> troupe.v1.RolloutState
-	42, // 4: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
-	38, // 5: troupe.v1.Revision.secret_versions:type_name -> troupe.v1.Revision.SecretVersionsEntry
-	3,  // 6: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
-	4,  // 7: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
-	20, // 8: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
-	18, // 9: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
-	15, // 10: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
-	43, // 11: troupe.v1.Task.ports:type_name -> troupe.v1.Port
-	16, // 12: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
-	2,  // 13: troupe.v1.Task.health:type_name -> troupe.v1.Health
-	26, // 14: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
-	43, // 15: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
-	17, // 16: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
-	17, // 17: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
-	19, // 18: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
-	17, // 19: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
-	22, // 20: troupe.v1.Provider.node:type_name -> troupe.v1.Node
-	44, // 21: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
-	5,  // 22: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
-	45, // 23: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
-	39, // 24: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
-	40, // 25: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
-	46, // 26: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
-	23, // 27: troupe.v1.Node.drivers:type_name -> troupe.v1.DriverState
-	24, // 28: troupe.v1.DriverState.actors:type_name -> troupe.v1.ActorHost
-	25, // 29: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
-	21, // 30: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
-	31, // 31: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	47, // 32: troupe.v1.Receipt.failure:type_name -> troupe.v1.Failure
-	30, // 33: troupe.v1.Receipt.exec:type_name -> troupe.v1.ExecSession
-	17, // 34: troupe.v1.ExecSession.task:type_name -> troupe.v1.TaskRef
-	6,  // 35: troupe.v1.Credential.role:type_name -> troupe.v1.Role
-	14, // 36: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	37, // 37: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	17, // 38: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	3,  // 39: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	2,  // 40: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
-	26, // 41: troupe.v1.TaskStatus.image_volumes:type_name -> troupe.v1.Volume
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	17, // 4: troupe.v1.Rollout.first_task:type_name -> troupe.v1.TaskRef
+	42, // 5: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	38, // 6: troupe.v1.Revision.secret_versions:type_name -> troupe.v1.Revision.SecretVersionsEntry
+	3,  // 7: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
+	4,  // 8: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
+	20, // 9: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
+	18, // 10: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
+	15, // 11: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
+	43, // 12: troupe.v1.Task.ports:type_name -> troupe.v1.Port
+	16, // 13: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
+	2,  // 14: troupe.v1.Task.health:type_name -> troupe.v1.Health
+	26, // 15: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
+	43, // 16: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
+	17, // 17: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
+	17, // 18: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
+	19, // 19: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
+	17, // 20: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
+	22, // 21: troupe.v1.Provider.node:type_name -> troupe.v1.Node
+	44, // 22: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
+	5,  // 23: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
+	45, // 24: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
+	39, // 25: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
+	40, // 26: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
+	46, // 27: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
+	23, // 28: troupe.v1.Node.drivers:type_name -> troupe.v1.DriverState
+	24, // 29: troupe.v1.DriverState.actors:type_name -> troupe.v1.ActorHost
+	25, // 30: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
+	21, // 31: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
+	31, // 32: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
+	47, // 33: troupe.v1.Receipt.failure:type_name -> troupe.v1.Failure
+	30, // 34: troupe.v1.Receipt.exec:type_name -> troupe.v1.ExecSession
+	17, // 35: troupe.v1.ExecSession.task:type_name -> troupe.v1.TaskRef
+	6,  // 36: troupe.v1.Credential.role:type_name -> troupe.v1.Role
+	14, // 37: troupe.v1.Run.task:type_name -> troupe.v1.Task
+	37, // 38: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	17, // 39: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	3,  // 40: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	2,  // 41: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
+	26, // 42: troupe.v1.TaskStatus.image_volumes:type_name -> troupe.v1.Volume
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }

@@ -41,7 +41,7 @@ func TestNewResourcesAreTakenInPlaceWhereTheyFit(t *testing.T) {
 	spare := c.node("n2", 2000, 0)
 	web.launch()
 	equal(t, "the successor's node", web.last(1).Node, spare)
-	c.now = c.now.Add(time.Second)
+	c.now = c.now.Add(web.spec.Update.MinHealthyTime())
 	web.settle()
 	same(t, "told to stop", web.slots(stop), 1)
 }

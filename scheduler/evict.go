@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	draining   = "its node is draining"
+	draining   = registry.DrainReason
 	drainEnded = "its node's drain reached its deadline"
 )
 

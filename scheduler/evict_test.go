@@ -110,12 +110,12 @@ func TestP9ResidentOfAFullDrainingNodeIsUpdatedInPlace(t *testing.T) {
 	web := c.service("web", 1, needs(1000, 1024*mib)).start()
 	before := web.last(0)
 	c.drain(node, time.Hour)
-	web.change(needs(1000, 512*mib))
+	web.change(needs(500, 1024*mib))
 	web.settle()
 	task := c.Task(web.id, 0, before.Id)
 	equal(t, "its revision", task.Revision, before.Revision+1)
 	equal(t, "desired", task.Desired, run)
-	equal(t, "memory held", c.Room(node).Used.Memory, 512*mib)
+	equal(t, "CPU held", c.Room(node).Used.CPU, 500)
 }
 
 func TestP10StopOnAnUnreachableNodeIsAccepted(t *testing.T) {

@@ -27,7 +27,7 @@ func Judge(snapshot *registry.Snapshot, inFlight *Promises, plan *messages.Plan)
 			accepted.Moves = append(accepted.Moves, move)
 		}
 	}
-	service := snapshot.Rules(plan.Service)
+	service := snapshot.RulesOfPlan(plan)
 	whole := service.CheckPlan(plan)
 	for _, berth := range plan.Berths {
 		if whole != nil {

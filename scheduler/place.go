@@ -23,9 +23,16 @@ func NewPlanner(salt uint64) *Planner { return &Planner{ranking: ranking{salt: s
 // Plan places as many of a service's candidates as fit, or of a gang all or none, and adds the plan to
 // the promises. It returns nil only if FitsAny would say no. The guidance may be nil.
 func (p *Planner) Plan(snapshot *registry.Snapshot, service *registry.Rules, candidates []*messages.Candidate, guidance *messages.Guidance) *messages.Plan {
-	if len(candidates) == 0 {
-		return nil
+	for rules, group := range service.ByTemplate(candidates) {
+		if plan := p.planGroup(snapshot, rules, group, guidance); plan != nil {
+			return plan
+		}
 	}
+	return nil
+}
+
+// planGroup is Plan for candidates that share a template.
+func (p *Planner) planGroup(snapshot *registry.Snapshot, service *registry.Rules, candidates []*messages.Candidate, guidance *messages.Guidance) *messages.Plan {
 	p.catchUp(snapshot)
 	outlooks := []*Promises{&p.Promises}
 	if len(p.plans) > 0 {

@@ -173,10 +173,7 @@ const noOutcome = messages.ServiceState_SERVICE_STATE_UNSPECIFIED
 
 func basisOf(service *registry.Standing) basis {
 	b := basis{generation: service.Generation, starting: service.Starting()}
-	if !service.Spec.IsJob() && service.All.Live > service.Current.Live && !service.Restoring() {
-		reason, _ := service.Blocker()
-		b.gated = reason != ""
-	}
+	b.gated = service.All.Active() > service.Current.Active() && service.HeldByAfter()
 	return b
 }
 

@@ -101,7 +101,7 @@ func (r *Rehearsal) place(id, fromSlot uint64) bool {
 		if !task.Placeable() || portless != "" && (!firstOnly || !task.Replacement) {
 			continue
 		}
-		grants, exhausted := r.granter.Grant(r.snapshot, task.Id, service.Claims(task))
+		grants, exhausted := r.granter.Grant(r.snapshot, task.Id, service.For(task).Claims(task))
 		if exhausted != "" {
 			break
 		}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/registrar/registry"
 )
 
 const (
@@ -36,9 +35,19 @@ type roll struct {
 // frozen reports whether tasks that are out of date are to carry on for now.
 func (r *Reconciler) frozen(p *pass) bool { return r.basis.gated || p.service.Rollout.Paused() }
 
+// wanted reports whether a task is of a revision that its slot is to run for now.
+func (r *Reconciler) wanted(p *pass, task *messages.Task) bool {
+	return p.service.UpToDate(task) || r.basis.gated && p.service.CarriesOnEarlier(task)
+}
+
+// keptByAfter reports whether a task stays as it is because `after` holds up the update that would replace it.
+func (r *Reconciler) keptByAfter(p *pass, task *messages.Task) bool {
+	return r.basis.gated && task.Iteration != p.service.Iteration
+}
+
 // whyReplace says why a task that is staying needs a successor, or returns nothing.
-func whyReplace(p *pass, task *messages.Task) (reason string, stale bool) {
-	if obstacle := p.service.Obstacle(task); obstacle != "" {
+func (r *Reconciler) whyReplace(p *pass, task *messages.Task) (reason string, stale bool) {
+	if obstacle := p.service.Obstacle(task); obstacle != "" && !r.keptByAfter(p, task) {
 		return obstacle, true
 	}
 	if drainDeadline(p, task) != 0 {
@@ -91,7 +100,7 @@ func (r *Reconciler) track(p *pass, slot uint64) {
 			r.roll.changing.Insert(slot)
 		}
 	case first.Staying():
-		switch reason, stale := whyReplace(p, first); {
+		switch reason, stale := r.whyReplace(p, first); {
 		case stale && (r.frozen(p) || drainDeadline(p, first) == 0):
 			r.roll.stale.Insert(slot)
 		case reason != "":
@@ -109,20 +118,20 @@ func (r *Reconciler) stranded(p *pass, first, last *messages.Task) bool {
 	if first == last {
 		return r.roll.stale.Contains(first.Slot)
 	}
-	return last.Node == 0 && (r.due(p, last.Slot, last.CreatedAt+int64(lastChance)) || !FitsAny(p.snapshot, p.snapshot.Rules(r.service), nil, p.snapshot.Rooms()))
+	return last.Node == 0 && (r.due(p, last.Slot, last.CreatedAt+int64(lastChance)) || !FitsAny(p.snapshot, p.snapshot.Rules(r.service).For(last), nil, p.snapshot.Rooms()))
 }
 
 // try judges a successor that has yet to take over.
 func (r *Reconciler) try(p *pass, task *messages.Task) {
 	service := p.service
 	switch {
-	case !service.UpToDate(task):
+	case !r.wanted(p, task):
 		// A later change has overtaken it. If it is all that its slot has, it needs a successor of its own.
 		if old := p.snapshot.Predecessor(task); task.Serving() && (old == nil || !old.Staying()) {
 			p.Relieve, r.again = append(p.Relieve, task.Ref()), append(r.again, task.Slot)
 		}
 	case task.Serving():
-		if r.hasty || r.due(p, task.Slot, task.Handover.RunningSince+int64(probation)) {
+		if r.hasty || r.due(p, task.Slot, r.provenAt(p, task)) {
 			p.Relieve = append(p.Relieve, task.Ref())
 		}
 	case r.hasty || task.Healthy() || service.Rollout.Paused() || task.Node == 0 && (drains(task) || !service.Rollout.Active()):
@@ -135,12 +144,27 @@ func (r *Reconciler) try(p *pass, task *messages.Task) {
 			grace := p.snapshot.Revision(ref.Service, victim.GetRevision()).GetSpec().GetTemplate().GetStop().GetGrace()
 			deadline = max(deadline, task.PlacedAt+int64(cmp.Or(grace, service.Spec.Template.Stop.Grace).AsDuration()+limit))
 		}
+		if task == service.FirstTask() && task.Handover.RunningSince != 0 {
+			// It has been healthy, and the time that it must stay so is not held against it either.
+			deadline += int64(service.Spec.Update.MinHealthyTime())
+		}
 		if r.due(p, task.Slot, max(deadline, r.since+int64(min(limit, hearing)))) {
 			reason := fmt.Sprintf("was not healthy within %s: %s", units.Duration(limit), whatAils(p, task))
 			p.Overdue = append(p.Overdue, &messages.Halt{Task: task.Ref(), Reason: reason})
 			r.again = append(r.again, task.Slot)
 		}
 	}
+}
+
+// provenAt returns when a successor that serves may take over, if it stays healthy until then.
+func (r *Reconciler) provenAt(p *pass, task *messages.Task) int64 {
+	since := task.Handover.RunningSince
+	if task != p.service.FirstTask() {
+		return since + int64(probation)
+	}
+	// It may have crashed while its node had no leader to tell.
+	span := max(p.service.Spec.Update.MinHealthyTime(), probation)
+	return max(since+int64(span), r.since+int64(min(span, hearing)))
 }
 
 func whatAils(p *pass, task *messages.Task) string {
@@ -154,7 +178,7 @@ func whatAils(p *pass, task *messages.Task) string {
 	case !task.Placeable():
 		return "it waits out a restart delay"
 	}
-	service := p.snapshot.Rules(task.Service)
+	service := p.snapshot.Rules(task.Service).For(task)
 	for _, pool := range service.Claims(task) {
 		if !NewGranter().HasRoom(p.snapshot, pool) {
 			return WhyExhausted(p.snapshot, pool, 1)
@@ -173,9 +197,16 @@ func (r *Reconciler) replace(p *pass) {
 		const rounds = 16
 		limit = max(limit, (r.roll.stale.Len()+r.roll.leaving.Len())/rounds)
 	}
+	// Until an update's first task has taken over, only drains go on. They do not wait for that task.
+	awaitsFirst := p.service.Rollout.GetAwaitsFirstTask() && !r.hasty
+	first := p.service.FirstTask()
+	trying := awaitsFirst && first != nil
+	if trying && r.roll.changing.Contains(first.Slot) {
+		limit++
+	}
 	for r.roll.changing.Len() < limit {
 		slot, ok := r.roll.leaving.PopMin()
-		if !ok && !r.frozen(p) {
+		if !ok && !r.frozen(p) && !trying {
 			slot, ok = r.roll.stale.PopMin()
 		}
 		if !ok {
@@ -185,10 +216,11 @@ func (r *Reconciler) replace(p *pass) {
 		if task == nil || !task.Staying() || !p.service.IsOpen(slot) {
 			continue
 		}
-		if reason, _ := whyReplace(p, task); reason != "" {
+		if reason, _ := r.whyReplace(p, task); reason != "" {
 			p.Replace = append(p.Replace, &messages.Halt{Task: task.Ref(), Reason: reason})
 			r.roll.changing.Insert(slot)
 			r.again = append(r.again, slot)
+			trying = trying || awaitsFirst && reason != draining
 		} else {
 			// While it waited for its turn, its node has got the room to update it in place.
 			r.examine(p, slot)
@@ -244,9 +276,9 @@ func (r *Reconciler) outlived(p *pass, task *messages.Task) string {
 	switch {
 	case obstacle == "" || service.Spec.IsJob():
 		return ""
-	case old != nil && old.Staying():
+	case old != nil && old.Staying() && !r.wanted(p, task):
 		return obstacle
-	case r.basis.gated && obstacle == registry.Replaced || service.Rolls() && task.Serving():
+	case r.keptByAfter(p, task) || service.Rolls() && task.Serving():
 		return ""
 	}
 	return obstacle

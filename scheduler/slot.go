@@ -84,7 +84,7 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 		if until, _ := p.service.NotBefore(task.Slot); r.due(p, task.Slot, until) {
 			p.Release = append(p.Release, task.Ref())
 		}
-	case !p.service.UpToDate(task) && p.service.Obstacle(task) == "":
+	case task.Node != 0 && !p.service.UpToDate(task) && p.service.Obstacle(task) == "":
 		// The others of this pass may take the room that it needs.
 		p.Refresh, r.again = append(p.Refresh, task.Ref()), append(r.again, task.Slot)
 	}
@@ -127,11 +127,11 @@ func (r *Reconciler) whyStop(p *pass, task *messages.Task) string {
 		return "its job's concurrency was lowered before it started"
 	case task.Node != 0:
 		return r.outlived(p, task)
-	case !service.UpToDate(task) || !r.basis.starting || p.surplus > 0:
+	case !r.wanted(p, task) || !r.basis.starting || p.surplus > 0:
 		return unwanted
 	}
 	if old := p.snapshot.Predecessor(task); old != nil && old.Staying() {
-		if reason, _ := whyReplace(p, old); reason == "" || !service.Rolls() {
+		if reason, _ := r.whyReplace(p, old); reason == "" || !service.Rolls() {
 			return unwanted
 		}
 	}

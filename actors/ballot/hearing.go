@@ -95,10 +95,11 @@ func (h *hearing) ask(ctx context.Context, task *messages.Task) voter.Vote {
 	}
 	// An update that stops the old task first needs no more than the slot has.
 	var leaving consent
-	if old := h.snapshot.Predecessor(task); old != nil && h.service.StopsFirst(old, registry.AnyNode) {
+	service := h.service.For(task)
+	if old := h.snapshot.Predecessor(task); old != nil && service.StopsFirst(old, registry.AnyNode) {
 		leaving, _ = h.consents.Get(old.Id)
 	}
-	vote := h.host.Vote(ctx, voter.Ballot{Spec: h.service.Spec, Task: task, State: h.state, Holders: func(grant string) int {
+	vote := h.host.Vote(ctx, voter.Ballot{Spec: service.Spec, Task: task, State: h.state, Holders: func(grant string) int {
 		held, _ := h.holders.Get(grant)
 		if grant == leaving.grant && held > 0 {
 			held--

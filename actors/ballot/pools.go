@@ -44,10 +44,11 @@ func (p *pools) Receive(c *kit.Context, message proto.Message) {
 func (p *pools) vote(ballot *messages.Ballot) *messages.Votes {
 	snapshot := p.registry.Snapshot()
 	service, votes := snapshot.Standing(ballot.Service), unanimous(len(ballot.Tasks), yes)
-	if service == nil || len(service.Spec.Template.Claims) == 0 {
+	if service == nil || len(service.Spec.Template.Claims) == 0 && service.All.Unplaced == service.Current.Unplaced {
 		return votes
 	}
-	if service.Spec.Gang {
+	if service.Spec.Gang && len(ballot.Tasks) > 0 {
+		service = service.For(ballot.Tasks[0])
 		// Granting some and taking them back would only wake the gang again.
 		for _, task := range ballot.Tasks {
 			p.granter.Release(task.Id)
@@ -69,7 +70,7 @@ func (p *pools) vote(ballot *messages.Ballot) *messages.Votes {
 			votes.Votes[i] = wait("it is no longer waiting")
 			continue
 		}
-		grants, exhausted := p.granter.Grant(snapshot, task.Id, service.Claims(task))
+		grants, exhausted := p.granter.Grant(snapshot, task.Id, service.For(task).Claims(task))
 		if exhausted == "" {
 			votes.Votes[i] = &messages.Vote{Verdict: messages.Verdict_VERDICT_YES, Grants: grants}
 			p.overtake(snapshot, service, task.Id)

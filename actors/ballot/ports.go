@@ -49,8 +49,9 @@ func (p *ports) vote(ballot *messages.Ballot) *messages.Votes {
 	}
 	p.blocked[ballot.Service] = reason
 	notYet := wait(reason)
+	service := snapshot.Standing(ballot.Service)
 	for i, task := range ballot.Tasks {
-		if !firstOnly || !task.Replacement {
+		if (!firstOnly || !task.Replacement) && !service.CarriesOnEarlier(task) {
 			votes.Votes[i] = notYet
 		}
 	}

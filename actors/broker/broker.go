@@ -76,6 +76,8 @@ type entry struct {
 	// that is barred from a node.
 	entangled bool
 	unbar     *kit.Pending
+	// samples has a task for each template that its candidates had when it was parked.
+	samples []*messages.Task
 }
 
 func (b *broker) Start(c *kit.Context) {
@@ -214,7 +216,7 @@ func (b *broker) tidy(e *entry) {
 func (b *broker) explain(c *kit.Context, asked *messages.Explain) *messages.Explain {
 	told, snapshot := proto.CloneOf(asked), b.Registry.Snapshot()
 	for _, explanation := range told.Explanations {
-		_, known := b.entries.Get(explanation.Service)
+		e, known := b.entries.Get(explanation.Service)
 		if !known && !explanation.InFull {
 			continue
 		}
@@ -227,6 +229,9 @@ func (b *broker) explain(c *kit.Context, asked *messages.Explain) *messages.Expl
 			explanation.Guidance = guidance
 		}
 		if pending := service.All.Unplaced - service.All.Held - int64(len(explanation.HeldBack)); known && pending > 0 {
+			if len(e.samples) > 0 {
+				service = service.For(e.samples[0])
+			}
 			wait := scheduler.WhyPending(snapshot, service, guidance)
 			wait.Count, wait.Reason = uint64(pending), wait.Reason+b.reserve.keptFor(snapshot, service.Id)
 			explanation.Waits = append(explanation.Waits, wait)

@@ -20,9 +20,17 @@ func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) boo
 		e.returned = false
 		return false
 	}
-	if e.candidates.Len() == 0 || b.fits(c, snapshot, service, e, roomsFor(snapshot, service, e)) {
+	if e.candidates.Len() == 0 {
 		return false
 	}
+	var samples []*messages.Task
+	for rules, group := range service.ByTemplate(e.candidates.Values()) {
+		if b.fitsTemplate(c, snapshot, rules, e, roomsFor(snapshot, rules, group)) {
+			return false
+		}
+		samples = append(samples, group[0].Task)
+	}
+	e.samples = samples
 	b.parked.Set(e.service, e)
 	b.expected.clear(e.service)
 
@@ -41,13 +49,13 @@ func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) boo
 	return true
 }
 
-// roomsFor visits the nodes that an entry's candidates could go to.
-func roomsFor(snapshot *registry.Snapshot, service *registry.Rules, e *entry) iter.Seq[registry.Room] {
+// roomsFor visits the nodes that candidates could go to.
+func roomsFor(snapshot *registry.Snapshot, service *registry.Rules, candidates []*messages.Candidate) iter.Seq[registry.Room] {
 	if !service.Rooted() {
 		return snapshot.Rooms()
 	}
 	var rooms []registry.Room
-	for _, candidate := range e.candidates.Values() {
+	for _, candidate := range candidates {
 		home, bound := service.Home(candidate.Task.Slot)
 		if !bound {
 			return snapshot.Rooms()
@@ -57,8 +65,16 @@ func roomsFor(snapshot *registry.Snapshot, service *registry.Rules, e *entry) it
 	return slices.Values(rooms)
 }
 
-// fits reports whether an entry has room. If not, it notes what besides room could change that.
+// fits reports whether a parked entry has room for any of its tasks.
 func (b *broker) fits(c *kit.Context, snapshot *registry.Snapshot, service *registry.Rules, e *entry, rooms iter.Seq[registry.Room]) bool {
+	return slices.ContainsFunc(e.samples, func(task *messages.Task) bool {
+		return b.fitsTemplate(c, snapshot, service.For(task), e, rooms)
+	})
+}
+
+// fitsTemplate reports whether an entry has room by the rules of one of its templates. If not, it notes what besides
+// room could change that.
+func (b *broker) fitsTemplate(c *kit.Context, snapshot *registry.Snapshot, service *registry.Rules, e *entry, rooms iter.Seq[registry.Room]) bool {
 	guidance, until := b.guide(c, snapshot, service.Standing)
 	if scheduler.FitsAny(snapshot, service, guidance, rooms) {
 		return true

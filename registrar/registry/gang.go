@@ -46,13 +46,7 @@ func (w *Writer) settleGang(gang *Standing, task *messages.Task) {
 		return
 	}
 
-	if muster != nil {
-		muster = proto.CloneOf(muster)
-		muster.Broken = true
-		w.musters.put(muster)
-	}
-	w.stopGang(gang.Service, fmt.Sprintf("%s of its gang ended: %s", slotName(task), cmp.Or(task.Reason, "exit code 0")))
-
+	w.breakGang(gang, task)
 	w.settleSlot(gang, task)
 	outcome, attempts := w.live.SlotOutcome(gang.Id, task.Slot), w.live.Attempts(gang.Id, task.Slot)
 	for slot := range gang.Slots {
@@ -63,6 +57,15 @@ func (w *Writer) settleGang(gang *Standing, task *messages.Task) {
 			w.attempts.put(same)
 		}
 	}
+}
+
+// breakGang stops the rest of a gang, one of whose members has ended without succeeding.
+func (w *Writer) breakGang(gang *Standing, task *messages.Task) {
+	if muster := proto.CloneOf(w.live.Muster(gang.Id)); muster != nil {
+		muster.Broken = true
+		w.musters.put(muster)
+	}
+	w.stopGang(gang.Service, fmt.Sprintf("%s of its gang ended: %s", slotName(task), cmp.Or(task.Reason, "exit code 0")))
 }
 
 // stopGangOf stops the rest of the gang, if any, of a task that has just been told to stop.

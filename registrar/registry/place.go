@@ -23,7 +23,7 @@ func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages
 		return nil
 	}
 
-	service := w.live.Rules(plan.Service)
+	service := w.live.RulesOfPlan(plan)
 	if failure := service.CheckPlan(plan); failure != nil {
 		return failure
 	}
@@ -76,7 +76,7 @@ func (r *Rules) CheckBerth(plan *messages.Plan, berth *messages.Berth, site Site
 	switch {
 	case task == nil || !task.Placeable():
 		return messages.Failf(stale, "task %d is not waiting for a node", berth.Task)
-	case !r.wants(task):
+	case !r.places(task):
 		return messages.Failf(stale, "task %d is no longer wanted", berth.Task)
 	case r.Spec.IsGlobal() && berth.Node != berth.Slot:
 		return messages.Failf(invalid, "task %d belongs on node %d", berth.Task, berth.Slot)

@@ -133,11 +133,31 @@ func (w *Writer) create(service *Standing, slots []uint64) *messages.Failure {
 	return nil
 }
 
+// newTask returns the next task of a slot that has none.
 func (w *Writer) newTask(service *Standing, slot uint64) *messages.Task {
 	attempts := w.live.Attempts(service.Id, slot)
+	if revision := service.earlierRevisionFor(attempts); revision != 0 {
+		return w.taskOf(service, slot, revision, attempts.EarlierIteration)
+	}
+	return w.presentTask(service, slot)
+}
+
+// presentTask returns a task that is up to date. What its slot's earlier tasks have spent is not held against it.
+func (w *Writer) presentTask(service *Standing, slot uint64) *messages.Task {
+	attempts := w.live.Attempts(service.Id, slot)
+	followsEarlier := attempts.GetEarlierRevision() != 0
+	if followsEarlier {
+		w.attempts.delete(attempts)
+	}
+	task := w.taskOf(service, slot, service.TemplateRevision, service.Iteration)
+	task.Replacement = task.Replacement || followsEarlier && !service.HeldByAfter()
+	return task
+}
+
+func (w *Writer) taskOf(service *Standing, slot uint64, revision, iteration uint32) *messages.Task {
+	attempts := w.live.Attempts(service.Id, slot)
 	task := &messages.Task{
-		Service: service.Id, Slot: slot, Id: issue(&w.editMeta().LastTask),
-		Revision: service.TemplateRevision, Iteration: service.Iteration,
+		Service: service.Id, Slot: slot, Id: issue(&w.editMeta().LastTask), Revision: revision, Iteration: iteration,
 		Attempt: attempts.GetRuns() + 1, Replacement: attempts != nil || service.Restoring(),
 		State: taskNew, Desired: desireRun, CreatedAt: w.now,
 	}

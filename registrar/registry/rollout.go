@@ -36,6 +36,7 @@ func (w *Writer) reviewRollout(service *messages.Service, spec *messages.Service
 		service.Rollout = nil
 	case service.Iteration != was.Iteration || service.TemplateRevision != was.TemplateRevision:
 		service.Rollout = &messages.Rollout{State: updating, To: service.Revision, BeganAt: w.now}
+		service.Rollout.AwaitsFirstTask = w.triesFirst(service, was.Service, spec)
 		if last != nil {
 			service.Rollout.From, service.Rollout.FromOldestKept = last.From, last.FromOldestKept
 		} else if was.All.Healthy > 0 {
@@ -44,6 +45,7 @@ func (w *Writer) reviewRollout(service *messages.Service, spec *messages.Service
 	case last == nil && w.live.keepsOutdated(service):
 		// It was started again before its tasks were stopped. Without a rollout, their successors would have no deadline.
 		service.Rollout = &messages.Rollout{State: updating, To: service.Revision, BeganAt: w.now}
+		service.Rollout.AwaitsFirstTask = w.triesFirst(service, was.Service, spec)
 	}
 }
 
@@ -67,7 +69,7 @@ func (w *Writer) failRollout(was *Standing, cause string) {
 			rollout.Reason += "; it cannot be rolled back: " + failure.Message
 			break
 		}
-		rollout.State = rollingBack
+		rollout.State, rollout.AwaitsFirstTask, rollout.FirstTask = rollingBack, false, nil
 		w.event("update.failed", was.Namespace, was.Name, "revision %d: %s; rolling back to revision %d", rollout.To, cause, rollout.From)
 		w.restore(was, spec, &messages.Revision{Restores: rollout.From, Automatic: true})
 		w.forgetSlots(was.Id, 0)
@@ -134,5 +136,5 @@ func needsProbation(spec *messages.ServiceSpec) bool {
 }
 
 func causeOf(task *messages.Task) string {
-	return slotName(task) + ": " + cmp.Or(task.Reason, "it exited with code 0 as it started")
+	return slotName(task) + ": " + cmp.Or(task.Reason, "it exited with code 0 before it had taken over")
 }

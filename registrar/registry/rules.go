@@ -16,6 +16,8 @@ type Rules struct {
 	Partners, Followers, Replaced []uint64
 
 	rivals, disliked, replacers group
+	// earlierRevision is set by For, if it has put that revision's template in the spec.
+	earlierRevision uint32
 	// externalVolumes names those that a node must have.
 	externalVolumes []string
 }

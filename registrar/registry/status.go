@@ -77,7 +77,7 @@ func (v *Standing) Hopeless() string {
 			return fmt.Sprintf("%s runs only beside %s (with), which does not exist", v.Name, partner)
 		}
 	}
-	gated := v.Current.First > 0 || v.All.Live-v.All.Stopping > v.Current.Live-v.Current.Stopping
+	gated := v.Current.First > 0 || v.All.Active()-v.All.Stopping > v.Current.Active()-v.Current.Stopping
 	if !gated || v.Restoring() || v.Spec.IsJob() && v.All.Live > 0 {
 		return ""
 	}

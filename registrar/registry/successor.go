@@ -78,9 +78,21 @@ func (w *Writer) replace(service *Standing, halt *messages.Halt) {
 	if old == nil || !old.Staying() || !service.Rolls() || !service.IsOpen(old.Slot) || w.live.Moving(old) {
 		return
 	}
-	next := w.newTask(service, old.Slot)
+	var next *messages.Task
+	switch earlier := old.Iteration != service.Iteration; {
+	case earlier && service.HeldByAfter() != (halt.Reason == DrainReason):
+		// What the service comes after has changed since the reconciler looked.
+		return
+	case earlier && halt.Reason == DrainReason:
+		next = w.taskOf(service, old.Slot, old.Revision, old.Iteration)
+	default:
+		next = w.presentTask(service, old.Slot)
+	}
 	next.Replacement, next.Handover = true, &messages.Handover{Predecessor: &messages.Halt{Task: old.Ref(), Reason: halt.Reason}}
 	w.tasks.put(next)
+	if halt.Reason != DrainReason {
+		w.tryFirst(next)
+	}
 }
 
 // relieve has a successor take over: its predecessor is stopped, and it is a task like any other.
@@ -94,23 +106,28 @@ func (w *Writer) relieve(task *messages.Task) {
 	next.Handover = proto.CloneOf(task.Handover)
 	next.Handover.Predecessor = nil
 	w.tasks.put(next)
+	w.passFirst(task)
 }
 
 // overdue deals with a successor that has not become healthy in time. Outside an update it is stopped, and
 // another is tried.
 func (w *Writer) overdue(service *Standing, halt *messages.Halt) {
 	task := w.task(service.Service, halt.Task)
-	if task.GetHandover().GetPredecessor() == nil || task.Ended() || task.Desired == desireStop || task.Healthy() || !service.UpToDate(task) {
+	if task.GetHandover().GetPredecessor() == nil || task.Ended() || task.Desired == desireStop || task.Healthy() {
 		return
 	}
-	if service.Rollout.Active() {
+	if !service.UpToDate(task) && !service.CarriesOnEarlier(task) {
+		return
+	}
+	ofUpdate := service.Rollout.Active() && service.UpToDate(task)
+	if ofUpdate {
 		w.markFailed(service, true)
 	}
 	switch old := w.live.Predecessor(task); {
-	case service.Rollout.Active() && (task.Node == 0 || !service.carriesOn()):
+	case ofUpdate && (task.Node == 0 || !service.carriesOn()):
 		w.failRollout(service, slotName(task)+" "+halt.Reason)
 	case service.Rollout.Paused() || task.Node == 0:
-	case service.Rollout.Active() || old == nil || !old.Staying():
+	case ofUpdate || old == nil || !old.Staying():
 		w.taskEvent("task.overdue", task, "%s", halt.Reason)
 		w.relieve(task)
 	default:

@@ -299,7 +299,12 @@ func (x *trial) checkNothingThatFitsWaits(w *wish) {
 	if room > 0 && (!w.gang || room >= int64(w.count)) {
 		x.t.Errorf("%s has room for %d, and says: %v", w.name, room, status)
 	}
-	if status.Waiting > 0 && !strings.Contains(status.Reason, " fit") && !strings.Contains(status.Reason, "does not exist") {
+	reason := status.Reason
+	if status.Rollout.Undone() && len(status.Waits) > 0 {
+		// The summary tells of the rollback instead.
+		reason = status.Waits[0].Reason
+	}
+	if status.Waiting > 0 && !strings.Contains(reason, " fit") && !strings.Contains(reason, "does not exist") {
 		x.t.Errorf("%s waits without a reason that names what it lacks: %v", w.name, status)
 	}
 }

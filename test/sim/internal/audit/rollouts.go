@@ -2,6 +2,7 @@ package audit
 
 import (
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -35,6 +36,13 @@ func (a *Audit) mayStopFirst(old, next *task) bool {
 	}
 	single := s.global() || len(a.slotsOf(s)) == 1
 	return writesData(template) || writesData(old.spec.Template) || single && isProcess(template) && next.node == old.node
+}
+
+func minHealthy(spec *messages.ServiceSpec) time.Duration {
+	if given := spec.Update.GetMinHealthy(); given != nil {
+		return given.AsDuration()
+	}
+	return 10 * time.Second
 }
 
 // carriesOn reports whether an update goes on past a failure, because it is to or has nothing to go back to.
@@ -96,7 +104,16 @@ func (a *Audit) checkParallelism(t *task) {
 	if policy := s.spec.Update; policy != nil && policy.Parallelism != nil {
 		limit = int(*policy.Parallelism)
 	}
-	if under := filter(a.tasksOf(s), updates); limit > 0 && len(under) > limit {
+	drains := func(t *task) bool {
+		n := a.tasks[t.record.Handover.Predecessor.Task.Id].node
+		return n.record.DrainDeadline != 0 || n.changed >= t.born
+	}
+	under := filter(a.tasksOf(s), updates)
+	if limit > 0 && minHealthy(s.spec) > 0 && slices.ContainsFunc(under, drains) {
+		// A drain does not wait for the update's first task.
+		limit++
+	}
+	if limit > 0 && len(under) > limit {
 		a.Fail(Availability, "%s updates %d slots at a time, and has these successors: %v", s, limit, under)
 	}
 }

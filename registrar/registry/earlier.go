@@ -1,0 +1,191 @@
+package registry
+
+import (
+	"cmp"
+	"iter"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+// While `after` holds up an update, the slots that it has not reached carry on as they were. A task that ends there,
+// or is drained, is followed by one of its own revision and iteration: an "earlier" task. Such a task is voted on and
+// placed by its own template, which is what For gives.
+
+// DrainReason is the reason to replace a task that would otherwise stay as it is.
+const DrainReason = "its node is draining"
+
+// HeldByAfter reports whether `after` keeps the service's tasks of earlier iterations from being replaced.
+func (v *Standing) HeldByAfter() bool {
+	if v.Spec.IsJob() || v.Restoring() {
+		return false
+	}
+	reason, _ := v.Blocker()
+	return reason != ""
+}
+
+// CarriesOnEarlier reports whether a task is one that restarts or moves a task of an earlier iteration. It is wanted
+// only while the service is HeldByAfter.
+func (v *Standing) CarriesOnEarlier(task *messages.Task) bool {
+	predecessor := task.GetHandover().GetPredecessor()
+	return task.GetReplacement() && task.Iteration != v.Iteration && (predecessor == nil || predecessor.Reason == DrainReason)
+}
+
+// For returns the standing by which to place a task. That of an earlier task has its template in the spec.
+func (v *Standing) For(task *messages.Task) *Standing {
+	if v == nil || v.Spec.IsJob() || !v.CarriesOnEarlier(task) || v.templateOf(task) == nil {
+		return v
+	}
+	earlier := *v
+	earlier.Spec = asScaled(v.Spec, v.Spec)
+	earlier.Spec.Template = v.templateOf(task)
+	earlier.compared = 0
+	return &earlier
+}
+
+// For returns the rules by which to place a task. The rules may be nil.
+func (r *Rules) For(task *messages.Task) *Rules {
+	if r == nil {
+		return nil
+	}
+	standing := r.Standing.For(task)
+	if standing == r.Standing {
+		return r
+	}
+	earlier := *r
+	earlier.Standing, earlier.Need = standing, NeedOf(standing.Spec.Template)
+	earlier.earlierRevision = task.Revision
+	return &earlier
+}
+
+// RulesOfPlan returns the rules for a plan's berths, whose tasks all have one template, or nil.
+func (s *Snapshot) RulesOfPlan(plan *messages.Plan) *Rules {
+	rules := s.Rules(plan.Service)
+	if len(plan.Berths) == 0 {
+		return rules
+	}
+	return rules.For(s.Task(plan.Service, plan.Berths[0].Slot, plan.Berths[0].Task))
+}
+
+// ByTemplate visits a service's candidates in groups that share a template, each with its rules. There is nearly
+// always one group.
+func (r *Rules) ByTemplate(candidates []*messages.Candidate) iter.Seq2[*Rules, []*messages.Candidate] {
+	revisionOf := func(candidate *messages.Candidate) uint32 {
+		if r.CarriesOnEarlier(candidate.Task) {
+			return candidate.Task.Revision
+		}
+		return 0
+	}
+	return func(yield func(*Rules, []*messages.Candidate) bool) {
+		for len(candidates) > 0 {
+			n := 1
+			for n < len(candidates) && revisionOf(candidates[n]) == revisionOf(candidates[0]) {
+				n++
+			}
+			if !yield(r.For(candidates[0].Task), candidates[:n]) {
+				return
+			}
+			candidates = candidates[n:]
+		}
+	}
+}
+
+// places reports whether a task is still wanted, and has the template that these rules are for.
+func (r *Rules) places(task *messages.Task) bool {
+	if r.earlierRevision == 0 {
+		return r.wants(task)
+	}
+	return task.Revision == r.earlierRevision && r.CarriesOnEarlier(task) && r.Starting() && r.HasSlot(task.Slot) && r.HeldByAfter()
+}
+
+// earlierRevisionFor returns the revision of a slot's next task if that is to be an earlier one, or zero.
+func (v *Standing) earlierRevisionFor(attempts *messages.Attempts) uint32 {
+	switch {
+	case attempts.GetEarlierRevision() == 0 || !v.HeldByAfter():
+		return 0
+	case v.snapshot.Revision(v.Id, attempts.EarlierRevision) == nil:
+		// It was pruned once its last task had ended.
+		return v.Rollout.GetFrom()
+	}
+	return attempts.EarlierRevision
+}
+
+// settleEarlier records what the end of a task of an earlier iteration means for its slot. It never finishes the slot,
+// which is still to get a task of the present one.
+func (w *Writer) settleEarlier(service *Standing, task *messages.Task) {
+	spec := service.Spec
+	// A global service gets a slot back when its node returns.
+	kept := service.HasSlot(task.Slot) || spec.IsGlobal()
+	if spec.IsJob() || len(spec.After) == 0 || !service.Starting() || !kept || task.Node == 0 && !task.Replacement {
+		return
+	}
+	was := w.live.Revision(task.Service, task.Revision).GetSpec()
+	if was == nil || was.Gang != spec.Gang || was.Itemised != spec.Itemised {
+		return
+	}
+	if spec.Gang {
+		w.settleEarlierGang(service, was, task)
+		return
+	}
+	switch other := w.live.LastTask(task.Service, task.Slot); {
+	case other.Iteration == service.Iteration:
+		// The update has reached the slot.
+	case other.Staying() && other.Id < task.Id:
+		if service.fellShort(task) {
+			w.didNotTakeOver(service, task)
+		}
+	default:
+		w.putEarlier(task.Service, task.Slot, w.earlierAttempts(service, was.Restart, task))
+	}
+}
+
+// settleEarlierGang has a gang start again as a whole, if it still has the size that it had.
+func (w *Writer) settleEarlierGang(gang *Standing, was *messages.ServiceSpec, task *messages.Task) {
+	muster := w.live.Muster(gang.Id)
+	if muster.GetBroken() && task.Node != 0 || uint64(len(muster.GetHosts())) != gang.Slots || !gang.HeldByAfter() {
+		return
+	}
+	if task.State == taskSucceeded && was.Restart.Condition != messages.RestartCondition_RESTART_CONDITION_ANY {
+		return
+	}
+	w.breakGang(gang, task)
+	attempts := w.earlierAttempts(gang, was.Restart, task)
+	for slot := range gang.Slots {
+		w.putEarlier(gang.Id, slot, attempts)
+	}
+}
+
+// earlierAttempts returns what a slot has spent once an earlier task has ended, or nil if its policy allows no other.
+func (w *Writer) earlierAttempts(service *Standing, policy *messages.RestartPolicy, task *messages.Task) *messages.Attempts {
+	attempts := cmp.Or(proto.CloneOf(w.live.Attempts(task.Service, task.Slot)), &messages.Attempts{})
+	attempts.EarlierRevision, attempts.EarlierIteration = task.Revision, task.Iteration
+	switch {
+	case task.State == taskStopped || task.State == taskLost:
+		return attempts
+	case task.State == taskSucceeded && policy.Condition != messages.RestartCondition_RESTART_CONDITION_ANY:
+		return nil
+	}
+	next := w.countAttempt(policy, task, attempts)
+	if next == "" {
+		next = "the next starts in " + units.Duration(w.backOff(policy, task, attempts))
+	} else {
+		attempts = nil
+	}
+	if service.HeldByAfter() {
+		w.taskEvent("task.failed", task, "of revision %d ended (%s); %s", task.Revision, cmp.Or(task.Reason, "exit code 0"), next)
+	}
+	return attempts
+}
+
+// putEarlier stores a slot's attempts, or with nil leaves the slot to wait for the update.
+func (w *Writer) putEarlier(service, slot uint64, attempts *messages.Attempts) {
+	if attempts == nil {
+		w.attempts.delete(w.live.Attempts(service, slot))
+		return
+	}
+	attempts = proto.CloneOf(attempts)
+	attempts.Service, attempts.Slot = service, slot
+	w.attempts.put(attempts)
+}

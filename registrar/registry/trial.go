@@ -1,0 +1,50 @@
+package registry
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// An update tries one new task first. No other slot is updated until that one has stayed healthy for min_healthy,
+// and has taken over.
+
+// FirstTask returns the task that an update is trying first, or nil if there is none now.
+func (v *Standing) FirstTask() *messages.Task {
+	if !v.Rollout.GetAwaitsFirstTask() {
+		return nil
+	}
+	task := v.snapshot.taskAt(v.Rollout.FirstTask)
+	if task == nil || task.Ended() || task.Desired == desireStop || !v.UpToDate(task) {
+		return nil
+	}
+	return task
+}
+
+// triesFirst reports whether a change that begins an update is to be tried on one task. A rollback is not, since it
+// goes to what has run before. The service has yet to be stored.
+func (w *Writer) triesFirst(service, was *messages.Service, spec *messages.ServiceSpec) bool {
+	revised := service.TemplateRevision != was.TemplateRevision
+	restores := revised && w.live.Revision(service.Id, service.TemplateRevision).GetRestores() != 0
+	return spec.Update.MinHealthyTime() > 0 && !restores
+}
+
+// tryFirst makes a successor the update's first task, if it waits for one.
+func (w *Writer) tryFirst(task *messages.Task) {
+	service := w.live.Standing(task.Service)
+	if service.Rollout.GetAwaitsFirstTask() && service.FirstTask() == nil {
+		next := proto.CloneOf(service.Service)
+		next.Rollout.FirstTask = task.Ref()
+		w.services.put(next)
+	}
+}
+
+// passFirst lets the other slots follow, if a task that takes over is the update's first.
+func (w *Writer) passFirst(task *messages.Task) {
+	service := w.live.Service(task.Service)
+	if service.Rollout.GetFirstTask().GetId() == task.Id {
+		next := proto.CloneOf(service)
+		next.Rollout.AwaitsFirstTask, next.Rollout.FirstTask = false, nil
+		w.services.put(next)
+	}
+}
