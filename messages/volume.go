@@ -71,6 +71,11 @@ func (t *TaskTemplate) VolumeNames() (names []string) {
 	return sortedSet(names)
 }
 
+// HasProcessVolumes reports whether the node's agent gives processes their volumes.
+func (n *Node) HasProcessVolumes() bool {
+	return slices.ContainsFunc(n.GetDrivers(), (*DriverState).GetProcessVolumes)
+}
+
 // HasExternalVolume reports whether a driver of the node offers a volume that Troupe did not make.
 func (n *Node) HasExternalVolume(driver, volume string) bool {
 	return slices.ContainsFunc(n.GetDrivers(), func(state *DriverState) bool {
@@ -136,6 +141,18 @@ func EngineName(parts ...string) string {
 
 func isAlphanumeric(r rune) bool {
 	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
+}
+
+// ForgetCommand returns the command that gives the volume up, ready to be pasted into a shell.
+func (v *Volume) ForgetCommand() string {
+	command := "troupe volume forget " + v.Name
+	if v.Namespace != DefaultNamespace {
+		command += " -n " + v.Namespace
+	}
+	if isName(v.Owner) {
+		return command + " --slot " + v.Owner
+	}
+	return command + " --slot '" + strings.ReplaceAll(v.Owner, "'", `'\''`) + "'"
 }
 
 // IsEngineName reports whether text can be the name of a volume on its node. Such a name is never a path.

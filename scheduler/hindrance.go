@@ -108,8 +108,8 @@ func (d *draft) hindranceOn(room registry.Room, site *registry.Site) *hindrance 
 		problem := room.Node.GetNode().DriverProblem(driver)
 		return rule(3, [2]string{"has", "have"}, "no "+driver+" driver ("+problem+")", "get the %s driver working on %s, or add a node that has it", driver, node)
 	case registry.LacksVolume:
-		volume := d.MissingVolume(site)
-		return rule(3, [2]string{"has", "have"}, "no external volume "+volume, "make the volume %s on %s, or leave out external", volume, node)
+		missing := d.MissingVolume(site)
+		return rule(3, [2]string{"has", "have"}, missing, "see to %s, which has %s", node, missing)
 	case registry.Alone:
 		partner := d.MissingPartner(site)
 		return rule(3, [2]string{"has", "have"}, "no task of "+partner+" (with)", "%s", d.partnerAdvice(partner))

@@ -77,10 +77,7 @@ func (d *draft) homesick() (reason string, remedies []string) {
 		volumes := d.SlotVolumes(slot)
 		home, _ := d.Home(slot)
 		first, room := volumes[0], d.snapshot.Room(home)
-		forget := fmt.Sprintf("give the data up with `troupe volume forget %s --slot %s`, and it starts on an empty volume", first.Name, shellWord(first.Owner))
-		if d.Namespace != messages.DefaultNamespace {
-			forget = strings.Replace(forget, " --slot ", " -n "+d.Namespace+" --slot ", 1)
-		}
+		forget := "give the data up with `" + first.ForgetCommand() + "`, and it starts on an empty volume"
 		var obstacle string
 		foreign := slices.IndexFunc(volumes, func(volume *messages.Volume) bool { return !d.CanMount(volume) })
 		switch {
@@ -122,10 +119,3 @@ func (d *draft) homeRemedy(room registry.Room) string {
 	}
 }
 
-// shellWord quotes an item, so that a command that names it can be pasted.
-func shellWord(text string) string {
-	if messages.ValidateName(text) == nil {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}

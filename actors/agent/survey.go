@@ -24,7 +24,7 @@ const (
 // Offer lists drivers as their node offers them until they have been probed.
 func Offer(drivers map[string]driver.Driver) (states []*messages.DriverState) {
 	for _, name := range slices.Sorted(maps.Keys(drivers)) {
-		state := &messages.DriverState{Name: name}
+		state := &messages.DriverState{Name: name, ProcessVolumes: name == messages.ProcessDriver}
 		if host, acts := drivers[name].(builtin.Describer); acts {
 			state.Actors = host.Describe()
 		}
@@ -83,7 +83,7 @@ func (s *survey) probe(c *kit.Context, i int, prober driver.Prober) {
 		if err != nil {
 			now = &messages.DriverState{Problem: clipped(err.Error()), Caveat: was.Caveat}
 		}
-		now.Name = was.Name
+		now.Name, now.ProcessVolumes = was.Name, was.ProcessVolumes
 		switch {
 		case now.Problem == "" && was.Problem != "":
 			c.Log().Info("a driver is ready", "driver", now.Name)

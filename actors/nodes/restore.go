@@ -1,13 +1,19 @@
 package nodes
 
 import (
+	"time"
+
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// beatsToTell is the time that a node which has just been admitted gets to tell of its leftover tasks.
-const beatsToTell = 2
+const (
+	// returnTime is the most that an agent which is running needs to find a restored server.
+	returnTime = 15 * time.Second
+	// beatsToTell is the time that a node which has just been admitted gets to tell of its leftover tasks.
+	beatsToTell = 2
+)
 
 // adoptVolumes drops the link if it cannot store them, since the next link is asked for them again.
 func (n *nodes) adoptVolumes(c *kit.Context, s *session, list *messages.VolumeList) {
@@ -19,12 +25,12 @@ func (n *nodes) adoptVolumes(c *kit.Context, s *session, list *messages.VolumeLi
 	})
 }
 
-// awaitRestore ends a restore, if there is one. It waits for a whole timeout even if all the nodes of the
+// awaitRestore ends a restore, if there is one. It waits a while even if all the nodes of the
 // backup have returned, since others may have joined after it.
 func (n *nodes) awaitRestore(c *kit.Context, snapshot *registry.Snapshot) {
 	n.restore.Cancel()
 	if snapshot.Meta().GetRestoring() {
-		n.restore = c.After(n.timeout, func() { n.endRestore(c) })
+		n.restore = c.After(min(n.timeout, returnTime), func() { n.endRestore(c) })
 	}
 }
 

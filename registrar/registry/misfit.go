@@ -38,7 +38,7 @@ func (r *Rules) objection(site *Site, reason Misfit) string {
 		driver := r.Spec.Template.Driver()
 		return fmt.Sprintf("has no %s driver (%s)", driver, site.Node.GetNode().DriverProblem(driver))
 	case LacksVolume:
-		return "has no external volume " + r.MissingVolume(site)
+		return "has " + r.MissingVolume(site)
 	case Alone:
 		return "has no task of " + r.MissingPartner(site) + " (with)"
 	case Rivalled:
@@ -89,11 +89,16 @@ func (r *Rules) MissingPartner(site *Site) string {
 	return ""
 }
 
-// MissingVolume names the first external volume that a site lacks, or returns nothing.
+// MissingVolume says what a site has, or has not, that keeps it from giving a task its volumes. It returns
+// nothing if it can.
 func (r *Rules) MissingVolume(site *Site) string {
+	node, template := site.Node.GetNode(), r.Spec.Template
+	if len(template.ProcessMounts) > 0 && !node.HasProcessVolumes() {
+		return "an agent that is too old to give a process volumes"
+	}
 	for _, volume := range r.externalVolumes {
-		if !site.Node.GetNode().HasExternalVolume(r.Spec.Template.Driver(), volume) {
-			return volume
+		if !node.HasExternalVolume(template.Driver(), volume) {
+			return "no external volume " + volume
 		}
 	}
 	return ""

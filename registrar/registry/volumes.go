@@ -24,8 +24,13 @@ var volumeKind = &kind[name, *messages.Volume]{
 
 func volumeKey(namespace, volume, owner string) name { return name{namespace, volume + " " + owner} }
 
-// externalOwner is the owner of an external volume, which belongs to no slot.
-const externalOwner = "(external)"
+const (
+	// externalOwner is the owner of an external volume, which belongs to no slot.
+	externalOwner = "(external)"
+	// sharedOwner is the first slot. So a service with one replica keeps its data when its volume becomes
+	// shared, or stops being so.
+	sharedOwner = "0"
+)
 
 // ownerOf names a slot in a way that outlasts its service. An item's slot would have another number next time.
 func ownerOf(spec *messages.ServiceSpec, task *messages.Task) string {
@@ -47,8 +52,7 @@ func volumeFor(spec *messages.ServiceSpec, task *messages.Task, mount *messages.
 	case mount.External:
 		volume.External, volume.Owner = true, externalOwner
 	case mount.Shared:
-		// So a service with one replica keeps its data when its volume becomes shared, or stops being so.
-		volume.Owner = "0"
+		volume.Owner = sharedOwner
 	}
 	volume.Driver = volumeDriver(spec)
 	return volume
@@ -273,4 +277,31 @@ func (w *Writer) reviewMounting(namespace, volume string) {
 		service.Generation++
 		w.services.put(service)
 	}
+}
+
+// checkHiddenData refuses a spec that turns the slots' own volume into a shared or an external one, while
+// that would leave data behind. The same Compose or Nomad file, read by a later Troupe, can make that change.
+func (s *Snapshot) checkHiddenData(spec *messages.ServiceSpec) *messages.Failure {
+	if !spec.Template.HasVolumes() {
+		return nil
+	}
+	was := s.Spec(s.ServiceNamed(spec.Namespace, spec.Name)).GetTemplate()
+	for _, mount := range spec.Template.Mounts() {
+		old := was.MountAt(mount.Target)
+		if !old.PerSlot() || !mount.Shared && !mount.External {
+			continue
+		}
+		for _, volume := range s.volumes.from(volumeKey(spec.Namespace, old.GetVolume(), "")) {
+			if volume.Namespace != spec.Namespace || volume.Name != old.GetVolume() {
+				break
+			}
+			kept := !mount.External && volume.Name == mount.GetVolume() && volume.Owner == sharedOwner
+			if volume.Used && !volume.External && !kept {
+				return messages.Failf(conflict,
+					"%s would no longer see the data that slot %.80s has at %s, in %s on %s: stop it, copy what you need from there, and run `%s`",
+					spec.Name, volume.Owner, mount.Target, volume.EngineName, volume.NodeName, volume.ForgetCommand())
+			}
+		}
+	}
+	return nil
 }

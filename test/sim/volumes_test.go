@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
@@ -92,6 +94,24 @@ func TestAVolumeThatBecomesSharedKeepsItsData(t *testing.T) {
 	expect(t, "the nodes and volumes", c.hosts("web")+" "+c.volumes(), "n1 n1 uploads/0@n1")
 }
 
+func TestAChangeThatWouldLeaveDataBehindIsRefusedUntilThatIsGivenUp(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4)
+	c.apply(service("web", "", count(2), mounting(named("uploads"))))
+	c.rest()
+	refusal := func(volume option) string {
+		failure, _ := c.try(requestOf(c.requestID(), service("web", "", count(2), volume))).(*messages.Failure)
+		return failure.GetMessage()
+	}
+	expectText(t, refusal(externalVolume("uploads")), "troupe volume forget uploads --slot 0")
+	expectText(t, refusal(sharedVolume("uploads")), "troupe volume forget uploads --slot 1")
+
+	c.act(messages.Verb_VERB_STOP, "web")
+	c.rest()
+	call[*messages.ForgetVolumeResponse](c, &messages.ForgetVolumeRequest{Name: "uploads", Owner: "1"})
+	expect(t, "the refusal afterwards", refusal(sharedVolume("uploads")), "")
+}
+
 func TestAnExternalVolumeIsUsedWhereItIsAndNeverMade(t *testing.T) {
 	c := newCluster(t, 1)
 	c.addNodes(3, 4, withStockedEngine)
@@ -136,6 +156,17 @@ func TestAGangWhoseImageHasAVolumeSaysWhatToDo(t *testing.T) {
 	c.rest()
 	expectText(t, c.tasks("train")[0].Reason, "mount a path there, or set image_volumes: scratch")
 	expect(t, "its runs", c.ledger.text("train"), "")
+}
+
+func TestAProcessWithAVolumeIsNotGivenToAnAgentThatWouldIgnoreIt(t *testing.T) {
+	writer := registry.NewWriter()
+	node := &messages.Provider{Name: "old", Kind: &messages.Provider_Node{Node: &messages.Node{Key: "old"}}}
+	id := writer.Apply(&messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: node}}, time.Time{}).Provider
+	request := requestOf("", service("db", "", mounting(named("data"))))
+	db := writer.Apply(&messages.Operation{Kind: &messages.Operation_Apply{Apply: request}}, time.Time{}).Changes[0].Id
+	_, snapshot := writer.Seal(1)
+	objections := snapshot.Rules(db).Objections(&registry.Site{Room: snapshot.Room(id)})
+	expect(t, "the objections", fmt.Sprint(objections), "[has an agent that is too old to give a process volumes]")
 }
 
 func TestAProcessDoesNotStartOnAnEmptyCopyOfAContainersVolume(t *testing.T) {
