@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -42,7 +42,7 @@ func (t *task) describe(image *engine.Image, launch *driver.Launch, network brid
 		StopSignal:  stopSignal(image, template),
 		StopTimeout: int(math.Ceil(template.Stop.GetGrace().AsDuration().Seconds())),
 		HostConfig: engine.Host{
-			Limits: t.snapshot().Limits,
+			Limits: t.firstLimits(),
 			// The engine's copy has only to last until the agent is back.
 			LogConfig: engine.LogConfig{Type: "json-file", Config: map[string]string{"max-size": "8m", "max-file": "2"}},
 		},
@@ -50,10 +50,9 @@ func (t *task) describe(image *engine.Image, launch *driver.Launch, network brid
 	if path.IsAbs(template.Workdir) {
 		c.WorkingDir = template.Workdir
 	}
-	setCommand(c, image, launch)
-	setNetwork(c, launch, network)
-	setGPUs(c)
-	return c, nil
+	setCommand(c, image, launch, t.engine.Podman())
+	setNetwork(c, launch, network, t.config.resolvConf)
+	return c, setGPUs(c, t.engine)
 }
 
 // checkEnv keeps a binary secret from the engine, which would quote it in a refusal, or get other bytes from JSON.
@@ -66,42 +65,7 @@ func checkEnv(env []string) error {
 	return nil
 }
 
-// stopSignal returns the one that the template names, or else the image, as a name or a number.
-func stopSignal(image *engine.Image, template *messages.TaskTemplate) string {
-	if name := template.Stop.GetSignal(); name != "" {
-		return "SIG" + name
-	}
-	return cmp.Or(image.Config.StopSignal, "SIGTERM")
-}
-
-func setCommand(c *engine.Container, image *engine.Image, launch *driver.Launch) {
-	template := launch.Spec.Template
-	entrypoint := template.Container.Entrypoint
-	c.Cmd = launch.Argv
-	switch {
-	case entrypoint.GetShell() != "":
-		c.Entrypoint = []string{"/bin/sh", "-c", entrypoint.Shell, "sh"}
-	case len(entrypoint.GetArgv()) > 0:
-		c.Entrypoint = entrypoint.Argv
-		return
-	case template.Shell != "":
-		c.Entrypoint, c.Cmd = launch.Argv, nil
-	case entrypoint != nil:
-		c.Entrypoint = []string{""}
-		if len(c.Cmd) == 0 {
-			// The engine would drop the image's command with its entrypoint.
-			c.Cmd = image.Config.Cmd
-		}
-		return
-	default:
-		return
-	}
-	// A shell that is the first process ignores signals, and passes none on. So the engine's init comes
-	// first, and signals the whole group, as the process driver does.
-	c.HostConfig.Init, c.Env = true, append(c.Env, "TINI_KILL_PROCESS_GROUP=1")
-}
-
-func setNetwork(c *engine.Container, launch *driver.Launch, network bridge) {
+func setNetwork(c *engine.Container, launch *driver.Launch, network bridge, resolvConf string) {
 	spec, host, published := launch.Spec, &c.HostConfig, false
 	c.ExposedPorts, host.PortBindings = map[string]struct{}{}, map[string][]engine.Binding{}
 	for _, held := range launch.Ports {
@@ -120,7 +84,11 @@ func setNetwork(c *engine.Container, launch *driver.Launch, network bridge) {
 	var endpoint engine.Endpoint
 	domain, served := spec.Namespace+".troupe", network.gateway.IsValid()
 	if served {
-		host.DNS, host.DNSSearch, host.DNSOptions = []string{network.gateway.String()}, []string{domain}, []string{"ndots:1"}
+		// These replace the host's, which the engine would otherwise copy.
+		domains, options := resolverSettings(resolvConf)
+		host.DNS = []string{network.gateway.String()}
+		host.DNSSearch = append([]string{domain}, domains...)
+		host.DNSOptions = append([]string{"ndots:1"}, options...)
 	}
 	// The name of a service with a published port leads to the forwarder, which knows which tasks are healthy.
 	if !published || !served {
@@ -129,45 +97,21 @@ func setNetwork(c *engine.Container, launch *driver.Launch, network bridge) {
 	host.NetworkMode, c.NetworkingConfig.EndpointsConfig = network.name, map[string]engine.Endpoint{network.name: endpoint}
 }
 
-// setGPUs hands over the cards that the task was granted, which the container numbers from 0.
-func setGPUs(c *engine.Container) {
-	at := slices.IndexFunc(c.Env, func(pair string) bool { return strings.HasPrefix(pair, "TROUPE_DEVICES_GPU=") })
-	if at < 0 {
-		return
+// resolverSettings reads the search domains and options in a resolv.conf.
+func resolverSettings(path string) (domains, options []string) {
+	content, _ := os.ReadFile(path) // A machine may have none.
+	for line := range strings.Lines(string(content)) {
+		line, _, _ = strings.Cut(strings.ReplaceAll(line, ";", "#"), "#")
+		words := strings.Fields(line)
+		switch {
+		case len(words) == 0:
+		case words[0] == "search" || words[0] == "domain":
+			// The last such line stands. The domain "." is none.
+			domains = slices.DeleteFunc(words[1:], func(word string) bool { return word == "." })
+		case words[0] == "options":
+			// With ndots:0, a service's name would be tried outside the cluster first.
+			options = append(options, slices.DeleteFunc(words[1:], func(word string) bool { return word == "ndots:0" })...)
+		}
 	}
-	_, granted, _ := strings.Cut(c.Env[at], "=")
-	cards, inside := strings.Split(granted, ","), []string{}
-	for i := range cards {
-		inside = append(inside, strconv.Itoa(i))
-	}
-	c.HostConfig.DeviceRequests = []engine.DeviceRequest{{DeviceIDs: cards, Capabilities: [][]string{{"gpu"}}}}
-	c.Env = slices.DeleteFunc(c.Env, func(pair string) bool { return strings.HasPrefix(pair, "CUDA_VISIBLE_DEVICES=") })
-	c.Env = append(c.Env, "CUDA_VISIBLE_DEVICES="+strings.Join(inside, ","))
-}
-
-func limitsOf(template *messages.TaskTemplate) (limits engine.Limits) {
-	own := template.Limits()
-	limits.Memory, limits.MemorySwap, limits.PidsLimit = own.MemoryBytes, own.MemoryBytes, own.Processes
-	if millis := own.CPUMillis; millis > 0 {
-		const period, leastQuota = 100_000, 1000
-		limits.CPUPeriod, limits.CPUQuota = period, max(millis*period/1000, leastQuota)
-	}
-	return limits
-}
-
-// allMemory stands for no limit, which the engine has no way to be told.
-const allMemory = 1 << 60
-
-// lifting spells out the limits that are dropped, since the engine keeps any that an update leaves out.
-func lifting(old, next engine.Limits) engine.Limits {
-	if old.Memory != 0 && next.Memory == 0 {
-		next.Memory, next.MemorySwap = allMemory, allMemory
-	}
-	if old.CPUQuota != 0 && next.CPUQuota == 0 {
-		next.CPUQuota = -1
-	}
-	if old.PidsLimit != 0 && next.PidsLimit == 0 {
-		next.PidsLimit = -1
-	}
-	return next
+	return domains, options
 }

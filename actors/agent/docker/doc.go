@@ -7,7 +7,10 @@
 //
 // No method waits for the engine except Probe, Exec and Shutdown, so an engine that is absent holds up
 // nothing else. The driver touches only containers and networks that carry its own label, so any
-// number of agents can share an engine. It never removes a named volume.
+// number of agents can share an engine. It deletes no volume but those that it made as scratch.
+//
+// A task passes through start.go, watch.go and outcome.go, in that order. While no agent runs, the
+// process of standin.go carries on with the last two.
 //
 // It is no [driver.Leaser]: once the agent is dead, nothing would stop a container in time.
 package docker

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -18,6 +19,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
+	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -39,11 +41,18 @@ type Config struct {
 	Sockets []string
 	// Network is for Troupe's own daemons. It gives containers the cluster's names and published ports.
 	Network driver.Network
+	// StandInCommand is a program and its first arguments. It must pass the further ones to [StandIn]. Without it,
+	// a container that ends while there is no driver is lost if the engine or the machine then restarts.
+	StandInCommand []string
+	// Ephemeral says that no driver will follow this one, so the stand-in removes the containers.
+	Ephemeral bool
 	// Logger may be nil.
 	Logger hclog.Logger
 
-	// patience is how long the engine may be away before its containers are lost. Only tests set it.
-	patience time.Duration
+	// Only tests set the rest. patience is how long the engine may be away before its containers are lost.
+	patience     time.Duration
+	resolvConf   string
+	shuttingDown func(context.Context) bool
 }
 
 // Driver runs tasks as containers.
@@ -57,6 +66,8 @@ type Driver struct {
 	end      context.CancelFunc
 	work     sync.WaitGroup
 	starting chan struct{}
+	// standingIn is set in a stand-in, which leaves it to the next driver to give a container up.
+	standingIn bool
 
 	// chores is held while the driver's networks change, and while it looks for leftovers. It comes before mu.
 	chores sync.Mutex
@@ -71,12 +82,20 @@ type Driver struct {
 	// zero, is when to look for networks that are no longer used.
 	littered bool
 	tidyAt   time.Time
+	// info is what the engine said of itself in the run that infoRun names, and limitWarnings what it has said since.
+	info          *engine.Info
+	infoRun       string
+	limitWarnings []string
+	// lock keeps stand-ins out of the directory. standIn is set while one waits for the driver's end.
+	lock    *os.File
+	standIn *waitingStandIn
 }
 
 var (
-	_ driver.Driver = (*Driver)(nil)
-	_ driver.Execer = (*Driver)(nil)
-	_ driver.Prober = (*Driver)(nil)
+	_ driver.Driver   = (*Driver)(nil)
+	_ driver.Execer   = (*Driver)(nil)
+	_ driver.Prober   = (*Driver)(nil)
+	_ driver.Caveater = (*Driver)(nil)
 
 	_ builtin.VolumeLister = (*Driver)(nil)
 )
@@ -91,6 +110,10 @@ func New(config Config) (*Driver, error) {
 		return nil, fmt.Errorf("cannot find the docker driver's files: %w", err)
 	}
 	config.patience = cmp.Or(config.patience, defaultPatience)
+	config.resolvConf = cmp.Or(config.resolvConf, "/etc/resolv.conf")
+	if config.shuttingDown == nil {
+		config.shuttingDown = machine.ShuttingDown
+	}
 	if config.Logger == nil {
 		config.Logger = hclog.NewNullLogger()
 	}
@@ -104,13 +127,16 @@ func New(config Config) (*Driver, error) {
 
 // Open lists the tasks that are held or have output, in the order of their IDs. The first call adopts
 // the containers of an earlier agent.
-func (d *Driver) Open(context.Context) ([]driver.Known, error) {
+func (d *Driver) Open(ctx context.Context) ([]driver.Known, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.life.Err() != nil {
 		return nil, errNotOpen
 	}
 	if d.memory == nil {
+		if err := d.takeOver(ctx); err != nil {
+			return nil, fmt.Errorf("cannot take over the docker driver's files: %w", err)
+		}
 		memory, records, err := recall(string(d.dir))
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the docker driver's files: %w", err)
@@ -184,8 +210,18 @@ func (d *Driver) hold(record record, launch *driver.Launch) *task {
 		return t
 	}
 	d.active[t] = struct{}{}
+	d.readyStandIn()
 	d.work.Go(func() { t.live(launch) })
 	return t
+}
+
+// inBackground does work that Close waits for, unless the driver is closed.
+func (d *Driver) inBackground(work func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.life.Err() == nil {
+		d.work.Go(work)
+	}
 }
 
 func (d *Driver) find(ref *messages.TaskRef) (*task, error) {
@@ -250,7 +286,7 @@ func (d *Driver) Logs(query *messages.LogQuery) driver.LogReader { return d.read
 
 // Probe implements [driver.Prober]. When the engine answers, it also sets off any tidying that is due.
 func (d *Driver) Probe(ctx context.Context) error {
-	if err := d.engine.Ping(ctx); err != nil {
+	if _, _, err := d.engineInfo(ctx); err != nil {
 		if ctx.Err() != nil {
 			return errors.New("the engine is slow to answer")
 		}
@@ -276,6 +312,7 @@ func (d *Driver) Close() error {
 		defer cancel()
 		_ = d.tidy(ctx) // The next driver tries again.
 	}
+	d.handOver(len(d.activeRecords()) > 0)
 	return nil
 }
 
@@ -286,10 +323,13 @@ func (d *Driver) Shutdown(ctx context.Context) error {
 	used := len(d.active) > 0 || !d.tidyAt.IsZero()
 	clear(d.active)
 	d.mu.Unlock()
-	if !untidy && !used {
-		return nil
+	var err error
+	if untidy || used {
+		err = d.tidy(ctx)
 	}
-	if err := d.tidy(ctx); err != nil && used {
+	failed := err != nil && used
+	d.handOver(failed && d.config.Ephemeral)
+	if failed {
 		return fmt.Errorf("cannot remove the node's containers: %w", err)
 	}
 	return nil

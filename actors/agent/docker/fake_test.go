@@ -43,6 +43,23 @@ type fake struct {
 	// onStart, if set, is called in place of starting a container, and pulling is waited for in a pull.
 	onStart func(*container, http.ResponseWriter)
 	pulling chan struct{}
+	// podman is its version if it is Podman. warnings come with each new container.
+	podman   string
+	info     engine.Info
+	warnings []string
+	// frozen, if set, holds up every request until it is closed.
+	frozen chan struct{}
+	execs  []*execution
+	// noShell is set if no image has a /bin/sh.
+	noShell bool
+	// onExec, if set, is called as a command starts.
+	onExec func()
+}
+
+// execution is a command in a container.
+type execution struct {
+	engine.Exec
+	engine.ExecState
 }
 
 type container struct {
@@ -53,6 +70,8 @@ type container struct {
 	pieces   []piece
 	signals  []string
 	awaited  bool
+	// stoppedByUser is what Podman says of it.
+	stoppedByUser bool
 }
 
 type piece struct {
@@ -71,6 +90,7 @@ func newFake(t *testing.T) *fake {
 		t: t, socket: filepath.Join(dir, "sock"), containers: map[string]*container{}, networks: map[string]engine.Network{},
 		volumes: map[string]engine.Volume{}, images: map[string]bool{"app:1": true},
 	}
+	f.info = engine.Info{MemoryLimit: true, PidsLimit: true, CPUCfsQuota: true}
 	f.changed = sync.NewCond(f)
 	f.up()
 	t.Cleanup(func() {
@@ -139,10 +159,40 @@ func refuse(w http.ResponseWriter, status int, message string) {
 
 func (f *fake) routes() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /_ping", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Api-Version", "1.41") })
-	handle := func(pattern string, serve http.HandlerFunc) {
-		mux.HandleFunc(strings.Replace(pattern, " ", " /v1.41", 1), func(w http.ResponseWriter, r *http.Request) { f.do(func() { serve(w, r) }) })
+	route := func(pattern string, serve http.HandlerFunc) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			var frozen chan struct{}
+			f.do(func() { frozen = f.frozen })
+			if frozen != nil {
+				<-frozen
+			}
+			f.do(func() { serve(w, r) })
+		})
 	}
+	handle := func(pattern string, serve http.HandlerFunc) {
+		route(strings.Replace(pattern, " ", " /v1.41", 1), serve)
+	}
+	route("GET /_ping", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Api-Version", "1.41")
+		w.Header().Set("Libpod-Api-Version", f.podman)
+	})
+	route("GET /v4.0.0/libpod/info", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"host": {"cgroupControllers": ["memory", "pids"]}}`)
+	})
+	route("GET /v4.0.0/libpod/containers/{id}/json", f.on(func(c *container, w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"State": {"StoppedByUser": %v}}`, c.stoppedByUser)
+	}))
+	handle("GET /info", func(w http.ResponseWriter, _ *http.Request) { encode(w, f.info) })
+	handle("GET /events", func(w http.ResponseWriter, r *http.Request) {
+		for _, c := range f.containers {
+			for _, signal := range c.signals {
+				if strings.Contains(r.FormValue("filters"), strconv.Quote(c.id)) {
+					fmt.Fprintf(w, `{"Actor": {"Attributes": {"signal": "%d"}}}`, signalNumber(signal))
+				}
+			}
+		}
+	})
+	f.routeCommands(handle)
 	f.routeContainers(handle)
 	f.routeInsides(handle)
 	found := func(w http.ResponseWriter, ok bool) bool {
@@ -257,7 +307,7 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 		}
 		c.Config.User, c.Config.WorkingDir, f.containers[c.id] = c.User, "/app", c
 		c.Config.StopSignal = c.StopSignal
-		encode(w, engine.Listed{ID: c.id})
+		encode(w, engine.Created{ID: c.id, Warnings: f.warnings})
 	})
 	handle("GET /containers/json", func(w http.ResponseWriter, r *http.Request) {
 		var listed []engine.Listed
@@ -286,8 +336,9 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 			c.exit(137)
 		}
 	}))
-	handle("POST /containers/{id}/update", f.on(func(c *container, _ http.ResponseWriter, r *http.Request) {
+	handle("POST /containers/{id}/update", f.on(func(c *container, w http.ResponseWriter, r *http.Request) {
 		c.HostConfig.Limits = decode[engine.Limits](f, r)
+		encode(w, engine.Created{})
 	}))
 	handle("DELETE /containers/{id}", f.on(func(c *container, _ http.ResponseWriter, r *http.Request) {
 		c.exit(137)
@@ -326,24 +377,48 @@ func (f *fake) routeInsides(handle func(string, http.HandlerFunc)) {
 		fmt.Fprint(archive, content)
 		archive.Close()
 	}))
+}
 
-	// Every command shouts its input, names itself on standard error, and exits 7.
-	var exec engine.Exec
+// routeCommands has every command shout its input, name itself on standard error, and exit 7.
+// The exceptions are "hang", which runs until it is killed, and a shell, which kills what has the mark that it is given.
+func (f *fake) routeCommands(handle func(string, http.HandlerFunc)) {
+	named := func(r *http.Request) *execution {
+		index, _ := strconv.Atoi(r.PathValue("id"))
+		return f.execs[index]
+	}
 	handle("POST /containers/{id}/exec", f.on(func(_ *container, w http.ResponseWriter, r *http.Request) {
-		exec = decode[engine.Exec](f, r)
-		encode(w, engine.Listed{ID: "e"})
+		encode(w, engine.Listed{ID: strconv.Itoa(len(f.execs))})
+		f.execs = append(f.execs, &execution{Exec: decode[engine.Exec](f, r)})
 	}))
-	handle("GET /exec/e/json", func(w http.ResponseWriter, _ *http.Request) { encode(w, engine.ExecState{ExitCode: 7}) })
-	handle("POST /exec/e/start", func(w http.ResponseWriter, r *http.Request) {
+	handle("GET /exec/{id}/json", func(w http.ResponseWriter, r *http.Request) { encode(w, named(r).ExecState) })
+	handle("POST /exec/{id}/start", func(w http.ResponseWriter, r *http.Request) {
 		decode[engine.Exec](f, r)
+		exec := named(r)
+		if f.onExec != nil {
+			f.onExec()
+		}
 		conn, buffered, _ := w.(http.Hijacker).Hijack()
-		argv := slices.Clone(exec.Cmd)
-		go func() {
-			defer conn.Close()
-			fmt.Fprint(conn, "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
-			input, _ := io.ReadAll(buffered)
-			frame(conn, 1, strings.ToUpper(string(input)))
-			frame(conn, 2, strings.Join(argv, " "))
-		}()
+		fmt.Fprint(conn, "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
+		switch {
+		case slices.Contains(exec.Cmd, "hang"):
+			exec.Running, exec.Pid = true, 1<<30
+			f.t.Cleanup(func() { conn.Close() })
+		case slices.Contains(exec.Cmd, "/bin/sh") && f.noShell:
+			exec.ExitCode = 126
+			conn.Close()
+		case slices.Contains(exec.Cmd, "/bin/sh"):
+			for _, other := range f.execs {
+				other.Running = other.Running && !slices.Contains(other.Env, exec.Cmd[4])
+			}
+			conn.Close()
+		default:
+			exec.ExitCode = 7
+			go func() {
+				defer conn.Close()
+				input, _ := io.ReadAll(buffered)
+				frame(conn, 1, strings.ToUpper(string(input)))
+				frame(conn, 2, strings.Join(exec.Cmd, " "))
+			}()
+		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -45,6 +46,7 @@ func newRig(t *testing.T, options ...func(*Config)) *rig {
 func rigOn(t *testing.T, engine *fake, options ...func(*Config)) *rig {
 	r := &rig{t: t, engine: engine}
 	r.config = Config{Dir: t.TempDir(), Sockets: []string{engine.socket + "-absent", engine.socket}, Network: r, patience: time.Hour}
+	r.config.resolvConf, r.config.shuttingDown = os.DevNull, func(context.Context) bool { return false }
 	for _, set := range options {
 		set(&r.config)
 	}

@@ -1,10 +1,11 @@
 package docker
 
 import (
-	"bytes"
-	"context"
 	"fmt"
+	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -14,17 +15,24 @@ import (
 
 func TestCommandAndEntrypoint(t *testing.T) {
 	r := newRig(t)
+	r.engine.do(func() { r.engine.image.Config.Cmd = []string{"serve"} })
 	for template, want := range map[string]string{
 		plain:                       `[] [] false`,
 		plain + ` argv: ["a", "b"]`: `[] ["a" "b"] false`,
 		plain + ` shell: "a b"`:     `["/bin/sh" "-c" "a b"] [] true`,
 		`container {image: "app:1" entrypoint {}} argv: "a"`:             `[""] ["a"] false`,
-		`container {image: "app:1" entrypoint {argv: "e"}} shell: "a"`:   `["e"] ["/bin/sh" "-c" "a"] false`,
+		`container {image: "app:1" entrypoint {argv: "e"}} shell: "a"`:   `["e"] ["/bin/sh" "-c" "a"] true`,
+		`container {image: "app:1" entrypoint {}}`:                       `[""] ["serve"] false`,
+		`container {image: "app:1" entrypoint {argv: "e"}}`:              `["e"] [] false`,
 		`container {image: "app:1" entrypoint {shell: "e f"}} argv: "a"`: `["/bin/sh" "-c" "e f" "sh"] ["a"] true`,
 	} {
 		r.running(1, template)
 		r.engine.only(func(c *container) {
-			expect(t, template, fmt.Sprintf("%q %q %v", c.Entrypoint, c.Cmd, c.HostConfig.Init), want)
+			entrypoint := c.Entrypoint
+			if c.HostConfig.Init {
+				entrypoint = entrypoint[len(shellCommand("", "TERM")):]
+			}
+			expect(t, template, fmt.Sprintf("%q %q %v", entrypoint, c.Cmd, c.HostConfig.Init), want)
 		})
 		r.must(r.Prune(t.Context(), []*messages.TaskRef{ref(1)}))
 		r.engine.do(func() { clear(r.engine.containers) })
@@ -45,7 +53,7 @@ func TestAContainerGetsWhatItsSpecSays(t *testing.T) {
 		host := c.HostConfig
 		expect(t, "user and directory", c.User+" "+c.WorkingDir, "web:staff /srv")
 		expect(t, "variables", c.Env, "[A=1 TROUPE_DEVICES_GPU=2,3 CUDA_VISIBLE_DEVICES=0,1]")
-		expect(t, "cards", host.DeviceRequests, "[{[2 3] [[gpu]]}]")
+		expect(t, "cards", host.DeviceRequests, "[{ [2 3] [[gpu]]}]")
 		expect(t, "limits", host.Limits, "{8388608 8388608 100000 50000 9}")
 		expect(t, "mounts", host.Mounts, "[{volume v0 /data false} {bind /etc/ssl /ssl true}]")
 		expect(t, "ports", host.PortBindings, "map[22000/tcp:[{127.0.0.1 22000}] 22000/udp:[{127.0.0.1 22000}] 80/tcp:[{ 21000}] 80/udp:[{ 21000}]]")
@@ -144,27 +152,35 @@ func TestAStartThatIsRefusedSaysWhy(t *testing.T) {
 	})
 }
 
-func TestExec(t *testing.T) {
-	r := newRig(t)
-	if _, err := r.Exec(t.Context(), ref(1), driver.Exec{}); err == nil {
-		t.Error("a command ran in no task")
-	}
+func TestAContainerKeepsTheHostsSearchDomains(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "resolv.conf")
+	r := newRig(t, func(c *Config) { c.resolvConf = file })
+	r.must(os.WriteFile(file, []byte("domain old.example\nsearch a.example b.example # c.example\noptions timeout:1 ndots:0\n"), 0o600))
 	r.running(1, plain)
-	var stdout, stderr bytes.Buffer
-	code, err := r.Exec(t.Context(), ref(1), driver.Exec{Argv: []string{"a", "b"}, Stdin: strings.NewReader("in"), Stdout: &stdout, Stderr: &stderr})
-	expect(t, "result", fmt.Sprintln(code, err, stdout.String(), stderr.String()), "7 <nil> IN a b\n")
-
-	ctx, cancel := context.WithCancel(t.Context())
-	_, err = r.Exec(ctx, ref(1), driver.Exec{Stdin: readerFunc(func() {
-		cancel()
-		<-t.Context().Done()
-	})})
-	expect(t, "a command that is given up", err, "context canceled")
+	r.engine.only(func(c *container) {
+		expect(t, "domains", c.HostConfig.DNSSearch, "[shop.troupe a.example b.example]")
+		expect(t, "options", c.HostConfig.DNSOptions, "[ndots:1 timeout:1]")
+	})
 }
 
-type readerFunc func()
+func TestUnderPodmanATaskGetsItsCardsOrFails(t *testing.T) {
+	r := newRig(t)
+	with := func(id uint64, version string) watched {
+		r.engine.do(func() { r.engine.podman = version })
+		launch := r.launch(id, plain)
+		launch.Env = []string{"TROUPE_DEVICES_GPU=2,GPU-ab"}
+		return r.run(launch)
+	}
+	with(1, "4.9.3").becomes(failure, "Podman before 5.4 cannot give a GPU")
+	with(2, "5.10.0-dev").becomes(running, "")
+	r.engine.only(func(c *container) {
+		expect(t, "cards", c.HostConfig.DeviceRequests, "[{cdi [nvidia.com/gpu=2 nvidia.com/gpu=GPU-ab] [[gpu]]}]")
+	})
+}
 
-func (f readerFunc) Read([]byte) (int, error) {
-	f()
-	return 0, context.Canceled
+func TestASocketThatRefusesIsNotTakenForNoEngine(t *testing.T) {
+	r := newRig(t)
+	r.engine.listener.(*net.UnixListener).SetUnlinkOnClose(false)
+	r.engine.down()
+	expect(t, "problem", r.Probe(t.Context()), r.engine.socket+" exists, but nothing listens there: start the engine")
 }

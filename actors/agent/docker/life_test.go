@@ -21,7 +21,7 @@ func TestHowAContainerEnds(t *testing.T) {
 		reason string
 	}{
 		{0, false, succeeded, ""},
-		{0, true, succeeded, ""},
+		{0, true, failure, "8 MiB"},
 		{3, false, failure, "exit code 3"},
 		{127, false, failure, "exit code 127: x: not found"},
 		{137, true, failure, "8 MiB"},

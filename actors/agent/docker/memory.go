@@ -20,6 +20,7 @@ import (
 // memory is what the driver keeps on disk beside the logs:
 //
 //	instance                           its name
+//	driver.lock, stand-in.lock         held by whichever of the two uses the directory
 //	held/<service>-<slot>-<task>.json  a task whose container may have been started
 type memory struct {
 	dir      string
@@ -41,7 +42,12 @@ type record struct {
 	Confidential bool
 	// Container is the ID of one that the engine has been, or is about to be, asked to start in that Boot.
 	Container, Boot string
-	Limits          engine.Limits
+	// Engine names the run of the engine in which the container was last known to be running.
+	Engine string `json:",omitempty"`
+	// Limits are those that the container has.
+	Limits engine.Limits
+	// OutOfMemory is set once one of its processes has been killed for memory.
+	OutOfMemory bool `json:",omitempty"`
 	// Scratch names the volumes that are deleted with the container.
 	Scratch []string `json:",omitempty"`
 	// Stop is the first request to stop the task.
@@ -52,6 +58,8 @@ type record struct {
 type stopRequest struct {
 	driver.Stop
 	At time.Time
+	// Signalled is set once the engine has taken the signal.
+	Signalled bool `json:",omitempty"`
 }
 
 type result struct {

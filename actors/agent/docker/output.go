@@ -3,6 +3,7 @@ package docker
 import (
 	"context"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
@@ -14,12 +15,14 @@ const skew = time.Second
 
 var streams = [2]messages.LogStream{messages.LogStream_LOG_STREAM_STDOUT, messages.LogStream_LOG_STREAM_STDERR}
 
-// output copies what a container writes from the engine into the task's log. It is for one goroutine at a time.
+// output copies what a container writes from the engine into the task's log. One goroutine at a time may copy.
 type output struct {
 	task    *task
 	attempt uint32
-	log     *tasklog.Writer
 	copied  [2]mark
+	// writing is held while the log is written, since a notice may come during a copy.
+	writing sync.Mutex
+	log     *tasklog.Writer
 }
 
 // mark is how far a stream has been copied: up to a time, and so many of the pieces that have that time.
@@ -77,6 +80,8 @@ func (o *output) copy(ctx context.Context, id string, follow bool) {
 			o.copied[i] = mark{at: at}
 		}
 		o.copied[i].pieces++
+		o.writing.Lock()
+		defer o.writing.Unlock()
 		o.log.Write(streams[i], text, at)
 		o.log.Flush(streams[i], at)
 		o.announce()
@@ -87,6 +92,8 @@ func (o *output) copy(ctx context.Context, id string, follow bool) {
 }
 
 func (o *output) notice(text string) {
+	o.writing.Lock()
+	defer o.writing.Unlock()
 	o.log.Notice(text, time.Now())
 	o.announce()
 }

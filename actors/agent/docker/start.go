@@ -56,7 +56,8 @@ func (t *task) start(launch *driver.Launch, out *output) *result {
 	}
 	// Asking again could run it twice. If there is no answer, the container shows what happened.
 	if err := t.engine.Start(t.ctx, id); engine.Status(err) != 0 {
-		if state, _ := t.engine.Inspect(t.ctx, id); !state.State.Running {
+		// An engine that is shutting down refuses too, and is then gone.
+		if found, absent := t.engine.Inspect(t.ctx, id); !found.State.Running && !engine.Unreached(absent) {
 			return failed("cannot start: " + plainly(err))
 		}
 	}
@@ -73,7 +74,7 @@ func (t *task) commit(id string, problem error) *result {
 	case engine.Unreached(problem):
 		return lost(problem.Error())
 	case problem != nil:
-		return failed("cannot start: " + problem.Error())
+		return failed("cannot start: " + plainly(problem))
 	}
 	t.record.Container, t.record.Boot = id, t.memory.boot
 	if err := t.memory.save(t.record); err != nil {
@@ -84,6 +85,13 @@ func (t *task) commit(id string, problem error) *result {
 
 // create makes the container with all that it needs. It may be repeated.
 func (t *task) create(ctx context.Context, image *engine.Image, launch *driver.Launch, out *output) (string, error) {
+	info, run, err := t.engineInfo(ctx)
+	if err != nil {
+		return "", err
+	}
+	t.guard.Lock()
+	t.record.Engine = run
+	t.guard.Unlock()
 	network, err := t.prepare(ctx, launch.Spec.Namespace)
 	if err != nil {
 		return "", err
@@ -101,17 +109,21 @@ func (t *task) create(ctx context.Context, image *engine.Image, launch *driver.L
 		return "", err
 	}
 	name := messages.EngineName(launch.Spec.Namespace, launch.Spec.Name, fmt.Sprint(t.key.Slot), fmt.Sprint(t.key.ID), fmt.Sprint(launch.Attempt), t.memory.owner)
-	id, err := t.engine.Create(ctx, name, container)
+	created, err := t.engine.Create(ctx, name, container)
 	if engine.Status(err) != 0 {
 		// An earlier try may have left one of the name, which has not been started.
 		if _, absent := t.engine.Inspect(ctx, name); absent == nil {
 			if err = t.engine.Remove(ctx, name); err == nil {
-				id, err = t.engine.Create(ctx, name, container)
+				created, err = t.engine.Create(ctx, name, container)
 			}
 		}
 	}
 	if err != nil {
 		return "", err
 	}
-	return id, t.furnish(ctx, id, launch)
+	if names := unenforced(info, container.HostConfig.Limits); len(names) > 0 {
+		out.notice("some limits are not enforced: " + cannotLimit(names))
+	}
+	t.passOn(created.Warnings, out)
+	return created.ID, t.furnish(ctx, created.ID, launch)
 }

@@ -33,7 +33,7 @@ type task struct {
 	abandon context.CancelCauseFunc
 	// stopping is closed by the first request to stop, and done once no more will be written or reported.
 	stopping, done chan struct{}
-	// resized says that the record has other limits.
+	// resized says that other limits are wanted.
 	resized chan struct{}
 	// volumesChanged says that Run has brought volumes.
 	volumesChanged chan struct{}
@@ -41,6 +41,11 @@ type task struct {
 	// guard is held while the record is saved, and while a status is reported. It comes after the driver's mu.
 	guard  sync.Mutex
 	record record
+	// wanted are the limits of the latest launch.
+	wanted engine.Limits
+	cgroup cgroup
+	// stuckCheck is the engine's ID for the last health check that could not be killed.
+	stuckCheck string
 	// volumes are those of the latest launch.
 	volumes []*messages.Volume
 	// latest is what was last published, if anything.
@@ -50,7 +55,8 @@ type task struct {
 
 func newTask(d *Driver, r record) *task {
 	t := &task{
-		Driver: d, key: r.Key, record: r, latest: r.Result, stopping: make(chan struct{}), done: make(chan struct{}),
+		Driver: d, key: r.Key, record: r, latest: r.Result, wanted: r.Limits,
+		stopping: make(chan struct{}), done: make(chan struct{}),
 		resized: make(chan struct{}, 1), volumesChanged: make(chan struct{}, 1),
 	}
 	if r.Stop != nil {
@@ -123,19 +129,17 @@ func (t *task) requestStop(stop driver.Stop) {
 		return
 	}
 	// It is written before the signal, or the next agent could take a clean exit for a success.
-	if t.record.Stop = (&stopRequest{stop, time.Now()}); t.record.Container != "" {
+	if t.record.Stop = (&stopRequest{Stop: stop, At: time.Now()}); t.record.Container != "" {
 		t.saveOrWarn()
 	}
 	close(t.stopping)
 }
 
-func (t *task) want(limits engine.Limits) {
+// runningIn returns the cgroup of the task's container, once that runs.
+func (t *task) runningIn() cgroup {
 	t.guard.Lock()
 	defer t.guard.Unlock()
-	if limits = lifting(t.record.Limits, limits); t.record.Limits != limits && t.record.Result == nil {
-		t.record.Limits = limits
-		notify(t.resized)
-	}
+	return t.cgroup
 }
 
 // notify wakes whoever waits on a channel with room for one.
@@ -155,7 +159,7 @@ func (t *task) live(launch *driver.Launch) {
 		end = t.start(launch, out)
 	}
 	if end == nil {
-		end = t.watch(out)
+		end = t.watch(out, launch == nil)
 	}
 	if t.life.Err() != nil {
 		close(t.done)
@@ -197,7 +201,7 @@ func (t *task) persist(ctx context.Context, call func() error) (waited bool, err
 		}
 		if !waited {
 			began = time.Now()
-		} else if time.Since(began) > patience {
+		} else if time.Since(began) > patience && !t.standingIn {
 			return true, fmt.Errorf("the container engine has been away for %s: %w", units.Duration(patience), err)
 		}
 		if !pause(ctx, retryPause) {

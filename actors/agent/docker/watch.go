@@ -4,18 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
-	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
 // watch follows a container that may have started, and returns the task's end.
-func (t *task) watch(out *output) *result {
+func (t *task) watch(out *output, adopted bool) *result {
 	id := t.snapshot().Container
 	ctx, cancel := context.WithCancel(t.ctx)
 	var helpers sync.WaitGroup
@@ -25,7 +22,7 @@ func (t *task) watch(out *output) *result {
 	}
 	defer quiet()
 	started := make(chan string, 1)
-	helpers.Go(func() { t.steer(ctx, id, started) })
+	helpers.Go(func() { t.steer(ctx, id, started, out) })
 
 	// unseen is set if the container has run on an engine that has since been away.
 	running, unseen := false, false
@@ -54,12 +51,16 @@ func (t *task) watch(out *output) *result {
 		case !running:
 			running = true
 			started <- found.Config.StopSignal
-			t.publish(&result{State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: found.State.StartedAt.UnixNano(), ImageVolumes: anonymousVolumes(&found)})
+			t.announceRunning(&found, adopted)
+			helpers.Go(func() { t.watchMemory(ctx, id, t.runningIn()) })
 			helpers.Go(func() {
 				for out.copy(ctx, id, true); pause(ctx, time.Second); {
 					out.copy(ctx, id, true)
 				}
 			})
+		}
+		if adopted || unseen {
+			t.noteEngine(ctx, id)
 		}
 		err = t.engine.Wait(ctx, id)
 		if unseen = engine.Unreached(err); err != nil {
@@ -68,8 +69,36 @@ func (t *task) watch(out *output) *result {
 	}
 }
 
+func (t *task) announceRunning(found *engine.Inspection, adopted bool) {
+	t.guard.Lock()
+	t.cgroup = cgroupOf(found.State.Pid, t.record.Container)
+	t.guard.Unlock()
+	if adopted {
+		t.endOldCommands(found.State.Pid)
+	}
+	t.publish(&result{
+		State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: found.State.StartedAt.UnixNano(),
+		ImageVolumes: anonymousVolumes(found),
+	})
+}
+
+// noteEngine records in which run of the engine the container is running, if that is news.
+func (t *task) noteEngine(ctx context.Context, id string) {
+	_, run, err := t.engineInfo(ctx)
+	if err != nil || run == t.snapshot().Engine {
+		return
+	}
+	if found, err := t.engine.Inspect(ctx, id); err != nil || !found.State.Running {
+		return
+	}
+	t.guard.Lock()
+	defer t.guard.Unlock()
+	t.record.Engine = run
+	t.saveOrWarn()
+}
+
 // steer changes the container's limits as they are wanted, and then stops it.
-func (t *task) steer(ctx context.Context, id string, started <-chan string) {
+func (t *task) steer(ctx context.Context, id string, started <-chan string, out *output) {
 	for stopping := false; !stopping; {
 		select {
 		case <-ctx.Done():
@@ -77,9 +106,7 @@ func (t *task) steer(ctx context.Context, id string, started <-chan string) {
 		case <-t.stopping:
 			stopping = true
 		case <-t.resized:
-			if _, err := t.persist(ctx, func() error { return t.engine.Update(ctx, id, t.snapshot().Limits) }); err != nil && ctx.Err() == nil {
-				t.config.Logger.Warn("a container keeps its old limits", "task", t.key.ID, "error", err)
-			}
+			t.resize(ctx, id, out)
 		}
 	}
 	stop := t.snapshot().Stop
@@ -93,53 +120,30 @@ func (t *task) steer(ctx context.Context, id string, started <-chan string) {
 	case <-ctx.Done():
 		return
 	}
-	// A refusal says that it has ended, and whoever watches it finds out about an engine that is away.
-	signal := func(name string) {
-		for engine.Unreached(t.engine.Signal(ctx, id, name)) && pause(ctx, retryPause) {
-			continue
-		}
-	}
-	kill := time.AfterFunc(left, func() { signal("KILL") })
+	kill := time.AfterFunc(left, func() { t.signal(ctx, id, "KILL") })
 	defer kill.Stop()
-	signal(cmp.Or(stop.Signal, own, "TERM"))
+	if !t.snapshot().Stop.Signalled {
+		t.signal(ctx, id, cmp.Or(stop.Signal, own, "TERM"))
+		t.noteSignalled(ctx)
+	}
 	<-ctx.Done()
 }
 
-// outcome is the end of a task whose container has exited.
-func (t *task) outcome(found *engine.Inspection, unseen bool, lastError string) *result {
-	const signalled = 128
-	state, record := found.State, t.snapshot()
-	end := &result{
-		State: messages.TaskState_TASK_STATE_FAILED, Reason: fmt.Sprintf("exit code %d", state.ExitCode), ExitCode: &state.ExitCode,
-		StartedAt: state.StartedAt.UnixNano(), EndedAt: max(state.FinishedAt.UnixNano(), state.StartedAt.UnixNano()),
-		ImageVolumes: anonymousVolumes(found),
+// signal repeats itself while the engine is away. A refusal says that the container has ended.
+func (t *task) signal(ctx context.Context, id, name string) {
+	for engine.Unreached(t.engine.Signal(ctx, id, name)) && pause(ctx, retryPause) {
+		continue
 	}
-	switch stop := record.Stop; {
-	case stop != nil && !state.FinishedAt.Before(stop.At):
-		end.State, end.Reason = stop.State, stop.Reason
-	case state.OOMKilled && state.ExitCode != 0 && record.Limits.Memory > 0 && record.Limits.Memory != allMemory:
-		end.Reason = "killed for using more than its " + units.Bytes(record.Limits.Memory) + " of memory"
-	case state.OOMKilled && state.ExitCode != 0:
-		end.Reason = "killed because its node ran out of memory"
-	case unseen:
-		// An engine that shuts down signals its containers, so even a clean exit may be work cut short.
-		end.State, end.Reason = messages.TaskState_TASK_STATE_LOST, "it ended while the container engine was away"
-	case record.Boot != t.memory.boot && state.ExitCode > signalled:
-		end.State, end.Reason = messages.TaskState_TASK_STATE_LOST, "its node was restarted"
-	case state.ExitCode == 0:
-		end.State, end.Reason = messages.TaskState_TASK_STATE_SUCCEEDED, ""
-	case (state.ExitCode == 126 || state.ExitCode == 127) && lastError != "" && !record.Confidential:
-		// A shell could not run a program, and has said which.
-		end.Reason += ": " + lastError
-	}
-	return end
 }
 
-// plainly drops what the layers beneath the engine put around the cause of a failed start.
-func plainly(err error) string {
-	text := strings.TrimSuffix(err.Error(), ": unknown")
-	if _, cause, found := strings.Cut(text, "unable to start container process: "); found {
-		return cause
+// noteSignalled keeps the next driver from signalling again, which many programs take as an order to quit at once.
+func (t *task) noteSignalled(ctx context.Context) {
+	t.guard.Lock()
+	defer t.guard.Unlock()
+	if ctx.Err() == nil {
+		stop := *t.record.Stop
+		stop.Signalled = true
+		t.record.Stop = &stop
+		t.saveOrWarn()
 	}
-	return text
 }

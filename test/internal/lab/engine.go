@@ -60,8 +60,8 @@ func (e *Engine) Docker(args ...string) []string {
 	return strings.Fields(e.Command(args...).Start().Exits(0).Stdout.String())
 }
 
-// Import waits for the engine, and gives it an image of one layer.
-func (e *Engine) Import(image string, layer []byte) *Engine {
+// Import waits for the engine, and gives it an image of one layer. Each change is a line of a Dockerfile.
+func (e *Engine) Import(image string, layer []byte, changes ...string) *Engine {
 	l := e.machine.lab
 	l.Await("the engine of "+e.machine.Name, func() bool {
 		if !e.daemon.Running() {
@@ -70,7 +70,11 @@ func (e *Engine) Import(image string, layer []byte) *Engine {
 		_, err := os.Stat(e.Socket)
 		return err == nil
 	})
-	p := e.Command("import", "--change", "ENV PATH=/bin", "-", image)
+	args := []string{"import", "--change", "ENV PATH=/bin"}
+	for _, change := range changes {
+		args = append(args, "--change", change)
+	}
+	p := e.Command(append(args, "-", image)...)
 	p.Cmd.Stdin = bytes.NewReader(layer)
 	p.Start().Exits(0)
 	return e

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/actors/agent/docker"
 	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/access"
@@ -49,6 +50,9 @@ func Main(version string, args []string, stdin io.Reader, stdout, stderr io.Writ
 	a := &app{Console: console.New(stdout, stderr), stdin: stdin}
 	if len(args) > 0 && args[0] == daemon.KeeperCommand {
 		return a.report(process.Keep(args[1:]))
+	}
+	if len(args) > 0 && args[0] == daemon.StandInCommand {
+		return a.report(docker.StandIn(args[1:]))
 	}
 	root := a.root(version)
 	root.SetArgs(args)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -14,6 +15,9 @@ import (
 )
 
 const containersDir = "containers"
+
+// StandInCommand is the first argument with which this program runs itself to look after an agent's containers.
+const StandInCommand = "stand-in"
 
 // ParseDockerHost reads the socket of a container engine. It returns "off" for none.
 func ParseDockerHost(text string) (string, error) {
@@ -51,7 +55,14 @@ func (n *node) otherDrivers() (map[string]driver.Driver, error) {
 	if len(n.config.Node.Engines) == 0 {
 		return nil, nil
 	}
-	containers, err := docker.New(docker.Config{Dir: n.path(containersDir), Sockets: n.config.Node.Engines, Network: n.forwarder, Logger: n.log.Named("docker")})
+	program, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("find this program, to have it look after containers: %w", err)
+	}
+	containers, err := docker.New(docker.Config{
+		Dir: n.path(containersDir), Sockets: n.config.Node.Engines, Network: n.forwarder, Logger: n.log.Named("docker"),
+		StandInCommand: []string{program, StandInCommand}, Ephemeral: n.dir == nil,
+	})
 	if err != nil {
 		return nil, fmt.Errorf("start the docker driver: %w", err)
 	}

@@ -13,9 +13,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
-	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -25,6 +22,8 @@ const (
 	// The minor versions of the API that the client can speak. The oldest is that of Docker 19.03.
 	oldestAPI = 40
 	newestAPI = 47
+	// libpodAPI is the version of Podman's own API, which has what its imitation of Docker's lacks.
+	libpodAPI = "/v4.0.0"
 	// callTime bounds a request whose answer is not a stream.
 	callTime = 2 * time.Minute
 	maxError = 4 << 10
@@ -57,8 +56,10 @@ func Missing(err error) bool { return Status(err) == http.StatusNotFound }
 type Client struct {
 	sockets []string
 	// chosen is the first of the sockets at which an engine answered. The containers are there from then on.
-	chosen    atomic.Pointer[string]
-	minor     atomic.Int32
+	chosen atomic.Pointer[string]
+	minor  atomic.Int32
+	// podman holds the version of an engine that is Podman.
+	podman    atomic.Value
 	transport *http.Transport
 }
 
@@ -74,65 +75,17 @@ func New(sockets []string) *Client {
 	return c
 }
 
-func (c *Client) dial(ctx context.Context) (net.Conn, error) {
-	sockets := c.sockets
-	if chosen := c.chosen.Load(); chosen != nil {
-		sockets = []string{*chosen}
-	}
-	var problem error
-	for _, socket := range sockets {
-		conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
-		if err == nil {
-			c.chosen.CompareAndSwap(nil, &socket)
-			return conn, nil
-		}
-		if errors.Is(err, os.ErrPermission) && problem == nil {
-			problem = fmt.Errorf("the agent's user may not open %s", socket)
-		}
-	}
-	return nil, cmp.Or(problem, absent(sockets))
-}
-
-func absent(sockets []string) error {
-	return errors.New("no engine answers at " + strings.Join(sockets, " or "))
-}
-
-func mayExist(path string) bool {
-	_, err := os.Stat(path)
-	return !os.IsNotExist(err)
-}
-
-// Ping checks that the engine answers, and agrees on a version of the API.
-func (c *Client) Ping(ctx context.Context) error {
-	// An agent that has no engine then never pages in the code of an HTTP client.
-	if !slices.ContainsFunc(c.sockets, mayExist) {
-		return absent(c.sockets)
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://engine/_ping", nil)
-	if err != nil {
-		return err
-	}
-	response, err := c.send(request)
-	if err != nil {
-		return err
-	}
-	response.Body.Close()
-	version := response.Header.Get("Api-Version")
-	minor, err := strconv.ParseInt(strings.TrimPrefix(version, "1."), 10, 32)
-	if err != nil || minor < oldestAPI {
-		return fmt.Errorf("the engine has version %.20q of the API, and 1.%d is the least that will do", version, oldestAPI)
-	}
-	c.minor.Store(int32(min(minor, newestAPI)))
-	return nil
-}
-
 func (c *Client) request(ctx context.Context, method, path string, query url.Values, body []byte) (*http.Request, error) {
 	if c.minor.Load() == 0 {
-		if err := c.Ping(ctx); err != nil {
+		if _, err := c.Ping(ctx); err != nil {
 			return nil, err
 		}
 	}
-	address := url.URL{Scheme: "http", Host: "engine", Path: fmt.Sprintf("/v1.%d%s", c.minor.Load(), path), RawQuery: query.Encode()}
+	version := fmt.Sprintf("/v1.%d", c.minor.Load())
+	if strings.HasPrefix(path, "/libpod/") {
+		version = libpodAPI
+	}
+	address := url.URL{Scheme: "http", Host: "engine", Path: version + path, RawQuery: query.Encode()}
 	request, err := http.NewRequestWithContext(ctx, method, address.String(), bytes.NewReader(body))
 	if err == nil && body != nil {
 		request.Header.Set("Content-Type", "application/json")

@@ -70,10 +70,11 @@ type LogConfig struct {
 	Config map[string]string
 }
 
-// DeviceRequest asks for devices by their indexes.
+// DeviceRequest asks for devices by their indexes or UUIDs, or with the driver "cdi" by their CDI names.
 type DeviceRequest struct {
+	Driver       string `json:",omitempty"`
 	DeviceIDs    []string
-	Capabilities [][]string
+	Capabilities [][]string `json:",omitempty"`
 }
 
 // Inspection is what the engine knows of a container.
@@ -81,6 +82,7 @@ type Inspection struct {
 	State struct {
 		Running, OOMKilled    bool
 		ExitCode              int32
+		Pid                   int
 		StartedAt, FinishedAt time.Time
 	}
 	Config struct{ User, WorkingDir, StopSignal string }
@@ -99,10 +101,16 @@ type Listed struct {
 	Labels    map[string]string
 }
 
-// Create returns the ID of a new container.
-func (c *Client) Create(ctx context.Context, name string, container *Container) (string, error) {
-	created, err := call[Listed](ctx, c, http.MethodPost, "/containers/create", url.Values{"name": {name}}, container)
-	return created.ID, err
+// Created is the answer to a request that makes or changes a container.
+type Created struct {
+	ID string
+	// Warnings say, among other things, which limits the engine has dropped.
+	Warnings []string
+}
+
+// Create makes a container.
+func (c *Client) Create(ctx context.Context, name string, container *Container) (Created, error) {
+	return call[Created](ctx, c, http.MethodPost, "/containers/create", url.Values{"name": {name}}, container)
 }
 
 // Start runs a container, even one that has run before.
@@ -126,15 +134,15 @@ func (c *Client) Wait(ctx context.Context, id string) error {
 	return err
 }
 
-// Signal sends a signal, by name, to a container's first process.
+// Signal sends a signal, by name or number, to a container's first process.
 func (c *Client) Signal(ctx context.Context, id, signal string) error {
 	return c.order(ctx, http.MethodPost, "/containers/"+id+"/kill", url.Values{"signal": {signal}})
 }
 
-// Update changes the limits of a container that runs.
-func (c *Client) Update(ctx context.Context, id string, limits Limits) error {
-	_, err := call[none](ctx, c, http.MethodPost, "/containers/"+id+"/update", nil, &limits)
-	return err
+// Update changes the limits of a container that runs, and returns the engine's warnings.
+func (c *Client) Update(ctx context.Context, id string, limits Limits) ([]string, error) {
+	updated, err := call[Created](ctx, c, http.MethodPost, "/containers/"+id+"/update", nil, &limits)
+	return updated.Warnings, err
 }
 
 // Remove kills and removes a container, if there is one. Its volumes stay.

@@ -48,12 +48,14 @@ func frames(from io.Reader, visit func(stderr bool, data []byte) error) error {
 	}
 }
 
+func timestamp(at time.Time) string { return fmt.Sprintf("%d.%09d", at.Unix(), at.Nanosecond()) }
+
 // Logs calls visit with what a container has written since a time, which may be zero. If it follows,
 // it returns when the container ends.
 func (c *Client) Logs(ctx context.Context, id string, since time.Time, follow bool, visit func(stderr bool, at time.Time, text []byte)) error {
 	query := url.Values{"stdout": {"1"}, "stderr": {"1"}, "timestamps": {"1"}, "follow": {strconv.FormatBool(follow)}}
 	if since.Unix() > 0 {
-		query.Set("since", fmt.Sprintf("%d.%09d", since.Unix(), since.Nanosecond()))
+		query.Set("since", timestamp(since))
 	}
 	answer, err := c.open(ctx, http.MethodGet, "/containers/"+id+"/logs", query, nil, nil)
 	if err != nil {
