@@ -7,11 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/account"
+	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/process/internal/keeper"
 )
 
@@ -87,6 +89,8 @@ func (c Config) resolved() (Config, error) {
 			}
 		}
 	}
+	// A task that is an agent itself must not take the cgroup of this one's tasks for its own.
+	c.Env = slices.DeleteFunc(c.Env, func(pair string) bool { return strings.HasPrefix(pair, cgroup.Variable+"=") })
 	if c.User != "" {
 		if _, err := account.Find(c.User); err != nil {
 			return c, err

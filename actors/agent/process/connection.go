@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/process/internal/session"
@@ -59,7 +60,7 @@ func (d *Driver) hold(c *connection) {
 	if c.err != nil {
 		d.connection = nil
 	} else {
-		d.instance = c.session.Instance
+		d.keeper = c.session
 		for key, w := range d.watchers {
 			watched[w.instance] = append(watched[w.instance], key.Ref())
 		}
@@ -96,6 +97,10 @@ func (d *Driver) hold(c *connection) {
 func (d *Driver) reconnect() {
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
 		time.Sleep(pause)
+		// A keeper exits when its directory is deleted. The next one needs it, unless what held it has gone too.
+		if d.config.Ephemeral == "" {
+			_ = os.Mkdir(d.config.Dir, 0o700)
+		}
 		c, err := d.connect(context.Background())
 		if c == nil || err == nil {
 			return

@@ -49,7 +49,8 @@ type Driver struct {
 	unusable error
 	// connection is the present one, or the attempt to make one.
 	connection *connection
-	instance   string
+	// keeper is the session that was made last. It may have ended.
+	keeper *session.Session
 	// watchers are of the tasks whose end is still to be reported.
 	watchers map[layout.Key]*watcher
 	shutDown bool
@@ -135,7 +136,10 @@ func (d *Driver) Open(ctx context.Context) ([]driver.Known, error) {
 func (d *Driver) Instance() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.instance
+	if d.keeper == nil {
+		return ""
+	}
+	return d.keeper.Instance
 }
 
 // Run implements [driver.Driver]. When it succeeds, report has been called at least once. A launch

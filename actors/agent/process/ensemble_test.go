@@ -6,8 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/messages"
 )
@@ -15,9 +13,8 @@ import (
 const starting = messages.TaskState_TASK_STATE_STARTING
 
 func scored(id uint64, script string, hooks driver.Hooks, sidecars ...string) driver.Launch {
-	launch := shell(id, script)
+	launch := withGrace(shell(id, script), "TERM", patience)
 	launch.Hooks = hooks
-	launch.Spec = &messages.ServiceSpec{Template: &messages.TaskTemplate{Stop: &messages.StopPolicy{Signal: "TERM", Grace: durationpb.New(patience)}}}
 	for _, sidecar := range sidecars {
 		launch.Sidecars = append(launch.Sidecars, driver.Sidecar{Name: "aux", Argv: sh(sidecar), Env: []string{"ROLE=aux"}})
 	}

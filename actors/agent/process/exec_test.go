@@ -118,8 +118,8 @@ func TestExecEndsWithItsCallerOrItsTask(t *testing.T) {
 		result = make(chan error, 1)
 		go func() {
 			code, err := n.Exec(ctx, ref(1), driver.Exec{Argv: sh("sleep 600 & echo $!; wait"), Stdout: out})
-			if err == nil && code != 137 {
-				err = errors.New("it was not killed")
+			if err == nil && code != 143 {
+				err = errors.New("it did not get the task's signal")
 			}
 			out.Close()
 			result <- err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -17,6 +18,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
@@ -50,7 +53,7 @@ func TestMain(m *testing.M) {
 	case "agent":
 		err = playAgent(os.Args[2], os.Args[3], os.Args[4:])
 	case "daemon":
-		err = playDaemon(os.Args[2] == "bare")
+		err = playDaemon(os.Args[2])
 	default:
 		os.Setenv("GORACE", "atexit_sleep_ms=0")
 		os.Exit(m.Run())
@@ -97,22 +100,40 @@ func playAgent(dir, ephemeral string, scripts []string) error {
 }
 
 // playDaemon leaves an orphan in a session of its own, and prints its PID.
-func playDaemon(bare bool) error {
+func playDaemon(kind string) error {
 	cmd := exec.Command("sleep", "600")
 	cmd.Stdout, cmd.SysProcAttr = os.Stdout, &syscall.SysProcAttr{Setsid: true}
-	if bare {
+	if kind != "marked" {
 		cmd.Env = []string{"NOTHING=1"}
 	}
-	if err := cmd.Start(); err != nil {
+	if kind == "graceful" {
+		cmd.Path, cmd.Args = "/bin/sh", sh(saving("daemon"))
+		cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
+	}
+	var err error
+	start := func() { err = cmd.Start() }
+	if kind == "anonymous" {
+		host.WithTag(math.MaxUint64, start)
+	} else {
+		start()
+	}
+	if err != nil || kind == "graceful" {
 		return err
 	}
 	fmt.Println(cmd.Process.Pid)
 	return nil
 }
 
-// daemon is a command that starts one. A bare one has none of the task's environment.
+// daemon is a command that starts one. A bare one has none of the task's environment, and an anonymous one has reset
+// its limits as well. A graceful one is bare, and runs the script of saving.
 func daemon(kind string) string {
 	return fmt.Sprintf("GORACE=atexit_sleep_ms=0 '%s' daemon %s", self, kind)
+}
+
+// saving is a script that makes a file once it is ready for TERM or USR1, and then takes a while to say that it has
+// saved its work.
+func saving(name string) string {
+	return fmt.Sprintf(`trap 'sleep 0.2 && echo %s saved; exit' TERM USR1; touch %[1]s; while :; do sleep 0.05; done 2>/dev/null`, name)
 }
 
 func ref(id uint64) *messages.TaskRef {
@@ -131,6 +152,13 @@ func command(id uint64, argv ...string) driver.Launch {
 }
 
 func shell(id uint64, script string) driver.Launch { return command(id, "/bin/sh", "-c", script) }
+
+// withGrace gives a launch its own signal and grace.
+func withGrace(launch driver.Launch, signal string, grace time.Duration) driver.Launch {
+	policy := &messages.StopPolicy{Signal: signal, Grace: durationpb.New(grace)}
+	launch.Spec = &messages.ServiceSpec{Template: &messages.TaskTemplate{Stop: policy}}
+	return launch
+}
 
 // node is a directory, and the driver that was last opened on it.
 type node struct {

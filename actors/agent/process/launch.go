@@ -2,6 +2,7 @@ package process
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,16 +17,23 @@ import (
 // TaskDir returns the absolute path of a task's own directory.
 func (d *Driver) TaskDir(task *messages.TaskRef) string { return d.dir.Task(layout.KeyOf(task)) }
 
-// Caveat implements [driver.Caveater]. It says which limits tasks cannot be held to, and why.
-func (*Driver) Caveat() string {
+// Caveat implements [driver.Caveater]. It says which limits tasks cannot be held to, and why. The keeper enforces them,
+// and may be in another cgroup than this process.
+func (d *Driver) Caveat() string {
+	d.mu.Lock()
+	keeper := d.keeper
+	d.mu.Unlock()
+	if keeper != nil && !keeper.Outdated {
+		return keeper.Caveat
+	}
 	tree, err := cgroup.Find()
-	if err != nil {
-		return "no limits are enforced: " + err.Error()
+	if keeper != nil && err == nil {
+		tree, err = cgroup.FindOwn(keeper.KeeperPID())
+		if err != nil {
+			err = errors.New(outdatedKeeper)
+		}
 	}
-	if missing := tree.Missing(); len(missing) > 0 {
-		return "some limits are not enforced: the agent's cgroup lacks " + strings.Join(missing, " and ")
-	}
-	return ""
+	return cgroup.Caveat(tree, err)
 }
 
 func (d *Driver) toLaunch(launch driver.Launch) *wire.Launch {

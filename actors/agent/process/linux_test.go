@@ -5,7 +5,9 @@ package process_test
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -26,24 +28,25 @@ func TestDaemonsLiveAsLongAsTheirTask(t *testing.T) {
 	oldest, endOldest := start(1, "bare")
 	marked, endMarked := start(2, "marked")
 	bare, endBare := start(3, "bare")
-	n.eventually("the clock has moved on", func() bool { return host.Now() > bare.Start })
-	youngest, endYoungest := start(4, "marked")
+	anonymous, endAnonymous := start(4, "anonymous")
+	n.eventually("the clock has moved on", func() bool { return host.Now() > anonymous.Start })
+	youngest, endYoungest := start(5, "marked")
 
-	n.run(shell(5, "true")).wantEnd(succeeded, "")
-	n.wantAlive(true, oldest, marked, bare, youngest)
+	n.run(shell(6, "true")).wantEnd(succeeded, "")
+	n.wantAlive(true, oldest, marked, bare, anonymous, youngest)
 	endMarked()
-	n.awaitDeath(marked)
-	// This one holds its task's pipe, and could be the oldest task's for all that the keeper knows.
+	n.wantAlive(false, marked)
 	endBare()
-	n.wantAlive(true, oldest, bare, youngest)
+	n.wantAlive(false, bare)
+	// This one could be the oldest task's for all that the keeper knows.
+	endAnonymous()
+	n.wantAlive(true, oldest, anonymous, youngest)
 	endOldest()
-	n.awaitDeath(oldest, bare)
+	n.wantAlive(false, oldest, anonymous)
 	n.wantAlive(true, youngest)
 	endYoungest()
-	if _, listed := host.Adopted(); !listed { // the keeper has to scan, and does so later
-		n.eventually("the daemon is reaped", func() bool { _, exists := host.Find(youngest.PID); return !exists })
-	}
 	n.wantAlive(false, youngest)
+	n.eventually("the daemon is reaped", func() bool { _, exists := host.Find(youngest.PID); return !exists })
 
 	keeper := n.keeper()
 	for _, p := range host.All() {
@@ -51,6 +54,70 @@ func TestDaemonsLiveAsLongAsTheirTask(t *testing.T) {
 			t.Errorf("the keeper still has a child: %+v", p)
 		}
 	}
+}
+
+func TestDaemonsOfTasksThatStartTogetherAreToldApart(t *testing.T) {
+	n := openNode(t)
+	const tasks = 16
+	var starts sync.WaitGroup
+	var reported [tasks]reports
+	for id := range uint64(tasks) {
+		starts.Go(func() { reported[id] = n.run(shell(id, "(env -i setsid /bin/sh -c '"+idle+"' &); exec sleep 600")) })
+	}
+	starts.Wait()
+	var daemons []host.Process
+	for id := range uint64(tasks) {
+		daemons = append(daemons, n.processes(id, 1)...)
+	}
+	for id := range uint64(tasks) {
+		n.wantAlive(true, daemons[id:]...)
+		n.stop(id, "TERM")
+		reported[id].wantEnd(stopped, "asked")
+		n.wantAlive(false, daemons[id])
+	}
+}
+
+func TestDaemonsEndWithTheHookSidecarOrExecThatStartedThem(t *testing.T) {
+	n := openNode(t)
+	n.run(shell(9, idle))
+	const gone = "; kill -0 $(cat pid) 2>/dev/null || echo gone"
+	hooks := driver.Hooks{PreStart: scripts(daemon("bare")+" > pid", "true"+gone)}
+	sidecar := "[ -e once ] || { touch once; " + daemon("bare") + " > pid; exit; }" + gone + "; touch again; exec sleep 600"
+	n.run(scored(1, await("again"), hooks, sidecar)).want(starting).wantEnd(succeeded, "")
+	n.equal("output", n.output(1), "gone\ntroupe: sidecar aux: exit code 0; starting it again\ngone\n")
+
+	for _, timeout := range []time.Duration{0, patience} {
+		var out strings.Builder
+		_, err := n.Exec(n.ctx, ref(9), driver.Exec{Argv: sh(daemon("bare")), Stdout: &out, Timeout: timeout})
+		n.must(err)
+		pid, err := strconv.Atoi(strings.TrimSpace(out.String()))
+		n.must(err)
+		n.eventually("the daemon has ended", func() bool { return syscall.Kill(pid, 0) != nil })
+	}
+	n.wantAlive(true, n.processes(9, 1)...)
+}
+
+func TestDaemonsGetTheSignalAndTheGrace(t *testing.T) {
+	n := openNode(t)
+	asked := n.run(shell(1, daemon("graceful")+"; "+await("daemon")+idle))
+	n.processes(1, 1)
+	n.stop(1, "USR1")
+	asked.wantEnd(stopped, "asked")
+	n.wantOutput(1, "daemon saved")
+
+	n.run(withGrace(shell(2, daemon("graceful")+"; "+await("daemon")), "USR1", patience)).wantEnd(succeeded, "")
+	n.wantOutput(2, "daemon saved")
+}
+
+func TestTheNextKeeperKillsDaemonsThatShedTheirEnvironment(t *testing.T) {
+	n := openNode(t)
+	task := n.run(shell(1, daemon("bare")+"; "+idle))
+	all := n.processes(1, 2)
+	n.signal(syscall.SIGKILL, n.keeper())
+	if task.wantEnd(lost, keeperKilled).MayStillRun {
+		t.Error("the keeper does not vouch for a task that it has killed")
+	}
+	n.wantAlive(false, all...)
 }
 
 func TestTasksInheritNothingFromTheAgent(t *testing.T) {

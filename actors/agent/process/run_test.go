@@ -224,7 +224,7 @@ func TestStopRacesWithStartAndExit(t *testing.T) {
 func TestGroupEndsWithItsMainProcess(t *testing.T) {
 	n := openNode(t)
 	wait, open := n.gate()
-	r := n.run(shell(1, "echo $$; (trap '' TERM; exec sleep 600) & echo $!; cat; "+wait))
+	r := n.run(withGrace(shell(1, "echo $$; trap '' TERM; sleep 600 & echo $!; cat; "+wait), "TERM", 20*time.Millisecond))
 	group := n.processes(1, 2)
 	if keeper := n.keeper(); group[0].Group != group[0].PID || group[0].Parent != keeper.PID || keeper.Session != keeper.PID {
 		t.Errorf("the task is %+v and the keeper %+v", group[0], keeper)

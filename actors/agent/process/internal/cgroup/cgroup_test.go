@@ -44,7 +44,7 @@ func TestVersion2IsSubdividedOnlyWhereItIsOurs(t *testing.T) {
 		root := t.TempDir()
 		files(t, root+own, nil)
 		files(t, strings.TrimSuffix(root+own, leaf), map[string]string{"cgroup.controllers": "io memory pids\n", "cgroup.subtree_control": ""})
-		tree, err := find("0::"+own+"\n", "1 1 0:1 / "+root+" rw - cgroup2 cgroup2 rw\n")
+		tree, err := find("0::"+own+"\n", "1 1 0:1 / "+root+" rw - cgroup2 cgroup2 rw\n", "")
 		if refusal == "" && (err != nil || strings.Join(tree.Missing(), " ") != cpu) || refusal != "" && (err == nil || !strings.Contains(err.Error(), refusal)) {
 			t.Errorf("%s: got %+v, %v", own, tree, err)
 		}

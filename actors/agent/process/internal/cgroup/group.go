@@ -1,12 +1,14 @@
 package cgroup
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -40,12 +42,16 @@ func (t *Tree) Group(name string) *Group {
 	return &Group{tree: t, name: name, made: map[string]string{}}
 }
 
+// ErrMemoryInUse means that a group uses more memory than its new limit. It keeps the old one.
+var ErrMemoryInUse = errors.New("more memory is in use than the new limit")
+
 // Limit sets the limits for which there are controllers. If that takes a new directory, the processes
-// that members lists are moved to it.
-func (g *Group) Limit(limits messages.Limits, members func() []int) error {
+// that members lists are moved to it. After ErrMemoryInUse the other limits have been set.
+func (g *Group) Limit(limits messages.Limits, members func() []int) (refusal error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.limits = limits
+	running := len(g.made) > 0
 	for i, amount := range []int64{limits.CPUMillis, limits.MemoryBytes, limits.Processes} {
 		controller := controllers[i]
 		parent := g.tree.dirs[controller]
@@ -53,10 +59,15 @@ func (g *Group) Limit(limits messages.Limits, members func() []int) error {
 			continue
 		}
 		fresh, err := g.make(controller, parent)
-		if err == nil {
-			err = g.set(controller, amount)
-		}
 		if err != nil {
+			return err
+		}
+		// Version 2 would kill to meet the limit. Version 1 refuses with EBUSY.
+		if controller == memory && running && amount != 0 && g.memoryInUse() > amount {
+			refusal = ErrMemoryInUse
+		} else if err := g.set(controller, amount); controller == memory && errors.Is(err, unix.EBUSY) {
+			refusal = ErrMemoryInUse
+		} else if err != nil {
 			return err
 		}
 		if fresh && members != nil {
@@ -65,17 +76,42 @@ func (g *Group) Limit(limits messages.Limits, members func() []int) error {
 			}
 		}
 	}
-	return nil
+	return refusal
+}
+
+// memoryInUse leaves out the cache of files, which the kernel can drop.
+func (g *Group) memoryInUse() int64 {
+	dir, file := g.made[memory], "memory.usage_in_bytes"
+	if g.tree.unified {
+		file = "memory.current"
+	}
+	used, _ := strconv.ParseInt(strings.Join(words(dir, file), ""), 10, 64)
+	stat := words(dir, "memory.stat")
+	for _, cache := range []string{"active_file", "inactive_file"} {
+		size, _ := count(stat, cache)
+		used -= int64(size)
+	}
+	return used
+}
+
+// count finds a value in the words of a file that has a name and a number on each line.
+func count(words []string, name string) (uint64, bool) {
+	at := slices.Index(words, name)
+	if at < 0 || at+1 == len(words) {
+		return 0, false
+	}
+	value, err := strconv.ParseUint(words[at+1], 10, 64)
+	return value, err == nil
 }
 
 func (g *Group) make(controller, parent string) (fresh bool, err error) {
-	if g.made[controller] != "" {
-		return false, nil
-	}
 	if g.tree.unified {
 		if err := g.tree.prepare(parent); err != nil {
 			return false, err
 		}
+	}
+	if g.made[controller] != "" {
+		return false, nil
 	}
 	dir := parent + "/" + g.name
 	if err = os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -158,17 +194,20 @@ func (g *Group) Fork(attr *syscall.SysProcAttr, fork func()) (err error) {
 func (g *Group) OutOfMemory() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.made[memory] == "" {
+	dir, file := g.made[memory], "memory.oom_control"
+	if g.tree.unified {
+		// The one directory counts the kills for the machine's own shortage too, whichever limit it was made for.
+		dir, file = cmp.Or(dir, g.made[cpu], g.made[pids]), "memory.events"
+	}
+	if dir == "" {
 		return false
 	}
-	file := "memory.oom_control"
-	if g.tree.unified {
-		file = "memory.events"
-	}
-	counts := words(g.made[memory], file)
-	at := slices.Index(counts, "oom_kill")
-	return at >= 0 && at+1 < len(counts) && counts[at+1] != "0"
+	kills, _ := count(words(dir, file), "oom_kill")
+	return kills > 0
 }
+
+// MachineKills returns how many processes the kernel has killed for memory in any group, if it counts those.
+func MachineKills() (uint64, bool) { return count(words("/proc", "vmstat"), "oom_kill") }
 
 // Remove kills what is left in the group, and removes it.
 func (g *Group) Remove() (err error) {

@@ -1,5 +1,5 @@
 // Package cgroup limits the processes of a task, with either version of Linux's control groups. It
-// makes groups only beneath the one that the agent was started in.
+// makes groups only beneath the one that the agent was started in, or the one that it was given.
 //
 // The usual libraries add a process to a group once it runs, by when it may have forked, and they link
 // a D-Bus client. Here a process is in its group from its first instruction.
@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -41,17 +42,36 @@ type Tree struct {
 	prepared bool
 }
 
+// Variable names a group of version 2 that is delegated to the agent, for its tasks, though the agent is not in it.
+const Variable = "TROUPE_CGROUP"
+
 // Find changes nothing. Its error says why no limit can be enforced.
-func Find() (*Tree, error) {
-	memberships, err := os.ReadFile("/proc/self/cgroup")
+func Find() (*Tree, error) { return findFor("self", os.Getenv(Variable)) }
+
+// FindOwn is what Find would return in another process, were Variable not set.
+func FindOwn(pid int) (*Tree, error) { return findFor(strconv.Itoa(pid), "") }
+
+func findFor(process, given string) (*Tree, error) {
+	memberships, err := os.ReadFile("/proc/" + process + "/cgroup")
 	if err != nil {
 		return nil, errors.New("this system has no cgroups")
 	}
 	mounts, _ := os.ReadFile("/proc/self/mountinfo")
-	return find(string(memberships), string(mounts))
+	return find(string(memberships), string(mounts), given)
 }
 
-func find(memberships, mounts string) (*Tree, error) {
+// Caveat says which limits cannot be enforced and why, from what Find has returned.
+func Caveat(tree *Tree, err error) string {
+	if err != nil {
+		return "no limits are enforced: " + err.Error()
+	}
+	if missing := tree.Missing(); len(missing) > 0 {
+		return "some limits are not enforced: the agent's cgroup lacks " + strings.Join(missing, " and ")
+	}
+	return ""
+}
+
+func find(memberships, mounts, given string) (*Tree, error) {
 	own := ownDirs(memberships, mounts)
 	tree := &Tree{dirs: map[string]string{}}
 	var refusal error
@@ -71,6 +91,8 @@ func find(memberships, mounts string) (*Tree, error) {
 		return nil, refusal
 	case own[""] == "":
 		return nil, errors.New("no cgroups are mounted")
+	case given != "":
+		return findGiven(filepath.Clean(given), own[""])
 	}
 	return findUnified(own[""], strings.Contains("\n"+memberships, "\n0::/\n"))
 }
@@ -83,10 +105,35 @@ func findUnified(dir string, top bool) (*Tree, error) {
 		dir = filepath.Dir(dir)
 	case strings.HasSuffix(dir, ".service"):
 		// With Delegate alone, systemd could not start the next agent in a group that had been subdivided.
-		return nil, errors.New("the agent's systemd unit lacks Delegate=yes and DelegateSubgroup=" + leaf)
+		return nil, fmt.Errorf("the unit %s has no cgroup for tasks; use the units that come with Troupe, or from "+
+			"systemd 254 set Delegate=yes and DelegateSubgroup=%s", filepath.Base(dir), leaf)
 	case !top && !delegated(dir):
-		return nil, errors.New("the agent's cgroup is not delegated to it; start it with systemd-run --scope -p Delegate=yes")
+		run := "systemd-run --user --scope"
+		if os.Geteuid() == 0 {
+			run = "systemd-run --scope"
+		}
+		return nil, fmt.Errorf("the agent's cgroup is not delegated to it; start it with %s -p Delegate=yes", run)
 	}
+	return openUnified(dir)
+}
+
+// findGiven checks the group that Variable names. To put a process there, the kernel wants leave to write to the
+// lowest group that contains both it and this process's own.
+func findGiven(dir, own string) (*Tree, error) {
+	if _, err := os.Stat(dir + "/cgroup.subtree_control"); err != nil || !filepath.IsAbs(dir) {
+		return nil, fmt.Errorf("%s is %s, which is not a cgroup; start the unit that holds it", Variable, dir)
+	}
+	common := dir
+	for common != "/" && !strings.HasPrefix(own+"/", common+"/") {
+		common = filepath.Dir(common)
+	}
+	if unix.Access(common+"/cgroup.procs", unix.W_OK) != nil {
+		return nil, fmt.Errorf("the agent may not write to %s/cgroup.procs, and so cannot put tasks in %s", common, dir)
+	}
+	return openUnified(dir)
+}
+
+func openUnified(dir string) (*Tree, error) {
 	if !writable(dir, "cgroup.subtree_control") {
 		return nil, fmt.Errorf("the agent may not write to its cgroup %s", dir)
 	}
@@ -137,15 +184,36 @@ func writable(dir, file string) bool {
 }
 
 func delegated(dir string) bool {
-	return slices.ContainsFunc([]string{"user.delegate", "trusted.delegate"}, func(mark string) bool {
-		_, err := unix.Getxattr(dir, mark, nil)
-		return err == nil
-	})
+	for _, mark := range []string{"user.delegate", "trusted.delegate"} {
+		if _, err := unix.Getxattr(dir, mark, nil); err == nil {
+			return true
+		}
+	}
+	// Not every systemd marks the group. But each writes down the properties of a scope.
+	runtimeDir := "/run"
+	if strings.Contains(dir, "/user@") {
+		runtimeDir = "/run/user/" + strconv.Itoa(os.Geteuid())
+	}
+	return slices.Contains(words(runtimeDir+"/systemd/transient", filepath.Base(dir)), "Delegate=yes")
 }
 
 // Missing lists the controllers that cannot be used.
 func (t *Tree) Missing() []string {
 	return slices.DeleteFunc(slices.Clone(controllers), func(controller string) bool { return t.dirs[controller] != "" })
+}
+
+// WasReset reports whether somebody has turned off the controllers since they were turned on, as some versions of
+// systemd do when they start a unit again. The limits of every group must then be set again.
+func (t *Tree) WasReset() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for controller, dir := range t.dirs {
+		if t.prepared && !slices.Contains(words(dir, "cgroup.subtree_control"), controller) {
+			t.prepared = false
+			return true
+		}
+	}
+	return false
 }
 
 // prepare lets the groups beneath a tree of version 2 have limits.

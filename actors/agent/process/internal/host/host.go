@@ -41,6 +41,14 @@ func Alive(pid int, start uint64) bool {
 	return ok && p.Start == start && !p.Zombie
 }
 
+func childrenByScan() func(pid int) []int {
+	children := map[int][]int{}
+	for _, p := range All() {
+		children[p.Parent] = append(children[p.Parent], p.PID)
+	}
+	return func(pid int) []int { return children[pid] }
+}
+
 // Variable returns a value from the environment that a process started with. That is not visible
 // if it is empty or private, nor for a moment while the process changes its program.
 func Variable(pid int, name string) (value string, visible bool) {

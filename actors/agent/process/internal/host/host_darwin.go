@@ -66,6 +66,15 @@ func AdoptOrphans() error { return nil }
 // Adopted is always empty.
 func Adopted() ([]int, bool) { return nil, true }
 
+// Children returns a function that lists the children of any process. It is good for a moment only.
+func Children() func(pid int) []int { return childrenByScan() }
+
+// WithTag only calls fork: macOS does not show the limits of another process.
+func WithTag(_ uint64, fork func()) { fork() }
+
+// Tag is always zero.
+func Tag(int) uint64 { return 0 }
+
 // HeedSignals does nothing: on macOS no signal is beyond the reach of os/signal.
 func HeedSignals() {}
 

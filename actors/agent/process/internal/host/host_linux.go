@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -83,14 +84,39 @@ var adoptedPath = "/proc/self/task/" + strconv.Itoa(os.Getpid()) + "/children"
 // number: the kernel gives them to the main thread, where GoForker never forks. It reports false
 // on a kernel that keeps no such list.
 func Adopted() ([]int, bool) {
-	list, err := readProc(adoptedPath)
-	var pids []int
+	pids, err := readPIDs(adoptedPath)
+	return pids, err == nil
+}
+
+var listsChildren = sync.OnceValue(func() bool {
+	_, listed := Adopted()
+	return listed
+})
+
+// Children returns a function that lists the children of any process. It is good for a moment only.
+func Children() func(pid int) []int {
+	if !listsChildren() {
+		return childrenByScan()
+	}
+	return func(pid int) (children []int) {
+		dir := "/proc/" + strconv.Itoa(pid) + "/task/"
+		threads, _ := os.ReadDir(dir) // it may have ended
+		for _, thread := range threads {
+			pids, _ := readPIDs(dir + thread.Name() + "/children")
+			children = append(children, pids...)
+		}
+		return children
+	}
+}
+
+func readPIDs(path string) (pids []int, err error) {
+	list, err := readProc(path)
 	for field := range bytes.FieldsSeq(list) {
 		if pid, err := strconv.Atoi(string(field)); err == nil {
 			pids = append(pids, pid)
 		}
 	}
-	return pids, err == nil
+	return pids, err
 }
 
 // GoForker runs fork on a thread of its own, whose children start with no signal blocked.

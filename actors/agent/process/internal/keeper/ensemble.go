@@ -1,7 +1,6 @@
 package keeper
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -23,13 +22,17 @@ const (
 	leastPatience = 5 * time.Second
 )
 
-// ensemble is set for a task that has hooks or sidecars. All its processes are aides of one conductor,
-// and it is active until that has finished.
+// ensemble is set for a task that has hooks or sidecars. One conductor starts and stops them,
+// and the task is active until that has finished.
 type ensemble struct {
 	// stopping is closed once the task has a stop, and killed once it may run nothing more.
 	stopping, killed chan struct{}
 	// unheard is set if it ended before any process had an exit code to give it.
 	unheard bool
+}
+
+func newEnsemble() *ensemble {
+	return &ensemble{stopping: make(chan struct{}), killed: make(chan struct{})}
 }
 
 func (e *ensemble) wasKilled() bool { return e != nil && closed(e.killed) }
@@ -42,9 +45,13 @@ type conductor struct {
 	files wire.Stdio
 	// policy is how processes are stopped. It is the request, once there is one.
 	policy stop
+	// deadline is the end of the grace, once that has begun.
+	deadline time.Time
 	// verdict, if set, is reported in place of the exit of last.
 	verdict *stop
-	last    *aide
+	last    *family
+	// ending is set if the result is due to an exit that nobody asked for.
+	ending ending
 	// over is closed when the sidecars are to stop.
 	over     chan struct{}
 	sidecars sync.WaitGroup
@@ -60,38 +67,58 @@ func (k *keeper) conduct(t *task, launch *wire.Launch) {
 	}
 	out.pump()
 	k.locked(func() {
-		t.habitat, t.output = h, out
+		t.habitat, t.output, t.cleanup = h, out, cleanupOf(launch, h)
 		k.publish(t, &messages.TaskStatus{Task: t.key.Ref(), State: messages.TaskState_TASK_STATE_STARTING, StartedAt: startedAt})
 		k.relimit(t)
 	})
 
-	c := &conductor{
-		keeper: k, ensemble: t.ensemble, task: t, score: launch.Score, files: files,
-		policy: *stopOf(cmp.Or(launch.Score.Policy, &wire.Stop{})), over: make(chan struct{}),
-	}
+	c := k.newConductor(t, launch.Score, files)
 	if c.runPreStart() && c.startSidecars() {
 		c.runMain(&wire.Command{Argv: launch.Argv})
 	}
+	c.stopProcesses()
 	close(c.over)
 	c.sidecars.Wait()
-	c.runLenient(c.score.PostStop, c.patience())
+	c.conclude()
+}
 
-	unix.Close(files[1])
-	unix.Close(files[2])
-	k.locked(func() {
+func (k *keeper) newConductor(t *task, score *wire.Score, files wire.Stdio) *conductor {
+	c := &conductor{keeper: k, ensemble: t.ensemble, task: t, score: score, files: files, over: make(chan struct{})}
+	k.locked(func() { c.policy = t.policy })
+	return c
+}
+
+// conclude runs the post_stop hooks, and ends the task.
+func (c *conductor) conclude() {
+	deadline := c.patience()
+	c.runLenient(c.score.PostStop, deadline)
+	c.awaitStopping(deadline)
+	unix.Close(c.files[1])
+	unix.Close(c.files[2])
+	c.locked(func() {
 		var exit syscall.WaitStatus
-		if t.stop, c.unheard = c.verdict, c.last == nil; c.last != nil {
+		if c.last != nil {
 			exit = c.last.exit
 		}
-		k.wrapUp(t, exit)
-		k.settle()
+		c.task.stop, c.task.ending, c.unheard = c.verdict, c.ending, c.last == nil
+		c.wrapUp(c.task, exit)
+		c.settle()
 	})
 }
 
 func (c *conductor) patience() time.Time { return time.Now().Add(max(c.policy.grace, leastPatience)) }
 
-func (c *conductor) start(command *wire.Command) (*aide, error) {
-	return c.startAide(c.task, command, c.files, false)
+// graceEnd begins the grace, unless it has begun.
+func (c *conductor) graceEnd() time.Time {
+	if c.deadline.IsZero() {
+		c.locked(func() { c.policy = c.task.stopPolicy() })
+		c.deadline = time.Now().Add(c.policy.grace)
+	}
+	return c.deadline
+}
+
+func (c *conductor) start(command *wire.Command) (*family, error) {
+	return c.startFamily(c.task, command, c.files, role{})
 }
 
 // heed takes up the request to stop, if there is one.
@@ -99,13 +126,12 @@ func (c *conductor) heed() bool {
 	if !closed(c.stopping) {
 		return false
 	}
-	c.locked(func() { c.policy = *c.task.stop })
-	c.verdict = &c.policy
+	c.locked(func() { c.verdict = c.task.stop })
 	return true
 }
 
-// fail gives the task its verdict, unless it is being stopped anyway.
-func (c *conductor) fail(command *wire.Command, problem string) {
+// fail gives the task its verdict, unless it is being stopped anyway. The family is nil for what could not start.
+func (c *conductor) fail(command *wire.Command, f *family, problem string) {
 	if c.heed() {
 		return
 	}
@@ -113,6 +139,9 @@ func (c *conductor) fail(command *wire.Command, problem string) {
 		problem = command.Name + ": " + problem
 	}
 	c.verdict = &stop{state: messages.TaskState_TASK_STATE_FAILED, reason: wire.Text(problem, maxReason)}
+	if f != nil {
+		c.ending = f.ending
+	}
 }
 
 // note adds a line to the task's standard error.
@@ -120,21 +149,41 @@ func (c *conductor) note(command *wire.Command, problem string) {
 	_, _ = unix.Write(c.files[2], fmt.Appendf(nil, "troupe: %s: %s\n", command.Name, problem)) // the keeper holds the other end
 }
 
-// halt sends a signal unless that is zero, and waits for the exit. It kills at the deadline.
-func (c *conductor) halt(a *aide, signal syscall.Signal, deadline time.Time) {
-	if signal != 0 {
-		c.locked(func() {
-			a.signal(signal)
-			a.signal(syscall.SIGCONT) // a suspended process could not act on it
-		})
-	}
+// halt signals a family, which is killed at the deadline.
+func (c *conductor) halt(f *family, deadline time.Time) {
+	c.locked(func() { c.stopFamily(f, c.policy.signal, deadline) })
+}
+
+// await waits until a family is gone. It kills it at the deadline.
+func (c *conductor) await(f *family, deadline time.Time) {
 	select {
-	case <-a.done:
-	case <-c.killed:
+	case <-f.gone:
 	case <-time.After(time.Until(deadline)):
+		c.locked(func() { c.kill(f) })
+		<-f.gone
 	}
-	c.locked(func() { a.signal(syscall.SIGKILL) })
-	<-a.done
+}
+
+// stopProcesses stops the main process and the execs, and waits for those and for any hook that is being stopped.
+func (c *conductor) stopProcesses() {
+	deadline := c.graceEnd()
+	c.locked(func() { c.keeper.stopProcesses(c.task, c.policy.signal, deadline) })
+	c.awaitStopping(deadline)
+}
+
+// awaitStopping waits for the families that have been signalled.
+func (c *conductor) awaitStopping(deadline time.Time) {
+	var stopping []*family
+	c.locked(func() {
+		for _, f := range c.task.families {
+			if f.stopping() {
+				stopping = append(stopping, f)
+			}
+		}
+	})
+	for _, f := range stopping {
+		c.await(f, deadline)
+	}
 }
 
 func (c *conductor) runPreStart() bool {
@@ -142,20 +191,20 @@ func (c *conductor) runPreStart() bool {
 		if c.heed() {
 			return false
 		}
-		a, err := c.start(hook)
+		f, err := c.start(hook)
 		if err != nil {
-			c.fail(hook, err.Error())
+			c.fail(hook, nil, err.Error())
 			return false
 		}
 		select {
-		case <-a.done:
+		case <-f.gone:
 		case <-c.stopping:
-			c.heed()
-			c.halt(a, c.policy.signal, time.Now().Add(c.policy.grace))
+			c.halt(f, c.graceEnd())
+			<-f.gone
 		}
-		if code, problem := describeExit(a.exit); code != 0 {
-			c.last = a
-			c.fail(hook, problem)
+		if code, problem := describeExit(f.exit); code != 0 {
+			c.last = f
+			c.fail(hook, f, problem)
 			return false
 		}
 	}
@@ -163,13 +212,13 @@ func (c *conductor) runPreStart() bool {
 }
 
 func (c *conductor) runMain(command *wire.Command) {
-	main, err := c.start(command)
+	t := c.task
+	main, err := c.startFamily(t, command, c.files, role{isMain: true})
 	if err != nil {
-		c.fail(command, err.Error())
+		c.fail(command, nil, err.Error())
 		return
 	}
 	c.last = main
-	t := c.task
 	process, _ := host.Find(main.pid) // it may be gone already
 	c.locked(func() {
 		t.pid, t.start = main.pid, process.Start
@@ -186,35 +235,39 @@ func (c *conductor) runMain(command *wire.Command) {
 	}
 	// A process that has ended by itself keeps its own result.
 	if main.exited() {
+		if c.verdict == nil {
+			c.ending = main.ending
+		}
 		return
 	}
 	if c.verdict == nil {
 		c.heed()
 	}
-	deadline := time.Now().Add(c.policy.grace)
-	c.runLenient(c.score.Stop, deadline)
-	c.halt(main, c.policy.signal, deadline)
+	c.runLenient(c.score.Stop, c.graceEnd())
 }
 
-func (c *conductor) runPostStart(main *aide) bool {
+func (c *conductor) runPostStart(main *family) bool {
 	for _, hook := range c.score.PostStart {
 		code, problem := int32(1), ""
-		if a, err := c.start(hook); err != nil {
+		f, err := c.start(hook)
+		if err != nil {
 			problem = err.Error()
 		} else {
 			select {
-			case <-a.done:
+			case <-f.gone:
 			case <-main.done:
-				c.halt(a, 0, c.patience())
+				c.await(f, c.patience())
 			case <-c.stopping:
-				c.halt(a, 0, time.Now())
+				c.halt(f, c.graceEnd())
+				c.heed()
+				return false
 			}
-			code, problem = describeExit(a.exit)
+			code, problem = describeExit(f.exit)
 		}
 		if code != 0 {
 			// If the main process has failed, that is why the hook did.
 			if !main.exited() || main.exit == 0 {
-				c.fail(hook, problem)
+				c.fail(hook, f, problem)
 			}
 			return false
 		}
@@ -232,13 +285,19 @@ func (c *conductor) runLenient(hooks []*wire.Command, deadline time.Time) {
 			c.note(hook, "the grace left no time to run it")
 			continue
 		}
-		a, err := c.start(hook)
+		f, err := c.start(hook)
 		if err != nil {
 			c.note(hook, err.Error())
 			continue
 		}
-		c.halt(a, 0, deadline)
-		if code, problem := describeExit(a.exit); code != 0 {
+		// What the hook leaves behind is stopped beside what follows it, and so takes none of its time.
+		select {
+		case <-f.done:
+		case <-time.After(time.Until(deadline)):
+			c.await(f, deadline)
+		}
+		c.halt(f, deadline)
+		if code, problem := describeExit(f.exit); code != 0 {
 			c.note(hook, problem)
 		}
 	}
@@ -246,32 +305,32 @@ func (c *conductor) runLenient(hooks []*wire.Command, deadline time.Time) {
 
 func (c *conductor) startSidecars() bool {
 	for _, sidecar := range c.score.Sidecars {
-		a, err := c.start(sidecar)
+		f, err := c.start(sidecar)
 		if err != nil {
-			c.fail(sidecar, err.Error())
+			c.fail(sidecar, nil, err.Error())
 			return false
 		}
-		c.sidecars.Go(func() { c.tend(sidecar, a) })
+		c.sidecars.Go(func() { c.tend(sidecar, f) })
 	}
 	return true
 }
 
 // tend keeps a sidecar running until the main process has ended.
-func (c *conductor) tend(sidecar *wire.Command, a *aide) {
+func (c *conductor) tend(sidecar *wire.Command, f *family) {
 	var err error
 	for rest := firstRest; ; rest = min(2*rest, longestRest) {
 		if err == nil {
-			began := time.Now()
 			select {
 			case <-c.over:
-				c.halt(a, c.policy.signal, time.Now().Add(c.policy.grace))
+				c.halt(f, time.Now().Add(c.policy.grace))
+				<-f.gone
 				return
-			case <-a.done:
+			case <-f.gone:
 			}
-			if time.Since(began) > longestRest {
+			if f.ending.at.Sub(f.began) > longestRest {
 				rest = firstRest
 			}
-			_, problem := describeExit(a.exit)
+			_, problem := describeExit(f.exit)
 			err = errors.New(problem)
 		}
 		select {
@@ -280,6 +339,6 @@ func (c *conductor) tend(sidecar *wire.Command, a *aide) {
 		case <-time.After(rest):
 		}
 		c.note(sidecar, err.Error()+"; starting it again")
-		a, err = c.start(sidecar)
+		f, err = c.start(sidecar)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -29,22 +28,6 @@ type habitat struct {
 	// transient are the secret files and scratch directories, which go when the task ends.
 	transient    []string
 	confidential bool
-}
-
-func limitsOf(limits *wire.Limits) messages.Limits {
-	return messages.Limits{CPUMillis: limits.GetCpuMillis(), MemoryBytes: limits.GetMemoryBytes(), Processes: limits.GetProcesses()}
-}
-
-// groupPrefix begins the names of a keeper's cgroups.
-func groupPrefix(instance string) string { return "troupe-" + instance + "-" }
-
-// groupOf returns nil on a node that has no cgroups.
-func (k *keeper) groupOf(key layout.Key) *cgroup.Group {
-	tree, err := k.cgroups()
-	if err != nil {
-		return nil
-	}
-	return tree.Group(groupPrefix(k.instance) + strconv.FormatUint(key.ID, 10))
 }
 
 // furnish makes a task's habitat. After an error there is nothing to vacate.
@@ -102,36 +85,8 @@ func (k *keeper) vacate(key layout.Key, h *habitat) (outOfMemory bool) {
 	return outOfMemory
 }
 
-// relimit gives a running task the limits that it was last asked to have.
-func (k *keeper) relimit(t *task) {
-	if t.habitat == nil || !t.active() || t.habitat.limits == t.limits {
-		return
-	}
-	next := *t.habitat
-	if next.limits = t.limits; next.group == nil {
-		next.group = k.groupOf(t.key)
-	}
-	if t.habitat = &next; next.group == nil {
-		return
-	}
-	if err := next.group.Limit(t.limits, func() []int { return k.processesOf(t) }); err != nil {
-		// Under version 1 the kernel refuses less memory than is in use, where version 2 would kill.
-		k.stop(t, &stop{syscall.SIGTERM, termGrace, messages.TaskState_TASK_STATE_STOPPED, "it cannot take on its new limits as it runs: " + wire.Text(err.Error(), maxName)})
-	}
-}
-
-func (k *keeper) processesOf(t *task) (pids []int) {
-	mark := markOf(k.instance, t.key)
-	for _, p := range host.All() {
-		if found, _ := host.Variable(p.PID, markVariable); found == mark || k.groupOwner(p.Group) == t {
-			pids = append(pids, p.PID)
-		}
-	}
-	return pids
-}
-
 // fork starts a process, from a forker's thread.
-func (h *habitat) fork(command *wire.Command, files wire.Stdio, attr *syscall.SysProcAttr) (pid int, err error) {
+func (h *habitat) fork(command *wire.Command, files wire.Stdio, attr *syscall.SysProcAttr, tag uint64) (int, error) {
 	argv := make([]string, len(command.Argv))
 	for i, arg := range command.Argv {
 		argv[i] = string(arg)
@@ -149,9 +104,12 @@ func (h *habitat) fork(command *wire.Command, files wire.Stdio, attr *syscall.Sy
 		return 0, err
 	}
 	attr.Credential = h.credential
+	pid := 0
 	fork := func() {
-		pid, err = syscall.ForkExec(program, argv, &syscall.ProcAttr{
-			Dir: h.dir, Env: env, Files: []uintptr{uintptr(files[0]), uintptr(files[1]), uintptr(files[2])}, Sys: attr,
+		host.WithTag(tag, func() {
+			pid, err = syscall.ForkExec(program, argv, &syscall.ProcAttr{
+				Dir: h.dir, Env: env, Files: []uintptr{uintptr(files[0]), uintptr(files[1]), uintptr(files[2])}, Sys: attr,
+			})
 		})
 	}
 	if h.group == nil {

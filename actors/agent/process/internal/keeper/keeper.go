@@ -13,7 +13,7 @@ import (
 	"net"
 	"os"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -23,14 +23,11 @@ import (
 	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
-	"github.com/troupe/troupe/messages"
 )
 
 const (
-	// dirCheck is how often a keeper without a client looks whether its directory is still there.
-	dirCheck = 2 * time.Second
-	// termGrace is what tasks get when the keeper is told to terminate.
-	termGrace = 10 * time.Second
+	// checkPause is how often the keeper looks whether its directory is still there, and whether memory has run out.
+	checkPause = time.Second
 	// lastWords is how long a client that is being left has to take its last news.
 	lastWords = 2 * time.Second
 )
@@ -45,8 +42,9 @@ type keeper struct {
 	// maxLive is how many tasks the limit on open files allows.
 	maxLive int
 	buffers buffers
-	// cgroups looks for them when a task first has limits.
-	cgroups func() (*cgroup.Tree, error)
+	// cgroups looks for them once, and hasGroups is set once any task has had one.
+	cgroups   func() (*cgroup.Tree, error)
+	hasGroups atomic.Bool
 	// removers bounds the removals that run at once.
 	removers chan struct{}
 	// done is closed when it is time to exit.
@@ -58,14 +56,15 @@ type keeper struct {
 	held  map[layout.Key]*task
 	// live counts the tasks that have not ended, and prunes the requests that are being worked on.
 	live, prunes int
-	// A live task is in one of these, or is having the last of its output stored.
-	queue    []*task
-	starting map[*task]struct{}
-	running  map[int]*task
-	ending   []*task
-	// aides are by PID once they have one, and errands start them.
-	aides   map[int]*aide
-	unborn  map[*aide]struct{}
+	// queue has the tasks that wait for a forker, and ending those whose last processes are being killed.
+	queue, ending []*task
+	// families are by tag. Each is also in one of the other three: before its fork, by its leader's PID, or after that.
+	families   map[uint64]*family
+	unborn     map[*family]struct{}
+	leaders    map[int]*family
+	leaderless []*family
+	lastTag    uint32
+	// errands start the further processes of tasks.
 	errands []func()
 	// queued wakes a forker.
 	queued *sync.Cond
@@ -73,6 +72,13 @@ type keeper struct {
 	lease  lease
 	// recheck is set while a timer is to look at the ending tasks again.
 	recheck bool
+	// overLimit has the tasks that use more than the memory that they are to be limited to.
+	overLimit map[*task]struct{}
+	// memoryKills is the machine's count of processes killed for memory, at the last check.
+	memoryKills uint64
+	// resumed is when the keeper last had CONT. Terminating is closed when it first has TERM, at terminatedAt.
+	resumed, terminatedAt time.Time
+	terminating           chan struct{}
 
 	client *client
 	// exiting is set once no task will be started and no client admitted.
@@ -126,8 +132,9 @@ func newKeeper(dir layout.Dir) (*keeper, error) {
 	k := &keeper{
 		dir: dir, log: newLogger(), instance: rand.Text()[:16], maxLive: taskLimit(),
 		buffers: newBuffers(), removers: make(chan struct{}, 2), done: make(chan struct{}), lease: newLease(),
-		held: map[layout.Key]*task{}, starting: map[*task]struct{}{}, running: map[int]*task{},
-		aides: map[int]*aide{}, unborn: map[*aide]struct{}{}, cgroups: sync.OnceValues(cgroup.Find),
+		held: map[layout.Key]*task{}, families: map[uint64]*family{}, unborn: map[*family]struct{}{},
+		leaders: map[int]*family{}, strays: strays{known: map[int]*stray{}}, overLimit: map[*task]struct{}{},
+		cgroups: sync.OnceValues(cgroup.Find), terminating: make(chan struct{}),
 	}
 	k.queued = sync.NewCond(&k.mu)
 	k.self, _ = host.Find(os.Getpid())
@@ -160,20 +167,28 @@ func (k *keeper) accept(listener net.Listener) {
 	}
 }
 
-// watch handles signals and the loss of the directory until it is time to exit.
+// watch handles signals, and makes the regular checks, until it is time to exit.
 func (k *keeper) watch(signals signals) {
-	ticker := time.NewTicker(dirCheck)
+	ticker := time.NewTicker(checkPause)
 	defer ticker.Stop()
 	for {
+		// An exit is judged by the signals that the keeper has had, so those go first.
+		child := signals.child
+		if len(signals.terminate)+len(signals.resume) > 0 {
+			child = nil
+		}
 		select {
-		case <-signals.child:
+		case <-child:
 			k.locked(k.reap)
 		case <-signals.terminate:
-			k.locked(func() { k.quit(syscall.SIGTERM, termGrace, "the node's keeper was told to terminate") })
+			k.locked(k.terminate)
+		case <-signals.resume:
+			k.locked(func() { k.resumed = time.Now() })
 		case <-ticker.C:
 			k.locked(func() {
-				if k.client == nil && !k.exiting && !k.ownsDir() {
-					k.quit(syscall.SIGKILL, 0, "the node's data directory was deleted")
+				k.checkMemory()
+				if !k.exiting && !k.ownsDir() {
+					k.quit("the node's data directory was deleted")
 				}
 			})
 		case <-k.done:
@@ -195,16 +210,6 @@ func (k *keeper) ownsDir() bool {
 		return !os.IsNotExist(err)
 	}
 	return os.SameFile(now, k.lock)
-}
-
-// quit interrupts every task, and exits when they have ended.
-func (k *keeper) quit(signal syscall.Signal, grace time.Duration, reason string) {
-	k.log.Info("exiting", "reason", reason, "tasks", k.live)
-	k.exiting = true
-	for _, t := range k.held {
-		k.interrupt(t, &stop{signal, grace, messages.TaskState_TASK_STATE_STOPPED, reason})
-	}
-	k.exitIfDone()
 }
 
 // exitIfDone is called after whatever may have been the last reason to stay.

@@ -2,7 +2,6 @@ package keeper
 
 import (
 	"math"
-	"syscall"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
@@ -73,7 +72,7 @@ func (k *keeper) enforceLease() {
 		}
 		delete(l.overdue, t)
 		if t.active() {
-			k.interrupt(t, &stop{signal: syscall.SIGKILL})
+			k.killTask(t, "its lease ran out")
 		}
 	}
 	switch {

@@ -1,13 +1,16 @@
 package keeper
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 	"github.com/troupe/troupe/messages"
 )
@@ -46,7 +49,7 @@ func (k *keeper) serve(conn *wire.Conn) {
 		k.client = nil
 		if c.ephemeral != "" {
 			k.ephemeral, k.volumes = c.ephemeral, c.volumes
-			k.quit(syscall.SIGKILL, 0, "the run that it belonged to was killed")
+			k.abort("the run that it belonged to was killed")
 		}
 		k.exitIfDone()
 	})
@@ -67,6 +70,7 @@ func (k *keeper) greet(conn *wire.Conn) (c *client, exec bool) {
 	if hello.Exec && hello.Version == wire.Version {
 		return nil, conn.Send(welcome) == nil
 	}
+	welcome.Caveat = cgroup.Caveat(k.cgroups())
 	k.locked(func() {
 		if welcome.Busy = k.exiting; welcome.Busy || hello.Version != wire.Version {
 			return
@@ -77,6 +81,7 @@ func (k *keeper) greet(conn *wire.Conn) (c *client, exec bool) {
 		c = newClient(conn, hello)
 		k.client = c
 		go c.send(welcome)
+		k.restoreLimits()
 	})
 	if c == nil {
 		_ = conn.Send(welcome) // a refusal, whether or not it is heard
@@ -100,7 +105,7 @@ func (k *keeper) handle(c *client, request *wire.Request) {
 		return
 	case *wire.Request_Attach:
 		for _, ref := range kind.Attach.Tasks {
-			k.attach(layout.KeyOf(ref))
+			k.attach(layout.KeyOf(ref), kind.Attach.Instance)
 		}
 	case *wire.Request_Stop:
 		if t := k.held[layout.KeyOf(kind.Stop.Task)]; t != nil {
@@ -122,7 +127,7 @@ func (k *keeper) handle(c *client, request *wire.Request) {
 		k.exiting = k.exiting || reply.Exiting
 	case *wire.Request_Shutdown:
 		c.ephemeral = ""
-		k.quit(syscall.SIGKILL, 0, "the node was shut down")
+		k.abort("the node was shut down")
 	default:
 		reply.Problem = "the keeper is too old for this request; drain the node and end the keeper to upgrade it"
 	}
@@ -136,6 +141,9 @@ func (k *keeper) run(launch *wire.Launch, answer func()) {
 	t := k.held[key]
 	if t != nil {
 		k.setOnExpiry(t, launch.OnExpiry)
+		if launch.Policy != nil {
+			t.policy = *stopOf(launch.Policy)
+		}
 		if launch.Limits != nil {
 			t.limits = limitsOf(launch.Limits)
 			k.relimit(t)
@@ -145,25 +153,36 @@ func (k *keeper) run(launch *wire.Launch, answer func()) {
 	case t == nil && launch.Instance == k.instance && k.exiting:
 		// The driver will ask the next keeper.
 	case t == nil && launch.Instance == k.instance:
-		k.enqueue(&task{key: key, launch: launch, limits: limitsOf(launch.Limits), onStatus: []func(){answer}})
+		k.enqueue(&task{
+			key: key, launch: launch, limits: limitsOf(launch.Limits), policy: policyOf(launch), onStatus: []func(){answer},
+		})
 	case t != nil && t.status == nil:
 		t.onStatus = append(t.onStatus, answer)
 	default:
-		k.attach(key)
+		k.attach(key, launch.Instance)
 		answer()
 	}
 }
 
-// attach sends the status of a task that some keeper may have started.
-func (k *keeper) attach(key layout.Key) {
+// attach sends the status of a task that was given to some instance of the keeper, which may have started it.
+func (k *keeper) attach(key layout.Key, instance string) {
 	t := k.held[key]
 	if t == nil {
 		t = &task{key: key}
 		k.held[key] = t
-		k.publish(t, lost(key, 0, "the node's keeper was restarted, and cannot tell whether the task ran"))
+		status := lost(key, 0, "the node's keeper was restarted, and cannot tell whether the task ran")
+		status.MayStillRun = instance != k.instance && !slices.Contains(k.state.owner.Finished, instance)
+		k.publish(t, status)
 	} else if t.status != nil {
 		k.client.status(t.status)
 	}
+}
+
+func policyOf(launch *wire.Launch) stop {
+	if policy := cmp.Or(launch.Policy, launch.Score.GetPolicy()); policy != nil {
+		return *stopOf(policy)
+	}
+	return defaultPolicy
 }
 
 func stopOf(request *wire.Stop) *stop {
@@ -198,7 +217,7 @@ func (k *keeper) prune(refs []*messages.TaskRef, answer func(error)) {
 		if t := k.held[layout.KeyOf(ref)]; t != nil && !t.ended() {
 			end := make(chan struct{})
 			ends, t.onEnd = append(ends, end), append(t.onEnd, end)
-			k.interrupt(t, &stop{syscall.SIGKILL, 0, messages.TaskState_TASK_STATE_STOPPED, "the task was removed"})
+			k.killTask(t, "the task was removed")
 		}
 	}
 	k.prunes++

@@ -20,7 +20,7 @@ import (
 // spareFiles are kept from tasks, so that logs can be written and a client admitted when no more fit.
 const spareFiles = 64
 
-type signals struct{ child, terminate chan os.Signal }
+type signals struct{ child, terminate, resume chan os.Signal }
 
 // takeOverProcess sheds whatever the process inherited that tasks must not.
 func takeOverProcess() signals {
@@ -31,12 +31,12 @@ func takeOverProcess() signals {
 	idle.ShedStartup()
 	go idle.Trim(context.Background())
 
-	s := signals{child: make(chan os.Signal, 1), terminate: make(chan os.Signal, 1)}
+	s := signals{child: make(chan os.Signal, 1), terminate: make(chan os.Signal, 1), resume: make(chan os.Signal, 1)}
 	signal.Notify(s.child, syscall.SIGCHLD)
 	signal.Notify(s.terminate, syscall.SIGTERM, syscall.SIGINT)
+	signal.Notify(s.resume, syscall.SIGCONT)
 	// A child inherits that a signal is ignored, but not that it is caught. Go catches the others itself.
-	signal.Notify(make(chan os.Signal, 1),
-		syscall.SIGHUP, syscall.SIGCONT, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 	host.HeedSignals()
 	return s
 }

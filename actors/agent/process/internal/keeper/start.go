@@ -78,40 +78,35 @@ func (k *keeper) dequeue() (errand func()) {
 		if launch == nil {
 			continue
 		}
-		if t.launch, t.born = nil, host.Now(); launch.Score == nil {
-			k.starting[t] = struct{}{}
-			return func() { k.start(t, launch) }
+		t.launch, t.born = nil, host.Now()
+		if launch.Score == nil {
+			main := k.newFamily(t)
+			return func() { k.start(main, launch) }
 		}
-		t.ensemble = &ensemble{stopping: make(chan struct{}), killed: make(chan struct{})}
+		t.ensemble = newEnsemble()
 		go k.conduct(t, launch)
 	}
 }
 
 // start starts a task that has no hooks and no sidecars.
-func (k *keeper) start(t *task, launch *wire.Launch) {
-	startedAt := time.Now()
-	child, err := k.spawn(t.key, launch)
+func (k *keeper) start(main *family, launch *wire.Launch) {
+	t, startedAt := main.task, time.Now()
+	child, err := k.spawn(t.key, launch, main.tag)
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	reaped := t.reaped
-	t.reaped = nil
-	delete(k.starting, t)
-	if err != nil {
+	if !k.forked(main, child.pid) {
 		k.failStart(t, err)
 		return
 	}
-	t.pid, t.start, t.output, t.habitat = child.pid, child.start, child.output, child.habitat
-	k.running[t.pid] = t
+	t.main, t.pid, t.start, t.output, t.habitat = main, child.pid, child.start, child.output, child.habitat
 	k.tether(t)
 	k.publish(t, &messages.TaskStatus{
 		Task: t.key.Ref(), State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: startedAt.UnixNano(),
 	})
-	if exit, early := reaped[t.pid]; early {
-		t.stop = nil
-		k.mainExited(t, exit)
-		k.settle()
-	} else if t.stop != nil {
+	if t.stop != nil {
 		k.signalStop(t, t.stop)
+	} else if main.exited() {
+		k.settle()
 	}
 	k.relimit(t)
 }
@@ -130,12 +125,12 @@ type child struct {
 }
 
 // spawn starts a task's main process. Its error is the reason that the user sees.
-func (k *keeper) spawn(key layout.Key, launch *wire.Launch) (child, error) {
+func (k *keeper) spawn(key layout.Key, launch *wire.Launch, tag uint64) (child, error) {
 	h, out, files, err := k.prepare(key, launch)
 	if err != nil {
 		return child{}, err
 	}
-	pid, err := h.fork(&wire.Command{Argv: launch.Argv}, files, host.NewGroup(launch.OnExpiry != nil))
+	pid, err := h.fork(&wire.Command{Argv: launch.Argv}, files, host.NewGroup(launch.OnExpiry != nil), tag)
 	unix.Close(files[1])
 	unix.Close(files[2])
 	if err != nil {

@@ -35,12 +35,15 @@ type stateFile struct {
 }
 
 func (t *task) record() *wire.Record {
+	if t.inherited != nil && !t.ended() {
+		return &wire.Record{Kind: &wire.Record_Held{Held: t.inherited}}
+	}
 	held := &wire.Held{Status: t.status}
 	if !t.ended() && t.pid != 0 {
 		held.Process = &wire.Process{Pid: int64(t.pid), Start: t.start}
 	}
 	if !t.ended() && t.habitat != nil {
-		held.SecretFiles = t.habitat.transient
+		held.SecretFiles, held.Cleanup = t.habitat.transient, t.cleanup
 	}
 	return &wire.Record{Kind: &wire.Record_Held{Held: held}}
 }

@@ -2,18 +2,22 @@ package keeper
 
 import (
 	"fmt"
+	"hash/crc32"
 	"os"
 	"syscall"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
-	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 )
 
-// orphanLimit is how long to wait for killed orphans to die.
-const orphanLimit = 5 * time.Second
+const (
+	// orphanLimit is how long to wait for killed orphans to die, and dyingLimit for a killed keeper.
+	orphanLimit, dyingLimit = 5 * time.Second, time.Second
+	// maxFinished bounds the earlier keepers that are remembered.
+	maxFinished = 32
+)
 
 // legacy is what the last keeper left.
 type legacy struct {
@@ -53,31 +57,96 @@ func (k *keeper) succeed() error {
 		return fmt.Errorf("%s has format %d, and this program reads up to %d: use a newer one",
 			k.dir.State(), version, wire.Version)
 	}
-	reason := "the machine was restarted while the task ran"
-	if last.owner != nil && last.owner.Boot == boot && !last.closed {
-		reason = "the node's keeper was killed while the task ran"
-		if left := last.killOrphans(); left > 0 {
-			k.log.Warn("some processes of the last keeper's tasks will not die", "count", left)
-		}
-		if tree, err := cgroup.Find(); err == nil {
-			if err := tree.Sweep(groupPrefix(last.owner.Instance)); err != nil {
-				k.log.Warn("cannot remove the last keeper's cgroups", "error", err)
-			}
-		}
-	}
+	directory := k.directoryID()
+	copied := last.owner.GetDirectory() != "" && last.owner.Directory != directory
+	reason, allEnded := k.clearUp(last, boot, copied)
+	var toClean []*task
 	for key, held := range last.held {
 		t := &task{key: key, status: held.Status}
-		if !t.ended() {
+		k.held[key] = t
+		switch {
+		case t.ended():
+		case held.Cleanup != nil && allEnded && !copied:
+			toClean = append(toClean, t)
+			t.inherited, t.ensemble, t.born = held, newEnsemble(), host.Now()
+			t.policy, t.limits = policyOf(held.Cleanup.Launch), limitsOf(held.Cleanup.Launch.Limits)
+			k.live++
+		default:
 			t.status = lost(key, held.Status.GetStartedAt(), reason)
+			t.status.MayStillRun = !allEnded
 			k.vacate(key, &habitat{transient: held.SecretFiles})
 		}
-		k.held[key] = t
+	}
+	finished := last.owner.GetFinished()
+	if allEnded {
+		finished = append(finished[max(0, len(finished)-maxFinished):], last.owner.Instance)
 	}
 	k.state = &stateFile{path: k.dir.State(), owner: &wire.Owner{
 		Version: wire.Version, Instance: k.instance, Boot: boot, Session: int64(k.self.Session),
+		Keeper: &wire.Process{Pid: int64(k.self.PID), Start: k.self.Start}, Directory: directory, Finished: finished,
 	}}
 	k.rewriteState()
+	for _, t := range toClean {
+		go k.cleanUpAfter(t, t.inherited, reason)
+	}
 	return nil
+}
+
+// directoryID differs between a directory and its copy, on this machine or on another.
+func (k *keeper) directoryID() string {
+	machine, _ := os.ReadFile("/etc/machine-id") // not every system has one
+	return fmt.Sprintf("%x-%d", crc32.ChecksumIEEE(machine), k.lock.Sys().(*syscall.Stat_t).Ino)
+}
+
+// clearUp kills what the last keeper left. It says why its tasks are lost, and whether they have surely ended.
+func (k *keeper) clearUp(last legacy, boot string, copied bool) (reason string, allEnded bool) {
+	const (
+		restarted = "the machine was restarted while the task ran"
+		elsewhere = "the node's data directory is a copy, and the task belongs to the keeper of the original"
+	)
+	sameBoot := last.owner.GetBoot() == boot
+	switch {
+	case last.owner == nil:
+		return restarted, false
+	case last.closed, !sameBoot && !copied:
+		return restarted, true
+	case !sameBoot, last.keeperRuns(copied):
+		return elsewhere, false
+	}
+	left := last.killOrphans()
+	if left > 0 {
+		k.log.Warn("some processes of the last keeper's tasks will not die", "count", left)
+	}
+	if tree, err := k.cgroups(); err == nil {
+		if err := tree.Sweep(groupPrefix(last.owner.Instance)); err != nil {
+			k.log.Warn("cannot remove the last keeper's cgroups", "error", err)
+		}
+	}
+	return "the node's keeper was killed while the task ran", left == 0
+}
+
+// keeperRuns reports whether the keeper that wrote the state is alive, in another directory.
+func (l legacy) keeperRuns(copied bool) bool {
+	if keeper := l.owner.Keeper; keeper != nil {
+		return copied && host.Alive(int(keeper.Pid), keeper.Start)
+	}
+	// An earlier release wrote down only the session, which its keeper leads. That is older than any of its tasks.
+	p, exists := host.Find(int(l.owner.Session))
+	if !exists || p.Session != p.PID || p.PID == os.Getpid() {
+		return false
+	}
+	for _, held := range l.held {
+		if start := held.Process.GetStart(); start != 0 && start < p.Start {
+			return false
+		}
+	}
+	// A keeper that was killed lets go of the directory just before it is gone.
+	for deadline := time.Now().Add(dyingLimit); host.Alive(p.PID, p.Start); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return true
+		}
+	}
+	return false
 }
 
 // killOrphans kills what is left of the tasks, and returns how many processes it gave up on.
@@ -100,7 +169,7 @@ func (l legacy) killOrphans() int {
 }
 
 // orphans picks the processes of the last keeper's tasks: the main ones, their groups, whatever has
-// the keeper's mark, those doomed before, and the descendants of all these. A number alone proves
+// the keeper's tag or mark, those doomed before, and the descendants of all these. A number alone proves
 // nothing, since it may have been reused.
 func (l legacy) orphans(all []host.Process, doomed map[int]uint64) []host.Process {
 	mains := map[int]uint64{}
@@ -140,6 +209,9 @@ func (l legacy) orphans(all []host.Process, doomed map[int]uint64) []host.Proces
 }
 
 func (l legacy) marks(p host.Process) bool {
+	if isTagOf(l.owner.Instance, host.Tag(p.PID)) {
+		return true
+	}
 	mark, _ := host.Variable(p.PID, markVariable)
 	_, ours := parseMark(l.owner.Instance, mark)
 	return ours

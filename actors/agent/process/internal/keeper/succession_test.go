@@ -5,8 +5,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
@@ -39,9 +37,7 @@ func successor(t *testing.T, dir layout.Dir) (*keeper, error) {
 	if err := os.WriteFile(dir.Lock(), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	k := &keeper{dir: dir, log: hclog.NewNullLogger(), instance: "TEST", held: map[layout.Key]*task{}}
-	k.lock, _ = os.Stat(dir.Lock())
-	err := k.succeed()
+	k, err := newKeeper(dir)
 	if err == nil {
 		t.Cleanup(k.state.close)
 	}
@@ -56,7 +52,7 @@ func TestStateFileIsCompacted(t *testing.T) {
 	}
 	for id := range uint64(slack) {
 		key := layout.Key{ID: id}
-		if k.attach(key); id%1000 != 0 {
+		if k.attach(key, ""); id%1000 != 0 {
 			k.release([]*messages.TaskRef{key.Ref()})
 		}
 	}

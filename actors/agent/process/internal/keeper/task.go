@@ -2,9 +2,7 @@ package keeper
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,18 +12,13 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
-	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
-const (
-	maxReason = 300
-	// lingerLimit is how long the report of an end waits for the task's other processes to die.
-	// Only one that is stuck in the kernel, or runs as another user, takes that long.
-	lingerLimit = 2 * time.Second
-	// lingerCheck is how often to look meanwhile: not every death is signalled to the keeper.
-	lingerCheck = 10 * time.Millisecond
-)
+const maxReason = 300
+
+// defaultPolicy is for a task whose launch does not say how it is stopped.
+var defaultPolicy = stop{signal: syscall.SIGTERM, grace: 10 * time.Second}
 
 type task struct {
 	key layout.Key
@@ -37,28 +30,35 @@ type task struct {
 
 	// launch is set until the task leaves the queue.
 	launch *wire.Launch
-	// born is no later than the start of any of its processes, on the clock of host.Now.
+	// born is no later than the start of any of its processes, on the clock of host.Now. It is zero in the queue.
 	born uint64
-	// reaped holds the children that died, unclaimed, while it was starting. One may be its own.
-	reaped map[int]syscall.WaitStatus
 
-	// pid is the main process, and the number of the group.
-	pid    int
-	start  uint64
-	output *output
+	// main is set once the main process has started, with its pid and start. Families has those that are not gone.
+	main     *family
+	pid      int
+	start    uint64
+	families []*family
+	output   *output
 	// habitat is set while it runs, and limits are those that it is to have.
 	habitat  *habitat
 	limits   messages.Limits
 	ensemble *ensemble
-	aides    []*aide
-	// stop is the first request to stop it, if that came in time.
-	stop  *stop
-	grace *time.Timer
+	// cleanup is set if it has post_stop hooks. Inherited is set if those are all that is left for this keeper to run.
+	cleanup   *wire.Cleanup
+	inherited *wire.Held
+
+	// policy has its own signal and grace, and stop is the first request to stop it, if that came in time.
+	policy stop
+	stop   *stop
+	// signalled is set once its main process and its execs have been told to stop.
+	signalled bool
 	// untether is set while its group is to die with the keeper.
 	untether func()
-	// exited is when the main process was found to have ended, and exit how.
+	// exited is when its last process was found to have ended, and exit how the main one did.
 	exited time.Time
 	exit   syscall.WaitStatus
+	// ending is set if its result is that of a process which nobody had asked to stop.
+	ending ending
 }
 
 type stop struct {
@@ -70,17 +70,15 @@ type stop struct {
 
 func (t *task) ended() bool { return t.status.GetState().Ended() }
 
-// active reports whether the main process runs, or is about to.
+// active reports whether any of its processes may still run, or is about to.
 func (t *task) active() bool { return t.exited.IsZero() && !t.ended() }
 
-func (t *task) signal(signal syscall.Signal) { signalGroup(t.pid, signal) }
+// stopPolicy returns the signal and the grace for what is left when a process of the task exits.
+func (t *task) stopPolicy() stop { return *cmp.Or(t.stop, &t.policy) }
 
-// signalGroup reaches a group, and its first process even if that has joined another.
-func signalGroup(pid int, signal syscall.Signal) {
-	_ = syscall.Kill(-pid, signal) // there may be nobody in it
-	if group, err := syscall.Getpgid(pid); err == nil && group != pid {
-		_ = syscall.Kill(pid, signal)
-	}
+// ownStop is a request to stop the task with its own signal and grace.
+func (t *task) ownStop(state messages.TaskState, reason string) *stop {
+	return &stop{t.policy.signal, t.policy.grace, state, reason}
 }
 
 // stop begins to stop a task, unless that has begun.
@@ -93,131 +91,89 @@ func (k *keeper) stop(t *task, s *stop) {
 		t.launch = nil // which the forkers skip
 		k.endUnstarted(t, s.state, s.reason)
 	case t.ensemble != nil:
-		if t.stop = s; t.output != nil {
+		t.stop = s
+		if t.output != nil {
 			t.output.hurry()
 		}
 		close(t.ensemble.stopping)
-	case t.pid == 0:
+	case t.main == nil:
 		t.stop = s // sent as soon as there is a process
 	default:
 		k.signalStop(t, s)
 	}
 }
 
-// interrupt is stop, except that a KILL cuts short the grace of an earlier request.
-func (k *keeper) interrupt(t *task, s *stop) {
-	if t.ensemble != nil {
-		if k.stop(t, s); s.signal == syscall.SIGKILL && !t.ensemble.wasKilled() {
-			close(t.ensemble.killed)
-		}
-	} else if t.stop == nil || s.signal != syscall.SIGKILL {
-		k.stop(t, s)
-	} else if t.stop.signal = syscall.SIGKILL; t.pid != 0 && t.active() {
-		t.signal(syscall.SIGKILL)
-	}
-}
-
-func (k *keeper) signalStop(t *task, s *stop) {
-	// A process that has ended, but is not reaped yet, keeps its own result.
-	var exit syscall.WaitStatus
-	if pid, _ := syscall.Wait4(t.pid, &exit, syscall.WNOHANG, nil); pid == t.pid {
-		t.stop = nil
-		k.mainExited(t, exit)
-		k.settle()
+// killTask cuts short the grace of an earlier request, whose reason stands.
+func (k *keeper) killTask(t *task, reason string) {
+	k.stop(t, &stop{syscall.SIGKILL, 0, messages.TaskState_TASK_STATE_STOPPED, reason})
+	if !t.active() {
 		return
 	}
-	t.stop = s
-	t.output.hurry()
-	t.signal(s.signal)
-	t.signal(syscall.SIGCONT) // a suspended task could not act on it
-	t.grace = time.AfterFunc(s.grace, func() {
-		k.locked(func() {
-			if t.active() {
-				t.signal(syscall.SIGKILL)
-			}
-		})
-	})
+	if t.ensemble != nil && !t.ensemble.wasKilled() {
+		close(t.ensemble.killed)
+	}
+	if t.ensemble == nil && t.main == nil {
+		t.stop.signal = syscall.SIGKILL
+	}
+	for _, f := range t.families {
+		k.kill(f)
+	}
 }
 
-// reap collects every child that has died.
-func (k *keeper) reap() {
-	for {
+// signalStop stops a task that has no hooks and no sidecars.
+func (k *keeper) signalStop(t *task, s *stop) {
+	t.output.hurry()
+	// A process that has ended keeps its own result, even if it is not reaped yet.
+	if !t.main.exited() {
 		var exit syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &exit, syscall.WNOHANG, nil)
-		if errors.Is(err, syscall.EINTR) {
-			continue
-		} else if pid <= 0 {
-			break
+		if pid, _ := syscall.Wait4(t.pid, &exit, syscall.WNOHANG, nil); pid != t.pid {
+			t.stop = s
+			k.stopProcesses(t, s.signal, time.Now().Add(s.grace))
+			return
 		}
-		delete(k.strays.known, pid)
-		if t := k.running[pid]; t != nil {
-			k.mainExited(t, exit)
-			continue
-		}
-		if a := k.aides[pid]; a != nil {
-			k.aideExited(a, exit)
-			continue
-		}
-		for a := range k.unborn {
-			a.reaped[pid] = exit
-		}
-		for t := range k.starting {
-			if t.reaped == nil {
-				t.reaped = map[int]syscall.WaitStatus{}
-			}
-			t.reaped[pid] = exit
-		}
+		k.leaderExited(t.main, exit)
 	}
+	t.stop = nil
 	k.settle()
 }
 
-func (k *keeper) mainExited(t *task, exit syscall.WaitStatus) {
-	_ = syscall.Kill(-t.pid, syscall.SIGKILL) // usually there is nobody left
-	if t.grace != nil {
-		t.grace.Stop()
+// stopProcesses stops the main process and the execs, with all that they have started. An exec that begins after
+// that is killed when the task ends.
+func (k *keeper) stopProcesses(t *task, signal syscall.Signal, deadline time.Time) {
+	if t.signalled {
+		return
 	}
-	delete(k.running, t.pid)
-	k.wrapUp(t, exit)
+	t.signalled = true
+	for _, f := range t.families {
+		if f == t.main || f.isExec {
+			k.stopFamily(f, signal, deadline)
+		}
+	}
 }
 
 // wrapUp takes a task from active to ending.
 func (k *keeper) wrapUp(t *task, exit syscall.WaitStatus) {
 	t.exited, t.exit = time.Now(), exit
-	for _, a := range t.aides {
-		a.signal(syscall.SIGKILL)
+	for _, f := range t.families {
+		k.kill(f)
 	}
 	k.ending = append(k.ending, t)
-}
-
-// settle kills strays, and finishes the ending tasks that have no process left.
-func (k *keeper) settle() {
-	lingering := k.killStrays()
-	k.ending = slices.DeleteFunc(k.ending, func(t *task) bool {
-		waits := lingering.includes(t) || len(t.aides) > 0 || t.ensemble == nil && syscall.Kill(-t.pid, 0) == nil
-		if waits && time.Since(t.exited) < lingerLimit {
-			return false
-		}
-		go k.finish(t, t.output, t.habitat)
-		return true
-	})
-	if len(k.ending) > 0 && !k.recheck {
-		k.recheck = true
-		time.AfterFunc(lingerCheck, func() {
-			k.locked(func() {
-				k.recheck = false
-				k.settle()
-			})
-		})
-	}
 }
 
 // finish stores the last of a task's output, and then reports its end.
 func (k *keeper) finish(t *task, out *output, h *habitat) {
 	outOfMemory, lastError := k.vacate(t.key, h), out.close()
-	if h != nil && h.confidential {
+	if h.confidential {
 		lastError = ""
 	}
-	k.locked(func() { k.end(t, t.result(lastError, outOfMemory)) })
+	k.locked(func() {
+		k.resolveDoubt(t)
+		status := t.result(lastError)
+		if outOfMemory {
+			t.blameMemory(status, h.limits.MemoryBytes)
+		}
+		k.end(t, status)
+	})
 }
 
 func describeExit(exit syscall.WaitStatus) (code int32, text string) {
@@ -228,9 +184,8 @@ func describeExit(exit syscall.WaitStatus) (code int32, text string) {
 }
 
 // result is the final status of a task whose main process has exited.
-func (t *task) result(lastError string, outOfMemory bool) *messages.TaskStatus {
-	const failed = messages.TaskState_TASK_STATE_FAILED
-	state := failed
+func (t *task) result(lastError string) *messages.TaskStatus {
+	state := messages.TaskState_TASK_STATE_FAILED
 	code, reason := describeExit(t.exit)
 	switch {
 	case t.stop != nil:
@@ -240,14 +195,6 @@ func (t *task) result(lastError string, outOfMemory bool) *messages.TaskStatus {
 	case (code == 126 || code == 127) && lastError != "":
 		// A shell could not run a program, and has said which.
 		reason = wire.Text(reason+": "+lastError, maxReason)
-	}
-	if outOfMemory && state == failed {
-		memory := "out of memory, with a limit of " + units.Bytes(t.limits.MemoryBytes)
-		if t.stop == nil && code == 128+int32(syscall.SIGKILL) {
-			reason = "killed: " + memory
-		} else {
-			reason += ", after one of its processes was killed: " + memory
-		}
 	}
 	status := &messages.TaskStatus{
 		Task: t.key.Ref(), State: state, ExitCode: &code, Reason: reason,
@@ -279,7 +226,8 @@ func (k *keeper) end(t *task, status *messages.TaskStatus) {
 	for _, end := range t.onEnd {
 		close(end)
 	}
-	t.onEnd, t.output, t.stop, t.grace, t.habitat = nil, nil, nil, nil, nil
+	t.onEnd, t.output, t.stop, t.main, t.habitat = nil, nil, nil, nil, nil
+	t.cleanup, t.inherited = nil, nil
 	k.dropLease(t)
 	k.live--
 	k.exitIfDone()

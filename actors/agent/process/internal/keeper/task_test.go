@@ -1,7 +1,6 @@
 package keeper
 
 import (
-	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -18,17 +17,13 @@ func TestStopAfterAnUnnoticedExitKeepsTheResult(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	k.stdin, k.buffers, k.live = os.Stdin, newBuffers(), 1
-	child, err := k.spawn(layout.Key{}, &wire.Launch{Argv: [][]byte{[]byte("false")}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	for tick := time.Tick(time.Millisecond); host.Alive(child.pid, child.start); {
+	end := make(chan struct{})
+	exited := &task{onEnd: []chan struct{}{end}}
+	k.held[layout.Key{}], k.live = exited, 1
+	k.start(k.newFamily(exited), &wire.Launch{Argv: [][]byte{[]byte("false")}})
+	for tick := time.Tick(time.Millisecond); host.Alive(exited.pid, exited.start); {
 		<-tick
 	}
-	end := make(chan struct{})
-	exited := &task{pid: child.pid, output: child.output, status: &messages.TaskStatus{}, onEnd: []chan struct{}{end}}
-	k.held[layout.Key{}] = exited
 	k.locked(func() { k.stop(exited, &stop{syscall.SIGTERM, 0, messages.TaskState_TASK_STATE_STOPPED, "too late"}) })
 	<-end
 	if status := exited.status; status.State != messages.TaskState_TASK_STATE_FAILED || status.Reason != "exit code 1" {
