@@ -47,13 +47,23 @@ func StreamLogs(ctx context.Context, gateway Gateway, request *messages.LogsRequ
 	}
 
 	l := &logs{gateway: gateway, query: query, send: send}
+	if request.LastIteration != nil {
+		filter := &iterationFilter{gateway: gateway, service: query.Service, iteration: *request.LastIteration}
+		l.send = func(response *messages.LogsResponse) error {
+			lines, err := filter.keep(ctx, response.Lines)
+			if len(lines) == 0 {
+				return err
+			}
+			return send(&messages.LogsResponse{Lines: lines})
+		}
+	}
 	defer l.readers.Wait()
-	ctx, cancel := context.WithCancel(ctx)
+	reading, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if query.Follow = request.Follow && !located.Ended; query.Follow {
-		return l.follow(ctx, located.Nodes, request.UntilEnded)
+		return l.follow(reading, located.Nodes, request.UntilEnded)
 	}
-	return l.merge(ctx, located.Nodes)
+	return l.merge(reading, located.Nodes)
 }
 
 func logQuery(ctx context.Context, gateway Gateway, request *messages.LogsRequest) (*messages.LogQuery, error) {
@@ -63,8 +73,11 @@ func logQuery(ctx context.Context, gateway Gateway, request *messages.LogsReques
 	if request.Since != nil && !request.Since.IsValid() {
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "since: must be a time from the year 1 to 9999")
 	}
-	listed, err := guard.Ask[*messages.ListServicesResponse](ctx, gateway,
-		&messages.ListServicesRequest{Namespace: request.Namespace, Names: []string{request.Name}})
+	listing := &messages.ListServicesRequest{Namespace: request.Namespace, Names: []string{request.Name}}
+	if request.Id != 0 {
+		listing = &messages.ListServicesRequest{Ids: []uint64{request.Id}}
+	}
+	listed, err := guard.Ask[*messages.ListServicesResponse](ctx, gateway, listing)
 	if err != nil {
 		return nil, err
 	}

@@ -54,6 +54,12 @@ func (d declared) apply(ctx context.Context, client *api.Client) (*messages.Appl
 	if err != nil {
 		return nil, err
 	}
+	for _, change := range reply.Changes {
+		if len(d.secrets) > 0 && change.Kind == "service" {
+			// A new value rolls the service, so the revision to wait for is a later one.
+			change.Revision, change.Iteration = 0, 0
+		}
+	}
 	for _, secret := range d.secrets {
 		secret.SetBy = d.request.AppliedBy
 		if _, err := client.SetSecret(ctx, secret); err != nil {

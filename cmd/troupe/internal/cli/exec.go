@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"os/signal"
 	"strconv"
@@ -20,14 +21,16 @@ import (
 
 func (a *app) exec() *cobra.Command {
 	var (
-		request messages.StartExecRequest
-		tty     bool
+		request      messages.StartExecRequest
+		tty, noStdin bool
 	)
 	command := &cobra.Command{
 		Use:   "exec NAME [-- CMD...]",
 		Short: "Run a command, or a shell, inside a running task.",
 		Long: `Run a command inside a running task, as its user and with its environment, directory and limits. The
 default is /bin/sh, in the lowest slot that runs. It has a terminal if standard input and output are one.
+
+The command gets this one's standard input, unless that is the text of the shell script that runs it.
 
 The exit status is the command's. Only admins may do this, and each time is recorded as an event.`,
 		Example: "  troupe exec web\n  troupe exec db --slot 1 -- psql shop <fix.sql",
@@ -45,16 +48,24 @@ The exit status is the command's. Only admins may do this, and each time is reco
 	}), "slot", "slot of the task (default: the lowest that runs)")
 	flags.Var(flagOf(&request.Task, "ID", parseID), "task", "ID of the task")
 	flags.BoolVarP(&tty, "tty", "t", false, "give the command a terminal in any case, or with --tty=false in none")
+	flags.BoolVar(&noStdin, "no-stdin", false, "give the command no input, or with --no-stdin=false even a script's own text")
 	a.namespaceFlag(command)
 	return a.operating(command, func(ctx context.Context, client *api.Client, args []string) error {
 		request.Namespace, request.Name, request.Argv, request.User = a.namespace, args[0], args[1:], applier()
 		if len(request.Argv) == 0 {
 			request.Argv = []string{"/bin/sh"}
 		}
-		if _, typed := terminalOf(a.stdin); !flags.Changed("tty") {
+		input := a.stdin
+		if file, isFile := input.(*os.File); isFile && !flags.Changed("no-stdin") {
+			noStdin = isCallersScript(file)
+		}
+		if noStdin {
+			input = nil
+		}
+		if _, typed := terminalOf(input); !flags.Changed("tty") {
 			tty = typed && a.Out.Terminal()
 		}
-		return a.enter(ctx, client, &request, tty)
+		return a.enter(ctx, client, &request, input, tty)
 	})
 }
 
@@ -66,14 +77,14 @@ func parseID(text string) (uint64, error) {
 	return id, nil
 }
 
-func (a *app) enter(ctx context.Context, client *api.Client, request *messages.StartExecRequest, tty bool) error {
+func (a *app) enter(ctx context.Context, client *api.Client, request *messages.StartExecRequest, input io.Reader, tty bool) error {
 	ctx, _, release := signals.Catch(ctx)
 	defer release()
-	streams := api.ExecStreams{Stdin: a.stdin, Stdout: a.Out, Stderr: a.Err}
+	streams := api.ExecStreams{Stdin: input, Stdout: a.Out, Stderr: a.Err}
 	if tty {
 		request.Terminal = &messages.TerminalRequest{Name: cmp.Or(os.Getenv("TERM"), "xterm"), Size: &messages.TerminalSize{Columns: 80, Rows: 24}}
 	}
-	if terminal, typed := terminalOf(a.stdin); typed && tty {
+	if terminal, typed := terminalOf(input); typed && tty {
 		before, err := term.MakeRaw(terminal)
 		if err != nil {
 			return err

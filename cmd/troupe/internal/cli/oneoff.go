@@ -17,6 +17,14 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+const (
+	// commandLine is the source of a job that has no file.
+	commandLine = "command line"
+	// A made-up name ends in so many bytes of a hash. One that is random must miss every job in a cluster, and one
+	// that resumes only those in its data directory.
+	randomNameBytes, resumableNameBytes = 6, 4
+)
+
 // oneOff is a job that the command line describes, without a file.
 type oneOff struct {
 	name, each  string
@@ -35,12 +43,13 @@ func (a *app) commandRequest(job oneOff, argv []string, resumable bool) (*messag
 	}
 	// Counts are left out, so that a run can resume with others.
 	identity := append([]string{dir, job.each}, argv...)
+	hashBytes := resumableNameBytes
 	if !resumable {
-		identity = append(identity, rand.Text())
+		identity, hashBytes = append(identity, rand.Text()), randomNameBytes
 	}
 
-	declared := &messages.ServiceDeclaration{Source: "command line", Spec: &messages.ServiceSpec{
-		Namespace: a.namespace, Name: cmp.Or(job.name, makeUpName(argv[0], identity)), Mode: messages.Mode_MODE_JOB,
+	declared := &messages.ServiceDeclaration{Source: commandLine, Spec: &messages.ServiceSpec{
+		Namespace: a.namespace, Name: cmp.Or(job.name, makeUpName(argv[0], identity, hashBytes)), Mode: messages.Mode_MODE_JOB,
 		Count: job.completions, Concurrency: job.concurrency, Itemised: job.each != "",
 		Template: &messages.TaskTemplate{Argv: argv, SourceDir: dir},
 	}}
@@ -56,7 +65,7 @@ func (a *app) commandRequest(job oneOff, argv []string, resumable bool) (*messag
 	return request, exit.Usage.Wrap(request.Validate())
 }
 
-func makeUpName(program string, identity []string) string {
+func makeUpName(program string, identity []string, hashBytes int) string {
 	sum := sha256.Sum256([]byte(strings.Join(identity, "\x00")))
-	return fmt.Sprintf("%.24s-%x", cmp.Or(machine.ValidName(filepath.Base(program)), "run"), sum[:4])
+	return fmt.Sprintf("%.24s-%x", cmp.Or(machine.ValidName(filepath.Base(program)), "run"), sum[:hashBytes])
 }

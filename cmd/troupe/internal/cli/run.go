@@ -168,6 +168,11 @@ func (a *app) runLocally(ctx, hurry context.Context, run *follow.Run, flags runF
 
 func (a *app) applyAndFollow(ctx context.Context, client *api.Client, run *follow.Run, flags runFlags, files declared) error {
 	run.Client = client
+	// A local run has its data directory to itself, so what it finds there is no other run's.
+	files.request.KeepLiveJobs = !flags.local
+	for _, service := range files.request.Services {
+		service.DirectoryMatters = service.Source == commandLine && (flags.local || a.dialledDev)
+	}
 	applying := ctx
 	if flags.local {
 		// Tasks can start before the reply arrives, and their output should not be lost with it.

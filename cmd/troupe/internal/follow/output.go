@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/tasklog"
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -35,17 +35,13 @@ type output struct {
 	done   chan struct{}
 }
 
-func startOutput(client query.Client, screen *console.Console, service *messages.ServiceStatus, since time.Time, prefix, alone bool) *output {
+func startOutput(client query.Client, screen *console.Console, request *messages.LogsRequest, prefix, alone bool) *output {
 	o := &output{
-		name: name(service), screen: screen, done: make(chan struct{}),
+		name: view.Name(request.Namespace, request.Name), screen: screen, done: make(chan struct{}),
 		printer: &tasklog.Printer{Stdout: screen.Out, Stderr: screen.Err, Notices: screen.Err, Alone: alone},
 	}
 	if prefix {
 		o.printer.Service = o.name
-	}
-	request := &messages.LogsRequest{Namespace: service.Namespace, Name: service.Name, UntilEnded: true}
-	if !since.IsZero() {
-		request.Since = timestamppb.New(since)
 	}
 	var reading, following context.Context
 	reading, o.abandon = context.WithCancel(context.Background())

@@ -46,7 +46,7 @@ func Rebalance(ctx context.Context, client query.Client, screen *console.Console
 		}
 		screen.Out.Linef("service %s is balanced: %s", name(status), tally)
 	}
-	if reportRemoved(screen.Err, services, now) || uneven {
+	if workUnderWay(services).reportGone(screen.Err, services, now) || uneven {
 		return exit.Failed
 	}
 	return nil

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
@@ -34,6 +36,7 @@ type Run struct {
 	Local *Local
 
 	first, now []*messages.ServiceStatus
+	work       *ownWork
 	// since is when each service's output becomes this run's. It is zero for a new service.
 	since map[uint64]time.Time
 	// outputs are by service.
@@ -53,11 +56,12 @@ func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
 	// Tasks may have started already, so even a run that is cut short now has something to tell.
 	lingering, cancel := Linger(ctx)
 	defer cancel()
-	var err error
-	if r.first, err = Statuses(lingering, r.Client, changes); err != nil {
+	first, err := Statuses(lingering, r.Client, changes)
+	r.first, r.work = first, workOf(first, changes)
+	if err != nil {
 		return r.conclude(ctx, err)
 	}
-	r.now = r.first
+	r.now = r.work.own(r.first)
 	r.date(changes)
 
 	r.outputs = r.startOutputs()
@@ -114,10 +118,23 @@ func (r *Run) startOutputs() map[uint64]*output {
 	alone := len(r.first) == 1 && view.OneSlot(r.first[0])
 	for _, status := range r.first {
 		if !r.old(status) {
-			outputs[status.Id] = startOutput(r.Client, r.Screen, status, r.since[status.Id], !alone && !r.Bare, alone)
+			outputs[status.Id] = startOutput(r.Client, r.Screen, r.logsRequest(status), !alone && !r.Bare, alone)
 		}
 	}
 	return outputs
+}
+
+// logsRequest selects this run's output of a service, and none of whatever takes its name later.
+func (r *Run) logsRequest(s *messages.ServiceStatus) *messages.LogsRequest {
+	request := &messages.LogsRequest{Namespace: s.Namespace, Name: s.Name, Id: s.Id, UntilEnded: true}
+	if since := r.since[s.Id]; !since.IsZero() {
+		request.Since = timestamppb.New(since)
+	}
+	// Nobody else writes to a local cluster.
+	if runsOnce(s) && r.Local == nil {
+		request.LastIteration = new(r.work.expected[s.Id].Iteration)
+	}
+	return request
 }
 
 // deciding returns the services on which the run's end and outcome depend.
@@ -137,7 +154,8 @@ func (r *Run) watch(ctx context.Context) error {
 	limits := limitWarnings{}
 	var hopeless error
 	fitted := time.Now()
-	err := query.Watch(ctx, r.Client, ids(r.first), func(statuses []*messages.ServiceStatus) bool {
+	err := query.Watch(ctx, r.Client, ids(r.first), func(all []*messages.ServiceStatus) bool {
+		statuses := r.work.own(all)
 		r.now = statuses
 		limits.warn(r.Screen.Err, statuses)
 		if misfit, wait := neverFits(statuses); misfit == nil || r.Local == nil {
@@ -188,7 +206,8 @@ func (r *Run) finishOutputs(ctx context.Context) {
 	statuses := byID(r.now)
 	for id, output := range r.outputs {
 		// The server ends the stream of a job that has ended, and of no other.
-		if status := statuses[id]; status == nil || !view.IsJob(status) || status.EndedAt == nil {
+		status := statuses[id]
+		if status == nil || !view.IsJob(status) || status.EndedAt == nil || r.work.replaced[id] != "" {
 			output.catchUp()
 		}
 	}

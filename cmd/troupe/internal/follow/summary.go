@@ -45,7 +45,7 @@ func (r *Run) conclude(ctx context.Context, cut error) error {
 
 	ctx, cancel := context.WithTimeout(ctx, summaryTime)
 	defer cancel()
-	failed := reportRemoved(r.Screen.Err, r.deciding(r.first), r.now)
+	failed := r.work.reportGone(r.Screen.Err, r.deciding(r.first), r.now)
 	deciding := byID(r.deciding(r.now))
 	for _, status := range r.now {
 		// What is loaded is as ready as it was asked to be, but it has no more run than what is stopped.
@@ -53,7 +53,9 @@ func (r *Run) conclude(ctx context.Context, cut error) error {
 		if never || deciding[status.Id] != nil && (!r.Quiet || r.old(status)) {
 			r.summarise(ctx, status)
 		}
-		failed = failed || never && deciding[status.Id] != nil
+		if deciding[status.Id] != nil && (never || r.work.overtaken(r.Screen.Err, status)) {
+			failed = true
+		}
 	}
 	if failed {
 		return exit.Failed
@@ -108,6 +110,9 @@ func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 }
 
 func (r *Run) listFailed(ctx context.Context, status *messages.ServiceStatus) {
+	if r.work.replaced[status.Id] != "" {
+		return // The slots under that name are another's by now.
+	}
 	to := r.Screen.Err
 	tasks, err := query.FailedSlots(ctx, r.Client, status, summarySlots)
 	if err != nil {

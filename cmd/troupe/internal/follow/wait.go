@@ -24,7 +24,8 @@ const maxNamed = 5
 // Wait returns when each service is ready or never will be. It fails unless all are ready, and none
 // because its last update was rolled back.
 func Wait(ctx context.Context, client query.Client, screen *console.Console, services []*messages.ServiceStatus) error {
-	return wait(ctx, client, screen, services, func(s *messages.ServiceStatus) bool { return s.Rollout.Undone() })
+	undone := func(s *messages.ServiceStatus) bool { return s.Rollout.Undone() }
+	return wait(ctx, client, screen, services, workUnderWay(services), undone)
 }
 
 // Applied is Wait for what a write has touched. It answers for that write alone: not for the runs of a
@@ -47,34 +48,32 @@ func Applied(ctx context.Context, client query.Client, screen *console.Console, 
 		}
 		return s.NextRun == nil
 	})
-	written := byID(services)
-	return wait(ctx, client, screen, services, func(s *messages.ServiceStatus) bool {
+	work := workOf(services, changes)
+	return wait(ctx, client, screen, services, work, func(s *messages.ServiceStatus) bool {
 		if s.Rollout.Undone() {
 			return !unchanged[s.Id]
 		}
-		was := written[s.Id]
-		overtaken := !view.IsJob(s) && s.Revision != was.Revision && s.Iteration != was.Iteration
-		if overtaken {
-			screen.Err.Linef("%s was changed again meanwhile: it is at revision %d, not %d", name(s), s.Revision, was.Revision)
-		}
-		return overtaken
+		return work.overtaken(screen.Err, s)
 	})
 }
 
 // wait counts a service that is ready as a failure if amiss says so.
-func wait(ctx context.Context, client query.Client, screen *console.Console, services []*messages.ServiceStatus, amiss func(*messages.ServiceStatus) bool) error {
+func wait(
+	ctx context.Context, client query.Client, screen *console.Console,
+	services []*messages.ServiceStatus, work *ownWork, amiss func(*messages.ServiceStatus) bool,
+) error {
 	progress := newProgress(screen)
 	limits := limitWarnings{}
 	now := services
 	err := query.Watch(ctx, client, ids(services), func(statuses []*messages.ServiceStatus) bool {
-		now = statuses
+		now = work.own(statuses)
 		limits.warn(screen.Err, now)
 		progress.update(time.Now(), now)
 		return !slices.ContainsFunc(now, undecided)
 	})
 	screen.SetStatus()
 
-	failed := reportRemoved(screen.Err, services, now)
+	failed := work.reportGone(screen.Err, services, now)
 	for _, status := range now {
 		switch status.Readiness {
 		case messages.Readiness_READINESS_READY:
@@ -192,16 +191,6 @@ func updating(s *messages.ServiceStatus) string {
 		verb = "rolled back"
 	}
 	return fmt.Sprintf("%d of %d %s, %d healthy", s.Updated, s.Desired, verb, s.Healthy)
-}
-
-// reportRemoved names the services that are no longer there, and reports whether there are any.
-func reportRemoved(to *console.Stream, before, now []*messages.ServiceStatus) bool {
-	present := byID(now)
-	gone := filter(before, func(s *messages.ServiceStatus) bool { return present[s.Id] == nil })
-	for _, status := range gone {
-		to.Linef("%s was removed", name(status))
-	}
-	return len(gone) > 0
 }
 
 // Statuses returns the present statuses of the services that a write touched.
