@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -16,8 +17,20 @@ type backupWriter interface {
 	WriteBackup(ctx context.Context, to io.Writer) error
 }
 
+// livenessChecker is a gateway that can reach the other servers.
+type livenessChecker interface {
+	MarkAlive(ctx context.Context, servers []*messages.ServerInfo, confirmed bool)
+}
+
 func (s service) ListServers(ctx context.Context, request *messages.ListServersRequest) (*messages.ListServersResponse, error) {
-	return forward[*messages.ListServersResponse](ctx, s.gateway, request)
+	listed, err := forward[*messages.ListServersResponse](ctx, s.gateway, request)
+	checker, checks := s.gateway.(livenessChecker)
+	if err != nil || !checks || request.SkipLiveness {
+		return listed, err
+	}
+	listed = proto.CloneOf(listed) // The gateway keeps its list.
+	checker.MarkAlive(ctx, listed.Servers, !request.Stale)
+	return listed, nil
 }
 
 func (s service) RemoveServer(ctx context.Context, request *messages.RemoveServerRequest) (*messages.RemoveServerResponse, error) {

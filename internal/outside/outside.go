@@ -23,8 +23,9 @@ import (
 // TLSFiles are the paths of what a client needs.
 type TLSFiles struct{ CAFile, CertFile, KeyFile string }
 
-// Start runs an empty etcd on loopback until the test ends, and returns its https URL.
-func Start(t testing.TB) (endpoint string, files TLSFiles) {
+// Start runs an empty etcd on loopback until the test ends, and returns its https URL. Each option
+// may change its settings.
+func Start(t testing.TB, options ...func(*embed.Config)) (endpoint string, files TLSFiles) {
 	t.Helper()
 	files = issue(t)
 	anyPort := []url.URL{{Scheme: "https", Host: "127.0.0.1:0"}}
@@ -38,6 +39,9 @@ func Start(t testing.TB) (endpoint string, files TLSFiles) {
 		CertFile: files.CertFile, KeyFile: files.KeyFile, TrustedCAFile: files.CAFile, ClientCertAuth: true,
 	}
 	c.EnableGRPCGateway = false
+	for _, option := range options {
+		option(c)
+	}
 
 	etcd, err := embed.StartEtcd(c)
 	must(t, err)

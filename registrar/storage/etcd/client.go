@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -37,6 +38,9 @@ type ClientConfig struct {
 	// CAFile verifies etcd, in place of the system's CAs. CertFile and KeyFile are shown to etcd if it
 	// asks, and are read again at each handshake.
 	CAFile, CertFile, KeyFile string
+	// User and Password are for an etcd that has authentication on. The user must be allowed to read and write
+	// the keys under the prefix.
+	User, Password string
 	// Logger takes the client's logs. Nil discards them.
 	Logger hclog.Logger
 }
@@ -62,11 +66,33 @@ var _ storage.Shared = (*Client)(nil)
 // Connect returns once etcd answers; ctx bounds only that wait. It fails without waiting on bad
 // options, on TLS that either side refuses, and with [storage.ErrUnreadable] on data of a newer format.
 func Connect(ctx context.Context, config ClientConfig) (*Client, error) {
+	// This comes first, since every other error quotes the endpoints.
+	endpoints := strings.Join(config.Endpoints, ",")
+	if strings.Contains(endpoints, "@") {
+		return nil, errors.New("connect to etcd: an endpoint cannot hold a user or a password; give those apart from it")
+	}
 	c, err := connect(ctx, config)
 	if err != nil {
-		return nil, fmt.Errorf("connect to etcd at %q: %w", strings.Join(config.Endpoints, ","), err)
+		return nil, fmt.Errorf("connect to etcd at %q: %w", endpoints, explainRefusal(err, config))
 	}
 	return c, nil
+}
+
+// explainRefusal says what to do about credentials that etcd does not take.
+func explainRefusal(err error, config ClientConfig) error {
+	switch {
+	case errors.Is(err, rpctypes.ErrUserEmpty):
+		return errors.New("it has authentication on; give a user and a password")
+	case errors.Is(err, rpctypes.ErrAuthFailed):
+		return fmt.Errorf("it has no user %q with that password; check both", config.User)
+	case errors.Is(err, rpctypes.ErrPermissionDenied):
+		return fmt.Errorf("it denies access to the keys under %s; give a user whose role may read and write them", config.prefix())
+	}
+	return err
+}
+
+func (c ClientConfig) prefix() string {
+	return strings.TrimSuffix(cmp.Or(c.Prefix, keyPrefix), "/") + "/"
 }
 
 func connect(ctx context.Context, config ClientConfig) (*Client, error) {
@@ -74,49 +100,66 @@ func connect(ctx context.Context, config ClientConfig) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	if (config.User == "") != (config.Password == "") {
+		return nil, errors.New("a user and a password go together; give both or neither")
+	}
 	if config.Logger == nil {
 		config.Logger = hclog.NewNullLogger()
 	}
+	// It tries for as long as the only thing wrong is that etcd does not answer.
+	for tries := 0; ; tries++ {
+		c, err := tryToConnect(ctx, config, target)
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return c, err
+		}
+		if err := target.diagnose(ctx); err != nil {
+			return nil, err
+		}
+		if tries == 0 {
+			config.Logger.Warn("etcd does not answer; waiting for it", "endpoints", target.urls())
+		}
+	}
+}
+
+func tryToConnect(ctx context.Context, config ClientConfig, target endpoints) (*Client, error) {
 	// By default gRPC would take up to two minutes to notice that etcd is back.
 	redial := backoff.DefaultConfig
 	redial.BaseDelay, redial.MaxDelay = 50*time.Millisecond, time.Second
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints:            target.urls(),
 		TLS:                  target.tls,
+		Username:             config.User,
+		Password:             config.Password,
+		DialTimeout:          signInTime(config),
 		DialKeepAliveTime:    pingInterval,
 		DialKeepAliveTimeout: answerTimeout,
 		DialOptions:          []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: pingInterval})},
 		Logger:               zap.New(newBridge(config.Logger)),
 	})
-	if err != nil {
+	if err != nil && mayPass(err) {
+		pause(ctx, renewInterval)
+		return nil, tryAgain{err}
+	} else if err != nil {
 		return nil, err
 	}
-	prefix := strings.TrimSuffix(cmp.Or(config.Prefix, keyPrefix), "/") + "/"
+	prefix := config.prefix()
 	host := &tenancy{client: client, prefix: prefix, logger: config.Logger}
 	c := &Client{shared: shared{kv: newKV(client, host, prefix, config.Logger), client: client}}
-	if err := c.await(ctx, target); err != nil {
+	ctx, cancel := context.WithTimeout(ctx, connectTry)
+	defer cancel()
+	if _, err := c.open(ctx); err != nil {
 		_ = c.Close()
 		return nil, err
 	}
 	return c, nil
 }
 
-// await opens the log, for as long as the only thing wrong is that etcd does not answer.
-func (c *Client) await(ctx context.Context, target endpoints) error {
-	for tries := 0; ; tries++ {
-		try, cancel := context.WithTimeout(ctx, connectTry)
-		_, err := c.open(try)
-		cancel()
-		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
-			return err
-		}
-		if err := target.diagnose(ctx); err != nil {
-			return err
-		}
-		if tries == 0 {
-			c.kv.logger.Warn("etcd does not answer; waiting for it", "endpoints", target.urls())
-		}
+// signInTime bounds the wait of a new client for its token. One without a user waits for nothing.
+func signInTime(config ClientConfig) time.Duration {
+	if config.User == "" {
+		return 0
 	}
+	return answerTimeout
 }
 
 // Close fails the calls in flight, resigns from the election and disconnects. Later calls fail.

@@ -126,10 +126,12 @@ func (c *candidate) lead(ctx context.Context, lease clientv3.LeaseID, until time
 	}
 	c.tell(true)
 	defer c.tell(false)
+	renewing := &renewals{client: c.client, lease: lease}
+	defer renewing.close()
 	for ctx.Err() == nil && time.Until(until) > 0 {
 		// Half of the time is kept for another try, which may go to a better endpoint.
 		left := time.Until(until)
-		renewed, err := c.renew(ctx, lease, max(left/2, min(left, renewInterval)))
+		renewed, err := c.renew(ctx, renewing, max(left/2, min(left, renewInterval)))
 		switch {
 		case err == nil:
 			until = renewed
@@ -144,19 +146,19 @@ func (c *candidate) lead(ctx context.Context, lease clientv3.LeaseID, until time
 }
 
 // renew extends the lease, and confirms with a quorum that it still holds the key.
-func (c *candidate) renew(ctx context.Context, lease clientv3.LeaseID, limit time.Duration) (time.Time, error) {
+func (c *candidate) renew(ctx context.Context, renewing *renewals, limit time.Duration) (time.Time, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	asked := time.Now()
-	renewed, err := c.client.KeepAliveOnce(ctx, lease)
+	seconds, err := renewing.renew(ctx)
 	if err != nil {
 		return time.Time{}, err
 	}
 	holder, err := c.holder(ctx)
-	if err == nil && holder != lease {
+	if err == nil && holder != renewing.lease {
 		err = errDeposed
 	}
-	return safeUntil(asked, renewed.TTL), err
+	return safeUntil(asked, seconds), err
 }
 
 func (c *candidate) holder(ctx context.Context) (clientv3.LeaseID, error) {

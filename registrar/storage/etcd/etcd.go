@@ -9,7 +9,8 @@
 //
 // An append of up to 1 MiB is one transaction. Larger records, and checkpoints, are staged in pieces
 // and published by one compare-and-swap. A checkpoint also compacts etcd's own history, so the
-// database levels off at about two checkpoints and the records between them. Its quota is 8 GiB.
+// database levels off at about two checkpoints and the records between them. A member
+// defragments it when it has grown large and is mostly free, and when it has reached its quota.
 //
 // # Format 1
 //
@@ -28,13 +29,20 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/registrar/storage"
 )
 
-const keyPrefix = "/troupe/"
+const (
+	keyPrefix = "/troupe/"
+	// DefaultElectionTimeout suits members that are within a round trip of 50 ms.
+	DefaultElectionTimeout = 500 * time.Millisecond
+	// DefaultQuota is the most that etcd recommends. It is a last defence: checkpoints keep the database small.
+	DefaultQuota = 8 << 30
+)
 
 // ErrRemoved means that this member was removed from its cluster, and can never be part of it again.
 var ErrRemoved = errors.New("this member was removed from its cluster; to join again, start with an empty data directory")
@@ -51,8 +59,18 @@ type Config struct {
 	Join *Admission
 	// Established says that Dir has had a member. If that is gone, Start fails and founds no cluster.
 	Established bool
+	// ElectionTimeout is how long a member waits for its leader before it stands for election. It should be the
+	// same for all, and at least ten round trips between any two. The default is [DefaultElectionTimeout].
+	ElectionTimeout time.Duration
+	// Quota is the size in bytes at which the database refuses writes. The default is [DefaultQuota].
+	Quota int64
+	// Broken is called, from any goroutine, if etcd finds that it cannot go on. Its error wraps
+	// [storage.ErrUnreadable] if the member's data is to blame. It should end the process, or else etcd panics.
+	Broken func(error)
 	// Logger takes etcd's logs, the routine and the repeated ones at debug level. Nil discards them.
 	Logger hclog.Logger
+
+	defragTurn time.Duration
 }
 
 func (c Config) check() error {
@@ -61,6 +79,8 @@ func (c Config) check() error {
 		return errors.New("no data directory was given; set Config.Dir")
 	case strings.ContainsAny(c.Name, ",="):
 		return fmt.Errorf("the name %q has a comma or an equals sign; choose another", c.Name)
+	case c.ElectionTimeout != 0 && c.ElectionTimeout < DefaultElectionTimeout, c.Quota < 0:
+		return fmt.Errorf("the election timeout must be at least %s, and the quota above zero", DefaultElectionTimeout)
 	case c.Peer != nil:
 		return c.Peer.check()
 	case c.Join != nil:
@@ -91,6 +111,8 @@ func Start(ctx context.Context, config Config) (*Store, error) {
 		return nil, fmt.Errorf("start etcd: %w", err)
 	}
 	config.Name = cmp.Or(config.Name, "troupe")
+	config.ElectionTimeout = cmp.Or(config.ElectionTimeout, DefaultElectionTimeout)
+	config.Quota, config.defragTurn = cmp.Or(config.Quota, DefaultQuota), cmp.Or(config.defragTurn, defragTurn)
 	if config.Logger == nil {
 		config.Logger = hclog.NewNullLogger()
 	}

@@ -36,7 +36,7 @@ func (m *member) join(ctx context.Context) (*embed.Etcd, error) {
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
 	var failure error
-	for ; ctx.Err() == nil; pause(ctx, heartbeat) {
+	for ; ctx.Err() == nil; pause(ctx, pollInterval) {
 		members, err := m.findCluster(ctx)
 		if err != nil {
 			if failure == nil || ctx.Err() == nil {

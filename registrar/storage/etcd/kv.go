@@ -39,6 +39,8 @@ type host interface {
 	attend(ctx context.Context, call func(context.Context) error) error
 	// ownsHistory says whether compacting etcd takes nothing from anyone else.
 	ownsHistory(ctx context.Context) bool
+	// full returns the error of a write that etcd refused for want of room.
+	full() error
 }
 
 // kv is a [layout.KV] on the keys under a prefix.
@@ -84,7 +86,11 @@ func (k *kv) request(ctx context.Context, action string, call func(context.Conte
 	if err == nil {
 		return nil
 	}
-	if mayPass(err) {
+	if noSpace(err) {
+		// Each try costs etcd a round of consensus to raise its alarm.
+		pause(bound, pollInterval)
+		err = k.host.full()
+	} else if mayPass(err) {
 		pause(bound, retryInterval)
 		err = tryAgain{err}
 	}

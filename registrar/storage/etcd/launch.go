@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,12 +19,10 @@ import (
 )
 
 const (
-	heartbeat       = 50 * time.Millisecond
-	electionTimeout = 500 * time.Millisecond
+	// pollInterval paces the waits for what etcd does not announce.
+	pollInterval = 50 * time.Millisecond
 	// retainedEntries bounds the raft log in memory, where an entry may be 1 MiB.
 	retainedEntries = 200
-	// quota is the most that etcd supports. It is a last defence: checkpoints keep the database small.
-	quota = 8 << 30
 	// maxLearners leaves room for servers that join together, and for some that never arrive.
 	maxLearners = 8
 	// noAddress stands in for the peer address of a member with no listener. Nothing dials it.
@@ -52,20 +51,21 @@ func memberConfig(config Config) *embed.Config {
 	c.MaxLearners = maxLearners
 
 	c.PreVote = true
-	c.TickMs, c.ElectionMs = uint(heartbeat.Milliseconds()), uint(electionTimeout.Milliseconds())
+	c.ElectionMs = uint(config.ElectionTimeout.Milliseconds())
+	c.TickMs = c.ElectionMs / heartbeatsPerElection
 	c.SnapshotCount, c.SnapshotCatchUpEntries = retainedEntries, retainedEntries
 	// etcd keeps what recovery needs whatever these say, and reads every log file when it starts.
 	c.MaxSnapFiles, c.MaxWalFiles = 2, 1
 	// The write-ahead log is what makes a write durable. Each commit of the database holds writes up for two more syncs.
 	c.BackendBatchInterval = time.Second
-	c.QuotaBackendBytes = quota
+	c.QuotaBackendBytes = config.Quota
 	c.WarningApplyDuration = 2 * time.Second
 	return c
 }
 
 // launch starts etcd, which reports most damage to its files by a panic or a fatal log line.
 func (m *member) launch(c *embed.Config) (etcd *embed.Etcd, err error) {
-	var fatal fatalHook
+	fatal := fatalHook{broken: m.config.Broken}
 	defer fatal.launched.Store(true)
 	defer func() {
 		switch cause := recover(); {
@@ -76,20 +76,44 @@ func (m *member) launch(c *embed.Config) (etcd *embed.Etcd, err error) {
 			err = layout.Damaged("etcd cannot recover from its files (%v)", cause)
 		}
 	}()
-	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(m.logger.WithOptions(zap.WithFatalHook(&fatal)))
+	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(m.logger.WithOptions(zap.WithFatalHook(&fatal), zap.WithPanicHook(&fatal)))
 	if etcd, err = embed.StartEtcd(c); errors.Is(err, wal.ErrCRCMismatch) {
 		err = layout.Damaged("etcd's write-ahead log is damaged (%v)", err)
 	}
 	return etcd, err
 }
 
-// fatalHook turns a fatal log line into a panic that launch can recover. Afterwards the process
-// exits, as etcd expects: it cannot go on after a failed write to its log.
-type fatalHook struct{ launched atomic.Bool }
+// fatalHook takes the log lines after which etcd panics or exits. During the launch it turns them into a
+// panic that launch can recover. Afterwards the process must end, as etcd expects.
+type fatalHook struct {
+	launched atomic.Bool
+	broken   func(error)
+}
 
 func (h *fatalHook) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
-	if h.launched.Load() {
+	cause := entry.Message
+	if len(fields) > 0 {
+		cause += fmt.Sprint(" ", pairs(fields))
+	}
+	// Raft's goroutine begins during the launch, and nothing recovers a panic there.
+	inRaft := entry.LoggerName == "raft"
+	if h.broken != nil && (h.launched.Load() || inRaft) {
+		h.broken(breakdown(cause, inRaft))
+	}
+	if h.launched.Load() && entry.Level == zapcore.FatalLevel {
 		os.Exit(1)
 	}
-	panic(fmt.Sprint(entry.Message, " ", pairs(fields)))
+	panic(cause)
+}
+
+// breakdown explains etcd's last words. Raft has them only for a log that contradicts itself or the leader.
+func breakdown(cause string, inRaft bool) error {
+	switch {
+	case inRaft && strings.HasPrefix(cause, "tocommit("):
+		return layout.Damaged("this server lacks writes that it once acknowledged, " +
+			"as when its disk is rolled back to a snapshot or its data directory to a copy")
+	case inRaft:
+		return layout.Damaged("etcd's log is inconsistent (%s)", cause)
+	}
+	return fmt.Errorf("etcd cannot go on: %s", cause)
 }

@@ -6,6 +6,7 @@ import (
 	"expvar"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/types"
@@ -25,8 +26,8 @@ const (
 	campaignInterval = 2 * time.Millisecond
 	// quorumWait is how long a start waits for other members.
 	quorumWait = time.Second
-	// handoverWait is how long a leader that is closing waits for members that answer to elect another.
-	handoverWait = 5 * time.Second
+	// handoverElections is for how many election timeouts a leader that resigns waits for another to be elected.
+	handoverElections = 10
 	// closeWait is how long each other step of closing waits for other members.
 	closeWait = time.Second
 )
@@ -48,6 +49,10 @@ type member struct {
 	background sync.WaitGroup
 	// removing is held during a removal, so that each counts the voters that the last one left.
 	removing chan struct{}
+	// size is that of the database at the last look, since asking waits for any defragmentation.
+	size atomic.Int64
+	// fullSince is nil unless a member is full.
+	fullSince atomic.Pointer[time.Time]
 }
 
 func startMember(ctx context.Context, config Config) (m *member, err error) {
@@ -68,6 +73,11 @@ func startMember(ctx context.Context, config Config) (m *member, err error) {
 	}
 	m.background.Go(m.awaitRemoval)
 	m.background.Go(m.becomeVoter)
+	m.measure()
+	m.background.Go(m.keepRoom)
+	if m.peers != nil {
+		m.background.Go(m.watchLatency)
+	}
 	if err = m.checkAddress(); err == nil {
 		err = m.awaitAlone(ctx)
 	}
@@ -124,16 +134,16 @@ func (m *member) resign() {
 		return
 	}
 	// If this runs out, they elect a leader as they would after a crash.
-	ctx, cancel := context.WithTimeout(context.Background(), handoverWait)
+	ctx, cancel := context.WithTimeout(context.Background(), handoverElections*m.config.ElectionTimeout)
 	defer cancel()
 	self := uint64(m.server.MemberID())
 	for lead := m.server.Lead(); ctx.Err() == nil && (lead == 0 || lead == self); lead = m.server.Lead() {
 		if lead == 0 {
-			pause(ctx, heartbeat)
+			pause(ctx, pollInterval)
 			continue
 		}
 		// Raft drops a handover that takes longer than an election timeout, so it is asked for again.
-		try, cancel := context.WithTimeout(ctx, electionTimeout)
+		try, cancel := context.WithTimeout(ctx, m.config.ElectionTimeout)
 		_ = m.server.MoveLeader(try, self, heirs[0])
 		cancel()
 	}
@@ -245,7 +255,7 @@ func (m *member) takeAddress(ctx context.Context) error {
 // awaitRemoval ends the store when the member learns of its removal. If that is from the log, etcd
 // runs on for a second; if from a peer, it stops, which it does for no other reason.
 func (m *member) awaitRemoval() {
-	ticker := time.NewTicker(5 * heartbeat)
+	ticker := time.NewTicker(5 * pollInterval)
 	defer ticker.Stop()
 	for running := true; running && !m.server.IsIDRemoved(uint64(m.server.MemberID())); {
 		select {

@@ -14,13 +14,8 @@ import (
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
 
-const (
-	// changeTimeout bounds one try at changing the membership. Raft silently drops a change that is
-	// proposed during another, and one that was only slow is found by the next try.
-	changeTimeout = 400 * time.Millisecond
-	// answerTimeout is how long a member may take to answer before it counts as absent.
-	answerTimeout = 3 * time.Second
-)
+// answerTimeout is how long a member may take to answer before it counts as absent.
+const answerTimeout = 3 * time.Second
 
 // Member is one member of a cluster.
 type Member struct {
@@ -154,7 +149,7 @@ func (m *member) relieve(ctx context.Context, id types.ID) error {
 	if m.server.Leader() != id {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*electionTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 2*m.config.ElectionTimeout)
 	defer cancel()
 	if err := m.server.MoveLeader(ctx, uint64(id), present[0]); err != nil {
 		return tryAgain{fmt.Errorf("hand over etcd's leadership: %w", err)}
@@ -201,9 +196,10 @@ func (m *member) catchUp(ctx context.Context) error {
 	return err
 }
 
-// change makes one try at changing the membership.
+// change makes one try at changing the membership. It is short, since raft silently drops a change that is
+// proposed during another, and one that was only slow is found by the next try.
 func (m *member) change(ctx context.Context, action string, call func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, m.config.ElectionTimeout*4/5)
 	defer cancel()
 	return m.kv.request(ctx, action, call)
 }

@@ -24,7 +24,7 @@ func observe(server leadership, notify func(leading bool)) (cancel func()) {
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		// etcd announces a new leader, but not that one has stepped down for want of a quorum.
-		ticker := time.NewTicker(heartbeat)
+		ticker := time.NewTicker(pollInterval)
 		defer ticker.Stop()
 		for running := true; running; {
 			select {

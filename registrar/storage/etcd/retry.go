@@ -25,6 +25,9 @@ var passing = []error{
 	context.Canceled, // Not the caller's: request looks at that first.
 	context.DeadlineExceeded,
 	raft.ErrProposalDropped,
+	// The client has a new token by the next try.
+	rpctypes.ErrAuthOldRevision,
+	rpctypes.ErrInvalidAuthToken,
 	raft.ErrStopped,
 	servererrors.ErrCanceled,
 	servererrors.ErrLeaderChanged,

@@ -45,7 +45,9 @@ export const overview = {
 const more = (href, text) => h('a', { href }, text);
 
 function summary({ unsettled, nodes_unreachable: unreachable }) {
+  const down = live.servers.filter(isDown).length;
   const troubles = [
+    down && `${counted(down, 'server')} ${down === 1 ? 'is' : 'are'} down.`,
     unreachable && `${counted(unreachable, 'node')} cannot be reached.`,
     unsettled && `${count(unsettled)} of the services and jobs ${unsettled === 1 ? 'has' : 'have'} not settled.`,
   ].filter(Boolean);
@@ -60,9 +62,17 @@ function tiles(totals) {
     tile('Services and jobs', '#/services', states((totals.services ?? []).map(({ state, count: amount }) => [word(state), amount]))),
     tile('Tasks', '#/services', [['good', number(totals.tasks_running), 'running'], ['queued', number(totals.slots_waiting), 'waiting']]),
     h('a.tile.panel', { href: '#/actors' }, h('h2', 'Servers'), h('strong', count(live.servers.length)),
-      h('.chips', live.servers.map(server => badge(server === leader ? 'leader' : 'follower', server.name))),
+      h('.chips', live.servers.map(server => serverBadge(server, leader))),
       muted(leader ? `${leader.name} leads` : 'None leads')),
   ];
+}
+
+// A server whose liveness was not checked has no `alive`.
+const isDown = server => server.alive === false;
+
+function serverBadge(server, leader) {
+  if (isDown(server)) return badge('unreachable', `${server.name} is down`);
+  return badge(server === leader ? 'leader' : 'follower', server.name);
 }
 
 function tile(title, href, all) {

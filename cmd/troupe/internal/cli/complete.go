@@ -178,7 +178,7 @@ func poolNames(ctx context.Context, client *api.Client) []string {
 }
 
 func serverNames(ctx context.Context, client *api.Client) []string {
-	reply, _ := client.ListServers(ctx, &messages.ListServersRequest{Stale: true})
+	reply, _ := client.ListServers(ctx, &messages.ListServersRequest{Stale: true, SkipLiveness: true})
 	return view.Map(reply.GetServers(), (*messages.ServerInfo).GetName)
 }
 

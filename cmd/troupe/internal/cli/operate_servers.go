@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -14,6 +15,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/storage/etcd"
 )
 
 // quorumTime is how long `servers` waits for a leader. It outlasts an election.
@@ -22,35 +24,47 @@ const quorumTime = 4 * time.Second
 func (a *app) servers() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "servers",
-		Short: "List the servers, and which of them leads.",
-		Long: `List the servers, and which of them leads. Without a quorum it warns, and lists them as the server
-that answers last knew them.`,
+		Short: "List the servers, which of them are alive, and which leads.",
+		Long: `List the servers, which of them are alive, and which leads. One that is frozen, or cut off from the
+others, is not alive. Without a quorum it warns, and lists them as the server that answers last knew them.`,
 		Example: "  troupe servers -o json",
 		Args:    noArguments,
 	}
 	a.outputFlag(command)
 	return a.operating(command, func(ctx context.Context, client *api.Client, _ []string) error {
-		// The stale read comes first, so that finding a live server takes none of the quorum's time.
-		known, err := client.ListServers(ctx, &messages.ListServersRequest{Stale: true})
+		quorum, err := a.checkQuorum(ctx, client)
 		if err != nil {
 			return err
 		}
-		ctx, cancel := context.WithTimeout(ctx, quorumTime)
-		defer cancel()
-		confirmed, err := client.ListServers(ctx, &messages.ListServersRequest{})
-		switch code := connect.CodeOf(err); {
-		case err == nil:
-			known = confirmed
-		case code == connect.CodeUnavailable || code == connect.CodeDeadlineExceeded:
-			a.warn("no quorum of servers answers, so this is what one of them last knew, and may be out of date")
-			for _, server := range known.Servers {
-				server.Leader = false
-			}
-		default:
+		listed, err := client.ListServers(ctx, &messages.ListServersRequest{Stale: !quorum})
+		if err != nil {
 			return err
 		}
-		return list(a, view.ServerColumns, view.Map(known.Servers, view.NewServer))
+		for _, server := range listed.Servers {
+			server.Leader = server.Leader && quorum
+		}
+		return list(a, view.ServerColumns, view.Map(listed.Servers, view.NewServer))
 	})
+}
+
+// checkQuorum reports whether the servers can confirm a read, and warns if not.
+func (a *app) checkQuorum(ctx context.Context, client *api.Client) (bool, error) {
+	// A stale read comes first, so that finding a live server takes none of the quorum's time.
+	if _, err := client.ListServers(ctx, &messages.ListServersRequest{Stale: true, SkipLiveness: true}); err != nil {
+		return false, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, quorumTime)
+	defer cancel()
+	_, err := client.ListServers(ctx, &messages.ListServersRequest{SkipLiveness: true})
+	if code := connect.CodeOf(err); code != connect.CodeUnavailable && code != connect.CodeDeadlineExceeded {
+		return err == nil, err
+	}
+	if _, advice, full := strings.Cut(exit.Message(err), etcd.ErrFull.Error()); full {
+		a.warn(etcd.ErrFull.Error() + advice)
+	} else {
+		a.warn("no quorum of servers answers, so this is what one of them last knew, and may be out of date")
+	}
+	return false, nil
 }
 
 func (a *app) removeServer() *cobra.Command {
@@ -95,7 +109,7 @@ func (a *app) leaveTokenOf(ctx context.Context, client *api.Client, name string)
 	if err != nil {
 		return false, err
 	}
-	list, err := client.ListServers(ctx, &messages.ListServersRequest{})
+	list, err := client.ListServers(ctx, &messages.ListServersRequest{SkipLiveness: true})
 	if err != nil {
 		return false, err
 	}

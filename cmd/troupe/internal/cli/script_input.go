@@ -37,7 +37,7 @@ func isCallersScript(input *os.File) bool {
 			return false
 		}
 		// A subshell has its parent's arguments, but may have been given other input, as in `ls | (cat)`.
-		if !caller.subshell && !caller.interactive && readsScriptFromInput(caller.argv) {
+		if !caller.subshell && readsScriptFromInput(caller.argv) {
 			return !caller.hasRedirectedInput(ours)
 		}
 		pid = caller.parent
@@ -50,8 +50,8 @@ type ancestor struct {
 	dir    string
 	parent int
 	argv   []string
-	// interactive is set if it ignores Ctrl-Z, as a shell with a prompt does.
-	subshell, interactive bool
+	// A shell with a prompt ignores Ctrl-Z.
+	subshell, ignoresCtrlZ bool
 }
 
 func readProcess(pid int) (ancestor, error) {
@@ -75,11 +75,11 @@ func readProcess(pid int) (ancestor, error) {
 		return value
 	}
 	return ancestor{
-		dir:         dir,
-		parent:      int(number(parentField)),
-		argv:        strings.Split(strings.TrimSuffix(string(cmdline), "\x00"), "\x00"),
-		subshell:    number(flagsField)&forkedWithoutExec != 0,
-		interactive: number(ignoredSignalsField)&(1<<(syscall.SIGTSTP-1)) != 0,
+		dir:          dir,
+		parent:       int(number(parentField)),
+		argv:         strings.Split(strings.TrimSuffix(string(cmdline), "\x00"), "\x00"),
+		subshell:     number(flagsField)&forkedWithoutExec != 0,
+		ignoresCtrlZ: number(ignoredSignalsField)&(1<<(syscall.SIGTSTP-1)) != 0,
 	}, nil
 }
 
@@ -100,21 +100,33 @@ func (a ancestor) hasRedirectedInput(input os.FileInfo) bool {
 		if descriptor < firstSavedDescriptor || a.has(descriptor, input) {
 			continue
 		}
-		saved, err := os.Stat(a.dir + "/fd/" + entry.Name())
-		if err != nil {
-			return true
-		}
-		// A socket is open both ways, so it may be a displaced output. But no redirection makes input a socket.
-		if saved.Mode()&os.ModeSocket != 0 && input.Mode()&os.ModeSocket == 0 {
-			return true
-		}
-		// The link's own mode shows how the file was opened.
-		link, err := entry.Info()
-		if err != nil || link.Mode()&0o200 == 0 {
+		if a.maybeDisplacedInput(descriptor, input) {
 			return true
 		}
 	}
 	return false
+}
+
+// maybeDisplacedInput tells a shell's own input from a displaced output, and from what the shell has inherited.
+func (a ancestor) maybeDisplacedInput(descriptor int, input os.FileInfo) bool {
+	saved, statErr := os.Stat(fmt.Sprintf("%s/fd/%d", a.dir, descriptor))
+	info, infoErr := os.ReadFile(fmt.Sprintf("%s/fdinfo/%d", a.dir, descriptor))
+	_, afterLabel, _ := strings.Cut(string(info), "flags:")
+	var flags int
+	if _, err := fmt.Sscanf(afterLabel, "%o", &flags); err != nil || statErr != nil || infoErr != nil {
+		return true
+	}
+	switch {
+	case flags&syscall.O_CLOEXEC == 0, flags&syscall.O_ACCMODE == syscall.O_WRONLY:
+		return false
+	case flags&syscall.O_ACCMODE == syscall.O_RDONLY:
+		return true
+	case saved.Mode()&os.ModeSocket != 0:
+		// No redirection makes input a socket.
+		return input.Mode()&os.ModeSocket == 0
+	}
+	// It is a terminal, and only a shell with a prompt takes its commands from one.
+	return a.ignoresCtrlZ
 }
 
 // readsScriptFromInput reports whether these are the arguments of a shell that takes its commands from its input.

@@ -1,13 +1,16 @@
 package cli
 
 import (
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
 )
 
 func (a *app) server() *cobra.Command {
@@ -18,7 +21,7 @@ func (a *app) server() *cobra.Command {
 		Long: `Run a server. Without --join, its first start founds a cluster. Run one, three or five. Ctrl-C and
 SIGTERM stop the server, and leave all tasks running.
 
-The name, the addresses and the outside etcd are remembered from one start to the next.
+The name, the addresses and the settings of etcd are remembered from one start to the next.
 
 ` + settingsHelp,
 		Example: `  troupe server --data-dir /var/lib/troupe --listen 10.0.0.1:4848
@@ -54,6 +57,9 @@ The name, the addresses and the outside etcd are remembered from one start to th
 	etcdFlags(command, &options.etcd)
 	flags := command.Flags()
 	flags.Var(flagOf(&options.PeerListen, "HOST:PORT", parseText), "peer-listen", "address for the other servers' etcd (default: the port after --listen)")
+	flags.Var(flagOf(&options.etcd.ElectionTimeout, "TIME", parseElectionTimeout), "election-timeout",
+		"silence of the leader after which the servers elect another; at least ten round trips (default: 500ms)")
+	flags.Var(flagOf(&options.etcd.Quota, "SIZE", parseQuota), "etcd-quota", "size at which the built-in etcd is full (default: 8GiB)")
 	flags.BoolVar(&withAgent, "agent", false, "run tasks as well")
 	command.AddCommand(a.removeServer())
 	return command
@@ -66,4 +72,24 @@ func etcdFlags(command *cobra.Command, etcd *daemon.Etcd) {
 	flags.Var(flagOf(&etcd.CAFile, "FILE", parseText), "etcd-ca", "certificate authority of that etcd (default: the system's)")
 	flags.Var(flagOf(&etcd.CertFile, "FILE", parseText), "etcd-cert", "certificate to show to that etcd")
 	flags.Var(flagOf(&etcd.KeyFile, "FILE", parseText), "etcd-key", "key of that certificate")
+	flags.Var(flagOf(&etcd.User, "NAME", parseText), "etcd-user", "user to be in that etcd")
+	flags.Var(flagOf(&etcd.PasswordFile, "FILE", parseText), "etcd-password-file", "file that holds that user's password")
+}
+
+func parseElectionTimeout(text string) (time.Duration, error) {
+	timeout, err := jobfile.ParseDuration(text)
+	// An election can take two timeouts, and clients wait ten seconds for a leader.
+	if err == nil && (timeout < 500*time.Millisecond || timeout > 5*time.Second) {
+		err = errors.New("it must be from 500ms to 5s")
+	}
+	return timeout, err
+}
+
+func parseQuota(text string) (int64, error) {
+	quota, err := jobfile.ParseBytes(text)
+	// The log alone grows to 4 MiB between checkpoints.
+	if err == nil && quota < 16<<20 {
+		err = errors.New("it must be at least 16MiB")
+	}
+	return quota, err
 }

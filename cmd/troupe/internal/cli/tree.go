@@ -60,7 +60,7 @@ Of more than 16 siblings of one kind, the 8 most restarted or busiest are listed
 
 // dialServer returns a client that calls only the server of this name.
 func (a *app) dialServer(ctx context.Context, cluster *api.Client, name string) (*api.Client, error) {
-	list, err := cluster.ListServers(ctx, &messages.ListServersRequest{Stale: true})
+	list, err := cluster.ListServers(ctx, &messages.ListServersRequest{Stale: true, SkipLiveness: true})
 	if err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ func (s *server) admitAdmin(ctx context.Context) error {
 		token pki.Token
 		list  *messages.ListServersResponse
 	)
-	if err := s.persist(ctx, noQuorum, func() (err error) {
+	if err := s.persist(ctx, s.whyStalled(), func() (err error) {
 		if token, err = s.adminToken(ctx); err == nil {
 			list, err = guard.Ask[*messages.ListServersResponse](ctx, s, &messages.ListServersRequest{})
 		}
@@ -117,7 +117,7 @@ func (s *server) nextServers(after uint64) (list *messages.ListServersResponse, 
 	lost := false
 	err = retry.Do(s.life, func(reason error) {
 		lost = true
-		s.log.Warn(noQuorum, "reason", reason)
+		s.log.Warn(s.whyStalled(), "reason", reason)
 	}, func() (err error) {
 		if list, err = guard.Ask[*messages.ListServersResponse](s.life, s, request); err != nil {
 			request = &messages.ListServersRequest{}

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// A daemon gets verdictTime to prove that it is ready, and the verdict stands for as long. Anyone may
-	// ask, and must not be able to make work for the cluster.
+	// A daemon gets verdictTime to prove that it is ready, or a server its election timeout. The verdict stands
+	// for verdictTime, since anyone may ask, and must not be able to make work for the cluster.
 	verdictTime = 500 * time.Millisecond
 	maxProbers  = 64
 )
@@ -44,7 +44,7 @@ func (d *Daemon) probes(routes *http.ServeMux) {
 // ready reports whether a server can serve reads and writes, or an agent has a link to the leader.
 func (d *Daemon) ready() bool {
 	return d.started.Load() && d.verdict.get(func() bool {
-		ctx, cancel := context.WithTimeout(d.life, verdictTime)
+		ctx, cancel := context.WithTimeout(d.life, max(verdictTime, d.config.Etcd.ElectionTimeout))
 		defer cancel()
 		if d.server == nil {
 			return d.node.agent.Connected(ctx)

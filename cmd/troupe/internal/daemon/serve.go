@@ -128,6 +128,11 @@ func (s *server) accept(conn link.Conn, peer link.Peer) {
 
 // Call is the gateway's, and also answers the requests that need the authority or etcd.
 func (s *server) Call(ctx context.Context, request proto.Message) (proto.Message, error) {
+	response, err := s.answer(ctx, request)
+	return response, s.blameFullStore(err)
+}
+
+func (s *server) answer(ctx context.Context, request proto.Message) (proto.Message, error) {
 	switch request := request.(type) {
 	case *messages.AuthenticateRequest:
 		return s.authenticate(ctx, request)
@@ -158,7 +163,7 @@ func (s *server) WriteBackup(ctx context.Context, to io.Writer) error {
 	if actors == nil {
 		return errNoStorage
 	}
-	return actors.Backup(ctx, to, s.authority.Secret())
+	return s.blameFullStore(actors.Backup(ctx, to, s.authority.Secret()))
 }
 
 func (s *server) createToken(ctx context.Context, request *messages.CreateTokenRequest) (*messages.CreateTokenResponse, error) {

@@ -20,7 +20,6 @@ import (
 const (
 	serverKey = "server"
 	caFile    = "ca.pem"
-	noQuorum  = "no quorum: waiting for a majority of the servers, or for the outside etcd"
 )
 
 // server is the part of a daemon that is one.
@@ -41,6 +40,8 @@ type server struct {
 	embedded *etcd.Store
 	door     *join.Door
 	actors   tree
+	fullness fullness
+	liveness liveness
 }
 
 func (d *Daemon) startDev(ctx context.Context) error {
@@ -272,7 +273,7 @@ func (s *server) record() *messages.Server {
 
 // register waits for a quorum and a vote in it, and then brings the server's record up to date.
 func (s *server) register(ctx context.Context) error {
-	if err := s.await(ctx, noQuorum, s.actors.Load().Ready); err != nil {
+	if err := s.await(ctx, s.whyStalled(), s.actors.Load().Ready); err != nil {
 		return fmt.Errorf("start the server: %w", s.adviseOnRegistry(err))
 	}
 	if s.embedded != nil {
@@ -282,7 +283,7 @@ func (s *server) register(ctx context.Context) error {
 	}
 	record := s.record()
 	record.Voter = true
-	err := s.persist(ctx, noQuorum, func() error {
+	err := s.persist(ctx, s.whyStalled(), func() error {
 		// The leader takes no link from a server that was removed, so this one must find out by itself.
 		if err := s.checkSelf(ctx); removed(err) {
 			return err

@@ -24,6 +24,7 @@ func TestSummaryOfAServiceThatEndedWithOutputSkipped(t *testing.T) {
 		_ = out.printRest([]*messages.LogLine{{At: noticeAt, Stream: messages.LogStream_LOG_STREAM_NOTICE, Text: []byte("gone")}})
 		once := []*messages.ServiceStatus{{Id: 1, Name: "once", State: messages.ServiceState_SERVICE_STATE_SUCCEEDED, Desired: 1, Succeeded: 1}}
 		r := &Run{Screen: console.New(io.Discard, &got), first: once, now: once, outputs: map[uint64]*output{1: out}}
+		r.work = workOf(once, nil)
 		if err := r.conclude(t.Context(), nil); err != nil || got.String() != want {
 			t.Errorf("got %v and %q, want %q", err, &got, want)
 		}

@@ -20,7 +20,7 @@ import (
 
 // Serve serves until the context ends. Port zero is any that is free.
 func Serve(ctx context.Context, client *api.Client, out *console.Console, port uint16, open bool) error {
-	if _, err := client.ListServers(ctx, &messages.ListServersRequest{Stale: true}); err != nil {
+	if _, err := client.ListServers(ctx, &messages.ListServersRequest{Stale: true, SkipLiveness: true}); err != nil {
 		return err
 	}
 	listener, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(int(port))))

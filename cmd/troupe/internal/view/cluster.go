@@ -14,11 +14,13 @@ type Server struct {
 	PeerAddress string `json:"peer_address"`
 	Leader      bool   `json:"leader"`
 	Voter       bool   `json:"voter"`
+	// Alive is nil if the server that answered is too old to say.
+	Alive *bool `json:"alive"`
 }
 
 // NewServer converts a server.
 func NewServer(s *messages.ServerInfo) Server {
-	return Server{Name: s.Name, Address: s.Address, PeerAddress: s.PeerAddress, Leader: s.Leader, Voter: s.Voter}
+	return Server{Name: s.Name, Address: s.Address, PeerAddress: s.PeerAddress, Leader: s.Leader, Voter: s.Voter, Alive: s.Alive}
 }
 
 // ServerColumns is the table of servers.
@@ -32,6 +34,15 @@ var ServerColumns = []Column[Server]{
 			return plain("voter")
 		}
 		return console.Yellow.Text("learner")
+	}},
+	{"ALIVE", func(s Server) console.Span {
+		switch {
+		case s.Alive == nil:
+			return plain("")
+		case *s.Alive:
+			return plain("yes")
+		}
+		return console.Red.Text("no")
 	}},
 	{"ADDRESS", func(s Server) console.Span { return plain(s.Address) }},
 	{"PEER", func(s Server) console.Span { return plain(s.PeerAddress) }},

@@ -1,0 +1,103 @@
+package etcd
+
+import (
+	"crypto/rand"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/embed"
+
+	"github.com/troupe/troupe/internal/outside"
+	"github.com/troupe/troupe/registrar/storage"
+)
+
+const smallQuota = 8 << 20
+
+var filling = strings.Repeat("x", 256<<10)
+
+func (c *cluster) smallThree(turn time.Duration) []*Store {
+	config := func(name string) Config {
+		config := c.config(name)
+		config.Quota, config.defragTurn = smallQuota, turn
+		return config
+	}
+	first := start(c, config("a"))
+	return []*Store{first, c.join(first, config("b")), c.join(first, config("c"))}
+}
+
+// fillHistory overwrites one key until enough holds, or etcd has no room.
+func fillHistory(t *testing.T, s *Store, enough func() bool) {
+	for ctx := patient(t); !enough(); s.member.server.Backend().ForceCommit() {
+		if _, err := s.client.Put(ctx, "filling", filling); err != nil && noSpace(err) {
+			return
+		}
+		succeed(t, ctx.Err())
+	}
+}
+
+func allShrunk(stores []*Store) bool {
+	return !slices.ContainsFunc(stores, func(s *Store) bool {
+		size, _ := s.member.measure()
+		return size >= smallQuota/2
+	})
+}
+
+func TestFullMembersMakeRoomByThemselves(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	all := c.smallThree(time.Hour)
+	write(t, all[0], 1)
+	fillHistory(t, all[0], func() bool { return false })
+	eventually(t, "no member is full", func() bool { return all[0].Full(t.Context()) == nil })
+	write(t, all[0], 2)
+	eventually(t, "every database has shrunk", func() bool { return allShrunk(all) })
+	expectHead(t, all[2], 2)
+}
+
+func TestMembersDefragmentInTurnAndNeverAsTheLeader(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	all := c.smallThree(300 * time.Millisecond)
+	leader := c.leader(all...)
+	fillHistory(t, leader, func() bool {
+		size, _ := leader.member.measure()
+		return size > smallQuota*5/8
+	})
+	leader.member.compactAll(patient(t))
+	version := uint64(0)
+	eventually(t, "every database has shrunk", func() bool {
+		version++
+		write(t, all[0], version)
+		pause(t.Context(), pollInterval)
+		return allShrunk(all)
+	})
+	if leads(leader.member.server) || strings.Contains(c.log.String(), "full") {
+		t.Error("the leader did not hand over, or etcd became full")
+	}
+}
+
+func TestAMemberThatIsFullOfLiveDataSaysSoUntilItsQuotaIsRaised(t *testing.T) {
+	t.Parallel()
+	config := Config{Dir: t.TempDir(), Quota: smallQuota}
+	s := start(t, config)
+	for ctx := patient(t); s.Full(ctx) == nil; s.member.server.Backend().ForceCommit() {
+		_, _ = s.client.Put(ctx, rand.Text(), filling)
+		succeed(t, ctx.Err())
+	}
+	expectIs(t, s.Append(patient(t), 0, storage.Head{Version: 1}, []byte("data")), ErrFull)
+	succeed(t, s.Close())
+	config.Quota *= 4
+	write(t, start(t, config), 1)
+}
+
+func TestAFullOutsideEtcdSaysWhatToDo(t *testing.T) {
+	t.Parallel()
+	endpoint, files := outside.Start(t, func(c *embed.Config) { c.QuotaBackendBytes = 1 << 20 })
+	c := dial(t, ClientConfig{Endpoints: []string{endpoint}, CAFile: files.CAFile, CertFile: files.CertFile, KeyFile: files.KeyFile})
+	succeed(t, c.Full(patient(t)))
+	err := c.Append(patient(t), 0, storage.Head{Version: 1}, make([]byte, 1<<20))
+	expectIs(t, err, ErrFull)
+	expectError(t, c.Full(patient(t)), "alarm disarm")
+}
