@@ -102,8 +102,14 @@ func TestAFullOutsideEtcdIsReportedAsFull(t *testing.T) {
 	c.addServers("s2")
 	_, followers := c.leader()
 	c.fill().exits(3).says("etcd is full", "alarm disarm")
-	if p := c.run(0, "servers", c.via(followers...)).says("etcd is full"); strings.Contains(p.stderr.String(), "quorum") {
-		t.Errorf("it blames the quorum:\n%s", p)
+	write := c.start("stop", "s0-0", c.via(followers...))
+	c.daemons[followers[0].Name].says("etcd is full")
+	c.awaitAlive(map[string]bool{"s1": true, "s2": true})
+	write.exits(3).says("etcd is full")
+	for _, p := range c.started {
+		if strings.Contains(p.stderr.String(), "no quorum") {
+			t.Errorf("it blames the quorum:\n%s", p)
+		}
 	}
 }
 

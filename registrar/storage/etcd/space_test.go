@@ -48,12 +48,14 @@ func TestFullMembersMakeRoomByThemselves(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	all := c.smallThree(time.Hour)
-	write(t, all[0], 1)
-	fillHistory(t, all[0], func() bool { return false })
-	eventually(t, "no member is full", func() bool { return all[0].Full(t.Context()) == nil })
-	write(t, all[0], 2)
-	eventually(t, "every database has shrunk", func() bool { return allShrunk(all) })
-	expectHead(t, all[2], 2)
+	for i, s := range all {
+		fillHistory(t, s, func() bool { return false })
+		write(t, s, uint64(i+1))
+	}
+	expectHead(t, all[0], 3)
+	if !strings.Contains(c.log.String(), "defragmented") {
+		t.Error("no member defragmented its database")
+	}
 }
 
 func TestMembersDefragmentInTurnAndNeverAsTheLeader(t *testing.T) {

@@ -90,11 +90,19 @@ func (s *server) writeAdmin(config access.Config) error {
 // watchServers keeps the admin's config naming every server. On the way it learns when the quorum is
 // lost or back, when another server has joined, and when this one is removed.
 func (s *server) watchServers(token pki.Token, last *messages.ListServersResponse) {
+	toldFull := false
 	for written := s.Admin.Servers; ; {
 		list, err := s.nextServers(last.Version)
 		if err != nil {
 			s.end(fmt.Errorf("watch the servers: %w", err))
 			return
+		}
+		// A follower can still read a full etcd, and would know only that it has no leader.
+		if hasLeader(list.Servers) {
+			toldFull = false
+		} else if full := s.fullness.check(s.life); full != nil && !toldFull {
+			toldFull = true
+			s.log.Warn(full.Error())
 		}
 		s.checkNewVoters(last.Servers, list.Servers)
 		last = list

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -50,7 +49,7 @@ func (d *Daemon) ready() bool {
 			return d.node.agent.Connected(ctx)
 		}
 		list, err := guard.Ask[*messages.ListServersResponse](ctx, d.server, &messages.ListServersRequest{})
-		return err == nil && slices.ContainsFunc(list.Servers, (*messages.ServerInfo).GetLeader)
+		return err == nil && hasLeader(list.Servers)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -47,7 +48,7 @@ type liveness struct {
 }
 
 // MarkAlive has the API say which servers are alive: those that are ready or, if none is, those that answer.
-// Confirmed says that this server has just read the list with a quorum, and so is ready itself.
+// Confirmed says that this server has just read the list with a quorum, and so is ready if that names a leader.
 func (s *server) MarkAlive(ctx context.Context, servers []*messages.ServerInfo, confirmed bool) {
 	found := make([]condition, len(servers))
 	var asking sync.WaitGroup
@@ -56,7 +57,7 @@ func (s *server) MarkAlive(ctx context.Context, servers []*messages.ServerInfo, 
 			switch {
 			case other.Key != s.self.Identity().Key():
 				found[i] = s.conditionOf(ctx, other.Address)
-			case confirmed || s.ready():
+			case confirmed && hasLeader(servers), s.ready():
 				found[i] = isReady
 			default:
 				found[i] = notReady
@@ -71,6 +72,10 @@ func (s *server) MarkAlive(ctx context.Context, servers []*messages.ServerInfo, 
 	for i, other := range servers {
 		other.Alive = new(found[i] == best)
 	}
+}
+
+func hasLeader(servers []*messages.ServerInfo) bool {
+	return slices.ContainsFunc(servers, (*messages.ServerInfo).GetLeader)
 }
 
 func (s *server) conditionOf(ctx context.Context, address string) condition {

@@ -43,12 +43,14 @@ type cluster struct {
 	mutex   sync.Mutex
 	servers []*messages.ServerInfo
 	members []etcd.Member
+	// refusals are the receipts, by request ID.
+	refusals map[string]*messages.Failure
 	// nodeRemoved fails every check of a peer, and cutShort every record of an etcd member.
 	nodeRemoved, cutShort bool
 }
 
 func newCluster(t *testing.T) *cluster {
-	return &cluster{t: t, authority: must(pki.LoadOrCreate(t.TempDir()))}
+	return &cluster{t: t, authority: must(pki.LoadOrCreate(t.TempDir())), refusals: map[string]*messages.Failure{}}
 }
 
 func (c *cluster) locked(do func()) {
@@ -77,8 +79,17 @@ func (c *cluster) Call(_ context.Context, request proto.Message) (proto.Message,
 		c.servers = append(slices.DeleteFunc(c.servers, func(o *messages.ServerInfo) bool { return o.Key == s.Key }),
 			&messages.ServerInfo{Key: s.Key, Name: s.Name, Address: s.Address, PeerAddress: s.PeerAddress, Member: s.Member})
 	case *messages.RefuseRequest:
+		if stored := c.refusals[request.RequestId]; stored != nil {
+			return nil, stored
+		}
+		if request.Retry && request.RequestId != "" {
+			c.refusals[request.RequestId] = request.Refusal
+		}
 		return nil, request.Refusal
 	case *messages.RemoveServerRequest:
+		if stored := c.refusals[request.RequestId]; stored != nil {
+			return nil, stored
+		}
 		c.servers = slices.DeleteFunc(c.servers, func(o *messages.ServerInfo) bool { return o.Name == request.Name })
 	}
 	return &messages.ListServersResponse{Servers: slices.Clone(c.servers)}, nil

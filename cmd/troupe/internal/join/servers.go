@@ -2,6 +2,7 @@ package join
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"slices"
 
@@ -114,11 +115,20 @@ func (d *Door) RemoveServer(ctx context.Context, request *messages.RemoveServerR
 		if open, err := d.unanswered(ctx, request); !open {
 			return err
 		}
-		if err := d.leaveEtcd(ctx, servers[i]); err != nil {
+		if err := d.leaveEtcdOnce(ctx, request.RequestId, servers[i]); err != nil {
 			return d.settle(ctx, request, err)
 		}
+		if err := d.dropRecord(ctx, request); err == nil || messages.AsFailure(err).Retryable() {
+			return err
+		}
+		// Another copy was refused meanwhile, with a warning of this. The record must go all the same.
+		request.RequestId = rand.Text()
 	}
-	// The server that has just left etcd may have been the leader.
+	return d.dropRecord(ctx, request)
+}
+
+// dropRecord persists, since the server that has just left etcd may have been the leader.
+func (d *Door) dropRecord(ctx context.Context, request *messages.RemoveServerRequest) error {
 	return retry.Do(ctx, nil, func() error {
 		_, err := d.Gateway.Call(ctx, request)
 		return err
