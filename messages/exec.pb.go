@@ -502,7 +502,9 @@ type StepExecResponse struct {
 	NextRead  uint64 `protobuf:"varint,2,opt,name=next_read,json=nextRead,proto3" json:"next_read,omitempty"`
 	NextWrite uint64 `protobuf:"varint,3,opt,name=next_write,json=nextWrite,proto3" json:"next_write,omitempty"`
 	// Set once the command has exited, and no output follows.
-	ExitCode      *int32 `protobuf:"varint,4,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
+	ExitCode *int32 `protobuf:"varint,4,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
+	// Set in the answer to a probe, which no client sends. See ExecCall.
+	AgentMark     uint64 `protobuf:"varint,5,opt,name=agent_mark,json=agentMark,proto3" json:"agent_mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -561,6 +563,13 @@ func (x *StepExecResponse) GetNextWrite() uint64 {
 func (x *StepExecResponse) GetExitCode() int32 {
 	if x != nil && x.ExitCode != nil {
 		return *x.ExitCode
+	}
+	return 0
+}
+
+func (x *StepExecResponse) GetAgentMark() uint64 {
+	if x != nil {
+		return x.AgentMark
 	}
 	return 0
 }
@@ -627,6 +636,7 @@ type RecordExec struct {
 	// As in ApplyRequest.
 	Retry         bool   `protobuf:"varint,5,opt,name=retry,proto3" json:"retry,omitempty"`
 	Session       uint64 `protobuf:"varint,6,opt,name=session,proto3" json:"session,omitempty"`
+	AgentMark     uint64 `protobuf:"varint,7,opt,name=agent_mark,json=agentMark,proto3" json:"agent_mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -703,6 +713,13 @@ func (x *RecordExec) GetSession() uint64 {
 	return 0
 }
 
+func (x *RecordExec) GetAgentMark() uint64 {
+	if x != nil {
+		return x.AgentMark
+	}
+	return 0
+}
+
 // ExecCall carries a step to a node. It is answered with a StepExecResponse or a Failure.
 type ExecCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -713,8 +730,11 @@ type ExecCall struct {
 	Task     *TaskRef         `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
 	Argv     []string         `protobuf:"bytes,4,rep,name=argv,proto3" json:"argv,omitempty"`
 	Terminal *TerminalRequest `protobuf:"bytes,5,opt,name=terminal,proto3" json:"terminal,omitempty"`
-	// Asks only whether the node is connected, and goes no further than the leader.
-	Probe         bool `protobuf:"varint,6,opt,name=probe,proto3" json:"probe,omitempty"`
+	// Asks only whether the agent answers, and for its mark.
+	Probe bool `protobuf:"varint,6,opt,name=probe,proto3" json:"probe,omitempty"`
+	// With the task: the mark that the agent gave before the session was recorded, or zero if it gave none. An agent
+	// begins a session only if it remembers all that have closed since it gave that mark.
+	AgentMark     uint64 `protobuf:"varint,7,opt,name=agent_mark,json=agentMark,proto3" json:"agent_mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -789,6 +809,13 @@ func (x *ExecCall) GetProbe() bool {
 		return x.Probe
 	}
 	return false
+}
+
+func (x *ExecCall) GetAgentMark() uint64 {
+	if x != nil {
+		return x.AgentMark
+	}
+	return 0
 }
 
 // ExecAnswer answers an ExecCall on a link.
@@ -893,19 +920,21 @@ const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\x04step\"5\n" +
 	"\tExecInput\x12\x14\n" +
 	"\x05chunk\x18\x01 \x01(\x04R\x05chunk\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\xaf\x01\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xce\x01\n" +
 	"\x10StepExecResponse\x12/\n" +
 	"\aoutputs\x18\x01 \x03(\v2\x15.troupe.v1.ExecOutputR\aoutputs\x12\x1b\n" +
 	"\tnext_read\x18\x02 \x01(\x04R\bnextRead\x12\x1d\n" +
 	"\n" +
 	"next_write\x18\x03 \x01(\x04R\tnextWrite\x12 \n" +
-	"\texit_code\x18\x04 \x01(\x05H\x00R\bexitCode\x88\x01\x01B\f\n" +
+	"\texit_code\x18\x04 \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"agent_mark\x18\x05 \x01(\x04R\tagentMarkB\f\n" +
 	"\n" +
 	"_exit_code\"8\n" +
 	"\n" +
 	"ExecOutput\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\bR\x06stderr\"\xad\x01\n" +
+	"\x06stderr\x18\x02 \x01(\bR\x06stderr\"\xcc\x01\n" +
 	"\n" +
 	"RecordExec\x12\x1d\n" +
 	"\n" +
@@ -914,14 +943,18 @@ const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\x02by\x18\x03 \x01(\tR\x02by\x12\x18\n" +
 	"\aprogram\x18\x04 \x01(\tR\aprogram\x12\x14\n" +
 	"\x05retry\x18\x05 \x01(\bR\x05retry\x12\x18\n" +
-	"\asession\x18\x06 \x01(\x04R\asession\"\xd8\x01\n" +
+	"\asession\x18\x06 \x01(\x04R\asession\x12\x1d\n" +
+	"\n" +
+	"agent_mark\x18\a \x01(\x04R\tagentMark\"\xf7\x01\n" +
 	"\bExecCall\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x12.\n" +
 	"\x04step\x18\x02 \x01(\v2\x1a.troupe.v1.StepExecRequestR\x04step\x12&\n" +
 	"\x04task\x18\x03 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x12\n" +
 	"\x04argv\x18\x04 \x03(\tR\x04argv\x126\n" +
 	"\bterminal\x18\x05 \x01(\v2\x1a.troupe.v1.TerminalRequestR\bterminal\x12\x14\n" +
-	"\x05probe\x18\x06 \x01(\bR\x05probe\"\x87\x01\n" +
+	"\x05probe\x18\x06 \x01(\bR\x05probe\x12\x1d\n" +
+	"\n" +
+	"agent_mark\x18\a \x01(\x04R\tagentMark\"\x87\x01\n" +
 	"\n" +
 	"ExecAnswer\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x04R\x04call\x127\n" +

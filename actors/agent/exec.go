@@ -40,6 +40,9 @@ type execs struct {
 	link     *actor.PID
 	sessions map[uint64]*session
 	closed   []uint64
+	// mark begins at random, and rises with each session that is closed. So the difference from a mark that was
+	// given out says how many have closed since, and is huge if that was before a restart.
+	mark uint64
 }
 
 type session struct {
@@ -68,11 +71,15 @@ type heldStep struct {
 	timer *kit.Pending
 }
 
-func (*execs) Start(*kit.Context) {}
+func (e *execs) Start(c *kit.Context) { e.mark = c.Random() }
 
 func (e *execs) Receive(c *kit.Context, message proto.Message) {
 	call, ok := message.(*messages.ExecCall)
 	if !ok {
+		return
+	}
+	if call.Probe {
+		e.answer(c, call, &messages.StepExecResponse{AgentMark: e.mark}, nil)
 		return
 	}
 	id := call.Step.GetSession()
@@ -118,6 +125,9 @@ func (e *execs) begin(c *kit.Context, call *messages.ExecCall) *messages.Failure
 		return messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the command was ended, because its agent was restarted or was out of reach for too long")
 	case slices.Contains(e.closed, call.Step.GetSession()):
 		return sessionClosed()
+	case call.AgentMark != 0 && e.mark-call.AgentMark > maxClosed:
+		return messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND,
+			"the task's agent no longer knows whether it has run the command, as after a restart: look before you repeat it")
 	case !able:
 		return messages.Failf(conflict, "the node's driver cannot run commands in its tasks")
 	case len(e.sessions) >= maxSessions:
@@ -160,6 +170,7 @@ func (e *execs) close(c *kit.Context, id uint64) {
 func (e *execs) remember(id uint64) {
 	if !slices.Contains(e.closed, id) {
 		e.closed = append(e.closed[max(0, len(e.closed)+1-maxClosed):], id)
+		e.mark++
 	}
 }
 

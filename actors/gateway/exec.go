@@ -23,20 +23,21 @@ func (g *gateway) startExec(c call, request *messages.StartExecRequest) {
 		}
 		// A request that is not yet bound to a node that has gone can be tried again on another.
 		probe := &messages.ExecCall{Step: &messages.StepExecRequest{Node: task.Node}, Probe: true}
-		ask(c, g.Nodes, probe, func(_ *messages.StepExecResponse, failure *messages.Failure) {
-			if failure != nil {
+		ask(c, g.Nodes, probe, func(probed *messages.StepExecResponse, failure *messages.Failure) {
+			// An agent that knows no probes takes this one for a step of a session that it does not have.
+			if failure != nil && failure.Code != messages.FailureCode_FAILURE_CODE_NOT_FOUND {
 				c.answer(failure)
 			} else {
-				g.beginExec(c, request, recordOfExec(request, task))
+				g.beginExec(c, request, recordOfExec(request, task, probed.GetAgentMark()))
 			}
 		})
 	})
 }
 
-func recordOfExec(request *messages.StartExecRequest, task *messages.Task) *messages.Operation {
+func recordOfExec(request *messages.StartExecRequest, task *messages.Task, agentMark uint64) *messages.Operation {
 	record := &messages.RecordExec{
 		RequestId: request.RequestId, Retry: request.Retry, Session: request.Session,
-		Task: task.Ref(), By: cmp.Or(request.User, "the API"), Program: request.Argv[0],
+		Task: task.Ref(), By: cmp.Or(request.User, "the API"), Program: request.Argv[0], AgentMark: agentMark,
 	}
 	if request.Credential != "" {
 		record.By += " with token " + request.Credential
@@ -59,6 +60,7 @@ func (g *gateway) beginExec(c call, request *messages.StartExecRequest, op *mess
 		ref := session.Task
 		begin := &messages.ExecCall{
 			Step: &messages.StepExecRequest{Node: session.Node, Session: session.Id}, Task: ref, Argv: request.Argv, Terminal: request.Terminal,
+			AgentMark: session.AgentMark,
 		}
 		ask(c, g.Nodes, begin, func(_ *messages.StepExecResponse, failure *messages.Failure) {
 			switch task := g.Registry.Snapshot().Task(ref.Service, ref.Slot, ref.Id); {

@@ -19,10 +19,6 @@ func (n *nodes) stepExec(c *kit.Context, request *messages.ExecCall) {
 		c.Respond(messages.Failf(unavailable, "the task's node is not connected"))
 		return
 	}
-	if request.Probe {
-		c.Respond(&messages.StepExecResponse{})
-		return
-	}
 	// The number is random, so that no answer to an earlier leader can be taken for this one's.
 	call, step := proto.CloneOf(request), &read{node: s.node, reader: c.Sender()}
 	call.Call = c.Random()

@@ -10,6 +10,6 @@ func (w *Writer) recordExec(record *messages.RecordExec, outcome *messages.Outco
 	}
 	// Viewers read events, and arguments may hold secrets.
 	w.taskEvent("task.exec", task, "is entered by %s, to run %.60q", record.By, record.Program)
-	outcome.Exec = &messages.ExecSession{Id: record.Session, Node: task.Node, Task: task.Ref()}
+	outcome.Exec = &messages.ExecSession{Id: record.Session, Node: task.Node, Task: task.Ref(), AgentMark: record.AgentMark}
 	return nil
 }

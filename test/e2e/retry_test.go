@@ -82,6 +82,16 @@ func TestLateCopyOfAnExecRunsNothing(t *testing.T) {
 	_, err = start("done", 2, false)
 	expectCode(t, err, connect.CodeNotFound)
 
+	// Nor does an agent that has forgotten it run it again.
+	c.kill("a1")
+	c.revive("a1")
+	c.awaitCommand("a1 to take commands again", func() bool { return c.start("exec", "web", "--", "true").wait().cmd.ProcessState.Success() })
+	_, err = start("done", 2, false)
+	expectCode(t, err, connect.CodeNotFound)
+	if ran := c.lines("ledger"); len(ran) != 1 {
+		t.Errorf("the command ran %d times", len(ran))
+	}
+
 	// A copy goes to the node that knows that, wherever the service is now.
 	c.addAgents("a2")
 	c.run(0, "node", "drain", "a1", "--wait")

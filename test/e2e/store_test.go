@@ -105,11 +105,8 @@ func TestAFullOutsideEtcdIsReportedAsFull(t *testing.T) {
 	write := c.start("stop", "s0-0", c.via(followers...))
 	c.daemons[followers[0].Name].says("etcd is full")
 	c.awaitAlive(map[string]bool{"s1": true, "s2": true})
-	write.exits(3).says("etcd is full")
-	for _, p := range c.started {
-		if strings.Contains(p.stderr.String(), "no quorum") {
-			t.Errorf("it blames the quorum:\n%s", p)
-		}
+	if strings.Contains(write.exits(3).says("etcd is full").stderr.String(), "quorum") {
+		t.Errorf("it blames the quorum:\n%s", write)
 	}
 }
 
