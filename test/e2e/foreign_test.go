@@ -146,3 +146,44 @@ ExecStopPost=/bin/sh -c "echo post >>%N.log"
 		}
 	}
 }
+
+func TestANomadProcessFindsItsHostVolumeAndKeepsItsStickyDisk(t *testing.T) {
+	c := newCluster(t)
+	c.write("a2/volumes/books/title", "Emma\n")
+	c.addAgents("a1", "a2")
+	c.write("reader.nomad", `variable "out" {}
+job "reader" {
+  group "reader" {
+    ephemeral_disk { sticky = true }
+    volume "books" {
+      type   = "host"
+      source = "books"
+    }
+    task "read" {
+      driver = "exec"
+      volume_mount {
+        volume      = "books"
+        destination = "books"
+      }
+      template {
+        destination = "local/read.sh"
+        data        = <<-EOT
+          #!/bin/sh
+          printf x | tee -a local/starts >>$NOMAD_ALLOC_DIR/data/starts
+          echo $TROUPE_NODE $(cat books/title) $(cat local/starts) $(cat $NOMAD_ALLOC_DIR/data/starts) >>${var.out}
+          exec sleep 600
+        EOT
+      }
+      config { command = "read.sh" }
+    }
+  }
+}
+`)
+	c.run(0, "apply", "reader.nomad", "--var", "out="+c.path("starts"), "--wait")
+	c.awaitLines("starts", 1)
+	c.run(0, "restart", "reader")
+	c.awaitLines("starts", 2)
+	if got := c.lines("starts"); !slices.Equal(got, []string{"a2 Emma x x", "a2 Emma xx xx"}) {
+		t.Errorf("its starts found %q", got)
+	}
+}
