@@ -108,7 +108,8 @@ var fieldRules = []struct{ name, values, words string }{
 func checkSpelling(line string) error {
 	fields := strings.Fields(line)
 	if len(fields) != len(fieldRules) {
-		return errors.New("the words are @hourly, @daily, @midnight, @weekly, @monthly, @yearly, @annually and @every TIME")
+		return errors.New("the words are @hourly, @daily, @midnight, @weekly, @monthly, @yearly, " +
+			"@annually and @every TIME")
 	}
 	for i, rule := range fieldRules {
 		value := `(\d{1,9}` + rule.words + `)`

@@ -139,7 +139,8 @@ ExecStopPost=/bin/sh -c "echo post >>%N.log"
 	c.run(0, "apply", "ends.service", "stopped.service", "unstarted.service")
 	c.awaitRunning("stopped", 1)
 	c.run(0, "stop", "stopped")
-	for name, want := range map[string][]string{"ends": {"stop", "post"}, "stopped": {"stop", "post"}, "unstarted": {"post"}} {
+	logs := map[string][]string{"ends": {"stop", "post"}, "stopped": {"stop", "post"}, "unstarted": {"post"}}
+	for name, want := range logs {
 		c.await(name+" to end", func() bool { return slices.Contains(c.lines(name+".log"), "post") })
 		if got := c.lines(name + ".log"); !slices.Equal(got, want) {
 			t.Errorf("%s ran %q, not %q", name, got, want)
@@ -149,8 +150,8 @@ ExecStopPost=/bin/sh -c "echo post >>%N.log"
 
 func TestANomadProcessFindsItsHostVolumeAndKeepsItsStickyDisk(t *testing.T) {
 	c := newCluster(t)
-	c.write("a2/volumes/books/title", "Emma\n")
 	c.addAgents("a1", "a2")
+	c.write("a2/volumes/books/title", "Emma\n")
 	c.write("reader.nomad", `variable "out" {}
 job "reader" {
   group "reader" {

@@ -11,7 +11,8 @@ import (
 func TestAComposeFileKeepsAndSharesDataAsUnderDocker(t *testing.T) {
 	l := lab.New(t)
 	engine := dockerNodes(l, l.Layer(), "a1", "a2")[1]
-	engine.Docker("run", "--rm", "--network", "none", "--volume", "books:/books", "box", "sh", "-c", "echo Emma >/books/title")
+	engine.Docker("run", "--rm", "--network", "none", "--volume", "books:/books", "box",
+		"sh", "-c", "echo Emma >/books/title")
 	l.Write("compose.yaml", `name: default
 services:
   counter:

@@ -19,7 +19,12 @@ func TestOnlyASwarmStackHasSwarmsDefaults(t *testing.T) {
 		{name: "no deploy", want: compose},
 		{name: "resources", text: "deploy: {resources: {limits: {memory: 64M}}}", want: compose},
 		{name: "replicas", text: "deploy: {replicas: 2}", want: compose, warning: "once is not restarted"},
-		{name: "keys of both", text: "container_name: other, deploy: {" + placed + "}", want: compose, warning: "once is not restarted"},
+		{
+			name:    "keys of both",
+			text:    "container_name: other, deploy: {" + placed + "}",
+			want:    compose,
+			warning: "once is not restarted",
+		},
 		{name: "placement", text: "deploy: {" + placed + "}", want: swarm},
 		{name: "global", text: "deploy: {mode: global}", want: swarm},
 		{name: "update_config", text: "deploy: {update_config: {parallelism: 2}}", want: swarm},
@@ -33,7 +38,9 @@ func TestOnlyASwarmStackHasSwarmsDefaults(t *testing.T) {
 func TestAFileThatIsOnlyNamedAsAStackIsRestartedAndKeepsItsData(t *testing.T) {
 	meaning{
 		text: "services: {web: {image: a, volumes: [/cache], deploy: {replicas: 2}}}",
-		want: map[string]string{"web.restart.condition": "~", "web.volumes": "[{target: /cache}]", "web.image_volumes": "~"},
+		want: map[string]string{
+			"web.restart.condition": "~", "web.volumes": "[{target: /cache}]", "web.image_volumes": "~",
+		},
 	}.check(t, "docker-stack.yml")
 }
 
@@ -48,7 +55,8 @@ func TestAnEnvFileCanUseEarlierVariables(t *testing.T) {
 	meaning{
 		text: "URL=http://${SHOP_HOST}/\nSHOP_HOST=other\n",
 		want: map[string]string{"web.env": "{SHOP_HOST: db, URL: 'http://db/'}"},
-	}.check(t, "web.env", "compose.yaml", "services: {web: {image: a, env_file: web.env, environment: {SHOP_HOST: db}}}")
+	}.check(t, "web.env", "compose.yaml",
+		"services: {web: {image: a, env_file: web.env, environment: {SHOP_HOST: db}}}")
 }
 
 func TestComposeVolumesAreSharedAsUnderDocker(t *testing.T) {
@@ -62,8 +70,17 @@ func TestComposeVolumesAreSharedAsUnderDocker(t *testing.T) {
 	for _, m := range []meaning{
 		{name: "one replica, which may be scaled", text: file("", "", ""), want: web(shared)},
 		{name: "replicas", text: file("replicas: 3", "", ""), want: web(shared)},
-		{name: "replicas of a stack", text: file("replicas: 3, "+placed, "", ""), want: web(shared), warning: "kept on one node"},
-		{name: "one on each node", text: file("replicas: 3, placement: {max_replicas_per_node: 1}", "", ""), want: web(own)},
+		{
+			name:    "replicas of a stack",
+			text:    file("replicas: 3, "+placed, "", ""),
+			want:    web(shared),
+			warning: "kept on one node",
+		},
+		{
+			name: "one on each node",
+			text: file("replicas: 3, placement: {max_replicas_per_node: 1}", "", ""),
+			want: web(own),
+		},
 		{
 			name: "spread", text: file("replicas: 3, placement: {preferences: [{spread: node.id}]}", "", ""),
 			want: web(own), warning: "its own copy",
@@ -75,14 +92,23 @@ func TestComposeVolumesAreSharedAsUnderDocker(t *testing.T) {
 			name: "named by service", text: file("", "name: '{{.Service.Name}}-{{.Task.Slot}}'", backup),
 			want: map[string]string{"web.volumes": "['web-data:/data']", "backup.volumes": "['backup-data:/data']"},
 		},
-		{name: "named by task", text: file("", "name: '{{.Task.ID}}'", ""), want: web("[{target: /data, scratch: true}]")},
-		{name: "external", text: file("", "external: true", ""), want: web("[{source: data, target: /data, external: true}]")},
+		{
+			name: "named by task",
+			text: file("", "name: '{{.Task.ID}}'", ""),
+			want: web("[{target: /data, scratch: true}]"),
+		},
+		{
+			name: "external",
+			text: file("", "external: true", ""),
+			want: web("[{source: data, target: /data, external: true}]"),
+		},
 		{
 			name: "with a name", text: file("", "name: old", ""),
 			want: web("[{source: old, target: /data, external: true}]"), warning: "docker volume create old",
 		},
 		{
-			name: "external on several nodes", text: file("replicas: 2, placement: {max_replicas_per_node: 1}", "external: true", ""),
+			name:    "external on several nodes",
+			text:    file("replicas: 2, placement: {max_replicas_per_node: 1}", "external: true", ""),
 			refusal: "use the mode global",
 		},
 		{
@@ -90,7 +116,8 @@ func TestComposeVolumesAreSharedAsUnderDocker(t *testing.T) {
 			want: web("[{target: /data, scratch: true}]"), warning: "is on disk",
 		},
 		{
-			name: "tmpfs", text: "services: {web: {image: a, tmpfs: ['/run:size=1m'], volumes: [{type: tmpfs, target: /data}]}}",
+			name: "tmpfs",
+			text: "services: {web: {image: a, tmpfs: ['/run:size=1m'], volumes: [{type: tmpfs, target: /data}]}}",
 			want: web("[{target: /data, scratch: true}, {target: /run, scratch: true}]"), warning: "is on disk",
 		},
 		{
@@ -109,21 +136,31 @@ func TestComposeVolumesAreSharedAsUnderDocker(t *testing.T) {
 func TestComposeKeysMeanWhatTheyDoUnderDocker(t *testing.T) {
 	for _, m := range []meaning{
 		{
-			name: "an unhealthy container is kept, whatever its restart", text: "restart: always, healthcheck: {test: 'true', interval: 2m}",
+			name: "an unhealthy container is kept, whatever its restart",
+			text: "restart: always, healthcheck: {test: 'true', interval: 2m}",
 			want: map[string]string{"web.health.on_failure": "keep", "web.health.start_period": "2m"},
 		},
 		{
 			name: "an update waits for a slow check", text: "healthcheck: {test: 'true', start_period: 10m}",
 			want: map[string]string{"web.update.deadline": "13m"},
 		},
-		{name: "monitor", text: "deploy: {update_config: {monitor: 1m}}", want: map[string]string{"web.update.min_healthy": "1m"}},
+		{
+			name: "monitor",
+			text: "deploy: {update_config: {monitor: 1m}}",
+			want: map[string]string{"web.update.min_healthy": "1m"},
+		},
 		{name: "the image's stop signal", want: map[string]string{"web.stop": "~", "web.update.order": "stop-first"}},
-		{name: "no entrypoint", text: "entrypoint: []", want: map[string]string{"web.entrypoint": "[]", "web.command": "~"}},
+		{
+			name: "no entrypoint",
+			text: "entrypoint: []",
+			want: map[string]string{"web.entrypoint": "[]", "web.command": "~"},
+		},
 		{name: "a start that waits for health", text: "depends_on: [db]", warning: "waits until db is healthy"},
 		{name: "a dependency with no replicas", text: "depends_on: [idle]", want: map[string]string{"web.after": "~"}},
 		{
 			name: "GPUs as Swarm names them", want: map[string]string{"web.resources.devices": "{gpu: 2}"},
-			text: "deploy: {resources: {reservations: {generic_resources: [{discrete_resource_spec: {kind: NVIDIA-GPU, value: 2}}]}}}",
+			text: "deploy: {resources: {reservations: {generic_resources: " +
+				"[{discrete_resource_spec: {kind: NVIDIA-GPU, value: 2}}]}}}",
 		},
 	} {
 		m.text = "services:\n  db: {image: db, healthcheck: {test: 'true'}}\n  idle: {image: db, scale: 0}\n" +

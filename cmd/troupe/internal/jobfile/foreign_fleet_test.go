@@ -44,7 +44,11 @@ func TestTimersTickAsUnderSystemd(t *testing.T) {
 
 func TestUnitKeysMeanWhatTheyDoUnderSystemd(t *testing.T) {
 	for _, m := range []meaning{
-		{name: "no limit on a stop", text: "TimeoutStopSec=infinity", want: map[string]string{"web.stop.grace": "8760h"}},
+		{
+			name: "no limit on a stop",
+			text: "TimeoutStopSec=infinity",
+			want: map[string]string{"web.stop.grace": "8760h"},
+		},
 		{
 			name: "ExecStop leaves the signal its time", text: "TimeoutStopSec=20\nExecStop=/bin/drain",
 			want: map[string]string{"web.stop.grace": "40s"},
@@ -55,13 +59,20 @@ func TestUnitKeysMeanWhatTheyDoUnderSystemd(t *testing.T) {
 		},
 		{
 			name: "a directory that may be missing", text: "WorkingDirectory=-/srv",
-			want: map[string]string{"web.workdir": "/", "web.command": `"[ ! -e /srv ] || cd /srv || exit\nexec /bin/web"`},
+			want: map[string]string{
+				"web.workdir": "/", "web.command": `"[ ! -e /srv ] || cd /srv || exit\nexec /bin/web"`,
+			},
 		},
 		{
-			name: "a start limit for all time", text: "Restart=always\n[Unit]\nStartLimitIntervalSec=infinity\nStartLimitBurst=3",
+			name: "a start limit for all time",
+			text: "Restart=always\n[Unit]\nStartLimitIntervalSec=infinity\nStartLimitBurst=3",
 			want: map[string]string{"web.restart": "{max_attempts: 3, delay: 100ms, max_delay: 100ms}"},
 		},
-		{name: "MemoryMax wins", text: "MemoryMax=1G\nMemoryLimit=1M", want: map[string]string{"web.resources.memory": "1GiB"}},
+		{
+			name: "MemoryMax wins",
+			text: "MemoryMax=1G\nMemoryLimit=1M",
+			want: map[string]string{"web.resources.memory": "1GiB"},
+		},
 		{name: "who reads a file", text: "User=www\nEnvironmentFile=-/etc/web", warning: "read by www"},
 	} {
 		m.text = "[Service]\nExecStart=/bin/web\n" + m.text

@@ -49,16 +49,25 @@ func TestNomadVolumesKeepTheirData(t *testing.T) {
 			name: "a process's", text: nomadJob("", volume, processTask+mount("${NOMAD_TASK_DIR}/pg")),
 			want: volumes("[{source: pg, target: local/pg, external: true}]"),
 		},
-		{name: "outside a process's directory", text: nomadJob("", volume, processTask+mount("/pg")), refusal: "no chroot"},
+		{
+			name:    "outside a process's directory",
+			text:    nomadJob("", volume, processTask+mount("/pg")),
+			refusal: "no chroot",
+		},
 		{
 			name: "on several nodes", refusal: "share a node",
 			text: nomadJob("", volume+"count = 2\nconstraint { distinct_hosts = true }", dockerTask+mount("/pg")),
 		},
 		{
 			name: "a directory that containers would not share", refusal: "would not share",
-			text: nomadJob("", "task \"first\" {\n"+dockerTask+"}", dockerTask+`env { OUT = "${NOMAD_ALLOC_DIR}/data" }`),
+			text: nomadJob("", "task \"first\" {\n"+dockerTask+"}",
+				dockerTask+`env { OUT = "${NOMAD_ALLOC_DIR}/data" }`),
 		},
-		{name: "a relative way to it", text: nomadJob("", "", processTask+`env { OUT = "../alloc/data" }`), refusal: "is elsewhere"},
+		{
+			name:    "a relative way to it",
+			text:    nomadJob("", "", processTask+`env { OUT = "../alloc/data" }`),
+			refusal: "is elsewhere",
+		},
 		{
 			name: "a container's sticky disk", text: nomadJob("", sticky, dockerTask),
 			want: volumes("['web@alloc.data:/alloc/data', 'web@local:/local']"),
@@ -67,7 +76,8 @@ func TestNomadVolumesKeepTheirData(t *testing.T) {
 			name: "a process's, with a template in it",
 			text: nomadJob("", sticky, processTask+"template {\ndata = \"x\"\ndestination = \"local/a\"\n}"),
 			want: map[string]string{
-				"web.volumes": "['web@alloc.data:alloc/data', 'web@local:local']", "web.files": "{.templates/local/a: {content: x}}",
+				"web.volumes": "['web@alloc.data:alloc/data', 'web@local:local']",
+				"web.files":   "{.templates/local/a: {content: x}}",
 			},
 		},
 	} {
@@ -81,14 +91,17 @@ func TestNomadKeysMeanWhatTheyDoUnderNomad(t *testing.T) {
 	for _, m := range []meaning{
 		{
 			name: "defaults", text: nomadJob("", "", dockerTask),
-			want: map[string]string{"web.stop": "{grace: 5s}", "web.update.order": "stop-first", "web.env.NOMAD_MEMORY_LIMIT": "'300'"},
+			want: map[string]string{
+				"web.stop": "{grace: 5s}", "web.update.order": "stop-first", "web.env.NOMAD_MEMORY_LIMIT": "'300'",
+			},
 		},
 		{
 			name: "min_healthy_time", text: nomadJob(`update { min_healthy_time = "0s" }`, "", dockerTask),
 			want: map[string]string{"web.update.min_healthy": "0s"},
 		},
 		{
-			name: "a group overrides its job", text: nomadJob("update { auto_revert = true }", "update { auto_revert = false }", dockerTask),
+			name: "a group overrides its job",
+			text: nomadJob("update { auto_revert = true }", "update { auto_revert = false }", dockerTask),
 			want: map[string]string{"web.update.on_failure": "pause"},
 		},
 		{
@@ -96,15 +109,18 @@ func TestNomadKeysMeanWhatTheyDoUnderNomad(t *testing.T) {
 			want: map[string]string{"web.update.order": "~"},
 		},
 		{
-			name: "a task overrides its group", text: nomadJob(batch, `restart { mode = "delay" }`, dockerTask+`restart { mode = "fail" }`),
+			name: "a task overrides its group",
+			text: nomadJob(batch, `restart { mode = "delay" }`, dockerTask+`restart { mode = "fail" }`),
 			want: map[string]string{"web.restart": "{max_attempts: 4, delay: 15s, max_delay: 15s}"},
 		},
 		{
-			name: "reschedule", text: nomadJob(batch, "restart { attempts = 1 }\nreschedule { attempts = 2 }", dockerTask),
+			name: "reschedule",
+			text: nomadJob(batch, "restart { attempts = 1 }\nreschedule { attempts = 2 }", dockerTask),
 			want: map[string]string{"web.restart.max_attempts": "6"},
 		},
 		{
-			name: "no limit on memory", text: nomadJob("", "", dockerTask+"resources {\nmemory = 64\nmemory_max = -1\n}"),
+			name: "no limit on memory",
+			text: nomadJob("", "", dockerTask+"resources {\nmemory = 64\nmemory_max = -1\n}"),
 			want: map[string]string{"web.resources": "~"},
 		},
 		{
@@ -117,10 +133,19 @@ func TestNomadKeysMeanWhatTheyDoUnderNomad(t *testing.T) {
 		},
 		{
 			name: "a value of the node", refusal: "cannot come from the node",
-			text: nomadJob("constraint {\nattribute = \"a\"\noperator = \"!=\"\nvalue = \"${meta.b}\"\n}", "", dockerTask),
+			text: nomadJob("constraint {\nattribute = \"a\"\noperator = \"!=\"\nvalue = \"${meta.b}\"\n}", "",
+				dockerTask),
 		},
-		{name: "either day field will do", text: periodic("0 0 8-14 * */7"), want: map[string]string{"web.schedule": "0 0 8-14 * 0-6/7"}},
-		{name: "whole names", text: periodic("0 0 * January Monday"), want: map[string]string{"web.schedule": "0 0 * Jan Mon"}},
+		{
+			name: "either day field will do",
+			text: periodic("0 0 8-14 * */7"),
+			want: map[string]string{"web.schedule": "0 0 8-14 * 0-6/7"},
+		},
+		{
+			name: "whole names",
+			text: periodic("0 0 * January Monday"),
+			want: map[string]string{"web.schedule": "0 0 * Jan Mon"},
+		},
 		{name: "the last day", text: periodic("0 0 L * *"), refusal: "L, W and # are not supported"},
 	} {
 		m.check(t, "web.nomad")

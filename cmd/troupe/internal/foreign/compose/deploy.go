@@ -101,7 +101,8 @@ func (v *service) restart(policy *types.RestartPolicy) {
 	if word == "" && v.supervised() {
 		word = "any"
 	} else if word == "" && v.kind == maybeStack && !v.to.Job {
-		v.Warn(v.to.At, "%s is not restarted when it ends, as under Compose: if this file is for Swarm, add restart: always",
+		v.Warn(v.to.At, "%s is not restarted when it ends, as under Compose: if this file is for Swarm, "+
+			"add restart: always",
 			v.from.Name)
 	}
 	switch word {

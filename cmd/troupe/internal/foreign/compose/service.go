@@ -16,8 +16,8 @@ import (
 
 const (
 	honouredKeys = `command configs cpus depends_on deploy entrypoint env_file environment expose healthcheck image label_file labels
-		mem_limit networks pids_limit ports profiles pull_policy restart scale secrets stop_grace_period stop_signal tmpfs user volumes
-		working_dir`
+		mem_limit networks pids_limit ports profiles pull_policy restart scale secrets stop_grace_period stop_signal
+		tmpfs user volumes working_dir`
 	// vitalKeys are those without which a container would not do its work.
 	vitalKeys = `cap_add credential_spec device_cgroup_rules devices gpus ipc models network_mode pid post_start pre_start
 		privileged provider runtime use_api_socket volumes_from`
@@ -121,7 +121,8 @@ func (v *service) dependencies() {
 		case dependency.Condition == types.ServiceConditionStarted && checked:
 			v.warn(key, "waits until %s is healthy, and not only until it has started", name)
 		case dependency.Condition == types.ServiceConditionHealthy && !checked:
-			v.warn(key, "waits only until %s has started, since an image's own check is not run: give it a healthcheck", name)
+			v.warn(key, "waits only until %s has started, since an image's own check is not run: "+
+				"give it a healthcheck", name)
 		}
 		if !dependency.Required {
 			v.warn(key+".required", "is ignored: if %s fails, this service does not start", name)

@@ -1,7 +1,6 @@
 package compose
 
 import (
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -52,9 +51,10 @@ func (s *stack) recognise(services []*service) kind {
 func (v *service) hasComposeKey() bool {
 	from := v.from
 	_, extends := v.keys["services."+from.Name+".extends"]
-	conditional := slices.ContainsFunc(slices.Collect(maps.Values(from.DependsOn)), func(d types.ServiceDependency) bool {
-		return d.Condition != types.ServiceConditionStarted
-	})
+	conditional := false
+	for _, dependency := range from.DependsOn {
+		conditional = conditional || dependency.Condition != types.ServiceConditionStarted
+	}
 	limited := from.MemLimit != 0 || from.CPUS != 0 || from.PidsLimit != 0
 	return extends || conditional || limited ||
 		from.ContainerName != "" || from.PullPolicy != "" || from.Scale != nil || len(from.Profiles) > 0
@@ -69,7 +69,8 @@ func (v *service) hasSwarmKey() bool {
 	if deploy == nil {
 		return false
 	}
-	placed := len(deploy.Placement.Constraints)+len(deploy.Placement.Preferences) > 0 || deploy.Placement.MaxReplicas > 0
+	placement := deploy.Placement
+	placed := len(placement.Constraints)+len(placement.Preferences) > 0 || placement.MaxReplicas > 0
 	return placed || deploy.UpdateConfig != nil || deploy.RollbackConfig != nil ||
 		deploy.EndpointMode != "" || len(deploy.Labels) > 0
 }

@@ -61,14 +61,16 @@ func (v *service) tmpfs(key, target string) {
 	if slices.ContainsFunc(v.to.Volumes, func(other foreign.Mount) bool { return other.Target == target }) {
 		return
 	}
-	v.warn(key, "has a tmpfs at %s, which ends with its task, but is on disk and has no size or mode of its own", target)
+	v.warn(key, "has a tmpfs at %s, which ends with its task, "+
+		"but is on disk and has no size or mode of its own", target)
 	v.to.Volumes = append(v.to.Volumes, foreign.Mount{Target: target, Scratch: true})
 }
 
 func (v *service) bind(given types.ServiceVolumeConfig) (source string) {
 	options := *cmp.Or(given.Bind, &types.ServiceVolumeBind{})
 	if placeholder().MatchString(given.Source) {
-		v.refuse("volumes", "has a template in the path %s: use a named volume with the template in its name", given.Source)
+		v.refuse("volumes", "has a template in the path %s: "+
+			"use a named volume with the template in its name", given.Source)
 	}
 	if options.Propagation+options.SELinux+options.Recursive != "" {
 		v.warn("volumes", "mounts %s without its propagation, recursive or SELinux option", given.Source)
@@ -92,9 +94,11 @@ func (v *service) namedVolume(key string, mount foreign.Mount) foreign.Mount {
 	case inMemory:
 		v.Warn(at, "the volume %s is no tmpfs: to be shared it is on disk, and keeps its data when its tasks end", key)
 	case device != "":
-		v.Refuse(at, "the volume %s is on %s, which Troupe cannot mount: mount it on the nodes, and use its path", key, device)
+		v.Refuse(at, "the volume %s is on %s, which Troupe cannot mount: mount it on the nodes, "+
+			"and use its path", key, device)
 	case templated && bool(volume.External):
-		v.Refuse(at, "the volume %s is external, so its name cannot be a template: write a service for each volume", key)
+		v.Refuse(at, "the volume %s is external, so its name cannot be a template: "+
+			"write a service for each volume", key)
 	case bool(volume.External) || !templated && volume.Name != v.Name+"_"+key:
 		return v.engineVolume(key, mount)
 	case cmp.Or(volume.Driver, "local") != "local" || len(volume.DriverOpts) > 0:

@@ -27,7 +27,8 @@ func (u *unit) environment() (prelude string) {
 		for _, name := range coreOSAddress().FindAllString(o.value, -1) {
 			u.to.Env[name] = "${TROUPE_ADDRESS}"
 			if strings.Contains(name, "PUBLIC") {
-				u.Warn(u.at, "%s is the address at which the cluster reaches the node, unless an EnvironmentFile sets it", name)
+				u.Warn(u.at, "%s is the address at which the cluster reaches the node, "+
+					"unless an EnvironmentFile sets it", name)
 			}
 		}
 	}
@@ -35,7 +36,8 @@ func (u *unit) environment() (prelude string) {
 		if name, value, ok := strings.Cut(o.value, "="); ok {
 			u.to.Env[name] = value
 		} else {
-			u.Warn(o.at, "Environment has a word with no =, which is ignored: put quotes around an assignment that has spaces")
+			u.Warn(o.at, "Environment has a word with no =, which is ignored: "+
+				"put quotes around an assignment that has spaces")
 		}
 	}
 	var loads []string

@@ -173,7 +173,9 @@ func script(prelude string, commands []command) string {
 		return ""
 	}
 	var lines []string
-	splitByShell := func(c command) bool { return !c.loaded && slices.ContainsFunc(c.argv, wholeVariable().MatchString) }
+	splitByShell := func(c command) bool {
+		return !c.loaded && slices.ContainsFunc(c.argv, wholeVariable().MatchString)
+	}
 	if slices.ContainsFunc(commands, splitByShell) {
 		lines = append(lines, "set -f")
 	}

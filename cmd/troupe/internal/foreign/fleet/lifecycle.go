@@ -23,6 +23,9 @@ type lifecycle struct {
 	oneshot, remain bool
 }
 
+// idles reports whether all its commands end before it is active.
+func (l lifecycle) idles() bool { return l.oneshot && l.remain }
+
 func (u *unit) lifecycle(oneshot, remain bool, prelude string) {
 	l := lifecycle{
 		pre: u.commands("ExecStartPre"), start: u.commands("ExecStart"), post: u.commands("ExecStartPost"),
@@ -40,7 +43,7 @@ func (u *unit) lifecycle(oneshot, remain bool, prelude string) {
 			"PermissionsStartOnly is not supported, since every command runs as User: remove it, or User")
 	}
 	switch {
-	case len(l.start) == 0 && !(oneshot && remain):
+	case len(l.start) == 0 && !l.idles():
 		u.Refuse(u.at, "has no ExecStart in [Service]")
 		return
 	case len(l.start) > 1 && !oneshot:
@@ -54,7 +57,7 @@ func (u *unit) lifecycle(oneshot, remain bool, prelude string) {
 func (u *unit) writeCommands(l lifecycle, prelude string) {
 	stayActive := []command{{argv: []string{"sleep", "2147483647"}}}
 	switch {
-	case l.oneshot && l.remain:
+	case l.idles():
 		l.pre, l.start = slices.Concat(l.pre, l.start), stayActive
 	case l.remain:
 		l.start = slices.Concat(l.start, stayActive)
@@ -65,7 +68,7 @@ func (u *unit) writeCommands(l lifecycle, prelude string) {
 		PreStart: script(prelude, l.pre), PostStart: script(prelude, l.post),
 		Stop: script(prelude, l.stop), PostStop: script(prelude, l.stopped),
 	}
-	if hooks.Stop != "" && !(l.oneshot && l.remain) {
+	if hooks.Stop != "" && !l.idles() {
 		alsoStopAfterExit(&hooks)
 	}
 	u.to.Hooks = hooks

@@ -18,7 +18,8 @@ func (u *unit) service() {
 	oneshot, remain := u.isOneshot(), u.flag("Service", "RemainAfterExit")
 	if remain && to.Job {
 		remain = false
-		u.Warn(u.last("Service", "RemainAfterExit").at, "RemainAfterExit is ignored with a timer, which runs the unit at each tick")
+		u.Warn(u.last("Service", "RemainAfterExit").at, "RemainAfterExit is ignored with a timer, "+
+			"which runs the unit at each tick")
 	}
 	to.Job = to.Job || oneshot && !remain
 	to.User = u.last("Service", "User").value

@@ -78,7 +78,8 @@ func (u *unit) schedule(service *unit) {
 	}
 	hourly := strings.HasSuffix(to.Schedule, " * * * *") || strings.HasPrefix(to.Schedule, "@every")
 	if ok && to.Timezone == "" && !hourly {
-		u.Warn(o.at, "OnCalendar is in UTC, and not in the node's time zone: end it with a zone, such as UTC or Europe/Paris")
+		u.Warn(o.at, "OnCalendar is in UTC, and not in the node's time zone: end it with a zone, "+
+			"such as UTC or Europe/Paris")
 	}
 }
 
@@ -101,6 +102,7 @@ func cronOf(event string) (line, zone string, ok bool) {
 	}
 	weekdays := strings.ToLower(weekday().ReplaceAllString(match[1], "$1"))
 	days := cmp.Or(match[3], "*")
-	line = strings.Join([]string{cmp.Or(match[5], "0"), cmp.Or(match[4], "0"), days, cmp.Or(match[2], "*"), cmp.Or(weekdays, "*")}, " ")
+	minutes, hours, months := cmp.Or(match[5], "0"), cmp.Or(match[4], "0"), cmp.Or(match[2], "*")
+	line = strings.Join([]string{minutes, hours, days, months, cmp.Or(weekdays, "*")}, " ")
 	return strings.ReplaceAll(line, "..", "-"), match[6], weekdays == "" || days == "*"
 }

@@ -18,7 +18,8 @@ const (
 func (t *task) checks(tasks []*task, together bool) {
 	read := func(service block, taskName string) {
 		service.skip("name", "tags", "provider", "port")
-		t.Warn(service.at, "the service is not registered in Consul or Nomad: `troupe endpoints` finds the tasks of %s", t.to.Name)
+		t.Warn(service.at, "the service is not registered in Consul or Nomad: "+
+			"`troupe endpoints` finds the tasks of %s", t.to.Name)
 		for _, check := range service.all("check") {
 			subject := t.subjectOf(service, check, taskName, tasks)
 			if together {

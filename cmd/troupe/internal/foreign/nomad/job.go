@@ -109,7 +109,8 @@ func (t *task) absorb(other *task) {
 	default:
 		add(&to.Hooks.PostStop)
 		if !other.has("kill_timeout") {
-			t.Warn(other.at, "a poststop task is killed once the group's longest kill_timeout has passed: give it one that is enough")
+			t.Warn(other.at, "a poststop task is killed once the group's longest kill_timeout has passed: "+
+				"give it one that is enough")
 		}
 	}
 	for _, mount := range other.to.Volumes {

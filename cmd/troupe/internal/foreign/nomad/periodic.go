@@ -47,7 +47,8 @@ func withoutSeconds(b block, fields []string) []string {
 		return []string{every}
 	}
 	if second, err := strconv.Atoi(fields[0]); err != nil {
-		b.Refuse(b.at, "the seconds of a cron can be only one number, or a step such as */5 with * in every other field")
+		b.Refuse(b.at, "the seconds of a cron can be only one number, "+
+			"or a step such as */5 with * in every other field")
 	} else if second != 0 {
 		b.Warn(b.at, "the job starts on the minute, not %d seconds after it", second)
 	}

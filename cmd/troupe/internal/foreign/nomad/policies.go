@@ -31,7 +31,8 @@ func (t *task) policies() {
 		}
 		if delay := level.duration("shutdown_delay"); delay > 0 {
 			to.Stop.Drain += delay
-			t.Warn(level.place("shutdown_delay"), "shutdown_delay lasts only while connections that Troupe forwards are open")
+			t.Warn(level.place("shutdown_delay"), "shutdown_delay lasts only while connections that Troupe "+
+				"forwards are open")
 		}
 	}
 	if to.Job {

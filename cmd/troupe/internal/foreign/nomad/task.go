@@ -139,7 +139,8 @@ func (t *task) container(config block) {
 	if config.flag("force_pull") {
 		to.Pull = "always"
 	} else if name := path.Base(to.Image); !strings.Contains(name, ":") || strings.HasSuffix(name, ":latest") {
-		t.Warn(config.place("image"), "the tag latest is pulled only if the node lacks it: to pull before every start, set force_pull")
+		t.Warn(config.place("image"), "the tag latest is pulled only if the node lacks it: "+
+			"to pull before every start, set force_pull")
 	}
 	if !config.flag("privileged") {
 		config.skip("privileged")

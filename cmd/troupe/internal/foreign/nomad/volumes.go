@@ -93,7 +93,8 @@ func (t *task) stickyDisk() {
 	if !sticky && !migrate || strings.HasSuffix(t.job.word("type"), "batch") {
 		return
 	}
-	t.Warn(disk.at, "alloc/data and local become volumes, so a slot stays on its node, and waits for it if that is down")
+	t.Warn(disk.at, "alloc/data and local become volumes, so a slot stays on its node, "+
+		"and waits for it if that is down")
 	root, owner := "", t.name
 	if t.to.Image != "" {
 		root = "/"
