@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -66,6 +67,8 @@ type Agent struct {
 	name    string
 	// actors is nil if the node runs none.
 	actors agent.ActorDriver
+	// journal is nil until the journal has been read.
+	journal atomic.Pointer[registry.Handle]
 }
 
 // StartAgent starts an agent's actors, and returns without waiting for them. The caller closes the
@@ -97,7 +100,7 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	a := &Agent{ready: newReadiness(), removed: make(chan struct{}), name: config.Name, actors: actors}
 	leave := sync.OnceFunc(func() { close(a.removed) })
 	a.tree = kit.Plant(system, config.Runtime, config.Logger, "agent", func() kit.Actor {
-		return &agentActor{config: config, hello: hello, ready: a.ready, leave: leave, forgetful: forgetful}
+		return &agentActor{config: config, hello: hello, ready: a.ready, leave: leave, forgetful: forgetful, recovered: a.journal.Store}
 	})
 	return a, nil
 }
@@ -141,12 +144,18 @@ type agentActor struct {
 	leaving *kit.Pending
 	// forgetful is set if the journal is new at each start. A namesake is then likely the node as it last was.
 	forgetful bool
+	// recovered is given the journal once it can be read.
+	recovered func(*registry.Handle)
 }
 
 func (a *agentActor) Start(c *kit.Context) {
+	handle := &registry.Handle{}
 	a.journal = startRegistrar(c, registrar.Config{
-		Writer: a.config.Name, Storage: a.config.Journal, Handle: &registry.Handle{}, CheckpointBytes: journalCheckpointBytes,
-	}, func() { a.serve(c) })
+		Writer: a.config.Name, Storage: a.config.Journal, Handle: handle, CheckpointBytes: journalCheckpointBytes,
+	}, func() {
+		a.serve(c)
+		a.recovered(handle)
+	})
 }
 
 func (a *agentActor) Receive(c *kit.Context, message proto.Message) {

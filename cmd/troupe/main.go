@@ -3,6 +3,7 @@ package main
 
 import (
 	"os"
+	"runtime/debug"
 	"slices"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/cli"
@@ -16,6 +17,11 @@ var version string
 func main() {
 	if len(os.Args) > 1 && slices.Contains([]string{"server", "agent", daemon.KeeperCommand}, os.Args[1]) {
 		compose.Discard()
+	}
+	if len(os.Args) > 1 && slices.Contains([]string{"server", "agent", "dev"}, os.Args[1]) {
+		// Go exits 2 after a panic or a fatal error. That is the status of bad usage, for which systemd starts
+		// no daemon again, so a daemon dies of SIGABRT instead.
+		debug.SetTraceback("crash")
 	}
 	os.Exit(cli.Main(version, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }

@@ -72,10 +72,17 @@ chroot "$images/busybox" /bin/busybox --install -s /bin
 cp "$root"/etc/{passwd,group} "$images/busybox/etc/"
 cp -a "$images/busybox" "$images/postgres"
 chroot "$root" bash -euo pipefail <<'SCRIPT'
-files=(/usr/lib/postgresql/*/bin/{postgres,initdb} /usr/lib/postgresql/*/lib/{plpgsql,dict_snowball}.so)
+files=(/usr/lib/postgresql/*/bin/postgres)
 libraries=$(ldd "${files[@]}" | grep -o '/[^ ]* (' | cut -d' ' -f1 | sort -u)
 cp --parents --dereference "${files[@]}" $libraries /opt/images/postgres
-cp --parents --archive /usr/share/postgresql /usr/share/zoneinfo/{UTC,Etc} /opt/images/postgres
+
+# An empty database is copied from this one, since initdb is slow under emulation.
+install -d -o postgres /opt/empty-database
+runuser -u postgres -- env -i /usr/lib/postgresql/*/bin/initdb --no-sync --auth trust --wal-segsize 1 /opt/empty-database >/dev/null
+echo 'host all all all trust' >>/opt/empty-database/pg_hba.conf
+chmod -R a+rX /opt/empty-database
+
+cp --parents --archive /opt/empty-database /usr/share/postgresql /usr/share/zoneinfo/{UTC,Etc} /opt/images/postgres
 install -d -m 700 -o postgres -g postgres /opt/images/postgres/var/lib/postgresql/data
 SCRIPT
 for image in busybox postgres; do

@@ -19,7 +19,9 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/forward"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
+	"github.com/troupe/troupe/cmd/troupe/internal/systemd"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -90,6 +92,9 @@ func (a *app) daemonConfig(flags daemonFlags) (daemon.Config, error) {
 
 // runDaemon runs a server or an agent until it is told to end, which may be while it waits to start.
 func (a *app) runDaemon(ctx context.Context, config daemon.Config, ready func(*daemon.Daemon)) error {
+	if systemd.StartedForShutdown(string(config.Role)) {
+		return daemon.StopTasks(config)
+	}
 	paceCollections(collection{})
 	finish, _, release := signals.Catch(ctx)
 	defer release()
@@ -103,7 +108,9 @@ func (a *app) runDaemon(ctx context.Context, config daemon.Config, ready func(*d
 	case finish.Err() == nil:
 		return err
 	}
-	a.Err.Linef("exiting; any tasks keep running")
+	if !machine.ShuttingDown(ctx) {
+		a.Err.Linef("exiting; any tasks keep running")
+	}
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/machine"
 )
 
 func (a *app) dev() *cobra.Command {
@@ -67,7 +68,9 @@ func (a *app) serve(ctx context.Context, dev daemonFlags, files declared) error 
 	}
 	if !errors.Is(context.Cause(finish), signals.ErrInterrupt) {
 		err := cluster.Close()
-		a.Err.Linef("exiting; any tasks keep running, and the next start adopts them")
+		if !machine.ShuttingDown(ctx) {
+			a.Err.Linef("exiting; any tasks keep running, and the next start adopts them")
+		}
 		return err
 	}
 	a.interrupt(hurry, cluster, "troupe dev was interrupted")

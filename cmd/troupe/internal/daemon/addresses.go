@@ -20,6 +20,9 @@ const DefaultListen = "127.0.0.1:4848"
 
 const loopback = "127.0.0.1"
 
+var errNoAddress = errors.New("this server listens on every address, and has none yet that others might reach it by: " +
+	"wait for the network, or give --advertise")
+
 // Addresses are as the user gave them. An agent has only Advertise.
 type Addresses struct {
 	// Listen is the API's. PeerListen is etcd's, by default at the next port.
@@ -105,6 +108,9 @@ func bind(flag, address string, known int) (net.Listener, error) {
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("the address %s is in use: stop what listens there, or give %s another", address, flag)
 	}
+	if errors.Is(err, syscall.EADDRNOTAVAIL) {
+		return nil, fmt.Errorf("this machine lacks the address of %s: wait for the network, or give another: %w", flag, err)
+	}
 	return listener, err
 }
 
@@ -119,6 +125,8 @@ func advertised(given Addresses, port int, own []string) (string, error) {
 		return joinPort(host, port), nil
 	case len(own) == 1:
 		return joinPort(own[0], port), nil
+	case len(own) == 0:
+		return "", errNoAddress
 	}
 	return "", fmt.Errorf("this server listens on every address, and has %d that others might reach it by %v: give --advertise", len(own), own)
 }

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -94,13 +96,18 @@ type Daemon struct {
 	verdict verdict
 }
 
-// Start returns once the daemon is at work in its cluster, for which it waits as long as ctx lasts.
-func Start(ctx context.Context, config Config) (*Daemon, error) {
+func newDaemon(config Config) *Daemon {
 	d := &Daemon{config: config, log: config.Logger, system: config.Host.System}
 	if d.system == nil {
 		d.system = logbridge.NewActorSystem(config.Logger)
 	}
 	d.life, d.end = context.WithCancelCause(context.Background())
+	return d
+}
+
+// Start returns once the daemon is at work in its cluster, for which it waits as long as ctx lasts.
+func Start(ctx context.Context, config Config) (*Daemon, error) {
+	d := newDaemon(config)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(d.life, cancel)()
@@ -132,8 +139,15 @@ func (d *Daemon) Shutdown() error {
 	return d.Close()
 }
 
-// Close ends the daemon. If it is durable its tasks run on.
+// Close ends the daemon. If it is durable its tasks run on, unless the machine is shutting down.
 func (d *Daemon) Close() error {
+	if d.leavesTasks() && machine.ShuttingDown(context.Background()) {
+		return errors.Join(d.node.stopForShutdown(), d.close())
+	}
+	return d.close()
+}
+
+func (d *Daemon) close() error {
 	d.end(nil)
 	d.background.Wait()
 	var failures []error
@@ -151,10 +165,12 @@ func (d *Daemon) onClose(stop func() error) {
 }
 
 func (d *Daemon) start(ctx context.Context) error {
-	if err := d.claim(); err != nil {
+	err := d.claim()
+	if mayPass(err) {
+		return exit.Failed.Wrap(err)
+	} else if err != nil {
 		return exit.Usage.Wrap(err)
 	}
-	var err error
 	switch d.config.Role {
 	case Dev:
 		err = d.startDev(ctx)
@@ -168,6 +184,16 @@ func (d *Daemon) start(ctx context.Context) error {
 	}
 	// A new name is kept only now that the cluster has taken it.
 	return d.memory.change(func(s *state) { s.Name = d.Name })
+}
+
+// mayPass reports whether a later start could succeed with the same settings, as when the machine has yet to get
+// its address. Such a failure is not bad usage, for which systemd starts no daemon again.
+func mayPass(err error) bool {
+	if _, unresolved := errors.AsType[*net.DNSError](err); unresolved {
+		return true
+	}
+	causes := []error{errNoAddress, syscall.EADDRNOTAVAIL, syscall.ENOSPC, syscall.EDQUOT, syscall.ENFILE, syscall.ENOMEM}
+	return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
 }
 
 // claim takes the directory and the addresses. It creates nothing unless it can have them all.

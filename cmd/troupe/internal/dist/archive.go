@@ -33,7 +33,7 @@ func (b *build) archive() ([]byte, error) {
 		files.addCompletions("completions/troupe.bash", "completions/_troupe", "completions/troupe.fish"),
 	)
 	if b.os == "linux" {
-		err = errors.Join(err, files.copy("", "deploy/*"))
+		err = errors.Join(err, files.copy("", "deploy/*", "deploy/*.d/*"))
 	}
 	if err != nil {
 		return nil, err

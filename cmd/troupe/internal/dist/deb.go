@@ -58,6 +58,8 @@ func (b *build) debData() (tree, error) {
 		data.addCompletions("usr/share/bash-completion/completions/troupe",
 			"usr/share/zsh/vendor-completions/_troupe", "usr/share/fish/vendor_completions.d/troupe.fish"),
 		data.put(docDir+"/copyright", 0o644, debianDir+"copyright"),
+		data.put("usr/lib/systemd/system/troupe-tasks@.service", 0o644, "deploy/troupe-tasks@.service"),
+		data.put("usr/lib/systemd/system/libpod-.scope.d/troupe.conf", 0o644, "deploy/libpod-.scope.d/troupe.conf"),
 	)
 	for _, role := range []string{"server", "agent"} {
 		unit := "troupe-" + role + ".service"
