@@ -10,6 +10,8 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
@@ -20,9 +22,23 @@ import (
 // proxyHangUp is how long a container engine's proxy may take to close a connection that nothing inside takes.
 const proxyHangUp = 100 * time.Millisecond
 
-// probeOf returns what makes one try of a task's health check. Its errors become reasons, which viewers read, so
-// they hold nothing that the task has said.
-func probeOf(config Config, assign *messages.Assign) func(context.Context) error {
+// maxBodyBytes bounds what is read of the answer to an HTTP check that has failed.
+const maxBodyBytes = 64 << 10
+
+// errNotRun is wrapped by the error of a check that the agent could not make. It says nothing of the task.
+var errNotRun = errors.New("the agent cannot open a connection")
+
+// probe makes one try of a task's health check. Whatever the task says goes to output, and never into the error,
+// since it may hold secrets.
+type probe func(ctx context.Context, timeout time.Duration, output io.Writer) error
+
+// commandTimer is a driver that keeps to the Timeout of an Exec, as Troupe's own do. If it gives no answer, it is the
+// driver that hangs and not the command.
+type commandTimer interface {
+	TimesCommands(task *messages.TaskRef) bool
+}
+
+func probeOf(config Config, assign *messages.Assign) probe {
 	d, task, spec := config.Driver, assign.Task, assign.Revision.GetSpec()
 	template := spec.GetTemplate()
 	check, address := template.Health, ""
@@ -33,14 +49,14 @@ func probeOf(config Config, assign *messages.Assign) func(context.Context) error
 	if at := slices.IndexFunc(task.Ports, func(port *messages.Port) bool { return port.Name == check.Port }); at >= 0 {
 		address = net.JoinHostPort("127.0.0.1", strconv.FormatUint(uint64(task.Ports[at].Number), 10))
 	}
-	return func(ctx context.Context) error {
+	return func(ctx context.Context, timeout time.Duration, output io.Writer) error {
 		switch probe := check.Probe.(type) {
 		case *messages.HealthCheck_Http:
-			return probeHTTP(ctx, address, probe.Http)
+			return probeHTTP(ctx, address, probe.Http, output)
 		case *messages.HealthCheck_Tcp:
 			return probeTCP(ctx, address, template.Container != nil)
 		case *messages.HealthCheck_Command:
-			return probeCommand(ctx, d, task.Ref(), argv)
+			return probeCommand(ctx, d, task.Ref(), driver.Exec{Argv: argv, Stdout: output, Stderr: output, Timeout: timeout})
 		case *messages.HealthCheck_Actor:
 			if checker, able := d.(builtin.Checker); able {
 				return checker.Check(ctx, task.Ref())
@@ -51,7 +67,7 @@ func probeOf(config Config, assign *messages.Assign) func(context.Context) error
 }
 
 // probeHTTP follows no redirect, and takes no proxy from the environment.
-func probeHTTP(ctx context.Context, address, path string) error {
+func probeHTTP(ctx context.Context, address, path string, output io.Writer) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+path, nil)
 	if err != nil {
 		return err
@@ -59,19 +75,23 @@ func probeHTTP(ctx context.Context, address, path string) error {
 	request.Header.Set("User-Agent", "troupe-health")
 	response, err := (&http.Transport{DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10}).RoundTrip(request)
 	if err != nil {
-		return fmt.Errorf("GET %s: %s", path, causeOf(err, "the answer is not HTTP"))
+		return fmt.Errorf("GET %s: %w", path, causeOf(err, "the answer is not HTTP"))
 	}
 	defer response.Body.Close()
-	if response.StatusCode >= http.StatusBadRequest {
-		return fmt.Errorf("GET %s: status %d", path, response.StatusCode)
+	if response.StatusCode < http.StatusBadRequest {
+		return nil
 	}
-	return nil
+	// The last lines of a page are only its closing tags.
+	if !strings.HasPrefix(response.Header.Get("Content-Type"), "text/html") {
+		_, _ = io.CopyN(output, response.Body, maxBodyBytes)
+	}
+	return fmt.Errorf("GET %s: status %d", path, response.StatusCode)
 }
 
 func probeTCP(ctx context.Context, address string, proxied bool) error {
 	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
 	if err != nil {
-		return fmt.Errorf("its port: %s", causeOf(err, "no connection"))
+		return fmt.Errorf("its port: %w", causeOf(err, "no connection"))
 	}
 	defer conn.Close()
 	if proxied && conn.SetReadDeadline(time.Now().Add(proxyHangUp)) == nil { //nolint:forbidigo // This is I/O, outside any actor.
@@ -82,22 +102,28 @@ func probeTCP(ctx context.Context, address string, proxied bool) error {
 	return nil
 }
 
-func causeOf(err error, otherwise string) string {
-	if call, ok := errors.AsType[*os.SyscallError](err); ok {
-		return call.Err.Error()
+// shortages are the errors of a machine, or an agent, that has run out of what a connection takes.
+var shortages = []error{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.EADDRNOTAVAIL}
+
+func causeOf(err error, otherwise string) error {
+	call, failedCall := errors.AsType[*os.SyscallError](err)
+	switch {
+	case failedCall && slices.Contains(shortages, call.Err):
+		return fmt.Errorf("%w: %w", errNotRun, call.Err)
+	case failedCall:
+		return call.Err
+	case errors.Is(err, io.EOF):
+		return errors.New("the connection was closed")
 	}
-	if errors.Is(err, io.EOF) {
-		return "the connection was closed"
-	}
-	return otherwise
+	return errors.New(otherwise)
 }
 
-func probeCommand(ctx context.Context, d driver.Driver, task *messages.TaskRef, argv []string) error {
+func probeCommand(ctx context.Context, d driver.Driver, task *messages.TaskRef, exec driver.Exec) error {
 	execer, able := d.(driver.Execer)
 	if !able {
 		return errors.New("the node's driver cannot run a command in a task")
 	}
-	code, err := execer.Exec(ctx, task, driver.Exec{Argv: argv})
+	code, err := execer.Exec(ctx, task, exec)
 	if err == nil && code != 0 {
 		err = fmt.Errorf("its command exited with code %d", code)
 	}

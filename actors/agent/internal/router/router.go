@@ -156,6 +156,12 @@ func (r *Router) Exec(ctx context.Context, task *messages.TaskRef, exec driver.E
 	return 0, errors.New("the task's driver cannot run commands in it")
 }
 
+// TimesCommands reports whether a task's driver keeps to the Timeout of an Exec.
+func (r *Router) TimesCommands(task *messages.TaskRef) bool {
+	timer, able := r.owner(task).(interface{ TimesCommands(*messages.TaskRef) bool })
+	return able && timer.TimesCommands(task)
+}
+
 // TaskDir returns the directory that the task has if it is a process, or nothing if there is no driver for those.
 func (r *Router) TaskDir(task *messages.TaskRef) string {
 	if houser, able := r.drivers[messages.ProcessDriver].(builtin.Houser); able {

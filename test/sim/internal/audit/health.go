@@ -1,31 +1,48 @@
 package audit
 
-import "github.com/troupe/troupe/messages"
+import (
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
 
 // checkups is what a run's health checks really gave.
 type checkups struct {
 	passed bool
-	// failing counts the failures since the last pass, and worst is the most that it has been.
+	// failing counts the failures since the last pass that the agent must have heard of, and worst is the most that
+	// it has been.
 	failing, worst uint32
+	// passedAt is when the last check was made, if it passed.
+	passedAt time.Duration
 }
 
-// Probed is shown the result of each health check.
+// Probed is shown the result of each health check that ran.
 func (a *Audit) Probed(task uint64, passed bool) {
 	r := find(a.running, func(r *run) bool { return r.task.record.Id == task })
-	switch {
-	case r == nil:
-	case passed:
-		r.passed, r.failing = true, 0
-	default:
-		r.failing++
-		r.worst = max(r.worst, r.failing)
+	if r == nil {
+		return
+	}
+	// An agent that was frozen for the check's whole timeout has given up on the answer.
+	timeout := r.task.spec.Template.Health.GetTimeout().AsDuration()
+	if r.passedAt != 0 && a.machine(r.machine).troubledFor(r.passedAt, a.Now()) < timeout {
+		r.failing = 0
+	}
+	if passed {
+		r.passed, r.passedAt = true, a.Now()
+		return
+	}
+	r.failing, r.passedAt = r.failing+1, 0
+	r.worst = max(r.worst, r.failing)
+	if check := r.task.spec.Template.Health; check.GetKeepUnhealthy() && r.failing > check.Retries {
+		a.Seen["sick runs kept"]++
 	}
 }
 
-// sick reports whether an agent had cause to give up on a run's health. A check times out under an agent that is frozen.
+// sick reports whether an agent had cause to give up on a run's health: enough checks in a row ran, and failed.
+// Whatever kept a check from running is no cause.
 func (a *Audit) sick(r *run) bool {
 	check := r.task.spec.Template.Health
-	return check != nil && (r.worst >= check.Retries || a.machine(r.machine).troubledFor(r.began, a.Now()) >= check.Timeout.AsDuration())
+	return check != nil && !check.KeepUnhealthy && r.worst >= check.Retries
 }
 
 // checkHealth lets a task with a check serve only once the run that its record is about has passed one.

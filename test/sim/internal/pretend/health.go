@@ -3,6 +3,7 @@ package pretend
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
@@ -13,6 +14,8 @@ import (
 //
 //	ready=D  fails until the task has run for that long
 //	sick=D   fails once it has
+//	well=D   and passes again once it has run for this long
+//	says=W   prints that word and the task's age when it fails
 func (d *Driver) Exec(_ context.Context, task *messages.TaskRef, exec driver.Exec) (int, error) {
 	p := d.held[task.Id]
 	if p == nil || p.status.State.Ended() {
@@ -20,8 +23,21 @@ func (d *Driver) Exec(_ context.Context, task *messages.TaskRef, exec driver.Exe
 	}
 	words, age := Pairs(exec.Argv), d.clock.Now().Sub(time.Unix(0, p.status.StartedAt))
 	ready, _ := time.ParseDuration(words["ready"])
-	if sick, err := time.ParseDuration(words["sick"]); age < ready || err == nil && age >= sick {
-		return 1, nil
+	sick, err := time.ParseDuration(words["sick"])
+	ill := err == nil && age >= sick
+	well, err := time.ParseDuration(words["well"])
+	recovered := err == nil && age >= well
+	if age >= ready && (!ill || recovered) {
+		return 0, nil
 	}
-	return 0, nil
+	if word := words["says"]; word != "" {
+		fmt.Fprintln(exec.Stderr, word, "at", age)
+	}
+	return 1, nil
 }
+
+// TimesCommands makes the driver count as one of Troupe's own, whose silence says nothing of a task.
+func (*Driver) TimesCommands(*messages.TaskRef) bool { return true }
+
+// TimesCommands is as for the driver beneath.
+func (*Images) TimesCommands(*messages.TaskRef) bool { return true }
