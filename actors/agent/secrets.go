@@ -1,31 +1,37 @@
 package agent
 
-import (
-	"slices"
-
-	"github.com/troupe/troupe/messages"
-)
+import "github.com/troupe/troupe/messages"
 
 // Secrets are kept in memory alone. An agent that has been restarted has none until it reaches a
 // server, and until then it adopts the tasks that need them, but starts none.
 
-// secretsFor picks a spec's secrets from those that came with it. It returns nil unless all did.
-func secretsFor(spec *messages.ServiceSpec, sent []*messages.SecretValue) map[string][]byte {
-	if len(sent) == 0 {
+// secretsOf picks a revision's secrets from the frame that it came in. It returns nil unless all are there.
+func secretsOf(revision *messages.Revision, frame *messages.Assignments) map[string][]byte {
+	if len(frame.Secrets) == 0 {
 		return nil
 	}
 	var secrets map[string][]byte
-	for _, name := range spec.GetTemplate().SecretNames() {
-		at := slices.IndexFunc(sent, func(s *messages.SecretValue) bool { return s.Name == name && s.Namespace == spec.Namespace })
-		if at < 0 {
+	for _, name := range revision.GetSpec().GetTemplate().SecretNames() {
+		sent := frame.SecretFor(revision, name)
+		if sent == nil {
 			return nil
 		}
 		if secrets == nil {
 			secrets = make(map[string][]byte)
 		}
-		secrets[name] = sent[at].Value
+		secrets[name] = sent.Value
 	}
 	return secrets
+}
+
+func secretsFor(spec *messages.ServiceSpec, sent []*messages.SecretValue) map[string][]byte {
+	revision := &messages.Revision{Spec: spec, SecretVersions: map[string]uint64{}}
+	for _, secret := range sent {
+		if _, seen := revision.SecretVersions[secret.Name]; !seen && secret.Namespace == spec.GetNamespace() {
+			revision.SecretVersions[secret.Name] = secret.Version
+		}
+	}
+	return secretsOf(revision, &messages.Assignments{Secrets: sent})
 }
 
 func (r *record) lacksSecrets() bool {

@@ -34,24 +34,42 @@ func (s *secrets) Receive(c *kit.Context, message proto.Message) {
 	case *messages.Changes:
 		s.feed.Deliver(c, message)
 	case *messages.Ballot:
-		vote := yes
-		if reason := s.hindrance(message.Service); reason != "" {
-			vote, s.blocked[message.Service] = wait(reason), true
-		}
-		c.Respond(unanimous(len(message.Tasks), vote))
+		c.Respond(s.vote(message))
 	}
 }
 
-func (s *secrets) hindrance(service uint64) string {
-	snapshot := s.registry.Snapshot()
-	spec := snapshot.Spec(snapshot.Service(service))
-	if reason := snapshot.MissingSecrets(spec); reason != "" {
+func (s *secrets) vote(ballot *messages.Ballot) *messages.Votes {
+	snapshot, votes := s.registry.Snapshot(), unanimous(len(ballot.Tasks), yes)
+	for i, task := range ballot.Tasks {
+		if i > 0 && task.Revision == ballot.Tasks[i-1].Revision {
+			votes.Votes[i] = votes.Votes[i-1]
+		} else if reason := s.hindrance(snapshot, snapshot.Revision(ballot.Service, task.Revision)); reason != "" {
+			votes.Votes[i], s.blocked[ballot.Service] = wait(reason), true
+		}
+	}
+	return votes
+}
+
+func (s *secrets) hindrance(snapshot *registry.Snapshot, revision *messages.Revision) string {
+	template := revision.GetSpec().GetTemplate()
+	names := template.SecretNames()
+	if len(names) == 0 {
+		return ""
+	}
+	if reason := snapshot.MissingSecrets(revision.Spec); reason != "" {
 		return reason
 	}
-	for _, name := range spec.GetTemplate().SecretNames() {
-		if _, err := s.key.Open(snapshot.Secret(spec.Namespace, name)); err != nil {
+	shapes := make(map[string]*messages.SecretShape)
+	for _, name := range names {
+		value, err := s.key.Open(snapshot.SecretFor(revision, name))
+		if err != nil {
 			return fmt.Sprintf("the leader cannot read secret %s, as %v: give it the cluster's secrets.key, or set the secret again", name, err)
 		}
+		shapes[name] = messages.ShapeOf(value)
+	}
+	// The registry refuses such a value, unless it was stored without its shape.
+	if err := template.CheckSecretVariables(func(name string) *messages.SecretShape { return shapes[name] }); err != nil {
+		return err.Error()
 	}
 	return ""
 }

@@ -17,6 +17,7 @@ func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
 		return
 	}
 	secret := g.Key.Seal(cmp.Or(request.Namespace, messages.DefaultNamespace), request.Name, request.Value)
+	secret.Shape = messages.ShapeOf(request.Value)
 	put := &messages.PutSecret{RequestId: request.RequestId, Retry: request.Retry, Secret: secret, SetBy: request.SetBy}
 	g.submit(c, &messages.Operation{Kind: &messages.Operation_PutSecret{PutSecret: put}}, func(outcome *messages.Outcome) {
 		if outcome.Failure != nil {
@@ -49,7 +50,7 @@ func (g *gateway) listSecrets(c call, request *messages.ListSecretsRequest) {
 				}
 				_, err := key.Open(secret)
 				response.Secrets = append(response.Secrets, &messages.SecretInfo{
-					Namespace: secret.Namespace, Name: secret.Name, Version: secret.Changes + 1, UpdatedAt: timestamp(secret.UpdatedAt),
+					Namespace: secret.Namespace, Name: secret.Name, Version: secret.Version(), UpdatedAt: timestamp(secret.UpdatedAt),
 					UsedBy: users[secret.Namespace][secret.Name], Unreadable: err != nil,
 				})
 			}

@@ -1,23 +1,29 @@
 package nodes
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
 	"github.com/troupe/troupe/messages"
 )
 
-// enclose adds the secrets that a frame's tasks need, as they are now. One that cannot be read is left
-// out, and the agent then starts no task that needs it.
+// enclose adds the secrets that a frame's tasks need, each in the version of their revision. One that cannot be
+// read is left out, and the agent then starts no task that needs it.
 func (n *nodes) enclose(frame *messages.Assignments) {
 	for _, revision := range frame.Revisions {
-		namespace := revision.Spec.Namespace
 		for _, name := range revision.Spec.Template.SecretNames() {
-			if slices.ContainsFunc(frame.Secrets, func(s *messages.SecretValue) bool { return s.Name == name && s.Namespace == namespace }) {
+			if frame.SecretFor(revision, name) != nil {
 				continue
 			}
-			if value, err := n.key.Open(n.registry.Snapshot().Secret(namespace, name)); err == nil {
-				frame.Secrets = append(frame.Secrets, &messages.SecretValue{Namespace: namespace, Name: name, Value: value})
+			if value, err := n.key.Open(n.registry.Snapshot().SecretFor(revision, name)); err == nil {
+				frame.Secrets = append(frame.Secrets, &messages.SecretValue{
+					Namespace: revision.Spec.Namespace, Name: name, Version: revision.SecretVersions[name], Value: value,
+				})
 			}
 		}
 	}
+	// An agent that has yet to be upgraded takes the first value of a name, which must not be an outdated one.
+	newness := func(secret *messages.SecretValue) uint64 { return cmp.Or(secret.Version, math.MaxUint64) }
+	slices.SortStableFunc(frame.Secrets, func(a, b *messages.SecretValue) int { return cmp.Compare(newness(b), newness(a)) })
 }

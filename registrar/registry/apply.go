@@ -70,7 +70,10 @@ func (s *Snapshot) withFollowers(specs []*messages.ServiceSpec) []*messages.Serv
 
 func (w *Writer) declare(declared *messages.ServiceDeclaration, by string) (*messages.Change, *messages.Failure) {
 	spec := declared.Spec.WithDefaults()
-	spec.Template.SecretChanges = w.live.secretChanges(spec)
+	if failure := cmp.Or(w.live.checkHiddenData(spec), w.live.checkSecretsOf(&messages.Revision{Spec: spec})); failure != nil {
+		return nil, failure
+	}
+	spec.Template.SecretChanges = w.live.secretChanges(spec, nil)
 	old := w.live.Spec(w.live.ServiceNamed(spec.Namespace, spec.Name))
 	if old != nil && old.Mode != spec.Mode {
 		return nil, messages.Failf(conflict, "%s is a %s, and cannot become a %s: remove it first, or use another name",
@@ -153,6 +156,7 @@ func (w *Writer) revise(service *messages.Service, old, spec *messages.ServiceSp
 		}
 		revision.Service, revision.Number, revision.Spec, revision.CreatedAt = service.Id, service.Revision, spec, w.now
 		revision.Minor = old != nil && old.Itemised == spec.Itemised && proto.Equal(asScaled(old, spec), spec)
+		w.recordSecrets(revision, old)
 		w.revisions.put(revision)
 	}
 	if spec.Schedule != nil && (old.GetStopped() || !proto.Equal(old.GetSchedule(), spec.Schedule)) {

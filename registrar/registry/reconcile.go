@@ -199,7 +199,7 @@ func (w *Writer) purge(service *messages.Service) *messages.Failure {
 	w.forgetSlots(service.Id, 0)
 	w.dropItems(proto.CloneOf(service))
 	for _, revision := range slices.Collect(under(w.live.revisions, key{a: service.Id})) {
-		w.revisions.delete(revision)
+		w.deleteRevision(revision)
 	}
 	w.musters.delete(w.live.Muster(service.Id))
 	w.services.delete(service)

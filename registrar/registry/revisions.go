@@ -25,11 +25,16 @@ func (w *Writer) pruneRevisions(service *messages.Service) {
 	major := 0
 	for _, revision := range slices.Backward(slices.Collect(w.live.Revisions(service.Id))) {
 		major += int(count(!revision.Minor))
-		needed := []uint32{service.Revision, service.TemplateRevision, service.Rollout.GetFrom()}
-		if (revision.Minor || major > keptRevisions) && !slices.Contains(needed, revision.Number) && !w.live.inUse(revision) {
-			w.revisions.delete(revision)
+		if (revision.Minor || major > keptRevisions) && !w.live.needsRevision(service, revision) {
+			w.deleteRevision(revision)
 		}
 	}
+}
+
+// needsRevision reports whether a service has tasks of a revision, or may start some without a user's asking.
+func (s *Snapshot) needsRevision(service *messages.Service, revision *messages.Revision) bool {
+	number := revision.Number
+	return number == service.Revision || number == service.TemplateRevision || number == service.Rollout.GetFrom() || s.inUse(revision)
 }
 
 // asScaled returns a spec with the count and the state of another. It shares all else with the first.
@@ -40,13 +45,6 @@ func asScaled(spec, like *messages.ServiceSpec) *messages.ServiceSpec {
 	}
 	scaled.Count, scaled.Itemised, scaled.Stopped, scaled.Loaded = like.Count, like.Itemised, like.Stopped, like.Loaded
 	return scaled
-}
-
-// withPresentSecrets returns a spec as an apply would store it now.
-func (s *Snapshot) withPresentSecrets(spec *messages.ServiceSpec) *messages.ServiceSpec {
-	spec = proto.CloneOf(spec)
-	spec.Template.SecretChanges = s.secretChanges(spec)
-	return spec
 }
 
 // markFailed stores whether the revisions that an update leads to have failed. A restart or an automatic
@@ -69,10 +67,10 @@ func (v *Standing) lastGood() uint32 {
 	if from := v.Rollout.GetFrom(); from != 0 && v.Rollout.State != rolledBack {
 		return from
 	}
-	below, present := v.Revision, v.snapshot.withPresentSecrets(v.Spec)
+	below, present := v.Revision, v.snapshot.withSecretsOf(v.snapshot.Revision(v.Id, v.Revision), v.Spec)
 	for _, revision := range slices.Backward(slices.Collect(v.snapshot.Revisions(v.Id))) {
 		if revision.Number <= below && !revision.Failed && !revision.Minor &&
-			!proto.Equal(v.snapshot.withPresentSecrets(asScaled(revision.Spec, v.Spec)), present) {
+			!proto.Equal(v.snapshot.withSecretsOf(revision, asScaled(revision.Spec, v.Spec)), present) {
 			return revision.Number
 		}
 		if revision.Automatic {
@@ -96,7 +94,7 @@ func (s *Snapshot) restorable(service *Standing, number uint32) (*messages.Servi
 	if err := request.Validate(); err != nil {
 		return nil, messages.Failf(conflict, "revision %d does not suit %s as it is now: %v", number, service.Name, err)
 	}
-	return spec, s.checkReferences([]*messages.ServiceSpec{spec})
+	return spec, cmp.Or(s.checkSecretsOf(revision), s.checkReferences([]*messages.ServiceSpec{spec}))
 }
 
 func (w *Writer) rollBack(was *Standing, number uint32, by string) (*messages.Change, *messages.Failure) {
@@ -109,7 +107,7 @@ func (w *Writer) rollBack(was *Standing, number uint32, by string) (*messages.Ch
 	}
 	// Where an update began, the template must stay that of the tasks that it has not reached.
 	if number != was.Rollout.GetFrom() {
-		spec = w.live.withPresentSecrets(spec)
+		spec = w.live.withSecretsOf(w.live.Revision(was.Id, number), spec)
 	}
 	change := w.restore(was, spec, &messages.Revision{Restores: number, AppliedBy: by})
 	if service := proto.CloneOf(w.live.Service(was.Id)); change.Action == "unchanged" && (service.Rollout.Active() || service.Rollout.Paused()) {

@@ -68,17 +68,6 @@ func (s *Snapshot) MissingSecrets(spec *messages.ServiceSpec) string {
 	return "secrets " + strings.Join(missing, ", ") + " do not exist: run `" + advice + "`, and so on"
 }
 
-// secretChanges is what makes a service's template new when one of its secrets changes. It is zero for
-// a job, which a new password must not run again.
-func (s *Snapshot) secretChanges(spec *messages.ServiceSpec) (changes uint64) {
-	if !spec.IsJob() {
-		for _, secret := range spec.Template.SecretNames() {
-			changes += s.Secret(spec.Namespace, secret).GetChanges()
-		}
-	}
-	return changes
-}
-
 func (w *Writer) putSecret(put *messages.PutSecret, outcome *messages.Outcome) *messages.Failure {
 	secret := proto.CloneOf(put.GetSecret())
 	if len(secret.GetSealed()) == 0 {
@@ -87,7 +76,7 @@ func (w *Writer) putSecret(put *messages.PutSecret, outcome *messages.Outcome) *
 	old := w.live.Secret(secret.Namespace, secret.Name)
 	change := &messages.Change{Kind: "secret", Namespace: secret.Namespace, Name: secret.Name, Action: "created"}
 	outcome.Changes = append(outcome.Changes, change)
-	secret.Changes, secret.UpdatedAt = 0, w.now
+	secret.Changes, secret.Earlier, secret.UpdatedAt = 0, nil, w.now
 	switch {
 	case old == nil && w.live.secrets.len() >= maxSecrets:
 		return messages.Failf(conflict, "the cluster has %d secrets: remove some", maxSecrets)
@@ -97,22 +86,30 @@ func (w *Writer) putSecret(put *messages.PutSecret, outcome *messages.Outcome) *
 		return nil
 	default:
 		change.Action, secret.Changes = "updated", old.Changes+1
+		w.pinSecret(old)
+		last := proto.CloneOf(old)
+		secret.Earlier, last.Earlier = append(last.Earlier, last), nil
 	}
 	w.secrets.put(secret)
-	w.event("secret."+change.Action, secret.Namespace, secret.Name, "version %d, set by %s", secret.Changes+1, cmp.Or(put.SetBy, "the API"))
-	if old == nil {
-		return nil
-	}
+	w.event("secret."+change.Action, secret.Namespace, secret.Name, "version %d, set by %s", secret.Version(), cmp.Or(put.SetBy, "the API"))
 
 	for _, user := range w.live.SecretUsers(secret.Namespace)[secret.Name] {
 		service := w.live.ServiceNamed(secret.Namespace, user)
-		if spec := w.live.Spec(service); !spec.IsJob() && slices.Contains(spec.Template.SecretNames(), secret.Name) {
+		spec := w.live.Spec(service)
+		if !slices.Contains(spec.Template.SecretNames(), secret.Name) {
+			continue
+		}
+		if failure := w.live.checkSecretsOf(&messages.Revision{Spec: spec}); failure != nil {
+			return failure
+		}
+		if old != nil && !spec.IsJob() {
 			spec = proto.CloneOf(spec)
-			spec.Template.SecretChanges = w.live.secretChanges(spec)
-			outcome.Changes = append(outcome.Changes, w.store(spec, slices.Collect(w.live.Items(service.Id)), service.Source, &messages.Revision{AppliedBy: put.SetBy}))
+			spec.Template.SecretChanges = w.live.secretChanges(spec, nil)
+			rolled := w.store(spec, slices.Collect(w.live.Items(service.Id)), service.Source, &messages.Revision{AppliedBy: put.SetBy})
+			outcome.Changes = append(outcome.Changes, rolled)
 		}
 	}
-	return nil
+	return w.trimSecret(w.live.Secret(secret.Namespace, secret.Name))
 }
 
 // removeSecret refuses one that is in use. So a secret that is created needs to roll nothing.
@@ -129,6 +126,7 @@ func (w *Writer) removeSecret(request *messages.RemoveSecretRequest) *messages.F
 		}
 		return messages.Failf(conflict, "secret %s is used by %s: change or remove those first", secret.Name, strings.Join(users, ", "))
 	}
+	w.unpinSecret(secret)
 	w.secrets.delete(secret)
 	w.event("secret.removed", namespace, secret.Name, "its value is gone")
 	return nil

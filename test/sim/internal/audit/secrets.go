@@ -15,6 +15,29 @@ const (
 	secretCloses = ">"
 )
 
+// SecretsKey is the servers' key, with which the audit reads what they store.
+const SecretsKey = "thirty-two bytes for the servers"
+
+// secretAccounts is what the audit knows of the secrets' values. The zero value is empty.
+type secretAccounts struct {
+	// values has, by name, the values that each secret has had since it was created, oldest first.
+	values map[string][]storedValue
+	// pinned has the version that each revision of a service is to run with, or zero for the latest.
+	pinned map[revisionID]uint64
+}
+
+type storedValue struct {
+	version uint64
+	text    string
+	// record is the one that stored it.
+	record uint64
+}
+
+type revisionID struct {
+	service uint64
+	number  uint32
+}
+
 // SecretValue returns a value that the audit knows wherever it sees it.
 func SecretValue(name, edition string) []byte {
 	return []byte(secretOpens + name + secretCloses + edition)
