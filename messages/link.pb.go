@@ -90,6 +90,8 @@ type AgentFrame struct {
 	//	*AgentFrame_Tree
 	//	*AgentFrame_Volumes
 	//	*AgentFrame_Leftovers
+	//	*AgentFrame_Part
+	//	*AgentFrame_Read
 	Kind          isAgentFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -249,6 +251,24 @@ func (x *AgentFrame) GetLeftovers() *Leftovers {
 	return nil
 }
 
+func (x *AgentFrame) GetPart() *FramePart {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Part); ok {
+			return x.Part
+		}
+	}
+	return nil
+}
+
+func (x *AgentFrame) GetRead() *BytesRead {
+	if x != nil {
+		if x, ok := x.Kind.(*AgentFrame_Read); ok {
+			return x.Read
+		}
+	}
+	return nil
+}
+
 type isAgentFrame_Kind interface {
 	isAgentFrame_Kind()
 }
@@ -305,6 +325,14 @@ type AgentFrame_Leftovers struct {
 	Leftovers *Leftovers `protobuf:"bytes,141,opt,name=leftovers,proto3,oneof"`
 }
 
+type AgentFrame_Part struct {
+	Part *FramePart `protobuf:"bytes,150,opt,name=part,proto3,oneof"`
+}
+
+type AgentFrame_Read struct {
+	Read *BytesRead `protobuf:"bytes,151,opt,name=read,proto3,oneof"`
+}
+
 func (*AgentFrame_Hello) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Heartbeat) isAgentFrame_Kind() {}
@@ -331,6 +359,10 @@ func (*AgentFrame_Volumes) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Leftovers) isAgentFrame_Kind() {}
 
+func (*AgentFrame_Part) isAgentFrame_Kind() {}
+
+func (*AgentFrame_Read) isAgentFrame_Kind() {}
+
 // ServerFrame is anything that a server may send to an agent.
 type ServerFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -347,6 +379,8 @@ type ServerFrame struct {
 	//	*ServerFrame_Departure
 	//	*ServerFrame_Exec
 	//	*ServerFrame_Tree
+	//	*ServerFrame_Part
+	//	*ServerFrame_Read
 	Kind          isServerFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -488,6 +522,24 @@ func (x *ServerFrame) GetTree() *TreeRequest {
 	return nil
 }
 
+func (x *ServerFrame) GetPart() *FramePart {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerFrame_Part); ok {
+			return x.Part
+		}
+	}
+	return nil
+}
+
+func (x *ServerFrame) GetRead() *BytesRead {
+	if x != nil {
+		if x, ok := x.Kind.(*ServerFrame_Read); ok {
+			return x.Read
+		}
+	}
+	return nil
+}
+
 type isServerFrame_Kind interface {
 	isServerFrame_Kind()
 }
@@ -537,6 +589,14 @@ type ServerFrame_Tree struct {
 	Tree *TreeRequest `protobuf:"bytes,80,opt,name=tree,proto3,oneof"`
 }
 
+type ServerFrame_Part struct {
+	Part *FramePart `protobuf:"bytes,90,opt,name=part,proto3,oneof"`
+}
+
+type ServerFrame_Read struct {
+	Read *BytesRead `protobuf:"bytes,91,opt,name=read,proto3,oneof"`
+}
+
 func (*ServerFrame_Welcome) isServerFrame_Kind() {}
 
 func (*ServerFrame_Refused) isServerFrame_Kind() {}
@@ -559,6 +619,110 @@ func (*ServerFrame_Exec) isServerFrame_Kind() {}
 
 func (*ServerFrame_Tree) isServerFrame_Kind() {}
 
+func (*ServerFrame_Part) isServerFrame_Kind() {}
+
+func (*ServerFrame_Read) isServerFrame_Kind() {}
+
+// FramePart is a piece of an encoded frame that is too large to send whole. From protocol 2 on.
+type FramePart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// It completes the frame.
+	Last          bool `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FramePart) Reset() {
+	*x = FramePart{}
+	mi := &file_troupe_v1_link_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FramePart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FramePart) ProtoMessage() {}
+
+func (x *FramePart) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_link_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FramePart.ProtoReflect.Descriptor instead.
+func (*FramePart) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *FramePart) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *FramePart) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
+}
+
+// BytesRead lets the other end of a link send more. From protocol 2 on.
+type BytesRead struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The size of all the frames that have been read from this link.
+	Total         int64 `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BytesRead) Reset() {
+	*x = BytesRead{}
+	mi := &file_troupe_v1_link_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BytesRead) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BytesRead) ProtoMessage() {}
+
+func (x *BytesRead) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_link_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BytesRead.ProtoReflect.Descriptor instead.
+func (*BytesRead) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *BytesRead) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
 // Hello opens a link.
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -572,7 +736,10 @@ type Hello struct {
 	// Drawn at each start, to tell apart two agents that run on copies of one data directory.
 	Process uint64 `protobuf:"varint,7,opt,name=process,proto3" json:"process,omitempty"`
 	// It has volumes, and lists them if its Welcome asks.
-	HasVolumes    bool           `protobuf:"varint,8,opt,name=has_volumes,json=hasVolumes,proto3" json:"has_volumes,omitempty"`
+	HasVolumes bool `protobuf:"varint,8,opt,name=has_volumes,json=hasVolumes,proto3" json:"has_volumes,omitempty"`
+	// The tasks in its journal that may be running, or have a result. Those that were declared lost, and
+	// have not been replaced, become the node's again.
+	Tasks         []uint64       `protobuf:"varint,9,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
 	Drivers       []*DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -580,7 +747,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_troupe_v1_link_proto_msgTypes[2]
+	mi := &file_troupe_v1_link_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +759,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[2]
+	mi := &file_troupe_v1_link_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +772,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Hello) GetProtocol() uint32 {
@@ -664,6 +831,13 @@ func (x *Hello) GetHasVolumes() bool {
 	return false
 }
 
+func (x *Hello) GetTasks() []uint64 {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
 func (x *Hello) GetDrivers() []*DriverState {
 	if x != nil {
 		return x.Drivers
@@ -681,7 +855,7 @@ type Drivers struct {
 
 func (x *Drivers) Reset() {
 	*x = Drivers{}
-	mi := &file_troupe_v1_link_proto_msgTypes[3]
+	mi := &file_troupe_v1_link_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -693,7 +867,7 @@ func (x *Drivers) String() string {
 func (*Drivers) ProtoMessage() {}
 
 func (x *Drivers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[3]
+	mi := &file_troupe_v1_link_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -706,7 +880,7 @@ func (x *Drivers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drivers.ProtoReflect.Descriptor instead.
 func (*Drivers) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Drivers) GetDrivers() []*DriverState {
@@ -728,7 +902,7 @@ type VolumeList struct {
 
 func (x *VolumeList) Reset() {
 	*x = VolumeList{}
-	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	mi := &file_troupe_v1_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +914,7 @@ func (x *VolumeList) String() string {
 func (*VolumeList) ProtoMessage() {}
 
 func (x *VolumeList) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[4]
+	mi := &file_troupe_v1_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +927,7 @@ func (x *VolumeList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeList.ProtoReflect.Descriptor instead.
 func (*VolumeList) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *VolumeList) GetVolumes() []*Volume {
@@ -780,7 +954,7 @@ type Leftovers struct {
 
 func (x *Leftovers) Reset() {
 	*x = Leftovers{}
-	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	mi := &file_troupe_v1_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +966,7 @@ func (x *Leftovers) String() string {
 func (*Leftovers) ProtoMessage() {}
 
 func (x *Leftovers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[5]
+	mi := &file_troupe_v1_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +979,7 @@ func (x *Leftovers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leftovers.ProtoReflect.Descriptor instead.
 func (*Leftovers) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Leftovers) GetStopping() bool {
@@ -825,6 +999,13 @@ type Welcome struct {
 	HeartbeatNanos int64  `protobuf:"varint,4,opt,name=heartbeat_nanos,json=heartbeatNanos,proto3" json:"heartbeat_nanos,omitempty"`
 	// The agent is to list its volumes.
 	ListVolumes bool `protobuf:"varint,5,opt,name=list_volumes,json=listVolumes,proto3" json:"list_volumes,omitempty"`
+	// The node timeout.
+	TimeoutNanos int64 `protobuf:"varint,6,opt,name=timeout_nanos,json=timeoutNanos,proto3" json:"timeout_nanos,omitempty"`
+	// When the last lease that was granted to the node on an earlier link ends, counted from now. It is
+	// negative if that has passed, and absent if there was none.
+	EarlierLeaseNanos *int64 `protobuf:"zigzag64,7,opt,name=earlier_lease_nanos,json=earlierLeaseNanos,proto3,oneof" json:"earlier_lease_nanos,omitempty"`
+	// The cluster has just been restored from a backup.
+	Restoring bool `protobuf:"varint,8,opt,name=restoring,proto3" json:"restoring,omitempty"`
 	// Routes follow. Otherwise there are none.
 	Routes bool `protobuf:"varint,10,opt,name=routes,proto3" json:"routes,omitempty"`
 	// What is stored of the node's forwarder.
@@ -835,7 +1016,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_troupe_v1_link_proto_msgTypes[6]
+	mi := &file_troupe_v1_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -847,7 +1028,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[6]
+	mi := &file_troupe_v1_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -860,7 +1041,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Welcome) GetProtocol() uint32 {
@@ -898,6 +1079,27 @@ func (x *Welcome) GetListVolumes() bool {
 	return false
 }
 
+func (x *Welcome) GetTimeoutNanos() int64 {
+	if x != nil {
+		return x.TimeoutNanos
+	}
+	return 0
+}
+
+func (x *Welcome) GetEarlierLeaseNanos() int64 {
+	if x != nil && x.EarlierLeaseNanos != nil {
+		return *x.EarlierLeaseNanos
+	}
+	return 0
+}
+
+func (x *Welcome) GetRestoring() bool {
+	if x != nil {
+		return x.Restoring
+	}
+	return false
+}
+
 func (x *Welcome) GetRoutes() bool {
 	if x != nil {
 		return x.Routes
@@ -925,7 +1127,7 @@ type Directory struct {
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_troupe_v1_link_proto_msgTypes[7]
+	mi := &file_troupe_v1_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -937,7 +1139,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[7]
+	mi := &file_troupe_v1_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -950,7 +1152,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Directory) GetServers() []string {
@@ -980,7 +1182,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_troupe_v1_link_proto_msgTypes[8]
+	mi := &file_troupe_v1_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1194,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[8]
+	mi := &file_troupe_v1_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1207,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Lease) GetRequest() uint64 {
@@ -1031,7 +1233,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_troupe_v1_link_proto_msgTypes[9]
+	mi := &file_troupe_v1_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1245,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[9]
+	mi := &file_troupe_v1_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1258,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{11}
 }
 
 // Statuses carries an agent's observations.
@@ -1069,7 +1271,7 @@ type Statuses struct {
 
 func (x *Statuses) Reset() {
 	*x = Statuses{}
-	mi := &file_troupe_v1_link_proto_msgTypes[10]
+	mi := &file_troupe_v1_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1081,7 +1283,7 @@ func (x *Statuses) String() string {
 func (*Statuses) ProtoMessage() {}
 
 func (x *Statuses) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[10]
+	mi := &file_troupe_v1_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1094,7 +1296,7 @@ func (x *Statuses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Statuses.ProtoReflect.Descriptor instead.
 func (*Statuses) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Statuses) GetStatuses() []*TaskStatus {
@@ -1126,7 +1328,7 @@ type Assignments struct {
 
 func (x *Assignments) Reset() {
 	*x = Assignments{}
-	mi := &file_troupe_v1_link_proto_msgTypes[11]
+	mi := &file_troupe_v1_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1138,7 +1340,7 @@ func (x *Assignments) String() string {
 func (*Assignments) ProtoMessage() {}
 
 func (x *Assignments) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[11]
+	mi := &file_troupe_v1_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1151,7 +1353,7 @@ func (x *Assignments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignments.ProtoReflect.Descriptor instead.
 func (*Assignments) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Assignments) GetFrom() uint64 {
@@ -1217,7 +1419,7 @@ type LogRequest struct {
 
 func (x *LogRequest) Reset() {
 	*x = LogRequest{}
-	mi := &file_troupe_v1_link_proto_msgTypes[12]
+	mi := &file_troupe_v1_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1431,7 @@ func (x *LogRequest) String() string {
 func (*LogRequest) ProtoMessage() {}
 
 func (x *LogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[12]
+	mi := &file_troupe_v1_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1444,7 @@ func (x *LogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRequest.ProtoReflect.Descriptor instead.
 func (*LogRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LogRequest) GetStream() uint64 {
@@ -1278,7 +1480,7 @@ type LogReply struct {
 
 func (x *LogReply) Reset() {
 	*x = LogReply{}
-	mi := &file_troupe_v1_link_proto_msgTypes[13]
+	mi := &file_troupe_v1_link_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1492,7 @@ func (x *LogReply) String() string {
 func (*LogReply) ProtoMessage() {}
 
 func (x *LogReply) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[13]
+	mi := &file_troupe_v1_link_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1505,7 @@ func (x *LogReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogReply.ProtoReflect.Descriptor instead.
 func (*LogReply) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LogReply) GetStream() uint64 {
@@ -1329,15 +1531,17 @@ func (x *LogReply) GetFailure() *Failure {
 
 // Disconnect asks a link to drop its connection, or says that it has.
 type Disconnect struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Reason        string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Reason string                 `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// How long an agent's link waits before it dials again.
+	PauseNanos    int64 `protobuf:"varint,2,opt,name=pause_nanos,json=pauseNanos,proto3" json:"pause_nanos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Disconnect) Reset() {
 	*x = Disconnect{}
-	mi := &file_troupe_v1_link_proto_msgTypes[14]
+	mi := &file_troupe_v1_link_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1349,7 +1553,7 @@ func (x *Disconnect) String() string {
 func (*Disconnect) ProtoMessage() {}
 
 func (x *Disconnect) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[14]
+	mi := &file_troupe_v1_link_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1362,7 +1566,7 @@ func (x *Disconnect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disconnect.ProtoReflect.Descriptor instead.
 func (*Disconnect) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Disconnect) GetReason() string {
@@ -1370,6 +1574,13 @@ func (x *Disconnect) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *Disconnect) GetPauseNanos() int64 {
+	if x != nil {
+		return x.PauseNanos
+	}
+	return 0
 }
 
 // Assign tells a runner what is wanted of its task.
@@ -1389,7 +1600,7 @@ type Assign struct {
 
 func (x *Assign) Reset() {
 	*x = Assign{}
-	mi := &file_troupe_v1_link_proto_msgTypes[15]
+	mi := &file_troupe_v1_link_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +1612,7 @@ func (x *Assign) String() string {
 func (*Assign) ProtoMessage() {}
 
 func (x *Assign) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[15]
+	mi := &file_troupe_v1_link_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +1625,7 @@ func (x *Assign) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assign.ProtoReflect.Descriptor instead.
 func (*Assign) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Assign) GetTask() *Task {
@@ -1463,7 +1674,7 @@ type Interrupt struct {
 
 func (x *Interrupt) Reset() {
 	*x = Interrupt{}
-	mi := &file_troupe_v1_link_proto_msgTypes[16]
+	mi := &file_troupe_v1_link_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1475,7 +1686,7 @@ func (x *Interrupt) String() string {
 func (*Interrupt) ProtoMessage() {}
 
 func (x *Interrupt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_link_proto_msgTypes[16]
+	mi := &file_troupe_v1_link_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1488,7 +1699,7 @@ func (x *Interrupt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Interrupt.ProtoReflect.Descriptor instead.
 func (*Interrupt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_link_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_link_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Interrupt) GetReason() string {
@@ -1502,7 +1713,7 @@ var File_troupe_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_link_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xa8\x05\n" +
+	"\x14troupe/v1/link.proto\x12\ttroupe.v1\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\x82\x06\n" +
 	"\n" +
 	"AgentFrame\x12(\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.troupe.v1.HelloH\x00R\x05hello\x124\n" +
@@ -1519,8 +1730,10 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\x04exec\x18x \x01(\v2\x15.troupe.v1.ExecAnswerH\x00R\x04exec\x121\n" +
 	"\x04tree\x18\x82\x01 \x01(\v2\x1a.troupe.v1.SupervisionTreeH\x00R\x04tree\x122\n" +
 	"\avolumes\x18\x8c\x01 \x01(\v2\x15.troupe.v1.VolumeListH\x00R\avolumes\x125\n" +
-	"\tleftovers\x18\x8d\x01 \x01(\v2\x14.troupe.v1.LeftoversH\x00R\tleftoversB\x06\n" +
-	"\x04kindJ\x04\b\x10\x10d\"\xbd\x04\n" +
+	"\tleftovers\x18\x8d\x01 \x01(\v2\x14.troupe.v1.LeftoversH\x00R\tleftovers\x12+\n" +
+	"\x04part\x18\x96\x01 \x01(\v2\x14.troupe.v1.FramePartH\x00R\x04part\x12+\n" +
+	"\x04read\x18\x97\x01 \x01(\v2\x14.troupe.v1.BytesReadH\x00R\x04readB\x06\n" +
+	"\x04kindJ\x04\b\x10\x10d\"\x95\x05\n" +
 	"\vServerFrame\x12.\n" +
 	"\awelcome\x18\x10 \x01(\v2\x12.troupe.v1.WelcomeH\x00R\awelcome\x12.\n" +
 	"\arefused\x18\x11 \x01(\v2\x12.troupe.v1.FailureH\x00R\arefused\x124\n" +
@@ -1533,8 +1746,15 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\x06routes\x18( \x01(\v2\x11.troupe.v1.RoutesH\x00R\x06routes\x124\n" +
 	"\tdeparture\x18) \x01(\v2\x14.troupe.v1.DepartureH\x00R\tdeparture\x12)\n" +
 	"\x04exec\x18F \x01(\v2\x13.troupe.v1.ExecCallH\x00R\x04exec\x12,\n" +
-	"\x04tree\x18P \x01(\v2\x16.troupe.v1.TreeRequestH\x00R\x04treeB\x06\n" +
-	"\x04kind\"\x94\x03\n" +
+	"\x04tree\x18P \x01(\v2\x16.troupe.v1.TreeRequestH\x00R\x04tree\x12*\n" +
+	"\x04part\x18Z \x01(\v2\x14.troupe.v1.FramePartH\x00R\x04part\x12*\n" +
+	"\x04read\x18[ \x01(\v2\x14.troupe.v1.BytesReadH\x00R\x04readB\x06\n" +
+	"\x04kind\"3\n" +
+	"\tFramePart\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\bR\x04last\"!\n" +
+	"\tBytesRead\x12\x14\n" +
+	"\x05total\x18\x01 \x01(\x03R\x05total\"\xaa\x03\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12/\n" +
 	"\bidentity\x18\x02 \x01(\v2\x13.troupe.v1.IdentityR\bidentity\x12\x12\n" +
@@ -1544,7 +1764,8 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x18\n" +
 	"\aprocess\x18\a \x01(\x04R\aprocess\x12\x1f\n" +
 	"\vhas_volumes\x18\b \x01(\bR\n" +
-	"hasVolumes\x120\n" +
+	"hasVolumes\x12\x14\n" +
+	"\x05tasks\x18\t \x03(\x04R\x05tasks\x120\n" +
 	"\adrivers\x182 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1556,18 +1777,22 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\avolumes\x18\x01 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\bR\x04last\"'\n" +
 	"\tLeftovers\x12\x1a\n" +
-	"\bstopping\x18\x01 \x01(\bR\bstopping\"\xee\x01\n" +
+	"\bstopping\x18\x01 \x01(\bR\bstopping\"\xfe\x02\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\x04R\x04node\x12'\n" +
 	"\x0fheartbeat_nanos\x18\x04 \x01(\x03R\x0eheartbeatNanos\x12!\n" +
-	"\flist_volumes\x18\x05 \x01(\bR\vlistVolumes\x12\x16\n" +
+	"\flist_volumes\x18\x05 \x01(\bR\vlistVolumes\x12#\n" +
+	"\rtimeout_nanos\x18\x06 \x01(\x03R\ftimeoutNanos\x123\n" +
+	"\x13earlier_lease_nanos\x18\a \x01(\x12H\x00R\x11earlierLeaseNanos\x88\x01\x01\x12\x1c\n" +
+	"\trestoring\x18\b \x01(\bR\trestoring\x12\x16\n" +
 	"\x06routes\x18\n" +
 	" \x01(\bR\x06routes\x125\n" +
 	"\n" +
 	"forwarding\x18\v \x01(\v2\x15.troupe.v1.ForwardingR\n" +
-	"forwarding\"=\n" +
+	"forwardingB\x16\n" +
+	"\x14_earlier_lease_nanos\"=\n" +
 	"\tDirectory\x12\x18\n" +
 	"\aservers\x18\x01 \x03(\tR\aservers\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\"7\n" +
@@ -1593,10 +1818,12 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\bLogReply\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\x04R\x06stream\x12)\n" +
 	"\x05batch\x18\x02 \x01(\v2\x13.troupe.v1.LogBatchR\x05batch\x12,\n" +
-	"\afailure\x18\x03 \x01(\v2\x12.troupe.v1.FailureR\afailure\"$\n" +
+	"\afailure\x18\x03 \x01(\v2\x12.troupe.v1.FailureR\afailure\"E\n" +
 	"\n" +
 	"Disconnect\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\"\x92\x02\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x1f\n" +
+	"\vpause_nanos\x18\x02 \x01(\x03R\n" +
+	"pauseNanos\"\x92\x02\n" +
 	"\x06Assign\x12#\n" +
 	"\x04task\x18\x01 \x01(\v2\x0f.troupe.v1.TaskR\x04task\x12/\n" +
 	"\brevision\x18\x02 \x01(\v2\x13.troupe.v1.RevisionR\brevision\x12\x1a\n" +
@@ -1628,99 +1855,105 @@ func file_troupe_v1_link_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_link_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_troupe_v1_link_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_troupe_v1_link_proto_goTypes = []any{
 	(LogControl)(0),         // 0: troupe.v1.LogControl
 	(*AgentFrame)(nil),      // 1: troupe.v1.AgentFrame
 	(*ServerFrame)(nil),     // 2: troupe.v1.ServerFrame
-	(*Hello)(nil),           // 3: troupe.v1.Hello
-	(*Drivers)(nil),         // 4: troupe.v1.Drivers
-	(*VolumeList)(nil),      // 5: troupe.v1.VolumeList
-	(*Leftovers)(nil),       // 6: troupe.v1.Leftovers
-	(*Welcome)(nil),         // 7: troupe.v1.Welcome
-	(*Directory)(nil),       // 8: troupe.v1.Directory
-	(*Lease)(nil),           // 9: troupe.v1.Lease
-	(*Heartbeat)(nil),       // 10: troupe.v1.Heartbeat
-	(*Statuses)(nil),        // 11: troupe.v1.Statuses
-	(*Assignments)(nil),     // 12: troupe.v1.Assignments
-	(*LogRequest)(nil),      // 13: troupe.v1.LogRequest
-	(*LogReply)(nil),        // 14: troupe.v1.LogReply
-	(*Disconnect)(nil),      // 15: troupe.v1.Disconnect
-	(*Assign)(nil),          // 16: troupe.v1.Assign
-	(*Interrupt)(nil),       // 17: troupe.v1.Interrupt
-	nil,                     // 18: troupe.v1.Hello.LabelsEntry
-	nil,                     // 19: troupe.v1.Assign.SecretsEntry
-	(*Forwarding)(nil),      // 20: troupe.v1.Forwarding
-	(*Rerouted)(nil),        // 21: troupe.v1.Rerouted
-	(*Departure)(nil),       // 22: troupe.v1.Departure
-	(*ExecAnswer)(nil),      // 23: troupe.v1.ExecAnswer
-	(*SupervisionTree)(nil), // 24: troupe.v1.SupervisionTree
-	(*Failure)(nil),         // 25: troupe.v1.Failure
-	(*Routes)(nil),          // 26: troupe.v1.Routes
-	(*ExecCall)(nil),        // 27: troupe.v1.ExecCall
-	(*TreeRequest)(nil),     // 28: troupe.v1.TreeRequest
-	(*Identity)(nil),        // 29: troupe.v1.Identity
-	(*Resources)(nil),       // 30: troupe.v1.Resources
-	(*DriverState)(nil),     // 31: troupe.v1.DriverState
-	(*Volume)(nil),          // 32: troupe.v1.Volume
-	(*TaskStatus)(nil),      // 33: troupe.v1.TaskStatus
-	(*Task)(nil),            // 34: troupe.v1.Task
-	(*Revision)(nil),        // 35: troupe.v1.Revision
-	(*TaskRef)(nil),         // 36: troupe.v1.TaskRef
-	(*SecretValue)(nil),     // 37: troupe.v1.SecretValue
-	(*LogQuery)(nil),        // 38: troupe.v1.LogQuery
-	(*LogBatch)(nil),        // 39: troupe.v1.LogBatch
+	(*FramePart)(nil),       // 3: troupe.v1.FramePart
+	(*BytesRead)(nil),       // 4: troupe.v1.BytesRead
+	(*Hello)(nil),           // 5: troupe.v1.Hello
+	(*Drivers)(nil),         // 6: troupe.v1.Drivers
+	(*VolumeList)(nil),      // 7: troupe.v1.VolumeList
+	(*Leftovers)(nil),       // 8: troupe.v1.Leftovers
+	(*Welcome)(nil),         // 9: troupe.v1.Welcome
+	(*Directory)(nil),       // 10: troupe.v1.Directory
+	(*Lease)(nil),           // 11: troupe.v1.Lease
+	(*Heartbeat)(nil),       // 12: troupe.v1.Heartbeat
+	(*Statuses)(nil),        // 13: troupe.v1.Statuses
+	(*Assignments)(nil),     // 14: troupe.v1.Assignments
+	(*LogRequest)(nil),      // 15: troupe.v1.LogRequest
+	(*LogReply)(nil),        // 16: troupe.v1.LogReply
+	(*Disconnect)(nil),      // 17: troupe.v1.Disconnect
+	(*Assign)(nil),          // 18: troupe.v1.Assign
+	(*Interrupt)(nil),       // 19: troupe.v1.Interrupt
+	nil,                     // 20: troupe.v1.Hello.LabelsEntry
+	nil,                     // 21: troupe.v1.Assign.SecretsEntry
+	(*Forwarding)(nil),      // 22: troupe.v1.Forwarding
+	(*Rerouted)(nil),        // 23: troupe.v1.Rerouted
+	(*Departure)(nil),       // 24: troupe.v1.Departure
+	(*ExecAnswer)(nil),      // 25: troupe.v1.ExecAnswer
+	(*SupervisionTree)(nil), // 26: troupe.v1.SupervisionTree
+	(*Failure)(nil),         // 27: troupe.v1.Failure
+	(*Routes)(nil),          // 28: troupe.v1.Routes
+	(*ExecCall)(nil),        // 29: troupe.v1.ExecCall
+	(*TreeRequest)(nil),     // 30: troupe.v1.TreeRequest
+	(*Identity)(nil),        // 31: troupe.v1.Identity
+	(*Resources)(nil),       // 32: troupe.v1.Resources
+	(*DriverState)(nil),     // 33: troupe.v1.DriverState
+	(*Volume)(nil),          // 34: troupe.v1.Volume
+	(*TaskStatus)(nil),      // 35: troupe.v1.TaskStatus
+	(*Task)(nil),            // 36: troupe.v1.Task
+	(*Revision)(nil),        // 37: troupe.v1.Revision
+	(*TaskRef)(nil),         // 38: troupe.v1.TaskRef
+	(*SecretValue)(nil),     // 39: troupe.v1.SecretValue
+	(*LogQuery)(nil),        // 40: troupe.v1.LogQuery
+	(*LogBatch)(nil),        // 41: troupe.v1.LogBatch
 }
 var file_troupe_v1_link_proto_depIdxs = []int32{
-	3,  // 0: troupe.v1.AgentFrame.hello:type_name -> troupe.v1.Hello
-	10, // 1: troupe.v1.AgentFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	11, // 2: troupe.v1.AgentFrame.statuses:type_name -> troupe.v1.Statuses
-	14, // 3: troupe.v1.AgentFrame.log_reply:type_name -> troupe.v1.LogReply
-	9,  // 4: troupe.v1.AgentFrame.lease:type_name -> troupe.v1.Lease
-	20, // 5: troupe.v1.AgentFrame.forwarding:type_name -> troupe.v1.Forwarding
-	21, // 6: troupe.v1.AgentFrame.rerouted:type_name -> troupe.v1.Rerouted
-	22, // 7: troupe.v1.AgentFrame.departure:type_name -> troupe.v1.Departure
-	4,  // 8: troupe.v1.AgentFrame.drivers:type_name -> troupe.v1.Drivers
-	23, // 9: troupe.v1.AgentFrame.exec:type_name -> troupe.v1.ExecAnswer
-	24, // 10: troupe.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
-	5,  // 11: troupe.v1.AgentFrame.volumes:type_name -> troupe.v1.VolumeList
-	6,  // 12: troupe.v1.AgentFrame.leftovers:type_name -> troupe.v1.Leftovers
-	7,  // 13: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
-	25, // 14: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
-	10, // 15: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
-	12, // 16: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
-	13, // 17: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
-	8,  // 18: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
-	9,  // 19: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
-	26, // 20: troupe.v1.ServerFrame.routes:type_name -> troupe.v1.Routes
-	22, // 21: troupe.v1.ServerFrame.departure:type_name -> troupe.v1.Departure
-	27, // 22: troupe.v1.ServerFrame.exec:type_name -> troupe.v1.ExecCall
-	28, // 23: troupe.v1.ServerFrame.tree:type_name -> troupe.v1.TreeRequest
-	29, // 24: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
-	30, // 25: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
-	18, // 26: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
-	31, // 27: troupe.v1.Hello.drivers:type_name -> troupe.v1.DriverState
-	31, // 28: troupe.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
-	32, // 29: troupe.v1.VolumeList.volumes:type_name -> troupe.v1.Volume
-	20, // 30: troupe.v1.Welcome.forwarding:type_name -> troupe.v1.Forwarding
-	33, // 31: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
-	34, // 32: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
-	35, // 33: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
-	36, // 34: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
-	36, // 35: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
-	37, // 36: troupe.v1.Assignments.secrets:type_name -> troupe.v1.SecretValue
-	38, // 37: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
-	0,  // 38: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
-	39, // 39: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
-	25, // 40: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
-	34, // 41: troupe.v1.Assign.task:type_name -> troupe.v1.Task
-	35, // 42: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
-	19, // 43: troupe.v1.Assign.secrets:type_name -> troupe.v1.Assign.SecretsEntry
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	5,  // 0: troupe.v1.AgentFrame.hello:type_name -> troupe.v1.Hello
+	12, // 1: troupe.v1.AgentFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	13, // 2: troupe.v1.AgentFrame.statuses:type_name -> troupe.v1.Statuses
+	16, // 3: troupe.v1.AgentFrame.log_reply:type_name -> troupe.v1.LogReply
+	11, // 4: troupe.v1.AgentFrame.lease:type_name -> troupe.v1.Lease
+	22, // 5: troupe.v1.AgentFrame.forwarding:type_name -> troupe.v1.Forwarding
+	23, // 6: troupe.v1.AgentFrame.rerouted:type_name -> troupe.v1.Rerouted
+	24, // 7: troupe.v1.AgentFrame.departure:type_name -> troupe.v1.Departure
+	6,  // 8: troupe.v1.AgentFrame.drivers:type_name -> troupe.v1.Drivers
+	25, // 9: troupe.v1.AgentFrame.exec:type_name -> troupe.v1.ExecAnswer
+	26, // 10: troupe.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
+	7,  // 11: troupe.v1.AgentFrame.volumes:type_name -> troupe.v1.VolumeList
+	8,  // 12: troupe.v1.AgentFrame.leftovers:type_name -> troupe.v1.Leftovers
+	3,  // 13: troupe.v1.AgentFrame.part:type_name -> troupe.v1.FramePart
+	4,  // 14: troupe.v1.AgentFrame.read:type_name -> troupe.v1.BytesRead
+	9,  // 15: troupe.v1.ServerFrame.welcome:type_name -> troupe.v1.Welcome
+	27, // 16: troupe.v1.ServerFrame.refused:type_name -> troupe.v1.Failure
+	12, // 17: troupe.v1.ServerFrame.heartbeat:type_name -> troupe.v1.Heartbeat
+	14, // 18: troupe.v1.ServerFrame.assignments:type_name -> troupe.v1.Assignments
+	15, // 19: troupe.v1.ServerFrame.log_request:type_name -> troupe.v1.LogRequest
+	10, // 20: troupe.v1.ServerFrame.directory:type_name -> troupe.v1.Directory
+	11, // 21: troupe.v1.ServerFrame.lease:type_name -> troupe.v1.Lease
+	28, // 22: troupe.v1.ServerFrame.routes:type_name -> troupe.v1.Routes
+	24, // 23: troupe.v1.ServerFrame.departure:type_name -> troupe.v1.Departure
+	29, // 24: troupe.v1.ServerFrame.exec:type_name -> troupe.v1.ExecCall
+	30, // 25: troupe.v1.ServerFrame.tree:type_name -> troupe.v1.TreeRequest
+	3,  // 26: troupe.v1.ServerFrame.part:type_name -> troupe.v1.FramePart
+	4,  // 27: troupe.v1.ServerFrame.read:type_name -> troupe.v1.BytesRead
+	31, // 28: troupe.v1.Hello.identity:type_name -> troupe.v1.Identity
+	32, // 29: troupe.v1.Hello.resources:type_name -> troupe.v1.Resources
+	20, // 30: troupe.v1.Hello.labels:type_name -> troupe.v1.Hello.LabelsEntry
+	33, // 31: troupe.v1.Hello.drivers:type_name -> troupe.v1.DriverState
+	33, // 32: troupe.v1.Drivers.drivers:type_name -> troupe.v1.DriverState
+	34, // 33: troupe.v1.VolumeList.volumes:type_name -> troupe.v1.Volume
+	22, // 34: troupe.v1.Welcome.forwarding:type_name -> troupe.v1.Forwarding
+	35, // 35: troupe.v1.Statuses.statuses:type_name -> troupe.v1.TaskStatus
+	36, // 36: troupe.v1.Assignments.tasks:type_name -> troupe.v1.Task
+	37, // 37: troupe.v1.Assignments.revisions:type_name -> troupe.v1.Revision
+	38, // 38: troupe.v1.Assignments.ended:type_name -> troupe.v1.TaskRef
+	38, // 39: troupe.v1.Assignments.pruned:type_name -> troupe.v1.TaskRef
+	39, // 40: troupe.v1.Assignments.secrets:type_name -> troupe.v1.SecretValue
+	40, // 41: troupe.v1.LogRequest.query:type_name -> troupe.v1.LogQuery
+	0,  // 42: troupe.v1.LogRequest.control:type_name -> troupe.v1.LogControl
+	41, // 43: troupe.v1.LogReply.batch:type_name -> troupe.v1.LogBatch
+	27, // 44: troupe.v1.LogReply.failure:type_name -> troupe.v1.Failure
+	36, // 45: troupe.v1.Assign.task:type_name -> troupe.v1.Task
+	37, // 46: troupe.v1.Assign.revision:type_name -> troupe.v1.Revision
+	21, // 47: troupe.v1.Assign.secrets:type_name -> troupe.v1.Assign.SecretsEntry
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_link_proto_init() }
@@ -1750,6 +1983,8 @@ func file_troupe_v1_link_proto_init() {
 		(*AgentFrame_Tree)(nil),
 		(*AgentFrame_Volumes)(nil),
 		(*AgentFrame_Leftovers)(nil),
+		(*AgentFrame_Part)(nil),
+		(*AgentFrame_Read)(nil),
 	}
 	file_troupe_v1_link_proto_msgTypes[1].OneofWrappers = []any{
 		(*ServerFrame_Welcome)(nil),
@@ -1763,14 +1998,17 @@ func file_troupe_v1_link_proto_init() {
 		(*ServerFrame_Departure)(nil),
 		(*ServerFrame_Exec)(nil),
 		(*ServerFrame_Tree)(nil),
+		(*ServerFrame_Part)(nil),
+		(*ServerFrame_Read)(nil),
 	}
+	file_troupe_v1_link_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_link_proto_rawDesc), len(file_troupe_v1_link_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

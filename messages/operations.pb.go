@@ -50,6 +50,7 @@ type Operation struct {
 	//	*Operation_RemoveServer
 	//	*Operation_Balanced
 	//	*Operation_Refuse
+	//	*Operation_ConnectNode
 	//	*Operation_Publish
 	//	*Operation_SetForwarding
 	//	*Operation_SetDrivers
@@ -297,6 +298,15 @@ func (x *Operation) GetRefuse() *RefuseRequest {
 	return nil
 }
 
+func (x *Operation) GetConnectNode() *ConnectNode {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_ConnectNode); ok {
+			return x.ConnectNode
+		}
+	}
+	return nil
+}
+
 func (x *Operation) GetPublish() *Publish {
 	if x != nil {
 		if x, ok := x.Kind.(*Operation_Publish); ok {
@@ -471,6 +481,10 @@ type Operation_Refuse struct {
 	Refuse *RefuseRequest `protobuf:"bytes,22,opt,name=refuse,proto3,oneof"`
 }
 
+type Operation_ConnectNode struct {
+	ConnectNode *ConnectNode `protobuf:"bytes,23,opt,name=connect_node,json=connectNode,proto3,oneof"`
+}
+
 type Operation_Publish struct {
 	Publish *Publish `protobuf:"bytes,40,opt,name=publish,proto3,oneof"`
 }
@@ -549,6 +563,8 @@ func (*Operation_RemoveServer) isOperation_Kind() {}
 func (*Operation_Balanced) isOperation_Kind() {}
 
 func (*Operation_Refuse) isOperation_Kind() {}
+
+func (*Operation_ConnectNode) isOperation_Kind() {}
 
 func (*Operation_Publish) isOperation_Kind() {}
 
@@ -909,6 +925,61 @@ func (x *Evict) GetExpel() []*TaskRef {
 	return nil
 }
 
+// ConnectNode registers a node whose agent has connected. If the node was unreachable, the same change
+// gives it back the lost tasks that it still has, where nothing has taken their place.
+type ConnectNode struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  *Provider              `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// The IDs of the tasks that it has.
+	Tasks         []uint64 `protobuf:"varint,2,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConnectNode) Reset() {
+	*x = ConnectNode{}
+	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConnectNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConnectNode) ProtoMessage() {}
+
+func (x *ConnectNode) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConnectNode.ProtoReflect.Descriptor instead.
+func (*ConnectNode) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ConnectNode) GetNode() *Provider {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *ConnectNode) GetTasks() []uint64 {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
 // SetDrivers replaces what a node has said of its drivers.
 type SetDrivers struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -920,7 +991,7 @@ type SetDrivers struct {
 
 func (x *SetDrivers) Reset() {
 	*x = SetDrivers{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	mi := &file_troupe_v1_operations_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1003,7 @@ func (x *SetDrivers) String() string {
 func (*SetDrivers) ProtoMessage() {}
 
 func (x *SetDrivers) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[4]
+	mi := &file_troupe_v1_operations_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1016,7 @@ func (x *SetDrivers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetDrivers.ProtoReflect.Descriptor instead.
 func (*SetDrivers) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SetDrivers) GetNode() uint64 {
@@ -975,7 +1046,7 @@ type AdoptVolumes struct {
 
 func (x *AdoptVolumes) Reset() {
 	*x = AdoptVolumes{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[5]
+	mi := &file_troupe_v1_operations_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -987,7 +1058,7 @@ func (x *AdoptVolumes) String() string {
 func (*AdoptVolumes) ProtoMessage() {}
 
 func (x *AdoptVolumes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[5]
+	mi := &file_troupe_v1_operations_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1000,7 +1071,7 @@ func (x *AdoptVolumes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptVolumes.ProtoReflect.Descriptor instead.
 func (*AdoptVolumes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AdoptVolumes) GetNode() uint64 {
@@ -1038,7 +1109,7 @@ type Balanced struct {
 
 func (x *Balanced) Reset() {
 	*x = Balanced{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_v1_operations_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1121,7 @@ func (x *Balanced) String() string {
 func (*Balanced) ProtoMessage() {}
 
 func (x *Balanced) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[6]
+	mi := &file_troupe_v1_operations_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1134,7 @@ func (x *Balanced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Balanced.ProtoReflect.Descriptor instead.
 func (*Balanced) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Balanced) GetService() uint64 {
@@ -1103,7 +1174,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_v1_operations_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1115,7 +1186,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[7]
+	mi := &file_troupe_v1_operations_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1128,7 +1199,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Plan) GetService() uint64 {
@@ -1179,7 +1250,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_v1_operations_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1191,7 +1262,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[8]
+	mi := &file_troupe_v1_operations_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1204,7 +1275,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Move) GetService() uint64 {
@@ -1244,7 +1315,7 @@ type Berth struct {
 
 func (x *Berth) Reset() {
 	*x = Berth{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_v1_operations_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1256,7 +1327,7 @@ func (x *Berth) String() string {
 func (*Berth) ProtoMessage() {}
 
 func (x *Berth) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[9]
+	mi := &file_troupe_v1_operations_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1269,7 +1340,7 @@ func (x *Berth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Berth.ProtoReflect.Descriptor instead.
 func (*Berth) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Berth) GetSlot() uint64 {
@@ -1325,7 +1396,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_v1_operations_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1337,7 +1408,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[10]
+	mi := &file_troupe_v1_operations_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1350,7 +1421,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Refusal) GetTask() uint64 {
@@ -1379,7 +1450,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_v1_operations_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1391,7 +1462,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[11]
+	mi := &file_troupe_v1_operations_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1404,7 +1475,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Report) GetNode() uint64 {
@@ -1435,7 +1506,7 @@ type EditEntries struct {
 
 func (x *EditEntries) Reset() {
 	*x = EditEntries{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_v1_operations_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1518,7 @@ func (x *EditEntries) String() string {
 func (*EditEntries) ProtoMessage() {}
 
 func (x *EditEntries) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[12]
+	mi := &file_troupe_v1_operations_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1460,7 +1531,7 @@ func (x *EditEntries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditEntries.ProtoReflect.Descriptor instead.
 func (*EditEntries) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *EditEntries) GetPut() []*Entry {
@@ -1507,7 +1578,7 @@ type EditJournal struct {
 
 func (x *EditJournal) Reset() {
 	*x = EditJournal{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_v1_operations_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +1590,7 @@ func (x *EditJournal) String() string {
 func (*EditJournal) ProtoMessage() {}
 
 func (x *EditJournal) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[13]
+	mi := &file_troupe_v1_operations_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +1603,7 @@ func (x *EditJournal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditJournal.ProtoReflect.Descriptor instead.
 func (*EditJournal) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *EditJournal) GetIdentity() *Identity {
@@ -1573,7 +1644,7 @@ type Subscribe struct {
 
 func (x *Subscribe) Reset() {
 	*x = Subscribe{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[14]
+	mi := &file_troupe_v1_operations_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1656,7 @@ func (x *Subscribe) String() string {
 func (*Subscribe) ProtoMessage() {}
 
 func (x *Subscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[14]
+	mi := &file_troupe_v1_operations_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1669,7 @@ func (x *Subscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
 func (*Subscribe) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Subscribe) GetSection() []string {
@@ -1621,7 +1692,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[15]
+	mi := &file_troupe_v1_operations_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1704,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[15]
+	mi := &file_troupe_v1_operations_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1717,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Changes) GetFrom() uint64 {
@@ -1680,7 +1751,7 @@ type Aborted struct {
 
 func (x *Aborted) Reset() {
 	*x = Aborted{}
-	mi := &file_troupe_v1_operations_proto_msgTypes[16]
+	mi := &file_troupe_v1_operations_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1692,7 +1763,7 @@ func (x *Aborted) String() string {
 func (*Aborted) ProtoMessage() {}
 
 func (x *Aborted) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_operations_proto_msgTypes[16]
+	mi := &file_troupe_v1_operations_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1705,7 +1776,7 @@ func (x *Aborted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Aborted.ProtoReflect.Descriptor instead.
 func (*Aborted) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_operations_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Aborted) GetFailure() *Failure {
@@ -1719,7 +1790,7 @@ var File_troupe_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x15troupe/v1/store.proto\"\xc0\r\n" +
+	"\x1atroupe/v1/operations.proto\x12\ttroupe.v1\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/gateway.proto\x1a\x17troupe/v1/objects.proto\x1a\x16troupe/v1/routes.proto\x1a\x17troupe/v1/secrets.proto\x1a\x15troupe/v1/store.proto\"\xfd\r\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1745,7 +1816,8 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\x0fregister_server\x18\x13 \x01(\v2\x11.troupe.v1.ServerH\x00R\x0eregisterServer\x12E\n" +
 	"\rremove_server\x18\x14 \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x121\n" +
 	"\bbalanced\x18\x15 \x01(\v2\x13.troupe.v1.BalancedH\x00R\bbalanced\x122\n" +
-	"\x06refuse\x18\x16 \x01(\v2\x18.troupe.v1.RefuseRequestH\x00R\x06refuse\x12.\n" +
+	"\x06refuse\x18\x16 \x01(\v2\x18.troupe.v1.RefuseRequestH\x00R\x06refuse\x12;\n" +
+	"\fconnect_node\x18\x17 \x01(\v2\x16.troupe.v1.ConnectNodeH\x00R\vconnectNode\x12.\n" +
 	"\apublish\x18( \x01(\v2\x12.troupe.v1.PublishH\x00R\apublish\x12A\n" +
 	"\x0eset_forwarding\x18) \x01(\v2\x18.troupe.v1.SetForwardingH\x00R\rsetForwarding\x128\n" +
 	"\vset_drivers\x182 \x01(\v2\x15.troupe.v1.SetDriversH\x00R\n" +
@@ -1792,7 +1864,10 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12#\n" +
 	"\x04stop\x18\x02 \x03(\v2\x0f.troupe.v1.HaltR\x04stop\x12&\n" +
 	"\x04lose\x18\x03 \x03(\v2\x12.troupe.v1.TaskRefR\x04lose\x12(\n" +
-	"\x05expel\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\x05expel\"R\n" +
+	"\x05expel\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\x05expel\"L\n" +
+	"\vConnectNode\x12'\n" +
+	"\x04node\x18\x01 \x01(\v2\x13.troupe.v1.ProviderR\x04node\x12\x14\n" +
+	"\x05tasks\x18\x02 \x03(\x04R\x05tasks\"R\n" +
 	"\n" +
 	"SetDrivers\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x120\n" +
@@ -1862,121 +1937,124 @@ func file_troupe_v1_operations_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_operations_proto_rawDescData
 }
 
-var file_troupe_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_troupe_v1_operations_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_troupe_v1_operations_proto_goTypes = []any{
 	(*Operation)(nil),           // 0: troupe.v1.Operation
 	(*Outcome)(nil),             // 1: troupe.v1.Outcome
 	(*Reconcile)(nil),           // 2: troupe.v1.Reconcile
 	(*Evict)(nil),               // 3: troupe.v1.Evict
-	(*SetDrivers)(nil),          // 4: troupe.v1.SetDrivers
-	(*AdoptVolumes)(nil),        // 5: troupe.v1.AdoptVolumes
-	(*Balanced)(nil),            // 6: troupe.v1.Balanced
-	(*Plan)(nil),                // 7: troupe.v1.Plan
-	(*Move)(nil),                // 8: troupe.v1.Move
-	(*Berth)(nil),               // 9: troupe.v1.Berth
-	(*Refusal)(nil),             // 10: troupe.v1.Refusal
-	(*Report)(nil),              // 11: troupe.v1.Report
-	(*EditEntries)(nil),         // 12: troupe.v1.EditEntries
-	(*EditJournal)(nil),         // 13: troupe.v1.EditJournal
-	(*Subscribe)(nil),           // 14: troupe.v1.Subscribe
-	(*Changes)(nil),             // 15: troupe.v1.Changes
-	(*Aborted)(nil),             // 16: troupe.v1.Aborted
-	(*ApplyRequest)(nil),        // 17: troupe.v1.ApplyRequest
-	(*ActRequest)(nil),          // 18: troupe.v1.ActRequest
-	(*RemovePoolRequest)(nil),   // 19: troupe.v1.RemovePoolRequest
-	(*Provider)(nil),            // 20: troupe.v1.Provider
-	(*Credential)(nil),          // 21: troupe.v1.Credential
-	(*ChangeNodeRequest)(nil),   // 22: troupe.v1.ChangeNodeRequest
-	(*RevokeTokenRequest)(nil),  // 23: troupe.v1.RevokeTokenRequest
-	(*Server)(nil),              // 24: troupe.v1.Server
-	(*RemoveServerRequest)(nil), // 25: troupe.v1.RemoveServerRequest
-	(*RefuseRequest)(nil),       // 26: troupe.v1.RefuseRequest
-	(*Publish)(nil),             // 27: troupe.v1.Publish
-	(*SetForwarding)(nil),       // 28: troupe.v1.SetForwarding
-	(*ForgetVolumeRequest)(nil), // 29: troupe.v1.ForgetVolumeRequest
-	(*PutSecret)(nil),           // 30: troupe.v1.PutSecret
-	(*RemoveSecretRequest)(nil), // 31: troupe.v1.RemoveSecretRequest
-	(*RecordExec)(nil),          // 32: troupe.v1.RecordExec
-	(*Failure)(nil),             // 33: troupe.v1.Failure
-	(*Change)(nil),              // 34: troupe.v1.Change
-	(*ExecSession)(nil),         // 35: troupe.v1.ExecSession
-	(*TaskRef)(nil),             // 36: troupe.v1.TaskRef
-	(*Halt)(nil),                // 37: troupe.v1.Halt
-	(*DriverState)(nil),         // 38: troupe.v1.DriverState
-	(*Volume)(nil),              // 39: troupe.v1.Volume
-	(*Grant)(nil),               // 40: troupe.v1.Grant
-	(*DeviceGrant)(nil),         // 41: troupe.v1.DeviceGrant
-	(*TaskStatus)(nil),          // 42: troupe.v1.TaskStatus
-	(*Entry)(nil),               // 43: troupe.v1.Entry
-	(*Identity)(nil),            // 44: troupe.v1.Identity
-	(*Run)(nil),                 // 45: troupe.v1.Run
-	(*Revision)(nil),            // 46: troupe.v1.Revision
-	(*Effects)(nil),             // 47: troupe.v1.Effects
+	(*ConnectNode)(nil),         // 4: troupe.v1.ConnectNode
+	(*SetDrivers)(nil),          // 5: troupe.v1.SetDrivers
+	(*AdoptVolumes)(nil),        // 6: troupe.v1.AdoptVolumes
+	(*Balanced)(nil),            // 7: troupe.v1.Balanced
+	(*Plan)(nil),                // 8: troupe.v1.Plan
+	(*Move)(nil),                // 9: troupe.v1.Move
+	(*Berth)(nil),               // 10: troupe.v1.Berth
+	(*Refusal)(nil),             // 11: troupe.v1.Refusal
+	(*Report)(nil),              // 12: troupe.v1.Report
+	(*EditEntries)(nil),         // 13: troupe.v1.EditEntries
+	(*EditJournal)(nil),         // 14: troupe.v1.EditJournal
+	(*Subscribe)(nil),           // 15: troupe.v1.Subscribe
+	(*Changes)(nil),             // 16: troupe.v1.Changes
+	(*Aborted)(nil),             // 17: troupe.v1.Aborted
+	(*ApplyRequest)(nil),        // 18: troupe.v1.ApplyRequest
+	(*ActRequest)(nil),          // 19: troupe.v1.ActRequest
+	(*RemovePoolRequest)(nil),   // 20: troupe.v1.RemovePoolRequest
+	(*Provider)(nil),            // 21: troupe.v1.Provider
+	(*Credential)(nil),          // 22: troupe.v1.Credential
+	(*ChangeNodeRequest)(nil),   // 23: troupe.v1.ChangeNodeRequest
+	(*RevokeTokenRequest)(nil),  // 24: troupe.v1.RevokeTokenRequest
+	(*Server)(nil),              // 25: troupe.v1.Server
+	(*RemoveServerRequest)(nil), // 26: troupe.v1.RemoveServerRequest
+	(*RefuseRequest)(nil),       // 27: troupe.v1.RefuseRequest
+	(*Publish)(nil),             // 28: troupe.v1.Publish
+	(*SetForwarding)(nil),       // 29: troupe.v1.SetForwarding
+	(*ForgetVolumeRequest)(nil), // 30: troupe.v1.ForgetVolumeRequest
+	(*PutSecret)(nil),           // 31: troupe.v1.PutSecret
+	(*RemoveSecretRequest)(nil), // 32: troupe.v1.RemoveSecretRequest
+	(*RecordExec)(nil),          // 33: troupe.v1.RecordExec
+	(*Failure)(nil),             // 34: troupe.v1.Failure
+	(*Change)(nil),              // 35: troupe.v1.Change
+	(*ExecSession)(nil),         // 36: troupe.v1.ExecSession
+	(*TaskRef)(nil),             // 37: troupe.v1.TaskRef
+	(*Halt)(nil),                // 38: troupe.v1.Halt
+	(*DriverState)(nil),         // 39: troupe.v1.DriverState
+	(*Volume)(nil),              // 40: troupe.v1.Volume
+	(*Grant)(nil),               // 41: troupe.v1.Grant
+	(*DeviceGrant)(nil),         // 42: troupe.v1.DeviceGrant
+	(*TaskStatus)(nil),          // 43: troupe.v1.TaskStatus
+	(*Entry)(nil),               // 44: troupe.v1.Entry
+	(*Identity)(nil),            // 45: troupe.v1.Identity
+	(*Run)(nil),                 // 46: troupe.v1.Run
+	(*Revision)(nil),            // 47: troupe.v1.Revision
+	(*Effects)(nil),             // 48: troupe.v1.Effects
 }
 var file_troupe_v1_operations_proto_depIdxs = []int32{
-	17, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
-	18, // 1: troupe.v1.Operation.act:type_name -> troupe.v1.ActRequest
-	19, // 2: troupe.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
+	18, // 0: troupe.v1.Operation.apply:type_name -> troupe.v1.ApplyRequest
+	19, // 1: troupe.v1.Operation.act:type_name -> troupe.v1.ActRequest
+	20, // 2: troupe.v1.Operation.remove_pool:type_name -> troupe.v1.RemovePoolRequest
 	2,  // 3: troupe.v1.Operation.reconcile:type_name -> troupe.v1.Reconcile
-	7,  // 4: troupe.v1.Operation.place:type_name -> troupe.v1.Plan
-	11, // 5: troupe.v1.Operation.report:type_name -> troupe.v1.Report
-	20, // 6: troupe.v1.Operation.admit_provider:type_name -> troupe.v1.Provider
-	20, // 7: troupe.v1.Operation.register_node:type_name -> troupe.v1.Provider
-	21, // 8: troupe.v1.Operation.put_credential:type_name -> troupe.v1.Credential
-	12, // 9: troupe.v1.Operation.edit_entries:type_name -> troupe.v1.EditEntries
-	13, // 10: troupe.v1.Operation.edit_journal:type_name -> troupe.v1.EditJournal
+	8,  // 4: troupe.v1.Operation.place:type_name -> troupe.v1.Plan
+	12, // 5: troupe.v1.Operation.report:type_name -> troupe.v1.Report
+	21, // 6: troupe.v1.Operation.admit_provider:type_name -> troupe.v1.Provider
+	21, // 7: troupe.v1.Operation.register_node:type_name -> troupe.v1.Provider
+	22, // 8: troupe.v1.Operation.put_credential:type_name -> troupe.v1.Credential
+	13, // 9: troupe.v1.Operation.edit_entries:type_name -> troupe.v1.EditEntries
+	14, // 10: troupe.v1.Operation.edit_journal:type_name -> troupe.v1.EditJournal
 	3,  // 11: troupe.v1.Operation.evict:type_name -> troupe.v1.Evict
-	22, // 12: troupe.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
-	20, // 13: troupe.v1.Operation.join_node:type_name -> troupe.v1.Provider
-	23, // 14: troupe.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
-	24, // 15: troupe.v1.Operation.register_server:type_name -> troupe.v1.Server
-	25, // 16: troupe.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	6,  // 17: troupe.v1.Operation.balanced:type_name -> troupe.v1.Balanced
-	26, // 18: troupe.v1.Operation.refuse:type_name -> troupe.v1.RefuseRequest
-	27, // 19: troupe.v1.Operation.publish:type_name -> troupe.v1.Publish
-	28, // 20: troupe.v1.Operation.set_forwarding:type_name -> troupe.v1.SetForwarding
-	4,  // 21: troupe.v1.Operation.set_drivers:type_name -> troupe.v1.SetDrivers
-	29, // 22: troupe.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
-	5,  // 23: troupe.v1.Operation.adopt_volumes:type_name -> troupe.v1.AdoptVolumes
-	30, // 24: troupe.v1.Operation.put_secret:type_name -> troupe.v1.PutSecret
-	31, // 25: troupe.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
-	32, // 26: troupe.v1.Operation.record_exec:type_name -> troupe.v1.RecordExec
-	33, // 27: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
-	34, // 28: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
-	10, // 29: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
-	35, // 30: troupe.v1.Outcome.exec:type_name -> troupe.v1.ExecSession
-	36, // 31: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	37, // 32: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
-	36, // 33: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
-	36, // 34: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	36, // 35: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
-	36, // 36: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
-	37, // 37: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
-	37, // 38: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
-	37, // 39: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
-	36, // 40: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
-	36, // 41: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
-	38, // 42: troupe.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
-	39, // 43: troupe.v1.AdoptVolumes.volumes:type_name -> troupe.v1.Volume
-	9,  // 44: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
-	8,  // 45: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
-	9,  // 46: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
-	40, // 47: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
-	36, // 48: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
-	41, // 49: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
-	33, // 50: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
-	42, // 51: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
-	43, // 52: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	44, // 53: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
-	45, // 54: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
-	46, // 55: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
-	47, // 56: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
-	33, // 57: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	23, // 12: troupe.v1.Operation.change_node:type_name -> troupe.v1.ChangeNodeRequest
+	21, // 13: troupe.v1.Operation.join_node:type_name -> troupe.v1.Provider
+	24, // 14: troupe.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
+	25, // 15: troupe.v1.Operation.register_server:type_name -> troupe.v1.Server
+	26, // 16: troupe.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
+	7,  // 17: troupe.v1.Operation.balanced:type_name -> troupe.v1.Balanced
+	27, // 18: troupe.v1.Operation.refuse:type_name -> troupe.v1.RefuseRequest
+	4,  // 19: troupe.v1.Operation.connect_node:type_name -> troupe.v1.ConnectNode
+	28, // 20: troupe.v1.Operation.publish:type_name -> troupe.v1.Publish
+	29, // 21: troupe.v1.Operation.set_forwarding:type_name -> troupe.v1.SetForwarding
+	5,  // 22: troupe.v1.Operation.set_drivers:type_name -> troupe.v1.SetDrivers
+	30, // 23: troupe.v1.Operation.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
+	6,  // 24: troupe.v1.Operation.adopt_volumes:type_name -> troupe.v1.AdoptVolumes
+	31, // 25: troupe.v1.Operation.put_secret:type_name -> troupe.v1.PutSecret
+	32, // 26: troupe.v1.Operation.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
+	33, // 27: troupe.v1.Operation.record_exec:type_name -> troupe.v1.RecordExec
+	34, // 28: troupe.v1.Outcome.failure:type_name -> troupe.v1.Failure
+	35, // 29: troupe.v1.Outcome.changes:type_name -> troupe.v1.Change
+	11, // 30: troupe.v1.Outcome.refusals:type_name -> troupe.v1.Refusal
+	36, // 31: troupe.v1.Outcome.exec:type_name -> troupe.v1.ExecSession
+	37, // 32: troupe.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
+	38, // 33: troupe.v1.Reconcile.stop:type_name -> troupe.v1.Halt
+	37, // 34: troupe.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
+	37, // 35: troupe.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
+	37, // 36: troupe.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
+	37, // 37: troupe.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
+	38, // 38: troupe.v1.Reconcile.replace:type_name -> troupe.v1.Halt
+	38, // 39: troupe.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
+	38, // 40: troupe.v1.Evict.stop:type_name -> troupe.v1.Halt
+	37, // 41: troupe.v1.Evict.lose:type_name -> troupe.v1.TaskRef
+	37, // 42: troupe.v1.Evict.expel:type_name -> troupe.v1.TaskRef
+	21, // 43: troupe.v1.ConnectNode.node:type_name -> troupe.v1.Provider
+	39, // 44: troupe.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
+	40, // 45: troupe.v1.AdoptVolumes.volumes:type_name -> troupe.v1.Volume
+	10, // 46: troupe.v1.Plan.berths:type_name -> troupe.v1.Berth
+	9,  // 47: troupe.v1.Plan.moves:type_name -> troupe.v1.Move
+	10, // 48: troupe.v1.Move.berth:type_name -> troupe.v1.Berth
+	41, // 49: troupe.v1.Berth.grants:type_name -> troupe.v1.Grant
+	37, // 50: troupe.v1.Berth.victims:type_name -> troupe.v1.TaskRef
+	42, // 51: troupe.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
+	34, // 52: troupe.v1.Refusal.failure:type_name -> troupe.v1.Failure
+	43, // 53: troupe.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
+	44, // 54: troupe.v1.EditEntries.put:type_name -> troupe.v1.Entry
+	45, // 55: troupe.v1.EditJournal.identity:type_name -> troupe.v1.Identity
+	46, // 56: troupe.v1.EditJournal.put:type_name -> troupe.v1.Run
+	47, // 57: troupe.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
+	48, // 58: troupe.v1.Changes.effects:type_name -> troupe.v1.Effects
+	34, // 59: troupe.v1.Aborted.failure:type_name -> troupe.v1.Failure
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_operations_proto_init() }
@@ -2015,6 +2093,7 @@ func file_troupe_v1_operations_proto_init() {
 		(*Operation_RemoveServer)(nil),
 		(*Operation_Balanced)(nil),
 		(*Operation_Refuse)(nil),
+		(*Operation_ConnectNode)(nil),
 		(*Operation_Publish)(nil),
 		(*Operation_SetForwarding)(nil),
 		(*Operation_SetDrivers)(nil),
@@ -2031,7 +2110,7 @@ func file_troupe_v1_operations_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_operations_proto_rawDesc), len(file_troupe_v1_operations_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

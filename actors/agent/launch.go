@@ -65,6 +65,7 @@ func launchOf(assign *messages.Assign, restarts uint32, config Config) driver.La
 func ownVariables(task *messages.Task, spec *messages.ServiceSpec, config Config) map[string]string {
 	own := variablesOf(task, spec, config.Node)
 	own["TROUPE_ADDRESS"] = cmp.Or(config.Address, config.Node)
+	nameGPUs(own, task, config.GPUs)
 	if houser, able := config.Driver.(builtin.Houser); able && spec.GetTemplate().Driver() == messages.ProcessDriver {
 		own["TROUPE_TASK_DIR"] = houser.TaskDir(task.Ref())
 	}

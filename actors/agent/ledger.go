@@ -34,6 +34,9 @@ func (l *ledger) idle() bool { return l.busy == 0 && !l.pending() }
 
 func (t *tasks) enter(r *record) {
 	r.instance = t.Driver.Instance()
+	if t.usage != nil {
+		t.usage.add(r)
+	}
 	t.file(r)
 }
 

@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"strconv"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -43,6 +44,14 @@ type record struct {
 	cue    cue
 	told   *messages.Assign
 	status *messages.TaskStatus
+	// toldWait is the reason that a server has for why the task has yet to start.
+	toldWait string
+	ports    portCheck
+	// unsure is the driver's word that the task is lost, while that is held back.
+	unsure *messages.TaskStatus
+	// leaseEnd is when a lease ends under which a twin of this agent may be running the task. pause waits for it.
+	leaseEnd time.Time
+	pause    *kit.Pending
 
 	// These are for restarts in place.
 	sawRunning       bool
@@ -52,7 +61,9 @@ type record struct {
 
 func (r *record) ended() bool { return r.status.GetState().Ended() }
 
-func (r *record) stray() bool { return r.dismissed && r.phase != unwritten && !r.ended() }
+func (r *record) mayRun() bool { return r.phase != unwritten && !r.ended() }
+
+func (r *record) stray() bool { return r.dismissed && r.mayRun() }
 
 // dismiss takes in that a server has no more use for a task. It returns the task's record, if any.
 func (t *tasks) dismiss(ref *messages.TaskRef, pruned bool) *record {
@@ -68,9 +79,20 @@ func (t *tasks) dismiss(ref *messages.TaskRef, pruned bool) *record {
 	if !r.dismissed {
 		if r.dismissed = true; r.stray() {
 			t.strays++
+			t.usageChanged()
 		}
 	}
 	return r
+}
+
+// readmit takes in that a server has a task as live, even if one had it as ended: the task has been reinstated,
+// or the cluster restored. If the task has been told to stop, it still does, and that is reported.
+func (t *tasks) readmit(r *record) {
+	if r.stray() {
+		t.strays--
+		t.usageChanged()
+	}
+	r.dismissed, r.pruned = false, false
 }
 
 func (t *tasks) advanceAll(c *kit.Context) {
@@ -83,7 +105,7 @@ func (t *tasks) advanceAll(c *kit.Context) {
 func (t *tasks) advance(c *kit.Context, r *record) {
 	t.offer(c, r)
 	stop := r.dismissed || r.task.Desired == messages.DesiredState_DESIRED_STATE_STOP
-	start := r.confirmed && !stop && !r.lacksSecrets() && t.strays == 0 && t.interrupt == nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
+	start := r.confirmed && !stop && !r.lacksSecrets() && t.interrupt == nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
 	if r.leased() && !r.ended() && !r.dismissed {
 		t.keepLease(c)
 		start = start && t.holdsLease(c)
@@ -98,12 +120,14 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 			t.retire(r)
 		}
 		t.considerRevival(c, r)
-	case r.phase == unwritten && stop:
+	case r.unsure != nil:
+		t.reportUnsure(c, r)
+	case r.phase == unwritten && (stop || t.interrupt != nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN):
 		t.observe(c, r, &messages.TaskStatus{Task: r.task.Ref(), State: messages.TaskState_TASK_STATE_STOPPED, Reason: "it never started"})
 	case r.phase == unwritten && r.leased() && !leases:
 		t.observe(c, r, &messages.TaskStatus{Task: r.task.Ref(), State: messages.TaskState_TASK_STATE_FAILED, Reason: "the node's driver cannot enforce a lease"})
 	case r.phase == unwritten:
-		if start {
+		if start && t.clearToStart(c, r) {
 			r.entered = true
 			t.enter(r)
 		}
@@ -113,6 +137,24 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 	case start || stop || r.held || r.runner != nil || t.interrupt != nil:
 		t.direct(c, r, start)
 	}
+}
+
+// clearToStart reports whether nothing on the node is in the way of a task. If something is, the server is told what.
+func (t *tasks) clearToStart(c *kit.Context, r *record) bool {
+	if t.twin.checking() {
+		return false
+	}
+	reason := cmp.Or(t.strayInTheWay(r), t.leaseInTheWay(c, r))
+	if reason == "" {
+		return t.portsAreFree(c, r)
+	}
+	if reason != r.toldWait {
+		r.toldWait = reason
+		t.outbox = append(t.outbox, &messages.TaskStatus{
+			Task: r.task.Ref(), State: messages.TaskState_TASK_STATE_ASSIGNED, Reason: reason, Restarts: r.restarts,
+		})
+	}
+	return false
 }
 
 // direct tells a task's runner what is wanted, if that is news.
@@ -143,7 +185,7 @@ func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
 		}
 	}
 	if told := r.told.GetTask(); told == nil || told.Desired != assign.Task.Desired || told.Revision != assign.Task.Revision ||
-		len(told.Volumes) < len(assign.Task.Volumes) {
+		len(told.Volumes) < len(assign.Task.Volumes) || len(r.told.Secrets) < len(assign.Secrets) {
 		r.told = assign
 		c.Send(r.runner, assign)
 	}
@@ -153,13 +195,27 @@ func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) 
 	// A task that is starting says how that is going, and one that runs how healthy it is.
 	progress := status.State == r.status.GetState() &&
 		(status.State == messages.TaskState_TASK_STATE_STARTING || status.Health != messages.Health_HEALTH_UNSPECIFIED)
-	if r.ended() || status.State <= r.status.GetState() && !progress {
+	if r.ended() || r.unsure != nil || status.State <= r.status.GetState() && !progress {
 		return
 	}
 	if status.State == messages.TaskState_TASK_STATE_LOST && status.StartedAt == 0 && r.entered && r.status == nil && r.instance == t.Driver.Instance() {
 		// The driver that was to start it has never heard of it: it was called off on its way there.
 		status = &messages.TaskStatus{Task: status.Task, State: messages.TaskState_TASK_STATE_STOPPED, Reason: "it never started", Restarts: status.Restarts}
 	}
+	if r.isUnsure(status) {
+		r.unsure = status
+		if r.sawRunning || r.entered {
+			r.leaseEnd = t.lease.until
+		}
+		t.reportUnsure(c, r)
+	} else {
+		t.accept(c, r, r.ports.explain(status))
+	}
+	t.continueTwinCheck(c, r)
+}
+
+// accept makes a status the task's, and reports it.
+func (t *tasks) accept(c *kit.Context, r *record, status *messages.TaskStatus) {
 	wasStray := r.stray()
 	r.status, r.sawRunning = status, r.sawRunning || status.State == messages.TaskState_TASK_STATE_RUNNING
 	if !r.dismissed {
@@ -178,10 +234,11 @@ func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) 
 	if r.phase == journaled || r.phase == writing {
 		t.ledger.results = append(t.ledger.results, r)
 	}
-	t.advance(c, r)
-	if wasStray {
-		if t.strays--; t.strays == 0 {
-			t.advanceAll(c)
-		}
+	if t.strays > 0 {
+		t.usageChanged()
 	}
+	if wasStray {
+		t.strays--
+	}
+	t.advance(c, r)
 }

@@ -37,7 +37,7 @@ func (t *tasks) considerRevival(c *kit.Context, r *record) {
 		// A server that stores this end gives the task's values of pools to another, so it is as good as replaced.
 		r.sawRunning = false
 	}
-	wanted := func() bool { return !t.synced && t.interrupt == nil && r.revivable() }
+	wanted := func() bool { return !t.synced && t.interrupt == nil && r.revivable() && t.strayInTheWay(r) == "" }
 	if r.revival.Waiting() || !wanted() {
 		return
 	}
@@ -68,6 +68,7 @@ func (t *tasks) revive(c *kit.Context, r *record) {
 	c.Log().Info("restarting a task in place, since no server can be reached",
 		"service", r.revision.Spec.Name, "slot", r.task.Slot, "reason", r.status.Reason)
 	r.phase, r.status, r.told, r.held, r.confirmed = writing, nil, nil, false, true
+	t.usage = nil
 	r.restarts++
 	r.streak++
 	forget, refs := t.Driver.Forget, []*messages.TaskRef{r.task.Ref()}

@@ -37,6 +37,12 @@ type Config struct {
 	Routes    *actor.PID
 	// Local starts tasks in the directory that their spec was applied from.
 	Local bool
+	// GPUs are the machine's names for the node's cards, by index. Nil is all of them, in their own order.
+	GPUs []string
+	// Resources is what the node offers.
+	Resources *messages.Resources
+	// Ports may be nil, and every port is then taken to be free.
+	Ports PortProber
 }
 
 // New returns the parent of the runners. It sends its parent a Failure if the driver cannot be opened.
@@ -53,9 +59,11 @@ type tasks struct {
 	records btree.Map[uint64, *record]
 	// kept holds the ended tasks whose output the driver has.
 	kept btree.Map[uint64, *messages.TaskRef]
-	// strays counts the tasks that may still run although no server wants them. Nothing starts
-	// until they have ended, because their resources have been given out again.
-	strays int
+	// strays counts the tasks that may still run although no server wants them, and usage is what
+	// they and the others hold. recheck is set when a task that waits for them may be able to start.
+	strays  int
+	usage   *usage
+	recheck bool
 	// toldStrays is set if the present link has been told that there are some.
 	toldStrays bool
 
@@ -64,6 +72,9 @@ type tasks struct {
 	ledger    ledger
 	lease     lease
 	chorus    chorus
+	twin      twinCheck
+	// portClashes counts the tasks in a row that found a chosen port in use.
+	portClashes int
 }
 
 type interrupt struct {
@@ -99,8 +110,16 @@ func (t *tasks) Receive(c *kit.Context, message proto.Message) {
 
 func (t *tasks) handle(c *kit.Context, sender *actor.PID, message proto.Message) {
 	switch message := message.(type) {
+	case *messages.Welcome:
+		t.twin.welcomed(c.Now(), message)
+		if t.interrupt != nil {
+			// The link may have restarted since it was told.
+			c.Send(t.Link, &messages.Interrupt{})
+		}
 	case *messages.Assignments:
-		t.converge(c, message)
+		if !t.staysAway(c) {
+			t.converge(c, message)
+		}
 	case *messages.Disconnect:
 		t.synced = false
 		t.advanceAll(c)
@@ -121,6 +140,7 @@ func (t *tasks) handle(c *kit.Context, sender *actor.PID, message proto.Message)
 			t.interrupt = &interrupt{reason: message.Reason}
 		}
 		t.interrupt.waiting = append(t.interrupt.waiting, sender)
+		c.Send(t.Link, message)
 		t.advanceAll(c)
 	}
 	t.flush(c)
@@ -129,6 +149,7 @@ func (t *tasks) handle(c *kit.Context, sender *actor.PID, message proto.Message)
 func (t *tasks) recover(c *kit.Context, known []driver.Known) {
 	journal := t.Journal.Snapshot()
 	t.version = journal.Identity().GetVersion()
+	t.twin.welcomed(c.Now(), nil)
 	for run := range journal.Runs() {
 		t.records.Set(run.Task.Id, &record{
 			task: run.Task, revision: journal.Revision(run.Task.Service, run.Task.Revision),
@@ -175,6 +196,9 @@ func (t *tasks) converge(c *kit.Context, assignments *messages.Assignments) {
 	for _, ref := range gone {
 		touched = append(touched, t.dismiss(ref, true))
 	}
+	if complete {
+		t.beginTwinCheck(c)
+	}
 	for _, r := range touched {
 		if r == nil {
 			continue
@@ -206,6 +230,10 @@ func (t *tasks) assign(assignments *messages.Assignments) []*record {
 				r.phase = journaled
 			}
 			t.records.Set(task.Id, r)
+		}
+		if assignments.From == 0 {
+			t.readmit(r)
+			r.toldWait = task.Reason
 		}
 		r.task, r.revision, r.confirmed = task, revisions[revisionKey{task.Service, task.Revision}], true
 		r.secrets = secretsFor(r.revision.GetSpec(), assignments.Secrets)
@@ -246,23 +274,31 @@ func (t *tasks) flush(c *kit.Context) {
 	t.ledger.flushing = true
 	c.Post("flush", func() {
 		t.ledger.flushing = false
-		t.callChorus(c)
-		if len(t.outbox) > 0 {
-			c.Send(t.Link, &messages.AgentFrame{Kind: &messages.AgentFrame_Statuses{Statuses: &messages.Statuses{Statuses: t.outbox}}})
-			t.outbox = nil
+		if t.recheck {
+			t.recheck = false
+			t.advanceAll(c)
 		}
+		t.callChorus(c)
+		t.sendStatuses(c)
 		t.tellOfStrays(c)
 		t.writeJournal(c)
 		t.answerInterrupt(c)
 	})
 }
 
-// tellOfStrays lets a server that was restored wait for tasks that its backup does not know.
-func (t *tasks) tellOfStrays(c *kit.Context) {
-	if stopping := t.strays > 0; stopping != t.toldStrays {
-		t.toldStrays = stopping
-		c.Send(t.Link, &messages.AgentFrame{Kind: &messages.AgentFrame_Leftovers{Leftovers: &messages.Leftovers{Stopping: stopping}}})
+// sendStatuses cuts the outbox into frames of a few MiB at most, however many tasks the node has.
+func (t *tasks) sendStatuses(c *kit.Context) {
+	const frameBytes, bytesBesideReason = 2 << 20, 128
+	first, size := 0, 0
+	for i, status := range t.outbox {
+		size += len(status.Reason) + bytesBesideReason*(1+len(status.ImageVolumes))
+		if size >= frameBytes || i == len(t.outbox)-1 {
+			statuses := &messages.Statuses{Statuses: t.outbox[first : i+1]}
+			c.Send(t.Link, &messages.AgentFrame{Kind: &messages.AgentFrame_Statuses{Statuses: statuses}})
+			first, size = i+1, 0
+		}
 	}
+	t.outbox = nil
 }
 
 func (t *tasks) answerInterrupt(c *kit.Context) {
@@ -270,7 +306,7 @@ func (t *tasks) answerInterrupt(c *kit.Context) {
 		return
 	}
 	for _, r := range t.records.Values() {
-		if r.phase != unwritten && !r.ended() {
+		if r.mayRun() && r.unsure == nil {
 			return
 		}
 	}

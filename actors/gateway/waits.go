@@ -56,6 +56,9 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		add("stopping", old-max(serving, 0), say("waits for %s to stop", units.Count(uint64(max(old-serving, 0)), "earlier task")))
 		if service.Rollout.Paused() {
 			add("update", serving, say("keeps its earlier task, because the update to revision %d is paused", service.Rollout.To))
+		} else if service.Rollout.AwaitsFirstTask {
+			minHealthy := units.Duration(service.Spec.Update.MinHealthyTime())
+			add("update", serving, say("keeps its earlier task until the first new one has been healthy for %s", minHealthy))
 		} else {
 			add("update", serving, say("keeps its earlier task until its turn comes"))
 		}
@@ -79,7 +82,9 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		unexplained += max(rest, 0)
 	}
 	add("starting", unexplained, say(onItsWay))
-	add("starting", current.Live-current.Running-current.Stopping-current.Resting, func() string { return firstProgress(snapshot, service) })
+	add("starting", current.Live-current.Running-current.Stopping-current.Resting, func() string {
+		return firstProgress(snapshot, service, explanation.GetInFull())
+	})
 	add("health", current.Running-current.Healthy, func() string { return firstAilment(snapshot, service) })
 	if service.OnProbation && len(waits) == 0 && service.Complete() {
 		add("starting", current.Healthy, say("has just started, and is given a moment to show that it stays up"))
@@ -97,11 +102,13 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 	return waits
 }
 
-func firstProgress(snapshot *registry.Snapshot, service *registry.Standing) string {
-	// Only containers take long enough to tell, and a large job has many tasks to look through.
-	if service.Spec.Template.Container != nil {
+// firstProgress returns what the first task says that is on a node, and has yet to run there.
+func firstProgress(snapshot *registry.Snapshot, service *registry.Standing, inFull bool) string {
+	// A large job has many tasks to look through, and processes seldom take long enough to tell.
+	const fewSlots = 256
+	if inFull || service.Spec.Template.Container != nil || service.Slots <= fewSlots {
 		for task := range snapshot.Tasks(service.Id, 0) {
-			if task.State == messages.TaskState_TASK_STATE_STARTING && task.Staying() && task.Reason != "" {
+			if task.State < messages.TaskState_TASK_STATE_RUNNING && task.Staying() && task.Reason != "" {
 				return snapshot.Provider(task.Node).GetName() + ": " + task.Reason
 			}
 		}

@@ -40,8 +40,8 @@ type AgentConfig struct {
 	Journal registrar.Client
 	// Hello says what the node offers. The link adds its identity and protocol.
 	Hello *messages.Hello
-	// Tasks gets Assignments, Lease and Disconnect, and Logs gets LogRequests. The parent gets each
-	// Welcome, and each Failure with which a server refuses the agent.
+	// Tasks gets Welcome, Assignments, Lease and Disconnect, and Logs gets LogRequests. The parent gets
+	// each Welcome, and each Failure with which a server refuses the agent.
 	Tasks, Logs *actor.PID
 	// Routes gets Welcome, Routes, Departure and Disconnect.
 	Routes *actor.PID
@@ -63,12 +63,16 @@ type agentEnd struct {
 	// staggering is set within a round, and not in the pause between two.
 	staggering bool
 	conn       Conn
+	flow       *flow
 	// address is the one that is connected, or else was dialled last in this round.
 	address string
 	// beat is zero until the agent is welcomed.
 	beat   time.Duration
 	timer  *kit.Pending
 	silent int
+	// No connection is made during a pause, or once the agent has been refused as a copy of another.
+	pause  *kit.Pending
+	isCopy bool
 	// rounds and timeouts count since the link last worked.
 	rounds, timeouts int
 	outage           outage
@@ -76,12 +80,17 @@ type agentEnd struct {
 	refusal string
 	// drivers is the latest word of the node's drivers, and advertised what this connection has carried.
 	drivers, advertised *messages.Drivers
+	// interrupted is set once the agent starts no more tasks.
+	interrupted bool
 }
 
 func (a *agentEnd) Start(c *kit.Context) {
 	identity := a.Journal.Snapshot().Identity()
 	a.drivers = &messages.Drivers{Drivers: a.Hello.Drivers}
 	a.route = route{seeds: a.Servers, servers: identity.GetServers()}
+	if a.wasRefusedAsCopy(c) {
+		return
+	}
 	if identity.GetKey() != "" {
 		a.dial(c)
 		return
@@ -91,8 +100,12 @@ func (a *agentEnd) Start(c *kit.Context) {
 }
 
 func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
-	if drivers, ok := message.(*messages.Drivers); ok {
-		a.drivers = drivers
+	switch message := message.(type) {
+	case *messages.Drivers:
+		a.drivers = message
+		a.advertise(c)
+	case *messages.Interrupt:
+		a.interrupted = true
 		a.advertise(c)
 	}
 	if a.beat == 0 {
@@ -105,15 +118,24 @@ func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
 	case *messages.Heartbeat:
 		c.Respond(message)
 	case *messages.AgentFrame:
-		send(c, a.conn, message)
+		if message.GetLease() != nil {
+			a.flow.sendFirst(c, message)
+		} else {
+			a.flow.send(c, message)
+		}
 	case *messages.Disconnect:
-		a.drop(c, errors.New(message.Reason))
+		if message.PauseNanos > 0 {
+			a.hangUp(c)
+			a.pause = c.After(time.Duration(message.PauseNanos), func() { a.dial(c) })
+		} else {
+			a.drop(c, errors.New(message.Reason))
+		}
 	}
 }
 
 func (a *agentEnd) Stop(c *kit.Context) {
 	if a.conn != nil {
-		a.conn.Close()
+		a.flow.close()
 	}
 	if a.beat != 0 {
 		c.Send(a.Tasks, &messages.Disconnect{})
@@ -150,11 +172,13 @@ func (a *agentEnd) dial(c *kit.Context) {
 	kit.Go(c, "dial "+address, dialTimeout, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx, address) }, func(conn Conn, err error) {
 		delete(a.dialling, address)
 		switch {
-		case err == nil && a.conn != nil:
-			conn.Close()
+		case a.conn != nil || a.pause.Waiting() || a.isCopy:
+			if err == nil {
+				conn.Close()
+			}
 		case err == nil:
 			a.greet(c, conn, address)
-		case a.conn == nil:
+		default:
 			a.complain(c, address, err)
 			if a.address == address && a.staggering {
 				a.dial(c)
@@ -166,6 +190,7 @@ func (a *agentEnd) dial(c *kit.Context) {
 func (a *agentEnd) greet(c *kit.Context, conn Conn, address string) {
 	a.timer.Cancel()
 	a.conn, a.address = conn, address
+	a.flow = newAgentFlow(conn, func() { a.silent = 0 })
 	a.timer = c.After(min(firstPatience*time.Duration(1+a.timeouts), dialTimeout), func() {
 		a.timeouts++
 		a.drop(c, kit.ErrTimeout)
@@ -173,9 +198,11 @@ func (a *agentEnd) greet(c *kit.Context, conn Conn, address string) {
 	hello := proto.CloneOf(a.Hello)
 	hello.Protocol, hello.Identity = protocol, a.Journal.Snapshot().Identity()
 	hello.HasVolumes = a.Journal.Snapshot().HasJournaledVolumes()
-	hello.Drivers, a.advertised = a.drivers.Drivers, a.drivers
-	send(c, conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: hello}})
-	listen(c, conn, func(frame *messages.ServerFrame) bool {
+	hello.Tasks = a.journaledTasks()
+	a.advertised = a.offeredDrivers()
+	hello.Drivers = a.advertised.Drivers
+	a.flow.sendFirst(c, &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: hello}})
+	receive(c, a.flow, func(frame *messages.ServerFrame) bool {
 		if a.conn == conn {
 			a.handle(c, frame)
 		}
@@ -187,8 +214,18 @@ func (a *agentEnd) greet(c *kit.Context, conn Conn, address string) {
 	})
 }
 
+// journaledTasks lists those that may be running, or that have ended by themselves.
+func (a *agentEnd) journaledTasks() (ids []uint64) {
+	for run := range a.Journal.Snapshot().Runs() {
+		state := run.Result.GetState()
+		if state != messages.TaskState_TASK_STATE_STOPPED && state != messages.TaskState_TASK_STATE_LOST {
+			ids = append(ids, run.Task.Id)
+		}
+	}
+	return ids
+}
+
 func (a *agentEnd) handle(c *kit.Context, frame *messages.ServerFrame) {
-	a.silent = 0
 	switch kind := frame.Kind.(type) {
 	case *messages.ServerFrame_Welcome:
 		a.welcomed(c, kind.Welcome)
@@ -198,6 +235,10 @@ func (a *agentEnd) handle(c *kit.Context, frame *messages.ServerFrame) {
 		if kind.Refused.GetMessage() != a.refusal {
 			a.refusal = kind.Refused.GetMessage()
 			c.Log().Warn("the leader refuses this agent", "reason", a.refusal)
+		}
+		if kind.Refused.GetCode() == messages.FailureCode_FAILURE_CODE_FORBIDDEN {
+			a.refusedAsCopy(c, kind.Refused)
+			return
 		}
 		c.Send(c.Parent(), kind.Refused)
 		a.drop(c, kind.Refused)
@@ -214,7 +255,7 @@ func (a *agentEnd) handle(c *kit.Context, frame *messages.ServerFrame) {
 	case *messages.ServerFrame_Exec:
 		c.Send(a.Execs, kind.Exec)
 	case *messages.ServerFrame_Tree:
-		send(c, a.conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Tree{Tree: c.Census()}})
+		a.flow.send(c, &messages.AgentFrame{Kind: &messages.AgentFrame_Tree{Tree: c.Census()}})
 	case *messages.ServerFrame_Heartbeat:
 		// Only now has the link proved itself. One that is welcomed and then dropped must still back off.
 		a.rounds, a.timeouts = 0, 0
@@ -228,7 +269,9 @@ func (a *agentEnd) welcomed(c *kit.Context, welcome *messages.Welcome) {
 	a.outage.end(c, "connected to the leader", "address", a.address)
 	a.beat = max(time.Duration(welcome.HeartbeatNanos), time.Millisecond)
 	a.timer = c.After(a.beat, func() { a.heartbeat(c) })
+	a.flow.agree(welcome.Protocol)
 	c.Send(a.Routes, welcome)
+	c.Send(a.Tasks, welcome)
 	a.remember(c, &messages.Identity{Cluster: welcome.Cluster, Node: welcome.Node}, func() { c.Send(c.Parent(), welcome) })
 	if welcome.ListVolumes {
 		a.listVolumes(c)
@@ -237,10 +280,25 @@ func (a *agentEnd) welcomed(c *kit.Context, welcome *messages.Welcome) {
 }
 
 func (a *agentEnd) advertise(c *kit.Context) {
-	if a.beat != 0 && !proto.Equal(a.drivers, a.advertised) {
-		a.advertised = a.drivers
-		send(c, a.conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Drivers{Drivers: a.drivers}})
+	offered := a.offeredDrivers()
+	if a.beat != 0 && !proto.Equal(offered, a.advertised) {
+		a.advertised = offered
+		a.flow.send(c, &messages.AgentFrame{Kind: &messages.AgentFrame_Drivers{Drivers: offered}})
 	}
+}
+
+// offeredDrivers has none that works once the agent is interrupted, so that its tasks are replaced on other nodes.
+func (a *agentEnd) offeredDrivers() *messages.Drivers {
+	if !a.interrupted {
+		return a.drivers
+	}
+	offered := proto.CloneOf(a.drivers)
+	for _, state := range offered.Drivers {
+		if state.Problem == "" {
+			state.Problem = messages.ShuttingDown
+		}
+	}
+	return offered
 }
 
 // directed journals only the leader's list, since a follower's may be behind.
@@ -258,7 +316,7 @@ func (a *agentEnd) heartbeat(c *kit.Context) {
 		a.drop(c, errors.New("it has gone silent"))
 		return
 	}
-	send(c, a.conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Heartbeat{Heartbeat: &messages.Heartbeat{}}})
+	a.flow.sendFirst(c, &messages.AgentFrame{Kind: &messages.AgentFrame_Heartbeat{Heartbeat: &messages.Heartbeat{}}})
 	// The slow beat of a large cluster quickens once one goes unanswered, to leave time to find another server.
 	probe := min(a.beat, max(a.beat/2, time.Second))
 	a.timer = c.After(probe, func() {
@@ -277,9 +335,14 @@ func (a *agentEnd) complain(c *kit.Context, address string, reason error) {
 
 func (a *agentEnd) drop(c *kit.Context, reason error) {
 	a.complain(c, a.address, reason)
-	a.Stop(c)
-	a.conn, a.beat = nil, 0
+	a.hangUp(c)
 	a.dial(c)
+}
+
+func (a *agentEnd) hangUp(c *kit.Context) {
+	a.timer.Cancel()
+	a.Stop(c)
+	a.conn, a.flow, a.beat = nil, nil, 0
 }
 
 // outage logs a link that stays down once, and once more when it is back.

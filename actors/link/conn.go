@@ -2,6 +2,7 @@
 //
 // A link is one ordered stream of frames, dialled by the agent or the follower, with an actor at each end. A frame
 // is a oneof of what that end may say, and names no target and no sender. Unknown frames are ignored.
+// Between an agent and the leader, large frames go in parts and no faster than they are read: see flow.
 // On overflow or silence the link drops, and the agent dials again and is sent all its assignments.
 package link
 

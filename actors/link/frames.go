@@ -1,6 +1,7 @@
 package link
 
 import (
+	"errors"
 	"fmt"
 
 	"google.golang.org/protobuf/proto"
@@ -10,7 +11,7 @@ import (
 )
 
 // protocol is the newest version of the link protocol that this build speaks.
-const protocol = 1
+const protocol = flowProtocol
 
 func send(c *kit.Context, conn Conn, frame proto.Message) {
 	data, err := proto.Marshal(frame)
@@ -28,6 +29,17 @@ func listen[F any, P interface {
 	*F
 	proto.Message
 }](c *kit.Context, conn Conn, handle func(P) bool, closed func(error)) {
+	listenForBytes(c, conn, func(data []byte) (bool, error) {
+		frame := P(new(F))
+		if err := proto.Unmarshal(data, frame); err != nil {
+			return false, err
+		}
+		return handle(frame), nil
+	}, closed)
+}
+
+// listenForBytes is listen for frames that are still encoded. Handle returns an error for one that is malformed.
+func listenForBytes(c *kit.Context, conn Conn, handle func([]byte) (bool, error), closed func(error)) {
 	over := false
 	conn.Notify(func() {
 		c.Post("frames", func() {
@@ -36,15 +48,18 @@ func listen[F any, P interface {
 				if over {
 					return
 				}
-				frame := P(new(F))
-				if bad := proto.Unmarshal(data, frame); bad != nil {
+				more, bad := handle(data)
+				if bad != nil {
 					err = fmt.Errorf("a frame is malformed: %w", bad)
 					break
 				}
-				over = !handle(frame)
+				over = !more
 			}
 			if err != nil && !over {
 				over = true
+				if errors.Is(err, errOverflow) {
+					c.Log().Warn("dropped a link, because a frame could not be queued", "error", err)
+				}
 				closed(err)
 			}
 		})

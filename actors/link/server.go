@@ -31,12 +31,14 @@ type serverEnd struct {
 	peer    Peer
 	nodes   *actor.PID
 	welcome *kit.Pending
+	flow    *flow
 }
 
 func (s *serverEnd) Start(c *kit.Context) {
 	s.welcome = c.After(helloTimeout, s.conn.Close)
+	s.flow = newServerFlow(s.conn, s.peer.Node)
 	leave := func(reason string) { c.SendAs(c.Self(), c.Parent(), &messages.Disconnect{Reason: reason}) }
-	listen(c, s.conn, func(frame *messages.AgentFrame) bool {
+	receive(c, s.flow, func(frame *messages.AgentFrame) bool {
 		if isServers(frame) {
 			c.Log().Warn("refused a frame that only a server may send, and dropped the link", "node", s.peer.Node)
 			leave("it sent a server's frame")
@@ -67,15 +69,24 @@ func isServers(frame *messages.AgentFrame) bool {
 func (s *serverEnd) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *messages.ServerFrame:
-		if welcome := message.GetWelcome(); welcome != nil {
-			s.welcome.Cancel()
-			agreed := proto.CloneOf(welcome)
-			agreed.Protocol = min(agreed.Protocol, protocol)
-			message = &messages.ServerFrame{Kind: &messages.ServerFrame_Welcome{Welcome: agreed}}
-		}
-		send(c, s.conn, message)
+		s.pass(c, message)
 	case *messages.Disconnect, *actor.DeadLetterResponse:
 		s.conn.Close()
+	}
+}
+
+func (s *serverEnd) pass(c *kit.Context, frame *messages.ServerFrame) {
+	switch kind := frame.Kind.(type) {
+	case *messages.ServerFrame_Welcome:
+		s.welcome.Cancel()
+		agreed := proto.CloneOf(kind.Welcome)
+		agreed.Protocol = min(agreed.Protocol, protocol)
+		s.flow.sendFirst(c, &messages.ServerFrame{Kind: &messages.ServerFrame_Welcome{Welcome: agreed}})
+		s.flow.agree(agreed.Protocol)
+	case *messages.ServerFrame_Heartbeat, *messages.ServerFrame_Lease:
+		s.flow.sendFirst(c, frame)
+	default:
+		s.flow.send(c, frame)
 	}
 }
 

@@ -13,7 +13,7 @@ const volumesPerFrame = 256
 // listVolumes tells a server that was restored from a backup which volumes the node has.
 func (a *agentEnd) listVolumes(c *kit.Context) {
 	tell := func(list *messages.VolumeList) {
-		send(c, a.conn, &messages.AgentFrame{Kind: &messages.AgentFrame_Volumes{Volumes: list}})
+		a.flow.send(c, &messages.AgentFrame{Kind: &messages.AgentFrame_Volumes{Volumes: list}})
 	}
 	all := slices.Collect(a.Journal.Snapshot().JournaledVolumes())
 	for part := range slices.Chunk(all, volumesPerFrame) {

@@ -45,7 +45,7 @@ func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes
 
 	var revision *messages.Revision
 	for _, task := range changes.Effects.Put.Tasks {
-		// That it runs is the node's own news.
+		// That it runs is the node's own news. One that was reinstated is in the list that follows the Welcome.
 		if task.Node == 0 || task.State == messages.TaskState_TASK_STATE_RUNNING && task.Staying() && !task.Refreshed {
 			continue
 		}

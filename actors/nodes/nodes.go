@@ -23,7 +23,7 @@ func New(registry registrar.Client, timeout time.Duration, key *seal.Key) kit.Ac
 	return &nodes{
 		registry: registry, timeout: timeout, key: key,
 		byNode: make(map[uint64]*session), pulses: make(map[uint64]*pulse), reads: make(map[uint64]*read),
-		admitting: make(map[uint64]int),
+		admitting: make(map[uint64]int), leaseEnds: make(map[uint64]time.Time),
 	}
 }
 
@@ -39,6 +39,9 @@ type nodes struct {
 	// admitting counts, by node, the hellos that wait for the store.
 	admitting map[uint64]int
 	footing   footing
+	// began is when this actor did, and leaseEnds has the end of the last lease that it has granted to each node.
+	began     time.Time
+	leaseEnds map[uint64]time.Time
 	// reads holds the log requests that agents have yet to answer, by stream, and steps those of execs, by call.
 	steps   map[uint64]*read
 	reads   map[uint64]*read
@@ -53,9 +56,9 @@ type nodes struct {
 type session struct {
 	link *actor.PID
 	node uint64
-	// process is the agent's, and contested is set once another has claimed its node.
-	process   uint64
-	contested bool
+	// process is the agent's, and contest is set once another has claimed its node.
+	process uint64
+	contest *contest
 	// version is that of the last assignments sent, and unsent has what has changed since.
 	version uint64
 	unsent  *messages.Assignments
@@ -69,6 +72,7 @@ type session struct {
 }
 
 func (n *nodes) Start(c *kit.Context) {
+	n.began = c.Now()
 	n.feed = n.registry.Follow(c, n)
 	n.watchFooting(c)
 }
@@ -119,6 +123,7 @@ func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
 	n.heard(c, s.node)
 	switch kind := frame.Kind.(type) {
 	case *messages.AgentFrame_Heartbeat:
+		n.noteHeartbeat(c, s)
 		c.Respond(&messages.ServerFrame{Kind: &messages.ServerFrame_Heartbeat{Heartbeat: kind.Heartbeat}})
 	case *messages.AgentFrame_Statuses:
 		report := &messages.Report{Node: s.node, Statuses: kind.Statuses.GetStatuses()}
@@ -169,13 +174,20 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 		return
 	}
 
+	// A report that is still on its way on the last link must not be stored after the assignments are read.
+	if old := n.byNode[hello.Identity.Node]; old != nil {
+		n.drop(c, old, "the node has another link")
+	}
+
 	node := &messages.Provider{Id: hello.Identity.Node, Name: hello.Name, Kind: &messages.Provider_Node{
 		Node: &messages.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels, Drivers: hello.Drivers, Address: hello.Address, Lease: int64(n.timeout)},
 	}}
 	n.admitting[node.Id]++
 	node.GetNode().VolumesUnlisted = hello.HasVolumes
 	node.GetNode().Forwarding = n.registry.Snapshot().Provider(node.Id).GetNode().GetForwarding()
-	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: node}}, func(outcome *messages.Outcome) {
+	before := n.registry.Snapshot().Provider(node.Id).GetNode()
+	connect := &messages.ConnectNode{Node: node, Tasks: hello.Tasks}
+	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_ConnectNode{ConnectNode: connect}}, func(outcome *messages.Outcome) {
 		if n.admitting[node.Id]--; n.admitting[node.Id] == 0 {
 			delete(n.admitting, node.Id)
 		}
@@ -206,6 +218,8 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 			Protocol: hello.Protocol, Cluster: cluster, Node: s.node, HeartbeatNanos: int64(n.beat()),
 			Routes: routes != nil, Forwarding: snapshot.Provider(s.node).GetNode().GetForwarding(),
 			ListVolumes: snapshot.Provider(s.node).GetNode().GetVolumesUnlisted(),
+			Restoring:   snapshot.Meta().GetRestoring(), TimeoutNanos: int64(n.timeout),
+			EarlierLeaseNanos: n.earlierLease(c, s.node, before),
 		}}})
 		if routes != nil {
 			c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Routes{Routes: routes}})
@@ -213,24 +227,6 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 		s.direct(c, snapshot.Directory())
 		n.sendAll(c, s, snapshot)
 	})
-}
-
-// refuseTwin keeps a node with the agent that is still heard from. Two that took turns would each run
-// every task. The refusal is retryable, since the first may be dead and not yet missed.
-func (n *nodes) refuseTwin(c *kit.Context, s *session, node uint64) bool {
-	const beatsOfDoubt = 2
-	first, p := n.byNode[node], n.pulses[node]
-	if first == nil || first.process == s.process || p == nil || c.Now().Sub(p.heard) > beatsOfDoubt*n.beat() {
-		return false
-	}
-	failure := messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE,
-		"another live agent has this identity: if its data directory was copied, empty the copy and join again")
-	if !first.contested {
-		c.Log().Warn("refused an agent", "node", n.registry.Snapshot().Provider(node).GetName(), "error", failure)
-	}
-	first.contested = true
-	n.refuse(c, s, failure)
-	return true
 }
 
 func vet(hello *messages.Hello, cluster string) *messages.Failure {
@@ -291,6 +287,9 @@ func (n *nodes) Update(c *kit.Context, changes *messages.Changes) {
 		for _, provider := range providers {
 			n.review(c, snapshot, provider.Id)
 		}
+	}
+	for _, provider := range changes.Effects.Deleted.Providers {
+		delete(n.leaseEnds, provider.Id)
 	}
 	if len(changes.Effects.Put.Servers) > 0 {
 		directory := snapshot.Directory()

@@ -73,6 +73,7 @@ func (n *nodes) grantLease(c *kit.Context, s *session, request uint64) {
 		s.confirming = false
 		if room := n.registry.Snapshot().Room(s.node); outcome.Failure == nil && room.Present && n.byNode[s.node] == s {
 			lease := &messages.Lease{Request: request, Nanos: room.Node.GetNode().Lease}
+			n.leaseEnds[s.node] = c.Now().Add(time.Duration(lease.Nanos))
 			c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Lease{Lease: lease}})
 		}
 	})

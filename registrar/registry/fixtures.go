@@ -165,15 +165,24 @@ func (r *Room) portsLeft() int {
 }
 
 // choosePorts fills in the numbers that a template leaves open. Enough must be left. Searching from a
-// number of the task's own keeps apart the tasks of agents that share a machine, and gives another
-// port to the task that follows one that found its port taken by a stranger.
+// number of the task's own keeps apart the tasks of agents that share a machine. Ports on which the node
+// has found another program are passed over, if there are enough others.
 func (r *Room) choosePorts(wanted []*messages.Port, from uint64) []*messages.Port {
 	const stride = 1237
+	foreign := r.Node.GetNode().GetForeignPorts()
+	if len(foreign) > 0 {
+		// Programs often hold a range of ports, so the next task does not try the next number.
+		from *= stride
+	}
+	if r.portsLeft()-len(foreign) < len(wanted) {
+		foreign = nil
+	}
 	ports := slices.Clone(wanted)
 	for i, port := range wanted {
 		for at := from + uint64(i)*stride; ports[i].Number == 0; at++ {
 			number := uint32(firstFreePort + at%freePorts)
-			if !r.holdsPort(number) && !slices.ContainsFunc(ports, func(p *messages.Port) bool { return p.Number == number }) {
+			taken := r.holdsPort(number) || slices.Contains(foreign, number)
+			if !taken && !slices.ContainsFunc(ports, func(p *messages.Port) bool { return p.Number == number }) {
 				ports[i] = &messages.Port{Name: port.Name, Number: number}
 			}
 		}

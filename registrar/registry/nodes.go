@@ -158,7 +158,7 @@ func (w *Writer) evict(evict *messages.Evict) {
 			stopped++
 		}
 	}
-	reason := "its node stopped answering"
+	reason := nodeSilent
 	if node.Removed {
 		reason = "its node was removed"
 	}

@@ -3,7 +3,6 @@ package registry
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -34,6 +33,7 @@ func (w *Writer) report(report *messages.Report, outcome *messages.Outcome) {
 		news := status.State > task.State || status.State == task.State && (status.Restarts > task.Restarts || tellsOfHealth(task, status) || tellsOfProgress(task, status))
 		_, known := messages.TaskState_name[int32(status.State)]
 		if news && known && !task.Ended() && (task.Node != 0 || status.State == taskFailed) {
+			w.noteForeignPorts(task, status.PortsInUse)
 			w.observe(task, status)
 		}
 	}
@@ -46,9 +46,10 @@ func tellsOfHealth(task *messages.Task, status *messages.TaskStatus) bool {
 		(status.Health != task.Health || task.Staying() && reasonOf(status) != task.Reason)
 }
 
-// tellsOfProgress reports whether a status has news of how a task's start is going.
+// tellsOfProgress reports whether a status has news of what a task waits for, or how its start is going.
 func tellsOfProgress(task *messages.Task, status *messages.TaskStatus) bool {
-	return status.State == messages.TaskState_TASK_STATE_STARTING && task.Staying() && reasonOf(status) != task.Reason
+	early := status.State == taskAssigned || status.State == messages.TaskState_TASK_STATE_STARTING
+	return early && task.Staying() && reasonOf(status) != task.Reason
 }
 
 func reasonOf(status *messages.TaskStatus) string {
@@ -71,7 +72,7 @@ func (w *Writer) observe(old *messages.Task, status *messages.TaskStatus) {
 			task.Reason = reasonOf(status)
 		}
 	case task.State == taskRunning:
-		if old.State == messages.TaskState_TASK_STATE_STARTING && task.Staying() {
+		if old.State < taskRunning && task.Staying() {
 			task.Reason = ""
 		}
 		w.noteHealth(old, task, status)
@@ -108,7 +109,11 @@ func (w *Writer) settle(task *messages.Task) {
 	service := w.live.Standing(task.Service)
 	// A job's slots beyond its count are settled too, since scaling up brings them back.
 	counted := service.HasSlot(task.Slot) || service.Spec.IsJob() && !service.Spec.Itemised
-	if service.Removed || task.Iteration != service.Iteration || !counted {
+	if task.Iteration != service.Iteration {
+		w.settleEarlier(service, task)
+		return
+	}
+	if service.Removed || !counted {
 		return
 	}
 	if service.Spec.Gang {
@@ -145,7 +150,7 @@ func (w *Writer) settleSlot(service *Standing, task *messages.Task) {
 	stored := w.live.Attempts(task.Service, task.Slot)
 	switch {
 	case w.live.SlotOutcome(task.Service, task.Slot) != noOutcome:
-	case task.State == taskStopped && w.live.Room(task.Node).Ready:
+	case task.State == taskStopped && task.Desired == desireStop && w.live.Room(task.Node).Ready:
 	case task.State == taskStopped || task.State == taskLost:
 		// No attempt is spent, but the next task is a restart, which `after` does not hold up.
 		if stored == nil && task.StartedAt != 0 {
@@ -162,24 +167,7 @@ func (w *Writer) settleSlot(service *Standing, task *messages.Task) {
 func (w *Writer) spend(service *Standing, task *messages.Task, stored *messages.Attempts) {
 	policy := service.Spec.Restart
 	attempts := cmp.Or(proto.CloneOf(stored), &messages.Attempts{Service: task.Service, Slot: task.Slot})
-	attempts.Runs += 1 + task.Restarts
-	attempts.Spent += 1 + task.Restarts
-	limit := policy.GetMaxAttempts()
-	if window := policy.Window.AsDuration(); window > 0 && limit > 0 {
-		attempts.Ends = slices.DeleteFunc(attempts.Ends, func(at int64) bool { return at <= w.now-int64(window) })
-		attempts.Ends = append(attempts.Ends, w.now)
-		attempts.Spent = uint32(len(attempts.Ends))
-	}
-
-	var final string
-	switch {
-	case policy.Condition == messages.RestartCondition_RESTART_CONDITION_NONE:
-		final = "it is not restarted"
-	case task.ExitCode != nil && slices.Contains(policy.FatalExitCodes, *task.ExitCode):
-		final = "that exit code is fatal"
-	case limit > 0 && attempts.Spent >= limit:
-		final = "no attempts are left"
-	}
+	final := w.countAttempt(policy, task, attempts)
 	next := final
 	switch {
 	case final == "":

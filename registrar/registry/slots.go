@@ -46,7 +46,12 @@ func (v *Standing) HasSlot(slot uint64) bool {
 
 // covers reports whether a node is a slot of a global service.
 func (v *Standing) covers(room Room) bool {
-	return room.Ready && v.Spec.Placement.Admits(room.Node) && room.Node.GetNode().Runs(v.Spec.Template.Driver())
+	if !room.Ready || !v.Spec.Placement.Admits(room.Node) {
+		return false
+	}
+	// A node that is restarting keeps its slot, or a job would end without it.
+	node, driver := room.Node.GetNode(), v.Spec.Template.Driver()
+	return node.Runs(driver) || node.DriverProblem(driver) == messages.ShuttingDown
 }
 
 // IsOpen reports whether the slot is the service's, and has not finished.

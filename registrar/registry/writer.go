@@ -168,6 +168,8 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 		return w.removeProvider(kind.RemoveProvider)
 	case *messages.Operation_RegisterNode:
 		return w.registerNode(kind.RegisterNode, outcome)
+	case *messages.Operation_ConnectNode:
+		return w.connectNode(kind.ConnectNode, outcome)
 	case *messages.Operation_JoinNode:
 		return w.joinNode(kind.JoinNode, outcome)
 	case *messages.Operation_SetDrivers:

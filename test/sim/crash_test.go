@@ -85,7 +85,7 @@ func TestAResultOutlivesARebootWhileNoServerIsReached(t *testing.T) {
 	expect(t, "its runs", c.ledger.text("batch"), "0/1:ok")
 }
 
-func TestASilentNodeLosesItsTasksAndStopsThemBeforeItStartsOthers(t *testing.T) {
+func TestASilentNodeLosesItsTasksAndGetsBackThoseThatWereNotReplaced(t *testing.T) {
 	c := newCluster(t, 1)
 	n := c.addNode(1)
 	c.apply(service("web", "", cpus(1)))
@@ -98,7 +98,7 @@ func TestASilentNodeLosesItsTasksAndStopsThemBeforeItStartsOthers(t *testing.T) 
 
 	n.cut = false
 	expect(t, "the service", summary(c.wait("web")), "running: 1 running, 0 waiting, 0 succeeded, 0 failed")
-	expect(t, "its runs", c.ledger.text("web"), "0/1:running 0/1:stopped")
+	expect(t, "its runs", c.ledger.text("web"), "0/1:running")
 	expect(t, "its tasks at once", c.ledger.most["web"], 1)
 }
 

@@ -95,6 +95,11 @@ type Audit struct {
 
 	running  []*run
 	machines map[string]*machine
+	// These are by machine. copies has the lives of the copies of its agent.
+	shuttingDown map[string]bool
+	copies       map[string][]*trouble
+	// attempts has the runs that the registry counts for a service's slot.
+	attempts map[[2]uint64]uint32
 	clients  clients
 	data     data
 }
@@ -103,6 +108,7 @@ type Audit struct {
 func New(config Config) *Audit {
 	return &Audit{
 		Config: config, Seen: map[string]int{}, pools: map[string]*pool{}, tasks: map[uint64]*task{}, machines: map[string]*machine{},
+		attempts: map[[2]uint64]uint32{}, shuttingDown: map[string]bool{}, copies: map[string][]*trouble{},
 		worked: map[string]bool{}, secrets: map[string]bool{}, volumes: map[volume]*node{},
 		firstTasks: map[volume]uint64{}, data: data{copies: map[volume]place{}, givenUp: map[uint64]bool{}},
 		clients: clients{receipts: map[string]uint64{}, digests: map[uint64]uint64{}, refused: map[string]bool{}, closed: map[string]bool{}},

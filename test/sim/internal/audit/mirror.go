@@ -55,6 +55,8 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 	for _, t := range a.changed {
 		a.checkEnd(t)
 	}
+	a.checkReturns()
+	a.checkAttempts(put, deleted)
 	a.mirrorReceipts(put)
 	a.forgetVolumes(put, deleted)
 	for _, t := range a.changed {
@@ -190,7 +192,9 @@ func (a *Audit) mirrorTasks(put, deleted *messages.Objects) (changed []*task) {
 		if a.Note != nil {
 			a.note("%s is %s, health %s, wanted %s, attempt %d of iteration %d %v %v %s", t, word(record.State), word(record.Health), word(record.Desired), record.Attempt, record.Iteration, record.Grants, record.Handover, record.Reason)
 		}
-		if was := t.before; was != nil && (t.gone || was.State > record.State || was.State > running && was.State != record.State || was.Node != 0 && was.Node != record.Node) {
+		if t.reinstated() {
+			a.reinstate(t)
+		} else if was := t.before; was != nil && (t.gone || was.State > record.State || was.State > running && was.State != record.State || was.Node != 0 && was.Node != record.Node) {
 			a.Fail(Slots, "%s was %s on node %d, and has become %s", t, word(was.State), was.Node, word(record.State))
 		}
 	}

@@ -154,6 +154,8 @@ type task struct {
 	released bool
 	limit    uint32
 	gone     bool
+	// disowned is set once its node has returned and found it lost. Its agent then stops it, whatever happens later.
+	disowned bool
 	runs     []*run
 }
 

@@ -49,7 +49,8 @@ type Start struct {
 }
 
 // Started is shown each process as it starts. It returns whom to tell of its end, with the state that the
-// agent asked to have reported, if it stopped it.
+// agent asked to have reported, if it stopped it. Beside the driver's results there are two for a process that
+// was stopped unasked: "expired" by its lease, and "signalled" by its machine's shutdown.
 func (a *Audit) Started(start Start) (ended func(result string, verdict messages.TaskState)) {
 	t := a.tasks[start.Task]
 	if t == nil || t.node == nil || t.node.name != start.Machine || !t.released {
@@ -69,6 +70,7 @@ func (a *Audit) Started(start Start) (ended func(result string, verdict messages
 	a.checkSecret(t, start.Secret)
 	a.checkNeighbours(r)
 	a.checkPeers(r)
+	a.checkOverlap(r)
 	return func(result string, verdict messages.TaskState) {
 		r.result, r.condemned, r.ended = result, verdict == failed, a.Now()
 		a.running = slices.DeleteFunc(a.running, func(other *run) bool { return other == r })
@@ -77,12 +79,15 @@ func (a *Audit) Started(start Start) (ended func(result string, verdict messages
 	}
 }
 
-// checkNeighbours counts lost tasks too, since a node that returns stops those before it starts any.
+// checkNeighbours counts lost tasks too, since a node that returns starts nothing that collides with those.
 func (a *Audit) checkNeighbours(r *run) {
 	var there []*task
 	for _, other := range a.running {
 		if other.machine == r.machine {
 			there = append(there, other.task)
+			if other.task.disowned {
+				a.Seen["starts beside a lost task"]++
+			}
 		}
 	}
 	// A node may come back with less than it has been given, and a task's new resources take a while to reach it.
@@ -132,17 +137,19 @@ func (a *Audit) checkPeers(r *run) {
 func (a *Audit) checkRunEnd(r *run) {
 	t, m := r.task, a.machine(r.machine)
 	template := t.spec.Template
-	unwanted := t.record.Desired == wantStop || t.ended() || t.node.gone || t.node.record.Removed
+	unwanted := t.record.Desired == wantStop || t.ended() || t.disowned || t.node.gone || t.node.record.Removed
 	timedOut := r.condemned && (r.overran(-time.Millisecond) || m.jumpedSince(r.began))
 	switch {
 	case r.result == "stopped" && r.condemned && a.sick(r):
 		a.Seen["runs stopped as sick"]++
-	case r.result == "stopped" && !unwanted && !timedOut && (!template.Leased || r.condemned):
+	case r.result == "stopped" && !r.condemned && a.shuttingDown[r.machine], r.result == "signalled":
+		a.Seen["runs ended by a shutdown"]++
+	case r.result == "stopped" && !unwanted && !timedOut:
 		a.Fail(Undisturbed, "an agent stopped what was still wanted: %v", r)
 	case r.result == "killed" && !unwanted && m.rebooted != a.Now():
 		a.Fail(Undisturbed, "an agent killed what was still wanted: %v", r)
-	case r.result == "stopped" && !unwanted && !timedOut:
-		a.Seen["leases run out"]++
+	case r.result == "expired" && !unwanted:
+		a.checkExpiry(r)
 	}
 	// An agent that is down cannot stop it in time, and must do so when it returns.
 	const reaction = 3 * time.Second

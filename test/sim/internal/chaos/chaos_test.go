@@ -38,6 +38,7 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 		"tasks healthy", "runs stopped as sick", "runs with a secret", "secrets sent", "settled waits: secrets",
 		"stops: preempted", "stops: with", "tasks failed", "tasks lost", "timeouts", "writes acknowledged",
 		"leased twins awaited", "placements at a volume", "volumes forgotten",
+		"tasks reinstated", "runs ended by a shutdown", "starts beside a lost task", "chosen ports in use", "copies refused for good", "copies let in",
 		"starts on data", "starts on data after a restore", "runs after a restore",
 	} {
 		if summary.Seen[situation] == 0 {

@@ -54,6 +54,12 @@ type node struct {
 	// drivers has that of processes, and then any for containers.
 	drivers []*pretend.Driver
 	agent   *supervisor.Agent
+	// foreignPorts says which ports another program has, if any does.
+	foreignPorts func(port uint32) bool
+	// portsFound has the ports that were probed, and whether each was in use.
+	portsFound map[uint32]bool
+	// copied is set while a copy of its agent runs, and isCopy for that copy.
+	copied, isCopy bool
 	// left is set once its agent has heard that it was removed, and has exited.
 	left bool
 }
@@ -116,14 +122,28 @@ func (m *machine) witness(launch driver.Launch) func(string, *driver.Stop) {
 	secret := pretend.Pairs(launch.Env)[audit.SecretVariable]
 	ended := m.audit.Started(audit.Start{Machine: m.name, Task: launch.Task.Id, Attempt: launch.Attempt, Claims: claims, Secret: secret})
 	released := m.witnessData(launch)
+	m.witnessPorts(launch)
 	return func(result string, stop *driver.Stop) {
 		released()
 		var verdict messages.TaskState
 		if stop != nil {
 			verdict = stop.State
+			result = unaskedStop(launch, stop, result)
 		}
 		ended(result, verdict)
 	}
+}
+
+// unaskedStop tells the stops that no agent asked for from the others.
+func unaskedStop(launch driver.Launch, stop *driver.Stop, result string) string {
+	switch {
+	case result != "stopped":
+	case stop.Reason == pretend.ShutdownReason:
+		return "signalled"
+	case launch.OnExpiry != nil && stop.Reason == launch.OnExpiry.Reason:
+		return "expired"
+	}
+	return result
 }
 
 // start runs a new process, unless there is one or a fault keeps the machine down.
@@ -143,6 +163,9 @@ func (m *machine) start() {
 		m.election.review(m.cluster)
 	} else {
 		n := m.node
+		if !n.isCopy {
+			m.audit.Booted(m.name)
+		}
 		var others map[string]driver.Driver
 		if len(n.drivers) > 1 {
 			others = map[string]driver.Driver{messages.DockerDriver: pretend.WithImages(faultyDriver{n.drivers[1], m})}

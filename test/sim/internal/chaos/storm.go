@@ -88,6 +88,10 @@ func (c *cluster) strike(kind fault) {
 	}
 	cure := kind.inflict(m)
 	if cure == nil {
+		if m.server != nil {
+			// A change of leader takes a moment.
+			c.world.AfterFunc(2*time.Second, c.audit.ServersTroubled())
+		}
 		c.note("fault: %s at %s", kind.name, m.name)
 		return
 	}
@@ -95,6 +99,8 @@ func (c *cluster) strike(kind fault) {
 	untroubled, cured := func() {}, false
 	if m.node != nil {
 		untroubled = c.audit.Troubled(m.name)
+	} else {
+		untroubled = c.audit.ServersTroubled()
 	}
 	once := func() {
 		if !cured {

@@ -39,6 +39,8 @@ type Witness func(driver.Launch) (ended func(result string, stop *driver.Stop))
 type Driver struct {
 	// Broken makes every task fail as it starts.
 	Broken bool
+	// Name tells its instances from those of the driver of a copied data directory.
+	Name string
 
 	clock   Clock
 	witness Witness
@@ -71,7 +73,7 @@ func (d *Driver) Held() int { return len(d.held) }
 func (d *Driver) Outputs() int { return len(d.outputs) }
 
 // Instance implements [driver.Driver].
-func (d *Driver) Instance() string { return fmt.Sprint("boot-", d.boots) }
+func (d *Driver) Instance() string { return fmt.Sprint(d.Name, "boot-", d.boots) }
 
 // Open implements [driver.Driver].
 func (d *Driver) Open(context.Context) (known []driver.Known, _ error) {
@@ -107,9 +109,12 @@ func (d *Driver) Run(ctx context.Context, launch driver.Launch, report func(*mes
 	if p == nil {
 		p = &process{status: &messages.TaskStatus{Task: launch.Task, State: messages.TaskState_TASK_STATE_LOST}}
 		d.held[launch.Task.Id], d.outputs[launch.Task.Id] = p, launch.Task
-		if launch.OnExpiry != nil && !d.clock.Now().Before(d.lease) {
+		switch {
+		case launch.Instance != d.Instance():
+			p.status.MayStillRun = !strings.HasPrefix(launch.Instance, d.Name+"boot-")
+		case launch.OnExpiry != nil && !d.clock.Now().Before(d.lease):
 			p.status.State = launch.OnExpiry.State
-		} else if launch.Instance == d.Instance() {
+		default:
 			d.start(p, launch)
 		}
 	}
@@ -189,6 +194,24 @@ func (d *Driver) Renew(_ context.Context, until time.Time) error {
 		}
 	})
 	return nil
+}
+
+// ShutdownReason is that of the tasks that Signal ends.
+const ShutdownReason = "its machine is shutting down"
+
+// Signal ends every running task as the shutdown of a machine does, with no agent. Those in even slots exit with 0.
+func (d *Driver) Signal() {
+	for _, id := range slices.Sorted(maps.Keys(d.held)) {
+		p := d.held[id]
+		if p.status.State.Ended() {
+			continue
+		}
+		p.cancel()
+		if p.stop == nil {
+			p.stop = &driver.Stop{State: messages.TaskState_TASK_STATE_STOPPED, Reason: ShutdownReason}
+		}
+		d.exit(p, int32(p.status.Task.Slot%2*143))
+	}
 }
 
 // Crash ends every running task with exit code 1.

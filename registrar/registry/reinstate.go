@@ -1,0 +1,214 @@
+package registry
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+)
+
+// A task is declared lost so that it can be replaced. If its node returns before any replacement has been
+// placed, the task is reinstated: it becomes live again, as if it had never been given up, and the agent
+// goes on to report what became of it. This is the only way in which a task's state falls.
+
+// nodeSilent is the reason of a task that was declared lost with its node.
+const nodeSilent = "its node stopped answering"
+
+// connectNode reinstates in the change that makes the node ready, so that no plan can come between the two.
+func (w *Writer) connectNode(connect *messages.ConnectNode, outcome *messages.Outcome) *messages.Failure {
+	wasAway := w.live.Provider(connect.GetNode().GetId()).GetNode().GetState() == nodeUnreachable
+	if failure := w.registerNode(connect.GetNode(), outcome); failure != nil {
+		return failure
+	}
+	// A backup does not show the replacements that were placed after it.
+	if wasAway && !w.live.Meta().GetRestoring() {
+		w.reinstateOn(outcome.Provider, connect.Tasks)
+	}
+	return nil
+}
+
+func (w *Writer) reinstateOn(node uint64, ids []uint64) {
+	listed := make(map[uint64]bool, len(ids))
+	for _, id := range ids {
+		listed[id] = true
+	}
+	survived := func(task *messages.Task) bool {
+		return task.Node == node && listed[task.Id] && task.State == taskLost && task.Reason == nodeSilent
+	}
+
+	count, gangs := 0, make(map[uint64]bool)
+	// The newest go first, since an older task may be left from an earlier absence, and have given them its room.
+	for _, task := range slices.Backward(slices.Collect(w.live.TasksOn(node))) {
+		if !survived(task) || gangs[task.Service] {
+			continue
+		}
+		service := w.live.Standing(task.Service)
+		switch {
+		case !service.Starting() || service.Spec.Loaded:
+		case service.Spec.Gang:
+			gangs[service.Id] = true
+			count += w.reinstateGang(service, survived)
+		case service.wantsBack(task) && w.live.canHoldAgain(task):
+			w.reinstate(service, task)
+			count++
+		}
+	}
+	if count > 0 {
+		name := w.live.Provider(node).Name
+		w.event("node.reinstated", "", name, "%s had not been replaced, and it keeps them", units.Count(count, "lost task"))
+	}
+}
+
+// wantsBack reports whether a lost task would still be wanted, and nothing has taken its place.
+func (v *Standing) wantsBack(task *messages.Task) bool {
+	s := v.snapshot
+	switch {
+	case task.Desired != desireRun || s.SlotOutcome(v.Id, task.Slot) != noOutcome:
+		return false
+	case !v.Spec.IsGlobal() && !v.HasSlot(task.Slot):
+		return false
+	case v.Spec.IsJob() && task.Iteration != v.Iteration:
+		return false
+	case v.Spec.Concurrency > 0 && v.All.Live >= int64(v.Spec.Concurrency):
+		return false
+	}
+	return !slices.ContainsFunc(s.slotTasks(v.Id, task.Slot), func(other *messages.Task) bool {
+		return other.Live() || other.Id > task.Id && other.Ended()
+	})
+}
+
+func (s *Snapshot) slotTasks(service, slot uint64) (tasks []*messages.Task) {
+	for task := range s.Tasks(service, slot) {
+		if task.Slot != slot {
+			break
+		}
+		tasks = append(tasks, task)
+	}
+	return tasks
+}
+
+// canHoldAgain reports whether all that some lost tasks of one node had is still there, and free.
+func (s *Snapshot) canHoldAgain(tasks ...*messages.Task) bool {
+	room, granted := s.Room(tasks[0].Node), make(map[string]uint64)
+	for _, task := range tasks {
+		spec := s.Revision(task.Service, task.Revision).GetSpec()
+		if spec == nil || !room.hasRoomFor(task) || !s.keepsVolumes(task, spec) {
+			return false
+		}
+		room.count(task, 1)
+		for _, grant := range task.Grants {
+			// A host's voter was told that its grant had ended, and cannot be asked here.
+			pool := s.Pool(grant.Pool).GetPool()
+			if grant.Voter != "" || !pool.Has(grant.Value) || s.Holder(grant.Pool, grant.Value) != 0 {
+				return false
+			}
+			granted[grant.Pool]++
+			if s.Held(grant.Pool)+granted[grant.Pool] > pool.Size() {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// hasRoomFor reports whether a task's CPU and memory, and the very devices and ports that it had, are free.
+func (r *Room) hasRoomFor(task *messages.Task) bool {
+	for _, grant := range task.Devices {
+		free := r.FreeDevices(grant.Kind, nil)
+		if int(grant.Index) >= len(free) || free[grant.Index] < grant.Millis {
+			return false
+		}
+	}
+	portTaken := slices.ContainsFunc(task.Ports, func(port *messages.Port) bool { return r.holdsPort(port.Number) })
+	return !portTaken && r.Free().Covers(heldBy(task))
+}
+
+// keepsVolumes reports whether none of a task's volumes has been forgotten, or made anew on another node.
+func (s *Snapshot) keepsVolumes(task *messages.Task, spec *messages.ServiceSpec) bool {
+	moved := slices.ContainsFunc(s.VolumesOf(task, spec), func(volume *messages.Volume) bool { return volume.Node != task.Node })
+	return !moved && !s.lacksVolume(task, spec)
+}
+
+// reinstate makes a lost task live, in place of the replacement that waits for a node.
+func (w *Writer) reinstate(service *Standing, lost *messages.Task) {
+	for _, waiting := range w.live.slotTasks(lost.Service, lost.Slot) {
+		if !waiting.Ended() {
+			w.tasks.delete(waiting)
+		}
+	}
+	task := lost.Edit()
+	task.State, task.Desired = w.live.stateBeforeLoss(lost), desireRun
+	task.EndedAt, task.Reason = 0, ""
+	if task.Handover == nil && !service.UpToDate(task) {
+		// A reconciler examines the slot of a task that has a handover, and so finds this one to update.
+		task.Handover = &messages.Handover{}
+	}
+	w.tasks.put(task)
+
+	if service.Spec.Concurrency > 0 && w.live.Standing(service.Id).Headroom() < 0 {
+		w.deleteOneUnplaced(service.Id)
+	}
+}
+
+func (w *Writer) deleteOneUnplaced(service uint64) {
+	var last *messages.Task
+	for task := range w.live.Tasks(service, 0) {
+		if task.Node == 0 && !task.Ended() {
+			last = task
+		}
+	}
+	w.tasks.delete(last)
+}
+
+// stateBeforeLoss says running only where the record proves it. Otherwise the agent soon says so itself. It
+// never says assigned, which would let an agent that no longer has the task start it a second time.
+func (s *Snapshot) stateBeforeLoss(task *messages.Task) messages.TaskState {
+	template := s.Revision(task.Service, task.Revision).Spec.Template
+	hooks := len(template.GetHooks().GetPreStart()) + len(template.GetHooks().GetPostStart())
+	if task.Health != unchecked || task.StartedAt != 0 && template.Health == nil && hooks == 0 {
+		return taskRunning
+	}
+	return messages.TaskState_TASK_STATE_STARTING
+}
+
+// reinstateGang reinstates all the members that have not succeeded, or none. It returns how many.
+func (w *Writer) reinstateGang(gang *Standing, survived func(*messages.Task) bool) int {
+	var round, lost []*messages.Task
+	for slot := range gang.Slots {
+		placed := slices.DeleteFunc(w.live.slotTasks(gang.Id, slot), (*messages.Task).Placeable)
+		if len(placed) == 0 {
+			return 0
+		}
+		round = append(round, placed[len(placed)-1])
+	}
+	// The loss of one member tells the others to stop. If all were told so, the gang was broken before.
+	wasWhole := false
+	for _, member := range round {
+		switch {
+		case member.Iteration != gang.Iteration || member.PlacedAt != round[0].PlacedAt:
+			return 0
+		case gang.finishedBy(member):
+		case !survived(member) || len(member.Handover.GetSuccessors()) > 0:
+			return 0
+		default:
+			wasWhole = wasWhole || member.Desired == desireRun
+			lost = append(lost, member)
+		}
+	}
+	if !wasWhole || gang.All.Live > 0 || !w.live.canHoldAgain(lost...) {
+		return 0
+	}
+
+	for _, waiting := range w.live.activeTasks(gang.Id) {
+		w.tasks.delete(waiting)
+	}
+	for _, member := range lost {
+		w.reinstate(gang, member)
+	}
+	muster := proto.CloneOf(w.live.Muster(gang.Id))
+	muster.Broken = false
+	w.musters.put(muster)
+	return len(lost)
+}

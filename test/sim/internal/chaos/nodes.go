@@ -1,0 +1,89 @@
+package chaos
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/test/sim/internal/audit"
+	"github.com/troupe/troupe/test/sim/internal/pretend"
+)
+
+// cancelled is for a call that must not wait, since only this goroutine can run the actors that would answer.
+func cancelled() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}
+
+// rebootInOrder interrupts the agent, as its daemon does at a shutdown. The power goes some time later, perhaps
+// before every task has stopped, and at the latest when the fault ends.
+func (m *machine) rebootInOrder() func() {
+	if m.process == nil {
+		return m.rebootWithoutAgent()
+	}
+	m.audit.ShuttingDown(m.name)
+	_ = m.node.agent.Interrupt(cancelled(), "its machine is rebooting")
+
+	var powerOn func()
+	powerOff := func() {
+		if powerOn == nil {
+			powerOn = m.rebootWithoutAgent()
+		}
+	}
+	m.world.AfterFunc(m.upTo(oneOf(m.cluster, 100*time.Millisecond, time.Second, 10*time.Second)), powerOff)
+	return func() {
+		powerOff()
+		powerOn()
+	}
+}
+
+// rebootWithoutAgent signals the tasks after the agent has gone. The drivers may keep their word of how those ended.
+func (m *machine) rebootWithoutAgent() func() {
+	m.crash(true)
+	m.node.eachDriver((*pretend.Driver).Signal)
+	if m.oneIn(2) {
+		return m.kill()
+	}
+	return m.reboot()
+}
+
+// occupyPorts has another program hold half of the ports that can be chosen.
+func (m *machine) occupyPorts() func() {
+	if m.node.foreignPorts != nil {
+		return nil
+	}
+	parity := uint32(m.dice.IntN(2))
+	m.node.foreignPorts = func(port uint32) bool { return port%2 == parity }
+	return func() { m.node.foreignPorts = nil }
+}
+
+// PortsInUse implements agent.PortProber. A port that it finds in use stays so until it is probed again.
+func (p *process) PortsInUse(_ context.Context, ports []uint32) (inUse []uint32) {
+	n := p.node
+	if n.portsFound == nil {
+		n.portsFound = map[uint32]bool{}
+	}
+	for _, port := range ports {
+		n.portsFound[port] = n.foreignPorts != nil && n.foreignPorts(port)
+		if n.portsFound[port] {
+			inUse = append(inUse, port)
+		}
+	}
+	if slices.ContainsFunc(inUse, isChosen) {
+		p.audit.Seen["chosen ports in use"]++
+	}
+	return inUse
+}
+
+func isChosen(port uint32) bool { return port >= 20000 }
+
+// witnessPorts wants a task to start only on chosen ports that have been found free.
+func (m *machine) witnessPorts(launch driver.Launch) {
+	for _, port := range launch.Ports {
+		if inUse, probed := m.node.portsFound[port.Number]; isChosen(port.Number) && inUse && probed {
+			m.audit.Fail(audit.Capacity, "task %d starts on %s, whose port %d was not found free", launch.Task.Id, m.name, port.Number)
+		}
+	}
+}
