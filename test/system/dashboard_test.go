@@ -295,3 +295,16 @@ func TestDashboardMountsUnderAHostsPath(t *testing.T) {
 	b.Shows("main", "Sign in")
 	b.Await("`(${sessionStorage.length + localStorage.length})`", "(0)")
 }
+
+func TestDashboardShowsADeadServer(t *testing.T) {
+	l := lab.New(t)
+	servers := l.Servers("s1", "s2", "s3")
+	desk, b := newDesk(l)
+	_, link, _ := startUI(desk)
+	b.Open(link)
+	b.Shows("main", "s3", "Nothing has failed")
+	servers[2].Kill()
+	b.Shows("main", "1 server is down", "s3 is down")
+	servers[2].Revive()
+	b.Shows("main", "Nothing has failed")
+}
