@@ -86,7 +86,8 @@ func explainRefusal(err error, config ClientConfig) error {
 	case errors.Is(err, rpctypes.ErrAuthFailed):
 		return fmt.Errorf("it has no user %q with that password; check both", config.User)
 	case errors.Is(err, rpctypes.ErrPermissionDenied):
-		return fmt.Errorf("it denies access to the keys under %s; give a user whose role may read and write them", config.prefix())
+		return fmt.Errorf("it denies access to the keys under %s; give a user whose role may read and write them",
+			config.prefix())
 	}
 	return err
 }

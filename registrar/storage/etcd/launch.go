@@ -76,7 +76,8 @@ func (m *member) launch(c *embed.Config) (etcd *embed.Etcd, err error) {
 			err = layout.Damaged("etcd cannot recover from its files (%v)", cause)
 		}
 	}()
-	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(m.logger.WithOptions(zap.WithFatalHook(&fatal), zap.WithPanicHook(&fatal)))
+	logger := m.logger.WithOptions(zap.WithFatalHook(&fatal), zap.WithPanicHook(&fatal))
+	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logger)
 	if etcd, err = embed.StartEtcd(c); errors.Is(err, wal.ErrCRCMismatch) {
 		err = layout.Damaged("etcd's write-ahead log is damaged (%v)", err)
 	}

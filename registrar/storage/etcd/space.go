@@ -68,7 +68,8 @@ func (s *Store) Full(context.Context) error {
 func (s *Store) Size() (bytes, limit int64) { return s.member.size.Load(), s.member.config.Quota }
 
 func (m *member) fullError() error {
-	return fmt.Errorf("%w: a server's database has reached its quota, which here is %s", ErrFull, units.Bytes(m.config.Quota))
+	return fmt.Errorf("%w: a server's database has reached its quota, which here is %s",
+		ErrFull, units.Bytes(m.config.Quota))
 }
 
 // full implements host. The members make room by themselves, which is worth a short wait.
@@ -125,7 +126,8 @@ func (m *member) turn() time.Duration {
 func (m *member) defragment() {
 	before, _ := m.measure()
 	if err := m.server.Defragment(); err != nil {
-		m.config.Logger.Error("etcd's database could not be defragmented, which takes free disk space for a copy", "error", err)
+		m.config.Logger.Error("etcd's database could not be defragmented, which takes free disk space for a copy",
+			"error", err)
 		return
 	}
 	after, _ := m.measure()

@@ -48,7 +48,8 @@ The exit status is the command's. Only admins may do this, and each time is reco
 	}), "slot", "slot of the task (default: the lowest that runs)")
 	flags.Var(flagOf(&request.Task, "ID", parseID), "task", "ID of the task")
 	flags.BoolVarP(&tty, "tty", "t", false, "give the command a terminal in any case, or with --tty=false in none")
-	flags.BoolVar(&noStdin, "no-stdin", false, "give the command no input, or with --no-stdin=false even a script's own text")
+	flags.BoolVar(&noStdin, "no-stdin", false,
+		"give the command no input, or with --no-stdin=false even a script's own text")
 	a.namespaceFlag(command)
 	return a.operating(command, func(ctx context.Context, client *api.Client, args []string) error {
 		request.Namespace, request.Name, request.Argv, request.User = a.namespace, args[0], args[1:], applier()
@@ -77,7 +78,9 @@ func parseID(text string) (uint64, error) {
 	return id, nil
 }
 
-func (a *app) enter(ctx context.Context, client *api.Client, request *messages.StartExecRequest, input io.Reader, tty bool) error {
+func (a *app) enter(
+	ctx context.Context, client *api.Client, request *messages.StartExecRequest, input io.Reader, tty bool,
+) error {
 	ctx, _, release := signals.Catch(ctx)
 	defer release()
 	streams := api.ExecStreams{Stdin: input, Stdout: a.Out, Stderr: a.Err}

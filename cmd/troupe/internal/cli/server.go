@@ -59,7 +59,8 @@ The name, the addresses and the settings of etcd are remembered from one start t
 	flags.Var(flagOf(&options.PeerListen, "HOST:PORT", parseText), "peer-listen", "address for the other servers' etcd (default: the port after --listen)")
 	flags.Var(flagOf(&options.etcd.ElectionTimeout, "TIME", parseElectionTimeout), "election-timeout",
 		"silence of the leader after which the servers elect another; at least ten round trips (default: 500ms)")
-	flags.Var(flagOf(&options.etcd.Quota, "SIZE", parseQuota), "etcd-quota", "size at which the built-in etcd is full (default: 8GiB)")
+	flags.Var(flagOf(&options.etcd.Quota, "SIZE", parseQuota), "etcd-quota",
+		"size at which the built-in etcd is full (default: 8GiB)")
 	flags.BoolVar(&withAgent, "agent", false, "run tasks as well")
 	command.AddCommand(a.removeServer())
 	return command

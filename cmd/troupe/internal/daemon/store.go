@@ -53,7 +53,8 @@ func (e Etcd) complete(before state) (Etcd, error) {
 	}
 	if !e.outside() {
 		if e.Prefix+e.CAFile+e.CertFile+e.KeyFile+e.User+e.PasswordFile != "" {
-			return e, errors.New("--etcd-prefix, --etcd-ca, --etcd-cert, --etcd-key, --etcd-user and --etcd-password-file need --etcd")
+			return e, errors.New("--etcd-prefix, --etcd-ca, --etcd-cert, --etcd-key, " +
+				"--etcd-user and --etcd-password-file need --etcd")
 		}
 		return Etcd{ElectionTimeout: cmp.Or(e.ElectionTimeout, was.ElectionTimeout), Quota: cmp.Or(e.Quota, was.Quota)}, nil
 	}
@@ -61,7 +62,8 @@ func (e Etcd) complete(before state) (Etcd, error) {
 	e.User, e.PasswordFile = cmp.Or(e.User, was.User), cmp.Or(e.PasswordFile, was.PasswordFile)
 	switch {
 	case e.ElectionTimeout != 0 || e.Quota != 0:
-		return e, errors.New("--election-timeout and --etcd-quota are for the built-in etcd: an outside one has settings of its own")
+		return e, errors.New("--election-timeout and --etcd-quota are for the built-in etcd: " +
+			"an outside one has settings of its own")
 	case strings.Contains(strings.Join(e.Endpoints, ","), "@"):
 		return e, errors.New("--etcd cannot hold a user or a password: give --etcd-user and --etcd-password-file")
 	case strings.Contains(e.User, ":"):
@@ -96,7 +98,8 @@ func (e Etcd) password() (string, error) {
 	text, err := os.ReadFile(e.PasswordFile)
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 		// The path is left out, in case it is the password itself.
-		return "", exit.Usage.Errorf("cannot read --etcd-password-file (%w): give it a file that holds the password", pathError.Err)
+		return "", exit.Usage.Errorf("cannot read --etcd-password-file (%w): give it a file that holds the password",
+			pathError.Err)
 	}
 	password := strings.TrimSuffix(strings.TrimSuffix(string(text), "\n"), "\r")
 	if err == nil && password == "" {

@@ -52,7 +52,8 @@ func (d *Door) leaveEtcdOnce(ctx context.Context, requestID string, server *mess
 func (d *Door) agree(ctx context.Context, requestID, question, proposal string) (string, error) {
 	const code = messages.FailureCode_FAILURE_CODE_CONFLICT
 	id := fmt.Sprintf("%.16x", sha256.Sum256([]byte(question+"\x00"+requestID)))
-	_, err := d.Gateway.Call(ctx, &messages.RefuseRequest{RequestId: id, Retry: true, Refusal: messages.Failf(code, "%s", proposal)})
+	refusal := messages.Failf(code, "%s", proposal)
+	_, err := d.Gateway.Call(ctx, &messages.RefuseRequest{RequestId: id, Retry: true, Refusal: refusal})
 	if agreed := messages.AsFailure(err); agreed.Code == code {
 		return agreed.Message, nil
 	}
