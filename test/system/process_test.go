@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -59,6 +60,61 @@ func TestSignalsToTheKeeperFailNoTaskWithALimit(t *testing.T) {
 	l.Apply("troupe: 1\njobs:\n  many: {command: [/bin/true], completions: 500, concurrency: 8, resources: {memory: 32MiB}}\n", "--wait")
 }
 
+// readMemoryLimit is a script that prints its own limit, under either version of cgroups.
+const readMemoryLimit = `cat $(sed -n 's|^[0-9]*:memory:\(.*\)|/sys/fs/cgroup/memory\1/memory.limit_in_bytes|p
+	s|^0::\(.*\)|/sys/fs/cgroup\1/memory.max|p' /proc/self/cgroup) 2>/dev/null; true`
+
+func TestATaskFailsIfAnyOfItsProcessesIsKilledForMemory(t *testing.T) {
+	l, _ := limitingAgent(t)
+	l.Apply(`troupe: 1
+jobs:
+  piped: {command: 'dd if=/dev/zero bs=100M count=1 | wc -c', resources: {memory: 32MiB}}
+  unaware: {command: 'dd if=/dev/zero of=/dev/null bs=100M count=1; exec sleep 600', resources: {memory: 32MiB}}
+`)
+	for _, job := range []string{"piped", "unaware"} {
+		l.Run(1, "wait", job).Says("out of memory, with a limit of 32")
+	}
+}
+
+func TestCleaningUpLeavesWhatATaskHasMounted(t *testing.T) {
+	l := lab.New(t)
+	l.Must(os.Mkdir(l.Path("set"), 0o755))
+	l.Write("set/key", "precious")
+	l.Write("job.yaml", `troupe: 1
+jobs:
+  local:
+    command: cd $TROUPE_TASK_DIR; mkdir in; mount --bind $LAB/set in
+`)
+	// The mounts end with the namespace.
+	l.Command("unshare", "--mount", "env", "TMPDIR="+l.Dir, lab.Binary(), "run", "--local", "job.yaml").Start().Wait()
+	if mountPoints, _ := filepath.Glob(l.Path("troupe-*/tasks/tasks/*/*/in")); len(mountPoints) != 1 {
+		t.Errorf("a local run left the mount points %v", mountPoints)
+	}
+
+	l.Servers("s1")
+	l.Agent("a1")
+	l.Write("value", "hidden")
+	l.Run(0, "secret", "set", "key", "value")
+	l.Apply(`troupe: 1
+jobs:
+  reader:
+    command: touch own; mkdir in; mount --bind $LAB/set in; mount --bind $LAB/set conf; pwd >$LAB/dir
+    files: {conf/key: {secret: key}}
+`, "--wait")
+	dir := l.Lines("dir")[0]
+	for _, name := range []string{"in", "conf"} {
+		defer func() { _ = syscall.Unmount(dir+"/"+name, syscall.MNT_DETACH) }() // The agent may have its own namespace.
+	}
+	l.Run(0, "rm", "reader")
+	l.Await("the task's files to go", func() bool {
+		_, err := os.Stat(dir + "/own")
+		return err != nil
+	})
+	if content, err := os.ReadFile(l.Path("set/key")); string(content) != "precious" {
+		t.Errorf("the data set has %q: %v", content, err)
+	}
+}
+
 func TestTheKernelHoldsAProcessToItsLimits(t *testing.T) {
 	l, _ := limitingAgent(t)
 	l.Apply(`troupe: 1
@@ -73,7 +129,7 @@ jobs:
 	l.Run(1, "wait", "forks")
 	awaitOutput(l, "forks", "fork")
 
-	// A limit changes in place.
+	// A higher limit is taken in place, and a lower one by a new task.
 	const service = "troupe: 1\nservices:\n  web: {command: exec sleep 600, resources: {memory: SIZE}}\n"
 	fits := func() bool {
 		command := l.Command(lab.Binary(), "exec", "web", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=64M", "count=1")
@@ -82,7 +138,12 @@ jobs:
 	l.Apply(strings.Replace(service, "SIZE", "32MiB", 1), "--wait")
 	before := lab.Look[[]lab.Task](l, "tasks", "web")
 	l.Apply(strings.Replace(service, "SIZE", "256MiB", 1), "--wait")
-	l.Await("the higher limit", fits)
+	l.Await("the higher limit", func() bool {
+		return l.Run(0, "exec", "web", "--", "sh", "-c", readMemoryLimit).Stdout.String() == fmt.Sprintln(256<<20)
+	})
+	if !fits() {
+		t.Error("the task cannot use its higher limit")
+	}
 	if after := lab.Look[[]lab.Task](l, "tasks", "web"); len(after) != 1 || after[0].ID != before[0].ID {
 		t.Errorf("the tasks were %v, and are %v", before, after)
 	}
@@ -117,4 +178,25 @@ services:
 
 	l.Apply("troupe: 1\njobs:\n  stranger: {command: 'true', user: no-such-user}\n")
 	l.Run(1, "wait", "stranger").Says("no-such-user")
+}
+
+func TestAProcessOfAnotherUserCanOpenItsStreamsAndOwnsItsVolume(t *testing.T) {
+	l := lab.New(t)
+	l.Servers("s1")
+	l.Agent("a1")
+	l.Apply(`troupe: 1
+services:
+  db:
+    command: stat -c 'volume %U %a' data/. >/dev/stdout; touch data/row && echo written >/dev/stderr; exec sleep 600
+    user: nobody
+    volumes: ['rows:data']
+`, "--wait")
+	l.Await("both streams", func() bool {
+		logs := l.Run(0, "logs", "db")
+		output := logs.Stdout.String() + logs.Stderr.String()
+		return strings.Contains(output, "volume nobody 700") && strings.Contains(output, "written")
+	})
+	const reopen = "set -e; : </dev/stdin; echo out >/dev/stdout; echo err >/dev/stderr"
+	l.Run(0, "exec", "db", "--", "sh", "-c", reopen).Prints("out").Says("err")
+	l.Run(0, "exec", "-t", "db", "--", "sh", "-c", reopen+"; echo tty >/dev/tty; echo name >$(tty)").Prints("out", "err", "tty", "name")
 }

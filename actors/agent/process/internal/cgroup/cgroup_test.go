@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -87,5 +88,67 @@ func TestVersion2GetsItsLimitsAndLosesThem(t *testing.T) {
 	files(t, dir, map[string]string{"memory.events": "oom 1\noom_kill 1\n"})
 	if before || !group.OutOfMemory() {
 		t.Error("only a kill counts as running out of memory")
+	}
+}
+
+// unifiedGroup returns a group of version 2 that has a limit of 100 bytes, and the directory of its tree.
+func unifiedGroup(t *testing.T) (*Group, string) {
+	t.Helper()
+	root := t.TempDir()
+	files(t, root, map[string]string{"cgroup.controllers": "memory pids", "cgroup.subtree_control": ""})
+	files(t, root+"/task", map[string]string{"memory.max": "", "pids.max": ""})
+	tree, err := findUnified(root, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	group := tree.Group("task")
+	if err := group.Limit(messages.Limits{MemoryBytes: 100}, nil); err != nil {
+		t.Fatal(err)
+	}
+	return group, root
+}
+
+func TestMemoryIsNotLoweredBelowWhatCannotBeDropped(t *testing.T) {
+	group, root := unifiedGroup(t)
+	dir := root + "/task"
+	files(t, dir, map[string]string{"memory.current": "90\n", "memory.stat": "anon 50\nactive_file 10\ninactive_file 30\n"})
+	written := func() string { return words(dir, "memory.max")[0] + " " + words(dir, "pids.max")[0] }
+	if err := group.Limit(messages.Limits{MemoryBytes: 40, Processes: 7}, nil); !errors.Is(err, ErrMemoryInUse) || written() != "100 7" {
+		t.Errorf("got %v, and the limits %s", err, written())
+	}
+	if err := group.Limit(messages.Limits{MemoryBytes: 60, Processes: 7}, nil); err != nil || written() != "60 7" {
+		t.Errorf("got %v, and the limits %s", err, written())
+	}
+}
+
+func TestControllersThatWereTurnedOffAreTurnedOnAgain(t *testing.T) {
+	group, root := unifiedGroup(t)
+	files(t, root, map[string]string{"cgroup.subtree_control": "memory pids"})
+	if group.tree.WasReset() {
+		t.Error("controllers that are on count as reset")
+	}
+	files(t, root, map[string]string{"cgroup.subtree_control": ""})
+	if !group.tree.WasReset() || group.Limit(messages.Limits{MemoryBytes: 100}, nil) != nil {
+		t.Fatal("the reset was missed, or could not be undone")
+	}
+	if got := strings.Join(words(root, "cgroup.subtree_control"), " "); got != "+memory +pids" {
+		t.Errorf("enabled %q", got)
+	}
+}
+
+func TestAGivenGroupIsUsedOrTheCaveatSaysWhyNot(t *testing.T) {
+	root := t.TempDir()
+	files(t, root+"/slice/tasks.service", map[string]string{"cgroup.controllers": "cpu memory pids", "cgroup.subtree_control": ""})
+	caveat := func(given string) string {
+		return Caveat(find("0::/slice/agent.service\n", "1 1 0:1 / "+root+" rw - cgroup2 cgroup2 rw\n", root+given))
+	}
+	for given, want := range map[string]string{"/slice/none": "is not a cgroup", "/slice/tasks.service": "/slice/cgroup.procs"} {
+		if got := caveat(given); !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", given, got, want)
+		}
+	}
+	files(t, root+"/slice", map[string]string{"cgroup.procs": ""})
+	if got := caveat("/slice/tasks.service"); got != "" {
+		t.Errorf("got %q", got)
 	}
 }
