@@ -1592,7 +1592,7 @@ type Assign struct {
 	Instance string `protobuf:"bytes,3,opt,name=instance,proto3" json:"instance,omitempty"`
 	// The task is to stop because its agent was interrupted, which no server knows.
 	Interrupted bool `protobuf:"varint,10,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
-	// By name. It has all that the revision names if it names an instance.
+	// By name. It has all that the revision names if the task may start.
 	Secrets       map[string][]byte `protobuf:"bytes,70,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -4,7 +4,6 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/messages"
@@ -33,10 +32,7 @@ func envOf(texts, secretNames map[string]string, secrets map[string][]byte, own 
 		env[name] = expand(value, own)
 	}
 	for name, secret := range secretNames {
-		value, ended := strings.CutSuffix(string(secrets[secret]), "\n")
-		if env[name] = value; ended {
-			env[name] = strings.TrimSuffix(value, "\r")
-		}
+		env[name] = string(messages.SecretAsVariable(secrets[secret]))
 	}
 	maps.Copy(env, own)
 	pairs := make([]string, 0, len(env))

@@ -175,6 +175,9 @@ func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
 	assign := &messages.Assign{Task: r.task, Revision: r.revision}
 	if mayStart {
 		assign.Instance, assign.Secrets = r.instance, r.secrets
+	} else if !t.ofPresentInstance(r) {
+		// An earlier instance can start nothing, and lets the driver tell whether the task has surely ended.
+		assign.Instance = r.instance
 	}
 	if r.task.Desired != messages.DesiredState_DESIRED_STATE_STOP && (r.dismissed || t.interrupt != nil) {
 		assign.Task = r.task.Edit()

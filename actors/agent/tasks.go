@@ -236,7 +236,7 @@ func (t *tasks) assign(assignments *messages.Assignments) []*record {
 			r.toldWait = task.Reason
 		}
 		r.task, r.revision, r.confirmed = task, revisions[revisionKey{task.Service, task.Revision}], true
-		r.secrets = secretsFor(r.revision.GetSpec(), assignments.Secrets)
+		r.secrets = secretsOf(r.revision, assignments)
 		touched = append(touched, r)
 	}
 	return touched

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/actors/agent/internal/router"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -103,7 +104,7 @@ func (t *tasks) endTwinCheck(c *kit.Context) {
 	t.twin.deadline.Cancel()
 	t.twin.unanswered = nil
 	records := t.records.Values()
-	if slices.ContainsFunc(records, (*record).seemsElsewhere) && !slices.ContainsFunc(records, (*record).running) {
+	if slices.ContainsFunc(records, t.seemsElsewhere) && !slices.ContainsFunc(records, (*record).running) {
 		c.Log().Warn("the node's tasks are not here, so this data directory may be a copy: "+
 			"waiting for the agent that has them to return", "for", t.twin.timeout.String())
 		for _, r := range records {
@@ -116,10 +117,17 @@ func (t *tasks) endTwinCheck(c *kit.Context) {
 	t.flush(c)
 }
 
-// seemsElsewhere reports whether a task seems to have been started under another keeper. A driver that was
-// not told the instance in the journal, as for a task that is to stop, cannot say.
-func (r *record) seemsElsewhere() bool {
-	return r.unsure.GetMayStillRun() && !r.dismissed && r.told.GetInstance() == r.instance
+// seemsElsewhere reports whether a task seems to have been started under another keeper.
+func (t *tasks) seemsElsewhere(r *record) bool {
+	return r.unsure.GetMayStillRun() && !r.dismissed && !t.ofPresentInstance(r)
+}
+
+// ofPresentInstance reports whether the journal names the driver's present instance for a task.
+func (t *tasks) ofPresentInstance(r *record) bool {
+	if several, ok := t.Driver.(*router.Router); ok {
+		return several.IsPresent(r.instance, r.revision.GetSpec().GetTemplate().Driver())
+	}
+	return r.instance == t.Driver.Instance()
 }
 
 // staysAway reports whether the agent still leaves its node to a twin, and if so drops the link.

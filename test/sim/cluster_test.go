@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/logbridge"
 	"github.com/troupe/troupe/internal/sim"
 	"github.com/troupe/troupe/messages"
@@ -64,6 +66,8 @@ type node struct {
 	peer link.Peer
 	// seeds are addresses that it is given beside the first server's.
 	seeds []string
+	// runtime, if set, is its agent's in place of the world.
+	runtime kit.Runtime
 }
 
 // newCluster returns a cluster with a server and no nodes. Nothing has run yet.
@@ -133,7 +137,8 @@ func (n *node) start() {
 	agent, err := supervisor.StartAgent(c.system, supervisor.AgentConfig{
 		Name: n.name, Labels: n.labels,
 		Resources: &messages.Resources{CpuMillis: n.cpus * 1000, MemoryBytes: 4 * gib, DeviceMillis: map[string]int64{"gpu": n.gpus * 1000}},
-		Journal:   n.journal, Driver: n.driver, Drivers: n.drivers, Dialer: n, Servers: append([]string{"s1"}, n.seeds...), Logger: c.logger, Runtime: c.world,
+		Journal:   n.journal, Driver: n.driver, Drivers: n.drivers, Dialer: n, Servers: append([]string{"s1"}, n.seeds...), Logger: c.logger,
+		Runtime: cmp.Or[kit.Runtime](n.runtime, c.world),
 	})
 	if err != nil {
 		c.t.Fatal(err)

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"net/url"
 	"slices"
 )
@@ -24,6 +25,12 @@ func (r *Router) Instance() string {
 	fresh := &instances{joined: parts.Encode(), parts: parts}
 	r.instances.Store(fresh)
 	return fresh.joined
+}
+
+// IsPresent reports whether an instance is the present one as far as the named driver goes.
+func (r *Router) IsPresent(instance, name string) bool {
+	d := r.drivers[name]
+	return d != nil && cmp.Or(r.split(instance).Get(name), instance) == d.Instance()
 }
 
 func (r *Router) split(instance string) url.Values {

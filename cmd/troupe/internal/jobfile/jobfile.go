@@ -174,10 +174,14 @@ func (r *reader) readNative(name, text string, from source) error {
 	if len(documents) == 0 {
 		return position{file: name}.errorf(`is empty: a job file begins with "troupe: 1"`)
 	}
+	earlier := len(r.services)
 	for _, root := range documents {
 		if err := r.readDocument(field{node: root, at: position{name, root.line}}, from); err != nil {
 			return blamePasting(name, text, err)
 		}
+	}
+	for _, service := range r.services[earlier:] {
+		r.warnOfReferences(service)
 	}
 	return nil
 }

@@ -127,7 +127,9 @@ jobs:
 	spec := got.Services[0].Spec
 	same(t, fmt.Sprint(spec.Name, " ", spec.GetCount(), " ", spec.Template.Shell), "job-4 4 null")
 	same(t, spec.Template.Env, map[string]string{"<<": vars["v"] + "$$ ${other} $var.n"})
-	same(t, warnings, "[--var spare is not used: no file has ${var.spare}]")
+	same(t, warnings, `[standard input:8: job "job-4": env.<<: $other stays as text, since env expands only `+
+		"${TROUPE_…} and ${var.…}: write the value out, pass it with --var, or set it in a string command "+
+		"--var spare is not used: no file has ${var.spare}]")
 }
 
 func TestSeveralFilesAreOneRequest(t *testing.T) {

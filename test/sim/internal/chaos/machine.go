@@ -15,10 +15,7 @@ import (
 	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
-const (
-	gib        = 1 << 30
-	secretsKey = "thirty-two bytes for the servers"
-)
+const gib = 1 << 30
 
 // machine is a server or a node. It outlives the processes that run on it.
 type machine struct {
@@ -158,7 +155,7 @@ func (m *machine) start() {
 		m.server.leading, m.server.notify = false, nil
 		m.server.tree, err = supervisor.StartServer(m.system, supervisor.ServerConfig{
 			Key: m.name, Storage: store{p, m.store}, Election: m.server, Dialer: p, Logger: logger, Runtime: p,
-			NodeTimeout: nodeTimeout, History: history, Planners: 2, CheckpointBytes: m.checkpointBytes, SecretsKey: []byte(secretsKey),
+			NodeTimeout: nodeTimeout, History: history, Planners: 2, CheckpointBytes: m.checkpointBytes, SecretsKey: []byte(audit.SecretsKey),
 		})
 		m.election.review(m.cluster)
 	} else {
@@ -225,11 +222,19 @@ func (d faultyDriver) Run(ctx context.Context, launch driver.Launch, report func
 	if !d.machine.storm.over && slices.Contains(launch.Env, "RELEASE="+badRelease) {
 		launch.Argv = []string{launch.Argv[0], launch.Argv[1], launch.Argv[2] + " takes=400ms fails=1 until=0"}
 	}
+	if !d.machine.storm.over && slices.Contains(launch.Env, "RELEASE=late") {
+		launch.Argv = []string{launch.Argv[0], launch.Argv[1], launch.Argv[2] + " takes=4s fails=1 until=0"}
+	}
 	return d.attempt(func() error { return d.Driver.Run(ctx, launch, report) })
 }
 
 // Exec is a health check. Like a bad release, what makes one fail ends with the storm.
 func (d faultyDriver) Exec(ctx context.Context, task *messages.TaskRef, exec driver.Exec) (int, error) {
+	// A driver that is frozen runs no check.
+	if d.machine.failingDriver > 0 {
+		d.machine.audit.Seen["checks that did not run"]++
+		return 0, driver.ErrUnavailable
+	}
 	if d.machine.storm.over {
 		exec.Argv = exec.Argv[:1]
 	}

@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
@@ -47,6 +48,19 @@ func (m *machine) rebootWithoutAgent() func() {
 		return m.kill()
 	}
 	return m.reboot()
+}
+
+// loseAllNodes keeps every agent away until tasks have been declared lost. With nowhere to replace
+// those, many are reinstated, after whatever the clients have done to their services meanwhile.
+func (c *cluster) loseAllNodes() {
+	c.note("fault: every agent is down or cut off")
+	for _, m := range c.nodes {
+		away := oneOf(c, m.kill, func() func() { return m.partition(true, true) })
+		back := sync.OnceFunc(both(away(), c.audit.Troubled(m.name)))
+		c.storm.cures = append(c.storm.cures, back)
+		c.world.AfterFunc(nodeTimeout+c.upTo(nodeTimeout), back)
+	}
+	c.pass(2 * nodeTimeout)
 }
 
 // occupyPorts has another program hold half of the ports that can be chosen.

@@ -51,6 +51,9 @@ func (c *cluster) rage() {
 	c.startStorm()
 	// Only the longer storms outlast the node timeout, but the short ones leave more under way when they end.
 	c.pass(oneOf(c, 5*time.Second, 20*time.Second, 30*time.Second, 45*time.Second))
+	if c.oneIn(6) {
+		c.loseAllNodes()
+	}
 }
 
 func (c *cluster) heal() {

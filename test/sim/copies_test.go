@@ -1,0 +1,141 @@
+package sim
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/test/sim/internal/pretend"
+)
+
+// copyOf returns a machine that has a copy of a node's data directory. Its agent has not been started.
+func (c *cluster) copyOf(n *node) *node {
+	c.t.Helper()
+	journal, err := pretend.CopyJournal(c.t.Context(), n.journal)
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	twin := *n
+	twin.journal, twin.driver = journal, pretend.New(c.world, c.ledger.begin)
+	twin.driver.Name = "copy-"
+	return &twin
+}
+
+func (n *node) refusal() string {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	if err := n.agent.Ready(ctx); err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+func withTwoServices(t *testing.T) (*cluster, *node) {
+	t.Helper()
+	c := newTrio(t, 1)
+	n := c.addNode(2)
+	c.apply(service("only", "lingers=8s", leased), service("web", ""))
+	c.wait("only")
+	c.wait("web")
+	return c, n
+}
+
+func TestACopyNeverTakesOverFromAnOriginalThatIsRestarting(t *testing.T) {
+	for name, startCopy := range map[string]func(c *cluster, original, twin *node){
+		"it has been refused": func(c *cluster, original, twin *node) {
+			twin.start()
+			c.world.Advance(10 * time.Second)
+			original.stop()
+		},
+		"it is started again after that": func(c *cluster, original, twin *node) {
+			twin.start()
+			c.world.Advance(10 * time.Second)
+			twin.stop()
+			original.stop()
+			twin.start()
+		},
+		"it connects first": func(_ *cluster, original, twin *node) {
+			original.stop()
+			twin.start()
+		},
+		"it connects first to a new leader": func(c *cluster, original, twin *node) {
+			original.stop()
+			c.lead(c.members[1])
+			twin.start()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, original := withTwoServices(t)
+			twin := c.copyOf(original)
+			startCopy(c, original, twin)
+			c.apply(job("batch", "takes=1s"))
+			c.world.Advance(3 * time.Second)
+			original.start()
+			c.rest()
+			expect(t, "the runs", c.ledger.text("only")+" "+c.ledger.text("web")+" "+c.ledger.text("batch"), "0/1:running 0/1:running 0/1:ok")
+
+			twin.stop()
+			original.stop()
+			twin.start()
+			c.rest()
+			expectText(t, twin.refusal(), "this data directory is a copy and is refused for good: empty it")
+			expect(t, "the nodes", c.nodeStates(), "[n1:UNREACHABLE:0]")
+		})
+	}
+}
+
+func TestALeasedSlotNeverRunsTwiceUnderTwoKeepers(t *testing.T) {
+	for name, fault := range map[string]func(*cluster, *node){
+		"a copy takes over from an original that is cut off": func(c *cluster, n *node) {
+			twin := c.copyOf(n)
+			n.isolate()
+			twin.start()
+		},
+		"the copy looks like the same machine after a reboot": func(c *cluster, n *node) {
+			twin := c.copyOf(n)
+			twin.driver.Name = ""
+			twin.driver.Reboot()
+			n.isolate()
+			twin.start()
+		},
+		"the keeper's directory is deleted": func(c *cluster, n *node) {
+			n.stop()
+			n.driver = c.copyOf(n).driver
+			n.start()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, n := withTwoServices(t)
+			fault(c, n)
+			c.until("it is replaced", func() bool { return len(c.ledger.of("only")) == 2 })
+			expect(t, "its runs", c.ledger.text("only"), "0/1:running 0/1:stopped")
+			expect(t, "copies at most", c.ledger.most["only"], 1)
+		})
+	}
+}
+
+func TestACopyWaitsOutTheLeaseOfATaskThatNoServerHasSeenStart(t *testing.T) {
+	c := newTrio(t, 1)
+	n := c.addNode(2)
+	c.rest()
+	twin := c.copyOf(n)
+	c.ledger.check = func(*run) {
+		c.ledger.check = nil
+		// The copy starts the very same task, which only a lease can make safe.
+		clear(c.ledger.started)
+		n.isolate()
+	}
+	c.apply(service("only", "lingers=8s", leased))
+	c.world.Advance(time.Second)
+	twin.start()
+	c.world.Advance(5 * time.Second)
+	expectText(t, c.status("only").Reason, "waits until the lease that its node held before its agent started has run out")
+	c.wait("only")
+	expect(t, "copies at most", c.ledger.most["only"], 1)
+}
+
+func TestAfterALongRebootALeasedTaskIsReplacedAtOnce(t *testing.T) {
+	c, n := withTwoServices(t)
+	c.whileLost(n, n.driver.Reboot)
+	expect(t, "the runs", c.ledger.text("only")+" "+c.ledger.text("web"), "0/1:running 0/1:stopped 0/1:killed 0/1:running")
+}
