@@ -102,6 +102,7 @@ type Audit struct {
 	attempts map[[2]uint64]uint32
 	clients  clients
 	data     data
+	versions secretAccounts
 }
 
 // New returns the audit of a cluster that has stored nothing yet.
