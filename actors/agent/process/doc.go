@@ -4,13 +4,12 @@
 // the driver starts when it finds none. Tasks, their output and their exit codes therefore outlive
 // the agent. A program that uses the driver must be able to act as the keeper, by calling [Keep].
 //
-// Each task is a process group with a directory of its own. When its main process ends, the rest of
-// the group is killed, and on Linux so are the descendants that left it. They are known by the
-// variable TROUPE_KEEPER_MARK, which every task is given. One that has also cleared its environment
-// is killed once every task that started before it has ended.
+// Each task has a directory of its own. Its main process, and each hook, sidecar and exec, leads a process
+// group. When one of them exits or is stopped, all that it has started gets the task's signal and grace. On
+// Linux that includes descendants that left the group, which are known by a resource limit that they inherit.
 //
-// If the keeper is killed, its successor kills the tasks that were running, and only then are they
-// reported as lost. Ends that had been seen are still reported as they were.
+// If the keeper is killed, its successor kills the tasks that were running and runs their post_stop hooks,
+// and only then are they reported as lost. Ends that had been seen are still reported as they were.
 //
 // A task's log is bounded, and by default a reader that falls behind misses output and is told so.
 // With [Config.Lossless] the task waits instead, unless it is being stopped or the driver is gone.

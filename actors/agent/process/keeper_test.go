@@ -309,6 +309,49 @@ func TestKeeperOfAnotherVersionIsRefused(t *testing.T) {
 	}
 }
 
+// playOutdatedKeeper serves one driver as a keeper from before wire.Revision would, and passes on its requests.
+func (n *node) playOutdatedKeeper() <-chan *wire.Request {
+	listener, err := wire.Listen(layout.Dir(n.config.Dir).Socket())
+	n.must(err)
+	requests := make(chan *wire.Request, 16)
+	go func() {
+		defer listener.Close()
+		raw, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer raw.Close()
+		conn := wire.NewConn(raw)
+		err = errors.Join(conn.Receive(&wire.Hello{}), conn.Send(&wire.Welcome{Version: wire.Version, Instance: "OLD"}))
+		for request := new(wire.Request); err == nil && conn.Receive(request) == nil; request = new(wire.Request) {
+			requests <- request
+			news := &wire.News{Replies: []*wire.Reply{{Id: request.Id}}}
+			if run := request.GetRun(); run != nil {
+				status := &messages.TaskStatus{Task: run.Task, State: running}
+				if len(run.Argv) == 0 {
+					status.State = failed
+				}
+				news.Statuses = append(news.Statuses, status)
+			}
+			err = conn.Send(news)
+		}
+	}()
+	return requests
+}
+
+func TestAKeeperFromBeforeVolumesRunsNoTaskThatHasThem(t *testing.T) {
+	n := newNode(t)
+	n.newReader()
+	requests := n.playOutdatedKeeper()
+	n.known()
+	<-requests
+	n.wantFailure(mounting(1, "true", named("data", "db")), "the node's keeper is from before the upgrade")
+	if run := (<-requests).GetRun(); len(run.Argv) > 0 {
+		t.Errorf("the keeper was told to run %q", run.Argv)
+	}
+	n.run(shell(2, "true")).want(running)
+}
+
 func TestKeeperThatCannotStart(t *testing.T) {
 	n := newNode(t)
 	for want, command := range map[string][]string{

@@ -4,6 +4,10 @@
 // It starts a task at most once while it holds it. It reports an end only after the task's other
 // processes are gone and its output is stored. What it holds it also writes down, so that if it is
 // killed, the next keeper can kill its orphans and report the ends that it had seen.
+//
+// Begin with task.go, for the life of a task. Each process that the keeper starts leads a family (family.go),
+// whose orphans it recognises in strays.go and waits for in reap.go. A task with hooks or sidecars is run by
+// ensemble.go. Shutdown.go tells a result from an interruption, and succession.go takes over from a dead keeper.
 package keeper
 
 import (
