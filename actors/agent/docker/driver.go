@@ -185,6 +185,7 @@ func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messa
 		}
 	case cmp.Or(launch.Instance, d.memory.instance) != d.memory.instance:
 		fresh.Result = lost("the node's record of its container is gone")
+		fresh.Result.MayStillRun = true
 		t = d.hold(fresh, nil)
 	case launch.Spec.GetTemplate().GetContainer() == nil || launch.OnExpiry != nil:
 		fresh.Result = failed("cannot start: the docker driver runs only images, and none with a lease")

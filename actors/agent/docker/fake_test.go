@@ -312,7 +312,10 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 	handle("GET /containers/json", func(w http.ResponseWriter, r *http.Request) {
 		var listed []engine.Listed
 		for _, c := range f.containers {
-			if selects(r, c.Labels) {
+			mounted := slices.ContainsFunc(c.HostConfig.Mounts, func(mount engine.Mount) bool {
+				return r.FormValue("filters") == fmt.Sprintf(`{"volume":[%q]}`, mount.Source)
+			})
+			if selects(r, c.Labels) || mounted && c.State.Running {
 				listed = append(listed, engine.Listed{ID: c.id, Labels: c.Labels})
 			}
 		}

@@ -190,8 +190,12 @@ func (d *Driver) engineInfo(ctx context.Context) (*engine.Info, string, error) {
 		return known, run, nil
 	}
 	info, err := d.engine.Info(ctx)
-	if err != nil {
+	if engine.Unreached(err) {
 		return nil, "", err
+	}
+	if err != nil {
+		// A proxy in front of the engine may refuse this one call. Its warnings still tell of limits that it drops.
+		info = engine.Info{MemoryLimit: true, PidsLimit: true, CPUCfsQuota: true}
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

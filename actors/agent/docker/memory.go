@@ -67,7 +67,9 @@ type result struct {
 	Reason             string
 	ExitCode           *int32
 	StartedAt, EndedAt int64
-	ImageVolumes       []imageVolume `json:",omitempty"`
+	// MayStillRun is set for a task that was lost with the record of its container.
+	MayStillRun  bool          `json:",omitempty"`
+	ImageVolumes []imageVolume `json:",omitempty"`
 }
 
 // imageVolume is a volume that an image declares. It has a Name if the engine has made it already.

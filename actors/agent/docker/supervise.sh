@@ -2,7 +2,8 @@
 # The container ends when this script does. So after a stop signal it waits for whatever the
 # command's shell has left running, and signals those that are in other groups.
 # The first argument is the container's stop signal, and the rest is the command.
-# It runs in any image with a /bin/sh. Its variables are prefixed, so that none is also the command's.
+# It runs in any image with a /bin/sh. The variables that it sets before the command are prefixed,
+# so that none is also the command's.
 troupe_stop=$1
 troupe_signal=
 shift
@@ -12,6 +13,18 @@ done
 
 # A shell would report the death of its child on standard error.
 exec 3>&2 2>/dev/null
+
+count_kills() {
+	for troupe_file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+		[ -r "$troupe_file" ] || continue
+		while read -r troupe_name troupe_count; do
+			[ "$troupe_name" != oom_kill ] || troupe_kills=$troupe_count
+		done <"$troupe_file"
+	done
+}
+troupe_kills=
+count_kills
+
 # The command stays in the foreground. In the background it would ignore INT and QUIT.
 [ -n "$troupe_signal" ] || (exec "$@" 2>&3 3>&-)
 code=$?
@@ -42,13 +55,10 @@ while [ "$stopping" = 1 ]; do
 done
 
 # The engine can miss a kill for memory that comes just before the end.
-for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
-	[ -r "$file" ] || continue
-	while read -r key count; do
-		if [ "$key" = oom_kill ] && [ "$count" != 0 ]; then
-			printf '\n%s\n' "@MEMORY@" >&3
-			exit 137
-		fi
-	done <"$file"
-done
+before=$troupe_kills
+count_kills
+if [ "$troupe_kills" != "$before" ]; then
+	printf '\n%s\n' "@MEMORY@" >&3
+	exit 137
+fi
 exit $code

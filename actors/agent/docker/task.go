@@ -81,6 +81,7 @@ func (t *task) statusOf(r *result) *messages.TaskStatus {
 	return &messages.TaskStatus{
 		Task: t.key.Ref(), State: r.State, Reason: units.Clip(r.Reason, maxReason), ExitCode: r.ExitCode,
 		StartedAt: r.StartedAt, EndedAt: r.EndedAt, ImageVolumes: t.unknownVolumes(r.ImageVolumes),
+		MayStillRun: r.MayStillRun,
 	}
 }
 

@@ -176,6 +176,8 @@ func keptImageVolumes(launch *driver.Launch) []*messages.Volume {
 func (t *task) provide(ctx context.Context, volume *messages.Volume) error {
 	err := t.engine.FindVolume(ctx, volume.EngineName)
 	switch {
+	case err == nil && !volume.External:
+		return t.checkUnshared(ctx, volume)
 	case !engine.Missing(err):
 		return err
 	case volume.External:
@@ -187,6 +189,19 @@ func (t *task) provide(ctx context.Context, volume *messages.Volume) error {
 	}
 	labels := map[string]string{namespaceLabel: volume.Namespace, volumeLabel: volume.Name}
 	return t.engine.CreateVolume(ctx, volume.EngineName, labels)
+}
+
+// checkUnshared refuses a volume on which a container of another owner runs. The driver cannot stop one that it
+// started before its directory was deleted or moved, and the two would write to the same data.
+func (t *task) checkUnshared(ctx context.Context, volume *messages.Volume) error {
+	users, err := t.engine.RunningOn(ctx, volume.EngineName)
+	for _, c := range users {
+		if owner := c.Labels[ownerLabel]; owner != "" && owner != t.memory.owner {
+			return refusef("volume %s is still mounted by the container of task %s, of which this agent has no record: "+
+				"stop it with `docker stop %.12s`", volume.Name, c.Labels[taskLabel], c.ID)
+		}
+	}
+	return err
 }
 
 func (t *task) makeScratch(ctx context.Context, target string) (string, error) {

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -127,4 +128,22 @@ func TestASecretIsNeverWrittenIntoAnImagesVolume(t *testing.T) {
 	launch.Volumes = []*messages.Volume{{Name: "web@app", ImagePath: "/app", EngineName: "v0"}}
 	launch.Files = []driver.File{{Name: "key", Secret: true}}
 	r.run(launch).becomes(failure, "a secret would stay in the volume at /app")
+}
+
+func TestAnAgentThatHasLostItsRecordsStartsNoSecondWriter(t *testing.T) {
+	r := newRig(t)
+	launch := func(id uint64) driver.Launch {
+		launch := r.launch(id, `container {image: "app:1" mounts {volume: "data" target: "/data"}}`)
+		launch.Volumes = []*messages.Volume{{Name: "data", EngineName: "v0"}}
+		return launch
+	}
+	first := launch(1)
+	r.run(first).becomes(running, "")
+	r.crash()
+	r.must(os.RemoveAll(r.config.Dir))
+	r.open()
+	expect(t, "may still run", r.run(first).becomes(isLost, "").MayStillRun, "true")
+	r.run(launch(2)).becomes(failure, "stop it with `docker stop id1`")
+	r.engine.only(func(c *container) { c.exit(0) })
+	r.run(launch(3)).becomes(running, "")
 }

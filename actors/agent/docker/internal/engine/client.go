@@ -165,7 +165,13 @@ func (c *Client) order(ctx context.Context, method, path string, query url.Value
 	return err
 }
 
+func filtered(key, value string) url.Values {
+	filter, _ := json.Marshal(map[string][]string{key: {value}}) // Text always encodes.
+	return url.Values{"filters": {string(filter)}}
+}
+
 func withLabel(label, value string) url.Values {
-	filter, _ := json.Marshal(map[string][]string{"label": {label + "=" + value}}) // Text always encodes.
-	return url.Values{"filters": {string(filter)}, "all": {"1"}}
+	query := filtered("label", label+"="+value)
+	query.Set("all", "1")
+	return query
 }

@@ -158,6 +158,11 @@ func (c *Client) Containers(ctx context.Context, label, value string) ([]Listed,
 	return get[[]Listed](ctx, c, "/containers/json", withLabel(label, value))
 }
 
+// RunningOn lists the containers that run with a volume.
+func (c *Client) RunningOn(ctx context.Context, volume string) ([]Listed, error) {
+	return get[[]Listed](ctx, c, "/containers/json", filtered("volume", volume))
+}
+
 // Unpack extracts a tar archive at the root of a container.
 func (c *Client) Unpack(ctx context.Context, id string, archive []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, callTime)

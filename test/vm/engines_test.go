@@ -1,0 +1,78 @@
+//go:build vm
+
+package vm
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// TestContainersUnderEachEngine has a user who is not root run them, in an image whose /bin/sh is Debian's dash.
+func TestContainersUnderEachEngine(t *testing.T) {
+	g := boot(t)
+	g.sh("dpkg -i %s", newPackage)
+	g.put("/srv/saver", `trap "sleep 1; echo saved $1; exit 0" $1; echo ready $1; while :; do sleep 0.2; done`)
+	g.sh(`usermod -aG docker troupe-agent
+		mkdir image
+		tar -C image -xf /opt/images/busybox.tar
+		cp --parents --dereference $(ldd /bin/dash | grep -o '/[^ ]* (' | cut -d' ' -f1) /srv/saver image
+		cp --remove-destination /bin/dash image/bin/sh
+		tar -C image -cf dash.tar .
+		docker import --change 'VOLUME /data' dash.tar dash
+		podman import --change 'VOLUME /data' --change 'STOPSIGNAL 2' dash.tar docker.io/library/dash`)
+	g.put("/etc/systemd/system/podman.socket.d/test.conf",
+		"[Socket]\nSocketGroup=troupe-agent\nExecStartPost=/bin/chmod 711 /run/podman\n")
+	g.startCluster()
+	g.run("Docker", func(g guest) { testEngine(g, "docker", "TERM") })
+
+	g.sh(`echo TROUPE_DOCKER_HOST=/run/podman/podman.sock >>/etc/troupe/agent.env
+		systemctl daemon-reload
+		systemctl restart podman.socket troupe-agent`)
+	g.run("Podman", func(g guest) { testEngine(g, "podman", "INT") })
+}
+
+func testEngine(g guest, engine, signal string) {
+	const hog = "dd if=/dev/zero bs=100M count=1 | wc -c"
+	g.apply(fmt.Sprintf(`troupe: 1
+services:
+  saver:
+    image: dash
+    command: echo >>/data/starts; wc -l /data/starts; sh /srv/saver %[1]s
+    stop: {grace: 60s}
+  sick:
+    image: dash
+    command: [sleep, "600"]
+    resources: {memory: 64MiB}
+    stop: {grace: 0s}
+    health: {command: "n=777; (setsid sleep $n &); sleep $n", timeout: 2s, interval: 1h, start_period: 0s, retries: 1, on_failure: keep}
+jobs:
+  string: {image: dash, command: "%[2]s", resources: {memory: 32MiB}}
+  list: {image: dash, command: [sh, -c, "%[2]s"], resources: {memory: 32MiB}}
+`, signal, hog), "-n", engine)
+	troupe := "troupe -n " + engine
+
+	g.run("a job that loses a process for memory fails", func(g guest) {
+		for _, name := range []string{"string", "list"} {
+			g.await("%s tasks %s | grep -E 'failed|succeeded'", troupe, name)
+			g.expect(g.tasks(name, "-n", engine)[0].Reason, "more than its 32 MiB of memory")
+		}
+	})
+	g.run("a check that hangs is killed with all that it started", func(g guest) {
+		g.await("%s tasks sick -o json | grep 'health check fails.*2s'", troupe)
+		g.await("! pgrep -xf 'sleep 777'")
+	})
+	g.run("a string command has its signal and its grace, and its image's volume is kept", func(g guest) {
+		g.await("%s logs saver | grep 'ready %s'", troupe, signal)
+		g.sh("%s restart saver", troupe)
+		g.await("%s logs saver | grep '2 /data/starts'", troupe)
+		g.expect(g.sh("%s logs saver", troupe), "saved "+signal)
+	})
+	g.run("a container that is stopped in the engine is lost", func(g guest) {
+		g.sh("%[1]s stop -t 0 $(%[1]s ps -q --filter label=troupe.service=sick)", engine)
+		g.await("%s tasks sick | grep -E 'lost|failed'", troupe)
+		g.expect(strings.ToLower(g.tasks("sick", "-n", engine)[0].State), "lost")
+	})
+	g.sh("%s rm saver sick", troupe)
+	g.await(`test -z "$(%s ps -aq)"`, engine)
+}
