@@ -13,22 +13,21 @@ func TestContainersUnderEachEngine(t *testing.T) {
 	g := boot(t)
 	g.sh("dpkg -i %s", newPackage)
 	g.put("/srv/saver", `trap "sleep 1; echo saved $1; exit 0" $1; echo ready $1; while :; do sleep 0.2; done`)
-	g.sh(`usermod -aG docker troupe-agent
-		mkdir image
+	g.sh(`mkdir image
 		tar -C image -xf /opt/images/busybox.tar
 		cp --parents --dereference $(ldd /bin/dash | grep -o '/[^ ]* (' | cut -d' ' -f1) /srv/saver image
 		cp --remove-destination /bin/dash image/bin/sh
 		tar -C image -cf dash.tar .
 		docker import --change 'VOLUME /data' dash.tar dash
 		podman import --change 'VOLUME /data' --change 'STOPSIGNAL 2' dash.tar docker.io/library/dash`)
-	g.put("/etc/systemd/system/podman.socket.d/test.conf",
-		"[Socket]\nSocketGroup=troupe-agent\nExecStartPost=/bin/chmod 711 /run/podman\n")
 	g.startCluster()
 	g.run("Docker", func(g guest) { testEngine(g, "docker", "TERM") })
 
 	g.sh(`echo TROUPE_DOCKER_HOST=/run/podman/podman.sock >>/etc/troupe/agent.env
-		systemctl daemon-reload
-		systemctl restart podman.socket troupe-agent`)
+		systemctl enable --now podman.socket
+		systemctl restart troupe-agent`)
+	g.await("troupe nodes | grep 'may not open /run/podman/podman.sock'")
+	g.sh("chmod 711 /run/podman; chgrp troupe-agent /run/podman/podman.sock")
 	g.run("Podman", func(g guest) { testEngine(g, "podman", "INT") })
 }
 

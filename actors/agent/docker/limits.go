@@ -5,19 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
-const (
-	// allMemory stands for no limit, which the engine has no way to be told.
-	allMemory = 1 << 60
-	// memoryPause is the time between two looks at whether a container has lost a process for memory.
-	memoryPause = time.Second
-)
+// allMemory stands for no limit, which the engine has no way to be told.
+const allMemory = 1 << 60
 
 func limitsOf(template *messages.TaskTemplate) (limits engine.Limits) {
 	own := template.Limits()
@@ -97,30 +92,6 @@ func (t *task) resize(ctx context.Context, id string, out *output) {
 	defer t.guard.Unlock()
 	t.record.Limits = next
 	t.saveOrWarn()
-}
-
-// watchMemory kills a container once the kernel has killed any of its processes for memory.
-func (t *task) watchMemory(ctx context.Context, id string, group cgroup) {
-	for !group.killedForMemory() {
-		if !pause(ctx, memoryPause) {
-			return
-		}
-	}
-	t.guard.Lock()
-	t.record.OutOfMemory = true
-	t.saveOrWarn()
-	stopping := t.record.Stop != nil
-	t.guard.Unlock()
-	if !stopping {
-		t.signal(ctx, id, "KILL")
-	}
-}
-
-func memoryReason(limits engine.Limits) string {
-	if limits.Memory == 0 || limits.Memory == allMemory {
-		return "killed because its node ran out of memory"
-	}
-	return "killed for using more than its " + units.Bytes(limits.Memory) + " of memory"
 }
 
 // unenforced names those of the limits that the engine cannot enforce.

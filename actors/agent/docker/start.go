@@ -54,6 +54,7 @@ func (t *task) start(launch *driver.Launch, out *output) *result {
 	if end := t.commit(id, err); end != nil {
 		return end
 	}
+	t.followEarly(id)
 	// Asking again could run it twice. If there is no answer, the container shows what happened.
 	if err := t.engine.Start(t.ctx, id); engine.Status(err) != 0 {
 		// An engine that is shutting down refuses too, and is then gone.

@@ -52,7 +52,6 @@ func (t *task) watch(out *output, adopted bool) *result {
 			running = true
 			started <- found.Config.StopSignal
 			t.announceRunning(&found, adopted)
-			helpers.Go(func() { t.watchMemory(ctx, id, t.runningIn()) })
 			helpers.Go(func() {
 				for out.copy(ctx, id, true); pause(ctx, time.Second); {
 					out.copy(ctx, id, true)
@@ -70,9 +69,7 @@ func (t *task) watch(out *output, adopted bool) *result {
 }
 
 func (t *task) announceRunning(found *engine.Inspection, adopted bool) {
-	t.guard.Lock()
-	t.cgroup = cgroupOf(found.State.Pid, t.record.Container)
-	t.guard.Unlock()
+	t.follow(found.State.Pid)
 	if adopted {
 		t.endOldCommands(found.State.Pid)
 	}

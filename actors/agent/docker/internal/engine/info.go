@@ -13,6 +13,9 @@ import (
 	"time"
 )
 
+// eventsTime bounds a look at past events, which holds up the end of a task.
+const eventsTime = 10 * time.Second
+
 // Info is what an engine can do on its machine.
 type Info struct {
 	MemoryLimit, PidsLimit bool
@@ -45,36 +48,63 @@ func (c *Client) Info(ctx context.Context) (Info, error) {
 	return Info{MemoryLimit: has("memory"), PidsLimit: has("pids"), CPUCfsQuota: has("cpu"), LiveRestoreEnabled: true}, err
 }
 
-// StoppedByUser reports whether Podman was asked to stop a container.
-func (c *Client) StoppedByUser(ctx context.Context, id string) (bool, error) {
+// StoppedByUser reports whether Podman was asked to stop a container that started at a time.
+func (c *Client) StoppedByUser(ctx context.Context, id string, since time.Time) (bool, error) {
+	if !c.PodmanSince(5, 0) {
+		stops, err := c.events(ctx, id, "stop", since)
+		return len(stops) > 0, err
+	}
 	found, err := get[struct{ State struct{ StoppedByUser bool } }](ctx, c, "/libpod/containers/"+id+"/json", nil)
 	return found.State.StoppedByUser, err
+}
+
+// Prepare has Podman make a container's cgroup and first process, which waits for Start.
+func (c *Client) Prepare(ctx context.Context, id string) error {
+	return c.order(ctx, http.MethodPost, "/libpod/containers/"+id+"/init", nil)
 }
 
 // SignalsSent returns the numbers of those that Docker was asked to send to a container. It remembers
 // only its last few hundred events, and none from before it started.
 func (c *Client) SignalsSent(ctx context.Context, id string, since time.Time) ([]int, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTime)
+	kills, err := c.events(ctx, id, "kill", since)
+	var signals []int
+	for _, kill := range kills {
+		if number, err := strconv.Atoi(kill.Actor.Attributes["signal"]); err == nil {
+			signals = append(signals, number)
+		}
+	}
+	return signals, err
+}
+
+type event struct {
+	Actor struct{ Attributes map[string]string }
+}
+
+// events returns a container's past events of one kind.
+func (c *Client) events(ctx context.Context, id, kind string, since time.Time) ([]event, error) {
+	ctx, cancel := context.WithTimeout(ctx, eventsTime)
 	defer cancel()
-	filter, _ := json.Marshal(map[string][]string{"container": {id}, "event": {"kill"}}) // Text always encodes.
-	query := url.Values{"filters": {string(filter)}, "since": {timestamp(since)}, "until": {timestamp(time.Now())}}
+	filter, _ := json.Marshal(map[string][]string{"container": {id}, "event": {kind}}) // Text always encodes.
+	query := url.Values{"filters": {string(filter)}, "since": {timestamp(since)}}
+	if c.Podman() {
+		query.Set("stream", "false")
+	} else {
+		query.Set("until", timestamp(time.Now()))
+	}
 	answer, err := c.open(ctx, http.MethodGet, "/events", query, nil, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer answer.Close()
-	var signals []int
+	var all []event
 	for decoder := json.NewDecoder(answer); ; {
-		var event struct {
-			Actor struct{ Attributes map[string]string }
+		var next event
+		switch err := decoder.Decode(&next); {
+		case errors.Is(err, io.EOF):
+			return all, nil
+		case err != nil:
+			return all, err
 		}
-		if err := decoder.Decode(&event); errors.Is(err, io.EOF) {
-			return signals, nil
-		} else if err != nil {
-			return signals, err
-		}
-		if number, err := strconv.Atoi(event.Actor.Attributes["signal"]); err == nil {
-			signals = append(signals, number)
-		}
+		all = append(all, next)
 	}
 }
