@@ -44,6 +44,16 @@ func TestAFileThatIsOnlyNamedAsAStackIsRestartedAndKeepsItsData(t *testing.T) {
 	}.check(t, "docker-stack.yml")
 }
 
+func TestAStackThatComposeMayHaveRunKeepsItsData(t *testing.T) {
+	for _, key := range []string{"restart: always", "build: .", "shm_size: 1g"} {
+		meaning{
+			name: key,
+			text: "services: {db: {image: a, volumes: [/data], " + key + ", deploy: {update_config: {parallelism: 1}}}}",
+			want: map[string]string{"db.restart.delay": "5s", "db.volumes": "[{target: /data}]", "db.image_volumes": "~"},
+		}.check(t, "compose.yaml")
+	}
+}
+
 func TestServicesDoNotFollowOneThatEnds(t *testing.T) {
 	meaning{
 		text: "services: {init: {image: a}, web: {image: a, restart: always}}",
@@ -104,7 +114,11 @@ func TestComposeVolumesAreSharedAsUnderDocker(t *testing.T) {
 		},
 		{
 			name: "with a name", text: file("", "name: old", ""),
-			want: web("[{source: old, target: /data, external: true}]"), warning: "docker volume create old",
+			want: web(shared), warning: "add external: true",
+		},
+		{
+			name: "external with a name", text: file("", "name: old, external: true", ""),
+			want: web("[{source: old, target: /data, external: true}]"),
 		},
 		{
 			name:    "external on several nodes",

@@ -19,7 +19,8 @@ const (
 	composeFile kind = iota
 	// maybeStack has signs that fit both. It gets Compose's defaults, and warnings.
 	maybeStack
-	// likelyStack has the keys and the name of a stack. It gets Swarm's defaults, except those that discard data.
+	// likelyStack looks like a stack, but may have been run by Compose. It gets Swarm's defaults, except those that
+	// discard data.
 	likelyStack
 	// swarmStack has a key that Swarm alone acts on, and none that Compose alone does.
 	swarmStack
@@ -37,6 +38,8 @@ func (s *stack) recognise(services []*service) kind {
 	switch {
 	case swarmKeys && composeKeys:
 		return maybeStack
+	case swarmKeys && slices.ContainsFunc(services, (*service).hasKeyThatStacksCarry):
+		return likelyStack
 	case swarmKeys:
 		return swarmStack
 	case composeKeys || !slices.ContainsFunc(services, (*service).hasCommonDeployKey):
@@ -58,6 +61,13 @@ func (v *service) hasComposeKey() bool {
 	limited := from.MemLimit != 0 || from.CPUS != 0 || from.PidsLimit != 0
 	return extends || conditional || limited ||
 		from.ContainerName != "" || from.PullPolicy != "" || from.Scale != nil || len(from.Profiles) > 0
+}
+
+// hasKeyThatStacksCarry reports whether the service has a key that `docker stack deploy` calls unsupported, but that
+// is common in files which serve both.
+func (v *service) hasKeyThatStacksCarry() bool {
+	from := v.from
+	return from.Build != nil || from.Restart != "" || len(from.Links) > 0 || from.ShmSize != 0
 }
 
 // hasSwarmKey reports whether the service has a key that `docker compose` refuses or drops.

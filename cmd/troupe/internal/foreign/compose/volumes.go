@@ -99,11 +99,14 @@ func (v *service) namedVolume(key string, mount foreign.Mount) foreign.Mount {
 	case templated && bool(volume.External):
 		v.Refuse(at, "the volume %s is external, so its name cannot be a template: "+
 			"write a service for each volume", key)
-	case bool(volume.External) || !templated && volume.Name != v.Name+"_"+key:
-		return v.engineVolume(key, mount)
+	case bool(volume.External):
+		return v.externalVolume(volume.Name, mount)
 	case cmp.Or(volume.Driver, "local") != "local" || len(volume.DriverOpts) > 0:
 		v.Warn(at, "the driver and options of the volume %s are ignored: it is on one node's disk, and starts empty. "+
 			"To use one that the engine has, make it external", key)
+	case !templated && volume.Name != v.Name+"_"+key:
+		v.Warn(at, "the volume %s is this namespace's own, not the engine's %s: to use the data that is there, "+
+			"or to share it with another project, add external: true", key, volume.Name)
 	}
 	if templated {
 		return v.templatedVolume(key, mount)
@@ -112,17 +115,12 @@ func (v *service) namedVolume(key string, mount foreign.Mount) foreign.Mount {
 	return mount
 }
 
-func (v *service) engineVolume(key string, mount foreign.Mount) foreign.Mount {
-	volume := v.Volumes[key]
-	if !volume.External {
-		v.Warn(v.at("volumes", key), "the volume %s is the engine's own %s, which Troupe does not make. "+
-			"Tasks wait until a node has it: docker volume create %s", key, volume.Name, foreign.Quote(volume.Name))
-	}
+func (v *service) externalVolume(name string, mount foreign.Mount) foreign.Mount {
 	if v.onePerNode() && v.from.GetScale() > 1 {
 		v.refuse("volumes", "has the engine's volume %s, which keeps all replicas on one node, "+
-			"and max_replicas_per_node forbids that: use the mode global", volume.Name)
+			"and max_replicas_per_node forbids that: use the mode global", name)
 	}
-	mount.Source, mount.External = volume.Name, true
+	mount.Source, mount.External = name, true
 	return mount
 }
 
