@@ -79,3 +79,19 @@ func TestUnitKeysMeanWhatTheyDoUnderSystemd(t *testing.T) {
 		m.check(t, "web.service")
 	}
 }
+
+func TestUnitsArePlacedAsFleetWouldPlaceThem(t *testing.T) {
+	for _, m := range []meaning{
+		{
+			name: "the first machine counts", text: "MachineID=a\nMachineID=b",
+			want: map[string]string{"web.placement.node": "a"}, warning: "MachineID=b is ignored",
+		},
+		{
+			name: "two equals signs", text: "MachineMetadata=disk==ssd",
+			want: map[string]string{"web.placement.constraints": "[labels.disk == ssd]"},
+		},
+	} {
+		m.text = "[Service]\nExecStart=/bin/web\n[X-Fleet]\n" + m.text
+		m.check(t, "web.service")
+	}
+}

@@ -111,12 +111,22 @@ func TestNomadKeysMeanWhatTheyDoUnderNomad(t *testing.T) {
 		{
 			name: "a task overrides its group",
 			text: nomadJob(batch, `restart { mode = "delay" }`, dockerTask+`restart { mode = "fail" }`),
-			want: map[string]string{"web.restart": "{max_attempts: 4, delay: 15s, max_delay: 15s}"},
+			want: map[string]string{"web.restart": "{max_attempts: 8, delay: 15s, max_delay: 15s}"},
 		},
 		{
 			name: "reschedule",
 			text: nomadJob(batch, "restart { attempts = 1 }\nreschedule { attempts = 2 }", dockerTask),
 			want: map[string]string{"web.restart.max_attempts": "6"},
+		},
+		{
+			name: "one try takes both blocks",
+			text: nomadJob(batch, "restart { attempts = 0 }\nreschedule { attempts = 0 }", dockerTask),
+			want: map[string]string{"web.restart.max_attempts": "1"},
+		},
+		{
+			name: "a sysbatch job is never rescheduled",
+			text: nomadJob(`type = "sysbatch"`, "", dockerTask),
+			want: map[string]string{"web.restart.max_attempts": "4"},
 		},
 		{
 			name: "no limit on memory",

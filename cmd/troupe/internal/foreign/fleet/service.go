@@ -164,6 +164,10 @@ func (u *unit) placement(to *foreign.Workload) {
 	const section = "X-Fleet"
 	to.Global = u.flag(section, "Global") || to.Global
 	for _, o := range u.each(section, "MachineID", "X-ConditionMachineID", "X-ConditionMachineBootID") {
+		if to.Placement.Node != "" {
+			u.Warn(o.at, "%s=%s is ignored, since only the first machine counts", o.key, o.value)
+			continue
+		}
 		to.Placement.Node = o.value
 		u.Warn(o.at, "%s is taken as a node's name: see that one is named %s", o.key, o.value)
 	}
@@ -189,6 +193,7 @@ func (u *unit) placement(to *foreign.Workload) {
 	values := map[string][]string{}
 	for _, o := range u.each(section, "MachineMetadata", "X-ConditionMachineMetadata") {
 		key, value, _ := strings.Cut(o.value, "=")
+		value = strings.TrimPrefix(value, "=")
 		if key == "" || value == "" || strings.ContainsAny(key, "<>") {
 			u.Refuse(o.at, "%s must be KEY=VALUE or KEY!=VALUE: labels are not compared by size", o.key)
 		} else if key, negated := strings.CutSuffix(key, "!"); negated {

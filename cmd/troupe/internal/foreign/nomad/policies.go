@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	restartAttempts = 3
-	restartDelay    = foreign.Duration(15 * time.Second)
+	restartAttempts  = 3
+	batchReschedules = 1
+	restartDelay     = foreign.Duration(15 * time.Second)
 )
 
 // policies reads what a task inherits from its group and its job.
@@ -102,7 +103,11 @@ func (t *task) retry() {
 	runs := 1 + t.inherit("restart", "attempts").number("attempts", restartAttempts)
 	window := t.inherit("restart", "interval").duration("interval")
 	// Each allocation that is rescheduled has all the restarts again.
-	allocations := 1 + t.inherit("reschedule", "attempts").number("attempts", 0)
+	reschedules := 0
+	if t.job.word("type") == "batch" {
+		reschedules = batchReschedules
+	}
+	allocations := 1 + t.inherit("reschedule", "attempts").number("attempts", reschedules)
 	unlimited := t.inherit("reschedule", "unlimited").flag("unlimited")
 	if t.inherit("restart", "mode").word("mode") == "delay" || unlimited {
 		to.MaxAttempts = new(0)
