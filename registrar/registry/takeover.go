@@ -9,8 +9,8 @@ import (
 )
 
 // checkTakeovers runs before a request's services are declared. It keeps apart different jobs that were given one
-// name: it refuses to replace one that is under way, if the request says so, and begins the next iteration of one
-// whose directory matters and has changed.
+// name: it refuses to replace one that is under way or has a schedule, if the request says so, and begins the next
+// iteration of one whose directory matters and has changed.
 func (w *Writer) checkTakeovers(request *messages.ApplyRequest) *messages.Failure {
 	for _, declared := range request.GetServices() {
 		if !request.KeepLiveJobs && !declared.DirectoryMatters {
@@ -18,8 +18,16 @@ func (w *Writer) checkTakeovers(request *messages.ApplyRequest) *messages.Failur
 		}
 		spec := declared.Spec.WithDefaults()
 		job := w.live.Standing(w.live.ServiceNamed(spec.Namespace, spec.Name).GetId())
-		if job == nil || !spec.IsJob() || job.Spec.Mode != spec.Mode || spec.Schedule != nil {
+		if job == nil || !spec.IsJob() || job.Spec.Mode != spec.Mode {
 			continue
+		}
+		onSchedule := job.Spec.Schedule != nil
+		if onSchedule && spec.Schedule != nil {
+			continue
+		}
+		if request.KeepLiveJobs && onSchedule && !job.Spec.Stopped {
+			return messages.Failf(conflict, "the job %s has a schedule, applied by %s: use another name, "+
+				"or `troupe rerun` to run it now", spec.Name, cmp.Or(job.AppliedBy, "the API"))
 		}
 		moved := declared.DirectoryMatters && job.Spec.Template.SourceDir != spec.Template.SourceDir
 		if request.KeepLiveJobs && job.underWay() && (moved || !w.live.continues(job, spec, declared.Items)) {
