@@ -3,6 +3,8 @@
 package system
 
 import (
+	"fmt"
+	"maps"
 	"slices"
 	"testing"
 
@@ -31,4 +33,31 @@ func TestACutOffNodeIsReplacedAndStopsItsTaskOnItsReturn(t *testing.T) {
 	l.Heal()
 	l.AwaitNodes("ready", "a1")
 	l.Await("a1 to stop its task", func() bool { return len(a1.Processes()) < 3 })
+}
+
+func TestAServerBehindAPartitionIsNotAlive(t *testing.T) {
+	l := lab.New(t)
+	servers := l.Servers("s1", "s2", "s3")
+	type row struct {
+		Name  string
+		Alive bool
+	}
+	awaitAlive := func(want map[string]bool) {
+		lab.AwaitLook(l, fmt.Sprint("the servers to be alive as in ", want), func(rows []row) bool {
+			got := map[string]bool{}
+			for _, server := range rows {
+				got[server.Name] = server.Alive
+			}
+			return maps.Equal(got, want)
+		}, "servers")
+	}
+	all := map[string]bool{"s1": true, "s2": true, "s3": true}
+	awaitAlive(all)
+
+	// The command line still reaches the server that is cut off.
+	l.Partition(servers[0])
+	awaitAlive(map[string]bool{"s1": false, "s2": true, "s3": true})
+
+	l.Heal()
+	awaitAlive(all)
 }
