@@ -23,8 +23,11 @@ func TestATaskGetsTheCardsThatItsAgentWasLeft(t *testing.T) {
 			task.Devices = append(task.Devices, &messages.DeviceGrant{Kind: "gpu", Index: index})
 		}
 		spec := &messages.ServiceSpec{Template: &messages.TaskTemplate{Argv: []string{"train"}}}
-		env := launchOf(&messages.Assign{Task: task, Revision: &messages.Revision{Spec: spec}}, 0, Config{GPUs: c.visible}).Env
-		for _, want := range []string{"CUDA_VISIBLE_DEVICES=" + c.want, "TROUPE_DEVICES_GPU=" + c.want, "CUDA_DEVICE_ORDER=PCI_BUS_ID"} {
+		assign := &messages.Assign{Task: task, Revision: &messages.Revision{Spec: spec}}
+		env := launchOf(assign, 0, Config{GPUs: c.visible}).Env
+		for _, want := range []string{
+			"CUDA_VISIBLE_DEVICES=" + c.want, "TROUPE_DEVICES_GPU=" + c.want, "CUDA_DEVICE_ORDER=PCI_BUS_ID",
+		} {
 			if !slices.Contains(env, want) {
 				t.Errorf("with %v of %v the task lacks %s: %v", c.granted, c.visible, want, env)
 			}

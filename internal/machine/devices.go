@@ -35,7 +35,12 @@ type gpus struct {
 
 // VisibleGPUs returns the cards that CUDA_VISIBLE_DEVICES leaves to this process, each as an index of nvidia-smi or
 // as a UUID. The node's gpu with index N is the Nth of them. It returns nil if the variable is not set.
-func VisibleGPUs() []string { return findGPUs(os.DirFS("/"), os.LookupEnv).visible }
+func VisibleGPUs() []string {
+	if _, set := os.LookupEnv(visibleVariable); !set {
+		return nil
+	}
+	return findGPUs(os.DirFS("/"), os.LookupEnv).visible
+}
 
 func findGPUs(root fs.FS, lookupEnv func(string) (string, bool)) gpus {
 	var found gpus
@@ -109,7 +114,8 @@ func devices(cards gpus, given map[string]int64) (map[string]int64, error) {
 	millis := map[string]int64{"gpu": int64(offered) * messages.WholeDevice}
 	maps.Copy(millis, given)
 	if cards.visible != nil && millis["gpu"] > int64(len(cards.visible))*messages.WholeDevice {
-		return nil, fmt.Errorf("the node cannot offer %d GPUs, since %s leaves it %d: offer fewer (--device), or unset that variable",
+		return nil, fmt.Errorf("the node cannot offer %d GPUs, since %s leaves it %d: "+
+			"offer fewer (--device), or unset that variable",
 			millis["gpu"]/messages.WholeDevice, visibleVariable, len(cards.visible))
 	}
 	maps.DeleteFunc(millis, func(_ string, amount int64) bool { return amount == 0 })

@@ -47,5 +47,6 @@ func Resources(cpuMillis, memoryBytes int64, deviceMillis map[string]int64) (*me
 	if err != nil {
 		return nil, err
 	}
-	return &messages.Resources{CpuMillis: cmp.Or(cpuMillis, detected), MemoryBytes: memoryBytes, DeviceMillis: offered}, nil
+	cpuMillis = cmp.Or(cpuMillis, detected)
+	return &messages.Resources{CpuMillis: cpuMillis, MemoryBytes: memoryBytes, DeviceMillis: offered}, nil
 }

@@ -112,7 +112,8 @@ func TestVisibleCardsThatWereNotFoundAreOfferedOnlyIfAskedFor(t *testing.T) {
 	if offered, err := devices(cards, nil); err != nil || len(offered) > 0 {
 		t.Errorf("a machine without cards offers %v: %v", offered, err)
 	}
-	if _, err := devices(cards, map[string]int64{"gpu": 2000}); err != nil || !slices.Equal(cards.visible, []string{"2", "3"}) {
+	_, err := devices(cards, map[string]int64{"gpu": 2000})
+	if err != nil || !slices.Equal(cards.visible, []string{"2", "3"}) {
 		t.Errorf("two cards are %v: %v", cards.visible, err)
 	}
 	if _, err := devices(cards, map[string]int64{"gpu": 3000}); err == nil {

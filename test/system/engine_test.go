@@ -21,9 +21,11 @@ func TestEveryProcessOfAContainerHasItsSignalAndItsGrace(t *testing.T) {
 	l := lab.New(t)
 	engine := dockerNodes(l, l.Layer(), "a1")[0]
 	for image, signal := range map[string]string{"named": "SIGINT", "numbered": "3"} {
-		engine.Docker("commit", engine.Docker("create", "--network", "none", "--stop-signal", signal, "box", "true")[0], image)
+		created := engine.Docker("create", "--network", "none", "--stop-signal", signal, "box", "true")
+		engine.Docker("commit", created[0], image)
 	}
-	l.Write("shared/saver.sh", `trap "sleep 1; echo saved $1; exit 0" $1; echo ready; while :; do sleep 0.1; done 2>/dev/null`)
+	l.Write("shared/saver.sh",
+		`trap "sleep 1; echo saved $1; exit 0" $1; echo ready; while :; do sleep 0.1; done 2>/dev/null`)
 	l.Write("shared/entrypoint.sh", `exec "$@"`)
 	services := map[string]struct{ keys, signal string }{
 		"string":     {`image: box, command: "sh /s/saver.sh TERM; true"`, "TERM"},
@@ -54,7 +56,8 @@ func TestEveryProcessOfAContainerHasItsSignalAndItsGrace(t *testing.T) {
 func TestAnEnginesShutdownFinishesNoWorkAndRepeatsNone(t *testing.T) {
 	l := lab.New(t)
 	engine := dockerNodes(l, l.Layer(), "a1")[0]
-	l.Write("shared/job.sh", `trap "exit $2" TERM; echo >>/s/$1.starts; until [ -e /s/$1.go ]; do sleep 0.1; done; echo finished`)
+	l.Write("shared/job.sh",
+		`trap "exit $2" TERM; echo >>/s/$1.starts; until [ -e /s/$1.go ]; do sleep 0.1; done; echo finished`)
 	l.Apply(`troupe: 1
 jobs:
   early: {image: box, command: [sh, /s/job.sh, early, "0"], volumes: [./shared:/s], resources: {cpu: 0.2}}
@@ -63,7 +66,9 @@ jobs:
 `)
 	starts := func(count int, names ...string) {
 		for _, name := range names {
-			l.Await(fmt.Sprintf("start %d of %s", count, name), func() bool { return len(l.Lines("shared/"+name+".starts")) == count })
+			l.Await(fmt.Sprintf("start %d of %s", count, name), func() bool {
+				return len(l.Lines("shared/"+name+".starts")) == count
+			})
 			awaitLast(l, name, "running", "")
 		}
 	}
@@ -104,7 +109,7 @@ func TestAContainerThatLosesAProcessForMemoryFails(t *testing.T) {
 jobs:
   pipe: {image: box, command: "dd if=/dev/zero bs=100M count=1 | wc -c", resources: {memory: 32MiB, cpu: 0.5}}
   list: {image: box, command: [sh, -c, "dd if=/dev/zero bs=100M count=1 | wc -c"], resources: {memory: 32MiB, cpu: 0.5}}
-  stays: {image: box, command: "dd if=/dev/zero bs=100M count=1 | wc -c; sleep 600", resources: {memory: 32MiB, cpu: 0.5}}
+  stays: {image: box, command: "dd if=/dev/zero bs=100M count=1; sleep 600", resources: {memory: 32MiB, cpu: 0.5}}
 `)
 	for _, name := range []string{"pipe", "list", "stays"} {
 		awaitLast(l, name, "failed", "more than its 32 MiB of memory")
@@ -131,7 +136,8 @@ services:
 	given.Signal(syscall.SIGTERM).Wait()
 	sleepers(0)
 
-	l.Run(0, "exec", "idle", "--", "sh", "-c", `exec >/dev/null 2>&1; n=777; setsid sleep $n & env -i sleep $n & sleep 0.2`)
+	l.Run(0, "exec", "idle", "--", "sh", "-c",
+		`exec >/dev/null 2>&1; n=777; setsid sleep $n & env -i sleep $n & sleep 0.2`)
 	sleepers(0)
 
 	l.Command(lab.Binary(), "exec", "idle", "--", "sleep", "777").Start()
@@ -164,7 +170,8 @@ func TestAnImagesVolumeOutlastsItsContainers(t *testing.T) {
 	l := lab.New(t)
 	engine := dockerNodes(l, l.Layer(), "a1")[0]
 	engine.Import("counter", l.Layer(), "VOLUME /data", `ENTRYPOINT ["false"]`,
-		`CMD ["sh", "-c", "for d in /data /cache /old; do echo >>$d/n; done; echo $(cat /data/n | wc -l) $(cat /cache/n | wc -l) $(cat /old/n | wc -l); exec sleep 600"]`)
+		`CMD ["sh", "-c", "for d in /data /cache /old; do echo >>$d/n; done; `+
+			`echo $(wc -l </data/n) $(wc -l </cache/n) $(wc -l </old/n); exec sleep 600"]`)
 	engine.Docker("run", "--rm", "--network", "none", "-v", "theirs:/old", "box", "sh", "-c", "seq 10 >/old/n")
 	l.Apply(`troupe: 1
 services:

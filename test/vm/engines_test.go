@@ -4,7 +4,6 @@ package vm
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 )
 
@@ -27,8 +26,38 @@ func TestContainersUnderEachEngine(t *testing.T) {
 		systemctl enable --now podman.socket
 		systemctl restart troupe-agent`)
 	g.await("troupe nodes | grep 'may not open /run/podman/podman.sock'")
-	g.sh("chmod 711 /run/podman; chgrp troupe-agent /run/podman/podman.sock")
+	g.put("/etc/systemd/system/podman.socket.d/troupe.conf",
+		"[Socket]\nSocketGroup=troupe-agent\nExecStartPost=/bin/chmod 711 /run/podman\n")
+	g.sh("systemctl daemon-reload; systemctl stop podman; systemctl restart podman.socket")
 	g.run("Podman", func(g guest) { testEngine(g, "podman", "INT") })
+	g.run("a reboot while the agents are down finishes no work and repeats none", testRebootWithoutAgents)
+}
+
+func testRebootWithoutAgents(g guest) {
+	const second = "systemd-run --unit second -p KillMode=process " +
+		"$(command -v troupe) agent --data-dir /var/lib/second --name second --docker-host /run/docker.sock"
+	g.sh(`%s --join "$(troupe token create --role agent)"`, second)
+	g.put("/srv/work/job", `trap "exit 0" TERM INT; echo >>$1.starts; until [ -e $1.go ]; do sleep 1; done`)
+	file := "troupe: 1\njobs:\n"
+	for _, node := range []string{"guest", "second"} {
+		for _, name := range []string{"early-" + node, "polite-" + node} {
+			file += fmt.Sprintf("  %s: {image: dash, command: [sh, /work/job, /work/%[1]s], "+
+				"volumes: [/srv/work:/work], placement: {node: %s}}\n", name, node)
+		}
+	}
+	g.apply(file)
+	g.await("test $(cat /srv/work/*.starts | wc -l) = 4")
+	g.sh("systemctl stop troupe-agent second; touch /srv/work/early-{guest,second}.go")
+	g.await("test $(docker ps -aq | wc -l) = 1 && test $(podman ps -aq | wc -l) = 1")
+	g.reboot()
+	g.sh(second)
+	for _, node := range []string{"guest", "second"} {
+		g.await("troupe tasks polite-%s | grep -E 'lost|succeeded|failed'", node)
+		g.expect(g.tasks("polite-" + node)[0].State, "lost")
+		g.await("test $(wc -l </srv/work/polite-%s.starts) = 2", node)
+		g.await("troupe tasks early-%s | grep succeeded", node)
+		g.sh("test $(wc -l </srv/work/early-%s.starts) = 1", node)
+	}
 }
 
 func testEngine(g guest, engine, signal string) {
@@ -44,7 +73,8 @@ services:
     command: [sleep, "600"]
     resources: {memory: 64MiB}
     stop: {grace: 0s}
-    health: {command: "n=777; (setsid sleep $n &); sleep $n", timeout: 2s, interval: 1h, start_period: 0s, retries: 1, on_failure: keep}
+    health:
+      {command: "(setsid sleep 777 &); sleep 777", timeout: 2s, interval: 1h, start_period: 0s, retries: 1, on_failure: keep}
 jobs:
   string: {image: dash, command: "%[2]s", resources: {memory: 32MiB}}
   list: {image: dash, command: [sh, -c, "%[2]s"], resources: {memory: 32MiB}}
@@ -70,7 +100,7 @@ jobs:
 	g.run("a container that is stopped in the engine is lost", func(g guest) {
 		g.sh("%[1]s stop -t 0 $(%[1]s ps -q --filter label=troupe.service=sick)", engine)
 		g.await("%s tasks sick | grep -E 'lost|failed'", troupe)
-		g.expect(strings.ToLower(g.tasks("sick", "-n", engine)[0].State), "lost")
+		g.expect(g.tasks("sick", "-n", engine)[0].State, "lost")
 	})
 	g.sh("%s rm saver sick", troupe)
 	g.await(`test -z "$(%s ps -aq)"`, engine)

@@ -23,7 +23,8 @@ func awaitChanges(ctx context.Context, path string, changed func() bool) error {
 	instance := os.NewFile(uintptr(poll), "epoll")
 	defer instance.Close()
 	defer context.AfterFunc(ctx, func() { instance.Close() })()
-	if err := syscall.EpollCtl(poll, syscall.EPOLL_CTL_ADD, file, &syscall.EpollEvent{Events: syscall.EPOLLPRI}); err != nil {
+	wanted := &syscall.EpollEvent{Events: syscall.EPOLLPRI}
+	if err := syscall.EpollCtl(poll, syscall.EPOLL_CTL_ADD, file, wanted); err != nil {
 		return err
 	}
 	raw, err := instance.SyscallConn()

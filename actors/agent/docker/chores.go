@@ -75,8 +75,8 @@ func addressesOf(network engine.Network) (driver.Bridge, bool) {
 	return driver.Bridge{}, false
 }
 
-// sweep removes the driver's containers and scratch volumes that belong to no active task. It fails if one may still run.
-// The caller has chores.
+// sweep removes the driver's containers and scratch volumes that belong to no active task.
+// It fails if one may still run. The caller has chores.
 func (d *Driver) sweep(ctx context.Context) (err error) {
 	d.mu.Lock()
 	d.littered = false

@@ -38,7 +38,8 @@ func (d *Driver) Exec(ctx context.Context, ref *messages.TaskRef, exec driver.Ex
 	if exec.Timeout > 0 && t.stuckCheckRuns(ctx) {
 		return 0, driver.ErrTimedOut
 	}
-	c := command{mark: markVariable + d.memory.owner + rand.Text(), check: exec.Timeout > 0, before: t.runningIn().processes()}
+	c := command{mark: markVariable + d.memory.owner + rand.Text(), check: exec.Timeout > 0}
+	c.before = t.runningIn().processes()
 	request := &engine.Exec{
 		Cmd: exec.Argv, Env: []string{c.mark}, Tty: exec.Terminal != nil,
 		AttachStdin: exec.Stdin != nil, AttachStdout: true, AttachStderr: true,

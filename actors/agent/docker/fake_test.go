@@ -208,8 +208,12 @@ func (f *fake) routes() http.Handler {
 		}
 	})
 	handle("POST /images/create", f.pull)
-	handle("GET /volumes/{name}", func(w http.ResponseWriter, r *http.Request) { found(w, f.volumes[r.PathValue("name")].Name != "") })
-	handle("DELETE /volumes/{name}", func(_ http.ResponseWriter, r *http.Request) { delete(f.volumes, r.PathValue("name")) })
+	handle("GET /volumes/{name}", func(w http.ResponseWriter, r *http.Request) {
+		found(w, f.volumes[r.PathValue("name")].Name != "")
+	})
+	handle("DELETE /volumes/{name}", func(_ http.ResponseWriter, r *http.Request) {
+		delete(f.volumes, r.PathValue("name"))
+	})
 	handle("GET /volumes", func(w http.ResponseWriter, _ *http.Request) {
 		encode(w, struct{ Volumes []engine.Volume }{slices.Collect(maps.Values(f.volumes))})
 	})
@@ -383,7 +387,7 @@ func (f *fake) routeInsides(handle func(string, http.HandlerFunc)) {
 }
 
 // routeCommands has every command shout its input, name itself on standard error, and exit 7.
-// The exceptions are "hang", which runs until it is killed, and a shell, which kills what has the mark that it is given.
+// The exceptions are "hang", which runs until it is killed, and a shell, which kills what has a given mark.
 func (f *fake) routeCommands(handle func(string, http.HandlerFunc)) {
 	named := func(r *http.Request) *execution {
 		index, _ := strconv.Atoi(r.PathValue("id"))

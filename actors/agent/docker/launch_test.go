@@ -155,7 +155,8 @@ func TestAStartThatIsRefusedSaysWhy(t *testing.T) {
 func TestAContainerKeepsTheHostsSearchDomains(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "resolv.conf")
 	r := newRig(t, func(c *Config) { c.resolvConf = file })
-	r.must(os.WriteFile(file, []byte("domain old.example\nsearch a.example b.example # c.example\noptions timeout:1 ndots:0\n"), 0o600))
+	const host = "domain old.example\nsearch a.example b.example # c.example\noptions timeout:1 ndots:0\n"
+	r.must(os.WriteFile(file, []byte(host), 0o600))
 	r.running(1, plain)
 	r.engine.only(func(c *container) {
 		expect(t, "domains", c.HostConfig.DNSSearch, "[shop.troupe a.example b.example]")

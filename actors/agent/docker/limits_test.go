@@ -28,7 +28,8 @@ func TestTheEnginesWarningsArePassedOn(t *testing.T) {
 	expect(t, "caveat", r.Caveat(), "")
 	r.engine.do(func() { r.engine.warnings = []string{"Another platform.", "Memory limited without swap."} })
 	r.running(1, plain)
-	expect(t, "log", r.output(), "3the container engine warns: Another platform.|3the container engine warns: Memory limited without swap.|")
+	expect(t, "log", r.output(), "3the container engine warns: Another platform.|"+
+		"3the container engine warns: Memory limited without swap.|")
 	expect(t, "caveat", r.Caveat(), "some limits are not enforced: Memory limited without swap.")
 }
 

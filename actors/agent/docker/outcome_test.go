@@ -84,7 +84,8 @@ func TestAContainerThatOutlivesAnEngineKeepsItsResult(t *testing.T) {
 
 func TestAContainerIsStoppedWithItsImagesSignalUnlessOneIsGiven(t *testing.T) {
 	for _, c := range []struct{ image, given, want string }{
-		{"SIGINT", "", "SIGINT"}, {"3", "", "3"}, {"SIGRTMIN+3", "", "SIGRTMIN+3"}, {"", "", "SIGTERM"}, {"SIGINT", "HUP", "HUP"},
+		{"SIGINT", "", "SIGINT"}, {"3", "", "3"}, {"SIGRTMIN+3", "", "SIGRTMIN+3"},
+		{"", "", "SIGTERM"}, {"SIGINT", "HUP", "HUP"},
 	} {
 		r := rigOn(t, newFake(t))
 		r.engine.do(func() { r.engine.image.Config.StopSignal = c.image })
@@ -92,7 +93,8 @@ func TestAContainerIsStoppedWithItsImagesSignalUnlessOneIsGiven(t *testing.T) {
 		r.must(r.Stop(t.Context(), ref(1), driver.Stop{Signal: c.given, Grace: time.Hour, State: stopped}))
 		r.await(c.want, func() bool { return slices.Equal(r.engine.containers["id1"].signals, []string{c.want}) })
 	}
-	expect(t, "in a shell", []string{signalInShell("SIGINT"), signalInShell("3"), signalInShell("sigrtmin+3")}, "[INT 3 37]")
+	expect(t, "in a shell", []string{signalInShell("SIGINT"), signalInShell("3"), signalInShell("sigrtmin+3")},
+		"[INT 3 37]")
 }
 
 func TestAStopSignalIsNotSentAgainByTheNextAgent(t *testing.T) {

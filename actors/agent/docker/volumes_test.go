@@ -89,7 +89,9 @@ func TestTheAnonymousVolumesOfAnAdoptedContainerAreReportedAndKept(t *testing.T)
 	r.crash()
 	r.engine.only(func(c *container) {
 		r.engine.volumes[name] = engine.Volume{Name: name}
-		c.Mounts = []engine.Mounted{{Type: "volume", Name: name, Destination: "/db"}, {Type: "volume", Name: "v0", Destination: "/v"}}
+		c.Mounts = []engine.Mounted{
+			{Type: "volume", Name: name, Destination: "/db"}, {Type: "volume", Name: "v0", Destination: "/v"},
+		}
 	})
 	r.open()
 	task := r.run(r.launch(1, plain))

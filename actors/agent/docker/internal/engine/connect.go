@@ -85,7 +85,8 @@ func (c *Client) Ping(ctx context.Context) (run string, err error) {
 	version := response.Header.Get("Api-Version")
 	minor, err := strconv.ParseInt(strings.TrimPrefix(version, "1."), 10, 32)
 	if err != nil || minor < oldestAPI {
-		return "", fmt.Errorf("the engine has version %.20q of the API, and 1.%d is the least that will do", version, oldestAPI)
+		return "", fmt.Errorf("the engine has version %.20q of the API, and 1.%d is the least that will do",
+			version, oldestAPI)
 	}
 	c.podman.Store(response.Header.Get("Libpod-Api-Version"))
 	c.minor.Store(int32(min(minor, newestAPI)))

@@ -15,7 +15,8 @@ func TestASocketThatMayNotBeOpenedComesWithARemedy(t *testing.T) {
 	}
 	says := func(want string) {
 		t.Helper()
-		if text := deniedAt(socket).Error(); !strings.Contains(text, "may not open "+socket) || !strings.Contains(text, want) {
+		text := deniedAt(socket).Error()
+		if !strings.Contains(text, "may not open "+socket) || !strings.Contains(text, want) {
 			t.Errorf("%q lacks %q", text, want)
 		}
 	}

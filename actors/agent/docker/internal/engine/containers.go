@@ -80,6 +80,7 @@ type DeviceRequest struct {
 // Inspection is what the engine knows of a container.
 type Inspection struct {
 	State struct {
+		Status                string
 		Running, OOMKilled    bool
 		ExitCode              int32
 		Pid                   int
@@ -120,7 +121,10 @@ func (c *Client) Start(ctx context.Context, id string) error {
 
 // Inspect describes a container.
 func (c *Client) Inspect(ctx context.Context, id string) (Inspection, error) {
-	return get[Inspection](ctx, c, "/containers/"+id+"/json", nil)
+	found, err := get[Inspection](ctx, c, "/containers/"+id+"/json", nil)
+	// Podman has this state between a stop's signal and the exit.
+	found.State.Running = found.State.Running || found.State.Status == "stopping"
+	return found, err
 }
 
 // Wait returns once a container is not running.
