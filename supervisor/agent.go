@@ -18,7 +18,9 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/hostports"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -57,6 +59,9 @@ type AgentConfig struct {
 	Logger hclog.Logger
 	// Runtime is for Troupe's own simulations. Leave it nil.
 	Runtime kit.Runtime
+
+	// ports is the machine's, or that of a simulation's runtime if it has any.
+	ports agent.PortProber
 }
 
 // Agent is a running agent tree.
@@ -92,8 +97,9 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	if err := hello.Validate(); err != nil {
 		return nil, err
 	}
+	config.ports, _ = config.Runtime.(agent.PortProber)
 	if config.Runtime == nil {
-		config.Runtime = kit.Live()
+		config.Runtime, config.ports = kit.Live(), hostports.Prober{}
 	}
 	hello.Process, config.Servers = config.Runtime.Random(), slices.Clone(config.Servers)
 
@@ -199,6 +205,8 @@ func (a *agentActor) serve(c *kit.Context) {
 	config, linkPID := a.config, c.Below("link")
 	tasks := agent.Config{Node: config.Name, Journal: a.journal, Driver: config.Driver, Link: linkPID, Local: config.Local}
 	tasks.Address, tasks.Forwarder = config.Address, config.Forwarder
+	tasks.Resources, tasks.Ports = a.hello.Resources, config.ports
+	tasks.GPUs = machine.VisibleGPUs()
 	tasks.Routes = c.Spawn("routes", func() kit.Actor { return agent.NewRoutes(config.Forwarder, a.journal, linkPID) })
 	a.tasks = c.Spawn("tasks", func() kit.Actor { return agent.New(tasks) })
 	end := link.AgentConfig{

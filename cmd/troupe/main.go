@@ -15,7 +15,7 @@ import (
 var version string
 
 func main() {
-	if len(os.Args) > 1 && slices.Contains([]string{"server", "agent", daemon.KeeperCommand}, os.Args[1]) {
+	if len(os.Args) > 1 && slices.Contains([]string{"server", "agent", daemon.KeeperCommand, daemon.StandInCommand}, os.Args[1]) {
 		compose.Discard()
 	}
 	if len(os.Args) > 1 && slices.Contains([]string{"server", "agent", "dev"}, os.Args[1]) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/cmd/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/forward"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/messages"
@@ -178,6 +179,10 @@ func (n *node) ready(ctx context.Context) error {
 	if removed(err) && n.config.Role != Server {
 		// The daemon ends once the agent has stopped its tasks.
 		<-ctx.Done()
+	}
+	if failed(err, messages.FailureCode_FAILURE_CODE_FORBIDDEN) {
+		// The data directory is a copy of another agent's, which no later start would change.
+		return exit.Usage.Errorf("start the agent: %w", err)
 	}
 	if err != nil {
 		return fmt.Errorf("start the agent: %w", n.adviseOnJournal(err))
