@@ -54,11 +54,13 @@ func (m *machine) rebootWithoutAgent() func() {
 // those, many are reinstated, after whatever the clients have done to their services meanwhile.
 func (c *cluster) loseAllNodes() {
 	c.note("fault: every agent is down or cut off")
+	// The first node to return gets the replacements, unless the others come with it.
+	length, lag := nodeTimeout+c.upTo(nodeTimeout/2), oneOf(c, 0, 0, nodeTimeout/2)
 	for _, m := range c.nodes {
 		away := oneOf(c, m.kill, func() func() { return m.partition(true, true) })
 		back := sync.OnceFunc(both(away(), c.audit.Troubled(m.name)))
 		c.storm.cures = append(c.storm.cures, back)
-		c.world.AfterFunc(nodeTimeout+c.upTo(nodeTimeout), back)
+		c.world.AfterFunc(length+c.upTo(lag), back)
 	}
 	c.pass(2 * nodeTimeout)
 }

@@ -1,0 +1,98 @@
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"syscall"
+	"testing"
+)
+
+func TestWorkThatEndedWhileItsAgentWasDownIsJudgedAsItRan(t *testing.T) {
+	c := newCluster(t, "--node-timeout", "2s")
+	c.addAgents("a1")
+	web := c.deploy("web", 1)
+	c.applyFile(`troupe: 1
+jobs:
+  timely:
+    timeout: 4s
+    command: echo began >>$WORLD/ledger; until [ -e $WORLD/down ]; do sleep 0.02; done
+  late:
+    timeout: 4s
+    command: echo began >>$WORLD/ledger; sleep 4.5; echo ended >>$WORLD/ledger
+`)
+	c.awaitLines("ledger", 2)
+	c.kill("a1")
+	c.write("down", "")
+	c.awaitLines("ledger", 3)
+	awaitLook(c, "the job is lost", func(tasks []task) bool { return tasks[0].State == "lost" }, "tasks", "timely")
+
+	c.revive("a1")
+	c.run(0, "wait", "timely")
+	c.run(1, "wait", "late").says("timed out after 4s")
+	c.expectUndisturbed("web", web)
+	if ledger := c.lines("ledger"); len(ledger) != 3 {
+		t.Errorf("a job ran twice: %v", ledger)
+	}
+}
+
+func TestACopiedDataDirectoryDoesNotTakeOverFromARestartingAgent(t *testing.T) {
+	c := newCluster(t)
+	c.addAgents("a1")
+	web := c.deploy("web", 1)
+	c.signal(syscall.SIGTERM, "a1")
+	c.daemons["a1"].wait()
+	c.must(exec.Command("cp", "-Rp", c.path("a1"), c.path("copy")).Run())
+
+	arguments := slices.Clone(c.daemons["a1"].cmd.Args[1:])
+	arguments[2] = "copy"
+	twin := c.launch(arguments...).says("this data directory may be a copy")
+	c.revive("a1")
+	c.awaitNodes("ready", "a1")
+	twin.says("is a copy and is refused for good")
+	c.expectUndisturbed("web", web)
+}
+
+func TestALeasedSlotDoesNotRunTwiceWhenTheKeepersDirectoryIsDeleted(t *testing.T) {
+	c := newCluster(t, "--node-timeout", "3s")
+	c.addAgents("a1")
+	c.applyFile(`troupe: 1
+services:
+  only:
+    on_disconnect: stop
+    stop: {grace: 1s}
+    command: |
+      trap "" TERM
+      for pid in $(cat $WORLD/pids); do kill -0 $pid && echo $pid >>$WORLD/overlaps; done
+      echo $$ >>$WORLD/pids
+      exec sleep 600
+`, "--wait")
+	c.kill("a1")
+	c.must(os.RemoveAll(c.path("a1/tasks")))
+	c.revive("a1")
+	c.awaitLines("pids", 2)
+	if _, err := os.Stat(c.path("overlaps")); err == nil {
+		t.Errorf("the slot ran beside %v", c.lines("overlaps"))
+	}
+}
+
+func TestAPortThatAnotherProgramHoldsIsPassedOverOrNamed(t *testing.T) {
+	c := newCluster(t)
+	c.addAgents("a1")
+	const declared = "troupe: 1\njobs:\n  %s:\n    command: echo $TROUPE_PORT_HTTP >$WORLD/%[1]s; exit %d\n    ports: {http: %s}\n"
+	c.applyFile(fmt.Sprintf(declared, "first", 0, "null"), "--wait")
+	// The next task would be given the next number.
+	next := 20000 + (c.number("first")+1)%10000
+	if held, err := net.ListenPacket("udp", fmt.Sprint("127.0.0.1:", next)); err == nil {
+		defer held.Close()
+	}
+
+	c.applyFile(fmt.Sprintf(declared, "second", 0, "null"), "--wait")
+	if got := c.number("second"); got == next {
+		t.Errorf("the task was started with port %d, which is in use", got)
+	}
+	c.applyFile(fmt.Sprintf(declared, "fixed", 1, fmt.Sprintf("{static: %d}", next)))
+	c.run(1, "wait", "fixed").says(fmt.Sprintf("port %d is in use by another program", next))
+}
