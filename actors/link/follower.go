@@ -192,7 +192,9 @@ func (f *followerEnd) hangUp(c *kit.Context, reason error) {
 		c.Send(c.Parent(), &messages.Directory{})
 	}
 	f.conn, f.up = nil, false
-	f.outage.note(c, noLeader+"; tasks run on, and it resumes when a majority of the servers is back, or a full etcd has room again", reason)
+	const outage = "this server can reach no leader; tasks run on, and it resumes when a majority of the servers " +
+		"is back, or a full etcd has room again"
+	f.outage.note(c, outage, reason)
 	for _, call := range f.sent.Values() {
 		call.deadline.Cancel()
 		c.Send(call.sender, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "lost the link to the leader: %v", reason))

@@ -140,7 +140,7 @@ func TestField12WithoutAQuorumServersSaySoAndThenResume(t *testing.T) {
 		stale := call[*messages.ListServersResponse](c, &messages.ListServersRequest{Stale: true})
 		expect(t, "a leader is listed", stale.Servers[0].Leader, false)
 	}
-	expectText(t, c.log.String(), "no quorum")
+	expectText(t, c.log.String(), "can reach no leader")
 
 	for _, m := range c.members {
 		m.thaw()
