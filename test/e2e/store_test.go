@@ -105,6 +105,10 @@ func TestAFullOutsideEtcdIsReportedAsFull(t *testing.T) {
 	write := c.start("stop", "s0-0", c.via(followers...))
 	c.daemons[followers[0].Name].says("etcd is full")
 	c.awaitAlive(map[string]bool{"s1": true, "s2": true})
+	follower := c.daemons[followers[0].Name].says("can reach no leader")
+	if strings.Contains(follower.stderr.String(), "no quorum: this server can reach no leader") {
+		t.Errorf("the follower's log blames the quorum:\n%s", follower)
+	}
 	if strings.Contains(write.exits(3).says("etcd is full").stderr.String(), "quorum") {
 		t.Errorf("it blames the quorum:\n%s", write)
 	}

@@ -28,7 +28,9 @@ func TestALateCopyOfAnExecRunsNothingAfterItsAgentHasRestarted(t *testing.T) {
 	c.apply(service("db", "", image("a")))
 	c.rest()
 	exec := func(requestID string, session uint64) (refusal string) {
-		request := &messages.StartExecRequest{RequestId: requestID, Session: session, Name: "db", Argv: []string{"migrate"}}
+		request := &messages.StartExecRequest{
+			RequestId: requestID, Session: session, Name: "db", Argv: []string{"migrate"},
+		}
 		failure, _ := c.send(request).(*messages.Failure)
 		c.world.Advance(time.Second)
 		return failure.GetMessage()

@@ -49,7 +49,9 @@ func TestAStackThatComposeMayHaveRunKeepsItsData(t *testing.T) {
 		meaning{
 			name: key,
 			text: "services: {db: {image: a, volumes: [/data], " + key + ", deploy: {update_config: {parallelism: 1}}}}",
-			want: map[string]string{"db.restart.delay": "5s", "db.volumes": "[{target: /data}]", "db.image_volumes": "~"},
+			want: map[string]string{
+				"db.restart.delay": "5s", "db.volumes": "[{target: /data}]", "db.image_volumes": "~",
+			},
 		}.check(t, "compose.yaml")
 	}
 }
