@@ -30,7 +30,17 @@ func (d *draft) waitingRooms(rooms iter.Seq[registry.Room]) iter.Seq[registry.Ro
 // FitsAny reports whether a planner would place a waiting task of the service, given that only these
 // rooms may have changed since it last could not.
 func FitsAny(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance, rooms iter.Seq[registry.Room]) bool {
-	d := newDraft(snapshot, service, &Promises{}, guidance)
+	return newDraft(snapshot, service, &Promises{}, guidance).fitsAny(rooms, snapshot.Rooms())
+}
+
+// FitsIn reports whether a planner would place a waiting task of the service in one of these rooms.
+func FitsIn(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance, rooms iter.Seq[registry.Room]) bool {
+	return newDraft(snapshot, service, &Promises{}, guidance).fitsAny(rooms, rooms)
+}
+
+// fitsAny looks for free room among the first rooms, and for a global service's takeover among the others.
+func (d *draft) fitsAny(rooms, takeovers iter.Seq[registry.Room]) bool {
+	snapshot, service := d.snapshot, d.Rules
 	if d.capacity(d.waitingRooms(rooms), 1) > 0 {
 		return !service.Spec.Gang || d.capacity(snapshot.Rooms(), int(service.Slots)) == int(service.Slots)
 	}
@@ -44,7 +54,7 @@ func FitsAny(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 	candidates := []*messages.Candidate{{Task: &messages.Task{}}}
 	if service.Spec.IsGlobal() {
 		candidates = nil
-		for room := range d.waitingRooms(snapshot.Rooms()) {
+		for room := range d.waitingRooms(takeovers) {
 			candidates = append(candidates, &messages.Candidate{Task: &messages.Task{Slot: room.ID}})
 		}
 	}

@@ -36,6 +36,10 @@ func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, 
 	var prospects []prospect
 	for room := range newDraft(snapshot, service, &Promises{}, nil).waitingRooms(snapshot.Rooms()) {
 		site, p := registry.Site{Room: room}, prospect{node: room.ID, oldest: math.MaxInt64}
+		if service.Rooted() && !service.Spec.Gang && service.Fits(&site) {
+			// The task that belongs here is not waiting for room. A voter holds it, and may for good.
+			continue
+		}
 		if overtaken(p.node) && room.Ready {
 			overtakers := overtakersOn(snapshot, service, p.node, since)
 			site.Vacate(overtakers...)

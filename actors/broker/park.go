@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
@@ -23,14 +24,17 @@ func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) boo
 	if e.candidates.Len() == 0 {
 		return false
 	}
+	guidance, until := b.guide(c, snapshot, service.Standing)
 	var samples []*messages.Task
 	for rules, group := range service.ByTemplate(e.candidates.Values()) {
-		if b.fitsTemplate(c, snapshot, rules, e, roomsFor(snapshot, rules, group)) {
+		// Only the candidates count. A task that a voter holds may fit, and planning these again would not place it.
+		if scheduler.FitsIn(snapshot, rules, guidance, roomsFor(snapshot, rules, group)) {
 			return false
 		}
 		samples = append(samples, group[0].Task)
 	}
 	e.samples = samples
+	b.noteHindrances(c, service, e, guidance, until)
 	b.parked.Set(e.service, e)
 	b.expected.clear(e.service)
 
@@ -67,18 +71,18 @@ func roomsFor(snapshot *registry.Snapshot, service *registry.Rules, candidates [
 
 // fits reports whether a parked entry has room for any of its tasks.
 func (b *broker) fits(c *kit.Context, snapshot *registry.Snapshot, service *registry.Rules, e *entry, rooms iter.Seq[registry.Room]) bool {
-	return slices.ContainsFunc(e.samples, func(task *messages.Task) bool {
-		return b.fitsTemplate(c, snapshot, service.For(task), e, rooms)
-	})
+	guidance, until := b.guide(c, snapshot, service.Standing)
+	for _, task := range e.samples {
+		if scheduler.FitsAny(snapshot, service.For(task), guidance, rooms) {
+			return true
+		}
+	}
+	b.noteHindrances(c, service, e, guidance, until)
+	return false
 }
 
-// fitsTemplate reports whether an entry has room by the rules of one of its templates. If not, it notes what besides
-// room could change that.
-func (b *broker) fitsTemplate(c *kit.Context, snapshot *registry.Snapshot, service *registry.Rules, e *entry, rooms iter.Seq[registry.Room]) bool {
-	guidance, until := b.guide(c, snapshot, service.Standing)
-	if scheduler.FitsAny(snapshot, service, guidance, rooms) {
-		return true
-	}
+// noteHindrances records what besides room could let in an entry that does not fit.
+func (b *broker) noteHindrances(c *kit.Context, service *registry.Rules, e *entry, guidance *messages.Guidance, until time.Time) {
 	e.entangled = service.Entangled() || service.Spec.Preempt || guidance.Reservation != nil || len(guidance.Barred) > 0
 	if e.unbar.Cancel(); !until.IsZero() {
 		e.unbar = c.After(until.Sub(c.Now()), func() {
@@ -88,7 +92,6 @@ func (b *broker) fitsTemplate(c *kit.Context, snapshot *registry.Snapshot, servi
 			}
 		})
 	}
-	return false
 }
 
 // givenRoom returns the parked entries that fit a node that the commit touched. One that has had a
