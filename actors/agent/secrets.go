@@ -24,16 +24,6 @@ func secretsOf(revision *messages.Revision, frame *messages.Assignments) map[str
 	return secrets
 }
 
-func secretsFor(spec *messages.ServiceSpec, sent []*messages.SecretValue) map[string][]byte {
-	revision := &messages.Revision{Spec: spec, SecretVersions: map[string]uint64{}}
-	for _, secret := range sent {
-		if _, seen := revision.SecretVersions[secret.Name]; !seen && secret.Namespace == spec.GetNamespace() {
-			revision.SecretVersions[secret.Name] = secret.Version
-		}
-	}
-	return secretsOf(revision, &messages.Assignments{Secrets: sent})
-}
-
 func (r *record) lacksSecrets() bool {
 	return r.secrets == nil && len(r.revision.GetSpec().GetTemplate().SecretNames()) > 0
 }

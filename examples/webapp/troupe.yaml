@@ -14,6 +14,7 @@ services:
     ports:
       http: {publish: 8080}
     health: {http: /healthz, interval: 1s, start_period: 3s}
+    update: {min_healthy: 3s}
     after: [migrate]
 jobs:
   migrate:

@@ -72,7 +72,7 @@ func (m *mesh) resolve(node, name string, kind uint16) []dns.RR {
 }
 
 func echoService(more string) string {
-	return fmt.Sprintf("troupe: 1\nservices:\n  web:\n    command: %s\n    ports: {echo: {publish: 8080, protocol: [tcp, udp]}}\n%s", echo.Command(), more)
+	return fmt.Sprintf("troupe: 1\nservices:\n  web:\n    command: %s\n    ports: {echo: {publish: 8080, protocol: [tcp, udp]}}\n    update: {min_healthy: 0}\n%s", echo.Command(), more)
 }
 
 // Field case 25, and the same for a drain.

@@ -130,9 +130,9 @@ func TestAChangedFileOrSecretRollsOnlyItsUsers(t *testing.T) {
 	w.write("web.conf", "one\n")
 	w.write("app.yaml", `troupe: 1
 services:
-  web: {command: 'cat "$TROUPE_TASK_DIR/web.conf" >>web; exec sleep 600', files: {web.conf: {from: ./web.conf}}}
-  api: {command: 'echo $MODE >>api; exec sleep 600', env: {MODE: "${var.mode}"}}
-  db: {command: 'echo $P >>db; exec sleep 600', env: {P: {secret: db}}}
+  web: {command: 'cat "$TROUPE_TASK_DIR/web.conf" >>web; exec sleep 600', files: {web.conf: {from: ./web.conf}}, update: &quick {min_healthy: 0}}
+  api: {command: 'echo $MODE >>api; exec sleep 600', env: {MODE: "${var.mode}"}, update: *quick}
+  db: {command: 'echo $P >>db; exec sleep 600', env: {P: {secret: db}}, update: *quick}
 jobs:
   seed: {command: 'echo $P >>seed', env: {P: {secret: db}}}
 `)

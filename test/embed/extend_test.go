@@ -10,6 +10,7 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/ballot/voter"
@@ -85,6 +86,7 @@ func TestAVotersGrantStaysWithItsSlotThroughAnUpdateAndADrain(t *testing.T) {
 	for _, config := range []string{"old", "new"} {
 		spec := service("s", "sitter")
 		spec.Template.Actor.Config = []byte(config)
+		spec.Update = &messages.UpdatePolicy{MinHealthy: durationpb.New(0)}
 		h.apply(spec)
 		h.reads(given, config+" has seat-0 on first")
 		h.wait("s")

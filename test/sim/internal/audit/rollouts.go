@@ -89,9 +89,69 @@ func (t *task) waitsFor(victim *task) bool {
 	return slices.ContainsFunc(t.record.Handover.GetVictims(), func(ref *messages.TaskRef) bool { return ref.Id == victim.record.Id })
 }
 
-// checkParallelism judges each successor that an update creates.
+// checkMinHealthy judges a new successor in an update. Only a drain may have two slots tried before a new task has
+// been there for min_healthy.
+func (a *Audit) checkMinHealthy(t *task) {
+	s := t.service
+	old := a.tasks[t.record.Handover.Predecessor.Task.Id]
+	updating := s.record.Rollout.GetState() == messages.RolloutState_ROLLOUT_STATE_UPDATING
+	restoring := a.versions.restoring[revisionID{s.record.Id, t.record.Revision}]
+	if !updating || restoring || s.carriesOn() || minHealthy(s.spec) == 0 || old.node.everDrainedSince(s.changed) {
+		return
+	}
+	var tried *task
+	for _, other := range a.tasks {
+		if other.service != s || other == t || !other.upToDate() {
+			continue
+		}
+		if other.node != nil && (a.Now()-other.placedAt >= minHealthy(s.spec) || other.record.State == succeeded) {
+			a.Seen["successors after min_healthy"]++
+			return
+		}
+		replaced := a.tasks[other.record.Handover.GetPredecessor().GetTask().GetId()]
+		ofUpdate := replaced != nil && !replaced.node.everDrainedSince(s.changed) && !replaced.upToDate()
+		if ofUpdate && !other.ended() && other.record.Desired != wantStop && (tried == nil || other.record.Id < tried.record.Id) {
+			tried = other
+		}
+	}
+	if tried != nil && !a.anyClockJumped() {
+		a.Fail(Availability, "%s follows %s, and no new task has been there for %v", t, tried, minHealthy(s.spec))
+	}
+}
+
+func (n *node) everDrainedSince(version uint64) bool {
+	return n.record.DrainDeadline != 0 || n.changed >= version
+}
+
+// checkCarriesOn judges a slot's first task of an update that `after` holds up. The slot must not be one whose old
+// task has ended since, and was to be restarted.
+func (a *Audit) checkCarriesOn(t *task) {
+	s := t.service
+	if !t.current() && t.record.Replacement {
+		a.Seen["tasks of an earlier revision created"]++
+	}
+	policy := s.spec.Restart
+	endless := policy.Condition == messages.RestartCondition_RESTART_CONDITION_ANY && policy.GetMaxAttempts() == 0
+	if t.record.Replacement || !s.rolls() || !endless || len(s.spec.After) == 0 {
+		return
+	}
+	var last *task
+	for _, other := range a.tasks {
+		if other.service == s && other != t && other.record.Slot == t.record.Slot && (last == nil || other.record.Id > last.record.Id) {
+			last = other
+		}
+	}
+	if last != nil && last.node != nil && !last.current() && last.changed > s.changed {
+		a.Fail(Availability, "%s is to wait for %v, in place of %s, which has ended", t, s.spec.After, last)
+	}
+}
+
+// checkParallelism judges each task that is created for a service, and above all the successors of an update.
 func (a *Audit) checkParallelism(t *task) {
 	s := t.service
+	if t.before == nil {
+		a.checkCarriesOn(t)
+	}
 	updates := func(t *task) bool {
 		old := a.tasks[t.record.Handover.GetPredecessor().GetTask().GetId()]
 		return old != nil && old.live() && !old.upToDate() && t.upToDate() && t.record.Desired != wantStop
@@ -100,13 +160,13 @@ func (a *Audit) checkParallelism(t *task) {
 		return
 	}
 	a.Seen["successors in updates"]++
+	a.checkMinHealthy(t)
 	limit := 1
 	if policy := s.spec.Update; policy != nil && policy.Parallelism != nil {
 		limit = int(*policy.Parallelism)
 	}
 	drains := func(t *task) bool {
-		n := a.tasks[t.record.Handover.Predecessor.Task.Id].node
-		return n.record.DrainDeadline != 0 || n.changed >= t.born
+		return a.tasks[t.record.Handover.Predecessor.Task.Id].node.everDrainedSince(t.born)
 	}
 	under := filter(a.tasksOf(s), updates)
 	if limit > 0 && minHealthy(s.spec) > 0 && slices.ContainsFunc(under, drains) {

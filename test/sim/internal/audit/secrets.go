@@ -2,8 +2,11 @@ package audit
 
 import (
 	"bytes"
+	"cmp"
+	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -24,6 +27,8 @@ type secretAccounts struct {
 	values map[string][]storedValue
 	// pinned has the version that each revision of a service is to run with, or zero for the latest.
 	pinned map[revisionID]uint64
+	// restoring has the revisions that go back to another.
+	restoring map[revisionID]bool
 }
 
 type storedValue struct {
@@ -53,26 +58,103 @@ func (a *Audit) mirrorSecrets(data []byte, put, deleted *messages.Objects) {
 	if bytes.Contains(data, []byte(secretOpens)) {
 		a.Fail(Access, "record %d has a secret in the clear", a.version)
 	}
+	if a.versions.values == nil {
+		a.versions = secretAccounts{values: map[string][]storedValue{}, pinned: map[revisionID]uint64{}, restoring: map[revisionID]bool{}}
+	}
+	before := map[string]uint64{}
 	for _, secret := range deleted.GetSecrets() {
 		delete(a.secrets, secret.Name)
+		delete(a.versions.values, secret.Name)
 		a.note("secret %s is gone", secret.Name)
 	}
 	for _, secret := range put.GetSecrets() {
+		before[secret.Name] = a.versions.latest(secret.Name)
 		a.secrets[secret.Name] = true
-		a.note("secret %s has changed %d times", secret.Name, secret.Changes)
+		a.mirrorValues(secret)
+		a.note("secret %s has changed %d times, and keeps %d earlier values", secret.Name, secret.Changes, len(secret.Earlier))
+	}
+	for _, revision := range put.GetRevisions() {
+		a.checkPinned(revision, before)
 	}
 }
 
-// checkSecret wants a process to start with a value of its own secret, or with none if it names none.
+// latest is 1 for a secret that has yet to be created.
+func (s *secretAccounts) latest(name string) uint64 {
+	if values := s.values[name]; len(values) > 0 {
+		return values[len(values)-1].version
+	}
+	return 1
+}
+
+// mirrorValues reads the earlier values too, since one record may hold several changes.
+func (a *Audit) mirrorValues(secret *messages.Secret) {
+	key, _ := seal.NewKey([]byte(SecretsKey))
+	for _, sealed := range append(slices.Clone(secret.Earlier), secret) {
+		text, err := key.Open(sealed)
+		if err != nil {
+			a.Fail(Access, "version %d of secret %s cannot be read: %v", sealed.Changes+1, secret.Name, err)
+		}
+		value, values := storedValue{sealed.Changes + 1, string(text), a.version}, a.versions.values[secret.Name]
+		known := slices.ContainsFunc(values, func(v storedValue) bool { return v.version == value.version && v.text == value.text })
+		if !known || sealed == secret && value.version != a.versions.latest(secret.Name) {
+			a.versions.values[secret.Name] = append(values, value)
+		}
+	}
+}
+
+// checkPinned wants a service's new revision to record the latest version of its secret, unless it goes back to a
+// revision or only scales one. Before has the versions from which this record took the secrets that it changed.
+func (a *Audit) checkPinned(revision *messages.Revision, before map[string]uint64) {
+	name, id := secretOf(revision.Spec), revisionID{revision.Service, revision.Number}
+	_, stored := a.versions.pinned[id]
+	version := revision.SecretVersions[name]
+	a.versions.pinned[id], a.versions.restoring[id] = version, revision.Restores != 0
+	job := revision.Spec.Mode == messages.Mode_MODE_JOB || revision.Spec.Mode == messages.Mode_MODE_GLOBAL_JOB
+	if name == "" || job || stored {
+		return
+	}
+	source := revision.Restores
+	if revision.Minor {
+		source = revision.Number - 1
+	}
+	inherited := a.versions.pinned[revisionID{revision.Service, source}]
+	latest := a.versions.latest(name)
+	switch {
+	case inherited != 0 && version != inherited:
+		a.Fail(Access, "revision %d of %s records version %d of its secret, and revision %d had %d",
+			revision.Number, revision.Spec.Name, version, source, inherited)
+	case inherited != 0:
+	case version > latest || version < min(cmp.Or(before[name], latest), latest):
+		a.Fail(Access, "revision %d of %s records version %d of its secret, which is at %d", revision.Number, revision.Spec.Name, version, latest)
+	}
+}
+
+// checkSecret wants a process to start with the version of its secret that its revision records, or with none if it
+// names none. That of a job may have any value that was the latest since it was placed.
 func (a *Audit) checkSecret(t *task, value string) {
-	switch name := secretOf(t.spec); {
-	case name == "" && value != "":
-		a.Fail(Access, "%s names no secret, and starts with %q", t, value)
-	case name == "":
-	case !strings.HasPrefix(value, string(SecretValue(name, ""))):
-		a.Fail(Access, "%s needs secret %s, and starts with %q", t, name, value)
-	default:
-		a.Seen["runs with a secret"]++
+	name := secretOf(t.spec)
+	if name == "" {
+		if value != "" {
+			a.Fail(Access, "%s names no secret, and starts with %q", t, value)
+		}
+		return
+	}
+	values, pinned := a.versions.values[name], a.versions.pinned[revisionID{t.record.Service, t.record.Revision}]
+	var allowed []string
+	for i, stored := range values {
+		current := i == len(values)-1 || values[i+1].record >= t.placed
+		if stored.version == pinned || pinned == 0 && current {
+			allowed = append(allowed, stored.text)
+		}
+	}
+	// Only the task of a service that was removed, or one that has been given up, can outlast its secret.
+	outlasted := (t.service.record.Removed || t.ended()) && strings.HasPrefix(value, string(SecretValue(name, "")))
+	if !slices.Contains(allowed, value) && !outlasted {
+		a.Fail(Access, "%s starts with %q, and should have %q", t, value, allowed)
+	}
+	a.Seen["runs with a secret"]++
+	if pinned != 0 && pinned != a.versions.latest(name) {
+		a.Seen["runs with an earlier secret"]++
 	}
 }
 

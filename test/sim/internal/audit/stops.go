@@ -38,6 +38,15 @@ func (a *Audit) ClockJumped(name string) { a.machine(name).jumped = a.Now() }
 func (m *machine) rebootedSince(at time.Duration) bool { return m.rebooted >= at }
 func (m *machine) jumpedSince(at time.Duration) bool   { return m.jumped >= at }
 
+func (a *Audit) anyClockJumped() bool {
+	for _, m := range a.machines {
+		if m.jumped != 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // troubledFor adds up the machine's troubles between two times.
 func (m *machine) troubledFor(from, to time.Duration) (total time.Duration) {
 	for _, t := range m.troubles {

@@ -14,7 +14,8 @@ import (
 
 const (
 	maxPoolSize = 5
-	badRelease  = "bad"
+	// One release crashes as it starts, and the other after some seconds.
+	badRelease, lateRelease = "bad", "late"
 	// cron has only these ticks, so that a cluster can come to rest.
 	cron = "1-3 0 1 1 *"
 )
@@ -74,6 +75,7 @@ func (c *cluster) drawService(name string) *messages.ServiceDeclaration {
 	spec.Priority, spec.Preempt, spec.Loaded = oneOf[uint32](c, 20, 50, 50, 55, 80), c.uses("preempt"), c.uses("loaded") && c.oneIn(2)
 	c.drawTemplate(spec.Template)
 	c.drawVolume(spec)
+	c.drawPath(spec.Template)
 	if job {
 		c.drawJob(spec)
 	} else if c.uses("crashes") {
@@ -123,6 +125,20 @@ func (c *cluster) drawTemplate(t *messages.TaskTemplate) {
 	}
 }
 
+// drawPath may mount a path of the node in a template that has no volume.
+func (c *cluster) drawPath(t *messages.TaskTemplate) {
+	if len(t.Mounts()) > 0 || !c.uses("paths") {
+		return
+	}
+	mount := &messages.Mount{Source: &messages.Mount_Path{Path: oneOf(c, "/srv/a", "/srv/b")}, Target: "srv"}
+	if t.Container == nil {
+		t.ProcessMounts = []*messages.Mount{mount}
+		return
+	}
+	mount.Target, mount.ReadOnly = "/srv", c.oneIn(3)
+	t.Container.Mounts = []*messages.Mount{mount}
+}
+
 // drawHealth has tasks become ready on both sides of their start period and of an update's deadline.
 func (c *cluster) drawHealth() *messages.HealthCheck {
 	argv := []string{"check", "ready=" + oneOf(c, "0s", "300ms", "2s", "5s")}
@@ -132,7 +148,7 @@ func (c *cluster) drawHealth() *messages.HealthCheck {
 	return &messages.HealthCheck{
 		Probe:    &messages.HealthCheck_Command{Command: &messages.Command{Argv: argv}},
 		Interval: durationpb.New(oneOf(c, 500*time.Millisecond, 2*time.Second)), Retries: oneOf[uint32](c, 1, 2, 3),
-		StartPeriod: durationpb.New(oneOf(c, time.Second, 30*time.Second)),
+		StartPeriod: durationpb.New(oneOf(c, time.Second, 30*time.Second)), KeepUnhealthy: c.uses("keep"),
 	}
 }
 
@@ -141,6 +157,7 @@ func (c *cluster) drawUpdate(spec *messages.ServiceSpec) {
 		Order:       oneOf(c, 0, 0, messages.UpdateOrder_UPDATE_ORDER_START_FIRST, messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST),
 		OnFailure:   oneOf(c, 0, 0, messages.UpdateFailure_UPDATE_FAILURE_PAUSE, messages.UpdateFailure_UPDATE_FAILURE_CONTINUE),
 		Parallelism: proto.Uint32(oneOf[uint32](c, 1, 1, 2, 0)), Deadline: durationpb.New(oneOf(c, 3*time.Second, 10*time.Second)),
+		MinHealthy: oneOf(c, nil, durationpb.New(0), durationpb.New(2*time.Second), durationpb.New(5*time.Second)),
 	}
 	if c.uses("publish") {
 		spec.Template.Ports = []*messages.Port{{Name: "http", Publications: []*messages.Publication{{Number: oneOf[uint32](c, 0, 8080, 8080)}}}}
@@ -228,7 +245,7 @@ func (c *cluster) revise(declared *messages.ServiceDeclaration) {
 	case 3:
 		spec.Template.Resources.CpuMillis = oneOf[int64](c, 500, 1000, 2000)
 	case 4, 5, 6:
-		spec.Template.Env = map[string]string{"RELEASE": oneOf(c, "1", "2", "3", badRelease)}
+		spec.Template.Env = map[string]string{"RELEASE": oneOf(c, "1", "2", "3", badRelease, lateRelease)}
 	case 7:
 		spec.Loaded = false
 	}

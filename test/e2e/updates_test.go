@@ -1,0 +1,106 @@
+package e2e
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func TestAnUpdateNeverPutsTwoWritersOnADirectory(t *testing.T) {
+	w := newWorld(t)
+	w.dev()
+	w.write("app.yaml", `troupe: 1
+services:
+  db:
+    command: mkdir lock || echo second writer >>log; trap 'sleep 0.3; rmdir lock; exit' TERM; echo started >>log; sleep 600 & wait
+    env: {RELEASE: "${var.release}"}
+    update: {min_healthy: 0}
+`)
+	apply := func(release string, starts int) {
+		w.run(0, "apply", "app.yaml", "--var", "release="+release, "--wait")
+		w.expectLines("log", slices.Repeat([]string{"started"}, starts)...)
+	}
+	apply("1", 1)
+	apply("2", 2)
+	w.run(0, "rm", "db", "--no-wait")
+	apply("2", 3)
+}
+
+func TestAReleaseThatCrashesLateIsRolledBack(t *testing.T) {
+	w := newWorld(t)
+	w.dev()
+	w.write("app.yaml", `troupe: 1
+services:
+  web:
+    command: echo ${var.release} >>started; if [ ${var.release} = bad ]; then sleep 3; exit 1; fi; exec sleep 600
+    replicas: 2
+    update: {parallelism: 0}
+`)
+	w.run(0, "apply", "app.yaml", "--var", "release=good", "--wait")
+	w.run(1, "apply", "app.yaml", "--var", "release=bad", "--wait").says("rolled back to revision 1")
+	w.expectLines("started", "good", "good", "bad")
+	w.expectStatus(status{Name: "web", State: "running", Desired: 2, Running: 2})
+}
+
+func TestABadValueOfASecretIsRefusedOrRolledBack(t *testing.T) {
+	w := newWorld(t)
+	w.dev()
+	w.feed("good", 0, "secret", "set", "db")
+	w.write("app.yaml", `troupe: 1
+services:
+  web: {command: 'echo $P >>seen; test $P = good && exec sleep 600', env: {P: {secret: db}}}
+`)
+	w.run(0, "apply", "app.yaml", "--wait")
+	w.feed("a\x00b", 2, "secret", "set", "db").says("secret db cannot be the variable P, since it has a zero byte")
+	w.feed("wrong", 0, "secret", "set", "db")
+	w.run(1, "wait", "web").says("rolled back to revision 1")
+	w.expectLines("seen", "good", "wrong", "good")
+}
+
+func TestAFailingCheckSaysWhatItPrintedButNoSecret(t *testing.T) {
+	w := newWorld(t)
+	w.dev()
+	w.feed("correct-horse", 0, "secret", "set", "db")
+	w.write("app.yaml", `troupe: 1
+services:
+  web:
+    command: exec sleep 600
+    env: {P: {secret: db}}
+    health: {command: 'echo "password $P was refused" >&2; exit 3', timeout: 1m, start_period: 1h}
+`)
+	w.run(0, "apply", "app.yaml")
+	w.awaitCommand("the check's output", func() bool {
+		return strings.Contains(w.run(0, "why", "web").stdout.String(), "exited with code 3: password [secret] was refused")
+	})
+}
+
+func TestAFrozenKeeperOrAgentFailsNoHealthyTask(t *testing.T) {
+	w := newWorld(t)
+	daemon := w.dev()
+	w.write("app.yaml", `troupe: 1
+services:
+  web:
+    command: echo $PPID >>keeper; exec sleep 600
+    health: {command: 'echo >>checks; sleep 0.2', interval: 10ms, timeout: 2s, retries: 1}
+`)
+	w.run(0, "apply", "app.yaml", "--wait")
+	keeper, err := strconv.Atoi(w.lines("keeper")[0])
+	w.must(err)
+	// The keeper stays frozen until the agent has given up on an answer.
+	w.must(syscall.Kill(keeper, syscall.SIGSTOP))
+	defer func() { _ = syscall.Kill(keeper, syscall.SIGCONT) }()
+	daemon.says("cannot run a health check")
+	w.must(syscall.Kill(keeper, syscall.SIGCONT))
+	w.awaitLines("checks", len(w.lines("checks"))+2)
+
+	daemon.signal(syscall.SIGSTOP)
+	time.Sleep(3 * time.Second)
+	daemon.signal(syscall.SIGCONT)
+	w.awaitLines("checks", len(w.lines("checks"))+2)
+	if tasks := look[[]task](w, "tasks", "web"); len(tasks) != 1 || tasks[0].State != "running" {
+		t.Errorf("the tasks are %+v", tasks)
+	}
+}
