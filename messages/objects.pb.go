@@ -2044,8 +2044,11 @@ type Node struct {
 	// It may have volumes that the registry lacks, as after a restore, and has yet to list them.
 	VolumesUnlisted bool `protobuf:"varint,11,opt,name=volumes_unlisted,json=volumesUnlisted,proto3" json:"volumes_unlisted,omitempty"`
 	// Ports on which its agent has found another program, most recent last. They are not chosen for tasks.
-	ForeignPorts []uint32    `protobuf:"varint,12,rep,packed,name=foreign_ports,json=foreignPorts,proto3" json:"foreign_ports,omitempty"`
-	Forwarding   *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
+	ForeignPorts []uint32 `protobuf:"varint,12,rep,packed,name=foreign_ports,json=foreignPorts,proto3" json:"foreign_ports,omitempty"`
+	// Set with volumes_unlisted. The registry has known all its volumes with serials up to this one, so any of
+	// those that it lacks was forgotten.
+	VolumesKnownUntil uint64      `protobuf:"varint,13,opt,name=volumes_known_until,json=volumesKnownUntil,proto3" json:"volumes_known_until,omitempty"`
+	Forwarding        *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
 	// In order of name. A node that lists none has the process driver.
 	Drivers       []*DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2164,6 +2167,13 @@ func (x *Node) GetForeignPorts() []uint32 {
 		return x.ForeignPorts
 	}
 	return nil
+}
+
+func (x *Node) GetVolumesKnownUntil() uint64 {
+	if x != nil {
+		return x.VolumesKnownUntil
+	}
+	return 0
 }
 
 func (x *Node) GetForwarding() *Forwarding {
@@ -2407,7 +2417,9 @@ type Volume struct {
 	// The driver that keeps its data. Empty is the container engine.
 	Driver string `protobuf:"bytes,11,opt,name=driver,proto3" json:"driver,omitempty"`
 	// The ID of the task for which it was made. Of two copies, the later one has the higher.
-	FirstTask     uint64 `protobuf:"varint,12,opt,name=first_task,json=firstTask,proto3" json:"first_task,omitempty"`
+	FirstTask uint64 `protobuf:"varint,12,opt,name=first_task,json=firstTask,proto3" json:"first_task,omitempty"`
+	// The ID of the event that tells of its making. Of two copies, the later one has the higher.
+	Serial        uint64 `protobuf:"varint,13,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2522,6 +2534,13 @@ func (x *Volume) GetDriver() string {
 func (x *Volume) GetFirstTask() uint64 {
 	if x != nil {
 		return x.FirstTask
+	}
+	return 0
+}
+
+func (x *Volume) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
 	}
 	return 0
 }
@@ -3585,7 +3604,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
 	"\x04node\x18\x03 \x01(\v2\x0f.troupe.v1.NodeH\x00R\x04node\x12%\n" +
 	"\x04pool\x18\x04 \x01(\v2\x0f.troupe.v1.PoolH\x00R\x04poolB\x06\n" +
-	"\x04kind\"\xb2\x05\n" +
+	"\x04kind\"\xe2\x05\n" +
 	"\x04Node\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.troupe.v1.NodeStateR\x05state\x122\n" +
@@ -3600,7 +3619,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\aremoved\x18\n" +
 	" \x01(\bR\aremoved\x12)\n" +
 	"\x10volumes_unlisted\x18\v \x01(\bR\x0fvolumesUnlisted\x12#\n" +
-	"\rforeign_ports\x18\f \x03(\rR\fforeignPorts\x125\n" +
+	"\rforeign_ports\x18\f \x03(\rR\fforeignPorts\x12.\n" +
+	"\x13volumes_known_until\x18\r \x01(\x04R\x11volumesKnownUntil\x125\n" +
 	"\n" +
 	"forwarding\x18\x14 \x01(\v2\x15.troupe.v1.ForwardingR\n" +
 	"forwarding\x120\n" +
@@ -3624,7 +3644,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05kinds\x18\x03 \x03(\v2\x14.troupe.v1.ActorKindR\x05kinds\"9\n" +
 	"\tActorKind\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xc7\x02\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xdf\x02\n" +
 	"\x06Volume\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -3642,7 +3662,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	" \x01(\bR\bexternal\x12\x16\n" +
 	"\x06driver\x18\v \x01(\tR\x06driver\x12\x1d\n" +
 	"\n" +
-	"first_task\x18\f \x01(\x04R\tfirstTask\"[\n" +
+	"first_task\x18\f \x01(\x04R\tfirstTask\x12\x16\n" +
+	"\x06serial\x18\r \x01(\x04R\x06serial\"[\n" +
 	"\tTombstone\x12/\n" +
 	"\bprovider\x18\x01 \x01(\v2\x13.troupe.v1.ProviderR\bprovider\x12\x1d\n" +
 	"\n" +
