@@ -37,6 +37,10 @@ func (w *Writer) reviewRollout(service *messages.Service, spec *messages.Service
 	case service.Iteration != was.Iteration || service.TemplateRevision != was.TemplateRevision:
 		service.Rollout = &messages.Rollout{State: updating, To: service.Revision, BeganAt: w.now}
 		service.Rollout.AwaitsFirstTask = w.triesFirst(service, was.Service, spec)
+		if service.Rollout.AwaitsFirstTask && service.Iteration == was.Iteration {
+			// The task that is being tried may take this change as it runs.
+			service.Rollout.FirstTask = last.GetFirstTask()
+		}
 		if last != nil {
 			service.Rollout.From, service.Rollout.FromOldestKept = last.From, last.FromOldestKept
 		} else if was.All.Healthy > 0 {

@@ -15,7 +15,7 @@ func (v *Standing) FirstTask() *messages.Task {
 		return nil
 	}
 	task := v.snapshot.taskAt(v.Rollout.FirstTask)
-	if task == nil || task.Ended() || task.Desired == desireStop || !v.UpToDate(task) {
+	if task == nil || task.Ended() || task.Desired == desireStop || !v.UpToDate(task) && v.Obstacle(task) != "" {
 		return nil
 	}
 	return task

@@ -116,6 +116,21 @@ func TestANewLeaderGoesOnWaitingForTheFirstTask(t *testing.T) {
 	c.expectReleases("web", "good", "good", "good")
 }
 
+func TestAChangeInPlaceDoesNotCutTheFirstTasksTimeShort(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	c.addNodes(1, 4)
+	c.apply(service("web", "", count(2), release("1")))
+	c.wait("web")
+	c.apply(service("web", "", count(2), release("2")))
+	c.world.Advance(2 * time.Second)
+	c.apply(service("web", "", count(2), release("2"), cpus(1)))
+	c.world.Advance(5 * time.Second)
+	c.expectReleases("web", "1", "1", "2")
+	c.wait("web")
+	c.expectReleases("web", "2", "2")
+}
+
 func TestRollbacksAndDrainsDoNotWaitForMinHealthy(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)
