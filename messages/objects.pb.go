@@ -2416,8 +2416,6 @@ type Volume struct {
 	External bool `protobuf:"varint,10,opt,name=external,proto3" json:"external,omitempty"`
 	// The driver that keeps its data. Empty is the container engine.
 	Driver string `protobuf:"bytes,11,opt,name=driver,proto3" json:"driver,omitempty"`
-	// The ID of the task for which it was made. Of two copies, the later one has the higher.
-	FirstTask uint64 `protobuf:"varint,12,opt,name=first_task,json=firstTask,proto3" json:"first_task,omitempty"`
 	// The ID of the event that tells of its making. Of two copies, the later one has the higher.
 	Serial        uint64 `protobuf:"varint,13,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2529,13 +2527,6 @@ func (x *Volume) GetDriver() string {
 		return x.Driver
 	}
 	return ""
-}
-
-func (x *Volume) GetFirstTask() uint64 {
-	if x != nil {
-		return x.FirstTask
-	}
-	return 0
 }
 
 func (x *Volume) GetSerial() uint64 {
@@ -3644,7 +3635,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05kinds\x18\x03 \x03(\v2\x14.troupe.v1.ActorKindR\x05kinds\"9\n" +
 	"\tActorKind\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xdf\x02\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xc0\x02\n" +
 	"\x06Volume\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -3660,9 +3651,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"image_path\x18\t \x01(\tR\timagePath\x12\x1a\n" +
 	"\bexternal\x18\n" +
 	" \x01(\bR\bexternal\x12\x16\n" +
-	"\x06driver\x18\v \x01(\tR\x06driver\x12\x1d\n" +
-	"\n" +
-	"first_task\x18\f \x01(\x04R\tfirstTask\x12\x16\n" +
+	"\x06driver\x18\v \x01(\tR\x06driver\x12\x16\n" +
 	"\x06serial\x18\r \x01(\x04R\x06serial\"[\n" +
 	"\tTombstone\x12/\n" +
 	"\bprovider\x18\x01 \x01(\v2\x13.troupe.v1.ProviderR\bprovider\x12\x1d\n" +

@@ -74,7 +74,7 @@ func (d *draft) homesick() (reason string, remedies []string) {
 		return home != 0 && d.Fits(&site)
 	})
 	for _, slot := range slots[:min(len(slots), told)] {
-		volumes := d.SlotVolumes(slot)
+		volumes := d.HomeVolumes(slot)
 		home, _ := d.Home(slot)
 		first, room := volumes[0], d.snapshot.Room(home)
 		forget := "give the data up with `" + first.ForgetCommand() + "`, and it starts on an empty volume"
@@ -100,7 +100,11 @@ func (d *draft) homesick() (reason string, remedies []string) {
 			}
 			remedies = append(remedies, d.homeRemedy(room)+", or "+forget)
 		}
-		reasons = append(reasons, fmt.Sprintf("slot %d has volume %s on %s, %s", slot, first.Name, first.NodeName, obstacle))
+		tie := "has"
+		if len(d.SlotVolumes(slot)) == 0 {
+			tie = "has a volume that another service mounts together with"
+		}
+		reasons = append(reasons, fmt.Sprintf("slot %d %s volume %s on %s, %s", slot, tie, first.Name, first.NodeName, obstacle))
 	}
 	if more := len(slots) - len(reasons); more > 0 {
 		reasons = append(reasons, units.Count(more, "more slot")+" likewise")
@@ -118,4 +122,3 @@ func (d *draft) homeRemedy(room registry.Room) string {
 		return "let it fit " + node
 	}
 }
-

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
 )
@@ -19,6 +21,24 @@ func (r *record) lacksVolumes() bool {
 			return given.ImagePath == path.Clean(wanted.ImagePath)
 		})
 	})
+}
+
+// markVolumesUsed journals that a task has run with its volumes. A server that learns of them from the journal
+// then knows that they have data.
+func (t *tasks) markVolumesUsed(r *record) {
+	ran := r.status.State == messages.TaskState_TASK_STATE_RUNNING || r.status.ExitCode != nil
+	if !ran || !slices.ContainsFunc(r.task.Volumes, func(volume *messages.Volume) bool { return !volume.Used }) {
+		return
+	}
+	r.task = r.task.Edit()
+	r.task.Volumes = slices.Clone(r.task.Volumes)
+	for i, volume := range r.task.Volumes {
+		r.task.Volumes[i] = proto.CloneOf(volume)
+		r.task.Volumes[i].Used = true
+	}
+	if r.phase == journaled {
+		t.ledger.results = append(t.ledger.results, r)
+	}
 }
 
 // askForVolumes repeats the status of a task for as long as it waits for its image's volumes. After a restore

@@ -37,6 +37,7 @@ func (w *Writer) Rewind(version uint64, now time.Time) *Snapshot {
 	if base <= highest {
 		base = (highest>>epochBits + blindJump) << epochBits
 	}
+	lastEvent := meta.LastEvent
 	meta.Writer, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent = "", base, base, base, base
 
 	lease := int64(leastLease)
@@ -48,8 +49,11 @@ func (w *Writer) Rewind(version uint64, now time.Time) *Snapshot {
 	meta.Restoring = true
 	for _, room := range slices.Collect(w.live.Rooms()) {
 		node := proto.CloneOf(room.Node)
-		node.GetNode().VolumesUnlisted = true
-		w.providers.put(node)
+		// One that is still awaited from an earlier restore may have volumes from before this backup too.
+		if record := node.GetNode(); !record.VolumesUnlisted {
+			record.VolumesUnlisted, record.VolumesKnownUntil = true, lastEvent
+			w.providers.put(node)
+		}
 	}
 
 	for _, server := range slices.Collect(w.live.servers.values()) {

@@ -30,6 +30,7 @@ func mentionScope(namespace, stem string, exact bool) string {
 
 func (s *Snapshot) deriveRevision(old, next *messages.Revision) {
 	either := cmp.Or(next, old)
+	s.indexJointMounts(either, next)
 	rules := either.Spec.GetPlacement()
 	if !rules.NamesOthers() {
 		return
@@ -37,11 +38,15 @@ func (s *Snapshot) deriveRevision(old, next *messages.Revision) {
 	if len(rules.With)+len(rules.Replaces) > 0 {
 		s.bound.set(key{a: either.Service, b: uint64(either.Number)}, next)
 	}
-	by := strconv.FormatUint(either.Service, 10) + "." + strconv.FormatUint(uint64(either.Number), 10)
+	by := revisionName(either)
 	for _, pattern := range slices.Concat(rules.With, rules.Replaces, rules.Conflicts, rules.Avoid) {
 		stem, exact := stemOf(pattern)
 		s.mentions.set(name{mentionScope(either.Spec.Namespace, stem, exact), by}, next)
 	}
+}
+
+func revisionName(revision *messages.Revision) string {
+	return strconv.FormatUint(revision.Service, 10) + "." + strconv.FormatUint(uint64(revision.Number), 10)
 }
 
 func (s *Snapshot) isCurrent(revision *messages.Revision) bool {

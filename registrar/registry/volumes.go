@@ -83,11 +83,8 @@ func (s *Snapshot) VolumesOf(task *messages.Task, spec *messages.ServiceSpec) (v
 	if s.volumes.len() == 0 {
 		return nil
 	}
-	for _, mount := range spec.GetTemplate().Mounts() {
-		if mount.GetVolume() == "" {
-			continue
-		}
-		found := s.volumes.get(volumeKind.key(volumeFor(spec, task, mount)))
+	for _, wanted := range volumesFor(spec, task) {
+		found := s.volumes.get(volumeKind.key(wanted))
 		if found != nil && !slices.Contains(volumes, found) {
 			volumes = append(volumes, found)
 		}
@@ -136,7 +133,7 @@ func (v *Standing) Home(slot uint64) (node uint64, bound bool) {
 	if v.Spec.IsGlobal() {
 		return slot, true
 	}
-	volumes := v.SlotVolumes(slot)
+	volumes := v.HomeVolumes(slot)
 	if len(volumes) == 0 {
 		return 0, false
 	}
@@ -176,7 +173,7 @@ func (v *Standing) taskOfSlot(slot uint64) *messages.Task {
 }
 
 func (v *Standing) checkVolumes(berth *messages.Berth) *messages.Failure {
-	for _, volume := range v.SlotVolumes(berth.Slot) {
+	for _, volume := range v.HomeVolumes(berth.Slot) {
 		if volume.Node != berth.Node {
 			return messages.Failf(noRoom, "volume %s of slot %d is on %s", volume.Name, berth.Slot, volume.NodeName)
 		}
@@ -187,10 +184,8 @@ func (v *Standing) checkVolumes(berth *messages.Berth) *messages.Failure {
 // makeVolumes ties the volumes that a task is the first to mount to its node. That is before the node
 // hears of it, since from then on there may be data.
 func (w *Writer) makeVolumes(task *messages.Task, spec *messages.ServiceSpec) {
-	for _, mount := range spec.GetTemplate().Mounts() {
-		if mount.GetVolume() != "" {
-			w.makeVolume(volumeFor(spec, task, mount), task, spec)
-		}
+	for _, volume := range volumesFor(spec, task) {
+		w.makeVolume(volume, task, spec)
 	}
 }
 
@@ -200,10 +195,10 @@ func (w *Writer) makeVolume(volume *messages.Volume, task *messages.Task, spec *
 		return
 	}
 	volume.Node, volume.NodeName = task.Node, w.live.Provider(task.Node).GetName()
-	volume.CreatedAt, volume.FirstTask = w.now, task.Id
 	volume.EngineName = cmp.Or(volume.EngineName, volume.NameInEngine(w.live.Meta().GetCluster()))
-	w.volumes.put(volume)
 	w.event("volume.created", spec.Namespace, spec.Name, "%s has volume %s on %s", slotName(task), volume.Name, volume.NodeName)
+	volume.CreatedAt, volume.Serial = w.now, w.editMeta().LastEvent
+	w.volumes.put(volume)
 }
 
 // markVolumes notes that a task has run with its volumes.
@@ -277,31 +272,4 @@ func (w *Writer) reviewMounting(namespace, volume string) {
 		service.Generation++
 		w.services.put(service)
 	}
-}
-
-// checkHiddenData refuses a spec that turns the slots' own volume into a shared or an external one, while
-// that would leave data behind. The same Compose or Nomad file, read by a later Troupe, can make that change.
-func (s *Snapshot) checkHiddenData(spec *messages.ServiceSpec) *messages.Failure {
-	if !spec.Template.HasVolumes() {
-		return nil
-	}
-	was := s.Spec(s.ServiceNamed(spec.Namespace, spec.Name)).GetTemplate()
-	for _, mount := range spec.Template.Mounts() {
-		old := was.MountAt(mount.Target)
-		if !old.PerSlot() || !mount.Shared && !mount.External {
-			continue
-		}
-		for _, volume := range s.volumes.from(volumeKey(spec.Namespace, old.GetVolume(), "")) {
-			if volume.Namespace != spec.Namespace || volume.Name != old.GetVolume() {
-				break
-			}
-			kept := !mount.External && volume.Name == mount.GetVolume() && volume.Owner == sharedOwner
-			if volume.Used && !volume.External && !kept {
-				return messages.Failf(conflict,
-					"%s would no longer see the data that slot %.80s has at %s, in %s on %s: stop it, copy what you need from there, and run `%s`",
-					spec.Name, volume.Owner, mount.Target, volume.EngineName, volume.NodeName, volume.ForgetCommand())
-			}
-		}
-	}
-	return nil
 }

@@ -77,6 +77,13 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 			ImagePath: path.Clean(wanted.ImagePath), EngineName: wanted.EngineName, Used: !waits,
 		}
 		stored := w.live.volumes.get(volumeKind.key(volume))
+		if stored != nil && stored.ImagePath == "" {
+			// It was made for an anonymous mount at the same path, which the spec no longer has.
+			stored = proto.CloneOf(stored)
+			stored.ImagePath = volume.ImagePath
+			w.volumes.put(stored)
+			changed = true
+		}
 		switch {
 		case stored == nil && waits && w.live.whyVolumesUnknown() != "":
 			return &messages.TaskStatus{Task: status.Task, State: status.State, Reason: w.live.whyVolumesUnknown()}
@@ -88,12 +95,6 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 				w.stopTask(task, "its volume "+stored.Name+" is on "+stored.NodeName)
 			}
 			return status
-		case stored.ImagePath == "":
-			// It was made for an anonymous mount at the same path, which the spec no longer has.
-			stored = proto.CloneOf(stored)
-			stored.ImagePath = volume.ImagePath
-			w.volumes.put(stored)
-			changed = true
 		}
 	}
 	if changed && waits {

@@ -17,7 +17,7 @@ import (
 func (w *Writer) journalVolumes(task *messages.Task) {
 	for _, volume := range task.GetVolumes() {
 		old := w.live.volumes.get(volumeKind.key(volume))
-		later := old.GetFirstTask() < volume.FirstTask || old.GetFirstTask() == volume.FirstTask && volume.Used
+		later := old.GetSerial() < volume.Serial || old.GetSerial() == volume.Serial && volume.Used
 		if old == nil || later && !proto.Equal(old, volume) {
 			w.volumes.put(volume)
 		}
@@ -74,12 +74,15 @@ func (w *Writer) adoptVolumes(list *messages.AdoptVolumes) {
 }
 
 // adoptVolume reports whether it stored the volume. Of two copies, the one that was made later is the slot's:
-// the other was given up with `volume forget`.
+// the other was given up with `volume forget`. So was one that is older than the backup, and not in it.
 func (w *Writer) adoptVolume(listed *messages.Volume, node *messages.Provider) bool {
 	old := w.live.volumes.get(volumeKind.key(listed))
 	switch {
 	case old == nil:
-	case old.Node == node.Id && old.EngineName == listed.EngineName, old.FirstTask >= listed.FirstTask:
+		if listed.Serial != 0 && listed.Serial <= node.GetNode().VolumesKnownUntil {
+			return false
+		}
+	case old.Node == node.Id && old.EngineName == listed.EngineName, old.Serial >= listed.Serial:
 		if old.Node != node.Id {
 			w.event("volume.duplicate", old.Namespace, old.Name, "slot %.80s has it on %s, and an older copy stays on %s as %s",
 				old.Owner, old.NodeName, node.Name, listed.EngineName)

@@ -88,6 +88,31 @@ func TestARestoreDoesNotBringBackAVolumeThatWasGivenUpForAnother(t *testing.T) {
 	expect(t, "where it has run", c.trail("db"), home+" "+moved+" "+moved)
 }
 
+func TestAVolumeThatIsFoundAfterARestoreIsKnownToHaveData(t *testing.T) {
+	c := newTrio(t, 1)
+	c.addNodes(1, 4)
+	c.rest()
+	backup := c.backup()
+	c.apply(service("db", "", mounting(named("data"))))
+	c.rest()
+	c.restore(backup)
+	c.rest()
+	expect(t, "used", call[*messages.ListVolumesResponse](c, &messages.ListVolumesRequest{}).Volumes[0].Volume.Used, true)
+}
+
+func TestAVolumeThatWasForgottenBeforeTheBackupStaysForgotten(t *testing.T) {
+	c := newTrio(t, 1)
+	c.addNodes(1, 4)
+	c.apply(service("db", "", mounting(named("data"))))
+	c.rest()
+	c.act(messages.Verb_VERB_REMOVE, "db")
+	c.rest()
+	call[*messages.ForgetVolumeResponse](c, &messages.ForgetVolumeRequest{Name: "data"})
+	c.restore(c.backup())
+	c.rest()
+	expect(t, "the volumes", c.volumes(), "")
+}
+
 // The ledger fails the test if two tasks run with one value.
 func TestARestoreGrantsNoValueWhileAHolderThatItDoesNotKnowIsStopping(t *testing.T) {
 	slowToStop := func(d *messages.ServiceDeclaration) {

@@ -50,6 +50,15 @@ func mounting(mount *messages.Mount) option {
 	}
 }
 
+// volumeAt mounts an anonymous volume if the name is empty.
+func volumeAt(target, volume string) option {
+	mount := &messages.Mount{Target: target}
+	if volume != "" {
+		mount.Source = &messages.Mount_Volume{Volume: volume}
+	}
+	return mounting(mount)
+}
+
 func sharedVolume(volume string) option {
 	mount := named(volume)
 	mount.Shared = true
@@ -110,6 +119,79 @@ func TestAChangeThatWouldLeaveDataBehindIsRefusedUntilThatIsGivenUp(t *testing.T
 	c.rest()
 	call[*messages.ForgetVolumeResponse](c, &messages.ForgetVolumeRequest{Name: "uploads", Owner: "1"})
 	expect(t, "the refusal afterwards", refusal(sharedVolume("uploads")), "")
+}
+
+func TestNoChangeOfAVolumesKindStartsASlotEmpty(t *testing.T) {
+	for name, change := range map[string][2][]option{
+		"shared to external": {{image("a"), sharedVolume("d")}, {image("a"), externalVolume("d")}},
+		"external to own":    {{image("a"), externalVolume("d")}, {image("a", "d")}},
+		"image's to named":   {{image(pretend.ImageWithVolume)}, {image(pretend.ImageWithVolume), volumeAt("var/data", "d")}},
+		"anonymous to named": {{image("a"), volumeAt("x", "")}, {image("a"), volumeAt("x", "d")}},
+		"replicas to items":  {{image("a", "d")}, {image("a", "d"), each("x")}},
+		"items to replicas":  {{image("a", "d"), each("x")}, {image("a", "d")}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, 1)
+			c.addNodes(1, 4, withStockedEngine)
+			c.nodes[0].stock("d")
+			c.apply(service("db", "", change[0]...))
+			c.rest()
+			failure, _ := c.try(requestOf(c.requestID(), service("db", "", change[1]...))).(*messages.Failure)
+			expectText(t, failure.GetMessage(), "db would no longer see the data")
+		})
+	}
+}
+
+func TestAnImagesVolumeCanBeMountedByItsName(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4, withStockedEngine)
+	c.apply(service("db", "", image(pretend.ImageWithVolume)))
+	c.rest()
+	c.apply(service("db", "", image(pretend.ImageWithVolume), volumeAt("var/data", "db@var.data")))
+	c.rest()
+	expect(t, "the runs and volumes", c.trail("db")+" "+c.volumes(), "n1 n1 db@var.data/0@n1")
+}
+
+func TestARollbackLeavesNoDataBehind(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4)
+	c.apply(service("web", "", count(2), sharedVolume("uploads")))
+	c.rest()
+	c.apply(service("web", "", count(2), mounting(named("uploads"))))
+	c.rest()
+	rollBack := &messages.Action{Name: "web", Verb: messages.Verb_VERB_ROLLBACK}
+	failure, _ := c.send(&messages.ActRequest{RequestId: c.requestID(), Actions: []*messages.Action{rollBack}}).(*messages.Failure)
+	expectText(t, failure.GetMessage(), "troupe volume forget uploads --slot 1")
+}
+
+func TestAnAnonymousVolumeIsStillTheSlotsWhenOnlyItsImageDeclaresIt(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4, withStockedEngine)
+	c.apply(service("db", "", image("a"), volumeAt("var/data", "")))
+	c.rest()
+	c.addNodes(1, 4, withStockedEngine)
+	c.drain("n1")
+	c.apply(service("db", "", image(pretend.ImageWithVolume)))
+	c.rest()
+	expect(t, "the reason", c.status("db").Reason, "slot 0 has volume db@var.data on n1, which is draining")
+}
+
+func TestVolumesThatOneServiceMountsTogetherAreMadeOnOneNode(t *testing.T) {
+	overSeeds(t, 5, func(t *testing.T, c *cluster) {
+		c.addNodes(3, 4)
+		c.rest()
+		c.apply(
+			service("db", "", mounting(named("data"))),
+			service("web", "", sharedVolume("uploads")),
+			service("log", "", mounting(named("logs")), count(3)),
+			service("backup", "", after("db", "web", "log"), mounting(named("data")), sharedVolume("uploads")),
+			service("audit", "", after("db", "web", "log"), sharedVolume("uploads"), mounting(named("logs"))),
+		)
+		c.rest()
+		home := c.hosts("db")
+		expect(t, "the nodes", c.hosts("web")+c.hosts("backup")+c.hosts("audit"), home+home+home)
+		expect(t, "the slots that nothing ties are spread", c.hosts("log") != home+" "+home+" "+home, true)
+	})
 }
 
 func TestAnExternalVolumeIsUsedWhereItIsAndNeverMade(t *testing.T) {

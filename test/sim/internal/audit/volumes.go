@@ -96,10 +96,10 @@ func (a *Audit) forgetVolumes(put, deleted *messages.Objects) {
 	}
 	for _, record := range put.GetVolumes() {
 		v := volume{record.Name, record.Owner}
-		if first := a.firstTasks[v]; first != 0 && first != record.FirstTask && forgets(put, record) {
+		if first := a.firstTasks[v]; first != 0 && first != record.Serial && forgets(put, record) {
 			a.forgetVolume(v)
 		}
-		a.firstTasks[v] = record.FirstTask
+		a.firstTasks[v] = record.Serial
 	}
 }
 
