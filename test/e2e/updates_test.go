@@ -1,9 +1,13 @@
 package e2e
 
 import (
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -77,7 +81,7 @@ services:
 	})
 }
 
-func TestAFrozenKeeperOrAgentFailsNoHealthyTask(t *testing.T) {
+func TestAFrozenKeeperFailsNoHealthyTask(t *testing.T) {
 	w := newWorld(t)
 	daemon := w.dev()
 	w.write("app.yaml", `troupe: 1
@@ -95,12 +99,46 @@ services:
 	daemon.says("cannot run a health check")
 	w.must(syscall.Kill(keeper, syscall.SIGCONT))
 	w.awaitLines("checks", len(w.lines("checks"))+2)
+	w.expectOneRunningTask("web")
+}
 
-	daemon.signal(syscall.SIGSTOP)
-	time.Sleep(3 * time.Second)
-	daemon.signal(syscall.SIGCONT)
-	w.awaitLines("checks", len(w.lines("checks"))+2)
-	if tasks := look[[]task](w, "tasks", "web"); len(tasks) != 1 || tasks[0].State != "running" {
-		t.Errorf("the tasks are %+v", tasks)
+func (w *world) expectOneRunningTask(service string) {
+	if tasks := look[[]task](w, "tasks", service); len(tasks) != 1 || tasks[0].State != "running" {
+		w.fail("the tasks are %+v", tasks)
 	}
+}
+
+func TestAnAgentThatIsFrozenDuringACheckFailsNoHealthyTask(t *testing.T) {
+	w := newWorld(t)
+	daemon := w.dev()
+	w.write("app.yaml", `troupe: 1
+services:
+  web:
+    command: echo $TROUPE_PORT_HTTP >>port; exec sleep 600
+    ports: {http: {}}
+    health: {http: /, interval: 10ms, timeout: 2s, retries: 1, start_period: 1h}
+`)
+	w.run(0, "apply", "app.yaml")
+	w.awaitLines("port", 1)
+
+	// The test answers for the task. It freezes the agent during the second check, which gets no answer.
+	var checks atomic.Int32
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
+		if checks.Add(1) == 2 {
+			_ = daemon.cmd.Process.Signal(syscall.SIGSTOP)
+			time.Sleep(3 * time.Second)
+			_ = daemon.cmd.Process.Signal(syscall.SIGCONT)
+			<-request.Context().Done()
+		}
+	}))
+	listener, err := net.Listen("tcp", "127.0.0.1:"+w.lines("port")[0])
+	w.must(err)
+	w.must(server.Listener.Close())
+	server.Listener = listener
+	server.Start()
+	defer server.Close()
+
+	daemon.says("its agent was held up")
+	w.await("more checks", func() bool { return checks.Load() > 3 })
+	w.expectOneRunningTask("web")
 }
