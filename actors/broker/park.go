@@ -83,7 +83,8 @@ func (b *broker) fits(c *kit.Context, snapshot *registry.Snapshot, service *regi
 
 // noteHindrances records what besides room could let in an entry that does not fit.
 func (b *broker) noteHindrances(c *kit.Context, service *registry.Rules, e *entry, guidance *messages.Guidance, until time.Time) {
-	e.entangled = service.Entangled() || service.Spec.Preempt || guidance.Reservation != nil || len(guidance.Barred) > 0
+	e.entangled = service.Entangled() || service.Spec.Template.HasVolumes() ||
+		service.Spec.Preempt || guidance.Reservation != nil || len(guidance.Barred) > 0
 	if e.unbar.Cancel(); !until.IsZero() {
 		e.unbar = c.After(until.Sub(c.Now()), func() {
 			if parked, _ := b.parked.Get(e.service); parked == e {

@@ -94,7 +94,7 @@ func (s *Snapshot) restorable(service *Standing, number uint32) (*messages.Servi
 	if err := request.Validate(); err != nil {
 		return nil, messages.Failf(conflict, "revision %d does not suit %s as it is now: %v", number, service.Name, err)
 	}
-	return spec, cmp.Or(s.checkSecretsOf(revision), s.checkReferences([]*messages.ServiceSpec{spec}))
+	return spec, cmp.Or(s.checkSecretsOf(revision), s.checkHiddenData(spec), s.checkReferences([]*messages.ServiceSpec{spec}))
 }
 
 func (w *Writer) rollBack(was *Standing, number uint32, by string) (*messages.Change, *messages.Failure) {
