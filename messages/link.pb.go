@@ -739,7 +739,9 @@ type Hello struct {
 	HasVolumes bool `protobuf:"varint,8,opt,name=has_volumes,json=hasVolumes,proto3" json:"has_volumes,omitempty"`
 	// The tasks in its journal that may be running, or have a result. Those that were declared lost, and
 	// have not been replaced, become the node's again.
-	Tasks         []uint64       `protobuf:"varint,9,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
+	Tasks []uint64 `protobuf:"varint,9,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
+	// Its journal is new, as after damage, so its drivers may hold tasks that are not listed.
+	NewJournal    bool           `protobuf:"varint,10,opt,name=new_journal,json=newJournal,proto3" json:"new_journal,omitempty"`
 	Drivers       []*DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -836,6 +838,13 @@ func (x *Hello) GetTasks() []uint64 {
 		return x.Tasks
 	}
 	return nil
+}
+
+func (x *Hello) GetNewJournal() bool {
+	if x != nil {
+		return x.NewJournal
+	}
+	return false
 }
 
 func (x *Hello) GetDrivers() []*DriverState {
@@ -1754,7 +1763,7 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\bR\x04last\"!\n" +
 	"\tBytesRead\x12\x14\n" +
-	"\x05total\x18\x01 \x01(\x03R\x05total\"\xaa\x03\n" +
+	"\x05total\x18\x01 \x01(\x03R\x05total\"\xcb\x03\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12/\n" +
 	"\bidentity\x18\x02 \x01(\v2\x13.troupe.v1.IdentityR\bidentity\x12\x12\n" +
@@ -1765,7 +1774,10 @@ const file_troupe_v1_link_proto_rawDesc = "" +
 	"\aprocess\x18\a \x01(\x04R\aprocess\x12\x1f\n" +
 	"\vhas_volumes\x18\b \x01(\bR\n" +
 	"hasVolumes\x12\x14\n" +
-	"\x05tasks\x18\t \x03(\x04R\x05tasks\x120\n" +
+	"\x05tasks\x18\t \x03(\x04R\x05tasks\x12\x1f\n" +
+	"\vnew_journal\x18\n" +
+	" \x01(\bR\n" +
+	"newJournal\x120\n" +
 	"\adrivers\x182 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

@@ -931,7 +931,9 @@ type ConnectNode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  *Provider              `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	// The IDs of the tasks that it has.
-	Tasks         []uint64 `protobuf:"varint,2,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
+	Tasks []uint64 `protobuf:"varint,2,rep,packed,name=tasks,proto3" json:"tasks,omitempty"`
+	// It cannot list them, and is taken to have all that were seen to start there.
+	Unlisted      bool `protobuf:"varint,3,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -978,6 +980,13 @@ func (x *ConnectNode) GetTasks() []uint64 {
 		return x.Tasks
 	}
 	return nil
+}
+
+func (x *ConnectNode) GetUnlisted() bool {
+	if x != nil {
+		return x.Unlisted
+	}
+	return false
 }
 
 // SetDrivers replaces what a node has said of its drivers.
@@ -1864,10 +1873,11 @@ const file_troupe_v1_operations_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12#\n" +
 	"\x04stop\x18\x02 \x03(\v2\x0f.troupe.v1.HaltR\x04stop\x12&\n" +
 	"\x04lose\x18\x03 \x03(\v2\x12.troupe.v1.TaskRefR\x04lose\x12(\n" +
-	"\x05expel\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\x05expel\"L\n" +
+	"\x05expel\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\x05expel\"h\n" +
 	"\vConnectNode\x12'\n" +
 	"\x04node\x18\x01 \x01(\v2\x13.troupe.v1.ProviderR\x04node\x12\x14\n" +
-	"\x05tasks\x18\x02 \x03(\x04R\x05tasks\"R\n" +
+	"\x05tasks\x18\x02 \x03(\x04R\x05tasks\x12\x1a\n" +
+	"\bunlisted\x18\x03 \x01(\bR\bunlisted\"R\n" +
 	"\n" +
 	"SetDrivers\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x120\n" +

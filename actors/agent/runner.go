@@ -24,8 +24,9 @@ type runner struct {
 	// calling is set while the driver is being given the task, and launched once it holds it, and so
 	// can be asked to stop it.
 	calling, launched, stopping bool
-	startedAt                   int64
-	deadline                    *kit.Pending
+	// began is when the task started, as a reading of the monotonic clock, which setting the wall clock does not move.
+	began    time.Time
+	deadline *kit.Pending
 	// running is the driver's word that the task runs.
 	running *messages.TaskStatus
 	checkup *checkup
@@ -72,11 +73,14 @@ func (r *runner) launch(c *kit.Context) {
 }
 
 func (r *runner) observe(c *kit.Context, status *messages.TaskStatus) {
-	c.Send(c.Parent(), r.amend(status))
+	c.Send(c.Parent(), r.judgeTime(c, r.amend(status)))
 	running := status.State == messages.TaskState_TASK_STATE_RUNNING
 	// Hooks count towards the timeout.
 	if running || status.State == messages.TaskState_TASK_STATE_STARTING && status.StartedAt != 0 {
-		r.startedAt = status.StartedAt
+		if r.began.IsZero() {
+			now := c.Now()
+			r.began = now.Add(time.Unix(0, status.StartedAt).Sub(now))
+		}
 		r.steer(c)
 	}
 	if running {
@@ -89,14 +93,27 @@ func (r *runner) observe(c *kit.Context, status *messages.TaskStatus) {
 func (r *runner) amend(observed *messages.TaskStatus) *messages.TaskStatus {
 	status := proto.CloneOf(observed)
 	status.Restarts = r.restarts
-	ran, timeout := time.Duration(status.EndedAt-status.StartedAt), r.timeout()
-	switch {
-	case status.State == messages.TaskState_TASK_STATE_SUCCEEDED && timeout > 0 && status.StartedAt != 0 && ran > timeout:
-		// The deadline is this actor's timer, so a task may have run past it while the agent was down.
+	if status.State == messages.TaskState_TASK_STATE_LOST && status.StartedAt == 0 && r.assign.Instance == "" {
+		status.Reason = "its node has no record of it running"
+	}
+	return status
+}
+
+// judgeTime fails a task that succeeded after its timeout. The deadline is this actor's timer, so a
+// task may have run past it while the agent was down. The status is the caller's own copy.
+func (r *runner) judgeTime(c *kit.Context, status *messages.TaskStatus) *messages.TaskStatus {
+	timeout := r.timeout()
+	if status.State != messages.TaskState_TASK_STATE_SUCCEEDED || timeout == 0 || status.StartedAt == 0 {
+		return status
+	}
+	ran := time.Duration(status.EndedAt - status.StartedAt)
+	if !r.began.IsZero() {
+		// The driver's times are of the wall clock, which may have been set forward.
+		ran = min(ran, c.Now().Sub(r.began))
+	}
+	if ran > timeout {
 		status.State = messages.TaskState_TASK_STATE_FAILED
 		status.Reason = fmt.Sprintf("timed out after %s, and ran for %s", units.Duration(timeout), units.Duration(ran))
-	case status.State == messages.TaskState_TASK_STATE_LOST && status.StartedAt == 0 && r.assign.Instance == "":
-		status.Reason = "its node has no record of it running"
 	}
 	return status
 }
@@ -115,8 +132,8 @@ func (r *runner) steer(c *kit.Context) {
 		r.stop(c, messages.TaskState_TASK_STATE_STOPPED, task.Reason)
 		return
 	}
-	if timeout := r.timeout(); timeout > 0 && r.startedAt != 0 {
-		r.deadline = c.After(time.Unix(0, r.startedAt).Add(timeout).Sub(c.Now()), func() {
+	if timeout := r.timeout(); timeout > 0 && !r.began.IsZero() {
+		r.deadline = c.After(r.began.Add(timeout).Sub(c.Now()), func() {
 			r.stop(c, messages.TaskState_TASK_STATE_FAILED, "timed out after "+units.Duration(timeout))
 		})
 	}

@@ -198,7 +198,7 @@ func (a *agentEnd) greet(c *kit.Context, conn Conn, address string) {
 	hello := proto.CloneOf(a.Hello)
 	hello.Protocol, hello.Identity = protocol, a.Journal.Snapshot().Identity()
 	hello.HasVolumes = a.Journal.Snapshot().HasJournaledVolumes()
-	hello.Tasks = a.journaledTasks()
+	hello.Tasks, hello.NewJournal = a.journaledTasks(), hello.Identity.GetNode() == 0
 	a.advertised = a.offeredDrivers()
 	hello.Drivers = a.advertised.Drivers
 	a.flow.sendFirst(c, &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: hello}})

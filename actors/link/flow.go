@@ -111,8 +111,8 @@ func (f *flow) send(c *kit.Context, frame proto.Message) {
 		f.backlog = append(f.backlog, data)
 		f.queued += len(data)
 		f.largest = max(f.largest, len(data))
-		// One frame may have any size, so the full list that follows a new connection always gets through.
-		if f.leader && f.queued-f.largest > maxQueuedBytes {
+		// Two frames may have any size, so the routes and assignments that open a link always get through.
+		if f.leader && f.queued-2*f.largest > maxQueuedBytes {
 			f.abandon(c, "the agent reads more slowly than its frames come")
 			return
 		}

@@ -186,7 +186,7 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 	node.GetNode().VolumesUnlisted = hello.HasVolumes
 	node.GetNode().Forwarding = n.registry.Snapshot().Provider(node.Id).GetNode().GetForwarding()
 	before := n.registry.Snapshot().Provider(node.Id).GetNode()
-	connect := &messages.ConnectNode{Node: node, Tasks: hello.Tasks}
+	connect := &messages.ConnectNode{Node: node, Tasks: hello.Tasks, Unlisted: hello.NewJournal}
 	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_ConnectNode{ConnectNode: connect}}, func(outcome *messages.Outcome) {
 		if n.admitting[node.Id]--; n.admitting[node.Id] == 0 {
 			delete(n.admitting, node.Id)

@@ -24,18 +24,19 @@ func (w *Writer) connectNode(connect *messages.ConnectNode, outcome *messages.Ou
 	}
 	// A backup does not show the replacements that were placed after it.
 	if wasAway && !w.live.Meta().GetRestoring() {
-		w.reinstateOn(outcome.Provider, connect.Tasks)
+		w.reinstateOn(outcome.Provider, connect)
 	}
 	return nil
 }
 
-func (w *Writer) reinstateOn(node uint64, ids []uint64) {
-	listed := make(map[uint64]bool, len(ids))
-	for _, id := range ids {
+func (w *Writer) reinstateOn(node uint64, connect *messages.ConnectNode) {
+	listed := make(map[uint64]bool, len(connect.Tasks))
+	for _, id := range connect.Tasks {
 		listed[id] = true
 	}
 	survived := func(task *messages.Task) bool {
-		return task.Node == node && listed[task.Id] && task.State == taskLost && task.Reason == nodeSilent
+		present := listed[task.Id] || connect.Unlisted && task.StartedAt != 0
+		return task.Node == node && present && task.State == taskLost && task.Reason == nodeSilent
 	}
 
 	count, gangs := 0, make(map[uint64]bool)

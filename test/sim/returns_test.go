@@ -6,7 +6,10 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/troupe/troupe/internal/sim"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/storage/memory"
+	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
 // whileLost keeps a node's agent down until its tasks have been declared lost, does something, and starts it again.
@@ -159,4 +162,33 @@ func TestASlotWaitsForItsOwnLostTaskOnTheSameNode(t *testing.T) {
 	expectText(t, c.status("web").Reason, "which has the same slot")
 	c.wait("web")
 	expect(t, "its tasks at once", c.ledger.most["web"], 1)
+}
+
+func TestANodeThatReturnsWithoutItsJournalKeepsWhatItsDriverHolds(t *testing.T) {
+	c := newTrio(t, 1)
+	n := c.addNode(4)
+	c.apply(service("web", ""), job("batch", "takes=5s"))
+	c.wait("web")
+	c.whileLost(n, func() { n.journal = memory.New() })
+	c.wait("batch")
+	expect(t, "the runs", c.ledger.text("web")+" "+c.ledger.text("batch"), "0/1:running 0/1:ok")
+}
+
+// settableClock is a machine whose wall clock can be set.
+type settableClock struct {
+	*sim.World
+	offset time.Duration
+}
+
+func (s *settableClock) Now() time.Time { return s.Skewed(s.offset) }
+
+func TestSettingANodesClockDoesNotTimeATaskOut(t *testing.T) {
+	c := newCluster(t, 1)
+	clock := &settableClock{World: c.world}
+	c.addNode(1, func(n *node) { n.runtime, n.driver = clock, pretend.New(clock, c.ledger.begin) })
+	c.apply(job("batch", "takes=10s", timeout(time.Minute)))
+	c.world.Advance(time.Second)
+	clock.offset = time.Hour
+	c.apply(job("batch", "takes=10s", timeout(2*time.Minute)))
+	expect(t, "the job", c.wait("batch").State, messages.ServiceState_SERVICE_STATE_SUCCEEDED)
 }
