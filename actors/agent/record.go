@@ -110,6 +110,8 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 		t.keepLease(c)
 		start = start && t.holdsLease(c)
 	}
+	// An interrupted agent gives up the tasks that it was to start, so that other nodes get them.
+	handBack := t.interrupt != nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
 	_, leases := t.Driver.(driver.Leaser)
 	switch {
 	case r.phase == unwritten && r.dismissed:
@@ -122,8 +124,10 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 		t.considerRevival(c, r)
 	case r.unsure != nil:
 		t.reportUnsure(c, r)
-	case r.phase == unwritten && (stop || t.interrupt != nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN):
-		t.observe(c, r, &messages.TaskStatus{Task: r.task.Ref(), State: messages.TaskState_TASK_STATE_STOPPED, Reason: "it never started"})
+	case r.phase == unwritten && (stop || handBack):
+		if r.confirmed && !t.twin.checking() && t.leaseInTheWay(c, r) == "" {
+			t.observe(c, r, neverStarted(r.task.Ref(), 0))
+		}
 	case r.phase == unwritten && r.leased() && !leases:
 		t.observe(c, r, &messages.TaskStatus{Task: r.task.Ref(), State: messages.TaskState_TASK_STATE_FAILED, Reason: "the node's driver cannot enforce a lease"})
 	case r.phase == unwritten:
@@ -136,6 +140,12 @@ func (t *tasks) advance(c *kit.Context, r *record) {
 		t.file(r)
 	case start || stop || r.held || r.runner != nil || t.interrupt != nil:
 		t.direct(c, r, start)
+	}
+}
+
+func neverStarted(task *messages.TaskRef, restarts uint32) *messages.TaskStatus {
+	return &messages.TaskStatus{
+		Task: task, State: messages.TaskState_TASK_STATE_STOPPED, Reason: "it never started", Restarts: restarts,
 	}
 }
 
@@ -203,7 +213,7 @@ func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) 
 	}
 	if status.State == messages.TaskState_TASK_STATE_LOST && status.StartedAt == 0 && r.entered && r.status == nil && r.instance == t.Driver.Instance() {
 		// The driver that was to start it has never heard of it: it was called off on its way there.
-		status = &messages.TaskStatus{Task: status.Task, State: messages.TaskState_TASK_STATE_STOPPED, Reason: "it never started", Restarts: status.Restarts}
+		status = neverStarted(status.Task, status.Restarts)
 	}
 	if r.isUnsure(status) {
 		r.unsure = status

@@ -16,7 +16,7 @@ import (
 //
 //   - An agent that finds none of its node's tasks, and cannot vouch for their end, leaves for one node timeout.
 //     The original can come back meanwhile, and keeps the node.
-//   - A task with a lease is not reported lost, or started, while a twin could be running it under an earlier lease.
+//   - A task with a lease is not reported as ended, or started, while a twin could be running it under an earlier lease.
 
 const (
 	// assumedTimeout is the default node timeout, and stands in for that of a server which does not say.
@@ -71,7 +71,7 @@ func (t *tasks) beginTwinCheck(c *kit.Context) {
 	records := t.records.Values()
 	for _, r := range records {
 		switch {
-		case r.phase == unwritten && r.outlivesAgent():
+		case r.phase == unwritten && r.outlivesAgent() && r.task.Desired != messages.DesiredState_DESIRED_STATE_HOLD:
 			// A twin may have been sent the task too, and have started it.
 			r.leaseEnd = w.earlierLeaseEnd
 		case r.phase == journaled && !r.dismissed && r.status == nil && r.unsure == nil:

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
@@ -138,4 +139,21 @@ func TestAfterALongRebootALeasedTaskIsReplacedAtOnce(t *testing.T) {
 	c, n := withTwoServices(t)
 	c.whileLost(n, n.driver.Reboot)
 	expect(t, "the runs", c.ledger.text("only")+" "+c.ledger.text("web"), "0/1:running 0/1:stopped 0/1:killed 0/1:running")
+}
+
+func TestACopyDoesNotCallALeasedTaskStoppedThatMayRunUnderTheOriginal(t *testing.T) {
+	c := newTrio(t, 1)
+	n := c.addNode(2)
+	c.rest()
+	twin := c.copyOf(n)
+	c.ledger.check = func(*run) {
+		c.ledger.check = nil
+		n.isolate()
+	}
+	c.apply(service("only", "lingers=8s", leased))
+	c.world.Advance(time.Second)
+	c.act(messages.Verb_VERB_RESTART, "only")
+	twin.start()
+	c.wait("only")
+	expect(t, "copies at most", c.ledger.most["only"], 1)
 }

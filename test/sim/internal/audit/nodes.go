@@ -32,6 +32,18 @@ func (a *Audit) copyMayLead(name string) bool {
 	return slices.ContainsFunc(a.copies[name], func(life *trouble) bool { return cmp.Or(life.to, a.Now())-life.from >= a.NodeTimeout })
 }
 
+// copyMayMistake reports whether a task that has just been stored as stopped is one that a copy cannot tell from
+// one that never started: no server had seen it start. A lease must hold even then.
+func (a *Audit) copyMayMistake(t *task) bool {
+	unseen := t.before.GetState() == messages.TaskState_TASK_STATE_ASSIGNED
+	if !unseen || t.record.State != messages.TaskState_TASK_STATE_STOPPED || t.spec.Template.Leased {
+		return false
+	}
+	return slices.ContainsFunc(a.copies[t.node.name], func(life *trouble) bool {
+		return cmp.Or(life.to, a.Now()) >= t.placedAt
+	})
+}
+
 // StartedOnCopy is shown a task that the copy of an agent starts. Only a lease keeps that from running twice.
 func (a *Audit) StartedOnCopy(id uint64) {
 	t := a.tasks[id]

@@ -156,6 +156,8 @@ type task struct {
 	gone     bool
 	// disowned is set once its node has returned and found it lost. Its agent then stops it, whatever happens later.
 	disowned bool
+	// mistaken is set if a copy of its agent may have said that it never started. It then counts as lost.
+	mistaken bool
 	runs     []*run
 }
 

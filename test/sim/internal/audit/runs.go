@@ -34,7 +34,7 @@ func (r *run) overran(slack time.Duration) bool {
 
 // counts is false for a run that the cluster has given up on.
 func (r *run) counts() bool {
-	return r.task.record.State != lost && (!r.task.gone || r.task.record.State > running)
+	return r.task.record.State != lost && !r.task.mistaken && (!r.task.gone || r.task.record.State > running)
 }
 
 // Start is a process, as its driver is asked for it.

@@ -25,6 +25,10 @@ func (a *Audit) checkEnd(t *task) {
 		a.checkLost(t)
 		return
 	}
+	if a.copyMayMistake(t) {
+		t.mistaken = true
+		return
+	}
 	reported := cmp.Or(t.reported(), t.lastRun())
 	switch {
 	case reported != nil && reported.result == "":

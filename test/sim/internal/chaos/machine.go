@@ -164,7 +164,12 @@ func (m *machine) start() {
 			m.audit.Booted(m.name)
 		}
 		var others map[string]driver.Driver
-		if len(n.drivers) > 1 {
+		switch {
+		case len(n.drivers) == 1:
+		case n.isCopy:
+			// A copy is switched off at its first start, which the wait for an image's volumes would hide.
+			others = map[string]driver.Driver{messages.DockerDriver: faultyDriver{n.drivers[1], m}}
+		default:
 			others = map[string]driver.Driver{messages.DockerDriver: pretend.WithImages(faultyDriver{n.drivers[1], m})}
 		}
 		n.agent, err = supervisor.StartAgent(m.system, supervisor.AgentConfig{
