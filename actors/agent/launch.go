@@ -55,7 +55,8 @@ func launchOf(assign *messages.Assign, restarts uint32, config Config) driver.La
 	launch.Hooks, launch.Sidecars = hooksOf(template.GetHooks(), own), sidecarsOf(template, own)
 
 	// A process with volumes starts in its own directory, where they are.
-	if config.Local && template.GetSourceDir() != "" && !filepath.IsAbs(launch.Dir) && len(template.GetProcessMounts()) == 0 {
+	hasVolumes := len(template.GetProcessMounts()) > 0
+	if config.Local && template.GetSourceDir() != "" && !filepath.IsAbs(launch.Dir) && !hasVolumes {
 		launch.Dir = filepath.Join(template.SourceDir, launch.Dir)
 	}
 	return launch

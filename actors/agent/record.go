@@ -105,13 +105,14 @@ func (t *tasks) advanceAll(c *kit.Context) {
 func (t *tasks) advance(c *kit.Context, r *record) {
 	t.offer(c, r)
 	stop := r.dismissed || r.task.Desired == messages.DesiredState_DESIRED_STATE_STOP
-	start := r.confirmed && !stop && !r.lacksSecrets() && t.interrupt == nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
+	wanted := r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
+	start := wanted && r.confirmed && !stop && !r.lacksSecrets() && t.interrupt == nil
 	if r.leased() && !r.ended() && !r.dismissed {
 		t.keepLease(c)
 		start = start && t.holdsLease(c)
 	}
 	// An interrupted agent gives up the tasks that it was to start, so that other nodes get them.
-	handBack := t.interrupt != nil && r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
+	handBack := wanted && t.interrupt != nil
 	_, leases := t.Driver.(driver.Leaser)
 	switch {
 	case r.phase == unwritten && r.dismissed:
@@ -231,6 +232,7 @@ func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) 
 func (t *tasks) accept(c *kit.Context, r *record, status *messages.TaskStatus) {
 	wasStray := r.stray()
 	r.status, r.sawRunning = status, r.sawRunning || status.State == messages.TaskState_TASK_STATE_RUNNING
+	t.markVolumesUsed(r)
 	if !r.dismissed {
 		t.outbox = append(t.outbox, status)
 	}

@@ -16,7 +16,7 @@ import (
 //
 //   - An agent that finds none of its node's tasks, and cannot vouch for their end, leaves for one node timeout.
 //     The original can come back meanwhile, and keeps the node.
-//   - A task with a lease is not reported as ended, or started, while a twin could be running it under an earlier lease.
+//   - A task with a lease is not started, or reported as ended, while a twin could run it under an earlier lease.
 
 const (
 	// assumedTimeout is the default node timeout, and stands in for that of a server which does not say.

@@ -54,14 +54,7 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		add("after", old, say("%s", blocker))
 	case service.Rolls() && service.Rollout != nil:
 		add("stopping", old-max(serving, 0), say("waits for %s to stop", units.Count(uint64(max(old-serving, 0)), "earlier task")))
-		if service.Rollout.Paused() {
-			add("update", serving, say("keeps its earlier task, because the update to revision %d is paused", service.Rollout.To))
-		} else if service.Rollout.AwaitsFirstTask {
-			minHealthy := units.Duration(service.Spec.Update.MinHealthyTime())
-			add("update", serving, say("keeps its earlier task until the first new one has been healthy for %s", minHealthy))
-		} else {
-			add("update", serving, say("keeps its earlier task until its turn comes"))
-		}
+		add("update", serving, func() string { return whyKept(service) })
 	default:
 		add("stopping", old, say("waits for %s to stop", units.Count(uint64(max(old, 0)), "earlier task")))
 	}
@@ -100,6 +93,18 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		}
 	}
 	return waits
+}
+
+// whyKept says why an update has yet to replace a slot's task.
+func whyKept(service *registry.Standing) string {
+	switch rollout := service.Rollout; {
+	case rollout.Paused():
+		return fmt.Sprintf("keeps its earlier task, because the update to revision %d is paused", rollout.To)
+	case rollout.AwaitsFirstTask:
+		minHealthy := units.Duration(service.Spec.Update.MinHealthyTime())
+		return "keeps its earlier task until the first new one has been healthy for " + minHealthy
+	}
+	return "keeps its earlier task until its turn comes"
 }
 
 // firstProgress returns what the first task says that is on a node, and has yet to run there.

@@ -104,7 +104,8 @@ func (f *flow) send(c *kit.Context, frame proto.Message) {
 	switch {
 	case !ok:
 	case !f.paced && len(data) > maxQueuedBytes:
-		f.abandon(c, fmt.Sprintf("it has %d bytes, and the other end takes at most %d: upgrade it", len(data), maxQueuedBytes))
+		const tooLarge = "it has %d bytes, and the other end takes at most %d: upgrade it"
+		f.abandon(c, fmt.Sprintf(tooLarge, len(data), maxQueuedBytes))
 	case !f.paced, len(f.backlog) == 0 && len(data) <= partBytes && f.hasRoom():
 		f.write(data)
 	default:

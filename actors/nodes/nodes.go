@@ -187,7 +187,8 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 	node.GetNode().Forwarding = n.registry.Snapshot().Provider(node.Id).GetNode().GetForwarding()
 	before := n.registry.Snapshot().Provider(node.Id).GetNode()
 	connect := &messages.ConnectNode{Node: node, Tasks: hello.Tasks, Unlisted: hello.NewJournal}
-	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_ConnectNode{ConnectNode: connect}}, func(outcome *messages.Outcome) {
+	operation := &messages.Operation{Kind: &messages.Operation_ConnectNode{ConnectNode: connect}}
+	n.registry.Submit(c, operation, func(outcome *messages.Outcome) {
 		if n.admitting[node.Id]--; n.admitting[node.Id] == 0 {
 			delete(n.admitting, node.Id)
 		}

@@ -117,6 +117,7 @@ func (w *Writer) registerNode(offered *messages.Provider, outcome *messages.Outc
 	node.DrainDeadline, node.SetLabels, node.UnsetLabels = was.GetDrainDeadline(), was.GetSetLabels(), was.GetUnsetLabels()
 	// A node that the registry does not know, and that has volumes, joined after the backup that was restored.
 	node.VolumesUnlisted = node.VolumesUnlisted && (old == nil || was.VolumesUnlisted)
+	node.VolumesKnownUntil = was.GetVolumesKnownUntil()
 	if old == nil {
 		return w.admit(next, outcome)
 	}

@@ -57,8 +57,8 @@ func (w *Writer) reinstateOn(node uint64, connect *messages.ConnectNode) {
 		}
 	}
 	if count > 0 {
-		name := w.live.Provider(node).Name
-		w.event("node.reinstated", "", name, "%s had not been replaced, and it keeps them", units.Count(count, "lost task"))
+		kept := units.Count(count, "lost task")
+		w.event("node.reinstated", "", w.live.Provider(node).Name, "it keeps %s that nothing had replaced", kept)
 	}
 }
 
@@ -128,8 +128,8 @@ func (r *Room) hasRoomFor(task *messages.Task) bool {
 
 // keepsVolumes reports whether none of a task's volumes has been forgotten, or made anew on another node.
 func (s *Snapshot) keepsVolumes(task *messages.Task, spec *messages.ServiceSpec) bool {
-	moved := slices.ContainsFunc(s.VolumesOf(task, spec), func(volume *messages.Volume) bool { return volume.Node != task.Node })
-	return !moved && !s.lacksVolume(task, spec)
+	elsewhere := func(volume *messages.Volume) bool { return volume.Node != task.Node }
+	return !slices.ContainsFunc(s.VolumesOf(task, spec), elsewhere) && !s.lacksVolume(task, spec)
 }
 
 // reinstate makes a lost task live, in place of the replacement that waits for a node.

@@ -81,7 +81,12 @@ services:
 func TestAPortThatAnotherProgramHoldsIsPassedOverOrNamed(t *testing.T) {
 	c := newCluster(t)
 	c.addAgents("a1")
-	const declared = "troupe: 1\njobs:\n  %s:\n    command: echo $TROUPE_PORT_HTTP >$WORLD/%[1]s; exit %d\n    ports: {http: %s}\n"
+	const declared = `troupe: 1
+jobs:
+  %s:
+    command: echo $TROUPE_PORT_HTTP >$WORLD/%[1]s; exit %d
+    ports: {http: %s}
+`
 	c.applyFile(fmt.Sprintf(declared, "first", 0, "null"), "--wait")
 	// The next task would be given the next number.
 	next := 20000 + (c.number("first")+1)%10000

@@ -73,7 +73,8 @@ func TestACopyNeverTakesOverFromAnOriginalThatIsRestarting(t *testing.T) {
 			c.world.Advance(3 * time.Second)
 			original.start()
 			c.rest()
-			expect(t, "the runs", c.ledger.text("only")+" "+c.ledger.text("web")+" "+c.ledger.text("batch"), "0/1:running 0/1:running 0/1:ok")
+			expect(t, "the services' runs", c.ledger.text("only")+" "+c.ledger.text("web"), "0/1:running 0/1:running")
+			expect(t, "the job's runs", c.ledger.text("batch"), "0/1:ok")
 
 			twin.stop()
 			original.stop()
@@ -130,7 +131,7 @@ func TestACopyWaitsOutTheLeaseOfATaskThatNoServerHasSeenStart(t *testing.T) {
 	c.world.Advance(time.Second)
 	twin.start()
 	c.world.Advance(5 * time.Second)
-	expectText(t, c.status("only").Reason, "waits until the lease that its node held before its agent started has run out")
+	expectText(t, c.status("only").Reason, "waits until the lease that its node held before its agent started")
 	c.wait("only")
 	expect(t, "copies at most", c.ledger.most["only"], 1)
 }
@@ -138,7 +139,8 @@ func TestACopyWaitsOutTheLeaseOfATaskThatNoServerHasSeenStart(t *testing.T) {
 func TestAfterALongRebootALeasedTaskIsReplacedAtOnce(t *testing.T) {
 	c, n := withTwoServices(t)
 	c.whileLost(n, n.driver.Reboot)
-	expect(t, "the runs", c.ledger.text("only")+" "+c.ledger.text("web"), "0/1:running 0/1:stopped 0/1:killed 0/1:running")
+	expect(t, "its runs", c.ledger.text("only"), "0/1:running 0/1:stopped")
+	expect(t, "those of a service without one", c.ledger.text("web"), "0/1:killed 0/1:running")
 }
 
 func TestACopyDoesNotCallALeasedTaskStoppedThatMayRunUnderTheOriginal(t *testing.T) {

@@ -45,7 +45,8 @@ func TestAnOrderlyRebootFinishesNoSlotAndSpendsNoAttempt(t *testing.T) {
 func TestTheTasksOfAnInterruptedAgentAreReplacedOnOtherNodesAtOnce(t *testing.T) {
 	c := newCluster(t, 1)
 	n := c.addNode(8)
-	c.apply(service("web", "", count(4)), service("slow", "lingers=5m", graceOf(10*time.Minute)), job("each", "takes=1m", global))
+	c.apply(service("web", "", count(4)), service("slow", "lingers=5m", graceOf(10*time.Minute)))
+	c.apply(job("each", "takes=1m", global))
 	c.wait("web")
 	c.addNode(1)
 	c.world.Advance(time.Second)

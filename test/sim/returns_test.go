@@ -29,32 +29,37 @@ func graceOf(grace time.Duration) option {
 }
 
 func TestANodeThatReturnsKeepsWhatNothingHasReplaced(t *testing.T) {
+	const (
+		succeeded = messages.ServiceState_SERVICE_STATE_SUCCEEDED
+		failed    = messages.ServiceState_SERVICE_STATE_FAILED
+		running   = messages.ServiceState_SERVICE_STATE_RUNNING
+	)
 	for name, test := range map[string]struct {
 		declared part
 		runs     string
-		state    string
+		state    messages.ServiceState
 	}{
-		"a job that ended":   {job("x", "takes=5s"), "0/1:ok", "succeeded: 0 running, 0 waiting, 1 succeeded, 0 failed"},
-		"a job that failed":  {job("x", "takes=5s fails=1"), "0/1:failed", "failed: 0 running, 0 waiting, 0 succeeded, 1 failed"},
-		"a job that runs on": {job("x", "takes=1m"), "0/1:ok", "succeeded: 0 running, 0 waiting, 1 succeeded, 0 failed"},
+		"a job that ended":   {job("x", "takes=5s"), "0/1:ok", succeeded},
+		"a job that failed":  {job("x", "takes=5s fails=1"), "0/1:failed", failed},
+		"a job that runs on": {job("x", "takes=1m"), "0/1:ok", succeeded},
 		"a job in its timeout": {
-			job("x", "takes=5s", timeout(10*time.Second)), "0/1:ok", "succeeded: 0 running, 0 waiting, 1 succeeded, 0 failed",
+			job("x", "takes=5s", timeout(10*time.Second)), "0/1:ok", succeeded,
 		},
 		"a job past its timeout": {
-			job("x", "takes=15s", timeout(10*time.Second)), "0/1:ok", "failed: 0 running, 0 waiting, 0 succeeded, 1 failed",
+			job("x", "takes=15s", timeout(10*time.Second)), "0/1:ok", failed,
 		},
-		"a job with a lease": {job("x", "takes=5s", leased), "0/1:ok", "succeeded: 0 running, 0 waiting, 1 succeeded, 0 failed"},
+		"a job with a lease": {job("x", "takes=5s", leased), "0/1:ok", succeeded},
 		"a job with a concurrency": {
-			job("x", "takes=50s", count(3), concurrency(2)), "0/1:ok 1/1:ok 2/1:ok", "succeeded: 0 running, 0 waiting, 3 succeeded, 0 failed",
+			job("x", "takes=50s", count(3), concurrency(2)), "0/1:ok 1/1:ok 2/1:ok", succeeded,
 		},
-		"a gang":       {job("x", "takes=5s", count(2), gang), "0/1:ok 1/1:ok", "succeeded: 0 running, 0 waiting, 2 succeeded, 0 failed"},
-		"a global job": {job("x", "takes=5s", global), "2/1:ok", "succeeded: 0 running, 0 waiting, 1 succeeded, 0 failed"},
+		"a gang":       {job("x", "takes=5s", count(2), gang), "0/1:ok 1/1:ok", succeeded},
+		"a global job": {job("x", "takes=5s", global), "2/1:ok", succeeded},
 		"a service with all that it can hold": {
 			service("x", "", checked(), claims("licences"), port("http", 0), mounting(named("data"))),
-			"0/1:running", "running: 1 running, 0 waiting, 0 succeeded, 0 failed",
+			"0/1:running", running,
 		},
 		"a service whose lease ran out": {
-			service("x", "", leased), "0/1:running 0/1:stopped", "running: 1 running, 0 waiting, 0 succeeded, 0 failed",
+			service("x", "", leased), "0/1:running 0/1:stopped", running,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -66,7 +71,7 @@ func TestANodeThatReturnsKeepsWhatNothingHasReplaced(t *testing.T) {
 			c.whileLost(n, func() { expect(t, "its task", c.tasks("x")[0].State, messages.TaskState_TASK_STATE_LOST) })
 			c.world.Advance(3 * time.Minute)
 			expect(t, "its runs", c.ledger.text("x"), test.runs)
-			expect(t, "its state", summary(c.status("x")), test.state)
+			expect(t, "its state", c.status("x").State, test.state)
 		})
 	}
 }

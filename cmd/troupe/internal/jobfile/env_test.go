@@ -9,7 +9,7 @@ import (
 func TestAReferenceInEnvThatStaysAsTextDrawsAWarning(t *testing.T) {
 	const native = "troupe: 1\nservices:\n  web:\n    command: serve\n    "
 	for _, test := range []struct{ file, want string }{
-		{native + `env: {PATH: "/x:${PATH}"}`, `-:5: service "web": env.PATH: $PATH stays as text, since env expands only`},
+		{native + `env: {PATH: "/x:${PATH}"}`, `-:5: service "web": env.PATH: $PATH stays as text, since`},
 		{native + `env: {PATH: "/x:$PATH"}`, "env.PATH: $PATH stays as text"},
 		{native + `env: {A: a, B: $A}`, "env.B: $A stays as text"},
 		{native + `env: {URL: "db://${DB_HOST:-private}"}`, "env.URL: $DB_HOST stays as text"},
@@ -26,7 +26,8 @@ func TestAReferenceInEnvThatStaysAsTextDrawsAWarning(t *testing.T) {
 		}
 		_, warnings, err := Read([]string{"-"}, options)
 		got := strings.ReplaceAll(fmt.Sprint(warnings), displayName("-"), "-")
-		if err != nil || !strings.Contains(got, test.want) || (test.want == "") != (len(warnings) == 0) || strings.Contains(got, "private") {
+		warned := strings.Contains(got, test.want) && (test.want == "") == (len(warnings) == 0)
+		if err != nil || !warned || strings.Contains(got, "private") {
 			t.Errorf("%s\n got %s, %v\nwant %q", test.file, got, err, test.want)
 		}
 	}

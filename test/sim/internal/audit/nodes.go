@@ -29,7 +29,9 @@ func (a *Audit) Copied(name string) (over func()) {
 
 // copyMayLead reports whether a copy has left the original a whole timeout to come back, and so may speak for the node.
 func (a *Audit) copyMayLead(name string) bool {
-	return slices.ContainsFunc(a.copies[name], func(life *trouble) bool { return cmp.Or(life.to, a.Now())-life.from >= a.NodeTimeout })
+	return slices.ContainsFunc(a.copies[name], func(life *trouble) bool {
+		return cmp.Or(life.to, a.Now())-life.from >= a.NodeTimeout
+	})
 }
 
 // copyMayMistake reports whether a task that has just been stored as stopped is one that a copy cannot tell from
@@ -130,7 +132,8 @@ func (a *Audit) checkAttempts(put, deleted *messages.Objects) {
 			return concerned && (t.record.State == failed || t.record.State == succeeded)
 		}
 		if spent && !slices.ContainsFunc(a.changed, endedItself) {
-			a.Fail(Outcomes, "slot %d of service %d has spent an attempt, and no task of it ended by itself", record.Slot, record.Service)
+			a.Fail(Outcomes, "slot %d of service %d has spent an attempt, and no task of it ended by itself",
+				record.Slot, record.Service)
 		}
 	}
 }

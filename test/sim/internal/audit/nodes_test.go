@@ -79,14 +79,16 @@ func TestALeaseExcusesOnlyAStopThatTroubleExplains(t *testing.T) {
 	} {
 		l := newLeasedRun()
 		test.history(l)
-		if found := l.Violation; (found == nil) != (test.want == "") || found != nil && !strings.Contains(found.Text, test.want) {
+		found := l.Violation
+		if (found == nil) != (test.want == "") || found != nil && !strings.Contains(found.Text, test.want) {
 			t.Errorf("%s: got %v, want %q", name, found, test.want)
 		}
 	}
 }
 
 func TestOnlyATasksOwnEndMaySpendAnAttempt(t *testing.T) {
-	for state, allowed := range map[messages.TaskState]bool{failed: true, lost: false, messages.TaskState_TASK_STATE_STOPPED: false} {
+	const stopped = messages.TaskState_TASK_STATE_STOPPED
+	for state, allowed := range map[messages.TaskState]bool{failed: true, lost: false, stopped: false} {
 		l := newLeasedRun()
 		l.run.task.record.State = state
 		l.changed = []*task{l.run.task}

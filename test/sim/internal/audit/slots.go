@@ -56,7 +56,8 @@ func (a *Audit) checkLost(t *task) {
 	m := a.machine(t.node.name)
 	// An agent that has restarted cannot tell a task that it was about to start from one that it has mislaid.
 	mislaid := t.reported() == nil && m.troubledFor(t.placedAt, a.Now()) > 0
-	if t.node.present() && t.node.changed != a.version && !m.rebootedSince(t.placedAt) && !mislaid && !a.copyMayLead(t.node.name) {
+	explained := m.rebootedSince(t.placedAt) || mislaid || a.copyMayLead(t.node.name)
+	if t.node.present() && t.node.changed != a.version && !explained {
 		a.Fail(Undisturbed, "%s is stored as lost, though its node is ready and has not been rebooted", t)
 	}
 }

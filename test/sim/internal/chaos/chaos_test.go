@@ -38,7 +38,10 @@ func TestTheGuaranteesHoldUnderFaults(t *testing.T) {
 		"tasks healthy", "runs stopped as sick", "runs with a secret", "secrets sent", "settled waits: secrets",
 		"stops: preempted", "stops: with", "tasks failed", "tasks lost", "timeouts", "writes acknowledged",
 		"leased twins awaited", "placements at a volume", "volumes forgotten",
-		"tasks reinstated", "runs ended by a shutdown", "starts beside a lost task", "chosen ports in use", "copies refused for good", "copies let in",
+		"tasks reinstated", "runs ended by a shutdown", "starts beside a lost task", "chosen ports in use",
+		"copies refused for good", "copies let in", "checks that did not run", "overlaps that are safe",
+		"runs with an earlier secret", "sick runs kept", "successors after min_healthy",
+		"tasks of an earlier revision created",
 		"starts on data", "starts on data after a restore", "runs after a restore",
 	} {
 		if summary.Seen[situation] == 0 {

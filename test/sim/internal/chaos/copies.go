@@ -18,7 +18,7 @@ const (
 	copyTenure = 1500 * time.Millisecond
 )
 
-// copyAgent starts an agent on a copy of a node's journal, with drivers of its own, and may restart the original meanwhile.
+// copyAgent starts an agent on a copy of a node's journal, with drivers of its own. It may restart the original.
 //
 // A copy may rightly get a node that is idle or has been away for long. The checkers know one machine for each node,
 // so it is switched off as soon as it has, or starts a task.

@@ -99,7 +99,8 @@ func isChosen(port uint32) bool { return port >= 20000 }
 func (m *machine) witnessPorts(launch driver.Launch) {
 	for _, port := range launch.Ports {
 		if inUse, probed := m.node.portsFound[port.Number]; isChosen(port.Number) && (inUse || !probed) {
-			m.audit.Fail(audit.Capacity, "task %d starts on %s, whose port %d was not found free", launch.Task.Id, m.name, port.Number)
+			m.audit.Fail(audit.Capacity, "task %d starts on %s, whose port %d was not found free",
+				launch.Task.Id, m.name, port.Number)
 		}
 	}
 }

@@ -91,8 +91,9 @@ func (c *cluster) apply(names ...string) {
 
 func (c *cluster) change() {
 	name := oneOf(c, names...)
+	template := c.workload.files[name].Spec.Template
 	switch roll := c.dice.IntN(20); {
-	case c.workload.files[name].Spec.Template.Leased && c.oneIn(4):
+	case (template.Leased || template.WritesData()) && c.oneIn(4):
 		c.redeclare(name)
 	case roll < 5:
 		c.revise(c.workload.files[name])
