@@ -145,9 +145,9 @@ func (r *rig) await(what string, done func() bool) {
 	}
 }
 
-func (r *rig) awaitContainers(n int) {
+func (r *rig) awaitNoContainers() {
 	r.t.Helper()
-	r.await(fmt.Sprint(n, " containers"), func() bool { return len(r.engine.containers) == n })
+	r.await("the containers to go", func() bool { return len(r.engine.containers) == 0 })
 }
 
 // output returns each line so far, after the number of its stream.

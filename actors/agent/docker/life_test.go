@@ -35,7 +35,7 @@ func TestHowAContainerEnds(t *testing.T) {
 		if status := task.becomes(c.state, c.reason); status.GetExitCode() != c.code || status.StartedAt == 0 || status.EndedAt < status.StartedAt {
 			t.Errorf("got %v", status)
 		}
-		r.awaitContainers(0)
+		r.awaitNoContainers()
 	}
 }
 
@@ -60,7 +60,7 @@ func TestOutputIsCopiedOnceAcrossRestartsAndOutlivesItsContainer(t *testing.T) {
 		c.exit(0)
 	})
 	task.becomes(succeeded, "")
-	r.awaitContainers(0)
+	r.awaitNoContainers()
 
 	refs := []*messages.TaskRef{ref(1)}
 	r.must(r.Forget(t.Context(), refs))
@@ -81,7 +81,7 @@ func TestAnEndIsKeptUntilItIsForgotten(t *testing.T) {
 	for range 2 {
 		r.open()
 		r.run(r.launch(1, plain)).becomes(failure, "exit code 4")
-		r.awaitContainers(0)
+		r.awaitNoContainers()
 		r.crash()
 	}
 	r.engine.do(func() { expect(t, "starts", r.engine.starts, "1") })

@@ -98,7 +98,7 @@ func TestTheAnonymousVolumesOfAnAdoptedContainerAreReportedAndKept(t *testing.T)
 	expect(t, "reported", imageVolumesOf(task.becomes(running, "")), "[/db="+name+"]")
 	r.engine.only(func(c *container) { c.exit(0) })
 	expect(t, "reported at its end", imageVolumesOf(task.becomes(succeeded, "")), "[/db="+name+"]")
-	r.awaitContainers(0)
+	r.awaitNoContainers()
 	r.engine.do(func() { expect(t, "volumes", r.engine.volumeNames(), "["+name+"]") })
 }
 
