@@ -191,3 +191,20 @@ services:
 		return len(engine.Docker("ps", "-aq")) == 0 && len(engine.Docker("volume", "ls", "-q")) == 2
 	})
 }
+
+func TestASecretDoesNotFollowALinkIntoAVolume(t *testing.T) {
+	l := lab.New(t)
+	engine := dockerNodes(l, l.Layer(), "a1")[0]
+	engine.Docker("run", "--name", "linker", "--network", "none", "box", "sh", "-c", "mkdir /data; ln -s ../data /etc/app")
+	engine.Docker("commit", "--change", "VOLUME /data", "linker", "linked")
+	set := l.Command(lab.Binary(), "secret", "set", "key")
+	set.Cmd.Stdin = strings.NewReader("sesame")
+	set.Start().Exits(0)
+	l.Apply(`troupe: 1
+jobs:
+  inside: {image: linked, command: ["true"], files: {/etc/app/key: {secret: key}}}
+  outside: {image: linked, command: [cat, /run/secrets/key], files: {/run/secrets/key: {secret: key}}}
+`)
+	awaitLast(l, "inside", "failed", "a secret would stay in the volume at /data")
+	awaitLast(l, "outside", "succeeded", "")
+}

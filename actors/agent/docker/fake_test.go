@@ -377,6 +377,11 @@ func (f *fake) routeInsides(handle func(string, http.HandlerFunc)) {
 			c.files[header.Name] = fmt.Sprintf("%d:%d %o %s", header.Uid, header.Gid, header.Mode, content)
 		}
 	}))
+	handle("HEAD /containers/{id}/archive", func(w http.ResponseWriter, r *http.Request) {
+		target := map[string]string{"/var/run": "/run", "/etc/app": "/data/conf"}[r.FormValue("path")]
+		stat := fmt.Appendf(nil, `{"linkTarget": %q}`, target)
+		w.Header().Set("X-Docker-Container-Path-Stat", base64.StdEncoding.EncodeToString(stat))
+	})
 	handle("GET /containers/{id}/archive", f.on(func(_ *container, w http.ResponseWriter, r *http.Request) {
 		content := map[string]string{"/etc/passwd": "root:x:0:0::/:\nweb:x:70:71::/:\n", "/etc/group": "staff:x:50:\n"}[r.FormValue("path")]
 		archive := tar.NewWriter(w)

@@ -3,6 +3,7 @@ package docker
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"path"
 	"slices"
@@ -28,6 +29,7 @@ func (t *task) furnish(ctx context.Context, id string, launch *driver.Launch) er
 	if err != nil {
 		return err
 	}
+	resolve := t.linkResolver(ctx, id)
 	var archive bytes.Buffer
 	writer := tar.NewWriter(&archive)
 	for _, file := range launch.Files {
@@ -38,8 +40,10 @@ func (t *task) furnish(ctx context.Context, id string, launch *driver.Launch) er
 		if covered(name) {
 			return refusef("cannot write %s: the engine mounts its own there, so give the file another name", name)
 		}
-		if err := checkSecretFile(launch, name); err != nil && file.Secret {
-			return refusef("cannot write %s: %v", name, err)
+		if file.Secret {
+			if err := checkSecretFile(launch, name, resolve); err != nil {
+				return err
+			}
 		}
 		header := &tar.Header{Name: name[1:], Mode: int64(file.Mode.Perm()), Size: int64(len(file.Content)), Uid: uid, Gid: gid, ModTime: time.Now().Truncate(time.Second)}
 		if err = writer.WriteHeader(header); err == nil {
@@ -57,12 +61,57 @@ func (t *task) furnish(ctx context.Context, id string, launch *driver.Launch) er
 }
 
 // checkSecretFile refuses a path in any volume that outlasts the task, be it the spec's or the image's.
-func checkSecretFile(launch *driver.Launch, name string) error {
-	kept := &messages.Container{Mounts: slices.Clone(launch.Spec.Template.Mounts())}
-	for _, volume := range keptImageVolumes(launch) {
-		kept.Mounts = append(kept.Mounts, &messages.Mount{Target: volume.ImagePath})
+// It follows the container's symbolic links, as the engine will.
+func checkSecretFile(launch *driver.Launch, name string, resolve func(string) (string, error)) error {
+	var targets []string
+	for _, mount := range launch.Spec.Template.Mounts() {
+		if !mount.Scratch {
+			targets = append(targets, mount.Target)
+		}
 	}
-	return kept.CheckSecretFile(name)
+	for _, volume := range keptImageVolumes(launch) {
+		targets = append(targets, volume.ImagePath)
+	}
+	for _, target := range targets {
+		dir, err := resolve(path.Dir(name))
+		if err != nil {
+			return err
+		}
+		target, err = resolve(path.Clean(target))
+		if err != nil {
+			return err
+		}
+		kept := &messages.Container{Mounts: []*messages.Mount{{Target: target}}}
+		if err := kept.CheckSecretFile(path.Join(dir, path.Base(name))); err != nil {
+			return refusef("cannot write %s: %v", name, err)
+		}
+	}
+	return nil
+}
+
+// linkResolver returns a function that follows the symbolic links in a clean absolute path of a container.
+// It asks the engine once for each directory.
+func (t *task) linkResolver(ctx context.Context, id string) func(string) (string, error) {
+	resolved := map[string]string{"/": "/"}
+	var resolve func(string) (string, error)
+	resolve = func(name string) (string, error) {
+		if known, found := resolved[name]; found {
+			return known, nil
+		}
+		dir, err := resolve(path.Dir(name))
+		if err != nil {
+			return "", err
+		}
+		own := path.Join(dir, path.Base(name))
+		target, err := t.engine.LinkTarget(ctx, id, own)
+		if engine.Unreached(err) {
+			return "", err
+		}
+		// What the engine cannot find is no link.
+		resolved[name] = cmp.Or(target, own)
+		return resolved[name], nil
+	}
+	return resolve
 }
 
 // covered reports whether the engine would take a file, and then hide it as the container starts.

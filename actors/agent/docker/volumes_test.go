@@ -149,3 +149,17 @@ func TestAnAgentThatHasLostItsRecordsStartsNoSecondWriter(t *testing.T) {
 	r.engine.only(func(c *container) { c.exit(0) })
 	r.run(launch(3)).becomes(running, "")
 }
+
+func TestASecretIsNeverWrittenIntoAVolumeThroughALink(t *testing.T) {
+	r := newRig(t)
+	with := func(id uint64, name string) watched {
+		// In the image, /etc/app leads to /data/conf, and /var/run to /run.
+		launch := r.launch(id, `container {image: "app:1"
+			mounts {path: "/srv" target: "/data"} mounts {path: "/srv" target: "/var/run/app"}}`)
+		launch.Files = []driver.File{{Name: name, Secret: true}}
+		return r.run(launch)
+	}
+	with(1, "/etc/app/tls/key").becomes(failure, "a secret would stay in the volume at /data")
+	with(2, "/run/app/key").becomes(failure, "a secret would stay in the volume at /run/app")
+	with(3, "/var/run/secrets/key").becomes(running, "")
+}

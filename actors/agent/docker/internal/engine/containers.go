@@ -3,9 +3,12 @@ package engine
 import (
 	"archive/tar"
 	"context"
+	"encoding/base64"
+	"encoding/json"
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 )
 
@@ -177,6 +180,29 @@ func (c *Client) Unpack(ctx context.Context, id string, archive []byte) error {
 		return err
 	}
 	return answer.Close()
+}
+
+// LinkTarget returns the absolute path to which a symbolic link in a container leads in the end.
+// For anything else, Docker returns nothing and Podman the path itself.
+func (c *Client) LinkTarget(ctx context.Context, id, path string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTime)
+	defer cancel()
+	request, err := c.request(ctx, http.MethodHead, "/containers/"+id+"/archive", url.Values{"path": {path}}, nil)
+	if err != nil {
+		return "", err
+	}
+	response, err := c.send(request)
+	if err != nil {
+		return "", err
+	}
+	response.Body.Close()
+	// Docker and Podman use different alphabets.
+	encoded := strings.NewReplacer("-", "+", "_", "/").Replace(response.Header.Get("X-Docker-Container-Path-Stat"))
+	var stat struct{ LinkTarget string }
+	if json.NewDecoder(base64.NewDecoder(base64.StdEncoding, strings.NewReader(encoded))).Decode(&stat) != nil {
+		return "", &Error{http.StatusBadGateway, "the engine's description of a file is malformed"}
+	}
+	return stat.LinkTarget, nil
 }
 
 // ReadFile returns the first MiB of a file in a container.
