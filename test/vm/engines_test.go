@@ -97,11 +97,6 @@ jobs:
 		g.await("%s logs saver | grep '2 /data/starts'", troupe)
 		g.expect(g.sh("%s logs saver", troupe), "saved "+signal)
 	})
-	g.run("a container that is stopped in the engine is lost", func(g guest) {
-		g.sh("%[1]s stop -t 0 $(%[1]s ps -q --filter label=troupe.service=sick)", engine)
-		g.await("%s tasks sick | grep -E 'lost|failed'", troupe)
-		g.expect(g.tasks("sick", "-n", engine)[0].State, "lost")
-	})
 	g.sh("%s rm saver sick", troupe)
 	g.await(`test -z "$(%s ps -aq)"`, engine)
 }

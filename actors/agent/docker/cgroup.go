@@ -15,7 +15,10 @@ import (
 // where the agent cannot see that, as when the agent is in a container itself or the engine is in a virtual machine.
 type cgroup string
 
+const cgroupRoot = "/sys/fs/cgroup"
+
 var (
+	fileCache   = regexp.MustCompile(`(?m)^(?:in)?active_file (\d+)$`)
 	memoryKills = regexp.MustCompile(`(?m)^oom_kill [1-9]`)
 	// The last number is the one in the innermost namespace.
 	innerPID = regexp.MustCompile(`(?m)^NSpid:.*\s(\d+)$`)
@@ -32,7 +35,7 @@ func cgroupOf(pid int, container string) cgroup {
 		}
 		// Version 1 has a hierarchy for memory, and version 2 a single one without a name.
 		if fields[1] == "memory" || fields[1] == "" && found == "" {
-			found = filepath.Join("/sys/fs/cgroup", fields[1], fields[2])
+			found = filepath.Join(cgroupRoot, fields[1], fields[2])
 		}
 	}
 	if _, err := os.Stat(found); err != nil {
@@ -52,6 +55,15 @@ func (g cgroup) read(name string) []byte {
 // killedForMemory reports whether the kernel has killed any of the container's processes.
 func (g cgroup) killedForMemory() bool {
 	return memoryKills.Match(g.read("memory.events")) || memoryKills.Match(g.read("memory.oom_control"))
+}
+
+// reclaimable returns the size of the container's cache of files.
+func (g cgroup) reclaimable() (size int64) {
+	for _, match := range fileCache.FindAllSubmatch(g.read("memory.stat"), -1) {
+		part, _ := strconv.ParseInt(string(match[1]), 10, 64)
+		size += part
+	}
+	return size
 }
 
 // process is one of a container's, with the numbers that it has outside.

@@ -17,39 +17,54 @@ const (
 	memoryPause = time.Second
 	// noticeDelay is more than the 10 ms for which the kernel holds back a change that closely follows another.
 	noticeDelay = 15 * time.Millisecond
+	// ampleCache is more than a process takes in that time. The kernel frees the cache before it kills.
+	ampleCache = 32 << 20
 )
 
-// follow finds the cgroup of a container whose first process exists, and watches it. Only the first call counts.
-func (t *task) follow(pid int) {
+// follow watches the cgroup of a container. Only the first that is found counts.
+func (t *task) follow(group cgroup) {
 	t.guard.Lock()
-	id, known := t.record.Container, t.cgroup != ""
-	if !known {
-		t.cgroup = cgroupOf(pid, id)
+	id, first := t.record.Container, t.cgroup == "" && group != ""
+	if first {
+		t.cgroup = group
 	}
-	group := t.cgroup
 	t.guard.Unlock()
-	if !known && group != "" {
+	if first {
 		t.inBackground(func() { t.watchMemory(id, group) })
 	}
 }
 
-// engineMissesKills reports whether the engine may never say that a process was killed for memory.
-func (t *task) engineMissesKills() bool { return t.engine.Podman() && !t.engine.PodmanSince(5, 0) }
+// startWatched starts a container. One with a limit on memory is watched from before its first instruction,
+// since it may lose a process and end before the engine has answered.
+func (t *task) startWatched(id string) error {
+	ctx, cancel := context.WithCancel(t.ctx)
+	defer cancel()
+	switch {
+	case t.snapshot().Limits.Memory == 0:
+	case !t.engine.Podman():
+		go func() { t.follow(awaitDockerCgroup(ctx, id)) }()
+	case t.engine.Prepare(ctx, id) == nil:
+		found, _ := t.engine.Inspect(ctx, id) // Otherwise it is watched once it runs.
+		t.follow(cgroupOf(found.State.Pid, id))
+	}
+	return t.engine.Start(ctx, id)
+}
 
-// followEarly watches a container from before its start, if it could otherwise lose a process and end unnoticed.
-func (t *task) followEarly(id string) {
-	// If it cannot be prepared, its start says why.
-	if !t.engineMissesKills() || t.snapshot().Limits.Memory == 0 || t.engine.Prepare(t.ctx, id) != nil {
-		return
+// awaitDockerCgroup looks where Docker makes a container's cgroup v2 by default, until the context ends.
+func awaitDockerCgroup(ctx context.Context, id string) cgroup {
+	for pause(ctx, 5*time.Millisecond) {
+		for _, dir := range []string{"system.slice/docker-" + id + ".scope", "docker/" + id} {
+			if group := cgroup(filepath.Join(cgroupRoot, dir)); group.read("memory.events") != nil {
+				return group
+			}
+		}
 	}
-	if found, err := t.engine.Inspect(t.ctx, id); err == nil {
-		t.follow(found.State.Pid)
-	}
+	return ""
 }
 
 // watchMemory kills a container once the kernel has killed any of its processes for memory.
 func (t *task) watchMemory(id string, group cgroup) {
-	if !awaitMemoryKill(t.ctx, group, t.engineMissesKills()) {
+	if !awaitMemoryKill(t.ctx, group) {
 		return
 	}
 	t.guard.Lock()
@@ -65,11 +80,12 @@ func (t *task) watchMemory(id string, group cgroup) {
 }
 
 // awaitMemoryKill returns false if the context ends first. The cgroup goes with its last process, perhaps within
-// milliseconds of a kill. If eager, it does not leave that to a notice that the kernel may be holding back.
-func awaitMemoryKill(ctx context.Context, group cgroup, eager bool) (killed bool) {
+// milliseconds of a kill. So while a kill may be near, it does not wait for a notice that the kernel may hold back.
+func awaitMemoryKill(ctx context.Context, group cgroup) (killed bool) {
 	err := awaitChanges(ctx, filepath.Join(string(group), "memory.events"), func() bool {
 		killed = group.killedForMemory()
-		for end := time.Now().Add(noticeDelay); eager && !killed && time.Now().Before(end); {
+		near := group.reclaimable() < ampleCache
+		for end := time.Now().Add(noticeDelay); near && !killed && time.Now().Before(end); {
 			time.Sleep(time.Millisecond)
 			killed = group.killedForMemory()
 		}

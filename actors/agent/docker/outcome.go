@@ -77,7 +77,7 @@ func (t *task) interruption(ctx context.Context, found *engine.Inspection, unsee
 // stoppedInEngine reports whether somebody has asked the engine to stop the container, as far as that remembers.
 func (t *task) stoppedInEngine(ctx context.Context, id string, found *engine.Inspection) bool {
 	if t.engine.Podman() {
-		stopped, _ := t.engine.StoppedByUser(ctx, id, found.State.StartedAt)
+		stopped, _ := t.engine.StoppedByUser(ctx, id)
 		return stopped
 	}
 	signals, _ := t.engine.SignalsSent(ctx, id, found.State.StartedAt)

@@ -54,9 +54,8 @@ func (t *task) start(launch *driver.Launch, out *output) *result {
 	if end := t.commit(id, err); end != nil {
 		return end
 	}
-	t.followEarly(id)
 	// Asking again could run it twice. If there is no answer, the container shows what happened.
-	if err := t.engine.Start(t.ctx, id); engine.Status(err) != 0 {
+	if err := t.startWatched(id); engine.Status(err) != 0 {
 		// An engine that is shutting down refuses too, and is then gone.
 		if found, absent := t.engine.Inspect(t.ctx, id); !found.State.Running && !engine.Unreached(absent) {
 			return failed("cannot start: " + plainly(err))

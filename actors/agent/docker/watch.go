@@ -69,7 +69,7 @@ func (t *task) watch(out *output, adopted bool) *result {
 }
 
 func (t *task) announceRunning(found *engine.Inspection, adopted bool) {
-	t.follow(found.State.Pid)
+	t.follow(cgroupOf(found.State.Pid, t.snapshot().Container))
 	if adopted {
 		t.endOldCommands(found.State.Pid)
 	}

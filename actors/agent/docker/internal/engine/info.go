@@ -48,12 +48,8 @@ func (c *Client) Info(ctx context.Context) (Info, error) {
 	return Info{MemoryLimit: has("memory"), PidsLimit: has("pids"), CPUCfsQuota: has("cpu"), LiveRestoreEnabled: true}, err
 }
 
-// StoppedByUser reports whether Podman was asked to stop a container that started at a time.
-func (c *Client) StoppedByUser(ctx context.Context, id string, since time.Time) (bool, error) {
-	if !c.PodmanSince(5, 0) {
-		stops, err := c.events(ctx, id, "stop", since)
-		return len(stops) > 0, err
-	}
+// StoppedByUser reports whether Podman was asked to stop or signal a container. An old version never says so.
+func (c *Client) StoppedByUser(ctx context.Context, id string) (bool, error) {
 	found, err := get[struct{ State struct{ StoppedByUser bool } }](ctx, c, "/libpod/containers/"+id+"/json", nil)
 	return found.State.StoppedByUser, err
 }
@@ -85,12 +81,7 @@ func (c *Client) events(ctx context.Context, id, kind string, since time.Time) (
 	ctx, cancel := context.WithTimeout(ctx, eventsTime)
 	defer cancel()
 	filter, _ := json.Marshal(map[string][]string{"container": {id}, "event": {kind}}) // Text always encodes.
-	query := url.Values{"filters": {string(filter)}, "since": {timestamp(since)}}
-	if c.Podman() {
-		query.Set("stream", "false")
-	} else {
-		query.Set("until", timestamp(time.Now()))
-	}
+	query := url.Values{"filters": {string(filter)}, "since": {timestamp(since)}, "until": {timestamp(time.Now())}}
 	answer, err := c.open(ctx, http.MethodGet, "/events", query, nil, nil)
 	if err != nil {
 		return nil, err
