@@ -88,7 +88,8 @@ func (w *Writer) putSecret(put *messages.PutSecret, outcome *messages.Outcome) *
 		change.Action, secret.Changes = "updated", old.Changes+1
 		w.pinSecret(old)
 		last := proto.CloneOf(old)
-		secret.Earlier, last.Earlier = append(last.Earlier, last), nil
+		last.Earlier = nil
+		secret.Earlier = slices.Concat(old.Earlier, []*messages.Secret{last})
 	}
 	w.secrets.put(secret)
 	w.event("secret."+change.Action, secret.Namespace, secret.Name, "version %d, set by %s", secret.Version(), cmp.Or(put.SetBy, "the API"))

@@ -21,10 +21,9 @@ services:
   db:
     command: mkdir lock || echo second writer >>log; trap 'sleep 0.3; rmdir lock; exit' TERM; echo started >>log; sleep 600 & wait
     env: {RELEASE: "${var.release}"}
-    update: {min_healthy: 0}
 `)
 	apply := func(release string, starts int) {
-		w.run(0, "apply", "app.yaml", "--var", "release="+release, "--wait")
+		w.run(0, "apply", "app.yaml", "--var", "release="+release)
 		w.expectLines("log", slices.Repeat([]string{"started"}, starts)...)
 	}
 	apply("1", 1)

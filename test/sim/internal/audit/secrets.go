@@ -3,10 +3,14 @@ package audit
 import (
 	"bytes"
 	"cmp"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"errors"
 	"slices"
 	"strings"
 
-	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -86,11 +90,32 @@ func (s *secretAccounts) latest(name string) uint64 {
 	return 1
 }
 
+// secretsCipher is what the servers derive from their key. None of its steps fails with a key of this size.
+var secretsCipher = func() cipher.AEAD {
+	key, _ := hkdf.Key(sha256.New, []byte(SecretsKey), nil, "troupe secrets", len(SecretsKey))
+	block, _ := aes.NewCipher(key)
+	gcm, _ := cipher.NewGCM(block)
+	return gcm
+}()
+
+// placeOf is what a sealed value is bound to.
+func placeOf(secret *messages.Secret) []byte {
+	return []byte(secret.Namespace + "\x00" + secret.Name + "\x00")
+}
+
+// unseal reads a value, which follows a format version and a nonce.
+func unseal(secret *messages.Secret) ([]byte, error) {
+	body := 1 + secretsCipher.NonceSize()
+	if len(secret.Sealed) < body {
+		return nil, errors.New("it is too short")
+	}
+	return secretsCipher.Open(nil, secret.Sealed[1:body], secret.Sealed[body:], placeOf(secret))
+}
+
 // mirrorValues reads the earlier values too, since one record may hold several changes.
 func (a *Audit) mirrorValues(secret *messages.Secret) {
-	key, _ := seal.NewKey([]byte(SecretsKey))
 	for _, sealed := range append(slices.Clone(secret.Earlier), secret) {
-		text, err := key.Open(sealed)
+		text, err := unseal(sealed)
 		if err != nil {
 			a.Fail(Access, "version %d of secret %s cannot be read: %v", sealed.Changes+1, secret.Name, err)
 		}

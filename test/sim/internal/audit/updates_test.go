@@ -8,7 +8,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -36,9 +35,9 @@ func (h *rollout) store(put *messages.Objects) {
 }
 
 func (h *rollout) setSecret(version uint64, edition string) {
-	key, _ := seal.NewKey([]byte(SecretsKey))
-	secret := key.Seal("default", "db", SecretValue("db", edition))
-	secret.Changes = version - 1
+	secret := &messages.Secret{Namespace: "default", Name: "db", Changes: version - 1}
+	header := make([]byte, 1+secretsCipher.NonceSize())
+	secret.Sealed = secretsCipher.Seal(header, header[1:], SecretValue("db", edition), placeOf(secret))
 	h.store(&messages.Objects{Secrets: []*messages.Secret{secret}})
 }
 
