@@ -28,8 +28,8 @@ jobs:
 services:
   older: {command: exec sleep 600}
 `, "--wait")
-		g.sh(`troupe run -- sh -c '(env -i setsid sleep 4242 &); sleep 1'`)
-		g.sh("! grep -qsax 4242 <(cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' '\\n')")
+		pid := g.sh(`troupe run --no-prefix -- sh -c '(env -i setsid sleep 600 & echo $!); sleep 1'`)
+		g.sh("test %s -gt 1; test ! -e /proc/%[1]s", pid)
 		if tasks := g.tasks("older"); len(tasks) != 1 || tasks[0].State != "running" {
 			g.Errorf("the older service has %+v", tasks)
 		}

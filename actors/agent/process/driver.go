@@ -91,6 +91,10 @@ func New(config Config) (*Driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot make the directory for tasks: %w", err)
 	}
+	// An admin who puts an external volume there must not be the first to make it, and so own it.
+	if config.Ephemeral == "" {
+		_ = os.Mkdir(config.Volumes, 0o700) // a task that needs it tries again, and says why it fails
+	}
 	dir := layout.Dir(config.Dir)
 	readers := tasklog.NewReaders(dir)
 	if config.Lossless {

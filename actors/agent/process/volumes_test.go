@@ -1,8 +1,6 @@
 package process_test
 
 import (
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -66,8 +64,8 @@ func TestNoTaskStartsWithoutDataThatShouldExist(t *testing.T) {
 	external := named("photos", "in")
 	external.External = true
 	n.wantFailure(mounting(4, "true", external), "the external volume photos is missing")
-	if _, err := os.Stat(n.volume("")); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("something was made: %v", err)
+	if made, err := os.ReadDir(n.volume("")); err != nil || len(made) > 0 {
+		t.Errorf("the directory of volumes has %v: %v", made, err)
 	}
 
 	n.run(mounting(5, "true", named("data", "db"))).wantEnd(succeeded, "")
