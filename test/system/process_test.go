@@ -198,5 +198,6 @@ services:
 	})
 	const reopen = "set -e; : </dev/stdin; echo out >/dev/stdout; echo err >/dev/stderr"
 	l.Run(0, "exec", "db", "--", "sh", "-c", reopen).Prints("out").Says("err")
-	l.Run(0, "exec", "-t", "db", "--", "sh", "-c", reopen+"; echo tty >/dev/tty; echo name >$(tty)").Prints("out", "err", "tty", "name")
+	l.Run(0, "exec", "-t", "db", "--", "sh", "-c", reopen+"; echo tty >/dev/tty; echo name >$(tty)").
+		Prints("out", "err", "tty", "name")
 }

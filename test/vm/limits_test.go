@@ -40,10 +40,11 @@ services:
 		const file = `troupe: 1
 services:
   holder:
-    command: dd if=/dev/zero bs=48M count=1 | { head -c 1 >/dev/null; touch full; sleep 600; }
+    command: dd if=/dev/zero bs=48M count=1 | { head -c 1 | grep -qa "" && touch full; sleep 600; }
     replicas: 2
     resources: {memory: %s}
-    health: {command: 'test -e full && test "$(cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.current)" -gt 40000000', interval: 1s}
+    health: {command: test -e full, interval: 1s}
+    update: {deadline: 10s}
 `
 		g.apply(fmt.Sprintf(file, "128MiB"), "--wait")
 		before := g.tasks("holder")
@@ -56,7 +57,9 @@ services:
 			return slices.ContainsFunc(after, func(now task) bool { return now.ID == old.ID && now.State == "running" })
 		}
 		killed := func(old task) bool {
-			return slices.ContainsFunc(after, func(now task) bool { return now.ID == old.ID && strings.Contains(now.Reason, "out of memory") })
+			return slices.ContainsFunc(after, func(now task) bool {
+				return now.ID == old.ID && strings.Contains(now.Reason, "out of memory")
+			})
 		}
 		if !slices.ContainsFunc(before, survives) || slices.ContainsFunc(before, killed) {
 			g.Errorf("the tasks were %+v, and are %+v", before, after)

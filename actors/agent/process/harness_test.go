@@ -40,6 +40,8 @@ const (
 	service  = 7
 	// idle is a script that runs until it is killed, after it has printed its PID.
 	idle = "echo $$; exec sleep 600"
+	// loop is a script in which the shell stays, and acts on its traps.
+	loop = "while :; do sleep 0.05; done 2>/dev/null"
 )
 
 var self, _ = os.Executable()
@@ -133,7 +135,7 @@ func daemon(kind string) string {
 // saving is a script that makes a file once it is ready for TERM or USR1, and then takes a while to say that it has
 // saved its work.
 func saving(name string) string {
-	return fmt.Sprintf(`trap 'sleep 0.2 && echo %s saved; exit' TERM USR1; touch %[1]s; while :; do sleep 0.05; done 2>/dev/null`, name)
+	return fmt.Sprintf("trap 'sleep 0.2 && echo %s saved; exit' TERM USR1; touch %[1]s; %s", name, loop)
 }
 
 func ref(id uint64) *messages.TaskRef {

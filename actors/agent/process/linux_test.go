@@ -82,7 +82,8 @@ func TestDaemonsEndWithTheHookSidecarOrExecThatStartedThem(t *testing.T) {
 	n.run(shell(9, idle))
 	const gone = "; kill -0 $(cat pid) 2>/dev/null || echo gone"
 	hooks := driver.Hooks{PreStart: scripts(daemon("bare")+" > pid", "true"+gone)}
-	sidecar := "[ -e once ] || { touch once; " + daemon("bare") + " > pid; exit; }" + gone + "; touch again; exec sleep 600"
+	sidecar := "[ -e once ] || { touch once; " + daemon("bare") + " > pid; exit; }" + gone +
+		"; touch again; exec sleep 600"
 	n.run(scored(1, await("again"), hooks, sidecar)).want(starting).wantEnd(succeeded, "")
 	n.equal("output", n.output(1), "gone\ntroupe: sidecar aux: exit code 0; starting it again\ngone\n")
 

@@ -84,7 +84,7 @@ func TestWhatAProcessLeavesBehindHasTheSignalAndTheGrace(t *testing.T) {
 
 func TestATerminatedKeeperStopsEachTaskInItsOwnWay(t *testing.T) {
 	n := openNode(t)
-	const script = "trap 'echo wrong signal' TERM; trap 'echo signal; exit' USR1; echo $$; while :; do sleep 0.05; done 2>/dev/null"
+	const script = "trap 'echo wrong signal' TERM; trap 'echo signal; exit' USR1; echo $$; " + loop
 	hooked := withGrace(shell(2, script), "USR1", patience)
 	hooked.Hooks = driver.Hooks{Stop: scripts("echo stop"), PostStop: scripts("echo after")}
 	tasks := []reports{

@@ -111,9 +111,10 @@ func unifiedGroup(t *testing.T) (*Group, string) {
 func TestMemoryIsNotLoweredBelowWhatCannotBeDropped(t *testing.T) {
 	group, root := unifiedGroup(t)
 	dir := root + "/task"
-	files(t, dir, map[string]string{"memory.current": "90\n", "memory.stat": "anon 50\nactive_file 10\ninactive_file 30\n"})
+	files(t, dir, map[string]string{"memory.current": "90", "memory.stat": "anon 50\nactive_file 10\ninactive_file 30"})
 	written := func() string { return words(dir, "memory.max")[0] + " " + words(dir, "pids.max")[0] }
-	if err := group.Limit(messages.Limits{MemoryBytes: 40, Processes: 7}, nil); !errors.Is(err, ErrMemoryInUse) || written() != "100 7" {
+	err := group.Limit(messages.Limits{MemoryBytes: 40, Processes: 7}, nil)
+	if !errors.Is(err, ErrMemoryInUse) || written() != "100 7" {
 		t.Errorf("got %v, and the limits %s", err, written())
 	}
 	if err := group.Limit(messages.Limits{MemoryBytes: 60, Processes: 7}, nil); err != nil || written() != "60 7" {
@@ -138,11 +139,15 @@ func TestControllersThatWereTurnedOffAreTurnedOnAgain(t *testing.T) {
 
 func TestAGivenGroupIsUsedOrTheCaveatSaysWhyNot(t *testing.T) {
 	root := t.TempDir()
-	files(t, root+"/slice/tasks.service", map[string]string{"cgroup.controllers": "cpu memory pids", "cgroup.subtree_control": ""})
+	files(t, root+"/slice/tasks.service", map[string]string{
+		"cgroup.controllers": "cpu memory pids", "cgroup.subtree_control": "",
+	})
 	caveat := func(given string) string {
 		return Caveat(find("0::/slice/agent.service\n", "1 1 0:1 / "+root+" rw - cgroup2 cgroup2 rw\n", root+given))
 	}
-	for given, want := range map[string]string{"/slice/none": "is not a cgroup", "/slice/tasks.service": "/slice/cgroup.procs"} {
+	for given, want := range map[string]string{
+		"/slice/none": "is not a cgroup", "/slice/tasks.service": "/slice/cgroup.procs",
+	} {
 		if got := caveat(given); !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", given, got, want)
 		}
