@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
@@ -238,7 +239,7 @@ func (d faultyDriver) Exec(ctx context.Context, task *messages.TaskRef, exec dri
 	// A driver that is frozen runs no check.
 	if d.machine.failingDriver > 0 {
 		d.machine.audit.Seen["checks that did not run"]++
-		return 0, driver.ErrUnavailable
+		return 0, oneOf(d.machine.cluster, driver.ErrUnavailable, kit.ErrTimeout)
 	}
 	if d.machine.storm.over {
 		exec.Argv = exec.Argv[:1]
