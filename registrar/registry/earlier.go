@@ -29,13 +29,25 @@ func (v *Standing) HeldByAfter() bool {
 // CarriesOnEarlier reports whether a task is one that restarts or moves a task of an earlier iteration. It is wanted
 // only while the service is HeldByAfter.
 func (v *Standing) CarriesOnEarlier(task *messages.Task) bool {
-	predecessor := task.GetHandover().GetPredecessor()
-	return task.GetReplacement() && task.Iteration != v.Iteration && (predecessor == nil || predecessor.Reason == DrainReason)
+	if !task.GetReplacement() || task.Iteration == v.Iteration {
+		return false
+	}
+	if predecessor := task.Handover.GetPredecessor(); predecessor != nil && predecessor.Reason != DrainReason {
+		return false
+	}
+	// A gang is placed whole, so its members cannot fill another number of slots.
+	whole := !v.Spec.Gang || task.Node != 0 || uint64(v.All.Unplaced) == v.Slots
+	return whole && v.hasSlotsLike(v.snapshot.Revision(v.Id, task.Revision).GetSpec())
+}
+
+// hasSlotsLike reports whether the service's slots are of the same kind as those of an earlier spec, which may be nil.
+func (v *Standing) hasSlotsLike(was *messages.ServiceSpec) bool {
+	return was != nil && was.Gang == v.Spec.Gang && was.Itemised == v.Spec.Itemised
 }
 
 // For returns the standing by which to place a task. That of an earlier task has its template in the spec.
 func (v *Standing) For(task *messages.Task) *Standing {
-	if v == nil || v.Spec.IsJob() || !v.CarriesOnEarlier(task) || v.templateOf(task) == nil {
+	if v == nil || v.Spec.IsJob() || !v.CarriesOnEarlier(task) {
 		return v
 	}
 	earlier := *v
@@ -122,7 +134,7 @@ func (w *Writer) settleEarlier(service *Standing, task *messages.Task) {
 		return
 	}
 	was := w.live.Revision(task.Service, task.Revision).GetSpec()
-	if was == nil || was.Gang != spec.Gang || was.Itemised != spec.Itemised {
+	if !service.hasSlotsLike(was) {
 		return
 	}
 	if spec.Gang {

@@ -60,6 +60,21 @@ func TestAGangStartsAgainAsItWasWhileAfterHoldsUpTheUpdate(t *testing.T) {
 	expect(t, "runs of release 1", c.started("1"), 4)
 }
 
+func TestAGangThatIsResizedWhileItWaitsToRestartWaitsForAfter(t *testing.T) {
+	t.Parallel()
+	gang := func(d *messages.ServiceDeclaration) {
+		d.Spec.Gang, d.Spec.Restart.Delay = true, durationpb.New(20*time.Second)
+	}
+	c, nodes := heldUpdate(t, "takes=1s fails=1", gang)
+	nodeOfWorker(c, nodes).driver.Crash()
+	c.world.Advance(time.Second)
+	c.apply(service("worker", "", count(2), gang, release("3"), after("migrate")))
+	c.world.Advance(time.Minute)
+	if waits := c.status("worker").Waits; len(waits) != 1 || waits[0].Stage != "after" || waits[0].Count != 2 {
+		t.Errorf("it waits for %v", waits)
+	}
+}
+
 func TestAnOldTaskKeepsToItsRestartPolicyAndThenGivesWayToTheUpdate(t *testing.T) {
 	t.Parallel()
 	delayed := func(d *messages.ServiceDeclaration) { d.Spec.Restart.Delay = durationpb.New(20 * time.Second) }

@@ -144,12 +144,18 @@ func (a *Audit) checkPinned(revision *messages.Revision, before map[string]uint6
 	}
 	inherited := a.versions.pinned[revisionID{revision.Service, source}]
 	latest := a.versions.latest(name)
+	oldest := cmp.Or(before[name], latest)
+	// A secret that was removed and created again within this record counts from 1.
+	storedNow := func(v storedValue) bool { return v.version == version && v.record == a.version }
+	if before[name] >= latest || slices.ContainsFunc(a.versions.values[name], storedNow) {
+		oldest = 1
+	}
 	switch {
 	case inherited != 0 && version != inherited:
 		a.Fail(Access, "revision %d of %s records version %d of its secret, and revision %d had %d",
 			revision.Number, revision.Spec.Name, version, source, inherited)
 	case inherited != 0:
-	case version > latest || version < min(cmp.Or(before[name], latest), latest):
+	case version > latest || version < oldest:
 		a.Fail(Access, "revision %d of %s records version %d of its secret, which is at %d", revision.Number, revision.Spec.Name, version, latest)
 	}
 }
