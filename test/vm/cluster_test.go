@@ -4,6 +4,8 @@ package vm
 
 import (
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -57,4 +59,31 @@ func (g guest) tasks(args ...string) []task {
 		g.Fatalf("%v in:\n%s", err, output)
 	}
 	return tasks
+}
+
+// openPodmanTo lets a group use Podman, as the manual says to.
+func (g guest) openPodmanTo(group string) {
+	g.Helper()
+	g.put("/etc/systemd/system/podman.socket.d/troupe.conf",
+		"[Socket]\nSocketGroup="+group+"\nExecStartPost=/bin/chmod 711 /run/podman\n")
+	g.sh("systemctl enable --now podman.socket")
+}
+
+// fixture returns a file of testdata.
+func (g guest) fixture(name string) string {
+	g.Helper()
+	text, err := os.ReadFile(filepath.Join("testdata", name))
+	if err != nil {
+		g.Fatal(err)
+	}
+	return string(text)
+}
+
+// startSecondAgent adds the node named second. Its unit has no cgroups to give its tasks.
+func (g guest) startSecondAgent(engine string) {
+	g.Helper()
+	g.sh(`systemd-run --unit troupe-second --uid troupe-agent -p StateDirectory=troupe-second -p KillMode=process \
+		troupe agent --data-dir /var/lib/troupe-second --name second --advertise 127.0.0.2 --cpu 32 --docker-host %s \
+		--join "$(troupe token create --role agent)"`, engine)
+	g.await("troupe nodes | grep 'second.*ready'")
 }

@@ -67,8 +67,9 @@ func (g guest) awaitBoot() {
 
 func (g guest) explainFailure() {
 	if g.Failed() && g.machine.ping() == nil {
-		log, _ := g.try("journalctl --no-pager --no-hostname -n 80 -u 'troupe*' | cut -c8-300")
-		g.Logf("the log of Troupe's units ends with:\n%s", log)
+		log, _ := g.try(`journalctl --no-hostname -u 'troupe*' -u 'libpod*' | grep -v 'left-over\|unclean\|remains running' |
+			tail -n 60 | cut -c8-300; troupe tasks`)
+		g.Logf("the end of the units' log, and the tasks:\n%s", log)
 	}
 }
 

@@ -151,7 +151,9 @@ func (m *machine) start(input string, path string, args ...string) (int, error) 
 
 // wait returns a program's standard output. Its error has the standard error.
 func (m *machine) wait(pid int) (string, error) {
-	for began := time.Now(); time.Since(began) < patience; time.Sleep(100 * time.Millisecond) {
+	for began := time.Now(); time.Since(began) < patience; {
+		// Each question costs the guest time, so a slow program is asked about less often.
+		time.Sleep(min(50*time.Millisecond+time.Since(began)/4, time.Second))
 		var status struct {
 			Exited           bool
 			ExitCode, Signal int
