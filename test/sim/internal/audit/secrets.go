@@ -78,7 +78,9 @@ func (a *Audit) mirrorSecrets(data []byte, put, deleted *messages.Objects) {
 		a.note("secret %s has changed %d times, and keeps %d earlier values", secret.Name, secret.Changes, len(secret.Earlier))
 	}
 	for _, revision := range put.GetRevisions() {
-		a.checkPinned(revision, before)
+		// Once a service is removed its secrets can be too, and this record then no longer shows what they were.
+		removed := slices.ContainsFunc(put.GetServices(), func(s *messages.Service) bool { return s.Id == revision.Service && s.Removed })
+		a.checkPinned(revision, before, removed)
 	}
 }
 
@@ -129,13 +131,13 @@ func (a *Audit) mirrorValues(secret *messages.Secret) {
 
 // checkPinned wants a service's new revision to record the latest version of its secret, unless it goes back to a
 // revision or only scales one. Before has the versions from which this record took the secrets that it changed.
-func (a *Audit) checkPinned(revision *messages.Revision, before map[string]uint64) {
+func (a *Audit) checkPinned(revision *messages.Revision, before map[string]uint64, removed bool) {
 	name, id := secretOf(revision.Spec), revisionID{revision.Service, revision.Number}
 	_, stored := a.versions.pinned[id]
 	version := revision.SecretVersions[name]
 	a.versions.pinned[id], a.versions.restoring[id] = version, revision.Restores != 0
 	job := revision.Spec.Mode == messages.Mode_MODE_JOB || revision.Spec.Mode == messages.Mode_MODE_GLOBAL_JOB
-	if name == "" || job || stored {
+	if name == "" || job || stored || removed {
 		return
 	}
 	source := revision.Restores
