@@ -57,7 +57,7 @@ type Reconciler struct {
 type basis struct {
 	generation uint64
 	starting   bool
-	// gated is set while `after` holds up a rollout, and the old tasks are to carry on.
+	// gated is set while a pause or `after` holds up a rollout, and the old tasks are to carry on.
 	gated bool
 }
 
@@ -173,7 +173,7 @@ const noOutcome = messages.ServiceState_SERVICE_STATE_UNSPECIFIED
 
 func basisOf(service *registry.Standing) basis {
 	b := basis{generation: service.Generation, starting: service.Starting()}
-	b.gated = service.All.Active() > service.Current.Active() && service.HeldByAfter()
+	b.gated = service.All.Active() > service.Current.Active() && service.UpdateHeld()
 	return b
 }
 

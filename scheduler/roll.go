@@ -40,14 +40,14 @@ func (r *Reconciler) wanted(p *pass, task *messages.Task) bool {
 	return p.service.UpToDate(task) || r.basis.gated && p.service.CarriesOnEarlier(task)
 }
 
-// keptByAfter reports whether a task stays as it is because `after` holds up the update that would replace it.
-func (r *Reconciler) keptByAfter(p *pass, task *messages.Task) bool {
+// keptAsItIs reports whether a task stays because the update that would replace it is held.
+func (r *Reconciler) keptAsItIs(p *pass, task *messages.Task) bool {
 	return r.basis.gated && task.Iteration != p.service.Iteration
 }
 
 // whyReplace says why a task that is staying needs a successor, or returns nothing.
 func (r *Reconciler) whyReplace(p *pass, task *messages.Task) (reason string, stale bool) {
-	if obstacle := p.service.Obstacle(task); obstacle != "" && !r.keptByAfter(p, task) {
+	if obstacle := p.service.Obstacle(task); obstacle != "" && !r.keptAsItIs(p, task) {
 		return obstacle, true
 	}
 	if drainDeadline(p, task) != 0 {
@@ -254,7 +254,7 @@ func (r *Reconciler) vouch(p *pass) (wake int64) {
 	complete, idle := service.Complete(), p.size() == 0
 	p.EndProbation = lasted(service.OnProbation && complete && service.All.Live > 0, &roll.complete, probation) && idle
 
-	done := roll.behind.Len() == 0 && service.All.Live == service.Current.Live
+	done := roll.behind.Len() == 0 && service.All.Live == service.Current.Live && service.FirstTask() == nil
 	proven := complete && (!service.OnProbation || p.EndProbation)
 	switch service.Rollout.GetState() {
 	case messages.RolloutState_ROLLOUT_STATE_UPDATING:
@@ -278,7 +278,7 @@ func (r *Reconciler) outlived(p *pass, task *messages.Task) string {
 		return ""
 	case old != nil && old.Staying() && !r.wanted(p, task):
 		return obstacle
-	case r.keptByAfter(p, task) || service.Rolls() && task.Serving():
+	case r.keptAsItIs(p, task) || service.Rolls() && task.Serving():
 		return ""
 	}
 	return obstacle

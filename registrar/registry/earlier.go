@@ -10,24 +10,28 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// While `after` holds up an update, the slots that it has not reached carry on as they were. A task that ends there,
-// or is drained, is followed by one of its own revision and iteration: an "earlier" task. Such a task is voted on and
-// placed by its own template, which is what For gives.
+// While an update is paused, or `after` holds it up, the slots that it has not reached carry on as they were. A task
+// that ends there, or is drained, is followed by one of its own revision and iteration: an "earlier" task. Such a task
+// is voted on and placed by its own template, which is what For gives.
 
 // DrainReason is the reason to replace a task that would otherwise stay as it is.
 const DrainReason = "its node is draining"
 
-// HeldByAfter reports whether `after` keeps the service's tasks of earlier iterations from being replaced.
-func (v *Standing) HeldByAfter() bool {
+// UpdateHeld reports whether a pause or `after` keeps the service's tasks of earlier iterations from being replaced.
+// A rollback is never held, since the earlier tasks are then the ones to be rid of.
+func (v *Standing) UpdateHeld() bool {
 	if v.Spec.IsJob() || v.Restoring() {
 		return false
+	}
+	if v.Rollout.Paused() {
+		return true
 	}
 	reason, _ := v.Blocker()
 	return reason != ""
 }
 
 // CarriesOnEarlier reports whether a task is one that restarts or moves a task of an earlier iteration. It is wanted
-// only while the service is HeldByAfter.
+// only while UpdateHeld is true.
 func (v *Standing) CarriesOnEarlier(task *messages.Task) bool {
 	if !task.GetReplacement() || task.Iteration == v.Iteration {
 		return false
@@ -109,13 +113,13 @@ func (r *Rules) places(task *messages.Task) bool {
 	if r.earlierRevision == 0 {
 		return r.wants(task)
 	}
-	return task.Revision == r.earlierRevision && r.CarriesOnEarlier(task) && r.Starting() && r.HasSlot(task.Slot) && r.HeldByAfter()
+	return task.Revision == r.earlierRevision && r.CarriesOnEarlier(task) && r.Starting() && r.HasSlot(task.Slot) && r.UpdateHeld()
 }
 
 // earlierRevisionFor returns the revision of a slot's next task if that is to be an earlier one, or zero.
 func (v *Standing) earlierRevisionFor(attempts *messages.Attempts) uint32 {
 	switch {
-	case attempts.GetEarlierRevision() == 0 || !v.HeldByAfter():
+	case attempts.GetEarlierRevision() == 0 || !v.UpdateHeld():
 		return 0
 	case v.snapshot.Revision(v.Id, attempts.EarlierRevision) == nil:
 		// It was pruned once its last task had ended.
@@ -130,7 +134,8 @@ func (w *Writer) settleEarlier(service *Standing, task *messages.Task) {
 	spec := service.Spec
 	// A global service gets a slot back when its node returns.
 	kept := service.HasSlot(task.Slot) || spec.IsGlobal()
-	if spec.IsJob() || len(spec.After) == 0 || !service.Starting() || !kept || task.Node == 0 && !task.Replacement {
+	mayBeHeld := len(spec.After) > 0 || service.Rollout.Paused()
+	if spec.IsJob() || !mayBeHeld || !service.Starting() || !kept || task.Node == 0 && !task.Replacement {
 		return
 	}
 	was := w.live.Revision(task.Service, task.Revision).GetSpec()
@@ -141,8 +146,11 @@ func (w *Writer) settleEarlier(service *Standing, task *messages.Task) {
 		w.settleEarlierGang(service, was, task)
 		return
 	}
-	switch other := w.live.LastTask(task.Service, task.Slot); {
-	case other.Iteration == service.Iteration:
+	other := w.live.LastTask(task.Service, task.Slot)
+	// The task whose failure paused the update has left the slot to the old one.
+	gaveUp := other.Ended() && service.Rollout.Paused()
+	switch {
+	case other.Iteration == service.Iteration && !gaveUp:
 		// The update has reached the slot.
 	case other.Staying() && other.Id < task.Id:
 		if service.fellShort(task) {
@@ -156,7 +164,7 @@ func (w *Writer) settleEarlier(service *Standing, task *messages.Task) {
 // settleEarlierGang has a gang start again as a whole, if it still has the size that it had.
 func (w *Writer) settleEarlierGang(gang *Standing, was *messages.ServiceSpec, task *messages.Task) {
 	muster := w.live.Muster(gang.Id)
-	if muster.GetBroken() && task.Node != 0 || uint64(len(muster.GetHosts())) != gang.Slots || !gang.HeldByAfter() {
+	if muster.GetBroken() && task.Node != 0 || uint64(len(muster.GetHosts())) != gang.Slots || !gang.UpdateHeld() {
 		return
 	}
 	if task.State == taskSucceeded && was.Restart.Condition != messages.RestartCondition_RESTART_CONDITION_ANY {
@@ -185,7 +193,7 @@ func (w *Writer) earlierAttempts(service *Standing, policy *messages.RestartPoli
 	} else {
 		attempts = nil
 	}
-	if service.HeldByAfter() {
+	if service.UpdateHeld() {
 		w.taskEvent("task.failed", task, "of revision %d ended (%s); %s", task.Revision, cmp.Or(task.Reason, "exit code 0"), next)
 	}
 	return attempts

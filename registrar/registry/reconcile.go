@@ -124,10 +124,13 @@ func (w *Writer) create(service *Standing, slots []uint64) *messages.Failure {
 		if !service.IsOpen(slot) {
 			return messages.Failf(stale, "slot %d of %s has finished or is gone", slot, service.Name)
 		}
-		if last := w.live.LastTask(service.Id, slot); last != nil && !last.Ended() {
+		last := w.live.LastTask(service.Id, slot)
+		if last != nil && !last.Ended() {
 			return messages.Failf(stale, "slot %d of %s has a task", slot, service.Name)
 		}
-		w.tasks.put(w.newTask(service, slot))
+		task := w.newTask(service, slot)
+		w.tasks.put(task)
+		w.tryInEmptySlot(task, last)
 	}
 	w.setProbation(service.Id, needsProbation(service.Spec))
 	return nil
@@ -150,7 +153,7 @@ func (w *Writer) presentTask(service *Standing, slot uint64) *messages.Task {
 		w.attempts.delete(attempts)
 	}
 	task := w.taskOf(service, slot, service.TemplateRevision, service.Iteration)
-	task.Replacement = task.Replacement || followsEarlier && !service.HeldByAfter()
+	task.Replacement = task.Replacement || followsEarlier && !service.UpdateHeld()
 	return task
 }
 

@@ -121,7 +121,9 @@ func (w *Writer) settle(task *messages.Task) {
 		return
 	}
 	short := service.fellShort(task)
-	failsUpdate := short && service.Rollout.Active() && service.UpToDate(task) && !task.Refreshed
+	// A task that took the update as it ran says nothing of it, unless it is the one that the update is trying.
+	ofUpdate := !task.Refreshed || task.Id == service.Rollout.GetFirstTask().GetId()
+	failsUpdate := short && service.Rollout.Active() && service.UpToDate(task) && ofUpdate
 	if failsUpdate {
 		w.markFailed(service, true)
 	}

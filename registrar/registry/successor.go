@@ -80,8 +80,8 @@ func (w *Writer) replace(service *Standing, halt *messages.Halt) {
 	}
 	var next *messages.Task
 	switch earlier := old.Iteration != service.Iteration; {
-	case earlier && service.HeldByAfter() != (halt.Reason == DrainReason):
-		// What the service comes after has changed since the reconciler looked.
+	case earlier && service.UpdateHeld() != (halt.Reason == DrainReason):
+		// The update has been held or let go since the reconciler looked.
 		return
 	case earlier && halt.Reason == DrainReason:
 		next = w.taskOf(service, old.Slot, old.Revision, old.Iteration)

@@ -39,6 +39,24 @@ func (w *Writer) tryFirst(task *messages.Task) {
 	}
 }
 
+// tryInEmptySlot makes a slot's next task the update's first, if no old task is left for another to be tried beside.
+// Otherwise the loss of the first task would end the update with nothing tried. Ended is the slot's last task, or nil.
+func (w *Writer) tryInEmptySlot(task, ended *messages.Task) {
+	rollout := w.live.Service(task.Service).Rollout
+	if ended == nil || rollout.GetState() != updating || !rollout.AwaitsFirstTask || rollout.From == 0 {
+		return
+	}
+	service := w.live.Standing(task.Service)
+	if service.FirstTask() != nil || service.All.Live > service.Current.Live || service.UpdateHeld() {
+		return
+	}
+	next := task.Edit()
+	next.Replacement = true
+	next.Handover = &messages.Handover{Predecessor: &messages.Halt{Task: ended.Ref(), Reason: Replaced}}
+	w.tasks.put(next)
+	w.tryFirst(next)
+}
+
 // passFirst lets the other slots follow, if a task that takes over is the update's first.
 func (w *Writer) passFirst(task *messages.Task) {
 	service := w.live.Service(task.Service)

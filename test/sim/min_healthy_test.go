@@ -131,6 +131,42 @@ func TestAChangeInPlaceDoesNotCutTheFirstTasksTimeShort(t *testing.T) {
 	c.expectReleases("web", "2", "2")
 }
 
+func TestAFirstTaskThatCrashesAfterAChangeInPlaceFailsTheUpdate(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	c.addNodes(1, 4)
+	c.apply(service("web", "", count(2), release("good")))
+	c.wait("web")
+	c.apply(service("web", crashesLate, count(2), release("bad")))
+	c.world.Advance(2 * time.Second)
+	c.apply(service("web", crashesLate, count(2), release("bad"), cpus(1)))
+	c.world.Advance(time.Minute)
+	expect(t, "runs of the bad release", c.started("bad"), 1)
+	c.expectReleases("web", "good", "good")
+}
+
+func TestAFirstTaskThatIsLostIsFollowedByAnotherThatIsTried(t *testing.T) {
+	t.Parallel()
+	for script, want := range map[string]string{crashesLate: "old", "": "new"} {
+		t.Run("the "+want+" release stays", func(t *testing.T) {
+			c := newCluster(t, 1)
+			n := c.addNode(4)
+			c.apply(service("worker", "", release("old")))
+			c.wait("worker")
+			c.apply(service("worker", script, release("new")))
+			c.world.Advance(2 * time.Second)
+			c.expectReleases("worker", "new")
+			n.stop()
+			n.driver.Reboot()
+			n.start()
+			c.world.Advance(2 * time.Minute)
+			expect(t, "runs of the new release", c.started("new"), 2)
+			expect(t, "the update is under way", c.status("worker").Rollout.Active(), false)
+			c.expectReleases("worker", want)
+		})
+	}
+}
+
 func TestRollbacksAndDrainsDoNotWaitForMinHealthy(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)

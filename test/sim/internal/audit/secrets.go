@@ -80,8 +80,25 @@ func (a *Audit) mirrorSecrets(data []byte, put, deleted *messages.Objects) {
 	for _, revision := range put.GetRevisions() {
 		// Once a service is removed its secrets can be too, and this record then no longer shows what they were.
 		removed := slices.ContainsFunc(put.GetServices(), func(s *messages.Service) bool { return s.Id == revision.Service && s.Removed })
-		a.checkPinned(revision, before, removed)
+		// The removal of a secret takes its version out of every revision, even one that is new in this record.
+		name := secretOf(revision.Spec)
+		unpinned := revision.SecretVersions[name] == 0 && a.wasRemovedNow(name, deleted)
+		a.checkPinned(revision, before, removed || unpinned)
 	}
+}
+
+// wasRemovedNow reports whether the record in hand removes a secret, even if it creates another of that name.
+func (a *Audit) wasRemovedNow(name string, deleted *messages.Objects) bool {
+	if slices.ContainsFunc(deleted.GetSecrets(), func(secret *messages.Secret) bool { return secret.Name == name }) {
+		return true
+	}
+	values := a.versions.values[name]
+	for i := 1; i < len(values); i++ {
+		if values[i].record == a.version && values[i].version <= values[i-1].version {
+			return true
+		}
+	}
+	return false
 }
 
 // latest is 1 for a secret that has yet to be created.

@@ -88,6 +88,19 @@ func TestATaskWithTheWrongVersionOfItsSecretIsFound(t *testing.T) {
 	}
 }
 
+func TestARevisionMayLackAVersionOnlyIfItsSecretGoesInTheSameRecord(t *testing.T) {
+	for want, deleted := range map[string][]*messages.Secret{
+		"":                  {{Namespace: "default", Name: "db"}},
+		"records version 0": nil,
+	} {
+		h := newRollout(&messages.TaskTemplate{SecretEnv: map[string]string{SecretVariable: "db"}})
+		h.setSecret(1, "old")
+		put := &messages.Objects{Revisions: []*messages.Revision{{Service: 1, Number: 1, Spec: h.spec}}}
+		h.mirrorSecrets(nil, put, &messages.Objects{Secrets: deleted})
+		h.expect(t, want)
+	}
+}
+
 func TestAKillForChecksThatDidNotFailIsFound(t *testing.T) {
 	const unjust = "stopped what was still wanted"
 	for name, test := range map[string]struct {
