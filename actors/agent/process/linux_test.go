@@ -3,6 +3,7 @@
 package process_test
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"strconv"
@@ -12,8 +13,13 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
+	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 )
 
 func TestDaemonsLiveAsLongAsTheirTask(t *testing.T) {
@@ -119,6 +125,23 @@ func TestTheNextKeeperKillsDaemonsThatShedTheirEnvironment(t *testing.T) {
 		t.Error("the keeper does not vouch for a task that it has killed")
 	}
 	n.wantAlive(false, all...)
+}
+
+func TestTheNextKeeperKillsAMainProcessThatShedItsLimitsAndEnvironment(t *testing.T) {
+	n := openNode(t)
+	task := n.run(shell(1, "echo $$; exec env -i sleep 600"))
+	main := n.processes(1, 1)[0]
+	unlimited := unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}
+	n.must(unix.Prlimit(main.PID, unix.RLIMIT_LOCKS, &unlimited, nil))
+	process, err := proto.Marshal(&wire.Process{Pid: int64(main.PID), Start: main.Start})
+	n.must(err)
+	n.eventually("the keeper has written the process down", func() bool {
+		state, _ := os.ReadFile(layout.Dir(n.config.Dir).State())
+		return bytes.Contains(state, process)
+	})
+	n.signal(syscall.SIGKILL, n.keeper())
+	task.wantEnd(lost, keeperKilled)
+	n.wantAlive(false, main)
 }
 
 func TestTasksInheritNothingFromTheAgent(t *testing.T) {

@@ -69,7 +69,10 @@ func Adopted() ([]int, bool) { return nil, true }
 // Children returns a function that lists the children of any process. It is good for a moment only.
 func Children() func(pid int) []int { return childrenByScan() }
 
-// WithTag only calls fork: macOS does not show the limits of another process.
+// CanTag is false: macOS does not show the limits of another process.
+func CanTag() bool { return false }
+
+// WithTag only calls fork.
 func WithTag(_ uint64, fork func()) { fork() }
 
 // Tag is always zero.

@@ -36,6 +36,9 @@ var ownLimit = sync.OnceValue(func() (limit unix.Rlimit) {
 	return limit
 })
 
+// CanTag reports whether every tag fits in the limit.
+func CanTag() bool { return strconv.IntSize == 64 && ownLimit().Max == unix.RLIM_INFINITY }
+
 // WithTag gives a tag to the child that fork makes, from a goroutine that is locked to its thread. The child goes
 // without one if the hard limit is lower than the tag.
 func WithTag(tag uint64, fork func()) {

@@ -190,6 +190,7 @@ func (k *keeper) watch(signals signals) {
 			k.locked(func() { k.resumed = time.Now() })
 		case <-ticker.C:
 			k.locked(func() {
+				k.recordStarts()
 				k.checkMemory()
 				if !k.exiting && !k.ownsDir() {
 					k.quit("the node's data directory was deleted")

@@ -139,8 +139,27 @@ func (k *keeper) spawn(key layout.Key, launch *wire.Launch, tag uint64) (child, 
 		return child{}, cannotStart(launch.Argv, err)
 	}
 	out.pump()
-	process, _ := host.Find(pid) // it may be gone already
-	return child{pid, process.Start, out, h}, nil
+	started := child{pid: pid, output: out, habitat: h}
+	if !host.CanTag() {
+		process, _ := host.Find(pid) // it may be gone already
+		started.start = process.Start
+	}
+	return started, nil
+}
+
+// recordStarts writes down when main processes started, by which the next keeper can tell them from others with the
+// same PID. Until then it has their tags. Reading the time at once would slow a short task.
+func (k *keeper) recordStarts() {
+	for pid, f := range k.leaders {
+		t := f.task
+		if t.pid != pid || t.start != 0 {
+			continue
+		}
+		if process, found := host.Find(pid); found {
+			t.start = process.Start
+			k.record(t.record())
+		}
+	}
 }
 
 // prepare makes all that a task needs but its processes. The caller closes their two outputs.

@@ -39,7 +39,7 @@ func (t *task) record() *wire.Record {
 		return &wire.Record{Kind: &wire.Record_Held{Held: t.inherited}}
 	}
 	held := &wire.Held{Status: t.status}
-	if !t.ended() && t.pid != 0 {
+	if !t.ended() && t.start != 0 {
 		held.Process = &wire.Process{Pid: int64(t.pid), Start: t.start}
 	}
 	if !t.ended() && t.habitat != nil {

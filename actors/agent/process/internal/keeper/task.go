@@ -33,7 +33,8 @@ type task struct {
 	// born is no later than the start of any of its processes, on the clock of host.Now. It is zero in the queue.
 	born uint64
 
-	// main is set once the main process has started, with its pid and start. Families has those that are not gone.
+	// main is set once the main process has started, with its pid, and start once that has been read.
+	// Families has those that are not gone.
 	main     *family
 	pid      int
 	start    uint64

@@ -21,6 +21,7 @@ func TestStopAfterAnUnnoticedExitKeepsTheResult(t *testing.T) {
 	exited := &task{onEnd: []chan struct{}{end}}
 	k.held[layout.Key{}], k.live = exited, 1
 	k.start(k.newFamily(exited), &wire.Launch{Argv: [][]byte{[]byte("false")}})
+	k.recordStarts()
 	for tick := time.Tick(time.Millisecond); host.Alive(exited.pid, exited.start); {
 		<-tick
 	}
