@@ -23,6 +23,8 @@ type family struct {
 	isExec, terminal bool
 	// reaped holds the children that died, unclaimed, while the leader was starting. One may be the leader.
 	reaped map[int]syscall.WaitStatus
+	// owed are the signals that were due while the leader was starting. It runs before its forker learns its PID.
+	owed []syscall.Signal
 	// untether is set while its group is to die with the keeper.
 	untether func()
 
@@ -64,6 +66,7 @@ func (k *keeper) newFamily(t *task) *family {
 		f.tag = tagPrefix(k.instance) | uint64(k.lastTag)
 	}
 	k.families[f.tag], k.unborn[f] = f, struct{}{}
+	t.families = append(t.families, f)
 	return f
 }
 
@@ -71,16 +74,18 @@ func (k *keeper) newFamily(t *task) *family {
 func (k *keeper) forked(f *family, pid int) bool {
 	delete(k.unborn, f)
 	if pid == 0 {
-		delete(k.families, f.tag)
+		k.retire(f)
 		return false
 	}
 	f.pid, f.began = pid, time.Now()
 	k.leaders[pid] = f
-	f.task.families = append(f.task.families, f)
 	exit, early := f.reaped[pid]
 	f.reaped = nil
 	if early {
 		k.leaderExited(f, exit)
+	}
+	if len(f.owed) > 0 {
+		k.signal(f, f.owed...)
 	}
 	return true
 }
@@ -138,14 +143,14 @@ func (k *keeper) forkFamily(t *task, command *wire.Command, files wire.Stdio, as
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if !k.forked(f, pid) {
+		k.windDown(t) // it may have waited only for this one
+		k.settle()
 		return nil, err
 	}
 	if as.isMain {
 		t.main = f
 	}
-	if !t.active() || t.ensemble.wasKilled() {
-		k.kill(f)
-	} else if leased && !f.exited() {
+	if leased && !f.exited() {
 		f.untether, err = host.Tether(pid)
 		if err != nil {
 			k.log.Warn("a process of a leased task would outlive the keeper", "task", t.key.ID, "error", err)
@@ -190,7 +195,7 @@ func (k *keeper) kill(f *family) {
 
 // giveUp takes the command of an exec for dead, so that one which cannot be killed does not keep its task from ending.
 func (k *keeper) giveUp(f *family) {
-	if !f.exited() {
+	if f.pid != 0 && !f.exited() {
 		k.leaderExited(f, syscall.WaitStatus(syscall.SIGKILL))
 		k.settle()
 	}
@@ -198,6 +203,10 @@ func (k *keeper) giveUp(f *family) {
 
 // signal needs the lock, under which the leader cannot be reaped and its number used again.
 func (k *keeper) signal(f *family, signals ...syscall.Signal) {
+	if f.pid == 0 {
+		f.owed = append(f.owed, signals...)
+		return
+	}
 	// The members are found first, while each still has its parent.
 	members := k.members(f)
 	hasGroup := f.hasGroup()

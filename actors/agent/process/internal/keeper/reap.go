@@ -89,13 +89,14 @@ func (k *keeper) settleFamily(f *family, left leftovers) {
 		policy := t.stopPolicy()
 		k.stopFamily(f, policy.signal, time.Now().Add(policy.grace))
 	}
-	if t.ensemble == nil && t.active() && t.main != nil && t.main.exited() {
-		k.windDown(t)
-	}
+	k.windDown(t)
 }
 
 // windDown ends a task without hooks or sidecars whose main process has exited, once the rest have had their grace.
 func (k *keeper) windDown(t *task) {
+	if t.ensemble != nil || !t.active() || t.main == nil || !t.main.exited() {
+		return
+	}
 	policy := t.stopPolicy()
 	k.stopProcesses(t, policy.signal, time.Now().Add(policy.grace))
 	if !closed(t.main.gone) || slices.ContainsFunc(t.families, (*family).stopping) {

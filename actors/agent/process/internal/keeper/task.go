@@ -113,9 +113,6 @@ func (k *keeper) killTask(t *task, reason string) {
 	if t.ensemble != nil && !t.ensemble.wasKilled() {
 		close(t.ensemble.killed)
 	}
-	if t.ensemble == nil && t.main == nil {
-		t.stop.signal = syscall.SIGKILL
-	}
 	for _, f := range t.families {
 		k.kill(f)
 	}
