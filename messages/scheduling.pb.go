@@ -176,6 +176,60 @@ func (x *Turn) GetGeneration() uint64 {
 	return 0
 }
 
+// Silence asks the nodes actor how long ago it last heard from a node, and is sent back with the answer.
+type Silence struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Unset in the question, and for a node that has no link.
+	Nanos         *int64 `protobuf:"varint,2,opt,name=nanos,proto3,oneof" json:"nanos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Silence) Reset() {
+	*x = Silence{}
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Silence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Silence) ProtoMessage() {}
+
+func (x *Silence) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Silence.ProtoReflect.Descriptor instead.
+func (*Silence) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Silence) GetNode() uint64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *Silence) GetNanos() int64 {
+	if x != nil && x.Nanos != nil {
+		return *x.Nanos
+	}
+	return 0
+}
+
 // Ballot asks a voter about new tasks of one service, and is answered with Votes. Asked again
 // about a task, a voter gives the same grants.
 type Ballot struct {
@@ -188,7 +242,7 @@ type Ballot struct {
 
 func (x *Ballot) Reset() {
 	*x = Ballot{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[2]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -200,7 +254,7 @@ func (x *Ballot) String() string {
 func (*Ballot) ProtoMessage() {}
 
 func (x *Ballot) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[2]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -213,7 +267,7 @@ func (x *Ballot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ballot.ProtoReflect.Descriptor instead.
 func (*Ballot) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Ballot) GetService() uint64 {
@@ -241,7 +295,7 @@ type Votes struct {
 
 func (x *Votes) Reset() {
 	*x = Votes{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[3]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -253,7 +307,7 @@ func (x *Votes) String() string {
 func (*Votes) ProtoMessage() {}
 
 func (x *Votes) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[3]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -266,7 +320,7 @@ func (x *Votes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Votes.ProtoReflect.Descriptor instead.
 func (*Votes) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Votes) GetVotes() []*Vote {
@@ -288,7 +342,7 @@ type Vote struct {
 
 func (x *Vote) Reset() {
 	*x = Vote{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[4]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -300,7 +354,7 @@ func (x *Vote) String() string {
 func (*Vote) ProtoMessage() {}
 
 func (x *Vote) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[4]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -313,7 +367,7 @@ func (x *Vote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vote.ProtoReflect.Descriptor instead.
 func (*Vote) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Vote) GetVerdict() Verdict {
@@ -347,7 +401,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[5]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -359,7 +413,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[5]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -372,7 +426,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Release) GetTasks() []uint64 {
@@ -394,7 +448,7 @@ type Reconsider struct {
 
 func (x *Reconsider) Reset() {
 	*x = Reconsider{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[6]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -406,7 +460,7 @@ func (x *Reconsider) String() string {
 func (*Reconsider) ProtoMessage() {}
 
 func (x *Reconsider) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[6]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -419,7 +473,7 @@ func (x *Reconsider) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reconsider.ProtoReflect.Descriptor instead.
 func (*Reconsider) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Reconsider) GetServices() []uint64 {
@@ -447,7 +501,7 @@ type Candidate struct {
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[7]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -459,7 +513,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[7]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -472,7 +526,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Candidate) GetTask() *Task {
@@ -500,7 +554,7 @@ type Pending struct {
 
 func (x *Pending) Reset() {
 	*x = Pending{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[8]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -512,7 +566,7 @@ func (x *Pending) String() string {
 func (*Pending) ProtoMessage() {}
 
 func (x *Pending) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[8]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -525,7 +579,7 @@ func (x *Pending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pending.ProtoReflect.Descriptor instead.
 func (*Pending) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Pending) GetService() uint64 {
@@ -555,7 +609,7 @@ type Return struct {
 
 func (x *Return) Reset() {
 	*x = Return{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[9]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +621,7 @@ func (x *Return) String() string {
 func (*Return) ProtoMessage() {}
 
 func (x *Return) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[9]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +634,7 @@ func (x *Return) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Return.ProtoReflect.Descriptor instead.
 func (*Return) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Return) GetService() uint64 {
@@ -614,7 +668,7 @@ type Resume struct {
 
 func (x *Resume) Reset() {
 	*x = Resume{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[10]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -626,7 +680,7 @@ func (x *Resume) String() string {
 func (*Resume) ProtoMessage() {}
 
 func (x *Resume) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[10]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -639,7 +693,7 @@ func (x *Resume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resume.ProtoReflect.Descriptor instead.
 func (*Resume) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Resume) GetService() uint64 {
@@ -658,7 +712,7 @@ type Resend struct {
 
 func (x *Resend) Reset() {
 	*x = Resend{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[11]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -670,7 +724,7 @@ func (x *Resend) String() string {
 func (*Resend) ProtoMessage() {}
 
 func (x *Resend) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[11]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -683,7 +737,7 @@ func (x *Resend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resend.ProtoReflect.Descriptor instead.
 func (*Resend) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{12}
 }
 
 // Evaluate asks a planner to place tasks of one service, and is answered with Evaluated.
@@ -698,7 +752,7 @@ type Evaluate struct {
 
 func (x *Evaluate) Reset() {
 	*x = Evaluate{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +764,7 @@ func (x *Evaluate) String() string {
 func (*Evaluate) ProtoMessage() {}
 
 func (x *Evaluate) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[12]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +777,7 @@ func (x *Evaluate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evaluate.ProtoReflect.Descriptor instead.
 func (*Evaluate) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Evaluate) GetService() uint64 {
@@ -765,7 +819,7 @@ type Guidance struct {
 
 func (x *Guidance) Reset() {
 	*x = Guidance{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -777,7 +831,7 @@ func (x *Guidance) String() string {
 func (*Guidance) ProtoMessage() {}
 
 func (x *Guidance) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[13]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -790,7 +844,7 @@ func (x *Guidance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guidance.ProtoReflect.Descriptor instead.
 func (*Guidance) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Guidance) GetStrikes() map[uint64]uint32 {
@@ -833,7 +887,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -845,7 +899,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[14]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -858,7 +912,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{14}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Reservation) GetService() uint64 {
@@ -885,7 +939,7 @@ type Planned struct {
 
 func (x *Planned) Reset() {
 	*x = Planned{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +951,7 @@ func (x *Planned) String() string {
 func (*Planned) ProtoMessage() {}
 
 func (x *Planned) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[15]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +964,7 @@ func (x *Planned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Planned.ProtoReflect.Descriptor instead.
 func (*Planned) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{15}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Planned) GetService() uint64 {
@@ -934,7 +988,7 @@ type Evaluated struct {
 
 func (x *Evaluated) Reset() {
 	*x = Evaluated{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1000,7 @@ func (x *Evaluated) String() string {
 func (*Evaluated) ProtoMessage() {}
 
 func (x *Evaluated) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[16]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -959,7 +1013,7 @@ func (x *Evaluated) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evaluated.ProtoReflect.Descriptor instead.
 func (*Evaluated) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Evaluated) GetPlaced() uint32 {
@@ -995,7 +1049,7 @@ type Explain struct {
 
 func (x *Explain) Reset() {
 	*x = Explain{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1007,7 +1061,7 @@ func (x *Explain) String() string {
 func (*Explain) ProtoMessage() {}
 
 func (x *Explain) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[17]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1020,7 +1074,7 @@ func (x *Explain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explain.ProtoReflect.Descriptor instead.
 func (*Explain) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Explain) GetExplanations() []*Explanation {
@@ -1054,7 +1108,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[18]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1120,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[18]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1133,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Explanation) GetService() uint64 {
@@ -1134,7 +1188,7 @@ type Leadership struct {
 
 func (x *Leadership) Reset() {
 	*x = Leadership{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[19]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1146,7 +1200,7 @@ func (x *Leadership) String() string {
 func (*Leadership) ProtoMessage() {}
 
 func (x *Leadership) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[19]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1159,7 +1213,7 @@ func (x *Leadership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Leadership.ProtoReflect.Descriptor instead.
 func (*Leadership) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Leadership) GetLeading() bool {
@@ -1181,7 +1235,7 @@ type Serving struct {
 
 func (x *Serving) Reset() {
 	*x = Serving{}
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[20]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1247,7 @@ func (x *Serving) String() string {
 func (*Serving) ProtoMessage() {}
 
 func (x *Serving) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_scheduling_proto_msgTypes[20]
+	mi := &file_troupe_v1_scheduling_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1260,7 @@ func (x *Serving) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Serving.ProtoReflect.Descriptor instead.
 func (*Serving) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{20}
+	return file_troupe_v1_scheduling_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Serving) GetServing() bool {
@@ -1234,7 +1288,11 @@ const file_troupe_v1_scheduling_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
-	"generation\"I\n" +
+	"generation\"B\n" +
+	"\aSilence\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\x04R\x04node\x12\x19\n" +
+	"\x05nanos\x18\x02 \x01(\x03H\x00R\x05nanos\x88\x01\x01B\b\n" +
+	"\x06_nanos\"I\n" +
 	"\x06Ballot\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12%\n" +
 	"\x05tasks\x18\x02 \x03(\v2\x0f.troupe.v1.TaskR\x05tasks\".\n" +
@@ -1331,61 +1389,62 @@ func file_troupe_v1_scheduling_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_scheduling_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_troupe_v1_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_troupe_v1_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_troupe_v1_scheduling_proto_goTypes = []any{
 	(Verdict)(0),         // 0: troupe.v1.Verdict
 	(*Touched)(nil),      // 1: troupe.v1.Touched
 	(*Turn)(nil),         // 2: troupe.v1.Turn
-	(*Ballot)(nil),       // 3: troupe.v1.Ballot
-	(*Votes)(nil),        // 4: troupe.v1.Votes
-	(*Vote)(nil),         // 5: troupe.v1.Vote
-	(*Release)(nil),      // 6: troupe.v1.Release
-	(*Reconsider)(nil),   // 7: troupe.v1.Reconsider
-	(*Candidate)(nil),    // 8: troupe.v1.Candidate
-	(*Pending)(nil),      // 9: troupe.v1.Pending
-	(*Return)(nil),       // 10: troupe.v1.Return
-	(*Resume)(nil),       // 11: troupe.v1.Resume
-	(*Resend)(nil),       // 12: troupe.v1.Resend
-	(*Evaluate)(nil),     // 13: troupe.v1.Evaluate
-	(*Guidance)(nil),     // 14: troupe.v1.Guidance
-	(*Reservation)(nil),  // 15: troupe.v1.Reservation
-	(*Planned)(nil),      // 16: troupe.v1.Planned
-	(*Evaluated)(nil),    // 17: troupe.v1.Evaluated
-	(*Explain)(nil),      // 18: troupe.v1.Explain
-	(*Explanation)(nil),  // 19: troupe.v1.Explanation
-	(*Leadership)(nil),   // 20: troupe.v1.Leadership
-	(*Serving)(nil),      // 21: troupe.v1.Serving
-	nil,                  // 22: troupe.v1.Guidance.StrikesEntry
-	nil,                  // 23: troupe.v1.Reservation.TasksEntry
-	nil,                  // 24: troupe.v1.Explanation.HeldBackEntry
-	(*Task)(nil),         // 25: troupe.v1.Task
-	(*Grant)(nil),        // 26: troupe.v1.Grant
-	(*Refusal)(nil),      // 27: troupe.v1.Refusal
-	(*Queues)(nil),       // 28: troupe.v1.Queues
-	(*Wait)(nil),         // 29: troupe.v1.Wait
-	(*VoterVerdict)(nil), // 30: troupe.v1.VoterVerdict
+	(*Silence)(nil),      // 3: troupe.v1.Silence
+	(*Ballot)(nil),       // 4: troupe.v1.Ballot
+	(*Votes)(nil),        // 5: troupe.v1.Votes
+	(*Vote)(nil),         // 6: troupe.v1.Vote
+	(*Release)(nil),      // 7: troupe.v1.Release
+	(*Reconsider)(nil),   // 8: troupe.v1.Reconsider
+	(*Candidate)(nil),    // 9: troupe.v1.Candidate
+	(*Pending)(nil),      // 10: troupe.v1.Pending
+	(*Return)(nil),       // 11: troupe.v1.Return
+	(*Resume)(nil),       // 12: troupe.v1.Resume
+	(*Resend)(nil),       // 13: troupe.v1.Resend
+	(*Evaluate)(nil),     // 14: troupe.v1.Evaluate
+	(*Guidance)(nil),     // 15: troupe.v1.Guidance
+	(*Reservation)(nil),  // 16: troupe.v1.Reservation
+	(*Planned)(nil),      // 17: troupe.v1.Planned
+	(*Evaluated)(nil),    // 18: troupe.v1.Evaluated
+	(*Explain)(nil),      // 19: troupe.v1.Explain
+	(*Explanation)(nil),  // 20: troupe.v1.Explanation
+	(*Leadership)(nil),   // 21: troupe.v1.Leadership
+	(*Serving)(nil),      // 22: troupe.v1.Serving
+	nil,                  // 23: troupe.v1.Guidance.StrikesEntry
+	nil,                  // 24: troupe.v1.Reservation.TasksEntry
+	nil,                  // 25: troupe.v1.Explanation.HeldBackEntry
+	(*Task)(nil),         // 26: troupe.v1.Task
+	(*Grant)(nil),        // 27: troupe.v1.Grant
+	(*Refusal)(nil),      // 28: troupe.v1.Refusal
+	(*Queues)(nil),       // 29: troupe.v1.Queues
+	(*Wait)(nil),         // 30: troupe.v1.Wait
+	(*VoterVerdict)(nil), // 31: troupe.v1.VoterVerdict
 }
 var file_troupe_v1_scheduling_proto_depIdxs = []int32{
-	25, // 0: troupe.v1.Ballot.tasks:type_name -> troupe.v1.Task
-	5,  // 1: troupe.v1.Votes.votes:type_name -> troupe.v1.Vote
+	26, // 0: troupe.v1.Ballot.tasks:type_name -> troupe.v1.Task
+	6,  // 1: troupe.v1.Votes.votes:type_name -> troupe.v1.Vote
 	0,  // 2: troupe.v1.Vote.verdict:type_name -> troupe.v1.Verdict
-	26, // 3: troupe.v1.Vote.grants:type_name -> troupe.v1.Grant
-	25, // 4: troupe.v1.Candidate.task:type_name -> troupe.v1.Task
-	26, // 5: troupe.v1.Candidate.grants:type_name -> troupe.v1.Grant
-	8,  // 6: troupe.v1.Pending.candidates:type_name -> troupe.v1.Candidate
-	25, // 7: troupe.v1.Return.tasks:type_name -> troupe.v1.Task
-	8,  // 8: troupe.v1.Evaluate.candidates:type_name -> troupe.v1.Candidate
-	14, // 9: troupe.v1.Evaluate.guidance:type_name -> troupe.v1.Guidance
-	22, // 10: troupe.v1.Guidance.strikes:type_name -> troupe.v1.Guidance.StrikesEntry
-	15, // 11: troupe.v1.Guidance.reservation:type_name -> troupe.v1.Reservation
-	23, // 12: troupe.v1.Reservation.tasks:type_name -> troupe.v1.Reservation.TasksEntry
-	27, // 13: troupe.v1.Evaluated.refusals:type_name -> troupe.v1.Refusal
-	19, // 14: troupe.v1.Explain.explanations:type_name -> troupe.v1.Explanation
-	28, // 15: troupe.v1.Explain.queues:type_name -> troupe.v1.Queues
-	29, // 16: troupe.v1.Explanation.waits:type_name -> troupe.v1.Wait
-	24, // 17: troupe.v1.Explanation.held_back:type_name -> troupe.v1.Explanation.HeldBackEntry
-	30, // 18: troupe.v1.Explanation.voters:type_name -> troupe.v1.VoterVerdict
-	14, // 19: troupe.v1.Explanation.guidance:type_name -> troupe.v1.Guidance
+	27, // 3: troupe.v1.Vote.grants:type_name -> troupe.v1.Grant
+	26, // 4: troupe.v1.Candidate.task:type_name -> troupe.v1.Task
+	27, // 5: troupe.v1.Candidate.grants:type_name -> troupe.v1.Grant
+	9,  // 6: troupe.v1.Pending.candidates:type_name -> troupe.v1.Candidate
+	26, // 7: troupe.v1.Return.tasks:type_name -> troupe.v1.Task
+	9,  // 8: troupe.v1.Evaluate.candidates:type_name -> troupe.v1.Candidate
+	15, // 9: troupe.v1.Evaluate.guidance:type_name -> troupe.v1.Guidance
+	23, // 10: troupe.v1.Guidance.strikes:type_name -> troupe.v1.Guidance.StrikesEntry
+	16, // 11: troupe.v1.Guidance.reservation:type_name -> troupe.v1.Reservation
+	24, // 12: troupe.v1.Reservation.tasks:type_name -> troupe.v1.Reservation.TasksEntry
+	28, // 13: troupe.v1.Evaluated.refusals:type_name -> troupe.v1.Refusal
+	20, // 14: troupe.v1.Explain.explanations:type_name -> troupe.v1.Explanation
+	29, // 15: troupe.v1.Explain.queues:type_name -> troupe.v1.Queues
+	30, // 16: troupe.v1.Explanation.waits:type_name -> troupe.v1.Wait
+	25, // 17: troupe.v1.Explanation.held_back:type_name -> troupe.v1.Explanation.HeldBackEntry
+	31, // 18: troupe.v1.Explanation.voters:type_name -> troupe.v1.VoterVerdict
+	15, // 19: troupe.v1.Explanation.guidance:type_name -> troupe.v1.Guidance
 	20, // [20:20] is the sub-list for method output_type
 	20, // [20:20] is the sub-list for method input_type
 	20, // [20:20] is the sub-list for extension type_name
@@ -1401,13 +1460,14 @@ func file_troupe_v1_scheduling_proto_init() {
 	file_troupe_v1_api_proto_init()
 	file_troupe_v1_objects_proto_init()
 	file_troupe_v1_operations_proto_init()
+	file_troupe_v1_scheduling_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_scheduling_proto_rawDesc), len(file_troupe_v1_scheduling_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

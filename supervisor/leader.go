@@ -48,7 +48,7 @@ func (l *leader) Stop(c *kit.Context) { c.Send(c.Parent(), &messages.Serving{}) 
 func (l *leader) serve(c *kit.Context) {
 	client, config := l.registry, l.config
 	arbiterPID := c.Spawn("arbiter", func() kit.Actor { return arbiter.New(client, pipelineDepth) })
-	c.Spawn("nodes", func() kit.Actor { return nodes.New(client, config.NodeTimeout, config.key) })
+	nodesPID := c.Spawn("nodes", func() kit.Actor { return nodes.New(client, config.NodeTimeout, config.key) })
 	c.Spawn("evictor", func() kit.Actor { return evictor.New(client, arbiterPID, config.NodeTimeout) })
 	brokerConfig := broker.Config{
 		Registry: client, Ballot: c.Below("ballot"), Arbiter: arbiterPID, Planners: config.Planners,
@@ -61,7 +61,7 @@ func (l *leader) serve(c *kit.Context) {
 	}
 	c.Spawn("ballot", func() kit.Actor { return ballot.New(client, brokerPID, voters) })
 	history := scheduler.History{PerSlot: config.History, PerService: endedPerService}
-	c.Spawn("services", func() kit.Actor { return reconciler.New(client, history) })
+	c.Spawn("services", func() kit.Actor { return reconciler.New(client, nodesPID, history) })
 	config.meter.Terms.Add(1)
 	c.Send(c.Parent(), &messages.Serving{Serving: true})
 }

@@ -33,7 +33,7 @@ func newBench(r *rig.Rig) *bench {
 		return b.broker
 	})
 	r.Spawn("ballot", func() kit.Actor { return ballot.New(client, pid, ballot.Voters(client)) })
-	r.Spawn("services", func() kit.Actor { return reconciler.New(client, scheduler.History{PerSlot: 2, PerService: 100}) })
+	r.Spawn("services", func() kit.Actor { return reconciler.New(client, nil, scheduler.History{PerSlot: 2, PerService: 100}) })
 	return b
 }
 

@@ -90,6 +90,8 @@ func (n *nodes) Receive(c *kit.Context, message proto.Message) {
 		n.stepExec(c, message)
 	case *messages.GetTreeRequest:
 		n.askForTree(c, message.Node)
+	case *messages.Silence:
+		c.Respond(n.silenceOf(c, message.Node))
 	case *actor.Terminated:
 		if s, ok := n.byLink.Get(message.Who.Id); ok {
 			n.forget(s)

@@ -34,6 +34,14 @@ func (n *nodes) heard(c *kit.Context, node uint64) {
 	n.await(c, node, p)
 }
 
+func (n *nodes) silenceOf(c *kit.Context, node uint64) *messages.Silence {
+	silence := &messages.Silence{Node: node}
+	if p := n.pulses[node]; p != nil && n.byNode[node] != nil {
+		silence.Nanos = new(int64(c.Now().Sub(p.heard)))
+	}
+	return silence
+}
+
 func (n *nodes) await(c *kit.Context, node uint64, p *pulse) {
 	due := p.heard.Add(n.timeout)
 	c.After(due.Sub(c.Now()), func() {

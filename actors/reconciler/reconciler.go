@@ -3,6 +3,7 @@ package reconciler
 import (
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
@@ -16,6 +17,7 @@ var retryBackoff = kit.Backoff{First: 2 * time.Millisecond, Cap: 5 * time.Second
 // reconciler has one pass with the registrar at a time. What happens meanwhile goes into the next.
 type reconciler struct {
 	registry registrar.Client
+	nodes    *actor.PID
 	history  scheduler.History
 	service  uint64
 
@@ -25,6 +27,7 @@ type reconciler struct {
 	failures int
 	// queued is the pass that waits for its turn, if one does.
 	queued *messages.Reconcile
+	first  firstTask
 }
 
 func (r *reconciler) Start(c *kit.Context) {
@@ -61,6 +64,7 @@ func (r *reconciler) pass(c *kit.Context) {
 		}
 		return
 	}
+	r.holdFirstTask(c, changes)
 	if len(changes.Create) <= largePass {
 		r.submit(c, changes)
 		return

@@ -19,13 +19,14 @@ import (
 	"github.com/troupe/troupe/scheduler"
 )
 
-// New returns the parent of all reconcilers.
-func New(registry registrar.Client, history scheduler.History) kit.Actor {
-	return &services{registry: registry, history: history, turns: newTurns(registry.Handle)}
+// New returns the parent of all reconcilers. Nodes is the actor that hears the agents.
+func New(registry registrar.Client, nodes *actor.PID, history scheduler.History) kit.Actor {
+	return &services{registry: registry, nodes: nodes, history: history, turns: newTurns(registry.Handle)}
 }
 
 type services struct {
 	registry registrar.Client
+	nodes    *actor.PID
 	history  scheduler.History
 	feed     *registrar.Feed
 
@@ -166,9 +167,9 @@ func (s *services) engage(c *kit.Context, snapshot *registry.Snapshot, id uint64
 	if dormant(snapshot, id, spec) {
 		return
 	}
-	client, history := s.registry, s.history
+	client, nodes, history := s.registry, s.nodes, s.history
 	s.children.Set(id, c.Spawn("reconciler-"+strconv.FormatUint(id, 10), func() kit.Actor {
-		return &reconciler{registry: client, history: history, service: id}
+		return &reconciler{registry: client, nodes: nodes, history: history, service: id}
 	}))
 }
 

@@ -167,6 +167,27 @@ func TestAFirstTaskThatIsLostIsFollowedByAnotherThatIsTried(t *testing.T) {
 	}
 }
 
+func TestAFirstTaskDoesNotTakeOverWhileItsNodeIsSilent(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	nodes := []*node{c.addNode(4), c.addNode(4)}
+	policy := updated(&messages.UpdatePolicy{Parallelism: new(uint32(0))})
+	c.apply(service("web", "", count(2), release("1"), policy))
+	c.wait("web")
+	c.apply(service("web", "", count(2), release("2"), policy))
+	c.world.Advance(5 * time.Second)
+	runs := c.ledger.runningOf("web")
+	tried := runs[slices.IndexFunc(runs, func(r *run) bool { return r.env["RELEASE"] == "2" })].node()
+	silent := nodes[slices.IndexFunc(nodes, func(n *node) bool { return n.name == tried })]
+	silent.stop()
+	c.world.Advance(10 * time.Second)
+	c.expectReleases("web", "1", "1", "2")
+	silent.start()
+	c.wait("web")
+	c.expectReleases("web", "2", "2")
+	expect(t, "runs of release 2", c.started("2"), 2)
+}
+
 func TestRollbacksAndDrainsDoNotWaitForMinHealthy(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)
