@@ -192,7 +192,8 @@ func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messa
 		t = d.hold(fresh, nil)
 	default:
 		fresh.Limits = limitsOf(launch.Spec.Template)
-		t = d.hold(fresh, &launch)
+		// The task changes its own copy as it is given volumes.
+		t = d.hold(fresh, new(launch))
 	}
 	t.giveVolumes(launch.Volumes)
 	t.listen(report)
