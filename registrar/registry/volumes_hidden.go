@@ -1,7 +1,9 @@
 package registry
 
 import (
+	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 
 	"github.com/troupe/troupe/messages"
@@ -10,49 +12,98 @@ import (
 // checkHiddenData refuses a spec under which a slot would find an empty volume where it has data now, unless
 // the user has plainly asked for another volume by changing its name. The spec has its defaults.
 func (s *Snapshot) checkHiddenData(spec *messages.ServiceSpec) *messages.Failure {
-	if !spec.Template.HasVolumes() {
+	if s.volumes.len() == 0 {
 		return nil
 	}
 	was := s.Spec(s.ServiceNamed(spec.Namespace, spec.Name))
 	if was == nil {
-		return nil
+		// A service that was removed has left its anonymous volumes under its name.
+		was = &messages.ServiceSpec{Mode: spec.Mode, Itemised: spec.Itemised}
 	}
-	for _, mount := range spec.Template.Mounts() {
-		old := changedKind(was, spec, mount)
-		if old == nil {
+	for _, mount := range slices.Concat(spec.Template.Mounts(), s.scratchedImageVolumes(spec)) {
+		old := mountAt(was, spec.Name, mount.Target)
+		if !s.changesKind(was, spec, old, mount) {
 			continue
 		}
 		// An item may look like the number of a slot, but it is not that slot.
 		otherOwners := (spec.Itemised && mount.PerSlot()) != (was.Itemised && old.PerSlot())
 		for volume := range s.copiesOf(spec.Namespace, old.GetVolume()) {
 			if volume.Used && mayReach(was, old, volume) && (otherOwners || !mayReach(spec, mount, volume)) {
-				return messages.Failf(conflict,
-					"%s would no longer see the data at %s, which is in volume %s (%s on %s): go on mounting that, or stop %[1]s, copy what you need, and run `%[6]s`",
-					spec.Name, mount.Target, volume.Name, volume.EngineName, volume.NodeName, volume.ForgetCommand())
+				return messages.Failf(conflict, "%s", hiddenData(spec, mount.Target, volume))
 			}
 		}
 	}
 	return nil
 }
 
-// changedKind returns what was at a mount's target, if that was a volume of another kind. Otherwise it returns nil.
-func changedKind(was, spec *messages.ServiceSpec, mount *messages.Mount) *messages.Mount {
-	anonymous := messages.AnonymousVolume(spec.Name, mount.Target)
-	old := was.Template.MountAt(mount.Target)
-	if old == nil && was.Template.KeepsImageVolumes() {
-		old = &messages.Mount{Source: &messages.Mount_Volume{Volume: anonymous}}
-	}
-	switch {
-	case old.GetVolume() == "" || mount.GetVolume() == "":
+func hiddenData(spec *messages.ServiceSpec, target string, volume *messages.Volume) string {
+	return fmt.Sprintf("%s would no longer see the data at %s, which is in volume %s (%s on %s): "+
+		"go on mounting that, or stop %[1]s, copy what you need, and run `%[6]s`",
+		spec.Name, target, volume.Name, volume.EngineName, volume.NodeName, volume.ForgetCommand())
+}
+
+// scratchedImageVolumes returns a scratch mount for each kept volume of an image that a spec would no longer keep.
+func (s *Snapshot) scratchedImageVolumes(spec *messages.ServiceSpec) (mounts []*messages.Mount) {
+	if !spec.Template.Container.GetScratchImageVolumes() {
 		return nil
-	case old.External != mount.External:
-		return old
-	case old.GetVolume() != mount.GetVolume():
-		if old.GetVolume() == anonymous {
-			return old
+	}
+	for _, volumeName := range s.anonymousVolumeNames(spec) {
+		for volume := range s.copiesOf(spec.Namespace, volumeName) {
+			if volume.ImagePath != "" && spec.Template.MountAt(volume.ImagePath) == nil {
+				mounts = append(mounts, &messages.Mount{Target: volume.ImagePath, Scratch: true})
+				break
+			}
 		}
-	case old.Shared != mount.Shared || old.PerSlot() && was.Itemised != spec.Itemised:
-		return old
+	}
+	return mounts
+}
+
+// mountAt returns a spec's mount at a target. Where it has none, there may be an anonymous volume.
+func mountAt(spec *messages.ServiceSpec, service, target string) *messages.Mount {
+	mount := spec.Template.MountAt(target)
+	if mount == nil && !spec.Template.GetContainer().GetScratchImageVolumes() {
+		return &messages.Mount{Source: &messages.Mount_Volume{Volume: messages.AnonymousVolume(service, target)}}
+	}
+	return mount
+}
+
+// changesKind reports whether a mount takes the place of a volume of another kind.
+func (s *Snapshot) changesKind(was, spec *messages.ServiceSpec, old, mount *messages.Mount) bool {
+	anonymous := messages.AnonymousVolume(spec.Name, mount.Target)
+	switch {
+	case old.GetVolume() == "" || mount.GetPath() != "":
+		return false
+	case mount.Scratch:
+		return old.GetVolume() == anonymous
+	case old.External != mount.External:
+		return true
+	case old.GetVolume() != mount.GetVolume():
+		// Going back to a volume that has data starts nothing empty.
+		return (old.GetVolume() == anonymous || mount.GetVolume() == anonymous) && !s.hasData(spec.Namespace, mount.GetVolume())
+	}
+	return old.Shared != mount.Shared || old.PerSlot() && was.Itemised != spec.Itemised
+}
+
+func (s *Snapshot) hasData(namespace, volumeName string) bool {
+	for volume := range s.copiesOf(namespace, volumeName) {
+		if volume.Used {
+			return true
+		}
+	}
+	return false
+}
+
+// droppedVolume returns the volume with data that a task's slot had at a path in an earlier revision, or nil.
+// An apply cannot tell that the image would put an empty volume there.
+func (s *Snapshot) droppedVolume(task *messages.Task, target string) *messages.Volume {
+	for revision := range s.Revisions(task.Service) {
+		mount := revision.Spec.Template.MountAt(target)
+		if mount.GetVolume() == "" {
+			continue
+		}
+		if volume := s.volumes.get(volumeKind.key(volumeFor(revision.Spec, task, mount))); volume.GetUsed() {
+			return volume
+		}
 	}
 	return nil
 }

@@ -15,11 +15,16 @@ import (
 // maxImageVolumes bounds the volumes of one image.
 const maxImageVolumes = 64
 
-// imageVolumeNames returns the names of the anonymous volumes that any slot of a service has.
-func (s *Snapshot) imageVolumeNames(spec *messages.ServiceSpec) (names []string) {
+// imageVolumeNames returns the names of the volumes that any slot of a service may have kept for its image.
+func (s *Snapshot) imageVolumeNames(spec *messages.ServiceSpec) []string {
 	if s.volumes.len() == 0 || !spec.GetTemplate().KeepsImageVolumes() {
 		return nil
 	}
+	return s.anonymousVolumeNames(spec)
+}
+
+// anonymousVolumeNames returns the names of the anonymous volumes that any slot of a service has.
+func (s *Snapshot) anonymousVolumeNames(spec *messages.ServiceSpec) (names []string) {
 	prefix := messages.AnonymousVolumePrefix(spec.Name)
 	for next := prefix; ; {
 		volume := s.firstVolumeFrom(name{spec.Namespace, next})
@@ -88,6 +93,9 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 		case stored == nil && waits && w.live.whyVolumesUnknown() != "":
 			return &messages.TaskStatus{Task: status.Task, State: status.State, Reason: w.live.whyVolumesUnknown()}
 		case stored == nil:
+			if dropped := w.live.droppedVolume(task, volume.ImagePath); dropped != nil && waits {
+				return &messages.TaskStatus{Task: status.Task, State: taskFailed, Reason: hiddenData(spec, volume.ImagePath, dropped)}
+			}
 			w.makeVolume(volume, task, spec)
 			changed = true
 		case stored.Node != task.Node:

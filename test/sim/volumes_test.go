@@ -123,12 +123,15 @@ func TestAChangeThatWouldLeaveDataBehindIsRefusedUntilThatIsGivenUp(t *testing.T
 
 func TestNoChangeOfAVolumesKindStartsASlotEmpty(t *testing.T) {
 	for name, change := range map[string][2][]option{
-		"shared to external": {{image("a"), sharedVolume("d")}, {image("a"), externalVolume("d")}},
-		"external to own":    {{image("a"), externalVolume("d")}, {image("a", "d")}},
-		"image's to named":   {{image(pretend.ImageWithVolume)}, {image(pretend.ImageWithVolume), volumeAt("var/data", "d")}},
-		"anonymous to named": {{image("a"), volumeAt("x", "")}, {image("a"), volumeAt("x", "d")}},
-		"replicas to items":  {{image("a", "d")}, {image("a", "d"), each("x")}},
-		"items to replicas":  {{image("a", "d"), each("x")}, {image("a", "d")}},
+		"shared to external":   {{image("a"), sharedVolume("d")}, {image("a"), externalVolume("d")}},
+		"external to own":      {{image("a"), externalVolume("d")}, {image("a", "d")}},
+		"image's to named":     {{image(pretend.ImageWithVolume)}, {image(pretend.ImageWithVolume), volumeAt("var/data", "d")}},
+		"anonymous to named":   {{image("a"), volumeAt("x", "")}, {image("a"), volumeAt("x", "d")}},
+		"named to anonymous":   {{image("a"), volumeAt("x", "d")}, {image("a"), volumeAt("x", "")}},
+		"anonymous to scratch": {{image("a"), volumeAt("x", "")}, {image("a"), mounting(&messages.Mount{Target: "x", Scratch: true})}},
+		"image's to scratch":   {{image(pretend.ImageWithVolume)}, {image(pretend.ImageWithVolume), scratchImageVolumes}},
+		"replicas to items":    {{image("a", "d")}, {image("a", "d"), each("x")}},
+		"items to replicas":    {{image("a", "d"), each("x")}, {image("a", "d")}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, 1)
@@ -140,6 +143,29 @@ func TestNoChangeOfAVolumesKindStartsASlotEmpty(t *testing.T) {
 			expectText(t, failure.GetMessage(), "db would no longer see the data")
 		})
 	}
+}
+
+func TestAnImagesVolumeIsNotHiddenAfterItsServiceWasRemoved(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4, withStockedEngine)
+	c.apply(service("db", "", image(pretend.ImageWithVolume)))
+	c.rest()
+	c.act(messages.Verb_VERB_REMOVE, "db")
+	c.rest()
+	again := requestOf(c.requestID(), service("db", "", image(pretend.ImageWithVolume), volumeAt("var/data", "d")))
+	failure, _ := c.try(again).(*messages.Failure)
+	expectText(t, failure.GetMessage(), "db would no longer see the data")
+}
+
+func TestAnUpdateThatDropsAVolumeWhereTheImageHasOneIsRolledBack(t *testing.T) {
+	c := newCluster(t, 1)
+	c.addNodes(1, 4, withStockedEngine)
+	c.apply(service("db", "", image(pretend.ImageWithVolume), volumeAt("var/data", "d")))
+	c.rest()
+	c.apply(service("db", "", image(pretend.ImageWithVolume)))
+	c.rest()
+	expectText(t, c.history("update.failed"), "db would no longer see the data at /var/data, which is in volume d")
+	expect(t, "what runs, and the volumes", c.hosts("db")+" "+c.volumes(), "n1 d/0@n1")
 }
 
 func TestAnImagesVolumeCanBeMountedByItsName(t *testing.T) {

@@ -1,6 +1,9 @@
 package jobfile
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 // placed is a key that only Swarm acts on.
 const placed = "placement: {constraints: [node.labels.disk == ssd]}"
@@ -82,6 +85,7 @@ func TestComposeVolumesAreSharedAsUnderDocker(t *testing.T) {
 	for _, m := range []meaning{
 		{name: "one replica, which may be scaled", text: file("", "", ""), want: web(shared)},
 		{name: "replicas", text: file("replicas: 3", "", ""), want: web(shared)},
+		{name: "declared with nothing, in braces", text: strings.Replace(file("", "", ""), "{data: {}}", "{data: }", 1), want: web(shared)},
 		{
 			name:    "replicas of a stack",
 			text:    file("replicas: 3, "+placed, "", ""),

@@ -42,7 +42,8 @@ func WithImages(runner Runner) *Images {
 // KeepsImageVolume reports whether a template's tasks keep the volume that their image declares.
 func KeepsImageVolume(template *messages.TaskTemplate) bool {
 	container := template.GetContainer()
-	return container.GetImage() == ImageWithVolume && !container.ScratchImageVolumes
+	covered := slices.ContainsFunc(container.GetMounts(), func(mount *messages.Mount) bool { return mount.Target == ImageVolumePath })
+	return container.GetImage() == ImageWithVolume && !container.ScratchImageVolumes && !covered
 }
 
 // Run implements [driver.Driver].

@@ -91,6 +91,10 @@ func (v *survey) index(n *yaml.Node, path []string) {
 	switch {
 	case len(path) > maxDepth:
 	case n.Kind == yaml.ScalarNode:
+		if n.Tag == "!!null" {
+			// Written out again inside braces, a null with no text would become an empty string.
+			n.Value = cmp.Or(n.Value, "null")
+		}
 		if _, seen := v.texts[n.Value]; !seen && anyVariable().MatchString(n.Value) {
 			v.texts[n.Value] = foreign.Place{File: v.file, Line: n.Line}
 		}
