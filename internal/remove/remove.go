@@ -49,20 +49,37 @@ func All(path string) error {
 	return tree(fileSystem{}, filepath.Clean(path))
 }
 
-// Inside is All for a relative path inside dir. It also refuses links and mount points on the way to that path.
-// Directories on the way are removed if they were empty.
+// Inside is All for a relative path inside dir. It also refuses links and mount points on the way to that path,
+// starting with dir itself. Directories between the two are removed if they were empty.
 func Inside(dir, path string) error {
 	if !filepath.IsLocal(path) {
 		return fmt.Errorf("remove %s: it is not inside %s", path, dir)
 	}
-	root, err := os.OpenRoot(dir)
-	if errors.Is(err, fs.ErrNotExist) {
+	dir, path = filepath.Clean(dir), filepath.Clean(path)
+	info, err := os.Lstat(dir)
+	if err == nil && !info.IsDir() {
+		return fmt.Errorf("%s: %w", dir, ErrNotDirectory)
+	}
+	// The test for a mount point would remove dir if it were empty.
+	first, _, _ := strings.Cut(path, "/")
+	if _, err := os.Lstat(filepath.Join(dir, first)); errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	root, err := removeOrEnter(fileSystem{}, dir)
+	if root == nil {
 		return err
 	}
 	defer root.Close()
-	return inside(root, filepath.Clean(path))
+	return inside(root, path)
+}
+
+// IfEmpty removes a link or an empty directory, and leaves a directory that holds anything. It fails for a mount point.
+func IfEmpty(path string) error {
+	dir, err := removeOrEnter(fileSystem{}, path)
+	if dir == nil {
+		return err
+	}
+	return dir.Close()
 }
 
 func inside(parent *os.Root, path string) error {

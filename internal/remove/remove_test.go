@@ -41,6 +41,9 @@ func TestAPathInsideADirectoryIsNotReachedThroughALink(t *testing.T) {
 	if err := remove.Inside(dir, "link/key"); !errors.Is(err, remove.ErrNotDirectory) {
 		t.Errorf("got %v", err)
 	}
+	if err := remove.Inside(dir+"/link", "key"); !errors.Is(err, remove.ErrNotDirectory) {
+		t.Errorf("for a directory that is itself a link, got %v", err)
+	}
 	if remove.Inside(dir+"/conf", "../data/key") == nil {
 		t.Error("a path outside was accepted")
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/internal/remove"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -38,6 +39,12 @@ func (k *keeper) furnish(key layout.Key, launch *wire.Launch) (_ *habitat, err e
 			k.vacate(key, h)
 		}
 	}()
+	if len(launch.Files)+len(launch.Mounts) > 0 {
+		// An earlier run may have mounted other data on the directory. Nothing must be written into that.
+		if err := remove.IfEmpty(k.dir.Task(key)); err != nil {
+			return nil, fmt.Errorf("cannot use the task's directory: %w", err)
+		}
+	}
 	if err := k.dir.MakeTask(key); err != nil {
 		return nil, fmt.Errorf("cannot make the task's directory: %w", bare(err))
 	}
