@@ -26,6 +26,9 @@ type Config struct {
 	Volumes string
 	// KeeperCommand is a program with arguments, which passes any further arguments to Keep.
 	KeeperCommand []string
+	// KeeperList, if not empty, is a file outside Dir, in a directory that only this user can write to. With it, a
+	// keeper finds the processes of earlier keepers even if Dir was deleted.
+	KeeperList string
 	// Env is the base environment of every task. If it is nil, that is PATH and HOME of this process.
 	Env []string
 	// Ephemeral, if not empty, is a directory that contains Dir. Should this process die without
@@ -64,6 +67,9 @@ func (c Config) resolved() (Config, error) {
 	paths := []*string{&c.Dir, &c.Volumes}
 	for i := range c.Passages {
 		paths = append(paths, &c.Passages[i])
+	}
+	if c.KeeperList != "" {
+		paths = append(paths, &c.KeeperList)
 	}
 	if c.Ephemeral != "" {
 		paths = append(paths, &c.Ephemeral)

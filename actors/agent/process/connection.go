@@ -51,7 +51,7 @@ func (d *Driver) connect(ctx context.Context) (*connection, error) {
 
 // hold is the life of a connection.
 func (d *Driver) hold(c *connection) {
-	c.session, c.err = session.Open(d.dir, d.config.KeeperCommand, &wire.Hello{
+	c.session, c.err = session.Open(d.dir, d.config.KeeperCommand, d.config.KeeperList, &wire.Hello{
 		Version: wire.Version, Lossless: d.config.Lossless,
 		Ephemeral: []byte(d.config.Ephemeral), Volumes: []byte(d.config.Volumes),
 	})

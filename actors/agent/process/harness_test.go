@@ -181,6 +181,7 @@ func newNode(t testing.TB) *node {
 	n := &node{t: t, ctx: ctx, config: process.Config{
 		Dir: filepath.Join(t.TempDir(), "node"), KeeperCommand: []string{self, "keeper"},
 	}}
+	n.config.KeeperList = filepath.Join(filepath.Dir(n.config.Dir), "keepers")
 	t.Cleanup(func() {
 		cancel()
 		if n.Driver != nil {

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -182,4 +183,35 @@ func TestLeasedGroupsDieWithTheKeeper(t *testing.T) {
 	n.wantAlive(true, spared...)
 	n.open()
 	n.rerun(1, instance).wantEnd(lost, keeperKilled)
+}
+
+// killKeeperAndDeleteItsDirectory leaves the tasks running.
+func (n *node) killKeeperAndDeleteItsDirectory() {
+	keeper := n.keeper()
+	n.must(n.Close())
+	n.signal(syscall.SIGKILL, keeper)
+	n.awaitDeath(keeper)
+	n.must(os.RemoveAll(n.config.Dir))
+}
+
+func TestAKeeperWithoutStateKillsWhatItsOwnDirectoryLeft(t *testing.T) {
+	n := openNode(t)
+	n.run(shell(1, daemon("bare")+"; echo $$; exec env -i sleep 600"))
+	all, instance := n.processes(1, 2), n.Instance()
+	defer n.signal(syscall.SIGKILL, all...)
+	n.killKeeperAndDeleteItsDirectory()
+
+	copied := &node{t: t, ctx: n.ctx, config: n.config}
+	root := t.TempDir()
+	n.must(os.CopyFS(root, os.DirFS(filepath.Dir(n.config.Dir))))
+	copied.config.Dir, copied.config.KeeperList = root+"/node", root+"/keepers"
+	copied.open()
+	n.must(copied.Shutdown(n.ctx))
+	n.wantAlive(true, all...)
+
+	n.open()
+	n.wantAlive(false, all...)
+	if n.rerun(1, instance).wantEnd(lost, unknownTask).MayStillRun {
+		t.Error("the keeper does not vouch for a task that it has killed")
+	}
 }

@@ -78,6 +78,7 @@ func TestAKeeperVouchesOnlyForTheTasksOfThoseThatItFollows(t *testing.T) {
 	n.run(shell(2, idle))
 	sleeper, instance := n.processes(2, 1), n.Instance()
 	n.must(n.Close())
+	n.must(os.Remove(n.config.KeeperList))
 	n.must(os.RemoveAll(n.config.Dir))
 	n.open()
 	if !n.rerun(2, instance).wantEnd(lost, unknownTask).MayStillRun {

@@ -95,3 +95,17 @@ func TestATemporaryDirectoryKeepsVolumesThatHoldData(t *testing.T) {
 		})
 	}
 }
+
+func TestATaskWaitsForItsVolumeWhileTheKeeperOfADeletedDirectoryStopsItsTasks(t *testing.T) {
+	n := newNode(t)
+	n.config.Volumes = t.TempDir()
+	n.open()
+	const slowToSave = "cd db; trap 'sleep 1; echo saved > row; exit' TERM; echo $$; " + loop
+	n.run(mounting(1, slowToSave, named("data", "db")))
+	n.processes(1, 1)
+	n.must(n.Close())
+	n.must(os.RemoveAll(n.config.Dir))
+	n.open()
+	n.run(mounting(2, "cat db/row", named("data", "db"))).wantEnd(succeeded, "")
+	n.equal("output", n.output(2), "saved\n")
+}

@@ -74,6 +74,8 @@ type keeper struct {
 	queued *sync.Cond
 	strays strays
 	lease  lease
+	// predecessors hold back the tasks that have volumes.
+	predecessors predecessors
 	// recheck is set while a timer is to look at the ending tasks again.
 	recheck bool
 	// overLimit has the tasks that use more than the memory that they are to be limited to.
@@ -126,6 +128,7 @@ func Run(dir layout.Dir) error {
 	for range forkers {
 		host.GoForker(k.forkQueued)
 	}
+	go k.awaitPredecessors()
 	go k.serve(first)
 	go k.accept(listener)
 	k.watch(signals)

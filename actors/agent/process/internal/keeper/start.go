@@ -46,6 +46,10 @@ func (k *keeper) enqueue(t *task) {
 			"cannot start: the node's limit on open files allows %d tasks at once; raise it (ulimit -Hn)", k.maxLive))
 		return
 	}
+	if k.predecessors.mustWait(t.launch) {
+		k.predecessors.waiting = append(k.predecessors.waiting, t)
+		return
+	}
 	k.queue = append(k.queue, t)
 	k.queued.Signal()
 }

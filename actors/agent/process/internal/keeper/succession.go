@@ -81,6 +81,7 @@ func (k *keeper) succeed() error {
 	if allEnded {
 		finished = append(finished[max(0, len(finished)-maxFinished):], last.owner.Instance)
 	}
+	finished = append(finished, k.clearPredecessors(finished)...)
 	k.state = &stateFile{path: k.dir.State(), owner: &wire.Owner{
 		Version: wire.Version, Instance: k.instance, Boot: boot, Session: int64(k.self.Session),
 		Keeper: &wire.Process{Pid: int64(k.self.PID), Start: k.self.Start}, Directory: directory, Finished: finished,
@@ -113,6 +114,11 @@ func (k *keeper) clearUp(last legacy, boot string, copied bool) (reason string, 
 	case !sameBoot, last.keeperRuns(copied):
 		return elsewhere, false
 	}
+	return "the node's keeper was killed while the task ran", k.killLeftovers(last)
+}
+
+// killLeftovers kills the processes of a dead keeper and removes its cgroups. It reports whether they have all ended.
+func (k *keeper) killLeftovers(last legacy) bool {
 	left := last.killOrphans()
 	if left > 0 {
 		k.log.Warn("some processes of the last keeper's tasks will not die", "count", left)
@@ -122,7 +128,7 @@ func (k *keeper) clearUp(last legacy, boot string, copied bool) (reason string, 
 			k.log.Warn("cannot remove the last keeper's cgroups", "error", err)
 		}
 	}
-	return "the node's keeper was killed while the task ran", left == 0
+	return left == 0
 }
 
 // keeperRuns reports whether the keeper that wrote the state is alive, in another directory.

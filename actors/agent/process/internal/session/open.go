@@ -23,8 +23,9 @@ const openTimeout = 30 * time.Second
 var errBusy = errors.New("another keeper holds the directory, and does not answer")
 
 // Open connects to the keeper of a directory, and starts one with command if there is none.
-func Open(dir layout.Dir, command []string, hello *wire.Hello) (*Session, error) {
-	o := opener{dir: dir, command: command, deadline: time.Now().Add(openTimeout), hello: hello}
+// List is the path of the list of keepers, or is empty.
+func Open(dir layout.Dir, command []string, list string, hello *wire.Hello) (*Session, error) {
+	o := opener{dir: dir, command: command, list: list, deadline: time.Now().Add(openTimeout), hello: hello}
 	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		s, err := o.try()
 		if err == nil {
@@ -40,6 +41,7 @@ func Open(dir layout.Dir, command []string, hello *wire.Hello) (*Session, error)
 type opener struct {
 	dir      layout.Dir
 	command  []string
+	list     string
 	hello    *wire.Hello
 	deadline time.Time
 }
@@ -78,6 +80,7 @@ func (o opener) start() (*Session, error) {
 	cmd := exec.Command(o.command[0], slices.Concat(o.command[1:], []string{string(o.dir)})...)
 	cmd.Path = host.Program(cmd.Path)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = "/", log, log, []*os.File{far}
+	cmd.Env = append(os.Environ(), wire.ListVariable+"="+o.list)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err = conn.Send(o.hello); err == nil {
 		err = cmd.Start()

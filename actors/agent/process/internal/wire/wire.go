@@ -23,6 +23,9 @@ const Revision = 1
 // FirstConn is the descriptor on which a new keeper finds the driver that started it.
 const FirstConn = 3
 
+// ListVariable gives a new keeper the path of the list of keepers, if there is one.
+const ListVariable = "TROUPE_KEEPER_LIST"
+
 const maxGreeting = 64 << 10
 
 // Conn carries messages. One goroutine may read while another writes.
