@@ -21,6 +21,7 @@ PLATFORMS :=
 RUN :=
 SCRIPT :=
 UPGRADE_FROM :=
+GUESTS := 2
 
 PLUGINS := bin/protoc-gen-go bin/protoc-gen-connect-go
 
@@ -45,10 +46,10 @@ test-system:
 
 # These install the Debian package in a guest under QEMU. They need qemu-system-x86, and to build the guest once,
 # root, mmdebstrap and e2fsprogs. RUN picks tests, SCRIPT runs a shell script in place of them, and UPGRADE_FROM
-# is the .deb of an earlier release.
+# is the .deb of an earlier release. GUESTS is how many run at once, each with 3 GiB of memory.
 test-vm:
 	CGO_ENABLED=0 GO=$(GO) $(GO) run ./cmd/troupe/internal/dist -out bin/vm -platforms linux/amd64
-	CGO_ENABLED=0 $(GO) test -vet=off -tags vm -count 1 -v -timeout 40m -run '$(if $(SCRIPT),^TestScript$$,$(RUN))' ./test/vm \
+	CGO_ENABLED=0 $(GO) test -vet=off -tags vm -count 1 -v -timeout 40m -parallel $(GUESTS) -run '$(if $(SCRIPT),^TestScript$$,$(RUN))' ./test/vm \
 		-packages '$(abspath bin/vm)' -script '$(abspath $(SCRIPT))' -upgrade-from '$(abspath $(UPGRADE_FROM))'
 
 # CORPUS is a folder of other people's files, under compose/, fleet/ and nomad/. They are read, and never run.

@@ -33,9 +33,10 @@ type guest struct {
 	machine *machine
 }
 
-// boot starts a guest in which Docker runs, and Troupe is not installed.
+// boot starts a guest in which Docker runs, and Troupe is not installed. It makes the test a parallel one.
 func boot(t *testing.T) guest {
 	t.Helper()
+	t.Parallel()
 	g := guest{t, startMachine(t, packagesDisk(t))}
 	g.awaitBoot()
 	t.Cleanup(g.explainFailure)
