@@ -130,7 +130,8 @@ func (w workshop) tryDeb(deb, commit string) {
 	w.sh(dpkg+"--install %s", deb)
 	w.expectVersion("root/usr/bin/troupe", taggedVersion, commit)
 	w.expect(w.sh("cat root/etc/passwd; stat -c '%%a %%n' root/etc/troupe/*"), "troupe:", "troupe-agent:", "600 root/etc/troupe/agent.env", "600 root/etc/troupe/server.env")
-	w.expect(w.sh("cat root/usr/lib/systemd/system/*"), "=/usr/bin/troupe server", "=/usr/bin/troupe agent", "AmbientCapabilities=CAP_NET_BIND_SERVICE")
+	w.expect(w.sh("cat root/usr/lib/systemd/system/*.service"), "=/usr/bin/troupe server", "=/usr/bin/troupe agent", "AmbientCapabilities=CAP_NET_BIND_SERVICE")
+	w.sh("grep -x 'docker:.*:troupe-agent' root/etc/group")
 	w.sh("cd root; md5sum -c var/lib/dpkg/info/troupe.md5sums; test -s usr/share/bash-completion/completions/troupe")
 
 	w.sh("echo TROUPE_LABEL=a=b >>root/etc/troupe/agent.env; mkdir root/var/lib/troupe-server; echo state >root/var/lib/troupe-server/data")
