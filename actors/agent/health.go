@@ -75,7 +75,7 @@ func (r *runner) checkHealth(c *kit.Context) {
 
 	probe, output, stalls := r.checkup.probe, &outputTail{}, watchForStalls(c, timeout)
 	c.Do("check", patience, func(ctx context.Context) error { return probe(ctx, timeout, output) }, func(err error) {
-		result, stalled := checkResult{err: err, output: output}, stalls.end(c)
+		result, stalled := checkResult{err: r.rival.discount(err), output: output}, stalls.end(c)
 		silent := errors.Is(err, kit.ErrTimeout)
 		switch {
 		case silent && driverTimes:

@@ -175,12 +175,15 @@ func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
 	}
 	if r.runner == nil {
 		config, ref, restarts := t.Config, r.task.Ref(), r.restarts
+		contested := r.contestedCheckPort()
 		name := "runner-" + strconv.FormatUint(ref.Id, 10)
 		if restarts > 0 {
 			// The last runner of this task may not have stopped yet.
 			name += "-" + strconv.FormatUint(uint64(restarts), 10)
 		}
-		r.runner = c.Spawn(name, func() kit.Actor { return &runner{Config: config, ref: ref, restarts: restarts} })
+		r.runner = c.Spawn(name, func() kit.Actor {
+			return &runner{Config: config, ref: ref, restarts: restarts, rival: portRival{port: contested}}
+		})
 		return
 	}
 	assign := &messages.Assign{Task: r.task, Revision: r.revision}

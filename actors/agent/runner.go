@@ -30,6 +30,7 @@ type runner struct {
 	// running is the driver's word that the task runs.
 	running *messages.TaskStatus
 	checkup *checkup
+	rival   portRival
 }
 
 func (r *runner) Start(c *kit.Context) { c.Send(c.Parent(), r.ref) }
@@ -60,6 +61,11 @@ func retunes(was, now *messages.Assign) bool {
 }
 
 func (r *runner) launch(c *kit.Context) {
+	if r.rival.port != 0 && !r.rival.tried {
+		r.calling = true
+		r.rival.try(c, func() { r.launch(c) })
+		return
+	}
 	given, launch, run := r.assign, launchOf(r.assign, r.restarts, r.Config), r.Driver.Run
 	report := func(status *messages.TaskStatus) { c.Post("status", func() { r.observe(c, status) }) }
 	r.calling = true
