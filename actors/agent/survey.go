@@ -24,7 +24,7 @@ const (
 // Offer lists drivers as their node offers them until they have been probed.
 func Offer(drivers map[string]driver.Driver) (states []*messages.DriverState) {
 	for _, name := range slices.Sorted(maps.Keys(drivers)) {
-		state := &messages.DriverState{Name: name, ProcessVolumes: name == messages.ProcessDriver}
+		state := &messages.DriverState{Name: name, ProcessVolumes: hasProcessVolumes(name, drivers[name])}
 		if host, acts := drivers[name].(builtin.Describer); acts {
 			state.Actors = host.Describe()
 		}
@@ -38,6 +38,11 @@ func Offer(drivers map[string]driver.Driver) (states []*messages.DriverState) {
 		states = append(states, state)
 	}
 	return states
+}
+
+func hasProcessVolumes(name string, d driver.Driver) bool {
+	refuser, mayRefuse := d.(builtin.VolumeRefuser)
+	return name == messages.ProcessDriver && (!mayRefuse || !refuser.RefusesVolumes())
 }
 
 func clipped(text string) string {
@@ -83,7 +88,7 @@ func (s *survey) probe(c *kit.Context, i int, prober driver.Prober) {
 		if err != nil {
 			now = &messages.DriverState{Problem: clipped(err.Error()), Caveat: was.Caveat}
 		}
-		now.Name, now.ProcessVolumes = was.Name, was.ProcessVolumes
+		now.Name, now.ProcessVolumes = was.Name, hasProcessVolumes(was.Name, s.drivers[was.Name])
 		switch {
 		case now.Problem == "" && was.Problem != "":
 			c.Log().Info("a driver is ready", "driver", now.Name)

@@ -15,6 +15,8 @@ import (
 const (
 	// maxTries bounds the keepers that one call is put to.
 	maxTries = 3
+	// probeTime is less than the agent gives a probe, so that the driver is the one to say what is wrong.
+	probeTime = 8 * time.Second
 	// The pause between attempts to replace a keeper grows from the first of these to the second.
 	minPause, maxPause = 10 * time.Millisecond, 5 * time.Second
 )
@@ -111,11 +113,25 @@ func (d *Driver) reconnect() {
 
 // Probe implements [driver.Prober]. It fails while no keeper can be started, or the keeper does not answer.
 func (d *Driver) Probe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTime)
+	defer cancel()
 	_, err := d.call(ctx, &wire.Request{Kind: &wire.Request_Attach{Attach: &wire.Tasks{}}})
-	if errors.Is(err, errNotOpen) {
+	switch {
+	case errors.Is(err, errNotOpen):
 		return nil // the agent is about to open it
+	case errors.Is(err, context.DeadlineExceeded):
+		return d.silentKeeper()
 	}
 	return err
+}
+
+func (d *Driver) silentKeeper() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.keeper == nil {
+		return fmt.Errorf("the node's keeper does not answer; its log is %s", d.dir.KeeperLog())
+	}
+	return fmt.Errorf("the node's keeper (process %d) does not answer; see whether it is suspended", d.keeper.KeeperPID())
 }
 
 // call puts a request to the keeper, and to its successor if it dies first.

@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
+	"github.com/troupe/troupe/actors/agent/process/internal/keeper"
 	"github.com/troupe/troupe/actors/agent/process/internal/session"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
 	"github.com/troupe/troupe/messages"
@@ -29,7 +30,7 @@ const (
 	// attachTime is how long a lossless driver keeps a service's output for its first follower.
 	attachTime = 15 * time.Second
 	// outdatedKeeper ends a sentence about something that a keeper of an earlier release cannot do.
-	outdatedKeeper = "the node's keeper is from before the upgrade; drain the node and restart its agent"
+	outdatedKeeper = "the node's keeper is from before the upgrade; drain the node and reboot it"
 )
 
 var (
@@ -43,6 +44,8 @@ type Driver struct {
 	config  Config
 	dir     layout.Dir
 	readers *tasklog.Readers
+	// foundOutdated is set if a keeper of an earlier release seemed to be running when the driver was made.
+	foundOutdated bool
 
 	mu sync.Mutex
 	// unusable says why the driver must not connect. It is nil while the driver is open.
@@ -64,6 +67,7 @@ var (
 	_ builtin.Houser = (*Driver)(nil)
 
 	_ builtin.VolumeLister   = (*Driver)(nil)
+	_ builtin.VolumeRefuser  = (*Driver)(nil)
 	_ builtin.LosslessReader = (*tasklog.Reader)(nil)
 )
 
@@ -101,7 +105,7 @@ func New(config Config) (*Driver, error) {
 		readers = tasklog.NewLosslessReaders(dir, attachTime)
 	}
 	return &Driver{
-		config: config, dir: dir, readers: readers,
+		config: config, dir: dir, readers: readers, foundOutdated: keeper.IsOutdated(dir),
 		unusable: errNotOpen, watchers: map[layout.Key]*watcher{},
 	}, nil
 }

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/troupe/troupe/actors/agent"
+	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/actors/agent/process/internal/wire"
@@ -345,6 +347,10 @@ func TestAKeeperFromBeforeVolumesRunsNoTaskThatHasThem(t *testing.T) {
 	requests := n.playOutdatedKeeper()
 	n.known()
 	<-requests
+	offer := agent.Offer(map[string]driver.Driver{messages.ProcessDriver: n.Driver})[0]
+	if offer.ProcessVolumes || !strings.Contains(offer.Caveat, "processes cannot have volumes") {
+		t.Errorf("the node offers %v", offer)
+	}
 	n.wantFailure(mounting(1, "true", named("data", "db")), "the node's keeper is from before the upgrade")
 	if run := (<-requests).GetRun(); len(run.Argv) > 0 {
 		t.Errorf("the keeper was told to run %q", run.Argv)

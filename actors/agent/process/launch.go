@@ -2,7 +2,6 @@ package process
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,7 +17,7 @@ import (
 func (d *Driver) TaskDir(task *messages.TaskRef) string { return d.dir.Task(layout.KeyOf(task)) }
 
 // Caveat implements [driver.Caveater]. It says which limits tasks cannot be held to, and why. The keeper enforces them,
-// and may be in another cgroup than this process.
+// and may be in another cgroup than this process. It also says if the keeper is too old for volumes.
 func (d *Driver) Caveat() string {
 	d.mu.Lock()
 	keeper := d.keeper
@@ -27,13 +26,20 @@ func (d *Driver) Caveat() string {
 		return keeper.Caveat
 	}
 	tree, err := cgroup.Find()
-	if keeper != nil && err == nil {
+	if keeper == nil {
+		return cgroup.Caveat(tree, err)
+	}
+	const noVolumes = "processes cannot have volumes: " + outdatedKeeper
+	if err == nil {
 		tree, err = cgroup.FindOwn(keeper.KeeperPID())
 		if err != nil {
-			err = errors.New(outdatedKeeper)
+			return "no limits are enforced, and " + noVolumes
 		}
 	}
-	return cgroup.Caveat(tree, err)
+	if limits := cgroup.Caveat(tree, err); limits != "" {
+		return noVolumes + "; " + limits
+	}
+	return noVolumes
 }
 
 func (d *Driver) toLaunch(launch driver.Launch) *wire.Launch {

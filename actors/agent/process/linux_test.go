@@ -215,3 +215,14 @@ func TestAKeeperWithoutStateKillsWhatItsOwnDirectoryLeft(t *testing.T) {
 		t.Error("the keeper does not vouch for a task that it has killed")
 	}
 }
+
+func TestTheOutputSaysThatADaemonWasStoppedWithItsCommand(t *testing.T) {
+	n := openNode(t)
+	n.run(shell(1, daemon("bare")+" >pid")).wantEnd(succeeded, "")
+	n.equal("output", n.output(1), leftBehind)
+	hooks := driver.Hooks{PreStart: scripts("true")}
+	n.run(scored(2, daemon("bare")+" >pid", hooks)).want(starting).wantEnd(succeeded, "")
+	n.equal("output with a hook", n.output(2), leftBehind)
+	n.run(shell(3, "sleep 0 & wait")).wantEnd(succeeded, "")
+	n.equal("output of one that waits", n.output(3), "")
+}

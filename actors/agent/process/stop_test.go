@@ -11,6 +11,8 @@ import (
 	"github.com/troupe/troupe/actors/agent/process/internal/host"
 )
 
+const leftBehind = "troupe: the command exited, so the processes that it left in the background were stopped\n"
+
 const keeperTerminated = "the node's keeper was told to terminate"
 
 func (n *node) stop(id uint64, signal string) {
@@ -79,7 +81,7 @@ func TestWhatAProcessLeavesBehindHasTheSignalAndTheGrace(t *testing.T) {
 
 	hooks := driver.Hooks{PreStart: scripts(leaving("pre")), PostStop: scripts(leaving("after"))}
 	n.run(scored(2, leaving("main"), hooks)).want(starting).wantEnd(succeeded, "")
-	n.equal("output", n.output(2), "pre saved\nmain saved\nafter saved\n")
+	n.equal("output", n.output(2), "pre saved\nmain saved\nafter saved\n"+leftBehind)
 }
 
 func TestATerminatedKeeperStopsEachTaskInItsOwnWay(t *testing.T) {

@@ -1,6 +1,7 @@
 package process_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -116,4 +117,15 @@ func TestAProbeSaysWhyNoKeeperCanBeStarted(t *testing.T) {
 	}
 	n.must(os.Symlink(self, program))
 	n.eventually("the probe passes", func() bool { return n.Probe(n.ctx) == nil })
+}
+
+func TestAProbeNamesAKeeperThatIsFrozen(t *testing.T) {
+	n := openNode(t)
+	keeper := n.keeper()
+	n.freeze(keeper)
+	defer n.signal(syscall.SIGCONT, keeper)
+	want := fmt.Sprintf("the node's keeper (process %d) does not answer", keeper.PID)
+	if err := n.Probe(n.ctx); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v", err)
+	}
 }

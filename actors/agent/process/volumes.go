@@ -19,6 +19,16 @@ import (
 // ownVolume matches the names that messages.Volume.NameInEngine gives to volumes that are not external.
 var ownVolume = regexp.MustCompile(`^troupe-.*-[0-9a-f]{12}$`)
 
+// RefusesVolumes reports whether the node's keeper is too old to give a task volumes.
+func (d *Driver) RefusesVolumes() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.keeper == nil {
+		return d.foundOutdated
+	}
+	return d.keeper.Outdated
+}
+
 // ExternalVolumes lists the directories, and the links to directories, that an admin has put in Config.Volumes.
 func (d *Driver) ExternalVolumes(context.Context) ([]string, error) {
 	entries, err := os.ReadDir(d.config.Volumes)

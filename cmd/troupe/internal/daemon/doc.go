@@ -10,6 +10,7 @@
 //	etcd/                a server's registry
 //	admin.yaml, ca.pem   for a server's clients
 //	journal.db           an agent's tasks
+//	keepers              the keepers that may still have processes
 //	tasks/, containers/  the files of its two drivers
 //
 // A directory belongs to a cluster from the moment that daemon.json says so. Before that it holds no

@@ -48,6 +48,8 @@ type output struct {
 	// hurried is closed by hurry, after which the task waits for no reader.
 	hurried chan struct{}
 	hurry   func()
+	// lastLine, if set before close, is added to standard error after all else.
+	lastLine string
 
 	mu     sync.Mutex
 	log    *tasklog.Writer
@@ -203,6 +205,11 @@ func (o *output) close() string {
 		o.announce(&o.pipes[i])
 	}
 	lastError := o.log.LastError()
+	if o.lastLine != "" {
+		stderr := &o.pipes[1]
+		o.log.Write(stderr.stream, []byte(o.lastLine), time.Now())
+		o.announce(stderr)
+	}
 	o.mu.Unlock()
 	for _, p := range o.pipes {
 		p.file.Close()

@@ -13,6 +13,8 @@ const (
 	lingerLimit = 2 * time.Second
 	// lingerCheck is how often to look at processes that are ending: not every death is signalled to the keeper.
 	lingerCheck = 25 * time.Millisecond
+	// leftBehindLine explains the end of a program that has put itself in the background.
+	leftBehindLine = "troupe: the command exited, so the processes that it left in the background were stopped\n"
 )
 
 // reap collects every child that has died.
@@ -62,6 +64,9 @@ func (k *keeper) settle() {
 		if waits && time.Since(t.exited) < lingerLimit {
 			return false
 		}
+		if t.leftBehind {
+			t.output.lastLine = leftBehindLine
+		}
 		go k.finish(t, t.output, t.habitat)
 		return true
 	})
@@ -86,6 +91,9 @@ func (k *keeper) settleFamily(f *family, left leftovers) {
 		k.leaderless = append(k.leaderless, f)
 	}
 	if remains && !f.stopping() {
+		if f == t.main && f.exit == 0 && t.stop == nil {
+			t.leftBehind = true
+		}
 		policy := t.stopPolicy()
 		k.stopFamily(f, policy.signal, time.Now().Add(policy.grace))
 	}

@@ -222,3 +222,14 @@ func (l legacy) marks(p host.Process) bool {
 	_, ours := parseMark(l.owner.Instance, mark)
 	return ours
 }
+
+// IsOutdated reports whether a directory's state is that of a living keeper from before wire.Revision.
+func IsOutdated(dir layout.Dir) bool {
+	records, _ := readRecords(dir.State()) // a state that cannot be read shows nothing
+	last := legacyOf(records)
+	if last.owner == nil || last.owner.Keeper != nil || last.closed || last.owner.Boot != host.Boot() {
+		return false
+	}
+	leader, exists := host.Find(int(last.owner.Session))
+	return exists && !leader.Zombie
+}

@@ -84,3 +84,18 @@ func TestStateOfAnotherBootOrFormat(t *testing.T) {
 		t.Errorf("got %v", status)
 	}
 }
+
+func TestAnOutdatedKeeperIsKnownByItsState(t *testing.T) {
+	dir := layout.Dir(t.TempDir())
+	owner := &wire.Owner{Version: wire.Version, Instance: "OLD", Boot: host.Boot(), Session: int64(os.Getpid())}
+	state := appendRecord(nil, &wire.Record{Kind: &wire.Record_Owner{Owner: owner}})
+	if err := os.WriteFile(dir.State(), state, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if !IsOutdated(dir) {
+		t.Error("a living keeper of an earlier release was not noticed")
+	}
+	if _, err := successor(t, dir); err != nil || IsOutdated(dir) {
+		t.Errorf("its successor counts as outdated: %v", err)
+	}
+}

@@ -53,6 +53,8 @@ type task struct {
 	stop   *stop
 	// signalled is set once its main process and its execs have been told to stop.
 	signalled bool
+	// leftBehind is set if its command exited 0 by itself, and what it had started was stopped for that.
+	leftBehind bool
 	// untether is set while its group is to die with the keeper.
 	untether func()
 	// exited is when its last process was found to have ended, and exit how the main one did.
