@@ -21,7 +21,7 @@ const (
 var history = scheduler.History{PerSlot: 5, PerService: 100}
 
 func start(r *rig.Rig) *rig.Rig {
-	r.Spawn("services", func() kit.Actor { return New(r.Registry, history) })
+	r.Spawn("services", func() kit.Actor { return New(r.Registry, nil, history) })
 	return r
 }
 
@@ -105,7 +105,7 @@ func TestPassThatWasNotStoredIsMadeAgainAfterAPause(t *testing.T) {
 	r := rig.New(t, 1)
 	store := r.Probe("failing")
 	r.Job("render", 2)
-	r.Spawn("services", func() kit.Actor { return New(registrar.Client{PID: store.PID, Handle: r.Registry.Handle}, history) })
+	r.Spawn("services", func() kit.Actor { return New(registrar.Client{PID: store.PID, Handle: r.Registry.Handle}, nil, history) })
 	for range 3 {
 		rig.Same(r, "created", rig.One[*messages.Operation](r, store).GetReconcile().Create, 0, 1)
 		r.Send(nil, store.Sender, &messages.Outcome{Failure: messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "busy")})

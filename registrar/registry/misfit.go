@@ -94,7 +94,7 @@ func (r *Rules) MissingPartner(site *Site) string {
 func (r *Rules) MissingVolume(site *Site) string {
 	node, template := site.Node.GetNode(), r.Spec.Template
 	if len(template.ProcessMounts) > 0 && !node.HasProcessVolumes() {
-		return "an agent that is too old to give a process volumes"
+		return "an agent or a keeper that is too old to give a process volumes"
 	}
 	for _, volume := range r.externalVolumes {
 		if !node.HasExternalVolume(template.Driver(), volume) {

@@ -274,7 +274,7 @@ func TestAProcessWithAVolumeIsNotGivenToAnAgentThatWouldIgnoreIt(t *testing.T) {
 	db := writer.Apply(&messages.Operation{Kind: &messages.Operation_Apply{Apply: request}}, time.Time{}).Changes[0].Id
 	_, snapshot := writer.Seal(1)
 	objections := snapshot.Rules(db).Objections(&registry.Site{Room: snapshot.Room(id)})
-	expect(t, "the objections", fmt.Sprint(objections), "[has an agent that is too old to give a process volumes]")
+	expect(t, "the objections", fmt.Sprint(objections), "[has an agent or a keeper that is too old to give a process volumes]")
 }
 
 func TestAProcessDoesNotStartOnAnEmptyCopyOfAContainersVolume(t *testing.T) {
