@@ -208,3 +208,19 @@ jobs:
 	awaitLast(l, "inside", "failed", "a secret would stay in the volume at /data")
 	awaitLast(l, "outside", "succeeded", "")
 }
+
+func TestALocalRunRemovesItsEmptyVolumesAndNamesTheOthers(t *testing.T) {
+	l := lab.New(t)
+	m := l.Machine("a1")
+	engine := m.Engine().Start().Import("box", l.Layer(), "VOLUME /data")
+	l.Write("job.yaml", `troupe: 1
+jobs:
+  some: {image: box, command: "[ $TROUPE_SLOT != 1 ] || touch /data/result", completions: 3}
+`)
+	run := m.Start(lab.Binary(), "run", "--local", "--docker-host", engine.Socket, "job.yaml").Exits(0)
+	kept := engine.Docker("volume", "ls", "-q")
+	if len(kept) != 1 || !strings.Contains(kept[0], "data-1-") {
+		t.Fatalf("the engine has %v", kept)
+	}
+	run.Says(kept[0])
+}

@@ -86,6 +86,8 @@ type Driver struct {
 	info          *engine.Info
 	infoRun       string
 	limitWarnings []string
+	// madeEmpty has the volumes that an ephemeral driver has made, and says of each whether it is known to be empty.
+	madeEmpty map[string]bool
 	// lock keeps stand-ins out of the directory. standIn is set while one waits for the driver's end.
 	lock    *os.File
 	standIn *waitingStandIn
@@ -120,6 +122,7 @@ func New(config Config) (*Driver, error) {
 	d := &Driver{
 		config: config, dir: layout.Dir(dir), engine: engine.New(slices.Clone(config.Sockets)), readers: tasklog.NewReaders(layout.Dir(dir)),
 		starting: make(chan struct{}, starters), held: map[layout.Key]*task{}, active: map[*task]struct{}{},
+		madeEmpty: map[string]bool{},
 	}
 	d.life, d.end = context.WithCancel(context.Background())
 	return d, nil
@@ -329,6 +332,7 @@ func (d *Driver) Shutdown(ctx context.Context) error {
 	if untidy || used {
 		err = d.tidy(ctx)
 	}
+	d.removeEmptyVolumes(ctx)
 	failed := err != nil && used
 	d.handOver(failed && d.config.Ephemeral)
 	if failed {

@@ -29,16 +29,18 @@ count_kills
 [ -n "$troupe_signal" ] || (exec "$@" 2>&3 3>&-)
 code=$?
 
+rounds=-1
 case $troupe_signal in
 "") stopping= ;;
 INT | QUIT | TERM | "$troupe_stop") stopping=1 ;;
-# Another signal may only have asked for a reload.
-*) stopping=$((code > 128)) ;;
+# Another signal may only have asked for a reload, and then no KILL follows. So the wait is at most ten seconds.
+*) stopping=$((code > 128)) rounds=100 ;;
 esac
 
 signalled=" $$ "
-while [ "$stopping" = 1 ]; do
+while [ "$stopping" = 1 ] && [ "$rounds" != 0 ]; do
 	stopping=
+	rounds=$((rounds - 1))
 	for file in /proc/[0-9]*/stat; do
 		read -r line <"$file" || continue
 		case ${line%% *} in $$ | $PPID) continue ;; esac

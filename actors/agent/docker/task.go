@@ -38,6 +38,9 @@ type task struct {
 	// volumesChanged says that Run has brought volumes.
 	volumesChanged chan struct{}
 
+	// madeMounts are its mounts of the volumes in madeEmpty. Only its own goroutine changes them, with the driver's mu.
+	madeMounts []engine.Mount
+
 	// guard is held while the record is saved, and while a status is reported. It comes after the driver's mu.
 	guard  sync.Mutex
 	record record
@@ -170,7 +173,9 @@ func (t *task) live(launch *driver.Launch) {
 
 	// One that was not seen to exit may still run, and must be gone before another has its ports or volumes.
 	exited := end.ExitCode != nil
-	if !exited {
+	if exited {
+		t.noteEmpty(t.life, t.snapshot().Container)
+	} else {
 		t.retire(true)
 	}
 	t.publish(end)

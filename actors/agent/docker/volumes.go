@@ -62,6 +62,9 @@ func (t *task) awaitImageVolumes(ctx context.Context, image *engine.Image, launc
 		launch.Volumes = t.givenVolumes()
 		missing := uncoveredPaths(image, launch)
 		if len(missing) == 0 {
+			if asked != nil {
+				t.publish(&result{State: messages.TaskState_TASK_STATE_STARTING, Reason: "making its container"})
+			}
 			return nil
 		}
 		if !slices.Equal(missing, asked) {
@@ -162,6 +165,7 @@ func (t *task) provideMounts(ctx context.Context, image *engine.Image, launch *d
 		}
 		mounts = append(mounts, engine.Mount{Type: "volume", Source: name, Target: target})
 	}
+	t.noteMounted(mounts)
 	return mounts, nil
 }
 
@@ -188,6 +192,7 @@ func (t *task) provide(ctx context.Context, volume *messages.Volume) error {
 			"or stop the service and run `troupe volume forget %[1]s` to start on an empty one", volume.Name, volume.EngineName)
 	}
 	labels := map[string]string{namespaceLabel: volume.Namespace, volumeLabel: volume.Name}
+	t.noteMade(volume.EngineName)
 	return t.engine.CreateVolume(ctx, volume.EngineName, labels)
 }
 

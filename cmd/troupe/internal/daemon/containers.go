@@ -67,10 +67,15 @@ func (n *node) otherDrivers() (map[string]driver.Driver, error) {
 		return nil, fmt.Errorf("start the docker driver: %w", err)
 	}
 	n.stops = append(n.stops, func(ctx context.Context) error {
-		if n.killTasks.Load() {
-			return containers.Shutdown(ctx)
+		if !n.killTasks.Load() {
+			return containers.Close()
 		}
-		return containers.Close()
+		err := containers.Shutdown(ctx)
+		if kept := containers.KeptVolumes(); len(kept) > 0 {
+			n.log.Error("the data of volumes was kept in the container engine; give --data-dir to use it again in a later run",
+				"volumes", strings.Join(kept, " "))
+		}
+		return err
 	})
 	return map[string]driver.Driver{messages.DockerDriver: containers}, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -203,6 +204,24 @@ func (c *Client) LinkTarget(ctx context.Context, id, path string) (string, error
 		return "", &Error{http.StatusBadGateway, "the engine's description of a file is malformed"}
 	}
 	return stat.LinkTarget, nil
+}
+
+// IsEmpty reports whether a directory of a container is known to hold nothing.
+func (c *Client) IsEmpty(ctx context.Context, id, dir string) bool {
+	ctx, cancel := context.WithTimeout(ctx, callTime)
+	defer cancel()
+	answer, err := c.open(ctx, http.MethodGet, "/containers/"+id+"/archive", url.Values{"path": {dir}}, nil, nil)
+	if err != nil {
+		return false
+	}
+	defer answer.Close()
+	archive := tar.NewReader(answer)
+	first, err := archive.Next()
+	if err != nil || first.Typeflag != tar.TypeDir {
+		return false
+	}
+	_, err = archive.Next()
+	return errors.Is(err, io.EOF)
 }
 
 // ReadFile returns the first MiB of a file in a container.
