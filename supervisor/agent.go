@@ -69,6 +69,7 @@ type Agent struct {
 	tree    *kit.Tree
 	ready   *readiness
 	removed chan struct{}
+	refused chan error
 	name    string
 	// actors is nil if the node runs none.
 	actors agent.ActorDriver
@@ -104,9 +105,13 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	hello.Process, config.Servers = config.Runtime.Random(), slices.Clone(config.Servers)
 
 	a := &Agent{ready: newReadiness(), removed: make(chan struct{}), name: config.Name, actors: actors}
+	a.refused = make(chan error, 1)
 	leave := sync.OnceFunc(func() { close(a.removed) })
 	a.tree = kit.Plant(system, config.Runtime, config.Logger, "agent", func() kit.Actor {
-		return &agentActor{config: config, hello: hello, ready: a.ready, leave: leave, forgetful: forgetful, recovered: a.journal.Store}
+		return &agentActor{
+			config: config, hello: hello, ready: a.ready, leave: leave, refused: a.refused,
+			forgetful: forgetful, recovered: a.journal.Store,
+		}
 	})
 	return a, nil
 }
@@ -116,6 +121,9 @@ func (a *Agent) Name() string { return a.name }
 
 // Removed is closed once the node has been removed from its cluster, and has stopped its tasks.
 func (a *Agent) Removed() <-chan struct{} { return a.removed }
+
+// Refused gives the reason once the agent has been refused for good as a copy of another. It connects no more.
+func (a *Agent) Refused() <-chan error { return a.refused }
 
 // Ready returns once a server has first admitted the node, or has refused it, or the journal or the
 // driver has proved unusable.
@@ -145,6 +153,7 @@ type agentActor struct {
 	hello   *messages.Hello
 	ready   *readiness
 	leave   func()
+	refused chan<- error
 	journal registrar.Client
 	tasks   *actor.PID
 	leaving *kit.Pending
@@ -169,6 +178,12 @@ func (a *agentActor) Receive(c *kit.Context, message proto.Message) {
 	case *messages.Welcome:
 		a.ready.note(nil, true)
 	case *messages.Failure:
+		if message.Code == messages.FailureCode_FAILURE_CODE_FORBIDDEN {
+			select {
+			case a.refused <- message:
+			default: // An earlier refusal is still unread.
+			}
+		}
 		if message.Code == messages.FailureCode_FAILURE_CODE_REMOVED {
 			a.stopForGood(c, message)
 		} else {

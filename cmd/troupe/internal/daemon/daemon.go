@@ -68,6 +68,8 @@ type Config struct {
 	// IfNew is called before anything is created for a daemon that has no past. It can refuse.
 	IfNew  func() error
 	Logger hclog.Logger
+	// Notify, if set, takes what the user must be told whatever the level of the log.
+	Notify func(notice string)
 }
 
 // Daemon is a daemon that is running.
@@ -249,9 +251,14 @@ func (d *Daemon) createRoot() (err error) {
 // removeRoot removes the temporary directory, but for mount points and for volumes that hold data.
 func (d *Daemon) removeRoot() error {
 	kept, err := process.RemoveEphemeral(d.root, d.path(volumesDir))
-	if kept {
-		d.log.Error("the data of volumes was kept; give --data-dir to use it again in a later run",
-			"directory", d.path(volumesDir))
+	if !kept {
+		return err
+	}
+	notice := "The data of volumes was kept in " + d.path(volumesDir) + ". With --data-dir, a later run uses it again."
+	if d.config.Notify == nil {
+		d.log.Warn(notice)
+	} else {
+		d.config.Notify(notice)
 	}
 	return err
 }

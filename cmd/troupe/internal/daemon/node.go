@@ -25,6 +25,7 @@ const KeeperCommand = "keeper"
 const (
 	agentKey    = "agent"
 	journalFile = "journal.db"
+	keepersFile = "keepers"
 	tasksDir    = "tasks"
 	volumesDir  = "volumes"
 )
@@ -109,6 +110,8 @@ func (n *node) openDriver(ctx context.Context) error {
 	}
 	if n.dir == nil {
 		config.Ephemeral = n.root
+	} else {
+		config.KeeperList = n.path(keepersFile)
 	}
 	if n.driver, err = process.New(config); err != nil {
 		return fmt.Errorf("start the process driver: %w", err)
@@ -187,7 +190,21 @@ func (n *node) ready(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("start the agent: %w", n.adviseOnJournal(err))
 	}
+	n.background.Go(n.awaitRefusal)
 	return nil
+}
+
+// awaitRefusal ends an agent that was let in at first, and then found to be a copy. A server carries on without it.
+func (n *node) awaitRefusal() {
+	select {
+	case refusal := <-n.agent.Refused():
+		if n.config.Role == Server {
+			n.log.Error("the server carries on without its agent", "reason", refusal)
+			return
+		}
+		n.end(exit.Failed.Wrap(refusal))
+	case <-n.life.Done():
+	}
 }
 
 // abandon stops tasks that no later start could adopt.
