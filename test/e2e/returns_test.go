@@ -52,6 +52,7 @@ func TestACopiedDataDirectoryDoesNotTakeOverFromARestartingAgent(t *testing.T) {
 	c.revive("a1")
 	c.awaitNodes("ready", "a1")
 	twin.says("is a copy and is refused for good")
+	twin.exits(1)
 	c.expectUndisturbed("web", web)
 }
 

@@ -144,6 +144,7 @@ func (a *app) runLocally(ctx, hurry context.Context, run *follow.Run, flags runF
 	}
 	config.Listen, config.Node.Env = "127.0.0.1:0", os.Environ()
 	config.Node.Lossless = !flags.quiet
+	config.Notify = func(notice string) { a.Err.Linef("%s", notice) }
 	cluster, err := daemon.Start(hurry, config)
 	if err != nil {
 		return err
