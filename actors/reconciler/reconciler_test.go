@@ -105,7 +105,9 @@ func TestPassThatWasNotStoredIsMadeAgainAfterAPause(t *testing.T) {
 	r := rig.New(t, 1)
 	store := r.Probe("failing")
 	r.Job("render", 2)
-	r.Spawn("services", func() kit.Actor { return New(registrar.Client{PID: store.PID, Handle: r.Registry.Handle}, nil, history) })
+	r.Spawn("services", func() kit.Actor {
+		return New(registrar.Client{PID: store.PID, Handle: r.Registry.Handle}, nil, history)
+	})
 	for range 3 {
 		rig.Same(r, "created", rig.One[*messages.Operation](r, store).GetReconcile().Create, 0, 1)
 		r.Send(nil, store.Sender, &messages.Outcome{Failure: messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "busy")})

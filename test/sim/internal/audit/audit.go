@@ -81,10 +81,10 @@ type Audit struct {
 	pools    map[string]*pool
 	secrets  map[string]bool
 	volumes  map[volume]*node
-	// firstTasks tells a volume from an earlier one of the same name.
-	firstTasks map[volume]uint64
-	tasks      map[uint64]*task
-	active     []*task
+	// serials tells a volume from an earlier one of the same name.
+	serials map[volume]uint64
+	tasks   map[uint64]*task
+	active  []*task
 	// changed has the tasks that the last record put.
 	changed []*task
 	// worked has the names that something coming after them may have found ready.
@@ -111,7 +111,7 @@ func New(config Config) *Audit {
 		Config: config, Seen: map[string]int{}, pools: map[string]*pool{}, tasks: map[uint64]*task{}, machines: map[string]*machine{},
 		attempts: map[[2]uint64]uint32{}, shuttingDown: map[string]bool{}, copies: map[string][]*trouble{},
 		worked: map[string]bool{}, secrets: map[string]bool{}, volumes: map[volume]*node{},
-		firstTasks: map[volume]uint64{}, data: data{copies: map[volume]place{}, givenUp: map[uint64]bool{}},
+		serials: map[volume]uint64{}, data: data{copies: map[volume]place{}, givenUp: map[uint64]bool{}},
 		clients: clients{receipts: map[string]uint64{}, digests: map[uint64]uint64{}, refused: map[string]bool{}, closed: map[string]bool{}},
 	}
 }

@@ -2,10 +2,14 @@ package audit
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/test/sim/internal/pretend"
+)
+
+// The workloads have one image that declares a volume, which is at /var/data.
+const (
+	imageWithVolume   = "database"
+	imageVolumeSuffix = "@var.data"
 )
 
 // volume is one copy of a volume. The workloads give a task at most one: a named one, or that of its image.
@@ -22,7 +26,8 @@ func namedMount(template *messages.TaskTemplate) *messages.Mount {
 }
 
 func hasVolume(template *messages.TaskTemplate) bool {
-	return namedMount(template) != nil || pretend.KeepsImageVolume(template)
+	container := template.Container
+	return namedMount(template) != nil || container.GetImage() == imageWithVolume && !container.ScratchImageVolumes
 }
 
 func (s *service) mounts() bool { return hasVolume(s.spec.Template) }
@@ -32,7 +37,7 @@ func volumeOf(spec *messages.ServiceSpec, slot uint64, item string) volume {
 	mount := namedMount(spec.Template)
 	v := volume{mount.GetVolume(), item}
 	if mount == nil {
-		v.name = spec.Name + "@" + strings.ReplaceAll(pretend.ImageVolumePath[1:], "/", ".")
+		v.name = spec.Name + imageVolumeSuffix
 	}
 	switch {
 	case mount.GetShared():
@@ -96,10 +101,10 @@ func (a *Audit) forgetVolumes(put, deleted *messages.Objects) {
 	}
 	for _, record := range put.GetVolumes() {
 		v := volume{record.Name, record.Owner}
-		if first := a.firstTasks[v]; first != 0 && first != record.Serial && forgets(put, record) {
+		if serial := a.serials[v]; serial != 0 && serial != record.Serial && forgets(put, record) {
 			a.forgetVolume(v)
 		}
-		a.firstTasks[v] = record.Serial
+		a.serials[v] = record.Serial
 	}
 }
 
@@ -120,7 +125,7 @@ func (a *Audit) forgetVolume(v volume) {
 	a.note("volume %v is forgotten", v)
 	home := a.volumes[v]
 	delete(a.volumes, v)
-	delete(a.firstTasks, v)
+	delete(a.serials, v)
 	delete(a.data.copies, v)
 	for _, t := range a.tasks {
 		if t.node != home || !t.uses(v) || t.placed == 0 {

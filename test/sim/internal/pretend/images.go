@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	// ImageWithVolume is the one image that declares a volume, which is at ImageVolumePath.
+	// ImageWithVolume is the one image that declares a volume.
 	ImageWithVolume = "database"
+	// ImageVolumePath is where it has that.
 	ImageVolumePath = "/var/data"
 )
 
@@ -39,8 +40,8 @@ func WithImages(runner Runner) *Images {
 	return &Images{Runner: runner, waiting: map[uint64]*waiter{}}
 }
 
-// KeepsImageVolume reports whether a template's tasks keep the volume that their image declares.
-func KeepsImageVolume(template *messages.TaskTemplate) bool {
+// keepsImageVolume reports whether a template's tasks keep the volume that their image declares.
+func keepsImageVolume(template *messages.TaskTemplate) bool {
 	container := template.GetContainer()
 	covered := slices.ContainsFunc(container.GetMounts(), func(mount *messages.Mount) bool { return mount.Target == ImageVolumePath })
 	return container.GetImage() == ImageWithVolume && !container.ScratchImageVolumes && !covered
@@ -53,7 +54,7 @@ func (d *Images) Run(ctx context.Context, launch driver.Launch, report func(*mes
 	}
 	w := d.waiting[launch.Task.Id]
 	given := slices.ContainsFunc(launch.Volumes, func(volume *messages.Volume) bool { return volume.ImagePath == ImageVolumePath })
-	lacks := KeepsImageVolume(launch.Spec.GetTemplate()) && !given
+	lacks := keepsImageVolume(launch.Spec.GetTemplate()) && !given
 	switch {
 	case w == nil && lacks && launch.Instance == d.Instance():
 		w = &waiter{status: &messages.TaskStatus{
