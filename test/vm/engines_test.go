@@ -51,9 +51,10 @@ func testRebootWithoutAgents(g guest) {
 	g.await("test $(docker ps -aq | wc -l) = 1 && test $(podman ps -aq | wc -l) = 1")
 	g.reboot()
 	g.sh(second)
-	for _, node := range []string{"guest", "second"} {
-		g.await("troupe tasks polite-%s | grep -E 'lost|succeeded|failed'", node)
-		g.expect(g.tasks("polite-" + node)[0].State, "lost")
+	// The shipped units start their agent once more, to stop its tasks in order. Nothing does that for the second.
+	for node, interrupted := range map[string]string{"guest": "stopped", "second": "lost"} {
+		g.await("troupe tasks polite-%s | grep -E 'stopped|lost|succeeded|failed'", node)
+		g.expect(g.tasks("polite-" + node)[0].State, interrupted)
 		g.await("test $(wc -l </srv/work/polite-%s.starts) = 2", node)
 		g.await("troupe tasks early-%s | grep succeeded", node)
 		g.sh("test $(wc -l </srv/work/early-%s.starts) = 1", node)
