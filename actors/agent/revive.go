@@ -33,8 +33,9 @@ func (r *record) revivable() bool {
 
 // considerRevival restarts the task after its delay, unless a server has been reached by then.
 func (t *tasks) considerRevival(c *kit.Context, r *record) {
-	if t.synced && len(r.task.Grants) > 0 {
-		// A server that stores this end gives the task's values of pools to another, so it is as good as replaced.
+	if t.synced && (len(r.task.Grants) > 0 || r.revision.GetSpec().GetTemplate().WritesData()) {
+		// A server that stores this end gives the task's values of pools and its data to another, so it is as good
+		// as replaced.
 		r.sawRunning = false
 	}
 	wanted := func() bool { return !t.synced && t.interrupt == nil && r.revivable() && t.strayInTheWay(r) == "" }

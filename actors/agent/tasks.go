@@ -228,6 +228,8 @@ func (t *tasks) assign(assignments *messages.Assignments) []*record {
 			if task.State > messages.TaskState_TASK_STATE_ASSIGNED {
 				// It has started, by a journal that is gone. It may be adopted, but not started again.
 				r.phase = journaled
+				// Or a twin has had the node since this agent's last link.
+				t.twin.begun = false
 			}
 			t.records.Set(task.Id, r)
 		}

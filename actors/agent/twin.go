@@ -25,7 +25,8 @@ const (
 	twinCheckTime = time.Second
 )
 
-// twinCheck is made once, with the first assignments. Nothing starts until it is over.
+// twinCheck is made with the first assignments, and again if a later link brings a task that another agent has
+// started. Nothing starts until it is over.
 type twinCheck struct {
 	begun bool
 	// unanswered has the tasks of which the driver has yet to say anything.
@@ -67,6 +68,7 @@ func (t *tasks) beginTwinCheck(c *kit.Context) {
 	if w.begun {
 		return
 	}
+	w.deadline.Cancel()
 	w.begun, w.unanswered = true, make(map[uint64]bool)
 	records := t.records.Values()
 	for _, r := range records {

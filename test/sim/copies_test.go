@@ -159,3 +159,24 @@ func TestACopyDoesNotCallALeasedTaskStoppedThatMayRunUnderTheOriginal(t *testing
 	c.wait("only")
 	expect(t, "copies at most", c.ledger.most["only"], 1)
 }
+
+func TestACopyThatHadAnIdleNodeGivesWayOnceTheOriginalHasTasks(t *testing.T) {
+	c := newTrio(t, 1)
+	original := c.addNode(2)
+	c.rest()
+	twin := c.copyOf(original)
+	original.stop()
+	twin.start()
+	c.rest()
+	twin.isolate()
+	original.start()
+	c.apply(service("web", ""))
+	c.wait("web")
+
+	original.stop()
+	twin.cut = false
+	c.world.Advance(5 * time.Second)
+	original.start()
+	c.rest()
+	expect(t, "the runs", c.ledger.text("web"), "0/1:running")
+}

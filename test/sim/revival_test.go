@@ -44,3 +44,19 @@ func TestATaskWhoseGrantMayHaveGoneToAnotherIsNotRestartedInPlace(t *testing.T) 
 	c.world.Advance(10 * time.Second)
 	expect(t, "the runs", c.ledger.text("holder")+" "+c.ledger.text("next"), "0/1:failed 0/1:running")
 }
+
+func TestATaskWhoseDataMayHaveGoneToAnotherIsNotRestartedInPlace(t *testing.T) {
+	c := newCluster(t, 1)
+	n := c.addNode(1)
+	c.apply(service("db", "", mounting(&messages.Mount{Source: &messages.Mount_Path{Path: "/srv/db"}, Target: "db"})))
+	c.wait("db")
+	c.world.OnDelivery = func(path, _ string, message proto.Message) {
+		if frame, _ := message.(*messages.AgentFrame); path == "server/leader/nodes" && frame.GetStatuses() != nil {
+			c.world.OnDelivery = nil
+			n.isolate()
+		}
+	}
+	n.driver.Crash()
+	c.world.Advance(10 * time.Second)
+	expect(t, "its runs", c.ledger.text("db"), "0/1:failed")
+}
