@@ -102,4 +102,8 @@ func (w *Writer) refresh(service *Standing, task *messages.Task) {
 	next.Iteration, next.Revision, next.Refreshed = service.Iteration, service.TemplateRevision, true
 	next.CpuMillis, next.MemoryBytes = need.CPU, need.Memory
 	w.tasks.put(next)
+	// A successor that an earlier change began is now one of this update.
+	if halt := next.Handover.GetPredecessor(); halt != nil && halt.Reason != DrainReason {
+		w.tryFirst(next)
+	}
 }

@@ -83,6 +83,9 @@ func (w *Writer) replace(service *Standing, halt *messages.Halt) {
 	case earlier && service.UpdateHeld() != (halt.Reason == DrainReason):
 		// The update has been held or let go since the reconciler looked.
 		return
+	case halt.Reason != DrainReason && w.awaitsFirst(old):
+		// Another task has become the update's first, or the node has been resumed, since the reconciler looked.
+		return
 	case earlier && halt.Reason == DrainReason:
 		next = w.taskOf(service, old.Slot, old.Revision, old.Iteration)
 	default:

@@ -39,6 +39,16 @@ func (w *Writer) tryFirst(task *messages.Task) {
 	}
 }
 
+// awaitsFirst reports whether a task must not be updated until the first task has taken over. One on a draining
+// node need not wait.
+func (w *Writer) awaitsFirst(old *messages.Task) bool {
+	if !w.live.Service(old.Service).Rollout.GetAwaitsFirstTask() {
+		return false
+	}
+	draining := w.live.Room(old.Node).Node.GetNode().GetDrainDeadline() != 0
+	return !draining && w.live.Standing(old.Service).FirstTask() != nil
+}
+
 // tryInEmptySlot makes a slot's next task the update's first, if no old task is left for another to be tried beside.
 // Otherwise the loss of the first task would end the update with nothing tried. Ended is the slot's last task, or nil.
 func (w *Writer) tryInEmptySlot(task, ended *messages.Task) {
