@@ -72,7 +72,8 @@ func (d *draft) preempt(candidates []*messages.Candidate) {
 	}
 
 	for i, candidate := range candidates {
-		if doomed.wanted = uint64(len(candidates) - i); rescout || d.Rooted() {
+		doomed.wanted = uint64(len(candidates) - i)
+		if rescout || d.Rooted() {
 			raids, rescout = raids[:0], false
 			for room := range d.roomsFor(candidate) {
 				scout(room)

@@ -203,7 +203,8 @@ func (f *flow) noteRead(c *kit.Context, size int) {
 }
 
 func (f *flow) noteConfirmed(c *kit.Context, total int64) {
-	if total = min(total, f.sent); total > f.confirmed {
+	total = min(total, f.sent)
+	if total > f.confirmed {
 		f.confirmed = total
 		f.stall.Cancel()
 		f.drain(c)

@@ -123,7 +123,12 @@ func (s *Snapshot) Mounting(namespace, volume string) iter.Seq[*messages.Service
 
 // Rooted reports whether a slot of the service may have a node of its own, which is the only one for its tasks.
 func (v *Standing) Rooted() bool {
-	return v.Spec.IsGlobal() || v.Spec.Template.HasVolumes() || len(v.snapshot.imageVolumeNames(v.Spec)) > 0
+	return v.Spec.IsGlobal() || v.hasVolumes()
+}
+
+// hasVolumes reports whether the service names a volume, or any slot of it has kept one for its image.
+func (v *Standing) hasVolumes() bool {
+	return v.Spec.Template.HasVolumes() || len(v.snapshot.imageVolumeNames(v.Spec)) > 0
 }
 
 // Home returns the only node that a slot's task may go to, if there is such a rule: its own if the
@@ -219,11 +224,9 @@ func (w *Writer) forgetVolume(request *messages.ForgetVolumeRequest, outcome *me
 	namespace := cmp.Or(request.GetNamespace(), messages.DefaultNamespace)
 	var owners []string
 	var volumes []*messages.Volume
-	for volume := range w.live.Volumes(namespace) {
-		if volume.Name != request.GetName() {
-			continue
-		}
-		if owners = append(owners, volume.Owner); request.Owner == "" || volume.Owner == request.Owner {
+	for volume := range w.live.copiesOf(namespace, request.GetName()) {
+		owners = append(owners, volume.Owner)
+		if request.Owner == "" || volume.Owner == request.Owner {
 			volumes = append(volumes, volume)
 		}
 	}

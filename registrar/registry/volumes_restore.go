@@ -130,7 +130,7 @@ func (v *Standing) RestoreHolds(tasks []*messages.Task) (reasons []string) {
 	template := v.Spec.Template
 	if v.snapshot.Meta().GetRestoring() {
 		// Even a volume that the backup has may have been given up since, and made again on another node.
-		if len(template.Claims) > 0 || template.HasVolumes() || len(v.snapshot.imageVolumeNames(v.Spec)) > 0 {
+		if len(template.Claims) > 0 || v.hasVolumes() {
 			return slices.Repeat([]string{restoringReason}, len(tasks))
 		}
 		return nil

@@ -133,7 +133,8 @@ func (t *task) requestStop(stop driver.Stop) {
 		return
 	}
 	// It is written before the signal, or the next agent could take a clean exit for a success.
-	if t.record.Stop = (&stopRequest{Stop: stop, At: time.Now()}); t.record.Container != "" {
+	t.record.Stop = &stopRequest{Stop: stop, At: time.Now()}
+	if t.record.Container != "" {
 		t.saveOrWarn()
 	}
 	close(t.stopping)

@@ -31,7 +31,8 @@ func (r *renewals) renew(ctx context.Context) (seconds int64, err error) {
 		}
 	}()
 	if r.stream == nil {
-		if r.stream, err = etcdserverpb.NewLeaseClient(r.client.ActiveConnection()).LeaseKeepAlive(life); err != nil {
+		r.stream, err = etcdserverpb.NewLeaseClient(r.client.ActiveConnection()).LeaseKeepAlive(life)
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -97,7 +97,8 @@ func (m *member) keepRoom() {
 			fragmentedSince = time.Now()
 		case time.Since(fragmentedSince) > m.turn():
 			// Every write waits for the leader to apply it, so the leader hands over first.
-			if m.resign(); !leads(m.server) || m.alone() {
+			m.resign()
+			if !leads(m.server) || m.alone() {
 				m.defragment()
 				rested = time.Now().Add(defragRest)
 			}
