@@ -32,7 +32,7 @@ build:
 
 # VERSION takes the place of the checkout's own, and PLATFORMS names some of the four, such as linux/arm64.
 dist:
-	$(GO) build -buildvcs=auto -o bin/dist ./cmd/troupe/internal/dist
+	$(GO) build -buildvcs=auto -o bin/dist ./tools/dist
 	GO=$(GO) bin/dist -version '$(VERSION)' -platforms '$(PLATFORMS)'
 
 # What has no race detector is built without cgo, as the packages are, so that the dependencies are compiled once for both.
@@ -48,13 +48,13 @@ test-system:
 # root, mmdebstrap and e2fsprogs. RUN picks tests, SCRIPT runs a shell script in place of them, and UPGRADE_FROM
 # is the .deb of an earlier release. GUESTS is how many run at once, each with 3 GiB of memory.
 test-vm:
-	CGO_ENABLED=0 GO=$(GO) $(GO) run ./cmd/troupe/internal/dist -out bin/vm -platforms linux/amd64
+	CGO_ENABLED=0 GO=$(GO) $(GO) run ./tools/dist -out bin/vm -platforms linux/amd64
 	CGO_ENABLED=0 $(GO) test -vet=off -tags vm -count 1 -v -timeout 40m -parallel $(GUESTS) -run '$(if $(SCRIPT),^TestScript$$,$(RUN))' ./test/vm \
 		-packages '$(abspath bin/vm)' -script '$(abspath $(SCRIPT))' -upgrade-from '$(abspath $(UPGRADE_FROM))'
 
 # CORPUS is a folder of other people's files, under compose/, fleet/ and nomad/. They are read, and never run.
 test-corpus:
-	$(GO) test -vet=off -count 1 -v -run '^TestCorpus$$' ./cmd/troupe/internal/jobfile -corpus '$(abspath $(or $(CORPUS),$(error give CORPUS=FOLDER)))'
+	$(GO) test -vet=off -count 1 -v -run '^TestCorpus$$' ./jobfile -corpus '$(abspath $(or $(CORPUS),$(error give CORPUS=FOLDER)))'
 
 # SEED=S SEEDS=N searches N seeds from S, and SEED=S alone replays one. See docs/reliability.md.
 sim:
@@ -106,7 +106,7 @@ fuzz:
 
 # docs/performance.md lists the BENCH_FLAGS.
 bench: build
-	$(GO) build -o bin/crowd ./cmd/troupe/internal/crowd
+	$(GO) build -o bin/crowd ./bench/crowd
 	$(GO) build -o bin/bench ./bench
 	bin/bench $(BENCH_FLAGS)
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 // ActorDriver is the name of the driver whose tasks are actors.
@@ -63,7 +65,7 @@ func (h *ActorHost) Validate() error {
 	if len(h.GetKinds()) > maxActorKinds {
 		return fmt.Errorf("a node has at most %d actor kinds", maxActorKinds)
 	}
-	if text := h.GetAddress() + h.GetPrefix(); len(text) > maxRecordBytes || notText(text) {
+	if text := h.GetAddress() + h.GetPrefix(); len(text) > maxRecordBytes || syntax.NotText(text) {
 		return fmt.Errorf("the address of a node's actors has at most %d bytes of text", maxRecordBytes)
 	}
 	for _, kind := range h.GetKinds() {
@@ -83,7 +85,7 @@ func validateKind(name, version string) *InvalidError {
 	}
 	// A plus sign comes before the build in a semantic version.
 	if version != "" && ValidateName(strings.ReplaceAll(version, "+", "-")) != nil {
-		return invalid("actor.version", "%.80q is not a version: use up to %d letters, digits and -_.@+", version, maxNameLength)
+		return invalid("actor.version", "%.80q is not a version: use up to %d letters, digits and -_.@+", version, syntax.MaxNameLength)
 	}
 	return nil
 }

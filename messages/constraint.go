@@ -5,11 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-)
 
-const (
-	labelPrefix = "labels."
-	nameKey     = "node.name"
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 // constraintPattern gives a key, and then a comparison with its value or a membership test with its list.
@@ -46,10 +43,10 @@ func ParseConstraint(text string) (*Constraint, error) {
 }
 
 func checkKey(key string) error {
-	if key == nameKey || labelKeyPattern.MatchString(key) && !notText(key) {
+	if key == syntax.NodeNameKey || labelKeyPattern.MatchString(key) && !syntax.NotText(key) {
 		return nil
 	}
-	return fmt.Errorf("%q is not known of a node: write labels.NAME or %s", key, nameKey)
+	return fmt.Errorf("%q is not known of a node: write labels.NAME or %s", key, syntax.NodeNameKey)
 }
 
 // Text returns the constraint as a job file spells it.
@@ -84,9 +81,9 @@ func (c *Constraint) Admits(node *Provider) bool {
 
 // Attribute returns what a node has for the key of a constraint.
 func (p *Provider) Attribute(key string) (value string, has bool) {
-	label, ok := strings.CutPrefix(key, labelPrefix)
+	label, ok := strings.CutPrefix(key, syntax.LabelPrefix)
 	if !ok {
-		return p.GetName(), key == nameKey
+		return p.GetName(), key == syntax.NodeNameKey
 	}
 	node := p.GetNode()
 	if slices.Contains(node.GetUnsetLabels(), label) {

@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 // The names of Troupe's own drivers.
@@ -125,7 +127,7 @@ func (s *ServiceSpec) validateContainer() *InvalidError {
 		return invalid("resources.memory", "must be at least 6 MiB for a container")
 	case entrypoint.GetShell() != "" && len(entrypoint.Argv) > 0:
 		return invalid("entrypoint", "is either a list or a string, not both")
-	case notText(entrypoint.GetShell()) || slices.ContainsFunc(entrypoint.GetArgv(), notText):
+	case syntax.NotText(entrypoint.GetShell()) || slices.ContainsFunc(entrypoint.GetArgv(), syntax.NotText):
 		return invalid("entrypoint", notTextProblem)
 	}
 	if c.RegistryAuth != "" {
@@ -158,9 +160,9 @@ func validateImage(image string) *InvalidError {
 	if parts[len(parts)-1] = last; len(parts) > 1 && strings.ContainsAny(parts[0], ".:") {
 		parts = parts[1:]
 	}
-	odd := func(r rune) bool { return !isAlphanumeric(r) && !strings.ContainsRune("._-/:@[]", r) }
+	odd := func(r rune) bool { return !syntax.IsAlphanumeric(r) && !strings.ContainsRune("._-/:@[]", r) }
 	unfit := func(part string) bool {
-		return part == "" || !isAlphanumeric(rune(part[0])) || strings.Contains(part, ":")
+		return part == "" || !syntax.IsAlphanumeric(rune(part[0])) || strings.Contains(part, ":")
 	}
 	switch {
 	case len(image) > maxImageBytes:

@@ -2,7 +2,8 @@ package messages
 
 import (
 	"slices"
-	"strings"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 // WholeDevice is one device, in the thousandths that are asked for and granted.
@@ -14,29 +15,19 @@ const (
 	maxPorts       = 64
 )
 
-// variable returns the name of the environment variable for a pool, a port or a kind of device.
-func variable(prefix, name string) string {
-	return prefix + strings.Map(func(r rune) rune {
-		if strings.ContainsRune("-.@", r) {
-			return '_'
-		}
-		return r
-	}, strings.ToUpper(name))
-}
-
 // Variable returns the name of the environment variable in which a task finds the grant.
 func (g *Grant) Variable() string {
 	if g.GetVoter() != "" {
-		return variable("TROUPE_GRANT_", g.Voter)
+		return syntax.Variable("TROUPE_GRANT_", g.Voter)
 	}
-	return variable("TROUPE_CLAIM_", g.GetPool())
+	return syntax.Variable("TROUPE_CLAIM_", g.GetPool())
 }
 
 // Variable returns the name of the environment variable in which a task finds the port.
-func (p *Port) Variable() string { return variable("TROUPE_PORT_", p.GetName()) }
+func (p *Port) Variable() string { return syntax.Variable("TROUPE_PORT_", p.GetName()) }
 
 // Variable returns the name of the environment variable that lists a task's devices of this kind.
-func (d *DeviceGrant) Variable() string { return variable("TROUPE_DEVICES_", d.GetKind()) }
+func (d *DeviceGrant) Variable() string { return syntax.Variable("TROUPE_DEVICES_", d.GetKind()) }
 
 // SharedPort returns a static port that both templates ask for, or zero.
 func (t *TaskTemplate) SharedPort(other *TaskTemplate) uint32 {
@@ -55,7 +46,7 @@ func validateVariables(key, prefix string, names []string) *InvalidError {
 		if err := ValidateName(name); err != nil {
 			return invalid(key, "%v", err)
 		}
-		passedAs := variable(prefix, name)
+		passedAs := syntax.Variable(prefix, name)
 		switch other, taken := variables[passedAs]; {
 		case other == name:
 			return invalid(key, "%s is listed twice, but a task holds one of each", name)

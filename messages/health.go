@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 const (
@@ -53,7 +55,7 @@ func (h *HealthCheck) validateProbe(ports []*Port) *InvalidError {
 	key := "health.port"
 	switch probe := h.Probe.(type) {
 	case *HealthCheck_Http:
-		if _, err := url.ParseRequestURI(probe.Http); err != nil || !strings.HasPrefix(probe.Http, "/") || strings.Contains(probe.Http, " ") || notText(probe.Http) {
+		if _, err := url.ParseRequestURI(probe.Http); err != nil || !strings.HasPrefix(probe.Http, "/") || strings.Contains(probe.Http, " ") || syntax.NotText(probe.Http) {
 			return invalid("health.http", "%q is not a path such as /healthz", probe.Http)
 		}
 	case *HealthCheck_Tcp:
@@ -70,7 +72,7 @@ func (h *HealthCheck) validateProbe(ports []*Port) *InvalidError {
 			return invalid(key, "is only for http and tcp")
 		case (len(argv) > 0) == (strings.TrimSpace(shell) != "") || len(argv) > 0 && argv[0] == "":
 			return invalid("health.command", "is a string, or a list that begins with a program")
-		case notText(shell) || slices.ContainsFunc(argv, notText):
+		case syntax.NotText(shell) || slices.ContainsFunc(argv, syntax.NotText):
 			return invalid("health.command", notTextProblem)
 		}
 		return nil

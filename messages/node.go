@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 const maxLabels = 256
@@ -44,7 +46,7 @@ func validateLabels(labels map[string]string) error {
 		return fmt.Errorf("a node has at most %d labels", maxLabels)
 	}
 	for _, name := range sortedKeys(labels) {
-		if name == "" || len(name)+len(labels[name]) > maxRecordBytes || notText(name+labels[name]) {
+		if name == "" || len(name)+len(labels[name]) > maxRecordBytes || syntax.NotText(name+labels[name]) {
 			return fmt.Errorf("label %.40q: a label is a name and a value, of at most %d bytes of text together", name, maxRecordBytes)
 		}
 	}
@@ -94,8 +96,8 @@ func (r *RemoveServerRequest) Validate() error {
 func (r *RevokeTokenRequest) Validate() error { return validateRequestID(r.GetRequestId()) }
 
 func validateRequestID(id string) error {
-	if len(id) > maxNameLength {
-		return fmt.Errorf("a request ID has at most %d bytes", maxNameLength)
+	if len(id) > syntax.MaxNameLength {
+		return fmt.Errorf("a request ID has at most %d bytes", syntax.MaxNameLength)
 	}
 	return nil
 }

@@ -2,10 +2,11 @@ package messages
 
 import (
 	"cmp"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 // maxRules bounds each list of a placement.
@@ -34,14 +35,9 @@ func (p *Placement) NamesOthers() bool {
 // Matches reports whether a name matches any of the patterns of conflicts or avoid.
 func Matches(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := match(pattern, name)
+		matched, _ := syntax.MatchGlob(pattern, name)
 		return matched
 	})
-}
-
-// match takes the shell's [!a] as well as Go's [^a].
-func match(pattern, name string) (bool, error) {
-	return path.Match(strings.ReplaceAll(pattern, "[!", "[^"), name)
 }
 
 // Conflicts reports whether either of two services forbids the other's tasks beside its own.
@@ -95,7 +91,7 @@ func validateConstraints(constraints []*Constraint) *InvalidError {
 		switch {
 		case len(constraint.Values) == 0 || len(constraint.Values) > maxPoolValues:
 			return invalid(key, "%s needs from 1 to %d values", constraint.Key, maxPoolValues)
-		case slices.ContainsFunc(constraint.Values, notText):
+		case slices.ContainsFunc(constraint.Values, syntax.NotText):
 			return invalid(key, notTextProblem)
 		}
 	}
@@ -119,7 +115,7 @@ func validatePatterns(key string, patterns []string) *InvalidError {
 		return invalid(key, "has more than %d entries", maxRules)
 	}
 	for _, pattern := range patterns {
-		if _, err := match(pattern, ""); err != nil || len(pattern) > maxNameLength || !globPattern.MatchString(pattern) {
+		if _, err := syntax.MatchGlob(pattern, ""); err != nil || len(pattern) > syntax.MaxNameLength || !globPattern.MatchString(pattern) {
 			return invalid(key, "%.140q is not a name, or a pattern such as db*, web-? or shard-[abc]", pattern)
 		}
 	}
@@ -156,7 +152,7 @@ func clashOf(placements ...*Placement) string {
 	for _, p := range placements {
 		all = append(all, p.GetConstraints()...)
 		if p.GetNode() != "" {
-			all = append(all, &Constraint{Key: nameKey, Values: []string{p.Node}})
+			all = append(all, &Constraint{Key: syntax.NodeNameKey, Values: []string{p.Node}})
 		}
 	}
 	tried := map[string]bool{}
@@ -180,7 +176,7 @@ func exhaust(first *Constraint, all []*Constraint) []string {
 		if other.Key != first.Key {
 			continue
 		}
-		before, listed := len(left), sortedSet(slices.Clone(other.Values))
+		before, listed := len(left), slices.Compact(slices.Sorted(slices.Values(other.Values)))
 		left = slices.DeleteFunc(left, func(value string) bool {
 			_, found := slices.BinarySearch(listed, value)
 			return found == other.Negated

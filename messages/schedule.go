@@ -8,7 +8,11 @@ import (
 
 // Next returns the first tick after a time, or the zero time if there is none.
 func (s *Schedule) Next(after time.Time) time.Time {
-	schedule, err := s.parse()
+	zone, err := cron.Zone(s.GetTimezone())
+	if err != nil {
+		return time.Time{}
+	}
+	schedule, err := cron.Parse(s.GetCron(), zone)
 	if err != nil {
 		return time.Time{}
 	}

@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"strings"
-	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 const (
-	maxNameLength  = 128
 	maxDeclared    = 10_000
 	maxSlots       = 1_000_000
 	maxItemBytes   = 16 << 10
@@ -21,18 +20,6 @@ const (
 	maxPort        = 65535
 	maxRecordBytes = 1024
 )
-
-func isName(text string) bool {
-	for i, r := range text {
-		switch {
-		case 'a' <= r && r <= 'z', 'A' <= r && r <= 'Z', '0' <= r && r <= '9', r == '_':
-		case i > 0 && strings.ContainsRune(".@-", r):
-		default:
-			return false
-		}
-	}
-	return text != ""
-}
 
 // InvalidError says which part of an ApplyRequest is wrong.
 type InvalidError struct {
@@ -63,15 +50,12 @@ func invalid(key, format string, args ...any) *InvalidError {
 
 const notTextProblem = "contains a NUL byte, or is not UTF-8"
 
-// notText reports whether a string cannot be passed to a process, or cannot be encoded.
-func notText(text string) bool { return strings.ContainsRune(text, 0) || !utf8.ValidString(text) }
-
 // ValidateName checks the name of a service, namespace, pool or node.
 func ValidateName(name string) error {
-	if len(name) > maxNameLength {
-		return fmt.Errorf("a name has at most %d characters", maxNameLength)
+	if len(name) > syntax.MaxNameLength {
+		return fmt.Errorf("a name has at most %d characters", syntax.MaxNameLength)
 	}
-	if !isName(name) {
+	if !syntax.IsName(name) {
 		return fmt.Errorf("%q is not a name: use letters, digits and -_.@, and begin with a letter, a digit or _", name)
 	}
 	return nil
@@ -82,8 +66,8 @@ func (r *ApplyRequest) Validate() error {
 	switch {
 	case len(r.GetPools())+len(r.GetServices()) > maxDeclared:
 		return invalid("", "at most %d services and pools can be applied at once", maxDeclared)
-	case len(r.GetRequestId()) > maxNameLength:
-		return invalid("", "a request ID has at most %d bytes", maxNameLength)
+	case len(r.GetRequestId()) > syntax.MaxNameLength:
+		return invalid("", "a request ID has at most %d bytes", syntax.MaxNameLength)
 	case len(r.GetAppliedBy()) > maxRecordBytes:
 		return invalid("", "applied_by has at most %d bytes", maxRecordBytes)
 	}
@@ -144,7 +128,7 @@ func validateValues(values []string) *InvalidError {
 	seen := make(map[string]bool, len(values))
 	for _, value := range values {
 		switch {
-		case value == "" || len(value) > maxRecordBytes || notText(value):
+		case value == "" || len(value) > maxRecordBytes || syntax.NotText(value):
 			return invalid("values", "a value has from 1 to %d bytes of UTF-8, and none is NUL", maxRecordBytes)
 		case seen[value]:
 			return invalid("values", "%q is listed twice", value)
@@ -211,7 +195,7 @@ func (d *ServiceDeclaration) validate() *InvalidError {
 
 func validateItems(items []string) *InvalidError {
 	for i, item := range items {
-		if item == "" || len(item) > maxItemBytes || notText(item) {
+		if item == "" || len(item) > maxItemBytes || syntax.NotText(item) {
 			return invalid("each", "item %d: an item has from 1 to %d bytes of UTF-8, and none is NUL", i+1, maxItemBytes)
 		}
 	}
@@ -271,7 +255,7 @@ func (r *PutCredentialRequest) Validate() error {
 	if problem := validateDuration("ttl", r.Ttl); problem != nil {
 		return problem
 	}
-	if r.Id == "" || len(r.Id) > maxRecordBytes || notText(r.Id) {
+	if r.Id == "" || len(r.Id) > maxRecordBytes || syntax.NotText(r.Id) {
 		return errors.New("a credential needs an ID")
 	}
 	return nil

@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 const (
@@ -56,7 +58,7 @@ func (t *TaskTemplate) validateProcess() *InvalidError {
 	}
 	if t.User != "" {
 		user, group, grouped := strings.Cut(t.User, ":")
-		if user == "" || grouped && group == "" || len(t.User) > maxNameLength || strings.ContainsAny(user+group, ": \t\n") || notText(t.User) {
+		if user == "" || grouped && group == "" || len(t.User) > syntax.MaxNameLength || strings.ContainsAny(user+group, ": \t\n") || syntax.NotText(t.User) {
 			return invalid("user", "%.40q is not a name or a number, with an optional group after a colon", t.User)
 		}
 	}
@@ -80,9 +82,9 @@ func validateEnv(key string, env map[string]string) *InvalidError {
 		switch {
 		case name == "" || strings.Contains(name, "="):
 			return invalid(key, "%q cannot be the name of a variable", name)
-		case notText(name):
+		case syntax.NotText(name):
 			return invalid(key, "the name %q %s", name, notTextProblem)
-		case notText(env[name]):
+		case syntax.NotText(env[name]):
 			return invalid(key+"."+name, notTextProblem)
 		}
 	}
@@ -117,7 +119,7 @@ func (f *File) validate(container bool) *InvalidError {
 	name := f.GetName()
 	key := "files." + name
 	switch {
-	case notText(name) || len(name) > maxRecordBytes:
+	case syntax.NotText(name) || len(name) > maxRecordBytes:
 		return invalid("files", "a name has at most %d bytes of UTF-8, and none is NUL", maxRecordBytes)
 	case slices.Contains(strings.Split(name, "/"), ".."):
 		return invalid(key, "a name cannot lead outside the task's directory: take out the ..")
@@ -182,7 +184,7 @@ func (c *Command) validateNeeded(key string) *InvalidError {
 		return invalid(key, "needs a program or a script")
 	case len(argv) > 0 && shell != "":
 		return invalid(key, "is either a list or a string, not both")
-	case notText(shell) || slices.ContainsFunc(argv, notText):
+	case syntax.NotText(shell) || slices.ContainsFunc(argv, syntax.NotText):
 		return invalid(key, notTextProblem)
 	}
 	return nil

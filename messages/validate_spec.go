@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 const (
@@ -14,7 +16,7 @@ const (
 	maxAttempts = 10_000
 	maxExitCode = 255
 	// These keep every sum of resources and of times far from overflow.
-	maxCPUMillis   = 1_000_000 * oneCPU
+	maxCPUMillis   = 1_000_000_000
 	maxMemoryBytes = 1 << 50
 	maxDuration    = 10 * 365 * 24 * time.Hour
 )
@@ -40,7 +42,7 @@ func (s *ServiceSpec) validate() *InvalidError {
 		return invalid("labels", "a label needs a name")
 	}
 	for _, name := range sortedKeys(s.Labels) {
-		if notText(name) || notText(s.Labels[name]) {
+		if syntax.NotText(name) || syntax.NotText(s.Labels[name]) {
 			return invalid("labels", "%q %s", name, notTextProblem)
 		}
 	}
@@ -130,9 +132,9 @@ func (t *TaskTemplate) validate() *InvalidError {
 		return invalid("command", "is either a list or a string, not both")
 	case len(argv) > 0 && argv[0] == "":
 		return invalid("command", "begins with an empty program name")
-	case notText(shell) || slices.ContainsFunc(argv, notText):
+	case syntax.NotText(shell) || slices.ContainsFunc(argv, syntax.NotText):
 		return invalid("command", notTextProblem)
-	case notText(t.Workdir) || notText(t.SourceDir):
+	case syntax.NotText(t.Workdir) || syntax.NotText(t.SourceDir):
 		return invalid("workdir", notTextProblem)
 	}
 	if signal := t.Stop.GetSignal(); signal != "" && !slices.Contains(stopSignals, signal) {

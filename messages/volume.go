@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 const maxMounts = 64
@@ -97,17 +99,17 @@ func AnonymousVolumePrefix(service string) string {
 func AnonymousVolume(service, target string) string {
 	target = strings.TrimPrefix(path.Clean(target), "/")
 	spelled := strings.Map(func(r rune) rune {
-		if isAlphanumeric(r) || r == '_' || r == '-' {
+		if syntax.IsAlphanumeric(r) || r == '_' || r == '-' {
 			return r
 		}
 		return '.'
 	}, target)
 	name := AnonymousVolumePrefix(service) + spelled
-	if strings.ReplaceAll(spelled, ".", "/") == target && len(name) <= maxNameLength {
+	if strings.ReplaceAll(spelled, ".", "/") == target && len(name) <= syntax.MaxNameLength {
 		return name
 	}
 	suffix := ".." + shortHash(target)
-	return name[:min(len(name), maxNameLength-len(suffix))] + suffix
+	return name[:min(len(name), syntax.MaxNameLength-len(suffix))] + suffix
 }
 
 func shortHash(text string) string {
@@ -129,7 +131,7 @@ func EngineName(parts ...string) string {
 	name := "troupe"
 	for _, part := range parts {
 		part = strings.Map(func(r rune) rune {
-			if isAlphanumeric(r) || strings.ContainsRune("_.-", r) {
+			if syntax.IsAlphanumeric(r) || strings.ContainsRune("_.-", r) {
 				return r
 			}
 			return '_'
@@ -139,17 +141,13 @@ func EngineName(parts ...string) string {
 	return name
 }
 
-func isAlphanumeric(r rune) bool {
-	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
-}
-
 // ForgetCommand returns the command that gives the volume up, ready to be pasted into a shell.
 func (v *Volume) ForgetCommand() string {
 	command := "troupe volume forget " + v.Name
 	if v.Namespace != DefaultNamespace {
 		command += " -n " + v.Namespace
 	}
-	if isName(v.Owner) {
+	if syntax.IsName(v.Owner) {
 		return command + " --slot " + v.Owner
 	}
 	return command + " --slot '" + strings.ReplaceAll(v.Owner, "'", `'\''`) + "'"
@@ -158,7 +156,7 @@ func (v *Volume) ForgetCommand() string {
 // IsEngineName reports whether text can be the name of a volume on its node. Such a name is never a path.
 func IsEngineName(text string) bool {
 	const longest = 255
-	return isName(text) && len(text) <= longest
+	return syntax.IsName(text) && len(text) <= longest
 }
 
 // Validate checks a volume that a node says it has.
@@ -215,7 +213,7 @@ func (s *ServiceSpec) validateMounts() *InvalidError {
 func (t *TaskTemplate) validateTarget(mount *Mount) *InvalidError {
 	target := path.Clean(mount.GetTarget())
 	switch {
-	case notText(mount.GetPath() + target):
+	case syntax.NotText(mount.GetPath() + target):
 		return invalid("volumes", notTextProblem)
 	case t.Container != nil && (!path.IsAbs(target) || target == "/"):
 		return invalid("volumes", "the target %q must be an absolute path in the container, other than /", mount.GetTarget())
@@ -252,7 +250,7 @@ func (m *Mount) validateSource() *InvalidError {
 		return invalid("volumes", "the path %q cannot be shared or external, which are for named volumes", m.GetPath())
 	case m.External && !isVolume:
 		return invalid("volumes", "one that is external needs its name as the source")
-	case isVolume && (!isName(m.GetVolume()) || len(m.GetVolume()) > maxNameLength):
+	case isVolume && (!syntax.IsName(m.GetVolume()) || len(m.GetVolume()) > syntax.MaxNameLength):
 		return invalid("volumes", "%.80q is neither the name of a volume nor a path, which begins with / or ./", m.GetVolume())
 	}
 	return nil

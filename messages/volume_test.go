@@ -3,13 +3,15 @@ package messages
 import (
 	"strings"
 	"testing"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 func TestAnonymousVolumesHaveValidNamesThatDiffer(t *testing.T) {
 	if got := AnonymousVolume("db", "/var/lib/data/"); got != "db@var.lib.data" {
 		t.Errorf("got %s", got)
 	}
-	long := strings.Repeat("x", maxNameLength-1)
+	long := strings.Repeat("x", syntax.MaxNameLength-1)
 	seen := map[string]string{}
 	for _, service := range []string{"db", long + "a", long + "b"} {
 		for _, target := range []string{"/a/b", "/a.b", "/a b", "/a-b", "/é", "/è", "/" + long + "a", "/" + long + "b"} {

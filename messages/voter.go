@@ -3,6 +3,8 @@ package messages
 import (
 	"cmp"
 	"fmt"
+
+	"github.com/troupe/troupe/internal/syntax"
 )
 
 const (
@@ -21,7 +23,7 @@ func (r *EditVoterStateRequest) Validate() error {
 	problem := validateRequestID(r.RequestId)
 	total := 0
 	check := func(key string, value []byte) {
-		if total += len(key) + len(value); key == "" || len(key) > maxRecordBytes || notText(key) || len(value) > maxEntryBytes {
+		if total += len(key) + len(value); key == "" || len(key) > maxRecordBytes || syntax.NotText(key) || len(value) > maxEntryBytes {
 			problem = cmp.Or(problem, fmt.Errorf("entry %.40q: a key has from 1 to %d bytes of text, and a value at most %d KiB", key, maxRecordBytes, maxEntryBytes>>10))
 		}
 	}

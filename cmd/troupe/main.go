@@ -7,17 +7,12 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/cli"
-	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
-	"github.com/troupe/troupe/cmd/troupe/internal/foreign/compose"
 )
 
 // version is set with -ldflags "-X main.version=v1.2.3", in place of what Go records.
 var version string
 
 func main() {
-	if len(os.Args) > 1 && slices.Contains([]string{"server", "agent", daemon.KeeperCommand, daemon.StandInCommand}, os.Args[1]) {
-		compose.Discard()
-	}
 	if len(os.Args) > 1 && slices.Contains([]string{"server", "agent", "dev"}, os.Args[1]) {
 		// Go exits 2 after a panic or a fatal error. That is the status of bad usage, for which systemd starts
 		// no daemon again, so a daemon dies of SIGABRT instead.

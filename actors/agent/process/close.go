@@ -8,8 +8,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/process/internal/session"
-	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/actors/agent/internal/keeper/session"
+	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 )
 
 const closeTimeout = 30 * time.Second

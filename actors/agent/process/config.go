@@ -12,9 +12,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
-	"github.com/troupe/troupe/actors/agent/process/internal/account"
-	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
-	"github.com/troupe/troupe/actors/agent/process/internal/keeper"
+	"github.com/troupe/troupe/actors/agent/internal/account"
+	"github.com/troupe/troupe/actors/agent/internal/cgroup"
+	"github.com/troupe/troupe/actors/agent/internal/keeper"
 )
 
 // Config says where a driver keeps its files, and how it starts its keeper.

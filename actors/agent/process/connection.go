@@ -7,8 +7,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/process/internal/session"
-	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/actors/agent/internal/keeper/session"
+	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/messages"
 )
 

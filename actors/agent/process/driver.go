@@ -17,10 +17,10 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
-	"github.com/troupe/troupe/actors/agent/process/internal/host"
-	"github.com/troupe/troupe/actors/agent/process/internal/keeper"
-	"github.com/troupe/troupe/actors/agent/process/internal/session"
-	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/actors/agent/internal/host"
+	"github.com/troupe/troupe/actors/agent/internal/keeper"
+	"github.com/troupe/troupe/actors/agent/internal/keeper/session"
+	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/messages"
 )
 

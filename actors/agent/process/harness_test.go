@@ -24,7 +24,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process"
-	"github.com/troupe/troupe/actors/agent/process/internal/host"
+	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
-	"github.com/troupe/troupe/actors/agent/process/internal/cgroup"
-	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/actors/agent/internal/cgroup"
+	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
-	"github.com/troupe/troupe/actors/agent/process/internal/host"
+	"github.com/troupe/troupe/actors/agent/internal/host"
 )
 
 const (

@@ -19,8 +19,8 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
-	"github.com/troupe/troupe/actors/agent/process/internal/host"
-	"github.com/troupe/troupe/actors/agent/process/internal/wire"
+	"github.com/troupe/troupe/actors/agent/internal/host"
+	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 )
 
 func TestDaemonsLiveAsLongAsTheirTask(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actors/agent/driver"
-	"github.com/troupe/troupe/actors/agent/process/internal/host"
+	"github.com/troupe/troupe/actors/agent/internal/host"
 )
 
 const leftBehind = "troupe: the command exited, so the processes that it left in the background were stopped\n"

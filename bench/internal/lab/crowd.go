@@ -15,7 +15,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Crowd is a process of simulated nodes, which cmd/troupe/internal/crowd describes.
+// Crowd is a process of simulated nodes, which bench/crowd describes.
 type Crowd struct {
 	*Process
 	commands io.Writer

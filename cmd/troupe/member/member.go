@@ -22,7 +22,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/ballot/voter"
-	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
+	"github.com/troupe/troupe/daemon"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/supervisor"
 )

@@ -13,11 +13,11 @@ import (
 	"github.com/troupe/troupe/actors/agent/docker"
 	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/cmd/troupe/internal/access"
+	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
-	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
+	"github.com/troupe/troupe/daemon"
+	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 )
@@ -172,7 +172,7 @@ func (a *app) operating(command *cobra.Command, work func(ctx context.Context, c
 }
 
 func (a *app) dial() (*api.Client, error) {
-	config, source, err := access.Find(a.config)
+	config, source, err := clientconfig.Find(a.config)
 	if err != nil {
 		return nil, err
 	}
@@ -184,7 +184,7 @@ func (a *app) dial() (*api.Client, error) {
 	return client, nil
 }
 
-func newClient(config access.Config) (*api.Client, error) {
+func newClient(config clientconfig.Config) (*api.Client, error) {
 	return api.NewClient(api.ClientConfig{Servers: config.Servers, Token: config.Token, Patience: patience})
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/cmd/troupe/internal/access"
+	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/messages"
@@ -81,7 +81,7 @@ type lister func(context.Context, *api.Client) []string
 // offer completes the names that are not among the arguments already. Whatever goes wrong, it says nothing.
 func (a *app) offer(list lister) cobra.CompletionFunc {
 	return func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		config, _, err := access.Find(a.config)
+		config, _, err := clientconfig.Find(a.config)
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}

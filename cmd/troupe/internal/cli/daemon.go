@@ -12,14 +12,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/access"
-	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
-	"github.com/troupe/troupe/cmd/troupe/internal/datadir"
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
-	"github.com/troupe/troupe/cmd/troupe/internal/forward"
+	"github.com/troupe/troupe/internal/clientconfig"
+	"github.com/troupe/troupe/daemon"
+	"github.com/troupe/troupe/daemon/datadir"
+	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/actors/agent/network/forward"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
-	"github.com/troupe/troupe/cmd/troupe/internal/systemd"
+	"github.com/troupe/troupe/internal/systemd"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/internal/units"
@@ -127,6 +127,6 @@ func describeNode(name string, node *daemon.Node) string {
 func (a *app) adviseConfig(dataDir string) {
 	usual, _ := datadir.Default()
 	if dir, _ := filepath.Abs(dataDir); dir != usual {
-		a.Err.Linef("for other commands: export TROUPE_CONFIG=%s", view.ShellWord(filepath.Join(dir, access.AdminFile)))
+		a.Err.Linef("for other commands: export TROUPE_CONFIG=%s", view.ShellWord(filepath.Join(dir, clientconfig.AdminFile)))
 	}
 }

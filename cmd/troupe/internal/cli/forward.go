@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/forward"
+	"github.com/troupe/troupe/actors/agent/network/forward"
 )
 
 func forwardFlags(command *cobra.Command, config *forward.Config) {

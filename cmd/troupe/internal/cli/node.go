@@ -11,9 +11,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
-	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
+	"github.com/troupe/troupe/daemon"
+	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/messages"

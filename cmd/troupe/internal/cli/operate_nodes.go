@@ -12,7 +12,7 @@ import (
 
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
-	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
+	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/cmd/troupe/internal/access"
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/clientconfig"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/messages"
@@ -101,7 +101,7 @@ given a new token, which lasts 90 days.`,
 
 // leaveTokenOf gives the config in use another token, if it has the one that goes with a server's removal.
 func (a *app) leaveTokenOf(ctx context.Context, client *api.Client, name string) (renewed bool, _ error) {
-	config, source, err := access.Find(a.config)
+	config, source, err := clientconfig.Find(a.config)
 	if err != nil {
 		return false, err
 	}
@@ -117,8 +117,8 @@ func (a *app) leaveTokenOf(ctx context.Context, client *api.Client, name string)
 	if at < 0 || len(list.Servers) == 1 {
 		return false, nil
 	}
-	const advice = "use another server's " + access.AdminFile + ", or a token from `troupe token create --role admin`"
-	if source == access.TokenVariable {
+	const advice = "use another server's " + clientconfig.AdminFile + ", or a token from `troupe token create --role admin`"
+	if source == clientconfig.TokenVariable {
 		return false, exit.Failed.Errorf("the token in %s is that of %s, and would be revoked with it: %s", source, name, advice)
 	}
 	created, err := client.CreateToken(ctx, &messages.CreateTokenRequest{Role: messages.Role_ROLE_ADMIN})

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/jobschema"
+	"github.com/troupe/troupe/jobfile/jobschema"
 )
 
 func (a *app) schema() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/messages"

@@ -8,9 +8,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/daemon"
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
-	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
+	"github.com/troupe/troupe/daemon"
+	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/jobfile"
 )
 
 func (a *app) server() *cobra.Command {

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/cmd/troupe/internal/access"
+	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/messages"
 )
@@ -68,7 +68,7 @@ func (a *app) dialServer(ctx context.Context, cluster *api.Client, name string) 
 	if at < 0 {
 		return nil, exit.Failed.Errorf("there is no server %q: troupe servers lists them", name)
 	}
-	config, _, err := access.Find(a.config)
+	config, _, err := clientconfig.Find(a.config)
 	if err != nil {
 		return nil, err
 	}

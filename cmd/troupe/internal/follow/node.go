@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/cmd/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"

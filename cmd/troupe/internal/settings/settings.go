@@ -13,7 +13,7 @@ import (
 	"github.com/agnivade/levenshtein"
 	"github.com/spf13/pflag"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/jobfile"
+	"github.com/troupe/troupe/jobfile"
 )
 
 // FileFlag is the flag that names the config file.

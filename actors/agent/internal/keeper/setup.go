@@ -1,0 +1,83 @@
+package keeper
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"syscall"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/host"
+	"github.com/troupe/troupe/internal/idle"
+)
+
+// spareFiles are kept from tasks, so that logs can be written and a client admitted when no more fit.
+const spareFiles = 64
+
+type signals struct{ child, terminate, resume chan os.Signal }
+
+// takeOverProcess sheds whatever the process inherited that tasks must not.
+func takeOverProcess() signals {
+	closeInherited()
+	// A thread that forks keeps its processor until the child has changed its program.
+	runtime.GOMAXPROCS(forkers + 2)
+	debug.SetGCPercent(50)
+	idle.ShedStartup()
+	go idle.Trim(context.Background())
+
+	s := signals{child: make(chan os.Signal, 1), terminate: make(chan os.Signal, 1), resume: make(chan os.Signal, 1)}
+	signal.Notify(s.child, syscall.SIGCHLD)
+	signal.Notify(s.terminate, syscall.SIGTERM, syscall.SIGINT)
+	signal.Notify(s.resume, syscall.SIGCONT)
+	// A child inherits that a signal is ignored, but not that it is caught. Go catches the others itself.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+	host.HeedSignals()
+	return s
+}
+
+// closeInherited closes the descriptors that the agent had been given by its own parent. They are
+// those that would survive an exec, as none that Go opens does.
+func closeInherited() {
+	dir, err := os.Open("/dev/fd")
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0)
+	for _, name := range names {
+		fd, _ := strconv.Atoi(name)
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			unix.Close(fd)
+		}
+	}
+}
+
+// taskLimit is how many tasks can have their two pipes. Go has raised the limit on open files to the
+// hard one by now, and gives children the original; setting it again here would end that.
+func taskLimit() int {
+	limit := unix.Rlimit{Cur: 1024}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // the usual default stands in
+	return (int(min(limit.Cur, 1<<30)) - spareFiles) / 2
+}
+
+func newLogger() hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Name: "keeper", Output: boundedFile{os.Stderr}})
+}
+
+// boundedFile is a file open for appending, which starts afresh when it is full.
+type boundedFile struct{ file *os.File }
+
+func (b boundedFile) Write(p []byte) (int, error) {
+	if info, err := b.file.Stat(); err == nil && info.Size()+int64(len(p)) > layout.MaxKeeperLog {
+		if err := b.file.Truncate(0); err != nil {
+			return 0, err
+		}
+	}
+	return b.file.Write(p)
+}

@@ -1,0 +1,33 @@
+package keeper
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/host"
+	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/messages"
+)
+
+// Nothing reaps in this test, so the stop finds a task that has exited without the keeper knowing.
+func TestStopAfterAnUnnoticedExitKeepsTheResult(t *testing.T) {
+	k, err := successor(t, layout.Dir(t.TempDir()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	end := make(chan struct{})
+	exited := &task{onEnd: []chan struct{}{end}}
+	k.held[layout.Key{}], k.live = exited, 1
+	k.start(k.newFamily(exited), &wire.Launch{Argv: [][]byte{[]byte("false")}})
+	k.recordStarts()
+	for tick := time.Tick(time.Millisecond); host.Alive(exited.pid, exited.start); {
+		<-tick
+	}
+	k.locked(func() { k.stop(exited, &stop{syscall.SIGTERM, 0, messages.TaskState_TASK_STATE_STOPPED, "too late"}) })
+	<-end
+	if status := exited.status; status.State != messages.TaskState_TASK_STATE_FAILED || status.Reason != "exit code 1" {
+		t.Errorf("got %v", status)
+	}
+}

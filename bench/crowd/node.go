@@ -1,0 +1,184 @@
+package main
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/actors/link/tlslink"
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	joinTime = 2 * time.Minute
+	// These are a real agent's.
+	dialTime     = 5 * time.Second
+	beatsOfDoubt = 3
+)
+
+var dialBackoff = kit.Backoff{First: 20 * time.Millisecond, Cap: time.Second}
+
+// dialling bounds the handshakes under way. Real agents each have a processor for their half of one,
+// and these would time out waiting for each other.
+var dialling = make(chan struct{}, 256)
+
+type order int
+
+const (
+	silence order = iota + 1
+	resume
+	redial
+)
+
+// node belongs to its own goroutine, but for its channels.
+type node struct {
+	hello   *messages.Hello
+	member  *pki.Member
+	servers []string
+	totals  *counts
+	orders  chan order
+	wake    chan struct{}
+
+	conn           link.Conn
+	synced, silent bool
+	tasks          map[uint64]task
+	cpu, memory    int64
+	// ending lists the tasks that end by themselves, soonest first.
+	ending []ending
+	outbox []*messages.TaskStatus
+}
+
+// task stays until the server has stored its end.
+type task struct {
+	cpu, memory int64
+	state       messages.TaskState
+}
+
+type ending struct {
+	task *messages.TaskRef
+	at   time.Time
+}
+
+func (n *node) live() {
+	n.hello.Process = rand.Uint64()
+	for failures := 0; ; failures++ {
+		if n.session() {
+			failures = 0
+		}
+		select {
+		case given := <-n.orders:
+			n.obey(given)
+		case <-time.After(dialBackoff.Delay(failures/len(n.servers), rand.Uint64())):
+		}
+		for n.silent {
+			n.obey(<-n.orders)
+		}
+	}
+}
+
+// obey reports whether the link is to be dropped.
+func (n *node) obey(given order) bool {
+	if given == silence {
+		for id := range n.tasks {
+			n.forget(id)
+		}
+	}
+	n.silent = given == silence || n.silent && given != resume
+	return given != resume
+}
+
+// session reports whether the node had its assignments before the link ended.
+func (n *node) session() bool {
+	dialling <- struct{}{}
+	ctx, cancel := context.WithTimeout(context.Background(), dialTime)
+	conn, err := tlslink.Dialer{Member: n.member}.Dial(ctx, n.servers[0])
+	cancel()
+	<-dialling
+	// The server that fails comes last in the next round.
+	n.servers = append(n.servers[1:], n.servers[0])
+	if err != nil {
+		return false
+	}
+	n.totals.links.Add(1)
+	n.conn, n.synced, n.outbox = conn, false, nil
+	defer conn.Close()
+	conn.Notify(func() {
+		select {
+		case n.wake <- struct{}{}:
+		default:
+		}
+	})
+	n.send(&messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: n.hello}})
+	n.converse()
+	if n.synced {
+		n.totals.connected.Add(-1)
+	}
+	return n.synced
+}
+
+func (n *node) converse() {
+	beat, due, unanswered := time.NewTicker(dialTime), time.NewTimer(0), 0
+	defer beat.Stop()
+	for {
+		select {
+		case given := <-n.orders:
+			if n.obey(given) {
+				return
+			}
+		case <-beat.C:
+			if unanswered++; unanswered > beatsOfDoubt || !n.synced {
+				return
+			}
+			n.send(&messages.AgentFrame{Kind: &messages.AgentFrame_Heartbeat{Heartbeat: &messages.Heartbeat{}}})
+		case now := <-due.C:
+			for ; len(n.ending) > 0 && !n.ending[0].at.After(now); n.ending = n.ending[1:] {
+				n.end(n.ending[0].task, messages.TaskState_TASK_STATE_SUCCEEDED)
+			}
+		case <-n.wake:
+			frames, closed := n.conn.Receive()
+			for _, data := range frames {
+				frame, err := decode(data)
+				if err != nil {
+					return
+				}
+				unanswered = 0
+				n.handle(frame, beat)
+			}
+			if closed != nil {
+				return
+			}
+		}
+		if len(n.outbox) > 0 && n.synced {
+			n.send(&messages.AgentFrame{Kind: &messages.AgentFrame_Statuses{Statuses: &messages.Statuses{Statuses: n.outbox}}})
+			n.outbox = nil
+		}
+		if len(n.ending) > 0 {
+			due.Reset(time.Until(n.ending[0].at))
+		}
+	}
+}
+
+func (n *node) send(frame *messages.AgentFrame) {
+	if data, err := proto.Marshal(frame); err == nil {
+		n.conn.Send(data)
+	}
+}
+
+func (n *node) handle(frame *messages.ServerFrame, beat *time.Ticker) {
+	switch kind := frame.Kind.(type) {
+	case *messages.ServerFrame_Welcome:
+		beat.Reset(time.Duration(kind.Welcome.HeartbeatNanos))
+	case *messages.ServerFrame_Directory:
+		if at := slices.Index(kind.Directory.Servers, kind.Directory.Leader); at >= 0 && !n.synced {
+			n.servers = slices.Concat(kind.Directory.Servers[at:], kind.Directory.Servers[:at])
+		}
+	case *messages.ServerFrame_Assignments:
+		n.converge(kind.Assignments)
+	}
+}

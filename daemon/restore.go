@@ -1,0 +1,129 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/troupe/troupe/daemon/datadir"
+	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/registrar/storage/etcd"
+	"github.com/troupe/troupe/supervisor"
+)
+
+// SecretsKey says where a restore gets the key for secrets, which no backup holds.
+type SecretsKey struct {
+	File string
+	// Lost restores the secrets without it, so that each has to be set again.
+	Lost bool
+}
+
+// read returns nil if the server is to make a new key.
+func (s SecretsKey) read(backup *supervisor.Backup) (key []byte, err error) {
+	if s.File != "" {
+		if key, err = pki.ReadSecretsKey(s.File); err != nil {
+			return nil, err
+		}
+	}
+	switch all, readable := backup.Secrets(key); {
+	case all == 0 || readable > 0 || s.Lost:
+		return key, nil
+	case key == nil:
+		return nil, fmt.Errorf("it has secrets, and not their key: give --secrets-key a copy of %s/%s from a server's data directory, "+
+			"or give --without-secrets and set each of them again", pkiDir, pki.SecretsKeyFile)
+	}
+	return nil, fmt.Errorf("%s is not the key that its secrets were encrypted with", s.File)
+}
+
+// Restore makes the data directory of a cluster's only server from a backup file, whole or not at all.
+func Restore(ctx context.Context, file, dataDir string, secrets SecretsKey, outside Etcd, logger hclog.Logger) (*supervisor.Backup, error) {
+	backup, authority, err := readBackup(file)
+	var key []byte
+	if err == nil {
+		key, err = secrets.read(backup)
+	}
+	if err != nil {
+		return nil, exit.Usage.Errorf("cannot restore %s: %w", file, err)
+	}
+	if outside, err = outside.complete(state{}); err != nil {
+		return nil, exit.Usage.Wrap(err)
+	}
+	dir, err := datadir.Open(dataDir)
+	if err != nil {
+		return nil, exit.Usage.Wrap(err)
+	}
+	defer dir.Close()
+	memory, err := openState(dir)
+	if err != nil {
+		return nil, exit.Usage.Wrap(err)
+	}
+	if before := memory.get(); before.Role != "" && !before.Restoring {
+		return nil, exit.Usage.Errorf("%s is not empty: give --data-dir a new or empty directory", dir.Path())
+	}
+
+	fill := func() error { return fillEmbedded(ctx, dir, backup, logger) }
+	if outside.outside() {
+		client, empty, err := outside.connect(ctx, logger)
+		if err != nil {
+			return nil, err
+		}
+		defer client.Close()
+		if !empty {
+			return nil, exit.Usage.Errorf("the prefix %s of that etcd is not empty: give --etcd-prefix another", outside.Prefix)
+		}
+		fill = func() error { return backup.Restore(ctx, client) }
+	}
+	if err := dir.Create(); err != nil {
+		return nil, exit.Usage.Wrap(err)
+	}
+	// No server starts from the directory between the first step and the last.
+	for _, step := range []func() error{
+		func() error { return memory.change(func(s *state) { *s = state{Role: Server, Restoring: true} }) },
+		func() error { return authority.Save(dir.Path(pkiDir)) },
+		func() error {
+			if key == nil {
+				return nil
+			}
+			return pki.SaveSecretsKey(dir.Path(pkiDir), key)
+		},
+		fill,
+		func() error {
+			return memory.change(func(s *state) { *s = state{Role: Server, Member: true, Registered: true, Etcd: outside} })
+		},
+	} {
+		if err := step(); err != nil {
+			return nil, errors.Join(fmt.Errorf("nothing was restored: %w", err), dir.Discard(etcdDir, pkiDir, stateFileName))
+		}
+	}
+	return backup, nil
+}
+
+func readBackup(path string) (*supervisor.Backup, *pki.Authority, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer file.Close()
+	backup, err := supervisor.ReadBackup(file)
+	if err != nil {
+		return nil, nil, err
+	}
+	authority, err := pki.ParseAuthority(backup.Authority)
+	return backup, authority, err
+}
+
+func fillEmbedded(ctx context.Context, dir *datadir.Dir, backup *supervisor.Backup, logger hclog.Logger) error {
+	// A restore that was cut short may have left one.
+	if err := os.RemoveAll(dir.Path(etcdDir)); err != nil {
+		return err
+	}
+	store, err := etcd.Start(ctx, etcd.Config{Dir: dir.Path(etcdDir), Logger: logger.Named("etcd")})
+	if err != nil {
+		return err
+	}
+	return errors.Join(backup.Restore(ctx, store), store.Close())
+}

@@ -1,0 +1,185 @@
+package compose
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/compose-spec/compose-go/v2/types"
+
+	"github.com/troupe/troupe/jobfile/internal/foreign"
+)
+
+const (
+	maxNumbered       = 10_000
+	swarmRestartDelay = foreign.Duration(5 * time.Second)
+)
+
+var constraintParts = foreign.Pattern(`^\s*([\w./-]+)\s*(==|!=)\s*(.*?)\s*$`)
+
+func (v *service) deploy() {
+	deploy, to := *cmp.Or(v.from.Deploy, &types.DeployConfig{}), v.to
+	if !slices.Contains([]string{"", "replicated", "global", "replicated-job", "global-job"}, deploy.Mode) {
+		v.refuse("deploy.mode", "is %q, and must be replicated, global, replicated-job or global-job", deploy.Mode)
+	}
+	to.Global, to.Job = strings.HasPrefix(deploy.Mode, "global"), strings.HasSuffix(deploy.Mode, "-job")
+	for _, other := range v.Services {
+		to.Job = to.Job || other.DependsOn[to.Name].Condition == types.ServiceConditionCompletedSuccessfully
+	}
+	switch count := v.from.GetScale(); {
+	case !v.numbered || to.Global || count < 1:
+		to.SetCount(count)
+	case count > maxNumbered:
+		v.refuse("deploy.replicas", "can be at most %d with {{.Task.Slot}}", maxNumbered)
+	default:
+		// Swarm counts from 1, and Troupe's slots from 0.
+		for slot := range count {
+			to.Each = append(to.Each, slot+1)
+		}
+	}
+	for _, labels := range []types.Labels{v.from.Labels, deploy.Labels} {
+		for name, value := range labels {
+			to.Labels[name] = v.asTyped(name, value)
+		}
+	}
+	if len(to.Labels) > 0 {
+		key := "labels"
+		if len(deploy.Labels) > 0 {
+			key = "deploy.labels"
+		}
+		v.warn(key, "are kept with the service, but programs that look for them in Docker will not find them")
+	}
+	v.ignore("deploy", map[string]bool{"endpoint_mode": deploy.EndpointMode == "dnsrr"})
+	v.resources(deploy.Resources)
+	v.restart(deploy.RestartPolicy)
+	v.placement(deploy.Placement)
+}
+
+func (v *service) resources(given types.Resources) {
+	limits, reserved := *cmp.Or(given.Limits, &types.Resource{}), *cmp.Or(given.Reservations, &types.Resource{})
+	to := &v.to.Resources
+	to.CPU = math.Round(float64(cmp.Or(float32(limits.NanoCPUs), v.from.CPUS))*1000) / 1000
+	to.Memory = foreign.Bytes(cmp.Or(limits.MemoryBytes, v.from.MemLimit))
+	to.Processes = int(max(0, cmp.Or(limits.Pids, v.from.PidsLimit)))
+	if reserved.NanoCPUs != 0 && reserved.NanoCPUs != limits.NanoCPUs || reserved.MemoryBytes != 0 && reserved.MemoryBytes != limits.MemoryBytes {
+		v.warn("deploy.resources.reservations", "of CPU and memory are ignored: Troupe reserves what the limits say")
+	}
+	to.Devices = map[string]int{}
+	for _, device := range reserved.Devices {
+		if !slices.Contains(device.Capabilities, "gpu") {
+			v.refuse("deploy.resources.reservations.devices", "can only be GPUs")
+		} else if device.Count < 1 {
+			v.warn("deploy.resources.reservations.devices", "has no count: Troupe chooses %d of a node's GPUs", max(1, len(device.IDs)))
+		}
+		to.Devices["gpu"] += max(1, int(device.Count), len(device.IDs))
+	}
+	for _, generic := range reserved.GenericResources {
+		if spec := generic.DiscreteResourceSpec; spec != nil {
+			kind := strings.ToLower(spec.Kind)
+			if kind == "nvidia-gpu" {
+				kind = "gpu"
+			}
+			to.Devices[kind] += int(spec.Value)
+		}
+	}
+}
+
+func (v *service) restart(policy *types.RestartPolicy) {
+	to := &v.to.Restart
+	word, limit, _ := strings.Cut(v.from.Restart, ":")
+	retries, _ := strconv.Atoi(limit)
+	if policy != nil {
+		word = cmp.Or(policy.Condition, "any")
+		to.Delay, to.Window = durationOr(policy.Delay, 0), durationOr(policy.Window, 0)
+		if policy.MaxAttempts != nil {
+			retries = int(*policy.MaxAttempts)
+		}
+	}
+	if word == "" && v.supervised() {
+		word = "any"
+	} else if word == "" && v.kind == maybeStack && !v.to.Job {
+		v.Warn(v.to.At, "%s is not restarted when it ends, as under Compose: if this file is for Swarm, "+
+			"add restart: always",
+			v.from.Name)
+	}
+	switch word {
+	case "", "no", "none", "false":
+		*to = foreign.Restart{Condition: "none"}
+		return
+	case "on-failure":
+		to.Condition = word
+	case "any", "always", "unless-stopped":
+	default:
+		v.refuse("restart", "cannot be %q: use no, always, unless-stopped or on-failure, or in a restart_policy none, any or on-failure", word)
+	}
+	if v.supervised() && (policy == nil || policy.Delay == nil) {
+		to.Delay = swarmRestartDelay
+	}
+	to.MaxDelay = to.Delay
+	if retries > 0 {
+		to.MaxAttempts = new(retries + 1)
+	} else if v.to.Job {
+		to.MaxAttempts = new(0)
+	}
+}
+
+// nodeKey returns Troupe's name for something that Swarm knows of a node.
+func nodeKey(key string) (string, bool) {
+	for _, prefix := range []string{"node.labels.", "engine.labels.", "node.platform."} {
+		if label, ok := strings.CutPrefix(key, prefix); ok {
+			return "labels." + label, true
+		}
+	}
+	name, ok := map[string]string{"node.hostname": "node.name", "node.id": "node.name", "node.role": "labels.role"}[strings.ToLower(key)]
+	return name, ok
+}
+
+func (v *service) placement(given types.Placement) {
+	to := &v.to.Placement
+	for _, text := range given.Constraints {
+		v.constrain(text)
+	}
+	for _, preference := range given.Preferences {
+		if key, ok := nodeKey(preference.Spread); ok && to.Spread == "" {
+			to.Spread = key
+		} else {
+			v.warn("deploy.placement.preferences", "over %s are ignored: Troupe spreads over one label", preference.Spread)
+		}
+	}
+	if given.MaxReplicas == 1 {
+		to.Conflicts = []string{v.to.Name}
+	} else if given.MaxReplicas > 1 {
+		v.warn("deploy.placement.max_replicas_per_node", "is honoured only as 1: tasks are spread evenly, with no limit")
+	}
+}
+
+func (v *service) constrain(text string) {
+	const where = "deploy.placement.constraints"
+	parts := constraintParts().FindStringSubmatch(text)
+	if parts == nil {
+		v.refuse(where, "has %q, which is neither KEY == VALUE nor KEY != VALUE", text)
+		return
+	}
+	key, known := nodeKey(parts[1])
+	equal, value := parts[2] == "==", parts[3]
+	switch {
+	case !known:
+		v.refuse(where, "tests %s, which Troupe does not know: use node.labels.NAME", parts[1])
+	case parts[1] == "node.platform.os" && equal == strings.EqualFold(value, "linux"):
+		// Every container that Troupe runs is one of Linux.
+		return
+	case strings.EqualFold(parts[1], "node.role"):
+		// A node with no role takes both, so that a stack runs on a cluster that has no labels yet.
+		excluded := "manager"
+		if equal == strings.EqualFold(value, "manager") {
+			excluded = "worker"
+		}
+		equal, value = false, excluded
+	case parts[1] == "node.id" || strings.HasPrefix(parts[1], "node.platform."):
+		v.warn(where, "tests %s, which is taken as %s: see that the nodes have it", parts[1], key)
+	}
+	v.to.Placement.Constraints = append(v.to.Placement.Constraints, foreign.Constraint(key, equal, value))
+}

@@ -1,0 +1,266 @@
+package compose
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/compose-spec/compose-go/v2/types"
+
+	"github.com/troupe/troupe/jobfile/internal/foreign"
+)
+
+const (
+	honouredKeys = `command configs cpus depends_on deploy entrypoint env_file environment expose healthcheck image label_file labels
+		mem_limit networks pids_limit ports profiles pull_policy restart scale secrets stop_grace_period stop_signal
+		tmpfs user volumes working_dir`
+	// vitalKeys are those without which a container would not do its work.
+	vitalKeys = `cap_add credential_spec device_cgroup_rules devices gpus ipc models network_mode pid post_start pre_start
+		privileged provider runtime use_api_socket volumes_from`
+)
+
+var placeholder = foreign.Pattern(`\{\{\s*([^{}]*\.(?:Service|Node|Task)\.[^{}]*?)\s*\}\}`)
+
+// service is one service on its way to being a workload.
+type service struct {
+	*stack
+	from types.ServiceConfig
+	to   *foreign.Workload
+	// templated is set if it uses one of Swarm's templates, and numbered if that is its slot's number.
+	templated, numbered bool
+}
+
+func (s *stack) convert() {
+	for name := range s.DisabledServices {
+		s.Warn(s.at("services", name, "profiles"), "%s is left out: name one of its profiles in --var COMPOSE_PROFILES=A,B to run it", name)
+	}
+	workloads := map[string]*foreign.Workload{}
+	s.mounters = map[string][]*service{}
+	var services []*service
+	for _, name := range slices.Sorted(maps.Keys(s.Services)) {
+		v := &service{stack: s, from: s.Services[name], to: foreign.NewWorkload(cmp.Or(s.Namespace, s.Name), name, s.at("services", name))}
+		v.environment()
+		v.noteMounts()
+		s.environments[name], services = v.to.Env, append(services, v)
+	}
+	s.kind = s.recognise(services)
+	for _, v := range services {
+		v.convert()
+		workloads[v.to.Name], s.Workloads = v.to, append(s.Workloads, v.to)
+	}
+	s.keepTogether(workloads)
+	s.warnOfGlobalCallers(workloads)
+}
+
+func (v *service) place(key string) foreign.Place { return v.at("services", v.from.Name, key) }
+
+func (v *service) warn(key, format string, args ...any) {
+	v.Warn(v.place(key), "%s: %s %s", v.from.Name, key, fmt.Sprintf(format, args...))
+}
+
+func (v *service) refuse(key, format string, args ...any) {
+	v.Refuse(v.place(key), "%s: %s %s", v.from.Name, key, fmt.Sprintf(format, args...))
+}
+
+// ignore warns of each key that is set.
+func (v *service) ignore(under string, set map[string]bool) {
+	for key, isSet := range set {
+		if isSet {
+			v.warn(under+"."+key, "is ignored: Troupe has nothing like it")
+		}
+	}
+}
+
+func (v *service) convert() {
+	from, to := v.from, v.to
+	to.Image, to.User, to.Workdir = from.Image, from.User, from.WorkingDir
+	to.Dir, to.Stop.Signal = v.first.Dir, from.StopSignal
+	if from.StopGracePeriod != nil {
+		to.Stop.Grace = durationOr(from.StopGracePeriod, time.Millisecond)
+	}
+	if len(from.Command) > 0 {
+		to.Command = &foreign.Command{Argv: from.Command}
+	} else if from.Command != nil && from.Entrypoint == nil {
+		v.warn("command", "is empty, so the image's own is used: to run without it, give the entrypoint")
+	}
+	v.noteOrigins()
+	if from.Entrypoint != nil {
+		to.Entrypoint = &foreign.Command{Argv: from.Entrypoint}
+	}
+	switch from.PullPolicy {
+	case types.PullPolicyAlways:
+		to.Pull = "always"
+	case "", types.PullPolicyMissing, types.PullPolicyIfNotPresent:
+	default:
+		v.warn("pull_policy", "is ignored: an image is pulled if the node lacks it")
+	}
+	v.otherKeys()
+	v.deploy()
+	v.files()
+	v.volumes()
+	v.health()
+	v.update()
+	v.ports()
+	v.lostNames()
+	v.dependencies()
+}
+
+func (v *service) dependencies() {
+	for name, dependency := range v.from.DependsOn {
+		other, runs := v.Services[name]
+		if !runs || other.GetScale() == 0 {
+			continue
+		}
+		v.to.After = append(v.to.After, name)
+		key := "depends_on." + name
+		switch checked := hasCheck(other); {
+		case dependency.Condition == types.ServiceConditionStarted && checked:
+			v.warn(key, "waits until %s is healthy, and not only until it has started", name)
+		case dependency.Condition == types.ServiceConditionHealthy && !checked:
+			v.warn(key, "waits only until %s has started, since an image's own check is not run: "+
+				"give it a healthcheck", name)
+		}
+		if !dependency.Required {
+			v.warn(key+".required", "is ignored: if %s fails, this service does not start", name)
+		}
+		if dependency.Restart && len(v.from.Links) == 0 {
+			v.warn(key+".restart", "is ignored: an update of %s restarts nothing else", name)
+		}
+	}
+	slices.Sort(v.to.After)
+}
+
+func (v *service) noteOrigins() {
+	for key, origins := range map[string]string{
+		"image": "image", "user": "user", "workdir": "working_dir", "env": "environment env_file", "files": "configs secrets",
+		"volumes": "volumes", "ports": "ports", "health": "healthcheck", "after": "depends_on", "stop": "stop_signal stop_grace_period",
+		"resources": "deploy.resources mem_limit cpus", "restart": "deploy.restart_policy restart", "update": "deploy.update_config",
+		"placement": "deploy.placement", "replicas": "deploy.replicas scale", "labels": "deploy.labels labels",
+	} {
+		for origin := range strings.FieldsSeq(origins) {
+			v.to.Origins[key] = cmp.Or(v.to.Origins[key], v.keys["services."+v.from.Name+"."+origin])
+		}
+	}
+}
+
+// otherKeys reports every key that nothing here reads, including those that the format gains later.
+func (v *service) otherKeys() {
+	var keys map[string]json.RawMessage
+	text, err := json.Marshal(v.from)
+	if err == nil {
+		err = json.Unmarshal(text, &keys)
+	}
+	if err != nil {
+		v.Refuse(v.to.At, "%v", err)
+	}
+	for key := range keys {
+		switch {
+		case slices.Contains(strings.Fields(honouredKeys), key), key == "network_mode" && v.from.NetworkMode == "bridge":
+		case key == "links" && !strings.Contains(strings.Join(v.from.Links, ""), ":"):
+		case key == "build" && v.from.Image == "":
+			v.refuse(key, "needs an image beside it, since Troupe builds none: build and push one, and name it")
+		case key == "build":
+			v.warn(key, "is ignored: the nodes must have %s, or be able to pull it", v.from.Image)
+		case slices.Contains(strings.Fields(vitalKeys), key):
+			v.refuse(key, "is not supported, and the container would not work as meant without it: remove it if it would")
+		default:
+			v.warn(key, "is ignored: Troupe has nothing like it")
+		}
+	}
+}
+
+func (v *service) environment() {
+	env, given := v.to.Env, map[string]string{}
+	for name, value := range v.from.Environment {
+		if value != nil {
+			given[name] = v.asTyped(name, *value)
+		} else if passed, ok := v.lookup(name); ok {
+			given[name] = passed
+		} else {
+			v.warn("environment."+name, "has no value, and is left out: give it one with --var %s=VALUE", name)
+		}
+	}
+	maps.Copy(env, given)
+	for _, file := range v.from.EnvFiles {
+		if file.Format != "" {
+			v.refuse("env_file", "has the format %s, which is not supported: put single quotes around its values instead", file.Format)
+		}
+		maps.Copy(env, v.readEnvFile(v.place("env_file"), file, env, v.Refuse))
+		maps.Copy(env, given)
+	}
+	for name, value := range env {
+		env[name] = placeholder().ReplaceAllStringFunc(value, func(text string) string { return v.fill("environment."+name, text) })
+	}
+}
+
+// fill returns what one of Swarm's templates stands for.
+func (v *service) fill(key, text string) string {
+	v.templated = true
+	switch placeholder().FindStringSubmatch(text)[1] {
+	case ".Task.Slot":
+		v.numbered = true
+		if v.isGlobal() {
+			return "${TROUPE_SLOT}"
+		}
+		return "${TROUPE_ITEM}"
+	case ".Task.ID":
+		return "${TROUPE_TASK}"
+	case ".Task.Name":
+		return "${TROUPE_NAMESPACE}_${TROUPE_SERVICE}." + v.fill(key, "{{.Task.Slot}}") + ".${TROUPE_TASK}"
+	case ".Service.Name", ".Service.ID":
+		return "${TROUPE_NAMESPACE}_${TROUPE_SERVICE}"
+	case ".Node.Hostname", ".Node.ID":
+		return "${TROUPE_NODE}"
+	}
+	v.refuse(key, "has the template %s, for which Troupe has no value", text)
+	return text
+}
+
+func durationOr(given *types.Duration, otherwise time.Duration) foreign.Duration {
+	if given == nil || *given == 0 {
+		return foreign.Duration(otherwise)
+	}
+	return foreign.Duration(*given)
+}
+
+func hasCheck(service types.ServiceConfig) bool {
+	check := service.HealthCheck
+	return check != nil && !check.Disable && len(check.Test) > 1 && check.Test[0] != "NONE"
+}
+
+func (v *service) health() {
+	const dockerDefault, dockerRetries = 30 * time.Second, 3
+	check := v.from.HealthCheck
+	switch {
+	case check == nil || check.Disable || len(check.Test) > 0 && check.Test[0] == "NONE":
+		return
+	case len(check.Test) < 2:
+		v.warn("healthcheck", "is ignored without a test: Troupe does not run an image's own")
+		return
+	case v.to.Job:
+		v.warn("healthcheck", "is ignored in a job, which is judged by its exit code")
+		return
+	}
+	health := &foreign.Health{
+		Command:  &foreign.Command{Argv: check.Test[1:]},
+		Interval: durationOr(check.Interval, dockerDefault), Timeout: durationOr(check.Timeout, dockerDefault),
+		Retries: dockerRetries,
+	}
+	// Docker's first check comes after one interval, and Troupe's at once.
+	health.StartPeriod = max(durationOr(check.StartPeriod, 0), health.Interval)
+	if !v.supervised() {
+		health.OnFailure = "keep"
+	}
+	if check.Test[0] == "CMD-SHELL" {
+		health.Command.Script = strings.Join(check.Test[1:], " ")
+	}
+	if check.Retries != nil && *check.Retries > 0 {
+		health.Retries = int(*check.Retries)
+	}
+	v.to.Health = health
+	v.ignore("healthcheck", map[string]bool{"start_interval": check.StartInterval != nil})
+}

@@ -1,0 +1,194 @@
+package compose
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/types"
+
+	"github.com/troupe/troupe/jobfile/internal/foreign"
+)
+
+// volumes needs the service's files and its mode.
+func (v *service) volumes() {
+	if v.kind == swarmStack {
+		v.to.ImageVolumes = "scratch"
+	}
+	for _, given := range v.from.Volumes {
+		v.volume(given)
+	}
+	for _, given := range v.from.Tmpfs {
+		target, _, _ := strings.Cut(given, ":")
+		v.tmpfs("tmpfs", path.Clean(target))
+	}
+}
+
+func (v *service) volume(given types.ServiceVolumeConfig) {
+	mount := foreign.Mount{Target: given.Target, ReadOnly: given.ReadOnly}
+	options := *cmp.Or(given.Volume, &types.ServiceVolumeVolume{})
+	if options.Subpath != "" {
+		v.refuse("volumes", "cannot have a subpath: mount the whole volume")
+	}
+	if options.NoCopy {
+		v.warn("volumes", "has nocopy, which is ignored: an empty volume gets what the image has at %s", given.Target)
+	}
+	switch {
+	case given.Type == types.VolumeTypeTmpfs:
+		v.tmpfs("volumes", given.Target)
+		return
+	case given.Type == types.VolumeTypeBind:
+		mount.Source = v.bind(given)
+	case given.Type != types.VolumeTypeVolume:
+		v.refuse("volumes", "of the type %s are not supported: use a path or a named volume", given.Type)
+	case given.Source != "":
+		mount = v.namedVolume(given.Source, mount)
+	case v.kind == swarmStack:
+		mount = foreign.Mount{Target: given.Target, Scratch: true}
+	}
+	v.to.Volumes = append(v.to.Volumes, mount)
+}
+
+// tmpfs mounts scratch, since an image's own volume at that target would otherwise be kept.
+func (v *service) tmpfs(key, target string) {
+	for name, file := range v.to.Files {
+		if file.Secret != "" && strings.HasPrefix(name, target+"/") {
+			v.warn(key, "has a tmpfs at %s, which is not mounted, since a secret cannot be in a volume", target)
+			return
+		}
+	}
+	if slices.ContainsFunc(v.to.Volumes, func(other foreign.Mount) bool { return other.Target == target }) {
+		return
+	}
+	v.warn(key, "has a tmpfs at %s, which ends with its task, "+
+		"but is on disk and has no size or mode of its own", target)
+	v.to.Volumes = append(v.to.Volumes, foreign.Mount{Target: target, Scratch: true})
+}
+
+func (v *service) bind(given types.ServiceVolumeConfig) (source string) {
+	options := *cmp.Or(given.Bind, &types.ServiceVolumeBind{})
+	if placeholder().MatchString(given.Source) {
+		v.refuse("volumes", "has a template in the path %s: "+
+			"use a named volume with the template in its name", given.Source)
+	}
+	if options.Propagation+options.SELinux+options.Recursive != "" {
+		v.warn("volumes", "mounts %s without its propagation, recursive or SELinux option", given.Source)
+	}
+	return v.relative(given.Source)
+}
+
+// namedVolume completes the mount of one of the project's volumes.
+func (v *service) namedVolume(key string, mount foreign.Mount) foreign.Mount {
+	volume, at := v.Volumes[key], v.at("volumes", key)
+	device := volume.DriverOpts["device"]
+	inMemory := device == "tmpfs" || volume.DriverOpts["type"] == "tmpfs"
+	templated := placeholder().MatchString(volume.Name)
+	switch {
+	case path.IsAbs(device) && strings.Contains(volume.DriverOpts["o"], "bind"):
+		mount.Source = device
+		return mount
+	case inMemory && len(v.mounters[key]) == 1 && v.from.GetScale() <= 1:
+		v.Warn(at, "the volume %s ends with its task, as a tmpfs does, but is on disk", key)
+		return foreign.Mount{Target: mount.Target, Scratch: true}
+	case inMemory:
+		v.Warn(at, "the volume %s is no tmpfs: to be shared it is on disk, and keeps its data when its tasks end", key)
+	case device != "":
+		v.Refuse(at, "the volume %s is on %s, which Troupe cannot mount: mount it on the nodes, "+
+			"and use its path", key, device)
+	case templated && bool(volume.External):
+		v.Refuse(at, "the volume %s is external, so its name cannot be a template: "+
+			"write a service for each volume", key)
+	case bool(volume.External):
+		return v.externalVolume(volume.Name, mount)
+	case cmp.Or(volume.Driver, "local") != "local" || len(volume.DriverOpts) > 0:
+		v.Warn(at, "the driver and options of the volume %s are ignored: it is on one node's disk, and starts empty. "+
+			"To use one that the engine has, make it external", key)
+	case !templated && volume.Name != v.Name+"_"+key:
+		v.Warn(at, "the volume %s is this namespace's own, not the engine's %s: to use the data that is there, "+
+			"or to share it with another project, add external: true", key, volume.Name)
+	}
+	if templated {
+		return v.templatedVolume(key, mount)
+	}
+	mount.Source, mount.Shared = key, v.shares(key)
+	return mount
+}
+
+func (v *service) externalVolume(name string, mount foreign.Mount) foreign.Mount {
+	if v.onePerNode() && v.from.GetScale() > 1 {
+		v.refuse("volumes", "has the engine's volume %s, which keeps all replicas on one node, "+
+			"and max_replicas_per_node forbids that: use the mode global", name)
+	}
+	mount.Source, mount.External = name, true
+	return mount
+}
+
+// templatedVolume reads from a name such as {{.Service.Name}}-{{.Task.Slot}} which tasks have the same copy.
+func (v *service) templatedVolume(key string, mount foreign.Mount) foreign.Mount {
+	name := v.Volumes[key].Name
+	if strings.Contains(name, ".Task.ID") || strings.Contains(name, ".Task.Name") {
+		return foreign.Mount{Target: mount.Target, Scratch: true}
+	}
+	mount.Source = key
+	if strings.Contains(name, ".Service.") && len(v.mounters[key]) > 1 {
+		mount.Source = v.from.Name + "-" + key
+	}
+	if !strings.Contains(name, ".Task.Slot") {
+		mount.Shared = v.shares(mount.Source)
+	}
+	return mount
+}
+
+// shares reports whether the service's replicas have one copy of a volume. Under Docker, the tasks on one machine do.
+// So all do, unless a stack shows that it expects them on different machines.
+func (v *service) shares(key string) bool {
+	others := slices.DeleteFunc(slices.Clone(v.mounters[key]), func(other *service) bool { return other == v })
+	replicas := v.from.GetScale()
+	// A numbered service's own copies belong to its items, where a service without items would not find them.
+	numbered := v.numbered && !slices.ContainsFunc(others, func(other *service) bool { return !other.numbered })
+	switch {
+	case v.isGlobal():
+		if i := slices.IndexFunc(others, func(other *service) bool { return !other.isGlobal() }); i >= 0 {
+			v.refuse("volumes", "has %s, of which a global service has a copy on each node that %s cannot share: "+
+				"make it external, or mount a path", key, others[i].from.Name)
+		}
+		return false
+	case v.onePerNode():
+		return false
+	case replicas > 1 && (numbered || v.kind == swarmStack && v.to.Placement.Spread != ""):
+		v.warn("volumes", "has %s, of which each replica gets its own copy, as it would on a node of its own: "+
+			"to share one, make it external", key)
+		return false
+	case numbered:
+		return false
+	case v.kind != composeFile && (replicas > 1 || len(others) > 0):
+		v.Warn(v.at("volumes", key), "the volume %s has one copy, so the tasks that mount it are kept on one node. "+
+			"For a copy for each replica, put {{.Task.Slot}} in its name", key)
+	}
+	return true
+}
+
+func (v *service) onePerNode() bool {
+	return !v.isGlobal() && v.from.Deploy != nil && v.from.Deploy.Placement.MaxReplicas == 1
+}
+
+// noteMounts adds the service to the mounters of its named volumes.
+func (v *service) noteMounts() {
+	for _, given := range v.from.Volumes {
+		if given.Type == types.VolumeTypeVolume && !slices.Contains(v.mounters[given.Source], v) {
+			v.mounters[given.Source] = append(v.mounters[given.Source], v)
+		}
+	}
+}
+
+// needsVolumeAlone reports whether an old and a new task of a slot must not overlap. Replicas that share a
+// volume already have several writers.
+func (v *service) needsVolumeAlone() bool {
+	return slices.ContainsFunc(v.to.Volumes, func(mount foreign.Mount) bool {
+		if mount.Shared || mount.External {
+			return !mount.ReadOnly && (v.to.Global || v.from.GetScale() <= 1)
+		}
+		return !mount.IsPath() && !mount.Scratch
+	})
+}

@@ -1,0 +1,196 @@
+package fleet
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/jobfile/internal/foreign"
+)
+
+var (
+	wholeVariable = foreign.Pattern(`^\$[A-Za-z_]\w*$`)
+	mainPID       = foreign.Pattern(`\$\{?MAINPID\b`)
+)
+
+// words splits a value as systemd does, and fills in the specifiers of each word.
+func (u *unit) words(o option) []string { return slices.Concat(u.split(o, false)...) }
+
+// split is words, in several lists if a bare ; separates them.
+func (u *unit) split(o option, separate bool) (lists [][]string) {
+	var words []string
+	var word []byte
+	var quote byte
+	begun := false
+	for rest := o.value + " "; rest != ""; {
+		c := rest[0]
+		switch {
+		case c == '\\' && len(rest) > 1:
+			text, tail := unescape(rest)
+			word, rest, begun = append(word, text...), tail, true
+			continue
+		case separate && !begun && c == ';' && (rest[1] == ' ' || rest[1] == '\t'):
+			lists, words = append(lists, words), nil
+		case c == quote:
+			quote = 0
+		case quote == 0 && (c == '"' || c == '\''):
+			quote, begun = c, true
+		case quote != 0 || c != ' ' && c != '\t':
+			if c == '#' && !begun {
+				u.warnOfComment(o)
+			}
+			word, begun = append(word, c), true
+		case begun:
+			words, word, begun = append(words, u.expand(o.at, string(word))), nil, false
+		}
+		rest = rest[1:]
+	}
+	if quote != 0 {
+		u.Refuse(o.at, "%s has a %c that is not closed", o.key, quote)
+	}
+	return append(lists, words)
+}
+
+// unescape reads the escape with which text begins. One that systemd does not know stays as it is.
+func unescape(text string) (value, rest string) {
+	switch text[1] {
+	case '"', '\'':
+		return text[1:2], text[2:]
+	case 's':
+		return " ", text[2:]
+	}
+	r, multibyte, rest, err := strconv.UnquoteChar(text, 0)
+	switch {
+	case err != nil:
+		return text[:2], text[2:]
+	case multibyte:
+		return string(r), rest
+	}
+	return string([]byte{byte(r)}), rest
+}
+
+// command is one command of an Exec key.
+type command struct {
+	argv []string
+	// optional is set if its failure is ignored, and literal if its variables are not filled in.
+	optional, literal bool
+	// loaded is set if a variable may come from a file, so that only the node can split it into words.
+	loaded bool
+}
+
+func (u *unit) commands(key string) (commands []command) {
+	for _, o := range u.raw("Service", key) {
+		if mainPID().MatchString(o.value) {
+			u.Warn(o.at, "%s is left out, since there is no $MAINPID: Troupe itself sends KillSignal to stop a task", o.key)
+			continue
+		}
+		for _, words := range u.split(o, true) {
+			if len(words) > 0 {
+				commands = append(commands, u.command(o, words))
+			}
+		}
+	}
+	return commands
+}
+
+func (u *unit) command(o option, argv []string) command {
+	program := strings.TrimLeft(argv[0], "-@:+!")
+	prefixes := strings.TrimSuffix(argv[0], program)
+	if strings.Contains(prefixes, "@") && len(argv) > 1 {
+		u.Warn(o.at, "%s: the program is not told that its name is %s", o.key, argv[1])
+		argv = argv[1:]
+	}
+	if strings.ContainsAny(prefixes, "+!") && u.to.User != "" {
+		u.Refuse(o.at, "%s cannot run with more rights than User has: remove the + or !, or User", o.key)
+	}
+	argv[0] = program
+	for i, word := range argv {
+		if word == `\;` {
+			argv[i] = ";"
+		}
+	}
+	c := command{argv: argv[:1:1], optional: strings.Contains(prefixes, "-"), literal: strings.Contains(prefixes, ":")}
+	c.loaded = u.to.Env[foreign.UnitLoader] != ""
+	for _, word := range argv[1:] {
+		if !c.literal && !c.loaded && wholeVariable().MatchString(word) {
+			c.argv = append(c.argv, u.splitVariable(o, word)...)
+		} else {
+			c.argv = append(c.argv, word)
+		}
+	}
+	return c
+}
+
+// splitVariable writes out a $NAME whose value has quotes or backslashes, which systemd heeds and a shell would not.
+func (u *unit) splitVariable(o option, word string) []string {
+	value := u.to.Env[word[1:]]
+	if !strings.ContainsAny(value, `"'\`) {
+		return []string{word}
+	}
+	o.key, o.value = word, strings.NewReplacer("%", "%%", "${TROUPE_", "${TROUPE_", "$", "$$").Replace(value)
+	return u.words(o)
+}
+
+// line spells the command for a shell, which then fills in variables where systemd would. The prefix comes before it.
+func (c command) line(prefix string) string {
+	evaluated := c.loaded && !c.literal && slices.ContainsFunc(c.argv, wholeVariable().MatchString)
+	words := make([]string, len(c.argv))
+	for i, word := range c.argv {
+		switch {
+		case evaluated && wholeVariable().MatchString(word):
+			words[i] = `"$(words "` + word + `")"`
+		case evaluated:
+			words[i] = foreign.Quote(c.spell(word))
+		default:
+			words[i] = c.spell(word)
+		}
+	}
+	if evaluated {
+		prefix = "eval " + prefix
+	}
+	return prefix + strings.Join(words, " ")
+}
+
+func (c command) spell(word string) string {
+	if c.literal {
+		return foreign.QuoteAround(word, "TROUPE_")
+	}
+	if wholeVariable().MatchString(word) {
+		return word
+	}
+	parts := strings.Split(word, "$$")
+	for i, part := range parts {
+		if part != "" || len(parts) == 1 {
+			parts[i] = foreign.QuoteAround(part, "")
+		}
+	}
+	return strings.Join(parts, `\$`)
+}
+
+// script runs the commands in order, until one fails that may not. The last replaces the shell.
+func script(prelude string, commands []command) string {
+	if len(commands) == 0 {
+		return ""
+	}
+	var lines []string
+	splitByShell := func(c command) bool {
+		return !c.loaded && slices.ContainsFunc(c.argv, wholeVariable().MatchString)
+	}
+	if slices.ContainsFunc(commands, splitByShell) {
+		lines = append(lines, "set -f")
+	}
+	if prelude != "" {
+		lines = append(lines, prelude)
+	}
+	for i, c := range commands {
+		switch {
+		case c.optional:
+			lines = append(lines, c.line("")+" || true")
+		case i == len(commands)-1:
+			lines = append(lines, c.line("exec "))
+		default:
+			lines = append(lines, c.line("")+" || exit")
+		}
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,117 @@
+package nomad
+
+import (
+	"maps"
+	"time"
+
+	"github.com/troupe/troupe/jobfile/internal/foreign"
+)
+
+const (
+	restartAttempts  = 3
+	batchReschedules = 1
+	restartDelay     = foreign.Duration(15 * time.Second)
+)
+
+// policies reads what a task inherits from its group and its job.
+func (t *task) policies() {
+	to := t.to
+	to.SetCount(t.group.number("count", 1))
+	to.Priority = t.job.number("priority", 0)
+	for _, level := range []block{t.job, t.group, t.block} {
+		maps.Copy(to.Labels, level.pairs("meta"))
+		for _, constraint := range level.all("constraint") {
+			t.constrain(constraint, level.kind == "job")
+		}
+		for _, spread := range level.all("spread") {
+			if to.Placement.Spread != "" {
+				t.Warn(spread.at, "this spread replaces the one before it: Troupe spreads over one label")
+			}
+			to.Placement.Spread = nodeKey(spread.text("attribute"))
+			warnOfLabel(spread, spread.text("attribute"))
+		}
+		if delay := level.duration("shutdown_delay"); delay > 0 {
+			to.Stop.Drain += delay
+			t.Warn(level.place("shutdown_delay"), "shutdown_delay lasts only while connections that Troupe "+
+				"forwards are open")
+		}
+	}
+	if to.Job {
+		t.retry()
+	} else {
+		t.update()
+		t.restart()
+	}
+	if periodic := t.job.one("periodic"); periodic.exists() {
+		t.schedule(periodic)
+	}
+}
+
+// inherit returns the block of a kind that decides a key: the innermost that has it, or else an empty one.
+func (t *task) inherit(kind, key string) block {
+	found := t.one(kind)
+	for _, level := range []block{t.job, t.group, t.block} {
+		if b := level.one(kind); b.has(key) {
+			b.skip(key)
+			found = b
+		}
+	}
+	return found
+}
+
+func (t *task) update() {
+	to := &t.to.Update
+	to.Order, to.OnFailure = "stop-first", "pause"
+	if b := t.inherit("update", "max_parallel"); b.has("max_parallel") {
+		to.Parallelism = new(b.number("max_parallel", 1))
+	}
+	if b := t.inherit("update", "canary"); b.number("canary", 0) > 0 {
+		to.Order = ""
+		b.Warn(b.place("canary"), "canary only starts a new task before the old one stops, where that is safe: "+
+			"nothing waits to be promoted")
+	}
+	if t.inherit("update", "auto_revert").flag("auto_revert") {
+		to.OnFailure = "rollback"
+	}
+	if b := t.inherit("update", "min_healthy_time"); b.has("min_healthy_time") {
+		to.MinHealthy = new(b.duration("min_healthy_time"))
+	}
+	to.Deadline = t.inherit("update", "healthy_deadline").duration("healthy_deadline")
+}
+
+// restart is for a service, which Nomad reschedules without end once its restarts are spent.
+func (t *task) restart() {
+	to := &t.to.Restart
+	to.Delay = t.inherit("restart", "delay").duration("delay")
+	to.MaxDelay = to.Delay
+	t.inherit("restart", "interval")
+	t.inherit("restart", "mode")
+	if b := t.inherit("restart", "attempts"); b.has("attempts") {
+		b.Warn(b.place("attempts"), "attempts does not limit a service, which is restarted for as long as Nomad would "+
+			"reschedule it: for ever")
+	}
+}
+
+// retry is for a job.
+func (t *task) retry() {
+	to := &t.to.Restart
+	to.Delay = restartDelay
+	if b := t.inherit("restart", "delay"); b.has("delay") {
+		to.Delay = b.duration("delay")
+	}
+	to.MaxDelay = to.Delay
+	runs := 1 + t.inherit("restart", "attempts").number("attempts", restartAttempts)
+	window := t.inherit("restart", "interval").duration("interval")
+	// Each allocation that is rescheduled has all the restarts again.
+	reschedules := 0
+	if t.job.word("type") == "batch" {
+		reschedules = batchReschedules
+	}
+	allocations := 1 + t.inherit("reschedule", "attempts").number("attempts", reschedules)
+	unlimited := t.inherit("reschedule", "unlimited").flag("unlimited")
+	if t.inherit("restart", "mode").word("mode") == "delay" || unlimited {
+		to.MaxAttempts = new(0)
+		return
+	}
+	to.MaxAttempts, to.Window = new(runs*allocations), window*foreign.Duration(allocations)
+}
