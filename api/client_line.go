@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protodelim"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -51,7 +52,7 @@ type line struct {
 
 // Apply goes by a line if it can.
 func (s stub) Apply(ctx context.Context, request *messages.ApplyRequest) (*messages.ApplyResponse, error) {
-	response, err := s.lines.call(ctx, &messages.LineRequest{Kind: &messages.LineRequest_Apply{Apply: request}})
+	response, err := s.lines.call(ctx, &plumbing.LineRequest{Kind: &plumbing.LineRequest_Apply{Apply: request}})
 	if response == nil && err == nil {
 		return s.TroupeServiceClient.Apply(ctx, request)
 	}
@@ -60,7 +61,7 @@ func (s stub) Apply(ctx context.Context, request *messages.ApplyRequest) (*messa
 
 // Act goes by a line if it can.
 func (s stub) Act(ctx context.Context, request *messages.ActRequest) (*messages.ActResponse, error) {
-	response, err := s.lines.call(ctx, &messages.LineRequest{Kind: &messages.LineRequest_Act{Act: request}})
+	response, err := s.lines.call(ctx, &plumbing.LineRequest{Kind: &plumbing.LineRequest_Act{Act: request}})
 	if response == nil && err == nil {
 		return s.TroupeServiceClient.Act(ctx, request)
 	}
@@ -68,7 +69,7 @@ func (s stub) Act(ctx context.Context, request *messages.ActRequest) (*messages.
 }
 
 // call returns neither a response nor an error if it has sent nothing, and the write is to go by HTTP.
-func (all *lines) call(ctx context.Context, request *messages.LineRequest) (*messages.LineResponse, error) {
+func (all *lines) call(ctx context.Context, request *plumbing.LineRequest) (*plumbing.LineResponse, error) {
 	frame, err := frameOf(request)
 	if err != nil || len(frame) > maxLineBytes || ctx.Err() != nil {
 		return nil, nil
@@ -175,11 +176,11 @@ func (all *lines) open(ctx context.Context) (*line, error) {
 	return l, nil
 }
 
-func (l *line) exchange(frame []byte) (*messages.LineResponse, error) {
+func (l *line) exchange(frame []byte) (*plumbing.LineResponse, error) {
 	l.watchdog.Reset(lineSilence)
 	_, err := l.conn.Write(frame)
 	for err == nil {
-		response := &messages.LineResponse{}
+		response := &plumbing.LineResponse{}
 		if err = protodelim.UnmarshalFrom(l.reader, response); err == nil && response.Kind != nil {
 			return response, nil
 		}

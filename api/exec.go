@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -106,7 +107,7 @@ func (s execSession) feed(ctx context.Context, from io.Reader, terminal bool) er
 			}
 		}
 	}
-	for buffer := make([]byte, messages.MaxExecInput); from != nil; {
+	for buffer := make([]byte, validate.MaxExecInput); from != nil; {
 		n, err := from.Read(buffer)
 		if n > 0 {
 			if err := send(buffer[:n]); err != nil {

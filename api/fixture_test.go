@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -54,14 +55,14 @@ func (c *cluster) handler(gateway gatewayFunc) http.Handler {
 func (c *cluster) authenticating(gateway gatewayFunc) gatewayFunc {
 	secret := c.token.Secret
 	return func(ctx context.Context, request proto.Message) (proto.Message, error) {
-		credential, ok := request.(*messages.AuthenticateRequest)
+		credential, ok := request.(*plumbing.AuthenticateRequest)
 		switch {
 		case !ok:
 			return gateway(ctx, request)
 		case credential.Id != "admin" || !bytes.Equal(credential.Secret, secret):
 			return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "no")
 		}
-		return &messages.AuthenticateResponse{Role: messages.Role_ROLE_ADMIN}, nil
+		return &plumbing.AuthenticateResponse{Role: messages.Role_ROLE_ADMIN}, nil
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/messagesconnect"
 )
@@ -22,8 +23,8 @@ import (
 func callAs(t *testing.T, role messages.Role, verdict error, procedure, body string) (*httptest.ResponseRecorder, string) {
 	var log bytes.Buffer
 	handler := NewHandler(gatewayFunc(func(_ context.Context, request proto.Message) (proto.Message, error) {
-		if _, ok := request.(*messages.AuthenticateRequest); ok {
-			return &messages.AuthenticateResponse{Role: role}, verdict
+		if _, ok := request.(*plumbing.AuthenticateRequest); ok {
+			return &plumbing.AuthenticateResponse{Role: role}, verdict
 		}
 		return nil, messages.Failf(missing, "it reached the gateway")
 	}), hclog.New(&hclog.LoggerOptions{Output: &log}))

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/messagesconnect"
 )
@@ -70,7 +71,7 @@ type servedLine struct {
 
 func (l *servedLine) serve(ctx context.Context, from *bufio.Reader) {
 	for {
-		request := &messages.LineRequest{}
+		request := &plumbing.LineRequest{}
 		if l.conn.SetReadDeadline(time.Now().Add(lineIdle)) != nil ||
 			(protodelim.UnmarshalOptions{MaxSize: maxLineBytes}).UnmarshalFrom(from, request) != nil {
 			return
@@ -78,7 +79,7 @@ func (l *servedLine) serve(ctx context.Context, from *bufio.Reader) {
 		l.begin()
 		response, err := l.call(ctx, request)
 		if err != nil {
-			response.Kind = &messages.LineResponse_Failure{Failure: messages.AsFailure(err)}
+			response.Kind = &plumbing.LineResponse_Failure{Failure: messages.AsFailure(err)}
 		}
 		if l.end(response) != nil || endsLine(response) {
 			return
@@ -87,23 +88,23 @@ func (l *servedLine) serve(ctx context.Context, from *bufio.Reader) {
 }
 
 // endsLine tells both ends that a line is over. One whose token is revoked must not keep an admin's seat.
-func endsLine(response *messages.LineResponse) bool {
+func endsLine(response *plumbing.LineResponse) bool {
 	return response.GetFailure().GetCode() == messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED
 }
 
-func (l *servedLine) call(ctx context.Context, request *messages.LineRequest) (*messages.LineResponse, error) {
+func (l *servedLine) call(ctx context.Context, request *plumbing.LineRequest) (*plumbing.LineResponse, error) {
 	switch kind := request.Kind.(type) {
-	case *messages.LineRequest_Apply:
+	case *plumbing.LineRequest_Apply:
 		response, err := onLine[*messages.ApplyResponse](ctx, l, messagesconnect.TroupeServiceApplyProcedure, kind.Apply)
-		return &messages.LineResponse{Kind: &messages.LineResponse_Apply{Apply: response}}, err
-	case *messages.LineRequest_Act:
+		return &plumbing.LineResponse{Kind: &plumbing.LineResponse_Apply{Apply: response}}, err
+	case *plumbing.LineRequest_Act:
 		response, err := onLine[*messages.ActResponse](ctx, l, messagesconnect.TroupeServiceActProcedure, kind.Act)
-		return &messages.LineResponse{Kind: &messages.LineResponse_Act{Act: response}}, err
+		return &plumbing.LineResponse{Kind: &plumbing.LineResponse_Act{Act: response}}, err
 	}
 	if _, err := l.caller.Check(ctx, l.gateway); err != nil {
-		return &messages.LineResponse{}, err
+		return &plumbing.LineResponse{}, err
 	}
-	return &messages.LineResponse{}, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "this server knows no such call on a line")
+	return &plumbing.LineResponse{}, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "this server knows no such call on a line")
 }
 
 // onLine checks the token again, which may have been revoked since the line was opened.
@@ -133,12 +134,12 @@ func (l *servedLine) begin() {
 func (l *servedLine) beat() {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	if l.working && l.send(&messages.LineResponse{}) == nil {
+	if l.working && l.send(&plumbing.LineResponse{}) == nil {
 		l.pulse.Reset(pingAfter)
 	}
 }
 
-func (l *servedLine) end(response *messages.LineResponse) error {
+func (l *servedLine) end(response *plumbing.LineResponse) error {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	l.working = false
@@ -146,7 +147,7 @@ func (l *servedLine) end(response *messages.LineResponse) error {
 	return l.send(response)
 }
 
-func (l *servedLine) send(response *messages.LineResponse) error {
+func (l *servedLine) send(response *plumbing.LineResponse) error {
 	frame, err := frameOf(response)
 	if err == nil {
 		err = l.conn.SetWriteDeadline(time.Now().Add(lineIdle))

@@ -15,6 +15,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -90,13 +91,13 @@ func TestLineChecksTheTokenForEachWrite(t *testing.T) {
 	var role atomic.Int32
 	role.Store(int32(messages.Role_ROLE_ADMIN))
 	client, calls := c.lineClient(NewHandler(gatewayFunc(func(ctx context.Context, request proto.Message) (proto.Message, error) {
-		if _, ok := request.(*messages.AuthenticateRequest); !ok {
+		if _, ok := request.(*plumbing.AuthenticateRequest); !ok {
 			return echo(ctx, request)
 		}
 		if role.Load() == 0 {
 			return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "revoked")
 		}
-		return &messages.AuthenticateResponse{Role: messages.Role(role.Load())}, nil
+		return &plumbing.AuthenticateResponse{Role: messages.Role(role.Load())}, nil
 	}), nil))
 	must(applyAs(t.Context(), client, "a"))
 	role.Store(int32(messages.Role_ROLE_VIEWER))
@@ -111,7 +112,7 @@ func TestLineChecksTheTokenForEachWrite(t *testing.T) {
 }
 
 func TestARevokedTokensLineIsClosed(t *testing.T) {
-	for _, request := range []*messages.LineRequest{{Kind: &messages.LineRequest_Act{Act: &messages.ActRequest{}}}, {}} {
+	for _, request := range []*plumbing.LineRequest{{Kind: &plumbing.LineRequest_Act{Act: &messages.ActRequest{}}}, {}} {
 		c := newCluster(t)
 		var revoked atomic.Bool
 		client, _ := c.lineClient(NewHandler(gatewayFunc(func(ctx context.Context, request proto.Message) (proto.Message, error) {
@@ -197,5 +198,5 @@ func TestWriteAtTheEndOfAnIdleLineIsAnswered(t *testing.T) {
 	line := &servedLine{conn: near}
 	line.begin()
 	equal(t, near.SetDeadline(time.Now().Add(-time.Second)), nil)
-	equal(t, line.end(&messages.LineResponse{}), nil)
+	equal(t, line.end(&plumbing.LineResponse{}), nil)
 }

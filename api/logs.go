@@ -10,6 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -37,8 +39,8 @@ func StreamLogs(ctx context.Context, gateway Gateway, request *messages.LogsRequ
 	if err != nil {
 		return err
 	}
-	located, err := guard.Ask[*messages.LocateLogsResponse](ctx, gateway,
-		&messages.LocateLogsRequest{Service: query.Service, Slots: query.Slots, UntilEnded: request.UntilEnded})
+	located, err := guard.Ask[*plumbing.LocateLogsResponse](ctx, gateway,
+		&plumbing.LocateLogsRequest{Service: query.Service, Slots: query.Slots, UntilEnded: request.UntilEnded})
 	if err != nil {
 		return err
 	}
@@ -67,7 +69,7 @@ func StreamLogs(ctx context.Context, gateway Gateway, request *messages.LogsRequ
 }
 
 func logQuery(ctx context.Context, gateway Gateway, request *messages.LogsRequest) (*messages.LogQuery, error) {
-	if err := messages.ValidateName(request.Name); err != nil {
+	if err := validate.Name(request.Name); err != nil {
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "name: %v", err)
 	}
 	if request.Since != nil && !request.Since.IsValid() {
@@ -153,14 +155,14 @@ func (l *logs) readAll(ctx context.Context, nodes map[uint64]string, untilEnded 
 }
 
 // awaitNodes waits for a new node or the end, through any change of leader.
-func (l *logs) awaitNodes(ctx context.Context, known []uint64, untilEnded bool) (*messages.LocateLogsResponse, error) {
+func (l *logs) awaitNodes(ctx context.Context, known []uint64, untilEnded bool) (*plumbing.LocateLogsResponse, error) {
 	var pause backoff
 	for {
-		located, err := guard.Ask[*messages.LocateLogsResponse](ctx, l.gateway,
-			&messages.LocateLogsRequest{Service: l.query.Service, Slots: l.query.Slots, Wait: true, Known: known, UntilEnded: untilEnded})
+		located, err := guard.Ask[*plumbing.LocateLogsResponse](ctx, l.gateway,
+			&plumbing.LocateLogsRequest{Service: l.query.Service, Slots: l.query.Slots, Wait: true, Known: known, UntilEnded: untilEnded})
 		switch {
 		case notFound(err):
-			return &messages.LocateLogsResponse{Ended: true}, nil
+			return &plumbing.LocateLogsResponse{Ended: true}, nil
 		case !failureOf(err).Retryable():
 			return located, err
 		case !pause.wait(ctx):

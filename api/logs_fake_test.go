@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -91,13 +92,13 @@ func (f *fakeNodes) answer(request proto.Message) (reply proto.Message, final bo
 			return nil, true, messages.Failf(missing, "no %s", request.Names[0])
 		}
 		return &messages.ListServicesResponse{Services: []*messages.ServiceStatus{{Id: 7}}}, true, nil
-	case *messages.LocateLogsRequest:
-		located := &messages.LocateLogsResponse{Nodes: map[uint64]string{}, Ended: f.ended}
+	case *plumbing.LocateLogsRequest:
+		located := &plumbing.LocateLogsResponse{Nodes: map[uint64]string{}, Ended: f.ended}
 		for node := range f.lines {
 			located.Nodes[node] = fmt.Sprint("n", node)
 		}
 		return located, !request.Wait || f.ended || len(located.Nodes) > len(request.Known), nil
-	case *messages.ReadLogsRequest:
+	case *plumbing.ReadLogsRequest:
 		if f.down[request.Node] {
 			return nil, true, messages.Failf(unavailable, "not connected")
 		}
@@ -107,29 +108,29 @@ func (f *fakeNodes) answer(request proto.Message) (reply proto.Message, final bo
 	return nil, true, fmt.Errorf("unexpected %T", request)
 }
 
-func (f *fakeNodes) read(lines []*messages.LogLine, request *messages.LogRequest) *messages.LogReply {
+func (f *fakeNodes) read(lines []*messages.LogLine, request *plumbing.LogRequest) *plumbing.LogReply {
 	if request.Query != nil {
 		f.streams[request.Stream] = &fakeStream{query: proto.CloneOf(request.Query), start: len(lines)}
 	}
 	stream, open := f.streams[request.Stream]
 	switch {
 	case !open:
-		return &messages.LogReply{Failure: messages.Failf(missing, "no such stream")}
-	case request.Control == messages.LogControl_LOG_CONTROL_UNSPECIFIED:
+		return &plumbing.LogReply{Failure: messages.Failf(missing, "no such stream")}
+	case request.Control == plumbing.LogControl_LOG_CONTROL_UNSPECIFIED:
 		batch := stream.batch(lines)
 		if batch.Done {
 			delete(f.streams, request.Stream)
 		}
-		return &messages.LogReply{Batch: batch}
+		return &plumbing.LogReply{Batch: batch}
 	case f.loseControl:
 		f.loseControl = false
-	case request.Control == messages.LogControl_LOG_CONTROL_FINISH:
+	case request.Control == plumbing.LogControl_LOG_CONTROL_FINISH:
 		stream.query.Follow = false
 		f.wake()
 	default:
 		delete(f.streams, request.Stream)
 	}
-	return &messages.LogReply{}
+	return &plumbing.LogReply{}
 }
 
 func (s *fakeStream) batch(lines []*messages.LogLine) *messages.LogBatch {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -71,16 +72,16 @@ func (r *nodeReader) readStream(ctx, running context.Context, following bool) (o
 	stream := rand.Uint64() | 1
 	defer func() {
 		if err != nil {
-			r.control(context.WithoutCancel(ctx), stream, messages.LogControl_LOG_CONTROL_CLOSE)
+			r.control(context.WithoutCancel(ctx), stream, plumbing.LogControl_LOG_CONTROL_CLOSE)
 		}
 	}()
 	finish := func() {
 		if ctx.Err() == nil {
-			r.control(ctx, stream, messages.LogControl_LOG_CONTROL_FINISH)
+			r.control(ctx, stream, plumbing.LogControl_LOG_CONTROL_FINISH)
 		}
 	}
 
-	batch, err := r.call(ctx, &messages.LogRequest{Stream: stream, Query: r.bookmark.query(following)})
+	batch, err := r.call(ctx, &plumbing.LogRequest{Stream: stream, Query: r.bookmark.query(following)})
 	if err != nil {
 		return false, err
 	}
@@ -93,7 +94,7 @@ func (r *nodeReader) readStream(ctx, running context.Context, following bool) (o
 		if err := r.deliver(ctx, batch.GetLines()); err != nil || batch.GetDone() {
 			return true, err
 		}
-		if batch, err = r.call(ctx, &messages.LogRequest{Stream: stream}); err != nil {
+		if batch, err = r.call(ctx, &plumbing.LogRequest{Stream: stream}); err != nil {
 			return true, err
 		}
 		if following && len(batch.GetLines()) == 0 && !batch.GetDone() {
@@ -106,8 +107,8 @@ func (r *nodeReader) readStream(ctx, running context.Context, following bool) (o
 	}
 }
 
-func (r *nodeReader) call(ctx context.Context, request *messages.LogRequest) (*messages.LogBatch, error) {
-	reply, err := guard.Ask[*messages.LogReply](ctx, r.gateway, &messages.ReadLogsRequest{Node: r.id, Request: request})
+func (r *nodeReader) call(ctx context.Context, request *plumbing.LogRequest) (*messages.LogBatch, error) {
+	reply, err := guard.Ask[*plumbing.LogReply](ctx, r.gateway, &plumbing.ReadLogsRequest{Node: r.id, Request: request})
 	if err == nil && reply.GetFailure() != nil {
 		err = reply.GetFailure()
 	}
@@ -115,10 +116,10 @@ func (r *nodeReader) call(ctx context.Context, request *messages.LogRequest) (*m
 }
 
 // control ignores failure: a node forgets an idle stream, and FINISH is repeated.
-func (r *nodeReader) control(ctx context.Context, stream uint64, control messages.LogControl) {
+func (r *nodeReader) control(ctx context.Context, stream uint64, control plumbing.LogControl) {
 	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
-	_, _ = r.call(ctx, &messages.LogRequest{Stream: stream, Control: control})
+	_, _ = r.call(ctx, &plumbing.LogRequest{Stream: stream, Control: control})
 }
 
 func (r *nodeReader) heard() {

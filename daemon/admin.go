@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
 )
@@ -51,17 +52,17 @@ func (s *server) admitAdmin(ctx context.Context) error {
 func (s *server) adminToken(ctx context.Context) (pki.Token, error) {
 	id := "admin"
 	if s.config.Role == Server {
-		id = messages.AdminTokenID(s.self.Identity().Key())
+		id = plumbing.AdminTokenID(s.self.Identity().Key())
 	}
 	before, _ := clientconfig.Read(s.path(clientconfig.AdminFile))
 	if token, err := pki.ParseToken(before.Token); err == nil && token.ID == id && bytes.Equal(token.CA, s.authority.Fingerprint()) {
-		good, err := guard.Ask[*messages.AuthenticateResponse](ctx, s, &messages.AuthenticateRequest{Id: id, Secret: token.Secret})
+		good, err := guard.Ask[*plumbing.AuthenticateResponse](ctx, s, &plumbing.AuthenticateRequest{Id: id, Secret: token.Secret})
 		if good.GetRole() == messages.Role_ROLE_ADMIN || err != nil && messages.AsFailure(err).Retryable() {
 			return token, err
 		}
 	}
 	token := s.authority.NewToken(id, nil)
-	_, err := s.Call(ctx, &messages.PutCredentialRequest{Id: id, Secret: token.Secret, Role: messages.Role_ROLE_ADMIN})
+	_, err := s.Call(ctx, &plumbing.PutCredentialRequest{Id: id, Secret: token.Secret, Role: messages.Role_ROLE_ADMIN})
 	return token, err
 }
 

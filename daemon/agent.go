@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/link"
-	"github.com/troupe/troupe/daemon/join"
+	"github.com/troupe/troupe/internal/join"
 	"github.com/troupe/troupe/actors/link/tlslink"
 	"github.com/troupe/troupe/internal/idle"
 	"github.com/troupe/troupe/internal/pki"

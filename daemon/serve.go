@@ -17,11 +17,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/link"
-	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/daemon/join"
-	"github.com/troupe/troupe/internal/connlimit"
 	"github.com/troupe/troupe/actors/link/tlslink"
+	"github.com/troupe/troupe/api"
+	"github.com/troupe/troupe/internal/join"
+	"github.com/troupe/troupe/internal/connlimit"
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 )
@@ -134,7 +135,7 @@ func (s *server) Call(ctx context.Context, request proto.Message) (proto.Message
 
 func (s *server) answer(ctx context.Context, request proto.Message) (proto.Message, error) {
 	switch request := request.(type) {
-	case *messages.AuthenticateRequest:
+	case *plumbing.AuthenticateRequest:
 		return s.authenticate(ctx, request)
 	case *messages.CreateTokenRequest:
 		return s.createToken(ctx, request)
@@ -145,8 +146,8 @@ func (s *server) answer(ctx context.Context, request proto.Message) (proto.Messa
 }
 
 // authenticate also gives the caller's connection its seat.
-func (s *server) authenticate(ctx context.Context, request *messages.AuthenticateRequest) (proto.Message, error) {
-	response, err := guard.Ask[*messages.AuthenticateResponse](ctx, &s.actors, request)
+func (s *server) authenticate(ctx context.Context, request *plumbing.AuthenticateRequest) (proto.Message, error) {
+	response, err := guard.Ask[*plumbing.AuthenticateResponse](ctx, &s.actors, request)
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +173,7 @@ func (s *server) createToken(ctx context.Context, request *messages.CreateTokenR
 		return nil, err
 	}
 	token := s.authority.NewToken(strings.ToLower(rand.Text()[:tokenIDLength]), addresses)
-	if _, err := s.Call(ctx, request.Credential(token.ID, token.Secret)); err != nil {
+	if _, err := s.Call(ctx, plumbing.NewPutCredential(request, token.ID, token.Secret)); err != nil {
 		return nil, err
 	}
 	return &messages.CreateTokenResponse{Id: token.ID, Token: token.Encode()}, nil

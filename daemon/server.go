@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/troupe/troupe/internal/exit"
-	"github.com/troupe/troupe/daemon/join"
 	"github.com/troupe/troupe/actors/link/tlslink"
+	"github.com/troupe/troupe/internal/join"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/etcd"
@@ -263,8 +264,8 @@ func (s *server) startActors() error {
 }
 
 // record describes the server, as far as it knows itself.
-func (s *server) record() *messages.Server {
-	record := &messages.Server{Key: s.self.Identity().Key(), Name: s.Name, Address: s.address, PeerAddress: s.peerAddress}
+func (s *server) record() *plumbing.Server {
+	record := &plumbing.Server{Key: s.self.Identity().Key(), Name: s.Name, Address: s.address, PeerAddress: s.peerAddress}
 	if s.embedded != nil {
 		record.Member = s.embedded.Member()
 	}
@@ -288,7 +289,7 @@ func (s *server) register(ctx context.Context) error {
 		if err := s.checkSelf(ctx); removed(err) {
 			return err
 		}
-		_, err := s.Call(ctx, &messages.RegisterServerRequest{Server: record})
+		_, err := s.Call(ctx, &plumbing.RegisterServerRequest{Server: record})
 		return err
 	})
 	if removed(err) {
@@ -300,6 +301,6 @@ func (s *server) register(ctx context.Context) error {
 }
 
 func (s *server) checkSelf(ctx context.Context) error {
-	_, err := s.Call(ctx, &messages.CheckPeerRequest{Role: messages.Role_ROLE_SERVER, Key: s.self.Identity().Key()})
+	_, err := s.Call(ctx, &plumbing.CheckPeerRequest{Role: messages.Role_ROLE_SERVER, Key: s.self.Identity().Key()})
 	return err
 }

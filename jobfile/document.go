@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -78,7 +79,7 @@ func checkVersion(root field) error {
 func readNamespace(f field) (string, error) {
 	return parsed(f, "a name", func(text string) (string, error) {
 		text = strings.TrimSpace(text)
-		return text, messages.ValidateName(text)
+		return text, validate.Name(text)
 	})
 }
 

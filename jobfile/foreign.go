@@ -9,9 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/jobfile/internal/compose"
 	"github.com/troupe/troupe/jobfile/internal/fleet"
+	"github.com/troupe/troupe/jobfile/internal/foreign"
 	"github.com/troupe/troupe/jobfile/internal/nomad"
 	"github.com/troupe/troupe/messages"
 )
@@ -172,9 +173,9 @@ func supply(im *foreign.Import, secret foreign.Secret, store func(*messages.SetS
 	request := &messages.SetSecretRequest{Namespace: secret.Namespace, Name: secret.Name, Value: []byte(secret.Value)}
 	var err error
 	if secret.File != "" {
-		request.Value, err = readBytes(secret.File, nil, messages.MaxSecretBytes+1)
+		request.Value, err = readBytes(secret.File, nil, validate.MaxSecretBytes+1)
 	}
-	switch err = cmp.Or(err, request.Validate()); {
+	switch err = cmp.Or(err, validate.SetSecretRequest(request)); {
 	case err != nil:
 		im.Refuse(secret.At, "the secret %s: %v", secret.Name, err)
 	case store == nil:

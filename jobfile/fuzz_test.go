@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -51,7 +52,7 @@ func FuzzAcceptedFile(f *testing.F) {
 			}
 			service.Spec = stored
 		}
-		if err := request.Validate(); err != nil {
+		if err := validate.ApplyRequest(request); err != nil {
 			t.Fatalf("with its defaults it is refused: %v", err)
 		}
 	})
@@ -67,7 +68,7 @@ func FuzzItems(f *testing.F) {
 			return
 		}
 		job := &messages.ServiceSpec{Name: "j", Mode: messages.Mode_MODE_JOB, Itemised: true, Template: &messages.TaskTemplate{Shell: "true"}}
-		if err := (&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: job, Items: items}}}).Validate(); err != nil {
+		if err := validate.ApplyRequest((&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: job, Items: items}}})); err != nil {
 			t.Fatalf("a server refuses %q: %v", items, err)
 		}
 		twice := asWindowsSaves(strings.Join(slices.Concat(items, items), "\n"))

@@ -19,6 +19,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/jobfile/internal/foreign"
 	"github.com/troupe/troupe/messages"
 )
@@ -132,7 +133,7 @@ func read(paths []string, options Options) (*reader, error) {
 		return nil, position{file: displayName(paths[0])}.errorf("declares nothing: add services, jobs or pools")
 	}
 	r.override(options.State)
-	if err := r.request.Validate(); err != nil {
+	if err := validate.ApplyRequest(r.request); err != nil {
 		return nil, r.locate(err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(options.Vars)) {
@@ -159,7 +160,7 @@ func (o Options) check(paths []string) error {
 			return position{file: displayName(path)}.errorf("is given twice: name each file once")
 		}
 	}
-	if err := messages.ValidateName(cmp.Or(o.Namespace, messages.DefaultNamespace)); err != nil {
+	if err := validate.Name(cmp.Or(o.Namespace, messages.DefaultNamespace)); err != nil {
 		return fmt.Errorf("namespace: %w", err)
 	}
 	return nil
@@ -220,7 +221,7 @@ func (r *reader) declare(f field, key string, declaration proto.Message) error {
 
 // locate gives an error of validation the place of the key that it is about.
 func (r *reader) locate(err error) error {
-	invalid, ok := errors.AsType[*messages.InvalidError](err)
+	invalid, ok := errors.AsType[*validate.Error](err)
 	if !ok || invalid.Kind == "" {
 		return err
 	}

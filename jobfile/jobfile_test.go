@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/testing/protocmp"
 
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -185,7 +186,7 @@ func TestItemLimitsAreThoseOfTheServer(t *testing.T) {
 	for _, over := range []int{0, 1} {
 		for _, items := range [][]string{{strings.Repeat("x", maxItemBytes+over)}, slices.Repeat([]string{"x"}, maxItems+over)} {
 			request.Services[0].Items = items
-			same(t, request.Validate() != nil, over > 0)
+			same(t, validate.ApplyRequest(request) != nil, over > 0)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -29,7 +30,7 @@ func readPlacement(f field) (*messages.Placement, error) {
 
 func readConstraint(f field) (*messages.Constraint, error) {
 	return parsed(f, `a constraint such as "labels.zone == a"`, func(text string) (*messages.Constraint, error) {
-		constraint, err := messages.ParseConstraint(text)
+		constraint, err := validate.ParseConstraint(text)
 		if err != nil && strings.Count(text, "(") > strings.Count(text, ")") {
 			// YAML has most likely cut it at its first comma.
 			err = fmt.Errorf("%s has no closing bracket: inside [...] or {...}, put quotes around the whole constraint", quote(text))

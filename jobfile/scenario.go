@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -27,11 +29,11 @@ type Task struct {
 }
 
 // ReadNodes reads the nodes to simulate, from JSON Lines.
-func ReadNodes(path string, stdin io.Reader) ([]*messages.Hello, error) {
-	var nodes []*messages.Hello
+func ReadNodes(path string, stdin io.Reader) ([]*plumbing.Hello, error) {
+	var nodes []*plumbing.Hello
 	declared := map[string]int{}
 	err := readLines(path, stdin, nodeExample, func(f field) error {
-		node := &messages.Hello{}
+		node := &plumbing.Hello{}
 		layout := schema{example: nodeExample, refused: belongsUnderResources, keys: keys{
 			"name":      into(&node.Name, field.name),
 			"resources": into(&node.Resources, readResources),
@@ -40,7 +42,7 @@ func ReadNodes(path string, stdin io.Reader) ([]*messages.Hello, error) {
 		if err := layout.read(f); err != nil {
 			return err
 		}
-		if err := node.Validate(); err != nil {
+		if err := validate.Hello(node); err != nil {
 			return f.errorf("%v", err)
 		}
 		if first, twice := declared[node.Name]; twice {
@@ -88,11 +90,11 @@ func readTask(f field) (Task, error) {
 	if len(spec.Placement.GetReplaces()) > 0 {
 		return task, f.errorf("placement.replaces: nothing moves in a simulation: remove it")
 	}
-	if messages.ValidateName(task.Name) == nil {
+	if validate.Name(task.Name) == nil {
 		spec.Name = task.Name
 	}
-	err := (&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}}).Validate()
-	if invalid, ok := errors.AsType[*messages.InvalidError](err); ok {
+	err := validate.ApplyRequest((&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}}))
+	if invalid, ok := errors.AsType[*validate.Error](err); ok {
 		err = field{at: f.at, key: invalid.Key}.errorf("%s", invalid.Problem)
 	}
 	return task, err

@@ -1,33 +1,9 @@
 package messages
 
-import (
-	"cmp"
-	"fmt"
-	"path"
-	"slices"
-	"strings"
-
-	"github.com/troupe/troupe/internal/syntax"
-)
-
 // The names of Troupe's own drivers.
 const (
 	ProcessDriver = "process"
 	DockerDriver  = "docker"
-)
-
-// Unprobed is the problem of a driver until its agent has first found out whether it works.
-const Unprobed = "its agent has yet to try it"
-
-const (
-	// MaxDriverProblem bounds what a node says of a driver that does not work, in bytes.
-	MaxDriverProblem = 300
-	// MaxExternalVolumes bounds the volumes that a node offers for each driver.
-	MaxExternalVolumes = 4096
-	maxDrivers         = 32
-	maxImageBytes      = 512
-	// leastContainerMemory is the lowest limit that Docker accepts.
-	leastContainerMemory = 6 << 20
 )
 
 // Driver names the driver that runs the template's tasks.
@@ -49,129 +25,6 @@ func (t *TaskTemplate) DeclaredPort(name string) *Port {
 		if port.Name == name {
 			return port
 		}
-	}
-	return nil
-}
-
-// CheckSecretFile refuses a secret at a path of the container that is in a mount, where it would outlast its task.
-func (c *Container) CheckSecretFile(name string) error {
-	for _, mount := range c.GetMounts() {
-		if target := path.Clean(mount.GetTarget()); strings.HasPrefix(path.Clean(name)+"/", target+"/") {
-			return fmt.Errorf("a secret would stay in the volume at %s after its task has ended: give it a path outside, such as /run/secrets/NAME", target)
-		}
-	}
-	return nil
-}
-
-// Runs reports whether the node's driver of this name works now. A node that lists none runs processes.
-func (n *Node) Runs(driver string) bool {
-	for _, state := range n.GetDrivers() {
-		if state.Name == driver {
-			return state.Problem == ""
-		}
-	}
-	return len(n.GetDrivers()) == 0 && driver == ProcessDriver
-}
-
-// DriverProblem says why a node does not run a driver's tasks.
-func (n *Node) DriverProblem(driver string) string {
-	for _, state := range n.GetDrivers() {
-		if state.Name == driver {
-			return state.Problem
-		}
-	}
-	return "its agent was started without it"
-}
-
-// Validate checks what an agent says of its drivers.
-func (d *Drivers) Validate() error {
-	if len(d.GetDrivers()) > maxDrivers {
-		return fmt.Errorf("a node has at most %d drivers", maxDrivers)
-	}
-	for _, state := range d.GetDrivers() {
-		if err := ValidateName(state.GetName()); err != nil {
-			return fmt.Errorf("a driver's name: %w", err)
-		}
-		if err := state.Actors.Validate(); err != nil {
-			return err
-		}
-		if len(state.ExternalVolumes) > MaxExternalVolumes {
-			return fmt.Errorf("a driver offers at most %d external volumes", MaxExternalVolumes)
-		}
-		if max(len(state.Problem), len(state.Caveat)) > MaxDriverProblem {
-			return fmt.Errorf("a driver's problem has at most %d bytes", MaxDriverProblem)
-		}
-	}
-	return nil
-}
-
-func (s *ServiceSpec) validateContainer() *InvalidError {
-	t := s.GetTemplate()
-	c := t.GetContainer()
-	if c == nil {
-		return nil
-	}
-	hooks, entrypoint := t.Hooks, c.Entrypoint
-	switch memory := t.Resources.GetMemoryBytes(); {
-	case c.Image == "":
-		return invalid("image", "is needed with entrypoint, pull, registry_auth or image_volumes")
-	case t.Leased:
-		return invalid("on_disconnect", "cannot be stop for a container, which nothing would stop if its agent died: use keep, or run a process")
-	case len(hooks.GetPreStart())+len(hooks.GetPostStart())+len(hooks.GetStop())+len(hooks.GetPostStop()) > 0:
-		return invalid("hooks", "are only for processes: put those steps in the container's command, or in a job under after")
-	case len(t.Sidecars) > 0:
-		return invalid("sidecars", "are only for processes: make each a service with placement.with")
-	case t.Workdir != "" && !path.IsAbs(t.Workdir):
-		return invalid("workdir", "must be an absolute path in a container")
-	case memory > 0 && memory < leastContainerMemory:
-		return invalid("resources.memory", "must be at least 6 MiB for a container")
-	case entrypoint.GetShell() != "" && len(entrypoint.Argv) > 0:
-		return invalid("entrypoint", "is either a list or a string, not both")
-	case syntax.NotText(entrypoint.GetShell()) || slices.ContainsFunc(entrypoint.GetArgv(), syntax.NotText):
-		return invalid("entrypoint", notTextProblem)
-	}
-	if c.RegistryAuth != "" {
-		if err := ValidateName(c.RegistryAuth); err != nil {
-			return invalid("registry_auth", "%v", err)
-		}
-	}
-	return cmp.Or(validateImage(c.Image), t.validateSecretFiles())
-}
-
-// validateSecretFiles leaves to the node those that are in the image's working directory.
-func (t *TaskTemplate) validateSecretFiles() *InvalidError {
-	for _, file := range t.Files {
-		name := file.GetName()
-		if !path.IsAbs(name) {
-			name = path.Join(t.Workdir, name)
-		}
-		if err := t.Container.CheckSecretFile(name); err != nil && file.GetSecret() != "" {
-			return invalid("files."+file.Name, "%v", err)
-		}
-	}
-	return nil
-}
-
-// validateImage refuses what cannot be [HOST/]PATH[:TAG][@DIGEST], and leaves the finer points to the engine.
-func validateImage(image string) *InvalidError {
-	name, digest, pinned := strings.Cut(image, "@")
-	parts := strings.Split(name, "/")
-	last, tag, tagged := strings.Cut(parts[len(parts)-1], ":")
-	if parts[len(parts)-1] = last; len(parts) > 1 && strings.ContainsAny(parts[0], ".:") {
-		parts = parts[1:]
-	}
-	odd := func(r rune) bool { return !syntax.IsAlphanumeric(r) && !strings.ContainsRune("._-/:@[]", r) }
-	unfit := func(part string) bool {
-		return part == "" || !syntax.IsAlphanumeric(rune(part[0])) || strings.Contains(part, ":")
-	}
-	switch {
-	case len(image) > maxImageBytes:
-		return invalid("image", "has at most %d bytes", maxImageBytes)
-	case strings.ContainsFunc(image, odd), image[0] == '.', slices.ContainsFunc(parts, unfit),
-		tagged && (tag == "" || strings.Contains(tag, ":")), pinned && (!strings.Contains(digest, ":") || strings.ContainsAny(digest, "/@")):
-		return invalid("image", "%q is not an image: write it as nginx:1.27 or registry.example.com/team/app:v2", image)
-	case slices.ContainsFunc(parts, func(part string) bool { return part != strings.ToLower(part) }):
-		return invalid("image", "%q must be in lower case before its tag", image)
 	}
 	return nil
 }

@@ -626,264 +626,11 @@ func (x *ExecOutput) GetStderr() bool {
 	return false
 }
 
-// RecordExec puts on record that a command is run in a task, unless that is not running.
-type RecordExec struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Task      *TaskRef               `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
-	By        string                 `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
-	Program   string                 `protobuf:"bytes,4,opt,name=program,proto3" json:"program,omitempty"`
-	// As in ApplyRequest.
-	Retry         bool   `protobuf:"varint,5,opt,name=retry,proto3" json:"retry,omitempty"`
-	Session       uint64 `protobuf:"varint,6,opt,name=session,proto3" json:"session,omitempty"`
-	AgentMark     uint64 `protobuf:"varint,7,opt,name=agent_mark,json=agentMark,proto3" json:"agent_mark,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *RecordExec) Reset() {
-	*x = RecordExec{}
-	mi := &file_troupe_v1_exec_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *RecordExec) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*RecordExec) ProtoMessage() {}
-
-func (x *RecordExec) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_exec_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use RecordExec.ProtoReflect.Descriptor instead.
-func (*RecordExec) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{8}
-}
-
-func (x *RecordExec) GetRequestId() string {
-	if x != nil {
-		return x.RequestId
-	}
-	return ""
-}
-
-func (x *RecordExec) GetTask() *TaskRef {
-	if x != nil {
-		return x.Task
-	}
-	return nil
-}
-
-func (x *RecordExec) GetBy() string {
-	if x != nil {
-		return x.By
-	}
-	return ""
-}
-
-func (x *RecordExec) GetProgram() string {
-	if x != nil {
-		return x.Program
-	}
-	return ""
-}
-
-func (x *RecordExec) GetRetry() bool {
-	if x != nil {
-		return x.Retry
-	}
-	return false
-}
-
-func (x *RecordExec) GetSession() uint64 {
-	if x != nil {
-		return x.Session
-	}
-	return 0
-}
-
-func (x *RecordExec) GetAgentMark() uint64 {
-	if x != nil {
-		return x.AgentMark
-	}
-	return 0
-}
-
-// ExecCall carries a step to a node. It is answered with a StepExecResponse or a Failure.
-type ExecCall struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Set on a link, and comes back in the ExecAnswer.
-	Call uint64           `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
-	Step *StepExecRequest `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
-	// Set to begin the session.
-	Task     *TaskRef         `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
-	Argv     []string         `protobuf:"bytes,4,rep,name=argv,proto3" json:"argv,omitempty"`
-	Terminal *TerminalRequest `protobuf:"bytes,5,opt,name=terminal,proto3" json:"terminal,omitempty"`
-	// Asks only whether the agent answers, and for its mark.
-	Probe bool `protobuf:"varint,6,opt,name=probe,proto3" json:"probe,omitempty"`
-	// With the task: the mark that the agent gave before the session was recorded, or zero if it gave none. An agent
-	// begins a session only if it remembers all that have closed since it gave that mark.
-	AgentMark     uint64 `protobuf:"varint,7,opt,name=agent_mark,json=agentMark,proto3" json:"agent_mark,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ExecCall) Reset() {
-	*x = ExecCall{}
-	mi := &file_troupe_v1_exec_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ExecCall) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ExecCall) ProtoMessage() {}
-
-func (x *ExecCall) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_exec_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ExecCall.ProtoReflect.Descriptor instead.
-func (*ExecCall) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{9}
-}
-
-func (x *ExecCall) GetCall() uint64 {
-	if x != nil {
-		return x.Call
-	}
-	return 0
-}
-
-func (x *ExecCall) GetStep() *StepExecRequest {
-	if x != nil {
-		return x.Step
-	}
-	return nil
-}
-
-func (x *ExecCall) GetTask() *TaskRef {
-	if x != nil {
-		return x.Task
-	}
-	return nil
-}
-
-func (x *ExecCall) GetArgv() []string {
-	if x != nil {
-		return x.Argv
-	}
-	return nil
-}
-
-func (x *ExecCall) GetTerminal() *TerminalRequest {
-	if x != nil {
-		return x.Terminal
-	}
-	return nil
-}
-
-func (x *ExecCall) GetProbe() bool {
-	if x != nil {
-		return x.Probe
-	}
-	return false
-}
-
-func (x *ExecCall) GetAgentMark() uint64 {
-	if x != nil {
-		return x.AgentMark
-	}
-	return 0
-}
-
-// ExecAnswer answers an ExecCall on a link.
-type ExecAnswer struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Call          uint64                 `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
-	Response      *StepExecResponse      `protobuf:"bytes,2,opt,name=response,proto3" json:"response,omitempty"`
-	Failure       *Failure               `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ExecAnswer) Reset() {
-	*x = ExecAnswer{}
-	mi := &file_troupe_v1_exec_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ExecAnswer) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ExecAnswer) ProtoMessage() {}
-
-func (x *ExecAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_exec_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ExecAnswer.ProtoReflect.Descriptor instead.
-func (*ExecAnswer) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_exec_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *ExecAnswer) GetCall() uint64 {
-	if x != nil {
-		return x.Call
-	}
-	return 0
-}
-
-func (x *ExecAnswer) GetResponse() *StepExecResponse {
-	if x != nil {
-		return x.Response
-	}
-	return nil
-}
-
-func (x *ExecAnswer) GetFailure() *Failure {
-	if x != nil {
-		return x.Failure
-	}
-	return nil
-}
-
 var File_troupe_v1_exec_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\n" +
-	"\x14troupe/v1/exec.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\"\xc9\x02\n" +
+	"\x14troupe/v1/exec.proto\x12\ttroupe.v1\"\xc9\x02\n" +
 	"\x10StartExecRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1c\n" +
@@ -934,32 +681,7 @@ const file_troupe_v1_exec_proto_rawDesc = "" +
 	"\n" +
 	"ExecOutput\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x16\n" +
-	"\x06stderr\x18\x02 \x01(\bR\x06stderr\"\xcc\x01\n" +
-	"\n" +
-	"RecordExec\x12\x1d\n" +
-	"\n" +
-	"request_id\x18\x01 \x01(\tR\trequestId\x12&\n" +
-	"\x04task\x18\x02 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x0e\n" +
-	"\x02by\x18\x03 \x01(\tR\x02by\x12\x18\n" +
-	"\aprogram\x18\x04 \x01(\tR\aprogram\x12\x14\n" +
-	"\x05retry\x18\x05 \x01(\bR\x05retry\x12\x18\n" +
-	"\asession\x18\x06 \x01(\x04R\asession\x12\x1d\n" +
-	"\n" +
-	"agent_mark\x18\a \x01(\x04R\tagentMark\"\xf7\x01\n" +
-	"\bExecCall\x12\x12\n" +
-	"\x04call\x18\x01 \x01(\x04R\x04call\x12.\n" +
-	"\x04step\x18\x02 \x01(\v2\x1a.troupe.v1.StepExecRequestR\x04step\x12&\n" +
-	"\x04task\x18\x03 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x12\n" +
-	"\x04argv\x18\x04 \x03(\tR\x04argv\x126\n" +
-	"\bterminal\x18\x05 \x01(\v2\x1a.troupe.v1.TerminalRequestR\bterminal\x12\x14\n" +
-	"\x05probe\x18\x06 \x01(\bR\x05probe\x12\x1d\n" +
-	"\n" +
-	"agent_mark\x18\a \x01(\x04R\tagentMark\"\x87\x01\n" +
-	"\n" +
-	"ExecAnswer\x12\x12\n" +
-	"\x04call\x18\x01 \x01(\x04R\x04call\x127\n" +
-	"\bresponse\x18\x02 \x01(\v2\x1b.troupe.v1.StepExecResponseR\bresponse\x12,\n" +
-	"\afailure\x18\x03 \x01(\v2\x12.troupe.v1.FailureR\afailureB*Z(github.com/troupe/troupe/messagesb\x06proto3"
+	"\x06stderr\x18\x02 \x01(\bR\x06stderrB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_exec_proto_rawDescOnce sync.Once
@@ -973,7 +695,7 @@ func file_troupe_v1_exec_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_exec_proto_rawDescData
 }
 
-var file_troupe_v1_exec_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_troupe_v1_exec_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_troupe_v1_exec_proto_goTypes = []any{
 	(*StartExecRequest)(nil),  // 0: troupe.v1.StartExecRequest
 	(*TerminalRequest)(nil),   // 1: troupe.v1.TerminalRequest
@@ -983,29 +705,18 @@ var file_troupe_v1_exec_proto_goTypes = []any{
 	(*ExecInput)(nil),         // 5: troupe.v1.ExecInput
 	(*StepExecResponse)(nil),  // 6: troupe.v1.StepExecResponse
 	(*ExecOutput)(nil),        // 7: troupe.v1.ExecOutput
-	(*RecordExec)(nil),        // 8: troupe.v1.RecordExec
-	(*ExecCall)(nil),          // 9: troupe.v1.ExecCall
-	(*ExecAnswer)(nil),        // 10: troupe.v1.ExecAnswer
-	(*TaskRef)(nil),           // 11: troupe.v1.TaskRef
-	(*Failure)(nil),           // 12: troupe.v1.Failure
 }
 var file_troupe_v1_exec_proto_depIdxs = []int32{
-	1,  // 0: troupe.v1.StartExecRequest.terminal:type_name -> troupe.v1.TerminalRequest
-	2,  // 1: troupe.v1.TerminalRequest.size:type_name -> troupe.v1.TerminalSize
-	5,  // 2: troupe.v1.StepExecRequest.write:type_name -> troupe.v1.ExecInput
-	2,  // 3: troupe.v1.StepExecRequest.resize:type_name -> troupe.v1.TerminalSize
-	7,  // 4: troupe.v1.StepExecResponse.outputs:type_name -> troupe.v1.ExecOutput
-	11, // 5: troupe.v1.RecordExec.task:type_name -> troupe.v1.TaskRef
-	4,  // 6: troupe.v1.ExecCall.step:type_name -> troupe.v1.StepExecRequest
-	11, // 7: troupe.v1.ExecCall.task:type_name -> troupe.v1.TaskRef
-	1,  // 8: troupe.v1.ExecCall.terminal:type_name -> troupe.v1.TerminalRequest
-	6,  // 9: troupe.v1.ExecAnswer.response:type_name -> troupe.v1.StepExecResponse
-	12, // 10: troupe.v1.ExecAnswer.failure:type_name -> troupe.v1.Failure
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	1, // 0: troupe.v1.StartExecRequest.terminal:type_name -> troupe.v1.TerminalRequest
+	2, // 1: troupe.v1.TerminalRequest.size:type_name -> troupe.v1.TerminalSize
+	5, // 2: troupe.v1.StepExecRequest.write:type_name -> troupe.v1.ExecInput
+	2, // 3: troupe.v1.StepExecRequest.resize:type_name -> troupe.v1.TerminalSize
+	7, // 4: troupe.v1.StepExecResponse.outputs:type_name -> troupe.v1.ExecOutput
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_exec_proto_init() }
@@ -1013,8 +724,6 @@ func file_troupe_v1_exec_proto_init() {
 	if File_troupe_v1_exec_proto != nil {
 		return
 	}
-	file_troupe_v1_failure_proto_init()
-	file_troupe_v1_objects_proto_init()
 	file_troupe_v1_exec_proto_msgTypes[0].OneofWrappers = []any{}
 	file_troupe_v1_exec_proto_msgTypes[4].OneofWrappers = []any{
 		(*StepExecRequest_Read)(nil),
@@ -1029,7 +738,7 @@ func file_troupe_v1_exec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_exec_proto_rawDesc), len(file_troupe_v1_exec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

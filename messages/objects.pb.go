@@ -438,359 +438,6 @@ func (Role) EnumDescriptor() ([]byte, []int) {
 	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{6}
 }
 
-// Meta is the registry's one record about itself.
-type Meta struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Random, and fixed by the first write.
-	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// The writer that last recovered the registry. In a cluster, the key of the server that leads.
-	Writer string `protobuf:"bytes,2,opt,name=writer,proto3" json:"writer,omitempty"`
-	// The last number issued of each sequence. A restore raises each to a new epoch.
-	LastService  uint64 `protobuf:"varint,3,opt,name=last_service,json=lastService,proto3" json:"last_service,omitempty"`
-	LastTask     uint64 `protobuf:"varint,4,opt,name=last_task,json=lastTask,proto3" json:"last_task,omitempty"`
-	LastProvider uint64 `protobuf:"varint,5,opt,name=last_provider,json=lastProvider,proto3" json:"last_provider,omitempty"`
-	LastEvent    uint64 `protobuf:"varint,6,opt,name=last_event,json=lastEvent,proto3" json:"last_event,omitempty"`
-	// A provider with an ID up to this one, and not present, has been removed.
-	TombstoneFloor uint64 `protobuf:"varint,7,opt,name=tombstone_floor,json=tombstoneFloor,proto3" json:"tombstone_floor,omitempty"`
-	// Set by a restore: when every lease that was granted before it has run out.
-	OldLeasesEnd int64 `protobuf:"varint,8,opt,name=old_leases_end,json=oldLeasesEnd,proto3" json:"old_leases_end,omitempty"`
-	// Set from a restore until the nodes have had time to return, and to stop what the backup does not know.
-	// Meanwhile no volume is made, and no value of a pool is granted.
-	Restoring     bool `protobuf:"varint,9,opt,name=restoring,proto3" json:"restoring,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Meta) Reset() {
-	*x = Meta{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Meta) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Meta) ProtoMessage() {}
-
-func (x *Meta) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Meta.ProtoReflect.Descriptor instead.
-func (*Meta) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *Meta) GetCluster() string {
-	if x != nil {
-		return x.Cluster
-	}
-	return ""
-}
-
-func (x *Meta) GetWriter() string {
-	if x != nil {
-		return x.Writer
-	}
-	return ""
-}
-
-func (x *Meta) GetLastService() uint64 {
-	if x != nil {
-		return x.LastService
-	}
-	return 0
-}
-
-func (x *Meta) GetLastTask() uint64 {
-	if x != nil {
-		return x.LastTask
-	}
-	return 0
-}
-
-func (x *Meta) GetLastProvider() uint64 {
-	if x != nil {
-		return x.LastProvider
-	}
-	return 0
-}
-
-func (x *Meta) GetLastEvent() uint64 {
-	if x != nil {
-		return x.LastEvent
-	}
-	return 0
-}
-
-func (x *Meta) GetTombstoneFloor() uint64 {
-	if x != nil {
-		return x.TombstoneFloor
-	}
-	return 0
-}
-
-func (x *Meta) GetOldLeasesEnd() int64 {
-	if x != nil {
-		return x.OldLeasesEnd
-	}
-	return 0
-}
-
-func (x *Meta) GetRestoring() bool {
-	if x != nil {
-		return x.Restoring
-	}
-	return false
-}
-
-// Service is the current standing of something that a user declared.
-type Service struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	Revision  uint32                 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
-	// The first revision with the current task template, and for a service the current restart policy.
-	// It is the one that new tasks refer to.
-	TemplateRevision uint32 `protobuf:"varint,5,opt,name=template_revision,json=templateRevision,proto3" json:"template_revision,omitempty"`
-	// Counts from 0. Tasks of an earlier iteration are stopped.
-	Iteration uint32 `protobuf:"varint,6,opt,name=iteration,proto3" json:"iteration,omitempty"`
-	// Rises with every change that a user makes.
-	Generation uint64 `protobuf:"varint,7,opt,name=generation,proto3" json:"generation,omitempty"`
-	// Every slot is below this number. Unused in global modes.
-	SlotLimit uint64 `protobuf:"varint,8,opt,name=slot_limit,json=slotLimit,proto3" json:"slot_limit,omitempty"`
-	// How many slots there are: fewer than slot_limit once items have been removed.
-	Slots uint64 `protobuf:"varint,9,opt,name=slots,proto3" json:"slots,omitempty"`
-	// Succeeded or failed once a job's iteration has ended, and scheduled until a schedule's first run.
-	Outcome ServiceState `protobuf:"varint,10,opt,name=outcome,proto3,enum=troupe.v1.ServiceState" json:"outcome,omitempty"`
-	// The name is free again, and the record goes when its tasks have ended.
-	Removed   bool   `protobuf:"varint,11,opt,name=removed,proto3" json:"removed,omitempty"`
-	AppliedBy string `protobuf:"bytes,12,opt,name=applied_by,json=appliedBy,proto3" json:"applied_by,omitempty"`
-	Source    string `protobuf:"bytes,13,opt,name=source,proto3" json:"source,omitempty"`
-	UpdatedAt int64  `protobuf:"varint,14,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
-	// When the iteration began and ended.
-	StartedAt int64 `protobuf:"varint,15,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
-	EndedAt   int64 `protobuf:"varint,16,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	// Set from a rebalance until no move would even its tasks out further.
-	Rebalancing bool `protobuf:"varint,17,opt,name=rebalancing,proto3" json:"rebalancing,omitempty"`
-	// Why the last rebalance left it less even than it could be, if it did.
-	RebalanceShortfall string `protobuf:"bytes,18,opt,name=rebalance_shortfall,json=rebalanceShortfall,proto3" json:"rebalance_shortfall,omitempty"`
-	// Set from a change of template until every task has it, and after an update has failed.
-	Rollout *Rollout `protobuf:"bytes,19,opt,name=rollout,proto3" json:"rollout,omitempty"`
-	// Tasks of iterations below this one are replaced even if they run what the template says.
-	OldestKept uint32 `protobuf:"varint,20,opt,name=oldest_kept,json=oldestKept,proto3" json:"oldest_kept,omitempty"`
-	// It has no health check, and has started tasks that have yet to run for a moment.
-	OnProbation bool `protobuf:"varint,21,opt,name=on_probation,json=onProbation,proto3" json:"on_probation,omitempty"`
-	// The ticks of a job's schedule up to this time have been dealt with.
-	LastTick int64 `protobuf:"varint,22,opt,name=last_tick,json=lastTick,proto3" json:"last_tick,omitempty"`
-	// The published ports that it holds.
-	Published     []*PublishedPort `protobuf:"bytes,30,rep,name=published,proto3" json:"published,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Service) Reset() {
-	*x = Service{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Service) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Service) ProtoMessage() {}
-
-func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Service.ProtoReflect.Descriptor instead.
-func (*Service) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *Service) GetId() uint64 {
-	if x != nil {
-		return x.Id
-	}
-	return 0
-}
-
-func (x *Service) GetNamespace() string {
-	if x != nil {
-		return x.Namespace
-	}
-	return ""
-}
-
-func (x *Service) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Service) GetRevision() uint32 {
-	if x != nil {
-		return x.Revision
-	}
-	return 0
-}
-
-func (x *Service) GetTemplateRevision() uint32 {
-	if x != nil {
-		return x.TemplateRevision
-	}
-	return 0
-}
-
-func (x *Service) GetIteration() uint32 {
-	if x != nil {
-		return x.Iteration
-	}
-	return 0
-}
-
-func (x *Service) GetGeneration() uint64 {
-	if x != nil {
-		return x.Generation
-	}
-	return 0
-}
-
-func (x *Service) GetSlotLimit() uint64 {
-	if x != nil {
-		return x.SlotLimit
-	}
-	return 0
-}
-
-func (x *Service) GetSlots() uint64 {
-	if x != nil {
-		return x.Slots
-	}
-	return 0
-}
-
-func (x *Service) GetOutcome() ServiceState {
-	if x != nil {
-		return x.Outcome
-	}
-	return ServiceState_SERVICE_STATE_UNSPECIFIED
-}
-
-func (x *Service) GetRemoved() bool {
-	if x != nil {
-		return x.Removed
-	}
-	return false
-}
-
-func (x *Service) GetAppliedBy() string {
-	if x != nil {
-		return x.AppliedBy
-	}
-	return ""
-}
-
-func (x *Service) GetSource() string {
-	if x != nil {
-		return x.Source
-	}
-	return ""
-}
-
-func (x *Service) GetUpdatedAt() int64 {
-	if x != nil {
-		return x.UpdatedAt
-	}
-	return 0
-}
-
-func (x *Service) GetStartedAt() int64 {
-	if x != nil {
-		return x.StartedAt
-	}
-	return 0
-}
-
-func (x *Service) GetEndedAt() int64 {
-	if x != nil {
-		return x.EndedAt
-	}
-	return 0
-}
-
-func (x *Service) GetRebalancing() bool {
-	if x != nil {
-		return x.Rebalancing
-	}
-	return false
-}
-
-func (x *Service) GetRebalanceShortfall() string {
-	if x != nil {
-		return x.RebalanceShortfall
-	}
-	return ""
-}
-
-func (x *Service) GetRollout() *Rollout {
-	if x != nil {
-		return x.Rollout
-	}
-	return nil
-}
-
-func (x *Service) GetOldestKept() uint32 {
-	if x != nil {
-		return x.OldestKept
-	}
-	return 0
-}
-
-func (x *Service) GetOnProbation() bool {
-	if x != nil {
-		return x.OnProbation
-	}
-	return false
-}
-
-func (x *Service) GetLastTick() int64 {
-	if x != nil {
-		return x.LastTick
-	}
-	return 0
-}
-
-func (x *Service) GetPublished() []*PublishedPort {
-	if x != nil {
-		return x.Published
-	}
-	return nil
-}
-
 // Rollout is the progress of a service's last update.
 type Rollout struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -813,7 +460,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[2]
+	mi := &file_troupe_v1_objects_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +472,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[2]
+	mi := &file_troupe_v1_objects_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +485,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{2}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Rollout) GetState() RolloutState {
@@ -921,7 +568,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[3]
+	mi := &file_troupe_v1_objects_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +580,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[3]
+	mi := &file_troupe_v1_objects_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +593,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{3}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Revision) GetService() uint64 {
@@ -1019,253 +666,6 @@ func (x *Revision) GetSecretVersions() map[string]uint64 {
 	return nil
 }
 
-// ItemPage holds the items of 256 slots. An empty item marks a slot that does not exist.
-type ItemPage struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
-	Page          uint64                 `protobuf:"varint,2,opt,name=page,proto3" json:"page,omitempty"`
-	Items         []string               `protobuf:"bytes,3,rep,name=items,proto3" json:"items,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ItemPage) Reset() {
-	*x = ItemPage{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ItemPage) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ItemPage) ProtoMessage() {}
-
-func (x *ItemPage) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ItemPage.ProtoReflect.Descriptor instead.
-func (*ItemPage) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *ItemPage) GetService() uint64 {
-	if x != nil {
-		return x.Service
-	}
-	return 0
-}
-
-func (x *ItemPage) GetPage() uint64 {
-	if x != nil {
-		return x.Page
-	}
-	return 0
-}
-
-func (x *ItemPage) GetItems() []string {
-	if x != nil {
-		return x.Items
-	}
-	return nil
-}
-
-// ProgressPage marks which of 1,024 slots have finished in this iteration, one bit for each.
-type ProgressPage struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
-	Page          uint64                 `protobuf:"varint,2,opt,name=page,proto3" json:"page,omitempty"`
-	Succeeded     []uint64               `protobuf:"fixed64,3,rep,packed,name=succeeded,proto3" json:"succeeded,omitempty"`
-	Failed        []uint64               `protobuf:"fixed64,4,rep,packed,name=failed,proto3" json:"failed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ProgressPage) Reset() {
-	*x = ProgressPage{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ProgressPage) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ProgressPage) ProtoMessage() {}
-
-func (x *ProgressPage) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ProgressPage.ProtoReflect.Descriptor instead.
-func (*ProgressPage) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *ProgressPage) GetService() uint64 {
-	if x != nil {
-		return x.Service
-	}
-	return 0
-}
-
-func (x *ProgressPage) GetPage() uint64 {
-	if x != nil {
-		return x.Page
-	}
-	return 0
-}
-
-func (x *ProgressPage) GetSucceeded() []uint64 {
-	if x != nil {
-		return x.Succeeded
-	}
-	return nil
-}
-
-func (x *ProgressPage) GetFailed() []uint64 {
-	if x != nil {
-		return x.Failed
-	}
-	return nil
-}
-
-// Attempts is what a slot has spent in this iteration. A slot whose first task has not ended, or
-// that has succeeded, has no such record.
-type Attempts struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
-	Slot    uint64                 `protobuf:"varint,2,opt,name=slot,proto3" json:"slot,omitempty"`
-	// Runs that ended by themselves.
-	Runs uint32 `protobuf:"varint,3,opt,name=runs,proto3" json:"runs,omitempty"`
-	// Those of them that count towards max_attempts.
-	Spent uint32 `protobuf:"varint,4,opt,name=spent,proto3" json:"spent,omitempty"`
-	// When they ended, if the policy has a window.
-	Ends []int64 `protobuf:"varint,5,rep,packed,name=ends,proto3" json:"ends,omitempty"`
-	// Short runs in a row, which set the delay.
-	Streak uint32 `protobuf:"varint,6,opt,name=streak,proto3" json:"streak,omitempty"`
-	// The next task is held until then.
-	NotBefore int64 `protobuf:"varint,7,opt,name=not_before,json=notBefore,proto3" json:"not_before,omitempty"`
-	// Set if the record is of the slot's tasks of an earlier iteration, which restart as they were for as long as
-	// `after` holds up the update.
-	EarlierRevision  uint32 `protobuf:"varint,8,opt,name=earlier_revision,json=earlierRevision,proto3" json:"earlier_revision,omitempty"`
-	EarlierIteration uint32 `protobuf:"varint,9,opt,name=earlier_iteration,json=earlierIteration,proto3" json:"earlier_iteration,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
-}
-
-func (x *Attempts) Reset() {
-	*x = Attempts{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Attempts) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Attempts) ProtoMessage() {}
-
-func (x *Attempts) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Attempts.ProtoReflect.Descriptor instead.
-func (*Attempts) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *Attempts) GetService() uint64 {
-	if x != nil {
-		return x.Service
-	}
-	return 0
-}
-
-func (x *Attempts) GetSlot() uint64 {
-	if x != nil {
-		return x.Slot
-	}
-	return 0
-}
-
-func (x *Attempts) GetRuns() uint32 {
-	if x != nil {
-		return x.Runs
-	}
-	return 0
-}
-
-func (x *Attempts) GetSpent() uint32 {
-	if x != nil {
-		return x.Spent
-	}
-	return 0
-}
-
-func (x *Attempts) GetEnds() []int64 {
-	if x != nil {
-		return x.Ends
-	}
-	return nil
-}
-
-func (x *Attempts) GetStreak() uint32 {
-	if x != nil {
-		return x.Streak
-	}
-	return 0
-}
-
-func (x *Attempts) GetNotBefore() int64 {
-	if x != nil {
-		return x.NotBefore
-	}
-	return 0
-}
-
-func (x *Attempts) GetEarlierRevision() uint32 {
-	if x != nil {
-		return x.EarlierRevision
-	}
-	return 0
-}
-
-func (x *Attempts) GetEarlierIteration() uint32 {
-	if x != nil {
-		return x.EarlierIteration
-	}
-	return 0
-}
-
 // Task is one attempt to fill a slot. Its key is its service, slot and ID.
 type Task struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1312,7 +712,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_v1_objects_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1324,7 +724,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[7]
+	mi := &file_troupe_v1_objects_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1337,7 +737,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Task) GetService() uint64 {
@@ -1550,7 +950,7 @@ type DeviceGrant struct {
 
 func (x *DeviceGrant) Reset() {
 	*x = DeviceGrant{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_v1_objects_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +962,7 @@ func (x *DeviceGrant) String() string {
 func (*DeviceGrant) ProtoMessage() {}
 
 func (x *DeviceGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[8]
+	mi := &file_troupe_v1_objects_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +975,7 @@ func (x *DeviceGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceGrant.ProtoReflect.Descriptor instead.
 func (*DeviceGrant) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *DeviceGrant) GetKind() string {
@@ -1615,7 +1015,7 @@ type Muster struct {
 
 func (x *Muster) Reset() {
 	*x = Muster{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_v1_objects_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1627,7 +1027,7 @@ func (x *Muster) String() string {
 func (*Muster) ProtoMessage() {}
 
 func (x *Muster) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[9]
+	mi := &file_troupe_v1_objects_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1640,7 +1040,7 @@ func (x *Muster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Muster.ProtoReflect.Descriptor instead.
 func (*Muster) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Muster) GetService() uint64 {
@@ -1683,7 +1083,7 @@ type TaskRef struct {
 
 func (x *TaskRef) Reset() {
 	*x = TaskRef{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_v1_objects_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +1095,7 @@ func (x *TaskRef) String() string {
 func (*TaskRef) ProtoMessage() {}
 
 func (x *TaskRef) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[10]
+	mi := &file_troupe_v1_objects_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +1108,7 @@ func (x *TaskRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskRef.ProtoReflect.Descriptor instead.
 func (*TaskRef) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TaskRef) GetService() uint64 {
@@ -1750,7 +1150,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_v1_objects_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +1162,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[11]
+	mi := &file_troupe_v1_objects_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +1175,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{11}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Handover) GetVictims() []*TaskRef {
@@ -1817,7 +1217,7 @@ type Halt struct {
 
 func (x *Halt) Reset() {
 	*x = Halt{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_v1_objects_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1829,7 +1229,7 @@ func (x *Halt) String() string {
 func (*Halt) ProtoMessage() {}
 
 func (x *Halt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[12]
+	mi := &file_troupe_v1_objects_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1842,7 +1242,7 @@ func (x *Halt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Halt.ProtoReflect.Descriptor instead.
 func (*Halt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{12}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Halt) GetTask() *TaskRef {
@@ -1873,7 +1273,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_v1_objects_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +1285,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[13]
+	mi := &file_troupe_v1_objects_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +1298,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{13}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Grant) GetPool() string {
@@ -1922,274 +1322,6 @@ func (x *Grant) GetVoter() string {
 	return ""
 }
 
-// Provider is something admitted to the cluster that offers resources.
-type Provider struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Unique among the providers of its kind.
-	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Types that are valid to be assigned to Kind:
-	//
-	//	*Provider_Node
-	//	*Provider_Pool
-	Kind          isProvider_Kind `protobuf_oneof:"kind"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Provider) Reset() {
-	*x = Provider{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[14]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Provider) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Provider) ProtoMessage() {}
-
-func (x *Provider) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[14]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Provider.ProtoReflect.Descriptor instead.
-func (*Provider) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{14}
-}
-
-func (x *Provider) GetId() uint64 {
-	if x != nil {
-		return x.Id
-	}
-	return 0
-}
-
-func (x *Provider) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Provider) GetKind() isProvider_Kind {
-	if x != nil {
-		return x.Kind
-	}
-	return nil
-}
-
-func (x *Provider) GetNode() *Node {
-	if x != nil {
-		if x, ok := x.Kind.(*Provider_Node); ok {
-			return x.Node
-		}
-	}
-	return nil
-}
-
-func (x *Provider) GetPool() *Pool {
-	if x != nil {
-		if x, ok := x.Kind.(*Provider_Pool); ok {
-			return x.Pool
-		}
-	}
-	return nil
-}
-
-type isProvider_Kind interface {
-	isProvider_Kind()
-}
-
-type Provider_Node struct {
-	Node *Node `protobuf:"bytes,3,opt,name=node,proto3,oneof"`
-}
-
-type Provider_Pool struct {
-	Pool *Pool `protobuf:"bytes,4,opt,name=pool,proto3,oneof"`
-}
-
-func (*Provider_Node) isProvider_Kind() {}
-
-func (*Provider_Pool) isProvider_Kind() {}
-
-// Node is a machine with an agent.
-type Node struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Tells this agent from another of the same name.
-	Key       string     `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	State     NodeState  `protobuf:"varint,2,opt,name=state,proto3,enum=troupe.v1.NodeState" json:"state,omitempty"`
-	Resources *Resources `protobuf:"bytes,3,opt,name=resources,proto3" json:"resources,omitempty"`
-	// The labels that the agent gives, and then those that an admin has set or taken away.
-	Labels      map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	SetLabels   map[string]string `protobuf:"bytes,5,rep,name=set_labels,json=setLabels,proto3" json:"set_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	UnsetLabels []string          `protobuf:"bytes,6,rep,name=unset_labels,json=unsetLabels,proto3" json:"unset_labels,omitempty"`
-	// Where other machines reach it, if the agent says.
-	Address string `protobuf:"bytes,7,opt,name=address,proto3" json:"address,omitempty"`
-	// Set while it is draining: when its jobs' tasks are stopped too.
-	DrainDeadline int64 `protobuf:"varint,8,opt,name=drain_deadline,json=drainDeadline,proto3" json:"drain_deadline,omitempty"`
-	// How long each lease that it is granted lasts, in nanoseconds.
-	Lease int64 `protobuf:"varint,9,opt,name=lease,proto3" json:"lease,omitempty"`
-	// It has been removed, and the record stays only until its leases have run out.
-	Removed bool `protobuf:"varint,10,opt,name=removed,proto3" json:"removed,omitempty"`
-	// It may have volumes that the registry lacks, as after a restore, and has yet to list them.
-	VolumesUnlisted bool `protobuf:"varint,11,opt,name=volumes_unlisted,json=volumesUnlisted,proto3" json:"volumes_unlisted,omitempty"`
-	// Ports on which its agent has found another program, most recent last. They are not chosen for tasks.
-	ForeignPorts []uint32 `protobuf:"varint,12,rep,packed,name=foreign_ports,json=foreignPorts,proto3" json:"foreign_ports,omitempty"`
-	// Set with volumes_unlisted. The registry has known all its volumes with serials up to this one, so any of
-	// those that it lacks was forgotten.
-	VolumesKnownUntil uint64      `protobuf:"varint,13,opt,name=volumes_known_until,json=volumesKnownUntil,proto3" json:"volumes_known_until,omitempty"`
-	Forwarding        *Forwarding `protobuf:"bytes,20,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
-	// In order of name. A node that lists none has the process driver.
-	Drivers       []*DriverState `protobuf:"bytes,50,rep,name=drivers,proto3" json:"drivers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Node) Reset() {
-	*x = Node{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[15]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Node) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Node) ProtoMessage() {}
-
-func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[15]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Node.ProtoReflect.Descriptor instead.
-func (*Node) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{15}
-}
-
-func (x *Node) GetKey() string {
-	if x != nil {
-		return x.Key
-	}
-	return ""
-}
-
-func (x *Node) GetState() NodeState {
-	if x != nil {
-		return x.State
-	}
-	return NodeState_NODE_STATE_UNSPECIFIED
-}
-
-func (x *Node) GetResources() *Resources {
-	if x != nil {
-		return x.Resources
-	}
-	return nil
-}
-
-func (x *Node) GetLabels() map[string]string {
-	if x != nil {
-		return x.Labels
-	}
-	return nil
-}
-
-func (x *Node) GetSetLabels() map[string]string {
-	if x != nil {
-		return x.SetLabels
-	}
-	return nil
-}
-
-func (x *Node) GetUnsetLabels() []string {
-	if x != nil {
-		return x.UnsetLabels
-	}
-	return nil
-}
-
-func (x *Node) GetAddress() string {
-	if x != nil {
-		return x.Address
-	}
-	return ""
-}
-
-func (x *Node) GetDrainDeadline() int64 {
-	if x != nil {
-		return x.DrainDeadline
-	}
-	return 0
-}
-
-func (x *Node) GetLease() int64 {
-	if x != nil {
-		return x.Lease
-	}
-	return 0
-}
-
-func (x *Node) GetRemoved() bool {
-	if x != nil {
-		return x.Removed
-	}
-	return false
-}
-
-func (x *Node) GetVolumesUnlisted() bool {
-	if x != nil {
-		return x.VolumesUnlisted
-	}
-	return false
-}
-
-func (x *Node) GetForeignPorts() []uint32 {
-	if x != nil {
-		return x.ForeignPorts
-	}
-	return nil
-}
-
-func (x *Node) GetVolumesKnownUntil() uint64 {
-	if x != nil {
-		return x.VolumesKnownUntil
-	}
-	return 0
-}
-
-func (x *Node) GetForwarding() *Forwarding {
-	if x != nil {
-		return x.Forwarding
-	}
-	return nil
-}
-
-func (x *Node) GetDrivers() []*DriverState {
-	if x != nil {
-		return x.Drivers
-	}
-	return nil
-}
-
 // DriverState is one of a node's drivers.
 type DriverState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2210,7 +1342,7 @@ type DriverState struct {
 
 func (x *DriverState) Reset() {
 	*x = DriverState{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_v1_objects_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2222,7 +1354,7 @@ func (x *DriverState) String() string {
 func (*DriverState) ProtoMessage() {}
 
 func (x *DriverState) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[16]
+	mi := &file_troupe_v1_objects_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2235,7 +1367,7 @@ func (x *DriverState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriverState.ProtoReflect.Descriptor instead.
 func (*DriverState) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{16}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DriverState) GetName() string {
@@ -2293,7 +1425,7 @@ type ActorHost struct {
 
 func (x *ActorHost) Reset() {
 	*x = ActorHost{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2305,7 +1437,7 @@ func (x *ActorHost) String() string {
 func (*ActorHost) ProtoMessage() {}
 
 func (x *ActorHost) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	mi := &file_troupe_v1_objects_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2318,7 +1450,7 @@ func (x *ActorHost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorHost.ProtoReflect.Descriptor instead.
 func (*ActorHost) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ActorHost) GetAddress() string {
@@ -2353,7 +1485,7 @@ type ActorKind struct {
 
 func (x *ActorKind) Reset() {
 	*x = ActorKind{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2365,7 +1497,7 @@ func (x *ActorKind) String() string {
 func (*ActorKind) ProtoMessage() {}
 
 func (x *ActorKind) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[18]
+	mi := &file_troupe_v1_objects_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2378,7 +1510,7 @@ func (x *ActorKind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActorKind.ProtoReflect.Descriptor instead.
 func (*ActorKind) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{18}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ActorKind) GetName() string {
@@ -2424,7 +1556,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2436,7 +1568,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[19]
+	mi := &file_troupe_v1_objects_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2449,7 +1581,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{19}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Volume) GetNamespace() string {
@@ -2536,59 +1668,6 @@ func (x *Volume) GetSerial() uint64 {
 	return 0
 }
 
-// Tombstone keeps a removed provider from coming back.
-type Tombstone struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Provider      *Provider              `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
-	RemovedAt     int64                  `protobuf:"varint,2,opt,name=removed_at,json=removedAt,proto3" json:"removed_at,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Tombstone) Reset() {
-	*x = Tombstone{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Tombstone) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Tombstone) ProtoMessage() {}
-
-func (x *Tombstone) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[20]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
-func (*Tombstone) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{20}
-}
-
-func (x *Tombstone) GetProvider() *Provider {
-	if x != nil {
-		return x.Provider
-	}
-	return nil
-}
-
-func (x *Tombstone) GetRemovedAt() int64 {
-	if x != nil {
-		return x.RemovedAt
-	}
-	return 0
-}
-
 // Event is a line in the cluster's history.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2606,7 +1685,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[21]
+	mi := &file_troupe_v1_objects_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2618,7 +1697,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[21]
+	mi := &file_troupe_v1_objects_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2631,7 +1710,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{21}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Event) GetId() uint64 {
@@ -2676,154 +1755,6 @@ func (x *Event) GetMessage() string {
 	return ""
 }
 
-// Receipt remembers a write, so that a retry of it changes nothing.
-type Receipt struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	At        int64                  `protobuf:"varint,2,opt,name=at,proto3" json:"at,omitempty"`
-	Changes   []*Change              `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
-	// Set if the write was refused.
-	Failure       *Failure     `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
-	Exec          *ExecSession `protobuf:"bytes,5,opt,name=exec,proto3" json:"exec,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Receipt) Reset() {
-	*x = Receipt{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[22]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Receipt) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Receipt) ProtoMessage() {}
-
-func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[22]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
-func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{22}
-}
-
-func (x *Receipt) GetRequestId() string {
-	if x != nil {
-		return x.RequestId
-	}
-	return ""
-}
-
-func (x *Receipt) GetAt() int64 {
-	if x != nil {
-		return x.At
-	}
-	return 0
-}
-
-func (x *Receipt) GetChanges() []*Change {
-	if x != nil {
-		return x.Changes
-	}
-	return nil
-}
-
-func (x *Receipt) GetFailure() *Failure {
-	if x != nil {
-		return x.Failure
-	}
-	return nil
-}
-
-func (x *Receipt) GetExec() *ExecSession {
-	if x != nil {
-		return x.Exec
-	}
-	return nil
-}
-
-// ExecSession is where a command is run. Every copy of its request is sent there.
-type ExecSession struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Node  uint64                 `protobuf:"varint,2,opt,name=node,proto3" json:"node,omitempty"`
-	Task  *TaskRef               `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
-	// What the agent answered to the probe before the session was recorded. See ExecCall.
-	AgentMark     uint64 `protobuf:"varint,4,opt,name=agent_mark,json=agentMark,proto3" json:"agent_mark,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ExecSession) Reset() {
-	*x = ExecSession{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[23]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ExecSession) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ExecSession) ProtoMessage() {}
-
-func (x *ExecSession) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[23]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ExecSession.ProtoReflect.Descriptor instead.
-func (*ExecSession) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{23}
-}
-
-func (x *ExecSession) GetId() uint64 {
-	if x != nil {
-		return x.Id
-	}
-	return 0
-}
-
-func (x *ExecSession) GetNode() uint64 {
-	if x != nil {
-		return x.Node
-	}
-	return 0
-}
-
-func (x *ExecSession) GetTask() *TaskRef {
-	if x != nil {
-		return x.Task
-	}
-	return nil
-}
-
-func (x *ExecSession) GetAgentMark() uint64 {
-	if x != nil {
-		return x.AgentMark
-	}
-	return 0
-}
-
 // Change says what a write did to one service or pool.
 type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2844,7 +1775,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[24]
+	mi := &file_troupe_v1_objects_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2856,7 +1787,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[24]
+	mi := &file_troupe_v1_objects_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2869,7 +1800,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{24}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Change) GetKind() string {
@@ -2921,182 +1852,6 @@ func (x *Change) GetIteration() uint32 {
 	return 0
 }
 
-// Credential lets its holder use the API.
-type Credential struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// SHA-256 of the secret.
-	SecretHash []byte `protobuf:"bytes,2,opt,name=secret_hash,json=secretHash,proto3" json:"secret_hash,omitempty"`
-	Role       Role   `protobuf:"varint,3,opt,name=role,proto3,enum=troupe.v1.Role" json:"role,omitempty"`
-	CreatedAt  int64  `protobuf:"varint,4,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
-	// Zero is never.
-	ExpiresAt     int64 `protobuf:"varint,5,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Credential) Reset() {
-	*x = Credential{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[25]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Credential) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Credential) ProtoMessage() {}
-
-func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[25]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Credential.ProtoReflect.Descriptor instead.
-func (*Credential) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{25}
-}
-
-func (x *Credential) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Credential) GetSecretHash() []byte {
-	if x != nil {
-		return x.SecretHash
-	}
-	return nil
-}
-
-func (x *Credential) GetRole() Role {
-	if x != nil {
-		return x.Role
-	}
-	return Role_ROLE_UNSPECIFIED
-}
-
-func (x *Credential) GetCreatedAt() int64 {
-	if x != nil {
-		return x.CreatedAt
-	}
-	return 0
-}
-
-func (x *Credential) GetExpiresAt() int64 {
-	if x != nil {
-		return x.ExpiresAt
-	}
-	return 0
-}
-
-// Server is a member of the control plane.
-type Server struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The identity in its certificate.
-	Key  string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Where it serves the API and links, and where its etcd member listens.
-	Address     string `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
-	PeerAddress string `protobuf:"bytes,4,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
-	// Its ID in the embedded etcd, or zero.
-	Member uint64 `protobuf:"varint,5,opt,name=member,proto3" json:"member,omitempty"`
-	Voter  bool   `protobuf:"varint,6,opt,name=voter,proto3" json:"voter,omitempty"`
-	// When it was removed, or zero. The record then keeps it from returning.
-	RemovedAt     int64 `protobuf:"varint,7,opt,name=removed_at,json=removedAt,proto3" json:"removed_at,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Server) Reset() {
-	*x = Server{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[26]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Server) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Server) ProtoMessage() {}
-
-func (x *Server) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[26]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Server.ProtoReflect.Descriptor instead.
-func (*Server) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{26}
-}
-
-func (x *Server) GetKey() string {
-	if x != nil {
-		return x.Key
-	}
-	return ""
-}
-
-func (x *Server) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Server) GetAddress() string {
-	if x != nil {
-		return x.Address
-	}
-	return ""
-}
-
-func (x *Server) GetPeerAddress() string {
-	if x != nil {
-		return x.PeerAddress
-	}
-	return ""
-}
-
-func (x *Server) GetMember() uint64 {
-	if x != nil {
-		return x.Member
-	}
-	return 0
-}
-
-func (x *Server) GetVoter() bool {
-	if x != nil {
-		return x.Voter
-	}
-	return false
-}
-
-func (x *Server) GetRemovedAt() int64 {
-	if x != nil {
-		return x.RemovedAt
-	}
-	return 0
-}
-
 // Entry is a value that a voter or an embedding program keeps in its section.
 type Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3108,7 +1863,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[27]
+	mi := &file_troupe_v1_objects_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3120,7 +1875,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[27]
+	mi := &file_troupe_v1_objects_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3133,7 +1888,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{27}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Entry) GetKey() string {
@@ -3148,158 +1903,6 @@ func (x *Entry) GetValue() []byte {
 		return x.Value
 	}
 	return nil
-}
-
-// Identity is what an agent's journal knows of its place in a cluster.
-type Identity struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Key     string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Cluster string                 `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Node    uint64                 `protobuf:"varint,3,opt,name=node,proto3" json:"node,omitempty"`
-	// The highest version of assignments that the agent has acted on.
-	Version uint64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
-	// The servers' addresses, as it last heard them.
-	Servers       []string `protobuf:"bytes,5,rep,name=servers,proto3" json:"servers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Identity) Reset() {
-	*x = Identity{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[28]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Identity) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Identity) ProtoMessage() {}
-
-func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[28]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Identity.ProtoReflect.Descriptor instead.
-func (*Identity) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{28}
-}
-
-func (x *Identity) GetKey() string {
-	if x != nil {
-		return x.Key
-	}
-	return ""
-}
-
-func (x *Identity) GetCluster() string {
-	if x != nil {
-		return x.Cluster
-	}
-	return ""
-}
-
-func (x *Identity) GetNode() uint64 {
-	if x != nil {
-		return x.Node
-	}
-	return 0
-}
-
-func (x *Identity) GetVersion() uint64 {
-	if x != nil {
-		return x.Version
-	}
-	return 0
-}
-
-func (x *Identity) GetServers() []string {
-	if x != nil {
-		return x.Servers
-	}
-	return nil
-}
-
-// Run is a task in an agent's journal: written before the task starts, and deleted once a server
-// has stored its end.
-type Run struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Task  *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
-	// The instance of the driver that was to start it.
-	Instance string `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
-	// Set once it has ended.
-	Result *TaskStatus `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
-	// How often it has been restarted in place.
-	Restarts      uint32 `protobuf:"varint,4,opt,name=restarts,proto3" json:"restarts,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Run) Reset() {
-	*x = Run{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[29]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Run) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Run) ProtoMessage() {}
-
-func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[29]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Run.ProtoReflect.Descriptor instead.
-func (*Run) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{29}
-}
-
-func (x *Run) GetTask() *Task {
-	if x != nil {
-		return x.Task
-	}
-	return nil
-}
-
-func (x *Run) GetInstance() string {
-	if x != nil {
-		return x.Instance
-	}
-	return ""
-}
-
-func (x *Run) GetResult() *TaskStatus {
-	if x != nil {
-		return x.Result
-	}
-	return nil
-}
-
-func (x *Run) GetRestarts() uint32 {
-	if x != nil {
-		return x.Restarts
-	}
-	return 0
 }
 
 // TaskStatus is an observation of a task.
@@ -3328,7 +1931,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_troupe_v1_objects_proto_msgTypes[30]
+	mi := &file_troupe_v1_objects_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3340,7 +1943,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_objects_proto_msgTypes[30]
+	mi := &file_troupe_v1_objects_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3353,7 +1956,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{30}
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TaskStatus) GetTask() *TaskRef {
@@ -3433,54 +2036,90 @@ func (x *TaskStatus) GetMayStillRun() bool {
 	return false
 }
 
+// PublishedPort is a publication that has been granted.
+type PublishedPort struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of the tasks' port that it leads to.
+	Name     string   `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Number   uint32   `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	Protocol Protocol `protobuf:"varint,3,opt,name=protocol,proto3,enum=troupe.v1.Protocol" json:"protocol,omitempty"`
+	Public   bool     `protobuf:"varint,4,opt,name=public,proto3" json:"public,omitempty"`
+	// The spec asked for any number.
+	Automatic     bool `protobuf:"varint,5,opt,name=automatic,proto3" json:"automatic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PublishedPort) Reset() {
+	*x = PublishedPort{}
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PublishedPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PublishedPort) ProtoMessage() {}
+
+func (x *PublishedPort) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_v1_objects_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PublishedPort.ProtoReflect.Descriptor instead.
+func (*PublishedPort) Descriptor() ([]byte, []int) {
+	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *PublishedPort) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PublishedPort) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *PublishedPort) GetProtocol() Protocol {
+	if x != nil {
+		return x.Protocol
+	}
+	return Protocol_PROTOCOL_UNSPECIFIED
+}
+
+func (x *PublishedPort) GetPublic() bool {
+	if x != nil {
+		return x.Public
+	}
+	return false
+}
+
+func (x *PublishedPort) GetAutomatic() bool {
+	if x != nil {
+		return x.Automatic
+	}
+	return false
+}
+
 var File_troupe_v1_objects_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/objects.proto\x12\ttroupe.v1\x1a\x17troupe/v1/failure.proto\x1a\x16troupe/v1/routes.proto\x1a\x14troupe/v1/spec.proto\"\xa9\x02\n" +
-	"\x04Meta\x12\x18\n" +
-	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
-	"\x06writer\x18\x02 \x01(\tR\x06writer\x12!\n" +
-	"\flast_service\x18\x03 \x01(\x04R\vlastService\x12\x1b\n" +
-	"\tlast_task\x18\x04 \x01(\x04R\blastTask\x12#\n" +
-	"\rlast_provider\x18\x05 \x01(\x04R\flastProvider\x12\x1d\n" +
-	"\n" +
-	"last_event\x18\x06 \x01(\x04R\tlastEvent\x12'\n" +
-	"\x0ftombstone_floor\x18\a \x01(\x04R\x0etombstoneFloor\x12$\n" +
-	"\x0eold_leases_end\x18\b \x01(\x03R\foldLeasesEnd\x12\x1c\n" +
-	"\trestoring\x18\t \x01(\bR\trestoring\"\xfe\x05\n" +
-	"\aService\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
-	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
-	"\brevision\x18\x04 \x01(\rR\brevision\x12+\n" +
-	"\x11template_revision\x18\x05 \x01(\rR\x10templateRevision\x12\x1c\n" +
-	"\titeration\x18\x06 \x01(\rR\titeration\x12\x1e\n" +
-	"\n" +
-	"generation\x18\a \x01(\x04R\n" +
-	"generation\x12\x1d\n" +
-	"\n" +
-	"slot_limit\x18\b \x01(\x04R\tslotLimit\x12\x14\n" +
-	"\x05slots\x18\t \x01(\x04R\x05slots\x121\n" +
-	"\aoutcome\x18\n" +
-	" \x01(\x0e2\x17.troupe.v1.ServiceStateR\aoutcome\x12\x18\n" +
-	"\aremoved\x18\v \x01(\bR\aremoved\x12\x1d\n" +
-	"\n" +
-	"applied_by\x18\f \x01(\tR\tappliedBy\x12\x16\n" +
-	"\x06source\x18\r \x01(\tR\x06source\x12\x1d\n" +
-	"\n" +
-	"updated_at\x18\x0e \x01(\x03R\tupdatedAt\x12\x1d\n" +
-	"\n" +
-	"started_at\x18\x0f \x01(\x03R\tstartedAt\x12\x19\n" +
-	"\bended_at\x18\x10 \x01(\x03R\aendedAt\x12 \n" +
-	"\vrebalancing\x18\x11 \x01(\bR\vrebalancing\x12/\n" +
-	"\x13rebalance_shortfall\x18\x12 \x01(\tR\x12rebalanceShortfall\x12,\n" +
-	"\arollout\x18\x13 \x01(\v2\x12.troupe.v1.RolloutR\arollout\x12\x1f\n" +
-	"\voldest_kept\x18\x14 \x01(\rR\n" +
-	"oldestKept\x12!\n" +
-	"\fon_probation\x18\x15 \x01(\bR\vonProbation\x12\x1b\n" +
-	"\tlast_tick\x18\x16 \x01(\x03R\blastTick\x126\n" +
-	"\tpublished\x18\x1e \x03(\v2\x18.troupe.v1.PublishedPortR\tpublished\"\x98\x02\n" +
+	"\x17troupe/v1/objects.proto\x12\ttroupe.v1\x1a\x14troupe/v1/spec.proto\"\x98\x02\n" +
 	"\aRollout\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.troupe.v1.RolloutStateR\x05state\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\rR\x04from\x12(\n" +
@@ -3507,27 +2146,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	" \x03(\v2'.troupe.v1.Revision.SecretVersionsEntryR\x0esecretVersions\x1aA\n" +
 	"\x13SecretVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"N\n" +
-	"\bItemPage\x12\x18\n" +
-	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
-	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x14\n" +
-	"\x05items\x18\x03 \x03(\tR\x05items\"r\n" +
-	"\fProgressPage\x12\x18\n" +
-	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
-	"\x04page\x18\x02 \x01(\x04R\x04page\x12\x1c\n" +
-	"\tsucceeded\x18\x03 \x03(\x06R\tsucceeded\x12\x16\n" +
-	"\x06failed\x18\x04 \x03(\x06R\x06failed\"\x85\x02\n" +
-	"\bAttempts\x12\x18\n" +
-	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
-	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x12\n" +
-	"\x04runs\x18\x03 \x01(\rR\x04runs\x12\x14\n" +
-	"\x05spent\x18\x04 \x01(\rR\x05spent\x12\x12\n" +
-	"\x04ends\x18\x05 \x03(\x03R\x04ends\x12\x16\n" +
-	"\x06streak\x18\x06 \x01(\rR\x06streak\x12\x1d\n" +
-	"\n" +
-	"not_before\x18\a \x01(\x03R\tnotBefore\x12)\n" +
-	"\x10earlier_revision\x18\b \x01(\rR\x0fearlierRevision\x12+\n" +
-	"\x11earlier_iteration\x18\t \x01(\rR\x10earlierIteration\"\xb2\a\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xb2\a\n" +
 	"\x04Task\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
@@ -3589,39 +2208,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x05Grant\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x14\n" +
-	"\x05voter\x18< \x01(\tR\x05voter\"\x84\x01\n" +
-	"\bProvider\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
-	"\x04node\x18\x03 \x01(\v2\x0f.troupe.v1.NodeH\x00R\x04node\x12%\n" +
-	"\x04pool\x18\x04 \x01(\v2\x0f.troupe.v1.PoolH\x00R\x04poolB\x06\n" +
-	"\x04kind\"\xe2\x05\n" +
-	"\x04Node\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
-	"\x05state\x18\x02 \x01(\x0e2\x14.troupe.v1.NodeStateR\x05state\x122\n" +
-	"\tresources\x18\x03 \x01(\v2\x14.troupe.v1.ResourcesR\tresources\x123\n" +
-	"\x06labels\x18\x04 \x03(\v2\x1b.troupe.v1.Node.LabelsEntryR\x06labels\x12=\n" +
-	"\n" +
-	"set_labels\x18\x05 \x03(\v2\x1e.troupe.v1.Node.SetLabelsEntryR\tsetLabels\x12!\n" +
-	"\funset_labels\x18\x06 \x03(\tR\vunsetLabels\x12\x18\n" +
-	"\aaddress\x18\a \x01(\tR\aaddress\x12%\n" +
-	"\x0edrain_deadline\x18\b \x01(\x03R\rdrainDeadline\x12\x14\n" +
-	"\x05lease\x18\t \x01(\x03R\x05lease\x12\x18\n" +
-	"\aremoved\x18\n" +
-	" \x01(\bR\aremoved\x12)\n" +
-	"\x10volumes_unlisted\x18\v \x01(\bR\x0fvolumesUnlisted\x12#\n" +
-	"\rforeign_ports\x18\f \x03(\rR\fforeignPorts\x12.\n" +
-	"\x13volumes_known_until\x18\r \x01(\x04R\x11volumesKnownUntil\x125\n" +
-	"\n" +
-	"forwarding\x18\x14 \x01(\v2\x15.troupe.v1.ForwardingR\n" +
-	"forwarding\x120\n" +
-	"\adrivers\x182 \x03(\v2\x16.troupe.v1.DriverStateR\adrivers\x1a9\n" +
-	"\vLabelsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
-	"\x0eSetLabelsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x01\n" +
+	"\x05voter\x18< \x01(\tR\x05voter\"\xd5\x01\n" +
 	"\vDriverState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12)\n" +
@@ -3652,31 +2239,14 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\bexternal\x18\n" +
 	" \x01(\bR\bexternal\x12\x16\n" +
 	"\x06driver\x18\v \x01(\tR\x06driver\x12\x16\n" +
-	"\x06serial\x18\r \x01(\x04R\x06serial\"[\n" +
-	"\tTombstone\x12/\n" +
-	"\bprovider\x18\x01 \x01(\v2\x13.troupe.v1.ProviderR\bprovider\x12\x1d\n" +
-	"\n" +
-	"removed_at\x18\x02 \x01(\x03R\tremovedAt\"\x87\x01\n" +
+	"\x06serial\x18\r \x01(\x04R\x06serial\"\x87\x01\n" +
 	"\x05Event\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x0e\n" +
 	"\x02at\x18\x02 \x01(\x03R\x02at\x12\x12\n" +
 	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x05 \x01(\tR\x04name\x12\x18\n" +
-	"\amessage\x18\x06 \x01(\tR\amessage\"\xbf\x01\n" +
-	"\aReceipt\x12\x1d\n" +
-	"\n" +
-	"request_id\x18\x01 \x01(\tR\trequestId\x12\x0e\n" +
-	"\x02at\x18\x02 \x01(\x03R\x02at\x12+\n" +
-	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12,\n" +
-	"\afailure\x18\x04 \x01(\v2\x12.troupe.v1.FailureR\afailure\x12*\n" +
-	"\x04exec\x18\x05 \x01(\v2\x16.troupe.v1.ExecSessionR\x04exec\"x\n" +
-	"\vExecSession\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
-	"\x04node\x18\x02 \x01(\x04R\x04node\x12&\n" +
-	"\x04task\x18\x03 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x1d\n" +
-	"\n" +
-	"agent_mark\x18\x04 \x01(\x04R\tagentMark\"\xb0\x01\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\"\xb0\x01\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -3684,40 +2254,10 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\x02id\x18\x04 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06action\x18\x05 \x01(\tR\x06action\x12\x1a\n" +
 	"\brevision\x18\x06 \x01(\rR\brevision\x12\x1c\n" +
-	"\titeration\x18\a \x01(\rR\titeration\"\xa0\x01\n" +
-	"\n" +
-	"Credential\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
-	"\vsecret_hash\x18\x02 \x01(\fR\n" +
-	"secretHash\x12#\n" +
-	"\x04role\x18\x03 \x01(\x0e2\x0f.troupe.v1.RoleR\x04role\x12\x1d\n" +
-	"\n" +
-	"created_at\x18\x04 \x01(\x03R\tcreatedAt\x12\x1d\n" +
-	"\n" +
-	"expires_at\x18\x05 \x01(\x03R\texpiresAt\"\xb8\x01\n" +
-	"\x06Server\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
-	"\aaddress\x18\x03 \x01(\tR\aaddress\x12!\n" +
-	"\fpeer_address\x18\x04 \x01(\tR\vpeerAddress\x12\x16\n" +
-	"\x06member\x18\x05 \x01(\x04R\x06member\x12\x14\n" +
-	"\x05voter\x18\x06 \x01(\bR\x05voter\x12\x1d\n" +
-	"\n" +
-	"removed_at\x18\a \x01(\x03R\tremovedAt\"/\n" +
+	"\titeration\x18\a \x01(\rR\titeration\"/\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"~\n" +
-	"\bIdentity\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
-	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
-	"\x04node\x18\x03 \x01(\x04R\x04node\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\x04R\aversion\x12\x18\n" +
-	"\aservers\x18\x05 \x03(\tR\aservers\"\x91\x01\n" +
-	"\x03Run\x12#\n" +
-	"\x04task\x18\x01 \x01(\v2\x0f.troupe.v1.TaskR\x04task\x12\x1a\n" +
-	"\binstance\x18\x02 \x01(\tR\binstance\x12-\n" +
-	"\x06result\x18\x03 \x01(\v2\x15.troupe.v1.TaskStatusR\x06result\x12\x1a\n" +
-	"\brestarts\x18\x04 \x01(\rR\brestarts\"\xa7\x03\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\xa7\x03\n" +
 	"\n" +
 	"TaskStatus\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12*\n" +
@@ -3735,7 +2275,13 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"portsInUse\x12\"\n" +
 	"\rmay_still_run\x18\v \x01(\bR\vmayStillRunB\f\n" +
 	"\n" +
-	"_exit_code*\xa2\x01\n" +
+	"_exit_code\"\xa2\x01\n" +
+	"\rPublishedPort\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\rR\x06number\x12/\n" +
+	"\bprotocol\x18\x03 \x01(\x0e2\x13.troupe.v1.ProtocolR\bprotocol\x12\x16\n" +
+	"\x06public\x18\x04 \x01(\bR\x06public\x12\x1c\n" +
+	"\tautomatic\x18\x05 \x01(\bR\tautomatic*\xa2\x01\n" +
 	"\fRolloutState\x12\x1d\n" +
 	"\x19ROLLOUT_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16ROLLOUT_STATE_UPDATING\x10\x01\x12\x18\n" +
@@ -3802,7 +2348,7 @@ func file_troupe_v1_objects_proto_rawDescGZIP() []byte {
 }
 
 var file_troupe_v1_objects_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_troupe_v1_objects_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_troupe_v1_objects_proto_goTypes = []any{
 	(RolloutState)(0),     // 0: troupe.v1.RolloutState
 	(ServiceState)(0),     // 1: troupe.v1.ServiceState
@@ -3811,97 +2357,60 @@ var file_troupe_v1_objects_proto_goTypes = []any{
 	(DesiredState)(0),     // 4: troupe.v1.DesiredState
 	(NodeState)(0),        // 5: troupe.v1.NodeState
 	(Role)(0),             // 6: troupe.v1.Role
-	(*Meta)(nil),          // 7: troupe.v1.Meta
-	(*Service)(nil),       // 8: troupe.v1.Service
-	(*Rollout)(nil),       // 9: troupe.v1.Rollout
-	(*Revision)(nil),      // 10: troupe.v1.Revision
-	(*ItemPage)(nil),      // 11: troupe.v1.ItemPage
-	(*ProgressPage)(nil),  // 12: troupe.v1.ProgressPage
-	(*Attempts)(nil),      // 13: troupe.v1.Attempts
-	(*Task)(nil),          // 14: troupe.v1.Task
-	(*DeviceGrant)(nil),   // 15: troupe.v1.DeviceGrant
-	(*Muster)(nil),        // 16: troupe.v1.Muster
-	(*TaskRef)(nil),       // 17: troupe.v1.TaskRef
-	(*Handover)(nil),      // 18: troupe.v1.Handover
-	(*Halt)(nil),          // 19: troupe.v1.Halt
-	(*Grant)(nil),         // 20: troupe.v1.Grant
-	(*Provider)(nil),      // 21: troupe.v1.Provider
-	(*Node)(nil),          // 22: troupe.v1.Node
-	(*DriverState)(nil),   // 23: troupe.v1.DriverState
-	(*ActorHost)(nil),     // 24: troupe.v1.ActorHost
-	(*ActorKind)(nil),     // 25: troupe.v1.ActorKind
-	(*Volume)(nil),        // 26: troupe.v1.Volume
-	(*Tombstone)(nil),     // 27: troupe.v1.Tombstone
-	(*Event)(nil),         // 28: troupe.v1.Event
-	(*Receipt)(nil),       // 29: troupe.v1.Receipt
-	(*ExecSession)(nil),   // 30: troupe.v1.ExecSession
-	(*Change)(nil),        // 31: troupe.v1.Change
-	(*Credential)(nil),    // 32: troupe.v1.Credential
-	(*Server)(nil),        // 33: troupe.v1.Server
-	(*Entry)(nil),         // 34: troupe.v1.Entry
-	(*Identity)(nil),      // 35: troupe.v1.Identity
-	(*Run)(nil),           // 36: troupe.v1.Run
-	(*TaskStatus)(nil),    // 37: troupe.v1.TaskStatus
-	nil,                   // 38: troupe.v1.Revision.SecretVersionsEntry
-	nil,                   // 39: troupe.v1.Node.LabelsEntry
-	nil,                   // 40: troupe.v1.Node.SetLabelsEntry
-	(*PublishedPort)(nil), // 41: troupe.v1.PublishedPort
-	(*ServiceSpec)(nil),   // 42: troupe.v1.ServiceSpec
-	(*Port)(nil),          // 43: troupe.v1.Port
-	(*Pool)(nil),          // 44: troupe.v1.Pool
-	(*Resources)(nil),     // 45: troupe.v1.Resources
-	(*Forwarding)(nil),    // 46: troupe.v1.Forwarding
-	(*Failure)(nil),       // 47: troupe.v1.Failure
+	(*Rollout)(nil),       // 7: troupe.v1.Rollout
+	(*Revision)(nil),      // 8: troupe.v1.Revision
+	(*Task)(nil),          // 9: troupe.v1.Task
+	(*DeviceGrant)(nil),   // 10: troupe.v1.DeviceGrant
+	(*Muster)(nil),        // 11: troupe.v1.Muster
+	(*TaskRef)(nil),       // 12: troupe.v1.TaskRef
+	(*Handover)(nil),      // 13: troupe.v1.Handover
+	(*Halt)(nil),          // 14: troupe.v1.Halt
+	(*Grant)(nil),         // 15: troupe.v1.Grant
+	(*DriverState)(nil),   // 16: troupe.v1.DriverState
+	(*ActorHost)(nil),     // 17: troupe.v1.ActorHost
+	(*ActorKind)(nil),     // 18: troupe.v1.ActorKind
+	(*Volume)(nil),        // 19: troupe.v1.Volume
+	(*Event)(nil),         // 20: troupe.v1.Event
+	(*Change)(nil),        // 21: troupe.v1.Change
+	(*Entry)(nil),         // 22: troupe.v1.Entry
+	(*TaskStatus)(nil),    // 23: troupe.v1.TaskStatus
+	(*PublishedPort)(nil), // 24: troupe.v1.PublishedPort
+	nil,                   // 25: troupe.v1.Revision.SecretVersionsEntry
+	(*ServiceSpec)(nil),   // 26: troupe.v1.ServiceSpec
+	(*Port)(nil),          // 27: troupe.v1.Port
+	(Protocol)(0),         // 28: troupe.v1.Protocol
 }
 var file_troupe_v1_objects_proto_depIdxs = []int32{
-	1,  // 0: troupe.v1.Service.outcome:type_name -> troupe.v1.ServiceState
-	9,  // 1: troupe.v1.Service.rollout:type_name -> troupe.v1.Rollout
-	41, // 2: troupe.v1.Service.published:type_name -> troupe.v1.PublishedPort
-	0,  // 3: troupe.v1.Rollout.state:type_name -> troupe.v1.RolloutState
-	17, // 4: troupe.v1.Rollout.first_task:type_name -> troupe.v1.TaskRef
-	42, // 5: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
-	38, // 6: troupe.v1.Revision.secret_versions:type_name -> troupe.v1.Revision.SecretVersionsEntry
-	3,  // 7: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
-	4,  // 8: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
-	20, // 9: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
-	18, // 10: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
-	15, // 11: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
-	43, // 12: troupe.v1.Task.ports:type_name -> troupe.v1.Port
-	16, // 13: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
-	2,  // 14: troupe.v1.Task.health:type_name -> troupe.v1.Health
-	26, // 15: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
-	43, // 16: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
-	17, // 17: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
-	17, // 18: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
-	19, // 19: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
-	17, // 20: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
-	22, // 21: troupe.v1.Provider.node:type_name -> troupe.v1.Node
-	44, // 22: troupe.v1.Provider.pool:type_name -> troupe.v1.Pool
-	5,  // 23: troupe.v1.Node.state:type_name -> troupe.v1.NodeState
-	45, // 24: troupe.v1.Node.resources:type_name -> troupe.v1.Resources
-	39, // 25: troupe.v1.Node.labels:type_name -> troupe.v1.Node.LabelsEntry
-	40, // 26: troupe.v1.Node.set_labels:type_name -> troupe.v1.Node.SetLabelsEntry
-	46, // 27: troupe.v1.Node.forwarding:type_name -> troupe.v1.Forwarding
-	23, // 28: troupe.v1.Node.drivers:type_name -> troupe.v1.DriverState
-	24, // 29: troupe.v1.DriverState.actors:type_name -> troupe.v1.ActorHost
-	25, // 30: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
-	21, // 31: troupe.v1.Tombstone.provider:type_name -> troupe.v1.Provider
-	31, // 32: troupe.v1.Receipt.changes:type_name -> troupe.v1.Change
-	47, // 33: troupe.v1.Receipt.failure:type_name -> troupe.v1.Failure
-	30, // 34: troupe.v1.Receipt.exec:type_name -> troupe.v1.ExecSession
-	17, // 35: troupe.v1.ExecSession.task:type_name -> troupe.v1.TaskRef
-	6,  // 36: troupe.v1.Credential.role:type_name -> troupe.v1.Role
-	14, // 37: troupe.v1.Run.task:type_name -> troupe.v1.Task
-	37, // 38: troupe.v1.Run.result:type_name -> troupe.v1.TaskStatus
-	17, // 39: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
-	3,  // 40: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
-	2,  // 41: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
-	26, // 42: troupe.v1.TaskStatus.image_volumes:type_name -> troupe.v1.Volume
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	0,  // 0: troupe.v1.Rollout.state:type_name -> troupe.v1.RolloutState
+	12, // 1: troupe.v1.Rollout.first_task:type_name -> troupe.v1.TaskRef
+	26, // 2: troupe.v1.Revision.spec:type_name -> troupe.v1.ServiceSpec
+	25, // 3: troupe.v1.Revision.secret_versions:type_name -> troupe.v1.Revision.SecretVersionsEntry
+	3,  // 4: troupe.v1.Task.state:type_name -> troupe.v1.TaskState
+	4,  // 5: troupe.v1.Task.desired:type_name -> troupe.v1.DesiredState
+	15, // 6: troupe.v1.Task.grants:type_name -> troupe.v1.Grant
+	13, // 7: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
+	10, // 8: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
+	27, // 9: troupe.v1.Task.ports:type_name -> troupe.v1.Port
+	11, // 10: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
+	2,  // 11: troupe.v1.Task.health:type_name -> troupe.v1.Health
+	19, // 12: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
+	27, // 13: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
+	12, // 14: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
+	12, // 15: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
+	14, // 16: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
+	12, // 17: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
+	17, // 18: troupe.v1.DriverState.actors:type_name -> troupe.v1.ActorHost
+	18, // 19: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
+	12, // 20: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef
+	3,  // 21: troupe.v1.TaskStatus.state:type_name -> troupe.v1.TaskState
+	2,  // 22: troupe.v1.TaskStatus.health:type_name -> troupe.v1.Health
+	19, // 23: troupe.v1.TaskStatus.image_volumes:type_name -> troupe.v1.Volume
+	28, // 24: troupe.v1.PublishedPort.protocol:type_name -> troupe.v1.Protocol
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_objects_proto_init() }
@@ -3909,22 +2418,16 @@ func file_troupe_v1_objects_proto_init() {
 	if File_troupe_v1_objects_proto != nil {
 		return
 	}
-	file_troupe_v1_failure_proto_init()
-	file_troupe_v1_routes_proto_init()
 	file_troupe_v1_spec_proto_init()
-	file_troupe_v1_objects_proto_msgTypes[7].OneofWrappers = []any{}
-	file_troupe_v1_objects_proto_msgTypes[14].OneofWrappers = []any{
-		(*Provider_Node)(nil),
-		(*Provider_Pool)(nil),
-	}
-	file_troupe_v1_objects_proto_msgTypes[30].OneofWrappers = []any{}
+	file_troupe_v1_objects_proto_msgTypes[2].OneofWrappers = []any{}
+	file_troupe_v1_objects_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_objects_proto_rawDesc), len(file_troupe_v1_objects_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   34,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -3,6 +3,7 @@ package messages_test
 import (
 	"testing"
 
+	"github.com/troupe/troupe/internal/prototest"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -27,7 +28,7 @@ func TestPoolSizeValueAndHasAgree(t *testing.T) {
 		{`cidr: "2001:db8::/48"`, 1<<32 - 1, "2001:db8::1", "2001:db8::ffff:ffff", []string{"2001:db8::1:0:1"}},
 	} {
 		t.Run(test.pool, func(t *testing.T) {
-			pool := parse[messages.Pool](t, test.pool)
+			pool := prototest.Parse[messages.Pool](t, test.pool)
 			size := pool.Size()
 			if size != test.size {
 				t.Fatalf("size %d, want %d", size, test.size)

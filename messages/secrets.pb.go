@@ -22,305 +22,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Secret is a value that the registry holds only in encrypted form.
-type Secret struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The same value, under the same name and key, is always sealed alike.
-	Sealed []byte `protobuf:"bytes,3,opt,name=sealed,proto3" json:"sealed,omitempty"`
-	// How often its value has changed.
-	Changes uint64 `protobuf:"varint,4,opt,name=changes,proto3" json:"changes,omitempty"`
-	// Nanoseconds since 1970.
-	UpdatedAt int64 `protobuf:"varint,5,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
-	// What decides whether the value can be a variable. Unset if that was never recorded.
-	Shape *SecretShape `protobuf:"bytes,6,opt,name=shape,proto3" json:"shape,omitempty"`
-	// Earlier values that kept revisions need, oldest first. They have no earlier ones of their own.
-	Earlier       []*Secret `protobuf:"bytes,7,rep,name=earlier,proto3" json:"earlier,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Secret) Reset() {
-	*x = Secret{}
-	mi := &file_troupe_v1_secrets_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Secret) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Secret) ProtoMessage() {}
-
-func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_secrets_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Secret.ProtoReflect.Descriptor instead.
-func (*Secret) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *Secret) GetNamespace() string {
-	if x != nil {
-		return x.Namespace
-	}
-	return ""
-}
-
-func (x *Secret) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Secret) GetSealed() []byte {
-	if x != nil {
-		return x.Sealed
-	}
-	return nil
-}
-
-func (x *Secret) GetChanges() uint64 {
-	if x != nil {
-		return x.Changes
-	}
-	return 0
-}
-
-func (x *Secret) GetUpdatedAt() int64 {
-	if x != nil {
-		return x.UpdatedAt
-	}
-	return 0
-}
-
-func (x *Secret) GetShape() *SecretShape {
-	if x != nil {
-		return x.Shape
-	}
-	return nil
-}
-
-func (x *Secret) GetEarlier() []*Secret {
-	if x != nil {
-		return x.Earlier
-	}
-	return nil
-}
-
-// SecretShape is what the registry, which cannot open a secret, knows of its value as a variable.
-type SecretShape struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Bytes         uint32                 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	HasZeroByte   bool                   `protobuf:"varint,2,opt,name=has_zero_byte,json=hasZeroByte,proto3" json:"has_zero_byte,omitempty"`
-	NotUtf8       bool                   `protobuf:"varint,3,opt,name=not_utf8,json=notUtf8,proto3" json:"not_utf8,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SecretShape) Reset() {
-	*x = SecretShape{}
-	mi := &file_troupe_v1_secrets_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SecretShape) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SecretShape) ProtoMessage() {}
-
-func (x *SecretShape) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_secrets_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SecretShape.ProtoReflect.Descriptor instead.
-func (*SecretShape) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *SecretShape) GetBytes() uint32 {
-	if x != nil {
-		return x.Bytes
-	}
-	return 0
-}
-
-func (x *SecretShape) GetHasZeroByte() bool {
-	if x != nil {
-		return x.HasZeroByte
-	}
-	return false
-}
-
-func (x *SecretShape) GetNotUtf8() bool {
-	if x != nil {
-		return x.NotUtf8
-	}
-	return false
-}
-
-// SecretValue is a secret in the clear, on its way to a node that runs a task which needs it.
-type SecretValue struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Value     []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
-	// The version that the task's revision records, or zero for the latest.
-	Version       uint64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SecretValue) Reset() {
-	*x = SecretValue{}
-	mi := &file_troupe_v1_secrets_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SecretValue) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SecretValue) ProtoMessage() {}
-
-func (x *SecretValue) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_secrets_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SecretValue.ProtoReflect.Descriptor instead.
-func (*SecretValue) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *SecretValue) GetNamespace() string {
-	if x != nil {
-		return x.Namespace
-	}
-	return ""
-}
-
-func (x *SecretValue) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *SecretValue) GetValue() []byte {
-	if x != nil {
-		return x.Value
-	}
-	return nil
-}
-
-func (x *SecretValue) GetVersion() uint64 {
-	if x != nil {
-		return x.Version
-	}
-	return 0
-}
-
-// PutSecret stores a secret, and rolls the services that use it if its value has changed.
-type PutSecret struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Secret    *Secret                `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
-	SetBy     string                 `protobuf:"bytes,3,opt,name=set_by,json=setBy,proto3" json:"set_by,omitempty"`
-	// As in ApplyRequest.
-	Retry         bool `protobuf:"varint,4,opt,name=retry,proto3" json:"retry,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *PutSecret) Reset() {
-	*x = PutSecret{}
-	mi := &file_troupe_v1_secrets_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *PutSecret) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*PutSecret) ProtoMessage() {}
-
-func (x *PutSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_secrets_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use PutSecret.ProtoReflect.Descriptor instead.
-func (*PutSecret) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *PutSecret) GetRequestId() string {
-	if x != nil {
-		return x.RequestId
-	}
-	return ""
-}
-
-func (x *PutSecret) GetSecret() *Secret {
-	if x != nil {
-		return x.Secret
-	}
-	return nil
-}
-
-func (x *PutSecret) GetSetBy() string {
-	if x != nil {
-		return x.SetBy
-	}
-	return ""
-}
-
-func (x *PutSecret) GetRetry() bool {
-	if x != nil {
-		return x.Retry
-	}
-	return false
-}
-
 type SetSecretRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	RequestId string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -338,7 +39,7 @@ type SetSecretRequest struct {
 
 func (x *SetSecretRequest) Reset() {
 	*x = SetSecretRequest{}
-	mi := &file_troupe_v1_secrets_proto_msgTypes[4]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -350,7 +51,7 @@ func (x *SetSecretRequest) String() string {
 func (*SetSecretRequest) ProtoMessage() {}
 
 func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_secrets_proto_msgTypes[4]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -363,7 +64,7 @@ func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{4}
+	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *SetSecretRequest) GetRequestId() string {
@@ -420,7 +121,7 @@ type SetSecretResponse struct {
 
 func (x *SetSecretResponse) Reset() {
 	*x = SetSecretResponse{}
-	mi := &file_troupe_v1_secrets_proto_msgTypes[5]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -432,7 +133,7 @@ func (x *SetSecretResponse) String() string {
 func (*SetSecretResponse) ProtoMessage() {}
 
 func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_secrets_proto_msgTypes[5]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -445,7 +146,7 @@ func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretResponse.ProtoReflect.Descriptor instead.
 func (*SetSecretResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{5}
+	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *SetSecretResponse) GetAction() string {
@@ -475,7 +176,7 @@ type RemoveSecretRequest struct {
 
 func (x *RemoveSecretRequest) Reset() {
 	*x = RemoveSecretRequest{}
-	mi := &file_troupe_v1_secrets_proto_msgTypes[6]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +188,7 @@ func (x *RemoveSecretRequest) String() string {
 func (*RemoveSecretRequest) ProtoMessage() {}
 
 func (x *RemoveSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_secrets_proto_msgTypes[6]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +201,7 @@ func (x *RemoveSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSecretRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSecretRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{6}
+	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *RemoveSecretRequest) GetRequestId() string {
@@ -539,7 +240,7 @@ type RemoveSecretResponse struct {
 
 func (x *RemoveSecretResponse) Reset() {
 	*x = RemoveSecretResponse{}
-	mi := &file_troupe_v1_secrets_proto_msgTypes[7]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +252,7 @@ func (x *RemoveSecretResponse) String() string {
 func (*RemoveSecretResponse) ProtoMessage() {}
 
 func (x *RemoveSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_secrets_proto_msgTypes[7]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +265,7 @@ func (x *RemoveSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSecretResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSecretResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{7}
+	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{3}
 }
 
 type ListSecretsRequest struct {
@@ -577,7 +278,7 @@ type ListSecretsRequest struct {
 
 func (x *ListSecretsRequest) Reset() {
 	*x = ListSecretsRequest{}
-	mi := &file_troupe_v1_secrets_proto_msgTypes[8]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -589,7 +290,7 @@ func (x *ListSecretsRequest) String() string {
 func (*ListSecretsRequest) ProtoMessage() {}
 
 func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_secrets_proto_msgTypes[8]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -602,7 +303,7 @@ func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsRequest.ProtoReflect.Descriptor instead.
 func (*ListSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{8}
+	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ListSecretsRequest) GetNamespace() string {
@@ -628,7 +329,7 @@ type ListSecretsResponse struct {
 
 func (x *ListSecretsResponse) Reset() {
 	*x = ListSecretsResponse{}
-	mi := &file_troupe_v1_secrets_proto_msgTypes[9]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +341,7 @@ func (x *ListSecretsResponse) String() string {
 func (*ListSecretsResponse) ProtoMessage() {}
 
 func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_secrets_proto_msgTypes[9]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +354,7 @@ func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsResponse.ProtoReflect.Descriptor instead.
 func (*ListSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{9}
+	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListSecretsResponse) GetSecrets() []*SecretInfo {
@@ -680,7 +381,7 @@ type SecretInfo struct {
 
 func (x *SecretInfo) Reset() {
 	*x = SecretInfo{}
-	mi := &file_troupe_v1_secrets_proto_msgTypes[10]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -692,7 +393,7 @@ func (x *SecretInfo) String() string {
 func (*SecretInfo) ProtoMessage() {}
 
 func (x *SecretInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_secrets_proto_msgTypes[10]
+	mi := &file_troupe_v1_secrets_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -705,7 +406,7 @@ func (x *SecretInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretInfo.ProtoReflect.Descriptor instead.
 func (*SecretInfo) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{10}
+	return file_troupe_v1_secrets_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SecretInfo) GetNamespace() string {
@@ -754,31 +455,7 @@ var File_troupe_v1_secrets_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_secrets_proto_rawDesc = "" +
 	"\n" +
-	"\x17troupe/v1/secrets.proto\x12\ttroupe.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x01\n" +
-	"\x06Secret\x12\x1c\n" +
-	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
-	"\x06sealed\x18\x03 \x01(\fR\x06sealed\x12\x18\n" +
-	"\achanges\x18\x04 \x01(\x04R\achanges\x12\x1d\n" +
-	"\n" +
-	"updated_at\x18\x05 \x01(\x03R\tupdatedAt\x12,\n" +
-	"\x05shape\x18\x06 \x01(\v2\x16.troupe.v1.SecretShapeR\x05shape\x12+\n" +
-	"\aearlier\x18\a \x03(\v2\x11.troupe.v1.SecretR\aearlier\"b\n" +
-	"\vSecretShape\x12\x14\n" +
-	"\x05bytes\x18\x01 \x01(\rR\x05bytes\x12\"\n" +
-	"\rhas_zero_byte\x18\x02 \x01(\bR\vhasZeroByte\x12\x19\n" +
-	"\bnot_utf8\x18\x03 \x01(\bR\anotUtf8\"o\n" +
-	"\vSecretValue\x12\x1c\n" +
-	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\fR\x05value\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\x04R\aversion\"\x82\x01\n" +
-	"\tPutSecret\x12\x1d\n" +
-	"\n" +
-	"request_id\x18\x01 \x01(\tR\trequestId\x12)\n" +
-	"\x06secret\x18\x02 \x01(\v2\x11.troupe.v1.SecretR\x06secret\x12\x15\n" +
-	"\x06set_by\x18\x03 \x01(\tR\x05setBy\x12\x14\n" +
-	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xa6\x01\n" +
+	"\x17troupe/v1/secrets.proto\x12\ttroupe.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa6\x01\n" +
 	"\x10SetSecretRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x1c\n" +
@@ -826,32 +503,25 @@ func file_troupe_v1_secrets_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_secrets_proto_rawDescData
 }
 
-var file_troupe_v1_secrets_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_troupe_v1_secrets_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_troupe_v1_secrets_proto_goTypes = []any{
-	(*Secret)(nil),                // 0: troupe.v1.Secret
-	(*SecretShape)(nil),           // 1: troupe.v1.SecretShape
-	(*SecretValue)(nil),           // 2: troupe.v1.SecretValue
-	(*PutSecret)(nil),             // 3: troupe.v1.PutSecret
-	(*SetSecretRequest)(nil),      // 4: troupe.v1.SetSecretRequest
-	(*SetSecretResponse)(nil),     // 5: troupe.v1.SetSecretResponse
-	(*RemoveSecretRequest)(nil),   // 6: troupe.v1.RemoveSecretRequest
-	(*RemoveSecretResponse)(nil),  // 7: troupe.v1.RemoveSecretResponse
-	(*ListSecretsRequest)(nil),    // 8: troupe.v1.ListSecretsRequest
-	(*ListSecretsResponse)(nil),   // 9: troupe.v1.ListSecretsResponse
-	(*SecretInfo)(nil),            // 10: troupe.v1.SecretInfo
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*SetSecretRequest)(nil),      // 0: troupe.v1.SetSecretRequest
+	(*SetSecretResponse)(nil),     // 1: troupe.v1.SetSecretResponse
+	(*RemoveSecretRequest)(nil),   // 2: troupe.v1.RemoveSecretRequest
+	(*RemoveSecretResponse)(nil),  // 3: troupe.v1.RemoveSecretResponse
+	(*ListSecretsRequest)(nil),    // 4: troupe.v1.ListSecretsRequest
+	(*ListSecretsResponse)(nil),   // 5: troupe.v1.ListSecretsResponse
+	(*SecretInfo)(nil),            // 6: troupe.v1.SecretInfo
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
 }
 var file_troupe_v1_secrets_proto_depIdxs = []int32{
-	1,  // 0: troupe.v1.Secret.shape:type_name -> troupe.v1.SecretShape
-	0,  // 1: troupe.v1.Secret.earlier:type_name -> troupe.v1.Secret
-	0,  // 2: troupe.v1.PutSecret.secret:type_name -> troupe.v1.Secret
-	10, // 3: troupe.v1.ListSecretsResponse.secrets:type_name -> troupe.v1.SecretInfo
-	11, // 4: troupe.v1.SecretInfo.updated_at:type_name -> google.protobuf.Timestamp
-	5,  // [5:5] is the sub-list for method output_type
-	5,  // [5:5] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	6, // 0: troupe.v1.ListSecretsResponse.secrets:type_name -> troupe.v1.SecretInfo
+	7, // 1: troupe.v1.SecretInfo.updated_at:type_name -> google.protobuf.Timestamp
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_troupe_v1_secrets_proto_init() }
@@ -865,7 +535,7 @@ func file_troupe_v1_secrets_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_secrets_proto_rawDesc), len(file_troupe_v1_secrets_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -121,14 +121,6 @@ func (t *TaskTemplate) fillDefaults() {
 	}
 }
 
-// sortedKeys allocates nothing for an empty map, which most in a spec are.
-func sortedKeys[V any](named map[string]V) []string {
-	if len(named) == 0 {
-		return nil
-	}
-	return slices.Sorted(maps.Keys(named))
-}
-
 func sortedSet[T cmp.Ordered](values []T) []T {
 	slices.Sort(values)
 	return slices.Compact(values)

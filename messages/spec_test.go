@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/prototest"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -43,7 +44,7 @@ func TestDefaults(t *testing.T) {
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			given, want := parse[messages.ServiceSpec](t, test.given), parse[messages.ServiceSpec](t, test.want)
+			given, want := prototest.Parse[messages.ServiceSpec](t, test.given), prototest.Parse[messages.ServiceSpec](t, test.want)
 			got := given.WithDefaults()
 			if !proto.Equal(got, want) {
 				t.Errorf("got  %v\nwant %v", got, want)
@@ -51,7 +52,7 @@ func TestDefaults(t *testing.T) {
 			if again := got.WithDefaults(); !proto.Equal(again, got) {
 				t.Errorf("a second time gave %v", again)
 			}
-			if !proto.Equal(given, parse[messages.ServiceSpec](t, test.given)) {
+			if !proto.Equal(given, prototest.Parse[messages.ServiceSpec](t, test.given)) {
 				t.Errorf("the original became %v", given)
 			}
 		})

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/prototest"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -58,7 +59,7 @@ func TestTaskPredicates(t *testing.T) {
 		`state: TASK_STATE_SUCCEEDED node: 1`:                           {ended: true},
 		`state: TASK_STATE_LOST node: 1`:                                {ended: true},
 	} {
-		task := parse[messages.Task](t, text)
+		task := prototest.Parse[messages.Task](t, text)
 		if got := (predicates{task.Placeable(), task.Live(), task.Ended()}); got != want {
 			t.Errorf("%s: got %+v", text, got)
 		}

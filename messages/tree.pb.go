@@ -455,43 +455,6 @@ func (x *ActorTotals) GetRestarting() uint32 {
 	return 0
 }
 
-// TreeRequest asks an agent for its SupervisionTree.
-type TreeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *TreeRequest) Reset() {
-	*x = TreeRequest{}
-	mi := &file_troupe_v1_tree_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *TreeRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*TreeRequest) ProtoMessage() {}
-
-func (x *TreeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_v1_tree_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use TreeRequest.ProtoReflect.Descriptor instead.
-func (*TreeRequest) Descriptor() ([]byte, []int) {
-	return file_troupe_v1_tree_proto_rawDescGZIP(), []int{6}
-}
-
 var File_troupe_v1_tree_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_tree_proto_rawDesc = "" +
@@ -531,8 +494,7 @@ const file_troupe_v1_tree_proto_rawDesc = "" +
 	"\ahandled\x18\x06 \x01(\x04R\ahandled\x12\x1e\n" +
 	"\n" +
 	"restarting\x18\a \x01(\rR\n" +
-	"restarting\"\r\n" +
-	"\vTreeRequestB*Z(github.com/troupe/troupe/messagesb\x06proto3"
+	"restartingB*Z(github.com/troupe/troupe/messagesb\x06proto3"
 
 var (
 	file_troupe_v1_tree_proto_rawDescOnce sync.Once
@@ -546,7 +508,7 @@ func file_troupe_v1_tree_proto_rawDescGZIP() []byte {
 	return file_troupe_v1_tree_proto_rawDescData
 }
 
-var file_troupe_v1_tree_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_troupe_v1_tree_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_troupe_v1_tree_proto_goTypes = []any{
 	(*GetTreeRequest)(nil),  // 0: troupe.v1.GetTreeRequest
 	(*GetTreeResponse)(nil), // 1: troupe.v1.GetTreeResponse
@@ -554,7 +516,6 @@ var file_troupe_v1_tree_proto_goTypes = []any{
 	(*ActorInfo)(nil),       // 3: troupe.v1.ActorInfo
 	(*ActorFamily)(nil),     // 4: troupe.v1.ActorFamily
 	(*ActorTotals)(nil),     // 5: troupe.v1.ActorTotals
-	(*TreeRequest)(nil),     // 6: troupe.v1.TreeRequest
 }
 var file_troupe_v1_tree_proto_depIdxs = []int32{
 	2, // 0: troupe.v1.GetTreeResponse.tree:type_name -> troupe.v1.SupervisionTree
@@ -580,7 +541,7 @@ func file_troupe_v1_tree_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_v1_tree_proto_rawDesc), len(file_troupe_v1_tree_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

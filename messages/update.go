@@ -73,27 +73,6 @@ func (t *TaskTemplate) WritesData() bool { return slices.ContainsFunc(t.Mounts()
 // WritesData reports whether the mount can be written to, and outlasts a task.
 func (m *Mount) WritesData() bool { return !m.GetReadOnly() && !m.GetScratch() }
 
-func (s *ServiceSpec) validateUpdate() *InvalidError {
-	p := s.Update
-	_, order := UpdateOrder_name[int32(p.GetOrder())]
-	_, failure := UpdateFailure_name[int32(p.GetOnFailure())]
-	switch {
-	case p == nil:
-		return nil
-	case s.IsJob():
-		return invalid("update", "is only for services")
-	case s.Gang:
-		return invalid("update", "cannot be set with gang, whose tasks are all replaced together")
-	case !order:
-		return invalid("update.order", "must be start-first or stop-first")
-	case !failure:
-		return invalid("update.on_failure", "must be rollback, pause or continue")
-	case p.Order == UpdateOrder_UPDATE_ORDER_START_FIRST && s.Template.Exclusive():
-		return invalid("update.order", "cannot be start-first with a slot's own volume or on_disconnect: stop, which allow only one task of a slot at a time")
-	}
-	return cmp.Or(validatePositive("update.deadline", p.Deadline), validateDuration("update.min_healthy", p.MinHealthy))
-}
-
 // Active reports whether tasks are being replaced. The rollout may be nil.
 func (r *Rollout) Active() bool {
 	return r.GetState() == RolloutState_ROLLOUT_STATE_UPDATING || r.GetState() == RolloutState_ROLLOUT_STATE_ROLLING_BACK

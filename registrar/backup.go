@@ -14,7 +14,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
 )
@@ -37,7 +37,7 @@ func WriteBackup(out io.Writer, snapshot *registry.Snapshot, authority []byte, n
 		return err
 	}
 
-	header, err := proto.Marshal(&messages.BackupHeader{Version: snapshot.Version(), TakenAt: now.UnixNano(), Authority: authority})
+	header, err := proto.Marshal(&plumbing.BackupHeader{Version: snapshot.Version(), TakenAt: now.UnixNano(), Authority: authority})
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func WriteBackup(out io.Writer, snapshot *registry.Snapshot, authority []byte, n
 }
 
 // ReadBackup reads a whole backup, or refuses it.
-func ReadBackup(in io.Reader) (*messages.BackupHeader, *registry.Snapshot, error) {
+func ReadBackup(in io.Reader) (*plumbing.BackupHeader, *registry.Snapshot, error) {
 	hash := sha256.New()
 	hashed := io.TeeReader(in, hash)
 	line := make([]byte, len(backupLine))
@@ -76,7 +76,7 @@ func ReadBackup(in io.Reader) (*messages.BackupHeader, *registry.Snapshot, error
 		return nil, nil, fmt.Errorf("%w: the backup is of a newer format; use a newer Troupe", storage.ErrUnreadable)
 	}
 
-	header, writer := &messages.BackupHeader{}, registry.NewWriter()
+	header, writer := &plumbing.BackupHeader{}, registry.NewWriter()
 	data, err := readPart(hashed)
 	if err == nil {
 		err = proto.Unmarshal(data, header)
@@ -85,7 +85,7 @@ func ReadBackup(in io.Reader) (*messages.BackupHeader, *registry.Snapshot, error
 		if data, err = readPart(hashed); len(data) == 0 {
 			break
 		}
-		var effects *messages.Effects
+		var effects *plumbing.Effects
 		if effects, err = decode(data); err == nil {
 			writer.Restore(effects)
 		}
@@ -133,7 +133,7 @@ func checkEnd(in io.Reader, sum []byte) error {
 // is stored whole or not at all.
 func Restore(ctx context.Context, store storage.Storage, backup *registry.Snapshot, now time.Time) error {
 	snapshot := registry.Thaw(backup).Rewind(backup.Version(), now)
-	whole := &messages.Effects{}
+	whole := &plumbing.Effects{}
 	for chunk := range snapshot.Chunks(math.MaxInt) {
 		if chunk.Put != nil {
 			whole.Put = chunk.Put

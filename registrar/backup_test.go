@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
@@ -33,7 +33,7 @@ func restore(t *testing.T, file []byte, now time.Time) *host {
 
 func sameObjects(a, b *registry.Snapshot) bool {
 	return slices.EqualFunc(slices.Collect(a.Chunks(chunkBytes)), slices.Collect(b.Chunks(chunkBytes)),
-		func(a, b *messages.Effects) bool { return proto.Equal(a, b) })
+		func(a, b *plumbing.Effects) bool { return proto.Equal(a, b) })
 }
 
 func TestBackupRoundTrip(t *testing.T) {
@@ -43,7 +43,7 @@ func TestBackupRoundTrip(t *testing.T) {
 	file := h.backup()
 	header, snapshot, err := ReadBackup(bytes.NewReader(file))
 	equal(t, "reading", err, nil)
-	want := &messages.BackupHeader{Version: h.Snapshot().Version(), TakenAt: h.Now().UnixNano(), Authority: []byte("authority")}
+	want := &plumbing.BackupHeader{Version: h.Snapshot().Version(), TakenAt: h.Now().UnixNano(), Authority: []byte("authority")}
 	equal(t, "the header is the same", proto.Equal(header, want), true)
 	equal(t, "the objects are the same", sameObjects(snapshot, h.Snapshot()), true)
 

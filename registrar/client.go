@@ -7,6 +7,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -24,14 +25,14 @@ type Client struct {
 func (r Client) Snapshot() *registry.Snapshot { return r.Handle.Snapshot() }
 
 // Submit sends an operation, and calls done with its outcome, which is a failure if none comes.
-func (r Client) Submit(c *kit.Context, op *messages.Operation, done func(*messages.Outcome)) *kit.Pending {
-	return kit.Ask(c, r.PID, op, submitTimeout, func(outcome *messages.Outcome, err error) {
+func (r Client) Submit(c *kit.Context, op *plumbing.Operation, done func(*plumbing.Outcome)) *kit.Pending {
+	return kit.Ask(c, r.PID, op, submitTimeout, func(outcome *plumbing.Outcome, err error) {
 		if err != nil {
 			code := messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN
 			if errors.Is(err, kit.ErrGone) {
 				code = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
 			}
-			outcome = &messages.Outcome{Failure: messages.Failf(code, "the registrar: %v", err)}
+			outcome = &plumbing.Outcome{Failure: messages.Failf(code, "the registrar: %v", err)}
 		}
 		done(outcome)
 	})
@@ -42,7 +43,7 @@ type Follower interface {
 	// Rebuild starts again from a snapshot.
 	Rebuild(c *kit.Context, snapshot *registry.Snapshot)
 	// Update takes in what one commit did.
-	Update(c *kit.Context, changes *messages.Changes)
+	Update(c *kit.Context, changes *plumbing.Changes)
 }
 
 // Feed shows a Follower each commit once, and has it rebuild across any gap.
@@ -54,7 +55,7 @@ type Feed struct {
 
 // Follow subscribes the actor to a registrar that has recovered, and builds the follower.
 func (r Client) Follow(c *kit.Context, follower Follower) *Feed {
-	c.SendAs(c.Self(), r.PID, &messages.Subscribe{})
+	c.SendAs(c.Self(), r.PID, &plumbing.Subscribe{})
 	f := &Feed{client: r, follower: follower}
 	f.Rebuild(c)
 	return f
@@ -68,7 +69,7 @@ func (f *Feed) Rebuild(c *kit.Context) {
 }
 
 // Deliver handles the Changes that the actor receives.
-func (f *Feed) Deliver(c *kit.Context, changes *messages.Changes) {
+func (f *Feed) Deliver(c *kit.Context, changes *plumbing.Changes) {
 	switch {
 	case changes.To <= f.version:
 	case changes.From > f.version:

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
@@ -25,7 +26,7 @@ var errOtherWriter = errors.New("another writer has taken over the registry")
 type batch struct {
 	requests []request
 	// effects is nil if the batch changes nothing, and then head is the registrar's own.
-	effects  *messages.Effects
+	effects  *plumbing.Effects
 	snapshot *registry.Snapshot
 	head     storage.Head
 	size     int

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 func TestCommitsAtOnceWhenIdleAndBatchesWhatArrivesMeanwhile(t *testing.T) {
@@ -71,7 +71,7 @@ func TestBatchesAreCutByBytes(t *testing.T) {
 	const size = maxBatchBytes / 3
 	r := newRig(t)
 	h := r.open()
-	ops := []*messages.Operation{putBytes("oversized", 3*maxBatchBytes)}
+	ops := []*plumbing.Operation{putBytes("oversized", 3*maxBatchBytes)}
 	for i := range 7 {
 		ops = append(ops, putBytes(strconv.Itoa(i), size))
 	}
@@ -88,7 +88,7 @@ func TestQueueIsBounded(t *testing.T) {
 	h := r.open()
 	r.stall("store")
 	const inFlight = 1
-	replies := h.submit(slices.Repeat([]*messages.Operation{{}}, inFlight+maxWaiting)...)
+	replies := h.submit(slices.Repeat([]*plumbing.Operation{{}}, inFlight+maxWaiting)...)
 	r.expect(replies[len(replies)-1:], "waiting")
 	r.expect(h.send(put("a")), "OVERLOADED")
 	r.Unstall()
@@ -139,10 +139,10 @@ func TestOperationThatCannotBeEncodedIsRefusedAlone(t *testing.T) {
 	const latin1 = "caf\xe9"
 	r := newRig(t)
 	h := r.open()
-	node := &messages.Provider{Name: "x", Kind: &messages.Provider_Node{Node: &messages.Node{Labels: map[string]string{"site": latin1}}}}
+	node := &plumbing.Provider{Name: "x", Kind: &plumbing.Provider_Node{Node: &plumbing.Node{Labels: map[string]string{"site": latin1}}}}
 	r.expect(h.submit(
-		&messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: node}},
-		&messages.Operation{Section: []string{latin1}, Kind: putBytes("a", 1).Kind},
+		&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: node}},
+		&plumbing.Operation{Section: []string{latin1}, Kind: putBytes("a", 1).Kind},
 		putBytes(latin1, 1),
 		putBytes("a", 1),
 	), "INVALID INVALID INVALID ok")

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -18,12 +19,12 @@ const usualTaskBytes = 64
 var (
 	deterministic = proto.MarshalOptions{Deterministic: true}
 
-	putField   = (&messages.Effects{}).ProtoReflect().Descriptor().Fields().ByName("put").Number()
-	tasksField = (&messages.Objects{}).ProtoReflect().Descriptor().Fields().ByName("tasks").Number()
+	putField   = (&plumbing.Effects{}).ProtoReflect().Descriptor().Fields().ByName("put").Number()
+	tasksField = (&plumbing.Objects{}).ProtoReflect().Descriptor().Fields().ByName("tasks").Number()
 )
 
 // appendEffects relies on a decoder merging a message field that comes more than once.
-func appendEffects(data []byte, effects *messages.Effects) (_ []byte, err error) {
+func appendEffects(data []byte, effects *plumbing.Effects) (_ []byte, err error) {
 	tasks := effects.GetPut().GetTasks()
 	if len(tasks) == 0 {
 		return deterministic.MarshalAppend(data, effects)
@@ -36,7 +37,7 @@ func appendEffects(data []byte, effects *messages.Effects) (_ []byte, err error)
 	for i, task := range tasks {
 		if plain(task) {
 			data = appendPlain(data, task)
-		} else if data, err = deterministic.MarshalAppend(data, &messages.Objects{Tasks: tasks[i : i+1]}); err != nil {
+		} else if data, err = deterministic.MarshalAppend(data, &plumbing.Objects{Tasks: tasks[i : i+1]}); err != nil {
 			return nil, err
 		}
 	}
@@ -45,14 +46,14 @@ func appendEffects(data []byte, effects *messages.Effects) (_ []byte, err error)
 	}
 	data[start-1] &^= 0x80
 
-	others := &messages.Objects{}
+	others := &plumbing.Objects{}
 	into := others.ProtoReflect()
 	for field, value := range effects.Put.ProtoReflect().Range {
 		if field.Number() != tasksField {
 			into.Set(field, value)
 		}
 	}
-	return deterministic.MarshalAppend(data, &messages.Effects{Put: others, Deleted: effects.Deleted, Sections: effects.Sections})
+	return deterministic.MarshalAppend(data, &plumbing.Effects{Put: others, Deleted: effects.Deleted, Sections: effects.Sections})
 }
 
 func plain(task *messages.Task) bool {

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -32,10 +33,10 @@ func TestEveryFieldOfATaskSurvivesEncoding(t *testing.T) {
 		tasks = append(tasks, task)
 	}
 
-	effects := &messages.Effects{
-		Put:      &messages.Objects{Metas: []*messages.Meta{{LastTask: 9}}, Tasks: tasks, Events: []*messages.Event{{Id: 2}}},
-		Deleted:  &messages.Objects{Tasks: tasks[1:3]},
-		Sections: []*messages.SectionEffects{{Name: "s", Effects: &messages.Effects{}}},
+	effects := &plumbing.Effects{
+		Put:      &plumbing.Objects{Metas: []*plumbing.Meta{{LastTask: 9}}, Tasks: tasks, Events: []*messages.Event{{Id: 2}}},
+		Deleted:  &plumbing.Objects{Tasks: tasks[1:3]},
+		Sections: []*plumbing.SectionEffects{{Name: "s", Effects: &plumbing.Effects{}}},
 	}
 	data, err := encode(effects)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/golang/snappy"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar/storage"
 )
 
@@ -37,7 +37,7 @@ var scratches = sync.Pool{New: func() any { return &scratch{} }}
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func encode(effects *messages.Effects) ([]byte, error) {
+func encode(effects *plumbing.Effects) ([]byte, error) {
 	room := scratches.Get().(*scratch)
 	defer scratches.Put(room)
 	body, err := appendEffects(room.plain[:0], effects)
@@ -57,7 +57,7 @@ func encode(effects *messages.Effects) ([]byte, error) {
 	return data, nil
 }
 
-func decode(data []byte) (*messages.Effects, error) {
+func decode(data []byte) (*plumbing.Effects, error) {
 	if len(data) < headerSize {
 		return nil, fmt.Errorf("%w: a record is cut short", storage.ErrUnreadable)
 	}
@@ -67,7 +67,7 @@ func decode(data []byte) (*messages.Effects, error) {
 	if binary.BigEndian.Uint32(data[4:]) != crc32.Checksum(data[headerSize:], castagnoli) {
 		return nil, fmt.Errorf("%w: a record fails its checksum", storage.ErrUnreadable)
 	}
-	effects := &messages.Effects{}
+	effects := &plumbing.Effects{}
 	body, err := unpack(data)
 	if err == nil {
 		err = proto.Unmarshal(body, effects)
@@ -105,7 +105,7 @@ func unpack(data []byte) ([]byte, error) {
 
 // checkShape refuses a kind of object from a newer Troupe. Unlike a field, which stays with its object,
 // it could not be kept, and the next checkpoint would drop it for good.
-func checkShape(effects *messages.Effects) error {
+func checkShape(effects *plumbing.Effects) error {
 	if effects == nil {
 		return errors.New("a section has no effects")
 	}

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage"
 )
@@ -33,8 +34,8 @@ var sampleEffects = []string{
 	`sections {name: "with no effects"}`,
 }
 
-func effectsOf(t testing.TB, text string) *messages.Effects {
-	effects := &messages.Effects{}
+func effectsOf(t testing.TB, text string) *plumbing.Effects {
+	effects := &plumbing.Effects{}
 	if err := prototext.Unmarshal([]byte(text), effects); err != nil {
 		t.Fatal(err)
 	}
@@ -63,7 +64,7 @@ func addSamples(f *testing.F) {
 }
 
 func TestLargeRecordIsPacked(t *testing.T) {
-	effects := &messages.Effects{Put: &messages.Objects{}}
+	effects := &plumbing.Effects{Put: &plumbing.Objects{}}
 	for id := range uint64(5000) {
 		effects.Put.Tasks = append(effects.Put.Tasks, &messages.Task{Service: 1, Slot: id, Id: id, Revision: 1, CreatedAt: 1 << 60})
 	}
@@ -80,15 +81,15 @@ func TestLargeRecordIsPacked(t *testing.T) {
 
 func TestNewerKindOfObjectIsRefusedAndANewerFieldIsKept(t *testing.T) {
 	for name, c := range map[string]struct {
-		holder func(*messages.Effects) proto.Message
+		holder func(*plumbing.Effects) proto.Message
 		kept   bool
 	}{
-		"a part of a record": {func(e *messages.Effects) proto.Message { return e }, false},
-		"a kind put":         {func(e *messages.Effects) proto.Message { return e.Put }, false},
-		"a kind deleted":     {func(e *messages.Effects) proto.Message { return e.Deleted }, false},
-		"a section's kind":   {func(e *messages.Effects) proto.Message { return e.Sections[0].Effects.Put }, false},
-		"a plain task's":     {func(e *messages.Effects) proto.Message { return e.Put.Tasks[0] }, true},
-		"a service's":        {func(e *messages.Effects) proto.Message { return e.Put.Services[0] }, true},
+		"a part of a record": {func(e *plumbing.Effects) proto.Message { return e }, false},
+		"a kind put":         {func(e *plumbing.Effects) proto.Message { return e.Put }, false},
+		"a kind deleted":     {func(e *plumbing.Effects) proto.Message { return e.Deleted }, false},
+		"a section's kind":   {func(e *plumbing.Effects) proto.Message { return e.Sections[0].Effects.Put }, false},
+		"a plain task's":     {func(e *plumbing.Effects) proto.Message { return e.Put.Tasks[0] }, true},
+		"a service's":        {func(e *plumbing.Effects) proto.Message { return e.Put.Services[0] }, true},
 	} {
 		effects := effectsOf(t, `put {tasks {id: 1} services {id: 1}} deleted {} sections {effects {put {}}}`)
 		c.holder(effects).ProtoReflect().SetUnknown(newerField)

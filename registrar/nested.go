@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // Nested returns a registrar for a named section of its parent's registry. It keeps nothing, so it
@@ -24,9 +24,9 @@ func (*nested) Start(*kit.Context) {}
 func (n *nested) Receive(c *kit.Context, message proto.Message) {
 	within := func(path []string) []string { return slices.Concat([]string{n.section}, path) }
 	switch message := message.(type) {
-	case *messages.Operation:
-		c.SendAs(c.Sender(), n.parent, &messages.Operation{Section: within(message.Section), Kind: message.Kind})
-	case *messages.Subscribe:
-		c.SendAs(c.Sender(), n.parent, &messages.Subscribe{Section: within(message.Section)})
+	case *plumbing.Operation:
+		c.SendAs(c.Sender(), n.parent, &plumbing.Operation{Section: within(message.Section), Kind: message.Kind})
+	case *plumbing.Subscribe:
+		c.SendAs(c.Sender(), n.parent, &plumbing.Subscribe{Section: within(message.Section)})
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
 )
@@ -21,7 +21,7 @@ type recovered struct {
 	head        storage.Head
 	checkpoints checkpoints
 	// commits are the records since the base, unless they are many.
-	commits []*messages.Changes
+	commits []*plumbing.Changes
 }
 
 // recover brings the registry up to date, and then writes to it. Operations wait for both.
@@ -81,9 +81,9 @@ func (got *recovered) restore(part storage.Part) error {
 	case got.base == nil || got.checkpoints.logBytes > maxCommitsBytes:
 		got.commits = nil
 	case last < 0:
-		got.commits = []*messages.Changes{{From: got.base.Version(), To: part.Version, Effects: effects}}
+		got.commits = []*plumbing.Changes{{From: got.base.Version(), To: part.Version, Effects: effects}}
 	default:
-		got.commits = append(got.commits, &messages.Changes{From: got.commits[last].To, To: part.Version, Effects: effects})
+		got.commits = append(got.commits, &plumbing.Changes{From: got.commits[last].To, To: part.Version, Effects: effects})
 	}
 	return nil
 }

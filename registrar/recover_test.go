@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
@@ -30,8 +31,8 @@ func (r *rig) parts() (chunks, records int) {
 // expectRecovers checks that a new registrar finds every object of the snapshot, and no other.
 func (r *rig) expectRecovers(want *registry.Snapshot) {
 	r.t.Helper()
-	objects := func(s *registry.Snapshot) *messages.Effects {
-		all := &messages.Effects{}
+	objects := func(s *registry.Snapshot) *plumbing.Effects {
+		all := &plumbing.Effects{}
 		for chunk := range s.Chunks(chunkBytes) {
 			proto.Merge(all, chunk)
 		}
@@ -114,7 +115,7 @@ func TestUnreadableDataIsRefusedAndNothingIsWritten(t *testing.T) {
 			t.Run(words+"/"+part, func(t *testing.T) {
 				r := newRig(t)
 				r.open()
-				data, err := encode(&messages.Effects{Put: &messages.Objects{Entries: []*messages.Entry{{Key: "a"}}}})
+				data, err := encode(&plumbing.Effects{Put: &plumbing.Objects{Entries: []*messages.Entry{{Key: "a"}}}})
 				equal(t, "encoding", err, nil)
 				data = spoil(data)
 				if part == "record" {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/meter"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
@@ -43,8 +44,8 @@ func New(config Config) kit.Actor {
 
 type request struct {
 	sender  *actor.PID
-	op      *messages.Operation
-	outcome *messages.Outcome
+	op      *plumbing.Operation
+	outcome *plumbing.Outcome
 }
 
 type registrar struct {
@@ -67,9 +68,9 @@ func (r *registrar) Start(c *kit.Context) { r.recover(c) }
 
 func (r *registrar) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Operation:
+	case *plumbing.Operation:
 		r.submit(c, request{sender: c.Sender(), op: message})
-	case *messages.Subscribe:
+	case *plumbing.Subscribe:
 		var version uint64
 		if r.serving {
 			version = r.head.Version
@@ -88,9 +89,9 @@ func (r *registrar) Stop(c *kit.Context) {
 func (r *registrar) submit(c *kit.Context, req request) {
 	switch {
 	case r.aborted != nil:
-		c.Send(req.sender, &messages.Outcome{Failure: r.aborted})
+		c.Send(req.sender, &plumbing.Outcome{Failure: r.aborted})
 	case len(r.queued)+len(r.open) >= maxWaiting:
-		c.Send(req.sender, &messages.Outcome{
+		c.Send(req.sender, &plumbing.Outcome{
 			Failure: messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "%d operations are waiting to be stored", maxWaiting),
 		})
 	default:
@@ -127,19 +128,19 @@ func (r *registrar) abort(c *kit.Context, cause *messages.Failure) {
 	c.Log().Warn("aborted", "error", cause)
 	r.failAll(c, cause.Message)
 	r.serving, r.writer = false, nil
-	c.Send(c.Parent(), &messages.Aborted{Failure: cause})
+	c.Send(c.Parent(), &plumbing.Aborted{Failure: cause})
 }
 
 func (r *registrar) failAll(c *kit.Context, cause string) {
 	if r.flight != nil {
 		unknown := messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the write may or may not have been stored: %s", cause)
 		for _, req := range r.flight.requests {
-			c.Send(req.sender, &messages.Outcome{Failure: unknown})
+			c.Send(req.sender, &plumbing.Outcome{Failure: unknown})
 		}
 	}
 	r.aborted = messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "nothing was stored: %s", cause)
 	for _, req := range append(r.open, r.queued...) {
-		c.Send(req.sender, &messages.Outcome{Failure: r.aborted})
+		c.Send(req.sender, &plumbing.Outcome{Failure: r.aborted})
 	}
 	r.flight, r.open, r.queued = nil, nil, nil
 }

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
@@ -67,9 +68,9 @@ func (r *replica) Start(c *kit.Context) {
 
 func (r *replica) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Operation:
+	case *plumbing.Operation:
 		r.confirm(c, message)
-	case *messages.Subscribe:
+	case *plumbing.Subscribe:
 		r.subscribers.add(c, nil, r.version())
 	case *actor.Terminated:
 		r.subscribers.remove(message.Who)
@@ -85,8 +86,8 @@ func (r *replica) Stop(c *kit.Context) {
 	}
 }
 
-func unavailable(message string) *messages.Outcome {
-	return &messages.Outcome{Failure: &messages.Failure{Code: messages.FailureCode_FAILURE_CODE_UNAVAILABLE, Message: message}}
+func unavailable(message string) *plumbing.Outcome {
+	return &plumbing.Outcome{Failure: &messages.Failure{Code: messages.FailureCode_FAILURE_CODE_UNAVAILABLE, Message: message}}
 }
 
 func (r *replica) version() uint64 {
@@ -99,11 +100,11 @@ func (r *replica) version() uint64 {
 func (r *replica) announce(c *kit.Context) {
 	if !r.serving && r.version() > 0 {
 		r.serving = true
-		c.Send(c.Parent(), &messages.Serving{Following: true})
+		c.Send(c.Parent(), &plumbing.Serving{Following: true})
 	}
 }
 
-func (r *replica) confirm(c *kit.Context, op *messages.Operation) {
+func (r *replica) confirm(c *kit.Context, op *plumbing.Operation) {
 	if op.Kind != nil {
 		c.Respond(unavailable("this server does not lead"))
 		return
@@ -123,7 +124,7 @@ func (r *replica) catchUp(c *kit.Context) {
 	}
 	store, known, covered := r.store, r.handle.Snapshot(), len(r.readers)
 	// It is read only by the callback that follows the work.
-	var commits []*messages.Changes
+	var commits []*plumbing.Changes
 	r.reading = readPatiently(c, "follow", silenceTimeout, func(ctx context.Context, progress func()) (*registry.Snapshot, error) {
 		got, err := load(ctx, store, known, progress)
 		if err != nil || known != nil && got.head.Version == known.Version() {
@@ -143,7 +144,7 @@ func (r *replica) catchUp(c *kit.Context) {
 
 func (r *replica) failed(c *kit.Context, err error) {
 	if failure := storageFailure("follow the log", err); !failure.Retryable() {
-		c.Send(c.Parent(), &messages.Aborted{Failure: failure})
+		c.Send(c.Parent(), &plumbing.Aborted{Failure: failure})
 		c.Fail(failure)
 	}
 	c.Log().Debug("cannot follow the log", "error", err)
@@ -154,7 +155,7 @@ func (r *replica) failed(c *kit.Context, err error) {
 	r.failures++
 }
 
-func (r *replica) caughtUp(c *kit.Context, snapshot *registry.Snapshot, commits []*messages.Changes, covered int) {
+func (r *replica) caughtUp(c *kit.Context, snapshot *registry.Snapshot, commits []*plumbing.Changes, covered int) {
 	r.failures = 0
 	if snapshot.Version() > 0 {
 		r.handle.Publish(snapshot)
@@ -165,7 +166,7 @@ func (r *replica) caughtUp(c *kit.Context, snapshot *registry.Snapshot, commits 
 	for _, waiting := range r.readers[:covered] {
 		if waiting.deadline.Waiting() {
 			waiting.deadline.Cancel()
-			c.Send(waiting.sender, &messages.Outcome{Version: snapshot.Version()})
+			c.Send(waiting.sender, &plumbing.Outcome{Version: snapshot.Version()})
 		}
 	}
 	r.readers = r.readers[covered:]

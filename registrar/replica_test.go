@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
@@ -56,7 +57,7 @@ type standby struct {
 	store    *remote
 	servings int
 	// outcomes holds those that answer no Submit.
-	outcomes []*messages.Outcome
+	outcomes []*plumbing.Outcome
 }
 
 func (r *rig) standby() *standby {
@@ -68,14 +69,14 @@ func (r *rig) standby() *standby {
 
 func (s *standby) Start(c *kit.Context) {
 	s.c, s.PID = c, c.Spawn("replica", func() kit.Actor { return NewReplica(s.store, s.Handle) })
-	c.SendAs(c.Self(), s.PID, &messages.Subscribe{})
+	c.SendAs(c.Self(), s.PID, &plumbing.Subscribe{})
 }
 
 func (s *standby) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Serving:
+	case *plumbing.Serving:
 		s.servings++
-	case *messages.Outcome:
+	case *plumbing.Outcome:
 		s.outcomes = append(s.outcomes, message)
 	default:
 		s.host.Receive(c, message)
@@ -86,7 +87,7 @@ func (s *standby) Receive(c *kit.Context, message proto.Message) {
 func (r *rig) appendEntry(key string) {
 	head, err := r.disk.Head(r.t.Context())
 	equal(r.t, "reading the head", err, nil)
-	data, err := encode(&messages.Effects{Put: &messages.Objects{Entries: []*messages.Entry{{Key: key}}}})
+	data, err := encode(&plumbing.Effects{Put: &plumbing.Objects{Entries: []*messages.Entry{{Key: key}}}})
 	equal(r.t, "encoding", err, nil)
 	equal(r.t, "appending", r.disk.Append(r.t.Context(), head.Version, storage.Head{Version: head.Version + 1}, data), nil)
 }
@@ -113,10 +114,10 @@ func TestReplicaConfirmsOnlyByAReadThatBeganAfterTheRequest(t *testing.T) {
 	r.open()
 	s := r.standby()
 	s.store.deaf = true
-	var late *messages.Outcome
+	var late *plumbing.Outcome
 	s.store.afterRead = func() {
 		r.appendEntry("a")
-		r.system.Root.RequestWithCustomSender(s.PID, &messages.Operation{}, s.c.Self())
+		r.system.Root.RequestWithCustomSender(s.PID, &plumbing.Operation{}, s.c.Self())
 	}
 	early := s.send(``)
 	r.expect(early, "ok")
@@ -159,7 +160,7 @@ func TestReplicaThatStopsAnswersEachReaderOnce(t *testing.T) {
 	r.open()
 	s := r.standby()
 	r.stall("follow")
-	ask := func(c *kit.Context) { c.SendAs(c.Self(), s.PID, &messages.Operation{}) }
+	ask := func(c *kit.Context) { c.SendAs(c.Self(), s.PID, &plumbing.Operation{}) }
 	s.in(ask)
 	r.Advance(confirmTimeout)
 	s.in(ask)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/logbridge"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/sim"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -87,7 +88,7 @@ type host struct {
 	standalone, nested *actor.PID
 	c                  *kit.Context
 	aborts             []*messages.Failure
-	changes            []*messages.Changes
+	changes            []*plumbing.Changes
 }
 
 // open starts a registrar, which recovers unless its I/O is stalled.
@@ -107,9 +108,9 @@ func (h *host) Start(c *kit.Context) {
 
 func (h *host) Receive(_ *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Aborted:
+	case *plumbing.Aborted:
 		h.aborts = append(h.aborts, message.Failure)
-	case *messages.Changes:
+	case *plumbing.Changes:
 		h.changes = append(h.changes, message)
 	}
 }
@@ -121,7 +122,7 @@ func (h *host) in(run func(*kit.Context)) {
 }
 
 // reply has no Outcome until one has come.
-type reply struct{ *messages.Outcome }
+type reply struct{ *plumbing.Outcome }
 
 // String is "waiting", "ok" or the failure's code.
 func (r *reply) String() string {
@@ -134,12 +135,12 @@ func (r *reply) String() string {
 	return strings.TrimPrefix(r.Failure.Code.String(), "FAILURE_CODE_")
 }
 
-func (h *host) submit(ops ...*messages.Operation) (replies []*reply) {
+func (h *host) submit(ops ...*plumbing.Operation) (replies []*reply) {
 	h.in(func(c *kit.Context) {
 		for _, op := range ops {
 			r := &reply{}
 			replies = append(replies, r)
-			h.Submit(c, op, func(outcome *messages.Outcome) { r.Outcome = outcome })
+			h.Submit(c, op, func(outcome *plumbing.Outcome) { r.Outcome = outcome })
 		}
 	})
 	return replies
@@ -148,9 +149,9 @@ func (h *host) submit(ops ...*messages.Operation) (replies []*reply) {
 // send submits operations that are written in protobuf's text format.
 func (h *host) send(texts ...string) []*reply {
 	h.t.Helper()
-	ops := make([]*messages.Operation, len(texts))
+	ops := make([]*plumbing.Operation, len(texts))
 	for i, text := range texts {
-		ops[i] = &messages.Operation{}
+		ops[i] = &plumbing.Operation{}
 		if err := prototext.Unmarshal([]byte(text), ops[i]); err != nil {
 			h.t.Fatal(err)
 		}
@@ -160,9 +161,9 @@ func (h *host) send(texts ...string) []*reply {
 
 func put(key string) string { return fmt.Sprintf(`edit_entries {put {key: %q value: "v"}}`, key) }
 
-func putBytes(key string, size int) *messages.Operation {
-	edit := &messages.EditEntries{Put: []*messages.Entry{{Key: key, Value: make([]byte, size)}}}
-	return &messages.Operation{Kind: &messages.Operation_EditEntries{EditEntries: edit}}
+func putBytes(key string, size int) *plumbing.Operation {
+	edit := &plumbing.EditEntries{Put: []*messages.Entry{{Key: key, Value: make([]byte, size)}}}
+	return &plumbing.Operation{Kind: &plumbing.Operation_EditEntries{EditEntries: edit}}
 }
 
 // expect takes what each reply should be, separated by spaces.

@@ -6,7 +6,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 type subscriber struct {
@@ -37,7 +37,7 @@ func (all *subscribers) remove(pid *actor.PID) {
 	*all = slices.DeleteFunc(*all, func(s *subscriber) bool { return s.pid.Equal(pid) })
 }
 
-func (all subscribers) notify(c *kit.Context, version uint64, effects *messages.Effects) {
+func (all subscribers) notify(c *kit.Context, version uint64, effects *plumbing.Effects) {
 	for _, s := range all {
 		if s.version == 0 {
 			s.tell(c, version, nil)
@@ -48,7 +48,7 @@ func (all subscribers) notify(c *kit.Context, version uint64, effects *messages.
 }
 
 // replay passes on another writer's commits, to those for whom they leave no gap.
-func (all subscribers) replay(c *kit.Context, commits []*messages.Changes) {
+func (all subscribers) replay(c *kit.Context, commits []*plumbing.Changes) {
 	for _, s := range all {
 		for _, commit := range commits {
 			if s.version == commit.From {
@@ -67,18 +67,18 @@ func (all subscribers) wake(c *kit.Context, version uint64) {
 	}
 }
 
-func (s *subscriber) tell(c *kit.Context, version uint64, effects *messages.Effects) {
+func (s *subscriber) tell(c *kit.Context, version uint64, effects *plumbing.Effects) {
 	from := s.version
 	if effects == nil {
 		from = version
 	}
-	c.Send(s.pid, &messages.Changes{From: from, To: version, Effects: effects})
+	c.Send(s.pid, &plumbing.Changes{From: from, To: version, Effects: effects})
 	s.version = version
 }
 
-func sectionOf(effects *messages.Effects, path []string) *messages.Effects {
+func sectionOf(effects *plumbing.Effects, path []string) *plumbing.Effects {
 	for _, name := range path {
-		at := slices.IndexFunc(effects.Sections, func(s *messages.SectionEffects) bool { return s.Name == name })
+		at := slices.IndexFunc(effects.Sections, func(s *plumbing.SectionEffects) bool { return s.Name == name })
 		if at < 0 {
 			return nil
 		}

@@ -9,12 +9,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
 // spell writes changes as their versions and the keys that they put, such as "1-2a".
-func spell(all ...*messages.Changes) string {
+func spell(all ...*plumbing.Changes) string {
 	var words []string
 	for _, changes := range all {
 		word := fmt.Sprint(changes.From, "-", changes.To)
@@ -27,7 +27,7 @@ func spell(all ...*messages.Changes) string {
 }
 
 func (h *host) subscribe() {
-	h.in(func(c *kit.Context) { c.SendAs(c.Self(), h.PID, &messages.Subscribe{}) })
+	h.in(func(c *kit.Context) { c.SendAs(c.Self(), h.PID, &plumbing.Subscribe{}) })
 }
 
 func TestSubscriberHearsOfRecoveryAndThenOfEachCommitOnce(t *testing.T) {
@@ -63,7 +63,7 @@ func TestSubscriberHasTheChangesBeforeTheReply(t *testing.T) {
 	h.subscribe()
 	heard := ""
 	h.in(func(c *kit.Context) {
-		h.Submit(c, putBytes("a", 1), func(*messages.Outcome) { heard = spell(h.changes...) })
+		h.Submit(c, putBytes("a", 1), func(*plumbing.Outcome) { heard = spell(h.changes...) })
 	})
 	equal(t, "changes at the reply", heard, "1-1 1-2a")
 }
@@ -73,14 +73,14 @@ type follower struct {
 	client Client
 	feed   *Feed
 	// meddle, if set, chooses what is delivered in place of each message.
-	meddle func(*messages.Changes) []*messages.Changes
+	meddle func(*plumbing.Changes) []*plumbing.Changes
 	shown  []string
 }
 
 func (f *follower) Start(c *kit.Context) { f.feed = f.client.Follow(c, f) }
 
 func (f *follower) Receive(c *kit.Context, message proto.Message) {
-	delivered := []*messages.Changes{message.(*messages.Changes)}
+	delivered := []*plumbing.Changes{message.(*plumbing.Changes)}
 	if f.meddle != nil {
 		delivered = f.meddle(delivered[0])
 	}
@@ -93,7 +93,7 @@ func (f *follower) Rebuild(_ *kit.Context, s *registry.Snapshot) {
 	f.shown = append(f.shown, fmt.Sprint("rebuild@", s.Version()))
 }
 
-func (f *follower) Update(_ *kit.Context, changes *messages.Changes) {
+func (f *follower) Update(_ *kit.Context, changes *plumbing.Changes) {
 	f.shown = append(f.shown, spell(changes))
 }
 
@@ -104,22 +104,22 @@ func (h *host) follow(f *follower) (pid *actor.PID) {
 }
 
 func TestFeedShowsEachCommitOnceAndRebuildsAcrossAGap(t *testing.T) {
-	type run = []*messages.Changes
+	type run = []*plumbing.Changes
 	var held run
 	for _, test := range []struct {
 		name   string
-		meddle func(*messages.Changes) run
+		meddle func(*plumbing.Changes) run
 		want   string
 	}{
 		{"in order", nil, "rebuild@1 1-2a 2-3b 3-4c 4-5d"},
-		{"repeated", func(c *messages.Changes) run { return run{c, c} }, "rebuild@1 1-2a 2-3b 3-4c 4-5d"},
-		{"one lost", func(c *messages.Changes) run {
+		{"repeated", func(c *plumbing.Changes) run { return run{c, c} }, "rebuild@1 1-2a 2-3b 3-4c 4-5d"},
+		{"one lost", func(c *plumbing.Changes) run {
 			if c.To == 3 {
 				return nil
 			}
 			return run{c}
 		}, "rebuild@1 1-2a rebuild@4 4-5d"},
-		{"a rebuild ahead of the mailbox", func(c *messages.Changes) run {
+		{"a rebuild ahead of the mailbox", func(c *plumbing.Changes) run {
 			if held = append(held, c); c.To < 5 {
 				return nil
 			}
@@ -145,9 +145,9 @@ func TestFeedCatchesACommitThatCameBeforeItsSubscription(t *testing.T) {
 	h.send(put("a"))
 	current := h.Snapshot()
 	h.Handle = behind
-	f.meddle = func(c *messages.Changes) []*messages.Changes {
+	f.meddle = func(c *plumbing.Changes) []*plumbing.Changes {
 		behind.Publish(current)
-		return []*messages.Changes{c}
+		return []*plumbing.Changes{c}
 	}
 	h.follow(f)
 	equal(t, "shown", strings.Join(f.shown, " "), "rebuild@1 rebuild@2")

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler"
 )
@@ -123,14 +124,14 @@ func TestDependentsAreConcernedOnlyByWhatTheyComeAfter(t *testing.T) {
 	dependents.Set(12, &messages.ServiceSpec{Namespace: "default", After: []string{"db"}})
 	dependents.Set(11, &messages.ServiceSpec{Namespace: "default", After: []string{"cache", "db"}})
 	dependents.Set(13, &messages.ServiceSpec{Namespace: "other", After: []string{"db"}})
-	concerned := func(put *messages.Objects) []uint64 {
-		return dependents.Concerned(c.Snapshot, &messages.Effects{Put: put, Deleted: &messages.Objects{}})
+	concerned := func(put *plumbing.Objects) []uint64 {
+		return dependents.Concerned(c.Snapshot, &plumbing.Effects{Put: put, Deleted: &plumbing.Objects{}})
 	}
-	same(t, "by a task", concerned(&messages.Objects{Tasks: db.records()}), 11, 12)
-	same(t, "by a service", concerned(&messages.Objects{Services: []*messages.Service{c.Service(cache.id)}}), 11)
+	same(t, "by a task", concerned(&plumbing.Objects{Tasks: db.records()}), 11, 12)
+	same(t, "by a service", concerned(&plumbing.Objects{Services: []*plumbing.Service{c.Service(cache.id)}}), 11)
 
 	dependents.Set(11, nil)
-	same(t, "once one is forgotten", concerned(&messages.Objects{Tasks: db.records()}), 12)
+	same(t, "once one is forgotten", concerned(&plumbing.Objects{Tasks: db.records()}), 12)
 }
 
 func TestDependentsOfAGlobalServiceAreConcernedByNodes(t *testing.T) {
@@ -145,9 +146,9 @@ func TestDependentsOfAGlobalServiceAreConcernedByNodes(t *testing.T) {
 
 	// A node that returns before its tasks are given up on changes no task and no service.
 	c.silence(nodes[1])
-	changed, none := &messages.Objects{Providers: []*messages.Provider{c.Provider(nodes[1])}}, &messages.Objects{}
-	same(t, "by a node", dependents.Concerned(c.Snapshot, &messages.Effects{Put: changed, Deleted: none}), web.id)
-	same(t, "by one that has gone", dependents.Concerned(c.Snapshot, &messages.Effects{Put: none, Deleted: changed}), web.id)
+	changed, none := &plumbing.Objects{Providers: []*plumbing.Provider{c.Provider(nodes[1])}}, &plumbing.Objects{}
+	same(t, "by a node", dependents.Concerned(c.Snapshot, &plumbing.Effects{Put: changed, Deleted: none}), web.id)
+	same(t, "by one that has gone", dependents.Concerned(c.Snapshot, &plumbing.Effects{Put: none, Deleted: changed}), web.id)
 }
 
 func TestATaskThatGetsRoomWhileItWaitsForItsTurnIsUpdatedInPlace(t *testing.T) {

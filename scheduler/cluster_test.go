@@ -8,6 +8,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -54,10 +56,10 @@ func newCluster(t tester) *cluster {
 	return c
 }
 
-func (c *cluster) try(op *messages.Operation) *messages.Outcome {
+func (c *cluster) try(op *plumbing.Operation) *plumbing.Outcome {
 	outcome := c.writer.Apply(op, c.now)
 	if c.writer.Size() > 0 {
-		var effects *messages.Effects
+		var effects *plumbing.Effects
 		effects, c.Snapshot = c.writer.Seal(c.Version() + 1)
 		for _, s := range c.services {
 			s.hear(effects)
@@ -66,7 +68,7 @@ func (c *cluster) try(op *messages.Operation) *messages.Outcome {
 	return outcome
 }
 
-func (c *cluster) do(op *messages.Operation) *messages.Outcome {
+func (c *cluster) do(op *plumbing.Operation) *plumbing.Outcome {
 	c.t.Helper()
 	outcome := c.try(op)
 	if outcome.Failure != nil || len(outcome.Refusals) > 0 {
@@ -77,9 +79,9 @@ func (c *cluster) do(op *messages.Operation) *messages.Outcome {
 
 func (c *cluster) node(name string, cpu, memory int64) uint64 {
 	c.t.Helper()
-	node := &messages.Node{Key: name, Resources: &messages.Resources{CpuMillis: cpu, MemoryBytes: memory}}
-	provider := &messages.Provider{Name: name, Kind: &messages.Provider_Node{Node: node}}
-	return c.do(&messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: provider}}).Provider
+	node := &plumbing.Node{Key: name, Resources: &messages.Resources{CpuMillis: cpu, MemoryBytes: memory}}
+	provider := &plumbing.Provider{Name: name, Kind: &plumbing.Provider_Node{Node: node}}
+	return c.do(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: provider}}).Provider
 }
 
 func (c *cluster) nodes(n int, cpu, memory int64) []uint64 {
@@ -92,7 +94,7 @@ func (c *cluster) nodes(n int, cpu, memory int64) []uint64 {
 
 func (c *cluster) silence(node uint64) {
 	c.t.Helper()
-	c.do(&messages.Operation{Kind: &messages.Operation_MarkUnreachable{MarkUnreachable: node}})
+	c.do(&plumbing.Operation{Kind: &plumbing.Operation_MarkUnreachable{MarkUnreachable: node}})
 }
 
 // evict stores the evictions that are due, and returns when there will be more.
@@ -100,7 +102,7 @@ func (c *cluster) evict(node uint64, absence scheduler.Absence) time.Time {
 	c.t.Helper()
 	evict, next := scheduler.Evictions(c.Snapshot, node, absence, c.now)
 	if evict != nil {
-		c.do(&messages.Operation{Kind: &messages.Operation_Evict{Evict: evict}})
+		c.do(&plumbing.Operation{Kind: &plumbing.Operation_Evict{Evict: evict}})
 	}
 	return next
 }
@@ -115,10 +117,10 @@ func (c *cluster) lose(node uint64) {
 
 func (c *cluster) apply(request *messages.ApplyRequest) uint64 {
 	c.t.Helper()
-	if err := request.Validate(); err != nil {
+	if err := validate.ApplyRequest(request); err != nil {
 		c.t.Fatalf("%v", err)
 	}
-	return c.do(&messages.Operation{Kind: &messages.Operation_Apply{Apply: request}}).Changes[0].Id
+	return c.do(&plumbing.Operation{Kind: &plumbing.Operation_Apply{Apply: request}}).Changes[0].Id
 }
 
 func (c *cluster) pool(name string, pool *messages.Pool) {
@@ -126,17 +128,17 @@ func (c *cluster) pool(name string, pool *messages.Pool) {
 	c.apply(&messages.ApplyRequest{Pools: []*messages.PoolDeclaration{{Name: name, Pool: pool}}})
 }
 
-func (c *cluster) store(plan *messages.Plan) {
+func (c *cluster) store(plan *plumbing.Plan) {
 	c.t.Helper()
-	c.do(&messages.Operation{Kind: &messages.Operation_Place{Place: plan}})
+	c.do(&plumbing.Operation{Kind: &plumbing.Operation_Place{Place: plan}})
 }
 
 func (c *cluster) report(state messages.TaskState, exitCode *int32, tasks ...*messages.Task) {
 	c.t.Helper()
 	for _, task := range tasks {
 		status := &messages.TaskStatus{Task: task.Ref(), State: state, StartedAt: c.now.UnixNano(), ExitCode: exitCode}
-		c.do(&messages.Operation{Kind: &messages.Operation_Report{
-			Report: &messages.Report{Node: task.Node, Statuses: []*messages.TaskStatus{status}},
+		c.do(&plumbing.Operation{Kind: &plumbing.Operation_Report{
+			Report: &plumbing.Report{Node: task.Node, Statuses: []*messages.TaskStatus{status}},
 		}})
 	}
 }

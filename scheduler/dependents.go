@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -41,12 +42,12 @@ func (d *Dependents) Set(service uint64, spec *messages.ServiceSpec) {
 
 // Concerned returns, in order, the services that come after one that the effects touch. A change to a node
 // touches every global service, whose slots are the nodes.
-func (d *Dependents) Concerned(snapshot *registry.Snapshot, effects *messages.Effects) []uint64 {
+func (d *Dependents) Concerned(snapshot *registry.Snapshot, effects *plumbing.Effects) []uint64 {
 	if len(d.of) == 0 {
 		return nil
 	}
 	concerned := make(map[uint64]bool)
-	touch := func(service *messages.Service) {
+	touch := func(service *plumbing.Service) {
 		maps.Copy(concerned, d.of[dependency{service.GetNamespace(), service.GetName()}])
 	}
 	for _, service := range effects.Put.Services {

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -13,18 +14,18 @@ type draft struct {
 	*registry.Rules
 	snapshot *registry.Snapshot
 	promises *Promises
-	guidance *messages.Guidance
+	guidance *plumbing.Guidance
 	// holder is the service that the guidance reserves room for.
 	holder *registry.Rules
 	// sites holds the nodes that the plan has added tasks to.
 	sites map[uint64]*registry.Site
-	plan  *messages.Plan
+	plan  *plumbing.Plan
 }
 
-func newDraft(snapshot *registry.Snapshot, service *registry.Rules, promises *Promises, guidance *messages.Guidance) *draft {
+func newDraft(snapshot *registry.Snapshot, service *registry.Rules, promises *Promises, guidance *plumbing.Guidance) *draft {
 	d := &draft{
 		Rules: service, snapshot: snapshot, promises: promises, guidance: guidance, sites: make(map[uint64]*registry.Site),
-		plan: &messages.Plan{Service: service.Id, Priority: service.Spec.Priority, AllAtOnce: service.Spec.Gang},
+		plan: &plumbing.Plan{Service: service.Id, Priority: service.Spec.Priority, AllAtOnce: service.Spec.Gang},
 	}
 	if reservation := guidance.GetReservation(); reservation != nil && !slices.Contains(service.Partners, reservation.Service) {
 		d.holder = snapshot.Rules(reservation.Service)
@@ -63,8 +64,8 @@ func (d *draft) reserved(node uint64) int {
 func (d *draft) barred(node uint64) bool { return slices.Contains(d.guidance.GetBarred(), node) }
 
 // put adds a berth on a site, which takes the task and is the draft's from then on.
-func (d *draft) put(candidate *messages.Candidate, site *registry.Site, devices []*messages.DeviceGrant, victims []*messages.Task) {
-	berth := &messages.Berth{Slot: candidate.Task.Slot, Task: candidate.Task.Id, Node: site.ID, Grants: candidate.Grants, Devices: devices}
+func (d *draft) put(candidate *plumbing.Candidate, site *registry.Site, devices []*messages.DeviceGrant, victims []*messages.Task) {
+	berth := &plumbing.Berth{Slot: candidate.Task.Slot, Task: candidate.Task.Id, Node: site.ID, Grants: candidate.Grants, Devices: devices}
 	for _, victim := range victims {
 		berth.Victims = append(berth.Victims, victim.Ref())
 	}
@@ -74,7 +75,7 @@ func (d *draft) put(candidate *messages.Candidate, site *registry.Site, devices 
 }
 
 // roomsFor visits the nodes that a task could go to: its own, if its slot has one.
-func (d *draft) roomsFor(candidate *messages.Candidate) iter.Seq[registry.Room] {
+func (d *draft) roomsFor(candidate *plumbing.Candidate) iter.Seq[registry.Room] {
 	if home, bound := d.Home(candidate.Task.Slot); bound {
 		return slices.Values([]registry.Room{d.snapshot.Room(home)})
 	}

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -22,12 +23,12 @@ type Absence struct {
 
 // Evictions returns what is to be done now about the tasks of a node that may no longer keep them, or
 // nil. If next is not zero, there will be more to do then.
-func Evictions(snapshot *registry.Snapshot, node uint64, absence Absence, now time.Time) (evict *messages.Evict, next time.Time) {
+func Evictions(snapshot *registry.Snapshot, node uint64, absence Absence, now time.Time) (evict *plumbing.Evict, next time.Time) {
 	room := snapshot.Room(node)
 	if room.Node == nil || room.Ready || !room.Present && !absence.GivenUp {
 		return nil, next
 	}
-	evict = &messages.Evict{Node: node}
+	evict = &plumbing.Evict{Node: node}
 	due := func(at time.Time) bool {
 		if at.After(now) {
 			next = earlier(next, at)

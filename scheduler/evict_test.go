@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler"
 )
@@ -15,14 +16,14 @@ const lost = messages.TaskState_TASK_STATE_LOST
 func (c *cluster) drain(node uint64, deadline time.Duration) {
 	c.t.Helper()
 	request := &messages.ChangeNodeRequest{Name: c.Provider(node).Name, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(deadline)}
-	c.do(&messages.Operation{Kind: &messages.Operation_ChangeNode{ChangeNode: request}})
+	c.do(&plumbing.Operation{Kind: &plumbing.Operation_ChangeNode{ChangeNode: request}})
 }
 
 // join admits a node that has yet to connect.
 func (c *cluster) join(name string) uint64 {
 	c.t.Helper()
-	provider := &messages.Provider{Name: name, Kind: &messages.Provider_Node{Node: &messages.Node{Key: name}}}
-	return c.do(&messages.Operation{Kind: &messages.Operation_JoinNode{JoinNode: provider}}).Provider
+	provider := &plumbing.Provider{Name: name, Kind: &plumbing.Provider_Node{Node: &plumbing.Node{Key: name}}}
+	return c.do(&plumbing.Operation{Kind: &plumbing.Operation_JoinNode{JoinNode: provider}}).Provider
 }
 
 func leased(grace time.Duration) option {
@@ -66,7 +67,7 @@ func TestGlobalTaskThatIsPlacedAfterAShortDrainIsNotStoppedForIt(t *testing.T) {
 		equal(t, "stops that were decided", len(late.Stop), 1)
 
 		resume := &messages.ChangeNodeRequest{Name: "n1", Verb: messages.NodeVerb_NODE_VERB_RESUME}
-		c.do(&messages.Operation{Kind: &messages.Operation_ChangeNode{ChangeNode: resume}})
+		c.do(&plumbing.Operation{Kind: &plumbing.Operation_ChangeNode{ChangeNode: resume}})
 		job.launch()
 		if drainedAgain {
 			c.drain(node, time.Minute)
@@ -135,7 +136,7 @@ func TestDrainStopsWhatCannotMoveAtOnceAndOnlyOnce(t *testing.T) {
 	web, logs, job := c.service("web", 1).start(), c.globalService("logs").start(), c.job("render", 2).start()
 	pinned := c.service("pinned", 1, func(s *messages.ServiceSpec) { s.Placement = &messages.Placement{Node: "n1"} }).start()
 	job.end(succeeded, 0)
-	evictions := func() *messages.Evict {
+	evictions := func() *plumbing.Evict {
 		evict, _ := scheduler.Evictions(c.Snapshot, node, scheduler.Absence{GivenUp: true}, c.now)
 		return evict
 	}

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"iter"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -29,12 +30,12 @@ func (d *draft) waitingRooms(rooms iter.Seq[registry.Room]) iter.Seq[registry.Ro
 
 // FitsAny reports whether a planner would place a waiting task of the service, given that only these
 // rooms may have changed since it last could not.
-func FitsAny(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance, rooms iter.Seq[registry.Room]) bool {
+func FitsAny(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance, rooms iter.Seq[registry.Room]) bool {
 	return newDraft(snapshot, service, &Promises{}, guidance).fitsAny(rooms, snapshot.Rooms())
 }
 
 // FitsIn reports whether a planner would place a waiting task of the service in one of these rooms.
-func FitsIn(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance, rooms iter.Seq[registry.Room]) bool {
+func FitsIn(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance, rooms iter.Seq[registry.Room]) bool {
 	return newDraft(snapshot, service, &Promises{}, guidance).fitsAny(rooms, rooms)
 }
 
@@ -51,11 +52,11 @@ func (d *draft) fitsAny(rooms, takeovers iter.Seq[registry.Room]) bool {
 		return false
 	}
 	// Room anywhere may be what lets a replaced task move.
-	candidates := []*messages.Candidate{{Task: &messages.Task{}}}
+	candidates := []*plumbing.Candidate{{Task: &messages.Task{}}}
 	if service.Spec.IsGlobal() {
 		candidates = nil
 		for room := range d.waitingRooms(takeovers) {
-			candidates = append(candidates, &messages.Candidate{Task: &messages.Task{Slot: room.ID}})
+			candidates = append(candidates, &plumbing.Candidate{Task: &messages.Task{Slot: room.ID}})
 		}
 	}
 	d.takeOverAny(candidates)

@@ -3,13 +3,14 @@ package scheduler
 import (
 	"iter"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
 // stayHome puts successors on the nodes of the tasks that they replace, so that an update leaves a service
 // lying as it lay. One whose followers have no room there goes where they have.
-func (d *draft) stayHome(candidates []*messages.Candidate) {
+func (d *draft) stayHome(candidates []*plumbing.Candidate) {
 	if Leads(d.snapshot, d.Spec) {
 		return
 	}
@@ -21,7 +22,7 @@ func (d *draft) stayHome(candidates []*messages.Candidate) {
 }
 
 // giveWay is for successors that fit nowhere while the tasks that they replace run. Those stop first.
-func (d *draft) giveWay(candidates []*messages.Candidate) {
+func (d *draft) giveWay(candidates []*plumbing.Candidate) {
 	for _, candidate := range candidates {
 		if old := d.snapshot.Predecessor(candidate.Task); old != nil {
 			d.putHome(candidate, old, true)
@@ -29,7 +30,7 @@ func (d *draft) giveWay(candidates []*messages.Candidate) {
 	}
 }
 
-func (d *draft) putHome(candidate *messages.Candidate, old *messages.Task, stopFirst bool) {
+func (d *draft) putHome(candidate *plumbing.Candidate, old *messages.Task, stopFirst bool) {
 	site := d.site(d.snapshot.Room(old.Node))
 	vacated := site
 	var victims []*messages.Task

@@ -1,20 +1,21 @@
 package scheduler
 
 import (
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
 // Judge checks a plan against a snapshot and the plans in flight. It returns the part that holds, or
 // nil, and adds that part to the promises.
-func Judge(snapshot *registry.Snapshot, inFlight *Promises, plan *messages.Plan) (*messages.Plan, []*messages.Refusal) {
+func Judge(snapshot *registry.Snapshot, inFlight *Promises, plan *plumbing.Plan) (*plumbing.Plan, []*plumbing.Refusal) {
 	inFlight.catchUp(snapshot)
-	accepted := &messages.Plan{Service: plan.Service, Priority: plan.Priority, AllAtOnce: plan.AllAtOnce}
-	var refusals []*messages.Refusal
+	accepted := &plumbing.Plan{Service: plan.Service, Priority: plan.Priority, AllAtOnce: plan.AllAtOnce}
+	var refusals []*plumbing.Refusal
 	// rule reports whether a berth holds, and if so takes its room.
-	rule := func(service *registry.Rules, berth *messages.Berth, check func(registry.Site) *messages.Failure) bool {
+	rule := func(service *registry.Rules, berth *plumbing.Berth, check func(registry.Site) *messages.Failure) bool {
 		if failure := check(inFlight.site(snapshot.Room(berth.Node))); failure != nil {
-			refusals = append(refusals, &messages.Refusal{Task: berth.Task, Failure: failure})
+			refusals = append(refusals, &plumbing.Refusal{Task: berth.Task, Failure: failure})
 			return false
 		}
 		inFlight.add(accepted, service, berth)
@@ -31,7 +32,7 @@ func Judge(snapshot *registry.Snapshot, inFlight *Promises, plan *messages.Plan)
 	whole := service.CheckPlan(plan)
 	for _, berth := range plan.Berths {
 		if whole != nil {
-			refusals = append(refusals, &messages.Refusal{Task: berth.Task, Failure: whole})
+			refusals = append(refusals, &plumbing.Refusal{Task: berth.Task, Failure: whole})
 		} else if rule(service, berth, func(site registry.Site) *messages.Failure { return service.CheckBerth(plan, berth, site) }) {
 			accepted.Berths = append(accepted.Berths, berth)
 		}

@@ -3,11 +3,12 @@ package scheduler_test
 import (
 	"testing"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler"
 )
 
-func codes(refusals []*messages.Refusal) []messages.FailureCode {
+func codes(refusals []*plumbing.Refusal) []messages.FailureCode {
 	var all []messages.FailureCode
 	for _, refusal := range refusals {
 		all = append(all, refusal.Failure.GetCode())
@@ -15,7 +16,7 @@ func codes(refusals []*messages.Refusal) []messages.FailureCode {
 	return all
 }
 
-func (c *cluster) holds(plan *messages.Plan) bool {
+func (c *cluster) holds(plan *plumbing.Plan) bool {
 	accepted, _ := scheduler.Judge(c.Snapshot, &scheduler.Promises{}, plan)
 	return accepted != nil
 }

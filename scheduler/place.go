@@ -3,6 +3,7 @@ package scheduler
 import (
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler/internal/pack"
@@ -22,7 +23,7 @@ func NewPlanner(salt uint64) *Planner { return &Planner{ranking: ranking{salt: s
 
 // Plan places as many of a service's candidates as fit, or of a gang all or none, and adds the plan to
 // the promises. It returns nil only if FitsAny would say no. The guidance may be nil.
-func (p *Planner) Plan(snapshot *registry.Snapshot, service *registry.Rules, candidates []*messages.Candidate, guidance *messages.Guidance) *messages.Plan {
+func (p *Planner) Plan(snapshot *registry.Snapshot, service *registry.Rules, candidates []*plumbing.Candidate, guidance *plumbing.Guidance) *plumbing.Plan {
 	for rules, group := range service.ByTemplate(candidates) {
 		if plan := p.planGroup(snapshot, rules, group, guidance); plan != nil {
 			return plan
@@ -32,7 +33,7 @@ func (p *Planner) Plan(snapshot *registry.Snapshot, service *registry.Rules, can
 }
 
 // planGroup is Plan for candidates that share a template.
-func (p *Planner) planGroup(snapshot *registry.Snapshot, service *registry.Rules, candidates []*messages.Candidate, guidance *messages.Guidance) *messages.Plan {
+func (p *Planner) planGroup(snapshot *registry.Snapshot, service *registry.Rules, candidates []*plumbing.Candidate, guidance *plumbing.Guidance) *plumbing.Plan {
 	p.catchUp(snapshot)
 	outlooks := []*Promises{&p.Promises}
 	if len(p.plans) > 0 {
@@ -54,7 +55,7 @@ func (p *Planner) planGroup(snapshot *registry.Snapshot, service *registry.Rules
 }
 
 // way adds berths for some of the candidates to a draft.
-type way func(*draft, []*messages.Candidate)
+type way func(*draft, []*plumbing.Candidate)
 
 // ways lists how a service may come by room, the first choice first.
 func (p *Planner) ways(service *registry.Rules) []way {
@@ -66,7 +67,7 @@ func (p *Planner) ways(service *registry.Rules) []way {
 		ways = slices.Concat([]way{(*draft).stayHome}, ways, []way{(*draft).giveWay})
 	}
 	if service.Spec.Preempt {
-		ways = append(ways, func(d *draft, candidates []*messages.Candidate) {
+		ways = append(ways, func(d *draft, candidates []*plumbing.Candidate) {
 			if d.Spec.Gang {
 				p.place(d, candidates)
 			}
@@ -77,7 +78,7 @@ func (p *Planner) ways(service *registry.Rules) []way {
 }
 
 // place uses only room that is free.
-func (p *Planner) place(d *draft, candidates []*messages.Candidate) {
+func (p *Planner) place(d *draft, candidates []*plumbing.Candidate) {
 	if candidates = d.placeRooted(candidates); len(candidates) == 0 {
 		return
 	}

@@ -5,12 +5,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/scheduler"
 )
 
 // shares counts a plan's tasks on each of the nodes.
-func shares(plan *messages.Plan, nodes []uint64) []int {
+func shares(plan *plumbing.Plan, nodes []uint64) []int {
 	counts := make([]int, len(nodes))
 	for i, node := range nodes {
 		for _, berth := range plan.GetBerths() {
@@ -85,12 +85,12 @@ func TestGlobalTasksGoOnlyToTheirOwnNodes(t *testing.T) {
 
 func TestPlannerCountsItsOwnPlansOnce(t *testing.T) {
 	for name, tc := range map[string]struct {
-		meanwhile func(*cluster, *scheduler.Planner, *messages.Plan)
+		meanwhile func(*cluster, *scheduler.Planner, *plumbing.Plan)
 		placed    int
 	}{
-		"outstanding":        {func(*cluster, *scheduler.Planner, *messages.Plan) {}, 2},
-		"stored, unanswered": {func(c *cluster, _ *scheduler.Planner, plan *messages.Plan) { c.store(plan) }, 2},
-		"refused":            {func(_ *cluster, p *scheduler.Planner, plan *messages.Plan) { p.Drop(plan) }, 3},
+		"outstanding":        {func(*cluster, *scheduler.Planner, *plumbing.Plan) {}, 2},
+		"stored, unanswered": {func(c *cluster, _ *scheduler.Planner, plan *plumbing.Plan) { c.store(plan) }, 2},
+		"refused":            {func(_ *cluster, p *scheduler.Planner, plan *plumbing.Plan) { p.Drop(plan) }, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, planner := newCluster(t), scheduler.NewPlanner(0)

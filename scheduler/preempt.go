@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -58,7 +59,7 @@ func (t toll) compare(o toll) int {
 }
 
 // preempt places each candidate where its victims cost least.
-func (d *draft) preempt(candidates []*messages.Candidate) {
+func (d *draft) preempt(candidates []*plumbing.Candidate) {
 	doomed, rescout := hunt{tasks: make(map[uint64]bool), gangs: make(map[uint64]bool)}, true
 	var raids []*raid
 	scout := func(room registry.Room) {
@@ -105,7 +106,7 @@ func (d *draft) preempt(candidates []*messages.Candidate) {
 
 // quarry returns the tasks of a node that end in any case, and those that the service may preempt.
 func (d *draft) quarry(site *registry.Site, doomed hunt) (leaving []*messages.Task, pool []prey) {
-	if !d.Spec.Preempt || !site.Ready || !d.Spec.Placement.Admits(site.Node) {
+	if !d.Spec.Preempt || !site.Ready || !plumbing.MeetsPlacement(d.Spec.Placement, site.Node) {
 		return nil, nil
 	}
 	var followers []*messages.ServiceSpec

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -18,7 +19,7 @@ const previewLimit = 20_000
 func Preview(before *registry.Snapshot, request *messages.ApplyRequest, now time.Time) (*messages.PreviewResponse, *messages.Failure) {
 	r := NewRehearsal(before, now)
 	r.budget = previewLimit
-	outcome := r.Do(&messages.Operation{Kind: &messages.Operation_Apply{Apply: &messages.ApplyRequest{Pools: request.Pools, Services: request.Services}}})
+	outcome := r.Do(&plumbing.Operation{Kind: &plumbing.Operation_Apply{Apply: &messages.ApplyRequest{Pools: request.Pools, Services: request.Services}}})
 	if outcome.Failure != nil {
 		return nil, outcome.Failure
 	}

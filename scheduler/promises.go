@@ -3,6 +3,7 @@ package scheduler
 import (
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -10,13 +11,13 @@ import (
 // Promises counts the room taken by plans that have been sent on, and are not yet in the snapshot.
 // The zero value is empty.
 type Promises struct {
-	plans  []*messages.Plan
+	plans  []*plumbing.Plan
 	onNode map[uint64][]parcel
 }
 
 // parcel is the tasks of one service that one plan sends to one node.
 type parcel struct {
-	plan    *messages.Plan
+	plan    *plumbing.Plan
 	service uint64
 	need    *registry.Need
 	tasks   int
@@ -25,7 +26,7 @@ type parcel struct {
 }
 
 // add promises a berth of a plan, or of one of its moves. A plan's berths are added one after another.
-func (p *Promises) add(plan *messages.Plan, service *registry.Rules, berth *messages.Berth) {
+func (p *Promises) add(plan *plumbing.Plan, service *registry.Rules, berth *plumbing.Berth) {
 	if p.onNode == nil {
 		p.onNode = make(map[uint64][]parcel)
 	}
@@ -41,7 +42,7 @@ func (p *Promises) add(plan *messages.Plan, service *registry.Rules, berth *mess
 	last.tasks, last.devices, last.victims = last.tasks+1, append(last.devices, berth.Devices...), append(last.victims, berth.Victims...)
 }
 
-func (p *Promises) addPlan(snapshot *registry.Snapshot, service *registry.Rules, plan *messages.Plan) {
+func (p *Promises) addPlan(snapshot *registry.Snapshot, service *registry.Rules, plan *plumbing.Plan) {
 	for _, move := range plan.Moves {
 		p.add(plan, snapshot.Rules(move.Service), move.Berth)
 	}
@@ -51,7 +52,7 @@ func (p *Promises) addPlan(snapshot *registry.Snapshot, service *registry.Rules,
 }
 
 // Drop forgets a plan that has been answered, whatever the answer.
-func (p *Promises) Drop(plan *messages.Plan) {
+func (p *Promises) Drop(plan *plumbing.Plan) {
 	at := slices.Index(p.plans, plan)
 	if at < 0 {
 		return
@@ -81,7 +82,7 @@ func (p *Promises) catchUp(snapshot *registry.Snapshot) {
 }
 
 // shows looks at one task of a plan, since a plan is stored at one version.
-func shows(snapshot *registry.Snapshot, plan *messages.Plan) bool {
+func shows(snapshot *registry.Snapshot, plan *plumbing.Plan) bool {
 	if len(plan.Berths) == 0 {
 		move := plan.Moves[0]
 		return snapshot.LastTask(move.Service, move.Berth.Slot).GetId() != move.Berth.Task

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler"
 )
@@ -40,7 +41,7 @@ func TestIncrementalReconcilerAgreesWithAFreshOne(t *testing.T) {
 				}
 				// A new reconciler times a probation from the start again, so here neither does.
 				for _, s := range []*subject{incremental, fresh} {
-					s.c.do(reconcile(&messages.Reconcile{Service: s.id, Generation: s.standing().Generation, EndProbation: true}))
+					s.c.do(reconcile(&plumbing.Reconcile{Service: s.id, Generation: s.standing().Generation, EndProbation: true}))
 				}
 			}
 			if got, want := incremental.records(), fresh.records(); !slices.EqualFunc(got, want, sameTask) {
@@ -98,7 +99,7 @@ func drawEvent(t *rapid.T, spec *messages.ServiceSpec) func(*subject) {
 		},
 		"drain": func(s *subject) {
 			verb := []messages.NodeVerb{messages.NodeVerb_NODE_VERB_DRAIN, messages.NodeVerb_NODE_VERB_RESUME}[n/2%2]
-			s.c.try(&messages.Operation{Kind: &messages.Operation_ChangeNode{ChangeNode: &messages.ChangeNodeRequest{Name: fmt.Sprint("n", n%2+1), Verb: verb}}})
+			s.c.try(&plumbing.Operation{Kind: &plumbing.Operation_ChangeNode{ChangeNode: &messages.ChangeNodeRequest{Name: fmt.Sprint("n", n%2+1), Verb: verb}}})
 			s.c.evict(uint64(n%2+1), scheduler.Absence{})
 		},
 		"wait":   func(s *subject) { s.c.now = s.c.now.Add(time.Duration(n) * time.Duration(n) * 10 * time.Millisecond) },

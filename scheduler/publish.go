@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -18,7 +19,7 @@ const automaticPorts = messages.LastAutomaticPort - messages.FirstAutomaticPort 
 //
 // New ports are granted together or not at all. Meanwhile the service keeps those that it still asks
 // for and gives up the rest, so that two services can swap theirs.
-func Publish(snapshot *registry.Snapshot, service *messages.Service) (change *messages.Publish, obstacle string) {
+func Publish(snapshot *registry.Snapshot, service *plumbing.Service) (change *plumbing.Publish, obstacle string) {
 	spec := snapshot.Spec(service)
 	if service == nil || service.Removed || len(service.Published) == 0 && !spec.GetTemplate().Publishes() {
 		return nil, ""
@@ -45,7 +46,7 @@ func Publish(snapshot *registry.Snapshot, service *messages.Service) (change *me
 		ports = slices.DeleteFunc(ports, func(p *messages.PublishedPort) bool { return !hasSocket(service.Published, p.Number, p.Protocol) })
 	}
 	if !slices.EqualFunc(ports, service.Published, func(a, b *messages.PublishedPort) bool { return proto.Equal(a, b) }) {
-		change = &messages.Publish{Service: service.Id, Generation: service.Generation, Ports: ports}
+		change = &plumbing.Publish{Service: service.Id, Generation: service.Generation, Ports: ports}
 	}
 	return change, obstacle
 }
@@ -64,7 +65,7 @@ func keepAutomatic(ports, held []*messages.PublishedPort) {
 
 // chooseNumber searches from a number of the service's own, so that a port that was just given up,
 // and that clients may still be calling, is unlikely to be the next one granted.
-func chooseNumber(snapshot *registry.Snapshot, service *messages.Service, port *messages.PublishedPort, ports []*messages.PublishedPort) (obstacle string) {
+func chooseNumber(snapshot *registry.Snapshot, service *plumbing.Service, port *messages.PublishedPort, ports []*messages.PublishedPort) (obstacle string) {
 	const stride = 1237
 	for i := range uint64(automaticPorts) {
 		number := uint32(messages.FirstAutomaticPort + (service.Id%automaticPorts*stride+i)%automaticPorts)
@@ -83,7 +84,7 @@ func hasSocket(ports []*messages.PublishedPort, number uint32, protocol messages
 
 // AwaitsPorts returns the reason for a service's tasks to wait, if there is one. FirstOnly says that it
 // does not hold for replacements: a service that waits for a new published port keeps up its tasks.
-func AwaitsPorts(snapshot *registry.Snapshot, service *messages.Service) (reason string, firstOnly bool) {
+func AwaitsPorts(snapshot *registry.Snapshot, service *plumbing.Service) (reason string, firstOnly bool) {
 	if len(snapshot.Spec(service).GetTemplate().GetPorts()) == 0 {
 		return "", false
 	}
@@ -97,7 +98,7 @@ func AwaitsPorts(snapshot *registry.Snapshot, service *messages.Service) (reason
 	return obstacle, true
 }
 
-func staticPortTaken(snapshot *registry.Snapshot, service *messages.Service) string {
+func staticPortTaken(snapshot *registry.Snapshot, service *plumbing.Service) string {
 	for _, port := range snapshot.Spec(service).GetTemplate().GetPorts() {
 		for _, protocol := range []messages.Protocol{messages.Protocol_PROTOCOL_TCP, messages.Protocol_PROTOCOL_UDP} {
 			if holder := snapshot.Publisher(port.Number, protocol); holder != nil && holder.Id != service.Id {
@@ -109,7 +110,7 @@ func staticPortTaken(snapshot *registry.Snapshot, service *messages.Service) str
 }
 
 // nameFrom is a service's name, with its namespace if that is not the reader's.
-func nameFrom(reader, service *messages.Service) string {
+func nameFrom(reader, service *plumbing.Service) string {
 	if service.Namespace == reader.Namespace {
 		return service.Name
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -29,11 +30,11 @@ func rules(placement *messages.Placement) option {
 }
 
 func (c *cluster) gpuNode(name string, cpu, cards int64) uint64 {
-	node := &messages.Node{Key: name, Resources: &messages.Resources{CpuMillis: cpu, DeviceMillis: map[string]int64{"gpu": cards * 1000}}}
-	return c.do(&messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: &messages.Provider{Name: name, Kind: &messages.Provider_Node{Node: node}}}}).Provider
+	node := &plumbing.Node{Key: name, Resources: &messages.Resources{CpuMillis: cpu, DeviceMillis: map[string]int64{"gpu": cards * 1000}}}
+	return c.do(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: &plumbing.Provider{Name: name, Kind: &plumbing.Provider_Node{Node: node}}}}).Provider
 }
 
-func (c *cluster) refusal(inFlight *scheduler.Promises, plan *messages.Plan) string {
+func (c *cluster) refusal(inFlight *scheduler.Promises, plan *plumbing.Plan) string {
 	if _, refusals := scheduler.Judge(c.Snapshot, inFlight, plan); len(refusals) > 0 {
 		return refusals[0].Failure.Message
 	}
@@ -105,7 +106,7 @@ func TestArbiterChecksRulesAgainstPlansInFlightAndTheRegistryAgain(t *testing.T)
 	equal(t, "the first", c.refusal(&inFlight, first), "")
 	equal(t, "the second", c.refusal(&inFlight, second), "n1 runs db (conflicts)")
 	c.store(first)
-	same(t, "the second, past the arbiter", codes(c.try(&messages.Operation{Kind: &messages.Operation_Place{Place: second}}).Refusals), noRoom)
+	same(t, "the second, past the arbiter", codes(c.try(&plumbing.Operation{Kind: &plumbing.Operation_Place{Place: second}}).Refusals), noRoom)
 
 	follower := waiting(c.service("web", 1, rules(&messages.Placement{With: []string{"db"}})))
 	plan := follower.onto(node)
@@ -151,14 +152,14 @@ func TestRacingPlannersBreakNoRuleAndLeaveNothingThatFits(t *testing.T) {
 
 func race(c *cluster, dice *rand.Rand, services []*subject) {
 	var inFlight scheduler.Promises
-	var judged []*messages.Plan
+	var judged []*plumbing.Plan
 	storeOne := func() {
 		c.store(judged[0])
 		inFlight.Drop(judged[0])
 		judged = judged[1:]
 	}
 	for range 100 {
-		var plans []*messages.Plan
+		var plans []*plumbing.Plan
 		for _, s := range services {
 			if plan := s.plan(scheduler.NewPlanner(dice.Uint64())); plan != nil {
 				plans = append(plans, plan)

@@ -5,6 +5,7 @@ import (
 	"container/heap"
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler/internal/pack"
@@ -59,7 +60,7 @@ type domain struct {
 const unlabelled = 1 << 40
 
 // domainOf returns the name of a node's domain, and the count that it starts from.
-func domainOf(node *messages.Provider, key string) (name string, count int64) {
+func domainOf(node *plumbing.Provider, key string) (name string, count int64) {
 	if key == "" {
 		return "", 0
 	}
@@ -74,7 +75,7 @@ func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party, tasks int)
 	r.draft, r.scorer, r.party, r.awaited = d, scorer, party, awaitedBy(d)
 	r.nodes, r.domains = r.nodes[:0], r.domains[:0]
 	key, byName := d.Spec.Placement.Spread, make(map[string]*domain)
-	in := func(node *messages.Provider) *domain {
+	in := func(node *plumbing.Provider) *domain {
 		name, count := domainOf(node, key)
 		if key == "" && len(r.domains) > 0 {
 			return r.domains[0]

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -53,7 +54,7 @@ func (e *ends) useful() bool {
 //
 // Every move takes from the fullest and gives to the emptiest, so no task moves twice and none moves
 // that could have stayed.
-func nextMoves(snapshot *registry.Snapshot, service *registry.Rules, strikes map[uint64]uint32) (plan *messages.Plan, done bool) {
+func nextMoves(snapshot *registry.Snapshot, service *registry.Rules, strikes map[uint64]uint32) (plan *plumbing.Plan, done bool) {
 	piles, busy := pilesOf(snapshot, service, strikes)
 	if busy {
 		return nil, false
@@ -62,7 +63,7 @@ func nextMoves(snapshot *registry.Snapshot, service *registry.Rules, strikes map
 	if service.StopsToMove() {
 		limit = 1
 	}
-	plan = &messages.Plan{Service: service.Id, Priority: service.Spec.Priority, AllAtOnce: true}
+	plan = &plumbing.Plan{Service: service.Id, Priority: service.Spec.Priority, AllAtOnce: true}
 	for len(plan.Moves) < limit {
 		e := bestEnds(piles, service)
 		if e == nil {
@@ -74,9 +75,9 @@ func nextMoves(snapshot *registry.Snapshot, service *registry.Rules, strikes map
 		e.from.tasks, e.to.tasks = e.from.tasks-1, e.to.tasks+1
 		*e.from.domain--
 		*e.to.domain++
-		plan.Moves = append(plan.Moves, &messages.Move{
+		plan.Moves = append(plan.Moves, &plumbing.Move{
 			Service: service.Id, Reason: "its service is rebalanced",
-			Berth: &messages.Berth{Slot: task.Slot, Task: task.Id, Node: e.to.site.ID, Devices: devices},
+			Berth: &plumbing.Berth{Slot: task.Slot, Task: task.Id, Node: e.to.site.ID, Devices: devices},
 		})
 	}
 	if len(plan.Moves) == 0 {

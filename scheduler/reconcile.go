@@ -8,6 +8,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -78,7 +79,7 @@ func (r *Reconciler) Touch(slots []uint64) {
 
 // pass is one call of Pass.
 type pass struct {
-	*messages.Reconcile
+	*plumbing.Reconcile
 	snapshot *registry.Snapshot
 	service  *registry.Standing
 	now      int64
@@ -96,7 +97,7 @@ func (p *pass) size() int {
 
 // Pass returns the next changes, or nil if there are none. The snapshot must include those of the
 // pass before. If wake is not zero, another pass is due then.
-func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *messages.Reconcile, wake time.Time) {
+func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *plumbing.Reconcile, wake time.Time) {
 	service := snapshot.Standing(r.service)
 	if service == nil {
 		return nil, time.Time{}
@@ -105,7 +106,7 @@ func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *
 		*r = Reconciler{service: r.service, history: r.history, basis: current, since: cmp.Or(r.since, now.UnixNano()), hasty: r.hasty}
 	}
 	p := &pass{
-		Reconcile: &messages.Reconcile{Service: r.service, Generation: service.Generation},
+		Reconcile: &plumbing.Reconcile{Service: r.service, Generation: service.Generation},
 		snapshot:  snapshot, service: service, now: now.UnixNano(), surplus: -service.Headroom(),
 	}
 

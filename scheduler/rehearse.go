@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -14,13 +15,13 @@ import (
 // nodes that do as they are told. Only pools and ports have a vote.
 type Rehearsal struct {
 	writer   *registry.Writer
-	seal     func(version uint64) (*messages.Effects, *registry.Snapshot)
+	seal     func(version uint64) (*plumbing.Effects, *registry.Snapshot)
 	snapshot *registry.Snapshot
 	now      time.Time
 	planner  *Planner
 	granter  *Granter
 	// hear, if set, is told of every commit.
-	hear func(*messages.Effects)
+	hear func(*plumbing.Effects)
 	// budget is how many more tasks may be placed.
 	budget int
 }
@@ -48,10 +49,10 @@ func (r *Rehearsal) InPlace() *Rehearsal {
 func (r *Rehearsal) Snapshot() *registry.Snapshot { return r.snapshot }
 
 // Do commits an operation.
-func (r *Rehearsal) Do(op *messages.Operation) *messages.Outcome {
+func (r *Rehearsal) Do(op *plumbing.Operation) *plumbing.Outcome {
 	outcome := r.writer.Apply(op, r.now)
 	if r.writer.Size() > 0 {
-		var effects *messages.Effects
+		var effects *plumbing.Effects
 		if effects, r.snapshot = r.seal(r.snapshot.Version() + 1); r.hear != nil {
 			r.hear(effects)
 		}
@@ -62,14 +63,14 @@ func (r *Rehearsal) Do(op *messages.Operation) *messages.Outcome {
 // settle gives a service the tasks that it should have, and places those that fit.
 func (r *Rehearsal) settle(service uint64) {
 	if change, _ := Publish(r.snapshot, r.snapshot.Service(service)); change != nil {
-		r.Do(&messages.Operation{Kind: &messages.Operation_Publish{Publish: change}})
+		r.Do(&plumbing.Operation{Kind: &plumbing.Operation_Publish{Publish: change}})
 	}
 	// A history this long prunes nothing, so that what was stopped can be counted afterwards.
 	reconciler := NewReconciler(service, History{PerSlot: unlimited, PerService: unlimited})
 	reconciler.hasty = true
 	for stuck := false; r.budget > 0; {
 		changes, _ := reconciler.Pass(r.snapshot, r.now)
-		stored := changes != nil && r.Do(&messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: changes}}).Failure == nil
+		stored := changes != nil && r.Do(&plumbing.Operation{Kind: &plumbing.Operation_Reconcile{Reconcile: changes}}).Failure == nil
 		// What did not fit is planned again only after a change.
 		if stuck = stuck && !stored || !r.place(service, 0); stuck && !stored {
 			return
@@ -83,8 +84,8 @@ func (r *Rehearsal) Fill(job uint64) *messages.Task {
 	service := r.snapshot.Service(job)
 	slot := service.SlotLimit - 1
 	if r.snapshot.LastTask(job, slot) == nil {
-		create := &messages.Reconcile{Service: job, Generation: service.Generation, Create: []uint64{slot}}
-		r.Do(&messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: create}})
+		create := &plumbing.Reconcile{Service: job, Generation: service.Generation, Create: []uint64{slot}}
+		r.Do(&plumbing.Operation{Kind: &plumbing.Operation_Reconcile{Reconcile: create}})
 	}
 	r.place(job, slot)
 	return r.snapshot.LastTask(job, slot)
@@ -96,7 +97,7 @@ func (r *Rehearsal) place(id, fromSlot uint64) bool {
 		return false
 	}
 	portless, firstOnly := AwaitsPorts(r.snapshot, service.Service)
-	var candidates []*messages.Candidate
+	var candidates []*plumbing.Candidate
 	for task := range r.snapshot.Tasks(id, fromSlot) {
 		if !task.Placeable() || portless != "" && (!firstOnly || !task.Replacement) {
 			continue
@@ -105,7 +106,7 @@ func (r *Rehearsal) place(id, fromSlot uint64) bool {
 		if exhausted != "" {
 			break
 		}
-		candidates = append(candidates, &messages.Candidate{Task: task, Grants: grants})
+		candidates = append(candidates, &plumbing.Candidate{Task: task, Grants: grants})
 	}
 	plan := r.planner.Plan(r.snapshot, service, candidates, nil)
 	for _, candidate := range candidates {
@@ -116,13 +117,13 @@ func (r *Rehearsal) place(id, fromSlot uint64) bool {
 }
 
 // commit reports whether any of a plan was stored.
-func (r *Rehearsal) commit(plan *messages.Plan) bool {
+func (r *Rehearsal) commit(plan *plumbing.Plan) bool {
 	accepted, _ := Judge(r.snapshot, &Promises{}, plan)
 	if accepted == nil {
 		return false
 	}
 	before := r.snapshot
-	r.Do(&messages.Operation{Kind: &messages.Operation_Place{Place: accepted}})
+	r.Do(&plumbing.Operation{Kind: &plumbing.Operation_Place{Place: accepted}})
 	r.budget -= len(accepted.Berths) + len(accepted.Moves)
 	return r.snapshot != before
 }
@@ -137,7 +138,7 @@ func (r *Rehearsal) playOut(services []uint64) {
 		vigil.noteService(r.snapshot, service)
 	}
 	var told []*messages.Task
-	r.hear = func(effects *messages.Effects) {
+	r.hear = func(effects *plumbing.Effects) {
 		vigil.Note(r.snapshot, effects, r.now)
 		for _, task := range effects.Put.Tasks {
 			if !involved[task.Service] {
@@ -184,8 +185,8 @@ func (r *Rehearsal) obey(tasks []*messages.Task) {
 			status.State = messages.TaskState_TASK_STATE_STOPPED
 		}
 		if task.Live() && task.Desired != messages.DesiredState_DESIRED_STATE_HOLD {
-			r.writer.Apply(&messages.Operation{Kind: &messages.Operation_Report{Report: &messages.Report{Node: task.Node, Statuses: []*messages.TaskStatus{status}}}}, r.now)
+			r.writer.Apply(&plumbing.Operation{Kind: &plumbing.Operation_Report{Report: &plumbing.Report{Node: task.Node, Statuses: []*messages.TaskStatus{status}}}}, r.now)
 		}
 	}
-	r.Do(&messages.Operation{})
+	r.Do(&plumbing.Operation{})
 }

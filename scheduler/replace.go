@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -25,7 +26,7 @@ func ousts(snapshot *registry.Snapshot, service *registry.Rules, site *registry.
 
 // supplant has a new service take the place of tasks that were there before it, even if it has room
 // elsewhere. Its later tasks do not, or each restart would chase those from node to node.
-func (d *draft) supplant(candidates []*messages.Candidate) {
+func (d *draft) supplant(candidates []*plumbing.Candidate) {
 	if first := candidates[0]; d.Iteration == 0 && !first.Task.Replacement && !d.Spec.IsGlobal() {
 		d.takeOver(first, func(site *registry.Site, old *messages.Task) bool {
 			return old.Id < first.Task.Id && !d.snapshot.Hosts(site, d.Id)
@@ -34,7 +35,7 @@ func (d *draft) supplant(candidates []*messages.Candidate) {
 }
 
 // takeOverAny places one candidate where it fits only once others have moved.
-func (d *draft) takeOverAny(candidates []*messages.Candidate) {
+func (d *draft) takeOverAny(candidates []*plumbing.Candidate) {
 	for _, candidate := range candidates {
 		if d.takeOver(candidate, func(*registry.Site, *messages.Task) bool { return true }) || !d.Spec.IsGlobal() {
 			return
@@ -43,7 +44,7 @@ func (d *draft) takeOverAny(candidates []*messages.Candidate) {
 }
 
 // takeOver places a task on the first node from which all that it replaces can move, with those moves.
-func (d *draft) takeOver(candidate *messages.Candidate, suits func(*registry.Site, *messages.Task) bool) bool {
+func (d *draft) takeOver(candidate *plumbing.Candidate, suits func(*registry.Site, *messages.Task) bool) bool {
 	for room := range d.roomsFor(candidate) {
 		if !slices.ContainsFunc(d.Replaced, func(old uint64) bool { return d.snapshot.PresenceOn(old, room.ID).Staying > 0 }) {
 			continue
@@ -54,7 +55,7 @@ func (d *draft) takeOver(candidate *messages.Candidate, suits func(*registry.Sit
 			continue
 		}
 		mover := relocation{snapshot: d.snapshot, promises: d.promises}
-		moves := make([]*messages.Move, 0, len(old))
+		moves := make([]*plumbing.Move, 0, len(old))
 		for _, task := range old {
 			if move := mover.move(task, nil, d.Name+" replaces it"); move != nil {
 				moves = append(moves, move)
@@ -94,12 +95,12 @@ type relocation struct {
 
 // move returns nil unless there is a node where the task qualifies, with its followers, and would not
 // be replaced again or drive another away.
-func (m *relocation) move(task *messages.Task, strikes map[uint64]uint32, reason string) *messages.Move {
+func (m *relocation) move(task *messages.Task, strikes map[uint64]uint32, reason string) *plumbing.Move {
 	service := m.snapshot.Rules(task.Service)
 	if !service.Movable(task) {
 		return nil
 	}
-	d := newDraft(m.snapshot, service, m.promises, &messages.Guidance{Barred: append(slices.Sorted(maps.Keys(strikes)), task.Node)})
+	d := newDraft(m.snapshot, service, m.promises, &plumbing.Guidance{Barred: append(slices.Sorted(maps.Keys(strikes)), task.Node)})
 	for node, site := range m.sites {
 		site.Ready = !d.barred(node)
 		d.sites[node] = &site
@@ -116,17 +117,17 @@ func (m *relocation) move(task *messages.Task, strikes map[uint64]uint32, reason
 	if best == nil {
 		return nil
 	}
-	d.put(&messages.Candidate{Task: task}, &best.site, ranks.devices(best), nil)
+	d.put(&plumbing.Candidate{Task: task}, &best.site, ranks.devices(best), nil)
 	if m.sites == nil {
 		m.sites = make(map[uint64]registry.Site)
 	}
 	m.sites[best.site.ID] = best.site
-	return &messages.Move{Service: task.Service, Berth: d.plan.Berths[0], Reason: reason}
+	return &plumbing.Move{Service: task.Service, Berth: d.plan.Berths[0], Reason: reason}
 }
 
 // displaced returns the tasks of a node that are beside one that replaces them, and should move if they
 // can, each with the reason.
-func displaced(snapshot *registry.Snapshot, node uint64, replacers func(*messages.Service) []uint64) (tasks []*messages.Task, reasons []string) {
+func displaced(snapshot *registry.Snapshot, node uint64, replacers func(*plumbing.Service) []uint64) (tasks []*messages.Task, reasons []string) {
 	for task := range snapshot.TasksOn(node) {
 		if !task.Staying() {
 			continue

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -22,7 +23,7 @@ const firstWidening = 2 * time.Second
 //
 // Nodes that are kept already stay so. One of their tasks may run for days, so as the reservation ages
 // it takes in more nodes, those whose tasks are the youngest: as many again for each doubling of its age.
-func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, overtaken func(node uint64) bool, kept *messages.Reservation, age time.Duration) *messages.Reservation {
+func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, overtaken func(node uint64) bool, kept *plumbing.Reservation, age time.Duration) *plumbing.Reservation {
 	type prospect struct {
 		node              uint64
 		tasks, overtakers int
@@ -62,7 +63,7 @@ func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, 
 	if service.Spec.IsGlobal() {
 		room = len(prospects)
 	}
-	reservation := &messages.Reservation{Service: service.Id, Tasks: make(map[uint64]uint32)}
+	reservation := &plumbing.Reservation{Service: service.Id, Tasks: make(map[uint64]uint32)}
 	for _, p := range prospects {
 		if tasks := min(p.tasks, room); tasks > 0 {
 			reservation.Tasks[p.node], room, wanted = uint32(tasks), room-tasks, wanted-tasks

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler"
 )
@@ -18,11 +19,11 @@ func TestATaskAloneGoesWhereTheFirstOfABatchWould(t *testing.T) {
 		resources := func(cpus, mibs, gpuMillis int64) *messages.Resources {
 			return &messages.Resources{CpuMillis: cpus * 1000, MemoryBytes: mibs * mib, DeviceMillis: map[string]int64{"gpu": gpuMillis}}
 		}
-		guidance := &messages.Guidance{Strikes: map[uint64]uint32{}}
+		guidance := &plumbing.Guidance{Strikes: map[uint64]uint32{}}
 		for i := range 30 {
-			node := &messages.Node{Key: fmt.Sprint("n", i), Resources: resources(8<<random.IntN(2), 16, 2000*random.Int64N(3))}
-			provider := &messages.Provider{Name: node.Key, Kind: &messages.Provider_Node{Node: node}}
-			id := c.do(&messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: provider}}).Provider
+			node := &plumbing.Node{Key: fmt.Sprint("n", i), Resources: resources(8<<random.IntN(2), 16, 2000*random.Int64N(3))}
+			provider := &plumbing.Provider{Name: node.Key, Kind: &plumbing.Provider_Node{Node: node}}
+			id := c.do(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: provider}}).Provider
 			if guidance.Strikes[id] = random.Uint32N(5) / 3; i%10 == 0 {
 				guidance.Barred = append(guidance.Barred, id)
 			}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -43,7 +44,7 @@ type suspect struct {
 }
 
 // Note takes in a commit, and returns the services whose strikes it has changed.
-func (s *Strikes) Note(effects *messages.Effects, now time.Time) (changed []uint64) {
+func (s *Strikes) Note(effects *plumbing.Effects, now time.Time) (changed []uint64) {
 	for _, task := range effects.Put.Tasks {
 		failed := task.State == messages.TaskState_TASK_STATE_FAILED
 		quick := task.StartedAt == 0 || time.Duration(task.EndedAt-task.StartedAt) < quickFailure
@@ -112,8 +113,8 @@ func (s *Strikes) sweep(now time.Time) {
 // A job's next task would fail as fast as the last, and the node would swallow every slot while the
 // others are full. So a job is barred from it, but only while another node may do better. A service
 // just goes elsewhere if it can, and one crash is no reason to.
-func (s *Strikes) Guide(snapshot *registry.Snapshot, service *registry.Standing, now time.Time) (guidance *messages.Guidance, until time.Time) {
-	guidance = &messages.Guidance{}
+func (s *Strikes) Guide(snapshot *registry.Snapshot, service *registry.Standing, now time.Time) (guidance *plumbing.Guidance, until time.Time) {
+	guidance = &plumbing.Guidance{}
 	for id, node := range s.suspects {
 		if len(node.services) == suspectAfter && now.Sub(node.last) < strikeLife {
 			guidance.Suspects = append(guidance.Suspects, id)

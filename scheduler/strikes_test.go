@@ -3,6 +3,7 @@ package scheduler_test
 import (
 	"testing"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler"
 )
@@ -15,7 +16,7 @@ func TestJobIsBarredOnlyForRoomThatWillComeFree(t *testing.T) {
 	job := c.job("render", 9, needs(1000, 0))
 	var strikes scheduler.Strikes
 	failure := &messages.Task{Service: job.id, Node: broken, State: failed}
-	strikes.Note(&messages.Effects{Put: &messages.Objects{Tasks: []*messages.Task{failure, failure, failure}}}, c.now)
+	strikes.Note(&plumbing.Effects{Put: &plumbing.Objects{Tasks: []*messages.Task{failure, failure, failure}}}, c.now)
 	barred := func() []uint64 {
 		guidance, _ := strikes.Guide(c.Snapshot, job.standing(), c.now)
 		return guidance.Barred

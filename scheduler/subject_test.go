@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -38,9 +39,9 @@ func (s *subject) change(options ...option) {
 	s.id = s.c.apply(&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: s.spec, Items: s.items}}})
 }
 
-func (s *subject) action(verb messages.Verb) *messages.Operation {
+func (s *subject) action(verb messages.Verb) *plumbing.Operation {
 	request := &messages.ActRequest{Actions: []*messages.Action{{Name: s.spec.Name, Verb: verb}}}
-	return &messages.Operation{Kind: &messages.Operation_Act{Act: request}}
+	return &plumbing.Operation{Kind: &plumbing.Operation_Act{Act: request}}
 }
 
 func (s *subject) act(verb messages.Verb) {
@@ -57,7 +58,7 @@ func (s *subject) keep(history scheduler.History) {
 }
 
 // hear tells the reconciler no more of a commit than Touch asks for.
-func (s *subject) hear(effects *messages.Effects) {
+func (s *subject) hear(effects *plumbing.Effects) {
 	for _, task := range effects.Put.Tasks {
 		if task.Service == s.id && (task.Ended() || task.Desired == hold || task.Handover != nil) {
 			s.reconciler.Touch([]uint64{task.Slot})
@@ -77,17 +78,17 @@ func (s *subject) hear(effects *messages.Effects) {
 	}
 }
 
-func (s *subject) decide() (changes *messages.Reconcile) {
+func (s *subject) decide() (changes *plumbing.Reconcile) {
 	changes, s.wake = s.reconciler.Pass(s.c.Snapshot, s.c.now)
 	return changes
 }
 
-func reconcile(changes *messages.Reconcile) *messages.Operation {
-	return &messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: changes}}
+func reconcile(changes *plumbing.Reconcile) *plumbing.Operation {
+	return &plumbing.Operation{Kind: &plumbing.Operation_Reconcile{Reconcile: changes}}
 }
 
 // pass makes one pass and stores it.
-func (s *subject) pass() *messages.Reconcile {
+func (s *subject) pass() *plumbing.Reconcile {
 	s.c.t.Helper()
 	changes := s.decide()
 	if changes != nil {
@@ -109,7 +110,7 @@ func (s *subject) settle() {
 // create makes tasks behind the reconciler's back.
 func (s *subject) create(slots ...uint64) {
 	s.c.t.Helper()
-	s.c.do(reconcile(&messages.Reconcile{Service: s.id, Generation: s.standing().Generation, Create: slots}))
+	s.c.do(reconcile(&plumbing.Reconcile{Service: s.id, Generation: s.standing().Generation, Create: slots}))
 }
 
 func (s *subject) standing() *registry.Standing { return s.c.Standing(s.id) }
@@ -133,23 +134,23 @@ func (s *subject) slots(desired messages.DesiredState) []uint64 {
 	return slots
 }
 
-func (s *subject) candidates() []*messages.Candidate {
-	var candidates []*messages.Candidate
+func (s *subject) candidates() []*plumbing.Candidate {
+	var candidates []*plumbing.Candidate
 	for _, task := range s.tasks((*messages.Task).Placeable) {
-		candidates = append(candidates, &messages.Candidate{Task: task})
+		candidates = append(candidates, &plumbing.Candidate{Task: task})
 	}
 	return candidates
 }
 
-func (s *subject) plan(planner *scheduler.Planner) *messages.Plan {
+func (s *subject) plan(planner *scheduler.Planner) *plumbing.Plan {
 	return planner.Plan(s.c.Snapshot, s.rules(), s.candidates(), nil)
 }
 
 // onto returns a plan that puts the task of slot i on the ith node.
-func (s *subject) onto(nodes ...uint64) *messages.Plan {
-	plan := &messages.Plan{Service: s.id}
+func (s *subject) onto(nodes ...uint64) *plumbing.Plan {
+	plan := &plumbing.Plan{Service: s.id}
 	for slot, node := range nodes {
-		plan.Berths = append(plan.Berths, &messages.Berth{Slot: uint64(slot), Task: s.last(uint64(slot)).Id, Node: node})
+		plan.Berths = append(plan.Berths, &plumbing.Berth{Slot: uint64(slot), Task: s.last(uint64(slot)).Id, Node: node})
 	}
 	return plan
 }
@@ -158,7 +159,7 @@ func (s *subject) onto(nodes ...uint64) *messages.Plan {
 func (s *subject) launch() {
 	s.c.t.Helper()
 	if plan := s.plan(scheduler.NewPlanner(0)); plan != nil {
-		s.c.try(&messages.Operation{Kind: &messages.Operation_Place{Place: plan}})
+		s.c.try(&plumbing.Operation{Kind: &plumbing.Operation_Place{Place: plan}})
 		for _, berth := range plan.Berths {
 			if task := s.last(berth.Slot); s.c.Awaited(task) == nil {
 				s.c.report(running, nil, task)

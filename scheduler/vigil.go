@@ -5,6 +5,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -56,7 +57,7 @@ func (v *Vigil) learnNames(snapshot *registry.Snapshot) {
 	}
 }
 
-func (v *Vigil) replacersOf(service *messages.Service) []uint64 {
+func (v *Vigil) replacersOf(service *plumbing.Service) []uint64 {
 	return v.replacers[dependency{service.GetNamespace(), service.GetName()}]
 }
 
@@ -75,7 +76,7 @@ func (v *Vigil) noteService(snapshot *registry.Snapshot, id uint64) {
 }
 
 // Note takes in a commit. The snapshot may be ahead of it.
-func (v *Vigil) Note(snapshot *registry.Snapshot, effects *messages.Effects, now time.Time) {
+func (v *Vigil) Note(snapshot *registry.Snapshot, effects *plumbing.Effects, now time.Time) {
 	v.strikes.Note(effects, now)
 	put := effects.Put
 	if len(put.Revisions)+len(effects.Deleted.Services) > 0 {
@@ -121,7 +122,7 @@ func (v *Vigil) Note(snapshot *registry.Snapshot, effects *messages.Effects, now
 // Round returns what to do now: operations for the registrar, and those that are plans for the arbiter.
 // Whether or not they are stored, call it again afterwards. If there are none and wake is not zero,
 // another round is due then.
-func (v *Vigil) Round(snapshot *registry.Snapshot, now time.Time) (ops []*messages.Operation, wake time.Time) {
+func (v *Vigil) Round(snapshot *registry.Snapshot, now time.Time) (ops []*plumbing.Operation, wake time.Time) {
 	if !v.retry.IsZero() && !v.retry.After(now) {
 		v.retry = time.Time{}
 		for _, node := range v.stuck.Keys() {
@@ -164,12 +165,12 @@ func (v *Vigil) Round(snapshot *registry.Snapshot, now time.Time) (ops []*messag
 	return ops, wake
 }
 
-func (v *Vigil) expulsions(snapshot *registry.Snapshot, node uint64, now time.Time) *messages.Operation {
+func (v *Vigil) expulsions(snapshot *registry.Snapshot, node uint64, now time.Time) *plumbing.Operation {
 	since, waiting := v.bereft.Delete(node)
 	if !waiting {
 		since = now
 	}
-	evict := &messages.Evict{Node: node}
+	evict := &plumbing.Evict{Node: node}
 	for _, breach := range snapshot.Breaches(node) {
 		if breach.Missing != "" && now.Sub(since) < partnerGrace && mayReturn(snapshot, breach) {
 			v.bereft.Set(node, since)
@@ -180,24 +181,24 @@ func (v *Vigil) expulsions(snapshot *registry.Snapshot, node uint64, now time.Ti
 	if len(evict.Expel) == 0 {
 		return nil
 	}
-	return &messages.Operation{Kind: &messages.Operation_Evict{Evict: evict}}
+	return &plumbing.Operation{Kind: &plumbing.Operation_Evict{Evict: evict}}
 }
 
 // mayReturn reports whether a follower's partner has a task to place that could go to its node. If so
 // it will if it fits, so a partner's restart does not disturb its followers.
 func mayReturn(snapshot *registry.Snapshot, breach registry.Breach) bool {
 	partner := snapshot.Standing(snapshot.ServiceNamed(snapshot.Service(breach.Task.Service).Namespace, breach.Missing).GetId())
-	return partner != nil && partner.Unhoused() > 0 && partner.Spec.Placement.Admits(snapshot.Room(breach.Task.Node).Node)
+	return partner != nil && partner.Unhoused() > 0 && plumbing.MeetsPlacement(partner.Spec.Placement, snapshot.Room(breach.Task.Node).Node)
 }
 
 // moves sends away the replaced tasks of a node that have somewhere to go. The others stay.
-func (v *Vigil) moves(mover *relocation, node uint64, now time.Time) *messages.Operation {
+func (v *Vigil) moves(mover *relocation, node uint64, now time.Time) *plumbing.Operation {
 	v.stuck.Delete(node)
 	snapshot := mover.snapshot
 	if len(v.replacers) == 0 || !snapshot.Room(node).Ready {
 		return nil
 	}
-	plan := &messages.Plan{AllAtOnce: true}
+	plan := &plumbing.Plan{AllAtOnce: true}
 	tasks, reasons := displaced(snapshot, node, v.replacersOf)
 	for i, task := range tasks {
 		v.stuck.Insert(node)
@@ -212,10 +213,10 @@ func (v *Vigil) moves(mover *relocation, node uint64, now time.Time) *messages.O
 	if len(plan.Moves) == 0 {
 		return nil
 	}
-	return &messages.Operation{Kind: &messages.Operation_Place{Place: plan}}
+	return &plumbing.Operation{Kind: &plumbing.Operation_Place{Place: plan}}
 }
 
-func (v *Vigil) rebalance(snapshot *registry.Snapshot, now time.Time) (ops []*messages.Operation) {
+func (v *Vigil) rebalance(snapshot *registry.Snapshot, now time.Time) (ops []*plumbing.Operation) {
 	for _, id := range v.rebalancing.Keys() {
 		if !snapshot.Service(id).GetRebalancing() {
 			v.rebalancing.Delete(id)
@@ -225,10 +226,10 @@ func (v *Vigil) rebalance(snapshot *registry.Snapshot, now time.Time) (ops []*me
 		guidance, _ := v.strikes.Guide(snapshot, service.Standing, now)
 		switch plan, done := nextMoves(snapshot, service, guidance.Strikes); {
 		case done:
-			news := &messages.Balanced{Service: id, Generation: service.Generation, Shortfall: shortfall(snapshot, service)}
-			ops = append(ops, &messages.Operation{Kind: &messages.Operation_Balanced{Balanced: news}})
+			news := &plumbing.Balanced{Service: id, Generation: service.Generation, Shortfall: shortfall(snapshot, service)}
+			ops = append(ops, &plumbing.Operation{Kind: &plumbing.Operation_Balanced{Balanced: news}})
 		case plan != nil:
-			ops = append(ops, &messages.Operation{Kind: &messages.Operation_Place{Place: plan}})
+			ops = append(ops, &plumbing.Operation{Kind: &plumbing.Operation_Place{Place: plan}})
 		default:
 			v.rebalancing.Delete(id)
 		}

@@ -5,13 +5,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
 // placeRooted places the candidates that only one node will do for, and returns the others.
-func (d *draft) placeRooted(candidates []*messages.Candidate) (free []*messages.Candidate) {
+func (d *draft) placeRooted(candidates []*plumbing.Candidate) (free []*plumbing.Candidate) {
 	if !d.Rooted() {
 		return candidates
 	}

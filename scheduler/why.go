@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -13,13 +14,13 @@ import (
 
 // Explain accounts for every node that a task of the service could go to, each under the first thing
 // that is in the way there.
-func Explain(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance) *messages.Wait {
+func Explain(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance) *messages.Wait {
 	wait, _ := account(snapshot, service, guidance)
 	return wait
 }
 
 // WhyPending is Explain for tasks that every voter has let pass.
-func WhyPending(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance) *messages.Wait {
+func WhyPending(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance) *messages.Wait {
 	wait, hindrances := account(snapshot, service, guidance)
 	if len(hindrances) == 0 && snapshot.Nodes() > 0 && wait.Stage == placementStage {
 		wait.Reason = "is being placed: " + wait.Reason
@@ -28,7 +29,7 @@ func WhyPending(snapshot *registry.Snapshot, service *registry.Rules, guidance *
 }
 
 // Remedies says what would give the service's next task room, if it has none.
-func Remedies(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance) (remedies []string) {
+func Remedies(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance) (remedies []string) {
 	if snapshot.Nodes() == 0 {
 		return []string{"start an agent"}
 	}
@@ -49,7 +50,7 @@ const placementStage = "placement"
 const mostCauses = 8
 
 // account returns hindrances only if the service has no room, and no slot waits for the node with its volumes.
-func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance) (*messages.Wait, []*hindrance) {
+func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance) (*messages.Wait, []*hindrance) {
 	d := newDraft(snapshot, service, &Promises{}, guidance)
 	if reason, _ := d.homesick(); reason != "" {
 		return &messages.Wait{Stage: "volume", Reason: reason}, nil
@@ -67,8 +68,8 @@ func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *mes
 	var nodes, fit, qualified, seated, ever int
 	for room := range rooms {
 		nodes++
-		if node, driver := room.Node.GetNode(), service.Spec.Template.Driver(); service.Spec.Placement.Admits(room.Node) &&
-			(node.Runs(driver) || node.DriverProblem(driver) == messages.Unprobed) &&
+		if node, driver := room.Node.GetNode(), service.Spec.Template.Driver(); plumbing.MeetsPlacement(service.Spec.Placement, room.Node) &&
+			(node.Runs(driver) || node.DriverProblem(driver) == plumbing.NotProbedYet) &&
 			service.MissingVolume(&registry.Site{Room: room}) == "" &&
 			(service.Spec.Template.Actor == nil || node.ActorHost().Offers(service.Spec.Template.Actor)) {
 			qualified++
@@ -175,7 +176,7 @@ func preemptionRemedy(snapshot *registry.Snapshot, service *registry.Rules) []st
 }
 
 // Verdicts says of each node, by name, all that keeps the service's next task off it or counts against it.
-func Verdicts(snapshot *registry.Snapshot, service *registry.Rules, guidance *messages.Guidance) (verdicts []*messages.NodeVerdict) {
+func Verdicts(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance) (verdicts []*messages.NodeVerdict) {
 	d := newDraft(snapshot, service, &Promises{}, guidance)
 	homes := d.homes()
 	for room := range snapshot.Rooms() {

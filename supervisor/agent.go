@@ -21,6 +21,8 @@ import (
 	"github.com/troupe/troupe/internal/hostports"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/machine"
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -85,7 +87,7 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	hello := &messages.Hello{Name: config.Name, Resources: proto.CloneOf(config.Resources), Labels: maps.Clone(config.Labels), Address: config.Address}
+	hello := &plumbing.Hello{Name: config.Name, Resources: proto.CloneOf(config.Resources), Labels: maps.Clone(config.Labels), Address: config.Address}
 	drivers := make(map[string]driver.Driver)
 	maps.Copy(drivers, config.Drivers)
 	if config.Driver != nil {
@@ -95,7 +97,7 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 		config.Driver = agent.Combine(drivers)
 	}
 	config.Drivers, hello.Drivers = drivers, agent.Offer(drivers)
-	if err := hello.Validate(); err != nil {
+	if err := validate.Hello(hello); err != nil {
 		return nil, err
 	}
 	config.ports, _ = config.Runtime.(agent.PortProber)
@@ -132,7 +134,7 @@ func (a *Agent) Ready(ctx context.Context) error { return a.ready.wait(ctx, a.tr
 // Interrupt stops every task as its spec says, and starts no more. It returns once their ends are in
 // the journal. An interrupted task is no success and spends no attempt, so its slot runs again.
 func (a *Agent) Interrupt(ctx context.Context, reason string) error {
-	_, err := a.tree.Call(ctx, a.tree.PID(""), &messages.Interrupt{Reason: reason})
+	_, err := a.tree.Call(ctx, a.tree.PID(""), &plumbing.Interrupt{Reason: reason})
 	return err
 }
 
@@ -150,7 +152,7 @@ func (a *Agent) Stop(ctx context.Context) error {
 // agentActor starts the journal, and once that has recovered, everything that works from it.
 type agentActor struct {
 	config  AgentConfig
-	hello   *messages.Hello
+	hello   *plumbing.Hello
 	ready   *readiness
 	leave   func()
 	refused chan<- error
@@ -175,7 +177,7 @@ func (a *agentActor) Start(c *kit.Context) {
 
 func (a *agentActor) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Welcome:
+	case *plumbing.Welcome:
 		a.ready.note(nil, true)
 	case *messages.Failure:
 		if message.Code == messages.FailureCode_FAILURE_CODE_FORBIDDEN {
@@ -189,10 +191,10 @@ func (a *agentActor) Receive(c *kit.Context, message proto.Message) {
 		} else {
 			a.ready.note(message, !message.Retryable() && (!a.forgetful || message.Code != messages.FailureCode_FAILURE_CODE_EXISTS))
 		}
-	case *messages.Aborted:
+	case *plumbing.Aborted:
 		a.ready.note(fmt.Errorf("the agent's journal: %w", message.Failure), !message.Failure.Retryable())
 		c.Fail(message.Failure)
-	case *messages.Interrupt:
+	case *plumbing.Interrupt:
 		if a.tasks == nil {
 			c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "the agent has not recovered its journal"))
 			return
@@ -208,7 +210,7 @@ func (a *agentActor) stopForGood(c *kit.Context, refusal *messages.Failure) {
 	if a.tasks == nil || a.leaving.Waiting() {
 		return
 	}
-	a.leaving = kit.Ask(c, a.tasks, &messages.Interrupt{Reason: "its node was removed"}, time.Minute, func(_ *messages.Interrupt, err error) {
+	a.leaving = kit.Ask(c, a.tasks, &plumbing.Interrupt{Reason: "its node was removed"}, time.Minute, func(_ *plumbing.Interrupt, err error) {
 		if err == nil {
 			a.ready.note(refusal, true)
 			a.leave()

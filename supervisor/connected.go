@@ -3,12 +3,12 @@ package supervisor
 import (
 	"context"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // Connected reports whether the agent has a link to the leader now. Its tasks run on without one.
 func (a *Agent) Connected(ctx context.Context) bool {
-	reply, _ := a.tree.Call(ctx, a.tree.PID("link"), &messages.Heartbeat{})
-	_, connected := reply.(*messages.Heartbeat)
+	reply, _ := a.tree.Call(ctx, a.tree.PID("link"), &plumbing.Heartbeat{})
+	_, connected := reply.(*plumbing.Heartbeat)
 	return connected
 }

@@ -4,7 +4,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // election tells its parent whether to lead.
@@ -14,7 +14,7 @@ type election struct {
 }
 
 func (e *election) Start(c *kit.Context) {
-	tell := func(leading bool) { c.Send(c.Parent(), &messages.Leadership{Leading: leading}) }
+	tell := func(leading bool) { c.Send(c.Parent(), &plumbing.Leadership{Leading: leading}) }
 	if e.source == nil {
 		tell(true)
 		return

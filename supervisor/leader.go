@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/actors/planner"
 	"github.com/troupe/troupe/actors/reconciler"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -37,12 +38,12 @@ func (l *leader) Start(c *kit.Context) {
 }
 
 func (l *leader) Receive(c *kit.Context, message proto.Message) {
-	if aborted, ok := message.(*messages.Aborted); ok {
+	if aborted, ok := message.(*plumbing.Aborted); ok {
 		c.Send(c.Parent(), aborted)
 	}
 }
 
-func (l *leader) Stop(c *kit.Context) { c.Send(c.Parent(), &messages.Serving{}) }
+func (l *leader) Stop(c *kit.Context) { c.Send(c.Parent(), &plumbing.Serving{}) }
 
 // serve starts each actor before those that send it work.
 func (l *leader) serve(c *kit.Context) {
@@ -63,7 +64,7 @@ func (l *leader) serve(c *kit.Context) {
 	history := scheduler.History{PerSlot: config.History, PerService: endedPerService}
 	c.Spawn("services", func() kit.Actor { return reconciler.New(client, nodesPID, history) })
 	config.meter.Terms.Add(1)
-	c.Send(c.Parent(), &messages.Serving{Serving: true})
+	c.Send(c.Parent(), &plumbing.Serving{Serving: true})
 }
 
 // startRegistrar starts a registrar whose failure is its parent's, and calls recovered once it has
@@ -72,7 +73,7 @@ func startRegistrar(c *kit.Context, config registrar.Config, recovered func()) r
 	client := registrar.Client{Handle: config.Handle, PID: c.SpawnVital("registrar", func() kit.Actor { return registrar.New(config) })}
 	var confirm func()
 	confirm = func() {
-		client.Submit(c, &messages.Operation{}, func(outcome *messages.Outcome) {
+		client.Submit(c, &plumbing.Operation{}, func(outcome *plumbing.Outcome) {
 			switch outcome.Failure.GetCode() {
 			case messages.FailureCode_FAILURE_CODE_UNSPECIFIED:
 				recovered()

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -26,7 +27,7 @@ func (s *Server) createToken(ctx context.Context, request *messages.CreateTokenR
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "nothing can join this server with a token: its host must use the package member for that")
 	}
 	token := pki.NewBareToken()
-	if _, err := s.Call(ctx, request.Credential(token.ID, token.Secret)); err != nil {
+	if _, err := s.Call(ctx, plumbing.NewPutCredential(request, token.ID, token.Secret)); err != nil {
 		return nil, err
 	}
 	return &messages.CreateTokenResponse{Id: token.ID, Token: token.Encode()}, nil

@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/meter"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -173,7 +174,7 @@ func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T needs a mailbox: send it from an actor to the server's Gateway", request)
 	}
 	// One of these comes before every call of the API, and on a leader it needs no turn in a mailbox.
-	if credential, ok := request.(*messages.AuthenticateRequest); ok && s.leading.Load() {
+	if credential, ok := request.(*plumbing.AuthenticateRequest); ok && s.leading.Load() {
 		if response := gateway.Accepts(s.handle.Snapshot(), credential, s.now()); response != nil {
 			return response, nil
 		}

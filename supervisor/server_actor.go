@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -37,7 +38,7 @@ type serverActor struct {
 	// serving is set while the leader can take requests, and following while the replica can.
 	serving, following bool
 	// directory is what the uplink last said.
-	directory *messages.Directory
+	directory *plumbing.Directory
 	pause     *kit.Pending
 	aborts    int
 }
@@ -68,7 +69,7 @@ func (s *serverActor) Start(c *kit.Context) {
 		Ballot:   c.Below("leader/ballot"), Nodes: c.Below("leader/nodes"),
 		Replica: registrar.Client{PID: c.Below("replica"), Handle: s.handle}, Uplink: c.Below("uplink"), Key: s.config.key,
 	}
-	s.directory = &messages.Directory{}
+	s.directory = &plumbing.Directory{}
 	s.gateway = c.Spawn("gateway", func() kit.Actor { return gateway.New(config) })
 	source := s.config.Election
 	c.Spawn("election", func() kit.Actor { return &election{source: source} })
@@ -79,16 +80,16 @@ func (s *serverActor) Start(c *kit.Context) {
 
 func (s *serverActor) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Leadership:
+	case *plumbing.Leadership:
 		s.elected = message.Leading
 		s.settle(c)
-	case *messages.Serving:
+	case *plumbing.Serving:
 		s.heard(c, message)
-	case *messages.Directory:
+	case *plumbing.Directory:
 		s.directory = message
 		s.outside.linked.Store(message.Leader != "")
 		c.Send(s.gateway, message)
-	case *messages.Aborted:
+	case *plumbing.Aborted:
 		s.outside.ready.note(message.Failure, !message.Failure.Retryable())
 		if s.elected && message.Failure.Code == messages.FailureCode_FAILURE_CODE_UNREADABLE {
 			s.outside.unfit.note(message.Failure, true)
@@ -100,10 +101,10 @@ func (s *serverActor) Receive(c *kit.Context, message proto.Message) {
 		s.settle(c)
 	case *actor.Terminated:
 		s.forget(c, message.Who)
-	case *messages.Resend:
+	case *plumbing.Resend:
 		s.tellGateway(c)
 		c.Send(s.gateway, s.directory)
-	case *messages.Disconnect:
+	case *plumbing.Disconnect:
 		c.StopChild(c.Sender())
 	}
 }
@@ -115,10 +116,10 @@ func (s *serverActor) Stop(*kit.Context) {
 }
 
 // heard takes in that the replica is ready, or that the leader is or has ceased to be.
-func (s *serverActor) heard(c *kit.Context, news *messages.Serving) {
+func (s *serverActor) heard(c *kit.Context, news *plumbing.Serving) {
 	if news.Following {
 		s.following = s.replica.running()
-		c.Send(s.uplink.pid, &messages.Resend{})
+		c.Send(s.uplink.pid, &plumbing.Resend{})
 	} else if s.serving = news.Serving && s.leader.running(); s.serving {
 		s.aborts = 0
 	}
@@ -165,7 +166,7 @@ func (s *serverActor) settle(c *kit.Context) {
 
 func (s *serverActor) tellGateway(c *kit.Context) {
 	s.outside.leading.Store(s.serving)
-	c.Send(s.gateway, &messages.Serving{Serving: s.serving, Following: s.following})
+	c.Send(s.gateway, &plumbing.Serving{Serving: s.serving, Following: s.following})
 }
 
 func (s *serverActor) serve(c *kit.Context, conn link.Conn, peer link.Peer) {
@@ -179,7 +180,7 @@ func (s *serverActor) serve(c *kit.Context, conn link.Conn, peer link.Peer) {
 		gatewayPID := s.gateway
 		s.followers = append(s.followers, c.Spawn(name, func() kit.Actor { return link.ServeFollower(conn, peer, handle, gatewayPID) }))
 	case s.following && agent:
-		link.Redirect(c, conn, &messages.Directory{Servers: handle.Snapshot().Directory().Servers, Leader: s.directory.Leader})
+		link.Redirect(c, conn, &plumbing.Directory{Servers: handle.Snapshot().Directory().Servers, Leader: s.directory.Leader})
 	default:
 		conn.Close()
 	}

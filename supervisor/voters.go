@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/actors/ballot/voter"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/validate"
 )
 
 // stages are the words that the reasons of Troupe's own voters, and its other waits, are filed under.
@@ -13,7 +13,7 @@ var stages = []string{"after", "restore", "pools", "ports", "secrets", "placemen
 
 func checkVoters(voters []voter.Voter) error {
 	for i, v := range voters {
-		switch err := messages.ValidateName(v.Name); {
+		switch err := validate.Name(v.Name); {
 		case err != nil:
 			return fmt.Errorf("a voter's name: %w", err)
 		case v.Vote == nil:

@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -56,7 +57,7 @@ func (t *tasks) inChorus(r *record, mayStart bool) bool {
 	case r.cue == uncued:
 		r.cue, t.chorus.line = inLine, append(t.chorus.line, r)
 	default:
-		r.cue, r.told = entering, &messages.Assign{Task: r.task, Revision: r.revision, Instance: r.instance, Secrets: r.secrets}
+		r.cue, r.told = entering, &plumbing.Assign{Task: r.task, Revision: r.revision, Instance: r.instance, Secrets: r.secrets}
 		t.chorus.batch = append(t.chorus.batch, entrance{r, launchOf(r.told, 0, t.Config)})
 	}
 	return true

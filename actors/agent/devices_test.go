@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -23,7 +24,7 @@ func TestATaskGetsTheCardsThatItsAgentWasLeft(t *testing.T) {
 			task.Devices = append(task.Devices, &messages.DeviceGrant{Kind: "gpu", Index: index})
 		}
 		spec := &messages.ServiceSpec{Template: &messages.TaskTemplate{Argv: []string{"train"}}}
-		assign := &messages.Assign{Task: task, Revision: &messages.Revision{Spec: spec}}
+		assign := &plumbing.Assign{Task: task, Revision: &messages.Revision{Spec: spec}}
 		env := launchOf(assign, 0, Config{GPUs: c.visible}).Env
 		for _, want := range []string{
 			"CUDA_VISIBLE_DEVICES=" + c.want, "TROUPE_DEVICES_GPU=" + c.want, "CUDA_DEVICE_ORDER=PCI_BUS_ID",

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -67,14 +68,14 @@ type session struct {
 
 // heldStep waits for output, or for room for its input.
 type heldStep struct {
-	*messages.ExecCall
+	*plumbing.ExecCall
 	timer *kit.Pending
 }
 
 func (e *execs) Start(c *kit.Context) { e.mark = c.Random() }
 
 func (e *execs) Receive(c *kit.Context, message proto.Message) {
-	call, ok := message.(*messages.ExecCall)
+	call, ok := message.(*plumbing.ExecCall)
 	if !ok {
 		return
 	}
@@ -117,7 +118,7 @@ func sizeOf(size *messages.TerminalSize) driver.Size {
 	return driver.Size{Columns: uint16(min(size.GetColumns(), math.MaxUint16)), Rows: uint16(min(size.GetRows(), math.MaxUint16))}
 }
 
-func (e *execs) begin(c *kit.Context, call *messages.ExecCall) *messages.Failure {
+func (e *execs) begin(c *kit.Context, call *plumbing.ExecCall) *messages.Failure {
 	const conflict = messages.FailureCode_FAILURE_CODE_CONFLICT
 	execer, able := e.source.(driver.Execer)
 	switch {
@@ -179,7 +180,7 @@ func sessionClosed() *messages.Failure {
 }
 
 // hold takes the place of any step of the same kind, whose client has given up on it.
-func (e *execs) hold(c *kit.Context, s *session, place **heldStep, call *messages.ExecCall) {
+func (e *execs) hold(c *kit.Context, s *session, place **heldStep, call *plumbing.ExecCall) {
 	e.release(c, s, place)
 	*place = &heldStep{call, c.After(silence, func() { e.release(c, s, place) })}
 	e.progress(c, s)
@@ -227,9 +228,9 @@ func (e *execs) release(c *kit.Context, s *session, place **heldStep) {
 	e.answer(c, step.ExecCall, response, nil)
 }
 
-func (e *execs) answer(c *kit.Context, call *messages.ExecCall, response *messages.StepExecResponse, failure *messages.Failure) {
-	c.Send(e.link, &messages.AgentFrame{Kind: &messages.AgentFrame_Exec{
-		Exec: &messages.ExecAnswer{Call: call.Call, Response: response, Failure: failure},
+func (e *execs) answer(c *kit.Context, call *plumbing.ExecCall, response *messages.StepExecResponse, failure *messages.Failure) {
+	c.Send(e.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Exec{
+		Exec: &plumbing.ExecAnswer{Call: call.Call, Response: response, Failure: failure},
 	}})
 }
 

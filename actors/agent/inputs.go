@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -32,7 +33,7 @@ func envOf(texts, secretNames map[string]string, secrets map[string][]byte, own 
 		env[name] = expand(value, own)
 	}
 	for name, secret := range secretNames {
-		env[name] = string(messages.SecretAsVariable(secrets[secret]))
+		env[name] = string(plumbing.SecretAsVariable(secrets[secret]))
 	}
 	maps.Copy(env, own)
 	pairs := make([]string, 0, len(env))

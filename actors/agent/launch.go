@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -31,7 +32,7 @@ func stopOf(template *messages.TaskTemplate, state messages.TaskState, reason st
 	return stop
 }
 
-func launchOf(assign *messages.Assign, restarts uint32, config Config) driver.Launch {
+func launchOf(assign *plumbing.Assign, restarts uint32, config Config) driver.Launch {
 	task, spec := assign.Task.Edit(), assign.Revision.GetSpec()
 	task.Attempt += restarts
 	template := spec.GetTemplate()

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -18,7 +19,7 @@ func TestAnItemGoesIntoArgumentsAndNeverIntoAScript(t *testing.T) {
 		"bash|--norc|-ec|--|${TROUPE_ITEM}":                  "bash|--norc|-ec|--|${TROUPE_ITEM}",
 		"sh|script.sh|-c|${TROUPE_ITEM}":                     "sh|script.sh|-c|" + item,
 	} {
-		launch := launchOf(&messages.Assign{
+		launch := launchOf(&plumbing.Assign{
 			Task:     &messages.Task{Slot: 7, Item: item},
 			Revision: &messages.Revision{Spec: &messages.ServiceSpec{Template: &messages.TaskTemplate{Argv: strings.Split(command, "|")}}},
 		}, 0, Config{Node: "n1"})

@@ -7,7 +7,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 const (
@@ -46,7 +46,7 @@ func (t *tasks) keepLease(c *kit.Context) {
 	now, request := c.Now(), c.Random()
 	maps.DeleteFunc(l.asked, func(_ uint64, at time.Time) bool { return now.Sub(at) > max(l.length, time.Minute) })
 	l.asked[request] = now
-	c.Send(t.Link, &messages.AgentFrame{Kind: &messages.AgentFrame_Lease{Lease: &messages.Lease{Request: request}}})
+	c.Send(t.Link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Lease{Lease: &plumbing.Lease{Request: request}}})
 
 	pause := slowestRenewal / renewalsPerLease
 	if l.length > 0 {
@@ -62,7 +62,7 @@ func (t *tasks) keepLease(c *kit.Context) {
 	})
 }
 
-func (t *tasks) renew(c *kit.Context, granted *messages.Lease) {
+func (t *tasks) renew(c *kit.Context, granted *plumbing.Lease) {
 	leaser, able := t.Driver.(driver.Leaser)
 	askedAt, ours := t.lease.asked[granted.Request]
 	if !able || !ours {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -71,7 +72,7 @@ func (t *tasks) writeJournal(c *kit.Context) {
 	l.timer.Cancel()
 	l.entries, l.results, l.retired, l.prune, l.overdue = nil, nil, nil, nil, false
 	l.busy++
-	t.Journal.Submit(c, &messages.Operation{Kind: &messages.Operation_EditJournal{EditJournal: edit}}, func(outcome *messages.Outcome) {
+	t.Journal.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_EditJournal{EditJournal: edit}}, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
 			c.Fail(fmt.Errorf("write the journal: %w", outcome.Failure))
 		}
@@ -86,13 +87,13 @@ func (t *tasks) writeJournal(c *kit.Context) {
 }
 
 // journalEdit includes the version, so that once a run is deleted no older assignment can bring it back.
-func (t *tasks) journalEdit() *messages.EditJournal {
-	edit := &messages.EditJournal{Identity: &messages.Identity{Version: t.version}}
+func (t *tasks) journalEdit() *plumbing.EditJournal {
+	edit := &plumbing.EditJournal{Identity: &plumbing.Identity{Version: t.version}}
 	for _, r := range slices.Concat(t.ledger.entries, t.ledger.results) {
 		if r.phase == retiring {
 			continue
 		}
-		run := &messages.Run{Task: r.task, Instance: r.instance, Restarts: r.restarts}
+		run := &plumbing.Run{Task: r.task, Instance: r.instance, Restarts: r.restarts}
 		if r.ended() {
 			run.Result = r.status
 		}

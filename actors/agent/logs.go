@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -42,21 +43,21 @@ type stream struct {
 func (*logs) Start(*kit.Context) {}
 
 func (l *logs) Receive(c *kit.Context, message proto.Message) {
-	request, ok := message.(*messages.LogRequest)
+	request, ok := message.(*plumbing.LogRequest)
 	if !ok {
 		return
 	}
 	s := l.streams[request.Stream]
 	switch {
-	case request.Control == messages.LogControl_LOG_CONTROL_FINISH && s != nil:
+	case request.Control == plumbing.LogControl_LOG_CONTROL_FINISH && s != nil:
 		s.reader.Finish()
-	case request.Control == messages.LogControl_LOG_CONTROL_CLOSE && s != nil:
+	case request.Control == plumbing.LogControl_LOG_CONTROL_CLOSE && s != nil:
 		l.close(s)
 		if s.reading.Waiting() {
 			s.reading.Cancel()
 			l.reply(c, s.id, &messages.LogBatch{Done: true}, nil)
 		}
-	case request.Control != messages.LogControl_LOG_CONTROL_UNSPECIFIED:
+	case request.Control != plumbing.LogControl_LOG_CONTROL_UNSPECIFIED:
 	case request.Query != nil:
 		l.open(c, request)
 	case s == nil:
@@ -72,7 +73,7 @@ func (l *logs) Stop(*kit.Context) {
 	}
 }
 
-func (l *logs) open(c *kit.Context, request *messages.LogRequest) {
+func (l *logs) open(c *kit.Context, request *plumbing.LogRequest) {
 	if old := l.streams[request.Stream]; old != nil {
 		old.reading.Cancel()
 		l.close(old)
@@ -129,7 +130,7 @@ func (l *logs) close(s *stream) {
 }
 
 func (l *logs) reply(c *kit.Context, stream uint64, batch *messages.LogBatch, failure *messages.Failure) {
-	c.Send(l.link, &messages.AgentFrame{Kind: &messages.AgentFrame_LogReply{
-		LogReply: &messages.LogReply{Stream: stream, Batch: batch, Failure: failure},
+	c.Send(l.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_LogReply{
+		LogReply: &plumbing.LogReply{Stream: stream, Batch: batch, Failure: failure},
 	}})
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -38,7 +39,7 @@ type commandTimer interface {
 	TimesCommands(task *messages.TaskRef) bool
 }
 
-func probeOf(config Config, assign *messages.Assign) probe {
+func probeOf(config Config, assign *plumbing.Assign) probe {
 	d, task, spec := config.Driver, assign.Task, assign.Revision.GetSpec()
 	template := spec.GetTemplate()
 	check, address := template.Health, ""

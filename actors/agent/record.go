@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -42,7 +43,7 @@ type record struct {
 
 	runner *actor.PID
 	cue    cue
-	told   *messages.Assign
+	told   *plumbing.Assign
 	status *messages.TaskStatus
 	// toldWait is the reason that a server has for why the task has yet to start.
 	toldWait string
@@ -186,7 +187,7 @@ func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
 		})
 		return
 	}
-	assign := &messages.Assign{Task: r.task, Revision: r.revision}
+	assign := &plumbing.Assign{Task: r.task, Revision: r.revision}
 	if mayStart {
 		assign.Instance, assign.Secrets = r.instance, r.secrets
 	} else if !t.ofPresentInstance(r) {

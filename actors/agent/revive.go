@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -52,9 +53,9 @@ func (t *tasks) considerRevival(c *kit.Context, r *record) {
 		}
 		// The driver is about to forget the task. Without this end in the journal, a crash would make it
 		// look like one that has yet to start.
-		run := &messages.Run{Task: r.task, Instance: r.instance, Restarts: r.restarts, Result: r.status}
-		edit := &messages.EditJournal{Put: []*messages.Run{run}, Revisions: []*messages.Revision{r.revision}}
-		r.revival = t.Journal.Submit(c, &messages.Operation{Kind: &messages.Operation_EditJournal{EditJournal: edit}}, func(outcome *messages.Outcome) {
+		run := &plumbing.Run{Task: r.task, Instance: r.instance, Restarts: r.restarts, Result: r.status}
+		edit := &plumbing.EditJournal{Put: []*plumbing.Run{run}, Revisions: []*messages.Revision{r.revision}}
+		r.revival = t.Journal.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_EditJournal{EditJournal: edit}}, func(outcome *plumbing.Outcome) {
 			if outcome.Failure != nil {
 				c.Fail(fmt.Errorf("write the journal: %w", outcome.Failure))
 			}

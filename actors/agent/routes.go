@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 )
@@ -41,12 +42,12 @@ type routes struct {
 
 	node      uint64
 	linked    bool
-	table     btree.Map[uint64, *messages.Route]
-	strangers *messages.Strangers
+	table     btree.Map[uint64, *plumbing.Route]
+	strangers *plumbing.Strangers
 	saving    *kit.Pending
 
 	// sockets is what the forwarder last said of them, and stored what the leader has of this node.
-	sockets, stored *messages.Forwarding
+	sockets, stored *plumbing.Forwarding
 	// listening is the call that is under way, and outdated is set if the routes have changed since it began.
 	listening, retry *kit.Pending
 	outdated         bool
@@ -57,14 +58,14 @@ type routes struct {
 }
 
 type leaver struct {
-	request *messages.Departure
+	request *plumbing.Departure
 	runner  *actor.PID
 	timeout *kit.Pending
 }
 
 func (r *routes) Start(c *kit.Context) {
-	c.Send(r.link, &messages.Disconnect{Reason: "the agent needs all its routes again"})
-	journal, saved := r.journal.Snapshot(), &messages.Routes{}
+	c.Send(r.link, &plumbing.Disconnect{Reason: "the agent needs all its routes again"})
+	journal, saved := r.journal.Snapshot(), &plumbing.Routes{}
 	r.node = journal.Identity().GetNode()
 	if entry := journal.Entry(routesEntry); entry != nil && proto.Unmarshal(entry.Value, saved) == nil {
 		r.apply(c, saved)
@@ -73,20 +74,20 @@ func (r *routes) Start(c *kit.Context) {
 
 func (r *routes) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Welcome:
+	case *plumbing.Welcome:
 		r.node, r.linked, r.stored = message.Node, true, message.Forwarding
 		if !message.Routes && (r.table.Len() > 0 || r.stored != nil) {
-			r.apply(c, &messages.Routes{Complete: true})
+			r.apply(c, &plumbing.Routes{Complete: true})
 		}
 		r.report(c)
-	case *messages.Disconnect:
+	case *plumbing.Disconnect:
 		r.linked = false
 		for _, l := range r.leaving.Values() {
 			r.drain(c, l)
 		}
-	case *messages.Routes:
+	case *plumbing.Routes:
 		r.apply(c, message)
-	case *messages.Departure:
+	case *plumbing.Departure:
 		if c.Sender() != nil {
 			r.depart(c, &leaver{request: message, runner: c.Sender()})
 		} else if l, ok := r.leaving.Get(message.Task); ok {
@@ -99,7 +100,7 @@ func (r *routes) Receive(c *kit.Context, message proto.Message) {
 	}
 }
 
-func (r *routes) apply(c *kit.Context, news *messages.Routes) {
+func (r *routes) apply(c *kit.Context, news *plumbing.Routes) {
 	sockets := news.Complete || len(news.Withdrawn) > 0
 	if news.Complete {
 		r.table.Clear()
@@ -123,12 +124,12 @@ func (r *routes) apply(c *kit.Context, news *messages.Routes) {
 		}
 	}
 	if news.Round != 0 {
-		c.Send(r.link, &messages.AgentFrame{Kind: &messages.AgentFrame_Rerouted{Rerouted: &messages.Rerouted{Round: news.Round}}})
+		c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Rerouted{Rerouted: &plumbing.Rerouted{Round: news.Round}}})
 	}
 }
 
-func (r *routes) all() *messages.Routes {
-	return &messages.Routes{Complete: true, Routes: r.table.Values(), Strangers: r.strangers}
+func (r *routes) all() *plumbing.Routes {
+	return &plumbing.Routes{Complete: true, Routes: r.table.Values(), Strangers: r.strangers}
 }
 
 func (r *routes) save(c *kit.Context) {
@@ -137,16 +138,16 @@ func (r *routes) save(c *kit.Context) {
 	}
 	size := len(r.journal.Snapshot().Entry(routesEntry).GetValue())
 	r.saving = c.After(saveDelay*time.Duration(1+size/saveBytes), func() {
-		edit := &messages.EditEntries{Delete: []string{routesEntry}}
+		edit := &plumbing.EditEntries{Delete: []string{routesEntry}}
 		if r.table.Len() > 0 {
 			value, err := proto.MarshalOptions{Deterministic: true}.Marshal(r.all())
 			if err != nil {
 				c.Fail(fmt.Errorf("encode the routes: %w", err))
 			}
-			edit = &messages.EditEntries{Put: []*messages.Entry{{Key: routesEntry, Value: value}}}
+			edit = &plumbing.EditEntries{Put: []*messages.Entry{{Key: routesEntry, Value: value}}}
 		}
 		// A journal that cannot be written ends the agent's actors by itself.
-		r.journal.Submit(c, &messages.Operation{Kind: &messages.Operation_EditEntries{EditEntries: edit}}, func(*messages.Outcome) {})
+		r.journal.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_EditEntries{EditEntries: edit}}, func(*plumbing.Outcome) {})
 	})
 }
 
@@ -156,8 +157,8 @@ func (r *routes) listen(c *kit.Context) {
 	}
 	r.retry.Cancel()
 	forwarder := r.forwarder
-	work := func(ctx context.Context) (*messages.Forwarding, error) { return forwarder.Listen(ctx), nil }
-	r.listening = kit.Go(c, "listen", driverTimeout, work, func(sockets *messages.Forwarding, err error) {
+	work := func(ctx context.Context) (*plumbing.Forwarding, error) { return forwarder.Listen(ctx), nil }
+	r.listening = kit.Go(c, "listen", driverTimeout, work, func(sockets *plumbing.Forwarding, err error) {
 		if err == nil {
 			r.sockets = sockets
 			r.report(c)
@@ -177,10 +178,10 @@ func (r *routes) report(c *kit.Context) {
 	if sockets == nil {
 		sockets = r.stored
 	}
-	now := &messages.Forwarding{Host: sockets.GetHost(), RelayPort: sockets.GetRelayPort(), Problems: sockets.GetProblems(), Leaving: slices.Clone(r.unbidden.Keys())}
+	now := &plumbing.Forwarding{Host: sockets.GetHost(), RelayPort: sockets.GetRelayPort(), Problems: sockets.GetProblems(), Leaving: slices.Clone(r.unbidden.Keys())}
 	if r.linked && proto.Size(now)+proto.Size(r.stored) > 0 && !proto.Equal(now, r.stored) {
 		r.stored = now
-		c.Send(r.link, &messages.AgentFrame{Kind: &messages.AgentFrame_Forwarding{Forwarding: now}})
+		c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Forwarding{Forwarding: now}})
 	}
 }
 
@@ -200,8 +201,8 @@ func (r *routes) depart(c *kit.Context, l *leaver) {
 		earlier.timeout.Cancel()
 	}
 	l.timeout = c.After(departureTimeout, func() { r.drain(c, l) })
-	departure := &messages.Departure{Service: asked.Service, Slot: asked.Slot, Task: asked.Task}
-	c.Send(r.link, &messages.AgentFrame{Kind: &messages.AgentFrame_Departure{Departure: departure}})
+	departure := &plumbing.Departure{Service: asked.Service, Slot: asked.Slot, Task: asked.Task}
+	c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Departure{Departure: departure}})
 }
 
 func (r *routes) drain(c *kit.Context, l *leaver) {

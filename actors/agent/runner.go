@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -19,7 +20,7 @@ type runner struct {
 	Config
 	ref      *messages.TaskRef
 	restarts uint32
-	assign   *messages.Assign
+	assign   *plumbing.Assign
 
 	// calling is set while the driver is being given the task, and launched once it holds it, and so
 	// can be asked to stop it.
@@ -36,7 +37,7 @@ type runner struct {
 func (r *runner) Start(c *kit.Context) { c.Send(c.Parent(), r.ref) }
 
 func (r *runner) Receive(c *kit.Context, message proto.Message) {
-	assign, ok := message.(*messages.Assign)
+	assign, ok := message.(*plumbing.Assign)
 	if !ok {
 		return
 	}
@@ -52,7 +53,7 @@ func (r *runner) Receive(c *kit.Context, message proto.Message) {
 
 // retunes reports whether a task that is held is to be run again, which only updates its limits and
 // how it is stopped when its lease runs out, or gives it the volumes that it waits for.
-func retunes(was, now *messages.Assign) bool {
+func retunes(was, now *plumbing.Assign) bool {
 	if len(was.Task.Volumes) < len(now.Task.Volumes) {
 		return true
 	}

@@ -1,12 +1,15 @@
 package agent
 
-import "github.com/troupe/troupe/messages"
+import (
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/messages"
+)
 
 // Secrets are kept in memory alone. An agent that has been restarted has none until it reaches a
 // server, and until then it adopts the tasks that need them, but starts none.
 
 // secretsOf picks a revision's secrets from the frame that it came in. It returns nil unless all are there.
-func secretsOf(revision *messages.Revision, frame *messages.Assignments) map[string][]byte {
+func secretsOf(revision *messages.Revision, frame *plumbing.Assignments) map[string][]byte {
 	if len(frame.Secrets) == 0 {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -198,7 +199,7 @@ func (t *tasks) usageChanged() {
 func (t *tasks) tellOfStrays(c *kit.Context) {
 	if stopping := t.strays > 0; stopping != t.toldStrays {
 		t.toldStrays = stopping
-		leftovers := &messages.Leftovers{Stopping: stopping}
-		c.Send(t.Link, &messages.AgentFrame{Kind: &messages.AgentFrame_Leftovers{Leftovers: leftovers}})
+		leftovers := &plumbing.Leftovers{Stopping: stopping}
+		c.Send(t.Link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Leftovers{Leftovers: leftovers}})
 	}
 }

@@ -12,7 +12,9 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -30,7 +32,7 @@ func Offer(drivers map[string]driver.Driver) (states []*messages.DriverState) {
 		}
 		// Processes need nothing that may be missing at first, so their tasks do not wait for a probe.
 		if _, fickle := drivers[name].(driver.Prober); fickle && name != messages.ProcessDriver {
-			state.Problem = messages.Unprobed
+			state.Problem = plumbing.NotProbedYet
 		}
 		if limited, ok := drivers[name].(driver.Caveater); ok {
 			state.Caveat = clipped(limited.Caveat())
@@ -46,7 +48,7 @@ func hasProcessVolumes(name string, d driver.Driver) bool {
 }
 
 func clipped(text string) string {
-	return units.Clip(text, messages.MaxDriverProblem)
+	return units.Clip(text, validate.MaxDriverProblem)
 }
 
 // NeedsSurvey reports whether any of the drivers is one to probe.
@@ -96,7 +98,7 @@ func (s *survey) probe(c *kit.Context, i int, prober driver.Prober) {
 			c.Log().Warn("a driver takes no tasks for now", "driver", now.Name, "reason", now.Problem)
 		}
 		s.states[i] = now
-		c.Send(s.link, &messages.Drivers{Drivers: slices.Clone(s.states)})
+		c.Send(s.link, &plumbing.Drivers{Drivers: slices.Clone(s.states)})
 		c.After(probePause, func() { s.probe(c, i, prober) })
 	})
 }
@@ -109,9 +111,9 @@ func examine(ctx context.Context, prober driver.Prober) *messages.DriverState {
 		var names []string
 		names, err = lister.ExternalVolumes(ctx)
 		// No job file can ask for one whose name is not valid.
-		names = slices.DeleteFunc(names, func(name string) bool { return messages.ValidateName(name) != nil })
+		names = slices.DeleteFunc(names, func(name string) bool { return validate.Name(name) != nil })
 		slices.Sort(names)
-		state.ExternalVolumes = names[:min(len(names), messages.MaxExternalVolumes)]
+		state.ExternalVolumes = names[:min(len(names), validate.MaxExternalVolumes)]
 	}
 	if err != nil {
 		state.Problem = clipped(err.Error())

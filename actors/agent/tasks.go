@@ -18,6 +18,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 )
@@ -84,7 +85,7 @@ type interrupt struct {
 
 func (t *tasks) Start(c *kit.Context) {
 	t.early = []func(){}
-	c.Send(t.Link, &messages.Disconnect{Reason: "the agent needs all its assignments again"})
+	c.Send(t.Link, &plumbing.Disconnect{Reason: "the agent needs all its assignments again"})
 	open := t.Driver.Open
 	kit.Go(c, "open", driverTimeout, func(ctx context.Context) ([]driver.Known, error) { return open(ctx) }, func(known []driver.Known, err error) {
 		if err != nil {
@@ -110,20 +111,20 @@ func (t *tasks) Receive(c *kit.Context, message proto.Message) {
 
 func (t *tasks) handle(c *kit.Context, sender *actor.PID, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Welcome:
+	case *plumbing.Welcome:
 		t.twin.welcomed(c.Now(), message)
 		if t.interrupt != nil {
 			// The link may have restarted since it was told.
-			c.Send(t.Link, &messages.Interrupt{})
+			c.Send(t.Link, &plumbing.Interrupt{})
 		}
-	case *messages.Assignments:
+	case *plumbing.Assignments:
 		if !t.staysAway(c) {
 			t.converge(c, message)
 		}
-	case *messages.Disconnect:
+	case *plumbing.Disconnect:
 		t.synced = false
 		t.advanceAll(c)
-	case *messages.Lease:
+	case *plumbing.Lease:
 		t.renew(c, message)
 	case *messages.TaskStatus:
 		if r, ok := t.records.Get(message.Task.Id); ok && message.Restarts == r.restarts {
@@ -135,7 +136,7 @@ func (t *tasks) handle(c *kit.Context, sender *actor.PID, message proto.Message)
 			r.told = nil
 			t.advance(c, r)
 		}
-	case *messages.Interrupt:
+	case *plumbing.Interrupt:
 		if t.interrupt == nil {
 			t.interrupt = &interrupt{reason: message.Reason}
 		}
@@ -172,11 +173,11 @@ func (t *tasks) recover(c *kit.Context, known []driver.Known) {
 	t.advanceAll(c)
 }
 
-func (t *tasks) converge(c *kit.Context, assignments *messages.Assignments) {
+func (t *tasks) converge(c *kit.Context, assignments *plumbing.Assignments) {
 	complete := assignments.From == 0
 	if assignments.To < t.version || !complete && (!t.synced || assignments.From != t.version) {
 		t.synced = false
-		c.Send(t.Link, &messages.Disconnect{
+		c.Send(t.Link, &plumbing.Disconnect{
 			Reason: fmt.Sprintf("assignments from version %d to %d do not follow version %d", assignments.From, assignments.To, t.version),
 		})
 		return
@@ -210,7 +211,7 @@ func (t *tasks) converge(c *kit.Context, assignments *messages.Assignments) {
 	}
 }
 
-func (t *tasks) assign(assignments *messages.Assignments) []*record {
+func (t *tasks) assign(assignments *plumbing.Assignments) []*record {
 	type revisionKey struct {
 		service uint64
 		number  uint32
@@ -245,7 +246,7 @@ func (t *tasks) assign(assignments *messages.Assignments) []*record {
 }
 
 // absentFrom lists the tasks of which this node has some trace, and the server has none.
-func (t *tasks) absentFrom(all *messages.Assignments) []*messages.TaskRef {
+func (t *tasks) absentFrom(all *plumbing.Assignments) []*messages.TaskRef {
 	present := make(map[uint64]bool, len(all.Tasks)+len(all.Ended))
 	for _, task := range all.Tasks {
 		present[task.Id] = true
@@ -295,8 +296,8 @@ func (t *tasks) sendStatuses(c *kit.Context) {
 	for i, status := range t.outbox {
 		size += len(status.Reason) + bytesBesideReason*(1+len(status.ImageVolumes))
 		if size >= frameBytes || i == len(t.outbox)-1 {
-			statuses := &messages.Statuses{Statuses: t.outbox[first : i+1]}
-			c.Send(t.Link, &messages.AgentFrame{Kind: &messages.AgentFrame_Statuses{Statuses: statuses}})
+			statuses := &plumbing.Statuses{Statuses: t.outbox[first : i+1]}
+			c.Send(t.Link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Statuses{Statuses: statuses}})
 			first, size = i+1, 0
 		}
 	}
@@ -313,7 +314,7 @@ func (t *tasks) answerInterrupt(c *kit.Context) {
 		}
 	}
 	for _, waiting := range t.interrupt.waiting {
-		c.Send(waiting, &messages.Interrupt{Reason: t.interrupt.reason})
+		c.Send(waiting, &plumbing.Interrupt{Reason: t.interrupt.reason})
 	}
 	t.interrupt.waiting = nil
 }

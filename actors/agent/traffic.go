@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -35,7 +36,7 @@ func (r *runner) leave(c *kit.Context, then func()) {
 		return
 	}
 	drain := spec.Template.Stop.DrainTime()
-	departure := &messages.Departure{Service: task.Service, Slot: task.Slot, Task: task.Id, DrainNanos: int64(drain)}
+	departure := &plumbing.Departure{Service: task.Service, Slot: task.Slot, Task: task.Id, DrainNanos: int64(drain)}
 	departure.Unbidden = task.Desired != messages.DesiredState_DESIRED_STATE_STOP || r.assign.Interrupted
-	kit.Ask(c, r.Routes, departure, departureTimeout+drain+time.Second, func(*messages.Departure, error) { then() })
+	kit.Ask(c, r.Routes, departure, departureTimeout+drain+time.Second, func(*plumbing.Departure, error) { then() })
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/internal/router"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -44,7 +45,7 @@ type twinCheck struct {
 func (w *twinCheck) checking() bool { return w.deadline.Waiting() }
 
 // welcomed takes in what a server has said, which is nothing if welcome is nil.
-func (w *twinCheck) welcomed(now time.Time, welcome *messages.Welcome) {
+func (w *twinCheck) welcomed(now time.Time, welcome *plumbing.Welcome) {
 	w.timeout = cmp.Or(time.Duration(welcome.GetTimeoutNanos()), assumedTimeout)
 	w.restoring = welcome.GetRestoring()
 	switch {
@@ -138,7 +139,7 @@ func (t *tasks) staysAway(c *kit.Context) bool {
 		return false
 	}
 	t.synced = false
-	c.Send(t.Link, &messages.Disconnect{Reason: "it may be a copy", PauseNanos: int64(t.twin.awayUntil.Sub(c.Now()))})
+	c.Send(t.Link, &plumbing.Disconnect{Reason: "it may be a copy", PauseNanos: int64(t.twin.awayUntil.Sub(c.Now()))})
 	return true
 }
 

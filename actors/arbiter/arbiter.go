@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/scheduler"
@@ -42,10 +43,10 @@ type arbiter struct {
 }
 
 type submission struct {
-	plan    *messages.Plan
+	plan    *plumbing.Plan
 	sender  *actor.PID
 	arrived time.Time
-	outcome *messages.Outcome
+	outcome *plumbing.Outcome
 	storing bool
 }
 
@@ -53,7 +54,7 @@ func (*arbiter) Start(*kit.Context) {}
 
 func (a *arbiter) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Plan:
+	case *plumbing.Plan:
 		if a.queue.Len() >= maxQueued {
 			c.Respond(failed(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the plan queue is full"))
 			return
@@ -61,7 +62,7 @@ func (a *arbiter) Receive(c *kit.Context, message proto.Message) {
 		a.arrivals++
 		a.queue.Push(scheduler.Rank{Priority: message.Priority, Turn: a.arrivals}, &submission{plan: message, sender: c.Sender(), arrived: c.Now()})
 		a.advance(c)
-	case *messages.Explain:
+	case *plumbing.Explain:
 		c.Respond(a.explain(message))
 	}
 }
@@ -76,8 +77,8 @@ func (a *arbiter) Stop(c *kit.Context) {
 	}
 }
 
-func failed(code messages.FailureCode, message string) *messages.Outcome {
-	return &messages.Outcome{Failure: &messages.Failure{Code: code, Message: message}}
+func failed(code messages.FailureCode, message string) *plumbing.Outcome {
+	return &plumbing.Outcome{Failure: &messages.Failure{Code: code, Message: message}}
 }
 
 func (a *arbiter) advance(c *kit.Context) {
@@ -106,7 +107,7 @@ func (a *arbiter) judge(c *kit.Context, s *submission) {
 	a.judged = append(a.judged, s)
 
 	accepted, refusals := scheduler.Judge(a.registry.Snapshot(), &a.promises, s.plan)
-	s.outcome = &messages.Outcome{Refusals: refusals}
+	s.outcome = &plumbing.Outcome{Refusals: refusals}
 	if accepted == nil {
 		if s.plan.AllAtOnce && len(refusals) > 0 {
 			s.outcome.Failure = refusals[0].Failure
@@ -114,7 +115,7 @@ func (a *arbiter) judge(c *kit.Context, s *submission) {
 		return
 	}
 	s.storing = true
-	a.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Place{Place: accepted}}, func(stored *messages.Outcome) {
+	a.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_Place{Place: accepted}}, func(stored *plumbing.Outcome) {
 		a.promises.Drop(accepted)
 		s.storing = false
 		s.outcome.Failure, s.outcome.Refusals = stored.Failure, append(s.outcome.Refusals, stored.Refusals...)
@@ -133,7 +134,7 @@ func (a *arbiter) answer(c *kit.Context, s *submission) {
 	c.Send(s.sender, s.outcome)
 }
 
-func (a *arbiter) explain(asked *messages.Explain) *messages.Explain {
+func (a *arbiter) explain(asked *plumbing.Explain) *plumbing.Explain {
 	if asked.Queues == nil {
 		return asked
 	}
@@ -141,5 +142,5 @@ func (a *arbiter) explain(asked *messages.Explain) *messages.Explain {
 	proto.Merge(queues, &a.totals)
 	queues.PlansQueued, queues.PlansInFlight = uint64(a.queue.Len()), uint64(len(a.judged))
 	queues.PlanWait = durationpb.New(a.waited)
-	return &messages.Explain{Explanations: asked.Explanations, Queues: queues}
+	return &plumbing.Explain{Explanations: asked.Explanations, Queues: queues}
 }

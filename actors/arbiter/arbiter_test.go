@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/actors/internal/rig"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 )
@@ -38,7 +39,7 @@ func newBench(t *testing.T, depth int, cpus int64, tasks uint32) *bench {
 	return b
 }
 
-func (b *bench) submit(plan *messages.Plan) { b.Send(b.planner.PID, b.arbiter, plan) }
+func (b *bench) submit(plan *plumbing.Plan) { b.Send(b.planner.PID, b.arbiter, plan) }
 
 func (b *bench) propose(task int, priority uint32) {
 	plan := rig.Plan(b.tasks[task], b.node)
@@ -54,7 +55,7 @@ func (b *bench) resume() {
 // answers returns, for each plan answered, why it or its first berth was refused.
 func (b *bench) answers() []messages.FailureCode {
 	var codes []messages.FailureCode
-	for _, outcome := range rig.Take[*messages.Outcome](b.planner) {
+	for _, outcome := range rig.Take[*plumbing.Outcome](b.planner) {
 		failure := outcome.Failure
 		if failure == nil && len(outcome.Refusals) > 0 {
 			failure = outcome.Refusals[0].Failure
@@ -67,10 +68,10 @@ func (b *bench) answers() []messages.FailureCode {
 // placementOrder runs the stalled plans, and returns the tasks in the order of their commits.
 func (b *bench) placementOrder() []uint64 {
 	watcher := b.Probe("watcher")
-	b.Send(watcher.PID, b.Registry.PID, &messages.Subscribe{})
+	b.Send(watcher.PID, b.Registry.PID, &plumbing.Subscribe{})
 	b.resume()
 	var slots []uint64
-	for _, changes := range rig.Take[*messages.Changes](watcher) {
+	for _, changes := range rig.Take[*plumbing.Changes](watcher) {
 		for _, task := range changes.GetEffects().GetPut().GetTasks() {
 			slots = append(slots, task.Slot)
 		}
@@ -79,8 +80,8 @@ func (b *bench) placementOrder() []uint64 {
 }
 
 func (b *bench) queues() *messages.Queues {
-	b.Send(b.planner.PID, b.arbiter, &messages.Explain{Queues: &messages.Queues{}})
-	return rig.One[*messages.Explain](b.Rig, b.planner).Queues
+	b.Send(b.planner.PID, b.arbiter, &plumbing.Explain{Queues: &messages.Queues{}})
+	return rig.One[*plumbing.Explain](b.Rig, b.planner).Queues
 }
 
 func TestP1PlansAreJudgedByPriority(t *testing.T) {
@@ -135,7 +136,7 @@ func TestP3RestartedArbiterHasNoPlansAndNoPromises(t *testing.T) {
 }
 
 // overfull returns a plan whose second task does not fit, on a node that has only just joined.
-func (b *bench) overfull() *messages.Plan {
+func (b *bench) overfull() *plumbing.Plan {
 	plan := rig.Plan(b.tasks[0], b.node)
 	plan.Berths = append(plan.Berths, rig.Plan(b.tasks[1], b.Node("tiny", 0)).Berths...)
 	return plan
@@ -146,7 +147,7 @@ func TestP4PartialCommitNamesAVersionThatIncludesIt(t *testing.T) {
 	plan := b.overfull()
 	before := b.Snapshot().Version()
 	b.submit(plan)
-	outcome := rig.One[*messages.Outcome](b.Rig, b.planner)
+	outcome := rig.One[*plumbing.Outcome](b.Rig, b.planner)
 	rig.Equal(b.Rig, "failure", outcome.Failure, nil)
 	rig.Equal(b.Rig, "refusals", len(outcome.Refusals), 1)
 	rig.Equal(b.Rig, "refused", outcome.Refusals[0].Task, b.tasks[1].Id)
@@ -160,7 +161,7 @@ func TestP5AllAtOnceRefusalWritesNothingAndNamesAVersionThatShowsWhy(t *testing.
 	plan.AllAtOnce = true
 	before := b.Snapshot().Version()
 	b.submit(plan)
-	outcome := rig.One[*messages.Outcome](b.Rig, b.planner)
+	outcome := rig.One[*plumbing.Outcome](b.Rig, b.planner)
 	rig.Equal(b.Rig, "failure", outcome.Failure.GetCode(), noRoom)
 	rig.Equal(b.Rig, "version", outcome.Version, before)
 	rig.Equal(b.Rig, "stored version", b.Snapshot().Version(), before)
@@ -203,7 +204,7 @@ func TestPlanRefusedForOneInFlightIsAnsweredAfterIt(t *testing.T) {
 func TestPlanOvertakenInTheRegistrarIsRefusedThere(t *testing.T) {
 	b := newBench(t, 16, 1, 1)
 	b.StallStore()
-	b.Begin(&messages.Operation{Kind: &messages.Operation_MarkUnreachable{MarkUnreachable: b.node}})
+	b.Begin(&plumbing.Operation{Kind: &plumbing.Operation_MarkUnreachable{MarkUnreachable: b.node}})
 	b.propose(0, 50)
 	b.resume()
 	rig.Same(b.Rig, "answers", b.answers(), noRoom)
@@ -216,12 +217,12 @@ func TestPlanInFlightHoldsItsRoomUntilItsCommitFails(t *testing.T) {
 	b.arbiter = b.Spawn("second", func() kit.Actor { return New(registrar.Client{PID: store.PID, Handle: b.Registry.Handle}, 16) })
 	b.propose(0, 50)
 	b.propose(1, 50)
-	rig.One[*messages.Operation](b.Rig, store)
+	rig.One[*plumbing.Operation](b.Rig, store)
 	b.Send(nil, store.Sender, failed(unavailable, "nothing was stored"))
 	rig.Same(b.Rig, "answers", b.answers(), unavailable, noRoom)
 
 	b.propose(1, 50)
-	rig.Equal(b.Rig, "task sent to be stored", rig.One[*messages.Operation](b.Rig, store).GetPlace().Berths[0].Task, b.tasks[1].Id)
+	rig.Equal(b.Rig, "task sent to be stored", rig.One[*plumbing.Operation](b.Rig, store).GetPlace().Berths[0].Task, b.tasks[1].Id)
 }
 
 func TestFullQueueShedsPlansAndSetsNoTimersForThoseThatWait(t *testing.T) {

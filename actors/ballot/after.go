@@ -6,7 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -25,14 +25,14 @@ func (a *after) Start(c *kit.Context) { a.feed = a.registry.Follow(c, a) }
 
 func (a *after) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Changes:
+	case *plumbing.Changes:
 		a.feed.Deliver(c, message)
-	case *messages.Ballot:
+	case *plumbing.Ballot:
 		c.Respond(a.vote(message))
 	}
 }
 
-func (a *after) vote(ballot *messages.Ballot) *messages.Votes {
+func (a *after) vote(ballot *plumbing.Ballot) *plumbing.Votes {
 	votes := unanimous(len(ballot.Tasks), yes)
 	service := a.registry.Snapshot().Standing(ballot.Service)
 	if service == nil {
@@ -53,10 +53,10 @@ func (a *after) vote(ballot *messages.Ballot) *messages.Votes {
 
 func (a *after) Rebuild(c *kit.Context, _ *registry.Snapshot) {
 	a.blocked, a.dependents = make(map[uint64]bool), scheduler.Dependents{}
-	c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{All: true})
+	c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{All: true})
 }
 
-func (a *after) Update(c *kit.Context, changes *messages.Changes) {
+func (a *after) Update(c *kit.Context, changes *plumbing.Changes) {
 	if len(a.blocked) == 0 {
 		return
 	}
@@ -80,6 +80,6 @@ func (a *after) Update(c *kit.Context, changes *messages.Changes) {
 		}
 	}
 	if len(freed) > 0 {
-		c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{Services: freed})
+		c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{Services: freed})
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -65,20 +66,20 @@ func (b *ballot) Start(c *kit.Context) {
 
 func (b *ballot) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Changes:
+	case *plumbing.Changes:
 		b.feed.Deliver(c, message)
-	case *messages.Reconsider:
+	case *plumbing.Reconsider:
 		b.reconsider(c, message)
-	case *messages.Return:
+	case *plumbing.Return:
 		b.takeBack(c, message)
-	case *messages.Resume:
+	case *plumbing.Resume:
 		if d := b.dockets[message.Service]; d != nil {
 			d.resume()
 			b.open(c, d)
 		}
-	case *messages.Resend:
+	case *plumbing.Resend:
 		b.feed.Rebuild(c)
-	case *messages.Explain:
+	case *plumbing.Explain:
 		c.SendAs(c.Sender(), b.broker, b.explain(message))
 	}
 }
@@ -102,7 +103,7 @@ func (b *ballot) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	}
 }
 
-func (b *ballot) Update(c *kit.Context, changes *messages.Changes) {
+func (b *ballot) Update(c *kit.Context, changes *plumbing.Changes) {
 	// A deleted task is only its key, and so is not placeable either.
 	for _, changed := range [][]*messages.Task{changes.Effects.Deleted.Tasks, changes.Effects.Put.Tasks} {
 		for service, tasks := range messages.ByService(changed) {
@@ -135,7 +136,7 @@ func (b *ballot) nextTurn() uint64 {
 }
 
 // reconsider asks again by priority, and among equals first for whoever has waited longest for a yes.
-func (b *ballot) reconsider(c *kit.Context, message *messages.Reconsider) {
+func (b *ballot) reconsider(c *kit.Context, message *plumbing.Reconsider) {
 	voter := slices.IndexFunc(b.pids, func(pid *actor.PID) bool { return pid.Equal(c.Sender()) })
 	if voter < 0 {
 		c.Log().Warn("refused a message from a voter that is not registered", "sender", c.Sender())
@@ -163,9 +164,9 @@ func (b *ballot) reconsider(c *kit.Context, message *messages.Reconsider) {
 	}
 }
 
-func (b *ballot) takeBack(c *kit.Context, returned *messages.Return) {
+func (b *ballot) takeBack(c *kit.Context, returned *plumbing.Return) {
 	snapshot, d := b.registry.Snapshot(), b.docket(returned.Service)
-	release := &messages.Release{}
+	release := &plumbing.Release{}
 	for _, task := range returned.Tasks {
 		release.Tasks = append(release.Tasks, task.Id)
 		if task = snapshot.Task(task.Service, task.Slot, task.Id); task != nil && task.Placeable() {
@@ -187,10 +188,10 @@ func (b *ballot) takeBack(c *kit.Context, returned *messages.Return) {
 	b.open(c, d)
 }
 
-func (b *ballot) explain(asked *messages.Explain) *messages.Explain {
-	told := &messages.Explain{}
+func (b *ballot) explain(asked *plumbing.Explain) *plumbing.Explain {
+	told := &plumbing.Explain{}
 	for _, about := range asked.Explanations {
-		explanation := &messages.Explanation{Service: about.Service, InFull: about.InFull}
+		explanation := &plumbing.Explanation{Service: about.Service, InFull: about.InFull}
 		if d := b.dockets[about.Service]; d != nil {
 			d.explain(explanation, b.voters)
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/internal/rig"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -44,7 +45,7 @@ func TestHeldReplacementIsVotedOnOnlyOnceReleased(t *testing.T) {
 	b.Report(b.place(b.passed(b.Create(web, 0))[0]), messages.TaskState_TASK_STATE_FAILED)
 	held := b.Create(web, 0)
 	b.passed()
-	b.Pass(&messages.Reconcile{Service: web, Release: []*messages.TaskRef{held.Ref()}})
+	b.Pass(&plumbing.Reconcile{Service: web, Release: []*messages.TaskRef{held.Ref()}})
 	b.passed(held)
 }
 
@@ -64,8 +65,8 @@ func TestStrangerIsRefused(t *testing.T) {
 	task, stranger := b.task("render"), b.Probe("stranger")
 	b.third.vote = yes
 	b.Send(stranger.PID, b.pid, unanimous(1, yes))
-	b.Send(stranger.PID, b.pid, &messages.Reconsider{All: true})
-	b.Send(nil, b.pid, &messages.Reconsider{All: true})
+	b.Send(stranger.PID, b.pid, &plumbing.Reconsider{All: true})
+	b.Send(nil, b.pid, &plumbing.Reconsider{All: true})
 	b.passed()
 	rig.Equal(b.Rig, "reason", b.why(task), "not today")
 }
@@ -73,7 +74,7 @@ func TestStrangerIsRefused(t *testing.T) {
 func TestNoFailsTheTaskEvenWhileAnotherVoterSaysWait(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	b.Pool("none", rig.Counted(0))
-	b.says(&messages.Vote{Verdict: messages.Verdict_VERDICT_NO, Reason: "there is no such secret"})
+	b.says(&plumbing.Vote{Verdict: plumbing.Verdict_VERDICT_NO, Reason: "there is no such secret"})
 	task := b.task("render", rig.Claims("none"))
 	b.passed()
 	rig.Equal(b.Rig, "state", task.State, messages.TaskState_TASK_STATE_FAILED)
@@ -89,7 +90,7 @@ func TestVoterThatCrashesOnABallotIsAskedAgain(t *testing.T) {
 			task := b.task("render", rig.Claims("one"))
 			b.passed(task)
 			b.Doom("ballot/voter-" + voter)
-			b.Send(nil, b.pid, &messages.Resend{})
+			b.Send(nil, b.pid, &plumbing.Resend{})
 			b.passed()
 			b.Advance(voteTimeout + retryPause)
 			b.place(b.passed(task)[0])
@@ -131,7 +132,7 @@ func TestRefusedTaskIsVotedOnAgainAfterAPause(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	task := b.task("render")
 	b.passed(task)
-	b.Send(nil, b.pid, &messages.Return{Service: task.Service, Tasks: []*messages.Task{task}})
+	b.Send(nil, b.pid, &plumbing.Return{Service: task.Service, Tasks: []*messages.Task{task}})
 	b.passed()
 	b.Advance(refusalPause)
 	b.passed(task)

@@ -7,6 +7,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -29,7 +30,7 @@ type docket struct {
 type entry struct {
 	task *messages.Task
 	// wait is the vote that holds the task back, and voter is who cast it.
-	wait  *messages.Vote
+	wait  *plumbing.Vote
 	voter int
 	// retry asks for another vote, while wait goes on giving the reason.
 	retry bool
@@ -53,7 +54,7 @@ func (d *docket) remove(task uint64) {
 }
 
 // hold sets the wait of an entry that is in the docket, or with nil ends it.
-func (d *docket) hold(e *entry, wait *messages.Vote) {
+func (d *docket) hold(e *entry, wait *plumbing.Vote) {
 	if e.wait != nil {
 		d.waiting--
 	}
@@ -111,7 +112,7 @@ func (d *docket) abandon() {
 	}
 }
 
-func (d *docket) explain(explanation *messages.Explanation, voters []Voter) {
+func (d *docket) explain(explanation *plumbing.Explanation, voters []Voter) {
 	explanation.HeldBack = make(map[uint64]string)
 	for e := range d.all() {
 		if e.wait == nil {

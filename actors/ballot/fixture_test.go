@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/actors/internal/rig"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -21,17 +22,17 @@ type bench struct {
 
 // scripted is a voter that gives one vote for every task, or is silent if it has none.
 type scripted struct {
-	vote    *messages.Vote
+	vote    *plumbing.Vote
 	repeats int
 	ballots int
 }
 
 func (s *scripted) Start(c *kit.Context) {
-	c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{All: true})
+	c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{All: true})
 }
 
 func (s *scripted) Receive(c *kit.Context, message proto.Message) {
-	if asked, ok := message.(*messages.Ballot); ok {
+	if asked, ok := message.(*plumbing.Ballot); ok {
 		s.ballots++
 		for i := 0; s.vote != nil && i <= s.repeats; i++ {
 			c.Respond(unanimous(len(asked.Tasks), s.vote))
@@ -54,9 +55,9 @@ func (b *bench) start() {
 }
 
 // says changes the scripted voter's vote, and has it ask to vote again.
-func (b *bench) says(vote *messages.Vote) {
+func (b *bench) says(vote *plumbing.Vote) {
 	b.third.vote = vote
-	b.Send(b.PID("ballot/voter-third"), b.pid, &messages.Reconsider{All: true})
+	b.Send(b.PID("ballot/voter-third"), b.pid, &plumbing.Reconsider{All: true})
 }
 
 // task creates the one task of a new job.
@@ -65,7 +66,7 @@ func (b *bench) task(name string, options ...rig.Option) *messages.Task {
 }
 
 // passed expects exactly these tasks to have reached the broker since the last call.
-func (b *bench) passed(tasks ...*messages.Task) []*messages.Candidate {
+func (b *bench) passed(tasks ...*messages.Task) []*plumbing.Candidate {
 	b.T.Helper()
 	var got, want []uint64
 	candidates := b.candidates()
@@ -79,21 +80,21 @@ func (b *bench) passed(tasks ...*messages.Task) []*messages.Candidate {
 	return candidates
 }
 
-func (b *bench) candidates() []*messages.Candidate {
-	var candidates []*messages.Candidate
-	for _, pending := range rig.Take[*messages.Pending](b.broker) {
+func (b *bench) candidates() []*plumbing.Candidate {
+	var candidates []*plumbing.Candidate
+	for _, pending := range rig.Take[*plumbing.Pending](b.broker) {
 		candidates = append(candidates, pending.Candidates...)
 	}
 	return candidates
 }
 
-func (b *bench) place(candidate *messages.Candidate) *messages.Task {
+func (b *bench) place(candidate *plumbing.Candidate) *messages.Task {
 	b.T.Helper()
 	return b.Place(candidate.Task, b.node, candidate.Grants...)
 }
 
 // why returns the reason for which a voter holds a task back.
 func (b *bench) why(task *messages.Task) string {
-	b.Send(nil, b.pid, &messages.Explain{Explanations: []*messages.Explanation{{Service: task.Service}}})
-	return rig.One[*messages.Explain](b.Rig, b.broker).Explanations[0].HeldBack[task.Id]
+	b.Send(nil, b.pid, &plumbing.Explain{Explanations: []*plumbing.Explanation{{Service: task.Service}}})
+	return rig.One[*plumbing.Explain](b.Rig, b.broker).Explanations[0].HeldBack[task.Id]
 }

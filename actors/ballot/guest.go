@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/actors/ballot/voter"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -47,12 +48,12 @@ type consent struct {
 }
 
 type question struct {
-	*messages.Ballot
+	*plumbing.Ballot
 	sender *actor.PID
 }
 
 func (g *guest) Start(c *kit.Context) {
-	parent, name := g.registry.PID, messages.VoterSection(g.host.Name)
+	parent, name := g.registry.PID, plumbing.VoterSection(g.host.Name)
 	g.section.PID = c.Spawn("registrar", func() kit.Actor { return registrar.Nested(parent, name) })
 	g.waiting = make(map[uint64]*kit.Pending)
 	g.feed = g.registry.Follow(c, g)
@@ -60,12 +61,12 @@ func (g *guest) Start(c *kit.Context) {
 
 func (g *guest) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Changes:
+	case *plumbing.Changes:
 		g.feed.Deliver(c, message)
-	case *messages.Ballot:
+	case *plumbing.Ballot:
 		g.line = append(slices.DeleteFunc(g.line, func(q question) bool { return q.Service == message.Service }), question{message, c.Sender()})
 		g.hearNext(c)
-	case *messages.Release:
+	case *plumbing.Release:
 		freed := false
 		for _, task := range message.Tasks {
 			if held, _ := g.consents.Get(task); !held.stored {
@@ -87,12 +88,12 @@ func (g *guest) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 		}
 	}
 	g.wakeAll(c)
-	c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{All: true})
+	c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{All: true})
 }
 
-func (g *guest) Update(c *kit.Context, changes *messages.Changes) {
-	effects, section := changes.Effects, messages.VoterSection(g.host.Name)
-	news := slices.ContainsFunc(effects.Sections, func(s *messages.SectionEffects) bool { return s.Name == section && !g.hearing.wrote(s.Effects) })
+func (g *guest) Update(c *kit.Context, changes *plumbing.Changes) {
+	effects, section := changes.Effects, plumbing.VoterSection(g.host.Name)
+	news := slices.ContainsFunc(effects.Sections, func(s *plumbing.SectionEffects) bool { return s.Name == section && !g.hearing.wrote(s.Effects) })
 	for _, task := range effects.Put.Tasks {
 		news = g.note(task) || news
 	}
@@ -150,7 +151,7 @@ func (g *guest) wakeAll(c *kit.Context) {
 }
 
 func (g *guest) wake(c *kit.Context, services ...uint64) {
-	woken := &messages.Reconsider{}
+	woken := &plumbing.Reconsider{}
 	for _, service := range services {
 		if g.hearing != nil && g.hearing.Service == service {
 			g.hearing.overtaken = true
@@ -180,7 +181,7 @@ func (g *guest) hearNext(c *kit.Context) {
 			g.conclude(c, found)
 			return
 		}
-		g.section.Submit(c, &messages.Operation{Kind: &messages.Operation_EditEntries{EditEntries: h.edit}}, func(outcome *messages.Outcome) {
+		g.section.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_EditEntries{EditEntries: h.edit}}, func(outcome *plumbing.Outcome) {
 			if outcome.Failure != nil {
 				found = h.adjourn("cannot store its state: " + outcome.Failure.Message)
 			} else {
@@ -193,13 +194,13 @@ func (g *guest) hearNext(c *kit.Context) {
 }
 
 func (g *guest) conclude(c *kit.Context, found *finding) {
-	h, snapshot, votes := g.hearing, g.registry.Snapshot(), &messages.Votes{}
+	h, snapshot, votes := g.hearing, g.registry.Snapshot(), &plumbing.Votes{}
 	g.hearing = nil
 	waits, retry := false, time.Duration(0)
 	for i, vote := range found.votes {
 		switch task := snapshot.Task(h.Service, h.Tasks[i].Slot, h.Tasks[i].Id); {
 		case vote.No != "":
-			votes.Votes = append(votes.Votes, &messages.Vote{Verdict: messages.Verdict_VERDICT_NO, Reason: vote.No})
+			votes.Votes = append(votes.Votes, &plumbing.Vote{Verdict: plumbing.Verdict_VERDICT_NO, Reason: vote.No})
 		case vote.Wait != "":
 			votes.Votes, waits = append(votes.Votes, wait(vote.Wait)), true
 			if vote.Retry > 0 && (retry == 0 || vote.Retry < retry) {
@@ -223,11 +224,11 @@ func (g *guest) conclude(c *kit.Context, found *finding) {
 	g.hearNext(c)
 }
 
-func (g *guest) yes(grant string) *messages.Vote {
+func (g *guest) yes(grant string) *plumbing.Vote {
 	if grant == "" {
 		return yes
 	}
-	return &messages.Vote{Verdict: messages.Verdict_VERDICT_YES, Grants: []*messages.Grant{{Voter: g.host.Name, Value: grant}}}
+	return &plumbing.Vote{Verdict: plumbing.Verdict_VERDICT_YES, Grants: []*messages.Grant{{Voter: g.host.Name, Value: grant}}}
 }
 
 // await keeps an earlier timer, which is for other tasks of the service.

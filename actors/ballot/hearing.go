@@ -14,6 +14,8 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/troupe/troupe/actors/ballot/voter"
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -39,20 +41,20 @@ type hearing struct {
 
 	// These are the actor's. Overtaken is set if a wait may be out of date by the time that it is cast.
 	overtaken bool
-	edit      *messages.EditEntries
+	edit      *plumbing.EditEntries
 }
 
 // finding is a vote for each task, and any change to the voter's state.
 type finding struct {
 	votes []voter.Vote
-	edit  *messages.EditEntries
+	edit  *plumbing.EditEntries
 }
 
 func newHearing(host voter.Voter, q question, snapshot *registry.Snapshot, consents *btree.Map[uint64, consent], holders *btree.Map[string, int], log hclog.Logger) *hearing {
 	return &hearing{
 		question: q, host: host, snapshot: snapshot, service: snapshot.Standing(q.Service),
 		consents: consents, holders: holders, log: log,
-		state: draftState{stored: snapshot.Section(messages.VoterSection(host.Name)), changed: make(map[string][]byte)},
+		state: draftState{stored: snapshot.Section(plumbing.VoterSection(host.Name)), changed: make(map[string][]byte)},
 	}
 }
 
@@ -78,10 +80,10 @@ func (h *hearing) hold(ctx context.Context) (found *finding) {
 	}
 
 	if edit := h.state.edit(h.host.Name); len(edit.Put)+len(edit.Delete) > 0 {
-		if err := edit.Validate(); err != nil {
+		if err := validate.EditVoterStateRequest(edit); err != nil {
 			return h.adjourn("cannot store its state: " + err.Error())
 		}
-		found.edit = &messages.EditEntries{Put: edit.Put, Delete: edit.Delete}
+		found.edit = &plumbing.EditEntries{Put: edit.Put, Delete: edit.Delete}
 	}
 	return found
 }
@@ -126,7 +128,7 @@ func (h *hearing) adjourn(trouble string) *finding {
 
 // wrote reports whether a change to the voter's state is all the hearing's own. A voter that counts how
 // often it is asked would otherwise be asked without end. The hearing may be nil.
-func (h *hearing) wrote(effects *messages.Effects) bool {
+func (h *hearing) wrote(effects *plumbing.Effects) bool {
 	if h == nil || h.edit == nil {
 		return false
 	}

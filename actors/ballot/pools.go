@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -28,11 +29,11 @@ func (p *pools) Start(c *kit.Context) { p.feed = p.registry.Follow(c, p) }
 
 func (p *pools) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Changes:
+	case *plumbing.Changes:
 		p.feed.Deliver(c, message)
-	case *messages.Ballot:
+	case *plumbing.Ballot:
 		c.Respond(p.vote(message))
-	case *messages.Release:
+	case *plumbing.Release:
 		for _, task := range message.Tasks {
 			p.granter.Release(task)
 			p.overtakerGone(task)
@@ -41,7 +42,7 @@ func (p *pools) Receive(c *kit.Context, message proto.Message) {
 	}
 }
 
-func (p *pools) vote(ballot *messages.Ballot) *messages.Votes {
+func (p *pools) vote(ballot *plumbing.Ballot) *plumbing.Votes {
 	snapshot := p.registry.Snapshot()
 	service, votes := snapshot.Standing(ballot.Service), unanimous(len(ballot.Tasks), yes)
 	if service == nil || len(service.Spec.Template.Claims) == 0 && service.All.Unplaced == service.Current.Unplaced {
@@ -63,7 +64,7 @@ func (p *pools) vote(ballot *messages.Ballot) *messages.Votes {
 		return unanimous(len(ballot.Tasks), p.await(pool, service.Id, 1, reason))
 	}
 
-	var notYet *messages.Vote
+	var notYet *plumbing.Vote
 	for i, task := range ballot.Tasks {
 		// A task that has gone since the ballot was sent would never give its grants back.
 		if task = snapshot.Task(task.Service, task.Slot, task.Id); task == nil || !task.Placeable() {
@@ -72,7 +73,7 @@ func (p *pools) vote(ballot *messages.Ballot) *messages.Votes {
 		}
 		grants, exhausted := p.granter.Grant(snapshot, task.Id, service.For(task).Claims(task))
 		if exhausted == "" {
-			votes.Votes[i] = &messages.Vote{Verdict: messages.Verdict_VERDICT_YES, Grants: grants}
+			votes.Votes[i] = &plumbing.Vote{Verdict: plumbing.Verdict_VERDICT_YES, Grants: grants}
 			p.overtake(snapshot, service, task.Id)
 			continue
 		}
@@ -84,7 +85,7 @@ func (p *pools) vote(ballot *messages.Ballot) *messages.Votes {
 	return votes
 }
 
-func (p *pools) await(pool string, service, need uint64, reason string) *messages.Vote {
+func (p *pools) await(pool string, service, need uint64, reason string) *plumbing.Vote {
 	if p.waiting[pool] == nil {
 		p.waiting[pool] = make(map[uint64]uint64)
 	}
@@ -96,10 +97,10 @@ func (p *pools) await(pool string, service, need uint64, reason string) *message
 // and then the registry stores whichever comes first and sends the other task back.
 func (p *pools) Rebuild(c *kit.Context, _ *registry.Snapshot) {
 	p.granter, p.waiting, p.queues = scheduler.NewGranter(), make(map[string]map[uint64]uint64), make(map[string]*queue)
-	c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{All: true})
+	c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{All: true})
 }
 
-func (p *pools) Update(c *kit.Context, changes *messages.Changes) {
+func (p *pools) Update(c *kit.Context, changes *plumbing.Changes) {
 	effects := changes.Effects
 	if p.granter.Holders() > 0 {
 		for _, tasks := range [][]*messages.Task{effects.Put.Tasks, effects.Deleted.Tasks} {
@@ -114,7 +115,7 @@ func (p *pools) Update(c *kit.Context, changes *messages.Changes) {
 	// A gang that has changed may need fewer values, or none.
 	if len(effects.Put.Services) > 0 {
 		p.reconsider(c, func(_ string, service, need uint64) bool {
-			return need > 1 && slices.ContainsFunc(effects.Put.Services, func(s *messages.Service) bool { return s.Id == service })
+			return need > 1 && slices.ContainsFunc(effects.Put.Services, func(s *plumbing.Service) bool { return s.Id == service })
 		})
 	}
 	for _, service := range effects.Deleted.Services {
@@ -123,8 +124,8 @@ func (p *pools) Update(c *kit.Context, changes *messages.Changes) {
 		}
 	}
 	// A pool that changed may be exhausted still, but the reason has other numbers now.
-	for _, providers := range [][]*messages.Provider{effects.Put.Providers, effects.Deleted.Providers} {
-		if slices.ContainsFunc(providers, func(provider *messages.Provider) bool { return provider.GetNode() == nil }) {
+	for _, providers := range [][]*plumbing.Provider{effects.Put.Providers, effects.Deleted.Providers} {
+		if slices.ContainsFunc(providers, func(provider *plumbing.Provider) bool { return provider.GetNode() == nil }) {
 			p.reconsider(c, func(string, uint64, uint64) bool { return true })
 		}
 	}
@@ -156,6 +157,6 @@ func (p *pools) reconsider(c *kit.Context, worthwhile func(pool string, service,
 	}
 	if len(services) > 0 {
 		slices.Sort(services)
-		c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{Services: slices.Compact(services)})
+		c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{Services: slices.Compact(services)})
 	}
 }

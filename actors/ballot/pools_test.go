@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actors/internal/rig"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -22,12 +23,12 @@ func TestA4FreshBallotsNeverGiveAnAddressTwice(t *testing.T) {
 }
 
 func TestWaitingTaskGetsAValueOnceThereIsOne(t *testing.T) {
-	for name, free := range map[string]func(b *bench, holder *messages.Candidate){
-		"its holder ends":       func(b *bench, holder *messages.Candidate) { b.Succeed(b.place(holder)) },
-		"its holder is deleted": func(b *bench, holder *messages.Candidate) { b.Withdraw(holder.Task) },
-		"the pool grows":        func(b *bench, _ *messages.Candidate) { b.Pool("one", rig.Counted(2)) },
-		"its holder finds no room": func(b *bench, holder *messages.Candidate) {
-			b.Send(nil, b.pid, &messages.Return{Service: holder.Task.Service, Tasks: []*messages.Task{holder.Task}, Parked: true})
+	for name, free := range map[string]func(b *bench, holder *plumbing.Candidate){
+		"its holder ends":       func(b *bench, holder *plumbing.Candidate) { b.Succeed(b.place(holder)) },
+		"its holder is deleted": func(b *bench, holder *plumbing.Candidate) { b.Withdraw(holder.Task) },
+		"the pool grows":        func(b *bench, _ *plumbing.Candidate) { b.Pool("one", rig.Counted(2)) },
+		"its holder finds no room": func(b *bench, holder *plumbing.Candidate) {
+			b.Send(nil, b.pid, &plumbing.Return{Service: holder.Task.Service, Tasks: []*messages.Task{holder.Task}, Parked: true})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -57,7 +58,7 @@ func TestTaskVotedOnAgainKeepsItsGrant(t *testing.T) {
 	b.Pool("p", rig.Counted(5))
 	task := b.task("render", rig.Claims("p"))
 	first := b.passed(task)[0].Grants[0].Value
-	b.Send(nil, b.pid, &messages.Resend{})
+	b.Send(nil, b.pid, &plumbing.Resend{})
 	rig.Equal(b.Rig, "value", b.passed(task)[0].Grants[0].Value, first)
 }
 
@@ -98,9 +99,9 @@ func TestParkedServiceHasNoBallotsUntilItIsResumed(t *testing.T) {
 	job := b.Job("render", 2, rig.Claims("p"))
 	first := b.Create(job, 0)
 	b.passed(first)
-	b.Send(nil, b.pid, &messages.Return{Service: job, Tasks: []*messages.Task{first}, Parked: true})
+	b.Send(nil, b.pid, &plumbing.Return{Service: job, Tasks: []*messages.Task{first}, Parked: true})
 	second := b.Create(job, 1)
 	b.passed()
-	b.Send(nil, b.pid, &messages.Resume{Service: job})
+	b.Send(nil, b.pid, &plumbing.Resume{Service: job})
 	b.passed(first, second)
 }

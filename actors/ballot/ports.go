@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -33,14 +33,14 @@ func (p *ports) Start(c *kit.Context) { p.feed = p.registry.Follow(c, p) }
 
 func (p *ports) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Changes:
+	case *plumbing.Changes:
 		p.feed.Deliver(c, message)
-	case *messages.Ballot:
+	case *plumbing.Ballot:
 		c.Respond(p.vote(message))
 	}
 }
 
-func (p *ports) vote(ballot *messages.Ballot) *messages.Votes {
+func (p *ports) vote(ballot *plumbing.Ballot) *plumbing.Votes {
 	votes := unanimous(len(ballot.Tasks), yes)
 	snapshot := p.registry.Snapshot()
 	reason, firstOnly := scheduler.AwaitsPorts(snapshot, snapshot.Service(ballot.Service))
@@ -64,10 +64,10 @@ func (p *ports) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 		p.note(snapshot, service)
 	}
 	p.grant(c)
-	c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{All: true})
+	c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{All: true})
 }
 
-func (p *ports) Update(c *kit.Context, changes *messages.Changes) {
+func (p *ports) Update(c *kit.Context, changes *plumbing.Changes) {
 	snapshot, concerned := p.registry.Snapshot(), false
 	for _, service := range changes.Effects.Put.Services {
 		_, storing := p.wanting.Get(service.Id)
@@ -82,7 +82,7 @@ func (p *ports) Update(c *kit.Context, changes *messages.Changes) {
 }
 
 // note reports whether a service has anything to do with published ports.
-func (p *ports) note(snapshot *registry.Snapshot, service *messages.Service) bool {
+func (p *ports) note(snapshot *registry.Snapshot, service *plumbing.Service) bool {
 	if len(service.Published) == 0 && !snapshot.Spec(service).GetTemplate().Publishes() {
 		return false
 	}
@@ -108,7 +108,7 @@ func (p *ports) grant(c *kit.Context) {
 		}
 	}
 
-	woken := &messages.Reconsider{}
+	woken := &plumbing.Reconsider{}
 	for _, id := range slices.Sorted(maps.Keys(p.blocked)) {
 		if reason, _ := scheduler.AwaitsPorts(snapshot, snapshot.Service(id)); reason != p.blocked[id] {
 			delete(p.blocked, id)
@@ -122,9 +122,9 @@ func (p *ports) grant(c *kit.Context) {
 
 // store looks again afterwards, once for all the outcomes of a batch: a port may have been freed, or
 // have gone to another service first.
-func (p *ports) store(c *kit.Context, change *messages.Publish) {
+func (p *ports) store(c *kit.Context, change *plumbing.Publish) {
 	p.wanting.Set(change.Service, true)
-	p.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Publish{Publish: change}}, func(*messages.Outcome) {
+	p.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_Publish{Publish: change}}, func(*plumbing.Outcome) {
 		p.wanting.Set(change.Service, false)
 		if !p.pause.Waiting() {
 			p.pause = c.After(refusalPause, func() { p.grant(c) })

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actors/internal/rig"
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -75,7 +77,7 @@ func TestAPortThatIsListedTwiceIsGrantedOnlyOnceThatIsMended(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	spec := &messages.ServiceSpec{Name: "web", Template: &messages.TaskTemplate{Shell: "work"}}
 	publishes(tcp(1234), tcp(1234))(spec)
-	err := (&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}}).Validate()
+	err := validate.ApplyRequest((&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}}))
 	rig.Equal(b.Rig, "refusal", fmt.Sprint(err), `service "web": ports.p1.publish: 1234/tcp is published by p0 already`)
 	rig.Same(b.Rig, "its ports", b.holds(b.Service("web", 1, publishes(tcp(1234), tcp(1235)))), "1234/tcp", "1235/tcp")
 }
@@ -101,7 +103,7 @@ func TestAServiceThatWaitsForAnotherPortKeepsItsOwnAndItsTasks(t *testing.T) {
 
 	b.Report(first, messages.TaskState_TASK_STATE_FAILED)
 	next := b.Create(web, 0)
-	b.Pass(&messages.Reconcile{Service: web, Release: []*messages.TaskRef{next.Ref()}})
+	b.Pass(&plumbing.Reconcile{Service: web, Release: []*messages.TaskRef{next.Ref()}})
 	b.passed(next)
 }
 

@@ -3,7 +3,7 @@ package ballot
 import (
 	"slices"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
 )
@@ -27,7 +27,7 @@ func (p *pools) enqueue(snapshot *registry.Snapshot, pool string, gang *registry
 }
 
 // keeper returns the gang for whose sake a service gets nothing of a pool, or nil.
-func (p *pools) keeper(snapshot *registry.Snapshot, pool string, service *messages.Service) *registry.Standing {
+func (p *pools) keeper(snapshot *registry.Snapshot, pool string, service *plumbing.Service) *registry.Standing {
 	first := p.queues[pool]
 	if first == nil || service == nil || first.gang == service.Id {
 		return nil
@@ -72,7 +72,7 @@ func (p *pools) overtakerGone(task uint64) {
 }
 
 // followQueues forgets the overtakers that have given their values back, and gangs that wait no more.
-func (p *pools) followQueues(effects *messages.Effects) {
+func (p *pools) followQueues(effects *plumbing.Effects) {
 	if len(p.queues) == 0 {
 		return
 	}

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -26,14 +26,14 @@ func (r *restore) Start(c *kit.Context) { r.feed = r.registry.Follow(c, r) }
 
 func (r *restore) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Changes:
+	case *plumbing.Changes:
 		r.feed.Deliver(c, message)
-	case *messages.Ballot:
+	case *plumbing.Ballot:
 		c.Respond(r.vote(message))
 	}
 }
 
-func (r *restore) vote(ballot *messages.Ballot) *messages.Votes {
+func (r *restore) vote(ballot *plumbing.Ballot) *plumbing.Votes {
 	snapshot := r.registry.Snapshot()
 	votes := unanimous(len(ballot.Tasks), yes)
 	service := snapshot.Standing(ballot.Service)
@@ -52,17 +52,17 @@ func (r *restore) vote(ballot *messages.Ballot) *messages.Votes {
 
 func (r *restore) Rebuild(c *kit.Context, _ *registry.Snapshot) {
 	r.blocked, r.restoring = make(map[uint64]bool), false
-	c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{All: true})
+	c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{All: true})
 }
 
-func (r *restore) Update(c *kit.Context, changes *messages.Changes) {
+func (r *restore) Update(c *kit.Context, changes *plumbing.Changes) {
 	if len(r.blocked) == 0 {
 		return
 	}
 	put, deleted := changes.Effects.Put, changes.Effects.Deleted
 	ended := r.restoring && !r.registry.Snapshot().Meta().GetRestoring()
 	if ended || len(put.Providers)+len(deleted.Providers)+len(put.Services)+len(deleted.Services) > 0 {
-		c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{Services: slices.Sorted(maps.Keys(r.blocked))})
+		c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{Services: slices.Sorted(maps.Keys(r.blocked))})
 		clear(r.blocked)
 		r.restoring = false
 	}

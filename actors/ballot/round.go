@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -20,7 +21,7 @@ type round struct {
 	gang      bool
 	entries   []*entry
 	questions []*kit.Pending
-	votes     []*messages.Votes
+	votes     []*plumbing.Votes
 	// overtaken marks voters who asked to reconsider before the round was counted.
 	overtaken []bool
 	missing   int
@@ -46,8 +47,8 @@ func (b *ballot) open(c *kit.Context, d *docket) {
 	if gang && uint64(d.entries.Len()) != service.Slots {
 		return
 	}
-	r := &round{gang: gang, votes: make([]*messages.Votes, len(b.pids)), overtaken: make([]bool, len(b.pids)), missing: len(b.pids)}
-	question := &messages.Ballot{Service: d.service}
+	r := &round{gang: gang, votes: make([]*plumbing.Votes, len(b.pids)), overtaken: make([]bool, len(b.pids)), missing: len(b.pids)}
+	question := &plumbing.Ballot{Service: d.service}
 	for e := range d.all() {
 		if (e.wait == nil || e.retry) && !e.shelved || gang {
 			r.entries, question.Tasks = append(r.entries, e), append(question.Tasks, e.task)
@@ -59,7 +60,7 @@ func (b *ballot) open(c *kit.Context, d *docket) {
 
 	d.round = r
 	for voter, pid := range b.pids {
-		r.questions = append(r.questions, kit.Ask(c, pid, question, voteTimeout, func(votes *messages.Votes, err error) {
+		r.questions = append(r.questions, kit.Ask(c, pid, question, voteTimeout, func(votes *plumbing.Votes, err error) {
 			if err == nil && len(votes.Votes) != len(r.entries) {
 				err = fmt.Errorf("%d votes for %d tasks", len(votes.Votes), len(r.entries))
 			}
@@ -75,7 +76,7 @@ func (b *ballot) open(c *kit.Context, d *docket) {
 }
 
 // absent casts a wait for a voter that gave no answer, and has it asked again.
-func (b *ballot) absent(c *kit.Context, d *docket, voter int, err error) *messages.Votes {
+func (b *ballot) absent(c *kit.Context, d *docket, voter int, err error) *plumbing.Votes {
 	name := b.voters[voter].Name
 	c.Log().Warn("a voter did not answer", "voter", name, "error", err)
 	c.Send(b.pids[voter], releaseOf(d.round.entries))
@@ -88,8 +89,8 @@ func (b *ballot) absent(c *kit.Context, d *docket, voter int, err error) *messag
 	return unanimous(len(d.round.entries), wait("voter "+name+" is not answering"))
 }
 
-func releaseOf(entries []*entry) *messages.Release {
-	release := &messages.Release{}
+func releaseOf(entries []*entry) *plumbing.Release {
+	release := &plumbing.Release{}
 	for _, e := range entries {
 		release.Tasks = append(release.Tasks, e.task.Id)
 	}
@@ -99,7 +100,7 @@ func releaseOf(entries []*entry) *messages.Release {
 func (b *ballot) count(c *kit.Context, d *docket) {
 	r := d.round
 	d.round = nil
-	pending, rejected := &messages.Pending{Service: d.service}, &messages.Report{}
+	pending, rejected := &plumbing.Pending{Service: d.service}, &plumbing.Report{}
 	var giveBack []*entry
 
 	blamed, intact := r.weakestLink(d)
@@ -112,7 +113,7 @@ func (b *ballot) count(c *kit.Context, d *docket) {
 		}
 		if objector < 0 && current == e && intact {
 			d.remove(e.task.Id)
-			pending.Candidates = append(pending.Candidates, &messages.Candidate{Task: e.task, Grants: grants})
+			pending.Candidates = append(pending.Candidates, &plumbing.Candidate{Task: e.task, Grants: grants})
 			continue
 		}
 		if len(grants) > 0 {
@@ -124,7 +125,7 @@ func (b *ballot) count(c *kit.Context, d *docket) {
 		d.hold(e, r.votes[objector].Votes[i])
 		e.voter, e.retry = objector, false
 		switch {
-		case e.wait.Verdict == messages.Verdict_VERDICT_NO:
+		case e.wait.Verdict == plumbing.Verdict_VERDICT_NO:
 			rejected.Statuses = append(rejected.Statuses, &messages.TaskStatus{
 				Task: e.task.Ref(), State: messages.TaskState_TASK_STATE_FAILED, Reason: e.wait.Reason,
 			})
@@ -175,9 +176,9 @@ func (r *round) tally(task int) (grants []*messages.Grant, objector int) {
 	refused := false
 	for voter, votes := range r.votes {
 		switch vote := votes.Votes[task]; {
-		case vote.GetVerdict() == messages.Verdict_VERDICT_YES:
+		case vote.GetVerdict() == plumbing.Verdict_VERDICT_YES:
 			grants = append(grants, vote.Grants...)
-		case vote.GetVerdict() == messages.Verdict_VERDICT_NO && !refused:
+		case vote.GetVerdict() == plumbing.Verdict_VERDICT_NO && !refused:
 			objector, refused = voter, true
 		case objector < 0:
 			objector = voter
@@ -186,22 +187,22 @@ func (r *round) tally(task int) (grants []*messages.Grant, objector int) {
 	return grants, objector
 }
 
-func (b *ballot) reject(c *kit.Context, report *messages.Report) {
-	b.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Report{Report: report}}, func(outcome *messages.Outcome) {
+func (b *ballot) reject(c *kit.Context, report *plumbing.Report) {
+	b.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_Report{Report: report}}, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
 			c.After(retryPause, func() { b.reject(c, report) })
 		}
 	})
 }
 
-var yes = &messages.Vote{Verdict: messages.Verdict_VERDICT_YES}
+var yes = &plumbing.Vote{Verdict: plumbing.Verdict_VERDICT_YES}
 
-func wait(reason string) *messages.Vote {
-	return &messages.Vote{Verdict: messages.Verdict_VERDICT_WAIT, Reason: reason}
+func wait(reason string) *plumbing.Vote {
+	return &plumbing.Vote{Verdict: plumbing.Verdict_VERDICT_WAIT, Reason: reason}
 }
 
-func unanimous(tasks int, vote *messages.Vote) *messages.Votes {
-	votes := &messages.Votes{Votes: make([]*messages.Vote, tasks)}
+func unanimous(tasks int, vote *plumbing.Vote) *plumbing.Votes {
+	votes := &plumbing.Votes{Votes: make([]*plumbing.Vote, tasks)}
 	for i := range votes.Votes {
 		votes.Votes[i] = vote
 	}

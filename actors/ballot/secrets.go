@@ -8,7 +8,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/seal"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -31,14 +33,14 @@ func (s *secrets) Start(c *kit.Context) { s.feed = s.registry.Follow(c, s) }
 
 func (s *secrets) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Changes:
+	case *plumbing.Changes:
 		s.feed.Deliver(c, message)
-	case *messages.Ballot:
+	case *plumbing.Ballot:
 		c.Respond(s.vote(message))
 	}
 }
 
-func (s *secrets) vote(ballot *messages.Ballot) *messages.Votes {
+func (s *secrets) vote(ballot *plumbing.Ballot) *plumbing.Votes {
 	snapshot, votes := s.registry.Snapshot(), unanimous(len(ballot.Tasks), yes)
 	for i, task := range ballot.Tasks {
 		if i > 0 && task.Revision == ballot.Tasks[i-1].Revision {
@@ -59,16 +61,16 @@ func (s *secrets) hindrance(snapshot *registry.Snapshot, revision *messages.Revi
 	if reason := snapshot.MissingSecrets(revision.Spec); reason != "" {
 		return reason
 	}
-	shapes := make(map[string]*messages.SecretShape)
+	shapes := make(map[string]*plumbing.SecretShape)
 	for _, name := range names {
 		value, err := s.key.Open(snapshot.SecretFor(revision, name))
 		if err != nil {
 			return fmt.Sprintf("the leader cannot read secret %s, as %v: give it the cluster's secrets.key, or set the secret again", name, err)
 		}
-		shapes[name] = messages.ShapeOf(value)
+		shapes[name] = plumbing.ShapeOf(value)
 	}
 	// The registry refuses such a value, unless it was stored without its shape.
-	if err := template.CheckSecretVariables(func(name string) *messages.SecretShape { return shapes[name] }); err != nil {
+	if err := validate.SecretVariables(template, func(name string) *plumbing.SecretShape { return shapes[name] }); err != nil {
 		return err.Error()
 	}
 	return ""
@@ -76,10 +78,10 @@ func (s *secrets) hindrance(snapshot *registry.Snapshot, revision *messages.Revi
 
 func (s *secrets) Rebuild(c *kit.Context, _ *registry.Snapshot) {
 	s.blocked = make(map[uint64]bool)
-	c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{All: true})
+	c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{All: true})
 }
 
-func (s *secrets) Update(c *kit.Context, changes *messages.Changes) {
+func (s *secrets) Update(c *kit.Context, changes *plumbing.Changes) {
 	if len(s.blocked) == 0 {
 		return
 	}
@@ -95,6 +97,6 @@ func (s *secrets) Update(c *kit.Context, changes *messages.Changes) {
 		}
 	}
 	if len(freed) > 0 {
-		c.SendAs(c.Self(), c.Parent(), &messages.Reconsider{Services: freed})
+		c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{Services: freed})
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/troupe/troupe/actors/internal/rig"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -16,7 +17,7 @@ func TestAfterHoldsAFirstStartUntilItsDependencyIsHealthy(t *testing.T) {
 	b.passed()
 	b.Report(db, messages.TaskState_TASK_STATE_RUNNING)
 	b.passed()
-	b.Pass(&messages.Reconcile{Service: db.Service, EndProbation: true})
+	b.Pass(&plumbing.Reconcile{Service: db.Service, EndProbation: true})
 	b.passed(task)
 }
 
@@ -52,9 +53,9 @@ func TestVotersForgetAServiceThatIsGone(t *testing.T) {
 	// The ballot may be on its way as the service is removed.
 	r.Act(job, messages.Verb_VERB_REMOVE)
 	for _, voter := range []string{"after", "pools"} {
-		r.Send(nil, r.PID(voter), &messages.Ballot{Service: job, Tasks: []*messages.Task{task}})
+		r.Send(nil, r.PID(voter), &plumbing.Ballot{Service: job, Tasks: []*messages.Task{task}})
 	}
-	r.Pass(&messages.Reconcile{Service: job, Stop: []*messages.Halt{{Task: task.Ref()}}, Purge: true})
+	r.Pass(&plumbing.Reconcile{Service: job, Stop: []*messages.Halt{{Task: task.Ref()}}, Purge: true})
 	rig.Equal(r, "services waiting for a pool", len(lender.waiting["none"]), 0)
 	rig.Equal(r, "blocked services", len(gate.blocked), 0)
 }

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -53,7 +54,7 @@ type broker struct {
 
 type entry struct {
 	service    uint64
-	candidates btree.Map[uint64, *messages.Candidate]
+	candidates btree.Map[uint64, *plumbing.Candidate]
 	// rank's turn is when the service last had a task placed.
 	rank scheduler.Rank
 	// queuedAt is the turn at which it joined the queue, or zero if it is not there.
@@ -89,13 +90,13 @@ func (b *broker) Start(c *kit.Context) {
 
 func (b *broker) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Changes:
+	case *plumbing.Changes:
 		b.feed.Deliver(c, message)
-	case *messages.Pending:
+	case *plumbing.Pending:
 		b.admit(c, message)
-	case *messages.Planned:
+	case *plumbing.Planned:
 		b.freePlanner(message.Service)
-	case *messages.Explain:
+	case *plumbing.Explain:
 		c.SendAs(c.Sender(), b.Arbiter, b.explain(c, message))
 	}
 	b.dispatch(c)
@@ -116,10 +117,10 @@ func (b *broker) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	b.expected.reset(snapshot)
 	b.reserve.sweep.Cancel()
 	b.reserve = reserve{}
-	c.Send(b.Ballot, &messages.Resend{})
+	c.Send(b.Ballot, &plumbing.Resend{})
 }
 
-func (b *broker) Update(c *kit.Context, changes *messages.Changes) {
+func (b *broker) Update(c *kit.Context, changes *plumbing.Changes) {
 	snapshot, effects := b.Registry.Snapshot(), changes.Effects
 	for _, changed := range [][]*messages.Task{effects.Put.Tasks, effects.Deleted.Tasks} {
 		for service, tasks := range messages.ByService(changed) {
@@ -152,7 +153,7 @@ func (b *broker) nextTurn() uint64 {
 	return b.turns
 }
 
-func (b *broker) admit(c *kit.Context, pending *messages.Pending) {
+func (b *broker) admit(c *kit.Context, pending *plumbing.Pending) {
 	if len(pending.Candidates) == 0 {
 		b.expected.clear(pending.Service)
 		return
@@ -213,7 +214,7 @@ func (b *broker) tidy(e *entry) {
 	}
 }
 
-func (b *broker) explain(c *kit.Context, asked *messages.Explain) *messages.Explain {
+func (b *broker) explain(c *kit.Context, asked *plumbing.Explain) *plumbing.Explain {
 	told, snapshot := proto.CloneOf(asked), b.Registry.Snapshot()
 	for _, explanation := range told.Explanations {
 		e, known := b.entries.Get(explanation.Service)

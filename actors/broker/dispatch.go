@@ -7,6 +7,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler"
 )
@@ -81,18 +82,18 @@ func (b *broker) mustSee(e *entry) (must bool) {
 func (b *broker) evaluate(c *kit.Context, p *planner, e *entry) {
 	p.busyWith = e
 	b.flying.Set(e.service, e)
-	request := &messages.Evaluate{Service: e.service, Candidates: e.candidates.Values()}
+	request := &plumbing.Evaluate{Service: e.service, Candidates: e.candidates.Values()}
 	e.flown = len(request.Candidates)
 	b.flyingTasks += e.flown
 	snapshot := b.Registry.Snapshot()
 	if service := snapshot.Standing(e.service); service != nil {
 		request.Guidance, _ = b.guide(c, snapshot, service)
 	}
-	e.evaluation = kit.Ask(c, p.pid, request, evaluationTimeout, func(result *messages.Evaluated, err error) {
+	e.evaluation = kit.Ask(c, p.pid, request, evaluationTimeout, func(result *plumbing.Evaluated, err error) {
 		b.freePlanner(e.service)
 		if err != nil {
 			c.Log().Debug("an evaluation failed", "service", e.service, "error", err)
-			e.evaluation = c.After(retryPause, func() { b.evaluated(c, e, &messages.Evaluated{}) })
+			e.evaluation = c.After(retryPause, func() { b.evaluated(c, e, &plumbing.Evaluated{}) })
 			b.dispatch(c)
 			return
 		}
@@ -109,13 +110,13 @@ func (b *broker) freePlanner(service uint64) {
 }
 
 // evaluated need not remove the tasks that were placed: their Changes have come first.
-func (b *broker) evaluated(c *kit.Context, e *entry, result *messages.Evaluated) {
+func (b *broker) evaluated(c *kit.Context, e *entry, result *plumbing.Evaluated) {
 	b.flying.Delete(e.service)
 	b.flyingTasks -= e.flown
 	if result.Placed > 0 {
 		e.rank.Turn, e.woken, e.since = b.nextTurn(), false, c.Now()
 	}
-	returned := &messages.Return{Service: e.service}
+	returned := &plumbing.Return{Service: e.service}
 	for _, refusal := range result.Refusals {
 		if refusal.Failure.GetCode() == messages.FailureCode_FAILURE_CODE_NO_ROOM {
 			continue

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -101,7 +102,7 @@ func wantsRoom(service *registry.Standing) bool {
 }
 
 // anticipate expects tasks from the services that were changed, or have had a task end.
-func (b *broker) anticipate(c *kit.Context, snapshot *registry.Snapshot, effects *messages.Effects) {
+func (b *broker) anticipate(c *kit.Context, snapshot *registry.Snapshot, effects *plumbing.Effects) {
 	for _, service := range effects.Put.Services {
 		if spec := snapshot.Spec(snapshot.Service(service.Id)); spec != nil {
 			b.expected.lowest = min(b.expected.lowest, spec.Priority)

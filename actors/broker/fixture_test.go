@@ -10,6 +10,7 @@ import (
 	planning "github.com/troupe/troupe/actors/planner"
 	"github.com/troupe/troupe/actors/reconciler"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/scheduler"
 )
@@ -62,13 +63,13 @@ func (b *bench) turns(n int, services ...uint64) []uint64 {
 	return order
 }
 
-func (b *bench) explain(question *messages.Explain) *messages.Explain {
+func (b *bench) explain(question *plumbing.Explain) *plumbing.Explain {
 	b.Send(b.asker.PID, b.PID("ballot"), question)
-	return rig.One[*messages.Explain](b.Rig, b.asker)
+	return rig.One[*plumbing.Explain](b.Rig, b.asker)
 }
 
 func (b *bench) queues() *messages.Queues {
-	return b.explain(&messages.Explain{Queues: &messages.Queues{}}).Queues
+	return b.explain(&plumbing.Explain{Queues: &messages.Queues{}}).Queues
 }
 
 // atRest expects nothing at all to happen in an hour.

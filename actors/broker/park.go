@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -39,7 +40,7 @@ func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) boo
 	b.expected.clear(e.service)
 
 	// Grants must not sit with tasks that cannot use them.
-	returned := &messages.Return{Service: e.service, Parked: true}
+	returned := &plumbing.Return{Service: e.service, Parked: true}
 	for _, candidate := range e.candidates.Values() {
 		if len(candidate.Grants) > 0 {
 			e.candidates.Delete(candidate.Task.Id)
@@ -54,7 +55,7 @@ func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) boo
 }
 
 // roomsFor visits the nodes that candidates could go to.
-func roomsFor(snapshot *registry.Snapshot, service *registry.Rules, candidates []*messages.Candidate) iter.Seq[registry.Room] {
+func roomsFor(snapshot *registry.Snapshot, service *registry.Rules, candidates []*plumbing.Candidate) iter.Seq[registry.Room] {
 	if !service.Rooted() {
 		return snapshot.Rooms()
 	}
@@ -82,7 +83,7 @@ func (b *broker) fits(c *kit.Context, snapshot *registry.Snapshot, service *regi
 }
 
 // noteHindrances records what besides room could let in an entry that does not fit.
-func (b *broker) noteHindrances(c *kit.Context, service *registry.Rules, e *entry, guidance *messages.Guidance, until time.Time) {
+func (b *broker) noteHindrances(c *kit.Context, service *registry.Rules, e *entry, guidance *plumbing.Guidance, until time.Time) {
 	e.entangled = service.Entangled() || service.Spec.Template.HasVolumes() ||
 		service.Spec.Preempt || guidance.Reservation != nil || len(guidance.Barred) > 0
 	if e.unbar.Cancel(); !until.IsZero() {
@@ -97,7 +98,7 @@ func (b *broker) noteHindrances(c *kit.Context, service *registry.Rules, e *entr
 
 // givenRoom returns the parked entries that fit a node that the commit touched. One that has had a
 // strike, or that is entangled with others when a service or a node changes, may fit any node.
-func (b *broker) givenRoom(c *kit.Context, snapshot *registry.Snapshot, effects *messages.Effects, struck []uint64) []*entry {
+func (b *broker) givenRoom(c *kit.Context, snapshot *registry.Snapshot, effects *plumbing.Effects, struck []uint64) []*entry {
 	if b.parked.Len() == 0 {
 		return nil
 	}
@@ -145,7 +146,7 @@ func (b *broker) wake(c *kit.Context, snapshot *registry.Snapshot, entries []*en
 		_, e.woken = b.parked.Delete(e.service)
 		if e.returned {
 			e.returned = false
-			c.Send(b.Ballot, &messages.Resume{Service: e.service})
+			c.Send(b.Ballot, &plumbing.Resume{Service: e.service})
 			b.keepPlace(c, snapshot, e)
 		}
 	}

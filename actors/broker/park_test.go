@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/internal/rig"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -17,7 +18,7 @@ func TestP14ParkedServiceIsWokenOnlyByRoomThatItFits(t *testing.T) {
 
 	evaluations, observe := 0, b.OnDelivery
 	b.OnDelivery = func(path, label string, message proto.Message) {
-		if _, ok := message.(*messages.Evaluate); ok {
+		if _, ok := message.(*plumbing.Evaluate); ok {
 			evaluations++
 		}
 		observe(path, label, message)
@@ -35,11 +36,11 @@ func TestP15RoomThatAppearsDuringAnEvaluationIsNotMissed(t *testing.T) {
 	b := newBench(r)
 	b.broker.planners[0].pid = slow.PID
 	job := b.Job("render", 1)
-	rig.One[*messages.Evaluate](r, slow)
+	rig.One[*plumbing.Evaluate](r, slow)
 	b.broker.planners[0].pid = b.PID("broker/planner-0")
 
 	b.Node("n1", 1)
-	b.Send(nil, slow.Sender, &messages.Evaluated{NoRoom: true})
+	b.Send(nil, slow.Sender, &plumbing.Evaluated{NoRoom: true})
 	rig.Same(r, "placed", b.live(job), 1)
 	rig.Equal(r, "parked", b.queues().ServicesParked, 0)
 }
@@ -106,7 +107,7 @@ func TestParkedTasksAreExplainedWithNumbers(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	b.Node("n1", 3)
 	job := b.Job("render", 5, rig.CPUs(2))
-	waits := b.explain(&messages.Explain{Explanations: []*messages.Explanation{{Service: job}}}).Explanations[0].Waits
+	waits := b.explain(&plumbing.Explain{Explanations: []*plumbing.Explanation{{Service: job}}}).Explanations[0].Waits
 	rig.Equal(b.Rig, "waits", len(waits), 1)
 	rig.Equal(b.Rig, "count", waits[0].Count, 4)
 	rig.Equal(b.Rig, "reason", waits[0].Reason, "0 of 1 node fit: 1 lacks CPU (needs 2, the most free is 1 on n1)")

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -25,7 +26,7 @@ const (
 // reserve is the one reservation that there is at a time. It goes to the parked entry of the best rank
 // that it would help, and an entry that is placed goes to the back, so each has its turn.
 type reserve struct {
-	kept *messages.Reservation
+	kept *plumbing.Reservation
 	// since is when the holder began to wait, made when it got the reservation, and seen when it last had an entry.
 	since, made, seen time.Time
 
@@ -37,7 +38,7 @@ type reserve struct {
 }
 
 // guide returns what planners should know besides the registry, and when some of it lapses.
-func (b *broker) guide(c *kit.Context, snapshot *registry.Snapshot, service *registry.Standing) (*messages.Guidance, time.Time) {
+func (b *broker) guide(c *kit.Context, snapshot *registry.Snapshot, service *registry.Standing) (*plumbing.Guidance, time.Time) {
 	guidance, until := b.strikes.Guide(snapshot, service, c.Now())
 	if kept := b.reserve.kept; kept != nil && kept.Service != service.Id && scheduler.Yields(service.Spec, snapshot.Spec(snapshot.Service(kept.Service))) {
 		guidance.Reservation = kept
@@ -46,7 +47,7 @@ func (b *broker) guide(c *kit.Context, snapshot *registry.Snapshot, service *reg
 }
 
 // watchOvertakers has a sweep follow any commit that could call for a reservation, or end one.
-func (b *broker) watchOvertakers(c *kit.Context, snapshot *registry.Snapshot, effects *messages.Effects) {
+func (b *broker) watchOvertakers(c *kit.Context, snapshot *registry.Snapshot, effects *plumbing.Effects) {
 	r := &b.reserve
 	if b.entries.Len() == 0 && r.kept == nil {
 		r.overtaken = nil
@@ -84,9 +85,9 @@ func (b *broker) sweepSoon(c *kit.Context) {
 	}
 }
 
-func (b *broker) chooseReservation(c *kit.Context, snapshot *registry.Snapshot) *messages.Reservation {
+func (b *broker) chooseReservation(c *kit.Context, snapshot *registry.Snapshot) *plumbing.Reservation {
 	r := &b.reserve
-	find := func(id uint64, since time.Time, kept *messages.Reservation) *messages.Reservation {
+	find := func(id uint64, since time.Time, kept *plumbing.Reservation) *plumbing.Reservation {
 		service := snapshot.Rules(id)
 		if service == nil || service.All.Unplaced == service.All.Held {
 			return nil
@@ -98,7 +99,7 @@ func (b *broker) chooseReservation(c *kit.Context, snapshot *registry.Snapshot) 
 		return scheduler.Reserve(snapshot, service, since.UnixNano(), func(node uint64) bool { return r.overtaken[node] > since.UnixNano() }, kept, age)
 	}
 
-	var renewed *messages.Reservation
+	var renewed *plumbing.Reservation
 	floor := uint32(0)
 	if r.kept != nil {
 		if _, here := b.entries.Get(r.kept.Service); here {
@@ -131,7 +132,7 @@ func (b *broker) chooseReservation(c *kit.Context, snapshot *registry.Snapshot) 
 }
 
 // keep changes the reservation, and wakes those that fit without the old one.
-func (b *broker) keep(c *kit.Context, snapshot *registry.Snapshot, next *messages.Reservation) {
+func (b *broker) keep(c *kit.Context, snapshot *registry.Snapshot, next *plumbing.Reservation) {
 	old := b.reserve.kept
 	if b.reserve.kept = next; old == nil || proto.Equal(old, next) {
 		return

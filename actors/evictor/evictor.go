@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -49,7 +50,7 @@ type docket struct {
 func (e *evictor) Start(c *kit.Context) { e.feed = e.registry.Follow(c, e) }
 
 func (e *evictor) Receive(c *kit.Context, message proto.Message) {
-	if changes, ok := message.(*messages.Changes); ok {
+	if changes, ok := message.(*plumbing.Changes); ok {
 		e.feed.Deliver(c, changes)
 	}
 }
@@ -66,7 +67,7 @@ func (e *evictor) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	e.rules.rebuild(c, snapshot)
 }
 
-func (e *evictor) Update(c *kit.Context, changes *messages.Changes) {
+func (e *evictor) Update(c *kit.Context, changes *plumbing.Changes) {
 	// Each state of a node is taken as it was committed. One that came and went again between two
 	// looks at the snapshot has had a new lease.
 	for _, provider := range changes.Effects.Put.Providers {
@@ -88,7 +89,7 @@ func (e *evictor) close(node uint64) {
 }
 
 // review takes in a node's state. If it has just become unreachable, it has been silent for so long.
-func (e *evictor) review(c *kit.Context, provider *messages.Provider, silent time.Duration) {
+func (e *evictor) review(c *kit.Context, provider *plumbing.Provider, silent time.Duration) {
 	node := provider.GetNode()
 	present := node.State != messages.NodeState_NODE_STATE_UNREACHABLE
 	d := e.cases[provider.Id]
@@ -149,7 +150,7 @@ func (e *evictor) act(c *kit.Context, d *docket) {
 		}
 		return
 	}
-	d.timer = e.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Evict{Evict: evict}}, func(outcome *messages.Outcome) {
+	d.timer = e.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_Evict{Evict: evict}}, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
 			d.timer = c.After(retryPause, func() { e.act(c, d) })
 			return

@@ -6,7 +6,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -33,7 +33,7 @@ func (r *rules) rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	r.round(c)
 }
 
-func (r *rules) update(c *kit.Context, effects *messages.Effects) {
+func (r *rules) update(c *kit.Context, effects *plumbing.Effects) {
 	r.vigil.Note(r.registry.Snapshot(), effects, c.Now())
 	r.round(c)
 }
@@ -50,9 +50,9 @@ func (r *rules) round(c *kit.Context) {
 	r.unanswered, r.refused = len(ops), false
 	for _, op := range ops {
 		if plan := op.GetPlace(); plan != nil {
-			kit.Ask(c, r.arbiter, plan, planTimeout, func(outcome *messages.Outcome, err error) { r.answered(c, err != nil || outcome.Failure != nil) })
+			kit.Ask(c, r.arbiter, plan, planTimeout, func(outcome *plumbing.Outcome, err error) { r.answered(c, err != nil || outcome.Failure != nil) })
 		} else {
-			r.registry.Submit(c, op, func(outcome *messages.Outcome) { r.answered(c, outcome.Failure != nil) })
+			r.registry.Submit(c, op, func(outcome *plumbing.Outcome) { r.answered(c, outcome.Failure != nil) })
 		}
 	}
 }

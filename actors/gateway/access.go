@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -16,7 +17,7 @@ import (
 // been revoked. Beyond that there is no quorum, and only stale reads can succeed anyway.
 const revocationWait = 100 * time.Millisecond
 
-func (g *gateway) authenticate(c call, request *messages.AuthenticateRequest) {
+func (g *gateway) authenticate(c call, request *plumbing.AuthenticateRequest) {
 	check := func(snapshot *registry.Snapshot) { c.answer(verdict(snapshot, request, c.Now())) }
 	snapshot := g.source().Snapshot()
 	switch {
@@ -26,18 +27,18 @@ func (g *gateway) authenticate(c call, request *messages.AuthenticateRequest) {
 	case g.leading:
 		check(snapshot)
 	default:
-		kit.Ask(c.Context, g.Replica.PID, &messages.Operation{}, revocationWait, func(*messages.Outcome, error) { check(g.source().Snapshot()) })
+		kit.Ask(c.Context, g.Replica.PID, &plumbing.Operation{}, revocationWait, func(*plumbing.Outcome, error) { check(g.source().Snapshot()) })
 	}
 }
 
 // Accepts answers from a leader's snapshot what its gateway would, if the credential is good. Otherwise it
 // returns nil, and the gateway is to be asked.
-func Accepts(snapshot *registry.Snapshot, request *messages.AuthenticateRequest, now time.Time) *messages.AuthenticateResponse {
-	response, _ := verdict(snapshot, request, now).(*messages.AuthenticateResponse)
+func Accepts(snapshot *registry.Snapshot, request *plumbing.AuthenticateRequest, now time.Time) *plumbing.AuthenticateResponse {
+	response, _ := verdict(snapshot, request, now).(*plumbing.AuthenticateResponse)
 	return response
 }
 
-func verdict(snapshot *registry.Snapshot, request *messages.AuthenticateRequest, now time.Time) proto.Message {
+func verdict(snapshot *registry.Snapshot, request *plumbing.AuthenticateRequest, now time.Time) proto.Message {
 	const unauthenticated = messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED
 	credential, hash := snapshot.Credential(request.Id), sha256.Sum256(request.Secret)
 	if subtle.ConstantTimeCompare(hash[:], credential.GetSecretHash()) != 1 {
@@ -46,12 +47,12 @@ func verdict(snapshot *registry.Snapshot, request *messages.AuthenticateRequest,
 	if expiry := time.Unix(0, credential.ExpiresAt); credential.ExpiresAt != 0 && !now.Before(expiry) {
 		return messages.Failf(unauthenticated, "the token expired at %s: create another", expiry.UTC().Format(time.RFC3339))
 	}
-	return &messages.AuthenticateResponse{Role: credential.Role}
+	return &plumbing.AuthenticateResponse{Role: credential.Role}
 }
 
-func credentialOf(request *messages.PutCredentialRequest, now time.Time) *messages.Credential {
+func credentialOf(request *plumbing.PutCredentialRequest, now time.Time) *plumbing.Credential {
 	hash := sha256.Sum256(request.Secret)
-	credential := &messages.Credential{Id: request.Id, SecretHash: hash[:], Role: request.Role, CreatedAt: now.UnixNano()}
+	credential := &plumbing.Credential{Id: request.Id, SecretHash: hash[:], Role: request.Role, CreatedAt: now.UnixNano()}
 	if ttl := request.Ttl.AsDuration(); ttl > 0 {
 		credential.ExpiresAt = now.Add(ttl).UnixNano()
 	}
@@ -70,7 +71,7 @@ func (g *gateway) listTokens(c call) {
 	})
 }
 
-func (g *gateway) checkPeer(c call, request *messages.CheckPeerRequest) {
+func (g *gateway) checkPeer(c call, request *plumbing.CheckPeerRequest) {
 	g.read(c, false, func(snapshot *registry.Snapshot) {
 		failure := messages.Failf(messages.FailureCode_FAILURE_CODE_FORBIDDEN, "only agents and servers have certificates")
 		switch request.Role {
@@ -83,6 +84,6 @@ func (g *gateway) checkPeer(c call, request *messages.CheckPeerRequest) {
 			c.answer(failure)
 			return
 		}
-		c.answer(&messages.CheckPeerResponse{})
+		c.answer(&plumbing.CheckPeerResponse{})
 	})
 }

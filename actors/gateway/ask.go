@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -60,10 +61,10 @@ func (g *gateway) abandonQuestions(c *kit.Context) {
 }
 
 // submit sends an operation to the registrar, or on a follower to the replica.
-func (g *gateway) submit(c call, op *messages.Operation, done func(*messages.Outcome)) {
-	ask(c, g.source().PID, op, func(outcome *messages.Outcome, failure *messages.Failure) {
+func (g *gateway) submit(c call, op *plumbing.Operation, done func(*plumbing.Outcome)) {
+	ask(c, g.source().PID, op, func(outcome *plumbing.Outcome, failure *messages.Failure) {
 		if failure != nil {
-			outcome = &messages.Outcome{Failure: failure}
+			outcome = &plumbing.Outcome{Failure: failure}
 		}
 		done(outcome)
 	})

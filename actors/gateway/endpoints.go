@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -32,7 +33,7 @@ func (g *gateway) listEndpoints(c call, request *messages.ListEndpointsRequest) 
 					c.answer(failure)
 					return
 				}
-				services = slices.Values([]*messages.Service{named.Service})
+				services = slices.Values([]*plumbing.Service{named.Service})
 			}
 			response := &messages.ListEndpointsResponse{Version: snapshot.Version(), Problems: portProblems(snapshot, &messages.PublishedPort{})}
 			listed := 0
@@ -51,7 +52,7 @@ func (g *gateway) listEndpoints(c call, request *messages.ListEndpointsRequest) 
 	})
 }
 
-func endpointsOf(snapshot *registry.Snapshot, service *messages.Service, route *messages.Route) *messages.ServiceEndpoints {
+func endpointsOf(snapshot *registry.Snapshot, service *plumbing.Service, route *plumbing.Route) *messages.ServiceEndpoints {
 	all := &messages.ServiceEndpoints{Namespace: route.Namespace, Name: route.Name, Published: route.Published}
 	if _, obstacle := scheduler.Publish(snapshot, service); obstacle != "" {
 		all.Problems = append(all.Problems, obstacle)

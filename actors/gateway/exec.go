@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -17,12 +19,12 @@ func (g *gateway) startExec(c call, request *messages.StartExecRequest) {
 	g.read(c, false, func(snapshot *registry.Snapshot) {
 		task, refusal := taskToEnter(snapshot, request)
 		if refusal != nil {
-			refuse := &messages.RefuseRequest{RequestId: request.RequestId, Retry: request.Retry, Refusal: refusal}
-			g.beginExec(c, request, &messages.Operation{Kind: &messages.Operation_Refuse{Refuse: refuse}})
+			refuse := &plumbing.RefuseRequest{RequestId: request.RequestId, Retry: request.Retry, Refusal: refusal}
+			g.beginExec(c, request, &plumbing.Operation{Kind: &plumbing.Operation_Refuse{Refuse: refuse}})
 			return
 		}
 		// A request that is not yet bound to a node that has gone can be tried again on another.
-		probe := &messages.ExecCall{Step: &messages.StepExecRequest{Node: task.Node}, Probe: true}
+		probe := &plumbing.ExecCall{Step: &messages.StepExecRequest{Node: task.Node}, Probe: true}
 		ask(c, g.Nodes, probe, func(probed *messages.StepExecResponse, failure *messages.Failure) {
 			// An agent that knows no probes takes this one for a step of a session that it does not have.
 			if failure != nil && failure.Code != messages.FailureCode_FAILURE_CODE_NOT_FOUND {
@@ -34,20 +36,20 @@ func (g *gateway) startExec(c call, request *messages.StartExecRequest) {
 	})
 }
 
-func recordOfExec(request *messages.StartExecRequest, task *messages.Task, agentMark uint64) *messages.Operation {
-	record := &messages.RecordExec{
+func recordOfExec(request *messages.StartExecRequest, task *messages.Task, agentMark uint64) *plumbing.Operation {
+	record := &plumbing.RecordExec{
 		RequestId: request.RequestId, Retry: request.Retry, Session: request.Session,
 		Task: task.Ref(), By: cmp.Or(request.User, "the API"), Program: request.Argv[0], AgentMark: agentMark,
 	}
 	if request.Credential != "" {
 		record.By += " with token " + request.Credential
 	}
-	return &messages.Operation{Kind: &messages.Operation_RecordExec{RecordExec: record}}
+	return &plumbing.Operation{Kind: &plumbing.Operation_RecordExec{RecordExec: record}}
 }
 
 // beginExec goes by the registry's answer to the operation.
-func (g *gateway) beginExec(c call, request *messages.StartExecRequest, op *messages.Operation) {
-	g.submit(c, op, func(outcome *messages.Outcome) {
+func (g *gateway) beginExec(c call, request *messages.StartExecRequest, op *plumbing.Operation) {
+	g.submit(c, op, func(outcome *plumbing.Outcome) {
 		session := outcome.Exec
 		if outcome.Failure != nil {
 			c.answer(outcome.Failure)
@@ -58,7 +60,7 @@ func (g *gateway) beginExec(c call, request *messages.StartExecRequest, op *mess
 			return
 		}
 		ref := session.Task
-		begin := &messages.ExecCall{
+		begin := &plumbing.ExecCall{
 			Step: &messages.StepExecRequest{Node: session.Node, Session: session.Id}, Task: ref, Argv: request.Argv, Terminal: request.Terminal,
 			AgentMark: session.AgentMark,
 		}
@@ -110,10 +112,10 @@ func taskToEnter(snapshot *registry.Snapshot, request *messages.StartExecRequest
 
 func (g *gateway) stepExec(c call, request *messages.StepExecRequest) {
 	switch {
-	case len(request.GetWrite().GetData()) > messages.MaxExecInput:
-		c.answer(messages.Failf(invalid, "a step carries at most %d KiB of input", messages.MaxExecInput>>10))
+	case len(request.GetWrite().GetData()) > validate.MaxExecInput:
+		c.answer(messages.Failf(invalid, "a step carries at most %d KiB of input", validate.MaxExecInput>>10))
 	case g.leading:
-		g.relay(c, g.Nodes, &messages.ExecCall{Step: request})
+		g.relay(c, g.Nodes, &plumbing.ExecCall{Step: request})
 	default:
 		g.relay(c, g.Uplink, request)
 	}

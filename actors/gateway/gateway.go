@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/meter"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
@@ -80,22 +81,22 @@ func (c call) answer(reply proto.Message) {
 	c.Send(c.sender, reply)
 }
 
-func (g *gateway) Start(c *kit.Context) { c.SendAs(c.Self(), c.Parent(), &messages.Resend{}) }
+func (g *gateway) Start(c *kit.Context) { c.SendAs(c.Self(), c.Parent(), &plumbing.Resend{}) }
 
 func (g *gateway) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Serving:
+	case *plumbing.Serving:
 		if g.leading != message.Serving || g.following != message.Following {
 			g.abandonQuestions(c)
 		}
 		g.leading, g.following = message.Serving, message.Following
 		if g.leading || g.following {
-			c.SendAs(c.Self(), g.source().PID, &messages.Subscribe{})
+			c.SendAs(c.Self(), g.source().PID, &plumbing.Subscribe{})
 		}
-	case *messages.Directory:
+	case *plumbing.Directory:
 		g.linked = message.Leader != ""
 		g.checkWatches()
-	case *messages.Changes:
+	case *plumbing.Changes:
 		g.checkWatches()
 		g.publish(c, message)
 	case *messages.SubscribeRequest:
@@ -136,11 +137,9 @@ func (g *gateway) serve(c call, request proto.Message) {
 		g.setSecret(c, request)
 	case *messages.StartExecRequest:
 		g.startExec(c, request)
-	case change:
-		g.write(c, request)
-	case *messages.AuthenticateRequest:
+	case *plumbing.AuthenticateRequest:
 		g.authenticate(c, request)
-	case *messages.CheckPeerRequest:
+	case *plumbing.CheckPeerRequest:
 		g.checkPeer(c, request)
 	case *messages.StepExecRequest:
 		g.stepExec(c, request)
@@ -150,7 +149,7 @@ func (g *gateway) serve(c call, request proto.Message) {
 		g.listTokens(c)
 	case *messages.ListServersRequest:
 		g.listServers(c, request)
-	case *messages.Explain:
+	case *plumbing.Explain:
 		g.relay(c, g.leaders(g.Ballot), request)
 	case *messages.ListServicesRequest:
 		g.listServices(c, request)
@@ -180,12 +179,12 @@ func (g *gateway) serve(c call, request proto.Message) {
 		g.getQueues(c)
 	case *messages.GetTreeRequest:
 		g.getTree(c, request)
-	case *messages.LocateLogsRequest:
+	case *plumbing.LocateLogsRequest:
 		g.locateLogs(c, request)
-	case *messages.ReadLogsRequest:
+	case *plumbing.ReadLogsRequest:
 		g.readLogs(c, request)
 	default:
-		c.answer(notARequest(request))
+		g.write(c, request)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -65,7 +66,7 @@ func concerns(caveat string, limits messages.Limits) bool {
 	return cpu && limits.CPUMillis > 0 || memory && limits.MemoryBytes > 0 || processes && limits.Processes > 0
 }
 
-func caveatOf(node *messages.Node, driver string) string {
+func caveatOf(node *plumbing.Node, driver string) string {
 	for _, state := range node.GetDrivers() {
 		if state.Name == driver {
 			return state.Caveat

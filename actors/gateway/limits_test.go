@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/prototext"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -27,7 +28,7 @@ func TestAStatusSaysWhereItsLimitsAreNotEnforced(t *testing.T) {
 		"the default CPU": {"JOB", "resources {cpu_millis: 1000} cpu_assumed: true", nil},
 		"another driver":  {"REPLICATED", memory + ` container {image: "x"}`, nil},
 	} {
-		objects := &messages.Objects{}
+		objects := &plumbing.Objects{}
 		err := prototext.Unmarshal(fmt.Appendf(nil, `
 			providers {id: 1 name: "n1" node {}}
 			providers {id: 2 name: "n2" node {%[1]s}}
@@ -43,7 +44,7 @@ func TestAStatusSaysWhereItsLimitsAreNotEnforced(t *testing.T) {
 			t.Fatal(err)
 		}
 		writer := registry.NewWriter()
-		writer.Restore(&messages.Effects{Put: objects})
+		writer.Restore(&plumbing.Effects{Put: objects})
 		_, snapshot := writer.Seal(1)
 		if got := statusOf(snapshot, snapshot.Standing(1), nil, time.Time{}).LimitProblems; !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)

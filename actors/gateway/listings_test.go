@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/prototext"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -14,7 +15,7 @@ import (
 // crowdedJob has a concurrency of 1, which its first task fills. Its second is held on the same node.
 func crowdedJob(t *testing.T) *registry.Snapshot {
 	t.Helper()
-	objects := &messages.Objects{}
+	objects := &plumbing.Objects{}
 	err := prototext.Unmarshal([]byte(`
 		providers {id: 1 name: "n1" node {state: NODE_STATE_READY}}
 		services {id: 1 namespace: "default" name: "j" revision: 1 template_revision: 1 slots: 2 slot_limit: 2}
@@ -26,7 +27,7 @@ func crowdedJob(t *testing.T) *registry.Snapshot {
 		t.Fatal(err)
 	}
 	writer := registry.NewWriter()
-	writer.Restore(&messages.Effects{Put: objects})
+	writer.Restore(&plumbing.Effects{Put: objects})
 	_, snapshot := writer.Seal(1)
 	return snapshot
 }

@@ -5,11 +5,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-func (g *gateway) locateLogs(c call, request *messages.LocateLogsRequest) {
+func (g *gateway) locateLogs(c call, request *plumbing.LocateLogsRequest) {
 	// A reader that waits is under way, and may outlast its slots.
 	if failure := checkSlots(g.Registry.Snapshot(), request); failure != nil && !request.Wait {
 		c.answer(failure)
@@ -33,7 +34,7 @@ func (g *gateway) locateLogs(c call, request *messages.LocateLogsRequest) {
 	}
 	g.await(c, maxWatch, news, func() {
 		snapshot := g.Registry.Snapshot()
-		response := &messages.LocateLogsResponse{Nodes: make(map[uint64]string), Ended: ended(snapshot)}
+		response := &plumbing.LocateLogsResponse{Nodes: make(map[uint64]string), Ended: ended(snapshot)}
 		for node := range nodesWithOutput(snapshot, request) {
 			response.Nodes[node] = nodeName(snapshot, node)
 		}
@@ -42,7 +43,7 @@ func (g *gateway) locateLogs(c call, request *messages.LocateLogsRequest) {
 }
 
 // checkSlots refuses a slot that the service neither has nor keeps a task of.
-func checkSlots(snapshot *registry.Snapshot, request *messages.LocateLogsRequest) *messages.Failure {
+func checkSlots(snapshot *registry.Snapshot, request *plumbing.LocateLogsRequest) *messages.Failure {
 	service := snapshot.Standing(request.Service)
 	for _, slot := range request.Slots {
 		if service != nil && !service.HasSlot(slot) && snapshot.LastTask(service.Id, slot) == nil {
@@ -56,7 +57,7 @@ func checkSlots(snapshot *registry.Snapshot, request *messages.LocateLogsRequest
 const maxLocatedSlots = 100
 
 // nodesWithOutput may visit a node more than once.
-func nodesWithOutput(snapshot *registry.Snapshot, request *messages.LocateLogsRequest) iter.Seq[uint64] {
+func nodesWithOutput(snapshot *registry.Snapshot, request *plumbing.LocateLogsRequest) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		if len(request.Slots) == 0 || len(request.Slots) > maxLocatedSlots {
 			for node := range snapshot.Presence(request.Service) {
@@ -79,7 +80,7 @@ func nodesWithOutput(snapshot *registry.Snapshot, request *messages.LocateLogsRe
 	}
 }
 
-func (g *gateway) readLogs(c call, request *messages.ReadLogsRequest) {
+func (g *gateway) readLogs(c call, request *plumbing.ReadLogsRequest) {
 	if request.Request == nil {
 		c.answer(messages.Failf(invalid, "the request names no stream"))
 		return

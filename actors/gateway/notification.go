@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -93,7 +94,7 @@ func (s *subscription) begin(snapshot *registry.Snapshot) {
 	}
 }
 
-func (p *page) fill(snapshot *registry.Snapshot, explanations map[uint64]*messages.Explanation, now time.Time) *messages.Notification {
+func (p *page) fill(snapshot *registry.Snapshot, explanations map[uint64]*plumbing.Explanation, now time.Time) *messages.Notification {
 	for _, service := range p.services {
 		p.Services = append(p.Services, statusOf(snapshot, service, explanations[service.Id], now))
 	}

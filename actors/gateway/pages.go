@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -19,7 +20,7 @@ func strangePageToken() *messages.Failure {
 func checkPosition(position, namespace string, all bool) *messages.Failure {
 	from, name, _ := strings.Cut(position, "/")
 	inScope := all || from == cmp.Or(namespace, messages.DefaultNamespace)
-	if position != "" && (!inScope || messages.ValidateName(from) != nil || messages.ValidateName(name) != nil) {
+	if position != "" && (!inScope || validate.Name(from) != nil || validate.Name(name) != nil) {
 		return strangePageToken()
 	}
 	return nil
@@ -28,7 +29,7 @@ func checkPosition(position, namespace string, all bool) *messages.Failure {
 // firstNode returns the name at which a page of nodes begins.
 func firstNode(token string) (string, *messages.Failure) {
 	name, prefixed := strings.CutPrefix(token, nodeTokenPrefix)
-	if token != "" && (!prefixed || messages.ValidateName(name) != nil) {
+	if token != "" && (!prefixed || validate.Name(name) != nil) {
 		return "", strangePageToken()
 	}
 	return name, nil

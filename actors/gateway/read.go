@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -21,7 +22,7 @@ func (g *gateway) read(c call, stale bool, reader func(*registry.Snapshot)) {
 		reader(g.Registry.Snapshot())
 		return
 	}
-	g.submit(c, &messages.Operation{}, func(outcome *messages.Outcome) {
+	g.submit(c, &plumbing.Operation{}, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
 			c.answer(messages.Failf(unavailable, "the server cannot confirm that it is up to date: %v", outcome.Failure))
 			return
@@ -89,19 +90,19 @@ func (g *gateway) checkWatches() {
 
 // explain gets the reasons that are not in the registry, for the services that have unplaced tasks.
 // If the actors that know them do not answer, the rest of the read is still worth having.
-func (g *gateway) explain(c call, services []*registry.Standing, then func(map[uint64]*messages.Explanation)) {
-	question := &messages.Explain{}
+func (g *gateway) explain(c call, services []*registry.Standing, then func(map[uint64]*plumbing.Explanation)) {
+	question := &plumbing.Explain{}
 	for _, service := range services {
 		if service.All.Unplaced > service.All.Held {
-			question.Explanations = append(question.Explanations, &messages.Explanation{Service: service.Id})
+			question.Explanations = append(question.Explanations, &plumbing.Explanation{Service: service.Id})
 		}
 	}
 	if len(question.Explanations) == 0 {
 		then(nil)
 		return
 	}
-	kit.Ask(c.Context, g.leaders(g.Ballot), question, explainTimeout, func(answer *messages.Explain, _ error) {
-		explanations := make(map[uint64]*messages.Explanation)
+	kit.Ask(c.Context, g.leaders(g.Ballot), question, explainTimeout, func(answer *plumbing.Explain, _ error) {
+		explanations := make(map[uint64]*plumbing.Explanation)
 		for _, explanation := range answer.GetExplanations() {
 			explanations[explanation.Service] = explanation
 		}
@@ -110,7 +111,7 @@ func (g *gateway) explain(c call, services []*registry.Standing, then func(map[u
 }
 
 func (g *gateway) getQueues(c call) {
-	kit.Ask(c.Context, g.leaders(g.Ballot), &messages.Explain{Queues: &messages.Queues{}}, explainTimeout, func(answer *messages.Explain, err error) {
+	kit.Ask(c.Context, g.leaders(g.Ballot), &plumbing.Explain{Queues: &messages.Queues{}}, explainTimeout, func(answer *plumbing.Explain, err error) {
 		if err != nil {
 			c.answer(messages.Failf(unavailable, "the leader's queues: %v", err))
 			return

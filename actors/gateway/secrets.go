@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -17,9 +18,9 @@ func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
 		return
 	}
 	secret := g.Key.Seal(cmp.Or(request.Namespace, messages.DefaultNamespace), request.Name, request.Value)
-	secret.Shape = messages.ShapeOf(request.Value)
-	put := &messages.PutSecret{RequestId: request.RequestId, Retry: request.Retry, Secret: secret, SetBy: request.SetBy}
-	g.submit(c, &messages.Operation{Kind: &messages.Operation_PutSecret{PutSecret: put}}, func(outcome *messages.Outcome) {
+	secret.Shape = plumbing.ShapeOf(request.Value)
+	put := &plumbing.PutSecret{RequestId: request.RequestId, Retry: request.Retry, Secret: secret, SetBy: request.SetBy}
+	g.submit(c, &plumbing.Operation{Kind: &plumbing.Operation_PutSecret{PutSecret: put}}, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
 			c.answer(outcome.Failure)
 			return

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -30,7 +31,7 @@ func (g *gateway) listServices(c call, request *messages.ListServicesRequest) {
 				c.answer(failure)
 				return
 			}
-			g.explain(c, services, func(explanations map[uint64]*messages.Explanation) {
+			g.explain(c, services, func(explanations map[uint64]*plumbing.Explanation) {
 				response := &messages.ListServicesResponse{Version: snapshot.Version(), NextPageToken: next}
 				for _, service := range services {
 					status := statusOf(snapshot, service, explanations[service.Id], c.Now())
@@ -89,15 +90,15 @@ func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesR
 }
 
 // positionOf is where a listing goes on from. No name has a slash in it.
-func positionOf(service *messages.Service) string { return service.Namespace + "/" + service.Name }
+func positionOf(service *plumbing.Service) string { return service.Namespace + "/" + service.Name }
 
-func servicesIn(snapshot *registry.Snapshot, namespace string, all bool, position string) iter.Seq[*messages.Service] {
+func servicesIn(snapshot *registry.Snapshot, namespace string, all bool, position string) iter.Seq[*plumbing.Service] {
 	namespace = cmp.Or(namespace, messages.DefaultNamespace)
 	fromNamespace, fromName, _ := strings.Cut(position, "/")
 	if !all {
 		fromNamespace = namespace
 	}
-	return func(yield func(*messages.Service) bool) {
+	return func(yield func(*plumbing.Service) bool) {
 		for service := range snapshot.ServicesFrom(fromNamespace, fromName) {
 			if !all && service.Namespace != namespace || !yield(service) {
 				return
@@ -106,7 +107,7 @@ func servicesIn(snapshot *registry.Snapshot, namespace string, all bool, positio
 	}
 }
 
-func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanation *messages.Explanation, now time.Time) *messages.ServiceStatus {
+func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanation *plumbing.Explanation, now time.Time) *messages.ServiceStatus {
 	open := service.Open()
 	status := &messages.ServiceStatus{
 		Id: service.Id, Namespace: service.Namespace, Name: service.Name, Mode: service.Spec.Mode,

@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -81,7 +82,7 @@ func (g *gateway) endSubscriptions(c *kit.Context, why string) {
 
 func (g *gateway) Stop(c *kit.Context) { g.endSubscriptions(c, "the gateway has stopped") }
 
-func (g *gateway) publish(c *kit.Context, changes *messages.Changes) {
+func (g *gateway) publish(c *kit.Context, changes *plumbing.Changes) {
 	if g.subscriptions.Len() == 0 {
 		return
 	}
@@ -108,12 +109,12 @@ func (s *subscription) forget() {
 	s.backlog.Clear()
 }
 
-func (s *subscription) covers(service *messages.Service) bool {
+func (s *subscription) covers(service *plumbing.Service) bool {
 	inScope := s.AllNamespaces || service.GetNamespace() == cmp.Or(s.Namespace, messages.DefaultNamespace)
 	return service != nil && inScope && (len(s.Names) == 0 || slices.Contains(s.Names, service.Name))
 }
 
-func (s *subscription) note(snapshot *registry.Snapshot, effects *messages.Effects) {
+func (s *subscription) note(snapshot *registry.Snapshot, effects *plumbing.Effects) {
 	concerned := func(service uint64) bool {
 		if !s.told[service] && !s.covers(snapshot.Service(service)) {
 			return false
@@ -121,7 +122,7 @@ func (s *subscription) note(snapshot *registry.Snapshot, effects *messages.Effec
 		s.services.Insert(service)
 		return true
 	}
-	for _, objects := range []*messages.Objects{effects.GetPut(), effects.GetDeleted()} {
+	for _, objects := range []*plumbing.Objects{effects.GetPut(), effects.GetDeleted()} {
 		for _, service := range objects.GetServices() {
 			concerned(service.Id)
 		}
@@ -148,7 +149,7 @@ func (g *gateway) tell(c *kit.Context, s *subscription) {
 	s.busy = true
 	snapshot := g.Registry.Snapshot()
 	page := s.nextPage(snapshot)
-	g.explain(call{Context: c, gateway: g}, page.concerned(snapshot), func(explanations map[uint64]*messages.Explanation) {
+	g.explain(call{Context: c, gateway: g}, page.concerned(snapshot), func(explanations map[uint64]*plumbing.Explanation) {
 		if current, _ := g.subscriptions.Get(keyOf(s.pid)); current != s {
 			return
 		}

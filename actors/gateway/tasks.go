@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -28,7 +29,7 @@ func (g *gateway) listTasks(c call, request *messages.ListTasksRequest) {
 			c.answer(failure)
 			return
 		}
-		g.explain(c, page.services, func(explanations map[uint64]*messages.Explanation) {
+		g.explain(c, page.services, func(explanations map[uint64]*plumbing.Explanation) {
 			response := &messages.ListTasksResponse{NextPageToken: page.next}
 			for id, tasks := range messages.ByService(page.tasks) {
 				service := snapshot.Service(id)
@@ -59,7 +60,7 @@ func selectTasks(snapshot *registry.Snapshot, request *messages.ListTasksRequest
 		if failure != nil {
 			return nil, failure
 		}
-		services = slices.Values([]*messages.Service{named.Service})
+		services = slices.Values([]*plumbing.Service{named.Service})
 	}
 
 	page, size := &taskPage{}, pageSizeOf(request)
@@ -121,7 +122,7 @@ func endsFailedSlot(snapshot *registry.Snapshot, task *messages.Task) bool {
 		snapshot.LastTask(task.Service, task.Slot) == task
 }
 
-func infoOf(snapshot *registry.Snapshot, service *messages.Service, task *messages.Task, explanation *messages.Explanation, now time.Time) *messages.TaskInfo {
+func infoOf(snapshot *registry.Snapshot, service *plumbing.Service, task *messages.Task, explanation *plumbing.Explanation, now time.Time) *messages.TaskInfo {
 	info := &messages.TaskInfo{
 		Id: task.Id, Namespace: service.Namespace, Service: service.Name, Slot: task.Slot, Item: task.Item,
 		Attempt: task.Attempt, Iteration: task.Iteration, Revision: task.Revision,

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -12,7 +13,7 @@ func (g *gateway) getVoterState(c call, request *messages.GetVoterStateRequest) 
 	g.read(c, false, func(snapshot *registry.Snapshot) {
 		const overhead = 8
 		response, size := &messages.GetVoterStateResponse{}, 0
-		for entry := range snapshot.Section(messages.VoterSection(request.Voter)).EntriesFrom(request.From) {
+		for entry := range snapshot.Section(plumbing.VoterSection(request.Voter)).EntriesFrom(request.From) {
 			if size += len(entry.Key) + len(entry.Value) + overhead; size > maxMessageBytes {
 				response.Next = entry.Key
 				break

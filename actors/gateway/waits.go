@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -14,7 +15,7 @@ const onItsWay = "is on its way to a node"
 
 // waitsOf accounts for every open slot that has no running task of this iteration. The reasons that
 // someone may have to act on come first.
-func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanation *messages.Explanation, open int64, now time.Time) []*messages.Wait {
+func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanation *plumbing.Explanation, open int64, now time.Time) []*messages.Wait {
 	var waits []*messages.Wait
 	add := func(stage string, count int64, reason func() string) {
 		if count > 0 {
@@ -196,7 +197,7 @@ func delayOf(snapshot *registry.Snapshot, task *messages.Task, now time.Time) st
 
 // whyUnplaced returns the state and the reason of a task that has no node. Only the leader knows
 // whether it is pending.
-func whyUnplaced(snapshot *registry.Snapshot, task *messages.Task, explanation *messages.Explanation, now time.Time) (messages.TaskState, string) {
+func whyUnplaced(snapshot *registry.Snapshot, task *messages.Task, explanation *plumbing.Explanation, now time.Time) (messages.TaskState, string) {
 	if task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
 		return task.State, delayOf(snapshot, task, now)
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -18,8 +20,8 @@ func (g *gateway) why(c call, request *messages.WhyRequest) {
 			c.answer(failure)
 			return
 		}
-		question := &messages.Explain{Explanations: []*messages.Explanation{{Service: service.Id, InFull: true}}}
-		kit.Ask(c.Context, g.leaders(g.Ballot), question, explainTimeout, func(answer *messages.Explain, err error) {
+		question := &plumbing.Explain{Explanations: []*plumbing.Explanation{{Service: service.Id, InFull: true}}}
+		kit.Ask(c.Context, g.leaders(g.Ballot), question, explainTimeout, func(answer *plumbing.Explain, err error) {
 			if err != nil || len(answer.Explanations) != 1 {
 				c.answer(messages.Failf(unavailable, "the leader has not said how the voters stand: %v", err))
 				return
@@ -32,7 +34,7 @@ func (g *gateway) why(c call, request *messages.WhyRequest) {
 	})
 }
 
-func whyOf(snapshot *registry.Snapshot, service *registry.Rules, explanation *messages.Explanation, now time.Time) *messages.WhyResponse {
+func whyOf(snapshot *registry.Snapshot, service *registry.Rules, explanation *plumbing.Explanation, now time.Time) *messages.WhyResponse {
 	response := &messages.WhyResponse{
 		Status:  statusOf(snapshot, service.Standing, explanation, now),
 		Nodes:   scheduler.Verdicts(snapshot, service, explanation.Guidance),
@@ -89,7 +91,7 @@ func (g *gateway) preview(c call, request *messages.PreviewRequest) {
 	if apply == nil {
 		apply = &messages.ApplyRequest{}
 	}
-	if err := apply.Validate(); err != nil {
+	if err := validate.ApplyRequest(apply); err != nil {
 		c.answer(messages.Failf(invalid, "%v", err))
 		return
 	}

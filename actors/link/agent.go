@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 )
@@ -39,7 +40,7 @@ type AgentConfig struct {
 	Servers []string
 	Journal registrar.Client
 	// Hello says what the node offers. The link adds its identity and protocol.
-	Hello *messages.Hello
+	Hello *plumbing.Hello
 	// Tasks gets Welcome, Assignments, Lease and Disconnect, and Logs gets LogRequests. The parent gets
 	// each Welcome, and each Failure with which a server refuses the agent.
 	Tasks, Logs *actor.PID
@@ -79,14 +80,14 @@ type agentEnd struct {
 	// refusal is the last one logged.
 	refusal string
 	// drivers is the latest word of the node's drivers, and advertised what this connection has carried.
-	drivers, advertised *messages.Drivers
+	drivers, advertised *plumbing.Drivers
 	// interrupted is set once the agent starts no more tasks.
 	interrupted bool
 }
 
 func (a *agentEnd) Start(c *kit.Context) {
 	identity := a.Journal.Snapshot().Identity()
-	a.drivers = &messages.Drivers{Drivers: a.Hello.Drivers}
+	a.drivers = &plumbing.Drivers{Drivers: a.Hello.Drivers}
 	a.route = route{seeds: a.Servers, servers: identity.GetServers()}
 	if a.wasRefusedAsCopy(c) {
 		return
@@ -96,34 +97,34 @@ func (a *agentEnd) Start(c *kit.Context) {
 		return
 	}
 	// The key is durable before any server hears it, so that a crash cannot make two nodes of one agent.
-	a.remember(c, &messages.Identity{Key: fmt.Sprintf("%016x%016x", c.Random(), c.Random())}, func() { a.dial(c) })
+	a.remember(c, &plumbing.Identity{Key: fmt.Sprintf("%016x%016x", c.Random(), c.Random())}, func() { a.dial(c) })
 }
 
 func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Drivers:
+	case *plumbing.Drivers:
 		a.drivers = message
 		a.advertise(c)
-	case *messages.Interrupt:
+	case *plumbing.Interrupt:
 		a.interrupted = true
 		a.advertise(c)
 	}
 	if a.beat == 0 {
-		if _, asked := message.(*messages.Heartbeat); asked {
-			c.Respond(&messages.Disconnect{})
+		if _, asked := message.(*plumbing.Heartbeat); asked {
+			c.Respond(&plumbing.Disconnect{})
 		}
 		return
 	}
 	switch message := message.(type) {
-	case *messages.Heartbeat:
+	case *plumbing.Heartbeat:
 		c.Respond(message)
-	case *messages.AgentFrame:
+	case *plumbing.AgentFrame:
 		if message.GetLease() != nil {
 			a.flow.sendFirst(c, message)
 		} else {
 			a.flow.send(c, message)
 		}
-	case *messages.Disconnect:
+	case *plumbing.Disconnect:
 		if message.PauseNanos > 0 {
 			a.hangUp(c)
 			a.pause = c.After(time.Duration(message.PauseNanos), func() { a.dial(c) })
@@ -138,14 +139,14 @@ func (a *agentEnd) Stop(c *kit.Context) {
 		a.flow.close()
 	}
 	if a.beat != 0 {
-		c.Send(a.Tasks, &messages.Disconnect{})
-		c.Send(a.Routes, &messages.Disconnect{})
+		c.Send(a.Tasks, &plumbing.Disconnect{})
+		c.Send(a.Routes, &plumbing.Disconnect{})
 	}
 }
 
-func (a *agentEnd) remember(c *kit.Context, identity *messages.Identity, then func()) {
-	edit := &messages.EditJournal{Identity: identity}
-	a.Journal.Submit(c, &messages.Operation{Kind: &messages.Operation_EditJournal{EditJournal: edit}}, func(outcome *messages.Outcome) {
+func (a *agentEnd) remember(c *kit.Context, identity *plumbing.Identity, then func()) {
+	edit := &plumbing.EditJournal{Identity: identity}
+	a.Journal.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_EditJournal{EditJournal: edit}}, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
 			c.Fail(fmt.Errorf("store the agent's identity: %w", outcome.Failure))
 		}
@@ -201,8 +202,8 @@ func (a *agentEnd) greet(c *kit.Context, conn Conn, address string) {
 	hello.Tasks, hello.NewJournal = a.journaledTasks(), hello.Identity.GetNode() == 0
 	a.advertised = a.offeredDrivers()
 	hello.Drivers = a.advertised.Drivers
-	a.flow.sendFirst(c, &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: hello}})
-	receive(c, a.flow, func(frame *messages.ServerFrame) bool {
+	a.flow.sendFirst(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Hello{Hello: hello}})
+	receive(c, a.flow, func(frame *plumbing.ServerFrame) bool {
 		if a.conn == conn {
 			a.handle(c, frame)
 		}
@@ -225,13 +226,13 @@ func (a *agentEnd) journaledTasks() (ids []uint64) {
 	return ids
 }
 
-func (a *agentEnd) handle(c *kit.Context, frame *messages.ServerFrame) {
+func (a *agentEnd) handle(c *kit.Context, frame *plumbing.ServerFrame) {
 	switch kind := frame.Kind.(type) {
-	case *messages.ServerFrame_Welcome:
+	case *plumbing.ServerFrame_Welcome:
 		a.welcomed(c, kind.Welcome)
-	case *messages.ServerFrame_Directory:
+	case *plumbing.ServerFrame_Directory:
 		a.directed(c, kind.Directory)
-	case *messages.ServerFrame_Refused:
+	case *plumbing.ServerFrame_Refused:
 		if kind.Refused.GetMessage() != a.refusal {
 			a.refusal = kind.Refused.GetMessage()
 			c.Log().Warn("the leader refuses this agent", "reason", a.refusal)
@@ -242,28 +243,28 @@ func (a *agentEnd) handle(c *kit.Context, frame *messages.ServerFrame) {
 		}
 		c.Send(c.Parent(), kind.Refused)
 		a.drop(c, kind.Refused)
-	case *messages.ServerFrame_Assignments:
+	case *plumbing.ServerFrame_Assignments:
 		c.Send(a.Tasks, kind.Assignments)
-	case *messages.ServerFrame_Routes:
+	case *plumbing.ServerFrame_Routes:
 		c.Send(a.Routes, kind.Routes)
-	case *messages.ServerFrame_Departure:
+	case *plumbing.ServerFrame_Departure:
 		c.Send(a.Routes, kind.Departure)
-	case *messages.ServerFrame_Lease:
+	case *plumbing.ServerFrame_Lease:
 		c.Send(a.Tasks, kind.Lease)
-	case *messages.ServerFrame_LogRequest:
+	case *plumbing.ServerFrame_LogRequest:
 		c.Send(a.Logs, kind.LogRequest)
-	case *messages.ServerFrame_Exec:
+	case *plumbing.ServerFrame_Exec:
 		c.Send(a.Execs, kind.Exec)
-	case *messages.ServerFrame_Tree:
-		a.flow.send(c, &messages.AgentFrame{Kind: &messages.AgentFrame_Tree{Tree: c.Census()}})
-	case *messages.ServerFrame_Heartbeat:
+	case *plumbing.ServerFrame_Tree:
+		a.flow.send(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Tree{Tree: c.Census()}})
+	case *plumbing.ServerFrame_Heartbeat:
 		// Only now has the link proved itself. One that is welcomed and then dropped must still back off.
 		a.rounds, a.timeouts = 0, 0
 		a.route.connected(a.address)
 	}
 }
 
-func (a *agentEnd) welcomed(c *kit.Context, welcome *messages.Welcome) {
+func (a *agentEnd) welcomed(c *kit.Context, welcome *plumbing.Welcome) {
 	a.timer.Cancel()
 	a.refusal = ""
 	a.outage.end(c, "connected to the leader", "address", a.address)
@@ -272,7 +273,7 @@ func (a *agentEnd) welcomed(c *kit.Context, welcome *messages.Welcome) {
 	a.flow.agree(welcome.Protocol)
 	c.Send(a.Routes, welcome)
 	c.Send(a.Tasks, welcome)
-	a.remember(c, &messages.Identity{Cluster: welcome.Cluster, Node: welcome.Node}, func() { c.Send(c.Parent(), welcome) })
+	a.remember(c, &plumbing.Identity{Cluster: welcome.Cluster, Node: welcome.Node}, func() { c.Send(c.Parent(), welcome) })
 	if welcome.ListVolumes {
 		a.listVolumes(c)
 	}
@@ -283,31 +284,31 @@ func (a *agentEnd) advertise(c *kit.Context) {
 	offered := a.offeredDrivers()
 	if a.beat != 0 && !proto.Equal(offered, a.advertised) {
 		a.advertised = offered
-		a.flow.send(c, &messages.AgentFrame{Kind: &messages.AgentFrame_Drivers{Drivers: offered}})
+		a.flow.send(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Drivers{Drivers: offered}})
 	}
 }
 
 // offeredDrivers has none that works once the agent is interrupted, so that its tasks are replaced on other nodes.
-func (a *agentEnd) offeredDrivers() *messages.Drivers {
+func (a *agentEnd) offeredDrivers() *plumbing.Drivers {
 	if !a.interrupted {
 		return a.drivers
 	}
 	offered := proto.CloneOf(a.drivers)
 	for _, state := range offered.Drivers {
 		if state.Problem == "" {
-			state.Problem = messages.ShuttingDown
+			state.Problem = plumbing.ShuttingDown
 		}
 	}
 	return offered
 }
 
 // directed journals only the leader's list, since a follower's may be behind.
-func (a *agentEnd) directed(c *kit.Context, directory *messages.Directory) {
+func (a *agentEnd) directed(c *kit.Context, directory *plumbing.Directory) {
 	a.route.learn(directory)
 	if a.beat == 0 {
 		a.drop(c, errors.New("it does not lead"))
 	} else if !slices.Equal(directory.Servers, a.Journal.Snapshot().Identity().GetServers()) {
-		a.remember(c, &messages.Identity{Servers: directory.Servers}, func() {})
+		a.remember(c, &plumbing.Identity{Servers: directory.Servers}, func() {})
 	}
 }
 
@@ -316,7 +317,7 @@ func (a *agentEnd) heartbeat(c *kit.Context) {
 		a.drop(c, errors.New("it has gone silent"))
 		return
 	}
-	a.flow.sendFirst(c, &messages.AgentFrame{Kind: &messages.AgentFrame_Heartbeat{Heartbeat: &messages.Heartbeat{}}})
+	a.flow.sendFirst(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Heartbeat{Heartbeat: &plumbing.Heartbeat{}}})
 	// The slow beat of a large cluster quickens once one goes unanswered, to leave time to find another server.
 	probe := min(a.beat, max(a.beat/2, time.Second))
 	a.timer = c.After(probe, func() {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -16,9 +17,9 @@ func (a *agentEnd) refusedAsCopy(c *kit.Context, refusal *messages.Failure) {
 	a.hangUp(c)
 	a.outage.warning.Cancel()
 	a.isCopy = true
-	edit := &messages.EditEntries{Put: []*messages.Entry{{Key: copyEntry, Value: []byte(refusal.Message)}}}
-	operation := &messages.Operation{Kind: &messages.Operation_EditEntries{EditEntries: edit}}
-	a.Journal.Submit(c, operation, func(outcome *messages.Outcome) {
+	edit := &plumbing.EditEntries{Put: []*messages.Entry{{Key: copyEntry, Value: []byte(refusal.Message)}}}
+	operation := &plumbing.Operation{Kind: &plumbing.Operation_EditEntries{EditEntries: edit}}
+	a.Journal.Submit(c, operation, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
 			c.Fail(fmt.Errorf("store that the agent is a copy: %w", outcome.Failure))
 		}

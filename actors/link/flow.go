@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 const (
@@ -131,7 +131,7 @@ func (f *flow) drain(c *kit.Context) {
 		if len(frame) <= partBytes {
 			f.write(frame)
 		} else {
-			f.sendFirst(c, f.wrapped(&messages.FramePart{Data: frame[f.offset:end], Last: end == len(frame)}))
+			f.sendFirst(c, f.wrapped(&plumbing.FramePart{Data: frame[f.offset:end], Last: end == len(frame)}))
 		}
 		f.offset = end
 		if end == len(frame) {
@@ -150,9 +150,9 @@ func (f *flow) drain(c *kit.Context) {
 
 // wrapped returns a message as a frame of this end's kind.
 func (f *flow) wrapped(message proto.Message) proto.Message {
-	var frame proto.Message = &messages.AgentFrame{}
+	var frame proto.Message = &plumbing.AgentFrame{}
 	if f.leader {
-		frame = &messages.ServerFrame{}
+		frame = &plumbing.ServerFrame{}
 	}
 	wrap(frame, message)
 	return frame
@@ -162,8 +162,8 @@ func (f *flow) wrapped(message proto.Message) proto.Message {
 type flowFrame[F any] interface {
 	*F
 	proto.Message
-	GetPart() *messages.FramePart
-	GetRead() *messages.BytesRead
+	GetPart() *plumbing.FramePart
+	GetRead() *plumbing.BytesRead
 }
 
 // receive is listen for a flow. Handle is given only whole frames, and none that the flow itself uses.
@@ -198,7 +198,7 @@ func (f *flow) noteRead(c *kit.Context, size int) {
 	f.read += int64(size)
 	if f.paced && f.read-f.told >= partBytes {
 		f.told = f.read
-		f.sendFirst(c, f.wrapped(&messages.BytesRead{Total: f.read}))
+		f.sendFirst(c, f.wrapped(&plumbing.BytesRead{Total: f.read}))
 	}
 }
 
@@ -212,7 +212,7 @@ func (f *flow) noteConfirmed(c *kit.Context, total int64) {
 }
 
 // assemble adds a part, and returns the frame if it was the last.
-func (f *flow) assemble(part *messages.FramePart) ([]byte, error) {
+func (f *flow) assemble(part *plumbing.FramePart) ([]byte, error) {
 	switch {
 	case !f.paced:
 		return nil, errors.New("it is a part, and the link has agreed on no protocol that has those")

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 )
@@ -54,19 +55,19 @@ type followerEnd struct {
 }
 
 type forwarded struct {
-	frame    *messages.FollowerFrame
+	frame    *plumbing.FollowerFrame
 	sender   *actor.PID
 	deadline *kit.Pending
 }
 
-func (f *followerEnd) Start(c *kit.Context) { f.Receive(c, &messages.Resend{}) }
+func (f *followerEnd) Start(c *kit.Context) { f.Receive(c, &plumbing.Resend{}) }
 
 func (f *followerEnd) Receive(c *kit.Context, message proto.Message) {
 	switch message.(type) {
-	case *messages.Resend:
-		c.SendAs(c.Self(), f.replica.PID, &messages.Subscribe{})
+	case *plumbing.Resend:
+		c.SendAs(c.Self(), f.replica.PID, &plumbing.Subscribe{})
 		f.aim(c)
-	case *messages.Changes:
+	case *plumbing.Changes:
 		f.aim(c)
 	case *actor.DeadLetterResponse:
 	default:
@@ -106,7 +107,7 @@ func (f *followerEnd) dial(c *kit.Context) {
 		}
 		f.conn, f.silent = conn, 0
 		f.heartbeat(c)
-		listen(c, conn, func(frame *messages.LeaderFrame) bool {
+		listen(c, conn, func(frame *plumbing.LeaderFrame) bool {
 			if f.conn == conn {
 				f.handle(c, frame)
 			}
@@ -124,11 +125,11 @@ func (f *followerEnd) heartbeat(c *kit.Context) {
 		f.drop(c, errors.New("the leader has gone silent"))
 		return
 	}
-	send(c, f.conn, &messages.FollowerFrame{Kind: &messages.FollowerFrame_Heartbeat{Heartbeat: &messages.Heartbeat{}}})
+	send(c, f.conn, &plumbing.FollowerFrame{Kind: &plumbing.FollowerFrame_Heartbeat{Heartbeat: &plumbing.Heartbeat{}}})
 	f.timer = c.After(followerBeat, func() { f.heartbeat(c) })
 }
 
-func (f *followerEnd) handle(c *kit.Context, frame *messages.LeaderFrame) {
+func (f *followerEnd) handle(c *kit.Context, frame *plumbing.LeaderFrame) {
 	f.silent = 0
 	if call, ok := f.sent.Delete(frame.Call); ok {
 		call.deadline.Cancel()
@@ -143,7 +144,7 @@ func (f *followerEnd) handle(c *kit.Context, frame *messages.LeaderFrame) {
 	}
 	f.up, f.failures = true, 0
 	f.outage.end(c, "there is a leader again", "address", f.target[1])
-	c.Send(c.Parent(), &messages.Directory{Leader: f.target[1]})
+	c.Send(c.Parent(), &plumbing.Directory{Leader: f.target[1]})
 	for _, call := range f.held {
 		f.dispatch(c, call)
 	}
@@ -152,7 +153,7 @@ func (f *followerEnd) handle(c *kit.Context, frame *messages.LeaderFrame) {
 
 func (f *followerEnd) forward(c *kit.Context, request proto.Message) {
 	f.calls++
-	call := &forwarded{frame: &messages.FollowerFrame{Call: f.calls}, sender: c.Sender()}
+	call := &forwarded{frame: &plumbing.FollowerFrame{Call: f.calls}, sender: c.Sender()}
 	switch {
 	case !wrap(call.frame, request):
 		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T cannot be sent to the leader", request))
@@ -189,7 +190,7 @@ func (f *followerEnd) hangUp(c *kit.Context, reason error) {
 		f.conn.Close()
 	}
 	if f.up {
-		c.Send(c.Parent(), &messages.Directory{})
+		c.Send(c.Parent(), &plumbing.Directory{})
 	}
 	f.conn, f.up = nil, false
 	const outage = "this server can reach no leader; tasks run on, and it resumes when a majority of the servers " +

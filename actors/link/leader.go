@@ -5,6 +5,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -26,19 +27,19 @@ type leaderEnd struct {
 
 func (l *leaderEnd) Start(c *kit.Context) {
 	l.silence = c.After(helloTimeout, l.conn.Close)
-	listen(c, l.conn, func(frame *messages.FollowerFrame) bool {
+	listen(c, l.conn, func(frame *plumbing.FollowerFrame) bool {
 		l.serve(c, frame)
 		return true
-	}, func(err error) { c.SendAs(c.Self(), c.Parent(), &messages.Disconnect{Reason: err.Error()}) })
+	}, func(err error) { c.SendAs(c.Self(), c.Parent(), &plumbing.Disconnect{Reason: err.Error()}) })
 }
 
 func (*leaderEnd) Receive(*kit.Context, proto.Message) {}
 
 func (l *leaderEnd) Stop(*kit.Context) { l.conn.Close() }
 
-func (l *leaderEnd) serve(c *kit.Context, frame *messages.FollowerFrame) {
+func (l *leaderEnd) serve(c *kit.Context, frame *plumbing.FollowerFrame) {
 	answer := func(message proto.Message) {
-		reply := &messages.LeaderFrame{Call: frame.Call}
+		reply := &plumbing.LeaderFrame{Call: frame.Call}
 		if !wrap(reply, message) {
 			wrap(reply, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "%T cannot be sent to a follower", message))
 		}

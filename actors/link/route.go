@@ -3,7 +3,7 @@ package link
 import (
 	"slices"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // route chooses the server that an agent dials next. It tries each once in a round, and one that it
@@ -15,7 +15,7 @@ type route struct {
 	tried          []string
 }
 
-func (r *route) learn(directory *messages.Directory) {
+func (r *route) learn(directory *plumbing.Directory) {
 	r.leader = directory.Leader
 	if len(directory.Servers) > 0 {
 		r.servers = directory.Servers

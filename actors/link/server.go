@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // helloTimeout is how long a link may stay open without being welcomed.
@@ -21,8 +21,8 @@ func ServeAgent(conn Conn, peer Peer, nodes *actor.PID) kit.Actor {
 }
 
 // Redirect answers an agent that has dialled a server that does not lead, and closes the stream.
-func Redirect(c *kit.Context, conn Conn, directory *messages.Directory) {
-	send(c, conn, &messages.ServerFrame{Kind: &messages.ServerFrame_Directory{Directory: directory}})
+func Redirect(c *kit.Context, conn Conn, directory *plumbing.Directory) {
+	send(c, conn, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Directory{Directory: directory}})
 	conn.Close()
 }
 
@@ -37,8 +37,8 @@ type serverEnd struct {
 func (s *serverEnd) Start(c *kit.Context) {
 	s.welcome = c.After(helloTimeout, s.conn.Close)
 	s.flow = newServerFlow(s.conn, s.peer.Node)
-	leave := func(reason string) { c.SendAs(c.Self(), c.Parent(), &messages.Disconnect{Reason: reason}) }
-	receive(c, s.flow, func(frame *messages.AgentFrame) bool {
+	leave := func(reason string) { c.SendAs(c.Self(), c.Parent(), &plumbing.Disconnect{Reason: reason}) }
+	receive(c, s.flow, func(frame *plumbing.AgentFrame) bool {
 		if isServers(frame) {
 			c.Log().Warn("refused a frame that only a server may send, and dropped the link", "node", s.peer.Node)
 			leave("it sent a server's frame")
@@ -46,7 +46,7 @@ func (s *serverEnd) Start(c *kit.Context) {
 		}
 		if hello := frame.GetHello(); hello != nil && s.peer.Key != "" {
 			// What the certificate proves stands, whatever the agent says.
-			hello.Identity = &messages.Identity{Key: s.peer.Key, Node: s.peer.Node, Cluster: hello.Identity.GetCluster()}
+			hello.Identity = &plumbing.Identity{Key: s.peer.Key, Node: s.peer.Node, Cluster: hello.Identity.GetCluster()}
 		}
 		c.SendAs(c.Self(), s.nodes, frame)
 		return true
@@ -54,7 +54,7 @@ func (s *serverEnd) Start(c *kit.Context) {
 }
 
 // isServers tells a frame with the numbers that are reserved for servers from one of a newer agent.
-func isServers(frame *messages.AgentFrame) bool {
+func isServers(frame *plumbing.AgentFrame) bool {
 	reserved := frame.ProtoReflect().Descriptor().ReservedRanges()
 	for unknown := []byte(frame.ProtoReflect().GetUnknown()); len(unknown) > 0; {
 		number, _, size := protowire.ConsumeField(unknown)
@@ -68,22 +68,22 @@ func isServers(frame *messages.AgentFrame) bool {
 
 func (s *serverEnd) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.ServerFrame:
+	case *plumbing.ServerFrame:
 		s.pass(c, message)
-	case *messages.Disconnect, *actor.DeadLetterResponse:
+	case *plumbing.Disconnect, *actor.DeadLetterResponse:
 		s.conn.Close()
 	}
 }
 
-func (s *serverEnd) pass(c *kit.Context, frame *messages.ServerFrame) {
+func (s *serverEnd) pass(c *kit.Context, frame *plumbing.ServerFrame) {
 	switch kind := frame.Kind.(type) {
-	case *messages.ServerFrame_Welcome:
+	case *plumbing.ServerFrame_Welcome:
 		s.welcome.Cancel()
 		agreed := proto.CloneOf(kind.Welcome)
 		agreed.Protocol = min(agreed.Protocol, protocol)
-		s.flow.sendFirst(c, &messages.ServerFrame{Kind: &messages.ServerFrame_Welcome{Welcome: agreed}})
+		s.flow.sendFirst(c, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Welcome{Welcome: agreed}})
 		s.flow.agree(agreed.Protocol)
-	case *messages.ServerFrame_Heartbeat, *messages.ServerFrame_Lease:
+	case *plumbing.ServerFrame_Heartbeat, *plumbing.ServerFrame_Lease:
 		s.flow.sendFirst(c, frame)
 	default:
 		s.flow.send(c, frame)

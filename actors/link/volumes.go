@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // volumesPerFrame keeps a frame to about 4 MiB even if every volume belongs to the longest item.
@@ -12,12 +12,12 @@ const volumesPerFrame = 256
 
 // listVolumes tells a server that was restored from a backup which volumes the node has.
 func (a *agentEnd) listVolumes(c *kit.Context) {
-	tell := func(list *messages.VolumeList) {
-		a.flow.send(c, &messages.AgentFrame{Kind: &messages.AgentFrame_Volumes{Volumes: list}})
+	tell := func(list *plumbing.VolumeList) {
+		a.flow.send(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Volumes{Volumes: list}})
 	}
 	all := slices.Collect(a.Journal.Snapshot().JournaledVolumes())
 	for part := range slices.Chunk(all, volumesPerFrame) {
-		tell(&messages.VolumeList{Volumes: part})
+		tell(&plumbing.VolumeList{Volumes: part})
 	}
-	tell(&messages.VolumeList{Last: true})
+	tell(&plumbing.VolumeList{Last: true})
 }

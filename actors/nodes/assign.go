@@ -5,39 +5,40 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
 func (n *nodes) sendAll(c *kit.Context, s *session, snapshot *registry.Snapshot) {
-	all := &messages.Assignments{To: snapshot.Version()}
+	all := &plumbing.Assignments{To: snapshot.Version()}
 	for task := range snapshot.TasksOn(s.node) {
 		include(all, snapshot, task, snapshot.Revision(task.Service, task.Revision))
 	}
 	n.send(c, s, all)
 }
 
-func (n *nodes) send(c *kit.Context, s *session, assignments *messages.Assignments) {
+func (n *nodes) send(c *kit.Context, s *session, assignments *plumbing.Assignments) {
 	n.enclose(assignments)
 	n.encoded.inline(assignments)
 	s.version, s.unsent = assignments.To, nil
-	c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Assignments{Assignments: assignments}})
+	c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Assignments{Assignments: assignments}})
 }
 
-func (s *session) direct(c *kit.Context, directory *messages.Directory) {
-	c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Directory{Directory: directory}})
+func (s *session) direct(c *kit.Context, directory *plumbing.Directory) {
+	c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Directory{Directory: directory}})
 }
 
 // sendChanges adds what a commit did to the next frame of each node that it concerns.
-func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes *messages.Changes) {
+func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes *plumbing.Changes) {
 	now := c.Now()
-	frameFor := func(task *messages.Task) *messages.Assignments {
+	frameFor := func(task *messages.Task) *plumbing.Assignments {
 		s := n.byNode[task.Node]
 		if s == nil || s.version >= changes.To {
 			return nil
 		}
 		if s.unsent == nil {
-			s.unsent, n.outbox.line = &messages.Assignments{From: s.version}, append(n.outbox.line, s)
+			s.unsent, n.outbox.line = &plumbing.Assignments{From: s.version}, append(n.outbox.line, s)
 		}
 		s.unsent.To, n.outbox.added = changes.To, now
 		return s.unsent
@@ -79,7 +80,7 @@ func (n *nodes) flush(c *kit.Context) {
 	}
 }
 
-func include(frame *messages.Assignments, snapshot *registry.Snapshot, task *messages.Task, revision *messages.Revision) {
+func include(frame *plumbing.Assignments, snapshot *registry.Snapshot, task *messages.Task, revision *messages.Revision) {
 	if task.Ended() {
 		frame.Ended = append(frame.Ended, task.Ref())
 		return

@@ -7,7 +7,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // confirmPatience is how long a node that does not answer can hold up the stop of another's task.
@@ -23,13 +23,13 @@ type departures struct {
 
 type departure struct {
 	from    *session
-	request *messages.Departure
+	request *plumbing.Departure
 	// round is the first by which the task was out of the table, once delisted is set.
 	delisted bool
 	round    uint64
 }
 
-func (n *nodes) depart(c *kit.Context, s *session, request *messages.Departure) {
+func (n *nodes) depart(c *kit.Context, s *session, request *plumbing.Departure) {
 	d := &departure{from: s, request: request}
 	if n.registry.Snapshot().Task(request.GetService(), request.GetSlot(), request.GetTask()).GetNode() != s.node {
 		d.answer(c)
@@ -44,7 +44,7 @@ func (n *nodes) depart(c *kit.Context, s *session, request *messages.Departure) 
 }
 
 func (d *departure) answer(c *kit.Context) {
-	c.Send(d.from.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Departure{Departure: d.request}})
+	c.Send(d.from.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Departure{Departure: d.request}})
 }
 
 func (n *nodes) reviewDeparture(d *departure) {

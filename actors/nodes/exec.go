@@ -6,13 +6,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
 // stepTimeout outlasts the time for which an agent holds a step of an exec.
 const stepTimeout = 10 * time.Second
 
-func (n *nodes) stepExec(c *kit.Context, request *messages.ExecCall) {
+func (n *nodes) stepExec(c *kit.Context, request *plumbing.ExecCall) {
 	const unavailable = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
 	s := n.byNode[request.Step.GetNode()]
 	if s == nil {
@@ -30,10 +31,10 @@ func (n *nodes) stepExec(c *kit.Context, request *messages.ExecCall) {
 		n.steps = make(map[uint64]*read)
 	}
 	n.steps[call.Call] = step
-	c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Exec{Exec: call}})
+	c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Exec{Exec: call}})
 }
 
-func (n *nodes) execStepped(c *kit.Context, s *session, answer *messages.ExecAnswer) {
+func (n *nodes) execStepped(c *kit.Context, s *session, answer *plumbing.ExecAnswer) {
 	step := n.steps[answer.GetCall()]
 	if step == nil || step.node != s.node || answer.Failure == nil && answer.Response == nil {
 		return

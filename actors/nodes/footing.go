@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 const (
@@ -39,7 +39,7 @@ func (n *nodes) watchFooting(c *kit.Context) {
 			n.reprieve(c)
 		case f.fresh || !f.probe.Waiting() && len(n.registry.Snapshot().Directory().Servers) < 2:
 		case !f.probe.Waiting():
-			f.probe = n.registry.Submit(c, &messages.Operation{}, func(outcome *messages.Outcome) {
+			f.probe = n.registry.Submit(c, &plumbing.Operation{}, func(outcome *plumbing.Outcome) {
 				if outcome.Failure == nil {
 					n.confirmed(c)
 					// The next look asks again.

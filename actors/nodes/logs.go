@@ -6,6 +6,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -18,16 +19,16 @@ type read struct {
 	deadline *kit.Pending
 }
 
-func (n *nodes) readLogs(c *kit.Context, request *messages.ReadLogsRequest) {
+func (n *nodes) readLogs(c *kit.Context, request *plumbing.ReadLogsRequest) {
 	const unavailable = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
 	s, stream := n.byNode[request.Node], request.Request.GetStream()
-	reading := request.Request.GetControl() == messages.LogControl_LOG_CONTROL_UNSPECIFIED
+	reading := request.Request.GetControl() == plumbing.LogControl_LOG_CONTROL_UNSPECIFIED
 	switch {
 	case s == nil:
 		c.Respond(messages.Failf(unavailable, "the node is not connected"))
 		return
 	case !reading:
-		c.Respond(&messages.LogReply{Stream: stream})
+		c.Respond(&plumbing.LogReply{Stream: stream})
 	case n.reads[stream] != nil:
 		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "the stream is being read already"))
 		return
@@ -39,10 +40,10 @@ func (n *nodes) readLogs(c *kit.Context, request *messages.ReadLogsRequest) {
 		})
 		n.reads[stream] = r
 	}
-	c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_LogRequest{LogRequest: request.Request}})
+	c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_LogRequest{LogRequest: request.Request}})
 }
 
-func (n *nodes) logsRead(c *kit.Context, s *session, reply *messages.LogReply) {
+func (n *nodes) logsRead(c *kit.Context, s *session, reply *plumbing.LogReply) {
 	r := n.reads[reply.GetStream()]
 	if r == nil || r.node != s.node {
 		return

@@ -12,7 +12,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/seal"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -61,7 +63,7 @@ type session struct {
 	contest *contest
 	// version is that of the last assignments sent, and unsent has what has changed since.
 	version uint64
-	unsent  *messages.Assignments
+	unsent  *plumbing.Assignments
 	// confirming is set while a request for a lease waits for the registrar.
 	confirming bool
 	// inquiry is set while the agent has been asked for its tree.
@@ -79,18 +81,18 @@ func (n *nodes) Start(c *kit.Context) {
 
 func (n *nodes) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Changes:
+	case *plumbing.Changes:
 		n.confirmed(c)
 		n.feed.Deliver(c, message)
-	case *messages.AgentFrame:
+	case *plumbing.AgentFrame:
 		n.handle(c, message)
-	case *messages.ReadLogsRequest:
+	case *plumbing.ReadLogsRequest:
 		n.readLogs(c, message)
-	case *messages.ExecCall:
+	case *plumbing.ExecCall:
 		n.stepExec(c, message)
 	case *messages.GetTreeRequest:
 		n.askForTree(c, message.Node)
-	case *messages.Silence:
+	case *plumbing.Silence:
 		c.Respond(n.silenceOf(c, message.Node))
 	case *actor.Terminated:
 		if s, ok := n.byLink.Get(message.Who.Id); ok {
@@ -108,7 +110,7 @@ func (n *nodes) dropAll(c *kit.Context, reason string) {
 	}
 }
 
-func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
+func (n *nodes) handle(c *kit.Context, frame *plumbing.AgentFrame) {
 	s, known := n.byLink.Get(c.Sender().GetId())
 	if hello := frame.GetHello(); hello != nil && !known {
 		n.admit(c, hello)
@@ -118,19 +120,19 @@ func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
 		return
 	}
 	if !known || s.node == 0 {
-		c.Respond(&messages.Disconnect{Reason: "the link is not admitted"})
+		c.Respond(&plumbing.Disconnect{Reason: "the link is not admitted"})
 		return
 	}
 
 	n.heard(c, s.node)
 	switch kind := frame.Kind.(type) {
-	case *messages.AgentFrame_Heartbeat:
+	case *plumbing.AgentFrame_Heartbeat:
 		n.noteHeartbeat(c, s)
-		c.Respond(&messages.ServerFrame{Kind: &messages.ServerFrame_Heartbeat{Heartbeat: kind.Heartbeat}})
-	case *messages.AgentFrame_Statuses:
-		report := &messages.Report{Node: s.node, Statuses: kind.Statuses.GetStatuses()}
+		c.Respond(&plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Heartbeat{Heartbeat: kind.Heartbeat}})
+	case *plumbing.AgentFrame_Statuses:
+		report := &plumbing.Report{Node: s.node, Statuses: kind.Statuses.GetStatuses()}
 		n.outbox.reports++
-		n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Report{Report: report}}, func(outcome *messages.Outcome) {
+		n.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_Report{Report: report}}, func(outcome *plumbing.Outcome) {
 			n.outbox.reports--
 			if outcome.Failure != nil {
 				// The agent keeps its results, and sends them again on its next link.
@@ -139,30 +141,30 @@ func (n *nodes) handle(c *kit.Context, frame *messages.AgentFrame) {
 				c.Log().Warn("refused a report on another node's tasks", "node", s.node, "error", outcome.Refusals[0].Failure)
 			}
 		})
-	case *messages.AgentFrame_Drivers:
+	case *plumbing.AgentFrame_Drivers:
 		n.setDrivers(c, s, kind.Drivers)
-	case *messages.AgentFrame_Volumes:
+	case *plumbing.AgentFrame_Volumes:
 		n.adoptVolumes(c, s, kind.Volumes)
-	case *messages.AgentFrame_Leftovers:
+	case *plumbing.AgentFrame_Leftovers:
 		s.leftovers = kind.Leftovers.GetStopping()
-	case *messages.AgentFrame_Lease:
+	case *plumbing.AgentFrame_Lease:
 		n.grantLease(c, s, kind.Lease.GetRequest())
-	case *messages.AgentFrame_Forwarding:
+	case *plumbing.AgentFrame_Forwarding:
 		n.storeForwarding(c, s, kind.Forwarding)
-	case *messages.AgentFrame_Rerouted:
+	case *plumbing.AgentFrame_Rerouted:
 		n.confirm(c, s, kind.Rerouted.GetRound())
-	case *messages.AgentFrame_Departure:
+	case *plumbing.AgentFrame_Departure:
 		n.depart(c, s, kind.Departure)
-	case *messages.AgentFrame_Exec:
+	case *plumbing.AgentFrame_Exec:
 		n.execStepped(c, s, kind.Exec)
-	case *messages.AgentFrame_Tree:
+	case *plumbing.AgentFrame_Tree:
 		s.treeCame(c, kind.Tree)
-	case *messages.AgentFrame_LogReply:
+	case *plumbing.AgentFrame_LogReply:
 		n.logsRead(c, s, kind.LogReply)
 	}
 }
 
-func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
+func (n *nodes) admit(c *kit.Context, hello *plumbing.Hello) {
 	s := &session{link: c.Sender(), process: hello.Process}
 	n.byLink.Set(s.link.Id, s)
 	c.Watch(s.link)
@@ -181,16 +183,16 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 		n.drop(c, old, "the node has another link")
 	}
 
-	node := &messages.Provider{Id: hello.Identity.Node, Name: hello.Name, Kind: &messages.Provider_Node{
-		Node: &messages.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels, Drivers: hello.Drivers, Address: hello.Address, Lease: int64(n.timeout)},
+	node := &plumbing.Provider{Id: hello.Identity.Node, Name: hello.Name, Kind: &plumbing.Provider_Node{
+		Node: &plumbing.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels, Drivers: hello.Drivers, Address: hello.Address, Lease: int64(n.timeout)},
 	}}
 	n.admitting[node.Id]++
 	node.GetNode().VolumesUnlisted = hello.HasVolumes
 	node.GetNode().Forwarding = n.registry.Snapshot().Provider(node.Id).GetNode().GetForwarding()
 	before := n.registry.Snapshot().Provider(node.Id).GetNode()
-	connect := &messages.ConnectNode{Node: node, Tasks: hello.Tasks, Unlisted: hello.NewJournal}
-	operation := &messages.Operation{Kind: &messages.Operation_ConnectNode{ConnectNode: connect}}
-	n.registry.Submit(c, operation, func(outcome *messages.Outcome) {
+	connect := &plumbing.ConnectNode{Node: node, Tasks: hello.Tasks, Unlisted: hello.NewJournal}
+	operation := &plumbing.Operation{Kind: &plumbing.Operation_ConnectNode{ConnectNode: connect}}
+	n.registry.Submit(c, operation, func(outcome *plumbing.Outcome) {
 		if n.admitting[node.Id]--; n.admitting[node.Id] == 0 {
 			delete(n.admitting, node.Id)
 		}
@@ -217,7 +219,7 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 		s.admitted = c.Now()
 		n.heard(c, s.node)
 		routes := n.routes.allRoutes(s.node)
-		c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Welcome{Welcome: &messages.Welcome{
+		c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Welcome{Welcome: &plumbing.Welcome{
 			Protocol: hello.Protocol, Cluster: cluster, Node: s.node, HeartbeatNanos: int64(n.beat()),
 			Routes: routes != nil, Forwarding: snapshot.Provider(s.node).GetNode().GetForwarding(),
 			ListVolumes: snapshot.Provider(s.node).GetNode().GetVolumesUnlisted(),
@@ -225,16 +227,16 @@ func (n *nodes) admit(c *kit.Context, hello *messages.Hello) {
 			EarlierLeaseNanos: n.earlierLease(c, s.node, before),
 		}}})
 		if routes != nil {
-			c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Routes{Routes: routes}})
+			c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Routes{Routes: routes}})
 		}
 		s.direct(c, snapshot.Directory())
 		n.sendAll(c, s, snapshot)
 	})
 }
 
-func vet(hello *messages.Hello, cluster string) *messages.Failure {
+func vet(hello *plumbing.Hello, cluster string) *messages.Failure {
 	const invalid = messages.FailureCode_FAILURE_CODE_INVALID
-	if err := hello.Validate(); err != nil {
+	if err := validate.Hello(hello); err != nil {
 		return messages.Failf(invalid, "%v", err)
 	}
 	switch joined := hello.Identity.GetCluster(); {
@@ -250,12 +252,12 @@ func (n *nodes) refuse(c *kit.Context, s *session, failure *messages.Failure) {
 	if !failure.Retryable() {
 		c.Log().Warn("refused an agent", "error", failure)
 	}
-	c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Refused{Refused: failure}})
+	c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Refused{Refused: failure}})
 	n.drop(c, s, failure.Message)
 }
 
 func (n *nodes) drop(c *kit.Context, s *session, reason string) {
-	c.Send(s.link, &messages.Disconnect{Reason: reason})
+	c.Send(s.link, &plumbing.Disconnect{Reason: reason})
 	n.forget(s)
 }
 
@@ -284,9 +286,9 @@ func (n *nodes) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	}
 }
 
-func (n *nodes) Update(c *kit.Context, changes *messages.Changes) {
+func (n *nodes) Update(c *kit.Context, changes *plumbing.Changes) {
 	snapshot := n.registry.Snapshot()
-	for _, providers := range [][]*messages.Provider{changes.Effects.Put.Providers, changes.Effects.Deleted.Providers} {
+	for _, providers := range [][]*plumbing.Provider{changes.Effects.Put.Providers, changes.Effects.Deleted.Providers} {
 		for _, provider := range providers {
 			n.review(c, snapshot, provider.Id)
 		}

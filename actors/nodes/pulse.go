@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 const (
@@ -34,8 +34,8 @@ func (n *nodes) heard(c *kit.Context, node uint64) {
 	n.await(c, node, p)
 }
 
-func (n *nodes) silenceOf(c *kit.Context, node uint64) *messages.Silence {
-	silence := &messages.Silence{Node: node}
+func (n *nodes) silenceOf(c *kit.Context, node uint64) *plumbing.Silence {
+	silence := &plumbing.Silence{Node: node}
 	if p := n.pulses[node]; p != nil && n.byNode[node] != nil {
 		silence.Nanos = new(int64(c.Now().Sub(p.heard)))
 	}
@@ -64,7 +64,7 @@ func (n *nodes) lose(c *kit.Context, node uint64) {
 	}
 	if room := n.registry.Snapshot().Room(node); expected(room) {
 		c.Log().Warn("a node is unreachable", "node", room.Node.Name, "silent", n.timeout.String())
-		n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_MarkUnreachable{MarkUnreachable: node}}, func(*messages.Outcome) {
+		n.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_MarkUnreachable{MarkUnreachable: node}}, func(*plumbing.Outcome) {
 			n.review(c, n.registry.Snapshot(), node)
 		})
 	}
@@ -77,12 +77,12 @@ func (n *nodes) grantLease(c *kit.Context, s *session, request uint64) {
 		return
 	}
 	s.confirming = true
-	n.registry.Submit(c, &messages.Operation{}, func(outcome *messages.Outcome) {
+	n.registry.Submit(c, &plumbing.Operation{}, func(outcome *plumbing.Outcome) {
 		s.confirming = false
 		if room := n.registry.Snapshot().Room(s.node); outcome.Failure == nil && room.Present && n.byNode[s.node] == s {
-			lease := &messages.Lease{Request: request, Nanos: room.Node.GetNode().Lease}
+			lease := &plumbing.Lease{Request: request, Nanos: room.Node.GetNode().Lease}
 			n.leaseEnds[s.node] = c.Now().Add(time.Duration(lease.Nanos))
-			c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Lease{Lease: lease}})
+			c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Lease{Lease: lease}})
 		}
 	})
 }

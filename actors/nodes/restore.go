@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
@@ -16,9 +16,9 @@ const (
 )
 
 // adoptVolumes drops the link if it cannot store them, since the next link is asked for them again.
-func (n *nodes) adoptVolumes(c *kit.Context, s *session, list *messages.VolumeList) {
-	adopt := &messages.AdoptVolumes{Node: s.node, Volumes: list.GetVolumes(), Last: list.GetLast()}
-	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_AdoptVolumes{AdoptVolumes: adopt}}, func(outcome *messages.Outcome) {
+func (n *nodes) adoptVolumes(c *kit.Context, s *session, list *plumbing.VolumeList) {
+	adopt := &plumbing.AdoptVolumes{Node: s.node, Volumes: list.GetVolumes(), Last: list.GetLast()}
+	n.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_AdoptVolumes{AdoptVolumes: adopt}}, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
 			n.drop(c, s, outcome.Failure.Message)
 		}
@@ -45,7 +45,7 @@ func (n *nodes) endRestore(c *kit.Context) {
 			return
 		}
 	}
-	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_EndRestore{EndRestore: true}}, func(*messages.Outcome) {})
+	n.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_EndRestore{EndRestore: true}}, func(*plumbing.Outcome) {})
 }
 
 // caughtUp reports whether a node has listed its volumes, and runs no task that the backup does not know.

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -21,13 +22,13 @@ type encodedRevisions struct {
 
 // inline moves a frame's revisions to its unknown fields, which are sent as they are. The agent reads
 // them as revisions again.
-func (e *encodedRevisions) inline(frame *messages.Assignments) {
+func (e *encodedRevisions) inline(frame *plumbing.Assignments) {
 	fields := make([][]byte, len(frame.Revisions))
 	for i, revision := range frame.Revisions {
 		if fields[i] = e.fields[revision]; fields[i] != nil {
 			continue
 		}
-		field, err := proto.MarshalOptions{Deterministic: true}.Marshal(&messages.Assignments{Revisions: frame.Revisions[i : i+1]})
+		field, err := proto.MarshalOptions{Deterministic: true}.Marshal(&plumbing.Assignments{Revisions: frame.Revisions[i : i+1]})
 		if err != nil {
 			// The link will say so.
 			return

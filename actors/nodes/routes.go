@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -31,7 +32,7 @@ const (
 type routes struct {
 	// table and strangers are as of the latest round.
 	table     btree.Map[uint64, sharedRoute]
-	strangers *messages.Strangers
+	strangers *plumbing.Strangers
 	// stale holds the services to look at in the next round, and nodesChanged says to look for strangers.
 	stale        map[uint64]bool
 	nodesChanged bool
@@ -43,9 +44,9 @@ type routes struct {
 }
 
 // sharedRoute is a route, cut into a power of two of shares. It is nil if there is no route.
-type sharedRoute []*messages.Route
+type sharedRoute []*plumbing.Route
 
-func share(route *messages.Route, before sharedRoute) sharedRoute {
+func share(route *plumbing.Route, before sharedRoute) sharedRoute {
 	if route == nil {
 		return nil
 	}
@@ -71,7 +72,7 @@ func share(route *messages.Route, before sharedRoute) sharedRoute {
 // scatter keeps slots that follow a pattern from falling into one share.
 func scatter(slot uint64) uint64 { return slot * 0x9e3779b97f4a7c15 >> 32 }
 
-func (s sharedRoute) of(n uint64) *messages.Route {
+func (s sharedRoute) of(n uint64) *plumbing.Route {
 	if s == nil {
 		return nil
 	}
@@ -91,7 +92,7 @@ func (n *nodes) rebuildRoutes(c *kit.Context, snapshot *registry.Snapshot) {
 	n.reroute(c)
 }
 
-func (n *nodes) updateRoutes(c *kit.Context, snapshot *registry.Snapshot, effects *messages.Effects) {
+func (n *nodes) updateRoutes(c *kit.Context, snapshot *registry.Snapshot, effects *plumbing.Effects) {
 	r := &n.routes
 	for _, service := range effects.Put.Services {
 		r.noteService(snapshot, service)
@@ -115,7 +116,7 @@ func (n *nodes) updateRoutes(c *kit.Context, snapshot *registry.Snapshot, effect
 	n.reroute(c)
 }
 
-func (r *routes) noteService(snapshot *registry.Snapshot, service *messages.Service) {
+func (r *routes) noteService(snapshot *registry.Snapshot, service *plumbing.Service) {
 	if snapshot.Spec(service).Routed() {
 		r.stale[service.Id] = true
 	}
@@ -129,11 +130,11 @@ func (r *routes) touch(service uint64) {
 }
 
 // allRoutes returns what a node needs when it links, or nil if there are no routes.
-func (r *routes) allRoutes(node uint64) *messages.Routes {
+func (r *routes) allRoutes(node uint64) *plumbing.Routes {
 	if r.table.Len() == 0 {
 		return nil
 	}
-	all := &messages.Routes{Complete: true, Strangers: r.strangers}
+	all := &plumbing.Routes{Complete: true, Strangers: r.strangers}
 	for _, shared := range r.table.Values() {
 		all.Routes = append(all.Routes, shared.of(node))
 	}
@@ -181,12 +182,12 @@ type round struct {
 	number uint64
 	// changes is in order of service.
 	changes   []routeChange
-	strangers *messages.Strangers
+	strangers *plumbing.Strangers
 	// endpoints counts those that were looked at.
 	endpoints int
 	// Nodes whose IDs are equal modulo shares get the same frame, which is nil if they need none.
 	shares uint64
-	frames map[uint64]*messages.ServerFrame
+	frames map[uint64]*plumbing.ServerFrame
 
 	// sent is set once every frame is, and unconfirmed holds the links that have yet to confirm theirs.
 	sent        bool
@@ -200,14 +201,14 @@ type routeChange struct {
 }
 
 func (r *routes) nextRound(snapshot *registry.Snapshot) *round {
-	next := &round{number: r.rounds, shares: 1, frames: make(map[uint64]*messages.ServerFrame), unconfirmed: make(map[*session]bool)}
+	next := &round{number: r.rounds, shares: 1, frames: make(map[uint64]*plumbing.ServerFrame), unconfirmed: make(map[*session]bool)}
 	first := r.table.Len() == 0
 	for _, service := range slices.Sorted(maps.Keys(r.stale)) {
 		route := snapshot.Route(service)
 		before, _ := r.table.Get(service)
 		after := share(route, before)
 		next.endpoints += len(route.GetEndpoints())
-		if slices.EqualFunc(before, after, func(a, b *messages.Route) bool { return b.Since(a) == nil }) {
+		if slices.EqualFunc(before, after, func(a, b *plumbing.Route) bool { return b.Since(a) == nil }) {
 			continue
 		}
 		if after == nil {
@@ -230,12 +231,12 @@ func (r *routes) nextRound(snapshot *registry.Snapshot) *round {
 
 func (r *round) empty() bool { return len(r.changes) == 0 && r.strangers == nil }
 
-func (r *round) frameFor(node uint64) *messages.ServerFrame {
+func (r *round) frameFor(node uint64) *plumbing.ServerFrame {
 	frame, made := r.frames[node%r.shares]
 	if made {
 		return frame
 	}
-	routes := &messages.Routes{Strangers: r.strangers}
+	routes := &plumbing.Routes{Strangers: r.strangers}
 	for _, change := range r.changes {
 		if change.after == nil {
 			routes.Withdrawn, routes.Round = append(routes.Withdrawn, change.service), r.number
@@ -246,15 +247,15 @@ func (r *round) frameFor(node uint64) *messages.ServerFrame {
 		}
 	}
 	if len(routes.Routes)+len(routes.Withdrawn) > 0 || routes.Strangers != nil {
-		frame = &messages.ServerFrame{Kind: &messages.ServerFrame_Routes{Routes: routes}}
+		frame = &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Routes{Routes: routes}}
 	}
 	r.frames[node%r.shares] = frame
 	return frame
 }
 
-func (n *nodes) storeForwarding(c *kit.Context, s *session, forwarding *messages.Forwarding) {
-	news := &messages.SetForwarding{Node: s.node, Forwarding: forwarding}
-	n.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_SetForwarding{SetForwarding: news}}, func(outcome *messages.Outcome) {
+func (n *nodes) storeForwarding(c *kit.Context, s *session, forwarding *plumbing.Forwarding) {
+	news := &plumbing.SetForwarding{Node: s.node, Forwarding: forwarding}
+	n.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_SetForwarding{SetForwarding: news}}, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil && outcome.Failure.Code != messages.FailureCode_FAILURE_CODE_INVALID {
 			// The agent sends it again on its next link.
 			n.drop(c, s, outcome.Failure.Message)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/actors/internal/rig"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -17,10 +18,10 @@ import (
 type listener struct {
 	pid    *actor.PID
 	node   uint64
-	routes map[uint64]*messages.Route
+	routes map[uint64]*plumbing.Route
 	// frames and endpoints count what came in Routes.
 	frames, endpoints int
-	strangers         *messages.Strangers
+	strangers         *plumbing.Strangers
 	departed          []uint64
 	// owed holds the rounds that it has yet to confirm.
 	owed []uint64
@@ -29,7 +30,7 @@ type listener struct {
 func (*listener) Start(*kit.Context) {}
 
 func (l *listener) Receive(_ *kit.Context, message proto.Message) {
-	frame, _ := message.(*messages.ServerFrame)
+	frame, _ := message.(*plumbing.ServerFrame)
 	if welcome := frame.GetWelcome(); welcome != nil {
 		l.node = welcome.Node
 	}
@@ -72,10 +73,10 @@ func newLeader(t *testing.T, links int) *leader {
 }
 
 func (l *leader) link() *listener {
-	name, link := fmt.Sprint("n", len(l.links)), &listener{routes: map[uint64]*messages.Route{}}
+	name, link := fmt.Sprint("n", len(l.links)), &listener{routes: map[uint64]*plumbing.Route{}}
 	link.pid, l.links = l.Spawn(name, func() kit.Actor { return link }), append(l.links, link)
-	hello := &messages.Hello{Protocol: 1, Name: name, Address: name, Identity: &messages.Identity{Key: name}, Resources: &messages.Resources{CpuMillis: 10_000 * rig.CPU}}
-	l.Send(link.pid, l.pid, &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: hello}})
+	hello := &plumbing.Hello{Protocol: 1, Name: name, Address: name, Identity: &plumbing.Identity{Key: name}, Resources: &messages.Resources{CpuMillis: 10_000 * rig.CPU}}
+	l.Send(link.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Hello{Hello: hello}})
 	return link
 }
 
@@ -88,18 +89,18 @@ func (l *leader) run(service, slot uint64, on *listener) *messages.Task {
 }
 
 func (l *leader) stop(task *messages.Task) {
-	l.Pass(&messages.Reconcile{Service: task.Service, Stop: []*messages.Halt{{Task: task.Ref()}}})
+	l.Pass(&plumbing.Reconcile{Service: task.Service, Stop: []*messages.Halt{{Task: task.Ref()}}})
 }
 
 func (l *leader) depart(task *messages.Task, from *listener) {
-	departure := &messages.Departure{Service: task.Service, Slot: task.Slot, Task: task.Id}
-	l.Send(from.pid, l.pid, &messages.AgentFrame{Kind: &messages.AgentFrame_Departure{Departure: departure}})
+	departure := &plumbing.Departure{Service: task.Service, Slot: task.Slot, Task: task.Id}
+	l.Send(from.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Departure{Departure: departure}})
 	l.Advance(confirmPatience / 10)
 }
 
 func (l *leader) confirm(link *listener) {
 	for _, round := range link.owed {
-		l.Send(link.pid, l.pid, &messages.AgentFrame{Kind: &messages.AgentFrame_Rerouted{Rerouted: &messages.Rerouted{Round: round}}})
+		l.Send(link.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Rerouted{Rerouted: &plumbing.Rerouted{Round: round}}})
 	}
 	link.owed = nil
 }
@@ -129,7 +130,7 @@ func TestNodesAreSentEachEndpointOnce(t *testing.T) {
 	rig.Equal(l.Rig, "endpoints sent", watcher.endpoints, 5)
 	rig.Equal(l.Rig, "a latecomer has the same", proto.Equal(l.link().routes[web], want), true)
 
-	l.Submit(&messages.Operation{Kind: &messages.Operation_RemoveProvider{RemoveProvider: l.links[0].node}})
+	l.Submit(&plumbing.Operation{Kind: &plumbing.Operation_RemoveProvider{RemoveProvider: l.links[0].node}})
 	l.Advance(time.Second)
 	rig.Equal(l.Rig, "endpoints on a removed node", len(watcher.routes[web].Endpoints), 0)
 	rig.Equal(l.Rig, "it alone is a stranger", watcher.strangers.Has(l.links[0].node) && !watcher.strangers.Has(watcher.node), true)
@@ -179,7 +180,7 @@ func TestATaskMayGoOnceEveryNodeHasDroppedIt(t *testing.T) {
 	// Its agent stops this one of its own accord.
 	l.depart(second, owner)
 	rig.Same(l.Rig, "while it is listed", owner.departed, first.Id)
-	l.Send(owner.pid, l.pid, &messages.AgentFrame{Kind: &messages.AgentFrame_Forwarding{Forwarding: &messages.Forwarding{Leaving: []uint64{second.Id}}}})
+	l.Send(owner.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Forwarding{Forwarding: &plumbing.Forwarding{Leaving: []uint64{second.Id}}}})
 	l.Advance(confirmPatience / 10)
 	l.confirm(owner)
 	l.confirm(other)

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -35,7 +36,7 @@ func (n *nodes) askForTree(c *kit.Context, name string) {
 		s.inquiry = &inquiry{node: name, deadline: c.After(treeTimeout, func() {
 			s.endInquiry(c, messages.Failf(conflict, "node %s did not answer in %v: it is stalled, or runs an older version", name, treeTimeout))
 		})}
-		c.Send(s.link, &messages.ServerFrame{Kind: &messages.ServerFrame_Tree{Tree: &messages.TreeRequest{}}})
+		c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Tree{Tree: &plumbing.TreeRequest{}}})
 	}
 	s.inquiry.askers = append(s.inquiry.askers, c.Sender())
 }

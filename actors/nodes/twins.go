@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -74,7 +75,7 @@ func (t *contest) outlived(rival uint64) bool {
 
 // earlierLease returns how long a lease that a twin holds could still last, or nil if the node has never had one.
 // The record is the node's from before it connected.
-func (n *nodes) earlierLease(c *kit.Context, node uint64, record *messages.Node) *int64 {
+func (n *nodes) earlierLease(c *kit.Context, node uint64, record *plumbing.Node) *int64 {
 	end, granted := n.leaseEnds[node]
 	if !granted && record.GetLease() == 0 {
 		return nil

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
@@ -33,32 +34,32 @@ type planner struct {
 func (p *planner) Start(c *kit.Context) { p.decide = scheduler.NewPlanner(c.Random()) }
 
 func (p *planner) Receive(c *kit.Context, message proto.Message) {
-	request, ok := message.(*messages.Evaluate)
+	request, ok := message.(*plumbing.Evaluate)
 	if !ok {
 		return
 	}
 	snapshot, broker := p.handle.Snapshot(), c.Sender()
-	var plan *messages.Plan
+	var plan *plumbing.Plan
 	if service := snapshot.Rules(request.Service); service != nil {
 		plan = p.decide.Plan(snapshot, service, request.Candidates, request.Guidance)
 	}
 	if plan == nil {
-		c.Respond(&messages.Evaluated{NoRoom: true})
+		c.Respond(&plumbing.Evaluated{NoRoom: true})
 		return
 	}
 
-	kit.Ask(c, p.arbiter, plan, planTimeout, func(outcome *messages.Outcome, err error) {
+	kit.Ask(c, p.arbiter, plan, planTimeout, func(outcome *plumbing.Outcome, err error) {
 		p.decide.Drop(plan)
 		switch {
 		case err != nil:
 			c.Send(broker, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the arbiter: %v", err))
 		case outcome.Failure != nil && len(outcome.Refusals) > 0:
-			c.Send(broker, &messages.Evaluated{Refusals: outcome.Refusals})
+			c.Send(broker, &plumbing.Evaluated{Refusals: outcome.Refusals})
 		case outcome.Failure != nil:
 			c.Send(broker, outcome.Failure)
 		default:
-			c.Send(broker, &messages.Evaluated{Placed: uint32(len(plan.Berths) - len(outcome.Refusals)), Refusals: outcome.Refusals})
+			c.Send(broker, &plumbing.Evaluated{Placed: uint32(len(plan.Berths) - len(outcome.Refusals)), Refusals: outcome.Refusals})
 		}
 	})
-	c.Send(c.Parent(), &messages.Planned{Service: request.Service})
+	c.Send(c.Parent(), &plumbing.Planned{Service: request.Service})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/actors/internal/rig"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -25,14 +26,14 @@ func newBench(t *testing.T) *bench {
 
 // evaluate asks for the tasks of a new job to be placed.
 func (b *bench) evaluate(name string, tasks uint32) {
-	request := &messages.Evaluate{Service: b.Job(name, tasks)}
+	request := &plumbing.Evaluate{Service: b.Job(name, tasks)}
 	for slot := range uint64(tasks) {
-		request.Candidates = append(request.Candidates, &messages.Candidate{Task: b.Create(request.Service, slot)})
+		request.Candidates = append(request.Candidates, &plumbing.Candidate{Task: b.Create(request.Service, slot)})
 	}
 	b.Send(b.broker.PID, b.planner, request)
 }
 
-func (b *bench) proposed() int { return len(rig.One[*messages.Plan](b.Rig, b.arbiter).Berths) }
+func (b *bench) proposed() int { return len(rig.One[*plumbing.Plan](b.Rig, b.arbiter).Berths) }
 
 func TestPlannerGoesOnAndCountsItsOutstandingPlan(t *testing.T) {
 	b := newBench(t)
@@ -47,8 +48,8 @@ func TestPlannerPassesOnWhatTheArbiterRefused(t *testing.T) {
 	b := newBench(t)
 	b.Node("n1", 3)
 	b.evaluate("render", 3)
-	b.Send(nil, b.arbiter.Sender, &messages.Outcome{Refusals: []*messages.Refusal{{Task: 2}}})
-	result := rig.One[*messages.Evaluated](b.Rig, b.broker)
+	b.Send(nil, b.arbiter.Sender, &plumbing.Outcome{Refusals: []*plumbing.Refusal{{Task: 2}}})
+	result := rig.One[*plumbing.Evaluated](b.Rig, b.broker)
 	rig.Equal(b.Rig, "placed", result.Placed, 2)
 	rig.Equal(b.Rig, "refused", result.Refusals[0].Task, 2)
 }
@@ -56,8 +57,8 @@ func TestPlannerPassesOnWhatTheArbiterRefused(t *testing.T) {
 func TestPlannerWithNoRoomLeavesTheArbiterAlone(t *testing.T) {
 	b := newBench(t)
 	b.evaluate("render", 1)
-	rig.Equal(b.Rig, "no room", rig.One[*messages.Evaluated](b.Rig, b.broker).NoRoom, true)
-	rig.Equal(b.Rig, "plans", len(rig.Take[*messages.Plan](b.arbiter)), 0)
+	rig.Equal(b.Rig, "no room", rig.One[*plumbing.Evaluated](b.Rig, b.broker).NoRoom, true)
+	rig.Equal(b.Rig, "plans", len(rig.Take[*plumbing.Plan](b.arbiter)), 0)
 }
 
 func TestUnansweredPlanFailsAndFreesItsRoom(t *testing.T) {

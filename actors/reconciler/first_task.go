@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -30,7 +31,7 @@ type firstTask struct {
 }
 
 // holdFirstTask takes the first task's takeover out of a pass, until its node has been heard from.
-func (r *reconciler) holdFirstTask(c *kit.Context, changes *messages.Reconcile) {
+func (r *reconciler) holdFirstTask(c *kit.Context, changes *plumbing.Reconcile) {
 	if len(changes.Relieve) == 0 {
 		return
 	}
@@ -72,8 +73,8 @@ func (r *reconciler) askSilence(c *kit.Context, task *messages.Task) {
 		r.examineAgain(c, task.Slot)
 	}
 	waited := c.Now().Sub(r.first.due)
-	question := &messages.Silence{Node: task.Node}
-	r.first.asking = kit.Ask(c, r.nodes, question, silenceWait, func(silence *messages.Silence, err error) {
+	question := &plumbing.Silence{Node: task.Node}
+	r.first.asking = kit.Ask(c, r.nodes, question, silenceWait, func(silence *plumbing.Silence, err error) {
 		if err != nil || silence.Nanos == nil || time.Duration(*silence.Nanos) > waited {
 			r.first.asking = c.After(silencePause, askAgain)
 			return

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/scheduler"
 )
@@ -26,7 +26,7 @@ type reconciler struct {
 	wake     *kit.Pending
 	failures int
 	// queued is the pass that waits for its turn, if one does.
-	queued *messages.Reconcile
+	queued *plumbing.Reconcile
 	first  firstTask
 }
 
@@ -41,13 +41,13 @@ func (r *reconciler) Start(c *kit.Context) {
 
 func (r *reconciler) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Touched:
+	case *plumbing.Touched:
 		if r.queued != nil && r.queued.Generation != r.registry.Snapshot().Service(r.service).GetGeneration() {
 			r.Start(c)
 		}
 		r.decide.Touch(message.Slots)
 		r.pass(c)
-	case *messages.Resend:
+	case *plumbing.Resend:
 		r.Start(c)
 	}
 }
@@ -70,14 +70,14 @@ func (r *reconciler) pass(c *kit.Context) {
 		return
 	}
 	r.queued = changes
-	r.busy = kit.Ask(c, c.Parent(), &messages.Turn{Service: r.service, Generation: changes.Generation}, turnWait, func(*messages.Turn, error) {
+	r.busy = kit.Ask(c, c.Parent(), &plumbing.Turn{Service: r.service, Generation: changes.Generation}, turnWait, func(*plumbing.Turn, error) {
 		r.queued = nil
 		r.submit(c, changes)
 	})
 }
 
-func (r *reconciler) submit(c *kit.Context, changes *messages.Reconcile) {
-	r.busy = r.registry.Submit(c, &messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: changes}}, func(outcome *messages.Outcome) {
+func (r *reconciler) submit(c *kit.Context, changes *plumbing.Reconcile) {
+	r.busy = r.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_Reconcile{Reconcile: changes}}, func(outcome *plumbing.Outcome) {
 		if outcome.Failure == nil {
 			r.failures = 0
 			r.pass(c)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/actors/internal/rig"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/scheduler"
@@ -73,7 +74,7 @@ func TestGlobalServiceHearsOfNodes(t *testing.T) {
 	logs := r.Job("logs", 0, rig.Mode(messages.Mode_MODE_GLOBAL))
 	node := r.Node("n1", 1)
 	rig.Equal(r, "tasks with a node", unplaced(r, logs), 1)
-	r.Submit(&messages.Operation{Kind: &messages.Operation_RemoveProvider{RemoveProvider: node}})
+	r.Submit(&plumbing.Operation{Kind: &plumbing.Operation_RemoveProvider{RemoveProvider: node}})
 	rig.Equal(r, "tasks without", unplaced(r, logs), 0)
 }
 
@@ -109,9 +110,9 @@ func TestPassThatWasNotStoredIsMadeAgainAfterAPause(t *testing.T) {
 		return New(registrar.Client{PID: store.PID, Handle: r.Registry.Handle}, nil, history)
 	})
 	for range 3 {
-		rig.Same(r, "created", rig.One[*messages.Operation](r, store).GetReconcile().Create, 0, 1)
-		r.Send(nil, store.Sender, &messages.Outcome{Failure: messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "busy")})
-		rig.Equal(r, "passes without a pause", len(rig.Take[*messages.Operation](store)), 0)
+		rig.Same(r, "created", rig.One[*plumbing.Operation](r, store).GetReconcile().Create, 0, 1)
+		r.Send(nil, store.Sender, &plumbing.Outcome{Failure: messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "busy")})
+		rig.Equal(r, "passes without a pause", len(rig.Take[*plumbing.Operation](store)), 0)
 		r.Advance(time.Second)
 	}
 }
@@ -131,8 +132,8 @@ func TestRemovedServiceTakesItsReconcilerWithIt(t *testing.T) {
 	rig.Equal(r, "service", r.Snapshot().Service(web), nil)
 
 	before := r.Deliveries
-	r.Send(nil, r.PID("nobody"), &messages.Touched{})
+	r.Send(nil, r.PID("nobody"), &plumbing.Touched{})
 	toNobody := r.Deliveries - before
-	r.Send(nil, r.PID(pathOf(web)), &messages.Touched{})
+	r.Send(nil, r.PID(pathOf(web)), &plumbing.Touched{})
 	rig.Equal(r, "deliveries", r.Deliveries-before, 2*toNobody)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
@@ -41,9 +42,9 @@ func (s *services) Start(c *kit.Context) { s.feed = s.registry.Follow(c, s) }
 
 func (s *services) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *messages.Changes:
+	case *plumbing.Changes:
 		s.feed.Deliver(c, message)
-	case *messages.Turn:
+	case *plumbing.Turn:
 		s.turns.ask(c, message)
 	}
 }
@@ -61,17 +62,17 @@ func (s *services) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 		}
 	}
 	for service := range snapshot.Services() {
-		s.engage(c, snapshot, service.Id, &messages.Resend{})
+		s.engage(c, snapshot, service.Id, &plumbing.Resend{})
 	}
 }
 
-func (s *services) Update(c *kit.Context, changes *messages.Changes) {
+func (s *services) Update(c *kit.Context, changes *plumbing.Changes) {
 	snapshot, put := s.registry.Snapshot(), changes.Effects.Put
 	for _, service := range changes.Effects.Deleted.Services {
 		s.dismiss(c, service.Id)
 	}
 	for _, service := range put.Services {
-		s.engage(c, snapshot, service.Id, &messages.Touched{})
+		s.engage(c, snapshot, service.Id, &plumbing.Touched{})
 	}
 	for service, tasks := range messages.ByService(put.Tasks) {
 		s.turns.end(c, service)
@@ -85,11 +86,11 @@ func (s *services) Update(c *kit.Context, changes *messages.Changes) {
 		}
 	}
 	for _, service := range s.dependents.Concerned(snapshot, changes.Effects) {
-		s.tell(c, service, &messages.Touched{})
+		s.tell(c, service, &plumbing.Touched{})
 	}
 
-	nodes := &messages.Touched{}
-	for _, providers := range [][]*messages.Provider{put.Providers, changes.Effects.Deleted.Providers} {
+	nodes := &plumbing.Touched{}
+	for _, providers := range [][]*plumbing.Provider{put.Providers, changes.Effects.Deleted.Providers} {
 		for _, provider := range providers {
 			nodes.Slots = append(nodes.Slots, provider.Id)
 			s.followDrain(c, snapshot, provider)
@@ -103,7 +104,7 @@ func (s *services) Update(c *kit.Context, changes *messages.Changes) {
 }
 
 // followDrain tells the services on a node that it is draining, or has ceased to.
-func (s *services) followDrain(c *kit.Context, snapshot *registry.Snapshot, node *messages.Provider) {
+func (s *services) followDrain(c *kit.Context, snapshot *registry.Snapshot, node *plumbing.Provider) {
 	switch {
 	case node.GetNode().GetDrainDeadline() != 0:
 		s.draining.Insert(node.Id)
@@ -114,13 +115,13 @@ func (s *services) followDrain(c *kit.Context, snapshot *registry.Snapshot, node
 	}
 	for task := range snapshot.TasksOn(node.Id) {
 		if task.Staying() {
-			s.tell(c, task.Service, &messages.Touched{Slots: []uint64{task.Slot}})
+			s.tell(c, task.Service, &plumbing.Touched{Slots: []uint64{task.Slot}})
 		}
 	}
 }
 
 // touchedBy returns nil if the tasks have only been created or begun to run, and that calls for nothing.
-func touchedBy(service *messages.Service, tasks []*messages.Task) *messages.Touched {
+func touchedBy(service *plumbing.Service, tasks []*messages.Task) *plumbing.Touched {
 	var slots []uint64
 	placed := false
 	for _, task := range tasks {
@@ -132,12 +133,12 @@ func touchedBy(service *messages.Service, tasks []*messages.Task) *messages.Touc
 	if slots == nil && !placed && !service.GetOnProbation() && service.GetRollout() == nil {
 		return nil
 	}
-	return &messages.Touched{Slots: slots}
+	return &plumbing.Touched{Slots: slots}
 }
 
 // vacatedBy returns the slots of deleted tasks that had no node, or nil. The pass that deleted them
 // may have been that of a reconciler which has crashed since.
-func vacatedBy(deleted []*messages.Task) *messages.Touched {
+func vacatedBy(deleted []*messages.Task) *plumbing.Touched {
 	var slots []uint64
 	for _, task := range deleted {
 		if task.Node == 0 {
@@ -147,7 +148,7 @@ func vacatedBy(deleted []*messages.Task) *messages.Touched {
 	if slots == nil {
 		return nil
 	}
-	return &messages.Touched{Slots: slots}
+	return &plumbing.Touched{Slots: slots}
 }
 
 // engage starts a service's reconciler, or sends the message to the one that it has.
@@ -192,7 +193,7 @@ func (s *services) dismiss(c *kit.Context, id uint64) {
 	s.dependents.Set(id, nil)
 }
 
-func (s *services) tell(c *kit.Context, service uint64, touched *messages.Touched) {
+func (s *services) tell(c *kit.Context, service uint64, touched *plumbing.Touched) {
 	pid, _ := s.children.Get(service)
 	c.Send(pid, touched)
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
 )
@@ -29,7 +29,7 @@ type turns struct {
 }
 
 type request struct {
-	turn   *messages.Turn
+	turn   *plumbing.Turn
 	sender *actor.PID
 }
 
@@ -37,7 +37,7 @@ func newTurns(handle *registry.Handle) turns {
 	return turns{handle: handle, taken: make(map[uint64]*kit.Pending), line: scheduler.NewQueue[request]()}
 }
 
-func (t *turns) ask(c *kit.Context, turn *messages.Turn) {
+func (t *turns) ask(c *kit.Context, turn *plumbing.Turn) {
 	snapshot := t.handle.Snapshot()
 	t.arrivals++
 	t.line.Push(scheduler.Rank{Priority: snapshot.Spec(snapshot.Service(turn.Service)).GetPriority(), Turn: t.arrivals}, request{turn, c.Sender()})

@@ -13,6 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -37,7 +39,7 @@ type Locator struct {
 // Follow returns a locator for a service, which need not exist yet. An empty namespace is the default
 // one. Given several gateways of a cluster, it moves on to the next when one fails.
 func Follow(system *actor.ActorSystem, namespace, service string, gateways ...*actor.PID) (*Locator, error) {
-	if err := messages.ValidateName(service); err != nil {
+	if err := validate.Name(service); err != nil {
 		return nil, err
 	}
 	var own []*actor.PID
@@ -103,7 +105,7 @@ func (f *follower) Receive(c *kit.Context, message proto.Message) {
 	switch message.(type) {
 	case *messages.Notification:
 		f.failures = 0
-	case *messages.Disconnect:
+	case *plumbing.Disconnect:
 		c.StopChild(c.Sender())
 	case *actor.Terminated:
 		c.After(retryBackoff.Delay(f.failures, c.Random()), func() { f.Start(c) })
@@ -152,7 +154,7 @@ func (s *subscriber) probe(c *kit.Context) {
 	})
 }
 
-func (s *subscriber) giveUp(c *kit.Context) { c.SendAs(c.Self(), c.Parent(), &messages.Disconnect{}) }
+func (s *subscriber) giveUp(c *kit.Context) { c.SendAs(c.Self(), c.Parent(), &plumbing.Disconnect{}) }
 
 func (s *subscriber) take(news *messages.Notification) {
 	l := s.locator

@@ -7,12 +7,13 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
 var (
-	assignmentsField = (&messages.ServerFrame{}).ProtoReflect().Descriptor().Fields().ByName("assignments").Number()
-	revisionsField   = (&messages.Assignments{}).ProtoReflect().Descriptor().Fields().ByName("revisions").Number()
+	assignmentsField = (&plumbing.ServerFrame{}).ProtoReflect().Descriptor().Fields().ByName("assignments").Number()
+	revisionsField   = (&plumbing.Assignments{}).ProtoReflect().Descriptor().Fields().ByName("revisions").Number()
 
 	errMalformed = errors.New("a frame is malformed")
 )
@@ -24,14 +25,14 @@ var decoded = struct {
 	revisions map[string]*messages.Revision
 }{revisions: make(map[string]*messages.Revision)}
 
-func decode(data []byte) (*messages.ServerFrame, error) {
+func decode(data []byte) (*plumbing.ServerFrame, error) {
 	number, _, tag := protowire.ConsumeTag(data)
 	if number != assignmentsField {
-		frame := &messages.ServerFrame{}
+		frame := &plumbing.ServerFrame{}
 		return frame, proto.Unmarshal(data, frame)
 	}
 	fields, _ := protowire.ConsumeBytes(data[tag:])
-	assignments, others := &messages.Assignments{}, fields[:0]
+	assignments, others := &plumbing.Assignments{}, fields[:0]
 	for len(fields) > 0 {
 		number, _, size := protowire.ConsumeField(fields)
 		if size < 0 {
@@ -46,7 +47,7 @@ func decode(data []byte) (*messages.ServerFrame, error) {
 		}
 		fields = fields[size:]
 	}
-	return &messages.ServerFrame{Kind: &messages.ServerFrame_Assignments{Assignments: assignments}}, proto.UnmarshalOptions{Merge: true}.Unmarshal(others, assignments)
+	return &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Assignments{Assignments: assignments}}, proto.UnmarshalOptions{Merge: true}.Unmarshal(others, assignments)
 }
 
 func revisionIn(field []byte) (*messages.Revision, error) {
@@ -55,7 +56,7 @@ func revisionIn(field []byte) (*messages.Revision, error) {
 	if revision := decoded.revisions[string(field)]; revision != nil {
 		return revision, nil
 	}
-	holder := &messages.Assignments{}
+	holder := &plumbing.Assignments{}
 	if err := proto.Unmarshal(field, holder); err != nil {
 		return nil, err
 	}

@@ -25,8 +25,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/troupe/troupe/daemon/join"
+	"github.com/troupe/troupe/internal/join"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
 )
@@ -61,7 +62,7 @@ func run(count int, dir string, resources *messages.Resources) error {
 	for i := range nodes {
 		const zones = 10
 		nodes[i] = &node{
-			hello:  &messages.Hello{Protocol: 1, Name: "n" + strconv.Itoa(i), Resources: resources, Labels: map[string]string{"zone": "z" + strconv.Itoa(i%zones)}},
+			hello:  &plumbing.Hello{Protocol: 1, Name: "n" + strconv.Itoa(i), Resources: resources, Labels: map[string]string{"zone": "z" + strconv.Itoa(i%zones)}},
 			totals: &totals, tasks: make(map[uint64]task), orders: make(chan order, 4), wake: make(chan struct{}, 1),
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/actors/link/tlslink"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -38,7 +39,7 @@ const (
 
 // node belongs to its own goroutine, but for its channels.
 type node struct {
-	hello   *messages.Hello
+	hello   *plumbing.Hello
 	member  *pki.Member
 	servers []string
 	totals  *counts
@@ -114,7 +115,7 @@ func (n *node) session() bool {
 		default:
 		}
 	})
-	n.send(&messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: n.hello}})
+	n.send(&plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Hello{Hello: n.hello}})
 	n.converse()
 	if n.synced {
 		n.totals.connected.Add(-1)
@@ -135,7 +136,7 @@ func (n *node) converse() {
 			if unanswered++; unanswered > beatsOfDoubt || !n.synced {
 				return
 			}
-			n.send(&messages.AgentFrame{Kind: &messages.AgentFrame_Heartbeat{Heartbeat: &messages.Heartbeat{}}})
+			n.send(&plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Heartbeat{Heartbeat: &plumbing.Heartbeat{}}})
 		case now := <-due.C:
 			for ; len(n.ending) > 0 && !n.ending[0].at.After(now); n.ending = n.ending[1:] {
 				n.end(n.ending[0].task, messages.TaskState_TASK_STATE_SUCCEEDED)
@@ -155,7 +156,7 @@ func (n *node) converse() {
 			}
 		}
 		if len(n.outbox) > 0 && n.synced {
-			n.send(&messages.AgentFrame{Kind: &messages.AgentFrame_Statuses{Statuses: &messages.Statuses{Statuses: n.outbox}}})
+			n.send(&plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Statuses{Statuses: &plumbing.Statuses{Statuses: n.outbox}}})
 			n.outbox = nil
 		}
 		if len(n.ending) > 0 {
@@ -164,21 +165,21 @@ func (n *node) converse() {
 	}
 }
 
-func (n *node) send(frame *messages.AgentFrame) {
+func (n *node) send(frame *plumbing.AgentFrame) {
 	if data, err := proto.Marshal(frame); err == nil {
 		n.conn.Send(data)
 	}
 }
 
-func (n *node) handle(frame *messages.ServerFrame, beat *time.Ticker) {
+func (n *node) handle(frame *plumbing.ServerFrame, beat *time.Ticker) {
 	switch kind := frame.Kind.(type) {
-	case *messages.ServerFrame_Welcome:
+	case *plumbing.ServerFrame_Welcome:
 		beat.Reset(time.Duration(kind.Welcome.HeartbeatNanos))
-	case *messages.ServerFrame_Directory:
+	case *plumbing.ServerFrame_Directory:
 		if at := slices.Index(kind.Directory.Servers, kind.Directory.Leader); at >= 0 && !n.synced {
 			n.servers = slices.Concat(kind.Directory.Servers[at:], kind.Directory.Servers[:at])
 		}
-	case *messages.ServerFrame_Assignments:
+	case *plumbing.ServerFrame_Assignments:
 		n.converge(kind.Assignments)
 	}
 }

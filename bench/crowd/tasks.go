@@ -4,12 +4,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
 const running = messages.TaskState_TASK_STATE_RUNNING
 
-func (n *node) converge(assignments *messages.Assignments) {
+func (n *node) converge(assignments *plumbing.Assignments) {
 	if assignments.From == 0 {
 		wanted := make(map[uint64]bool, len(assignments.Tasks))
 		for _, assigned := range assignments.Tasks {

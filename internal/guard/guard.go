@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -94,7 +95,7 @@ func (l *Log) Authenticate(gateway Gateway, request *http.Request) (Caller, erro
 
 // Check asks whether the caller's token is good now, and returns the caller with the role that it has.
 func (c Caller) Check(ctx context.Context, gateway Gateway) (Caller, error) {
-	response, err := Ask[*messages.AuthenticateResponse](ctx, gateway, &messages.AuthenticateRequest{Id: c.credential, Secret: c.secret})
+	response, err := Ask[*plumbing.AuthenticateResponse](ctx, gateway, &plumbing.AuthenticateRequest{Id: c.credential, Secret: c.secret})
 	c.Role = response.GetRole()
 	if failure, ok := errors.AsType[*messages.Failure](err); ok && !failure.Retryable() {
 		// The gateway says that a token has expired only to one who has its secret. An unknown ID and a

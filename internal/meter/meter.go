@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -28,7 +29,7 @@ type Registrar struct {
 }
 
 // Committed counts a batch that changed something. It does nothing on nil.
-func (r *Registrar) Committed(effects *messages.Effects, operations, bytes int, took time.Duration) {
+func (r *Registrar) Committed(effects *plumbing.Effects, operations, bytes int, took time.Duration) {
 	if r == nil {
 		return
 	}

@@ -14,7 +14,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // KeyBytes is the length of a key.
@@ -50,19 +50,19 @@ func NewKey(material []byte) (*Key, error) {
 func placeOf(namespace, name string) []byte { return []byte(namespace + "\x00" + name + "\x00") }
 
 // Seal returns a secret for the registry.
-func (k *Key) Seal(namespace, name string, value []byte) *messages.Secret {
+func (k *Key) Seal(namespace, name string, value []byte) *plumbing.Secret {
 	place, mac := placeOf(namespace, name), hmac.New(sha256.New, k.nonces)
 	mac.Write(place)
 	mac.Write(value)
 	nonce := mac.Sum(nil)[:k.cipher.NonceSize()]
-	return &messages.Secret{Namespace: namespace, Name: name, Sealed: k.cipher.Seal(append([]byte{format}, nonce...), nonce, value, place)}
+	return &plumbing.Secret{Namespace: namespace, Name: name, Sealed: k.cipher.Seal(append([]byte{format}, nonce...), nonce, value, place)}
 }
 
 // ErrOtherKey is the result of opening a secret that this key did not seal.
 var ErrOtherKey = errors.New("it was encrypted with another key")
 
 // Open returns the value of a secret.
-func (k *Key) Open(secret *messages.Secret) ([]byte, error) {
+func (k *Key) Open(secret *plumbing.Secret) ([]byte, error) {
 	sealed := secret.GetSealed()
 	if k == nil || len(sealed) <= k.cipher.NonceSize() || sealed[0] != format {
 		return nil, ErrOtherKey

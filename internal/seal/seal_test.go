@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 func TestASecretOpensOnlyInItsPlaceAndWithItsKey(t *testing.T) {
@@ -19,7 +19,7 @@ func TestASecretOpensOnlyInItsPlaceAndWithItsKey(t *testing.T) {
 	if !bytes.Equal(key.Seal("shop", "db", value).Sealed, secret.Sealed) {
 		t.Error("the same value is sealed differently")
 	}
-	for _, different := range []*messages.Secret{key.Seal("shop", "db", []byte("correct horsf")), key.Seal("sho", "pdb", value)} {
+	for _, different := range []*plumbing.Secret{key.Seal("shop", "db", []byte("correct horsf")), key.Seal("sho", "pdb", value)} {
 		if bytes.Equal(different.Sealed[:13], secret.Sealed[:13]) {
 			t.Errorf("%v has the same nonce", different)
 		}
@@ -29,12 +29,12 @@ func TestASecretOpensOnlyInItsPlaceAndWithItsKey(t *testing.T) {
 	damaged[len(damaged)/2] ^= 1
 	for what, try := range map[string]struct {
 		key    *Key
-		secret *messages.Secret
+		secret *plumbing.Secret
 	}{
 		"another key": {other, secret}, "no key": {nil, secret}, "no secret": {key, nil},
-		"moved":   {key, &messages.Secret{Namespace: "test", Name: "db", Sealed: secret.Sealed}},
-		"damaged": {key, &messages.Secret{Namespace: "shop", Name: "db", Sealed: damaged}},
-		"short":   {key, &messages.Secret{Namespace: "shop", Name: "db", Sealed: secret.Sealed[:5]}},
+		"moved":   {key, &plumbing.Secret{Namespace: "test", Name: "db", Sealed: secret.Sealed}},
+		"damaged": {key, &plumbing.Secret{Namespace: "shop", Name: "db", Sealed: damaged}},
+		"short":   {key, &plumbing.Secret{Namespace: "shop", Name: "db", Sealed: secret.Sealed[:5]}},
 	} {
 		if _, err := try.key.Open(try.secret); err == nil {
 			t.Errorf("%s: it opened", what)

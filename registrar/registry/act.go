@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -24,7 +26,7 @@ func (s *Snapshot) Find(namespace, service string) (*Standing, *messages.Failure
 	return nil, messages.Failf(notFound, "there is no service or job %q in namespace %s", service, namespace)
 }
 
-func (w *Writer) act(request *messages.ActRequest, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) act(request *messages.ActRequest, outcome *plumbing.Outcome) *messages.Failure {
 	for _, action := range request.GetActions() {
 		standing, failure := w.live.Find(action.Namespace, action.Name)
 		if failure != nil {
@@ -70,8 +72,8 @@ func objection(standing *Standing, action *messages.Action) string {
 		return "is a job: use rerun to run it again"
 	case (verb == messages.Verb_VERB_RERUN || verb == messages.Verb_VERB_RERUN_FAILED) && !spec.IsJob():
 		return "is a service: use restart to replace its tasks"
-	case verb == messages.Verb_VERB_SCALE && spec.Gang && (action.Count > messages.MaxGang || spec.Concurrency > 0 && action.Count > spec.Concurrency):
-		return fmt.Sprintf("is a gang, and can have at most %d slots", min(cmp.Or(spec.Concurrency, messages.MaxGang), messages.MaxGang))
+	case verb == messages.Verb_VERB_SCALE && spec.Gang && (action.Count > validate.MaxGang || spec.Concurrency > 0 && action.Count > spec.Concurrency):
+		return fmt.Sprintf("is a gang, and can have at most %d slots", min(cmp.Or(spec.Concurrency, validate.MaxGang), validate.MaxGang))
 	case verb == messages.Verb_VERB_REBALANCE && spec.IsJob():
 		return "is a job, whose tasks are left to finish where they are"
 	case verb == messages.Verb_VERB_REBALANCE && spec.IsGlobal():
@@ -88,7 +90,7 @@ func objection(standing *Standing, action *messages.Action) string {
 
 // perform changes the caller's copies of a service and its spec. It returns the word for what it
 // did, or nothing if there was nothing to do.
-func (w *Writer) perform(action *messages.Action, was *Standing, service *messages.Service, spec *messages.ServiceSpec) (done, detail string) {
+func (w *Writer) perform(action *messages.Action, was *Standing, service *plumbing.Service, spec *messages.ServiceSpec) (done, detail string) {
 	switch action.Verb {
 	case messages.Verb_VERB_SCALE:
 		if spec.GetCount() != action.Count {
@@ -146,7 +148,7 @@ func (w *Writer) perform(action *messages.Action, was *Standing, service *messag
 	return "", ""
 }
 
-func (w *Writer) balanced(news *messages.Balanced) {
+func (w *Writer) balanced(news *plumbing.Balanced) {
 	if service := w.live.Service(news.GetService()); service.GetRebalancing() && service.Generation == news.Generation {
 		service = proto.CloneOf(service)
 		service.Rebalancing, service.RebalanceShortfall = false, news.Shortfall

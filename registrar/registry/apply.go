@@ -7,11 +7,13 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
 // apply stores a request that has passed its Validate.
-func (w *Writer) apply(request *messages.ApplyRequest, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) apply(request *messages.ApplyRequest, outcome *plumbing.Outcome) *messages.Failure {
 	if failure := w.checkTakeovers(request); failure != nil {
 		return failure
 	}
@@ -45,7 +47,7 @@ func (s *Snapshot) checkReferences(specs []*messages.ServiceSpec) *messages.Fail
 			}
 		}
 	}
-	first, problem := messages.CheckRelations(s.withFollowers(specs), func(namespace, service string) *messages.ServiceSpec {
+	first, problem := validate.Relations(s.withFollowers(specs), func(namespace, service string) *messages.ServiceSpec {
 		return s.Spec(s.ServiceNamed(namespace, service))
 	})
 	if first != nil {
@@ -90,7 +92,7 @@ func (w *Writer) store(spec *messages.ServiceSpec, items []string, source string
 	switch {
 	case stored == nil:
 		action = "created"
-		service = &messages.Service{Id: issue(&w.editMeta().LastService), Namespace: spec.Namespace, Name: spec.Name, StartedAt: w.now}
+		service = &plumbing.Service{Id: issue(&w.editMeta().LastService), Namespace: spec.Namespace, Name: spec.Name, StartedAt: w.now}
 		if spec.Schedule != nil {
 			service.Outcome, service.StartedAt = scheduled, 0
 		}
@@ -127,7 +129,7 @@ func modeName(spec *messages.ServiceSpec) string {
 	return "replicated " + spec.Noun()
 }
 
-func changeOf(service *messages.Service, spec *messages.ServiceSpec, action string) *messages.Change {
+func changeOf(service *plumbing.Service, spec *messages.ServiceSpec, action string) *messages.Change {
 	return &messages.Change{
 		Kind: spec.Noun(), Namespace: service.Namespace, Name: service.Name, Id: service.Id, Action: action,
 		Revision: service.Revision, Iteration: service.Iteration,
@@ -135,19 +137,19 @@ func changeOf(service *messages.Service, spec *messages.ServiceSpec, action stri
 }
 
 // nextIteration reruns a job, or replaces every task of a service.
-func (w *Writer) nextIteration(service *messages.Service) {
+func (w *Writer) nextIteration(service *plumbing.Service) {
 	service.Iteration++
 	service.OldestKept = service.Iteration
 	w.reopen(service)
 	w.forgetSlots(service.Id, 0)
 }
 
-func (w *Writer) reopen(service *messages.Service) {
+func (w *Writer) reopen(service *plumbing.Service) {
 	service.Outcome, service.StartedAt, service.EndedAt = noOutcome, w.now, 0
 }
 
 // revise stores a user's change to a service, which is the caller's own copy. Old is nil for a new one.
-func (w *Writer) revise(service *messages.Service, old, spec *messages.ServiceSpec, revision *messages.Revision) {
+func (w *Writer) revise(service *plumbing.Service, old, spec *messages.ServiceSpec, revision *messages.Revision) {
 	if !proto.Equal(old, spec) {
 		service.Revision++
 		// An agent that reaches no server restarts a service's task by the policy in the task's revision.
@@ -192,7 +194,7 @@ func (w *Writer) revise(service *messages.Service, old, spec *messages.ServiceSp
 }
 
 // reviewOutcome reopens an ended job that has been given more to do.
-func (w *Writer) reviewOutcome(service *messages.Service) {
+func (w *Writer) reviewOutcome(service *plumbing.Service) {
 	standing := w.live.Standing(service.Id)
 	if standing.Spec.IsGlobal() && service.Outcome != scheduled {
 		return

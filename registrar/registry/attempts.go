@@ -3,11 +3,12 @@ package registry
 import (
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
 // countAttempt adds an ended task to its slot's attempts. It says why the slot gets no other, or returns nothing.
-func (w *Writer) countAttempt(policy *messages.RestartPolicy, task *messages.Task, attempts *messages.Attempts) string {
+func (w *Writer) countAttempt(policy *messages.RestartPolicy, task *messages.Task, attempts *plumbing.Attempts) string {
 	attempts.Runs += 1 + task.Restarts
 	attempts.Spent += 1 + task.Restarts
 	limit := policy.GetMaxAttempts()

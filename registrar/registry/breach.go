@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -37,7 +38,7 @@ func (s *Snapshot) Breaches(node uint64) (breaches []Breach) {
 		switch {
 		case service.Removed || spec.Stopped:
 			continue
-		case !spec.Placement.Admits(provider):
+		case !plumbing.MeetsPlacement(spec.Placement, provider):
 			breaches = append(breaches, Breach{Task: task, Reason: provider.Name + " " + unmet(spec.Placement, provider)})
 			continue
 		case missing >= 0:

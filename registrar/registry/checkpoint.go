@@ -3,13 +3,13 @@ package registry
 import (
 	"iter"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // Chunks visits effects of about the given size that, restored in any order, make this snapshot.
-func (s *Snapshot) Chunks(size int) iter.Seq[*messages.Effects] {
-	return func(yield func(*messages.Effects) bool) {
-		into := &chunker{objects: &messages.Objects{}, limit: size, yield: yield}
+func (s *Snapshot) Chunks(size int) iter.Seq[*plumbing.Effects] {
+	return func(yield func(*plumbing.Effects) bool) {
+		into := &chunker{objects: &plumbing.Objects{}, limit: size, yield: yield}
 		for _, k := range kinds {
 			if !k.dump(s, into) {
 				return
@@ -20,7 +20,7 @@ func (s *Snapshot) Chunks(size int) iter.Seq[*messages.Effects] {
 		}
 		for at, section := range s.sections.from(name{}) {
 			for inner := range section.Chunks(size) {
-				if !yield(&messages.Effects{Sections: []*messages.SectionEffects{{Name: at.text, Effects: inner}}}) {
+				if !yield(&plumbing.Effects{Sections: []*plumbing.SectionEffects{{Name: at.text, Effects: inner}}}) {
 					return
 				}
 			}
@@ -29,9 +29,9 @@ func (s *Snapshot) Chunks(size int) iter.Seq[*messages.Effects] {
 }
 
 type chunker struct {
-	objects     *messages.Objects
+	objects     *plumbing.Objects
 	size, limit int
-	yield       func(*messages.Effects) bool
+	yield       func(*plumbing.Effects) bool
 }
 
 // added notes the size of the object just added, and reports whether more are wanted.
@@ -41,7 +41,7 @@ func (c *chunker) added(size int) bool {
 }
 
 func (c *chunker) flush() bool {
-	chunk := &messages.Effects{Put: c.objects}
-	c.objects, c.size = &messages.Objects{}, 0
+	chunk := &plumbing.Effects{Put: c.objects}
+	c.objects, c.size = &plumbing.Objects{}, 0
 	return c.yield(chunk)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -15,7 +16,7 @@ const (
 	keptExpired = 7 * 24 * time.Hour
 )
 
-func (w *Writer) putCredential(credential *messages.Credential) *messages.Failure {
+func (w *Writer) putCredential(credential *plumbing.Credential) *messages.Failure {
 	old := w.live.Credential(credential.GetId())
 	if old != nil && bytes.Equal(old.SecretHash, credential.SecretHash) && old.Role == credential.Role && old.ExpiresAt == credential.ExpiresAt {
 		return nil

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 func TestCredentialIsWrittenOnlyWhenItChangesAndCanBeRevoked(t *testing.T) {
@@ -35,11 +35,11 @@ func TestExpiredCredentialsGoAfterAWeekOrToMakeRoom(t *testing.T) {
 	f.do(put, "expiring", f.now.Add(time.Second).UnixNano())
 	equal(t, "old and recent are kept", [2]bool{f.Credential("old") != nil, f.Credential("recent") != nil}, [2]bool{false, true})
 
-	lasting := &messages.Objects{}
+	lasting := &plumbing.Objects{}
 	for i := range maxCredentials - 2 {
-		lasting.Credentials = append(lasting.Credentials, &messages.Credential{Id: fmt.Sprint(i)})
+		lasting.Credentials = append(lasting.Credentials, &plumbing.Credential{Id: fmt.Sprint(i)})
 	}
-	f.writer.Restore(&messages.Effects{Put: lasting})
+	f.writer.Restore(&plumbing.Effects{Put: lasting})
 	f.do(put, "last", 0)
 	equal(t, "the expired one in a full registry", f.Credential("recent"), nil)
 	f.refuses(conflict, "revoke some", put, "excess", 0)

@@ -5,6 +5,7 @@ import (
 	"hash/fnv"
 	"strconv"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -13,7 +14,7 @@ const (
 	poolScope = "pool"
 )
 
-func (s *Snapshot) deriveService(old, next *messages.Service) {
+func (s *Snapshot) deriveService(old, next *plumbing.Service) {
 	s.derivePublished(old, next)
 	if old != nil {
 		s.serviceIDs.unset(name{old.Namespace, old.Name}, old.Id)
@@ -33,18 +34,18 @@ func (s *Snapshot) deriveService(old, next *messages.Service) {
 	}
 }
 
-func providerName(p *messages.Provider) name {
+func providerName(p *plumbing.Provider) name {
 	if p.GetNode() != nil {
 		return name{nodeScope, p.Name}
 	}
 	return name{poolScope, p.Name}
 }
 
-func keyOf(p *messages.Provider) name {
+func keyOf(p *plumbing.Provider) name {
 	return name{p.GetNode().GetKey(), strconv.FormatUint(p.Id, 10)}
 }
 
-func (s *Snapshot) deriveProvider(old, next *messages.Provider) {
+func (s *Snapshot) deriveProvider(old, next *plumbing.Provider) {
 	s.deriveUnbound(old, next)
 	if old != nil {
 		s.providerIDs.unset(providerName(old), old.Id)
@@ -125,8 +126,8 @@ func (s *Snapshot) occupy(task *messages.Task, sign int64) {
 	}
 }
 
-func (s *Snapshot) deriveReceipt(old, next *messages.Receipt) {
-	age := func(r *messages.Receipt) key {
+func (s *Snapshot) deriveReceipt(old, next *plumbing.Receipt) {
+	age := func(r *plumbing.Receipt) key {
 		hash := fnv.New64a()
 		hash.Write([]byte(r.RequestId))
 		return key{a: uint64(r.At), b: hash.Sum64()}

@@ -3,11 +3,12 @@ package registry
 import (
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
 // setDrivers decides only where new tasks go. What becomes of those on the node is for the driver to report.
-func (w *Writer) setDrivers(request *messages.SetDrivers) *messages.Failure {
+func (w *Writer) setDrivers(request *plumbing.SetDrivers) *messages.Failure {
 	old := w.live.Provider(request.GetNode())
 	if old.GetNode() == nil {
 		return messages.Failf(notFound, "there is no node %d", request.GetNode())

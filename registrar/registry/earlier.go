@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -77,7 +78,7 @@ func (r *Rules) For(task *messages.Task) *Rules {
 }
 
 // RulesOfPlan returns the rules for a plan's berths, whose tasks all have one template, or nil.
-func (s *Snapshot) RulesOfPlan(plan *messages.Plan) *Rules {
+func (s *Snapshot) RulesOfPlan(plan *plumbing.Plan) *Rules {
 	rules := s.Rules(plan.Service)
 	if len(plan.Berths) == 0 {
 		return rules
@@ -87,14 +88,14 @@ func (s *Snapshot) RulesOfPlan(plan *messages.Plan) *Rules {
 
 // ByTemplate visits a service's candidates in groups that share a template, each with its rules. There is nearly
 // always one group.
-func (r *Rules) ByTemplate(candidates []*messages.Candidate) iter.Seq2[*Rules, []*messages.Candidate] {
-	revisionOf := func(candidate *messages.Candidate) uint32 {
+func (r *Rules) ByTemplate(candidates []*plumbing.Candidate) iter.Seq2[*Rules, []*plumbing.Candidate] {
+	revisionOf := func(candidate *plumbing.Candidate) uint32 {
 		if r.CarriesOnEarlier(candidate.Task) {
 			return candidate.Task.Revision
 		}
 		return 0
 	}
-	return func(yield func(*Rules, []*messages.Candidate) bool) {
+	return func(yield func(*Rules, []*plumbing.Candidate) bool) {
 		for len(candidates) > 0 {
 			n := 1
 			for n < len(candidates) && revisionOf(candidates[n]) == revisionOf(candidates[0]) {
@@ -117,7 +118,7 @@ func (r *Rules) places(task *messages.Task) bool {
 }
 
 // earlierRevisionFor returns the revision of a slot's next task if that is to be an earlier one, or zero.
-func (v *Standing) earlierRevisionFor(attempts *messages.Attempts) uint32 {
+func (v *Standing) earlierRevisionFor(attempts *plumbing.Attempts) uint32 {
 	switch {
 	case attempts.GetEarlierRevision() == 0 || !v.UpdateHeld():
 		return 0
@@ -178,8 +179,8 @@ func (w *Writer) settleEarlierGang(gang *Standing, was *messages.ServiceSpec, ta
 }
 
 // earlierAttempts returns what a slot has spent once an earlier task has ended, or nil if its policy allows no other.
-func (w *Writer) earlierAttempts(service *Standing, policy *messages.RestartPolicy, task *messages.Task) *messages.Attempts {
-	attempts := cmp.Or(proto.CloneOf(w.live.Attempts(task.Service, task.Slot)), &messages.Attempts{})
+func (w *Writer) earlierAttempts(service *Standing, policy *messages.RestartPolicy, task *messages.Task) *plumbing.Attempts {
+	attempts := cmp.Or(proto.CloneOf(w.live.Attempts(task.Service, task.Slot)), &plumbing.Attempts{})
 	attempts.EarlierRevision, attempts.EarlierIteration = task.Revision, task.Iteration
 	switch {
 	case task.State == taskStopped || task.State == taskLost:
@@ -200,7 +201,7 @@ func (w *Writer) earlierAttempts(service *Standing, policy *messages.RestartPoli
 }
 
 // putEarlier stores a slot's attempts, or with nil leaves the slot to wait for the update.
-func (w *Writer) putEarlier(service, slot uint64, attempts *messages.Attempts) {
+func (w *Writer) putEarlier(service, slot uint64, attempts *plumbing.Attempts) {
 	if attempts == nil {
 		w.attempts.delete(w.live.Attempts(service, slot))
 		return

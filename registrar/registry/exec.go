@@ -1,8 +1,11 @@
 package registry
 
-import "github.com/troupe/troupe/messages"
+import (
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/messages"
+)
 
-func (w *Writer) recordExec(record *messages.RecordExec, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) recordExec(record *plumbing.RecordExec, outcome *plumbing.Outcome) *messages.Failure {
 	ref := record.GetTask()
 	task := w.live.Task(ref.GetService(), ref.GetSlot(), ref.GetId())
 	if task.GetState() != messages.TaskState_TASK_STATE_RUNNING {
@@ -10,6 +13,6 @@ func (w *Writer) recordExec(record *messages.RecordExec, outcome *messages.Outco
 	}
 	// Viewers read events, and arguments may hold secrets.
 	w.taskEvent("task.exec", task, "is entered by %s, to run %.60q", record.By, record.Program)
-	outcome.Exec = &messages.ExecSession{Id: record.Session, Node: task.Node, Task: task.Ref(), AgentMark: record.AgentMark}
+	outcome.Exec = &plumbing.ExecSession{Id: record.Session, Node: task.Node, Task: task.Ref(), AgentMark: record.AgentMark}
 	return nil
 }

@@ -11,6 +11,8 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -21,13 +23,13 @@ type tester interface {
 }
 
 // operation reads an operation in protobuf's text format.
-func operation(t tester, format string, args ...any) *messages.Operation {
+func operation(t tester, format string, args ...any) *plumbing.Operation {
 	t.Helper()
-	op, text := &messages.Operation{}, fmt.Sprintf(format, args...)
+	op, text := &plumbing.Operation{}, fmt.Sprintf(format, args...)
 	if err := prototext.Unmarshal([]byte(text), op); err != nil {
 		t.Fatalf("%s: %v", text, err)
 	}
-	if err := op.GetApply().Validate(); err != nil {
+	if err := validate.ApplyRequest(op.GetApply()); err != nil {
 		t.Fatalf("%s: %v", text, err)
 	}
 	return op
@@ -50,14 +52,14 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
-func (f *fixture) commit(op *messages.Operation) *messages.Outcome {
+func (f *fixture) commit(op *plumbing.Operation) *plumbing.Outcome {
 	outcome := f.writer.Apply(op, f.now)
 	f.wrote = f.writer.Size() > 0
 	_, f.Snapshot = f.writer.Seal(f.Version() + 1)
 	return outcome
 }
 
-func (f *fixture) do(format string, args ...any) *messages.Outcome {
+func (f *fixture) do(format string, args ...any) *plumbing.Outcome {
 	f.t.Helper()
 	outcome := f.commit(operation(f.t, format, args...))
 	if outcome.Failure != nil {
@@ -120,7 +122,7 @@ func (f *fixture) task(name string, slot uint64) *messages.Task {
 }
 
 // pass spells a reconciler's pass over the service as it is now.
-func pass(service *messages.Service, format string, args ...any) string {
+func pass(service *plumbing.Service, format string, args ...any) string {
 	return fmt.Sprintf(`reconcile {service: %d generation: %d %s}`, service.Id, service.Generation, fmt.Sprintf(format, args...))
 }
 

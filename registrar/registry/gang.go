@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -75,7 +76,7 @@ func (w *Writer) stopGangOf(task *messages.Task, reason string) {
 	}
 }
 
-func (w *Writer) stopGang(gang *messages.Service, cause string) {
+func (w *Writer) stopGang(gang *plumbing.Service, cause string) {
 	others := slices.DeleteFunc(w.live.activeTasks(gang.Id), func(member *messages.Task) bool { return member.Desired == desireStop })
 	for _, member := range others {
 		w.stopTask(member, cause)

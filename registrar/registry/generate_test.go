@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -130,7 +131,7 @@ func (a author) member() string {
 }
 
 func (a author) create() string {
-	service := among(a, slices.Collect(a.Services()), func(s *messages.Service) bool { return a.Standing(s.Id).Starting() })
+	service := among(a, slices.Collect(a.Services()), func(s *plumbing.Service) bool { return a.Standing(s.Id).Starting() })
 	if service == nil {
 		return a.apply()
 	}
@@ -193,7 +194,7 @@ func (a author) steer() string {
 
 // retire takes a removed service a step towards being purged.
 func (a author) retire() string {
-	service := among(a, slices.Collect(a.Services()), func(s *messages.Service) bool { return s.Removed })
+	service := among(a, slices.Collect(a.Services()), func(s *plumbing.Service) bool { return s.Removed })
 	if service == nil {
 		return a.act()
 	}

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -103,7 +104,7 @@ func (s *Snapshot) Moving(task *messages.Task) bool {
 }
 
 // CheckMove says why a task cannot move to the site, or returns nil. The rules may be nil.
-func (r *Rules) CheckMove(move *messages.Move, site Site) *messages.Failure {
+func (r *Rules) CheckMove(move *plumbing.Move, site Site) *messages.Failure {
 	if r == nil {
 		return messages.Failf(noRoom, "service %d is gone", move.Service)
 	}
@@ -114,7 +115,7 @@ func (r *Rules) CheckMove(move *messages.Move, site Site) *messages.Failure {
 	return r.checkSite(move.Berth, &site)
 }
 
-func (w *Writer) move(service *Rules, move *messages.Move) {
+func (w *Writer) move(service *Rules, move *plumbing.Move) {
 	old := w.live.Task(service.Id, move.Berth.Slot, move.Berth.Task)
 	next, to := w.successorOf(old), w.live.Room(move.Berth.Node).Node.Name
 	w.lodge(next, service.Need, move.Berth)
@@ -148,7 +149,7 @@ func (w *Writer) unstart(service *Standing, old *messages.Task) {
 		return
 	}
 	next := w.successorOf(old)
-	w.lodge(next, Need{Amount: heldBy(old)}, &messages.Berth{Node: old.Node, Devices: old.Devices})
+	w.lodge(next, Need{Amount: heldBy(old)}, &plumbing.Berth{Node: old.Node, Devices: old.Devices})
 	next.Ports = old.Ports
 	w.succeed(old, next, reason)
 	w.tasks.put(next)

@@ -3,11 +3,13 @@ package registry
 import (
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
 // changeItems does what applying the service with the changed list would.
-func (w *Writer) changeItems(service *Standing, action *messages.Action, by string, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) changeItems(service *Standing, action *messages.Action, by string, outcome *plumbing.Outcome) *messages.Failure {
 	if !service.Spec.Itemised {
 		return messages.Failf(conflict, "%s has no items: give it a list under each", service.Name)
 	}
@@ -19,7 +21,7 @@ func (w *Writer) changeItems(service *Standing, action *messages.Action, by stri
 	if action.Verb == messages.Verb_VERB_ADD_ITEMS {
 		items = append(items, action.Items...)
 	}
-	if limit := service.Spec.MostSlots(); len(items) > limit {
+	if limit := validate.MaxSlots(service.Spec); len(items) > limit {
 		return messages.Failf(conflict, "%s would have %d items, and the limit is %d", service.Name, len(items), limit)
 	}
 	change, failure := w.declare(&messages.ServiceDeclaration{Spec: service.Spec, Items: items, Source: service.Source}, by)

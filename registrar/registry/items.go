@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 const itemsPerPage = 256
@@ -33,14 +33,14 @@ func (s *Snapshot) Items(service uint64) iter.Seq[string] {
 }
 
 // hasItems reports whether these are the service's items, in any order.
-func (s *Snapshot) hasItems(service *messages.Service, items []string) bool {
+func (s *Snapshot) hasItems(service *plumbing.Service, items []string) bool {
 	return slices.Equal(slices.Sorted(s.Items(service.Id)), slices.Compact(slices.Sorted(slices.Values(items))))
 }
 
 // setItems makes the items those of the service, which is the caller's own copy, and reports whether
 // that changed anything. An item that stays keeps its slot, and a new one gets a slot never used,
 // so that it cannot inherit another's task or outcome.
-func (w *Writer) setItems(service *messages.Service, items []string) bool {
+func (w *Writer) setItems(service *plumbing.Service, items []string) bool {
 	unseen := make(map[string]bool, len(items))
 	for _, item := range items {
 		unseen[item] = true
@@ -75,7 +75,7 @@ func (w *Writer) setItems(service *messages.Service, items []string) bool {
 	}
 
 	for _, number := range slices.Sorted(maps.Keys(edited)) {
-		page := &messages.ItemPage{Service: service.Id, Page: number, Items: edited[number]}
+		page := &plumbing.ItemPage{Service: service.Id, Page: number, Items: edited[number]}
 		for len(page.Items) > 0 && page.Items[len(page.Items)-1] == "" {
 			page.Items = page.Items[:len(page.Items)-1]
 		}
@@ -88,7 +88,7 @@ func (w *Writer) setItems(service *messages.Service, items []string) bool {
 	return len(edited) > 0
 }
 
-func (w *Writer) dropItems(service *messages.Service) {
+func (w *Writer) dropItems(service *plumbing.Service) {
 	for _, page := range slices.Collect(under(w.live.items, key{a: service.Id})) {
 		w.items.delete(page)
 	}

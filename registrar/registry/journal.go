@@ -3,12 +3,13 @@ package registry
 import (
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
-func (w *Writer) editJournal(edit *messages.EditJournal) {
+func (w *Writer) editJournal(edit *plumbing.EditJournal) {
 	if edit.GetIdentity() != nil {
-		old, next := w.live.Identity(), &messages.Identity{}
+		old, next := w.live.Identity(), &plumbing.Identity{}
 		proto.Merge(next, old)
 		proto.Merge(next, edit.Identity)
 		if len(edit.Identity.Servers) > 0 {
@@ -50,7 +51,7 @@ func (w *Writer) editJournal(edit *messages.EditJournal) {
 	}
 }
 
-func (w *Writer) editEntries(edit *messages.EditEntries) {
+func (w *Writer) editEntries(edit *plumbing.EditEntries) {
 	for _, entry := range edit.GetPut() {
 		if !proto.Equal(entry, w.live.Entry(entry.GetKey())) {
 			w.entries.put(entry)

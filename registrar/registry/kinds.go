@@ -1,10 +1,13 @@
 package registry
 
-import "github.com/troupe/troupe/messages"
+import (
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/messages"
+)
 
 // kinds lists every kind of stored object.
 var kinds = []interface {
-	restore(*Snapshot, *messages.Effects)
+	restore(*Snapshot, *plumbing.Effects)
 	dump(*Snapshot, *chunker) bool
 }{
 	metaKind, serviceKind, revisionKind, itemKind, progressKind, attemptsKind, taskKind, providerKind,
@@ -12,24 +15,24 @@ var kinds = []interface {
 	volumeKind,
 }
 
-var metaKind = &kind[key, *messages.Meta]{
-	rows:   func(s *Snapshot) index[key, *messages.Meta] { return s.metas },
-	column: func(o *messages.Objects) *[]*messages.Meta { return &o.Metas },
-	key:    func(*messages.Meta) key { return key{} },
-	stub:   func(*messages.Meta) *messages.Meta { return &messages.Meta{} },
+var metaKind = &kind[key, *plumbing.Meta]{
+	rows:   func(s *Snapshot) index[key, *plumbing.Meta] { return s.metas },
+	column: func(o *plumbing.Objects) *[]*plumbing.Meta { return &o.Metas },
+	key:    func(*plumbing.Meta) key { return key{} },
+	stub:   func(*plumbing.Meta) *plumbing.Meta { return &plumbing.Meta{} },
 }
 
-var serviceKind = &kind[key, *messages.Service]{
-	rows:   func(s *Snapshot) index[key, *messages.Service] { return s.services },
-	column: func(o *messages.Objects) *[]*messages.Service { return &o.Services },
-	key:    func(v *messages.Service) key { return key{a: v.Id} },
-	stub:   func(v *messages.Service) *messages.Service { return &messages.Service{Id: v.Id} },
+var serviceKind = &kind[key, *plumbing.Service]{
+	rows:   func(s *Snapshot) index[key, *plumbing.Service] { return s.services },
+	column: func(o *plumbing.Objects) *[]*plumbing.Service { return &o.Services },
+	key:    func(v *plumbing.Service) key { return key{a: v.Id} },
+	stub:   func(v *plumbing.Service) *plumbing.Service { return &plumbing.Service{Id: v.Id} },
 	derive: (*Snapshot).deriveService,
 }
 
 var revisionKind = &kind[key, *messages.Revision]{
 	rows:   func(s *Snapshot) index[key, *messages.Revision] { return s.revisions },
-	column: func(o *messages.Objects) *[]*messages.Revision { return &o.Revisions },
+	column: func(o *plumbing.Objects) *[]*messages.Revision { return &o.Revisions },
 	key:    func(v *messages.Revision) key { return key{a: v.Service, b: uint64(v.Number)} },
 	stub: func(v *messages.Revision) *messages.Revision {
 		return &messages.Revision{Service: v.Service, Number: v.Number}
@@ -37,38 +40,38 @@ var revisionKind = &kind[key, *messages.Revision]{
 	derive: (*Snapshot).deriveRevision,
 }
 
-var itemKind = &kind[key, *messages.ItemPage]{
-	rows:   func(s *Snapshot) index[key, *messages.ItemPage] { return s.items },
-	column: func(o *messages.Objects) *[]*messages.ItemPage { return &o.ItemPages },
-	key:    func(v *messages.ItemPage) key { return key{a: v.Service, b: v.Page} },
-	stub: func(v *messages.ItemPage) *messages.ItemPage {
-		return &messages.ItemPage{Service: v.Service, Page: v.Page}
+var itemKind = &kind[key, *plumbing.ItemPage]{
+	rows:   func(s *Snapshot) index[key, *plumbing.ItemPage] { return s.items },
+	column: func(o *plumbing.Objects) *[]*plumbing.ItemPage { return &o.ItemPages },
+	key:    func(v *plumbing.ItemPage) key { return key{a: v.Service, b: v.Page} },
+	stub: func(v *plumbing.ItemPage) *plumbing.ItemPage {
+		return &plumbing.ItemPage{Service: v.Service, Page: v.Page}
 	},
 }
 
-var progressKind = &kind[key, *messages.ProgressPage]{
-	rows:   func(s *Snapshot) index[key, *messages.ProgressPage] { return s.progress },
-	column: func(o *messages.Objects) *[]*messages.ProgressPage { return &o.ProgressPages },
-	key:    func(v *messages.ProgressPage) key { return key{a: v.Service, b: v.Page} },
-	stub: func(v *messages.ProgressPage) *messages.ProgressPage {
-		return &messages.ProgressPage{Service: v.Service, Page: v.Page}
+var progressKind = &kind[key, *plumbing.ProgressPage]{
+	rows:   func(s *Snapshot) index[key, *plumbing.ProgressPage] { return s.progress },
+	column: func(o *plumbing.Objects) *[]*plumbing.ProgressPage { return &o.ProgressPages },
+	key:    func(v *plumbing.ProgressPage) key { return key{a: v.Service, b: v.Page} },
+	stub: func(v *plumbing.ProgressPage) *plumbing.ProgressPage {
+		return &plumbing.ProgressPage{Service: v.Service, Page: v.Page}
 	},
 	derive: (*Snapshot).deriveProgress,
-	weigh:  func(v *messages.ProgressPage) int { return 16 + 8*(len(v.Succeeded)+len(v.Failed)) },
+	weigh:  func(v *plumbing.ProgressPage) int { return 16 + 8*(len(v.Succeeded)+len(v.Failed)) },
 }
 
-var attemptsKind = &kind[key, *messages.Attempts]{
-	rows:   func(s *Snapshot) index[key, *messages.Attempts] { return s.attempts },
-	column: func(o *messages.Objects) *[]*messages.Attempts { return &o.Attempts },
-	key:    func(v *messages.Attempts) key { return key{a: v.Service, b: v.Slot} },
-	stub: func(v *messages.Attempts) *messages.Attempts {
-		return &messages.Attempts{Service: v.Service, Slot: v.Slot}
+var attemptsKind = &kind[key, *plumbing.Attempts]{
+	rows:   func(s *Snapshot) index[key, *plumbing.Attempts] { return s.attempts },
+	column: func(o *plumbing.Objects) *[]*plumbing.Attempts { return &o.Attempts },
+	key:    func(v *plumbing.Attempts) key { return key{a: v.Service, b: v.Slot} },
+	stub: func(v *plumbing.Attempts) *plumbing.Attempts {
+		return &plumbing.Attempts{Service: v.Service, Slot: v.Slot}
 	},
 }
 
 var taskKind = &kind[key, *messages.Task]{
 	rows:   func(s *Snapshot) index[key, *messages.Task] { return s.tasks },
-	column: func(o *messages.Objects) *[]*messages.Task { return &o.Tasks },
+	column: func(o *plumbing.Objects) *[]*messages.Task { return &o.Tasks },
 	key:    func(v *messages.Task) key { return key{v.Service, v.Slot, v.Id} },
 	stub: func(v *messages.Task) *messages.Task {
 		return &messages.Task{Service: v.Service, Slot: v.Slot, Id: v.Id, Node: v.Node}
@@ -79,77 +82,77 @@ var taskKind = &kind[key, *messages.Task]{
 	},
 }
 
-var providerKind = &kind[key, *messages.Provider]{
-	rows:   func(s *Snapshot) index[key, *messages.Provider] { return s.providers },
-	column: func(o *messages.Objects) *[]*messages.Provider { return &o.Providers },
-	key:    func(v *messages.Provider) key { return key{a: v.Id} },
-	stub:   func(v *messages.Provider) *messages.Provider { return &messages.Provider{Id: v.Id} },
+var providerKind = &kind[key, *plumbing.Provider]{
+	rows:   func(s *Snapshot) index[key, *plumbing.Provider] { return s.providers },
+	column: func(o *plumbing.Objects) *[]*plumbing.Provider { return &o.Providers },
+	key:    func(v *plumbing.Provider) key { return key{a: v.Id} },
+	stub:   func(v *plumbing.Provider) *plumbing.Provider { return &plumbing.Provider{Id: v.Id} },
 	derive: (*Snapshot).deriveProvider,
 }
 
-var tombstoneKind = &kind[key, *messages.Tombstone]{
-	rows:   func(s *Snapshot) index[key, *messages.Tombstone] { return s.tombstones },
-	column: func(o *messages.Objects) *[]*messages.Tombstone { return &o.Tombstones },
-	key:    func(v *messages.Tombstone) key { return key{a: v.Provider.GetId()} },
-	stub: func(v *messages.Tombstone) *messages.Tombstone {
-		return &messages.Tombstone{Provider: &messages.Provider{Id: v.Provider.GetId()}}
+var tombstoneKind = &kind[key, *plumbing.Tombstone]{
+	rows:   func(s *Snapshot) index[key, *plumbing.Tombstone] { return s.tombstones },
+	column: func(o *plumbing.Objects) *[]*plumbing.Tombstone { return &o.Tombstones },
+	key:    func(v *plumbing.Tombstone) key { return key{a: v.Provider.GetId()} },
+	stub: func(v *plumbing.Tombstone) *plumbing.Tombstone {
+		return &plumbing.Tombstone{Provider: &plumbing.Provider{Id: v.Provider.GetId()}}
 	},
 }
 
 var eventKind = &kind[key, *messages.Event]{
 	rows:   func(s *Snapshot) index[key, *messages.Event] { return s.events },
-	column: func(o *messages.Objects) *[]*messages.Event { return &o.Events },
+	column: func(o *plumbing.Objects) *[]*messages.Event { return &o.Events },
 	key:    func(v *messages.Event) key { return key{a: v.Id} },
 	stub:   func(v *messages.Event) *messages.Event { return &messages.Event{Id: v.Id} },
 }
 
-var receiptKind = &kind[name, *messages.Receipt]{
-	rows:   func(s *Snapshot) index[name, *messages.Receipt] { return s.receipts },
-	column: func(o *messages.Objects) *[]*messages.Receipt { return &o.Receipts },
-	key:    func(v *messages.Receipt) name { return name{text: v.RequestId} },
-	stub:   func(v *messages.Receipt) *messages.Receipt { return &messages.Receipt{RequestId: v.RequestId} },
+var receiptKind = &kind[name, *plumbing.Receipt]{
+	rows:   func(s *Snapshot) index[name, *plumbing.Receipt] { return s.receipts },
+	column: func(o *plumbing.Objects) *[]*plumbing.Receipt { return &o.Receipts },
+	key:    func(v *plumbing.Receipt) name { return name{text: v.RequestId} },
+	stub:   func(v *plumbing.Receipt) *plumbing.Receipt { return &plumbing.Receipt{RequestId: v.RequestId} },
 	derive: (*Snapshot).deriveReceipt,
 }
 
-var credentialKind = &kind[name, *messages.Credential]{
-	rows:   func(s *Snapshot) index[name, *messages.Credential] { return s.credentials },
-	column: func(o *messages.Objects) *[]*messages.Credential { return &o.Credentials },
-	key:    func(v *messages.Credential) name { return name{text: v.Id} },
-	stub:   func(v *messages.Credential) *messages.Credential { return &messages.Credential{Id: v.Id} },
+var credentialKind = &kind[name, *plumbing.Credential]{
+	rows:   func(s *Snapshot) index[name, *plumbing.Credential] { return s.credentials },
+	column: func(o *plumbing.Objects) *[]*plumbing.Credential { return &o.Credentials },
+	key:    func(v *plumbing.Credential) name { return name{text: v.Id} },
+	stub:   func(v *plumbing.Credential) *plumbing.Credential { return &plumbing.Credential{Id: v.Id} },
 }
 
 var entryKind = &kind[name, *messages.Entry]{
 	rows:   func(s *Snapshot) index[name, *messages.Entry] { return s.entries },
-	column: func(o *messages.Objects) *[]*messages.Entry { return &o.Entries },
+	column: func(o *plumbing.Objects) *[]*messages.Entry { return &o.Entries },
 	key:    func(v *messages.Entry) name { return name{text: v.Key} },
 	stub:   func(v *messages.Entry) *messages.Entry { return &messages.Entry{Key: v.Key} },
 }
 
-var identityKind = &kind[key, *messages.Identity]{
-	rows:   func(s *Snapshot) index[key, *messages.Identity] { return s.identities },
-	column: func(o *messages.Objects) *[]*messages.Identity { return &o.Identities },
-	key:    func(*messages.Identity) key { return key{} },
-	stub:   func(*messages.Identity) *messages.Identity { return &messages.Identity{} },
+var identityKind = &kind[key, *plumbing.Identity]{
+	rows:   func(s *Snapshot) index[key, *plumbing.Identity] { return s.identities },
+	column: func(o *plumbing.Objects) *[]*plumbing.Identity { return &o.Identities },
+	key:    func(*plumbing.Identity) key { return key{} },
+	stub:   func(*plumbing.Identity) *plumbing.Identity { return &plumbing.Identity{} },
 }
 
-var runKind = &kind[key, *messages.Run]{
-	rows:   func(s *Snapshot) index[key, *messages.Run] { return s.runs },
-	column: func(o *messages.Objects) *[]*messages.Run { return &o.Runs },
-	key:    func(v *messages.Run) key { return key{a: v.Task.GetId()} },
-	stub:   func(v *messages.Run) *messages.Run { return &messages.Run{Task: &messages.Task{Id: v.Task.GetId()}} },
-	derive: func(s *Snapshot, old, next *messages.Run) { s.deriveTally(old.GetTask(), next.GetTask()) },
+var runKind = &kind[key, *plumbing.Run]{
+	rows:   func(s *Snapshot) index[key, *plumbing.Run] { return s.runs },
+	column: func(o *plumbing.Objects) *[]*plumbing.Run { return &o.Runs },
+	key:    func(v *plumbing.Run) key { return key{a: v.Task.GetId()} },
+	stub:   func(v *plumbing.Run) *plumbing.Run { return &plumbing.Run{Task: &messages.Task{Id: v.Task.GetId()}} },
+	derive: func(s *Snapshot, old, next *plumbing.Run) { s.deriveTally(old.GetTask(), next.GetTask()) },
 }
 
-var serverKind = &kind[name, *messages.Server]{
-	rows:   func(s *Snapshot) index[name, *messages.Server] { return s.servers },
-	column: func(o *messages.Objects) *[]*messages.Server { return &o.Servers },
-	key:    func(v *messages.Server) name { return name{text: v.Key} },
-	stub:   func(v *messages.Server) *messages.Server { return &messages.Server{Key: v.Key} },
+var serverKind = &kind[name, *plumbing.Server]{
+	rows:   func(s *Snapshot) index[name, *plumbing.Server] { return s.servers },
+	column: func(o *plumbing.Objects) *[]*plumbing.Server { return &o.Servers },
+	key:    func(v *plumbing.Server) name { return name{text: v.Key} },
+	stub:   func(v *plumbing.Server) *plumbing.Server { return &plumbing.Server{Key: v.Key} },
 }
 
 var musterKind = &kind[key, *messages.Muster]{
 	rows:   func(s *Snapshot) index[key, *messages.Muster] { return s.musters },
-	column: func(o *messages.Objects) *[]*messages.Muster { return &o.Musters },
+	column: func(o *plumbing.Objects) *[]*messages.Muster { return &o.Musters },
 	key:    func(v *messages.Muster) key { return key{a: v.Service} },
 	stub:   func(v *messages.Muster) *messages.Muster { return &messages.Muster{Service: v.Service} },
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -58,8 +59,8 @@ func (r *Rules) objection(site *Site, reason Misfit) string {
 }
 
 // UnmetBy returns the first constraint that a node fails, or nil if it fails none or has the wrong name.
-func UnmetBy(placement *messages.Placement, node *messages.Provider) *messages.Constraint {
-	at := slices.IndexFunc(placement.Constraints, func(c *messages.Constraint) bool { return !c.Admits(node) })
+func UnmetBy(placement *messages.Placement, node *plumbing.Provider) *messages.Constraint {
+	at := slices.IndexFunc(placement.Constraints, func(c *messages.Constraint) bool { return !plumbing.MeetsConstraint(c, node) })
 	if at < 0 || placement.Node != "" && placement.Node != node.GetName() {
 		return nil
 	}
@@ -67,7 +68,7 @@ func UnmetBy(placement *messages.Placement, node *messages.Provider) *messages.C
 }
 
 // unmet says how a node fails a placement that does not admit it.
-func unmet(placement *messages.Placement, node *messages.Provider) string {
+func unmet(placement *messages.Placement, node *plumbing.Provider) string {
 	constraint := UnmetBy(placement, node)
 	if constraint == nil {
 		return "is not " + placement.Node + " (node)"

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -18,7 +19,7 @@ const (
 )
 
 // NodeNamed returns the node that has the name now.
-func (s *Snapshot) NodeNamed(node string) *messages.Provider {
+func (s *Snapshot) NodeNamed(node string) *plumbing.Provider {
 	return s.Provider(s.providerIDs.get(name{nodeScope, node}))
 }
 
@@ -53,7 +54,7 @@ func (s *Snapshot) Leased(task *messages.Task) bool {
 
 // claimName lets an agent without an ID have a name. It returns the node that the agent already is,
 // if it was admitted without hearing of it. An unreachable namesake is removed to make way.
-func (w *Writer) claimName(offered *messages.Provider) (*messages.Provider, *messages.Failure) {
+func (w *Writer) claimName(offered *plumbing.Provider) (*plumbing.Provider, *messages.Failure) {
 	agentKey := offered.GetNode().Key
 	switch namesake := w.live.NodeNamed(offered.Name); {
 	case namesake == nil:
@@ -71,7 +72,7 @@ func nameInUse(node string) *messages.Failure {
 	return messages.Failf(exists, "another agent is named %s: use another name, or remove that node", node)
 }
 
-func (w *Writer) joinNode(offered *messages.Provider, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) joinNode(offered *plumbing.Provider, outcome *plumbing.Outcome) *messages.Failure {
 	if offered.GetNode() == nil {
 		return messages.Failf(invalid, "only a node can join")
 	}
@@ -91,10 +92,10 @@ func (w *Writer) joinNode(offered *messages.Provider, outcome *messages.Outcome)
 	if _, failure := w.claimName(offered); failure != nil {
 		return failure
 	}
-	return w.admit(&messages.Provider{Name: offered.Name, Kind: &messages.Provider_Node{Node: &messages.Node{Key: agentKey, State: nodeJoining}}}, outcome)
+	return w.admit(&plumbing.Provider{Name: offered.Name, Kind: &plumbing.Provider_Node{Node: &plumbing.Node{Key: agentKey, State: nodeJoining}}}, outcome)
 }
 
-func (w *Writer) registerNode(offered *messages.Provider, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) registerNode(offered *plumbing.Provider, outcome *plumbing.Outcome) *messages.Failure {
 	if offered.GetNode() == nil {
 		return messages.Failf(invalid, "only a node can register")
 	}
@@ -143,7 +144,7 @@ func (w *Writer) markUnreachable(id uint64) *messages.Failure {
 	return nil
 }
 
-func (w *Writer) evict(evict *messages.Evict) {
+func (w *Writer) evict(evict *plumbing.Evict) {
 	w.expel(evict.GetNode(), evict.GetExpel())
 	room := w.live.Room(evict.GetNode())
 	if room.Node == nil || room.Ready {
@@ -195,7 +196,7 @@ func (w *Writer) lose(ref *messages.TaskRef, node uint64, reason string) bool {
 	return true
 }
 
-func (w *Writer) changeNode(request *messages.ChangeNodeRequest, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) changeNode(request *messages.ChangeNodeRequest, outcome *plumbing.Outcome) *messages.Failure {
 	old := w.live.NodeNamed(request.GetName())
 	if old == nil {
 		return messages.Failf(notFound, "there is no node %q", request.GetName())
@@ -238,7 +239,7 @@ func (w *Writer) changeNode(request *messages.ChangeNodeRequest, outcome *messag
 }
 
 // relabel keeps an admin's changes apart from the agent's labels, which come again with every link.
-func relabel(node *messages.Node, request *messages.ChangeNodeRequest) {
+func relabel(node *plumbing.Node, request *messages.ChangeNodeRequest) {
 	if node.SetLabels == nil {
 		node.SetLabels = make(map[string]string)
 	}

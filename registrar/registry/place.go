@@ -5,13 +5,14 @@ import (
 	"hash/crc32"
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
 // place stores the berths that still hold, and lists the others. The arbiter has judged the plan, but
 // not against the operations of other actors that came before it in this batch.
-func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) place(plan *plumbing.Plan, outcome *plumbing.Outcome) *messages.Failure {
 	for _, move := range plan.GetMoves() {
 		mover := w.live.Rules(move.Service)
 		if failure := mover.CheckMove(move, Site{Room: w.live.Room(move.Berth.GetNode())}); failure != nil {
@@ -28,7 +29,7 @@ func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages
 		return failure
 	}
 	live, twins := service.All.Live, &twins{service: service.Standing}
-	hold := service.Spec.Loaded || service.Spec.Gang && slices.ContainsFunc(plan.Berths, func(b *messages.Berth) bool {
+	hold := service.Spec.Loaded || service.Spec.Gang && slices.ContainsFunc(plan.Berths, func(b *plumbing.Berth) bool {
 		task := w.live.Task(service.Id, b.Slot, b.Task)
 		return len(b.Victims) > 0 || task != nil && len(twins.of(task, b.Node)) > 0
 	})
@@ -45,7 +46,7 @@ func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages
 			live++
 			continue
 		}
-		outcome.Refusals = append(outcome.Refusals, &messages.Refusal{Task: berth.Task, Failure: failure})
+		outcome.Refusals = append(outcome.Refusals, &plumbing.Refusal{Task: berth.Task, Failure: failure})
 		if plan.AllAtOnce {
 			return failure
 		}
@@ -57,7 +58,7 @@ func (w *Writer) place(plan *messages.Plan, outcome *messages.Outcome) *messages
 }
 
 // CheckPlan says why none of a plan's berths can be taken, or returns nil. The rules may be nil.
-func (r *Rules) CheckPlan(plan *messages.Plan) *messages.Failure {
+func (r *Rules) CheckPlan(plan *plumbing.Plan) *messages.Failure {
 	switch {
 	case r == nil:
 		return messages.Failf(stale, "service %d is gone", plan.Service)
@@ -70,7 +71,7 @@ func (r *Rules) CheckPlan(plan *messages.Plan) *messages.Failure {
 }
 
 // CheckBerth says why a task of a plan cannot go to its node, which is the site, or returns nil.
-func (r *Rules) CheckBerth(plan *messages.Plan, berth *messages.Berth, site Site) *messages.Failure {
+func (r *Rules) CheckBerth(plan *plumbing.Plan, berth *plumbing.Berth, site Site) *messages.Failure {
 	s := r.snapshot
 	task := s.Task(r.Id, berth.Slot, berth.Task)
 	switch {
@@ -88,7 +89,7 @@ func (r *Rules) CheckBerth(plan *messages.Plan, berth *messages.Berth, site Site
 		if named || victim.GetNode() != berth.Node || victim.Ended() {
 			return messages.Failf(noRoom, "task %d is not there to be stopped", ref.Id)
 		}
-		moved := slices.ContainsFunc(plan.Moves, func(move *messages.Move) bool { return move.Berth.GetTask() == ref.Id })
+		moved := slices.ContainsFunc(plan.Moves, func(move *plumbing.Move) bool { return move.Berth.GetTask() == ref.Id })
 		if victim.Staying() && !moved && victim != s.Predecessor(task) && !r.MayPreempt(victim) {
 			return messages.Failf(noRoom, "%s may not preempt task %d", r.Name, ref.Id)
 		}
@@ -102,7 +103,7 @@ func (v *Standing) wants(task *messages.Task) bool {
 	return v.Starting() && v.UpToDate(task) && v.HasSlot(task.Slot)
 }
 
-func (r *Rules) checkSite(berth *messages.Berth, site *Site) *messages.Failure {
+func (r *Rules) checkSite(berth *plumbing.Berth, site *Site) *messages.Failure {
 	if site.Node == nil {
 		return messages.Failf(noRoom, "there is no node %d", berth.Node)
 	}
@@ -156,7 +157,7 @@ func (s *Snapshot) checkGrants(claims []string, grants []*messages.Grant) *messa
 
 // assign counts a task's resources at once, even while its victims still hold theirs, so that
 // nobody else can take what they free.
-func (w *Writer) assign(service *Rules, berth *messages.Berth, twins *twins, hold bool) {
+func (w *Writer) assign(service *Rules, berth *plumbing.Berth, twins *twins, hold bool) {
 	task := w.live.Task(service.Id, berth.Slot, berth.Task).Edit()
 	w.lodge(task, service.Need, berth)
 	w.makeVolumes(task, service.Spec)
@@ -191,7 +192,7 @@ func (w *Writer) assign(service *Rules, berth *messages.Berth, twins *twins, hol
 }
 
 // lodge gives a task, which is the caller's own copy, its node and what it holds there.
-func (w *Writer) lodge(task *messages.Task, need Need, berth *messages.Berth) {
+func (w *Writer) lodge(task *messages.Task, need Need, berth *plumbing.Berth) {
 	task.State, task.Node, task.PlacedAt = taskAssigned, berth.Node, w.now
 	task.CpuMillis, task.MemoryBytes, task.Devices = need.CPU, need.Memory, berth.Devices
 	if len(need.Ports) > 0 {
@@ -201,7 +202,7 @@ func (w *Writer) lodge(task *messages.Task, need Need, berth *messages.Berth) {
 }
 
 // nameFor returns a service's name as it reads in the history of a task.
-func (s *Snapshot) nameFor(task *messages.Task, service *messages.Service) string {
+func (s *Snapshot) nameFor(task *messages.Task, service *plumbing.Service) string {
 	if s.Service(task.Service).Namespace != service.Namespace {
 		return service.Name + " of namespace " + service.Namespace
 	}

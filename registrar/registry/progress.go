@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -38,7 +39,7 @@ func withBit(words []uint64, slot uint64, on bool) []uint64 {
 
 // countPage counts the finished slots below the limit. Those above it keep their marks, so that
 // scaling a job down and up again repeats nothing.
-func countPage(page *messages.ProgressPage, limit uint64) finished {
+func countPage(page *plumbing.ProgressPage, limit uint64) finished {
 	below := func(words []uint64) (n int64) {
 		for i, word := range words {
 			first := page.Page*slotsPerPage + uint64(i)*wordBits
@@ -55,7 +56,7 @@ func countPage(page *messages.ProgressPage, limit uint64) finished {
 	return finished{below(page.GetSucceeded()), below(page.GetFailed())}
 }
 
-func (s *Snapshot) deriveProgress(old, next *messages.ProgressPage) {
+func (s *Snapshot) deriveProgress(old, next *plumbing.ProgressPage) {
 	at := key{a: max(old.GetService(), next.GetService())}
 	limit := s.services.get(at).GetSlotLimit()
 	total, before, after := s.finished.get(at), countPage(old, limit), countPage(next, limit)
@@ -92,7 +93,7 @@ func (w *Writer) markSlot(service, slot uint64, outcome messages.ServiceState) {
 		return
 	}
 	old := w.live.progress.get(key{a: service, b: slot / slotsPerPage})
-	w.putProgress(&messages.ProgressPage{
+	w.putProgress(&plumbing.ProgressPage{
 		Service:   service,
 		Page:      slot / slotsPerPage,
 		Succeeded: withBit(old.GetSucceeded(), slot, outcome == succeeded),
@@ -100,7 +101,7 @@ func (w *Writer) markSlot(service, slot uint64, outcome messages.ServiceState) {
 	})
 }
 
-func (w *Writer) putProgress(page *messages.ProgressPage) {
+func (w *Writer) putProgress(page *plumbing.ProgressPage) {
 	if len(page.Succeeded)+len(page.Failed) == 0 {
 		w.progress.delete(page)
 	} else {
@@ -131,11 +132,11 @@ func (w *Writer) forgetSlots(service, from uint64) {
 func (w *Writer) reviveFailed(service uint64) {
 	for _, page := range slices.Collect(under(w.live.progress, key{a: service})) {
 		if len(page.Failed) > 0 {
-			w.putProgress(&messages.ProgressPage{Service: service, Page: page.Page, Succeeded: page.Succeeded})
+			w.putProgress(&plumbing.ProgressPage{Service: service, Page: page.Page, Succeeded: page.Succeeded})
 		}
 	}
 	for _, old := range slices.Collect(under(w.live.attempts, key{a: service})) {
-		w.attempts.put(&messages.Attempts{Service: service, Slot: old.Slot, Runs: old.Runs})
+		w.attempts.put(&plumbing.Attempts{Service: service, Slot: old.Slot, Runs: old.Runs})
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -77,10 +78,10 @@ func (h *history) apply(text string) {
 }
 
 // stored returns effects as they come back from storage, sharing nothing.
-func (h *history) stored(effects *messages.Effects) *messages.Effects {
+func (h *history) stored(effects *plumbing.Effects) *plumbing.Effects {
 	data, err := proto.Marshal(effects)
 	equal(h.t, "encoding", err, nil)
-	effects = &messages.Effects{}
+	effects = &plumbing.Effects{}
 	equal(h.t, "decoding", proto.Unmarshal(data, effects), nil)
 	return effects
 }

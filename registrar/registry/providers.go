@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -12,7 +13,7 @@ import (
 // maxTombstones is how many removals are kept whole. Older ones collapse into the floor.
 const maxTombstones = 1024
 
-func (w *Writer) admit(provider *messages.Provider, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) admit(provider *plumbing.Provider, outcome *plumbing.Outcome) *messages.Failure {
 	id := provider.GetId()
 	switch {
 	case provider.GetKind() == nil:
@@ -32,7 +33,7 @@ func wasRemoved(member string) *messages.Failure {
 	return messages.Failf(removed, "%s was removed from the cluster, and cannot return under the same identity: join again with an empty data directory", member)
 }
 
-func (w *Writer) enrol(provider *messages.Provider) uint64 {
+func (w *Writer) enrol(provider *plumbing.Provider) uint64 {
 	meta, admitted := w.editMeta(), proto.CloneOf(provider)
 	if admitted.Id == 0 {
 		admitted.Id = issue(&meta.LastProvider)
@@ -43,7 +44,7 @@ func (w *Writer) enrol(provider *messages.Provider) uint64 {
 	return admitted.Id
 }
 
-func offer(provider *messages.Provider) string {
+func offer(provider *plumbing.Provider) string {
 	if node := provider.GetNode(); node.GetState() == nodeJoining {
 		return "it has yet to connect"
 	} else if node != nil {
@@ -68,7 +69,7 @@ func (w *Writer) removeProvider(id uint64) *messages.Failure {
 		}
 	}
 	lost := w.retire(provider)
-	w.tombstones.put(&messages.Tombstone{Provider: provider, RemovedAt: w.now})
+	w.tombstones.put(&plumbing.Tombstone{Provider: provider, RemovedAt: w.now})
 	if w.live.tombstones.len() > maxTombstones {
 		oldest, meta := w.live.tombstones.first(), w.editMeta()
 		meta.TombstoneFloor = max(meta.TombstoneFloor, oldest.Provider.Id)
@@ -80,7 +81,7 @@ func (w *Writer) removeProvider(id uint64) *messages.Failure {
 
 // retire deletes a provider, and loses its tasks. A task with a lease may run for a while yet, so it
 // keeps its slot and the node its record until the evictor has waited that out.
-func (w *Writer) retire(provider *messages.Provider) (lost int) {
+func (w *Writer) retire(provider *plumbing.Provider) (lost int) {
 	for _, task := range slices.Collect(w.live.TasksOn(provider.Id)) {
 		if !w.live.Leased(task) && w.lose(task.Ref(), provider.Id, "its node was removed") {
 			lost++
@@ -132,7 +133,7 @@ func (w *Writer) removePool(pool string) *messages.Failure {
 // granted until there is room.
 func (w *Writer) declarePool(declared *messages.PoolDeclaration) *messages.Change {
 	old := w.live.Pool(declared.Name)
-	next := &messages.Provider{Id: old.GetId(), Name: declared.Name, Kind: &messages.Provider_Pool{Pool: declared.Pool}}
+	next := &plumbing.Provider{Id: old.GetId(), Name: declared.Name, Kind: &plumbing.Provider_Pool{Pool: declared.Pool}}
 	change := &messages.Change{Kind: poolScope, Name: declared.Name, Id: next.Id, Action: "unchanged"}
 	switch {
 	case old == nil:

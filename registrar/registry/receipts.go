@@ -4,6 +4,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -25,7 +26,7 @@ type request interface {
 //
 // A write that is refused or changes nothing stores nothing, unless it is a retry. An earlier try may
 // then be lying in a frozen server, and without a receipt would apply after its sender had been told no.
-func (w *Writer) once(request request, outcome *messages.Outcome, write func() *messages.Failure) *messages.Failure {
+func (w *Writer) once(request request, outcome *plumbing.Outcome, write func() *messages.Failure) *messages.Failure {
 	id := request.GetRequestId()
 	if receipt := w.live.receipts.get(name{text: id}); receipt != nil {
 		outcome.Changes, outcome.Exec = receipt.Changes, receipt.Exec
@@ -35,19 +36,19 @@ func (w *Writer) once(request request, outcome *messages.Outcome, write func() *
 	switch applied := failure == nil && w.size != w.keptSize; {
 	case id == "" || !applied && !request.GetRetry():
 	case failure == nil:
-		w.putReceipt(&messages.Receipt{RequestId: id, At: w.now, Changes: outcome.Changes, Exec: outcome.Exec})
+		w.putReceipt(&plumbing.Receipt{RequestId: id, At: w.now, Changes: outcome.Changes, Exec: outcome.Exec})
 	default:
 		w.undo()
 		// Text that is not UTF-8 would fail the whole batch, and a part of a long one would keep all of it in memory.
 		text := units.Clip(failure.Message, maxRefusalBytes)
 		failure = &messages.Failure{Code: failure.Code, Message: strings.Clone(text)}
-		w.putReceipt(&messages.Receipt{RequestId: id, At: w.now, Failure: failure})
+		w.putReceipt(&plumbing.Receipt{RequestId: id, At: w.now, Failure: failure})
 		w.keep()
 	}
 	return failure
 }
 
-func (w *Writer) putReceipt(receipt *messages.Receipt) {
+func (w *Writer) putReceipt(receipt *plumbing.Receipt) {
 	w.receipts.put(receipt)
 
 	// A few at a time outruns the one added, and keeps this write small.

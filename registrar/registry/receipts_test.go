@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 const rerunOnce = `act {request_id: %q actions {name: "j" verb: VERB_RERUN}}`
@@ -85,11 +85,11 @@ func TestReceiptsExpire(t *testing.T) {
 func TestReceiptsAreBounded(t *testing.T) {
 	f := newFixture(t)
 	f.apply("j", job, ``)
-	full := &messages.Objects{}
+	full := &plumbing.Objects{}
 	for i := range maxReceipts {
-		full.Receipts = append(full.Receipts, &messages.Receipt{RequestId: fmt.Sprintf("%06d", i), At: f.now.UnixNano() - maxReceipts + int64(i)})
+		full.Receipts = append(full.Receipts, &plumbing.Receipt{RequestId: fmt.Sprintf("%06d", i), At: f.now.UnixNano() - maxReceipts + int64(i)})
 	}
-	f.writer.Restore(&messages.Effects{Put: full})
+	f.writer.Restore(&plumbing.Effects{Put: full})
 	f.do(rerunOnce, "one more")
 	equal(t, "receipts", f.receipts.len(), maxReceipts)
 	equal(t, "the oldest left", f.receiptAges.first().RequestId, "000001")

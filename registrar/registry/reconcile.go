@@ -6,11 +6,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
-func (w *Writer) reconcile(pass *messages.Reconcile) *messages.Failure {
+func (w *Writer) reconcile(pass *plumbing.Reconcile) *messages.Failure {
 	service := w.live.Service(pass.GetService())
 	if service == nil {
 		return messages.Failf(notFound, "service %d is gone", pass.GetService())
@@ -87,7 +88,7 @@ func (v *Standing) regainedSlot(task *messages.Task, reason string) bool {
 }
 
 // task finds a task among the service's own.
-func (w *Writer) task(service *messages.Service, ref *messages.TaskRef) *messages.Task {
+func (w *Writer) task(service *plumbing.Service, ref *messages.TaskRef) *messages.Task {
 	return w.live.Task(service.Id, ref.GetSlot(), ref.GetId())
 }
 
@@ -192,7 +193,7 @@ func (w *Writer) conclude(job *Standing) *messages.Failure {
 	return nil
 }
 
-func (w *Writer) purge(service *messages.Service) *messages.Failure {
+func (w *Writer) purge(service *plumbing.Service) *messages.Failure {
 	if !service.Removed {
 		return messages.Failf(stale, "%s has not been removed", service.Name)
 	}

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -17,7 +18,7 @@ import (
 const nodeSilent = "its node stopped answering"
 
 // connectNode reinstates in the change that makes the node ready, so that no plan can come between the two.
-func (w *Writer) connectNode(connect *messages.ConnectNode, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) connectNode(connect *plumbing.ConnectNode, outcome *plumbing.Outcome) *messages.Failure {
 	wasAway := w.live.Provider(connect.GetNode().GetId()).GetNode().GetState() == nodeUnreachable
 	if failure := w.registerNode(connect.GetNode(), outcome); failure != nil {
 		return failure
@@ -29,7 +30,7 @@ func (w *Writer) connectNode(connect *messages.ConnectNode, outcome *messages.Ou
 	return nil
 }
 
-func (w *Writer) reinstateOn(node uint64, connect *messages.ConnectNode) {
+func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
 	listed := make(map[uint64]bool, len(connect.Tasks))
 	for _, id := range connect.Tasks {
 		listed[id] = true

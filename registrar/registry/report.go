@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -15,7 +16,7 @@ const maxReasonBytes = 1024
 
 const unchecked = messages.Health_HEALTH_UNSPECIFIED
 
-func (w *Writer) report(report *messages.Report, outcome *messages.Outcome) {
+func (w *Writer) report(report *plumbing.Report, outcome *plumbing.Outcome) {
 	for _, status := range report.GetStatuses() {
 		task := w.live.taskAt(status.GetTask())
 		if task == nil {
@@ -23,7 +24,7 @@ func (w *Writer) report(report *messages.Report, outcome *messages.Outcome) {
 		}
 		if task.Node != report.Node {
 			failure := messages.Failf(forbidden, "task %d is not on node %d", task.Id, report.Node)
-			outcome.Refusals = append(outcome.Refusals, &messages.Refusal{Task: task.Id, Failure: failure})
+			outcome.Refusals = append(outcome.Refusals, &plumbing.Refusal{Task: task.Id, Failure: failure})
 			continue
 		}
 		if len(status.ImageVolumes) > 0 && task.Staying() {
@@ -156,7 +157,7 @@ func (w *Writer) settleSlot(service *Standing, task *messages.Task) {
 	case task.State == taskStopped || task.State == taskLost:
 		// No attempt is spent, but the next task is a restart, which `after` does not hold up.
 		if stored == nil && task.StartedAt != 0 {
-			w.attempts.put(&messages.Attempts{Service: task.Service, Slot: task.Slot})
+			w.attempts.put(&plumbing.Attempts{Service: task.Service, Slot: task.Slot})
 		}
 	case service.finishedBy(task):
 		w.attempts.delete(stored)
@@ -166,9 +167,9 @@ func (w *Writer) settleSlot(service *Standing, task *messages.Task) {
 	}
 }
 
-func (w *Writer) spend(service *Standing, task *messages.Task, stored *messages.Attempts) {
+func (w *Writer) spend(service *Standing, task *messages.Task, stored *plumbing.Attempts) {
 	policy := service.Spec.Restart
-	attempts := cmp.Or(proto.CloneOf(stored), &messages.Attempts{Service: task.Service, Slot: task.Slot})
+	attempts := cmp.Or(proto.CloneOf(stored), &plumbing.Attempts{Service: task.Service, Slot: task.Slot})
 	final := w.countAttempt(policy, task, attempts)
 	next := final
 	switch {
@@ -189,7 +190,7 @@ func (w *Writer) spend(service *Standing, task *messages.Task, stored *messages.
 }
 
 // backOff sets when the slot's next task may start.
-func (w *Writer) backOff(policy *messages.RestartPolicy, task *messages.Task, attempts *messages.Attempts) time.Duration {
+func (w *Writer) backOff(policy *messages.RestartPolicy, task *messages.Task, attempts *plumbing.Attempts) time.Duration {
 	if policy.Steady(time.Duration(task.EndedAt-task.StartedAt)) && task.StartedAt != 0 {
 		attempts.Streak = 0
 	}

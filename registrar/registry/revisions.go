@@ -7,6 +7,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -18,7 +20,7 @@ func (s *Snapshot) Revisions(service uint64) iter.Seq[*messages.Revision] {
 	return under(s.revisions, key{a: service})
 }
 
-func (w *Writer) pruneRevisions(service *messages.Service) {
+func (w *Writer) pruneRevisions(service *plumbing.Service) {
 	if service.Revision <= keptRevisions {
 		return
 	}
@@ -32,7 +34,7 @@ func (w *Writer) pruneRevisions(service *messages.Service) {
 }
 
 // needsRevision reports whether a service has tasks of a revision, or may start some without a user's asking.
-func (s *Snapshot) needsRevision(service *messages.Service, revision *messages.Revision) bool {
+func (s *Snapshot) needsRevision(service *plumbing.Service, revision *messages.Revision) bool {
 	number := revision.Number
 	return number == service.Revision || number == service.TemplateRevision || number == service.Rollout.GetFrom() || s.inUse(revision)
 }
@@ -91,7 +93,7 @@ func (s *Snapshot) restorable(service *Standing, number uint32) (*messages.Servi
 	if spec.Gang && spec.Itemised {
 		request.Services[0].Items = slices.Collect(s.Items(service.Id))
 	}
-	if err := request.Validate(); err != nil {
+	if err := validate.ApplyRequest(request); err != nil {
 		return nil, messages.Failf(conflict, "revision %d does not suit %s as it is now: %v", number, service.Name, err)
 	}
 	return spec, cmp.Or(s.checkSecretsOf(revision), s.checkHiddenData(spec), s.checkReferences([]*messages.ServiceSpec{spec}))

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -20,7 +21,7 @@ const (
 
 // reviewRollout begins or ends a rollout as a user's change calls for. The service is the caller's own copy,
 // and has yet to be stored.
-func (w *Writer) reviewRollout(service *messages.Service, spec *messages.ServiceSpec) {
+func (w *Writer) reviewRollout(service *plumbing.Service, spec *messages.ServiceSpec) {
 	was := w.live.Standing(service.Id)
 	if was == nil || spec.IsJob() {
 		return
@@ -88,7 +89,7 @@ func (w *Writer) failRollout(was *Standing, cause string) {
 }
 
 // resume has a paused update go on. The service is the caller's own copy.
-func resume(service *messages.Service) {
+func resume(service *plumbing.Service) {
 	service.Rollout.State, service.Rollout.Reason, service.Rollout.To = updating, "", service.Revision
 }
 

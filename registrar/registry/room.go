@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -31,7 +32,7 @@ func (a Amount) Covers(need Amount) bool {
 // Room is a node and what its live tasks hold.
 type Room struct {
 	// Node is nil if there is no such node.
-	Node *messages.Provider
+	Node *plumbing.Provider
 	// ID repeats the node's, which a survey of all nodes would wait for memory to tell.
 	ID uint64
 	// Present is set while its agent answers, and Ready if it is not draining either.

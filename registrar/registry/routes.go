@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -21,14 +22,14 @@ func socketKey(number uint32, protocol messages.Protocol) uint64 {
 }
 
 // Publisher returns the service that holds a published port.
-func (s *Snapshot) Publisher(number uint32, protocol messages.Protocol) *messages.Service {
+func (s *Snapshot) Publisher(number uint32, protocol messages.Protocol) *plumbing.Service {
 	return s.Service(s.published.get(key{a: socketKey(number, protocol)}))
 }
 
 // PortProblems visits the nodes that cannot open a published port, with the reasons. Number and protocol
 // are zero for the sockets that serve every service.
-func (s *Snapshot) PortProblems(number uint32, protocol messages.Protocol) iter.Seq2[*messages.Provider, string] {
-	return func(yield func(*messages.Provider, string) bool) {
+func (s *Snapshot) PortProblems(number uint32, protocol messages.Protocol) iter.Seq2[*plumbing.Provider, string] {
+	return func(yield func(*plumbing.Provider, string) bool) {
 		socket := socketKey(number, protocol)
 		for at, problem := range s.unbound.from(key{a: socket}) {
 			if room := s.Room(at.b); at.a != socket || room.Present && !yield(room.Node, problem.Reason) {
@@ -48,22 +49,22 @@ func (s *Snapshot) Listed(task *messages.Task) bool {
 }
 
 // Route returns how a service is found, or nil if it has no ports or no name.
-func (s *Snapshot) Route(id uint64) *messages.Route {
+func (s *Snapshot) Route(id uint64) *plumbing.Route {
 	service := s.Service(id)
 	if service == nil || service.Removed || !s.Spec(service).Routed() {
 		return nil
 	}
-	route := &messages.Route{Service: id, Namespace: service.Namespace, Name: service.Name, Published: service.Published}
+	route := &plumbing.Route{Service: id, Namespace: service.Namespace, Name: service.Name, Published: service.Published}
 	for task := range s.Tasks(id, 0) {
 		if s.Listed(task) {
 			node := s.Provider(task.Node).GetNode()
-			route.Endpoints = append(route.Endpoints, &messages.Endpoint{
+			route.Endpoints = append(route.Endpoints, &plumbing.Endpoint{
 				Task: task.Id, Slot: task.Slot, Node: task.Node, Ports: bare(task.Ports),
 				Host: cmp.Or(node.Forwarding.GetHost(), node.Address), RelayPort: node.Forwarding.GetRelayPort(),
 			})
 		}
 	}
-	slices.SortFunc(route.Endpoints, func(a, b *messages.Endpoint) int { return cmp.Compare(a.Task, b.Task) })
+	slices.SortFunc(route.Endpoints, func(a, b *plumbing.Endpoint) int { return cmp.Compare(a.Task, b.Task) })
 	return route
 }
 
@@ -80,8 +81,8 @@ func bare(ports []*messages.Port) []*messages.Port {
 }
 
 // Strangers returns the IDs that have been issued and are no node's.
-func (s *Snapshot) Strangers() *messages.Strangers {
-	strangers, next := &messages.Strangers{}, uint64(1)
+func (s *Snapshot) Strangers() *plumbing.Strangers {
+	strangers, next := &plumbing.Strangers{}, uint64(1)
 	for provider := range s.providers.values() {
 		if node := provider.GetNode(); node != nil && !node.Removed {
 			if provider.Id > next {
@@ -96,7 +97,7 @@ func (s *Snapshot) Strangers() *messages.Strangers {
 	return strangers
 }
 
-func (w *Writer) publish(grant *messages.Publish) *messages.Failure {
+func (w *Writer) publish(grant *plumbing.Publish) *messages.Failure {
 	service := w.live.Service(grant.GetService())
 	if service == nil || service.Removed || service.Generation != grant.Generation {
 		return messages.Failf(stale, "service %d has changed since its ports were chosen", grant.GetService())
@@ -122,7 +123,7 @@ func (w *Writer) publish(grant *messages.Publish) *messages.Failure {
 	return nil
 }
 
-func (w *Writer) setForwarding(news *messages.SetForwarding) *messages.Failure {
+func (w *Writer) setForwarding(news *plumbing.SetForwarding) *messages.Failure {
 	old, forwarding := w.live.Provider(news.GetNode()), proto.CloneOf(news.GetForwarding())
 	switch size := proto.Size(forwarding); {
 	case old.GetNode() == nil:
@@ -141,7 +142,7 @@ func (w *Writer) setForwarding(news *messages.SetForwarding) *messages.Failure {
 	}
 	w.providers.put(next)
 	for _, problem := range forwarding.GetProblems() {
-		if slices.ContainsFunc(old.GetNode().Forwarding.GetProblems(), func(p *messages.PortProblem) bool { return proto.Equal(p, problem) }) {
+		if slices.ContainsFunc(old.GetNode().Forwarding.GetProblems(), func(p *plumbing.PortProblem) bool { return proto.Equal(p, problem) }) {
 			continue
 		}
 		namespace, name := "", old.Name
@@ -154,7 +155,7 @@ func (w *Writer) setForwarding(news *messages.SetForwarding) *messages.Failure {
 }
 
 // derivePublished frees a service's ports as soon as it is removed, with its name.
-func (s *Snapshot) derivePublished(old, next *messages.Service) {
+func (s *Snapshot) derivePublished(old, next *plumbing.Service) {
 	for _, port := range old.GetPublished() {
 		s.published.unset(key{a: socketKey(port.Number, port.Protocol)}, old.Id)
 	}
@@ -165,7 +166,7 @@ func (s *Snapshot) derivePublished(old, next *messages.Service) {
 	}
 }
 
-func (s *Snapshot) deriveUnbound(old, next *messages.Provider) {
+func (s *Snapshot) deriveUnbound(old, next *plumbing.Provider) {
 	for i, problem := range old.GetNode().GetForwarding().GetProblems() {
 		s.unbound.set(key{socketKey(problem.Number, problem.Protocol), old.Id, uint64(i)}, nil)
 	}

@@ -3,6 +3,7 @@ package registry
 import (
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -101,7 +102,7 @@ func (r *Rules) Misfit(site *Site) (misfit Misfit) {
 	free := site.Free()
 	note(Away, !site.Present)
 	note(Draining, site.Present && !site.Ready)
-	note(Unqualified, !r.Spec.Placement.Admits(site.Node))
+	note(Unqualified, !plumbing.MeetsPlacement(r.Spec.Placement, site.Node))
 	note(LacksDriver, !site.runs(r.Spec.Template.Driver()))
 	if wanted := r.Spec.Template.Actor; wanted != nil && misfit&LacksDriver == 0 {
 		note(LacksKind, !site.Node.GetNode().ActorHost().Offers(wanted))

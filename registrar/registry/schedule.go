@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -45,7 +46,7 @@ func (w *Writer) tick(job *Standing, through int64) *messages.Failure {
 }
 
 // reshape begins a new iteration for slots that are no longer the same. A schedule's waits for its tick.
-func (w *Writer) reshape(service *messages.Service, spec *messages.ServiceSpec) {
+func (w *Writer) reshape(service *plumbing.Service, spec *messages.ServiceSpec) {
 	if w.nextIteration(service); spec.Schedule != nil {
 		service.Outcome, service.StartedAt = scheduled, 0
 	}

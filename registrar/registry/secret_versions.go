@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -16,7 +18,7 @@ import (
 const maxEarlierValues = 10
 
 // SecretFor returns the sealed value that a revision's tasks get of a secret, or nil if there is none.
-func (s *Snapshot) SecretFor(revision *messages.Revision, name string) *messages.Secret {
+func (s *Snapshot) SecretFor(revision *messages.Revision, name string) *plumbing.Secret {
 	secret, version := s.Secret(revision.Spec.Namespace, name), revision.SecretVersions[name]
 	if secret == nil || version == 0 || version == secret.Version() {
 		return secret
@@ -77,7 +79,7 @@ func (w *Writer) recordSecrets(revision *messages.Revision, old *messages.Servic
 }
 
 // revisionsNaming returns the kept revisions of services that name a secret.
-func (s *Snapshot) revisionsNaming(secret *messages.Secret) (revisions []*messages.Revision) {
+func (s *Snapshot) revisionsNaming(secret *plumbing.Secret) (revisions []*messages.Revision) {
 	for service := range s.ServicesFrom(secret.Namespace, "") {
 		if service.Namespace != secret.Namespace {
 			break
@@ -92,7 +94,7 @@ func (s *Snapshot) revisionsNaming(secret *messages.Secret) (revisions []*messag
 }
 
 // pinSecret records a secret's version in the revisions that have none, before it gets a new value.
-func (w *Writer) pinSecret(secret *messages.Secret) {
+func (w *Writer) pinSecret(secret *plumbing.Secret) {
 	for _, revision := range w.live.revisionsNaming(secret) {
 		if revision.SecretVersions[secret.Name] != 0 {
 			continue
@@ -107,7 +109,7 @@ func (w *Writer) pinSecret(secret *messages.Secret) {
 }
 
 // unpinSecret takes a secret that is removed out of the revisions, since a new one of its name counts from 1 again.
-func (w *Writer) unpinSecret(secret *messages.Secret) {
+func (w *Writer) unpinSecret(secret *plumbing.Secret) {
 	for _, revision := range w.live.revisionsNaming(secret) {
 		revision = proto.CloneOf(revision)
 		delete(revision.SecretVersions, secret.Name)
@@ -117,7 +119,7 @@ func (w *Writer) unpinSecret(secret *messages.Secret) {
 
 // trimSecret drops the earlier values that no revision records. Beyond the bound, it drops the oldest of those that
 // only a rollback by hand could want.
-func (w *Writer) trimSecret(secret *messages.Secret) *messages.Failure {
+func (w *Writer) trimSecret(secret *plumbing.Secret) *messages.Failure {
 	// users names a service that runs with each version, or is empty for one that is only on record.
 	users := make(map[uint64]string)
 	for _, revision := range w.live.revisionsNaming(secret) {
@@ -128,12 +130,12 @@ func (w *Writer) trimSecret(secret *messages.Secret) *messages.Failure {
 			users[version] = ""
 		}
 	}
-	kept := slices.DeleteFunc(slices.Clone(secret.Earlier), func(earlier *messages.Secret) bool {
+	kept := slices.DeleteFunc(slices.Clone(secret.Earlier), func(earlier *plumbing.Secret) bool {
 		_, recorded := users[earlier.Version()]
 		return !recorded
 	})
 	for len(kept) > maxEarlierValues {
-		idle := slices.IndexFunc(kept, func(earlier *messages.Secret) bool { return users[earlier.Version()] == "" })
+		idle := slices.IndexFunc(kept, func(earlier *plumbing.Secret) bool { return users[earlier.Version()] == "" })
 		if idle < 0 {
 			return messages.Failf(conflict,
 				"%d earlier values of secret %s are in use, the oldest by %s: let that finish its update, or apply it again",
@@ -145,7 +147,7 @@ func (w *Writer) trimSecret(secret *messages.Secret) *messages.Failure {
 	return nil
 }
 
-func (w *Writer) keepEarlier(secret *messages.Secret, kept []*messages.Secret) {
+func (w *Writer) keepEarlier(secret *plumbing.Secret, kept []*plumbing.Secret) {
 	if len(kept) < len(secret.Earlier) {
 		next := proto.CloneOf(secret)
 		next.Earlier = kept
@@ -159,7 +161,7 @@ func (w *Writer) deleteRevision(revision *messages.Revision) {
 	for _, name := range slices.Sorted(maps.Keys(revision.SecretVersions)) {
 		secret, value := w.live.Secret(revision.Spec.Namespace, name), w.live.SecretFor(revision, name)
 		if value != nil && value != secret && !w.live.recorded(value, revision.Spec.Name) {
-			kept := slices.DeleteFunc(slices.Clone(secret.Earlier), func(earlier *messages.Secret) bool { return earlier == value })
+			kept := slices.DeleteFunc(slices.Clone(secret.Earlier), func(earlier *plumbing.Secret) bool { return earlier == value })
 			w.keepEarlier(secret, kept)
 		}
 	}
@@ -167,7 +169,7 @@ func (w *Writer) deleteRevision(revision *messages.Revision) {
 
 // recorded reports whether any kept revision records a value. It looks from the given service on first: a secret's
 // users are rolled in order of name, so the next of them is the likeliest to.
-func (s *Snapshot) recorded(value *messages.Secret, from string) bool {
+func (s *Snapshot) recorded(value *plumbing.Secret, from string) bool {
 	for _, first := range []string{from, ""} {
 		for service := range s.ServicesFrom(value.Namespace, first) {
 			if service.Namespace != value.Namespace {
@@ -192,7 +194,7 @@ func (s *Snapshot) checkSecretsOf(revision *messages.Revision) *messages.Failure
 				revision.Number, spec.Name, revision.SecretVersions[name], name)
 		}
 	}
-	err := spec.Template.CheckSecretVariables(func(name string) *messages.SecretShape {
+	err := validate.SecretVariables(spec.Template, func(name string) *plumbing.SecretShape {
 		return s.SecretFor(revision, name).GetShape()
 	})
 	if err != nil {

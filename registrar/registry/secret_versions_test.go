@@ -8,14 +8,14 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 const withPassword = `secret_env {key: "PASSWORD" value: "db"}`
 
 // putting spells the operation that sets secret db. The registry never opens it, so it is not really sealed.
 func putting(value string) string {
-	secret := &messages.Secret{Namespace: "default", Name: "db", Sealed: []byte(value), Shape: messages.ShapeOf([]byte(value))}
+	secret := &plumbing.Secret{Namespace: "default", Name: "db", Sealed: []byte(value), Shape: plumbing.ShapeOf([]byte(value))}
 	return "put_secret {secret {" + prototext.Format(secret) + "}}"
 }
 
@@ -128,13 +128,13 @@ func TestARevisionThatRecordsNoVersionsIsLeftAloneAndCanBeGoneBackTo(t *testing.
 	f.apply("web", "", withPassword)
 	f.setPassword("two")
 	f.start("web", 0)
-	stored := &messages.Objects{Secrets: []*messages.Secret{{Namespace: "default", Name: "db", Sealed: []byte("two"), Changes: 1}}}
+	stored := &plumbing.Objects{Secrets: []*plumbing.Secret{{Namespace: "default", Name: "db", Sealed: []byte("two"), Changes: 1}}}
 	for revision := range f.Revisions(f.service("web").Id) {
 		revision = proto.CloneOf(revision)
 		revision.SecretVersions = nil
 		stored.Revisions = append(stored.Revisions, revision)
 	}
-	f.writer.Restore(&messages.Effects{Put: stored})
+	f.writer.Restore(&plumbing.Effects{Put: stored})
 
 	equal(t, "the same file", f.apply("web", "", withPassword), "unchanged")
 	equal(t, "its value", f.password("web"), "two")

@@ -9,28 +9,29 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
 // maxSecrets and the size of each bound what they add to a checkpoint.
 const maxSecrets = 10_000
 
-var secretKind = &kind[name, *messages.Secret]{
-	rows:   func(s *Snapshot) index[name, *messages.Secret] { return s.secrets },
-	column: func(o *messages.Objects) *[]*messages.Secret { return &o.Secrets },
-	key:    func(v *messages.Secret) name { return name{v.Namespace, v.Name} },
-	stub: func(v *messages.Secret) *messages.Secret {
-		return &messages.Secret{Namespace: v.Namespace, Name: v.Name}
+var secretKind = &kind[name, *plumbing.Secret]{
+	rows:   func(s *Snapshot) index[name, *plumbing.Secret] { return s.secrets },
+	column: func(o *plumbing.Objects) *[]*plumbing.Secret { return &o.Secrets },
+	key:    func(v *plumbing.Secret) name { return name{v.Namespace, v.Name} },
+	stub: func(v *plumbing.Secret) *plumbing.Secret {
+		return &plumbing.Secret{Namespace: v.Namespace, Name: v.Name}
 	},
 }
 
 // Secret returns a secret, as it is sealed.
-func (s *Snapshot) Secret(namespace, secret string) *messages.Secret {
+func (s *Snapshot) Secret(namespace, secret string) *plumbing.Secret {
 	return s.secrets.get(name{namespace, secret})
 }
 
 // Secrets visits the secrets by namespace and name.
-func (s *Snapshot) Secrets() iter.Seq[*messages.Secret] { return s.secrets.values() }
+func (s *Snapshot) Secrets() iter.Seq[*plumbing.Secret] { return s.secrets.values() }
 
 // SecretUsers returns the names of a namespace's services and jobs, by the secrets that they or their
 // live tasks need.
@@ -68,7 +69,7 @@ func (s *Snapshot) MissingSecrets(spec *messages.ServiceSpec) string {
 	return "secrets " + strings.Join(missing, ", ") + " do not exist: run `" + advice + "`, and so on"
 }
 
-func (w *Writer) putSecret(put *messages.PutSecret, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) putSecret(put *plumbing.PutSecret, outcome *plumbing.Outcome) *messages.Failure {
 	secret := proto.CloneOf(put.GetSecret())
 	if len(secret.GetSealed()) == 0 {
 		return messages.Failf(invalid, "the secret is empty")
@@ -89,7 +90,7 @@ func (w *Writer) putSecret(put *messages.PutSecret, outcome *messages.Outcome) *
 		w.pinSecret(old)
 		last := proto.CloneOf(old)
 		last.Earlier = nil
-		secret.Earlier = slices.Concat(old.Earlier, []*messages.Secret{last})
+		secret.Earlier = slices.Concat(old.Earlier, []*plumbing.Secret{last})
 	}
 	w.secrets.put(secret)
 	w.event("secret."+change.Action, secret.Namespace, secret.Name, "version %d, set by %s", secret.Version(), cmp.Or(put.SetBy, "the API"))

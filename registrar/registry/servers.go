@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -13,18 +14,18 @@ import (
 const maxRemovedServers = 256
 
 // Servers returns the cluster's servers, by name.
-func (s *Snapshot) Servers() []*messages.Server {
-	servers := slices.DeleteFunc(slices.Collect(s.servers.values()), func(server *messages.Server) bool { return server.RemovedAt != 0 })
-	slices.SortFunc(servers, func(a, b *messages.Server) int { return cmp.Compare(a.Name, b.Name) })
+func (s *Snapshot) Servers() []*plumbing.Server {
+	servers := slices.DeleteFunc(slices.Collect(s.servers.values()), func(server *plumbing.Server) bool { return server.RemovedAt != 0 })
+	slices.SortFunc(servers, func(a, b *plumbing.Server) int { return cmp.Compare(a.Name, b.Name) })
 	return servers
 }
 
 // Leader returns the server that last took the lead, if it is registered. It may be dead.
-func (s *Snapshot) Leader() *messages.Server { return s.servers.get(name{text: s.Meta().GetWriter()}) }
+func (s *Snapshot) Leader() *plumbing.Server { return s.servers.get(name{text: s.Meta().GetWriter()}) }
 
 // Directory returns where the servers are, and which last took the lead.
-func (s *Snapshot) Directory() *messages.Directory {
-	directory := &messages.Directory{Leader: s.Leader().GetAddress()}
+func (s *Snapshot) Directory() *plumbing.Directory {
+	directory := &plumbing.Directory{Leader: s.Leader().GetAddress()}
 	for _, server := range s.Servers() {
 		directory.Servers = append(directory.Servers, server.Address)
 	}
@@ -42,7 +43,7 @@ func (s *Snapshot) CheckServer(serverKey string) *messages.Failure {
 	return nil
 }
 
-func (w *Writer) registerServer(server *messages.Server) *messages.Failure {
+func (w *Writer) registerServer(server *plumbing.Server) *messages.Failure {
 	old := w.live.servers.get(name{text: server.GetKey()})
 	if old.GetRemovedAt() != 0 {
 		return wasRemoved("server " + old.Name)
@@ -64,7 +65,7 @@ func (w *Writer) registerServer(server *messages.Server) *messages.Failure {
 
 func (w *Writer) removeServer(server string) *messages.Failure {
 	servers := w.live.Servers()
-	at := slices.IndexFunc(servers, func(other *messages.Server) bool { return other.Name == server })
+	at := slices.IndexFunc(servers, func(other *plumbing.Server) bool { return other.Name == server })
 	switch {
 	case at < 0:
 		return messages.Failf(notFound, "there is no server %q", server)
@@ -76,11 +77,11 @@ func (w *Writer) removeServer(server string) *messages.Failure {
 	w.servers.put(next)
 	w.event("server.removed", "", server, "it was at %s", next.Address)
 	// Its admin's token may have been revoked already.
-	_ = w.revoke(messages.AdminTokenID(next.Key))
+	_ = w.revoke(plumbing.AdminTokenID(next.Key))
 
-	gone := slices.DeleteFunc(slices.Collect(w.live.servers.values()), func(other *messages.Server) bool { return other.RemovedAt == 0 })
+	gone := slices.DeleteFunc(slices.Collect(w.live.servers.values()), func(other *plumbing.Server) bool { return other.RemovedAt == 0 })
 	if len(gone) > maxRemovedServers {
-		w.servers.delete(slices.MinFunc(gone, func(a, b *messages.Server) int { return cmp.Compare(a.RemovedAt, b.RemovedAt) }))
+		w.servers.delete(slices.MinFunc(gone, func(a, b *plumbing.Server) int { return cmp.Compare(a.RemovedAt, b.RemovedAt) }))
 	}
 	return nil
 }

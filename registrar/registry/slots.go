@@ -4,12 +4,13 @@ import (
 	"iter"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
 // Standing is a service with its current spec and totals, in one snapshot.
 type Standing struct {
-	*messages.Service
+	*plumbing.Service
 	Spec *messages.ServiceSpec
 	// Current counts the tasks of this iteration, and All those of earlier ones too.
 	Current, All Tally
@@ -46,12 +47,12 @@ func (v *Standing) HasSlot(slot uint64) bool {
 
 // covers reports whether a node is a slot of a global service.
 func (v *Standing) covers(room Room) bool {
-	if !room.Ready || !v.Spec.Placement.Admits(room.Node) {
+	if !room.Ready || !plumbing.MeetsPlacement(v.Spec.Placement, room.Node) {
 		return false
 	}
 	// A node that is restarting keeps its slot, or a job would end without it.
 	node, driver := room.Node.GetNode(), v.Spec.Template.Driver()
-	return node.Runs(driver) || node.DriverProblem(driver) == messages.ShuttingDown
+	return node.Runs(driver) || node.DriverProblem(driver) == plumbing.ShuttingDown
 }
 
 // IsOpen reports whether the slot is the service's, and has not finished.

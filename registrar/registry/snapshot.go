@@ -4,6 +4,7 @@ import (
 	"iter"
 	"sync/atomic"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -13,24 +14,24 @@ type Snapshot struct {
 	version  uint64
 	sections index[name, *Snapshot]
 
-	metas       index[key, *messages.Meta]
-	services    index[key, *messages.Service]
+	metas       index[key, *plumbing.Meta]
+	services    index[key, *plumbing.Service]
 	revisions   index[key, *messages.Revision]
-	items       index[key, *messages.ItemPage]
-	progress    index[key, *messages.ProgressPage]
-	attempts    index[key, *messages.Attempts]
+	items       index[key, *plumbing.ItemPage]
+	progress    index[key, *plumbing.ProgressPage]
+	attempts    index[key, *plumbing.Attempts]
 	tasks       index[key, *messages.Task]
-	providers   index[key, *messages.Provider]
-	tombstones  index[key, *messages.Tombstone]
+	providers   index[key, *plumbing.Provider]
+	tombstones  index[key, *plumbing.Tombstone]
 	events      index[key, *messages.Event]
-	receipts    index[name, *messages.Receipt]
-	credentials index[name, *messages.Credential]
+	receipts    index[name, *plumbing.Receipt]
+	credentials index[name, *plumbing.Credential]
 	entries     index[name, *messages.Entry]
-	identities  index[key, *messages.Identity]
-	runs        index[key, *messages.Run]
-	servers     index[name, *messages.Server]
+	identities  index[key, *plumbing.Identity]
+	runs        index[key, *plumbing.Run]
+	servers     index[name, *plumbing.Server]
 	musters     index[key, *messages.Muster]
-	secrets     index[name, *messages.Secret]
+	secrets     index[name, *plumbing.Secret]
 	volumes     index[name, *messages.Volume]
 
 	// The rest is derived. The comments give the keys.
@@ -44,31 +45,31 @@ type Snapshot struct {
 	finished    index[key, finished]              // service
 	holders     index[name, uint64]               // pool, value
 	held        index[name, int64]                // pool
-	receiptAges index[key, *messages.Receipt]     // time, hash of the request ID
+	receiptAges index[key, *plumbing.Receipt]     // time, hash of the request ID
 	bound       index[key, *messages.Revision]    // service, revision
 	mentions    index[name, *messages.Revision]   // namespace and stem, service and revision
-	departing   index[key, *messages.Service]     // service
+	departing   index[key, *plumbing.Service]     // service
 	published   index[key, uint64]                // protocol and number
-	unbound     index[key, *messages.PortProblem] // protocol and number, node, position
+	unbound     index[key, *plumbing.PortProblem] // protocol and number, node, position
 }
 
 func newSnapshot() *Snapshot {
 	return &Snapshot{
-		sections: named[*Snapshot](), metas: numbered[*messages.Meta](),
-		services: numbered[*messages.Service](), revisions: numbered[*messages.Revision](),
-		items: numbered[*messages.ItemPage](), progress: numbered[*messages.ProgressPage](),
-		attempts: numbered[*messages.Attempts](), tasks: numbered[*messages.Task](),
-		providers: numbered[*messages.Provider](), tombstones: numbered[*messages.Tombstone](),
-		events: numbered[*messages.Event](), receipts: named[*messages.Receipt](),
-		credentials: named[*messages.Credential](), entries: named[*messages.Entry](), secrets: named[*messages.Secret](),
-		identities: numbered[*messages.Identity](), runs: numbered[*messages.Run](), servers: named[*messages.Server](),
+		sections: named[*Snapshot](), metas: numbered[*plumbing.Meta](),
+		services: numbered[*plumbing.Service](), revisions: numbered[*messages.Revision](),
+		items: numbered[*plumbing.ItemPage](), progress: numbered[*plumbing.ProgressPage](),
+		attempts: numbered[*plumbing.Attempts](), tasks: numbered[*messages.Task](),
+		providers: numbered[*plumbing.Provider](), tombstones: numbered[*plumbing.Tombstone](),
+		events: numbered[*messages.Event](), receipts: named[*plumbing.Receipt](),
+		credentials: named[*plumbing.Credential](), entries: named[*messages.Entry](), secrets: named[*plumbing.Secret](),
+		identities: numbered[*plumbing.Identity](), runs: numbered[*plumbing.Run](), servers: named[*plumbing.Server](),
 		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[Room](),
 		rosters: numbered[roster](), presence: numbered[Presence](), tallies: numbered[Tally](),
 		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
-		receiptAges: numbered[*messages.Receipt](), musters: numbered[*messages.Muster](), bound: numbered[*messages.Revision](),
-		nodeKeys: named[uint64](), mentions: named[*messages.Revision](), departing: numbered[*messages.Service](),
+		receiptAges: numbered[*plumbing.Receipt](), musters: numbered[*messages.Muster](), bound: numbered[*messages.Revision](),
+		nodeKeys: named[uint64](), mentions: named[*messages.Revision](), departing: numbered[*plumbing.Service](),
 		volumes:   named[*messages.Volume](),
-		published: numbered[uint64](), unbound: numbered[*messages.PortProblem](),
+		published: numbered[uint64](), unbound: numbered[*plumbing.PortProblem](),
 	}
 }
 
@@ -124,22 +125,22 @@ func (s *Snapshot) Section(section string) *Snapshot {
 }
 
 // Meta returns the registry's record about itself.
-func (s *Snapshot) Meta() *messages.Meta { return s.metas.get(key{}) }
+func (s *Snapshot) Meta() *plumbing.Meta { return s.metas.get(key{}) }
 
 // Service returns a service by ID, even one that is being removed.
-func (s *Snapshot) Service(id uint64) *messages.Service { return s.services.get(key{a: id}) }
+func (s *Snapshot) Service(id uint64) *plumbing.Service { return s.services.get(key{a: id}) }
 
 // ServiceNamed returns the service that has the name now.
-func (s *Snapshot) ServiceNamed(namespace, service string) *messages.Service {
+func (s *Snapshot) ServiceNamed(namespace, service string) *plumbing.Service {
 	return s.Service(s.serviceIDs.get(name{namespace, service}))
 }
 
 // Services visits all services by ID, even those that are being removed.
-func (s *Snapshot) Services() iter.Seq[*messages.Service] { return s.services.values() }
+func (s *Snapshot) Services() iter.Seq[*plumbing.Service] { return s.services.values() }
 
 // ServicesFrom visits the services that have names, by namespace and name, from the given one on.
-func (s *Snapshot) ServicesFrom(namespace, service string) iter.Seq[*messages.Service] {
-	return func(yield func(*messages.Service) bool) {
+func (s *Snapshot) ServicesFrom(namespace, service string) iter.Seq[*plumbing.Service] {
+	return func(yield func(*plumbing.Service) bool) {
 		for _, id := range s.serviceIDs.from(name{namespace, service}) {
 			if !yield(s.Service(id)) {
 				return
@@ -154,7 +155,7 @@ func (s *Snapshot) Revision(service uint64, number uint32) *messages.Revision {
 }
 
 // Spec returns a service's current spec, or nil for nil.
-func (s *Snapshot) Spec(service *messages.Service) *messages.ServiceSpec {
+func (s *Snapshot) Spec(service *plumbing.Service) *messages.ServiceSpec {
 	return s.Revision(service.GetId(), service.GetRevision()).GetSpec()
 }
 
@@ -200,24 +201,24 @@ func (s *Snapshot) TasksOn(node uint64) iter.Seq[*messages.Task] {
 }
 
 // Attempts returns what a slot has spent in this iteration.
-func (s *Snapshot) Attempts(service, slot uint64) *messages.Attempts {
+func (s *Snapshot) Attempts(service, slot uint64) *plumbing.Attempts {
 	return s.attempts.get(key{a: service, b: slot})
 }
 
 // Provider returns a node or a pool by ID.
-func (s *Snapshot) Provider(id uint64) *messages.Provider { return s.providers.get(key{a: id}) }
+func (s *Snapshot) Provider(id uint64) *plumbing.Provider { return s.providers.get(key{a: id}) }
 
 // Tombstones visits the providers whose removal is still on record.
-func (s *Snapshot) Tombstones() iter.Seq[*messages.Tombstone] { return s.tombstones.values() }
+func (s *Snapshot) Tombstones() iter.Seq[*plumbing.Tombstone] { return s.tombstones.values() }
 
 // Pool returns a pool by name.
-func (s *Snapshot) Pool(pool string) *messages.Provider {
+func (s *Snapshot) Pool(pool string) *plumbing.Provider {
 	return s.Provider(s.providerIDs.get(name{poolScope, pool}))
 }
 
 // Pools visits the pools by name.
-func (s *Snapshot) Pools() iter.Seq[*messages.Provider] {
-	return func(yield func(*messages.Provider) bool) {
+func (s *Snapshot) Pools() iter.Seq[*plumbing.Provider] {
+	return func(yield func(*plumbing.Provider) bool) {
 		for at, id := range s.providerIDs.from(name{scope: poolScope}) {
 			if at.scope != poolScope || !yield(s.Provider(id)) {
 				return
@@ -255,21 +256,21 @@ func (s *Snapshot) Events(after uint64) iter.Seq[*messages.Event] {
 }
 
 // Credential returns a credential by ID.
-func (s *Snapshot) Credential(id string) *messages.Credential {
+func (s *Snapshot) Credential(id string) *plumbing.Credential {
 	return s.credentials.get(name{text: id})
 }
 
 // Credentials visits the credentials by ID, even those that have expired.
-func (s *Snapshot) Credentials() iter.Seq[*messages.Credential] { return s.credentials.values() }
+func (s *Snapshot) Credentials() iter.Seq[*plumbing.Credential] { return s.credentials.values() }
 
 // Entry returns an entry by key.
 func (s *Snapshot) Entry(key string) *messages.Entry { return s.entries.get(name{text: key}) }
 
 // Identity returns the identity in an agent's journal.
-func (s *Snapshot) Identity() *messages.Identity { return s.identities.get(key{}) }
+func (s *Snapshot) Identity() *plumbing.Identity { return s.identities.get(key{}) }
 
 // Run returns a task's record in an agent's journal.
-func (s *Snapshot) Run(task uint64) *messages.Run { return s.runs.get(key{a: task}) }
+func (s *Snapshot) Run(task uint64) *plumbing.Run { return s.runs.get(key{a: task}) }
 
 // Runs visits an agent's journal, oldest first.
-func (s *Snapshot) Runs() iter.Seq[*messages.Run] { return s.runs.values() }
+func (s *Snapshot) Runs() iter.Seq[*plumbing.Run] { return s.runs.values() }

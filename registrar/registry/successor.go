@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -150,7 +151,7 @@ func (v *Standing) fellShort(task *messages.Task) bool {
 
 // didNotTakeOver spaces out the successors of a task that stays. They spend none of the slot's attempts.
 func (w *Writer) didNotTakeOver(service *Standing, task *messages.Task) {
-	attempts := cmp.Or(proto.CloneOf(w.live.Attempts(task.Service, task.Slot)), &messages.Attempts{Service: task.Service, Slot: task.Slot})
+	attempts := cmp.Or(proto.CloneOf(w.live.Attempts(task.Service, task.Slot)), &plumbing.Attempts{Service: task.Service, Slot: task.Slot})
 	w.backOff(service.Spec.Restart, task, attempts)
 	w.attempts.put(attempts)
 	w.taskEvent("task.failed", task, "did not take over (%s), so the task that it was to replace stays", cmp.Or(task.Reason, "exit code 0"))

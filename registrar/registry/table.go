@@ -5,7 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 type ordered[K any] interface {
@@ -21,7 +21,7 @@ type object interface {
 // kind describes one kind of stored object.
 type kind[K ordered[K], V object] struct {
 	rows   func(*Snapshot) index[K, V]
-	column func(*messages.Objects) *[]V
+	column func(*plumbing.Objects) *[]V
 	key    func(V) K
 	// stub returns what a record keeps of a deleted object.
 	stub func(V) V
@@ -47,7 +47,7 @@ func (k *kind[K, V]) size(value V) int {
 	return framing + proto.Size(value)
 }
 
-func (k *kind[K, V]) restore(s *Snapshot, effects *messages.Effects) {
+func (k *kind[K, V]) restore(s *Snapshot, effects *plumbing.Effects) {
 	var none V
 	if effects.Deleted != nil {
 		for _, stub := range *k.column(effects.Deleted) {
@@ -99,7 +99,7 @@ type editor[V object] interface {
 type journal interface {
 	keep()
 	undo()
-	drain(*messages.Effects)
+	drain(*plumbing.Effects)
 }
 
 func newTable[K ordered[K], V object](w *Writer, k *kind[K, V]) editor[V] {
@@ -141,7 +141,7 @@ func (t *table[K, V]) undo() {
 }
 
 // drain adds the last change of each object to the effects, in order of key.
-func (t *table[K, V]) drain(effects *messages.Effects) {
+func (t *table[K, V]) drain(effects *plumbing.Effects) {
 	slices.SortFunc(t.log, func(a, b edit[K, V]) int {
 		switch {
 		case a.key == b.key:

@@ -1,6 +1,9 @@
 package registry
 
-import "github.com/troupe/troupe/messages"
+import (
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/messages"
+)
 
 // Tally counts tasks that have not ended.
 type Tally struct {
@@ -59,7 +62,7 @@ func (s *Snapshot) deriveTally(old, next *messages.Task) {
 }
 
 // Tally counts a service's tasks: those of its current iteration, and all of them.
-func (s *Snapshot) Tally(service *messages.Service) (current, all Tally) {
+func (s *Snapshot) Tally(service *plumbing.Service) (current, all Tally) {
 	for at, tally := range s.tallies.from(key{a: service.Id}) {
 		if at.a != service.Id {
 			break
@@ -73,7 +76,7 @@ func (s *Snapshot) Tally(service *messages.Service) (current, all Tally) {
 }
 
 // keepsOutdated reports whether a task that is staying is of another iteration or template than its service.
-func (s *Snapshot) keepsOutdated(service *messages.Service) bool {
+func (s *Snapshot) keepsOutdated(service *plumbing.Service) bool {
 	current := key{service.Id, uint64(service.Iteration), uint64(service.TemplateRevision)}
 	for at, tally := range s.tallies.from(key{a: service.Id}) {
 		if at.a != service.Id {

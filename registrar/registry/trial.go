@@ -3,6 +3,7 @@ package registry
 import (
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -23,7 +24,7 @@ func (v *Standing) FirstTask() *messages.Task {
 
 // triesFirst reports whether a change that begins an update is to be tried on one task. A rollback is not, since it
 // goes to what has run before. The service has yet to be stored.
-func (w *Writer) triesFirst(service, was *messages.Service, spec *messages.ServiceSpec) bool {
+func (w *Writer) triesFirst(service, was *plumbing.Service, spec *messages.ServiceSpec) bool {
 	revised := service.TemplateRevision != was.TemplateRevision
 	restores := revised && w.live.Revision(service.Id, service.TemplateRevision).GetRestores() != 0
 	return spec.Update.MinHealthyTime() > 0 && !restores

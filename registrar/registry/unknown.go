@@ -3,7 +3,7 @@ package registry
 import (
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // A newer Troupe may have stored fields that this one does not know. An object that replaces another
@@ -11,8 +11,8 @@ import (
 
 // forgets reports whether next lacks such fields that old has.
 func forgets(old, next proto.Message) bool {
-	if provider, ok := old.(*messages.Provider); ok {
-		if was, is := provider.GetNode(), next.(*messages.Provider).GetNode(); was != nil && is != nil && forgets(was, is) {
+	if provider, ok := old.(*plumbing.Provider); ok {
+		if was, is := provider.GetNode(), next.(*plumbing.Provider).GetNode(); was != nil && is != nil && forgets(was, is) {
 			return true
 		}
 	}
@@ -20,8 +20,8 @@ func forgets(old, next proto.Message) bool {
 }
 
 func inherit(old, next proto.Message) {
-	if provider, ok := old.(*messages.Provider); ok {
-		if was, is := provider.GetNode(), next.(*messages.Provider).GetNode(); was != nil && is != nil {
+	if provider, ok := old.(*plumbing.Provider); ok {
+		if was, is := provider.GetNode(), next.(*plumbing.Provider).GetNode(); was != nil && is != nil {
 			inherit(was, is)
 		}
 	}

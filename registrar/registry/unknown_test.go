@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"pgregory.net/rapid"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 var newerField = protowire.AppendString(protowire.AppendTag(nil, 9999, protowire.BytesType), "from a newer Troupe")
@@ -68,8 +68,8 @@ func TestRewritingAnObjectKeepsTheFieldsOfANewerTroupe(t *testing.T) {
 						rewrites(func(_, _ proto.Message))
 					}).rewrites(func(old, next proto.Message) {
 						check(t, op, old, next)
-						if provider, ok := old.(*messages.Provider); ok {
-							check(t, op, provider.GetNode(), next.(*messages.Provider).GetNode())
+						if provider, ok := old.(*plumbing.Provider); ok {
+							check(t, op, provider.GetNode(), next.(*plumbing.Provider).GetNode())
 						}
 					})
 				}

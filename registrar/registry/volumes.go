@@ -9,13 +9,14 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
 var volumeKind = &kind[name, *messages.Volume]{
 	rows:   func(s *Snapshot) index[name, *messages.Volume] { return s.volumes },
-	column: func(o *messages.Objects) *[]*messages.Volume { return &o.Volumes },
+	column: func(o *plumbing.Objects) *[]*messages.Volume { return &o.Volumes },
 	key:    func(v *messages.Volume) name { return volumeKey(v.Namespace, v.Name, v.Owner) },
 	stub: func(v *messages.Volume) *messages.Volume {
 		return &messages.Volume{Namespace: v.Namespace, Name: v.Name, Owner: v.Owner}
@@ -106,8 +107,8 @@ func (s *Snapshot) lacksVolume(task *messages.Task, spec *messages.ServiceSpec) 
 }
 
 // Mounting visits the services of a namespace that mount a volume, by name.
-func (s *Snapshot) Mounting(namespace, volume string) iter.Seq[*messages.Service] {
-	return func(yield func(*messages.Service) bool) {
+func (s *Snapshot) Mounting(namespace, volume string) iter.Seq[*plumbing.Service] {
+	return func(yield func(*plumbing.Service) bool) {
 		for service := range s.ServicesFrom(namespace, "") {
 			if service.Namespace != namespace {
 				return
@@ -177,7 +178,7 @@ func (v *Standing) taskOfSlot(slot uint64) *messages.Task {
 	return &messages.Task{Slot: slot, Item: v.snapshot.item(v.Id, slot)}
 }
 
-func (v *Standing) checkVolumes(berth *messages.Berth) *messages.Failure {
+func (v *Standing) checkVolumes(berth *plumbing.Berth) *messages.Failure {
 	for _, volume := range v.HomeVolumes(berth.Slot) {
 		if volume.Node != berth.Node {
 			return messages.Failf(noRoom, "volume %s of slot %d is on %s", volume.Name, berth.Slot, volume.NodeName)
@@ -220,7 +221,7 @@ func (w *Writer) markVolumes(task *messages.Task) {
 	}
 }
 
-func (w *Writer) forgetVolume(request *messages.ForgetVolumeRequest, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) forgetVolume(request *messages.ForgetVolumeRequest, outcome *plumbing.Outcome) *messages.Failure {
 	namespace := cmp.Or(request.GetNamespace(), messages.DefaultNamespace)
 	var owners []string
 	var volumes []*messages.Volume

@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -52,14 +54,14 @@ func (s *Snapshot) HasJournaledVolumes() bool {
 }
 
 // adoptVolumes takes a node's word only while it is awaited. Otherwise a volume that was forgotten would come back.
-func (w *Writer) adoptVolumes(list *messages.AdoptVolumes) {
+func (w *Writer) adoptVolumes(list *plumbing.AdoptVolumes) {
 	node := w.live.Provider(list.GetNode())
 	if !node.GetNode().GetVolumesUnlisted() {
 		return
 	}
 	var moved []name
 	for _, volume := range list.Volumes {
-		if volume.Validate() == nil && w.adoptVolume(volume, node) {
+		if validate.Volume(volume) == nil && w.adoptVolume(volume, node) {
 			moved = append(moved, name{volume.Namespace, volume.Name})
 		}
 	}
@@ -75,7 +77,7 @@ func (w *Writer) adoptVolumes(list *messages.AdoptVolumes) {
 
 // adoptVolume reports whether it stored the volume. Of two copies, the one that was made later is the slot's:
 // the other was given up with `volume forget`. So was one that is older than the backup, and not in it.
-func (w *Writer) adoptVolume(listed *messages.Volume, node *messages.Provider) bool {
+func (w *Writer) adoptVolume(listed *messages.Volume, node *plumbing.Provider) bool {
 	old := w.live.volumes.get(volumeKind.key(listed))
 	switch {
 	case old == nil:

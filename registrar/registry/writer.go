@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -21,27 +22,27 @@ type Writer struct {
 	// Of the operation in hand: its time, its copy of the meta record if it has changed that, and the
 	// size to which an undo returns.
 	now      int64
-	draft    *messages.Meta
+	draft    *plumbing.Meta
 	keptSize int
 
-	metas       editor[*messages.Meta]
-	services    editor[*messages.Service]
+	metas       editor[*plumbing.Meta]
+	services    editor[*plumbing.Service]
 	revisions   editor[*messages.Revision]
-	items       editor[*messages.ItemPage]
-	progress    editor[*messages.ProgressPage]
-	attempts    editor[*messages.Attempts]
+	items       editor[*plumbing.ItemPage]
+	progress    editor[*plumbing.ProgressPage]
+	attempts    editor[*plumbing.Attempts]
 	tasks       editor[*messages.Task]
-	providers   editor[*messages.Provider]
-	tombstones  editor[*messages.Tombstone]
+	providers   editor[*plumbing.Provider]
+	tombstones  editor[*plumbing.Tombstone]
 	events      editor[*messages.Event]
-	receipts    editor[*messages.Receipt]
-	credentials editor[*messages.Credential]
+	receipts    editor[*plumbing.Receipt]
+	credentials editor[*plumbing.Credential]
 	entries     editor[*messages.Entry]
-	identities  editor[*messages.Identity]
-	runs        editor[*messages.Run]
-	servers     editor[*messages.Server]
+	identities  editor[*plumbing.Identity]
+	runs        editor[*plumbing.Run]
+	servers     editor[*plumbing.Server]
 	musters     editor[*messages.Muster]
-	secrets     editor[*messages.Secret]
+	secrets     editor[*plumbing.Secret]
 	volumes     editor[*messages.Volume]
 }
 
@@ -70,7 +71,7 @@ func Thaw(snapshot *Snapshot) *Writer {
 }
 
 // Restore replays a log record or a checkpoint's chunk. It must come before any operation.
-func (w *Writer) Restore(effects *messages.Effects) {
+func (w *Writer) Restore(effects *plumbing.Effects) {
 	for _, k := range kinds {
 		k.restore(w.live, effects)
 	}
@@ -109,25 +110,25 @@ func (w *Writer) undo() {
 }
 
 // Apply applies an operation on top of those before it. The outcome has no version yet.
-func (w *Writer) Apply(op *messages.Operation, now time.Time) *messages.Outcome {
+func (w *Writer) Apply(op *plumbing.Operation, now time.Time) *plumbing.Outcome {
 	if err := checkEncodable(op); err != nil {
-		return &messages.Outcome{Failure: messages.Failf(invalid, "the request cannot be stored: %v", err)}
+		return &plumbing.Outcome{Failure: messages.Failf(invalid, "the request cannot be stored: %v", err)}
 	}
 	return w.applyIn(op.Section, op, now.UnixNano())
 }
 
 // checkEncodable finds text that is not UTF-8, which would fail the whole batch and so abort the
 // registrar. It passes over the busiest operations, which store no outside text as it comes.
-func checkEncodable(op *messages.Operation) error {
+func checkEncodable(op *plumbing.Operation) error {
 	switch op.Kind.(type) {
-	case *messages.Operation_Reconcile, *messages.Operation_Place, *messages.Operation_Report:
+	case *plumbing.Operation_Reconcile, *plumbing.Operation_Place, *plumbing.Operation_Report:
 		return nil
 	}
 	_, err := proto.Marshal(op)
 	return err
 }
 
-func (w *Writer) applyIn(path []string, op *messages.Operation, now int64) *messages.Outcome {
+func (w *Writer) applyIn(path []string, op *plumbing.Operation, now int64) *plumbing.Outcome {
 	if len(path) > 0 {
 		section := w.section(path[0])
 		before := section.size
@@ -137,80 +138,80 @@ func (w *Writer) applyIn(path []string, op *messages.Operation, now int64) *mess
 	}
 
 	w.now, w.draft, w.keptSize = now, nil, w.size
-	outcome := &messages.Outcome{}
+	outcome := &plumbing.Outcome{}
 	if outcome.Failure = w.dispatch(op, outcome); outcome.Failure != nil {
 		w.undo()
-		return &messages.Outcome{Failure: outcome.Failure, Refusals: outcome.Refusals}
+		return &plumbing.Outcome{Failure: outcome.Failure, Refusals: outcome.Refusals}
 	}
 	w.keep()
 	return outcome
 }
 
-func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *messages.Failure {
+func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *messages.Failure {
 	switch kind := op.Kind.(type) {
-	case *messages.Operation_Apply:
+	case *plumbing.Operation_Apply:
 		return w.once(kind.Apply, outcome, func() *messages.Failure { return w.apply(kind.Apply, outcome) })
-	case *messages.Operation_Act:
+	case *plumbing.Operation_Act:
 		return w.once(kind.Act, outcome, func() *messages.Failure { return w.act(kind.Act, outcome) })
-	case *messages.Operation_RemovePool:
+	case *plumbing.Operation_RemovePool:
 		return w.once(kind.RemovePool, outcome, func() *messages.Failure { return w.removePool(kind.RemovePool.GetName()) })
-	case *messages.Operation_Reconcile:
+	case *plumbing.Operation_Reconcile:
 		return w.reconcile(kind.Reconcile)
-	case *messages.Operation_Place:
+	case *plumbing.Operation_Place:
 		return w.place(kind.Place, outcome)
-	case *messages.Operation_Report:
+	case *plumbing.Operation_Report:
 		w.report(kind.Report, outcome)
 		// A report may have been on its way when its node was removed.
 		w.forgetIfVacated(kind.Report.GetNode())
-	case *messages.Operation_AdmitProvider:
+	case *plumbing.Operation_AdmitProvider:
 		return w.admit(kind.AdmitProvider, outcome)
-	case *messages.Operation_RemoveProvider:
+	case *plumbing.Operation_RemoveProvider:
 		return w.removeProvider(kind.RemoveProvider)
-	case *messages.Operation_RegisterNode:
+	case *plumbing.Operation_RegisterNode:
 		return w.registerNode(kind.RegisterNode, outcome)
-	case *messages.Operation_ConnectNode:
+	case *plumbing.Operation_ConnectNode:
 		return w.connectNode(kind.ConnectNode, outcome)
-	case *messages.Operation_JoinNode:
+	case *plumbing.Operation_JoinNode:
 		return w.joinNode(kind.JoinNode, outcome)
-	case *messages.Operation_SetDrivers:
+	case *plumbing.Operation_SetDrivers:
 		return w.setDrivers(kind.SetDrivers)
-	case *messages.Operation_ForgetVolume:
+	case *plumbing.Operation_ForgetVolume:
 		return w.once(kind.ForgetVolume, outcome, func() *messages.Failure { return w.forgetVolume(kind.ForgetVolume, outcome) })
-	case *messages.Operation_AdoptVolumes:
+	case *plumbing.Operation_AdoptVolumes:
 		w.adoptVolumes(kind.AdoptVolumes)
-	case *messages.Operation_EndRestore:
+	case *plumbing.Operation_EndRestore:
 		w.endRestore()
-	case *messages.Operation_MarkUnreachable:
+	case *plumbing.Operation_MarkUnreachable:
 		return w.markUnreachable(kind.MarkUnreachable)
-	case *messages.Operation_Evict:
+	case *plumbing.Operation_Evict:
 		w.evict(kind.Evict)
-	case *messages.Operation_Balanced:
+	case *plumbing.Operation_Balanced:
 		w.balanced(kind.Balanced)
-	case *messages.Operation_ChangeNode:
+	case *plumbing.Operation_ChangeNode:
 		return w.once(kind.ChangeNode, outcome, func() *messages.Failure { return w.changeNode(kind.ChangeNode, outcome) })
-	case *messages.Operation_RegisterServer:
+	case *plumbing.Operation_RegisterServer:
 		return w.registerServer(kind.RegisterServer)
-	case *messages.Operation_RemoveServer:
+	case *plumbing.Operation_RemoveServer:
 		return w.once(kind.RemoveServer, outcome, func() *messages.Failure { return w.removeServer(kind.RemoveServer.GetName()) })
-	case *messages.Operation_PutCredential:
+	case *plumbing.Operation_PutCredential:
 		return w.putCredential(kind.PutCredential)
-	case *messages.Operation_RevokeToken:
+	case *plumbing.Operation_RevokeToken:
 		return w.once(kind.RevokeToken, outcome, func() *messages.Failure { return w.revoke(kind.RevokeToken.GetId()) })
-	case *messages.Operation_Publish:
+	case *plumbing.Operation_Publish:
 		return w.publish(kind.Publish)
-	case *messages.Operation_SetForwarding:
+	case *plumbing.Operation_SetForwarding:
 		return w.setForwarding(kind.SetForwarding)
-	case *messages.Operation_PutSecret:
+	case *plumbing.Operation_PutSecret:
 		return w.once(kind.PutSecret, outcome, func() *messages.Failure { return w.putSecret(kind.PutSecret, outcome) })
-	case *messages.Operation_RemoveSecret:
+	case *plumbing.Operation_RemoveSecret:
 		return w.once(kind.RemoveSecret, outcome, func() *messages.Failure { return w.removeSecret(kind.RemoveSecret) })
-	case *messages.Operation_RecordExec:
+	case *plumbing.Operation_RecordExec:
 		return w.once(kind.RecordExec, outcome, func() *messages.Failure { return w.recordExec(kind.RecordExec, outcome) })
-	case *messages.Operation_Refuse:
+	case *plumbing.Operation_Refuse:
 		return w.once(kind.Refuse, outcome, kind.Refuse.GetRefusal)
-	case *messages.Operation_EditEntries:
+	case *plumbing.Operation_EditEntries:
 		return w.once(kind.EditEntries, outcome, func() *messages.Failure { w.editEntries(kind.EditEntries); return nil })
-	case *messages.Operation_EditJournal:
+	case *plumbing.Operation_EditJournal:
 		w.editJournal(kind.EditJournal)
 	}
 	return nil
@@ -220,21 +221,21 @@ func (w *Writer) dispatch(op *messages.Operation, outcome *messages.Outcome) *me
 func (w *Writer) Size() int { return w.size }
 
 // Seal ends a batch. It returns the batch's effects, and the snapshot that they lead to.
-func (w *Writer) Seal(version uint64) (*messages.Effects, *Snapshot) {
+func (w *Writer) Seal(version uint64) (*plumbing.Effects, *Snapshot) {
 	effects := w.drain(version)
 	return effects, w.live.freeze(version, false)
 }
 
 // SealInPlace is Seal without the cost of copying what the next batch changes. Its snapshot is good
 // only until the next operation.
-func (w *Writer) SealInPlace(version uint64) (*messages.Effects, *Snapshot) {
+func (w *Writer) SealInPlace(version uint64) (*plumbing.Effects, *Snapshot) {
 	effects, view := w.drain(version), *w.live
 	view.version = version
 	return effects, &view
 }
 
-func (w *Writer) drain(version uint64) *messages.Effects {
-	effects := &messages.Effects{Put: &messages.Objects{}, Deleted: &messages.Objects{}}
+func (w *Writer) drain(version uint64) *plumbing.Effects {
+	effects := &plumbing.Effects{Put: &plumbing.Objects{}, Deleted: &plumbing.Objects{}}
 	for _, t := range w.tables {
 		t.drain(effects)
 	}
@@ -247,7 +248,7 @@ func (w *Writer) drain(version uint64) *messages.Effects {
 		inner, snapshot := nested.Seal(version)
 		w.live.sections.set(at, snapshot)
 		if changed {
-			effects.Sections = append(effects.Sections, &messages.SectionEffects{Name: section, Effects: inner})
+			effects.Sections = append(effects.Sections, &plumbing.SectionEffects{Name: section, Effects: inner})
 		}
 	}
 	w.size = 0
@@ -262,9 +263,9 @@ func (w *Writer) section(section string) *Writer {
 }
 
 // editMeta returns a meta record that the operation in hand may change.
-func (w *Writer) editMeta() *messages.Meta {
+func (w *Writer) editMeta() *plumbing.Meta {
 	if w.draft == nil {
-		w.draft = &messages.Meta{}
+		w.draft = &plumbing.Meta{}
 		if meta := w.live.Meta(); meta != nil {
 			proto.Merge(w.draft, meta)
 		}

@@ -15,7 +15,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/troupe/troupe/internal/outside"
+	"github.com/troupe/troupe/internal/etcdtest"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/messagesconnect"
@@ -27,7 +27,7 @@ func TestJobOutlivesThreeLeaders(t *testing.T) {
 
 func TestJobOutlivesThreeLeadersOnOutsideEtcd(t *testing.T) {
 	t.Parallel()
-	endpoint, files := outside.Start(t)
+	endpoint, files := etcdtest.Start(t)
 	jobOutlivesThreeLeaders(t, clusterFor(t, "--etcd", endpoint, "--etcd-prefix", "/tenants/a/",
 		"--etcd-ca", files.CAFile, "--etcd-cert", files.CertFile, "--etcd-key", files.KeyFile))
 }

@@ -16,7 +16,7 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 
-	"github.com/troupe/troupe/internal/outside"
+	"github.com/troupe/troupe/internal/etcdtest"
 )
 
 func (c *cluster) awaitAlive(want map[string]bool) {
@@ -93,12 +93,12 @@ func TestAFullBuiltInEtcdIsReportedAsFull(t *testing.T) {
 	c.run(0, "rm", "s0-0")
 }
 
-func outsideFlags(endpoint string, files outside.TLSFiles, more ...string) []string {
+func outsideFlags(endpoint string, files etcdtest.TLSFiles, more ...string) []string {
 	return append([]string{"--etcd", endpoint, "--etcd-ca", files.CAFile, "--etcd-cert", files.CertFile, "--etcd-key", files.KeyFile}, more...)
 }
 
 func TestAFullOutsideEtcdIsReportedAsFull(t *testing.T) {
-	c := newCluster(t, outsideFlags(outside.Start(t, func(c *embed.Config) { c.QuotaBackendBytes = 1 << 20 }))...)
+	c := newCluster(t, outsideFlags(etcdtest.Start(t, func(c *embed.Config) { c.QuotaBackendBytes = 1 << 20 }))...)
 	c.addServers("s2")
 	_, followers := c.leader()
 	c.fill().exits(3).says("etcd is full", "alarm disarm")
@@ -115,7 +115,7 @@ func TestAFullOutsideEtcdIsReportedAsFull(t *testing.T) {
 }
 
 // requirePasswords turns authentication on, with a user "troupe" who may use the keys under /troupe.
-func requirePasswords(t *testing.T, endpoint string, files outside.TLSFiles, password string) {
+func requirePasswords(t *testing.T, endpoint string, files etcdtest.TLSFiles, password string) {
 	must := func(_ any, err error) {
 		if err != nil {
 			t.Fatal(err)
@@ -139,7 +139,7 @@ func requirePasswords(t *testing.T, endpoint string, files outside.TLSFiles, pas
 func TestAnOutsideEtcdWithPasswords(t *testing.T) {
 	t.Parallel()
 	const password = "correct horse"
-	endpoint, files := outside.Start(t)
+	endpoint, files := etcdtest.Start(t)
 	requirePasswords(t, endpoint, files, password)
 	signIn := []string{"--etcd-user", "troupe", "--etcd-password-file", "password"}
 	c := emptyCluster(t, outsideFlags(endpoint, files, "--log-level", "trace")...)

@@ -6,13 +6,13 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/troupe/troupe/internal/outside"
+	"github.com/troupe/troupe/internal/etcdtest"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/etcd"
 )
 
 func TestServerThatCannotReadANewerRecordGivesUpTheLead(t *testing.T) {
-	endpoint, files := outside.Start(t)
+	endpoint, files := etcdtest.Start(t)
 	c := newCluster(t, "--etcd", endpoint, "--etcd-ca", files.CAFile, "--etcd-cert", files.CertFile, "--etcd-key", files.KeyFile)
 	c.daemons["s1"].says("ready at")
 	newer, err := etcd.Connect(t.Context(), etcd.ClientConfig{

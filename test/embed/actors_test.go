@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 )
@@ -184,7 +185,7 @@ func TestSpecsThatNoActorCouldMeetAreRefused(t *testing.T) {
 	} {
 		spec := service("s", "k")
 		edit(spec)
-		if err := applying(spec).Validate(); err == nil || !strings.Contains(err.Error(), want) {
+		if err := validate.ApplyRequest(applying(spec)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
@@ -110,7 +111,7 @@ func (dial dialerFunc) Dial(context.Context, string) (link.Conn, error) { return
 // newFollower starts a server that follows the host's, which must have the key "leader".
 func newFollower(h *host, config supervisor.ServerConfig) *host {
 	for _, key := range []string{"leader", "follower"} {
-		call[*messages.RegisterServerResponse](h, &messages.RegisterServerRequest{Server: &messages.Server{Key: key, Name: key, Address: key}})
+		call[*plumbing.RegisterServerResponse](h, &plumbing.RegisterServerRequest{Server: &plumbing.Server{Key: key, Name: key, Address: key}})
 	}
 	config.Key, config.Election, config.Dialer = "follower", fixedElection(false), dialerFunc(func() link.Conn {
 		near, far := link.Pipe()

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 )
@@ -83,10 +84,10 @@ func TestListingsAreNarrowedAndPaged(t *testing.T) {
 
 	id := h.wait("api").Id
 	located := func(slots ...uint64) []string {
-		request := &messages.LocateLogsRequest{Service: id, Slots: slots}
-		return slices.Collect(maps.Values(call[*messages.LocateLogsResponse](h, request).Nodes))
+		request := &plumbing.LocateLogsRequest{Service: id, Slots: slots}
+		return slices.Collect(maps.Values(call[*plumbing.LocateLogsResponse](h, request).Nodes))
 	}
-	_, err = h.server.Call(h.ctx, &messages.LocateLogsRequest{Service: id, Slots: []uint64{4}})
+	_, err = h.server.Call(h.ctx, &plumbing.LocateLogsRequest{Service: id, Slots: []uint64{4}})
 	h.same(err, "api has no slot 4: `troupe tasks api` shows its slots")
 	// The last of these is far beyond those that are given tasks.
 	call[*messages.ActResponse](h, &messages.ActRequest{Actions: []*messages.Action{{Name: "api", Verb: messages.Verb_VERB_SCALE, Count: 10_000}}})

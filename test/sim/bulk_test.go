@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -50,19 +51,19 @@ func (c *cluster) dialAs(protocol uint32) link.Conn {
 	if err != nil {
 		c.t.Fatal(err)
 	}
-	send := func(frame *messages.AgentFrame) {
+	send := func(frame *plumbing.AgentFrame) {
 		data, err := proto.Marshal(frame)
 		if err != nil {
 			c.t.Fatal(err)
 		}
 		conn.Send(data)
 	}
-	send(&messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: &messages.Hello{
-		Protocol: protocol, Name: "n1", Identity: &messages.Identity{Key: "n1"},
+	send(&plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Hello{Hello: &plumbing.Hello{
+		Protocol: protocol, Name: "n1", Identity: &plumbing.Identity{Key: "n1"},
 	}}})
 	for second := range time.Duration(60) {
 		c.world.AfterFunc((1+second)*time.Second, func() {
-			send(&messages.AgentFrame{Kind: &messages.AgentFrame_Heartbeat{Heartbeat: &messages.Heartbeat{}}})
+			send(&plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Heartbeat{Heartbeat: &plumbing.Heartbeat{}}})
 		})
 	}
 	return conn
@@ -77,7 +78,7 @@ func TestAFrameThatCannotBeSentIsLogged(t *testing.T) {
 		c.world.Schedule(func() {
 			frames, _ := old.Receive()
 			for _, data := range frames {
-				frame := &messages.ServerFrame{}
+				frame := &plumbing.ServerFrame{}
 				if err := proto.Unmarshal(data, frame); err != nil || frame.GetPart() != nil {
 					t.Errorf("an agent of the first protocol is sent what it cannot read: %v", err)
 				}

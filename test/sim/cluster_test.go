@@ -17,6 +17,7 @@ import (
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/logbridge"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/sim"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage"
@@ -125,7 +126,7 @@ func (c *cluster) addNode(cpus int64, traits ...func(*node)) *node {
 	}
 	c.nodes = append(c.nodes, n)
 	if len(c.members) > 0 {
-		admitted := call[*messages.AdmitNodeResponse](c, &messages.AdmitNodeRequest{Name: n.name, Key: n.name})
+		admitted := call[*plumbing.AdmitNodeResponse](c, &plumbing.AdmitNodeRequest{Name: n.name, Key: n.name})
 		n.peer = link.Peer{Role: messages.Role_ROLE_AGENT, Key: n.name, Node: admitted.Node}
 	}
 	n.start()

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -30,10 +31,10 @@ func pipeline(c *cluster) string {
 		status := c.wait(name)
 		outcome += fmt.Sprintf("%s is %s; it ran %s\n", name, summary(status), c.ledger.text(name))
 	}
-	for node := range call[*messages.LocateLogsResponse](c, &messages.LocateLogsRequest{Service: c.status("render").Id}).Nodes {
-		request := &messages.LogRequest{Stream: 1, Query: &messages.LogQuery{Service: 1}}
+	for node := range call[*plumbing.LocateLogsResponse](c, &plumbing.LocateLogsRequest{Service: c.status("render").Id}).Nodes {
+		request := &plumbing.LogRequest{Stream: 1, Query: &messages.LogQuery{Service: 1}}
 		for range 100 {
-			if _, read := c.try(&messages.ReadLogsRequest{Node: node, Request: request}).(*messages.LogReply); read {
+			if _, read := c.try(&plumbing.ReadLogsRequest{Node: node, Request: request}).(*plumbing.LogReply); read {
 				outcome += "logs can be read\n"
 				break
 			}

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -37,17 +38,17 @@ func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
 	c.apply(service("web", ""))
 	c.wait("web")
 	victim, task := c.nodes[0], c.tasks("web")[0]
-	admitted := call[*messages.AdmitNodeResponse](c, &messages.AdmitNodeRequest{Name: "rogue", Key: "rogue"})
+	admitted := call[*plumbing.AdmitNodeResponse](c, &plumbing.AdmitNodeRequest{Name: "rogue", Key: "rogue"})
 	rogue := link.Peer{Role: messages.Role_ROLE_AGENT, Key: "rogue", Node: admitted.Node}
-	hello := func(name string) *messages.AgentFrame {
-		return &messages.AgentFrame{Kind: &messages.AgentFrame_Hello{Hello: &messages.Hello{
-			Protocol: 99, Name: name, Identity: &messages.Identity{Key: victim.peer.Key, Node: victim.peer.Node},
+	hello := func(name string) *plumbing.AgentFrame {
+		return &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Hello{Hello: &plumbing.Hello{
+			Protocol: 99, Name: name, Identity: &plumbing.Identity{Key: victim.peer.Key, Node: victim.peer.Node},
 		}}}
 	}
-	removal := &messages.FollowerFrame{Call: 1, Kind: &messages.FollowerFrame_Act{Act: &messages.ActRequest{
+	removal := &plumbing.FollowerFrame{Call: 1, Kind: &plumbing.FollowerFrame_Act{Act: &messages.ActRequest{
 		Actions: []*messages.Action{{Name: "web", Verb: messages.Verb_VERB_REMOVE}},
 	}}}
-	newer := &messages.AgentFrame{}
+	newer := &plumbing.AgentFrame{}
 	newer.ProtoReflect().SetUnknown(protowire.AppendString(protowire.AppendTag(nil, 1000, protowire.BytesType), "from the future"))
 
 	for _, test := range []struct {
@@ -59,10 +60,10 @@ func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
 	}{
 		{"a frame of a newer version", rogue, []proto.Message{newer, hello("rogue"), newer}, true, ""},
 		{"another node's name", rogue, []proto.Message{hello(victim.name)}, false, "another agent is named n1"},
-		{"another node's task", rogue, []proto.Message{hello("rogue"), &messages.AgentFrame{Kind: &messages.AgentFrame_Statuses{Statuses: &messages.Statuses{
+		{"another node's task", rogue, []proto.Message{hello("rogue"), &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Statuses{Statuses: &plumbing.Statuses{
 			Statuses: []*messages.TaskStatus{{Task: &messages.TaskRef{Service: c.status("web").Id, Id: task.Id}, State: messages.TaskState_TASK_STATE_FAILED}},
 		}}}}, true, "refused a report on another node's tasks"},
-		{"a leader's frame", rogue, []proto.Message{hello("rogue"), &messages.ServerFrame{Kind: &messages.ServerFrame_Assignments{Assignments: &messages.Assignments{To: 1}}}}, false, "only a server may send"},
+		{"a leader's frame", rogue, []proto.Message{hello("rogue"), &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Assignments{Assignments: &plumbing.Assignments{To: 1}}}}, false, "only a server may send"},
 		{"a follower's frame", rogue, []proto.Message{removal}, false, "only a server may send"},
 		{"a server that is no member", link.Peer{Role: messages.Role_ROLE_SERVER, Key: "s9"}, []proto.Message{removal}, true, "not a member"},
 	} {

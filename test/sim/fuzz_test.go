@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -32,18 +33,18 @@ func withWeb(t *testing.T) *cluster {
 
 // FuzzAgentFrames has an admitted agent send anything. No actor may panic, nor another node's task notice.
 func FuzzAgentFrames(f *testing.F) {
-	hello := encoded(f, &messages.AgentFrame{}, `hello {protocol: 1 name: "other" resources {cpu_millis: 1} labels {key: "a" value: "b"}}`)
+	hello := encoded(f, &plumbing.AgentFrame{}, `hello {protocol: 1 name: "other" resources {cpu_millis: 1} labels {key: "a" value: "b"}}`)
 	for _, text := range []string{
 		`heartbeat {}`, `lease {request: 1}`, `log_reply {stream: 1}`, `statuses {statuses {}}`,
 		`statuses {statuses {task {service: 1 id: 1} state: TASK_STATE_FAILED exit_code: 1 reason: "r" restarts: 1}}`,
 	} {
-		f.Add(hello, encoded(f, &messages.AgentFrame{}, text))
+		f.Add(hello, encoded(f, &plumbing.AgentFrame{}, text))
 	}
 	f.Add([]byte{0xff}, hello)
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		c := withWeb(t)
 		before := c.tasks("web")[0]
-		admitted := call[*messages.AdmitNodeResponse](c, &messages.AdmitNodeRequest{Name: "other", Key: "other"})
+		admitted := call[*plumbing.AdmitNodeResponse](c, &plumbing.AdmitNodeRequest{Name: "other", Key: "other"})
 		near, far := link.Pipe()
 		c.server.Accept(far, link.Peer{Role: messages.Role_ROLE_AGENT, Key: "other", Node: admitted.Node})
 		for _, frame := range [][]byte{first, second} {
@@ -63,10 +64,10 @@ func FuzzRequests(f *testing.F) {
 		`apply {services {spec {name: "web" count: 2 priority: 9 template {argv: "x" ports {name: "p"}}}}}`,
 		`apply {services {}}`, `act {actions {name: "web" verb: VERB_SCALE count: 2}}`, `change_node {name: "n1" verb: NODE_VERB_DRAIN}`,
 	} {
-		f.Add(encoded(f, &messages.FollowerFrame{}, text))
+		f.Add(encoded(f, &plumbing.FollowerFrame{}, text))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		frame := &messages.FollowerFrame{}
+		frame := &plumbing.FollowerFrame{}
 		if proto.Unmarshal(data, frame) != nil || frame.Kind == nil {
 			t.Skip("it is no request")
 		}

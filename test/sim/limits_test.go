@@ -8,6 +8,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -92,9 +93,9 @@ func TestWatchersTakeNoRoomFromOtherRequests(t *testing.T) {
 		watchers := c.newCrowd()
 		watchers.send(callsIdle+5, func(i int) proto.Message {
 			if i%2 == 0 && round == 0 {
-				return &messages.ReadLogsRequest{Node: node, Request: &messages.LogRequest{Stream: uint64(i + 1)}}
+				return &plumbing.ReadLogsRequest{Node: node, Request: &plumbing.LogRequest{Stream: uint64(i + 1)}}
 			}
-			return &messages.LocateLogsRequest{Service: web.Id, Known: []uint64{node}, Wait: true}
+			return &plumbing.LocateLogsRequest{Service: web.Id, Known: []uint64{node}, Wait: true}
 		})
 		expect(t, "while they wait", watchers.String(), "0 served, 5 overloaded, 0 refused")
 		_, written := c.try(requestOf(c.requestID(), service(fmt.Sprint("other", round), "", count(0)))).(*messages.ApplyResponse)

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -72,7 +73,7 @@ func TestNodesAreListedInPages(t *testing.T) {
 	var want, got []string
 	for i := range 1001 {
 		want = append(want, fmt.Sprint("n", i))
-		call[*messages.AdmitNodeResponse](c, &messages.AdmitNodeRequest{Name: want[i], Key: want[i]})
+		call[*plumbing.AdmitNodeResponse](c, &plumbing.AdmitNodeRequest{Name: want[i], Key: want[i]})
 	}
 	first := call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{})
 	last := call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{PageToken: first.NextPageToken})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/sim"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
@@ -45,7 +46,7 @@ func (c *cluster) startMembers(count int) {
 		c.members = append(c.members, m)
 		m.start()
 		c.server = c.members[0].server
-		call[*messages.RegisterServerResponse](c, &messages.RegisterServerRequest{Server: &messages.Server{Key: m.name, Name: m.name, Address: m.name}})
+		call[*plumbing.RegisterServerResponse](c, &plumbing.RegisterServerRequest{Server: &plumbing.Server{Key: m.name, Name: m.name, Address: m.name}})
 	}
 	c.server = c.members[count-1].server
 }

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
@@ -195,7 +196,7 @@ func TestARemovedNodeStopsItsTasksAndCannotReturn(t *testing.T) {
 	n.stop()
 	n.start()
 	c.until("it is refused again", func() bool { return hasLeft(n) })
-	failure, _ := c.send(&messages.AdmitNodeRequest{Name: "n1", Key: "n1"}).(*messages.Failure)
+	failure, _ := c.send(&plumbing.AdmitNodeRequest{Name: "n1", Key: "n1"}).(*messages.Failure)
 	expect(t, "joining with the same key", failure.GetCode(), messages.FailureCode_FAILURE_CODE_REMOVED)
 	expect(t, "the nodes", c.nodeStates(), "[n2:READY:2]")
 	expect(t, "tasks that run", c.ledger.running["web"], 2)

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -26,7 +27,7 @@ func TestNodesArePagedByTheTokensGiven(t *testing.T) {
 	c := newCluster(t, 1)
 	for i := range 1001 {
 		name := fmt.Sprintf("n%04d", i)
-		call[*messages.AdmitNodeResponse](c, &messages.AdmitNodeRequest{Name: name, Key: name})
+		call[*plumbing.AdmitNodeResponse](c, &plumbing.AdmitNodeRequest{Name: name, Key: name})
 	}
 	token := call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{}).NextPageToken
 	expect(t, "the next page's first", call[*messages.ListNodesResponse](c, &messages.ListNodesRequest{PageToken: token}).Nodes[0].Name, "n1000")

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -36,7 +37,7 @@ func placement(set func(*messages.Placement)) option {
 func where(texts ...string) option {
 	return placement(func(p *messages.Placement) {
 		for _, text := range texts {
-			constraint, err := messages.ParseConstraint(text)
+			constraint, err := validate.ParseConstraint(text)
 			if err != nil {
 				panic(err)
 			}

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -35,7 +36,7 @@ func TestATaskWhoseGrantMayHaveGoneToAnotherIsNotRestartedInPlace(t *testing.T) 
 	c.wait("holder")
 	c.apply(service("next", "", claims("licence"), on("n2")))
 	c.world.OnDelivery = func(path, _ string, message proto.Message) {
-		if frame, _ := message.(*messages.AgentFrame); path == "server/leader/nodes" && frame.GetStatuses() != nil {
+		if frame, _ := message.(*plumbing.AgentFrame); path == "server/leader/nodes" && frame.GetStatuses() != nil {
 			c.world.OnDelivery = nil
 			c.nodes[0].isolate()
 		}
@@ -51,7 +52,7 @@ func TestATaskWhoseDataMayHaveGoneToAnotherIsNotRestartedInPlace(t *testing.T) {
 	c.apply(service("db", "", mounting(&messages.Mount{Source: &messages.Mount_Path{Path: "/srv/db"}, Target: "db"})))
 	c.wait("db")
 	c.world.OnDelivery = func(path, _ string, message proto.Message) {
-		if frame, _ := message.(*messages.AgentFrame); path == "server/leader/nodes" && frame.GetStatuses() != nil {
+		if frame, _ := message.(*plumbing.AgentFrame); path == "server/leader/nodes" && frame.GetStatuses() != nil {
 			c.world.OnDelivery = nil
 			n.isolate()
 		}

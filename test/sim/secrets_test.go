@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
@@ -23,7 +24,7 @@ func TestASecretGoesOnlyToTheNodeThatRunsItsTask(t *testing.T) {
 	c.addNodes(3, 4)
 	told, busy := map[uint64]bool{}, map[uint64]bool{}
 	c.world.OnDelivery = func(_, _ string, message proto.Message) {
-		frame, _ := message.(*messages.Assignments)
+		frame, _ := message.(*plumbing.Assignments)
 		var node uint64
 		for _, task := range frame.GetTasks() {
 			node, busy[task.Node] = task.Node, true

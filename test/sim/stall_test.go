@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -70,7 +71,7 @@ func TestATaskThatIsCalledOffWhileItIsJournaledIsNotLost(t *testing.T) {
 	// The server's writes go on, and the agent's wait.
 	var journaling bool
 	c.world.OnDelivery = func(path, _ string, message proto.Message) {
-		if op, ok := message.(*messages.Operation); ok && path == "agent/registrar" && len(op.GetEditJournal().GetPut()) > 0 && !journaling {
+		if op, ok := message.(*plumbing.Operation); ok && path == "agent/registrar" && len(op.GetEditJournal().GetPut()) > 0 && !journaling {
 			journaling = true
 			c.world.Stalled = func(string) bool { c.world.Stalled = nil; return true }
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/test/sim/internal/pretend"
@@ -268,10 +269,10 @@ func TestAGangWhoseImageHasAVolumeSaysWhatToDo(t *testing.T) {
 
 func TestAProcessWithAVolumeIsNotGivenToAnAgentThatWouldIgnoreIt(t *testing.T) {
 	writer := registry.NewWriter()
-	node := &messages.Provider{Name: "old", Kind: &messages.Provider_Node{Node: &messages.Node{Key: "old"}}}
-	id := writer.Apply(&messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: node}}, time.Time{}).Provider
+	node := &plumbing.Provider{Name: "old", Kind: &plumbing.Provider_Node{Node: &plumbing.Node{Key: "old"}}}
+	id := writer.Apply(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: node}}, time.Time{}).Provider
 	request := requestOf("", service("db", "", mounting(named("data"))))
-	db := writer.Apply(&messages.Operation{Kind: &messages.Operation_Apply{Apply: request}}, time.Time{}).Changes[0].Id
+	db := writer.Apply(&plumbing.Operation{Kind: &plumbing.Operation_Apply{Apply: request}}, time.Time{}).Changes[0].Id
 	_, snapshot := writer.Seal(1)
 	objections := snapshot.Rules(db).Objections(&registry.Site{Room: snapshot.Room(id)})
 	expect(t, "the objections", fmt.Sprint(objections), "[has an agent or a keeper that is too old to give a process volumes]")

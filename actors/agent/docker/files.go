@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -82,7 +83,7 @@ func checkSecretFile(launch *driver.Launch, name string, resolve func(string) (s
 			return err
 		}
 		kept := &messages.Container{Mounts: []*messages.Mount{{Target: target}}}
-		if err := kept.CheckSecretFile(path.Join(dir, path.Base(name))); err != nil {
+		if err := validate.SecretFile(kept, path.Join(dir, path.Base(name))); err != nil {
 			return refusef("cannot write %s: %v", name, err)
 		}
 	}

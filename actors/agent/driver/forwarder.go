@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -11,10 +12,10 @@ import (
 type Forwarder interface {
 	// Route replaces what is known of the cluster's services. The routes are complete, and must not be
 	// changed. Node is the ID of this one.
-	Route(node uint64, routes *messages.Routes)
+	Route(node uint64, routes *plumbing.Routes)
 	// Listen opens the sockets that the routes call for, closes the others, and says what is unusual.
 	// It is called again for as long as it reports problems.
-	Listen(ctx context.Context) *messages.Forwarding
+	Listen(ctx context.Context) *plumbing.Forwarding
 
 	// Offer says whether a task of this node is fit for connections. The first call makes it known.
 	Offer(task *messages.Task, fit bool)

@@ -14,8 +14,8 @@ import (
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/logbridge"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/sim"
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage/memory"
@@ -112,7 +112,7 @@ func (r *Rig) Doom(path string) { r.doomed["top/"+path] = true }
 // Crash has an actor panic now. It restarts once a little time has passed.
 func (r *Rig) Crash(path string) {
 	r.Doom(path)
-	r.Send(nil, r.PID(path), &messages.Touched{})
+	r.Send(nil, r.PID(path), &plumbing.Touched{})
 }
 
 // Send sends a message in somebody's name.

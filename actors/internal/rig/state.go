@@ -6,6 +6,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -17,15 +19,15 @@ const CPU = 1000
 func (r *Rig) Snapshot() *registry.Snapshot { return r.Registry.Snapshot() }
 
 // Begin sends an operation to the registrar, and does not wait for it.
-func (r *Rig) Begin(op *messages.Operation) {
+func (r *Rig) Begin(op *plumbing.Operation) {
 	r.inside(func(c *kit.Context) { c.Send(r.Registry.PID, op) })
 }
 
 // Submit stores an operation, and fails the test if it is refused.
-func (r *Rig) Submit(op *messages.Operation) *messages.Outcome {
+func (r *Rig) Submit(op *plumbing.Operation) *plumbing.Outcome {
 	r.T.Helper()
-	var outcome *messages.Outcome
-	r.inside(func(c *kit.Context) { r.Registry.Submit(c, op, func(got *messages.Outcome) { outcome = got }) })
+	var outcome *plumbing.Outcome
+	r.inside(func(c *kit.Context) { r.Registry.Submit(c, op, func(got *plumbing.Outcome) { outcome = got }) })
 	r.Settle()
 	if outcome == nil || outcome.Failure != nil || len(outcome.Refusals) > 0 {
 		r.T.Fatalf("%v was not stored: %v", op, outcome)
@@ -34,10 +36,10 @@ func (r *Rig) Submit(op *messages.Operation) *messages.Outcome {
 }
 
 // Joining is the operation by which a node joins, returns or changes its size.
-func Joining(name string, cpus int64) *messages.Operation {
-	node := &messages.Node{Key: name, Resources: &messages.Resources{CpuMillis: cpus * CPU}}
-	return &messages.Operation{Kind: &messages.Operation_RegisterNode{
-		RegisterNode: &messages.Provider{Name: name, Kind: &messages.Provider_Node{Node: node}},
+func Joining(name string, cpus int64) *plumbing.Operation {
+	node := &plumbing.Node{Key: name, Resources: &messages.Resources{CpuMillis: cpus * CPU}}
+	return &plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{
+		RegisterNode: &plumbing.Provider{Name: name, Kind: &plumbing.Provider_Node{Node: node}},
 	}}
 }
 
@@ -111,55 +113,55 @@ func (r *Rig) Service(name string, count uint32, options ...Option) uint64 {
 
 func (r *Rig) apply(request *messages.ApplyRequest) uint64 {
 	r.T.Helper()
-	if err := request.Validate(); err != nil {
+	if err := validate.ApplyRequest(request); err != nil {
 		r.T.Fatal(err)
 	}
-	return r.Submit(&messages.Operation{Kind: &messages.Operation_Apply{Apply: request}}).Changes[0].Id
+	return r.Submit(&plumbing.Operation{Kind: &plumbing.Operation_Apply{Apply: request}}).Changes[0].Id
 }
 
 // Act acts on a service.
 func (r *Rig) Act(service uint64, verb messages.Verb) {
 	r.T.Helper()
 	action := &messages.Action{Name: r.Snapshot().Service(service).Name, Verb: verb}
-	r.Submit(&messages.Operation{Kind: &messages.Operation_Act{Act: &messages.ActRequest{Actions: []*messages.Action{action}}}})
+	r.Submit(&plumbing.Operation{Kind: &plumbing.Operation_Act{Act: &messages.ActRequest{Actions: []*messages.Action{action}}}})
 }
 
 // Pass stores a pass in the name of the service's reconciler.
-func (r *Rig) Pass(pass *messages.Reconcile) {
+func (r *Rig) Pass(pass *plumbing.Reconcile) {
 	r.T.Helper()
 	pass.Generation = r.Snapshot().Service(pass.Service).Generation
-	r.Submit(&messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: pass}})
+	r.Submit(&plumbing.Operation{Kind: &plumbing.Operation_Reconcile{Reconcile: pass}})
 }
 
 // Create gives a slot a task, as a reconciler would.
 func (r *Rig) Create(service, slot uint64) *messages.Task {
 	r.T.Helper()
-	r.Pass(&messages.Reconcile{Service: service, Create: []uint64{slot}})
+	r.Pass(&plumbing.Reconcile{Service: service, Create: []uint64{slot}})
 	return r.Last(service, slot)
 }
 
 // Withdraw stops a task, as a reconciler would. That deletes one that has not been placed.
 func (r *Rig) Withdraw(task *messages.Task) {
 	r.T.Helper()
-	r.Pass(&messages.Reconcile{Service: task.Service, Stop: []*messages.Halt{{Task: task.Ref()}}})
+	r.Pass(&plumbing.Reconcile{Service: task.Service, Stop: []*messages.Halt{{Task: task.Ref()}}})
 }
 
 // Plan returns a plan of one placement.
-func Plan(task *messages.Task, node uint64, grants ...*messages.Grant) *messages.Plan {
-	return &messages.Plan{Service: task.Service, Berths: []*messages.Berth{{Slot: task.Slot, Task: task.Id, Node: node, Grants: grants}}}
+func Plan(task *messages.Task, node uint64, grants ...*messages.Grant) *plumbing.Plan {
+	return &plumbing.Plan{Service: task.Service, Berths: []*plumbing.Berth{{Slot: task.Slot, Task: task.Id, Node: node, Grants: grants}}}
 }
 
 // Place puts a task on a node, as the arbiter would, and returns it as it is then.
 func (r *Rig) Place(task *messages.Task, node uint64, grants ...*messages.Grant) *messages.Task {
 	r.T.Helper()
-	r.Submit(&messages.Operation{Kind: &messages.Operation_Place{Place: Plan(task, node, grants...)}})
+	r.Submit(&plumbing.Operation{Kind: &plumbing.Operation_Place{Place: Plan(task, node, grants...)}})
 	return r.Snapshot().Task(task.Service, task.Slot, task.Id)
 }
 
 // Reporting is the operation by which a placed task's node reports its state.
-func Reporting(task *messages.Task, state messages.TaskState) *messages.Operation {
-	report := &messages.Report{Node: task.Node, Statuses: []*messages.TaskStatus{{Task: task.Ref(), State: state}}}
-	return &messages.Operation{Kind: &messages.Operation_Report{Report: report}}
+func Reporting(task *messages.Task, state messages.TaskState) *plumbing.Operation {
+	report := &plumbing.Report{Node: task.Node, Statuses: []*messages.TaskStatus{{Task: task.Ref(), State: state}}}
+	return &plumbing.Operation{Kind: &plumbing.Operation_Report{Report: report}}
 }
 
 // Report stores the state of a placed task.

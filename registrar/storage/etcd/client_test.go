@@ -15,13 +15,13 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/troupe/troupe/internal/outside"
+	"github.com/troupe/troupe/internal/etcdtest"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/internal/conformance"
 )
 
 func startOutside(tb testing.TB) ClientConfig {
-	endpoint, files := outside.Start(tb)
+	endpoint, files := etcdtest.Start(tb)
 	return ClientConfig{Endpoints: []string{endpoint}, CAFile: files.CAFile, CertFile: files.CertFile, KeyFile: files.KeyFile}
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/embed"
 
-	"github.com/troupe/troupe/internal/outside"
+	"github.com/troupe/troupe/internal/etcdtest"
 	"github.com/troupe/troupe/registrar/storage"
 )
 
@@ -96,7 +96,7 @@ func TestAMemberThatIsFullOfLiveDataSaysSoUntilItsQuotaIsRaised(t *testing.T) {
 
 func TestAFullOutsideEtcdSaysWhatToDo(t *testing.T) {
 	t.Parallel()
-	endpoint, files := outside.Start(t, func(c *embed.Config) { c.QuotaBackendBytes = 1 << 20 })
+	endpoint, files := etcdtest.Start(t, func(c *embed.Config) { c.QuotaBackendBytes = 1 << 20 })
 	c := dial(t, ClientConfig{Endpoints: []string{endpoint}, CAFile: files.CAFile, CertFile: files.CertFile, KeyFile: files.KeyFile})
 	succeed(t, c.Full(patient(t)))
 	err := c.Append(patient(t), 0, storage.Head{Version: 1}, make([]byte, 1<<20))

@@ -3,6 +3,7 @@ package pack
 import (
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -29,9 +30,9 @@ func learnDemand(c *census, snapshot *registry.Snapshot) demand {
 }
 
 // rulesMet returns the bits of the rules that admit a node.
-func (d *demand) rulesMet(node *messages.Provider) (meets uint64) {
+func (d *demand) rulesMet(node *plumbing.Provider) (meets uint64) {
 	for bit, rule := range d.rules {
-		if rule.Admits(node) {
+		if plumbing.MeetsPlacement(rule, node) {
 			meets |= 1 << bit
 		}
 	}

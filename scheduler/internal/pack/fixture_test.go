@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -43,7 +44,7 @@ type cluster struct {
 
 func newCluster(t testing.TB) *cluster { return &cluster{TB: t, writer: registry.NewWriter()} }
 
-func (c *cluster) do(op *messages.Operation) *messages.Outcome {
+func (c *cluster) do(op *plumbing.Operation) *plumbing.Outcome {
 	c.Helper()
 	outcome := c.writer.Apply(op, time.Unix(1e9, 0))
 	if outcome.Failure != nil || len(outcome.Refusals) > 0 {
@@ -61,9 +62,9 @@ func (c *cluster) snapshot() *registry.Snapshot {
 func (c *cluster) node(r *messages.Resources, model string) *registry.Room {
 	c.Helper()
 	name := fmt.Sprint("n", c.serial)
-	node := &messages.Node{Key: name, Resources: r, Labels: map[string]string{"model": model}}
-	provider := &messages.Provider{Name: name, Kind: &messages.Provider_Node{Node: node}}
-	id := c.do(&messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: provider}}).Provider
+	node := &plumbing.Node{Key: name, Resources: r, Labels: map[string]string{"model": model}}
+	provider := &plumbing.Provider{Name: name, Kind: &plumbing.Provider_Node{Node: node}}
+	id := c.do(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: provider}}).Provider
 	room := c.snapshot().Room(id)
 	return &room
 }
@@ -74,12 +75,12 @@ func (c *cluster) seen(tasks uint32, spec *messages.ServiceSpec) *messages.Servi
 	spec = proto.CloneOf(spec)
 	spec.Name, spec.Count = fmt.Sprint("j", c.serial), &tasks
 	request := &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}}
-	id := c.do(&messages.Operation{Kind: &messages.Operation_Apply{Apply: request}}).Changes[0].Id
-	reconcile := &messages.Reconcile{Service: id, Generation: c.snapshot().Service(id).Generation}
+	id := c.do(&plumbing.Operation{Kind: &plumbing.Operation_Apply{Apply: request}}).Changes[0].Id
+	reconcile := &plumbing.Reconcile{Service: id, Generation: c.snapshot().Service(id).Generation}
 	for slot := range uint64(tasks) {
 		reconcile.Create = append(reconcile.Create, slot)
 	}
-	c.do(&messages.Operation{Kind: &messages.Operation_Reconcile{Reconcile: reconcile}})
+	c.do(&plumbing.Operation{Kind: &plumbing.Operation_Reconcile{Reconcile: reconcile}})
 	return spec
 }
 

@@ -3,6 +3,7 @@ package pack
 import (
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -56,7 +57,7 @@ func newMarket(kind string, shapes []shape, rules []*messages.Placement, snapsho
 		if devices := room.Devices(kind); devices > 0 && room.Ready {
 			all += devices
 			for bit, rule := range rules {
-				if rule.Admits(room.Node) {
+				if plumbing.MeetsPlacement(rule, room.Node) {
 					within[bit] += devices
 				}
 			}

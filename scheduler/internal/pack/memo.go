@@ -6,7 +6,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
@@ -33,7 +33,7 @@ type memo struct {
 
 // seat is a room as it was last seen.
 type seat struct {
-	node     *messages.Provider
+	node     *plumbing.Provider
 	fixtures *registry.Fixtures
 	used     registry.Amount
 	state    int

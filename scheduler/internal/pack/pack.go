@@ -3,6 +3,7 @@ package pack
 import (
 	"math"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -20,7 +21,7 @@ const (
 // Model is what has been learned of the work. The zero value knows nothing.
 type Model struct {
 	// learned holds the registry's sequences as they were, and the rest how much there was of each.
-	learned                *messages.Meta
+	learned                *plumbing.Meta
 	services, tasks, nodes uint64
 
 	demand demand

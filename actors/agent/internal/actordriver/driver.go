@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/hosted"
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -62,7 +63,7 @@ func New(system *actor.ActorSystem, node string, kinds []hosted.Kind, log hclog.
 			return nil, fmt.Errorf("the actor kind %q is listed twice with the version %q", kind.Name, kind.Version)
 		}
 	}
-	return d, d.Describe().Validate()
+	return d, validate.ActorHost(d.Describe())
 }
 
 // Describe implements [builtin.Describer].

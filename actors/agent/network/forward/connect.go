@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -95,8 +96,8 @@ func (f *Forwarder) tryLocal(to destination, turn *turns) (p *path, err error) {
 
 // tryRemote leaves the nodes that have just failed to answer until last.
 func (f *Forwarder) tryRemote(t *table, to destination, turn *turns, deadline time.Time) (p *path, err error) {
-	var doubtful []*messages.Endpoint
-	try := func(endpoint *messages.Endpoint) (done bool) {
+	var doubtful []*plumbing.Endpoint
+	try := func(endpoint *plumbing.Endpoint) (done bool) {
 		p, err = f.dialRelay(endpoint, socket{uint16(messages.PortNamed(endpoint.Ports, to.port.Name)), to.port.Protocol})
 		return err == nil || time.Now().After(deadline)
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/net/netutil"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 const (
@@ -143,8 +143,8 @@ func (n nameServer) answerTasks(reply *dns.Msg, header dns.RR_Header, t *table, 
 }
 
 // endpoints leaves out the tasks that this node knows better of, and shuffles the rest.
-func (n nameServer) endpoints(t *table, s *service) []*messages.Endpoint {
-	endpoints := slices.DeleteFunc(slices.Clone(s.Endpoints), func(e *messages.Endpoint) bool {
+func (n nameServer) endpoints(t *table, s *service) []*plumbing.Endpoint {
+	endpoints := slices.DeleteFunc(slices.Clone(s.Endpoints), func(e *plumbing.Endpoint) bool {
 		return e.Node == t.node && n.gates.find(e.Task) == nil
 	})
 	rand.Shuffle(len(endpoints), func(i, j int) { endpoints[i], endpoints[j] = endpoints[j], endpoints[i] })
@@ -177,7 +177,7 @@ func (t *table) hostNamed(name string) string {
 	text, ok := strings.CutPrefix(name, "node-")
 	if node, err := strconv.ParseUint(text, 10, 64); ok && err == nil {
 		for _, s := range t.services {
-			if at := slices.IndexFunc(s.Endpoints, func(e *messages.Endpoint) bool { return e.Node == node }); at >= 0 {
+			if at := slices.IndexFunc(s.Endpoints, func(e *plumbing.Endpoint) bool { return e.Node == node }); at >= 0 {
 				return s.Endpoints[at].Host
 			}
 		}

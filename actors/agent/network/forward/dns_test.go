@@ -14,6 +14,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -44,12 +45,12 @@ func TestNamesLeadToTheForwarderAndToTheTasks(t *testing.T) {
 	a := m.node()
 	routes := m.routes()
 	port := func(name string, number uint32) *messages.Port { return &messages.Port{Name: name, Number: number} }
-	routes.Routes[0].Endpoints = []*messages.Endpoint{
+	routes.Routes[0].Endpoints = []*plumbing.Endpoint{
 		{Task: 1, Node: a.id, Host: "192.0.2.1", Ports: []*messages.Port{port("echo", 20001)}},
 		{Task: 2, Node: 2, Host: "192.0.2.2", Ports: []*messages.Port{port("admin", 20002), port("echo", 20003)}},
 		{Task: 3, Node: 3, Host: "three.example", Ports: []*messages.Port{port("echo", 20004)}},
 	}
-	routes.Routes = append(routes.Routes, &messages.Route{Service: 2, Namespace: "shop", Name: "db", Endpoints: routes.Routes[0].Endpoints[1:2]})
+	routes.Routes = append(routes.Routes, &plumbing.Route{Service: 2, Namespace: "shop", Name: "db", Endpoints: routes.Routes[0].Endpoints[1:2]})
 	a.Route(a.id, routes)
 	a.Listen(t.Context())
 
@@ -81,7 +82,7 @@ func TestALongAnswerNeedsTCP(t *testing.T) {
 	m := newMesh(t)
 	a, routes := m.node(), m.routes()
 	for i := range uint64(100) {
-		endpoint := &messages.Endpoint{Task: i, Node: 2, Host: "192.0.2.2", Ports: []*messages.Port{{Name: "echo", Number: 20000 + uint32(i)}}}
+		endpoint := &plumbing.Endpoint{Task: i, Node: 2, Host: "192.0.2.2", Ports: []*messages.Port{{Name: "echo", Number: 20000 + uint32(i)}}}
 		routes.Routes[0].Endpoints = append(routes.Routes[0].Endpoints, endpoint)
 	}
 	a.Route(a.id, routes)

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -28,7 +29,7 @@ type mesh struct {
 	*testing.T
 	authority *pki.Authority
 	nodes     []*node
-	strangers *messages.Strangers
+	strangers *plumbing.Strangers
 	public    bool
 }
 
@@ -78,7 +79,7 @@ func (n *node) address() string { return netip.AddrPortFrom(n.local(), published
 
 // task answers every datagram with its ID. On a connection it sends its ID and then echoes.
 type task struct {
-	*messages.Endpoint
+	*plumbing.Endpoint
 	listener  net.Listener
 	datagrams net.PacketConn
 }
@@ -93,7 +94,7 @@ func (m *mesh) task(id uint64, on *node) *task {
 	}
 	m.Cleanup(t.die)
 	ports := []*messages.Port{{Name: "echo", Number: uint32(t.listener.Addr().(*net.TCPAddr).Port)}}
-	t.Endpoint = &messages.Endpoint{Task: id, Node: on.id, Host: on.local().String(), Ports: ports}
+	t.Endpoint = &plumbing.Endpoint{Task: id, Node: on.id, Host: on.local().String(), Ports: ports}
 	go func() {
 		for conn, err := t.listener.Accept(); err == nil; conn, err = t.listener.Accept() {
 			go func(conn net.Conn) {
@@ -122,14 +123,14 @@ func (n *node) offer(t *task, fit bool) {
 	n.Offer(&messages.Task{Service: web, Id: t.Task, Ports: t.Ports}, fit)
 }
 
-func (m *mesh) routes(tasks ...*task) *messages.Routes {
-	route := &messages.Route{Service: web, Namespace: "shop", Name: "Web@1", Published: []*messages.PublishedPort{
+func (m *mesh) routes(tasks ...*task) *plumbing.Routes {
+	route := &plumbing.Route{Service: web, Namespace: "shop", Name: "Web@1", Published: []*messages.PublishedPort{
 		{Name: "echo", Number: published, Protocol: tcp, Public: m.public}, {Name: "echo", Number: published, Protocol: udp, Public: m.public},
 	}}
 	for _, t := range tasks {
 		route.Endpoints = append(route.Endpoints, t.Endpoint)
 	}
-	return &messages.Routes{Routes: []*messages.Route{route}, Strangers: m.strangers}
+	return &plumbing.Routes{Routes: []*plumbing.Route{route}, Strangers: m.strangers}
 }
 
 // route tells every node that these are the endpoints.

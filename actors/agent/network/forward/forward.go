@@ -20,6 +20,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -113,7 +114,7 @@ func (f *Forwarder) local() netip.Addr {
 // table is the routes at one moment. It is never changed.
 type table struct {
 	node      uint64
-	strangers *messages.Strangers
+	strangers *plumbing.Strangers
 	services  map[uint64]*service
 	ports     map[socket]destination
 	// names is by NAME.NAMESPACE, in lower case.
@@ -123,7 +124,7 @@ type table struct {
 }
 
 type service struct {
-	*messages.Route
+	*plumbing.Route
 	// emptySince is when it was last seen to have an endpoint, or was new, if it has none now.
 	emptySince time.Time
 }
@@ -143,7 +144,7 @@ type destination struct {
 var errWithdrawn = errors.New("the port is published no more")
 
 // Route replaces the routes.
-func (f *Forwarder) Route(node uint64, routes *messages.Routes) {
+func (f *Forwarder) Route(node uint64, routes *plumbing.Routes) {
 	old := f.table.Load()
 	next := &table{
 		node: node, strangers: routes.Strangers, replaced: make(chan struct{}), ports: make(map[socket]destination, len(old.ports)),

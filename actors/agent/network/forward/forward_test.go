@@ -17,6 +17,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -98,7 +99,7 @@ func TestAResetIsNotPassedOnAsACleanEnd(t *testing.T) {
 	a, b := m.node(), m.node()
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
-	crasher := &task{Endpoint: &messages.Endpoint{
+	crasher := &task{Endpoint: &plumbing.Endpoint{
 		Task: 1, Node: a.id, Host: a.local().String(), Ports: []*messages.Port{{Name: "echo", Number: uint32(listener.Addr().(*net.TCPAddr).Port)}},
 	}}
 	a.offer(crasher, true)
@@ -161,7 +162,7 @@ func TestTheRelayIsOnlyForNodesOfTheClusterAndPublishedPorts(t *testing.T) {
 	a.Forget(served.Task)
 	a.offer(served, true)
 	m.route(served)
-	reaches := func(from *node, to *messages.Endpoint, port int) bool {
+	reaches := func(from *node, to *plumbing.Endpoint, port int) bool {
 		p, err := from.dialRelay(to, socket{uint16(to.Ports[port].Number), tcp})
 		if err == nil {
 			p.Close()
@@ -170,10 +171,10 @@ func TestTheRelayIsOnlyForNodesOfTheClusterAndPublishedPorts(t *testing.T) {
 	}
 	expect(m, "a node reaches it", reaches(caller, served.Endpoint, 0), true)
 	expect(m, "it reaches a port that is not published", reaches(caller, served.Endpoint, 1), false)
-	expect(m, "it takes one node for another", reaches(caller, &messages.Endpoint{Task: 1, Node: 9, Host: served.Host, Ports: served.Ports}, 0), false)
+	expect(m, "it takes one node for another", reaches(caller, &plumbing.Endpoint{Task: 1, Node: 9, Host: served.Host, Ports: served.Ports}, 0), false)
 
 	// The caller has a session to resume by now.
-	m.strangers = &messages.Strangers{Bounds: []uint64{caller.id, caller.id}}
+	m.strangers = &plumbing.Strangers{Bounds: []uint64{caller.id, caller.id}}
 	m.route(served)
 	expect(m, "a removed node reaches it", reaches(caller, served.Endpoint, 0), false)
 
@@ -238,7 +239,7 @@ func TestSocketsFollowTheRoutesAndSayWhatIsInTheirWay(t *testing.T) {
 	must(open.Write([]byte{7}))
 	expect(m, "a connection outlasts a change of scope", m.who(open), 7)
 
-	a.Route(a.id, &messages.Routes{})
+	a.Route(a.id, &plumbing.Routes{})
 	a.Listen(t.Context())
 	expect(m, "sockets are left", len(a.sockets.open) > 0 || a.sockets.relay != nil, false)
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -87,7 +88,7 @@ func (f *Forwarder) relayTLS(accept func(node uint64) error) *tls.Config {
 }
 
 // dialRelay connects to a task of another node.
-func (f *Forwarder) dialRelay(to *messages.Endpoint, port socket) (*path, error) {
+func (f *Forwarder) dialRelay(to *plumbing.Endpoint, port socket) (*path, error) {
 	address := net.JoinHostPort(to.Host, strconv.Itoa(int(cmp.Or(to.RelayPort, DefaultRelayPort))))
 	conn, err := f.greet(to, address, relayRequest{Task: to.Task, Port: port.number, Protocol: uint8(port.protocol)})
 	if f.life.Err() == nil && f.peers.note(to.Node, err == nil || errors.Is(err, errShut)) {
@@ -99,7 +100,7 @@ func (f *Forwarder) dialRelay(to *messages.Endpoint, port socket) (*path, error)
 	return &path{Conn: conn, task: to.Task}, nil
 }
 
-func (f *Forwarder) greet(to *messages.Endpoint, address string, request relayRequest) (net.Conn, error) {
+func (f *Forwarder) greet(to *plumbing.Endpoint, address string, request relayRequest) (net.Conn, error) {
 	if to.Host == "" {
 		return nil, errors.New("its node has no address: start its agent with --advertise")
 	}

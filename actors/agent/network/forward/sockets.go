@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -106,26 +107,26 @@ func (f *Forwarder) Detach(gateway netip.Addr) {
 }
 
 // Listen opens and closes sockets as the routes call for, and says what is unusual.
-func (f *Forwarder) Listen(ctx context.Context) *messages.Forwarding {
+func (f *Forwarder) Listen(ctx context.Context) *plumbing.Forwarding {
 	s := &f.sockets
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	f.converge()
 	f.convergeRelay(ctx)
 
-	report := &messages.Forwarding{Host: s.host}
+	report := &plumbing.Forwarding{Host: s.host}
 	if s.relay != nil && s.relayPort != DefaultRelayPort {
 		report.RelayPort = uint32(s.relayPort)
 	}
 	if s.relayProblem != "" {
-		report.Problems = append(report.Problems, &messages.PortProblem{Reason: s.relayProblem})
+		report.Problems = append(report.Problems, &plumbing.PortProblem{Reason: s.relayProblem})
 	}
 	for _, b := range slices.SortedFunc(maps.Keys(s.failed), binding.compare) {
-		problem := &messages.PortProblem{Reason: s.failed[b]}
+		problem := &plumbing.PortProblem{Reason: s.failed[b]}
 		if !b.dns {
 			problem.Number, problem.Protocol = uint32(b.number), b.protocol
 		}
-		if !slices.ContainsFunc(report.Problems, func(p *messages.PortProblem) bool { return p.Reason == problem.Reason }) {
+		if !slices.ContainsFunc(report.Problems, func(p *plumbing.PortProblem) bool { return p.Reason == problem.Reason }) {
 			report.Problems = append(report.Problems, problem)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -162,7 +163,7 @@ func (a *app) scale() *cobra.Command {
 					return fmt.Errorf("%q is not NAME=N, such as web=3", arg)
 				}
 				count, err := parseCount(number)
-				if err = cmp.Or(messages.ValidateName(name), err); err != nil {
+				if err = cmp.Or(validate.Name(name), err); err != nil {
 					return fmt.Errorf("%s: %w", arg, err)
 				}
 				actions = append(actions, &messages.Action{Namespace: a.namespace, Name: name, Verb: messages.Verb_VERB_SCALE, Count: count})

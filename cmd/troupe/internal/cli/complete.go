@@ -10,9 +10,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/clientconfig"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -95,7 +96,7 @@ func (a *app) offer(list lister) cobra.CompletionFunc {
 		defer cancel()
 		names := slices.DeleteFunc(list(ctx, client), func(name string) bool {
 			// A shell expands what it is offered, and a name has nothing to expand.
-			return !strings.HasPrefix(name, typed) || slices.Contains(args, name) || messages.ValidateName(name) != nil
+			return !strings.HasPrefix(name, typed) || slices.Contains(args, name) || validate.Name(name) != nil
 		})
 		slices.Sort(names)
 		return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp

@@ -14,8 +14,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
+	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -38,7 +39,7 @@ The exit status is the command's. Only admins may do this, and each time is reco
 			if dash := command.ArgsLenAtDash(); len(args) == 0 || dash == 0 || dash > 1 {
 				return errors.New("exec takes the name of a service or job, and then -- and a command")
 			}
-			return messages.ValidateName(args[0])
+			return validate.Name(args[0])
 		},
 	}
 	flags := command.Flags()

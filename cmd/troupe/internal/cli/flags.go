@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/jobfile"
-	"github.com/troupe/troupe/messages"
 )
 
 // parsed is a flag that a function reads into a variable.
@@ -35,7 +35,7 @@ func (p *parsed[T]) Set(text string) error {
 	return err
 }
 
-func parseName(text string) (string, error) { return text, messages.ValidateName(text) }
+func parseName(text string) (string, error) { return text, validate.Name(text) }
 
 func parseText(text string) (string, error) {
 	if text == "" {
@@ -126,7 +126,7 @@ var noArguments = arguments("", 0, 0)
 func names(least, most int) cobra.PositionalArgs {
 	return cobra.MatchAll(arguments("a name", least, most), func(_ *cobra.Command, args []string) error {
 		for _, name := range args {
-			if err := messages.ValidateName(name); err != nil {
+			if err := validate.Name(name); err != nil {
 				return err
 			}
 		}

@@ -11,11 +11,12 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 	"github.com/troupe/troupe/daemon"
 	"github.com/troupe/troupe/internal/exit"
-	"github.com/troupe/troupe/jobfile"
-	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 	"github.com/troupe/troupe/internal/machine"
+	"github.com/troupe/troupe/internal/validate"
+	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -62,7 +63,7 @@ func (d *deviceFlag) Set(text string) error {
 		d.millis = map[string]int64{}
 	}
 	d.millis[strings.TrimSpace(kind)] = int64(count) * messages.WholeDevice
-	if invalid := messages.ValidateDevices(d.millis); invalid != nil {
+	if invalid := validate.Devices(d.millis); invalid != nil {
 		return errors.New(invalid.Problem)
 	}
 	return d.Pairs.Set(text)

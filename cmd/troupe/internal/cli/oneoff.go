@@ -10,10 +10,11 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/troupe/troupe/internal/exit"
-	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/machine"
+	"github.com/troupe/troupe/internal/validate"
+	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -62,7 +63,7 @@ func (a *app) commandRequest(job oneOff, argv []string, resumable bool) (*messag
 		declared.Items = items
 	}
 	request := &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{declared}, AppliedBy: applier()}
-	return request, exit.Usage.Wrap(request.Validate())
+	return request, exit.Usage.Wrap(validate.ApplyRequest(request))
 }
 
 func makeUpName(program string, identity []string, hashBytes int) string {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
@@ -132,5 +133,5 @@ func labelRequest(name string, edits []string) (*messages.ChangeNodeRequest, err
 			request.UnsetLabels = append(request.UnsetLabels, key)
 		}
 	}
-	return request, messages.ValidateName(name)
+	return request, validate.Name(name)
 }

@@ -10,10 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/api"
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/internal/exit"
-	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/etcd"
 )
@@ -113,7 +114,7 @@ func (a *app) leaveTokenOf(ctx context.Context, client *api.Client, name string)
 	if err != nil {
 		return false, err
 	}
-	at := slices.IndexFunc(list.Servers, func(s *messages.ServerInfo) bool { return s.Name == name && messages.AdminTokenID(s.Key) == token.ID })
+	at := slices.IndexFunc(list.Servers, func(s *messages.ServerInfo) bool { return s.Name == name && plumbing.AdminTokenID(s.Key) == token.ID })
 	if at < 0 || len(list.Servers) == 1 {
 		return false, nil
 	}

@@ -12,9 +12,10 @@ import (
 	"golang.org/x/term"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -37,7 +38,7 @@ A new value rolls the services that use the secret. No command shows it again.`,
 		SuggestFor: []string{"create", "put", "add"},
 		// No complaint quotes an argument, which may be the value by mistake.
 		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) < 1 || len(args) > 2 || messages.ValidateName(args[0]) != nil {
+			if len(args) < 1 || len(args) > 2 || validate.Name(args[0]) != nil {
 				return errors.New("set takes a name of letters, digits and -_.@, and reads the value from a file or standard input")
 			}
 			return nil
@@ -47,7 +48,7 @@ A new value rolls the services that use the secret. No command shows it again.`,
 			if request.Value, err = a.readSecret(command.Context(), first(args[1:])); errors.Is(err, exit.Interrupted) {
 				return err
 			} else if err == nil {
-				err = request.Validate()
+				err = validate.SetSecretRequest(&request)
 			}
 			return exit.Usage.Wrap(err)
 		},
@@ -79,7 +80,7 @@ func (a *app) readSecret(ctx context.Context, path string) ([]byte, error) {
 	if terminal, ok := terminalOf(from); ok {
 		return a.askSecret(ctx, terminal)
 	}
-	return io.ReadAll(io.LimitReader(from, messages.MaxSecretBytes+1))
+	return io.ReadAll(io.LimitReader(from, validate.MaxSecretBytes+1))
 }
 
 func terminalOf(stream io.Reader) (fd int, ok bool) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -32,13 +33,13 @@ type Result struct {
 }
 
 // Run places the tasks in order. It fails only on what a cluster would refuse to store.
-func Run(nodes []*messages.Hello, tasks []jobfile.Task) (*Result, error) {
+func Run(nodes []*plumbing.Hello, tasks []jobfile.Task) (*Result, error) {
 	s := &simulation{Rehearsal: scheduler.NewRehearsal(nil, time.Unix(0, 0)).InPlace(), jobs: newJobs()}
 	for _, node := range nodes {
-		provider := &messages.Provider{Name: node.Name, Kind: &messages.Provider_Node{
-			Node: &messages.Node{Key: node.Name, Resources: node.Resources, Labels: node.Labels},
+		provider := &plumbing.Provider{Name: node.Name, Kind: &plumbing.Provider_Node{
+			Node: &plumbing.Node{Key: node.Name, Resources: node.Resources, Labels: node.Labels},
 		}}
-		if failure := s.Do(&messages.Operation{Kind: &messages.Operation_RegisterNode{RegisterNode: provider}}).Failure; failure != nil {
+		if failure := s.Do(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: provider}}).Failure; failure != nil {
 			return nil, fmt.Errorf("node %s: %s", node.Name, failure.Message)
 		}
 	}
@@ -66,7 +67,7 @@ func (s *simulation) place(written jobfile.Task) (*messages.Task, error) {
 		return nil, nil
 	}
 	request := &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: job.grown()}}}
-	outcome := s.Do(&messages.Operation{Kind: &messages.Operation_Apply{Apply: request}})
+	outcome := s.Do(&plumbing.Operation{Kind: &plumbing.Operation_Apply{Apply: request}})
 	if outcome.Failure != nil {
 		return nil, asWritten(outcome.Failure.Message)
 	}

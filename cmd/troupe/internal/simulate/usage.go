@@ -1,6 +1,7 @@
 package simulate
 
 import (
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -59,7 +60,7 @@ func (r *Result) measure() clusterUsage {
 	for room := range r.snapshot.Rooms() {
 		fitting := wants{devices: map[string]int64{}}
 		for _, request := range requests {
-			if room.Holds(request.need) && request.placement.Admits(room.Node) {
+			if room.Holds(request.need) && plumbing.MeetsPlacement(request.placement, room.Node) {
 				fitting.add(request.need)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -109,7 +110,7 @@ func (n Node) note() string {
 	var notes []string
 	for _, driver := range slices.Sorted(maps.Keys(n.DriverProblems)) {
 		problem := n.DriverProblems[driver]
-		if problem != messages.Unprobed && !strings.HasPrefix(problem, noEngine) {
+		if problem != plumbing.NotProbedYet && !strings.HasPrefix(problem, noEngine) {
 			notes = append(notes, driver+" cannot be used: "+problem)
 		}
 	}

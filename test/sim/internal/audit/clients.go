@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -69,8 +70,8 @@ func (c *Call) Answered(reply proto.Message) {
 		c.acknowledged([]*messages.Change{{Kind: "secret", Action: reply.Action}})
 	case *messages.ListServicesResponse:
 		c.listed(reply)
-	case *messages.AuthenticateResponse:
-		if secret := string(c.request.(*messages.AuthenticateRequest).Secret); secret == Forged {
+	case *plumbing.AuthenticateResponse:
+		if secret := string(c.request.(*plumbing.AuthenticateRequest).Secret); secret == Forged {
 			a.Fail(Access, "a wrong secret was accepted")
 		}
 	}
@@ -180,7 +181,7 @@ func (a *Audit) CheckExplained(list *messages.ListServicesResponse) {
 	}
 }
 
-func (a *Audit) mirrorReceipts(put *messages.Objects) {
+func (a *Audit) mirrorReceipts(put *plumbing.Objects) {
 	resized := map[string]bool{}
 	for _, receipt := range put.GetReceipts() {
 		if first, again := a.clients.receipts[receipt.RequestId]; again {

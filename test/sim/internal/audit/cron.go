@@ -4,15 +4,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
 // checkTicks wants each run of a job that no user asked for to be that of a tick which has come, and has
 // not been dealt with before.
-func (a *Audit) checkTicks(put *messages.Objects) {
+func (a *Audit) checkTicks(put *plumbing.Objects) {
 	for _, record := range put.GetServices() {
 		s := a.service(record.Id)
-		asked := slices.ContainsFunc(put.Receipts, func(receipt *messages.Receipt) bool {
+		asked := slices.ContainsFunc(put.Receipts, func(receipt *plumbing.Receipt) bool {
 			return slices.ContainsFunc(receipt.Changes, func(change *messages.Change) bool {
 				return change.Name == record.Name && change.Action != "unchanged"
 			})

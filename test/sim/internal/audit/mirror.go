@@ -7,6 +7,7 @@ import (
 	"github.com/golang/snappy"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -27,7 +28,7 @@ func (a *Audit) Stored(prev, version uint64, data []byte) {
 	if a.data.restoredAt != 0 {
 		return
 	}
-	effects := &messages.Effects{}
+	effects := &plumbing.Effects{}
 	data, err := bodyOf(data)
 	if err == nil {
 		err = proto.Unmarshal(data, effects)
@@ -84,7 +85,7 @@ func (a *Audit) note(format string, args ...any) {
 	}
 }
 
-func (a *Audit) mirrorWriter(put *messages.Objects) {
+func (a *Audit) mirrorWriter(put *plumbing.Objects) {
 	for _, meta := range put.GetMetas() {
 		if meta.Writer != a.writer {
 			a.writer, a.termBegan = meta.Writer, a.Now()
@@ -94,7 +95,7 @@ func (a *Audit) mirrorWriter(put *messages.Objects) {
 	}
 }
 
-func (a *Audit) mirrorProviders(put, deleted *messages.Objects) {
+func (a *Audit) mirrorProviders(put, deleted *plumbing.Objects) {
 	for _, provider := range put.GetProviders() {
 		if provider.GetPool() != nil {
 			if a.pools[provider.Name] == nil {
@@ -107,7 +108,7 @@ func (a *Audit) mirrorProviders(put, deleted *messages.Objects) {
 		}
 		n := a.node(provider.Id)
 		if n == nil {
-			n = &node{id: provider.Id, name: provider.Name, record: &messages.Node{}}
+			n = &node{id: provider.Id, name: provider.Name, record: &plumbing.Node{}}
 			a.nodes = append(a.nodes, n)
 		}
 		if deadline := n.record.DrainDeadline; deadline != 0 && a.Latest().UnixNano() >= deadline {
@@ -130,7 +131,7 @@ func (a *Audit) mirrorProviders(put, deleted *messages.Objects) {
 	}
 }
 
-func (a *Audit) mirrorServices(put, deleted *messages.Objects) {
+func (a *Audit) mirrorServices(put, deleted *plumbing.Objects) {
 	for _, record := range put.GetServices() {
 		s := a.service(record.Id)
 		if s == nil {
@@ -163,7 +164,7 @@ func (a *Audit) mirrorServices(put, deleted *messages.Objects) {
 		a.note("%s (%d) is at revision %d, iteration %d, outcome %s, removed %t %v %v", s, record.Id, record.Revision, record.Iteration, word(record.Outcome), record.Removed, record.Rollout, record.Published)
 	}
 	// The pages of a service that came and went within the record belong to none.
-	for i, objects := range []*messages.Objects{deleted, put} {
+	for i, objects := range []*plumbing.Objects{deleted, put} {
 		for _, page := range objects.GetItemPages() {
 			if s := a.service(page.Service); s != nil {
 				s.items = page.Items
@@ -171,14 +172,14 @@ func (a *Audit) mirrorServices(put, deleted *messages.Objects) {
 		}
 		for _, page := range objects.GetProgressPages() {
 			if s := a.service(page.Service); s != nil {
-				s.progress = []*messages.ProgressPage{nil, page}[i]
+				s.progress = []*plumbing.ProgressPage{nil, page}[i]
 			}
 		}
 	}
 }
 
 // mirrorTasks returns the tasks that were put.
-func (a *Audit) mirrorTasks(put, deleted *messages.Objects) (changed []*task) {
+func (a *Audit) mirrorTasks(put, deleted *plumbing.Objects) (changed []*task) {
 	for _, record := range put.GetTasks() {
 		t := a.tasks[record.Id]
 		if t == nil {

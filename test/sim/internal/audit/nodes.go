@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -119,7 +120,7 @@ func (a *Audit) checkReinstated(t *task) {
 
 // checkAttempts wants a slot to spend an attempt only in a record that stores a task's own end. So none is
 // spent on a task that was stopped or lost, whatever its exit code.
-func (a *Audit) checkAttempts(put, deleted *messages.Objects) {
+func (a *Audit) checkAttempts(put, deleted *plumbing.Objects) {
 	for _, record := range deleted.GetAttempts() {
 		delete(a.attempts, [2]uint64{record.Service, record.Slot})
 	}

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -24,8 +25,8 @@ func newLeasedRun() *leasedRun {
 	l.run = &run{machine: "n1", task: &task{
 		record:  &messages.Task{Id: 1, State: running, Desired: wantRun},
 		spec:    &messages.ServiceSpec{Template: template},
-		service: &service{record: &messages.Service{Name: "only"}},
-		node:    &node{name: "n1", record: &messages.Node{}},
+		service: &service{record: &plumbing.Service{Name: "only"}},
+		node:    &node{name: "n1", record: &plumbing.Node{}},
 	}}
 	return l
 }
@@ -92,7 +93,7 @@ func TestOnlyATasksOwnEndMaySpendAnAttempt(t *testing.T) {
 		l := newLeasedRun()
 		l.run.task.record.State = state
 		l.changed = []*task{l.run.task}
-		l.checkAttempts(&messages.Objects{Attempts: []*messages.Attempts{{Runs: 1, Spent: 1}}}, nil)
+		l.checkAttempts(&plumbing.Objects{Attempts: []*plumbing.Attempts{{Runs: 1, Spent: 1}}}, nil)
 		if (l.Violation == nil) != allowed {
 			t.Errorf("an attempt is spent on a task that is %s, and the audit says %v", word(state), l.Violation)
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -15,7 +16,7 @@ import (
 // the task is judged by, their order is unknown, and each object notes the version that last changed it.
 
 type service struct {
-	record *messages.Service
+	record *plumbing.Service
 	// reran is the version that began its iteration, if that is not the first.
 	changed, reran uint64
 	// concluded is the version that last changed its outcome.
@@ -23,7 +24,7 @@ type service struct {
 	spec      *messages.ServiceSpec
 	revisions map[uint32]*messages.ServiceSpec
 	items     []string
-	progress  *messages.ProgressPage
+	progress  *plumbing.ProgressPage
 	// slots is the audit's own account of the present iteration.
 	slots map[uint64]*slot
 	// unproven is set if its last update had no revision to go back to.
@@ -99,7 +100,7 @@ func (s *service) admits(n *node) bool {
 type node struct {
 	id      uint64
 	name    string
-	record  *messages.Node
+	record  *plumbing.Node
 	changed uint64
 	labels  map[string]string
 	mostCPU int64
@@ -108,7 +109,7 @@ type node struct {
 	gone        bool
 }
 
-func (n *node) set(record *messages.Node) {
+func (n *node) set(record *plumbing.Node) {
 	n.record, n.labels = record, map[string]string{}
 	n.mostCPU = max(n.mostCPU, record.Resources.GetCpuMillis())
 	maps.Copy(n.labels, record.Labels)

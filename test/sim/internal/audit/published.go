@@ -3,6 +3,7 @@ package audit
 import (
 	"slices"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -19,7 +20,7 @@ func (s *service) holds(number uint32) bool {
 	return !s.record.Removed && slices.ContainsFunc(s.record.Published, func(port *messages.PublishedPort) bool { return port.Number == number })
 }
 
-func (a *Audit) checkPublished(put *messages.Objects) {
+func (a *Audit) checkPublished(put *plumbing.Objects) {
 	for _, record := range put.GetServices() {
 		for _, port := range record.Published {
 			a.Seen["published ports"]++

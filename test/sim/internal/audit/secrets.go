@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -58,7 +59,7 @@ func (a *Audit) lacksSecret(spec *messages.ServiceSpec) bool {
 	return secretOf(spec) != "" && !a.secrets[secretOf(spec)]
 }
 
-func (a *Audit) mirrorSecrets(data []byte, put, deleted *messages.Objects) {
+func (a *Audit) mirrorSecrets(data []byte, put, deleted *plumbing.Objects) {
 	if bytes.Contains(data, []byte(secretOpens)) {
 		a.Fail(Access, "record %d has a secret in the clear", a.version)
 	}
@@ -79,7 +80,7 @@ func (a *Audit) mirrorSecrets(data []byte, put, deleted *messages.Objects) {
 	}
 	for _, revision := range put.GetRevisions() {
 		// Once a service is removed its secrets can be too, and this record then no longer shows what they were.
-		removed := slices.ContainsFunc(put.GetServices(), func(s *messages.Service) bool { return s.Id == revision.Service && s.Removed })
+		removed := slices.ContainsFunc(put.GetServices(), func(s *plumbing.Service) bool { return s.Id == revision.Service && s.Removed })
 		// The removal of a secret takes its version out of every revision, even one that is new in this record.
 		name := secretOf(revision.Spec)
 		unpinned := revision.SecretVersions[name] == 0 && a.wasRemovedNow(name, deleted)
@@ -88,8 +89,8 @@ func (a *Audit) mirrorSecrets(data []byte, put, deleted *messages.Objects) {
 }
 
 // wasRemovedNow reports whether the record in hand removes a secret, even if it creates another of that name.
-func (a *Audit) wasRemovedNow(name string, deleted *messages.Objects) bool {
-	if slices.ContainsFunc(deleted.GetSecrets(), func(secret *messages.Secret) bool { return secret.Name == name }) {
+func (a *Audit) wasRemovedNow(name string, deleted *plumbing.Objects) bool {
+	if slices.ContainsFunc(deleted.GetSecrets(), func(secret *plumbing.Secret) bool { return secret.Name == name }) {
 		return true
 	}
 	values := a.versions.values[name]
@@ -118,12 +119,12 @@ var secretsCipher = func() cipher.AEAD {
 }()
 
 // placeOf is what a sealed value is bound to.
-func placeOf(secret *messages.Secret) []byte {
+func placeOf(secret *plumbing.Secret) []byte {
 	return []byte(secret.Namespace + "\x00" + secret.Name + "\x00")
 }
 
 // unseal reads a value, which follows a format version and a nonce.
-func unseal(secret *messages.Secret) ([]byte, error) {
+func unseal(secret *plumbing.Secret) ([]byte, error) {
 	body := 1 + secretsCipher.NonceSize()
 	if len(secret.Sealed) < body {
 		return nil, errors.New("it is too short")
@@ -132,7 +133,7 @@ func unseal(secret *messages.Secret) ([]byte, error) {
 }
 
 // mirrorValues reads the earlier values too, since one record may hold several changes.
-func (a *Audit) mirrorValues(secret *messages.Secret) {
+func (a *Audit) mirrorValues(secret *plumbing.Secret) {
 	for _, sealed := range append(slices.Clone(secret.Earlier), secret) {
 		text, err := unseal(sealed)
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -24,35 +25,35 @@ func newRollout(template *messages.TaskTemplate) *rollout {
 		Name: "web", Count: proto.Uint32(2), Template: template, Placement: &messages.Placement{}, Restart: &messages.RestartPolicy{},
 	}}
 	h.Audit = New(Config{Now: func() time.Duration { return h.now }})
-	node := &messages.Node{State: messages.NodeState_NODE_STATE_READY}
-	h.store(&messages.Objects{Providers: []*messages.Provider{{Id: 1, Name: "n1", Kind: &messages.Provider_Node{Node: node}}}})
+	node := &plumbing.Node{State: messages.NodeState_NODE_STATE_READY}
+	h.store(&plumbing.Objects{Providers: []*plumbing.Provider{{Id: 1, Name: "n1", Kind: &plumbing.Provider_Node{Node: node}}}})
 	return h
 }
 
-func (h *rollout) store(put *messages.Objects) {
-	record, _ := proto.MarshalOptions{}.MarshalAppend(make([]byte, 8), &messages.Effects{Put: put})
+func (h *rollout) store(put *plumbing.Objects) {
+	record, _ := proto.MarshalOptions{}.MarshalAppend(make([]byte, 8), &plumbing.Effects{Put: put})
 	h.Stored(h.Version(), h.Version()+1, record)
 }
 
 func (h *rollout) setSecret(version uint64, edition string) {
-	secret := &messages.Secret{Namespace: "default", Name: "db", Changes: version - 1}
+	secret := &plumbing.Secret{Namespace: "default", Name: "db", Changes: version - 1}
 	header := make([]byte, 1+secretsCipher.NonceSize())
 	secret.Sealed = secretsCipher.Seal(header, header[1:], SecretValue("db", edition), placeOf(secret))
-	h.store(&messages.Objects{Secrets: []*messages.Secret{secret}})
+	h.store(&plumbing.Objects{Secrets: []*plumbing.Secret{secret}})
 }
 
 func (h *rollout) revise(number, restores uint32, secretVersion uint64) {
 	revision := &messages.Revision{
 		Service: 1, Number: number, Spec: h.spec, Restores: restores, SecretVersions: map[string]uint64{"db": secretVersion},
 	}
-	service := &messages.Service{Id: 1, Name: "web", Revision: number, TemplateRevision: number, Generation: uint64(number)}
-	h.store(&messages.Objects{Revisions: []*messages.Revision{revision}, Services: []*messages.Service{service}})
+	service := &plumbing.Service{Id: 1, Name: "web", Revision: number, TemplateRevision: number, Generation: uint64(number)}
+	h.store(&plumbing.Objects{Revisions: []*messages.Revision{revision}, Services: []*plumbing.Service{service}})
 }
 
 // start runs a task in slot 0.
 func (h *rollout) start(id uint64, revision uint32, secret string) func(string, messages.TaskState) {
 	task := &messages.Task{Service: 1, Id: id, Revision: revision, Node: 1, State: messages.TaskState_TASK_STATE_ASSIGNED, Desired: wantRun}
-	h.store(&messages.Objects{Tasks: []*messages.Task{task}})
+	h.store(&plumbing.Objects{Tasks: []*messages.Task{task}})
 	return h.Started(Start{Machine: "n1", Task: id, Secret: secret})
 }
 
@@ -89,14 +90,14 @@ func TestATaskWithTheWrongVersionOfItsSecretIsFound(t *testing.T) {
 }
 
 func TestARevisionMayLackAVersionOnlyIfItsSecretGoesInTheSameRecord(t *testing.T) {
-	for want, deleted := range map[string][]*messages.Secret{
+	for want, deleted := range map[string][]*plumbing.Secret{
 		"":                  {{Namespace: "default", Name: "db"}},
 		"records version 0": nil,
 	} {
 		h := newRollout(&messages.TaskTemplate{SecretEnv: map[string]string{SecretVariable: "db"}})
 		h.setSecret(1, "old")
-		put := &messages.Objects{Revisions: []*messages.Revision{{Service: 1, Number: 1, Spec: h.spec}}}
-		h.mirrorSecrets(nil, put, &messages.Objects{Secrets: deleted})
+		put := &plumbing.Objects{Revisions: []*messages.Revision{{Service: 1, Number: 1, Spec: h.spec}}}
+		h.mirrorSecrets(nil, put, &plumbing.Objects{Secrets: deleted})
 		h.expect(t, want)
 	}
 }

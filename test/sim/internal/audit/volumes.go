@@ -3,6 +3,7 @@ package audit
 import (
 	"fmt"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -86,7 +87,7 @@ func (a *Audit) checkVolume(t *task) {
 }
 
 // mirrorImageVolumes comes after the checks of a record's placements, which may have been made before it.
-func (a *Audit) mirrorImageVolumes(put *messages.Objects) {
+func (a *Audit) mirrorImageVolumes(put *plumbing.Objects) {
 	for _, record := range put.GetVolumes() {
 		if record.ImagePath != "" {
 			a.volumes[volume{record.Name, record.Owner}] = a.node(record.Node)
@@ -95,7 +96,7 @@ func (a *Audit) mirrorImageVolumes(put *messages.Objects) {
 }
 
 // forgetVolumes also finds one that a single record has forgotten and made again.
-func (a *Audit) forgetVolumes(put, deleted *messages.Objects) {
+func (a *Audit) forgetVolumes(put, deleted *plumbing.Objects) {
 	for _, record := range deleted.GetVolumes() {
 		a.forgetVolume(volume{record.Name, record.Owner})
 	}
@@ -109,7 +110,7 @@ func (a *Audit) forgetVolumes(put, deleted *messages.Objects) {
 }
 
 // forgets reports whether a record has the receipt of a user's request to forget a volume.
-func forgets(put *messages.Objects, record *messages.Volume) bool {
+func forgets(put *plumbing.Objects, record *messages.Volume) bool {
 	for _, receipt := range put.GetReceipts() {
 		for _, change := range receipt.Changes {
 			if change.Action == "forgotten" && change.Name == record.EngineName {

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/test/sim/internal/audit"
 	"github.com/troupe/troupe/test/sim/internal/pretend"
@@ -219,7 +220,7 @@ func (m *machine) forge() func() {
 		return nil
 	}
 	status := &messages.TaskStatus{Task: oneOf(m.cluster, others...), State: messages.TaskState_TASK_STATE_FAILED, Reason: audit.Forged}
-	frame, err := proto.Marshal(&messages.AgentFrame{Kind: &messages.AgentFrame_Statuses{Statuses: &messages.Statuses{Statuses: []*messages.TaskStatus{status}}}})
+	frame, err := proto.Marshal(&plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Statuses{Statuses: &plumbing.Statuses{Statuses: []*messages.TaskStatus{status}}}})
 	if err != nil {
 		panic(err)
 	}

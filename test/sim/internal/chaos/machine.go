@@ -9,6 +9,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
@@ -106,8 +107,8 @@ func (c *cluster) addNode() {
 	if c.workload.containers {
 		m.node.drivers = append(m.node.drivers, pretend.New(m, m.witness))
 	}
-	c.send("admit "+m.name, &messages.AdmitNodeRequest{Name: m.name, Key: m.name}, func(reply message) {
-		if admitted, ok := reply.(*messages.AdmitNodeResponse); ok {
+	c.send("admit "+m.name, &plumbing.AdmitNodeRequest{Name: m.name, Key: m.name}, func(reply message) {
+		if admitted, ok := reply.(*plumbing.AdmitNodeResponse); ok {
 			m.peer = link.Peer{Role: messages.Role_ROLE_AGENT, Key: m.name, Node: admitted.Node}
 			c.nodes = append(c.nodes, m)
 			m.start()

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/test/sim/internal/audit"
 )
@@ -40,8 +41,8 @@ func (c *cluster) found() {
 
 func (c *cluster) registerServers() {
 	for _, m := range c.servers {
-		server := &messages.Server{Key: m.name, Name: m.name, Address: m.name}
-		c.awaitAt(c.election.leader, m.name+" registers", &messages.RegisterServerRequest{Server: server})
+		server := &plumbing.Server{Key: m.name, Name: m.name, Address: m.name}
+		c.awaitAt(c.election.leader, m.name+" registers", &plumbing.RegisterServerRequest{Server: server})
 	}
 }
 
@@ -168,15 +169,15 @@ func (c *cluster) checkRevocation() {
 	const id, secret = "0123456789abcdef", "a secret of a good length"
 	accepted := func(want bool) {
 		for _, m := range c.servers {
-			reply := c.awaitAt(m, "authenticate", &messages.AuthenticateRequest{Id: id, Secret: []byte(secret)})
-			if _, got := reply.(*messages.AuthenticateResponse); got != want {
+			reply := c.awaitAt(m, "authenticate", &plumbing.AuthenticateRequest{Id: id, Secret: []byte(secret)})
+			if _, got := reply.(*plumbing.AuthenticateResponse); got != want {
 				c.audit.Fail(audit.Access, "%s answers %v to a token that is good: %t", m.name, reply, want)
 			}
 		}
 	}
-	c.await("store a token", &messages.PutCredentialRequest{Id: id, Secret: []byte(secret), Role: messages.Role_ROLE_ADMIN})
+	c.await("store a token", &plumbing.PutCredentialRequest{Id: id, Secret: []byte(secret), Role: messages.Role_ROLE_ADMIN})
 	accepted(true)
-	c.await("authenticate with a wrong secret", &messages.AuthenticateRequest{Id: id, Secret: []byte(audit.Forged)})
+	c.await("authenticate with a wrong secret", &plumbing.AuthenticateRequest{Id: id, Secret: []byte(audit.Forged)})
 	c.await("revoke the token", &messages.RevokeTokenRequest{Id: id})
 	accepted(false)
 }

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 const injectedPanic = "injected panic"
@@ -86,7 +86,7 @@ func (p *process) AfterFunc(delay time.Duration, fire func()) func() {
 func (p *process) Observe(path, label string, delivered message) {
 	p.trace(p.name, path, label, delivered)
 	p.step(delivered)
-	if _, plans := delivered.(*messages.Evaluate); plans {
+	if _, plans := delivered.(*plumbing.Evaluate); plans {
 		p.planning = p
 	} else {
 		p.planning = nil

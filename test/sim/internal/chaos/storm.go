@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // storm decides when faults strike, and which.
@@ -58,7 +58,7 @@ func (s *storm) stored() {
 // step is shown each delivery.
 func (c *cluster) step(delivered message) {
 	s := &c.storm
-	if op, _ := delivered.(*messages.Operation); op.GetMarkUnreachable() != 0 {
+	if op, _ := delivered.(*plumbing.Operation); op.GetMarkUnreachable() != 0 {
 		for _, cure := range s.flaps {
 			c.world.Schedule(cure)
 		}

@@ -1,0 +1,71 @@
+package plumbing
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// ShuttingDown is the problem of every driver of an agent that has been interrupted, and starts no more tasks.
+const ShuttingDown = "its agent is shutting down"
+
+// EffectiveLabels returns the agent's labels as an admin has changed them.
+func (n *Node) EffectiveLabels() map[string]string {
+	labels := make(map[string]string, len(n.GetLabels())+len(n.GetSetLabels()))
+	maps.Copy(labels, n.GetLabels())
+	maps.Copy(labels, n.GetSetLabels())
+	for _, name := range n.GetUnsetLabels() {
+		delete(labels, name)
+	}
+	return labels
+}
+
+// AdminTokenID returns the ID of the token that the server with a key makes for its own admin.
+func AdminTokenID(serverKey string) string { return fmt.Sprintf("admin-%.12s", serverKey) }
+
+// ActorHost returns what the node says of its actors, or nil.
+func (n *Node) ActorHost() *messages.ActorHost {
+	for _, state := range n.GetDrivers() {
+		if state.Name == messages.ActorDriver {
+			return state.Actors
+		}
+	}
+	return nil
+}
+
+// NotProbedYet is the problem of a driver until its agent has first found out whether it works.
+const NotProbedYet = "its agent has yet to try it"
+
+// Runs reports whether the node's driver of this name works now. A node that lists none runs processes.
+func (n *Node) Runs(driver string) bool {
+	for _, state := range n.GetDrivers() {
+		if state.Name == driver {
+			return state.Problem == ""
+		}
+	}
+	return len(n.GetDrivers()) == 0 && driver == messages.ProcessDriver
+}
+
+// DriverProblem says why a node does not run a driver's tasks.
+func (n *Node) DriverProblem(driver string) string {
+	for _, state := range n.GetDrivers() {
+		if state.Name == driver {
+			return state.Problem
+		}
+	}
+	return "its agent was started without it"
+}
+
+// HasProcessVolumes reports whether the node's agent gives processes their volumes.
+func (n *Node) HasProcessVolumes() bool {
+	return slices.ContainsFunc(n.GetDrivers(), (*messages.DriverState).GetProcessVolumes)
+}
+
+// HasExternalVolume reports whether a driver of the node offers a volume that Troupe did not make.
+func (n *Node) HasExternalVolume(driver, volume string) bool {
+	return slices.ContainsFunc(n.GetDrivers(), func(state *messages.DriverState) bool {
+		return state.Name == driver && slices.Contains(state.ExternalVolumes, volume)
+	})
+}

@@ -1,0 +1,273 @@
+package validate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/syntax"
+	"github.com/troupe/troupe/messages"
+)
+
+const maxDeclared = 10_000
+
+const maxSlots = 1_000_000
+
+const maxItemBytes = 16 << 10
+
+const maxSpecBytes = 512 << 10
+
+const maxPoolValues = 10_000
+
+const maxPort = 65535
+
+const maxRecordBytes = 1024
+
+// Error says which part of an ApplyRequest is wrong.
+type Error struct {
+	// Kind is "service", "job" or "pool", and Index its place in the request's services or pools.
+	// Kind is empty if the fault is in the request as a whole.
+	Kind  string
+	Index int
+	Name  string
+	// Key is the field as a job file spells it, such as "restart.delay". It may be empty.
+	Key     string
+	Problem string
+}
+
+func (e *Error) Error() string {
+	text := e.Problem
+	if e.Key != "" {
+		text = e.Key + ": " + text
+	}
+	if e.Kind != "" {
+		text = fmt.Sprintf("%s %q: %s", e.Kind, e.Name, text)
+	}
+	return text
+}
+
+func invalid(key, format string, args ...any) *Error {
+	return &Error{Key: key, Problem: fmt.Sprintf(format, args...)}
+}
+
+const notTextProblem = "contains a NUL byte, or is not UTF-8"
+
+// Name checks the name of a service, namespace, pool or node.
+func Name(name string) error {
+	if len(name) > syntax.MaxNameLength {
+		return fmt.Errorf("a name has at most %d characters", syntax.MaxNameLength)
+	}
+	if !syntax.IsName(name) {
+		return fmt.Errorf("%q is not a name: use letters, digits and -_.@, and begin with a letter, a digit or _", name)
+	}
+	return nil
+}
+
+// ApplyRequest checks all that can be checked without a cluster. Its error is an *InvalidError.
+func ApplyRequest(r *messages.ApplyRequest) error {
+	switch {
+	case len(r.GetPools())+len(r.GetServices()) > maxDeclared:
+		return invalid("", "at most %d services and pools can be applied at once", maxDeclared)
+	case len(r.GetRequestId()) > syntax.MaxNameLength:
+		return invalid("", "a request ID has at most %d bytes", syntax.MaxNameLength)
+	case len(r.GetAppliedBy()) > maxRecordBytes:
+		return invalid("", "applied_by has at most %d bytes", maxRecordBytes)
+	}
+	if err := cmp.Or(validatePools(r.GetPools()), validateServices(r.GetServices())); err != nil {
+		return err
+	}
+	return nil
+}
+
+func validatePools(pools []*messages.PoolDeclaration) *Error {
+	seen := make(map[string]bool, len(pools))
+	for i, declared := range pools {
+		name := declared.GetName()
+		err := validatePool(declared.GetPool())
+		if problem := Name(name); problem != nil {
+			err = invalid("", "%v", problem)
+		} else if seen[name] {
+			err = invalid("", "declared twice")
+		}
+		if err != nil {
+			err.Kind, err.Index, err.Name = "pool", i, name
+			return err
+		}
+		seen[name] = true
+	}
+	return nil
+}
+
+func validatePool(p *messages.Pool) *Error {
+	switch kind := p.GetKind().(type) {
+	case *messages.Pool_Count:
+		return nil
+	case *messages.Pool_Cidr:
+		prefix, err := netip.ParsePrefix(kind.Cidr)
+		if err != nil {
+			return invalid("cidr", "%q is not a network such as 192.0.2.0/24", kind.Cidr)
+		}
+		if prefix != prefix.Masked() {
+			return invalid("cidr", "%s is an address inside a network: the network is %s", prefix, prefix.Masked())
+		}
+		return nil
+	case *messages.Pool_Ports:
+		first, last := kind.Ports.GetFirst(), kind.Ports.GetLast()
+		if first == 0 || first > last || last > maxPort {
+			return invalid("ports", "%d-%d is not a rising range within 1-%d", first, last, maxPort)
+		}
+		return nil
+	case *messages.Pool_Values:
+		return validateValues(kind.Values.GetValues())
+	}
+	return invalid("", "needs one of count, cidr, ports and values")
+}
+
+func validateValues(values []string) *Error {
+	if len(values) > maxPoolValues {
+		return invalid("values", "has %d values, and the limit is %d", len(values), maxPoolValues)
+	}
+	seen := make(map[string]bool, len(values))
+	for _, value := range values {
+		switch {
+		case value == "" || len(value) > maxRecordBytes || syntax.NotText(value):
+			return invalid("values", "a value has from 1 to %d bytes of UTF-8, and none is NUL", maxRecordBytes)
+		case seen[value]:
+			return invalid("values", "%q is listed twice", value)
+		}
+		seen[value] = true
+	}
+	return nil
+}
+
+func validateServices(services []*messages.ServiceDeclaration) *Error {
+	index := make(map[string]int, len(services))
+	keys := make([]string, len(services))
+	locate := func(i int, err *Error) *Error {
+		spec := services[i].GetSpec()
+		err.Kind, err.Index, err.Name = spec.Noun(), i, spec.GetName()
+		return err
+	}
+	for i, declared := range services {
+		if err := validateDeclaration(declared); err != nil {
+			return locate(i, err)
+		}
+		keys[i] = cmp.Or(declared.Spec.Namespace, messages.DefaultNamespace) + "/" + declared.Spec.Name
+		if _, twice := index[keys[i]]; twice {
+			return locate(i, invalid("", "declared twice: services and jobs share one set of names"))
+		}
+		index[keys[i]] = i
+	}
+
+	specs := make([]*messages.ServiceSpec, len(services))
+	for i, declared := range services {
+		specs[i] = declared.Spec
+	}
+	first, err := Relations(specs, func(namespace, name string) *messages.ServiceSpec {
+		if i, ok := index[namespace+"/"+name]; ok {
+			return specs[i]
+		}
+		return nil
+	})
+	if err != nil {
+		return locate(index[cmp.Or(first.Namespace, messages.DefaultNamespace)+"/"+first.Name], err)
+	}
+	return nil
+}
+
+func validateDeclaration(d *messages.ServiceDeclaration) *Error {
+	spec := d.GetSpec()
+	if err := validateSpec(spec); err != nil {
+		return err
+	}
+	switch {
+	case proto.Size(spec) > maxSpecBytes:
+		return invalid("", "the spec is larger than %d KiB", maxSpecBytes>>10)
+	case len(d.Source) > 4*maxRecordBytes:
+		return invalid("", "the name of its source has at most %d bytes", 4*maxRecordBytes)
+	case len(d.Items) > 0 && !spec.Itemised:
+		return invalid("each", "items are given, but the spec is not itemised")
+	case spec.Gang && len(d.Items) > MaxGang:
+		return invalid("gang", "has %d slots, and the limit is %d", len(d.Items), MaxGang)
+	case len(d.Items) > maxSlots:
+		return invalid("each", "has %d items, and the limit is %d", len(d.Items), maxSlots)
+	}
+	return validateItems(d.Items)
+}
+
+func validateItems(items []string) *Error {
+	for i, item := range items {
+		if item == "" || len(item) > maxItemBytes || syntax.NotText(item) {
+			return invalid("each", "item %d: an item has from 1 to %d bytes of UTF-8, and none is NUL", i+1, maxItemBytes)
+		}
+	}
+	return nil
+}
+
+// ActRequest checks all that can be checked without a cluster.
+func ActRequest(r *messages.ActRequest) error {
+	if err := validateRequestID(r.GetRequestId()); err != nil {
+		return err
+	}
+	if len(r.GetAppliedBy()) > maxRecordBytes {
+		return fmt.Errorf("applied_by has at most %d bytes", maxRecordBytes)
+	}
+	if len(r.GetActions()) > maxDeclared {
+		return fmt.Errorf("a request has at most %d actions", maxDeclared)
+	}
+	for _, action := range r.GetActions() {
+		if err := validateNameIn(action.GetNamespace(), action.GetName()); err != nil {
+			return err
+		}
+		if _, known := messages.Verb_name[int32(action.Verb)]; !known || action.Verb == messages.Verb_VERB_UNSPECIFIED {
+			return fmt.Errorf("%s: the action has no known verb", action.Name)
+		}
+		if problem := validateItems(action.Items); problem != nil {
+			return fmt.Errorf("%s: %w", action.Name, problem)
+		}
+		if action.Count > maxSlots {
+			return fmt.Errorf("%s: %d is more than the limit of %d", action.Name, action.Count, maxSlots)
+		}
+	}
+	return nil
+}
+
+// RemovePoolRequest checks all that can be checked without a cluster.
+func RemovePoolRequest(r *messages.RemovePoolRequest) error {
+	return cmp.Or(validateRequestID(r.GetRequestId()), Name(r.GetName()))
+}
+
+// RefuseRequest checks all that can be checked without a cluster.
+func RefuseRequest(r *plumbing.RefuseRequest) error {
+	if r.GetRefusal() == nil || r.Refusal.Retryable() {
+		return errors.New("the request has no final refusal")
+	}
+	return validateRequestID(r.RequestId)
+}
+
+// PutCredentialRequest refuses a secret that could be guessed.
+func PutCredentialRequest(r *plumbing.PutCredentialRequest) error {
+	const minSecretBytes = 16
+	if len(r.GetSecret()) < minSecretBytes {
+		return fmt.Errorf("a secret has at least %d bytes", minSecretBytes)
+	}
+	if _, known := messages.Role_name[int32(r.Role)]; !known || r.Role == messages.Role_ROLE_UNSPECIFIED {
+		return errors.New("a token's role is admin, viewer, agent or server")
+	}
+	if problem := validateDuration("ttl", r.Ttl); problem != nil {
+		return problem
+	}
+	if r.Id == "" || len(r.Id) > maxRecordBytes || syntax.NotText(r.Id) {
+		return errors.New("a credential needs an ID")
+	}
+	return nil
+}
+
+// validateNameIn checks a name and its namespace, which may be left out.
+func validateNameIn(namespace, name string) error {
+	return cmp.Or(Name(cmp.Or(namespace, messages.DefaultNamespace)), Name(name))
+}
