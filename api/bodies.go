@@ -89,14 +89,16 @@ func (b *countedBody) Read(buffer []byte) (int, error) {
 		defer func() { _ = deadlines.SetReadDeadline(time.Time{}) }()
 	}
 	n, err := b.ReadCloser.Read(buffer)
-	if b.read += int64(n); b.read > b.most {
+	b.read += int64(n)
+	if b.read > b.most {
 		return 0, tooLarge("too many bytes", b.most)
 	}
 	more := min(b.read*b.weight, b.most) - freeBytes - b.held
 	if more <= 0 {
 		return n, err
 	}
-	if b.held += more; b.inHand.Add(more) > largestAtOnce*b.most {
+	b.held += more
+	if b.inHand.Add(more) > largestAtOnce*b.most {
 		// It is given back at once, or the others that are arriving would be refused too.
 		b.inHand.Add(-b.held)
 		b.held = 0

@@ -79,7 +79,8 @@ func (all *lines) call(ctx context.Context, request *plumbing.LineRequest) (*plu
 		return nil, nil
 	}
 	if l == nil {
-		if l, err = all.open(ctx); l == nil {
+		l, err = all.open(ctx)
+		if l == nil {
 			all.giveBack(nil)
 			return nil, err
 		}
@@ -181,7 +182,8 @@ func (l *line) exchange(frame []byte) (*plumbing.LineResponse, error) {
 	_, err := l.conn.Write(frame)
 	for err == nil {
 		response := &plumbing.LineResponse{}
-		if err = protodelim.UnmarshalFrom(l.reader, response); err == nil && response.Kind != nil {
+		err = protodelim.UnmarshalFrom(l.reader, response)
+		if err == nil && response.Kind != nil {
 			return response, nil
 		}
 		l.watchdog.Reset(lineSilence)

@@ -103,7 +103,8 @@ func TestEveryRequestWithAnIDCanBeARetry(t *testing.T) {
 	protoregistry.GlobalTypes.RangeMessages(func(kind protoreflect.MessageType) bool {
 		message := kind.Descriptor()
 		if message.ParentFile().Package() == "troupe.v1" && message.Name() != "Receipt" && message.Fields().ByName("request_id") != nil {
-			if found++; message.Fields().ByName("retry") == nil {
+			found++
+			if message.Fields().ByName("retry") == nil {
 				t.Errorf("%s has a request_id and no retry", message.Name())
 			}
 		}

@@ -80,7 +80,8 @@ func (g *boundedGunzip) Reset(from io.Reader) error {
 
 func (g *boundedGunzip) Read(buffer []byte) (int, error) {
 	n, err := g.reader.Read(buffer[:min(len(buffer), g.limit+1-g.read)])
-	if g.read += n; g.read > g.limit {
+	g.read += n
+	if g.read > g.limit {
 		return 0, tooLarge("too many bytes once it is inflated", int64(g.limit))
 	}
 	return n, err

@@ -16,7 +16,7 @@ import (
 const execPulse = 8 * time.Second
 
 func (s service) StartExec(ctx context.Context, request *messages.StartExecRequest) (*messages.StartExecResponse, error) {
-	request.Credential = callerOf(ctx).Credential()
+	request.Credential = callerOf(ctx).TokenID()
 	return forward[*messages.StartExecResponse](ctx, s.gateway, request)
 }
 
@@ -89,7 +89,8 @@ func (s execSession) drain(ctx context.Context, streams ExecStreams) (int, error
 				return 0, err
 			}
 		}
-		if next = response.NextRead; response.ExitCode != nil {
+		next = response.NextRead
+		if response.ExitCode != nil {
 			return int(*response.ExitCode), nil
 		}
 	}

@@ -44,7 +44,7 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T) *cluster {
-	authority := must(pki.LoadOrCreate(t.TempDir()))
+	authority := must(pki.LoadOrCreateAuthority(t.TempDir()))
 	return &cluster{t: t, authority: authority, token: authority.NewToken("admin", nil)}
 }
 

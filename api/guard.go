@@ -17,7 +17,7 @@ import (
 type callerKey struct{}
 
 // guarded lets through only requests whose credential is good for them. It never touches a body.
-func guarded(gateway Gateway, refusals *guard.Log, next http.Handler) http.Handler {
+func guarded(gateway Gateway, refusals *guard.RefusalLog, next http.Handler) http.Handler {
 	errorWriter := connect.NewErrorWriter()
 	return http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
 		caller, err := refusals.Authenticate(gateway, request)

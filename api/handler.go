@@ -49,13 +49,13 @@ func newHandler(gateway Gateway, logger hclog.Logger, maxBytes int) http.Handler
 	reflector := newReflector()
 	calls.Handle(grpcreflect.NewHandlerV1(reflector, options))
 	calls.Handle(grpcreflect.NewHandlerV1Alpha(reflector, options))
-	refusals := guard.NewLog(logger)
+	refusals := guard.NewRefusalLog(logger)
 	calls.Handle("POST "+linePath, serveLines(gateway))
 	return guarded(gateway, refusals, budgeted(calls, int64(maxBytes)))
 }
 
 func forward[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {
-	response, err := guard.Ask[Response](ctx, gateway, request)
+	response, err := guard.Call[Response](ctx, gateway, request)
 	return response, connectError(err)
 }
 

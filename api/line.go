@@ -116,7 +116,7 @@ func onLine[Response proto.Message](ctx context.Context, l *servedLine, procedur
 	if err != nil {
 		return none, err
 	}
-	return guard.Ask[Response](ctx, l.gateway, request)
+	return guard.Call[Response](ctx, l.gateway, request)
 }
 
 // begin starts the pulses, by which a client tells a slow write from a server that is frozen or cut off.

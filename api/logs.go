@@ -39,7 +39,7 @@ func StreamLogs(ctx context.Context, gateway Gateway, request *messages.LogsRequ
 	if err != nil {
 		return err
 	}
-	located, err := guard.Ask[*plumbing.LocateLogsResponse](ctx, gateway,
+	located, err := guard.Call[*plumbing.LocateLogsResponse](ctx, gateway,
 		&plumbing.LocateLogsRequest{Service: query.Service, Slots: query.Slots, UntilEnded: request.UntilEnded})
 	if err != nil {
 		return err
@@ -62,7 +62,8 @@ func StreamLogs(ctx context.Context, gateway Gateway, request *messages.LogsRequ
 	defer l.readers.Wait()
 	reading, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if query.Follow = request.Follow && !located.Ended; query.Follow {
+	query.Follow = request.Follow && !located.Ended
+	if query.Follow {
 		return l.follow(reading, located.Nodes, request.UntilEnded)
 	}
 	return l.merge(reading, located.Nodes)
@@ -79,7 +80,7 @@ func logQuery(ctx context.Context, gateway Gateway, request *messages.LogsReques
 	if request.Id != 0 {
 		listing = &messages.ListServicesRequest{Ids: []uint64{request.Id}}
 	}
-	listed, err := guard.Ask[*messages.ListServicesResponse](ctx, gateway, listing)
+	listed, err := guard.Call[*messages.ListServicesResponse](ctx, gateway, listing)
 	if err != nil {
 		return nil, err
 	}
@@ -158,7 +159,7 @@ func (l *logs) readAll(ctx context.Context, nodes map[uint64]string, untilEnded 
 func (l *logs) awaitNodes(ctx context.Context, known []uint64, untilEnded bool) (*plumbing.LocateLogsResponse, error) {
 	var pause backoff
 	for {
-		located, err := guard.Ask[*plumbing.LocateLogsResponse](ctx, l.gateway,
+		located, err := guard.Call[*plumbing.LocateLogsResponse](ctx, l.gateway,
 			&plumbing.LocateLogsRequest{Service: l.query.Service, Slots: l.query.Slots, Wait: true, Known: known, UntilEnded: untilEnded})
 		switch {
 		case notFound(err):
@@ -173,7 +174,8 @@ func (l *logs) awaitNodes(ctx context.Context, known []uint64, untilEnded bool) 
 
 func (l *logs) add(line *messages.LogLine) error {
 	l.pending = append(l.pending, line)
-	if l.pendingBytes += lineOverhead + len(line.Text) + len(line.Node); l.pendingBytes < maxResponseBytes {
+	l.pendingBytes += lineOverhead + len(line.Text) + len(line.Node)
+	if l.pendingBytes < maxResponseBytes {
 		return nil
 	}
 	return l.flush()

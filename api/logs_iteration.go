@@ -37,7 +37,7 @@ func (f *iterationFilter) keep(ctx context.Context, lines []*messages.LogLine) (
 
 // check lets a task pass if the iteration is still current, and otherwise finds the iteration's last task.
 func (f *iterationFilter) check(ctx context.Context, task uint64) error {
-	listed, err := guard.Ask[*messages.ListServicesResponse](ctx, f.gateway,
+	listed, err := guard.Call[*messages.ListServicesResponse](ctx, f.gateway,
 		&messages.ListServicesRequest{Ids: []uint64{f.service}})
 	if err != nil {
 		return err
@@ -49,7 +49,7 @@ func (f *iterationFilter) check(ctx context.Context, task uint64) error {
 	}
 	request := &messages.ListTasksRequest{Namespace: listed.Services[0].Namespace, Name: listed.Services[0].Name}
 	for !f.over {
-		page, err := guard.Ask[*messages.ListTasksResponse](ctx, f.gateway, request)
+		page, err := guard.Call[*messages.ListTasksResponse](ctx, f.gateway, request)
 		if err != nil {
 			return err
 		}

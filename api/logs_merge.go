@@ -51,7 +51,8 @@ type mergeQueue []*nodeLines
 // put waits until the node has a line or has finished, and in the first case gives it its place.
 func (q *mergeQueue) put(source *nodeLines) {
 	if len(source.lines) == 0 {
-		if source.lines = <-source.batches; len(source.lines) == 0 {
+		source.lines = <-source.batches
+		if len(source.lines) == 0 {
 			return
 		}
 	}

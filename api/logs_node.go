@@ -108,7 +108,7 @@ func (r *nodeReader) readStream(ctx, running context.Context, following bool) (o
 }
 
 func (r *nodeReader) call(ctx context.Context, request *plumbing.LogRequest) (*messages.LogBatch, error) {
-	reply, err := guard.Ask[*plumbing.LogReply](ctx, r.gateway, &plumbing.ReadLogsRequest{Node: r.id, Request: request})
+	reply, err := guard.Call[*plumbing.LogReply](ctx, r.gateway, &plumbing.ReadLogsRequest{Node: r.id, Request: request})
 	if err == nil && reply.GetFailure() != nil {
 		err = reply.GetFailure()
 	}

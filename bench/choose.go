@@ -19,7 +19,8 @@ func choose(all []lab.Benchmark, only string, extra bool) ([]lab.Benchmark, erro
 		for _, alias := range benchmark.Aliases {
 			byName[alias] = benchmark
 		}
-		if byName[benchmark.Name] = benchmark; benchmark.Extra {
+		byName[benchmark.Name] = benchmark
+		if benchmark.Extra {
 			extras = append(extras, benchmark.Name)
 		} else {
 			usual = append(usual, benchmark.Name)

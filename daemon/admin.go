@@ -28,7 +28,7 @@ func (s *server) admitAdmin(ctx context.Context) error {
 	)
 	if err := s.persist(ctx, s.whyStalled(), func() (err error) {
 		if token, err = s.adminToken(ctx); err == nil {
-			list, err = guard.Ask[*messages.ListServersResponse](ctx, s, &messages.ListServersRequest{})
+			list, err = guard.Call[*messages.ListServersResponse](ctx, s, &messages.ListServersRequest{})
 		}
 		return err
 	}); err != nil {
@@ -56,7 +56,7 @@ func (s *server) adminToken(ctx context.Context) (pki.Token, error) {
 	}
 	before, _ := clientconfig.Read(s.path(clientconfig.AdminFile))
 	if token, err := pki.ParseToken(before.Token); err == nil && token.ID == id && bytes.Equal(token.CA, s.authority.Fingerprint()) {
-		good, err := guard.Ask[*plumbing.AuthenticateResponse](ctx, s, &plumbing.AuthenticateRequest{Id: id, Secret: token.Secret})
+		good, err := guard.Call[*plumbing.AuthenticateResponse](ctx, s, &plumbing.AuthenticateRequest{Id: id, Secret: token.Secret})
 		if good.GetRole() == messages.Role_ROLE_ADMIN || err != nil && messages.AsFailure(err).Retryable() {
 			return token, err
 		}
@@ -128,7 +128,7 @@ func (s *server) nextServers(after uint64) (list *messages.ListServersResponse, 
 		lost = true
 		s.log.Warn(s.whyStalled(), "reason", reason)
 	}, func() (err error) {
-		if list, err = guard.Ask[*messages.ListServersResponse](s.life, s, request); err != nil {
+		if list, err = guard.Call[*messages.ListServersResponse](s.life, s, request); err != nil {
 			request = &messages.ListServersRequest{}
 		}
 		return err

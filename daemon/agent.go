@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/link"
-	"github.com/troupe/troupe/internal/join"
 	"github.com/troupe/troupe/actors/link/tlslink"
 	"github.com/troupe/troupe/internal/idle"
+	"github.com/troupe/troupe/internal/join"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/retry"
 )
@@ -33,7 +33,7 @@ func (d *Daemon) startAgent(ctx context.Context) error {
 		return err
 	}
 	d.background.Go(func() {
-		self.KeepFresh(d.life, func(ctx context.Context) (chain []byte, err error) {
+		self.AutoRenew(d.life, func(ctx context.Context) (chain []byte, err error) {
 			// Just after a start, the link has yet to find a server.
 			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()
@@ -53,7 +53,7 @@ func (d *Daemon) startAgent(ctx context.Context) error {
 	if !d.hosted() {
 		d.background.Go(func() {
 			idle.ShedStartup()
-			idle.Trim(d.life)
+			idle.ReleaseMemory(d.life)
 		})
 	}
 	return d.node.ready(ctx)
@@ -74,7 +74,7 @@ func (d *Daemon) certifiedAgent(ctx context.Context) (*pki.Member, error) {
 	}
 	var servers []string
 	joined, err := d.joinAs(ctx, agentKey, d.config.Node.Servers, func(client join.Client, self *pki.Member) (err error) {
-		servers, err = client.Agent(ctx, self, d.Name)
+		servers, err = client.JoinAgent(ctx, self, d.Name)
 		return err
 	})
 	switch {
@@ -142,7 +142,8 @@ func (s *server) resumeAgent(ctx context.Context) (err error) {
 	if err := s.openNode(ctx); err != nil {
 		return err
 	}
-	if s.ownAgent, err = pki.OpenMember(s.path(pkiDir), agentKey); err != nil || s.ownAgent.CA() == nil {
+	s.ownAgent, err = pki.OpenMember(s.path(pkiDir), agentKey)
+	if err != nil || s.ownAgent.CA() == nil {
 		return err
 	}
 	return s.runAgent()

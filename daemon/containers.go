@@ -16,8 +16,8 @@ import (
 
 const containersDir = "containers"
 
-// StandInCommand is the first argument with which this program runs itself to look after an agent's containers.
-const StandInCommand = "stand-in"
+// MonitorCommand is the first argument with which this program runs itself to look after an agent's containers.
+const MonitorCommand = "stand-in"
 
 // ParseDockerHost reads the socket of a container engine. It returns "off" for none.
 func ParseDockerHost(text string) (string, error) {
@@ -61,7 +61,7 @@ func (n *node) otherDrivers() (map[string]driver.Driver, error) {
 	}
 	containers, err := docker.New(docker.Config{
 		Dir: n.path(containersDir), Sockets: n.config.Node.Engines, Network: n.forwarder, Logger: n.log.Named("docker"),
-		StandInCommand: []string{program, StandInCommand}, Ephemeral: n.dir == nil,
+		MonitorCommand: []string{program, MonitorCommand}, Ephemeral: n.dir == nil,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("start the docker driver: %w", err)

@@ -18,8 +18,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/actors/agent/process"
-	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/daemon/datadir"
+	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/logbridge"
 	"github.com/troupe/troupe/internal/machine"
@@ -65,9 +65,9 @@ type Config struct {
 	// Node is nil for a server that runs no tasks.
 	Node *Node
 	Host Host
-	// IfNew is called before anything is created for a daemon that has no past. It can refuse.
-	IfNew  func() error
-	Logger hclog.Logger
+	// BeforeCreate is called before anything is created for a daemon that has no past. It can refuse.
+	BeforeCreate func() error
+	Logger       hclog.Logger
 	// Notify, if set, takes what the user must be told whatever the level of the log.
 	Notify func(notice string)
 }
@@ -215,8 +215,8 @@ func (d *Daemon) claim() (err error) {
 		return err
 	}
 	d.Name = cmp.Or(d.config.Name, before.Name, machine.Name())
-	if d.config.IfNew != nil && !before.Member {
-		if err := d.config.IfNew(); err != nil {
+	if d.config.BeforeCreate != nil && !before.Member {
+		if err := d.config.BeforeCreate(); err != nil {
 			return err
 		}
 	}

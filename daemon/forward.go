@@ -30,7 +30,7 @@ func (n *node) openForwarder() {
 
 // introduce tells the forwarder how other nodes know this one.
 func (n *node) introduce(address string, servers []string) {
-	self := forward.Self{Host: address, Servers: servers}
+	self := forward.Identity{Host: address, Servers: servers}
 	switch n.config.Role {
 	case Dev:
 		self.Member = n.server.certifyOnDemand()
@@ -39,7 +39,7 @@ func (n *node) introduce(address string, servers []string) {
 	case Agent:
 		self.Member = func(uint64) (*pki.Member, error) { return n.self, nil }
 	}
-	n.forwarder.Introduce(self)
+	n.forwarder.SetIdentity(self)
 }
 
 // certifyOnDemand gives a dev's agent a certificate when it first needs one, and another each day.

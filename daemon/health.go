@@ -48,7 +48,7 @@ func (d *Daemon) ready() bool {
 		if d.server == nil {
 			return d.node.agent.Connected(ctx)
 		}
-		list, err := guard.Ask[*messages.ListServersResponse](ctx, d.server, &messages.ListServersRequest{})
+		list, err := guard.Call[*messages.ListServersResponse](ctx, d.server, &messages.ListServersRequest{})
 		return err == nil && hasLeader(list.Servers)
 	})
 }

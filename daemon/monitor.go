@@ -17,7 +17,7 @@ import (
 const maxScrapes = 8
 
 // monitor adds the routes of the metrics and of Go's profiles. It leaves out the command line, which may hold a token.
-func (s *server) monitor(routes *http.ServeMux, refusals *guard.Log) {
+func (s *server) monitor(routes *http.ServeMux, refusals *guard.RefusalLog) {
 	const viewer, admin = messages.Role_ROLE_VIEWER, messages.Role_ROLE_ADMIN
 	admit := func(next http.Handler, action string, roles ...messages.Role) http.Handler {
 		return http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {

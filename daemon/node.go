@@ -7,10 +7,10 @@ import (
 	"os"
 	"sync/atomic"
 
+	"github.com/troupe/troupe/actors/agent/network/forward"
 	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/exit"
-	"github.com/troupe/troupe/actors/agent/network/forward"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage"
@@ -89,7 +89,7 @@ func (d *Daemon) forgetRemovedNode() error {
 	if !d.memory.get().NodeRemoved {
 		return nil
 	}
-	if err := errors.Join(os.RemoveAll(d.path(journalFile)), pki.ForgetMember(d.path(pkiDir), agentKey)); err != nil {
+	if err := errors.Join(os.RemoveAll(d.path(journalFile)), pki.DeleteMember(d.path(pkiDir), agentKey)); err != nil {
 		return fmt.Errorf("forget the node that was removed: %w", err)
 	}
 	return d.memory.change(func(s *state) { s.NodeRemoved = false })
@@ -105,7 +105,7 @@ func (n *node) openDriver(ctx context.Context) error {
 	}
 	config := process.Config{
 		Dir: n.path(tasksDir), KeeperCommand: []string{program, KeeperCommand}, Env: n.config.Node.Env, Logger: n.log.Named("process"),
-		Lossless: n.config.Node.Lossless, User: n.config.Node.User, Passages: []string{n.root},
+		Lossless: n.config.Node.Lossless, User: n.config.Node.User, ParentDirs: []string{n.root},
 		Volumes: n.path(volumesDir),
 	}
 	if n.dir == nil {

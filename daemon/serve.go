@@ -19,9 +19,9 @@ import (
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/actors/link/tlslink"
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/internal/join"
 	"github.com/troupe/troupe/internal/connlimit"
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/join"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
@@ -68,14 +68,14 @@ func (s *server) serve() error {
 		return err
 	}
 	logger := s.log.Named("api")
-	s.door = &join.Door{Gateway: &s.actors, Authority: s.authority, SecretsKey: s.secretsKey, Self: s.self, Prefix: s.config.Etcd.Prefix, Refusals: guard.NewLog(logger)}
+	s.door = &join.Handler{Gateway: &s.actors, Authority: s.authority, SecretsKey: s.secretsKey, Self: s.self, Prefix: s.config.Etcd.Prefix, Refusals: guard.NewRefusalLog(logger)}
 	if s.peerAddress != "" {
 		s.door.Embedded = s.embedded
 	}
 	routes := http.NewServeMux()
 	routes.Handle("/", api.NewHandler(s, logger))
 	routes.Handle("POST "+join.Path, s.door)
-	refusals := guard.NewLog(logger)
+	refusals := guard.NewRefusalLog(logger)
 	s.monitor(routes, refusals)
 	s.probes(routes)
 	web := &http.Server{
@@ -106,7 +106,7 @@ func (s *server) serve() error {
 var wentAway = regexp.MustCompile(`(EOF|closed network connection|reset by peer|broken pipe)$`)
 
 // complaints takes the HTTP server's log, which is mostly of handshakes that failed.
-type complaints struct{ refusals *guard.Log }
+type complaints struct{ refusals *guard.RefusalLog }
 
 func (c complaints) Write(line []byte) (int, error) {
 	text := strings.TrimSpace(string(line))
@@ -147,7 +147,7 @@ func (s *server) answer(ctx context.Context, request proto.Message) (proto.Messa
 
 // authenticate also gives the caller's connection its seat.
 func (s *server) authenticate(ctx context.Context, request *plumbing.AuthenticateRequest) (proto.Message, error) {
-	response, err := guard.Ask[*plumbing.AuthenticateResponse](ctx, &s.actors, request)
+	response, err := guard.Call[*plumbing.AuthenticateResponse](ctx, &s.actors, request)
 	if err != nil {
 		return nil, err
 	}
@@ -164,7 +164,7 @@ func (s *server) WriteBackup(ctx context.Context, to io.Writer) error {
 	if actors == nil {
 		return errNoStorage
 	}
-	return s.blameFullStore(actors.Backup(ctx, to, s.authority.Secret()))
+	return s.blameFullStore(actors.Backup(ctx, to, s.authority.KeyPairPEM()))
 }
 
 func (s *server) createToken(ctx context.Context, request *messages.CreateTokenRequest) (*messages.CreateTokenResponse, error) {

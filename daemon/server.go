@@ -7,8 +7,8 @@ import (
 	"net"
 
 	"github.com/troupe/troupe/actors/link/tlslink"
-	"github.com/troupe/troupe/internal/join"
 	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/join"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -39,7 +39,7 @@ type server struct {
 	election       supervisor.Election
 	// embedded is nil on an outside etcd, and in memory.
 	embedded *etcd.Store
-	door     *join.Door
+	door     *join.Handler
 	actors   tree
 	fullness fullness
 	liveness liveness
@@ -122,9 +122,9 @@ func (s *server) becomeMember(ctx context.Context) (err error) {
 		return err
 	}
 	if s.memory.get().Member {
-		load := pki.Load
+		load := pki.LoadAuthority
 		if s.config.Role == Dev {
-			load = pki.LoadOrCreate
+			load = pki.LoadOrCreateAuthority
 		}
 		s.authority, err = load(keys)
 		return err
@@ -137,9 +137,9 @@ func (s *server) becomeMember(ctx context.Context) (err error) {
 	var admission *etcd.Admission
 	if s.config.Join != "" {
 		admission, err = s.join(ctx)
-	} else if err = pki.Forget(keys); err == nil {
+	} else if err = pki.DeleteAuthority(keys); err == nil {
 		// What was forgotten may have been another cluster's, from a join that was cut short.
-		s.authority, err = pki.LoadOrCreate(keys)
+		s.authority, err = pki.LoadOrCreateAuthority(keys)
 	}
 	if err != nil {
 		return err
@@ -152,7 +152,7 @@ func (s *server) becomeMember(ctx context.Context) (err error) {
 func (s *server) join(ctx context.Context) (admission *etcd.Admission, err error) {
 	var keys join.Keys
 	s.self, err = s.joinAs(ctx, serverKey, nil, func(client join.Client, self *pki.Member) (err error) {
-		keys, admission, err = client.Server(ctx, self, s.record(), s.config.Etcd.Prefix)
+		keys, admission, err = client.JoinServer(ctx, self, s.record(), s.config.Etcd.Prefix)
 		return err
 	})
 	if err != nil {
@@ -184,7 +184,7 @@ func (d *Daemon) joinAs(ctx context.Context, key string, others []string, ask fu
 	err = d.persist(ctx, waiting, try)
 	if removed(err) && !d.memory.get().Member {
 		// An earlier try was cut short and cleared away. Nothing here depends on its key.
-		if err = pki.ForgetMember(d.path(pkiDir), key); err == nil {
+		if err = pki.DeleteMember(d.path(pkiDir), key); err == nil {
 			err = d.persist(ctx, waiting, try)
 		}
 	}
@@ -212,7 +212,7 @@ func (s *server) keepCertified(member *pki.Member, who pki.Identity, hosts ...st
 		return err
 	}
 	s.background.Go(func() {
-		member.KeepFresh(s.life, issue, func(err error) { s.log.Error("a certificate could not be renewed", "error", err) })
+		member.AutoRenew(s.life, issue, func(err error) { s.log.Error("a certificate could not be renewed", "error", err) })
 	})
 	return nil
 }
@@ -256,7 +256,7 @@ func (s *server) startActors() error {
 	s.background.Go(func() {
 		_ = actors.Ready(s.life) // Registering reports the error.
 		close(s.actors.ready())
-		if err := actors.Unfit(s.life); unreadable(err) {
+		if err := actors.Unreadable(s.life); unreadable(err) {
 			s.end(fmt.Errorf("lead the cluster: %w", s.adviseOnRegistry(err)))
 		}
 	})

@@ -11,9 +11,9 @@ import (
 
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/daemon/datadir"
-	"github.com/troupe/troupe/internal/systemd"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/retry"
+	"github.com/troupe/troupe/internal/systemd"
 )
 
 const (

@@ -104,7 +104,8 @@ func (f *stateFile) change(edit func(*state)) error {
 	defer f.mutex.Unlock()
 	edit(&f.state)
 	text, err := f.encode()
-	if text = append(text, '\n'); err != nil || f.dir == nil || bytes.Equal(text, f.stored) {
+	text = append(text, '\n')
+	if err != nil || f.dir == nil || bytes.Equal(text, f.stored) {
 		return err
 	}
 	if err := f.dir.WriteFile(stateFileName, text); err != nil {

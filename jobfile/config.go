@@ -47,7 +47,8 @@ func ReadConfig(path string, take func(Setting) error) error {
 func settingOf(e entry) (setting Setting, err error) {
 	setting = Setting{Key: e.key, IsList: e.value.kind == yaml.SequenceNode, IsMap: e.value.kind == yaml.MappingNode}
 	add := func(prefix string, value *node) {
-		if setting.Values = append(setting.Values, prefix+value.text); value.kind != yaml.ScalarNode || value.null {
+		setting.Values = append(setting.Values, prefix+value.text)
+		if value.kind != yaml.ScalarNode || value.null {
 			err = ErrNotPlain
 		}
 	}

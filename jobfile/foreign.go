@@ -175,7 +175,8 @@ func supply(im *foreign.Import, secret foreign.Secret, store func(*messages.SetS
 	if secret.File != "" {
 		request.Value, err = readBytes(secret.File, nil, validate.MaxSecretBytes+1)
 	}
-	switch err = cmp.Or(err, validate.SetSecretRequest(request)); {
+	err = cmp.Or(err, validate.SetSecretRequest(request))
+	switch {
 	case err != nil:
 		im.Refuse(secret.At, "the secret %s: %v", secret.Name, err)
 	case store == nil:

@@ -65,7 +65,8 @@ func withTrailingSpaces(text string) string {
 	var out strings.Builder
 	inside := false
 	for line := range strings.Lines(text) {
-		if inside = inside && strings.TrimSpace(line) != "EOT"; inside {
+		inside = inside && strings.TrimSpace(line) != "EOT"
+		if inside {
 			out.WriteString(line)
 		} else {
 			out.WriteString(strings.Replace(line, "\n", " \t\n", 1))

@@ -104,7 +104,8 @@ func (s *itemSet) add(item string, f field) error {
 	case len(item) > maxItemBytes:
 		return f.errorf("an item has %d bytes, and the limit is %d: pass the name of a file instead of its content", len(item), maxItemBytes)
 	case s.seen[item]:
-		if s.repeats++; s.repeats == 1 {
+		s.repeats++
+		if s.repeats == 1 {
 			s.repeat, s.repeatedAt = item, f
 		}
 		return nil

@@ -213,7 +213,8 @@ func (r *reader) declare(f field, key string, declaration proto.Message) error {
 		return f.errorf("the name is already declared at %s: rename or remove one of them", first)
 	}
 	r.declared[key] = f.at
-	if r.size += proto.Size(declaration); r.size > maxRequestBytes {
+	r.size += proto.Size(declaration)
+	if r.size > maxRequestBytes {
 		return f.errorf("takes the request past %d MiB: apply fewer services or items at once", maxRequestBytes>>20)
 	}
 	return nil

@@ -52,7 +52,8 @@ func readPort(f field, name string) (*messages.Port, error) {
 			return nil, given.errorf("is only for a published port: add publish, with a number or auto")
 		}
 	}
-	if over = slices.Compact(over); len(over) == 0 {
+	over = slices.Compact(over)
+	if len(over) == 0 {
 		over = append(over, messages.Protocol_PROTOCOL_TCP)
 	}
 	for _, p := range published {

@@ -20,8 +20,8 @@ const (
 	taskExample      = `{"name": "t1", "resources": {"cpu": 1, "memory": "1GiB"}}`
 )
 
-// Task is a line of the tasks to simulate.
-type Task struct {
+// SimulatedTask is a line of the tasks to simulate.
+type SimulatedTask struct {
 	// Name is any text, and At is "FILE:LINE".
 	Name, At string
 	// Spec is a valid job, which has the task's name if that can be a job's, and otherwise "_".
@@ -60,7 +60,7 @@ func ReadNodes(path string, stdin io.Reader) ([]*plumbing.Hello, error) {
 var belongsUnderResources = reasons(map[string][]string{"belongs under resources": {"cpu", "memory", "devices"}})
 
 // ReadTasks reads the tasks to simulate, from JSON Lines.
-func ReadTasks(path string, stdin io.Reader) (tasks []Task, err error) {
+func ReadTasks(path string, stdin io.Reader) (tasks []SimulatedTask, err error) {
 	err = readLines(path, stdin, taskExample, func(f field) error {
 		task, err := readTask(f)
 		tasks = append(tasks, task)
@@ -69,9 +69,9 @@ func ReadTasks(path string, stdin io.Reader) (tasks []Task, err error) {
 	return tasks, err
 }
 
-func readTask(f field) (Task, error) {
+func readTask(f field) (SimulatedTask, error) {
 	spec := &messages.ServiceSpec{Name: "_", Mode: messages.Mode_MODE_JOB, Template: &messages.TaskTemplate{Shell: "true"}}
-	task := Task{At: f.at.String(), Spec: spec}
+	task := SimulatedTask{At: f.at.String(), Spec: spec}
 	layout := schema{example: taskExample, refused: belongsUnderResources, keys: keys{
 		"name": into(&task.Name, func(f field) (string, error) { return f.scalar("text") }),
 		"resources": func(f field) (err error) {
@@ -125,7 +125,8 @@ func readLines(path string, stdin io.Reader, example string, read func(field) er
 	for line := range strings.Lines(text) {
 		// Files that were joined with cat may each have brought a byte-order mark.
 		line = strings.TrimSpace(strings.TrimPrefix(line, byteOrderMark))
-		if at.line++; line == "" {
+		at.line++
+		if line == "" {
 			continue
 		}
 		object, err := parseLine(at, line, example)

@@ -108,7 +108,8 @@ func fromUTF16(data []byte, order binary.ByteOrder) []byte {
 			if len(data) < 2 {
 				return append(text, damage)
 			}
-			if r = utf16.DecodeRune(r, rune(order.Uint16(data))); r == utf8.RuneError {
+			r = utf16.DecodeRune(r, rune(order.Uint16(data)))
+			if r == utf8.RuneError {
 				return append(text, damage)
 			}
 			data = data[2:]

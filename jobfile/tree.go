@@ -60,7 +60,8 @@ func newResolver(file string, vars *variables) *resolver {
 func (r *resolver) at(raw *yaml.Node) position { return position{r.file, raw.Line} }
 
 func (r *resolver) spend(raw *yaml.Node, size int) error {
-	if r.size += size; r.size > maxExpandedBytes {
+	r.size += size
+	if r.size > maxExpandedBytes {
 		return r.at(raw).errorf("aliases and variables expand the file to more than %d MiB: repeat less", maxExpandedBytes>>20)
 	}
 	return nil

@@ -13,7 +13,8 @@ func TestEveryKindOfVolumeIsRead(t *testing.T) {
 		`image: a, volumes: [{target: /var/data}]`:                                       `[a@var.data:/var/data]`,
 	} {
 		got := spellSpec(specOf(t, "services", "{"+keys+"}").WithDefaults())["volumes"]
-		if got = strings.ReplaceAll(got, `"`, ""); got != want {
+		got = strings.ReplaceAll(got, `"`, "")
+		if got != want {
 			t.Errorf("%s: got %s, want %s", keys, got, want)
 		}
 	}

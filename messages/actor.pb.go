@@ -42,7 +42,7 @@ type ActorStart struct {
 	// The spec's variables, with their secrets.
 	Env map[string]string `protobuf:"bytes,13,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Set for a member of a gang.
-	Muster        *Muster `protobuf:"bytes,14,opt,name=muster,proto3" json:"muster,omitempty"`
+	GangPlacement *GangPlacement `protobuf:"bytes,14,opt,name=gang_placement,json=gangPlacement,proto3" json:"gang_placement,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -168,9 +168,9 @@ func (x *ActorStart) GetEnv() map[string]string {
 	return nil
 }
 
-func (x *ActorStart) GetMuster() *Muster {
+func (x *ActorStart) GetGangPlacement() *GangPlacement {
 	if x != nil {
-		return x.Muster
+		return x.GangPlacement
 	}
 	return nil
 }
@@ -406,7 +406,7 @@ var File_troupe_v1_actor_proto protoreflect.FileDescriptor
 
 const file_troupe_v1_actor_proto_rawDesc = "" +
 	"\n" +
-	"\x15troupe/v1/actor.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\xfe\x03\n" +
+	"\x15troupe/v1/actor.proto\x12\ttroupe.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\"\x94\x04\n" +
 	"\n" +
 	"ActorStart\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x18\n" +
@@ -422,8 +422,8 @@ const file_troupe_v1_actor_proto_rawDesc = "" +
 	" \x03(\v2\x10.troupe.v1.GrantR\x06grants\x12%\n" +
 	"\x05ports\x18\v \x03(\v2\x0f.troupe.v1.PortR\x05ports\x120\n" +
 	"\adevices\x18\f \x03(\v2\x16.troupe.v1.DeviceGrantR\adevices\x120\n" +
-	"\x03env\x18\r \x03(\v2\x1e.troupe.v1.ActorStart.EnvEntryR\x03env\x12)\n" +
-	"\x06muster\x18\x0e \x01(\v2\x11.troupe.v1.MusterR\x06muster\x1a6\n" +
+	"\x03env\x18\r \x03(\v2\x1e.troupe.v1.ActorStart.EnvEntryR\x03env\x12?\n" +
+	"\x0egang_placement\x18\x0e \x01(\v2\x18.troupe.v1.GangPlacementR\rgangPlacement\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
@@ -462,7 +462,7 @@ var file_troupe_v1_actor_proto_goTypes = []any{
 	(*Grant)(nil),               // 7: troupe.v1.Grant
 	(*Port)(nil),                // 8: troupe.v1.Port
 	(*DeviceGrant)(nil),         // 9: troupe.v1.DeviceGrant
-	(*Muster)(nil),              // 10: troupe.v1.Muster
+	(*GangPlacement)(nil),       // 10: troupe.v1.GangPlacement
 	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
 }
 var file_troupe_v1_actor_proto_depIdxs = []int32{
@@ -470,7 +470,7 @@ var file_troupe_v1_actor_proto_depIdxs = []int32{
 	8,  // 1: troupe.v1.ActorStart.ports:type_name -> troupe.v1.Port
 	9,  // 2: troupe.v1.ActorStart.devices:type_name -> troupe.v1.DeviceGrant
 	6,  // 3: troupe.v1.ActorStart.env:type_name -> troupe.v1.ActorStart.EnvEntry
-	10, // 4: troupe.v1.ActorStart.muster:type_name -> troupe.v1.Muster
+	10, // 4: troupe.v1.ActorStart.gang_placement:type_name -> troupe.v1.GangPlacement
 	11, // 5: troupe.v1.ActorStop.grace:type_name -> google.protobuf.Duration
 	6,  // [6:6] is the sub-list for method output_type
 	6,  // [6:6] is the sub-list for method input_type

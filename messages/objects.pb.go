@@ -699,7 +699,7 @@ type Task struct {
 	Ports    []*Port        `protobuf:"bytes,23,rep,name=ports,proto3" json:"ports,omitempty"`
 	PlacedAt int64          `protobuf:"varint,24,opt,name=placed_at,json=placedAt,proto3" json:"placed_at,omitempty"`
 	// Set in the assignments of a gang's member. The registry keeps one for the whole gang.
-	Muster *Muster `protobuf:"bytes,25,opt,name=muster,proto3" json:"muster,omitempty"`
+	GangPlacement *GangPlacement `protobuf:"bytes,25,opt,name=gang_placement,json=gangPlacement,proto3" json:"gang_placement,omitempty"`
 	// Its revision has changed since it was placed.
 	Refreshed bool `protobuf:"varint,26,opt,name=refreshed,proto3" json:"refreshed,omitempty"`
 	// Unset if it has no health check.
@@ -908,9 +908,9 @@ func (x *Task) GetPlacedAt() int64 {
 	return 0
 }
 
-func (x *Task) GetMuster() *Muster {
+func (x *Task) GetGangPlacement() *GangPlacement {
 	if x != nil {
-		return x.Muster
+		return x.GangPlacement
 	}
 	return nil
 }
@@ -999,8 +999,8 @@ func (x *DeviceGrant) GetMillis() int64 {
 	return 0
 }
 
-// Muster is a gang as it was last placed.
-type Muster struct {
+// GangPlacement is a gang as it was last placed.
+type GangPlacement struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	// The addresses of the members' nodes, in the order of their slots.
@@ -1013,20 +1013,20 @@ type Muster struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Muster) Reset() {
-	*x = Muster{}
+func (x *GangPlacement) Reset() {
+	*x = GangPlacement{}
 	mi := &file_troupe_v1_objects_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Muster) String() string {
+func (x *GangPlacement) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Muster) ProtoMessage() {}
+func (*GangPlacement) ProtoMessage() {}
 
-func (x *Muster) ProtoReflect() protoreflect.Message {
+func (x *GangPlacement) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_v1_objects_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1038,33 +1038,33 @@ func (x *Muster) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Muster.ProtoReflect.Descriptor instead.
-func (*Muster) Descriptor() ([]byte, []int) {
+// Deprecated: Use GangPlacement.ProtoReflect.Descriptor instead.
+func (*GangPlacement) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Muster) GetService() uint64 {
+func (x *GangPlacement) GetService() uint64 {
 	if x != nil {
 		return x.Service
 	}
 	return 0
 }
 
-func (x *Muster) GetHosts() []string {
+func (x *GangPlacement) GetHosts() []string {
 	if x != nil {
 		return x.Hosts
 	}
 	return nil
 }
 
-func (x *Muster) GetPorts() []*Port {
+func (x *GangPlacement) GetPorts() []*Port {
 	if x != nil {
 		return x.Ports
 	}
 	return nil
 }
 
-func (x *Muster) GetBroken() bool {
+func (x *GangPlacement) GetBroken() bool {
 	if x != nil {
 		return x.Broken
 	}
@@ -1141,7 +1141,7 @@ type Handover struct {
 	Successors []*TaskRef `protobuf:"bytes,2,rep,name=successors,proto3" json:"successors,omitempty"`
 	// The task of the same slot that this one replaces, and the reason to give it. It is set until this one
 	// has been seen to work, which is when that one is stopped, unless it had to stop first.
-	Predecessor *Halt `protobuf:"bytes,3,opt,name=predecessor,proto3" json:"predecessor,omitempty"`
+	Predecessor *TaskStop `protobuf:"bytes,3,opt,name=predecessor,proto3" json:"predecessor,omitempty"`
 	// When this one was stored as running, by the leader's clock, if it has a predecessor.
 	RunningSince  int64 `protobuf:"varint,4,opt,name=running_since,json=runningSince,proto3" json:"running_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1192,7 +1192,7 @@ func (x *Handover) GetSuccessors() []*TaskRef {
 	return nil
 }
 
-func (x *Handover) GetPredecessor() *Halt {
+func (x *Handover) GetPredecessor() *TaskStop {
 	if x != nil {
 		return x.Predecessor
 	}
@@ -1206,8 +1206,8 @@ func (x *Handover) GetRunningSince() int64 {
 	return 0
 }
 
-// Halt stops a task, or deletes it if it has not been placed.
-type Halt struct {
+// TaskStop stops a task, or deletes it if it has not been placed.
+type TaskStop struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Task          *TaskRef               `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -1215,20 +1215,20 @@ type Halt struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Halt) Reset() {
-	*x = Halt{}
+func (x *TaskStop) Reset() {
+	*x = TaskStop{}
 	mi := &file_troupe_v1_objects_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Halt) String() string {
+func (x *TaskStop) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Halt) ProtoMessage() {}
+func (*TaskStop) ProtoMessage() {}
 
-func (x *Halt) ProtoReflect() protoreflect.Message {
+func (x *TaskStop) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_v1_objects_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1240,19 +1240,19 @@ func (x *Halt) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Halt.ProtoReflect.Descriptor instead.
-func (*Halt) Descriptor() ([]byte, []int) {
+// Deprecated: Use TaskStop.ProtoReflect.Descriptor instead.
+func (*TaskStop) Descriptor() ([]byte, []int) {
 	return file_troupe_v1_objects_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Halt) GetTask() *TaskRef {
+func (x *TaskStop) GetTask() *TaskRef {
 	if x != nil {
 		return x.Task
 	}
 	return nil
 }
 
-func (x *Halt) GetReason() string {
+func (x *TaskStop) GetReason() string {
 	if x != nil {
 		return x.Reason
 	}
@@ -2146,7 +2146,7 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	" \x03(\v2'.troupe.v1.Revision.SecretVersionsEntryR\x0esecretVersions\x1aA\n" +
 	"\x13SecretVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xb2\a\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xc8\a\n" +
 	"\x04Task\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
@@ -2175,8 +2175,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\brestarts\x18\x15 \x01(\rR\brestarts\x120\n" +
 	"\adevices\x18\x16 \x03(\v2\x16.troupe.v1.DeviceGrantR\adevices\x12%\n" +
 	"\x05ports\x18\x17 \x03(\v2\x0f.troupe.v1.PortR\x05ports\x12\x1b\n" +
-	"\tplaced_at\x18\x18 \x01(\x03R\bplacedAt\x12)\n" +
-	"\x06muster\x18\x19 \x01(\v2\x11.troupe.v1.MusterR\x06muster\x12\x1c\n" +
+	"\tplaced_at\x18\x18 \x01(\x03R\bplacedAt\x12?\n" +
+	"\x0egang_placement\x18\x19 \x01(\v2\x18.troupe.v1.GangPlacementR\rgangPlacement\x12\x1c\n" +
 	"\trefreshed\x18\x1a \x01(\bR\trefreshed\x12)\n" +
 	"\x06health\x18\x1b \x01(\x0e2\x11.troupe.v1.HealthR\x06health\x12+\n" +
 	"\avolumes\x182 \x03(\v2\x11.troupe.v1.VolumeR\avolumesB\f\n" +
@@ -2185,8 +2185,8 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\vDeviceGrant\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\rR\x05index\x12\x16\n" +
-	"\x06millis\x18\x03 \x01(\x03R\x06millis\"w\n" +
-	"\x06Muster\x12\x18\n" +
+	"\x06millis\x18\x03 \x01(\x03R\x06millis\"~\n" +
+	"\rGangPlacement\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x14\n" +
 	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12%\n" +
 	"\x05ports\x18\x03 \x03(\v2\x0f.troupe.v1.PortR\x05ports\x12\x16\n" +
@@ -2194,15 +2194,15 @@ const file_troupe_v1_objects_proto_rawDesc = "" +
 	"\aTaskRef\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x0e\n" +
-	"\x02id\x18\x03 \x01(\x04R\x02id\"\xc4\x01\n" +
+	"\x02id\x18\x03 \x01(\x04R\x02id\"\xc8\x01\n" +
 	"\bHandover\x12,\n" +
 	"\avictims\x18\x01 \x03(\v2\x12.troupe.v1.TaskRefR\avictims\x122\n" +
 	"\n" +
 	"successors\x18\x02 \x03(\v2\x12.troupe.v1.TaskRefR\n" +
-	"successors\x121\n" +
-	"\vpredecessor\x18\x03 \x01(\v2\x0f.troupe.v1.HaltR\vpredecessor\x12#\n" +
-	"\rrunning_since\x18\x04 \x01(\x03R\frunningSince\"F\n" +
-	"\x04Halt\x12&\n" +
+	"successors\x125\n" +
+	"\vpredecessor\x18\x03 \x01(\v2\x13.troupe.v1.TaskStopR\vpredecessor\x12#\n" +
+	"\rrunning_since\x18\x04 \x01(\x03R\frunningSince\"J\n" +
+	"\bTaskStop\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"G\n" +
 	"\x05Grant\x12\x12\n" +
@@ -2361,10 +2361,10 @@ var file_troupe_v1_objects_proto_goTypes = []any{
 	(*Revision)(nil),      // 8: troupe.v1.Revision
 	(*Task)(nil),          // 9: troupe.v1.Task
 	(*DeviceGrant)(nil),   // 10: troupe.v1.DeviceGrant
-	(*Muster)(nil),        // 11: troupe.v1.Muster
+	(*GangPlacement)(nil), // 11: troupe.v1.GangPlacement
 	(*TaskRef)(nil),       // 12: troupe.v1.TaskRef
 	(*Handover)(nil),      // 13: troupe.v1.Handover
-	(*Halt)(nil),          // 14: troupe.v1.Halt
+	(*TaskStop)(nil),      // 14: troupe.v1.TaskStop
 	(*Grant)(nil),         // 15: troupe.v1.Grant
 	(*DriverState)(nil),   // 16: troupe.v1.DriverState
 	(*ActorHost)(nil),     // 17: troupe.v1.ActorHost
@@ -2391,14 +2391,14 @@ var file_troupe_v1_objects_proto_depIdxs = []int32{
 	13, // 7: troupe.v1.Task.handover:type_name -> troupe.v1.Handover
 	10, // 8: troupe.v1.Task.devices:type_name -> troupe.v1.DeviceGrant
 	27, // 9: troupe.v1.Task.ports:type_name -> troupe.v1.Port
-	11, // 10: troupe.v1.Task.muster:type_name -> troupe.v1.Muster
+	11, // 10: troupe.v1.Task.gang_placement:type_name -> troupe.v1.GangPlacement
 	2,  // 11: troupe.v1.Task.health:type_name -> troupe.v1.Health
 	19, // 12: troupe.v1.Task.volumes:type_name -> troupe.v1.Volume
-	27, // 13: troupe.v1.Muster.ports:type_name -> troupe.v1.Port
+	27, // 13: troupe.v1.GangPlacement.ports:type_name -> troupe.v1.Port
 	12, // 14: troupe.v1.Handover.victims:type_name -> troupe.v1.TaskRef
 	12, // 15: troupe.v1.Handover.successors:type_name -> troupe.v1.TaskRef
-	14, // 16: troupe.v1.Handover.predecessor:type_name -> troupe.v1.Halt
-	12, // 17: troupe.v1.Halt.task:type_name -> troupe.v1.TaskRef
+	14, // 16: troupe.v1.Handover.predecessor:type_name -> troupe.v1.TaskStop
+	12, // 17: troupe.v1.TaskStop.task:type_name -> troupe.v1.TaskRef
 	17, // 18: troupe.v1.DriverState.actors:type_name -> troupe.v1.ActorHost
 	18, // 19: troupe.v1.ActorHost.kinds:type_name -> troupe.v1.ActorKind
 	12, // 20: troupe.v1.TaskStatus.task:type_name -> troupe.v1.TaskRef

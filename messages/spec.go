@@ -100,7 +100,8 @@ func (p *RestartPolicy) fillDefaults(job bool) {
 }
 
 func (t *TaskTemplate) fillDefaults() {
-	if t.Leased = t.Leased || t.leasedActor(); t.Actor != nil {
+	t.Leased = t.Leased || t.leasedActor()
+	if t.Actor != nil {
 		t.Actor.KeepOnDisconnect = !t.Leased
 	}
 	t.Resources = cmp.Or(t.Resources, &Resources{})

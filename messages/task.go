@@ -40,7 +40,7 @@ func (t *Task) Edit() *Task {
 		Node: t.Node, CpuMillis: t.CpuMillis, MemoryBytes: t.MemoryBytes, Grants: t.Grants,
 		CreatedAt: t.CreatedAt, StartedAt: t.StartedAt, EndedAt: t.EndedAt,
 		ExitCode: t.ExitCode, Reason: t.Reason, Handover: t.Handover, Restarts: t.Restarts,
-		Devices: t.Devices, Ports: t.Ports, PlacedAt: t.PlacedAt, Muster: t.Muster, Refreshed: t.Refreshed,
+		Devices: t.Devices, Ports: t.Ports, PlacedAt: t.PlacedAt, GangPlacement: t.GangPlacement, Refreshed: t.Refreshed,
 		Health: t.Health, Volumes: t.Volumes, unknownFields: t.unknownFields,
 	}
 }

@@ -82,12 +82,13 @@ func ReadBackup(in io.Reader) (*plumbing.BackupHeader, *registry.Snapshot, error
 		err = proto.Unmarshal(data, header)
 	}
 	for err == nil {
-		if data, err = readPart(hashed); len(data) == 0 {
+		data, err = readPart(hashed)
+		if len(data) == 0 {
 			break
 		}
 		var effects *plumbing.Effects
 		if effects, err = decode(data); err == nil {
-			writer.Restore(effects)
+			writer.Replay(effects)
 		}
 	}
 	if err == nil {
@@ -99,7 +100,7 @@ func ReadBackup(in io.Reader) (*plumbing.BackupHeader, *registry.Snapshot, error
 	if err != nil {
 		return nil, nil, fmt.Errorf("the backup is damaged: %w", err)
 	}
-	_, snapshot := writer.Seal(header.Version)
+	_, snapshot := writer.EndBatch(header.Version)
 	return header, snapshot, nil
 }
 
@@ -132,7 +133,7 @@ func checkEnd(in io.Reader, sum []byte) error {
 // Restore stores a backup's snapshot in an empty log, under a new epoch. It is one record, and so
 // is stored whole or not at all.
 func Restore(ctx context.Context, store storage.Storage, backup *registry.Snapshot, now time.Time) error {
-	snapshot := registry.Thaw(backup).Rewind(backup.Version(), now)
+	snapshot := registry.NewWriterFrom(backup).BeginEpoch(backup.Version(), now)
 	whole := &plumbing.Effects{}
 	for chunk := range snapshot.Chunks(math.MaxInt) {
 		if chunk.Put != nil {

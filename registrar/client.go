@@ -38,8 +38,8 @@ func (r Client) Submit(c *kit.Context, op *plumbing.Operation, done func(*plumbi
 	})
 }
 
-// Follower keeps something that is built from a registry and then kept up with its changes.
-type Follower interface {
+// Subscriber keeps something that is built from a registry and then kept up with its changes.
+type Subscriber interface {
 	// Rebuild starts again from a snapshot.
 	Rebuild(c *kit.Context, snapshot *registry.Snapshot)
 	// Update takes in what one commit did.
@@ -49,12 +49,12 @@ type Follower interface {
 // Feed shows a Follower each commit once, and has it rebuild across any gap.
 type Feed struct {
 	client   Client
-	follower Follower
+	follower Subscriber
 	version  uint64
 }
 
-// Follow subscribes the actor to a registrar that has recovered, and builds the follower.
-func (r Client) Follow(c *kit.Context, follower Follower) *Feed {
+// Subscribe subscribes the actor to a registrar that has recovered, and builds the follower.
+func (r Client) Subscribe(c *kit.Context, follower Subscriber) *Feed {
 	c.SendAs(c.Self(), r.PID, &plumbing.Subscribe{})
 	f := &Feed{client: r, follower: follower}
 	f.Rebuild(c)

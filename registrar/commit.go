@@ -37,7 +37,7 @@ func (r *registrar) commit(c *kit.Context) {
 	b := &batch{requests: r.open, head: r.head, size: r.writer.Size(), began: c.Now()}
 	if b.size > 0 {
 		b.head = storage.Head{Version: r.head.Version + 1, Batch: c.Random()}
-		b.effects, b.snapshot = r.writer.Seal(b.head.Version)
+		b.effects, b.snapshot = r.writer.EndBatch(b.head.Version)
 	}
 	r.flight, r.open = b, nil
 	r.try(c, b)

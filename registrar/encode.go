@@ -57,7 +57,7 @@ func appendEffects(data []byte, effects *plumbing.Effects) (_ []byte, err error)
 }
 
 func plain(task *messages.Task) bool {
-	return task.Item == "" && task.Reason == "" && task.ExitCode == nil && task.Handover == nil && task.Muster == nil &&
+	return task.Item == "" && task.Reason == "" && task.ExitCode == nil && task.Handover == nil && task.GangPlacement == nil &&
 		len(task.Grants)+len(task.Devices)+len(task.Ports)+len(task.Volumes) == 0 && !task.Refreshed && len(task.ProtoReflect().GetUnknown()) == 0
 }
 

@@ -14,7 +14,7 @@ import (
 // sleepy is a world whose I/O may take time.
 type sleepy struct{ *sim.World }
 
-func (s sleepy) Go(_ string, work func()) { s.Schedule(func() { s.Begin(work) }) }
+func (s sleepy) Go(_ string, work func()) { s.Schedule(func() { s.StartCoroutine(work) }) }
 
 // trickle takes so long over each part of a load.
 type trickle struct {
@@ -48,7 +48,7 @@ func TestALoadGoesOnForAsLongAsItBringsSomething(t *testing.T) {
 					r.open()
 				}
 				store, handle := &trickle{Shared: r.disk.Storage.(storage.Shared), world: r.World, each: each}, &registry.Handle{}
-				kit.Plant(r.system, sleepy{r.World}, nil, "reader", func() kit.Actor { return reader(store, handle) })
+				kit.StartTree(r.system, sleepy{r.World}, nil, "reader", func() kit.Actor { return reader(store, handle) })
 				r.Advance(time.Hour)
 				equal(t, "it has a snapshot", handle.Snapshot() != nil, loaded)
 				if loaded {

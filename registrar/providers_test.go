@@ -28,7 +28,7 @@ func TestM1RemovedProviderLeavesATombstone(t *testing.T) {
 
 		h = f.open(r)
 		reopened := f.view(h)
-		equal(t, "members", len(slices.Collect(reopened.Rooms()))+len(slices.Collect(reopened.Pools())), 0)
+		equal(t, "members", len(slices.Collect(reopened.AllNodeResources()))+len(slices.Collect(reopened.Pools())), 0)
 		if tombstones := slices.Collect(reopened.Tombstones()); len(tombstones) != 1 || original == nil || !proto.Equal(tombstones[0].Provider, original) {
 			t.Errorf("tombstones %v, want one of %v", tombstones, original)
 		}
@@ -64,7 +64,7 @@ func TestM4MarkingReachableIsHarmlessAndAdmitsAStranger(t *testing.T) {
 	r := newRig(t)
 	h := r.open()
 	r.expect(h.send(admitX, registerX, registerX, `register_node {id: 7 name: "y" node {key: "y"}}`), "ok ok ok ok")
-	equal(t, "both are ready", h.Snapshot().Room(1).Ready && h.Snapshot().Room(7).Ready, true)
+	equal(t, "both are ready", h.Snapshot().NodeResources(1).Schedulable && h.Snapshot().NodeResources(7).Schedulable, true)
 	equal(t, "the next ID", h.send(`admit_provider {name: "z" node {}}`)[0].GetProvider(), 8)
 }
 

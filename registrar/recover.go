@@ -35,7 +35,7 @@ func (r *registrar) recover(c *kit.Context) {
 			return
 		}
 		r.writer, r.head, r.checkpoints = got.thawed(), got.head, got.checkpoints
-		r.writer.Claim(r.Writer, fmt.Sprintf("%016x%016x", c.Random(), c.Random()))
+		r.writer.RecordWriter(r.Writer, fmt.Sprintf("%016x%016x", c.Random(), c.Random()))
 		r.commit(c)
 	})
 }
@@ -49,7 +49,8 @@ func load(ctx context.Context, store storage.Storage, known *registry.Snapshot, 
 	}
 	if shared, ok := store.(storage.Shared); ok && known != nil {
 		got = recovered{base: known, checkpoints: checkpoints{unmeasured: true}}
-		if got.head, err = shared.Since(ctx, known.Version(), restore); !errors.Is(err, storage.ErrCompacted) {
+		got.head, err = shared.Since(ctx, known.Version(), restore)
+		if !errors.Is(err, storage.ErrCompacted) {
 			return got, err
 		}
 	}
@@ -61,7 +62,7 @@ func load(ctx context.Context, store storage.Storage, known *registry.Snapshot, 
 // thawed makes the writer only when it is needed. Most of a follower's reads bring nothing new.
 func (got *recovered) thawed() *registry.Writer {
 	if got.writer == nil {
-		got.writer = registry.Thaw(got.base)
+		got.writer = registry.NewWriterFrom(got.base)
 	}
 	return got.writer
 }
@@ -71,7 +72,7 @@ func (got *recovered) restore(part storage.Part) error {
 	if err != nil {
 		return fmt.Errorf("version %d: %w", part.Version, err)
 	}
-	got.thawed().Restore(effects)
+	got.thawed().Replay(effects)
 	if part.Checkpoint {
 		got.checkpoints.lastBytes += unpackedSize(part.Data)
 	} else {

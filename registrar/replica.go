@@ -8,6 +8,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -22,7 +23,7 @@ const (
 	silenceTimeout = 3 * time.Second
 )
 
-var replicaBackoff = kit.Backoff{First: 10 * time.Millisecond, Cap: 250 * time.Millisecond}
+var replicaBackoff = backoff.Policy{First: 10 * time.Millisecond, Cap: 250 * time.Millisecond}
 
 // NewReplica returns an actor that keeps a handle up with a log that another server writes. Like a
 // registrar it takes Subscribe, and an Operation that has no kind. Its Changes may leave gaps. Its
@@ -119,7 +120,8 @@ func (r *replica) confirm(c *kit.Context, op *plumbing.Operation) {
 }
 
 func (r *replica) catchUp(c *kit.Context) {
-	if r.behind = r.reading.Waiting(); r.behind {
+	r.behind = r.reading.Waiting()
+	if r.behind {
 		return
 	}
 	store, known, covered := r.store, r.handle.Snapshot(), len(r.readers)
@@ -131,7 +133,7 @@ func (r *replica) catchUp(c *kit.Context) {
 			return known, err
 		}
 		commits = got.commits
-		_, snapshot := got.thawed().Seal(got.head.Version)
+		_, snapshot := got.thawed().EndBatch(got.head.Version)
 		return snapshot, nil
 	}, func(snapshot *registry.Snapshot, err error) {
 		if err != nil {

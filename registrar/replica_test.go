@@ -62,7 +62,7 @@ type standby struct {
 
 func (r *rig) standby() *standby {
 	s := &standby{host: &host{rig: r, Client: Client{Handle: &registry.Handle{}}}, store: &remote{Shared: r.disk.Storage.(storage.Shared)}}
-	kit.Plant(r.system, r.World, nil, "standby", func() kit.Actor { return s })
+	kit.StartTree(r.system, r.World, nil, "standby", func() kit.Actor { return s })
 	r.Settle()
 	return s
 }

@@ -59,7 +59,8 @@ func (d *disk) Append(ctx context.Context, prev uint64, next storage.Head, data 
 func (d *disk) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[[]byte, error]) error {
 	d.checkpoints++
 	return d.Storage.Checkpoint(ctx, version, func(yield func([]byte, error) bool) {
-		if chunks(yield); d.checkpointErr != nil {
+		chunks(yield)
+		if d.checkpointErr != nil {
 			yield(nil, d.checkpointErr)
 		}
 	})
@@ -94,7 +95,7 @@ type host struct {
 // open starts a registrar, which recovers unless its I/O is stalled.
 func (r *rig) open() *host {
 	h := &host{rig: r, Client: Client{Handle: &registry.Handle{}}}
-	kit.Plant(r.system, r.World, nil, "host", func() kit.Actor { return h })
+	kit.StartTree(r.system, r.World, nil, "host", func() kit.Actor { return h })
 	r.Settle()
 	return h
 }

@@ -77,7 +77,7 @@ type follower struct {
 	shown  []string
 }
 
-func (f *follower) Start(c *kit.Context) { f.feed = f.client.Follow(c, f) }
+func (f *follower) Start(c *kit.Context) { f.feed = f.client.Subscribe(c, f) }
 
 func (f *follower) Receive(c *kit.Context, message proto.Message) {
 	delivered := []*plumbing.Changes{message.(*plumbing.Changes)}
@@ -120,7 +120,8 @@ func TestFeedShowsEachCommitOnceAndRebuildsAcrossAGap(t *testing.T) {
 			return run{c}
 		}, "rebuild@1 1-2a rebuild@4 4-5d"},
 		{"a rebuild ahead of the mailbox", func(c *plumbing.Changes) run {
-			if held = append(held, c); c.To < 5 {
+			held = append(held, c)
+			if c.To < 5 {
 				return nil
 			}
 			return held[2:]

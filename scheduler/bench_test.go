@@ -38,7 +38,7 @@ func BenchmarkPlan100TasksOn1000Nodes(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				plan := planner.Plan(c.Snapshot, standing, candidates, nil)
-				equal(b, "placed", len(plan.Berths), 100)
+				equal(b, "placed", len(plan.Placements), 100)
 				planner.Drop(plan)
 			}
 		})

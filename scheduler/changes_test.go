@@ -35,7 +35,7 @@ func TestNewResourcesAreTakenInPlaceWhereTheyFit(t *testing.T) {
 	web.settle()
 	equal(t, "the task that fits", web.last(0).Id, first)
 	equal(t, "its CPU", web.last(0).CpuMillis, 2000)
-	equal(t, "CPU in use", c.Room(node).Used.CPU, 3000)
+	equal(t, "CPU in use", c.NodeResources(node).Used.CPU, 3000)
 	equal(t, "a plan for the other's successor", web.plan(scheduler.NewPlanner(0)), nil)
 	same(t, "told to stop", web.slots(stop))
 
@@ -125,7 +125,7 @@ func TestDependentsAreConcernedOnlyByWhatTheyComeAfter(t *testing.T) {
 	dependents.Set(11, &messages.ServiceSpec{Namespace: "default", After: []string{"cache", "db"}})
 	dependents.Set(13, &messages.ServiceSpec{Namespace: "other", After: []string{"db"}})
 	concerned := func(put *plumbing.Objects) []uint64 {
-		return dependents.Concerned(c.Snapshot, &plumbing.Effects{Put: put, Deleted: &plumbing.Objects{}})
+		return dependents.Affected(c.Snapshot, &plumbing.Effects{Put: put, Deleted: &plumbing.Objects{}})
 	}
 	same(t, "by a task", concerned(&plumbing.Objects{Tasks: db.records()}), 11, 12)
 	same(t, "by a service", concerned(&plumbing.Objects{Services: []*plumbing.Service{c.Service(cache.id)}}), 11)
@@ -147,8 +147,8 @@ func TestDependentsOfAGlobalServiceAreConcernedByNodes(t *testing.T) {
 	// A node that returns before its tasks are given up on changes no task and no service.
 	c.silence(nodes[1])
 	changed, none := &plumbing.Objects{Providers: []*plumbing.Provider{c.Provider(nodes[1])}}, &plumbing.Objects{}
-	same(t, "by a node", dependents.Concerned(c.Snapshot, &plumbing.Effects{Put: changed, Deleted: none}), web.id)
-	same(t, "by one that has gone", dependents.Concerned(c.Snapshot, &plumbing.Effects{Put: none, Deleted: changed}), web.id)
+	same(t, "by a node", dependents.Affected(c.Snapshot, &plumbing.Effects{Put: changed, Deleted: none}), web.id)
+	same(t, "by one that has gone", dependents.Affected(c.Snapshot, &plumbing.Effects{Put: none, Deleted: changed}), web.id)
 }
 
 func TestATaskThatGetsRoomWhileItWaitsForItsTurnIsUpdatedInPlace(t *testing.T) {

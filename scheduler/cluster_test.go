@@ -52,7 +52,7 @@ type cluster struct {
 
 func newCluster(t tester) *cluster {
 	c := &cluster{t: t, writer: registry.NewWriter(), now: time.Unix(1e9, 0)}
-	_, c.Snapshot = c.writer.Seal(1)
+	_, c.Snapshot = c.writer.EndBatch(1)
 	return c
 }
 
@@ -60,7 +60,7 @@ func (c *cluster) try(op *plumbing.Operation) *plumbing.Outcome {
 	outcome := c.writer.Apply(op, c.now)
 	if c.writer.Size() > 0 {
 		var effects *plumbing.Effects
-		effects, c.Snapshot = c.writer.Seal(c.Version() + 1)
+		effects, c.Snapshot = c.writer.EndBatch(c.Version() + 1)
 		for _, s := range c.services {
 			s.hear(effects)
 		}
@@ -112,7 +112,7 @@ func (c *cluster) lose(node uint64) {
 	c.t.Helper()
 	c.silence(node)
 	c.evict(node, scheduler.Absence{GivenUp: true})
-	equal(c.t, "tasks left on a lost node", c.Room(node).Tasks, 0)
+	equal(c.t, "tasks left on a lost node", c.NodeResources(node).Tasks, 0)
 }
 
 func (c *cluster) apply(request *messages.ApplyRequest) uint64 {

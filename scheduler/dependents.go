@@ -21,7 +21,8 @@ type dependency struct{ namespace, name string }
 // Set records what a service comes after. A nil spec forgets the service.
 func (d *Dependents) Set(service uint64, spec *messages.ServiceSpec) {
 	for _, old := range d.after[service] {
-		if delete(d.of[old], service); len(d.of[old]) == 0 {
+		delete(d.of[old], service)
+		if len(d.of[old]) == 0 {
 			delete(d.of, old)
 		}
 	}
@@ -40,9 +41,9 @@ func (d *Dependents) Set(service uint64, spec *messages.ServiceSpec) {
 	}
 }
 
-// Concerned returns, in order, the services that come after one that the effects touch. A change to a node
+// Affected returns, in order, the services that come after one that the effects touch. A change to a node
 // touches every global service, whose slots are the nodes.
-func (d *Dependents) Concerned(snapshot *registry.Snapshot, effects *plumbing.Effects) []uint64 {
+func (d *Dependents) Affected(snapshot *registry.Snapshot, effects *plumbing.Effects) []uint64 {
 	if len(d.of) == 0 {
 		return nil
 	}

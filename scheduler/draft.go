@@ -11,20 +11,20 @@ import (
 
 // draft is a plan in the making, and the cluster as its service would find it.
 type draft struct {
-	*registry.Rules
+	*registry.ServiceRules
 	snapshot *registry.Snapshot
 	promises *Promises
-	guidance *plumbing.Guidance
+	guidance *plumbing.PlacementHints
 	// holder is the service that the guidance reserves room for.
-	holder *registry.Rules
+	holder *registry.ServiceRules
 	// sites holds the nodes that the plan has added tasks to.
-	sites map[uint64]*registry.Site
+	sites map[uint64]*registry.ProjectedNode
 	plan  *plumbing.Plan
 }
 
-func newDraft(snapshot *registry.Snapshot, service *registry.Rules, promises *Promises, guidance *plumbing.Guidance) *draft {
+func newDraft(snapshot *registry.Snapshot, service *registry.ServiceRules, promises *Promises, guidance *plumbing.PlacementHints) *draft {
 	d := &draft{
-		Rules: service, snapshot: snapshot, promises: promises, guidance: guidance, sites: make(map[uint64]*registry.Site),
+		ServiceRules: service, snapshot: snapshot, promises: promises, guidance: guidance, sites: make(map[uint64]*registry.ProjectedNode),
 		plan: &plumbing.Plan{Service: service.Id, Priority: service.Spec.Priority, AllAtOnce: service.Spec.Gang},
 	}
 	if reservation := guidance.GetReservation(); reservation != nil && !slices.Contains(service.Partners, reservation.Service) {
@@ -34,7 +34,7 @@ func newDraft(snapshot *registry.Snapshot, service *registry.Rules, promises *Pr
 }
 
 // site returns a node as the service's next task would find it. One that is barred is not ready.
-func (d *draft) site(room registry.Room) registry.Site {
+func (d *draft) site(room registry.NodeResources) registry.ProjectedNode {
 	node := room.ID
 	if changed := d.sites[node]; changed != nil {
 		return *changed
@@ -44,13 +44,13 @@ func (d *draft) site(room registry.Room) registry.Site {
 		// Which devices will come free is not known, so it is kept from all of those kinds.
 		var devices []*messages.DeviceGrant
 		for _, want := range d.holder.Need.Devices {
-			for index := range room.Devices(want.Kind) {
+			for index := range room.DeviceCount(want.Kind) {
 				devices = append(devices, &messages.DeviceGrant{Kind: want.Kind, Index: uint32(index), Millis: messages.WholeDevice})
 			}
 		}
-		site.Admit(d.holder.Id, d.holder.Need, tasks, devices)
+		site.AddTasks(d.holder.Id, d.holder.Need, tasks, devices)
 	}
-	site.Ready = site.Ready && !d.barred(node)
+	site.Schedulable = site.Schedulable && !d.barred(node)
 	return site
 }
 
@@ -61,31 +61,31 @@ func (d *draft) reserved(node uint64) int {
 	return int(d.guidance.Reservation.Tasks[node])
 }
 
-func (d *draft) barred(node uint64) bool { return slices.Contains(d.guidance.GetBarred(), node) }
+func (d *draft) barred(node uint64) bool { return slices.Contains(d.guidance.GetExcludedNodes(), node) }
 
 // put adds a berth on a site, which takes the task and is the draft's from then on.
-func (d *draft) put(candidate *plumbing.Candidate, site *registry.Site, devices []*messages.DeviceGrant, victims []*messages.Task) {
-	berth := &plumbing.Berth{Slot: candidate.Task.Slot, Task: candidate.Task.Id, Node: site.ID, Grants: candidate.Grants, Devices: devices}
+func (d *draft) put(candidate *plumbing.Candidate, site *registry.ProjectedNode, devices []*messages.DeviceGrant, victims []*messages.Task) {
+	berth := &plumbing.TaskPlacement{Slot: candidate.Task.Slot, Task: candidate.Task.Id, Node: site.ID, Grants: candidate.Grants, Devices: devices}
 	for _, victim := range victims {
 		berth.Victims = append(berth.Victims, victim.Ref())
 	}
-	d.plan.Berths = append(d.plan.Berths, berth)
-	site.Admit(d.Id, d.Need, 1, devices)
+	d.plan.Placements = append(d.plan.Placements, berth)
+	site.AddTasks(d.Id, d.Need, 1, devices)
 	d.sites[berth.Node] = site
 }
 
 // roomsFor visits the nodes that a task could go to: its own, if its slot has one.
-func (d *draft) roomsFor(candidate *plumbing.Candidate) iter.Seq[registry.Room] {
-	if home, bound := d.Home(candidate.Task.Slot); bound {
-		return slices.Values([]registry.Room{d.snapshot.Room(home)})
+func (d *draft) roomsFor(candidate *plumbing.Candidate) iter.Seq[registry.NodeResources] {
+	if home, bound := d.PinnedNode(candidate.Task.Slot); bound {
+		return slices.Values([]registry.NodeResources{d.snapshot.NodeResources(home)})
 	}
-	return d.snapshot.Rooms()
+	return d.snapshot.AllNodeResources()
 }
 
 // fill adds tasks of a service to a site for as long as they fit, up to the limit, and counts them.
-func fill(service *registry.Rules, site *registry.Site, limit int) (tasks int) {
+func fill(service *registry.ServiceRules, site *registry.ProjectedNode, limit int) (tasks int) {
 	for ; tasks < limit && service.Fits(site); tasks++ {
-		site.Admit(service.Id, service.Need, 1, site.Tightest(service.Need))
+		site.AddTasks(service.Id, service.Need, 1, site.ChooseDevices(service.Need))
 	}
 	return tasks
 }

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	draining   = registry.DrainReason
+	draining   = registry.ReasonDraining
 	drainEnded = "its node's drain reached its deadline"
 )
 
@@ -24,8 +24,8 @@ type Absence struct {
 // Evictions returns what is to be done now about the tasks of a node that may no longer keep them, or
 // nil. If next is not zero, there will be more to do then.
 func Evictions(snapshot *registry.Snapshot, node uint64, absence Absence, now time.Time) (evict *plumbing.Evict, next time.Time) {
-	room := snapshot.Room(node)
-	if room.Node == nil || room.Ready || !room.Present && !absence.GivenUp {
+	room := snapshot.NodeResources(node)
+	if room.Provider == nil || room.Schedulable || !room.Reachable && !absence.GivenUp {
 		return nil, next
 	}
 	evict = &plumbing.Evict{Node: node}
@@ -42,19 +42,19 @@ func Evictions(snapshot *registry.Snapshot, node uint64, absence Absence, now ti
 		}
 		spec := snapshot.Revision(task.Service, task.Revision).Spec
 		switch {
-		case !room.Present:
+		case !room.Reachable:
 			if !spec.Template.Leased || due(absence.LeaseEnd.Add(spec.Template.Stop.Grace.AsDuration()+registry.LeaseMargin)) {
-				evict.Lose = append(evict.Lose, task.Ref())
+				evict.MarkLost = append(evict.MarkLost, task.Ref())
 			}
 		case task.Desired == messages.DesiredState_DESIRED_STATE_STOP:
-		case !spec.IsJob() && snapshot.Standing(task.Service).HandsOver(task):
+		case !spec.IsJob() && snapshot.ServiceView(task.Service).ReplacedOnDrain(task):
 		case !spec.IsJob() || task.Desired == messages.DesiredState_DESIRED_STATE_HOLD:
-			evict.Stop = append(evict.Stop, &messages.Halt{Task: task.Ref(), Reason: draining})
-		case due(time.Unix(0, room.Node.GetNode().DrainDeadline)):
-			evict.Stop = append(evict.Stop, &messages.Halt{Task: task.Ref(), Reason: drainEnded})
+			evict.Stop = append(evict.Stop, &messages.TaskStop{Task: task.Ref(), Reason: draining})
+		case due(time.Unix(0, room.Provider.GetNode().DrainDeadline)):
+			evict.Stop = append(evict.Stop, &messages.TaskStop{Task: task.Ref(), Reason: drainEnded})
 		}
 	}
-	if len(evict.Stop)+len(evict.Lose) == 0 {
+	if len(evict.Stop)+len(evict.MarkLost) == 0 {
 		return nil, next
 	}
 	return evict, next

@@ -116,7 +116,7 @@ func TestP9ResidentOfAFullDrainingNodeIsUpdatedInPlace(t *testing.T) {
 	task := c.Task(web.id, 0, before.Id)
 	equal(t, "its revision", task.Revision, before.Revision+1)
 	equal(t, "desired", task.Desired, run)
-	equal(t, "CPU held", c.Room(node).Used.CPU, 500)
+	equal(t, "CPU held", c.NodeResources(node).Used.CPU, 500)
 }
 
 func TestP10StopOnAnUnreachableNodeIsAccepted(t *testing.T) {
@@ -127,7 +127,7 @@ func TestP10StopOnAnUnreachableNodeIsAccepted(t *testing.T) {
 	web.act(messages.Verb_VERB_STOP)
 	web.settle()
 	same(t, "told to stop", web.slots(stop), 0)
-	equal(t, "held until it is seen to end", c.Room(node).Used.CPU, 1000)
+	equal(t, "held until it is seen to end", c.NodeResources(node).Used.CPU, 1000)
 }
 
 func TestDrainStopsWhatCannotMoveAtOnceAndOnlyOnce(t *testing.T) {

@@ -9,12 +9,12 @@ import (
 )
 
 // waitingRooms narrows rooms to those that a waiting task of the service could go to, if it fitted.
-func (d *draft) waitingRooms(rooms iter.Seq[registry.Room]) iter.Seq[registry.Room] {
+func (d *draft) waitingRooms(rooms iter.Seq[registry.NodeResources]) iter.Seq[registry.NodeResources] {
 	homes := d.homes()
 	if !d.Spec.IsGlobal() && homes == nil {
 		return rooms
 	}
-	return func(yield func(registry.Room) bool) {
+	return func(yield func(registry.NodeResources) bool) {
 		for room := range rooms {
 			awaited := homes[room.ID]
 			if homes == nil {
@@ -30,20 +30,20 @@ func (d *draft) waitingRooms(rooms iter.Seq[registry.Room]) iter.Seq[registry.Ro
 
 // FitsAny reports whether a planner would place a waiting task of the service, given that only these
 // rooms may have changed since it last could not.
-func FitsAny(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance, rooms iter.Seq[registry.Room]) bool {
-	return newDraft(snapshot, service, &Promises{}, guidance).fitsAny(rooms, snapshot.Rooms())
+func FitsAny(snapshot *registry.Snapshot, service *registry.ServiceRules, guidance *plumbing.PlacementHints, rooms iter.Seq[registry.NodeResources]) bool {
+	return newDraft(snapshot, service, &Promises{}, guidance).fitsAny(rooms, snapshot.AllNodeResources())
 }
 
 // FitsIn reports whether a planner would place a waiting task of the service in one of these rooms.
-func FitsIn(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance, rooms iter.Seq[registry.Room]) bool {
+func FitsIn(snapshot *registry.Snapshot, service *registry.ServiceRules, guidance *plumbing.PlacementHints, rooms iter.Seq[registry.NodeResources]) bool {
 	return newDraft(snapshot, service, &Promises{}, guidance).fitsAny(rooms, rooms)
 }
 
 // fitsAny looks for free room among the first rooms, and for a global service's takeover among the others.
-func (d *draft) fitsAny(rooms, takeovers iter.Seq[registry.Room]) bool {
-	snapshot, service := d.snapshot, d.Rules
+func (d *draft) fitsAny(rooms, takeovers iter.Seq[registry.NodeResources]) bool {
+	snapshot, service := d.snapshot, d.ServiceRules
 	if d.capacity(d.waitingRooms(rooms), 1) > 0 {
-		return !service.Spec.Gang || d.capacity(snapshot.Rooms(), int(service.Slots)) == int(service.Slots)
+		return !service.Spec.Gang || d.capacity(snapshot.AllNodeResources(), int(service.Slots)) == int(service.Slots)
 	}
 	if service.Current.Successors > 0 && d.fitsAtHome(rooms) {
 		return true
@@ -60,14 +60,15 @@ func (d *draft) fitsAny(rooms, takeovers iter.Seq[registry.Room]) bool {
 		}
 	}
 	d.takeOverAny(candidates)
-	return len(d.plan.Berths) > 0
+	return len(d.plan.Placements) > 0
 }
 
 // capacity counts the tasks that the rooms have space for, up to the limit, with all preempted that may be.
-func (d *draft) capacity(rooms iter.Seq[registry.Room], limit int) (tasks int) {
+func (d *draft) capacity(rooms iter.Seq[registry.NodeResources], limit int) (tasks int) {
 	for room := range rooms {
 		site := d.cleared(room)
-		if tasks += fill(d.Rules, &site, limit-tasks); tasks == limit {
+		tasks += fill(d.ServiceRules, &site, limit-tasks)
+		if tasks == limit {
 			break
 		}
 	}
@@ -75,12 +76,12 @@ func (d *draft) capacity(rooms iter.Seq[registry.Room], limit int) (tasks int) {
 }
 
 // cleared returns a node without the tasks whose room the service may take.
-func (d *draft) cleared(room registry.Room) registry.Site {
+func (d *draft) cleared(room registry.NodeResources) registry.ProjectedNode {
 	site := d.site(room)
 	leaving, pool := d.quarry(&site, hunt{})
 	for _, victim := range pool {
 		leaving = append(leaving, victim.Task)
 	}
-	site.Vacate(leaving...)
+	site.RemoveTasks(leaving...)
 	return site
 }

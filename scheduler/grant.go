@@ -30,14 +30,15 @@ func NewGranter() *Granter {
 // Grant sets aside a value of each claimed pool for a task. If a pool has none it sets aside nothing
 // at all, so that two tasks cannot deadlock on two pools, and returns that pool's name.
 func (g *Granter) Grant(snapshot *registry.Snapshot, task uint64, claims []string) (grants []*messages.Grant, exhausted string) {
-	if grants = g.byTask[task]; slices.EqualFunc(grants, claims, func(grant *messages.Grant, claim string) bool {
+	grants = g.byTask[task]
+	if slices.EqualFunc(grants, claims, func(grant *messages.Grant, claim string) bool {
 		return grant.Pool == claim && snapshot.Pool(claim).GetPool().Has(grant.Value) && snapshot.Holder(claim, grant.Value) == 0
 	}) {
 		return grants, ""
 	}
 	g.Release(task)
 	for _, claim := range claims {
-		if !g.HasRoom(snapshot, claim) {
+		if !g.HasFree(snapshot, claim) {
 			return nil, claim
 		}
 	}
@@ -76,24 +77,25 @@ func (g *Granter) Release(task uint64) {
 // Holders returns the number of tasks with provisional grants.
 func (g *Granter) Holders() int { return len(g.byTask) }
 
-// HasRoom reports whether a pool has a value that is neither held nor set aside.
-func (g *Granter) HasRoom(snapshot *registry.Snapshot, pool string) bool {
+// HasFree reports whether a pool has a value that is neither held nor set aside.
+func (g *Granter) HasFree(snapshot *registry.Snapshot, pool string) bool {
 	return g.Free(snapshot, pool) > 0
 }
 
 // Free counts the values of a pool that are neither held nor set aside.
 func (g *Granter) Free(snapshot *registry.Snapshot, pool string) uint64 {
-	taken, size := snapshot.Held(pool), snapshot.Pool(pool).GetPool().Size()
+	taken, size := snapshot.HeldCount(pool), snapshot.Pool(pool).GetPool().Size()
 	if lent := g.pools[pool]; lent != nil {
 		taken += uint64(len(lent.values))
 	}
 	return size - min(taken, size)
 }
 
-// Lacks returns a claimed pool that has too few values for a service's next task, or for all of a gang,
+// Shortage returns a claimed pool that has too few values for a service's next task, or for all of a gang,
 // and how many that takes.
-func (g *Granter) Lacks(snapshot *registry.Snapshot, service *registry.Standing) (pool string, need uint64) {
-	if need = 1; service.Spec.Gang {
+func (g *Granter) Shortage(snapshot *registry.Snapshot, service *registry.ServiceView) (pool string, need uint64) {
+	need = 1
+	if service.Spec.Gang {
 		need = service.Slots
 	}
 	for _, claim := range service.Spec.Template.Claims {

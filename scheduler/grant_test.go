@@ -54,7 +54,7 @@ func TestGrantsAreAllOrNothing(t *testing.T) {
 	c.grant(granter, 1, "b")
 	_, exhausted := granter.Grant(c.Snapshot, 2, []string{"a", "b"})
 	equal(t, "exhausted", exhausted, "b")
-	equal(t, "the other pool has room", granter.HasRoom(c.Snapshot, "a"), true)
+	equal(t, "the other pool has room", granter.HasFree(c.Snapshot, "a"), true)
 
 	granter.Release(1)
 	same(t, "once it is free", c.grant(granter, 2, "a", "b"), "a0", "b0")
@@ -88,7 +88,7 @@ func TestFreshGranterRespectsStoredGrantsUntilTheirTasksEnd(t *testing.T) {
 	c.pool("p", listed("a", "b"))
 	job := waiting(c.job("render", 1, claims("p")))
 	plan := job.onto(node)
-	plan.Berths[0].Grants = []*messages.Grant{{Pool: "p", Value: "a"}}
+	plan.Placements[0].Grants = []*messages.Grant{{Pool: "p", Value: "a"}}
 	c.store(plan)
 
 	granter := scheduler.NewGranter()

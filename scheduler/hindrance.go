@@ -70,8 +70,8 @@ func agree(n int, one, many string) string {
 }
 
 // hindranceOn returns the first thing that keeps the service's next task off a node, which is the site.
-func (d *draft) hindranceOn(room registry.Room, site *registry.Site) *hindrance {
-	node, placement := room.Node.Name, d.Spec.Placement
+func (d *draft) hindranceOn(room registry.NodeResources, site *registry.ProjectedNode) *hindrance {
+	node, placement := room.Provider.Name, d.Spec.Placement
 	is, lacks := [2]string{"is", "are"}, [2]string{"lacks", "lack"}
 	rule := func(order int, verbs [2]string, what, advice string, args ...any) *hindrance {
 		return &hindrance{verbs: verbs, what: what, order: order, nodes: 1, where: node, advice: fmt.Sprintf(advice, args...)}
@@ -80,45 +80,45 @@ func (d *draft) hindranceOn(room registry.Room, site *registry.Site) *hindrance 
 		return &hindrance{verbs: lacks, what: what, order: order, nodes: 1, where: node, format: format, need: need, free: max(free, 0), size: size, largest: size}
 	}
 
-	if plain := (registry.Site{Room: room}); d.Fits(&plain) && d.barred(room.ID) {
+	if plain := (registry.ProjectedNode{NodeResources: room}); d.Fits(&plain) && d.barred(room.ID) {
 		return rule(4, [2]string{"has", "have"}, "just failed every start", "see why its tasks fail on %s, which is tried again within minutes", node)
 	} else if d.Fits(&plain) && d.reserved(room.ID) > 0 {
 		return rule(4, is, "kept for "+d.holder.Name+", which has waited longer", "wait until %s is placed, or raise the priority above its %d", d.holder.Name, d.holder.Spec.Priority)
 	}
-	site.Ready = room.Ready
+	site.Schedulable = room.Schedulable
 	if old, vacated := d.withoutReplaced(*site); len(old) > 0 && d.Fits(&vacated) && !d.Spec.Gang {
 		name := d.snapshot.Service(old[0].Service).Name
 		return rule(3, [2]string{"runs", "run"}, name+", which cannot move (replaces)", "give %s another node to go to, or stop it: a job, a gang or a global service never moves", name)
 	}
-	switch d.Misfit(site).First() {
-	case registry.Away:
+	switch d.FitFailure(site).First() {
+	case registry.Unreachable:
 		return rule(5, is, "unreachable", "bring %s back", node)
 	case registry.Draining:
 		return rule(6, is, "draining", "resume %s", node)
-	case registry.Unqualified:
-		if constraint := registry.UnmetBy(placement, room.Node); constraint != nil {
+	case registry.FailsConstraint:
+		if constraint := registry.FailedConstraint(placement, room.Provider); constraint != nil {
 			return rule(3, [2]string{"fails", "fail"}, constraint.Text(), "provide a node with %s, or drop that constraint", constraint.Text())
 		}
 		return rule(3, is, "not "+placement.Node+" (node)", "%s", d.pinAdvice())
-	case registry.LacksKind:
+	case registry.LacksActorKind:
 		wanted := d.Spec.Template.Actor
-		return rule(3, [2]string{"lacks", "lack"}, room.Node.GetNode().ActorHost().Lack(wanted), "start a host that registers the actor kind %s", wanted.Text())
+		return rule(3, [2]string{"lacks", "lack"}, room.Provider.GetNode().ActorHost().Lack(wanted), "start a host that registers the actor kind %s", wanted.Text())
 	case registry.LacksDriver:
 		driver := d.Spec.Template.Driver()
-		problem := room.Node.GetNode().DriverProblem(driver)
+		problem := room.Provider.GetNode().DriverProblem(driver)
 		return rule(3, [2]string{"has", "have"}, "no "+driver+" driver ("+problem+")", "get the %s driver working on %s, or add a node that has it", driver, node)
 	case registry.LacksVolume:
 		missing := d.MissingVolume(site)
 		return rule(3, [2]string{"has", "have"}, missing, "see to %s, which has %s", node, missing)
-	case registry.Alone:
+	case registry.LacksPartner:
 		partner := d.MissingPartner(site)
 		return rule(3, [2]string{"has", "have"}, "no task of "+partner+" (with)", "%s", d.partnerAdvice(partner))
-	case registry.Rivalled:
-		rivals := d.RivalsOn(site)
+	case registry.HasConflict:
+		rivals := d.ConflictingOn(site)
 		return rule(3, [2]string{"runs", "run"}, units.List(rivals)+" (conflicts)", "add a node, or free %s of %s", node, units.List(rivals))
 	case registry.LacksDevices:
 		want := d.MissingDevices(site)
-		return shortage(0, want.Kind, units.CPU, want.Millis, site.Usable(want), int64(site.Devices(want.Kind))*messages.WholeDevice)
+		return shortage(0, want.Kind, units.CPU, want.Millis, site.UsableMillis(want), int64(site.DeviceCount(want.Kind))*messages.WholeDevice)
 	case registry.LacksCPU:
 		return shortage(1, "CPU", units.CPU, d.Need.CPU, site.Free().CPU, site.Total.CPU)
 	case registry.LacksMemory:
@@ -139,14 +139,14 @@ func (d *draft) pinAdvice() string {
 }
 
 func (d *draft) partnerAdvice(name string) string {
-	switch partner := d.snapshot.Standing(d.snapshot.ServiceNamed(d.Namespace, name).GetId()); {
+	switch partner := d.snapshot.ServiceView(d.snapshot.ServiceNamed(d.Namespace, name).GetId()); {
 	case partner == nil:
 		return "there is no service " + name + ": apply it, or correct placement.with"
 	case partner.All.Live == 0:
 		return name + " has no task on any node: see why " + name
 	}
 	both := d.Need.Plus(registry.AmountOf(d.snapshot.Spec(d.snapshot.ServiceNamed(d.Namespace, name)).Template.Resources))
-	for room := range d.snapshot.Rooms() {
+	for room := range d.snapshot.AllNodeResources() {
 		if room.Total.Covers(both) {
 			return "scale " + name + " up, or restart it, which places it where both fit if a node has that much free"
 		}

@@ -15,7 +15,7 @@ func (d *draft) stayHome(candidates []*plumbing.Candidate) {
 		return
 	}
 	for _, candidate := range candidates {
-		if old := d.snapshot.Predecessor(candidate.Task); old != nil && d.guidance.GetStrikes()[old.Node] == 0 {
+		if old := d.snapshot.Predecessor(candidate.Task); old != nil && d.guidance.GetStartFailures()[old.Node] == 0 {
 			d.putHome(candidate, old, d.StopsFirst(old, old.Node))
 		}
 	}
@@ -31,22 +31,22 @@ func (d *draft) giveWay(candidates []*plumbing.Candidate) {
 }
 
 func (d *draft) putHome(candidate *plumbing.Candidate, old *messages.Task, stopFirst bool) {
-	site := d.site(d.snapshot.Room(old.Node))
+	site := d.site(d.snapshot.NodeResources(old.Node))
 	vacated := site
 	var victims []*messages.Task
 	if stopFirst {
 		victims = append(victims, old)
-		vacated.Vacate(old)
+		vacated.RemoveTasks(old)
 	}
 	if d.Fits(&vacated) && d.mayGo(old.Slot, old.Node) {
-		d.put(candidate, &site, vacated.Tightest(d.Need), victims)
+		d.put(candidate, &site, vacated.ChooseDevices(d.Need), victims)
 	}
 }
 
 // fitsAtHome reports whether giveWay would place a successor in one of the rooms.
-func (d *draft) fitsAtHome(rooms iter.Seq[registry.Room]) bool {
+func (d *draft) fitsAtHome(rooms iter.Seq[registry.NodeResources]) bool {
 	for room := range rooms {
-		if d.snapshot.PresenceOn(d.Id, room.ID).Live == 0 {
+		if d.snapshot.CountsOn(d.Id, room.ID).Live == 0 {
 			continue
 		}
 		for old := range d.snapshot.TasksOn(room.ID) {
@@ -55,7 +55,8 @@ func (d *draft) fitsAtHome(rooms iter.Seq[registry.Room]) bool {
 			}
 			if next := d.snapshot.LastTask(d.Id, old.Slot); next.Placeable() && d.snapshot.Predecessor(next) == old && d.mayGo(old.Slot, old.Node) {
 				site := d.site(room)
-				if site.Vacate(old); d.Fits(&site) {
+				site.RemoveTasks(old)
+				if d.Fits(&site) {
 					return true
 				}
 			}

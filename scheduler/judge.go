@@ -13,8 +13,8 @@ func Judge(snapshot *registry.Snapshot, inFlight *Promises, plan *plumbing.Plan)
 	accepted := &plumbing.Plan{Service: plan.Service, Priority: plan.Priority, AllAtOnce: plan.AllAtOnce}
 	var refusals []*plumbing.Refusal
 	// rule reports whether a berth holds, and if so takes its room.
-	rule := func(service *registry.Rules, berth *plumbing.Berth, check func(registry.Site) *messages.Failure) bool {
-		if failure := check(inFlight.site(snapshot.Room(berth.Node))); failure != nil {
+	rule := func(service *registry.ServiceRules, berth *plumbing.TaskPlacement, check func(registry.ProjectedNode) *messages.Failure) bool {
+		if failure := check(inFlight.site(snapshot.NodeResources(berth.Node))); failure != nil {
 			refusals = append(refusals, &plumbing.Refusal{Task: berth.Task, Failure: failure})
 			return false
 		}
@@ -24,21 +24,21 @@ func Judge(snapshot *registry.Snapshot, inFlight *Promises, plan *plumbing.Plan)
 
 	for _, move := range plan.Moves {
 		mover := snapshot.Rules(move.Service)
-		if rule(mover, move.Berth, func(site registry.Site) *messages.Failure { return mover.CheckMove(move, site) }) {
+		if rule(mover, move.Placement, func(site registry.ProjectedNode) *messages.Failure { return mover.CheckMove(move, site) }) {
 			accepted.Moves = append(accepted.Moves, move)
 		}
 	}
 	service := snapshot.RulesOfPlan(plan)
 	whole := service.CheckPlan(plan)
-	for _, berth := range plan.Berths {
+	for _, berth := range plan.Placements {
 		if whole != nil {
 			refusals = append(refusals, &plumbing.Refusal{Task: berth.Task, Failure: whole})
-		} else if rule(service, berth, func(site registry.Site) *messages.Failure { return service.CheckBerth(plan, berth, site) }) {
-			accepted.Berths = append(accepted.Berths, berth)
+		} else if rule(service, berth, func(site registry.ProjectedNode) *messages.Failure { return service.CheckPlacement(plan, berth, site) }) {
+			accepted.Placements = append(accepted.Placements, berth)
 		}
 	}
 
-	if len(accepted.Berths)+len(accepted.Moves) == 0 || plan.AllAtOnce && len(refusals) > 0 {
+	if len(accepted.Placements)+len(accepted.Moves) == 0 || plan.AllAtOnce && len(refusals) > 0 {
 		inFlight.Drop(accepted)
 		return nil, refusals
 	}

@@ -54,7 +54,7 @@ func TestP8SuccessorIsHeldUntilItsVictimEnds(t *testing.T) {
 	plan := urgent.onto(node)
 	equal(t, "holds without a victim", c.holds(plan), false)
 
-	plan.Berths[0].Victims = []*messages.TaskRef{victim.last(0).Ref()}
+	plan.Placements[0].Victims = []*messages.TaskRef{victim.last(0).Ref()}
 	accepted, refusals := scheduler.Judge(c.Snapshot, &scheduler.Promises{}, plan)
 	same(t, "refusals with one", codes(refusals))
 	c.store(accepted)
@@ -87,7 +87,7 @@ func TestPlanIsJudgedAgainstItselfAndThoseInFlight(t *testing.T) {
 	var inFlight scheduler.Promises
 	scheduler.Judge(c.Snapshot, &inFlight, first.onto(node))
 	accepted, refusals := scheduler.Judge(c.Snapshot, &inFlight, second.onto(node, node, node))
-	equal(t, "accepted", len(accepted.GetBerths()), 2)
+	equal(t, "accepted", len(accepted.GetPlacements()), 2)
 	same(t, "refusals", codes(refusals), noRoom)
 }
 

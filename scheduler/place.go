@@ -23,7 +23,7 @@ func NewPlanner(salt uint64) *Planner { return &Planner{ranking: ranking{salt: s
 
 // Plan places as many of a service's candidates as fit, or of a gang all or none, and adds the plan to
 // the promises. It returns nil only if FitsAny would say no. The guidance may be nil.
-func (p *Planner) Plan(snapshot *registry.Snapshot, service *registry.Rules, candidates []*plumbing.Candidate, guidance *plumbing.Guidance) *plumbing.Plan {
+func (p *Planner) Plan(snapshot *registry.Snapshot, service *registry.ServiceRules, candidates []*plumbing.Candidate, guidance *plumbing.PlacementHints) *plumbing.Plan {
 	for rules, group := range service.ByTemplate(candidates) {
 		if plan := p.planGroup(snapshot, rules, group, guidance); plan != nil {
 			return plan
@@ -33,7 +33,7 @@ func (p *Planner) Plan(snapshot *registry.Snapshot, service *registry.Rules, can
 }
 
 // planGroup is Plan for candidates that share a template.
-func (p *Planner) planGroup(snapshot *registry.Snapshot, service *registry.Rules, candidates []*plumbing.Candidate, guidance *plumbing.Guidance) *plumbing.Plan {
+func (p *Planner) planGroup(snapshot *registry.Snapshot, service *registry.ServiceRules, candidates []*plumbing.Candidate, guidance *plumbing.PlacementHints) *plumbing.Plan {
 	p.catchUp(snapshot)
 	outlooks := []*Promises{&p.Promises}
 	if len(p.plans) > 0 {
@@ -45,7 +45,7 @@ func (p *Planner) planGroup(snapshot *registry.Snapshot, service *registry.Rules
 		for _, promises := range outlooks {
 			d := newDraft(snapshot, service, promises, guidance)
 			way(d, candidates)
-			if placed := len(d.plan.Berths); placed == len(candidates) || placed > 0 && !service.Spec.Gang {
+			if placed := len(d.plan.Placements); placed == len(candidates) || placed > 0 && !service.Spec.Gang {
 				p.addPlan(snapshot, service, d.plan)
 				return d.plan
 			}
@@ -58,7 +58,7 @@ func (p *Planner) planGroup(snapshot *registry.Snapshot, service *registry.Rules
 type way func(*draft, []*plumbing.Candidate)
 
 // ways lists how a service may come by room, the first choice first.
-func (p *Planner) ways(service *registry.Rules) []way {
+func (p *Planner) ways(service *registry.ServiceRules) []way {
 	ways := []way{p.place}
 	if takesOver(service) {
 		ways = []way{(*draft).supplant, p.place, (*draft).takeOverAny}
@@ -71,7 +71,7 @@ func (p *Planner) ways(service *registry.Rules) []way {
 			if d.Spec.Gang {
 				p.place(d, candidates)
 			}
-			d.preempt(candidates[len(d.plan.Berths):])
+			d.preempt(candidates[len(d.plan.Placements):])
 		})
 	}
 	return ways
@@ -79,7 +79,8 @@ func (p *Planner) ways(service *registry.Rules) []way {
 
 // place uses only room that is free.
 func (p *Planner) place(d *draft, candidates []*plumbing.Candidate) {
-	if candidates = d.placeRooted(candidates); len(candidates) == 0 {
+	candidates = d.placeRooted(candidates)
+	if len(candidates) == 0 {
 		return
 	}
 
@@ -89,7 +90,7 @@ func (p *Planner) place(d *draft, candidates []*plumbing.Candidate) {
 		p.packing.Learn(d.snapshot)
 		scorer = p.packing.For(d.Spec)
 	}
-	p.ranking.survey(d, scorer, partyOf(d.snapshot, d.Rules, 0), len(candidates))
+	p.ranking.survey(d, scorer, partyOf(d.snapshot, d.ServiceRules, 0), len(candidates))
 	for _, candidate := range candidates {
 		best := p.ranking.best()
 		if best == nil {

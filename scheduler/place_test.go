@@ -13,7 +13,7 @@ import (
 func shares(plan *plumbing.Plan, nodes []uint64) []int {
 	counts := make([]int, len(nodes))
 	for i, node := range nodes {
-		for _, berth := range plan.GetBerths() {
+		for _, berth := range plan.GetPlacements() {
 			if berth.Node == node {
 				counts[i]++
 			}
@@ -80,7 +80,7 @@ func TestGlobalTasksGoOnlyToTheirOwnNodes(t *testing.T) {
 	same(t, "shares", shares(plan, nodes), 0, 1)
 
 	c.store(plan)
-	equal(t, "the other fits somewhere", scheduler.FitsAny(c.Snapshot, logs.rules(), nil, c.Rooms()), false)
+	equal(t, "the other fits somewhere", scheduler.FitsAny(c.Snapshot, logs.rules(), nil, c.AllNodeResources()), false)
 }
 
 func TestPlannerCountsItsOwnPlansOnce(t *testing.T) {
@@ -97,7 +97,7 @@ func TestPlannerCountsItsOwnPlansOnce(t *testing.T) {
 			c.node("n1", 3000, 0)
 			first, second := waiting(c.job("first", 1)), waiting(c.job("second", 5))
 			tc.meanwhile(c, planner, first.plan(planner))
-			equal(t, "placed", len(second.plan(planner).GetBerths()), tc.placed)
+			equal(t, "placed", len(second.plan(planner).GetPlacements()), tc.placed)
 		})
 	}
 }
@@ -106,7 +106,7 @@ func TestPlannerDoesNotGiveUpOnAccountOfAPlanThatMayBeRefused(t *testing.T) {
 	c, planner := newCluster(t), scheduler.NewPlanner(0)
 	c.node("n1", 1000, 0)
 	waiting(c.job("first", 1)).plan(planner)
-	equal(t, "placed", len(waiting(c.job("second", 1)).plan(planner).GetBerths()), 1)
+	equal(t, "placed", len(waiting(c.job("second", 1)).plan(planner).GetPlacements()), 1)
 }
 
 func TestSaltBreaksTies(t *testing.T) {
@@ -118,7 +118,7 @@ func TestSaltBreaksTies(t *testing.T) {
 		salt *= 0x0123456789abcdef
 		plan := job.plan(scheduler.NewPlanner(salt))
 		equal(t, "the same salt plans the same", proto.Equal(plan, job.plan(scheduler.NewPlanner(salt))), true)
-		chosen[plan.Berths[0].Node] = true
+		chosen[plan.Placements[0].Node] = true
 	}
 	if len(chosen) < 12 {
 		t.Errorf("16 planners chose only %d of 100 equal nodes", len(chosen))

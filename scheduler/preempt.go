@@ -38,7 +38,7 @@ type hunt struct {
 
 // raid is a way to make room for one task on one node.
 type raid struct {
-	site registry.Site
+	site registry.ProjectedNode
 	// leaving tasks end in any case, and cost nothing. pool is those that could be victims, cheapest first.
 	leaving       []*messages.Task
 	pool, victims []prey
@@ -62,19 +62,19 @@ func (t toll) compare(o toll) int {
 func (d *draft) preempt(candidates []*plumbing.Candidate) {
 	doomed, rescout := hunt{tasks: make(map[uint64]bool), gangs: make(map[uint64]bool)}, true
 	var raids []*raid
-	scout := func(room registry.Room) {
+	scout := func(room registry.NodeResources) {
 		if r := d.raid(d.site(room), doomed); r != nil {
 			raids = append(raids, r)
 		}
 	}
 	byToll := func(a, b *raid) int {
-		strikes := d.guidance.GetStrikes()
+		strikes := d.guidance.GetStartFailures()
 		return cmp.Or(cmp.Compare(strikes[a.site.ID], strikes[b.site.ID]), tollOf(a.victims).compare(tollOf(b.victims)))
 	}
 
 	for i, candidate := range candidates {
 		doomed.wanted = uint64(len(candidates) - i)
-		if rescout || d.Rooted() {
+		if rescout || d.MayBePinned() {
 			raids, rescout = raids[:0], false
 			for room := range d.roomsFor(candidate) {
 				scout(room)
@@ -85,10 +85,10 @@ func (d *draft) preempt(candidates []*plumbing.Candidate) {
 		}
 		slices.SortStableFunc(raids, byToll)
 		for _, r := range raids[:min(len(raids), finalists)] {
-			r.search(d.Rules)
+			r.search(d.ServiceRules)
 		}
 		best := slices.MinFunc(raids, byToll)
-		victims, devices := best.settle(d.Rules)
+		victims, devices := best.settle(d.ServiceRules)
 		for _, victim := range victims {
 			doomed.tasks[victim.Id] = true
 			if !doomed.gangs[victim.Service] && d.snapshot.Spec(d.snapshot.Service(victim.Service)).Gang {
@@ -96,17 +96,17 @@ func (d *draft) preempt(candidates []*plumbing.Candidate) {
 			}
 		}
 		d.put(candidate, &best.site, devices, victims)
-		if len(d.plan.Berths) >= preemptLimit && !d.Spec.Gang {
+		if len(d.plan.Placements) >= preemptLimit && !d.Spec.Gang {
 			return
 		}
 		raids = slices.DeleteFunc(raids, func(r *raid) bool { return r == best })
-		scout(best.site.Room)
+		scout(best.site.NodeResources)
 	}
 }
 
 // quarry returns the tasks of a node that end in any case, and those that the service may preempt.
-func (d *draft) quarry(site *registry.Site, doomed hunt) (leaving []*messages.Task, pool []prey) {
-	if !d.Spec.Preempt || !site.Ready || !plumbing.MeetsPlacement(d.Spec.Placement, site.Node) {
+func (d *draft) quarry(site *registry.ProjectedNode, doomed hunt) (leaving []*messages.Task, pool []prey) {
+	if !d.Spec.Preempt || !site.Schedulable || !plumbing.MeetsPlacement(d.Spec.Placement, site.Provider) {
 		return nil, nil
 	}
 	var followers []*messages.ServiceSpec
@@ -155,22 +155,23 @@ func (p *prey) addFollowers(partner *messages.ServiceSpec, followers []*messages
 }
 
 // raid returns victims of the lowest priorities that will do, none of which could be spared, or nil.
-func (d *draft) raid(site registry.Site, doomed hunt) *raid {
+func (d *draft) raid(site registry.ProjectedNode, doomed hunt) *raid {
 	r := &raid{site: site}
-	if r.leaving, r.pool = d.quarry(&site, doomed); len(r.leaving)+len(r.pool) == 0 {
+	r.leaving, r.pool = d.quarry(&site, doomed)
+	if len(r.leaving)+len(r.pool) == 0 {
 		return nil
 	}
 	slices.SortFunc(r.pool, func(a, b prey) int {
 		return cmp.Or(cmp.Compare(a.priority, b.priority), cmp.Compare(a.weight, b.weight), cmp.Compare(b.Id, a.Id))
 	})
-	site.Vacate(r.leaving...)
+	site.RemoveTasks(r.leaving...)
 	n := 0
 	for !d.Fits(&site) {
 		if n == len(r.pool) {
 			return nil
 		}
 		for level := r.pool[n].priority; n < len(r.pool) && r.pool[n].priority == level; n++ {
-			site.Vacate(r.pool[n].Task)
+			site.RemoveTasks(r.pool[n].Task)
 		}
 	}
 	r.pool = r.pool[:n]
@@ -183,7 +184,7 @@ func (d *draft) raid(site registry.Site, doomed hunt) *raid {
 	slices.Reverse(order)
 	slices.SortStableFunc(order, func(a, b prey) int { return cmp.Or(cmp.Compare(b.weight, a.weight), cmp.Compare(size(a), size(b))) })
 	for _, p := range order {
-		if !spare(d.Rules, &site, p.Task) {
+		if !spare(d.ServiceRules, &site, p.Task) {
 			r.victims = append(r.victims, p)
 		}
 	}
@@ -198,9 +199,10 @@ func shareOf(held, needed int64) float64 {
 }
 
 // spare lets a task that has been taken off a site stay, if the service still fits then.
-func spare(service *registry.Rules, site *registry.Site, task *messages.Task) bool {
+func spare(service *registry.ServiceRules, site *registry.ProjectedNode, task *messages.Task) bool {
 	trial := *site
-	if trial.Reprieve(task); !service.Fits(&trial) {
+	trial.RestoreTask(task)
+	if !service.Fits(&trial) {
 		return false
 	}
 	*site = trial
@@ -208,12 +210,12 @@ func spare(service *registry.Rules, site *registry.Site, task *messages.Task) bo
 }
 
 // search tries sets of victims, smallest first, for one that costs less. It does so once.
-func (r *raid) search(service *registry.Rules) {
+func (r *raid) search(service *registry.ServiceRules) {
 	site, budget, pool, found := r.site, searchLimit, r.pool, false
 	r.pool = nil
-	site.Vacate(r.leaving...)
-	var try func(site registry.Site, chosen []prey, from, more int)
-	try = func(site registry.Site, chosen []prey, from, more int) {
+	site.RemoveTasks(r.leaving...)
+	var try func(site registry.ProjectedNode, chosen []prey, from, more int)
+	try = func(site registry.ProjectedNode, chosen []prey, from, more int) {
 		if more == 0 {
 			// At equal cost the first set wins, which has the youngest.
 			if order := tollOf(chosen).compare(tollOf(r.victims)); (order < 0 || order == 0 && !found) && service.Fits(&site) {
@@ -224,7 +226,7 @@ func (r *raid) search(service *registry.Rules) {
 		for i := from; i+more <= len(pool) && budget > 0; i++ {
 			budget--
 			next := site
-			next.Vacate(pool[i].Task)
+			next.RemoveTasks(pool[i].Task)
 			try(next, append(chosen, pool[i]), i+1, more-1)
 		}
 	}
@@ -234,16 +236,16 @@ func (r *raid) search(service *registry.Rules) {
 }
 
 // settle returns every task to wait for, and the devices that are free once they have ended.
-func (r *raid) settle(service *registry.Rules) (victims []*messages.Task, devices []*messages.DeviceGrant) {
+func (r *raid) settle(service *registry.ServiceRules) (victims []*messages.Task, devices []*messages.DeviceGrant) {
 	for _, victim := range r.victims {
 		victims = append(victims, victim.Task)
 	}
 	site := r.site
-	site.Vacate(slices.Concat(victims, r.leaving)...)
+	site.RemoveTasks(slices.Concat(victims, r.leaving)...)
 	for _, task := range r.leaving {
 		if !spare(service, &site, task) {
 			victims = append(victims, task)
 		}
 	}
-	return victims, site.Tightest(service.Need)
+	return victims, site.ChooseDevices(service.Need)
 }

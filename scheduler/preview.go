@@ -88,15 +88,16 @@ func foresee(forecast *messages.Forecast, before, after *registry.Snapshot, trun
 	}
 
 	service := after.Rules(id)
-	if !service.Starting() {
+	if !service.MayStartTasks() {
 		return
 	}
 	add := func(wait *messages.Wait, slots int64) {
-		if wait.Count = uint64(slots); slots > 0 {
+		wait.Count = uint64(slots)
+		if slots > 0 {
 			forecast.Waits = append(forecast.Waits, wait)
 		}
 	}
-	unhoused := max(service.Unhoused()-service.All.Held, 0)
+	unhoused := max(service.TasksToPlace()-service.All.HeldUnplaced, 0)
 	if service.Current.Successors > 0 {
 		// The update has stuck, and the tasks that it has not reached wait behind it.
 		unhoused += max(service.All.Live-service.Current.Live, service.Current.Successors)
@@ -105,22 +106,22 @@ func foresee(forecast *messages.Forecast, before, after *registry.Snapshot, trun
 		add(whyUnhoused(after, service), unhoused)
 	}
 	if _, obstacle := Publish(after, service.Service); obstacle != "" && unhoused == 0 {
-		add(&messages.Wait{Stage: "ports", Reason: obstacle}, service.Open())
+		add(&messages.Wait{Stage: "ports", Reason: obstacle}, service.OpenSlotCount())
 	}
-	add(&messages.Wait{Stage: "restart", Reason: "waits out a restart delay"}, service.All.Held)
+	add(&messages.Wait{Stage: "restart", Reason: "waits out a restart delay"}, service.All.HeldUnplaced)
 	if limit := service.Spec.Concurrency; limit > 0 {
-		add(&messages.Wait{Stage: "concurrency", Reason: fmt.Sprintf("its concurrency of %d is in use", limit)}, service.Open()-int64(limit))
+		add(&messages.Wait{Stage: "concurrency", Reason: fmt.Sprintf("its concurrency of %d is in use", limit)}, service.OpenSlotCount()-int64(limit))
 	}
-	if service.Spec.IsGlobal() && service.Open()+service.Succeeded+service.Failed == 0 {
+	if service.Spec.IsGlobal() && service.OpenSlotCount()+service.Succeeded+service.Failed == 0 {
 		forecast.Waits = append(forecast.Waits, Explain(after, service, nil))
 	}
 }
 
-func whyUnhoused(snapshot *registry.Snapshot, service *registry.Rules) *messages.Wait {
+func whyUnhoused(snapshot *registry.Snapshot, service *registry.ServiceRules) *messages.Wait {
 	if reason, _ := AwaitsPorts(snapshot, service.Service); reason != "" {
 		return &messages.Wait{Stage: "ports", Reason: reason}
 	}
-	if pool, need := NewGranter().Lacks(snapshot, service.Standing); pool != "" {
+	if pool, need := NewGranter().Shortage(snapshot, service.ServiceView); pool != "" {
 		return &messages.Wait{Stage: "pools", Reason: WhyExhausted(snapshot, pool, need)}
 	}
 	if blocker, _ := service.Blocker(); blocker != "" && service.All.Unplaced == 0 {

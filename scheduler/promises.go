@@ -26,7 +26,7 @@ type parcel struct {
 }
 
 // add promises a berth of a plan, or of one of its moves. A plan's berths are added one after another.
-func (p *Promises) add(plan *plumbing.Plan, service *registry.Rules, berth *plumbing.Berth) {
+func (p *Promises) add(plan *plumbing.Plan, service *registry.ServiceRules, berth *plumbing.TaskPlacement) {
 	if p.onNode == nil {
 		p.onNode = make(map[uint64][]parcel)
 	}
@@ -42,11 +42,11 @@ func (p *Promises) add(plan *plumbing.Plan, service *registry.Rules, berth *plum
 	last.tasks, last.devices, last.victims = last.tasks+1, append(last.devices, berth.Devices...), append(last.victims, berth.Victims...)
 }
 
-func (p *Promises) addPlan(snapshot *registry.Snapshot, service *registry.Rules, plan *plumbing.Plan) {
+func (p *Promises) addPlan(snapshot *registry.Snapshot, service *registry.ServiceRules, plan *plumbing.Plan) {
 	for _, move := range plan.Moves {
-		p.add(plan, snapshot.Rules(move.Service), move.Berth)
+		p.add(plan, snapshot.Rules(move.Service), move.Placement)
 	}
-	for _, berth := range plan.Berths {
+	for _, berth := range plan.Placements {
 		p.add(plan, service, berth)
 	}
 }
@@ -66,9 +66,9 @@ func (p *Promises) Drop(plan *plumbing.Plan) {
 		}
 	}
 	for _, move := range plan.Moves {
-		forget(move.Berth.Node)
+		forget(move.Placement.Node)
 	}
-	for _, berth := range plan.Berths {
+	for _, berth := range plan.Placements {
 		forget(berth.Node)
 	}
 }
@@ -83,19 +83,19 @@ func (p *Promises) catchUp(snapshot *registry.Snapshot) {
 
 // shows looks at one task of a plan, since a plan is stored at one version.
 func shows(snapshot *registry.Snapshot, plan *plumbing.Plan) bool {
-	if len(plan.Berths) == 0 {
+	if len(plan.Placements) == 0 {
 		move := plan.Moves[0]
-		return snapshot.LastTask(move.Service, move.Berth.Slot).GetId() != move.Berth.Task
+		return snapshot.LastTask(move.Service, move.Placement.Slot).GetId() != move.Placement.Task
 	}
-	return snapshot.Task(plan.Service, plan.Berths[0].Slot, plan.Berths[0].Task).GetNode() != 0
+	return snapshot.Task(plan.Service, plan.Placements[0].Slot, plan.Placements[0].Task).GetNode() != 0
 }
 
 // site returns a node as it will be once the promises are kept.
-func (p *Promises) site(room registry.Room) registry.Site {
-	site := registry.Site{Room: room}
+func (p *Promises) site(room registry.NodeResources) registry.ProjectedNode {
+	site := registry.ProjectedNode{NodeResources: room}
 	if len(p.onNode) > 0 {
 		for _, made := range p.onNode[room.ID] {
-			site.Admit(made.service, *made.need, made.tasks, made.devices)
+			site.AddTasks(made.service, *made.need, made.tasks, made.devices)
 		}
 	}
 	return site

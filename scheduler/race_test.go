@@ -63,7 +63,7 @@ func TestVictimMustBeTenPointsLower(t *testing.T) {
 	urgent := waiting(c.job("urgent", 1, preempting))
 	equal(t, "a plan", urgent.plan(scheduler.NewPlanner(0)), nil)
 	plan := urgent.onto(node)
-	plan.Berths[0].Victims = []*messages.TaskRef{victim.last(0).Ref()}
+	plan.Placements[0].Victims = []*messages.TaskRef{victim.last(0).Ref()}
 	equal(t, "the refusal", c.refusal(&scheduler.Promises{}, plan), "urgent may not preempt task 1")
 }
 
@@ -74,8 +74,8 @@ func TestPreemptionFindsFewerVictimsThanSparingTheSmallestWould(t *testing.T) {
 	c.service("memory", 1, needs(0, 9*mib), priority(10)).start()
 	both := c.service("both", 1, needs(4000, 4*mib), priority(10)).start()
 	plan := waiting(c.service("urgent", 1, needs(4000, 4*mib), preempting)).plan(scheduler.NewPlanner(0))
-	equal(t, "victims", len(plan.Berths[0].Victims), 1)
-	equal(t, "the victim", plan.Berths[0].Victims[0].Service, both.id)
+	equal(t, "victims", len(plan.Placements[0].Victims), 1)
+	equal(t, "the victim", plan.Placements[0].Victims[0].Service, both.id)
 }
 
 func TestP11ADeviceThatIsHeldIsRefused(t *testing.T) {
@@ -84,7 +84,7 @@ func TestP11ADeviceThatIsHeldIsRefused(t *testing.T) {
 	c.job("holder", 1, gpus(600)).start()
 	for millis, want := range map[int64]string{1000: "gpu 0 of n1 would be oversubscribed", 500: "gpu 0 of n1 would be oversubscribed", 400: ""} {
 		plan := waiting(c.job(fmt.Sprint("job", millis), 1, gpus(millis))).onto(node)
-		plan.Berths[0].Devices = []*messages.DeviceGrant{{Kind: "gpu", Millis: millis}}
+		plan.Placements[0].Devices = []*messages.DeviceGrant{{Kind: "gpu", Millis: millis}}
 		equal(t, "the refusal", c.refusal(&scheduler.Promises{}, plan), want)
 	}
 }
@@ -141,10 +141,10 @@ func TestRacingPlannersBreakNoRuleAndLeaveNothingThatFits(t *testing.T) {
 
 		for _, s := range services {
 			if len(s.candidates()) > 0 {
-				equal(t, "the broker would wake "+s.spec.Name, scheduler.FitsAny(c.Snapshot, s.rules(), nil, c.Rooms()), false)
+				equal(t, "the broker would wake "+s.spec.Name, scheduler.FitsAny(c.Snapshot, s.rules(), nil, c.AllNodeResources()), false)
 			}
 		}
-		for room := range c.Rooms() {
+		for room := range c.AllNodeResources() {
 			audit(c, room)
 		}
 	}
@@ -185,15 +185,15 @@ func race(c *cluster, dice *rand.Rand, services []*subject) {
 }
 
 // audit recounts a node from its tasks.
-func audit(c *cluster, room registry.Room) {
-	tasks := slices.Collect(c.TasksOn(room.Node.Id))
+func audit(c *cluster, room registry.NodeResources) {
+	tasks := slices.Collect(c.TasksOn(room.Provider.Id))
 	cpu, cards, ports := int64(0), map[uint32]int64{}, map[uint32]bool{}
 	nameOf := func(task *messages.Task) string { return c.Service(task.Service).Name }
 	for _, task := range tasks {
 		cpu += task.CpuMillis
 		for _, device := range task.Devices {
 			cards[device.Index] += device.Millis
-			equal(c.t, "a device is within the node's, and not oversubscribed", int(device.Index) < room.Devices("gpu") && cards[device.Index] <= 1000, true)
+			equal(c.t, "a device is within the node's, and not oversubscribed", int(device.Index) < room.DeviceCount("gpu") && cards[device.Index] <= 1000, true)
 		}
 		for _, port := range task.Ports {
 			equal(c.t, "a port is held twice", ports[port.Number], false)

@@ -20,14 +20,14 @@ type ranking struct {
 	scorer *pack.Scorer
 	party  *party
 	// awaited holds the nodes on which followers of other services are due, as they will be then.
-	awaited map[uint64]*registry.Site
+	awaited map[uint64]*registry.ProjectedNode
 	nodes   []choice
 	domains []*domain
 }
 
 // choice is a node that fits. Its measures are in the order in which they decide, and less is better.
 type choice struct {
-	site   registry.Site
+	site   registry.ProjectedNode
 	domain *domain
 
 	strikes uint32
@@ -87,24 +87,24 @@ func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party, tasks int)
 		return byName[name]
 	}
 
-	rooms := d.snapshot.Rooms()
+	rooms := d.snapshot.AllNodeResources()
 	if tasks == 1 && scorer != nil && party == nil && key == "" && d.plain() {
 		rooms = slices.Values(r.shortlist())
 	}
 	for room := range rooms {
-		if !room.Ready || !room.Free().Covers(d.Need.Amount) {
+		if !room.Schedulable || !room.Free().Covers(d.Need.Amount) {
 			continue
 		}
 		r.nodes = append(r.nodes, choice{site: d.site(room)})
 		if node := &r.nodes[len(r.nodes)-1]; d.Fits(&node.site) {
-			node.domain, node.tie, node.strikes = in(room.Node), mix(room.ID^r.salt), d.guidance.GetStrikes()[room.ID]
+			node.domain, node.tie, node.strikes = in(room.Provider), mix(room.ID^r.salt), d.guidance.GetStartFailures()[room.ID]
 		} else {
 			r.nodes = r.nodes[:len(r.nodes)-1]
 		}
 	}
 	// Both lists are in order of node.
 	rest := r.nodes
-	for node, presence := range d.snapshot.Presence(d.Id) {
+	for node, presence := range d.snapshot.CountsByNode(d.Id) {
 		for len(rest) > 0 && rest[0].site.ID < node {
 			rest = rest[1:]
 		}
@@ -112,7 +112,7 @@ func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party, tasks int)
 			rest[0].own = presence.Staying
 		}
 		if key != "" && presence.Staying > 0 {
-			in(d.snapshot.Room(node).Node).tasks += presence.Staying
+			in(d.snapshot.NodeResources(node).Provider).tasks += presence.Staying
 		}
 	}
 
@@ -128,19 +128,19 @@ func (r *ranking) survey(d *draft, scorer *pack.Scorer, party *party, tasks int)
 
 func (r *ranking) measure(node *choice) {
 	d, site := r.draft, &node.site
-	_, node.suspect = slices.BinarySearch(d.guidance.GetSuspects(), site.ID)
-	node.ousts = ousts(d.snapshot, d.Rules, site)
+	_, node.suspect = slices.BinarySearch(d.guidance.GetUnreliableNodes(), site.ID)
+	node.ousts = ousts(d.snapshot, d.ServiceRules, site)
 	due := r.awaited[site.ID]
 	node.crowds = due != nil && !d.Fits(due)
-	node.company, node.disliked = -r.party.company(site), d.Disliked(site)
+	node.company, node.disliked = -r.party.company(site), d.AvoidedTasksOn(site)
 
-	node.fullness, node.tasks = fullness(&site.Room, d.Need.Amount), site.Tasks
+	node.fullness, node.tasks = fullness(&site.NodeResources, d.Need.Amount), site.Tasks
 	if r.scorer != nil {
-		node.cost, node.fullness, node.tasks = r.scorer.Cost(&site.Room), -node.fullness, -node.tasks
+		node.cost, node.fullness, node.tasks = r.scorer.Cost(&site.NodeResources), -node.fullness, -node.tasks
 	}
 }
 
-func fullness(room *registry.Room, need registry.Amount) float64 {
+func fullness(room *registry.NodeResources, need registry.Amount) float64 {
 	after := room.Used.Plus(need)
 	return float64(after.CPU)/float64(max(room.Total.CPU, 1)) + float64(after.Memory)/float64(max(room.Total.Memory, 1))
 }
@@ -157,9 +157,9 @@ func (r *ranking) best() (best *choice) {
 
 func (r *ranking) devices(best *choice) []*messages.DeviceGrant {
 	if r.scorer != nil && len(r.draft.Need.Devices) > 0 {
-		return r.scorer.Devices(&best.site.Room)
+		return r.scorer.Devices(&best.site.NodeResources)
 	}
-	return best.site.Tightest(r.draft.Need)
+	return best.site.ChooseDevices(r.draft.Need)
 }
 
 // taken ranks the best node again, once its site has taken a task.
@@ -174,7 +174,7 @@ func (r *ranking) taken(best *choice) {
 		best.own++
 	}
 	if due := r.awaited[best.site.ID]; due != nil {
-		due.Admit(d.Id, d.Need, 1, due.Tightest(d.Need))
+		due.AddTasks(d.Id, d.Need, 1, due.ChooseDevices(d.Need))
 	}
 	r.measure(best)
 	heap.Fix(best.domain, 0)

@@ -15,7 +15,7 @@ const movesPerRound = 64
 
 // pile is a node in a rebalance.
 type pile struct {
-	site  registry.Site
+	site  registry.ProjectedNode
 	tasks int64
 	// domain counts the service's tasks on all the nodes that share the value to spread over.
 	domain  *int64
@@ -31,7 +31,7 @@ func (p *pile) compare(o *pile) int {
 // ends holds the fullest node that can give a task, and the emptiest that can take one.
 type ends struct{ from, to *pile }
 
-func (e *ends) consider(p *pile, service *registry.Rules) {
+func (e *ends) consider(p *pile, service *registry.ServiceRules) {
 	if len(p.movable) > 0 && (e.from == nil || p.compare(e.from) > 0) {
 		e.from = p
 	}
@@ -54,7 +54,7 @@ func (e *ends) useful() bool {
 //
 // Every move takes from the fullest and gives to the emptiest, so no task moves twice and none moves
 // that could have stayed.
-func nextMoves(snapshot *registry.Snapshot, service *registry.Rules, strikes map[uint64]uint32) (plan *plumbing.Plan, done bool) {
+func nextMoves(snapshot *registry.Snapshot, service *registry.ServiceRules, strikes map[uint64]uint32) (plan *plumbing.Plan, done bool) {
 	piles, busy := pilesOf(snapshot, service, strikes)
 	if busy {
 		return nil, false
@@ -69,15 +69,15 @@ func nextMoves(snapshot *registry.Snapshot, service *registry.Rules, strikes map
 		if e == nil {
 			break
 		}
-		task, devices := e.from.movable[len(e.from.movable)-1], e.to.site.Tightest(service.Need)
+		task, devices := e.from.movable[len(e.from.movable)-1], e.to.site.ChooseDevices(service.Need)
 		e.from.movable = e.from.movable[:len(e.from.movable)-1]
-		e.to.site.Admit(service.Id, service.Need, 1, devices)
+		e.to.site.AddTasks(service.Id, service.Need, 1, devices)
 		e.from.tasks, e.to.tasks = e.from.tasks-1, e.to.tasks+1
 		*e.from.domain--
 		*e.to.domain++
 		plan.Moves = append(plan.Moves, &plumbing.Move{
 			Service: service.Id, Reason: "its service is rebalanced",
-			Berth: &plumbing.Berth{Slot: task.Slot, Task: task.Id, Node: e.to.site.ID, Devices: devices},
+			Placement: &plumbing.TaskPlacement{Slot: task.Slot, Task: task.Id, Node: e.to.site.ID, Devices: devices},
 		})
 	}
 	if len(plan.Moves) == 0 {
@@ -87,11 +87,11 @@ func nextMoves(snapshot *registry.Snapshot, service *registry.Rules, strikes map
 }
 
 // shortfall says which nodes a finished rebalance has left out for their strikes, if that mattered.
-func shortfall(snapshot *registry.Snapshot, service *registry.Rules) string {
+func shortfall(snapshot *registry.Snapshot, service *registry.ServiceRules) string {
 	plan, _ := nextMoves(snapshot, service, nil)
 	var nodes []string
 	for _, move := range plan.GetMoves() {
-		nodes = append(nodes, snapshot.Provider(move.Berth.Node).Name)
+		nodes = append(nodes, snapshot.Provider(move.Placement.Node).Name)
 	}
 	if len(nodes) == 0 {
 		return ""
@@ -99,7 +99,7 @@ func shortfall(snapshot *registry.Snapshot, service *registry.Rules) string {
 	return "its tasks fail as they start on " + units.List(slices.Compact(slices.Sorted(slices.Values(nodes)))) + ", so none was moved there"
 }
 
-func bestEnds(piles []*pile, service *registry.Rules) *ends {
+func bestEnds(piles []*pile, service *registry.ServiceRules) *ends {
 	across, within := &ends{}, make(map[*int64]*ends)
 	all := []*ends{across}
 	for _, p := range piles {
@@ -117,34 +117,34 @@ func bestEnds(piles []*pile, service *registry.Rules) *ends {
 }
 
 // pilesOf reports busy while a task is starting, moving or stopping, which may change what is even.
-func pilesOf(snapshot *registry.Snapshot, service *registry.Rules, strikes map[uint64]uint32) (piles []*pile, busy bool) {
-	if !service.Starting() {
+func pilesOf(snapshot *registry.Snapshot, service *registry.ServiceRules, strikes map[uint64]uint32) (piles []*pile, busy bool) {
+	if !service.MayStartTasks() {
 		return nil, false
 	}
-	if all := service.All; all.Live > all.Running+all.Resting {
+	if all := service.All; all.Live > all.Running+all.HeldOnNode {
 		return nil, true
 	}
 	byNode, domains := make(map[uint64]*pile), make(map[string]*int64)
-	others := func(site *registry.Site) int {
-		return len(slices.DeleteFunc(service.DislikedOn(site), func(name string) bool { return name == service.Name }))
+	others := func(site *registry.ProjectedNode) int {
+		return len(slices.DeleteFunc(service.AvoidedOn(site), func(name string) bool { return name == service.Name }))
 	}
-	for room := range snapshot.Rooms() {
-		name, count := domainOf(room.Node, service.Spec.Placement.Spread)
+	for room := range snapshot.AllNodeResources() {
+		name, count := domainOf(room.Provider, service.Spec.Placement.Spread)
 		if domains[name] == nil {
 			domains[name] = &count
 		}
-		p := &pile{site: registry.Site{Room: room}, domain: domains[name]}
+		p := &pile{site: registry.ProjectedNode{NodeResources: room}, domain: domains[name]}
 		p.open = strikes[room.ID] == 0 && !ousts(snapshot, service, &p.site)
 		piles, byNode[room.ID] = append(piles, p), p
 	}
 	for task := range snapshot.Tasks(service.Id, 0) {
 		if p := byNode[task.Node]; task.Staying() && p != nil {
-			if snapshot.Moving(task) {
+			if snapshot.SharesSlot(task) {
 				return nil, true
 			}
 			p.tasks++
 			*p.domain++
-			if p.site.Present && service.Movable(task) {
+			if p.site.Reachable && service.Movable(task) {
 				p.movable = append(p.movable, task)
 			}
 		}
@@ -160,7 +160,7 @@ func pilesOf(snapshot *registry.Snapshot, service *registry.Rules, strikes map[u
 	for _, p := range piles {
 		p.open = p.open && others(&p.site) <= tolerated
 		// One stays for the followers.
-		if len(p.movable) > 0 && slices.ContainsFunc(service.Followers, func(follower uint64) bool { return snapshot.Hosts(&p.site, follower) }) {
+		if len(p.movable) > 0 && slices.ContainsFunc(service.Dependents, func(follower uint64) bool { return snapshot.HasTaskOn(&p.site, follower) }) {
 			p.movable = p.movable[1:]
 		}
 	}

@@ -81,7 +81,7 @@ func (r *Reconciler) Touch(slots []uint64) {
 type pass struct {
 	*plumbing.Reconcile
 	snapshot *registry.Snapshot
-	service  *registry.Standing
+	service  *registry.ServiceView
 	now      int64
 	// surplus is how many more unplaced tasks must go for the job to be within its concurrency.
 	surplus int64
@@ -91,14 +91,14 @@ type pass struct {
 }
 
 func (p *pass) size() int {
-	return len(p.Create) + len(p.Release) + len(p.Stop) + len(p.Refresh) + len(p.Unstart) + len(p.Relieve) + len(p.Prune) +
+	return len(p.Create) + len(p.Release) + len(p.Stop) + len(p.Refresh) + len(p.StopAndHold) + len(p.TakeOver) + len(p.Prune) +
 		len(p.Replace) + len(p.Overdue)
 }
 
 // Pass returns the next changes, or nil if there are none. The snapshot must include those of the
 // pass before. If wake is not zero, another pass is due then.
 func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *plumbing.Reconcile, wake time.Time) {
-	service := snapshot.Standing(r.service)
+	service := snapshot.ServiceView(r.service)
 	if service == nil {
 		return nil, time.Time{}
 	}
@@ -107,10 +107,11 @@ func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *
 	}
 	p := &pass{
 		Reconcile: &plumbing.Reconcile{Service: r.service, Generation: service.Generation},
-		snapshot:  snapshot, service: service, now: now.UnixNano(), surplus: -service.Headroom(),
+		snapshot:  snapshot, service: service, now: now.UnixNano(), surplus: -service.ConcurrencyLeft(),
 	}
 
-	if wake = r.watchSchedule(p); p.Tick != 0 {
+	wake = r.watchSchedule(p)
+	if p.Tick != 0 {
 		return p.Reconcile, wake
 	}
 	if limit := int64(service.Spec.Concurrency); limit > 0 {
@@ -141,7 +142,7 @@ func (r *Reconciler) Pass(snapshot *registry.Snapshot, now time.Time) (changes *
 	if service.Removed {
 		p.Purge = p.size() == 0 && service.All.Active() == 0 && !hasRecords(snapshot, r.service)
 	} else {
-		p.Conclude = service.Outcome == noOutcome && service.Conclusion() != noOutcome
+		p.Conclude = service.Outcome == noOutcome && service.FinalOutcome() != noOutcome
 	}
 	if p.size() == 0 && !p.Purge && !p.Conclude && !p.EndProbation && !p.EndRollout {
 		return nil, wake
@@ -163,7 +164,7 @@ func (r *Reconciler) watchSchedule(p *pass) (wake time.Time) {
 		return wake
 	case r.nextTick.After(now):
 		return earlier(r.nextTick, now.Add(clockCheck))
-	case job.Outcome != noOutcome || job.Conclusion() == noOutcome:
+	case job.Outcome != noOutcome || job.FinalOutcome() == noOutcome:
 		// A run that is over is concluded first.
 		p.Tick = p.now
 	}
@@ -172,8 +173,8 @@ func (r *Reconciler) watchSchedule(p *pass) (wake time.Time) {
 
 const noOutcome = messages.ServiceState_SERVICE_STATE_UNSPECIFIED
 
-func basisOf(service *registry.Standing) basis {
-	b := basis{generation: service.Generation, starting: service.Starting()}
+func basisOf(service *registry.ServiceView) basis {
+	b := basis{generation: service.Generation, starting: service.MayStartTasks()}
 	b.gated = service.All.Active() > service.Current.Active() && service.UpdateHeld()
 	return b
 }
@@ -223,10 +224,10 @@ func (r *Reconciler) fill(p *pass) {
 		}
 		return
 	}
-	budget := min(service.Headroom(), passLimit)
+	budget := min(service.ConcurrencyLeft(), passLimit)
 	if !service.Spec.IsGlobal() {
 		// A global task that waits for its own node says nothing of the others.
-		budget = min(budget, window-(service.All.Unplaced-service.All.Held))
+		budget = min(budget, window-(service.All.Unplaced-service.All.HeldUnplaced))
 	}
 	wanted := func() bool { return int64(len(p.Create)) < budget }
 	offer := func(slot uint64) {

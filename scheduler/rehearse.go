@@ -32,16 +32,16 @@ const unlimited = math.MaxInt32
 func NewRehearsal(from *registry.Snapshot, now time.Time) *Rehearsal {
 	r := &Rehearsal{writer: registry.NewWriter(), now: now, planner: NewPlanner(0), granter: NewGranter(), budget: unlimited}
 	if from != nil {
-		r.writer = registry.Thaw(from)
+		r.writer = registry.NewWriterFrom(from)
 	}
-	r.seal = r.writer.Seal
+	r.seal = r.writer.EndBatch
 	_, r.snapshot = r.seal(1)
 	return r
 }
 
 // InPlace makes commits cheaper, and from now on each snapshot good only until the next.
 func (r *Rehearsal) InPlace() *Rehearsal {
-	r.seal = r.writer.SealInPlace
+	r.seal = r.writer.EndBatchInPlace
 	return r
 }
 
@@ -53,7 +53,8 @@ func (r *Rehearsal) Do(op *plumbing.Operation) *plumbing.Outcome {
 	outcome := r.writer.Apply(op, r.now)
 	if r.writer.Size() > 0 {
 		var effects *plumbing.Effects
-		if effects, r.snapshot = r.seal(r.snapshot.Version() + 1); r.hear != nil {
+		effects, r.snapshot = r.seal(r.snapshot.Version() + 1)
+		if r.hear != nil {
 			r.hear(effects)
 		}
 	}
@@ -72,7 +73,8 @@ func (r *Rehearsal) settle(service uint64) {
 		changes, _ := reconciler.Pass(r.snapshot, r.now)
 		stored := changes != nil && r.Do(&plumbing.Operation{Kind: &plumbing.Operation_Reconcile{Reconcile: changes}}).Failure == nil
 		// What did not fit is planned again only after a change.
-		if stuck = stuck && !stored || !r.place(service, 0); stuck && !stored {
+		stuck = stuck && !stored || !r.place(service, 0)
+		if stuck && !stored {
 			return
 		}
 	}
@@ -93,7 +95,7 @@ func (r *Rehearsal) Fill(job uint64) *messages.Task {
 
 func (r *Rehearsal) place(id, fromSlot uint64) bool {
 	service := r.snapshot.Rules(id)
-	if service == nil || service.All.Unplaced == service.All.Held {
+	if service == nil || service.All.Unplaced == service.All.HeldUnplaced {
 		return false
 	}
 	portless, firstOnly := AwaitsPorts(r.snapshot, service.Service)
@@ -102,7 +104,7 @@ func (r *Rehearsal) place(id, fromSlot uint64) bool {
 		if !task.Placeable() || portless != "" && (!firstOnly || !task.Replacement) {
 			continue
 		}
-		grants, exhausted := r.granter.Grant(r.snapshot, task.Id, service.For(task).Claims(task))
+		grants, exhausted := r.granter.Grant(r.snapshot, task.Id, service.ForTask(task).Claims(task))
 		if exhausted != "" {
 			break
 		}
@@ -124,7 +126,7 @@ func (r *Rehearsal) commit(plan *plumbing.Plan) bool {
 	}
 	before := r.snapshot
 	r.Do(&plumbing.Operation{Kind: &plumbing.Operation_Place{Place: accepted}})
-	r.budget -= len(accepted.Berths) + len(accepted.Moves)
+	r.budget -= len(accepted.Placements) + len(accepted.Moves)
 	return r.snapshot != before
 }
 

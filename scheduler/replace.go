@@ -12,24 +12,26 @@ import (
 
 // takesOver reports whether a service can be placed by moving what it replaces. A gang finds free room,
 // and the evictor then moves what it can.
-func takesOver(service *registry.Rules) bool { return len(service.Replaced) > 0 && !service.Spec.Gang }
+func takesOver(service *registry.ServiceRules) bool {
+	return len(service.Replaced) > 0 && !service.Spec.Gang
+}
 
 // ousts reports whether a task on a site would have to move, or would make another.
-func ousts(snapshot *registry.Snapshot, service *registry.Rules, site *registry.Site) bool {
+func ousts(snapshot *registry.Snapshot, service *registry.ServiceRules, site *registry.ProjectedNode) bool {
 	for _, other := range service.Replaced {
-		if snapshot.Hosts(site, other) {
+		if snapshot.HasTaskOn(site, other) {
 			return true
 		}
 	}
-	return service.Ousted(site)
+	return service.HasReplacerOn(site)
 }
 
 // supplant has a new service take the place of tasks that were there before it, even if it has room
 // elsewhere. Its later tasks do not, or each restart would chase those from node to node.
 func (d *draft) supplant(candidates []*plumbing.Candidate) {
 	if first := candidates[0]; d.Iteration == 0 && !first.Task.Replacement && !d.Spec.IsGlobal() {
-		d.takeOver(first, func(site *registry.Site, old *messages.Task) bool {
-			return old.Id < first.Task.Id && !d.snapshot.Hosts(site, d.Id)
+		d.takeOver(first, func(site *registry.ProjectedNode, old *messages.Task) bool {
+			return old.Id < first.Task.Id && !d.snapshot.HasTaskOn(site, d.Id)
 		})
 	}
 }
@@ -37,16 +39,16 @@ func (d *draft) supplant(candidates []*plumbing.Candidate) {
 // takeOverAny places one candidate where it fits only once others have moved.
 func (d *draft) takeOverAny(candidates []*plumbing.Candidate) {
 	for _, candidate := range candidates {
-		if d.takeOver(candidate, func(*registry.Site, *messages.Task) bool { return true }) || !d.Spec.IsGlobal() {
+		if d.takeOver(candidate, func(*registry.ProjectedNode, *messages.Task) bool { return true }) || !d.Spec.IsGlobal() {
 			return
 		}
 	}
 }
 
 // takeOver places a task on the first node from which all that it replaces can move, with those moves.
-func (d *draft) takeOver(candidate *plumbing.Candidate, suits func(*registry.Site, *messages.Task) bool) bool {
+func (d *draft) takeOver(candidate *plumbing.Candidate, suits func(*registry.ProjectedNode, *messages.Task) bool) bool {
 	for room := range d.roomsFor(candidate) {
-		if !slices.ContainsFunc(d.Replaced, func(old uint64) bool { return d.snapshot.PresenceOn(old, room.ID).Staying > 0 }) {
+		if !slices.ContainsFunc(d.Replaced, func(old uint64) bool { return d.snapshot.CountsOn(old, room.ID).Staying > 0 }) {
 			continue
 		}
 		site := d.site(room)
@@ -68,21 +70,21 @@ func (d *draft) takeOver(candidate *plumbing.Candidate, suits func(*registry.Sit
 		if d.Fits(&site) {
 			vacated, old = site, nil
 		}
-		d.put(candidate, &site, vacated.Tightest(d.Need), old)
+		d.put(candidate, &site, vacated.ChooseDevices(d.Need), old)
 		return true
 	}
 	return false
 }
 
 // withoutReplaced returns the tasks of a site that the service replaces, and the site without them.
-func (d *draft) withoutReplaced(site registry.Site) ([]*messages.Task, registry.Site) {
+func (d *draft) withoutReplaced(site registry.ProjectedNode) ([]*messages.Task, registry.ProjectedNode) {
 	if len(d.Replaced) == 0 {
 		return nil, site
 	}
 	old := liveOn(d.snapshot, site.ID, func(task *messages.Task) bool {
 		return task.Staying() && slices.Contains(d.Replaced, task.Service)
 	})
-	site.Vacate(old...)
+	site.RemoveTasks(old...)
 	return old, site
 }
 
@@ -90,7 +92,7 @@ func (d *draft) withoutReplaced(site registry.Site) ([]*messages.Task, registry.
 type relocation struct {
 	snapshot *registry.Snapshot
 	promises *Promises
-	sites    map[uint64]registry.Site
+	sites    map[uint64]registry.ProjectedNode
 }
 
 // move returns nil unless there is a node where the task qualifies, with its followers, and would not
@@ -100,9 +102,9 @@ func (m *relocation) move(task *messages.Task, strikes map[uint64]uint32, reason
 	if !service.Movable(task) {
 		return nil
 	}
-	d := newDraft(m.snapshot, service, m.promises, &plumbing.Guidance{Barred: append(slices.Sorted(maps.Keys(strikes)), task.Node)})
+	d := newDraft(m.snapshot, service, m.promises, &plumbing.PlacementHints{ExcludedNodes: append(slices.Sorted(maps.Keys(strikes)), task.Node)})
 	for node, site := range m.sites {
-		site.Ready = !d.barred(node)
+		site.Schedulable = !d.barred(node)
 		d.sites[node] = &site
 	}
 	var ranks ranking
@@ -119,10 +121,10 @@ func (m *relocation) move(task *messages.Task, strikes map[uint64]uint32, reason
 	}
 	d.put(&plumbing.Candidate{Task: task}, &best.site, ranks.devices(best), nil)
 	if m.sites == nil {
-		m.sites = make(map[uint64]registry.Site)
+		m.sites = make(map[uint64]registry.ProjectedNode)
 	}
 	m.sites[best.site.ID] = best.site
-	return &plumbing.Move{Service: task.Service, Berth: d.plan.Berths[0], Reason: reason}
+	return &plumbing.Move{Service: task.Service, Placement: d.plan.Placements[0], Reason: reason}
 }
 
 // displaced returns the tasks of a node that are beside one that replaces them, and should move if they
@@ -135,7 +137,7 @@ func displaced(snapshot *registry.Snapshot, node uint64, replacers func(*plumbin
 		service := snapshot.Service(task.Service)
 		var names []string
 		for _, replacer := range replacers(service) {
-			if snapshot.PresenceOn(replacer, node).Staying > 0 {
+			if snapshot.CountsOn(replacer, node).Staying > 0 {
 				names = append(names, snapshot.Service(replacer).Name)
 			}
 		}

@@ -23,7 +23,7 @@ const firstWidening = 2 * time.Second
 //
 // Nodes that are kept already stay so. One of their tasks may run for days, so as the reservation ages
 // it takes in more nodes, those whose tasks are the youngest: as many again for each doubling of its age.
-func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, overtaken func(node uint64) bool, kept *plumbing.Reservation, age time.Duration) *plumbing.Reservation {
+func Reserve(snapshot *registry.Snapshot, service *registry.ServiceRules, since int64, overtaken func(node uint64) bool, kept *plumbing.Reservation, age time.Duration) *plumbing.Reservation {
 	type prospect struct {
 		node              uint64
 		tasks, overtakers int
@@ -35,20 +35,21 @@ func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, 
 		wanted = int(service.Slots)
 	}
 	var prospects []prospect
-	for room := range newDraft(snapshot, service, &Promises{}, nil).waitingRooms(snapshot.Rooms()) {
-		site, p := registry.Site{Room: room}, prospect{node: room.ID, oldest: math.MaxInt64}
-		if service.Rooted() && !service.Spec.Gang && service.Fits(&site) {
+	for room := range newDraft(snapshot, service, &Promises{}, nil).waitingRooms(snapshot.AllNodeResources()) {
+		site, p := registry.ProjectedNode{NodeResources: room}, prospect{node: room.ID, oldest: math.MaxInt64}
+		if service.MayBePinned() && !service.Spec.Gang && service.Fits(&site) {
 			// The task that belongs here is not waiting for room. A voter holds it, and may for good.
 			continue
 		}
-		if overtaken(p.node) && room.Ready {
+		if overtaken(p.node) && room.Schedulable {
 			overtakers := overtakersOn(snapshot, service, p.node, since)
-			site.Vacate(overtakers...)
+			site.RemoveTasks(overtakers...)
 			for _, task := range overtakers {
 				p.overtakers, p.oldest = p.overtakers+1, min(p.oldest, task.PlacedAt)
 			}
 		}
-		if p.tasks = fill(service, &site, wanted); p.tasks > 0 {
+		p.tasks = fill(service, &site, wanted)
+		if p.tasks > 0 {
 			prospects = append(prospects, p)
 		}
 	}
@@ -75,7 +76,7 @@ func Reserve(snapshot *registry.Snapshot, service *registry.Rules, since int64, 
 	return reservation
 }
 
-func overtakersOn(snapshot *registry.Snapshot, service *registry.Rules, node uint64, since int64) []*messages.Task {
+func overtakersOn(snapshot *registry.Snapshot, service *registry.ServiceRules, node uint64, since int64) []*messages.Task {
 	return liveOn(snapshot, node, func(task *messages.Task) bool {
 		return task.PlacedAt > since && task.Service != service.Id && Yields(snapshot.Spec(snapshot.Service(task.Service)), service.Spec)
 	})

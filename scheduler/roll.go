@@ -37,7 +37,7 @@ func (r *Reconciler) frozen(p *pass) bool { return r.basis.gated || p.service.Ro
 
 // wanted reports whether a task is of a revision that its slot is to run for now.
 func (r *Reconciler) wanted(p *pass, task *messages.Task) bool {
-	return p.service.UpToDate(task) || r.basis.gated && p.service.CarriesOnEarlier(task)
+	return p.service.UpToDate(task) || r.basis.gated && p.service.ContinuesEarlierIteration(task)
 }
 
 // keptAsItIs reports whether a task stays because the update that would replace it is held.
@@ -47,7 +47,7 @@ func (r *Reconciler) keptAsItIs(p *pass, task *messages.Task) bool {
 
 // whyReplace says why a task that is staying needs a successor, or returns nothing.
 func (r *Reconciler) whyReplace(p *pass, task *messages.Task) (reason string, stale bool) {
-	if obstacle := p.service.Obstacle(task); obstacle != "" && !r.keptAsItIs(p, task) {
+	if obstacle := p.service.ReplaceReason(task); obstacle != "" && !r.keptAsItIs(p, task) {
 		return obstacle, true
 	}
 	if drainDeadline(p, task) != 0 {
@@ -61,7 +61,7 @@ func drainDeadline(p *pass, task *messages.Task) int64 {
 	if p.service.Spec.IsGlobal() {
 		return 0
 	}
-	return p.snapshot.Room(task.Node).Node.GetNode().GetDrainDeadline()
+	return p.snapshot.NodeResources(task.Node).Provider.GetNode().GetDrainDeadline()
 }
 
 // drains reports whether a task is a successor only because of a drain.
@@ -109,7 +109,7 @@ func (r *Reconciler) track(p *pass, slot uint64) {
 	}
 
 	if deadline := drainDeadline(p, first); deadline != 0 && first.Staying() && r.due(p, slot, deadline) && (tried || r.stranded(p, first, last)) {
-		p.Stop = append(p.Stop, &messages.Halt{Task: first.Ref(), Reason: drainEnded})
+		p.Stop = append(p.Stop, &messages.TaskStop{Task: first.Ref(), Reason: drainEnded})
 	}
 }
 
@@ -118,7 +118,7 @@ func (r *Reconciler) stranded(p *pass, first, last *messages.Task) bool {
 	if first == last {
 		return r.roll.stale.Contains(first.Slot)
 	}
-	return last.Node == 0 && (r.due(p, last.Slot, last.CreatedAt+int64(lastChance)) || !FitsAny(p.snapshot, p.snapshot.Rules(r.service).For(last), nil, p.snapshot.Rooms()))
+	return last.Node == 0 && (r.due(p, last.Slot, last.CreatedAt+int64(lastChance)) || !FitsAny(p.snapshot, p.snapshot.Rules(r.service).ForTask(last), nil, p.snapshot.AllNodeResources()))
 }
 
 // try judges a successor that has yet to take over.
@@ -128,11 +128,11 @@ func (r *Reconciler) try(p *pass, task *messages.Task) {
 	case !r.wanted(p, task):
 		// A later change has overtaken it. If it is all that its slot has, it needs a successor of its own.
 		if old := p.snapshot.Predecessor(task); task.Serving() && (old == nil || !old.Staying()) {
-			p.Relieve, r.again = append(p.Relieve, task.Ref()), append(r.again, task.Slot)
+			p.TakeOver, r.again = append(p.TakeOver, task.Ref()), append(r.again, task.Slot)
 		}
 	case task.Serving():
 		if r.hasty || r.due(p, task.Slot, r.provenAt(p, task)) {
-			p.Relieve = append(p.Relieve, task.Ref())
+			p.TakeOver = append(p.TakeOver, task.Ref())
 		}
 	case r.hasty || task.Healthy() || service.Rollout.Paused() || task.Node == 0 && (drains(task) || !service.Rollout.Active()):
 	default:
@@ -150,7 +150,7 @@ func (r *Reconciler) try(p *pass, task *messages.Task) {
 		}
 		if r.due(p, task.Slot, max(deadline, r.since+int64(min(limit, hearing)))) {
 			reason := fmt.Sprintf("was not healthy within %s: %s", units.Duration(limit), whatAils(p, task))
-			p.Overdue = append(p.Overdue, &messages.Halt{Task: task.Ref(), Reason: reason})
+			p.Overdue = append(p.Overdue, &messages.TaskStop{Task: task.Ref(), Reason: reason})
 			r.again = append(r.again, task.Slot)
 		}
 	}
@@ -171,20 +171,20 @@ func whatAils(p *pass, task *messages.Task) string {
 	switch {
 	case task.State == messages.TaskState_TASK_STATE_RUNNING:
 		return cmp.Or(task.Reason, "its health check has not passed")
-	case task.Node != 0 && p.snapshot.Awaited(task) != nil:
+	case task.Node != 0 && p.snapshot.LiveVictim(task) != nil:
 		return "the task whose place it takes has not stopped"
 	case task.Node != 0:
 		return cmp.Or(task.Reason, "it has not started on "+p.snapshot.Provider(task.Node).GetName())
 	case !task.Placeable():
 		return "it waits out a restart delay"
 	}
-	service := p.snapshot.Rules(task.Service).For(task)
+	service := p.snapshot.Rules(task.Service).ForTask(task)
 	for _, pool := range service.Claims(task) {
-		if !NewGranter().HasRoom(p.snapshot, pool) {
+		if !NewGranter().HasFree(p.snapshot, pool) {
 			return WhyExhausted(p.snapshot, pool, 1)
 		}
 	}
-	if FitsAny(p.snapshot, service, nil, p.snapshot.Rooms()) {
+	if FitsAny(p.snapshot, service, nil, p.snapshot.AllNodeResources()) {
 		return "a voter has held it back"
 	}
 	return Explain(p.snapshot, service, nil).Reason
@@ -217,7 +217,7 @@ func (r *Reconciler) replace(p *pass) {
 			continue
 		}
 		if reason, _ := r.whyReplace(p, task); reason != "" {
-			p.Replace = append(p.Replace, &messages.Halt{Task: task.Ref(), Reason: reason})
+			p.Replace = append(p.Replace, &messages.TaskStop{Task: task.Ref(), Reason: reason})
 			r.roll.changing.Insert(slot)
 			r.again = append(r.again, slot)
 			trying = trying || awaitsFirst && reason != draining
@@ -243,7 +243,8 @@ func (r *Reconciler) vouch(p *pass) (wake int64) {
 			return false
 		}
 		// A clock that is set back starts the span again, and does not add to it.
-		if *since = min(cmp.Or(*since, p.now), p.now); r.hasty || p.now-*since >= int64(span) {
+		*since = min(cmp.Or(*since, p.now), p.now)
+		if r.hasty || p.now-*since >= int64(span) {
 			return true
 		}
 		if at := *since + int64(span); wake == 0 || at < wake {
@@ -271,14 +272,14 @@ func (r *Reconciler) vouch(p *pass) (wake int64) {
 // successor, or returns nothing.
 func (r *Reconciler) outlived(p *pass, task *messages.Task) string {
 	service := p.service
-	obstacle := service.Obstacle(task)
+	obstacle := service.ReplaceReason(task)
 	old := p.snapshot.Predecessor(task)
 	switch {
 	case obstacle == "" || service.Spec.IsJob():
 		return ""
 	case old != nil && old.Staying() && !r.wanted(p, task):
 		return obstacle
-	case r.keptAsItIs(p, task) || service.Rolls() && task.Serving():
+	case r.keptAsItIs(p, task) || service.UsesSuccessors() && task.Serving():
 		return ""
 	}
 	return obstacle

@@ -19,13 +19,14 @@ func TestATaskAloneGoesWhereTheFirstOfABatchWould(t *testing.T) {
 		resources := func(cpus, mibs, gpuMillis int64) *messages.Resources {
 			return &messages.Resources{CpuMillis: cpus * 1000, MemoryBytes: mibs * mib, DeviceMillis: map[string]int64{"gpu": gpuMillis}}
 		}
-		guidance := &plumbing.Guidance{Strikes: map[uint64]uint32{}}
+		guidance := &plumbing.PlacementHints{StartFailures: map[uint64]uint32{}}
 		for i := range 30 {
 			node := &plumbing.Node{Key: fmt.Sprint("n", i), Resources: resources(8<<random.IntN(2), 16, 2000*random.Int64N(3))}
 			provider := &plumbing.Provider{Name: node.Key, Kind: &plumbing.Provider_Node{Node: node}}
 			id := c.do(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: provider}}).Provider
-			if guidance.Strikes[id] = random.Uint32N(5) / 3; i%10 == 0 {
-				guidance.Barred = append(guidance.Barred, id)
+			guidance.StartFailures[id] = random.Uint32N(5) / 3
+			if i%10 == 0 {
+				guidance.ExcludedNodes = append(guidance.ExcludedNodes, id)
 			}
 		}
 		planner := scheduler.NewPlanner(seed)
@@ -39,7 +40,7 @@ func TestATaskAloneGoesWhereTheFirstOfABatchWould(t *testing.T) {
 			planner.Drop(batch)
 			alone := planner.Plan(c.Snapshot, job.rules(), job.candidates()[:1], guidance)
 			planner.Drop(alone)
-			if (batch == nil) != (alone == nil) || batch != nil && !proto.Equal(batch.Berths[0], alone.Berths[0]) {
+			if (batch == nil) != (alone == nil) || batch != nil && !proto.Equal(batch.Placements[0], alone.Placements[0]) {
 				t.Fatalf("seed %d: alone %v, and in a batch %v", seed, alone, batch)
 			}
 			if batch != nil {

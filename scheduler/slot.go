@@ -23,8 +23,9 @@ func (r *Reconciler) examine(p *pass, slot uint64) {
 			r.steer(p, task)
 		}
 	}
-	if p.service.Rolls() {
-		if r.track(p, slot); len(p.Stop) > stops {
+	if p.service.UsesSuccessors() {
+		r.track(p, slot)
+		if len(p.Stop) > stops {
 			// It is examined again after this pass, and until then gets no successor.
 			r.roll.stale.Delete(slot)
 			r.roll.leaving.Delete(slot)
@@ -65,7 +66,7 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 		return
 	}
 	if reason := r.whyStop(p, task); reason != "" {
-		p.Stop = append(p.Stop, &messages.Halt{Task: task.Ref(), Reason: reason})
+		p.Stop = append(p.Stop, &messages.TaskStop{Task: task.Ref(), Reason: reason})
 		if task.Node == 0 {
 			p.surplus--
 		}
@@ -75,7 +76,7 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 	switch loaded := p.service.Spec.Loaded; {
 	case task.Node == 0:
 	case loaded && !held:
-		p.Unstart = append(p.Unstart, task.Ref())
+		p.StopAndHold = append(p.StopAndHold, task.Ref())
 	case held && !loaded:
 		r.unhold(p, task)
 	}
@@ -84,7 +85,7 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 		if until, _ := p.service.NotBefore(task.Slot); r.due(p, task.Slot, until) {
 			p.Release = append(p.Release, task.Ref())
 		}
-	case task.Node != 0 && !p.service.UpToDate(task) && p.service.Obstacle(task) == "":
+	case task.Node != 0 && !p.service.UpToDate(task) && p.service.ReplaceReason(task) == "":
 		// The others of this pass may take the room that it needs.
 		p.Refresh, r.again = append(p.Refresh, task.Ref()), append(r.again, task.Slot)
 	}
@@ -92,7 +93,7 @@ func (r *Reconciler) steer(p *pass, task *messages.Task) {
 
 // unhold lets a task that is held on its node start, if nothing holds it still.
 func (r *Reconciler) unhold(p *pass, task *messages.Task) {
-	if p.snapshot.Awaited(task) == nil && !p.service.AtConcurrency() {
+	if p.snapshot.LiveVictim(task) == nil && !p.service.AtConcurrency() {
 		p.Release = append(p.Release, task.Ref())
 	}
 	if limit := int64(p.service.Spec.Concurrency); limit > 0 && p.service.All.Live > limit && !p.service.Spec.Gang {
@@ -121,7 +122,7 @@ func (r *Reconciler) whyStop(p *pass, task *messages.Task) string {
 		return "its job began again"
 	case !service.HasSlot(task.Slot) && (task.Node == 0 || !service.Spec.IsGlobal()):
 		// A global task whose node is draining or silent is the evictor's to deal with.
-		return registry.SlotRemoved
+		return registry.ReasonSlotRemoved
 	case task.Node != 0 && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD && p.crowd > 0:
 		p.crowd--
 		return "its job's concurrency was lowered before it started"
@@ -131,7 +132,7 @@ func (r *Reconciler) whyStop(p *pass, task *messages.Task) string {
 		return unwanted
 	}
 	if old := p.snapshot.Predecessor(task); old != nil && old.Staying() {
-		if reason, _ := r.whyReplace(p, old); reason == "" || !service.Rolls() {
+		if reason, _ := r.whyReplace(p, old); reason == "" || !service.UsesSuccessors() {
 			return unwanted
 		}
 	}

@@ -90,7 +90,8 @@ func (s *Strikes) strike(task *messages.Task, now time.Time) {
 		node = &suspect{}
 		s.suspects[task.Node] = node
 	}
-	if node.last = now; len(node.services) < suspectAfter && !slices.Contains(node.services, task.Service) {
+	node.last = now
+	if len(node.services) < suspectAfter && !slices.Contains(node.services, task.Service) {
 		node.services = append(node.services, task.Service)
 	}
 }
@@ -113,38 +114,38 @@ func (s *Strikes) sweep(now time.Time) {
 // A job's next task would fail as fast as the last, and the node would swallow every slot while the
 // others are full. So a job is barred from it, but only while another node may do better. A service
 // just goes elsewhere if it can, and one crash is no reason to.
-func (s *Strikes) Guide(snapshot *registry.Snapshot, service *registry.Standing, now time.Time) (guidance *plumbing.Guidance, until time.Time) {
-	guidance = &plumbing.Guidance{}
+func (s *Strikes) Guide(snapshot *registry.Snapshot, service *registry.ServiceView, now time.Time) (guidance *plumbing.PlacementHints, until time.Time) {
+	guidance = &plumbing.PlacementHints{}
 	for id, node := range s.suspects {
 		if len(node.services) == suspectAfter && now.Sub(node.last) < strikeLife {
-			guidance.Suspects = append(guidance.Suspects, id)
+			guidance.UnreliableNodes = append(guidance.UnreliableNodes, id)
 		}
 	}
-	slices.Sort(guidance.Suspects)
+	slices.Sort(guidance.UnreliableNodes)
 
 	for node, run := range s.byService[service.Id] {
 		age := now.Sub(run.last)
-		recovered := age >= quickFailure && snapshot.PresenceOn(service.Id, node).Staying > 0 && !service.Spec.IsJob()
+		recovered := age >= quickFailure && snapshot.CountsOn(service.Id, node).Staying > 0 && !service.Spec.IsJob()
 		if run.iteration != service.Iteration || age >= strikeLife || recovered || run.strikes < 2 && !service.Spec.IsJob() {
 			continue
 		}
-		if guidance.Strikes == nil {
-			guidance.Strikes = make(map[uint64]uint32)
+		if guidance.StartFailures == nil {
+			guidance.StartFailures = make(map[uint64]uint32)
 		}
-		guidance.Strikes[node] = run.strikes
+		guidance.StartFailures[node] = run.strikes
 		barrable := service.Spec.Mode == messages.Mode_MODE_JOB && !service.Spec.Gang && run.strikes >= barAfter && age < run.bar
 		if barrable && (run.strikes >= barProvenAfter || !succeededOn(snapshot, service, node)) && !waitsForVolumeOn(snapshot, service, node) {
-			guidance.Barred, until = append(guidance.Barred, node), earlier(until, run.last.Add(run.bar))
+			guidance.ExcludedNodes, until = append(guidance.ExcludedNodes, node), earlier(until, run.last.Add(run.bar))
 		}
 	}
-	slices.Sort(guidance.Barred)
-	if len(guidance.Barred) > 0 && !hasAlternative(snapshot, snapshot.Rules(service.Id), guidance.Strikes) {
-		guidance.Barred, until = nil, time.Time{}
+	slices.Sort(guidance.ExcludedNodes)
+	if len(guidance.ExcludedNodes) > 0 && !hasAlternative(snapshot, snapshot.Rules(service.Id), guidance.StartFailures) {
+		guidance.ExcludedNodes, until = nil, time.Time{}
 	}
 	return guidance, until
 }
 
-func succeededOn(snapshot *registry.Snapshot, job *registry.Standing, node uint64) bool {
+func succeededOn(snapshot *registry.Snapshot, job *registry.ServiceView, node uint64) bool {
 	for task := range snapshot.TasksOn(node) {
 		if task.Service == job.Id && task.Iteration == job.Iteration && task.State == messages.TaskState_TASK_STATE_SUCCEEDED {
 			return true
@@ -154,13 +155,13 @@ func succeededOn(snapshot *registry.Snapshot, job *registry.Standing, node uint6
 }
 
 // waitsForVolumeOn reports whether a job has a task for which no other node will do.
-func waitsForVolumeOn(snapshot *registry.Snapshot, job *registry.Standing, node uint64) bool {
-	if !job.Rooted() {
+func waitsForVolumeOn(snapshot *registry.Snapshot, job *registry.ServiceView, node uint64) bool {
+	if !job.MayBePinned() {
 		return false
 	}
 	for task := range snapshot.Tasks(job.Id, 0) {
 		if task.Placeable() {
-			if home, bound := job.Home(task.Slot); bound && home == node {
+			if home, bound := job.PinnedNode(task.Slot); bound && home == node {
 				return true
 			}
 		}
@@ -170,13 +171,13 @@ func waitsForVolumeOn(snapshot *registry.Snapshot, job *registry.Standing, node 
 
 // hasAlternative reports whether a node with few strikes will have room once its jobs' tasks have ended.
 // Those of a job that is loaded never do.
-func hasAlternative(snapshot *registry.Snapshot, job *registry.Rules, strikes map[uint64]uint32) bool {
-	for room := range snapshot.Rooms() {
-		if !room.Ready || strikes[room.ID] >= barAfter {
+func hasAlternative(snapshot *registry.Snapshot, job *registry.ServiceRules, strikes map[uint64]uint32) bool {
+	for room := range snapshot.AllNodeResources() {
+		if !room.Schedulable || strikes[room.ID] >= barAfter {
 			continue
 		}
-		site := registry.Site{Room: room}
-		site.Vacate(liveOn(snapshot, room.ID, func(task *messages.Task) bool {
+		site := registry.ProjectedNode{NodeResources: room}
+		site.RemoveTasks(liveOn(snapshot, room.ID, func(task *messages.Task) bool {
 			spec := snapshot.Spec(snapshot.Service(task.Service))
 			return spec.IsJob() && !spec.Loaded
 		})...)

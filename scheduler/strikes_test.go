@@ -19,7 +19,7 @@ func TestJobIsBarredOnlyForRoomThatWillComeFree(t *testing.T) {
 	strikes.Note(&plumbing.Effects{Put: &plumbing.Objects{Tasks: []*messages.Task{failure, failure, failure}}}, c.now)
 	barred := func() []uint64 {
 		guidance, _ := strikes.Guide(c.Snapshot, job.standing(), c.now)
-		return guidance.Barred
+		return guidance.ExcludedNodes
 	}
 	same(t, "while the other job runs", barred(), broken)
 	other.act(messages.Verb_VERB_LOAD)

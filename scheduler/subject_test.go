@@ -113,9 +113,9 @@ func (s *subject) create(slots ...uint64) {
 	s.c.do(reconcile(&plumbing.Reconcile{Service: s.id, Generation: s.standing().Generation, Create: slots}))
 }
 
-func (s *subject) standing() *registry.Standing { return s.c.Standing(s.id) }
+func (s *subject) standing() *registry.ServiceView { return s.c.ServiceView(s.id) }
 
-func (s *subject) rules() *registry.Rules { return s.c.Rules(s.id) }
+func (s *subject) rules() *registry.ServiceRules { return s.c.Rules(s.id) }
 
 func (s *subject) last(slot uint64) *messages.Task { return s.c.LastTask(s.id, slot) }
 
@@ -150,7 +150,7 @@ func (s *subject) plan(planner *scheduler.Planner) *plumbing.Plan {
 func (s *subject) onto(nodes ...uint64) *plumbing.Plan {
 	plan := &plumbing.Plan{Service: s.id}
 	for slot, node := range nodes {
-		plan.Berths = append(plan.Berths, &plumbing.Berth{Slot: uint64(slot), Task: s.last(uint64(slot)).Id, Node: node})
+		plan.Placements = append(plan.Placements, &plumbing.TaskPlacement{Slot: uint64(slot), Task: s.last(uint64(slot)).Id, Node: node})
 	}
 	return plan
 }
@@ -160,8 +160,8 @@ func (s *subject) launch() {
 	s.c.t.Helper()
 	if plan := s.plan(scheduler.NewPlanner(0)); plan != nil {
 		s.c.try(&plumbing.Operation{Kind: &plumbing.Operation_Place{Place: plan}})
-		for _, berth := range plan.Berths {
-			if task := s.last(berth.Slot); s.c.Awaited(task) == nil {
+		for _, berth := range plan.Placements {
+			if task := s.last(berth.Slot); s.c.LiveVictim(task) == nil {
 				s.c.report(running, nil, task)
 			}
 		}

@@ -47,7 +47,7 @@ func NewVigil(snapshot *registry.Snapshot) *Vigil {
 
 func (v *Vigil) learnNames(snapshot *registry.Snapshot) {
 	v.partners, v.replacers = make(map[dependency]bool), make(map[dependency][]uint64)
-	for id, spec := range snapshot.Bound() {
+	for id, spec := range snapshot.ServicesUsingWithOrReplaces() {
 		for _, name := range spec.Placement.With {
 			v.partners[dependency{spec.Namespace, name}] = true
 		}
@@ -67,7 +67,7 @@ func (v *Vigil) noteService(snapshot *registry.Snapshot, id uint64) {
 		v.rebalancing.Insert(id)
 	}
 	if rules := snapshot.Spec(service).GetPlacement(); rules.NamesOthers() || rules.GetNode() != "" || len(rules.GetConstraints()) > 0 {
-		for node, presence := range snapshot.Presence(id) {
+		for node, presence := range snapshot.CountsByNode(id) {
 			if presence.Staying > 0 {
 				v.dirty.Insert(node)
 			}
@@ -155,7 +155,8 @@ func (v *Vigil) Round(snapshot *registry.Snapshot, now time.Time) (ops []*plumbi
 		ops = v.rebalance(snapshot, now)
 	}
 
-	if wake = v.retry; v.dirty.Len() > 0 {
+	wake = v.retry
+	if v.dirty.Len() > 0 {
 		wake = now
 	}
 	v.bereft.Scan(func(_ uint64, since time.Time) bool {
@@ -171,14 +172,14 @@ func (v *Vigil) expulsions(snapshot *registry.Snapshot, node uint64, now time.Ti
 		since = now
 	}
 	evict := &plumbing.Evict{Node: node}
-	for _, breach := range snapshot.Breaches(node) {
-		if breach.Missing != "" && now.Sub(since) < partnerGrace && mayReturn(snapshot, breach) {
+	for _, breach := range snapshot.Violations(node) {
+		if breach.MissingPartner != "" && now.Sub(since) < partnerGrace && mayReturn(snapshot, breach) {
 			v.bereft.Set(node, since)
 		} else {
-			evict.Expel = append(evict.Expel, breach.Task.Ref())
+			evict.Violators = append(evict.Violators, breach.Task.Ref())
 		}
 	}
-	if len(evict.Expel) == 0 {
+	if len(evict.Violators) == 0 {
 		return nil
 	}
 	return &plumbing.Operation{Kind: &plumbing.Operation_Evict{Evict: evict}}
@@ -186,27 +187,27 @@ func (v *Vigil) expulsions(snapshot *registry.Snapshot, node uint64, now time.Ti
 
 // mayReturn reports whether a follower's partner has a task to place that could go to its node. If so
 // it will if it fits, so a partner's restart does not disturb its followers.
-func mayReturn(snapshot *registry.Snapshot, breach registry.Breach) bool {
-	partner := snapshot.Standing(snapshot.ServiceNamed(snapshot.Service(breach.Task.Service).Namespace, breach.Missing).GetId())
-	return partner != nil && partner.Unhoused() > 0 && plumbing.MeetsPlacement(partner.Spec.Placement, snapshot.Room(breach.Task.Node).Node)
+func mayReturn(snapshot *registry.Snapshot, breach registry.Violation) bool {
+	partner := snapshot.ServiceView(snapshot.ServiceNamed(snapshot.Service(breach.Task.Service).Namespace, breach.MissingPartner).GetId())
+	return partner != nil && partner.TasksToPlace() > 0 && plumbing.MeetsPlacement(partner.Spec.Placement, snapshot.NodeResources(breach.Task.Node).Provider)
 }
 
 // moves sends away the replaced tasks of a node that have somewhere to go. The others stay.
 func (v *Vigil) moves(mover *relocation, node uint64, now time.Time) *plumbing.Operation {
 	v.stuck.Delete(node)
 	snapshot := mover.snapshot
-	if len(v.replacers) == 0 || !snapshot.Room(node).Ready {
+	if len(v.replacers) == 0 || !snapshot.NodeResources(node).Schedulable {
 		return nil
 	}
 	plan := &plumbing.Plan{AllAtOnce: true}
 	tasks, reasons := displaced(snapshot, node, v.replacersOf)
 	for i, task := range tasks {
 		v.stuck.Insert(node)
-		service := snapshot.Standing(task.Service)
+		service := snapshot.ServiceView(task.Service)
 		guidance, _ := v.strikes.Guide(snapshot, service, now)
-		if move := mover.move(task, guidance.Strikes, reasons[i]); move != nil {
+		if move := mover.move(task, guidance.StartFailures, reasons[i]); move != nil {
 			plan.Service, plan.Priority, plan.Moves = service.Id, max(plan.Priority, service.Spec.Priority), append(plan.Moves, move)
-		} else if len(guidance.Strikes) > 0 {
+		} else if len(guidance.StartFailures) > 0 {
 			v.retry = earlier(v.retry, now.Add(strikeLife))
 		}
 	}
@@ -223,11 +224,11 @@ func (v *Vigil) rebalance(snapshot *registry.Snapshot, now time.Time) (ops []*pl
 			continue
 		}
 		service := snapshot.Rules(id)
-		guidance, _ := v.strikes.Guide(snapshot, service.Standing, now)
-		switch plan, done := nextMoves(snapshot, service, guidance.Strikes); {
+		guidance, _ := v.strikes.Guide(snapshot, service.ServiceView, now)
+		switch plan, done := nextMoves(snapshot, service, guidance.StartFailures); {
 		case done:
-			news := &plumbing.Balanced{Service: id, Generation: service.Generation, Shortfall: shortfall(snapshot, service)}
-			ops = append(ops, &plumbing.Operation{Kind: &plumbing.Operation_Balanced{Balanced: news}})
+			news := &plumbing.EndRebalance{Service: id, Generation: service.Generation, Shortfall: shortfall(snapshot, service)}
+			ops = append(ops, &plumbing.Operation{Kind: &plumbing.Operation_EndRebalance{EndRebalance: news}})
 		case plan != nil:
 			ops = append(ops, &plumbing.Operation{Kind: &plumbing.Operation_Place{Place: plan}})
 		default:

@@ -13,14 +13,14 @@ import (
 
 // placeRooted places the candidates that only one node will do for, and returns the others.
 func (d *draft) placeRooted(candidates []*plumbing.Candidate) (free []*plumbing.Candidate) {
-	if !d.Rooted() {
+	if !d.MayBePinned() {
 		return candidates
 	}
 	for _, candidate := range candidates {
-		if home, bound := d.Home(candidate.Task.Slot); !bound {
+		if home, bound := d.PinnedNode(candidate.Task.Slot); !bound {
 			free = append(free, candidate)
-		} else if site := d.site(d.snapshot.Room(home)); d.Fits(&site) {
-			d.put(candidate, &site, site.Tightest(d.Need), nil)
+		} else if site := d.site(d.snapshot.NodeResources(home)); d.Fits(&site) {
+			d.put(candidate, &site, site.ChooseDevices(d.Need), nil)
 		}
 	}
 	return free
@@ -28,20 +28,20 @@ func (d *draft) placeRooted(candidates []*plumbing.Candidate) (free []*plumbing.
 
 // mayGo reports whether a slot is free to be on a node.
 func (d *draft) mayGo(slot, node uint64) bool {
-	home, bound := d.Home(slot)
+	home, bound := d.PinnedNode(slot)
 	return !bound || home == node
 }
 
 // waitingForHome returns the slots that wait for the node with their volumes, and whether any other waits.
 func (d *draft) waitingForHome() (slots []uint64, others bool) {
-	if d.Spec.IsGlobal() || !d.Rooted() {
+	if d.Spec.IsGlobal() || !d.MayBePinned() {
 		return nil, true
 	}
 	for task := range d.snapshot.Tasks(d.Id, 0) {
 		if !task.Placeable() {
 			continue
 		}
-		if _, bound := d.Home(task.Slot); bound {
+		if _, bound := d.PinnedNode(task.Slot); bound {
 			slots = append(slots, task.Slot)
 		} else {
 			others = true
@@ -58,7 +58,7 @@ func (d *draft) homes() map[uint64]bool {
 	}
 	homes := make(map[uint64]bool, len(slots))
 	for _, slot := range slots {
-		home, _ := d.Home(slot)
+		home, _ := d.PinnedNode(slot)
 		homes[home] = true
 	}
 	return homes
@@ -70,14 +70,14 @@ func (d *draft) homesick() (reason string, remedies []string) {
 	var reasons []string
 	slots, _ := d.waitingForHome()
 	slots = slices.DeleteFunc(slots, func(slot uint64) bool {
-		home, _ := d.Home(slot)
-		site := d.cleared(d.snapshot.Room(home))
+		home, _ := d.PinnedNode(slot)
+		site := d.cleared(d.snapshot.NodeResources(home))
 		return home != 0 && d.Fits(&site)
 	})
 	for _, slot := range slots[:min(len(slots), told)] {
-		volumes := d.HomeVolumes(slot)
-		home, _ := d.Home(slot)
-		first, room := volumes[0], d.snapshot.Room(home)
+		volumes := d.PinningVolumes(slot)
+		home, _ := d.PinnedNode(slot)
+		first, room := volumes[0], d.snapshot.NodeResources(home)
 		forget := "give the data up with `" + first.ForgetCommand() + "`, and it starts on an empty volume"
 		var obstacle string
 		foreign := slices.IndexFunc(volumes, func(volume *messages.Volume) bool { return !d.CanMount(volume) })
@@ -89,14 +89,14 @@ func (d *draft) homesick() (reason string, remedies []string) {
 			apart := volumes[slices.IndexFunc(volumes, func(volume *messages.Volume) bool { return volume.Node != first.Node })]
 			obstacle = fmt.Sprintf("but volume %s on %s", apart.Name, apart.NodeName)
 			remedies = append(remedies, "mount only one of them, or "+forget)
-		case room.Node == nil || room.Node.GetNode().Removed:
+		case room.Provider == nil || room.Provider.GetNode().Removed:
 			obstacle = "which was removed"
 			remedies = append(remedies, forget)
 		default:
 			site := d.cleared(room)
 			hindrance := d.hindranceOn(room, &site)
 			obstacle = "which " + hindrance.verbs[0] + " " + hindrance.what
-			if objections := d.Objections(&registry.Site{Room: room}); len(objections) > 0 {
+			if objections := d.FailureReasons(&registry.ProjectedNode{NodeResources: room}); len(objections) > 0 {
 				obstacle = "which " + objections[0]
 			}
 			remedies = append(remedies, d.homeRemedy(room)+", or "+forget)
@@ -113,11 +113,11 @@ func (d *draft) homesick() (reason string, remedies []string) {
 	return strings.Join(reasons, "; "), remedies
 }
 
-func (d *draft) homeRemedy(room registry.Room) string {
-	switch node := room.Node.Name; {
-	case !room.Present:
+func (d *draft) homeRemedy(room registry.NodeResources) string {
+	switch node := room.Provider.Name; {
+	case !room.Reachable:
 		return "bring " + node + " back"
-	case !room.Ready:
+	case !room.Schedulable:
 		return "resume " + node
 	default:
 		return "let it fit " + node

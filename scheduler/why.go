@@ -14,23 +14,23 @@ import (
 
 // Explain accounts for every node that a task of the service could go to, each under the first thing
 // that is in the way there.
-func Explain(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance) *messages.Wait {
+func Explain(snapshot *registry.Snapshot, service *registry.ServiceRules, guidance *plumbing.PlacementHints) *messages.Wait {
 	wait, _ := account(snapshot, service, guidance)
 	return wait
 }
 
 // WhyPending is Explain for tasks that every voter has let pass.
-func WhyPending(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance) *messages.Wait {
+func WhyPending(snapshot *registry.Snapshot, service *registry.ServiceRules, guidance *plumbing.PlacementHints) *messages.Wait {
 	wait, hindrances := account(snapshot, service, guidance)
-	if len(hindrances) == 0 && snapshot.Nodes() > 0 && wait.Stage == placementStage {
+	if len(hindrances) == 0 && snapshot.NodeCount() > 0 && wait.Stage == placementStage {
 		wait.Reason = "is being placed: " + wait.Reason
 	}
 	return wait
 }
 
 // Remedies says what would give the service's next task room, if it has none.
-func Remedies(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance) (remedies []string) {
-	if snapshot.Nodes() == 0 {
+func Remedies(snapshot *registry.Snapshot, service *registry.ServiceRules, guidance *plumbing.PlacementHints) (remedies []string) {
+	if snapshot.NodeCount() == 0 {
 		return []string{"start an agent"}
 	}
 	_, remedies = newDraft(snapshot, service, &Promises{}, guidance).homesick()
@@ -50,13 +50,13 @@ const placementStage = "placement"
 const mostCauses = 8
 
 // account returns hindrances only if the service has no room, and no slot waits for the node with its volumes.
-func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance) (*messages.Wait, []*hindrance) {
+func account(snapshot *registry.Snapshot, service *registry.ServiceRules, guidance *plumbing.PlacementHints) (*messages.Wait, []*hindrance) {
 	d := newDraft(snapshot, service, &Promises{}, guidance)
 	if reason, _ := d.homesick(); reason != "" {
 		return &messages.Wait{Stage: "volume", Reason: reason}, nil
 	}
-	rooms := snapshot.Rooms()
-	if service.All.Unplaced > service.All.Held {
+	rooms := snapshot.AllNodeResources()
+	if service.All.Unplaced > service.All.HeldUnplaced {
 		rooms = d.waitingRooms(rooms)
 	}
 	gang := 0
@@ -68,9 +68,9 @@ func account(snapshot *registry.Snapshot, service *registry.Rules, guidance *plu
 	var nodes, fit, qualified, seated, ever int
 	for room := range rooms {
 		nodes++
-		if node, driver := room.Node.GetNode(), service.Spec.Template.Driver(); plumbing.MeetsPlacement(service.Spec.Placement, room.Node) &&
+		if node, driver := room.Provider.GetNode(), service.Spec.Template.Driver(); plumbing.MeetsPlacement(service.Spec.Placement, room.Provider) &&
 			(node.Runs(driver) || node.DriverProblem(driver) == plumbing.NotProbedYet) &&
-			service.MissingVolume(&registry.Site{Room: room}) == "" &&
+			service.MissingVolume(&registry.ProjectedNode{NodeResources: room}) == "" &&
 			(service.Spec.Template.Actor == nil || node.ActorHost().Offers(service.Spec.Template.Actor)) {
 			qualified++
 			ever += fitWhenEmpty(service, room, max(gang, 1))
@@ -148,57 +148,57 @@ func sentenceOf(hindrances []*hindrance) string {
 }
 
 // fitWhenEmpty counts the service's tasks that a node would hold if it had no others, up to the limit.
-func fitWhenEmpty(service *registry.Rules, node registry.Room, limit int) (tasks int) {
+func fitWhenEmpty(service *registry.ServiceRules, node registry.NodeResources, limit int) (tasks int) {
 	if service.Spec.Conflicts(service.Spec) || service.Spec.Template.SharedPort(service.Spec.Template) != 0 {
 		limit = 1
 	}
-	for room := (registry.Room{Node: node.Node, ID: node.ID, Total: node.Total}); tasks < limit && room.Holds(service.Need); tasks++ {
-		room.Take(service.Need, room.Tightest(service.Need))
+	for room := (registry.NodeResources{Provider: node.Provider, ID: node.ID, Total: node.Total}); tasks < limit && room.HasRoomFor(service.Need); tasks++ {
+		room.Allocate(service.Need, room.ChooseDevices(service.Need))
 	}
 	return tasks
 }
 
 // preemptionRemedy says so if asking for preemption is all that it would take.
-func preemptionRemedy(snapshot *registry.Snapshot, service *registry.Rules) []string {
+func preemptionRemedy(snapshot *registry.Snapshot, service *registry.ServiceRules) []string {
 	if service.Spec.Preempt {
 		return nil
 	}
-	for room := range snapshot.Rooms() {
-		site := registry.Site{Room: room}
-		site.Vacate(liveOn(snapshot, room.ID, func(task *messages.Task) bool {
+	for room := range snapshot.AllNodeResources() {
+		site := registry.ProjectedNode{NodeResources: room}
+		site.RemoveTasks(liveOn(snapshot, room.ID, func(task *messages.Task) bool {
 			return snapshot.Spec(snapshot.Service(task.Service)).Priority+registry.PreemptionGap <= service.Spec.Priority
 		})...)
 		if site.Tasks < room.Tasks && service.Fits(&site) {
-			return []string{"set preempt: true, which would stop tasks of lower priority on " + room.Node.Name}
+			return []string{"set preempt: true, which would stop tasks of lower priority on " + room.Provider.Name}
 		}
 	}
 	return nil
 }
 
 // Verdicts says of each node, by name, all that keeps the service's next task off it or counts against it.
-func Verdicts(snapshot *registry.Snapshot, service *registry.Rules, guidance *plumbing.Guidance) (verdicts []*messages.NodeVerdict) {
+func Verdicts(snapshot *registry.Snapshot, service *registry.ServiceRules, guidance *plumbing.PlacementHints) (verdicts []*messages.NodeVerdict) {
 	d := newDraft(snapshot, service, &Promises{}, guidance)
 	homes := d.homes()
-	for room := range snapshot.Rooms() {
+	for room := range snapshot.AllNodeResources() {
 		node, free, cleared := room.ID, d.site(room), d.cleared(room)
-		verdict := &messages.NodeVerdict{Node: room.Node.Name, Tasks: uint64(snapshot.PresenceOn(service.Id, node).Live), Fits: service.Fits(&cleared)}
+		verdict := &messages.NodeVerdict{Node: room.Provider.Name, Tasks: uint64(snapshot.CountsOn(service.Id, node).Live), Fits: service.Fits(&cleared)}
 		note := func(applies bool, format string, args ...any) {
 			if applies {
 				verdict.Reasons = append(verdict.Reasons, fmt.Sprintf(format, args...))
 			}
 		}
 		if !verdict.Fits {
-			verdict.Reasons = service.Objections(&registry.Site{Room: room})
+			verdict.Reasons = service.FailureReasons(&registry.ProjectedNode{NodeResources: room})
 			note(d.reserved(node) > 0, "is kept for %s, which has waited longer", d.holderName())
 		}
 		if homes != nil && !homes[node] {
 			verdict.Fits, verdict.Reasons = false, append(verdict.Reasons, "does not have its volumes")
 		}
-		strikes := guidance.GetStrikes()[node]
+		strikes := guidance.GetStartFailures()[node]
 		note(strikes > 0, "has just failed %s in a row", units.Count(strikes, "start"))
-		note(slices.Contains(guidance.GetSuspects(), node), "has just failed the tasks of several services")
+		note(slices.Contains(guidance.GetUnreliableNodes(), node), "has just failed the tasks of several services")
 		note(verdict.Fits && !service.Fits(&free), "has room only by preemption")
-		disliked, replacers := service.DislikedOn(&free), service.ReplacersOn(&free)
+		disliked, replacers := service.AvoidedOn(&free), service.ReplacersOn(&free)
 		note(verdict.Fits && len(disliked) > 0, "runs %s (avoid)", units.List(disliked))
 		note(verdict.Fits && len(replacers) > 0, "runs %s (replaces)", units.List(replacers))
 		verdicts = append(verdicts, verdict)

@@ -94,22 +94,22 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 		drivers[messages.ProcessDriver] = config.Driver
 	}
 	if len(config.Drivers) > 0 {
-		config.Driver = agent.Combine(drivers)
+		config.Driver = agent.CombineDrivers(drivers)
 	}
-	config.Drivers, hello.Drivers = drivers, agent.Offer(drivers)
+	config.Drivers, hello.Drivers = drivers, agent.DriverStates(drivers)
 	if err := validate.Hello(hello); err != nil {
 		return nil, err
 	}
 	config.ports, _ = config.Runtime.(agent.PortProber)
 	if config.Runtime == nil {
-		config.Runtime, config.ports = kit.Live(), hostports.Prober{}
+		config.Runtime, config.ports = kit.RealRuntime(), hostports.Prober{}
 	}
 	hello.Process, config.Servers = config.Runtime.Random(), slices.Clone(config.Servers)
 
 	a := &Agent{ready: newReadiness(), removed: make(chan struct{}), name: config.Name, actors: actors}
 	a.refused = make(chan error, 1)
 	leave := sync.OnceFunc(func() { close(a.removed) })
-	a.tree = kit.Plant(system, config.Runtime, config.Logger, "agent", func() kit.Actor {
+	a.tree = kit.StartTree(system, config.Runtime, config.Logger, "agent", func() kit.Actor {
 		return &agentActor{
 			config: config, hello: hello, ready: a.ready, leave: leave, refused: a.refused,
 			forgetful: forgetful, recovered: a.journal.Store,
@@ -219,7 +219,7 @@ func (a *agentActor) stopForGood(c *kit.Context, refusal *messages.Failure) {
 }
 
 func (a *agentActor) serve(c *kit.Context) {
-	config, linkPID := a.config, c.Below("link")
+	config, linkPID := a.config, c.Descendant("link")
 	tasks := agent.Config{Node: config.Name, Journal: a.journal, Driver: config.Driver, Link: linkPID, Local: config.Local}
 	tasks.Address, tasks.Forwarder = config.Address, config.Forwarder
 	tasks.Resources, tasks.Ports = a.hello.Resources, config.ports
@@ -232,8 +232,8 @@ func (a *agentActor) serve(c *kit.Context) {
 		Execs: c.Spawn("execs", func() kit.Actor { return agent.NewExecs(config.Driver, linkPID) }),
 		Hello: a.hello,
 	}
-	c.Spawn("link", func() kit.Actor { return link.Dial(end) })
-	if agent.NeedsSurvey(config.Drivers) {
-		c.Spawn("survey", func() kit.Actor { return agent.NewSurvey(config.Drivers, linkPID) })
+	c.Spawn("link", func() kit.Actor { return link.NewAgentEnd(end) })
+	if agent.NeedsDriverMonitor(config.Drivers) {
+		c.Spawn("survey", func() kit.Actor { return agent.NewDriverMonitor(config.Drivers, linkPID) })
 	}
 }

@@ -57,5 +57,5 @@ func (b *Backup) Secrets(key []byte) (all, readable int) {
 // services, nodes and tokens and no other servers. Its versions and IDs are of a new epoch, so agents
 // that went on after the backup take none of them for what they have seen.
 func (b *Backup) Restore(ctx context.Context, store storage.Storage) error {
-	return registrar.Restore(ctx, store, b.snapshot, kit.Live().Now())
+	return registrar.Restore(ctx, store, b.snapshot, kit.RealRuntime().Now())
 }

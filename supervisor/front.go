@@ -39,7 +39,8 @@ func (f *front) register(server *Server, system *actor.ActorSystem, name string)
 		name = "troupe-gateway" + system.ProcessRegistry.NextId()
 	}
 	var free bool
-	if f.pid, free = system.ProcessRegistry.Add(f, name); !free {
+	f.pid, free = system.ProcessRegistry.Add(f, name)
+	if !free {
 		return fmt.Errorf("the actor system already has an actor named %q: choose another GatewayName", name)
 	}
 	return nil
@@ -145,7 +146,8 @@ func (f *front) admit(sender *actor.PID, stream bool) (_ context.Context, done f
 		return nil, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "an actor reads one stream at a time: ask from another")
 	}
 	ctx, cancel := context.WithCancel(f.life)
-	if f.running++; stream {
+	f.running++
+	if stream {
 		f.readers[key] = cancel
 	}
 	f.errands.Add(1)
@@ -153,7 +155,8 @@ func (f *front) admit(sender *actor.PID, stream bool) (_ context.Context, done f
 		cancel()
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		if f.running--; stream {
+		f.running--
+		if stream {
 			delete(f.readers, key)
 		}
 	}, nil

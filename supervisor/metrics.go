@@ -81,7 +81,7 @@ func (c *collector) commits(out scrape) {
 }
 
 func (c *collector) actors(out scrape) {
-	for _, kind := range c.server.tree.Census().Kinds {
+	for _, kind := range c.server.tree.Describe().Kinds {
 		out.gauge("actors", float64(kind.Count), kind.Kind)
 		out.gauge("mailbox_messages", float64(kind.Mailbox), kind.Kind)
 		out.gauge("mailbox_deepest_messages", float64(kind.DeepestMailbox), kind.Kind)
@@ -92,8 +92,9 @@ func (c *collector) actors(out scrape) {
 func (c *collector) queues(out scrape) {
 	ctx, cancel := context.WithTimeout(context.Background(), queuesTimeout)
 	defer cancel()
-	response, err := guard.Ask[*messages.GetQueuesResponse](ctx, c.server, &messages.GetQueuesRequest{})
-	if out.gauge("scheduler_up", one(err == nil)); err != nil {
+	response, err := guard.Call[*messages.GetQueuesResponse](ctx, c.server, &messages.GetQueuesRequest{})
+	out.gauge("scheduler_up", one(err == nil))
+	if err != nil {
 		return
 	}
 	queues := response.Queues

@@ -40,7 +40,7 @@ type inventory struct {
 	version        uint64
 	services, jobs map[messages.ServiceState]int
 	degraded       int
-	tasks          registry.Tally
+	tasks          registry.TaskCounts
 
 	ready, draining, unreachable, servers int
 	total, used                           registry.Amount
@@ -52,15 +52,15 @@ func inventoryOf(snapshot *registry.Snapshot) *inventory {
 		services: make(map[messages.ServiceState]int), jobs: make(map[messages.ServiceState]int),
 	}
 	for service := range snapshot.Services() {
-		v.addService(snapshot.Standing(service.Id))
+		v.addService(snapshot.ServiceView(service.Id))
 	}
-	for room := range snapshot.Rooms() {
+	for room := range snapshot.AllNodeResources() {
 		switch {
-		case room.Node == nil || room.Node.GetNode().GetRemoved():
-		case room.Ready:
+		case room.Provider == nil || room.Provider.GetNode().GetRemoved():
+		case room.Schedulable:
 			v.ready++
 			v.total, v.used = v.total.Plus(room.Total), v.used.Plus(room.Used)
-		case room.Present:
+		case room.Reachable:
 			v.draining++
 		default:
 			v.unreachable++
@@ -69,7 +69,7 @@ func inventoryOf(snapshot *registry.Snapshot) *inventory {
 	return v
 }
 
-func (v *inventory) addService(service *registry.Standing) {
+func (v *inventory) addService(service *registry.ServiceView) {
 	v.tasks = v.tasks.Plus(service.All)
 	switch {
 	case service.Removed:
@@ -77,7 +77,7 @@ func (v *inventory) addService(service *registry.Standing) {
 		v.jobs[service.State()]++
 	default:
 		v.services[service.State()]++
-		if service.Starting() && !service.Spec.Loaded && service.All.Healthy < service.Open()+service.Failed {
+		if service.MayStartTasks() && !service.Spec.Loaded && service.All.Healthy < service.OpenSlotCount()+service.Failed {
 			v.degraded++
 		}
 	}
@@ -86,8 +86,8 @@ func (v *inventory) addService(service *registry.Standing) {
 func (v *inventory) report(out scrape) {
 	tasks := v.tasks
 	for state, count := range map[string]int64{
-		"delayed": tasks.Held, "pending": tasks.Unplaced - tasks.Held, "held": tasks.Resting, "running": tasks.Running, "stopping": tasks.Stopping,
-		"starting": max(tasks.Live-tasks.Resting-tasks.Running-tasks.Stopping, 0),
+		"delayed": tasks.HeldUnplaced, "pending": tasks.Unplaced - tasks.HeldUnplaced, "held": tasks.HeldOnNode, "running": tasks.Running, "stopping": tasks.Stopping,
+		"starting": max(tasks.Live-tasks.HeldOnNode-tasks.Running-tasks.Stopping, 0),
 	} {
 		out.gauge("tasks", float64(count), state)
 	}

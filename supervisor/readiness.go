@@ -27,7 +27,8 @@ func (r *readiness) note(err error, final bool) {
 	if r.done {
 		return
 	}
-	if r.err, r.done = err, final; final {
+	r.err, r.done = err, final
+	if final {
 		close(r.settled)
 	}
 }

@@ -31,7 +31,8 @@ func rosterOf(system *actor.ActorSystem) *roster {
 func (r *roster) set(server *Server, running bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.servers = slices.DeleteFunc(r.servers, func(other *Server) bool { return other == server }); running {
+	r.servers = slices.DeleteFunc(r.servers, func(other *Server) bool { return other == server })
+	if running {
 		r.servers = append(r.servers, server)
 	}
 }

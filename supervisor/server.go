@@ -107,7 +107,7 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 		config.Storage = memory.New()
 	}
 	if config.Runtime == nil {
-		config.Runtime = kit.Live()
+		config.Runtime = kit.RealRuntime()
 	}
 	config.NodeTimeout = cmp.Or(config.NodeTimeout, defaultNodeTimeout)
 	config.History = cmp.Or(config.History, defaultHistory)
@@ -128,20 +128,22 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 		}
 	}
 
-	if config.Voters = slices.Clone(config.Voters); len(config.Voters) > 0 {
+	config.Voters = slices.Clone(config.Voters)
+	if len(config.Voters) > 0 {
 		if err := checkVoters(config.Voters); err != nil {
 			return nil, err
 		}
 	}
 	s := &Server{ready: newReadiness(), unfit: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now, storage: config.Storage}
 	config.meter = &s.meter
-	if s.operator = config.Operator; s.operator == nil {
+	s.operator = config.Operator
+	if s.operator == nil {
 		s.operator = s
 	}
 	if err := s.front.register(s, system, config.GatewayName); err != nil {
 		return nil, err
 	}
-	s.tree = kit.Plant(system, config.Runtime, config.Logger, "server", func() kit.Actor {
+	s.tree = kit.StartTree(system, config.Runtime, config.Logger, "server", func() kit.Actor {
 		return &serverActor{config: config, outside: s, handle: s.handle}
 	})
 	s.gateway = s.tree.PID("gateway")
@@ -154,9 +156,9 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 // data unreadable. Without a quorum it waits.
 func (s *Server) Ready(ctx context.Context) error { return s.ready.wait(ctx, s.tree.Stopped()) }
 
-// Unfit returns once the server is elected and cannot read what is stored, as when that is damaged or from a
+// Unreadable returns once the server is elected and cannot read what is stored, as when that is damaged or from a
 // newer Troupe. No other leads while it stays elected, so the caller should stop it and its storage.
-func (s *Server) Unfit(ctx context.Context) error { return s.unfit.wait(ctx, nil) }
+func (s *Server) Unreadable(ctx context.Context) error { return s.unfit.wait(ctx, nil) }
 
 // Gateway returns the actor that takes the API's requests, and answers each with its response or a
 // *messages.Failure. Neither may be changed once it is sent. It checks no credential: whoever can send to it is trusted.
@@ -175,7 +177,7 @@ func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message
 	}
 	// One of these comes before every call of the API, and on a leader it needs no turn in a mailbox.
 	if credential, ok := request.(*plumbing.AuthenticateRequest); ok && s.leading.Load() {
-		if response := gateway.Accepts(s.handle.Snapshot(), credential, s.now()); response != nil {
+		if response := gateway.AuthenticateFromSnapshot(s.handle.Snapshot(), credential, s.now()); response != nil {
 			return response, nil
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -20,7 +21,7 @@ import (
 )
 
 // recoveryBackoff spaces out the tries of a server whose registrar has aborted.
-var recoveryBackoff = kit.Backoff{First: 50 * time.Millisecond, Cap: 5 * time.Second}
+var recoveryBackoff = backoff.Policy{First: 50 * time.Millisecond, Cap: 5 * time.Second}
 
 // serverActor keeps a leader subtree for as long as the election says so, and otherwise follows.
 type serverActor struct {
@@ -63,11 +64,11 @@ func (r *role) running() bool { return r.pid != nil && !r.stopping }
 
 func (s *serverActor) Start(c *kit.Context) {
 	config := gateway.Config{
-		Answers:  &s.config.meter.Requests,
+		Requests: &s.config.meter.Requests,
 		Name:     cmp.Or(s.config.Name, s.config.Key),
-		Registry: registrar.Client{PID: c.Below("leader/registrar"), Handle: s.handle},
-		Ballot:   c.Below("leader/ballot"), Nodes: c.Below("leader/nodes"),
-		Replica: registrar.Client{PID: c.Below("replica"), Handle: s.handle}, Uplink: c.Below("uplink"), Key: s.config.key,
+		Registry: registrar.Client{PID: c.Descendant("leader/registrar"), Handle: s.handle},
+		Ballot:   c.Descendant("leader/ballot"), Nodes: c.Descendant("leader/nodes"),
+		Replica: registrar.Client{PID: c.Descendant("replica"), Handle: s.handle}, Uplink: c.Descendant("uplink"), SecretsKey: s.config.key,
 	}
 	s.directory = &plumbing.Directory{}
 	s.gateway = c.Spawn("gateway", func() kit.Actor { return gateway.New(config) })
@@ -146,9 +147,9 @@ func (s *serverActor) settle(c *kit.Context) {
 
 	shared, _ := config.Storage.(storage.Shared)
 	follow := shared != nil && config.Election != nil && !s.serving && (!lead || s.replica.running())
-	replica := registrar.Client{PID: c.Below("replica"), Handle: handle}
+	replica := registrar.Client{PID: c.Descendant("replica"), Handle: handle}
 	s.replica.keep(c, follow, "replica", func() kit.Actor { return registrar.NewReplica(shared, handle) })
-	s.uplink.keep(c, follow, "uplink", func() kit.Actor { return link.Follow(replica, config.Dialer, config.Key) })
+	s.uplink.keep(c, follow, "uplink", func() kit.Actor { return link.NewFollowerEnd(replica, config.Dialer, config.Key) })
 	s.following = s.following && s.replica.running()
 
 	if !s.serving {
@@ -174,7 +175,7 @@ func (s *serverActor) serve(c *kit.Context, conn link.Conn, peer link.Peer) {
 	name, handle := "link-"+strconv.FormatUint(s.links, 10), s.handle
 	switch agent := peer.Role == messages.Role_ROLE_AGENT; {
 	case s.serving && agent:
-		nodes := c.Below("leader/nodes")
+		nodes := c.Descendant("leader/nodes")
 		c.Spawn(name, func() kit.Actor { return link.ServeAgent(conn, peer, nodes) })
 	case s.serving && peer.Role == messages.Role_ROLE_SERVER:
 		gatewayPID := s.gateway

@@ -87,7 +87,8 @@ func (s *stream) signal(message actor.SystemMessage) {
 }
 
 func (s *stream) close() {
-	if s.end(); s.self == nil {
+	s.end()
+	if s.self == nil {
 		return
 	}
 	if !s.gone.Load() {

@@ -26,7 +26,8 @@ func (s *Server) Wait(ctx context.Context, namespace, name string) (status *mess
 		case err != nil:
 			return status, err
 		}
-		switch status = list.Services[0]; status.Readiness {
+		status = list.Services[0]
+		switch status.Readiness {
 		case messages.Readiness_READINESS_READY:
 			return status, nil
 		case messages.Readiness_READINESS_NEVER:
@@ -52,7 +53,7 @@ func (s *Server) Drain(ctx context.Context, node string, jobs time.Duration) err
 			return fmt.Errorf("drain %s: %w", node, err)
 		}
 		snapshot := s.handle.Snapshot()
-		if snapshot.Room(snapshot.NodeNamed(node).GetId()).Tasks == 0 {
+		if snapshot.NodeResources(snapshot.NodeNamed(node).GetId()).Tasks == 0 {
 			return nil
 		}
 		next = &messages.ListServicesRequest{Ids: next.Ids, Watch: &messages.Watch{AfterVersion: seen.Version}}
@@ -65,7 +66,7 @@ func persist[Response proto.Message](ctx context.Context, s *Server, request pro
 	defer cancel()
 	defer context.AfterFunc(s.front.life, cancel)()
 	err = retry.Do(ctx, nil, func() (err error) {
-		response, err = guard.Ask[Response](ctx, s, request)
+		response, err = guard.Call[Response](ctx, s, request)
 		return err
 	})
 	return response, err

@@ -72,7 +72,8 @@ func (t *tasks) callChorus(c *kit.Context) {
 	for ; len(ch.line) > 0 && len(ch.batch) < chorusSize; ch.line[0], ch.line = nil, ch.line[1:] {
 		r := ch.line[0]
 		r.cue = called
-		if t.advance(c, r); r.cue == called {
+		t.advance(c, r)
+		if r.cue == called {
 			r.cue = uncued
 		}
 	}
@@ -92,7 +93,8 @@ func (t *tasks) callChorus(c *kit.Context) {
 	}, func(err error) {
 		ch.batch = nil
 		for _, e := range batch {
-			if e.record.cue = uncued; err != nil {
+			e.record.cue = uncued
+			if err != nil {
 				e.record.cue = solo
 			}
 			if current, _ := t.records.Get(e.launch.Task.Id); current == e.record {

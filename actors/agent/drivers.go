@@ -12,8 +12,8 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/router"
 )
 
-// Combine returns one driver for several, which are by the names that [messages.TaskTemplate.Driver] returns.
-func Combine(drivers map[string]driver.Driver) driver.Driver { return router.New(drivers) }
+// CombineDrivers returns one driver for several, which are by the names that [messages.TaskTemplate.Driver] returns.
+func CombineDrivers(drivers map[string]driver.Driver) driver.Driver { return router.New(drivers) }
 
 // ActorDriver runs the tasks that are actors.
 type ActorDriver interface {

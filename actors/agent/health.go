@@ -67,7 +67,7 @@ func (r *runner) checkHealth(c *kit.Context) {
 	}
 	check, timeout := template.Health, template.Health.Timeout.AsDuration()
 	timer, able := r.Driver.(commandTimer)
-	driverTimes := able && check.GetCommand() != nil && timer.TimesCommands(r.ref)
+	driverTimes := able && check.GetCommand() != nil && timer.EnforcesExecTimeout(r.ref)
 	patience := timeout
 	if driverTimes {
 		patience += driverSlack

@@ -68,7 +68,7 @@ func ownVariables(task *messages.Task, spec *messages.ServiceSpec, config Config
 	own := variablesOf(task, spec, config.Node)
 	own["TROUPE_ADDRESS"] = cmp.Or(config.Address, config.Node)
 	nameGPUs(own, task, config.GPUs)
-	if houser, able := config.Driver.(builtin.Houser); able && spec.GetTemplate().Driver() == messages.ProcessDriver {
+	if houser, able := config.Driver.(builtin.TaskDirProvider); able && spec.GetTemplate().Driver() == messages.ProcessDriver {
 		own["TROUPE_TASK_DIR"] = houser.TaskDir(task.Ref())
 	}
 	return own
@@ -127,7 +127,7 @@ func variablesOf(task *messages.Task, spec *messages.ServiceSpec, node string) m
 	}
 	// Left unset, it would show every card to a task that was granted none.
 	variables["CUDA_VISIBLE_DEVICES"] = variables["TROUPE_DEVICES_GPU"]
-	if muster := task.Muster; muster != nil {
+	if muster := task.GangPlacement; muster != nil {
 		variables["TROUPE_GANG_SIZE"], variables["TROUPE_GANG_HOSTS"] = strconv.Itoa(len(muster.Hosts)), strings.Join(muster.Hosts, ",")
 		for _, port := range muster.Ports {
 			variables["TROUPE_GANG_"+strings.TrimPrefix(port.Variable(), "TROUPE_")] = strconv.FormatUint(uint64(port.Number), 10)

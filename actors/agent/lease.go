@@ -77,7 +77,8 @@ func (t *tasks) renew(c *kit.Context, granted *plumbing.Lease) {
 			return
 		}
 		held := t.holdsLease(c)
-		if t.lease.until, t.lease.instance = until, instance; !held {
+		t.lease.until, t.lease.instance = until, instance
+		if !held {
 			t.advanceAll(c)
 			t.flush(c)
 		}

@@ -88,12 +88,12 @@ func (t *tasks) writeJournal(c *kit.Context) {
 
 // journalEdit includes the version, so that once a run is deleted no older assignment can bring it back.
 func (t *tasks) journalEdit() *plumbing.EditJournal {
-	edit := &plumbing.EditJournal{Identity: &plumbing.Identity{Version: t.version}}
+	edit := &plumbing.EditJournal{Identity: &plumbing.AgentIdentity{Version: t.version}}
 	for _, r := range slices.Concat(t.ledger.entries, t.ledger.results) {
 		if r.phase == retiring {
 			continue
 		}
-		run := &plumbing.Run{Task: r.task, Instance: r.instance, Restarts: r.restarts}
+		run := &plumbing.JournalEntry{Task: r.task, Instance: r.instance, Restarts: r.restarts}
 		if r.ended() {
 			run.Result = r.status
 		}

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
@@ -20,7 +21,7 @@ type PortProber interface {
 }
 
 // clashBackoff keeps a node on which nearly every port is in use from being given one task after another.
-var clashBackoff = kit.Backoff{First: time.Millisecond, Cap: 5 * time.Second}
+var clashBackoff = backoff.Policy{First: time.Millisecond, Cap: 5 * time.Second}
 
 // portCheck is the look at a task's ports that comes just before its start.
 type portCheck struct {

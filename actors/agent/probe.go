@@ -36,7 +36,7 @@ type probe func(ctx context.Context, timeout time.Duration, output io.Writer) er
 // commandTimer is a driver that keeps to the Timeout of an Exec, as Troupe's own do. If it gives no answer, it is the
 // driver that hangs and not the command.
 type commandTimer interface {
-	TimesCommands(task *messages.TaskRef) bool
+	EnforcesExecTimeout(task *messages.TaskRef) bool
 }
 
 func probeOf(config Config, assign *plumbing.Assign) probe {
@@ -59,7 +59,7 @@ func probeOf(config Config, assign *plumbing.Assign) probe {
 		case *messages.HealthCheck_Command:
 			return probeCommand(ctx, d, task.Ref(), driver.Exec{Argv: argv, Stdout: output, Stderr: output, Timeout: timeout})
 		case *messages.HealthCheck_Actor:
-			if checker, able := d.(builtin.Checker); able {
+			if checker, able := d.(builtin.HealthChecker); able {
 				return checker.Check(ctx, task.Ref())
 			}
 		}

@@ -78,7 +78,8 @@ func (t *tasks) dismiss(ref *messages.TaskRef, pruned bool) *record {
 	}
 	r.pruned = r.pruned || pruned
 	if !r.dismissed {
-		if r.dismissed = true; r.stray() {
+		r.dismissed = true
+		if r.stray() {
 			t.strays++
 			t.usageChanged()
 		}

@@ -53,8 +53,8 @@ func (t *tasks) considerRevival(c *kit.Context, r *record) {
 		}
 		// The driver is about to forget the task. Without this end in the journal, a crash would make it
 		// look like one that has yet to start.
-		run := &plumbing.Run{Task: r.task, Instance: r.instance, Restarts: r.restarts, Result: r.status}
-		edit := &plumbing.EditJournal{Put: []*plumbing.Run{run}, Revisions: []*messages.Revision{r.revision}}
+		run := &plumbing.JournalEntry{Task: r.task, Instance: r.instance, Restarts: r.restarts, Result: r.status}
+		edit := &plumbing.EditJournal{Put: []*plumbing.JournalEntry{run}, Revisions: []*messages.Revision{r.revision}}
 		r.revival = t.Journal.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_EditJournal{EditJournal: edit}}, func(outcome *plumbing.Outcome) {
 			if outcome.Failure != nil {
 				c.Fail(fmt.Errorf("write the journal: %w", outcome.Failure))

@@ -43,7 +43,7 @@ type routes struct {
 	node      uint64
 	linked    bool
 	table     btree.Map[uint64, *plumbing.Route]
-	strangers *plumbing.Strangers
+	strangers *plumbing.RemovedNodes
 	saving    *kit.Pending
 
 	// sockets is what the forwarder last said of them, and stored what the leader has of this node.
@@ -58,7 +58,7 @@ type routes struct {
 }
 
 type leaver struct {
-	request *plumbing.Departure
+	request *plumbing.Deregistration
 	runner  *actor.PID
 	timeout *kit.Pending
 }
@@ -87,7 +87,7 @@ func (r *routes) Receive(c *kit.Context, message proto.Message) {
 		}
 	case *plumbing.Routes:
 		r.apply(c, message)
-	case *plumbing.Departure:
+	case *plumbing.Deregistration:
 		if c.Sender() != nil {
 			r.depart(c, &leaver{request: message, runner: c.Sender()})
 		} else if l, ok := r.leaving.Get(message.Task); ok {
@@ -113,23 +113,23 @@ func (r *routes) apply(c *kit.Context, news *plumbing.Routes) {
 		sockets = sockets || old == nil || !proto.Equal(old.With(nil), difference.With(nil))
 		r.table.Set(difference.Service, old.After(difference))
 	}
-	if news.Strangers != nil {
-		r.strangers = news.Strangers
+	if news.RemovedNodes != nil {
+		r.strangers = news.RemovedNodes
 	}
 	if r.forwarder != nil {
-		r.forwarder.Route(r.node, r.all())
+		r.forwarder.SetRoutes(r.node, r.all())
 		r.save(c)
 		if sockets {
 			r.listen(c)
 		}
 	}
-	if news.Round != 0 {
-		c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Rerouted{Rerouted: &plumbing.Rerouted{Round: news.Round}}})
+	if news.Batch != 0 {
+		c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_RoutesAck{RoutesAck: &plumbing.RoutesAck{Batch: news.Batch}}})
 	}
 }
 
 func (r *routes) all() *plumbing.Routes {
-	return &plumbing.Routes{Complete: true, Routes: r.table.Values(), Strangers: r.strangers}
+	return &plumbing.Routes{Complete: true, Routes: r.table.Values(), RemovedNodes: r.strangers}
 }
 
 func (r *routes) save(c *kit.Context) {
@@ -152,7 +152,8 @@ func (r *routes) save(c *kit.Context) {
 }
 
 func (r *routes) listen(c *kit.Context) {
-	if r.outdated = r.listening.Waiting(); r.outdated {
+	r.outdated = r.listening.Waiting()
+	if r.outdated {
 		return
 	}
 	r.retry.Cancel()
@@ -189,7 +190,7 @@ func (r *routes) report(c *kit.Context) {
 // is slow to hear of its successor still has somewhere to send them.
 func (r *routes) depart(c *kit.Context, l *leaver) {
 	asked := l.request
-	if asked.Unbidden {
+	if asked.AgentInitiated {
 		r.unbidden.Insert(asked.Task)
 		r.report(c)
 	}
@@ -201,8 +202,8 @@ func (r *routes) depart(c *kit.Context, l *leaver) {
 		earlier.timeout.Cancel()
 	}
 	l.timeout = c.After(departureTimeout, func() { r.drain(c, l) })
-	departure := &plumbing.Departure{Service: asked.Service, Slot: asked.Slot, Task: asked.Task}
-	c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Departure{Departure: departure}})
+	departure := &plumbing.Deregistration{Service: asked.Service, Slot: asked.Slot, Task: asked.Task}
+	c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Deregistration{Deregistration: departure}})
 }
 
 func (r *routes) drain(c *kit.Context, l *leaver) {

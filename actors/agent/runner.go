@@ -7,13 +7,14 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
-var driverBackoff = kit.Backoff{First: 20 * time.Millisecond, Cap: 5 * time.Second}
+var driverBackoff = backoff.Policy{First: 20 * time.Millisecond, Cap: 5 * time.Second}
 
 // runner takes one journaled task through the driver, and passes its statuses to the parent.
 type runner struct {
@@ -72,7 +73,8 @@ func (r *runner) launch(c *kit.Context) {
 	r.calling = true
 	r.call(c, "run", 0, func(ctx context.Context) error { return run(ctx, launch, report) }, func() {
 		// One call is out at a time, so that the last to reach the driver is the latest.
-		if r.launched, r.calling = true, false; retunes(given, r.assign) {
+		r.launched, r.calling = true, false
+		if retunes(given, r.assign) {
 			r.launch(c)
 		}
 		r.steer(c)

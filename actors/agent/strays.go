@@ -199,7 +199,7 @@ func (t *tasks) usageChanged() {
 func (t *tasks) tellOfStrays(c *kit.Context) {
 	if stopping := t.strays > 0; stopping != t.toldStrays {
 		t.toldStrays = stopping
-		leftovers := &plumbing.Leftovers{Stopping: stopping}
-		c.Send(t.Link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Leftovers{Leftovers: leftovers}})
+		leftovers := &plumbing.UnwantedTasks{Stopping: stopping}
+		c.Send(t.Link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_UnwantedTasks{UnwantedTasks: leftovers}})
 	}
 }

@@ -23,18 +23,18 @@ const (
 	probeTimeout = 10 * time.Second
 )
 
-// Offer lists drivers as their node offers them until they have been probed.
-func Offer(drivers map[string]driver.Driver) (states []*messages.DriverState) {
+// DriverStates lists drivers as their node offers them until they have been probed.
+func DriverStates(drivers map[string]driver.Driver) (states []*messages.DriverState) {
 	for _, name := range slices.Sorted(maps.Keys(drivers)) {
 		state := &messages.DriverState{Name: name, ProcessVolumes: hasProcessVolumes(name, drivers[name])}
-		if host, acts := drivers[name].(builtin.Describer); acts {
+		if host, acts := drivers[name].(builtin.ActorHost); acts {
 			state.Actors = host.Describe()
 		}
 		// Processes need nothing that may be missing at first, so their tasks do not wait for a probe.
 		if _, fickle := drivers[name].(driver.Prober); fickle && name != messages.ProcessDriver {
 			state.Problem = plumbing.NotProbedYet
 		}
-		if limited, ok := drivers[name].(driver.Caveater); ok {
+		if limited, ok := drivers[name].(driver.CaveatReporter); ok {
 			state.Caveat = clipped(limited.Caveat())
 		}
 		states = append(states, state)
@@ -48,11 +48,11 @@ func hasProcessVolumes(name string, d driver.Driver) bool {
 }
 
 func clipped(text string) string {
-	return units.Clip(text, validate.MaxDriverProblem)
+	return units.Truncate(text, validate.MaxDriverProblem)
 }
 
-// NeedsSurvey reports whether any of the drivers is one to probe.
-func NeedsSurvey(drivers map[string]driver.Driver) bool {
+// NeedsDriverMonitor reports whether any of the drivers is one to probe.
+func NeedsDriverMonitor(drivers map[string]driver.Driver) bool {
 	for _, d := range drivers {
 		if _, able := d.(driver.Prober); able {
 			return true
@@ -61,9 +61,9 @@ func NeedsSurvey(drivers map[string]driver.Driver) bool {
 	return false
 }
 
-// NewSurvey returns the actor that keeps the link told of which drivers work.
-func NewSurvey(drivers map[string]driver.Driver, link *actor.PID) kit.Actor {
-	return &survey{drivers: drivers, link: link, states: Offer(drivers)}
+// NewDriverMonitor returns the actor that keeps the link told of which drivers work.
+func NewDriverMonitor(drivers map[string]driver.Driver, link *actor.PID) kit.Actor {
+	return &survey{drivers: drivers, link: link, states: DriverStates(drivers)}
 }
 
 type survey struct {
@@ -118,7 +118,7 @@ func examine(ctx context.Context, prober driver.Prober) *messages.DriverState {
 	if err != nil {
 		state.Problem = clipped(err.Error())
 	}
-	if limited, ok := prober.(driver.Caveater); ok {
+	if limited, ok := prober.(driver.CaveatReporter); ok {
 		state.Caveat = clipped(limited.Caveat())
 	}
 	return state

@@ -18,7 +18,7 @@ func (t *tasks) offer(c *kit.Context, r *record) {
 	switch {
 	case t.Forwarder == nil:
 	case live:
-		t.Forwarder.Offer(r.task, r.healthy() && !r.dismissed)
+		t.Forwarder.SetReady(r.task, r.healthy() && !r.dismissed)
 	default:
 		t.Forwarder.Forget(r.task.Id)
 	}
@@ -36,7 +36,7 @@ func (r *runner) leave(c *kit.Context, then func()) {
 		return
 	}
 	drain := spec.Template.Stop.DrainTime()
-	departure := &plumbing.Departure{Service: task.Service, Slot: task.Slot, Task: task.Id, DrainNanos: int64(drain)}
-	departure.Unbidden = task.Desired != messages.DesiredState_DESIRED_STATE_STOP || r.assign.Interrupted
-	kit.Ask(c, r.Routes, departure, departureTimeout+drain+time.Second, func(*plumbing.Departure, error) { then() })
+	departure := &plumbing.Deregistration{Service: task.Service, Slot: task.Slot, Task: task.Id, DrainNanos: int64(drain)}
+	departure.AgentInitiated = task.Desired != messages.DesiredState_DESIRED_STATE_STOP || r.assign.Interrupted
+	kit.Ask(c, r.Routes, departure, departureTimeout+drain+time.Second, func(*plumbing.Deregistration, error) { then() })
 }

@@ -124,7 +124,7 @@ func (a *arbiter) judge(c *kit.Context, s *submission) {
 }
 
 func (a *arbiter) answer(c *kit.Context, s *submission) {
-	refused, all := len(s.outcome.Refusals), len(s.plan.Berths)+len(s.plan.Moves)
+	refused, all := len(s.outcome.Refusals), len(s.plan.Placements)+len(s.plan.Moves)
 	if s.outcome.Failure != nil {
 		refused = all
 	}

@@ -90,7 +90,7 @@ func TestP1PlansAreJudgedByPriority(t *testing.T) {
 	for task, priority := range []uint32{1, 10, 30, 20} {
 		b.propose(task, priority)
 	}
-	rig.Same(b.Rig, "order", b.placementOrder(), 0, 2, 3, 1)
+	rig.EqualSlice(b.Rig, "order", b.placementOrder(), 0, 2, 3, 1)
 }
 
 func TestP2EqualPlansOfOneInstantAreJudgedInOrderOfArrival(t *testing.T) {
@@ -102,7 +102,7 @@ func TestP2EqualPlansOfOneInstantAreJudgedInOrderOfArrival(t *testing.T) {
 		b.propose(task, 50)
 		want = append(want, uint64(task))
 	}
-	rig.Same(b.Rig, "order", b.placementOrder(), want...)
+	rig.EqualSlice(b.Rig, "order", b.placementOrder(), want...)
 }
 
 func TestP3StoppingFailsEveryWaitingPlanOnce(t *testing.T) {
@@ -112,10 +112,10 @@ func TestP3StoppingFailsEveryWaitingPlanOnce(t *testing.T) {
 		b.propose(task, 50)
 	}
 	b.Stop("arbiter")
-	rig.Same(b.Rig, "answers", b.answers(), messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, unavailable, unavailable, unavailable)
+	rig.EqualSlice(b.Rig, "answers", b.answers(), messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, unavailable, unavailable, unavailable)
 
 	b.resume()
-	rig.Same(b.Rig, "later answers", b.answers())
+	rig.EqualSlice(b.Rig, "later answers", b.answers())
 	rig.Equal(b.Rig, "placed", len(b.Live(b.tasks[0].Service)), 1)
 	rig.Equal(b.Rig, "timers", b.Timers(), 0)
 }
@@ -132,13 +132,13 @@ func TestP3RestartedArbiterHasNoPlansAndNoPromises(t *testing.T) {
 
 	b.resume()
 	b.propose(2, 50)
-	rig.Same(b.Rig, "answer to the next", b.answers(), accepted)
+	rig.EqualSlice(b.Rig, "answer to the next", b.answers(), accepted)
 }
 
 // overfull returns a plan whose second task does not fit, on a node that has only just joined.
 func (b *bench) overfull() *plumbing.Plan {
 	plan := rig.Plan(b.tasks[0], b.node)
-	plan.Berths = append(plan.Berths, rig.Plan(b.tasks[1], b.Node("tiny", 0)).Berths...)
+	plan.Placements = append(plan.Placements, rig.Plan(b.tasks[1], b.Node("tiny", 0)).Placements...)
 	return plan
 }
 
@@ -177,10 +177,10 @@ func TestP12PlansAreJudgedWhileOthersAreStored(t *testing.T) {
 	queues := b.queues()
 	rig.Equal(b.Rig, "in flight", queues.PlansInFlight, 16)
 	rig.Equal(b.Rig, "queued", queues.PlansQueued, 4)
-	rig.Same(b.Rig, "answers before the commit", b.answers())
+	rig.EqualSlice(b.Rig, "answers before the commit", b.answers())
 
 	b.resume()
-	rig.Same(b.Rig, "answers", b.answers(), make([]messages.FailureCode, 20)...)
+	rig.EqualSlice(b.Rig, "answers", b.answers(), make([]messages.FailureCode, 20)...)
 	queues = b.queues()
 	rig.Equal(b.Rig, "judged", queues.PlansJudged, 20)
 	rig.Equal(b.Rig, "pipelined", queues.PlansPipelined, 19)
@@ -194,10 +194,10 @@ func TestPlanRefusedForOneInFlightIsAnsweredAfterIt(t *testing.T) {
 	b.StallStore()
 	b.propose(0, 50)
 	b.propose(1, 50)
-	rig.Same(b.Rig, "answers before the commit", b.answers())
+	rig.EqualSlice(b.Rig, "answers before the commit", b.answers())
 
 	b.resume()
-	rig.Same(b.Rig, "answers", b.answers(), accepted, noRoom)
+	rig.EqualSlice(b.Rig, "answers", b.answers(), accepted, noRoom)
 	rig.Equal(b.Rig, "refused", b.queues().PlacementsRefused, 1)
 }
 
@@ -207,7 +207,7 @@ func TestPlanOvertakenInTheRegistrarIsRefusedThere(t *testing.T) {
 	b.Begin(&plumbing.Operation{Kind: &plumbing.Operation_MarkUnreachable{MarkUnreachable: b.node}})
 	b.propose(0, 50)
 	b.resume()
-	rig.Same(b.Rig, "answers", b.answers(), noRoom)
+	rig.EqualSlice(b.Rig, "answers", b.answers(), noRoom)
 	rig.Equal(b.Rig, "committed", b.queues().PlacementsCommitted, 0)
 }
 
@@ -219,10 +219,10 @@ func TestPlanInFlightHoldsItsRoomUntilItsCommitFails(t *testing.T) {
 	b.propose(1, 50)
 	rig.One[*plumbing.Operation](b.Rig, store)
 	b.Send(nil, store.Sender, failed(unavailable, "nothing was stored"))
-	rig.Same(b.Rig, "answers", b.answers(), unavailable, noRoom)
+	rig.EqualSlice(b.Rig, "answers", b.answers(), unavailable, noRoom)
 
 	b.propose(1, 50)
-	rig.Equal(b.Rig, "task sent to be stored", rig.One[*plumbing.Operation](b.Rig, store).GetPlace().Berths[0].Task, b.tasks[1].Id)
+	rig.Equal(b.Rig, "task sent to be stored", rig.One[*plumbing.Operation](b.Rig, store).GetPlace().Placements[0].Task, b.tasks[1].Id)
 }
 
 func TestFullQueueShedsPlansAndSetsNoTimersForThoseThatWait(t *testing.T) {
@@ -233,7 +233,7 @@ func TestFullQueueShedsPlansAndSetsNoTimersForThoseThatWait(t *testing.T) {
 	for range maxQueued + 1 {
 		b.propose(0, 50)
 	}
-	rig.Same(b.Rig, "answers", b.answers(), messages.FailureCode_FAILURE_CODE_OVERLOADED)
+	rig.EqualSlice(b.Rig, "answers", b.answers(), messages.FailureCode_FAILURE_CODE_OVERLOADED)
 	rig.Equal(b.Rig, "timers", b.Timers(), timers)
 
 	b.resume()

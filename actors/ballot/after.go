@@ -21,7 +21,7 @@ type after struct {
 	dependents scheduler.Dependents
 }
 
-func (a *after) Start(c *kit.Context) { a.feed = a.registry.Follow(c, a) }
+func (a *after) Start(c *kit.Context) { a.feed = a.registry.Subscribe(c, a) }
 
 func (a *after) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
@@ -34,7 +34,7 @@ func (a *after) Receive(c *kit.Context, message proto.Message) {
 
 func (a *after) vote(ballot *plumbing.Ballot) *plumbing.Votes {
 	votes := unanimous(len(ballot.Tasks), yes)
-	service := a.registry.Snapshot().Standing(ballot.Service)
+	service := a.registry.Snapshot().ServiceView(ballot.Service)
 	if service == nil {
 		return votes
 	}
@@ -72,8 +72,8 @@ func (a *after) Update(c *kit.Context, changes *plumbing.Changes) {
 			free(service.Id)
 		}
 	}
-	for _, id := range a.dependents.Concerned(snapshot, changes.Effects) {
-		if service := snapshot.Standing(id); service == nil {
+	for _, id := range a.dependents.Affected(snapshot, changes.Effects) {
+		if service := snapshot.ServiceView(id); service == nil {
 			free(id)
 		} else if reason, _ := service.Blocker(); reason == "" {
 			free(id)

@@ -61,7 +61,7 @@ func (b *ballot) Start(c *kit.Context) {
 	for _, voter := range b.voters {
 		b.pids = append(b.pids, c.Spawn("voter-"+voter.Name, voter.New))
 	}
-	b.feed = b.registry.Follow(c, b)
+	b.feed = b.registry.Subscribe(c, b)
 }
 
 func (b *ballot) Receive(c *kit.Context, message proto.Message) {
@@ -90,7 +90,7 @@ func (b *ballot) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	}
 	b.dockets = make(map[uint64]*docket)
 	for service := range snapshot.Services() {
-		if _, all := snapshot.Tally(service); all.Unplaced == all.Held {
+		if _, all := snapshot.TaskCounts(service); all.Unplaced == all.HeldUnplaced {
 			continue
 		}
 		d := b.docket(service.Id)
@@ -169,7 +169,8 @@ func (b *ballot) takeBack(c *kit.Context, returned *plumbing.Return) {
 	release := &plumbing.Release{}
 	for _, task := range returned.Tasks {
 		release.Tasks = append(release.Tasks, task.Id)
-		if task = snapshot.Task(task.Service, task.Slot, task.Id); task != nil && task.Placeable() {
+		task = snapshot.Task(task.Service, task.Slot, task.Id)
+		if task != nil && task.Placeable() {
 			d.add(task).shelved = returned.Parked
 		}
 	}
@@ -180,8 +181,8 @@ func (b *ballot) takeBack(c *kit.Context, returned *plumbing.Return) {
 	switch {
 	case returned.Parked:
 		// What one task of a service cannot find, none can, unless each has its own node.
-		service := snapshot.Standing(d.service)
-		d.parked = service == nil || !service.Rooted()
+		service := snapshot.ServiceView(d.service)
+		d.parked = service == nil || !service.MayBePinned()
 	case !d.pause.Waiting():
 		d.pause = c.After(refusalPause, func() { b.open(c, d) })
 	}
@@ -191,11 +192,11 @@ func (b *ballot) takeBack(c *kit.Context, returned *plumbing.Return) {
 func (b *ballot) explain(asked *plumbing.Explain) *plumbing.Explain {
 	told := &plumbing.Explain{}
 	for _, about := range asked.Explanations {
-		explanation := &plumbing.Explanation{Service: about.Service, InFull: about.InFull}
+		explanation := &plumbing.Explanation{Service: about.Service, Detailed: about.Detailed}
 		if d := b.dockets[about.Service]; d != nil {
 			d.explain(explanation, b.voters)
 		}
-		if about.InFull {
+		if about.Detailed {
 			explanation.Voters = verdictsOf(b.voters, explanation.Waits)
 		}
 		told.Explanations = append(told.Explanations, explanation)

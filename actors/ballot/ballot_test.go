@@ -53,7 +53,7 @@ func TestRepeatedVotesCountOnce(t *testing.T) {
 	rig.Seeds(t, 10, func(r *rig.Rig) {
 		b := newBench(r)
 		b.third.repeats = 2
-		b.Pool("none", rig.Counted(0))
+		b.Pool("none", rig.CountPool(0))
 		b.task("blocked", rig.Claims("none"))
 		b.passed(b.task("render"))
 	})
@@ -73,7 +73,7 @@ func TestStrangerIsRefused(t *testing.T) {
 
 func TestNoFailsTheTaskEvenWhileAnotherVoterSaysWait(t *testing.T) {
 	b := newBench(rig.New(t, 1))
-	b.Pool("none", rig.Counted(0))
+	b.Pool("none", rig.CountPool(0))
 	b.says(&plumbing.Vote{Verdict: plumbing.Verdict_VERDICT_NO, Reason: "there is no such secret"})
 	task := b.task("render", rig.Claims("none"))
 	b.passed()
@@ -86,10 +86,10 @@ func TestVoterThatCrashesOnABallotIsAskedAgain(t *testing.T) {
 	for _, voter := range []string{"after", "pools", "third"} {
 		t.Run(voter, func(t *testing.T) {
 			b := newBench(rig.New(t, 1))
-			b.Pool("one", rig.Counted(1))
+			b.Pool("one", rig.CountPool(1))
 			task := b.task("render", rig.Claims("one"))
 			b.passed(task)
-			b.Doom("ballot/voter-" + voter)
+			b.CrashAtNextMessage("ballot/voter-" + voter)
 			b.Send(nil, b.pid, &plumbing.Resend{})
 			b.passed()
 			b.Advance(voteTimeout + retryPause)
@@ -118,11 +118,11 @@ func TestSilentVoterIsTheReasonForAsLongAsItIsSilent(t *testing.T) {
 
 func TestWakeUpDuringARoundIsNotLost(t *testing.T) {
 	b := newBench(rig.New(t, 1))
-	b.Pool("p", rig.Counted(0))
+	b.Pool("p", rig.CountPool(0))
 	b.third.vote = nil
 	task := b.task("render", rig.Claims("p"))
 	// The pools have said wait, and change their mind while the round is still open.
-	b.Pool("p", rig.Counted(1))
+	b.Pool("p", rig.CountPool(1))
 	b.third.vote = yes
 	b.Advance(voteTimeout + retryPause)
 	b.passed(task)

@@ -58,7 +58,8 @@ func (d *docket) hold(e *entry, wait *plumbing.Vote) {
 	if e.wait != nil {
 		d.waiting--
 	}
-	if e.wait = wait; wait != nil {
+	e.wait = wait
+	if wait != nil {
 		d.waiting++
 	}
 }

@@ -76,7 +76,7 @@ func (b *bench) passed(tasks ...*messages.Task) []*plumbing.Candidate {
 	for _, task := range tasks {
 		want = append(want, task.Id)
 	}
-	rig.Same(b.Rig, "tasks that passed", got, want...)
+	rig.EqualSlice(b.Rig, "tasks that passed", got, want...)
 	return candidates
 }
 

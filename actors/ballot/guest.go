@@ -21,8 +21,8 @@ import (
 // forever is for a voter that ignores its context, which is never called twice at once.
 const forever = 1000 * time.Hour
 
-// Guest returns a voter that puts ballots to a host's, and keeps track of its grants and its state.
-func Guest(registry registrar.Client, host voter.Voter) Voter {
+// Custom returns a voter that puts ballots to a host's, and keeps track of its grants and its state.
+func Custom(registry registrar.Client, host voter.Voter) Voter {
 	return Voter{host.Name, func() kit.Actor { return &guest{host: host, registry: registry} }}
 }
 
@@ -56,7 +56,7 @@ func (g *guest) Start(c *kit.Context) {
 	parent, name := g.registry.PID, plumbing.VoterSection(g.host.Name)
 	g.section.PID = c.Spawn("registrar", func() kit.Actor { return registrar.Nested(parent, name) })
 	g.waiting = make(map[uint64]*kit.Pending)
-	g.feed = g.registry.Follow(c, g)
+	g.feed = g.registry.Subscribe(c, g)
 }
 
 func (g *guest) Receive(c *kit.Context, message proto.Message) {
@@ -177,7 +177,8 @@ func (g *guest) hearNext(c *kit.Context) {
 		if err != nil {
 			c.Fail(err)
 		}
-		if h.edit = found.edit; h.edit == nil {
+		h.edit = found.edit
+		if h.edit == nil {
 			g.conclude(c, found)
 			return
 		}

@@ -33,7 +33,7 @@ type hearing struct {
 	question
 	host     voter.Voter
 	snapshot *registry.Snapshot
-	service  *registry.Standing
+	service  *registry.ServiceView
 	consents *btree.Map[uint64, consent]
 	holders  *btree.Map[string, int]
 	state    draftState
@@ -52,7 +52,7 @@ type finding struct {
 
 func newHearing(host voter.Voter, q question, snapshot *registry.Snapshot, consents *btree.Map[uint64, consent], holders *btree.Map[string, int], log hclog.Logger) *hearing {
 	return &hearing{
-		question: q, host: host, snapshot: snapshot, service: snapshot.Standing(q.Service),
+		question: q, host: host, snapshot: snapshot, service: snapshot.ServiceView(q.Service),
 		consents: consents, holders: holders, log: log,
 		state: draftState{stored: snapshot.Section(plumbing.VoterSection(host.Name)), changed: make(map[string][]byte)},
 	}
@@ -97,7 +97,7 @@ func (h *hearing) ask(ctx context.Context, task *messages.Task) voter.Vote {
 	}
 	// An update that stops the old task first needs no more than the slot has.
 	var leaving consent
-	service := h.service.For(task)
+	service := h.service.ForTask(task)
 	if old := h.snapshot.Predecessor(task); old != nil && service.StopsFirst(old, registry.AnyNode) {
 		leaving, _ = h.consents.Get(old.Id)
 	}

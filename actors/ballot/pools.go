@@ -25,7 +25,7 @@ type pools struct {
 	queues map[string]*queue
 }
 
-func (p *pools) Start(c *kit.Context) { p.feed = p.registry.Follow(c, p) }
+func (p *pools) Start(c *kit.Context) { p.feed = p.registry.Subscribe(c, p) }
 
 func (p *pools) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
@@ -44,17 +44,17 @@ func (p *pools) Receive(c *kit.Context, message proto.Message) {
 
 func (p *pools) vote(ballot *plumbing.Ballot) *plumbing.Votes {
 	snapshot := p.registry.Snapshot()
-	service, votes := snapshot.Standing(ballot.Service), unanimous(len(ballot.Tasks), yes)
+	service, votes := snapshot.ServiceView(ballot.Service), unanimous(len(ballot.Tasks), yes)
 	if service == nil || len(service.Spec.Template.Claims) == 0 && service.All.Unplaced == service.Current.Unplaced {
 		return votes
 	}
 	if service.Spec.Gang && len(ballot.Tasks) > 0 {
-		service = service.For(ballot.Tasks[0])
+		service = service.ForTask(ballot.Tasks[0])
 		// Granting some and taking them back would only wake the gang again.
 		for _, task := range ballot.Tasks {
 			p.granter.Release(task.Id)
 		}
-		if pool, need := p.granter.Lacks(snapshot, service); pool != "" {
+		if pool, need := p.granter.Shortage(snapshot, service); pool != "" {
 			p.enqueue(snapshot, pool, service)
 			return unanimous(len(ballot.Tasks), p.await(pool, service.Id, need, scheduler.WhyExhausted(snapshot, pool, need)))
 		}
@@ -67,11 +67,12 @@ func (p *pools) vote(ballot *plumbing.Ballot) *plumbing.Votes {
 	var notYet *plumbing.Vote
 	for i, task := range ballot.Tasks {
 		// A task that has gone since the ballot was sent would never give its grants back.
-		if task = snapshot.Task(task.Service, task.Slot, task.Id); task == nil || !task.Placeable() {
+		task = snapshot.Task(task.Service, task.Slot, task.Id)
+		if task == nil || !task.Placeable() {
 			votes.Votes[i] = wait("it is no longer waiting")
 			continue
 		}
-		grants, exhausted := p.granter.Grant(snapshot, task.Id, service.For(task).Claims(task))
+		grants, exhausted := p.granter.Grant(snapshot, task.Id, service.ForTask(task).Claims(task))
 		if exhausted == "" {
 			votes.Votes[i] = &plumbing.Vote{Verdict: plumbing.Verdict_VERDICT_YES, Grants: grants}
 			p.overtake(snapshot, service, task.Id)

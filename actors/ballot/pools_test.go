@@ -26,7 +26,7 @@ func TestWaitingTaskGetsAValueOnceThereIsOne(t *testing.T) {
 	for name, free := range map[string]func(b *bench, holder *plumbing.Candidate){
 		"its holder ends":       func(b *bench, holder *plumbing.Candidate) { b.Succeed(b.place(holder)) },
 		"its holder is deleted": func(b *bench, holder *plumbing.Candidate) { b.Withdraw(holder.Task) },
-		"the pool grows":        func(b *bench, _ *plumbing.Candidate) { b.Pool("one", rig.Counted(2)) },
+		"the pool grows":        func(b *bench, _ *plumbing.Candidate) { b.Pool("one", rig.CountPool(2)) },
 		"its holder finds no room": func(b *bench, holder *plumbing.Candidate) {
 			b.Send(nil, b.pid, &plumbing.Return{Service: holder.Task.Service, Tasks: []*messages.Task{holder.Task}, Parked: true})
 		},
@@ -34,7 +34,7 @@ func TestWaitingTaskGetsAValueOnceThereIsOne(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			rig.Seeds(t, 5, func(r *rig.Rig) {
 				b := newBench(r)
-				b.Pool("one", rig.Counted(1))
+				b.Pool("one", rig.CountPool(1))
 				holder := b.passed(b.task("holder", rig.Claims("one")))[0]
 				waiter := b.task("waiter", rig.Claims("one"))
 				rig.Equal(r, "reason", b.why(waiter), "pool one is exhausted: 0 of 1 free, and each task needs 1")
@@ -47,7 +47,7 @@ func TestWaitingTaskGetsAValueOnceThereIsOne(t *testing.T) {
 
 func TestGrantGoesBackWhenAnotherVoterSaysWait(t *testing.T) {
 	b := newBench(rig.New(t, 1))
-	b.Pool("one", rig.Counted(1))
+	b.Pool("one", rig.CountPool(1))
 	b.Job("never", 1)
 	b.task("blocked", rig.Claims("one"), rig.After("never"))
 	b.passed(b.task("free", rig.Claims("one")))
@@ -55,7 +55,7 @@ func TestGrantGoesBackWhenAnotherVoterSaysWait(t *testing.T) {
 
 func TestTaskVotedOnAgainKeepsItsGrant(t *testing.T) {
 	b := newBench(rig.New(t, 1))
-	b.Pool("p", rig.Counted(5))
+	b.Pool("p", rig.CountPool(5))
 	task := b.task("render", rig.Claims("p"))
 	first := b.passed(task)[0].Grants[0].Value
 	b.Send(nil, b.pid, &plumbing.Resend{})
@@ -65,8 +65,8 @@ func TestTaskVotedOnAgainKeepsItsGrant(t *testing.T) {
 func TestTwoTasksNeverDeadlockOnTwoPools(t *testing.T) {
 	rig.Seeds(t, 20, func(r *rig.Rig) {
 		b := newBench(r)
-		b.Pool("a", rig.Counted(1))
-		b.Pool("b", rig.Counted(1))
+		b.Pool("a", rig.CountPool(1))
+		b.Pool("b", rig.CountPool(1))
 		b.Stop("ballot")
 		b.task("first", rig.Claims("a", "b"))
 		b.task("second", rig.Claims("b", "a"))
@@ -82,7 +82,7 @@ func TestTwoTasksNeverDeadlockOnTwoPools(t *testing.T) {
 func TestFreedValueGoesByPriorityAndThenInTurn(t *testing.T) {
 	rig.Seeds(t, 5, func(r *rig.Rig) {
 		b := newBench(r)
-		b.Pool("one", rig.Counted(1))
+		b.Pool("one", rig.CountPool(1))
 		large := b.Job("large", 3, rig.Claims("one"))
 		first, second, third := b.Create(large, 0), b.Create(large, 1), b.Create(large, 2)
 		small := b.task("small", rig.Claims("one"))
@@ -95,7 +95,7 @@ func TestFreedValueGoesByPriorityAndThenInTurn(t *testing.T) {
 
 func TestParkedServiceHasNoBallotsUntilItIsResumed(t *testing.T) {
 	b := newBench(rig.New(t, 1))
-	b.Pool("p", rig.Counted(2))
+	b.Pool("p", rig.CountPool(2))
 	job := b.Job("render", 2, rig.Claims("p"))
 	first := b.Create(job, 0)
 	b.passed(first)

@@ -29,7 +29,7 @@ type ports struct {
 	pause   *kit.Pending
 }
 
-func (p *ports) Start(c *kit.Context) { p.feed = p.registry.Follow(c, p) }
+func (p *ports) Start(c *kit.Context) { p.feed = p.registry.Subscribe(c, p) }
 
 func (p *ports) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
@@ -49,9 +49,9 @@ func (p *ports) vote(ballot *plumbing.Ballot) *plumbing.Votes {
 	}
 	p.blocked[ballot.Service] = reason
 	notYet := wait(reason)
-	service := snapshot.Standing(ballot.Service)
+	service := snapshot.ServiceView(ballot.Service)
 	for i, task := range ballot.Tasks {
-		if (!firstOnly || !task.Replacement) && !service.CarriesOnEarlier(task) {
+		if (!firstOnly || !task.Replacement) && !service.ContinuesEarlierIteration(task) {
 			votes.Votes[i] = notYet
 		}
 	}

@@ -40,13 +40,13 @@ func TestATaskWaitsUntilTheServiceThatHoldsItsPortIsRemoved(t *testing.T) {
 		first, second := b.Service("first", 0, publishes(tcp(8080))), b.Service("second", 1, publishes(tcp(8080), tcp(8081)))
 		task := b.Create(second, 0)
 		b.Crash("ballot/voter-ports")
-		rig.Same(r, "the first's ports", b.holds(first), "8080/tcp")
-		rig.Same(r, "the second's ports", b.holds(second))
+		rig.EqualSlice(r, "the first's ports", b.holds(first), "8080/tcp")
+		rig.EqualSlice(r, "the second's ports", b.holds(second))
 		rig.Equal(r, "reason", b.why(task), "port 8080/tcp is published by first")
 		b.passed()
 
 		b.Act(first, messages.Verb_VERB_REMOVE)
-		rig.Same(r, "the second's ports", b.holds(second), "8080/tcp", "8081/tcp")
+		rig.EqualSlice(r, "the second's ports", b.holds(second), "8080/tcp", "8081/tcp")
 		b.passed(task)
 	})
 }
@@ -67,9 +67,9 @@ func TestPortsAreGrantedForEachProtocolAndKept(t *testing.T) {
 
 	b.Service("web", 3, publishes(tcp(8002), udp(8001), tcp(0), tcp(0)), rig.Command("another"))
 	b.Act(web, messages.Verb_VERB_STOP)
-	rig.Same(b.Rig, "its ports after a change", b.holds(web), append([]string{"8002/tcp"}, held[1:]...)...)
+	rig.EqualSlice(b.Rig, "its ports after a change", b.holds(web), append([]string{"8002/tcp"}, held[1:]...)...)
 	b.Service("web", 3)
-	rig.Same(b.Rig, "its ports once it asks for none", b.holds(web))
+	rig.EqualSlice(b.Rig, "its ports once it asks for none", b.holds(web))
 }
 
 // Case A5. Such a service could never run, so it is refused rather than left to wait.
@@ -79,7 +79,7 @@ func TestAPortThatIsListedTwiceIsGrantedOnlyOnceThatIsMended(t *testing.T) {
 	publishes(tcp(1234), tcp(1234))(spec)
 	err := validate.ApplyRequest((&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}}))
 	rig.Equal(b.Rig, "refusal", fmt.Sprint(err), `service "web": ports.p1.publish: 1234/tcp is published by p0 already`)
-	rig.Same(b.Rig, "its ports", b.holds(b.Service("web", 1, publishes(tcp(1234), tcp(1235)))), "1234/tcp", "1235/tcp")
+	rig.EqualSlice(b.Rig, "its ports", b.holds(b.Service("web", 1, publishes(tcp(1234), tcp(1235)))), "1234/tcp", "1235/tcp")
 }
 
 func TestTwoServicesSwapPorts(t *testing.T) {
@@ -87,8 +87,8 @@ func TestTwoServicesSwapPorts(t *testing.T) {
 	blue, green := b.Service("blue", 1, publishes(tcp(80))), b.Service("green", 1, publishes(tcp(81)))
 	b.Service("blue", 1, publishes(tcp(81)))
 	b.Service("green", 1, publishes(tcp(80)))
-	rig.Same(b.Rig, "blue's ports", b.holds(blue), "81/tcp")
-	rig.Same(b.Rig, "green's ports", b.holds(green), "80/tcp")
+	rig.EqualSlice(b.Rig, "blue's ports", b.holds(blue), "81/tcp")
+	rig.EqualSlice(b.Rig, "green's ports", b.holds(green), "80/tcp")
 }
 
 func TestAServiceThatWaitsForAnotherPortKeepsItsOwnAndItsTasks(t *testing.T) {
@@ -99,7 +99,7 @@ func TestAServiceThatWaitsForAnotherPortKeepsItsOwnAndItsTasks(t *testing.T) {
 	b.Service("web", 1, publishes(tcp(80)), func(s *messages.ServiceSpec) {
 		s.Template.Ports[0].Publications = append(s.Template.Ports[0].Publications, tcp(443))
 	})
-	rig.Same(b.Rig, "its ports", b.holds(web), "80/tcp")
+	rig.EqualSlice(b.Rig, "its ports", b.holds(web), "80/tcp")
 
 	b.Report(first, messages.TaskState_TASK_STATE_FAILED)
 	next := b.Create(web, 0)

@@ -17,7 +17,7 @@ type queue struct {
 }
 
 // enqueue makes a gang the first to wait for a pool, unless one of at least its priority already is.
-func (p *pools) enqueue(snapshot *registry.Snapshot, pool string, gang *registry.Standing) {
+func (p *pools) enqueue(snapshot *registry.Snapshot, pool string, gang *registry.ServiceView) {
 	if gang.Slots > snapshot.Pool(pool).GetPool().Size() {
 		return
 	}
@@ -27,12 +27,12 @@ func (p *pools) enqueue(snapshot *registry.Snapshot, pool string, gang *registry
 }
 
 // keeper returns the gang for whose sake a service gets nothing of a pool, or nil.
-func (p *pools) keeper(snapshot *registry.Snapshot, pool string, service *plumbing.Service) *registry.Standing {
+func (p *pools) keeper(snapshot *registry.Snapshot, pool string, service *plumbing.Service) *registry.ServiceView {
 	first := p.queues[pool]
 	if first == nil || service == nil || first.gang == service.Id {
 		return nil
 	}
-	gang := snapshot.Standing(first.gang)
+	gang := snapshot.ServiceView(first.gang)
 	if gang == nil || !scheduler.Yields(snapshot.Spec(service), gang.Spec) {
 		return nil
 	}
@@ -43,7 +43,7 @@ func (p *pools) keeper(snapshot *registry.Snapshot, pool string, service *plumbi
 	return gang
 }
 
-func (p *pools) keptFrom(snapshot *registry.Snapshot, service *registry.Standing) (pool string, gang *registry.Standing) {
+func (p *pools) keptFrom(snapshot *registry.Snapshot, service *registry.ServiceView) (pool string, gang *registry.ServiceView) {
 	for _, claim := range service.Spec.Template.Claims {
 		if gang := p.keeper(snapshot, claim, service.Service); gang != nil {
 			return claim, gang
@@ -53,7 +53,7 @@ func (p *pools) keptFrom(snapshot *registry.Snapshot, service *registry.Standing
 }
 
 // overtake notes a task that has been granted values. A gang that has is no longer waiting.
-func (p *pools) overtake(snapshot *registry.Snapshot, service *registry.Standing, task uint64) {
+func (p *pools) overtake(snapshot *registry.Snapshot, service *registry.ServiceView, task uint64) {
 	for _, claim := range service.Spec.Template.Claims {
 		switch first := p.queues[claim]; {
 		case first == nil:
@@ -86,7 +86,7 @@ func (p *pools) followQueues(effects *plumbing.Effects) {
 	}
 	snapshot := p.registry.Snapshot()
 	for pool, first := range p.queues {
-		if gang := snapshot.Standing(first.gang); gang == nil || gang.All.Unplaced == gang.All.Held || !slices.Contains(gang.Spec.Template.Claims, pool) {
+		if gang := snapshot.ServiceView(first.gang); gang == nil || gang.All.Unplaced == gang.All.HeldUnplaced || !slices.Contains(gang.Spec.Template.Claims, pool) {
 			delete(p.queues, pool)
 		}
 	}

@@ -22,7 +22,7 @@ type restore struct {
 	restoring bool
 }
 
-func (r *restore) Start(c *kit.Context) { r.feed = r.registry.Follow(c, r) }
+func (r *restore) Start(c *kit.Context) { r.feed = r.registry.Subscribe(c, r) }
 
 func (r *restore) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
@@ -36,7 +36,7 @@ func (r *restore) Receive(c *kit.Context, message proto.Message) {
 func (r *restore) vote(ballot *plumbing.Ballot) *plumbing.Votes {
 	snapshot := r.registry.Snapshot()
 	votes := unanimous(len(ballot.Tasks), yes)
-	service := snapshot.Standing(ballot.Service)
+	service := snapshot.ServiceView(ballot.Service)
 	if service == nil {
 		return votes
 	}

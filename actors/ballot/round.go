@@ -68,7 +68,8 @@ func (b *ballot) open(c *kit.Context, d *docket) {
 				votes = b.absent(c, d, voter, err)
 			}
 			r.votes[voter] = votes
-			if r.missing--; r.missing == 0 {
+			r.missing--
+			if r.missing == 0 {
 				b.count(c, d)
 			}
 		}))

@@ -29,7 +29,7 @@ type secrets struct {
 	blocked map[uint64]bool
 }
 
-func (s *secrets) Start(c *kit.Context) { s.feed = s.registry.Follow(c, s) }
+func (s *secrets) Start(c *kit.Context) { s.feed = s.registry.Subscribe(c, s) }
 
 func (s *secrets) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {

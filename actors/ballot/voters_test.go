@@ -45,7 +45,7 @@ func TestVotersForgetAServiceThatIsGone(t *testing.T) {
 	gate, lender := &after{registry: r.Registry}, &pools{registry: r.Registry}
 	r.Spawn("after", func() kit.Actor { return gate })
 	r.Spawn("pools", func() kit.Actor { return lender })
-	r.Pool("none", rig.Counted(0))
+	r.Pool("none", rig.CountPool(0))
 	r.Job("never", 1)
 	job := r.Job("render", 1, rig.After("never"), rig.Claims("none"))
 	task := r.Create(job, 0)
@@ -55,7 +55,7 @@ func TestVotersForgetAServiceThatIsGone(t *testing.T) {
 	for _, voter := range []string{"after", "pools"} {
 		r.Send(nil, r.PID(voter), &plumbing.Ballot{Service: job, Tasks: []*messages.Task{task}})
 	}
-	r.Pass(&plumbing.Reconcile{Service: job, Stop: []*messages.Halt{{Task: task.Ref()}}, Purge: true})
+	r.Pass(&plumbing.Reconcile{Service: job, Stop: []*messages.TaskStop{{Task: task.Ref()}}, Purge: true})
 	rig.Equal(r, "services waiting for a pool", len(lender.waiting["none"]), 0)
 	rig.Equal(r, "blocked services", len(gate.blocked), 0)
 }

@@ -85,7 +85,7 @@ func (b *broker) Start(c *kit.Context) {
 	for i := range b.Planners {
 		b.planners = append(b.planners, &planner{pid: c.Spawn("planner-"+strconv.Itoa(i), b.NewPlanner)})
 	}
-	b.feed = b.Registry.Follow(c, b)
+	b.feed = b.Registry.Subscribe(c, b)
 }
 
 func (b *broker) Receive(c *kit.Context, message proto.Message) {
@@ -218,20 +218,20 @@ func (b *broker) explain(c *kit.Context, asked *plumbing.Explain) *plumbing.Expl
 	told, snapshot := proto.CloneOf(asked), b.Registry.Snapshot()
 	for _, explanation := range told.Explanations {
 		e, known := b.entries.Get(explanation.Service)
-		if !known && !explanation.InFull {
+		if !known && !explanation.Detailed {
 			continue
 		}
 		service := snapshot.Rules(explanation.Service)
 		if service == nil {
 			continue
 		}
-		guidance, _ := b.guide(c, snapshot, service.Standing)
-		if explanation.InFull {
-			explanation.Guidance = guidance
+		guidance, _ := b.guide(c, snapshot, service.ServiceView)
+		if explanation.Detailed {
+			explanation.Hints = guidance
 		}
-		if pending := service.All.Unplaced - service.All.Held - int64(len(explanation.HeldBack)); known && pending > 0 {
+		if pending := service.All.Unplaced - service.All.HeldUnplaced - int64(len(explanation.HeldBack)); known && pending > 0 {
 			if len(e.samples) > 0 {
-				service = service.For(e.samples[0])
+				service = service.ForTask(e.samples[0])
 			}
 			wait := scheduler.WhyPending(snapshot, service, guidance)
 			wait.Count, wait.Reason = uint64(pending), wait.Reason+b.reserve.keptFor(snapshot, service.Id)

@@ -86,8 +86,8 @@ func (b *broker) evaluate(c *kit.Context, p *planner, e *entry) {
 	e.flown = len(request.Candidates)
 	b.flyingTasks += e.flown
 	snapshot := b.Registry.Snapshot()
-	if service := snapshot.Standing(e.service); service != nil {
-		request.Guidance, _ = b.guide(c, snapshot, service)
+	if service := snapshot.ServiceView(e.service); service != nil {
+		request.Hints, _ = b.guide(c, snapshot, service)
 	}
 	e.evaluation = kit.Ask(c, p.pid, request, evaluationTimeout, func(result *plumbing.Evaluated, err error) {
 		b.freePlanner(e.service)

@@ -76,7 +76,7 @@ func (x *expectations) queued(service uint64) {
 
 // review clears an expectation that has come to nothing.
 func (x *expectations) review(snapshot *registry.Snapshot, service uint64) {
-	if _, ok := x.byService[service]; ok && !wantsRoom(snapshot.Standing(service)) {
+	if _, ok := x.byService[service]; ok && !wantsRoom(snapshot.ServiceView(service)) {
 		x.clear(service)
 	}
 }
@@ -96,9 +96,9 @@ func (x *expectations) outranks(e *entry) bool {
 }
 
 // wantsRoom reports whether a service has tasks to place, or is about to create some.
-func wantsRoom(service *registry.Standing) bool {
-	return service != nil && service.Starting() &&
-		(service.All.Unplaced > service.All.Held || service.Headroom() > 0 && service.Open() > service.Current.Active())
+func wantsRoom(service *registry.ServiceView) bool {
+	return service != nil && service.MayStartTasks() &&
+		(service.All.Unplaced > service.All.HeldUnplaced || service.ConcurrencyLeft() > 0 && service.OpenSlotCount() > service.Current.Active())
 }
 
 // anticipate expects tasks from the services that were changed, or have had a task end.
@@ -155,7 +155,7 @@ func (b *broker) await(c *kit.Context, snapshot *registry.Snapshot, service uint
 		return due
 	}
 	priority := snapshot.Spec(snapshot.Service(service)).GetPriority()
-	if priority <= b.expected.lowest || !wantsRoom(snapshot.Standing(service)) {
+	if priority <= b.expected.lowest || !wantsRoom(snapshot.ServiceView(service)) {
 		return nil
 	}
 	return b.addExpectation(c, service, scheduler.Rank{Priority: priority, Turn: lastTurn + b.nextTurn()})
@@ -164,7 +164,7 @@ func (b *broker) await(c *kit.Context, snapshot *registry.Snapshot, service uint
 // keepPlace holds an entry's place in line while its tasks get their grants again. Otherwise an equal
 // that needs no grants would take every room first.
 func (b *broker) keepPlace(c *kit.Context, snapshot *registry.Snapshot, e *entry) {
-	service := snapshot.Standing(e.service)
+	service := snapshot.ServiceView(e.service)
 	if !wantsRoom(service) {
 		return
 	}

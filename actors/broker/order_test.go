@@ -20,11 +20,11 @@ func TestRoomGoesByPriority(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			rig.Seeds(t, 5, func(r *rig.Rig) {
 				b := newBench(r)
-				b.Pool("many", rig.Counted(100))
+				b.Pool("many", rig.CountPool(100))
 				low, high := b.Job("low", 2, rig.Priority(10), claims[0]), b.Job("high", 2, rig.Priority(90), claims[1])
 				middle := b.Job("middle", 1)
 				b.Node("n1", 1)
-				rig.Same(r, "order", b.turns(5, low, middle, high), high, high, middle, low, low)
+				rig.EqualSlice(r, "order", b.turns(5, low, middle, high), high, high, middle, low, low)
 			})
 		})
 	}
@@ -33,10 +33,10 @@ func TestRoomGoesByPriority(t *testing.T) {
 func TestScarceGrantOfParkedTasksGoesByPriority(t *testing.T) {
 	rig.Seeds(t, 5, func(r *rig.Rig) {
 		b := newBench(r)
-		b.Pool("one", rig.Counted(1))
+		b.Pool("one", rig.CountPool(1))
 		low, high := b.Job("low", 1, rig.Priority(10), rig.Claims("one")), b.Job("high", 1, rig.Priority(90), rig.Claims("one"))
 		b.Node("n1", 1)
-		rig.Same(r, "order", b.turns(2, low, high), high, low)
+		rig.EqualSlice(r, "order", b.turns(2, low, high), high, low)
 	})
 }
 
@@ -45,10 +45,10 @@ func TestLargeJobTakesTurnsWithASmallOne(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			rig.Seeds(t, 5, func(r *rig.Rig) {
 				b := newBench(r)
-				b.Pool("many", rig.Counted(100))
+				b.Pool("many", rig.CountPool(100))
 				large, small := b.Job("large", 30, claims[0]), b.Job("small", 3, claims[1])
 				b.Node("n1", 1)
-				rig.Same(r, "order", b.turns(7, large, small), large, small, large, small, large, small, large)
+				rig.EqualSlice(r, "order", b.turns(7, large, small), large, small, large, small, large, small, large)
 			})
 		})
 	}
@@ -59,7 +59,7 @@ func TestLimitedJobKeepsTheRoomThatItsOwnTaskFrees(t *testing.T) {
 		b := newBench(r)
 		low, high := b.Job("low", 1, rig.Priority(10)), b.Job("high", 3, rig.Priority(90), rig.Concurrency(1))
 		b.Node("n1", 1)
-		rig.Same(r, "order", b.turns(4, low, high), high, high, high, low)
+		rig.EqualSlice(r, "order", b.turns(4, low, high), high, high, high, low)
 	})
 }
 
@@ -72,7 +72,7 @@ func TestLimitedJobKeepsTheRoomOfTasksThatEndInQuickSuccession(t *testing.T) {
 		for range 40 {
 			for _, task := range b.Live(high) {
 				if b.Random()%3 == 0 {
-					b.Begin(rig.Reporting(task, messages.TaskState_TASK_STATE_SUCCEEDED))
+					b.Begin(rig.ReportOp(task, messages.TaskState_TASK_STATE_SUCCEEDED))
 				}
 			}
 			b.Settle()
@@ -80,7 +80,7 @@ func TestLimitedJobKeepsTheRoomOfTasksThatEndInQuickSuccession(t *testing.T) {
 		}
 		b.Unstall()
 		b.Settle()
-		rig.Same(r, "placed", b.live(high, low), 4, 0)
+		rig.EqualSlice(r, "placed", b.live(high, low), 4, 0)
 	})
 }
 
@@ -91,9 +91,9 @@ func TestBusyLimitedJobDoesNotDelayOthersWhereThereIsRoom(t *testing.T) {
 		low, high := b.Job("low", 2, rig.Priority(10), rig.Concurrency(1)), b.Job("high", 100, rig.Priority(90), rig.Concurrency(8))
 		b.StallStore()
 		for commit := range 20 {
-			b.Begin(rig.Reporting(b.Live(high)[0], messages.TaskState_TASK_STATE_SUCCEEDED))
+			b.Begin(rig.ReportOp(b.Live(high)[0], messages.TaskState_TASK_STATE_SUCCEEDED))
 			if commit == 5 {
-				b.Begin(rig.Reporting(b.Last(low, 0), messages.TaskState_TASK_STATE_SUCCEEDED))
+				b.Begin(rig.ReportOp(b.Last(low, 0), messages.TaskState_TASK_STATE_SUCCEEDED))
 			}
 			b.Settle()
 			b.Commit()
@@ -106,11 +106,11 @@ func TestHigherPriorityThatCannotRunHoldsUpNobody(t *testing.T) {
 	for name, obstacle := range map[string]rig.Option{"no room": rig.CPUs(8), "no grant": rig.Claims("none")} {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(rig.New(t, 1))
-			b.Pool("none", rig.Counted(0))
+			b.Pool("none", rig.CountPool(0))
 			b.Node("n1", 1)
 			low := b.Job("low", 3, rig.Priority(10))
 			high := b.Job("high", 3, rig.Priority(90), rig.Concurrency(2), obstacle)
-			rig.Same(b.Rig, "order", b.turns(3, low, high), low, low, low)
+			rig.EqualSlice(b.Rig, "order", b.turns(3, low, high), low, low, low)
 		})
 	}
 }
@@ -121,7 +121,7 @@ func TestExpectedTasksThatNeverComeHoldUpOthersOnlyBriefly(t *testing.T) {
 	b.Node("n1", 1)
 	b.Stop("services")
 	b.Succeed(b.Live(high)[0])
-	rig.Same(b.Rig, "placed at once", b.live(low), 0)
+	rig.EqualSlice(b.Rig, "placed at once", b.live(low), 0)
 	b.Advance(patience)
-	rig.Same(b.Rig, "placed in the end", b.live(low), 1)
+	rig.EqualSlice(b.Rig, "placed in the end", b.live(low), 1)
 }

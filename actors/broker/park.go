@@ -25,7 +25,7 @@ func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) boo
 	if e.candidates.Len() == 0 {
 		return false
 	}
-	guidance, until := b.guide(c, snapshot, service.Standing)
+	guidance, until := b.guide(c, snapshot, service.ServiceView)
 	var samples []*messages.Task
 	for rules, group := range service.ByTemplate(e.candidates.Values()) {
 		// Only the candidates count. A task that a voter holds may fit, and planning these again would not place it.
@@ -55,26 +55,26 @@ func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) boo
 }
 
 // roomsFor visits the nodes that candidates could go to.
-func roomsFor(snapshot *registry.Snapshot, service *registry.Rules, candidates []*plumbing.Candidate) iter.Seq[registry.Room] {
-	if !service.Rooted() {
-		return snapshot.Rooms()
+func roomsFor(snapshot *registry.Snapshot, service *registry.ServiceRules, candidates []*plumbing.Candidate) iter.Seq[registry.NodeResources] {
+	if !service.MayBePinned() {
+		return snapshot.AllNodeResources()
 	}
-	var rooms []registry.Room
+	var rooms []registry.NodeResources
 	for _, candidate := range candidates {
-		home, bound := service.Home(candidate.Task.Slot)
+		home, bound := service.PinnedNode(candidate.Task.Slot)
 		if !bound {
-			return snapshot.Rooms()
+			return snapshot.AllNodeResources()
 		}
-		rooms = append(rooms, snapshot.Room(home))
+		rooms = append(rooms, snapshot.NodeResources(home))
 	}
 	return slices.Values(rooms)
 }
 
 // fits reports whether a parked entry has room for any of its tasks.
-func (b *broker) fits(c *kit.Context, snapshot *registry.Snapshot, service *registry.Rules, e *entry, rooms iter.Seq[registry.Room]) bool {
-	guidance, until := b.guide(c, snapshot, service.Standing)
+func (b *broker) fits(c *kit.Context, snapshot *registry.Snapshot, service *registry.ServiceRules, e *entry, rooms iter.Seq[registry.NodeResources]) bool {
+	guidance, until := b.guide(c, snapshot, service.ServiceView)
 	for _, task := range e.samples {
-		if scheduler.FitsAny(snapshot, service.For(task), guidance, rooms) {
+		if scheduler.FitsAny(snapshot, service.ForTask(task), guidance, rooms) {
 			return true
 		}
 	}
@@ -83,10 +83,11 @@ func (b *broker) fits(c *kit.Context, snapshot *registry.Snapshot, service *regi
 }
 
 // noteHindrances records what besides room could let in an entry that does not fit.
-func (b *broker) noteHindrances(c *kit.Context, service *registry.Rules, e *entry, guidance *plumbing.Guidance, until time.Time) {
-	e.entangled = service.Entangled() || service.Spec.Template.HasVolumes() ||
-		service.Spec.Preempt || guidance.Reservation != nil || len(guidance.Barred) > 0
-	if e.unbar.Cancel(); !until.IsZero() {
+func (b *broker) noteHindrances(c *kit.Context, service *registry.ServiceRules, e *entry, guidance *plumbing.PlacementHints, until time.Time) {
+	e.entangled = service.DependsOnOthers() || service.Spec.Template.HasVolumes() ||
+		service.Spec.Preempt || guidance.Reservation != nil || len(guidance.ExcludedNodes) > 0
+	e.unbar.Cancel()
+	if !until.IsZero() {
 		e.unbar = c.After(until.Sub(c.Now()), func() {
 			if parked, _ := b.parked.Get(e.service); parked == e {
 				b.wake(c, b.Registry.Snapshot(), []*entry{e})
@@ -110,9 +111,9 @@ func (b *broker) givenRoom(c *kit.Context, snapshot *registry.Snapshot, effects 
 		nodes = append(nodes, provider.Id)
 	}
 	slices.Sort(nodes)
-	var rooms []registry.Room
+	var rooms []registry.NodeResources
 	for _, node := range slices.Compact(nodes) {
-		if room := snapshot.Room(node); room.Ready {
+		if room := snapshot.NodeResources(node); room.Schedulable {
 			rooms = append(rooms, room)
 		}
 	}
@@ -123,7 +124,7 @@ func (b *broker) givenRoom(c *kit.Context, snapshot *registry.Snapshot, effects 
 	return slices.DeleteFunc(b.parked.Values(), func(e *entry) bool {
 		within := slices.Values(rooms)
 		if e.entangled && (shifted || slices.Contains(struck, e.service)) {
-			within = snapshot.Rooms()
+			within = snapshot.AllNodeResources()
 		} else if len(rooms) == 0 {
 			return true
 		}

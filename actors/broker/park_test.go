@@ -26,7 +26,7 @@ func TestP14ParkedServiceIsWokenOnlyByRoomThatItFits(t *testing.T) {
 	b.Node("small", 2)
 	rig.Equal(b.Rig, "evaluations after a small node", evaluations, 0)
 	b.Node("large", 4)
-	rig.Same(b.Rig, "placed after a large one", b.live(job), 1)
+	rig.EqualSlice(b.Rig, "placed after a large one", b.live(job), 1)
 	rig.Equal(b.Rig, "entries", b.broker.entries.Len(), 0)
 }
 
@@ -41,65 +41,65 @@ func TestP15RoomThatAppearsDuringAnEvaluationIsNotMissed(t *testing.T) {
 
 	b.Node("n1", 1)
 	b.Send(nil, slow.Sender, &plumbing.Evaluated{NoRoom: true})
-	rig.Same(r, "placed", b.live(job), 1)
+	rig.EqualSlice(r, "placed", b.live(job), 1)
 	rig.Equal(r, "parked", b.queues().ServicesParked, 0)
 }
 
 func TestP15NoWakeUpIsLostWhereverRoomAppears(t *testing.T) {
 	rig.Seeds(t, 40, func(r *rig.Rig) {
 		b := newBench(r)
-		b.Pool("p", rig.Counted(9))
+		b.Pool("p", rig.CountPool(9))
 		plain, claiming := b.Job("plain", 3), b.Job("claiming", 3, rig.Claims("p"))
 		for cpus := range int64(6) {
-			b.Begin(rig.Joining("n1", cpus+1))
+			b.Begin(rig.RegisterNodeOp("n1", cpus+1))
 			b.Steps(int(b.Random() % 30))
 		}
 		b.Settle()
-		rig.Same(r, "placed", b.live(plain, claiming), 3, 3)
+		rig.EqualSlice(r, "placed", b.live(plain, claiming), 3, 3)
 	})
 }
 
 func TestParkedServiceIsWokenByAskingForLess(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	b.Node("n1", 1)
-	b.Pool("p", rig.Counted(1))
+	b.Pool("p", rig.CountPool(1))
 	job := b.Job("render", 1, rig.CPUs(4), rig.Claims("p"))
 	b.Job("render", 1, rig.CPUs(1), rig.Claims("p"))
 	b.Advance(time.Second)
-	rig.Same(b.Rig, "placed", b.live(job), 1)
+	rig.EqualSlice(b.Rig, "placed", b.live(job), 1)
 }
 
 func TestParkedTasksGiveTheirGrantsToOneThatFitsAndComeToRest(t *testing.T) {
 	rig.Seeds(t, 10, func(r *rig.Rig) {
 		b := newBench(r)
 		b.Node("small", 1)
-		b.Pool("one", rig.Counted(1))
+		b.Pool("one", rig.CountPool(1))
 		wide := b.Job("wide", 2, rig.CPUs(4), rig.Claims("one"), rig.Priority(90))
 		b.Job("wider", 2, rig.CPUs(8), rig.Claims("one"), rig.Priority(90))
 		b.atRest()
 		narrow := b.Job("narrow", 1, rig.Claims("one"))
-		rig.Same(r, "placed", b.live(wide, narrow), 0, 1)
+		rig.EqualSlice(r, "placed", b.live(wide, narrow), 0, 1)
 
 		b.Node("large", 4)
 		b.Succeed(b.Live(narrow)[0])
-		rig.Same(r, "placed with room and the grant", b.live(wide), 1)
+		rig.EqualSlice(r, "placed with room and the grant", b.live(wide), 1)
 	})
 }
 
 func TestGlobalTaskWithoutRoomHoldsUpNoOtherNode(t *testing.T) {
 	rig.Seeds(t, 5, func(r *rig.Rig) {
 		b := newBench(r)
-		b.Pool("p", rig.Counted(2))
+		b.Pool("p", rig.CountPool(2))
 		b.Node("small", 1)
 		logs := b.Job("logs", 0, rig.Mode(messages.Mode_MODE_GLOBAL), rig.CPUs(2), rig.Claims("p"))
 		b.Node("a", 2)
 		b.Node("b", 2)
-		rig.Same(r, "placed", b.live(logs), 2)
+		rig.EqualSlice(r, "placed", b.live(logs), 2)
 		b.atRest()
 
-		b.Pool("p", rig.Counted(3))
+		b.Pool("p", rig.CountPool(3))
 		b.Node("small", 2)
-		rig.Same(r, "placed once its node has grown", b.live(logs), 3)
+		rig.EqualSlice(r, "placed once its node has grown", b.live(logs), 3)
 	})
 }
 
@@ -117,7 +117,7 @@ func TestParkedTasksAreExplainedWithNumbers(t *testing.T) {
 func TestRemovedServiceLeavesNoEntry(t *testing.T) {
 	rig.Seeds(t, 5, func(r *rig.Rig) {
 		b := newBench(r)
-		b.Pool("p", rig.Counted(1))
+		b.Pool("p", rig.CountPool(1))
 		b.Act(b.Job("plain", 2), messages.Verb_VERB_REMOVE)
 		b.Act(b.Job("claiming", 2, rig.Claims("p")), messages.Verb_VERB_REMOVE)
 		rig.Equal(r, "entries", b.broker.entries.Len(), 0)
@@ -129,12 +129,12 @@ func TestParkedTasksSurviveACrash(t *testing.T) {
 	for _, path := range []string{"broker", "broker/planner-0", "arbiter", "ballot", "ballot/voter-pools"} {
 		t.Run(path, func(t *testing.T) {
 			b := newBench(rig.New(t, 1))
-			b.Pool("p", rig.Counted(2))
+			b.Pool("p", rig.CountPool(2))
 			plain, claiming := b.Job("plain", 2), b.Job("claiming", 2, rig.Claims("p"))
-			b.Doom(path)
+			b.CrashAtNextMessage(path)
 			b.Node("n1", 4)
 			b.Advance(2 * evaluationTimeout)
-			rig.Same(b.Rig, "placed", b.live(plain, claiming), 2, 2)
+			rig.EqualSlice(b.Rig, "placed", b.live(plain, claiming), 2, 2)
 			b.atRest()
 		})
 	}

@@ -38,7 +38,7 @@ type reserve struct {
 }
 
 // guide returns what planners should know besides the registry, and when some of it lapses.
-func (b *broker) guide(c *kit.Context, snapshot *registry.Snapshot, service *registry.Standing) (*plumbing.Guidance, time.Time) {
+func (b *broker) guide(c *kit.Context, snapshot *registry.Snapshot, service *registry.ServiceView) (*plumbing.PlacementHints, time.Time) {
 	guidance, until := b.strikes.Guide(snapshot, service, c.Now())
 	if kept := b.reserve.kept; kept != nil && kept.Service != service.Id && scheduler.Yields(service.Spec, snapshot.Spec(snapshot.Service(kept.Service))) {
 		guidance.Reservation = kept
@@ -89,7 +89,7 @@ func (b *broker) chooseReservation(c *kit.Context, snapshot *registry.Snapshot) 
 	r := &b.reserve
 	find := func(id uint64, since time.Time, kept *plumbing.Reservation) *plumbing.Reservation {
 		service := snapshot.Rules(id)
-		if service == nil || service.All.Unplaced == service.All.Held {
+		if service == nil || service.All.Unplaced == service.All.HeldUnplaced {
 			return nil
 		}
 		var age time.Duration
@@ -134,12 +134,13 @@ func (b *broker) chooseReservation(c *kit.Context, snapshot *registry.Snapshot) 
 // keep changes the reservation, and wakes those that fit without the old one.
 func (b *broker) keep(c *kit.Context, snapshot *registry.Snapshot, next *plumbing.Reservation) {
 	old := b.reserve.kept
-	if b.reserve.kept = next; old == nil || proto.Equal(old, next) {
+	b.reserve.kept = next
+	if old == nil || proto.Equal(old, next) {
 		return
 	}
 	b.wake(c, snapshot, slices.DeleteFunc(b.parked.Values(), func(e *entry) bool {
 		service := snapshot.Rules(e.service)
-		return service != nil && !b.fits(c, snapshot, service, e, snapshot.Rooms())
+		return service != nil && !b.fits(c, snapshot, service, e, snapshot.AllNodeResources())
 	}))
 }
 

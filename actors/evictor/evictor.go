@@ -47,7 +47,7 @@ type docket struct {
 	timer   *kit.Pending
 }
 
-func (e *evictor) Start(c *kit.Context) { e.feed = e.registry.Follow(c, e) }
+func (e *evictor) Start(c *kit.Context) { e.feed = e.registry.Subscribe(c, e) }
 
 func (e *evictor) Receive(c *kit.Context, message proto.Message) {
 	if changes, ok := message.(*plumbing.Changes); ok {
@@ -61,8 +61,8 @@ func (e *evictor) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 		d.timer.Cancel()
 	}
 	e.cases, e.line = make(map[uint64]*docket), nil
-	for room := range snapshot.Rooms() {
-		e.review(c, room.Node, 0)
+	for room := range snapshot.AllNodeResources() {
+		e.review(c, room.Provider, 0)
 	}
 	e.rules.rebuild(c, snapshot)
 }
@@ -123,10 +123,10 @@ func (e *evictor) serve(c *kit.Context) {
 	snapshot := e.registry.Snapshot()
 	for ; len(e.line) > 0; e.line = e.line[1:] {
 		d := e.line[0]
-		if e.cases[d.node] != d || d.absence.GivenUp || snapshot.Room(d.node).Tasks == 0 {
+		if e.cases[d.node] != d || d.absence.GivenUp || snapshot.NodeResources(d.node).Tasks == 0 {
 			continue
 		}
-		if allowed, retry := e.pace.Take(snapshot.Nodes(), c.Now()); !allowed {
+		if allowed, retry := e.pace.Take(snapshot.NodeCount(), c.Now()); !allowed {
 			c.Log().Debug("many nodes are silent, so their tasks are replaced a few nodes at a time", "waiting", len(e.line))
 			e.turn = c.After(retry.Sub(c.Now()), func() { e.serve(c) })
 			return
@@ -140,7 +140,7 @@ func (e *evictor) act(c *kit.Context, d *docket) {
 	d.timer.Cancel()
 	snapshot := e.registry.Snapshot()
 	// A snapshot that is ahead may show another absence than the one that this docket has timed.
-	if snapshot.Room(d.node).Present != d.present {
+	if snapshot.NodeResources(d.node).Reachable != d.present {
 		return
 	}
 	evict, next := scheduler.Evictions(snapshot, d.node, d.absence, c.Now())

@@ -31,9 +31,9 @@ func (g *gateway) authenticate(c call, request *plumbing.AuthenticateRequest) {
 	}
 }
 
-// Accepts answers from a leader's snapshot what its gateway would, if the credential is good. Otherwise it
+// AuthenticateFromSnapshot answers from a leader's snapshot what its gateway would, if the credential is good. Otherwise it
 // returns nil, and the gateway is to be asked.
-func Accepts(snapshot *registry.Snapshot, request *plumbing.AuthenticateRequest, now time.Time) *plumbing.AuthenticateResponse {
+func AuthenticateFromSnapshot(snapshot *registry.Snapshot, request *plumbing.AuthenticateRequest, now time.Time) *plumbing.AuthenticateResponse {
 	response, _ := verdict(snapshot, request, now).(*plumbing.AuthenticateResponse)
 	return response
 }

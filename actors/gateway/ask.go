@@ -97,7 +97,8 @@ func compute[T proto.Message](c call, label string, work func() (T, *messages.Fa
 		}
 		return response, nil
 	}, func(reply proto.Message, err error) {
-		if then(); err != nil {
+		then()
+		if err != nil {
 			reply = messages.AsFailure(err)
 		}
 		c.answer(reply)

@@ -20,19 +20,19 @@ func (g *gateway) listNodes(c call, request *messages.ListNodesRequest) {
 	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
 		response := &messages.ListNodesResponse{}
 		for room := range snapshot.NodesFrom(cmp.Or(request.Name, first)) {
-			if request.Name != "" && room.Node.Name != request.Name {
+			if request.Name != "" && room.Provider.Name != request.Name {
 				break
 			}
 			if len(response.Nodes) == nodesPerPage {
-				response.NextPageToken = nodeTokenPrefix + room.Node.Name
+				response.NextPageToken = nodeTokenPrefix + room.Provider.Name
 				break
 			}
-			node := room.Node.GetNode()
+			node := room.Provider.GetNode()
 			if node.Removed {
 				continue
 			}
 			response.Nodes = append(response.Nodes, &messages.NodeInfo{
-				Id: room.Node.Id, Name: room.Node.Name, State: stateOf(room), Labels: node.EffectiveLabels(), Resources: node.Resources,
+				Id: room.Provider.Id, Name: room.Provider.Name, State: stateOf(room), Labels: node.EffectiveLabels(), Resources: node.Resources,
 				Address: node.Address, ActorKinds: node.ActorHost().GetKinds(), Drivers: node.Drivers, DrainDeadline: timestamp(node.DrainDeadline),
 				Used: &messages.Resources{CpuMillis: room.Used.CPU, MemoryBytes: room.Used.Memory, DeviceMillis: room.UsedDevices()}, Tasks: uint64(room.Tasks),
 			})
@@ -41,11 +41,11 @@ func (g *gateway) listNodes(c call, request *messages.ListNodesRequest) {
 	})
 }
 
-func stateOf(room registry.Room) messages.NodeState {
+func stateOf(room registry.NodeResources) messages.NodeState {
 	switch {
-	case room.Ready:
+	case room.Schedulable:
 		return messages.NodeState_NODE_STATE_READY
-	case room.Present:
+	case room.Reachable:
 		return messages.NodeState_NODE_STATE_DRAINING
 	}
 	return messages.NodeState_NODE_STATE_UNREACHABLE
@@ -83,7 +83,7 @@ func (g *gateway) listPools(c call, request *messages.ListPoolsRequest) {
 		for provider := range snapshot.Pools() {
 			pool := provider.GetPool()
 			response.Pools = append(response.Pools, &messages.PoolInfo{
-				Name: provider.Name, Pool: pool, Size: pool.Size(), Held: snapshot.Held(provider.Name),
+				Name: provider.Name, Pool: pool, Size: pool.Size(), Held: snapshot.HeldCount(provider.Name),
 			})
 		}
 		c.answer(response)
@@ -125,6 +125,6 @@ func checkSubject(snapshot *registry.Snapshot, namespace, name string) *messages
 	if name == "" || snapshot.NodeNamed(name) != nil || snapshot.Pool(name) != nil || snapshot.Secret(namespace, name) != nil {
 		return nil
 	}
-	_, failure := snapshot.Find(namespace, name)
+	_, failure := snapshot.FindService(namespace, name)
 	return failure
 }

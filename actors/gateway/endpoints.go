@@ -28,7 +28,7 @@ func (g *gateway) listEndpoints(c call, request *messages.ListEndpointsRequest) 
 		g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
 			services := servicesIn(snapshot, request.Namespace, request.AllNamespaces, request.PageToken)
 			if request.Name != "" {
-				named, failure := snapshot.Find(request.Namespace, request.Name)
+				named, failure := snapshot.FindService(request.Namespace, request.Name)
 				if failure != nil {
 					c.answer(failure)
 					return
@@ -79,7 +79,7 @@ func portProblems(snapshot *registry.Snapshot, ports ...*messages.PublishedPort)
 
 // addPorts keeps a service from being ready until it has its published ports. A node that cannot open
 // one does not, since the others serve.
-func addPorts(status *messages.ServiceStatus, snapshot *registry.Snapshot, service *registry.Standing) {
+func addPorts(status *messages.ServiceStatus, snapshot *registry.Snapshot, service *registry.ServiceView) {
 	if service.Removed || len(service.Published) == 0 && !service.Spec.Template.Publishes() {
 		return
 	}

@@ -80,7 +80,7 @@ func (g *gateway) beginExec(c call, request *messages.StartExecRequest, op *plum
 
 // taskToEnter prefers a task that is not about to stop.
 func taskToEnter(snapshot *registry.Snapshot, request *messages.StartExecRequest) (*messages.Task, *messages.Failure) {
-	service, failure := snapshot.Find(request.Namespace, request.Name)
+	service, failure := snapshot.FindService(request.Namespace, request.Name)
 	if failure != nil {
 		return nil, failure
 	}

@@ -31,8 +31,8 @@ const (
 type Config struct {
 	// Name is the server's.
 	Name string
-	// Answers counts what it says to requests.
-	Answers *meter.Requests
+	// Requests counts what it says to requests.
+	Requests *meter.Requests
 
 	Registry      registrar.Client
 	Ballot, Nodes *actor.PID
@@ -40,8 +40,8 @@ type Config struct {
 	Replica registrar.Client
 	Uplink  *actor.PID
 
-	// Key seals secrets. It may be nil.
-	Key *seal.Key
+	// SecretsKey seals secrets. It may be nil.
+	SecretsKey *seal.Key
 }
 
 // New returns a gateway.
@@ -77,7 +77,7 @@ type call struct {
 func (c call) answer(reply proto.Message) {
 	c.gateway.calls--
 	failure, _ := reply.(*messages.Failure)
-	c.gateway.Answers.Answered(failure)
+	c.gateway.Requests.Answered(failure)
 	c.Send(c.sender, reply)
 }
 

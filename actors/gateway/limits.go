@@ -16,7 +16,7 @@ const maxLimitProblems = 3
 
 // limitProblems says which of a service's nodes cannot enforce its limits. Nodes with the same reason share a line.
 // A job's ended tasks count too, since a short one is over before anybody looks.
-func limitProblems(snapshot *registry.Snapshot, service *registry.Standing) []string {
+func limitProblems(snapshot *registry.Snapshot, service *registry.ServiceView) []string {
 	template := service.Spec.GetTemplate()
 	if template.Limits() == (messages.Limits{}) {
 		return nil
@@ -26,7 +26,7 @@ func limitProblems(snapshot *registry.Snapshot, service *registry.Standing) []st
 		others            int
 	}
 	var groups []group
-	for id, presence := range snapshot.Presence(service.Id) {
+	for id, presence := range snapshot.CountsByNode(service.Id) {
 		node := snapshot.Provider(id)
 		caveat := caveatOf(node.GetNode(), template.Driver())
 		if !concerns(caveat, template.Limits()) || presence.Live == 0 && !service.Spec.IsJob() {

@@ -44,9 +44,9 @@ func TestAStatusSaysWhereItsLimitsAreNotEnforced(t *testing.T) {
 			t.Fatal(err)
 		}
 		writer := registry.NewWriter()
-		writer.Restore(&plumbing.Effects{Put: objects})
-		_, snapshot := writer.Seal(1)
-		if got := statusOf(snapshot, snapshot.Standing(1), nil, time.Time{}).LimitProblems; !slices.Equal(got, test.want) {
+		writer.Replay(&plumbing.Effects{Put: objects})
+		_, snapshot := writer.EndBatch(1)
+		if got := statusOf(snapshot, snapshot.ServiceView(1), nil, time.Time{}).LimitProblems; !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
 		}
 	}

@@ -27,8 +27,8 @@ func crowdedJob(t *testing.T) *registry.Snapshot {
 		t.Fatal(err)
 	}
 	writer := registry.NewWriter()
-	writer.Restore(&plumbing.Effects{Put: objects})
-	_, snapshot := writer.Seal(1)
+	writer.Replay(&plumbing.Effects{Put: objects})
+	_, snapshot := writer.EndBatch(1)
 	return snapshot
 }
 

@@ -21,8 +21,8 @@ func (g *gateway) locateLogs(c call, request *plumbing.LocateLogsRequest) {
 		known[node] = true
 	}
 	ended := func(snapshot *registry.Snapshot) bool {
-		service := snapshot.Standing(request.Service)
-		return service == nil || request.UntilEnded && service.All.Live == 0 && !service.Starting()
+		service := snapshot.ServiceView(request.Service)
+		return service == nil || request.UntilEnded && service.All.Live == 0 && !service.MayStartTasks()
 	}
 	news := func(snapshot *registry.Snapshot) bool {
 		for node := range nodesWithOutput(snapshot, request) {
@@ -44,7 +44,7 @@ func (g *gateway) locateLogs(c call, request *plumbing.LocateLogsRequest) {
 
 // checkSlots refuses a slot that the service neither has nor keeps a task of.
 func checkSlots(snapshot *registry.Snapshot, request *plumbing.LocateLogsRequest) *messages.Failure {
-	service := snapshot.Standing(request.Service)
+	service := snapshot.ServiceView(request.Service)
 	for _, slot := range request.Slots {
 		if service != nil && !service.HasSlot(slot) && snapshot.LastTask(service.Id, slot) == nil {
 			return messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "%s has no slot %d: `troupe tasks %[1]s` shows its slots", service.Name, slot)
@@ -60,7 +60,7 @@ const maxLocatedSlots = 100
 func nodesWithOutput(snapshot *registry.Snapshot, request *plumbing.LocateLogsRequest) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		if len(request.Slots) == 0 || len(request.Slots) > maxLocatedSlots {
-			for node := range snapshot.Presence(request.Service) {
+			for node := range snapshot.CountsByNode(request.Service) {
 				if !yield(node) {
 					return
 				}
@@ -90,7 +90,8 @@ func (g *gateway) readLogs(c call, request *plumbing.ReadLogsRequest) {
 		return
 	}
 	ask(c, g.leaders(g.Nodes), request, func(reply proto.Message, failure *messages.Failure) {
-		if resume(); failure != nil {
+		resume()
+		if failure != nil {
 			reply = failure
 		}
 		c.answer(reply)

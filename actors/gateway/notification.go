@@ -18,20 +18,20 @@ const (
 // page is a notification that lacks only the reasons which the leader's actors know.
 type page struct {
 	*messages.Notification
-	services []*registry.Standing
+	services []*registry.ServiceView
 	tasks    []*messages.Task
 	bytes    int
 }
 
 // concerned returns the services that the page has a status or a task of.
-func (p *page) concerned(snapshot *registry.Snapshot) []*registry.Standing {
+func (p *page) concerned(snapshot *registry.Snapshot) []*registry.ServiceView {
 	services, seen := slices.Clone(p.services), make(map[uint64]bool)
 	for _, service := range services {
 		seen[service.Id] = true
 	}
 	for id := range messages.ByService(p.tasks) {
 		if !seen[id] {
-			services, seen[id] = append(services, snapshot.Standing(id)), true
+			services, seen[id] = append(services, snapshot.ServiceView(id)), true
 		}
 	}
 	return services
@@ -51,7 +51,7 @@ func (s *subscription) nextPage(snapshot *registry.Snapshot) *page {
 	}
 	for !p.full() && s.services.Len() > 0 {
 		id, _ := s.services.PopMin()
-		if service := snapshot.Standing(id); service != nil {
+		if service := snapshot.ServiceView(id); service != nil {
 			p.services, p.bytes, s.told[id] = append(p.services, service), p.bytes+statusBytes, true
 		} else if present, told := s.told[id]; told && !present {
 			p.DeletedServices = append(p.DeletedServices, id)

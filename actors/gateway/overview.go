@@ -32,15 +32,15 @@ func (g *gateway) getOverview(c call, request *messages.GetOverviewRequest) {
 func sumNodes(overview *messages.GetOverviewResponse, snapshot *registry.Snapshot) {
 	overview.Offered = &messages.Resources{DeviceMillis: make(map[string]int64)}
 	overview.Used = &messages.Resources{DeviceMillis: make(map[string]int64)}
-	for room := range snapshot.Rooms() {
-		node := room.Node.GetNode()
+	for room := range snapshot.AllNodeResources() {
+		node := room.Provider.GetNode()
 		switch {
 		case node.Removed:
 			continue
-		case !room.Present:
+		case !room.Reachable:
 			overview.NodesUnreachable++
 			continue
-		case room.Ready:
+		case room.Schedulable:
 			overview.NodesReady++
 		default:
 			overview.NodesDraining++
@@ -62,7 +62,7 @@ func sumServices(overview *messages.GetOverviewResponse, snapshot *registry.Snap
 	states := make(map[messages.ServiceState]uint32)
 	var failed, others []uint64
 	for named := range snapshot.ServicesFrom("", "") {
-		service := snapshot.Standing(named.Id)
+		service := snapshot.ServiceView(named.Id)
 		state, waiting := service.State(), waitingSlots(service)
 		states[state]++
 		overview.TasksRunning += uint64(service.All.Running)
@@ -98,17 +98,17 @@ func nodeMapOf(snapshot *registry.Snapshot, request *messages.GetNodeMapRequest,
 	response, names := &messages.GetNodeMapResponse{}, make(map[string]string)
 	for room := range snapshot.NodesFrom(first) {
 		if len(response.Nodes) == nodesPerMap {
-			response.NextPageToken = nodeTokenPrefix + room.Node.Name
+			response.NextPageToken = nodeTokenPrefix + room.Provider.Name
 			break
 		}
-		node := room.Node.GetNode()
+		node := room.Provider.GetNode()
 		if node.Removed {
 			continue
 		}
 		labels := node.EffectiveLabels()
 		maps.Copy(names, labels)
 		use := &messages.NodeUse{
-			Name: room.Node.Name, State: stateOf(room), Group: labels[request.GroupBy], Tasks: uint32(room.Tasks),
+			Name: room.Provider.Name, State: stateOf(room), Group: labels[request.GroupBy], Tasks: uint32(room.Tasks),
 			Cpu: thousandths(room.Used.CPU, room.Total.CPU), Memory: thousandths(room.Used.Memory, room.Total.Memory),
 		}
 		held := room.UsedDevices()

@@ -90,10 +90,10 @@ func (g *gateway) checkWatches() {
 
 // explain gets the reasons that are not in the registry, for the services that have unplaced tasks.
 // If the actors that know them do not answer, the rest of the read is still worth having.
-func (g *gateway) explain(c call, services []*registry.Standing, then func(map[uint64]*plumbing.Explanation)) {
+func (g *gateway) explain(c call, services []*registry.ServiceView, then func(map[uint64]*plumbing.Explanation)) {
 	question := &plumbing.Explain{}
 	for _, service := range services {
-		if service.All.Unplaced > service.All.Held {
+		if service.All.Unplaced > service.All.HeldUnplaced {
 			question.Explanations = append(question.Explanations, &plumbing.Explanation{Service: service.Id})
 		}
 	}

@@ -13,11 +13,11 @@ func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
 	if !g.leads(c, request) {
 		return
 	}
-	if g.Key == nil {
+	if g.SecretsKey == nil {
 		c.answer(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "the server was started without a key for secrets"))
 		return
 	}
-	secret := g.Key.Seal(cmp.Or(request.Namespace, messages.DefaultNamespace), request.Name, request.Value)
+	secret := g.SecretsKey.Seal(cmp.Or(request.Namespace, messages.DefaultNamespace), request.Name, request.Value)
 	secret.Shape = plumbing.ShapeOf(request.Value)
 	put := &plumbing.PutSecret{RequestId: request.RequestId, Retry: request.Retry, Secret: secret, SetBy: request.SetBy}
 	g.submit(c, &plumbing.Operation{Kind: &plumbing.Operation_PutSecret{PutSecret: put}}, func(outcome *plumbing.Outcome) {
@@ -38,7 +38,7 @@ func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
 }
 
 func (g *gateway) listSecrets(c call, request *messages.ListSecretsRequest) {
-	key := g.Key
+	key := g.SecretsKey
 	g.read(c, false, func(snapshot *registry.Snapshot) {
 		compute(c, "secrets", func() (*messages.ListSecretsResponse, *messages.Failure) {
 			response, users := &messages.ListSecretsResponse{}, map[string]map[string][]string{}

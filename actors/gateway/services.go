@@ -49,7 +49,7 @@ func (g *gateway) listServices(c call, request *messages.ListServicesRequest) {
 	})
 }
 
-func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesRequest) (services []*registry.Standing, next string, failure *messages.Failure) {
+func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesRequest) (services []*registry.ServiceView, next string, failure *messages.Failure) {
 	if failure := checkPosition(request.PageToken, request.Namespace, request.AllNamespaces); failure != nil {
 		return nil, "", failure
 	}
@@ -57,12 +57,12 @@ func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesR
 		return nil, "", messages.Failf(invalid, "a listing names at most %d services: ask for fewer at once, or for all by pages", maxChosen)
 	}
 	for _, id := range request.Ids {
-		if service := snapshot.Standing(id); service != nil {
+		if service := snapshot.ServiceView(id); service != nil {
 			services = append(services, service)
 		}
 	}
 	for _, name := range request.Names {
-		service, failure := snapshot.Find(request.Namespace, name)
+		service, failure := snapshot.FindService(request.Namespace, name)
 		if failure != nil {
 			return nil, "", failure
 		}
@@ -77,7 +77,7 @@ func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesR
 		if text != "" && !strings.Contains(strings.ToLower(positionOf(service)), text) {
 			continue
 		}
-		standing := snapshot.Standing(service.Id)
+		standing := snapshot.ServiceView(service.Id)
 		if request.State != messages.ServiceState_SERVICE_STATE_UNSPECIFIED && standing.State() != request.State {
 			continue
 		}
@@ -107,8 +107,8 @@ func servicesIn(snapshot *registry.Snapshot, namespace string, all bool, positio
 	}
 }
 
-func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanation *plumbing.Explanation, now time.Time) *messages.ServiceStatus {
-	open := service.Open()
+func statusOf(snapshot *registry.Snapshot, service *registry.ServiceView, explanation *plumbing.Explanation, now time.Time) *messages.ServiceStatus {
+	open := service.OpenSlotCount()
 	status := &messages.ServiceStatus{
 		Id: service.Id, Namespace: service.Namespace, Name: service.Name, Mode: service.Spec.Mode,
 		State: service.State(), Revision: service.Revision, Iteration: service.Iteration,
@@ -122,7 +122,7 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 		// Until it is replaced, a task of the last rollout serves as well as one of this.
 		status.Running = uint64(service.All.Running)
 		status.Healthy, status.Updated, status.Rollout = uint64(service.All.Healthy), uint64(service.Current.Healthy), service.Rollout
-		if service.Rolls() {
+		if service.UsesSuccessors() {
 			// A slot that has two counts once.
 			limit := uint64(open)
 			status.Running, status.Healthy, status.Updated = min(status.Running, limit), min(status.Healthy, limit), min(status.Updated, limit)
@@ -136,16 +136,16 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 		status.LastRun = service.Outcome
 	}
 	if service.Spec.Loaded {
-		status.Loaded = uint64(service.Current.Resting)
+		status.Loaded = uint64(service.Current.HeldOnNode)
 	}
-	if service.Starting() {
+	if service.MayStartTasks() {
 		status.Waiting = waitingSlots(service)
 		status.Waits = waitsOf(snapshot, service, explanation, open, now)
 	}
 
-	hopeless := service.Hopeless()
+	hopeless := service.StuckReason()
 	switch {
-	case service.Ready() || service.Prepared() || unrun && hopeless == "":
+	case service.Ready() || service.FullyLoaded() || unrun && hopeless == "":
 		status.Readiness = messages.Readiness_READINESS_READY
 	case hopeless != "":
 		status.Readiness, status.Reason = messages.Readiness_READINESS_NEVER, hopeless+detailOf(snapshot, service)
@@ -153,7 +153,7 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 		status.Reason = status.Waits[0].Reason
 	}
 	if service.Rollout.Undone() && hopeless == "" {
-		status.Reason = "it " + service.Setback()
+		status.Reason = "it " + service.RolloutFailure()
 	}
 	if service.Spec.Itemised {
 		status.ItemsRemoved = service.SlotLimit - service.Slots
@@ -164,8 +164,8 @@ func statusOf(snapshot *registry.Snapshot, service *registry.Standing, explanati
 }
 
 // waitingSlots counts the open slots whose task neither runs nor is loaded.
-func waitingSlots(service *registry.Standing) uint64 {
-	if !service.Starting() {
+func waitingSlots(service *registry.ServiceView) uint64 {
+	if !service.MayStartTasks() {
 		return 0
 	}
 	filled := service.All.Running
@@ -173,9 +173,9 @@ func waitingSlots(service *registry.Standing) uint64 {
 		filled = service.Current.Running
 	}
 	if service.Spec.Loaded {
-		filled += service.Current.Resting
+		filled += service.Current.HeldOnNode
 	}
-	return uint64(max(service.Open()-filled, 0))
+	return uint64(max(service.OpenSlotCount()-filled, 0))
 }
 
 func timestamp(nanos int64) *timestamppb.Timestamp {

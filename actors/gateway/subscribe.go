@@ -94,7 +94,8 @@ func (g *gateway) publish(c *kit.Context, changes *plumbing.Changes) {
 			s.forget()
 		default:
 			s.version = changes.To
-			if s.note(snapshot, changes.Effects); s.tasks.Len() > maxUntold {
+			s.note(snapshot, changes.Effects)
+			if s.tasks.Len() > maxUntold {
 				s.forget()
 			}
 		}
@@ -155,7 +156,8 @@ func (g *gateway) tell(c *kit.Context, s *subscription) {
 		}
 		c.Send(s.pid, page.fill(snapshot, explanations, c.Now()))
 		s.touch = kit.Ask(c, s.pid, &actor.Touch{}, subscriberPatience, func(_ *actor.Touched, err error) {
-			if s.busy = false; err == nil {
+			s.busy = false
+			if err == nil {
 				g.tell(c, s)
 				return
 			}

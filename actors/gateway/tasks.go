@@ -18,7 +18,7 @@ const tasksPerPage = 5000
 // taskPage ends between slots, so that a token need only name a service and a slot.
 type taskPage struct {
 	tasks    []*messages.Task
-	services []*registry.Standing
+	services []*registry.ServiceView
 	next     string
 }
 
@@ -56,7 +56,7 @@ func selectTasks(snapshot *registry.Snapshot, request *messages.ListTasksRequest
 	}
 	services := servicesIn(snapshot, request.Namespace, request.AllNamespaces, position)
 	if request.Name != "" {
-		named, failure := snapshot.Find(request.Namespace, request.Name)
+		named, failure := snapshot.FindService(request.Namespace, request.Name)
 		if failure != nil {
 			return nil, failure
 		}
@@ -68,7 +68,7 @@ func selectTasks(snapshot *registry.Snapshot, request *messages.ListTasksRequest
 		if positionOf(service) != position {
 			fromSlot = request.FromSlot
 		}
-		page.services = append(page.services, snapshot.Standing(service.Id))
+		page.services = append(page.services, snapshot.ServiceView(service.Id))
 		for task := range snapshot.Tasks(service.Id, fromSlot) {
 			if !asksFor(snapshot, request, task) {
 				continue
@@ -143,7 +143,7 @@ func infoOf(snapshot *registry.Snapshot, service *plumbing.Service, task *messag
 		if task.Live() && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
 			info.Reason = whyHeld(snapshot, task)
 		}
-		if task.Live() && !snapshot.Room(task.Node).Present {
+		if task.Live() && !snapshot.NodeResources(task.Node).Reachable {
 			info.Reason = "its node does not answer, and it is replaced once it is declared lost"
 			if snapshot.Leased(task) {
 				info.Reason = "its node does not answer, and it is replaced once its lease and stop grace have run out"
@@ -156,10 +156,10 @@ func infoOf(snapshot *registry.Snapshot, service *plumbing.Service, task *messag
 }
 
 func whyHeld(snapshot *registry.Snapshot, task *messages.Task) string {
-	if victim := snapshot.Awaited(task); victim != nil {
+	if victim := snapshot.LiveVictim(task); victim != nil {
 		return fmt.Sprintf("starts once task %d of %s has stopped", victim.Id, snapshot.Service(victim.Service).GetName())
 	}
-	switch service := snapshot.Standing(task.Service); {
+	switch service := snapshot.ServiceView(task.Service); {
 	case service == nil:
 	case service.Spec.Loaded:
 		return "is loaded, and runs once it is started"

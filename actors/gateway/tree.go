@@ -27,12 +27,13 @@ func (g *gateway) getTree(c call, request *messages.GetTreeRequest) {
 
 // takeCensus walks the tree outside the actor, and once for all who ask meanwhile.
 func (g *gateway) takeCensus(c call) {
-	if g.onlookers = append(g.onlookers, c); len(g.onlookers) > 1 {
+	g.onlookers = append(g.onlookers, c)
+	if len(g.onlookers) > 1 {
 		return
 	}
 	name, snapshot := g.Name, g.Registry.Snapshot()
 	kit.Go(c.Context, "census", askTimeout, func(context.Context) (proto.Message, error) {
-		tree := c.Census()
+		tree := c.DescribeTree()
 		nameServices(tree, snapshot)
 		return &messages.GetTreeResponse{Name: name, Tree: tree}, nil
 	}, func(reply proto.Message, err error) {

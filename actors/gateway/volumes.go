@@ -17,13 +17,13 @@ func (g *gateway) listVolumes(c call, request *messages.ListVolumesRequest) {
 		var last *messages.VolumeInfo
 		for volume := range snapshot.Volumes(namespace) {
 			info := &messages.VolumeInfo{Volume: volume}
-			if room := snapshot.Room(volume.Node); room.Node != nil && !room.Node.GetNode().Removed {
+			if room := snapshot.NodeResources(volume.Node); room.Provider != nil && !room.Provider.GetNode().Removed {
 				info.NodeState = stateOf(room)
 			}
 			if last != nil && last.Volume.Namespace == volume.Namespace && last.Volume.Name == volume.Name {
 				info.Services = last.Services
 			} else {
-				for service := range snapshot.Mounting(volume.Namespace, volume.Name) {
+				for service := range snapshot.ServicesMounting(volume.Namespace, volume.Name) {
 					info.Services = append(info.Services, service.Name)
 				}
 			}

@@ -14,7 +14,8 @@ func (g *gateway) getVoterState(c call, request *messages.GetVoterStateRequest) 
 		const overhead = 8
 		response, size := &messages.GetVoterStateResponse{}, 0
 		for entry := range snapshot.Section(plumbing.VoterSection(request.Voter)).EntriesFrom(request.From) {
-			if size += len(entry.Key) + len(entry.Value) + overhead; size > maxMessageBytes {
+			size += len(entry.Key) + len(entry.Value) + overhead
+			if size > maxMessageBytes {
 				response.Next = entry.Key
 				break
 			}

@@ -15,7 +15,7 @@ const onItsWay = "is on its way to a node"
 
 // waitsOf accounts for every open slot that has no running task of this iteration. The reasons that
 // someone may have to act on come first.
-func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanation *plumbing.Explanation, open int64, now time.Time) []*messages.Wait {
+func waitsOf(snapshot *registry.Snapshot, service *registry.ServiceView, explanation *plumbing.Explanation, open int64, now time.Time) []*messages.Wait {
 	var waits []*messages.Wait
 	add := func(stage string, count int64, reason func() string) {
 		if count > 0 {
@@ -31,7 +31,7 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		blocker += troubleAhead(snapshot, service, now)
 	}
 
-	unexplained := current.Unplaced - current.Held
+	unexplained := current.Unplaced - current.HeldUnplaced
 	for _, wait := range explanation.GetWaits() {
 		if wait.Stage == "after" && blocker != "" {
 			// The voter's numbers are those of its vote, and these are today's.
@@ -44,16 +44,16 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		unexplained -= int64(wait.Count)
 	}
 	explained := len(waits)
-	add("restart", current.Held, func() string { return firstDelay(snapshot, service, now) })
+	add("restart", current.HeldUnplaced, func() string { return firstDelay(snapshot, service, now) })
 
 	// What is left has no task yet.
 	rest := open - current.Active()
 	old := min(service.All.Live-current.Live+current.Stopping, rest+current.Stopping)
 	serving := min(service.All.Healthy-current.Healthy, old)
 	switch {
-	case blocker != "" && !service.Spec.IsJob() && !service.Restoring() && service.All.Stopping == 0:
+	case blocker != "" && !service.Spec.IsJob() && !service.IsRollback() && service.All.Stopping == 0:
 		add("after", old, say("%s", blocker))
-	case service.Rolls() && service.Rollout != nil:
+	case service.UsesSuccessors() && service.Rollout != nil:
 		add("stopping", old-max(serving, 0), say("waits for %s to stop", units.Count(uint64(max(old-serving, 0)), "earlier task")))
 		add("update", serving, func() string { return whyKept(service) })
 	default:
@@ -66,7 +66,7 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 	case service.Spec.Gang && old > 0:
 		// A gang that has grown gets no new task while any of the old ones is there.
 		waits[len(waits)-1].Count += uint64(max(rest, 0))
-	case service.Headroom() <= 0:
+	case service.ConcurrencyLeft() <= 0:
 		add("concurrency", rest, say("its concurrency of %d is in use", service.Spec.Concurrency))
 	case explained > 0 && rest > 0:
 		// They are behind the window of unplaced tasks, and wait for the same thing.
@@ -76,20 +76,20 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 		unexplained += max(rest, 0)
 	}
 	add("starting", unexplained, say(onItsWay))
-	add("starting", current.Live-current.Running-current.Stopping-current.Resting, func() string {
-		return firstProgress(snapshot, service, explanation.GetInFull())
+	add("starting", current.Live-current.Running-current.Stopping-current.HeldOnNode, func() string {
+		return firstProgress(snapshot, service, explanation.GetDetailed())
 	})
 	add("health", current.Running-current.Healthy, func() string { return firstAilment(snapshot, service) })
 	if service.OnProbation && len(waits) == 0 && service.Complete() {
 		add("starting", current.Healthy, say("has just started, and is given a moment to show that it stays up"))
 	}
 	if !service.Spec.Loaded {
-		add("stopping", current.Resting, say("has its node, and starts once the tasks whose place it takes have stopped"))
+		add("stopping", current.HeldOnNode, say("has its node, and starts once the tasks whose place it takes have stopped"))
 	}
 
 	if service.Spec.IsGlobal() && open+service.Succeeded+service.Failed == 0 {
 		waits = append(waits, &messages.Wait{Stage: "placement", Reason: "the cluster has no node that is ready"})
-		if snapshot.Nodes() > 0 {
+		if snapshot.NodeCount() > 0 {
 			waits[len(waits)-1] = scheduler.Explain(snapshot, snapshot.Rules(service.Id), nil)
 		}
 	}
@@ -97,7 +97,7 @@ func waitsOf(snapshot *registry.Snapshot, service *registry.Standing, explanatio
 }
 
 // whyKept says why an update has yet to replace a slot's task.
-func whyKept(service *registry.Standing) string {
+func whyKept(service *registry.ServiceView) string {
 	switch rollout := service.Rollout; {
 	case rollout.Paused():
 		return fmt.Sprintf("keeps its earlier task, because the update to revision %d is paused", rollout.To)
@@ -109,7 +109,7 @@ func whyKept(service *registry.Standing) string {
 }
 
 // firstProgress returns what the first task says that is on a node, and has yet to run there.
-func firstProgress(snapshot *registry.Snapshot, service *registry.Standing, inFull bool) string {
+func firstProgress(snapshot *registry.Snapshot, service *registry.ServiceView, inFull bool) string {
 	// A large job has many tasks to look through, and processes seldom take long enough to tell.
 	const fewSlots = 256
 	if inFull || service.Spec.Template.Container != nil || service.Slots <= fewSlots {
@@ -122,7 +122,7 @@ func firstProgress(snapshot *registry.Snapshot, service *registry.Standing, inFu
 	return "is being started on its node"
 }
 
-func firstAilment(snapshot *registry.Snapshot, service *registry.Standing) string {
+func firstAilment(snapshot *registry.Snapshot, service *registry.ServiceView) string {
 	for task := range snapshot.Tasks(service.Id, 0) {
 		if task.State == messages.TaskState_TASK_STATE_RUNNING && task.Staying() && !task.Healthy() && task.Reason != "" {
 			return fmt.Sprintf("slot %d: %s", task.Slot, task.Reason)
@@ -132,7 +132,7 @@ func firstAilment(snapshot *registry.Snapshot, service *registry.Standing) strin
 }
 
 // outgrownPool names a pool that is smaller than the gang that claims it.
-func outgrownPool(snapshot *registry.Snapshot, service *registry.Standing) string {
+func outgrownPool(snapshot *registry.Snapshot, service *registry.ServiceView) string {
 	for _, pool := range service.Spec.Template.Claims {
 		if service.Spec.Gang && snapshot.Pool(pool).GetPool().Size() < service.Slots {
 			return pool
@@ -142,9 +142,9 @@ func outgrownPool(snapshot *registry.Snapshot, service *registry.Standing) strin
 }
 
 // troubleAhead names a dependency that keeps failing, which would otherwise look merely slow.
-func troubleAhead(snapshot *registry.Snapshot, service *registry.Standing, now time.Time) string {
+func troubleAhead(snapshot *registry.Snapshot, service *registry.ServiceView, now time.Time) string {
 	for _, name := range service.Spec.After {
-		if other := snapshot.Standing(snapshot.ServiceNamed(service.Namespace, name).GetId()); other != nil && other.Current.Held > 0 {
+		if other := snapshot.ServiceView(snapshot.ServiceNamed(service.Namespace, name).GetId()); other != nil && other.Current.HeldUnplaced > 0 {
 			return fmt.Sprintf("; %s: %s", name, firstDelay(snapshot, other, now))
 		}
 	}
@@ -152,10 +152,10 @@ func troubleAhead(snapshot *registry.Snapshot, service *registry.Standing, now t
 }
 
 // detailOf adds the numbers to the news that a service has failed or is stopped.
-func detailOf(snapshot *registry.Snapshot, service *registry.Standing) string {
+func detailOf(snapshot *registry.Snapshot, service *registry.ServiceView) string {
 	var detail string
 	if service.Outcome == messages.ServiceState_SERVICE_STATE_FAILED {
-		open := service.Open()
+		open := service.OpenSlotCount()
 		detail = fmt.Sprintf(": %d of %s failed", service.Failed, units.Count(uint64(open+service.Succeeded+service.Failed), "slot"))
 		if open > 0 {
 			detail += fmt.Sprintf(", so it gave up (max_failures) with %d not run", open)
@@ -171,7 +171,7 @@ func detailOf(snapshot *registry.Snapshot, service *registry.Standing) string {
 	return detail
 }
 
-func firstDelay(snapshot *registry.Snapshot, service *registry.Standing, now time.Time) string {
+func firstDelay(snapshot *registry.Snapshot, service *registry.ServiceView, now time.Time) string {
 	var before *messages.Task
 	for task := range snapshot.Tasks(service.Id, 0) {
 		if task.Node == 0 && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
@@ -187,7 +187,7 @@ func firstDelay(snapshot *registry.Snapshot, service *registry.Standing, now tim
 }
 
 func delayOf(snapshot *registry.Snapshot, task *messages.Task, now time.Time) string {
-	until, restored := snapshot.Standing(task.Service).NotBefore(task.Slot)
+	until, restored := snapshot.ServiceView(task.Service).NotBefore(task.Slot)
 	reason := fmt.Sprintf("starts attempt %d in %s", task.Attempt, units.Duration(max(time.Unix(0, until).Sub(now), 0)))
 	if restored {
 		reason += ", once the leases from before the restore have run out"

@@ -15,12 +15,12 @@ import (
 
 func (g *gateway) why(c call, request *messages.WhyRequest) {
 	g.read(c, false, func(snapshot *registry.Snapshot) {
-		service, failure := snapshot.Find(request.Namespace, request.Name)
+		service, failure := snapshot.FindService(request.Namespace, request.Name)
 		if failure != nil {
 			c.answer(failure)
 			return
 		}
-		question := &plumbing.Explain{Explanations: []*plumbing.Explanation{{Service: service.Id, InFull: true}}}
+		question := &plumbing.Explain{Explanations: []*plumbing.Explanation{{Service: service.Id, Detailed: true}}}
 		kit.Ask(c.Context, g.leaders(g.Ballot), question, explainTimeout, func(answer *plumbing.Explain, err error) {
 			if err != nil || len(answer.Explanations) != 1 {
 				c.answer(messages.Failf(unavailable, "the leader has not said how the voters stand: %v", err))
@@ -34,13 +34,13 @@ func (g *gateway) why(c call, request *messages.WhyRequest) {
 	})
 }
 
-func whyOf(snapshot *registry.Snapshot, service *registry.Rules, explanation *plumbing.Explanation, now time.Time) *messages.WhyResponse {
+func whyOf(snapshot *registry.Snapshot, service *registry.ServiceRules, explanation *plumbing.Explanation, now time.Time) *messages.WhyResponse {
 	response := &messages.WhyResponse{
-		Status:  statusOf(snapshot, service.Standing, explanation, now),
-		Nodes:   scheduler.Verdicts(snapshot, service, explanation.Guidance),
-		Summary: scheduler.Explain(snapshot, service, explanation.Guidance).Reason,
+		Status:  statusOf(snapshot, service.ServiceView, explanation, now),
+		Nodes:   scheduler.Verdicts(snapshot, service, explanation.Hints),
+		Summary: scheduler.Explain(snapshot, service, explanation.Hints).Reason,
 	}
-	if service.All.Unplaced > service.All.Held {
+	if service.All.Unplaced > service.All.HeldUnplaced {
 		response.Voters = explanation.Voters
 	}
 	add := func(remedies ...string) {
@@ -59,17 +59,17 @@ func whyOf(snapshot *registry.Snapshot, service *registry.Rules, explanation *pl
 	for _, wait := range response.Status.Waits {
 		switch wait.Stage {
 		case "placement", "volume":
-			add(scheduler.Remedies(snapshot, service, explanation.Guidance)...)
+			add(scheduler.Remedies(snapshot, service, explanation.Hints)...)
 		case "after":
 			for _, name := range service.Spec.After {
-				if other := snapshot.Standing(snapshot.ServiceNamed(service.Namespace, name).GetId()); other == nil {
+				if other := snapshot.ServiceView(snapshot.ServiceNamed(service.Namespace, name).GetId()); other == nil {
 					add("apply " + name + ", or leave it out of after")
 				} else if !other.Ready() {
 					add("see troupe why " + name)
 				}
 			}
 		case "pools":
-			if pool := outgrownPool(snapshot, service.Standing); pool != "" {
+			if pool := outgrownPool(snapshot, service.ServiceView); pool != "" {
 				add(fmt.Sprintf("enlarge pool %s to %d values, or make the gang smaller", pool, service.Slots))
 			} else {
 				add("enlarge the pool, or stop a task that holds one of its values")

@@ -10,6 +10,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -31,7 +32,7 @@ const (
 	complainAfter = 3 * time.Second
 )
 
-var dialBackoff = kit.Backoff{First: 20 * time.Millisecond, Cap: time.Second}
+var dialBackoff = backoff.Policy{First: 20 * time.Millisecond, Cap: time.Second}
 
 // AgentConfig describes an agent's end of its link.
 type AgentConfig struct {
@@ -50,10 +51,10 @@ type AgentConfig struct {
 	Execs *actor.PID
 }
 
-// Dial returns the agent's end of a link, which stays connected for as long as it can. Frames sent to
+// NewAgentEnd returns the agent's end of a link, which stays connected for as long as it can. Frames sent to
 // it while it is not are dropped, since every connection begins with a full exchange. It answers a bare
 // Heartbeat with the same while it is connected, and otherwise with Disconnect.
-func Dial(config AgentConfig) kit.Actor {
+func NewAgentEnd(config AgentConfig) kit.Actor {
 	return &agentEnd{AgentConfig: config, dialling: make(map[string]bool)}
 }
 
@@ -97,7 +98,7 @@ func (a *agentEnd) Start(c *kit.Context) {
 		return
 	}
 	// The key is durable before any server hears it, so that a crash cannot make two nodes of one agent.
-	a.remember(c, &plumbing.Identity{Key: fmt.Sprintf("%016x%016x", c.Random(), c.Random())}, func() { a.dial(c) })
+	a.remember(c, &plumbing.AgentIdentity{Key: fmt.Sprintf("%016x%016x", c.Random(), c.Random())}, func() { a.dial(c) })
 }
 
 func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
@@ -144,7 +145,7 @@ func (a *agentEnd) Stop(c *kit.Context) {
 	}
 }
 
-func (a *agentEnd) remember(c *kit.Context, identity *plumbing.Identity, then func()) {
+func (a *agentEnd) remember(c *kit.Context, identity *plumbing.AgentIdentity, then func()) {
 	edit := &plumbing.EditJournal{Identity: identity}
 	a.Journal.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_EditJournal{EditJournal: edit}}, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
@@ -247,8 +248,8 @@ func (a *agentEnd) handle(c *kit.Context, frame *plumbing.ServerFrame) {
 		c.Send(a.Tasks, kind.Assignments)
 	case *plumbing.ServerFrame_Routes:
 		c.Send(a.Routes, kind.Routes)
-	case *plumbing.ServerFrame_Departure:
-		c.Send(a.Routes, kind.Departure)
+	case *plumbing.ServerFrame_Deregistration:
+		c.Send(a.Routes, kind.Deregistration)
 	case *plumbing.ServerFrame_Lease:
 		c.Send(a.Tasks, kind.Lease)
 	case *plumbing.ServerFrame_LogRequest:
@@ -256,7 +257,7 @@ func (a *agentEnd) handle(c *kit.Context, frame *plumbing.ServerFrame) {
 	case *plumbing.ServerFrame_Exec:
 		c.Send(a.Execs, kind.Exec)
 	case *plumbing.ServerFrame_Tree:
-		a.flow.send(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Tree{Tree: c.Census()}})
+		a.flow.send(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Tree{Tree: c.DescribeTree()}})
 	case *plumbing.ServerFrame_Heartbeat:
 		// Only now has the link proved itself. One that is welcomed and then dropped must still back off.
 		a.rounds, a.timeouts = 0, 0
@@ -273,7 +274,7 @@ func (a *agentEnd) welcomed(c *kit.Context, welcome *plumbing.Welcome) {
 	a.flow.agree(welcome.Protocol)
 	c.Send(a.Routes, welcome)
 	c.Send(a.Tasks, welcome)
-	a.remember(c, &plumbing.Identity{Cluster: welcome.Cluster, Node: welcome.Node}, func() { c.Send(c.Parent(), welcome) })
+	a.remember(c, &plumbing.AgentIdentity{Cluster: welcome.Cluster, Node: welcome.Node}, func() { c.Send(c.Parent(), welcome) })
 	if welcome.ListVolumes {
 		a.listVolumes(c)
 	}
@@ -308,12 +309,13 @@ func (a *agentEnd) directed(c *kit.Context, directory *plumbing.Directory) {
 	if a.beat == 0 {
 		a.drop(c, errors.New("it does not lead"))
 	} else if !slices.Equal(directory.Servers, a.Journal.Snapshot().Identity().GetServers()) {
-		a.remember(c, &plumbing.Identity{Servers: directory.Servers}, func() {})
+		a.remember(c, &plumbing.AgentIdentity{Servers: directory.Servers}, func() {})
 	}
 }
 
 func (a *agentEnd) heartbeat(c *kit.Context) {
-	if a.silent++; a.silent > missedHeartbeats {
+	a.silent++
+	if a.silent > missedHeartbeats {
 		a.drop(c, errors.New("it has gone silent"))
 		return
 	}

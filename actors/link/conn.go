@@ -97,7 +97,8 @@ type inbox struct {
 
 func (b *inbox) put(frame []byte) (fits bool) {
 	b.change(func() {
-		if fits = b.bytes+len(frame) <= maxQueuedBytes; fits && b.closed == nil {
+		fits = b.bytes+len(frame) <= maxQueuedBytes
+		if fits && b.closed == nil {
 			b.frames, b.bytes = append(b.frames, frame), b.bytes+len(frame)
 		}
 	})

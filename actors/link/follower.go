@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/btree"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -25,12 +26,12 @@ const (
 	noLeader    = "no quorum: this server can reach no leader"
 )
 
-var followBackoff = kit.Backoff{First: 10 * time.Millisecond, Cap: 250 * time.Millisecond}
+var followBackoff = backoff.Policy{First: 10 * time.Millisecond, Cap: 250 * time.Millisecond}
 
-// Follow returns a follower's end of its link. It passes each request that it is sent to the leader's
+// NewFollowerEnd returns a follower's end of its link. It passes each request that it is sent to the leader's
 // gateway, and the answer back. The leader is whichever server the replica says last took the lead.
 // Its parent is sent Directory whenever that link comes up or goes down, with the leader or without.
-func Follow(replica registrar.Client, dialer Dialer, self string) kit.Actor {
+func NewFollowerEnd(replica registrar.Client, dialer Dialer, self string) kit.Actor {
 	return &followerEnd{replica: replica, dialer: dialer, self: self}
 }
 
@@ -121,7 +122,8 @@ func (f *followerEnd) dial(c *kit.Context) {
 }
 
 func (f *followerEnd) heartbeat(c *kit.Context) {
-	if f.silent++; f.silent > missedHeartbeats {
+	f.silent++
+	if f.silent > missedHeartbeats {
 		f.drop(c, errors.New("the leader has gone silent"))
 		return
 	}

@@ -46,7 +46,7 @@ func (s *serverEnd) Start(c *kit.Context) {
 		}
 		if hello := frame.GetHello(); hello != nil && s.peer.Key != "" {
 			// What the certificate proves stands, whatever the agent says.
-			hello.Identity = &plumbing.Identity{Key: s.peer.Key, Node: s.peer.Node, Cluster: hello.Identity.GetCluster()}
+			hello.Identity = &plumbing.AgentIdentity{Key: s.peer.Key, Node: s.peer.Node, Cluster: hello.Identity.GetCluster()}
 		}
 		c.SendAs(c.Self(), s.nodes, frame)
 		return true

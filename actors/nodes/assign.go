@@ -92,9 +92,9 @@ func include(frame *plumbing.Assignments, snapshot *registry.Snapshot, task *mes
 	}
 	if revision.Spec.Gang {
 		task = task.Edit()
-		task.Muster = snapshot.Muster(task.Service)
+		task.GangPlacement = snapshot.GangPlacement(task.Service)
 	}
-	if volumes := snapshot.MountedBy(task, revision.Spec); len(volumes) > 0 {
+	if volumes := snapshot.VolumesMountedBy(task, revision.Spec); len(volumes) > 0 {
 		task = task.Edit()
 		task.Volumes = volumes
 	}

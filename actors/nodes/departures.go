@@ -23,13 +23,13 @@ type departures struct {
 
 type departure struct {
 	from    *session
-	request *plumbing.Departure
+	request *plumbing.Deregistration
 	// round is the first by which the task was out of the table, once delisted is set.
 	delisted bool
 	round    uint64
 }
 
-func (n *nodes) depart(c *kit.Context, s *session, request *plumbing.Departure) {
+func (n *nodes) depart(c *kit.Context, s *session, request *plumbing.Deregistration) {
 	d := &departure{from: s, request: request}
 	if n.registry.Snapshot().Task(request.GetService(), request.GetSlot(), request.GetTask()).GetNode() != s.node {
 		d.answer(c)
@@ -44,7 +44,7 @@ func (n *nodes) depart(c *kit.Context, s *session, request *plumbing.Departure) 
 }
 
 func (d *departure) answer(c *kit.Context) {
-	c.Send(d.from.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Departure{Departure: d.request}})
+	c.Send(d.from.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Deregistration{Deregistration: d.request}})
 }
 
 func (n *nodes) reviewDeparture(d *departure) {
@@ -53,7 +53,7 @@ func (n *nodes) reviewDeparture(d *departure) {
 	}
 	snapshot, asked := n.registry.Snapshot(), d.request
 	shared, routed := n.routes.table.Get(asked.Service)
-	listed := routed && snapshot.Listed(snapshot.Task(asked.Service, asked.Slot, asked.Task))
+	listed := routed && snapshot.IsEndpoint(snapshot.Task(asked.Service, asked.Slot, asked.Task))
 	d.delisted, d.round = !listed && !shared.of(scatter(asked.Slot)).Lists(asked.Task), n.routes.rounds
 }
 

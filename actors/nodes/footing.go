@@ -47,7 +47,8 @@ func (n *nodes) watchFooting(c *kit.Context) {
 				}
 			})
 		default:
-			if f.doubts++; f.doubts == doubtsToSlip {
+			f.doubts++
+			if f.doubts == doubtsToSlip {
 				c.Log().Warn("the store does not answer, so the agents are sent to look for another leader")
 				n.dropAll(c, "the leader cannot reach its store")
 			}

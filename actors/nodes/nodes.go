@@ -75,7 +75,7 @@ type session struct {
 
 func (n *nodes) Start(c *kit.Context) {
 	n.began = c.Now()
-	n.feed = n.registry.Follow(c, n)
+	n.feed = n.registry.Subscribe(c, n)
 	n.watchFooting(c)
 }
 
@@ -92,7 +92,7 @@ func (n *nodes) Receive(c *kit.Context, message proto.Message) {
 		n.stepExec(c, message)
 	case *messages.GetTreeRequest:
 		n.askForTree(c, message.Node)
-	case *plumbing.Silence:
+	case *plumbing.LastHeard:
 		c.Respond(n.silenceOf(c, message.Node))
 	case *actor.Terminated:
 		if s, ok := n.byLink.Get(message.Who.Id); ok {
@@ -145,16 +145,16 @@ func (n *nodes) handle(c *kit.Context, frame *plumbing.AgentFrame) {
 		n.setDrivers(c, s, kind.Drivers)
 	case *plumbing.AgentFrame_Volumes:
 		n.adoptVolumes(c, s, kind.Volumes)
-	case *plumbing.AgentFrame_Leftovers:
-		s.leftovers = kind.Leftovers.GetStopping()
+	case *plumbing.AgentFrame_UnwantedTasks:
+		s.leftovers = kind.UnwantedTasks.GetStopping()
 	case *plumbing.AgentFrame_Lease:
 		n.grantLease(c, s, kind.Lease.GetRequest())
 	case *plumbing.AgentFrame_Forwarding:
 		n.storeForwarding(c, s, kind.Forwarding)
-	case *plumbing.AgentFrame_Rerouted:
-		n.confirm(c, s, kind.Rerouted.GetRound())
-	case *plumbing.AgentFrame_Departure:
-		n.depart(c, s, kind.Departure)
+	case *plumbing.AgentFrame_RoutesAck:
+		n.confirm(c, s, kind.RoutesAck.GetBatch())
+	case *plumbing.AgentFrame_Deregistration:
+		n.depart(c, s, kind.Deregistration)
 	case *plumbing.AgentFrame_Exec:
 		n.execStepped(c, s, kind.Exec)
 	case *plumbing.AgentFrame_Tree:
@@ -193,7 +193,8 @@ func (n *nodes) admit(c *kit.Context, hello *plumbing.Hello) {
 	connect := &plumbing.ConnectNode{Node: node, Tasks: hello.Tasks, Unlisted: hello.NewJournal}
 	operation := &plumbing.Operation{Kind: &plumbing.Operation_ConnectNode{ConnectNode: connect}}
 	n.registry.Submit(c, operation, func(outcome *plumbing.Outcome) {
-		if n.admitting[node.Id]--; n.admitting[node.Id] == 0 {
+		n.admitting[node.Id]--
+		if n.admitting[node.Id] == 0 {
 			delete(n.admitting, node.Id)
 		}
 		if outcome.Failure != nil {
@@ -201,7 +202,7 @@ func (n *nodes) admit(c *kit.Context, hello *plumbing.Hello) {
 			return
 		}
 		snapshot := n.registry.Snapshot()
-		if current, _ := n.byLink.Get(s.link.Id); current != s || !snapshot.Room(outcome.Provider).Present {
+		if current, _ := n.byLink.Get(s.link.Id); current != s || !snapshot.NodeResources(outcome.Provider).Reachable {
 			if n.byNode[outcome.Provider] == nil {
 				// It did speak, and gave up only because the answer was slow.
 				n.heard(c, outcome.Provider)
@@ -272,9 +273,9 @@ func (n *nodes) forget(s *session) {
 // Rebuild cannot know when any node was last heard.
 func (n *nodes) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 	n.rebuildRoutes(c, snapshot)
-	for room := range snapshot.Rooms() {
+	for room := range snapshot.AllNodeResources() {
 		if expected(room) {
-			n.heard(c, room.Node.Id)
+			n.heard(c, room.Provider.Id)
 		}
 	}
 	n.reprieve(c)
@@ -310,16 +311,16 @@ func (n *nodes) Update(c *kit.Context, changes *plumbing.Changes) {
 
 // review makes sure that a node that should answer is being timed, and that any other has no link.
 func (n *nodes) review(c *kit.Context, snapshot *registry.Snapshot, node uint64) (present bool) {
-	room := snapshot.Room(node)
+	room := snapshot.NodeResources(node)
 	if expected(room) && n.pulses[node] == nil {
 		n.heard(c, node)
 	}
-	if s := n.byNode[node]; s != nil && !room.Present {
+	if s := n.byNode[node]; s != nil && !room.Reachable {
 		n.drop(c, s, "the node is unreachable or removed")
 	}
-	return room.Present
+	return room.Reachable
 }
 
-func expected(room registry.Room) bool {
-	return room.Present || room.Node.GetNode().GetState() == messages.NodeState_NODE_STATE_JOINING
+func expected(room registry.NodeResources) bool {
+	return room.Reachable || room.Provider.GetNode().GetState() == messages.NodeState_NODE_STATE_JOINING
 }

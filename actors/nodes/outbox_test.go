@@ -19,7 +19,8 @@ func TestFramesWaitForALullButNotBehindOne(t *testing.T) {
 		{"later in the lull", 2 * busyTime, false, int(2 * busyTime / frameTime)},
 		{"with a change soon after that", 5 * frameTime, true, 5},
 	} {
-		if now = now.Add(step.after); step.changed {
+		now = now.Add(step.after)
+		if step.changed {
 			box.added = now
 		}
 		sent := 0

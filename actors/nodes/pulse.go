@@ -20,7 +20,7 @@ const (
 type pulse struct{ heard time.Time }
 
 func (n *nodes) beat() time.Duration {
-	shared := time.Duration(n.registry.Snapshot().Nodes()) * time.Second / beatsPerSecond
+	shared := time.Duration(n.registry.Snapshot().NodeCount()) * time.Second / beatsPerSecond
 	return min(n.timeout/beatsPerTimeout, max(slowestBeat, shared))
 }
 
@@ -34,10 +34,10 @@ func (n *nodes) heard(c *kit.Context, node uint64) {
 	n.await(c, node, p)
 }
 
-func (n *nodes) silenceOf(c *kit.Context, node uint64) *plumbing.Silence {
-	silence := &plumbing.Silence{Node: node}
+func (n *nodes) silenceOf(c *kit.Context, node uint64) *plumbing.LastHeard {
+	silence := &plumbing.LastHeard{Node: node}
 	if p := n.pulses[node]; p != nil && n.byNode[node] != nil {
-		silence.Nanos = new(int64(c.Now().Sub(p.heard)))
+		silence.NanosAgo = new(int64(c.Now().Sub(p.heard)))
 	}
 	return silence
 }
@@ -62,8 +62,8 @@ func (n *nodes) lose(c *kit.Context, node uint64) {
 	if s := n.byNode[node]; s != nil {
 		n.drop(c, s, "no heartbeat")
 	}
-	if room := n.registry.Snapshot().Room(node); expected(room) {
-		c.Log().Warn("a node is unreachable", "node", room.Node.Name, "silent", n.timeout.String())
+	if room := n.registry.Snapshot().NodeResources(node); expected(room) {
+		c.Log().Warn("a node is unreachable", "node", room.Provider.Name, "silent", n.timeout.String())
 		n.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_MarkUnreachable{MarkUnreachable: node}}, func(*plumbing.Outcome) {
 			n.review(c, n.registry.Snapshot(), node)
 		})
@@ -79,8 +79,8 @@ func (n *nodes) grantLease(c *kit.Context, s *session, request uint64) {
 	s.confirming = true
 	n.registry.Submit(c, &plumbing.Operation{}, func(outcome *plumbing.Outcome) {
 		s.confirming = false
-		if room := n.registry.Snapshot().Room(s.node); outcome.Failure == nil && room.Present && n.byNode[s.node] == s {
-			lease := &plumbing.Lease{Request: request, Nanos: room.Node.GetNode().Lease}
+		if room := n.registry.Snapshot().NodeResources(s.node); outcome.Failure == nil && room.Reachable && n.byNode[s.node] == s {
+			lease := &plumbing.Lease{Request: request, Nanos: room.Provider.GetNode().Lease}
 			n.leaseEnds[s.node] = c.Now().Add(time.Duration(lease.Nanos))
 			c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Lease{Lease: lease}})
 		}

@@ -40,8 +40,8 @@ func (n *nodes) endRestore(c *kit.Context) {
 		return
 	}
 	n.restore = c.After(n.beat(), func() { n.endRestore(c) })
-	for room := range snapshot.Rooms() {
-		if room.Present && !n.caughtUp(c, room) {
+	for room := range snapshot.AllNodeResources() {
+		if room.Reachable && !n.caughtUp(c, room) {
 			return
 		}
 	}
@@ -49,9 +49,9 @@ func (n *nodes) endRestore(c *kit.Context) {
 }
 
 // caughtUp reports whether a node has listed its volumes, and runs no task that the backup does not know.
-func (n *nodes) caughtUp(c *kit.Context, room registry.Room) bool {
+func (n *nodes) caughtUp(c *kit.Context, room registry.NodeResources) bool {
 	s := n.byNode[room.ID]
-	if s == nil || s.leftovers || room.Node.GetNode().VolumesUnlisted {
+	if s == nil || s.leftovers || room.Provider.GetNode().VolumesUnlisted {
 		return false
 	}
 	return c.Now().Sub(s.admitted) >= beatsToTell*n.beat()

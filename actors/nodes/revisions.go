@@ -25,7 +25,8 @@ type encodedRevisions struct {
 func (e *encodedRevisions) inline(frame *plumbing.Assignments) {
 	fields := make([][]byte, len(frame.Revisions))
 	for i, revision := range frame.Revisions {
-		if fields[i] = e.fields[revision]; fields[i] != nil {
+		fields[i] = e.fields[revision]
+		if fields[i] != nil {
 			continue
 		}
 		field, err := proto.MarshalOptions{Deterministic: true}.Marshal(&plumbing.Assignments{Revisions: frame.Revisions[i : i+1]})
@@ -33,7 +34,8 @@ func (e *encodedRevisions) inline(frame *plumbing.Assignments) {
 			// The link will say so.
 			return
 		}
-		if e.bytes += len(field); e.fields == nil || e.bytes > maxEncodedBytes || len(e.fields) == maxEncoded {
+		e.bytes += len(field)
+		if e.fields == nil || e.bytes > maxEncodedBytes || len(e.fields) == maxEncoded {
 			e.fields, e.bytes = make(map[*messages.Revision][]byte), len(field)
 		}
 		fields[i], e.fields[revision] = field, field

@@ -32,7 +32,7 @@ const (
 type routes struct {
 	// table and strangers are as of the latest round.
 	table     btree.Map[uint64, sharedRoute]
-	strangers *plumbing.Strangers
+	strangers *plumbing.RemovedNodes
 	// stale holds the services to look at in the next round, and nodesChanged says to look for strangers.
 	stale        map[uint64]bool
 	nodesChanged bool
@@ -134,7 +134,7 @@ func (r *routes) allRoutes(node uint64) *plumbing.Routes {
 	if r.table.Len() == 0 {
 		return nil
 	}
-	all := &plumbing.Routes{Complete: true, Strangers: r.strangers}
+	all := &plumbing.Routes{Complete: true, RemovedNodes: r.strangers}
 	for _, shared := range r.table.Values() {
 		all.Routes = append(all.Routes, shared.of(node))
 	}
@@ -164,7 +164,7 @@ func (n *nodes) sendRound(c *kit.Context, r *round, line []*session) {
 		if frame := r.frameFor(s.node); frame != nil && n.byNode[s.node] == s {
 			c.Send(s.link, frame)
 			sent++
-			if frame.GetRoutes().Round != 0 {
+			if frame.GetRoutes().Batch != 0 {
 				r.unconfirmed[s] = true
 			}
 		}
@@ -182,7 +182,7 @@ type round struct {
 	number uint64
 	// changes is in order of service.
 	changes   []routeChange
-	strangers *plumbing.Strangers
+	strangers *plumbing.RemovedNodes
 	// endpoints counts those that were looked at.
 	endpoints int
 	// Nodes whose IDs are equal modulo shares get the same frame, which is nil if they need none.
@@ -220,7 +220,7 @@ func (r *routes) nextRound(snapshot *registry.Snapshot) *round {
 		next.shares = max(next.shares, uint64(len(before)), uint64(len(after)))
 	}
 	if (first || r.nodesChanged) && r.table.Len() > 0 {
-		if strangers := snapshot.Strangers(); first || !proto.Equal(strangers, r.strangers) {
+		if strangers := snapshot.RemovedNodes(); first || !proto.Equal(strangers, r.strangers) {
 			r.strangers, next.strangers = strangers, strangers
 		}
 	}
@@ -236,17 +236,18 @@ func (r *round) frameFor(node uint64) *plumbing.ServerFrame {
 	if made {
 		return frame
 	}
-	routes := &plumbing.Routes{Strangers: r.strangers}
+	routes := &plumbing.Routes{RemovedNodes: r.strangers}
 	for _, change := range r.changes {
 		if change.after == nil {
-			routes.Withdrawn, routes.Round = append(routes.Withdrawn, change.service), r.number
+			routes.Withdrawn, routes.Batch = append(routes.Withdrawn, change.service), r.number
 		} else if difference := change.after.of(node).Since(change.before.of(node)); difference != nil {
-			if routes.Routes = append(routes.Routes, difference); len(difference.Gone) > 0 {
-				routes.Round = r.number
+			routes.Routes = append(routes.Routes, difference)
+			if len(difference.Gone) > 0 {
+				routes.Batch = r.number
 			}
 		}
 	}
-	if len(routes.Routes)+len(routes.Withdrawn) > 0 || routes.Strangers != nil {
+	if len(routes.Routes)+len(routes.Withdrawn) > 0 || routes.RemovedNodes != nil {
 		frame = &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Routes{Routes: routes}}
 	}
 	r.frames[node%r.shares] = frame

@@ -21,7 +21,7 @@ type listener struct {
 	routes map[uint64]*plumbing.Route
 	// frames and endpoints count what came in Routes.
 	frames, endpoints int
-	strangers         *plumbing.Strangers
+	strangers         *plumbing.RemovedNodes
 	departed          []uint64
 	// owed holds the rounds that it has yet to confirm.
 	owed []uint64
@@ -34,7 +34,7 @@ func (l *listener) Receive(_ *kit.Context, message proto.Message) {
 	if welcome := frame.GetWelcome(); welcome != nil {
 		l.node = welcome.Node
 	}
-	if departure := frame.GetDeparture(); departure != nil {
+	if departure := frame.GetDeregistration(); departure != nil {
 		l.departed = append(l.departed, departure.Task)
 	}
 	routes := frame.GetRoutes()
@@ -49,11 +49,11 @@ func (l *listener) Receive(_ *kit.Context, message proto.Message) {
 	for _, service := range routes.Withdrawn {
 		delete(l.routes, service)
 	}
-	if routes.Strangers != nil {
-		l.strangers = routes.Strangers
+	if routes.RemovedNodes != nil {
+		l.strangers = routes.RemovedNodes
 	}
-	if routes.Round != 0 {
-		l.owed = append(l.owed, routes.Round)
+	if routes.Batch != 0 {
+		l.owed = append(l.owed, routes.Batch)
 	}
 }
 
@@ -75,7 +75,7 @@ func newLeader(t *testing.T, links int) *leader {
 func (l *leader) link() *listener {
 	name, link := fmt.Sprint("n", len(l.links)), &listener{routes: map[uint64]*plumbing.Route{}}
 	link.pid, l.links = l.Spawn(name, func() kit.Actor { return link }), append(l.links, link)
-	hello := &plumbing.Hello{Protocol: 1, Name: name, Address: name, Identity: &plumbing.Identity{Key: name}, Resources: &messages.Resources{CpuMillis: 10_000 * rig.CPU}}
+	hello := &plumbing.Hello{Protocol: 1, Name: name, Address: name, Identity: &plumbing.AgentIdentity{Key: name}, Resources: &messages.Resources{CpuMillis: 10_000 * rig.CPU}}
 	l.Send(link.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Hello{Hello: hello}})
 	return link
 }
@@ -89,18 +89,18 @@ func (l *leader) run(service, slot uint64, on *listener) *messages.Task {
 }
 
 func (l *leader) stop(task *messages.Task) {
-	l.Pass(&plumbing.Reconcile{Service: task.Service, Stop: []*messages.Halt{{Task: task.Ref()}}})
+	l.Pass(&plumbing.Reconcile{Service: task.Service, Stop: []*messages.TaskStop{{Task: task.Ref()}}})
 }
 
 func (l *leader) depart(task *messages.Task, from *listener) {
-	departure := &plumbing.Departure{Service: task.Service, Slot: task.Slot, Task: task.Id}
-	l.Send(from.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Departure{Departure: departure}})
+	departure := &plumbing.Deregistration{Service: task.Service, Slot: task.Slot, Task: task.Id}
+	l.Send(from.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Deregistration{Deregistration: departure}})
 	l.Advance(confirmPatience / 10)
 }
 
 func (l *leader) confirm(link *listener) {
 	for _, round := range link.owed {
-		l.Send(link.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Rerouted{Rerouted: &plumbing.Rerouted{Round: round}}})
+		l.Send(link.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_RoutesAck{RoutesAck: &plumbing.RoutesAck{Batch: round}}})
 	}
 	link.owed = nil
 }
@@ -173,21 +173,21 @@ func TestATaskMayGoOnceEveryNodeHasDroppedIt(t *testing.T) {
 	l.stop(first)
 	l.depart(first, owner)
 	l.confirm(owner)
-	rig.Same(l.Rig, "before the other node confirms", owner.departed)
+	rig.EqualSlice(l.Rig, "before the other node confirms", owner.departed)
 	l.confirm(other)
-	rig.Same(l.Rig, "after it", owner.departed, first.Id)
+	rig.EqualSlice(l.Rig, "after it", owner.departed, first.Id)
 
 	// Its agent stops this one of its own accord.
 	l.depart(second, owner)
-	rig.Same(l.Rig, "while it is listed", owner.departed, first.Id)
+	rig.EqualSlice(l.Rig, "while it is listed", owner.departed, first.Id)
 	l.Send(owner.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Forwarding{Forwarding: &plumbing.Forwarding{Leaving: []uint64{second.Id}}}})
 	l.Advance(confirmPatience / 10)
 	l.confirm(owner)
 	l.confirm(other)
-	rig.Same(l.Rig, "once it is not", owner.departed, first.Id, second.Id)
+	rig.EqualSlice(l.Rig, "once it is not", owner.departed, first.Id, second.Id)
 
 	l.stop(third)
 	l.depart(third, owner)
 	l.Advance(confirmPatience)
-	rig.Same(l.Rig, "when no node answers", owner.departed, first.Id, second.Id, third.Id)
+	rig.EqualSlice(l.Rig, "when no node answers", owner.departed, first.Id, second.Id, third.Id)
 }

@@ -41,7 +41,7 @@ func (p *planner) Receive(c *kit.Context, message proto.Message) {
 	snapshot, broker := p.handle.Snapshot(), c.Sender()
 	var plan *plumbing.Plan
 	if service := snapshot.Rules(request.Service); service != nil {
-		plan = p.decide.Plan(snapshot, service, request.Candidates, request.Guidance)
+		plan = p.decide.Plan(snapshot, service, request.Candidates, request.Hints)
 	}
 	if plan == nil {
 		c.Respond(&plumbing.Evaluated{NoRoom: true})
@@ -58,7 +58,7 @@ func (p *planner) Receive(c *kit.Context, message proto.Message) {
 		case outcome.Failure != nil:
 			c.Send(broker, outcome.Failure)
 		default:
-			c.Send(broker, &plumbing.Evaluated{Placed: uint32(len(plan.Berths) - len(outcome.Refusals)), Refusals: outcome.Refusals})
+			c.Send(broker, &plumbing.Evaluated{Placed: uint32(len(plan.Placements) - len(outcome.Refusals)), Refusals: outcome.Refusals})
 		}
 	})
 	c.Send(c.Parent(), &plumbing.Planned{Service: request.Service})

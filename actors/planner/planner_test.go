@@ -33,7 +33,7 @@ func (b *bench) evaluate(name string, tasks uint32) {
 	b.Send(b.broker.PID, b.planner, request)
 }
 
-func (b *bench) proposed() int { return len(rig.One[*plumbing.Plan](b.Rig, b.arbiter).Berths) }
+func (b *bench) proposed() int { return len(rig.One[*plumbing.Plan](b.Rig, b.arbiter).Placements) }
 
 func TestPlannerGoesOnAndCountsItsOutstandingPlan(t *testing.T) {
 	b := newBench(t)

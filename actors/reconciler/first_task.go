@@ -32,11 +32,11 @@ type firstTask struct {
 
 // holdFirstTask takes the first task's takeover out of a pass, until its node has been heard from.
 func (r *reconciler) holdFirstTask(c *kit.Context, changes *plumbing.Reconcile) {
-	if len(changes.Relieve) == 0 {
+	if len(changes.TakeOver) == 0 {
 		return
 	}
 	task := r.currentFirstTask()
-	at := slices.IndexFunc(changes.Relieve, func(ref *messages.TaskRef) bool { return ref.Id == task.GetId() })
+	at := slices.IndexFunc(changes.TakeOver, func(ref *messages.TaskRef) bool { return ref.Id == task.GetId() })
 	if at < 0 {
 		return
 	}
@@ -46,12 +46,12 @@ func (r *reconciler) holdFirstTask(c *kit.Context, changes *plumbing.Reconcile) 
 		r.askSilence(c, task)
 	}
 	if !r.first.heard {
-		changes.Relieve = slices.Delete(changes.Relieve, at, at+1)
+		changes.TakeOver = slices.Delete(changes.TakeOver, at, at+1)
 	}
 }
 
 func (r *reconciler) currentFirstTask() *messages.Task {
-	service := r.registry.Snapshot().Standing(r.service)
+	service := r.registry.Snapshot().ServiceView(r.service)
 	if service == nil {
 		return nil
 	}
@@ -73,9 +73,9 @@ func (r *reconciler) askSilence(c *kit.Context, task *messages.Task) {
 		r.examineAgain(c, task.Slot)
 	}
 	waited := c.Now().Sub(r.first.due)
-	question := &plumbing.Silence{Node: task.Node}
-	r.first.asking = kit.Ask(c, r.nodes, question, silenceWait, func(silence *plumbing.Silence, err error) {
-		if err != nil || silence.Nanos == nil || time.Duration(*silence.Nanos) > waited {
+	question := &plumbing.LastHeard{Node: task.Node}
+	r.first.asking = kit.Ask(c, r.nodes, question, silenceWait, func(silence *plumbing.LastHeard, err error) {
+		if err != nil || silence.NanosAgo == nil || time.Duration(*silence.NanosAgo) > waited {
 			r.first.asking = c.After(silencePause, askAgain)
 			return
 		}

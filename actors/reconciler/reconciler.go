@@ -6,13 +6,14 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/scheduler"
 )
 
-var retryBackoff = kit.Backoff{First: 2 * time.Millisecond, Cap: 5 * time.Second}
+var retryBackoff = backoff.Policy{First: 2 * time.Millisecond, Cap: 5 * time.Second}
 
 // reconciler has one pass with the registrar at a time. What happens meanwhile goes into the next.
 type reconciler struct {
@@ -41,7 +42,7 @@ func (r *reconciler) Start(c *kit.Context) {
 
 func (r *reconciler) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
-	case *plumbing.Touched:
+	case *plumbing.SlotsChanged:
 		if r.queued != nil && r.queued.Generation != r.registry.Snapshot().Service(r.service).GetGeneration() {
 			r.Start(c)
 		}
@@ -70,7 +71,7 @@ func (r *reconciler) pass(c *kit.Context) {
 		return
 	}
 	r.queued = changes
-	r.busy = kit.Ask(c, c.Parent(), &plumbing.Turn{Service: r.service, Generation: changes.Generation}, turnWait, func(*plumbing.Turn, error) {
+	r.busy = kit.Ask(c, c.Parent(), &plumbing.CreatePermit{Service: r.service, Generation: changes.Generation}, turnWait, func(*plumbing.CreatePermit, error) {
 		r.queued = nil
 		r.submit(c, changes)
 	})

@@ -28,7 +28,9 @@ func start(r *rig.Rig) *rig.Rig {
 
 func pathOf(service uint64) string { return fmt.Sprint("services/reconciler-", service) }
 
-func unplaced(r *rig.Rig, service uint64) int64 { return r.Snapshot().Standing(service).All.Unplaced }
+func unplaced(r *rig.Rig, service uint64) int64 {
+	return r.Snapshot().ServiceView(service).All.Unplaced
+}
 
 func TestJobIsRunToItsEndAndLeavesNoTimer(t *testing.T) {
 	rig.Seeds(t, 5, func(r *rig.Rig) {
@@ -94,10 +96,10 @@ func TestRolloutBeginsWhenItsDependencyIsHealthy(t *testing.T) {
 func TestCrashedReconcilerDisturbsNoOtherAndCatchesUp(t *testing.T) {
 	r := start(rig.New(t, 1))
 	web, db := r.Service("web", 1), r.Service("db", 1)
-	r.Doom(pathOf(web))
+	r.CrashAtNextMessage(pathOf(web))
 	r.Service("web", 3)
 	r.Service("db", 3)
-	rig.Same(r, "tasks", []int64{unplaced(r, web), unplaced(r, db)}, 1, 3)
+	rig.EqualSlice(r, "tasks", []int64{unplaced(r, web), unplaced(r, db)}, 1, 3)
 	r.Advance(time.Second)
 	rig.Equal(r, "tasks after the restart", unplaced(r, web), 3)
 }
@@ -110,7 +112,7 @@ func TestPassThatWasNotStoredIsMadeAgainAfterAPause(t *testing.T) {
 		return New(registrar.Client{PID: store.PID, Handle: r.Registry.Handle}, nil, history)
 	})
 	for range 3 {
-		rig.Same(r, "created", rig.One[*plumbing.Operation](r, store).GetReconcile().Create, 0, 1)
+		rig.EqualSlice(r, "created", rig.One[*plumbing.Operation](r, store).GetReconcile().Create, 0, 1)
 		r.Send(nil, store.Sender, &plumbing.Outcome{Failure: messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "busy")})
 		rig.Equal(r, "passes without a pause", len(rig.Take[*plumbing.Operation](store)), 0)
 		r.Advance(time.Second)
@@ -132,8 +134,8 @@ func TestRemovedServiceTakesItsReconcilerWithIt(t *testing.T) {
 	rig.Equal(r, "service", r.Snapshot().Service(web), nil)
 
 	before := r.Deliveries
-	r.Send(nil, r.PID("nobody"), &plumbing.Touched{})
+	r.Send(nil, r.PID("nobody"), &plumbing.SlotsChanged{})
 	toNobody := r.Deliveries - before
-	r.Send(nil, r.PID(pathOf(web)), &plumbing.Touched{})
+	r.Send(nil, r.PID(pathOf(web)), &plumbing.SlotsChanged{})
 	rig.Equal(r, "deliveries", r.Deliveries-before, 2*toNobody)
 }

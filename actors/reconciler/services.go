@@ -38,13 +38,13 @@ type services struct {
 	turns      turns
 }
 
-func (s *services) Start(c *kit.Context) { s.feed = s.registry.Follow(c, s) }
+func (s *services) Start(c *kit.Context) { s.feed = s.registry.Subscribe(c, s) }
 
 func (s *services) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *plumbing.Changes:
 		s.feed.Deliver(c, message)
-	case *plumbing.Turn:
+	case *plumbing.CreatePermit:
 		s.turns.ask(c, message)
 	}
 }
@@ -56,9 +56,9 @@ func (s *services) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
 			s.dismiss(c, id)
 		}
 	}
-	for room := range snapshot.Rooms() {
-		if room.Node.GetNode().GetDrainDeadline() != 0 {
-			s.draining.Insert(room.Node.Id)
+	for room := range snapshot.AllNodeResources() {
+		if room.Provider.GetNode().GetDrainDeadline() != 0 {
+			s.draining.Insert(room.Provider.Id)
 		}
 	}
 	for service := range snapshot.Services() {
@@ -72,7 +72,7 @@ func (s *services) Update(c *kit.Context, changes *plumbing.Changes) {
 		s.dismiss(c, service.Id)
 	}
 	for _, service := range put.Services {
-		s.engage(c, snapshot, service.Id, &plumbing.Touched{})
+		s.engage(c, snapshot, service.Id, &plumbing.SlotsChanged{})
 	}
 	for service, tasks := range messages.ByService(put.Tasks) {
 		s.turns.end(c, service)
@@ -85,11 +85,11 @@ func (s *services) Update(c *kit.Context, changes *plumbing.Changes) {
 			s.tell(c, service, touched)
 		}
 	}
-	for _, service := range s.dependents.Concerned(snapshot, changes.Effects) {
-		s.tell(c, service, &plumbing.Touched{})
+	for _, service := range s.dependents.Affected(snapshot, changes.Effects) {
+		s.tell(c, service, &plumbing.SlotsChanged{})
 	}
 
-	nodes := &plumbing.Touched{}
+	nodes := &plumbing.SlotsChanged{}
 	for _, providers := range [][]*plumbing.Provider{put.Providers, changes.Effects.Deleted.Providers} {
 		for _, provider := range providers {
 			nodes.Slots = append(nodes.Slots, provider.Id)
@@ -115,13 +115,13 @@ func (s *services) followDrain(c *kit.Context, snapshot *registry.Snapshot, node
 	}
 	for task := range snapshot.TasksOn(node.Id) {
 		if task.Staying() {
-			s.tell(c, task.Service, &plumbing.Touched{Slots: []uint64{task.Slot}})
+			s.tell(c, task.Service, &plumbing.SlotsChanged{Slots: []uint64{task.Slot}})
 		}
 	}
 }
 
 // touchedBy returns nil if the tasks have only been created or begun to run, and that calls for nothing.
-func touchedBy(service *plumbing.Service, tasks []*messages.Task) *plumbing.Touched {
+func touchedBy(service *plumbing.Service, tasks []*messages.Task) *plumbing.SlotsChanged {
 	var slots []uint64
 	placed := false
 	for _, task := range tasks {
@@ -133,12 +133,12 @@ func touchedBy(service *plumbing.Service, tasks []*messages.Task) *plumbing.Touc
 	if slots == nil && !placed && !service.GetOnProbation() && service.GetRollout() == nil {
 		return nil
 	}
-	return &plumbing.Touched{Slots: slots}
+	return &plumbing.SlotsChanged{Slots: slots}
 }
 
 // vacatedBy returns the slots of deleted tasks that had no node, or nil. The pass that deleted them
 // may have been that of a reconciler which has crashed since.
-func vacatedBy(deleted []*messages.Task) *plumbing.Touched {
+func vacatedBy(deleted []*messages.Task) *plumbing.SlotsChanged {
 	var slots []uint64
 	for _, task := range deleted {
 		if task.Node == 0 {
@@ -148,7 +148,7 @@ func vacatedBy(deleted []*messages.Task) *plumbing.Touched {
 	if slots == nil {
 		return nil
 	}
-	return &plumbing.Touched{Slots: slots}
+	return &plumbing.SlotsChanged{Slots: slots}
 }
 
 // engage starts a service's reconciler, or sends the message to the one that it has.
@@ -193,7 +193,7 @@ func (s *services) dismiss(c *kit.Context, id uint64) {
 	s.dependents.Set(id, nil)
 }
 
-func (s *services) tell(c *kit.Context, service uint64, touched *plumbing.Touched) {
+func (s *services) tell(c *kit.Context, service uint64, touched *plumbing.SlotsChanged) {
 	pid, _ := s.children.Get(service)
 	c.Send(pid, touched)
 }

@@ -29,7 +29,7 @@ type turns struct {
 }
 
 type request struct {
-	turn   *plumbing.Turn
+	turn   *plumbing.CreatePermit
 	sender *actor.PID
 }
 
@@ -37,7 +37,7 @@ func newTurns(handle *registry.Handle) turns {
 	return turns{handle: handle, taken: make(map[uint64]*kit.Pending), line: scheduler.NewQueue[request]()}
 }
 
-func (t *turns) ask(c *kit.Context, turn *plumbing.Turn) {
+func (t *turns) ask(c *kit.Context, turn *plumbing.CreatePermit) {
 	snapshot := t.handle.Snapshot()
 	t.arrivals++
 	t.line.Push(scheduler.Rank{Priority: snapshot.Spec(snapshot.Service(turn.Service)).GetPriority(), Turn: t.arrivals}, request{turn, c.Sender()})

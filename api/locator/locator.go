@@ -12,6 +12,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/validate"
@@ -21,7 +22,7 @@ import (
 // answerTime is how long a gateway gets to answer a subscription. Proto.Actor's remote may lose it.
 const answerTime = 5 * time.Second
 
-var retryBackoff = kit.Backoff{First: 20 * time.Millisecond, Cap: 2 * time.Second}
+var retryBackoff = backoff.Policy{First: 20 * time.Millisecond, Cap: 2 * time.Second}
 
 // Locator knows the PIDs of a service's actors. It is safe for concurrent use, and no lookup blocks.
 //
@@ -54,7 +55,7 @@ func Follow(system *actor.ActorSystem, namespace, service string, gateways ...*a
 	}
 	l := &Locator{view: newView(), changed: make(chan struct{})}
 	request := &messages.SubscribeRequest{Namespace: namespace, Names: []string{service}, Tasks: true}
-	l.tree = kit.Plant(system, nil, nil, "locator", func() kit.Actor { return &follower{locator: l, request: request, gateways: own} })
+	l.tree = kit.StartTree(system, nil, nil, "locator", func() kit.Actor { return &follower{locator: l, request: request, gateways: own} })
 	return l, nil
 }
 
@@ -159,7 +160,8 @@ func (s *subscriber) giveUp(c *kit.Context) { c.SendAs(c.Self(), c.Parent(), &pl
 func (s *subscriber) take(news *messages.Notification) {
 	l := s.locator
 	if s.draft != nil {
-		if s.draft.apply(news); news.More {
+		s.draft.apply(news)
+		if news.More {
 			return
 		}
 	}

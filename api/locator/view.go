@@ -55,7 +55,8 @@ func (v *view) remove(task uint64) {
 }
 
 func (x index[K]) remove(key K, p *place) {
-	if x[key] = slices.DeleteFunc(x[key], func(other *place) bool { return other == p }); len(x[key]) == 0 {
+	x[key] = slices.DeleteFunc(x[key], func(other *place) bool { return other == p })
+	if len(x[key]) == 0 {
 		delete(x, key)
 	}
 }

@@ -110,7 +110,7 @@ func (n *node) join(token pki.Token, dir string) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), joinTime)
 	defer cancel()
 	return retry.Do(ctx, nil, func() (err error) {
-		n.servers, err = join.WithToken(token).Agent(ctx, n.member, n.hello.Name)
+		n.servers, err = join.WithToken(token).JoinAgent(ctx, n.member, n.hello.Name)
 		return err
 	})
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/actors/link/tlslink"
-	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -23,7 +23,7 @@ const (
 	beatsOfDoubt = 3
 )
 
-var dialBackoff = kit.Backoff{First: 20 * time.Millisecond, Cap: time.Second}
+var dialBackoff = backoff.Policy{First: 20 * time.Millisecond, Cap: time.Second}
 
 // dialling bounds the handshakes under way. Real agents each have a processor for their half of one,
 // and these would time out waiting for each other.
@@ -133,7 +133,8 @@ func (n *node) converse() {
 				return
 			}
 		case <-beat.C:
-			if unanswered++; unanswered > beatsOfDoubt || !n.synced {
+			unanswered++
+			if unanswered > beatsOfDoubt || !n.synced {
 				return
 			}
 			n.send(&plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Heartbeat{Heartbeat: &plumbing.Heartbeat{}}})

@@ -28,8 +28,10 @@ func audit(t trace, pods []pod, placements []placement) (score, error) {
 	roomy := t.capacity() * 9 / 10
 	for i, p := range pods {
 		at := placements[i]
-		if wanted += p.millis(); p.gpus > 1 && wanted <= roomy {
-			if large++; at.Node != "" {
+		wanted += p.millis()
+		if p.gpus > 1 && wanted <= roomy {
+			large++
+			if at.Node != "" {
 				largePlaced++
 			}
 		}
@@ -71,7 +73,8 @@ func (l *ledger) charge(s shape, gpus []int) error {
 		if gpu < 0 || gpu >= l.gpus || slices.Contains(gpus[:i], gpu) {
 			return fmt.Errorf("%v are not different GPUs of the node's %d", gpus, l.gpus)
 		}
-		if l.heldGPUs[gpu] += s.each; l.heldGPUs[gpu] > whole {
+		l.heldGPUs[gpu] += s.each
+		if l.heldGPUs[gpu] > whole {
 			return fmt.Errorf("GPU %d is overcommitted: %d of %d", gpu, l.heldGPUs[gpu], whole)
 		}
 	}

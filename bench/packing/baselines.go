@@ -134,7 +134,8 @@ func fgd(pods []pod) policy {
 	var common []shape
 	for _, p := range pods {
 		p.memory = 0
-		if counts[p.shape]++; counts[p.shape] == 1 {
+		counts[p.shape]++
+		if counts[p.shape] == 1 {
 			common = append(common, p.shape)
 		}
 	}

@@ -103,7 +103,8 @@ func (l *Lobby) move(c *Conn, to Seat) {
 	from := Seat(c.seat.Swap(int32(to)))
 	if from == waiting {
 		queue := l.hosts[c.host]
-		if queue.Remove(c.place); queue.Len() == 0 {
+		queue.Remove(c.place)
+		if queue.Len() == 0 {
 			delete(l.hosts, c.host)
 		}
 	}

@@ -32,8 +32,8 @@ type Gateway interface {
 	Call(ctx context.Context, request proto.Message) (proto.Message, error)
 }
 
-// Ask calls the gateway, and checks the type of its response.
-func Ask[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {
+// Call calls the gateway, and checks the type of its response.
+func Call[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {
 	reply, err := gateway.Call(ctx, request)
 	response, expected := reply.(Response)
 	if err == nil && !expected {
@@ -42,20 +42,20 @@ func Ask[Response proto.Message](ctx context.Context, gateway Gateway, request p
 	return response, err
 }
 
-// Log is a log of refusals that keeps to a rate. It is safe for concurrent use.
-type Log struct {
+// RefusalLog is a log of refusals that keeps to a rate. It is safe for concurrent use.
+type RefusalLog struct {
 	logger   hclog.Logger
 	limiter  *rate.Limiter
 	unlogged atomic.Uint64
 }
 
-// NewLog returns a log with an allowance of its own.
-func NewLog(logger hclog.Logger) *Log {
-	return &Log{logger: logger, limiter: rate.NewLimiter(rate.Every(refusalInterval), refusalBurst)}
+// NewRefusalLog returns a log with an allowance of its own.
+func NewRefusalLog(logger hclog.Logger) *RefusalLog {
+	return &RefusalLog{logger: logger, limiter: rate.NewLimiter(rate.Every(refusalInterval), refusalBurst)}
 }
 
 // Warn logs a refusal, or counts it for the next line.
-func (l *Log) Warn(message string, pairs ...any) {
+func (l *RefusalLog) Warn(message string, pairs ...any) {
 	if l.limiter.Allow() {
 		l.logger.Warn(message, append(pairs, "unlogged_refusals", l.unlogged.Swap(0))...)
 	} else {
@@ -68,19 +68,19 @@ type Caller struct {
 	// Role is that of its token.
 	Role messages.Role
 
-	log                    *Log
+	log                    *RefusalLog
 	from, path, credential string
 	secret                 []byte
 }
 
-// Stranger returns the sender of a request, of whom nothing is proved.
-func (l *Log) Stranger(request *http.Request) Caller {
+// Anonymous returns the sender of a request, of whom nothing is proved.
+func (l *RefusalLog) Anonymous(request *http.Request) Caller {
 	return Caller{log: l, from: request.RemoteAddr, path: request.URL.Path}
 }
 
 // Authenticate checks a request's token. It never touches the body.
-func (l *Log) Authenticate(gateway Gateway, request *http.Request) (Caller, error) {
-	caller := l.Stranger(request)
+func (l *RefusalLog) Authenticate(gateway Gateway, request *http.Request) (Caller, error) {
+	caller := l.Anonymous(request)
 	scheme, text, _ := strings.Cut(request.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
 		return caller, caller.Refuse(unauthenticated, `a credential is needed: send the header "Authorization: Bearer TOKEN"`)
@@ -95,7 +95,7 @@ func (l *Log) Authenticate(gateway Gateway, request *http.Request) (Caller, erro
 
 // Check asks whether the caller's token is good now, and returns the caller with the role that it has.
 func (c Caller) Check(ctx context.Context, gateway Gateway) (Caller, error) {
-	response, err := Ask[*plumbing.AuthenticateResponse](ctx, gateway, &plumbing.AuthenticateRequest{Id: c.credential, Secret: c.secret})
+	response, err := Call[*plumbing.AuthenticateResponse](ctx, gateway, &plumbing.AuthenticateRequest{Id: c.credential, Secret: c.secret})
 	c.Role = response.GetRole()
 	if failure, ok := errors.AsType[*messages.Failure](err); ok && !failure.Retryable() {
 		// The gateway says that a token has expired only to one who has its secret. An unknown ID and a
@@ -109,8 +109,8 @@ func (c Caller) Check(ctx context.Context, gateway Gateway) (Caller, error) {
 	return c, err
 }
 
-// Credential returns the ID of the caller's token.
-func (c Caller) Credential() string { return c.credential }
+// TokenID returns the ID of the caller's token.
+func (c Caller) TokenID() string { return c.credential }
 
 // Refuse logs that the caller is turned away, and returns what it is to be told.
 func (c Caller) Refuse(code messages.FailureCode, reason string) error {

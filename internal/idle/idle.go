@@ -19,8 +19,8 @@ const (
 	worthBytes = 1 << 20
 )
 
-// Trim runs until the context ends. Each trim is a full collection, so it suits only a small heap.
-func Trim(ctx context.Context) {
+// ReleaseMemory runs until the context ends. Each trim is a full collection, so it suits only a small heap.
+func ReleaseMemory(ctx context.Context) {
 	ticker := time.NewTicker(lookEvery)
 	defer ticker.Stop()
 	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
@@ -30,7 +30,8 @@ func Trim(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		if metrics.Read(allocated); seen.due(allocated[0].Value.Uint64()) {
+		metrics.Read(allocated)
+		if seen.due(allocated[0].Value.Uint64()) {
 			debug.FreeOSMemory()
 		}
 	}
@@ -41,7 +42,8 @@ type history struct{ looked, trimmed uint64 }
 
 func (h *history) due(allocated uint64) bool {
 	due := allocated-h.looked < quietBytes && allocated-h.trimmed >= worthBytes
-	if h.looked = allocated; due {
+	h.looked = allocated
+	if due {
 		h.trimmed = allocated
 	}
 	return due

@@ -50,9 +50,9 @@ func AsMember(member *pki.Member, servers []string) Client {
 	return Client{servers: servers, tls: member.TLS()}
 }
 
-// Agent has a node admitted, installs its certificate, and returns the servers' addresses.
-func (c Client) Agent(ctx context.Context, member *pki.Member, name string) ([]string, error) {
-	proof, err := member.Request()
+// JoinAgent has a node admitted, installs its certificate, and returns the servers' addresses.
+func (c Client) JoinAgent(ctx context.Context, member *pki.Member, name string) ([]string, error) {
+	proof, err := member.CertificateRequest()
 	if err != nil {
 		return nil, err
 	}
@@ -71,9 +71,9 @@ type Keys struct {
 	Secrets   []byte
 }
 
-// Server has a server admitted. The admission is nil on an outside etcd, whose prefix is then given.
-func (c Client) Server(ctx context.Context, member *pki.Member, self *plumbing.Server, prefix string) (Keys, *etcd.Admission, error) {
-	proof, err := member.Request()
+// JoinServer has a server admitted. The admission is nil on an outside etcd, whose prefix is then given.
+func (c Client) JoinServer(ctx context.Context, member *pki.Member, self *plumbing.Server, prefix string) (Keys, *etcd.Admission, error) {
+	proof, err := member.CertificateRequest()
 	if err != nil {
 		return Keys{}, nil, err
 	}

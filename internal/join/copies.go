@@ -16,7 +16,7 @@ const severalCopies = "several copies"
 // leaveEtcdOnce is leaveEtcd for a request of which other copies may be under way, as in a frozen server. etcd
 // knows nothing of request IDs, so the copies agree through the registry. A plain refusal is given only if no
 // other copy has turned to etcd, and then none will.
-func (d *Door) leaveEtcdOnce(ctx context.Context, requestID string, server *messages.ServerInfo) error {
+func (d *Handler) leaveEtcdOnce(ctx context.Context, requestID string, server *messages.ServerInfo) error {
 	if d.Embedded == nil || requestID == "" {
 		return d.leaveEtcd(ctx, server)
 	}
@@ -50,7 +50,7 @@ func (d *Door) leaveEtcdOnce(ctx context.Context, requestID string, server *mess
 
 // agree returns the first answer that any copy of a request has proposed to a question. The registry keeps it
 // as it would a refusal, under an ID that is made from the request's.
-func (d *Door) agree(ctx context.Context, requestID, question, proposal string) (string, error) {
+func (d *Handler) agree(ctx context.Context, requestID, question, proposal string) (string, error) {
 	const code = messages.FailureCode_FAILURE_CODE_CONFLICT
 	id := fmt.Sprintf("%.16x", sha256.Sum256([]byte(question+"\x00"+requestID)))
 	refusal := messages.Failf(code, "%s", proposal)

@@ -8,8 +8,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/internal/join/joinpb"
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/join/joinpb"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -23,8 +23,8 @@ type Membership interface {
 	RemoveMember(ctx context.Context, id uint64) error
 }
 
-// Door lets servers and agents into a cluster, and servers out of it.
-type Door struct {
+// Handler lets servers and agents into a cluster, and servers out of it.
+type Handler struct {
 	Gateway   guard.Gateway
 	Authority *pki.Authority
 	// SecretsKey goes to servers that join, with the authority.
@@ -35,14 +35,14 @@ type Door struct {
 	// neither, no server can join.
 	Embedded Membership
 	Prefix   string
-	Refusals *guard.Log
+	Refusals *guard.RefusalLog
 
 	// leaving is held for reading while a removal is under way.
 	leaving sync.RWMutex
 }
 
 // ServeHTTP answers a joinpb.Request.
-func (d *Door) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
+func (d *Handler) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
 	ctx, cancel := context.WithTimeout(request.Context(), workTime)
 	defer cancel()
 	serve := d.serveJoiner
@@ -62,7 +62,7 @@ func (d *Door) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
 	_, _ = writer.Write(body) // It fails only if the caller has gone.
 }
 
-func (d *Door) serveJoiner(post *http.Request) (*joinpb.Response, error) {
+func (d *Handler) serveJoiner(post *http.Request) (*joinpb.Response, error) {
 	caller, err := d.Refusals.Authenticate(d.Gateway, post)
 	if err != nil {
 		return nil, err
@@ -88,9 +88,9 @@ func (d *Door) serveJoiner(post *http.Request) (*joinpb.Response, error) {
 	return nil, caller.Refuse(messages.FailureCode_FAILURE_CODE_FORBIDDEN, "a token is good only for joining")
 }
 
-func (d *Door) serveMember(post *http.Request) (*joinpb.Response, error) {
-	ctx, caller := post.Context(), d.Refusals.Stranger(post)
-	who, err := pki.Caller(post.TLS)
+func (d *Handler) serveMember(post *http.Request) (*joinpb.Response, error) {
+	ctx, caller := post.Context(), d.Refusals.Anonymous(post)
+	who, err := pki.PeerIdentity(post.TLS)
 	if err != nil {
 		return nil, caller.Refuse(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, err.Error())
 	}
@@ -119,8 +119,8 @@ func logged(caller guard.Caller, err error) error {
 	return err
 }
 
-func (d *Door) joinAgent(ctx context.Context, request *joinpb.JoinAgent) (*joinpb.Response, error) {
-	who, err := pki.ParseRequest(request.CertificateRequest)
+func (d *Handler) joinAgent(ctx context.Context, request *joinpb.JoinAgent) (*joinpb.Response, error) {
+	who, err := pki.ParseCertificateRequest(request.CertificateRequest)
 	if err != nil {
 		return nil, invalid(err)
 	}
@@ -133,8 +133,8 @@ func (d *Door) joinAgent(ctx context.Context, request *joinpb.JoinAgent) (*joinp
 }
 
 // AdmitAgent makes a node for the holder of a key, and returns its certificate.
-func (d *Door) AdmitAgent(ctx context.Context, who pki.Identity, name string) ([]byte, error) {
-	admitted, err := guard.Ask[*plumbing.AdmitNodeResponse](ctx, d.Gateway, &plumbing.AdmitNodeRequest{Name: name, Key: who.Key()})
+func (d *Handler) AdmitAgent(ctx context.Context, who pki.Identity, name string) ([]byte, error) {
+	admitted, err := guard.Call[*plumbing.AdmitNodeResponse](ctx, d.Gateway, &plumbing.AdmitNodeRequest{Name: name, Key: who.Key()})
 	if err != nil {
 		return nil, err
 	}
@@ -143,13 +143,13 @@ func (d *Door) AdmitAgent(ctx context.Context, who pki.Identity, name string) ([
 }
 
 // Addresses returns those of the servers that have finished joining.
-func (d *Door) Addresses(ctx context.Context) ([]string, error) {
+func (d *Handler) Addresses(ctx context.Context) ([]string, error) {
 	servers, err := d.servers(ctx)
 	return addressesOf(servers, nil), err
 }
 
-func (d *Door) servers(ctx context.Context) ([]*messages.ServerInfo, error) {
-	list, err := guard.Ask[*messages.ListServersResponse](ctx, d.Gateway, &messages.ListServersRequest{})
+func (d *Handler) servers(ctx context.Context) ([]*messages.ServerInfo, error) {
+	list, err := guard.Call[*messages.ListServersResponse](ctx, d.Gateway, &messages.ListServersRequest{})
 	return list.GetServers(), err
 }
 

@@ -16,8 +16,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/internal/join/joinpb"
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/join/joinpb"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -51,7 +51,7 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T) *cluster {
-	return &cluster{t: t, authority: must(pki.LoadOrCreate(t.TempDir())), refusals: map[string]*messages.Failure{}}
+	return &cluster{t: t, authority: must(pki.LoadOrCreateAuthority(t.TempDir())), refusals: map[string]*messages.Failure{}}
 }
 
 func (c *cluster) locked(do func()) {
@@ -130,7 +130,7 @@ func (o ownMember) RemoveMember(ctx context.Context, id uint64) error {
 func (c *cluster) member() *pki.Member { return must(pki.OpenMember(c.t.TempDir(), "member")) }
 
 // open adds a voter with a door.
-func (c *cluster) open(name string) *Door {
+func (c *cluster) open(name string) *Handler {
 	self, listener := c.member(), must(net.Listen("tcp", "127.0.0.1:0"))
 	who := self.Identity()
 	who.Role = serverRole
@@ -142,7 +142,7 @@ func (c *cluster) open(name string) *Door {
 	c.servers = append(c.servers, &messages.ServerInfo{
 		Key: who.Key(), Name: name, Address: listener.Addr().String(), PeerAddress: name + ":1", Member: id, Voter: true,
 	})
-	door := &Door{Gateway: c, Authority: c.authority, SecretsKey: []byte("key"), Self: self, Embedded: ownMember{c, id}, Refusals: guard.NewLog(hclog.NewNullLogger())}
+	door := &Handler{Gateway: c, Authority: c.authority, SecretsKey: []byte("key"), Self: self, Embedded: ownMember{c, id}, Refusals: guard.NewRefusalLog(hclog.NewNullLogger())}
 	web := &http.Server{Handler: door, TLSConfig: must(c.authority.ServerTLS(nil)), ErrorLog: log.New(io.Discard, "", 0)}
 	go func() { _ = web.ServeTLS(listener, "", "") }()
 	c.t.Cleanup(func() { _ = web.Close() })
@@ -159,7 +159,7 @@ func (c *cluster) as(role messages.Role) Client {
 }
 
 func (c *cluster) joinServer(role messages.Role, self *pki.Member, peerAddress string) error {
-	_, _, err := c.as(role).Server(c.t.Context(), self, &plumbing.Server{Name: "new", Address: "new:0", PeerAddress: peerAddress}, "")
+	_, _, err := c.as(role).JoinServer(c.t.Context(), self, &plumbing.Server{Name: "new", Address: "new:0", PeerAddress: peerAddress}, "")
 	return err
 }
 
@@ -183,7 +183,7 @@ func TestAgentJoinsAndRenewsUntilItIsRemoved(t *testing.T) {
 	c := newCluster(t)
 	c.open("s1")
 	agent := c.member()
-	client := AsMember(agent, must(c.as(agentRole).Agent(t.Context(), agent, "n1")))
+	client := AsMember(agent, must(c.as(agentRole).JoinAgent(t.Context(), agent, "n1")))
 	if err := agent.Install(must(client.Renew(t.Context()))); err != nil || agent.Identity().Node != 7 {
 		t.Errorf("renewed as %v: %v", agent.Identity(), err)
 	}
@@ -199,13 +199,13 @@ func TestTokenJoinsOnlyItsClusterInItsRole(t *testing.T) {
 	c := newCluster(t)
 	c.open("s1")
 	for _, role := range []messages.Role{messages.Role_ROLE_ADMIN, messages.Role_ROLE_VIEWER, serverRole} {
-		_, err := c.as(role).Agent(t.Context(), c.member(), "n1")
+		_, err := c.as(role).JoinAgent(t.Context(), c.member(), "n1")
 		refused(t, err, "may not join as an agent")
 	}
 	refused(t, c.joinServer(agentRole, c.member(), "new:1"), "may not join as a server")
 	_, err := c.as(agentRole).Renew(t.Context())
 	refused(t, err, "only for joining")
-	_, err = WithToken(newCluster(t).authority.NewToken(agentRole.String(), c.addresses())).Agent(t.Context(), c.member(), "n1")
+	_, err = WithToken(newCluster(t).authority.NewToken(agentRole.String(), c.addresses())).JoinAgent(t.Context(), c.member(), "n1")
 	refused(t, err, "certificate authority")
 	c.has(1, 1)
 }
@@ -214,8 +214,8 @@ func TestServerGetsTheAuthorityAndAnAdmission(t *testing.T) {
 	c := newCluster(t)
 	c.open("s1")
 	refused(t, c.joinServer(serverRole, c.member(), "s1:1"), "troupe server rm s1")
-	keys, admission, err := c.as(serverRole).Server(t.Context(), c.member(), &plumbing.Server{Name: "s2", PeerAddress: "s2:1"}, "")
-	if err != nil || !bytes.Equal(keys.Authority.Secret(), c.authority.Secret()) || string(keys.Secrets) != "key" || admission.Member != 2 || len(admission.Members) != 2 {
+	keys, admission, err := c.as(serverRole).JoinServer(t.Context(), c.member(), &plumbing.Server{Name: "s2", PeerAddress: "s2:1"}, "")
+	if err != nil || !bytes.Equal(keys.Authority.KeyPairPEM(), c.authority.KeyPairPEM()) || string(keys.Secrets) != "key" || admission.Member != 2 || len(admission.Members) != 2 {
 		t.Errorf("got %v, %v", admission, err)
 	}
 	c.has(2, 2)
@@ -223,11 +223,11 @@ func TestServerGetsTheAuthorityAndAnAdmission(t *testing.T) {
 
 func TestServerMustUseTheClustersStorage(t *testing.T) {
 	embedded, outside := &joinpb.JoinServer{PeerAddress: "a:1"}, &joinpb.JoinServer{EtcdPrefix: "/a/"}
-	refused(t, (&Door{}).checkStorage(embedded), "troupe dev")
-	refused(t, (&Door{Embedded: &cluster{}}).checkStorage(outside), "leave out --etcd")
-	refused(t, (&Door{Prefix: "/a/"}).checkStorage(embedded), "give --etcd,")
-	refused(t, (&Door{Prefix: "/b/"}).checkStorage(outside), "--etcd-prefix /b/")
-	if err := (&Door{Prefix: "/a/"}).checkStorage(outside); err != nil {
+	refused(t, (&Handler{}).checkStorage(embedded), "troupe dev")
+	refused(t, (&Handler{Embedded: &cluster{}}).checkStorage(outside), "leave out --etcd")
+	refused(t, (&Handler{Prefix: "/a/"}).checkStorage(embedded), "give --etcd,")
+	refused(t, (&Handler{Prefix: "/b/"}).checkStorage(outside), "--etcd-prefix /b/")
+	if err := (&Handler{Prefix: "/a/"}).checkStorage(outside); err != nil {
 		t.Error(err)
 	}
 }

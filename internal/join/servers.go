@@ -16,8 +16,8 @@ import (
 	"github.com/troupe/troupe/registrar/storage/etcd"
 )
 
-func (d *Door) joinServer(ctx context.Context, request *joinpb.JoinServer) (*joinpb.Response, error) {
-	who, err := pki.ParseRequest(request.CertificateRequest)
+func (d *Handler) joinServer(ctx context.Context, request *joinpb.JoinServer) (*joinpb.Response, error) {
+	who, err := pki.ParseCertificateRequest(request.CertificateRequest)
 	if err != nil {
 		return nil, invalid(err)
 	}
@@ -32,7 +32,7 @@ func (d *Door) joinServer(ctx context.Context, request *joinpb.JoinServer) (*joi
 	if _, err := d.Gateway.Call(ctx, register); err != nil {
 		return nil, err
 	}
-	response := &joinpb.Response{Authority: d.Authority.Secret(), SecretsKey: d.SecretsKey}
+	response := &joinpb.Response{Authority: d.Authority.KeyPairPEM(), SecretsKey: d.SecretsKey}
 	if d.Embedded == nil {
 		return response, nil
 	}
@@ -52,7 +52,7 @@ func (d *Door) joinServer(ctx context.Context, request *joinpb.JoinServer) (*joi
 }
 
 // checkStorage refuses a server that would keep its registry elsewhere than the cluster does.
-func (d *Door) checkStorage(request *joinpb.JoinServer) error {
+func (d *Handler) checkStorage(request *joinpb.JoinServer) error {
 	switch {
 	case d.Embedded == nil && d.Prefix == "":
 		return conflict("no server can join `troupe dev`, though agents can: start the first one with `troupe server`")
@@ -67,7 +67,7 @@ func (d *Door) checkStorage(request *joinpb.JoinServer) error {
 }
 
 // makeWay refuses a peer address that is taken, and withdraws one that the joiner asked for before.
-func (d *Door) makeWay(ctx context.Context, joiner *plumbing.Server) error {
+func (d *Handler) makeWay(ctx context.Context, joiner *plumbing.Server) error {
 	servers, err := d.servers(ctx)
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func (d *Door) makeWay(ctx context.Context, joiner *plumbing.Server) error {
 }
 
 // RemoveServer takes a server out of etcd and then out of the registry. It can be repeated.
-func (d *Door) RemoveServer(ctx context.Context, request *messages.RemoveServerRequest) error {
+func (d *Handler) RemoveServer(ctx context.Context, request *messages.RemoveServerRequest) error {
 	d.leaving.RLock()
 	defer d.leaving.RUnlock()
 	// A caller that goes away must not leave the work half done.
@@ -129,7 +129,7 @@ func (d *Door) RemoveServer(ctx context.Context, request *messages.RemoveServerR
 }
 
 // dropRecord persists, since the server that has just left etcd may have been the leader.
-func (d *Door) dropRecord(ctx context.Context, request *messages.RemoveServerRequest) error {
+func (d *Handler) dropRecord(ctx context.Context, request *messages.RemoveServerRequest) error {
 	return retry.Do(ctx, nil, func() error {
 		_, err := d.Gateway.Call(ctx, request)
 		return err
@@ -138,7 +138,7 @@ func (d *Door) dropRecord(ctx context.Context, request *messages.RemoveServerReq
 
 // unanswered reports whether no other copy of a removal has been answered, and otherwise gives that
 // answer. etcd knows nothing of request IDs, so this comes before it is told.
-func (d *Door) unanswered(ctx context.Context, request *messages.RemoveServerRequest) (bool, error) {
+func (d *Handler) unanswered(ctx context.Context, request *messages.RemoveServerRequest) (bool, error) {
 	none := messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the request has no receipt")
 	_, err := d.Gateway.Call(ctx, &plumbing.RefuseRequest{RequestId: request.RequestId, Refusal: none})
 	if err != nil && proto.Equal(messages.AsFailure(err), none) {
@@ -148,7 +148,7 @@ func (d *Door) unanswered(ctx context.Context, request *messages.RemoveServerReq
 }
 
 // settle has the registry remember a refusal that is final, unless another copy of the removal has been answered.
-func (d *Door) settle(ctx context.Context, request *messages.RemoveServerRequest, err error) error {
+func (d *Handler) settle(ctx context.Context, request *messages.RemoveServerRequest, err error) error {
 	if refusal := messages.AsFailure(err); !refusal.Retryable() {
 		_, err = d.Gateway.Call(ctx, &plumbing.RefuseRequest{RequestId: request.RequestId, Retry: true, Refusal: refusal})
 	}
@@ -156,12 +156,12 @@ func (d *Door) settle(ctx context.Context, request *messages.RemoveServerRequest
 }
 
 // AwaitRemovals returns when those under way have ended, one of which may be this server's own.
-func (d *Door) AwaitRemovals() {
+func (d *Handler) AwaitRemovals() {
 	d.leaving.Lock()
 	defer d.leaving.Unlock()
 }
 
-func (d *Door) leaveEtcd(ctx context.Context, server *messages.ServerInfo) error {
+func (d *Handler) leaveEtcd(ctx context.Context, server *messages.ServerInfo) error {
 	if d.Embedded == nil {
 		return nil
 	}

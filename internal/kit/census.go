@@ -15,8 +15,8 @@ const (
 	notableFew  = 8
 )
 
-// Census describes the tree. It sends no message, and takes time in proportion to the number of actors.
-func (t *Tree) Census() *messages.SupervisionTree {
+// Describe describes the tree. It sends no message, and takes time in proportion to the number of actors.
+func (t *Tree) Describe() *messages.SupervisionTree {
 	c := census{tree: &messages.SupervisionTree{}, kinds: make(map[string]*messages.ActorTotals)}
 	c.visit(&t.ground, "", true)
 	t.mu.Lock()
@@ -31,8 +31,8 @@ func (t *Tree) Census() *messages.SupervisionTree {
 	return c.tree
 }
 
-// Census describes the actor's whole tree, as Tree.Census does. It may be called from any goroutine.
-func (c *Context) Census() *messages.SupervisionTree { return c.tree.Census() }
+// DescribeTree describes the actor's whole tree, as Tree.Census does. It may be called from any goroutine.
+func (c *Context) DescribeTree() *messages.SupervisionTree { return c.tree.Describe() }
 
 type census struct {
 	tree  *messages.SupervisionTree

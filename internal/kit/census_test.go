@@ -21,7 +21,7 @@ import (
 func (s *stage) expectCensus(want ...string) {
 	s.t.Helper()
 	var got []string
-	for _, a := range s.tree.Census().Actors {
+	for _, a := range s.tree.Describe().Actors {
 		got = append(got, fmt.Sprint(a.Parent, " > ", a.Name, ": ", a.Mailbox, a.Restarts, a.Restarting))
 	}
 	if !slices.Equal(got, want) {
@@ -30,7 +30,7 @@ func (s *stage) expectCensus(want ...string) {
 }
 
 func (s *stage) totalsOf(kind string) *messages.ActorTotals {
-	kinds := s.tree.Census().Kinds
+	kinds := s.tree.Describe().Kinds
 	return kinds[slices.IndexFunc(kinds, func(k *messages.ActorTotals) bool { return k.Kind == kind })]
 }
 
@@ -58,7 +58,7 @@ func TestCensusFollowsFailuresRestartsAndStops(t *testing.T) {
 
 func TestCensusCountsAVitalChildsFailureAsItsParentsRestart(t *testing.T) {
 	s := newStage(t)
-	s.in("top", func(c *kit.Context) { c.SpawnVital("heart", s.puppet("heart")) })
+	s.in("top", func(c *kit.Context) { c.SpawnCritical("heart", s.puppet("heart")) })
 	s.crash("heart")
 	s.Advance(time.Minute)
 	s.expectCensus(" > top: 0 1 false")
@@ -87,7 +87,7 @@ func TestCensusSumsUpALargeFamilyAndListsItsNotableFew(t *testing.T) {
 	for i := range 8 * 3 {
 		s.in("w-"+strconv.Itoa(i%8), func(*kit.Context) {})
 	}
-	tree := s.tree.Census()
+	tree := s.tree.Describe()
 	if len(tree.Actors) != 10 || s.totalsOf("hidden").Count != 1 {
 		t.Errorf("the child of an actor that is not listed must be counted, and not listed: %v", tree)
 	}
@@ -112,12 +112,12 @@ func (breeder) Receive(*kit.Context, proto.Message) {}
 
 func TestCensusMayBeTakenWhileActorsComeAndGo(t *testing.T) {
 	const children = 2000
-	tree := kit.Plant(actor.NewActorSystem(), nil, nil, "top", func() kit.Actor { return breeder(children) })
+	tree := kit.StartTree(actor.NewActorSystem(), nil, nil, "top", func() kit.Actor { return breeder(children) })
 	deadline := time.Now().Add(time.Minute)
 	until := func(what string, holds func(*messages.SupervisionTree) bool) {
-		for !holds(tree.Census()) {
+		for !holds(tree.Describe()) {
 			if time.Now().After(deadline) {
-				t.Fatalf("never %s: %v", what, tree.Census())
+				t.Fatalf("never %s: %v", what, tree.Describe())
 			}
 		}
 	}
@@ -130,10 +130,10 @@ func TestCensusMayBeTakenWhileActorsComeAndGo(t *testing.T) {
 
 func BenchmarkCensusOf100000(b *testing.B) {
 	world := sim.New(1)
-	tree := kit.Plant(logbridge.NewActorSystem(hclog.NewNullLogger()), world, nil, "top", func() kit.Actor { return breeder(100_000) })
+	tree := kit.StartTree(logbridge.NewActorSystem(hclog.NewNullLogger()), world, nil, "top", func() kit.Actor { return breeder(100_000) })
 	world.Settle()
 	b.ReportAllocs()
 	for b.Loop() {
-		tree.Census()
+		tree.Describe()
 	}
 }

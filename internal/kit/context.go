@@ -43,8 +43,8 @@ func (c *Context) Self() *actor.PID { return c.self }
 // Parent returns the address of the actor's supervisor.
 func (c *Context) Parent() *actor.PID { return c.raw.Parent() }
 
-// Below returns the address of a descendant by its path, whether or not it exists yet.
-func (c *Context) Below(path string) *actor.PID {
+// Descendant returns the address of a descendant by its path, whether or not it exists yet.
+func (c *Context) Descendant(path string) *actor.PID {
 	return actor.NewPID(c.self.Address, c.self.Id+"/"+path)
 }
 

@@ -21,7 +21,7 @@ func (t teller) Receive(_ *Context, message proto.Message) {
 
 func TestMailSentDuringASpawnFollowsTheStart(t *testing.T) {
 	system, told := actor.NewActorSystem(), make(chan string, 4)
-	tree := &Tree{system: system, runtime: Live(), log: hclog.NewNullLogger()}
+	tree := &Tree{system: system, runtime: RealRuntime(), log: hclog.NewNullLogger()}
 	// This hook runs when the name is known and the mailbox is not yet ready.
 	early := actor.WithOnInit(func(c actor.Context) {
 		system.Root.Send(c.Self(), wrapperspb.String("first"))

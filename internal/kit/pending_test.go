@@ -139,7 +139,7 @@ func TestAskEndsInExactlyOneAnswer(t *testing.T) {
 			s.spawn("top", "other")
 			var got []string
 			s.in("top", func(c *kit.Context) {
-				kit.Ask(c, c.Below(test.to), wrapperspb.String("?"), time.Second, func(answer text, err error) {
+				kit.Ask(c, c.Descendant(test.to), wrapperspb.String("?"), time.Second, func(answer text, err error) {
 					got = append(got, fmt.Sprintf("%q %v", answer.GetValue(), err))
 				})
 			})

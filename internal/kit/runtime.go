@@ -23,8 +23,8 @@ type Runtime interface {
 	Observe(path, label string, message proto.Message)
 }
 
-// Live returns the runtime of goroutines and the wall clock.
-func Live() Runtime { return live{newCrew()} }
+// RealRuntime returns the runtime of goroutines and the wall clock.
+func RealRuntime() Runtime { return live{newCrew()} }
 
 type live struct{ crew *crew }
 

@@ -36,7 +36,7 @@ type stage struct {
 func newStage(t *testing.T) *stage {
 	s := &stage{World: sim.New(1), t: t, puppets: make(map[string]*puppet)}
 	log := hclog.New(&hclog.LoggerOptions{Output: &s.log})
-	s.tree = kit.Plant(logbridge.NewActorSystem(log), s.World, log, "top", s.puppet("top"))
+	s.tree = kit.StartTree(logbridge.NewActorSystem(log), s.World, log, "top", s.puppet("top"))
 	s.Settle()
 	s.expect("top starts")
 	return s

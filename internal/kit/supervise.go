@@ -5,9 +5,11 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupe/troupe/internal/backoff"
 )
 
-var restartBackoff = Backoff{First: 10 * time.Millisecond, Cap: 10 * time.Second}
+var restartBackoff = backoff.Policy{First: 10 * time.Millisecond, Cap: 10 * time.Second}
 
 // quietPeriod is how long a child must go without failing for its delay to start again.
 const quietPeriod = time.Minute
@@ -37,8 +39,8 @@ func (c *Context) Spawn(name string, produce func() Actor) *actor.PID {
 	return pid
 }
 
-// SpawnVital starts a child whose failure is its parent's, so that the whole subtree restarts.
-func (c *Context) SpawnVital(name string, produce func() Actor) *actor.PID {
+// SpawnCritical starts a child whose failure is its parent's, so that the whole subtree restarts.
+func (c *Context) SpawnCritical(name string, produce func() Actor) *actor.PID {
 	pid := c.Spawn(name, produce)
 	c.children[pid.Id].vital = true
 	return pid

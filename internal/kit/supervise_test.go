@@ -2,7 +2,6 @@ package kit_test
 
 import (
 	"errors"
-	"math"
 	"strings"
 	"testing"
 	"time"
@@ -13,20 +12,6 @@ import (
 )
 
 func explode() { panic("boom") }
-
-func TestBackoffDrawsFromTheUpperHalfOfADoublingDelay(t *testing.T) {
-	backoff := kit.Backoff{First: 10 * time.Second, Cap: time.Minute}
-	for failures, nominal := range map[int]time.Duration{
-		0: 10 * time.Second, 1: 20 * time.Second, 2: 40 * time.Second, 3: time.Minute, math.MaxInt: time.Minute,
-	} {
-		half := nominal / 2
-		for random, want := range map[uint64]time.Duration{0: half, uint64(half): nominal, uint64(half) + 1: half} {
-			if got := backoff.Delay(failures, random); got != want {
-				t.Errorf("Delay(%d, %d) = %v, want %v", failures, random, got, want)
-			}
-		}
-	}
-}
 
 func TestRestartsSlowDownToACapAndNeverEnd(t *testing.T) {
 	const longest = 10 * time.Second
@@ -62,7 +47,8 @@ func TestPanicInStartIsRetried(t *testing.T) {
 	s := newStage(t)
 	failures := 2
 	s.onStart = func(string) {
-		if failures--; failures >= 0 {
+		failures--
+		if failures >= 0 {
 			explode()
 		}
 	}
@@ -123,7 +109,7 @@ func TestPanicInStopDoesNotHinderARestart(t *testing.T) {
 func TestVitalChildRestartsItsParent(t *testing.T) {
 	s := newStage(t)
 	s.spawn("top", "parent")
-	s.in("parent", func(c *kit.Context) { c.SpawnVital("vital", s.puppet("vital")) })
+	s.in("parent", func(c *kit.Context) { c.SpawnCritical("vital", s.puppet("vital")) })
 	s.expect("vital starts")
 	s.crash("vital")
 	s.Advance(time.Hour)
@@ -133,8 +119,8 @@ func TestVitalChildRestartsItsParent(t *testing.T) {
 func TestTwoVitalFailuresRestartTheParentOnce(t *testing.T) {
 	s := newStage(t)
 	s.in("top", func(c *kit.Context) {
-		c.SpawnVital("a", s.puppet("vital"))
-		c.SpawnVital("b", s.puppet("vital"))
+		c.SpawnCritical("a", s.puppet("vital"))
+		c.SpawnCritical("b", s.puppet("vital"))
 		s.onStart = func(name string) {
 			if name == "vital" {
 				explode()

@@ -27,10 +27,10 @@ type Tree struct {
 	restarts map[string]uint64
 }
 
-// Plant starts a tree with one actor at its top. A nil runtime is the live one.
-func Plant(system *actor.ActorSystem, runtime Runtime, log hclog.Logger, name string, produce func() Actor) *Tree {
+// StartTree starts a tree with one actor at its top. A nil runtime is the live one.
+func StartTree(system *actor.ActorSystem, runtime Runtime, log hclog.Logger, name string, produce func() Actor) *Tree {
 	if runtime == nil {
-		runtime = Live()
+		runtime = RealRuntime()
 	}
 	if log == nil {
 		log = hclog.NewNullLogger()

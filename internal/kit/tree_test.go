@@ -49,7 +49,7 @@ func live(t *testing.T, test func(*testing.T, *actor.ActorSystem, *kit.Tree, *ec
 		system := actor.NewActorSystem(actor.WithDeadLetterRequestLogging(false),
 			actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }))
 		top := &echo{hang: func(ctx context.Context) error { <-ctx.Done(); return nil }}
-		tree := kit.Plant(system, nil, nil, "top", func() kit.Actor { return top })
+		tree := kit.StartTree(system, nil, nil, "top", func() kit.Actor { return top })
 		synctest.Wait()
 		test(t, system, tree, top)
 	})
@@ -138,11 +138,13 @@ func TestWaitOutlastsCancelledWork(t *testing.T) {
 
 		var quiet atomic.Bool
 		go func() { quiet.Store(tree.Wait(t.Context()) == nil) }()
-		if synctest.Wait(); quiet.Load() {
+		synctest.Wait()
+		if quiet.Load() {
 			t.Error("Wait returned while work was running")
 		}
 		close(release)
-		if synctest.Wait(); !quiet.Load() {
+		synctest.Wait()
+		if !quiet.Load() {
 			t.Error("Wait did not return once the work had")
 		}
 	})

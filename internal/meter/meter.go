@@ -88,7 +88,8 @@ func (h *Histogram) Observe(value uint64) {
 func (h *Histogram) Read(first, last int, per float64) (count uint64, sum float64, atMost map[float64]uint64) {
 	atMost = make(map[float64]uint64)
 	for power := range h.buckets {
-		if count += h.buckets[power].Load(); first <= power && power <= last {
+		count += h.buckets[power].Load()
+		if first <= power && power <= last {
 			atMost[float64(uint64(1)<<power)/per] = count
 		}
 	}

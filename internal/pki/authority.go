@@ -38,9 +38,9 @@ type Authority struct {
 	now         func() time.Time
 }
 
-// LoadOrCreate returns the authority that is kept in dir, making both if need be. One that is damaged
+// LoadOrCreateAuthority returns the authority that is kept in dir, making both if need be. One that is damaged
 // is never replaced, since every token depends on it.
-func LoadOrCreate(dir string) (*Authority, error) {
+func LoadOrCreateAuthority(dir string) (*Authority, error) {
 	path := filepath.Join(dir, authorityFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -59,8 +59,8 @@ func LoadOrCreate(dir string) (*Authority, error) {
 	return authority, nil
 }
 
-// Load is LoadOrCreate for a cluster whose members would be locked out by a new authority.
-func Load(dir string) (*Authority, error) {
+// LoadAuthority is LoadOrCreate for a cluster whose members would be locked out by a new authority.
+func LoadAuthority(dir string) (*Authority, error) {
 	path := filepath.Join(dir, authorityFile)
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -86,16 +86,16 @@ func ParseAuthority(secret []byte) (*Authority, error) {
 	return nil, errors.New("the certificate authority is damaged")
 }
 
-// Secret returns the authority with its key, for another server or a backup.
-func (a *Authority) Secret() []byte { return a.secret }
+// KeyPairPEM returns the authority with its key, for another server or a backup.
+func (a *Authority) KeyPairPEM() []byte { return a.secret }
 
 // Save keeps the authority in dir, in place of any other.
 func (a *Authority) Save(dir string) error {
 	return write(filepath.Join(dir, authorityFile), a.secret, os.Rename)
 }
 
-// Forget removes the authority that is kept in dir, if there is one.
-func Forget(dir string) error { return os.RemoveAll(filepath.Join(dir, authorityFile)) }
+// DeleteAuthority removes the authority that is kept in dir, if there is one.
+func DeleteAuthority(dir string) error { return os.RemoveAll(filepath.Join(dir, authorityFile)) }
 
 func create(path string) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

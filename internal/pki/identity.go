@@ -37,9 +37,9 @@ func (i Identity) Key() string {
 	return hex.EncodeToString(sum[:keyHashBytes])
 }
 
-// ParseRequest checks that whoever made a Member.Request holds the key. Nothing else in it counts, so
+// ParseCertificateRequest checks that whoever made a Member.Request holds the key. Nothing else in it counts, so
 // the identity has no role yet.
-func ParseRequest(der []byte) (Identity, error) {
+func ParseCertificateRequest(der []byte) (Identity, error) {
 	request, err := x509.ParseCertificateRequest(der)
 	if err == nil {
 		err = request.CheckSignature()
@@ -74,8 +74,8 @@ func (a *Authority) Issue(who Identity, hosts ...string) ([]byte, error) {
 	return append(certificatePEM(leaf), a.PEM()...), nil
 }
 
-// Caller returns who is at the other end of a connection that was accepted with ServerTLS.
-func Caller(state *tls.ConnectionState) (Identity, error) {
+// PeerIdentity returns who is at the other end of a connection that was accepted with ServerTLS.
+func PeerIdentity(state *tls.ConnectionState) (Identity, error) {
 	if state == nil || len(state.VerifiedChains) == 0 {
 		return Identity{}, errors.New("the certificate of a server or an agent of this cluster is needed")
 	}

@@ -55,8 +55,8 @@ func OpenMember(dir, name string) (*Member, error) {
 	return m, nil
 }
 
-// ForgetMember removes a member's files, so that the next OpenMember makes another identity.
-func ForgetMember(dir, name string) error {
+// DeleteMember removes a member's files, so that the next OpenMember makes another identity.
+func DeleteMember(dir, name string) error {
 	key, certificate := memberFiles(dir, name)
 	return errors.Join(os.RemoveAll(certificate), os.RemoveAll(key))
 }
@@ -66,7 +66,8 @@ func memberFiles(dir, name string) (key, certificate string) {
 }
 
 func (m *Member) openKey() (err error) {
-	if m.keyText, err = os.ReadFile(m.KeyFile); errors.Is(err, fs.ErrNotExist) {
+	m.keyText, err = os.ReadFile(m.KeyFile)
+	if errors.Is(err, fs.ErrNotExist) {
 		if m.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
 			return err
 		}
@@ -78,7 +79,8 @@ func (m *Member) openKey() (err error) {
 		return err
 	}
 	var ok bool
-	if m.key, ok = parseKey(m.keyText); !ok {
+	m.key, ok = parseKey(m.keyText)
+	if !ok {
 		return fmt.Errorf("%s is damaged: remove this machine from the cluster, and join again with an empty data directory", m.KeyFile)
 	}
 	return nil
@@ -126,8 +128,8 @@ func (m *Member) Expiry() time.Time {
 	return time.Time{}
 }
 
-// Request returns what ParseRequest reads.
-func (m *Member) Request() ([]byte, error) {
+// CertificateRequest returns what ParseRequest reads.
+func (m *Member) CertificateRequest() ([]byte, error) {
 	return x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, m.key)
 }
 
@@ -160,8 +162,8 @@ func (m *Member) TLS() *tls.Config {
 	return config
 }
 
-// KeepFresh installs a certificate from renew whenever one is due, until ctx ends.
-func (m *Member) KeepFresh(ctx context.Context, renew func(context.Context) ([]byte, error), failed func(error)) {
+// AutoRenew installs a certificate from renew whenever one is due, until ctx ends.
+func (m *Member) AutoRenew(ctx context.Context, renew func(context.Context) ([]byte, error), failed func(error)) {
 	ticker := time.NewTicker(renewalCheck)
 	defer ticker.Stop()
 	for ctx.Err() == nil {

@@ -13,7 +13,7 @@ import (
 
 func certifiedAgent(t *testing.T, authority *Authority, dir string) *Member {
 	member := must(OpenMember(dir, "agent"))
-	who := must(ParseRequest(must(member.Request())))
+	who := must(ParseCertificateRequest(must(member.CertificateRequest())))
 	who.Role, who.Node = messages.Role_ROLE_AGENT, 7
 	if err := member.Install(must(authority.Issue(who, "a.example"))); err != nil {
 		t.Fatal(err)
@@ -24,11 +24,11 @@ func certifiedAgent(t *testing.T, authority *Authority, dir string) *Member {
 func TestMemberKeepsItsIdentityUntilForgotten(t *testing.T) {
 	dir := t.TempDir()
 	key := must(OpenMember(dir, "agent")).Identity().Key()
-	certifiedAgent(t, must(LoadOrCreate(dir)), dir)
+	certifiedAgent(t, must(LoadOrCreateAuthority(dir)), dir)
 	if who := must(OpenMember(dir, "agent")).Identity(); who.Key() != key || who.Role != messages.Role_ROLE_AGENT || who.Node != 7 {
 		t.Errorf("reopened as %s, %v, node %d", who.Key(), who.Role, who.Node)
 	}
-	if err := ForgetMember(dir, "agent"); err != nil {
+	if err := DeleteMember(dir, "agent"); err != nil {
 		t.Fatal(err)
 	}
 	if fresh := must(OpenMember(dir, "agent")); fresh.Identity().Key() == key || fresh.CA() != nil {
@@ -37,7 +37,7 @@ func TestMemberKeepsItsIdentityUntilForgotten(t *testing.T) {
 }
 
 func TestAgentCannotPassForAServer(t *testing.T) {
-	authority := must(LoadOrCreate(t.TempDir()))
+	authority := must(LoadOrCreateAuthority(t.TempDir()))
 	leaf := certifiedAgent(t, authority, t.TempDir()).held.Load().pair.Leaf
 	if err := verifyServer([]*x509.Certificate{leaf, authority.certificate}, authority.Fingerprint()); !errors.Is(err, ErrUntrusted) {
 		t.Errorf("a client said %v", err)
@@ -48,10 +48,10 @@ func TestAgentCannotPassForAServer(t *testing.T) {
 }
 
 func TestCertificateIsOnlyForTheHolderOfTheKey(t *testing.T) {
-	authority, member := must(LoadOrCreate(t.TempDir())), must(OpenMember(t.TempDir(), "agent"))
-	request := must(member.Request())
+	authority, member := must(LoadOrCreateAuthority(t.TempDir())), must(OpenMember(t.TempDir(), "agent"))
+	request := must(member.CertificateRequest())
 	request[len(request)-1] ^= 1
-	if _, err := ParseRequest(request); err == nil {
+	if _, err := ParseCertificateRequest(request); err == nil {
 		t.Error("a request with a wrong signature was taken")
 	}
 	if _, err := authority.Issue(member.Identity()); err == nil {
@@ -65,14 +65,15 @@ func TestCertificateIsOnlyForTheHolderOfTheKey(t *testing.T) {
 func TestRenewalBeginsAtAThirdOfTheLifeAndOutlastsFailures(t *testing.T) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
-		authority, issued := must(LoadOrCreate(dir)), time.Now()
+		authority, issued := must(LoadOrCreateAuthority(dir)), time.Now()
 		member := certifiedAgent(t, authority, dir)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		var ages []time.Duration
 		failures := 0
-		member.KeepFresh(ctx, func(context.Context) ([]byte, error) {
-			switch ages = append(ages, time.Since(issued)); len(ages) {
+		member.AutoRenew(ctx, func(context.Context) ([]byte, error) {
+			ages = append(ages, time.Since(issued))
+			switch len(ages) {
 			case 1:
 				return nil, errors.New("no server answered")
 			case 3:

@@ -35,11 +35,11 @@ func TestOneAuthorityIsKeptWhoeverCreatesIt(t *testing.T) {
 	var creators sync.WaitGroup
 	made := make([]*Authority, 4)
 	for i := range made {
-		creators.Go(func() { made[i] = must(LoadOrCreate(dir)) })
+		creators.Go(func() { made[i] = must(LoadOrCreateAuthority(dir)) })
 	}
 	creators.Wait()
 	for _, authority := range made {
-		if !bytes.Equal(authority.PEM(), must(LoadOrCreate(dir)).PEM()) || bytes.Contains(authority.PEM(), []byte("KEY")) {
+		if !bytes.Equal(authority.PEM(), must(LoadOrCreateAuthority(dir)).PEM()) || bytes.Contains(authority.PEM(), []byte("KEY")) {
 			t.Errorf("got %s, want the stored certificate alone", authority.PEM())
 		}
 	}
@@ -50,20 +50,20 @@ func TestOneAuthorityIsKeptWhoeverCreatesIt(t *testing.T) {
 
 func TestDamagedAuthorityIsNotReplaced(t *testing.T) {
 	dir := t.TempDir()
-	must(LoadOrCreate(dir))
+	must(LoadOrCreateAuthority(dir))
 	path := filepath.Join(dir, authorityFile)
 	for _, size := range []int64{400, 0} {
 		if err := os.Truncate(path, size); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := LoadOrCreate(dir); !strings.Contains(fmt.Sprint(err), "is damaged") || must(os.Stat(path)).Size() != size {
+		if _, err := LoadOrCreateAuthority(dir); !strings.Contains(fmt.Sprint(err), "is damaged") || must(os.Stat(path)).Size() != size {
 			t.Errorf("cut to %d bytes: got %v", size, err)
 		}
 	}
 }
 
 func TestServerCertificateNamesItsHosts(t *testing.T) {
-	authority := must(LoadOrCreate(t.TempDir()))
+	authority := must(LoadOrCreateAuthority(t.TempDir()))
 	leaf := chainOf(must(authority.ServerTLS([]string{"a.example:4848", "192.0.2.1", "[2001:db8::1]:1", "0.0.0.0:1", ":1"})))[0]
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(authority.PEM())
@@ -78,7 +78,7 @@ func TestServerCertificateNamesItsHosts(t *testing.T) {
 }
 
 func TestClientTrustsOnlyWhatItsAuthoritySigned(t *testing.T) {
-	ours, theirs := must(LoadOrCreate(t.TempDir())), must(LoadOrCreate(t.TempDir()))
+	ours, theirs := must(LoadOrCreateAuthority(t.TempDir())), must(LoadOrCreateAuthority(t.TempDir()))
 	verify := func(chain ...*x509.Certificate) error {
 		return ClientTLS(ours.Fingerprint()).VerifyConnection(tls.ConnectionState{PeerCertificates: chain})
 	}
@@ -99,12 +99,13 @@ func TestClientTrustsOnlyWhatItsAuthoritySigned(t *testing.T) {
 }
 
 func TestServerCertificateRenewsItself(t *testing.T) {
-	authority := must(LoadOrCreate(t.TempDir()))
+	authority := must(LoadOrCreateAuthority(t.TempDir()))
 	now := time.Now().Add(-2 * lifetime)
 	authority.now = func() time.Time { return now }
 	config := must(authority.ServerTLS(nil))
 	stale := chainOf(config)
-	if now = now.Add(time.Hour); !chainOf(config)[0].Equal(stale[0]) {
+	now = now.Add(time.Hour)
+	if !chainOf(config)[0].Equal(stale[0]) {
 		t.Error("a fresh certificate was replaced")
 	}
 	if verifyServer(stale, authority.Fingerprint()) == nil {
@@ -121,7 +122,7 @@ func sampleToken() Token {
 }
 
 func TestTokenSurvivesEncodingAndLaterFields(t *testing.T) {
-	authority := must(LoadOrCreate(t.TempDir()))
+	authority := must(LoadOrCreateAuthority(t.TempDir()))
 	token := authority.NewToken("admin", []string{"a:1", "[::1]:2"})
 	if bytes.Equal(token.Secret, authority.NewToken("admin", nil).Secret) {
 		t.Error("two tokens have one secret")

@@ -36,7 +36,7 @@ func (*Routes) IgnoreDeadLetterLogging()               {}
 func (*ServerFrame) IgnoreDeadLetterLogging()          {}
 func (*Serving) IgnoreDeadLetterLogging()              {}
 func (*Subscribe) IgnoreDeadLetterLogging()            {}
-func (*Touched) IgnoreDeadLetterLogging()              {}
-func (*Turn) IgnoreDeadLetterLogging()                 {}
+func (*SlotsChanged) IgnoreDeadLetterLogging()         {}
+func (*CreatePermit) IgnoreDeadLetterLogging()         {}
 func (*Votes) IgnoreDeadLetterLogging()                {}
 func (*Welcome) IgnoreDeadLetterLogging()              {}

@@ -84,13 +84,13 @@ type AgentFrame struct {
 	//	*AgentFrame_LogReply
 	//	*AgentFrame_Lease
 	//	*AgentFrame_Forwarding
-	//	*AgentFrame_Rerouted
-	//	*AgentFrame_Departure
+	//	*AgentFrame_RoutesAck
+	//	*AgentFrame_Deregistration
 	//	*AgentFrame_Drivers
 	//	*AgentFrame_Exec
 	//	*AgentFrame_Tree
 	//	*AgentFrame_Volumes
-	//	*AgentFrame_Leftovers
+	//	*AgentFrame_UnwantedTasks
 	//	*AgentFrame_Part
 	//	*AgentFrame_Read
 	Kind          isAgentFrame_Kind `protobuf_oneof:"kind"`
@@ -189,19 +189,19 @@ func (x *AgentFrame) GetForwarding() *Forwarding {
 	return nil
 }
 
-func (x *AgentFrame) GetRerouted() *Rerouted {
+func (x *AgentFrame) GetRoutesAck() *RoutesAck {
 	if x != nil {
-		if x, ok := x.Kind.(*AgentFrame_Rerouted); ok {
-			return x.Rerouted
+		if x, ok := x.Kind.(*AgentFrame_RoutesAck); ok {
+			return x.RoutesAck
 		}
 	}
 	return nil
 }
 
-func (x *AgentFrame) GetDeparture() *Departure {
+func (x *AgentFrame) GetDeregistration() *Deregistration {
 	if x != nil {
-		if x, ok := x.Kind.(*AgentFrame_Departure); ok {
-			return x.Departure
+		if x, ok := x.Kind.(*AgentFrame_Deregistration); ok {
+			return x.Deregistration
 		}
 	}
 	return nil
@@ -243,10 +243,10 @@ func (x *AgentFrame) GetVolumes() *VolumeList {
 	return nil
 }
 
-func (x *AgentFrame) GetLeftovers() *Leftovers {
+func (x *AgentFrame) GetUnwantedTasks() *UnwantedTasks {
 	if x != nil {
-		if x, ok := x.Kind.(*AgentFrame_Leftovers); ok {
-			return x.Leftovers
+		if x, ok := x.Kind.(*AgentFrame_UnwantedTasks); ok {
+			return x.UnwantedTasks
 		}
 	}
 	return nil
@@ -298,12 +298,12 @@ type AgentFrame_Forwarding struct {
 	Forwarding *Forwarding `protobuf:"bytes,12,opt,name=forwarding,proto3,oneof"`
 }
 
-type AgentFrame_Rerouted struct {
-	Rerouted *Rerouted `protobuf:"bytes,13,opt,name=rerouted,proto3,oneof"`
+type AgentFrame_RoutesAck struct {
+	RoutesAck *RoutesAck `protobuf:"bytes,13,opt,name=routes_ack,json=routesAck,proto3,oneof"`
 }
 
-type AgentFrame_Departure struct {
-	Departure *Departure `protobuf:"bytes,14,opt,name=departure,proto3,oneof"`
+type AgentFrame_Deregistration struct {
+	Deregistration *Deregistration `protobuf:"bytes,14,opt,name=deregistration,proto3,oneof"`
 }
 
 type AgentFrame_Drivers struct {
@@ -322,8 +322,8 @@ type AgentFrame_Volumes struct {
 	Volumes *VolumeList `protobuf:"bytes,140,opt,name=volumes,proto3,oneof"`
 }
 
-type AgentFrame_Leftovers struct {
-	Leftovers *Leftovers `protobuf:"bytes,141,opt,name=leftovers,proto3,oneof"`
+type AgentFrame_UnwantedTasks struct {
+	UnwantedTasks *UnwantedTasks `protobuf:"bytes,141,opt,name=unwanted_tasks,json=unwantedTasks,proto3,oneof"`
 }
 
 type AgentFrame_Part struct {
@@ -346,9 +346,9 @@ func (*AgentFrame_Lease) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Forwarding) isAgentFrame_Kind() {}
 
-func (*AgentFrame_Rerouted) isAgentFrame_Kind() {}
+func (*AgentFrame_RoutesAck) isAgentFrame_Kind() {}
 
-func (*AgentFrame_Departure) isAgentFrame_Kind() {}
+func (*AgentFrame_Deregistration) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Drivers) isAgentFrame_Kind() {}
 
@@ -358,7 +358,7 @@ func (*AgentFrame_Tree) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Volumes) isAgentFrame_Kind() {}
 
-func (*AgentFrame_Leftovers) isAgentFrame_Kind() {}
+func (*AgentFrame_UnwantedTasks) isAgentFrame_Kind() {}
 
 func (*AgentFrame_Part) isAgentFrame_Kind() {}
 
@@ -377,7 +377,7 @@ type ServerFrame struct {
 	//	*ServerFrame_Directory
 	//	*ServerFrame_Lease
 	//	*ServerFrame_Routes
-	//	*ServerFrame_Departure
+	//	*ServerFrame_Deregistration
 	//	*ServerFrame_Exec
 	//	*ServerFrame_Tree
 	//	*ServerFrame_Part
@@ -496,10 +496,10 @@ func (x *ServerFrame) GetRoutes() *Routes {
 	return nil
 }
 
-func (x *ServerFrame) GetDeparture() *Departure {
+func (x *ServerFrame) GetDeregistration() *Deregistration {
 	if x != nil {
-		if x, ok := x.Kind.(*ServerFrame_Departure); ok {
-			return x.Departure
+		if x, ok := x.Kind.(*ServerFrame_Deregistration); ok {
+			return x.Deregistration
 		}
 	}
 	return nil
@@ -578,8 +578,8 @@ type ServerFrame_Routes struct {
 	Routes *Routes `protobuf:"bytes,40,opt,name=routes,proto3,oneof"`
 }
 
-type ServerFrame_Departure struct {
-	Departure *Departure `protobuf:"bytes,41,opt,name=departure,proto3,oneof"`
+type ServerFrame_Deregistration struct {
+	Deregistration *Deregistration `protobuf:"bytes,41,opt,name=deregistration,proto3,oneof"`
 }
 
 type ServerFrame_Exec struct {
@@ -614,7 +614,7 @@ func (*ServerFrame_Lease) isServerFrame_Kind() {}
 
 func (*ServerFrame_Routes) isServerFrame_Kind() {}
 
-func (*ServerFrame_Departure) isServerFrame_Kind() {}
+func (*ServerFrame_Deregistration) isServerFrame_Kind() {}
 
 func (*ServerFrame_Exec) isServerFrame_Kind() {}
 
@@ -729,7 +729,7 @@ type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The newest version of the link protocol that the agent speaks.
 	Protocol  uint32              `protobuf:"varint,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	Identity  *Identity           `protobuf:"bytes,2,opt,name=identity,proto3" json:"identity,omitempty"`
+	Identity  *AgentIdentity      `protobuf:"bytes,2,opt,name=identity,proto3" json:"identity,omitempty"`
 	Name      string              `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Resources *messages.Resources `protobuf:"bytes,4,opt,name=resources,proto3" json:"resources,omitempty"`
 	Labels    map[string]string   `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -785,7 +785,7 @@ func (x *Hello) GetProtocol() uint32 {
 	return 0
 }
 
-func (x *Hello) GetIdentity() *Identity {
+func (x *Hello) GetIdentity() *AgentIdentity {
 	if x != nil {
 		return x.Identity
 	}
@@ -954,28 +954,28 @@ func (x *VolumeList) GetLast() bool {
 	return false
 }
 
-// Leftovers says whether the node is still stopping tasks that no server wants. A new link begins without any.
-type Leftovers struct {
+// UnwantedTasks says whether the node is still stopping tasks that no server wants. A new link begins without any.
+type UnwantedTasks struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stopping      bool                   `protobuf:"varint,1,opt,name=stopping,proto3" json:"stopping,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Leftovers) Reset() {
-	*x = Leftovers{}
+func (x *UnwantedTasks) Reset() {
+	*x = UnwantedTasks{}
 	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Leftovers) String() string {
+func (x *UnwantedTasks) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Leftovers) ProtoMessage() {}
+func (*UnwantedTasks) ProtoMessage() {}
 
-func (x *Leftovers) ProtoReflect() protoreflect.Message {
+func (x *UnwantedTasks) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -987,12 +987,12 @@ func (x *Leftovers) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Leftovers.ProtoReflect.Descriptor instead.
-func (*Leftovers) Descriptor() ([]byte, []int) {
+// Deprecated: Use UnwantedTasks.ProtoReflect.Descriptor instead.
+func (*UnwantedTasks) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_link_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Leftovers) GetStopping() bool {
+func (x *UnwantedTasks) GetStopping() bool {
 	if x != nil {
 		return x.Stopping
 	}
@@ -1760,7 +1760,7 @@ var File_troupe_plumbing_v1_link_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtroupe/plumbing/v1/link.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\x80\a\n" +
+	"\x1dtroupe/plumbing/v1/link.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x17troupe/v1/failure.proto\x1a\x14troupe/v1/logs.proto\x1a\x17troupe/v1/objects.proto\x1a\x14troupe/v1/spec.proto\x1a\x14troupe/v1/tree.proto\"\xa0\a\n" +
 	"\n" +
 	"AgentFrame\x121\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.troupe.plumbing.v1.HelloH\x00R\x05hello\x12=\n" +
@@ -1770,17 +1770,18 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\x05lease\x18\x05 \x01(\v2\x19.troupe.plumbing.v1.LeaseH\x00R\x05lease\x12@\n" +
 	"\n" +
 	"forwarding\x18\f \x01(\v2\x1e.troupe.plumbing.v1.ForwardingH\x00R\n" +
-	"forwarding\x12:\n" +
-	"\brerouted\x18\r \x01(\v2\x1c.troupe.plumbing.v1.ReroutedH\x00R\brerouted\x12=\n" +
-	"\tdeparture\x18\x0e \x01(\v2\x1d.troupe.plumbing.v1.DepartureH\x00R\tdeparture\x127\n" +
+	"forwarding\x12>\n" +
+	"\n" +
+	"routes_ack\x18\r \x01(\v2\x1d.troupe.plumbing.v1.RoutesAckH\x00R\troutesAck\x12L\n" +
+	"\x0ederegistration\x18\x0e \x01(\v2\".troupe.plumbing.v1.DeregistrationH\x00R\x0ederegistration\x127\n" +
 	"\adrivers\x18\x0f \x01(\v2\x1b.troupe.plumbing.v1.DriversH\x00R\adrivers\x124\n" +
 	"\x04exec\x18x \x01(\v2\x1e.troupe.plumbing.v1.ExecAnswerH\x00R\x04exec\x121\n" +
 	"\x04tree\x18\x82\x01 \x01(\v2\x1a.troupe.v1.SupervisionTreeH\x00R\x04tree\x12;\n" +
-	"\avolumes\x18\x8c\x01 \x01(\v2\x1e.troupe.plumbing.v1.VolumeListH\x00R\avolumes\x12>\n" +
-	"\tleftovers\x18\x8d\x01 \x01(\v2\x1d.troupe.plumbing.v1.LeftoversH\x00R\tleftovers\x124\n" +
+	"\avolumes\x18\x8c\x01 \x01(\v2\x1e.troupe.plumbing.v1.VolumeListH\x00R\avolumes\x12K\n" +
+	"\x0eunwanted_tasks\x18\x8d\x01 \x01(\v2!.troupe.plumbing.v1.UnwantedTasksH\x00R\runwantedTasks\x124\n" +
 	"\x04part\x18\x96\x01 \x01(\v2\x1d.troupe.plumbing.v1.FramePartH\x00R\x04part\x124\n" +
 	"\x04read\x18\x97\x01 \x01(\v2\x1d.troupe.plumbing.v1.BytesReadH\x00R\x04readB\x06\n" +
-	"\x04kindJ\x04\b\x10\x10d\"\x81\x06\n" +
+	"\x04kindJ\x04\b\x10\x10d\"\x90\x06\n" +
 	"\vServerFrame\x127\n" +
 	"\awelcome\x18\x10 \x01(\v2\x1b.troupe.plumbing.v1.WelcomeH\x00R\awelcome\x12.\n" +
 	"\arefused\x18\x11 \x01(\v2\x12.troupe.v1.FailureH\x00R\arefused\x12=\n" +
@@ -1790,8 +1791,8 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"logRequest\x12=\n" +
 	"\tdirectory\x18\x15 \x01(\v2\x1d.troupe.plumbing.v1.DirectoryH\x00R\tdirectory\x121\n" +
 	"\x05lease\x18\x16 \x01(\v2\x19.troupe.plumbing.v1.LeaseH\x00R\x05lease\x124\n" +
-	"\x06routes\x18( \x01(\v2\x1a.troupe.plumbing.v1.RoutesH\x00R\x06routes\x12=\n" +
-	"\tdeparture\x18) \x01(\v2\x1d.troupe.plumbing.v1.DepartureH\x00R\tdeparture\x122\n" +
+	"\x06routes\x18( \x01(\v2\x1a.troupe.plumbing.v1.RoutesH\x00R\x06routes\x12L\n" +
+	"\x0ederegistration\x18) \x01(\v2\".troupe.plumbing.v1.DeregistrationH\x00R\x0ederegistration\x122\n" +
 	"\x04exec\x18F \x01(\v2\x1c.troupe.plumbing.v1.ExecCallH\x00R\x04exec\x125\n" +
 	"\x04tree\x18P \x01(\v2\x1f.troupe.plumbing.v1.TreeRequestH\x00R\x04tree\x123\n" +
 	"\x04part\x18Z \x01(\v2\x1d.troupe.plumbing.v1.FramePartH\x00R\x04part\x123\n" +
@@ -1801,10 +1802,10 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\bR\x04last\"!\n" +
 	"\tBytesRead\x12\x14\n" +
-	"\x05total\x18\x01 \x01(\x03R\x05total\"\xdd\x03\n" +
+	"\x05total\x18\x01 \x01(\x03R\x05total\"\xe2\x03\n" +
 	"\x05Hello\x12\x1a\n" +
-	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x128\n" +
-	"\bidentity\x18\x02 \x01(\v2\x1c.troupe.plumbing.v1.IdentityR\bidentity\x12\x12\n" +
+	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12=\n" +
+	"\bidentity\x18\x02 \x01(\v2!.troupe.plumbing.v1.AgentIdentityR\bidentity\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x122\n" +
 	"\tresources\x18\x04 \x01(\v2\x14.troupe.v1.ResourcesR\tresources\x12=\n" +
 	"\x06labels\x18\x05 \x03(\v2%.troupe.plumbing.v1.Hello.LabelsEntryR\x06labels\x12\x18\n" +
@@ -1825,8 +1826,8 @@ const file_troupe_plumbing_v1_link_proto_rawDesc = "" +
 	"\n" +
 	"VolumeList\x12+\n" +
 	"\avolumes\x18\x01 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x12\x12\n" +
-	"\x04last\x18\x02 \x01(\bR\x04last\"'\n" +
-	"\tLeftovers\x12\x1a\n" +
+	"\x04last\x18\x02 \x01(\bR\x04last\"+\n" +
+	"\rUnwantedTasks\x12\x1a\n" +
 	"\bstopping\x18\x01 \x01(\bR\bstopping\"\x87\x03\n" +
 	"\aWelcome\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x18\n" +
@@ -1916,7 +1917,7 @@ var file_troupe_plumbing_v1_link_proto_goTypes = []any{
 	(*Hello)(nil),                    // 5: troupe.plumbing.v1.Hello
 	(*Drivers)(nil),                  // 6: troupe.plumbing.v1.Drivers
 	(*VolumeList)(nil),               // 7: troupe.plumbing.v1.VolumeList
-	(*Leftovers)(nil),                // 8: troupe.plumbing.v1.Leftovers
+	(*UnwantedTasks)(nil),            // 8: troupe.plumbing.v1.UnwantedTasks
 	(*Welcome)(nil),                  // 9: troupe.plumbing.v1.Welcome
 	(*Directory)(nil),                // 10: troupe.plumbing.v1.Directory
 	(*Lease)(nil),                    // 11: troupe.plumbing.v1.Lease
@@ -1932,14 +1933,14 @@ var file_troupe_plumbing_v1_link_proto_goTypes = []any{
 	nil,                              // 21: troupe.plumbing.v1.Hello.LabelsEntry
 	nil,                              // 22: troupe.plumbing.v1.Assign.SecretsEntry
 	(*Forwarding)(nil),               // 23: troupe.plumbing.v1.Forwarding
-	(*Rerouted)(nil),                 // 24: troupe.plumbing.v1.Rerouted
-	(*Departure)(nil),                // 25: troupe.plumbing.v1.Departure
+	(*RoutesAck)(nil),                // 24: troupe.plumbing.v1.RoutesAck
+	(*Deregistration)(nil),           // 25: troupe.plumbing.v1.Deregistration
 	(*ExecAnswer)(nil),               // 26: troupe.plumbing.v1.ExecAnswer
 	(*messages.SupervisionTree)(nil), // 27: troupe.v1.SupervisionTree
 	(*messages.Failure)(nil),         // 28: troupe.v1.Failure
 	(*Routes)(nil),                   // 29: troupe.plumbing.v1.Routes
 	(*ExecCall)(nil),                 // 30: troupe.plumbing.v1.ExecCall
-	(*Identity)(nil),                 // 31: troupe.plumbing.v1.Identity
+	(*AgentIdentity)(nil),            // 31: troupe.plumbing.v1.AgentIdentity
 	(*messages.Resources)(nil),       // 32: troupe.v1.Resources
 	(*messages.DriverState)(nil),     // 33: troupe.v1.DriverState
 	(*messages.Volume)(nil),          // 34: troupe.v1.Volume
@@ -1958,13 +1959,13 @@ var file_troupe_plumbing_v1_link_proto_depIdxs = []int32{
 	16, // 3: troupe.plumbing.v1.AgentFrame.log_reply:type_name -> troupe.plumbing.v1.LogReply
 	11, // 4: troupe.plumbing.v1.AgentFrame.lease:type_name -> troupe.plumbing.v1.Lease
 	23, // 5: troupe.plumbing.v1.AgentFrame.forwarding:type_name -> troupe.plumbing.v1.Forwarding
-	24, // 6: troupe.plumbing.v1.AgentFrame.rerouted:type_name -> troupe.plumbing.v1.Rerouted
-	25, // 7: troupe.plumbing.v1.AgentFrame.departure:type_name -> troupe.plumbing.v1.Departure
+	24, // 6: troupe.plumbing.v1.AgentFrame.routes_ack:type_name -> troupe.plumbing.v1.RoutesAck
+	25, // 7: troupe.plumbing.v1.AgentFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
 	6,  // 8: troupe.plumbing.v1.AgentFrame.drivers:type_name -> troupe.plumbing.v1.Drivers
 	26, // 9: troupe.plumbing.v1.AgentFrame.exec:type_name -> troupe.plumbing.v1.ExecAnswer
 	27, // 10: troupe.plumbing.v1.AgentFrame.tree:type_name -> troupe.v1.SupervisionTree
 	7,  // 11: troupe.plumbing.v1.AgentFrame.volumes:type_name -> troupe.plumbing.v1.VolumeList
-	8,  // 12: troupe.plumbing.v1.AgentFrame.leftovers:type_name -> troupe.plumbing.v1.Leftovers
+	8,  // 12: troupe.plumbing.v1.AgentFrame.unwanted_tasks:type_name -> troupe.plumbing.v1.UnwantedTasks
 	3,  // 13: troupe.plumbing.v1.AgentFrame.part:type_name -> troupe.plumbing.v1.FramePart
 	4,  // 14: troupe.plumbing.v1.AgentFrame.read:type_name -> troupe.plumbing.v1.BytesRead
 	9,  // 15: troupe.plumbing.v1.ServerFrame.welcome:type_name -> troupe.plumbing.v1.Welcome
@@ -1975,12 +1976,12 @@ var file_troupe_plumbing_v1_link_proto_depIdxs = []int32{
 	10, // 20: troupe.plumbing.v1.ServerFrame.directory:type_name -> troupe.plumbing.v1.Directory
 	11, // 21: troupe.plumbing.v1.ServerFrame.lease:type_name -> troupe.plumbing.v1.Lease
 	29, // 22: troupe.plumbing.v1.ServerFrame.routes:type_name -> troupe.plumbing.v1.Routes
-	25, // 23: troupe.plumbing.v1.ServerFrame.departure:type_name -> troupe.plumbing.v1.Departure
+	25, // 23: troupe.plumbing.v1.ServerFrame.deregistration:type_name -> troupe.plumbing.v1.Deregistration
 	30, // 24: troupe.plumbing.v1.ServerFrame.exec:type_name -> troupe.plumbing.v1.ExecCall
 	20, // 25: troupe.plumbing.v1.ServerFrame.tree:type_name -> troupe.plumbing.v1.TreeRequest
 	3,  // 26: troupe.plumbing.v1.ServerFrame.part:type_name -> troupe.plumbing.v1.FramePart
 	4,  // 27: troupe.plumbing.v1.ServerFrame.read:type_name -> troupe.plumbing.v1.BytesRead
-	31, // 28: troupe.plumbing.v1.Hello.identity:type_name -> troupe.plumbing.v1.Identity
+	31, // 28: troupe.plumbing.v1.Hello.identity:type_name -> troupe.plumbing.v1.AgentIdentity
 	32, // 29: troupe.plumbing.v1.Hello.resources:type_name -> troupe.v1.Resources
 	21, // 30: troupe.plumbing.v1.Hello.labels:type_name -> troupe.plumbing.v1.Hello.LabelsEntry
 	33, // 31: troupe.plumbing.v1.Hello.drivers:type_name -> troupe.v1.DriverState
@@ -2023,13 +2024,13 @@ func file_troupe_plumbing_v1_link_proto_init() {
 		(*AgentFrame_LogReply)(nil),
 		(*AgentFrame_Lease)(nil),
 		(*AgentFrame_Forwarding)(nil),
-		(*AgentFrame_Rerouted)(nil),
-		(*AgentFrame_Departure)(nil),
+		(*AgentFrame_RoutesAck)(nil),
+		(*AgentFrame_Deregistration)(nil),
 		(*AgentFrame_Drivers)(nil),
 		(*AgentFrame_Exec)(nil),
 		(*AgentFrame_Tree)(nil),
 		(*AgentFrame_Volumes)(nil),
-		(*AgentFrame_Leftovers)(nil),
+		(*AgentFrame_UnwantedTasks)(nil),
 		(*AgentFrame_Part)(nil),
 		(*AgentFrame_Read)(nil),
 	}
@@ -2042,7 +2043,7 @@ func file_troupe_plumbing_v1_link_proto_init() {
 		(*ServerFrame_Directory)(nil),
 		(*ServerFrame_Lease)(nil),
 		(*ServerFrame_Routes)(nil),
-		(*ServerFrame_Departure)(nil),
+		(*ServerFrame_Deregistration)(nil),
 		(*ServerFrame_Exec)(nil),
 		(*ServerFrame_Tree)(nil),
 		(*ServerFrame_Part)(nil),

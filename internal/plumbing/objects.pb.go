@@ -1267,8 +1267,8 @@ func (x *Server) GetRemovedAt() int64 {
 	return 0
 }
 
-// Identity is what an agent's journal knows of its place in a cluster.
-type Identity struct {
+// AgentIdentity is what an agent's journal knows of its place in a cluster.
+type AgentIdentity struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Key     string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Cluster string                 `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -1281,20 +1281,20 @@ type Identity struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Identity) Reset() {
-	*x = Identity{}
+func (x *AgentIdentity) Reset() {
+	*x = AgentIdentity{}
 	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Identity) String() string {
+func (x *AgentIdentity) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Identity) ProtoMessage() {}
+func (*AgentIdentity) ProtoMessage() {}
 
-func (x *Identity) ProtoReflect() protoreflect.Message {
+func (x *AgentIdentity) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1306,49 +1306,49 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Identity.ProtoReflect.Descriptor instead.
-func (*Identity) Descriptor() ([]byte, []int) {
+// Deprecated: Use AgentIdentity.ProtoReflect.Descriptor instead.
+func (*AgentIdentity) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{12}
 }
 
-func (x *Identity) GetKey() string {
+func (x *AgentIdentity) GetKey() string {
 	if x != nil {
 		return x.Key
 	}
 	return ""
 }
 
-func (x *Identity) GetCluster() string {
+func (x *AgentIdentity) GetCluster() string {
 	if x != nil {
 		return x.Cluster
 	}
 	return ""
 }
 
-func (x *Identity) GetNode() uint64 {
+func (x *AgentIdentity) GetNode() uint64 {
 	if x != nil {
 		return x.Node
 	}
 	return 0
 }
 
-func (x *Identity) GetVersion() uint64 {
+func (x *AgentIdentity) GetVersion() uint64 {
 	if x != nil {
 		return x.Version
 	}
 	return 0
 }
 
-func (x *Identity) GetServers() []string {
+func (x *AgentIdentity) GetServers() []string {
 	if x != nil {
 		return x.Servers
 	}
 	return nil
 }
 
-// Run is a task in an agent's journal: written before the task starts, and deleted once a server
+// JournalEntry is a task in an agent's journal: written before the task starts, and deleted once a server
 // has stored its end.
-type Run struct {
+type JournalEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Task  *messages.Task         `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	// The instance of the driver that was to start it.
@@ -1361,20 +1361,20 @@ type Run struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Run) Reset() {
-	*x = Run{}
+func (x *JournalEntry) Reset() {
+	*x = JournalEntry{}
 	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Run) String() string {
+func (x *JournalEntry) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Run) ProtoMessage() {}
+func (*JournalEntry) ProtoMessage() {}
 
-func (x *Run) ProtoReflect() protoreflect.Message {
+func (x *JournalEntry) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_objects_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1386,33 +1386,33 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Run.ProtoReflect.Descriptor instead.
-func (*Run) Descriptor() ([]byte, []int) {
+// Deprecated: Use JournalEntry.ProtoReflect.Descriptor instead.
+func (*JournalEntry) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_objects_proto_rawDescGZIP(), []int{13}
 }
 
-func (x *Run) GetTask() *messages.Task {
+func (x *JournalEntry) GetTask() *messages.Task {
 	if x != nil {
 		return x.Task
 	}
 	return nil
 }
 
-func (x *Run) GetInstance() string {
+func (x *JournalEntry) GetInstance() string {
 	if x != nil {
 		return x.Instance
 	}
 	return ""
 }
 
-func (x *Run) GetResult() *messages.TaskStatus {
+func (x *JournalEntry) GetResult() *messages.TaskStatus {
 	if x != nil {
 		return x.Result
 	}
 	return nil
 }
 
-func (x *Run) GetRestarts() uint32 {
+func (x *JournalEntry) GetRestarts() uint32 {
 	if x != nil {
 		return x.Restarts
 	}
@@ -1554,14 +1554,14 @@ const file_troupe_plumbing_v1_objects_proto_rawDesc = "" +
 	"\x06member\x18\x05 \x01(\x04R\x06member\x12\x14\n" +
 	"\x05voter\x18\x06 \x01(\bR\x05voter\x12\x1d\n" +
 	"\n" +
-	"removed_at\x18\a \x01(\x03R\tremovedAt\"~\n" +
-	"\bIdentity\x12\x10\n" +
+	"removed_at\x18\a \x01(\x03R\tremovedAt\"\x83\x01\n" +
+	"\rAgentIdentity\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\x04R\x04node\x12\x18\n" +
 	"\aversion\x18\x04 \x01(\x04R\aversion\x12\x18\n" +
-	"\aservers\x18\x05 \x03(\tR\aservers\"\x91\x01\n" +
-	"\x03Run\x12#\n" +
+	"\aservers\x18\x05 \x03(\tR\aservers\"\x9a\x01\n" +
+	"\fJournalEntry\x12#\n" +
 	"\x04task\x18\x01 \x01(\v2\x0f.troupe.v1.TaskR\x04task\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12-\n" +
 	"\x06result\x18\x03 \x01(\v2\x15.troupe.v1.TaskStatusR\x06result\x12\x1a\n" +
@@ -1593,8 +1593,8 @@ var file_troupe_plumbing_v1_objects_proto_goTypes = []any{
 	(*ExecSession)(nil),            // 9: troupe.plumbing.v1.ExecSession
 	(*Credential)(nil),             // 10: troupe.plumbing.v1.Credential
 	(*Server)(nil),                 // 11: troupe.plumbing.v1.Server
-	(*Identity)(nil),               // 12: troupe.plumbing.v1.Identity
-	(*Run)(nil),                    // 13: troupe.plumbing.v1.Run
+	(*AgentIdentity)(nil),          // 12: troupe.plumbing.v1.AgentIdentity
+	(*JournalEntry)(nil),           // 13: troupe.plumbing.v1.JournalEntry
 	nil,                            // 14: troupe.plumbing.v1.Node.LabelsEntry
 	nil,                            // 15: troupe.plumbing.v1.Node.SetLabelsEntry
 	(messages.ServiceState)(0),     // 16: troupe.v1.ServiceState
@@ -1630,8 +1630,8 @@ var file_troupe_plumbing_v1_objects_proto_depIdxs = []int32{
 	9,  // 14: troupe.plumbing.v1.Receipt.exec:type_name -> troupe.plumbing.v1.ExecSession
 	26, // 15: troupe.plumbing.v1.ExecSession.task:type_name -> troupe.v1.TaskRef
 	27, // 16: troupe.plumbing.v1.Credential.role:type_name -> troupe.v1.Role
-	28, // 17: troupe.plumbing.v1.Run.task:type_name -> troupe.v1.Task
-	29, // 18: troupe.plumbing.v1.Run.result:type_name -> troupe.v1.TaskStatus
+	28, // 17: troupe.plumbing.v1.JournalEntry.task:type_name -> troupe.v1.Task
+	29, // 18: troupe.plumbing.v1.JournalEntry.result:type_name -> troupe.v1.TaskStatus
 	19, // [19:19] is the sub-list for method output_type
 	19, // [19:19] is the sub-list for method input_type
 	19, // [19:19] is the sub-list for extension type_name

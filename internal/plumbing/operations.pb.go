@@ -49,7 +49,7 @@ type Operation struct {
 	//	*Operation_RevokeToken
 	//	*Operation_RegisterServer
 	//	*Operation_RemoveServer
-	//	*Operation_Balanced
+	//	*Operation_EndRebalance
 	//	*Operation_Refuse
 	//	*Operation_ConnectNode
 	//	*Operation_Publish
@@ -281,10 +281,10 @@ func (x *Operation) GetRemoveServer() *messages.RemoveServerRequest {
 	return nil
 }
 
-func (x *Operation) GetBalanced() *Balanced {
+func (x *Operation) GetEndRebalance() *EndRebalance {
 	if x != nil {
-		if x, ok := x.Kind.(*Operation_Balanced); ok {
-			return x.Balanced
+		if x, ok := x.Kind.(*Operation_EndRebalance); ok {
+			return x.EndRebalance
 		}
 	}
 	return nil
@@ -473,9 +473,9 @@ type Operation_RemoveServer struct {
 	RemoveServer *messages.RemoveServerRequest `protobuf:"bytes,20,opt,name=remove_server,json=removeServer,proto3,oneof"`
 }
 
-type Operation_Balanced struct {
+type Operation_EndRebalance struct {
 	// Ends the rebalance of a service.
-	Balanced *Balanced `protobuf:"bytes,21,opt,name=balanced,proto3,oneof"`
+	EndRebalance *EndRebalance `protobuf:"bytes,21,opt,name=end_rebalance,json=endRebalance,proto3,oneof"`
 }
 
 type Operation_Refuse struct {
@@ -561,7 +561,7 @@ func (*Operation_RegisterServer) isOperation_Kind() {}
 
 func (*Operation_RemoveServer) isOperation_Kind() {}
 
-func (*Operation_Balanced) isOperation_Kind() {}
+func (*Operation_EndRebalance) isOperation_Kind() {}
 
 func (*Operation_Refuse) isOperation_Kind() {}
 
@@ -684,8 +684,8 @@ type Reconcile struct {
 	// Slots that get a new task.
 	Create []uint64 `protobuf:"varint,3,rep,packed,name=create,proto3" json:"create,omitempty"`
 	// Held tasks whose delay is over, or whose service is no longer loaded.
-	Release []*messages.TaskRef `protobuf:"bytes,4,rep,name=release,proto3" json:"release,omitempty"`
-	Stop    []*messages.Halt    `protobuf:"bytes,5,rep,name=stop,proto3" json:"stop,omitempty"`
+	Release []*messages.TaskRef  `protobuf:"bytes,4,rep,name=release,proto3" json:"release,omitempty"`
+	Stop    []*messages.TaskStop `protobuf:"bytes,5,rep,name=stop,proto3" json:"stop,omitempty"`
 	// Tasks to bring to the current template where they run, if that can be done.
 	Refresh []*messages.TaskRef `protobuf:"bytes,6,rep,name=refresh,proto3" json:"refresh,omitempty"`
 	// Ended tasks to forget.
@@ -695,13 +695,13 @@ type Reconcile struct {
 	// Deletes a removed service that has no tasks left.
 	Purge bool `protobuf:"varint,9,opt,name=purge,proto3" json:"purge,omitempty"`
 	// Tasks of a loaded service to stop, each for a held one that keeps its place.
-	Unstart []*messages.TaskRef `protobuf:"bytes,10,rep,name=unstart,proto3" json:"unstart,omitempty"`
+	StopAndHold []*messages.TaskRef `protobuf:"bytes,10,rep,name=stop_and_hold,json=stopAndHold,proto3" json:"stop_and_hold,omitempty"`
 	// Tasks that take over from their predecessors now.
-	Relieve []*messages.TaskRef `protobuf:"bytes,11,rep,name=relieve,proto3" json:"relieve,omitempty"`
+	TakeOver []*messages.TaskRef `protobuf:"bytes,11,rep,name=take_over,json=takeOver,proto3" json:"take_over,omitempty"`
 	// Tasks that get a successor, each with the reason that it will be stopped with.
-	Replace []*messages.Halt `protobuf:"bytes,12,rep,name=replace,proto3" json:"replace,omitempty"`
+	Replace []*messages.TaskStop `protobuf:"bytes,12,rep,name=replace,proto3" json:"replace,omitempty"`
 	// Successors that have not become healthy by the deadline, each with what is the matter.
-	Overdue []*messages.Halt `protobuf:"bytes,13,rep,name=overdue,proto3" json:"overdue,omitempty"`
+	Overdue []*messages.TaskStop `protobuf:"bytes,13,rep,name=overdue,proto3" json:"overdue,omitempty"`
 	// Ends the service's probation, and its rollout.
 	EndProbation bool `protobuf:"varint,14,opt,name=end_probation,json=endProbation,proto3" json:"end_probation,omitempty"`
 	EndRollout   bool `protobuf:"varint,15,opt,name=end_rollout,json=endRollout,proto3" json:"end_rollout,omitempty"`
@@ -769,7 +769,7 @@ func (x *Reconcile) GetRelease() []*messages.TaskRef {
 	return nil
 }
 
-func (x *Reconcile) GetStop() []*messages.Halt {
+func (x *Reconcile) GetStop() []*messages.TaskStop {
 	if x != nil {
 		return x.Stop
 	}
@@ -804,28 +804,28 @@ func (x *Reconcile) GetPurge() bool {
 	return false
 }
 
-func (x *Reconcile) GetUnstart() []*messages.TaskRef {
+func (x *Reconcile) GetStopAndHold() []*messages.TaskRef {
 	if x != nil {
-		return x.Unstart
+		return x.StopAndHold
 	}
 	return nil
 }
 
-func (x *Reconcile) GetRelieve() []*messages.TaskRef {
+func (x *Reconcile) GetTakeOver() []*messages.TaskRef {
 	if x != nil {
-		return x.Relieve
+		return x.TakeOver
 	}
 	return nil
 }
 
-func (x *Reconcile) GetReplace() []*messages.Halt {
+func (x *Reconcile) GetReplace() []*messages.TaskStop {
 	if x != nil {
 		return x.Replace
 	}
 	return nil
 }
 
-func (x *Reconcile) GetOverdue() []*messages.Halt {
+func (x *Reconcile) GetOverdue() []*messages.TaskStop {
 	if x != nil {
 		return x.Overdue
 	}
@@ -859,11 +859,11 @@ type Evict struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
 	// Tasks to stop, on a node that is draining.
-	Stop []*messages.Halt `protobuf:"bytes,2,rep,name=stop,proto3" json:"stop,omitempty"`
+	Stop []*messages.TaskStop `protobuf:"bytes,2,rep,name=stop,proto3" json:"stop,omitempty"`
 	// Tasks to declare lost, on a node that is unreachable or removed.
-	Lose []*messages.TaskRef `protobuf:"bytes,3,rep,name=lose,proto3" json:"lose,omitempty"`
+	MarkLost []*messages.TaskRef `protobuf:"bytes,3,rep,name=mark_lost,json=markLost,proto3" json:"mark_lost,omitempty"`
 	// Tasks to stop because they break a rule of placement there.
-	Expel         []*messages.TaskRef `protobuf:"bytes,4,rep,name=expel,proto3" json:"expel,omitempty"`
+	Violators     []*messages.TaskRef `protobuf:"bytes,4,rep,name=violators,proto3" json:"violators,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -905,23 +905,23 @@ func (x *Evict) GetNode() uint64 {
 	return 0
 }
 
-func (x *Evict) GetStop() []*messages.Halt {
+func (x *Evict) GetStop() []*messages.TaskStop {
 	if x != nil {
 		return x.Stop
 	}
 	return nil
 }
 
-func (x *Evict) GetLose() []*messages.TaskRef {
+func (x *Evict) GetMarkLost() []*messages.TaskRef {
 	if x != nil {
-		return x.Lose
+		return x.MarkLost
 	}
 	return nil
 }
 
-func (x *Evict) GetExpel() []*messages.TaskRef {
+func (x *Evict) GetViolators() []*messages.TaskRef {
 	if x != nil {
-		return x.Expel
+		return x.Violators
 	}
 	return nil
 }
@@ -1105,8 +1105,8 @@ func (x *AdoptVolumes) GetLast() bool {
 	return false
 }
 
-// Balanced says that no move would even a service out further.
-type Balanced struct {
+// EndRebalance says that no move would even a service out further.
+type EndRebalance struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	// It is passed over if the service has changed since this generation.
@@ -1117,20 +1117,20 @@ type Balanced struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Balanced) Reset() {
-	*x = Balanced{}
+func (x *EndRebalance) Reset() {
+	*x = EndRebalance{}
 	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Balanced) String() string {
+func (x *EndRebalance) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Balanced) ProtoMessage() {}
+func (*EndRebalance) ProtoMessage() {}
 
-func (x *Balanced) ProtoReflect() protoreflect.Message {
+func (x *EndRebalance) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1142,26 +1142,26 @@ func (x *Balanced) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Balanced.ProtoReflect.Descriptor instead.
-func (*Balanced) Descriptor() ([]byte, []int) {
+// Deprecated: Use EndRebalance.ProtoReflect.Descriptor instead.
+func (*EndRebalance) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Balanced) GetService() uint64 {
+func (x *EndRebalance) GetService() uint64 {
 	if x != nil {
 		return x.Service
 	}
 	return 0
 }
 
-func (x *Balanced) GetGeneration() uint64 {
+func (x *EndRebalance) GetGeneration() uint64 {
 	if x != nil {
 		return x.Generation
 	}
 	return 0
 }
 
-func (x *Balanced) GetShortfall() string {
+func (x *EndRebalance) GetShortfall() string {
 	if x != nil {
 		return x.Shortfall
 	}
@@ -1174,8 +1174,8 @@ type Plan struct {
 	Service  uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	Priority uint32                 `protobuf:"varint,2,opt,name=priority,proto3" json:"priority,omitempty"`
 	// One refusal refuses every placement.
-	AllAtOnce bool     `protobuf:"varint,3,opt,name=all_at_once,json=allAtOnce,proto3" json:"all_at_once,omitempty"`
-	Berths    []*Berth `protobuf:"bytes,4,rep,name=berths,proto3" json:"berths,omitempty"`
+	AllAtOnce  bool             `protobuf:"varint,3,opt,name=all_at_once,json=allAtOnce,proto3" json:"all_at_once,omitempty"`
+	Placements []*TaskPlacement `protobuf:"bytes,4,rep,name=placements,proto3" json:"placements,omitempty"`
 	// They are made before the berths are taken. A plan that has any is all at once.
 	Moves         []*Move `protobuf:"bytes,5,rep,name=moves,proto3" json:"moves,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1233,9 +1233,9 @@ func (x *Plan) GetAllAtOnce() bool {
 	return false
 }
 
-func (x *Plan) GetBerths() []*Berth {
+func (x *Plan) GetPlacements() []*TaskPlacement {
 	if x != nil {
-		return x.Berths
+		return x.Placements
 	}
 	return nil
 }
@@ -1252,8 +1252,8 @@ type Move struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	// Names the task to be replaced, and says where the new one goes.
-	Berth         *Berth `protobuf:"bytes,2,opt,name=berth,proto3" json:"berth,omitempty"`
-	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	Placement     *TaskPlacement `protobuf:"bytes,2,opt,name=placement,proto3" json:"placement,omitempty"`
+	Reason        string         `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1295,9 +1295,9 @@ func (x *Move) GetService() uint64 {
 	return 0
 }
 
-func (x *Move) GetBerth() *Berth {
+func (x *Move) GetPlacement() *TaskPlacement {
 	if x != nil {
-		return x.Berth
+		return x.Placement
 	}
 	return nil
 }
@@ -1309,8 +1309,8 @@ func (x *Move) GetReason() string {
 	return ""
 }
 
-// Berth is one placement: a task, its node, and what it holds.
-type Berth struct {
+// TaskPlacement is one placement: a task, its node, and what it holds.
+type TaskPlacement struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Slot   uint64                 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
 	Task   uint64                 `protobuf:"varint,2,opt,name=task,proto3" json:"task,omitempty"`
@@ -1323,20 +1323,20 @@ type Berth struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Berth) Reset() {
-	*x = Berth{}
+func (x *TaskPlacement) Reset() {
+	*x = TaskPlacement{}
 	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Berth) String() string {
+func (x *TaskPlacement) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Berth) ProtoMessage() {}
+func (*TaskPlacement) ProtoMessage() {}
 
-func (x *Berth) ProtoReflect() protoreflect.Message {
+func (x *TaskPlacement) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_operations_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1348,47 +1348,47 @@ func (x *Berth) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Berth.ProtoReflect.Descriptor instead.
-func (*Berth) Descriptor() ([]byte, []int) {
+// Deprecated: Use TaskPlacement.ProtoReflect.Descriptor instead.
+func (*TaskPlacement) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *Berth) GetSlot() uint64 {
+func (x *TaskPlacement) GetSlot() uint64 {
 	if x != nil {
 		return x.Slot
 	}
 	return 0
 }
 
-func (x *Berth) GetTask() uint64 {
+func (x *TaskPlacement) GetTask() uint64 {
 	if x != nil {
 		return x.Task
 	}
 	return 0
 }
 
-func (x *Berth) GetNode() uint64 {
+func (x *TaskPlacement) GetNode() uint64 {
 	if x != nil {
 		return x.Node
 	}
 	return 0
 }
 
-func (x *Berth) GetGrants() []*messages.Grant {
+func (x *TaskPlacement) GetGrants() []*messages.Grant {
 	if x != nil {
 		return x.Grants
 	}
 	return nil
 }
 
-func (x *Berth) GetVictims() []*messages.TaskRef {
+func (x *TaskPlacement) GetVictims() []*messages.TaskRef {
 	if x != nil {
 		return x.Victims
 	}
 	return nil
 }
 
-func (x *Berth) GetDevices() []*messages.DeviceGrant {
+func (x *TaskPlacement) GetDevices() []*messages.DeviceGrant {
 	if x != nil {
 		return x.Devices
 	}
@@ -1576,9 +1576,9 @@ func (x *EditEntries) GetRetry() bool {
 type EditJournal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The fields that are set replace those of the identity, but its version never falls.
-	Identity *Identity `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
+	Identity *AgentIdentity `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
 	// A run that has a result keeps it unless it has been restarted since, and a result adds no run.
-	Put []*Run `protobuf:"bytes,2,rep,name=put,proto3" json:"put,omitempty"`
+	Put []*JournalEntry `protobuf:"bytes,2,rep,name=put,proto3" json:"put,omitempty"`
 	// Those that the runs refer to. Each is kept for as long as one does.
 	Revisions     []*messages.Revision `protobuf:"bytes,3,rep,name=revisions,proto3" json:"revisions,omitempty"`
 	Delete        []uint64             `protobuf:"varint,4,rep,packed,name=delete,proto3" json:"delete,omitempty"`
@@ -1616,14 +1616,14 @@ func (*EditJournal) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_operations_proto_rawDescGZIP(), []int{14}
 }
 
-func (x *EditJournal) GetIdentity() *Identity {
+func (x *EditJournal) GetIdentity() *AgentIdentity {
 	if x != nil {
 		return x.Identity
 	}
 	return nil
 }
 
-func (x *EditJournal) GetPut() []*Run {
+func (x *EditJournal) GetPut() []*JournalEntry {
 	if x != nil {
 		return x.Put
 	}
@@ -1800,7 +1800,7 @@ var File_troupe_plumbing_v1_operations_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\n" +
-	"#troupe/plumbing/v1/operations.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/gateway.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x1etroupe/plumbing/v1/store.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"\xb1\x0f\n" +
+	"#troupe/plumbing/v1/operations.proto\x12\x12troupe.plumbing.v1\x1a\x1dtroupe/plumbing/v1/exec.proto\x1a troupe/plumbing/v1/gateway.proto\x1a troupe/plumbing/v1/objects.proto\x1a\x1ftroupe/plumbing/v1/routes.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x1etroupe/plumbing/v1/store.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\"\xbe\x0f\n" +
 	"\tOperation\x12\x18\n" +
 	"\asection\x18\x01 \x03(\tR\asection\x12/\n" +
 	"\x05apply\x18\x02 \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
@@ -1824,8 +1824,8 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\tjoin_node\x18\x11 \x01(\v2\x1c.troupe.plumbing.v1.ProviderH\x00R\bjoinNode\x12B\n" +
 	"\frevoke_token\x18\x12 \x01(\v2\x1d.troupe.v1.RevokeTokenRequestH\x00R\vrevokeToken\x12E\n" +
 	"\x0fregister_server\x18\x13 \x01(\v2\x1a.troupe.plumbing.v1.ServerH\x00R\x0eregisterServer\x12E\n" +
-	"\rremove_server\x18\x14 \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x12:\n" +
-	"\bbalanced\x18\x15 \x01(\v2\x1c.troupe.plumbing.v1.BalancedH\x00R\bbalanced\x12;\n" +
+	"\rremove_server\x18\x14 \x01(\v2\x1e.troupe.v1.RemoveServerRequestH\x00R\fremoveServer\x12G\n" +
+	"\rend_rebalance\x18\x15 \x01(\v2 .troupe.plumbing.v1.EndRebalanceH\x00R\fendRebalance\x12;\n" +
 	"\x06refuse\x18\x16 \x01(\v2!.troupe.plumbing.v1.RefuseRequestH\x00R\x06refuse\x12D\n" +
 	"\fconnect_node\x18\x17 \x01(\v2\x1f.troupe.plumbing.v1.ConnectNodeH\x00R\vconnectNode\x127\n" +
 	"\apublish\x18( \x01(\v2\x1b.troupe.plumbing.v1.PublishH\x00R\apublish\x12J\n" +
@@ -1848,33 +1848,33 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\achanges\x18\x03 \x03(\v2\x11.troupe.v1.ChangeR\achanges\x12\x1a\n" +
 	"\bprovider\x18\x04 \x01(\x04R\bprovider\x127\n" +
 	"\brefusals\x18\x05 \x03(\v2\x1b.troupe.plumbing.v1.RefusalR\brefusals\x123\n" +
-	"\x04exec\x18\x06 \x01(\v2\x1f.troupe.plumbing.v1.ExecSessionR\x04exec\"\xc6\x04\n" +
+	"\x04exec\x18\x06 \x01(\v2\x1f.troupe.plumbing.v1.ExecSessionR\x04exec\"\xdf\x04\n" +
 	"\tReconcile\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
 	"generation\x12\x16\n" +
 	"\x06create\x18\x03 \x03(\x04R\x06create\x12,\n" +
-	"\arelease\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\arelease\x12#\n" +
-	"\x04stop\x18\x05 \x03(\v2\x0f.troupe.v1.HaltR\x04stop\x12,\n" +
+	"\arelease\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\arelease\x12'\n" +
+	"\x04stop\x18\x05 \x03(\v2\x13.troupe.v1.TaskStopR\x04stop\x12,\n" +
 	"\arefresh\x18\x06 \x03(\v2\x12.troupe.v1.TaskRefR\arefresh\x12(\n" +
 	"\x05prune\x18\a \x03(\v2\x12.troupe.v1.TaskRefR\x05prune\x12\x1a\n" +
 	"\bconclude\x18\b \x01(\bR\bconclude\x12\x14\n" +
-	"\x05purge\x18\t \x01(\bR\x05purge\x12,\n" +
-	"\aunstart\x18\n" +
-	" \x03(\v2\x12.troupe.v1.TaskRefR\aunstart\x12,\n" +
-	"\arelieve\x18\v \x03(\v2\x12.troupe.v1.TaskRefR\arelieve\x12)\n" +
-	"\areplace\x18\f \x03(\v2\x0f.troupe.v1.HaltR\areplace\x12)\n" +
-	"\aoverdue\x18\r \x03(\v2\x0f.troupe.v1.HaltR\aoverdue\x12#\n" +
+	"\x05purge\x18\t \x01(\bR\x05purge\x126\n" +
+	"\rstop_and_hold\x18\n" +
+	" \x03(\v2\x12.troupe.v1.TaskRefR\vstopAndHold\x12/\n" +
+	"\ttake_over\x18\v \x03(\v2\x12.troupe.v1.TaskRefR\btakeOver\x12-\n" +
+	"\areplace\x18\f \x03(\v2\x13.troupe.v1.TaskStopR\areplace\x12-\n" +
+	"\aoverdue\x18\r \x03(\v2\x13.troupe.v1.TaskStopR\aoverdue\x12#\n" +
 	"\rend_probation\x18\x0e \x01(\bR\fendProbation\x12\x1f\n" +
 	"\vend_rollout\x18\x0f \x01(\bR\n" +
 	"endRollout\x12\x12\n" +
-	"\x04tick\x18\x10 \x01(\x03R\x04tick\"\x92\x01\n" +
+	"\x04tick\x18\x10 \x01(\x03R\x04tick\"\xa7\x01\n" +
 	"\x05Evict\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\x04R\x04node\x12#\n" +
-	"\x04stop\x18\x02 \x03(\v2\x0f.troupe.v1.HaltR\x04stop\x12&\n" +
-	"\x04lose\x18\x03 \x03(\v2\x12.troupe.v1.TaskRefR\x04lose\x12(\n" +
-	"\x05expel\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\x05expel\"q\n" +
+	"\x04node\x18\x01 \x01(\x04R\x04node\x12'\n" +
+	"\x04stop\x18\x02 \x03(\v2\x13.troupe.v1.TaskStopR\x04stop\x12/\n" +
+	"\tmark_lost\x18\x03 \x03(\v2\x12.troupe.v1.TaskRefR\bmarkLost\x120\n" +
+	"\tviolators\x18\x04 \x03(\v2\x12.troupe.v1.TaskRefR\tviolators\"q\n" +
 	"\vConnectNode\x120\n" +
 	"\x04node\x18\x01 \x01(\v2\x1c.troupe.plumbing.v1.ProviderR\x04node\x12\x14\n" +
 	"\x05tasks\x18\x02 \x03(\x04R\x05tasks\x12\x1a\n" +
@@ -1886,24 +1886,26 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\fAdoptVolumes\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x04R\x04node\x12+\n" +
 	"\avolumes\x18\x02 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x12\x12\n" +
-	"\x04last\x18\x03 \x01(\bR\x04last\"b\n" +
-	"\bBalanced\x12\x18\n" +
+	"\x04last\x18\x03 \x01(\bR\x04last\"f\n" +
+	"\fEndRebalance\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
 	"generation\x12\x1c\n" +
-	"\tshortfall\x18\x03 \x01(\tR\tshortfall\"\xbf\x01\n" +
+	"\tshortfall\x18\x03 \x01(\tR\tshortfall\"\xcf\x01\n" +
 	"\x04Plan\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\rR\bpriority\x12\x1e\n" +
-	"\vall_at_once\x18\x03 \x01(\bR\tallAtOnce\x121\n" +
-	"\x06berths\x18\x04 \x03(\v2\x19.troupe.plumbing.v1.BerthR\x06berths\x12.\n" +
-	"\x05moves\x18\x05 \x03(\v2\x18.troupe.plumbing.v1.MoveR\x05moves\"i\n" +
+	"\vall_at_once\x18\x03 \x01(\bR\tallAtOnce\x12A\n" +
+	"\n" +
+	"placements\x18\x04 \x03(\v2!.troupe.plumbing.v1.TaskPlacementR\n" +
+	"placements\x12.\n" +
+	"\x05moves\x18\x05 \x03(\v2\x18.troupe.plumbing.v1.MoveR\x05moves\"y\n" +
 	"\x04Move\x12\x18\n" +
-	"\aservice\x18\x01 \x01(\x04R\aservice\x12/\n" +
-	"\x05berth\x18\x02 \x01(\v2\x19.troupe.plumbing.v1.BerthR\x05berth\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xcd\x01\n" +
-	"\x05Berth\x12\x12\n" +
+	"\aservice\x18\x01 \x01(\x04R\aservice\x12?\n" +
+	"\tplacement\x18\x02 \x01(\v2!.troupe.plumbing.v1.TaskPlacementR\tplacement\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xd5\x01\n" +
+	"\rTaskPlacement\x12\x12\n" +
 	"\x04slot\x18\x01 \x01(\x04R\x04slot\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\x04R\x04task\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\x04R\x04node\x12(\n" +
@@ -1921,10 +1923,10 @@ const file_troupe_plumbing_v1_operations_proto_rawDesc = "" +
 	"\x06delete\x18\x02 \x03(\tR\x06delete\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tR\trequestId\x12\x14\n" +
-	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xbd\x01\n" +
-	"\vEditJournal\x128\n" +
-	"\bidentity\x18\x01 \x01(\v2\x1c.troupe.plumbing.v1.IdentityR\bidentity\x12)\n" +
-	"\x03put\x18\x02 \x03(\v2\x17.troupe.plumbing.v1.RunR\x03put\x121\n" +
+	"\x05retry\x18\x04 \x01(\bR\x05retry\"\xcb\x01\n" +
+	"\vEditJournal\x12=\n" +
+	"\bidentity\x18\x01 \x01(\v2!.troupe.plumbing.v1.AgentIdentityR\bidentity\x122\n" +
+	"\x03put\x18\x02 \x03(\v2 .troupe.plumbing.v1.JournalEntryR\x03put\x121\n" +
 	"\trevisions\x18\x03 \x03(\v2\x13.troupe.v1.RevisionR\trevisions\x12\x16\n" +
 	"\x06delete\x18\x04 \x03(\x04R\x06delete\"%\n" +
 	"\tSubscribe\x12\x18\n" +
@@ -1957,10 +1959,10 @@ var file_troupe_plumbing_v1_operations_proto_goTypes = []any{
 	(*ConnectNode)(nil),                  // 4: troupe.plumbing.v1.ConnectNode
 	(*SetDrivers)(nil),                   // 5: troupe.plumbing.v1.SetDrivers
 	(*AdoptVolumes)(nil),                 // 6: troupe.plumbing.v1.AdoptVolumes
-	(*Balanced)(nil),                     // 7: troupe.plumbing.v1.Balanced
+	(*EndRebalance)(nil),                 // 7: troupe.plumbing.v1.EndRebalance
 	(*Plan)(nil),                         // 8: troupe.plumbing.v1.Plan
 	(*Move)(nil),                         // 9: troupe.plumbing.v1.Move
-	(*Berth)(nil),                        // 10: troupe.plumbing.v1.Berth
+	(*TaskPlacement)(nil),                // 10: troupe.plumbing.v1.TaskPlacement
 	(*Refusal)(nil),                      // 11: troupe.plumbing.v1.Refusal
 	(*Report)(nil),                       // 12: troupe.plumbing.v1.Report
 	(*EditEntries)(nil),                  // 13: troupe.plumbing.v1.EditEntries
@@ -1988,15 +1990,15 @@ var file_troupe_plumbing_v1_operations_proto_goTypes = []any{
 	(*messages.Change)(nil),              // 35: troupe.v1.Change
 	(*ExecSession)(nil),                  // 36: troupe.plumbing.v1.ExecSession
 	(*messages.TaskRef)(nil),             // 37: troupe.v1.TaskRef
-	(*messages.Halt)(nil),                // 38: troupe.v1.Halt
+	(*messages.TaskStop)(nil),            // 38: troupe.v1.TaskStop
 	(*messages.DriverState)(nil),         // 39: troupe.v1.DriverState
 	(*messages.Volume)(nil),              // 40: troupe.v1.Volume
 	(*messages.Grant)(nil),               // 41: troupe.v1.Grant
 	(*messages.DeviceGrant)(nil),         // 42: troupe.v1.DeviceGrant
 	(*messages.TaskStatus)(nil),          // 43: troupe.v1.TaskStatus
 	(*messages.Entry)(nil),               // 44: troupe.v1.Entry
-	(*Identity)(nil),                     // 45: troupe.plumbing.v1.Identity
-	(*Run)(nil),                          // 46: troupe.plumbing.v1.Run
+	(*AgentIdentity)(nil),                // 45: troupe.plumbing.v1.AgentIdentity
+	(*JournalEntry)(nil),                 // 46: troupe.plumbing.v1.JournalEntry
 	(*messages.Revision)(nil),            // 47: troupe.v1.Revision
 	(*Effects)(nil),                      // 48: troupe.plumbing.v1.Effects
 }
@@ -2018,7 +2020,7 @@ var file_troupe_plumbing_v1_operations_proto_depIdxs = []int32{
 	24, // 14: troupe.plumbing.v1.Operation.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
 	25, // 15: troupe.plumbing.v1.Operation.register_server:type_name -> troupe.plumbing.v1.Server
 	26, // 16: troupe.plumbing.v1.Operation.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	7,  // 17: troupe.plumbing.v1.Operation.balanced:type_name -> troupe.plumbing.v1.Balanced
+	7,  // 17: troupe.plumbing.v1.Operation.end_rebalance:type_name -> troupe.plumbing.v1.EndRebalance
 	27, // 18: troupe.plumbing.v1.Operation.refuse:type_name -> troupe.plumbing.v1.RefuseRequest
 	4,  // 19: troupe.plumbing.v1.Operation.connect_node:type_name -> troupe.plumbing.v1.ConnectNode
 	28, // 20: troupe.plumbing.v1.Operation.publish:type_name -> troupe.plumbing.v1.Publish
@@ -2034,30 +2036,30 @@ var file_troupe_plumbing_v1_operations_proto_depIdxs = []int32{
 	11, // 30: troupe.plumbing.v1.Outcome.refusals:type_name -> troupe.plumbing.v1.Refusal
 	36, // 31: troupe.plumbing.v1.Outcome.exec:type_name -> troupe.plumbing.v1.ExecSession
 	37, // 32: troupe.plumbing.v1.Reconcile.release:type_name -> troupe.v1.TaskRef
-	38, // 33: troupe.plumbing.v1.Reconcile.stop:type_name -> troupe.v1.Halt
+	38, // 33: troupe.plumbing.v1.Reconcile.stop:type_name -> troupe.v1.TaskStop
 	37, // 34: troupe.plumbing.v1.Reconcile.refresh:type_name -> troupe.v1.TaskRef
 	37, // 35: troupe.plumbing.v1.Reconcile.prune:type_name -> troupe.v1.TaskRef
-	37, // 36: troupe.plumbing.v1.Reconcile.unstart:type_name -> troupe.v1.TaskRef
-	37, // 37: troupe.plumbing.v1.Reconcile.relieve:type_name -> troupe.v1.TaskRef
-	38, // 38: troupe.plumbing.v1.Reconcile.replace:type_name -> troupe.v1.Halt
-	38, // 39: troupe.plumbing.v1.Reconcile.overdue:type_name -> troupe.v1.Halt
-	38, // 40: troupe.plumbing.v1.Evict.stop:type_name -> troupe.v1.Halt
-	37, // 41: troupe.plumbing.v1.Evict.lose:type_name -> troupe.v1.TaskRef
-	37, // 42: troupe.plumbing.v1.Evict.expel:type_name -> troupe.v1.TaskRef
+	37, // 36: troupe.plumbing.v1.Reconcile.stop_and_hold:type_name -> troupe.v1.TaskRef
+	37, // 37: troupe.plumbing.v1.Reconcile.take_over:type_name -> troupe.v1.TaskRef
+	38, // 38: troupe.plumbing.v1.Reconcile.replace:type_name -> troupe.v1.TaskStop
+	38, // 39: troupe.plumbing.v1.Reconcile.overdue:type_name -> troupe.v1.TaskStop
+	38, // 40: troupe.plumbing.v1.Evict.stop:type_name -> troupe.v1.TaskStop
+	37, // 41: troupe.plumbing.v1.Evict.mark_lost:type_name -> troupe.v1.TaskRef
+	37, // 42: troupe.plumbing.v1.Evict.violators:type_name -> troupe.v1.TaskRef
 	21, // 43: troupe.plumbing.v1.ConnectNode.node:type_name -> troupe.plumbing.v1.Provider
 	39, // 44: troupe.plumbing.v1.SetDrivers.drivers:type_name -> troupe.v1.DriverState
 	40, // 45: troupe.plumbing.v1.AdoptVolumes.volumes:type_name -> troupe.v1.Volume
-	10, // 46: troupe.plumbing.v1.Plan.berths:type_name -> troupe.plumbing.v1.Berth
+	10, // 46: troupe.plumbing.v1.Plan.placements:type_name -> troupe.plumbing.v1.TaskPlacement
 	9,  // 47: troupe.plumbing.v1.Plan.moves:type_name -> troupe.plumbing.v1.Move
-	10, // 48: troupe.plumbing.v1.Move.berth:type_name -> troupe.plumbing.v1.Berth
-	41, // 49: troupe.plumbing.v1.Berth.grants:type_name -> troupe.v1.Grant
-	37, // 50: troupe.plumbing.v1.Berth.victims:type_name -> troupe.v1.TaskRef
-	42, // 51: troupe.plumbing.v1.Berth.devices:type_name -> troupe.v1.DeviceGrant
+	10, // 48: troupe.plumbing.v1.Move.placement:type_name -> troupe.plumbing.v1.TaskPlacement
+	41, // 49: troupe.plumbing.v1.TaskPlacement.grants:type_name -> troupe.v1.Grant
+	37, // 50: troupe.plumbing.v1.TaskPlacement.victims:type_name -> troupe.v1.TaskRef
+	42, // 51: troupe.plumbing.v1.TaskPlacement.devices:type_name -> troupe.v1.DeviceGrant
 	34, // 52: troupe.plumbing.v1.Refusal.failure:type_name -> troupe.v1.Failure
 	43, // 53: troupe.plumbing.v1.Report.statuses:type_name -> troupe.v1.TaskStatus
 	44, // 54: troupe.plumbing.v1.EditEntries.put:type_name -> troupe.v1.Entry
-	45, // 55: troupe.plumbing.v1.EditJournal.identity:type_name -> troupe.plumbing.v1.Identity
-	46, // 56: troupe.plumbing.v1.EditJournal.put:type_name -> troupe.plumbing.v1.Run
+	45, // 55: troupe.plumbing.v1.EditJournal.identity:type_name -> troupe.plumbing.v1.AgentIdentity
+	46, // 56: troupe.plumbing.v1.EditJournal.put:type_name -> troupe.plumbing.v1.JournalEntry
 	47, // 57: troupe.plumbing.v1.EditJournal.revisions:type_name -> troupe.v1.Revision
 	48, // 58: troupe.plumbing.v1.Changes.effects:type_name -> troupe.plumbing.v1.Effects
 	34, // 59: troupe.plumbing.v1.Aborted.failure:type_name -> troupe.v1.Failure
@@ -2099,7 +2101,7 @@ func file_troupe_plumbing_v1_operations_proto_init() {
 		(*Operation_RevokeToken)(nil),
 		(*Operation_RegisterServer)(nil),
 		(*Operation_RemoveServer)(nil),
-		(*Operation_Balanced)(nil),
+		(*Operation_EndRebalance)(nil),
 		(*Operation_Refuse)(nil),
 		(*Operation_ConnectNode)(nil),
 		(*Operation_Publish)(nil),

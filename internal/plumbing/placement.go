@@ -37,7 +37,8 @@ func (p *Provider) Attribute(key string) (value string, has bool) {
 	if slices.Contains(node.GetUnsetLabels(), label) {
 		return "", false
 	}
-	if value, has = node.GetSetLabels()[label]; !has {
+	value, has = node.GetSetLabels()[label]
+	if !has {
 		value, has = node.GetLabels()[label]
 	}
 	return value, has

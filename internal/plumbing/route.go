@@ -56,7 +56,7 @@ func (r *Route) After(difference *Route) *Route {
 }
 
 // Has reports whether an ID is a stranger's.
-func (s *Strangers) Has(id uint64) bool {
+func (s *RemovedNodes) Has(id uint64) bool {
 	at, found := slices.BinarySearch(s.GetBounds(), id)
 	return found || at%2 == 1
 }

@@ -452,9 +452,9 @@ type Routes struct {
 	// Services that have a route no more.
 	Withdrawn []uint64 `protobuf:"varint,3,rep,packed,name=withdrawn,proto3" json:"withdrawn,omitempty"`
 	// Set if the routes are complete, or these have changed.
-	Strangers *Strangers `protobuf:"bytes,4,opt,name=strangers,proto3" json:"strangers,omitempty"`
-	// If set, the agent sends it back in a Rerouted once the routes are in force.
-	Round         uint64 `protobuf:"varint,5,opt,name=round,proto3" json:"round,omitempty"`
+	RemovedNodes *RemovedNodes `protobuf:"bytes,4,opt,name=removed_nodes,json=removedNodes,proto3" json:"removed_nodes,omitempty"`
+	// If set, the agent sends it back in a RoutesAck once the routes are in force.
+	Batch         uint64 `protobuf:"varint,5,opt,name=batch,proto3" json:"batch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -510,22 +510,22 @@ func (x *Routes) GetWithdrawn() []uint64 {
 	return nil
 }
 
-func (x *Routes) GetStrangers() *Strangers {
+func (x *Routes) GetRemovedNodes() *RemovedNodes {
 	if x != nil {
-		return x.Strangers
+		return x.RemovedNodes
 	}
 	return nil
 }
 
-func (x *Routes) GetRound() uint64 {
+func (x *Routes) GetBatch() uint64 {
 	if x != nil {
-		return x.Round
+		return x.Batch
 	}
 	return 0
 }
 
-// Strangers is the IDs that have been issued and are no node's. A removed node's certificate has one.
-type Strangers struct {
+// RemovedNodes is the IDs that have been issued and are no node's. A removed node's certificate has one.
+type RemovedNodes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The first and the last of each run, in order.
 	Bounds        []uint64 `protobuf:"varint,1,rep,packed,name=bounds,proto3" json:"bounds,omitempty"`
@@ -533,20 +533,20 @@ type Strangers struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Strangers) Reset() {
-	*x = Strangers{}
+func (x *RemovedNodes) Reset() {
+	*x = RemovedNodes{}
 	mi := &file_troupe_plumbing_v1_routes_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Strangers) String() string {
+func (x *RemovedNodes) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Strangers) ProtoMessage() {}
+func (*RemovedNodes) ProtoMessage() {}
 
-func (x *Strangers) ProtoReflect() protoreflect.Message {
+func (x *RemovedNodes) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_routes_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -558,40 +558,40 @@ func (x *Strangers) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Strangers.ProtoReflect.Descriptor instead.
-func (*Strangers) Descriptor() ([]byte, []int) {
+// Deprecated: Use RemovedNodes.ProtoReflect.Descriptor instead.
+func (*RemovedNodes) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_routes_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Strangers) GetBounds() []uint64 {
+func (x *RemovedNodes) GetBounds() []uint64 {
 	if x != nil {
 		return x.Bounds
 	}
 	return nil
 }
 
-// Rerouted confirms a round of routes.
-type Rerouted struct {
+// RoutesAck confirms a round of routes.
+type RoutesAck struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Round         uint64                 `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
+	Batch         uint64                 `protobuf:"varint,1,opt,name=batch,proto3" json:"batch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Rerouted) Reset() {
-	*x = Rerouted{}
+func (x *RoutesAck) Reset() {
+	*x = RoutesAck{}
 	mi := &file_troupe_plumbing_v1_routes_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Rerouted) String() string {
+func (x *RoutesAck) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Rerouted) ProtoMessage() {}
+func (*RoutesAck) ProtoMessage() {}
 
-func (x *Rerouted) ProtoReflect() protoreflect.Message {
+func (x *RoutesAck) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_routes_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -603,45 +603,45 @@ func (x *Rerouted) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Rerouted.ProtoReflect.Descriptor instead.
-func (*Rerouted) Descriptor() ([]byte, []int) {
+// Deprecated: Use RoutesAck.ProtoReflect.Descriptor instead.
+func (*RoutesAck) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_routes_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Rerouted) GetRound() uint64 {
+func (x *RoutesAck) GetBatch() uint64 {
 	if x != nil {
-		return x.Round
+		return x.Batch
 	}
 	return 0
 }
 
-// Departure says that a task is about to be signalled. It comes back once no node lists the task.
-type Departure struct {
+// Deregistration says that a task is about to be signalled. It comes back once no node lists the task.
+type Deregistration struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	Slot    uint64                 `protobuf:"varint,2,opt,name=slot,proto3" json:"slot,omitempty"`
 	Task    uint64                 `protobuf:"varint,3,opt,name=task,proto3" json:"task,omitempty"`
 	// Within an agent: no server has asked for the stop, and how long open connections get to finish.
-	Unbidden      bool  `protobuf:"varint,4,opt,name=unbidden,proto3" json:"unbidden,omitempty"`
-	DrainNanos    int64 `protobuf:"varint,5,opt,name=drain_nanos,json=drainNanos,proto3" json:"drain_nanos,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	AgentInitiated bool  `protobuf:"varint,4,opt,name=agent_initiated,json=agentInitiated,proto3" json:"agent_initiated,omitempty"`
+	DrainNanos     int64 `protobuf:"varint,5,opt,name=drain_nanos,json=drainNanos,proto3" json:"drain_nanos,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
-func (x *Departure) Reset() {
-	*x = Departure{}
+func (x *Deregistration) Reset() {
+	*x = Deregistration{}
 	mi := &file_troupe_plumbing_v1_routes_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Departure) String() string {
+func (x *Deregistration) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Departure) ProtoMessage() {}
+func (*Deregistration) ProtoMessage() {}
 
-func (x *Departure) ProtoReflect() protoreflect.Message {
+func (x *Deregistration) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_routes_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -653,40 +653,40 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Departure.ProtoReflect.Descriptor instead.
-func (*Departure) Descriptor() ([]byte, []int) {
+// Deprecated: Use Deregistration.ProtoReflect.Descriptor instead.
+func (*Deregistration) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_routes_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *Departure) GetService() uint64 {
+func (x *Deregistration) GetService() uint64 {
 	if x != nil {
 		return x.Service
 	}
 	return 0
 }
 
-func (x *Departure) GetSlot() uint64 {
+func (x *Deregistration) GetSlot() uint64 {
 	if x != nil {
 		return x.Slot
 	}
 	return 0
 }
 
-func (x *Departure) GetTask() uint64 {
+func (x *Deregistration) GetTask() uint64 {
 	if x != nil {
 		return x.Task
 	}
 	return 0
 }
 
-func (x *Departure) GetUnbidden() bool {
+func (x *Deregistration) GetAgentInitiated() bool {
 	if x != nil {
-		return x.Unbidden
+		return x.AgentInitiated
 	}
 	return false
 }
 
-func (x *Departure) GetDrainNanos() int64 {
+func (x *Deregistration) GetDrainNanos() int64 {
 	if x != nil {
 		return x.DrainNanos
 	}
@@ -734,22 +734,22 @@ const file_troupe_plumbing_v1_routes_proto_rawDesc = "" +
 	"\x04host\x18\x04 \x01(\tR\x04host\x12\x1d\n" +
 	"\n" +
 	"relay_port\x18\x05 \x01(\rR\trelayPort\x12%\n" +
-	"\x05ports\x18\x06 \x03(\v2\x0f.troupe.v1.PortR\x05ports\"\xc8\x01\n" +
+	"\x05ports\x18\x06 \x03(\v2\x0f.troupe.v1.PortR\x05ports\"\xd2\x01\n" +
 	"\x06Routes\x12\x1a\n" +
 	"\bcomplete\x18\x01 \x01(\bR\bcomplete\x121\n" +
 	"\x06routes\x18\x02 \x03(\v2\x19.troupe.plumbing.v1.RouteR\x06routes\x12\x1c\n" +
-	"\twithdrawn\x18\x03 \x03(\x04R\twithdrawn\x12;\n" +
-	"\tstrangers\x18\x04 \x01(\v2\x1d.troupe.plumbing.v1.StrangersR\tstrangers\x12\x14\n" +
-	"\x05round\x18\x05 \x01(\x04R\x05round\"#\n" +
-	"\tStrangers\x12\x16\n" +
-	"\x06bounds\x18\x01 \x03(\x04R\x06bounds\" \n" +
-	"\bRerouted\x12\x14\n" +
-	"\x05round\x18\x01 \x01(\x04R\x05round\"\x8a\x01\n" +
-	"\tDeparture\x12\x18\n" +
+	"\twithdrawn\x18\x03 \x03(\x04R\twithdrawn\x12E\n" +
+	"\rremoved_nodes\x18\x04 \x01(\v2 .troupe.plumbing.v1.RemovedNodesR\fremovedNodes\x12\x14\n" +
+	"\x05batch\x18\x05 \x01(\x04R\x05batch\"&\n" +
+	"\fRemovedNodes\x12\x16\n" +
+	"\x06bounds\x18\x01 \x03(\x04R\x06bounds\"!\n" +
+	"\tRoutesAck\x12\x14\n" +
+	"\x05batch\x18\x01 \x01(\x04R\x05batch\"\x9c\x01\n" +
+	"\x0eDeregistration\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\x04R\x04slot\x12\x12\n" +
-	"\x04task\x18\x03 \x01(\x04R\x04task\x12\x1a\n" +
-	"\bunbidden\x18\x04 \x01(\bR\bunbidden\x12\x1f\n" +
+	"\x04task\x18\x03 \x01(\x04R\x04task\x12'\n" +
+	"\x0fagent_initiated\x18\x04 \x01(\bR\x0eagentInitiated\x12\x1f\n" +
 	"\vdrain_nanos\x18\x05 \x01(\x03R\n" +
 	"drainNanosB3Z1github.com/troupe/troupe/internal/plumbingb\x06proto3"
 
@@ -774,9 +774,9 @@ var file_troupe_plumbing_v1_routes_proto_goTypes = []any{
 	(*Route)(nil),                  // 4: troupe.plumbing.v1.Route
 	(*Endpoint)(nil),               // 5: troupe.plumbing.v1.Endpoint
 	(*Routes)(nil),                 // 6: troupe.plumbing.v1.Routes
-	(*Strangers)(nil),              // 7: troupe.plumbing.v1.Strangers
-	(*Rerouted)(nil),               // 8: troupe.plumbing.v1.Rerouted
-	(*Departure)(nil),              // 9: troupe.plumbing.v1.Departure
+	(*RemovedNodes)(nil),           // 7: troupe.plumbing.v1.RemovedNodes
+	(*RoutesAck)(nil),              // 8: troupe.plumbing.v1.RoutesAck
+	(*Deregistration)(nil),         // 9: troupe.plumbing.v1.Deregistration
 	(*messages.PublishedPort)(nil), // 10: troupe.v1.PublishedPort
 	(messages.Protocol)(0),         // 11: troupe.v1.Protocol
 	(*messages.Port)(nil),          // 12: troupe.v1.Port
@@ -790,7 +790,7 @@ var file_troupe_plumbing_v1_routes_proto_depIdxs = []int32{
 	5,  // 5: troupe.plumbing.v1.Route.endpoints:type_name -> troupe.plumbing.v1.Endpoint
 	12, // 6: troupe.plumbing.v1.Endpoint.ports:type_name -> troupe.v1.Port
 	4,  // 7: troupe.plumbing.v1.Routes.routes:type_name -> troupe.plumbing.v1.Route
-	7,  // 8: troupe.plumbing.v1.Routes.strangers:type_name -> troupe.plumbing.v1.Strangers
+	7,  // 8: troupe.plumbing.v1.Routes.removed_nodes:type_name -> troupe.plumbing.v1.RemovedNodes
 	9,  // [9:9] is the sub-list for method output_type
 	9,  // [9:9] is the sub-list for method input_type
 	9,  // [9:9] is the sub-list for extension type_name

@@ -77,8 +77,8 @@ func (Verdict) EnumDescriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_scheduling_proto_rawDescGZIP(), []int{0}
 }
 
-// Touched tells a reconciler that its service needs a pass.
-type Touched struct {
+// SlotsChanged tells a reconciler that its service needs a pass.
+type SlotsChanged struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Slots in which a task has ended or is held.
 	Slots         []uint64 `protobuf:"varint,1,rep,packed,name=slots,proto3" json:"slots,omitempty"`
@@ -86,20 +86,20 @@ type Touched struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Touched) Reset() {
-	*x = Touched{}
+func (x *SlotsChanged) Reset() {
+	*x = SlotsChanged{}
 	mi := &file_troupe_plumbing_v1_scheduling_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Touched) String() string {
+func (x *SlotsChanged) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Touched) ProtoMessage() {}
+func (*SlotsChanged) ProtoMessage() {}
 
-func (x *Touched) ProtoReflect() protoreflect.Message {
+func (x *SlotsChanged) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_scheduling_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -111,20 +111,20 @@ func (x *Touched) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Touched.ProtoReflect.Descriptor instead.
-func (*Touched) Descriptor() ([]byte, []int) {
+// Deprecated: Use SlotsChanged.ProtoReflect.Descriptor instead.
+func (*SlotsChanged) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_scheduling_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *Touched) GetSlots() []uint64 {
+func (x *SlotsChanged) GetSlots() []uint64 {
 	if x != nil {
 		return x.Slots
 	}
 	return nil
 }
 
-// Turn asks for leave to store a pass that creates many tasks, and is sent back when that is given.
-type Turn struct {
+// CreatePermit asks for leave to store a pass that creates many tasks, and is sent back when that is given.
+type CreatePermit struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	// That of the pass.
@@ -133,20 +133,20 @@ type Turn struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Turn) Reset() {
-	*x = Turn{}
+func (x *CreatePermit) Reset() {
+	*x = CreatePermit{}
 	mi := &file_troupe_plumbing_v1_scheduling_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Turn) String() string {
+func (x *CreatePermit) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Turn) ProtoMessage() {}
+func (*CreatePermit) ProtoMessage() {}
 
-func (x *Turn) ProtoReflect() protoreflect.Message {
+func (x *CreatePermit) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_scheduling_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -158,49 +158,49 @@ func (x *Turn) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Turn.ProtoReflect.Descriptor instead.
-func (*Turn) Descriptor() ([]byte, []int) {
+// Deprecated: Use CreatePermit.ProtoReflect.Descriptor instead.
+func (*CreatePermit) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_scheduling_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *Turn) GetService() uint64 {
+func (x *CreatePermit) GetService() uint64 {
 	if x != nil {
 		return x.Service
 	}
 	return 0
 }
 
-func (x *Turn) GetGeneration() uint64 {
+func (x *CreatePermit) GetGeneration() uint64 {
 	if x != nil {
 		return x.Generation
 	}
 	return 0
 }
 
-// Silence asks the nodes actor how long ago it last heard from a node, and is sent back with the answer.
-type Silence struct {
+// LastHeard asks the nodes actor how long ago it last heard from a node, and is sent back with the answer.
+type LastHeard struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  uint64                 `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
 	// Unset in the question, and for a node that has no link.
-	Nanos         *int64 `protobuf:"varint,2,opt,name=nanos,proto3,oneof" json:"nanos,omitempty"`
+	NanosAgo      *int64 `protobuf:"varint,2,opt,name=nanos_ago,json=nanosAgo,proto3,oneof" json:"nanos_ago,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Silence) Reset() {
-	*x = Silence{}
+func (x *LastHeard) Reset() {
+	*x = LastHeard{}
 	mi := &file_troupe_plumbing_v1_scheduling_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Silence) String() string {
+func (x *LastHeard) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Silence) ProtoMessage() {}
+func (*LastHeard) ProtoMessage() {}
 
-func (x *Silence) ProtoReflect() protoreflect.Message {
+func (x *LastHeard) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_scheduling_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -212,21 +212,21 @@ func (x *Silence) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Silence.ProtoReflect.Descriptor instead.
-func (*Silence) Descriptor() ([]byte, []int) {
+// Deprecated: Use LastHeard.ProtoReflect.Descriptor instead.
+func (*LastHeard) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_scheduling_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *Silence) GetNode() uint64 {
+func (x *LastHeard) GetNode() uint64 {
 	if x != nil {
 		return x.Node
 	}
 	return 0
 }
 
-func (x *Silence) GetNanos() int64 {
-	if x != nil && x.Nanos != nil {
-		return *x.Nanos
+func (x *LastHeard) GetNanosAgo() int64 {
+	if x != nil && x.NanosAgo != nil {
+		return *x.NanosAgo
 	}
 	return 0
 }
@@ -746,7 +746,7 @@ type Evaluate struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Service       uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	Candidates    []*Candidate           `protobuf:"bytes,2,rep,name=candidates,proto3" json:"candidates,omitempty"`
-	Guidance      *Guidance              `protobuf:"bytes,3,opt,name=guidance,proto3" json:"guidance,omitempty"`
+	Hints         *PlacementHints        `protobuf:"bytes,3,opt,name=hints,proto3" json:"hints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -795,43 +795,43 @@ func (x *Evaluate) GetCandidates() []*Candidate {
 	return nil
 }
 
-func (x *Evaluate) GetGuidance() *Guidance {
+func (x *Evaluate) GetHints() *PlacementHints {
 	if x != nil {
-		return x.Guidance
+		return x.Hints
 	}
 	return nil
 }
 
-// Guidance is what the broker knows about placing a service that is not in the registry.
-type Guidance struct {
+// PlacementHints is what the broker knows about placing a service that is not in the registry.
+type PlacementHints struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Nodes on which tasks have just failed soon after their start, and how many in a row. Those with
 	// the fewest come first.
-	Strikes map[uint64]uint32 `protobuf:"bytes,1,rep,name=strikes,proto3" json:"strikes,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	StartFailures map[uint64]uint32 `protobuf:"bytes,1,rep,name=start_failures,json=startFailures,proto3" json:"start_failures,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Those of them to use on no account, for now.
-	Barred []uint64 `protobuf:"varint,2,rep,packed,name=barred,proto3" json:"barred,omitempty"`
+	ExcludedNodes []uint64 `protobuf:"varint,2,rep,packed,name=excluded_nodes,json=excludedNodes,proto3" json:"excluded_nodes,omitempty"`
 	// Room that the service must leave to another.
 	Reservation *Reservation `protobuf:"bytes,3,opt,name=reservation,proto3" json:"reservation,omitempty"`
 	// Nodes on which the tasks of several services have just failed so, in order. They lose ties.
-	Suspects      []uint64 `protobuf:"varint,4,rep,packed,name=suspects,proto3" json:"suspects,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	UnreliableNodes []uint64 `protobuf:"varint,4,rep,packed,name=unreliable_nodes,json=unreliableNodes,proto3" json:"unreliable_nodes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
-func (x *Guidance) Reset() {
-	*x = Guidance{}
+func (x *PlacementHints) Reset() {
+	*x = PlacementHints{}
 	mi := &file_troupe_plumbing_v1_scheduling_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Guidance) String() string {
+func (x *PlacementHints) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Guidance) ProtoMessage() {}
+func (*PlacementHints) ProtoMessage() {}
 
-func (x *Guidance) ProtoReflect() protoreflect.Message {
+func (x *PlacementHints) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_plumbing_v1_scheduling_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -843,35 +843,35 @@ func (x *Guidance) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Guidance.ProtoReflect.Descriptor instead.
-func (*Guidance) Descriptor() ([]byte, []int) {
+// Deprecated: Use PlacementHints.ProtoReflect.Descriptor instead.
+func (*PlacementHints) Descriptor() ([]byte, []int) {
 	return file_troupe_plumbing_v1_scheduling_proto_rawDescGZIP(), []int{14}
 }
 
-func (x *Guidance) GetStrikes() map[uint64]uint32 {
+func (x *PlacementHints) GetStartFailures() map[uint64]uint32 {
 	if x != nil {
-		return x.Strikes
+		return x.StartFailures
 	}
 	return nil
 }
 
-func (x *Guidance) GetBarred() []uint64 {
+func (x *PlacementHints) GetExcludedNodes() []uint64 {
 	if x != nil {
-		return x.Barred
+		return x.ExcludedNodes
 	}
 	return nil
 }
 
-func (x *Guidance) GetReservation() *Reservation {
+func (x *PlacementHints) GetReservation() *Reservation {
 	if x != nil {
 		return x.Reservation
 	}
 	return nil
 }
 
-func (x *Guidance) GetSuspects() []uint64 {
+func (x *PlacementHints) GetUnreliableNodes() []uint64 {
 	if x != nil {
-		return x.Suspects
+		return x.UnreliableNodes
 	}
 	return nil
 }
@@ -1100,9 +1100,9 @@ type Explanation struct {
 	// The tasks that voters hold back, and their reasons. The other unplaced tasks are pending.
 	HeldBack map[uint64]string `protobuf:"bytes,3,rep,name=held_back,json=heldBack,proto3" json:"held_back,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Set in the question to have the next two filled in.
-	InFull        bool                     `protobuf:"varint,4,opt,name=in_full,json=inFull,proto3" json:"in_full,omitempty"`
+	Detailed      bool                     `protobuf:"varint,4,opt,name=detailed,proto3" json:"detailed,omitempty"`
 	Voters        []*messages.VoterVerdict `protobuf:"bytes,5,rep,name=voters,proto3" json:"voters,omitempty"`
-	Guidance      *Guidance                `protobuf:"bytes,6,opt,name=guidance,proto3" json:"guidance,omitempty"`
+	Hints         *PlacementHints          `protobuf:"bytes,6,opt,name=hints,proto3" json:"hints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1158,9 +1158,9 @@ func (x *Explanation) GetHeldBack() map[uint64]string {
 	return nil
 }
 
-func (x *Explanation) GetInFull() bool {
+func (x *Explanation) GetDetailed() bool {
 	if x != nil {
-		return x.InFull
+		return x.Detailed
 	}
 	return false
 }
@@ -1172,9 +1172,9 @@ func (x *Explanation) GetVoters() []*messages.VoterVerdict {
 	return nil
 }
 
-func (x *Explanation) GetGuidance() *Guidance {
+func (x *Explanation) GetHints() *PlacementHints {
 	if x != nil {
-		return x.Guidance
+		return x.Hints
 	}
 	return nil
 }
@@ -1282,18 +1282,19 @@ var File_troupe_plumbing_v1_scheduling_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_scheduling_proto_rawDesc = "" +
 	"\n" +
-	"#troupe/plumbing/v1/scheduling.proto\x12\x12troupe.plumbing.v1\x1a#troupe/plumbing/v1/operations.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/objects.proto\"\x1f\n" +
-	"\aTouched\x12\x14\n" +
-	"\x05slots\x18\x01 \x03(\x04R\x05slots\"@\n" +
-	"\x04Turn\x12\x18\n" +
+	"#troupe/plumbing/v1/scheduling.proto\x12\x12troupe.plumbing.v1\x1a#troupe/plumbing/v1/operations.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/objects.proto\"$\n" +
+	"\fSlotsChanged\x12\x14\n" +
+	"\x05slots\x18\x01 \x03(\x04R\x05slots\"H\n" +
+	"\fCreatePermit\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
-	"generation\"B\n" +
-	"\aSilence\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\x04R\x04node\x12\x19\n" +
-	"\x05nanos\x18\x02 \x01(\x03H\x00R\x05nanos\x88\x01\x01B\b\n" +
-	"\x06_nanos\"I\n" +
+	"generation\"O\n" +
+	"\tLastHeard\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\x04R\x04node\x12 \n" +
+	"\tnanos_ago\x18\x02 \x01(\x03H\x00R\bnanosAgo\x88\x01\x01B\f\n" +
+	"\n" +
+	"_nanos_ago\"I\n" +
 	"\x06Ballot\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12%\n" +
 	"\x05tasks\x18\x02 \x03(\v2\x0f.troupe.v1.TaskR\x05tasks\"7\n" +
@@ -1329,13 +1330,13 @@ const file_troupe_plumbing_v1_scheduling_proto_rawDesc = "" +
 	"\n" +
 	"candidates\x18\x02 \x03(\v2\x1d.troupe.plumbing.v1.CandidateR\n" +
 	"candidates\x128\n" +
-	"\bguidance\x18\x03 \x01(\v2\x1c.troupe.plumbing.v1.GuidanceR\bguidance\"\x82\x02\n" +
-	"\bGuidance\x12C\n" +
-	"\astrikes\x18\x01 \x03(\v2).troupe.plumbing.v1.Guidance.StrikesEntryR\astrikes\x12\x16\n" +
-	"\x06barred\x18\x02 \x03(\x04R\x06barred\x12A\n" +
-	"\vreservation\x18\x03 \x01(\v2\x1f.troupe.plumbing.v1.ReservationR\vreservation\x12\x1a\n" +
-	"\bsuspects\x18\x04 \x03(\x04R\bsuspects\x1a:\n" +
-	"\fStrikesEntry\x12\x10\n" +
+	"\x05hints\x18\x03 \x01(\v2\".troupe.plumbing.v1.PlacementHintsR\x05hints\"\xc5\x02\n" +
+	"\x0ePlacementHints\x12\\\n" +
+	"\x0estart_failures\x18\x01 \x03(\v25.troupe.plumbing.v1.PlacementHints.StartFailuresEntryR\rstartFailures\x12%\n" +
+	"\x0eexcluded_nodes\x18\x02 \x03(\x04R\rexcludedNodes\x12A\n" +
+	"\vreservation\x18\x03 \x01(\v2\x1f.troupe.plumbing.v1.ReservationR\vreservation\x12)\n" +
+	"\x10unreliable_nodes\x18\x04 \x03(\x04R\x0funreliableNodes\x1a@\n" +
+	"\x12StartFailuresEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xa3\x01\n" +
 	"\vReservation\x12\x18\n" +
@@ -1353,14 +1354,14 @@ const file_troupe_plumbing_v1_scheduling_proto_rawDesc = "" +
 	"\ano_room\x18\x03 \x01(\bR\x06noRoom\"y\n" +
 	"\aExplain\x12C\n" +
 	"\fexplanations\x18\x01 \x03(\v2\x1f.troupe.plumbing.v1.ExplanationR\fexplanations\x12)\n" +
-	"\x06queues\x18\x02 \x01(\v2\x11.troupe.v1.QueuesR\x06queues\"\xdb\x02\n" +
+	"\x06queues\x18\x02 \x01(\v2\x11.troupe.v1.QueuesR\x06queues\"\xde\x02\n" +
 	"\vExplanation\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\x04R\aservice\x12%\n" +
 	"\x05waits\x18\x02 \x03(\v2\x0f.troupe.v1.WaitR\x05waits\x12J\n" +
-	"\theld_back\x18\x03 \x03(\v2-.troupe.plumbing.v1.Explanation.HeldBackEntryR\bheldBack\x12\x17\n" +
-	"\ain_full\x18\x04 \x01(\bR\x06inFull\x12/\n" +
+	"\theld_back\x18\x03 \x03(\v2-.troupe.plumbing.v1.Explanation.HeldBackEntryR\bheldBack\x12\x1a\n" +
+	"\bdetailed\x18\x04 \x01(\bR\bdetailed\x12/\n" +
 	"\x06voters\x18\x05 \x03(\v2\x17.troupe.v1.VoterVerdictR\x06voters\x128\n" +
-	"\bguidance\x18\x06 \x01(\v2\x1c.troupe.plumbing.v1.GuidanceR\bguidance\x1a;\n" +
+	"\x05hints\x18\x06 \x01(\v2\".troupe.plumbing.v1.PlacementHintsR\x05hints\x1a;\n" +
 	"\rHeldBackEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"&\n" +
@@ -1393,9 +1394,9 @@ var file_troupe_plumbing_v1_scheduling_proto_enumTypes = make([]protoimpl.EnumIn
 var file_troupe_plumbing_v1_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_troupe_plumbing_v1_scheduling_proto_goTypes = []any{
 	(Verdict)(0),                  // 0: troupe.plumbing.v1.Verdict
-	(*Touched)(nil),               // 1: troupe.plumbing.v1.Touched
-	(*Turn)(nil),                  // 2: troupe.plumbing.v1.Turn
-	(*Silence)(nil),               // 3: troupe.plumbing.v1.Silence
+	(*SlotsChanged)(nil),          // 1: troupe.plumbing.v1.SlotsChanged
+	(*CreatePermit)(nil),          // 2: troupe.plumbing.v1.CreatePermit
+	(*LastHeard)(nil),             // 3: troupe.plumbing.v1.LastHeard
 	(*Ballot)(nil),                // 4: troupe.plumbing.v1.Ballot
 	(*Votes)(nil),                 // 5: troupe.plumbing.v1.Votes
 	(*Vote)(nil),                  // 6: troupe.plumbing.v1.Vote
@@ -1407,7 +1408,7 @@ var file_troupe_plumbing_v1_scheduling_proto_goTypes = []any{
 	(*Resume)(nil),                // 12: troupe.plumbing.v1.Resume
 	(*Resend)(nil),                // 13: troupe.plumbing.v1.Resend
 	(*Evaluate)(nil),              // 14: troupe.plumbing.v1.Evaluate
-	(*Guidance)(nil),              // 15: troupe.plumbing.v1.Guidance
+	(*PlacementHints)(nil),        // 15: troupe.plumbing.v1.PlacementHints
 	(*Reservation)(nil),           // 16: troupe.plumbing.v1.Reservation
 	(*Planned)(nil),               // 17: troupe.plumbing.v1.Planned
 	(*Evaluated)(nil),             // 18: troupe.plumbing.v1.Evaluated
@@ -1415,7 +1416,7 @@ var file_troupe_plumbing_v1_scheduling_proto_goTypes = []any{
 	(*Explanation)(nil),           // 20: troupe.plumbing.v1.Explanation
 	(*Leadership)(nil),            // 21: troupe.plumbing.v1.Leadership
 	(*Serving)(nil),               // 22: troupe.plumbing.v1.Serving
-	nil,                           // 23: troupe.plumbing.v1.Guidance.StrikesEntry
+	nil,                           // 23: troupe.plumbing.v1.PlacementHints.StartFailuresEntry
 	nil,                           // 24: troupe.plumbing.v1.Reservation.TasksEntry
 	nil,                           // 25: troupe.plumbing.v1.Explanation.HeldBackEntry
 	(*messages.Task)(nil),         // 26: troupe.v1.Task
@@ -1435,9 +1436,9 @@ var file_troupe_plumbing_v1_scheduling_proto_depIdxs = []int32{
 	9,  // 6: troupe.plumbing.v1.Pending.candidates:type_name -> troupe.plumbing.v1.Candidate
 	26, // 7: troupe.plumbing.v1.Return.tasks:type_name -> troupe.v1.Task
 	9,  // 8: troupe.plumbing.v1.Evaluate.candidates:type_name -> troupe.plumbing.v1.Candidate
-	15, // 9: troupe.plumbing.v1.Evaluate.guidance:type_name -> troupe.plumbing.v1.Guidance
-	23, // 10: troupe.plumbing.v1.Guidance.strikes:type_name -> troupe.plumbing.v1.Guidance.StrikesEntry
-	16, // 11: troupe.plumbing.v1.Guidance.reservation:type_name -> troupe.plumbing.v1.Reservation
+	15, // 9: troupe.plumbing.v1.Evaluate.hints:type_name -> troupe.plumbing.v1.PlacementHints
+	23, // 10: troupe.plumbing.v1.PlacementHints.start_failures:type_name -> troupe.plumbing.v1.PlacementHints.StartFailuresEntry
+	16, // 11: troupe.plumbing.v1.PlacementHints.reservation:type_name -> troupe.plumbing.v1.Reservation
 	24, // 12: troupe.plumbing.v1.Reservation.tasks:type_name -> troupe.plumbing.v1.Reservation.TasksEntry
 	28, // 13: troupe.plumbing.v1.Evaluated.refusals:type_name -> troupe.plumbing.v1.Refusal
 	20, // 14: troupe.plumbing.v1.Explain.explanations:type_name -> troupe.plumbing.v1.Explanation
@@ -1445,7 +1446,7 @@ var file_troupe_plumbing_v1_scheduling_proto_depIdxs = []int32{
 	30, // 16: troupe.plumbing.v1.Explanation.waits:type_name -> troupe.v1.Wait
 	25, // 17: troupe.plumbing.v1.Explanation.held_back:type_name -> troupe.plumbing.v1.Explanation.HeldBackEntry
 	31, // 18: troupe.plumbing.v1.Explanation.voters:type_name -> troupe.v1.VoterVerdict
-	15, // 19: troupe.plumbing.v1.Explanation.guidance:type_name -> troupe.plumbing.v1.Guidance
+	15, // 19: troupe.plumbing.v1.Explanation.hints:type_name -> troupe.plumbing.v1.PlacementHints
 	20, // [20:20] is the sub-list for method output_type
 	20, // [20:20] is the sub-list for method input_type
 	20, // [20:20] is the sub-list for extension type_name

@@ -24,28 +24,28 @@ const (
 
 // Objects is a set of registry objects, in order of key within each kind.
 type Objects struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Metas         []*Meta                `protobuf:"bytes,1,rep,name=metas,proto3" json:"metas,omitempty"`
-	Services      []*Service             `protobuf:"bytes,2,rep,name=services,proto3" json:"services,omitempty"`
-	Revisions     []*messages.Revision   `protobuf:"bytes,3,rep,name=revisions,proto3" json:"revisions,omitempty"`
-	ItemPages     []*ItemPage            `protobuf:"bytes,4,rep,name=item_pages,json=itemPages,proto3" json:"item_pages,omitempty"`
-	ProgressPages []*ProgressPage        `protobuf:"bytes,5,rep,name=progress_pages,json=progressPages,proto3" json:"progress_pages,omitempty"`
-	Attempts      []*Attempts            `protobuf:"bytes,6,rep,name=attempts,proto3" json:"attempts,omitempty"`
-	Tasks         []*messages.Task       `protobuf:"bytes,7,rep,name=tasks,proto3" json:"tasks,omitempty"`
-	Providers     []*Provider            `protobuf:"bytes,8,rep,name=providers,proto3" json:"providers,omitempty"`
-	Tombstones    []*Tombstone           `protobuf:"bytes,9,rep,name=tombstones,proto3" json:"tombstones,omitempty"`
-	Events        []*messages.Event      `protobuf:"bytes,10,rep,name=events,proto3" json:"events,omitempty"`
-	Receipts      []*Receipt             `protobuf:"bytes,11,rep,name=receipts,proto3" json:"receipts,omitempty"`
-	Credentials   []*Credential          `protobuf:"bytes,12,rep,name=credentials,proto3" json:"credentials,omitempty"`
-	Entries       []*messages.Entry      `protobuf:"bytes,13,rep,name=entries,proto3" json:"entries,omitempty"`
-	Identities    []*Identity            `protobuf:"bytes,14,rep,name=identities,proto3" json:"identities,omitempty"`
-	Runs          []*Run                 `protobuf:"bytes,15,rep,name=runs,proto3" json:"runs,omitempty"`
-	Servers       []*Server              `protobuf:"bytes,16,rep,name=servers,proto3" json:"servers,omitempty"`
-	Musters       []*messages.Muster     `protobuf:"bytes,17,rep,name=musters,proto3" json:"musters,omitempty"`
-	Volumes       []*messages.Volume     `protobuf:"bytes,50,rep,name=volumes,proto3" json:"volumes,omitempty"`
-	Secrets       []*Secret              `protobuf:"bytes,30,rep,name=secrets,proto3" json:"secrets,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState    `protogen:"open.v1"`
+	Metas          []*Meta                   `protobuf:"bytes,1,rep,name=metas,proto3" json:"metas,omitempty"`
+	Services       []*Service                `protobuf:"bytes,2,rep,name=services,proto3" json:"services,omitempty"`
+	Revisions      []*messages.Revision      `protobuf:"bytes,3,rep,name=revisions,proto3" json:"revisions,omitempty"`
+	ItemPages      []*ItemPage               `protobuf:"bytes,4,rep,name=item_pages,json=itemPages,proto3" json:"item_pages,omitempty"`
+	ProgressPages  []*ProgressPage           `protobuf:"bytes,5,rep,name=progress_pages,json=progressPages,proto3" json:"progress_pages,omitempty"`
+	Attempts       []*Attempts               `protobuf:"bytes,6,rep,name=attempts,proto3" json:"attempts,omitempty"`
+	Tasks          []*messages.Task          `protobuf:"bytes,7,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	Providers      []*Provider               `protobuf:"bytes,8,rep,name=providers,proto3" json:"providers,omitempty"`
+	Tombstones     []*Tombstone              `protobuf:"bytes,9,rep,name=tombstones,proto3" json:"tombstones,omitempty"`
+	Events         []*messages.Event         `protobuf:"bytes,10,rep,name=events,proto3" json:"events,omitempty"`
+	Receipts       []*Receipt                `protobuf:"bytes,11,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	Credentials    []*Credential             `protobuf:"bytes,12,rep,name=credentials,proto3" json:"credentials,omitempty"`
+	Entries        []*messages.Entry         `protobuf:"bytes,13,rep,name=entries,proto3" json:"entries,omitempty"`
+	Identities     []*AgentIdentity          `protobuf:"bytes,14,rep,name=identities,proto3" json:"identities,omitempty"`
+	Runs           []*JournalEntry           `protobuf:"bytes,15,rep,name=runs,proto3" json:"runs,omitempty"`
+	Servers        []*Server                 `protobuf:"bytes,16,rep,name=servers,proto3" json:"servers,omitempty"`
+	GangPlacements []*messages.GangPlacement `protobuf:"bytes,17,rep,name=gang_placements,json=gangPlacements,proto3" json:"gang_placements,omitempty"`
+	Volumes        []*messages.Volume        `protobuf:"bytes,50,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	Secrets        []*Secret                 `protobuf:"bytes,30,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Objects) Reset() {
@@ -169,14 +169,14 @@ func (x *Objects) GetEntries() []*messages.Entry {
 	return nil
 }
 
-func (x *Objects) GetIdentities() []*Identity {
+func (x *Objects) GetIdentities() []*AgentIdentity {
 	if x != nil {
 		return x.Identities
 	}
 	return nil
 }
 
-func (x *Objects) GetRuns() []*Run {
+func (x *Objects) GetRuns() []*JournalEntry {
 	if x != nil {
 		return x.Runs
 	}
@@ -190,9 +190,9 @@ func (x *Objects) GetServers() []*Server {
 	return nil
 }
 
-func (x *Objects) GetMusters() []*messages.Muster {
+func (x *Objects) GetGangPlacements() []*messages.GangPlacement {
 	if x != nil {
-		return x.Musters
+		return x.GangPlacements
 	}
 	return nil
 }
@@ -393,7 +393,7 @@ var File_troupe_plumbing_v1_store_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1etroupe/plumbing/v1/store.proto\x12\x12troupe.plumbing.v1\x1a troupe/plumbing/v1/objects.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x17troupe/v1/objects.proto\"\x89\b\n" +
+	"\x1etroupe/plumbing/v1/store.proto\x12\x12troupe.plumbing.v1\x1a troupe/plumbing/v1/objects.proto\x1a troupe/plumbing/v1/secrets.proto\x1a\x17troupe/v1/objects.proto\"\xad\b\n" +
 	"\aObjects\x12.\n" +
 	"\x05metas\x18\x01 \x03(\v2\x18.troupe.plumbing.v1.MetaR\x05metas\x127\n" +
 	"\bservices\x18\x02 \x03(\v2\x1b.troupe.plumbing.v1.ServiceR\bservices\x121\n" +
@@ -411,13 +411,13 @@ const file_troupe_plumbing_v1_store_proto_rawDesc = "" +
 	" \x03(\v2\x10.troupe.v1.EventR\x06events\x127\n" +
 	"\breceipts\x18\v \x03(\v2\x1b.troupe.plumbing.v1.ReceiptR\breceipts\x12@\n" +
 	"\vcredentials\x18\f \x03(\v2\x1e.troupe.plumbing.v1.CredentialR\vcredentials\x12*\n" +
-	"\aentries\x18\r \x03(\v2\x10.troupe.v1.EntryR\aentries\x12<\n" +
+	"\aentries\x18\r \x03(\v2\x10.troupe.v1.EntryR\aentries\x12A\n" +
 	"\n" +
-	"identities\x18\x0e \x03(\v2\x1c.troupe.plumbing.v1.IdentityR\n" +
-	"identities\x12+\n" +
-	"\x04runs\x18\x0f \x03(\v2\x17.troupe.plumbing.v1.RunR\x04runs\x124\n" +
-	"\aservers\x18\x10 \x03(\v2\x1a.troupe.plumbing.v1.ServerR\aservers\x12+\n" +
-	"\amusters\x18\x11 \x03(\v2\x11.troupe.v1.MusterR\amusters\x12+\n" +
+	"identities\x18\x0e \x03(\v2!.troupe.plumbing.v1.AgentIdentityR\n" +
+	"identities\x124\n" +
+	"\x04runs\x18\x0f \x03(\v2 .troupe.plumbing.v1.JournalEntryR\x04runs\x124\n" +
+	"\aservers\x18\x10 \x03(\v2\x1a.troupe.plumbing.v1.ServerR\aservers\x12A\n" +
+	"\x0fgang_placements\x18\x11 \x03(\v2\x18.troupe.v1.GangPlacementR\x0egangPlacements\x12+\n" +
 	"\avolumes\x182 \x03(\v2\x11.troupe.v1.VolumeR\avolumes\x124\n" +
 	"\asecrets\x18\x1e \x03(\v2\x1a.troupe.plumbing.v1.SecretR\asecrets\"\xaf\x01\n" +
 	"\aEffects\x12-\n" +
@@ -446,29 +446,29 @@ func file_troupe_plumbing_v1_store_proto_rawDescGZIP() []byte {
 
 var file_troupe_plumbing_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_troupe_plumbing_v1_store_proto_goTypes = []any{
-	(*Objects)(nil),           // 0: troupe.plumbing.v1.Objects
-	(*Effects)(nil),           // 1: troupe.plumbing.v1.Effects
-	(*SectionEffects)(nil),    // 2: troupe.plumbing.v1.SectionEffects
-	(*BackupHeader)(nil),      // 3: troupe.plumbing.v1.BackupHeader
-	(*Meta)(nil),              // 4: troupe.plumbing.v1.Meta
-	(*Service)(nil),           // 5: troupe.plumbing.v1.Service
-	(*messages.Revision)(nil), // 6: troupe.v1.Revision
-	(*ItemPage)(nil),          // 7: troupe.plumbing.v1.ItemPage
-	(*ProgressPage)(nil),      // 8: troupe.plumbing.v1.ProgressPage
-	(*Attempts)(nil),          // 9: troupe.plumbing.v1.Attempts
-	(*messages.Task)(nil),     // 10: troupe.v1.Task
-	(*Provider)(nil),          // 11: troupe.plumbing.v1.Provider
-	(*Tombstone)(nil),         // 12: troupe.plumbing.v1.Tombstone
-	(*messages.Event)(nil),    // 13: troupe.v1.Event
-	(*Receipt)(nil),           // 14: troupe.plumbing.v1.Receipt
-	(*Credential)(nil),        // 15: troupe.plumbing.v1.Credential
-	(*messages.Entry)(nil),    // 16: troupe.v1.Entry
-	(*Identity)(nil),          // 17: troupe.plumbing.v1.Identity
-	(*Run)(nil),               // 18: troupe.plumbing.v1.Run
-	(*Server)(nil),            // 19: troupe.plumbing.v1.Server
-	(*messages.Muster)(nil),   // 20: troupe.v1.Muster
-	(*messages.Volume)(nil),   // 21: troupe.v1.Volume
-	(*Secret)(nil),            // 22: troupe.plumbing.v1.Secret
+	(*Objects)(nil),                // 0: troupe.plumbing.v1.Objects
+	(*Effects)(nil),                // 1: troupe.plumbing.v1.Effects
+	(*SectionEffects)(nil),         // 2: troupe.plumbing.v1.SectionEffects
+	(*BackupHeader)(nil),           // 3: troupe.plumbing.v1.BackupHeader
+	(*Meta)(nil),                   // 4: troupe.plumbing.v1.Meta
+	(*Service)(nil),                // 5: troupe.plumbing.v1.Service
+	(*messages.Revision)(nil),      // 6: troupe.v1.Revision
+	(*ItemPage)(nil),               // 7: troupe.plumbing.v1.ItemPage
+	(*ProgressPage)(nil),           // 8: troupe.plumbing.v1.ProgressPage
+	(*Attempts)(nil),               // 9: troupe.plumbing.v1.Attempts
+	(*messages.Task)(nil),          // 10: troupe.v1.Task
+	(*Provider)(nil),               // 11: troupe.plumbing.v1.Provider
+	(*Tombstone)(nil),              // 12: troupe.plumbing.v1.Tombstone
+	(*messages.Event)(nil),         // 13: troupe.v1.Event
+	(*Receipt)(nil),                // 14: troupe.plumbing.v1.Receipt
+	(*Credential)(nil),             // 15: troupe.plumbing.v1.Credential
+	(*messages.Entry)(nil),         // 16: troupe.v1.Entry
+	(*AgentIdentity)(nil),          // 17: troupe.plumbing.v1.AgentIdentity
+	(*JournalEntry)(nil),           // 18: troupe.plumbing.v1.JournalEntry
+	(*Server)(nil),                 // 19: troupe.plumbing.v1.Server
+	(*messages.GangPlacement)(nil), // 20: troupe.v1.GangPlacement
+	(*messages.Volume)(nil),        // 21: troupe.v1.Volume
+	(*Secret)(nil),                 // 22: troupe.plumbing.v1.Secret
 }
 var file_troupe_plumbing_v1_store_proto_depIdxs = []int32{
 	4,  // 0: troupe.plumbing.v1.Objects.metas:type_name -> troupe.plumbing.v1.Meta
@@ -484,10 +484,10 @@ var file_troupe_plumbing_v1_store_proto_depIdxs = []int32{
 	14, // 10: troupe.plumbing.v1.Objects.receipts:type_name -> troupe.plumbing.v1.Receipt
 	15, // 11: troupe.plumbing.v1.Objects.credentials:type_name -> troupe.plumbing.v1.Credential
 	16, // 12: troupe.plumbing.v1.Objects.entries:type_name -> troupe.v1.Entry
-	17, // 13: troupe.plumbing.v1.Objects.identities:type_name -> troupe.plumbing.v1.Identity
-	18, // 14: troupe.plumbing.v1.Objects.runs:type_name -> troupe.plumbing.v1.Run
+	17, // 13: troupe.plumbing.v1.Objects.identities:type_name -> troupe.plumbing.v1.AgentIdentity
+	18, // 14: troupe.plumbing.v1.Objects.runs:type_name -> troupe.plumbing.v1.JournalEntry
 	19, // 15: troupe.plumbing.v1.Objects.servers:type_name -> troupe.plumbing.v1.Server
-	20, // 16: troupe.plumbing.v1.Objects.musters:type_name -> troupe.v1.Muster
+	20, // 16: troupe.plumbing.v1.Objects.gang_placements:type_name -> troupe.v1.GangPlacement
 	21, // 17: troupe.plumbing.v1.Objects.volumes:type_name -> troupe.v1.Volume
 	22, // 18: troupe.plumbing.v1.Objects.secrets:type_name -> troupe.plumbing.v1.Secret
 	0,  // 19: troupe.plumbing.v1.Effects.put:type_name -> troupe.plumbing.v1.Objects

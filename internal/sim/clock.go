@@ -5,9 +5,9 @@ import (
 	"unsafe"
 )
 
-// Skewed returns the time as time.Now would on a machine whose wall clock has been set wrong by so
+// SkewedNow returns the time as time.Now would on a machine whose wall clock has been set wrong by so
 // much: the date is off, and the monotonic reading, by which two such times are compared, is not.
-func (w *World) Skewed(skew time.Duration) time.Time {
+func (w *World) SkewedNow(skew time.Duration) time.Time {
 	// The time package can move the two readings only together, so this writes its representation.
 	// A test fails if that changes.
 	const (

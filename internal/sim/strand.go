@@ -20,16 +20,17 @@ type strands struct {
 	closed    bool
 }
 
-// Begin runs work that may call Sleep and Await, up to the first time that it does. A world in which
+// StartCoroutine runs work that may call Sleep and Await, up to the first time that it does. A world in which
 // it has been called must be closed.
-func (w *World) Begin(work func()) {
+func (w *World) StartCoroutine(work func()) {
 	pool := &w.strands
 	if len(pool.idle) == 0 {
 		s := &strand{}
 		s.resume, s.stop = iter.Pull(func(yield func(struct{}) bool) {
 			for s.yield = yield; ; {
 				s.work()
-				if pool.idle = append(pool.idle, s); !yield(struct{}{}) {
+				pool.idle = append(pool.idle, s)
+				if !yield(struct{}{}) {
 					return
 				}
 			}

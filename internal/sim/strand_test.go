@@ -12,7 +12,7 @@ func TestSuspendedWorkResumesByTheClockOrEndsWithTheWorld(t *testing.T) {
 	w := sim.New(1)
 	var got []string
 	for _, nap := range []time.Duration{3 * time.Second, time.Second, time.Hour} {
-		w.Begin(func() {
+		w.StartCoroutine(func() {
 			w.Sleep(nap)
 			woke := w.Sleep(nap)
 			got = append(got, fmt.Sprint(nap, " ", woke, " ", w.Elapsed()))
@@ -27,9 +27,9 @@ func TestSuspendedWorkResumesByTheClockOrEndsWithTheWorld(t *testing.T) {
 
 func TestASkewMovesTheDateAndNotTheMonotonicReading(t *testing.T) {
 	w := sim.New(1)
-	before := w.Skewed(0)
+	before := w.SkewedNow(0)
 	w.Advance(1500 * time.Millisecond)
-	after := w.Skewed(-time.Hour)
+	after := w.SkewedNow(-time.Hour)
 	if passed := after.Sub(before); passed != 1500*time.Millisecond {
 		t.Errorf("%v passed", passed)
 	}

@@ -38,7 +38,7 @@ func (p player) Receive(c *kit.Context, message proto.Message) {
 	if left == 0 {
 		return
 	}
-	c.Send(p.table.Below(strconv.FormatUint(c.Random()%players, 10)), wrapperspb.UInt64(left-1))
+	c.Send(p.table.Descendant(strconv.FormatUint(c.Random()%players, 10)), wrapperspb.UInt64(left-1))
 	if c.Random()%10 == 0 {
 		panic("fumbled")
 	}
@@ -50,7 +50,7 @@ func play(seed uint64) (trace []string) {
 		number, _ := message.(*wrapperspb.UInt64Value)
 		trace = append(trace, fmt.Sprint(world.Now(), path, label, number.GetValue()))
 	}
-	kit.Plant(logbridge.NewActorSystem(hclog.NewNullLogger()), world, nil, "table", func() kit.Actor { return table{} })
+	kit.StartTree(logbridge.NewActorSystem(hclog.NewNullLogger()), world, nil, "table", func() kit.Actor { return table{} })
 	world.Advance(time.Hour)
 	return trace
 }

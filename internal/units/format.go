@@ -67,7 +67,7 @@ func List(names []string) string {
 	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
 }
 
-// Clip cuts text to at most so many bytes, and drops whatever of them is not UTF-8.
-func Clip(text string, bytes int) string {
+// Truncate cuts text to at most so many bytes, and drops whatever of them is not UTF-8.
+func Truncate(text string, bytes int) string {
 	return strings.ToValidUTF8(text[:min(len(text), bytes)], "")
 }

@@ -109,7 +109,8 @@ func validateImage(image string) *Error {
 	name, digest, pinned := strings.Cut(image, "@")
 	parts := strings.Split(name, "/")
 	last, tag, tagged := strings.Cut(parts[len(parts)-1], ":")
-	if parts[len(parts)-1] = last; len(parts) > 1 && strings.ContainsAny(parts[0], ".:") {
+	parts[len(parts)-1] = last
+	if len(parts) > 1 && strings.ContainsAny(parts[0], ".:") {
 		parts = parts[1:]
 	}
 	odd := func(r rune) bool { return !syntax.IsAlphanumeric(r) && !strings.ContainsRune("._-/:@[]", r) }

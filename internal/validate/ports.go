@@ -88,7 +88,8 @@ func validatePublications(t *messages.TaskTemplate) *Error {
 			_, known := messages.Protocol_name[int32(p.GetProtocol())]
 			at := socket{p.GetNumber(), p.GetProtocol() == messages.Protocol_PROTOCOL_UDP}
 			static := slices.IndexFunc(t.Ports, func(other *messages.Port) bool { return other.GetNumber() == at.number })
-			switch total++; {
+			total++
+			switch {
 			case p == nil || !known:
 				return invalid(key+".protocol", "must be tcp or udp")
 			case total > maxPublications:

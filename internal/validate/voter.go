@@ -20,7 +20,8 @@ func EditVoterStateRequest(r *messages.EditVoterStateRequest) error {
 	problem := validateRequestID(r.RequestId)
 	total := 0
 	check := func(key string, value []byte) {
-		if total += len(key) + len(value); key == "" || len(key) > maxRecordBytes || syntax.NotText(key) || len(value) > maxEntryBytes {
+		total += len(key) + len(value)
+		if key == "" || len(key) > maxRecordBytes || syntax.NotText(key) || len(value) > maxEntryBytes {
 			problem = cmp.Or(problem, fmt.Errorf("entry %.40q: a key has from 1 to %d bytes of text, and a value at most %d KiB", key, maxRecordBytes, maxEntryBytes>>10))
 		}
 	}

@@ -103,7 +103,8 @@ func spelled(form string, types ...string) shape {
 // count is a whole number. A most of zero is no limit.
 func count(least, most int) shape {
 	s := spelled(`\+?[0-9][0-9_.eE+]*`, "integer")
-	if s.Minimum = &least; most > 0 {
+	s.Minimum = &least
+	if most > 0 {
 		s.Maximum = &most
 	}
 	return s

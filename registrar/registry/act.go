@@ -11,10 +11,10 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Find returns the standing of the service that a user named, or says that there is none.
-func (s *Snapshot) Find(namespace, service string) (*Standing, *messages.Failure) {
+// FindService returns the standing of the service that a user named, or says that there is none.
+func (s *Snapshot) FindService(namespace, service string) (*ServiceView, *messages.Failure) {
 	namespace = cmp.Or(namespace, messages.DefaultNamespace)
-	if found := s.Standing(s.serviceIDs.get(name{namespace, service})); found != nil {
+	if found := s.ServiceView(s.serviceIDs.get(name{namespace, service})); found != nil {
 		return found, nil
 	}
 	for other := range s.Services() {
@@ -28,7 +28,7 @@ func (s *Snapshot) Find(namespace, service string) (*Standing, *messages.Failure
 
 func (w *Writer) act(request *messages.ActRequest, outcome *plumbing.Outcome) *messages.Failure {
 	for _, action := range request.GetActions() {
-		standing, failure := w.live.Find(action.Namespace, action.Name)
+		standing, failure := w.live.FindService(action.Namespace, action.Name)
 		if failure != nil {
 			return failure
 		}
@@ -61,7 +61,7 @@ func (w *Writer) act(request *messages.ActRequest, outcome *plumbing.Outcome) *m
 }
 
 // objection says why an action makes no sense for a service, or returns nothing.
-func objection(standing *Standing, action *messages.Action) string {
+func objection(standing *ServiceView, action *messages.Action) string {
 	spec := standing.Spec
 	switch verb := action.Verb; {
 	case verb == messages.Verb_VERB_SCALE && spec.IsGlobal():
@@ -90,11 +90,12 @@ func objection(standing *Standing, action *messages.Action) string {
 
 // perform changes the caller's copies of a service and its spec. It returns the word for what it
 // did, or nothing if there was nothing to do.
-func (w *Writer) perform(action *messages.Action, was *Standing, service *plumbing.Service, spec *messages.ServiceSpec) (done, detail string) {
+func (w *Writer) perform(action *messages.Action, was *ServiceView, service *plumbing.Service, spec *messages.ServiceSpec) (done, detail string) {
 	switch action.Verb {
 	case messages.Verb_VERB_SCALE:
 		if spec.GetCount() != action.Count {
-			if spec.Count = proto.Uint32(action.Count); spec.Gang {
+			spec.Count = proto.Uint32(action.Count)
+			if spec.Gang {
 				w.reshape(service, spec)
 			}
 			return "scaled", fmt.Sprintf("from %d to %d", was.Spec.GetCount(), action.Count)
@@ -148,7 +149,7 @@ func (w *Writer) perform(action *messages.Action, was *Standing, service *plumbi
 	return "", ""
 }
 
-func (w *Writer) balanced(news *plumbing.Balanced) {
+func (w *Writer) balanced(news *plumbing.EndRebalance) {
 	if service := w.live.Service(news.GetService()); service.GetRebalancing() && service.Generation == news.Generation {
 		service = proto.CloneOf(service)
 		service.Rebalancing, service.RebalanceShortfall = false, news.Shortfall

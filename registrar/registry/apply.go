@@ -61,7 +61,7 @@ func (s *Snapshot) checkReferences(specs []*messages.ServiceSpec) *messages.Fail
 func (s *Snapshot) withFollowers(specs []*messages.ServiceSpec) []*messages.ServiceSpec {
 	seen := make(map[uint64]bool)
 	for i := 0; i < len(specs); i++ {
-		for id, spec := range s.Mentioning(specs[i].Namespace, specs[i].Name) {
+		for id, spec := range s.ServicesReferringTo(specs[i].Namespace, specs[i].Name) {
 			if !seen[id] && slices.Contains(spec.Placement.With, specs[i].Name) && !s.Service(id).Removed {
 				seen[id], specs = true, append(specs, spec)
 			}
@@ -195,12 +195,13 @@ func (w *Writer) revise(service *plumbing.Service, old, spec *messages.ServiceSp
 
 // reviewOutcome reopens an ended job that has been given more to do.
 func (w *Writer) reviewOutcome(service *plumbing.Service) {
-	standing := w.live.Standing(service.Id)
+	standing := w.live.ServiceView(service.Id)
 	if standing.Spec.IsGlobal() && service.Outcome != scheduled {
 		return
 	}
 	next := proto.CloneOf(service)
-	if next.Outcome = standing.Conclusion(); next.Outcome == noOutcome {
+	next.Outcome = standing.FinalOutcome()
+	if next.Outcome == noOutcome {
 		w.reopen(next)
 	}
 	w.services.put(next)

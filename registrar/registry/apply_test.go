@@ -122,7 +122,7 @@ func TestChangingOneOfManyItemsWritesLittle(t *testing.T) {
 	f.apply("j", itemised, ``, items...)
 	items[300] = "new"
 	f.writer.Apply(operation(t, `apply {%s}`, declaration("j", itemised, ``, items...)), f.now)
-	effects, snapshot := f.writer.Seal(9)
+	effects, snapshot := f.writer.EndBatch(9)
 	equal(t, "pages written", len(effects.Put.ItemPages), 2)
 	equal(t, "items", fmt.Sprintf("%q %q %q", snapshot.item(1, 300), snapshot.item(1, 2999), snapshot.item(1, 3000)), `"" "item2999" "new"`)
 }

@@ -8,18 +8,18 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Breach is a task that breaks a rule of placement where it is.
-type Breach struct {
+// Violation is a task that breaks a rule of placement where it is.
+type Violation struct {
 	Task   *messages.Task
 	Reason string
-	// Missing names the service under `with` that is not there, if that is the rule.
-	Missing string
+	// MissingPartner names the service under `with` that is not there, if that is the rule.
+	MissingPartner string
 }
 
-// Breaches returns the tasks that must leave a node for every rule to hold there. Of two that conflict
+// Violations returns the tasks that must leave a node for every rule to hold there. Of two that conflict
 // it is the one of lower priority, or else the younger.
-func (s *Snapshot) Breaches(node uint64) (breaches []Breach) {
-	provider := s.Room(node).Node
+func (s *Snapshot) Violations(node uint64) (breaches []Violation) {
+	provider := s.NodeResources(node).Provider
 	type tenant struct {
 		task *messages.Task
 		spec *messages.ServiceSpec
@@ -33,17 +33,17 @@ func (s *Snapshot) Breaches(node uint64) (breaches []Breach) {
 		service := s.Service(task.Service)
 		spec := s.Spec(service)
 		missing := slices.IndexFunc(spec.Placement.With, func(partner string) bool {
-			return s.PresenceOn(s.serviceIDs.get(name{spec.Namespace, partner}), node).Live == 0
+			return s.CountsOn(s.serviceIDs.get(name{spec.Namespace, partner}), node).Live == 0
 		})
 		switch {
 		case service.Removed || spec.Stopped:
 			continue
 		case !plumbing.MeetsPlacement(spec.Placement, provider):
-			breaches = append(breaches, Breach{Task: task, Reason: provider.Name + " " + unmet(spec.Placement, provider)})
+			breaches = append(breaches, Violation{Task: task, Reason: provider.Name + " " + unmet(spec.Placement, provider)})
 			continue
 		case missing >= 0:
 			partner := spec.Placement.With[missing]
-			breaches = append(breaches, Breach{task, partner + " has left " + provider.Name + " (with)", partner})
+			breaches = append(breaches, Violation{task, partner + " has left " + provider.Name + " (with)", partner})
 		}
 		rest, contested = append(rest, tenant{task, spec}), contested || len(spec.Placement.Conflicts) > 0
 	}
@@ -59,7 +59,7 @@ func (s *Snapshot) Breaches(node uint64) (breaches []Breach) {
 			if kept[at].Priority > r.spec.Priority {
 				why = "has a higher priority"
 			}
-			breaches = append(breaches, Breach{Task: r.task, Reason: "it conflicts with a task of " + kept[at].Name + ", which " + why})
+			breaches = append(breaches, Violation{Task: r.task, Reason: "it conflicts with a task of " + kept[at].Name + ", which " + why})
 		} else if !slices.Contains(kept, r.spec) {
 			kept = append(kept, r.spec)
 		}
@@ -72,7 +72,7 @@ func (w *Writer) expel(node uint64, tasks []*messages.TaskRef) {
 	if len(tasks) == 0 {
 		return
 	}
-	for _, breach := range w.live.Breaches(node) {
+	for _, breach := range w.live.Violations(node) {
 		task := w.live.taskAt(breach.Task.Ref())
 		if task.Staying() && slices.ContainsFunc(tasks, func(ref *messages.TaskRef) bool { return ref.GetId() == task.Id }) {
 			w.stopTask(task, breach.Reason)

@@ -39,7 +39,7 @@ func TestExpiredCredentialsGoAfterAWeekOrToMakeRoom(t *testing.T) {
 	for i := range maxCredentials - 2 {
 		lasting.Credentials = append(lasting.Credentials, &plumbing.Credential{Id: fmt.Sprint(i)})
 	}
-	f.writer.Restore(&plumbing.Effects{Put: lasting})
+	f.writer.Replay(&plumbing.Effects{Put: lasting})
 	f.do(put, "last", 0)
 	equal(t, "the expired one in a full registry", f.Credential("recent"), nil)
 	f.refuses(conflict, "revoke some", put, "excess", 0)

@@ -60,8 +60,8 @@ func (s *Snapshot) deriveProvider(old, next *plumbing.Provider) {
 	if either := cmp.Or(next, old); either.GetNode() != nil {
 		at := key{a: either.Id}
 		room, node := s.rooms.get(at), next.GetNode()
-		room.ID, room.Node, room.Present = next.GetId(), next, node.GetState() == messages.NodeState_NODE_STATE_READY
-		room.Ready = room.Present && node.DrainDeadline == 0
+		room.ID, room.Provider, room.Reachable = next.GetId(), next, node.GetState() == messages.NodeState_NODE_STATE_READY
+		room.Schedulable = room.Reachable && node.DrainDeadline == 0
 		room.Total, room.processes = AmountOf(node.GetResources()), node != nil && node.Runs(messages.ProcessDriver)
 		s.rooms.set(at, room)
 	}

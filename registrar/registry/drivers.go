@@ -14,7 +14,8 @@ func (w *Writer) setDrivers(request *plumbing.SetDrivers) *messages.Failure {
 		return messages.Failf(notFound, "there is no node %d", request.GetNode())
 	}
 	next := proto.CloneOf(old)
-	if next.GetNode().Drivers = request.Drivers; proto.Equal(old, next) {
+	next.GetNode().Drivers = request.Drivers
+	if proto.Equal(old, next) {
 		return nil
 	}
 	w.providers.put(next)

@@ -15,13 +15,13 @@ import (
 // that ends there, or is drained, is followed by one of its own revision and iteration: an "earlier" task. Such a task
 // is voted on and placed by its own template, which is what For gives.
 
-// DrainReason is the reason to replace a task that would otherwise stay as it is.
-const DrainReason = "its node is draining"
+// ReasonDraining is the reason to replace a task that would otherwise stay as it is.
+const ReasonDraining = "its node is draining"
 
 // UpdateHeld reports whether a pause or `after` keeps the service's tasks of earlier iterations from being replaced.
 // A rollback is never held, since the earlier tasks are then the ones to be rid of.
-func (v *Standing) UpdateHeld() bool {
-	if v.Spec.IsJob() || v.Restoring() {
+func (v *ServiceView) UpdateHeld() bool {
+	if v.Spec.IsJob() || v.IsRollback() {
 		return false
 	}
 	if v.Rollout.Paused() {
@@ -31,13 +31,13 @@ func (v *Standing) UpdateHeld() bool {
 	return reason != ""
 }
 
-// CarriesOnEarlier reports whether a task is one that restarts or moves a task of an earlier iteration. It is wanted
+// ContinuesEarlierIteration reports whether a task is one that restarts or moves a task of an earlier iteration. It is wanted
 // only while UpdateHeld is true.
-func (v *Standing) CarriesOnEarlier(task *messages.Task) bool {
+func (v *ServiceView) ContinuesEarlierIteration(task *messages.Task) bool {
 	if !task.GetReplacement() || task.Iteration == v.Iteration {
 		return false
 	}
-	if predecessor := task.Handover.GetPredecessor(); predecessor != nil && predecessor.Reason != DrainReason {
+	if predecessor := task.Handover.GetPredecessor(); predecessor != nil && predecessor.Reason != ReasonDraining {
 		return false
 	}
 	// A gang is placed whole, so its members cannot fill another number of slots.
@@ -46,13 +46,13 @@ func (v *Standing) CarriesOnEarlier(task *messages.Task) bool {
 }
 
 // hasSlotsLike reports whether the service's slots are of the same kind as those of an earlier spec, which may be nil.
-func (v *Standing) hasSlotsLike(was *messages.ServiceSpec) bool {
+func (v *ServiceView) hasSlotsLike(was *messages.ServiceSpec) bool {
 	return was != nil && was.Gang == v.Spec.Gang && was.Itemised == v.Spec.Itemised
 }
 
-// For returns the standing by which to place a task. That of an earlier task has its template in the spec.
-func (v *Standing) For(task *messages.Task) *Standing {
-	if v == nil || v.Spec.IsJob() || !v.CarriesOnEarlier(task) {
+// ForTask returns the standing by which to place a task. That of an earlier task has its template in the spec.
+func (v *ServiceView) ForTask(task *messages.Task) *ServiceView {
+	if v == nil || v.Spec.IsJob() || !v.ContinuesEarlierIteration(task) {
 		return v
 	}
 	earlier := *v
@@ -62,46 +62,46 @@ func (v *Standing) For(task *messages.Task) *Standing {
 	return &earlier
 }
 
-// For returns the rules by which to place a task. The rules may be nil.
-func (r *Rules) For(task *messages.Task) *Rules {
+// ForTask returns the rules by which to place a task. The rules may be nil.
+func (r *ServiceRules) ForTask(task *messages.Task) *ServiceRules {
 	if r == nil {
 		return nil
 	}
-	standing := r.Standing.For(task)
-	if standing == r.Standing {
+	standing := r.ServiceView.ForTask(task)
+	if standing == r.ServiceView {
 		return r
 	}
 	earlier := *r
-	earlier.Standing, earlier.Need = standing, NeedOf(standing.Spec.Template)
+	earlier.ServiceView, earlier.Need = standing, NeedOf(standing.Spec.Template)
 	earlier.earlierRevision = task.Revision
 	return &earlier
 }
 
 // RulesOfPlan returns the rules for a plan's berths, whose tasks all have one template, or nil.
-func (s *Snapshot) RulesOfPlan(plan *plumbing.Plan) *Rules {
+func (s *Snapshot) RulesOfPlan(plan *plumbing.Plan) *ServiceRules {
 	rules := s.Rules(plan.Service)
-	if len(plan.Berths) == 0 {
+	if len(plan.Placements) == 0 {
 		return rules
 	}
-	return rules.For(s.Task(plan.Service, plan.Berths[0].Slot, plan.Berths[0].Task))
+	return rules.ForTask(s.Task(plan.Service, plan.Placements[0].Slot, plan.Placements[0].Task))
 }
 
 // ByTemplate visits a service's candidates in groups that share a template, each with its rules. There is nearly
 // always one group.
-func (r *Rules) ByTemplate(candidates []*plumbing.Candidate) iter.Seq2[*Rules, []*plumbing.Candidate] {
+func (r *ServiceRules) ByTemplate(candidates []*plumbing.Candidate) iter.Seq2[*ServiceRules, []*plumbing.Candidate] {
 	revisionOf := func(candidate *plumbing.Candidate) uint32 {
-		if r.CarriesOnEarlier(candidate.Task) {
+		if r.ContinuesEarlierIteration(candidate.Task) {
 			return candidate.Task.Revision
 		}
 		return 0
 	}
-	return func(yield func(*Rules, []*plumbing.Candidate) bool) {
+	return func(yield func(*ServiceRules, []*plumbing.Candidate) bool) {
 		for len(candidates) > 0 {
 			n := 1
 			for n < len(candidates) && revisionOf(candidates[n]) == revisionOf(candidates[0]) {
 				n++
 			}
-			if !yield(r.For(candidates[0].Task), candidates[:n]) {
+			if !yield(r.ForTask(candidates[0].Task), candidates[:n]) {
 				return
 			}
 			candidates = candidates[n:]
@@ -110,15 +110,15 @@ func (r *Rules) ByTemplate(candidates []*plumbing.Candidate) iter.Seq2[*Rules, [
 }
 
 // places reports whether a task is still wanted, and has the template that these rules are for.
-func (r *Rules) places(task *messages.Task) bool {
+func (r *ServiceRules) places(task *messages.Task) bool {
 	if r.earlierRevision == 0 {
 		return r.wants(task)
 	}
-	return task.Revision == r.earlierRevision && r.CarriesOnEarlier(task) && r.Starting() && r.HasSlot(task.Slot) && r.UpdateHeld()
+	return task.Revision == r.earlierRevision && r.ContinuesEarlierIteration(task) && r.MayStartTasks() && r.HasSlot(task.Slot) && r.UpdateHeld()
 }
 
 // earlierRevisionFor returns the revision of a slot's next task if that is to be an earlier one, or zero.
-func (v *Standing) earlierRevisionFor(attempts *plumbing.Attempts) uint32 {
+func (v *ServiceView) earlierRevisionFor(attempts *plumbing.Attempts) uint32 {
 	switch {
 	case attempts.GetEarlierRevision() == 0 || !v.UpdateHeld():
 		return 0
@@ -131,12 +131,12 @@ func (v *Standing) earlierRevisionFor(attempts *plumbing.Attempts) uint32 {
 
 // settleEarlier records what the end of a task of an earlier iteration means for its slot. It never finishes the slot,
 // which is still to get a task of the present one.
-func (w *Writer) settleEarlier(service *Standing, task *messages.Task) {
+func (w *Writer) settleEarlier(service *ServiceView, task *messages.Task) {
 	spec := service.Spec
 	// A global service gets a slot back when its node returns.
 	kept := service.HasSlot(task.Slot) || spec.IsGlobal()
 	mayBeHeld := len(spec.After) > 0 || service.Rollout.Paused()
-	if spec.IsJob() || !mayBeHeld || !service.Starting() || !kept || task.Node == 0 && !task.Replacement {
+	if spec.IsJob() || !mayBeHeld || !service.MayStartTasks() || !kept || task.Node == 0 && !task.Replacement {
 		return
 	}
 	was := w.live.Revision(task.Service, task.Revision).GetSpec()
@@ -163,8 +163,8 @@ func (w *Writer) settleEarlier(service *Standing, task *messages.Task) {
 }
 
 // settleEarlierGang has a gang start again as a whole, if it still has the size that it had.
-func (w *Writer) settleEarlierGang(gang *Standing, was *messages.ServiceSpec, task *messages.Task) {
-	muster := w.live.Muster(gang.Id)
+func (w *Writer) settleEarlierGang(gang *ServiceView, was *messages.ServiceSpec, task *messages.Task) {
+	muster := w.live.GangPlacement(gang.Id)
 	if muster.GetBroken() && task.Node != 0 || uint64(len(muster.GetHosts())) != gang.Slots || !gang.UpdateHeld() {
 		return
 	}
@@ -179,7 +179,7 @@ func (w *Writer) settleEarlierGang(gang *Standing, was *messages.ServiceSpec, ta
 }
 
 // earlierAttempts returns what a slot has spent once an earlier task has ended, or nil if its policy allows no other.
-func (w *Writer) earlierAttempts(service *Standing, policy *messages.RestartPolicy, task *messages.Task) *plumbing.Attempts {
+func (w *Writer) earlierAttempts(service *ServiceView, policy *messages.RestartPolicy, task *messages.Task) *plumbing.Attempts {
 	attempts := cmp.Or(proto.CloneOf(w.live.Attempts(task.Service, task.Slot)), &plumbing.Attempts{})
 	attempts.EarlierRevision, attempts.EarlierIteration = task.Revision, task.Iteration
 	switch {

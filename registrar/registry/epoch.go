@@ -22,13 +22,13 @@ const leastLease = 15 * time.Second
 
 var firstEpoch = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-// Rewind makes a registry that was loaded from a backup, of the given version, fit to start a cluster
+// BeginEpoch makes a registry that was loaded from a backup, of the given version, fit to start a cluster
 // again. It returns the snapshot to store.
 //
 // The cluster went on after the backup, and its agents remember that. So every sequence jumps to an
 // epoch that is taken from the time, which is above whatever was issued since, even by an earlier
 // restore of the same backup.
-func (w *Writer) Rewind(version uint64, now time.Time) *Snapshot {
+func (w *Writer) BeginEpoch(version uint64, now time.Time) *Snapshot {
 	w.now, w.draft = now.UnixNano(), nil
 	meta := w.editMeta()
 	highest := max(version, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent)
@@ -41,14 +41,14 @@ func (w *Writer) Rewind(version uint64, now time.Time) *Snapshot {
 	meta.Writer, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent = "", base, base, base, base
 
 	lease := int64(leastLease)
-	for room := range w.live.Rooms() {
-		lease = max(lease, room.Node.GetNode().Lease)
+	for room := range w.live.AllNodeResources() {
+		lease = max(lease, room.Provider.GetNode().Lease)
 	}
 	meta.OldLeasesEnd = w.now + lease
 
 	meta.Restoring = true
-	for _, room := range slices.Collect(w.live.Rooms()) {
-		node := proto.CloneOf(room.Node)
+	for _, room := range slices.Collect(w.live.AllNodeResources()) {
+		node := proto.CloneOf(room.Provider)
 		// One that is still awaited from an earlier restore may have volumes from before this backup too.
 		if record := node.GetNode(); !record.VolumesUnlisted {
 			record.VolumesUnlisted, record.VolumesKnownUntil = true, lastEvent
@@ -71,6 +71,6 @@ func (w *Writer) Rewind(version uint64, now time.Time) *Snapshot {
 		}
 	}
 	w.event("cluster.restored", "", "cluster", "from a backup of version %d", version)
-	_, snapshot := w.Seal(base)
+	_, snapshot := w.EndBatch(base)
 	return snapshot
 }

@@ -16,7 +16,7 @@ func TestRewindForgetsServersAndStartsNoTaskTwice(t *testing.T) {
 	equal(t, "placing", f.place("j", 1, ""), nil)
 	before := contents(f.Snapshot)
 
-	restored := Thaw(f.Snapshot).Rewind(f.Version(), f.now)
+	restored := NewWriterFrom(f.Snapshot).BeginEpoch(f.Version(), f.now)
 	sameRows(t, "the backup", contents(f.Snapshot), before)
 	equal(t, "servers", len(restored.Servers()), 0)
 	equal(t, "the running task", restored.LastTask(1, 0).State, taskRunning)
@@ -29,9 +29,9 @@ func TestRewindForgetsServersAndStartsNoTaskTwice(t *testing.T) {
 func TestRewindWithAClockThatIsBehindStillRises(t *testing.T) {
 	f := newFixture(t)
 	now := firstEpoch.AddDate(4, 0, 0)
-	first := Thaw(f.Snapshot).Rewind(f.Version(), now)
+	first := NewWriterFrom(f.Snapshot).BeginEpoch(f.Version(), now)
 	for _, clock := range []time.Time{now, now.Add(-time.Hour), time.Unix(0, 0)} {
-		second := Thaw(first).Rewind(first.Version(), clock)
+		second := NewWriterFrom(first).BeginEpoch(first.Version(), clock)
 		equal(t, "room for a billion versions", second.Version() > first.Version()+1e9, true)
 	}
 }
@@ -39,7 +39,7 @@ func TestRewindWithAClockThatIsBehindStillRises(t *testing.T) {
 func TestRewindsWithinOneSecondShareNoNumbers(t *testing.T) {
 	f := newFixture(t)
 	now := firstEpoch.AddDate(4, 0, 0)
-	first, second := Thaw(f.Snapshot).Rewind(f.Version(), now), Thaw(f.Snapshot).Rewind(f.Version(), now.Add(100*time.Millisecond))
+	first, second := NewWriterFrom(f.Snapshot).BeginEpoch(f.Version(), now), NewWriterFrom(f.Snapshot).BeginEpoch(f.Version(), now.Add(100*time.Millisecond))
 	equal(t, "room for the versions of a tenth of a second", second.Version() > first.Version()+100_000, true)
 	equal(t, "room for its tasks", second.Meta().LastTask > first.Meta().LastTask+100_000, true)
 }

@@ -55,7 +55,7 @@ func newFixture(t *testing.T) *fixture {
 func (f *fixture) commit(op *plumbing.Operation) *plumbing.Outcome {
 	outcome := f.writer.Apply(op, f.now)
 	f.wrote = f.writer.Size() > 0
-	_, f.Snapshot = f.writer.Seal(f.Version() + 1)
+	_, f.Snapshot = f.writer.EndBatch(f.Version() + 1)
 	return outcome
 }
 
@@ -108,9 +108,9 @@ func (f *fixture) act(name, verb string) string {
 	return f.do(`act {actions {name: %q verb: VERB_%s}}`, name, verb).Changes[0].Action
 }
 
-func (f *fixture) service(name string) *Standing {
+func (f *fixture) service(name string) *ServiceView {
 	f.t.Helper()
-	standing, failure := f.Find("", name)
+	standing, failure := f.FindService("", name)
 	if failure != nil {
 		f.t.Fatal(failure)
 	}
@@ -131,7 +131,7 @@ func ref(task *messages.Task) string {
 }
 
 func berth(task *messages.Task, node uint64, extra string) string {
-	return fmt.Sprintf(`berths {slot: %d task: %d node: %d %s}`, task.GetSlot(), task.GetId(), node, extra)
+	return fmt.Sprintf(`placements {slot: %d task: %d node: %d %s}`, task.GetSlot(), task.GetId(), node, extra)
 }
 
 func (f *fixture) reconcile(name, format string, args ...any) {
@@ -201,7 +201,7 @@ func (f *fixture) expectSlots(name, want string) {
 	}
 	equal(f.t, "slots of "+name, string(got), want)
 	letters := func(letter string) int64 { return int64(strings.Count(want, letter)) }
-	equal(f.t, "totals of "+name, [3]int64{service.Succeeded, service.Failed, service.Open()}, [3]int64{letters("s"), letters("f"), letters("o")})
+	equal(f.t, "totals of "+name, [3]int64{service.Succeeded, service.Failed, service.OpenSlotCount()}, [3]int64{letters("s"), letters("f"), letters("o")})
 }
 
 func equal[T comparable](t tester, what string, got, want T) {
@@ -262,8 +262,8 @@ func spell[V comparable](value V) string {
 	case proto.Message:
 		data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(value)
 		return string(data)
-	case Room:
-		return fmt.Sprint(spell(value.Node), value.Present, value.Ready, value.Total, value.Used, value.Tasks, value.Fixtures)
+	case NodeResources:
+		return fmt.Sprint(spell(value.Provider), value.Reachable, value.Schedulable, value.Total, value.Used, value.Tasks, value.DevicesAndPorts)
 	}
 	return fmt.Sprint(value)
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Fixtures is which of a node's devices and ports its tasks hold. It is never changed, so two rooms
+// DevicesAndPorts is which of a node's devices and ports its tasks hold. It is never changed, so two rooms
 // with the same pointer hold the same. Nil is none.
-type Fixtures struct {
+type DevicesAndPorts struct {
 	// devices is in order of kind and index, and has none that is idle.
 	devices []deviceUse
 	// ports is in order. A port is there twice while a task waits for its victim to give it up, and is
@@ -28,11 +28,11 @@ func (d deviceUse) compare(o deviceUse) int {
 }
 
 // plus adds what a task holds, or with a sign of -1 takes it away.
-func (f *Fixtures) plus(devices []*messages.DeviceGrant, ports []*messages.Port, sign int64) *Fixtures {
+func (f *DevicesAndPorts) plus(devices []*messages.DeviceGrant, ports []*messages.Port, sign int64) *DevicesAndPorts {
 	if len(devices)+len(ports) == 0 {
 		return f
 	}
-	next := &Fixtures{}
+	next := &DevicesAndPorts{}
 	if f != nil {
 		next.devices, next.ports = slices.Clone(f.devices), slices.Clone(f.ports)
 	}
@@ -42,7 +42,8 @@ func (f *Fixtures) plus(devices []*messages.DeviceGrant, ports []*messages.Port,
 		if !found {
 			next.devices = slices.Insert(next.devices, at, use)
 		}
-		if next.devices[at].millis += sign * grant.Millis; next.devices[at].millis == 0 {
+		next.devices[at].millis += sign * grant.Millis
+		if next.devices[at].millis == 0 {
 			next.devices = slices.Delete(next.devices, at, at+1)
 		}
 	}
@@ -59,19 +60,19 @@ func (f *Fixtures) plus(devices []*messages.DeviceGrant, ports []*messages.Port,
 	return next
 }
 
-// Devices returns how many devices of a kind the node has.
-func (r *Room) Devices(kind string) int {
-	return int(r.Node.GetNode().GetResources().GetDeviceMillis()[kind] / messages.WholeDevice)
+// DeviceCount returns how many devices of a kind the node has.
+func (r *NodeResources) DeviceCount(kind string) int {
+	return int(r.Provider.GetNode().GetResources().GetDeviceMillis()[kind] / messages.WholeDevice)
 }
 
 // FreeDevices appends the thousandths that are free of each device of a kind, by index.
-func (r *Room) FreeDevices(kind string, to []int64) []int64 {
-	first, devices := len(to), r.Devices(kind)
+func (r *NodeResources) FreeDevices(kind string, to []int64) []int64 {
+	first, devices := len(to), r.DeviceCount(kind)
 	for range devices {
 		to = append(to, messages.WholeDevice)
 	}
-	if r.Fixtures != nil {
-		for _, use := range r.Fixtures.devices {
+	if r.DevicesAndPorts != nil {
+		for _, use := range r.DevicesAndPorts.devices {
 			if use.kind == kind && int(use.index) < devices {
 				to[first+int(use.index)] = max(messages.WholeDevice-use.millis, 0)
 			}
@@ -81,11 +82,11 @@ func (r *Room) FreeDevices(kind string, to []int64) []int64 {
 }
 
 // hasDevices reports whether so many whole devices are idle, or one has such a share free.
-func (r *Room) hasDevices(want DeviceNeed) bool {
-	devices := r.Devices(want.Kind)
+func (r *NodeResources) hasDevices(want DeviceNeed) bool {
+	devices := r.DeviceCount(want.Kind)
 	idle := devices
-	if r.Fixtures != nil {
-		for _, use := range r.Fixtures.devices {
+	if r.DevicesAndPorts != nil {
+		for _, use := range r.DevicesAndPorts.devices {
 			if use.kind != want.Kind || int(use.index) >= devices {
 				continue
 			}
@@ -98,9 +99,9 @@ func (r *Room) hasDevices(want DeviceNeed) bool {
 	return int64(idle)*messages.WholeDevice >= want.Millis
 }
 
-// Tightest chooses devices for a need that fits: idle ones in order, or for a share the device that
+// ChooseDevices chooses devices for a need that fits: idle ones in order, or for a share the device that
 // it leaves with the least.
-func (r *Room) Tightest(need Need) []*messages.DeviceGrant {
+func (r *NodeResources) ChooseDevices(need Need) []*messages.DeviceGrant {
 	var grants []*messages.DeviceGrant
 	for _, want := range need.Devices {
 		free, each := r.FreeDevices(want.Kind, nil), min(want.Millis, messages.WholeDevice)
@@ -121,29 +122,29 @@ func (r *Room) Tightest(need Need) []*messages.DeviceGrant {
 	return grants
 }
 
-// Holds reports whether the room has the CPU, memory and devices that a task needs.
-func (r *Room) Holds(need Need) bool {
+// HasRoomFor reports whether the room has the CPU, memory and devices that a task needs.
+func (r *NodeResources) HasRoomFor(need Need) bool {
 	return r.Free().Covers(need.Amount) && !slices.ContainsFunc(need.Devices, func(want DeviceNeed) bool { return !r.hasDevices(want) })
 }
 
 // UsedDevices returns the thousandths that are held, by kind.
-func (r *Room) UsedDevices() map[string]int64 {
-	if r.Fixtures == nil || len(r.Fixtures.devices) == 0 {
+func (r *NodeResources) UsedDevices() map[string]int64 {
+	if r.DevicesAndPorts == nil || len(r.DevicesAndPorts.devices) == 0 {
 		return nil
 	}
 	used := make(map[string]int64)
-	for _, use := range r.Fixtures.devices {
+	for _, use := range r.DevicesAndPorts.devices {
 		used[use.kind] += use.millis
 	}
 	return used
 }
 
 // holdsPort reports whether a task has that port of the node.
-func (r *Room) holdsPort(number uint32) bool {
-	if r.Fixtures == nil {
+func (r *NodeResources) holdsPort(number uint32) bool {
+	if r.DevicesAndPorts == nil {
 		return false
 	}
-	_, found := slices.BinarySearch(r.Fixtures.ports, number)
+	_, found := slices.BinarySearch(r.DevicesAndPorts.ports, number)
 	return found
 }
 
@@ -154,22 +155,22 @@ const (
 )
 
 // portsLeft counts the ports that can be given to tasks that ask for any.
-func (r *Room) portsLeft() int {
-	if r.Fixtures == nil {
+func (r *NodeResources) portsLeft() int {
+	if r.DevicesAndPorts == nil {
 		return freePorts
 	}
-	from, _ := slices.BinarySearch(r.Fixtures.ports, firstFreePort)
-	to, _ := slices.BinarySearch(r.Fixtures.ports, firstFreePort+freePorts)
-	unchosen, _ := slices.BinarySearch(r.Fixtures.ports, 1)
+	from, _ := slices.BinarySearch(r.DevicesAndPorts.ports, firstFreePort)
+	to, _ := slices.BinarySearch(r.DevicesAndPorts.ports, firstFreePort+freePorts)
+	unchosen, _ := slices.BinarySearch(r.DevicesAndPorts.ports, 1)
 	return freePorts - (to - from) - unchosen
 }
 
 // choosePorts fills in the numbers that a template leaves open. Enough must be left. Searching from a
 // number of the task's own keeps apart the tasks of agents that share a machine. Ports on which the node
 // has found another program are passed over, if there are enough others.
-func (r *Room) choosePorts(wanted []*messages.Port, from uint64) []*messages.Port {
+func (r *NodeResources) choosePorts(wanted []*messages.Port, from uint64) []*messages.Port {
 	const stride = 1237
-	foreign := r.Node.GetNode().GetForeignPorts()
+	foreign := r.Provider.GetNode().GetForeignPorts()
 	if len(foreign) > 0 {
 		// Programs often hold a range of ports, so the next task does not try the next number.
 		from *= stride

@@ -15,27 +15,29 @@ import (
 // Its tasks are created together, and only when all of the last have ended, so its active tasks are
 // always those of one round.
 
-// Muster returns a gang as it was last placed.
-func (s *Snapshot) Muster(service uint64) *messages.Muster { return s.musters.get(key{a: service}) }
+// GangPlacement returns a gang as it was last placed.
+func (s *Snapshot) GangPlacement(service uint64) *messages.GangPlacement {
+	return s.musters.get(key{a: service})
+}
 
 func (s *Snapshot) activeTasks(service uint64) []*messages.Task {
 	return slices.DeleteFunc(slices.Collect(s.Tasks(service, 0)), (*messages.Task).Ended)
 }
 
 // muster records where a gang has just been placed.
-func (w *Writer) muster(gang *Standing) {
+func (w *Writer) muster(gang *ServiceView) {
 	members := w.live.activeTasks(gang.Id)
-	muster := &messages.Muster{Service: gang.Id, Ports: members[0].Ports}
+	muster := &messages.GangPlacement{Service: gang.Id, Ports: members[0].Ports}
 	for _, member := range members {
-		node := w.live.Room(member.Node).Node
+		node := w.live.NodeResources(member.Node).Provider
 		muster.Hosts = append(muster.Hosts, cmp.Or(node.GetNode().Address, node.Name))
 	}
 	w.musters.put(muster)
 }
 
 // settleGang settles all the slots together: with the last member to succeed, or the first not to.
-func (w *Writer) settleGang(gang *Standing, task *messages.Task) {
-	muster := w.live.Muster(gang.Id)
+func (w *Writer) settleGang(gang *ServiceView, task *messages.Task) {
+	muster := w.live.GangPlacement(gang.Id)
 	if muster.GetBroken() && task.Node != 0 {
 		return
 	}
@@ -61,8 +63,8 @@ func (w *Writer) settleGang(gang *Standing, task *messages.Task) {
 }
 
 // breakGang stops the rest of a gang, one of whose members has ended without succeeding.
-func (w *Writer) breakGang(gang *Standing, task *messages.Task) {
-	if muster := proto.CloneOf(w.live.Muster(gang.Id)); muster != nil {
+func (w *Writer) breakGang(gang *ServiceView, task *messages.Task) {
+	if muster := proto.CloneOf(w.live.GangPlacement(gang.Id)); muster != nil {
 		muster.Broken = true
 		w.musters.put(muster)
 	}

@@ -24,7 +24,8 @@ func pick[T any](a author, choices ...T) T { return rapid.SampledFrom(choices).D
 
 // among returns nil if nothing qualifies.
 func among[T any](a author, all []*T, qualifies func(*T) bool) *T {
-	if all = slices.DeleteFunc(all, func(v *T) bool { return !qualifies(v) }); len(all) == 0 {
+	all = slices.DeleteFunc(all, func(v *T) bool { return !qualifies(v) })
+	if len(all) == 0 {
 		return nil
 	}
 	return pick(a, all...)
@@ -81,10 +82,10 @@ func (a author) apply() string {
 // resize changes only what a service's live tasks ask for.
 func (a author) resize() string {
 	task := a.anyTask((*messages.Task).Live)
-	if task == nil || a.Standing(task.Service).Spec.Itemised {
+	if task == nil || a.ServiceView(task.Service).Spec.Itemised {
 		return a.place()
 	}
-	spec := proto.CloneOf(a.Standing(task.Service).Spec)
+	spec := proto.CloneOf(a.ServiceView(task.Service).Spec)
 	spec.Template.Resources.CpuMillis = pick[int64](a, 2500, 500, 1500)
 	return `apply {services {spec {` + prototext.Format(spec) + `}}}`
 }
@@ -113,7 +114,7 @@ func (a author) changeNode() string {
 
 // evict prefers a node that is not ready, and otherwise makes one so.
 func (a author) evict() string {
-	task := a.anyTask(func(task *messages.Task) bool { return task.Live() && !a.Room(task.Node).Ready })
+	task := a.anyTask(func(task *messages.Task) bool { return task.Live() && !a.NodeResources(task.Node).Schedulable })
 	if task == nil {
 		return pick(a, fmt.Sprint(`mark_unreachable: `, a.anyProvider()), a.changeNode())
 	}
@@ -131,14 +132,15 @@ func (a author) member() string {
 }
 
 func (a author) create() string {
-	service := among(a, slices.Collect(a.Services()), func(s *plumbing.Service) bool { return a.Standing(s.Id).Starting() })
+	service := among(a, slices.Collect(a.Services()), func(s *plumbing.Service) bool { return a.ServiceView(s.Id).MayStartTasks() })
 	if service == nil {
 		return a.apply()
 	}
-	standing, slots := a.Standing(service.Id), ""
+	standing, slots := a.ServiceView(service.Id), ""
 	for slot := range standing.OpenSlots(pick[uint64](a, 0, 0, 0, 1023)) {
 		if last := a.LastTask(service.Id, slot); last == nil || last.Ended() {
-			if slots += fmt.Sprint(` create: `, slot); pick(a, true, false) {
+			slots += fmt.Sprint(` create: `, slot)
+			if pick(a, true, false) {
 				break
 			}
 		}
@@ -151,7 +153,7 @@ func (a author) place() string {
 	if first == nil {
 		return a.create()
 	}
-	spec, berths := a.Standing(first.Service).Spec, ""
+	spec, berths := a.ServiceView(first.Service).Spec, ""
 	for task := range a.Tasks(first.Service, first.Slot) {
 		node, extra := pick(a, 1, 1, 2, a.anyProvider()), ""
 		if spec.IsGlobal() {

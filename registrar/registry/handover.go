@@ -30,8 +30,8 @@ func (s *Snapshot) taskAt(ref *messages.TaskRef) *messages.Task {
 	return s.Task(ref.GetService(), ref.GetSlot(), ref.GetId())
 }
 
-// Awaited returns a task that must end before this one starts, or nil.
-func (s *Snapshot) Awaited(task *messages.Task) *messages.Task {
+// LiveVictim returns a task that must end before this one starts, or nil.
+func (s *Snapshot) LiveVictim(task *messages.Task) *messages.Task {
 	for _, ref := range task.Handover.GetVictims() {
 		if victim := s.taskAt(ref); victim != nil && !victim.Ended() {
 			return victim
@@ -59,14 +59,14 @@ func (w *Writer) handOver(ended *messages.Task) {
 // together.
 func (w *Writer) release(task *messages.Task) {
 	spec := w.live.Spec(w.live.Service(task.Service))
-	if spec.Loaded || task.Desired != desireHold || spec.Concurrency > 0 && w.live.Standing(task.Service).AtConcurrency() {
+	if spec.Loaded || task.Desired != desireHold || spec.Concurrency > 0 && w.live.ServiceView(task.Service).AtConcurrency() {
 		return
 	}
 	together := []*messages.Task{task}
 	if spec.Gang {
 		together = w.live.activeTasks(task.Service)
 	}
-	if slices.ContainsFunc(together, func(member *messages.Task) bool { return w.live.Awaited(member) != nil }) {
+	if slices.ContainsFunc(together, func(member *messages.Task) bool { return w.live.LiveVictim(member) != nil }) {
 		return
 	}
 	for _, member := range together {
@@ -78,7 +78,7 @@ func (w *Writer) release(task *messages.Task) {
 
 // Movable reports whether a task can be given a successor on another node. A job's task is not, since
 // that would throw its work away, nor one whose data is on its node.
-func (v *Standing) Movable(task *messages.Task) bool {
+func (v *ServiceView) Movable(task *messages.Task) bool {
 	if v.Spec.Mode != messages.Mode_MODE_REPLICATED || v.Spec.Gang || !task.Staying() || !v.wants(task) {
 		return false
 	}
@@ -86,12 +86,12 @@ func (v *Standing) Movable(task *messages.Task) bool {
 	if len(v.Spec.Template.Claims) > 0 && v.snapshot.Meta().GetRestoring() {
 		return false
 	}
-	_, bound := v.Home(task.Slot)
-	return !bound && !v.snapshot.Moving(task)
+	_, bound := v.PinnedNode(task.Slot)
+	return !bound && !v.snapshot.SharesSlot(task)
 }
 
-// Moving reports whether a live task shares its slot with another, which it replaces or which replaces it.
-func (s *Snapshot) Moving(task *messages.Task) bool {
+// SharesSlot reports whether a live task shares its slot with another, which it replaces or which replaces it.
+func (s *Snapshot) SharesSlot(task *messages.Task) bool {
 	for other := range s.Tasks(task.Service, task.Slot) {
 		if other.Slot != task.Slot {
 			break
@@ -104,27 +104,27 @@ func (s *Snapshot) Moving(task *messages.Task) bool {
 }
 
 // CheckMove says why a task cannot move to the site, or returns nil. The rules may be nil.
-func (r *Rules) CheckMove(move *plumbing.Move, site Site) *messages.Failure {
+func (r *ServiceRules) CheckMove(move *plumbing.Move, site ProjectedNode) *messages.Failure {
 	if r == nil {
 		return messages.Failf(noRoom, "service %d is gone", move.Service)
 	}
-	task := r.snapshot.Task(r.Id, move.Berth.GetSlot(), move.Berth.GetTask())
-	if task == nil || !r.Movable(task) || task.Node == move.Berth.Node {
-		return messages.Failf(noRoom, "task %d is not there to be moved", move.Berth.GetTask())
+	task := r.snapshot.Task(r.Id, move.Placement.GetSlot(), move.Placement.GetTask())
+	if task == nil || !r.Movable(task) || task.Node == move.Placement.Node {
+		return messages.Failf(noRoom, "task %d is not there to be moved", move.Placement.GetTask())
 	}
-	return r.checkSite(move.Berth, &site)
+	return r.checkSite(move.Placement, &site)
 }
 
-func (w *Writer) move(service *Rules, move *plumbing.Move) {
-	old := w.live.Task(service.Id, move.Berth.Slot, move.Berth.Task)
-	next, to := w.successorOf(old), w.live.Room(move.Berth.Node).Node.Name
-	w.lodge(next, service.Need, move.Berth)
+func (w *Writer) move(service *ServiceRules, move *plumbing.Move) {
+	old := w.live.Task(service.Id, move.Placement.Slot, move.Placement.Task)
+	next, to := w.successorOf(old), w.live.NodeResources(move.Placement.Node).Provider.Name
+	w.lodge(next, service.Need, move.Placement)
 	if reason := "moved to " + to + ": " + move.Reason; service.StopsToMove() || len(old.Grants) > 0 {
 		w.succeed(old, next, reason)
 	} else {
-		next.Handover = &messages.Handover{Predecessor: &messages.Halt{Task: old.Ref(), Reason: reason}}
+		next.Handover = &messages.Handover{Predecessor: &messages.TaskStop{Task: old.Ref(), Reason: reason}}
 	}
-	w.outwait((&twins{service: service.Standing}).of(next, next.Node), next)
+	w.outwait((&twins{service: service.ServiceView}).of(next, next.Node), next)
 	w.tasks.put(next)
 	w.taskEvent("task.moved", old, "moves to %s: %s", to, move.Reason)
 }
@@ -139,17 +139,17 @@ func (w *Writer) successorOf(old *messages.Task) *messages.Task {
 }
 
 // unstart stops a task of a loaded service, and has a held one keep its place where that can be done.
-func (w *Writer) unstart(service *Standing, old *messages.Task) {
+func (w *Writer) unstart(service *ServiceView, old *messages.Task) {
 	if old == nil || !old.Live() || old.Desired != desireRun || !service.Spec.Loaded {
 		return
 	}
 	reason := "its " + service.Spec.Noun() + " was set to loaded"
-	if service.Spec.Gang || !service.wants(old) || w.live.Moving(old) || !w.live.Room(old.Node).Ready {
+	if service.Spec.Gang || !service.wants(old) || w.live.SharesSlot(old) || !w.live.NodeResources(old.Node).Schedulable {
 		w.stopTask(old, reason)
 		return
 	}
 	next := w.successorOf(old)
-	w.lodge(next, Need{Amount: heldBy(old)}, &plumbing.Berth{Node: old.Node, Devices: old.Devices})
+	w.lodge(next, Need{Amount: heldBy(old)}, &plumbing.TaskPlacement{Node: old.Node, Devices: old.Devices})
 	next.Ports = old.Ports
 	w.succeed(old, next, reason)
 	w.tasks.put(next)

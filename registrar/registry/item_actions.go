@@ -9,7 +9,7 @@ import (
 )
 
 // changeItems does what applying the service with the changed list would.
-func (w *Writer) changeItems(service *Standing, action *messages.Action, by string, outcome *plumbing.Outcome) *messages.Failure {
+func (w *Writer) changeItems(service *ServiceView, action *messages.Action, by string, outcome *plumbing.Outcome) *messages.Failure {
 	if !service.Spec.Itemised {
 		return messages.Failf(conflict, "%s has no items: give it a list under each", service.Name)
 	}

@@ -9,7 +9,7 @@ import (
 
 func (w *Writer) editJournal(edit *plumbing.EditJournal) {
 	if edit.GetIdentity() != nil {
-		old, next := w.live.Identity(), &plumbing.Identity{}
+		old, next := w.live.Identity(), &plumbing.AgentIdentity{}
 		proto.Merge(next, old)
 		proto.Merge(next, edit.Identity)
 		if len(edit.Identity.Servers) > 0 {

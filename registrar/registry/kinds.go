@@ -128,19 +128,21 @@ var entryKind = &kind[name, *messages.Entry]{
 	stub:   func(v *messages.Entry) *messages.Entry { return &messages.Entry{Key: v.Key} },
 }
 
-var identityKind = &kind[key, *plumbing.Identity]{
-	rows:   func(s *Snapshot) index[key, *plumbing.Identity] { return s.identities },
-	column: func(o *plumbing.Objects) *[]*plumbing.Identity { return &o.Identities },
-	key:    func(*plumbing.Identity) key { return key{} },
-	stub:   func(*plumbing.Identity) *plumbing.Identity { return &plumbing.Identity{} },
+var identityKind = &kind[key, *plumbing.AgentIdentity]{
+	rows:   func(s *Snapshot) index[key, *plumbing.AgentIdentity] { return s.identities },
+	column: func(o *plumbing.Objects) *[]*plumbing.AgentIdentity { return &o.Identities },
+	key:    func(*plumbing.AgentIdentity) key { return key{} },
+	stub:   func(*plumbing.AgentIdentity) *plumbing.AgentIdentity { return &plumbing.AgentIdentity{} },
 }
 
-var runKind = &kind[key, *plumbing.Run]{
-	rows:   func(s *Snapshot) index[key, *plumbing.Run] { return s.runs },
-	column: func(o *plumbing.Objects) *[]*plumbing.Run { return &o.Runs },
-	key:    func(v *plumbing.Run) key { return key{a: v.Task.GetId()} },
-	stub:   func(v *plumbing.Run) *plumbing.Run { return &plumbing.Run{Task: &messages.Task{Id: v.Task.GetId()}} },
-	derive: func(s *Snapshot, old, next *plumbing.Run) { s.deriveTally(old.GetTask(), next.GetTask()) },
+var runKind = &kind[key, *plumbing.JournalEntry]{
+	rows:   func(s *Snapshot) index[key, *plumbing.JournalEntry] { return s.runs },
+	column: func(o *plumbing.Objects) *[]*plumbing.JournalEntry { return &o.Runs },
+	key:    func(v *plumbing.JournalEntry) key { return key{a: v.Task.GetId()} },
+	stub: func(v *plumbing.JournalEntry) *plumbing.JournalEntry {
+		return &plumbing.JournalEntry{Task: &messages.Task{Id: v.Task.GetId()}}
+	},
+	derive: func(s *Snapshot, old, next *plumbing.JournalEntry) { s.deriveTally(old.GetTask(), next.GetTask()) },
 }
 
 var serverKind = &kind[name, *plumbing.Server]{
@@ -150,9 +152,11 @@ var serverKind = &kind[name, *plumbing.Server]{
 	stub:   func(v *plumbing.Server) *plumbing.Server { return &plumbing.Server{Key: v.Key} },
 }
 
-var musterKind = &kind[key, *messages.Muster]{
-	rows:   func(s *Snapshot) index[key, *messages.Muster] { return s.musters },
-	column: func(o *plumbing.Objects) *[]*messages.Muster { return &o.Musters },
-	key:    func(v *messages.Muster) key { return key{a: v.Service} },
-	stub:   func(v *messages.Muster) *messages.Muster { return &messages.Muster{Service: v.Service} },
+var musterKind = &kind[key, *messages.GangPlacement]{
+	rows:   func(s *Snapshot) index[key, *messages.GangPlacement] { return s.musters },
+	column: func(o *plumbing.Objects) *[]*messages.GangPlacement { return &o.GangPlacements },
+	key:    func(v *messages.GangPlacement) key { return key{a: v.Service} },
+	stub: func(v *messages.GangPlacement) *messages.GangPlacement {
+		return &messages.GangPlacement{Service: v.Service}
+	},
 }

@@ -53,8 +53,8 @@ func (s *Snapshot) isCurrent(revision *messages.Revision) bool {
 	return s.Service(revision.Service).GetRevision() == revision.Number
 }
 
-// Bound visits, by ID, the services that have a `with` or a `replaces`.
-func (s *Snapshot) Bound() iter.Seq2[uint64, *messages.ServiceSpec] {
+// ServicesUsingWithOrReplaces visits, by ID, the services that have a `with` or a `replaces`.
+func (s *Snapshot) ServicesUsingWithOrReplaces() iter.Seq2[uint64, *messages.ServiceSpec] {
 	return func(yield func(uint64, *messages.ServiceSpec) bool) {
 		for revision := range s.bound.values() {
 			if s.isCurrent(revision) && !yield(revision.Service, revision.Spec) {
@@ -64,8 +64,8 @@ func (s *Snapshot) Bound() iter.Seq2[uint64, *messages.ServiceSpec] {
 	}
 }
 
-// Mentioning visits the services with a rule that may be about the one of this name, some more than once.
-func (s *Snapshot) Mentioning(namespace, service string) iter.Seq2[uint64, *messages.ServiceSpec] {
+// ServicesReferringTo visits the services with a rule that may be about the one of this name, some more than once.
+func (s *Snapshot) ServicesReferringTo(namespace, service string) iter.Seq2[uint64, *messages.ServiceSpec] {
 	return func(yield func(uint64, *messages.ServiceSpec) bool) {
 		for length := 0; length <= len(service)+1 && s.mentions.len() > 0; length++ {
 			scope := mentionScope(namespace, service[:min(length, len(service))], length > len(service))

@@ -10,43 +10,43 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Objections puts into words everything that keeps a task off a site, each to follow the node's name.
-func (r *Rules) Objections(site *Site) (objections []string) {
-	misfit := r.Misfit(site)
+// FailureReasons puts into words everything that keeps a task off a site, each to follow the node's name.
+func (r *ServiceRules) FailureReasons(site *ProjectedNode) (objections []string) {
+	misfit := r.FitFailure(site)
 	for ; misfit != 0; misfit &^= misfit.First() {
 		objections = append(objections, r.objection(site, misfit.First()))
 	}
 	return objections
 }
 
-func (r *Rules) objection(site *Site, reason Misfit) string {
+func (r *ServiceRules) objection(site *ProjectedNode, reason FitFailure) string {
 	lacks := func(what, need, free string) string {
 		return fmt.Sprintf("lacks %s (needs %s, has %s free)", what, need, free)
 	}
 	switch reason {
-	case Away:
-		if site.Node.GetNode().GetState() == nodeJoining {
+	case Unreachable:
+		if site.Provider.GetNode().GetState() == nodeJoining {
 			return "has yet to connect"
 		}
 		return "is unreachable"
 	case Draining:
 		return "is draining"
-	case Unqualified:
-		return unmet(r.Spec.Placement, site.Node)
-	case LacksKind:
-		return "lacks " + site.Node.GetNode().ActorHost().Lack(r.Spec.Template.Actor)
+	case FailsConstraint:
+		return unmet(r.Spec.Placement, site.Provider)
+	case LacksActorKind:
+		return "lacks " + site.Provider.GetNode().ActorHost().Lack(r.Spec.Template.Actor)
 	case LacksDriver:
 		driver := r.Spec.Template.Driver()
-		return fmt.Sprintf("has no %s driver (%s)", driver, site.Node.GetNode().DriverProblem(driver))
+		return fmt.Sprintf("has no %s driver (%s)", driver, site.Provider.GetNode().DriverProblem(driver))
 	case LacksVolume:
 		return "has " + r.MissingVolume(site)
-	case Alone:
+	case LacksPartner:
 		return "has no task of " + r.MissingPartner(site) + " (with)"
-	case Rivalled:
-		return "runs " + units.List(r.RivalsOn(site)) + " (conflicts)"
+	case HasConflict:
+		return "runs " + units.List(r.ConflictingOn(site)) + " (conflicts)"
 	case LacksDevices:
 		want := r.MissingDevices(site)
-		return lacks(want.Kind, units.CPU(want.Millis), units.CPU(site.Usable(want)))
+		return lacks(want.Kind, units.CPU(want.Millis), units.CPU(site.UsableMillis(want)))
 	case LacksCPU:
 		return lacks("CPU", units.CPU(r.Need.CPU), units.CPU(max(site.Free().CPU, 0)))
 	case LacksMemory:
@@ -58,8 +58,8 @@ func (r *Rules) objection(site *Site, reason Misfit) string {
 	return "has no free ports left"
 }
 
-// UnmetBy returns the first constraint that a node fails, or nil if it fails none or has the wrong name.
-func UnmetBy(placement *messages.Placement, node *plumbing.Provider) *messages.Constraint {
+// FailedConstraint returns the first constraint that a node fails, or nil if it fails none or has the wrong name.
+func FailedConstraint(placement *messages.Placement, node *plumbing.Provider) *messages.Constraint {
 	at := slices.IndexFunc(placement.Constraints, func(c *messages.Constraint) bool { return !plumbing.MeetsConstraint(c, node) })
 	if at < 0 || placement.Node != "" && placement.Node != node.GetName() {
 		return nil
@@ -69,7 +69,7 @@ func UnmetBy(placement *messages.Placement, node *plumbing.Provider) *messages.C
 
 // unmet says how a node fails a placement that does not admit it.
 func unmet(placement *messages.Placement, node *plumbing.Provider) string {
-	constraint := UnmetBy(placement, node)
+	constraint := FailedConstraint(placement, node)
 	if constraint == nil {
 		return "is not " + placement.Node + " (node)"
 	}
@@ -81,9 +81,9 @@ func unmet(placement *messages.Placement, node *plumbing.Provider) string {
 }
 
 // MissingPartner names the first service under `with` that has no task on a site.
-func (r *Rules) MissingPartner(site *Site) string {
+func (r *ServiceRules) MissingPartner(site *ProjectedNode) string {
 	for i, partner := range r.Partners {
-		if !r.snapshot.Hosts(site, partner) {
+		if !r.snapshot.HasTaskOn(site, partner) {
 			return r.Spec.Placement.With[i]
 		}
 	}
@@ -92,8 +92,8 @@ func (r *Rules) MissingPartner(site *Site) string {
 
 // MissingVolume says what a site has, or has not, that keeps it from giving a task its volumes. It returns
 // nothing if it can.
-func (r *Rules) MissingVolume(site *Site) string {
-	node, template := site.Node.GetNode(), r.Spec.Template
+func (r *ServiceRules) MissingVolume(site *ProjectedNode) string {
+	node, template := site.Provider.GetNode(), r.Spec.Template
 	if len(template.ProcessMounts) > 0 && !node.HasProcessVolumes() {
 		return "an agent or a keeper that is too old to give a process volumes"
 	}
@@ -106,7 +106,7 @@ func (r *Rules) MissingVolume(site *Site) string {
 }
 
 // MissingDevices returns the first need for devices that a site cannot meet.
-func (r *Rules) MissingDevices(site *Site) DeviceNeed {
+func (r *ServiceRules) MissingDevices(site *ProjectedNode) DeviceNeed {
 	for _, want := range r.Need.Devices {
 		if !site.hasDevices(want) {
 			return want
@@ -116,7 +116,7 @@ func (r *Rules) MissingDevices(site *Site) DeviceNeed {
 }
 
 // TakenPort returns the first static port that is in use on a site, or zero.
-func (r *Rules) TakenPort(site *Site) uint32 {
+func (r *ServiceRules) TakenPort(site *ProjectedNode) uint32 {
 	for _, port := range r.Need.Ports {
 		if port.Number != 0 && site.holdsPort(port.Number) {
 			return port.Number
@@ -125,9 +125,9 @@ func (r *Rules) TakenPort(site *Site) uint32 {
 	return 0
 }
 
-// Usable returns how much of a kind of device could go to such a need: the idle devices, or for a
+// UsableMillis returns how much of a kind of device could go to such a need: the idle devices, or for a
 // share the most that is free of any one.
-func (r *Room) Usable(want DeviceNeed) (millis int64) {
+func (r *NodeResources) UsableMillis(want DeviceNeed) (millis int64) {
 	free := r.FreeDevices(want.Kind, nil)
 	if want.Millis < messages.WholeDevice {
 		return slices.Max(append(free, 0))

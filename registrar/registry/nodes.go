@@ -24,10 +24,10 @@ func (s *Snapshot) NodeNamed(node string) *plumbing.Provider {
 }
 
 // NodesFrom visits the nodes that have names, by name, from the given one on.
-func (s *Snapshot) NodesFrom(node string) iter.Seq[Room] {
-	return func(yield func(Room) bool) {
+func (s *Snapshot) NodesFrom(node string) iter.Seq[NodeResources] {
+	return func(yield func(NodeResources) bool) {
 		for at, id := range s.providerIDs.from(name{nodeScope, node}) {
-			if at.scope != nodeScope || !yield(s.Room(id)) {
+			if at.scope != nodeScope || !yield(s.NodeResources(id)) {
 				return
 			}
 		}
@@ -122,7 +122,8 @@ func (w *Writer) registerNode(offered *plumbing.Provider, outcome *plumbing.Outc
 	if old == nil {
 		return w.admit(next, outcome)
 	}
-	if next.Id = old.Id; !proto.Equal(old, next) {
+	next.Id = old.Id
+	if !proto.Equal(old, next) {
 		w.providers.put(next)
 		w.event("node.ready", "", next.Name, "%s", offer(next))
 	}
@@ -131,12 +132,12 @@ func (w *Writer) registerNode(offered *plumbing.Provider, outcome *plumbing.Outc
 }
 
 func (w *Writer) markUnreachable(id uint64) *messages.Failure {
-	room := w.live.Room(id)
-	if room.Node == nil {
+	room := w.live.NodeResources(id)
+	if room.Provider == nil {
 		return messages.Failf(notFound, "there is no node %d", id)
 	}
-	if room.Node.GetNode().State != nodeUnreachable {
-		next := proto.CloneOf(room.Node)
+	if room.Provider.GetNode().State != nodeUnreachable {
+		next := proto.CloneOf(room.Provider)
 		next.GetNode().State = nodeUnreachable
 		w.providers.put(next)
 		w.event("node.unreachable", "", next.Name, "it has stopped answering, with %s", units.Count(uint64(room.Tasks), "task"))
@@ -145,16 +146,16 @@ func (w *Writer) markUnreachable(id uint64) *messages.Failure {
 }
 
 func (w *Writer) evict(evict *plumbing.Evict) {
-	w.expel(evict.GetNode(), evict.GetExpel())
-	room := w.live.Room(evict.GetNode())
-	if room.Node == nil || room.Ready {
+	w.expel(evict.GetNode(), evict.GetViolators())
+	room := w.live.NodeResources(evict.GetNode())
+	if room.Provider == nil || room.Schedulable {
 		return
 	}
-	node, stopped, lost := room.Node.GetNode(), 0, 0
+	node, stopped, lost := room.Provider.GetNode(), 0, 0
 	for _, halt := range evict.Stop {
 		task := w.live.taskAt(halt.Task)
 		// A task that has begun to serve since the evictor looked is now its reconciler's to replace.
-		if node.DrainDeadline != 0 && task.GetNode() == evict.Node && task.Staying() && !w.live.Standing(task.Service).HandsOver(task) {
+		if node.DrainDeadline != 0 && task.GetNode() == evict.Node && task.Staying() && !w.live.ServiceView(task.Service).ReplacedOnDrain(task) {
 			w.stopTask(task, halt.Reason)
 			w.stopGangOf(task, halt.Reason)
 			stopped++
@@ -164,25 +165,25 @@ func (w *Writer) evict(evict *plumbing.Evict) {
 	if node.Removed {
 		reason = "its node was removed"
 	}
-	for _, ref := range evict.Lose {
-		if !room.Present && w.lose(ref, evict.Node, reason) {
+	for _, ref := range evict.MarkLost {
+		if !room.Reachable && w.lose(ref, evict.Node, reason) {
 			lost++
 		}
 	}
 
 	if stopped > 0 {
-		w.event("node.evicted", "", room.Node.Name, "%s told to stop, because it is draining", units.Count(stopped, "task"))
+		w.event("node.evicted", "", room.Provider.Name, "%s told to stop, because it is draining", units.Count(stopped, "task"))
 	}
 	if lost > 0 {
-		w.event("node.evicted", "", room.Node.Name, "%s declared lost", units.Count(lost, "task"))
+		w.event("node.evicted", "", room.Provider.Name, "%s declared lost", units.Count(lost, "task"))
 	}
 	w.forgetIfVacated(evict.Node)
 }
 
 // forgetIfVacated deletes the record of a removed node once its last task has ended.
 func (w *Writer) forgetIfVacated(node uint64) {
-	if room := w.live.Room(node); room.Node.GetNode().GetRemoved() && room.Tasks == 0 {
-		w.providers.delete(room.Node)
+	if room := w.live.NodeResources(node); room.Provider.GetNode().GetRemoved() && room.Tasks == 0 {
+		w.providers.delete(room.Provider)
 	}
 }
 
@@ -225,7 +226,8 @@ func (w *Writer) changeNode(request *messages.ChangeNodeRequest, outcome *plumbi
 		node.DrainDeadline = 0
 		action, detail = "resumed", "it takes tasks again"
 	case messages.NodeVerb_NODE_VERB_LABEL:
-		if relabel(node, request); len(node.SetLabels) > maxSetLabels {
+		relabel(node, request)
+		if len(node.SetLabels) > maxSetLabels {
 			return messages.Failf(invalid, "a node has at most %d labels", maxSetLabels)
 		}
 		action, detail = "labelled", units.Count(len(node.EffectiveLabels()), "label")

@@ -29,7 +29,7 @@ func TestJoiningAdmitsANodeThatTakesNoTasksYet(t *testing.T) {
 	f.refuses(invalid, "only a node", `join_node {name: "p" pool {count: 1}}`)
 
 	f.do(`register_node {id: 2 name: "n2" node {key: "n2"}}`)
-	equal(t, "ready once it has connected", f.Room(2).Ready, true)
+	equal(t, "ready once it has connected", f.NodeResources(2).Schedulable, true)
 	equal(t, "removing", f.changeNode("n2", "REMOVE"), "removed")
 	f.refuses(removed, "was removed", join)
 }
@@ -74,7 +74,7 @@ func TestAnAdminsChangesSurviveRegistering(t *testing.T) {
 	f.do(register, `drain_deadline: 1 set_labels {key: "rack" value: "c"} unset_labels: "os" removed: true`)
 	equal(t, "labels", labels(), "map[os:linux rack:b]")
 	equal(t, "the deadline", f.Provider(1).GetNode().DrainDeadline, f.now.Add(time.Hour).UnixNano())
-	equal(t, "present and ready", [2]bool{f.Room(1).Present, f.Room(1).Ready}, [2]bool{true, false})
+	equal(t, "present and ready", [2]bool{f.NodeResources(1).Reachable, f.NodeResources(1).Schedulable}, [2]bool{true, false})
 
 	f.changeNode("n1", `LABEL set_labels {key: "ssd" value: "new"} unset_labels: "rack"`)
 	equal(t, "labels changed back", labels(), "map[os:linux ssd:new]")
@@ -91,7 +91,7 @@ func TestDrainKeepsItsDeadlineUnlessGivenAnother(t *testing.T) {
 	f.changeNode("n1", "DRAIN deadline {}")
 	equal(t, "a deadline of now", f.Provider(1).GetNode().DrainDeadline, f.now.UnixNano())
 	f.changeNode("n1", "RESUME")
-	equal(t, "ready", f.Room(1).Ready, true)
+	equal(t, "ready", f.NodeResources(1).Schedulable, true)
 	equal(t, "event", f.lastEvent(), "node.resumed n1")
 }
 

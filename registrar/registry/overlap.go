@@ -14,7 +14,7 @@ const AnyNode = 0
 
 // StopsFirst reports whether a task must end before its successor starts on a node. With AnyNode it reports whether
 // that is so wherever the successor goes.
-func (v *Standing) StopsFirst(old *messages.Task, node uint64) bool {
+func (v *ServiceView) StopsFirst(old *messages.Task, node uint64) bool {
 	template := v.Spec.Template
 	switch {
 	case v.Spec.Loaded || template.Exclusive() || v.templateOf(old).Exclusive() || v.mustNotOverlap(old, old.Slot, node):
@@ -28,20 +28,20 @@ func (v *Standing) StopsFirst(old *messages.Task, node uint64) bool {
 
 // StopsToMove reports whether a task that moves must end before its successor starts. A move has no
 // ballot, so the two would hold the same grants.
-func (v *Standing) StopsToMove() bool {
+func (v *ServiceView) StopsToMove() bool {
 	template := v.Spec.Template
 	return template.Exclusive() || len(template.Claims) > 0 || v.Spec.Loaded ||
 		v.Spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST ||
 		template.WritesData() && !v.startsFirstByRequest()
 }
 
-func (v *Standing) startsFirstByRequest() bool {
+func (v *ServiceView) startsFirstByRequest() bool {
 	return v.Spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_START_FIRST
 }
 
 // mustNotOverlap reports whether a slot's new task, on a node, could damage the data of an old task that does the
 // same work. The old one may be of a service that had the same name.
-func (v *Standing) mustNotOverlap(old *messages.Task, slot, node uint64) bool {
+func (v *ServiceView) mustNotOverlap(old *messages.Task, slot, node uint64) bool {
 	switch {
 	case v.Spec.Update.GetOrder() == messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST || v.HasOwnVolumes(slot):
 		return true
@@ -60,7 +60,7 @@ func (v *Standing) mustNotOverlap(old *messages.Task, slot, node uint64) bool {
 
 // sharesDirectory reports whether a new task mounts a volume or a path that a task on its node does, and one of the
 // two writes there.
-func (v *Standing) sharesDirectory(task, other *messages.Task) bool {
+func (v *ServiceView) sharesDirectory(task, other *messages.Task) bool {
 	s := v.snapshot
 	theirs := s.Revision(other.Service, other.Revision).GetSpec()
 	if !v.Spec.Template.WritesData() && !theirs.GetTemplate().WritesData() {
@@ -74,7 +74,7 @@ func (v *Standing) sharesDirectory(task, other *messages.Task) bool {
 			}
 		}
 	}
-	mounted := s.MountedBy(other, theirs)
+	mounted := s.VolumesMountedBy(other, theirs)
 	return slices.ContainsFunc(s.VolumesOf(task, v.Spec), func(volume *messages.Volume) bool {
 		return slices.Contains(mounted, volume)
 	})

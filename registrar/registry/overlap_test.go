@@ -83,7 +83,7 @@ func TestATaskThatWritesToAPathStopsBeforeItMoves(t *testing.T) {
 		f.apply("db", "", template)
 		f.start("db", 0)
 		old := f.task("db", 0)
-		f.do(`place {service: %d all_at_once: true moves {service: %[1]d berth {slot: 0 task: %d node: 2}}}`, old.Service, old.Id)
+		f.do(`place {service: %d all_at_once: true moves {service: %[1]d placement {slot: 0 task: %d node: 2}}}`, old.Service, old.Id)
 		equal(t, "the new task is held, with "+template, f.task("db", 0).Desired == desireHold, stops)
 	}
 }

@@ -15,12 +15,12 @@ import (
 func (w *Writer) place(plan *plumbing.Plan, outcome *plumbing.Outcome) *messages.Failure {
 	for _, move := range plan.GetMoves() {
 		mover := w.live.Rules(move.Service)
-		if failure := mover.CheckMove(move, Site{Room: w.live.Room(move.Berth.GetNode())}); failure != nil {
+		if failure := mover.CheckMove(move, ProjectedNode{NodeResources: w.live.NodeResources(move.Placement.GetNode())}); failure != nil {
 			return failure
 		}
 		w.move(mover, move)
 	}
-	if len(plan.GetBerths()) == 0 {
+	if len(plan.GetPlacements()) == 0 {
 		return nil
 	}
 
@@ -28,13 +28,13 @@ func (w *Writer) place(plan *plumbing.Plan, outcome *plumbing.Outcome) *messages
 	if failure := service.CheckPlan(plan); failure != nil {
 		return failure
 	}
-	live, twins := service.All.Live, &twins{service: service.Standing}
-	hold := service.Spec.Loaded || service.Spec.Gang && slices.ContainsFunc(plan.Berths, func(b *plumbing.Berth) bool {
+	live, twins := service.All.Live, &twins{service: service.ServiceView}
+	hold := service.Spec.Loaded || service.Spec.Gang && slices.ContainsFunc(plan.Placements, func(b *plumbing.TaskPlacement) bool {
 		task := w.live.Task(service.Id, b.Slot, b.Task)
 		return len(b.Victims) > 0 || task != nil && len(twins.of(task, b.Node)) > 0
 	})
-	for _, berth := range plan.Berths {
-		failure := service.CheckBerth(plan, berth, Site{Room: w.live.Room(berth.Node)})
+	for _, berth := range plan.Placements {
+		failure := service.CheckPlacement(plan, berth, ProjectedNode{NodeResources: w.live.NodeResources(berth.Node)})
 		if failure == nil {
 			failure = w.live.checkGrants(service.Claims(w.live.Task(service.Id, berth.Slot, berth.Task)), berth.Grants)
 		}
@@ -52,17 +52,17 @@ func (w *Writer) place(plan *plumbing.Plan, outcome *plumbing.Outcome) *messages
 		}
 	}
 	if service.Spec.Gang {
-		w.muster(service.Standing)
+		w.muster(service.ServiceView)
 	}
 	return nil
 }
 
 // CheckPlan says why none of a plan's berths can be taken, or returns nil. The rules may be nil.
-func (r *Rules) CheckPlan(plan *plumbing.Plan) *messages.Failure {
+func (r *ServiceRules) CheckPlan(plan *plumbing.Plan) *messages.Failure {
 	switch {
 	case r == nil:
 		return messages.Failf(stale, "service %d is gone", plan.Service)
-	case r.Spec.Gang && (!plan.AllAtOnce || uint64(len(plan.Berths)) != r.Slots):
+	case r.Spec.Gang && (!plan.AllAtOnce || uint64(len(plan.Placements)) != r.Slots):
 		return messages.Failf(stale, "%s is a gang of %d, which is placed all at once", r.Name, r.Slots)
 	case len(plan.Moves) > 0 && !plan.AllAtOnce:
 		return messages.Failf(invalid, "a plan with moves is all at once")
@@ -70,8 +70,8 @@ func (r *Rules) CheckPlan(plan *plumbing.Plan) *messages.Failure {
 	return nil
 }
 
-// CheckBerth says why a task of a plan cannot go to its node, which is the site, or returns nil.
-func (r *Rules) CheckBerth(plan *plumbing.Plan, berth *plumbing.Berth, site Site) *messages.Failure {
+// CheckPlacement says why a task of a plan cannot go to its node, which is the site, or returns nil.
+func (r *ServiceRules) CheckPlacement(plan *plumbing.Plan, berth *plumbing.TaskPlacement, site ProjectedNode) *messages.Failure {
 	s := r.snapshot
 	task := s.Task(r.Id, berth.Slot, berth.Task)
 	switch {
@@ -89,32 +89,32 @@ func (r *Rules) CheckBerth(plan *plumbing.Plan, berth *plumbing.Berth, site Site
 		if named || victim.GetNode() != berth.Node || victim.Ended() {
 			return messages.Failf(noRoom, "task %d is not there to be stopped", ref.Id)
 		}
-		moved := slices.ContainsFunc(plan.Moves, func(move *plumbing.Move) bool { return move.Berth.GetTask() == ref.Id })
+		moved := slices.ContainsFunc(plan.Moves, func(move *plumbing.Move) bool { return move.Placement.GetTask() == ref.Id })
 		if victim.Staying() && !moved && victim != s.Predecessor(task) && !r.MayPreempt(victim) {
 			return messages.Failf(noRoom, "%s may not preempt task %d", r.Name, ref.Id)
 		}
-		site.Vacate(victim)
+		site.RemoveTasks(victim)
 	}
 	return r.checkSite(berth, &site)
 }
 
 // wants reports whether a task is as a new one of its slot would be.
-func (v *Standing) wants(task *messages.Task) bool {
-	return v.Starting() && v.UpToDate(task) && v.HasSlot(task.Slot)
+func (v *ServiceView) wants(task *messages.Task) bool {
+	return v.MayStartTasks() && v.UpToDate(task) && v.HasSlot(task.Slot)
 }
 
-func (r *Rules) checkSite(berth *plumbing.Berth, site *Site) *messages.Failure {
-	if site.Node == nil {
+func (r *ServiceRules) checkSite(berth *plumbing.TaskPlacement, site *ProjectedNode) *messages.Failure {
+	if site.Provider == nil {
 		return messages.Failf(noRoom, "there is no node %d", berth.Node)
 	}
-	if misfit := r.Misfit(site); misfit != 0 {
-		return messages.Failf(noRoom, "%s %s", site.Node.Name, r.objection(site, misfit.First()))
+	if misfit := r.FitFailure(site); misfit != 0 {
+		return messages.Failf(noRoom, "%s %s", site.Provider.Name, r.objection(site, misfit.First()))
 	}
 	return cmp.Or(r.checkVolumes(berth), checkDevices(r.Need, berth.Devices, site))
 }
 
 // checkDevices wants the grants in the order of the need.
-func checkDevices(need Need, grants []*messages.DeviceGrant, site *Site) *messages.Failure {
+func checkDevices(need Need, grants []*messages.DeviceGrant, site *ProjectedNode) *messages.Failure {
 	for _, want := range need.Devices {
 		free, each := site.FreeDevices(want.Kind, nil), min(want.Millis, messages.WholeDevice)
 		for range want.Millis / each {
@@ -123,7 +123,7 @@ func checkDevices(need Need, grants []*messages.DeviceGrant, site *Site) *messag
 			}
 			index := int(grants[0].Index)
 			if index >= len(free) || free[index] < each {
-				return messages.Failf(noRoom, "%s %d of %s would be oversubscribed", want.Kind, index, site.Node.Name)
+				return messages.Failf(noRoom, "%s %d of %s would be oversubscribed", want.Kind, index, site.Provider.Name)
 			}
 			free[index], grants = 0, grants[1:]
 		}
@@ -148,7 +148,7 @@ func (s *Snapshot) checkGrants(claims []string, grants []*messages.Grant) *messa
 			return messages.Failf(grantTaken, "pool %s has no value %q", grant.Pool, grant.Value)
 		case s.Holder(grant.Pool, grant.Value) != 0:
 			return messages.Failf(grantTaken, "%q of pool %s is held", grant.Value, grant.Pool)
-		case s.Held(grant.Pool) >= pool.Size():
+		case s.HeldCount(grant.Pool) >= pool.Size():
 			return messages.Failf(grantTaken, "pool %s is exhausted", grant.Pool)
 		}
 	}
@@ -157,7 +157,7 @@ func (s *Snapshot) checkGrants(claims []string, grants []*messages.Grant) *messa
 
 // assign counts a task's resources at once, even while its victims still hold theirs, so that
 // nobody else can take what they free.
-func (w *Writer) assign(service *Rules, berth *plumbing.Berth, twins *twins, hold bool) {
+func (w *Writer) assign(service *ServiceRules, berth *plumbing.TaskPlacement, twins *twins, hold bool) {
 	task := w.live.Task(service.Id, berth.Slot, berth.Task).Edit()
 	w.lodge(task, service.Need, berth)
 	w.makeVolumes(task, service.Spec)
@@ -192,11 +192,11 @@ func (w *Writer) assign(service *Rules, berth *plumbing.Berth, twins *twins, hol
 }
 
 // lodge gives a task, which is the caller's own copy, its node and what it holds there.
-func (w *Writer) lodge(task *messages.Task, need Need, berth *plumbing.Berth) {
+func (w *Writer) lodge(task *messages.Task, need Need, berth *plumbing.TaskPlacement) {
 	task.State, task.Node, task.PlacedAt = taskAssigned, berth.Node, w.now
 	task.CpuMillis, task.MemoryBytes, task.Devices = need.CPU, need.Memory, berth.Devices
 	if len(need.Ports) > 0 {
-		room := w.live.Room(berth.Node)
+		room := w.live.NodeResources(berth.Node)
 		task.Ports = room.choosePorts(need.Ports, task.Id+uint64(crc32.ChecksumIEEE([]byte(w.live.Meta().GetCluster()))))
 	}
 }

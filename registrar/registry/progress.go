@@ -143,7 +143,7 @@ func (w *Writer) reviveFailed(service uint64) {
 // FirstFailure returns the last task of a service's lowest slot that has failed for good, or nil.
 // Of a gang it is the member that failed.
 func (s *Snapshot) FirstFailure(service uint64) *messages.Task {
-	if s.Muster(service).GetBroken() {
+	if s.GangPlacement(service).GetBroken() {
 		for task := range s.Tasks(service, 0) {
 			if task.State == taskFailed && s.SlotOutcome(service, task.Slot) == failed && s.LastTask(service, task.Slot) == task {
 				return task

@@ -88,22 +88,22 @@ func (h *history) stored(effects *plumbing.Effects) *plumbing.Effects {
 
 func (h *history) seal() {
 	h.t.Log("seal")
-	effects, snapshot := h.writer.Seal(uint64(len(h.published) + 1))
+	effects, snapshot := h.writer.EndBatch(uint64(len(h.published) + 1))
 	want := contents(snapshot)
 	h.published = append(h.published, publication{snapshot, want})
 	checkDerived(h.t, snapshot)
 
-	h.replica.Restore(h.stored(effects))
+	h.replica.Replay(h.stored(effects))
 	sameRows(h.t, "replaying the log", contents(view(h.replica)), want)
 
 	// A follower thaws its last snapshot for each record, and a new leader thaws one to write to.
-	follower := Thaw(h.followed)
-	follower.Restore(h.stored(effects))
-	_, h.followed = follower.Seal(snapshot.Version())
+	follower := NewWriterFrom(h.followed)
+	follower.Replay(h.stored(effects))
+	_, h.followed = follower.EndBatch(snapshot.Version())
 	sameRows(h.t, "following the log", contents(h.followed), want)
 	h.thawed = append(h.thawed, publication{h.followed, want})
 	if rapid.Bool().Draw(h.t, "the follower takes the lead") {
-		h.writer = Thaw(h.followed)
+		h.writer = NewWriterFrom(h.followed)
 	}
 }
 
@@ -121,9 +121,9 @@ func (h *history) checkCheckpoint() {
 	chunks := slices.Collect(from.snapshot.Chunks(rapid.SampledFrom([]int{1, 300, 1 << 20}).Draw(h.t, "chunk size")))
 	w := NewWriter()
 	for _, chunk := range rapid.Permutation(chunks).Draw(h.t, "chunks") {
-		w.Restore(h.stored(chunk))
+		w.Replay(h.stored(chunk))
 	}
-	_, restored := w.Seal(1)
+	_, restored := w.EndBatch(1)
 	sameRows(h.t, "restoring a checkpoint", contents(restored), from.contents)
 }
 
@@ -135,20 +135,20 @@ func waitsForVictims(s *Snapshot, task *messages.Task) bool {
 }
 
 func (h *history) checkNodes(before, after *Snapshot) {
-	for room := range after.Rooms() {
-		if room.Node == nil {
+	for room := range after.AllNodeResources() {
+		if room.Provider == nil {
 			h.t.Fatalf("%d tasks are live on a node that is gone", room.Tasks)
 		}
-		id := room.Node.Id
-		equal(h.t, "a removed node lingers with no task", room.Node.GetNode().Removed && room.Tasks == 0, false)
+		id := room.Provider.Id
+		equal(h.t, "a removed node lingers with no task", room.Provider.GetNode().Removed && room.Tasks == 0, false)
 		var mayRun Amount
 		handover := false
 		for task := range after.TasksOn(id) {
 			switch {
 			case !task.Live():
-			case !room.Ready && before.Task(task.Service, task.Slot, task.Id).GetNode() == 0:
+			case !room.Schedulable && before.Task(task.Service, task.Slot, task.Id).GetNode() == 0:
 				h.t.Fatalf("task %d was placed on a node that is not ready", task.Id)
-			case room.Node.GetNode().Removed && !after.Leased(task):
+			case room.Provider.GetNode().Removed && !after.Leased(task):
 				h.t.Fatalf("task %d is live on a removed node, without a lease", task.Id)
 			case waitsForVictims(after, task):
 				equal(h.t, "a task may run beside its victims", task.Desired == desireRun, false)
@@ -163,7 +163,7 @@ func (h *history) checkNodes(before, after *Snapshot) {
 			ceiling = room.Total
 		}
 		h.ceilings[id] = ceiling
-		was := before.Room(id).Used
+		was := before.NodeResources(id).Used
 		grewPast := room.Used.CPU > max(was.CPU, room.Total.CPU) || room.Used.Memory > max(was.Memory, room.Total.Memory)
 		if !ceiling.Covers(mayRun) || grewPast && !handover {
 			h.t.Fatalf("node %d offers %v, and its tasks hold %v, of which %v may run", id, room.Total, room.Used, mayRun)
@@ -180,15 +180,15 @@ func (h *history) checkPools(before, after *Snapshot) {
 		value := task.Grants[0].Value
 		equal(h.t, "value "+value+" is held twice", holders[value], false)
 		holders[value] = true
-		if granted := before.Holder("p", value) != task.Id; granted && (!pool.Has(value) || after.Held("p") > pool.Size()) {
-			h.t.Fatalf("task %d was granted %q of %v, and %d are held", task.Id, value, pool, after.Held("p"))
+		if granted := before.Holder("p", value) != task.Id; granted && (!pool.Has(value) || after.HeldCount("p") > pool.Size()) {
+			h.t.Fatalf("task %d was granted %q of %v, and %d are held", task.Id, value, pool, after.HeldCount("p"))
 		}
 	}
 }
 
 func (h *history) checkSlots(before, after *Snapshot) {
 	for task := range after.tasks.values() {
-		old, service := before.Task(task.Service, task.Slot, task.Id), after.Standing(task.Service)
+		old, service := before.Task(task.Service, task.Slot, task.Id), after.ServiceView(task.Service)
 		run := key{task.Service, uint64(task.Iteration), task.Slot}
 		limit := int64(service.Spec.Concurrency)
 		switch {
@@ -230,21 +230,21 @@ func checkDerived(t tester, s *Snapshot) {
 			outcomes[s.SlotOutcome(service.Id, slot)]++
 		}
 		done[key{a: service.Id}] = finished{outcomes[succeeded], outcomes[failed]}
-		if standing := s.Standing(service.Id); !standing.Spec.IsGlobal() {
-			equal(t, "open slots", standing.Open(), int64(len(slices.Collect(standing.OpenSlots(0)))))
+		if standing := s.ServiceView(service.Id); !standing.Spec.IsGlobal() {
+			equal(t, "open slots", standing.OpenSlotCount(), int64(len(slices.Collect(standing.OpenSlots(0)))))
 		}
 	}
 	sameIndex(t, "service IDs", s.serviceIDs, serviceIDs)
 	sameIndex(t, "finished slots", s.finished, done)
 
-	providerIDs, rooms := make(map[name]uint64), make(map[key]Room)
+	providerIDs, rooms := make(map[name]uint64), make(map[key]NodeResources)
 	for provider := range s.providers.values() {
 		scope := poolScope
 		if node := provider.GetNode(); node != nil {
 			scope = nodeScope
 			present := node.State == nodeReady
-			rooms[key{a: provider.Id}] = Room{
-				ID: provider.Id, Node: provider, Present: present, Ready: present && node.DrainDeadline == 0,
+			rooms[key{a: provider.Id}] = NodeResources{
+				ID: provider.Id, Provider: provider, Reachable: present, Schedulable: present && node.DrainDeadline == 0,
 				processes: node.Runs(messages.ProcessDriver), Total: AmountOf(node.Resources),
 			}
 			if node.Removed {
@@ -263,8 +263,8 @@ func checkDerived(t tester, s *Snapshot) {
 	}
 }
 
-func checkTaskTotals(t tester, s *Snapshot, rooms map[key]Room) {
-	residents, presence, tallies := make(map[key]uint64), make(map[key]Presence), make(map[key]Tally)
+func checkTaskTotals(t tester, s *Snapshot, rooms map[key]NodeResources) {
+	residents, presence, tallies := make(map[key]uint64), make(map[key]NodeCounts), make(map[key]TaskCounts)
 	holders, held := make(map[name]uint64), make(map[name]int64)
 	for task := range s.tasks.values() {
 		node, on, of := key{a: task.Node}, key{a: task.Service, b: task.Node}, key{task.Service, uint64(task.Iteration), uint64(task.Revision)}
@@ -278,7 +278,7 @@ func checkTaskTotals(t tester, s *Snapshot, rooms map[key]Room) {
 			room.Used, room.Tasks = room.Used.Plus(heldBy(task)), room.Tasks+1
 			present.Live++
 			present.Staying += count(task.Desired != desireStop)
-			tally.Resting += count(task.Desired == desireHold)
+			tally.HeldOnNode += count(task.Desired == desireHold)
 			tally.Live++
 			tally.Stopping += count(task.Desired == desireStop)
 			tally.Running += count(task.Desired != desireStop && task.State == taskRunning)
@@ -289,8 +289,8 @@ func checkTaskTotals(t tester, s *Snapshot, rooms map[key]Room) {
 			}
 		case !task.Ended():
 			tally.Unplaced++
-			tally.Held += count(task.Desired == desireHold)
-			tally.First += count(!task.Replacement)
+			tally.HeldUnplaced += count(task.Desired == desireHold)
+			tally.FirstInSlot += count(!task.Replacement)
 			tally.Successors += count(task.Handover.GetPredecessor() != nil)
 		}
 		rooms[node], presence[on], tallies[of] = room, present, tally

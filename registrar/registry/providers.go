@@ -88,7 +88,7 @@ func (w *Writer) retire(provider *plumbing.Provider) (lost int) {
 		}
 	}
 	w.forgetGlobalSlots(provider.Id)
-	if w.live.Room(provider.Id).Tasks == 0 {
+	if w.live.NodeResources(provider.Id).Tasks == 0 {
 		w.providers.delete(provider)
 		return lost
 	}
@@ -115,7 +115,7 @@ func (s *Snapshot) checkUnclaimed(pool string) *messages.Failure {
 			return messages.Failf(conflict, "pool %s is claimed by %s in namespace %s: remove that first", pool, service.Name, service.Namespace)
 		}
 	}
-	if held := s.Held(pool); held > 0 {
+	if held := s.HeldCount(pool); held > 0 {
 		return messages.Failf(conflict, "pool %s is still held by %s: try again when they have ended", pool, units.Count(held, "task"))
 	}
 	return nil

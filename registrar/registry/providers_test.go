@@ -7,12 +7,12 @@ func TestLostNodeLosesItsTasksAndMayReturn(t *testing.T) {
 	f.apply("j", job, `resources {cpu_millis: 1000}`)
 	f.start("j", 0)
 	f.do(`mark_unreachable: 1`)
-	equal(t, "held until the task is declared lost", f.Room(1).Used, Amount{CPU: 1000})
+	equal(t, "held until the task is declared lost", f.NodeResources(1).Used, Amount{CPU: 1000})
 	f.do(`mark_unreachable: 1`)
 	equal(t, "marking it again wrote", f.wrote, false)
 	f.do(`evict {node: 1 lose %s}`, ref(f.task("j", 0)))
 	equal(t, "the task", f.task("j", 0).State, taskLost)
-	equal(t, "held", f.Room(1).Used, Amount{})
+	equal(t, "held", f.NodeResources(1).Used, Amount{})
 
 	equal(t, "its ID on return", f.register("n1"), 1)
 	f.report("j", 0, "SUCCEEDED")
@@ -62,7 +62,7 @@ func TestGlobalServiceForgetsARemovedNode(t *testing.T) {
 	f.run("s", "FAILED", 1)
 	f.run("j", "FAILED", 1)
 	f.do(`remove_provider: 1`)
-	equal(t, "the service's trouble", f.service("s").Hopeless(), "")
+	equal(t, "the service's trouble", f.service("s").StuckReason(), "")
 	equal(t, "its attempts", f.Attempts(1, 1), nil)
 	equal(t, "the job's failures", f.service("j").Failed, 1)
 }

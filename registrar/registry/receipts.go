@@ -40,7 +40,7 @@ func (w *Writer) once(request request, outcome *plumbing.Outcome, write func() *
 	default:
 		w.undo()
 		// Text that is not UTF-8 would fail the whole batch, and a part of a long one would keep all of it in memory.
-		text := units.Clip(failure.Message, maxRefusalBytes)
+		text := units.Truncate(failure.Message, maxRefusalBytes)
 		failure = &messages.Failure{Code: failure.Code, Message: strings.Clone(text)}
 		w.putReceipt(&plumbing.Receipt{RequestId: id, At: w.now, Failure: failure})
 		w.keep()

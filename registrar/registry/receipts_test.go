@@ -89,7 +89,7 @@ func TestReceiptsAreBounded(t *testing.T) {
 	for i := range maxReceipts {
 		full.Receipts = append(full.Receipts, &plumbing.Receipt{RequestId: fmt.Sprintf("%06d", i), At: f.now.UnixNano() - maxReceipts + int64(i)})
 	}
-	f.writer.Restore(&plumbing.Effects{Put: full})
+	f.writer.Replay(&plumbing.Effects{Put: full})
 	f.do(rerunOnce, "one more")
 	equal(t, "receipts", f.receipts.len(), maxReceipts)
 	equal(t, "the oldest left", f.receiptAges.first().RequestId, "000001")

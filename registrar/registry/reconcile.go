@@ -20,7 +20,7 @@ func (w *Writer) reconcile(pass *plumbing.Reconcile) *messages.Failure {
 		return messages.Failf(stale, "%s has changed since generation %d", service.Name, pass.Generation)
 	}
 
-	standing := w.live.Standing(service.Id)
+	standing := w.live.ServiceView(service.Id)
 	if pass.Tick != 0 {
 		return w.tick(standing, pass.Tick)
 	}
@@ -39,7 +39,7 @@ func (w *Writer) reconcile(pass *plumbing.Reconcile) *messages.Failure {
 	for _, ref := range pass.Refresh {
 		w.refresh(standing, w.task(service, ref))
 	}
-	for _, ref := range pass.Relieve {
+	for _, ref := range pass.TakeOver {
 		if task := w.task(service, ref); task != nil && task.Serving() {
 			w.relieve(task)
 		}
@@ -47,25 +47,25 @@ func (w *Writer) reconcile(pass *plumbing.Reconcile) *messages.Failure {
 	for _, halt := range pass.Replace {
 		w.replace(standing, halt)
 	}
-	for _, ref := range pass.Unstart {
-		w.unstart(w.live.Standing(service.Id), w.task(service, ref))
+	for _, ref := range pass.StopAndHold {
+		w.unstart(w.live.ServiceView(service.Id), w.task(service, ref))
 	}
 	for _, ref := range pass.Prune {
 		if task := w.task(service, ref); task.GetState().Ended() {
 			w.tasks.delete(task)
 		}
 	}
-	if failure := w.create(w.live.Standing(service.Id), pass.Create); failure != nil {
+	if failure := w.create(w.live.ServiceView(service.Id), pass.Create); failure != nil {
 		return failure
 	}
-	if pass.EndProbation && w.live.Standing(service.Id).Complete() {
+	if pass.EndProbation && w.live.ServiceView(service.Id).Complete() {
 		w.setProbation(service.Id, false)
 	}
 	if pass.EndRollout {
-		w.endRollout(w.live.Standing(service.Id))
+		w.endRollout(w.live.ServiceView(service.Id))
 	}
 	for _, halt := range pass.Overdue {
-		w.overdue(w.live.Standing(service.Id), halt)
+		w.overdue(w.live.ServiceView(service.Id), halt)
 	}
 	w.pruneRevisions(w.live.Service(service.Id))
 
@@ -73,18 +73,18 @@ func (w *Writer) reconcile(pass *plumbing.Reconcile) *messages.Failure {
 	case pass.Purge:
 		return w.purge(service)
 	case pass.Conclude:
-		return w.conclude(w.live.Standing(service.Id))
+		return w.conclude(w.live.ServiceView(service.Id))
 	}
 	return nil
 }
 
-// SlotRemoved is the reason to stop a task whose service no longer has its slot.
-const SlotRemoved = "its slot was removed"
+// ReasonSlotRemoved is the reason to stop a task whose service no longer has its slot.
+const ReasonSlotRemoved = "its slot was removed"
 
 // regainedSlot reports whether a global task has been placed since a reconciler found its node closed to it.
 // Nodes change within a generation, and a task that is on one is the evictor's to stop.
-func (v *Standing) regainedSlot(task *messages.Task, reason string) bool {
-	return reason == SlotRemoved && v.Spec.IsGlobal() && task.GetNode() != 0
+func (v *ServiceView) regainedSlot(task *messages.Task, reason string) bool {
+	return reason == ReasonSlotRemoved && v.Spec.IsGlobal() && task.GetNode() != 0
 }
 
 // task finds a task among the service's own.
@@ -110,15 +110,15 @@ func (w *Writer) stopTask(task *messages.Task, reason string) {
 	}
 }
 
-func (w *Writer) create(service *Standing, slots []uint64) *messages.Failure {
+func (w *Writer) create(service *ServiceView, slots []uint64) *messages.Failure {
 	switch {
 	case len(slots) == 0:
 		return nil
-	case !service.Starting():
+	case !service.MayStartTasks():
 		return messages.Failf(stale, "%s starts no more tasks", service.Name)
 	case service.Spec.Gang && (service.All.Active() > 0 || uint64(len(slots)) != service.Slots):
 		return messages.Failf(stale, "%s is a gang, whose tasks are created together once the last have ended", service.Name)
-	case int64(len(slots)) > service.Headroom():
+	case int64(len(slots)) > service.ConcurrencyLeft():
 		return messages.Failf(stale, "%s would exceed its concurrency of %d", service.Name, service.Spec.Concurrency)
 	}
 	for _, slot := range slots {
@@ -138,7 +138,7 @@ func (w *Writer) create(service *Standing, slots []uint64) *messages.Failure {
 }
 
 // newTask returns the next task of a slot that has none.
-func (w *Writer) newTask(service *Standing, slot uint64) *messages.Task {
+func (w *Writer) newTask(service *ServiceView, slot uint64) *messages.Task {
 	attempts := w.live.Attempts(service.Id, slot)
 	if revision := service.earlierRevisionFor(attempts); revision != 0 {
 		return w.taskOf(service, slot, revision, attempts.EarlierIteration)
@@ -147,7 +147,7 @@ func (w *Writer) newTask(service *Standing, slot uint64) *messages.Task {
 }
 
 // presentTask returns a task that is up to date. What its slot's earlier tasks have spent is not held against it.
-func (w *Writer) presentTask(service *Standing, slot uint64) *messages.Task {
+func (w *Writer) presentTask(service *ServiceView, slot uint64) *messages.Task {
 	attempts := w.live.Attempts(service.Id, slot)
 	followsEarlier := attempts.GetEarlierRevision() != 0
 	if followsEarlier {
@@ -158,11 +158,11 @@ func (w *Writer) presentTask(service *Standing, slot uint64) *messages.Task {
 	return task
 }
 
-func (w *Writer) taskOf(service *Standing, slot uint64, revision, iteration uint32) *messages.Task {
+func (w *Writer) taskOf(service *ServiceView, slot uint64, revision, iteration uint32) *messages.Task {
 	attempts := w.live.Attempts(service.Id, slot)
 	task := &messages.Task{
 		Service: service.Id, Slot: slot, Id: issue(&w.editMeta().LastTask), Revision: revision, Iteration: iteration,
-		Attempt: attempts.GetRuns() + 1, Replacement: attempts != nil || service.Restoring(),
+		Attempt: attempts.GetRuns() + 1, Replacement: attempts != nil || service.IsRollback(),
 		State: taskNew, Desired: desireRun, CreatedAt: w.now,
 	}
 	if service.Spec.Itemised {
@@ -174,18 +174,18 @@ func (w *Writer) taskOf(service *Standing, slot uint64, revision, iteration uint
 	return task
 }
 
-func (w *Writer) conclude(job *Standing) *messages.Failure {
+func (w *Writer) conclude(job *ServiceView) *messages.Failure {
 	if job.Outcome != noOutcome {
 		return nil
 	}
 	next := proto.CloneOf(job.Service)
-	next.Outcome, next.EndedAt = job.Conclusion(), w.now
+	next.Outcome, next.EndedAt = job.FinalOutcome(), w.now
 	took := units.Duration(time.Duration(w.now - job.StartedAt))
 	switch next.Outcome {
 	case succeeded:
 		w.event("job.succeeded", job.Namespace, job.Name, "%s in %s", units.Count(uint64(job.Succeeded), "slot"), took)
 	case failed:
-		w.event("job.failed", job.Namespace, job.Name, "%d failed, %d succeeded and %d not run, in %s", job.Failed, job.Succeeded, job.Open(), took)
+		w.event("job.failed", job.Namespace, job.Name, "%d failed, %d succeeded and %d not run, in %s", job.Failed, job.Succeeded, job.OpenSlotCount(), took)
 	default:
 		return messages.Failf(stale, "%s has not ended", job.Name)
 	}
@@ -205,7 +205,7 @@ func (w *Writer) purge(service *plumbing.Service) *messages.Failure {
 	for _, revision := range slices.Collect(under(w.live.revisions, key{a: service.Id})) {
 		w.deleteRevision(revision)
 	}
-	w.musters.delete(w.live.Muster(service.Id))
+	w.musters.delete(w.live.GangPlacement(service.Id))
 	w.services.delete(service)
 	return nil
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Replaced is the reason of a task that does not run what its service's template says.
-const Replaced = "it was replaced"
+// ReasonReplaced is the reason of a task that does not run what its service's template says.
+const ReasonReplaced = "it was replaced"
 
 // sameWork reports whether a change leaves a job its successes, or a service its tasks. A field of the
 // template that is not named here is part of what runs.
@@ -47,11 +47,11 @@ func probeOf(check *messages.HealthCheck) *messages.HealthCheck {
 	return &messages.HealthCheck{Probe: check.GetProbe(), Port: check.GetPort()}
 }
 
-// Obstacle says why a live task cannot be brought up to date as it runs, or returns nothing. One of an
+// ReplaceReason says why a live task cannot be brought up to date as it runs, or returns nothing. One of an
 // earlier iteration can be, once a change has been taken back.
-func (v *Standing) Obstacle(task *messages.Task) string {
+func (v *ServiceView) ReplaceReason(task *messages.Task) string {
 	if task.Iteration < v.OldestKept || task.Iteration != v.Iteration && (v.Spec.IsJob() || v.Spec.Gang) {
-		return Replaced
+		return ReasonReplaced
 	}
 	if task.Revision == v.TemplateRevision {
 		return ""
@@ -59,20 +59,20 @@ func (v *Standing) Obstacle(task *messages.Task) string {
 	if v.compared != task.Revision {
 		v.compared, v.difference = task.Revision, difference(v.templateOf(task), v.Spec)
 	}
-	if v.difference == "" && !v.snapshot.Room(task.Node).Free().Covers(AmountOf(v.Spec.Template.Resources).Minus(heldBy(task))) {
+	if v.difference == "" && !v.snapshot.NodeResources(task.Node).Free().Covers(AmountOf(v.Spec.Template.Resources).Minus(heldBy(task))) {
 		return "its node has no room for its new resources"
 	}
 	return v.difference
 }
 
-func (v *Standing) templateOf(task *messages.Task) *messages.TaskTemplate {
+func (v *ServiceView) templateOf(task *messages.Task) *messages.TaskTemplate {
 	return v.snapshot.Revision(task.Service, task.Revision).GetSpec().GetTemplate()
 }
 
 func difference(was *messages.TaskTemplate, spec *messages.ServiceSpec) string {
 	switch next := spec.Template; {
 	case !sameWork(was, next, spec.IsJob()) || !slices.Equal(next.Claims, was.Claims) || next.Leased != was.Leased:
-		return Replaced
+		return ReasonReplaced
 	case !maps.Equal(next.Resources.DeviceMillis, was.Resources.DeviceMillis) || !was.SamePorts(next):
 		return "it cannot take on other devices or ports as it runs"
 	case was.Leased && next.Stop.Grace.AsDuration() < was.Stop.Grace.AsDuration():
@@ -89,13 +89,13 @@ func difference(was *messages.TaskTemplate, spec *messages.ServiceSpec) string {
 func tighter(was, next int64) bool { return next != 0 && (was == 0 || next < was) }
 
 // UpToDate reports whether a task is of the service's iteration and template.
-func (v *Standing) UpToDate(task *messages.Task) bool {
+func (v *ServiceView) UpToDate(task *messages.Task) bool {
 	return task.Iteration == v.Iteration && task.Revision == v.TemplateRevision
 }
 
 // refresh brings a live task up to date, if that can be done as it runs.
-func (w *Writer) refresh(service *Standing, task *messages.Task) {
-	if task == nil || !task.Staying() || service.UpToDate(task) || service.Obstacle(task) != "" {
+func (w *Writer) refresh(service *ServiceView, task *messages.Task) {
+	if task == nil || !task.Staying() || service.UpToDate(task) || service.ReplaceReason(task) != "" {
 		return
 	}
 	next, need := task.Edit(), AmountOf(service.Spec.Template.Resources)
@@ -103,7 +103,7 @@ func (w *Writer) refresh(service *Standing, task *messages.Task) {
 	next.CpuMillis, next.MemoryBytes = need.CPU, need.Memory
 	w.tasks.put(next)
 	// A successor that an earlier change began is now one of this update.
-	if halt := next.Handover.GetPredecessor(); halt != nil && halt.Reason != DrainReason {
+	if halt := next.Handover.GetPredecessor(); halt != nil && halt.Reason != ReasonDraining {
 		w.tryFirst(next)
 	}
 }

@@ -46,9 +46,9 @@ func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
 		if !survived(task) || gangs[task.Service] {
 			continue
 		}
-		service := w.live.Standing(task.Service)
+		service := w.live.ServiceView(task.Service)
 		switch {
-		case !service.Starting() || service.Spec.Loaded:
+		case !service.MayStartTasks() || service.Spec.Loaded:
 		case service.Spec.Gang:
 			gangs[service.Id] = true
 			count += w.reinstateGang(service, survived)
@@ -64,7 +64,7 @@ func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
 }
 
 // wantsBack reports whether a lost task would still be wanted, and nothing has taken its place.
-func (v *Standing) wantsBack(task *messages.Task) bool {
+func (v *ServiceView) wantsBack(task *messages.Task) bool {
 	s := v.snapshot
 	switch {
 	case task.Desired != desireRun || s.SlotOutcome(v.Id, task.Slot) != noOutcome:
@@ -93,7 +93,7 @@ func (s *Snapshot) slotTasks(service, slot uint64) (tasks []*messages.Task) {
 
 // canHoldAgain reports whether all that some lost tasks of one node had is still there, and free.
 func (s *Snapshot) canHoldAgain(tasks ...*messages.Task) bool {
-	room, granted := s.Room(tasks[0].Node), make(map[string]uint64)
+	room, granted := s.NodeResources(tasks[0].Node), make(map[string]uint64)
 	for _, task := range tasks {
 		spec := s.Revision(task.Service, task.Revision).GetSpec()
 		if spec == nil || !room.hasRoomFor(task) || !s.keepsVolumes(task, spec) {
@@ -107,7 +107,7 @@ func (s *Snapshot) canHoldAgain(tasks ...*messages.Task) bool {
 				return false
 			}
 			granted[grant.Pool]++
-			if s.Held(grant.Pool)+granted[grant.Pool] > pool.Size() {
+			if s.HeldCount(grant.Pool)+granted[grant.Pool] > pool.Size() {
 				return false
 			}
 		}
@@ -116,7 +116,7 @@ func (s *Snapshot) canHoldAgain(tasks ...*messages.Task) bool {
 }
 
 // hasRoomFor reports whether a task's CPU and memory, and the very devices and ports that it had, are free.
-func (r *Room) hasRoomFor(task *messages.Task) bool {
+func (r *NodeResources) hasRoomFor(task *messages.Task) bool {
 	for _, grant := range task.Devices {
 		free := r.FreeDevices(grant.Kind, nil)
 		if int(grant.Index) >= len(free) || free[grant.Index] < grant.Millis {
@@ -134,7 +134,7 @@ func (s *Snapshot) keepsVolumes(task *messages.Task, spec *messages.ServiceSpec)
 }
 
 // reinstate makes a lost task live, in place of the replacement that waits for a node.
-func (w *Writer) reinstate(service *Standing, lost *messages.Task) {
+func (w *Writer) reinstate(service *ServiceView, lost *messages.Task) {
 	for _, waiting := range w.live.slotTasks(lost.Service, lost.Slot) {
 		if !waiting.Ended() {
 			w.tasks.delete(waiting)
@@ -149,7 +149,7 @@ func (w *Writer) reinstate(service *Standing, lost *messages.Task) {
 	}
 	w.tasks.put(task)
 
-	if service.Spec.Concurrency > 0 && w.live.Standing(service.Id).Headroom() < 0 {
+	if service.Spec.Concurrency > 0 && w.live.ServiceView(service.Id).ConcurrencyLeft() < 0 {
 		w.deleteOneUnplaced(service.Id)
 	}
 }
@@ -176,7 +176,7 @@ func (s *Snapshot) stateBeforeLoss(task *messages.Task) messages.TaskState {
 }
 
 // reinstateGang reinstates all the members that have not succeeded, or none. It returns how many.
-func (w *Writer) reinstateGang(gang *Standing, survived func(*messages.Task) bool) int {
+func (w *Writer) reinstateGang(gang *ServiceView, survived func(*messages.Task) bool) int {
 	var round, lost []*messages.Task
 	for slot := range gang.Slots {
 		placed := slices.DeleteFunc(w.live.slotTasks(gang.Id, slot), (*messages.Task).Placeable)
@@ -209,7 +209,7 @@ func (w *Writer) reinstateGang(gang *Standing, survived func(*messages.Task) boo
 	for _, member := range lost {
 		w.reinstate(gang, member)
 	}
-	muster := proto.CloneOf(w.live.Muster(gang.Id))
+	muster := proto.CloneOf(w.live.GangPlacement(gang.Id))
 	muster.Broken = false
 	w.musters.put(muster)
 	return len(lost)

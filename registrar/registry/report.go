@@ -54,7 +54,7 @@ func tellsOfProgress(task *messages.Task, status *messages.TaskStatus) bool {
 }
 
 func reasonOf(status *messages.TaskStatus) string {
-	return units.Clip(status.Reason, maxReasonBytes)
+	return units.Truncate(status.Reason, maxReasonBytes)
 }
 
 // observe raises a task's state. If that ends it, its slot is settled in the same change, so that
@@ -95,7 +95,8 @@ func (w *Writer) noteHealth(old, task *messages.Task, status *messages.TaskStatu
 		task.Health = messages.Health_HEALTH_STARTING
 	}
 	if tellsOfHealth(task, status) {
-		if task.Health = status.Health; task.Staying() {
+		task.Health = status.Health
+		if task.Staying() {
 			task.Reason = reasonOf(status)
 		}
 	}
@@ -107,7 +108,7 @@ func (w *Writer) noteHealth(old, task *messages.Task, status *messages.TaskStatu
 
 // settle records what an ended task means for its slot.
 func (w *Writer) settle(task *messages.Task) {
-	service := w.live.Standing(task.Service)
+	service := w.live.ServiceView(task.Service)
 	// A job's slots beyond its count are settled too, since scaling up brings them back.
 	counted := service.HasSlot(task.Slot) || service.Spec.IsJob() && !service.Spec.Itemised
 	if task.Iteration != service.Iteration {
@@ -140,20 +141,20 @@ func (w *Writer) settle(task *messages.Task) {
 		w.didNotTakeOver(service, task)
 	}
 	if failsUpdate && !service.carriesOn() {
-		w.failRollout(w.live.Standing(task.Service), causeOf(task))
+		w.failRollout(w.live.ServiceView(task.Service), causeOf(task))
 	}
 }
 
 // finishedBy reports whether a task's end is a success that calls for no other task.
-func (v *Standing) finishedBy(task *messages.Task) bool {
+func (v *ServiceView) finishedBy(task *messages.Task) bool {
 	return task.State == taskSucceeded && v.Spec.Restart.Condition != messages.RestartCondition_RESTART_CONDITION_ANY
 }
 
-func (w *Writer) settleSlot(service *Standing, task *messages.Task) {
+func (w *Writer) settleSlot(service *ServiceView, task *messages.Task) {
 	stored := w.live.Attempts(task.Service, task.Slot)
 	switch {
 	case w.live.SlotOutcome(task.Service, task.Slot) != noOutcome:
-	case task.State == taskStopped && task.Desired == desireStop && w.live.Room(task.Node).Ready:
+	case task.State == taskStopped && task.Desired == desireStop && w.live.NodeResources(task.Node).Schedulable:
 	case task.State == taskStopped || task.State == taskLost:
 		// No attempt is spent, but the next task is a restart, which `after` does not hold up.
 		if stored == nil && task.StartedAt != 0 {
@@ -167,7 +168,7 @@ func (w *Writer) settleSlot(service *Standing, task *messages.Task) {
 	}
 }
 
-func (w *Writer) spend(service *Standing, task *messages.Task, stored *plumbing.Attempts) {
+func (w *Writer) spend(service *ServiceView, task *messages.Task, stored *plumbing.Attempts) {
 	policy := service.Spec.Restart
 	attempts := cmp.Or(proto.CloneOf(stored), &plumbing.Attempts{Service: task.Service, Slot: task.Slot})
 	final := w.countAttempt(policy, task, attempts)

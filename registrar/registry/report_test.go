@@ -65,7 +65,7 @@ func TestWhatAnEndMeansForItsSlot(t *testing.T) {
 				f.now = f.now.Add(time.Minute)
 			}
 			f.expectSlots("x", test.want)
-			equal(t, "resources held", f.Room(1).Used, Amount{})
+			equal(t, "resources held", f.NodeResources(1).Used, Amount{})
 
 			f.reconcile("x", `prune %s`, ref(f.task("x", 0)))
 			f.expectSlots("x", test.want)

@@ -51,7 +51,7 @@ func asScaled(spec, like *messages.ServiceSpec) *messages.ServiceSpec {
 
 // markFailed stores whether the revisions that an update leads to have failed. A restart or an automatic
 // rollback leads to none.
-func (w *Writer) markFailed(service *Standing, failed bool) {
+func (w *Writer) markFailed(service *ServiceView, failed bool) {
 	if service.Rollout.Undone() || service.TemplateRevision <= service.Rollout.GetFrom() {
 		return
 	}
@@ -65,7 +65,7 @@ func (w *Writer) markFailed(service *Standing, failed bool) {
 }
 
 // lastGood returns the revision that a rollback goes to unless it names one, or zero.
-func (v *Standing) lastGood() uint32 {
+func (v *ServiceView) lastGood() uint32 {
 	if from := v.Rollout.GetFrom(); from != 0 && v.Rollout.State != rolledBack {
 		return from
 	}
@@ -83,7 +83,7 @@ func (v *Standing) lastGood() uint32 {
 }
 
 // restorable returns the spec that a service would have after a rollback to a revision.
-func (s *Snapshot) restorable(service *Standing, number uint32) (*messages.ServiceSpec, *messages.Failure) {
+func (s *Snapshot) restorable(service *ServiceView, number uint32) (*messages.ServiceSpec, *messages.Failure) {
 	revision := s.Revision(service.Id, number)
 	if revision == nil {
 		return nil, messages.Failf(notFound, "%s has no revision %d: troupe revisions lists those that it has kept", service.Name, number)
@@ -99,8 +99,9 @@ func (s *Snapshot) restorable(service *Standing, number uint32) (*messages.Servi
 	return spec, cmp.Or(s.checkSecretsOf(revision), s.checkHiddenData(spec), s.checkReferences([]*messages.ServiceSpec{spec}))
 }
 
-func (w *Writer) rollBack(was *Standing, number uint32, by string) (*messages.Change, *messages.Failure) {
-	if number = cmp.Or(number, was.lastGood()); number == 0 {
+func (w *Writer) rollBack(was *ServiceView, number uint32, by string) (*messages.Change, *messages.Failure) {
+	number = cmp.Or(number, was.lastGood())
+	if number == 0 {
 		return nil, messages.Failf(conflict, "%s has no earlier revision to go back to", was.Name)
 	}
 	spec, failure := w.live.restorable(was, number)
@@ -126,7 +127,7 @@ func (w *Writer) rollBack(was *Standing, number uint32, by string) (*messages.Ch
 
 // restore stores the spec of an earlier revision. If that is the one that an update began from, the tasks
 // that the update has not reached are kept.
-func (w *Writer) restore(was *Standing, spec *messages.ServiceSpec, revision *messages.Revision) *messages.Change {
+func (w *Writer) restore(was *ServiceView, spec *messages.ServiceSpec, revision *messages.Revision) *messages.Change {
 	if was.Rollout.GetFrom() == revision.Restores && was.OldestKept != was.Rollout.FromOldestKept {
 		service := proto.CloneOf(was.Service)
 		service.OldestKept = was.Rollout.FromOldestKept

@@ -22,7 +22,7 @@ const (
 // reviewRollout begins or ends a rollout as a user's change calls for. The service is the caller's own copy,
 // and has yet to be stored.
 func (w *Writer) reviewRollout(service *plumbing.Service, spec *messages.ServiceSpec) {
-	was := w.live.Standing(service.Id)
+	was := w.live.ServiceView(service.Id)
 	if was == nil || spec.IsJob() {
 		return
 	}
@@ -55,14 +55,14 @@ func (w *Writer) reviewRollout(service *plumbing.Service, spec *messages.Service
 }
 
 // carriesOn reports whether the update that is under way goes on past a failure.
-func (v *Standing) carriesOn() bool {
+func (v *ServiceView) carriesOn() bool {
 	failing := v.Spec.Update.Failing()
 	return v.Rollout.GetState() == updating && (failing == messages.UpdateFailure_UPDATE_FAILURE_CONTINUE ||
 		failing == messages.UpdateFailure_UPDATE_FAILURE_ROLLBACK && v.Rollout.From == 0)
 }
 
 // failRollout rolls an update back, or pauses it if that is its policy or cannot be done.
-func (w *Writer) failRollout(was *Standing, cause string) {
+func (w *Writer) failRollout(was *ServiceView, cause string) {
 	rollout := proto.CloneOf(was.Rollout)
 	rollout.State, rollout.Reason = paused, cause
 	switch {
@@ -94,7 +94,7 @@ func resume(service *plumbing.Service) {
 }
 
 // endRollout is passed over unless every task is of this iteration.
-func (w *Writer) endRollout(was *Standing) {
+func (w *Writer) endRollout(was *ServiceView) {
 	if was.Rollout == nil || was.Rollout.State == rolledBack || was.All.Live > was.Current.Live {
 		return
 	}
@@ -109,8 +109,8 @@ func (w *Writer) endRollout(was *Standing) {
 	w.services.put(service)
 }
 
-// Setback says how the service's last update failed, or returns nothing.
-func (v *Standing) Setback() string {
+// RolloutFailure says how the service's last update failed, or returns nothing.
+func (v *ServiceView) RolloutFailure() string {
 	switch r := v.Rollout; r.GetState() {
 	case paused:
 		return fmt.Sprintf("has paused its update to revision %d: %s", r.To, r.Reason)
@@ -122,8 +122,8 @@ func (v *Standing) Setback() string {
 	return ""
 }
 
-// Restoring reports whether the template is one that a rollback has brought back, which `after` does not hold up.
-func (v *Standing) Restoring() bool {
+// IsRollback reports whether the template is one that a rollback has brought back, which `after` does not hold up.
+func (v *ServiceView) IsRollback() bool {
 	return v.Rollout.Undone() || v.Rollout != nil && v.snapshot.Revision(v.Id, v.TemplateRevision).GetRestores() != 0
 }
 

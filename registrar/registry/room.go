@@ -29,27 +29,27 @@ func (a Amount) Covers(need Amount) bool {
 	return (need.CPU <= 0 || need.CPU <= a.CPU) && (need.Memory <= 0 || need.Memory <= a.Memory)
 }
 
-// Room is a node and what its live tasks hold.
-type Room struct {
-	// Node is nil if there is no such node.
-	Node *plumbing.Provider
+// NodeResources is a node and what its live tasks hold.
+type NodeResources struct {
+	// Provider is nil if there is no such node.
+	Provider *plumbing.Provider
 	// ID repeats the node's, which a survey of all nodes would wait for memory to tell.
 	ID uint64
-	// Present is set while its agent answers, and Ready if it is not draining either.
-	Present, Ready bool
+	// Reachable is set while its agent answers, and Ready if it is not draining either.
+	Reachable, Schedulable bool
 	// processes repeats whether it runs them, for the same reason.
-	processes   bool
-	Total, Used Amount
-	Tasks       int64
-	Fixtures    *Fixtures
+	processes       bool
+	Total, Used     Amount
+	Tasks           int64
+	DevicesAndPorts *DevicesAndPorts
 }
 
-func (r *Room) runs(driver string) bool {
-	return r.processes && driver == messages.ProcessDriver || r.Node.GetNode().Runs(driver)
+func (r *NodeResources) runs(driver string) bool {
+	return r.processes && driver == messages.ProcessDriver || r.Provider.GetNode().Runs(driver)
 }
 
 // Free is what no live task holds.
-func (r Room) Free() Amount { return r.Total.Minus(r.Used) }
+func (r NodeResources) Free() Amount { return r.Total.Minus(r.Used) }
 
 // DeviceNeed is whole devices of one kind, or below 1,000 a share of one.
 type DeviceNeed struct {
@@ -75,38 +75,38 @@ func NeedOf(template *messages.TaskTemplate) Need {
 	return need
 }
 
-// Take counts one more task, with the devices that were chosen for it.
-func (r *Room) Take(need Need, devices []*messages.DeviceGrant) {
+// Allocate counts one more task, with the devices that were chosen for it.
+func (r *NodeResources) Allocate(need Need, devices []*messages.DeviceGrant) {
 	r.Used, r.Tasks = r.Used.Plus(need.Amount), r.Tasks+1
-	r.Fixtures = r.Fixtures.plus(devices, need.Ports, 1)
+	r.DevicesAndPorts = r.DevicesAndPorts.plus(devices, need.Ports, 1)
 }
 
 // count adds what a task holds, or with a sign of -1 takes it away.
-func (r *Room) count(task *messages.Task, sign int64) {
+func (r *NodeResources) count(task *messages.Task, sign int64) {
 	r.Used.CPU += sign * task.CpuMillis
 	r.Used.Memory += sign * task.MemoryBytes
 	r.Tasks += sign
-	r.Fixtures = r.Fixtures.plus(task.Devices, task.Ports, sign)
+	r.DevicesAndPorts = r.DevicesAndPorts.plus(task.Devices, task.Ports, sign)
 }
 
-// Presence counts a service's tasks on one node.
-type Presence struct {
+// NodeCounts counts a service's tasks on one node.
+type NodeCounts struct {
 	// Staying leaves out the live tasks that were told to stop, and Records includes those that have ended.
 	Staying, Live, Records int64
 }
 
-// Room returns a node's room.
-func (s *Snapshot) Room(node uint64) Room { return s.rooms.get(key{a: node}) }
+// NodeResources returns a node's room.
+func (s *Snapshot) NodeResources(node uint64) NodeResources { return s.rooms.get(key{a: node}) }
 
-// Nodes returns how many nodes there are.
-func (s *Snapshot) Nodes() int { return s.rooms.len() }
+// NodeCount returns how many nodes there are.
+func (s *Snapshot) NodeCount() int { return s.rooms.len() }
 
-// Rooms visits the room of every node, by ID.
-func (s *Snapshot) Rooms() iter.Seq[Room] { return s.rooms.values() }
+// AllNodeResources visits the room of every node, by ID.
+func (s *Snapshot) AllNodeResources() iter.Seq[NodeResources] { return s.rooms.values() }
 
-// Presence visits the nodes that have a record of the service's tasks, by ID.
-func (s *Snapshot) Presence(service uint64) iter.Seq2[uint64, Presence] {
-	return func(yield func(uint64, Presence) bool) {
+// CountsByNode visits the nodes that have a record of the service's tasks, by ID.
+func (s *Snapshot) CountsByNode(service uint64) iter.Seq2[uint64, NodeCounts] {
+	return func(yield func(uint64, NodeCounts) bool) {
 		for at, presence := range s.presence.from(key{a: service}) {
 			if at.a != service || !yield(at.b, presence) {
 				return
@@ -115,7 +115,7 @@ func (s *Snapshot) Presence(service uint64) iter.Seq2[uint64, Presence] {
 	}
 }
 
-// PresenceOn counts a service's tasks on one node.
-func (s *Snapshot) PresenceOn(service, node uint64) Presence {
+// CountsOn counts a service's tasks on one node.
+func (s *Snapshot) CountsOn(service, node uint64) NodeCounts {
 	return s.presence.get(key{a: service, b: node})
 }

@@ -39,7 +39,8 @@ func (r roster) without(departure resident) roster {
 		return roster{}
 	}
 	r = r.record(departure)
-	if r.residents--; r.entries > 4*r.residents {
+	r.residents--
+	if r.entries > 4*r.residents {
 		return rosterOf(r.list())
 	}
 	return r

@@ -27,7 +27,8 @@ func TestEveryRosterStaysAsItWas(t *testing.T) {
 			}
 			id, model := rapid.Uint64Range(1, 24).Draw(t, "task"), maps.Clone(models[from])
 			change := rosters[from].with
-			if model[id] = !model[id]; !model[id] {
+			model[id] = !model[id]
+			if !model[id] {
 				change = rosters[from].without
 				delete(model, id)
 			}

@@ -32,20 +32,20 @@ func (s *Snapshot) PortProblems(number uint32, protocol messages.Protocol) iter.
 	return func(yield func(*plumbing.Provider, string) bool) {
 		socket := socketKey(number, protocol)
 		for at, problem := range s.unbound.from(key{a: socket}) {
-			if room := s.Room(at.b); at.a != socket || room.Present && !yield(room.Node, problem.Reason) {
+			if room := s.NodeResources(at.b); at.a != socket || room.Reachable && !yield(room.Provider, problem.Reason) {
 				return
 			}
 		}
 	}
 }
 
-// Listed reports whether a task is an endpoint, if its service has a route.
-func (s *Snapshot) Listed(task *messages.Task) bool {
+// IsEndpoint reports whether a task is an endpoint, if its service has a route.
+func (s *Snapshot) IsEndpoint(task *messages.Task) bool {
 	if task == nil || len(task.Ports) == 0 || !task.Serving() {
 		return false
 	}
-	room := s.Room(task.Node)
-	return room.Present && !slices.Contains(room.Node.GetNode().GetForwarding().GetLeaving(), task.Id)
+	room := s.NodeResources(task.Node)
+	return room.Reachable && !slices.Contains(room.Provider.GetNode().GetForwarding().GetLeaving(), task.Id)
 }
 
 // Route returns how a service is found, or nil if it has no ports or no name.
@@ -56,7 +56,7 @@ func (s *Snapshot) Route(id uint64) *plumbing.Route {
 	}
 	route := &plumbing.Route{Service: id, Namespace: service.Namespace, Name: service.Name, Published: service.Published}
 	for task := range s.Tasks(id, 0) {
-		if s.Listed(task) {
+		if s.IsEndpoint(task) {
 			node := s.Provider(task.Node).GetNode()
 			route.Endpoints = append(route.Endpoints, &plumbing.Endpoint{
 				Task: task.Id, Slot: task.Slot, Node: task.Node, Ports: bare(task.Ports),
@@ -80,9 +80,9 @@ func bare(ports []*messages.Port) []*messages.Port {
 	return stripped
 }
 
-// Strangers returns the IDs that have been issued and are no node's.
-func (s *Snapshot) Strangers() *plumbing.Strangers {
-	strangers, next := &plumbing.Strangers{}, uint64(1)
+// RemovedNodes returns the IDs that have been issued and are no node's.
+func (s *Snapshot) RemovedNodes() *plumbing.RemovedNodes {
+	strangers, next := &plumbing.RemovedNodes{}, uint64(1)
 	for provider := range s.providers.values() {
 		if node := provider.GetNode(); node != nil && !node.Removed {
 			if provider.Id > next {
@@ -117,7 +117,8 @@ func (w *Writer) publish(grant *plumbing.Publish) *messages.Failure {
 		}
 	}
 	next := proto.CloneOf(service)
-	if next.Published = grant.Ports; !proto.Equal(service, next) {
+	next.Published = grant.Ports
+	if !proto.Equal(service, next) {
 		w.services.put(next)
 	}
 	return nil
@@ -137,7 +138,8 @@ func (w *Writer) setForwarding(news *plumbing.SetForwarding) *messages.Failure {
 		}
 	}
 	next := proto.CloneOf(old)
-	if next.GetNode().Forwarding = forwarding; proto.Equal(old, next) {
+	next.GetNode().Forwarding = forwarding
+	if proto.Equal(old, next) {
 		return nil
 	}
 	w.providers.put(next)

@@ -13,7 +13,7 @@ import (
 const scheduled = messages.ServiceState_SERVICE_STATE_SCHEDULED
 
 // NextTick returns when a job's schedule ticks next, which may have passed, or the zero time for never.
-func (v *Standing) NextTick() time.Time {
+func (v *ServiceView) NextTick() time.Time {
 	if v.Spec.Schedule == nil || v.Spec.Stopped || v.Removed {
 		return time.Time{}
 	}
@@ -22,7 +22,7 @@ func (v *Standing) NextTick() time.Time {
 
 // tick deals with all of a schedule's ticks up to a time. That is stored with the run that they begin, so no
 // leader can run one again, whatever its clock says.
-func (w *Writer) tick(job *Standing, through int64) *messages.Failure {
+func (w *Writer) tick(job *ServiceView, through int64) *messages.Failure {
 	due := job.NextTick()
 	if due.IsZero() || due.UnixNano() > through {
 		return messages.Failf(stale, "%s has no tick due", job.Name)
@@ -47,7 +47,8 @@ func (w *Writer) tick(job *Standing, through int64) *messages.Failure {
 
 // reshape begins a new iteration for slots that are no longer the same. A schedule's waits for its tick.
 func (w *Writer) reshape(service *plumbing.Service, spec *messages.ServiceSpec) {
-	if w.nextIteration(service); spec.Schedule != nil {
+	w.nextIteration(service)
+	if spec.Schedule != nil {
 		service.Outcome, service.StartedAt = scheduled, 0
 	}
 }

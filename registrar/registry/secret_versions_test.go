@@ -134,14 +134,14 @@ func TestARevisionThatRecordsNoVersionsIsLeftAloneAndCanBeGoneBackTo(t *testing.
 		revision.SecretVersions = nil
 		stored.Revisions = append(stored.Revisions, revision)
 	}
-	f.writer.Restore(&plumbing.Effects{Put: stored})
+	f.writer.Replay(&plumbing.Effects{Put: stored})
 
 	equal(t, "the same file", f.apply("web", "", withPassword), "unchanged")
 	equal(t, "its value", f.password("web"), "two")
 	f.setPassword("three")
 	f.act("web", "ROLLBACK")
 	equal(t, "after the rollback", f.password("web"), "two")
-	equal(t, "what keeps its task from staying", f.service("web").Obstacle(f.task("web", 0)), "")
+	equal(t, "what keeps its task from staying", f.service("web").ReplaceReason(f.task("web", 0)), "")
 }
 
 func TestAValueThatCannotBeAVariableIsRefusedWhereItWouldBeOne(t *testing.T) {

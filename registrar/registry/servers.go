@@ -54,7 +54,8 @@ func (w *Writer) registerServer(server *plumbing.Server) *messages.Failure {
 		}
 	}
 	next := proto.CloneOf(server)
-	if next.RemovedAt = 0; !proto.Equal(old, next) {
+	next.RemovedAt = 0
+	if !proto.Equal(old, next) {
 		w.servers.put(next)
 	}
 	if old.GetAddress() != next.Address {

@@ -10,7 +10,7 @@ const registerServer = `register_server {key: %q name: %q address: %q}`
 
 func TestServersRegisterMoveAndLeave(t *testing.T) {
 	f := newFixture(t)
-	f.writer.Claim("k1", "cluster")
+	f.writer.RecordWriter("k1", "cluster")
 	f.do(registerServer, "k1", "west", "w:1")
 	f.refuses(conflict, "last server", `remove_server {name: "west"}`)
 	f.do(registerServer, "k2", "east", "e:1")

@@ -6,20 +6,20 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Site is a node as it would be if some tasks came and others went. A copy can be changed without
+// ProjectedNode is a node as it would be if some tasks came and others went. A copy can be changed without
 // changing the original.
-type Site struct {
-	Room
+type ProjectedNode struct {
+	NodeResources
 	// guests lists the services of the tasks that come.
 	guests  guests
 	leavers []*messages.Task
 }
 
-// Admit adds so many tasks of a service, which hold the devices between them.
-func (s *Site) Admit(service uint64, need Need, tasks int, devices []*messages.DeviceGrant) {
+// AddTasks adds so many tasks of a service, which hold the devices between them.
+func (s *ProjectedNode) AddTasks(service uint64, need Need, tasks int, devices []*messages.DeviceGrant) {
 	s.Used.CPU, s.Used.Memory = s.Used.CPU+int64(tasks)*need.CPU, s.Used.Memory+int64(tasks)*need.Memory
 	s.Tasks += int64(tasks)
-	s.Fixtures = s.Fixtures.plus(devices, slices.Repeat(need.Ports, tasks), 1)
+	s.DevicesAndPorts = s.DevicesAndPorts.plus(devices, slices.Repeat(need.Ports, tasks), 1)
 	s.guests.add(service)
 }
 
@@ -44,24 +44,24 @@ func (g *guests) has(service uint64) bool {
 	return service != 0 && slices.Contains(g.few[:], service) || slices.Contains(g.more, service)
 }
 
-// Vacate takes away live tasks of the node.
-func (s *Site) Vacate(tasks ...*messages.Task) {
+// RemoveTasks takes away live tasks of the node.
+func (s *ProjectedNode) RemoveTasks(tasks ...*messages.Task) {
 	for _, task := range tasks {
 		s.count(task, -1)
 	}
 	s.leavers = append(slices.Clip(s.leavers), tasks...)
 }
 
-// Reprieve undoes the Vacate of a task.
-func (s *Site) Reprieve(task *messages.Task) {
+// RestoreTask undoes the Vacate of a task.
+func (s *ProjectedNode) RestoreTask(task *messages.Task) {
 	s.count(task, 1)
 	at := slices.Index(s.leavers, task)
 	s.leavers = slices.Concat(s.leavers[:at], s.leavers[at+1:])
 }
 
-// Hosts reports whether a service would have a task there that has not been told to stop.
-func (s *Snapshot) Hosts(site *Site, service uint64) bool {
-	staying := s.PresenceOn(service, site.ID).Staying
+// HasTaskOn reports whether a service would have a task there that has not been told to stop.
+func (s *Snapshot) HasTaskOn(site *ProjectedNode, service uint64) bool {
+	staying := s.CountsOn(service, site.ID).Staying
 	for _, task := range site.leavers {
 		staying -= count(task.Service == service && task.Staying())
 	}
@@ -83,16 +83,17 @@ func (g *group) has(service uint64) bool {
 }
 
 // tasksOn counts the group's tasks on a site, those that are stopping included.
-func (g *group) tasksOn(s *Snapshot, site *Site) (tasks int64) {
+func (g *group) tasksOn(s *Snapshot, site *ProjectedNode) (tasks int64) {
 	if len(g.members) == 0 {
 		return 0
 	}
 	const often = 8
 	// The writer's own snapshot has no version, and changes between one question and the next.
-	if g.asked++; g.asked == often && s.version != 0 {
+	g.asked++
+	if g.asked == often && s.version != 0 {
 		g.live = make(map[uint64]int64)
 		for _, service := range g.members {
-			for node, presence := range s.Presence(service) {
+			for node, presence := range s.CountsByNode(service) {
 				g.live[node] += presence.Live
 			}
 		}
@@ -101,7 +102,7 @@ func (g *group) tasksOn(s *Snapshot, site *Site) (tasks int64) {
 		tasks = g.live[node]
 	} else {
 		for _, service := range g.members {
-			tasks += s.PresenceOn(service, node).Live
+			tasks += s.CountsOn(service, node).Live
 		}
 	}
 	for _, task := range site.leavers {
@@ -116,9 +117,9 @@ func (g *group) tasksOn(s *Snapshot, site *Site) (tasks int64) {
 }
 
 // namesOn returns the names of the group's services that have tasks on a site.
-func (g *group) namesOn(s *Snapshot, site *Site) (names []string) {
+func (g *group) namesOn(s *Snapshot, site *ProjectedNode) (names []string) {
 	for _, service := range g.members {
-		if s.PresenceOn(service, site.ID).Live > 0 || site.guests.has(service) {
+		if s.CountsOn(service, site.ID).Live > 0 || site.guests.has(service) {
 			names = append(names, s.Service(service).GetName())
 		}
 	}

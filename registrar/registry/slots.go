@@ -8,12 +8,12 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Standing is a service with its current spec and totals, in one snapshot.
-type Standing struct {
+// ServiceView is a service with its current spec and totals, in one snapshot.
+type ServiceView struct {
 	*plumbing.Service
 	Spec *messages.ServiceSpec
 	// Current counts the tasks of this iteration, and All those of earlier ones too.
-	Current, All Tally
+	Current, All TaskCounts
 	// Succeeded and Failed count slots.
 	Succeeded, Failed int64
 
@@ -23,22 +23,22 @@ type Standing struct {
 	difference string
 }
 
-// Standing returns the standing of a service by ID, or nil.
-func (s *Snapshot) Standing(id uint64) *Standing {
+// ServiceView returns the standing of a service by ID, or nil.
+func (s *Snapshot) ServiceView(id uint64) *ServiceView {
 	service := s.Service(id)
 	if service == nil {
 		return nil
 	}
 	done := s.finished.get(key{a: id})
-	current, all := s.Tally(service)
-	return &Standing{Service: service, Spec: s.Spec(service), Current: current, All: all, Succeeded: done.succeeded, Failed: done.failed, snapshot: s}
+	current, all := s.TaskCounts(service)
+	return &ServiceView{Service: service, Spec: s.Spec(service), Current: current, All: all, Succeeded: done.succeeded, Failed: done.failed, snapshot: s}
 }
 
 // HasSlot reports whether the slot is one of the service's.
-func (v *Standing) HasSlot(slot uint64) bool {
+func (v *ServiceView) HasSlot(slot uint64) bool {
 	switch {
 	case v.Spec.IsGlobal():
-		return v.covers(v.snapshot.Room(slot))
+		return v.covers(v.snapshot.NodeResources(slot))
 	case v.Spec.Itemised:
 		return v.snapshot.item(v.Id, slot) != ""
 	}
@@ -46,22 +46,22 @@ func (v *Standing) HasSlot(slot uint64) bool {
 }
 
 // covers reports whether a node is a slot of a global service.
-func (v *Standing) covers(room Room) bool {
-	if !room.Ready || !plumbing.MeetsPlacement(v.Spec.Placement, room.Node) {
+func (v *ServiceView) covers(room NodeResources) bool {
+	if !room.Schedulable || !plumbing.MeetsPlacement(v.Spec.Placement, room.Provider) {
 		return false
 	}
 	// A node that is restarting keeps its slot, or a job would end without it.
-	node, driver := room.Node.GetNode(), v.Spec.Template.Driver()
+	node, driver := room.Provider.GetNode(), v.Spec.Template.Driver()
 	return node.Runs(driver) || node.DriverProblem(driver) == plumbing.ShuttingDown
 }
 
 // IsOpen reports whether the slot is the service's, and has not finished.
-func (v *Standing) IsOpen(slot uint64) bool {
+func (v *ServiceView) IsOpen(slot uint64) bool {
 	return v.HasSlot(slot) && v.snapshot.SlotOutcome(v.Id, slot) == noOutcome
 }
 
 // OpenSlots visits the open slots from the given one on, whether or not they have a task.
-func (v *Standing) OpenSlots(from uint64) iter.Seq[uint64] {
+func (v *ServiceView) OpenSlots(from uint64) iter.Seq[uint64] {
 	s := v.snapshot
 	return func(yield func(uint64) bool) {
 		offer := func(slot uint64) bool {
@@ -92,8 +92,8 @@ func (v *Standing) OpenSlots(from uint64) iter.Seq[uint64] {
 	}
 }
 
-// Open counts the open slots. A global job that has ended has none, whatever nodes join later.
-func (v *Standing) Open() int64 {
+// OpenSlotCount counts the open slots. A global job that has ended has none, whatever nodes join later.
+func (v *ServiceView) OpenSlotCount() int64 {
 	if !v.Spec.IsGlobal() {
 		return int64(v.Slots) - v.Succeeded - v.Failed
 	}
@@ -107,18 +107,18 @@ func (v *Standing) Open() int64 {
 }
 
 // gaveUp reports whether a job has reached its max_failures.
-func (v *Standing) gaveUp() bool {
+func (v *ServiceView) gaveUp() bool {
 	return v.Spec.MaxFailures > 0 && v.Failed >= int64(v.Spec.MaxFailures)
 }
 
-// Starting reports whether the service may start tasks at all.
-func (v *Standing) Starting() bool {
+// MayStartTasks reports whether the service may start tasks at all.
+func (v *ServiceView) MayStartTasks() bool {
 	return !v.Removed && !v.Spec.Stopped && v.Outcome == noOutcome && !v.gaveUp()
 }
 
-// Headroom returns how many tasks may be created within a job's concurrency. It is negative if
+// ConcurrencyLeft returns how many tasks may be created within a job's concurrency. It is negative if
 // there are too many already.
-func (v *Standing) Headroom() int64 {
+func (v *ServiceView) ConcurrencyLeft() int64 {
 	const unlimited = 1 << 40
 	if v.Spec.Concurrency == 0 {
 		return unlimited
@@ -128,18 +128,18 @@ func (v *Standing) Headroom() int64 {
 
 // AtConcurrency reports whether a task that is held on its node must wait for another of its job to end. That is
 // so only after the concurrency was lowered. A gang's members start together, and were placed within it.
-func (v *Standing) AtConcurrency() bool {
-	return v.Spec.Concurrency > 0 && !v.Spec.Gang && v.All.Live-v.All.Resting >= int64(v.Spec.Concurrency)
+func (v *ServiceView) AtConcurrency() bool {
+	return v.Spec.Concurrency > 0 && !v.Spec.Gang && v.All.Live-v.All.HeldOnNode >= int64(v.Spec.Concurrency)
 }
 
-// Conclusion returns the outcome of a job that has nothing left to do, and otherwise the zero state.
-func (v *Standing) Conclusion() messages.ServiceState {
+// FinalOutcome returns the outcome of a job that has nothing left to do, and otherwise the zero state.
+func (v *ServiceView) FinalOutcome() messages.ServiceState {
 	switch {
 	case !v.Spec.IsJob() || v.All.Active() > 0:
 		return noOutcome
 	case v.gaveUp():
 		return failed
-	case v.Open() > 0, v.Spec.IsGlobal() && v.Succeeded+v.Failed == 0:
+	case v.OpenSlotCount() > 0, v.Spec.IsGlobal() && v.Succeeded+v.Failed == 0:
 		return noOutcome
 	case v.Failed > 0:
 		return failed
@@ -147,12 +147,12 @@ func (v *Standing) Conclusion() messages.ServiceState {
 	return succeeded
 }
 
-// Unhoused returns how many tasks the service could start now, beyond those that are staying on nodes.
-func (v *Standing) Unhoused() int64 {
-	if !v.Starting() {
+// TasksToPlace returns how many tasks the service could start now, beyond those that are staying on nodes.
+func (v *ServiceView) TasksToPlace() int64 {
+	if !v.MayStartTasks() {
 		return 0
 	}
-	wanted := v.Open()
+	wanted := v.OpenSlotCount()
 	if v.Spec.Concurrency > 0 {
 		wanted = min(wanted, int64(v.Spec.Concurrency))
 	}
@@ -164,11 +164,12 @@ const LeaseMargin = 2 * time.Second
 
 // NotBefore returns when a slot's next task may start: after its restart delay, and if it is to hold a
 // lease, after any copy that a restore has made the cluster forget must have been stopped.
-func (v *Standing) NotBefore(slot uint64) (at int64, restored bool) {
+func (v *ServiceView) NotBefore(slot uint64) (at int64, restored bool) {
 	at = v.snapshot.Attempts(v.Id, slot).GetNotBefore()
 	if template := v.Spec.Template; template.Leased {
 		if end := v.snapshot.Meta().GetOldLeasesEnd(); end != 0 {
-			if end += int64(template.Stop.Grace.AsDuration() + LeaseMargin); end > at {
+			end += int64(template.Stop.Grace.AsDuration() + LeaseMargin)
+			if end > at {
 				return end, true
 			}
 		}

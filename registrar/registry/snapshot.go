@@ -27,10 +27,10 @@ type Snapshot struct {
 	receipts    index[name, *plumbing.Receipt]
 	credentials index[name, *plumbing.Credential]
 	entries     index[name, *messages.Entry]
-	identities  index[key, *plumbing.Identity]
-	runs        index[key, *plumbing.Run]
+	identities  index[key, *plumbing.AgentIdentity]
+	runs        index[key, *plumbing.JournalEntry]
 	servers     index[name, *plumbing.Server]
-	musters     index[key, *messages.Muster]
+	musters     index[key, *messages.GangPlacement]
 	secrets     index[name, *plumbing.Secret]
 	volumes     index[name, *messages.Volume]
 
@@ -38,10 +38,10 @@ type Snapshot struct {
 	serviceIDs  index[name, uint64]               // namespace, name
 	providerIDs index[name, uint64]               // kind, name
 	nodeKeys    index[name, uint64]               // agent's key, node
-	rooms       index[key, Room]                  // node
+	rooms       index[key, NodeResources]         // node
 	rosters     index[key, roster]                // node
-	presence    index[key, Presence]              // service, node
-	tallies     index[key, Tally]                 // service, iteration, revision
+	presence    index[key, NodeCounts]            // service, node
+	tallies     index[key, TaskCounts]            // service, iteration, revision
 	finished    index[key, finished]              // service
 	holders     index[name, uint64]               // pool, value
 	held        index[name, int64]                // pool
@@ -62,11 +62,11 @@ func newSnapshot() *Snapshot {
 		providers: numbered[*plumbing.Provider](), tombstones: numbered[*plumbing.Tombstone](),
 		events: numbered[*messages.Event](), receipts: named[*plumbing.Receipt](),
 		credentials: named[*plumbing.Credential](), entries: named[*messages.Entry](), secrets: named[*plumbing.Secret](),
-		identities: numbered[*plumbing.Identity](), runs: numbered[*plumbing.Run](), servers: named[*plumbing.Server](),
-		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[Room](),
-		rosters: numbered[roster](), presence: numbered[Presence](), tallies: numbered[Tally](),
+		identities: numbered[*plumbing.AgentIdentity](), runs: numbered[*plumbing.JournalEntry](), servers: named[*plumbing.Server](),
+		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[NodeResources](),
+		rosters: numbered[roster](), presence: numbered[NodeCounts](), tallies: numbered[TaskCounts](),
 		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
-		receiptAges: numbered[*plumbing.Receipt](), musters: numbered[*messages.Muster](), bound: numbered[*messages.Revision](),
+		receiptAges: numbered[*plumbing.Receipt](), musters: numbered[*messages.GangPlacement](), bound: numbered[*messages.Revision](),
 		nodeKeys: named[uint64](), mentions: named[*messages.Revision](), departing: numbered[*plumbing.Service](),
 		volumes:   named[*messages.Volume](),
 		published: numbered[uint64](), unbound: numbered[*plumbing.PortProblem](),
@@ -241,8 +241,8 @@ func (s *Snapshot) HeldValues(pool string) iter.Seq[string] {
 	}
 }
 
-// Held returns how many values of a pool are held.
-func (s *Snapshot) Held(pool string) uint64 { return uint64(s.held.get(name{text: pool})) }
+// HeldCount returns how many values of a pool are held.
+func (s *Snapshot) HeldCount(pool string) uint64 { return uint64(s.held.get(name{text: pool})) }
 
 // Events visits the events with an ID above the given one, oldest first.
 func (s *Snapshot) Events(after uint64) iter.Seq[*messages.Event] {
@@ -267,10 +267,10 @@ func (s *Snapshot) Credentials() iter.Seq[*plumbing.Credential] { return s.crede
 func (s *Snapshot) Entry(key string) *messages.Entry { return s.entries.get(name{text: key}) }
 
 // Identity returns the identity in an agent's journal.
-func (s *Snapshot) Identity() *plumbing.Identity { return s.identities.get(key{}) }
+func (s *Snapshot) Identity() *plumbing.AgentIdentity { return s.identities.get(key{}) }
 
 // Run returns a task's record in an agent's journal.
-func (s *Snapshot) Run(task uint64) *plumbing.Run { return s.runs.get(key{a: task}) }
+func (s *Snapshot) Run(task uint64) *plumbing.JournalEntry { return s.runs.get(key{a: task}) }
 
 // Runs visits an agent's journal, oldest first.
-func (s *Snapshot) Runs() iter.Seq[*plumbing.Run] { return s.runs.values() }
+func (s *Snapshot) Runs() iter.Seq[*plumbing.JournalEntry] { return s.runs.values() }

@@ -8,7 +8,7 @@ import (
 )
 
 // State sums up the service.
-func (v *Standing) State() messages.ServiceState {
+func (v *ServiceView) State() messages.ServiceState {
 	switch {
 	case v.Outcome != noOutcome && v.Spec.Schedule == nil:
 		return v.Outcome
@@ -26,7 +26,7 @@ func (v *Standing) State() messages.ServiceState {
 		return messages.ServiceState_SERVICE_STATE_UPDATING
 	case v.Current.Running > 0:
 		return messages.ServiceState_SERVICE_STATE_RUNNING
-	case v.Open() > 0, v.Spec.IsGlobal() && v.Succeeded+v.Failed == 0:
+	case v.OpenSlotCount() > 0, v.Spec.IsGlobal() && v.Succeeded+v.Failed == 0:
 		return messages.ServiceState_SERVICE_STATE_WAITING
 	case v.Failed > 0:
 		return failed
@@ -37,7 +37,7 @@ func (v *Standing) State() messages.ServiceState {
 }
 
 // Ready reports whether a job has succeeded, or a service is complete and has been seen to work.
-func (v *Standing) Ready() bool {
+func (v *ServiceView) Ready() bool {
 	if v.Spec.IsJob() {
 		return v.Outcome == succeeded
 	}
@@ -46,7 +46,7 @@ func (v *Standing) Ready() bool {
 
 // Complete reports whether a service has exactly the tasks that it should, all of them healthy. Without a
 // health check, running is healthy.
-func (v *Standing) Complete() bool {
+func (v *ServiceView) Complete() bool {
 	if v.Removed || v.Spec.Stopped || v.Spec.Loaded || v.Failed > 0 || v.All.Active() != v.Current.Healthy {
 		return false
 	}
@@ -54,21 +54,21 @@ func (v *Standing) Complete() bool {
 	if newest := v.SlotLimit - 1; v.Spec.Itemised && v.IsOpen(newest) && v.snapshot.LastTask(v.Id, newest).GetState() != taskRunning {
 		return false
 	}
-	open := v.Open()
+	open := v.OpenSlotCount()
 	return v.Current.Running == open && (open+v.Succeeded > 0 || !v.Spec.IsGlobal())
 }
 
-// Prepared reports whether a loaded service has placed all its tasks, or a loaded job its first ones.
+// FullyLoaded reports whether a loaded service has placed all its tasks, or a loaded job its first ones.
 // The rest of a job may have to wait for those to end.
-func (v *Standing) Prepared() bool {
-	if !v.Spec.Loaded || !v.Starting() || v.All.Live != v.Current.Resting {
+func (v *ServiceView) FullyLoaded() bool {
+	if !v.Spec.Loaded || !v.MayStartTasks() || v.All.Live != v.Current.HeldOnNode {
 		return false
 	}
-	return v.Spec.IsJob() && v.All.Live > 0 || v.Unhoused() == 0 && v.All.Unplaced == 0
+	return v.Spec.IsJob() && v.All.Live > 0 || v.TasksToPlace() == 0 && v.All.Unplaced == 0
 }
 
-// Hopeless says why the service will not be ready unless someone acts, or returns nothing.
-func (v *Standing) Hopeless() string {
+// StuckReason says why the service will not be ready unless someone acts, or returns nothing.
+func (v *ServiceView) StuckReason() string {
 	if reason := v.ownTrouble(); reason != "" {
 		return v.Name + " " + reason
 	}
@@ -77,8 +77,8 @@ func (v *Standing) Hopeless() string {
 			return fmt.Sprintf("%s runs only beside %s (with), which does not exist", v.Name, partner)
 		}
 	}
-	gated := v.Current.First > 0 || v.All.Active()-v.All.Stopping > v.Current.Active()-v.Current.Stopping
-	if !gated || v.Restoring() || v.Spec.IsJob() && v.All.Live > 0 {
+	gated := v.Current.FirstInSlot > 0 || v.All.Active()-v.All.Stopping > v.Current.Active()-v.Current.Stopping
+	if !gated || v.IsRollback() || v.Spec.IsJob() && v.All.Live > 0 {
 		return ""
 	}
 	if reason, never := v.Blocker(); never {
@@ -87,7 +87,7 @@ func (v *Standing) Hopeless() string {
 	return ""
 }
 
-func (v *Standing) ownTrouble() string {
+func (v *ServiceView) ownTrouble() string {
 	switch {
 	case v.Outcome == failed:
 		return "has failed"
@@ -98,16 +98,16 @@ func (v *Standing) ownTrouble() string {
 	case v.Spec.Stopped:
 		return "is stopped"
 	case v.Rollout.Paused():
-		return v.Setback()
+		return v.RolloutFailure()
 	case !v.Spec.IsJob() && v.Failed > 0:
-		return fmt.Sprintf("has given up on %d of %d slots", v.Failed, v.Open()+v.Succeeded+v.Failed)
+		return fmt.Sprintf("has given up on %d of %d slots", v.Failed, v.OpenSlotCount()+v.Succeeded+v.Failed)
 	}
 	return ""
 }
 
 // Blocker says which service of `after` holds up first starts and rollouts, or returns nothing.
 // Never is set if that will not change unless someone acts.
-func (v *Standing) Blocker() (reason string, never bool) {
+func (v *ServiceView) Blocker() (reason string, never bool) {
 	if len(v.Spec.After) == 0 {
 		return "", false
 	}
@@ -115,15 +115,15 @@ func (v *Standing) Blocker() (reason string, never bool) {
 }
 
 // blocker skips the services that it has seen, since many paths can lead to one.
-func (v *Standing) blocker(seen map[uint64]bool) (reason string, never bool) {
+func (v *ServiceView) blocker(seen map[uint64]bool) (reason string, never bool) {
 	for _, after := range v.Spec.After {
-		other := v.snapshot.Standing(v.snapshot.serviceIDs.get(name{v.Namespace, after}))
+		other := v.snapshot.ServiceView(v.snapshot.serviceIDs.get(name{v.Namespace, after}))
 		if other == nil {
 			return fmt.Sprintf("waits for %s, which does not exist", after), true
 		}
 		if other.Rollout.Undone() && other.Rollout.BeganAt == v.UpdatedAt {
 			// The two were applied together, so this one may need what the other has given up.
-			return fmt.Sprintf("waits for %s, which %s", after, other.Setback()), true
+			return fmt.Sprintf("waits for %s, which %s", after, other.RolloutFailure()), true
 		}
 		if seen[other.Id] || other.Ready() {
 			continue
@@ -135,12 +135,12 @@ func (v *Standing) blocker(seen map[uint64]bool) (reason string, never bool) {
 		if other.Spec.Loaded {
 			return fmt.Sprintf("waits for %s, which is loaded and has not been started", after), true
 		}
-		if other.Current.First > 0 && other.Current.Live == 0 {
+		if other.Current.FirstInSlot > 0 && other.Current.Live == 0 {
 			if further, never := other.blocker(seen); never {
 				return fmt.Sprintf("waits for %s, which %s", after, further), true
 			}
 		}
-		switch open := other.Open(); {
+		switch open := other.OpenSlotCount(); {
 		case reason != "":
 		case other.Outcome == scheduled:
 			reason = fmt.Sprintf("waits for the first run of %s, which has a schedule: troupe rerun runs it now", after)

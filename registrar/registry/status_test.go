@@ -55,7 +55,7 @@ func TestStatus(t *testing.T) {
 			x := f.service("x")
 			equal(t, "state", strings.TrimPrefix(x.State().String(), "SERVICE_STATE_"), test.state)
 			equal(t, "ready", x.Ready(), test.ready)
-			equal(t, "hopeless", x.Hopeless(), test.hopeless)
+			equal(t, "hopeless", x.StuckReason(), test.hopeless)
 		})
 	}
 }
@@ -81,12 +81,12 @@ func TestGlobalJobEndsOnlyOnceItHasRunSomewhere(t *testing.T) {
 	f := newFixture(t)
 	f.apply("j", `mode: MODE_GLOBAL_JOB`, ``)
 	f.do(`mark_unreachable: 1`)
-	equal(t, "with no node", f.service("j").Conclusion(), noOutcome)
+	equal(t, "with no node", f.service("j").FinalOutcome(), noOutcome)
 	f.register("n1")
 	f.run("j", "SUCCEEDED", 1)
 	f.reconcile("j", `conclude: true`)
 	f.register("n2")
-	equal(t, "open slots after a node joins", f.service("j").Open(), 0)
+	equal(t, "open slots after a node joins", f.service("j").OpenSlotCount(), 0)
 }
 
 func TestBlockerNamesTheDependencyWithNumbers(t *testing.T) {
@@ -96,7 +96,7 @@ func TestBlockerNamesTheDependencyWithNumbers(t *testing.T) {
 		gotReason, gotNever := f.service(name).Blocker()
 		equal(t, "reason", gotReason, reason)
 		equal(t, "never", gotNever, never)
-		equal(t, "hopeless", f.service(name).Hopeless() == reason && reason != "", never)
+		equal(t, "hopeless", f.service(name).StuckReason() == reason && reason != "", never)
 	}
 	f.apply("migrate", job+`count: 2`, ``)
 	f.apply("db", `after: "migrate"`, ``)

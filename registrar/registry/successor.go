@@ -24,22 +24,22 @@ func (s *Snapshot) Predecessor(task *messages.Task) *messages.Task {
 	return nil
 }
 
-// Rolls reports whether the service's tasks are replaced by successors, and not just stopped.
-func (v *Standing) Rolls() bool {
-	return !v.Spec.IsJob() && !v.Spec.Gang && !v.Spec.Loaded && v.Starting()
+// UsesSuccessors reports whether the service's tasks are replaced by successors, and not just stopped.
+func (v *ServiceView) UsesSuccessors() bool {
+	return !v.Spec.IsJob() && !v.Spec.Gang && !v.Spec.Loaded && v.MayStartTasks()
 }
 
-// HandsOver reports whether a task on a draining node is left to its reconciler to replace. The others
+// ReplacedOnDrain reports whether a task on a draining node is left to its reconciler to replace. The others
 // serve nobody, or can go nowhere else.
-func (v *Standing) HandsOver(task *messages.Task) bool {
-	_, bound := v.Home(task.Slot)
-	return v.Rolls() && task.Serving() && !bound && v.Spec.Placement.Node == ""
+func (v *ServiceView) ReplacedOnDrain(task *messages.Task) bool {
+	_, bound := v.PinnedNode(task.Slot)
+	return v.UsesSuccessors() && task.Serving() && !bound && v.Spec.Placement.Node == ""
 }
 
 // awaitsSuccessor reports whether the reason to stop a task is only that it is out of date, and its slot has
 // nothing else that serves. It may have begun to serve since a reconciler found it expendable.
-func (v *Standing) awaitsSuccessor(task *messages.Task, reason string) bool {
-	if task == nil || reason == "" || !v.Rolls() || !task.Serving() || reason != v.Obstacle(task) {
+func (v *ServiceView) awaitsSuccessor(task *messages.Task, reason string) bool {
+	if task == nil || reason == "" || !v.UsesSuccessors() || !task.Serving() || reason != v.ReplaceReason(task) {
 		return false
 	}
 	old := v.snapshot.Predecessor(task)
@@ -48,7 +48,7 @@ func (v *Standing) awaitsSuccessor(task *messages.Task, reason string) bool {
 
 // Claims returns the pools from which a task needs grants of its own. It inherits the others from a
 // predecessor that stops first.
-func (v *Standing) Claims(task *messages.Task) []string {
+func (v *ServiceView) Claims(task *messages.Task) []string {
 	claims, old := v.Spec.Template.Claims, v.snapshot.Predecessor(task)
 	if len(claims) == 0 || old == nil || !v.StopsFirst(old, AnyNode) {
 		return claims
@@ -74,27 +74,27 @@ func (s *Snapshot) inherit(successor, ended *messages.Task) *messages.Task {
 }
 
 // replace gives a task that is alone in its slot a successor, which goes to the ballot like any new task.
-func (w *Writer) replace(service *Standing, halt *messages.Halt) {
+func (w *Writer) replace(service *ServiceView, halt *messages.TaskStop) {
 	old := w.task(service.Service, halt.Task)
-	if old == nil || !old.Staying() || !service.Rolls() || !service.IsOpen(old.Slot) || w.live.Moving(old) {
+	if old == nil || !old.Staying() || !service.UsesSuccessors() || !service.IsOpen(old.Slot) || w.live.SharesSlot(old) {
 		return
 	}
 	var next *messages.Task
 	switch earlier := old.Iteration != service.Iteration; {
-	case earlier && service.UpdateHeld() != (halt.Reason == DrainReason):
+	case earlier && service.UpdateHeld() != (halt.Reason == ReasonDraining):
 		// The update has been held or let go since the reconciler looked.
 		return
-	case halt.Reason != DrainReason && w.awaitsFirst(old):
+	case halt.Reason != ReasonDraining && w.awaitsFirst(old):
 		// Another task has become the update's first, or the node has been resumed, since the reconciler looked.
 		return
-	case earlier && halt.Reason == DrainReason:
+	case earlier && halt.Reason == ReasonDraining:
 		next = w.taskOf(service, old.Slot, old.Revision, old.Iteration)
 	default:
 		next = w.presentTask(service, old.Slot)
 	}
-	next.Replacement, next.Handover = true, &messages.Handover{Predecessor: &messages.Halt{Task: old.Ref(), Reason: halt.Reason}}
+	next.Replacement, next.Handover = true, &messages.Handover{Predecessor: &messages.TaskStop{Task: old.Ref(), Reason: halt.Reason}}
 	w.tasks.put(next)
-	if halt.Reason != DrainReason {
+	if halt.Reason != ReasonDraining {
 		w.tryFirst(next)
 	}
 }
@@ -115,12 +115,12 @@ func (w *Writer) relieve(task *messages.Task) {
 
 // overdue deals with a successor that has not become healthy in time. Outside an update it is stopped, and
 // another is tried.
-func (w *Writer) overdue(service *Standing, halt *messages.Halt) {
+func (w *Writer) overdue(service *ServiceView, halt *messages.TaskStop) {
 	task := w.task(service.Service, halt.Task)
 	if task.GetHandover().GetPredecessor() == nil || task.Ended() || task.Desired == desireStop || task.Healthy() {
 		return
 	}
-	if !service.UpToDate(task) && !service.CarriesOnEarlier(task) {
+	if !service.UpToDate(task) && !service.ContinuesEarlierIteration(task) {
 		return
 	}
 	ofUpdate := service.Rollout.Active() && service.UpToDate(task)
@@ -141,7 +141,7 @@ func (w *Writer) overdue(service *Standing, halt *messages.Halt) {
 }
 
 // fellShort reports whether a task that has ended was a successor, and ended as one that works does not.
-func (v *Standing) fellShort(task *messages.Task) bool {
+func (v *ServiceView) fellShort(task *messages.Task) bool {
 	onTrial := task.Handover.GetPredecessor() != nil
 	if task.State == taskFailed {
 		return onTrial || task.Handover.GetRunningSince() != 0
@@ -150,7 +150,7 @@ func (v *Standing) fellShort(task *messages.Task) bool {
 }
 
 // didNotTakeOver spaces out the successors of a task that stays. They spend none of the slot's attempts.
-func (w *Writer) didNotTakeOver(service *Standing, task *messages.Task) {
+func (w *Writer) didNotTakeOver(service *ServiceView, task *messages.Task) {
 	attempts := cmp.Or(proto.CloneOf(w.live.Attempts(task.Service, task.Slot)), &plumbing.Attempts{Service: task.Service, Slot: task.Slot})
 	w.backOff(service.Spec.Restart, task, attempts)
 	w.attempts.put(attempts)

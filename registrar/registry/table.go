@@ -164,7 +164,8 @@ func (t *table[K, V]) drain(effects *plumbing.Effects) {
 	}
 	// The next batch is likely as large, but one that was huge should not be held on to.
 	const keptEdits = 1 << 15
-	if clear(t.log); cap(t.log) > keptEdits {
+	clear(t.log)
+	if cap(t.log) > keptEdits {
 		t.log = nil
 	}
 	t.log, t.kept = t.log[:0], 0

@@ -17,7 +17,7 @@ func (w *Writer) checkTakeovers(request *messages.ApplyRequest) *messages.Failur
 			continue
 		}
 		spec := declared.Spec.WithDefaults()
-		job := w.live.Standing(w.live.ServiceNamed(spec.Namespace, spec.Name).GetId())
+		job := w.live.ServiceView(w.live.ServiceNamed(spec.Namespace, spec.Name).GetId())
 		if job == nil || !spec.IsJob() || job.Spec.Mode != spec.Mode {
 			continue
 		}
@@ -45,12 +45,12 @@ func (w *Writer) checkTakeovers(request *messages.ApplyRequest) *messages.Failur
 }
 
 // underWay reports whether a job has work left that it will do without anybody's help.
-func (v *Standing) underWay() bool {
-	return v.Outcome == noOutcome && !v.Spec.Stopped && !v.Spec.Loaded && (v.Current.Live > 0 || v.Hopeless() == "")
+func (v *ServiceView) underWay() bool {
+	return v.Outcome == noOutcome && !v.Spec.Stopped && !v.Spec.Loaded && (v.Current.Live > 0 || v.StuckReason() == "")
 }
 
 // continues reports whether a spec and its items leave a job all its slots, with the same work in each.
-func (s *Snapshot) continues(job *Standing, spec *messages.ServiceSpec, items []string) bool {
+func (s *Snapshot) continues(job *ServiceView, spec *messages.ServiceSpec, items []string) bool {
 	old := job.Spec
 	if old.Itemised != spec.Itemised || old.Gang != spec.Gang || !sameWork(old.Template, spec.Template, true) {
 		return false

@@ -5,13 +5,13 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Tally counts tasks that have not ended.
-type Tally struct {
+// TaskCounts counts tasks that have not ended.
+type TaskCounts struct {
 	// Unplaced tasks include those that are Held for a restart delay, and the First of their slots.
-	Unplaced, Held, First int64
+	Unplaced, HeldUnplaced, FirstInSlot int64
 	// Live tasks are on nodes. They include those that are Running, those told to stop, and those that
 	// are Resting until their victims have ended or their service is started.
-	Live, Running, Stopping, Resting int64
+	Live, Running, Stopping, HeldOnNode int64
 	// Healthy tasks are those that are Running and pass their health check, if they have one.
 	Healthy int64
 	// Successors are unplaced tasks that are to replace others.
@@ -19,31 +19,31 @@ type Tally struct {
 }
 
 // Active is how many tasks hold a slot.
-func (t Tally) Active() int64 { return t.Unplaced + t.Live }
+func (t TaskCounts) Active() int64 { return t.Unplaced + t.Live }
 
 // Plus adds two tallies.
-func (t Tally) Plus(o Tally) Tally { return t.plus(o, 1) }
+func (t TaskCounts) Plus(o TaskCounts) TaskCounts { return t.plus(o, 1) }
 
-func (t Tally) plus(o Tally, sign int64) Tally {
-	return Tally{
-		t.Unplaced + sign*o.Unplaced, t.Held + sign*o.Held, t.First + sign*o.First,
-		t.Live + sign*o.Live, t.Running + sign*o.Running, t.Stopping + sign*o.Stopping, t.Resting + sign*o.Resting,
+func (t TaskCounts) plus(o TaskCounts, sign int64) TaskCounts {
+	return TaskCounts{
+		t.Unplaced + sign*o.Unplaced, t.HeldUnplaced + sign*o.HeldUnplaced, t.FirstInSlot + sign*o.FirstInSlot,
+		t.Live + sign*o.Live, t.Running + sign*o.Running, t.Stopping + sign*o.Stopping, t.HeldOnNode + sign*o.HeldOnNode,
 		t.Healthy + sign*o.Healthy, t.Successors + sign*o.Successors,
 	}
 }
 
-func tallyOf(task *messages.Task) (key, Tally) {
+func tallyOf(task *messages.Task) (key, TaskCounts) {
 	if task == nil || task.Ended() {
-		return key{}, Tally{}
+		return key{}, TaskCounts{}
 	}
 	at := key{task.Service, uint64(task.Iteration), uint64(task.Revision)}
 	if task.Node == 0 {
-		return at, Tally{Unplaced: 1, Held: count(task.Desired == desireHold), First: count(!task.Replacement), Successors: count(task.Handover != nil)}
+		return at, TaskCounts{Unplaced: 1, HeldUnplaced: count(task.Desired == desireHold), FirstInSlot: count(!task.Replacement), Successors: count(task.Handover != nil)}
 	}
 	stopping := task.Desired == desireStop
-	return at, Tally{
+	return at, TaskCounts{
 		Live: 1, Running: count(task.State == taskRunning && !stopping), Healthy: count(task.Healthy() && !stopping),
-		Stopping: count(stopping), Resting: count(task.Desired == desireHold),
+		Stopping: count(stopping), HeldOnNode: count(task.Desired == desireHold),
 	}
 }
 
@@ -51,18 +51,18 @@ func (s *Snapshot) deriveTally(old, next *messages.Task) {
 	from, before := tallyOf(old)
 	to, after := tallyOf(next)
 	if from == to {
-		before, after = Tally{}, after.plus(before, -1)
+		before, after = TaskCounts{}, after.plus(before, -1)
 	}
-	if before != (Tally{}) {
+	if before != (TaskCounts{}) {
 		s.tallies.set(from, s.tallies.get(from).plus(before, -1))
 	}
-	if after != (Tally{}) {
+	if after != (TaskCounts{}) {
 		s.tallies.set(to, s.tallies.get(to).plus(after, 1))
 	}
 }
 
-// Tally counts a service's tasks: those of its current iteration, and all of them.
-func (s *Snapshot) Tally(service *plumbing.Service) (current, all Tally) {
+// TaskCounts counts a service's tasks: those of its current iteration, and all of them.
+func (s *Snapshot) TaskCounts(service *plumbing.Service) (current, all TaskCounts) {
 	for at, tally := range s.tallies.from(key{a: service.Id}) {
 		if at.a != service.Id {
 			break

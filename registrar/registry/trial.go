@@ -11,12 +11,12 @@ import (
 // and has taken over.
 
 // FirstTask returns the task that an update is trying first, or nil if there is none now.
-func (v *Standing) FirstTask() *messages.Task {
+func (v *ServiceView) FirstTask() *messages.Task {
 	if !v.Rollout.GetAwaitsFirstTask() {
 		return nil
 	}
 	task := v.snapshot.taskAt(v.Rollout.FirstTask)
-	if task == nil || task.Ended() || task.Desired == desireStop || !v.UpToDate(task) && v.Obstacle(task) != "" {
+	if task == nil || task.Ended() || task.Desired == desireStop || !v.UpToDate(task) && v.ReplaceReason(task) != "" {
 		return nil
 	}
 	return task
@@ -32,7 +32,7 @@ func (w *Writer) triesFirst(service, was *plumbing.Service, spec *messages.Servi
 
 // tryFirst makes a successor the update's first task, if it waits for one.
 func (w *Writer) tryFirst(task *messages.Task) {
-	service := w.live.Standing(task.Service)
+	service := w.live.ServiceView(task.Service)
 	if service.Rollout.GetAwaitsFirstTask() && service.FirstTask() == nil {
 		next := proto.CloneOf(service.Service)
 		next.Rollout.FirstTask = task.Ref()
@@ -46,8 +46,8 @@ func (w *Writer) awaitsFirst(old *messages.Task) bool {
 	if !w.live.Service(old.Service).Rollout.GetAwaitsFirstTask() {
 		return false
 	}
-	draining := w.live.Room(old.Node).Node.GetNode().GetDrainDeadline() != 0
-	return !draining && w.live.Standing(old.Service).FirstTask() != nil
+	draining := w.live.NodeResources(old.Node).Provider.GetNode().GetDrainDeadline() != 0
+	return !draining && w.live.ServiceView(old.Service).FirstTask() != nil
 }
 
 // tryInEmptySlot makes a slot's next task the update's first, if no old task is left for another to be tried beside.
@@ -57,13 +57,13 @@ func (w *Writer) tryInEmptySlot(task, ended *messages.Task) {
 	if ended == nil || rollout.GetState() != updating || !rollout.AwaitsFirstTask || rollout.From == 0 {
 		return
 	}
-	service := w.live.Standing(task.Service)
+	service := w.live.ServiceView(task.Service)
 	if service.FirstTask() != nil || service.All.Live > service.Current.Live || service.UpdateHeld() {
 		return
 	}
 	next := task.Edit()
 	next.Replacement = true
-	next.Handover = &messages.Handover{Predecessor: &messages.Halt{Task: ended.Ref(), Reason: Replaced}}
+	next.Handover = &messages.Handover{Predecessor: &messages.TaskStop{Task: ended.Ref(), Reason: ReasonReplaced}}
 	w.tasks.put(next)
 	w.tryFirst(next)
 }

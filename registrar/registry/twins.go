@@ -25,7 +25,7 @@ func identityOf(task *messages.Task) identity {
 // not show. They did its work before its item had another slot, or before its service was removed and applied
 // again, or they use its directories. It serves one plan, and makes each search at most once.
 type twins struct {
-	service *Standing
+	service *ServiceView
 	// removed has the tasks of services that were removed, and stopping has the service's own.
 	removed, stopping *outgoing
 }

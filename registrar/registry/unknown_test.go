@@ -31,7 +31,7 @@ func asIfNewer(s *Snapshot) *Writer {
 				node.ProtoReflect().SetUnknown(newerField)
 			}
 		}
-		w.Restore(chunk)
+		w.Replay(chunk)
 	}
 	return w
 }
@@ -58,7 +58,7 @@ func TestRewritingAnObjectKeepsTheFieldsOfANewerTroupe(t *testing.T) {
 		w, now := NewWriter(), time.Unix(1_000_000, 0)
 		w.Apply(operation(t, `register_node {name: "n1" node {key: "k" resources {cpu_millis: 9000 memory_bytes: 9000}}}`), now)
 		for range 8 {
-			_, snapshot := w.Seal(1)
+			_, snapshot := w.EndBatch(1)
 			w = asIfNewer(snapshot)
 			for range 12 {
 				op := author{r, w.live}.operation()
@@ -73,7 +73,7 @@ func TestRewritingAnObjectKeepsTheFieldsOfANewerTroupe(t *testing.T) {
 						}
 					})
 				}
-				w.Seal(1)
+				w.EndBatch(1)
 			}
 		}
 		return true

@@ -93,8 +93,8 @@ func (s *Snapshot) VolumesOf(task *messages.Task, spec *messages.ServiceSpec) (v
 	return append(volumes, s.imageVolumesOf(task, spec)...)
 }
 
-// MountedBy returns the volumes of a task that has been placed. One on another node is none of them.
-func (s *Snapshot) MountedBy(task *messages.Task, spec *messages.ServiceSpec) []*messages.Volume {
+// VolumesMountedBy returns the volumes of a task that has been placed. One on another node is none of them.
+func (s *Snapshot) VolumesMountedBy(task *messages.Task, spec *messages.ServiceSpec) []*messages.Volume {
 	return slices.DeleteFunc(s.VolumesOf(task, spec), func(volume *messages.Volume) bool { return volume.Node != task.Node })
 }
 
@@ -106,8 +106,8 @@ func (s *Snapshot) lacksVolume(task *messages.Task, spec *messages.ServiceSpec) 
 	})
 }
 
-// Mounting visits the services of a namespace that mount a volume, by name.
-func (s *Snapshot) Mounting(namespace, volume string) iter.Seq[*plumbing.Service] {
+// ServicesMounting visits the services of a namespace that mount a volume, by name.
+func (s *Snapshot) ServicesMounting(namespace, volume string) iter.Seq[*plumbing.Service] {
 	return func(yield func(*plumbing.Service) bool) {
 		for service := range s.ServicesFrom(namespace, "") {
 			if service.Namespace != namespace {
@@ -122,24 +122,24 @@ func (s *Snapshot) Mounting(namespace, volume string) iter.Seq[*plumbing.Service
 	}
 }
 
-// Rooted reports whether a slot of the service may have a node of its own, which is the only one for its tasks.
-func (v *Standing) Rooted() bool {
+// MayBePinned reports whether a slot of the service may have a node of its own, which is the only one for its tasks.
+func (v *ServiceView) MayBePinned() bool {
 	return v.Spec.IsGlobal() || v.hasVolumes()
 }
 
 // hasVolumes reports whether the service names a volume, or any slot of it has kept one for its image.
-func (v *Standing) hasVolumes() bool {
+func (v *ServiceView) hasVolumes() bool {
 	return v.Spec.Template.HasVolumes() || len(v.snapshot.imageVolumeNames(v.Spec)) > 0
 }
 
-// Home returns the only node that a slot's task may go to, if there is such a rule: its own if the
+// PinnedNode returns the only node that a slot's task may go to, if there is such a rule: its own if the
 // service is global, or the one with its volumes. It is zero if those are on several nodes, or if
 // another driver keeps one of them.
-func (v *Standing) Home(slot uint64) (node uint64, bound bool) {
+func (v *ServiceView) PinnedNode(slot uint64) (node uint64, bound bool) {
 	if v.Spec.IsGlobal() {
 		return slot, true
 	}
-	volumes := v.HomeVolumes(slot)
+	volumes := v.PinningVolumes(slot)
 	if len(volumes) == 0 {
 		return 0, false
 	}
@@ -152,12 +152,12 @@ func (v *Standing) Home(slot uint64) (node uint64, bound bool) {
 }
 
 // CanMount reports whether the service's driver is the one that keeps a volume.
-func (v *Standing) CanMount(volume *messages.Volume) bool {
+func (v *ServiceView) CanMount(volume *messages.Volume) bool {
 	return volume.Driver == volumeDriver(v.Spec)
 }
 
 // SlotVolumes returns those of a slot's volumes that exist.
-func (v *Standing) SlotVolumes(slot uint64) []*messages.Volume {
+func (v *ServiceView) SlotVolumes(slot uint64) []*messages.Volume {
 	if !v.Spec.Template.HasVolumes() && !v.Spec.Template.KeepsImageVolumes() {
 		return nil
 	}
@@ -165,7 +165,7 @@ func (v *Standing) SlotVolumes(slot uint64) []*messages.Volume {
 }
 
 // HasOwnVolumes reports whether a slot has a volume that is its alone: one that its spec names, or its image's.
-func (v *Standing) HasOwnVolumes(slot uint64) bool {
+func (v *ServiceView) HasOwnVolumes(slot uint64) bool {
 	template := v.Spec.Template
 	if template.HasSlotVolumes() {
 		return true
@@ -174,12 +174,12 @@ func (v *Standing) HasOwnVolumes(slot uint64) bool {
 }
 
 // taskOfSlot returns as much of a task as says whose volumes it mounts.
-func (v *Standing) taskOfSlot(slot uint64) *messages.Task {
+func (v *ServiceView) taskOfSlot(slot uint64) *messages.Task {
 	return &messages.Task{Slot: slot, Item: v.snapshot.item(v.Id, slot)}
 }
 
-func (v *Standing) checkVolumes(berth *plumbing.Berth) *messages.Failure {
-	for _, volume := range v.HomeVolumes(berth.Slot) {
+func (v *ServiceView) checkVolumes(berth *plumbing.TaskPlacement) *messages.Failure {
+	for _, volume := range v.PinningVolumes(berth.Slot) {
 		if volume.Node != berth.Node {
 			return messages.Failf(noRoom, "volume %s of slot %d is on %s", volume.Name, berth.Slot, volume.NodeName)
 		}
@@ -271,7 +271,7 @@ func (s *Snapshot) usersOf(volume *messages.Volume) iter.Seq[*messages.Task] {
 
 // reviewMounting has the waiting tasks of the services that mount a volume looked at again.
 func (w *Writer) reviewMounting(namespace, volume string) {
-	for _, service := range slices.Collect(w.live.Mounting(namespace, volume)) {
+	for _, service := range slices.Collect(w.live.ServicesMounting(namespace, volume)) {
 		service = proto.CloneOf(service)
 		service.Generation++
 		w.services.put(service)

@@ -117,10 +117,10 @@ func (s *Snapshot) whyVolumesUnknown() string {
 	if s.Meta().GetRestoring() {
 		return restoringReason
 	}
-	for room := range s.Rooms() {
-		if node := room.Node.GetNode(); node.VolumesUnlisted && !node.Removed {
-			return "its volume may be on " + room.Node.Name + ", which has not been heard since the restore: " +
-				"bring that back, or give its data up with `troupe node rm " + room.Node.Name + "`"
+	for room := range s.AllNodeResources() {
+		if node := room.Provider.GetNode(); node.VolumesUnlisted && !node.Removed {
+			return "its volume may be on " + room.Provider.Name + ", which has not been heard since the restore: " +
+				"bring that back, or give its data up with `troupe node rm " + room.Provider.Name + "`"
 		}
 	}
 	return ""
@@ -128,7 +128,7 @@ func (s *Snapshot) whyVolumesUnknown() string {
 
 // RestoreHolds says, for each of a service's tasks, why it must wait on account of a restore. The reason is empty
 // for one that need not, and the list is nil if none does.
-func (v *Standing) RestoreHolds(tasks []*messages.Task) (reasons []string) {
+func (v *ServiceView) RestoreHolds(tasks []*messages.Task) (reasons []string) {
 	template := v.Spec.Template
 	if v.snapshot.Meta().GetRestoring() {
 		// Even a volume that the backup has may have been given up since, and made again on another node.

@@ -25,9 +25,9 @@ func (s *Snapshot) indexJointMounts(revision, next *messages.Revision) {
 	}
 }
 
-// HomeVolumes returns the volumes that tie a slot to a node: those of its own that exist, or if there are none,
+// PinningVolumes returns the volumes that tie a slot to a node: those of its own that exist, or if there are none,
 // one that some service mounts together with them.
-func (v *Standing) HomeVolumes(slot uint64) []*messages.Volume {
+func (v *ServiceView) PinningVolumes(slot uint64) []*messages.Volume {
 	own := v.SlotVolumes(slot)
 	if len(own) > 0 || !v.Spec.Template.HasVolumes() || v.snapshot.volumes.len() == 0 {
 		return own

@@ -38,10 +38,10 @@ type Writer struct {
 	receipts    editor[*plumbing.Receipt]
 	credentials editor[*plumbing.Credential]
 	entries     editor[*messages.Entry]
-	identities  editor[*plumbing.Identity]
-	runs        editor[*plumbing.Run]
+	identities  editor[*plumbing.AgentIdentity]
+	runs        editor[*plumbing.JournalEntry]
 	servers     editor[*plumbing.Server]
-	musters     editor[*messages.Muster]
+	musters     editor[*messages.GangPlacement]
 	secrets     editor[*plumbing.Secret]
 	volumes     editor[*messages.Volume]
 }
@@ -60,30 +60,30 @@ func NewWriter() *Writer {
 	return w
 }
 
-// Thaw returns a writer that goes on from a snapshot, in constant time.
-func Thaw(snapshot *Snapshot) *Writer {
+// NewWriterFrom returns a writer that goes on from a snapshot, in constant time.
+func NewWriterFrom(snapshot *Snapshot) *Writer {
 	w := NewWriter()
 	w.live = snapshot.freeze(0, true)
 	for at, section := range snapshot.sections.from(name{}) {
-		w.sections[at.text] = Thaw(section)
+		w.sections[at.text] = NewWriterFrom(section)
 	}
 	return w
 }
 
-// Restore replays a log record or a checkpoint's chunk. It must come before any operation.
-func (w *Writer) Restore(effects *plumbing.Effects) {
+// Replay replays a log record or a checkpoint's chunk. It must come before any operation.
+func (w *Writer) Replay(effects *plumbing.Effects) {
 	for _, k := range kinds {
 		k.restore(w.live, effects)
 	}
 	for _, section := range effects.Sections {
-		w.section(section.Name).Restore(section.Effects)
+		w.section(section.Name).Replay(section.Effects)
 		w.live.sections.set(name{text: section.Name}, nil)
 	}
 }
 
-// Claim records a new writer, and gives a new registry the cluster's name. Storing it fences the
+// RecordWriter records a new writer, and gives a new registry the cluster's name. Storing it fences the
 // writer before.
-func (w *Writer) Claim(writer, cluster string) {
+func (w *Writer) RecordWriter(writer, cluster string) {
 	w.draft = nil
 	meta := w.editMeta()
 	meta.Writer = writer
@@ -139,7 +139,8 @@ func (w *Writer) applyIn(path []string, op *plumbing.Operation, now int64) *plum
 
 	w.now, w.draft, w.keptSize = now, nil, w.size
 	outcome := &plumbing.Outcome{}
-	if outcome.Failure = w.dispatch(op, outcome); outcome.Failure != nil {
+	outcome.Failure = w.dispatch(op, outcome)
+	if outcome.Failure != nil {
 		w.undo()
 		return &plumbing.Outcome{Failure: outcome.Failure, Refusals: outcome.Refusals}
 	}
@@ -185,8 +186,8 @@ func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *me
 		return w.markUnreachable(kind.MarkUnreachable)
 	case *plumbing.Operation_Evict:
 		w.evict(kind.Evict)
-	case *plumbing.Operation_Balanced:
-		w.balanced(kind.Balanced)
+	case *plumbing.Operation_EndRebalance:
+		w.balanced(kind.EndRebalance)
 	case *plumbing.Operation_ChangeNode:
 		return w.once(kind.ChangeNode, outcome, func() *messages.Failure { return w.changeNode(kind.ChangeNode, outcome) })
 	case *plumbing.Operation_RegisterServer:
@@ -220,15 +221,15 @@ func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *me
 // Size estimates the encoded size of the effects so far. It is zero only if there are none.
 func (w *Writer) Size() int { return w.size }
 
-// Seal ends a batch. It returns the batch's effects, and the snapshot that they lead to.
-func (w *Writer) Seal(version uint64) (*plumbing.Effects, *Snapshot) {
+// EndBatch ends a batch. It returns the batch's effects, and the snapshot that they lead to.
+func (w *Writer) EndBatch(version uint64) (*plumbing.Effects, *Snapshot) {
 	effects := w.drain(version)
 	return effects, w.live.freeze(version, false)
 }
 
-// SealInPlace is Seal without the cost of copying what the next batch changes. Its snapshot is good
+// EndBatchInPlace is Seal without the cost of copying what the next batch changes. Its snapshot is good
 // only until the next operation.
-func (w *Writer) SealInPlace(version uint64) (*plumbing.Effects, *Snapshot) {
+func (w *Writer) EndBatchInPlace(version uint64) (*plumbing.Effects, *Snapshot) {
 	effects, view := w.drain(version), *w.live
 	view.version = version
 	return effects, &view
@@ -245,7 +246,7 @@ func (w *Writer) drain(version uint64) *plumbing.Effects {
 		if !changed && w.live.sections.get(at) != nil {
 			continue
 		}
-		inner, snapshot := nested.Seal(version)
+		inner, snapshot := nested.EndBatch(version)
 		w.live.sections.set(at, snapshot)
 		if changed {
 			effects.Sections = append(effects.Sections, &plumbing.SectionEffects{Name: section, Effects: inner})

@@ -46,7 +46,8 @@ func TestExecLeavesAPipedScriptToItsShell(t *testing.T) {
 		piped.cmd.Stdin, redirected.cmd.Stdin = strings.NewReader(script), file
 		for _, p := range []*process{piped, redirected} {
 			p.cmd.Path, p.cmd.Args = path, shell
-			if p.Start().Exits(0); p.stdout.String() != want {
+			p.Start().Exits(0)
+			if p.stdout.String() != want {
 				t.Errorf("want %q:\n%s", want, p)
 			}
 		}

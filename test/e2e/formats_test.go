@@ -116,7 +116,8 @@ func forgetPorts(c *cluster) {
 	var state map[string]json.RawMessage
 	c.must(json.Unmarshal([]byte(strings.Join(c.lines(file), "\n")), &state))
 	var ports struct{ API, Peer int }
-	if c.must(json.Unmarshal(state["ports"], &ports)); ports.API != keptPort || ports.Peer != keptPeerPort {
+	c.must(json.Unmarshal(state["ports"], &ports))
+	if ports.API != keptPort || ports.Peer != keptPeerPort {
 		c.t.Fatalf("the archive remembers the ports %+v, which another test could be given", ports)
 	}
 	delete(state, "ports")

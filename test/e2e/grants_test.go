@@ -59,7 +59,8 @@ jobs:
 	for _, task := range look[[]holder](c.world, "tasks", "shares") {
 		cards = append(cards, task.Devices["gpu"]...)
 	}
-	if slices.Sort(cards); !slices.Equal(cards, []int{0, 1}) {
+	slices.Sort(cards)
+	if !slices.Equal(cards, []int{0, 1}) {
 		t.Errorf("the shares are of the cards %v", cards)
 	}
 	c.run(0, "tasks", "shares").prints("gpu:0(0.6)", "gpu:1(0.6)")

@@ -159,7 +159,8 @@ jobs:
 		says("198 of 220 slots succeeded, 22 failed", "slot 7 (scene 7): ", "| no room for scene 7", "and 2 more", "troupe rerun render --failed")
 	var failed []string
 	for _, task := range look[[]task](w, "tasks", "render", "--failed") {
-		if failed = append(failed, task.Item); task.State != "failed" || task.ExitCode == nil || *task.ExitCode != 9 {
+		failed = append(failed, task.Item)
+		if task.State != "failed" || task.ExitCode == nil || *task.ExitCode != 9 {
 			t.Errorf("a failed slot's task is %+v", task)
 		}
 	}

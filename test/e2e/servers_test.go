@@ -13,11 +13,13 @@ import (
 func (c *cluster) expectVoters(want ...string) {
 	var got []string
 	for _, s := range look[[]server](c.world, "servers") {
-		if got = append(got, s.Name); !s.Voter {
+		got = append(got, s.Name)
+		if !s.Voter {
 			c.t.Fatalf("%s does not vote", s.Name)
 		}
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		c.t.Fatalf("the servers are %v, want %v", got, want)
 	}
 }

@@ -28,7 +28,8 @@ func TestAnActorIsToldOfItsTaskAndRestartedByPolicy(t *testing.T) {
 		if c.Message() != start {
 			return
 		}
-		switch starts <- start; start.Attempt {
+		starts <- start
+		switch start.Attempt {
 		case 1:
 			panic("oops")
 		case 2:

@@ -121,7 +121,8 @@ func (h *host) until(name string, passes func(*messages.ServiceStatus) bool) *me
 			h.Fatalf("%v; the last status is %v", err, status)
 		}
 		list := response.(*messages.ListServicesResponse)
-		if status, watch.AfterVersion = list.Services[0], list.Version; passes(status) {
+		status, watch.AfterVersion = list.Services[0], list.Version
+		if passes(status) {
 			return status
 		}
 	}

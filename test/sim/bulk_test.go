@@ -59,7 +59,7 @@ func (c *cluster) dialAs(protocol uint32) link.Conn {
 		conn.Send(data)
 	}
 	send(&plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Hello{Hello: &plumbing.Hello{
-		Protocol: protocol, Name: "n1", Identity: &plumbing.Identity{Key: "n1"},
+		Protocol: protocol, Name: "n1", Identity: &plumbing.AgentIdentity{Key: "n1"},
 	}}})
 	for second := range time.Duration(60) {
 		c.world.AfterFunc((1+second)*time.Second, func() {

@@ -105,7 +105,8 @@ func TestAPanicInAnyActorLeavesTheOutcomeTheSame(t *testing.T) {
 				c, seen := newCluster(t, 1), 0
 				c.world.OnDelivery = func(path, _ string, _ proto.Message) {
 					if roleOf(path) == role {
-						if seen++; seen == at {
+						seen++
+						if seen == at {
 							panic(injected)
 						}
 					}

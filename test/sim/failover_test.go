@@ -154,7 +154,7 @@ func TestField12WithoutAQuorumServersSaySoAndThenResume(t *testing.T) {
 // backup takes one as a server would, from the store.
 func (c *cluster) backup() *registry.Snapshot {
 	handle := &registry.Handle{}
-	tree := kit.Plant(c.system, c.world, nil, "reader", func() kit.Actor { return registrar.NewReplica(c.store.(storage.Shared), handle) })
+	tree := kit.StartTree(c.system, c.world, nil, "reader", func() kit.Actor { return registrar.NewReplica(c.store.(storage.Shared), handle) })
 	c.world.Settle()
 	tree.Stop()
 	var file bytes.Buffer

@@ -58,7 +58,8 @@ func TestField19TenThousandCrashesLeaveFiveRecordsASlot(t *testing.T) {
 			c.until("more crashes", func() bool { return len(c.ledger.runs) >= target })
 			perSlot := map[uint64]int{}
 			for _, task := range c.tasks("flaky") {
-				if perSlot[task.Slot]++; perSlot[task.Slot] > 5 {
+				perSlot[task.Slot]++
+				if perSlot[task.Slot] > 5 {
 					t.Fatalf("slot %d has more than five records after %d crashes", task.Slot, target)
 				}
 			}

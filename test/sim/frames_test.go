@@ -42,7 +42,7 @@ func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
 	rogue := link.Peer{Role: messages.Role_ROLE_AGENT, Key: "rogue", Node: admitted.Node}
 	hello := func(name string) *plumbing.AgentFrame {
 		return &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Hello{Hello: &plumbing.Hello{
-			Protocol: 99, Name: name, Identity: &plumbing.Identity{Key: victim.peer.Key, Node: victim.peer.Node},
+			Protocol: 99, Name: name, Identity: &plumbing.AgentIdentity{Key: victim.peer.Key, Node: victim.peer.Node},
 		}}}
 	}
 	removal := &plumbing.FollowerFrame{Call: 1, Kind: &plumbing.FollowerFrame_Act{Act: &messages.ActRequest{

@@ -57,7 +57,8 @@ func (l *ledger) begin(launch driver.Launch) (ended func(string, *driver.Stop)) 
 	l.running[r.service()]++
 	l.most[r.service()] = max(l.most[r.service()], l.running[r.service()])
 	for _, value := range r.claims() {
-		if l.holders[value]++; l.holders[value] > 1 {
+		l.holders[value]++
+		if l.holders[value] > 1 {
 			l.t.Errorf("two tasks run with %s", value)
 		}
 	}

@@ -82,7 +82,8 @@ func TestNodesAreListedInPages(t *testing.T) {
 	for _, node := range append(first.Nodes, last.Nodes...) {
 		got = append(got, node.Name)
 	}
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		t.Errorf("the pages have %v", got)
 	}
 	for name, count := range map[string]int{"n7": 1, "n": 0, "z": 0} {

@@ -59,7 +59,8 @@ func (m *member) start() {
 	if err != nil {
 		c.t.Fatal(err)
 	}
-	if m.server, m.dead = server, false; c.server == last {
+	m.server, m.dead = server, false
+	if c.server == last {
 		c.server = server
 	}
 }
@@ -71,7 +72,8 @@ func (m *member) kill() {
 }
 
 func (m *member) elect(leading bool) {
-	if m.leading = leading; m.notify != nil {
+	m.leading = leading
+	if m.notify != nil {
 		m.notify(leading)
 	}
 }

@@ -42,7 +42,8 @@ func TestField4SuccessesOutlastHistoryAndTheirNode(t *testing.T) {
 		if succeeded < last {
 			t.Fatalf("the count fell from %d to %d", last, succeeded)
 		}
-		if last = succeeded; last >= 18 && !removed {
+		last = succeeded
+		if last >= 18 && !removed {
 			c.changeNode(remove(c.nodes[0]))
 			removed = true
 		}

@@ -185,7 +185,7 @@ type settableClock struct {
 	offset time.Duration
 }
 
-func (s *settableClock) Now() time.Time { return s.Skewed(s.offset) }
+func (s *settableClock) Now() time.Time { return s.SkewedNow(s.offset) }
 
 func TestSettingANodesClockDoesNotTimeATaskOut(t *testing.T) {
 	c := newCluster(t, 1)

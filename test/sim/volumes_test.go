@@ -273,8 +273,8 @@ func TestAProcessWithAVolumeIsNotGivenToAnAgentThatWouldIgnoreIt(t *testing.T) {
 	id := writer.Apply(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: node}}, time.Time{}).Provider
 	request := requestOf("", service("db", "", mounting(named("data"))))
 	db := writer.Apply(&plumbing.Operation{Kind: &plumbing.Operation_Apply{Apply: request}}, time.Time{}).Changes[0].Id
-	_, snapshot := writer.Seal(1)
-	objections := snapshot.Rules(db).Objections(&registry.Site{Room: snapshot.Room(id)})
+	_, snapshot := writer.EndBatch(1)
+	objections := snapshot.Rules(db).FailureReasons(&registry.ProjectedNode{NodeResources: snapshot.NodeResources(id)})
 	expect(t, "the objections", fmt.Sprint(objections), "[has an agent or a keeper that is too old to give a process volumes]")
 }
 

@@ -178,7 +178,8 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	const ground = "getComputedStyle(document.body).backgroundColor"
 	b.Prefer("light")
 	light := b.Eval(ground)
-	if b.Prefer("dark"); b.Eval(ground) == light {
+	b.Prefer("dark")
+	if b.Eval(ground) == light {
 		t.Error("the page does not follow the system into the dark")
 	}
 	b.TabTo("Light or dark")

@@ -52,7 +52,8 @@ func (g ledger) check() (others []lab.Task) {
 	l.Run(0, "wait", "work")
 	records, successes := map[string]lab.Task{}, map[int]int{}
 	for _, task := range lab.Look[[]lab.Task](l, "tasks", "work") {
-		if records[task.ID] = task; task.State == "succeeded" {
+		records[task.ID] = task
+		if task.State == "succeeded" {
 			successes[task.Slot]++
 		} else {
 			others = append(others, task)
@@ -70,7 +71,8 @@ func (g ledger) check() (others []lab.Task) {
 		case !known || strconv.Itoa(record.Slot) != slot || record.Node != fields[3]:
 			t.Errorf("%q ran, and its record is %+v", line, record)
 		case fields[0] == "end":
-			if ended[id] = true; counts {
+			ended[id] = true
+			if counts {
 				counted--
 			}
 		case started[id]:
@@ -81,7 +83,8 @@ func (g ledger) check() (others []lab.Task) {
 			t.Errorf("task %s started while %d ran", id, counted)
 			fallthrough
 		default:
-			if started[id] = true; counts {
+			started[id] = true
+			if counts {
 				counted, done[slot] = counted+1, id
 			}
 		}

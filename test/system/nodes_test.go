@@ -81,7 +81,8 @@ func TestLosingNodesRunsOnlyWhatWasLostAgain(t *testing.T) {
 	var highest uint64
 	for _, line := range l.Lines("fences") {
 		fence, err := strconv.ParseUint(strings.Fields(line)[0], 10, 64)
-		if l.Must(err); fence < highest {
+		l.Must(err)
+		if fence < highest {
 			t.Fatalf("the task with the fence %d still ran after the one with %d had begun", fence, highest)
 		}
 		highest = fence

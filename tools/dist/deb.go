@@ -74,7 +74,8 @@ func (b *build) debControl(data tree) (tree, error) {
 	var sums, conffiles []byte
 	kib := 0
 	for _, name := range slices.Sorted(maps.Keys(data)) {
-		if kib += (len(data[name].data) + 1023) / 1024; strings.HasPrefix(name, "etc/") {
+		kib += (len(data[name].data) + 1023) / 1024
+		if strings.HasPrefix(name, "etc/") {
 			conffiles = fmt.Appendf(conffiles, "/%s\n", name)
 		} else {
 			sums = fmt.Appendf(sums, "%x  %s\n", md5.Sum(data[name].data), name)

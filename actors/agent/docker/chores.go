@@ -53,7 +53,8 @@ func (d *Driver) prepare(ctx context.Context, namespace string) (bridge, error) 
 func (d *Driver) serve(network engine.Network) bridge {
 	b := bridge{name: network.Name}
 	if own, ok := addressesOf(network); ok && d.config.Network != nil {
-		if b.unserved = d.config.Network.Attach(own); b.unserved == nil {
+		b.unserved = d.config.Network.Attach(own)
+		if b.unserved == nil {
 			b.gateway = own.Gateway
 		}
 	}
@@ -98,7 +99,8 @@ func (d *Driver) sweep(ctx context.Context) (err error) {
 			continue
 		}
 		err := d.engine.Remove(ctx, c.ID)
-		if left = left || err != nil; engine.Unreached(err) || err != nil && (c.State == "running" || c.State == "paused") {
+		left = left || err != nil
+		if engine.Unreached(err) || err != nil && (c.State == "running" || c.State == "paused") {
 			return fmt.Errorf("the container of task %s, which has ended, cannot be removed: %w", c.Labels[taskLabel], err)
 		}
 	}

@@ -41,9 +41,9 @@ type Config struct {
 	Sockets []string
 	// Network is for Troupe's own daemons. It gives containers the cluster's names and published ports.
 	Network driver.Network
-	// StandInCommand is a program and its first arguments. It must pass the further ones to [StandIn]. Without it,
+	// MonitorCommand is a program and its first arguments. It must pass the further ones to [RunMonitor]. Without it,
 	// a container that ends while there is no driver is lost if the engine or the machine then restarts.
-	StandInCommand []string
+	MonitorCommand []string
 	// Ephemeral says that no driver will follow this one, so the stand-in removes the containers.
 	Ephemeral bool
 	// Logger may be nil.
@@ -94,10 +94,10 @@ type Driver struct {
 }
 
 var (
-	_ driver.Driver   = (*Driver)(nil)
-	_ driver.Execer   = (*Driver)(nil)
-	_ driver.Prober   = (*Driver)(nil)
-	_ driver.Caveater = (*Driver)(nil)
+	_ driver.Driver         = (*Driver)(nil)
+	_ driver.Execer         = (*Driver)(nil)
+	_ driver.Prober         = (*Driver)(nil)
+	_ driver.CaveatReporter = (*Driver)(nil)
 
 	_ builtin.VolumeLister = (*Driver)(nil)
 )

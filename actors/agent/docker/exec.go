@@ -60,8 +60,8 @@ func (d *Driver) Exec(ctx context.Context, ref *messages.TaskRef, exec driver.Ex
 	return code, err
 }
 
-// TimesCommands tells the agent that Exec keeps to its Timeout, so that silence from it says nothing of the task.
-func (*Driver) TimesCommands(*messages.TaskRef) bool { return true }
+// EnforcesExecTimeout tells the agent that Exec keeps to its Timeout, so that silence from it says nothing of the task.
+func (*Driver) EnforcesExecTimeout(*messages.TaskRef) bool { return true }
 
 func unavailable(cause error) error { return fmt.Errorf("%w: %w", driver.ErrUnavailable, cause) }
 

@@ -327,7 +327,8 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 	})
 	handle("GET /containers/{id}/json", f.on(func(c *container, w http.ResponseWriter, _ *http.Request) { encode(w, c.Inspection) }))
 	handle("POST /containers/{id}/start", f.on(func(c *container, w http.ResponseWriter, _ *http.Request) {
-		if f.starts++; f.onStart == nil {
+		f.starts++
+		if f.onStart == nil {
 			c.run()
 			return
 		}
@@ -339,7 +340,8 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 		}
 	}))
 	handle("POST /containers/{id}/kill", f.on(func(c *container, _ http.ResponseWriter, r *http.Request) {
-		if c.signals = append(c.signals, r.FormValue("signal")); r.FormValue("signal") == "KILL" {
+		c.signals = append(c.signals, r.FormValue("signal"))
+		if r.FormValue("signal") == "KILL" {
 			c.exit(137)
 		}
 	}))

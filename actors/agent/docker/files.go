@@ -55,7 +55,8 @@ func (t *task) furnish(ctx context.Context, id string, launch *driver.Launch) er
 		}
 	}
 	writer.Close()
-	if err = t.engine.Unpack(ctx, id, archive.Bytes()); engine.Status(err) != 0 {
+	err = t.engine.Unpack(ctx, id, archive.Bytes())
+	if engine.Status(err) != 0 {
 		return refusef("cannot write its files: %v", err)
 	}
 	return err
@@ -127,7 +128,8 @@ func (t *task) resolveUser(ctx context.Context, id, both string) (uid, gid int, 
 		return 0, 0, nil
 	}
 	user, group, _ := strings.Cut(both, ":")
-	if uid, gid, err = t.lookUp(ctx, id, "/etc/passwd", user); err == nil && group != "" {
+	uid, gid, err = t.lookUp(ctx, id, "/etc/passwd", user)
+	if err == nil && group != "" {
 		gid, _, err = t.lookUp(ctx, id, "/etc/group", group)
 	}
 	return uid, gid, err
@@ -147,7 +149,8 @@ func (t *task) lookUp(ctx context.Context, id, file, name string) (own, group in
 			}
 		}
 	}
-	if own, err = strconv.Atoi(name); err != nil && name != "root" {
+	own, err = strconv.Atoi(name)
+	if err != nil && name != "root" {
 		return 0, 0, refusef("the image has no %q in %s", name, file)
 	}
 	return own, 0, nil

@@ -129,7 +129,7 @@ func (t *task) passOn(warnings []string, out *output) {
 	}
 }
 
-// Caveat implements [driver.Caveater]. It says which limits the engine does not enforce, once that has answered.
+// Caveat implements [driver.CaveatReporter]. It says which limits the engine does not enforce, once that has answered.
 func (d *Driver) Caveat() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -82,7 +82,8 @@ func recall(dir string) (*memory, []record, error) {
 	}
 	path := filepath.Join(dir, "instance")
 	instance, err := os.ReadFile(path)
-	if m.fresh = errors.Is(err, fs.ErrNotExist) || err == nil && len(instance) == 0; m.fresh {
+	m.fresh = errors.Is(err, fs.ErrNotExist) || err == nil && len(instance) == 0
+	if m.fresh {
 		// It is synced with the first record. Losing it before then loses nothing.
 		instance = []byte(rand.Text())
 		err = os.WriteFile(path, instance, 0o600)

@@ -37,7 +37,7 @@ func (t *task) newOutput(adopted bool) *output {
 	err := t.dir.MakeTask(t.key)
 	if adopted && err == nil {
 		var latest map[messages.LogStream]time.Time
-		latest, err = o.log.Latest()
+		latest, err = o.log.LatestTimes()
 		for i, stream := range streams {
 			o.copied[i] = mark{latest[stream], math.MaxInt}
 		}
@@ -76,7 +76,8 @@ func (o *output) copy(ctx context.Context, id string, follow bool) {
 			old.pieces--
 			return
 		}
-		if repeated[i] = (mark{}); !at.Equal(o.copied[i].at) {
+		repeated[i] = (mark{})
+		if !at.Equal(o.copied[i].at) {
 			o.copied[i] = mark{at: at}
 		}
 		o.copied[i].pieces++
@@ -107,6 +108,6 @@ func (o *output) close() {
 
 func (o *output) announce() {
 	if end := o.log.End(); end > 0 {
-		o.task.readers.Grew(o.task.key, o.attempt, end)
+		o.task.readers.NotifyGrowth(o.task.key, o.attempt, end)
 	}
 }

@@ -48,7 +48,8 @@ func (t *task) pull(ctx context.Context, launch *driver.Launch, out *output) err
 	image := container.Image
 	var credentials *engine.Credentials
 	if container.RegistryAuth != "" {
-		if credentials = credentialsIn(launch.Secrets[container.RegistryAuth], registryOf(image)); credentials == nil {
+		credentials = credentialsIn(launch.Secrets[container.RegistryAuth], registryOf(image))
+		if credentials == nil {
 			return refusef("secret %s is neither USER:PASSWORD nor a Docker config.json with a password for %s", container.RegistryAuth, registryOf(image))
 		}
 	}
@@ -62,7 +63,8 @@ func (t *task) pull(ctx context.Context, launch *driver.Launch, out *output) err
 	began := time.Now()
 	var said time.Time
 	err := t.engine.Pull(pull, image, credentials, func(p engine.Progress) {
-		if stall.Reset(stallTime); p.Total > 0 && time.Since(said) >= progressPause {
+		stall.Reset(stallTime)
+		if p.Total > 0 && time.Since(said) >= progressPause {
 			said = time.Now()
 			say(fmt.Sprintf("pulling %s: %s of %s, %d of %s done", image, units.Bytes(p.Bytes), units.Bytes(p.Total), p.LayersDone, units.Count(p.Layers, "layer")))
 		}
@@ -118,7 +120,8 @@ func credentialsIn(secret []byte, registry string) *engine.Credentials {
 		var config struct {
 			Auths map[string]struct{ Auth, Username, Password string }
 		}
-		if login = ""; json.Unmarshal(secret, &config) != nil {
+		login = ""
+		if json.Unmarshal(secret, &config) != nil {
 			return nil
 		}
 		for address, entry := range config.Auths {

@@ -35,14 +35,14 @@ type waitingStandIn struct {
 
 // readyStandIn has a stand-in wait, if there is to be one and none does. The caller has mu.
 func (d *Driver) readyStandIn() {
-	if d.standIn != nil || len(d.config.StandInCommand) == 0 {
+	if d.standIn != nil || len(d.config.MonitorCommand) == 0 {
 		return
 	}
 	task := []string{"watch", string(d.dir)}
 	if d.config.Ephemeral {
 		task = []string{"remove", d.memory.owner}
 	}
-	args := slices.Concat([]string{"-c", `read -r _; exec "$@"`, "sh"}, d.config.StandInCommand, task, d.config.Sockets)
+	args := slices.Concat([]string{"-c", `read -r _; exec "$@"`, "sh"}, d.config.MonitorCommand, task, d.config.Sockets)
 	shell := exec.Command("/bin/sh", args...)
 	// It must outlive a signal to the agent's group, and needs none of the agent's variables.
 	shell.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -86,7 +86,7 @@ func (d *Driver) handOver(needed bool) {
 
 // takeOver locks the directory for the driver, and ends any stand-in. The caller has mu.
 func (d *Driver) takeOver(ctx context.Context) (err error) {
-	if d.lock != nil || len(d.config.StandInCommand) == 0 || d.config.Ephemeral {
+	if d.lock != nil || len(d.config.MonitorCommand) == 0 || d.config.Ephemeral {
 		return nil
 	}
 	if err := os.MkdirAll(string(d.dir), 0o700); err != nil {
@@ -138,8 +138,8 @@ func lockHolder(path string) (pid int, held bool, err error) {
 	return int(lock.Pid), lock.Type != syscall.F_UNLCK, err
 }
 
-// StandIn is the whole of the program that [Config.StandInCommand] names. It takes the arguments that the driver adds.
-func StandIn(args []string) error {
+// RunMonitor is the whole of the program that [Config.MonitorCommand] names. It takes the arguments that the driver adds.
+func RunMonitor(args []string) error {
 	switch {
 	case len(args) > 2 && args[0] == "watch":
 		return watchUntilReplaced(args[1], args[2:])

@@ -82,7 +82,7 @@ func failed(reason string) *result {
 
 func (t *task) statusOf(r *result) *messages.TaskStatus {
 	return &messages.TaskStatus{
-		Task: t.key.Ref(), State: r.State, Reason: units.Clip(r.Reason, maxReason), ExitCode: r.ExitCode,
+		Task: t.key.Ref(), State: r.State, Reason: units.Truncate(r.Reason, maxReason), ExitCode: r.ExitCode,
 		StartedAt: r.StartedAt, EndedAt: r.EndedAt, ImageVolumes: t.unknownVolumes(r.ImageVolumes),
 		MayStillRun: r.MayStillRun,
 	}
@@ -191,7 +191,8 @@ func (t *task) retire(left bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.active, t)
-	if t.littered = t.littered || left; t.tidyAt.IsZero() {
+	t.littered = t.littered || left
+	if t.tidyAt.IsZero() {
 		t.tidyAt = time.Now().Add(networkLinger)
 	}
 }
@@ -199,7 +200,8 @@ func (t *task) retire(left bool) {
 // persist repeats a call for as long as the engine is away and there is patience. It reports whether it had to.
 func (t *task) persist(ctx context.Context, call func() error) (waited bool, err error) {
 	for began := time.Now(); ; waited = true {
-		if err = call(); !engine.Unreached(err) {
+		err = call()
+		if !engine.Unreached(err) {
 			return waited, err
 		}
 		patience := t.config.patience

@@ -62,7 +62,8 @@ func (t *task) watch(out *output, adopted bool) *result {
 			t.noteEngine(ctx, id)
 		}
 		err = t.engine.Wait(ctx, id)
-		if unseen = engine.Unreached(err); err != nil {
+		unseen = engine.Unreached(err)
+		if err != nil {
 			pause(ctx, retryPause)
 		}
 	}

@@ -69,8 +69,8 @@ type Prober interface {
 	Probe(ctx context.Context) error
 }
 
-// Caveater is a Driver that may be unable to do all that a spec asks.
-type Caveater interface {
+// CaveatReporter is a Driver that may be unable to do all that a spec asks.
+type CaveatReporter interface {
 	// Caveat says what it cannot do on this machine, or nothing. Its node shows the answer. The agent asks
 	// as it starts, and a Prober again after each probe.
 	Caveat() string

@@ -93,7 +93,8 @@ func (c *connection) claim(ctx context.Context) *session.Session {
 		return c.session
 	case <-ctx.Done():
 		go func() {
-			if <-c.ready; c.session != nil {
+			<-c.ready
+			if c.session != nil {
 				c.session.Close()
 			}
 		}()

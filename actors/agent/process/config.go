@@ -11,10 +11,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/account"
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/keeper"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
 
 // Config says where a driver keeps its files, and how it starts its keeper.
@@ -40,9 +40,9 @@ type Config struct {
 	Lossless bool
 	// User is whom tasks run as if their spec names nobody. Empty is this process's own.
 	User string
-	// Passages are private directories above Dir, which are opened for others to pass through, though
+	// ParentDirs are private directories above Dir, which are opened for others to pass through, though
 	// not to list, once a task runs as another user.
-	Passages []string
+	ParentDirs []string
 	// Logger may be nil.
 	Logger hclog.Logger
 }
@@ -62,11 +62,11 @@ func (c Config) resolved() (Config, error) {
 		return c, errors.New("the process driver needs a Dir and a KeeperCommand")
 	}
 	c.KeeperCommand, c.Env = slices.Clone(c.KeeperCommand), slices.Clone(c.Env)
-	c.Passages = slices.Clone(c.Passages)
+	c.ParentDirs = slices.Clone(c.ParentDirs)
 	c.Volumes = cmp.Or(c.Volumes, filepath.Join(c.Dir, "volumes"))
 	paths := []*string{&c.Dir, &c.Volumes}
-	for i := range c.Passages {
-		paths = append(paths, &c.Passages[i])
+	for i := range c.ParentDirs {
+		paths = append(paths, &c.ParentDirs[i])
 	}
 	if c.KeeperList != "" {
 		paths = append(paths, &c.KeeperList)

@@ -78,7 +78,7 @@ func (d *Driver) hold(c *connection) {
 	close(c.ready)
 	d.readers.Rescan()
 
-	replaced := c.session.Receive(func(news *wire.News) { d.deliver(c.session, news) })
+	replaced := c.session.Receive(func(news *wire.Update) { d.deliver(c.session, news) })
 	d.mu.Lock()
 	d.connection = nil
 	open := d.unusable == nil

@@ -15,12 +15,12 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
-	"github.com/troupe/troupe/actors/agent/internal/layout"
-	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/session"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/actors/agent/internal/tasklog"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -60,11 +60,11 @@ type Driver struct {
 }
 
 var (
-	_ driver.Driver  = (*Driver)(nil)
-	_ driver.Leaser  = (*Driver)(nil)
-	_ driver.Execer  = (*Driver)(nil)
-	_ driver.Prober  = (*Driver)(nil)
-	_ builtin.Houser = (*Driver)(nil)
+	_ driver.Driver           = (*Driver)(nil)
+	_ driver.Leaser           = (*Driver)(nil)
+	_ driver.Execer           = (*Driver)(nil)
+	_ driver.Prober           = (*Driver)(nil)
+	_ builtin.TaskDirProvider = (*Driver)(nil)
 
 	_ builtin.VolumeLister   = (*Driver)(nil)
 	_ builtin.VolumeRefuser  = (*Driver)(nil)
@@ -236,7 +236,7 @@ func (d *Driver) Prune(ctx context.Context, tasks []*messages.TaskRef) error {
 func (d *Driver) pruneWhenRead(tasks []*messages.TaskRef) {
 	reads := make([]<-chan struct{}, len(tasks))
 	for i, task := range tasks {
-		reads[i] = d.readers.Passed(layout.KeyOf(task), math.MaxInt64)
+		reads[i] = d.readers.WhenRead(layout.KeyOf(task), math.MaxInt64)
 	}
 	for _, read := range reads {
 		<-read
@@ -279,12 +279,12 @@ func (d *Driver) Logs(query *messages.LogQuery) driver.LogReader { return d.read
 
 // deliver passes on the keeper's news. Output comes first, so a reader can have all of a task's by
 // the time its end is reported.
-func (d *Driver) deliver(from *session.Session, news *wire.News) {
+func (d *Driver) deliver(from *session.Session, news *wire.Update) {
 	for _, output := range news.Outputs {
-		d.readers.Grew(layout.KeyOf(output.Task), output.Attempt, output.End)
+		d.readers.NotifyGrowth(layout.KeyOf(output.Task), output.Attempt, output.End)
 	}
 	for _, stall := range news.Stalls {
-		read := d.readers.Passed(layout.KeyOf(stall.Task), stall.Position)
+		read := d.readers.WhenRead(layout.KeyOf(stall.Task), stall.Position)
 		go func() {
 			<-read
 			from.Tell(&wire.Request{Kind: &wire.Request_Resume{Resume: stall}})

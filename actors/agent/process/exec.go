@@ -43,8 +43,8 @@ func (d *Driver) Exec(ctx context.Context, task *messages.TaskRef, exec driver.E
 	return int(exit.Code), nil
 }
 
-// TimesCommands tells the agent that Exec keeps to its Timeout, so that silence from it says nothing of the task.
-func (*Driver) TimesCommands(*messages.TaskRef) bool { return true }
+// EnforcesExecTimeout tells the agent that Exec keeps to its Timeout, so that silence from it says nothing of the task.
+func (*Driver) EnforcesExecTimeout(*messages.TaskRef) bool { return true }
 
 // exec fails only for trouble of the driver or the keeper, or because ctx has ended.
 func (d *Driver) exec(ctx context.Context, task *messages.TaskRef, exec driver.Exec) (*wire.Exit, error) {

@@ -79,7 +79,8 @@ func TestExecHasATerminalThatCanBeResizedAndInterrupted(t *testing.T) {
 	_, _ = typist.Write([]byte("hello\r"))
 	expect("<hello>")
 	_, _ = typist.Write([]byte{3})
-	if _, _ = io.Copy(io.Discard, screen); <-codes != 130 {
+	_, _ = io.Copy(io.Discard, screen)
+	if <-codes != 130 {
 		t.Error("Ctrl-C did not interrupt the command")
 	}
 }
@@ -131,7 +132,8 @@ func TestExecEndsWithItsCallerOrItsTask(t *testing.T) {
 	ctx, cancel := context.WithCancel(n.ctx)
 	pid, result := begin(ctx)
 	child := n.find(pid)
-	if cancel(); !errors.Is(<-result, context.Canceled) {
+	cancel()
+	if !errors.Is(<-result, context.Canceled) {
 		t.Error("the call outlived its context")
 	}
 	n.awaitDeath(child)

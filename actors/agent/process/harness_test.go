@@ -22,9 +22,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process"
-	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -413,7 +413,8 @@ func (n *node) output(id uint64) string {
 	defer reader.Close()
 	var text strings.Builder
 	for _, line := range n.read(reader, -1) {
-		if text.Write(line.Text); !line.Partial {
+		text.Write(line.Text)
+		if !line.Partial {
 			text.WriteByte('\n')
 		}
 	}
@@ -455,7 +456,8 @@ func (n *node) runMany(first, count uint64, concurrency int, argv ...string) {
 					return
 				}
 				end := <-ends
-				if ended <- end.Task; end.State != succeeded {
+				ended <- end.Task
+				if end.State != succeeded {
 					n.t.Errorf("got %v", end)
 				}
 			}

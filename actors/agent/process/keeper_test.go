@@ -13,9 +13,9 @@ import (
 
 	"github.com/troupe/troupe/actors/agent"
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/process"
-	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -211,7 +211,8 @@ func TestNoTaskRunsTwiceWhileKeepersAreKilled(t *testing.T) {
 	for len(states) < workers*each {
 		end := reports{n, ends}.next()
 		_, again := states[end.Task.Id]
-		if states[end.Task.Id] = end.State; !again && len(states)%60 == 0 {
+		states[end.Task.Id] = end.State
+		if !again && len(states)%60 == 0 {
 			instance := n.Instance()
 			n.must(syscall.Kill(n.keeper().PID, syscall.SIGKILL))
 			n.eventually("there is a new keeper", func() bool { return n.Instance() != instance })
@@ -282,7 +283,7 @@ func TestStrangersDoNotDisturbTheClient(t *testing.T) {
 	newer, welcome := dial(), &wire.Welcome{}
 	n.must(newer.Send(&wire.Hello{Version: wire.Version + 1}))
 	n.must(newer.Receive(welcome))
-	if welcome.Version != wire.Version || newer.Receive(&wire.News{}) == nil {
+	if welcome.Version != wire.Version || newer.Receive(&wire.Update{}) == nil {
 		t.Errorf("a newer driver was served after %v", welcome)
 	}
 	garbage := dial()
@@ -327,7 +328,7 @@ func (n *node) playOutdatedKeeper() <-chan *wire.Request {
 		err = errors.Join(conn.Receive(&wire.Hello{}), conn.Send(&wire.Welcome{Version: wire.Version, Instance: "OLD"}))
 		for request := new(wire.Request); err == nil && conn.Receive(request) == nil; request = new(wire.Request) {
 			requests <- request
-			news := &wire.News{Replies: []*wire.Reply{{Id: request.Id}}}
+			news := &wire.Update{Replies: []*wire.Reply{{Id: request.Id}}}
 			if run := request.GetRun(); run != nil {
 				status := &messages.TaskStatus{Task: run.Task, State: running}
 				if len(run.Argv) == 0 {
@@ -347,7 +348,7 @@ func TestAKeeperFromBeforeVolumesRunsNoTaskThatHasThem(t *testing.T) {
 	requests := n.playOutdatedKeeper()
 	n.known()
 	<-requests
-	offer := agent.Offer(map[string]driver.Driver{messages.ProcessDriver: n.Driver})[0]
+	offer := agent.DriverStates(map[string]driver.Driver{messages.ProcessDriver: n.Driver})[0]
 	if offer.ProcessVolumes || !strings.Contains(offer.Caveat, "processes cannot have volumes") {
 		t.Errorf("the node offers %v", offer)
 	}

@@ -7,16 +7,16 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/actors/agent/driver"
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/messages"
 )
 
 // TaskDir returns the absolute path of a task's own directory.
 func (d *Driver) TaskDir(task *messages.TaskRef) string { return d.dir.Task(layout.KeyOf(task)) }
 
-// Caveat implements [driver.Caveater]. It says which limits tasks cannot be held to, and why. The keeper enforces them,
+// Caveat implements [driver.CaveatReporter]. It says which limits tasks cannot be held to, and why. The keeper enforces them,
 // and may be in another cgroup than this process. It also says if the keeper is too old for volumes.
 func (d *Driver) Caveat() string {
 	d.mu.Lock()
@@ -47,7 +47,7 @@ func (d *Driver) toLaunch(launch driver.Launch) *wire.Launch {
 	run := &wire.Launch{
 		Task: launch.Task, Attempt: launch.Attempt, Instance: wire.Text(launch.Instance, maxText),
 		Argv: toBytes(launch.Argv), Dir: []byte(launch.Dir), User: cmp.Or(template.GetUser(), d.config.User),
-		Score: toScore(launch), Confidential: len(launch.Secrets) > 0, SecretEnv: len(template.GetSecretEnv()) > 0,
+		Lifecycle: toScore(launch), Confidential: len(launch.Secrets) > 0, SecretEnv: len(template.GetSecretEnv()) > 0,
 		Mounts: d.toMounts(launch),
 	}
 	if policy := template.GetStop(); policy.GetGrace() != nil {
@@ -59,9 +59,9 @@ func (d *Driver) toLaunch(launch driver.Launch) *wire.Launch {
 		base = slices.DeleteFunc(slices.Clone(base), func(pair string) bool {
 			return strings.HasPrefix(pair, "HOME=") || strings.HasPrefix(pair, "USER=")
 		})
-		run.Passages = toBytes(d.config.Passages)
+		run.ParentDirs = toBytes(d.config.ParentDirs)
 		if template.HasVolumes() {
-			run.Passages = append(run.Passages, []byte(d.config.Volumes))
+			run.ParentDirs = append(run.ParentDirs, []byte(d.config.Volumes))
 		}
 	}
 	run.Env = toBytes(slices.Concat(base, launch.Env))
@@ -79,7 +79,7 @@ func (d *Driver) toLaunch(launch driver.Launch) *wire.Launch {
 }
 
 // toScore returns nil for a task that is only its main process.
-func toScore(launch driver.Launch) *wire.Score {
+func toScore(launch driver.Launch) *wire.Lifecycle {
 	hooks := launch.Hooks
 	if len(hooks.PreStart)+len(hooks.PostStart)+len(hooks.Stop)+len(hooks.PostStop)+len(launch.Sidecars) == 0 {
 		return nil
@@ -95,7 +95,7 @@ func toScore(launch driver.Launch) *wire.Score {
 		return commands
 	}
 	policy := launch.Spec.GetTemplate().GetStop()
-	score := &wire.Score{
+	score := &wire.Lifecycle{
 		PreStart: named("pre_start", hooks.PreStart), PostStart: named("post_start", hooks.PostStart),
 		Stop: named("stop", hooks.Stop), PostStop: named("post_stop", hooks.PostStop),
 		Policy: toStop(nil, driver.Stop{Signal: policy.GetSignal(), Grace: policy.GetGrace().AsDuration()}),

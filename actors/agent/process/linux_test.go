@@ -18,9 +18,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/agent/driver"
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
 
 func TestDaemonsLiveAsLongAsTheirTask(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/troupe/troupe/actors/agent/driver"
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -49,7 +49,7 @@ func New(t testing.TB, seed uint64) *Rig {
 		}
 	}
 	log := hclog.New(&hclog.LoggerOptions{Level: hclog.Error, Output: errorLog{t}})
-	r.tree = kit.Plant(logbridge.NewActorSystem(hclog.NewNullLogger()), r.World, log, "top", func() kit.Actor { return top{r} })
+	r.tree = kit.StartTree(logbridge.NewActorSystem(hclog.NewNullLogger()), r.World, log, "top", func() kit.Actor { return top{r} })
 	r.Settle()
 
 	config := registrar.Config{Writer: "rig", Storage: memory.New(), Handle: &registry.Handle{}}
@@ -106,13 +106,13 @@ func (r *Rig) Stop(name string) {
 	r.Settle()
 }
 
-// Doom has an actor panic at whatever it handles next.
-func (r *Rig) Doom(path string) { r.doomed["top/"+path] = true }
+// CrashAtNextMessage has an actor panic at whatever it handles next.
+func (r *Rig) CrashAtNextMessage(path string) { r.doomed["top/"+path] = true }
 
 // Crash has an actor panic now. It restarts once a little time has passed.
 func (r *Rig) Crash(path string) {
-	r.Doom(path)
-	r.Send(nil, r.PID(path), &plumbing.Touched{})
+	r.CrashAtNextMessage(path)
+	r.Send(nil, r.PID(path), &plumbing.SlotsChanged{})
 }
 
 // Send sends a message in somebody's name.
@@ -145,8 +145,8 @@ func Equal[T comparable](r *Rig, what string, got, want T) {
 	}
 }
 
-// Same fails the test unless the slice holds the wanted values, in their order.
-func Same[T comparable](r *Rig, what string, got []T, want ...T) {
+// EqualSlice fails the test unless the slice holds the wanted values, in their order.
+func EqualSlice[T comparable](r *Rig, what string, got []T, want ...T) {
 	r.T.Helper()
 	if !slices.Equal(got, want) {
 		r.T.Fatalf("%s: got %v, want %v", what, got, want)

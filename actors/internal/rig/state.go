@@ -35,8 +35,8 @@ func (r *Rig) Submit(op *plumbing.Operation) *plumbing.Outcome {
 	return outcome
 }
 
-// Joining is the operation by which a node joins, returns or changes its size.
-func Joining(name string, cpus int64) *plumbing.Operation {
+// RegisterNodeOp is the operation by which a node joins, returns or changes its size.
+func RegisterNodeOp(name string, cpus int64) *plumbing.Operation {
 	node := &plumbing.Node{Key: name, Resources: &messages.Resources{CpuMillis: cpus * CPU}}
 	return &plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{
 		RegisterNode: &plumbing.Provider{Name: name, Kind: &plumbing.Provider_Node{Node: node}},
@@ -46,11 +46,11 @@ func Joining(name string, cpus int64) *plumbing.Operation {
 // Node registers a node, and returns its ID.
 func (r *Rig) Node(name string, cpus int64) uint64 {
 	r.T.Helper()
-	return r.Submit(Joining(name, cpus)).Provider
+	return r.Submit(RegisterNodeOp(name, cpus)).Provider
 }
 
-// Counted returns a pool of n values.
-func Counted(n uint32) *messages.Pool { return &messages.Pool{Kind: &messages.Pool_Count{Count: n}} }
+// CountPool returns a pool of n values.
+func CountPool(n uint32) *messages.Pool { return &messages.Pool{Kind: &messages.Pool_Count{Count: n}} }
 
 // Pool declares a pool.
 func (r *Rig) Pool(name string, pool *messages.Pool) {
@@ -64,7 +64,8 @@ type Option func(*messages.ServiceSpec)
 // Mode makes a spec something other than a replicated job. Global modes drop its count.
 func Mode(mode messages.Mode) Option {
 	return func(s *messages.ServiceSpec) {
-		if s.Mode = mode; s.IsGlobal() {
+		s.Mode = mode
+		if s.IsGlobal() {
 			s.Count = nil
 		}
 	}
@@ -143,12 +144,12 @@ func (r *Rig) Create(service, slot uint64) *messages.Task {
 // Withdraw stops a task, as a reconciler would. That deletes one that has not been placed.
 func (r *Rig) Withdraw(task *messages.Task) {
 	r.T.Helper()
-	r.Pass(&plumbing.Reconcile{Service: task.Service, Stop: []*messages.Halt{{Task: task.Ref()}}})
+	r.Pass(&plumbing.Reconcile{Service: task.Service, Stop: []*messages.TaskStop{{Task: task.Ref()}}})
 }
 
 // Plan returns a plan of one placement.
 func Plan(task *messages.Task, node uint64, grants ...*messages.Grant) *plumbing.Plan {
-	return &plumbing.Plan{Service: task.Service, Berths: []*plumbing.Berth{{Slot: task.Slot, Task: task.Id, Node: node, Grants: grants}}}
+	return &plumbing.Plan{Service: task.Service, Placements: []*plumbing.TaskPlacement{{Slot: task.Slot, Task: task.Id, Node: node, Grants: grants}}}
 }
 
 // Place puts a task on a node, as the arbiter would, and returns it as it is then.
@@ -158,8 +159,8 @@ func (r *Rig) Place(task *messages.Task, node uint64, grants ...*messages.Grant)
 	return r.Snapshot().Task(task.Service, task.Slot, task.Id)
 }
 
-// Reporting is the operation by which a placed task's node reports its state.
-func Reporting(task *messages.Task, state messages.TaskState) *plumbing.Operation {
+// ReportOp is the operation by which a placed task's node reports its state.
+func ReportOp(task *messages.Task, state messages.TaskState) *plumbing.Operation {
 	report := &plumbing.Report{Node: task.Node, Statuses: []*messages.TaskStatus{{Task: task.Ref(), State: state}}}
 	return &plumbing.Operation{Kind: &plumbing.Operation_Report{Report: report}}
 }
@@ -167,7 +168,7 @@ func Reporting(task *messages.Task, state messages.TaskState) *plumbing.Operatio
 // Report stores the state of a placed task.
 func (r *Rig) Report(task *messages.Task, state messages.TaskState) {
 	r.T.Helper()
-	r.Submit(Reporting(task, state))
+	r.Submit(ReportOp(task, state))
 }
 
 // Succeed reports that a placed task has succeeded.

@@ -139,7 +139,8 @@ func (c *conn) write() error {
 		}
 		err := writer.Flush()
 		writer.Reset(nil)
-		if writers.Put(writer); err != nil || closed != nil {
+		writers.Put(writer)
+		if err != nil || closed != nil {
 			return err
 		}
 	}
@@ -154,7 +155,8 @@ func (t timedWriter) Write(data []byte) (written int, err error) {
 			return written, err
 		}
 		n, err := t.socket.Write(part)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

@@ -18,7 +18,8 @@ func FuzzFrames(f *testing.F) {
 		var stream []byte
 		var sent, got [][]byte
 		for frame := range bytes.SplitSeq(list, []byte(",")) {
-			if stream = append(binary.BigEndian.AppendUint32(stream, uint32(len(frame))), frame...); len(frame) > 0 {
+			stream = append(binary.BigEndian.AppendUint32(stream, uint32(len(frame))), frame...)
+			if len(frame) > 0 {
 				sent = append(sent, frame)
 			}
 		}
@@ -28,7 +29,8 @@ func FuzzFrames(f *testing.F) {
 		}
 		for _, frame := range got[len(sent):] {
 			var whole bool
-			if _, tail, whole = bytes.Cut(tail, append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...)); !whole || len(frame) == 0 {
+			_, tail, whole = bytes.Cut(tail, append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
+			if !whole || len(frame) == 0 {
 				t.Fatalf("%q was never sent", frame)
 			}
 		}

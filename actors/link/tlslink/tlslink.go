@@ -43,7 +43,7 @@ func (d Dialer) Dial(ctx context.Context, address string) (link.Conn, error) {
 
 // Serve has an HTTP server pass links to accept, once open is closed. Its TLS settings must be from
 // Authority.ServerTLS, with Protocol, and its listener a lobby.
-func Serve(server *http.Server, refusals *guard.Log, open <-chan struct{}, accept func(link.Conn, link.Peer)) {
+func Serve(server *http.Server, refusals *guard.RefusalLog, open <-chan struct{}, accept func(link.Conn, link.Peer)) {
 	gate := newTurnstile(open)
 	gate.guard(server.TLSConfig)
 	// Any entry in TLSNextProto turns HTTP/2 off, unless that is asked for.
@@ -53,7 +53,7 @@ func Serve(server *http.Server, refusals *guard.Log, open <-chan struct{}, accep
 	server.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){
 		Protocol: func(_ *http.Server, socket *tls.Conn, _ http.Handler) {
 			state := socket.ConnectionState()
-			who, err := pki.Caller(&state)
+			who, err := pki.PeerIdentity(&state)
 			if err == nil {
 				err = connlimit.Of(socket).Take(connlimit.Link)
 			}

@@ -48,10 +48,10 @@ type server struct {
 
 func serve(t *testing.T) *server {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	s := &server{must(pki.LoadOrCreate(t.TempDir())), listener.Addr().String(), make(chan accepted, 8), make(lines, 8)}
+	s := &server{must(pki.LoadOrCreateAuthority(t.TempDir())), listener.Addr().String(), make(chan accepted, 8), make(lines, 8)}
 	logger := hclog.New(&hclog.LoggerOptions{Output: s.log})
 	web := &http.Server{TLSConfig: must(s.authority.ServerTLS(nil, Protocol)), ErrorLog: logger.StandardLogger(nil)}
-	Serve(web, guard.NewLog(logger), opened(), func(conn link.Conn, peer link.Peer) { s.links <- accepted{conn, peer} })
+	Serve(web, guard.NewRefusalLog(logger), opened(), func(conn link.Conn, peer link.Peer) { s.links <- accepted{conn, peer} })
 	go func() { _ = web.ServeTLS(listener, "", "") }()
 	t.Cleanup(func() { _ = web.Close() })
 	return s
@@ -127,7 +127,7 @@ func TestStrangersAreRefusedAndLogged(t *testing.T) {
 	for reason, config := range map[string]*tls.Config{
 		"is needed":         pki.ClientTLS(s.authority.Fingerprint()),
 		"didn't provide":    showing(nil),
-		"unknown authority": showing(agentOf(t, must(pki.LoadOrCreate(t.TempDir()))).TLS().GetClientCertificate),
+		"unknown authority": showing(agentOf(t, must(pki.LoadOrCreateAuthority(t.TempDir()))).TLS().GetClientCertificate),
 		"expired":           expired.TLS(),
 	} {
 		if _, err := s.raw(t, config).Read(make([]byte, 1)); err == nil {
@@ -140,7 +140,7 @@ func TestStrangersAreRefusedAndLogged(t *testing.T) {
 }
 
 func TestDialTrustsOnlyItsOwnCluster(t *testing.T) {
-	foreign := agentOf(t, must(pki.LoadOrCreate(t.TempDir())))
+	foreign := agentOf(t, must(pki.LoadOrCreateAuthority(t.TempDir())))
 	if _, err := (Dialer{foreign}).Dial(t.Context(), serve(t).address); !errors.Is(err, pki.ErrUntrusted) {
 		t.Errorf("got %v", err)
 	}
@@ -157,7 +157,7 @@ func TestDialGivesUpOnAFrozenServer(t *testing.T) {
 			_, _ = socket.Read(make([]byte, 1))
 		}
 	}()
-	dialer := Dialer{agentOf(t, must(pki.LoadOrCreate(t.TempDir())))}
+	dialer := Dialer{agentOf(t, must(pki.LoadOrCreateAuthority(t.TempDir())))}
 	if _, err := dialer.Dial(ctx, listener.Addr().String()); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}

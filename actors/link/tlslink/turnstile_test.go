@@ -86,7 +86,8 @@ func TestTheEndOfAHandshakeTakesATurnToo(t *testing.T) {
 		if !late.Waiting() || len(gate.beginning) > 0 {
 			t.Error("it keeps its turn while it waits for the caller")
 		}
-		if late.Heard(); time.Since(began) != turnTime {
+		late.Heard()
+		if time.Since(began) != turnTime {
 			t.Errorf("it went on after %v, want %v", time.Since(began), turnTime)
 		}
 		finish()
@@ -116,7 +117,8 @@ func TestAHandshakeThatTricklesInKeepsNothingOfItsTurns(t *testing.T) {
 	for range 3 {
 		trickle.Heard()
 		during := handshake.waiters
-		if trickle.Waiting(); during != 1 || handshake.waiters != 0 {
+		trickle.Waiting()
+		if during != 1 || handshake.waiters != 0 {
 			t.Fatalf("%d wait for the handshake's end during a turn, and %d after it", during, handshake.waiters)
 		}
 	}
@@ -129,11 +131,13 @@ func TestHandshakesWaitWhileLinksGoUnanswered(t *testing.T) {
 			gate.greet()
 		}
 		time.AfterFunc(time.Second, gate.greet())
-		if must(gate.enter(t.Context()))(); time.Since(began) != time.Second {
+		must(gate.enter(t.Context()))()
+		if time.Since(began) != time.Second {
 			t.Errorf("it began after %v, want as soon as a link was answered", time.Since(began))
 		}
 		gate.greet()
-		if must(gate.enter(t.Context()))(); time.Since(began) != greetingTime {
+		must(gate.enter(t.Context()))()
+		if time.Since(began) != greetingTime {
 			t.Errorf("it began after %v, want once the others had counted for %v", time.Since(began), greetingTime)
 		}
 	})
@@ -162,9 +166,9 @@ func (q quiet) Read([]byte) (int, error) {
 
 func TestCallersWhoGoQuietHoldUpNoAgent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		authority, listener, linked := must(pki.LoadOrCreate(t.TempDir())), make(pipes), make(chan link.Conn)
+		authority, listener, linked := must(pki.LoadOrCreateAuthority(t.TempDir())), make(pipes), make(chan link.Conn)
 		web := &http.Server{TLSConfig: must(authority.ServerTLS(nil, Protocol)), ErrorLog: log.New(io.Discard, "", 0)}
-		Serve(web, guard.NewLog(hclog.NewNullLogger()), opened(), func(conn link.Conn, _ link.Peer) { linked <- conn })
+		Serve(web, guard.NewRefusalLog(hclog.NewNullLogger()), opened(), func(conn link.Conn, _ link.Peer) { linked <- conn })
 		go func() { _ = web.ServeTLS(connlimit.New(listener, connlimit.DefaultLimits()), "", "") }()
 		config := agentOf(t, authority).TLS()
 		config.NextProtos = []string{Protocol}

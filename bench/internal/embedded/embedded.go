@@ -89,7 +89,8 @@ func actors(ctx context.Context, l *lab.Lab, name string, serverConfig superviso
 	})
 	took, spent := time.Since(began), cpuTime()-spent
 	grown := liveHeap() - heap
-	if endProfile(); err != nil {
+	endProfile()
+	if err != nil {
 		return nil, err
 	}
 	for slot := range starts {

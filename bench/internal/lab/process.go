@@ -26,7 +26,8 @@ func (l *Lab) Start(name string, command *exec.Cmd) (*Process, error) {
 		return nil, err
 	}
 	defer log.Close()
-	if command.Stderr = log; command.Stdout == nil {
+	command.Stderr = log
+	if command.Stdout == nil {
 		command.Stdout = log
 	}
 	if err := command.Start(); err != nil {

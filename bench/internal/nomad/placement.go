@@ -66,7 +66,8 @@ func (c *Cluster) audit(ctx context.Context, want int) error {
 	}
 	held := map[string]int{}
 	for _, allocation := range allocations {
-		if held[allocation.NodeName]++; held[allocation.NodeName] > room {
+		held[allocation.NodeName]++
+		if held[allocation.NodeName] > room {
 			return fmt.Errorf("%s is overcommitted", allocation.NodeName)
 		}
 	}

@@ -49,7 +49,8 @@ func answer(conn net.Conn) {
 	echoing, total := buffer[0] == echoes, uint64(0)
 	for err == nil {
 		var n int
-		if n, err = conn.Read(buffer); echoing && n > 0 {
+		n, err = conn.Read(buffer)
+		if echoing && n > 0 {
 			_, err = conn.Write(buffer[:n])
 		}
 		total += uint64(n)
@@ -162,7 +163,8 @@ func pourInto(address string, mebibytes int) (float64, error) {
 		_, err = conn.Write(block)
 	}
 	var arrived uint64
-	if err = errors.Join(err, conn.CloseWrite(), binary.Read(conn, binary.BigEndian, &arrived)); err == nil && arrived != uint64(mebibytes)<<20 {
+	err = errors.Join(err, conn.CloseWrite(), binary.Read(conn, binary.BigEndian, &arrived))
+	if err == nil && arrived != uint64(mebibytes)<<20 {
 		err = fmt.Errorf("%d bytes of %d MiB arrived", arrived, mebibytes)
 	}
 	return float64(mebibytes) / time.Since(began).Seconds(), err

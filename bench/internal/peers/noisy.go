@@ -74,7 +74,8 @@ func shout(ctx context.Context, n *node, b *beacon, dir string) (rate float64, p
 			return false, err
 		}
 		used, err := lab.DiskUsage(dir)
-		if peak = max(peak, used-quiet); peak > logBound {
+		peak = max(peak, used-quiet)
+		if peak > logBound {
 			return false, fmt.Errorf("one task's files have grown to %d bytes", peak)
 		}
 		return written >= int64(n.lab.Size(2048, 32))*mib, err

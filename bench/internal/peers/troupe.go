@@ -111,7 +111,8 @@ func (t *troupe) Stored(ctx context.Context) (count int, err error) {
 	for request := (&messages.ListServicesRequest{}); ; {
 		page, err := t.servers[0].ListServices(ctx, request)
 		count += len(page.GetServices())
-		if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
+		request.PageToken = page.GetNextPageToken()
+		if request.PageToken == "" {
 			return count, err
 		}
 	}

@@ -112,7 +112,8 @@ func (c *cluster) stored(ctx context.Context) (running int, err error) {
 		for _, service := range page.Services {
 			running += int(service.Running)
 		}
-		if request.PageToken = page.NextPageToken; request.PageToken == "" {
+		request.PageToken = page.NextPageToken
+		if request.PageToken == "" {
 			return running, nil
 		}
 	}
@@ -150,11 +151,13 @@ func (c *cluster) auditRoom(ctx context.Context) error {
 			return err
 		}
 		for _, node := range page.Nodes {
-			if listed++; node.Used.CpuMillis > nodeCPU || node.Used.MemoryBytes > nodeMemory {
+			listed++
+			if node.Used.CpuMillis > nodeCPU || node.Used.MemoryBytes > nodeMemory {
 				return fmt.Errorf("%s is overcommitted: %v", node.Name, node.Used)
 			}
 		}
-		if request.PageToken = page.NextPageToken; request.PageToken == "" {
+		request.PageToken = page.NextPageToken
+		if request.PageToken == "" {
 			break
 		}
 	}

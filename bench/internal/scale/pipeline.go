@@ -71,7 +71,8 @@ func collisions(ctx context.Context, l *lab.Lab) (rows []lab.Row, err error) {
 			}
 			_, err = c.placementRate(ctx, specs)
 			queues, queuesErr := c.queues(ctx)
-			if c.close(); errors.Join(err, queuesErr) != nil {
+			c.close()
+			if errors.Join(err, queuesErr) != nil {
 				return nil, errors.Join(err, queuesErr)
 			}
 			rows = append(rows, row(name, "% refused", 100*float64(queues.PlacementsRefused)/float64(queues.PlacementsRefused+queues.PlacementsCommitted)))

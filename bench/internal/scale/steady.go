@@ -121,7 +121,8 @@ func (c *cluster) checkIdle(ctx context.Context, watch time.Duration) error {
 	before, err := c.version(ctx)
 	time.Sleep(watch)
 	after, afterErr := c.version(ctx)
-	if err = errors.Join(err, afterErr); err == nil && after != before {
+	err = errors.Join(err, afterErr)
+	if err == nil && after != before {
 		err = fmt.Errorf("an idle cluster made %d commits in %v", after-before, watch)
 	}
 	return err

@@ -165,7 +165,8 @@ func (s *stack) substitute(text string, inherited template.Mapping) (string, err
 	result, err := template.Substitute(text, func(name string) (string, bool) {
 		value, ok := s.lookup(name)
 		if !ok {
-			if value, ok = inherited(name); !ok {
+			value, ok = inherited(name)
+			if !ok {
 				unset = append(unset, name)
 			}
 		}

@@ -97,7 +97,8 @@ func (v *service) callers() (called bool, ports []string) {
 		called = called || depends
 		texts := slices.Concat([]string(other.Command), other.Entrypoint, slices.Collect(maps.Values(v.environments[name])))
 		for _, match := range address.FindAllStringSubmatch(strings.Join(texts, "\n"), -1) {
-			if called = true; match[1] != "" {
+			called = true
+			if match[1] != "" {
 				ports = append(ports, match[1])
 			}
 		}
@@ -112,7 +113,8 @@ func (v *service) publish(port *foreign.Port, number, protocol, address string) 
 	if number != strconv.Itoa(port.Target) && len(v.Services) > 1 {
 		v.warn("ports", "publishes %d as %s, and other services too must reach %s on that port", port.Target, number, v.to.Name)
 	}
-	if protocol = cmp.Or(protocol, "tcp"); protocol != "tcp" {
+	protocol = cmp.Or(protocol, "tcp")
+	if protocol != "tcp" {
 		number += "/" + protocol
 	}
 	scope := "public"

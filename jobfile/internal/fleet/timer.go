@@ -73,7 +73,8 @@ func (u *unit) schedule(service *unit) {
 		return
 	}
 	var ok bool
-	if to.Schedule, to.Timezone, ok = cronOf(o.value); !ok {
+	to.Schedule, to.Timezone, ok = cronOf(o.value)
+	if !ok {
 		u.Refuse(o.at, "OnCalendar=%s cannot be a schedule, which has no years or seconds, and not both weekdays and days of the month", o.value)
 	}
 	hourly := strings.HasSuffix(to.Schedule, " * * * *") || strings.HasPrefix(to.Schedule, "@every")
@@ -85,15 +86,17 @@ func (u *unit) schedule(service *unit) {
 
 func cronOf(event string) (line, zone string, ok bool) {
 	if match := seconds().FindStringSubmatch(event); match != nil {
-		if line, ok = foreign.EverySeconds(match[1]); ok {
+		line, ok = foreign.EverySeconds(match[1])
+		if ok {
 			return line, "", true
 		}
 	}
 	word, zone, _ := strings.Cut(event, " ")
-	if line, ok = map[string]string{
+	line, ok = map[string]string{
 		"minutely": "* * * * *", "hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * mon", "monthly": "0 0 1 * *",
 		"quarterly": "0 0 1 1,4,7,10 *", "semiannually": "0 0 1 1,7 *", "yearly": "0 0 1 1 *", "annually": "0 0 1 1 *",
-	}[strings.ToLower(word)]; ok {
+	}[strings.ToLower(word)]
+	if ok {
 		return line, zone, true
 	}
 	match := calendar().FindStringSubmatch(strings.Join(strings.Fields(event), " "))

@@ -177,7 +177,8 @@ func dropIns(path string) (paths []string) {
 func (u *unit) read(at foreign.Place, text string) {
 	var header, pending string
 	for i, line := range strings.Split(text+"\n", "\n") {
-		if line = strings.TrimSpace(line); strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
+		line = strings.TrimSpace(line)
+		if strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
 			continue
 		}
 		if pending == "" {
@@ -211,7 +212,8 @@ func (u *unit) assign(at foreign.Place, header, line string) {
 func (u *unit) raw(section string, keys ...string) (found []option) {
 	for _, o := range u.options {
 		if strings.EqualFold(o.section, section) && slices.ContainsFunc(keys, func(key string) bool { return strings.EqualFold(key, o.key) }) {
-			if o.used, found = true, append(found, *o); o.value == "" {
+			o.used, found = true, append(found, *o)
+			if o.value == "" {
 				found = nil
 			}
 		}

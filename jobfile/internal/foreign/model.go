@@ -300,7 +300,8 @@ func share(root *yaml.Node) {
 			}
 		}
 	}
-	if visit(root); anchor != nil {
+	visit(root)
+	if anchor != nil {
 		root.Content = slices.Insert(root.Content, 2, &yaml.Node{Kind: yaml.ScalarNode, Value: name}, anchor)
 	}
 }

@@ -32,7 +32,8 @@ func (t *task) describePort(label string, port foreign.Port, told bool) {
 	if port.Target != 0 {
 		inner = strconv.Itoa(port.Target)
 	}
-	if inner = cmp.Or(inner, outer); inner != "" {
+	inner = cmp.Or(inner, outer)
+	if inner != "" {
 		t.to.Env["NOMAD_PORT_"+name], t.to.Env["NOMAD_ALLOC_PORT_"+name] = inner, inner
 	}
 	t.to.Env["NOMAD_IP_"+name], t.to.Env["NOMAD_HOST_IP_"+name] = address, address

@@ -255,7 +255,8 @@ func (b block) skip(keys ...string) {
 }
 
 func (b block) value(key string) cty.Value {
-	if b.skip(key); b.has(key) {
+	b.skip(key)
+	if b.has(key) {
 		if value, problems := b.evaluate(b.body.Attributes[key].Expr); !b.failed(problems) {
 			return value
 		}

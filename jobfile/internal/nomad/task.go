@@ -40,7 +40,8 @@ func (t *task) read() {
 	to.Stop = foreign.Stop{Signal: t.text("kill_signal"), Grace: cmp.Or(t.duration("kill_timeout"), killTimeout)}
 	switch driver := t.word("driver"); driver {
 	case "docker":
-		if to.Image = config.text("image"); to.Image == "" {
+		to.Image = config.text("image")
+		if to.Image == "" {
 			t.Refuse(config.at, "config needs an image")
 		}
 	case "exec", "raw_exec":

@@ -148,7 +148,8 @@ func pureFunctions() template.FuncMap {
 		"replaceAll": func(old, with, text string) string { return strings.ReplaceAll(text, old, with) },
 		"join":       func(separator string, texts []string) string { return strings.Join(texts, separator) },
 		"split": func(separator, text string) []string {
-			if text = strings.TrimSpace(text); text == "" {
+			text = strings.TrimSpace(text)
+			if text == "" {
 				return nil
 			}
 			return strings.Split(text, separator)
@@ -174,7 +175,8 @@ func loop(first int, rest ...int) (numbers []int, err error) {
 		start, end = first, rest[0]
 	}
 	for n := start; n < end; n++ {
-		if numbers = append(numbers, n); len(numbers) > maxLoop {
+		numbers = append(numbers, n)
+		if len(numbers) > maxLoop {
 			return nil, errors.New("it counts too far")
 		}
 	}

@@ -73,7 +73,8 @@ func TestLoneMemberMovesAndGrowsByTwoAtOnce(t *testing.T) {
 	for i, config := range joiners {
 		ctx := patient(t)
 		joining.Go(func() {
-			if config.Join, failures[i] = first.AddLearner(ctx, config.Peer.Advertise); failures[i] == nil {
+			config.Join, failures[i] = first.AddLearner(ctx, config.Peer.Advertise)
+			if failures[i] == nil {
 				stores[i], failures[i] = Start(ctx, config)
 			}
 		})
@@ -337,7 +338,8 @@ func TestShrinkingToOne(t *testing.T) {
 	c.expectRemoved(leader)
 	write(t, third, 1)
 
-	if leader = c.leader(second, third); leader == third {
+	leader = c.leader(second, third)
+	if leader == third {
 		third = second
 	}
 	succeed(t, leader.RemoveMember(patient(t), leader.Member()))

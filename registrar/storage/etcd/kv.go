@@ -161,7 +161,8 @@ func (k *kv) compare(c layout.Condition) []clientv3.Cmp {
 // compact frees etcd's history up to a revision, or as far as the views in progress allow. It waits
 // for the space, so that checkpoints cannot outrun it. What it leaves, the next one frees.
 func (k *kv) compact(ctx context.Context, revision int64) {
-	if revision = k.pins.advance(revision); revision == 0 || !k.host.ownsHistory(ctx) {
+	revision = k.pins.advance(revision)
+	if revision == 0 || !k.host.ownsHistory(ctx) {
 		return
 	}
 	err := k.request(ctx, "compact", func(ctx context.Context) error {

@@ -78,7 +78,8 @@ func (m *member) launch(c *embed.Config) (etcd *embed.Etcd, err error) {
 	}()
 	logger := m.logger.WithOptions(zap.WithFatalHook(&fatal), zap.WithPanicHook(&fatal))
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logger)
-	if etcd, err = embed.StartEtcd(c); errors.Is(err, wal.ErrCRCMismatch) {
+	etcd, err = embed.StartEtcd(c)
+	if errors.Is(err, wal.ErrCRCMismatch) {
 		err = layout.Damaged("etcd's write-ahead log is damaged (%v)", err)
 	}
 	return etcd, err

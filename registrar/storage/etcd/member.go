@@ -167,7 +167,8 @@ func (m *member) stop() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
 	defer cancel()
 	all := m.server.Cluster().Members()
-	if m.present(ctx, all, len(all)); ctx.Err() != nil {
+	m.present(ctx, all, len(all))
+	if ctx.Err() != nil {
 		return nil
 	}
 	return <-stopped

@@ -40,7 +40,7 @@ func (d *demand) rulesMet(node *plumbing.Provider) (meets uint64) {
 }
 
 // vacancy returns what is free in a room, whose node meets those rules.
-func (d *demand) vacancy(room *registry.Room, meets uint64) vacancy {
+func (d *demand) vacancy(room *registry.NodeResources, meets uint64) vacancy {
 	var kinds []string
 	for kind, millis := range devicesOf(room) {
 		if millis > 0 {
@@ -50,7 +50,7 @@ func (d *demand) vacancy(room *registry.Room, meets uint64) vacancy {
 	slices.Sort(kinds)
 	v := vacancy{free: room.Free(), racks: make([]rack, len(kinds))}
 	for i, kind := range kinds {
-		free := make([]int64, 0, room.Devices(kind))
+		free := make([]int64, 0, room.DeviceCount(kind))
 		v.racks[i] = rack{d.market(kind).stall(meets), room.FreeDevices(kind, free)}
 	}
 	return v
@@ -74,6 +74,6 @@ func (d *demand) forgetStalls() {
 	}
 }
 
-func devicesOf(room *registry.Room) map[string]int64 {
-	return room.Node.GetNode().GetResources().GetDeviceMillis()
+func devicesOf(room *registry.NodeResources) map[string]int64 {
+	return room.Provider.GetNode().GetResources().GetDeviceMillis()
 }

@@ -55,17 +55,17 @@ func (c *cluster) do(op *plumbing.Operation) *plumbing.Outcome {
 
 func (c *cluster) snapshot() *registry.Snapshot {
 	c.serial++
-	_, snapshot := c.writer.Seal(c.serial)
+	_, snapshot := c.writer.EndBatch(c.serial)
 	return snapshot
 }
 
-func (c *cluster) node(r *messages.Resources, model string) *registry.Room {
+func (c *cluster) node(r *messages.Resources, model string) *registry.NodeResources {
 	c.Helper()
 	name := fmt.Sprint("n", c.serial)
 	node := &plumbing.Node{Key: name, Resources: r, Labels: map[string]string{"model": model}}
 	provider := &plumbing.Provider{Name: name, Kind: &plumbing.Provider_Node{Node: node}}
 	id := c.do(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: provider}}).Provider
-	room := c.snapshot().Room(id)
+	room := c.snapshot().NodeResources(id)
 	return &room
 }
 
@@ -89,10 +89,10 @@ func (c *cluster) scorer(spec *messages.ServiceSpec) *Scorer {
 	return c.For(spec)
 }
 
-func (c *cluster) prefers(spec *messages.ServiceSpec, better, worse *registry.Room) {
+func (c *cluster) prefers(spec *messages.ServiceSpec, better, worse *registry.NodeResources) {
 	c.Helper()
 	s := c.scorer(spec)
-	if !better.Holds(s.need) || !worse.Holds(s.need) {
+	if !better.HasRoomFor(s.need) || !worse.HasRoomFor(s.need) {
 		c.Fatal("the task must fit both nodes")
 	}
 	if a, b := s.Cost(better), s.Cost(worse); a >= b {
@@ -101,11 +101,11 @@ func (c *cluster) prefers(spec *messages.ServiceSpec, better, worse *registry.Ro
 }
 
 // using takes CPU and memory from a room, and so much of each GPU in turn.
-func using(room *registry.Room, cpus, gibs int64, gpus ...int64) *registry.Room {
+func using(room *registry.NodeResources, cpus, gibs int64, gpus ...int64) *registry.NodeResources {
 	var grants []*messages.DeviceGrant
 	for index, millis := range gpus {
 		grants = append(grants, &messages.DeviceGrant{Kind: "gpu", Index: uint32(index), Millis: millis})
 	}
-	room.Take(registry.Need{Amount: registry.Amount{CPU: cpus * 1000, Memory: gibs * gib}}, grants)
+	room.Allocate(registry.Need{Amount: registry.Amount{CPU: cpus * 1000, Memory: gibs * gib}}, grants)
 	return room
 }

@@ -53,11 +53,11 @@ func newMarket(kind string, shapes []shape, rules []*messages.Placement, snapsho
 		return m
 	}
 	all, within := 0, make([]int, len(rules))
-	for room := range snapshot.Rooms() {
-		if devices := room.Devices(kind); devices > 0 && room.Ready {
+	for room := range snapshot.AllNodeResources() {
+		if devices := room.DeviceCount(kind); devices > 0 && room.Schedulable {
 			all += devices
 			for bit, rule := range rules {
-				if plumbing.MeetsPlacement(rule, room.Node) {
+				if plumbing.MeetsPlacement(rule, room.Provider) {
 					within[bit] += devices
 				}
 			}
@@ -79,11 +79,13 @@ func (m *market) stall(meets uint64) *stall {
 	var everywhere, here, confined float64
 	for i := range m.shapes {
 		shape := &m.shapes[i]
-		if everywhere += shape.tasks; shape.rule&^meets != 0 {
+		everywhere += shape.tasks
+		if shape.rule&^meets != 0 {
 			continue
 		}
 		weight := shape.tasks / m.reach[shape.rule]
-		if here += weight; shape.rule != 0 {
+		here += weight
+		if shape.rule != 0 {
 			confined += weight
 		}
 		if last := len(s.bids) - 1; last >= 0 && compareNeeds(&s.bids[last].Need, &shape.Need) == 0 {
@@ -95,7 +97,8 @@ func (m *market) stall(meets uint64) *stall {
 	s.bids = thin(s.bids, maxBids, func(b *bid) *float64 { return &b.weight })
 	var large float64
 	for i := range s.bids {
-		if s.bids[i].weight /= here; s.bids[i].millis > messages.WholeDevice {
+		s.bids[i].weight /= here
+		if s.bids[i].millis > messages.WholeDevice {
 			large += s.bids[i].weight
 		}
 	}

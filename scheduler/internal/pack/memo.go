@@ -34,7 +34,7 @@ type memo struct {
 // seat is a room as it was last seen.
 type seat struct {
 	node     *plumbing.Provider
-	fixtures *registry.Fixtures
+	fixtures *registry.DevicesAndPorts
 	used     registry.Amount
 	state    int
 }
@@ -75,21 +75,22 @@ func (m *memo) extend(p *prices) {
 }
 
 // state returns the index of a room's state.
-func (m *memo) state(room *registry.Room, d *demand) int {
+func (m *memo) state(room *registry.NodeResources, d *demand) int {
 	at := &m.seats[room.ID&uint64(len(m.seats)-1)]
 	switch {
-	case at.node != room.Node:
-		if *at = (seat{room.Node, room.Fixtures, room.Used, plain}); len(devicesOf(room)) > 0 {
-			at.state = m.intern(room, d, d.rulesMet(room.Node))
+	case at.node != room.Provider:
+		*at = (seat{room.Provider, room.DevicesAndPorts, room.Used, plain})
+		if len(devicesOf(room)) > 0 {
+			at.state = m.intern(room, d, d.rulesMet(room.Provider))
 		}
-	case at.state != plain && (at.fixtures != room.Fixtures || at.used != room.Used):
-		*at = seat{room.Node, room.Fixtures, room.Used, m.intern(room, d, m.states[at.state].meets)}
+	case at.state != plain && (at.fixtures != room.DevicesAndPorts || at.used != room.Used):
+		*at = seat{room.Provider, room.DevicesAndPorts, room.Used, m.intern(room, d, m.states[at.state].meets)}
 	}
 	return at.state
 }
 
 // intern returns the one state of all rooms that differ only in the order of their devices.
-func (m *memo) intern(room *registry.Room, d *demand, meets uint64) int {
+func (m *memo) intern(room *registry.NodeResources, d *demand, meets uint64) int {
 	v := d.vacancy(room, meets)
 	m.key = appendNeed(binary.AppendUvarint(m.key[:0], meets), registry.Need{Amount: v.free})
 	for _, r := range v.racks {

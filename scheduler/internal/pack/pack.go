@@ -38,7 +38,7 @@ func (m *Model) Learn(snapshot *registry.Snapshot) {
 		return
 	}
 	c := takeCensus(snapshot)
-	m.learned, m.services, m.tasks, m.nodes = now, c.services, c.tasks, uint64(snapshot.Nodes())
+	m.learned, m.services, m.tasks, m.nodes = now, c.services, c.tasks, uint64(snapshot.NodeCount())
 	m.demand = learnDemand(c, snapshot)
 	m.memo = memo{}
 }
@@ -66,7 +66,7 @@ type Scorer struct {
 
 // Cost is lower for a better node. Among equals the planner takes the fullest. It is infinite if the
 // room lacks the devices, which it finds out faster than the room itself can.
-func (s *Scorer) Cost(room *registry.Room) float64 {
+func (s *Scorer) Cost(room *registry.NodeResources) float64 {
 	memo := &s.model.memo
 	at := memo.state(room, &s.model.demand)
 	switch {
@@ -95,7 +95,7 @@ func (s *Scorer) price(before *state) float64 {
 }
 
 // Devices chooses the devices that Cost counted on.
-func (s *Scorer) Devices(room *registry.Room) []*messages.DeviceGrant {
+func (s *Scorer) Devices(room *registry.NodeResources) []*messages.DeviceGrant {
 	if len(s.need.Devices) == 0 {
 		return nil
 	}

@@ -110,7 +110,8 @@ func TestLearningWaitsUntilEnoughIsNew(t *testing.T) {
 	for range 1000 {
 		c.seen(1, job(resources(1, 1, nil)))
 		before := c.learned
-		if c.Learn(c.snapshot()); c.learned != before {
+		c.Learn(c.snapshot())
+		if c.learned != before {
 			lessons++
 		}
 	}
@@ -148,7 +149,7 @@ func TestRandomWork(t *testing.T) {
 			}
 			return d
 		}
-		var rooms []*registry.Room
+		var rooms []*registry.NodeResources
 		for range 30 {
 			rooms = append(rooms, c.node(resources(32, 64, some(0, 2000, 8000)), fmt.Sprint(random.IntN(3))))
 		}
@@ -163,9 +164,9 @@ func TestRandomWork(t *testing.T) {
 			spec, fresh := specs[random.IntN(len(specs))], &Model{}
 			fresh.Learn(snapshot)
 			s := c.scorer(spec)
-			fitting := slices.DeleteFunc(slices.Clone(rooms), func(r *registry.Room) bool { return !r.Holds(s.need) })
+			fitting := slices.DeleteFunc(slices.Clone(rooms), func(r *registry.NodeResources) bool { return !r.HasRoomFor(s.need) })
 			for _, room := range slices.Backward(rooms) {
-				lacking := !room.Holds(registry.Need{Devices: s.need.Devices})
+				lacking := !room.HasRoomFor(registry.Need{Devices: s.need.Devices})
 				if got, want := s.Cost(room), fresh.For(spec).Cost(room); got != want || math.IsInf(got, 1) != lacking {
 					t.Fatalf("seed %d: the cost is %v, and %v afresh; lacks devices: %v", seed, got, want, lacking)
 				}
@@ -173,13 +174,13 @@ func TestRandomWork(t *testing.T) {
 			if len(fitting) > 0 {
 				room := fitting[random.IntN(len(fitting))]
 				checkGrants(t, room, s.need, s.Devices(room))
-				room.Take(s.need, s.Devices(room))
+				room.Allocate(s.need, s.Devices(room))
 			}
 		}
 	}
 }
 
-func checkGrants(t *testing.T, room *registry.Room, need registry.Need, grants []*messages.DeviceGrant) {
+func checkGrants(t *testing.T, room *registry.NodeResources, need registry.Need, grants []*messages.DeviceGrant) {
 	t.Helper()
 	for _, want := range need.Devices {
 		free, missing := room.FreeDevices(want.Kind, nil), want.Millis
@@ -188,7 +189,8 @@ func checkGrants(t *testing.T, room *registry.Room, need registry.Need, grants [
 				continue
 			}
 			missing -= grant.Millis
-			if free[grant.Index] -= grant.Millis; free[grant.Index] < 0 || grant.Millis != min(want.Millis, messages.WholeDevice) {
+			free[grant.Index] -= grant.Millis
+			if free[grant.Index] < 0 || grant.Millis != min(want.Millis, messages.WholeDevice) {
 				t.Fatalf("%v does not fit, or is no answer to %v", grants, want)
 			}
 		}
@@ -204,7 +206,8 @@ func TestWhatIsRememberedIsBounded(t *testing.T) {
 	c.Learn(c.snapshot())
 	for range maxMemo/entryBytes + 1 {
 		room.Used.CPU++
-		if c.For(spec).Cost(room); len(c.memo.states) > maxMemo/entryBytes {
+		c.For(spec).Cost(room)
+		if len(c.memo.states) > maxMemo/entryBytes {
 			t.Fatalf("%d states are kept", len(c.memo.states))
 		}
 	}
@@ -215,7 +218,7 @@ func BenchmarkCost(b *testing.B) {
 	for name, d := range map[string][2]devices{"plain": {}, "devices": {gpu(8000), gpu(300)}} {
 		b.Run(name, func(b *testing.B) {
 			c := newCluster(b)
-			rooms := make([]registry.Room, 5000)
+			rooms := make([]registry.NodeResources, 5000)
 			for i := range rooms {
 				rooms[i] = *using(c.node(resources(64, 256, d[0]), ""), int64(i%60), int64(i%250))
 			}

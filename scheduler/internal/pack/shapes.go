@@ -99,7 +99,7 @@ type rule struct {
 func takeCensus(snapshot *registry.Snapshot) *census {
 	c := &census{requestAt: map[requestKey]int{}, ruleAt: map[string]int{}}
 	for service := range snapshot.Services() {
-		_, all := snapshot.Tally(service)
+		_, all := snapshot.TaskCounts(service)
 		tasks := max(all.Active(), 1)
 		c.services, c.tasks = c.services+1, c.tasks+uint64(tasks)
 		if spec := snapshot.Spec(service); !service.Removed && !spec.Stopped && !spec.IsGlobal() {
@@ -115,7 +115,8 @@ func (c *census) add(spec *messages.ServiceSpec, tasks int64) {
 	key := requestKey{string(appendNeed(nil, need)), -1}
 	if text := appendRule(nil, spec.Placement); len(text) > 0 && len(need.Devices) > 0 {
 		var known bool
-		if key.rule, known = c.ruleAt[string(text)]; !known {
+		key.rule, known = c.ruleAt[string(text)]
+		if !known {
 			key.rule, c.ruleAt[string(text)] = len(c.rules), len(c.rules)
 			c.rules = append(c.rules, rule{placement: spec.Placement})
 		}

@@ -65,7 +65,8 @@ func (v *vacancy) take(need registry.Need, chosen func(kind string, index int, m
 func (r *rack) largest() int64 {
 	var idle, share int64
 	for _, free := range r.free {
-		if share = max(share, free); free == messages.WholeDevice {
+		share = max(share, free)
+		if free == messages.WholeDevice {
 			idle += free
 		}
 	}

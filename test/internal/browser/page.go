@@ -100,7 +100,8 @@ func (b *Browser) TabTo(name string) {
 	b.t.Helper()
 	const limit = 100
 	for range limit {
-		if b.Press("Tab"); b.Eval("document.activeElement !== document.body") == "true" && strings.HasPrefix(b.Eval(Focused), name) {
+		b.Press("Tab")
+		if b.Eval("document.activeElement !== document.body") == "true" && strings.HasPrefix(b.Eval(Focused), name) {
 			if b.Eval("getComputedStyle(document.activeElement).outlineStyle") == "none" {
 				b.t.Errorf("%s has the focus, and does not show it", name)
 			}

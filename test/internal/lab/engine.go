@@ -106,7 +106,8 @@ func (e *Engine) removeCgroup(dir string) {
 	e.machine.lab.Await("the end of "+dir, func() bool {
 		for _, line := range program.Lines(filepath.Join(dir, "cgroup.procs")) {
 			var pid int
-			if _, _ = fmt.Sscan(line, &pid); pid > 1 {
+			_, _ = fmt.Sscan(line, &pid)
+			if pid > 1 {
 				_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended.
 			}
 		}

@@ -44,8 +44,8 @@ type Driver struct {
 var _ interface {
 	driver.Driver
 	driver.Leaser
-	builtin.Describer
-	builtin.Checker
+	builtin.ActorHost
+	builtin.HealthChecker
 } = (*Driver)(nil)
 
 // New returns a driver for a node. The system's remote, if it is to have one, must have started.
@@ -66,7 +66,7 @@ func New(system *actor.ActorSystem, node string, kinds []hosted.Kind, log hclog.
 	return d, validate.ActorHost(d.Describe())
 }
 
-// Describe implements [builtin.Describer].
+// Describe implements [builtin.ActorHost].
 func (d *Driver) Describe() *messages.ActorHost {
 	host := &messages.ActorHost{Address: d.system.Address(), Prefix: d.instance}
 	for _, kind := range d.kinds {

@@ -80,7 +80,8 @@ func (t *task) deliver(c actor.ReceiverContext, next actor.ReceiverFunc, envelop
 		t.driver.system.DeadLetter.SendUserMessage(c.Self(), envelope)
 		return
 	}
-	if next(c, envelope); last && !t.stopsItself {
+	next(c, envelope)
+	if last && !t.stopsItself {
 		t.finish(ending{state: messages.TaskState_TASK_STATE_FAILED, reason: "another actor told it to stop"})
 	}
 }

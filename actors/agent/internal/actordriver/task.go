@@ -71,7 +71,7 @@ func startOf(launch driver.Launch, node string) *messages.ActorStart {
 	start := &messages.ActorStart{
 		Namespace: spec.Namespace, Service: spec.Name, Slot: launch.Task.Slot, Item: task.GetItem(), Attempt: launch.Attempt,
 		Iteration: task.GetIteration(), Fence: launch.Task.Id, Node: node, Config: spec.Template.Actor.Config,
-		Grants: task.GetGrants(), Ports: launch.Ports, Devices: task.GetDevices(), Muster: task.GetMuster(),
+		Grants: task.GetGrants(), Ports: launch.Ports, Devices: task.GetDevices(), GangPlacement: task.GetGangPlacement(),
 	}
 	for _, pair := range launch.Env {
 		name, value, _ := strings.Cut(pair, "=")
@@ -92,7 +92,8 @@ func (t *task) adopt(launch driver.Launch, report func(*messages.TaskStatus)) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.report = report; t.status != nil {
+	t.report = report
+	if t.status != nil {
 		report(t.status)
 	}
 }
@@ -101,7 +102,8 @@ func (t *task) adopt(launch driver.Launch, report func(*messages.TaskStatus)) {
 func (t *task) started(pid *actor.PID) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.pid = pid; t.ending != nil {
+	t.pid = pid
+	if t.ending != nil {
 		return false
 	}
 	t.status = &messages.TaskStatus{Task: t.ref, State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: time.Now().UnixNano()}
@@ -191,5 +193,5 @@ func (t *task) check() error {
 
 // asText makes an actor's words fit to be stored and sent.
 func asText(reason string) string {
-	return units.Clip(reason, maxReasonBytes)
+	return units.Truncate(reason, maxReasonBytes)
 }

@@ -7,20 +7,20 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Houser is the driver of processes, which gives each task a directory of the node.
-type Houser interface {
+// TaskDirProvider is the driver of processes, which gives each task a directory of the node.
+type TaskDirProvider interface {
 	// TaskDir returns the absolute path of a task's own directory, without blocking.
 	TaskDir(task *messages.TaskRef) string
 }
 
-// Describer is the driver whose tasks are actors.
-type Describer interface {
+// ActorHost is the driver whose tasks are actors.
+type ActorHost interface {
 	// Describe says which kinds it runs and where their actors are, without blocking. That never changes.
 	Describe() *messages.ActorHost
 }
 
-// Checker is a driver whose tasks say themselves whether they are healthy.
-type Checker interface {
+// HealthChecker is a driver whose tasks say themselves whether they are healthy.
+type HealthChecker interface {
 	// Check says why a task is not, or returns nil.
 	Check(ctx context.Context, task *messages.TaskRef) error
 }

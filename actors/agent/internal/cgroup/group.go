@@ -114,7 +114,8 @@ func (g *Group) make(controller, parent string) (fresh bool, err error) {
 		return false, nil
 	}
 	dir := parent + "/" + g.name
-	if err = os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+	err = os.Mkdir(dir, 0o755)
+	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return false, err
 	}
 	g.made[controller] = dir

@@ -223,7 +223,8 @@ func (t *Tree) prepare(dir string) (err error) {
 	enable := "+" + strings.Join(slices.Sorted(maps.Keys(t.dirs)), " +")
 	// A process may fork while the others are being moved.
 	for try := 0; try < 10 && !t.prepared; try++ {
-		if err = write(dir, "cgroup.subtree_control", enable); !errors.Is(err, unix.EBUSY) {
+		err = write(dir, "cgroup.subtree_control", enable)
+		if !errors.Is(err, unix.EBUSY) {
 			t.prepared = err == nil
 			break
 		}

@@ -16,18 +16,18 @@ const postStop = "post_stop"
 
 // cleanupOf returns what is written down for that, or nil for a task without such hooks.
 func cleanupOf(launch *wire.Launch, h *habitat) *wire.Cleanup {
-	if len(launch.Score.PostStop) == 0 {
+	if len(launch.Lifecycle.PostStop) == 0 {
 		return nil
 	}
 	cleanup := &wire.Cleanup{Launch: &wire.Launch{
 		Attempt: launch.Attempt, Argv: [][]byte{[]byte(postStop)}, Dir: []byte(h.dir), User: launch.User,
 		Limits: launch.Limits, Policy: launch.Policy, Confidential: launch.Confidential, SecretEnv: launch.SecretEnv,
-		Score: &wire.Score{Policy: launch.Score.Policy},
+		Lifecycle: &wire.Lifecycle{Policy: launch.Lifecycle.Policy},
 	}}
 	if launch.SecretEnv {
 		return cleanup
 	}
-	cleanup.Launch.Score.PostStop = launch.Score.PostStop
+	cleanup.Launch.Lifecycle.PostStop = launch.Lifecycle.PostStop
 	// Its first variable is the mark, which the next keeper replaces.
 	for _, pair := range h.env[1:] {
 		name, value, _ := strings.Cut(pair, "=")
@@ -69,7 +69,7 @@ func (k *keeper) cleanUpAfter(t *task, held *wire.Held, reason string) {
 	out.pump()
 	k.locked(func() { t.habitat, t.output = h, out })
 
-	c := k.newConductor(t, launch.Score, files)
+	c := k.newConductor(t, launch.Lifecycle, files)
 	c.verdict = &stop{state: messages.TaskState_TASK_STATE_LOST, reason: reason}
 	if problem != "" {
 		c.note(&wire.Command{Name: postStop + " hook"}, "not run after the keeper was killed: "+problem)

@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -25,7 +25,7 @@ type client struct {
 	urgent, grown, gone chan struct{}
 
 	mu        sync.Mutex
-	news      *wire.News
+	news      *wire.Update
 	outputs   map[layout.Key]*wire.Output
 	stalls    map[layout.Key]stall
 	dismissed bool
@@ -41,7 +41,7 @@ func newClient(conn *wire.Conn, hello *wire.Hello) *client {
 	return &client{
 		conn: conn, ephemeral: string(hello.Ephemeral), volumes: string(hello.Volumes), lossless: hello.Lossless,
 		urgent: make(chan struct{}, 1), grown: make(chan struct{}, 1), gone: make(chan struct{}),
-		news: &wire.News{}, outputs: map[layout.Key]*wire.Output{}, stalls: map[layout.Key]stall{},
+		news: &wire.Update{}, outputs: map[layout.Key]*wire.Output{}, stalls: map[layout.Key]stall{},
 	}
 }
 
@@ -134,7 +134,7 @@ func (c *client) send(welcome *wire.Welcome) {
 		}
 		c.mu.Lock()
 		news := c.news
-		c.news, dismissed = &wire.News{}, c.dismissed
+		c.news, dismissed = &wire.Update{}, c.dismissed
 		clear(c.outputs)
 		c.mu.Unlock()
 		if err == nil && (news.Replaced || len(news.Outputs)+len(news.Stalls)+len(news.Statuses)+len(news.Replies) > 0) {

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/internal/remove"
 )
 
@@ -100,7 +100,8 @@ func (h *habitat) writeFile(root *os.Root, file *wire.File) error {
 	if err != nil {
 		return err
 	}
-	if _, err = out.Write(file.Content); err == nil && h.credential != nil {
+	_, err = out.Write(file.Content)
+	if err == nil && h.credential != nil {
 		err = out.Chown(int(h.credential.Uid), int(h.credential.Gid))
 	}
 	if err == nil {

@@ -41,7 +41,7 @@ type conductor struct {
 	*keeper
 	*ensemble
 	task  *task
-	score *wire.Score
+	score *wire.Lifecycle
 	files wire.Stdio
 	// policy is how processes are stopped. It is the request, once there is one.
 	policy stop
@@ -72,7 +72,7 @@ func (k *keeper) conduct(t *task, launch *wire.Launch) {
 		k.relimit(t)
 	})
 
-	c := k.newConductor(t, launch.Score, files)
+	c := k.newConductor(t, launch.Lifecycle, files)
 	if c.runPreStart() && c.startSidecars() {
 		c.runMain(&wire.Command{Argv: launch.Argv})
 	}
@@ -82,7 +82,7 @@ func (k *keeper) conduct(t *task, launch *wire.Launch) {
 	c.conclude()
 }
 
-func (k *keeper) newConductor(t *task, score *wire.Score, files wire.Stdio) *conductor {
+func (k *keeper) newConductor(t *task, score *wire.Lifecycle, files wire.Stdio) *conductor {
 	c := &conductor{keeper: k, ensemble: t.ensemble, task: t, score: score, files: files, over: make(chan struct{})}
 	k.locked(func() { c.policy = t.policy })
 	return c

@@ -6,8 +6,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
 
 // frozenAfter is how late a timer must fire to show that the keeper was frozen. The command may have been too.

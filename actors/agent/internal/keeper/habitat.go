@@ -8,11 +8,11 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/account"
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/internal/remove"
 	"github.com/troupe/troupe/messages"
 )
@@ -63,12 +63,13 @@ func (k *keeper) furnish(key layout.Key, launch *wire.Launch) (_ *habitat, err e
 		return nil, err
 	}
 	if h.credential != nil {
-		if err := k.admit(key, h.credential, launch.Passages); err != nil {
+		if err := k.admit(key, h.credential, launch.ParentDirs); err != nil {
 			return nil, fmt.Errorf("cannot give the task's directory to its user: %w", err)
 		}
 	}
 	if h.limits != (messages.Limits{}) {
-		if h.group = k.groupOf(key); h.group != nil {
+		h.group = k.groupOf(key)
+		if h.group != nil {
 			if err := h.group.Limit(h.limits, nil); err != nil {
 				return nil, fmt.Errorf("cannot set its limits: %w", err)
 			}

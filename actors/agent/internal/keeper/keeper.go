@@ -23,10 +23,10 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
 
 const (

@@ -88,7 +88,8 @@ func (k *keeper) enforceLease() {
 // stands, but for a longer grace.
 func (k *keeper) expire(t *task, from time.Duration) {
 	s := k.lease.holders[t]
-	if k.stop(t, &s); !t.active() {
+	k.stop(t, &s)
+	if !t.active() {
 		return
 	}
 	deadline := from + min(s.grace, math.MaxInt64-from)

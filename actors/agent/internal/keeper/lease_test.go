@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
 
 // No timer is set in this test, as if the machine had only just woken.

@@ -5,9 +5,9 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )

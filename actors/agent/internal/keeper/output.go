@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
-	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -78,7 +78,7 @@ func (k *keeper) newOutput(key layout.Key, attempt uint32) (*output, [2]int, err
 		},
 		hurried: make(chan struct{}),
 	}
-	o.hurry, o.log.Spare = sync.OnceFunc(func() { close(o.hurried) }), o.spare
+	o.hurry, o.log.Retain = sync.OnceFunc(func() { close(o.hurried) }), o.spare
 	var ends [2]int
 	for i, stream := range []messages.LogStream{messages.LogStream_LOG_STREAM_STDOUT, messages.LogStream_LOG_STREAM_STDERR} {
 		r, w, err := host.Pipe()
@@ -178,7 +178,7 @@ func (o *output) copyOnce(p *pipe) (int, error) {
 
 // announce follows a change to the log.
 func (o *output) announce(p *pipe) {
-	_ = p.file.SetReadDeadline(o.log.Due(p.stream)) // fails once it is closed
+	_ = p.file.SetReadDeadline(o.log.FlushDeadline(p.stream)) // fails once it is closed
 	if end := o.log.End(); end > o.told {
 		o.told = end
 		o.grew(end)

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -72,7 +72,8 @@ func (k *keeper) greet(conn *wire.Conn) (c *client, exec bool) {
 	}
 	welcome.Caveat = cgroup.Caveat(k.cgroups())
 	k.locked(func() {
-		if welcome.Busy = k.exiting; welcome.Busy || hello.Version != wire.Version {
+		welcome.Busy = k.exiting
+		if welcome.Busy || hello.Version != wire.Version {
 			return
 		}
 		if k.client != nil {
@@ -179,7 +180,7 @@ func (k *keeper) attach(key layout.Key, instance string) {
 }
 
 func policyOf(launch *wire.Launch) stop {
-	if policy := cmp.Or(launch.Policy, launch.Score.GetPolicy()); policy != nil {
+	if policy := cmp.Or(launch.Policy, launch.Lifecycle.GetPolicy()); policy != nil {
 		return *stopOf(policy)
 	}
 	return defaultPolicy

@@ -12,8 +12,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/host"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/internal/idle"
 )
 
@@ -29,7 +29,7 @@ func takeOverProcess() signals {
 	runtime.GOMAXPROCS(forkers + 2)
 	debug.SetGCPercent(50)
 	idle.ShedStartup()
-	go idle.Trim(context.Background())
+	go idle.ReleaseMemory(context.Background())
 
 	s := signals{child: make(chan os.Signal, 1), terminate: make(chan os.Signal, 1), resume: make(chan os.Signal, 1)}
 	signal.Notify(s.child, syscall.SIGCHLD)

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -36,7 +36,8 @@ var (
 func (k *keeper) enqueue(t *task) {
 	k.held[t.key] = t
 	k.live++
-	if k.setOnExpiry(t, t.launch.OnExpiry); t.ended() {
+	k.setOnExpiry(t, t.launch.OnExpiry)
+	if t.ended() {
 		return
 	}
 	// A tether takes as many files as a task's output does.
@@ -83,7 +84,7 @@ func (k *keeper) dequeue() (errand func()) {
 			continue
 		}
 		t.launch, t.born = nil, host.Now()
-		if launch.Score == nil {
+		if launch.Lifecycle == nil {
 			main := k.newFamily(t)
 			return func() { k.start(main, launch) }
 		}
@@ -230,7 +231,8 @@ func findProgram(name, dir, path string) (string, error) {
 		if unix.Stat(candidate, &info) != nil || info.Mode&unix.S_IFMT == unix.S_IFDIR {
 			continue
 		}
-		if problem = unix.Access(candidate, unix.X_OK); problem == nil {
+		problem = unix.Access(candidate, unix.X_OK)
+		if problem == nil {
 			return candidate, nil
 		}
 	}

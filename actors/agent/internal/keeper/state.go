@@ -94,7 +94,8 @@ func (k *keeper) rewriteState() {
 }
 
 func (s *stateFile) close() {
-	if s.closed = true; s.file != nil {
+	s.closed = true
+	if s.file != nil {
 		s.file.Close()
 	}
 }
@@ -130,7 +131,8 @@ func readRecords(path string) ([]*wire.Record, error) {
 	var records []*wire.Record
 	for len(data) >= frameHeader {
 		size, sum := binary.LittleEndian.Uint32(data), binary.LittleEndian.Uint32(data[4:])
-		if data = data[frameHeader:]; size == 0 || int64(size) > int64(len(data)) {
+		data = data[frameHeader:]
+		if size == 0 || int64(size) > int64(len(data)) {
 			break
 		}
 		record := &wire.Record{}

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/host"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
 
 // A stray is a descendant of a task that lost its parent, and was adopted by the keeper. The kernel does not say whose

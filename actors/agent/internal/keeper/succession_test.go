@@ -5,9 +5,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -52,7 +52,8 @@ func TestStateFileIsCompacted(t *testing.T) {
 	}
 	for id := range uint64(slack) {
 		key := layout.Key{ID: id}
-		if k.attach(key, ""); id%1000 != 0 {
+		k.attach(key, "")
+		if id%1000 != 0 {
 			k.release([]*messages.TaskRef{key.Ref()})
 		}
 	}

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/messages"
 )
 

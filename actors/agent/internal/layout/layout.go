@@ -70,7 +70,8 @@ func (d Dir) MakeTask(k Key) error {
 	// The service's directory can vanish again, with its last other task.
 	for try := 0; try < 10 && errors.Is(err, fs.ErrNotExist); try++ {
 		for _, dir := range []string{d.tasks(), d.service(k.Service), path} {
-			if err = os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+			err = os.Mkdir(dir, 0o700)
+			if err != nil && !errors.Is(err, fs.ErrExist) {
 				break
 			}
 		}

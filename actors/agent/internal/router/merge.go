@@ -63,7 +63,8 @@ func (m *mergedLogs) fill(ctx context.Context) {
 		} else if !s.done {
 			reads.Go(func() {
 				batch, err := s.Next(ctx)
-				if s.lines, s.done, s.err = batch.GetLines(), batch.GetDone(), err; len(s.lines) > 0 || err != nil {
+				s.lines, s.done, s.err = batch.GetLines(), batch.GetDone(), err
+				if len(s.lines) > 0 || err != nil {
 					cancel()
 				}
 			})

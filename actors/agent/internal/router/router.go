@@ -28,11 +28,11 @@ type Router struct {
 }
 
 var (
-	_ driver.Driver   = (*Router)(nil)
-	_ driver.Leaser   = (*Router)(nil)
-	_ driver.Execer   = (*Router)(nil)
-	_ builtin.Houser  = (*Router)(nil)
-	_ builtin.Checker = (*Router)(nil)
+	_ driver.Driver           = (*Router)(nil)
+	_ driver.Leaser           = (*Router)(nil)
+	_ driver.Execer           = (*Router)(nil)
+	_ builtin.TaskDirProvider = (*Router)(nil)
+	_ builtin.HealthChecker   = (*Router)(nil)
 )
 
 // New takes drivers by the names that [messages.TaskTemplate.Driver] returns.
@@ -156,15 +156,15 @@ func (r *Router) Exec(ctx context.Context, task *messages.TaskRef, exec driver.E
 	return 0, errors.New("the task's driver cannot run commands in it")
 }
 
-// TimesCommands reports whether a task's driver keeps to the Timeout of an Exec.
-func (r *Router) TimesCommands(task *messages.TaskRef) bool {
-	timer, able := r.owner(task).(interface{ TimesCommands(*messages.TaskRef) bool })
-	return able && timer.TimesCommands(task)
+// EnforcesExecTimeout reports whether a task's driver keeps to the Timeout of an Exec.
+func (r *Router) EnforcesExecTimeout(task *messages.TaskRef) bool {
+	timer, able := r.owner(task).(interface{ EnforcesExecTimeout(*messages.TaskRef) bool })
+	return able && timer.EnforcesExecTimeout(task)
 }
 
 // TaskDir returns the directory that the task has if it is a process, or nothing if there is no driver for those.
 func (r *Router) TaskDir(task *messages.TaskRef) string {
-	if houser, able := r.drivers[messages.ProcessDriver].(builtin.Houser); able {
+	if houser, able := r.drivers[messages.ProcessDriver].(builtin.TaskDirProvider); able {
 		return houser.TaskDir(task)
 	}
 	return ""
@@ -179,9 +179,9 @@ func (r *Router) Logs(query *messages.LogQuery) driver.LogReader {
 	return m
 }
 
-// Check implements [builtin.Checker].
+// Check implements [builtin.HealthChecker].
 func (r *Router) Check(ctx context.Context, task *messages.TaskRef) error {
-	if checker, able := r.owner(task).(builtin.Checker); able {
+	if checker, able := r.owner(task).(builtin.HealthChecker); able {
 		return checker.Check(ctx, task)
 	}
 	return errors.New("the task's driver cannot tell whether it is healthy")

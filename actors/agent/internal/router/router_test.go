@@ -115,7 +115,8 @@ func TestLogsAreMergedByTimeAndAQuietDriverHoldsUpNone(t *testing.T) {
 		for _, line := range batch.Lines {
 			times = append(times, line.At)
 		}
-		if done = batch.Done; len(times) == 8 {
+		done = batch.Done
+		if len(times) == 8 {
 			reader.Finish()
 		}
 	}

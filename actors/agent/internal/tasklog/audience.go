@@ -25,7 +25,7 @@ type wait struct {
 	over     chan struct{}
 }
 
-// NewLosslessReaders returns readers that [Readers.Passed] waits for. It also waits for each service's
+// NewLosslessReaders returns readers that [Readers.WhenRead] waits for. It also waits for each service's
 // first follower, but no longer than attachTime.
 func NewLosslessReaders(dir layout.Dir, attachTime time.Duration) *Readers {
 	rs := NewReaders(dir)
@@ -33,9 +33,9 @@ func NewLosslessReaders(dir layout.Dir, attachTime time.Duration) *Readers {
 	return rs
 }
 
-// Passed returns a channel that is closed once no reader needs a task's output before a position, or
+// WhenRead returns a channel that is closed once no reader needs a task's output before a position, or
 // the readers are finished. Grew must have been told of that output.
-func (rs *Readers) Passed(key layout.Key, position int64) <-chan struct{} {
+func (rs *Readers) WhenRead(key layout.Key, position int64) <-chan struct{} {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	rs.asked++

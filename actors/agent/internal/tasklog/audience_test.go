@@ -24,7 +24,7 @@ func TestWhoIsWaitedFor(t *testing.T) {
 		}
 	}
 	s.write(1, "a\n")
-	passed := s.Passed(keyOf(1), math.MaxInt64)
+	passed := s.WhenRead(keyOf(1), math.MaxInt64)
 	want("before any follower", passed, false)
 	s.Open(&messages.LogQuery{Service: 1, Tasks: []uint64{2}, Follow: true})
 	quick, slow := s.Open(&messages.LogQuery{Service: 1, Follow: true}), s.Open(&messages.LogQuery{Service: 1, Follow: true})
@@ -36,12 +36,12 @@ func TestWhoIsWaitedFor(t *testing.T) {
 	want("with that one closed", passed, true)
 
 	s.write(1, "b\n")
-	passed = s.Passed(keyOf(1), s.writer(1).End())
+	passed = s.WhenRead(keyOf(1), s.writer(1).End())
 	want("after more output", passed, false)
 	s.Finish()
 	want("once the readers are finished", passed, true)
 }
 
 func TestWaitForAFirstFollowerIsBounded(t *testing.T) {
-	<-NewLosslessReaders(newStore(t).dir, time.Nanosecond).Passed(keyOf(1), 1)
+	<-NewLosslessReaders(newStore(t).dir, time.Nanosecond).WhenRead(keyOf(1), 1)
 }

@@ -190,7 +190,8 @@ func (m *merge) load() error {
 			return err
 		}
 		m.unloaded = m.unloaded[:last]
-		if c.queued = more; more {
+		c.queued = more
+		if more {
 			heap.Push(&m.loaded, c)
 		}
 	}

@@ -53,8 +53,8 @@ func (rs *Readers) Open(query *messages.LogQuery) *Reader {
 	return r
 }
 
-// Grew says that a task's log now reaches a position.
-func (rs *Readers) Grew(key layout.Key, attempt uint32, end int64) {
+// NotifyGrowth says that a task's log now reaches a position.
+func (rs *Readers) NotifyGrowth(key layout.Key, attempt uint32, end int64) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	for r := range rs.followers[key.Service] {

@@ -13,9 +13,9 @@ func (w *Writer) Notice(text string, now time.Time) {
 	w.store(append(header{now.UnixNano(), len(text), messages.LogStream_LOG_STREAM_NOTICE, false, w.attempt}.appendTo(nil), text...), now)
 }
 
-// Latest returns the time of each stream's last record in the latest file, for a writer that copies
+// LatestTimes returns the time of each stream's last record in the latest file, for a writer that copies
 // from another log and has to find its place there again.
-func (w *Writer) Latest() (map[messages.LogStream]time.Time, error) {
+func (w *Writer) LatestTimes() (map[messages.LogStream]time.Time, error) {
 	last, err := openAt(w.dir, w.key, math.MaxInt64)
 	if last == nil {
 		return nil, err

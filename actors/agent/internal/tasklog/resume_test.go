@@ -55,7 +55,8 @@ func TestRestartsShareOneBound(t *testing.T) {
 	}
 	for _, path := range []string{s.dir.Log(keyOf(1)), s.dir.OldLog(keyOf(1))} {
 		info, err := os.Stat(path)
-		if s.must(err); info.Size() > maxFile {
+		s.must(err)
+		if info.Size() > maxFile {
 			t.Errorf("%s has %d bytes", path, info.Size())
 		}
 	}

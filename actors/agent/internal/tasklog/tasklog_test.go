@@ -59,7 +59,7 @@ func (s *store) writer(id uint64) *Writer {
 
 func (s *store) write(id uint64, text string) {
 	s.writer(id).Write(stdout, []byte(text), s.now())
-	s.Grew(keyOf(id), 3, s.writer(id).End())
+	s.NotifyGrowth(keyOf(id), 3, s.writer(id).End())
 }
 
 // flood writes numbered lines of 1 KiB.
@@ -84,7 +84,8 @@ func (s *store) available(r *Reader) (lines []*messages.LogLine, done bool) {
 		if size := proto.Size(batch); size > maxBatch+2*maxText {
 			s.t.Errorf("a batch of %d bytes", size)
 		}
-		if lines = append(lines, batch.Lines...); batch.Done || len(batch.Lines) == 0 {
+		lines = append(lines, batch.Lines...)
+		if batch.Done || len(batch.Lines) == 0 {
 			return lines, batch.Done
 		}
 	}
@@ -127,7 +128,8 @@ func TestAnyBytesComeBackAsWritten(t *testing.T) {
 		line := append(bytes.Repeat([]byte{byte(11 + random.IntN(256-1))}, length), '\n')
 		written[stream] = append(written[stream], line...)
 		for chunk := range slices.Chunk(line, 1+random.IntN(20_000)) {
-			if w.Write(stream, chunk, s.now()); random.IntN(10) == 0 {
+			w.Write(stream, chunk, s.now())
+			if random.IntN(10) == 0 {
 				w.Flush(stream, s.now())
 			}
 		}
@@ -137,7 +139,8 @@ func TestAnyBytesComeBackAsWritten(t *testing.T) {
 		if len(line.Text) > maxText || line.Task != 1 || line.Slot != 1 || line.Attempt != 3 {
 			t.Fatalf("got %.100v", line)
 		}
-		if read[line.Stream] = append(read[line.Stream], line.Text...); !line.Partial {
+		read[line.Stream] = append(read[line.Stream], line.Text...)
+		if !line.Partial {
 			read[line.Stream] = append(read[line.Stream], '\n')
 		}
 	}
@@ -151,9 +154,9 @@ func TestUnterminatedLines(t *testing.T) {
 	w := s.writer(1)
 	w.EndStream(stderr, s.now())
 	s.write(1, "a")
-	due := w.Due(stdout)
+	due := w.FlushDeadline(stdout)
 	s.write(1, "b")
-	if _, err := os.Stat(s.dir.Log(keyOf(1))); err == nil || due.IsZero() || !w.Due(stdout).Equal(due) {
+	if _, err := os.Stat(s.dir.Log(keyOf(1))); err == nil || due.IsZero() || !w.FlushDeadline(stdout).Equal(due) {
 		t.Errorf("a file was made early (%v), or the line's deadline moved from %v", err, due)
 	}
 	w.Flush(stdout, s.now())
@@ -280,7 +283,7 @@ func TestFollowerIsBounded(t *testing.T) {
 	s.write(1, "kept\n")
 	s.want(r, "kept")
 	for id := range uint64(minCursors) {
-		s.Grew(keyOf(id+2), 1, 0)
+		s.NotifyGrowth(keyOf(id+2), 1, 0)
 	}
 	s.want(r, "")
 	if len(r.merge.cursors) != 1 {
@@ -288,7 +291,7 @@ func TestFollowerIsBounded(t *testing.T) {
 	}
 	s.write(1, "found by a scan\n")
 	for id := range uint64(maxInbox) {
-		s.Grew(keyOf(id+2), 1, 0)
+		s.NotifyGrowth(keyOf(id+2), 1, 0)
 	}
 	s.want(r, "!"+behindNotice+"|found by a scan")
 }

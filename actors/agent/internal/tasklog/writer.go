@@ -30,9 +30,9 @@ var scratch = sync.Pool{New: func() any { return new([]byte) }}
 // keeps none open. What it cannot store it drops, and says so in the log when it can. It is not
 // safe for concurrent use.
 type Writer struct {
-	// Spare, if set, is asked before the output before a position is dropped. For as long as it
+	// Retain, if set, is asked before the output before a position is dropped. For as long as it
 	// returns true, the latest file grows beyond its bound instead.
-	Spare func(position int64) bool
+	Retain func(position int64) bool
 
 	dir     layout.Dir
 	key     layout.Key
@@ -65,8 +65,8 @@ func (w *Writer) End() int64 { return w.end }
 // LastError is the start of the last line on standard error that was not blank.
 func (w *Writer) LastError() string { return string(w.lastError) }
 
-// Due is when to call Flush for a stream. It is zero if nothing waits.
-func (w *Writer) Due(stream messages.LogStream) time.Time { return w.line(stream).due }
+// FlushDeadline is when to call Flush for a stream. It is zero if nothing waits.
+func (w *Writer) FlushDeadline(stream messages.LogStream) time.Time { return w.line(stream).due }
 
 func (w *Writer) line(stream messages.LogStream) *line {
 	return &w.lines[stream-messages.LogStream_LOG_STREAM_STDOUT]
@@ -148,7 +148,8 @@ func (w *Writer) store(records []byte, now time.Time) {
 		return
 	}
 	w.dropped += int64(len(records))
-	if w.cause = errors.Unwrap(err); w.cause == nil {
+	w.cause = errors.Unwrap(err)
+	if w.cause == nil {
 		w.cause = err
 	}
 }
@@ -185,7 +186,7 @@ func (w *Writer) append(records []byte) error {
 	return err
 }
 
-func (w *Writer) spared() bool { return w.base > 0 && w.Spare != nil && w.Spare(w.base) }
+func (w *Writer) spared() bool { return w.base > 0 && w.Retain != nil && w.Retain(w.base) }
 
 // writeAt leaves no part of data in the file unless it writes all.
 func writeAt(path string, flags int, data []byte, offset int64) error {

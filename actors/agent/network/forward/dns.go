@@ -77,7 +77,8 @@ func (n nameServer) ServeDNS(writer dns.ResponseWriter, request *dns.Msg) {
 	}
 	size := dns.MaxMsgSize
 	if n.protocol == udp {
-		if size = dns.MinMsgSize; request.IsEdns0() != nil {
+		size = dns.MinMsgSize
+		if request.IsEdns0() != nil {
 			size = min(int(request.IsEdns0().UDPSize()), largestUDPAnswer)
 		}
 	}
@@ -209,7 +210,8 @@ func (n nameServer) relay(request *dns.Msg) *dns.Msg {
 	for _, resolver := range resolvers {
 		var reply *dns.Msg
 		if reply, _, err = client.ExchangeContext(n.life, request, resolver); err == nil {
-			if failure = reply; reply.Rcode != dns.RcodeServerFailure && reply.Rcode != dns.RcodeRefused {
+			failure = reply
+			if reply.Rcode != dns.RcodeServerFailure && reply.Rcode != dns.RcodeRefused {
 				break
 			}
 		}

@@ -51,7 +51,7 @@ func TestNamesLeadToTheForwarderAndToTheTasks(t *testing.T) {
 		{Task: 3, Node: 3, Host: "three.example", Ports: []*messages.Port{port("echo", 20004)}},
 	}
 	routes.Routes = append(routes.Routes, &plumbing.Route{Service: 2, Namespace: "shop", Name: "db", Endpoints: routes.Routes[0].Endpoints[1:2]})
-	a.Route(a.id, routes)
+	a.SetRoutes(a.id, routes)
 	a.Listen(t.Context())
 
 	// Task 1 is listed, but its own node has not offered it.
@@ -85,7 +85,7 @@ func TestALongAnswerNeedsTCP(t *testing.T) {
 		endpoint := &plumbing.Endpoint{Task: i, Node: 2, Host: "192.0.2.2", Ports: []*messages.Port{{Name: "echo", Number: 20000 + uint32(i)}}}
 		routes.Routes[0].Endpoints = append(routes.Routes[0].Endpoints, endpoint)
 	}
-	a.Route(a.id, routes)
+	a.SetRoutes(a.id, routes)
 	a.Listen(t.Context())
 	expect(m, "over UDP it is cut", m.exchange(m.resolver("udp", a), "web@1.shop.troupe.", dns.TypeSRV).Truncated, true)
 	expect(m, "the records over TCP", len(m.exchange(m.resolver("tcp", a), "web@1.shop.troupe.", dns.TypeSRV).Answer), 100)

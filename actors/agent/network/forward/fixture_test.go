@@ -29,7 +29,7 @@ type mesh struct {
 	*testing.T
 	authority *pki.Authority
 	nodes     []*node
-	strangers *plumbing.Strangers
+	strangers *plumbing.RemovedNodes
 	public    bool
 }
 
@@ -47,7 +47,7 @@ func must[T any](value T, err error) T {
 
 func newMesh(t *testing.T) *mesh {
 	t.Parallel()
-	return &mesh{T: t, authority: must(pki.LoadOrCreate(t.TempDir()))}
+	return &mesh{T: t, authority: must(pki.LoadOrCreateAuthority(t.TempDir()))}
 }
 
 func ownLoopback() netip.Addr {
@@ -68,7 +68,7 @@ func (m *mesh) node() *node {
 	address := ownLoopback()
 	n := &node{New(Config{Address: address}, hclog.NewNullLogger()), uint64(len(m.nodes) + 1)}
 	self := m.member(m.authority, messages.Role_ROLE_AGENT, n.id)
-	n.Introduce(Self{Host: address.String(), Member: func(uint64) (*pki.Member, error) { return self, nil }})
+	n.SetIdentity(Identity{Host: address.String(), Member: func(uint64) (*pki.Member, error) { return self, nil }})
 	n.resolvers = func() ([]string, error) { return nil, nil }
 	m.nodes = append(m.nodes, n)
 	m.Cleanup(func() { n.Close() })
@@ -88,7 +88,8 @@ func (m *mesh) task(id uint64, on *node) *task {
 	t := &task{}
 	for tries := 0; t.datagrams == nil && tries < 100; tries++ {
 		t.listener = must(net.Listen("tcp", "127.0.0.1:0"))
-		if t.datagrams, _ = net.ListenPacket("udp", t.listener.Addr().String()); t.datagrams == nil {
+		t.datagrams, _ = net.ListenPacket("udp", t.listener.Addr().String())
+		if t.datagrams == nil {
 			t.listener.Close()
 		}
 	}
@@ -120,7 +121,7 @@ func (t *task) die() {
 }
 
 func (n *node) offer(t *task, fit bool) {
-	n.Offer(&messages.Task{Service: web, Id: t.Task, Ports: t.Ports}, fit)
+	n.SetReady(&messages.Task{Service: web, Id: t.Task, Ports: t.Ports}, fit)
 }
 
 func (m *mesh) routes(tasks ...*task) *plumbing.Routes {
@@ -130,14 +131,14 @@ func (m *mesh) routes(tasks ...*task) *plumbing.Routes {
 	for _, t := range tasks {
 		route.Endpoints = append(route.Endpoints, t.Endpoint)
 	}
-	return &plumbing.Routes{Routes: []*plumbing.Route{route}, Strangers: m.strangers}
+	return &plumbing.Routes{Routes: []*plumbing.Route{route}, RemovedNodes: m.strangers}
 }
 
 // route tells every node that these are the endpoints.
 func (m *mesh) route(tasks ...*task) {
 	m.Helper()
 	for _, n := range m.nodes {
-		n.Route(n.id, m.routes(tasks...))
+		n.SetRoutes(n.id, m.routes(tasks...))
 		if report := n.Listen(m.Context()); len(report.Problems) > 0 {
 			m.Fatal(report)
 		}

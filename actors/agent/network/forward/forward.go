@@ -47,8 +47,8 @@ type Config struct {
 	DNSPort   uint16
 }
 
-// Self says how a node is known to the others.
-type Self struct {
+// Identity says how a node is known to the others.
+type Identity struct {
 	// Host is the node's address. If it is empty, the forwarder takes the one that leads to Servers.
 	Host    string
 	Servers []string
@@ -60,7 +60,7 @@ type Self struct {
 type Forwarder struct {
 	config Config
 	log    hclog.Logger
-	self   Self
+	self   Identity
 	table  atomic.Pointer[table]
 
 	life    context.Context
@@ -92,8 +92,8 @@ var _ interface {
 	driver.Network
 } = (*Forwarder)(nil)
 
-// Introduce says who the node is. It must come before the first Route.
-func (f *Forwarder) Introduce(self Self) { f.self = self }
+// SetIdentity says who the node is. It must come before the first Route.
+func (f *Forwarder) SetIdentity(self Identity) { f.self = self }
 
 // Close closes every socket, and every connection that is being forwarded.
 func (f *Forwarder) Close() error {
@@ -114,7 +114,7 @@ func (f *Forwarder) local() netip.Addr {
 // table is the routes at one moment. It is never changed.
 type table struct {
 	node      uint64
-	strangers *plumbing.Strangers
+	strangers *plumbing.RemovedNodes
 	services  map[uint64]*service
 	ports     map[socket]destination
 	// names is by NAME.NAMESPACE, in lower case.
@@ -143,11 +143,11 @@ type destination struct {
 
 var errWithdrawn = errors.New("the port is published no more")
 
-// Route replaces the routes.
-func (f *Forwarder) Route(node uint64, routes *plumbing.Routes) {
+// SetRoutes replaces the routes.
+func (f *Forwarder) SetRoutes(node uint64, routes *plumbing.Routes) {
 	old := f.table.Load()
 	next := &table{
-		node: node, strangers: routes.Strangers, replaced: make(chan struct{}), ports: make(map[socket]destination, len(old.ports)),
+		node: node, strangers: routes.RemovedNodes, replaced: make(chan struct{}), ports: make(map[socket]destination, len(old.ports)),
 		services: make(map[uint64]*service, len(routes.Routes)), names: make(map[string]*service, len(routes.Routes)),
 	}
 	for _, route := range routes.Routes {

@@ -174,13 +174,13 @@ func TestTheRelayIsOnlyForNodesOfTheClusterAndPublishedPorts(t *testing.T) {
 	expect(m, "it takes one node for another", reaches(caller, &plumbing.Endpoint{Task: 1, Node: 9, Host: served.Host, Ports: served.Ports}, 0), false)
 
 	// The caller has a session to resume by now.
-	m.strangers = &plumbing.Strangers{Bounds: []uint64{caller.id, caller.id}}
+	m.strangers = &plumbing.RemovedNodes{Bounds: []uint64{caller.id, caller.id}}
 	m.route(served)
 	expect(m, "a removed node reaches it", reaches(caller, served.Endpoint, 0), false)
 
 	for name, member := range map[string]*pki.Member{
 		"a server":                  m.member(m.authority, messages.Role_ROLE_SERVER, 0),
-		"a node of another cluster": m.member(must(pki.LoadOrCreate(t.TempDir())), messages.Role_ROLE_AGENT, 7),
+		"a node of another cluster": m.member(must(pki.LoadOrCreateAuthority(t.TempDir())), messages.Role_ROLE_AGENT, 7),
 	} {
 		// It has no doubts of its own, so only the relay can refuse.
 		config := pki.NodeTLS(func() (*pki.Member, error) { return member, nil }, nil)
@@ -220,7 +220,7 @@ func TestSocketsFollowTheRoutesAndSayWhatIsInTheirWay(t *testing.T) {
 	neighbour := must(net.Listen("tcp", netip.AddrPortFrom(a.local(), DefaultRelayPort).String()))
 	defer neighbour.Close()
 	served := m.task(1, a)
-	a.Route(a.id, m.routes(served))
+	a.SetRoutes(a.id, m.routes(served))
 	report := a.Listen(t.Context())
 	if len(report.Problems) != 1 || report.Problems[0].Number != published || report.RelayPort == 0 ||
 		report.Problems[0].Reason != "cannot forward "+a.address()+"/tcp: another program listens there" {
@@ -239,7 +239,7 @@ func TestSocketsFollowTheRoutesAndSayWhatIsInTheirWay(t *testing.T) {
 	must(open.Write([]byte{7}))
 	expect(m, "a connection outlasts a change of scope", m.who(open), 7)
 
-	a.Route(a.id, &plumbing.Routes{})
+	a.SetRoutes(a.id, &plumbing.Routes{})
 	a.Listen(t.Context())
 	expect(m, "sockets are left", len(a.sockets.open) > 0 || a.sockets.relay != nil, false)
 }

@@ -38,8 +38,8 @@ type gate struct {
 	drained chan struct{}
 }
 
-// Offer says whether a task is fit for connections.
-func (f *Forwarder) Offer(task *messages.Task, fit bool) {
+// SetReady says whether a task is fit for connections.
+func (f *Forwarder) SetReady(task *messages.Task, fit bool) {
 	g := &f.gates
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
@@ -90,14 +90,16 @@ func (g *gates) leave(task uint64) <-chan struct{} {
 
 func (g *gates) set(one *gate, open bool) {
 	others := g.open[one.service]
-	switch open = open && !one.leaving; {
+	open = open && !one.leaving
+	switch {
 	case open && one.shut == nil:
 		one.spell, one.shut = context.WithCancel(context.Background())
 		g.open[one.service] = append(slices.Clip(others), one)
 	case !open && one.shut != nil:
 		one.shut()
 		one.shut = nil
-		if g.open[one.service] = slices.DeleteFunc(slices.Clone(others), func(o *gate) bool { return o == one }); len(others) == 1 {
+		g.open[one.service] = slices.DeleteFunc(slices.Clone(others), func(o *gate) bool { return o == one })
+		if len(others) == 1 {
 			delete(g.open, one.service)
 		}
 	}
@@ -130,7 +132,8 @@ func (g *gates) enter(one *gate) (spell context.Context, exit func()) {
 	return one.spell, sync.OnceFunc(func() {
 		g.mutex.Lock()
 		defer g.mutex.Unlock()
-		if one.conns--; one.conns == 0 && one.drained != nil {
+		one.conns--
+		if one.conns == 0 && one.drained != nil {
 			close(one.drained)
 			one.drained = nil
 		}

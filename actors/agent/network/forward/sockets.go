@@ -185,7 +185,8 @@ func (f *Forwarder) converge() {
 			if s.open[b] == nil {
 				open, err := f.bind(b)
 				if err != nil {
-					if failed[b] = f.explain(b, err); failed[b] != s.failed[b] {
+					failed[b] = f.explain(b, err)
+					if failed[b] != s.failed[b] {
 						f.log.Warn("this node " + failed[b])
 					}
 					continue
@@ -290,7 +291,8 @@ func (f *Forwarder) convergeRelay(ctx context.Context) {
 	case wanted && s.relay == nil:
 		listener, err := f.bindRelay(cmp.Or(f.self.Host, s.host))
 		if err != nil {
-			if problem = "cannot take other nodes' connections to its tasks: " + err.Error(); problem != s.relayProblem {
+			problem = "cannot take other nodes' connections to its tasks: " + err.Error()
+			if problem != s.relayProblem {
 				f.log.Warn("this node " + problem)
 			}
 			break
@@ -332,7 +334,8 @@ func hostTowards(ctx context.Context, servers []string) string {
 	for _, server := range servers {
 		if conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "udp", server); err == nil {
 			from := conn.LocalAddr().(*net.UDPAddr).IP
-			if _ = conn.Close(); !from.IsLoopback() {
+			_ = conn.Close()
+			if !from.IsLoopback() {
 				return from.String()
 			}
 		}

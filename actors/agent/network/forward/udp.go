@@ -108,7 +108,8 @@ func (s *flows) evict() {
 		if idlest == nil || one.active.Load() < idlest.active.Load() {
 			idlest, at = one, client
 		}
-		if sample--; sample == 0 {
+		sample--
+		if sample == 0 {
 			break
 		}
 	}
@@ -248,7 +249,8 @@ func receiveDirect(conn *net.UDPConn, take func([]byte)) {
 		)
 		err = raw.Read(func(fd uintptr) (done bool) {
 			buffer = buffers.Get().(*[64 << 10]byte)
-			if n, failed = syscall.Read(int(fd), buffer[:]); errors.Is(failed, syscall.EAGAIN) {
+			n, failed = syscall.Read(int(fd), buffer[:])
+			if errors.Is(failed, syscall.EAGAIN) {
 				buffers.Put(buffer)
 				return false
 			}

@@ -13,13 +13,13 @@ import (
 
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
-	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
 

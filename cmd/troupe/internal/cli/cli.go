@@ -13,13 +13,13 @@ import (
 	"github.com/troupe/troupe/actors/agent/docker"
 	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/daemon"
-	"github.com/troupe/troupe/internal/exit"
-	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
+	"github.com/troupe/troupe/daemon"
+	"github.com/troupe/troupe/internal/clientconfig"
+	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/jobfile"
 )
 
 // patience is how long a call looks for a server that will answer it.
@@ -51,8 +51,8 @@ func Main(version string, args []string, stdin io.Reader, stdout, stderr io.Writ
 	if len(args) > 0 && args[0] == daemon.KeeperCommand {
 		return a.report(process.Keep(args[1:]))
 	}
-	if len(args) > 0 && args[0] == daemon.StandInCommand {
-		return a.report(docker.StandIn(args[1:]))
+	if len(args) > 0 && args[0] == daemon.MonitorCommand {
+		return a.report(docker.RunMonitor(args[1:]))
 	}
 	root := a.root(version)
 	root.SetArgs(args)

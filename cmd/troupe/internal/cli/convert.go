@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/jobfile"
-	"github.com/troupe/troupe/cmd/troupe/internal/view"
 )
 
 // formatFlags say how files of other formats are read.

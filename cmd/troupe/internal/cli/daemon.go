@@ -12,16 +12,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/internal/clientconfig"
-	"github.com/troupe/troupe/daemon"
-	"github.com/troupe/troupe/daemon/datadir"
-	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/actors/agent/network/forward"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
-	"github.com/troupe/troupe/internal/systemd"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/daemon"
+	"github.com/troupe/troupe/daemon/datadir"
+	"github.com/troupe/troupe/internal/clientconfig"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/machine"
+	"github.com/troupe/troupe/internal/systemd"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -120,7 +120,7 @@ func describeNode(name string, node *daemon.Node) string {
 	for _, kind := range slices.Sorted(maps.Keys(offer.DeviceMillis)) {
 		amounts = append(amounts, fmt.Sprintf("%d %s", offer.DeviceMillis[kind]/messages.WholeDevice, kind))
 	}
-	return fmt.Sprintf("node %s with %s", name, view.Series(amounts))
+	return fmt.Sprintf("node %s with %s", name, view.JoinWords(amounts))
 }
 
 // adviseConfig says how clients find a server, unless they do so unaided.

@@ -8,9 +8,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/daemon"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/daemon"
 	"github.com/troupe/troupe/internal/machine"
 )
 
@@ -49,7 +49,7 @@ func (a *app) serve(ctx context.Context, dev daemonFlags, files declared) error 
 	if err != nil {
 		return err
 	}
-	config.IfNew = knowsPools(files.request)
+	config.BeforeCreate = knowsPools(files.request)
 
 	finish, hurry, release := signals.Catch(ctx)
 	defer release()

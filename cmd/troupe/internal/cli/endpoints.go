@@ -35,7 +35,8 @@ func (a *app) endpoints() *cobra.Command {
 					a.warn(problem)
 				}
 			}
-			if known, warned = view.NewEndpoints(listing), problems; !*follow {
+			known, warned = view.NewEndpoints(listing), problems
+			if !*follow {
 				return list(a, view.EndpointColumns(a.allNamespaces), known)
 			}
 			changes := view.EndpointChanges(before, known)

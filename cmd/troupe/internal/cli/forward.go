@@ -22,7 +22,8 @@ func forwardFlags(command *cobra.Command, config *forward.Config) {
 
 func parseForwardAddress(text string) (netip.Addr, error) {
 	address, err := netip.ParseAddr(text)
-	switch address = address.Unmap(); {
+	address = address.Unmap()
+	switch {
 	case err != nil || address.IsUnspecified() || address.IsMulticast():
 		return address, errors.New("it must be one IP address of this machine, such as 127.0.0.2")
 	case address.IsLoopback() && !address.Is4():

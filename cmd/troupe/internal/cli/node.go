@@ -94,8 +94,8 @@ func (a *app) clusterConfig(node nodeFlags, request *messages.ApplyRequest) (dae
 	resources, err := machine.Resources(node.cpu, node.memory, node.devices.millis)
 	return daemon.Config{
 		Role: daemon.Dev, DataDir: node.dataDir, Node: &daemon.Node{Resources: resources, Labels: node.labels, Engines: engines, User: node.user},
-		Logger: hclog.New(&hclog.LoggerOptions{Level: node.level, Output: a.Err.Escaping()}),
-		IfNew:  knowsPools(request),
+		Logger:       hclog.New(&hclog.LoggerOptions{Level: node.level, Output: a.Err.Escaping()}),
+		BeforeCreate: knowsPools(request),
 	}, err
 }
 

@@ -93,7 +93,8 @@ func (a *app) revokeToken() *cobra.Command {
 			if len(args) != 1 {
 				return errors.New("revoke takes one token, or its ID")
 			}
-			if request.Id = args[0]; tokenID.MatchString(request.Id) {
+			request.Id = args[0]
+			if tokenID.MatchString(request.Id) {
 				return nil
 			}
 			token, err := pki.ParseToken(args[0])

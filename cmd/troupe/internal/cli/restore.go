@@ -6,10 +6,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/daemon"
-	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/daemon"
+	"github.com/troupe/troupe/internal/exit"
 )
 
 func (a *app) restore() *cobra.Command {

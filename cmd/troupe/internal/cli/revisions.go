@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
-	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -16,12 +16,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/daemon"
-	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/daemon"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -45,7 +45,8 @@ A new value rolls the services that use the secret. No command shows it again.`,
 		},
 		PreRunE: func(command *cobra.Command, args []string) (err error) {
 			request.Namespace, request.Name, request.SetBy = a.namespace, args[0], applier()
-			if request.Value, err = a.readSecret(command.Context(), first(args[1:])); errors.Is(err, exit.Interrupted) {
+			request.Value, err = a.readSecret(command.Context(), first(args[1:]))
+			if errors.Is(err, exit.Interrupted) {
 				return err
 			} else if err == nil {
 				err = validate.SetSecretRequest(&request)

@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/cmd/troupe/internal/simulate"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/jobfile"
-	"github.com/troupe/troupe/cmd/troupe/internal/simulate"
 )
 
 func (a *app) simulate() *cobra.Command {

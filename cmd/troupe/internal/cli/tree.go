@@ -8,10 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/clientconfig"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/messages"
 )
 

@@ -88,7 +88,8 @@ func Clip(text string, columns int) string {
 		return text
 	}
 	for at, r := range text {
-		if columns -= runeWidth(r); columns < 1 {
+		columns -= runeWidth(r)
+		if columns < 1 {
 			return text[:at] + "…"
 		}
 	}

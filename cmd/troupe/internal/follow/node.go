@@ -5,8 +5,8 @@ import (
 	"errors"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -17,7 +17,8 @@ func Vacate(ctx context.Context, client query.Client, screen *console.Console, n
 	err := query.WatchNode(ctx, client, name, func(node *messages.NodeInfo) bool {
 		if node.GetTasks() > 0 {
 			waiting := console.Plain.Textf("waiting for %s on %s", units.Count(node.Tasks, "task"), name)
-			if screen.SetStatus([]console.Span{waiting}); last == nil && !screen.Live() {
+			screen.SetStatus([]console.Span{waiting})
+			if last == nil && !screen.Live() {
 				screen.Err.Line(waiting)
 			}
 		}

@@ -105,7 +105,8 @@ func (p *progress) tell(now time.Time, status *messages.ServiceStatus, wait *mes
 	if now.Sub(p.firstTold) >= retellTime {
 		p.firstTold, p.told = now, 0
 	}
-	switch p.told++; {
+	p.told++
+	switch {
 	case p.told <= maxTold:
 		p.screen.Err.Line(console.Yellow.Textf("%s: %s", name(status), view.NewWait(wait)))
 	case p.told == maxTold+1:

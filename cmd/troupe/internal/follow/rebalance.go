@@ -6,9 +6,9 @@ import (
 	"fmt"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -18,7 +18,7 @@ func Rebalance(ctx context.Context, client query.Client, screen *console.Console
 	err := query.Watch(ctx, client, ids(services), func(statuses []*messages.ServiceStatus) bool {
 		// A move is over only once the task that it left behind has ended.
 		now, moving = statuses, filter(statuses, func(s *messages.ServiceStatus) bool { return s.Rebalancing || s.Live > s.Desired })
-		screen.SetStatus([]console.Span{console.Plain.Text("moving the tasks of " + view.Series(view.Map(moving, name)))})
+		screen.SetStatus([]console.Span{console.Plain.Text("moving the tasks of " + view.JoinWords(view.Map(moving, name)))})
 		return len(moving) == 0
 	})
 	screen.SetStatus()
@@ -33,7 +33,7 @@ func Rebalance(ctx context.Context, client query.Client, screen *console.Console
 		if err != nil {
 			return err
 		}
-		tally := view.Tally{}
+		tally := view.TasksByNode{}
 		for _, task := range tasks {
 			if task.Node != "" && task.State <= messages.TaskState_TASK_STATE_RUNNING {
 				tally[task.Node]++

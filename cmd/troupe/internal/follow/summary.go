@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -119,7 +119,7 @@ func (r *Run) listFailed(ctx context.Context, status *messages.ServiceStatus) {
 		to.Linef("  its failed slots could not be listed: %s", exit.Message(err))
 	}
 	for i, task := range tasks {
-		to.Line(console.Plain.Text("  "), console.Red.Text(view.NewTask(task).Epitaph()))
+		to.Line(console.Plain.Text("  "), console.Red.Text(view.NewTask(task).EndSummary()))
 		if i >= summaryQuotes {
 			continue
 		}
@@ -150,11 +150,11 @@ func (r *Run) howToList(s *messages.ServiceStatus) string {
 	if r.Local != nil && r.Local.DataDir == "" {
 		return "a run with --data-dir keeps them all, and can retry them"
 	}
-	return fmt.Sprintf("`troupe tasks %s --failed` lists them%s", view.Args(s.Namespace, s.Name), r.whileServed())
+	return fmt.Sprintf("`troupe tasks %s --failed` lists them%s", view.NameArgs(s.Namespace, s.Name), r.whileServed())
 }
 
 func (r *Run) howToRerun(s *messages.ServiceStatus) string {
-	return fmt.Sprintf("`troupe rerun %s` does that%s", view.Args(s.Namespace, s.Name), r.whileServed())
+	return fmt.Sprintf("`troupe rerun %s` does that%s", view.NameArgs(s.Namespace, s.Name), r.whileServed())
 }
 
 func (r *Run) howToRunNow(s *messages.ServiceStatus) string {
@@ -168,14 +168,14 @@ func (r *Run) howToStart(s *messages.ServiceStatus) string {
 	if r.Local != nil {
 		return "take `state: loaded` out of its file"
 	}
-	return fmt.Sprintf("`troupe start %s` does that", view.Args(s.Namespace, s.Name))
+	return fmt.Sprintf("`troupe start %s` does that", view.NameArgs(s.Namespace, s.Name))
 }
 
 func (r *Run) howToRetry(s *messages.ServiceStatus) string {
 	if r.Local != nil {
 		return "to retry what failed, run the same command with --rerun-failed"
 	}
-	return fmt.Sprintf("to retry what failed: troupe rerun %s --failed", view.Args(s.Namespace, s.Name))
+	return fmt.Sprintf("to retry what failed: troupe rerun %s --failed", view.NameArgs(s.Namespace, s.Name))
 }
 
 func (r *Run) whileServed() string {
@@ -195,7 +195,7 @@ func (r *Run) adviseOnLeaving() {
 		}
 		to.Linef("detached, and the tasks carry on")
 		for _, status := range left[:min(len(left), maxNamed)] {
-			to.Linef("  follow: troupe logs -f %[1]s    stop: troupe stop %[1]s", view.Args(status.Namespace, status.Name))
+			to.Linef("  follow: troupe logs -f %[1]s    stop: troupe stop %[1]s", view.NameArgs(status.Namespace, status.Name))
 		}
 	case r.Local.DataDir == "":
 		to.Linef("stopped the tasks")

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )

@@ -47,7 +47,8 @@ func (r *LogReader) Read(ctx context.Context, visit func([]*messages.LogLine) er
 	var down outage
 	for begun := false; ; {
 		opened, err := r.stream(ctx, request, visit)
-		if begun = begun || opened; err == nil || !begun {
+		begun = begun || opened
+		if err == nil || !begun {
 			return err
 		}
 		if err := down.endure(ctx, err); err != nil {

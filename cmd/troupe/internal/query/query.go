@@ -72,7 +72,8 @@ func Nodes(ctx context.Context, client Client, request *messages.ListNodesReques
 		if err != nil {
 			return nil, err
 		}
-		if nodes, request.PageToken = append(nodes, page.Nodes...), page.NextPageToken; request.PageToken == "" {
+		nodes, request.PageToken = append(nodes, page.Nodes...), page.NextPageToken
+		if request.PageToken == "" {
 			return nodes, nil
 		}
 	}

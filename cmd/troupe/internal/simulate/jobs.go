@@ -48,7 +48,7 @@ type jobs struct {
 func newJobs() *jobs { return &jobs{bySpec: map[likeness]*job{}, partners: map[string]*job{}} }
 
 // of returns the job of a task, or nil if it must be with a task that has not been placed.
-func (all *jobs) of(task jobfile.Task) *job {
+func (all *jobs) of(task jobfile.SimulatedTask) *job {
 	key := likeness{task.Name, fingerprint(task.Spec)}
 	if known := all.bySpec[key]; known != nil {
 		return known
@@ -73,7 +73,8 @@ func (all *jobs) of(task jobfile.Task) *job {
 
 // count notes that one more of a job's tasks was placed.
 func (all *jobs) count(j *job) {
-	if j.placed++; all.partners[j.name] == nil {
+	j.placed++
+	if all.partners[j.name] == nil {
 		all.partners[j.name] = j
 	}
 }

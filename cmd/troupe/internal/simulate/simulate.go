@@ -28,12 +28,12 @@ type Result struct {
 	// Placements are in the order of the tasks.
 	Placements []Placement
 
-	tasks    []jobfile.Task
+	tasks    []jobfile.SimulatedTask
 	snapshot *registry.Snapshot
 }
 
 // Run places the tasks in order. It fails only on what a cluster would refuse to store.
-func Run(nodes []*plumbing.Hello, tasks []jobfile.Task) (*Result, error) {
+func Run(nodes []*plumbing.Hello, tasks []jobfile.SimulatedTask) (*Result, error) {
 	s := &simulation{Rehearsal: scheduler.NewRehearsal(nil, time.Unix(0, 0)).InPlace(), jobs: newJobs()}
 	for _, node := range nodes {
 		provider := &plumbing.Provider{Name: node.Name, Kind: &plumbing.Provider_Node{
@@ -61,7 +61,7 @@ type simulation struct {
 }
 
 // place returns the task on its node, or nil.
-func (s *simulation) place(written jobfile.Task) (*messages.Task, error) {
+func (s *simulation) place(written jobfile.SimulatedTask) (*messages.Task, error) {
 	job := s.jobs.of(written)
 	if job == nil {
 		return nil, nil

@@ -20,7 +20,7 @@ func (r *Result) Print(out *console.Stream) {
 		}
 	}
 	use := r.measure()
-	out.Linef("Placed %d of %s on %d of %s.", len(r.tasks)-unplaced, units.Count(len(r.tasks), "task"), use.nodes, units.Count(r.snapshot.Nodes(), "node"))
+	out.Linef("Placed %d of %s on %d of %s.", len(r.tasks)-unplaced, units.Count(len(r.tasks), "task"), use.nodes, units.Count(r.snapshot.NodeCount(), "node"))
 	if first := slices.IndexFunc(r.Placements, func(p Placement) bool { return p.Node == "" }); first >= 0 {
 		out.Linef("%d did not fit; the first was %q, at %s.", unplaced, r.tasks[first].Name, r.tasks[first].At)
 	}

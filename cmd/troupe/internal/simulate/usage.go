@@ -11,7 +11,8 @@ type usage struct{ total, used, stranded int64 }
 
 // add counts a node or a device.
 func (u *usage) add(total, free int64, stranded bool) {
-	if u.total, u.used = u.total+total, u.used+total-free; stranded {
+	u.total, u.used = u.total+total, u.used+total-free
+	if stranded {
 		u.stranded += free
 	}
 }
@@ -57,10 +58,10 @@ func (r *Result) measure() clusterUsage {
 		asked.add(request.need)
 	}
 	use := clusterUsage{devices: map[string]*usage{}}
-	for room := range r.snapshot.Rooms() {
+	for room := range r.snapshot.AllNodeResources() {
 		fitting := wants{devices: map[string]int64{}}
 		for _, request := range requests {
-			if room.Holds(request.need) && plumbing.MeetsPlacement(request.placement, room.Node) {
+			if room.HasRoomFor(request.need) && plumbing.MeetsPlacement(request.placement, room.Provider) {
 				fitting.add(request.need)
 			}
 		}
@@ -69,7 +70,7 @@ func (r *Result) measure() clusterUsage {
 		}
 		use.cpu.add(room.Total.CPU, room.Free().CPU, asked.CPU > 0 && fitting.CPU == 0)
 		use.memory.add(room.Total.Memory, room.Free().Memory, asked.Memory > 0 && fitting.Memory == 0)
-		for kind := range room.Node.GetNode().GetResources().GetDeviceMillis() {
+		for kind := range room.Provider.GetNode().GetResources().GetDeviceMillis() {
 			least := min(fitting.devices[kind], messages.WholeDevice)
 			for _, free := range room.FreeDevices(kind, nil) {
 				if use.devices[kind] == nil {

@@ -87,7 +87,8 @@ func EndpointChanges(before, now []Endpoint) []Endpoint {
 			present[identity{e.Task, e.Address}] = true
 		}
 		for _, e := range these {
-			if e.Change = change; !present[identity{e.Task, e.Address}] {
+			e.Change = change
+			if !present[identity{e.Task, e.Address}] {
 				changes = append(changes, e)
 			}
 		}

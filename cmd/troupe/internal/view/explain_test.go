@@ -118,7 +118,7 @@ there are too many tasks to try them all, so the counts of those placed are too 
 }
 
 func TestATallyOfManyNodesIsCut(t *testing.T) {
-	tally := Tally{}
+	tally := TasksByNode{}
 	for _, node := range strings.Fields("a b c d e f g h i j") {
 		tally[node] = 2
 	}

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -31,7 +31,7 @@ type forecast struct {
 	ItemsRemoved uint64        `json:"items_removed"`
 	BeginsAgain  bool          `json:"begins_again"`
 	Stopped      uint64        `json:"stopped"`
-	Landings     Tally         `json:"landings"`
+	Landings     TasksByNode   `json:"landings"`
 	Waits        []Wait        `json:"waits"`
 }
 
@@ -65,7 +65,7 @@ func newForecast(f *messages.Forecast) forecast {
 	if f.NewSpec != nil {
 		differences = jobfile.DiffSpecs(f.OldSpec, f.NewSpec)
 	}
-	landings := Tally{}
+	landings := TasksByNode{}
 	for _, landing := range f.Landings {
 		landings[landing.Node] += landing.Tasks
 	}
@@ -146,10 +146,10 @@ func setting(value *string, style console.Style) console.Span {
 	return style.Text(*value)
 }
 
-// Tally counts tasks by the name of their node.
-type Tally map[string]uint64
+// TasksByNode counts tasks by the name of their node.
+type TasksByNode map[string]uint64
 
-func (t Tally) total() (sum uint64) {
+func (t TasksByNode) total() (sum uint64) {
 	for _, tasks := range t {
 		sum += tasks
 	}
@@ -157,7 +157,7 @@ func (t Tally) total() (sum uint64) {
 }
 
 // String puts together the nodes that have as many, as in "2 on n1; 1 on each of n2 and n3".
-func (t Tally) String() string {
+func (t TasksByNode) String() string {
 	nodes := map[uint64][]string{}
 	for _, node := range slices.Sorted(maps.Keys(t)) {
 		nodes[t[node]] = append(nodes[t[node]], node)
@@ -168,6 +168,6 @@ func (t Tally) String() string {
 		if len(nodes[tasks]) == 1 {
 			return fmt.Sprintf("%d on %s", tasks, nodes[tasks][0])
 		}
-		return fmt.Sprintf("%d on each of %s", tasks, Series(nodes[tasks]))
+		return fmt.Sprintf("%d on each of %s", tasks, JoinWords(nodes[tasks]))
 	}), "; "), "no task is on a node")
 }

@@ -111,8 +111,8 @@ func TaskColumns(tasks []Task, namespaces, shorten bool) []Column[Task] {
 	return columns
 }
 
-// Epitaph says in one line which slot the task was of, and why it ended.
-func (t Task) Epitaph() string {
+// EndSummary says in one line which slot the task was of, and why it ended.
+func (t Task) EndSummary() string {
 	text := fmt.Sprintf("slot %d", t.Slot)
 	if t.Item != "" {
 		text += " (" + console.Clip(t.Item, 4*itemColumns) + ")"

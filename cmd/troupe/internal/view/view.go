@@ -68,8 +68,8 @@ func Name(namespace, name string) string {
 	return namespace + "/" + name
 }
 
-// Args is what names a service on a command line.
-func Args(namespace, name string) string {
+// NameArgs is what names a service on a command line.
+func NameArgs(namespace, name string) string {
 	if namespace == "" || namespace == messages.DefaultNamespace {
 		return name
 	}
@@ -89,8 +89,8 @@ func ShellWord(text string) string {
 // maxSeries bounds how many things a sentence lists.
 const maxSeries = 8
 
-// Series lists words as a sentence does, such as "a, b and c", and counts those that are too many.
-func Series(words []string) string {
+// JoinWords lists words as a sentence does, such as "a, b and c", and counts those that are too many.
+func JoinWords(words []string) string {
 	if len(words) > maxSeries {
 		words = append(slices.Clone(words[:maxSeries-1]), fmt.Sprintf("%d more", len(words)-maxSeries+1))
 	}

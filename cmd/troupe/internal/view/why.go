@@ -51,10 +51,10 @@ func NewWhy(w *messages.WhyResponse, failed []*messages.TaskInfo) Why {
 func (w Why) Describe(out *console.Stream) {
 	w.ExplainBeforeSlots(out)
 	for _, task := range w.FailedSlots {
-		out.Line(plain("  "), console.Red.Text(task.Epitaph()))
+		out.Line(plain("  "), console.Red.Text(task.EndSummary()))
 	}
 	if shown := uint64(len(w.FailedSlots)); w.Failed > shown {
-		out.Linef("  and %d more: `troupe tasks %s --failed` lists them", w.Failed-shown, Args(w.Namespace, w.Name))
+		out.Linef("  and %d more: `troupe tasks %s --failed` lists them", w.Failed-shown, NameArgs(w.Namespace, w.Name))
 	}
 	waiting := len(w.Waits) > 0 || w.State == "waiting"
 	if !waiting {
@@ -113,7 +113,7 @@ func (w Why) describeNodes(out *console.Stream, summary string) {
 	}
 	Table(out, verdictColumns, rows)
 	if hidden > 0 {
-		out.Linef("and %s: `troupe why %s -o json` lists them all", units.Count(hidden, "more node"), Args(w.Namespace, w.Name))
+		out.Linef("and %s: `troupe why %s -o json` lists them all", units.Count(hidden, "more node"), NameArgs(w.Namespace, w.Name))
 	}
 }
 

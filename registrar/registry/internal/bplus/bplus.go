@@ -69,7 +69,8 @@ func (t *Tree[K, V]) find(key K) (leaf *node[K, V], at int, found bool) {
 	if at, found, sure := t.atFinger(key); sure {
 		return t.finger, at, found
 	}
-	if leaf = t.root; leaf == nil {
+	leaf = t.root
+	if leaf == nil {
 		return nil, 0, false
 	}
 	for leaf.below != nil {

@@ -38,7 +38,8 @@ func (t *Tree[K, V]) set(n *node[K, V], key K, value V) (old V, upper *node[K, V
 		t.finger, old = n, t.put(n, at, found, key, value)
 	} else {
 		at = t.branch(n, key)
-		if old, upper = t.set(t.child(n, at), key, value); upper == nil {
+		old, upper = t.set(t.child(n, at), key, value)
+		if upper == nil {
 			return old, nil
 		}
 		at++
@@ -103,7 +104,8 @@ func (t *Tree[K, V]) delete(n *node[K, V], key K) {
 	}
 	at := t.branch(n, key)
 	child := t.child(n, at)
-	switch t.delete(child, key); {
+	t.delete(child, key)
+	switch {
 	case len(child.keys) == 0:
 		n.remove(at)
 	case t.thin(len(child.keys)) && !t.merge(n, at):

@@ -84,7 +84,8 @@ func BenchmarkAppend(b *testing.B, open Open) {
 			b.ReportAllocs()
 			for b.Loop() {
 				s.append(version, version+1, data)
-				if version++; version%uint64(min(64<<20/size, 2000)) == 0 {
+				version++
+				if version%uint64(min(64<<20/size, 2000)) == 0 {
 					b.StopTimer()
 					s.checkpoint(version)
 					b.StartTimer()

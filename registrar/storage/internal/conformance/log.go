@@ -112,7 +112,8 @@ func visitorError(s subject) {
 	for failAt := 1; failAt <= 4; failAt++ {
 		visits := 0
 		_, err := s.store.Load(s.Context(), func(storage.Part) error {
-			if visits++; visits == failAt {
+			visits++
+			if visits == failAt {
 				return errInjected
 			}
 			return nil

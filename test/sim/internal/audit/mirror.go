@@ -150,7 +150,8 @@ func (a *Audit) mirrorServices(put, deleted *plumbing.Objects) {
 		if s.record.GetOutcome() != record.Outcome {
 			s.concluded = a.version
 		}
-		if s.record = record; record.Rollout != nil {
+		s.record = record
+		if record.Rollout != nil {
 			s.unproven = record.Rollout.From == 0
 		}
 	}

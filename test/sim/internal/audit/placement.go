@@ -123,7 +123,8 @@ func (a *Audit) checkGrants(t *task) {
 				if theirs.Pool != grant.Pool {
 					continue
 				}
-				if held++; other != t && theirs.Value == grant.Value {
+				held++
+				if other != t && theirs.Value == grant.Value {
 					a.Fail(Capacity, "%s and %s both hold %s of pool %s", t, other, grant.Value, grant.Pool)
 				}
 			}

@@ -217,7 +217,8 @@ func (a *Audit) SentToNode(node string, frame []byte) {
 		for _, t := range a.tasks {
 			needed = needed || t.node != nil && t.node.name == node && secretOf(t.spec) == name
 		}
-		if a.Seen["secrets sent"]++; !needed {
+		a.Seen["secrets sent"]++
+		if !needed {
 			a.Fail(Access, "%s is sent secret %s, and has had no task that needs it", node, name)
 		}
 	}

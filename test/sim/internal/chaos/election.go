@@ -42,7 +42,8 @@ func (e *election) hold(c *cluster) {
 	}
 	for _, m := range candidates {
 		if s, leading := m.server, m == e.leader || slices.Contains(e.usurpers, m); s.leading != leading {
-			if s.leading = leading; s.notify != nil {
+			s.leading = leading
+			if s.notify != nil {
 				s.notify(leading)
 			}
 		}

@@ -84,7 +84,7 @@ func (c *cluster) newMachine(name string) *machine {
 }
 
 // Now is the machine's own clock.
-func (m *machine) Now() time.Time { return m.world.Skewed(m.offset) }
+func (m *machine) Now() time.Time { return m.world.SkewedNow(m.offset) }
 
 // AfterFunc and Random are for its driver, which carries on whatever becomes of the agent.
 func (m *machine) AfterFunc(delay time.Duration, fire func()) func() {

@@ -108,7 +108,8 @@ func (e *end) put(frame []byte) {
 	if e.closed {
 		return
 	}
-	if e.outbound = append(e.outbound, frame); len(e.outbound) == 1 {
+	e.outbound = append(e.outbound, frame)
+	if len(e.outbound) == 1 {
 		e.launch()
 	}
 }

@@ -93,12 +93,14 @@ func (c *cluster) settle(quiet time.Duration) {
 		for _, m := range c.nodes {
 			m.leaveIfRemoved()
 		}
-		if problem = c.audit.Unsettled(); problem != "" {
+		problem = c.audit.Unsettled()
+		if problem != "" {
 			c.pass(pause)
 			continue
 		}
 		version := c.audit.Version()
-		if c.pass(quiet); c.audit.Version() == version && c.audit.Unsettled() == "" {
+		c.pass(quiet)
+		if c.audit.Version() == version && c.audit.Unsettled() == "" {
 			return
 		}
 		problem = "the registry keeps changing"
@@ -146,7 +148,8 @@ func (c *cluster) checkLitter() {
 // littered returns a node that has any trace of a task.
 func (c *cluster) littered() *machine {
 	for _, m := range c.nodes {
-		if m.leaveIfRemoved(); !m.node.left && m.node.held()+m.node.outputs() > 0 {
+		m.leaveIfRemoved()
+		if !m.node.left && m.node.held()+m.node.outputs() > 0 {
 			return m
 		}
 	}

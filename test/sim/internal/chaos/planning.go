@@ -14,7 +14,8 @@ import (
 func (c *cluster) ponder(send actor.SenderFunc) actor.SenderFunc {
 	return func(from actor.SenderContext, to *actor.PID, envelope *actor.MessageEnvelope) {
 		p := c.planning
-		if c.planning = nil; p == nil || p.sluggish == 0 && !c.oneIn(4) {
+		c.planning = nil
+		if p == nil || p.sluggish == 0 && !c.oneIn(4) {
 			send(from, to, envelope)
 			return
 		}

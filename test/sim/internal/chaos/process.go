@@ -64,7 +64,7 @@ func (p *process) thaw() {
 }
 
 // Go runs I/O where it can take time.
-func (p *process) Go(_ string, work func()) { p.Schedule(func() { p.world.Begin(work) }) }
+func (p *process) Go(_ string, work func()) { p.Schedule(func() { p.world.StartCoroutine(work) }) }
 
 func (p *process) AfterFunc(delay time.Duration, fire func()) func() {
 	set := true
@@ -76,7 +76,8 @@ func (p *process) AfterFunc(delay time.Duration, fire func()) func() {
 		}
 	}
 	return both(unset, p.world.AfterFunc(delay, func() {
-		if unset(); !p.dead {
+		unset()
+		if !p.dead {
 			fire()
 		}
 	}))
@@ -94,7 +95,8 @@ func (p *process) Observe(path, label string, delivered message) {
 	if p.panicIn == 0 || !strings.Contains(path, p.panicAt) {
 		return
 	}
-	if p.panicIn--; p.panicIn == 0 && !p.storm.over {
+	p.panicIn--
+	if p.panicIn == 0 && !p.storm.over {
 		p.result.Faults[actorPanic]++
 		p.note("fault: %s of %s panics", path, p.name)
 		if slices.Contains([]string{"server", "server/gateway"}, path) {

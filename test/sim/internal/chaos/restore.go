@@ -20,7 +20,7 @@ const restoreFault = "restore of an older backup"
 // planBackup keeps the registry as it is at some moment of the storm, or before it.
 func (c *cluster) planBackup() {
 	handle := &registry.Handle{}
-	reader := kit.Plant(c.system, c.world, nil, "backup", func() kit.Actor { return registrar.NewReplica(c.store, handle) })
+	reader := kit.StartTree(c.system, c.world, nil, "backup", func() kit.Actor { return registrar.NewReplica(c.store, handle) })
 	c.until(time.Minute, func() bool { return handle.Snapshot() != nil })
 	c.backup = handle.Snapshot()
 	c.world.AfterFunc(c.upTo(oneOf(c, time.Second, 10*time.Second, 30*time.Second)), func() {

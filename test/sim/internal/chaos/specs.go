@@ -102,7 +102,8 @@ func (c *cluster) drawTemplate(t *messages.TaskTemplate) {
 	t.Shell = "lingers=" + oneOf(c, "0s", "0s", "500ms", "6s")
 	t.Stop = &messages.StopPolicy{Grace: durationpb.New(oneOf(c, time.Second, 5*time.Second))}
 	t.Resources.CpuMillis, t.Resources.MemoryBytes = oneOf[int64](c, 0, 500, 1000, 1000, 2000), oneOf[int64](c, 0, 0, gib, 3*gib)
-	if t.Leased = c.uses("lease"); t.Leased && c.oneIn(2) {
+	t.Leased = c.uses("lease")
+	if t.Leased && c.oneIn(2) {
 		// One that stops at once has ended long before it is replaced.
 		t.Shell = "lingers=6s"
 	}

@@ -28,7 +28,8 @@ func (c *cluster) startStorm() {
 			c.storm.kinds = append(c.storm.kinds, kind)
 		}
 	}
-	if c.storm.pause = oneOf(c, time.Second, 3*time.Second, 8*time.Second); len(c.storm.kinds) > 0 {
+	c.storm.pause = oneOf(c, time.Second, 3*time.Second, 8*time.Second)
+	if len(c.storm.kinds) > 0 {
 		c.nextFault()
 	}
 }
@@ -65,7 +66,8 @@ func (c *cluster) step(delivered message) {
 		s.flaps = nil
 	}
 	if s.burning != nil {
-		if s.fuse--; s.fuse == 0 {
+		s.fuse--
+		if s.fuse == 0 {
 			s.burning()
 			s.burning = nil
 		}

@@ -36,8 +36,8 @@ func (d *Driver) Exec(_ context.Context, task *messages.TaskRef, exec driver.Exe
 	return 1, nil
 }
 
-// TimesCommands makes the driver count as one of Troupe's own, whose silence says nothing of a task.
-func (*Driver) TimesCommands(*messages.TaskRef) bool { return true }
+// EnforcesExecTimeout makes the driver count as one of Troupe's own, whose silence says nothing of a task.
+func (*Driver) EnforcesExecTimeout(*messages.TaskRef) bool { return true }
 
-// TimesCommands is as for the driver beneath.
-func (*Images) TimesCommands(*messages.TaskRef) bool { return true }
+// EnforcesExecTimeout is as for the driver beneath.
+func (*Images) EnforcesExecTimeout(*messages.TaskRef) bool { return true }

@@ -12,9 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
 
 // openTimeout outlasts a keeper that is stopping its tasks, and a new one that is killing orphans.
@@ -113,7 +113,8 @@ func (o opener) start() (*Session, error) {
 func complaint(log *os.File, offset int64) string {
 	text := make([]byte, 400)
 	n, _ := log.ReadAt(text, offset)
-	if text = bytes.TrimSpace(text[:n]); len(text) == 0 {
+	text = bytes.TrimSpace(text[:n])
+	if len(text) == 0 {
 		return ""
 	}
 	return ": " + wire.Text(string(text), 300)

@@ -67,9 +67,9 @@ func (s *Session) send() {
 
 // Receive passes news to deliver, and then its replies to their callers, until the connection ends.
 // It reports whether that was because another driver took the keeper.
-func (s *Session) Receive(deliver func(*wire.News)) (replaced bool) {
+func (s *Session) Receive(deliver func(*wire.Update)) (replaced bool) {
 	for {
-		news := &wire.News{}
+		news := &wire.Update{}
 		if s.conn.Receive(news) != nil {
 			return false
 		}

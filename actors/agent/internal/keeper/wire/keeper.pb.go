@@ -28,7 +28,7 @@ type Hello struct {
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// A directory to remove, with every task killed, if the connection drops without Leave or Shutdown.
 	Ephemeral []byte `protobuf:"bytes,2,opt,name=ephemeral,proto3" json:"ephemeral,omitempty"`
-	// While this connection lasts, the keeper asks before it drops output: see News.stalls.
+	// While this connection lasts, the keeper asks before it drops output: see Update.stalls.
 	Lossless bool `protobuf:"varint,3,opt,name=lossless,proto3" json:"lossless,omitempty"`
 	// The connection is for one Exec, and replaces no driver. After the Welcome come a byte that carries
 	// the command's three standard files, the Exec, and its Exit. Hanging up ends the command.
@@ -486,9 +486,9 @@ type Launch struct {
 	// A name or a number, with an optional group after a colon. Empty for the keeper's own.
 	User string `protobuf:"bytes,9,opt,name=user,proto3" json:"user,omitempty"`
 	// Directories above the driver's that another user must be let through.
-	Passages [][]byte `protobuf:"bytes,10,rep,name=passages,proto3" json:"passages,omitempty"`
-	Files    []*File  `protobuf:"bytes,11,rep,name=files,proto3" json:"files,omitempty"`
-	Score    *Score   `protobuf:"bytes,12,opt,name=score,proto3" json:"score,omitempty"`
+	ParentDirs [][]byte   `protobuf:"bytes,10,rep,name=parent_dirs,json=parentDirs,proto3" json:"parent_dirs,omitempty"`
+	Files      []*File    `protobuf:"bytes,11,rep,name=files,proto3" json:"files,omitempty"`
+	Lifecycle  *Lifecycle `protobuf:"bytes,12,opt,name=lifecycle,proto3" json:"lifecycle,omitempty"`
 	// The task has secrets, so nothing that it prints may be quoted in a reason.
 	Confidential bool `protobuf:"varint,13,opt,name=confidential,proto3" json:"confidential,omitempty"`
 	// The task's own signal and grace. If set, it replaces that of a task that is held already.
@@ -593,9 +593,9 @@ func (x *Launch) GetUser() string {
 	return ""
 }
 
-func (x *Launch) GetPassages() [][]byte {
+func (x *Launch) GetParentDirs() [][]byte {
 	if x != nil {
-		return x.Passages
+		return x.ParentDirs
 	}
 	return nil
 }
@@ -607,9 +607,9 @@ func (x *Launch) GetFiles() []*File {
 	return nil
 }
 
-func (x *Launch) GetScore() *Score {
+func (x *Launch) GetLifecycle() *Lifecycle {
 	if x != nil {
-		return x.Score
+		return x.Lifecycle
 	}
 	return nil
 }
@@ -855,8 +855,8 @@ func (x *File) GetSecret() bool {
 	return false
 }
 
-// Score is what a task runs beside its main process.
-type Score struct {
+// Lifecycle is what a task runs beside its main process.
+type Lifecycle struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	PreStart  []*Command             `protobuf:"bytes,1,rep,name=pre_start,json=preStart,proto3" json:"pre_start,omitempty"`
 	PostStart []*Command             `protobuf:"bytes,2,rep,name=post_start,json=postStart,proto3" json:"post_start,omitempty"`
@@ -869,20 +869,20 @@ type Score struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Score) Reset() {
-	*x = Score{}
+func (x *Lifecycle) Reset() {
+	*x = Lifecycle{}
 	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Score) String() string {
+func (x *Lifecycle) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Score) ProtoMessage() {}
+func (*Lifecycle) ProtoMessage() {}
 
-func (x *Score) ProtoReflect() protoreflect.Message {
+func (x *Lifecycle) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -894,47 +894,47 @@ func (x *Score) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Score.ProtoReflect.Descriptor instead.
-func (*Score) Descriptor() ([]byte, []int) {
+// Deprecated: Use Lifecycle.ProtoReflect.Descriptor instead.
+func (*Lifecycle) Descriptor() ([]byte, []int) {
 	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *Score) GetPreStart() []*Command {
+func (x *Lifecycle) GetPreStart() []*Command {
 	if x != nil {
 		return x.PreStart
 	}
 	return nil
 }
 
-func (x *Score) GetPostStart() []*Command {
+func (x *Lifecycle) GetPostStart() []*Command {
 	if x != nil {
 		return x.PostStart
 	}
 	return nil
 }
 
-func (x *Score) GetStop() []*Command {
+func (x *Lifecycle) GetStop() []*Command {
 	if x != nil {
 		return x.Stop
 	}
 	return nil
 }
 
-func (x *Score) GetPostStop() []*Command {
+func (x *Lifecycle) GetPostStop() []*Command {
 	if x != nil {
 		return x.PostStop
 	}
 	return nil
 }
 
-func (x *Score) GetSidecars() []*Command {
+func (x *Lifecycle) GetSidecars() []*Command {
 	if x != nil {
 		return x.Sidecars
 	}
 	return nil
 }
 
-func (x *Score) GetPolicy() *Stop {
+func (x *Lifecycle) GetPolicy() *Stop {
 	if x != nil {
 		return x.Policy
 	}
@@ -1436,8 +1436,8 @@ func (*Shutdown) Descriptor() ([]byte, []int) {
 	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{17}
 }
 
-// News is what has happened since the last, to be taken in the order in which its fields are written.
-type News struct {
+// Update is what has happened since the last, to be taken in the order in which its fields are written.
+type Update struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Outputs  []*Output              `protobuf:"bytes,1,rep,name=outputs,proto3" json:"outputs,omitempty"`
 	Stalls   []*Stall               `protobuf:"bytes,5,rep,name=stalls,proto3" json:"stalls,omitempty"`
@@ -1449,20 +1449,20 @@ type News struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *News) Reset() {
-	*x = News{}
+func (x *Update) Reset() {
+	*x = Update{}
 	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *News) String() string {
+func (x *Update) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*News) ProtoMessage() {}
+func (*Update) ProtoMessage() {}
 
-func (x *News) ProtoReflect() protoreflect.Message {
+func (x *Update) ProtoReflect() protoreflect.Message {
 	mi := &file_troupe_keeper_v1_keeper_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1474,40 +1474,40 @@ func (x *News) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use News.ProtoReflect.Descriptor instead.
-func (*News) Descriptor() ([]byte, []int) {
+// Deprecated: Use Update.ProtoReflect.Descriptor instead.
+func (*Update) Descriptor() ([]byte, []int) {
 	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{18}
 }
 
-func (x *News) GetOutputs() []*Output {
+func (x *Update) GetOutputs() []*Output {
 	if x != nil {
 		return x.Outputs
 	}
 	return nil
 }
 
-func (x *News) GetStalls() []*Stall {
+func (x *Update) GetStalls() []*Stall {
 	if x != nil {
 		return x.Stalls
 	}
 	return nil
 }
 
-func (x *News) GetStatuses() []*messages.TaskStatus {
+func (x *Update) GetStatuses() []*messages.TaskStatus {
 	if x != nil {
 		return x.Statuses
 	}
 	return nil
 }
 
-func (x *News) GetReplies() []*Reply {
+func (x *Update) GetReplies() []*Reply {
 	if x != nil {
 		return x.Replies
 	}
 	return nil
 }
 
-func (x *News) GetReplaced() bool {
+func (x *Update) GetReplaced() bool {
 	if x != nil {
 		return x.Replaced
 	}
@@ -2075,7 +2075,7 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x05renew\x18\n" +
 	" \x01(\v2\x17.troupe.keeper.v1.RenewH\x00R\x05renew\x121\n" +
 	"\x06resume\x18\v \x01(\v2\x17.troupe.keeper.v1.StallH\x00R\x06resumeB\x06\n" +
-	"\x04kind\"\xb6\x04\n" +
+	"\x04kind\"\xc7\x04\n" +
 	"\x06Launch\x12&\n" +
 	"\x04task\x18\x01 \x01(\v2\x12.troupe.v1.TaskRefR\x04task\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1a\n" +
@@ -2085,11 +2085,12 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x03dir\x18\x06 \x01(\fR\x03dir\x123\n" +
 	"\ton_expiry\x18\a \x01(\v2\x16.troupe.keeper.v1.StopR\bonExpiry\x120\n" +
 	"\x06limits\x18\b \x01(\v2\x18.troupe.keeper.v1.LimitsR\x06limits\x12\x12\n" +
-	"\x04user\x18\t \x01(\tR\x04user\x12\x1a\n" +
-	"\bpassages\x18\n" +
-	" \x03(\fR\bpassages\x12,\n" +
-	"\x05files\x18\v \x03(\v2\x16.troupe.keeper.v1.FileR\x05files\x12-\n" +
-	"\x05score\x18\f \x01(\v2\x17.troupe.keeper.v1.ScoreR\x05score\x12\"\n" +
+	"\x04user\x18\t \x01(\tR\x04user\x12\x1f\n" +
+	"\vparent_dirs\x18\n" +
+	" \x03(\fR\n" +
+	"parentDirs\x12,\n" +
+	"\x05files\x18\v \x03(\v2\x16.troupe.keeper.v1.FileR\x05files\x129\n" +
+	"\tlifecycle\x18\f \x01(\v2\x1b.troupe.keeper.v1.LifecycleR\tlifecycle\x12\"\n" +
 	"\fconfidential\x18\r \x01(\bR\fconfidential\x12.\n" +
 	"\x06policy\x18\x0e \x01(\v2\x16.troupe.keeper.v1.StopR\x06policy\x12/\n" +
 	"\x06mounts\x18\x0f \x03(\v2\x17.troupe.keeper.v1.MountR\x06mounts\x12\x1d\n" +
@@ -2111,8 +2112,8 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\fR\acontent\x12\x12\n" +
 	"\x04mode\x18\x03 \x01(\rR\x04mode\x12\x16\n" +
-	"\x06secret\x18\x04 \x01(\bR\x06secret\"\xc7\x02\n" +
-	"\x05Score\x126\n" +
+	"\x06secret\x18\x04 \x01(\bR\x06secret\"\xcb\x02\n" +
+	"\tLifecycle\x126\n" +
 	"\tpre_start\x18\x01 \x03(\v2\x19.troupe.keeper.v1.CommandR\bpreStart\x128\n" +
 	"\n" +
 	"post_start\x18\x02 \x03(\v2\x19.troupe.keeper.v1.CommandR\tpostStart\x12-\n" +
@@ -2149,8 +2150,8 @@ const file_troupe_keeper_v1_keeper_proto_rawDesc = "" +
 	"\x04List\"\a\n" +
 	"\x05Leave\"\n" +
 	"\n" +
-	"\bShutdown\"\xed\x01\n" +
-	"\x04News\x122\n" +
+	"\bShutdown\"\xef\x01\n" +
+	"\x06Update\x122\n" +
 	"\aoutputs\x18\x01 \x03(\v2\x18.troupe.keeper.v1.OutputR\aoutputs\x12/\n" +
 	"\x06stalls\x18\x05 \x03(\v2\x17.troupe.keeper.v1.StallR\x06stalls\x121\n" +
 	"\bstatuses\x18\x02 \x03(\v2\x15.troupe.v1.TaskStatusR\bstatuses\x121\n" +
@@ -2213,7 +2214,7 @@ var file_troupe_keeper_v1_keeper_proto_goTypes = []any{
 	(*Mount)(nil),               // 5: troupe.keeper.v1.Mount
 	(*Limits)(nil),              // 6: troupe.keeper.v1.Limits
 	(*File)(nil),                // 7: troupe.keeper.v1.File
-	(*Score)(nil),               // 8: troupe.keeper.v1.Score
+	(*Lifecycle)(nil),           // 8: troupe.keeper.v1.Lifecycle
 	(*Command)(nil),             // 9: troupe.keeper.v1.Command
 	(*Exec)(nil),                // 10: troupe.keeper.v1.Exec
 	(*Exit)(nil),                // 11: troupe.keeper.v1.Exit
@@ -2223,7 +2224,7 @@ var file_troupe_keeper_v1_keeper_proto_goTypes = []any{
 	(*List)(nil),                // 15: troupe.keeper.v1.List
 	(*Leave)(nil),               // 16: troupe.keeper.v1.Leave
 	(*Shutdown)(nil),            // 17: troupe.keeper.v1.Shutdown
-	(*News)(nil),                // 18: troupe.keeper.v1.News
+	(*Update)(nil),              // 18: troupe.keeper.v1.Update
 	(*Output)(nil),              // 19: troupe.keeper.v1.Output
 	(*Stall)(nil),               // 20: troupe.keeper.v1.Stall
 	(*Reply)(nil),               // 21: troupe.keeper.v1.Reply
@@ -2251,24 +2252,24 @@ var file_troupe_keeper_v1_keeper_proto_depIdxs = []int32{
 	14, // 12: troupe.keeper.v1.Launch.on_expiry:type_name -> troupe.keeper.v1.Stop
 	6,  // 13: troupe.keeper.v1.Launch.limits:type_name -> troupe.keeper.v1.Limits
 	7,  // 14: troupe.keeper.v1.Launch.files:type_name -> troupe.keeper.v1.File
-	8,  // 15: troupe.keeper.v1.Launch.score:type_name -> troupe.keeper.v1.Score
+	8,  // 15: troupe.keeper.v1.Launch.lifecycle:type_name -> troupe.keeper.v1.Lifecycle
 	14, // 16: troupe.keeper.v1.Launch.policy:type_name -> troupe.keeper.v1.Stop
 	5,  // 17: troupe.keeper.v1.Launch.mounts:type_name -> troupe.keeper.v1.Mount
-	9,  // 18: troupe.keeper.v1.Score.pre_start:type_name -> troupe.keeper.v1.Command
-	9,  // 19: troupe.keeper.v1.Score.post_start:type_name -> troupe.keeper.v1.Command
-	9,  // 20: troupe.keeper.v1.Score.stop:type_name -> troupe.keeper.v1.Command
-	9,  // 21: troupe.keeper.v1.Score.post_stop:type_name -> troupe.keeper.v1.Command
-	9,  // 22: troupe.keeper.v1.Score.sidecars:type_name -> troupe.keeper.v1.Command
-	14, // 23: troupe.keeper.v1.Score.policy:type_name -> troupe.keeper.v1.Stop
+	9,  // 18: troupe.keeper.v1.Lifecycle.pre_start:type_name -> troupe.keeper.v1.Command
+	9,  // 19: troupe.keeper.v1.Lifecycle.post_start:type_name -> troupe.keeper.v1.Command
+	9,  // 20: troupe.keeper.v1.Lifecycle.stop:type_name -> troupe.keeper.v1.Command
+	9,  // 21: troupe.keeper.v1.Lifecycle.post_stop:type_name -> troupe.keeper.v1.Command
+	9,  // 22: troupe.keeper.v1.Lifecycle.sidecars:type_name -> troupe.keeper.v1.Command
+	14, // 23: troupe.keeper.v1.Lifecycle.policy:type_name -> troupe.keeper.v1.Stop
 	26, // 24: troupe.keeper.v1.Exec.task:type_name -> troupe.v1.TaskRef
 	9,  // 25: troupe.keeper.v1.Exec.command:type_name -> troupe.keeper.v1.Command
 	26, // 26: troupe.keeper.v1.Tasks.tasks:type_name -> troupe.v1.TaskRef
 	26, // 27: troupe.keeper.v1.Stop.task:type_name -> troupe.v1.TaskRef
 	27, // 28: troupe.keeper.v1.Stop.state:type_name -> troupe.v1.TaskState
-	19, // 29: troupe.keeper.v1.News.outputs:type_name -> troupe.keeper.v1.Output
-	20, // 30: troupe.keeper.v1.News.stalls:type_name -> troupe.keeper.v1.Stall
-	28, // 31: troupe.keeper.v1.News.statuses:type_name -> troupe.v1.TaskStatus
-	21, // 32: troupe.keeper.v1.News.replies:type_name -> troupe.keeper.v1.Reply
+	19, // 29: troupe.keeper.v1.Update.outputs:type_name -> troupe.keeper.v1.Output
+	20, // 30: troupe.keeper.v1.Update.stalls:type_name -> troupe.keeper.v1.Stall
+	28, // 31: troupe.keeper.v1.Update.statuses:type_name -> troupe.v1.TaskStatus
+	21, // 32: troupe.keeper.v1.Update.replies:type_name -> troupe.keeper.v1.Reply
 	26, // 33: troupe.keeper.v1.Output.task:type_name -> troupe.v1.TaskRef
 	26, // 34: troupe.keeper.v1.Stall.task:type_name -> troupe.v1.TaskRef
 	26, // 35: troupe.keeper.v1.Reply.held:type_name -> troupe.v1.TaskRef
