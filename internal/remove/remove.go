@@ -1,4 +1,4 @@
-// Package remove deletes files that a task has had its hands on. It follows no link and enters no mount point,
+// Package remove deletes files that a task could have tampered with. It follows no link and enters no mount point,
 // so it cannot reach data that lives elsewhere.
 //
 // Device numbers do not show a bind mount. But the kernel refuses to remove a mount point with EBUSY before it

@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// killedForMemory is the last line on standard error of a string command that has lost a process for memory.
+// killedForMemory is the last line that supervise.sh prints if a process of its container was killed for memory.
 const killedForMemory = "troupe: a process of this container was killed for memory"
 
 //go:embed supervise.sh
@@ -38,8 +38,8 @@ func stopSignal(image *engine.Image, template *messages.TaskTemplate) string {
 	return cmp.Or(image.Config.StopSignal, "SIGTERM")
 }
 
-// signalInShell spells a signal so that every shell knows it. Their names for the real-time signals differ.
-func signalInShell(signal string) string {
+// signalForShell spells a signal so that every shell knows it. Their names for the real-time signals differ.
+func signalForShell(signal string) string {
 	name := strings.TrimPrefix(strings.ToUpper(signal), "SIG")
 	for prefix, base := range map[string]int{"RTMIN": 34, "RTMAX": 64} {
 		if suffix, found := strings.CutPrefix(name, prefix); found {
@@ -52,7 +52,7 @@ func signalInShell(signal string) string {
 
 // signalNumber returns the number that a signal has in a container, or zero for one that nobody stops with.
 func signalNumber(signal string) int {
-	name := signalInShell(signal)
+	name := signalForShell(signal)
 	if number, err := strconv.Atoi(name); err == nil {
 		return number
 	}
@@ -91,7 +91,7 @@ func setCommand(c *engine.Container, image *engine.Image, launch *driver.Launch,
 // ignores signals, and one that is not dies of them before its children have finished.
 func supervise(c *engine.Container, podman bool) {
 	script := strings.Replace(superviseScript, "@MEMORY@", killedForMemory, 1)
-	c.Entrypoint = append(shellCommand(script, signalInShell(c.StopSignal)), c.Entrypoint...)
+	c.Entrypoint = append(shellCommand(script, signalForShell(c.StopSignal)), c.Entrypoint...)
 	c.HostConfig.Init = true
 	if podman {
 		// Its init signals a whole group only with a flag, which the API cannot pass. So that init starts itself again.

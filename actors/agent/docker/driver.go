@@ -24,11 +24,11 @@ import (
 )
 
 const (
-	defaultPatience = 30 * time.Second
-	// starters is how many containers are being created and started at once.
-	starters = 8
-	// closeTime bounds the tidying that Close does.
-	closeTime = 3 * time.Second
+	defaultEngineTimeout = 30 * time.Second
+	// maxStarting is how many containers are being created and started at once.
+	maxStarting = 8
+	// closeTimeout bounds the garbage collection in Close.
+	closeTimeout = 3 * time.Second
 )
 
 var errNotOpen = errors.New("the docker driver is not open")
@@ -44,15 +44,15 @@ type Config struct {
 	// MonitorCommand is a program and its first arguments. It must pass the further ones to [RunMonitor]. Without it,
 	// a container that ends while there is no driver is lost if the engine or the machine then restarts.
 	MonitorCommand []string
-	// Ephemeral says that no driver will follow this one, so the stand-in removes the containers.
+	// Ephemeral says that no driver will follow this one, so the monitor removes the containers.
 	Ephemeral bool
 	// Logger may be nil.
 	Logger hclog.Logger
 
-	// Only tests set the rest. patience is how long the engine may be away before its containers are lost.
-	patience     time.Duration
-	resolvConf   string
-	shuttingDown func(context.Context) bool
+	// Only tests set the rest. engineTimeout is how long the engine may be away before its containers are lost.
+	engineTimeout time.Duration
+	resolvConf    string
+	shuttingDown  func(context.Context) bool
 }
 
 // Driver runs tasks as containers.
@@ -61,46 +61,45 @@ type Driver struct {
 	dir     layout.Dir
 	engine  *engine.Client
 	readers *tasklog.Readers
-	// life ends with Close, which waits for work.
-	life     context.Context
-	end      context.CancelFunc
-	work     sync.WaitGroup
+	// Close ends driverCtx, and waits for the goroutines in work.
+	driverCtx context.Context
+	endCtx    context.CancelFunc
+	work      sync.WaitGroup
+	// starting is a semaphore of maxStarting places.
 	starting chan struct{}
-	// standingIn is set in a stand-in, which leaves it to the next driver to give a container up.
-	standingIn bool
+	// isMonitor is set in a monitor, which waits for the engine without limit. Only a driver declares a container lost.
+	isMonitor bool
 
-	// chores is held while the driver's networks change, and while it looks for leftovers. It comes before mu.
-	chores sync.Mutex
+	// gcMu is held while a network is made, and while garbage is collected. It is taken before mu.
+	gcMu sync.Mutex
 
 	mu sync.Mutex
-	// memory is set by the first Open.
-	memory *memory
-	held   map[layout.Key]*task
+	// store is set by the first Open.
+	store *store
+	held  map[layout.Key]*task
 	// active holds the tasks that may have a container, even if they have been forgotten.
 	active map[*task]struct{}
-	// littered is set while the engine may have a container of no active task. tidyAt, unless it is
-	// zero, is when to look for networks that are no longer used.
-	littered bool
-	tidyAt   time.Time
-	// info is what the engine said of itself in the run that infoRun names, and limitWarnings what it has said since.
-	info          *engine.Info
-	infoRun       string
+	// hasGarbage is set while the engine may have a container of no active task. gcAt, unless it is zero, is when to
+	// look for networks that are no longer used.
+	hasGarbage bool
+	gcAt       time.Time
+	// info is what the engine last said of itself, and limitWarnings are its warnings since then.
+	info          *engineInfo
 	limitWarnings []string
-	// madeEmpty has the volumes that an ephemeral driver has made, and says of each whether it is known to be empty.
-	madeEmpty map[string]bool
-	// lock keeps stand-ins out of the directory. standIn is set while one waits for the driver's end.
+	// ownVolumes has the volumes that an ephemeral driver has made, and says of each whether it is known to be empty.
+	ownVolumes map[string]bool
+	// lock keeps monitors out of the directory. monitor is set while one waits for the driver's end.
 	lock    *os.File
-	standIn *waitingStandIn
+	monitor *waitingMonitor
 }
 
-var (
-	_ driver.Driver         = (*Driver)(nil)
-	_ driver.Execer         = (*Driver)(nil)
-	_ driver.Prober         = (*Driver)(nil)
-	_ driver.CaveatReporter = (*Driver)(nil)
-
-	_ builtin.VolumeLister = (*Driver)(nil)
-)
+var _ interface {
+	driver.Driver
+	driver.Execer
+	driver.Prober
+	driver.CaveatReporter
+	builtin.VolumeLister
+} = (*Driver)(nil)
 
 // New makes a driver. It needs no engine.
 func New(config Config) (*Driver, error) {
@@ -111,21 +110,25 @@ func New(config Config) (*Driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the docker driver's files: %w", err)
 	}
-	config.patience = cmp.Or(config.patience, defaultPatience)
+	config.engineTimeout = cmp.Or(config.engineTimeout, defaultEngineTimeout)
 	config.resolvConf = cmp.Or(config.resolvConf, "/etc/resolv.conf")
+	config.Logger = cmp.Or(config.Logger, hclog.NewNullLogger())
 	if config.shuttingDown == nil {
 		config.shuttingDown = machine.ShuttingDown
 	}
-	if config.Logger == nil {
-		config.Logger = hclog.NewNullLogger()
-	}
 	d := &Driver{
-		config: config, dir: layout.Dir(dir), engine: engine.New(slices.Clone(config.Sockets)), readers: tasklog.NewReaders(layout.Dir(dir)),
-		starting: make(chan struct{}, starters), held: map[layout.Key]*task{}, active: map[*task]struct{}{},
-		madeEmpty: map[string]bool{},
+		config: config, dir: layout.Dir(dir), engine: engine.New(slices.Clone(config.Sockets)),
+		readers: tasklog.NewReaders(layout.Dir(dir)), starting: make(chan struct{}, maxStarting),
+		held: map[layout.Key]*task{}, active: map[*task]struct{}{}, ownVolumes: map[string]bool{},
 	}
-	d.life, d.end = context.WithCancel(context.Background())
+	d.driverCtx, d.endCtx = context.WithCancel(context.Background())
 	return d, nil
+}
+
+func (d *Driver) locked(do func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	do()
 }
 
 // Open lists the tasks that are held or have output, in the order of their IDs. The first call adopts
@@ -133,31 +136,26 @@ func New(config Config) (*Driver, error) {
 func (d *Driver) Open(ctx context.Context) ([]driver.Known, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.life.Err() != nil {
+	if d.driverCtx.Err() != nil {
 		return nil, errNotOpen
 	}
-	if d.memory == nil {
-		if err := d.takeOver(ctx); err != nil {
+	if d.store == nil {
+		if err := d.replaceMonitor(ctx); err != nil {
 			return nil, fmt.Errorf("cannot take over the docker driver's files: %w", err)
 		}
-		memory, records, err := recall(string(d.dir))
+		store, records, err := openStore(string(d.dir))
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the docker driver's files: %w", err)
 		}
-		d.memory, d.littered = memory, !memory.fresh
+		d.store = store
+		d.hasGarbage = !store.isNew
 		for _, record := range records {
 			d.hold(record, nil)
 		}
 	}
-	keys, err := d.dir.AllTasks()
+	known, err := d.dir.Known(slices.Collect(maps.Keys(d.held)))
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the output of containers: %w", err)
-	}
-	keys = slices.AppendSeq(keys, maps.Keys(d.held))
-	slices.SortFunc(keys, func(a, b layout.Key) int { return cmp.Compare(a.ID, b.ID) })
-	var known []driver.Known
-	for _, key := range slices.Compact(keys) {
-		known = append(known, driver.Known{Task: key.Ref(), Held: d.held[key] != nil})
 	}
 	return known, nil
 }
@@ -166,27 +164,30 @@ func (d *Driver) Open(ctx context.Context) ([]driver.Known, error) {
 func (d *Driver) Instance() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.memory == nil {
+	if d.store == nil {
 		return ""
 	}
-	return d.memory.instance
+	return d.store.instance
 }
 
 // Run implements [driver.Driver]. A task that is held takes on the launch's limits and volumes.
 func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messages.TaskStatus)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.memory == nil || d.life.Err() != nil {
+	if d.store == nil || d.driverCtx.Err() != nil {
 		return errNotOpen
 	}
-	key := layout.KeyOf(launch.Task)
-	t := d.held[key]
-	switch fresh := (record{Key: key, Attempt: launch.Attempt, Namespace: launch.Spec.GetNamespace(), Confidential: len(launch.Secrets) > 0}); {
+	fresh := record{
+		Key: layout.KeyOf(launch.Task), Attempt: launch.Attempt, Namespace: launch.Spec.GetNamespace(),
+		Confidential: len(launch.Secrets) > 0,
+	}
+	t := d.held[fresh.Key]
+	switch {
 	case t != nil:
 		if launch.Spec != nil {
-			t.want(limitsOf(launch.Spec.Template))
+			t.setWantedLimits(limitsOf(launch.Spec.Template))
 		}
-	case cmp.Or(launch.Instance, d.memory.instance) != d.memory.instance:
+	case cmp.Or(launch.Instance, d.store.instance) != d.store.instance:
 		fresh.Result = lost("the node's record of its container is gone")
 		fresh.Result.MayStillRun = true
 		t = d.hold(fresh, nil)
@@ -195,28 +196,27 @@ func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messa
 		t = d.hold(fresh, nil)
 	default:
 		fresh.Limits = limitsOf(launch.Spec.Template)
-		// The task changes its own copy as it is given volumes.
+		// The task gets a copy of the launch, which it changes as it is given volumes.
 		t = d.hold(fresh, new(launch))
 	}
-	t.giveVolumes(launch.Volumes)
-	t.listen(report)
+	t.setVolumes(launch.Volumes)
+	t.setReport(report)
 	return nil
 }
 
-// hold takes a task through the rest of its life. The caller has mu.
+// hold adds a task, and starts its goroutine unless it has ended. The caller holds mu.
 func (d *Driver) hold(record record, launch *driver.Launch) *task {
 	t := newTask(d, record)
 	d.held[record.Key] = t
 	if launch != nil {
 		t.volumes = launch.Volumes
 	}
-	if record.Result != nil {
-		close(t.done)
-		return t
+	if record.Result == nil {
+		t.ctx, t.cancel = context.WithCancelCause(d.driverCtx)
+		d.active[t] = struct{}{}
+		d.prepareMonitor()
+		d.work.Go(func() { t.run(launch) })
 	}
-	d.active[t] = struct{}{}
-	d.readyStandIn()
-	d.work.Go(func() { t.live(launch) })
 	return t
 }
 
@@ -224,7 +224,7 @@ func (d *Driver) hold(record record, launch *driver.Launch) *task {
 func (d *Driver) inBackground(work func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.life.Err() == nil {
+	if d.driverCtx.Err() == nil {
 		d.work.Go(work)
 	}
 }
@@ -232,7 +232,7 @@ func (d *Driver) inBackground(work func()) {
 func (d *Driver) find(ref *messages.TaskRef) (*task, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.memory == nil || d.life.Err() != nil {
+	if d.store == nil || d.driverCtx.Err() != nil {
 		return nil, errNotOpen
 	}
 	return d.held[layout.KeyOf(ref)], nil
@@ -257,12 +257,10 @@ func (d *Driver) Forget(_ context.Context, refs []*messages.TaskRef) error {
 		if t == nil || t.snapshot().Result == nil {
 			continue
 		}
-		if err := d.memory.drop(t.key); err != nil {
+		if err := d.store.delete(t.key); err != nil {
 			return err
 		}
-		d.mu.Lock()
-		delete(d.held, t.key)
-		d.mu.Unlock()
+		d.locked(func() { delete(d.held, t.key) })
 	}
 	return nil
 }
@@ -271,7 +269,7 @@ func (d *Driver) Forget(_ context.Context, refs []*messages.TaskRef) error {
 func (d *Driver) Prune(ctx context.Context, refs []*messages.TaskRef) error {
 	for _, ref := range refs {
 		if t, _ := d.find(ref); t != nil && t.snapshot().Result == nil {
-			t.abandon(errPruned)
+			t.cancel(errors.New("it was pruned"))
 			select {
 			case <-t.done:
 			case <-ctx.Done():
@@ -289,66 +287,55 @@ func (d *Driver) Prune(ctx context.Context, refs []*messages.TaskRef) error {
 // Logs implements [driver.Driver]. Readers stop following when the driver is closed.
 func (d *Driver) Logs(query *messages.LogQuery) driver.LogReader { return d.readers.Open(query) }
 
-// Probe implements [driver.Prober]. When the engine answers, it also sets off any tidying that is due.
+// Probe implements [driver.Prober]. When the engine answers, it also begins any garbage collection that is due.
 func (d *Driver) Probe(ctx context.Context) error {
-	if _, _, err := d.engineInfo(ctx); err != nil {
+	if _, err := d.engineInfo(ctx); err != nil {
 		if ctx.Err() != nil {
 			return errors.New("the engine is slow to answer")
 		}
 		return err
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if due := d.littered || !d.tidyAt.IsZero() && time.Now().After(d.tidyAt); due && d.life.Err() == nil && d.chores.TryLock() {
-		d.work.Go(func() {
-			defer d.chores.Unlock()
-			if err := d.tidy(d.life); err != nil && d.life.Err() == nil {
-				d.config.Logger.Warn("cannot remove what ended tasks left in the engine, and will try again", "error", err)
-			}
-		})
-	}
+	d.collectGarbageIfDue()
 	return nil
 }
 
 // Close lets go of the containers, which carry on for the next driver to adopt.
 func (d *Driver) Close() error {
-	if d.halt() {
-		ctx, cancel := context.WithTimeout(context.Background(), closeTime)
+	d.stopWork()
+	var needsGC bool
+	d.locked(func() { needsGC = d.hasGarbage || !d.gcAt.IsZero() })
+	if needsGC {
+		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
-		_ = d.tidy(ctx) // The next driver tries again.
+		_ = d.collectGarbage(ctx) // The next driver tries again.
 	}
-	d.handOver(len(d.activeRecords()) > 0)
+	d.releaseMonitor(len(d.activeRecords()) > 0)
 	return nil
 }
 
-// Shutdown is Close for a driver that will have no successor. It kills and removes its containers.
-func (d *Driver) Shutdown(ctx context.Context) error {
-	untidy := d.halt()
+// Shutdown is Close for a driver that no other will follow. It kills and removes its containers.
+func (d *Driver) Shutdown(ctx context.Context) (err error) {
+	d.stopWork()
 	d.mu.Lock()
-	used := len(d.active) > 0 || !d.tidyAt.IsZero()
+	hadTasks := len(d.active) > 0 || !d.gcAt.IsZero()
+	needsGC := hadTasks || d.hasGarbage
 	clear(d.active)
 	d.mu.Unlock()
-	var err error
-	if untidy || used {
-		err = d.tidy(ctx)
+	if needsGC {
+		err = d.collectGarbage(ctx)
 	}
 	d.removeEmptyVolumes(ctx)
-	failed := err != nil && used
-	d.handOver(failed && d.config.Ephemeral)
+	failed := err != nil && hadTasks
+	d.releaseMonitor(failed && d.config.Ephemeral)
 	if failed {
 		return fmt.Errorf("cannot remove the node's containers: %w", err)
 	}
 	return nil
 }
 
-// halt ends all work, and reports whether there may be anything to tidy.
-func (d *Driver) halt() bool {
-	d.mu.Lock()
-	d.end()
-	d.mu.Unlock()
+// stopWork ends the driver's goroutines and readers.
+func (d *Driver) stopWork() {
+	d.locked(d.endCtx)
 	d.work.Wait()
 	d.readers.Finish()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.littered || !d.tidyAt.IsZero()
 }

@@ -11,50 +11,50 @@ import (
 // No later run knows the names of the volumes that an ephemeral driver makes. So Shutdown removes those that
 // were empty when their last container had ended, and KeptVolumes names the rest.
 
-// noteMade remembers a volume that the driver has made, as one that may hold data.
-func (d *Driver) noteMade(name string) {
+// trackVolume records a volume that the driver has made, as one that may hold data.
+func (d *Driver) trackVolume(name string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.config.Ephemeral {
-		d.madeEmpty[name] = false
+		d.ownVolumes[name] = false
 	}
 }
 
-// noteMounted takes in that a new container may write to its volumes.
-func (t *task) noteMounted(mounts []engine.Mount) {
+// trackMounts marks a new container's volumes as ones that may hold data.
+func (t *task) trackMounts(mounts []engine.Mount) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.madeMounts = nil
+	t.ownMounts = nil
 	for _, mount := range mounts {
-		if _, made := t.madeEmpty[mount.Source]; made && mount.Type == "volume" {
-			t.madeEmpty[mount.Source] = false
-			t.madeMounts = append(t.madeMounts, mount)
+		if _, made := t.ownVolumes[mount.Source]; made && mount.Type == "volume" {
+			t.ownVolumes[mount.Source] = false
+			t.ownMounts = append(t.ownMounts, mount)
 		}
 	}
 }
 
-// noteEmpty looks into the volumes of a container that has exited.
-func (t *task) noteEmpty(ctx context.Context, id string) {
-	for _, mount := range t.madeMounts {
+// checkVolumesEmpty finds out which volumes of a container that has exited are empty.
+func (t *task) checkVolumesEmpty(ctx context.Context, id string) {
+	for _, mount := range t.ownMounts {
 		empty := t.engine.IsEmpty(ctx, id, mount.Target)
 		t.mu.Lock()
-		// Another task that has the volume may write to it yet, and looks again at its own end.
+		// Another task that has the volume may still write to it. That one checks again when it ends.
 		for other := range t.active {
 			shares := func(theirs engine.Mount) bool { return theirs.Source == mount.Source }
-			if other != t && slices.ContainsFunc(other.madeMounts, shares) {
+			if other != t && slices.ContainsFunc(other.ownMounts, shares) {
 				empty = false
 			}
 		}
-		t.madeEmpty[mount.Source] = empty
+		t.ownVolumes[mount.Source] = empty
 		t.mu.Unlock()
 	}
 }
 
-// removeEmptyVolumes is for a driver that has halted.
+// removeEmptyVolumes is called once the driver has stopped its work.
 func (d *Driver) removeEmptyVolumes(ctx context.Context) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	maps.DeleteFunc(d.madeEmpty, func(name string, empty bool) bool {
+	maps.DeleteFunc(d.ownVolumes, func(name string, empty bool) bool {
 		return empty && d.engine.RemoveVolume(ctx, name) == nil
 	})
 }
@@ -63,5 +63,5 @@ func (d *Driver) removeEmptyVolumes(ctx context.Context) {
 func (d *Driver) KeptVolumes() []string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return slices.Sorted(maps.Keys(d.madeEmpty))
+	return slices.Sorted(maps.Keys(d.ownVolumes))
 }

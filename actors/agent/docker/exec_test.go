@@ -24,7 +24,7 @@ func (f *fake) runningCommands() (count int) {
 }
 
 // exec runs a command in task 1, and returns a function that waits for its error.
-func (r *rig) exec(ctx context.Context, exec driver.Exec) func() error {
+func (r *fixture) exec(ctx context.Context, exec driver.Exec) func() error {
 	done := make(chan error, 1)
 	go func() {
 		_, err := r.Exec(ctx, ref(1), exec)
@@ -34,7 +34,7 @@ func (r *rig) exec(ctx context.Context, exec driver.Exec) func() error {
 }
 
 func TestExec(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	if _, err := r.Exec(t.Context(), ref(1), driver.Exec{}); err == nil {
 		t.Error("a command ran in no task")
 	}
@@ -46,7 +46,7 @@ func TestExec(t *testing.T) {
 }
 
 func TestACommandThatIsGivenUpIsKilledFromInside(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.running(1, plain)
 	ctx, cancel := context.WithCancel(t.Context())
 	result := r.exec(ctx, driver.Exec{Argv: []string{"hang"}})
@@ -62,15 +62,15 @@ func TestACommandThatIsGivenUpIsKilledFromInside(t *testing.T) {
 }
 
 func TestChecksThatCannotBeKilledDoNotPileUp(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.engine.do(func() { r.engine.noShell = true })
 	r.running(1, plain)
 	expect(t, "the first check", r.exec(t.Context(), hangingCheck)(), driver.ErrTimedOut.Error())
 	task, err := r.find(ref(1))
 	r.must(err)
 	r.await("the try at killing it", func() bool {
-		task.guard.Lock()
-		defer task.guard.Unlock()
+		task.taskMu.Lock()
+		defer task.taskMu.Unlock()
 		return task.stuckCheck != ""
 	})
 	expect(t, "the second check", r.exec(t.Context(), hangingCheck)(), driver.ErrTimedOut.Error())
@@ -78,7 +78,7 @@ func TestChecksThatCannotBeKilledDoNotPileUp(t *testing.T) {
 }
 
 func TestAnEngineThatIsFrozenOrAbsentGivesNoVerdict(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.running(1, plain)
 	noVerdict := func(when string, err error) {
 		if !errors.Is(err, driver.ErrUnavailable) || errors.Is(err, driver.ErrTimedOut) {

@@ -194,7 +194,7 @@ func (f *fake) routes() http.Handler {
 	})
 	f.routeCommands(handle)
 	f.routeContainers(handle)
-	f.routeInsides(handle)
+	f.routeContainerFiles(handle)
 	found := func(w http.ResponseWriter, ok bool) bool {
 		if !ok {
 			refuse(w, http.StatusNotFound, "no such thing")
@@ -314,13 +314,13 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 		encode(w, engine.Created{ID: c.id, Warnings: f.warnings})
 	})
 	handle("GET /containers/json", func(w http.ResponseWriter, r *http.Request) {
-		var listed []engine.Listed
+		var listed []engine.ContainerSummary
 		for _, c := range f.containers {
 			mounted := slices.ContainsFunc(c.HostConfig.Mounts, func(mount engine.Mount) bool {
 				return r.FormValue("filters") == fmt.Sprintf(`{"volume":[%q]}`, mount.Source)
 			})
 			if selects(r, c.Labels) || mounted && c.State.Running {
-				listed = append(listed, engine.Listed{ID: c.id, Labels: c.Labels})
+				listed = append(listed, engine.ContainerSummary{ID: c.id, Labels: c.Labels})
 			}
 		}
 		encode(w, listed)
@@ -360,7 +360,7 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 	}))
 }
 
-func (f *fake) routeInsides(handle func(string, http.HandlerFunc)) {
+func (f *fake) routeContainerFiles(handle func(string, http.HandlerFunc)) {
 	handle("GET /containers/{id}/logs", f.on(func(c *container, w http.ResponseWriter, r *http.Request) {
 		seconds, nanos, _ := strings.Cut(r.FormValue("since"), ".")
 		since, _ := strconv.ParseInt(seconds+nanos, 10, 64)
@@ -401,7 +401,7 @@ func (f *fake) routeCommands(handle func(string, http.HandlerFunc)) {
 		return f.execs[index]
 	}
 	handle("POST /containers/{id}/exec", f.on(func(_ *container, w http.ResponseWriter, r *http.Request) {
-		encode(w, engine.Listed{ID: strconv.Itoa(len(f.execs))})
+		encode(w, engine.ContainerSummary{ID: strconv.Itoa(len(f.execs))})
 		f.execs = append(f.execs, &execution{Exec: decode[engine.Exec](f, r)})
 	}))
 	handle("GET /exec/{id}/json", func(w http.ResponseWriter, r *http.Request) { encode(w, named(r).ExecState) })

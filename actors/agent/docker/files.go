@@ -17,8 +17,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// furnish puts files in a container that has yet to start, as its user's own.
-func (t *task) furnish(ctx context.Context, id string, launch *driver.Launch) error {
+// copyFiles puts the launch's files in a container that has yet to start. They belong to the container's user.
+func (t *task) copyFiles(ctx context.Context, id string, launch *driver.Launch) error {
 	if len(launch.Files) == 0 {
 		return nil
 	}
@@ -38,26 +38,30 @@ func (t *task) furnish(ctx context.Context, id string, launch *driver.Launch) er
 		if !path.IsAbs(file.Name) {
 			name = path.Join("/", found.Config.WorkingDir, file.Name)
 		}
-		if covered(name) {
-			return refusef("cannot write %s: the engine mounts its own there, so give the file another name", name)
+		if isHiddenByEngine(name) {
+			return permanentErrorf("cannot write %s: the engine mounts its own there, so give the file another name",
+				name)
 		}
 		if file.Secret {
 			if err := checkSecretFile(launch, name, resolve); err != nil {
 				return err
 			}
 		}
-		header := &tar.Header{Name: name[1:], Mode: int64(file.Mode.Perm()), Size: int64(len(file.Content)), Uid: uid, Gid: gid, ModTime: time.Now().Truncate(time.Second)}
+		header := &tar.Header{
+			Name: name[1:], Mode: int64(file.Mode.Perm()), Size: int64(len(file.Content)),
+			Uid: uid, Gid: gid, ModTime: time.Now().Truncate(time.Second),
+		}
 		if err = writer.WriteHeader(header); err == nil {
 			_, err = writer.Write(file.Content)
 		}
 		if err != nil {
-			return refusef("cannot write %s: %v", file.Name, err)
+			return permanentErrorf("cannot write %s: %v", file.Name, err)
 		}
 	}
 	writer.Close()
-	err = t.engine.Unpack(ctx, id, archive.Bytes())
-	if engine.Status(err) != 0 {
-		return refusef("cannot write its files: %v", err)
+	err = t.engine.Extract(ctx, id, archive.Bytes())
+	if engine.IsRefusal(err) {
+		return permanentErrorf("cannot write its files: %v", err)
 	}
 	return err
 }
@@ -85,7 +89,7 @@ func checkSecretFile(launch *driver.Launch, name string, resolve func(string) (s
 		}
 		kept := &messages.Container{Mounts: []*messages.Mount{{Target: target}}}
 		if err := validate.SecretFile(kept, path.Join(dir, path.Base(name))); err != nil {
-			return refusef("cannot write %s: %v", name, err)
+			return permanentErrorf("cannot write %s: %v", name, err)
 		}
 	}
 	return nil
@@ -106,43 +110,45 @@ func (t *task) linkResolver(ctx context.Context, id string) func(string) (string
 		}
 		own := path.Join(dir, path.Base(name))
 		target, err := t.engine.LinkTarget(ctx, id, own)
-		if engine.Unreached(err) {
+		if engine.IsUnreachable(err) {
 			return "", err
 		}
-		// What the engine cannot find is no link.
+		// A path that the engine cannot find is not a link.
 		resolved[name] = cmp.Or(target, own)
 		return resolved[name], nil
 	}
 	return resolve
 }
 
-// covered reports whether the engine would take a file, and then hide it as the container starts.
-func covered(name string) bool {
+// isHiddenByEngine reports whether the engine would take a file, and then hide it as the container starts.
+func isHiddenByEngine(name string) bool {
 	top, _, _ := strings.Cut(name[1:], "/")
-	return slices.Contains([]string{"dev", "proc", "sys"}, top) || slices.Contains([]string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}, name)
+	return slices.Contains([]string{"dev", "proc", "sys"}, top) ||
+		slices.Contains([]string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}, name)
 }
 
 // resolveUser turns a user, with an optional group, into the numbers that they have in the container.
-func (t *task) resolveUser(ctx context.Context, id, both string) (uid, gid int, err error) {
-	if both == "" {
+func (t *task) resolveUser(ctx context.Context, id, userAndGroup string) (uid, gid int, err error) {
+	if userAndGroup == "" {
 		return 0, 0, nil
 	}
-	user, group, _ := strings.Cut(both, ":")
-	uid, gid, err = t.lookUp(ctx, id, "/etc/passwd", user)
+	user, group, _ := strings.Cut(userAndGroup, ":")
+	uid, gid, err = t.lookUpID(ctx, id, "/etc/passwd", user)
 	if err == nil && group != "" {
-		gid, _, err = t.lookUp(ctx, id, "/etc/group", group)
+		gid, _, err = t.lookUpID(ctx, id, "/etc/group", group)
 	}
 	return uid, gid, err
 }
 
-// lookUp returns the third and fourth fields of the line that has a name or a number. A number needs no line.
-func (t *task) lookUp(ctx context.Context, id, file, name string) (own, group int, err error) {
+// lookUpID returns the third and fourth fields of the line that has a name or a number. A number needs no line.
+func (t *task) lookUpID(ctx context.Context, id, file, name string) (own, group int, err error) {
 	table, err := t.engine.ReadFile(ctx, id, file)
-	if err != nil && !engine.Missing(err) {
+	if err != nil && !engine.IsNotFound(err) {
 		return 0, 0, err
 	}
 	for line := range strings.Lines(string(table)) {
-		if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) >= 4 && (fields[0] == name || fields[2] == name) {
+		fields := strings.Split(strings.TrimSpace(line), ":")
+		if len(fields) >= 4 && (fields[0] == name || fields[2] == name) {
 			if own, err := strconv.Atoi(fields[2]); err == nil {
 				group, _ := strconv.Atoi(fields[3]) // In the table of groups it is no number, and is not wanted.
 				return own, group, nil
@@ -151,7 +157,7 @@ func (t *task) lookUp(ctx context.Context, id, file, name string) (own, group in
 	}
 	own, err = strconv.Atoi(name)
 	if err != nil && name != "root" {
-		return 0, 0, refusef("the image has no %q in %s", name, file)
+		return 0, 0, permanentErrorf("the image has no %q in %s", name, file)
 	}
 	return own, 0, nil
 }

@@ -28,8 +28,8 @@ const (
 	plain    = `container {image: "app:1"}`
 )
 
-// rig is a driver on a fake engine, and the network that it is given.
-type rig struct {
+// fixture is a driver on a fake engine, and the network that it is given.
+type fixture struct {
 	*Driver
 	t      *testing.T
 	engine *fake
@@ -38,14 +38,14 @@ type rig struct {
 	bridges sync.Map
 }
 
-func newRig(t *testing.T, options ...func(*Config)) *rig {
+func newFixture(t *testing.T, options ...func(*Config)) *fixture {
 	t.Parallel()
-	return rigOn(t, newFake(t), options...)
+	return fixtureOn(t, newFake(t), options...)
 }
 
-func rigOn(t *testing.T, engine *fake, options ...func(*Config)) *rig {
-	r := &rig{t: t, engine: engine}
-	r.config = Config{Dir: t.TempDir(), Sockets: []string{engine.socket + "-absent", engine.socket}, Network: r, patience: time.Hour}
+func fixtureOn(t *testing.T, engine *fake, options ...func(*Config)) *fixture {
+	r := &fixture{t: t, engine: engine}
+	r.config = Config{Dir: t.TempDir(), Sockets: []string{engine.socket + "-absent", engine.socket}, Network: r, engineTimeout: time.Hour}
 	r.config.resolvConf, r.config.shuttingDown = os.DevNull, func(context.Context) bool { return false }
 	for _, set := range options {
 		set(&r.config)
@@ -55,23 +55,23 @@ func rigOn(t *testing.T, engine *fake, options ...func(*Config)) *rig {
 	return r
 }
 
-func impatient(c *Config) { c.patience = 600 * time.Millisecond }
+func withShortTimeout(c *Config) { c.engineTimeout = 600 * time.Millisecond }
 
-func (r *rig) Attach(bridge driver.Bridge) error {
+func (r *fixture) Attach(bridge driver.Bridge) error {
 	r.bridges.Store(bridge.Gateway.String(), bridge.Namespace)
 	return nil
 }
 
-func (r *rig) Detach(gateway netip.Addr) { r.bridges.Delete(gateway.String()) }
+func (r *fixture) Detach(gateway netip.Addr) { r.bridges.Delete(gateway.String()) }
 
-func (r *rig) must(err error) {
+func (r *fixture) must(err error) {
 	r.t.Helper()
 	if err != nil {
 		r.t.Fatal(err)
 	}
 }
 
-func (r *rig) open() (known []driver.Known) {
+func (r *fixture) open() (known []driver.Known) {
 	var err error
 	r.Driver, err = New(r.config)
 	r.must(err)
@@ -80,12 +80,12 @@ func (r *rig) open() (known []driver.Known) {
 	return known
 }
 
-// crash ends the driver as a kill would, with no tidying.
-func (r *rig) crash() { r.halt() }
+// crash ends the driver as a kill would, with no garbage collection.
+func (r *fixture) crash() { r.stopWork() }
 
 func ref(id uint64) *messages.TaskRef { return &messages.TaskRef{Service: 1, Id: id} }
 
-func (r *rig) launch(id uint64, template string) driver.Launch {
+func (r *fixture) launch(id uint64, template string) driver.Launch {
 	spec := &messages.ServiceSpec{Namespace: "shop", Name: "web", Template: &messages.TaskTemplate{}}
 	r.must(prototext.Unmarshal([]byte(template), spec.Template))
 	launch := driver.Launch{Task: ref(id), Attempt: 1, Instance: r.Instance(), Spec: spec.WithDefaults(), Argv: spec.Template.Argv}
@@ -101,13 +101,13 @@ type watched struct {
 	reports chan *messages.TaskStatus
 }
 
-func (r *rig) run(launch driver.Launch) watched {
+func (r *fixture) run(launch driver.Launch) watched {
 	w := watched{r.t, make(chan *messages.TaskStatus, 100)}
 	r.must(r.Run(r.t.Context(), launch, func(status *messages.TaskStatus) { w.reports <- status }))
 	return w
 }
 
-func (r *rig) running(id uint64, template string) watched {
+func (r *fixture) running(id uint64, template string) watched {
 	r.t.Helper()
 	w := r.run(r.launch(id, template))
 	w.becomes(running, "")
@@ -131,7 +131,7 @@ func (w watched) becomes(state messages.TaskState, reason string) *messages.Task
 	}
 }
 
-func (r *rig) await(what string, done func() bool) {
+func (r *fixture) await(what string, done func() bool) {
 	r.t.Helper()
 	for end, ok := time.Now().Add(deadline), false; ; time.Sleep(2 * time.Millisecond) {
 		r.engine.Lock()
@@ -145,13 +145,13 @@ func (r *rig) await(what string, done func() bool) {
 	}
 }
 
-func (r *rig) awaitNoContainers() {
+func (r *fixture) awaitNoContainers() {
 	r.t.Helper()
 	r.await("the containers to go", func() bool { return len(r.engine.containers) == 0 })
 }
 
 // output returns each line so far, after the number of its stream.
-func (r *rig) output() (text string) {
+func (r *fixture) output() (text string) {
 	reader := r.Logs(&messages.LogQuery{Service: 1})
 	defer reader.Close()
 	for done := false; !done; {

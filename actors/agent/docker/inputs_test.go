@@ -8,7 +8,7 @@ import (
 )
 
 func TestABinaryVariableNeverReachesTheEngine(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	for i, value := range []string{"hunter2\x00", "hunter2\xff"} {
 		launch := r.launch(uint64(i+1), plain)
 		launch.Env = []string{"A=é", "KEY=" + value}
@@ -20,7 +20,7 @@ func TestABinaryVariableNeverReachesTheEngine(t *testing.T) {
 }
 
 func TestTheReasonOfATaskWithSecretsQuotesNoOutput(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	launch := r.launch(1, plain)
 	launch.Secrets = map[string][]byte{"db": []byte("hunter2")}
 	r.run(launch).becomes(running, "")
@@ -37,7 +37,7 @@ func TestTheReasonOfATaskWithSecretsQuotesNoOutput(t *testing.T) {
 }
 
 func TestAFileThatTheEngineWouldHideIsRefused(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	with := func(id uint64, name string) watched {
 		launch := r.launch(id, plain)
 		launch.Files = []driver.File{{Name: name}}
@@ -49,7 +49,7 @@ func TestAFileThatTheEngineWouldHideIsRefused(t *testing.T) {
 }
 
 func TestASecretIsNeverWrittenIntoAMount(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	with := func(id uint64, file driver.File) watched {
 		// The image's working directory is /app.
 		launch := r.launch(id, `container {image: "web" mounts {path: "/srv" target: "/app/data"}}`)
@@ -62,7 +62,7 @@ func TestASecretIsNeverWrittenIntoAMount(t *testing.T) {
 }
 
 func TestALimitThatIsDroppedIsLifted(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.running(1, plain+` resources {cpu_millis: 500 memory_bytes: 8388608 processes: 9}`)
 	task := r.running(1, plain)
 	var only *container

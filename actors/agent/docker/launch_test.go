@@ -14,7 +14,7 @@ import (
 )
 
 func TestCommandAndEntrypoint(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.engine.do(func() { r.engine.image.Config.Cmd = []string{"serve"} })
 	for template, want := range map[string]string{
 		plain:                       `[] [] false`,
@@ -40,7 +40,7 @@ func TestCommandAndEntrypoint(t *testing.T) {
 }
 
 func TestAContainerGetsWhatItsSpecSays(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	launch := r.launch(1, `container {image: "app:1" mounts {volume: "data" target: "/data"} mounts {path: "/etc/ssl" target: "/ssl" read_only: true}}
 		user: "web:staff" workdir: "/srv" resources {cpu_millis: 500 memory_bytes: 8388608 processes: 9}
 		ports {name: "http" target: 80} ports {name: "sql" publications {number: 5432}}`)
@@ -65,7 +65,7 @@ func TestAContainerGetsWhatItsSpecSays(t *testing.T) {
 }
 
 func TestEachNamespaceHasANetworkWhileItHasContainers(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.running(1, plain)
 	r.engine.only(func(c *container) {
 		expect(t, "aliases", c.NetworkingConfig.EndpointsConfig[c.HostConfig.NetworkMode].Aliases, "[web web.shop.troupe]")
@@ -89,7 +89,7 @@ func TestEachNamespaceHasANetworkWhileItHasContainers(t *testing.T) {
 }
 
 func TestAVolumeThatHasGoneIsNotMadeAgain(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	launch := r.launch(1, `container {image: "app:1" mounts {volume: "data" target: "/data"}}`)
 	launch.Volumes = []*messages.Volume{{Name: "data", EngineName: "v0", Used: true}}
 	r.run(launch).becomes(failure, "troupe volume forget data")
@@ -97,7 +97,7 @@ func TestAVolumeThatHasGoneIsNotMadeAgain(t *testing.T) {
 }
 
 func TestAPullShowsItsProgressAndLogsIn(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	pulling := make(chan struct{})
 	r.engine.do(func() {
 		r.engine.login, r.engine.pulling = `{"username":"me","password":"p:w","serveraddress":"r.example:5000"}`, pulling
@@ -134,7 +134,7 @@ func TestRegistryOfAnImage(t *testing.T) {
 }
 
 func TestAStartThatIsRefusedSaysWhy(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.engine.do(func() {
 		r.engine.onStart = func(_ *container, w http.ResponseWriter) {
 			refuse(w, http.StatusBadRequest, `OCI runtime create failed: unable to start container process: exec: "x": not found: unknown`)
@@ -154,7 +154,7 @@ func TestAStartThatIsRefusedSaysWhy(t *testing.T) {
 
 func TestAContainerKeepsTheHostsSearchDomains(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "resolv.conf")
-	r := newRig(t, func(c *Config) { c.resolvConf = file })
+	r := newFixture(t, func(c *Config) { c.resolvConf = file })
 	const host = "domain old.example\nsearch a.example b.example # c.example\noptions timeout:1 ndots:0\n"
 	r.must(os.WriteFile(file, []byte(host), 0o600))
 	r.running(1, plain)
@@ -165,7 +165,7 @@ func TestAContainerKeepsTheHostsSearchDomains(t *testing.T) {
 }
 
 func TestUnderPodmanATaskGetsItsCardsOrFails(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	with := func(id uint64, version string) watched {
 		r.engine.do(func() { r.engine.podman = version })
 		launch := r.launch(id, plain)
@@ -180,7 +180,7 @@ func TestUnderPodmanATaskGetsItsCardsOrFails(t *testing.T) {
 }
 
 func TestASocketThatRefusesIsNotTakenForNoEngine(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.engine.listener.(*net.UnixListener).SetUnlinkOnClose(false)
 	r.engine.down()
 	expect(t, "problem", r.Probe(t.Context()), r.engine.socket+" exists, but nothing listens there: start the engine")

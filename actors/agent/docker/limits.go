@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
+	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -14,23 +15,22 @@ import (
 // allMemory stands for no limit, which the engine has no way to be told.
 const allMemory = 1 << 60
 
-func limitsOf(template *messages.TaskTemplate) (limits engine.Limits) {
+func limitsOf(template *messages.TaskTemplate) engine.Limits {
 	own := template.Limits()
-	limits.Memory, limits.MemorySwap, limits.PidsLimit = own.MemoryBytes, own.MemoryBytes, own.Processes
+	limits := engine.Limits{Memory: own.MemoryBytes, MemorySwap: own.MemoryBytes, PidsLimit: own.Processes}
 	if limits.PidsLimit > 0 && usesShell(template) {
-		// supervise.sh is not one of the task's.
+		// supervise.sh must not count against the task's limit.
 		limits.PidsLimit++
 	}
-	if millis := own.CPUMillis; millis > 0 {
-		const period, leastQuota = 100_000, 1000
-		limits.CPUPeriod, limits.CPUQuota = period, max(millis*period/1000, leastQuota)
+	if own.CPUMillis > 0 {
+		limits.CPUPeriod, limits.CPUQuota = cgroup.CPUPeriod, cgroup.CPUQuota(own.CPUMillis)
 	}
 	return limits
 }
 
-// changeable returns the limits to give a container that runs. It spells out those that are dropped, since
+// limitsForUpdate returns the limits to give a running container. Those that are dropped get explicit values, since
 // the engine keeps any that an update leaves out. It never lowers memory, for which the kernel may kill at once.
-func changeable(old, next engine.Limits) engine.Limits {
+func limitsForUpdate(old, next engine.Limits) engine.Limits {
 	switch {
 	case old.Memory != 0 && next.Memory == 0:
 		next.Memory, next.MemorySwap = allMemory, allMemory
@@ -46,30 +46,27 @@ func changeable(old, next engine.Limits) engine.Limits {
 	return next
 }
 
-// want asks for other limits, if they are news.
-func (t *task) want(limits engine.Limits) {
-	t.guard.Lock()
-	defer t.guard.Unlock()
-	if t.wanted != limits && t.record.Result == nil {
-		t.wanted = limits
-		notify(t.resized)
+// setWantedLimits asks for the container to be given other limits.
+func (t *task) setWantedLimits(limits engine.Limits) {
+	t.taskMu.Lock()
+	defer t.taskMu.Unlock()
+	if t.wantedLimits != limits && t.record.Result == nil {
+		t.wantedLimits = limits
+		notify(t.limitsChanged)
 	}
 }
 
-// firstLimits returns those that a new container is to have, and records them.
-func (t *task) firstLimits() engine.Limits {
-	t.guard.Lock()
-	defer t.guard.Unlock()
-	t.record.Limits = t.wanted
-	return t.wanted
+// initialLimits returns those that a new container is to have, and records them.
+func (t *task) initialLimits() engine.Limits {
+	t.update(func() { t.record.Limits = t.wantedLimits })
+	return t.snapshot().Limits
 }
 
-// resize gives a running container what it safely can of the limits that are wanted.
-func (t *task) resize(ctx context.Context, id string, out *output) {
-	t.guard.Lock()
-	old, wanted := t.record.Limits, t.wanted
-	t.guard.Unlock()
-	next := changeable(old, wanted)
+// updateLimits gives a running container what it safely can of the limits that are wanted.
+func (t *task) updateLimits(ctx context.Context, id string, out *output) {
+	state := t.snapshot()
+	old, wanted := state.Limits, state.wantedLimits
+	next := limitsForUpdate(old, wanted)
 	if wanted.Memory != 0 && wanted.Memory != next.Memory {
 		out.notice("its lower limit of " + units.Bytes(wanted.Memory) + " of memory applies from its next start")
 	}
@@ -77,7 +74,7 @@ func (t *task) resize(ctx context.Context, id string, out *output) {
 		return
 	}
 	var warnings []string
-	_, err := t.persist(ctx, func() (err error) {
+	_, err := t.retryWhileAway(ctx, func() (err error) {
 		warnings, err = t.engine.Update(ctx, id, next)
 		return err
 	})
@@ -87,15 +84,12 @@ func (t *task) resize(ctx context.Context, id string, out *output) {
 		}
 		return
 	}
-	t.passOn(warnings, out)
-	t.guard.Lock()
-	defer t.guard.Unlock()
-	t.record.Limits = next
-	t.saveOrWarn()
+	t.reportWarnings(warnings, out)
+	t.updateAndSave(func() { t.record.Limits = next })
 }
 
 // unenforced names those of the limits that the engine cannot enforce.
-func unenforced(info *engine.Info, limits engine.Limits) (names []string) {
+func unenforced(info engine.Info, limits engine.Limits) (names []string) {
 	if limits.Memory > 0 && !info.MemoryLimit {
 		names = append(names, "memory")
 	}
@@ -112,8 +106,8 @@ func cannotLimit(names []string) string {
 	return fmt.Sprintf("the container engine cannot limit %s on this machine", strings.Join(names, " or "))
 }
 
-// passOn puts the engine's warnings in the task's log, and those about limits in the driver's caveat too.
-func (t *task) passOn(warnings []string, out *output) {
+// reportWarnings puts the engine's warnings in the task's log, and those about limits in the driver's caveat too.
+func (t *task) reportWarnings(warnings []string, out *output) {
 	for _, warning := range warnings {
 		out.notice("the container engine warns: " + warning)
 		lower := strings.ToLower(warning)
@@ -129,14 +123,14 @@ func (t *task) passOn(warnings []string, out *output) {
 	}
 }
 
-// Caveat implements [driver.CaveatReporter]. It says which limits the engine does not enforce, once that has answered.
+// Caveat implements [driver.CaveatReporter]. It says which limits the engine does not enforce, if that is known.
 func (d *Driver) Caveat() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.info == nil {
 		return ""
 	}
-	names := unenforced(d.info, engine.Limits{Memory: 1, CPUQuota: 1, PidsLimit: 1})
+	names := unenforced(d.info.Info, engine.Limits{Memory: 1, CPUQuota: 1, PidsLimit: 1})
 	switch {
 	case len(names) == 3:
 		return "no limits are enforced: " + cannotLimit(names)
@@ -148,28 +142,33 @@ func (d *Driver) Caveat() string {
 	return ""
 }
 
-// engineInfo returns what the engine can do. It asks once for each run of the engine, which it also names.
-func (d *Driver) engineInfo(ctx context.Context) (*engine.Info, string, error) {
+type engineInfo struct {
+	engine.Info
+	// run names this run of the engine. It differs after a restart.
+	run string
+}
+
+// engineInfo returns what the engine can do. It pings the engine each time, and asks for the rest once in each run.
+func (d *Driver) engineInfo(ctx context.Context) (known *engineInfo, _ error) {
 	run, err := d.engine.Ping(ctx)
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
-	d.mu.Lock()
-	known, current := d.info, d.infoRun == run
-	d.mu.Unlock()
-	if known != nil && current {
-		return known, run, nil
+	d.locked(func() { known = d.info })
+	if known != nil && known.run == run {
+		return known, nil
 	}
 	info, err := d.engine.Info(ctx)
-	if engine.Unreached(err) {
-		return nil, "", err
+	if engine.IsUnreachable(err) {
+		return nil, err
 	}
 	if err != nil {
-		// A proxy in front of the engine may refuse this one call. Its warnings still tell of limits that it drops.
+		// A proxy in front of the engine may refuse this one call. The warnings still tell of limits that are dropped.
 		info = engine.Info{MemoryLimit: true, PidsLimit: true, CPUCfsQuota: true}
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.info, d.infoRun, d.limitWarnings = &info, run, nil
-	return &info, run, nil
+	d.info = &engineInfo{info, run}
+	d.limitWarnings = nil
+	return d.info, nil
 }

@@ -6,7 +6,7 @@ import (
 )
 
 func TestLimitsThatTheEngineCannotEnforceAreInTheCaveatAndTheLog(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.engine.do(func() { r.engine.info.MemoryLimit = false })
 	r.must(r.Probe(t.Context()))
 	const caveat = "some limits are not enforced: the container engine cannot limit memory on this machine"
@@ -23,7 +23,7 @@ func TestLimitsThatTheEngineCannotEnforceAreInTheCaveatAndTheLog(t *testing.T) {
 }
 
 func TestTheEnginesWarningsArePassedOn(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.must(r.Probe(t.Context()))
 	expect(t, "caveat", r.Caveat(), "")
 	r.engine.do(func() { r.engine.warnings = []string{"Another platform.", "Memory limited without swap."} })
@@ -35,7 +35,7 @@ func TestTheEnginesWarningsArePassedOn(t *testing.T) {
 
 func TestMemoryIsNeverLoweredInPlace(t *testing.T) {
 	for before, want := range map[string]string{"memory_bytes: 67108864": "67108864", "": "0"} {
-		r := rigOn(t, newFake(t))
+		r := fixtureOn(t, newFake(t))
 		r.running(1, plain+` resources {`+before+`}`)
 		r.running(1, plain+` resources {memory_bytes: 8388608 processes: 9}`)
 		r.await("the other limit", func() bool { return r.engine.containers["id1"].HostConfig.PidsLimit == 9 })

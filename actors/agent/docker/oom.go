@@ -2,99 +2,75 @@ package docker
 
 import (
 	"context"
-	"path/filepath"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
+	"github.com/troupe/troupe/actors/agent/internal/cgroup"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/units"
 )
 
-// An engine says only at a container's end whether it lost a process for memory, and can miss that. So the driver
-// watches the container's cgroup too, and supervise.sh looks at it from inside.
+// An engine says only at a container's end whether a process of it was killed for memory, and can miss that. So the
+// driver watches the container's cgroup too, and supervise.sh looks at it from inside.
 
-const (
-	// memoryPause is the time between two looks at a cgroup that does not announce its changes.
-	memoryPause = time.Second
-	// noticeDelay is more than the 10 ms for which the kernel holds back a change that closely follows another.
-	noticeDelay = 15 * time.Millisecond
-	// ampleCache is more than a process takes in that time. The kernel frees the cache before it kills.
-	ampleCache = 32 << 20
-)
-
-// follow watches the cgroup of a container. Only the first that is found counts.
-func (t *task) follow(group cgroup) {
-	t.guard.Lock()
-	id, first := t.record.Container, t.cgroup == "" && group != ""
+// setCgroup begins to watch the cgroup of the container. Only the first that is found counts.
+func (t *task) setCgroup(dir cgroup.Dir) {
+	t.taskMu.Lock()
+	first := t.cgroup == "" && dir != ""
 	if first {
-		t.cgroup = group
+		t.cgroup = dir
 	}
-	t.guard.Unlock()
+	t.taskMu.Unlock()
 	if first {
-		t.inBackground(func() { t.watchMemory(id, group) })
+		t.inBackground(func() { t.watchMemory(dir) })
 	}
 }
 
-// startWatched starts a container. One with a limit on memory is watched from before its first instruction,
-// since it may lose a process and end before the engine has answered.
-func (t *task) startWatched(id string) error {
+// startContainer starts a container. One with a limit on memory is watched from before its first instruction, since it
+// may run out of memory and end before the engine has answered.
+func (t *task) startContainer(id string) error {
 	ctx, cancel := context.WithCancel(t.ctx)
 	defer cancel()
-	switch {
-	case t.snapshot().Limits.Memory == 0:
-	case !t.engine.Podman():
-		go func() { t.follow(awaitDockerCgroup(ctx, id)) }()
-	case t.engine.Prepare(ctx, id) == nil:
-		found, _ := t.engine.Inspect(ctx, id) // Otherwise it is watched once it runs.
-		t.follow(cgroupOf(found.State.Pid, id))
+	limited := t.snapshot().Limits.Memory != 0
+	if limited && !t.engine.Podman() {
+		go func() { t.setCgroup(awaitDockerCgroup(ctx, id)) }()
+	} else if limited {
+		// If this fails, the container is watched once it runs.
+		if err := t.engine.Init(ctx, id); err == nil {
+			found, _ := t.engine.Inspect(ctx, id)
+			t.setCgroup(cgroup.DirOf(found.State.Pid, id))
+		}
 	}
 	return t.engine.Start(ctx, id)
 }
 
 // awaitDockerCgroup looks where Docker makes a container's cgroup v2 by default, until the context ends.
-func awaitDockerCgroup(ctx context.Context, id string) cgroup {
-	for pause(ctx, 5*time.Millisecond) {
-		for _, dir := range []string{"system.slice/docker-" + id + ".scope", "docker/" + id} {
-			if group := cgroup(filepath.Join(cgroupRoot, dir)); group.read("memory.events") != nil {
-				return group
+func awaitDockerCgroup(ctx context.Context, id string) cgroup.Dir {
+	for retry.Sleep(ctx, 5*time.Millisecond) {
+		for _, path := range []string{"system.slice/docker-" + id + ".scope", "docker/" + id} {
+			if dir := cgroup.Dir("/sys/fs/cgroup/" + path); dir.Has("memory.events") {
+				return dir
 			}
 		}
 	}
 	return ""
 }
 
-// watchMemory kills a container once the kernel has killed any of its processes for memory.
-func (t *task) watchMemory(id string, group cgroup) {
-	if !awaitMemoryKill(t.ctx, group) {
+// watchMemory kills the container once the kernel has killed any of its processes for memory.
+func (t *task) watchMemory(dir cgroup.Dir) {
+	if !dir.AwaitOutOfMemory(t.ctx) {
 		return
 	}
-	t.guard.Lock()
-	ended, stopping := t.record.Result != nil, t.record.Stop != nil
-	if !ended {
+	t.taskMu.Lock()
+	r := t.record
+	if r.Result == nil {
 		t.record.OutOfMemory = true
 		t.saveOrWarn()
 	}
-	t.guard.Unlock()
-	if !ended && !stopping {
-		t.signal(t.ctx, id, "KILL")
+	t.taskMu.Unlock()
+	if r.Result == nil && r.Stop == nil {
+		t.signal(t.ctx, r.Container, "KILL")
 	}
-}
-
-// awaitMemoryKill returns false if the context ends first. The cgroup goes with its last process, perhaps within
-// milliseconds of a kill. So while a kill may be near, it does not wait for a notice that the kernel may hold back.
-func awaitMemoryKill(ctx context.Context, group cgroup) (killed bool) {
-	err := awaitChanges(ctx, filepath.Join(string(group), "memory.events"), func() bool {
-		killed = group.killedForMemory()
-		near := group.reclaimable() < ampleCache
-		for end := time.Now().Add(noticeDelay); near && !killed && time.Now().Before(end); {
-			time.Sleep(time.Millisecond)
-			killed = group.killedForMemory()
-		}
-		return !killed
-	})
-	for err != nil && !killed && pause(ctx, memoryPause) {
-		killed = group.killedForMemory()
-	}
-	return killed
 }
 
 func memoryReason(limits engine.Limits) string {

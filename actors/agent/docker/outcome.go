@@ -3,14 +3,15 @@ package docker
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/messages"
 )
 
-// outcome is the end of a task whose container has exited. unseen is set if the engine was away meanwhile.
-func (t *task) outcome(found *engine.Inspection, unseen bool, lastError string) *result {
+// outcome returns the end of a task whose container has exited.
+func (t *task) outcome(found *engine.Inspection, engineWasAway bool, lastError string) *result {
 	state, record := found.State, t.snapshot()
 	end := &result{
 		State: messages.TaskState_TASK_STATE_FAILED, Reason: fmt.Sprintf("exit code %d", state.ExitCode),
@@ -28,7 +29,7 @@ func (t *task) outcome(found *engine.Inspection, unseen bool, lastError string) 
 		end.Reason = memoryReason(record.Limits)
 		return end
 	}
-	interruption := t.interruption(t.ctx, found, unseen)
+	interruption := t.interruption(t.ctx, found, engineWasAway)
 	switch {
 	case interruption != "":
 		end.State, end.Reason = messages.TaskState_TASK_STATE_LOST, interruption
@@ -45,22 +46,21 @@ func (t *task) outcome(found *engine.Inspection, unseen bool, lastError string) 
 //
 // A shutdown signals containers, and many then exit with 0. No engine keeps a trace of that. So an exit code
 // stands only if it is read while the machine and the engine that ran the container are still up.
-func (t *task) interruption(ctx context.Context, found *engine.Inspection, unseen bool) string {
+func (t *task) interruption(ctx context.Context, found *engine.Inspection, engineWasAway bool) string {
 	const away = "it ended while the container engine was away"
 	record := t.snapshot()
-	if record.Boot != t.memory.boot {
+	if record.Boot != t.store.boot {
 		return "its node was restarted"
 	}
-	var info *engine.Info
-	var run string
-	waited, err := t.persist(ctx, func() (err error) {
-		info, run, err = t.engineInfo(ctx)
+	var info *engineInfo
+	waited, err := t.retryWhileAway(ctx, func() (err error) {
+		info, err = t.engineInfo(ctx)
 		return err
 	})
 	if err != nil {
 		return away
 	}
-	restarted := unseen || waited || record.Engine != "" && record.Engine != run
+	restarted := engineWasAway || waited || record.Engine != "" && record.Engine != info.run
 	if restarted && !info.LiveRestoreEnabled {
 		return away
 	}
@@ -82,16 +82,11 @@ func (t *task) stoppedInEngine(ctx context.Context, id string, found *engine.Ins
 	}
 	signals, _ := t.engine.SignalsSent(ctx, id, found.State.StartedAt)
 	own := signalNumber(found.Config.StopSignal)
-	for _, signal := range signals {
-		if signal == own || signal == signalNumber("TERM") {
-			return true
-		}
-	}
-	return false
+	return slices.Contains(signals, own) || slices.Contains(signals, signalNumber("TERM"))
 }
 
-// plainly drops what the layers beneath the engine put around the cause of a failed start.
-func plainly(err error) string {
+// startErrorText drops the prefixes and suffixes that the runtimes beneath the engine put around the cause of a failed start.
+func startErrorText(err error) string {
 	text := strings.TrimSuffix(err.Error(), ": unknown")
 	if _, cause, found := strings.Cut(text, "unable to start container process: "); found {
 		return cause

@@ -59,7 +59,7 @@ func (o *output) last() time.Time {
 func (o *output) copy(ctx context.Context, id string, follow bool) {
 	if !follow {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, o.task.config.patience)
+		ctx, cancel = context.WithTimeout(ctx, o.task.config.engineTimeout)
 		defer cancel()
 	}
 	// Each stream begins with some pieces that have been copied already.
@@ -87,7 +87,7 @@ func (o *output) copy(ctx context.Context, id string, follow bool) {
 		o.log.Flush(streams[i], at)
 		o.announce()
 	})
-	if err != nil && !follow && o.task.life.Err() == nil {
+	if err != nil && !follow && o.task.driverCtx.Err() == nil {
 		o.notice("the last of the output may be missing: " + err.Error())
 	}
 }

@@ -18,21 +18,21 @@ import (
 )
 
 const (
-	// progressPause is the least time between two reports of a pull, each of which a server stores.
-	progressPause = time.Second
-	// stallTime is how long a pull may go without a word from the engine.
-	stallTime = 5 * time.Minute
-	dockerHub = "docker.io"
+	// progressInterval is the least time between two reports of a pull, each of which a server stores.
+	progressInterval = time.Second
+	// stallTimeout is how long a pull may go without any message from the engine.
+	stallTimeout = 5 * time.Minute
+	dockerHub    = "docker.io"
 )
 
-var errStalled = errors.New("nothing has arrived for " + units.Duration(stallTime))
+var errStalled = errors.New("nothing has arrived for " + units.Duration(stallTimeout))
 
-// fetch describes the task's image, which it pulls if need be.
-func (t *task) fetch(ctx context.Context, launch *driver.Launch, out *output) (engine.Image, error) {
+// ensureImage describes the task's image, which it pulls if need be.
+func (t *task) ensureImage(ctx context.Context, launch *driver.Launch, out *output) (engine.Image, error) {
 	container := launch.Spec.Template.Container
 	if !container.AlwaysPull {
 		image, err := t.engine.Image(ctx, container.Image)
-		if !engine.Missing(err) {
+		if !engine.IsNotFound(err) {
 			return image, err
 		}
 	}
@@ -42,7 +42,7 @@ func (t *task) fetch(ctx context.Context, launch *driver.Launch, out *output) (e
 	return t.engine.Image(ctx, container.Image)
 }
 
-// pull reports how it goes as the reason of a starting task.
+// pull reports its progress as the reason of a starting task.
 func (t *task) pull(ctx context.Context, launch *driver.Launch, out *output) error {
 	container := launch.Spec.Template.Container
 	image := container.Image
@@ -50,32 +50,33 @@ func (t *task) pull(ctx context.Context, launch *driver.Launch, out *output) err
 	if container.RegistryAuth != "" {
 		credentials = credentialsIn(launch.Secrets[container.RegistryAuth], registryOf(image))
 		if credentials == nil {
-			return refusef("secret %s is neither USER:PASSWORD nor a Docker config.json with a password for %s", container.RegistryAuth, registryOf(image))
+			return permanentErrorf("secret %s is neither USER:PASSWORD nor a Docker config.json with a password for %s",
+				container.RegistryAuth, registryOf(image))
 		}
 	}
 
 	pull, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stall := time.AfterFunc(stallTime, func() { cancel(errStalled) })
+	stall := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
 	defer stall.Stop()
-	say := func(text string) { t.publish(&result{State: messages.TaskState_TASK_STATE_STARTING, Reason: text}) }
-	say("pulling " + image)
+	t.publishStarting("pulling " + image)
 	began := time.Now()
-	var said time.Time
+	var reportedAt time.Time
 	err := t.engine.Pull(pull, image, credentials, func(p engine.Progress) {
-		stall.Reset(stallTime)
-		if p.Total > 0 && time.Since(said) >= progressPause {
-			said = time.Now()
-			say(fmt.Sprintf("pulling %s: %s of %s, %d of %s done", image, units.Bytes(p.Bytes), units.Bytes(p.Total), p.LayersDone, units.Count(p.Layers, "layer")))
+		stall.Reset(stallTimeout)
+		if p.Total > 0 && time.Since(reportedAt) >= progressInterval {
+			reportedAt = time.Now()
+			t.publishStarting(fmt.Sprintf("pulling %s: %s of %s, %d of %s done",
+				image, units.Bytes(p.Bytes), units.Bytes(p.Total), p.LayersDone, units.Count(p.Layers, "layer")))
 		}
 	})
 	switch {
 	case errors.Is(context.Cause(pull), errStalled):
-		return refusef("cannot pull %s: %v", image, errStalled)
-	case engine.Status(err) != 0:
-		return refusef("cannot pull %s: %v%s", image, err, loginAdvice(err, container))
+		return permanentErrorf("cannot pull %s: %v", image, errStalled)
+	case engine.IsRefusal(err):
+		return permanentErrorf("cannot pull %s: %v%s", image, err, loginAdvice(err, container))
 	case err == nil:
-		say("pulled " + image)
+		t.publishStarting("pulled " + image)
 		out.notice(fmt.Sprintf("pulled %s in %s", image, units.Duration(time.Since(began).Round(time.Millisecond))))
 	}
 	return err
@@ -121,11 +122,12 @@ func credentialsIn(secret []byte, registry string) *engine.Credentials {
 			Auths map[string]struct{ Auth, Username, Password string }
 		}
 		login = ""
-		if json.Unmarshal(secret, &config) != nil {
+		if err := json.Unmarshal(secret, &config); err != nil {
 			return nil
 		}
 		for address, entry := range config.Auths {
-			if decoded, err := base64.StdEncoding.DecodeString(entry.Auth); err == nil && hostOf(address) == registry {
+			decoded, err := base64.StdEncoding.DecodeString(entry.Auth)
+			if err == nil && hostOf(address) == registry {
 				login = cmp.Or(string(decoded), entry.Username+":"+entry.Password)
 			}
 		}

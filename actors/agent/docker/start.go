@@ -12,8 +12,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// refusef is a failure that trying again would not mend, like the engine's own.
-func refusef(format string, args ...any) error {
+// permanentErrorf returns an error that is not retried, because it counts as a refusal by the engine.
+func permanentErrorf(format string, args ...any) error {
 	return &engine.Error{Status: http.StatusBadRequest, Message: fmt.Sprintf(format, args...)}
 }
 
@@ -30,8 +30,8 @@ func (t *task) start(launch *driver.Launch, out *output) *result {
 	}()
 
 	var image engine.Image
-	_, err := t.persist(ctx, func() (err error) {
-		image, err = t.fetch(ctx, launch, out)
+	_, err := t.retryWhileAway(ctx, func() (err error) {
+		image, err = t.ensureImage(ctx, launch, out)
 		return err
 	})
 	if err == nil {
@@ -46,38 +46,42 @@ func (t *task) start(launch *driver.Launch, out *output) *result {
 	}
 	var id string
 	if err == nil {
-		_, err = t.persist(ctx, func() (err error) {
+		_, err = t.retryWhileAway(ctx, func() (err error) {
 			id, err = t.create(ctx, &image, launch, out)
 			return err
 		})
 	}
-	if end := t.commit(id, err); end != nil {
+	end := t.recordStart(id, err)
+	if end != nil {
 		return end
 	}
 	// Asking again could run it twice. If there is no answer, the container shows what happened.
-	if err := t.startWatched(id); engine.Status(err) != 0 {
+	err = t.startContainer(id)
+	if engine.IsRefusal(err) {
 		// An engine that is shutting down refuses too, and is then gone.
-		if found, absent := t.engine.Inspect(t.ctx, id); !found.State.Running && !engine.Unreached(absent) {
-			return failed("cannot start: " + plainly(err))
+		found, inspectErr := t.engine.Inspect(t.ctx, id)
+		if !found.State.Running && !engine.IsUnreachable(inspectErr) {
+			return failed("cannot start: " + startErrorText(err))
 		}
 	}
 	return nil
 }
 
-// commit writes down that a container is about to start, unless the task ends here.
-func (t *task) commit(id string, problem error) *result {
-	t.guard.Lock()
-	defer t.guard.Unlock()
+// recordStart saves that a container is about to start. If the task must end here instead, it returns that end.
+func (t *task) recordStart(id string, problem error) *result {
+	t.taskMu.Lock()
+	defer t.taskMu.Unlock()
 	switch stop := t.record.Stop; {
 	case stop != nil:
 		return &result{State: stop.State, Reason: stop.Reason, EndedAt: time.Now().UnixNano()}
-	case engine.Unreached(problem):
+	case engine.IsUnreachable(problem):
 		return lost(problem.Error())
 	case problem != nil:
-		return failed("cannot start: " + plainly(problem))
+		return failed("cannot start: " + startErrorText(problem))
 	}
-	t.record.Container, t.record.Boot = id, t.memory.boot
-	if err := t.memory.save(t.record); err != nil {
+	t.record.Container = id
+	t.record.Boot = t.store.boot
+	if err := t.store.save(t.record); err != nil {
 		return failed("cannot start: the node cannot write it down: " + err.Error())
 	}
 	return nil
@@ -85,34 +89,33 @@ func (t *task) commit(id string, problem error) *result {
 
 // create makes the container with all that it needs. It may be repeated.
 func (t *task) create(ctx context.Context, image *engine.Image, launch *driver.Launch, out *output) (string, error) {
-	info, run, err := t.engineInfo(ctx)
+	info, err := t.engineInfo(ctx)
 	if err != nil {
 		return "", err
 	}
-	t.guard.Lock()
-	t.record.Engine = run
-	t.guard.Unlock()
-	network, err := t.prepare(ctx, launch.Spec.Namespace)
+	t.update(func() { t.record.Engine = info.run })
+	network, err := t.prepareEngine(ctx, launch.Spec.Namespace)
 	if err != nil {
 		return "", err
 	}
-	if network.unserved != nil {
-		reason, _, _ := strings.Cut(network.unserved.Error(), "\n")
+	if network.dnsErr != nil {
+		reason, _, _ := strings.Cut(network.dnsErr.Error(), "\n")
 		out.notice("this container cannot reach services on other nodes by name: " + reason)
 	}
-	container, err := t.describe(image, launch, network)
+	container, err := t.newContainer(image, launch, network)
 	if err != nil {
 		return "", err
 	}
-	container.HostConfig.Mounts, err = t.provideMounts(ctx, image, launch)
+	container.HostConfig.Mounts, err = t.prepareMounts(ctx, image, launch)
 	if err != nil {
 		return "", err
 	}
-	name := messages.EngineName(launch.Spec.Namespace, launch.Spec.Name, fmt.Sprint(t.key.Slot), fmt.Sprint(t.key.ID), fmt.Sprint(launch.Attempt), t.memory.owner)
+	name := messages.EngineName(launch.Spec.Namespace, launch.Spec.Name,
+		fmt.Sprint(t.key.Slot), fmt.Sprint(t.key.ID), fmt.Sprint(launch.Attempt), t.store.owner)
 	created, err := t.engine.Create(ctx, name, container)
-	if engine.Status(err) != 0 {
+	if engine.IsRefusal(err) {
 		// An earlier try may have left one of the name, which has not been started.
-		if _, absent := t.engine.Inspect(ctx, name); absent == nil {
+		if _, inspectErr := t.engine.Inspect(ctx, name); inspectErr == nil {
 			if err = t.engine.Remove(ctx, name); err == nil {
 				created, err = t.engine.Create(ctx, name, container)
 			}
@@ -121,9 +124,9 @@ func (t *task) create(ctx context.Context, image *engine.Image, launch *driver.L
 	if err != nil {
 		return "", err
 	}
-	if names := unenforced(info, container.HostConfig.Limits); len(names) > 0 {
+	if names := unenforced(info.Info, container.HostConfig.Limits); len(names) > 0 {
 		out.notice("some limits are not enforced: " + cannotLimit(names))
 	}
-	t.passOn(created.Warnings, out)
-	return created.ID, t.furnish(ctx, created.ID, launch)
+	t.reportWarnings(created.Warnings, out)
+	return created.ID, t.copyFiles(ctx, created.ID, launch)
 }

@@ -2,71 +2,69 @@ package docker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
 const (
 	maxReason = 500
-	// retryPause is the time between two tries at an engine that is away.
-	retryPause = 100 * time.Millisecond
-	// hurry divides the patience for a task that is being stopped, since others may be waiting for its room.
-	hurry = 6
+	// retryInterval is the time between two tries at an engine that is away.
+	retryInterval = 100 * time.Millisecond
 )
-
-var errPruned = errors.New("it was pruned")
 
 // task is one that the driver holds.
 type task struct {
 	*Driver
 	key layout.Key
-	// ctx ends when the driver does, or gives the container up.
-	ctx     context.Context
-	abandon context.CancelCauseFunc
-	// stopping is closed by the first request to stop, and done once no more will be written or reported.
+	// ctx ends when the driver is closed, or gives the container up.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// stopping is closed by the first request to stop, and done once its goroutine will write and report no more.
 	stopping, done chan struct{}
-	// resized says that other limits are wanted.
-	resized chan struct{}
-	// volumesChanged says that Run has brought volumes.
-	volumesChanged chan struct{}
+	// limitsChanged and volumesChanged wake its goroutines when Run has brought other limits or volumes.
+	limitsChanged, volumesChanged chan struct{}
 
-	// madeMounts are its mounts of the volumes in madeEmpty. Only its own goroutine changes them, with the driver's mu.
-	madeMounts []engine.Mount
+	// ownMounts are its mounts of the driver's ownVolumes. Only its own goroutine changes them, under the driver's mu.
+	ownMounts []engine.Mount
 
-	// guard is held while the record is saved, and while a status is reported. It comes after the driver's mu.
-	guard  sync.Mutex
-	record record
-	// wanted are the limits of the latest launch.
-	wanted engine.Limits
-	cgroup cgroup
-	// stuckCheck is the engine's ID for the last health check that could not be killed.
-	stuckCheck string
-	// volumes are those of the latest launch.
-	volumes []*messages.Volume
+	// taskMu guards the fields below, and is held while the record is saved and while a status is reported. It is taken
+	// after the driver's mu.
+	taskMu sync.Mutex
+	taskState
 	// latest is what was last published, if anything.
 	latest *result
 	report func(*messages.TaskStatus)
 }
 
+type taskState struct {
+	record
+	// wantedLimits and volumes are those of the latest launch.
+	wantedLimits engine.Limits
+	volumes      []*messages.Volume
+	// cgroup is the container's, once that runs. It stays empty if the agent cannot see it, as when the agent is in a
+	// container itself or the engine is in a virtual machine.
+	cgroup cgroup.Dir
+	// stuckCheck is the engine's ID for the last health check that could not be killed.
+	stuckCheck string
+}
+
 func newTask(d *Driver, r record) *task {
 	t := &task{
-		Driver: d, key: r.Key, record: r, latest: r.Result, wanted: r.Limits,
+		Driver: d, key: r.Key, taskState: taskState{record: r, wantedLimits: r.Limits}, latest: r.Result,
 		stopping: make(chan struct{}), done: make(chan struct{}),
-		resized: make(chan struct{}, 1), volumesChanged: make(chan struct{}, 1),
+		limitsChanged: make(chan struct{}, 1), volumesChanged: make(chan struct{}, 1),
 	}
 	if r.Stop != nil {
 		close(t.stopping)
-	}
-	if r.Result == nil {
-		t.ctx, t.abandon = context.WithCancelCause(d.life)
 	}
 	return t
 }
@@ -80,32 +78,44 @@ func failed(reason string) *result {
 	return &result{State: messages.TaskState_TASK_STATE_FAILED, Reason: reason, StartedAt: now, EndedAt: now}
 }
 
-func (t *task) statusOf(r *result) *messages.TaskStatus {
-	return &messages.TaskStatus{
-		Task: t.key.Ref(), State: r.State, Reason: units.Truncate(r.Reason, maxReason), ExitCode: r.ExitCode,
-		StartedAt: r.StartedAt, EndedAt: r.EndedAt, ImageVolumes: t.unknownVolumes(r.ImageVolumes),
-		MayStillRun: r.MayStillRun,
+func (t *task) snapshot() taskState {
+	t.taskMu.Lock()
+	defer t.taskMu.Unlock()
+	return t.taskState
+}
+
+// update makes a change under taskMu.
+func (t *task) update(change func()) {
+	t.taskMu.Lock()
+	defer t.taskMu.Unlock()
+	change()
+}
+
+// updateAndSave is update for a change to the record.
+func (t *task) updateAndSave(change func()) {
+	t.update(func() {
+		change()
+		t.saveOrWarn()
+	})
+}
+
+// saveOrWarn is for changes that the driver acts on even if the next driver would not know of them.
+func (t *task) saveOrWarn() {
+	if err := t.store.save(t.record); err != nil {
+		t.config.Logger.Warn("cannot write down what has become of a container", "task", t.key.ID, "error", err)
 	}
 }
 
-func (t *task) snapshot() record {
-	t.guard.Lock()
-	defer t.guard.Unlock()
-	return t.record
-}
-
-func (t *task) listen(report func(*messages.TaskStatus)) {
-	t.guard.Lock()
-	defer t.guard.Unlock()
+func (t *task) setReport(report func(*messages.TaskStatus)) {
+	t.taskMu.Lock()
+	defer t.taskMu.Unlock()
 	t.report = report
-	if t.latest != nil {
-		report(t.statusOf(t.latest))
-	}
+	t.reportLatest()
 }
 
 func (t *task) publish(r *result) {
-	t.guard.Lock()
-	defer t.guard.Unlock()
+	t.taskMu.Lock()
+	defer t.taskMu.Unlock()
 	if r.State.Ended() {
 		if t.latest != nil {
 			r.StartedAt = max(r.StartedAt, t.latest.StartedAt)
@@ -114,37 +124,35 @@ func (t *task) publish(r *result) {
 		t.saveOrWarn()
 	}
 	t.latest = r
-	if t.report != nil {
-		t.report(t.statusOf(r))
-	}
+	t.reportLatest()
 }
 
-// saveOrWarn is for what the driver acts on even if the next would not know of it.
-func (t *task) saveOrWarn() {
-	if err := t.memory.save(t.record); err != nil {
-		t.config.Logger.Warn("cannot write down what has become of a container", "task", t.key.ID, "error", err)
+func (t *task) publishStarting(reason string) {
+	t.publish(&result{State: messages.TaskState_TASK_STATE_STARTING, Reason: reason})
+}
+
+func (t *task) reportLatest() {
+	if r := t.latest; r != nil && t.report != nil {
+		t.report(&messages.TaskStatus{
+			Task: t.key.Ref(), State: r.State, Reason: units.Truncate(r.Reason, maxReason), ExitCode: r.ExitCode,
+			StartedAt: r.StartedAt, EndedAt: r.EndedAt, MayStillRun: r.MayStillRun,
+			ImageVolumes: t.unknownVolumes(r.ImageVolumes),
+		})
 	}
 }
 
 func (t *task) requestStop(stop driver.Stop) {
-	t.guard.Lock()
-	defer t.guard.Unlock()
+	t.taskMu.Lock()
+	defer t.taskMu.Unlock()
 	if t.record.Stop != nil || t.record.Result != nil {
 		return
 	}
-	// It is written before the signal, or the next agent could take a clean exit for a success.
+	// The request is saved before the signal is sent, or the next agent could take a clean exit for a success.
 	t.record.Stop = &stopRequest{Stop: stop, At: time.Now()}
 	if t.record.Container != "" {
 		t.saveOrWarn()
 	}
 	close(t.stopping)
-}
-
-// runningIn returns the cgroup of the task's container, once that runs.
-func (t *task) runningIn() cgroup {
-	t.guard.Lock()
-	defer t.guard.Unlock()
-	return t.cgroup
 }
 
 // notify wakes whoever waits on a channel with room for one.
@@ -155,76 +163,73 @@ func notify(changed chan<- struct{}) {
 	}
 }
 
-// live starts the container if there is a launch, sees it to its end, and removes it.
-func (t *task) live(launch *driver.Launch) {
-	defer t.abandon(nil)
-	out := t.newOutput(launch == nil)
+// run starts the container, or adopts it if there is no launch. It then watches it to its end, and removes it.
+func (t *task) run(launch *driver.Launch) {
+	defer t.cancel(nil)
+	adopted := launch == nil
+	out := t.newOutput(adopted)
 	var end *result
-	if launch != nil {
+	if !adopted {
 		end = t.start(launch, out)
 	}
 	if end == nil {
-		end = t.watch(out, launch == nil)
+		end = t.watch(out, adopted)
 	}
-	if t.life.Err() != nil {
+	if t.driverCtx.Err() != nil {
 		close(t.done)
 		return
 	}
 	out.close()
 
-	// One that was not seen to exit may still run, and must be gone before another has its ports or volumes.
+	// A container that was not seen to exit may still run. It is marked as garbage before its end is reported, so that
+	// it is removed before another container gets its ports or volumes.
 	exited := end.ExitCode != nil
 	if exited {
-		t.noteEmpty(t.life, t.snapshot().Container)
+		t.checkVolumesEmpty(t.driverCtx, t.snapshot().Container)
 	} else {
-		t.retire(true)
+		t.deactivate(true)
 	}
 	t.publish(end)
 	close(t.done)
 	if exited {
-		t.retire(t.remove(t.life) != nil)
+		err := t.remove(t.driverCtx)
+		t.deactivate(err != nil)
 	}
 }
 
-// retire makes the task inactive. If its container may be left, the next tidying removes it.
-func (t *task) retire(left bool) {
+// deactivate takes the task out of the active ones. If its container may be left, garbage collection removes it.
+func (t *task) deactivate(containerLeft bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.active, t)
-	t.littered = t.littered || left
-	if t.tidyAt.IsZero() {
-		t.tidyAt = time.Now().Add(networkLinger)
+	t.hasGarbage = t.hasGarbage || containerLeft
+	if t.gcAt.IsZero() {
+		t.gcAt = time.Now().Add(gcDelay)
 	}
 }
 
-// persist repeats a call for as long as the engine is away and there is patience. It reports whether it had to.
-func (t *task) persist(ctx context.Context, call func() error) (waited bool, err error) {
-	for began := time.Now(); ; waited = true {
+// shortTimeout replaces engineTimeout where other tasks may be waiting for this one's room.
+func (t *task) shortTimeout() time.Duration { return t.config.engineTimeout / 6 }
+
+// retryWhileAway repeats a call while the engine cannot be reached, up to a timeout. It reports whether it had to.
+func (t *task) retryWhileAway(ctx context.Context, call func() error) (waited bool, err error) {
+	var firstFailure time.Time
+	for ; ; waited = true {
 		err = call()
-		if !engine.Unreached(err) {
+		if !engine.IsUnreachable(err) {
 			return waited, err
 		}
-		patience := t.config.patience
+		timeout := t.config.engineTimeout
 		if t.snapshot().Stop != nil {
-			patience /= hurry
+			timeout = t.shortTimeout()
 		}
 		if !waited {
-			began = time.Now()
-		} else if time.Since(began) > patience && !t.standingIn {
-			return true, fmt.Errorf("the container engine has been away for %s: %w", units.Duration(patience), err)
+			firstFailure = time.Now()
+		} else if time.Since(firstFailure) > timeout && !t.isMonitor {
+			return true, fmt.Errorf("the container engine has been away for %s: %w", units.Duration(timeout), err)
 		}
-		if !pause(ctx, retryPause) {
+		if !retry.Sleep(ctx, retryInterval) {
 			return true, context.Cause(ctx)
 		}
-	}
-}
-
-// pause returns false if the context ends first.
-func pause(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -2,7 +2,6 @@ package docker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"regexp"
@@ -11,26 +10,24 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/messages"
 )
 
 // The engine is never asked to remove a container's volumes with it. The only volumes that the driver
 // deletes are those that it made as scratch, which carry scratchLabel.
 
-var (
-	// anonymousName is how engines name a volume for which nobody chose a name.
-	anonymousName = regexp.MustCompile(`^[0-9a-f]{64}$`)
-	// troupeName matches Troupe's own volumes, also one that was copied from another engine without its labels.
-	troupeName = regexp.MustCompile(`^troupe-.+-[0-9a-f]{12}$`)
-)
+// anonymousName matches the names that engines give to volumes for which nobody chose one.
+var anonymousName = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
 // ExternalVolumes implements [builtin.VolumeLister].
 func (d *Driver) ExternalVolumes(ctx context.Context) ([]string, error) {
 	volumes, err := d.engine.Volumes(ctx)
 	var names []string
 	for _, volume := range volumes {
-		own := volume.Labels[volumeLabel] != "" || volume.Labels[scratchLabel] != "" || troupeName.MatchString(volume.Name)
-		if !own && !anonymousName.MatchString(volume.Name) {
+		// A volume that was copied from another engine may have lost its labels, so its name counts too.
+		labelled := volume.Labels[volumeLabel] != "" || volume.Labels[scratchLabel] != ""
+		if !labelled && !layout.IsManagedVolume(volume.Name) && !anonymousName.MatchString(volume.Name) {
 			names = append(names, volume.Name)
 		}
 	}
@@ -43,7 +40,7 @@ func uncoveredPaths(image *engine.Image, launch *driver.Launch) []string {
 	var paths []string
 	for declared := range image.Config.Volumes {
 		target := path.Join("/", declared)
-		given := slices.ContainsFunc(launch.Volumes, func(volume *messages.Volume) bool { return volume.ImagePath == target })
+		given := slices.ContainsFunc(launch.Volumes, func(v *messages.Volume) bool { return v.ImagePath == target })
 		if target != "/" && !given && launch.Spec.Template.MountAt(target) == nil {
 			paths = append(paths, target)
 		}
@@ -59,11 +56,11 @@ func (t *task) awaitImageVolumes(ctx context.Context, image *engine.Image, launc
 	}
 	var asked []string
 	for {
-		launch.Volumes = t.givenVolumes()
+		launch.Volumes = t.snapshot().volumes
 		missing := uncoveredPaths(image, launch)
 		if len(missing) == 0 {
 			if asked != nil {
-				t.publish(&result{State: messages.TaskState_TASK_STATE_STARTING, Reason: "making its container"})
+				t.publishStarting("making its container")
 			}
 			return nil
 		}
@@ -90,21 +87,13 @@ func (t *task) askForVolumes(paths []string) {
 	t.publish(waiting)
 }
 
-func (t *task) givenVolumes() []*messages.Volume {
-	t.guard.Lock()
-	defer t.guard.Unlock()
-	return t.volumes
-}
-
-// giveVolumes takes the volumes of the latest launch. Its status then no longer lists those.
-func (t *task) giveVolumes(volumes []*messages.Volume) {
-	t.guard.Lock()
-	defer t.guard.Unlock()
-	t.volumes = volumes
+// setVolumes takes the volumes of the latest launch. Its status then no longer lists those.
+func (t *task) setVolumes(volumes []*messages.Volume) {
+	t.update(func() { t.volumes = volumes })
 	notify(t.volumesChanged)
 }
 
-// unknownVolumes leaves out those that the task has been given. The caller has guard.
+// unknownVolumes leaves out those that the task has been given. The caller holds taskMu.
 func (t *task) unknownVolumes(found []imageVolume) []*messages.Volume {
 	var unknown []*messages.Volume
 	for _, volume := range found {
@@ -130,8 +119,8 @@ func anonymousVolumes(found *engine.Inspection) []imageVolume {
 	return volumes
 }
 
-// provideMounts returns all that the container mounts, and makes the volumes that are new. It may be repeated.
-func (t *task) provideMounts(ctx context.Context, image *engine.Image, launch *driver.Launch) ([]engine.Mount, error) {
+// prepareMounts returns all that the container mounts, and makes the volumes that are new. It may be repeated.
+func (t *task) prepareMounts(ctx context.Context, image *engine.Image, launch *driver.Launch) ([]engine.Mount, error) {
 	var mounts []engine.Mount
 	scratch := uncoveredPaths(image, launch)
 	for _, mount := range launch.Spec.Template.Mounts() {
@@ -143,9 +132,9 @@ func (t *task) provideMounts(ctx context.Context, image *engine.Image, launch *d
 		if mount.GetVolume() != "" {
 			volume := mount.VolumeIn(launch.Volumes)
 			if volume == nil {
-				return nil, refusef("volume %s is not on this node", mount.GetVolume())
+				return nil, permanentErrorf("volume %s is not on this node", mount.GetVolume())
 			}
-			if err := t.provide(ctx, volume); err != nil {
+			if err := t.ensureVolume(ctx, volume); err != nil {
 				return nil, err
 			}
 			next.Type, next.Source = "volume", volume.EngineName
@@ -153,19 +142,19 @@ func (t *task) provideMounts(ctx context.Context, image *engine.Image, launch *d
 		mounts = append(mounts, next)
 	}
 	for _, volume := range keptImageVolumes(launch) {
-		if err := t.provide(ctx, volume); err != nil {
+		if err := t.ensureVolume(ctx, volume); err != nil {
 			return nil, err
 		}
 		mounts = append(mounts, engine.Mount{Type: "volume", Source: volume.EngineName, Target: volume.ImagePath})
 	}
 	for _, target := range scratch {
-		name, err := t.makeScratch(ctx, target)
+		name, err := t.createScratch(ctx, target)
 		if err != nil {
 			return nil, err
 		}
 		mounts = append(mounts, engine.Mount{Type: "volume", Source: name, Target: target})
 	}
-	t.noteMounted(mounts)
+	t.trackMounts(mounts)
 	return mounts, nil
 }
 
@@ -176,23 +165,24 @@ func keptImageVolumes(launch *driver.Launch) []*messages.Volume {
 	})
 }
 
-// provide makes a named volume, unless it should have data already.
-func (t *task) provide(ctx context.Context, volume *messages.Volume) error {
+// ensureVolume makes a named volume, unless it should have data already.
+func (t *task) ensureVolume(ctx context.Context, volume *messages.Volume) error {
 	err := t.engine.FindVolume(ctx, volume.EngineName)
 	switch {
 	case err == nil && !volume.External:
 		return t.checkUnshared(ctx, volume)
-	case !engine.Missing(err):
+	case !engine.IsNotFound(err):
 		return err
 	case volume.External:
-		return refusef("the engine has no volume %s, and Troupe never makes an external one: "+
+		return permanentErrorf("the engine has no volume %s, and Troupe never makes an external one: "+
 			"make it with `docker volume create %[1]s`", volume.EngineName)
 	case volume.Used:
-		return refusef("volume %s has gone from the engine, where it was %s: restore it there, "+
-			"or stop the service and run `troupe volume forget %[1]s` to start on an empty one", volume.Name, volume.EngineName)
+		return permanentErrorf("volume %s has gone from the engine, where it was %s: restore it there, "+
+			"or stop the service and run `troupe volume forget %[1]s` to start on an empty one",
+			volume.Name, volume.EngineName)
 	}
 	labels := map[string]string{namespaceLabel: volume.Namespace, volumeLabel: volume.Name}
-	t.noteMade(volume.EngineName)
+	t.trackVolume(volume.EngineName)
 	return t.engine.CreateVolume(ctx, volume.EngineName, labels)
 }
 
@@ -201,23 +191,23 @@ func (t *task) provide(ctx context.Context, volume *messages.Volume) error {
 func (t *task) checkUnshared(ctx context.Context, volume *messages.Volume) error {
 	users, err := t.engine.RunningOn(ctx, volume.EngineName)
 	for _, c := range users {
-		if owner := c.Labels[ownerLabel]; owner != "" && owner != t.memory.owner {
-			return refusef("volume %s is still mounted by the container of task %s, of which this agent has no record: "+
-				"stop it with `docker stop %.12s`", volume.Name, c.Labels[taskLabel], c.ID)
+		if owner := c.Labels[ownerLabel]; owner != "" && owner != t.store.owner {
+			return permanentErrorf("volume %s is still mounted by the container of task %s, "+
+				"of which this agent has no record: stop it with `docker stop %.12s`", volume.Name, c.Labels[taskLabel], c.ID)
 		}
 	}
 	return err
 }
 
-func (t *task) makeScratch(ctx context.Context, target string) (string, error) {
+func (t *task) createScratch(ctx context.Context, target string) (string, error) {
 	id, attempt := fmt.Sprint(t.key.ID), fmt.Sprint(t.snapshot().Attempt)
-	name := messages.EngineName("scratch", id, attempt, digest(t.memory.owner, target))
-	t.guard.Lock()
+	name := messages.EngineName("scratch", id, attempt, digest(t.store.owner, target))
+	t.taskMu.Lock()
 	if !slices.Contains(t.record.Scratch, name) {
 		t.record.Scratch = append(t.record.Scratch, name)
 	}
-	t.guard.Unlock()
-	labels := map[string]string{scratchLabel: t.memory.owner, taskLabel: id, attemptLabel: attempt}
+	t.taskMu.Unlock()
+	labels := map[string]string{scratchLabel: t.store.owner, taskLabel: id, attemptLabel: attempt}
 	return name, t.engine.CreateVolume(ctx, name, labels)
 }
 
@@ -228,18 +218,6 @@ func (t *task) remove(ctx context.Context) error {
 	for _, name := range r.Scratch {
 		if err == nil {
 			err = t.engine.RemoveVolume(ctx, name)
-		}
-	}
-	return err
-}
-
-// sweepScratch removes the driver's scratch volumes that belong to no active task.
-func (d *Driver) sweepScratch(ctx context.Context) error {
-	volumes, err := d.engine.Volumes(ctx)
-	active := d.activeAttempts()
-	for _, volume := range volumes {
-		if volume.Labels[scratchLabel] == d.memory.owner && !active[attemptOf(volume.Labels)] {
-			err = errors.Join(err, d.engine.RemoveVolume(ctx, volume.Name))
 		}
 	}
 	return err

@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func (r *rig) declareVolumes(paths ...string) {
+func (r *fixture) declareVolumes(paths ...string) {
 	r.engine.do(func() {
 		r.engine.image.Config.Volumes = map[string]struct{}{}
 		for _, path := range paths {
@@ -28,7 +28,7 @@ func imageVolumesOf(status *messages.TaskStatus) (all []string) {
 }
 
 func TestAnImagesVolumeIsAskedForAndKept(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.declareVolumes("/db/", "/etc/app")
 	launch := r.launch(1, `container {image: "app:1" mounts {path: "/srv" target: "/etc/app/"}}`)
 	expect(t, "asked for", imageVolumesOf(r.run(launch).becomes(starting, "/db")), "[/db=]")
@@ -51,7 +51,7 @@ func TestAnImagesVolumeIsAskedForAndKept(t *testing.T) {
 }
 
 func TestATaskThatWaitsForItsVolumesCanBeStopped(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.declareVolumes("/db")
 	task := r.run(r.launch(1, plain))
 	task.becomes(starting, "/db")
@@ -61,7 +61,7 @@ func TestATaskThatWaitsForItsVolumesCanBeStopped(t *testing.T) {
 }
 
 func TestOnlyScratchVolumesAreDeleted(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.declareVolumes("/db")
 	start := func(id uint64) watched {
 		launch := r.launch(id, `container {image: "app:1" scratch_image_volumes: true
@@ -83,13 +83,13 @@ func TestOnlyScratchVolumesAreDeleted(t *testing.T) {
 }
 
 func TestTheAnonymousVolumesOfAnAdoptedContainerAreReportedAndKept(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	name := strings.Repeat("0a", 32)
 	r.running(1, plain)
 	r.crash()
 	r.engine.only(func(c *container) {
 		r.engine.volumes[name] = engine.Volume{Name: name}
-		c.Mounts = []engine.Mounted{
+		c.Mounts = []engine.MountPoint{
 			{Type: "volume", Name: name, Destination: "/db"}, {Type: "volume", Name: "v0", Destination: "/v"},
 		}
 	})
@@ -103,7 +103,7 @@ func TestTheAnonymousVolumesOfAnAdoptedContainerAreReportedAndKept(t *testing.T)
 }
 
 func TestExternalVolumesAreListedAndNeverMade(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.engine.do(func() {
 		for _, name := range []string{"pgdata", "archive", strings.Repeat("f", 64), "troupe-shop-data-0-5f0c1e9a77b2"} {
 			r.engine.volumes[name] = engine.Volume{Name: name}
@@ -124,7 +124,7 @@ func TestExternalVolumesAreListedAndNeverMade(t *testing.T) {
 }
 
 func TestASecretIsNeverWrittenIntoAnImagesVolume(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.declareVolumes("/app")
 	launch := r.launch(1, plain)
 	launch.Volumes = []*messages.Volume{{Name: "web@app", ImagePath: "/app", EngineName: "v0"}}
@@ -133,7 +133,7 @@ func TestASecretIsNeverWrittenIntoAnImagesVolume(t *testing.T) {
 }
 
 func TestAnAgentThatHasLostItsRecordsStartsNoSecondWriter(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	launch := func(id uint64) driver.Launch {
 		launch := r.launch(id, `container {image: "app:1" mounts {volume: "data" target: "/data"}}`)
 		launch.Volumes = []*messages.Volume{{Name: "data", EngineName: "v0"}}
@@ -151,7 +151,7 @@ func TestAnAgentThatHasLostItsRecordsStartsNoSecondWriter(t *testing.T) {
 }
 
 func TestASecretIsNeverWrittenIntoAVolumeThroughALink(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	with := func(id uint64, name string) watched {
 		// In the image, /etc/app leads to /data/conf, and /var/run to /run.
 		launch := r.launch(id, `container {image: "app:1"

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
+	"github.com/troupe/troupe/actors/agent/internal/cgroup"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -16,63 +18,64 @@ func (t *task) watch(out *output, adopted bool) *result {
 	id := t.snapshot().Container
 	ctx, cancel := context.WithCancel(t.ctx)
 	var helpers sync.WaitGroup
-	quiet := func() {
+	stopHelpers := func() {
 		cancel()
 		helpers.Wait()
 	}
-	defer quiet()
+	defer stopHelpers()
 	started := make(chan string, 1)
-	helpers.Go(func() { t.steer(ctx, id, started, out) })
+	helpers.Go(func() { t.control(ctx, id, started, out) })
 
-	// unseen is set if the container has run on an engine that has since been away.
-	running, unseen := false, false
+	// engineWasAway is set if the container has run on an engine that has since been away.
+	running, engineWasAway := false, false
 	for began := time.Now(); ; {
 		var found engine.Inspection
-		waited, err := t.persist(ctx, func() (err error) {
+		waited, err := t.retryWhileAway(ctx, func() (err error) {
 			found, err = t.engine.Inspect(ctx, id)
 			return err
 		})
-		unseen = unseen || waited && running
+		engineWasAway = engineWasAway || waited && running
 		switch {
-		case engine.Missing(err):
+		case engine.IsNotFound(err):
 			return lost("its container was removed from the engine")
 		case err != nil:
 			return lost(err.Error())
-		case !found.Started() && time.Since(began) > t.config.patience/hurry:
+		case !found.Started() && time.Since(began) > t.shortTimeout():
 			return lost("its start was cut short")
 		case !found.Started():
 			// The engine may still be acting on a request whose answer was lost.
-			pause(ctx, retryPause)
+			retry.Sleep(ctx, retryInterval)
 			continue
 		case !found.State.Running:
-			quiet()
+			stopHelpers()
 			out.copy(t.ctx, id, false)
-			return t.outcome(&found, unseen, out.log.LastError())
+			return t.outcome(&found, engineWasAway, out.log.LastError())
 		case !running:
 			running = true
 			started <- found.Config.StopSignal
-			t.announceRunning(&found, adopted)
+			t.publishRunning(&found, adopted)
 			helpers.Go(func() {
-				for out.copy(ctx, id, true); pause(ctx, time.Second); {
+				for ctx.Err() == nil {
 					out.copy(ctx, id, true)
+					retry.Sleep(ctx, time.Second)
 				}
 			})
 		}
-		if adopted || unseen {
-			t.noteEngine(ctx, id)
+		if adopted || engineWasAway {
+			t.recordEngineRun(ctx, id)
 		}
 		err = t.engine.Wait(ctx, id)
-		unseen = engine.Unreached(err)
+		engineWasAway = engine.IsUnreachable(err)
 		if err != nil {
-			pause(ctx, retryPause)
+			retry.Sleep(ctx, retryInterval)
 		}
 	}
 }
 
-func (t *task) announceRunning(found *engine.Inspection, adopted bool) {
-	t.follow(cgroupOf(found.State.Pid, t.snapshot().Container))
+func (t *task) publishRunning(found *engine.Inspection, adopted bool) {
+	t.setCgroup(cgroup.DirOf(found.State.Pid, t.snapshot().Container))
 	if adopted {
-		t.endOldCommands(found.State.Pid)
+		t.cleanUpOldCommands(found.State.Pid)
 	}
 	t.publish(&result{
 		State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: found.State.StartedAt.UnixNano(),
@@ -80,37 +83,36 @@ func (t *task) announceRunning(found *engine.Inspection, adopted bool) {
 	})
 }
 
-// noteEngine records in which run of the engine the container is running, if that is news.
-func (t *task) noteEngine(ctx context.Context, id string) {
-	_, run, err := t.engineInfo(ctx)
-	if err != nil || run == t.snapshot().Engine {
+// recordEngineRun records in which run of the engine the container is running, if that has changed.
+func (t *task) recordEngineRun(ctx context.Context, id string) {
+	info, err := t.engineInfo(ctx)
+	if err != nil || info.run == t.snapshot().Engine {
 		return
 	}
-	if found, err := t.engine.Inspect(ctx, id); err != nil || !found.State.Running {
-		return
+	if found, err := t.engine.Inspect(ctx, id); err == nil && found.State.Running {
+		t.updateAndSave(func() { t.record.Engine = info.run })
 	}
-	t.guard.Lock()
-	defer t.guard.Unlock()
-	t.record.Engine = run
-	t.saveOrWarn()
 }
 
-// steer changes the container's limits as they are wanted, and then stops it.
-func (t *task) steer(ctx context.Context, id string, started <-chan string, out *output) {
+// control updates the container's limits whenever they change, and stops it when that is requested. started gives the
+// container's own stop signal, once it runs.
+func (t *task) control(ctx context.Context, id string, started <-chan string, out *output) {
 	for stopping := false; !stopping; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-t.stopping:
 			stopping = true
-		case <-t.resized:
-			t.resize(ctx, id, out)
+		case <-t.limitsChanged:
+			t.updateLimits(ctx, id, out)
 		}
 	}
 	stop := t.snapshot().Stop
 	left := max(time.Until(stop.At.Add(stop.Grace)), 0)
 	// An engine that hangs must not keep the task from ending.
-	overdue := time.AfterFunc(left+t.config.patience/2, func() { t.abandon(errors.New("the container engine did not stop it")) })
+	overdue := time.AfterFunc(left+t.config.engineTimeout/2, func() {
+		t.cancel(errors.New("the container engine did not stop it"))
+	})
 	defer overdue.Stop()
 	var own string
 	select {
@@ -122,26 +124,28 @@ func (t *task) steer(ctx context.Context, id string, started <-chan string, out 
 	defer kill.Stop()
 	if !t.snapshot().Stop.Signalled {
 		t.signal(ctx, id, cmp.Or(stop.Signal, own, "TERM"))
-		t.noteSignalled(ctx)
+		if ctx.Err() == nil {
+			t.recordSignalled()
+		}
 	}
 	<-ctx.Done()
 }
 
-// signal repeats itself while the engine is away. A refusal says that the container has ended.
+// signal tries again while the engine is away. A refusal means that the container has ended.
 func (t *task) signal(ctx context.Context, id, name string) {
-	for engine.Unreached(t.engine.Signal(ctx, id, name)) && pause(ctx, retryPause) {
-		continue
+	for ctx.Err() == nil {
+		if err := t.engine.Signal(ctx, id, name); !engine.IsUnreachable(err) {
+			return
+		}
+		retry.Sleep(ctx, retryInterval)
 	}
 }
 
-// noteSignalled keeps the next driver from signalling again, which many programs take as an order to quit at once.
-func (t *task) noteSignalled(ctx context.Context) {
-	t.guard.Lock()
-	defer t.guard.Unlock()
-	if ctx.Err() == nil {
-		stop := *t.record.Stop
+// recordSignalled keeps the next driver from signalling again, which many programs take as an order to quit at once.
+func (t *task) recordSignalled() {
+	t.updateAndSave(func() {
+		stop := *t.record.Stop // Snapshots share the old one.
 		stop.Signalled = true
 		t.record.Stop = &stop
-		t.saveOrWarn()
-	}
+	})
 }

@@ -13,8 +13,6 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/internal/account"
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
-	"github.com/troupe/troupe/actors/agent/internal/keeper"
-	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
 
 // Config says where a driver keeps its files, and how it starts its keeper.
@@ -38,55 +36,43 @@ type Config struct {
 	// Lossless makes tasks wait for their readers, as on a pipe: no output is dropped or pruned before
 	// every open reader has had it. A service that has had no follower yet waits a while for one.
 	Lossless bool
-	// User is whom tasks run as if their spec names nobody. Empty is this process's own.
+	// User is the user that tasks run as if their spec names none. Empty is this process's own.
 	User string
-	// ParentDirs are private directories above Dir, which are opened for others to pass through, though
-	// not to list, once a task runs as another user.
+	// ParentDirs are private directories above Dir, which others are allowed to pass through, though not to list,
+	// once a task runs as another user.
 	ParentDirs []string
 	// Logger may be nil.
 	Logger hclog.Logger
 }
 
-// Keep is the main function of the keeper, and args are those that the driver added to
-// Config.KeeperCommand. It takes over the process, which should exit when it returns.
-func Keep(args []string) error {
-	if len(args) != 1 || !filepath.IsAbs(args[0]) {
-		return errors.New("the keeper is started by an agent, not by hand")
-	}
-	return keeper.Run(layout.Dir(args[0]))
-}
-
-// resolved checks a config and fills in its defaults. Paths become absolute, as the keeper stands in "/".
+// resolved checks a config and fills in its defaults. Paths become absolute, since the keeper runs in "/".
 func (c Config) resolved() (Config, error) {
 	if c.Dir == "" || len(c.KeeperCommand) == 0 {
 		return c, errors.New("the process driver needs a Dir and a KeeperCommand")
 	}
-	c.KeeperCommand, c.Env = slices.Clone(c.KeeperCommand), slices.Clone(c.Env)
+	c.KeeperCommand = slices.Clone(c.KeeperCommand)
+	c.Env = slices.Clone(c.Env)
 	c.ParentDirs = slices.Clone(c.ParentDirs)
 	c.Volumes = cmp.Or(c.Volumes, filepath.Join(c.Dir, "volumes"))
-	paths := []*string{&c.Dir, &c.Volumes}
+	paths := []*string{&c.Dir, &c.Volumes, &c.KeeperList, &c.Ephemeral}
 	for i := range c.ParentDirs {
 		paths = append(paths, &c.ParentDirs[i])
-	}
-	if c.KeeperList != "" {
-		paths = append(paths, &c.KeeperList)
-	}
-	if c.Ephemeral != "" {
-		paths = append(paths, &c.Ephemeral)
 	}
 	if program := &c.KeeperCommand[0]; filepath.Base(*program) != *program {
 		paths = append(paths, program)
 	}
 	for _, path := range paths {
 		var err error
-		if *path, err = filepath.Abs(*path); err != nil {
+		if *path != "" {
+			*path, err = filepath.Abs(*path)
+		}
+		if err != nil {
 			return c, fmt.Errorf("cannot find the process driver's files: %w", err)
 		}
 	}
-	if c.Ephemeral != "" {
-		if inner, err := filepath.Rel(c.Ephemeral, c.Dir); err != nil || !filepath.IsLocal(inner) || c.Ephemeral == "/" {
-			return c, fmt.Errorf("the ephemeral directory %s must be a temporary one that contains %s", c.Ephemeral, c.Dir)
-		}
+	inner, err := filepath.Rel(c.Ephemeral, c.Dir)
+	if c.Ephemeral != "" && (err != nil || !filepath.IsLocal(inner) || c.Ephemeral == "/") {
+		return c, fmt.Errorf("the ephemeral directory %s must be a temporary one that contains %s", c.Ephemeral, c.Dir)
 	}
 	if c.Env == nil {
 		for _, name := range []string{"PATH", "HOME"} {

@@ -8,14 +8,14 @@
 // group. When one of them exits or is stopped, all that it has started gets the task's signal and grace. On
 // Linux that includes descendants that left the group, which are known by a resource limit that they inherit.
 //
-// If the keeper is killed, its successor kills the tasks that were running and runs their post_stop hooks,
-// and only then are they reported as lost. Ends that had been seen are still reported as they were.
+// If the keeper is killed, the next one kills the tasks that were running and runs their post_stop hooks,
+// and only then reports them as lost. Tasks that had ended are still reported with their own results.
 //
 // A task's log is bounded, and by default a reader that falls behind misses output and is told so.
 // With [Config.Lossless] the task waits instead, unless it is being stopped or the driver is gone.
 //
 // The keeper enforces the lease, so it holds when the agent is dead or frozen. A new keeper has none.
-// On Linux, the kernel kills the process group of each leased task when the keeper dies; descendants
-// that left the group live until there is a successor, as whole tasks do on macOS. A keeper that is
+// On Linux, the kernel kills the process groups of leased tasks when the keeper dies. Descendants that
+// left those groups live until there is another keeper, as whole tasks do on macOS. A keeper that is
 // frozen enforces nothing until it resumes.
 package process

@@ -92,7 +92,7 @@ func TestACheckTimesOutOnlyIfItWasSeenToRunTooLong(t *testing.T) {
 		_, err := n.Exec(ctx, ref(1), driver.Exec{Argv: sh(script), Timeout: timeout})
 		return err
 	}
-	n.must(check(n.ctx, "true", patience))
+	n.must(check(n.ctx, "true", testTimeout))
 	// A keeper that a busy machine holds up gives no verdict.
 	n.eventually("a slow check has timed out", func() bool {
 		return errors.Is(check(n.ctx, "sleep 600", 50*time.Millisecond), driver.ErrTimedOut)
@@ -140,7 +140,7 @@ func TestExecEndsWithItsCallerOrItsTask(t *testing.T) {
 
 	pid, result = begin(n.ctx)
 	child = n.find(pid)
-	n.must(n.Stop(n.ctx, ref(1), driver.Stop{Signal: "TERM", Grace: patience, State: stopped, Reason: "asked"}))
+	n.must(n.Stop(n.ctx, ref(1), driver.Stop{Signal: "TERM", Grace: testTimeout, State: stopped, Reason: "asked"}))
 	task.wantEnd(stopped, "asked")
 	n.must(<-result)
 	n.wantAlive(false, child)

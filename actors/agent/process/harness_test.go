@@ -35,9 +35,9 @@ const (
 	stopped   = messages.TaskState_TASK_STATE_STOPPED
 	lost      = messages.TaskState_TASK_STATE_LOST
 
-	// patience only ends a test that would otherwise hang.
-	patience = time.Minute
-	service  = 7
+	// testTimeout only ends a test that would otherwise hang.
+	testTimeout = time.Minute
+	service     = 7
 	// idle is a script that runs until it is killed, after it has printed its PID.
 	idle = "echo $$; exec sleep 600"
 	// loop is a script in which the shell stays, and acts on its traps.
@@ -46,16 +46,16 @@ const (
 
 var self, _ = os.Executable()
 
-// TestMain lets the test binary play the keeper, an agent, and a daemon.
+// TestMain lets the test binary act as the keeper, an agent, and a daemon.
 func TestMain(m *testing.M) {
 	var err error
 	switch role := append(os.Args[1:], "")[0]; role {
 	case "keeper":
 		err = process.Keep(os.Args[2:])
 	case "agent":
-		err = playAgent(os.Args[2], os.Args[3], os.Args[4:])
+		err = fakeAgent(os.Args[2], os.Args[3], os.Args[4:])
 	case "daemon":
-		err = playDaemon(os.Args[2])
+		err = fakeDaemon(os.Args[2])
 	default:
 		os.Setenv("GORACE", "atexit_sleep_ms=0")
 		os.Exit(m.Run())
@@ -66,8 +66,8 @@ func TestMain(m *testing.M) {
 	}
 }
 
-// playAgent runs the scripts as tasks 1 and up, prints the instance, and waits to be killed.
-func playAgent(dir, ephemeral string, scripts []string) error {
+// fakeAgent runs the scripts as tasks 1 and up, prints the instance, and waits to be killed.
+func fakeAgent(dir, ephemeral string, scripts []string) error {
 	d, err := process.New(process.Config{Dir: dir, Ephemeral: ephemeral, KeeperCommand: []string{self, "keeper"}})
 	if err != nil {
 		return err
@@ -101,8 +101,8 @@ func playAgent(dir, ephemeral string, scripts []string) error {
 	return d.Shutdown(context.Background())
 }
 
-// playDaemon leaves an orphan in a session of its own, and prints its PID.
-func playDaemon(kind string) error {
+// fakeDaemon leaves an orphan in a session of its own, and prints its PID.
+func fakeDaemon(kind string) error {
 	cmd := exec.Command("sleep", "600")
 	cmd.Stdout, cmd.SysProcAttr = os.Stdout, &syscall.SysProcAttr{Setsid: true}
 	if kind != "marked" {
@@ -177,7 +177,7 @@ func newNode(t testing.TB) *node {
 	if t, ok := t.(*testing.T); ok {
 		t.Parallel()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	n := &node{t: t, ctx: ctx, config: process.Config{
 		Dir: filepath.Join(t.TempDir(), "node"), KeeperCommand: []string{self, "keeper"},
 	}}
@@ -250,7 +250,7 @@ func (n *node) agent(scripts ...string) (instance string, kill func()) {
 		defer r.Close()
 		n.must(syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL))
 		_ = cmd.Wait()
-		n.must(r.SetReadDeadline(time.Now().Add(patience)))
+		n.must(r.SetReadDeadline(time.Now().Add(testTimeout)))
 		if _, err := io.Copy(io.Discard, r); err != nil {
 			n.t.Errorf("something still holds the agent's pipe: %v", err)
 		}

@@ -272,7 +272,7 @@ func TestDriversThatStartTogetherShareAKeeper(t *testing.T) {
 	}
 }
 
-func TestStrangersDoNotDisturbTheClient(t *testing.T) {
+func TestRefusedConnectionsDoNotDisturbTheClient(t *testing.T) {
 	n := openNode(t)
 	dial := func() *wire.Conn {
 		conn, err := wire.Dial(layout.Dir(n.config.Dir).Socket())
@@ -312,8 +312,8 @@ func TestKeeperOfAnotherVersionIsRefused(t *testing.T) {
 	}
 }
 
-// playOutdatedKeeper serves one driver as a keeper from before wire.Revision would, and passes on its requests.
-func (n *node) playOutdatedKeeper() <-chan *wire.Request {
+// fakeOutdatedKeeper serves one driver as a keeper from before wire.Revision would, and passes on its requests.
+func (n *node) fakeOutdatedKeeper() <-chan *wire.Request {
 	listener, err := wire.Listen(layout.Dir(n.config.Dir).Socket())
 	n.must(err)
 	requests := make(chan *wire.Request, 16)
@@ -345,7 +345,7 @@ func (n *node) playOutdatedKeeper() <-chan *wire.Request {
 func TestAKeeperFromBeforeVolumesRunsNoTaskThatHasThem(t *testing.T) {
 	n := newNode(t)
 	n.newReader()
-	requests := n.playOutdatedKeeper()
+	requests := n.fakeOutdatedKeeper()
 	n.known()
 	<-requests
 	offer := agent.DriverStates(map[string]driver.Driver{messages.ProcessDriver: n.Driver})[0]

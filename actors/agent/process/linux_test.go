@@ -91,10 +91,10 @@ func TestDaemonsEndWithTheHookSidecarOrExecThatStartedThem(t *testing.T) {
 	hooks := driver.Hooks{PreStart: scripts(daemon("bare")+" > pid", "true"+gone)}
 	sidecar := "[ -e once ] || { touch once; " + daemon("bare") + " > pid; exit; }" + gone +
 		"; touch again; exec sleep 600"
-	n.run(scored(1, await("again"), hooks, sidecar)).want(starting).wantEnd(succeeded, "")
+	n.run(withHooks(1, await("again"), hooks, sidecar)).want(starting).wantEnd(succeeded, "")
 	n.equal("output", n.output(1), "gone\ntroupe: sidecar aux: exit code 0; starting it again\ngone\n")
 
-	for _, timeout := range []time.Duration{0, patience} {
+	for _, timeout := range []time.Duration{0, testTimeout} {
 		var out strings.Builder
 		_, err := n.Exec(n.ctx, ref(9), driver.Exec{Argv: sh(daemon("bare")), Stdout: &out, Timeout: timeout})
 		n.must(err)
@@ -113,7 +113,7 @@ func TestDaemonsGetTheSignalAndTheGrace(t *testing.T) {
 	asked.wantEnd(stopped, "asked")
 	n.wantOutput(1, "daemon saved")
 
-	n.run(withGrace(shell(2, daemon("graceful")+"; "+await("daemon")), "USR1", patience)).wantEnd(succeeded, "")
+	n.run(withGrace(shell(2, daemon("graceful")+"; "+await("daemon")), "USR1", testTimeout)).wantEnd(succeeded, "")
 	n.wantOutput(2, "daemon saved")
 }
 
@@ -123,7 +123,7 @@ func TestTheNextKeeperKillsDaemonsThatShedTheirEnvironment(t *testing.T) {
 	all := n.processes(1, 2)
 	n.signal(syscall.SIGKILL, n.keeper())
 	if task.wantEnd(lost, keeperKilled).MayStillRun {
-		t.Error("the keeper does not vouch for a task that it has killed")
+		t.Error("the keeper says that a task which it has killed may still run")
 	}
 	n.wantAlive(false, all...)
 }
@@ -166,14 +166,14 @@ func TestTasksInheritNothingFromTheAgent(t *testing.T) {
 
 func TestLeasedGroupsDieWithTheKeeper(t *testing.T) {
 	n := openNode(t)
-	const family = "sleep 600 & echo $!; echo $$; wait"
+	const parentAndChild = "sleep 600 & echo $!; echo $$; wait"
 	n.renew(time.Hour)
-	n.run(leased(shell(1, family), time.Hour))
-	n.run(shell(2, family))
-	n.run(leased(shell(2, family), time.Hour))
-	n.run(shell(3, family))
-	n.run(leased(shell(3, family), time.Hour))
-	n.run(shell(3, family))
+	n.run(leased(shell(1, parentAndChild), time.Hour))
+	n.run(shell(2, parentAndChild))
+	n.run(leased(shell(2, parentAndChild), time.Hour))
+	n.run(shell(3, parentAndChild))
+	n.run(leased(shell(3, parentAndChild), time.Hour))
+	n.run(shell(3, parentAndChild))
 	doomed, spared := append(n.processes(1, 2), n.processes(2, 2)...), n.processes(3, 2)
 	keeper, instance := n.keeper(), n.Instance()
 	n.must(n.Close())
@@ -212,7 +212,7 @@ func TestAKeeperWithoutStateKillsWhatItsOwnDirectoryLeft(t *testing.T) {
 	n.open()
 	n.wantAlive(false, all...)
 	if n.rerun(1, instance).wantEnd(lost, unknownTask).MayStillRun {
-		t.Error("the keeper does not vouch for a task that it has killed")
+		t.Error("the keeper says that a task which it has killed may still run")
 	}
 }
 
@@ -221,7 +221,7 @@ func TestTheOutputSaysThatADaemonWasStoppedWithItsCommand(t *testing.T) {
 	n.run(shell(1, daemon("bare")+" >pid")).wantEnd(succeeded, "")
 	n.equal("output", n.output(1), leftBehind)
 	hooks := driver.Hooks{PreStart: scripts("true")}
-	n.run(scored(2, daemon("bare")+" >pid", hooks)).want(starting).wantEnd(succeeded, "")
+	n.run(withHooks(2, daemon("bare")+" >pid", hooks)).want(starting).wantEnd(succeeded, "")
 	n.equal("output with a hook", n.output(2), leftBehind)
 	n.run(shell(3, "sleep 0 & wait")).wantEnd(succeeded, "")
 	n.equal("output of one that waits", n.output(3), "")

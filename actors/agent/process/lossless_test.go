@@ -84,7 +84,7 @@ func TestLosslessTaskStopsWithoutWaitingOrLoss(t *testing.T) {
 	n := losslessNode(t)
 	follower := n.follow()
 	r := n.stall("trap '" + flood + "; exit 0' TERM; yes " + strings.Repeat("y", 999) + " & wait")
-	n.must(n.Stop(n.ctx, ref(1), driver.Stop{Signal: "TERM", Grace: 2 * patience, State: stopped, Reason: "asked"}))
+	n.must(n.Stop(n.ctx, ref(1), driver.Stop{Signal: "TERM", Grace: 2 * testTimeout, State: stopped, Reason: "asked"}))
 	r.wantEnd(stopped, "asked")
 	n.readWhole(follower, floodLines)
 }
@@ -97,13 +97,13 @@ func TestLosslessPruneWaitsForTheReader(t *testing.T) {
 	n.equal("known", n.known(), "1")
 	n.readWhole(follower, 3)
 	n.eventually("the task is pruned", func() bool {
-		_, err := follower.Next(impatient())
+		_, err := follower.Next(shortContext())
 		n.must(err)
 		return n.known() == ""
 	})
 }
 
-func impatient() context.Context {
+func shortContext() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	return ctx

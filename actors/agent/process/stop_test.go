@@ -17,7 +17,7 @@ const keeperTerminated = "the node's keeper was told to terminate"
 
 func (n *node) stop(id uint64, signal string) {
 	n.t.Helper()
-	n.must(n.Stop(n.ctx, ref(id), driver.Stop{Signal: signal, Grace: patience, State: stopped, Reason: "asked"}))
+	n.must(n.Stop(n.ctx, ref(id), driver.Stop{Signal: signal, Grace: testTimeout, State: stopped, Reason: "asked"}))
 }
 
 func (n *node) wantOutput(id uint64, lines ...string) {
@@ -47,9 +47,9 @@ func TestEveryProcessHasTheWholeGraceThoughItsShellDies(t *testing.T) {
 		savers []string
 	}{
 		{shell(1, underShell("main")), []string{"main"}},
-		{scored(2, underShell("main"), driver.Hooks{}, underShell("side")), []string{"main", "side"}},
-		{scored(3, "true", driver.Hooks{PreStart: scripts(underShell("pre"))}), []string{"pre"}},
-		{scored(4, idle, driver.Hooks{PostStart: scripts(underShell("post"))}), []string{"post"}},
+		{withHooks(2, underShell("main"), driver.Hooks{}, underShell("side")), []string{"main", "side"}},
+		{withHooks(3, "true", driver.Hooks{PreStart: scripts(underShell("pre"))}), []string{"pre"}},
+		{withHooks(4, idle, driver.Hooks{PostStart: scripts(underShell("post"))}), []string{"post"}},
 	} {
 		id := uint64(i + 1)
 		task := n.run(c.launch)
@@ -76,21 +76,21 @@ func TestEveryProcessHasTheWholeGraceThoughItsShellDies(t *testing.T) {
 func TestWhatAProcessLeavesBehindHasTheSignalAndTheGrace(t *testing.T) {
 	n := openNode(t)
 	leaving := func(name string) string { return "(" + saving(name) + ") & " + await(name) }
-	n.run(withGrace(shell(1, leaving("main")+"exit 3"), "USR1", patience)).wantEnd(failed, "exit code 3")
+	n.run(withGrace(shell(1, leaving("main")+"exit 3"), "USR1", testTimeout)).wantEnd(failed, "exit code 3")
 	n.equal("output", n.output(1), "main saved\n")
 
 	hooks := driver.Hooks{PreStart: scripts(leaving("pre")), PostStop: scripts(leaving("after"))}
-	n.run(scored(2, leaving("main"), hooks)).want(starting).wantEnd(succeeded, "")
+	n.run(withHooks(2, leaving("main"), hooks)).want(starting).wantEnd(succeeded, "")
 	n.equal("output", n.output(2), "pre saved\nmain saved\nafter saved\n"+leftBehind)
 }
 
 func TestATerminatedKeeperStopsEachTaskInItsOwnWay(t *testing.T) {
 	n := openNode(t)
 	const script = "trap 'echo wrong signal' TERM; trap 'echo signal; exit' USR1; echo $$; " + loop
-	hooked := withGrace(shell(2, script), "USR1", patience)
+	hooked := withGrace(shell(2, script), "USR1", testTimeout)
 	hooked.Hooks = driver.Hooks{Stop: scripts("echo stop"), PostStop: scripts("echo after")}
 	tasks := []reports{
-		n.run(withGrace(shell(1, script), "USR1", patience)),
+		n.run(withGrace(shell(1, script), "USR1", testTimeout)),
 		n.run(hooked).want(starting).want(running),
 		n.run(withGrace(shell(3, "trap '' TERM; "+idle), "TERM", 0)),
 	}
@@ -129,8 +129,8 @@ func TestTasksThatAShutdownReachesFirstAreInterrupted(t *testing.T) {
 			tasks := []reports{
 				n.run(shell(1, polite)),
 				n.run(shell(2, idle)),
-				n.run(scored(3, polite, driver.Hooks{PostStop: scripts("true")})).want(starting),
-				n.run(scored(4, "true", driver.Hooks{PreStart: scripts(idle)})).want(starting),
+				n.run(withHooks(3, polite, driver.Hooks{PostStop: scripts("true")})).want(starting),
+				n.run(withHooks(4, "true", driver.Hooks{PreStart: scripts(idle)})).want(starting),
 			}
 			n.run(shell(5, "exit 3")).wantEnd(failed, "exit code 3")
 			instance := n.Instance()

@@ -7,27 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"unicode/utf8"
 
-	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/messages"
 )
-
-// ownVolume matches the names that messages.Volume.NameInEngine gives to volumes that are not external.
-var ownVolume = regexp.MustCompile(`^troupe-.*-[0-9a-f]{12}$`)
-
-// RefusesVolumes reports whether the node's keeper is too old to give a task volumes.
-func (d *Driver) RefusesVolumes() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.keeper == nil {
-		return d.foundOutdated
-	}
-	return d.keeper.Outdated
-}
 
 // ExternalVolumes lists the directories, and the links to directories, that an admin has put in Config.Volumes.
 func (d *Driver) ExternalVolumes(context.Context) ([]string, error) {
@@ -38,7 +23,7 @@ func (d *Driver) ExternalVolumes(context.Context) ([]string, error) {
 	var names []string
 	for _, entry := range entries {
 		name := entry.Name()
-		if ownVolume.MatchString(name) || !utf8.ValidString(name) {
+		if layout.IsManagedVolume(name) || !utf8.ValidString(name) {
 			continue
 		}
 		if info, err := os.Stat(filepath.Join(d.config.Volumes, name)); err == nil && info.IsDir() {
@@ -46,20 +31,6 @@ func (d *Driver) ExternalVolumes(context.Context) ([]string, error) {
 		}
 	}
 	return names, nil
-}
-
-// RemoveEphemeral removes a temporary directory that was a driver's Config.Ephemeral, once that has shut down.
-// If any volume in it holds data, it leaves the directory of volumes and returns true.
-func RemoveEphemeral(ephemeral, volumes string) (keptVolumes bool, err error) {
-	return layout.RemoveEphemeral(ephemeral, volumes)
-}
-
-func (d *Driver) toMounts(launch driver.Launch) []*wire.Mount {
-	var mounts []*wire.Mount
-	for _, mount := range launch.Spec.GetTemplate().GetProcessMounts() {
-		mounts = append(mounts, d.toMount(mount, mount.VolumeIn(launch.Volumes)))
-	}
-	return mounts
 }
 
 func (d *Driver) toMount(mount *messages.Mount, volume *messages.Volume) *wire.Mount {
@@ -88,6 +59,7 @@ func (d *Driver) toMount(mount *messages.Mount, volume *messages.Volume) *wire.M
 	default:
 		out.Managed, out.Create = true, true
 	}
-	out.Source, out.IfMissing = []byte(source), wire.Text(out.IfMissing, maxText)
+	out.Source = []byte(source)
+	out.IfMissing = wire.Text(out.IfMissing, wire.MaxText)
 	return out
 }

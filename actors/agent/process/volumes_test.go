@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actors/agent/driver"
-	"github.com/troupe/troupe/actors/agent/process"
+	"github.com/troupe/troupe/internal/remove"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -85,7 +85,7 @@ func TestATemporaryDirectoryKeepsVolumesThatHoldData(t *testing.T) {
 			n := openNode(t)
 			n.run(mounting(1, script, named("data", "db"))).wantEnd(succeeded, "")
 			n.must(n.Shutdown(n.ctx))
-			kept, err := process.RemoveEphemeral(n.config.Dir, n.volume(""))
+			kept, err := remove.Ephemeral(n.config.Dir, n.volume(""))
 			n.must(err)
 			_, missing := os.Stat(n.volume(dataVolume) + "/row")
 			left, _ := os.ReadDir(n.config.Dir)

@@ -25,13 +25,13 @@ func files(t *testing.T, dir string, contents map[string]string) {
 }
 
 func TestOwnGroupsAreFoundBeneathTheirMounts(t *testing.T) {
-	dirs := ownDirs("4:memory:/box/inner\n2:cpu,cpuacct:/elsewhere\n1:pids:/\n0::/a.scope\n", `
+	dirs := mountedDirs("4:memory:/box/inner\n2:cpu,cpuacct:/elsewhere\n1:pids:/\n0::/a.scope\n", `
 37 36 0:33 /box /cg/cpu rw shared:1 - cgroup cgroup rw,cpu,cpuacct
 40 36 0:36 /box /cg/memory rw - cgroup cgroup rw,memory
 44 36 0:40 / /cg/pids rw - cgroup cgroup rw,pids
 46 36 0:42 / /cg/unified rw - cgroup2 cgroup2 rw
 47 36 0:43 / /tmp rw - tmpfs tmpfs rw,memory`)
-	for controller, want := range map[string]string{cpu: "", memory: "/cg/memory/inner", pids: "/cg/pids", "": "/cg/unified/a.scope"} {
+	for controller, want := range map[string]Dir{cpu: "", memory: "/cg/memory/inner", pids: "/cg/pids", "": "/cg/unified/a.scope"} {
 		if dirs[controller] != want {
 			t.Errorf("%q: got %q, want %q", controller, dirs[controller], want)
 		}
@@ -46,7 +46,7 @@ func TestVersion2IsSubdividedOnlyWhereItIsOurs(t *testing.T) {
 		files(t, root+own, nil)
 		files(t, strings.TrimSuffix(root+own, leaf), map[string]string{"cgroup.controllers": "io memory pids\n", "cgroup.subtree_control": ""})
 		tree, err := find("0::"+own+"\n", "1 1 0:1 / "+root+" rw - cgroup2 cgroup2 rw\n", "")
-		if refusal == "" && (err != nil || strings.Join(tree.Missing(), " ") != cpu) || refusal != "" && (err == nil || !strings.Contains(err.Error(), refusal)) {
+		if refusal == "" && (err != nil || !strings.HasSuffix(Caveat(tree, nil), "lacks cpu")) || refusal != "" && (err == nil || !strings.Contains(err.Error(), refusal)) {
 			t.Errorf("%s: got %+v, %v", own, tree, err)
 		}
 	}
@@ -75,13 +75,13 @@ func TestVersion2GetsItsLimitsAndLosesThem(t *testing.T) {
 		}
 		var got []string
 		for _, file := range []string{"cpu.max", "memory.max", "memory.swap.max", "pids.max"} {
-			got = append(got, strings.Join(words(dir, file), " "))
+			got = append(got, strings.Join(Dir(dir).words(file), " "))
 		}
 		if got := strings.Join(got, ", "); got != step.want {
 			t.Errorf("%+v: got %s, want %s", step.limits, got, step.want)
 		}
 	}
-	if got := strings.Join(words(root, "cgroup.subtree_control"), " "); got != "+cpu +memory +pids" {
+	if got := strings.Join(Dir(root).words("cgroup.subtree_control"), " "); got != "+cpu +memory +pids" {
 		t.Errorf("enabled %q", got)
 	}
 	before := group.OutOfMemory()
@@ -112,7 +112,7 @@ func TestMemoryIsNotLoweredBelowWhatCannotBeDropped(t *testing.T) {
 	group, root := unifiedGroup(t)
 	dir := root + "/task"
 	files(t, dir, map[string]string{"memory.current": "90", "memory.stat": "anon 50\nactive_file 10\ninactive_file 30"})
-	written := func() string { return words(dir, "memory.max")[0] + " " + words(dir, "pids.max")[0] }
+	written := func() string { return Dir(dir).words("memory.max")[0] + " " + Dir(dir).words("pids.max")[0] }
 	err := group.Limit(messages.Limits{MemoryBytes: 40, Processes: 7}, nil)
 	if !errors.Is(err, ErrMemoryInUse) || written() != "100 7" {
 		t.Errorf("got %v, and the limits %s", err, written())
@@ -132,7 +132,7 @@ func TestControllersThatWereTurnedOffAreTurnedOnAgain(t *testing.T) {
 	if !group.tree.WasReset() || group.Limit(messages.Limits{MemoryBytes: 100}, nil) != nil {
 		t.Fatal("the reset was missed, or could not be undone")
 	}
-	if got := strings.Join(words(root, "cgroup.subtree_control"), " "); got != "+memory +pids" {
+	if got := strings.Join(Dir(root).words("cgroup.subtree_control"), " "); got != "+memory +pids" {
 		t.Errorf("enabled %q", got)
 	}
 }

@@ -1,17 +1,21 @@
-// Package host is what differs between operating systems about looking after processes.
+// Package host has the operations on processes that differ between Linux and macOS.
 package host
 
 import (
 	"bytes"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
+// MaxPipe is the most that a process can make a pipe hold without privilege.
+const MaxPipe = 1 << 20
+
 // Process is a process as the kernel describes it.
 type Process struct {
 	PID, Parent, Group, Session int
-	// Start is on the clock of Now. With the PID, it names one process for the whole of a boot.
+	// Start is on the clock of Now. With the PID, it identifies one process for the whole of a boot.
 	Start  uint64
 	Zombie bool
 	// Stopped is set while a signal keeps it from running.
@@ -25,14 +29,22 @@ func Uptime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-var isRoot = unix.Geteuid() == 0
+var isRoot = os.Geteuid() == 0
 
-// SharePipe lets a child that runs as another user open a pipe again, as /dev/stdout for example. A pipe has no name
-// but those in /proc, which only that user and root can follow.
-func SharePipe(fd int) {
-	if isRoot {
-		_ = unix.Fchmod(fd, 0o666) // macOS refuses, and does not need it
+// Pipe returns a pipe that a child can open again, as /dev/stdout for example, even if it runs as another user. That is
+// safe because a pipe has no name but those in /proc, which only that user and root can follow.
+func Pipe() (reader, writer *os.File, err error) {
+	reader, writer, err = os.Pipe()
+	if err == nil && isRoot {
+		_ = writer.Chmod(0o666) // macOS refuses, and does not need it
 	}
+	return reader, writer, err
+}
+
+// StartOf returns the Start of a process, or zero if it is gone.
+func StartOf(pid int) uint64 {
+	p, _ := Find(pid)
+	return p.Start
 }
 
 // Alive reports whether the process that had this PID and start still runs.
@@ -49,9 +61,37 @@ func childrenByScan() func(pid int) []int {
 	return func(pid int) []int { return children[pid] }
 }
 
-// Variable returns a value from the environment that a process started with. That is not visible
-// if it is empty or private, nor for a moment while the process changes its program.
-func Variable(pid int, name string) (value string, visible bool) {
+// WithDescendants returns those of the processes that are chosen, and those that descend from them. The members of a
+// session count as descendants of its leader, since they cannot have joined it in any other way.
+func WithDescendants(all []Process, chosen func(Process) bool) (found []Process) {
+	below := map[int][]Process{}
+	for _, p := range all {
+		below[p.Parent] = append(below[p.Parent], p)
+		below[p.Session] = append(below[p.Session], p)
+	}
+	seen := map[int]bool{}
+	var add func(Process)
+	add = func(p Process) {
+		if seen[p.PID] {
+			return
+		}
+		seen[p.PID] = true
+		found = append(found, p)
+		for _, descendant := range below[p.PID] {
+			add(descendant)
+		}
+	}
+	for _, p := range all {
+		if chosen(p) {
+			add(p)
+		}
+	}
+	return found
+}
+
+// Getenv returns a value from the environment that a process started with. The environment is not visible if it is
+// empty or private, nor for a moment while the process is in an exec.
+func Getenv(pid int, name string) (value string, visible bool) {
 	block := environment(pid)
 	prefix := []byte(name + "=")
 	for pair := range bytes.SplitSeq(block, []byte{0}) {

@@ -13,8 +13,8 @@ const stopped, zombie = 4, 5
 // uptimeClock, unlike its namesake on Linux, runs while the machine sleeps.
 const uptimeClock = unix.CLOCK_MONOTONIC_RAW
 
-// Boot names this boot of the machine.
-func Boot() string {
+// BootID names this boot of the machine.
+func BootID() string {
 	id, _ := unix.Sysctl("kern.bootsessionuuid")
 	return id
 }
@@ -57,17 +57,20 @@ func environment(pid int) []byte {
 	return block
 }
 
-// Program returns the path that it is given: macOS cannot run a program that has been deleted.
-func Program(path string) string { return path }
+// ExecutablePath returns the path that it is given: macOS cannot run a program that has been deleted.
+func ExecutablePath(path string) string { return path }
 
 // AdoptOrphans does nothing: macOS gives every orphan to launchd.
 func AdoptOrphans() error { return nil }
 
-// Adopted is always empty.
-func Adopted() ([]int, bool) { return nil, true }
+// Orphans is always empty.
+func Orphans() ([]int, bool) { return nil, true }
 
 // Children returns a function that lists the children of any process. It is good for a moment only.
 func Children() func(pid int) []int { return childrenByScan() }
+
+// InnerPID is zero: macOS has no namespaces.
+func InnerPID(int) int { return 0 }
 
 // CanTag is false: macOS does not show the limits of another process.
 func CanTag() bool { return false }
@@ -78,31 +81,17 @@ func WithTag(_ uint64, fork func()) { fork() }
 // Tag is always zero.
 func Tag(int) uint64 { return 0 }
 
-// HeedSignals does nothing: on macOS no signal is beyond the reach of os/signal.
-func HeedSignals() {}
+// ResetIgnoredSignals does nothing: on macOS no signal is beyond the reach of os/signal.
+func ResetIgnoredSignals() {}
 
-// GoForker runs fork in a goroutine.
-func GoForker(fork func()) { go fork() }
+// GoOnForkThread runs fork in a goroutine.
+func GoOnForkThread(fork func()) { go fork() }
 
-// Pipe returns a pipe that no child inherits. Only its reading end does not block.
-func Pipe() (r, w int, err error) {
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	var fds [2]int
-	if err := unix.Pipe(fds[:]); err != nil {
-		return 0, 0, err
-	}
-	unix.CloseOnExec(fds[0])
-	unix.CloseOnExec(fds[1])
-	_ = unix.SetNonblock(fds[0], true) // cannot fail on a new pipe
-	return fds[0], fds[1], nil
-}
-
-// NewGroup starts a child in a process group of its own. macOS cannot tether it.
+// NewGroup starts a child in a process group of its own. macOS has no signal for the death of its parent.
 func NewGroup(bool) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
 
 // IntoCgroup does nothing: macOS has none.
 func IntoCgroup(*syscall.SysProcAttr, int) {}
 
-// Tether does nothing: macOS cannot kill a process for the death of another.
-func Tether(int) (release func(), err error) { return func() {}, nil }
+// KillGroupOnDeath does nothing: macOS cannot kill a process for the death of another.
+func KillGroupOnDeath(int) (cancel func(), err error) { return func() {}, nil }

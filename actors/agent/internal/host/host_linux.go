@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,9 +18,9 @@ const tick = 10_000_000
 
 const uptimeClock = unix.CLOCK_BOOTTIME
 
-// Boot names this boot of the machine.
-func Boot() string {
-	id, _ := readProc("/proc/sys/kernel/random/boot_id")
+// BootID names this boot of the machine.
+func BootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return string(bytes.TrimSpace(id))
 }
 
@@ -30,7 +29,7 @@ func Now() uint64 { return uint64(Uptime() / tick) }
 
 // Find describes a process, if it exists.
 func Find(pid int) (Process, bool) {
-	stat, _ := readProc("/proc/" + strconv.Itoa(pid) + "/stat")
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	// The name before these fields is in brackets, and may contain anything.
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	if len(fields) < 20 {
@@ -59,13 +58,29 @@ func All() []Process {
 }
 
 func environment(pid int) []byte {
-	block, _ := readProc("/proc/" + strconv.Itoa(pid) + "/environ")
+	block, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
 	return block
 }
 
-// Program returns the path by which to run a program. That is the path given, unless it was this process's own
+// procField returns the words that follow a label in a file of /proc, up to the end of its line.
+func procField(pid int, file, label string) []string {
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/" + file)
+	_, rest, _ := strings.Cut(string(text), "\n"+label)
+	line, _, _ := strings.Cut(rest, "\n")
+	return strings.Fields(line)
+}
+
+// InnerPID returns the PID that a process has in its own namespace, or zero if it has ended.
+func InnerPID(pid int) (inner int) {
+	for _, number := range procField(pid, "status", "NSpid:") {
+		inner, _ = strconv.Atoi(number) // the innermost namespace is last
+	}
+	return inner
+}
+
+// ExecutablePath returns the path by which to run a program. That is the path given, unless it was this process's own
 // program and has been deleted.
-func Program(path string) string {
+func ExecutablePath(path string) string {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return path
 	}
@@ -78,18 +93,18 @@ func Program(path string) string {
 // AdoptOrphans makes this process the parent of every descendant that loses its own.
 func AdoptOrphans() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
 
-var adoptedPath = "/proc/self/task/" + strconv.Itoa(os.Getpid()) + "/children"
+var orphansPath = "/proc/self/task/" + strconv.Itoa(os.Getpid()) + "/children"
 
-// Adopted lists the orphans that this process has been given, at a cost that depends only on their
-// number: the kernel gives them to the main thread, where GoForker never forks. It reports false
-// on a kernel that keeps no such list.
-func Adopted() ([]int, bool) {
-	pids, err := readPIDs(adoptedPath)
+// Orphans lists the orphans that this process has adopted, at a cost that depends only on their number. The kernel
+// makes them children of the main thread, which has no others because GoOnForkThread avoids it. The result is false on
+// a kernel that does not list a thread's children.
+func Orphans() ([]int, bool) {
+	pids, err := readPIDs(orphansPath)
 	return pids, err == nil
 }
 
 var listsChildren = sync.OnceValue(func() bool {
-	_, listed := Adopted()
+	_, listed := Orphans()
 	return listed
 })
 
@@ -110,7 +125,7 @@ func Children() func(pid int) []int {
 }
 
 func readPIDs(path string) (pids []int, err error) {
-	list, err := readProc(path)
+	list, err := os.ReadFile(path)
 	for field := range bytes.FieldsSeq(list) {
 		if pid, err := strconv.Atoi(string(field)); err == nil {
 			pids = append(pids, pid)
@@ -119,14 +134,14 @@ func readPIDs(path string) (pids []int, err error) {
 	return pids, err
 }
 
-// GoForker runs fork on a thread of its own, whose children start with no signal blocked.
-func GoForker(fork func()) {
+// GoOnForkThread runs fork on a thread of its own, whose children start with no signal blocked.
+func GoOnForkThread(fork func()) {
 	placed := make(chan struct{})
 	go func() {
 		runtime.LockOSThread()
 		if unix.Gettid() == unix.Getpid() {
 			// While this goroutine holds the main thread, the next cannot land on it.
-			GoForker(fork)
+			GoOnForkThread(fork)
 			runtime.UnlockOSThread()
 			close(placed)
 			return
@@ -136,32 +151,4 @@ func GoForker(fork func()) {
 		fork()
 	}()
 	<-placed
-}
-
-// Pipe returns a pipe that no child inherits. Only its reading end does not block.
-func Pipe() (r, w int, err error) {
-	var fds [2]int
-	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
-		return 0, 0, err
-	}
-	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETFL, unix.O_NONBLOCK) // cannot fail on a new pipe
-	return fds[0], fds[1], nil
-}
-
-// readProc is os.ReadFile with half the system calls, as it runs at every start and exit.
-func readProc(path string) ([]byte, error) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(fd)
-	data := make([]byte, 0, 512)
-	for {
-		data = slices.Grow(data, 128)
-		n, err := unix.Read(fd, data[len(data):cap(data)])
-		if n <= 0 {
-			return data, err
-		}
-		data = data[:len(data)+n]
-	}
 }

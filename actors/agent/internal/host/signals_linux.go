@@ -1,21 +1,20 @@
 package host
 
 import (
-	"bytes"
 	"math/big"
+	"os"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// HeedSignals gives every signal that this process ignores its default action. It goes straight to the
-// kernel, since neither os/signal nor libc touches signals 32 to 34, which libc keeps for itself. glibc's
-// posix_spawn leaves some of them ignored, and so they are in whatever make starts.
-func HeedSignals() {
-	status, _ := readProc("/proc/self/status")
-	_, rest, _ := bytes.Cut(status, []byte("\nSigIgn:\t"))
-	digits, _, _ := bytes.Cut(rest, []byte("\n"))
-	ignored, ok := new(big.Int).SetString(string(digits), 16)
+// ResetIgnoredSignals gives every signal that this process ignores its default action. It calls the kernel directly,
+// since neither os/signal nor libc touches signals 32 to 34, which libc keeps for itself. glibc's posix_spawn leaves
+// some of those ignored, for example in every program that make starts.
+func ResetIgnoredSignals() {
+	digits := strings.Join(procField(os.Getpid(), "status", "SigIgn:"), "")
+	ignored, ok := new(big.Int).SetString(digits, 16)
 	if !ok {
 		return
 	}
@@ -25,7 +24,8 @@ func HeedSignals() {
 	for bit := range ignored.BitLen() {
 		if ignored.Bit(bit) == 1 {
 			// It cannot fail for a signal that could be ignored.
-			_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(bit+1), uintptr(unsafe.Pointer(&action)), 0, setBytes, 0, 0)
+			_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION,
+				uintptr(bit+1), uintptr(unsafe.Pointer(&action)), 0, setBytes, 0, 0)
 		}
 	}
 }

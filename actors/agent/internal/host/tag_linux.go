@@ -1,7 +1,6 @@
 package host
 
 import (
-	"bytes"
 	"errors"
 	"strconv"
 	"sync"
@@ -16,19 +15,19 @@ import (
 //
 // A child takes its limits from this process, and all threads share those. So forks take turns.
 
-// turnCheck is how often a fork that waits looks whether the one before it has made its child.
-const turnCheck = 100 * time.Microsecond
+// turnPoll is how often a fork that waits looks whether the one before it has made its child.
+const turnPoll = 100 * time.Microsecond
 
-// turn is a fork in progress.
-type turn struct {
+// forkTurn is a fork in progress, for which this process has taken on a tag.
+type forkTurn struct {
 	tag    uint64
 	thread int
-	over   chan struct{}
+	done   chan struct{}
 }
 
-var turns struct {
+var forkTurns struct {
 	sync.Mutex
-	current *turn
+	current *forkTurn
 }
 
 var ownLimit = sync.OnceValue(func() (limit unix.Rlimit) {
@@ -43,46 +42,46 @@ func CanTag() bool { return strconv.IntSize == 64 && ownLimit().Max == unix.RLIM
 // without one if the hard limit is lower than the tag.
 func WithTag(tag uint64, fork func()) {
 	own := ownLimit()
-	mine := &turn{tag: tag, thread: unix.Gettid(), over: make(chan struct{})}
-	var past *turn
+	mine := &forkTurn{tag: tag, thread: unix.Gettid(), done: make(chan struct{})}
+	var forked *forkTurn
 	for {
-		ahead := mine.begin(past, own.Max)
+		ahead := mine.begin(forked, own.Max)
 		if ahead == nil {
 			break
 		}
 		// A fork returns only when the child has loaded its program. Its tag is needed only until the child exists.
 		if ahead.hasForked() {
-			past = ahead
+			forked = ahead
 			continue
 		}
 		select {
-		case <-ahead.over:
-		case <-time.After(turnCheck):
+		case <-ahead.done:
+		case <-time.After(turnPoll):
 		}
 	}
 	fork()
-	turns.Lock()
-	defer turns.Unlock()
-	if turns.current == mine {
-		turns.current = nil
-		_ = unix.Prlimit(0, unix.RLIMIT_LOCKS, &own, nil) // it may be the tag of a keeper above this one
+	forkTurns.Lock()
+	defer forkTurns.Unlock()
+	if forkTurns.current == mine {
+		forkTurns.current = nil
+		_ = unix.Prlimit(0, unix.RLIMIT_LOCKS, &own, nil) // that may be a tag, if this keeper is a task of another
 	}
-	close(mine.over)
+	close(mine.done)
 }
 
-// begin takes the turn if it is free, or is still held by past. Otherwise it returns the one to wait for.
-func (t *turn) begin(past *turn, hardLimit uint64) *turn {
-	turns.Lock()
-	defer turns.Unlock()
-	if turns.current != nil && turns.current != past {
-		return turns.current
+// begin takes the turn if it is free, or is still held by forked. Otherwise it returns the one to wait for.
+func (t *forkTurn) begin(forked *forkTurn, hardLimit uint64) *forkTurn {
+	forkTurns.Lock()
+	defer forkTurns.Unlock()
+	if forkTurns.current != nil && forkTurns.current != forked {
+		return forkTurns.current
 	}
-	turns.current = t
+	forkTurns.current = t
 	_ = unix.Prlimit(0, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: t.tag, Max: hardLimit}, nil) // see WithTag
 	return nil
 }
 
-func (t *turn) hasForked() bool {
+func (t *forkTurn) hasForked() bool {
 	children, _ := readPIDs("/proc/self/task/" + strconv.Itoa(t.thread) + "/children")
 	return len(children) > 0 && Tag(children[len(children)-1]) == t.tag
 }
@@ -94,9 +93,8 @@ func Tag(pid int) uint64 {
 		return limit.Cur
 	}
 	// Anybody may read this file, even of another user's process.
-	limits, _ := readProc("/proc/" + strconv.Itoa(pid) + "/limits")
-	_, rest, _ := bytes.Cut(limits, []byte("Max file locks"))
-	soft, _, _ := bytes.Cut(bytes.TrimSpace(rest), []byte(" "))
-	tag, _ := strconv.ParseUint(string(soft), 10, 64)
-	return tag
+	if softAndHard := procField(pid, "limits", "Max file locks"); len(softAndHard) > 0 {
+		limit.Cur, _ = strconv.ParseUint(softAndHard[0], 10, 64)
+	}
+	return limit.Cur
 }

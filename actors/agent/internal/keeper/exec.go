@@ -10,94 +10,85 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
 
-// frozenAfter is how late a timer must fire to show that the keeper was frozen. The command may have been too.
+// frozenAfter is how late a timer must fire to show that the keeper was frozen. The command may have been frozen too.
 const frozenAfter = time.Second
 
-// serveExec runs a command for as long as the connection that asks for it lasts.
-func (k *keeper) serveExec(conn *wire.Conn) {
-	defer conn.Close()
-	_ = conn.Send(k.runExec(conn)) // the driver may have gone
-}
-
+// runExec runs the command that a connection asks for. The command is ended if the connection is closed first.
 func (k *keeper) runExec(conn *wire.Conn) *wire.Exit {
-	files, err := conn.ReceiveStdio()
+	stdio, err := conn.ReceiveStdio()
 	if err != nil {
 		return unavailable(err)
 	}
 	request := &wire.Exec{}
 	if err := conn.Receive(request); err != nil {
-		files.Close()
+		stdio.Close()
 		return unavailable(fmt.Errorf("cannot read the command: %w", err))
 	}
-	f, err := k.startExec(request, files)
-	files.Close()
+	tree, err := k.startExec(request, stdio)
+	stdio.Close()
 	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
 		return unavailable(err)
 	} else if err != nil {
-		return &wire.Exit{Problem: wire.Text(err.Error(), maxReason)}
+		return &wire.Exit{Problem: wire.Text(err.Error(), wire.MaxText)}
 	}
 	go func() {
-		_ = conn.Receive(&wire.Exec{}) // nothing more comes
-		k.locked(func() { k.abandon(f, request) })
+		_ = conn.Receive(&wire.Exec{}) // nothing more is sent, so this waits until the connection is closed
+		k.locked(func() { k.cancelExec(tree, request) })
 	}()
 	if request.TimeoutNanos > 0 {
-		if exit := k.enforceTimeout(f, time.Duration(request.TimeoutNanos)); exit != nil {
+		if exit := k.enforceTimeout(tree, time.Duration(request.TimeoutNanos)); exit != nil {
 			return exit
 		}
 	}
-	<-f.done
-	code, _ := describeExit(f.exit)
+	<-tree.leaderDone
+	code, _ := describeExit(tree.exit)
 	return &wire.Exit{Code: code}
 }
 
-// abandon ends a command that nobody waits for any more. A check gets no grace, since the next is about to start.
-func (k *keeper) abandon(f *family, request *wire.Exec) {
+// cancelExec ends a command that nobody waits for. A health check gets no grace, since the next is about to start.
+func (k *keeper) cancelExec(tree *procTree, request *wire.Exec) {
 	switch {
-	case f.exited():
+	case tree.exited():
 	case request.TimeoutNanos > 0:
-		k.kill(f)
+		k.killTree(tree)
 	default:
-		policy := f.task.stopPolicy()
-		k.stopFamily(f, policy.signal, time.Now().Add(policy.grace))
+		k.stopTreeByPolicy(tree)
 	}
 }
 
 func unavailable(err error) *wire.Exit {
-	return &wire.Exit{Problem: wire.Text(err.Error(), maxReason), Unavailable: true}
+	return &wire.Exit{Problem: wire.Text(err.Error(), wire.MaxText), Unavailable: true}
 }
 
-func (k *keeper) startExec(request *wire.Exec, files wire.Stdio) (*family, error) {
-	var t *task
-	k.locked(func() {
-		if held := k.held[layout.KeyOf(request.Task)]; held != nil && held.inherited == nil {
-			t = held
-		}
-	})
-	if t == nil {
+func (k *keeper) startExec(request *wire.Exec, stdio wire.Stdio) (*procTree, error) {
+	k.mu.Lock()
+	t := k.held[layout.KeyOf(request.Task)]
+	missing := t == nil || t.recovered != nil
+	k.mu.Unlock()
+	if missing {
 		return nil, errNotRunning
 	}
-	return k.startFamily(t, request.Command, files, role{isExec: true, terminal: request.Terminal})
+	return k.startTree(t, request.Command, stdio, role{isExec: true, hasTerminal: request.Terminal})
 }
 
 // enforceTimeout returns nil once a command has exited by itself. Otherwise it kills the command, and says why.
-func (k *keeper) enforceTimeout(f *family, timeout time.Duration) (verdict *wire.Exit) {
+func (k *keeper) enforceTimeout(tree *procTree, timeout time.Duration) *wire.Exit {
 	deadline := time.Now().Add(timeout)
 	select {
-	case <-f.done:
+	case <-tree.leaderDone:
 		return nil
 	case <-time.After(timeout):
 	}
-	k.locked(func() {
-		k.reap()
-		switch {
-		case f.exited():
-			return
-		case time.Since(deadline) > frozenAfter:
-			verdict = unavailable(errors.New("the keeper was held up while the command ran"))
-		default:
-			verdict = &wire.Exit{TimedOut: true}
-		}
-		k.kill(f)
-	})
-	return verdict
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.reap()
+	if tree.exited() {
+		return nil
+	}
+	frozen := time.Since(deadline) > frozenAfter
+	k.killTree(tree)
+	if frozen {
+		return unavailable(errors.New("the keeper was held up while the command ran"))
+	}
+	return &wire.Exit{TimedOut: true}
 }

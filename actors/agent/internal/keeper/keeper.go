@@ -1,13 +1,3 @@
-// Package keeper is the process that is the parent of all of a node's tasks, so that they, their
-// output and their exit codes outlive the agent.
-//
-// It starts a task at most once while it holds it. It reports an end only after the task's other
-// processes are gone and its output is stored. What it holds it also writes down, so that if it is
-// killed, the next keeper can kill its orphans and report the ends that it had seen.
-//
-// Begin with task.go, for the life of a task. Each process that the keeper starts leads a family (family.go),
-// whose orphans it recognises in strays.go and waits for in reap.go. A task with hooks or sidecars is run by
-// ensemble.go. Shutdown.go tells a result from an interruption, and succession.go takes over from a dead keeper.
 package keeper
 
 import (
@@ -27,84 +17,85 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/internal/remove"
 )
 
-const (
-	// checkPause is how often the keeper looks whether its directory is still there, and whether memory has run out.
-	checkPause = time.Second
-	// lastWords is how long a client that is being left has to take its last news.
-	lastWords = 2 * time.Second
-)
+// checkInterval is how often the keeper checks that its directory still exists, and whether memory has run out.
+const checkInterval = time.Second
 
 type keeper struct {
 	dir      layout.Dir
 	log      hclog.Logger
 	instance string
 	self     host.Process
-	lock     fs.FileInfo
-	stdin    *os.File
+	lockFile fs.FileInfo
+	devNull  *os.File
 	// maxLive is how many tasks the limit on open files allows.
 	maxLive int
-	buffers buffers
-	// cgroups looks for them once, and hasGroups is set once any task has had one.
+	buffers bufferPool
+	// cgroups finds the keeper's cgroups on its first call. hasGroups is set once any task has had a cgroup.
 	cgroups   func() (*cgroup.Tree, error)
 	hasGroups atomic.Bool
-	// removers bounds the removals that run at once.
+	// removers is a semaphore that bounds how many requests remove files at once.
 	removers chan struct{}
 	// done is closed when it is time to exit.
 	done chan struct{}
 
-	// mu guards the rest, and every task. It is not held while forking, storing output or removing files.
+	// mu guards the fields below, and every task.
 	mu    sync.Mutex
 	state *stateFile
 	held  map[layout.Key]*task
-	// live counts the tasks that have not ended, and prunes the requests that are being worked on.
-	live, prunes int
-	// queue has the tasks that wait for a forker, and ending those whose last processes are being killed.
-	queue, ending []*task
-	// families are by tag. Each is also in one of the other three: before its fork, by its leader's PID, or after that.
-	families   map[uint64]*family
-	unborn     map[*family]struct{}
-	leaders    map[int]*family
-	leaderless []*family
+	// live counts the tasks that have not ended, and pruning the prune requests that are in progress.
+	live, pruning int
+	// queue has the tasks that wait to start, and forkJobs the other processes that do. queued wakes a fork thread.
+	queue    []*task
+	forkJobs []func()
+	queued   *sync.Cond
+	// ending has the tasks whose last processes are being killed.
+	ending []*task
+	// trees has every process tree by its tag. Each is also in forking until its leader has started, then in
+	// leaders by that PID, and in leaderless once the leader has exited.
+	trees      map[uint64]*procTree
+	forking    map[*procTree]struct{}
+	leaders    map[int]*procTree
+	leaderless []*procTree
 	lastTag    uint32
-	// errands start the further processes of tasks.
-	errands []func()
-	// queued wakes a forker.
-	queued *sync.Cond
-	strays strays
-	lease  lease
-	// predecessors hold back the tasks that have volumes.
-	predecessors predecessors
-	// recheck is set while a timer is to look at the ending tasks again.
-	recheck bool
-	// overLimit has the tasks that use more than the memory that they are to be limited to.
+	orphans    orphanTable
+	// checkScheduled is set while a timer is due to call checkEnding.
+	checkScheduled bool
+	lease          lease
+	// earlierKeepers are still stopping their tasks. The tasks in awaitingVolumes start when those keepers are gone.
+	earlierKeepers  []*wire.Owner
+	awaitingVolumes []*task
+	// overLimit has the tasks that use more memory than the new limit that they were given.
 	overLimit map[*task]struct{}
-	// memoryKills is the machine's count of processes killed for memory, at the last check.
-	memoryKills uint64
-	// resumed is when the keeper last had CONT. Terminating is closed when it first has TERM, at terminatedAt.
-	resumed, terminatedAt time.Time
-	terminating           chan struct{}
+	// oomKills is the machine's count of processes killed for memory, at the last check.
+	oomKills uint64
+	// resumedAt is when the keeper last got CONT, and terminatedAt when it first got TERM, which closes terminating.
+	resumedAt, terminatedAt time.Time
+	terminating             chan struct{}
 
-	client *client
+	client *clientConn
 	// exiting is set once no task will be started and no client admitted.
 	exiting bool
-	// ephemeral is a directory to remove on the way out, but for the data in volumes.
+	// ephemeral is a directory to remove at exit, except for the data in the directory volumes.
 	ephemeral, volumes string
 }
 
-// Run is the life of a keeper. It takes over the process: its children, signals and descriptors.
+// Run is the keeper's main function. It takes over the process's children, signals and descriptors.
 func Run(dir layout.Dir) error {
-	first, err := wire.Adopt(wire.FirstConn)
+	first, err := wire.ConnFromFD(wire.FirstConn)
 	if err != nil {
 		return fmt.Errorf("the keeper is started by an agent, not by hand: %w", err)
 	}
-	signals := takeOverProcess()
+	signals := setUpProcess()
 
 	lock := flock.New(dir.Lock())
-	if mine, err := lock.TryLock(); err != nil {
+	locked, err := lock.TryLock()
+	if err != nil {
 		return fmt.Errorf("cannot lock the keeper's directory: %w", err)
-	} else if !mine {
+	}
+	if !locked {
 		return first.Send(&wire.Welcome{Version: wire.Version, Busy: true})
 	}
 	defer lock.Close()
@@ -113,10 +104,10 @@ func Run(dir layout.Dir) error {
 	if err != nil {
 		return err
 	}
-	_ = os.Remove(dir.Socket()) // a dead keeper's, if any
+	_ = os.Remove(dir.Socket()) // a dead keeper may have left one
 	listener, err := wire.Listen(dir.Socket())
 	if err == nil {
-		// Other users may pass through the directory, to those of their tasks.
+		// Other users may be able to pass through the directory, on the way to their tasks' own.
 		err = os.Chmod(dir.Socket(), 0o600)
 	}
 	if err != nil {
@@ -125,23 +116,23 @@ func Run(dir layout.Dir) error {
 	defer listener.Close()
 
 	k.log.Info("started", "pid", k.self.PID, "instance", k.instance, "held", len(k.held))
-	for range forkers {
-		host.GoForker(k.forkQueued)
+	for range forkThreads {
+		host.GoOnForkThread(k.runForkJobs)
 	}
-	go k.awaitPredecessors()
+	go k.awaitEarlierKeepers()
 	go k.serve(first)
 	go k.accept(listener)
-	k.watch(signals)
+	k.mainLoop(signals)
 	return k.exit()
 }
 
 func newKeeper(dir layout.Dir) (*keeper, error) {
 	k := &keeper{
-		dir: dir, log: newLogger(), instance: rand.Text()[:16], maxLive: taskLimit(),
-		buffers: newBuffers(), removers: make(chan struct{}, 2), done: make(chan struct{}), lease: newLease(),
-		held: map[layout.Key]*task{}, families: map[uint64]*family{}, unborn: map[*family]struct{}{},
-		leaders: map[int]*family{}, strays: strays{known: map[int]*stray{}}, overLimit: map[*task]struct{}{},
-		cgroups: sync.OnceValues(cgroup.Find), terminating: make(chan struct{}),
+		dir: dir, log: newLogger(), instance: rand.Text()[:16], maxLive: taskLimit(), buffers: newBufferPool(),
+		cgroups: sync.OnceValues(cgroup.Find), removers: make(chan struct{}, 2), done: make(chan struct{}),
+		held: map[layout.Key]*task{}, trees: map[uint64]*procTree{}, forking: map[*procTree]struct{}{},
+		leaders: map[int]*procTree{}, orphans: orphanTable{known: map[int]*orphan{}}, lease: newLease(),
+		overLimit: map[*task]struct{}{}, terminating: make(chan struct{}),
 	}
 	k.queued = sync.NewCond(&k.mu)
 	k.self, _ = host.Find(os.Getpid())
@@ -149,13 +140,18 @@ func newKeeper(dir layout.Dir) (*keeper, error) {
 		k.log.Warn("processes that leave their task's group will outlive it", "error", err)
 	}
 	var err error
-	if k.lock, err = os.Stat(dir.Lock()); err != nil {
+	if k.lockFile, err = os.Stat(dir.Lock()); err != nil {
 		return nil, err
 	}
-	if k.stdin, err = os.Open(os.DevNull); err != nil {
+	if k.devNull, err = os.Open(os.DevNull); err != nil {
 		return nil, err
 	}
-	return k, k.succeed()
+	return k, k.recoverState()
+}
+
+// identity describes the keeper's own process.
+func (k *keeper) identity() *wire.Process {
+	return &wire.Process{Pid: int64(k.self.PID), Start: k.self.Start}
 }
 
 func (k *keeper) accept(listener net.Listener) {
@@ -174,12 +170,12 @@ func (k *keeper) accept(listener net.Listener) {
 	}
 }
 
-// watch handles signals, and makes the regular checks, until it is time to exit.
-func (k *keeper) watch(signals signals) {
-	ticker := time.NewTicker(checkPause)
+// mainLoop handles signals and makes the periodic checks, until it is time to exit.
+func (k *keeper) mainLoop(signals signals) {
+	ticker := time.NewTicker(checkInterval)
 	defer ticker.Stop()
 	for {
-		// An exit is judged by the signals that the keeper has had, so those go first.
+		// What a child's exit means depends on the signals that the keeper has had, so those are handled first.
 		child := signals.child
 		if len(signals.terminate)+len(signals.resume) > 0 {
 			child = nil
@@ -190,13 +186,13 @@ func (k *keeper) watch(signals signals) {
 		case <-signals.terminate:
 			k.locked(k.terminate)
 		case <-signals.resume:
-			k.locked(func() { k.resumed = time.Now() })
+			k.locked(func() { k.resumedAt = time.Now() })
 		case <-ticker.C:
 			k.locked(func() {
-				k.recordStarts()
+				k.recordStartTimes()
 				k.checkMemory()
 				if !k.exiting && !k.ownsDir() {
-					k.quit("the node's data directory was deleted")
+					k.stopAllAndExit("the node's data directory was deleted")
 				}
 			})
 		case <-k.done:
@@ -211,48 +207,57 @@ func (k *keeper) locked(do func()) {
 	do()
 }
 
+// after calls do with the lock, once a delay has passed.
+func (k *keeper) after(delay time.Duration, do func()) *time.Timer {
+	return time.AfterFunc(delay, func() { k.locked(do) })
+}
+
+func closed(event <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	default:
+		return false
+	}
+}
+
 // ownsDir is false once the directory has been deleted, even if another has taken its name.
 func (k *keeper) ownsDir() bool {
 	now, err := os.Stat(k.dir.Lock())
 	if err != nil {
 		return !os.IsNotExist(err)
 	}
-	return os.SameFile(now, k.lock)
+	return os.SameFile(now, k.lockFile)
 }
 
-// exitIfDone is called after whatever may have been the last reason to stay.
+// exitIfDone is called after anything that may have removed the last reason to keep running.
 func (k *keeper) exitIfDone() {
 	if k.client == nil && len(k.held) == 0 {
 		k.exiting = true
 	}
-	if !k.exiting || k.live > 0 || k.prunes > 0 {
-		return
-	}
-	select {
-	case <-k.done:
-	default:
+	if k.exiting && k.live == 0 && k.pruning == 0 && !closed(k.done) {
 		close(k.done)
 	}
 }
 
 func (k *keeper) exit() error {
 	k.mu.Lock()
-	last, ephemeral, volumes := k.client, k.ephemeral, k.volumes
+	client, ephemeral, volumes := k.client, k.ephemeral, k.volumes
 	k.client = nil
 	if k.ownsDir() {
 		k.record(&wire.Record{Kind: &wire.Record_Closed{Closed: true}})
-		_ = os.Remove(k.dir.Socket()) // the next keeper would, too
+		_ = os.Remove(k.dir.Socket()) // the next keeper removes it otherwise
 	}
 	k.state.close()
 	k.mu.Unlock()
 
-	if last != nil {
-		last.dismiss(false)
-		<-last.gone
+	if client != nil {
+		client.close(false)
+		<-client.gone
 	}
 	if ephemeral == "" {
 		return nil
 	}
-	_, err := layout.RemoveEphemeral(ephemeral, volumes)
+	_, err := remove.Ephemeral(ephemeral, volumes)
 	return err
 }

@@ -8,50 +8,66 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 )
 
-// leaseCheck bounds each wait for a deadline, because Go's timers stand still during suspend.
-const leaseCheck = 250 * time.Millisecond
+// leasePoll bounds each wait for a deadline, because Go's timers stand still while the machine is suspended.
+const leasePoll = 250 * time.Millisecond
 
-// lease is the node's permission to run leased tasks. Its times are on the clock of host.Uptime. It
-// is not written down, so a new keeper has none.
+// lease is the node's permission to run leased tasks. Its times are on the clock of host.Uptime. It is not in the
+// state file, so a new keeper has none.
 type lease struct {
 	// end is zero if there is no lease, and once its expiry has been acted on.
 	end time.Duration
 	// holders are the live tasks that need it, and how to stop each.
-	holders map[*task]stop
-	// overdue are the tasks that outlived it, and when each must be dead. Nothing puts that off.
+	holders map[*task]stopRequest
+	// overdue are the tasks that were running when it expired, and when each must be dead. A renewal does not save them.
 	overdue map[*task]time.Duration
 	timer   *time.Timer
 }
 
 func newLease() lease {
-	return lease{holders: map[*task]stop{}, overdue: map[*task]time.Duration{}}
+	return lease{holders: map[*task]stopRequest{}, overdue: map[*task]time.Duration{}}
 }
 
-// renew first acts on an expiry that the timer has yet to notice, which it must not undo.
+// renew moves the end of the lease. It first acts on an expiry that the timer has yet to notice, which it must not undo.
 func (k *keeper) renew(until time.Duration) {
 	k.enforceLease()
 	k.lease.end = max(until, 1)
 	k.enforceLease()
 }
 
-// setOnExpiry says whether a live task needs the lease. One that does is stopped if there is none.
+// checkLeaseOf is called before a fork, since the lease may have expired during the wait for a fork thread. It reports
+// whether the task is leased.
+func (k *keeper) checkLeaseOf(t *task) bool {
+	_, leased := k.lease.holders[t]
+	if leased {
+		k.enforceLease()
+	}
+	return leased
+}
+
+// setOnExpiry records whether a live task needs the lease. One that does is stopped if there is none.
 func (k *keeper) setOnExpiry(t *task, onExpiry *wire.Stop) {
-	if _, held := k.lease.holders[t]; !t.active() || !held && onExpiry == nil {
+	if _, leased := k.lease.holders[t]; !t.active() || !leased && onExpiry == nil {
 		return
 	}
 	k.enforceLease()
 	if onExpiry == nil || !t.active() {
 		delete(k.lease.holders, t)
-	} else if k.lease.holders[t] = *stopOf(onExpiry); k.lease.end == 0 {
-		k.expire(t, host.Uptime())
-		k.enforceLease()
+	} else {
+		k.lease.holders[t] = *stopOf(onExpiry)
+		if k.lease.end == 0 {
+			k.expire(t, host.Uptime())
+			k.enforceLease()
+		}
 	}
-	k.tether(t)
+	for _, tree := range t.trees {
+		k.updateDeathSignal(tree)
+	}
 }
 
 // enforceLease does what is due, and sets the timer for what is not.
 func (k *keeper) enforceLease() {
-	l, now := &k.lease, host.Uptime()
+	l := &k.lease
+	now := host.Uptime()
 	if end := l.end; end != 0 && end <= now {
 		l.end = 0
 		if len(l.holders) > 0 {
@@ -61,7 +77,7 @@ func (k *keeper) enforceLease() {
 			k.expire(t, end)
 		}
 	}
-	wait := leaseCheck
+	wait := leasePoll
 	if l.end != 0 {
 		wait = min(wait, l.end-now)
 	}
@@ -71,21 +87,19 @@ func (k *keeper) enforceLease() {
 			continue
 		}
 		delete(l.overdue, t)
-		if t.active() {
-			k.killTask(t, "its lease ran out")
-		}
+		k.killTask(t, "its lease ran out")
 	}
 	switch {
 	case l.end == 0 && len(l.overdue) == 0:
 	case l.timer == nil:
-		l.timer = time.AfterFunc(wait, func() { k.locked(k.enforceLease) })
+		l.timer = k.after(wait, k.enforceLease)
 	default:
 		l.timer.Reset(wait)
 	}
 }
 
-// expire stops a holder, with its grace counted from a given time. An earlier request to stop it
-// stands, but for a longer grace.
+// expire stops a holder, with its grace counted from a given time. If the task is being stopped already, that request
+// stands, but its grace cannot outlast this one.
 func (k *keeper) expire(t *task, from time.Duration) {
 	s := k.lease.holders[t]
 	k.stop(t, &s)
@@ -98,26 +112,20 @@ func (k *keeper) expire(t *task, from time.Duration) {
 	}
 }
 
-// tether makes a task die with the keeper for as long as it holds the lease, or has outlived it:
-// nobody else would stop it.
-func (k *keeper) tether(t *task) {
-	_, holds := k.lease.holders[t]
-	_, overdue := k.lease.overdue[t]
-	switch wanted := holds || overdue; {
-	case wanted && t.untether == nil && t.pid != 0:
+// updateDeathSignal has the kernel kill a tree's process group if the keeper dies, for as long as its task is leased
+// or overdue. Nobody else would stop it in time.
+func (k *keeper) updateDeathSignal(tree *procTree) {
+	_, leased := k.lease.holders[tree.task]
+	_, overdue := k.lease.overdue[tree.task]
+	wanted := leased || overdue
+	switch {
+	case wanted && tree.cancelDeathSignal == nil && tree.pid != 0 && tree.hasGroup():
 		var err error
-		if t.untether, err = host.Tether(t.pid); err != nil {
-			k.log.Warn("a leased task would outlive the keeper", "task", t.key.ID, "error", err)
+		if tree.cancelDeathSignal, err = host.KillGroupOnDeath(tree.pid); err != nil {
+			k.log.Warn("a leased task would outlive the keeper", "task", tree.task.key.ID, "error", err)
 		}
-	case !wanted && t.untether != nil:
-		t.untether()
-		t.untether = nil
+	case !wanted && tree.cancelDeathSignal != nil:
+		tree.cancelDeathSignal()
+		tree.cancelDeathSignal = nil
 	}
-}
-
-// dropLease follows the end of a task.
-func (k *keeper) dropLease(t *task) {
-	delete(k.lease.holders, t)
-	delete(k.lease.overdue, t)
-	k.tether(t)
 }

@@ -11,14 +11,15 @@ import (
 
 // No timer is set in this test, as if the machine had only just woken.
 func TestRenewalAfterAnUnnoticedExpiryRevivesNothing(t *testing.T) {
-	k, err := successor(t, layout.Dir(t.TempDir()))
+	k, err := recoveredKeeper(t, layout.Dir(t.TempDir()))
 	if err != nil {
 		t.Fatal(err)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	queued := &task{launch: &wire.Launch{}}
-	k.held[queued.key], k.live, k.lease = queued, 1, newLease()
+	k.held[queued.key] = queued
+	k.live = 1
 	k.lease.holders[queued] = *stopOf(&wire.Stop{Reason: "expired"})
 	k.lease.end = host.Uptime()
 	k.renew(host.Uptime() + time.Hour)

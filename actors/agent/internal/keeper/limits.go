@@ -18,42 +18,52 @@ func limitsOf(limits *wire.Limits) messages.Limits {
 	}
 }
 
-// groupPrefix begins the names of a keeper's cgroups.
-func groupPrefix(instance string) string { return "troupe-" + instance + "-" }
+// cgroupPrefix begins the names of a keeper's cgroups.
+func cgroupPrefix(instance string) string { return "troupe-" + instance + "-" }
 
-// groupOf returns nil on a node that has no cgroups.
-func (k *keeper) groupOf(key layout.Key) *cgroup.Group {
+// cgroupFor returns a new cgroup for a task, or nil on a node that has none. It does not need the lock.
+func (k *keeper) cgroupFor(key layout.Key) *cgroup.Group {
 	tree, err := k.cgroups()
 	if err != nil {
 		return nil
 	}
 	k.hasGroups.Store(true)
-	return tree.Group(groupPrefix(k.instance) + strconv.FormatUint(key.ID, 10))
+	return tree.Group(cgroupPrefix(k.instance) + strconv.FormatUint(key.ID, 10))
 }
 
-// relimit gives a running task the limits that it was last asked to have. A task that uses more than its new limit on
-// memory keeps the old one, and waits in overLimit until it fits.
-func (k *keeper) relimit(t *task) {
-	_, waited := k.overLimit[t]
+// activeCgroup returns the cgroup of a task that is active and has one, and otherwise nil.
+func (t *task) activeCgroup() *cgroup.Group {
+	if t.sandbox == nil || !t.active() {
+		return nil
+	}
+	return t.sandbox.group
+}
+
+// applyLimits gives a running task the limits that it was last asked to have. A task that uses more than its new limit
+// on memory keeps the old one, and waits in overLimit until it fits.
+func (k *keeper) applyLimits(t *task) {
+	_, wasOver := k.overLimit[t]
 	delete(k.overLimit, t)
-	if t.habitat == nil || !t.active() || t.habitat.limits == t.limits {
+	if t.sandbox == nil || !t.active() || t.sandbox.limits == t.limits {
 		return
 	}
-	before, next := t.habitat.limits, *t.habitat
-	next.limits = t.limits
-	if next.group == nil {
-		next.group = k.groupOf(t.key)
+	oldMemory := t.sandbox.limits.MemoryBytes
+	box := *t.sandbox
+	t.sandbox = &box
+	box.limits = t.limits
+	if box.group == nil {
+		box.group = k.cgroupFor(t.key)
 	}
-	t.habitat = &next
-	if next.group == nil {
+	if box.group == nil {
 		return
 	}
-	err := next.group.Limit(t.limits, func() []int { return k.processesOf(t) })
+	err := box.group.Limit(t.limits, func() []int { return k.pidsOf(t) })
 	if errors.Is(err, cgroup.ErrMemoryInUse) {
-		next.limits.MemoryBytes = before.MemoryBytes
+		box.limits.MemoryBytes = oldMemory
 		k.overLimit[t] = struct{}{}
-		if !waited {
-			k.log.Warn("a task uses more than its new memory limit, and keeps the old one until it fits", "task", t.key.ID)
+		if !wasOver {
+			k.log.Warn("a task uses more than its new memory limit, and keeps the old one until it fits",
+				"task", t.key.ID)
 		}
 	} else if err != nil {
 		reason := "it cannot take on its new limits as it runs: " + wire.Text(err.Error(), maxName)
@@ -61,54 +71,53 @@ func (k *keeper) relimit(t *task) {
 	}
 }
 
-func (k *keeper) processesOf(t *task) (pids []int) {
-	for _, f := range t.families {
-		for _, p := range k.members(f) {
+func (k *keeper) pidsOf(t *task) (pids []int) {
+	for _, tree := range t.trees {
+		for _, p := range k.members(tree) {
 			pids = append(pids, p.PID)
 		}
 	}
 	return pids
 }
 
-// restoreLimits follows the start of an agent, for which systemd may have turned off the controllers.
+// restoreLimits is called when an agent connects. systemd may have turned off the controllers when it started that.
 func (k *keeper) restoreLimits() {
 	tree, err := k.cgroups()
 	if err != nil || !tree.WasReset() {
 		return
 	}
 	for _, t := range k.held {
-		if t.habitat == nil || t.habitat.group == nil || !t.active() {
-			continue
-		}
-		if err := t.habitat.group.Limit(t.habitat.limits, nil); err != nil {
-			k.log.Warn("cannot give a task its limits again", "task", t.key.ID, "error", err)
+		if group := t.activeCgroup(); group != nil {
+			if err := group.Limit(t.sandbox.limits, nil); err != nil {
+				k.log.Warn("cannot give a task its limits again", "task", t.key.ID, "error", err)
+			}
 		}
 	}
 }
 
-// checkMemory stops the tasks that run on though the kernel has killed one of their processes.
+// checkMemory retries the limits in overLimit, and stops the tasks of which the kernel has killed a process for memory.
 func (k *keeper) checkMemory() {
 	for t := range k.overLimit {
-		k.relimit(t)
+		k.applyLimits(t)
 	}
-	if len(k.families) == 0 || !k.hasGroups.Load() {
+	if len(k.trees) == 0 || !k.hasGroups.Load() {
 		return
 	}
-	kills, counted := cgroup.MachineKills()
-	if counted && kills == k.memoryKills {
+	kills, counted := cgroup.MachineOOMKills()
+	if counted && kills == k.oomKills {
 		return
 	}
-	k.memoryKills = kills
+	k.oomKills = kills
 	for _, t := range k.held {
-		if t.active() && t.habitat != nil && t.habitat.group != nil && t.habitat.group.OutOfMemory() {
+		if group := t.activeCgroup(); group != nil && group.OutOfMemory() {
 			k.stop(t, t.ownStop(messages.TaskState_TASK_STATE_FAILED, ""))
 		}
 	}
 }
 
-// blameMemory changes the result of a task that lost a process for want of memory. Its work cannot be trusted, even if
-// its main process did not notice. One that was interrupted stays so, and runs again anyway.
-func (t *task) blameMemory(status *messages.TaskStatus, limit int64) {
+// reportOutOfMemory changes the result of a task of which a process was killed for memory. Its work cannot be trusted,
+// even if its main process did not notice. A task that was interrupted keeps that state, since it runs again anyway.
+func (t *task) reportOutOfMemory(status *messages.TaskStatus, limit int64) {
 	const partly = "one of its processes was killed: "
 	cause := "out of memory"
 	if limit > 0 {

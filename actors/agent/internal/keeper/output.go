@@ -17,98 +17,89 @@ import (
 
 const (
 	bufferSize = 64 << 10
-	// maxPipe is the most that a task can make a pipe hold without privilege. Reading no more than
-	// that at its end takes all that it wrote, even if a stray goes on writing.
-	maxPipe = 1 << 20
-	// maxSpared bounds the latest file of a task that can no longer be made to wait for its readers.
+	// maxRetained bounds the latest log file of a task that can no longer be made to wait for its readers.
 	// It has room for two full pipes of empty lines.
-	maxSpared = 64 << 20
+	maxRetained = 64 << 20
 )
 
-// buffers are lent for one read at a time, first come first served. So an idle task has none, a
-// heavy logger takes turns with the rest, and few threads wait for the disk.
-type buffers chan []byte
+// bufferPool lends buffers for one read at a time, first come first served. So an idle task has none, a task with much
+// output takes turns with the rest, and few threads wait for the disk.
+type bufferPool chan []byte
 
-func newBuffers() buffers {
-	b := make(buffers, 3)
-	for range cap(b) {
-		b <- make([]byte, bufferSize)
+func newBufferPool() bufferPool {
+	pool := make(bufferPool, 3)
+	for range cap(pool) {
+		pool <- make([]byte, bufferSize)
 	}
-	return b
+	return pool
 }
 
-// output moves a task's two pipes into its log.
+// output copies a task's standard output and error from two pipes into its log.
 type output struct {
-	buffers buffers
+	k       *keeper
+	key     layout.Key
+	attempt uint32
 	pipes   [2]pipe
-	// grew is told each new end of the log, in order.
-	grew func(end int64)
-	// ask is client.stall, for whichever client there is.
-	ask func(position int64) <-chan struct{}
-	// hurried is closed by hurry, after which the task waits for no reader.
-	hurried chan struct{}
-	hurry   func()
-	// lastLine, if set before close, is added to standard error after all else.
+	// stopWaiting closes noWait, after which the task is not made to wait for the readers of its log.
+	stopWaiting func()
+	noWait      chan struct{}
+	// lastLine, if it is set before close, is added to standard error after all else.
 	lastLine string
 
-	mu     sync.Mutex
-	log    *tasklog.Writer
-	told   int64
-	closed bool
-	// asked is the last position that ask was given, and leave is what it returned.
-	asked int64
-	leave <-chan struct{}
+	// mu guards the fields below. It is taken before the keeper's lock.
+	mu  sync.Mutex
+	log *tasklog.Writer
+	// announced is the end of the log that the client was last told of.
+	announced int64
+	closed    bool
+	// askedToDrop is the last position that was passed to clientConn.askToDrop, and mayDrop is what that returned.
+	askedToDrop int64
+	mayDrop     <-chan struct{}
 }
 
 type pipe struct {
-	stream messages.LogStream
-	file   *os.File
-	// fd stays open until the output is closed.
-	fd int
+	stream         messages.LogStream
+	reader, writer *os.File
 }
 
-// newOutput also returns the ends that the task writes to, which the caller closes.
-func (k *keeper) newOutput(key layout.Key, attempt uint32) (*output, [2]int, error) {
-	o := &output{
-		buffers: k.buffers, log: tasklog.NewWriter(k.dir, key, attempt),
-		grew: func(end int64) { k.locked(func() { k.client.output(key, attempt, end) }) },
-		ask: func(position int64) (leave <-chan struct{}) {
-			k.locked(func() { leave = k.client.stall(key, position) })
-			return leave
-		},
-		hurried: make(chan struct{}),
-	}
-	o.hurry, o.log.Retain = sync.OnceFunc(func() { close(o.hurried) }), o.spare
-	var ends [2]int
-	for i, stream := range []messages.LogStream{messages.LogStream_LOG_STREAM_STDOUT, messages.LogStream_LOG_STREAM_STDERR} {
-		r, w, err := host.Pipe()
+// newOutput makes the pipes and begins to read them. Waiting is left to Go's poller, and takes no thread.
+func (k *keeper) newOutput(key layout.Key, attempt uint32) (*output, error) {
+	o := &output{k: k, key: key, attempt: attempt, noWait: make(chan struct{})}
+	o.stopWaiting = sync.OnceFunc(func() { close(o.noWait) })
+	o.log = tasklog.NewWriter(k.dir, key, attempt)
+	o.log.Retain = o.mustRetain
+	o.pipes[0].stream = messages.LogStream_LOG_STREAM_STDOUT
+	o.pipes[1].stream = messages.LogStream_LOG_STREAM_STDERR
+	for i := range o.pipes {
+		reader, writer, err := host.Pipe()
 		if err != nil {
-			if i > 0 {
-				o.pipes[0].file.Close()
-				unix.Close(ends[0])
-			}
-			return nil, ends, err
+			o.pipes[0].reader.Close() // it may be nil
+			o.closeWriters()
+			return nil, err
 		}
-		host.SharePipe(w)
-		o.pipes[i], ends[i] = pipe{stream, os.NewFile(uintptr(r), "pipe"), r}, w
+		o.pipes[i].reader, o.pipes[i].writer = reader, writer
 	}
-	return o, ends, nil
-}
-
-// pump reads the pipes in the background. Waiting is left to Go's poller, and takes no thread.
-func (o *output) pump() {
 	for i := range o.pipes {
 		go o.follow(&o.pipes[i])
 	}
+	return o, nil
 }
 
+// closeWriters closes the keeper's copies of the ends that the task writes to.
+func (o *output) closeWriters() {
+	for i := range o.pipes {
+		o.pipes[i].writer.Close()
+	}
+}
+
+// follow copies a pipe until it ends or is closed. The read deadline is the time to flush an unfinished line.
 func (o *output) follow(p *pipe) {
-	raw, err := p.file.SyscallConn()
+	raw, err := p.reader.SyscallConn()
 	if err != nil {
 		return
 	}
 	for {
-		err := raw.Read(func(uintptr) bool { return o.copyAvailable(p) })
+		err := raw.Read(func(fd uintptr) bool { return o.copyAvailable(p, fd) })
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return
 		}
@@ -120,52 +111,48 @@ func (o *output) follow(p *pipe) {
 }
 
 // copyAvailable reads until the pipe is empty, and reports whether it has ended.
-func (o *output) copyAvailable(p *pipe) bool {
+func (o *output) copyAvailable(p *pipe, fd uintptr) bool {
 	for {
 		o.awaitReaders()
-		n, err := o.copyOnce(p)
+		n, err := o.copyOnce(p, fd)
 		if n <= 0 {
 			return !errors.Is(err, syscall.EAGAIN)
 		}
 	}
 }
 
-// spare reports whether the output before a position must stay for now. The log calls it, under mu.
-func (o *output) spare(position int64) bool {
-	if position > o.asked {
-		o.asked, o.leave = position, o.ask(position)
+// mustRetain reports whether the output before a position must be kept for now. The log calls it, under mu.
+func (o *output) mustRetain(position int64) bool {
+	if position > o.askedToDrop {
+		o.askedToDrop = position
+		o.k.locked(func() { o.mayDrop = o.k.client.askToDrop(o.key, position) })
 	}
-	select {
-	case <-o.leave:
-		return false
-	default:
-		return o.leave != nil && o.log.End()-position < maxSpared
-	}
+	return o.mayDrop != nil && !closed(o.mayDrop) && o.log.End()-position < maxRetained
 }
 
 // awaitReaders holds no lock and no buffer while it waits, so only this task is held up.
 func (o *output) awaitReaders() {
 	o.mu.Lock()
-	leave := o.leave
+	mayDrop := o.mayDrop
 	o.mu.Unlock()
-	if leave != nil {
+	if mayDrop != nil {
 		select {
-		case <-leave:
-		case <-o.hurried:
+		case <-mayDrop:
+		case <-o.noWait:
 		}
 	}
 }
 
 // copyOnce returns 0 at the end of the stream.
-func (o *output) copyOnce(p *pipe) (int, error) {
-	buffer := <-o.buffers
-	defer func() { o.buffers <- buffer }()
+func (o *output) copyOnce(p *pipe, fd uintptr) (int, error) {
+	buffer := <-o.k.buffers
+	defer func() { o.k.buffers <- buffer }()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.closed {
 		return 0, nil
 	}
-	n, err := unix.Read(p.fd, buffer)
+	n, err := unix.Read(int(fd), buffer)
 	if n > 0 {
 		o.log.Write(p.stream, buffer[:n], time.Now())
 		o.announce(p)
@@ -176,27 +163,35 @@ func (o *output) copyOnce(p *pipe) (int, error) {
 	return n, err
 }
 
-// announce follows a change to the log.
+// announce is called after each change to the log, under mu.
 func (o *output) announce(p *pipe) {
-	_ = p.file.SetReadDeadline(o.log.FlushDeadline(p.stream)) // fails once it is closed
-	if end := o.log.End(); end > o.told {
-		o.told = end
-		o.grew(end)
+	_ = p.reader.SetReadDeadline(o.log.FlushDeadline(p.stream)) // fails once it is closed
+	if end := o.log.End(); end > o.announced {
+		o.announced = end
+		o.k.locked(func() { o.k.client.sendLogEnd(o.key, o.attempt, end) })
 	}
 }
 
-// close stores what the pipes hold, without waiting for whoever else has them open. It returns the
-// last line of standard error.
-func (o *output) close() string {
-	o.hurry()
-	for i := range o.pipes {
-		for total := 0; total < maxPipe; {
-			n, _ := o.copyOnce(&o.pipes[i])
+// drain copies what a pipe holds. It takes no more than a pipe can hold, since an orphan may go on writing.
+func (o *output) drain(p *pipe) {
+	raw, _ := p.reader.SyscallConn() // only close closes the pipe, after this
+	_ = raw.Control(func(fd uintptr) {
+		for total := 0; total < host.MaxPipe; {
+			n, _ := o.copyOnce(p, fd)
 			if n <= 0 {
-				break
+				return
 			}
 			total += n
 		}
+	})
+}
+
+// close stores what the pipes hold, without waiting for whoever else has them open. It returns the last line of
+// standard error.
+func (o *output) close() string {
+	o.stopWaiting()
+	for i := range o.pipes {
+		o.drain(&o.pipes[i])
 	}
 	o.mu.Lock()
 	o.closed = true
@@ -212,7 +207,7 @@ func (o *output) close() string {
 	}
 	o.mu.Unlock()
 	for _, p := range o.pipes {
-		p.file.Close()
+		p.reader.Close()
 	}
 	return lastError
 }

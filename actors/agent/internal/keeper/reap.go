@@ -8,13 +8,13 @@ import (
 )
 
 const (
-	// lingerLimit is how long the report of an end waits for processes that were killed to die.
+	// lingerLimit is how long the report of a task's end waits for processes that were killed to die.
 	// Only one that is stuck in the kernel, or runs as another user, takes that long.
 	lingerLimit = 2 * time.Second
-	// lingerCheck is how often to look at processes that are ending: not every death is signalled to the keeper.
-	lingerCheck = 25 * time.Millisecond
-	// leftBehindLine explains the end of a program that has put itself in the background.
-	leftBehindLine = "troupe: the command exited, so the processes that it left in the background were stopped\n"
+	// lingerPoll is how often to look at processes that are ending. The keeper gets no signal for some of their deaths.
+	lingerPoll = 25 * time.Millisecond
+	// leftProcessesLine explains the end of a program that has put itself in the background.
+	leftProcessesLine = "troupe: the command exited, so the processes that it left in the background were stopped\n"
 )
 
 // reap collects every child that has died.
@@ -27,91 +27,100 @@ func (k *keeper) reap() {
 		} else if pid <= 0 {
 			break
 		}
-		f := k.leaders[pid]
-		switch died := status.Exited() || status.Signaled(); {
-		case f != nil && died:
-			k.leaderExited(f, status)
-		case f != nil:
-			f.suspended = true
+		tree := k.leaders[pid]
+		died := status.Exited() || status.Signaled()
+		switch {
+		case tree != nil && died:
+			k.leaderExited(tree, status)
+		case tree != nil:
+			tree.suspended = true
 		case died:
-			k.reapedStranger(pid, status)
+			k.unknownChildExited(pid, status)
 		}
 	}
-	k.settle()
+	k.checkEnding()
 }
 
-// reapedStranger follows the death of a stray, or of a leader whose forker has yet to say so.
-func (k *keeper) reapedStranger(pid int, exit syscall.WaitStatus) {
-	delete(k.strays.known, pid)
-	for f := range k.unborn {
-		if f.reaped == nil {
-			f.reaped = map[int]syscall.WaitStatus{}
+// unknownChildExited handles the death of an orphan, or of a leader whose fork has not returned yet.
+func (k *keeper) unknownChildExited(pid int, exit syscall.WaitStatus) {
+	delete(k.orphans.known, pid)
+	for tree := range k.forking {
+		if tree.earlyExits == nil {
+			tree.earlyExits = map[int]syscall.WaitStatus{}
 		}
-		f.reaped[pid] = exit
+		tree.earlyExits[pid] = exit
 	}
 }
 
-// settle stops what leaders have left behind, and finishes the families and the tasks that have no process left.
-func (k *keeper) settle() {
-	left := k.sweepStrays()
+// checkEnding stops the processes that leaders have left behind, and finishes the trees and the tasks that have no
+// process left. While any is still ending, it arranges to be called again.
+func (k *keeper) checkEnding() {
+	alive := k.sweepOrphans()
 	leaderless := k.leaderless
 	k.leaderless = nil
-	for _, f := range leaderless {
-		k.settleFamily(f, left)
+	for _, tree := range leaderless {
+		k.checkLeaderless(tree, alive)
 	}
 	k.ending = slices.DeleteFunc(k.ending, func(t *task) bool {
-		waits := left.unidentified || left.tasks[t] || len(t.families) > 0
-		if waits && time.Since(t.exited) < lingerLimit {
+		hasProcesses := alive.unidentified || alive.tasks[t] || len(t.trees) > 0
+		if hasProcesses && time.Since(t.finishedAt) < lingerLimit {
 			return false
 		}
-		if t.leftBehind {
-			t.output.lastLine = leftBehindLine
+		if t.leftProcesses {
+			t.sandbox.output.lastLine = leftProcessesLine
 		}
-		go k.finish(t, t.output, t.habitat)
+		go k.finish(t, t.sandbox)
 		return true
 	})
-	if len(k.ending)+len(k.leaderless) > 0 && !k.recheck {
-		k.recheck = true
-		time.AfterFunc(lingerCheck, func() {
-			k.locked(func() {
-				k.recheck = false
-				k.settle()
-			})
-		})
+	if len(k.ending)+len(k.leaderless) > 0 {
+		k.checkEndingAfter(lingerPoll, &k.checkScheduled)
 	}
 }
 
-func (k *keeper) settleFamily(f *family, left leftovers) {
-	t := f.task
-	remains := left.families[f] || f.hasGroup() || f.hasEscaped()
-	stuck := !f.killed.IsZero() && time.Since(f.killed) > lingerLimit
-	if stuck || !remains && !left.unidentified {
-		k.retire(f)
+// checkEndingAfter calls checkEnding after a delay, unless the flag says that such a call is scheduled already.
+func (k *keeper) checkEndingAfter(delay time.Duration, scheduled *bool) {
+	if *scheduled {
+		return
+	}
+	*scheduled = true
+	k.after(delay, func() {
+		*scheduled = false
+		k.checkEnding()
+	})
+}
+
+func (k *keeper) checkLeaderless(tree *procTree, alive orphanOwners) {
+	t := tree.task
+	hasMembers := alive.trees[tree] || tree.hasGroup() || tree.hasEscaped()
+	stuck := !tree.killedAt.IsZero() && time.Since(tree.killedAt) > lingerLimit
+	if stuck || !hasMembers && !alive.unidentified {
+		k.removeTree(tree)
 	} else {
-		k.leaderless = append(k.leaderless, f)
+		k.leaderless = append(k.leaderless, tree)
 	}
-	if remains && !f.stopping() {
-		if f == t.main && f.exit == 0 && t.stop == nil {
-			t.leftBehind = true
+	if hasMembers && !tree.stopping() {
+		if tree == t.main && tree.exit == 0 && t.stop == nil {
+			t.leftProcesses = true
 		}
-		policy := t.stopPolicy()
-		k.stopFamily(f, policy.signal, time.Now().Add(policy.grace))
+		k.stopTreeByPolicy(tree)
 	}
-	k.windDown(t)
+	k.endPlainIfExited(t)
 }
 
-// windDown ends a task without hooks or sidecars whose main process has exited, once the rest have had their grace.
-func (k *keeper) windDown(t *task) {
-	if t.ensemble != nil || !t.active() || t.main == nil || !t.main.exited() {
+// endPlainIfExited ends a task without hooks or sidecars, once its main process has exited and the rest have had
+// their grace.
+func (k *keeper) endPlainIfExited(t *task) {
+	if t.lifecycle != nil || !t.active() || t.main == nil || !t.main.exited() {
 		return
 	}
 	policy := t.stopPolicy()
-	k.stopProcesses(t, policy.signal, time.Now().Add(policy.grace))
-	if !closed(t.main.gone) || slices.ContainsFunc(t.families, (*family).stopping) {
+	k.stopMainAndExecs(t, policy.signal, time.Now().Add(policy.grace))
+	if !closed(t.main.gone) || slices.ContainsFunc(t.trees, (*procTree).stopping) {
 		return
 	}
 	if t.stop == nil {
-		t.ending = t.main.ending
+		t.ownExit = t.main.exitTime
 	}
-	k.wrapUp(t, t.main.exit)
+	t.exit = &t.main.exit
+	k.beginEnding(t)
 }

@@ -1,13 +1,9 @@
 package keeper
 
 import (
-	"cmp"
 	"errors"
 	"slices"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
@@ -17,12 +13,13 @@ import (
 
 const helloTimeout = 10 * time.Second
 
-// serve reads a connection to its end. Requests take effect in order, and only while theirs is the
-// current client, so none of a replaced driver's can follow its successor's welcome.
+// serve reads a connection to its end. Requests take effect in order, and only while their client is the current one.
+// So no request of a client that was replaced takes effect after the new client has been welcomed.
 func (k *keeper) serve(conn *wire.Conn) {
-	c, exec := k.greet(conn)
-	if exec {
-		k.serveExec(conn)
+	c, isExec := k.greet(conn)
+	if isExec {
+		_ = conn.Send(k.runExec(conn)) // the client may have gone
+		conn.Close()
 		return
 	}
 	if c == nil {
@@ -32,7 +29,7 @@ func (k *keeper) serve(conn *wire.Conn) {
 	}
 	for {
 		request := &wire.Request{}
-		if conn.Receive(request) != nil {
+		if err := conn.Receive(request); err != nil {
 			break
 		}
 		k.locked(func() {
@@ -41,7 +38,7 @@ func (k *keeper) serve(conn *wire.Conn) {
 			}
 		})
 	}
-	c.dismiss(false)
+	c.close(false)
 	k.locked(func() {
 		if k.client != c {
 			return
@@ -49,24 +46,19 @@ func (k *keeper) serve(conn *wire.Conn) {
 		k.client = nil
 		if c.ephemeral != "" {
 			k.ephemeral, k.volumes = c.ephemeral, c.volumes
-			k.abort("the run that it belonged to was killed")
+			k.killAllAndExit("the run that it belonged to was killed")
 		}
 		k.exitIfDone()
 	})
 }
 
 // greet makes a connection the current client, unless it is refused or is for an exec.
-func (k *keeper) greet(conn *wire.Conn) (c *client, exec bool) {
+func (k *keeper) greet(conn *wire.Conn) (c *clientConn, isExec bool) {
 	hello := &wire.Hello{}
-	_ = conn.SetReadDeadline(time.Now().Add(helloTimeout)) // the read fails if this does
-	if conn.ReceiveGreeting(hello) != nil {
+	if err := conn.ReceiveGreeting(hello, time.Now().Add(helloTimeout)); err != nil {
 		return nil, false
 	}
-	_ = conn.SetReadDeadline(time.Time{})
-	welcome := &wire.Welcome{
-		Version: wire.Version, Revision: wire.Revision, Instance: k.instance,
-		Keeper: &wire.Process{Pid: int64(k.self.PID), Start: k.self.Start},
-	}
+	welcome := &wire.Welcome{Version: wire.Version, Revision: wire.Revision, Instance: k.instance, Keeper: k.identity()}
 	if hello.Exec && hello.Version == wire.Version {
 		return nil, conn.Send(welcome) == nil
 	}
@@ -77,31 +69,31 @@ func (k *keeper) greet(conn *wire.Conn) (c *client, exec bool) {
 			return
 		}
 		if k.client != nil {
-			k.client.dismiss(true)
+			k.client.close(true)
 		}
-		c = newClient(conn, hello)
+		c = newClientConn(conn, hello)
 		k.client = c
-		go c.send(welcome)
+		go c.sendLoop(welcome)
 		k.restoreLimits()
 	})
 	if c == nil {
-		_ = conn.Send(welcome) // a refusal, whether or not it is heard
+		_ = conn.Send(welcome) // this is a refusal, and it does not matter whether it arrives
 	}
 	return c, false
 }
 
-func (k *keeper) handle(c *client, request *wire.Request) {
+func (k *keeper) handle(c *clientConn, request *wire.Request) {
 	reply := &wire.Reply{Id: request.Id}
 	switch kind := request.Kind.(type) {
 	case *wire.Request_Run:
-		k.run(kind.Run, func() { c.reply(reply) })
+		k.run(kind.Run, func() { c.sendReply(reply) })
 		return
 	case *wire.Request_Prune:
 		k.prune(kind.Prune.Tasks, func(err error) {
 			if err != nil {
-				reply.Problem = wire.Text(err.Error(), maxReason)
+				reply.Problem = wire.Text(err.Error(), wire.MaxText)
 			}
-			c.reply(reply)
+			c.sendReply(reply)
 		})
 		return
 	case *wire.Request_Attach:
@@ -115,9 +107,9 @@ func (k *keeper) handle(c *client, request *wire.Request) {
 	case *wire.Request_Renew:
 		k.renew(time.Duration(kind.Renew.Until))
 	case *wire.Request_Resume:
-		c.resume(layout.KeyOf(kind.Resume.Task), kind.Resume.Position)
+		c.permitDrop(layout.KeyOf(kind.Resume.Task), kind.Resume.Position)
 	case *wire.Request_Forget:
-		k.release(kind.Forget.Tasks)
+		k.forget(kind.Forget.Tasks)
 	case *wire.Request_List:
 		for key := range k.held {
 			reply.Held = append(reply.Held, key.Ref())
@@ -128,35 +120,35 @@ func (k *keeper) handle(c *client, request *wire.Request) {
 		k.exiting = k.exiting || reply.Exiting
 	case *wire.Request_Shutdown:
 		c.ephemeral = ""
-		k.abort("the node was shut down")
+		k.killAllAndExit("the node was shut down")
 	default:
 		reply.Problem = "the keeper is too old for this request; drain the node and end the keeper to upgrade it"
 	}
-	c.reply(reply)
+	c.sendReply(reply)
 	k.exitIfDone()
 }
 
-// run calls answer once the task's status has been sent.
+// run starts a task, or updates one that is held. It calls answer once the task's status has been sent.
 func (k *keeper) run(launch *wire.Launch, answer func()) {
 	key := layout.KeyOf(launch.Task)
 	t := k.held[key]
 	if t != nil {
 		k.setOnExpiry(t, launch.OnExpiry)
 		if launch.Policy != nil {
-			t.policy = *stopOf(launch.Policy)
+			t.policy = policyOf(launch)
 		}
 		if launch.Limits != nil {
 			t.limits = limitsOf(launch.Limits)
-			k.relimit(t)
+			k.applyLimits(t)
 		}
 	}
 	switch {
 	case t == nil && launch.Instance == k.instance && k.exiting:
-		// The driver will ask the next keeper.
+		// The client will ask the next keeper.
 	case t == nil && launch.Instance == k.instance:
-		k.enqueue(&task{
-			key: key, launch: launch, limits: limitsOf(launch.Limits), policy: policyOf(launch), onStatus: []func(){answer},
-		})
+		t = &task{key: key, launch: launch, limits: limitsOf(launch.Limits), policy: policyOf(launch)}
+		t.onStatus = append(t.onStatus, answer)
+		k.enqueue(t)
 	case t != nil && t.status == nil:
 		t.onStatus = append(t.onStatus, answer)
 	default:
@@ -165,44 +157,26 @@ func (k *keeper) run(launch *wire.Launch, answer func()) {
 	}
 }
 
-// attach sends the status of a task that was given to some instance of the keeper, which may have started it.
+// attach sends the status of a task that was given to the named keeper. One that is not held here becomes lost.
 func (k *keeper) attach(key layout.Key, instance string) {
 	t := k.held[key]
 	if t == nil {
 		t = &task{key: key}
 		k.held[key] = t
-		status := lost(key, 0, "the node's keeper was restarted, and cannot tell whether the task ran")
+		status := lostStatus(key, 0, "the node's keeper was restarted, and cannot tell whether the task ran")
 		status.MayStillRun = instance != k.instance && !slices.Contains(k.state.owner.Finished, instance)
 		k.publish(t, status)
 	} else if t.status != nil {
-		k.client.status(t.status)
+		k.client.sendStatus(t.status)
 	}
 }
 
-func policyOf(launch *wire.Launch) stop {
-	if policy := cmp.Or(launch.Policy, launch.Lifecycle.GetPolicy()); policy != nil {
-		return *stopOf(policy)
-	}
-	return defaultPolicy
-}
-
-func stopOf(request *wire.Stop) *stop {
-	s := &stop{unix.SignalNum("SIG" + request.Signal), time.Duration(request.GraceNanos), request.State, request.Reason}
-	if s.signal == 0 {
-		s.signal = syscall.SIGTERM
-	}
-	if !s.state.Ended() {
-		s.state = messages.TaskState_TASK_STATE_STOPPED
-	}
-	return s
-}
-
-// release lets go of those of the tasks that have ended.
-func (k *keeper) release(refs []*messages.TaskRef) {
+// forget stops holding those of the tasks that have ended.
+func (k *keeper) forget(refs []*messages.TaskRef) {
 	var released []*messages.TaskRef
 	for _, ref := range refs {
-		if key := layout.KeyOf(ref); k.held[key] != nil && k.held[key].ended() {
-			delete(k.held, key)
+		if t := k.held[layout.KeyOf(ref)]; t != nil && t.ended() {
+			delete(k.held, t.key)
 			released = append(released, ref)
 		}
 	}
@@ -217,16 +191,17 @@ func (k *keeper) prune(refs []*messages.TaskRef, answer func(error)) {
 	for _, ref := range refs {
 		if t := k.held[layout.KeyOf(ref)]; t != nil && !t.ended() {
 			end := make(chan struct{})
-			ends, t.onEnd = append(ends, end), append(t.onEnd, end)
+			ends = append(ends, end)
+			t.onEnd = append(t.onEnd, end)
 			k.killTask(t, "the task was removed")
 		}
 	}
-	k.prunes++
+	k.pruning++
 	go func() {
 		for _, end := range ends {
 			<-end
 		}
-		k.locked(func() { k.release(refs) })
+		k.locked(func() { k.forget(refs) })
 		var err error
 		k.removers <- struct{}{}
 		for _, ref := range refs {
@@ -235,7 +210,7 @@ func (k *keeper) prune(refs []*messages.TaskRef, answer func(error)) {
 		<-k.removers
 		answer(err)
 		k.locked(func() {
-			k.prunes--
+			k.pruning--
 			k.exitIfDone()
 		})
 	}()

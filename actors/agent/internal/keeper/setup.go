@@ -17,32 +17,34 @@ import (
 	"github.com/troupe/troupe/internal/idle"
 )
 
-// spareFiles are kept from tasks, so that logs can be written and a client admitted when no more fit.
-const spareFiles = 64
+// reservedFiles are kept from tasks, so that logs can be written and a client admitted when no more tasks fit.
+const reservedFiles = 64
 
 type signals struct{ child, terminate, resume chan os.Signal }
 
-// takeOverProcess sheds whatever the process inherited that tasks must not.
-func takeOverProcess() signals {
+// setUpProcess drops whatever the process inherited that tasks must not, and subscribes to signals.
+func setUpProcess() signals {
 	closeInherited()
-	// A thread that forks keeps its processor until the child has changed its program.
-	runtime.GOMAXPROCS(forkers + 2)
+	// A thread that forks keeps its processor until the child has called exec.
+	runtime.GOMAXPROCS(forkThreads + 2)
 	debug.SetGCPercent(50)
-	idle.ShedStartup()
 	go idle.ReleaseMemory(context.Background())
 
-	s := signals{child: make(chan os.Signal, 1), terminate: make(chan os.Signal, 1), resume: make(chan os.Signal, 1)}
-	signal.Notify(s.child, syscall.SIGCHLD)
-	signal.Notify(s.terminate, syscall.SIGTERM, syscall.SIGINT)
-	signal.Notify(s.resume, syscall.SIGCONT)
 	// A child inherits that a signal is ignored, but not that it is caught. Go catches the others itself.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
-	host.HeedSignals()
+	subscribe(syscall.SIGHUP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+	s := signals{subscribe(syscall.SIGCHLD), subscribe(syscall.SIGTERM, syscall.SIGINT), subscribe(syscall.SIGCONT)}
+	host.ResetIgnoredSignals()
 	return s
 }
 
-// closeInherited closes the descriptors that the agent had been given by its own parent. They are
-// those that would survive an exec, as none that Go opens does.
+func subscribe(signals ...os.Signal) chan os.Signal {
+	received := make(chan os.Signal, 1)
+	signal.Notify(received, signals...)
+	return received
+}
+
+// closeInherited closes the descriptors that the agent had been given by its own parent. They are the ones that would
+// survive an exec, as none that Go opens does.
 func closeInherited() {
 	dir, err := os.Open("/dev/fd")
 	if err != nil {
@@ -52,25 +54,26 @@ func closeInherited() {
 	names, _ := dir.Readdirnames(0)
 	for _, name := range names {
 		fd, _ := strconv.Atoi(name)
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		if fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
 			unix.Close(fd)
 		}
 	}
 }
 
-// taskLimit is how many tasks can have their two pipes. Go has raised the limit on open files to the
-// hard one by now, and gives children the original; setting it again here would end that.
+// taskLimit is how many tasks can have their two pipes. Go has raised the limit on open files to the hard limit by
+// now, and gives children the original one. It would stop doing that if the limit were set here.
 func taskLimit() int {
 	limit := unix.Rlimit{Cur: 1024}
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // the usual default stands in
-	return (int(min(limit.Cur, 1<<30)) - spareFiles) / 2
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // the usual default is assumed otherwise
+	return (int(min(limit.Cur, 1<<30)) - reservedFiles) / 2
 }
 
 func newLogger() hclog.Logger {
 	return hclog.New(&hclog.LoggerOptions{Name: "keeper", Output: boundedFile{os.Stderr}})
 }
 
-// boundedFile is a file open for appending, which starts afresh when it is full.
+// boundedFile is a file open for appending, which is emptied when it is full.
 type boundedFile struct{ file *os.File }
 
 func (b boundedFile) Write(p []byte) (int, error) {

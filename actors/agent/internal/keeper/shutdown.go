@@ -8,86 +8,86 @@ import (
 )
 
 // When a machine shuts down, the keeper and the tasks all get TERM from outside, in no certain order. A task that exits
-// for that reason has neither succeeded nor failed, whatever its exit code. Nothing shows whether a process had a
-// signal. So an exit that the keeper did not ask for stays in doubt for a moment, and counts as an interruption if the
-// keeper has TERM before that is over. The moment is as long as the signs of a shutdown are strong, and is nothing for
-// a short task that an agent waits for.
+// for that reason has neither succeeded nor failed, whatever its exit code, but nothing shows whether a process had a
+// signal. So the keeper waits a moment before it confirms an exit that it did not ask for. If it gets TERM itself in
+// that time, the task counts as interrupted. The stronger the signs of a shutdown, the longer it waits.
 
 const (
-	// longDoubt is for a process that died of TERM, or was suspended as systemd does before it sends that.
-	longDoubt = time.Second
-	// shortDoubt is for any other while no agent is connected. With an agent it is the most.
-	shortDoubt = 100 * time.Millisecond
-	// doubtShare is the part of its run for which a task's end may be held back from an agent.
-	doubtShare = 100
+	// longConfirm is the wait for a process that died of TERM, or was suspended as systemd does before it sends that.
+	longConfirm = time.Second
+	// shortConfirm is the wait for any other process while no agent is connected.
+	shortConfirm = 100 * time.Millisecond
+	// confirmDivisor gives the wait while an agent is connected: that part of the run time, up to shortConfirm.
+	confirmDivisor = 100
 
-	terminated = "the node's keeper was told to terminate"
+	terminatedReason = "the node's keeper was told to terminate"
 )
 
-// ending is when a process was found to have exited, and until when that may prove to be the work of a shutdown.
-type ending struct{ at, doubtUntil time.Time }
+// exitTime is when a process was found to have exited, and when that exit is confirmed as its own.
+type exitTime struct{ at, confirmAt time.Time }
 
-func (k *keeper) endingOf(f *family, exit syscall.WaitStatus) ending {
+func (k *keeper) exitTimeOf(tree *procTree) exitTime {
 	now := time.Now()
-	var doubt time.Duration
-	switch code, _ := describeExit(exit); {
+	code, _ := describeExit(tree.exit)
+	var wait time.Duration
+	switch {
 	case code == 128+int32(syscall.SIGKILL):
-	case code == 128+int32(syscall.SIGTERM), f.suspended:
-		doubt = longDoubt
+	case code == 128+int32(syscall.SIGTERM), tree.suspended:
+		wait = longConfirm
 	case k.client == nil:
-		doubt = shortDoubt
+		wait = shortConfirm
 	default:
-		// A timer would take longer than less than a millisecond.
-		doubt = min(now.Sub(f.began)/doubtShare, shortDoubt).Truncate(time.Millisecond)
+		// A wait of under a millisecond is dropped, since a timer would take longer.
+		wait = min(now.Sub(tree.startedAt)/confirmDivisor, shortConfirm).Truncate(time.Millisecond)
 	}
-	return ending{at: now, doubtUntil: now.Add(doubt)}
+	return exitTime{at: now, confirmAt: now.Add(wait)}
 }
 
-// doubtUntil also allows for a keeper that was suspended, and may hear of an exit just before it hears of its own TERM.
-func (k *keeper) doubtUntil(e ending) time.Time {
-	afterResume := k.resumed.Add(longDoubt)
-	if e.at.Before(afterResume) && k.resumed.Before(e.doubtUntil.Add(shortDoubt)) && afterResume.After(e.doubtUntil) {
-		return afterResume
+// confirmAt extends the wait if the keeper was suspended, since it may then see an exit just before its own TERM.
+func (k *keeper) confirmAt(e exitTime) time.Time {
+	extended := k.resumedAt.Add(longConfirm)
+	if e.at.Before(extended) && k.resumedAt.Before(e.confirmAt.Add(shortConfirm)) && extended.After(e.confirmAt) {
+		return extended
 	}
-	return e.doubtUntil
+	return e.confirmAt
 }
 
-// resolveDoubt waits until a task's own result stands, or replaces it with an interruption. It is called with the
-// lock, which it lets go of while it waits.
-func (k *keeper) resolveDoubt(t *task) {
-	if t.ending.at.IsZero() {
+// confirmExit waits until a task's own result is confirmed, or replaces it with an interruption. It is called with the
+// lock, which it releases while it waits.
+func (k *keeper) confirmExit(t *task) {
+	if t.ownExit.at.IsZero() {
 		return
 	}
-	for k.terminatedAt.IsZero() && time.Now().Before(k.doubtUntil(t.ending)) {
-		over := time.After(time.Until(k.doubtUntil(t.ending)))
+	for k.terminatedAt.IsZero() && time.Now().Before(k.confirmAt(t.ownExit)) {
+		confirmed := time.After(time.Until(k.confirmAt(t.ownExit)))
 		k.mu.Unlock()
 		select {
-		case <-over:
+		case <-confirmed:
 		case <-k.terminating:
 		}
 		k.mu.Lock()
 	}
-	if !k.terminatedAt.IsZero() && !k.terminatedAt.After(k.doubtUntil(t.ending)) {
-		t.stop = t.ownStop(messages.TaskState_TASK_STATE_STOPPED, terminated)
+	if !k.terminatedAt.IsZero() && !k.terminatedAt.After(k.confirmAt(t.ownExit)) {
+		t.stop = t.ownStop(messages.TaskState_TASK_STATE_STOPPED, terminatedReason)
 	}
 }
 
-// terminate follows a TERM to the keeper.
+// terminate handles a TERM to the keeper.
 func (k *keeper) terminate() {
 	if k.terminatedAt.IsZero() {
 		k.terminatedAt = time.Now()
 		close(k.terminating)
 	}
-	k.quit(terminated)
+	k.stopAllAndExit(terminatedReason)
 }
 
-// quit stops every task with its own hooks, signal and grace, and exits when they have ended.
-func (k *keeper) quit(reason string) {
+// stopAllAndExit stops every task with its own hooks, signal and grace, and exits when they have ended.
+func (k *keeper) stopAllAndExit(reason string) {
 	k.exitAfter(reason, func(t *task) { k.stop(t, t.ownStop(messages.TaskState_TASK_STATE_STOPPED, reason)) })
 }
 
-// abort kills every task, and exits when they have ended.
-func (k *keeper) abort(reason string) {
+// killAllAndExit kills every task, and exits when they have ended.
+func (k *keeper) killAllAndExit(reason string) {
 	k.exitAfter(reason, func(t *task) { k.killTask(t, reason) })
 }
 

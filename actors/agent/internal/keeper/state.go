@@ -11,19 +11,20 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
+	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
 
 const (
-	// A record is preceded by its length and its checksum.
-	frameHeader = 8
-	// slack is how many outdated records the file may have, beyond one for each that is current.
-	slack = 8192
-	// retryPause is the least time between attempts to rewrite a file that could not be written.
-	retryPause = time.Second
+	// recordHeader is the size of the length and the checksum that precede each record.
+	recordHeader = 8
+	// maxStaleRecords is how many outdated records the file may have, beyond one for each that is current.
+	maxStaleRecords = 8192
+	// rewriteInterval is the least time between attempts to rewrite a file that could not be written.
+	rewriteInterval = time.Second
 )
 
-// stateFile is what a keeper leaves for the next. It is never synced, and no guarantee rests on it:
-// a task that it has lost is reported as lost, because the next keeper is another instance.
+// stateFile is the log of changes that a keeper leaves for the next. It is never synced. A task whose record is
+// missing from it is reported as lost, because the next keeper is another instance.
 type stateFile struct {
 	path  string
 	owner *wire.Owner
@@ -35,26 +36,27 @@ type stateFile struct {
 }
 
 func (t *task) record() *wire.Record {
-	if t.inherited != nil && !t.ended() {
-		return &wire.Record{Kind: &wire.Record_Held{Held: t.inherited}}
-	}
 	held := &wire.Held{Status: t.status}
-	if !t.ended() && t.start != 0 {
-		held.Process = &wire.Process{Pid: int64(t.pid), Start: t.start}
-	}
-	if !t.ended() && t.habitat != nil {
-		held.SecretFiles, held.Cleanup = t.habitat.transient, t.cleanup
+	switch {
+	case t.ended():
+	case t.recovered != nil:
+		held = t.recovered
+	case t.sandbox != nil:
+		held.SecretFiles, held.Cleanup = t.sandbox.transient, t.cleanup
+		if t.main != nil && t.main.start != 0 {
+			held.Process = &wire.Process{Pid: int64(t.main.pid), Start: t.main.start}
+		}
 	}
 	return &wire.Record{Kind: &wire.Record_Held{Held: held}}
 }
 
-// record writes down a change that has been made. Tasks carry on if that fails.
+// record appends a change that has been made to the state file. Tasks carry on if that fails.
 func (k *keeper) record(record *wire.Record) {
 	s := k.state
 	if s.closed {
 		return
 	}
-	if (s.file == nil || s.records > 2*len(k.held)+slack) && time.Now().After(s.retryAt) {
+	if (s.file == nil || s.records > 2*len(k.held)+maxStaleRecords) && time.Now().After(s.retryAt) {
 		k.rewriteState()
 	}
 	if s.file == nil {
@@ -72,7 +74,7 @@ func (k *keeper) record(record *wire.Record) {
 func (k *keeper) rewriteState() {
 	s := k.state
 	if !k.ownsDir() {
-		s.retryAt = time.Now().Add(retryPause)
+		s.retryAt = time.Now().Add(rewriteInterval)
 		return
 	}
 	data := appendRecord(nil, &wire.Record{Kind: &wire.Record_Owner{Owner: s.owner}})
@@ -84,23 +86,21 @@ func (k *keeper) rewriteState() {
 	file, err := replaceFile(s.path, data)
 	if err != nil {
 		k.log.Warn("cannot rewrite the state file", "error", err)
-		s.retryAt = time.Now().Add(retryPause)
+		s.retryAt = time.Now().Add(rewriteInterval)
 		return
 	}
-	if s.file != nil {
-		s.file.Close()
-	}
-	s.file, s.records = file, len(k.held)
+	s.file.Close() // it may be nil
+	s.file = file
+	s.records = len(k.held)
 }
 
 func (s *stateFile) close() {
 	s.closed = true
-	if s.file != nil {
-		s.file.Close()
-	}
+	s.file.Close() // it may be nil
 }
 
-// replaceFile returns the new file, open at its end.
+// replaceFile returns the new file, open at its end. Unlike package atomicfile it does not sync, since it runs under
+// the keeper's lock and a busy disk must not hold up the lease.
 func replaceFile(path string, data []byte) (*os.File, error) {
 	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
@@ -129,17 +129,46 @@ func readRecords(path string) ([]*wire.Record, error) {
 		return nil, err
 	}
 	var records []*wire.Record
-	for len(data) >= frameHeader {
+	for len(data) >= recordHeader {
 		size, sum := binary.LittleEndian.Uint32(data), binary.LittleEndian.Uint32(data[4:])
-		data = data[frameHeader:]
-		if size == 0 || int64(size) > int64(len(data)) {
+		data = data[recordHeader:]
+		if size == 0 || int64(size) > int64(len(data)) || crc32.ChecksumIEEE(data[:size]) != sum {
 			break
 		}
 		record := &wire.Record{}
-		if crc32.ChecksumIEEE(data[:size]) != sum || proto.Unmarshal(data[:size], record) != nil {
+		if err := proto.Unmarshal(data[:size], record); err != nil {
 			break
 		}
-		records, data = append(records, record), data[size:]
+		records = append(records, record)
+		data = data[size:]
 	}
 	return records, nil
+}
+
+// savedState is what the records of a state file add up to.
+type savedState struct {
+	owner *wire.Owner
+	held  map[layout.Key]*wire.Held
+	// closed is set if the keeper exited and left no process behind.
+	closed bool
+}
+
+func readState(path string) (savedState, error) {
+	records, err := readRecords(path)
+	saved := savedState{held: map[layout.Key]*wire.Held{}}
+	for _, record := range records {
+		switch kind := record.Kind.(type) {
+		case *wire.Record_Owner:
+			saved.owner = kind.Owner
+		case *wire.Record_Held:
+			saved.held[layout.KeyOf(kind.Held.Status.GetTask())] = kind.Held
+		case *wire.Record_Released:
+			for _, ref := range kind.Released.Tasks {
+				delete(saved.held, layout.KeyOf(ref))
+			}
+		case *wire.Record_Closed:
+			saved.closed = true
+		}
+	}
+	return saved, err
 }

@@ -15,14 +15,10 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-const maxReason = 300
-
-// defaultPolicy is for a task whose launch does not say how it is stopped.
-var defaultPolicy = stop{signal: syscall.SIGTERM, grace: 10 * time.Second}
-
+// A task is queued while it has a launch, active until finishedAt is set, and ended once its status says so.
 type task struct {
 	key layout.Key
-	// status is the last that was published, and is never changed. It is nil until the task starts.
+	// status is the last that was published, or nil until the task starts. It is replaced, and never changed.
 	status *messages.TaskStatus
 	// onStatus are called after the next status, and onEnd are closed after the last.
 	onStatus []func()
@@ -30,193 +26,205 @@ type task struct {
 
 	// launch is set until the task leaves the queue.
 	launch *wire.Launch
-	// born is no later than the start of any of its processes, on the clock of host.Now. It is zero in the queue.
-	born uint64
+	// dequeuedAt is on the clock of host.Now, and no later than the start of any of its processes. It is zero in the queue.
+	dequeuedAt uint64
 
-	// main is set once the main process has started, with its pid, and start once that has been read.
-	// Families has those that are not gone.
-	main     *family
-	pid      int
-	start    uint64
-	families []*family
-	output   *output
-	// habitat is set while it runs, and limits are those that it is to have.
-	habitat  *habitat
-	limits   messages.Limits
-	ensemble *ensemble
-	// cleanup is set if it has post_stop hooks. Inherited is set if those are all that is left for this keeper to run.
+	// main is set once the main process has started. trees has all its process trees that are not gone.
+	main  *procTree
+	trees []*procTree
+	// sandbox is set while it runs. limits are the latest that were asked for, which the sandbox may not have yet.
+	sandbox *sandbox
+	limits  messages.Limits
+	// lifecycle is set if it has hooks or sidecars, and cleanup if it has post_stop hooks.
+	lifecycle *lifecycle
 	cleanup   *wire.Cleanup
-	inherited *wire.Held
+	// recovered is set for a task of the previous keeper, of which this one runs only the post_stop hooks.
+	recovered *wire.Held
 
-	// policy has its own signal and grace, and stop is the first request to stop it, if that came in time.
-	policy stop
-	stop   *stop
+	// policy has the task's own signal and grace. stop is the first request to stop it, unless it had exited by then.
+	policy stopRequest
+	stop   *stopRequest
 	// signalled is set once its main process and its execs have been told to stop.
 	signalled bool
-	// leftBehind is set if its command exited 0 by itself, and what it had started was stopped for that.
-	leftBehind bool
-	// untether is set while its group is to die with the keeper.
-	untether func()
-	// exited is when its last process was found to have ended, and exit how the main one did.
-	exited time.Time
-	exit   syscall.WaitStatus
-	// ending is set if its result is that of a process which nobody had asked to stop.
-	ending ending
+	// leftProcesses is set if its command exited 0 by itself, and left processes that had to be stopped.
+	leftProcesses bool
+	// finishedAt is when it had nothing more to run. exit is from the process that gives it its exit code, if any does.
+	finishedAt time.Time
+	exit       *syscall.WaitStatus
+	// ownExit is set if its result is that of a process which nobody had asked to stop.
+	ownExit exitTime
 }
 
-type stop struct {
+// stopRequest says how to stop a task, and what state and reason to report for it.
+type stopRequest struct {
 	signal syscall.Signal
 	grace  time.Duration
 	state  messages.TaskState
 	reason string
 }
 
+func stopOf(request *wire.Stop) *stopRequest {
+	signal := cmp.Or(unix.SignalNum("SIG"+request.Signal), syscall.SIGTERM)
+	s := &stopRequest{signal, time.Duration(request.GraceNanos), request.State, request.Reason}
+	if !s.state.Ended() {
+		s.state = messages.TaskState_TASK_STATE_STOPPED
+	}
+	return s
+}
+
+func policyOf(launch *wire.Launch) stopRequest {
+	if policy := cmp.Or(launch.Policy, launch.Lifecycle.GetPolicy()); policy != nil {
+		return *stopOf(policy)
+	}
+	return stopRequest{signal: syscall.SIGTERM, grace: 10 * time.Second}
+}
+
 func (t *task) ended() bool { return t.status.GetState().Ended() }
 
 // active reports whether any of its processes may still run, or is about to.
-func (t *task) active() bool { return t.exited.IsZero() && !t.ended() }
+func (t *task) active() bool { return t.finishedAt.IsZero() && !t.ended() }
 
-// stopPolicy returns the signal and the grace for what is left when a process of the task exits.
-func (t *task) stopPolicy() stop { return *cmp.Or(t.stop, &t.policy) }
+// stopPolicy returns the signal and the grace with which the task's processes are stopped from now on.
+func (t *task) stopPolicy() stopRequest { return *cmp.Or(t.stop, &t.policy) }
 
-// ownStop is a request to stop the task with its own signal and grace.
-func (t *task) ownStop(state messages.TaskState, reason string) *stop {
-	return &stop{t.policy.signal, t.policy.grace, state, reason}
+// ownStop returns a request to stop the task with its own signal and grace.
+func (t *task) ownStop(state messages.TaskState, reason string) *stopRequest {
+	return &stopRequest{t.policy.signal, t.policy.grace, state, reason}
 }
 
 // stop begins to stop a task, unless that has begun.
-func (k *keeper) stop(t *task, s *stop) {
+func (k *keeper) stop(t *task, s *stopRequest) {
 	if t.stop != nil || !t.active() {
 		return
 	}
 	switch {
 	case t.launch != nil:
-		t.launch = nil // which the forkers skip
 		k.endUnstarted(t, s.state, s.reason)
-	case t.ensemble != nil:
+	case t.lifecycle != nil:
 		t.stop = s
-		if t.output != nil {
-			t.output.hurry()
+		if t.sandbox != nil {
+			t.sandbox.output.stopWaiting()
 		}
-		close(t.ensemble.stopping)
+		close(t.lifecycle.stopping)
 	case t.main == nil:
-		t.stop = s // sent as soon as there is a process
+		t.stop = s // startPlain sends the signal as soon as there is a process
 	default:
-		k.signalStop(t, s)
+		k.stopPlain(t, s)
 	}
 }
 
-// killTask cuts short the grace of an earlier request, whose reason stands.
+// killTask kills a task at once. If it was being stopped already, the reason of that request stands.
 func (k *keeper) killTask(t *task, reason string) {
-	k.stop(t, &stop{syscall.SIGKILL, 0, messages.TaskState_TASK_STATE_STOPPED, reason})
+	k.stop(t, &stopRequest{syscall.SIGKILL, 0, messages.TaskState_TASK_STATE_STOPPED, reason})
 	if !t.active() {
 		return
 	}
-	if t.ensemble != nil && !t.ensemble.wasKilled() {
-		close(t.ensemble.killed)
+	if t.lifecycle != nil && !t.lifecycle.wasKilled() {
+		close(t.lifecycle.killed)
 	}
-	for _, f := range t.families {
-		k.kill(f)
+	for _, tree := range t.trees {
+		k.killTree(tree)
 	}
 }
 
-// signalStop stops a task that has no hooks and no sidecars.
-func (k *keeper) signalStop(t *task, s *stop) {
-	t.output.hurry()
-	// A process that has ended keeps its own result, even if it is not reaped yet.
+// stopPlain stops a task that has no hooks and no sidecars.
+func (k *keeper) stopPlain(t *task, s *stopRequest) {
+	t.sandbox.output.stopWaiting()
+	// A process that has exited keeps its own result, even if it is not reaped yet.
 	if !t.main.exited() {
 		var exit syscall.WaitStatus
-		if pid, _ := syscall.Wait4(t.pid, &exit, syscall.WNOHANG, nil); pid != t.pid {
+		pid, _ := syscall.Wait4(t.main.pid, &exit, syscall.WNOHANG, nil)
+		if pid != t.main.pid {
 			t.stop = s
-			k.stopProcesses(t, s.signal, time.Now().Add(s.grace))
+			k.stopMainAndExecs(t, s.signal, time.Now().Add(s.grace))
 			return
 		}
 		k.leaderExited(t.main, exit)
 	}
 	t.stop = nil
-	k.settle()
+	k.checkEnding()
 }
 
-// stopProcesses stops the main process and the execs, with all that they have started. An exec that begins after
+// stopMainAndExecs stops the main process and the execs, with all that they have started. An exec that begins after
 // that is killed when the task ends.
-func (k *keeper) stopProcesses(t *task, signal syscall.Signal, deadline time.Time) {
+func (k *keeper) stopMainAndExecs(t *task, signal syscall.Signal, deadline time.Time) {
 	if t.signalled {
 		return
 	}
 	t.signalled = true
-	for _, f := range t.families {
-		if f == t.main || f.isExec {
-			k.stopFamily(f, signal, deadline)
+	for _, tree := range t.trees {
+		if tree == t.main || tree.isExec {
+			k.stopTree(tree, signal, deadline)
 		}
 	}
 }
 
-// wrapUp takes a task from active to ending.
-func (k *keeper) wrapUp(t *task, exit syscall.WaitStatus) {
-	t.exited, t.exit = time.Now(), exit
-	for _, f := range t.families {
-		k.kill(f)
+// beginEnding kills what is left of a task that has nothing more to run. checkEnding calls finish when that is dead.
+func (k *keeper) beginEnding(t *task) {
+	t.finishedAt = time.Now()
+	for _, tree := range t.trees {
+		k.killTree(tree)
 	}
 	k.ending = append(k.ending, t)
 }
 
-// finish stores the last of a task's output, and then reports its end.
-func (k *keeper) finish(t *task, out *output, h *habitat) {
-	outOfMemory, lastError := k.vacate(t.key, h), out.close()
-	if h.confidential {
-		lastError = ""
-	}
+// finish closes a task's sandbox, which stores the last of its output, and then reports its end.
+func (k *keeper) finish(t *task, box *sandbox) {
+	outOfMemory, lastError := k.closeSandbox(box)
 	k.locked(func() {
-		k.resolveDoubt(t)
+		k.confirmExit(t)
 		status := t.result(lastError)
 		if outOfMemory {
-			t.blameMemory(status, h.limits.MemoryBytes)
+			t.reportOutOfMemory(status, box.limits.MemoryBytes)
 		}
 		k.end(t, status)
 	})
 }
 
 func describeExit(exit syscall.WaitStatus) (code int32, text string) {
-	if signal := exit.Signal(); exit.Signaled() {
-		return 128 + int32(signal), "killed by signal " + cmp.Or(strings.TrimPrefix(unix.SignalName(signal), "SIG"), strconv.Itoa(int(signal)))
+	if !exit.Signaled() {
+		return int32(exit.ExitStatus()), fmt.Sprintf("exit code %d", exit.ExitStatus())
 	}
-	return int32(exit.ExitStatus()), fmt.Sprintf("exit code %d", exit.ExitStatus())
+	signal := exit.Signal()
+	name := cmp.Or(strings.TrimPrefix(unix.SignalName(signal), "SIG"), strconv.Itoa(int(signal)))
+	return 128 + int32(signal), "killed by signal " + name
 }
 
-// result is the final status of a task whose main process has exited.
+// result is the final status of a task that has started and has no process left.
 func (t *task) result(lastError string) *messages.TaskStatus {
-	state := messages.TaskState_TASK_STATE_FAILED
-	code, reason := describeExit(t.exit)
+	status := &messages.TaskStatus{
+		Task: t.key.Ref(), State: messages.TaskState_TASK_STATE_FAILED,
+		StartedAt: t.status.StartedAt, EndedAt: max(t.finishedAt.UnixNano(), t.status.StartedAt),
+	}
+	var code int32
+	if t.exit != nil {
+		code, status.Reason = describeExit(*t.exit)
+		status.ExitCode = &code
+	}
 	switch {
 	case t.stop != nil:
-		state, reason = t.stop.state, t.stop.reason
+		status.State, status.Reason = t.stop.state, t.stop.reason
 	case code == 0:
-		state, reason = messages.TaskState_TASK_STATE_SUCCEEDED, ""
+		status.State, status.Reason = messages.TaskState_TASK_STATE_SUCCEEDED, ""
 	case (code == 126 || code == 127) && lastError != "":
 		// A shell could not run a program, and has said which.
-		reason = wire.Text(reason+": "+lastError, maxReason)
-	}
-	status := &messages.TaskStatus{
-		Task: t.key.Ref(), State: state, ExitCode: &code, Reason: reason,
-		StartedAt: t.status.StartedAt, EndedAt: max(t.exited.UnixNano(), t.status.StartedAt),
-	}
-	if t.ensemble != nil && t.ensemble.unheard {
-		status.ExitCode = nil
+		status.Reason = wire.Text(status.Reason+": "+lastError, wire.MaxText)
 	}
 	return status
 }
 
-func lost(key layout.Key, startedAt int64, reason string) *messages.TaskStatus {
+func lostStatus(key layout.Key, startedAt int64, reason string) *messages.TaskStatus {
 	return &messages.TaskStatus{
 		Task: key.Ref(), State: messages.TaskState_TASK_STATE_LOST, Reason: reason,
 		StartedAt: startedAt, EndedAt: time.Now().UnixNano(),
 	}
 }
 
+// endUnstarted ends a task that never had a process. If it is still in the queue, it will be skipped there.
 func (k *keeper) endUnstarted(t *task, state messages.TaskState, reason string) {
 	now := time.Now().UnixNano()
 	k.end(t, &messages.TaskStatus{
-		Task: t.key.Ref(), State: state, Reason: wire.Text(reason, maxReason), StartedAt: now, EndedAt: now,
+		Task: t.key.Ref(), State: state, Reason: wire.Text(reason, wire.MaxText), StartedAt: now, EndedAt: now,
 	})
 }
 
@@ -226,18 +234,24 @@ func (k *keeper) end(t *task, status *messages.TaskStatus) {
 	for _, end := range t.onEnd {
 		close(end)
 	}
-	t.onEnd, t.output, t.stop, t.main, t.habitat = nil, nil, nil, nil, nil
-	t.cleanup, t.inherited = nil, nil
-	k.dropLease(t)
+	// An ended task may be held for long, so it lets go of its launch, its sandbox and the rest.
+	*t = task{key: t.key, status: t.status, trees: t.trees, policy: t.policy}
+	delete(k.lease.holders, t)
+	delete(k.lease.overdue, t)
 	k.live--
 	k.exitIfDone()
 }
 
-// publish writes a status down before it tells the client, so the next keeper does not contradict it.
+// publishState publishes a status that is not the last.
+func (k *keeper) publishState(t *task, state messages.TaskState, startedAt int64) {
+	k.publish(t, &messages.TaskStatus{Task: t.key.Ref(), State: state, StartedAt: startedAt})
+}
+
+// publish records a status before it tells the client, so that the next keeper does not contradict it.
 func (k *keeper) publish(t *task, status *messages.TaskStatus) {
 	t.status = status
 	k.record(t.record())
-	k.client.status(status)
+	k.client.sendStatus(status)
 	for _, answer := range t.onStatus {
 		answer()
 	}

@@ -13,19 +13,22 @@ import (
 
 // Nothing reaps in this test, so the stop finds a task that has exited without the keeper knowing.
 func TestStopAfterAnUnnoticedExitKeepsTheResult(t *testing.T) {
-	k, err := successor(t, layout.Dir(t.TempDir()))
+	k, err := recoveredKeeper(t, layout.Dir(t.TempDir()))
 	if err != nil {
 		t.Fatal(err)
 	}
 	end := make(chan struct{})
 	exited := &task{onEnd: []chan struct{}{end}}
-	k.held[layout.Key{}], k.live = exited, 1
-	k.start(k.newFamily(exited), &wire.Launch{Argv: [][]byte{[]byte("false")}})
-	k.recordStarts()
-	for tick := time.Tick(time.Millisecond); host.Alive(exited.pid, exited.start); {
+	k.held[exited.key] = exited
+	k.live = 1
+	main := k.newTree(exited)
+	k.startPlain(main, &wire.Launch{Argv: [][]byte{[]byte("false")}})
+	k.recordStartTimes()
+	for tick := time.Tick(time.Millisecond); host.Alive(main.pid, main.start); {
 		<-tick
 	}
-	k.locked(func() { k.stop(exited, &stop{syscall.SIGTERM, 0, messages.TaskState_TASK_STATE_STOPPED, "too late"}) })
+	tooLate := &stopRequest{syscall.SIGTERM, 0, messages.TaskState_TASK_STATE_STOPPED, "too late"}
+	k.locked(func() { k.stop(exited, tooLate) })
 	<-end
 	if status := exited.status; status.State != messages.TaskState_TASK_STATE_FAILED || status.Reason != "exit code 1" {
 		t.Errorf("got %v", status)

@@ -1,4 +1,4 @@
-// Package layout names the files of the process driver. The docker driver keeps its logs in the same way.
+// Package layout names the files in a driver's directory. A driver that has no keeper uses it for its logs.
 //
 //	keeper.sock, keeper.lock, keeper.log, keeper.state
 //	tasks/<service>/<slot>-<task>/        the task's own directory
@@ -7,14 +7,16 @@
 package layout
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/internal/remove"
 	"github.com/troupe/troupe/messages"
 )
@@ -33,19 +35,24 @@ func (k Key) Ref() *messages.TaskRef {
 // Dir is the driver's directory, as a clean absolute path.
 type Dir string
 
+var managedVolume = regexp.MustCompile(`^troupe-.*-[0-9a-f]{12}$`)
+
+// IsManagedVolume reports whether a name on a node is one that Troupe gives to the volumes that it makes.
+func IsManagedVolume(name string) bool { return managedVolume.MatchString(name) }
+
 // Socket is where the keeper listens.
 func (d Dir) Socket() string { return string(d) + "/keeper.sock" }
 
 // Lock is held by the keeper for as long as it lives.
 func (d Dir) Lock() string { return string(d) + "/keeper.lock" }
 
-// MaxKeeperLog is the size at which the keeper's log starts afresh.
+// MaxKeeperLog is the size at which the keeper's log is emptied.
 const MaxKeeperLog = 1 << 20
 
 // KeeperLog is the keeper's standard output and error.
 func (d Dir) KeeperLog() string { return string(d) + "/keeper.log" }
 
-// State is what a keeper leaves for the next.
+// State is the file in which a keeper records its tasks for the next keeper.
 func (d Dir) State() string { return string(d) + "/keeper.state" }
 
 func (d Dir) tasks() string { return string(d) + "/tasks" }
@@ -89,28 +96,34 @@ func (d Dir) RemoveTask(k Key) error {
 	return err
 }
 
-// AllTasks lists the tasks that have files.
-func (d Dir) AllTasks() (keys []Key, err error) {
-	services, err := d.services()
-	for _, service := range services {
+// Known lists the tasks that are held or have files, in the order of their IDs, as a driver's Open does.
+func (d Dir) Known(held []Key) (known []driver.Known, _ error) {
+	services, err := names(d.tasks())
+	if err != nil {
+		return nil, err
+	}
+	isHeld := map[Key]bool{}
+	for _, name := range services {
+		service, err := strconv.ParseUint(name, 10, 64)
+		if err != nil {
+			continue
+		}
 		tasks, err := d.Tasks(service)
 		if err != nil {
 			return nil, err
 		}
-		keys = slices.AppendSeq(keys, maps.Keys(tasks))
-	}
-	return keys, err
-}
-
-func (d Dir) services() ([]uint64, error) {
-	entries, err := names(d.tasks())
-	var ids []uint64
-	for _, name := range entries {
-		if id, err := strconv.ParseUint(name, 10, 64); err == nil {
-			ids = append(ids, id)
+		for key := range tasks {
+			isHeld[key] = false
 		}
 	}
-	return ids, err
+	for _, key := range held {
+		isHeld[key] = true
+	}
+	for key := range isHeld {
+		known = append(known, driver.Known{Task: key.Ref(), Held: isHeld[key]})
+	}
+	slices.SortFunc(known, func(a, b driver.Known) int { return cmp.Compare(a.Task.Id, b.Task.Id) })
+	return known, nil
 }
 
 // Tasks lists the tasks of a service that have files, and says of each whether it has output.

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -22,15 +23,14 @@ const (
 	// The minor versions of the API that the client can speak. The oldest is that of Docker 19.03.
 	oldestAPI = 40
 	newestAPI = 47
-	// libpodAPI is the version of Podman's own API, which has what its imitation of Docker's lacks.
+	// libpodAPI is the version of Podman's own API, which has what its Docker-compatible one lacks.
 	libpodAPI = "/v4.0.0"
-	// callTime bounds a request whose answer is not a stream.
-	callTime = 2 * time.Minute
-	maxError = 4 << 10
+	// callTimeout bounds a request whose answer is not a stream.
+	callTimeout = 2 * time.Minute
+	maxError    = 4 << 10
 )
 
-// Error is a refusal by the engine. Any other error means that it could not be reached, and leaves
-// the outcome unknown.
+// Error is a refusal by the engine. Any other error means that it could not be reached, and leaves the outcome unknown.
 type Error struct {
 	Status  int
 	Message string
@@ -46,11 +46,14 @@ func Status(err error) int {
 	return 0
 }
 
-// Unreached reports whether there is an error, and the engine did not give it.
-func Unreached(err error) bool { return err != nil && Status(err) == 0 }
+// IsRefusal reports whether the engine gave the error.
+func IsRefusal(err error) bool { return Status(err) != 0 }
 
-// Missing reports whether the engine says that there is no such thing.
-func Missing(err error) bool { return Status(err) == http.StatusNotFound }
+// IsUnreachable reports whether there is an error, and the engine did not give it.
+func IsUnreachable(err error) bool { return err != nil && !IsRefusal(err) }
+
+// IsNotFound reports whether the engine says that there is no such thing.
+func IsNotFound(err error) bool { return Status(err) == http.StatusNotFound }
 
 // Client is safe for concurrent use.
 type Client struct {
@@ -75,103 +78,125 @@ func New(sockets []string) *Client {
 	return c
 }
 
-func (c *Client) request(ctx context.Context, method, path string, query url.Values, body []byte) (*http.Request, error) {
+type request struct {
+	// method is GET if it is empty.
+	method, path string
+	query        url.Values
+	header       http.Header
+	// body is sent as JSON, unless it is nil or a []byte.
+	body any
+}
+
+func post(path string, query url.Values, body any) request {
+	return request{method: http.MethodPost, path: path, query: query, body: body}
+}
+
+// build pings the engine first, if no version of the API has been agreed on yet.
+func (c *Client) build(ctx context.Context, r request) (*http.Request, error) {
 	if c.minor.Load() == 0 {
 		if _, err := c.Ping(ctx); err != nil {
 			return nil, err
 		}
 	}
 	version := fmt.Sprintf("/v1.%d", c.minor.Load())
-	if strings.HasPrefix(path, "/libpod/") {
+	if strings.HasPrefix(r.path, "/libpod/") {
 		version = libpodAPI
 	}
-	address := url.URL{Scheme: "http", Host: "engine", Path: version + path, RawQuery: query.Encode()}
-	request, err := http.NewRequestWithContext(ctx, method, address.String(), bytes.NewReader(body))
-	if err == nil && body != nil {
-		request.Header.Set("Content-Type", "application/json")
+	header := http.Header{}
+	body, isRaw := r.body.([]byte)
+	if r.body != nil && !isRaw {
+		body = mustMarshal(r.body)
+		header.Set("Content-Type", "application/json")
 	}
-	return request, err
+	maps.Copy(header, r.header)
+	address := url.URL{Scheme: "http", Host: "engine", Path: version + r.path, RawQuery: r.query.Encode()}
+	built, err := http.NewRequestWithContext(ctx, r.method, address.String(), bytes.NewReader(body))
+	if err == nil {
+		built.Header = header
+	}
+	return built, err
 }
 
-func (c *Client) send(request *http.Request) (*http.Response, error) {
-	response, err := c.transport.RoundTrip(request)
+// mustMarshal is for this package's own types, which hold nothing that JSON cannot encode.
+func mustMarshal(value any) []byte {
+	encoded, _ := json.Marshal(value)
+	return encoded
+}
+
+// stream sends a request, and passes the answer to read unless that is nil. It may take any time.
+func (c *Client) stream(ctx context.Context, r request, read func(*http.Response) error) error {
+	built, err := c.build(ctx, r)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return response, refusalIn(response)
+	response, err := c.transport.RoundTrip(built)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if err := refusalIn(response); err != nil || read == nil {
+		return err
+	}
+	return read(response)
 }
 
-// refusalIn closes the body of a response that is one.
+// do is stream with a timeout.
+func (c *Client) do(ctx context.Context, r request, read func(*http.Response) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return c.stream(ctx, r, read)
+}
+
+// call is do for an answer in JSON.
+func call[T any](ctx context.Context, c *Client, r request) (answer T, _ error) {
+	err := c.do(ctx, r, func(response *http.Response) error { return json.NewDecoder(response.Body).Decode(&answer) })
+	return answer, err
+}
+
+// eachJSON returns a reader of an answer that is a series of JSON values.
+func eachJSON[T any](visit func(T) error) func(*http.Response) error {
+	return func(response *http.Response) (err error) {
+		for decoder := json.NewDecoder(response.Body); err == nil; {
+			var next T
+			if err = decoder.Decode(&next); err == nil {
+				err = visit(next)
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	}
+}
+
+// delete succeeds if there is no such thing.
+func (c *Client) delete(ctx context.Context, path string, query url.Values) error {
+	if err := c.do(ctx, request{method: http.MethodDelete, path: path, query: query}, nil); !IsNotFound(err) {
+		return err
+	}
+	return nil
+}
+
+// refusalIn returns the *Error in a response that is one.
 func refusalIn(response *http.Response) error {
 	if response.StatusCode < http.StatusBadRequest {
 		return nil
 	}
-	defer response.Body.Close()
 	text, _ := io.ReadAll(io.LimitReader(response.Body, maxError)) // The status says enough without it.
 	var body struct{ Message string }
-	if json.Unmarshal(text, &body) != nil {
+	if err := json.Unmarshal(text, &body); err != nil {
 		body.Message = string(text)
 	}
 	return &Error{response.StatusCode, cmp.Or(strings.TrimSpace(body.Message), response.Status)}
 }
 
-// open returns the body of an answer, which may take any time.
-func (c *Client) open(ctx context.Context, method, path string, query url.Values, body []byte, header http.Header) (io.ReadCloser, error) {
-	request, err := c.request(ctx, method, path, query, body)
-	if err != nil {
-		return nil, err
-	}
-	for name, values := range header {
-		request.Header[name] = values
-	}
-	response, err := c.send(request)
-	if err != nil {
-		return nil, err
-	}
-	return response.Body, nil
-}
+// filters are the conditions on a list, each with its accepted values.
+type filters map[string][]string
 
-// none stands for a body that is not sent, or not read.
-type none struct{}
-
-// call sends and receives JSON.
-func call[Out, In any](ctx context.Context, c *Client, method, path string, query url.Values, in *In) (out Out, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callTime)
-	defer cancel()
-	var body []byte
-	if in != nil {
-		if body, err = json.Marshal(in); err != nil {
-			return out, err
-		}
-	}
-	answer, err := c.open(ctx, method, path, query, body, nil)
-	if err != nil {
-		return out, err
-	}
-	defer answer.Close()
-	if _, unwanted := any(out).(none); unwanted {
-		return out, nil
-	}
-	return out, json.NewDecoder(answer).Decode(&out)
-}
-
-func get[Out any](ctx context.Context, c *Client, path string, query url.Values) (Out, error) {
-	return call[Out, none](ctx, c, http.MethodGet, path, query, nil)
-}
-
-// order is a call that has no body either way.
-func (c *Client) order(ctx context.Context, method, path string, query url.Values) error {
-	_, err := call[none, none](ctx, c, method, path, query, nil)
-	return err
-}
-
-func filtered(key, value string) url.Values {
-	filter, _ := json.Marshal(map[string][]string{key: {value}}) // Text always encodes.
-	return url.Values{"filters": {string(filter)}}
-}
+func (f filters) query() url.Values { return url.Values{"filters": {string(mustMarshal(f))}} }
 
 func withLabel(label, value string) url.Values {
-	query := filtered("label", label+"="+value)
+	query := filters{"label": {label + "=" + value}}.query()
 	query.Set("all", "1")
 	return query
 }

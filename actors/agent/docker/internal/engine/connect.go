@@ -42,7 +42,7 @@ func (c *Client) dial(ctx context.Context) (net.Conn, error) {
 	return nil, cmp.Or(denied, dead, errors.New("no engine answers at "+strings.Join(sockets, " or ")))
 }
 
-// deniedAt says how the agent can get at a socket that it may not open.
+// deniedAt returns the error for a socket that the agent may not open, which says how to allow it.
 func deniedAt(socket string) error {
 	name := strconv.Itoa(os.Getuid())
 	if own, err := user.LookupId(name); err == nil {
@@ -61,7 +61,7 @@ func deniedAt(socket string) error {
 // Ping checks that the engine answers, and agrees on a version of the API. It returns a name for this run of
 // the engine, which differs after a restart.
 func (c *Client) Ping(ctx context.Context) (run string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callTime)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	conn, err := c.dial(ctx)
 	if err != nil {

@@ -26,12 +26,12 @@ type Container struct {
 	StopSignal       string              `json:",omitempty"`
 	StopTimeout      int                 `json:",omitempty"`
 	ExposedPorts     map[string]struct{} `json:",omitempty"`
-	HostConfig       Host
+	HostConfig       HostConfig
 	NetworkingConfig struct{ EndpointsConfig map[string]Endpoint }
 }
 
-// Host is what a container has of its machine.
-type Host struct {
+// HostConfig is the part of a container that depends on its machine.
+type HostConfig struct {
 	NetworkMode  string
 	PortBindings map[string][]Binding `json:",omitempty"`
 	DNS          []string             `json:"Dns,omitempty"`
@@ -91,17 +91,17 @@ type Inspection struct {
 		StartedAt, FinishedAt time.Time
 	}
 	Config struct{ User, WorkingDir, StopSignal string }
-	Mounts []Mounted
+	Mounts []MountPoint
 }
 
-// Mounted is a mount that a container has. Name is set for a volume.
-type Mounted struct{ Type, Name, Destination string }
+// MountPoint is a mount that a container has. Name is set for a volume.
+type MountPoint struct{ Type, Name, Destination string }
 
 // Started reports whether the container has ever run.
 func (i *Inspection) Started() bool { return i.State.StartedAt.Unix() > 0 }
 
-// Listed is a container in a list.
-type Listed struct {
+// ContainerSummary is a container in a list.
+type ContainerSummary struct {
 	ID, State string
 	Labels    map[string]string
 }
@@ -115,17 +115,17 @@ type Created struct {
 
 // Create makes a container.
 func (c *Client) Create(ctx context.Context, name string, container *Container) (Created, error) {
-	return call[Created](ctx, c, http.MethodPost, "/containers/create", url.Values{"name": {name}}, container)
+	return call[Created](ctx, c, post("/containers/create", url.Values{"name": {name}}, container))
 }
 
 // Start runs a container, even one that has run before.
 func (c *Client) Start(ctx context.Context, id string) error {
-	return c.order(ctx, http.MethodPost, "/containers/"+id+"/start", nil)
+	return c.do(ctx, post("/containers/"+id+"/start", nil, nil), nil)
 }
 
 // Inspect describes a container.
 func (c *Client) Inspect(ctx context.Context, id string) (Inspection, error) {
-	found, err := get[Inspection](ctx, c, "/containers/"+id+"/json", nil)
+	found, err := call[Inspection](ctx, c, request{path: "/containers/" + id + "/json"})
 	// Podman has this state between a stop's signal and the exit.
 	found.State.Running = found.State.Running || found.State.Status == "stopping"
 	return found, err
@@ -133,109 +133,95 @@ func (c *Client) Inspect(ctx context.Context, id string) (Inspection, error) {
 
 // Wait returns once a container is not running.
 func (c *Client) Wait(ctx context.Context, id string) error {
-	answer, err := c.open(ctx, http.MethodPost, "/containers/"+id+"/wait", nil, nil, nil)
-	if err != nil {
+	return c.stream(ctx, post("/containers/"+id+"/wait", nil, nil), func(response *http.Response) error {
+		_, err := io.Copy(io.Discard, response.Body)
 		return err
-	}
-	defer answer.Close()
-	_, err = io.Copy(io.Discard, answer)
-	return err
+	})
 }
 
 // Signal sends a signal, by name or number, to a container's first process.
 func (c *Client) Signal(ctx context.Context, id, signal string) error {
-	return c.order(ctx, http.MethodPost, "/containers/"+id+"/kill", url.Values{"signal": {signal}})
+	return c.do(ctx, post("/containers/"+id+"/kill", url.Values{"signal": {signal}}, nil), nil)
 }
 
 // Update changes the limits of a container that runs, and returns the engine's warnings.
 func (c *Client) Update(ctx context.Context, id string, limits Limits) ([]string, error) {
-	updated, err := call[Created](ctx, c, http.MethodPost, "/containers/"+id+"/update", nil, &limits)
+	updated, err := call[Created](ctx, c, post("/containers/"+id+"/update", nil, &limits))
 	return updated.Warnings, err
 }
 
 // Remove kills and removes a container, if there is one. Its volumes stay.
 func (c *Client) Remove(ctx context.Context, id string) error {
-	if err := c.order(ctx, http.MethodDelete, "/containers/"+id, url.Values{"force": {"1"}}); !Missing(err) {
-		return err
-	}
-	return nil
+	return c.delete(ctx, "/containers/"+id, url.Values{"force": {"1"}})
 }
 
 // Containers lists those that have a label, whether they run or not.
-func (c *Client) Containers(ctx context.Context, label, value string) ([]Listed, error) {
-	return get[[]Listed](ctx, c, "/containers/json", withLabel(label, value))
+func (c *Client) Containers(ctx context.Context, label, value string) ([]ContainerSummary, error) {
+	return call[[]ContainerSummary](ctx, c, request{path: "/containers/json", query: withLabel(label, value)})
 }
 
 // RunningOn lists the containers that run with a volume.
-func (c *Client) RunningOn(ctx context.Context, volume string) ([]Listed, error) {
-	return get[[]Listed](ctx, c, "/containers/json", filtered("volume", volume))
+func (c *Client) RunningOn(ctx context.Context, volume string) ([]ContainerSummary, error) {
+	return call[[]ContainerSummary](ctx, c, request{path: "/containers/json", query: filters{"volume": {volume}}.query()})
 }
 
-// Unpack extracts a tar archive at the root of a container.
-func (c *Client) Unpack(ctx context.Context, id string, archive []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, callTime)
-	defer cancel()
-	query := url.Values{"path": {"/"}, "noOverwriteDirNonDir": {"true"}, "copyUIDGID": {"false"}}
-	answer, err := c.open(ctx, http.MethodPut, "/containers/"+id+"/archive", query, archive, http.Header{"Content-Type": {"application/x-tar"}})
-	if err != nil {
-		return err
-	}
-	return answer.Close()
+func archiveRequest(method, id, path string) request {
+	return request{method: method, path: "/containers/" + id + "/archive", query: url.Values{"path": {path}}}
+}
+
+// Extract extracts a tar archive at the root of a container.
+func (c *Client) Extract(ctx context.Context, id string, archive []byte) error {
+	r := archiveRequest(http.MethodPut, id, "/")
+	r.query.Set("noOverwriteDirNonDir", "true")
+	r.query.Set("copyUIDGID", "false")
+	r.header = http.Header{"Content-Type": {"application/x-tar"}}
+	r.body = archive
+	return c.do(ctx, r, nil)
 }
 
 // LinkTarget returns the absolute path to which a symbolic link in a container leads in the end.
 // For anything else, Docker returns nothing and Podman the path itself.
 func (c *Client) LinkTarget(ctx context.Context, id, path string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTime)
-	defer cancel()
-	request, err := c.request(ctx, http.MethodHead, "/containers/"+id+"/archive", url.Values{"path": {path}}, nil)
-	if err != nil {
-		return "", err
-	}
-	response, err := c.send(request)
-	if err != nil {
-		return "", err
-	}
-	response.Body.Close()
-	// Docker and Podman use different alphabets.
-	encoded := strings.NewReplacer("-", "+", "_", "/").Replace(response.Header.Get("X-Docker-Container-Path-Stat"))
 	var stat struct{ LinkTarget string }
-	if json.NewDecoder(base64.NewDecoder(base64.StdEncoding, strings.NewReader(encoded))).Decode(&stat) != nil {
-		return "", &Error{http.StatusBadGateway, "the engine's description of a file is malformed"}
-	}
-	return stat.LinkTarget, nil
+	err := c.do(ctx, archiveRequest(http.MethodHead, id, path), func(response *http.Response) error {
+		// Docker and Podman use different alphabets.
+		encoded := strings.NewReplacer("-", "+", "_", "/").Replace(response.Header.Get("X-Docker-Container-Path-Stat"))
+		decoder := json.NewDecoder(base64.NewDecoder(base64.StdEncoding, strings.NewReader(encoded)))
+		if err := decoder.Decode(&stat); err != nil {
+			return &Error{http.StatusBadGateway, "the engine's description of a file is malformed"}
+		}
+		return nil
+	})
+	return stat.LinkTarget, err
+}
+
+// readArchive passes read a path of a container as a tar archive, at its first entry.
+func (c *Client) readArchive(ctx context.Context, id, path string, read func(*tar.Header, *tar.Reader) error) error {
+	return c.do(ctx, archiveRequest(http.MethodGet, id, path), func(response *http.Response) error {
+		archive := tar.NewReader(response.Body)
+		first, err := archive.Next()
+		if err != nil {
+			return err
+		}
+		return read(first, archive)
+	})
 }
 
 // IsEmpty reports whether a directory of a container is known to hold nothing.
-func (c *Client) IsEmpty(ctx context.Context, id, dir string) bool {
-	ctx, cancel := context.WithTimeout(ctx, callTime)
-	defer cancel()
-	answer, err := c.open(ctx, http.MethodGet, "/containers/"+id+"/archive", url.Values{"path": {dir}}, nil, nil)
-	if err != nil {
-		return false
-	}
-	defer answer.Close()
-	archive := tar.NewReader(answer)
-	first, err := archive.Next()
-	if err != nil || first.Typeflag != tar.TypeDir {
-		return false
-	}
-	_, err = archive.Next()
-	return errors.Is(err, io.EOF)
+func (c *Client) IsEmpty(ctx context.Context, id, dir string) (empty bool) {
+	_ = c.readArchive(ctx, id, dir, func(first *tar.Header, archive *tar.Reader) error {
+		_, err := archive.Next()
+		empty = first.Typeflag == tar.TypeDir && errors.Is(err, io.EOF)
+		return nil
+	})
+	return empty
 }
 
 // ReadFile returns the first MiB of a file in a container.
-func (c *Client) ReadFile(ctx context.Context, id, path string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTime)
-	defer cancel()
-	answer, err := c.open(ctx, http.MethodGet, "/containers/"+id+"/archive", url.Values{"path": {path}}, nil, nil)
-	if err != nil {
-		return nil, err
-	}
-	defer answer.Close()
-	archive := tar.NewReader(answer)
-	if _, err := archive.Next(); err != nil {
-		return nil, err
-	}
-	return io.ReadAll(io.LimitReader(archive, 1<<20))
+func (c *Client) ReadFile(ctx context.Context, id, path string) (content []byte, _ error) {
+	err := c.readArchive(ctx, id, path, func(_ *tar.Header, archive *tar.Reader) (err error) {
+		content, err = io.ReadAll(io.LimitReader(archive, 1<<20))
+		return err
+	})
+	return content, err
 }

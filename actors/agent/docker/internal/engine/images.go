@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
-	"encoding/json"
-	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -37,40 +34,30 @@ type Image struct {
 
 // Image describes an image that the engine has.
 func (c *Client) Image(ctx context.Context, name string) (Image, error) {
-	return get[Image](ctx, c, "/images/"+name+"/json", nil)
+	return call[Image](ctx, c, request{path: "/images/" + name + "/json"})
 }
 
 // Pull fetches an image, and calls progress whenever the engine says anything. The credentials may be nil.
 func (c *Client) Pull(ctx context.Context, image string, credentials *Credentials, progress func(Progress)) error {
 	header := http.Header{}
 	if credentials != nil {
-		encoded, _ := json.Marshal(credentials) // Text always encodes.
-		header.Set("X-Registry-Auth", base64.URLEncoding.EncodeToString(encoded))
+		header.Set("X-Registry-Auth", base64.URLEncoding.EncodeToString(mustMarshal(credentials)))
 	}
 	// Without a tag or a digest, the engine would pull every tag.
 	if !strings.ContainsAny(image[strings.LastIndexByte(image, '/')+1:], ":@") {
 		image += ":latest"
 	}
-	answer, err := c.open(ctx, http.MethodPost, "/images/create", url.Values{"fromImage": {image}}, nil, header)
-	if err != nil {
-		return err
-	}
-	defer answer.Close()
-
+	r := post("/images/create", url.Values{"fromImage": {image}}, nil)
+	r.header = header
 	layers := map[string]layer{}
-	for decoder := json.NewDecoder(answer); ; {
-		var news pullNews
-		switch err := decoder.Decode(&news); {
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return err
-		case news.Error+news.ErrorDetail.Message != "":
-			return &Error{http.StatusInternalServerError, cmp.Or(news.Error, news.ErrorDetail.Message)}
+	return c.stream(ctx, r, eachJSON(func(event pullEvent) error {
+		if message := cmp.Or(event.Error, event.ErrorDetail.Message); message != "" {
+			return &Error{http.StatusInternalServerError, message}
 		}
-		news.applyTo(layers)
+		event.applyTo(layers)
 		progress(sum(layers))
-	}
+		return nil
+	}))
 }
 
 type layer struct {
@@ -78,32 +65,35 @@ type layer struct {
 	done         bool
 }
 
-type pullNews struct {
+type pullEvent struct {
 	ID, Status, Error string
 	ErrorDetail       struct{ Message string }
 	ProgressDetail    struct{ Current, Total int64 }
 }
 
-func (n *pullNews) applyTo(layers map[string]layer) {
-	l := layers[n.ID]
-	switch n.Status {
+func (e *pullEvent) applyTo(layers map[string]layer) {
+	l := layers[e.ID]
+	switch e.Status {
 	case "Pulling fs layer", "Waiting":
 	case "Downloading":
-		l.bytes, l.total = n.ProgressDetail.Current, max(n.ProgressDetail.Total, n.ProgressDetail.Current)
+		l.bytes = e.ProgressDetail.Current
+		l.total = max(e.ProgressDetail.Total, l.bytes)
 	case "Download complete":
 		l.bytes = l.total
 	case "Pull complete", "Already exists":
-		l.bytes, l.done = l.total, true
+		l.bytes = l.total
+		l.done = true
 	default:
 		return
 	}
-	layers[n.ID] = l
+	layers[e.ID] = l
 }
 
 func sum(layers map[string]layer) Progress {
 	p := Progress{Layers: len(layers)}
 	for _, l := range layers {
-		p.Bytes, p.Total = p.Bytes+l.bytes, p.Total+l.total
+		p.Bytes += l.bytes
+		p.Total += l.total
 		if l.done {
 			p.LayersDone++
 		}

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"net/http"
 )
 
 // Network is a bridge.
@@ -18,26 +17,23 @@ type Network struct {
 
 // Network describes a network.
 func (c *Client) Network(ctx context.Context, name string) (Network, error) {
-	return get[Network](ctx, c, "/networks/"+name, nil)
+	return call[Network](ctx, c, request{path: "/networks/" + name})
 }
 
 // CreateNetwork makes a bridge, on a subnet of the engine's choice.
 func (c *Client) CreateNetwork(ctx context.Context, name string, labels map[string]string) error {
-	_, err := call[none](ctx, c, http.MethodPost, "/networks/create", nil, &Network{Name: name, Labels: labels, CheckDuplicate: true})
-	return err
+	network := &Network{Name: name, Labels: labels, CheckDuplicate: true}
+	return c.do(ctx, post("/networks/create", nil, network), nil)
 }
 
 // RemoveNetwork removes a network, if there is one.
 func (c *Client) RemoveNetwork(ctx context.Context, name string) error {
-	if err := c.order(ctx, http.MethodDelete, "/networks/"+name, nil); !Missing(err) {
-		return err
-	}
-	return nil
+	return c.delete(ctx, "/networks/"+name, nil)
 }
 
 // Networks lists those that have a label.
 func (c *Client) Networks(ctx context.Context, label, value string) ([]Network, error) {
-	return get[[]Network](ctx, c, "/networks", withLabel(label, value))
+	return call[[]Network](ctx, c, request{path: "/networks", query: withLabel(label, value)})
 }
 
 // Volume is a directory that the engine keeps.
@@ -48,25 +44,21 @@ type Volume struct {
 
 // Volumes lists all that the engine has.
 func (c *Client) Volumes(ctx context.Context) ([]Volume, error) {
-	list, err := get[struct{ Volumes []Volume }](ctx, c, "/volumes", nil)
+	list, err := call[struct{ Volumes []Volume }](ctx, c, request{path: "/volumes"})
 	return list.Volumes, err
 }
 
 // FindVolume returns nil if there is such a volume.
 func (c *Client) FindVolume(ctx context.Context, name string) error {
-	return c.order(ctx, http.MethodGet, "/volumes/"+name, nil)
+	return c.do(ctx, request{path: "/volumes/" + name}, nil)
 }
 
 // RemoveVolume deletes a volume with its data, if there is one.
 func (c *Client) RemoveVolume(ctx context.Context, name string) error {
-	if err := c.order(ctx, http.MethodDelete, "/volumes/"+name, nil); !Missing(err) {
-		return err
-	}
-	return nil
+	return c.delete(ctx, "/volumes/"+name, nil)
 }
 
 // CreateVolume makes an empty volume.
 func (c *Client) CreateVolume(ctx context.Context, name string, labels map[string]string) error {
-	_, err := call[none](ctx, c, http.MethodPost, "/volumes/create", nil, &Volume{name, labels})
-	return err
+	return c.do(ctx, post("/volumes/create", nil, &Volume{name, labels}), nil)
 }

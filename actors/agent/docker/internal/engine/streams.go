@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -20,8 +19,8 @@ import (
 // maxFrame is far more than the 16 to 32 KiB at which engines cut output.
 const maxFrame = 4 << 20
 
-// frames calls visit with each piece of a container's two streams, in a buffer that it uses again.
-func frames(from io.Reader, visit func(stderr bool, data []byte) error) error {
+// readFrames calls visit with each piece of a container's two streams, in a buffer that it uses again.
+func readFrames(from io.Reader, visit func(stderr bool, data []byte) error) error {
 	const stderr, fromEngine = 2, 3
 	var header [8]byte
 	var data []byte
@@ -50,26 +49,26 @@ func frames(from io.Reader, visit func(stderr bool, data []byte) error) error {
 
 func timestamp(at time.Time) string { return fmt.Sprintf("%d.%09d", at.Unix(), at.Nanosecond()) }
 
+// LogVisitor takes a piece of output, in a buffer that is used again.
+type LogVisitor func(stderr bool, at time.Time, text []byte)
+
 // Logs calls visit with what a container has written since a time, which may be zero. If it follows,
 // it returns when the container ends.
-func (c *Client) Logs(ctx context.Context, id string, since time.Time, follow bool, visit func(stderr bool, at time.Time, text []byte)) error {
+func (c *Client) Logs(ctx context.Context, id string, since time.Time, follow bool, visit LogVisitor) error {
 	query := url.Values{"stdout": {"1"}, "stderr": {"1"}, "timestamps": {"1"}, "follow": {strconv.FormatBool(follow)}}
 	if since.Unix() > 0 {
 		query.Set("since", timestamp(since))
 	}
-	answer, err := c.open(ctx, http.MethodGet, "/containers/"+id+"/logs", query, nil, nil)
-	if err != nil {
-		return err
-	}
-	defer answer.Close()
-	return frames(answer, func(stderr bool, data []byte) error {
-		stamp, text, _ := bytes.Cut(data, []byte(" "))
-		at, err := time.Parse(time.RFC3339Nano, string(stamp))
-		if err != nil {
-			return &Error{http.StatusBadGateway, "the engine gave output without its time"}
-		}
-		visit(stderr, at, text)
-		return nil
+	return c.stream(ctx, request{path: "/containers/" + id + "/logs", query: query}, func(response *http.Response) error {
+		return readFrames(response.Body, func(stderr bool, data []byte) error {
+			stamp, text, _ := bytes.Cut(data, []byte(" "))
+			at, err := time.Parse(time.RFC3339Nano, string(stamp))
+			if err != nil {
+				return &Error{http.StatusBadGateway, "the engine gave output without its time"}
+			}
+			visit(stderr, at, text)
+			return nil
+		})
 	})
 }
 
@@ -89,18 +88,19 @@ type ExecState struct {
 
 // CreateExec returns the ID of a command that has yet to start.
 func (c *Client) CreateExec(ctx context.Context, container string, exec *Exec) (string, error) {
-	created, err := call[Listed](ctx, c, http.MethodPost, "/containers/"+container+"/exec", nil, exec)
+	created, err := call[ContainerSummary](ctx, c, post("/containers/"+container+"/exec", nil, exec))
 	return created.ID, err
 }
 
 // InspectExec describes a command.
 func (c *Client) InspectExec(ctx context.Context, id string) (ExecState, error) {
-	return get[ExecState](ctx, c, "/exec/"+id+"/json", nil)
+	return call[ExecState](ctx, c, request{path: "/exec/" + id + "/json"})
 }
 
 // ResizeExec sets the size of a command's terminal.
 func (c *Client) ResizeExec(ctx context.Context, id string, columns, rows uint16) error {
-	return c.order(ctx, http.MethodPost, "/exec/"+id+"/resize", url.Values{"w": {fmt.Sprint(columns)}, "h": {fmt.Sprint(rows)}})
+	size := url.Values{"w": {fmt.Sprint(columns)}, "h": {fmt.Sprint(rows)}}
+	return c.do(ctx, post("/exec/"+id+"/resize", size, nil), nil)
 }
 
 // Attachment is the connection to a command. Writing to it gives the command input.
@@ -112,13 +112,12 @@ type Attachment struct {
 
 // StartExec starts a command. The context bounds only that.
 func (c *Client) StartExec(ctx context.Context, id string, terminal bool) (*Attachment, error) {
-	body, _ := json.Marshal(struct{ Tty bool }{terminal}) // A boolean always encodes.
-	request, err := c.request(ctx, http.MethodPost, "/exec/"+id+"/start", nil, body)
+	r := post("/exec/"+id+"/start", nil, struct{ Tty bool }{terminal})
+	r.header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"tcp"}}
+	request, err := c.build(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Connection", "Upgrade")
-	request.Header.Set("Upgrade", "tcp")
 	conn, err := c.dial(ctx)
 	if err != nil {
 		return nil, err
@@ -144,7 +143,7 @@ func (a *Attachment) CopyOutput(stdout, stderr io.Writer) error {
 		_, err := io.Copy(stdout, a.output)
 		return err
 	}
-	return frames(a.output, func(isStderr bool, data []byte) (err error) {
+	return readFrames(a.output, func(isStderr bool, data []byte) (err error) {
 		if isStderr {
 			_, err = stderr.Write(data)
 		} else {

@@ -192,7 +192,7 @@ func (x *Welcome) GetCaveat() string {
 	return ""
 }
 
-// Process names a process beyond the reuse of its ID, within one boot.
+// Process identifies a process within one boot, even if its PID is reused.
 type Process struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pid           int64                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
@@ -444,7 +444,7 @@ type Request_Renew struct {
 }
 
 type Request_Resume struct {
-	// Answers a stall: the output may go.
+	// Answers a stall: the output may be dropped.
 	Resume *Stall `protobuf:"bytes,11,opt,name=resume,proto3,oneof"`
 }
 
@@ -855,7 +855,7 @@ func (x *File) GetSecret() bool {
 	return false
 }
 
-// Lifecycle is what a task runs beside its main process.
+// Lifecycle has the hooks and sidecars of a task.
 type Lifecycle struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	PreStart  []*Command             `protobuf:"bytes,1,rep,name=pre_start,json=preStart,proto3" json:"pre_start,omitempty"`
@@ -941,7 +941,7 @@ func (x *Lifecycle) GetPolicy() *Stop {
 	return nil
 }
 
-// Command is a further process of a task.
+// Command is a hook, a sidecar or the command of an exec.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As a reason names it, such as "sidecar proxy".
@@ -1436,7 +1436,7 @@ func (*Shutdown) Descriptor() ([]byte, []int) {
 	return file_troupe_keeper_v1_keeper_proto_rawDescGZIP(), []int{17}
 }
 
-// Update is what has happened since the last, to be taken in the order in which its fields are written.
+// Update is what has happened since the last one. Its fields are handled in the order in which they are declared.
 type Update struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Outputs  []*Output              `protobuf:"bytes,1,rep,name=outputs,proto3" json:"outputs,omitempty"`
@@ -1580,7 +1580,7 @@ func (x *Output) GetEnd() int64 {
 type Stall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Task  *messages.TaskRef      `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
-	// What is before this position would have to go.
+	// The output before this position would have to be dropped.
 	Position      int64 `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1636,7 +1636,7 @@ type Reply struct {
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// For List.
 	Held []*messages.TaskRef `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
-	// For Leave: the keeper has nothing to stay for.
+	// For Leave: the keeper holds no task, and will exit.
 	Exiting bool `protobuf:"varint,3,opt,name=exiting,proto3" json:"exiting,omitempty"`
 	// What could not be done, and would not be by asking again.
 	Problem       string `protobuf:"bytes,4,opt,name=problem,proto3" json:"problem,omitempty"`
@@ -1829,7 +1829,7 @@ type Owner struct {
 	Keeper   *Process               `protobuf:"bytes,5,opt,name=keeper,proto3" json:"keeper,omitempty"`
 	// Tells the directory from a copy of it.
 	Directory string `protobuf:"bytes,6,opt,name=directory,proto3" json:"directory,omitempty"`
-	// Earlier instances, of whose tasks nothing runs any more. The latest is last.
+	// Earlier instances whose processes have all ended. The latest is last.
 	Finished      []string `protobuf:"bytes,7,rep,name=finished,proto3" json:"finished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

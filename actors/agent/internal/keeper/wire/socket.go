@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -13,51 +14,46 @@ import (
 const maxAddress = 103
 
 // Listen binds a socket at a path of any length. Closing the listener leaves the file.
-func Listen(path string) (*net.UnixListener, error) {
-	listener, err := byShortPath(path, func(addr *net.UnixAddr) (*net.UnixListener, error) {
-		return net.ListenUnix("unix", addr)
-	})
-	if err != nil {
-		return nil, err
+func Listen(path string) (net.Listener, error) {
+	listener, err := withShortPath(path, net.Listen)
+	if err == nil {
+		listener.(*net.UnixListener).SetUnlinkOnClose(false)
 	}
-	listener.SetUnlinkOnClose(false)
-	return listener, nil
+	return listener, err
 }
 
 // Dial connects to a socket at a path of any length.
 func Dial(path string) (*Conn, error) {
-	conn, err := byShortPath(path, func(addr *net.UnixAddr) (*net.UnixConn, error) {
-		return net.DialUnix("unix", nil, addr)
-	})
+	conn, err := withShortPath(path, net.Dial)
 	if err != nil {
 		return nil, err
 	}
 	return NewConn(conn), nil
 }
 
-// byShortPath calls use with an address for path that fits in sun_path, and is valid for that call.
-func byShortPath[T any](path string, use func(*net.UnixAddr) (*T, error)) (*T, error) {
+// withShortPath calls open with an address for path that fits in sun_path, and is valid during that call.
+func withShortPath[T any](path string, open func(network, address string) (T, error)) (none T, _ error) {
 	if len(path) <= maxAddress {
-		return use(&net.UnixAddr{Name: path})
+		return open("unix", path)
 	}
 	dir, name := filepath.Split(path)
 	if runtime.GOOS == "linux" {
 		handle, err := os.Open(dir)
 		if err != nil {
-			return nil, err
+			return none, err
 		}
 		defer handle.Close()
-		return use(&net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", handle.Fd(), name)})
+		return open("unix", fmt.Sprintf("/proc/self/fd/%d/%s", handle.Fd(), name))
 	}
 	temp, err := os.MkdirTemp("/tmp", "troupe")
 	if err != nil {
-		return nil, err
+		return none, err
 	}
 	defer os.RemoveAll(temp)
 	if err := os.Symlink(dir, temp+"/dir"); err != nil {
-		return nil, err
+		return none, err
 	}
-	return use(&net.UnixAddr{Name: temp + "/dir/" + name})
+	return open("unix", temp+"/dir/"+name)
 }
 
 // Pair returns a connection, and its other end as a file to give to a new keeper.
@@ -73,17 +69,16 @@ func Pair() (*Conn, *os.File, error) {
 	if err != nil {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	far := os.NewFile(uintptr(fds[1]), "keeper")
-	near, err := Adopt(fds[0])
+	conn, err := ConnFromFD(fds[0])
 	if err != nil {
-		far.Close()
+		syscall.Close(fds[1])
 		return nil, nil, err
 	}
-	return near, far, nil
+	return conn, os.NewFile(uintptr(fds[1]), "keeper"), nil
 }
 
-// Adopt makes a connection of a descriptor, which it closes.
-func Adopt(fd int) (*Conn, error) {
+// ConnFromFD makes a connection from a copy of a descriptor, and closes the original.
+func ConnFromFD(fd int) (*Conn, error) {
 	file := os.NewFile(uintptr(fd), "socket")
 	defer file.Close()
 	conn, err := net.FileConn(file)
@@ -91,4 +86,44 @@ func Adopt(fd int) (*Conn, error) {
 		return nil, err
 	}
 	return NewConn(conn), nil
+}
+
+// Stdio is the standard input, output and error of a process.
+type Stdio [3]*os.File
+
+// Close closes them all. Any of them may be nil, or closed already.
+func (s Stdio) Close() {
+	for _, file := range s {
+		file.Close()
+	}
+}
+
+// SendStdio gives the other end copies of the descriptors. It must have read every earlier message.
+func (c *Conn) SendStdio(stdio Stdio) error {
+	rights := syscall.UnixRights(int(stdio[0].Fd()), int(stdio[1].Fd()), int(stdio[2].Fd()))
+	_, _, err := c.Conn.(*net.UnixConn).WriteMsgUnix([]byte{0}, rights, nil)
+	return err
+}
+
+// ReceiveStdio takes what SendStdio sent. No child inherits the descriptors.
+func (c *Conn) ReceiveStdio() (stdio Stdio, _ error) {
+	control := make([]byte, syscall.CmsgSpace(4*len(stdio)))
+	_, size, _, _, err := c.Conn.(*net.UnixConn).ReadMsgUnix(make([]byte, 1), control)
+	if err != nil {
+		return stdio, err
+	}
+	var fds []int
+	if parts, _ := syscall.ParseSocketControlMessage(control[:size]); len(parts) == 1 {
+		fds, _ = syscall.ParseUnixRights(&parts[0])
+	}
+	if len(fds) != len(stdio) {
+		for _, fd := range fds {
+			syscall.Close(fd)
+		}
+		return stdio, errors.New("the keeper has too many open files")
+	}
+	for i, fd := range fds {
+		stdio[i] = os.NewFile(uintptr(fd), "stdio")
+	}
+	return stdio, nil
 }

@@ -1,32 +1,36 @@
-// Package wire is the protocol between the process driver and its keeper: the messages, their
-// framing, and the socket that carries them.
+// Package wire is the protocol between a keeper and its client: the messages, their framing, and the socket that
+// carries them. It also has the records of the keeper's state file.
 package wire
 
 import (
 	"bufio"
 	"net"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/actors/agent/internal/host"
 )
 
-// Version rises only with a change that the other side could not ignore.
-const Version = 3
+const (
+	// Version rises only with a change that the other side could not ignore.
+	Version = 3
+	// Revision rises when a keeper learns something that an older one would ignore. Revision 1 added mounts, the
+	// timeout of an exec, the caveat, and removing files without entering mount points.
+	Revision = 1
+	// FirstConn is the descriptor on which a new keeper finds its connection to the client that started it.
+	FirstConn = 3
+	// ListVariable gives a new keeper the path of the list of keepers, if there is one.
+	ListVariable = "TROUPE_KEEPER_LIST"
+	// MaxText bounds a reason, and any other text that is sent as a string.
+	MaxText = 300
 
-// Revision rises when a keeper learns something that an older one would ignore. Revision 1 added mounts, the
-// timeout of an exec, the caveat, and removing files without entering mount points.
-const Revision = 1
-
-// FirstConn is the descriptor on which a new keeper finds the driver that started it.
-const FirstConn = 3
-
-// ListVariable gives a new keeper the path of the list of keepers, if there is one.
-const ListVariable = "TROUPE_KEEPER_LIST"
-
-const maxGreeting = 64 << 10
+	maxGreeting = 64 << 10
+)
 
 // Conn carries messages. One goroutine may read while another writes.
 type Conn struct {
@@ -40,35 +44,51 @@ func NewConn(conn net.Conn) *Conn {
 	return &Conn{Conn: conn, in: bufio.NewReader(conn), out: bufio.NewWriter(conn)}
 }
 
-// Queue writes a message, which may stay buffered until Flush.
+// Queue writes a message, which may stay buffered until the next Send.
 func (c *Conn) Queue(m proto.Message) error {
 	_, err := protodelim.MarshalTo(c.out, m)
 	return err
 }
-
-// Flush sends what is queued.
-func (c *Conn) Flush() error { return c.out.Flush() }
 
 // Send writes a message at once.
 func (c *Conn) Send(m proto.Message) error {
 	if err := c.Queue(m); err != nil {
 		return err
 	}
-	return c.Flush()
+	return c.out.Flush()
 }
 
 // ReceiveGreeting reads the first message, from a peer that may not speak this protocol at all.
-func (c *Conn) ReceiveGreeting(m proto.Message) error {
-	return protodelim.UnmarshalOptions{MaxSize: maxGreeting}.UnmarshalFrom(c.in, m)
+func (c *Conn) ReceiveGreeting(m proto.Message, deadline time.Time) error {
+	_ = c.SetReadDeadline(deadline) // the read fails if this does
+	err := protodelim.UnmarshalOptions{MaxSize: maxGreeting}.UnmarshalFrom(c.in, m)
+	_ = c.SetReadDeadline(time.Time{})
+	return err
 }
 
-// Receive reads a later message. It has no limit, since dropping a peer can cost its tasks.
+// Receive reads a later message. Its size has no limit, since dropping a peer can cost its tasks.
 func (c *Conn) Receive(m proto.Message) error {
 	return protodelim.UnmarshalOptions{MaxSize: -1}.UnmarshalFrom(c.in, m)
 }
 
-// Text makes any bytes fit for a string field and a terminal: one line of valid UTF-8, cut to about
-// limit bytes.
+// Alive reports whether the process still runs.
+func (p *Process) Alive() bool { return host.Alive(int(p.GetPid()), p.GetStart()) }
+
+// Bytes converts arguments, variables or paths for a message. They are bytes there, since they need not be UTF-8.
+func Bytes(texts []string) [][]byte { return convert[[]byte](texts) }
+
+// Strings is the inverse of Bytes.
+func Strings(texts [][]byte) []string { return convert[string](texts) }
+
+func convert[To, From string | []byte](texts []From) []To {
+	all := make([]To, len(texts))
+	for i, text := range texts {
+		all[i] = To(text)
+	}
+	return all
+}
+
+// Text makes any bytes fit for a string field and a terminal: one line of valid UTF-8, cut to about limit bytes.
 func Text(s string, limit int) string {
 	s = strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
