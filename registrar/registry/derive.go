@@ -5,6 +5,7 @@ import (
 	"hash/fnv"
 	"strconv"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
@@ -59,10 +60,8 @@ func (s *Snapshot) deriveProvider(old, next *plumbing.Provider) {
 	}
 	if either := cmp.Or(next, old); either.GetNode() != nil {
 		at := key{a: either.Id}
-		room, node := s.rooms.get(at), next.GetNode()
-		room.ID, room.Provider, room.Reachable = next.GetId(), next, node.GetState() == messages.NodeState_NODE_STATE_READY
-		room.Schedulable = room.Reachable && node.DrainDeadline == 0
-		room.Total, room.processes = AmountOf(node.GetResources()), node != nil && node.Runs(messages.ProcessDriver)
+		room := s.rooms.get(at)
+		room.SetProvider(next)
 		s.rooms.set(at, room)
 	}
 }
@@ -74,7 +73,7 @@ func (s *Snapshot) deriveTask(old, next *messages.Task) {
 	wasLive, isLive := old != nil && old.Live(), next != nil && next.Live()
 	wasStaying, isStaying := wasLive && old.Staying(), isLive && next.Staying()
 	// A live task's devices and ports never change, and it is given grants only if it has none.
-	sameHold := wasLive == isLive && (!isLive || heldBy(old) == heldBy(next) && len(old.Grants) == len(next.Grants))
+	sameHold := wasLive == isLive && (!isLive || fit.HeldBy(old) == fit.HeldBy(next) && len(old.Grants) == len(next.Grants))
 	if wasOn == isOn && wasStaying == isStaying && sameHold {
 		return
 	}
@@ -109,7 +108,7 @@ func (s *Snapshot) deriveTask(old, next *messages.Task) {
 func (s *Snapshot) occupy(task *messages.Task, sign int64) {
 	at := key{a: task.Node}
 	room := s.rooms.get(at)
-	room.count(task, sign)
+	room.CountTask(task, sign)
 	s.rooms.set(at, room)
 
 	for _, grant := range task.Grants {

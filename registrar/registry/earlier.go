@@ -2,7 +2,6 @@ package registry
 
 import (
 	"cmp"
-	"iter"
 
 	"google.golang.org/protobuf/proto"
 
@@ -24,11 +23,7 @@ func (v *ServiceView) UpdateHeld() bool {
 	if v.Spec.IsJob() || v.IsRollback() {
 		return false
 	}
-	if v.Rollout.Paused() {
-		return true
-	}
-	reason, _ := v.Blocker()
-	return reason != ""
+	return v.Rollout.Paused() || v.BlockedBy() != nil
 }
 
 // ContinuesEarlierIteration reports whether a task is one that restarts or moves a task of an earlier iteration. It is wanted
@@ -60,61 +55,6 @@ func (v *ServiceView) ForTask(task *messages.Task) *ServiceView {
 	earlier.Spec.Template = v.templateOf(task)
 	earlier.compared = 0
 	return &earlier
-}
-
-// ForTask returns the rules by which to place a task. The rules may be nil.
-func (r *ServiceRules) ForTask(task *messages.Task) *ServiceRules {
-	if r == nil {
-		return nil
-	}
-	standing := r.ServiceView.ForTask(task)
-	if standing == r.ServiceView {
-		return r
-	}
-	earlier := *r
-	earlier.ServiceView, earlier.Need = standing, NeedOf(standing.Spec.Template)
-	earlier.earlierRevision = task.Revision
-	return &earlier
-}
-
-// RulesOfPlan returns the rules for a plan's berths, whose tasks all have one template, or nil.
-func (s *Snapshot) RulesOfPlan(plan *plumbing.Plan) *ServiceRules {
-	rules := s.Rules(plan.Service)
-	if len(plan.Placements) == 0 {
-		return rules
-	}
-	return rules.ForTask(s.Task(plan.Service, plan.Placements[0].Slot, plan.Placements[0].Task))
-}
-
-// ByTemplate visits a service's candidates in groups that share a template, each with its rules. There is nearly
-// always one group.
-func (r *ServiceRules) ByTemplate(candidates []*plumbing.Candidate) iter.Seq2[*ServiceRules, []*plumbing.Candidate] {
-	revisionOf := func(candidate *plumbing.Candidate) uint32 {
-		if r.ContinuesEarlierIteration(candidate.Task) {
-			return candidate.Task.Revision
-		}
-		return 0
-	}
-	return func(yield func(*ServiceRules, []*plumbing.Candidate) bool) {
-		for len(candidates) > 0 {
-			n := 1
-			for n < len(candidates) && revisionOf(candidates[n]) == revisionOf(candidates[0]) {
-				n++
-			}
-			if !yield(r.ForTask(candidates[0].Task), candidates[:n]) {
-				return
-			}
-			candidates = candidates[n:]
-		}
-	}
-}
-
-// places reports whether a task is still wanted, and has the template that these rules are for.
-func (r *ServiceRules) places(task *messages.Task) bool {
-	if r.earlierRevision == 0 {
-		return r.wants(task)
-	}
-	return task.Revision == r.earlierRevision && r.ContinuesEarlierIteration(task) && r.MayStartTasks() && r.HasSlot(task.Slot) && r.UpdateHeld()
 }
 
 // earlierRevisionFor returns the revision of a slot's next task if that is to be an earlier one, or zero.

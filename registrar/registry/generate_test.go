@@ -103,7 +103,7 @@ func (a author) provider() string {
 		pick(a, 0, 0, a.anyProvider()), pick(a, "n1", "n2", "n3"), pick(a, "k", "k", "other"), pick(a, 3000, 1000))
 	task := a.anyTask((*messages.Task).Live)
 	join := fmt.Sprintf(`join_node {name: %q node {key: %q}}`, pick(a, "n1", "n2", "n3"), pick(a, "k", "other", "third"))
-	return pick(a, register, register, register, join, fmt.Sprintf(`evict {node: %d lose %s}`, task.GetNode(), ref(task)),
+	return pick(a, register, register, register, join, fmt.Sprintf(`evict {node: %d mark_lost %s}`, task.GetNode(), ref(task)),
 		fmt.Sprint(`mark_unreachable: `, a.anyProvider()), fmt.Sprint(`remove_provider: `, a.anyProvider()), `remove_pool {name: "p"}`)
 }
 
@@ -118,7 +118,7 @@ func (a author) evict() string {
 	if task == nil {
 		return pick(a, fmt.Sprint(`mark_unreachable: `, a.anyProvider()), a.changeNode())
 	}
-	return fmt.Sprintf(`evict {node: %d %s}`, pick(a, task.Node, task.Node, 1), pick(a, `lose `+ref(task), `stop {task `+ref(task)+`}`))
+	return fmt.Sprintf(`evict {node: %d %s}`, pick(a, task.Node, task.Node, 1), pick(a, `mark_lost `+ref(task), `stop {task `+ref(task)+`}`))
 }
 
 func (a author) member() string {

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
@@ -103,18 +104,6 @@ func (s *Snapshot) SharesSlot(task *messages.Task) bool {
 	return false
 }
 
-// CheckMove says why a task cannot move to the site, or returns nil. The rules may be nil.
-func (r *ServiceRules) CheckMove(move *plumbing.Move, site ProjectedNode) *messages.Failure {
-	if r == nil {
-		return messages.Failf(noRoom, "service %d is gone", move.Service)
-	}
-	task := r.snapshot.Task(r.Id, move.Placement.GetSlot(), move.Placement.GetTask())
-	if task == nil || !r.Movable(task) || task.Node == move.Placement.Node {
-		return messages.Failf(noRoom, "task %d is not there to be moved", move.Placement.GetTask())
-	}
-	return r.checkSite(move.Placement, &site)
-}
-
 func (w *Writer) move(service *ServiceRules, move *plumbing.Move) {
 	old := w.live.Task(service.Id, move.Placement.Slot, move.Placement.Task)
 	next, to := w.successorOf(old), w.live.NodeResources(move.Placement.Node).Provider.Name
@@ -149,7 +138,7 @@ func (w *Writer) unstart(service *ServiceView, old *messages.Task) {
 		return
 	}
 	next := w.successorOf(old)
-	w.lodge(next, Need{Amount: heldBy(old)}, &plumbing.TaskPlacement{Node: old.Node, Devices: old.Devices})
+	w.lodge(next, fit.Need{Amount: fit.HeldBy(old)}, &plumbing.TaskPlacement{Node: old.Node, Devices: old.Devices})
 	next.Ports = old.Ports
 	w.succeed(old, next, reason)
 	w.tasks.put(next)

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/troupe/troupe/registrar/registry/internal/bplus"
+	"github.com/troupe/troupe/registrar/internal/bplus"
 )
 
 // A commit copies each node that it touches, so nodes are narrow where neighbouring rows seldom change together.

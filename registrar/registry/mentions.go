@@ -81,9 +81,9 @@ func (s *Snapshot) ServicesReferringTo(namespace, service string) iter.Seq2[uint
 	}
 }
 
-// matching returns the services whose names match any of the patterns, some more than once. It includes
+// ServicesMatching returns the services whose names match any of the patterns, some more than once. It includes
 // those that were removed and may still have tasks.
-func (s *Snapshot) matching(namespace string, patterns []string) (services []uint64) {
+func (s *Snapshot) ServicesMatching(namespace string, patterns []string) (services []uint64) {
 	for i, pattern := range patterns {
 		stem, exact := stemOf(pattern)
 		for at, id := range s.serviceIDs.from(name{namespace, stem}) {

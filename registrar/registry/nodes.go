@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
@@ -24,8 +25,8 @@ func (s *Snapshot) NodeNamed(node string) *plumbing.Provider {
 }
 
 // NodesFrom visits the nodes that have names, by name, from the given one on.
-func (s *Snapshot) NodesFrom(node string) iter.Seq[NodeResources] {
-	return func(yield func(NodeResources) bool) {
+func (s *Snapshot) NodesFrom(node string) iter.Seq[fit.NodeResources] {
+	return func(yield func(fit.NodeResources) bool) {
 		for at, id := range s.providerIDs.from(name{nodeScope, node}) {
 			if at.scope != nodeScope || !yield(s.NodeResources(id)) {
 				return
@@ -146,7 +147,7 @@ func (w *Writer) markUnreachable(id uint64) *messages.Failure {
 }
 
 func (w *Writer) evict(evict *plumbing.Evict) {
-	w.expel(evict.GetNode(), evict.GetViolators())
+	w.stopViolators(evict.GetNode(), evict.GetViolators())
 	room := w.live.NodeResources(evict.GetNode())
 	if room.Provider == nil || room.Schedulable {
 		return
@@ -254,6 +255,21 @@ func relabel(node *plumbing.Node, request *messages.ChangeNodeRequest) {
 		delete(node.SetLabels, label)
 		if _, given := node.Labels[label]; given && !slices.Contains(node.UnsetLabels, label) {
 			node.UnsetLabels = append(node.UnsetLabels, label)
+		}
+	}
+}
+
+// stopViolators stops those of the tasks that still break a rule of placement.
+func (w *Writer) stopViolators(node uint64, tasks []*messages.TaskRef) {
+	if len(tasks) == 0 {
+		return
+	}
+	for _, violation := range fit.Violations(w.live, node) {
+		task := w.live.taskAt(violation.Task.Ref())
+		if task.Staying() && listsTask(tasks, task.Id) {
+			w.stopTask(task, violation.Reason)
+			w.taskEvent("task.evicted", task, "is stopped: %s", violation.Reason)
+			w.stopGangOf(task, violation.Reason)
 		}
 	}
 }

@@ -97,11 +97,11 @@ func TestDrainKeepsItsDeadlineUnlessGivenAnother(t *testing.T) {
 
 func TestEvictionThatNoLongerAppliesDoesNothing(t *testing.T) {
 	for _, test := range []struct{ name, before, evict string }{
-		{"a loss on a ready node", ``, `node: 1 lose %s`},
+		{"a loss on a ready node", ``, `node: 1 mark_lost %s`},
 		{"a stop on a ready node", ``, `node: 1 stop {task %s}`},
-		{"a loss on a draining node", `change_node {name: "n1" verb: NODE_VERB_DRAIN}`, `node: 1 lose %s`},
+		{"a loss on a draining node", `change_node {name: "n1" verb: NODE_VERB_DRAIN}`, `node: 1 mark_lost %s`},
 		{"a stop without a drain", `mark_unreachable: 1`, `node: 1 stop {task %s}`},
-		{"a loss from another node", `mark_unreachable: 2`, `node: 2 lose %s`},
+		{"a loss from another node", `mark_unreachable: 2`, `node: 2 mark_lost %s`},
 		{"a stop from another node", `change_node {name: "n2" verb: NODE_VERB_DRAIN}`, `node: 2 stop {task %s}`},
 	} {
 		f := newFixture(t)
@@ -116,7 +116,7 @@ func TestEvictionThatNoLongerAppliesDoesNothing(t *testing.T) {
 
 func TestRemovedNodeLingersUntilItsLeasedTaskHasEnded(t *testing.T) {
 	for name, end := range map[string]string{
-		"it is evicted":             `evict {node: 1 lose %s}`,
+		"it is evicted":             `evict {node: 1 mark_lost %s}`,
 		"its report was on the way": `report {node: 1 statuses {task %s state: TASK_STATE_FAILED}}`,
 	} {
 		t.Run(name, func(t *testing.T) {

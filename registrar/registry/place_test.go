@@ -3,6 +3,8 @@ package registry
 import (
 	"fmt"
 	"testing"
+
+	"github.com/troupe/troupe/internal/fit"
 )
 
 func TestPassesFromAnOldSnapshotAreRefused(t *testing.T) {
@@ -31,12 +33,12 @@ func TestPlanCommitsWhatFitsUnlessItIsAllAtOnce(t *testing.T) {
 	f.apply("s", `count: 3`, `resources {cpu_millis: 1500 memory_bytes: 100}`)
 	f.create("s", 0, 1, 2)
 	berths := berth(f.task("s", 0), 1, "") + berth(f.task("s", 1), 1, "") + berth(f.task("s", 2), 1, "")
-	f.refuses(noRoom, "n1 lacks CPU (needs 1.5, has 1 free)", `place {service: 1 all_at_once: true %s}`, berths)
+	f.refuses(noRoom, "n1 lacks CPU", `place {service: 1 all_at_once: true %s}`, berths)
 
 	refusals := f.do(`place {service: 1 %s}`, berths).Refusals
 	equal(t, "refusals", len(refusals), 1)
 	equal(t, "the task refused", refusals[0].Task, f.task("s", 2).Id)
-	equal(t, "held", f.NodeResources(1).Used, Amount{3000, 200})
+	equal(t, "held", f.NodeResources(1).Used, fit.Amount{3000, 200})
 	equal(t, "placing a task twice", f.place("s", 0, "").GetCode(), stale)
 }
 
@@ -108,4 +110,16 @@ func TestRefreshGrowsATaskOnlyIfItsNodeHasRoom(t *testing.T) {
 		equal(t, "memory", [2]int64{f.task("x", 0).MemoryBytes, f.task("x", 1).MemoryBytes}, [2]int64{600, 400})
 		equal(t, "the task without room carries on", f.task("x", 1).Desired, desireRun)
 	}
+}
+
+func TestARestartDuringAHeldUpdateNeedsOnlyTheVolumesOfItsOwnTemplate(t *testing.T) {
+	f := newEngineFixture(t)
+	f.apply("db", ``, noData)
+	f.start("db", 0)
+	f.apply("migrate", job, ``)
+	f.apply("db", `after: "migrate"`, mounting(`volume: "data" external: true`))
+	f.report("db", 0, "FAILED")
+
+	f.start("db", 0)
+	equal(t, "the revision that runs", f.task("db", 0).Revision, 1)
 }

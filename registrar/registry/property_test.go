@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
@@ -23,7 +24,7 @@ func TestRandomHistories(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h := &history{
 			t: t, writer: NewWriter(), replica: NewWriter(), followed: newSnapshot(), now: time.Unix(1_000_000, 0),
-			ceilings: make(map[uint64]Amount), successes: make(map[key]bool),
+			ceilings: make(map[uint64]fit.Amount), successes: make(map[key]bool),
 		}
 		a := author{t, h.writer.live}
 		h.apply(`register_node {name: "n1" node {key: "k" resources {cpu_millis: 3000 memory_bytes: 1000}}}`)
@@ -52,7 +53,7 @@ type history struct {
 	// The snapshots of the writer and of the follower.
 	published, thawed []publication
 	// ceilings is the most that each node has offered since its tasks last fitted on it.
-	ceilings map[uint64]Amount
+	ceilings map[uint64]fit.Amount
 	// successes holds the service, iteration and slot of each job's task that has succeeded.
 	successes map[key]bool
 }
@@ -141,7 +142,7 @@ func (h *history) checkNodes(before, after *Snapshot) {
 		}
 		id := room.Provider.Id
 		equal(h.t, "a removed node lingers with no task", room.Provider.GetNode().Removed && room.Tasks == 0, false)
-		var mayRun Amount
+		var mayRun fit.Amount
 		handover := false
 		for task := range after.TasksOn(id) {
 			switch {
@@ -155,10 +156,10 @@ func (h *history) checkNodes(before, after *Snapshot) {
 				handover = true
 			default:
 				equal(h.t, "a task is held for nobody", task.Desired == desireHold, false)
-				mayRun = mayRun.Plus(heldBy(task))
+				mayRun = mayRun.Plus(fit.HeldBy(task))
 			}
 		}
-		ceiling := Amount{max(room.Total.CPU, h.ceilings[id].CPU), max(room.Total.Memory, h.ceilings[id].Memory)}
+		ceiling := fit.Amount{CPU: max(room.Total.CPU, h.ceilings[id].CPU), Memory: max(room.Total.Memory, h.ceilings[id].Memory)}
 		if room.Total.Covers(room.Used) {
 			ceiling = room.Total
 		}
@@ -237,16 +238,15 @@ func checkDerived(t tester, s *Snapshot) {
 	sameIndex(t, "service IDs", s.serviceIDs, serviceIDs)
 	sameIndex(t, "finished slots", s.finished, done)
 
-	providerIDs, rooms := make(map[name]uint64), make(map[key]NodeResources)
+	providerIDs, rooms := make(map[name]uint64), make(map[key]fit.NodeResources)
 	for provider := range s.providers.values() {
 		scope := poolScope
 		if node := provider.GetNode(); node != nil {
 			scope = nodeScope
-			present := node.State == nodeReady
-			rooms[key{a: provider.Id}] = NodeResources{
-				ID: provider.Id, Provider: provider, Reachable: present, Schedulable: present && node.DrainDeadline == 0,
-				processes: node.Runs(messages.ProcessDriver), Total: AmountOf(node.Resources),
-			}
+			var resources fit.NodeResources
+			resources.SetProvider(provider)
+			equal(t, "the node is schedulable", resources.Schedulable, node.State == nodeReady && node.DrainDeadline == 0)
+			rooms[key{a: provider.Id}] = resources
 			if node.Removed {
 				continue
 			}
@@ -263,8 +263,8 @@ func checkDerived(t tester, s *Snapshot) {
 	}
 }
 
-func checkTaskTotals(t tester, s *Snapshot, rooms map[key]NodeResources) {
-	residents, presence, tallies := make(map[key]uint64), make(map[key]NodeCounts), make(map[key]TaskCounts)
+func checkTaskTotals(t tester, s *Snapshot, rooms map[key]fit.NodeResources) {
+	residents, presence, tallies := make(map[key]uint64), make(map[key]fit.NodeCounts), make(map[key]TaskCounts)
 	holders, held := make(map[name]uint64), make(map[name]int64)
 	for task := range s.tasks.values() {
 		node, on, of := key{a: task.Node}, key{a: task.Service, b: task.Node}, key{task.Service, uint64(task.Iteration), uint64(task.Revision)}
@@ -275,7 +275,7 @@ func checkTaskTotals(t tester, s *Snapshot, rooms map[key]NodeResources) {
 		}
 		switch {
 		case task.Live():
-			room.Used, room.Tasks = room.Used.Plus(heldBy(task)), room.Tasks+1
+			room.Used, room.Tasks = room.Used.Plus(fit.HeldBy(task)), room.Tasks+1
 			present.Live++
 			present.Staying += count(task.Desired != desireStop)
 			tally.HeldOnNode += count(task.Desired == desireHold)

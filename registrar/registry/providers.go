@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
@@ -48,9 +49,9 @@ func offer(provider *plumbing.Provider) string {
 	if node := provider.GetNode(); node.GetState() == nodeJoining {
 		return "it has yet to connect"
 	} else if node != nil {
-		total := AmountOf(node.Resources)
+		total := fit.AmountOf(node.Resources)
 		text := units.CPU(total.CPU) + " CPU, " + units.Bytes(total.Memory)
-		for _, devices := range NeedOf(&messages.TaskTemplate{Resources: node.Resources}).Devices {
+		for _, devices := range fit.NeedOf(&messages.TaskTemplate{Resources: node.Resources}).Devices {
 			text += ", " + units.CPU(devices.Millis) + " " + devices.Kind
 		}
 		return text

@@ -1,18 +1,22 @@
 package registry
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/troupe/troupe/internal/fit"
+)
 
 func TestLostNodeLosesItsTasksAndMayReturn(t *testing.T) {
 	f := newFixture(t)
 	f.apply("j", job, `resources {cpu_millis: 1000}`)
 	f.start("j", 0)
 	f.do(`mark_unreachable: 1`)
-	equal(t, "held until the task is declared lost", f.NodeResources(1).Used, Amount{CPU: 1000})
+	equal(t, "held until the task is declared lost", f.NodeResources(1).Used, fit.Amount{CPU: 1000})
 	f.do(`mark_unreachable: 1`)
 	equal(t, "marking it again wrote", f.wrote, false)
-	f.do(`evict {node: 1 lose %s}`, ref(f.task("j", 0)))
+	f.do(`evict {node: 1 mark_lost %s}`, ref(f.task("j", 0)))
 	equal(t, "the task", f.task("j", 0).State, taskLost)
-	equal(t, "held", f.NodeResources(1).Used, Amount{})
+	equal(t, "held", f.NodeResources(1).Used, fit.Amount{})
 
 	equal(t, "its ID on return", f.register("n1"), 1)
 	f.report("j", 0, "SUCCEEDED")

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -59,7 +60,7 @@ func (v *ServiceView) ReplaceReason(task *messages.Task) string {
 	if v.compared != task.Revision {
 		v.compared, v.difference = task.Revision, difference(v.templateOf(task), v.Spec)
 	}
-	if v.difference == "" && !v.snapshot.NodeResources(task.Node).Free().Covers(AmountOf(v.Spec.Template.Resources).Minus(heldBy(task))) {
+	if v.difference == "" && !v.snapshot.NodeResources(task.Node).Free().Covers(fit.AmountOf(v.Spec.Template.Resources).Minus(fit.HeldBy(task))) {
 		return "its node has no room for its new resources"
 	}
 	return v.difference
@@ -98,7 +99,7 @@ func (w *Writer) refresh(service *ServiceView, task *messages.Task) {
 	if task == nil || !task.Staying() || service.UpToDate(task) || service.ReplaceReason(task) != "" {
 		return
 	}
-	next, need := task.Edit(), AmountOf(service.Spec.Template.Resources)
+	next, need := task.Edit(), fit.AmountOf(service.Spec.Template.Resources)
 	next.Iteration, next.Revision, next.Refreshed = service.Iteration, service.TemplateRevision, true
 	next.CpuMillis, next.MemoryBytes = need.CPU, need.Memory
 	w.tasks.put(next)

@@ -96,10 +96,10 @@ func (s *Snapshot) canHoldAgain(tasks ...*messages.Task) bool {
 	room, granted := s.NodeResources(tasks[0].Node), make(map[string]uint64)
 	for _, task := range tasks {
 		spec := s.Revision(task.Service, task.Revision).GetSpec()
-		if spec == nil || !room.hasRoomFor(task) || !s.keepsVolumes(task, spec) {
+		if spec == nil || !room.CanHoldAgain(task) || !s.keepsVolumes(task, spec) {
 			return false
 		}
-		room.count(task, 1)
+		room.CountTask(task, 1)
 		for _, grant := range task.Grants {
 			// A host's voter was told that its grant had ended, and cannot be asked here.
 			pool := s.Pool(grant.Pool).GetPool()
@@ -113,18 +113,6 @@ func (s *Snapshot) canHoldAgain(tasks ...*messages.Task) bool {
 		}
 	}
 	return true
-}
-
-// hasRoomFor reports whether a task's CPU and memory, and the very devices and ports that it had, are free.
-func (r *NodeResources) hasRoomFor(task *messages.Task) bool {
-	for _, grant := range task.Devices {
-		free := r.FreeDevices(grant.Kind, nil)
-		if int(grant.Index) >= len(free) || free[grant.Index] < grant.Millis {
-			return false
-		}
-	}
-	portTaken := slices.ContainsFunc(task.Ports, func(port *messages.Port) bool { return r.holdsPort(port.Number) })
-	return !portTaken && r.Free().Covers(heldBy(task))
 }
 
 // keepsVolumes reports whether none of a task's volumes has been forgotten, or made anew on another node.

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/troupe/troupe/internal/fit"
 )
 
 func TestReportsThatAreIgnored(t *testing.T) {
@@ -65,7 +67,7 @@ func TestWhatAnEndMeansForItsSlot(t *testing.T) {
 				f.now = f.now.Add(time.Minute)
 			}
 			f.expectSlots("x", test.want)
-			equal(t, "resources held", f.NodeResources(1).Used, Amount{})
+			equal(t, "resources held", f.NodeResources(1).Used, fit.Amount{})
 
 			f.reconcile("x", `prune %s`, ref(f.task("x", 0)))
 			f.expectSlots("x", test.want)

@@ -2,7 +2,6 @@ package registry
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -107,19 +106,6 @@ func (w *Writer) endRollout(was *ServiceView) {
 		w.event("update.finished", service.Namespace, service.Name, "every task is at revision %d, after %s", service.Revision, took)
 	}
 	w.services.put(service)
-}
-
-// RolloutFailure says how the service's last update failed, or returns nothing.
-func (v *ServiceView) RolloutFailure() string {
-	switch r := v.Rollout; r.GetState() {
-	case paused:
-		return fmt.Sprintf("has paused its update to revision %d: %s", r.To, r.Reason)
-	case rollingBack:
-		return fmt.Sprintf("is being rolled back to revision %d, because revision %d failed: %s", r.From, r.To, r.Reason)
-	case rolledBack:
-		return fmt.Sprintf("was rolled back to revision %d, because revision %d failed: %s", r.From, r.To, r.Reason)
-	}
-	return ""
 }
 
 // IsRollback reports whether the template is one that a rollback has brought back, which `after` does not hold up.

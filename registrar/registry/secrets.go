@@ -53,20 +53,10 @@ func (s *Snapshot) SecretUsers(namespace string) map[string][]string {
 	return users
 }
 
-// MissingSecrets says which secrets of a spec do not exist, as a reason to wait. It is empty if all do.
-func (s *Snapshot) MissingSecrets(spec *messages.ServiceSpec) string {
-	missing := slices.DeleteFunc(spec.GetTemplate().SecretNames(), func(secret string) bool { return s.Secret(spec.Namespace, secret) != nil })
-	if len(missing) == 0 {
-		return ""
-	}
-	advice := "troupe secret set " + missing[0]
-	if spec.Namespace != messages.DefaultNamespace {
-		advice += " -n " + spec.Namespace
-	}
-	if len(missing) == 1 {
-		return "secret " + missing[0] + " does not exist: run `" + advice + "`"
-	}
-	return "secrets " + strings.Join(missing, ", ") + " do not exist: run `" + advice + "`, and so on"
+// AbsentSecrets names the secrets of a spec that do not exist.
+func (s *Snapshot) AbsentSecrets(spec *messages.ServiceSpec) []string {
+	present := func(secret string) bool { return s.Secret(spec.Namespace, secret) != nil }
+	return slices.DeleteFunc(spec.GetTemplate().SecretNames(), present)
 }
 
 func (w *Writer) putSecret(put *plumbing.PutSecret, outcome *plumbing.Outcome) *messages.Failure {

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
@@ -34,6 +35,14 @@ func (s *Snapshot) ServiceView(id uint64) *ServiceView {
 	return &ServiceView{Service: service, Spec: s.Spec(service), Current: current, All: all, Succeeded: done.succeeded, Failed: done.failed, snapshot: s}
 }
 
+// ServiceViewNamed returns the view of the service that has the name now, or nil.
+func (s *Snapshot) ServiceViewNamed(namespace, service string) *ServiceView {
+	return s.ServiceView(s.ServiceID(namespace, service))
+}
+
+// Snapshot returns the snapshot that the view is of.
+func (v *ServiceView) Snapshot() *Snapshot { return v.snapshot }
+
 // HasSlot reports whether the slot is one of the service's.
 func (v *ServiceView) HasSlot(slot uint64) bool {
 	switch {
@@ -46,7 +55,7 @@ func (v *ServiceView) HasSlot(slot uint64) bool {
 }
 
 // covers reports whether a node is a slot of a global service.
-func (v *ServiceView) covers(room NodeResources) bool {
+func (v *ServiceView) covers(room fit.NodeResources) bool {
 	if !room.Schedulable || !plumbing.MeetsPlacement(v.Spec.Placement, room.Provider) {
 		return false
 	}

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"sync/atomic"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
@@ -38,9 +39,9 @@ type Snapshot struct {
 	serviceIDs  index[name, uint64]               // namespace, name
 	providerIDs index[name, uint64]               // kind, name
 	nodeKeys    index[name, uint64]               // agent's key, node
-	rooms       index[key, NodeResources]         // node
+	rooms       index[key, fit.NodeResources]     // node
 	rosters     index[key, roster]                // node
-	presence    index[key, NodeCounts]            // service, node
+	presence    index[key, fit.NodeCounts]        // service, node
 	tallies     index[key, TaskCounts]            // service, iteration, revision
 	finished    index[key, finished]              // service
 	holders     index[name, uint64]               // pool, value
@@ -63,8 +64,8 @@ func newSnapshot() *Snapshot {
 		events: numbered[*messages.Event](), receipts: named[*plumbing.Receipt](),
 		credentials: named[*plumbing.Credential](), entries: named[*messages.Entry](), secrets: named[*plumbing.Secret](),
 		identities: numbered[*plumbing.AgentIdentity](), runs: numbered[*plumbing.JournalEntry](), servers: named[*plumbing.Server](),
-		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[NodeResources](),
-		rosters: numbered[roster](), presence: numbered[NodeCounts](), tallies: numbered[TaskCounts](),
+		serviceIDs: named[uint64](), providerIDs: named[uint64](), rooms: numbered[fit.NodeResources](),
+		rosters: numbered[roster](), presence: numbered[fit.NodeCounts](), tallies: numbered[TaskCounts](),
 		finished: numbered[finished](), holders: named[uint64](), held: named[int64](),
 		receiptAges: numbered[*plumbing.Receipt](), musters: numbered[*messages.GangPlacement](), bound: numbered[*messages.Revision](),
 		nodeKeys: named[uint64](), mentions: named[*messages.Revision](), departing: numbered[*plumbing.Service](),
@@ -274,3 +275,36 @@ func (s *Snapshot) Run(task uint64) *plumbing.JournalEntry { return s.runs.get(k
 
 // Runs visits an agent's journal, oldest first.
 func (s *Snapshot) Runs() iter.Seq[*plumbing.JournalEntry] { return s.runs.values() }
+
+// NodeResources returns a node and what its live tasks hold. It is the zero value if there is no such node.
+func (s *Snapshot) NodeResources(node uint64) fit.NodeResources { return s.rooms.get(key{a: node}) }
+
+// NodeCount returns how many nodes there are.
+func (s *Snapshot) NodeCount() int { return s.rooms.len() }
+
+// AllNodeResources visits every node, by ID.
+func (s *Snapshot) AllNodeResources() iter.Seq[fit.NodeResources] { return s.rooms.values() }
+
+// CountsByNode visits the nodes that have a record of the service's tasks, by ID.
+func (s *Snapshot) CountsByNode(service uint64) iter.Seq2[uint64, fit.NodeCounts] {
+	return func(yield func(uint64, fit.NodeCounts) bool) {
+		for at, counts := range s.presence.from(key{a: service}) {
+			if at.a != service || !yield(at.b, counts) {
+				return
+			}
+		}
+	}
+}
+
+// CountsOn counts a service's tasks on one node.
+func (s *Snapshot) CountsOn(service, node uint64) fit.NodeCounts {
+	return s.presence.get(key{a: service, b: node})
+}
+
+// ServiceID returns the ID of the service that has the name now, or zero.
+func (s *Snapshot) ServiceID(namespace, service string) uint64 {
+	return s.serviceIDs.get(name{namespace, service})
+}
+
+// SpecOf returns the current spec of a service by ID.
+func (s *Snapshot) SpecOf(service uint64) *messages.ServiceSpec { return s.Spec(s.Service(service)) }

@@ -1,9 +1,8 @@
 package registry
 
 import (
-	"fmt"
+	"cmp"
 
-	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -67,94 +66,124 @@ func (v *ServiceView) FullyLoaded() bool {
 	return v.Spec.IsJob() && v.All.Live > 0 || v.TasksToPlace() == 0 && v.All.Unplaced == 0
 }
 
-// StuckReason says why the service will not be ready unless someone acts, or returns nothing.
-func (v *ServiceView) StuckReason() string {
-	if reason := v.ownTrouble(); reason != "" {
-		return v.Name + " " + reason
+// Stuck reports whether the service will not be ready unless someone acts. The cause is its Trouble, or else its
+// AbsentPartner, or else what it is BlockedBy.
+func (v *ServiceView) Stuck() bool {
+	if v.Trouble() != NoTrouble || v.AbsentPartner() != "" {
+		return true
 	}
-	for _, partner := range v.Spec.Placement.With {
-		if v.Outcome == noOutcome && v.snapshot.ServiceNamed(v.Namespace, partner) == nil {
-			return fmt.Sprintf("%s runs only beside %s (with), which does not exist", v.Name, partner)
-		}
-	}
+	// `after` holds up only the first task of a slot, and the replacement of tasks of earlier iterations.
 	gated := v.Current.FirstInSlot > 0 || v.All.Active()-v.All.Stopping > v.Current.Active()-v.Current.Stopping
 	if !gated || v.IsRollback() || v.Spec.IsJob() && v.All.Live > 0 {
-		return ""
+		return false
 	}
-	if reason, never := v.Blocker(); never {
-		return reason
+	return v.BlockedBy().Permanent()
+}
+
+// AbsentPartner names the first service under `with` that does not exist. It is empty for a job that has ended.
+func (v *ServiceView) AbsentPartner() string {
+	for _, partner := range v.Spec.Placement.With {
+		if v.Outcome == noOutcome && v.snapshot.ServiceID(v.Namespace, partner) == 0 {
+			return partner
+		}
 	}
 	return ""
 }
 
-func (v *ServiceView) ownTrouble() string {
+// Trouble is something about a service itself that keeps it from being ready until someone acts.
+type Trouble int
+
+// The kinds of trouble.
+const (
+	NoTrouble Trouble = iota
+	TroubleFailed
+	TroubleRemoved
+	TroubleStopped
+	TroublePaused
+	TroubleSlotsFailed
+)
+
+// Trouble returns the first trouble that the service has.
+func (v *ServiceView) Trouble() Trouble {
 	switch {
 	case v.Outcome == failed:
-		return "has failed"
+		return TroubleFailed
 	case v.Outcome == succeeded && v.Spec.Schedule == nil:
-		return ""
+		return NoTrouble
 	case v.Removed:
-		return "was removed"
+		return TroubleRemoved
 	case v.Spec.Stopped:
-		return "is stopped"
+		return TroubleStopped
 	case v.Rollout.Paused():
-		return v.RolloutFailure()
+		return TroublePaused
 	case !v.Spec.IsJob() && v.Failed > 0:
-		return fmt.Sprintf("has given up on %d of %d slots", v.Failed, v.OpenSlotCount()+v.Succeeded+v.Failed)
+		return TroubleSlotsFailed
 	}
-	return ""
+	return NoTrouble
 }
 
-// Blocker says which service of `after` holds up first starts and rollouts, or returns nothing.
-// Never is set if that will not change unless someone acts.
-func (v *ServiceView) Blocker() (reason string, never bool) {
+// Blocker is a service under `after` that holds up another's first tasks and its updates.
+type Blocker struct {
+	Name string
+	// Service is nil for BlockMissing.
+	Service *ServiceView
+	Cause   BlockCause
+	// Next is what holds up this service in turn. It is set for BlockIndirect.
+	Next *Blocker
+}
+
+// BlockCause says why a service is a blocker.
+type BlockCause int
+
+// The causes. Only the first can pass by itself.
+const (
+	BlockNotReady BlockCause = iota
+	BlockMissing
+	BlockRolledBack
+	BlockTrouble
+	BlockLoaded
+	BlockIndirect
+)
+
+// Permanent reports whether there is a blocker, and it will stay until someone acts.
+func (b *Blocker) Permanent() bool { return b != nil && b.Cause != BlockNotReady }
+
+// BlockedBy returns the first permanent blocker under `after`, or else the first of any kind, or nil.
+func (v *ServiceView) BlockedBy() *Blocker {
 	if len(v.Spec.After) == 0 {
-		return "", false
+		return nil
 	}
-	return v.blocker(make(map[uint64]bool))
+	return v.blockedBy(make(map[uint64]bool))
 }
 
-// blocker skips the services that it has seen, since many paths can lead to one.
-func (v *ServiceView) blocker(seen map[uint64]bool) (reason string, never bool) {
+// blockedBy skips the services that it has seen, since many paths can lead to one.
+func (v *ServiceView) blockedBy(seen map[uint64]bool) (first *Blocker) {
 	for _, after := range v.Spec.After {
-		other := v.snapshot.ServiceView(v.snapshot.serviceIDs.get(name{v.Namespace, after}))
-		if other == nil {
-			return fmt.Sprintf("waits for %s, which does not exist", after), true
-		}
-		if other.Rollout.Undone() && other.Rollout.BeganAt == v.UpdatedAt {
+		other := v.snapshot.ServiceViewNamed(v.Namespace, after)
+		blocker := &Blocker{Name: after, Service: other}
+		switch {
+		case other == nil:
+			blocker.Cause = BlockMissing
+		case other.Rollout.Undone() && other.Rollout.BeganAt == v.UpdatedAt:
 			// The two were applied together, so this one may need what the other has given up.
-			return fmt.Sprintf("waits for %s, which %s", after, other.RolloutFailure()), true
-		}
-		if seen[other.Id] || other.Ready() {
+			blocker.Cause = BlockRolledBack
+		case seen[other.Id] || other.Ready():
 			continue
+		case other.Trouble() != NoTrouble:
+			blocker.Cause = BlockTrouble
+		case other.Spec.Loaded:
+			blocker.Cause = BlockLoaded
+		}
+		if blocker.Permanent() {
+			return blocker
 		}
 		seen[other.Id] = true
-		if trouble := other.ownTrouble(); trouble != "" {
-			return fmt.Sprintf("waits for %s, which %s", after, trouble), true
-		}
-		if other.Spec.Loaded {
-			return fmt.Sprintf("waits for %s, which is loaded and has not been started", after), true
-		}
 		if other.Current.FirstInSlot > 0 && other.Current.Live == 0 {
-			if further, never := other.blocker(seen); never {
-				return fmt.Sprintf("waits for %s, which %s", after, further), true
+			if next := other.blockedBy(seen); next.Permanent() {
+				return &Blocker{Name: after, Service: other, Cause: BlockIndirect, Next: next}
 			}
 		}
-		switch open := other.OpenSlotCount(); {
-		case reason != "":
-		case other.Outcome == scheduled:
-			reason = fmt.Sprintf("waits for the first run of %s, which has a schedule: troupe rerun runs it now", after)
-		case other.Spec.IsJob():
-			reason = fmt.Sprintf("waits for %s to succeed (%d of %d done)", after, other.Succeeded, open+other.Succeeded+other.Failed)
-		case other.Current.Running > open:
-			reason = fmt.Sprintf("waits for %s, which still has %s that it no longer needs or cannot reach", after, units.Count(int(other.Current.Running-open), "task"))
-		case other.Spec.Template.Health != nil:
-			reason = fmt.Sprintf("waits for %s to be healthy (%d of %d pass their check)", after, other.Current.Healthy, open)
-		case other.OnProbation && other.Complete():
-			reason = fmt.Sprintf("waits for %s, which has just started, to stay up", after)
-		default:
-			reason = fmt.Sprintf("waits for %s to be healthy (%d of %d running)", after, other.Current.Running, open)
-		}
+		first = cmp.Or(first, blocker)
 	}
-	return reason, false
+	return first
 }

@@ -20,7 +20,7 @@ func TestStatus(t *testing.T) {
 	vouch := func(f *fixture) { f.reconcile("x", `end_probation: true`) }
 	loseNode := func(f *fixture) {
 		f.do(`mark_unreachable: 1`)
-		f.do(`evict {node: 1 lose %s}`, ref(f.task("x", 1)))
+		f.do(`evict {node: 1 mark_lost %s}`, ref(f.task("x", 1)))
 	}
 
 	for _, test := range []struct {

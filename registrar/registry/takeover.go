@@ -46,7 +46,7 @@ func (w *Writer) checkTakeovers(request *messages.ApplyRequest) *messages.Failur
 
 // underWay reports whether a job has work left that it will do without anybody's help.
 func (v *ServiceView) underWay() bool {
-	return v.Outcome == noOutcome && !v.Spec.Stopped && !v.Spec.Loaded && (v.Current.Live > 0 || v.StuckReason() == "")
+	return v.Outcome == noOutcome && !v.Spec.Stopped && !v.Spec.Loaded && (v.Current.Live > 0 || !v.Stuck())
 }
 
 // continues reports whether a spec and its items leave a job all its slots, with the same work in each.

@@ -178,15 +178,6 @@ func (v *ServiceView) taskOfSlot(slot uint64) *messages.Task {
 	return &messages.Task{Slot: slot, Item: v.snapshot.item(v.Id, slot)}
 }
 
-func (v *ServiceView) checkVolumes(berth *plumbing.TaskPlacement) *messages.Failure {
-	for _, volume := range v.PinningVolumes(berth.Slot) {
-		if volume.Node != berth.Node {
-			return messages.Failf(noRoom, "volume %s of slot %d is on %s", volume.Name, berth.Slot, volume.NodeName)
-		}
-	}
-	return nil
-}
-
 // makeVolumes ties the volumes that a task is the first to mount to its node. That is before the node
 // hears of it, since from then on there may be data.
 func (w *Writer) makeVolumes(task *messages.Task, spec *messages.ServiceSpec) {

@@ -90,8 +90,8 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 			changed = true
 		}
 		switch {
-		case stored == nil && waits && w.live.whyVolumesUnknown() != "":
-			return &messages.TaskStatus{Task: status.Task, State: status.State, Reason: w.live.whyVolumesUnknown()}
+		case stored == nil && waits && w.live.VolumesUnknown() != "":
+			return &messages.TaskStatus{Task: status.Task, State: status.State, Reason: w.live.VolumesUnknown()}
 		case stored == nil:
 			if dropped := w.live.droppedVolume(task, volume.ImagePath); dropped != nil && waits {
 				return &messages.TaskStatus{Task: status.Task, State: taskFailed, Reason: hiddenData(spec, volume.ImagePath, dropped)}

@@ -110,45 +110,38 @@ func (w *Writer) endRestore() {
 	}
 }
 
-const restoringReason = "the cluster was restored, and its nodes have yet to return and stop the tasks that the backup does not know"
-
-// whyVolumesUnknown says why a volume that the registry lacks may exist all the same, or returns nothing.
-func (s *Snapshot) whyVolumesUnknown() string {
+// VolumesUnknown says why a volume that the registry lacks may exist all the same, or is empty. It is the reason
+// of a task that waits on that account.
+func (s *Snapshot) VolumesUnknown() string {
 	if s.Meta().GetRestoring() {
-		return restoringReason
+		return "the cluster was restored, and its nodes have yet to return and stop the tasks that the backup " +
+			"does not know"
 	}
-	for room := range s.AllNodeResources() {
-		if node := room.Provider.GetNode(); node.VolumesUnlisted && !node.Removed {
-			return "its volume may be on " + room.Provider.Name + ", which has not been heard since the restore: " +
-				"bring that back, or give its data up with `troupe node rm " + room.Provider.Name + "`"
+	for node := range s.AllNodeResources() {
+		if record := node.Provider.GetNode(); record.VolumesUnlisted && !record.Removed {
+			return "its volume may be on " + node.Provider.Name + ", which has not been heard since the restore: " +
+				"bring that back, or give its data up with `troupe node rm " + node.Provider.Name + "`"
 		}
 	}
 	return ""
 }
 
-// RestoreHolds says, for each of a service's tasks, why it must wait on account of a restore. The reason is empty
-// for one that need not, and the list is nil if none does.
-func (v *ServiceView) RestoreHolds(tasks []*messages.Task) (reasons []string) {
+// HeldByRestore reports, for each of a service's tasks, whether it must wait on account of a restore. The list may
+// be nil if none must.
+func (v *ServiceView) HeldByRestore(tasks []*messages.Task) (held []bool) {
 	template := v.Spec.Template
 	if v.snapshot.Meta().GetRestoring() {
 		// Even a volume that the backup has may have been given up since, and made again on another node.
 		if len(template.Claims) > 0 || v.hasVolumes() {
-			return slices.Repeat([]string{restoringReason}, len(tasks))
+			return slices.Repeat([]bool{true}, len(tasks))
 		}
 		return nil
 	}
-	if !template.HasVolumes() || v.Spec.IsGlobal() {
+	if !template.HasVolumes() || v.Spec.IsGlobal() || v.snapshot.VolumesUnknown() == "" {
 		return nil
 	}
-	unknown := v.snapshot.whyVolumesUnknown()
-	if unknown == "" {
-		return nil
+	for _, task := range tasks {
+		held = append(held, v.snapshot.lacksVolume(v.taskOfSlot(task.Slot), v.Spec))
 	}
-	reasons = make([]string, len(tasks))
-	for i, task := range tasks {
-		if v.snapshot.lacksVolume(v.taskOfSlot(task.Slot), v.Spec) {
-			reasons[i] = unknown
-		}
-	}
-	return reasons
+	return held
 }

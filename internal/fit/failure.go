@@ -1,0 +1,136 @@
+package fit
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/messages"
+)
+
+// Failure is a set of reasons why a node cannot take a task. It is zero if the node can.
+type Failure uint16
+
+// The reasons, in the order in which they are worth telling.
+const (
+	Unreachable Failure = 1 << iota
+	Draining
+	FailsConstraint
+	LacksDriver
+	LacksActorKind
+	LacksVolume
+	LacksPartner
+	HasConflict
+	LacksDevices
+	LacksCPU
+	LacksMemory
+	PortTaken
+)
+
+var failureNames = [...]string{
+	"is unreachable", "is draining", "fails a constraint", "lacks the driver", "lacks the kind of actor",
+	"lacks a volume", "lacks a partner", "runs a conflicting task", "lacks devices", "lacks CPU", "lacks memory",
+	"lacks a port",
+}
+
+// First returns the lowest of the reasons.
+func (f Failure) First() Failure { return f & -f }
+
+// String names the first reason, in words that follow the node's name. What users read is in scheduler/explain.
+func (f Failure) String() string {
+	if f == 0 {
+		return "fits"
+	}
+	return failureNames[bits.TrailingZeros16(uint16(f))]
+}
+
+// Fits reports whether a node can take another task. It tries the cheap tests first.
+func (r *Rules) Fits(node *ProjectedNode) bool {
+	return node.Schedulable && node.HasRoomFor(r.Need) && r.FitFailure(node) == 0
+}
+
+// FitFailure returns every reason why a node cannot take another task.
+func (r *Rules) FitFailure(node *ProjectedNode) (failure Failure) {
+	note := func(reason Failure, applies bool) {
+		if applies {
+			failure |= reason
+		}
+	}
+	note(Unreachable, !node.Reachable)
+	note(Draining, node.Reachable && !node.Schedulable)
+	note(FailsConstraint, !plumbing.MeetsPlacement(r.spec.Placement, node.Provider))
+	if template := r.spec.Template; node.runs(template.Driver()) {
+		note(LacksActorKind, template.Actor != nil && !node.Provider.GetNode().ActorHost().Offers(template.Actor))
+		note(LacksVolume, r.MissingVolume(node) != "")
+	} else {
+		failure |= LacksDriver
+	}
+	for _, partner := range r.Partners {
+		note(LacksPartner, !HasTaskOn(r.cluster, node, partner))
+	}
+	note(HasConflict, r.conflicting.tasksOn(r.cluster, node) > 0)
+	for _, want := range r.Need.Devices {
+		note(LacksDevices, !node.hasDevices(want))
+	}
+	free := node.Free()
+	note(LacksCPU, r.Need.CPU > 0 && r.Need.CPU > free.CPU)
+	note(LacksMemory, r.Need.Memory > 0 && r.Need.Memory > free.Memory)
+	for _, port := range r.Need.Ports {
+		note(PortTaken, port.Number != 0 && node.holdsPort(port.Number))
+		note(PortTaken, port.Number == 0 && node.portsLeft() < len(r.Need.Ports))
+	}
+	return failure
+}
+
+// FailedConstraint returns the first constraint that a node fails, or nil if it fails none or has the wrong name.
+func FailedConstraint(placement *messages.Placement, node *plumbing.Provider) *messages.Constraint {
+	at := slices.IndexFunc(placement.Constraints, func(c *messages.Constraint) bool { return !plumbing.MeetsConstraint(c, node) })
+	if at < 0 || placement.Node != "" && placement.Node != node.GetName() {
+		return nil
+	}
+	return placement.Constraints[at]
+}
+
+// MissingPartner names the first service under `with` that has no task on a node.
+func (r *Rules) MissingPartner(node *ProjectedNode) string {
+	for i, partner := range r.Partners {
+		if !HasTaskOn(r.cluster, node, partner) {
+			return r.spec.Placement.With[i]
+		}
+	}
+	return ""
+}
+
+// MissingVolume says what keeps a node from giving a task its volumes, in words that follow "has". It is empty if
+// nothing does.
+func (r *Rules) MissingVolume(node *ProjectedNode) string {
+	if len(r.spec.Template.ProcessMounts) > 0 && !node.Provider.GetNode().HasProcessVolumes() {
+		return "an agent or a keeper that is too old to give a process volumes"
+	}
+	for _, volume := range r.externalVolumes {
+		if !node.Provider.GetNode().HasExternalVolume(r.spec.Template.Driver(), volume) {
+			return "no external volume " + volume
+		}
+	}
+	return ""
+}
+
+// MissingDevices returns the first need for devices that a node cannot meet.
+func (r *Rules) MissingDevices(node *ProjectedNode) DeviceNeed {
+	for _, want := range r.Need.Devices {
+		if !node.hasDevices(want) {
+			return want
+		}
+	}
+	return DeviceNeed{}
+}
+
+// TakenPort returns the first static port that is in use on a node, or zero.
+func (r *Rules) TakenPort(node *ProjectedNode) uint32 {
+	for _, port := range r.Need.Ports {
+		if port.Number != 0 && node.holdsPort(port.Number) {
+			return port.Number
+		}
+	}
+	return 0
+}

@@ -1,0 +1,197 @@
+package fit
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/messages"
+)
+
+// Cluster is what the rules read of a registry's snapshot, where the methods are described.
+type Cluster interface {
+	// Version is zero for a cluster that may change from one call to the next.
+	Version() uint64
+	Service(id uint64) *plumbing.Service
+	ServiceID(namespace, name string) uint64
+	SpecOf(service uint64) *messages.ServiceSpec
+	ServicesMatching(namespace string, patterns []string) []uint64
+	ServicesReferringTo(namespace, name string) iter.Seq2[uint64, *messages.ServiceSpec]
+	NodeResources(node uint64) NodeResources
+	TasksOn(node uint64) iter.Seq[*messages.Task]
+	CountsOn(service, node uint64) NodeCounts
+	CountsByNode(service uint64) iter.Seq2[uint64, NodeCounts]
+}
+
+// Rules decides where a service's tasks may go. It is not safe for concurrent use.
+type Rules struct {
+	Need Need
+	// Partners has the ID of each service under `with`, or zero for one that does not exist. Dependents
+	// are the services that name this one there, and Replaced those that it names under `replaces`.
+	Partners, Dependents, Replaced []uint64
+
+	cluster Cluster
+	spec    *messages.ServiceSpec
+	// `conflicts` and `avoid` bind both ways, so these include the services whose own rules name this one.
+	conflicting, avoided, replacers serviceGroup
+	// externalVolumes names those that a node must have.
+	externalVolumes []string
+}
+
+// NewRules returns the rules of the service that has this spec.
+func NewRules(cluster Cluster, spec *messages.ServiceSpec) Rules {
+	r := Rules{cluster: cluster}
+	r.SetSpec(spec)
+	for _, partner := range spec.Placement.With {
+		r.Partners = append(r.Partners, cluster.ServiceID(spec.Namespace, partner))
+	}
+	for _, replaced := range spec.Placement.Replaces {
+		if other := cluster.ServiceID(spec.Namespace, replaced); other != 0 {
+			r.Replaced = append(r.Replaced, other)
+		}
+	}
+
+	var replacers, dependents []uint64
+	conflicting := cluster.ServicesMatching(spec.Namespace, spec.Placement.Conflicts)
+	avoided := cluster.ServicesMatching(spec.Namespace, spec.Placement.Avoid)
+	for other, theirs := range cluster.ServicesReferringTo(spec.Namespace, spec.Name) {
+		conflicting = appendIf(conflicting, other, messages.Matches(theirs.Placement.Conflicts, spec.Name))
+		avoided = appendIf(avoided, other, messages.Matches(theirs.Placement.Avoid, spec.Name))
+		replacers = appendIf(replacers, other, slices.Contains(theirs.Placement.Replaces, spec.Name))
+		dependents = appendIf(dependents, other, slices.Contains(theirs.Placement.With, spec.Name))
+	}
+	r.conflicting.members = sortedSet(conflicting)
+	r.avoided.members = sortedSet(avoided)
+	r.replacers.members = sortedSet(replacers)
+	r.Dependents = sortedSet(dependents)
+	return r
+}
+
+func appendIf(ids []uint64, id uint64, wanted bool) []uint64 {
+	if wanted {
+		return append(ids, id)
+	}
+	return ids
+}
+
+func sortedSet(ids []uint64) []uint64 {
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+// SetSpec makes these the rules for a spec that has the same placement, but may have another template.
+func (r *Rules) SetSpec(spec *messages.ServiceSpec) {
+	r.spec = spec
+	r.Need = NeedOf(spec.Template)
+	r.externalVolumes = nil
+	for _, mount := range spec.Template.Mounts() {
+		if mount.External {
+			r.externalVolumes = append(r.externalVolumes, mount.GetVolume())
+		}
+	}
+}
+
+// DependsOnOthers reports whether the rules of other services, or their tasks, can keep this one off a node.
+func (r *Rules) DependsOnOthers() bool {
+	return len(r.conflicting.members)+len(r.Partners)+len(r.spec.Placement.Replaces) > 0
+}
+
+// AvoidedTasksOn counts the tasks on a node that the service would rather not be beside.
+func (r *Rules) AvoidedTasksOn(node *ProjectedNode) int64 { return r.avoided.tasksOn(r.cluster, node) }
+
+// HasReplacerOn reports whether a node has a task of a service that replaces this one.
+func (r *Rules) HasReplacerOn(node *ProjectedNode) bool {
+	return r.replacers.tasksOn(r.cluster, node) > 0
+}
+
+// ConflictingOn names the services on a node that conflict with this one.
+func (r *Rules) ConflictingOn(node *ProjectedNode) []string {
+	return r.conflicting.namesOn(r.cluster, node)
+}
+
+// AvoidedOn names the services on a node that this one avoids, or that avoid it.
+func (r *Rules) AvoidedOn(node *ProjectedNode) []string { return r.avoided.namesOn(r.cluster, node) }
+
+// ReplacersOn names the services on a node that replace this one.
+func (r *Rules) ReplacersOn(node *ProjectedNode) []string {
+	return r.replacers.namesOn(r.cluster, node)
+}
+
+// PreemptionGap is how much lower the priority of a victim must be.
+const PreemptionGap = 10
+
+// MayPreempt reports whether the service may stop a task to take its room.
+func (r *Rules) MayPreempt(task *messages.Task) bool {
+	return r.spec.Preempt && r.cluster.SpecOf(task.Service).GetPriority()+PreemptionGap <= r.spec.Priority
+}
+
+// serviceGroup is the services whose tasks a rule is about.
+type serviceGroup struct {
+	// members is in order.
+	members []uint64
+	// liveByNode counts their tasks. It is made after a few lookups, when it pays for itself.
+	liveByNode map[uint64]int64
+	lookups    int
+}
+
+func (g *serviceGroup) has(service uint64) bool {
+	_, found := slices.BinarySearch(g.members, service)
+	return found
+}
+
+// tasksOn counts the group's tasks on a node, those that are stopping included. All the tasks that were added
+// for one service count as one.
+func (g *serviceGroup) tasksOn(cluster Cluster, node *ProjectedNode) int64 {
+	if len(g.members) == 0 {
+		return 0
+	}
+	tasks := g.liveOn(cluster, node.ID)
+	for _, task := range node.removed {
+		if g.has(task.Service) {
+			tasks--
+		}
+	}
+	for _, services := range [][]uint64{node.added.few[:], node.added.more} {
+		for _, service := range services {
+			if g.has(service) {
+				tasks++
+			}
+		}
+	}
+	return tasks
+}
+
+func (g *serviceGroup) liveOn(cluster Cluster, node uint64) (tasks int64) {
+	const lookupsBeforeCaching = 8
+	g.lookups++
+	if g.lookups == lookupsBeforeCaching && cluster.Version() != 0 {
+		g.liveByNode = countByNode(cluster, g.members)
+	}
+	if g.liveByNode != nil {
+		return g.liveByNode[node]
+	}
+	for _, service := range g.members {
+		tasks += cluster.CountsOn(service, node).Live
+	}
+	return tasks
+}
+
+func countByNode(cluster Cluster, services []uint64) map[uint64]int64 {
+	live := make(map[uint64]int64)
+	for _, service := range services {
+		for node, counts := range cluster.CountsByNode(service) {
+			live[node] += counts.Live
+		}
+	}
+	return live
+}
+
+// namesOn returns the names of the group's services that have tasks on a node.
+func (g *serviceGroup) namesOn(cluster Cluster, node *ProjectedNode) (names []string) {
+	for _, service := range g.members {
+		if cluster.CountsOn(service, node.ID).Live > 0 || node.added.has(service) {
+			names = append(names, cluster.Service(service).GetName())
+		}
+	}
+	return names
+}
