@@ -2,8 +2,10 @@ package jobfile
 
 import (
 	"errors"
+	"fmt"
 
-	"go.yaml.in/yaml/v4"
+	"github.com/troupe/troupe/jobfile/internal/source"
+	"github.com/troupe/troupe/jobfile/internal/tree"
 )
 
 // ErrNotPlain is about a setting whose value no flag could take.
@@ -17,49 +19,52 @@ type Setting struct {
 	IsList, IsMap bool
 }
 
-// ReadConfig passes on each setting of a config file, and gives any error its place.
+// ReadConfig passes on each setting of a config file, and gives any error its position.
 func ReadConfig(path string, take func(Setting) error) error {
-	text, err := readText(path, nil, maxFileBytes)
+	text, err := source.ReadText(path, nil, source.MaxFileBytes)
 	if err != nil {
 		return err
 	}
-	documents, err := parse(path, text, nil)
-	if err != nil {
-		return blamePasting(path, text, err)
-	}
+	return tree.BlamePasting(path, text, readSettings(path, text, take))
+}
+
+func readSettings(path, text string, take func(Setting) error) error {
+	documents, err := tree.Parse(path, text, nil)
 	for _, root := range documents {
-		if root.kind != yaml.MappingNode {
-			return blamePasting(path, text, position{file: path}.errorf("write one setting on each line, such as `listen: 127.0.0.1:4848`"))
+		if !root.IsMap() {
+			return fmt.Errorf("%s: write one setting on each line, such as `listen: 127.0.0.1:4848`", path)
 		}
-		for _, e := range root.entries {
-			setting, err := settingOf(e)
+		for _, f := range root.Children() {
+			setting, err := settingOf(f)
 			if err == nil {
 				err = take(setting)
 			}
 			if err != nil {
-				return blamePasting(path, text, position{path, e.line}.errorf("%s: %w", e.key, err))
+				return f.At.Errorf("%s: %w", f.Name, err)
 			}
 		}
 	}
-	return nil
+	return err
 }
 
-func settingOf(e entry) (setting Setting, err error) {
-	setting = Setting{Key: e.key, IsList: e.value.kind == yaml.SequenceNode, IsMap: e.value.kind == yaml.MappingNode}
-	add := func(prefix string, value *node) {
-		setting.Values = append(setting.Values, prefix+value.text)
-		if value.kind != yaml.ScalarNode || value.null {
-			err = ErrNotPlain
+func settingOf(f tree.Field) (Setting, error) {
+	setting := Setting{Key: f.Name, IsList: f.IsList(), IsMap: f.IsMap()}
+	values := f.Elements()
+	if f.IsMap() {
+		values = f.Children()
+	}
+	for _, value := range values {
+		if !value.IsScalar() || value.Null {
+			return setting, ErrNotPlain
 		}
+		text := value.Text
+		if f.IsMap() {
+			text = value.Name + "=" + text
+		}
+		setting.Values = append(setting.Values, text)
 	}
-	for _, item := range e.value.items {
-		add("", item)
+	if f.Null {
+		return setting, ErrNotPlain
 	}
-	for _, pair := range e.value.entries {
-		add(pair.key+"=", pair.value)
-	}
-	if !setting.IsList && !setting.IsMap {
-		add("", e.value)
-	}
-	return setting, err
+	return setting, nil
 }

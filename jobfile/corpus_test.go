@@ -38,7 +38,7 @@ func convertSupplied(t *testing.T, path string) (options Options, err error) {
 		}
 		for _, match := range missingFile.FindAllStringSubmatch(err.Error(), -1) {
 			if name := match[1] + match[2]; strings.HasPrefix(name, filepath.Dir(filepath.Dir(path))) {
-				saveAs(t, name, "A=1\n")
+				save(t, name, "A=1\n")
 			}
 		}
 	}
@@ -77,11 +77,11 @@ func TestCorpus(t *testing.T) {
 				return err
 			}
 			total++
-			if got := recognise(original, string(data)); got != format {
+			if got := detectFormat(original, string(data), false); got != format {
 				t.Errorf("%s is taken for %s", original, got)
 			}
 			path := filepath.Join(t.TempDir(), "project", strings.Replace(entry.Name(), "@.", "@1.", 1))
-			saveAs(t, path, string(data))
+			save(t, path, string(data))
 			if options, err := convertSupplied(t, path); err != nil {
 				t.Logf("refused %s:\n%s", original, strings.ReplaceAll(err.Error(), path, ""))
 				expectTrueCauses(t, string(data), err)

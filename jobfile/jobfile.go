@@ -1,9 +1,17 @@
-// Package jobfile reads job files, in YAML or JSON, and lists of items.
+// Package jobfile reads the files that the troupe command is given: job files, those of Compose, fleet and Nomad, lists
+// of items, scenarios to simulate, and the daemons' config files.
 //
-// A file goes through three steps: its bytes become text, the text becomes a tree in which aliases,
-// merges and variables are resolved, and the tree becomes declarations. Scalars keep the text that
-// was typed until a key says what they mean. Reading stops at the first fault, which is reported as
-// "FILE:LINE: what is wrong". Defaults are left to the server.
+// A job file goes through three packages under internal/:
+//
+//   - source turns its bytes into text.
+//   - tree parses that as YAML or JSON, and resolves aliases, merges and variables.
+//   - keys has a descriptor for each key, which stores the key's value in a spec.
+//
+// A file of another system is read by compose, fleet or nomad into specs. Package foreign prints those as a job file,
+// and that text is read like any other, so applying a file and applying its conversion cannot differ.
+//
+// Reading a job file stops at the first fault, which is reported as "FILE:LINE: what is wrong". Defaults are left to
+// the server. Begin with Read.
 package jobfile
 
 import (
@@ -12,22 +20,17 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
-	"unicode/utf8"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/keys"
+	"github.com/troupe/troupe/jobfile/internal/source"
+	"github.com/troupe/troupe/jobfile/internal/tree"
 	"github.com/troupe/troupe/messages"
-)
-
-const (
-	maxFileBytes = 16 << 20
-	// maxRequestBytes leaves room for the rest of a request within the 64 MiB that the API takes.
-	maxRequestBytes = 63 << 20
 )
 
 // Options are what the command line adds to the files.
@@ -49,61 +52,29 @@ type Options struct {
 	Secret func(*messages.SetSecretRequest)
 }
 
-// Warning is something that was accepted, but may not be what its author meant.
-type Warning struct {
-	at   position
-	text string
+// State is a value of the key state, which other formats lack.
+type State string
+
+// ParseState reads the name of a state.
+func ParseState(text string) (State, error) {
+	text = strings.ToLower(text)
+	if _, known := keys.States[text]; !known {
+		return "", errors.New("the states are running, loaded and stopped")
+	}
+	return State(text), nil
 }
+
+// Warning is something that was accepted, but may not be what its author meant.
+type Warning struct{ cause error }
 
 // String returns the warning, after its file and line if it has them.
-func (w Warning) String() string { return w.at.prefix() + w.text }
+func (w Warning) String() string { return w.cause.Error() }
 
-// position is a line of a file, a whole file if the line is zero, or nowhere.
-type position struct {
-	file string
-	line int
-}
-
-func (p position) String() string {
-	if p.line == 0 {
-		return p.file
+func asWarnings(causes []error) (warnings []Warning) {
+	for _, cause := range causes {
+		warnings = append(warnings, Warning{cause})
 	}
-	return fmt.Sprintf("%s:%d", p.file, p.line)
-}
-
-func (p position) prefix() string {
-	if p.file == "" {
-		return ""
-	}
-	return p.String() + ": "
-}
-
-func (p position) errorf(format string, args ...any) error {
-	return fmt.Errorf("%s%w", p.prefix(), fmt.Errorf(format, args...))
-}
-
-// reader gathers files into one request.
-type reader struct {
-	namespace string
-	variables *variables
-	request   *messages.ApplyRequest
-	size      int
-	warnings  []Warning
-	// Where each pool and service of the request was declared, by its index and by its name.
-	pools, services []field
-	declared        map[string]position
-	// native names a file in Troupe's own format, if any is. Those of other formats have sources, and are converted.
-	native    string
-	sources   map[string]source
-	converted []*foreign.Workload
-}
-
-// source is the file that is being read.
-type source struct {
-	// path is for the record, and dir is where the tasks start. Both are absolute.
-	path, dir string
-	// base is dir as the user spells it, for messages about the files that this one names.
-	base string
+	return warnings
 }
 
 // Read reads the files as one request, which is valid as far as can be told without a cluster.
@@ -112,73 +83,88 @@ func Read(paths []string, options Options) (*messages.ApplyRequest, []Warning, e
 	if err != nil {
 		return nil, nil, err
 	}
-	return r.request, r.warnings, nil
+	return r.request, asWarnings(r.warnings), nil
+}
+
+// ReadItems reads a list with one item on each line, from stdin if the path is "-". Blank lines,
+// and spaces around an item, are dropped. So are repeats, with a warning.
+func ReadItems(path string, stdin io.Reader) ([]string, []Warning, error) {
+	items, warnings, err := keys.ReadItems(path, stdin)
+	return items, asWarnings(warnings), err
+}
+
+// Schema returns the JSON Schema of a job file, for editors.
+func Schema() ([]byte, error) { return keys.Schema() }
+
+// reader gathers files into one request.
+type reader struct {
+	Options
+	variables *tree.Variables
+	request   *messages.ApplyRequest
+	size      int
+	warnings  []error
+	// Where each pool and service of the request was declared, by its index and by its name.
+	pools, services []tree.Field
+	declared        map[string]source.Position
+	// native names a file in Troupe's own format, if there is one. converted has what the other files declare.
+	native    string
+	converted []*foreign.Workload
 }
 
 func read(paths []string, options Options) (*reader, error) {
-	if err := options.check(paths); err != nil {
+	if err := checkArguments(paths, options.Namespace); err != nil {
 		return nil, err
 	}
 	r := &reader{
-		namespace: options.Namespace,
-		variables: &variables{values: options.Vars, used: map[string]bool{}},
+		Options:   options,
+		variables: &tree.Variables{Values: options.Vars, Used: map[string]bool{}},
 		request:   &messages.ApplyRequest{},
-		declared:  map[string]position{},
-		sources:   map[string]source{},
+		declared:  map[string]source.Position{},
 	}
-	if err := r.readAll(paths, options); err != nil {
+	if err := r.readAll(paths); err != nil {
 		return nil, err
 	}
 	if len(r.declared) == 0 {
-		return nil, position{file: displayName(paths[0])}.errorf("declares nothing: add services, jobs or pools")
+		return nil, fmt.Errorf("%s: declares nothing: add services, jobs or pools", source.Name(paths[0]))
 	}
-	r.override(options.State)
 	if err := validate.ApplyRequest(r.request); err != nil {
 		return nil, r.locate(err)
 	}
-	for _, name := range slices.Sorted(maps.Keys(options.Vars)) {
-		if !r.variables.used[name] {
-			r.warnings = append(r.warnings, Warning{text: fmt.Sprintf("--var %s is not used: no file has %s", name, r.spellVariable(name))})
-		}
-	}
-	if options.Strict && len(r.warnings) > 0 {
-		var faults []error
-		for _, warning := range r.warnings {
-			faults = append(faults, errors.New(warning.String()))
-		}
-		return nil, errors.Join(append(faults, errors.New("these are warnings, which --strict makes errors"))...)
+	r.warnOfUnusedVariables()
+	if r.Strict && len(r.warnings) > 0 {
+		return nil, errors.Join(append(r.warnings, errors.New("these are warnings, which --strict makes errors"))...)
 	}
 	return r, nil
 }
 
-func (o Options) check(paths []string) error {
+func checkArguments(paths []string, namespace string) error {
 	if len(paths) == 0 {
 		return errors.New("no job file was given")
 	}
 	for i, path := range paths {
 		if slices.Contains(paths[:i], path) {
-			return position{file: displayName(path)}.errorf("is given twice: name each file once")
+			return fmt.Errorf("%s: is given twice: name each file once", source.Name(path))
 		}
 	}
-	if err := validate.Name(cmp.Or(o.Namespace, messages.DefaultNamespace)); err != nil {
+	if err := validate.Name(cmp.Or(namespace, messages.DefaultNamespace)); err != nil {
 		return fmt.Errorf("namespace: %w", err)
 	}
 	return nil
 }
 
-func (r *reader) readNative(name, text string, from source) error {
+func (r *reader) readNative(name, text string, origin source.Origin) error {
 	r.native = name
-	documents, err := parse(name, text, r.variables)
+	documents, err := tree.Parse(name, text, r.variables)
 	if err != nil {
-		return blamePasting(name, text, err)
+		return err
 	}
 	if len(documents) == 0 {
-		return position{file: name}.errorf(`is empty: a job file begins with "troupe: 1"`)
+		return fmt.Errorf(`%s: is empty: a job file begins with "troupe: 1"`, name)
 	}
 	earlier := len(r.services)
 	for _, root := range documents {
-		if err := r.readDocument(field{node: root, at: position{name, root.line}}, from); err != nil {
-			return blamePasting(name, text, err)
+		if err := r.readDocument(root, origin); err != nil {
+			return err
 		}
 	}
 	for _, service := range r.services[earlier:] {
@@ -187,40 +173,69 @@ func (r *reader) readNative(name, text string, from source) error {
 	return nil
 }
 
-func sourceOf(path string) (source, error) {
-	// A pipe, such as a shell's <(...), is in no directory that means anything.
-	from := source{path: displayName(path), base: "."}
-	var err error
-	if info, missing := os.Stat(path); path != stdinPath && missing == nil && info.Mode().IsRegular() {
-		from.base = filepath.Dir(path)
-		from.path, err = filepath.Abs(path)
-	}
-	if err == nil {
-		from.dir, err = filepath.Abs(from.base)
-	}
+func (r *reader) readDocument(root tree.Field, origin source.Origin) error {
+	document, err := keys.ReadDocument(root)
 	if err != nil {
-		return source{}, fmt.Errorf("cannot tell which directory it is in: %w", err)
+		return err
 	}
-	if !utf8.ValidString(from.path) || !utf8.ValidString(from.dir) {
-		return source{}, errors.New("its path is not UTF-8: rename the file or its directory")
-	}
-	return from, nil
-}
-
-// declare takes note of a pool or service, under a key that must be unique in the request.
-func (r *reader) declare(f field, key string, declaration proto.Message) error {
-	if first, twice := r.declared[key]; twice {
-		return f.errorf("the name is already declared at %s: rename or remove one of them", first)
-	}
-	r.declared[key] = f.at
-	r.size += proto.Size(declaration)
-	if r.size > maxRequestBytes {
-		return f.errorf("takes the request past %d MiB: apply fewer services or items at once", maxRequestBytes>>20)
+	namespace := cmp.Or(r.Namespace, document.Namespace)
+	for _, d := range document.Declarations {
+		if d.Noun == "pool" {
+			err = r.readPool(d.Body)
+		} else {
+			err = r.readService(keys.NewService(namespace, d.Body.Name, d.Noun == "job"), d.Body, origin)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// locate gives an error of validation the place of the key that it is about.
+func (r *reader) readPool(body tree.Field) error {
+	pool, err := keys.ReadPool(body)
+	if err != nil {
+		return err
+	}
+	declaration := &messages.PoolDeclaration{Name: body.Name, Pool: pool}
+	r.request.Pools = append(r.request.Pools, declaration)
+	r.pools = append(r.pools, body)
+	return r.declare(body, "pool "+body.Name, declaration)
+}
+
+func (r *reader) readService(s *keys.Service, body tree.Field, origin source.Origin) error {
+	if err := s.Read(body, origin); err != nil {
+		return err
+	}
+	r.overrideState(s)
+	declaration := &messages.ServiceDeclaration{Spec: s.Spec, Items: s.Items, Source: origin.Path}
+	r.request.Services = append(r.request.Services, declaration)
+	r.services = append(r.services, body)
+	r.warnings = append(r.warnings, s.Warnings...)
+	return r.declare(body, "service "+cmp.Or(s.Spec.Namespace, messages.DefaultNamespace)+"/"+body.Name, declaration)
+}
+
+func (r *reader) overrideState(s *keys.Service) {
+	if r.State != "" {
+		s.SetState(keys.States[string(r.State)])
+	}
+}
+
+// declare checks that a pool or service is unique in the request, and that the request is not too large with it.
+func (r *reader) declare(body tree.Field, id string, declaration proto.Message) error {
+	if first, twice := r.declared[id]; twice {
+		return body.Errorf("the name is already declared at %s: rename or remove one of them", first)
+	}
+	r.declared[id] = body.At
+	r.size += proto.Size(declaration)
+	if r.size > source.MaxRequestBytes {
+		return body.Errorf("takes the request past %d MiB: apply fewer services or items at once",
+			source.MaxRequestBytes>>20)
+	}
+	return nil
+}
+
+// locate gives an error of validation the position of the key that it is about.
 func (r *reader) locate(err error) error {
 	invalid, ok := errors.AsType[*validate.Error](err)
 	if !ok || invalid.Kind == "" {
@@ -230,7 +245,7 @@ func (r *reader) locate(err error) error {
 	if invalid.Kind == "pool" {
 		declarations = r.pools
 	}
-	return declarations[invalid.Index].find(invalid.Key).errorf("%w", err)
+	return declarations[invalid.Index].Find(invalid.Key).Errorf("%w", err)
 }
 
 // UnknownPools returns, in order, the pools that the request claims but does not declare. They may

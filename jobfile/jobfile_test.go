@@ -20,6 +20,15 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+const byteOrderMark = "\ufeff"
+
+// The limits that the manual gives.
+const (
+	maxItems      = 1_000_000
+	maxItemBytes  = 16 << 10
+	maxSeparators = 2_000_000
+)
+
 func load(t testing.TB, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
@@ -64,19 +73,18 @@ func inUTF16(text string, order binary.AppendByteOrder) string {
 	return string(data)
 }
 
-// savings returns the ways in which editors and shells write the same text.
-func savings(text string) map[string]string {
+// encodings returns the ways in which editors and shells write the same text.
+func encodings(text string) map[string]string {
 	return map[string]string{
-		"clean":            text,
-		"byte-order mark":  byteOrderMark + text,
-		"CRLF":             strings.ReplaceAll(text, "\n", "\r\n"),
-		"CR":               strings.ReplaceAll(text, "\n", "\r"),
-		"trailing spaces":  strings.ReplaceAll(text, "\n", " \t\n"),
-		"blank lines":      "\n" + strings.ReplaceAll(text, "\n", "\n\n \n"),
-		"no last newline":  strings.TrimSuffix(text, "\n"),
-		"UTF-16LE":         inUTF16(byteOrderMark+strings.ReplaceAll(text, "\n", "\r\n"), binary.LittleEndian),
-		"UTF-16BE":         inUTF16(byteOrderMark+text, binary.BigEndian),
-		"UTF-16, unmarked": inUTF16(text, binary.LittleEndian),
+		"clean":           text,
+		"byte-order mark": byteOrderMark + text,
+		"CRLF":            strings.ReplaceAll(text, "\n", "\r\n"),
+		"CR":              strings.ReplaceAll(text, "\n", "\r"),
+		"trailing spaces": strings.ReplaceAll(text, "\n", " \t\n"),
+		"blank lines":     "\n" + strings.ReplaceAll(text, "\n", "\n\n \n"),
+		"no last newline": strings.TrimSuffix(text, "\n"),
+		"UTF-16LE":        inUTF16(byteOrderMark+strings.ReplaceAll(text, "\n", "\r\n"), binary.LittleEndian),
+		"UTF-16BE":        inUTF16(byteOrderMark+text, binary.BigEndian),
 	}
 }
 
@@ -89,7 +97,7 @@ func TestEveryKeyHoweverTheFileWasSaved(t *testing.T) {
 		service.Source = "standard input"
 		service.Spec.Template.SourceDir, _ = os.Getwd()
 	}
-	for name, text := range savings(load(t, "testdata/every-key.yaml")) {
+	for name, text := range encodings(load(t, "testdata/every-key.yaml")) {
 		t.Run(name, func(t *testing.T) {
 			got, warnings := mustRead(t, text, Options{Vars: map[string]string{"tag": "1.40"}})
 			same(t, got, want)
@@ -161,17 +169,18 @@ func TestSeveralFilesAreOneRequest(t *testing.T) {
 }
 
 func TestItems(t *testing.T) {
-	for name, text := range savings("007\nmy file, 1\n#2\nZürich 😀\n") {
+	for name, text := range encodings("007\nmy file, 1\n#2\nZürich 😀\n") {
 		items, warnings, err := ReadItems("-", strings.NewReader(text))
 		if want := []string{"007", "my file, 1", "#2", "Zürich 😀"}; err != nil || warnings != nil || !slices.Equal(items, want) {
 			t.Errorf("%s: got %q, %v, %v", name, items, warnings, err)
 		}
 	}
 	for text, want := range map[string]string{
-		"\n":               "standard input: has no items",
-		"a\nZ\xfcrich\n":   "standard input:2: this line is not valid UTF-8",
-		"\x1b[32ma\x1b[0m": "standard input:1: has a terminal's colour codes",
-		"ab\x00cd\x00":     "standard input:1: has a NUL byte",
+		"\n":                                 "standard input: has no items",
+		"a\nZ\xfcrich\n":                     "standard input:2: this line is not valid UTF-8",
+		"\x1b[32ma\x1b[0m":                   "standard input:1: has a terminal's colour codes",
+		inUTF16("a\nb", binary.LittleEndian): "standard input:1: has a NUL byte, so it is not text: save it as UTF-8",
+		"ab\x00cd\x00":                       "standard input:1: has a NUL byte",
 		inUTF16(byteOrderMark+"a\nb", binary.BigEndian) + "\xd8\x3d": "standard input:2: this line is not valid",
 		"a\n\n" + strings.Repeat("x", maxItemBytes+1):                "standard input:3: an item has 16385 bytes",
 	} {
@@ -181,12 +190,24 @@ func TestItems(t *testing.T) {
 	}
 }
 
+func TestAReplacementCharacterThatWasTypedIsKept(t *testing.T) {
+	items, _, err := ReadItems("-", strings.NewReader("a\ufffdb\n"))
+	same(t, fmt.Sprint(items, err), "[a\ufffdb] <nil>")
+}
+
 func TestItemLimitsAreThoseOfTheServer(t *testing.T) {
 	request, _ := mustRead(t, "{troupe: 1, jobs: {a: {command: x, each: [a]}}}", Options{})
 	for _, over := range []int{0, 1} {
 		for _, items := range [][]string{{strings.Repeat("x", maxItemBytes+over)}, slices.Repeat([]string{"x"}, maxItems+over)} {
 			request.Services[0].Items = items
 			same(t, validate.ApplyRequest(request) != nil, over > 0)
+			var list strings.Builder
+			for i, item := range items {
+				// Each is made different, at the same length or more.
+				fmt.Fprintf(&list, "%s%d\n", item[1:], i)
+			}
+			_, _, err := ReadItems("-", strings.NewReader(list.String()))
+			same(t, err != nil, over > 0)
 		}
 	}
 }
@@ -224,7 +245,7 @@ func BenchmarkLongLists(b *testing.B) {
 }
 
 func FuzzRead(f *testing.F) {
-	for _, text := range savings(load(f, "testdata/every-key.yaml")) {
+	for _, text := range encodings(load(f, "testdata/every-key.yaml")) {
 		f.Add(text)
 	}
 	for _, refusal := range refusals(f) {
@@ -245,16 +266,9 @@ func FuzzRead(f *testing.F) {
 	})
 }
 
-func TestReferenceHasEveryKeyAndAValidExample(t *testing.T) {
+func TestTheManualsFirstExampleIsValid(t *testing.T) {
 	page := load(t, "../docs/job-file.md")
 	_, example, _ := strings.Cut(page, "```yaml\n")
 	example, _, _ = strings.Cut(example, "```")
 	mustRead(t, example, Options{})
-	for _, mode := range []messages.Mode{messages.Mode_MODE_JOB, messages.Mode_MODE_REPLICATED} {
-		for key := range serviceSchema(&messages.ServiceSpec{Mode: mode, Template: &messages.TaskTemplate{}}).keys {
-			if !strings.Contains(page, "\n| `"+key) {
-				t.Errorf("%s is not in the reference", key)
-			}
-		}
-	}
 }

@@ -3,25 +3,27 @@ package jobfile
 import (
 	"strings"
 	"testing"
+
+	"github.com/troupe/troupe/jobfile/internal/keys"
 )
 
 func TestEveryKindOfVolumeIsRead(t *testing.T) {
-	for keys, want := range map[string]string{
+	for body, want := range map[string]string{
 		`command: x, volumes: ["data:db", /srv/sets:sets, {target: tmp, scratch: true}]`: `[data:db, /srv/sets:sets, {target: tmp, scratch: true}]`,
 		`volumes: [{source: up, target: /up, shared: yes}], image: a`:                    `[{source: up, target: /up, shared: true}]`,
 		`image: a, volumes: [{source: pg, target: /pg, external: true, read_only: on}]`:  `[{source: pg, target: /pg, external: true, read_only: true}]`,
 		`image: a, volumes: [{target: /var/data}]`:                                       `[a@var.data:/var/data]`,
 	} {
-		got := spellSpec(specOf(t, "services", "{"+keys+"}").WithDefaults())["volumes"]
+		got := keys.FlattenSpec(specOf(t, "services", "{"+body+"}").WithDefaults())["volumes"]
 		got = strings.ReplaceAll(got, `"`, "")
 		if got != want {
-			t.Errorf("%s: got %s, want %s", keys, got, want)
+			t.Errorf("%s: got %s, want %s", body, got, want)
 		}
 	}
 }
 
 func TestVolumesThatCannotWorkAreRefused(t *testing.T) {
-	for keys, want := range map[string]string{
+	for body, want := range map[string]string{
 		`command: x, volumes: ["v:../db"]`:                                         "must be a path inside its directory",
 		`command: x, volumes: ["v:db:ro"]`:                                         "cannot be read-only",
 		`command: x, volumes: ["v:db", "w:db/wal"]`:                                "is inside the volume",
@@ -35,9 +37,9 @@ func TestVolumesThatCannotWorkAreRefused(t *testing.T) {
 		`image: a, volumes: ["v:/a", {source: v, target: /b, shared: true}]`:       "shared in one place and not in another",
 		`command: x, image_volumes: scratch`:                                       "image: is needed",
 	} {
-		text := "troupe: 1\nservices:\n  a: {" + keys + "}\n"
+		text := "troupe: 1\nservices:\n  a: {" + body + "}\n"
 		if _, _, err := Read([]string{"-"}, Options{Stdin: strings.NewReader(text)}); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want %s", keys, err, want)
+			t.Errorf("%s: got %v, want %s", body, err, want)
 		}
 	}
 }

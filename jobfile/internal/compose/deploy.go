@@ -11,33 +11,39 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
+	"github.com/troupe/troupe/messages"
 )
 
 const (
 	maxNumbered       = 10_000
-	swarmRestartDelay = foreign.Duration(5 * time.Second)
+	swarmRestartDelay = 5 * time.Second
 )
 
-var constraintParts = foreign.Pattern(`^\s*([\w./-]+)\s*(==|!=)\s*(.*?)\s*$`)
+var constraintParts = source.Pattern(`^\s*([\w./-]+)\s*(==|!=)\s*(.*?)\s*$`)
 
 func (v *service) deploy() {
-	deploy, to := *cmp.Or(v.from.Deploy, &types.DeployConfig{}), v.to
+	deploy, to := orZero(v.from.Deploy), v.to
 	if !slices.Contains([]string{"", "replicated", "global", "replicated-job", "global-job"}, deploy.Mode) {
 		v.refuse("deploy.mode", "is %q, and must be replicated, global, replicated-job or global-job", deploy.Mode)
 	}
-	to.Global, to.Job = strings.HasPrefix(deploy.Mode, "global"), strings.HasSuffix(deploy.Mode, "-job")
+	job := strings.HasSuffix(deploy.Mode, "-job")
 	for _, other := range v.Services {
-		to.Job = to.Job || other.DependsOn[to.Name].Condition == types.ServiceConditionCompletedSuccessfully
+		job = job || other.DependsOn[to.Name].Condition == types.ServiceConditionCompletedSuccessfully
 	}
-	switch count := v.from.GetScale(); {
-	case !v.numbered || to.Global || count < 1:
-		to.SetCount(count)
+	to.SetMode(job, v.isGlobal())
+	count := v.from.GetScale()
+	switch {
+	case count < 0:
+		v.refuse("deploy.replicas", "cannot be negative")
+	case !v.numbered || to.IsGlobal() || count == 0:
+		to.SetCount(foreign.Count(uint64(count)))
 	case count > maxNumbered:
 		v.refuse("deploy.replicas", "can be at most %d with {{.Task.Slot}}", maxNumbered)
 	default:
 		// Swarm counts from 1, and Troupe's slots from 0.
 		for slot := range count {
-			to.Each = append(to.Each, slot+1)
+			to.SetItems(append(to.Items, strconv.Itoa(slot+1)))
 		}
 	}
 	for _, labels := range []types.Labels{v.from.Labels, deploy.Labels} {
@@ -59,22 +65,23 @@ func (v *service) deploy() {
 }
 
 func (v *service) resources(given types.Resources) {
-	limits, reserved := *cmp.Or(given.Limits, &types.Resource{}), *cmp.Or(given.Reservations, &types.Resource{})
-	to := &v.to.Resources
-	to.CPU = math.Round(float64(cmp.Or(float32(limits.NanoCPUs), v.from.CPUS))*1000) / 1000
-	to.Memory = foreign.Bytes(cmp.Or(limits.MemoryBytes, v.from.MemLimit))
-	to.Processes = int(max(0, cmp.Or(limits.Pids, v.from.PidsLimit)))
-	if reserved.NanoCPUs != 0 && reserved.NanoCPUs != limits.NanoCPUs || reserved.MemoryBytes != 0 && reserved.MemoryBytes != limits.MemoryBytes {
+	limits, reserved := orZero(given.Limits), orZero(given.Reservations)
+	to := v.to.Resources
+	to.CpuMillis = int64(math.Round(float64(cmp.Or(float32(limits.NanoCPUs), v.from.CPUS)) * 1000))
+	to.MemoryBytes = int64(cmp.Or(limits.MemoryBytes, v.from.MemLimit))
+	to.Processes = foreign.Count(uint64(max(0, cmp.Or(limits.Pids, v.from.PidsLimit))))
+	if reserved.NanoCPUs != 0 && reserved.NanoCPUs != limits.NanoCPUs ||
+		reserved.MemoryBytes != 0 && reserved.MemoryBytes != limits.MemoryBytes {
 		v.warn("deploy.resources.reservations", "of CPU and memory are ignored: Troupe reserves what the limits say")
 	}
-	to.Devices = map[string]int{}
 	for _, device := range reserved.Devices {
 		if !slices.Contains(device.Capabilities, "gpu") {
 			v.refuse("deploy.resources.reservations.devices", "can only be GPUs")
 		} else if device.Count < 1 {
-			v.warn("deploy.resources.reservations.devices", "has no count: Troupe chooses %d of a node's GPUs", max(1, len(device.IDs)))
+			v.warn("deploy.resources.reservations.devices",
+				"has no count: Troupe chooses %d of a node's GPUs", max(1, len(device.IDs)))
 		}
-		to.Devices["gpu"] += max(1, int(device.Count), len(device.IDs))
+		to.DeviceMillis["gpu"] += int64(max(1, int(device.Count), len(device.IDs))) * messages.WholeDevice
 	}
 	for _, generic := range reserved.GenericResources {
 		if spec := generic.DiscreteResourceSpec; spec != nil {
@@ -82,47 +89,46 @@ func (v *service) resources(given types.Resources) {
 			if kind == "nvidia-gpu" {
 				kind = "gpu"
 			}
-			to.Devices[kind] += int(spec.Value)
+			to.DeviceMillis[kind] += spec.Value * messages.WholeDevice
 		}
 	}
 }
 
 func (v *service) restart(policy *types.RestartPolicy) {
-	to := &v.to.Restart
+	to := v.to.Restart
 	word, limit, _ := strings.Cut(v.from.Restart, ":")
-	retries, _ := strconv.Atoi(limit)
+	retries, _ := strconv.ParseUint(limit, 10, 32)
 	if policy != nil {
 		word = cmp.Or(policy.Condition, "any")
-		to.Delay, to.Window = durationOr(policy.Delay, 0), durationOr(policy.Window, 0)
-		if policy.MaxAttempts != nil {
-			retries = int(*policy.MaxAttempts)
-		}
+		retries = *cmp.Or(policy.MaxAttempts, &retries)
 	}
-	if word == "" && v.supervised() {
+	if word == "" && v.hasSwarmDefaults() {
 		word = "any"
-	} else if word == "" && v.kind == maybeStack && !v.to.Job {
+	} else if word == "" && v.dialect == maybeStack && !v.to.IsJob() {
 		v.Warn(v.to.At, "%s is not restarted when it ends, as under Compose: if this file is for Swarm, "+
-			"add restart: always",
-			v.from.Name)
+			"add restart: always", v.from.Name)
 	}
 	switch word {
 	case "", "no", "none", "false":
-		*to = foreign.Restart{Condition: "none"}
+		to.Condition = messages.RestartCondition_RESTART_CONDITION_NONE
 		return
 	case "on-failure":
-		to.Condition = word
+		to.Condition = messages.RestartCondition_RESTART_CONDITION_ON_FAILURE
 	case "any", "always", "unless-stopped":
 	default:
-		v.refuse("restart", "cannot be %q: use no, always, unless-stopped or on-failure, or in a restart_policy none, any or on-failure", word)
+		v.refuse("restart", "cannot be %q: "+
+			"use no, always, unless-stopped or on-failure, or in a restart_policy none, any or on-failure", word)
 	}
-	if v.supervised() && (policy == nil || policy.Delay == nil) {
-		to.Delay = swarmRestartDelay
+	given := orZero(policy)
+	to.Window = foreign.Duration(durationOr(given.Window, 0))
+	v.to.SetDelay(durationOr(given.Delay, 0))
+	if v.hasSwarmDefaults() && given.Delay == nil {
+		v.to.SetDelay(swarmRestartDelay)
 	}
-	to.MaxDelay = to.Delay
 	if retries > 0 {
-		to.MaxAttempts = new(retries + 1)
-	} else if v.to.Job {
-		to.MaxAttempts = new(0)
+		to.MaxAttempts = new(foreign.Count(retries + 1))
+	} else if v.to.IsJob() {
+		to.MaxAttempts = new(uint32(0))
 	}
 }
 
@@ -133,12 +139,13 @@ func nodeKey(key string) (string, bool) {
 			return "labels." + label, true
 		}
 	}
-	name, ok := map[string]string{"node.hostname": "node.name", "node.id": "node.name", "node.role": "labels.role"}[strings.ToLower(key)]
+	names := map[string]string{"node.hostname": "node.name", "node.id": "node.name", "node.role": "labels.role"}
+	name, ok := names[strings.ToLower(key)]
 	return name, ok
 }
 
 func (v *service) placement(given types.Placement) {
-	to := &v.to.Placement
+	to := v.to.Placement
 	for _, text := range given.Constraints {
 		v.constrain(text)
 	}
@@ -146,13 +153,15 @@ func (v *service) placement(given types.Placement) {
 		if key, ok := nodeKey(preference.Spread); ok && to.Spread == "" {
 			to.Spread = key
 		} else {
-			v.warn("deploy.placement.preferences", "over %s are ignored: Troupe spreads over one label", preference.Spread)
+			v.warn("deploy.placement.preferences",
+				"over %s are ignored: Troupe spreads over one label", preference.Spread)
 		}
 	}
 	if given.MaxReplicas == 1 {
 		to.Conflicts = []string{v.to.Name}
 	} else if given.MaxReplicas > 1 {
-		v.warn("deploy.placement.max_replicas_per_node", "is honoured only as 1: tasks are spread evenly, with no limit")
+		v.warn("deploy.placement.max_replicas_per_node",
+			"is honoured only as 1: tasks are spread evenly, with no limit")
 	}
 }
 
@@ -169,10 +178,10 @@ func (v *service) constrain(text string) {
 	case !known:
 		v.refuse(where, "tests %s, which Troupe does not know: use node.labels.NAME", parts[1])
 	case parts[1] == "node.platform.os" && equal == strings.EqualFold(value, "linux"):
-		// Every container that Troupe runs is one of Linux.
+		// Troupe runs only Linux containers.
 		return
 	case strings.EqualFold(parts[1], "node.role"):
-		// A node with no role takes both, so that a stack runs on a cluster that has no labels yet.
+		// Exclude the other role, so that a node without the label passes, and a stack runs on a new cluster.
 		excluded := "manager"
 		if equal == strings.EqualFold(value, "manager") {
 			excluded = "worker"
@@ -181,5 +190,5 @@ func (v *service) constrain(text string) {
 	case parts[1] == "node.id" || strings.HasPrefix(parts[1], "node.platform."):
 		v.warn(where, "tests %s, which is taken as %s: see that the nodes have it", parts[1], key)
 	}
-	v.to.Placement.Constraints = append(v.to.Placement.Constraints, foreign.Constraint(key, equal, value))
+	v.to.Constrain(key, equal, value)
 }

@@ -1,4 +1,8 @@
-// Package compose reads Compose and stack files.
+// Package compose imports Compose and Swarm stack files.
+//
+// compose-go merges and validates the files, but keeps no line numbers and respells values such as 1.10. So each
+// file is scanned first (scan.go). Each service then becomes a workload (service.go), with the defaults of Compose or
+// of Swarm, whichever the project seems to be for (swarm.go). Begin with Read.
 package compose
 
 import (
@@ -21,23 +25,24 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
 )
 
 var (
-	bareVariable = foreign.Pattern(`\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}`)
-	keyPath      = foreign.Pattern(`(services|volumes|networks|configs|secrets)(\.[\w-]+)+`)
-	quotedName   = foreign.Pattern(`['"]([\w.-]+)['"]`)
-	preamble     = foreign.Pattern(`^validating .*?: `)
-	lineNumber   = foreign.Pattern(`(?:line |\bL)(\d+)`)
+	bareVariable = source.Pattern(`\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}`)
+	keyPath      = source.Pattern(`(services|volumes|networks|configs|secrets)(\.[\w-]+)+`)
+	quotedName   = source.Pattern(`['"]([\w.-]+)['"]`)
+	preamble     = source.Pattern(`^validating .*?: `)
+	lineNumber   = source.Pattern(`(?:line |\bL)(\d+)`)
 )
 
 // stack is the files of one project.
 type stack struct {
 	*foreign.Import
 	*types.Project
-	first foreign.Source
-	// keys has the place of each key by its path, and texts that of each value with a variable.
-	keys, texts map[string]foreign.Place
+	first foreign.File
+	// keys has the position of each key by its path, and texts that of each value with a variable.
+	keys, texts map[string]source.Position
 	variables   types.Mapping
 	// environments has the variables of each service.
 	environments map[string]map[string]string
@@ -45,22 +50,26 @@ type stack struct {
 	assignments map[string][]assignment
 	// mounters has the services that mount each named volume.
 	mounters map[string][]*service
-	// kind says how sure it is that the project is for Swarm.
-	kind kind
+	dialect  dialect
 }
 
 // Read merges the files into one project, each overriding those before it.
-func Read(im *foreign.Import, sources []foreign.Source) {
-	// The library logs what the notes say with a file and a line.
+func Read(im *foreign.Import, files []foreign.File) {
+	// compose-go logs to logrus's standard logger, and has no option for another. It would print, with no file or line,
+	// what the notes say already, and that the key version is obsolete.
+	defer logrus.SetOutput(logrus.StandardLogger().Out)
 	logrus.SetOutput(io.Discard)
-	s := &stack{Import: im, first: sources[0], keys: map[string]foreign.Place{}, texts: map[string]foreign.Place{}, variables: types.Mapping{}}
-	s.environments, s.assignments = map[string]map[string]string{}, map[string][]assignment{}
+	s := &stack{
+		Import: im, first: files[0], keys: map[string]source.Position{}, texts: map[string]source.Position{},
+		variables: types.Mapping{}, environments: map[string]map[string]string{},
+		assignments: map[string][]assignment{}, mounters: map[string][]*service{},
+	}
 	if dotEnv := filepath.Join(s.first.Dir, ".env"); isFile(dotEnv) {
 		maps.Copy(s.variables, s.readEnvFile(s.at(), types.EnvFile{Path: dotEnv, Required: true}, nil, s.Warn))
 	}
 	details := types.ConfigDetails{WorkingDir: s.first.Dir, Environment: s.variables}
-	for _, source := range sources {
-		details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Filename: source.Name, Content: s.prepare(source)})
+	for _, file := range files {
+		details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Filename: file.Name, Content: s.scan(file)})
 	}
 	if at, found := s.keys["jobs"]; found {
 		im.Refuse(at, "jobs is not supported: make each a service with deploy.mode: replicated-job")
@@ -72,7 +81,8 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 	profiles, _ := s.lookup("COMPOSE_PROFILES")
 	named = cmp.Or(im.Namespace, named)
 	project, err := loader.LoadWithContext(context.Background(), details, func(o *loader.Options) {
-		o.SetProjectName(cmp.Or(loader.NormalizeProjectName(cmp.Or(named, filepath.Base(s.first.Dir))), "default"), named != "")
+		name := loader.NormalizeProjectName(cmp.Or(named, filepath.Base(s.first.Dir)))
+		o.SetProjectName(cmp.Or(name, "default"), named != "")
 		o.Interpolate.Substitute = s.substitute
 		o.Profiles = strings.Split(profiles, ",")
 		o.SkipResolveEnvironment = true
@@ -81,7 +91,8 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 	case im.Refused():
 	case err != nil:
 		message := preamble().ReplaceAllString(strings.Join(strings.Fields(err.Error()), " "), "")
-		im.Refuse(s.blame(message), "%s", strings.Replace(message, "false schema", `is not a key of a Compose file, which this is taken for since it lacks "troupe: 1"`, 1))
+		const unknownKey = `is not a key of a Compose file, which this is taken for since it lacks "troupe: 1"`
+		im.Refuse(s.locate(message), "%s", strings.Replace(message, "false schema", unknownKey, 1))
 	default:
 		s.Project = project
 		s.convert()
@@ -95,7 +106,7 @@ func isFile(path string) bool {
 
 // lookup finds a variable on the command line, in the environment, or in .env.
 func (s *stack) lookup(name string) (string, bool) {
-	for _, find := range []func(string) (string, bool){s.Var, s.Getenv} {
+	for _, find := range []func(string) (string, bool){s.Variables.Lookup, os.LookupEnv} {
 		if value, ok := find(name); ok {
 			return value, true
 		}
@@ -104,13 +115,13 @@ func (s *stack) lookup(name string) (string, bool) {
 	return value, ok
 }
 
-// readEnvFile passes to unset each use of a variable that has no value, which the library leaves empty.
-// The file can use the project's variables, and after those the known ones.
+// readEnvFile returns the variables of a file. Their values can use the project's variables, and then the known ones.
+// The library leaves any other variable empty, so each use of one is reported to unset.
 func (s *stack) readEnvFile(
-	at foreign.Place, file types.EnvFile, known map[string]string, unset func(foreign.Place, string, ...any),
+	at source.Position, file types.EnvFile, known map[string]string, unset func(source.Position, string, ...any),
 ) map[string]string {
 	path := file.Path
-	text, err := s.ReadText(path)
+	text, err := foreign.ReadText(path)
 	if err != nil {
 		if bool(file.Required) || !errors.Is(err, fs.ErrNotExist) {
 			s.Refuse(at, "%v", err)
@@ -130,13 +141,16 @@ func (s *stack) readEnvFile(
 	})
 	if err != nil {
 		// The library's message quotes the line, which may have a password.
-		s.Refuse(foreign.Place{File: path, Line: lineIn(err.Error())}, "is not a list of NAME=VALUE: look for an open quote, or a space in a name")
+		s.Refuse(source.Position{File: path, Line: lineIn(err.Error())},
+			"is not a list of NAME=VALUE: look for an open quote, or a space in a name")
 		return nil
 	}
 	for i, line := range strings.Split(text, "\n") {
 		for _, name := range bareVariables(line) {
-			if _, own := values[name]; !own && slices.Contains(missing, name) && !strings.HasPrefix(strings.TrimSpace(line), "#") {
-				unset(foreign.Place{File: path, Line: i + 1}, "the variable %s has no value: give it one with --var %[1]s=VALUE, or put single quotes around a value with a $", name)
+			_, own := values[name]
+			if !own && slices.Contains(missing, name) && !strings.HasPrefix(strings.TrimSpace(line), "#") {
+				unset(source.Position{File: path, Line: i + 1}, "the variable %s has no value: "+
+					"give it one with --var %[1]s=VALUE, or put single quotes around a value with a $", name)
 			}
 		}
 	}
@@ -166,9 +180,9 @@ func (s *stack) substitute(text string, inherited template.Mapping) (string, err
 		value, ok := s.lookup(name)
 		if !ok {
 			value, ok = inherited(name)
-			if !ok {
-				unset = append(unset, name)
-			}
+		}
+		if !ok {
+			unset = append(unset, name)
 		}
 		return value, ok
 	})
@@ -185,18 +199,18 @@ func (s *stack) substitute(text string, inherited template.Mapping) (string, err
 	return result, nil
 }
 
-// at returns the place of a key, or of the nearest one around it that is written out.
-func (s *stack) at(path ...string) foreign.Place {
+// at returns the position of a key, or of the nearest one around it that is written out.
+func (s *stack) at(path ...string) source.Position {
 	for key := strings.Join(path, "."); key != ""; key = key[:max(0, strings.LastIndex(key, "."))] {
 		if at, ok := s.keys[key]; ok {
 			return at
 		}
 	}
-	return foreign.Place{File: s.first.Name}
+	return source.Position{File: s.first.Name}
 }
 
-// blame finds the key that a message of the library is about.
-func (s *stack) blame(message string) foreign.Place {
+// locate finds the key that a message of the library is about.
+func (s *stack) locate(message string) source.Position {
 	name := ""
 	if match := quotedName().FindStringSubmatch(message); match != nil {
 		name = match[1]

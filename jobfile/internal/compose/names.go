@@ -7,28 +7,31 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
 )
 
-var hostVariable = foreign.Pattern(`(?i)HOST|ADDR|SERVER`)
+var hostVariable = source.Pattern(`(?i)HOST|ADDR|SERVER`)
 
-// dials reports whether a service's command or variables have a name where only a host's can stand.
-func (s *stack) dials(service, host string) bool {
+// usesHost reports whether a service's command or variables have a name where only a host's can stand.
+func (s *stack) usesHost(service, host string) bool {
 	name := regexp.QuoteMeta(host)
-	address := regexp.MustCompile(`(?:(?://|@)` + name + `(?::\d+)?|(?:^|[\s=,"'])` + name + `:\d+)(?:$|[\s/,;?"'])`)
+	address := regexp.MustCompile(`(?:(?://|@)` + name + `(?::\d+)?|(?:^|[\s=,"'])` + name + `:\d+)` +
+		`(?:$|[\s/,;?"'])`)
 	for variable, value := range s.environments[service] {
 		if value == host && hostVariable().MatchString(variable) || address.MatchString(value) {
 			return true
 		}
 	}
-	return slices.ContainsFunc(slices.Concat(s.Services[service].Command, s.Services[service].Entrypoint), address.MatchString)
+	config := s.Services[service]
+	return slices.ContainsFunc(slices.Concat(config.Command, config.Entrypoint), address.MatchString)
 }
 
-// lostNames refuses the names that would lead nowhere, if a service is seen to use them.
-func (v *service) lostNames() {
+// checkHostNames refuses the names that would lead nowhere, if a service is seen to use them.
+func (v *service) checkHostNames() {
 	own, all := []string{v.from.Name}, slices.Sorted(maps.Keys(v.Services))
 	check := func(key, host string, callers []string, remedy string) {
 		for _, caller := range callers {
-			if host != "" && !slices.Contains(all, host) && v.dials(caller, host) {
+			if host != "" && !slices.Contains(all, host) && v.usesHost(caller, host) {
 				v.refuse(key, "is not supported, and %s would not find %s: use %s there", caller, host, remedy)
 			}
 		}
@@ -56,8 +59,10 @@ func (v *service) lostNames() {
 func (s *stack) warnOfGlobalCallers(workloads map[string]*foreign.Workload) {
 	for name, caller := range workloads {
 		for other, w := range workloads {
-			if caller.Global && !w.Global && !reachable(w) && (slices.Contains(caller.After, other) || s.dials(name, other)) {
-				s.Warn(caller.At, "%s runs on every node, and reaches %s only on those where that runs: publish its port", name, other)
+			local := !w.IsGlobal() && !reachable(w)
+			if caller.IsGlobal() && local && (slices.Contains(caller.After, other) || s.usesHost(name, other)) {
+				s.Warn(caller.At, "%s runs on every node, and reaches %s only on those where that runs: "+
+					"publish its port", name, other)
 			}
 		}
 	}

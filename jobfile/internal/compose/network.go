@@ -10,12 +10,15 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/keys"
+	"github.com/troupe/troupe/messages"
 )
 
 func (v *service) ports() {
 	direct := v.needsOwnPorts()
 	if direct {
-		v.warn("ports", "are open on its own node, not on every node, so that the other services reach it on the ports inside")
+		v.warn("ports",
+			"are open on its own node, not on every node, so that the other services reach it on the ports inside")
 	}
 	for _, given := range v.from.Ports {
 		number, _, ranged := strings.Cut(given.Published, "-")
@@ -23,32 +26,37 @@ func (v *service) ports() {
 			v.warn("ports", "has the range %s for one port, of which the first is used", given.Published)
 		}
 		name := fmt.Sprint("p", given.Target)
-		port := v.to.Ports[name]
-		port.Target = int(given.Target)
+		port := cmp.Or(foreign.Find(v.to.Ports, name), &messages.Port{Name: name, Target: given.Target})
 		if given.Mode == "host" || direct {
-			static, _ := strconv.Atoi(number)
-			if port.Static != 0 && port.Static != static {
-				name, port = name+"-"+number, foreign.Port{Target: port.Target}
+			static, _ := strconv.ParseUint(number, 10, 32)
+			if port.Number != 0 && port.Number != uint32(static) {
+				port = &messages.Port{Name: name + "-" + number, Target: given.Target}
 			}
-			port.Static = static
-			if bound(given.HostIP) {
-				v.refuse("ports", "cannot be bound to %s alone in the mode host: remove the address, or the mode", given.HostIP)
+			port.Number = uint32(static)
+			if isOneAddress(given.HostIP) {
+				v.refuse("ports", "cannot be bound to %s alone in the mode host: remove the address, or the mode",
+					given.HostIP)
 			}
 		} else {
-			v.publish(&port, number, given.Protocol, given.HostIP)
+			v.publish(port, number, given.Protocol, given.HostIP)
 		}
-		v.to.Ports[name] = port
+		foreign.Put(&v.to.Ports, port)
 	}
+}
+
+func (v *service) networks() {
 	for name, network := range v.from.Networks {
 		if v.Networks[name].External {
-			v.Warn(v.at("networks", name), "the network %s is external, and is not joined: reach another stack's published ports at SERVICE.NAMESPACE.troupe", name)
+			v.Warn(v.at("networks", name), "the network %s is external, and is not joined: "+
+				"reach another stack's published ports at SERVICE.NAMESPACE.troupe", name)
 		} else if v.Networks[name].Internal || len(v.Networks) > 1 {
 			v.Warn(v.at("networks"), "networks isolate nothing: a namespace has one, which reaches the outside")
 		}
 		if network != nil {
 			v.ignore("networks."+name, map[string]bool{
-				"aliases": len(network.Aliases) > 0, "ipv4_address": network.Ipv4Address != "", "ipv6_address": network.Ipv6Address != "",
-				"mac_address": network.MacAddress != "", "driver_opts": len(network.DriverOpts) > 0,
+				"aliases": len(network.Aliases) > 0, "driver_opts": len(network.DriverOpts) > 0,
+				"ipv4_address": network.Ipv4Address != "", "ipv6_address": network.Ipv6Address != "",
+				"mac_address": network.MacAddress != "",
 			})
 		}
 		if settings := v.Networks[name]; len(settings.DriverOpts) > 0 || len(settings.Ipam.Config) > 0 {
@@ -57,15 +65,18 @@ func (v *service) ports() {
 	}
 }
 
-func bound(address string) bool { return address != "" && address != "0.0.0.0" && address != "::" }
+func isOneAddress(address string) bool {
+	return address != "" && address != "0.0.0.0" && address != "::"
+}
 
-// needsOwnPorts reports whether other services use a port that publishing would hide, since the name of a service
-// with published ports leads to those alone. It can do without them if its tasks need not share a number on a node.
+// needsOwnPorts reports whether to open the service's ports on its own node instead of publishing them. The name of a
+// service with published ports leads only to those, so publishing would hide any other port that its callers use. This
+// is possible only if no two of its tasks would need the same number on one node.
 func (v *service) needsOwnPorts() bool {
 	var published []string
 	hidden, numbered := false, false
 	for _, port := range v.from.Ports {
-		if bound(port.HostIP) {
+		if isOneAddress(port.HostIP) {
 			return false
 		}
 		if port.Mode != "host" {
@@ -74,19 +85,20 @@ func (v *service) needsOwnPorts() bool {
 			numbered = numbered || port.Published != "" && port.Published != "0"
 		}
 	}
-	if len(published) == 0 || v.to.Global || numbered && !v.to.Single() {
+	if len(published) == 0 || v.to.IsGlobal() || numbered && !v.to.IsSingle() {
 		return false
 	}
 	called, ports := v.callers()
-	hidden = hidden || slices.ContainsFunc(v.from.Expose, func(port string) bool { return !slices.Contains(published, port) })
+	unpublished := func(port string) bool { return !slices.Contains(published, port) }
 	if len(ports) > 0 {
-		return slices.ContainsFunc(ports, func(port string) bool { return !slices.Contains(published, port) })
+		return slices.ContainsFunc(ports, unpublished)
 	}
+	hidden = hidden || slices.ContainsFunc(v.from.Expose, unpublished)
 	// A port with no number of its own is written for the other services, whose images may know the name.
 	return hidden && (called || !numbered && len(v.Services) > 1)
 }
 
-// callers reports whether another service depends on this one or names it, and returns the ports that any names with it.
+// callers reports whether another service depends on this one or names it, and returns the ports that are named.
 func (v *service) callers() (called bool, ports []string) {
 	address := regexp.MustCompile(`(?:^|[\s=@,"']|//)` + regexp.QuoteMeta(v.from.Name) + `(?::(\d+)|$|[\s/,"'])`)
 	for name, other := range v.Services {
@@ -95,7 +107,7 @@ func (v *service) callers() (called bool, ports []string) {
 		}
 		_, depends := other.DependsOn[v.from.Name]
 		called = called || depends
-		texts := slices.Concat([]string(other.Command), other.Entrypoint, slices.Collect(maps.Values(v.environments[name])))
+		texts := slices.AppendSeq(slices.Concat(other.Command, other.Entrypoint), maps.Values(v.environments[name]))
 		for _, match := range address.FindAllStringSubmatch(strings.Join(texts, "\n"), -1) {
 			called = true
 			if match[1] != "" {
@@ -106,33 +118,37 @@ func (v *service) callers() (called bool, ports []string) {
 	return called, ports
 }
 
-func (v *service) publish(port *foreign.Port, number, protocol, address string) {
+func (v *service) publish(port *messages.Port, number, protocol, address string) {
 	if number == "" || number == "0" {
 		number = "auto"
 	}
-	if number != strconv.Itoa(port.Target) && len(v.Services) > 1 {
-		v.warn("ports", "publishes %d as %s, and other services too must reach %s on that port", port.Target, number, v.to.Name)
+	if number != fmt.Sprint(port.Target) && len(v.Services) > 1 {
+		v.warn("ports", "publishes %d as %s, and other services too must reach %s on that port",
+			port.Target, number, v.to.Name)
 	}
 	protocol = cmp.Or(protocol, "tcp")
 	if protocol != "tcp" {
 		number += "/" + protocol
 	}
-	scope := "public"
-	if bound(address) {
-		scope = "cluster"
+	publication, ok := keys.ParsePublication(number)
+	if !ok {
+		v.refuse("ports", "cannot publish %s: use a port from 1 to 65535, with tcp or udp", number)
+	}
+	if isOneAddress(address) {
 		v.warn("ports", "cannot be bound to %s alone: %s is open inside the cluster only", address, number)
 	}
-	if port.Scope != "cluster" {
-		port.Scope = scope
+	// A port has one scope, so it is public only if all its publications may be.
+	public := !isOneAddress(address) && (len(port.Publications) == 0 || port.Publications[0].Public)
+	for _, other := range port.Publications {
+		other.Public = public
 	}
-	if !slices.Contains(port.Publish, number) {
-		port.Publish = append(port.Publish, number)
-	}
+	publication.Public = public
+	foreign.AddOnce(&port.Publications, publication)
 }
 
-// reachable reports whether a workload needs no neighbours: it serves nothing, or serves every node.
+// reachable reports whether its callers can be on any node: it is a job and has none, or it publishes a port.
 func reachable(w *foreign.Workload) bool {
-	return w.Job || slices.ContainsFunc(slices.Collect(maps.Values(w.Ports)), func(p foreign.Port) bool { return len(p.Publish) > 0 })
+	return w.IsJob() || slices.ContainsFunc(w.Ports, func(p *messages.Port) bool { return len(p.Publications) > 0 })
 }
 
 // keepTogether puts on one node the services that share a network with one that only its own node can reach.
@@ -141,11 +157,12 @@ func (s *stack) keepTogether(workloads map[string]*foreign.Workload) {
 	for _, network := range slices.Sorted(maps.Keys(s.Networks)) {
 		var group []string
 		for name, w := range workloads {
-			if _, joined := s.Services[name].Networks[network]; joined && !w.Global {
+			if _, joined := s.Services[name].Networks[network]; joined && !w.IsGlobal() {
 				group = append(group, name)
 			}
 		}
-		if len(group) < 2 || !slices.ContainsFunc(group, func(name string) bool { return !reachable(workloads[name]) }) {
+		unreachable := func(name string) bool { return !reachable(workloads[name]) }
+		if len(group) < 2 || !slices.ContainsFunc(group, unreachable) {
 			continue
 		}
 		groups = slices.DeleteFunc(groups, func(other []string) bool {
@@ -159,16 +176,16 @@ func (s *stack) keepTogether(workloads map[string]*foreign.Workload) {
 		groups = append(groups, slices.Compact(group))
 	}
 	for _, group := range groups {
-		s.gather(group, workloads)
+		s.colocate(group, workloads)
 	}
 }
 
-// leadsBetter prefers the service whose node matters, and then one that is meant to keep running, since the
-// others stop with it.
-func leadsBetter(w, other *foreign.Workload) bool {
+// isBetterLeader reports whether w is the better service for a group to follow. It prefers the one with more
+// constraints, and then one that is meant to keep running, since the others stop with it.
+func isBetterLeader(w, other *foreign.Workload) bool {
 	lasting := func(w *foreign.Workload) int {
 		switch {
-		case w.Restart.Condition == "":
+		case w.Restart.Condition == messages.RestartCondition_RESTART_CONDITION_UNSPECIFIED:
 			return 2
 		case len(w.Ports) > 0 || w.Health != nil:
 			return 1
@@ -179,25 +196,26 @@ func leadsBetter(w, other *foreign.Workload) bool {
 	return cmp.Or(constraints, lasting(w)-lasting(other)) > 0
 }
 
-// gather makes a group follow one of its members, which must have one task and wait for nothing.
-func (s *stack) gather(group []string, workloads map[string]*foreign.Workload) {
+// colocate makes a group follow one of its members, which must have one task and wait for nothing.
+func (s *stack) colocate(group []string, workloads map[string]*foreign.Workload) {
 	const reason = "%s share a private network, and Troupe has none across nodes"
 	var leader *foreign.Workload
 	for _, name := range group {
-		if w := workloads[name]; w.Single() && len(w.After) == 0 && (leader == nil || leadsBetter(w, leader)) {
+		if w := workloads[name]; w.IsSingle() && len(w.After) == 0 && (leader == nil || isBetterLeader(w, leader)) {
 			leader = w
 		}
 	}
 	names := strings.Join(group, ", ")
 	if leader == nil {
-		s.Warn(workloads[group[0]].At, reason+": none has one replica and no depends_on for the others to follow, so constrain them to one node.hostname, or publish their ports", names)
+		s.Warn(workloads[group[0]].At, reason+": none has one replica and no depends_on for the others to follow, "+
+			"so constrain them to one node.hostname, or publish their ports", names)
 		return
 	}
 	s.Warn(leader.At, reason+", so they are kept on the node of %s", names, leader.Name)
 	for _, name := range group {
 		if w := workloads[name]; w != leader {
 			w.Placement.With = []string{leader.Name}
-			if len(w.Placement.Conflicts) > 0 && !w.Single() {
+			if len(w.Placement.Conflicts) > 0 && !w.IsSingle() {
 				s.Warn(w.At, "%s: max_replicas_per_node leaves all but one replica waiting on that one node", name)
 			}
 		}

@@ -12,18 +12,20 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
+	"github.com/troupe/troupe/messages"
 )
 
 const (
-	honouredKeys = `command configs cpus depends_on deploy entrypoint env_file environment expose healthcheck image label_file labels
-		mem_limit networks pids_limit ports profiles pull_policy restart scale secrets stop_grace_period stop_signal
-		tmpfs user volumes working_dir`
-	// vitalKeys are those without which a container would not do its work.
-	vitalKeys = `cap_add credential_spec device_cgroup_rules devices gpus ipc models network_mode pid post_start pre_start
-		privileged provider runtime use_api_socket volumes_from`
+	supportedKeys = `command configs cpus depends_on deploy entrypoint env_file environment expose healthcheck image
+		label_file labels mem_limit networks pids_limit ports profiles pull_policy restart scale secrets
+		stop_grace_period stop_signal tmpfs user volumes working_dir`
+	// essentialKeys are those without which a container would not do its work.
+	essentialKeys = `cap_add credential_spec device_cgroup_rules devices gpus ipc models network_mode pid
+		post_start pre_start privileged provider runtime use_api_socket volumes_from`
 )
 
-var placeholder = foreign.Pattern(`\{\{\s*([^{}]*\.(?:Service|Node|Task)\.[^{}]*?)\s*\}\}`)
+var placeholder = source.Pattern(`\{\{\s*([^{}]*\.(?:Service|Node|Task)\.[^{}]*?)\s*\}\}`)
 
 // service is one service on its way to being a workload.
 type service struct {
@@ -36,34 +38,36 @@ type service struct {
 
 func (s *stack) convert() {
 	for name := range s.DisabledServices {
-		s.Warn(s.at("services", name, "profiles"), "%s is left out: name one of its profiles in --var COMPOSE_PROFILES=A,B to run it", name)
+		s.Warn(s.at("services", name, "profiles"),
+			"%s is left out: name one of its profiles in --var COMPOSE_PROFILES=A,B to run it", name)
 	}
 	workloads := map[string]*foreign.Workload{}
-	s.mounters = map[string][]*service{}
 	var services []*service
 	for _, name := range slices.Sorted(maps.Keys(s.Services)) {
-		v := &service{stack: s, from: s.Services[name], to: foreign.NewWorkload(cmp.Or(s.Namespace, s.Name), name, s.at("services", name))}
+		workloads[name] = foreign.NewWorkload(cmp.Or(s.Namespace, s.Name), name, s.at("services", name))
+		v := &service{stack: s, from: s.Services[name], to: workloads[name]}
 		v.environment()
 		v.noteMounts()
-		s.environments[name], services = v.to.Env, append(services, v)
+		s.environments[name] = v.to.Env
+		services = append(services, v)
 	}
-	s.kind = s.recognise(services)
+	s.dialect = s.detectDialect(services)
 	for _, v := range services {
 		v.convert()
-		workloads[v.to.Name], s.Workloads = v.to, append(s.Workloads, v.to)
+		s.Workloads = append(s.Workloads, v.to)
 	}
 	s.keepTogether(workloads)
 	s.warnOfGlobalCallers(workloads)
 }
 
-func (v *service) place(key string) foreign.Place { return v.at("services", v.from.Name, key) }
+func (v *service) position(key string) source.Position { return v.at("services", v.from.Name, key) }
 
 func (v *service) warn(key, format string, args ...any) {
-	v.Warn(v.place(key), "%s: %s %s", v.from.Name, key, fmt.Sprintf(format, args...))
+	v.Warn(v.position(key), "%s: %s %s", v.from.Name, key, fmt.Sprintf(format, args...))
 }
 
 func (v *service) refuse(key, format string, args ...any) {
-	v.Refuse(v.place(key), "%s: %s %s", v.from.Name, key, fmt.Sprintf(format, args...))
+	v.Refuse(v.position(key), "%s: %s %s", v.from.Name, key, fmt.Sprintf(format, args...))
 }
 
 // ignore warns of each key that is set.
@@ -77,23 +81,25 @@ func (v *service) ignore(under string, set map[string]bool) {
 
 func (v *service) convert() {
 	from, to := v.from, v.to
-	to.Image, to.User, to.Workdir = from.Image, from.User, from.WorkingDir
-	to.Dir, to.Stop.Signal = v.first.Dir, from.StopSignal
+	to.Container = &messages.Container{Image: from.Image}
+	to.User = from.User
+	to.Workdir = from.WorkingDir
+	to.Dir = v.first.Dir
+	to.Stop.Signal = from.StopSignal
 	if from.StopGracePeriod != nil {
-		to.Stop.Grace = durationOr(from.StopGracePeriod, time.Millisecond)
+		to.Stop.Grace = foreign.Duration(durationOr(from.StopGracePeriod, time.Millisecond))
 	}
-	if len(from.Command) > 0 {
-		to.Command = &foreign.Command{Argv: from.Command}
-	} else if from.Command != nil && from.Entrypoint == nil {
+	to.Argv = from.Command
+	if len(from.Command) == 0 && from.Command != nil && from.Entrypoint == nil {
 		v.warn("command", "is empty, so the image's own is used: to run without it, give the entrypoint")
 	}
 	v.noteOrigins()
 	if from.Entrypoint != nil {
-		to.Entrypoint = &foreign.Command{Argv: from.Entrypoint}
+		to.Container.Entrypoint = &messages.Command{Argv: from.Entrypoint}
 	}
 	switch from.PullPolicy {
 	case types.PullPolicyAlways:
-		to.Pull = "always"
+		to.Container.AlwaysPull = true
 	case "", types.PullPolicyMissing, types.PullPolicyIfNotPresent:
 	default:
 		v.warn("pull_policy", "is ignored: an image is pulled if the node lacks it")
@@ -105,7 +111,8 @@ func (v *service) convert() {
 	v.health()
 	v.update()
 	v.ports()
-	v.lostNames()
+	v.networks()
+	v.checkHostNames()
 	v.dependencies()
 }
 
@@ -117,10 +124,10 @@ func (v *service) dependencies() {
 		}
 		v.to.After = append(v.to.After, name)
 		key := "depends_on." + name
-		switch checked := hasCheck(other); {
-		case dependency.Condition == types.ServiceConditionStarted && checked:
+		switch {
+		case dependency.Condition == types.ServiceConditionStarted && hasCheck(other):
 			v.warn(key, "waits until %s is healthy, and not only until it has started", name)
-		case dependency.Condition == types.ServiceConditionHealthy && !checked:
+		case dependency.Condition == types.ServiceConditionHealthy && !hasCheck(other):
 			v.warn(key, "waits only until %s has started, since an image's own check is not run: "+
 				"give it a healthcheck", name)
 		}
@@ -136,10 +143,11 @@ func (v *service) dependencies() {
 
 func (v *service) noteOrigins() {
 	for key, origins := range map[string]string{
-		"image": "image", "user": "user", "workdir": "working_dir", "env": "environment env_file", "files": "configs secrets",
-		"volumes": "volumes", "ports": "ports", "health": "healthcheck", "after": "depends_on", "stop": "stop_signal stop_grace_period",
-		"resources": "deploy.resources mem_limit cpus", "restart": "deploy.restart_policy restart", "update": "deploy.update_config",
-		"placement": "deploy.placement", "replicas": "deploy.replicas scale", "labels": "deploy.labels labels",
+		"image": "image", "user": "user", "workdir": "working_dir", "env": "environment env_file", "ports": "ports",
+		"files": "configs secrets", "volumes": "volumes", "health": "healthcheck", "after": "depends_on",
+		"stop": "stop_signal stop_grace_period", "resources": "deploy.resources mem_limit cpus",
+		"restart": "deploy.restart_policy restart", "update": "deploy.update_config", "placement": "deploy.placement",
+		"replicas": "deploy.replicas scale", "labels": "deploy.labels labels",
 	} {
 		for origin := range strings.FieldsSeq(origins) {
 			v.to.Origins[key] = cmp.Or(v.to.Origins[key], v.keys["services."+v.from.Name+"."+origin])
@@ -159,14 +167,16 @@ func (v *service) otherKeys() {
 	}
 	for key := range keys {
 		switch {
-		case slices.Contains(strings.Fields(honouredKeys), key), key == "network_mode" && v.from.NetworkMode == "bridge":
+		case slices.Contains(strings.Fields(supportedKeys), key):
+		case key == "network_mode" && v.from.NetworkMode == "bridge":
 		case key == "links" && !strings.Contains(strings.Join(v.from.Links, ""), ":"):
 		case key == "build" && v.from.Image == "":
 			v.refuse(key, "needs an image beside it, since Troupe builds none: build and push one, and name it")
 		case key == "build":
 			v.warn(key, "is ignored: the nodes must have %s, or be able to pull it", v.from.Image)
-		case slices.Contains(strings.Fields(vitalKeys), key):
-			v.refuse(key, "is not supported, and the container would not work as meant without it: remove it if it would")
+		case slices.Contains(strings.Fields(essentialKeys), key):
+			v.refuse(key,
+				"is not supported, and the container would not work as meant without it: remove it if it would")
 		default:
 			v.warn(key, "is ignored: Troupe has nothing like it")
 		}
@@ -187,13 +197,16 @@ func (v *service) environment() {
 	maps.Copy(env, given)
 	for _, file := range v.from.EnvFiles {
 		if file.Format != "" {
-			v.refuse("env_file", "has the format %s, which is not supported: put single quotes around its values instead", file.Format)
+			v.refuse("env_file",
+				"has the format %s, which is not supported: put single quotes around its values instead", file.Format)
 		}
-		maps.Copy(env, v.readEnvFile(v.place("env_file"), file, env, v.Refuse))
+		maps.Copy(env, v.readEnvFile(v.position("env_file"), file, env, v.Refuse))
 		maps.Copy(env, given)
 	}
 	for name, value := range env {
-		env[name] = placeholder().ReplaceAllStringFunc(value, func(text string) string { return v.fill("environment."+name, text) })
+		env[name] = placeholder().ReplaceAllStringFunc(value, func(text string) string {
+			return v.fill("environment."+name, text)
+		})
 	}
 }
 
@@ -220,11 +233,11 @@ func (v *service) fill(key, text string) string {
 	return text
 }
 
-func durationOr(given *types.Duration, otherwise time.Duration) foreign.Duration {
-	if given == nil || *given == 0 {
-		return foreign.Duration(otherwise)
-	}
-	return foreign.Duration(*given)
+// orZero returns the value of a key that may be missing.
+func orZero[T any](given *T) T { return *cmp.Or(given, new(T)) }
+
+func durationOr(given *types.Duration, otherwise time.Duration) time.Duration {
+	return cmp.Or(time.Duration(orZero(given)), otherwise)
 }
 
 func hasCheck(service types.ServiceConfig) bool {
@@ -241,26 +254,23 @@ func (v *service) health() {
 	case len(check.Test) < 2:
 		v.warn("healthcheck", "is ignored without a test: Troupe does not run an image's own")
 		return
-	case v.to.Job:
+	case v.to.IsJob():
 		v.warn("healthcheck", "is ignored in a job, which is judged by its exit code")
 		return
 	}
-	health := &foreign.Health{
-		Command:  &foreign.Command{Argv: check.Test[1:]},
-		Interval: durationOr(check.Interval, dockerDefault), Timeout: durationOr(check.Timeout, dockerDefault),
-		Retries: dockerRetries,
-	}
-	// Docker's first check comes after one interval, and Troupe's at once.
-	health.StartPeriod = max(durationOr(check.StartPeriod, 0), health.Interval)
-	if !v.supervised() {
-		health.OnFailure = "keep"
-	}
+	command := &messages.Command{Argv: check.Test[1:]}
 	if check.Test[0] == "CMD-SHELL" {
-		health.Command.Script = strings.Join(check.Test[1:], " ")
+		command.Shell = strings.Join(check.Test[1:], " ")
 	}
-	if check.Retries != nil && *check.Retries > 0 {
-		health.Retries = int(*check.Retries)
+	interval := durationOr(check.Interval, dockerDefault)
+	v.to.Health = &messages.HealthCheck{
+		Probe:    &messages.HealthCheck_Command{Command: command},
+		Interval: foreign.Duration(interval),
+		Timeout:  foreign.Duration(durationOr(check.Timeout, dockerDefault)),
+		// Docker's first check comes after one interval, and Troupe's at once.
+		StartPeriod:   foreign.Duration(max(durationOr(check.StartPeriod, 0), interval)),
+		Retries:       cmp.Or(foreign.Count(orZero(check.Retries)), dockerRetries),
+		KeepUnhealthy: !v.hasSwarmDefaults(),
 	}
-	v.to.Health = health
 	v.ignore("healthcheck", map[string]bool{"start_interval": check.StartInterval != nil})
 }

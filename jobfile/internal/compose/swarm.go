@@ -1,22 +1,23 @@
 package compose
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
 
-	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
 )
 
-// kind says whether a project is for Compose or for Swarm, which read one format with different defaults. Only Swarm
-// restarts a service that has no policy, replaces a task that is unhealthy, and discards anonymous volumes.
-type kind int
+// dialect says whether a project is for Compose or for Swarm, which read one format with different defaults. Only
+// Swarm restarts a service that has no policy, replaces a task that is unhealthy, and discards anonymous volumes.
+type dialect int
 
 const (
 	// composeFile has no sign of Swarm.
-	composeFile kind = iota
+	composeFile dialect = iota
 	// maybeStack has signs that fit both. It gets Compose's defaults, and warnings.
 	maybeStack
 	// likelyStack looks like a stack, but may have been run by Compose. It gets Swarm's defaults, except those that
@@ -26,10 +27,10 @@ const (
 	swarmStack
 )
 
-var stackName = foreign.Pattern(`(?i)(^|[-_.])(stack|swarm)[-_.]`)
+var stackName = source.Pattern(`(?i)(^|[-_.])(stack|swarm)[-_.]`)
 
-// recognise needs the services' environments.
-func (s *stack) recognise(services []*service) kind {
+// detectDialect must run after the services' environments have been read.
+func (s *stack) detectDialect(services []*service) dialect {
 	_, named := s.keys["name"]
 	_, includes := s.keys["include"]
 	composeKeys := named || includes || len(s.DisabledServices) > 0 ||
@@ -38,7 +39,7 @@ func (s *stack) recognise(services []*service) kind {
 	switch {
 	case swarmKeys && composeKeys:
 		return maybeStack
-	case swarmKeys && slices.ContainsFunc(services, (*service).hasKeyThatStacksCarry):
+	case swarmKeys && slices.ContainsFunc(services, (*service).hasKeySwarmIgnores):
 		return likelyStack
 	case swarmKeys:
 		return swarmStack
@@ -63,9 +64,9 @@ func (v *service) hasComposeKey() bool {
 		from.ContainerName != "" || from.PullPolicy != "" || from.Scale != nil || len(from.Profiles) > 0
 }
 
-// hasKeyThatStacksCarry reports whether the service has a key that `docker stack deploy` calls unsupported, but that
+// hasKeySwarmIgnores reports whether the service has a key that `docker stack deploy` calls unsupported, but that
 // is common in files which serve both.
-func (v *service) hasKeyThatStacksCarry() bool {
+func (v *service) hasKeySwarmIgnores() bool {
 	from := v.from
 	return from.Build != nil || from.Restart != "" || len(from.Links) > 0 || from.ShmSize != 0
 }
@@ -75,10 +76,7 @@ func (v *service) hasSwarmKey() bool {
 	if v.templated || v.hasSwarmMode() || v.usesSwarmObject() {
 		return true
 	}
-	deploy := v.from.Deploy
-	if deploy == nil {
-		return false
-	}
+	deploy := orZero(v.from.Deploy)
 	placement := deploy.Placement
 	placed := len(placement.Constraints)+len(placement.Preferences) > 0 || placement.MaxReplicas > 0
 	return placed || deploy.UpdateConfig != nil || deploy.RollbackConfig != nil ||
@@ -87,17 +85,15 @@ func (v *service) hasSwarmKey() bool {
 
 // hasCommonDeployKey reports whether the service has a key that both act on, and that is usual in a stack.
 func (v *service) hasCommonDeployKey() bool {
-	deploy := v.from.Deploy
-	return deploy != nil && (deploy.Mode != "" || deploy.Replicas != nil || deploy.RestartPolicy != nil)
+	deploy := orZero(v.from.Deploy)
+	return deploy.Mode != "" || deploy.Replicas != nil || deploy.RestartPolicy != nil
 }
 
 func (v *service) hasSwarmMode() bool {
-	return v.from.Deploy != nil && v.from.Deploy.Mode != "" && v.from.Deploy.Mode != "replicated"
+	return cmp.Or(orZero(v.from.Deploy).Mode, "replicated") != "replicated"
 }
 
-func (v *service) isGlobal() bool {
-	return v.from.Deploy != nil && strings.HasPrefix(v.from.Deploy.Mode, "global")
-}
+func (v *service) isGlobal() bool { return strings.HasPrefix(orZero(v.from.Deploy).Mode, "global") }
 
 func (v *service) usesSwarmObject() bool {
 	for name := range v.from.Networks {
@@ -113,5 +109,5 @@ func (v *service) usesSwarmObject() bool {
 		slices.ContainsFunc(v.from.Volumes, volume)
 }
 
-// supervised reports whether the service is restarted and replaced as Swarm would do it.
-func (v *service) supervised() bool { return v.kind >= likelyStack || v.hasSwarmMode() }
+// hasSwarmDefaults reports whether the service is restarted and replaced as Swarm would do it.
+func (v *service) hasSwarmDefaults() bool { return v.dialect >= likelyStack || v.hasSwarmMode() }

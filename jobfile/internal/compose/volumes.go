@@ -8,14 +8,12 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 
-	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/messages"
 )
 
-// volumes needs the service's files and its mode.
+// volumes must run after the service's files and its mode have been set.
 func (v *service) volumes() {
-	if v.kind == swarmStack {
-		v.to.ImageVolumes = "scratch"
-	}
+	v.to.Container.ScratchImageVolumes = v.dialect == swarmStack
 	for _, given := range v.from.Volumes {
 		v.volume(given)
 	}
@@ -26,8 +24,8 @@ func (v *service) volumes() {
 }
 
 func (v *service) volume(given types.ServiceVolumeConfig) {
-	mount := foreign.Mount{Target: given.Target, ReadOnly: given.ReadOnly}
-	options := *cmp.Or(given.Volume, &types.ServiceVolumeVolume{})
+	mount := &messages.Mount{Target: given.Target, ReadOnly: given.ReadOnly}
+	options := orZero(given.Volume)
 	if options.Subpath != "" {
 		v.refuse("volumes", "cannot have a subpath: mount the whole volume")
 	}
@@ -39,35 +37,35 @@ func (v *service) volume(given types.ServiceVolumeConfig) {
 		v.tmpfs("volumes", given.Target)
 		return
 	case given.Type == types.VolumeTypeBind:
-		mount.Source = v.bind(given)
+		mount.Source = &messages.Mount_Path{Path: v.bind(given)}
 	case given.Type != types.VolumeTypeVolume:
 		v.refuse("volumes", "of the type %s are not supported: use a path or a named volume", given.Type)
 	case given.Source != "":
 		mount = v.namedVolume(given.Source, mount)
-	case v.kind == swarmStack:
-		mount = foreign.Mount{Target: given.Target, Scratch: true}
+	case v.dialect == swarmStack:
+		mount = &messages.Mount{Target: given.Target, Scratch: true}
 	}
-	v.to.Volumes = append(v.to.Volumes, mount)
+	v.to.AddMount(mount)
 }
 
 // tmpfs mounts scratch, since an image's own volume at that target would otherwise be kept.
 func (v *service) tmpfs(key, target string) {
-	for name, file := range v.to.Files {
-		if file.Secret != "" && strings.HasPrefix(name, target+"/") {
+	for _, file := range v.to.Files {
+		if file.GetSecret() != "" && strings.HasPrefix(file.Name, target+"/") {
 			v.warn(key, "has a tmpfs at %s, which is not mounted, since a secret cannot be in a volume", target)
 			return
 		}
 	}
-	if slices.ContainsFunc(v.to.Volumes, func(other foreign.Mount) bool { return other.Target == target }) {
+	if slices.ContainsFunc(v.to.Mounts(), func(other *messages.Mount) bool { return other.Target == target }) {
 		return
 	}
 	v.warn(key, "has a tmpfs at %s, which ends with its task, "+
 		"but is on disk and has no size or mode of its own", target)
-	v.to.Volumes = append(v.to.Volumes, foreign.Mount{Target: target, Scratch: true})
+	v.to.AddMount(&messages.Mount{Target: target, Scratch: true})
 }
 
-func (v *service) bind(given types.ServiceVolumeConfig) (source string) {
-	options := *cmp.Or(given.Bind, &types.ServiceVolumeBind{})
+func (v *service) bind(given types.ServiceVolumeConfig) string {
+	options := orZero(given.Bind)
 	if placeholder().MatchString(given.Source) {
 		v.refuse("volumes", "has a template in the path %s: "+
 			"use a named volume with the template in its name", given.Source)
@@ -79,18 +77,18 @@ func (v *service) bind(given types.ServiceVolumeConfig) (source string) {
 }
 
 // namedVolume completes the mount of one of the project's volumes.
-func (v *service) namedVolume(key string, mount foreign.Mount) foreign.Mount {
+func (v *service) namedVolume(key string, mount *messages.Mount) *messages.Mount {
 	volume, at := v.Volumes[key], v.at("volumes", key)
 	device := volume.DriverOpts["device"]
 	inMemory := device == "tmpfs" || volume.DriverOpts["type"] == "tmpfs"
 	templated := placeholder().MatchString(volume.Name)
 	switch {
 	case path.IsAbs(device) && strings.Contains(volume.DriverOpts["o"], "bind"):
-		mount.Source = device
+		mount.Source = &messages.Mount_Path{Path: device}
 		return mount
 	case inMemory && len(v.mounters[key]) == 1 && v.from.GetScale() <= 1:
 		v.Warn(at, "the volume %s ends with its task, as a tmpfs does, but is on disk", key)
-		return foreign.Mount{Target: mount.Target, Scratch: true}
+		return &messages.Mount{Target: mount.Target, Scratch: true}
 	case inMemory:
 		v.Warn(at, "the volume %s is no tmpfs: to be shared it is on disk, and keeps its data when its tasks end", key)
 	case device != "":
@@ -111,32 +109,32 @@ func (v *service) namedVolume(key string, mount foreign.Mount) foreign.Mount {
 	if templated {
 		return v.templatedVolume(key, mount)
 	}
-	mount.Source, mount.Shared = key, v.shares(key)
+	mount.Source = &messages.Mount_Volume{Volume: key}
+	mount.Shared = v.shares(key)
 	return mount
 }
 
-func (v *service) externalVolume(name string, mount foreign.Mount) foreign.Mount {
+func (v *service) externalVolume(name string, mount *messages.Mount) *messages.Mount {
 	if v.onePerNode() && v.from.GetScale() > 1 {
 		v.refuse("volumes", "has the engine's volume %s, which keeps all replicas on one node, "+
 			"and max_replicas_per_node forbids that: use the mode global", name)
 	}
-	mount.Source, mount.External = name, true
+	mount.Source = &messages.Mount_Volume{Volume: name}
+	mount.External = true
 	return mount
 }
 
 // templatedVolume reads from a name such as {{.Service.Name}}-{{.Task.Slot}} which tasks have the same copy.
-func (v *service) templatedVolume(key string, mount foreign.Mount) foreign.Mount {
+func (v *service) templatedVolume(key string, mount *messages.Mount) *messages.Mount {
 	name := v.Volumes[key].Name
 	if strings.Contains(name, ".Task.ID") || strings.Contains(name, ".Task.Name") {
-		return foreign.Mount{Target: mount.Target, Scratch: true}
+		return &messages.Mount{Target: mount.Target, Scratch: true}
 	}
-	mount.Source = key
 	if strings.Contains(name, ".Service.") && len(v.mounters[key]) > 1 {
-		mount.Source = v.from.Name + "-" + key
+		key = v.from.Name + "-" + key
 	}
-	if !strings.Contains(name, ".Task.Slot") {
-		mount.Shared = v.shares(mount.Source)
-	}
+	mount.Source = &messages.Mount_Volume{Volume: key}
+	mount.Shared = !strings.Contains(name, ".Task.Slot") && v.shares(key)
 	return mount
 }
 
@@ -156,13 +154,13 @@ func (v *service) shares(key string) bool {
 		return false
 	case v.onePerNode():
 		return false
-	case replicas > 1 && (numbered || v.kind == swarmStack && v.to.Placement.Spread != ""):
+	case replicas > 1 && (numbered || v.dialect == swarmStack && v.to.Placement.Spread != ""):
 		v.warn("volumes", "has %s, of which each replica gets its own copy, as it would on a node of its own: "+
 			"to share one, make it external", key)
 		return false
 	case numbered:
 		return false
-	case v.kind != composeFile && (replicas > 1 || len(others) > 0):
+	case v.dialect != composeFile && (replicas > 1 || len(others) > 0):
 		v.Warn(v.at("volumes", key), "the volume %s has one copy, so the tasks that mount it are kept on one node. "+
 			"For a copy for each replica, put {{.Task.Slot}} in its name", key)
 	}
@@ -170,7 +168,7 @@ func (v *service) shares(key string) bool {
 }
 
 func (v *service) onePerNode() bool {
-	return !v.isGlobal() && v.from.Deploy != nil && v.from.Deploy.Placement.MaxReplicas == 1
+	return !v.isGlobal() && orZero(v.from.Deploy).Placement.MaxReplicas == 1
 }
 
 // noteMounts adds the service to the mounters of its named volumes.
@@ -185,10 +183,10 @@ func (v *service) noteMounts() {
 // needsVolumeAlone reports whether an old and a new task of a slot must not overlap. Replicas that share a
 // volume already have several writers.
 func (v *service) needsVolumeAlone() bool {
-	return slices.ContainsFunc(v.to.Volumes, func(mount foreign.Mount) bool {
+	return slices.ContainsFunc(v.to.Mounts(), func(mount *messages.Mount) bool {
 		if mount.Shared || mount.External {
-			return !mount.ReadOnly && (v.to.Global || v.from.GetScale() <= 1)
+			return !mount.ReadOnly && (v.to.IsGlobal() || v.from.GetScale() <= 1)
 		}
-		return !mount.IsPath() && !mount.Scratch
+		return mount.GetPath() == "" && !mount.Scratch
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
 )
 
 // loader defines two functions of a shell, which follow systemd's rules for quotes and backslashes.
@@ -19,7 +20,7 @@ import (
 //go:embed loader.sh
 var loader string
 
-var coreOSAddress = foreign.Pattern(`COREOS_(PRIVATE|PUBLIC)_IPV4`)
+var coreOSAddress = source.Pattern(`COREOS_(PRIVATE|PUBLIC)_IPV4`)
 
 // environment sets the variables, and returns what each script must begin with to have those of the node's files.
 func (u *unit) environment() (prelude string) {

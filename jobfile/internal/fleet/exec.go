@@ -6,17 +6,18 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
 )
 
 var (
-	wholeVariable = foreign.Pattern(`^\$[A-Za-z_]\w*$`)
-	mainPID       = foreign.Pattern(`\$\{?MAINPID\b`)
+	wholeVariable = source.Pattern(`^\$[A-Za-z_]\w*$`)
+	mainPID       = source.Pattern(`\$\{?MAINPID\b`)
 )
 
 // words splits a value as systemd does, and fills in the specifiers of each word.
 func (u *unit) words(o option) []string { return slices.Concat(u.split(o, false)...) }
 
-// split is words, in several lists if a bare ; separates them.
+// split is like words. If separate is set, a bare ; begins another list.
 func (u *unit) split(o option, separate bool) (lists [][]string) {
 	var words []string
 	var word []byte
@@ -27,21 +28,27 @@ func (u *unit) split(o option, separate bool) (lists [][]string) {
 		switch {
 		case c == '\\' && len(rest) > 1:
 			text, tail := unescape(rest)
-			word, rest, begun = append(word, text...), tail, true
+			word = append(word, text...)
+			rest = tail
+			begun = true
 			continue
 		case separate && !begun && c == ';' && (rest[1] == ' ' || rest[1] == '\t'):
-			lists, words = append(lists, words), nil
+			lists = append(lists, words)
+			words = nil
 		case c == quote:
 			quote = 0
 		case quote == 0 && (c == '"' || c == '\''):
-			quote, begun = c, true
+			quote = c
+			begun = true
 		case quote != 0 || c != ' ' && c != '\t':
 			if c == '#' && !begun {
 				u.warnOfComment(o)
 			}
-			word, begun = append(word, c), true
+			word = append(word, c)
+			begun = true
 		case begun:
-			words, word, begun = append(words, u.expand(o.at, string(word))), nil, false
+			words = append(words, u.expand(o.at, string(word)))
+			word, begun = nil, false
 		}
 		rest = rest[1:]
 	}
@@ -81,7 +88,8 @@ type command struct {
 func (u *unit) commands(key string) (commands []command) {
 	for _, o := range u.raw("Service", key) {
 		if mainPID().MatchString(o.value) {
-			u.Warn(o.at, "%s is left out, since there is no $MAINPID: Troupe itself sends KillSignal to stop a task", o.key)
+			u.Warn(o.at, "%s is left out, since there is no $MAINPID: Troupe itself sends KillSignal to stop a task",
+				o.key)
 			continue
 		}
 		for _, words := range u.split(o, true) {
@@ -131,7 +139,7 @@ func (u *unit) splitVariable(o option, word string) []string {
 	return u.words(o)
 }
 
-// line spells the command for a shell, which then fills in variables where systemd would. The prefix comes before it.
+// line spells the command, after a prefix, for a shell that fills in variables where systemd would.
 func (c command) line(prefix string) string {
 	evaluated := c.loaded && !c.literal && slices.ContainsFunc(c.argv, wholeVariable().MatchString)
 	words := make([]string, len(c.argv))

@@ -13,9 +13,14 @@ import (
 )
 
 func testUnit(text string) *unit {
-	u := parse(&foreign.Import{}, foreign.Source{Name: "web@1.service", Text: "[Service]\n" + text})
+	u := parse(&foreign.Import{}, foreign.File{Name: "web@1.service", Text: "[Service]\n" + text})
 	u.to = foreign.NewWorkload("", "web@1", u.at)
 	return u
+}
+
+func refusals(u *unit) error {
+	_, err := u.Report()
+	return err
 }
 
 // runScript runs a unit's ExecStart as a node would.
@@ -29,7 +34,7 @@ func runScript(t *testing.T, text string) string {
 	}
 	out, err := shell.CombinedOutput()
 	if err != nil || u.Refused() {
-		t.Fatalf("%s: %v %v\n%s", text, err, u.Notes(), out)
+		t.Fatalf("%s: %v %v\n%s", text, err, refusals(u), out)
 	}
 	return string(out)
 }
@@ -108,7 +113,7 @@ func FuzzWords(f *testing.F) {
 			again = append(again, o.value)
 		}
 		if u.Refused() || !slices.Equal(again, words) {
-			t.Errorf("%q reads back as %q: %v", words, again, u.Notes())
+			t.Errorf("%q reads back as %q: %v", words, again, refusals(u))
 		}
 	})
 }

@@ -7,11 +7,13 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/keys"
+	"github.com/troupe/troupe/messages"
 )
 
 const (
 	// defaultTimeout is systemd's for a start and for a stop.
-	defaultTimeout = foreign.Duration(90 * time.Second)
+	defaultTimeout = 90 * time.Second
 	// stopDue is a file that exists from a successful start until ExecStop runs.
 	stopDue = `"$TROUPE_TASK_DIR/.stop-due"`
 )
@@ -23,7 +25,7 @@ type lifecycle struct {
 	oneshot, remain bool
 }
 
-// idles reports whether all its commands end before it is active.
+// idles reports whether the unit stays active with no process, once its commands have ended.
 func (l lifecycle) idles() bool { return l.oneshot && l.remain }
 
 func (u *unit) lifecycle(oneshot, remain bool, prelude string) {
@@ -31,7 +33,7 @@ func (u *unit) lifecycle(oneshot, remain bool, prelude string) {
 		pre: u.commands("ExecStartPre"), start: u.commands("ExecStart"), post: u.commands("ExecStartPost"),
 		stop: u.commands("ExecStop"), stopped: u.commands("ExecStopPost"), oneshot: oneshot, remain: remain,
 	}
-	if u.to.Job || remain {
+	if u.to.IsJob() || remain {
 		for _, o := range u.raw("Service", "SuccessExitStatus") {
 			u.Refuse(o.at, "%s is not supported, so the unit would fail: "+
 				"put - before the command, or test its exit code in a shell", o.key)
@@ -64,48 +66,56 @@ func (u *unit) writeCommands(l lifecycle, prelude string) {
 	case l.oneshot:
 		l.start, l.post, l.stop = slices.Concat(l.start, l.post, l.stop), nil, nil
 	}
-	hooks := foreign.Hooks{
-		PreStart: script(prelude, l.pre), PostStart: script(prelude, l.post),
-		Stop: script(prelude, l.stop), PostStop: script(prelude, l.stopped),
+	pre, post := script(prelude, l.pre), script(prelude, l.post)
+	stop, stopped := script(prelude, l.stop), script(prelude, l.stopped)
+	if stop != "" && !l.idles() {
+		// systemd also runs ExecStop for a unit that ends by itself, and a stop hook alone would not. So the last hook
+		// of the start leaves a file, and post_stop runs ExecStop if the file is still there.
+		if post != "" {
+			post = markStarted(post)
+		} else {
+			pre = markStarted(pre)
+		}
+		stop = "rm -f " + stopDue + "\n" + stop
+		stopped = strings.TrimSpace("[ ! -e " + stopDue + " ] || (" + stop + ")\n" + stopped)
 	}
-	if hooks.Stop != "" && !l.idles() {
-		alsoStopAfterExit(&hooks)
-	}
-	u.to.Hooks = hooks
+	u.to.Hooks = &messages.Hooks{PreStart: hook(pre), PostStart: hook(post), Stop: hook(stop), PostStop: hook(stopped)}
 	main := l.start[0]
-	u.to.Command = &foreign.Command{Argv: main.argv}
 	if len(l.start) > 1 || main.optional || prelude != "" || strings.Contains(strings.Join(main.argv, ""), "$") {
-		u.to.Command.Script = script(prelude, l.start)
+		u.to.Shell = script(prelude, l.start)
+	} else {
+		u.to.Argv = main.argv
 	}
 }
 
-// alsoStopAfterExit has ExecStop run for a unit that ends by itself, as systemd does. A stop hook alone would not.
-func alsoStopAfterExit(hooks *foreign.Hooks) {
-	started := &hooks.PreStart
-	if hooks.PostStart != "" {
-		started = &hooks.PostStart
+func markStarted(script string) string {
+	if script == "" {
+		return ": >" + stopDue
 	}
-	if *started != "" {
-		*started = "(" + *started + ") || exit\n"
+	return "(" + script + ") || exit\n: >" + stopDue
+}
+
+func hook(script string) []*messages.Command {
+	if script == "" {
+		return nil
 	}
-	*started += ": >" + stopDue
-	hooks.Stop = "rm -f " + stopDue + "\n" + hooks.Stop
-	hooks.PostStop = strings.TrimSpace("[ ! -e " + stopDue + " ] || (" + hooks.Stop + ")\n" + hooks.PostStop)
+	return []*messages.Command{{Shell: script}}
 }
 
 // limitRun gives a job its timeout. TimeoutStartSec limits each command of a start, which for Type=oneshot includes
 // ExecStart. RuntimeMaxSec limits the ExecStart of every other type.
 func (u *unit) limitRun(l lifecycle) {
 	start := u.last("Service", "TimeoutStartSec", "TimeoutSec")
-	each, others := u.span(start), len(l.pre)+len(l.post)
-	source, limit := start, foreign.Duration(0)
+	each, others := u.timeSpan(start), len(l.pre)+len(l.post)
+	decisive := start
+	var limit time.Duration
 	switch {
-	case u.to.Job && l.oneshot:
+	case u.to.IsJob() && l.oneshot:
 		u.raw("Service", "RuntimeMaxSec")
 		limit, others = each, others+len(l.start)-1+len(l.stop)
-	case u.to.Job:
-		source = u.last("Service", "RuntimeMaxSec")
-		limit, others = u.span(source), len(l.pre)
+	case u.to.IsJob():
+		decisive = u.last("Service", "RuntimeMaxSec")
+		limit, others = u.timeSpan(decisive), len(l.pre)
 	}
 	if limit == 0 {
 		if each != 0 && (others > 0 || l.oneshot) {
@@ -113,9 +123,10 @@ func (u *unit) limitRun(l lifecycle) {
 		}
 		return
 	}
-	u.to.Timeout = limit + times(others, cmp.Or(each, defaultTimeout))
+	limit += times(others, cmp.Or(each, defaultTimeout))
+	u.to.Timeout = foreign.Duration(limit)
 	if others > 0 {
-		u.Warn(source.at, "%s limits all the commands together, to %s", source.key, u.to.Timeout)
+		u.Warn(decisive.at, "%s limits all the commands together, to %s", decisive.key, keys.FormatDuration(limit))
 	}
 }
 
@@ -124,15 +135,15 @@ func (u *unit) limitStop(l lifecycle) {
 	o := u.last("Service", "TimeoutStopSec", "TimeoutSec")
 	each := defaultTimeout
 	if o.value != "" {
-		each = cmp.Or(u.span(o), foreign.Unlimited)
+		each = cmp.Or(u.timeSpan(o), foreign.Unlimited)
 	}
 	steps := len(l.stop) + 1
 	if l.oneshot && !l.remain {
 		steps = 1
 	}
-	u.to.Stop.Grace = times(steps, each)
+	u.to.Stop.Grace = foreign.Duration(times(steps, each))
 }
 
-func times(count int, each foreign.Duration) foreign.Duration {
-	return foreign.Duration(min(float64(count)*float64(each), float64(foreign.Unlimited)))
+func times(count int, each time.Duration) time.Duration {
+	return time.Duration(min(float64(count)*float64(each), float64(foreign.Unlimited)))
 }

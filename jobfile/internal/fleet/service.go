@@ -9,19 +9,21 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
+	"github.com/troupe/troupe/messages"
 )
 
-var limitValue = foreign.Pattern(`^(\d{1,12}(?:\.\d+)?)\s*(\D?)$`)
+var limitValue = source.Pattern(`^(\d{1,12}(?:\.\d+)?)\s*(\D?)$`)
 
 func (u *unit) service() {
 	to := u.to
 	oneshot, remain := u.isOneshot(), u.flag("Service", "RemainAfterExit")
-	if remain && to.Job {
+	if remain && to.IsJob() {
 		remain = false
 		u.Warn(u.last("Service", "RemainAfterExit").at, "RemainAfterExit is ignored with a timer, "+
 			"which runs the unit at each tick")
 	}
-	to.Job = to.Job || oneshot && !remain
+	to.SetMode(to.IsJob() || oneshot && !remain, to.IsGlobal())
 	to.User = u.last("Service", "User").value
 	if group := u.last("Service", "Group").value; group != "" {
 		to.User = cmp.Or(to.User, "root") + ":" + group
@@ -38,8 +40,8 @@ func (u *unit) service() {
 	u.lifecycle(oneshot, remain, strings.TrimSpace(u.environment()+"\n"+u.workingDirectory()))
 	u.restart()
 	to.Stop.Signal = u.last("Service", "KillSignal").value
-	if !to.Job {
-		to.Update.Order = "stop-first"
+	if !to.IsJob() {
+		to.Update.Order = messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST
 	}
 }
 
@@ -71,7 +73,8 @@ func (u *unit) workingDirectory() (prelude string) {
 	if !optional && !strings.Contains(dir, "${TROUPE_") {
 		return ""
 	}
-	u.to.Workdir, dir = "/", foreign.QuoteAround(dir, "TROUPE_")
+	u.to.Workdir = "/"
+	dir = foreign.QuoteAround(dir, "TROUPE_")
 	if optional {
 		return "[ ! -e " + dir + " ] || cd " + dir + " || exit"
 	}
@@ -85,14 +88,15 @@ func (u *unit) limits() {
 		if o.value == "" || strings.EqualFold(o.value, "infinity") {
 			return 0, ""
 		} else if match == nil || !slices.Contains(strings.Split(pattern, "|"), strings.ToUpper(match[2])) {
-			u.Warn(o.at, "%s=%s is ignored: write an amount, such as 512M of memory, 50%% of a CPU or 100 tasks", o.key, o.value)
+			u.Warn(o.at, "%s=%s is ignored: write an amount, such as 512M of memory, 50%% of a CPU or 100 tasks",
+				o.key, o.value)
 			return 0, ""
 		}
 		u.to.Origins["resources"] = cmp.Or(u.to.Origins["resources"], o.at)
 		number, _ = strconv.ParseFloat(match[1], 64)
 		return number, strings.ToUpper(match[2])
 	}
-	// MemoryLimit is the old name, and gives way wherever it stands.
+	// MemoryLimit is the old name. MemoryMax overrides it, in whichever order they come.
 	size, suffix := read("|B|K|M|G|T", "MemoryLimit")
 	if len(u.raw("Service", "MemoryMax")) > 0 {
 		size, suffix = read("|B|K|M|G|T", "MemoryMax")
@@ -100,28 +104,29 @@ func (u *unit) limits() {
 	percent, _ := read("%", "CPUQuota")
 	tasks, _ := read("", "TasksMax")
 	size *= map[string]float64{"": 1, "B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}[suffix]
-	u.to.Resources = foreign.Resources{Memory: foreign.Bytes(size), CPU: math.Round(percent*10) / 1000, Processes: int(tasks)}
+	u.to.Resources.MemoryBytes = int64(size)
+	u.to.Resources.CpuMillis = int64(math.Round(percent * 10))
+	u.to.Resources.Processes = foreign.Count(uint64(tasks))
 }
 
 func (u *unit) restart() {
-	to, o := &u.to.Restart, u.last("Service", "Restart")
+	to, o := u.to.Restart, u.last("Service", "Restart")
 	switch strings.ToLower(o.value) {
 	case "", "no":
-		to.Condition = "none"
+		to.Condition = messages.RestartCondition_RESTART_CONDITION_NONE
 	case "always":
-		if u.to.Job {
+		if u.to.IsJob() {
 			u.Warn(o.at, "Restart=always is taken as on-failure, since a job ends when it succeeds")
 		}
 	case "on-failure":
-		to.Condition = "on-failure"
+		to.Condition = messages.RestartCondition_RESTART_CONDITION_ON_FAILURE
 	case "on-abnormal", "on-abort", "on-watchdog":
-		to.Condition = "on-failure"
+		to.Condition = messages.RestartCondition_RESTART_CONDITION_ON_FAILURE
 		u.Warn(o.at, "Restart=%s is taken as on-failure, so an exit code other than 0 restarts it too", o.value)
 	default:
 		u.Refuse(o.at, "Restart=%s is not supported: use no, always or on-failure", o.value)
 	}
-	to.Delay = u.span(u.last("Service", "RestartSec"))
-	to.MaxDelay = to.Delay
+	u.to.SetDelay(u.timeSpan(u.last("Service", "RestartSec")))
 	u.startLimit()
 }
 
@@ -129,29 +134,30 @@ func (u *unit) restart() {
 func (u *unit) startLimit() {
 	const (
 		defaultBurst    = "5"
-		defaultInterval = foreign.Duration(10 * time.Second)
-		defaultDelay    = foreign.Duration(100 * time.Millisecond)
+		defaultInterval = 10 * time.Second
+		defaultDelay    = 100 * time.Millisecond
 	)
-	to := &u.to.Restart
+	to := u.to.Restart
 	burst := cmp.Or(u.last("Unit", "StartLimitBurst"), u.last("Service", "StartLimitBurst"))
-	interval := cmp.Or(u.last("Unit", "StartLimitIntervalSec", "StartLimitInterval"), u.last("Service", "StartLimitInterval"))
-	count, err := strconv.Atoi(cmp.Or(burst.value, defaultBurst))
+	interval := cmp.Or(u.last("Unit", "StartLimitIntervalSec", "StartLimitInterval"),
+		u.last("Service", "StartLimitInterval"))
+	count, err := strconv.ParseUint(cmp.Or(burst.value, defaultBurst), 10, 32)
 	window := defaultInterval
 	if interval.value != "" {
-		window = u.span(interval)
+		window = u.timeSpan(interval)
 	}
 	off := count == 0 || window == 0 && !strings.EqualFold(interval.value, "infinity")
 	switch {
 	case err != nil:
 		u.Refuse(burst.at, "%s must be a number", burst.key)
-	case to.Condition == "none":
-	case off && u.to.Job:
-		to.MaxAttempts = new(0)
-	case !off && (u.to.Job || burst.value+interval.value != ""):
-		to.MaxAttempts, to.Window = &count, window
+	case to.Condition == messages.RestartCondition_RESTART_CONDITION_NONE:
+	case off && u.to.IsJob():
+		to.MaxAttempts = new(uint32(0))
+	case !off && (u.to.IsJob() || burst.value+interval.value != ""):
+		to.MaxAttempts = new(uint32(count))
+		to.Window = foreign.Duration(window)
 		// A delay that grew would spread the starts too thin to reach the limit.
-		to.Delay = cmp.Or(to.Delay, defaultDelay)
-		to.MaxDelay = to.Delay
+		u.to.SetDelay(cmp.Or(to.Delay.AsDuration(), defaultDelay))
 	}
 }
 
@@ -162,7 +168,7 @@ func nameOf(unit string) string {
 
 func (u *unit) placement(to *foreign.Workload) {
 	const section = "X-Fleet"
-	to.Global = u.flag(section, "Global") || to.Global
+	to.SetMode(to.IsJob(), u.flag(section, "Global") || to.IsGlobal())
 	for _, o := range u.each(section, "MachineID", "X-ConditionMachineID", "X-ConditionMachineBootID") {
 		if to.Placement.Node != "" {
 			u.Warn(o.at, "%s=%s is ignored, since only the first machine counts", o.key, o.value)
@@ -174,7 +180,8 @@ func (u *unit) placement(to *foreign.Workload) {
 	for _, o := range u.each(section, "MachineOf", "X-ConditionMachineOf") {
 		// A timer and its service are one job.
 		if name := nameOf(o.value); IsUnit(name) {
-			u.Refuse(o.at, "%s names %s, and Troupe runs only services and timers: label the nodes that have it, and use MachineMetadata", o.key, name)
+			u.Refuse(o.at, "%s names %s, and Troupe runs only services and timers: "+
+				"label the nodes that have it, and use MachineMetadata", o.key, name)
 		} else if name != to.Name && !slices.Contains(to.Placement.With, name) {
 			to.Placement.With = append(to.Placement.With, name)
 		}
@@ -197,23 +204,27 @@ func (u *unit) placement(to *foreign.Workload) {
 		if key == "" || value == "" || strings.ContainsAny(key, "<>") {
 			u.Refuse(o.at, "%s must be KEY=VALUE or KEY!=VALUE: labels are not compared by size", o.key)
 		} else if key, negated := strings.CutSuffix(key, "!"); negated {
-			to.Placement.Constraints = append(to.Placement.Constraints, foreign.Constraint("labels."+key, false, value))
-		} else if values[key] = append(values[key], value); !slices.Contains(keys, key) {
-			keys = append(keys, key)
+			to.Constrain("labels."+key, false, value)
+		} else {
+			if values[key] == nil {
+				keys = append(keys, key)
+			}
+			values[key] = append(values[key], value)
 		}
 	}
 	for _, key := range keys {
-		to.Placement.Constraints = append(to.Placement.Constraints, foreign.Constraint("labels."+key, true, values[key]...))
+		to.Constrain("labels."+key, true, values[key]...)
 	}
 }
 
-// relate orders the units. One that is not among them, and is no partner, is taken for the host's.
-func relate(units []*unit) {
+// orderStarts says which units wait for which. A unit that is neither among them nor named in MachineOf is taken for
+// one of the host's.
+func orderStarts(units []*unit) {
 	byName := map[string]*foreign.Workload{}
 	for _, u := range units {
 		byName[u.to.Name] = u.to
 	}
-	// The order that is asked for comes first, so that a dependency which would make a cycle of it gives way.
+	// After and Before are read first, so that it is a mere dependency that is dropped where the two make a cycle.
 	for _, keys := range [][]string{{"After", "Before"}, {"Requires", "BindsTo", "BindTo", "Requisite", "Wants"}} {
 		for _, u := range units {
 			for _, o := range u.each("Unit", keys...) {
@@ -231,7 +242,8 @@ func (u *unit) depend(o option, byName map[string]*foreign.Workload) {
 	case name == u.to.Name:
 		return
 	case byName[name] == nil && (!partner || key == "before"):
-		u.Warn(o.at, "%s is not among these units, so it is taken for one of the host's, which nothing starts or waits for", o.value)
+		u.Warn(o.at, "%s is not among these units, so it is taken for one of the host's, "+
+			"which nothing starts or waits for", o.value)
 		return
 	case key == "wants":
 		return
@@ -242,7 +254,7 @@ func (u *unit) depend(o option, byName map[string]*foreign.Workload) {
 	}
 	switch {
 	case slices.Contains(later.After, earlier):
-	case byName[earlier] != nil && byName[earlier].Schedule != "":
+	case byName[earlier] != nil && byName[earlier].Schedule != nil:
 		u.Warn(o.at, "%s=%s does not order the start, since %s runs only when its timer says", o.key, o.value, earlier)
 	case !follows(earlier, later.Name, byName, map[string]bool{}):
 		later.After = append(later.After, earlier)
@@ -258,5 +270,6 @@ func follows(name, other string, byName map[string]*foreign.Workload, seen map[s
 		return name == other
 	}
 	seen[name] = true
-	return slices.ContainsFunc(slices.Concat(w.After, w.Placement.With), func(next string) bool { return follows(next, other, byName, seen) })
+	leadsToOther := func(next string) bool { return follows(next, other, byName, seen) }
+	return slices.ContainsFunc(slices.Concat(w.After, w.Placement.With), leadsToOther)
 }

@@ -7,14 +7,18 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/keys"
+	"github.com/troupe/troupe/jobfile/internal/source"
+	"github.com/troupe/troupe/messages"
 )
 
 var (
-	spanPart = foreign.Pattern(`(\d+(?:\.\d+)?|\.\d+)\s*(\pL*)\s*`)
+	spanPart = source.Pattern(`(\d+(?:\.\d+)?|\.\d+)\s*(\pL*)\s*`)
 	// calendar has the weekdays, months, days, hours, minutes and zone of an event in every year, on the minute.
-	calendar = foreign.Pattern(`^(?:([A-Za-z][A-Za-z,.-]*) ?)?(?:(?:\*-)?([\d*,./]+)-([\d*,./]+) ?)?(?:([\d*,./]+):([\d*,./]+)(?::0?0)?)?(?: ([A-Z][\w/+-]+))?$`)
-	seconds  = foreign.Pattern(`^(?:\*-\*-\* +)?\*:\*:(\S+)$`)
-	weekday  = foreign.Pattern(`(?i)(mon|tue|wed|thu|fri|sat|sun)[a-z]*`)
+	calendar = source.Pattern(`^(?:([A-Za-z][A-Za-z,.-]*) ?)?(?:(?:\*-)?([\d*,./]+)-([\d*,./]+) ?)?` +
+		`(?:([\d*,./]+):([\d*,./]+)(?::0?0)?)?(?: ([A-Z][\w/+-]+))?$`)
+	seconds = source.Pattern(`^(?:\*-\*-\* +)?\*:\*:(\S+)$`)
+	weekday = source.Pattern(`(?i)(mon|tue|wed|thu|fri|sat|sun)[a-z]*`)
 )
 
 const (
@@ -29,8 +33,8 @@ var spanUnits = map[string]time.Duration{
 	",w,week,weeks,": 7 * day, ",month,months,": year / 12, ",y,year,years,": year,
 }
 
-// span reads a time such as 90 or 1min 30s. None, and infinity, are zero.
-func (u *unit) span(o option) foreign.Duration {
+// timeSpan reads a time such as 90 or 1min 30s. None, and infinity, are zero.
+func (u *unit) timeSpan(o option) time.Duration {
 	if strings.EqualFold(o.value, "infinity") {
 		return 0
 	}
@@ -53,32 +57,34 @@ func (u *unit) span(o option) foreign.Duration {
 	if rest != "" || total > float64(10*year) {
 		u.Refuse(o.at, "%s=%s is not a time such as 30 or 1min 30s, of at most ten years", o.key, o.value)
 	}
-	return foreign.Duration(total)
+	return time.Duration(total)
 }
 
 // schedule makes a job of the service that this timer starts.
 func (u *unit) schedule(service *unit) {
 	to := service.to
-	to.Job = true
+	to.SetMode(true, false)
 	u.placement(to)
 	triggers := u.raw("Timer", "OnCalendar", "OnUnitActiveSec", "OnUnitInactiveSec")
 	if len(triggers) != 1 {
-		u.Refuse(u.at, "must have exactly one of OnCalendar, OnUnitActiveSec and OnUnitInactiveSec, since a job has one schedule")
+		u.Refuse(u.at,
+			"must have exactly one of OnCalendar, OnUnitActiveSec and OnUnitInactiveSec, since a job has one schedule")
 		return
 	}
 	o := u.last("Timer", triggers[0].key)
 	if !strings.EqualFold(o.key, "OnCalendar") {
-		to.Schedule = "@every " + u.span(o).String()
+		to.Schedule = &messages.Schedule{Cron: "@every " + keys.FormatDuration(u.timeSpan(o))}
 		u.Warn(o.at, "%s counts by the clock, not from the last run", o.key)
 		return
 	}
-	var ok bool
-	to.Schedule, to.Timezone, ok = cronOf(o.value)
+	cron, zone, ok := cronOf(o.value)
+	to.Schedule = &messages.Schedule{Cron: cron, Timezone: zone}
 	if !ok {
-		u.Refuse(o.at, "OnCalendar=%s cannot be a schedule, which has no years or seconds, and not both weekdays and days of the month", o.value)
+		u.Refuse(o.at, "OnCalendar=%s cannot be a schedule, which has no years or seconds, "+
+			"and not both weekdays and days of the month", o.value)
 	}
-	hourly := strings.HasSuffix(to.Schedule, " * * * *") || strings.HasPrefix(to.Schedule, "@every")
-	if ok && to.Timezone == "" && !hourly {
+	hourly := strings.HasSuffix(cron, " * * * *") || strings.HasPrefix(cron, "@every")
+	if ok && zone == "" && !hourly {
 		u.Warn(o.at, "OnCalendar is in UTC, and not in the node's time zone: end it with a zone, "+
 			"such as UTC or Europe/Paris")
 	}
@@ -93,8 +99,9 @@ func cronOf(event string) (line, zone string, ok bool) {
 	}
 	word, zone, _ := strings.Cut(event, " ")
 	line, ok = map[string]string{
-		"minutely": "* * * * *", "hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * mon", "monthly": "0 0 1 * *",
-		"quarterly": "0 0 1 1,4,7,10 *", "semiannually": "0 0 1 1,7 *", "yearly": "0 0 1 1 *", "annually": "0 0 1 1 *",
+		"minutely": "* * * * *", "hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * mon",
+		"monthly": "0 0 1 * *", "quarterly": "0 0 1 1,4,7,10 *", "semiannually": "0 0 1 1,7 *",
+		"yearly": "0 0 1 1 *", "annually": "0 0 1 1 *",
 	}[strings.ToLower(word)]
 	if ok {
 		return line, zone, true

@@ -1,4 +1,7 @@
-// Package fleet reads fleet's units, and systemd's services and timers.
+// Package fleet imports fleet's units, and systemd's services and timers.
+//
+// Each service becomes a workload, whose commands are shell scripts where systemd would expand or chain them (exec.go).
+// A unit records which of its options were used, so that the rest can be reported. Begin with Read.
 package fleet
 
 import (
@@ -15,25 +18,26 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/unit"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
 )
 
 const (
 	maxInstances = 10_000
-	// preparingKeys and grantingKeys make or give what a program then counts on.
-	preparingKeys = "execcondition runtimedirectory statedirectory cachedirectory logsdirectory configurationdirectory"
-	grantingKeys  = `rootdirectory rootimage dynamicuser sockets ambientcapabilities supplementarygroups bindpaths bindreadonlypaths
-		setcredential standardinput standardinputtext standardinputdata`
+	// A program depends on what these keys set up for it, or on the rights and input that they give it.
+	setupKeys     = "execcondition runtimedirectory statedirectory cachedirectory logsdirectory configurationdirectory"
+	privilegeKeys = `rootdirectory rootimage dynamicuser sockets ambientcapabilities supplementarygroups bindpaths
+		bindreadonlypaths setcredential standardinput standardinputtext standardinputdata`
 )
 
 var (
-	instanceRange = foreign.Pattern(`@\{(\d+)\.\.(\d+)\}`)
-	specifier     = foreign.Pattern(`%[%a-zA-Z]`)
+	instanceRange = source.Pattern(`@\{(\d+)\.\.(\d+)\}`)
+	specifier     = source.Pattern(`%[%a-zA-Z]`)
 )
 
 // option is one assignment.
 type option struct {
 	section, key, value string
-	at                  foreign.Place
+	at                  source.Position
 	used                bool
 }
 
@@ -42,13 +46,20 @@ type unit struct {
 	*foreign.Import
 	// name is such as web@1.service.
 	name    string
-	at      foreign.Place
+	at      source.Position
 	options []*option
 	to      *foreign.Workload
 }
 
-// Instances writes out a range that no shell has, as in web@{1..3}.service.
-func Instances(path string) []string {
+// ExpandInstances writes out the ranges that no shell has expanded, as in web@{1..3}.service.
+func ExpandInstances(paths []string) (expanded []string) {
+	for _, path := range paths {
+		expanded = append(expanded, instances(path)...)
+	}
+	return expanded
+}
+
+func instances(path string) (paths []string) {
 	match := instanceRange().FindStringSubmatch(path)
 	if match == nil {
 		return []string{path}
@@ -58,15 +69,14 @@ func Instances(path string) []string {
 	if last < first || last-first >= maxInstances {
 		return []string{path}
 	}
-	var paths []string
 	for i := range last - first + 1 {
 		paths = append(paths, strings.Replace(path, match[0], "@"+strconv.Itoa(first+i), 1))
 	}
 	return paths
 }
 
-// File returns the file to read for a path: its template, if it names an instance that has no file of its own.
-func File(path string) string {
+// FileOf returns the file to read for a path: its template, if it names an instance that has no file of its own.
+func FileOf(path string) string {
 	prefix, _, isInstance := strings.Cut(filepath.Base(path), "@")
 	if _, err := os.Stat(path); !isInstance || !errors.Is(err, fs.ErrNotExist) || !IsUnit(path) {
 		return path
@@ -76,20 +86,23 @@ func File(path string) string {
 
 // IsUnit reports whether a name ends as that of a unit does.
 func IsUnit(name string) bool {
-	return slices.Contains(strings.Fields(".service .timer .socket .mount .automount .path .device .target .swap .slice"), strings.ToLower(filepath.Ext(name)))
+	const extensions = ".service .timer .socket .mount .automount .path .device .target .swap .slice"
+	return slices.Contains(strings.Fields(extensions), strings.ToLower(filepath.Ext(name)))
 }
 
 // Read turns units into workloads. A timer and its service become one job.
-func Read(im *foreign.Import, sources []foreign.Source) {
+func Read(im *foreign.Import, files []foreign.File) {
 	var services, timers []*unit
-	for _, source := range sources {
-		u := parse(im, source)
-		switch kind := strings.ToLower(filepath.Ext(source.Name)); {
+	for _, file := range files {
+		u := parse(im, file)
+		kind := strings.ToLower(filepath.Ext(file.Name))
+		switch {
 		case u == nil:
 		case kind == ".timer":
 			timers = append(timers, u)
-		case kind != ".service" && IsUnit(source.Name):
-			im.Refuse(u.at, "a %s unit needs systemd itself, and Troupe runs only services and timers: install it on the nodes", kind)
+		case kind != ".service" && IsUnit(file.Name):
+			im.Refuse(u.at, "a %s unit needs systemd itself, and Troupe runs only services and timers: "+
+				"install it on the nodes", kind)
 		default:
 			services = append(services, u)
 		}
@@ -103,9 +116,9 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 		timed[name] = timer
 		if !slices.ContainsFunc(services, func(u *unit) bool { return u.name == name }) {
 			path := filepath.Join(filepath.Dir(timer.at.File), name)
-			if text, err := im.ReadText(File(path)); err != nil {
+			if text, err := foreign.ReadText(FileOf(path)); err != nil {
 				im.Refuse(timer.at, "starts %s: %v", name, err)
-			} else if u := parse(im, foreign.Source{Name: path, Text: text}); u != nil {
+			} else if u := parse(im, foreign.File{Name: path, Text: text}); u != nil {
 				services = append(services, u)
 			}
 		}
@@ -120,7 +133,7 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 		u.placement(u.to)
 		im.Workloads = append(im.Workloads, u.to)
 	}
-	relate(services)
+	orderStarts(services)
 	for _, u := range services {
 		u.reportUnused()
 	}
@@ -128,8 +141,8 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 
 func stem(name string) string { return strings.TrimSuffix(name, filepath.Ext(name)) }
 
-func parse(im *foreign.Import, source foreign.Source) *unit {
-	u := &unit{Import: im, name: filepath.Base(source.Name), at: foreign.Place{File: File(source.Name)}}
+func parse(im *foreign.Import, file foreign.File) *unit {
+	u := &unit{Import: im, name: filepath.Base(file.Name), at: source.Position{File: FileOf(file.Name)}}
 	switch {
 	case !IsUnit(u.name) && !strings.Contains(u.name, " "):
 		u.name += ".service"
@@ -140,18 +153,19 @@ func parse(im *foreign.Import, source foreign.Source) *unit {
 		im.Refuse(u.at, "is a template: name its instances, as in %s{1..3}%s", stem(u.name), filepath.Ext(u.name))
 		return nil
 	}
-	u.read(u.at, source.Text)
-	for _, path := range dropIns(source.Name) {
-		if text, err := im.ReadText(path); err != nil {
+	u.read(u.at, file.Text)
+	for _, path := range dropIns(file.Name) {
+		if text, err := foreign.ReadText(path); err != nil {
 			im.Refuse(u.at, "%v", err)
 		} else {
-			u.read(foreign.Place{File: path}, text)
+			u.read(source.Position{File: path}, text)
 		}
 	}
 	return u
 }
 
-// dropIns returns the files of NAME.d that amend a unit, in the order of their names. An instance's hide its template's.
+// dropIns returns the files of NAME.d that amend a unit, in the order of their names. An instance's file hides its
+// template's file of the same name.
 func dropIns(path string) (paths []string) {
 	dirs := []string{path + ".d"}
 	if prefix, _, isInstance := strings.Cut(filepath.Base(path), "@"); isInstance {
@@ -173,8 +187,9 @@ func dropIns(path string) (paths []string) {
 	return paths
 }
 
-// read gives the library each assignment apart, since it tells no lines, and would keep comments inside continued ones.
-func (u *unit) read(at foreign.Place, text string) {
+// read passes the assignments to the library one by one. Given a whole file, it would report no line numbers, and
+// would keep the comments inside a continued line.
+func (u *unit) read(at source.Position, text string) {
 	var header, pending string
 	for i, line := range strings.Split(text+"\n", "\n") {
 		line = strings.TrimSpace(line)
@@ -188,7 +203,8 @@ func (u *unit) read(at foreign.Place, text string) {
 			pending += line[:len(line)-1] + " "
 			continue
 		}
-		line, pending = pending+line, ""
+		line = pending + line
+		pending = ""
 		if strings.HasPrefix(line, "[") {
 			header = line
 		} else if line != "" {
@@ -197,7 +213,7 @@ func (u *unit) read(at foreign.Place, text string) {
 	}
 }
 
-func (u *unit) assign(at foreign.Place, header, line string) {
+func (u *unit) assign(at source.Position, header, line string) {
 	key, value, assigns := strings.Cut(line, "=")
 	// The value stays out of it, since the library takes no line of more than 2,048 bytes.
 	found, err := systemd.DeserializeOptions(strings.NewReader(header + "\n" + key + "=\n"))
@@ -205,14 +221,17 @@ func (u *unit) assign(at foreign.Place, header, line string) {
 		u.Refuse(at, "is not KEY=VALUE under a section such as [Service]: a line that goes on must end with \\")
 		return
 	}
-	u.options = append(u.options, &option{section: found[0].Section, key: found[0].Name, value: strings.TrimSpace(value), at: at})
+	o := &option{section: found[0].Section, key: found[0].Name, value: strings.TrimSpace(value), at: at}
+	u.options = append(u.options, o)
 }
 
 // raw returns the assignments to any of the keys since the last empty one.
 func (u *unit) raw(section string, keys ...string) (found []option) {
 	for _, o := range u.options {
-		if strings.EqualFold(o.section, section) && slices.ContainsFunc(keys, func(key string) bool { return strings.EqualFold(key, o.key) }) {
-			o.used, found = true, append(found, *o)
+		named := slices.ContainsFunc(keys, func(key string) bool { return strings.EqualFold(key, o.key) })
+		if named && strings.EqualFold(o.section, section) {
+			o.used = true
+			found = append(found, *o)
 			if o.value == "" {
 				found = nil
 			}
@@ -264,14 +283,15 @@ func (u *unit) flag(section, key string) bool {
 }
 
 // expand fills in specifiers.
-func (u *unit) expand(at foreign.Place, text string) string {
+func (u *unit) expand(at source.Position, text string) string {
 	prefix, instance, _ := strings.Cut(stem(u.name), "@")
 	return specifier().ReplaceAllStringFunc(text, func(found string) string {
 		value, known := map[string]string{
 			"%%": "%", "%n": u.name, "%N": stem(u.name), "%p": prefix, "%i": instance,
 			"%P": systemd.UnitNameUnescape(prefix), "%I": systemd.UnitNameUnescape(instance),
-			"%H": "${TROUPE_NODE}", "%m": "${TROUPE_NODE}", "%t": "/run", "%T": "/tmp", "%S": "/var/lib", "%L": "/var/log", "%E": "/etc",
-			"%C": "/var/cache", "%V": "/var/tmp", "%h": "/root", "%u": "root", "%U": "0", "%j": prefix[strings.LastIndex(prefix, "-")+1:],
+			"%H": "${TROUPE_NODE}", "%m": "${TROUPE_NODE}", "%j": prefix[strings.LastIndex(prefix, "-")+1:],
+			"%t": "/run", "%T": "/tmp", "%S": "/var/lib", "%L": "/var/log", "%E": "/etc", "%C": "/var/cache",
+			"%V": "/var/tmp", "%h": "/root", "%u": "root", "%U": "0",
 		}[found]
 		if !known {
 			u.Refuse(at, "the specifier %s is not supported: write its value out, or %%%% for a %%", found)
@@ -284,15 +304,21 @@ func (u *unit) expand(at foreign.Place, text string) string {
 
 func (u *unit) reportUnused() {
 	for _, o := range u.options {
-		switch key := strings.ToLower(o.key); {
-		case o.used, key == "documentation", key == "description", key == "wantedby" && strings.HasSuffix(o.value, ".target"):
+		key := strings.ToLower(o.key)
+		off := slices.Contains([]string{"", "no", "false", "null"}, strings.ToLower(o.value))
+		switch {
+		case o.used, key == "documentation", key == "description":
+		case key == "wantedby" && strings.HasSuffix(o.value, ".target"):
 		case strings.EqualFold(o.section, "X-Fleet"):
-			u.Refuse(o.at, "%s is not a key of [X-Fleet]: use MachineID, MachineOf, MachineMetadata, Conflicts, Replaces or Global", o.key)
-		case strings.HasPrefix(key, "condition"), strings.HasPrefix(key, "assert"), strings.HasPrefix(key, "loadcredential"),
-			slices.Contains(strings.Fields(preparingKeys), key):
-			u.Refuse(o.at, "%s is not supported, and the unit would not run as meant without it: do that step in ExecStartPre", o.key)
-		case slices.Contains(strings.Fields(grantingKeys), key) && !slices.Contains([]string{"", "no", "false", "null"}, strings.ToLower(o.value)):
-			u.Refuse(o.at, "%s is not supported, and the unit would not run as meant without it: remove it if it would", o.key)
+			u.Refuse(o.at, "%s is not a key of [X-Fleet]: "+
+				"use MachineID, MachineOf, MachineMetadata, Conflicts, Replaces or Global", o.key)
+		case strings.HasPrefix(key, "condition"), strings.HasPrefix(key, "assert"),
+			strings.HasPrefix(key, "loadcredential"), slices.Contains(strings.Fields(setupKeys), key):
+			u.Refuse(o.at, "%s is not supported, and the unit would not run as meant without it: "+
+				"do that step in ExecStartPre", o.key)
+		case slices.Contains(strings.Fields(privilegeKeys), key) && !off:
+			u.Refuse(o.at, "%s is not supported, and the unit would not run as meant without it: remove it if it would",
+				o.key)
 		default:
 			u.Warn(o.at, "%s in [%s] is ignored: Troupe has nothing like it", o.key, o.section)
 		}

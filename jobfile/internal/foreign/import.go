@@ -2,60 +2,59 @@ package foreign
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/troupe/troupe/jobfile/internal/source"
+	"github.com/troupe/troupe/jobfile/internal/tree"
 )
 
-// Source is a file, as text.
-type Source struct {
+// File is one that the user gave, as text.
+type File struct {
 	// Name is its path as the user gave it, and Dir is the absolute path of its directory.
 	Name, Dir string
 	Text      string
 }
 
-// Place is a line of a file, or a whole file if the line is zero.
-type Place struct {
-	File string
-	Line int
-}
-
-// Note is something that did not carry over. It is fatal if the workload would not run as meant.
-type Note struct {
-	At    Place
-	Text  string
-	Fatal bool
-}
+// ReadText reads a file that another one names.
+func ReadText(path string) (string, error) { return source.ReadText(path, nil, source.MaxFileBytes) }
 
 // Secret is one that workloads name. Its value is that of File, or else Value.
 type Secret struct {
-	At              Place
+	At              source.Position
 	Namespace, Name string
 	File, Value     string
 }
 
-// Import is one reading of files: what the reader is given, and what it has found.
+// Import is one reading of files: what the importers are given, and what they have found.
 type Import struct {
 	// Namespace, if set, overrides what the files say.
 	Namespace string
-	// Var returns a value that was given on the command line, and Getenv one of the environment.
-	Var, Getenv func(name string) (string, bool)
-	// ReadText reads a file that another one names.
-	ReadText func(path string) (string, error)
+	// Variables are those of the command line.
+	Variables *tree.Variables
 
 	Workloads []*Workload
 	// Secrets are those whose values the files supply.
 	Secrets []Secret
-	notes   []Note
+	notes   []note
+}
+
+// note is something that did not carry over.
+type note struct {
+	at    source.Position
+	text  string
+	fatal bool
 }
 
 // Warn notes a difference with which the workload still runs as meant.
-func (im *Import) Warn(at Place, format string, args ...any) {
-	im.notes = append(im.notes, Note{At: at, Text: fmt.Sprintf(format, args...)})
+func (im *Import) Warn(at source.Position, format string, args ...any) {
+	im.notes = append(im.notes, note{at: at, text: fmt.Sprintf(format, args...)})
 }
 
 // Refuse notes a fault, or something without which the workload would not run as meant.
-func (im *Import) Refuse(at Place, format string, args ...any) {
-	im.notes = append(im.notes, Note{At: at, Text: fmt.Sprintf(format, args...), Fatal: true})
+func (im *Import) Refuse(at source.Position, format string, args ...any) {
+	im.notes = append(im.notes, note{at: at, text: fmt.Sprintf(format, args...), fatal: true})
 }
 
 // AskToStore warns that a secret is the user's to store.
@@ -67,16 +66,24 @@ func (im *Import) AskToStore(secret Secret) {
 	im.Warn(secret.At, "tasks wait until the secret %s is stored: %s", secret.Name, command)
 }
 
-// Refused reports whether any note is fatal.
+// Refused reports whether anything has been refused.
 func (im *Import) Refused() bool {
-	return slices.ContainsFunc(im.notes, func(n Note) bool { return n.Fatal })
+	return slices.ContainsFunc(im.notes, func(n note) bool { return n.fatal })
 }
 
-// Notes returns each note once, by file and line.
-func (im *Import) Notes() []Note {
-	slices.SortFunc(im.notes, func(a, b Note) int {
-		return cmp.Or(cmp.Compare(a.At.File, b.At.File), cmp.Compare(a.At.Line, b.At.Line), cmp.Compare(a.Text, b.Text))
+// Report returns each warning and each refusal once, by file and line.
+func (im *Import) Report() (warnings []error, err error) {
+	slices.SortFunc(im.notes, func(a, b note) int {
+		return cmp.Or(cmp.Compare(a.at.File, b.at.File), cmp.Compare(a.at.Line, b.at.Line), cmp.Compare(a.text, b.text))
 	})
 	im.notes = slices.Compact(im.notes)
-	return im.notes
+	var refusals []error
+	for _, n := range im.notes {
+		if n.fatal {
+			refusals = append(refusals, n.at.Errorf("%s", n.text))
+		} else {
+			warnings = append(warnings, n.at.Errorf("%s", n.text))
+		}
+	}
+	return warnings, errors.Join(refusals...)
 }

@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/messages"
 )
 
 const (
-	healthyDeadline = foreign.Duration(5 * time.Minute)
-	restartGrace    = foreign.Duration(time.Second)
+	healthyDeadline = 5 * time.Minute
+	restartGrace    = time.Second
 )
 
 // checks gives each workload of the group the first check that is about it. The receiver is the main task.
@@ -41,13 +42,13 @@ func (t *task) checks(tasks []*task, together bool) {
 
 // subjectOf returns the task that holds a check's port, or in which its script runs.
 func (t *task) subjectOf(service, check block, taskName string, tasks []*task) *task {
-	port, taskName := portOf(service, check), cmp.Or(check.text("task"), taskName)
+	port := portOf(service, check)
+	taskName = cmp.Or(check.text("task"), taskName)
 	i := slices.IndexFunc(tasks, func(other *task) bool {
 		if check.word("type") == "script" {
 			return other.label == taskName
 		}
-		_, holds := other.to.Ports[port]
-		return holds
+		return foreign.Find(other.to.Ports, port) != nil
 	})
 	if i < 0 {
 		return t
@@ -61,29 +62,32 @@ func portOf(service, check block) string { return cmp.Or(check.text("port"), ser
 func (t *task) check(service, b block, to *foreign.Workload) {
 	b.skip("name")
 	port := portOf(service, b)
-	_, held := to.Ports[port]
-	health := &foreign.Health{Interval: b.duration("interval"), Timeout: b.duration("timeout")}
-	switch kind := b.word("type"); {
+	held := foreign.Find(to.Ports, port) != nil
+	health := &messages.HealthCheck{}
+	health.Interval, health.Timeout = foreign.Duration(b.duration("interval")), foreign.Duration(b.duration("timeout"))
+	kind := b.word("type")
+	switch {
 	case kind == "http" && held && b.word("protocol") != "https":
-		health.HTTP, health.Port = "/"+strings.TrimPrefix(t.fill(b.place("path"), b.text("path")), "/"), port
+		health.Probe = &messages.HealthCheck_Http{Http: "/" + strings.TrimPrefix(t.filled(b, "path"), "/")}
+		health.Port = port
 	case kind == "tcp" && held:
-		health.TCP = port
+		health.Probe = &messages.HealthCheck_Tcp{Tcp: true}
+		health.Port = port
 	case kind == "script":
-		argv := append([]string{b.text("command")}, b.list("args")...)
-		health.Command = &foreign.Command{Argv: t.fillAll(b.place("args"), argv)}
-	default:
-		health = nil
+		argv := t.fillAll(b.position("args"), append([]string{b.text("command")}, b.list("args")...))
+		health.Probe = &messages.HealthCheck_Command{Command: &messages.Command{Argv: argv}}
 	}
-	if health == nil || to.Health != nil || to.Job {
+	if health.Probe == nil || to.Health != nil || to.IsJob() {
 		t.Warn(b.at, "this check is ignored: a service has one, by script, or by http or tcp on a port that it holds")
 		return
 	}
 	// What the check's own check_restart leaves out, or has as zero, comes from the service's.
 	own, inherited := b.one("check_restart"), service.one("check_restart")
-	health.Retries = cmp.Or(own.number("limit", 0), inherited.number("limit", 0))
-	health.StartPeriod = cmp.Or(own.duration("grace"), inherited.duration("grace"), restartGrace)
+	health.Retries = cmp.Or(own.count("limit", 0), inherited.count("limit", 0))
+	health.StartPeriod = foreign.Duration(cmp.Or(own.duration("grace"), inherited.duration("grace"), restartGrace))
 	if health.Retries == 0 {
-		health.OnFailure, health.StartPeriod = "keep", cmp.Or(to.Update.Deadline, healthyDeadline)
+		health.KeepUnhealthy = true
+		health.StartPeriod = cmp.Or(to.Update.Deadline, foreign.Duration(healthyDeadline))
 	}
 	to.Health = health
 }

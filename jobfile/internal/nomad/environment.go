@@ -2,35 +2,37 @@ package nomad
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
-	"strconv"
 	"strings"
 
-	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
+	"github.com/troupe/troupe/messages"
 )
 
 const address = "${TROUPE_ADDRESS}"
 
 var (
-	reference     = foreign.Pattern(`\$\{[\w.-]+\}`)
-	shellVariable = foreign.Pattern(`\$\{?(NOMAD_\w+)`)
+	reference     = source.Pattern(`\$\{[\w.-]+\}`)
+	shellVariable = source.Pattern(`\$\{?(NOMAD_\w+)`)
 	// hostVariable matches those that a process inherits from its node.
-	hostVariable = foreign.Pattern(`\$\{(HOME|PATH|USER)\}`)
-	unlikeName   = foreign.Pattern(`\W`)
+	hostVariable = source.Pattern(`\$\{(HOME|PATH|USER)\}`)
+	notInName    = source.Pattern(`\W`)
 )
 
-// describePort sets those of a port's variables that can be known. Only a task that is told has the number that was chosen.
-func (t *task) describePort(label string, port foreign.Port, told bool) {
-	name := unlikeName().ReplaceAllString(label, "_")
+// describePort sets those of a port's variables that can be known. A number that the node chooses is known only to a
+// task that holds the port, or that runs in the same directory as its holder.
+func (t *task) describePort(port *messages.Port, held bool) {
+	name := notInName().ReplaceAllString(port.Name, "_")
 	inner, outer := "", ""
-	if told && port.Target == 0 {
+	if held && port.Target == 0 {
 		outer = "${TROUPE_PORT_" + strings.ToUpper(name) + "}"
 	}
-	if port.Static != 0 {
-		outer = strconv.Itoa(port.Static)
+	if port.Number != 0 {
+		outer = fmt.Sprint(port.Number)
 	}
 	if port.Target != 0 {
-		inner = strconv.Itoa(port.Target)
+		inner = fmt.Sprint(port.Target)
 	}
 	inner = cmp.Or(inner, outer)
 	if inner != "" {
@@ -45,36 +47,36 @@ func (t *task) describePort(label string, port foreign.Port, told bool) {
 
 func (t *task) environment() {
 	env, root, index := t.to.Env, taskDir, "${TROUPE_SLOT}"
-	if t.to.Image != "" {
+	if t.isContainer() {
 		root = ""
 	}
-	if t.to.Global {
+	if t.to.IsGlobal() {
 		index = "0"
 	}
-	maps.Copy(env, map[string]string{
-		"NOMAD_JOB_NAME": t.job.label, "NOMAD_GROUP_NAME": t.group.label, "NOMAD_TASK_NAME": t.label,
-		"NOMAD_NAMESPACE": "${TROUPE_NAMESPACE}", "NOMAD_ALLOC_ID": "${TROUPE_TASK}", "NOMAD_ALLOC_INDEX": index,
-		"NOMAD_TASK_DIR": root + "/local", "NOMAD_SECRETS_DIR": root + "/secrets", "NOMAD_ALLOC_DIR": root + "/alloc",
-	})
 	resources := t.one("resources")
 	maps.Copy(env, map[string]string{
-		"NOMAD_JOB_ID": t.job.label, "NOMAD_SHORT_ALLOC_ID": "${TROUPE_TASK}", "NOMAD_ALLOC_NAME": t.job.label + "." + t.group.label + "[" + index + "]",
-		"NOMAD_CPU_LIMIT": strconv.Itoa(resources.number("cpu", 100)), "NOMAD_MEMORY_LIMIT": strconv.Itoa(resources.number("memory", 300)),
-		"NOMAD_REGION": cmp.Or(t.job.text("region"), "global"),
+		"NOMAD_JOB_NAME": t.job.label, "NOMAD_JOB_ID": t.job.label, "NOMAD_GROUP_NAME": t.group.label,
+		"NOMAD_TASK_NAME": t.label, "NOMAD_NAMESPACE": "${TROUPE_NAMESPACE}", "NOMAD_ALLOC_INDEX": index,
+		"NOMAD_ALLOC_ID": "${TROUPE_TASK}", "NOMAD_SHORT_ALLOC_ID": "${TROUPE_TASK}",
+		"NOMAD_TASK_DIR": root + "/local", "NOMAD_SECRETS_DIR": root + "/secrets", "NOMAD_ALLOC_DIR": root + "/alloc",
+		"NOMAD_ALLOC_NAME":   t.job.label + "." + t.group.label + "[" + index + "]",
+		"NOMAD_CPU_LIMIT":    fmt.Sprint(resources.number("cpu", 100)),
+		"NOMAD_MEMORY_LIMIT": fmt.Sprint(resources.number("memory", 300)),
+		"NOMAD_REGION":       cmp.Or(t.job.text("region"), "global"),
 	})
 	if centres := t.job.list("datacenters"); len(centres) == 1 && !strings.Contains(centres[0], "*") {
 		env["NOMAD_DC"] = centres[0]
 	}
 	for _, level := range []block{t.job, t.group, t.block} {
 		for name, value := range level.pairs("meta") {
-			value = t.fill(level.one("meta").place(name), value)
-			name = "NOMAD_META_" + unlikeName().ReplaceAllString(name, "_")
+			value = t.fill(level.one("meta").position(name), value)
+			name = "NOMAD_META_" + notInName().ReplaceAllString(name, "_")
 			env[name], env[strings.ToUpper(name)] = value, value
 		}
 	}
 	own := t.pairs("env")
 	for name, value := range own {
-		own[name] = t.fill(t.one("env").place(name), value)
+		own[name] = t.fill(t.one("env").position(name), value)
 	}
 	maps.Copy(env, own)
 }
@@ -97,12 +99,12 @@ func belongsToNomad(name string) bool {
 }
 
 // fill replaces the variables that Nomad would on the node, and leaves others for the task's own shell.
-func (t *task) fill(at foreign.Place, text string) string {
+func (t *task) fill(at source.Position, text string) string {
 	text = reference().ReplaceAllStringFunc(text, func(found string) string {
 		name := found[len("${") : len(found)-len("}")]
 		value, ok := t.lookup(name)
 		switch {
-		case t.to.Image == "" && hostVariable().MatchString(found):
+		case !t.isContainer() && hostVariable().MatchString(found):
 			return found
 		case !ok && belongsToNomad(name):
 			t.Refuse(at, "Troupe has no value for %s: write one out, or use a variable", found)
@@ -115,7 +117,9 @@ func (t *task) fill(at foreign.Place, text string) string {
 	return text
 }
 
-func (t *task) fillAll(at foreign.Place, texts []string) []string {
+func (t *task) filled(b block, key string) string { return t.fill(b.position(key), b.text(key)) }
+
+func (t *task) fillAll(at source.Position, texts []string) []string {
 	for i, text := range texts {
 		texts[i] = t.fill(at, text)
 	}
@@ -123,7 +127,7 @@ func (t *task) fillAll(at foreign.Place, texts []string) []string {
 }
 
 // warnOfUnset names the variables of Nomad that a script uses and the task lacks.
-func (t *task) warnOfUnset(at foreign.Place, script string) {
+func (t *task) warnOfUnset(at source.Position, script string) {
 	for _, match := range shellVariable().FindAllStringSubmatch(script, -1) {
 		if _, ok := t.lookup(match[1]); !ok {
 			t.Warn(at, "%s is not set for the task: give it a value in env", match[1])

@@ -1,10 +1,13 @@
-// Package nomad reads Nomad's job files, in HCL.
+// Package nomad imports Nomad's job files, in HCL.
+//
+// A group becomes a workload (job.go). Its processes become one task with hooks and sidecars, and each further
+// container a workload of its own. The keys that were not read are reported at the end. Begin with Read.
 package nomad
 
 import (
 	"cmp"
 	"maps"
-	"path/filepath"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -19,20 +22,21 @@ import (
 	"github.com/zclconf/go-cty/cty/gocty"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
 )
 
 var (
-	bareText = foreign.Pattern(`(?i)^(\d[\d.e+-]*|yes|no|on|off|true|false)$`)
+	bareText = source.Pattern(`(?i)^(\d[\d.e+-]*|yes|no|on|off|true|false)$`)
 	// spacedHeredoc has spaces at the end of a line where HCL allows none.
-	spacedHeredoc = foreign.Pattern(`(?m)(<<-?[\w-]+)[ \t]+$`)
+	spacedHeredoc = source.Pattern(`(?m)(<<-?[\w-]+)[ \t]+$`)
 )
 
 // file is what the blocks of one file share.
 type file struct {
 	*foreign.Import
-	source foreign.Source
-	scope  *hcl.EvalContext
-	// read has where each key and block begins that something has looked at.
+	foreign.File
+	scope *hcl.EvalContext
+	// read has the start of each key and block that has been looked at.
 	read map[hcl.Pos]bool
 }
 
@@ -40,29 +44,16 @@ type file struct {
 type block struct {
 	*file
 	kind, label string
-	at          foreign.Place
+	at          source.Position
 	body        *hclsyntax.Body
 }
 
 // Read turns the jobs of the files into workloads.
-func Read(im *foreign.Import, sources []foreign.Source) {
-	for _, source := range sources {
-		f := &file{Import: im, source: source, read: map[hcl.Pos]bool{}}
-		parsed, problems := hclsyntax.ParseConfig([]byte(source.Text+"\n"), source.Name, hcl.InitialPos)
-		if problems.HasErrors() && spacedHeredoc().MatchString(source.Text) {
-			f.source.Text = spacedHeredoc().ReplaceAllString(source.Text, "$1")
-			parsed, problems = hclsyntax.ParseConfig([]byte(f.source.Text+"\n"), source.Name, hcl.InitialPos)
-		}
-		if before, _, found := strings.Cut(source.Text, "[["); found && problems.HasErrors() && strings.Contains(source.Text, " ]]") {
-			im.Refuse(f.line(1+strings.Count(before, "\n")), "has [[ ]], so it is a template for Levant or Nomad Pack: render it first")
-			continue
-		}
-		body, ok := parsed.Body.(*hclsyntax.Body)
-		if f.failed(problems) || !ok {
-			continue
-		}
-		root := block{file: f, at: f.line(0), body: body}
-		if !root.declare() {
+func Read(im *foreign.Import, files []foreign.File) {
+	for _, given := range files {
+		f := &file{Import: im, File: given, read: map[hcl.Pos]bool{}}
+		root, ok := f.parse()
+		if !ok || !root.declare() {
 			continue
 		}
 		jobs := root.all("job")
@@ -76,12 +67,28 @@ func Read(im *foreign.Import, sources []foreign.Source) {
 	}
 }
 
-func (f *file) line(line int) foreign.Place { return foreign.Place{File: f.source.Name, Line: line} }
+func (f *file) parse() (root block, ok bool) {
+	parsed, problems := hclsyntax.ParseConfig([]byte(f.Text+"\n"), f.Name, hcl.InitialPos)
+	if problems.HasErrors() && spacedHeredoc().MatchString(f.Text) {
+		f.Text = spacedHeredoc().ReplaceAllString(f.Text, "$1")
+		return f.parse()
+	}
+	if i := strings.Index(f.Text, "[["); i >= 0 && problems.HasErrors() && strings.Contains(f.Text, " ]]") {
+		f.Refuse(source.LineAt(f.Name, f.Text, i),
+			"has [[ ]], so it is a template for Levant or Nomad Pack: render it first")
+		return root, false
+	}
+	body, ok := parsed.Body.(*hclsyntax.Body)
+	return block{file: f, at: f.line(0), body: body}, !f.failed(problems) && ok
+}
+
+func (f *file) line(line int) source.Position { return source.Position{File: f.Name, Line: line} }
 
 func (f *file) failed(problems hcl.Diagnostics) bool {
 	if problems.HasErrors() {
 		first := problems[0]
-		f.Refuse(f.line(cmp.Or(first.Subject, &hcl.Range{}).Start.Line), "%s: %s", first.Summary, strings.Join(strings.Fields(first.Detail), " "))
+		at := f.line(cmp.Or(first.Subject, &hcl.Range{}).Start.Line)
+		f.Refuse(at, "%s: %s", first.Summary, strings.Join(strings.Fields(first.Detail), " "))
 	}
 	return problems.HasErrors()
 }
@@ -89,23 +96,22 @@ func (f *file) failed(problems hcl.Diagnostics) bool {
 func (f *file) functions() map[string]function.Function {
 	return map[string]function.Function{
 		"abs": stdlib.AbsoluteFunc, "ceil": stdlib.CeilFunc, "chomp": stdlib.ChompFunc, "coalesce": stdlib.CoalesceFunc,
-		"compact": stdlib.CompactFunc, "concat": stdlib.ConcatFunc, "contains": stdlib.ContainsFunc, "distinct": stdlib.DistinctFunc,
-		"element": stdlib.ElementFunc, "flatten": stdlib.FlattenFunc, "floor": stdlib.FloorFunc, "format": stdlib.FormatFunc,
-		"formatlist": stdlib.FormatListFunc, "indent": stdlib.IndentFunc, "join": stdlib.JoinFunc, "jsondecode": stdlib.JSONDecodeFunc,
-		"jsonencode": stdlib.JSONEncodeFunc, "keys": stdlib.KeysFunc, "length": stdlib.LengthFunc, "lookup": stdlib.LookupFunc,
-		"lower": stdlib.LowerFunc, "max": stdlib.MaxFunc, "merge": stdlib.MergeFunc, "min": stdlib.MinFunc, "range": stdlib.RangeFunc,
-		"regex_replace": stdlib.RegexReplaceFunc, "replace": stdlib.ReplaceFunc, "sort": stdlib.SortFunc, "split": stdlib.SplitFunc,
-		"substr": stdlib.SubstrFunc, "trim": stdlib.TrimFunc, "trimprefix": stdlib.TrimPrefixFunc, "trimspace": stdlib.TrimSpaceFunc,
-		"trimsuffix": stdlib.TrimSuffixFunc, "upper": stdlib.UpperFunc, "values": stdlib.ValuesFunc, "zipmap": stdlib.ZipmapFunc,
+		"compact": stdlib.CompactFunc, "concat": stdlib.ConcatFunc, "contains": stdlib.ContainsFunc,
+		"distinct": stdlib.DistinctFunc, "element": stdlib.ElementFunc, "flatten": stdlib.FlattenFunc,
+		"floor": stdlib.FloorFunc, "format": stdlib.FormatFunc, "formatlist": stdlib.FormatListFunc,
+		"indent": stdlib.IndentFunc, "join": stdlib.JoinFunc, "jsondecode": stdlib.JSONDecodeFunc,
+		"jsonencode": stdlib.JSONEncodeFunc, "keys": stdlib.KeysFunc, "length": stdlib.LengthFunc,
+		"lookup": stdlib.LookupFunc, "lower": stdlib.LowerFunc, "max": stdlib.MaxFunc, "merge": stdlib.MergeFunc,
+		"min": stdlib.MinFunc, "range": stdlib.RangeFunc, "regex_replace": stdlib.RegexReplaceFunc,
+		"replace": stdlib.ReplaceFunc, "sort": stdlib.SortFunc, "split": stdlib.SplitFunc, "substr": stdlib.SubstrFunc,
+		"trim": stdlib.TrimFunc, "trimprefix": stdlib.TrimPrefixFunc, "trimspace": stdlib.TrimSpaceFunc,
+		"trimsuffix": stdlib.TrimSuffixFunc, "upper": stdlib.UpperFunc, "values": stdlib.ValuesFunc,
+		"zipmap": stdlib.ZipmapFunc,
 		"file": function.New(&function.Spec{
 			Params: []function.Parameter{{Name: "path", Type: cty.String}},
 			Type:   function.StaticReturnType(cty.String),
 			Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
-				path := args[0].AsString()
-				if !filepath.IsAbs(path) {
-					path = filepath.Join(f.source.Dir, path)
-				}
-				text, err := f.ReadText(path)
+				text, err := foreign.ReadText(source.Resolve(f.Dir, args[0].AsString()))
 				return cty.StringVal(text), err
 			},
 		}),
@@ -159,15 +165,16 @@ func (b block) variable(name, key string) cty.Value {
 			kind = declared
 		}
 	}
-	given, ok := b.Var(name)
+	given, ok := b.Variables.Lookup(name)
 	if !ok {
-		given, ok = b.Getenv("NOMAD_VAR_" + name)
+		given, ok = os.LookupEnv("NOMAD_VAR_" + name)
 	}
 	if ok {
 		value = cty.StringVal(given)
 	}
 	if ok && !kind.IsPrimitiveType() && kind != cty.DynamicPseudoType {
-		if expression, problems := hclsyntax.ParseExpression([]byte(given), name, hcl.InitialPos); !problems.HasErrors() {
+		expression, problems := hclsyntax.ParseExpression([]byte(given), name, hcl.InitialPos)
+		if !problems.HasErrors() {
 			value, _ = expression.Value(nil)
 		}
 	}
@@ -197,11 +204,11 @@ func (f *file) evaluate(expression hclsyntax.Expression) (cty.Value, hcl.Diagnos
 		}
 	}
 	scope := f.scope.NewChild()
-	scope.Variables = standIns(paths, 0)
+	scope.Variables = placeholders(paths, 0)
 	return expression.Value(scope)
 }
 
-func standIns(paths [][]string, depth int) map[string]cty.Value {
+func placeholders(paths [][]string, depth int) map[string]cty.Value {
 	values, deeper := map[string]cty.Value{}, map[string][][]string{}
 	for _, path := range paths {
 		if len(path) == depth+1 {
@@ -211,7 +218,7 @@ func standIns(paths [][]string, depth int) map[string]cty.Value {
 		}
 	}
 	for name, paths := range deeper {
-		values[name] = cty.ObjectVal(standIns(paths, depth+1))
+		values[name] = cty.ObjectVal(placeholders(paths, depth+1))
 	}
 	return values
 }
@@ -220,7 +227,8 @@ func (b block) all(kind string) (found []block) {
 	for _, inner := range b.body.Blocks {
 		if inner.Type == kind {
 			b.read[inner.TypeRange.Start] = true
-			found = append(found, block{b.file, kind, strings.Join(inner.Labels, "."), b.line(inner.TypeRange.Start.Line), inner.Body})
+			at := b.line(inner.TypeRange.Start.Line)
+			found = append(found, block{b.file, kind, strings.Join(inner.Labels, "."), at, inner.Body})
 		}
 	}
 	return found
@@ -238,14 +246,14 @@ func (b block) exists() bool { return b.kind != "" }
 
 func (b block) has(key string) bool { return b.body.Attributes[key] != nil }
 
-func (b block) place(key string) foreign.Place {
+func (b block) position(key string) source.Position {
 	if b.has(key) {
 		return b.line(b.body.Attributes[key].NameRange.Start.Line)
 	}
 	return b.at
 }
 
-// skip takes keys as read, when they change nothing about how a job runs.
+// skip marks keys as read. It is for those that change nothing about how a job runs.
 func (b block) skip(keys ...string) {
 	for _, key := range keys {
 		if b.has(key) {
@@ -264,7 +272,7 @@ func (b block) value(key string) cty.Value {
 	return cty.NullVal(cty.DynamicPseudoType)
 }
 
-// keepText makes text of a bare 1.10 or yes, as it was typed, there or in a list or map.
+// keepText turns a bare value such as 1.10 or yes into the text that was typed, also inside a list or a map.
 func (f *file) keepText(expression *hclsyntax.Expression) {
 	switch e := (*expression).(type) {
 	case *hclsyntax.TupleConsExpr:
@@ -276,7 +284,7 @@ func (f *file) keepText(expression *hclsyntax.Expression) {
 			f.keepText(&e.Items[i].ValueExpr)
 		}
 	case *hclsyntax.LiteralValueExpr, *hclsyntax.ScopeTraversalExpr:
-		if typed := f.source.Text[e.Range().Start.Byte:e.Range().End.Byte]; bareText().MatchString(typed) {
+		if typed := f.Text[e.Range().Start.Byte:e.Range().End.Byte]; bareText().MatchString(typed) {
 			*expression = &hclsyntax.LiteralValueExpr{Val: cty.StringVal(typed), SrcRange: e.Range()}
 		}
 	}
@@ -295,23 +303,26 @@ func get[T any](b block, key string, kind cty.Type, otherwise T) (result T) {
 		err = gocty.FromCtyValue(value, &result)
 	}
 	if err != nil {
-		b.Refuse(b.place(key), "%s: %v", key, err)
+		b.Refuse(b.position(key), "%s: %v", key, err)
 	}
 	return result
 }
 
-func (b block) text(key string) string               { return get(b, key, cty.String, "") }
-func (b block) word(key string) string               { return strings.ToLower(b.text(key)) }
-func (b block) flag(key string) bool                 { return get(b, key, cty.Bool, false) }
-func (b block) number(key string, otherwise int) int { return get(b, key, cty.Number, otherwise) }
-func (b block) list(key string) []string             { return get[[]string](b, key, cty.List(cty.String), nil) }
+func (b block) text(key string) string   { return get(b, key, cty.String, "") }
+func (b block) word(key string) string   { return strings.ToLower(b.text(key)) }
+func (b block) flag(key string) bool     { return get(b, key, cty.Bool, false) }
+func (b block) list(key string) []string { return get[[]string](b, key, cty.List(cty.String), nil) }
 
-func (b block) duration(key string) foreign.Duration {
+func (b block) number(key string, otherwise int64) int64 { return get(b, key, cty.Number, otherwise) }
+
+func (b block) count(key string, otherwise uint32) uint32 { return get(b, key, cty.Number, otherwise) }
+
+func (b block) duration(key string) time.Duration {
 	d, err := time.ParseDuration(cmp.Or(b.text(key), "0"))
 	if err != nil {
-		b.Refuse(b.place(key), "%s must be a time such as 30s", key)
+		b.Refuse(b.position(key), "%s must be a time such as 30s", key)
 	}
-	return foreign.Duration(d)
+	return d
 }
 
 // pairs reads a map, which may be written as a block or as a value.
@@ -330,7 +341,7 @@ func (b block) pairs(key string) map[string]string {
 func (b block) reportUnread() {
 	for name, attribute := range b.body.Attributes {
 		if !b.read[attribute.NameRange.Start] {
-			b.report(b.place(name), name)
+			b.report(b.position(name), name)
 		}
 	}
 	for _, inner := range b.body.Blocks {
@@ -342,18 +353,18 @@ func (b block) reportUnread() {
 	}
 }
 
-func (b block) report(at foreign.Place, name string) {
+func (b block) report(at source.Position, name string) {
 	const remove = "remove it if the task works without it"
-	remedy, vital := map[string]string{
-		"artifact": "put the file in the image, or fetch it in a prestart task", "vault": "use a Troupe secret",
+	remedy, essential := map[string]string{
+		"artifact": "put the file in the image, or fetch it in a prestart task", "load": "pull the image",
 		"connect": "publish the port instead", "parameterized": "use variables, and `troupe run` with --var",
-		"dispatch_payload": "use a template", "dynamic": "write the blocks out", "csi_plugin": remove, "secret": "use a Troupe secret",
+		"dispatch_payload": "use a template", "dynamic": "write the blocks out", "port_map": "give each port a to",
+		"vault": "use a Troupe secret", "secret": "use a Troupe secret", "csi_plugin": remove,
 		"auth": "convert the file without it, and add registry_auth", "mount": "use volumes", "mounts": "use volumes",
-		"privileged": remove, "cap_add": remove, "devices": remove, "pid_mode": remove, "ipc_mode": remove, "load": "pull the image",
-		"port_map": "give each port a to",
+		"privileged": remove, "cap_add": remove, "devices": remove, "pid_mode": remove, "ipc_mode": remove,
 	}[name]
 	switch {
-	case vital:
+	case essential:
 		b.Refuse(at, "%s is not supported, and the job would not run as meant without it: %s", name, remedy)
 	case name != strings.ToLower(name):
 		b.Refuse(at, "%s must be in lower case", name)

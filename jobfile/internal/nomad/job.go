@@ -3,20 +3,22 @@ package nomad
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/messages"
 )
 
 func readJob(job block) {
 	kind := cmp.Or(job.word("type"), "service")
 	if !slices.Contains([]string{"service", "batch", "system", "sysbatch"}, kind) {
-		job.Refuse(job.place("type"), "type must be service, batch, system or sysbatch")
+		job.Refuse(job.position("type"), "type must be service, batch, system or sysbatch")
 	}
-	if centres := job.list("datacenters"); len(centres) > 0 && !slices.Equal(centres, []string{"*"}) && !slices.Equal(centres, []string{"dc1"}) {
-		job.Warn(job.place("datacenters"), "datacenters is ignored: to keep to some nodes, label them dc, and add a constraint on ${node.datacenter}")
+	centres := job.list("datacenters")
+	if len(centres) > 0 && !slices.Equal(centres, []string{"*"}) && !slices.Equal(centres, []string{"dc1"}) {
+		job.Warn(job.position("datacenters"),
+			"datacenters is ignored: to keep to some nodes, label them dc, and add a constraint on ${node.datacenter}")
 	}
 	groups := append(job.all("group"), job.all("task")...)
 	if len(groups) == 0 {
@@ -38,7 +40,9 @@ func readJob(job block) {
 func readGroup(job, group block, kind, name string, groups []string) {
 	blocks := group.all("task")
 	if group.kind == "task" {
-		blocks, group = []block{group}, group.one("group")
+		// A task directly in a job has an empty group of its own name.
+		blocks = []block{group}
+		group = group.one("group")
 		group.label = blocks[0].label
 	}
 	var tasks []*task
@@ -47,11 +51,10 @@ func readGroup(job, group block, kind, name string, groups []string) {
 		t := &task{block: b, job: job, group: group, name: name, groups: groups}
 		t.hook, t.sidecar = lifecycle.word("hook"), lifecycle.flag("sidecar")
 		t.to = foreign.NewWorkload(cmp.Or(job.Namespace, job.text("namespace")), name+"-"+b.label, b.at)
-		t.to.Global = strings.HasPrefix(kind, "sys")
-		t.to.Job = strings.HasSuffix(kind, "batch") || t.hook != "" && !t.sidecar
+		t.to.SetMode(strings.HasSuffix(kind, "batch") || t.hook != "" && !t.sidecar, strings.HasPrefix(kind, "sys"))
 		t.leader = b.flag("leader")
 		if !slices.Contains([]string{"", "prestart", "poststart", "poststop"}, t.hook) {
-			job.Refuse(lifecycle.place("hook"), "hook must be prestart, poststart or poststop")
+			job.Refuse(lifecycle.position("hook"), "hook must be prestart, poststart or poststop")
 		}
 		tasks = append(tasks, t)
 	}
@@ -68,19 +71,20 @@ func readGroup(job, group block, kind, name string, groups []string) {
 	others := slices.Delete(slices.Clone(tasks), first, first+1)
 	// Processes become one task, unless a job must wait for several of them to end.
 	together := !slices.ContainsFunc(tasks, func(t *task) bool {
-		return t.word("driver") == "docker" || t != main && t.hook == "" && main.to.Job && !main.leader
+		return t.word("driver") == "docker" || t != main && t.hook == "" && main.to.IsJob() && !main.leader
 	})
 	for _, t := range tasks {
-		t.shared, t.holdsPorts = together && len(tasks) > 1, t == main
+		t.shared = together && len(tasks) > 1
+		t.holdsPorts = t == main
 		t.read()
 	}
 	main.policies()
 	job.Workloads = append(job.Workloads, main.to)
 	for _, t := range others {
 		if together {
-			main.absorb(t)
+			main.mergeProcess(t)
 		} else {
-			t.accompany(main)
+			t.placeBeside(main)
 			job.Workloads = append(job.Workloads, t.to)
 		}
 	}
@@ -88,20 +92,25 @@ func readGroup(job, group block, kind, name string, groups []string) {
 	for _, t := range tasks {
 		t.checkVolumePlacement()
 		t.checkAllocDir(!together && t != main)
-		if t.to.Image == "" {
+		if !t.isContainer() {
 			// Its script sets these.
 			maps.DeleteFunc(t.to.Env, func(_, value string) bool { return hostVariable().MatchString(value) })
 		}
 	}
 }
 
-// absorb makes another process of the group a hook or a sidecar.
-func (t *task) absorb(other *task) {
+// mergeProcess makes another process of the group a hook or a sidecar.
+func (t *task) mergeProcess(other *task) {
 	to, script := t.to, other.script(t.to.Env)
-	add := func(hook *string) { *hook = strings.TrimPrefix(*hook+"\n("+script+") || exit", "\n") }
+	add := func(hook *[]*messages.Command) {
+		if len(*hook) == 0 {
+			*hook = []*messages.Command{{}}
+		}
+		(*hook)[0].Shell = strings.TrimPrefix((*hook)[0].Shell+"\n("+script+") || exit", "\n")
+	}
 	switch {
 	case other.sidecar || other.hook == "":
-		to.Sidecars[other.label] = foreign.Side{Command: script}
+		foreign.Put(&to.Sidecars, &messages.Sidecar{Name: other.label, Command: &messages.Command{Shell: script}})
 	case other.hook == "prestart":
 		add(&to.Hooks.PreStart)
 	case other.hook == "poststart":
@@ -113,61 +122,64 @@ func (t *task) absorb(other *task) {
 				"give it one that is enough")
 		}
 	}
-	for _, mount := range other.to.Volumes {
-		if !slices.Contains(to.Volumes, mount) {
-			to.Volumes = append(to.Volumes, mount)
-		}
+	for _, mount := range other.to.Mounts() {
+		foreign.AddOnce(&to.ProcessMounts, mount)
 	}
-	maps.Copy(other.to.Ports, to.Ports)
-	to.Ports = other.to.Ports
-	for name, file := range other.to.Files {
-		if _, taken := to.Files[name]; taken {
-			t.Refuse(other.at, "two tasks write %s, and here they share one directory: rename one", name)
+	for _, port := range other.to.Ports {
+		foreign.Put(&to.Ports, cmp.Or(foreign.Find(to.Ports, port.Name), port))
+	}
+	for _, file := range other.to.Files {
+		if foreign.Find(to.Files, file.Name) != nil {
+			t.Refuse(other.at, "two tasks write %s, and here they share one directory: rename one", file.Name)
 		}
-		to.Files[name] = file
+		foreign.Put(&to.Files, file)
 	}
 	if other.to.User != to.User {
 		t.Refuse(other.at, "the processes of a group must have one user")
 	}
 	if other.has("kill_signal") && other.to.Stop.Signal != to.Stop.Signal {
-		t.Warn(other.place("kill_signal"), "kill_signal is ignored: the processes of a group are stopped as one task, with %s", t.label)
+		t.Warn(other.position("kill_signal"),
+			"kill_signal is ignored: the processes of a group are stopped as one task, with %s", t.label)
 	}
-	to.Stop.Grace = max(to.Stop.Grace, other.to.Stop.Grace)
+	to.Stop.Grace = foreign.Duration(max(to.Stop.Grace.AsDuration(), other.to.Stop.Grace.AsDuration()))
 	for _, constraint := range other.all("constraint") {
 		t.constrain(constraint, false)
 	}
 	t.addResources(other)
 }
 
-// addResources adds only to a limit that the main task has, which would otherwise be held to the other's.
+// addResources adds only to the limits that the main task has. One that it lacks stays unset, or the whole group would
+// be held to the other task's limit.
 func (t *task) addResources(other *task) {
-	to, more := &t.to.Resources, other.to.Resources
-	if to.CPU != 0 {
-		to.CPU = math.Round((to.CPU+more.CPU)*megahertzPerCPU) / megahertzPerCPU
+	to, more := t.to.Resources, other.to.Resources
+	if to.CpuMillis != 0 {
+		to.CpuMillis += more.CpuMillis
 	}
-	if to.Memory != 0 {
-		to.Memory += more.Memory
+	if to.MemoryBytes != 0 {
+		to.MemoryBytes += more.MemoryBytes
 	}
-	if to.CPU == 0 && more.CPU != 0 || to.Memory == 0 && more.Memory != 0 {
-		t.Warn(other.one("resources").at, "the processes of a group share their limits, so cpu and memory count only if %s has them too", t.label)
+	if to.CpuMillis == 0 && more.CpuMillis != 0 || to.MemoryBytes == 0 && more.MemoryBytes != 0 {
+		t.Warn(other.one("resources").at,
+			"the processes of a group share their limits, so cpu and memory count only if %s has them too", t.label)
 	}
-	for kind, count := range more.Devices {
-		to.Devices[kind] += count
+	for kind, millis := range more.DeviceMillis {
+		to.DeviceMillis[kind] += millis
 	}
 }
 
-// accompany makes a task a workload of its own, beside the group's main one.
-func (t *task) accompany(main *task) {
+// placeBeside makes a task a workload of its own, beside the group's main one.
+func (t *task) placeBeside(main *task) {
 	t.policies()
 	t.Warn(t.at, "%s becomes %s, which shares only volumes with %s", t.label, t.to.Name, main.to.Name)
 	switch {
-	case t.hook == "poststop" || t.hook != "" && main.to.Job:
-		t.Refuse(t.at, "this lifecycle is supported only in a group of processes: make it a step of the main task's command")
+	case t.hook == "poststop" || t.hook != "" && main.to.IsJob():
+		t.Refuse(t.at,
+			"this lifecycle is supported only in a group of processes: make it a step of the main task's command")
 	case t.hook == "prestart" && !t.sidecar:
 		main.to.After = append(main.to.After, t.to.Name)
 		t.Warn(t.at, "%s runs once, on any node, and not before each start of %s", t.to.Name, main.to.Name)
-	case !main.to.Job:
-		t.to.Placement = foreign.Placement{With: []string{main.to.Name}, Constraints: t.to.Placement.Constraints}
+	case !main.to.IsJob():
+		t.to.Placement = &messages.Placement{With: []string{main.to.Name}, Constraints: t.to.Placement.Constraints}
 		if t.hook == "poststart" {
 			t.to.After = []string{main.to.Name}
 		}
@@ -188,21 +200,22 @@ func nodeKey(attribute string) string {
 }
 
 func (t *task) constrain(b block, wholeJob bool) {
-	to := &t.to.Placement
+	to := t.to.Placement
 	attribute, operator, value := b.text("attribute"), cmp.Or(b.text("operator"), "="), b.text("value")
 	key := nodeKey(attribute)
 	switch {
 	case b.has("distinct_hosts") && !b.flag("distinct_hosts"):
 		return
 	case strings.Contains(value, "${"):
-		b.Refuse(b.place("value"), "a constraint's value cannot come from the node: put the node's side in attribute")
+		b.Refuse(b.position("value"),
+			"a constraint's value cannot come from the node: put the node's side in attribute")
 		return
 	case b.flag("distinct_hosts") || operator == "distinct_hosts":
 		names := []string{t.to.Name}
 		if wholeJob && slices.Contains(t.groups, t.to.Name) {
 			names = t.groups
 		}
-		if value != "false" && !t.to.Global && len(names) > len(to.Conflicts) {
+		if value != "false" && !t.to.IsGlobal() && len(names) > len(to.Conflicts) {
 			to.Conflicts = names
 		}
 		return
@@ -210,9 +223,9 @@ func (t *task) constrain(b block, wholeJob bool) {
 		b.Warn(b.at, "every node is taken to run Linux")
 		return
 	case slices.Contains([]string{"=", "==", "is", "!=", "not"}, operator) && attribute != "" && b.has("value"):
-		to.Constraints = append(to.Constraints, foreign.Constraint(key, operator != "!=" && operator != "not", value))
+		t.to.Constrain(key, operator != "!=" && operator != "not", value)
 	case operator == "set_contains_any":
-		to.Constraints = append(to.Constraints, foreign.Constraint(key, true, strings.Split(strings.ReplaceAll(value, " ", ""), ",")...))
+		t.to.Constrain(key, true, strings.Split(strings.ReplaceAll(value, " ", ""), ",")...)
 	default:
 		b.Refuse(b.at, "this constraint is not supported: use =, !=, set_contains_any or distinct_hosts")
 		return

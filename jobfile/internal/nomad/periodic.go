@@ -6,9 +6,11 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
+	"github.com/troupe/troupe/messages"
 )
 
-var longName = foreign.Pattern(`(?i)\b(jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec|sun|mon|tue|wed|thu|fri|sat)[a-z]+`)
+var longName = source.Pattern(`(?i)\b(jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec|sun|mon|tue|wed|thu|fri|sat)[a-z]+`)
 
 func (t *task) schedule(b block) {
 	lines := b.list("crons")
@@ -31,14 +33,14 @@ func (t *task) schedule(b block) {
 		fields = fields[:5]
 	}
 	if len(fields) == 5 {
-		respell(fields)
+		toCrontab(fields)
 	}
-	t.to.Schedule, t.to.Timezone = strings.Join(fields, " "), b.text("time_zone")
+	t.to.Schedule = &messages.Schedule{Cron: strings.Join(fields, " "), Timezone: b.text("time_zone")}
 	if !b.flag("prohibit_overlap") {
 		b.Warn(b.at, "runs never overlap, as with prohibit_overlap = true")
 	}
 	if b.has("enabled") && !b.flag("enabled") {
-		b.Refuse(b.place("enabled"), "a schedule cannot be disabled in the file: remove this, and use `troupe stop`")
+		b.Refuse(b.position("enabled"), "a schedule cannot be disabled in the file: remove this, and use `troupe stop`")
 	}
 }
 
@@ -55,9 +57,9 @@ func withoutSeconds(b block, fields []string) []string {
 	return fields[1:]
 }
 
-// respell gives five fields the meaning in a crontab that they have in Nomad. There a day needs to match only one of
-// the two day fields unless the other is a plain *, so a step must not begin with *.
-func respell(fields []string) {
+// toCrontab rewrites five fields so that they mean in a crontab what they mean in Nomad. There, if both day fields are
+// restricted, a day need match only one. A crontab agrees only if neither field begins with *, as a step may.
+func toCrontab(fields []string) {
 	const day, month, weekday = 2, 3, 4
 	for _, i := range []int{day, month, weekday} {
 		fields[i] = longName().ReplaceAllString(fields[i], "$1")

@@ -4,20 +4,23 @@ import (
 	"maps"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/messages"
 )
 
 const (
 	restartAttempts  = 3
 	batchReschedules = 1
-	restartDelay     = foreign.Duration(15 * time.Second)
+	restartDelay     = 15 * time.Second
 )
 
 // policies reads what a task inherits from its group and its job.
 func (t *task) policies() {
 	to := t.to
-	to.SetCount(t.group.number("count", 1))
-	to.Priority = t.job.number("priority", 0)
+	to.SetCount(t.group.count("count", 1))
+	to.Priority = t.job.count("priority", 0)
 	for _, level := range []block{t.job, t.group, t.block} {
 		maps.Copy(to.Labels, level.pairs("meta"))
 		for _, constraint := range level.all("constraint") {
@@ -31,12 +34,12 @@ func (t *task) policies() {
 			warnOfLabel(spread, spread.text("attribute"))
 		}
 		if delay := level.duration("shutdown_delay"); delay > 0 {
-			to.Stop.Drain += delay
-			t.Warn(level.place("shutdown_delay"), "shutdown_delay lasts only while connections that Troupe "+
+			to.Stop.Drain = foreign.Duration(to.Stop.Drain.AsDuration() + delay)
+			t.Warn(level.position("shutdown_delay"), "shutdown_delay lasts only while connections that Troupe "+
 				"forwards are open")
 		}
 	}
-	if to.Job {
+	if to.IsJob() {
 		t.retry()
 	} else {
 		t.update()
@@ -60,58 +63,56 @@ func (t *task) inherit(kind, key string) block {
 }
 
 func (t *task) update() {
-	to := &t.to.Update
-	to.Order, to.OnFailure = "stop-first", "pause"
+	to := t.to.Update
+	to.Order = messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST
+	to.OnFailure = messages.UpdateFailure_UPDATE_FAILURE_PAUSE
 	if b := t.inherit("update", "max_parallel"); b.has("max_parallel") {
-		to.Parallelism = new(b.number("max_parallel", 1))
+		to.Parallelism = new(b.count("max_parallel", 1))
 	}
 	if b := t.inherit("update", "canary"); b.number("canary", 0) > 0 {
-		to.Order = ""
-		b.Warn(b.place("canary"), "canary only starts a new task before the old one stops, where that is safe: "+
+		to.Order = messages.UpdateOrder_UPDATE_ORDER_UNSPECIFIED
+		b.Warn(b.position("canary"), "canary only starts a new task before the old one stops, where that is safe: "+
 			"nothing waits to be promoted")
 	}
 	if t.inherit("update", "auto_revert").flag("auto_revert") {
-		to.OnFailure = "rollback"
+		to.OnFailure = messages.UpdateFailure_UPDATE_FAILURE_ROLLBACK
 	}
 	if b := t.inherit("update", "min_healthy_time"); b.has("min_healthy_time") {
-		to.MinHealthy = new(b.duration("min_healthy_time"))
+		to.MinHealthy = durationpb.New(b.duration("min_healthy_time"))
 	}
-	to.Deadline = t.inherit("update", "healthy_deadline").duration("healthy_deadline")
+	to.Deadline = foreign.Duration(t.inherit("update", "healthy_deadline").duration("healthy_deadline"))
 }
 
 // restart is for a service, which Nomad reschedules without end once its restarts are spent.
 func (t *task) restart() {
-	to := &t.to.Restart
-	to.Delay = t.inherit("restart", "delay").duration("delay")
-	to.MaxDelay = to.Delay
+	t.to.SetDelay(t.inherit("restart", "delay").duration("delay"))
 	t.inherit("restart", "interval")
 	t.inherit("restart", "mode")
 	if b := t.inherit("restart", "attempts"); b.has("attempts") {
-		b.Warn(b.place("attempts"), "attempts does not limit a service, which is restarted for as long as Nomad would "+
-			"reschedule it: for ever")
+		b.Warn(b.position("attempts"), "attempts does not limit a service, which is restarted for as long as "+
+			"Nomad would reschedule it: for ever")
 	}
 }
 
 // retry is for a job.
 func (t *task) retry() {
-	to := &t.to.Restart
-	to.Delay = restartDelay
+	t.to.SetDelay(restartDelay)
 	if b := t.inherit("restart", "delay"); b.has("delay") {
-		to.Delay = b.duration("delay")
+		t.to.SetDelay(b.duration("delay"))
 	}
-	to.MaxDelay = to.Delay
-	runs := 1 + t.inherit("restart", "attempts").number("attempts", restartAttempts)
+	runs := 1 + uint64(t.inherit("restart", "attempts").count("attempts", restartAttempts))
 	window := t.inherit("restart", "interval").duration("interval")
 	// Each allocation that is rescheduled has all the restarts again.
-	reschedules := 0
+	var reschedules uint32
 	if t.job.word("type") == "batch" {
 		reschedules = batchReschedules
 	}
-	allocations := 1 + t.inherit("reschedule", "attempts").number("attempts", reschedules)
+	allocations := 1 + uint64(t.inherit("reschedule", "attempts").count("attempts", reschedules))
 	unlimited := t.inherit("reschedule", "unlimited").flag("unlimited")
 	if t.inherit("restart", "mode").word("mode") == "delay" || unlimited {
-		to.MaxAttempts = new(0)
+		t.to.Restart.MaxAttempts = new(uint32(0))
 		return
 	}
-	to.MaxAttempts, to.Window = new(runs*allocations), window*foreign.Duration(allocations)
+	t.to.Restart.MaxAttempts = new(foreign.Count(runs * allocations))
+	t.to.Restart.Window = foreign.Duration(window * time.Duration(allocations))
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/compose-spec/compose-go/v2/dotenv"
 
 	"github.com/troupe/troupe/jobfile/internal/foreign"
+	"github.com/troupe/troupe/jobfile/internal/source"
+	"github.com/troupe/troupe/messages"
 )
 
 const (
@@ -22,21 +24,23 @@ const (
 	maxLoop          = 10_000
 	// dollar stands in for $ while a library that would expand it has the text.
 	dollar = "\ue000"
-	// outside are the functions that ask another service.
-	outside = `key keyOrDefault keyExists ls safeLs tree safeTree service services connect datacenters node nodes caRoots caLeaf
-		secret secrets pkiCert nomadService nomadServices nomadVar nomadVarList nomadVarListSafe nomadVarExists`
+	// remoteFunctions are the functions that ask another service.
+	remoteFunctions = `key keyOrDefault keyExists ls safeLs tree safeTree service services connect
+		datacenters node nodes caRoots caLeaf secret secrets pkiCert nomadService nomadServices nomadVar nomadVarList
+		nomadVarListSafe nomadVarExists`
 )
 
 var (
-	undefinedFunction = foreign.Pattern(`function "(\w+)" not defined`)
-	templatePlace     = foreign.Pattern(`^template: data:(\d+)(?::\d+)?: (?:executing .*error calling \w+: )?`)
+	undefinedFunction = source.Pattern(`function "(\w+)" not defined`)
+	templatePlace     = source.Pattern(`^template: data:(\d+)(?::\d+)?: (?:executing .*error calling \w+: )?`)
 )
 
 func (t *task) template(b block) {
 	b.skip("change_mode", "change_signal", "splay", "once")
-	destination, asEnv, mode := t.fill(b.place("destination"), b.text("destination")), b.flag("env"), b.text("perms")
+	destination := t.filled(b, "destination")
+	asEnv, mode := b.flag("env"), b.text("perms")
 	if b.text("source") != "" {
-		t.Refuse(b.place("source"), `source is read on the node, which is not supported: use data = file("PATH")`)
+		t.Refuse(b.position("source"), `source is read on the node, which is not supported: use data = file("PATH")`)
 	}
 	text, ok := t.render(b)
 	if !ok {
@@ -46,30 +50,35 @@ func (t *task) template(b block) {
 	if asEnv {
 		t.readVariables(b, text)
 		// Few programs read the file too, so one that cannot be written is left out.
-		if destination == "" || t.shared || fromNode && t.to.Image != "" {
+		if destination == "" || t.shared || fromNode && t.isContainer() {
 			return
 		}
 	}
 	t.warnOfUnset(b.at, text)
 	name := path.Join("/", strings.TrimPrefix(destination, taskDir))
-	if t.to.Image == "" {
+	if !t.isContainer() {
 		name = name[1:]
 	}
-	if mode != "" {
-		mode = "0" + strings.TrimPrefix(mode, "0")
-	}
 	t.rendered = append(t.rendered, name)
-	shipped := t.shipAs(name)
+	file := &messages.File{Name: t.shipAs(name)}
+	if bits, err := strconv.ParseUint(mode, 8, 9); err == nil {
+		file.Mode = new(uint32(bits))
+	} else if mode != "" {
+		t.Refuse(b.position("perms"), "perms must be permissions in octal, such as 644")
+	}
 	switch {
 	case !fromNode:
-	case t.to.Image != "":
-		t.Refuse(b.at, "the template has a value that only the node knows, and a container's files are fixed when they are applied: pass it in env or args")
+	case t.isContainer():
+		t.Refuse(b.at, "the template has a value that only the node knows, "+
+			"and a container's files are fixed when they are applied: pass it in env or args")
 	default:
 		// The file is made empty, with its mode, and filled as the task starts.
-		t.writes = append(t.writes, "printf %s "+foreign.QuoteAround(text, "TROUPE_")+" >"+foreign.Quote(name)+" || exit")
+		write := "printf %s " + foreign.QuoteAround(text, "TROUPE_") + " >" + foreign.Quote(name)
+		t.writes = append(t.writes, write+" || exit")
 		text = ""
 	}
-	t.to.Files[shipped] = foreign.File{Content: &text, Mode: mode}
+	file.Source = &messages.File_Content{Content: []byte(text)}
+	foreign.Put(&t.to.Files, file)
 }
 
 func (t *task) readVariables(b block, text string) {
@@ -85,37 +94,41 @@ func (t *task) readVariables(b block, text string) {
 // render runs a template. What only the node knows can be printed, as a variable of Troupe, but not computed with.
 func (t *task) render(b block) (text string, ok bool) {
 	left, right := cmp.Or(b.text("left_delimiter"), "{{"), cmp.Or(b.text("right_delimiter"), "}}")
-	printed := regexp.MustCompile(`(` + regexp.QuoteMeta(left) + `-?\s*)(?:env|mustEnv)(\s+"[^"]*"\s*-?` + regexp.QuoteMeta(right) + `)`)
+	printed := regexp.MustCompile(
+		`(` + regexp.QuoteMeta(left) + `-?\s*)(?:env|mustEnv)(\s+"[^"]*"\s*-?` + regexp.QuoteMeta(right) + `)`)
 	parsed, err := template.New("data").Delims(left, right).Funcs(pureFunctions()).Funcs(t.envFunctions(b.at)).
 		Parse(printed.ReplaceAllString(b.text("data"), "${1}printEnv${2}"))
-	var out bounded
+	var out limitedBuilder
 	if err == nil {
 		err = parsed.Execute(&out, nil)
 	}
 	if err == nil {
 		return out.String(), true
 	}
-	switch match := undefinedFunction().FindStringSubmatch(err.Error()); {
+	match := undefinedFunction().FindStringSubmatch(err.Error())
+	switch {
 	case match == nil:
-		t.Refuse(b.at, "the template cannot be rendered: %s", templatePlace().ReplaceAllString(err.Error(), "in its line $1, "))
-	case slices.Contains(strings.Fields(outside), match[1]):
-		t.Refuse(b.at, "the template uses %s, which needs Consul, Vault or Nomad: use a variable, a Troupe secret or a published port", match[1])
+		t.Refuse(b.at, "the template cannot be rendered: %s",
+			templatePlace().ReplaceAllString(err.Error(), "in its line $1, "))
+	case slices.Contains(strings.Fields(remoteFunctions), match[1]):
+		t.Refuse(b.at, "the template uses %s, which needs Consul, Vault or Nomad: "+
+			"use a variable, a Troupe secret or a published port", match[1])
 	default:
 		t.Refuse(b.at, "the template uses %s, which is not supported: use HCL's own variables and functions", match[1])
 	}
 	return "", false
 }
 
-type bounded struct{ strings.Builder }
+type limitedBuilder struct{ strings.Builder }
 
-func (b *bounded) Write(data []byte) (int, error) {
+func (b *limitedBuilder) Write(data []byte) (int, error) {
 	if b.Len()+len(data) > maxRenderedBytes {
 		return 0, fmt.Errorf("it has more than %d MiB", maxRenderedBytes>>20)
 	}
 	return b.Builder.Write(data)
 }
 
-func (t *task) envFunctions(at foreign.Place) template.FuncMap {
+func (t *task) envFunctions(at source.Position) template.FuncMap {
 	printEnv := func(name string) (string, error) {
 		value, ok := t.lookup(name)
 		if !ok && belongsToNomad(name) {
@@ -132,12 +145,13 @@ func (t *task) envFunctions(at foreign.Place) template.FuncMap {
 		}
 		return value, err
 	}
-	return template.FuncMap{"printEnv": printEnv, "env": env, "mustEnv": env, "envOrDefault": func(name, otherwise string) (string, error) {
+	envOrDefault := func(name, otherwise string) (string, error) {
 		if _, ok := t.lookup(name); !ok && !belongsToNomad(name) {
 			return otherwise, nil
 		}
 		return env(name)
-	}}
+	}
+	return template.FuncMap{"printEnv": printEnv, "env": env, "mustEnv": env, "envOrDefault": envOrDefault}
 }
 
 // pureFunctions take the value of a pipeline last, as those of consul-template do.

@@ -70,7 +70,8 @@ func newForecast(f *messages.Forecast) forecast {
 		landings[landing.Node] += landing.Tasks
 	}
 	return forecast{
-		Kind: f.Change.GetKind(), Namespace: f.Change.GetNamespace(), Name: f.Change.GetName(), Action: f.Change.GetAction(),
+		Kind: f.Change.GetKind(), Namespace: f.Change.GetNamespace(), Name: f.Change.GetName(),
+		Action: f.Change.GetAction(),
 		Fields: Map(differences, func(d jobfile.Difference) fieldChange {
 			return fieldChange{Key: d.Key, Old: unlessEmpty(d.Old), New: unlessEmpty(d.New)}
 		}),
@@ -101,7 +102,8 @@ func (p Plan) Describe(out *console.Stream) {
 		out.Linef("  and %d more, which -o json lists", hidden)
 	}
 	if p.Truncated {
-		out.Line(console.Yellow.Text("there are too many tasks to try them all, so the counts of those placed are too low"))
+		out.Line(console.Yellow.Text(
+			"there are too many tasks to try them all, so the counts of those placed are too low"))
 	}
 }
 
@@ -113,10 +115,11 @@ func (f forecast) describe(out *console.Stream) {
 		out.Line(subject, plain(" would be "+f.Action))
 	}
 	for _, field := range f.Fields {
+		key, value := console.Plain.Textf("  %s: ", field.Key), setting(field.New, console.Green)
 		if f.Action == "created" {
-			out.Line(console.Plain.Textf("  %s: ", field.Key), setting(field.New, console.Green))
+			out.Line(key, value)
 		} else {
-			out.Line(console.Plain.Textf("  %s: ", field.Key), setting(field.Old, console.Red), plain(" → "), setting(field.New, console.Green))
+			out.Line(key, setting(field.Old, console.Red), plain(" → "), value)
 		}
 	}
 	if f.ItemsAdded+f.ItemsRemoved > 0 {
@@ -135,7 +138,8 @@ func (f forecast) describe(out *console.Stream) {
 		out.Linef("  %s would be placed: %s", units.Count(f.Landings.total(), "task"), f.Landings)
 	}
 	for _, wait := range f.Waits {
-		out.Line(console.Yellow.Textf("  %s would wait (%s): %s", units.Count(wait.Count, "slot"), wait.Stage, wait.Reason))
+		slots := units.Count(wait.Count, "slot")
+		out.Line(console.Yellow.Textf("  %s would wait (%s): %s", slots, wait.Stage, wait.Reason))
 	}
 }
 

@@ -1,0 +1,43 @@
+package foreign
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/jobfile/internal/source"
+)
+
+var (
+	plainWord = source.Pattern(`^[\w@%+=:,./-]+$`)
+	// reference matches ${NAME}.
+	reference = source.Pattern(`\$\{[A-Za-z_]\w*\}`)
+)
+
+// Quote returns text as one word of a shell, in which nothing is expanded.
+func Quote(text string) string {
+	if plainWord().MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// QuoteAround is Quote, except that the shell fills in each ${NAME} whose name has one of the prefixes.
+func QuoteAround(text string, prefixes ...string) string {
+	word, from := "", 0
+	for _, span := range reference().FindAllStringIndex(text, -1) {
+		variable := text[span[0]:span[1]]
+		begins := func(prefix string) bool { return strings.HasPrefix(variable, "${"+prefix) }
+		if !slices.ContainsFunc(prefixes, begins) {
+			continue
+		}
+		if span[0] > from {
+			word += Quote(text[from:span[0]])
+		}
+		word += `"` + variable + `"`
+		from = span[1]
+	}
+	if from < len(text) || word == "" {
+		word += Quote(text[from:])
+	}
+	return word
+}

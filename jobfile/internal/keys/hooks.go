@@ -1,0 +1,73 @@
+package keys
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/jobfile/internal/tree"
+	"github.com/troupe/troupe/messages"
+)
+
+func hookKeys(h *messages.Hooks) []descriptor {
+	return []descriptor{
+		key("pre_start", &h.PreStart, hook, "Runs before the task starts."),
+		key("post_start", &h.PostStart, hook, "Runs once the task has started."),
+		key("stop", &h.Stop, hook, "Runs before the signal, within `stop.grace`."),
+		key("post_stop", &h.PostStop, hook, "Runs last, however the task ended."),
+	}
+}
+
+var sidecar = record("{command: ./proxy}", func(s *messages.Sidecar) []descriptor {
+	return []descriptor{
+		commandKey(&s.Command),
+		key("env", &s.Env, textMap, "Environment variables, besides the task's."),
+	}
+}).then(func(f tree.Field, s *messages.Sidecar) error {
+	s.Name = f.Name
+	return nil
+})
+
+func commandKey(field **messages.Command) descriptor {
+	return key("command", field, command, "A string for the shell, or a program and its arguments.").required()
+}
+
+// hook is one command, or a list of steps.
+var hook = kind[[]*messages.Command]{
+	read: readHook,
+	write: func(steps []*messages.Command, as form) any {
+		if len(steps) == 1 {
+			return command.write(steps[0], as)
+		}
+		return listOf(hookStep).write(steps, as)
+	},
+	schema: ref("hook").self,
+}
+
+// hookStep is a command, which may be under the key command so that a list of scripts is not taken for arguments.
+var hookStep = kind[*messages.Command]{
+	read: func(f tree.Field) (*messages.Command, error) {
+		if !f.IsMap() {
+			return command.read(f)
+		}
+		step := &messages.Command{}
+		err := readKeys(f, "", []descriptor{commandKey(&step)})
+		return step, err
+	},
+	write: func(step *messages.Command, as form) any { return writeKeys([]descriptor{commandKey(&step)}, as) },
+	schema: func() shape {
+		return either(command.schema(), closedMap([]descriptor{commandKey(new(*messages.Command))}))
+	},
+}
+
+func readHook(f tree.Field) ([]*messages.Command, error) {
+	nested := slices.ContainsFunc(f.Items, func(n *tree.Node) bool { return !n.IsScalar() })
+	switch {
+	case f.IsMap() || nested || f.IsList() && len(f.Items) == 0:
+		return listOf(hookStep).read(f)
+	case f.IsList() && strings.Contains(f.Items[0].Text, " "):
+		return nil, f.Errorf("a list is one program and its arguments: " +
+			"for several commands write [{command: first}, {command: second}]")
+	}
+	only, err := command.read(f)
+	return []*messages.Command{only}, err
+}
