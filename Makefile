@@ -25,14 +25,13 @@ GUESTS := 2
 
 PLUGINS := bin/protoc-gen-go bin/protoc-gen-connect-go
 
-.PHONY: build dist test test-system test-vm test-corpus sim vet lint generate check-generated check-breaking keep-protos keep-format fuzz bench bench-packing clean
+.PHONY: build dist test test-system test-vm test-corpus sim vet lint generate check-generated keep-protos keep-format fuzz bench bench-packing clean
 
 build:
 	$(GO) build -o bin/troupe ./cmd/troupe
 
 # VERSION takes the place of the checkout's own, and PLATFORMS names some of the four, such as linux/arm64.
-dist:
-	$(GO) build -buildvcs=auto -o bin/dist ./tools/dist
+dist: bin/dist
 	GO=$(GO) bin/dist -version '$(VERSION)' -platforms '$(PLATFORMS)'
 
 # What has no race detector is built without cgo, as the packages are, so that the dependencies are compiled once for both.
@@ -47,8 +46,8 @@ test-system:
 # These install the Debian package in a guest under QEMU. They need qemu-system-x86, and to build the guest once,
 # root, mmdebstrap and e2fsprogs. RUN picks tests, SCRIPT runs a shell script in place of them, and UPGRADE_FROM
 # is the .deb of an earlier release. GUESTS is how many run at once, each with 3 GiB of memory.
-test-vm:
-	CGO_ENABLED=0 GO=$(GO) $(GO) run ./tools/dist -out bin/vm -platforms linux/amd64
+test-vm: bin/dist
+	GO=$(GO) bin/dist -out bin/vm -platforms linux/amd64
 	CGO_ENABLED=0 $(GO) test -vet=off -tags vm -count 1 -v -timeout 40m -parallel $(GUESTS) -run '$(if $(SCRIPT),^TestScript$$,$(RUN))' ./test/vm \
 		-packages '$(abspath bin/vm)' -script '$(abspath $(SCRIPT))' -upgrade-from '$(abspath $(UPGRADE_FROM))'
 
@@ -65,11 +64,13 @@ sim:
 vet:
 	$(GO) build $(RACE) ./...
 	$(GO) vet -tags system,vm $(RACE) ./...
+	CGO_ENABLED=0 $(GO) vet -C tools/dist ./...
 
 # The linter's cache holds the paths of the checkout that filled it, and its rules go by path: so each has its own.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: $(GOLANGCI_LINT) $(BUF)
 	GOFLAGS="$$($(GO) env GOFLAGS) $(RACE)" $(GOLANGCI_LINT) run ./...
+	cd tools/dist && CGO_ENABLED=0 $(abspath $(GOLANGCI_LINT)) run ./...
 	$(BUF) lint
 	$(BUF) format --diff --exit-code
 
@@ -84,15 +85,9 @@ check-generated: $(BUF) $(PLUGINS)
 		cmp "$$file" "$$fresh/$$file" || { echo "$$file is out of date: run make generate"; exit 1; }; \
 	done
 
-# The protos of the last release. It is an image, and not a tag, so that a clone needs no history.
-RELEASED := proto/released.binpb.gz
-
-check-breaking: $(BUF)
-	$(BUF) breaking --against $(RELEASED)
-
 # These two are for a release: they record the protos, and the stored format, that later ones must go on reading.
 keep-protos: $(BUF)
-	$(BUF) build --exclude-source-info --output $(RELEASED)
+	$(BUF) build --exclude-source-info --output test/compat/testdata/released.binpb.gz
 
 keep-format:
 	$(GO) test -count 1 ./test/e2e -run TestPresentFormatIsKept -keep-format
@@ -116,6 +111,9 @@ bench-packing: build
 
 clean:
 	rm -rf bin dist
+
+bin/dist: $(wildcard tools/dist/*)
+	CGO_ENABLED=0 $(GO) build -C tools/dist -o ../../$@ .
 
 bin/buf: tools/go.mod
 	$(GO) build -C tools -o ../$@ github.com/bufbuild/buf/cmd/buf

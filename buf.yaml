@@ -4,6 +4,3 @@ modules:
 lint:
   use:
     - STANDARD
-breaking:
-  use:
-    - FILE

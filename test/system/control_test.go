@@ -19,8 +19,9 @@ type trial struct {
 	checkSentinels  func()
 }
 
-func newTrial(t *testing.T) *trial {
-	l := lab.New(t)
+func newTrial(t *testing.T) *trial { return startTrial(lab.New(t)) }
+
+func startTrial(l *lab.Lab) *trial {
 	// No node is to be given up, however slow the machine.
 	l.ServerFlags = []string{"--node-timeout", "2m"}
 	r := &trial{Lab: l, servers: l.Servers("s1", "s2", "s3"), agents: []*lab.Machine{l.Agent("a1"), l.Agent("a2")}}

@@ -2,18 +2,22 @@ package main
 
 import (
 	"bytes"
-	"crypto/md5"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
+	"path/filepath"
+	"strconv"
 	"strings"
+
+	"github.com/goreleaser/nfpm/v2"
+	"github.com/goreleaser/nfpm/v2/deb"
+	"github.com/goreleaser/nfpm/v2/files"
 )
 
 const (
 	debianDir = "deploy/debian/"
-	docDir    = "usr/share/doc/troupe"
+	docDir    = "usr/share/doc/troupe/"
+	unitDir   = "usr/lib/systemd/system/"
 )
 
 // debVersion sorts as the version does: in Debian, it is a tilde that puts a pre-release first.
@@ -25,76 +29,63 @@ func (b *build) debName() string {
 	return fmt.Sprintf("troupe_%s_%s.deb", debVersion(b.version), b.arch)
 }
 
-// deb returns the package, in the format of deb(5).
+// deb returns the Debian package of a build.
 func (b *build) deb() ([]byte, error) {
-	data, err := b.debData()
+	config, err := nfpm.ParseFile(debianDir + "nfpm.yaml")
 	if err != nil {
 		return nil, err
 	}
-	control, err := b.debControl(data)
+	contents, err := b.debFiles()
 	if err != nil {
 		return nil, err
 	}
-	packedControl, controlErr := control.pack(".", b.time)
-	packedData, err := data.pack(".", b.time)
-
-	archive := []byte("!<arch>\n")
-	add := func(name string, data []byte) {
-		archive = fmt.Appendf(archive, "%-16s%-12d%-6d%-6d%-8s%-10d`\n%s", name, b.time.Unix(), 0, 0, "100644", len(data), data)
-		if len(data)%2 == 1 {
-			archive = append(archive, '\n')
+	info := &config.Info
+	info.Version = debVersion(b.version)
+	info.Arch = b.arch
+	info.MTime = b.time
+	for name, f := range contents {
+		// nfpm reads each file from disk.
+		content := &files.Content{
+			Source:      filepath.Join(b.scratch, strconv.Itoa(len(info.Contents))),
+			Destination: "/" + name,
+			FileInfo:    &files.ContentFileInfo{Mode: f.mode, MTime: b.time},
 		}
+		if strings.HasPrefix(name, "etc/") {
+			content.Type = files.TypeConfig
+		}
+		if err := os.WriteFile(content.Source, f.data, 0o600); err != nil {
+			return nil, err
+		}
+		info.Contents = append(info.Contents, content)
 	}
-	add("debian-binary", []byte("2.0\n"))
-	add("control.tar.gz", packedControl)
-	add("data.tar.gz", packedData)
-	return archive, errors.Join(controlErr, err)
+	var packed bytes.Buffer
+	err = deb.Default.Package(info, &packed)
+	return packed.Bytes(), err
 }
 
-func (b *build) debData() (tree, error) {
-	data := tree{"usr/bin/troupe": {0o755, b.binary}, docDir + "/" + noticesFile: {0o644, b.notices}}
+func (b *build) debFiles() (tree, error) {
+	contents := tree{
+		"usr/bin/troupe":     {0o755, b.binary},
+		docDir + noticesFile: {0o644, b.notices},
+
+		"usr/share/bash-completion/completions/troupe":    {0o644, b.completions["bash"]},
+		"usr/share/zsh/vendor-completions/_troupe":        {0o644, b.completions["zsh"]},
+		"usr/share/fish/vendor_completions.d/troupe.fish": {0o644, b.completions["fish"]},
+	}
 	err := errors.Join(
-		data.copy(docDir, "README.md", "docs/*", "docs/*/*", "examples/*.yaml", "deploy/alerts.yml"),
-		data.addCompletions("usr/share/bash-completion/completions/troupe",
-			"usr/share/zsh/vendor-completions/_troupe", "usr/share/fish/vendor_completions.d/troupe.fish"),
-		data.put(docDir+"/copyright", 0o644, debianDir+"copyright"),
-		data.put("usr/lib/systemd/system/troupe-tasks@.service", 0o644, "deploy/troupe-tasks@.service"),
-		data.put("usr/lib/systemd/system/libpod-.scope.d/troupe.conf", 0o644, "deploy/libpod-.scope.d/troupe.conf"),
+		contents.addMatches(docDir, "README.md", "docs/*", "docs/*/*", "examples/*.yaml", "deploy/alerts.yml"),
+		contents.add(docDir+"copyright", 0o644, debianDir+"copyright"),
+		contents.add(unitDir+"troupe-tasks@.service", 0o644, "deploy/troupe-tasks@.service"),
+		contents.add(unitDir+"libpod-.scope.d/troupe.conf", 0o644, "deploy/libpod-.scope.d/troupe.conf"),
 	)
 	for _, role := range []string{"server", "agent"} {
 		unit := "troupe-" + role + ".service"
-		// The settings may hold a token.
-		err = errors.Join(err, data.put("etc/troupe/"+role+".env", 0o600, debianDir+role+".env"),
-			data.put("usr/lib/systemd/system/"+unit, 0o644, "deploy/"+unit, "/usr/local/bin/", "/usr/bin/"))
+		err = errors.Join(err,
+			// The settings may hold a token.
+			contents.add("etc/troupe/"+role+".env", 0o600, debianDir+role+".env"),
+			contents.add(unitDir+unit, 0o644, "deploy/"+unit),
+		)
+		contents.replace(unitDir+unit, "/usr/local/bin/", "/usr/bin/")
 	}
-	return data, err
-}
-
-func (b *build) debControl(data tree) (tree, error) {
-	var sums, conffiles []byte
-	kib := 0
-	for _, name := range slices.Sorted(maps.Keys(data)) {
-		kib += (len(data[name].data) + 1023) / 1024
-		if strings.HasPrefix(name, "etc/") {
-			conffiles = fmt.Appendf(conffiles, "/%s\n", name)
-		} else {
-			sums = fmt.Appendf(sums, "%x  %s\n", md5.Sum(data[name].data), name)
-		}
-	}
-	control := tree{"md5sums": {0o644, sums}, "conffiles": {0o644, conffiles}}
-	err := control.put("control", 0o644, debianDir+"control", "@VERSION@", debVersion(b.version), "@ARCH@", b.arch, "@SIZE@", fmt.Sprint(kib))
-	for _, script := range []string{"postinst", "prerm", "postrm"} {
-		err = errors.Join(err, control.put(script, 0o755, debianDir+script))
-	}
-	return control, err
-}
-
-// put adds one of the repository's files under another name, with some texts replaced by others.
-func (t tree) put(name string, mode int64, from string, oldAndNew ...string) error {
-	data, err := os.ReadFile(from)
-	for pair := range slices.Chunk(oldAndNew, 2) {
-		data = bytes.ReplaceAll(data, []byte(pair[0]), []byte(pair[1]))
-	}
-	t[name] = file{mode, data}
-	return err
+	return contents, err
 }

@@ -43,7 +43,8 @@ func (b *build) gatherNotices() ([]byte, error) {
 			return nil, err
 		}
 		// The Root that it gives is wrong for a package that Go vendors and a module has too.
-		title, root := "Go's standard library and runtime", strings.TrimSuffix(filepath.ToSlash(p.Dir), "/src/"+p.ImportPath)
+		title := "Go's standard library and runtime"
+		root := strings.TrimSuffix(filepath.ToSlash(p.Dir), "/src/"+p.ImportPath)
 		if !p.Standard {
 			if p.Module.Main {
 				continue
@@ -63,7 +64,8 @@ func (b *build) gatherNotices() ([]byte, error) {
 			return nil, fmt.Errorf("%s has no licence file, so it cannot be shipped", title)
 		}
 		for _, name := range slices.Sorted(maps.Keys(texts[title])) {
-			all = fmt.Appendf(all, "\n%s\n%s: %s\n%[1]s\n\n%[4]s\n", strings.Repeat("=", 80), title, name, bytes.TrimRight(texts[title][name], "\r\n"))
+			text := bytes.TrimRight(texts[title][name], "\r\n")
+			all = fmt.Appendf(all, "\n%s\n%s: %s\n%[1]s\n\n%[4]s\n", strings.Repeat("=", 80), title, name, text)
 		}
 	}
 	return all, nil
@@ -82,7 +84,8 @@ func readNotices(root, dir string, texts map[string][]byte) error {
 		}
 		for _, entry := range entries {
 			name := filepath.Join(below, entry.Name())
-			if texts[name] != nil || entry.IsDir() || !noticeName.MatchString(entry.Name()) || filepath.Ext(name) == ".go" {
+			isNotice := !entry.IsDir() && noticeName.MatchString(entry.Name()) && filepath.Ext(name) != ".go"
+			if !isNotice || texts[name] != nil {
 				continue
 			}
 			if texts[name], err = os.ReadFile(filepath.Join(root, name)); err != nil {

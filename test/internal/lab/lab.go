@@ -27,6 +27,8 @@ type Lab struct {
 	Dir string
 	// Env is the environment of all that is started from now on.
 	Env []string
+	// Program is the troupe that commands run, and that new machines have. It begins as [Binary].
+	Program string
 	// ServerFlags are given to every server.
 	ServerFlags []string
 
@@ -40,7 +42,7 @@ type Lab struct {
 // New makes an empty lab, and has the test run in parallel with the others.
 func New(t *testing.T) *Lab {
 	t.Parallel()
-	l := &Lab{T: t, number: labs.Add(1)}
+	l := &Lab{T: t, Program: Binary(), number: labs.Add(1)}
 	// It is short, as the paths of sockets must be.
 	l.Dir = filepath.Join(os.Getenv(rootVariable), fmt.Sprint(l.number))
 	l.Must(errors.Join(os.Mkdir(l.Dir, 0o755), os.Mkdir(l.Path("home"), 0o700), os.Mkdir(l.Path("tmp"), 0o700)))
@@ -120,7 +122,7 @@ func (l *Lab) Command(name string, args ...string) *program.Process {
 
 // Run runs troupe to its end beside the test, and checks its exit status.
 func (l *Lab) Run(status int, args ...string) *program.Process {
-	return l.Command(Binary(), args...).Start().Exits(status)
+	return l.Command(l.Program, args...).Start().Exits(status)
 }
 
 // Apply applies a job file, in which $LAB stands for the lab's directory.
@@ -140,7 +142,7 @@ func AwaitLook[T any](l *Lab, what string, wanted func(T) bool, args ...string) 
 	var p *program.Process
 	fail := func(format string, args ...any) { l.T.Fatalf("%s\n%s", fmt.Sprintf(format, args...), p) }
 	program.Poll(fail, 300*time.Millisecond, what, func() bool {
-		value, p = *new(T), l.Command(Binary(), append(args, "-o", "json")...).Start().Wait()
+		value, p = *new(T), l.Command(l.Program, append(args, "-o", "json")...).Start().Wait()
 		return p.Cmd.ProcessState.Success() && json.Unmarshal([]byte(p.Stdout.String()), &value) == nil && wanted(value)
 	})
 	return value

@@ -18,6 +18,8 @@ type Machine struct {
 	// Name is also that of its daemon, and of that one's data directory in the lab's.
 	Name    string
 	Address string
+	// Program is the troupe that its daemon is started from.
+	Program string
 	// Daemon is the latest run of its server or agent.
 	Daemon *program.Process
 
@@ -34,7 +36,8 @@ func (l *Lab) Machine(name string) *Machine {
 		}
 	}
 	host := len(l.machines) + 2
-	m := &Machine{Name: name, Address: l.host(host), lab: l, namespace: fmt.Sprintf("m%d-%d", l.number, host)}
+	m := &Machine{Name: name, Address: l.host(host), Program: l.Program, lab: l}
+	m.namespace = fmt.Sprintf("m%d-%d", l.number, host)
 	l.feed(fmt.Sprintf("netns add %[1]s\nlink add %[1]s type veth peer name eth0 netns %[1]s\nlink set %[1]s master %s up\n",
 		m.namespace, l.bridge()), "ip", "-batch", "-")
 	l.machines = append(l.machines, m)
@@ -72,7 +75,7 @@ func (m *Machine) Launch(role string, flags ...string) *program.Process {
 
 // Revive starts the daemon again as it was started before.
 func (m *Machine) Revive() *program.Process {
-	m.Daemon = m.Start(Binary(), m.daemonArgs...)
+	m.Daemon = m.Start(m.Program, m.daemonArgs...)
 	return m.Daemon
 }
 

@@ -67,6 +67,9 @@ func enclose() (int, error) {
 	if err := errors.Join(os.Chmod(root, 0o755), os.Setenv(rootVariable, root), program.Build(Binary())); err != nil {
 		return 0, err
 	}
+	if err := buildRelease(); err != nil {
+		return 0, err
+	}
 	first := again("init")
 	first.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWNS,
