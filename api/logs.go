@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,23 +11,28 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
-// A response is cut well below the 4 MiB that gRPC clients take by default.
+// A response is cut well below the 4 MiB that gRPC clients take by default. Each line counts as lineOverhead
+// more than its text.
 const (
 	maxResponseBytes = 256 << 10
 	lineOverhead     = 64
 )
 
-// logs is one call of Logs. It pulls from the nodes no faster than its client reads, so a slow client
+// logsCall is one call of Logs. It pulls from the nodes no faster than its client reads, so a slow client
 // costs two batches for each node, and delays nobody else.
-type logs struct {
+type logsCall struct {
 	gateway Gateway
 	query   *messages.LogQuery
 	send    func(*messages.LogsResponse) error
+	// filter is nil unless the request names a last iteration.
+	filter  *iterationFilter
 	readers sync.WaitGroup
 
 	pending      []*messages.LogLine
@@ -34,7 +40,9 @@ type logs struct {
 }
 
 // StreamLogs answers a LogsRequest as the API does. It returns once send has had the last response, or has failed.
-func StreamLogs(ctx context.Context, gateway Gateway, request *messages.LogsRequest, send func(*messages.LogsResponse) error) error {
+func StreamLogs(
+	ctx context.Context, gateway Gateway, request *messages.LogsRequest, send func(*messages.LogsResponse) error,
+) error {
 	query, err := logQuery(ctx, gateway, request)
 	if err != nil {
 		return err
@@ -44,20 +52,14 @@ func StreamLogs(ctx context.Context, gateway Gateway, request *messages.LogsRequ
 	if err != nil {
 		return err
 	}
+	// This tells the client that its request is accepted, though there may be no output for a long time.
 	if err := send(&messages.LogsResponse{}); err != nil {
 		return err
 	}
 
-	l := &logs{gateway: gateway, query: query, send: send}
+	l := &logsCall{gateway: gateway, query: query, send: send}
 	if request.LastIteration != nil {
-		filter := &iterationFilter{gateway: gateway, service: query.Service, iteration: *request.LastIteration}
-		l.send = func(response *messages.LogsResponse) error {
-			lines, err := filter.keep(ctx, response.Lines)
-			if len(lines) == 0 {
-				return err
-			}
-			return send(&messages.LogsResponse{Lines: lines})
-		}
+		l.filter = &iterationFilter{gateway: gateway, service: query.Service, iteration: *request.LastIteration}
 	}
 	defer l.readers.Wait()
 	reading, cancel := context.WithCancel(ctx)
@@ -74,7 +76,8 @@ func logQuery(ctx context.Context, gateway Gateway, request *messages.LogsReques
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "name: %v", err)
 	}
 	if request.Since != nil && !request.Since.IsValid() {
-		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "since: must be a time from the year 1 to 9999")
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID,
+			"since: must be a time from the year 1 to 9999")
 	}
 	listing := &messages.ListServicesRequest{Namespace: request.Namespace, Names: []string{request.Name}}
 	if request.Id != 0 {
@@ -85,7 +88,8 @@ func logQuery(ctx context.Context, gateway Gateway, request *messages.LogsReques
 		return nil, err
 	}
 	if len(listed.Services) == 0 {
-		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "there is no service or job named %q", request.Name)
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND,
+			"there is no service or job named %q", request.Name)
 	}
 	// Sub saturates, where UnixNano would wrap around.
 	since := max(request.Since.AsTime().Sub(time.Unix(0, 0)), 0)
@@ -98,8 +102,49 @@ func logQuery(ctx context.Context, gateway Gateway, request *messages.LogsReques
 	}, nil
 }
 
-// follow sends lines as they come, from the nodes that there are and those that join them.
-func (l *logs) follow(ctx context.Context, nodes map[uint64]string, untilEnded bool) error {
+// merge sends what the nodes have now. It keeps each node's order, and goes by time among them.
+func (l *logsCall) merge(ctx context.Context, nodes map[uint64]string) error {
+	type nodeLines struct {
+		logstream.Batch
+		node    uint64
+		batches chan []*messages.LogLine
+	}
+	notFollowing, cancel := context.WithCancel(ctx)
+	cancel()
+	var sources []*nodeLines
+	for id, name := range nodes {
+		source := &nodeLines{node: id, batches: make(chan []*messages.LogLine)}
+		sources = append(sources, source)
+		l.readers.Go(func() {
+			defer close(source.batches)
+			newNodeReader(l.gateway, id, name, l.query, source.batches).run(ctx, notFollowing)
+		})
+	}
+
+	var merger logstream.Merger[*nodeLines]
+	refill := func(source *nodeLines) {
+		source.Lines = <-source.batches
+		if len(source.Lines) > 0 {
+			merger.Add(source, source.node)
+		}
+	}
+	for _, source := range sources {
+		refill(source)
+	}
+	for merger.Len() > 0 {
+		line, source, drained := merger.Take()
+		if err := l.add(ctx, line); err != nil {
+			return err
+		}
+		if drained {
+			refill(source)
+		}
+	}
+	return cmp.Or(ctx.Err(), l.flush(ctx))
+}
+
+// follow sends lines as they come, from these nodes and from those that get a task later.
+func (l *logsCall) follow(ctx context.Context, nodes map[uint64]string, untilEnded bool) error {
 	batches := make(chan []*messages.LogLine)
 	var failed error
 	l.readers.Go(func() {
@@ -108,29 +153,29 @@ func (l *logs) follow(ctx context.Context, nodes map[uint64]string, untilEnded b
 	})
 	for batch := range batches {
 		for _, line := range batch {
-			if err := l.add(line); err != nil {
+			if err := l.add(ctx, line); err != nil {
 				return err
 			}
 		}
-		if err := l.flush(); err != nil {
+		if err := l.flush(ctx); err != nil {
 			return err
 		}
 	}
-	if failed != nil {
-		return failed
-	}
-	return ctx.Err()
+	return cmp.Or(failed, ctx.Err())
 }
 
 // readAll keeps a reader on every node that has output, and returns once they have all finished.
-func (l *logs) readAll(ctx context.Context, nodes map[uint64]string, untilEnded bool, batches chan<- []*messages.LogLine) error {
+func (l *logsCall) readAll(
+	ctx context.Context, nodes map[uint64]string, untilEnded bool, batches chan<- []*messages.LogLine,
+) error {
 	var readers sync.WaitGroup
 	defer readers.Wait()
-	running, end := context.WithCancel(ctx)
-	defer end()
+	following, stopFollowing := context.WithCancel(ctx)
+	defer stopFollowing()
 
-	query, known := l.query, map[uint64]bool{}
-	// All that a later node has was written after the call began, so none of it is cut.
+	known := map[uint64]bool{}
+	query := l.query
+	// A node that is found later wrote all its output after the call began, so the tail cuts none of it.
 	later := proto.CloneOf(query)
 	later.Tail = nil
 	for {
@@ -138,10 +183,10 @@ func (l *logs) readAll(ctx context.Context, nodes map[uint64]string, untilEnded 
 			if !known[id] {
 				known[id] = true
 				reader := newNodeReader(l.gateway, id, name, query, batches)
-				readers.Go(func() { reader.run(ctx, running) })
+				readers.Go(func() { reader.run(ctx, following) })
 			}
 		}
-		if running.Err() != nil {
+		if following.Err() != nil {
 			return nil
 		}
 		located, err := l.awaitNodes(ctx, slices.Sorted(maps.Keys(known)), untilEnded)
@@ -149,43 +194,46 @@ func (l *logs) readAll(ctx context.Context, nodes map[uint64]string, untilEnded 
 			return err
 		}
 		if located.Ended {
-			end()
+			stopFollowing()
 		}
-		query, nodes = later, located.Nodes
+		query = later
+		nodes = located.Nodes
 	}
 }
 
 // awaitNodes waits for a new node or the end, through any change of leader.
-func (l *logs) awaitNodes(ctx context.Context, known []uint64, untilEnded bool) (*plumbing.LocateLogsResponse, error) {
-	var pause backoff
-	for {
-		located, err := guard.Call[*plumbing.LocateLogsResponse](ctx, l.gateway,
-			&plumbing.LocateLogsRequest{Service: l.query.Service, Slots: l.query.Slots, Wait: true, Known: known, UntilEnded: untilEnded})
-		switch {
-		case notFound(err):
-			return &plumbing.LocateLogsResponse{Ended: true}, nil
-		case !failureOf(err).Retryable():
-			return located, err
-		case !pause.wait(ctx):
-			return nil, ctx.Err()
-		}
+func (l *logsCall) awaitNodes(
+	ctx context.Context, known []uint64, untilEnded bool,
+) (located *plumbing.LocateLogsResponse, _ error) {
+	err := retry.Do(ctx, nil, func() (err error) {
+		located, err = guard.Call[*plumbing.LocateLogsResponse](ctx, l.gateway, &plumbing.LocateLogsRequest{
+			Service: l.query.Service, Slots: l.query.Slots, Wait: true, Known: known, UntilEnded: untilEnded,
+		})
+		return err
+	})
+	if notFound(err) {
+		return &plumbing.LocateLogsResponse{Ended: true}, nil
 	}
+	return located, cmp.Or(ctx.Err(), err)
 }
 
-func (l *logs) add(line *messages.LogLine) error {
+func (l *logsCall) add(ctx context.Context, line *messages.LogLine) error {
 	l.pending = append(l.pending, line)
 	l.pendingBytes += lineOverhead + len(line.Text) + len(line.Node)
 	if l.pendingBytes < maxResponseBytes {
 		return nil
 	}
-	return l.flush()
+	return l.flush(ctx)
 }
 
-func (l *logs) flush() error {
+func (l *logsCall) flush(ctx context.Context) (err error) {
 	lines := l.pending
 	l.pending, l.pendingBytes = nil, 0
+	if l.filter != nil {
+		lines, err = l.filter.keep(ctx, lines)
+	}
 	if len(lines) == 0 {
-		return nil
+		return err
 	}
 	return l.send(&messages.LogsResponse{Lines: lines})
 }

@@ -103,7 +103,8 @@ func (f *fakeNodes) answer(request proto.Message) (reply proto.Message, final bo
 			return nil, true, messages.Failf(unavailable, "not connected")
 		}
 		reply := f.read(f.lines[request.Node], request.Request)
-		return reply, reply.Batch == nil || reply.Batch.Done || len(reply.Batch.Lines) > 0 || request.Request.Query != nil, nil
+		hasNews := reply.Batch == nil || reply.Batch.Done || len(reply.Batch.Lines) > 0
+		return reply, hasNews || request.Request.Query != nil, nil
 	}
 	return nil, true, fmt.Errorf("unexpected %T", request)
 }
@@ -138,7 +139,8 @@ func (s *fakeStream) batch(lines []*messages.LogLine) *messages.LogBatch {
 	for ; s.next < len(lines) && len(batch.Lines) < fakeBatch; s.next++ {
 		line := lines[s.next]
 		if s.query.Tail != nil && s.next < s.start {
-			rest := slices.DeleteFunc(slices.Clone(lines[s.next:s.start]), func(l *messages.LogLine) bool { return l.Task != line.Task })
+			rest := slices.DeleteFunc(slices.Clone(lines[s.next:s.start]),
+				func(l *messages.LogLine) bool { return l.Task != line.Task })
 			if len(rest) > int(s.query.GetTail()) {
 				continue
 			}

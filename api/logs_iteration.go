@@ -4,7 +4,10 @@ import (
 	"context"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -25,10 +28,8 @@ func (f *iterationFilter) keep(ctx context.Context, lines []*messages.LogLine) (
 	for _, line := range lines {
 		newest = max(newest, line.Task)
 	}
-	var pause backoff
-	for newest > f.lastTask && !f.over {
-		err := f.check(ctx, newest)
-		if err != nil && (!failureOf(err).Retryable() || !pause.wait(ctx)) {
+	if newest > f.lastTask && !f.over {
+		if err := retry.Do(ctx, nil, func() error { return f.check(ctx, newest) }); err != nil {
 			return nil, err
 		}
 	}
@@ -42,7 +43,7 @@ func (f *iterationFilter) check(ctx context.Context, task uint64) error {
 	if err != nil {
 		return err
 	}
-	// A service that is gone has taken its records with it, and begins nothing more.
+	// A service that is gone has no tasks to list, and begins no later iteration.
 	if len(listed.Services) == 0 || listed.Services[0].Iteration <= f.iteration {
 		f.lastTask = task
 		return nil
@@ -58,7 +59,8 @@ func (f *iterationFilter) check(ctx context.Context, task uint64) error {
 				f.lastTask = max(f.lastTask, task.Id)
 			}
 		}
-		request = &messages.ListTasksRequest{Namespace: request.Namespace, Name: request.Name, PageToken: page.NextPageToken}
+		request = proto.CloneOf(request)
+		request.PageToken = page.NextPageToken
 		f.over = page.NextPageToken == ""
 	}
 	return nil

@@ -6,69 +6,82 @@ import (
 	"math/rand/v2"
 	"time"
 
+	delays "github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
 )
 
 const (
-	// finalTries is how often a node is asked, once there is no more output to wait for.
-	finalTries     = 3
+	// maxFinalTries is how often a node is asked, once there is no more output to wait for.
+	maxFinalTries  = 3
 	controlTimeout = 2 * time.Second
-	// quietTime outlasts a change of leader, which costs no output and is not worth a notice.
-	quietTime = 5 * time.Second
+	// noticeDelay outlasts a change of leader, which costs no output and is not worth a notice.
+	noticeDelay = 5 * time.Second
 )
+
+var nodeReaderBackoff = delays.Policy{First: 20 * time.Millisecond, Cap: time.Second}
 
 // nodeReader reads one node's output, over as many streams as that takes. It sends no empty batch.
 type nodeReader struct {
 	gateway  Gateway
 	id       uint64
 	name     string
-	bookmark *bookmark
+	position logPosition
 	batches  chan<- []*messages.LogLine
 
-	// These start again whenever the node is heard from.
-	pause    backoff
-	failures int
-	reported bool
-	cutOff   time.Time
+	retries retries
 }
 
-func newNodeReader(gateway Gateway, id uint64, name string, query *messages.LogQuery, batches chan<- []*messages.LogLine) *nodeReader {
-	return &nodeReader{gateway: gateway, id: id, name: name, bookmark: newBookmark(query), batches: batches}
+// retries describes the failures since a node was last heard from.
+type retries struct {
+	since time.Time
+	// final counts those of them that came after following had ended.
+	all, final int
+	reported   bool
 }
 
-// run follows the node for as long as the running context lasts, and then reads what is left.
-func (r *nodeReader) run(ctx, running context.Context) {
+func newNodeReader(
+	gateway Gateway, id uint64, name string, query *messages.LogQuery, batches chan<- []*messages.LogLine,
+) *nodeReader {
+	position := logPosition{original: query, bookmark: logstream.NewBookmark()}
+	return &nodeReader{gateway: gateway, id: id, name: name, position: position, batches: batches}
+}
+
+// run follows the node for as long as the following context lasts, and then reads what is left.
+func (r *nodeReader) run(ctx, following context.Context) {
 	for {
-		following := running.Err() == nil
-		opened, err := r.readStream(ctx, running, following)
+		follow := following.Err() == nil
+		opened, err := r.readStream(ctx, following, follow)
 		if err == nil || ctx.Err() != nil {
 			return
 		}
-		if !following {
-			r.failures++
+		if !follow {
+			r.retries.final++
 		}
-		forgotten := opened && notFound(err)
+		expired := opened && notFound(err)
 		switch {
-		case !forgotten && !failureOf(err).Retryable(), r.failures >= finalTries:
+		case !expired && !failureOf(err).Retryable(), r.retries.final >= maxFinalTries:
 			r.notice(ctx, "output from node %s is missing: %v", r.name, err)
 			return
-		case r.cutOff.IsZero():
-			r.cutOff = time.Now()
-		case following && !opened && !r.reported && time.Since(r.cutOff) >= quietTime:
-			r.reported = true
-			r.notice(ctx, "cannot read output from node %s, still trying: %v", r.name, err)
+		case r.retries.since.IsZero():
+			r.retries.since = time.Now()
+		case follow && !opened && !r.retries.reported && time.Since(r.retries.since) >= noticeDelay:
+			r.retries.reported = true
+			r.notice(ctx, "cannot read output from node %s, %s: %v", r.name, logstream.StillTrying, err)
 		}
-		if !r.pause.wait(ctx) {
+		if !retry.Wait(ctx, nodeReaderBackoff, r.retries.all) {
 			return
 		}
+		r.retries.all++
 	}
 }
 
 // readStream opens a stream and reads it to its end. After an error the stream is of no more use,
 // since the reply that was lost may have had lines in it.
-func (r *nodeReader) readStream(ctx, running context.Context, following bool) (opened bool, err error) {
+func (r *nodeReader) readStream(ctx, following context.Context, follow bool) (opened bool, err error) {
 	stream := rand.Uint64() | 1
 	defer func() {
 		if err != nil {
@@ -81,26 +94,27 @@ func (r *nodeReader) readStream(ctx, running context.Context, following bool) (o
 		}
 	}
 
-	batch, err := r.call(ctx, &plumbing.LogRequest{Stream: stream, Query: r.bookmark.query(following)})
+	batch, err := r.call(ctx, &plumbing.LogRequest{Stream: stream, Query: r.position.nextQuery(follow)})
 	if err != nil {
 		return false, err
 	}
-	r.bookmark.opened(time.Now().UnixNano())
-	if following {
-		// Only now, or it could overtake the request that opens the stream.
-		defer context.AfterFunc(running, finish)()
+	r.position.beginStream(time.Now())
+	if follow {
+		// FINISH must not be sent sooner, or it could overtake the request that opens the stream.
+		defer context.AfterFunc(following, finish)()
 	}
 	for {
 		if err := r.deliver(ctx, batch.GetLines()); err != nil || batch.GetDone() {
 			return true, err
 		}
-		if batch, err = r.call(ctx, &plumbing.LogRequest{Stream: stream}); err != nil {
+		batch, err = r.call(ctx, &plumbing.LogRequest{Stream: stream})
+		if err != nil {
 			return true, err
 		}
-		if following && len(batch.GetLines()) == 0 && !batch.GetDone() {
-			r.bookmark.caughtUp()
-			r.heard()
-			if running.Err() != nil {
+		if follow && len(batch.GetLines()) == 0 && !batch.GetDone() {
+			r.position.noteSilence()
+			r.retries = retries{}
+			if following.Err() != nil {
 				finish() // The first may have been lost.
 			}
 		}
@@ -108,7 +122,8 @@ func (r *nodeReader) readStream(ctx, running context.Context, following bool) (o
 }
 
 func (r *nodeReader) call(ctx context.Context, request *plumbing.LogRequest) (*messages.LogBatch, error) {
-	reply, err := guard.Call[*plumbing.LogReply](ctx, r.gateway, &plumbing.ReadLogsRequest{Node: r.id, Request: request})
+	reply, err := guard.Call[*plumbing.LogReply](ctx, r.gateway,
+		&plumbing.ReadLogsRequest{Node: r.id, Request: request})
 	if err == nil && reply.GetFailure() != nil {
 		err = reply.GetFailure()
 	}
@@ -122,35 +137,24 @@ func (r *nodeReader) control(ctx context.Context, stream uint64, control plumbin
 	_, _ = r.call(ctx, &plumbing.LogRequest{Stream: stream, Control: control})
 }
 
-func (r *nodeReader) heard() {
-	r.pause, r.failures, r.reported, r.cutOff = backoff{}, 0, false, time.Time{}
-}
-
+// deliver sends on the lines that are new.
 func (r *nodeReader) deliver(ctx context.Context, lines []*messages.LogLine) error {
-	fresh := make([]*messages.LogLine, 0, len(lines))
-	for _, line := range lines {
-		if r.bookmark.advance(line) {
-			line.Node = r.name
-			fresh = append(fresh, line)
-		}
-	}
-	if len(fresh) > 0 {
-		r.heard()
-		r.pass(ctx, fresh)
+	lines = r.position.keepNew(lines)
+	if len(lines) > 0 {
+		r.retries = retries{}
+		r.send(ctx, lines...)
 	}
 	return ctx.Err()
 }
 
 func (r *nodeReader) notice(ctx context.Context, format string, args ...any) {
-	r.pass(ctx, []*messages.LogLine{{
-		At:     time.Now().UnixNano(),
-		Stream: messages.LogStream_LOG_STREAM_NOTICE,
-		Text:   fmt.Appendf(nil, format, args...),
-		Node:   r.name,
-	}})
+	r.send(ctx, logstream.NewNotice(time.Now(), fmt.Sprintf(format, args...)))
 }
 
-func (r *nodeReader) pass(ctx context.Context, lines []*messages.LogLine) {
+func (r *nodeReader) send(ctx context.Context, lines ...*messages.LogLine) {
+	for _, line := range lines {
+		line.Node = r.name
+	}
 	select {
 	case r.batches <- lines:
 	case <-ctx.Done():

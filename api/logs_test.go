@@ -58,7 +58,8 @@ func TestLogsAreMergedByTime(t *testing.T) {
 		f.change(func() { f.down[3] = true })
 		r := startReading(t.Context(), f, &messages.LogsRequest{Since: timestamppb.New(time.Unix(0, 2))})
 		equal(t, <-r.result, nil)
-		equal(t, r.after(0), "n1:0 | n2:1 | n1:2 | n2:3 | n1:4 | n2:5 | n3:output from node n3 is missing: not connected")
+		equal(t, r.after(0),
+			"n1:0 | n2:1 | n1:2 | n2:3 | n1:4 | n2:5 | n3:output from node n3 is missing: not connected")
 	})
 }
 
@@ -92,7 +93,7 @@ func TestLostStreamsNeitherLoseNorRepeat(t *testing.T) {
 				equal(t, r.after(idle), "n1:same | n1:same | n1:earlier")
 
 				f.change(func() { f.down[1] = true })
-				equal(t, r.after(quietTime/2), "")
+				equal(t, r.after(noticeDelay/2), "")
 				equal(t, r.after(time.Minute), "n1:cannot read output from node n1, still trying: not connected")
 				f.write(1, 10, 6, "same")
 				f.write(1, 11, 6, "x", "y", "z")
@@ -161,16 +162,6 @@ func TestSlowClientHoldsUpOnlyItself(t *testing.T) {
 		equal(t, <-slow.result, nil)
 		equal(t, slow.after(0), "")
 	})
-}
-
-func TestBookmarkIsBounded(t *testing.T) {
-	b := newBookmark(&messages.LogQuery{})
-	for task := range uint64(2 * maxMarks) {
-		b.advance(&messages.LogLine{Task: task, At: int64(task)})
-	}
-	if len(b.marks) > maxMarks || b.query(true).Since != int64(2*maxMarks-len(b.marks)) {
-		t.Errorf("%d marks are kept, from %d on", len(b.marks), b.query(true).Since)
-	}
 }
 
 func TestLogsOverTheNetwork(t *testing.T) {

@@ -15,34 +15,35 @@ import (
 )
 
 const (
-	maxStreams = 1024
-	// silence is how long a read waits for new lines, and idleness how long a stream waits for a read.
-	silence  = 5 * time.Second
-	idleness = time.Minute
+	maxLogStreams = 1024
+	// logReadWait is how long a read waits for new lines.
+	logReadWait = 5 * time.Second
+	// logIdleTimeout is how long a stream is kept without a read.
+	logIdleTimeout = time.Minute
 )
 
 // NewLogs returns the actor that answers log requests. Readers pull a batch at a time, so that a
 // slow one fills no queue.
 func NewLogs(source driver.Driver, link *actor.PID) kit.Actor {
-	return &logs{source: source, link: link, streams: make(map[uint64]*stream)}
+	return &logsActor{source: source, link: link, streams: make(map[uint64]*logStream)}
 }
 
-type logs struct {
+type logsActor struct {
 	source  driver.Driver
 	link    *actor.PID
-	streams map[uint64]*stream
+	streams map[uint64]*logStream
 }
 
-type stream struct {
+type logStream struct {
 	id      uint64
 	reader  driver.LogReader
 	expiry  *kit.Pending
 	reading *kit.Pending
 }
 
-func (*logs) Start(*kit.Context) {}
+func (*logsActor) Start(*kit.Context) {}
 
-func (l *logs) Receive(c *kit.Context, message proto.Message) {
+func (l *logsActor) Receive(c *kit.Context, message proto.Message) {
 	request, ok := message.(*plumbing.LogRequest)
 	if !ok {
 		return
@@ -61,54 +62,56 @@ func (l *logs) Receive(c *kit.Context, message proto.Message) {
 	case request.Query != nil:
 		l.open(c, request)
 	case s == nil:
-		l.reply(c, request.Stream, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the log stream has expired"))
+		l.reply(c, request.Stream, nil,
+			messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the log stream has expired"))
 	default:
 		l.read(c, s)
 	}
 }
 
-func (l *logs) Stop(*kit.Context) {
+func (l *logsActor) Stop(*kit.Context) {
 	for _, s := range l.streams {
 		s.reader.Close()
 	}
 }
 
-func (l *logs) open(c *kit.Context, request *plumbing.LogRequest) {
+func (l *logsActor) open(c *kit.Context, request *plumbing.LogRequest) {
 	if old := l.streams[request.Stream]; old != nil {
 		old.reading.Cancel()
 		l.close(old)
 	}
-	if len(l.streams) >= maxStreams {
-		l.reply(c, request.Stream, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the node has %d log streams open", maxStreams))
+	if len(l.streams) >= maxLogStreams {
+		l.reply(c, request.Stream, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED,
+			"the node has %d log streams open", maxLogStreams))
 		return
 	}
-	s := &stream{id: request.Stream, reader: l.source.Logs(request.Query)}
+	s := &logStream{id: request.Stream, reader: l.source.Logs(request.Query)}
 	l.streams[s.id] = s
 	if !request.Query.Follow {
 		l.read(c, s)
 		return
 	}
-	// The reader may want to finish the stream, and must not have to wait for a line first.
-	l.renew(c, s)
+	// The reply comes at once, since the server cannot finish a stream until it knows that it is open.
+	l.extendExpiry(c, s)
 	l.reply(c, s.id, &messages.LogBatch{}, nil)
 }
 
-func (l *logs) renew(c *kit.Context, s *stream) {
+func (l *logsActor) extendExpiry(c *kit.Context, s *logStream) {
 	if reader, ok := s.reader.(builtin.LosslessReader); ok && reader.Lossless() {
 		return
 	}
 	s.expiry.Cancel()
-	s.expiry = c.After(idleness, func() { l.close(s) })
+	s.expiry = c.After(logIdleTimeout, func() { l.close(s) })
 }
 
-func (l *logs) read(c *kit.Context, s *stream) {
-	l.renew(c, s)
+func (l *logsActor) read(c *kit.Context, s *logStream) {
+	l.extendExpiry(c, s)
 	if s.reading.Waiting() {
 		return
 	}
 	reader := s.reader
 	s.reading = kit.Go(c, "logs", driverTimeout, func(ctx context.Context) (*messages.LogBatch, error) {
-		ctx, cancel := context.WithTimeout(ctx, silence)
+		ctx, cancel := context.WithTimeout(ctx, logReadWait)
 		defer cancel()
 		return reader.Next(ctx)
 	}, func(batch *messages.LogBatch, err error) {
@@ -123,13 +126,13 @@ func (l *logs) read(c *kit.Context, s *stream) {
 	})
 }
 
-func (l *logs) close(s *stream) {
+func (l *logsActor) close(s *logStream) {
 	s.expiry.Cancel()
 	s.reader.Close()
 	delete(l.streams, s.id)
 }
 
-func (l *logs) reply(c *kit.Context, stream uint64, batch *messages.LogBatch, failure *messages.Failure) {
+func (l *logsActor) reply(c *kit.Context, stream uint64, batch *messages.LogBatch, failure *messages.Failure) {
 	c.Send(l.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_LogReply{
 		LogReply: &plumbing.LogReply{Stream: stream, Batch: batch, Failure: failure},
 	}})

@@ -11,7 +11,7 @@ import (
 )
 
 func (g *gateway) locateLogs(c call, request *plumbing.LocateLogsRequest) {
-	// A reader that waits is under way, and may outlast its slots.
+	// A request that waits comes from a reader that has already begun, and its slots may have gone since.
 	if failure := checkSlots(g.Registry.Snapshot(), request); failure != nil && !request.Wait {
 		c.answer(failure)
 		return
@@ -24,7 +24,7 @@ func (g *gateway) locateLogs(c call, request *plumbing.LocateLogsRequest) {
 		service := snapshot.ServiceView(request.Service)
 		return service == nil || request.UntilEnded && service.All.Live == 0 && !service.MayStartTasks()
 	}
-	news := func(snapshot *registry.Snapshot) bool {
+	hasNews := func(snapshot *registry.Snapshot) bool {
 		for node := range nodesWithOutput(snapshot, request) {
 			if !known[node] {
 				return true
@@ -32,7 +32,7 @@ func (g *gateway) locateLogs(c call, request *plumbing.LocateLogsRequest) {
 		}
 		return !request.Wait || ended(snapshot)
 	}
-	g.await(c, maxWatch, news, func() {
+	g.await(c, maxWatch, hasNews, func() {
 		snapshot := g.Registry.Snapshot()
 		response := &plumbing.LocateLogsResponse{Nodes: make(map[uint64]string), Ended: ended(snapshot)}
 		for node := range nodesWithOutput(snapshot, request) {
@@ -42,12 +42,13 @@ func (g *gateway) locateLogs(c call, request *plumbing.LocateLogsRequest) {
 	})
 }
 
-// checkSlots refuses a slot that the service neither has nor keeps a task of.
+// checkSlots refuses a slot that the service does not have, unless a task of it is still kept.
 func checkSlots(snapshot *registry.Snapshot, request *plumbing.LocateLogsRequest) *messages.Failure {
 	service := snapshot.ServiceView(request.Service)
 	for _, slot := range request.Slots {
 		if service != nil && !service.HasSlot(slot) && snapshot.LastTask(service.Id, slot) == nil {
-			return messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "%s has no slot %d: `troupe tasks %[1]s` shows its slots", service.Name, slot)
+			return messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND,
+				"%s has no slot %d: `troupe tasks %[1]s` shows its slots", service.Name, slot)
 		}
 	}
 	return nil
@@ -56,7 +57,7 @@ func checkSlots(snapshot *registry.Snapshot, request *plumbing.LocateLogsRequest
 // maxLocatedSlots bounds the slots that are looked up at each change. For more, every node of the service is read.
 const maxLocatedSlots = 100
 
-// nodesWithOutput may visit a node more than once.
+// nodesWithOutput yields the nodes that have had the requested tasks, some of them more than once.
 func nodesWithOutput(snapshot *registry.Snapshot, request *plumbing.LocateLogsRequest) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		if len(request.Slots) == 0 || len(request.Slots) > maxLocatedSlots {

@@ -1,14 +1,13 @@
 package router
 
 import (
-	"cmp"
 	"context"
-	"math"
 	"slices"
 	"sync"
 
 	"github.com/troupe/troupe/actors/agent/driver"
 	"github.com/troupe/troupe/actors/agent/internal/builtin"
+	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -17,54 +16,49 @@ type mergedLogs struct{ sources []*logSource }
 
 type logSource struct {
 	driver.LogReader
-	// lines have been read, and not yet returned.
-	lines []*messages.LogLine
-	done  bool
-	err   error
+	// Batch holds the lines that have been read, and not yet returned.
+	logstream.Batch
+	done bool
+	err  error
 }
 
 func (m *mergedLogs) Next(ctx context.Context) (*messages.LogBatch, error) {
 	m.fill(ctx)
-	// A source may have more lines that come right after its last, so none later than that can go yet.
-	horizon := int64(math.MaxInt64)
-	for _, s := range m.sources {
+	var merger logstream.Merger[*logSource]
+	for i, s := range m.sources {
 		if s.err != nil {
 			return nil, s.err
 		}
-		if len(s.lines) > 0 && !s.done {
-			horizon = min(horizon, slices.MaxFunc(s.lines, func(a, b *messages.LogLine) int { return cmp.Compare(a.At, b.At) }).At)
+		if len(s.Lines) > 0 {
+			merger.Add(s, uint64(i))
 		}
 	}
 	batch := &messages.LogBatch{}
-	for {
-		var first *logSource
-		for _, s := range m.sources {
-			if len(s.lines) > 0 && s.lines[0].At <= horizon && (first == nil || s.lines[0].At < first.lines[0].At) {
-				first = s
-			}
+	for merger.Len() > 0 {
+		line, source, drained := merger.Take()
+		batch.Lines = append(batch.Lines, line)
+		if drained && !source.done {
+			break // Its next line may come before those of the others.
 		}
-		if first == nil {
-			break
-		}
-		batch.Lines, first.lines = append(batch.Lines, first.lines[0]), first.lines[1:]
 	}
-	batch.Done = !slices.ContainsFunc(m.sources, func(s *logSource) bool { return !s.done || len(s.lines) > 0 })
+	batch.Done = !slices.ContainsFunc(m.sources, func(s *logSource) bool { return !s.done || len(s.Lines) > 0 })
 	return batch, nil
 }
 
-// fill reads from each source that has nothing in hand. They wait only until any has.
+// fill reads from each source that has no lines. It stops waiting as soon as any source has some, so
+// that a quiet driver does not hold up the others.
 func (m *mergedLogs) fill(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var reads sync.WaitGroup
 	for _, s := range m.sources {
-		if len(s.lines) > 0 {
+		if len(s.Lines) > 0 {
 			cancel()
 		} else if !s.done {
 			reads.Go(func() {
 				batch, err := s.Next(ctx)
-				s.lines, s.done, s.err = batch.GetLines(), batch.GetDone(), err
-				if len(s.lines) > 0 || err != nil {
+				s.Lines, s.done, s.err = batch.GetLines(), batch.GetDone(), err
+				if len(s.Lines) > 0 || err != nil {
 					cancel()
 				}
 			})

@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	rotatedNotice = "earlier output is gone: a task's log keeps its latest 4 to 8 MiB, in which each line takes 15 bytes more than its text"
+	rotatedNotice = "earlier output is gone: a task's log keeps its latest 4 to 8 MiB, " +
+		"in which each line takes 15 bytes more than its text"
 	prunedNotice  = "output is gone: the task was pruned before all of it was read"
 	damagedNotice = "output is gone: part of the log is damaged"
 )
@@ -24,11 +25,11 @@ type cursor struct {
 	pos, end int64
 	// ahead holds what follows pos. Lines point into it, so it is never written to.
 	ahead []byte
-	// notice is owed before the next record.
+	// notice, if set, is returned before the next record.
 	notice string
 	// at is the time of whatever comes next.
 	at int64
-	// queued is set while the reader has the cursor in line.
+	// queued is set while the cursor has something to read, and so is in one of its merge's queues.
 	queued bool
 }
 
@@ -82,49 +83,46 @@ func (c *cursor) read(file *segment, size int) error {
 			return nil
 		}
 	}
-	// The record is still being written, and there will be word when it is whole.
+	// The record is still being written, and there will be a notification when it is whole.
 	c.end = c.pos
 	return nil
 }
 
-// peek describes the next record, if all of it is in ahead.
-func (c *cursor) peek() (header, bool) {
-	if len(c.ahead) < recordHeader {
-		return header{}, false
-	}
-	h := parseHeader(c.ahead)
-	return h, h.valid() && h.size() <= len(c.ahead)
-}
-
-// skip passes over the record that peek described, and returns its text.
+// skip passes over the next record, which must be whole, and returns its text.
 func (c *cursor) skip(h header) []byte {
 	text := c.ahead[recordHeader:h.size():h.size()]
 	c.ahead, c.pos = c.ahead[h.size():], c.pos+int64(h.size())
 	return text
 }
 
-// take returns the next line, or nil if that needs a load.
-func (c *cursor) take() *messages.LogLine {
-	line := &messages.LogLine{Task: c.key.ID, Slot: c.key.Slot, Attempt: c.attempt, At: c.at}
+// NextTime implements [logstream.Cursor].
+func (c *cursor) NextTime() int64 { return c.at }
+
+// Take implements [logstream.Cursor]. The line is nil if only its beginning has been loaded.
+func (c *cursor) Take() (line *messages.LogLine, more bool) {
+	line = &messages.LogLine{Task: c.key.ID, Slot: c.key.Slot, Attempt: c.attempt, At: c.at}
 	if c.notice != "" {
-		line.Stream, line.Text, c.notice = messages.LogStream_LOG_STREAM_NOTICE, []byte(c.notice), ""
-		return line
+		line.Stream, line.Text = messages.LogStream_LOG_STREAM_NOTICE, []byte(c.notice)
+		c.notice = ""
+	} else if h, ok := wholeRecord(c.ahead); ok {
+		line.Attempt, line.Stream, line.Partial = h.attempt, h.stream, h.partial
+		line.Text = c.skip(h)
+	} else {
+		return nil, false
 	}
-	h, ok := c.peek()
-	if !ok {
-		return nil
-	}
-	line.Attempt, line.Stream, line.Partial, line.Text = h.attempt, h.stream, h.partial, c.skip(h)
-	return line
+	next, more := wholeRecord(c.ahead)
+	c.at = next.at
+	return line, more
 }
 
 // seekTail moves a new cursor to the last lines of those written up to a time. If there are fewer it
 // stays at the start, and so gives notice of any that rotation took.
 func (c *cursor) seekTail(dir layout.Dir, lines int, until int64) error {
 	var starts []int64 // of the latest lines
-	scan, inLine := *c, false
+	scan := *c
+	inLine := false
 	for {
-		h, ok := scan.peek()
+		h, ok := wholeRecord(scan.ahead)
 		if !ok {
 			if _, err := scan.load(dir, maxAhead); err != nil {
 				return err
@@ -139,7 +137,7 @@ func (c *cursor) seekTail(dir layout.Dir, lines int, until int64) error {
 		if !inLine {
 			starts = append(starts[max(0, len(starts)-lines):], scan.pos)
 		}
-		inLine = h.goesOn()
+		inLine = h.continues()
 		scan.skip(h)
 	}
 	switch {
@@ -149,21 +147,4 @@ func (c *cursor) seekTail(dir layout.Dir, lines int, until int64) error {
 		c.pos = starts[len(starts)-lines]
 	}
 	return nil
-}
-
-// byTime is a heap of cursors, with the earliest next line on top.
-type byTime []*cursor
-
-func (h byTime) Len() int      { return len(h) }
-func (h byTime) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h *byTime) Push(c any)   { *h = append(*h, c.(*cursor)) }
-
-func (h byTime) Less(i, j int) bool {
-	return h[i].at < h[j].at || h[i].at == h[j].at && h[i].key.ID < h[j].key.ID
-}
-
-func (h *byTime) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
 }

@@ -3,6 +3,8 @@
 // A task's log is a sequence of records, addressed by their position in bytes since its first. The
 // latest are in two files, each of which begins by saying at which position it starts. So a reader
 // needs no lock and keeps no file open, and knows exactly when it has missed something.
+//
+// [Writer] stores one task's output, and [Readers] opens readers that merge the logs of a service's tasks.
 package tasklog
 
 import (
@@ -45,8 +47,8 @@ type header struct {
 
 func (h header) size() int { return recordHeader + h.length }
 
-// goesOn reports whether the record's line is continued by another.
-func (h header) goesOn() bool { return h.partial && h.length > 0 }
+// continues reports whether the record's line is continued by another.
+func (h header) continues() bool { return h.partial && h.length > 0 }
 
 func (h header) valid() bool {
 	return h.length <= maxText &&
@@ -70,6 +72,15 @@ func parseHeader(b []byte) header {
 		partial: b[10]&partialFlag != 0,
 		attempt: order.Uint32(b[11:]),
 	}
+}
+
+// wholeRecord describes the record with which data begins, and reports whether it is valid and all there.
+func wholeRecord(data []byte) (header, bool) {
+	if len(data) < recordHeader {
+		return header{}, false
+	}
+	h := parseHeader(data)
+	return h, h.valid() && h.size() <= len(data)
 }
 
 func newFileHeader(attempt uint32, base int64) []byte {
@@ -112,7 +123,7 @@ func openSegment(path string) (*segment, error) {
 }
 
 // openAt opens the file that holds a position, or else the earliest after it, or else the last. It
-// returns nil if the task has no log. It looks in the order that a file moves, so as not to miss one.
+// returns nil if the task has no log. It looks at the latest file first, so a rotation meanwhile hides nothing.
 func openAt(dir layout.Dir, key layout.Key, position int64) (*segment, error) {
 	latest, err := openSegment(dir.Log(key))
 	if err != nil || latest != nil && latest.base <= position {

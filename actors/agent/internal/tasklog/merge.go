@@ -1,12 +1,12 @@
 package tasklog
 
 import (
-	"container/heap"
 	"maps"
 	"math"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -14,10 +14,10 @@ const (
 	// maxBatch bounds a batch, in which each line counts as lineCost more than its text.
 	maxBatch = 256 << 10
 	lineCost = 32
-	// The tasks that have something to read share aheadBudget, each within these bounds.
-	aheadBudget = 4 << 20
-	minAhead    = 64
-	maxAhead    = 64 << 10
+	// The tasks that have something to read share readAheadBudget, each within these bounds.
+	readAheadBudget = 4 << 20
+	minAhead        = 64
+	maxAhead        = 64 << 10
 	// coarsestClock is how far a file's time may lag its last write.
 	coarsestClock = 2 * time.Second
 	// minCursors is how many a merge may have before it looks for those of pruned tasks.
@@ -61,7 +61,7 @@ type merge struct {
 	sweepAt int
 	// A cursor with something to read is in one of these.
 	unloaded []*cursor
-	loaded   byTime
+	loaded   logstream.Merger[*cursor]
 }
 
 func newMerge(dir layout.Dir, query *messages.LogQuery) *merge {
@@ -79,7 +79,7 @@ func newMerge(dir layout.Dir, query *messages.LogQuery) *merge {
 	return m
 }
 
-// scan takes in everything that is on disk now.
+// scan extends the cursors over everything that is on disk now.
 func (m *merge) scan() error {
 	tasks, err := m.dir.Tasks(m.selected.service)
 	if err != nil {
@@ -92,7 +92,7 @@ func (m *merge) scan() error {
 			}
 		}
 	}
-	// Any task that is found later had written nothing to cut short.
+	// A task that is found later has written all its output since, so the tail cuts none of it.
 	m.tail = -1
 	return nil
 }
@@ -152,7 +152,7 @@ func (m *merge) sweep() {
 	m.sweepAt = max(minCursors, 2*len(m.cursors))
 }
 
-func (m *merge) exhausted() bool { return len(m.unloaded)+len(m.loaded) == 0 }
+func (m *merge) exhausted() bool { return len(m.unloaded)+m.loaded.Len() == 0 }
 
 // batch returns the next lines, and none only if the merge is exhausted or has failed.
 func (m *merge) batch() ([]*messages.LogLine, error) {
@@ -164,16 +164,12 @@ func (m *merge) batch() ([]*messages.LogLine, error) {
 		if size >= maxBatch || m.exhausted() {
 			return lines, nil
 		}
-		c := m.loaded[0]
-		if line := c.take(); line != nil && line.At >= m.since {
+		line, c, drained := m.loaded.Take()
+		if line != nil && line.At >= m.since {
 			lines = append(lines, line)
 			size += len(line.Text) + lineCost
 		}
-		if h, ok := c.peek(); ok {
-			c.at = h.at
-			heap.Fix(&m.loaded, 0)
-		} else {
-			heap.Pop(&m.loaded)
+		if drained {
 			m.unloaded = append(m.unloaded, c)
 		}
 	}
@@ -184,7 +180,7 @@ func (m *merge) load() error {
 	for len(m.unloaded) > 0 {
 		last := len(m.unloaded) - 1
 		c := m.unloaded[last]
-		share := aheadBudget / (len(m.unloaded) + len(m.loaded))
+		share := readAheadBudget / (len(m.unloaded) + m.loaded.Len())
 		more, err := c.load(m.dir, min(max(share, minAhead), maxAhead))
 		if err != nil {
 			return err
@@ -192,7 +188,7 @@ func (m *merge) load() error {
 		m.unloaded = m.unloaded[:last]
 		c.queued = more
 		if more {
-			heap.Push(&m.loaded, c)
+			m.loaded.Add(c, c.key.ID)
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -25,11 +26,11 @@ type Readers struct {
 	// followers are by service.
 	followers map[uint64]map[*Reader]struct{}
 	finished  bool
-	// audiences are by service. The map is nil unless the readers are lossless.
-	audiences  map[uint64]*audience
+	// readerSets are by service. The map is nil unless the readers are lossless.
+	readerSets map[uint64]*readerSet
 	attachTime time.Duration
-	// asked counts the calls of Passed.
-	asked uint64
+	// waitCount counts the calls of WhenRead.
+	waitCount uint64
 }
 
 // NewReaders returns the readers of a directory.
@@ -62,7 +63,7 @@ func (rs *Readers) NotifyGrowth(key layout.Key, attempt uint32, end int64) {
 			continue
 		}
 		if len(r.inbox.grown) >= maxInbox {
-			r.inbox.grown, r.inbox.scan, r.inbox.behind = nil, true, rs.audiences == nil
+			r.inbox = inbox{following: true, scan: true, behind: rs.readerSets == nil}
 		}
 		if r.inbox.grown == nil {
 			r.inbox.grown = map[layout.Key]extent{}
@@ -72,7 +73,7 @@ func (rs *Readers) NotifyGrowth(key layout.Key, attempt uint32, end int64) {
 	}
 }
 
-// Rescan says that logs may have grown without word.
+// Rescan says that logs may have grown without a notification.
 func (rs *Readers) Rescan() {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
@@ -84,7 +85,7 @@ func (rs *Readers) Rescan() {
 	}
 }
 
-// Finish finishes every reader, now and to come: there will be no more word.
+// Finish finishes every reader, now and to come: there will be no more notifications.
 func (rs *Readers) Finish() {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
@@ -94,8 +95,10 @@ func (rs *Readers) Finish() {
 			r.unfollow()
 		}
 	}
-	for _, a := range rs.audiences {
-		a.disperse()
+	for _, set := range rs.readerSets {
+		set.attached = true
+		clear(set.readers)
+		set.releaseAll()
 	}
 }
 
@@ -113,7 +116,8 @@ type Reader struct {
 
 // inbox is what a reader has been told since it last looked.
 type inbox struct {
-	grown             map[layout.Key]extent
+	grown map[layout.Key]extent
+	// scan asks for the directory to be read. Behind is set if that is because grown overflowed.
 	scan, behind      bool
 	following, closed bool
 }
@@ -147,40 +151,39 @@ func (r *Reader) Next(ctx context.Context) (*messages.LogBatch, error) {
 
 func (r *Reader) poll() (*messages.LogBatch, error) {
 	r.readers.mu.Lock()
-	told, asked := r.inbox, r.readers.asked
-	r.inbox = inbox{following: told.following, closed: told.closed}
+	inbox := r.inbox
+	waitCount := r.readers.waitCount
+	r.inbox.grown, r.inbox.scan, r.inbox.behind = nil, false, false
 	r.readers.mu.Unlock()
-	if told.closed {
+	if inbox.closed {
 		return &messages.LogBatch{Done: true}, nil
 	}
 
 	// The scan comes first, because it applies the tail.
 	var err error
-	if told.scan {
+	if inbox.scan {
 		err = r.merge.scan()
 	}
 	if err != nil {
 		r.readers.mu.Lock()
-		r.inbox.scan, r.inbox.behind = true, r.inbox.behind || told.behind
+		r.inbox.scan = true
+		r.inbox.behind = r.inbox.behind || inbox.behind
 		r.readers.mu.Unlock()
 		return nil, err
 	}
-	for key, to := range told.grown {
+	for key, to := range inbox.grown {
 		r.merge.extend(key, to)
 	}
-	if told.behind {
-		notice := &messages.LogLine{
-			At: time.Now().UnixNano(), Stream: messages.LogStream_LOG_STREAM_NOTICE, Text: []byte(behindNotice),
-		}
-		return &messages.LogBatch{Lines: []*messages.LogLine{notice}}, nil
+	if inbox.behind {
+		return &messages.LogBatch{Lines: []*messages.LogLine{logstream.NewNotice(time.Now(), behindNotice)}}, nil
 	}
 	r.merge.sweep()
 	lines, err := r.merge.batch()
 	if len(lines) == 0 && err != nil {
 		return nil, err
 	}
-	done := !told.following && r.merge.exhausted()
-	r.readers.advance(r, asked, done)
+	done := !inbox.following && r.merge.exhausted()
+	r.readers.advance(r, waitCount, done)
 	return &messages.LogBatch{Lines: lines, Done: done}, nil
 }
 
@@ -200,12 +203,13 @@ func (r *Reader) Close() {
 	r.readers.leave(r)
 }
 
-// unfollow asks for a last scan, since word of the latest output may still be on its way.
+// unfollow asks for a last scan, since the notification of the latest output may still be on its way.
 func (r *Reader) unfollow() {
 	if !r.inbox.following {
 		return
 	}
-	r.inbox.following, r.inbox.scan = false, true
+	r.inbox.following = false
+	r.inbox.scan = true
 	service := r.merge.selected.service
 	delete(r.readers.followers[service], r)
 	if len(r.readers.followers[service]) == 0 {

@@ -198,13 +198,13 @@ func TestFollow(t *testing.T) {
 	s.write(3, "other slot\n")
 	s.want(r, "later task")
 
-	s.writer(11).Write(stdout, []byte("missed word\n"), s.now())
+	s.writer(11).Write(stdout, []byte("no notification\n"), s.now())
 	s.want(r, "")
 	s.Rescan()
-	s.want(r, "missed word")
-	s.writer(12).Write(stdout, []byte("word on its way\n"), s.now())
+	s.want(r, "no notification")
+	s.writer(12).Write(stdout, []byte("notification on its way\n"), s.now())
 	r.Finish()
-	s.want(r, "word on its way|done")
+	s.want(r, "notification on its way|done")
 	if len(s.followers) > 0 {
 		t.Error("the reader is still registered")
 	}
@@ -235,7 +235,7 @@ func TestWaitingReaderIsWoken(t *testing.T) {
 func TestRotation(t *testing.T) {
 	s := newStore(t)
 	follow := &messages.LogQuery{Service: 1, Follow: true}
-	keen, late, next := s.Open(follow), s.Open(follow), 0
+	prompt, late, next := s.Open(follow), s.Open(follow), 0
 	check := func(lines []*messages.LogLine, first int) int {
 		for i, line := range lines {
 			if got := strings.TrimSpace(string(line.Text)); got != fmt.Sprint(first+i) {
@@ -247,7 +247,7 @@ func TestRotation(t *testing.T) {
 	const step, total = 3 << 10, 12 << 10
 	for from := 0; from < total; from += step {
 		s.flood(1, from, from+step)
-		lines, _ := s.available(keen)
+		lines, _ := s.available(prompt)
 		next = check(lines, next)
 	}
 	lines, _ := s.available(late)
@@ -316,7 +316,7 @@ func TestManyTasksMergeInOrder(t *testing.T) {
 	}
 }
 
-func TestOutputThatCannotBeStoredIsOwnedUp(t *testing.T) {
+func TestOutputThatCannotBeStoredIsReported(t *testing.T) {
 	s := newStore(t)
 	s.writer(1)
 	path := s.dir.Log(keyOf(1))
@@ -324,7 +324,8 @@ func TestOutputThatCannotBeStoredIsOwnedUp(t *testing.T) {
 	s.write(1, "dropped\n")
 	s.must(os.Remove(path))
 	s.write(1, "stored\n")
-	s.want(s.Open(&messages.LogQuery{Service: 1}), "!about 22 B of output could not be stored: is a directory|stored|done")
+	s.want(s.Open(&messages.LogQuery{Service: 1}),
+		"!about 22 B of output could not be stored: is a directory|stored|done")
 
 	s.must(os.Remove(path))
 	s.write(1, "after a clean-up\n")

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// patience is how long the start of a line waits for its end before it is shown.
-	patience = 250 * time.Millisecond
+	// flushDelay is how long the start of a line waits for its end before it is shown.
+	flushDelay = 250 * time.Millisecond
 	// maxLastError bounds what is remembered of standard error.
 	maxLastError = 256
 )
@@ -39,11 +39,12 @@ type Writer struct {
 	attempt uint32
 	// The latest file holds the positions from base up to end. It does not exist if they are equal.
 	base, end int64
-	begun     bool
+	opened    bool
 	lines     [2]line
 	lastError []byte
-	dropped   int64
-	cause     error
+	// dropped counts the bytes that could not be stored since the last that could, and cause is why.
+	dropped int64
+	cause   error
 }
 
 // line is the unfinished line of a stream.
@@ -76,7 +77,8 @@ func (w *Writer) line(stream messages.LogStream) *line {
 func (w *Writer) Write(stream messages.LogStream, data []byte, now time.Time) {
 	buffer := scratch.Get().(*[]byte)
 	defer scratch.Put(buffer)
-	records, l := (*buffer)[:0], w.line(stream)
+	records := (*buffer)[:0]
+	l := w.line(stream)
 	for len(data) > 0 {
 		room := maxText - len(l.pending)
 		if n := bytes.IndexByte(data[:min(len(data), room+1)], '\n'); n >= 0 {
@@ -85,7 +87,7 @@ func (w *Writer) Write(stream messages.LogStream, data []byte, now time.Time) {
 			records, data = w.encode(records, stream, data[:room], true, now), data[room:]
 		} else {
 			if l.pending == nil {
-				l.due = now.Add(patience)
+				l.due = now.Add(flushDelay)
 			}
 			l.pending, data = append(l.pending, data...), nil
 		}
@@ -94,7 +96,7 @@ func (w *Writer) Write(stream messages.LogStream, data []byte, now time.Time) {
 	*buffer = records
 }
 
-// Flush stores what is held back of a stream, as a line that goes on.
+// Flush stores what is held back of a stream, as a partial line.
 func (w *Writer) Flush(stream messages.LogStream, now time.Time) {
 	if w.line(stream).pending != nil {
 		w.store(w.encode(nil, stream, nil, true, now), now)
@@ -114,6 +116,15 @@ func (w *Writer) EndStream(stream messages.LogStream, now time.Time) {
 		l.open = false
 	}
 	w.store(records, now)
+}
+
+// Notice stores a remark of Troupe's own.
+func (w *Writer) Notice(text string, now time.Time) { w.store(w.encodeNotice(text, now), now) }
+
+func (w *Writer) encodeNotice(text string, now time.Time) []byte {
+	text = text[:min(len(text), maxText)]
+	h := header{now.UnixNano(), len(text), messages.LogStream_LOG_STREAM_NOTICE, false, w.attempt}
+	return append(h.appendTo(nil), text...)
 }
 
 // encode appends a record of what is held back of a stream, followed by text.
@@ -136,8 +147,7 @@ func (w *Writer) store(records []byte, now time.Time) {
 	all := records
 	if w.dropped > 0 {
 		text := fmt.Sprintf("about %s of output could not be stored: %v", units.Bytes(w.dropped), w.cause)
-		notice := header{now.UnixNano(), len(text), messages.LogStream_LOG_STREAM_NOTICE, false, w.attempt}
-		all = append(append(notice.appendTo(nil), text...), records...)
+		all = append(w.encodeNotice(text, now), records...)
 	}
 	if len(all) == 0 {
 		return
@@ -156,15 +166,16 @@ func (w *Writer) store(records []byte, now time.Time) {
 
 // append adds all of records to the log, or none.
 func (w *Writer) append(records []byte) error {
-	if !w.begun {
-		endings, err := w.resume()
+	if !w.opened {
+		endings, err := w.reopen()
 		if err != nil {
 			return err
 		}
-		w.begun, records = true, append(endings, records...)
+		w.opened = true
+		records = append(endings, records...)
 	}
 	path := w.dir.Log(w.key)
-	if w.end > w.base && int64(fileHeader+len(records))+w.end-w.base > maxFile && !w.spared() {
+	if w.end > w.base && int64(fileHeader+len(records))+w.end-w.base > maxFile && !w.retained() {
 		if err := os.Rename(path, w.dir.OldLog(w.key)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -186,7 +197,7 @@ func (w *Writer) append(records []byte) error {
 	return err
 }
 
-func (w *Writer) spared() bool { return w.base > 0 && w.Retain != nil && w.Retain(w.base) }
+func (w *Writer) retained() bool { return w.base > 0 && w.Retain != nil && w.Retain(w.base) }
 
 // writeAt leaves no part of data in the file unless it writes all.
 func writeAt(path string, flags int, data []byte, offset int64) error {

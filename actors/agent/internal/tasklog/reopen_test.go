@@ -24,7 +24,7 @@ func (s *store) attempts(r *Reader) string {
 	return strings.Join(lines, " ")
 }
 
-func TestResumeAfterACrash(t *testing.T) {
+func TestALogIsContinuedAfterACrash(t *testing.T) {
 	torn := append(header{at: 9, length: 400, stream: stdout}.appendTo(nil), strings.Repeat("z", 99)...)
 	for name, crash := range map[string]func(s *store) error{
 		"within a record": func(s *store) error {

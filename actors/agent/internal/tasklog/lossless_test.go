@@ -8,7 +8,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func TestWhoIsWaitedFor(t *testing.T) {
+func TestWhenReadWaitsForEveryReaderOfTheTask(t *testing.T) {
 	s := newStore(t)
 	s.Readers = NewLosslessReaders(s.dir, time.Hour)
 	want := func(when string, passed <-chan struct{}, want bool) {
@@ -27,7 +27,8 @@ func TestWhoIsWaitedFor(t *testing.T) {
 	passed := s.WhenRead(keyOf(1), math.MaxInt64)
 	want("before any follower", passed, false)
 	s.Open(&messages.LogQuery{Service: 1, Tasks: []uint64{2}, Follow: true})
-	quick, slow := s.Open(&messages.LogQuery{Service: 1, Follow: true}), s.Open(&messages.LogQuery{Service: 1, Follow: true})
+	quick := s.Open(&messages.LogQuery{Service: 1, Follow: true})
+	slow := s.Open(&messages.LogQuery{Service: 1, Follow: true})
 	s.want(quick, "a")
 	want("with one of two behind", passed, false)
 	slow.Finish()
