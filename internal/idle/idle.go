@@ -1,6 +1,6 @@
 // Package idle gives memory back to the system when a process has gone quiet.
 //
-// Go keeps as much again as is live, and 4 MiB at least, for the garbage to come. An agent and its
+// Go keeps free memory for future garbage: as much as is live, and at least 4 MiB. An agent and its
 // keeper work in bursts, and between those the memory is of more use to the node's tasks.
 package idle
 
@@ -9,27 +9,23 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"github.com/troupe/troupe/internal/retry"
 )
 
 const (
-	lookEvery = 2 * time.Second
-	// quietBytes is more than heartbeats allocate between two looks.
+	checkInterval = 2 * time.Second
+	// quietBytes is more than heartbeats allocate between two checks.
 	quietBytes = 128 << 10
-	// worthBytes is the least garbage that is worth a collection.
-	worthBytes = 1 << 20
+	// minGarbage is the least garbage that is worth a collection.
+	minGarbage = 1 << 20
 )
 
-// ReleaseMemory runs until the context ends. Each trim is a full collection, so it suits only a small heap.
+// ReleaseMemory runs until the context ends. Each release is a full collection, so it suits only a small heap.
 func ReleaseMemory(ctx context.Context) {
-	ticker := time.NewTicker(lookEvery)
-	defer ticker.Stop()
 	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-	for seen := (history{}); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	var seen history
+	for retry.Sleep(ctx, checkInterval) {
 		metrics.Read(allocated)
 		if seen.due(allocated[0].Value.Uint64()) {
 			debug.FreeOSMemory()
@@ -37,14 +33,14 @@ func ReleaseMemory(ctx context.Context) {
 	}
 }
 
-// history is how many bytes had ever been allocated at the last look, and at the last trim.
-type history struct{ looked, trimmed uint64 }
+// history is how many bytes had ever been allocated at the last check, and at the last release.
+type history struct{ checked, released uint64 }
 
 func (h *history) due(allocated uint64) bool {
-	due := allocated-h.looked < quietBytes && allocated-h.trimmed >= worthBytes
-	h.looked = allocated
+	due := allocated-h.checked < quietBytes && allocated-h.released >= minGarbage
+	h.checked = allocated
 	if due {
-		h.trimmed = allocated
+		h.released = allocated
 	}
 	return due
 }

@@ -2,7 +2,7 @@ package idle
 
 import "testing"
 
-func TestTrimsOnceAfterEachBurst(t *testing.T) {
+func TestMemoryIsReleasedOnceAfterEachBurst(t *testing.T) {
 	var (
 		seen      history
 		allocated uint64
@@ -15,7 +15,7 @@ func TestTrimsOnceAfterEachBurst(t *testing.T) {
 		{"the start", 3000, false},
 		{"still busy", 500, false},
 		{"quiet", 10, true},
-		{"quiet, and trimmed already", 10, false},
+		{"quiet, and released already", 10, false},
 		{"a small burst", 600, false},
 		{"quiet, with little to gain", 10, false},
 		{"another small burst", 600, false},

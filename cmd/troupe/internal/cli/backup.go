@@ -7,16 +7,22 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/api"
+	"github.com/troupe/troupe/cmd/troupe/internal/signals"
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/daemon"
+	"github.com/troupe/troupe/internal/atomicfile"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/supervisor"
 )
 
-func (a *app) backup() *cobra.Command {
+func (a *app) backupCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "backup FILE",
 		Short: "Save the whole state of the cluster in one file.",
@@ -30,7 +36,7 @@ Secrets are encrypted in it. Their key is pki/secrets.key in each server's data 
 		PreRunE: func(_ *cobra.Command, args []string) error { return exit.Usage.Wrap(a.checkBackupTarget(args[0])) },
 	}
 	a.timeoutFlag(command)
-	return a.operating(command, func(ctx context.Context, client *api.Client, args []string) error {
+	return a.withClient(command, func(ctx context.Context, client *api.Client, args []string) error {
 		var file bytes.Buffer
 		if err := client.Backup(ctx, &file); err != nil {
 			return err
@@ -40,16 +46,18 @@ Secrets are encrypted in it. Their key is pki/secrets.key in each server's data 
 			return exit.Failed.Errorf("the backup that arrived is not sound, so nothing was written: %w", err)
 		}
 		if secrets, _ := backup.Secrets(nil); secrets > 0 {
-			a.Err.Linef("to restore its secrets you will need pki/secrets.key from a server's data directory: keep a copy, apart from the backup")
+			a.Err.Linef("to restore its secrets you will need pki/secrets.key from a server's data directory: " +
+				"keep a copy, apart from the backup")
 		}
 		if args[0] == "-" {
 			_, err := a.Out.Write(file.Bytes())
 			return err
 		}
-		if err := replaceFile(args[0], file.Bytes()); err != nil {
+		if err := atomicfile.Write(args[0], file.Bytes()); err != nil {
 			return fmt.Errorf("cannot write %s: %w", args[0], err)
 		}
-		a.Out.Linef("saved %s in %s; keep it secret, as it holds the cluster's key", units.Bytes(int64(file.Len())), args[0])
+		a.Out.Linef("saved %s in %s; keep it secret, as it holds the cluster's key",
+			units.Bytes(int64(file.Len())), args[0])
 		return nil
 	})
 }
@@ -71,23 +79,42 @@ func (a *app) checkBackupTarget(path string) error {
 	return nil
 }
 
-// replaceFile writes a file that only its owner can read. A crash leaves the old one or the new.
-func replaceFile(path string, content []byte) error {
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
+func (a *app) restoreCommand() *cobra.Command {
+	var (
+		dataDir string
+		etcd    daemon.Etcd
+		secrets daemon.SecretsKey
+	)
+	command := &cobra.Command{
+		Use:   "restore FILE --data-dir DIR",
+		Short: "Rebuild a cluster from a backup.",
+		Long: `Make a new server's data directory from a backup, for a cluster that has lost its quorum for good.
+Stop the old servers first. What happened after the backup is forgotten. The agents and the tokens
+that it knows keep working. If it has secrets, their key is needed as well.`,
+		Example: "  troupe restore cluster.backup --data-dir /var/lib/troupe",
+		Args:    arguments("a backup file", 1, 1),
+		RunE: func(command *cobra.Command, args []string) error {
+			if dataDir == "" {
+				return exit.Usage.Errorf("restore needs --data-dir, with a new or empty directory")
+			}
+			graceful, _, release := signals.Catch(command.Context())
+			defer release()
+			backup, err := daemon.Restore(graceful, args[0], dataDir, secrets, etcd, a.newLogger(hclog.Warn))
+			if err != nil {
+				return err
+			}
+			a.Out.Linef("restored the backup of %s", backup.Taken.Local().Format(time.DateTime))
+			a.Err.Linef("now run: troupe server --data-dir %s --listen HOST:PORT", view.ShellWord(dataDir))
+			a.Err.Linef("at the address of one of the old servers, where running agents will find it; " +
+				"then join new servers to it")
+			return nil
+		},
 	}
-	defer dir.Close()
-	draft, err := os.CreateTemp(dir.Name(), ".troupe-backup-")
-	if err != nil {
-		return err
-	}
-	_, err = draft.Write(content)
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(draft.Name()))
-	}
-	return dir.Sync()
+	flags := command.Flags()
+	flags.Var(textFlag(&dataDir, "DIR"), "data-dir", "new or empty directory for the server")
+	flags.Var(textFlag(&secrets.File, "FILE"), "secrets-key", "copy of pki/secrets.key from a server's data directory")
+	flags.BoolVar(&secrets.Lost, "without-secrets", false,
+		"go on without that key; tasks wait until their secrets are set again")
+	addOutsideEtcdFlags(flags, &etcd)
+	return command
 }

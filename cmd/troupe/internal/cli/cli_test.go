@@ -37,7 +37,7 @@ func TestEveryCommandAndFlagIsExplained(t *testing.T) {
 			check(child)
 		}
 	}
-	check((&app{Console: console.New(io.Discard, io.Discard)}).root(""))
+	check((&app{Console: console.New(io.Discard, io.Discard)}).rootCommand(""))
 }
 
 func TestSecretLsRefusesANameThatItWouldIgnore(t *testing.T) {

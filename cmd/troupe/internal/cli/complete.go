@@ -30,19 +30,26 @@ var flagWords = map[string][]string{
 	"format":     {"compose", "fleet", "nomad", "troupe"},
 }
 
-// offerCompletions tells shells what can follow each command and each flag.
-func (a *app) offerCompletions(root *cobra.Command) {
-	services, nodes := a.offer(a.serviceNames(nil)), a.offer(nodeNames)
-	onlyServices := a.offer(a.serviceNames(func(s *messages.ServiceStatus) bool { return !view.IsJob(s) }))
-	secrets, volumes := a.offer(a.secretNames), a.offer(a.volumeNames)
+// registerCompletions tells shells what can follow each command and each flag.
+func (a *app) registerCompletions(root *cobra.Command) {
+	anyService := a.completeFrom(a.serviceNames(nil))
+	services := a.completeFrom(a.serviceNames(func(s *messages.ServiceStatus) bool { return !view.IsJob(s) }))
+	oneService := firstOnly(anyService)
+	oneNode := firstOnly(a.completeFrom(nodeNames))
+	oneSecret := firstOnly(a.completeFrom(a.secretNames))
+	oneVolume := firstOnly(a.completeFrom(a.volumeNames))
 	byCommand := map[string]cobra.CompletionFunc{
-		"status": once(services), "tasks": once(services), "why": once(services), "logs": once(services), "events": once(services),
-		"revisions": once(services), "endpoints": once(services), "rollback": once(services), "exec": once(services),
-		"wait": services, "start": services, "load": services, "stop": services, "rm": services, "scale": beforeEquals(services),
-		"restart": onlyServices, "rebalance": onlyServices, "rerun": a.offer(a.serviceNames(view.IsJob)),
-		"node drain": once(nodes), "node resume": once(nodes), "node label": once(nodes), "node rm": once(nodes),
-		"secret set": thenFile(secrets), "secret rm": once(secrets), "volume ls": once(volumes), "volume forget": once(volumes),
-		"pools rm": once(a.offer(poolNames)), "server rm": once(a.offer(serverNames)), "token revoke": once(a.offer(tokenIDs)),
+		"status": oneService, "tasks": oneService, "why": oneService, "logs": oneService, "events": oneService,
+		"revisions": oneService, "endpoints": oneService, "rollback": oneService, "exec": oneService,
+		"wait": anyService, "start": anyService, "load": anyService, "stop": anyService, "rm": anyService,
+		"restart": services, "rebalance": services,
+		"node drain": oneNode, "node resume": oneNode, "node label": oneNode, "node rm": oneNode,
+		"secret set": thenFile(oneSecret), "secret rm": oneSecret, "volume ls": oneVolume, "volume forget": oneVolume,
+		"scale":        beforeEquals(anyService),
+		"rerun":        a.completeFrom(a.serviceNames(view.IsJob)),
+		"pools rm":     firstOnly(a.completeFrom(poolNames)),
+		"server rm":    firstOnly(a.completeFrom(serverNames)),
+		"token revoke": firstOnly(a.completeFrom(tokenIDs)),
 	}
 	var visit func(*cobra.Command)
 	visit = func(command *cobra.Command) {
@@ -63,10 +70,11 @@ func (a *app) offerCompletions(root *cobra.Command) {
 }
 
 func (a *app) flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
-	switch kind, _ := pflag.UnquoteUsage(flag); {
+	kind, _ := pflag.UnquoteUsage(flag)
+	switch {
 	case flag.Name == "namespace":
 		return func(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-			return a.offer(namespaces)(command, nil, typed)
+			return a.completeFrom(namespaceNames)(command, nil, typed)
 		}
 	case kind == "FILE", kind == "SOCKET":
 		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
@@ -76,18 +84,18 @@ func (a *app) flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
 	return cobra.FixedCompletions(flagWords[flag.Name], cobra.ShellCompDirectiveNoFileComp)
 }
 
-// lister returns names. A server's own copy of the registry will do, so that it needs no quorum.
-type lister func(context.Context, *api.Client) []string
+// nameLister asks a cluster for names. It accepts a server's own copy of the registry, so it needs no quorum.
+type nameLister func(context.Context, *api.Client) []string
 
-// offer completes the names that are not among the arguments already. Whatever goes wrong, it says nothing.
-func (a *app) offer(list lister) cobra.CompletionFunc {
+// completeFrom offers the listed names that are not among the arguments already. It prints no error.
+func (a *app) completeFrom(list nameLister) cobra.CompletionFunc {
 	return func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		config, _, err := clientconfig.Find(a.config)
+		config, _, err := clientconfig.Find(a.configFile)
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		// With the least patience, each server is tried once.
-		client, err := api.NewClient(api.ClientConfig{Servers: config.Servers, Token: config.Token, Patience: time.Nanosecond})
+		// With the shortest retry time, each server is tried once.
+		client, err := newClient(config, time.Nanosecond)
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
@@ -95,7 +103,7 @@ func (a *app) offer(list lister) cobra.CompletionFunc {
 		ctx, cancel := context.WithTimeout(command.Context(), completionTime)
 		defer cancel()
 		names := slices.DeleteFunc(list(ctx, client), func(name string) bool {
-			// A shell expands what it is offered, and a name has nothing to expand.
+			// A shell expands what it is offered, so it is offered only valid names, which have nothing to expand.
 			return !strings.HasPrefix(name, typed) || slices.Contains(args, name) || validate.Name(name) != nil
 		})
 		slices.Sort(names)
@@ -103,8 +111,8 @@ func (a *app) offer(list lister) cobra.CompletionFunc {
 	}
 }
 
-// once completes only the first argument.
-func once(complete cobra.CompletionFunc) cobra.CompletionFunc {
+// firstOnly completes only the first argument.
+func firstOnly(complete cobra.CompletionFunc) cobra.CompletionFunc {
 	return func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
@@ -113,13 +121,13 @@ func once(complete cobra.CompletionFunc) cobra.CompletionFunc {
 	}
 }
 
-// thenFile is once, with a file for the second argument.
+// thenFile completes the second argument as a file.
 func thenFile(complete cobra.CompletionFunc) cobra.CompletionFunc {
 	return func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if len(args) == 1 {
 			return nil, cobra.ShellCompDirectiveDefault
 		}
-		return once(complete)(command, args, typed)
+		return complete(command, args, typed)
 	}
 }
 
@@ -131,14 +139,16 @@ func beforeEquals(complete cobra.CompletionFunc) cobra.CompletionFunc {
 			return name
 		})
 		names, directive := complete(command, given, typed)
-		return view.Map(names, func(name string) string { return name + "=" }), directive | cobra.ShellCompDirectiveNoSpace
+		names = view.Map(names, func(name string) string { return name + "=" })
+		return names, directive | cobra.ShellCompDirectiveNoSpace
 	}
 }
 
 // serviceNames lists the services and jobs that suit a command, or all if suits is nil.
-func (a *app) serviceNames(suits func(*messages.ServiceStatus) bool) lister {
+func (a *app) serviceNames(suits func(*messages.ServiceStatus) bool) nameLister {
 	return func(ctx context.Context, client *api.Client) (names []string) {
-		services, _, _ := query.Services(ctx, client, &messages.ListServicesRequest{Namespace: a.namespace, Stale: true})
+		request := &messages.ListServicesRequest{Namespace: a.namespace, Stale: true}
+		services, _, _ := query.Services(ctx, client, request)
 		for _, service := range services {
 			if suits == nil || suits(service) {
 				names = append(names, service.Name)
@@ -148,18 +158,19 @@ func (a *app) serviceNames(suits func(*messages.ServiceStatus) bool) lister {
 	}
 }
 
-func namespaces(ctx context.Context, client *api.Client) []string {
+func namespaceNames(ctx context.Context, client *api.Client) []string {
 	services, _, err := query.Services(ctx, client, &messages.ListServicesRequest{AllNamespaces: true, Stale: true})
 	if err != nil {
 		return nil
 	}
 	secrets, _ := client.ListSecrets(ctx, &messages.ListSecretsRequest{AllNamespaces: true})
 	return slices.Concat([]string{messages.DefaultNamespace},
-		view.Map(services, (*messages.ServiceStatus).GetNamespace), view.Map(secrets.GetSecrets(), (*messages.SecretInfo).GetNamespace))
+		view.Map(services, (*messages.ServiceStatus).GetNamespace),
+		view.Map(secrets.GetSecrets(), (*messages.SecretInfo).GetNamespace))
 }
 
 func nodeNames(ctx context.Context, client *api.Client) []string {
-	nodes, _ := query.Nodes(ctx, client, &messages.ListNodesRequest{Stale: true})
+	nodes, _ := query.Nodes(ctx, client, true)
 	return view.Map(nodes, (*messages.NodeInfo).GetName)
 }
 

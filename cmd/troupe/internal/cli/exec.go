@@ -16,11 +16,12 @@ import (
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/shellinput"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 )
 
-func (a *app) exec() *cobra.Command {
+func (a *app) execCommand() *cobra.Command {
 	var (
 		request      messages.StartExecRequest
 		tty, noStdin bool
@@ -43,31 +44,31 @@ The exit status is the command's. Only admins may do this, and each time is reco
 		},
 	}
 	flags := command.Flags()
-	flags.Var(flagOf(&request.Slot, "N", func(text string) (*uint64, error) {
-		slot, err := parseID(text)
-		return &slot, err
-	}), "slot", "slot of the task (default: the lowest that runs)")
+	flags.Var(flagOf(&request.Slot, "N", optional(parseID)), "slot", "slot of the task (default: the lowest that runs)")
 	flags.Var(flagOf(&request.Task, "ID", parseID), "task", "ID of the task")
 	flags.BoolVarP(&tty, "tty", "t", false, "give the command a terminal in any case, or with --tty=false in none")
 	flags.BoolVar(&noStdin, "no-stdin", false,
 		"give the command no input, or with --no-stdin=false even a script's own text")
 	a.namespaceFlag(command)
-	return a.operating(command, func(ctx context.Context, client *api.Client, args []string) error {
-		request.Namespace, request.Name, request.Argv, request.User = a.namespace, args[0], args[1:], applier()
+	return a.withClient(command, func(ctx context.Context, client *api.Client, args []string) error {
+		request.Namespace, request.Name = a.namespace, args[0]
+		request.User = userAtHost()
+		request.Argv = args[1:]
 		if len(request.Argv) == 0 {
 			request.Argv = []string{"/bin/sh"}
 		}
 		input := a.stdin
 		if file, isFile := input.(*os.File); isFile && !flags.Changed("no-stdin") {
-			noStdin = isCallersScript(file)
+			noStdin = shellinput.IsScript(file)
 		}
 		if noStdin {
 			input = nil
 		}
-		if _, typed := terminalOf(input); !flags.Changed("tty") {
+		if !flags.Changed("tty") {
+			_, typed := terminalOf(input)
 			tty = typed && a.Out.Terminal()
 		}
-		return a.enter(ctx, client, &request, input, tty)
+		return a.execInTask(ctx, client, &request, input, tty)
 	})
 }
 
@@ -79,14 +80,16 @@ func parseID(text string) (uint64, error) {
 	return id, nil
 }
 
-func (a *app) enter(
+func (a *app) execInTask(
 	ctx context.Context, client *api.Client, request *messages.StartExecRequest, input io.Reader, tty bool,
 ) error {
 	ctx, _, release := signals.Catch(ctx)
 	defer release()
 	streams := api.ExecStreams{Stdin: input, Stdout: a.Out, Stderr: a.Err}
 	if tty {
-		request.Terminal = &messages.TerminalRequest{Name: cmp.Or(os.Getenv("TERM"), "xterm"), Size: &messages.TerminalSize{Columns: 80, Rows: 24}}
+		request.Terminal = &messages.TerminalRequest{
+			Name: cmp.Or(os.Getenv("TERM"), "xterm"), Size: &messages.TerminalSize{Columns: 80, Rows: 24},
+		}
 	}
 	if terminal, typed := terminalOf(input); typed && tty {
 		before, err := term.MakeRaw(terminal)
@@ -116,7 +119,8 @@ func sizeOf(terminal int) *messages.TerminalSize {
 }
 
 func watchSize(ctx context.Context, terminal int) <-chan *messages.TerminalSize {
-	changes, sizes := make(chan os.Signal, 1), make(chan *messages.TerminalSize)
+	changes := make(chan os.Signal, 1)
+	sizes := make(chan *messages.TerminalSize)
 	signal.Notify(changes, syscall.SIGWINCH)
 	go func() {
 		defer signal.Stop(changes)

@@ -1,47 +1,67 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/jobfile"
 )
 
-// parsed is a flag that a function reads into a variable.
-type parsed[T any] struct {
+// parsedFlag is a flag that a function parses into a variable.
+type parsedFlag[T any] struct {
 	into  *T
 	parse func(string) (T, error)
 	// kind names the value in the help, and text is the value as it was typed.
 	kind, text string
 }
 
-func flagOf[T any](into *T, kind string, parse func(string) (T, error)) *parsed[T] {
-	return &parsed[T]{into: into, kind: kind, parse: parse}
+func flagOf[T any](into *T, kind string, parse func(string) (T, error)) pflag.Value {
+	return &parsedFlag[T]{into: into, kind: kind, parse: parse}
 }
 
-func (p *parsed[T]) String() string { return p.text }
-func (p *parsed[T]) Type() string   { return p.kind }
+func (p *parsedFlag[T]) String() string { return p.text }
+func (p *parsedFlag[T]) Type() string   { return p.kind }
 
-func (p *parsed[T]) Set(text string) error {
+func (p *parsedFlag[T]) Set(text string) error {
 	value, err := p.parse(text)
 	if err == nil {
-		*p.into, p.text = value, text
+		*p.into = value
+		p.text = text
 	}
 	return err
 }
 
-func parseName(text string) (string, error) { return text, validate.Name(text) }
+// textFlag takes any text that is not empty.
+func textFlag(into *string, kind string) pflag.Value {
+	return flagOf(into, kind, func(text string) (string, error) {
+		if text == "" {
+			return "", errors.New("it cannot be empty")
+		}
+		return text, nil
+	})
+}
 
-func parseText(text string) (string, error) {
-	if text == "" {
-		return "", errors.New("it cannot be empty")
-	}
-	return text, nil
+func nameFlag(into *string) pflag.Value {
+	return flagOf(into, "NAME", func(text string) (string, error) { return text, validate.Name(text) })
+}
+
+// jsonFlag takes either json or the name of the plain format.
+func jsonFlag(into *bool, plain string) pflag.Value {
+	return flagOf(into, "FORMAT", func(text string) (bool, error) {
+		if text != "json" && text != plain {
+			return false, fmt.Errorf("it is %s or json", plain)
+		}
+		return text == "json", nil
+	})
 }
 
 func parseCount(text string) (uint32, error) {
@@ -54,33 +74,60 @@ func parseCount(text string) (uint32, error) {
 	return uint32(n), nil
 }
 
-// parseOptionalCount is for a flag whose absence differs from zero.
-func parseOptionalCount(text string) (*uint32, error) {
-	n, err := parseCount(text)
-	return &n, err
+func parsePort(text string) (uint16, error) {
+	number, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || number == 0 {
+		return 0, errors.New("it must be from 1 to 65535")
+	}
+	return uint16(number), nil
 }
 
-// parseNodeTimeout refuses what the server would, before anything is created.
-func parseNodeTimeout(text string) (time.Duration, error) {
+func parseProtoDuration(text string) (*durationpb.Duration, error) {
 	d, err := jobfile.ParseDuration(text)
-	if err == nil && d < 100*time.Millisecond {
-		err = errors.New("it must be at least 100ms")
+	return durationpb.New(d), err
+}
+
+// optional adapts a parser for a flag whose absence differs from zero.
+func optional[T any](parse func(string) (T, error)) func(string) (*T, error) {
+	return func(text string) (*T, error) {
+		value, err := parse(text)
+		return &value, err
 	}
-	return d, err
+}
+
+// within adapts a parser to refuse values outside a range, in the words of problem.
+func within[T cmp.Ordered](parse func(string) (T, error), least, most T, problem string) func(string) (T, error) {
+	return func(text string) (T, error) {
+		value, err := parse(text)
+		if err == nil && (value < least || value > most) {
+			err = errors.New(problem)
+		}
+		return value, err
+	}
 }
 
 func (a *app) configFlag(command *cobra.Command) {
-	command.Flags().Var(flagOf(&a.config, "FILE", parseText), "config",
+	command.Flags().Var(textFlag(&a.configFile, "FILE"), "config",
 		"client config (default: TROUPE_CONFIG, TROUPE_TOKEN, or that of troupe dev)")
 }
 
 func (a *app) namespaceFlag(command *cobra.Command) {
-	command.Flags().VarP(flagOf(&a.namespace, "NAME", parseName), "namespace", "n", "namespace to work in")
+	command.Flags().VarP(nameFlag(&a.namespace), "namespace", "n", "namespace to work in")
 }
 
-// scopeFlags are for a listing, whose one optional argument is a name.
-func (a *app) scopeFlags(command *cobra.Command) {
+func (a *app) outputFlag(command *cobra.Command) {
+	command.Flags().VarP(jsonFlag(&a.json, "table"), "output", "o", "table or json")
+}
+
+func (a *app) timeoutFlag(command *cobra.Command) {
+	command.Flags().Var(flagOf(&a.timeout, "TIME", jobfile.ParseDuration), "timeout",
+		"give up after this long, with exit status 3 (default: no limit)")
+}
+
+// listingFlags are those of a listing of one namespace or all, whose one optional argument is a name.
+func (a *app) listingFlags(command *cobra.Command) {
 	a.namespaceFlag(command)
+	a.outputFlag(command)
 	command.Flags().BoolVarP(&a.allNamespaces, "all-namespaces", "A", false, "list every namespace")
 	command.Args = func(command *cobra.Command, args []string) error {
 		if a.allNamespaces && (a.namespace != "" || len(args) > 0) {
@@ -90,22 +137,8 @@ func (a *app) scopeFlags(command *cobra.Command) {
 	}
 }
 
-func (a *app) outputFlag(command *cobra.Command) {
-	command.Flags().VarP(flagOf(&a.json, "FORMAT", func(text string) (bool, error) {
-		if text != "json" && text != "table" {
-			return false, errors.New("it is table or json")
-		}
-		return text == "json", nil
-	}), "output", "o", "table or json")
-}
-
-func (a *app) timeoutFlag(command *cobra.Command) {
-	command.Flags().Var(flagOf(&a.timeout, "TIME", jobfile.ParseDuration), "timeout",
-		"give up after this long, with exit status 3 (default: no limit)")
-}
-
 // many stands for no limit on the number of arguments.
-const many = -1
+const many = math.MaxInt
 
 // arguments checks how many there are.
 func arguments(what string, least, most int) cobra.PositionalArgs {
@@ -113,7 +146,7 @@ func arguments(what string, least, most int) cobra.PositionalArgs {
 		switch {
 		case len(args) < least:
 			return fmt.Errorf("%s needs %s", command.Name(), what)
-		case most != many && len(args) > most:
+		case len(args) > most:
 			return fmt.Errorf("%q is one argument too many for %s", args[most], command.Name())
 		}
 		return nil
@@ -125,12 +158,7 @@ var noArguments = arguments("", 0, 0)
 // names checks arguments that are names.
 func names(least, most int) cobra.PositionalArgs {
 	return cobra.MatchAll(arguments("a name", least, most), func(_ *cobra.Command, args []string) error {
-		for _, name := range args {
-			if err := validate.Name(name); err != nil {
-				return err
-			}
-		}
-		return nil
+		return cmp.Or(view.Map(args, validate.Name)...)
 	})
 }
 

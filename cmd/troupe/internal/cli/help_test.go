@@ -13,7 +13,9 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 )
 
-func newRoot() *cobra.Command { return (&app{Console: console.New(io.Discard, io.Discard)}).root("") }
+func newRoot() *cobra.Command {
+	return (&app{Console: console.New(io.Discard, io.Discard)}).rootCommand("")
+}
 
 func everyCommand(command *cobra.Command) []*cobra.Command {
 	all := []*cobra.Command{command}
@@ -77,14 +79,21 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 }
 
 func TestFaultyExamplesWouldBeFound(t *testing.T) {
-	for _, line := range []string{"troupe stats", "troupe status --wach", "cat a | troupe why >b", "troupe wait a && troupe scale web", "troupe nodes -o xml"} {
-		if !slices.ContainsFunc(invocations(line), func(args []string) bool { _, err := accept(args); return err != nil }) {
+	for _, line := range []string{
+		"troupe stats", "troupe status --wach", "cat a | troupe why >b",
+		"troupe wait a && troupe scale web", "troupe nodes -o xml",
+	} {
+		refused := func(args []string) bool {
+			_, err := accept(args)
+			return err != nil
+		}
+		if !slices.ContainsFunc(invocations(line), refused) {
 			t.Errorf("%s was accepted", line)
 		}
 	}
 }
 
-func TestWordsThatAreOfferedAreTaken(t *testing.T) {
+func TestFlagsAcceptTheValuesThatCompletionOffers(t *testing.T) {
 	unused := map[string]bool{}
 	for name := range flagWords {
 		unused[name] = true

@@ -17,7 +17,6 @@ import (
 
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
-	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/daemon"
@@ -26,13 +25,15 @@ import (
 )
 
 type runFlags struct {
-	nodeFlags
-	job                             oneOff
-	local, quiet, bare, rerunFailed bool
+	// daemon describes the cluster of a local run.
+	daemon daemonFlags
+	// job describes the job that runs a command.
+	job                                 commandJob
+	local, quiet, noPrefix, rerunFailed bool
 }
 
-func (a *app) run() *cobra.Command {
-	var run runFlags
+func (a *app) runCommand() *cobra.Command {
+	run := &runFlags{}
 	command := &cobra.Command{
 		Use:   "run [flags] {FILE... | -- CMD...}",
 		Short: "Run job files or a command, showing progress and output until the jobs end.",
@@ -46,25 +47,28 @@ Ctrl-C detaches and they carry on.`,
   troupe run --local --data-dir state --rerun-failed render.yaml`,
 		Args: run.check,
 		RunE: func(command *cobra.Command, args []string) error {
-			files, err := a.runRequest(command, run, args)
+			work, err := a.readRunArguments(command, run, args)
 			if err != nil {
 				return err
 			}
-			return a.runToEnd(command.Context(), run, files)
+			return a.run(command.Context(), run, work)
 		},
 	}
 	flags := command.Flags()
 	flags.BoolVar(&run.local, "local", false, "run on a cluster of this machine that ends with the run")
-	flags.Var(flagOf(&run.job.each, "FILE", parseText), "each", "run CMD once for each line of this file; - is standard input")
-	flags.Var(flagOf(&run.job.completions, "N", parseOptionalCount), "completions", "run CMD this many times (default: 1)")
-	flags.Var(flagOf(&run.job.concurrency, "N", parseCount), "concurrency", "run at most this many of CMD at once (default: one for each CPU)")
-	flags.Var(flagOf(&run.job.name, "NAME", parseName), "name", "name of CMD's job (default: a made-up one)")
+	flags.Var(textFlag(&run.job.each, "FILE"), "each", "run CMD once for each line of this file; - is standard input")
+	flags.Var(flagOf(&run.job.completions, "N", optional(parseCount)), "completions",
+		"run CMD this many times (default: 1)")
+	flags.Var(flagOf(&run.job.concurrency, "N", parseCount), "concurrency",
+		"run at most this many of CMD at once (default: one for each CPU)")
+	flags.Var(nameFlag(&run.job.name), "name", "name of CMD's job (default: a made-up one)")
 	flags.BoolVarP(&run.quiet, "quiet", "q", false, "show neither progress nor output, only what failed")
-	flags.BoolVar(&run.bare, "no-prefix", false, "leave out the job and slot before each line of output")
-	flags.BoolVar(&run.rerunFailed, "rerun-failed", false, "give slots that failed in an earlier run their attempts again")
-	run.add(command, "keep the state of a local run here, so that running it again resumes", hclog.Error)
+	flags.BoolVar(&run.noPrefix, "no-prefix", false, "leave out the job and slot before each line of output")
+	flags.BoolVar(&run.rerunFailed, "rerun-failed", false,
+		"give slots that failed in an earlier run their attempts again")
+	run.daemon.addNodeFlags(flags, "keep the state of a local run here, so that running it again resumes", hclog.Error)
 	a.timeoutFlag(command)
-	a.fileFlags(command)
+	a.jobFileFlags(command)
 	a.configFlag(command)
 	return command
 }
@@ -85,35 +89,39 @@ func (r *runFlags) check(command *cobra.Command, args []string) error {
 	}{
 		{dash < 0, []string{"each", "completions", "concurrency", "name"}, "is for a command, which goes after --"},
 		{dash == 0, []string{"var", "format", "strict"}, "is for job files, and a command runs as it is"},
-		{!r.local, []string{"data-dir", "cpu", "memory", "device", "label", "docker-host", "task-user", "log-level"}, "needs --local"},
+		{!r.local, slices.Concat([]string{"data-dir"}, nodeOnlyFlags, []string{"log-level"}), "needs --local"},
 		{r.local, []string{"config"}, "names a cluster, and --local brings its own"},
-		{r.local && r.dataDir == "", []string{"rerun-failed"}, "needs the --data-dir of the earlier run"},
+		{r.local && r.daemon.DataDir == "", []string{"rerun-failed"}, "needs the --data-dir of the earlier run"},
 		{r.job.each != "", []string{"completions"}, "cannot go with --each, which runs once for each item"},
 	} {
-		if at := slices.IndexFunc(rule.flags, command.Flags().Changed); rule.applies && at >= 0 {
+		at := slices.IndexFunc(rule.flags, command.Flags().Changed)
+		if rule.applies && at >= 0 {
 			return fmt.Errorf("--%s %s", rule.flags[at], rule.problem)
 		}
 	}
 	return nil
 }
 
-func (a *app) runRequest(command *cobra.Command, run runFlags, args []string) (declared, error) {
+// readRunArguments returns the work that the arguments describe: a command after --, or job files.
+func (a *app) readRunArguments(command *cobra.Command, flags *runFlags, args []string) (submission, error) {
 	if command.ArgsLenAtDash() == 0 {
-		request, err := a.commandRequest(run.job, args, run.dataDir != "")
-		return declared{request: request}, err
+		request, err := a.commandJobRequest(flags.job, args, flags.daemon.DataDir != "")
+		return submission{request: request}, err
 	}
-	if _, missing := os.Stat(args[0]); missing != nil {
+	if _, err := os.Stat(args[0]); err != nil {
 		if _, err := exec.LookPath(args[0]); err == nil {
-			return declared{}, exit.Usage.Errorf("there is no job file %s: to run it as a command, put -- before it", args[0])
+			const format = "there is no job file %s: to run it as a command, put -- before it"
+			return submission{}, exit.Usage.Errorf(format, args[0])
 		}
 	}
-	return a.readFiles(args)
+	return a.readJobFiles(args)
 }
 
-func (a *app) runToEnd(ctx context.Context, flags runFlags, files declared) error {
-	finish, hurry, release := signals.Catch(ctx)
+// run applies the work and follows it, until it ends or a signal, the timeout or a closed pipe cuts it short.
+func (a *app) run(ctx context.Context, flags *runFlags, work submission) error {
+	graceful, forced, release := signals.Catch(ctx)
 	defer release()
-	ctx, cancel := a.limit(finish)
+	ctx, cancel := a.withTimeout(graceful)
 	defer cancel()
 	go func() {
 		select {
@@ -124,68 +132,70 @@ func (a *app) runToEnd(ctx context.Context, flags runFlags, files declared) erro
 		cancel()
 	}()
 
-	run := &follow.Run{Screen: a.Console, Quiet: flags.quiet, Bare: flags.bare, Began: time.Now()}
+	run := &follow.Run{Console: a.Console, Quiet: flags.quiet, NoPrefix: flags.noPrefix, Began: time.Now()}
 	if flags.local {
-		return a.runLocally(ctx, hurry, run, flags, files)
+		return a.runLocally(ctx, forced, run, flags, work)
 	}
 	client, err := a.dial()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	a.warnOfPaths(files.request)
-	return a.applyAndFollow(ctx, client, run, flags, files)
+	a.warnOfRelativePaths(work.request)
+	return a.applyAndFollow(ctx, client, run, flags, work)
 }
 
-func (a *app) runLocally(ctx, hurry context.Context, run *follow.Run, flags runFlags, files declared) error {
-	config, err := a.clusterConfig(flags.nodeFlags, files.request)
+// runLocally starts a cluster in this process, runs the work on it, and shuts it down.
+func (a *app) runLocally(ctx, forced context.Context, run *follow.Run, flags *runFlags, work submission) error {
+	config, err := a.daemonConfig(&flags.daemon, daemon.Dev)
 	if err != nil {
 		return err
 	}
-	config.Listen, config.Node.Env = "127.0.0.1:0", os.Environ()
-	config.Node.Lossless = !flags.quiet
+	config.Listen = "127.0.0.1:0"
+	config.BeforeCreate = work.checkPoolsDeclared
 	config.Notify = func(notice string) { a.Err.Linef("%s", notice) }
-	cluster, err := daemon.Start(hurry, config)
+	config.Node.Env = os.Environ()
+	config.Node.Lossless = !flags.quiet
+	cluster, err := daemon.Start(forced, config)
 	if err != nil {
 		return err
 	}
-	run.Local = &follow.Local{
-		DataDir: flags.dataDir,
-		Halt:    sync.OnceFunc(func() { a.interrupt(hurry, cluster, "the local run ended") }),
-	}
-	// Not left to the run, which may be stuck writing to a full pipe.
-	defer context.AfterFunc(ctx, run.Local.Halt)()
-	client, err := newClient(cluster.Admin)
+	stopTasks := sync.OnceFunc(func() { a.stopTasks(forced, cluster, "the local run ended") })
+	run.Local = &follow.Local{DataDir: config.DataDir, StopTasks: stopTasks}
+	// The run may be stuck writing to a full pipe, so it cannot be relied on to stop the tasks.
+	defer context.AfterFunc(ctx, stopTasks)()
+	client, err := newClient(cluster.Admin, retryTime)
 	if err == nil {
 		defer client.Close()
-		err = a.applyAndFollow(ctx, client, run, flags, files)
+		err = a.applyAndFollow(ctx, client, run, flags, work)
 	}
-	run.Local.Halt()
-	if failure := cluster.Shutdown(); failure != nil {
-		a.warn("the cluster did not shut down cleanly: " + failure.Error())
+	stopTasks()
+	if err := cluster.Shutdown(); err != nil {
+		a.Err.Warn("the cluster did not shut down cleanly: " + err.Error())
 	}
 	return err
 }
 
-func (a *app) applyAndFollow(ctx context.Context, client *api.Client, run *follow.Run, flags runFlags, files declared) error {
-	run.Client = client
-	// A local run has its data directory to itself, so what it finds there is no other run's.
-	files.request.KeepLiveJobs = !flags.local
-	for _, service := range files.request.Services {
-		service.DirectoryMatters = service.Source == commandLine && (flags.local || a.dialledDev)
+func (a *app) applyAndFollow(
+	ctx context.Context, client *api.Client, run *follow.Run, flags *runFlags, work submission,
+) error {
+	// A local run has its data directory to itself, so a live job there belongs to no other run.
+	work.request.KeepLiveJobs = !flags.local
+	for _, service := range work.request.Services {
+		service.DirectoryMatters = service.Source == commandJobSource && (flags.local || a.dialledDev)
 	}
 	applying := ctx
 	if flags.local {
-		// Tasks can start before the reply arrives, and their output should not be lost with it.
+		// Tasks can start before the reply arrives. Giving up on the reply would lose their output.
 		var cancel context.CancelFunc
-		applying, cancel = follow.Linger(ctx)
+		applying, cancel = follow.WithGrace(ctx)
 		defer cancel()
 	}
-	reply, err := files.apply(applying, client)
+	reply, err := work.apply(applying, client)
 	if err == nil && flags.rerunFailed {
-		err = rerunFailed(applying, run.Client, reply.Changes)
+		err = rerunFailed(applying, client, reply.Changes)
 	}
-	if errors.Is(ctx.Err(), context.Canceled) && err != nil {
+	if err != nil && errors.Is(ctx.Err(), context.Canceled) {
 		return exit.Interrupted
 	} else if err != nil {
 		return cmp.Or(ctx.Err(), err)
@@ -193,20 +203,24 @@ func (a *app) applyAndFollow(ctx context.Context, client *api.Client, run *follo
 	if !flags.local && !flags.quiet {
 		view.Changes(a.Err, reply.Changes)
 	}
+
+	run.Client = client
 	err = run.Follow(ctx, reply.Changes)
-	// Whoever closes a pipe has seen enough, but a full disk is news.
-	if failure := a.Out.Failure(); failure != nil && !errors.Is(failure, syscall.EPIPE) && !a.Out.Terminal() {
-		return failure
-	} else if failure != nil {
+	writeErr := a.Out.Failure()
+	switch {
+	case writeErr == nil:
+		return err
+	case errors.Is(writeErr, syscall.EPIPE) || a.Out.Terminal():
+		// The reader has left, which needs no message. Any other failure, such as a full disk, does.
 		return exit.Interrupted
 	}
-	return err
+	return writeErr
 }
 
 // rerunFailed retries the failed slots of the jobs that have any.
-func rerunFailed(ctx context.Context, client query.Client, changes []*messages.Change) error {
+func rerunFailed(ctx context.Context, client *api.Client, changes []*messages.Change) error {
 	statuses, err := follow.Statuses(ctx, client, changes)
-	request := messages.ActRequest{AppliedBy: applier()}
+	request := messages.ActRequest{AppliedBy: userAtHost()}
 	for _, status := range statuses {
 		if view.IsJob(status) && status.Failed > 0 {
 			request.Actions = append(request.Actions, &messages.Action{

@@ -18,10 +18,10 @@ import (
 // Console is a pair of streams, with status lines that stay beneath whatever they print. It is safe
 // for concurrent use.
 type Console struct {
-	// Out takes results, and Err takes progress and complaints.
+	// Out takes results, and Err takes progress, warnings and errors.
 	Out, Err *Stream
 
-	// screen guards the terminal and status. Streams that are not terminals stay clear of it, so a
+	// screen guards the terminal and status. Streams that are not terminals do not take it, so a
 	// full pipe holds up nothing else.
 	screen sync.Mutex
 	status [][]Span
@@ -35,11 +35,11 @@ type Stream struct {
 	// size is nil unless the stream is a terminal.
 	size   func() (columns, rows int)
 	colour bool
-	// Divert, if set, is given each Line in place of its being printed. Set it before the stream is shared.
-	Divert func(spans ...Span)
+	// Redirect, if set, is given each Line in place of its being printed. Set it before the stream is shared.
+	Redirect func(spans ...Span)
 
 	writing  sync.Mutex
-	breaking sync.Once
+	failOnce sync.Once
 	broken   chan struct{}
 	err      error
 }
@@ -105,7 +105,7 @@ func (s *Stream) Write(p []byte) (int, error) {
 	}
 	n, err := s.to.Write(p)
 	if err != nil {
-		s.breaking.Do(func() {
+		s.failOnce.Do(func() {
 			s.err = err
 			close(s.broken)
 		})
@@ -115,8 +115,8 @@ func (s *Stream) Write(p []byte) (int, error) {
 
 // Line prints one line.
 func (s *Stream) Line(spans ...Span) {
-	if s.Divert != nil {
-		s.Divert(spans...)
+	if s.Redirect != nil {
+		s.Redirect(spans...)
 		return
 	}
 	_, _ = s.Write(append(s.Append(nil, spans...), '\n'))
@@ -124,6 +124,13 @@ func (s *Stream) Line(spans ...Span) {
 
 // Linef prints one plain line.
 func (s *Stream) Linef(format string, args ...any) { s.Line(Plain.Textf(format, args...)) }
+
+// Warn prints each warning on a line of its own.
+func (s *Stream) Warn(warnings ...string) {
+	for _, warning := range warnings {
+		s.Line(Yellow.Text("warning: "), Plain.Text(warning))
+	}
+}
 
 // Append adds spans to a buffer as Line would print them.
 func (s *Stream) Append(buffer []byte, spans ...Span) []byte {
@@ -137,12 +144,12 @@ func (s *Stream) Append(buffer []byte, spans ...Span) []byte {
 	return buffer
 }
 
-// Live reports whether status lines are shown.
-func (c *Console) Live() bool { return c.Err.Terminal() && !dumb() }
+// ShowsStatus reports whether status lines are shown.
+func (c *Console) ShowsStatus() bool { return c.Err.Terminal() && !dumb() }
 
 // SetStatus replaces the status lines. Without any, it clears them.
 func (c *Console) SetStatus(lines ...[]Span) {
-	if !c.Live() {
+	if !c.ShowsStatus() {
 		return
 	}
 	c.screen.Lock()

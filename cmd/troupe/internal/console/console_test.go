@@ -34,7 +34,9 @@ func TestEscape(t *testing.T) {
 func TestTableAlignsWhatIsShown(t *testing.T) {
 	var out strings.Builder
 	row := func(a, b, c string) []Span { return []Span{Plain.Text(a), Red.Text(b), Plain.Text(c)} }
-	New(&out, io.Discard).Out.Table([]string{"A", "B", "C"}, [][]Span{row("日本", "", "x"), row("a\nb", "e\u0301", ""), row("", "long", "y")})
+	New(&out, io.Discard).Out.Table([]string{"A", "B", "C"}, [][]Span{
+		row("日本", "", "x"), row("a\nb", "e\u0301", ""), row("", "long", "y"),
+	})
 	want := "A     B     C\n日本  -     x\na\\nb  e\u0301\n-     long  y\n"
 	if out.String() != want {
 		t.Errorf("got\n%swant\n%s", &out, want)
@@ -48,7 +50,8 @@ func TestJSONKeepsTextAndEscapesControls(t *testing.T) {
 		t.Fatal(err)
 	}
 	var back string
-	if err := json.Unmarshal([]byte(out.String()), &back); err != nil || back != text || out.String() != `"<a>\u001b\u007f\u009b\u202e日本"`+"\n" {
+	err := json.Unmarshal([]byte(out.String()), &back)
+	if err != nil || back != text || out.String() != `"<a>\u001b\u007f\u009b\u202e日本"`+"\n" {
 		t.Errorf("printed %s, which reads as %q, %v", &out, back, err)
 	}
 }

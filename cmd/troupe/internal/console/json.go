@@ -78,7 +78,7 @@ func appendJSON[T any](buffer []byte, value T, indent string) ([]byte, error) {
 // appendEncoded escapes the controls above the space, which an encoder does not. They can occur only in strings.
 func appendEncoded(buffer, text []byte) []byte {
 	for _, r := range string(text) {
-		if r > ' ' && hazardous(r) {
+		if r > ' ' && needsEscape(r) {
 			buffer = fmt.Appendf(buffer, `\u%04x`, r)
 		} else {
 			buffer = utf8.AppendRune(buffer, r)

@@ -22,7 +22,8 @@ func TestScreenIsDrawnInPlaceAndFitsTheTerminal(t *testing.T) {
 		{[]string{"a", "\x1b[2J"}, "\ra \x1b[32mrunning\x1b[0m\x1b[K\n\\x1b[2J \x1b[32mrunning\x1b[0m\x1b[K\n\x1b[J"},
 		{[]string{"a", "\x1b[2J"}, ""},
 		{[]string{"a-very-long-one"}, "\r\x1b[A\x1b[Aa-very-long-one \x1b[32mru…\x1b[0m\x1b[K\n\x1b[J"},
-		{[]string{"a", "b", "c", "d"}, "\r\x1b[Aa \x1b[32mrunning\x1b[0m\x1b[K\nb \x1b[32mrunning\x1b[0m\x1b[K\nand 2 more lines\x1b[K\n\x1b[J"},
+		{[]string{"a", "b", "c", "d"},
+			"\r\x1b[Aa \x1b[32mrunning\x1b[0m\x1b[K\nb \x1b[32mrunning\x1b[0m\x1b[K\nand 2 more lines\x1b[K\n\x1b[J"},
 	} {
 		terminal.Reset()
 		screen.Show(func(out *Stream) {

@@ -36,21 +36,21 @@ func (s Style) Text(text string) Span { return Span{Style: s, Text: text} }
 // Textf makes a span as fmt.Sprintf does.
 func (s Style) Textf(format string, args ...any) Span { return s.Text(fmt.Sprintf(format, args...)) }
 
-// hazardous reports whether a character moves the cursor, begins a control sequence or reorders text.
-func hazardous(r rune) bool {
+// needsEscape reports whether a character moves the cursor, begins a control sequence or reorders text.
+func needsEscape(r rune) bool {
 	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
 // Escape spells out control characters, and bytes that are not UTF-8, as a Go string would.
 func Escape(text string) string {
-	if utf8.ValidString(text) && !strings.ContainsFunc(text, hazardous) {
+	if utf8.ValidString(text) && !strings.ContainsFunc(text, needsEscape) {
 		return text
 	}
 	var escaped strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
 		character := text[:size]
-		if hazardous(r) || r == utf8.RuneError && size == 1 {
+		if needsEscape(r) || r == utf8.RuneError && size == 1 {
 			character = strings.Trim(strconv.Quote(character), `"`)
 		}
 		escaped.WriteString(character)

@@ -1,7 +1,6 @@
 package follow
 
 import (
-	"bytes"
 	"context"
 	"sync/atomic"
 	"time"
@@ -10,9 +9,9 @@ import (
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
-	"github.com/troupe/troupe/cmd/troupe/internal/tasklog"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -22,11 +21,11 @@ const maxSilence = 15 * time.Second
 // output streams the output of one service to the console.
 type output struct {
 	name    string
-	screen  *console.Console
-	printer *tasklog.Printer
-	// catchUp stops following, to read what is left just once. Abandon stops that too.
-	catchUp, abandon context.CancelFunc
-	// prints is odd while lines are being printed, which takes as long as their reader likes.
+	out     *console.Console
+	printer *view.LogPrinter
+	// After stopFollowing, what is left is read just once. After cancel, nothing more is read.
+	stopFollowing, cancel context.CancelFunc
+	// prints counts the starts and ends of printing, so it is odd while a slow pipe holds lines up.
 	prints atomic.Uint64
 	// skipped is set once there has been a notice that output is missing.
 	skipped atomic.Bool
@@ -35,17 +34,17 @@ type output struct {
 	done   chan struct{}
 }
 
-func startOutput(client query.Client, screen *console.Console, request *messages.LogsRequest, prefix, alone bool) *output {
+func startOutput(client query.Client, out *console.Console, request *messages.LogsRequest, prefix, alone bool) *output {
 	o := &output{
-		name: view.Name(request.Namespace, request.Name), screen: screen, done: make(chan struct{}),
-		printer: &tasklog.Printer{Stdout: screen.Out, Stderr: screen.Err, Notices: screen.Err, Alone: alone},
+		name: view.Name(request.Namespace, request.Name), out: out, done: make(chan struct{}),
+		printer: &view.LogPrinter{Stdout: out.Out, Stderr: out.Err, Notices: out.Err, Alone: alone},
 	}
 	if prefix {
 		o.printer.Service = o.name
 	}
 	var reading, following context.Context
-	reading, o.abandon = context.WithCancel(context.Background())
-	following, o.catchUp = context.WithCancel(reading)
+	reading, o.cancel = context.WithCancel(context.Background())
+	following, o.stopFollowing = context.WithCancel(reading)
 	go o.stream(reading, following, query.NewLogReader(client, request))
 	return o
 }
@@ -54,11 +53,12 @@ func (o *output) stream(reading, following context.Context, reader *query.LogRea
 	defer close(o.done)
 	err := reader.Follow(following, o.print)
 	if err != nil && following.Err() != nil && reading.Err() == nil {
-		err = reader.Read(reading, o.printRest)
+		err = reader.Read(reading, o.printRemainder)
 	}
-	// The run reports a broken console, and a service that is gone.
-	if o.printer.Flush() == nil && err != nil && reading.Err() == nil && connect.CodeOf(err) != connect.CodeNotFound {
-		o.screen.Err.Linef("some output of %s is missing: %s", o.name, exit.Message(err))
+	printErr := o.printer.Flush()
+	// A broken console and a service that is gone are for the run to report.
+	if printErr == nil && err != nil && reading.Err() == nil && connect.CodeOf(err) != connect.CodeNotFound {
+		o.out.Err.Linef("some output of %s is missing: %s", o.name, exit.Message(err))
 	}
 }
 
@@ -67,26 +67,22 @@ func (o *output) print(lines []*messages.LogLine) error {
 	defer o.prints.Add(1)
 	for _, line := range lines {
 		o.latest = max(o.latest, line.At)
-		// Only a node that cannot be read for now has lost nothing.
-		if isNotice(line) && !bytes.Contains(line.Text, []byte("still trying")) {
+		if logstream.ReportsLoss(line) {
 			o.skipped.Store(true)
 		}
 	}
 	return o.printer.Print(lines)
 }
 
-// printRest is print for a second reading, to which output that was printed long ago looks lost.
-func (o *output) printRest(lines []*messages.LogLine) error {
-	return o.print(filter(lines, func(line *messages.LogLine) bool { return !isNotice(line) || line.At > o.latest }))
-}
-
-func isNotice(line *messages.LogLine) bool {
-	return line.Stream == messages.LogStream_LOG_STREAM_NOTICE
+// printRemainder is print for the second reading. That starts at the beginning again, and so may be told
+// that output is gone which the first reading has printed. Those notices are dropped.
+func (o *output) printRemainder(lines []*messages.LogLine) error {
+	return o.print(filter(lines, func(l *messages.LogLine) bool { return !logstream.IsNotice(l) || l.At > o.latest }))
 }
 
 // wait returns when the last line has been printed, or ctx ends.
 func (o *output) wait(ctx context.Context) {
-	defer o.abandon()
+	defer o.cancel()
 	for {
 		before := o.prints.Load()
 		select {
@@ -96,7 +92,7 @@ func (o *output) wait(ctx context.Context) {
 			return
 		case <-time.After(maxSilence):
 			if before%2 == 0 && before == o.prints.Load() {
-				o.screen.Err.Linef("the last output of %s did not arrive", o.name)
+				o.out.Err.Linef("the last output of %s did not arrive", o.name)
 				return
 			}
 		}

@@ -14,46 +14,46 @@ import (
 )
 
 const (
-	// A bar shrinks to leave room for its figures, and goes if that makes it less than minBar.
+	// A bar shrinks to leave room for its figures, and is left out if that makes it shorter than minBar.
 	barColumns  = 20
 	minBar      = 4
 	nameColumns = 24
 	maxBars     = 6
-	// frameTime paces the bars, and plainTime the lines that stand in for them off a terminal.
+	// frameTime is the time between two drawings of the bars. Off a terminal there are plain lines
+	// instead, every plainTime.
 	frameTime = 100 * time.Millisecond
 	plainTime = 10 * time.Second
-	// A reason is told once it has lasted, and its service has been still, for stallTime. A new
-	// wording of it waits for retellTime, in which at most maxTold are told in all.
+	// A wait is reported once it has lasted stallTime, and its service has made no progress in that time.
+	// A change of its reason is reported after repeatTime. At most maxReports are printed in each repeatTime.
 	stallTime  = 2 * time.Second
-	retellTime = 30 * time.Second
-	maxTold    = 10
+	repeatTime = 30 * time.Second
+	maxReports = 10
 	// The rate is taken over the last rateSamples seconds in which a slot finished.
 	rateSamples = 30
 )
 
-// progress shows how services are getting on.
+// progress shows how far services have come, and why they wait.
 type progress struct {
-	screen   *console.Console
+	out      *console.Console
 	trackers map[uint64]*tracker
-	shown    time.Time
-	// told counts the reasons since firstTold.
-	told      int
-	firstTold time.Time
+	shownAt  time.Time
+	// reports counts the waits that have been reported since reportsSince.
+	reports      int
+	reportsSince time.Time
 }
 
 // tracker remembers the past of one service.
 type tracker struct {
 	samples []sample
-	// moved is when more slots last finished or ran than ever before.
-	moved   time.Time
-	highest uint64
-	// waiting is since when slots have waited at each stage, and told what was last said of it.
-	waiting map[string]time.Time
-	told    map[string]telling
-	plain   string
-	// step is what was last said of an update, and stepped is when.
-	step    string
-	stepped time.Time
+	// highest is the most slots that have been finished, running or loaded, and advancedAt is when it last rose.
+	highest    uint64
+	advancedAt time.Time
+	// These are by the stage of the wait.
+	waitingSince map[string]time.Time
+	lastWait     map[string]printed
+	lastRollout  printed
+	// lastCounts stands for the counts in the last plain line.
+	lastCounts string
 }
 
 type sample struct {
@@ -61,63 +61,69 @@ type sample struct {
 	done uint64
 }
 
-type telling struct {
-	at     time.Time
-	reason string
+// printed is a text, and when it was printed.
+type printed struct {
+	at   time.Time
+	text string
 }
 
-func newProgress(screen *console.Console) *progress {
-	return &progress{screen: screen, trackers: map[uint64]*tracker{}}
+func newProgress(out *console.Console) *progress {
+	return &progress{out: out, trackers: map[uint64]*tracker{}}
 }
 
 func (p *progress) update(now time.Time, statuses []*messages.ServiceStatus) {
 	for _, status := range statuses {
 		t := p.trackers[status.Id]
 		if t == nil {
-			t = &tracker{moved: now, told: map[string]telling{}}
+			t = &tracker{advancedAt: now, lastWait: map[string]printed{}}
 			p.trackers[status.Id] = t
 		}
 		t.observe(now, status)
-		// Off a terminal an update is told slot by slot, since it is often over before the next plain line.
-		if step := updating(status); status.Rollout.Active() && !p.screen.Live() && step != t.step && now.Sub(t.stepped) >= time.Second {
-			t.step, t.stepped = step, now
-			p.screen.Err.Linef("%s: %s", name(status), step)
+		// Off a terminal each step of an update gets a line, since it is often over before the next plain line.
+		step := describeRollout(status)
+		isNew := step != t.lastRollout.text && now.Sub(t.lastRollout.at) >= time.Second
+		if status.Rollout.Active() && !p.out.ShowsStatus() && isNew {
+			t.lastRollout = printed{now, step}
+			p.out.Err.Linef("%s: %s", name(status), step)
 		}
-		for _, wait := range t.news(now, status) {
-			p.tell(now, status, wait)
+		for _, wait := range t.waitsToReport(now, status) {
+			p.reportWait(now, status, wait)
 		}
 	}
 
-	switch unfinished := filter(statuses, undecided); {
-	case p.screen.Live() && now.Sub(p.shown) >= frameTime:
-		p.shown = now
-		p.screen.SetStatus(p.bars(now, unfinished, p.screen.Err.Columns())...)
-	case p.shown.IsZero():
-		p.shown = now
-	case !p.screen.Live() && now.Sub(p.shown) >= plainTime:
-		p.shown = now
+	unfinished := filter(statuses, undecided)
+	switch {
+	case p.out.ShowsStatus() && now.Sub(p.shownAt) >= frameTime:
+		p.shownAt = now
+		p.out.SetStatus(p.bars(now, unfinished, p.out.Err.Columns())...)
+	case p.shownAt.IsZero():
+		p.shownAt = now
+	case !p.out.ShowsStatus() && now.Sub(p.shownAt) >= plainTime:
+		p.shownAt = now
 		p.printPlain(now, unfinished)
 	}
 }
 
-// tell prints a reason, unless so many services wait that their reasons would drown all else.
-func (p *progress) tell(now time.Time, status *messages.ServiceStatus, wait *messages.Wait) {
-	if now.Sub(p.firstTold) >= retellTime {
-		p.firstTold, p.told = now, 0
+// reportWait prints a wait, unless so many services wait that their reasons would bury all else.
+func (p *progress) reportWait(now time.Time, status *messages.ServiceStatus, wait *messages.Wait) {
+	if now.Sub(p.reportsSince) >= repeatTime {
+		p.reportsSince = now
+		p.reports = 0
 	}
-	p.told++
-	switch {
-	case p.told <= maxTold:
-		p.screen.Err.Line(console.Yellow.Textf("%s: %s", name(status), view.NewWait(wait)))
-	case p.told == maxTold+1:
-		p.screen.Err.Line(console.Yellow.Text("others are waiting too"))
+	p.reports++
+	if p.reports <= maxReports {
+		p.out.Err.Line(console.Yellow.Textf("%s: %s", name(status), view.NewWait(wait)))
+	} else if p.reports == maxReports+1 {
+		p.out.Err.Line(console.Yellow.Text("others are waiting too"))
 	}
 }
 
 func (p *progress) bars(now time.Time, statuses []*messages.ServiceStatus, columns int) [][]console.Span {
 	if len(statuses) > maxBars {
-		// Those at work get the room.
-		slices.SortStableFunc(statuses, func(a, b *messages.ServiceStatus) int { return int(min(b.Running, 1)) - int(min(a.Running, 1)) })
+		// The services that have running tasks are shown first.
+		slices.SortStableFunc(statuses, func(a, b *messages.ServiceStatus) int {
+			return cmp.Compare(min(b.Running, 1), min(a.Running, 1))
+		})
 	}
 	shown := statuses[:min(len(statuses), maxBars)]
 	width, figures := 0, 0
@@ -148,22 +154,22 @@ func (p *progress) bars(now time.Time, statuses []*messages.ServiceStatus, colum
 func (p *progress) printPlain(now time.Time, statuses []*messages.ServiceStatus) {
 	for _, status := range statuses {
 		t := p.trackers[status.Id]
-		if counts := fmt.Sprint(reached(status), status.Running); counts != t.plain && !status.Rollout.Active() && reached(status)+status.Running > 0 {
-			t.plain = counts
-			p.screen.Err.Linef("%s: %s", name(status), t.figures(now, status))
+		counts := fmt.Sprint(reached(status), status.Running)
+		if counts != t.lastCounts && !status.Rollout.Active() && reached(status)+status.Running > 0 {
+			t.lastCounts = counts
+			p.out.Err.Linef("%s: %s", name(status), t.figures(now, status))
 		}
 	}
 }
 
-// reached counts the slots that are where they should be: placed, finished or running.
+// reached counts the slots that are where they should be: placed, finished, updated or running.
 func reached(s *messages.ServiceStatus) uint64 {
-	if isLoaded(s) {
+	switch {
+	case isLoaded(s):
 		return s.Loaded
-	}
-	if view.IsJob(s) {
+	case view.IsJob(s):
 		return s.Succeeded + s.Failed
-	}
-	if s.Rollout.Active() {
+	case s.Rollout.Active():
 		return s.Updated
 	}
 	return s.Running
@@ -172,44 +178,45 @@ func reached(s *messages.ServiceStatus) uint64 {
 func (t *tracker) observe(now time.Time, s *messages.ServiceStatus) {
 	done := s.Succeeded + s.Failed
 	if sum := done + s.Running + s.Loaded; sum > t.highest {
-		t.highest, t.moved = sum, now
+		t.highest = sum
+		t.advancedAt = now
 	}
-	if len(t.samples) == 0 || done < t.samples[len(t.samples)-1].done || done == t.samples[0].done && s.Live == 0 {
-		// The clock starts with the first task, and again with a rerun.
+	last := len(t.samples) - 1
+	if last < 0 || done < t.samples[last].done || done == t.samples[0].done && s.Live == 0 {
+		// The rate is measured from the first task on, and afresh after a rerun.
 		t.samples = append(t.samples[:0], sample{now, done})
-	} else if last := t.samples[len(t.samples)-1]; done > last.done && now.Sub(last.at) >= time.Second {
+	} else if done > t.samples[last].done && now.Sub(t.samples[last].at) >= time.Second {
 		t.samples = append(t.samples[max(len(t.samples)-rateSamples, 0):], sample{now, done})
 	}
 }
 
-// news returns the reasons for waiting that the user should now be told.
-func (t *tracker) news(now time.Time, s *messages.ServiceStatus) []*messages.Wait {
-	before := t.waiting
-	t.waiting = map[string]time.Time{}
-	return filter(s.Waits, func(wait *messages.Wait) bool {
-		t.waiting[wait.Stage] = cmp.Or(before[wait.Stage], now)
-		last, told := t.told[wait.Stage]
-		switch {
-		case wait.Stage == "concurrency" || wait.Stage == "starting" || wait.Stage == "update" || !undecided(s):
-		case now.Sub(t.moved) < stallTime || now.Sub(t.waiting[wait.Stage]) < stallTime:
-		case told && (last.reason == wait.Reason || now.Sub(last.at) < retellTime):
-		default:
-			t.told[wait.Stage] = telling{now, wait.Reason}
-			return true
+// waitsToReport returns the waits that the user should now be told of.
+func (t *tracker) waitsToReport(now time.Time, s *messages.ServiceStatus) (waits []*messages.Wait) {
+	before := t.waitingSince
+	t.waitingSince = map[string]time.Time{}
+	for _, wait := range s.Waits {
+		since := cmp.Or(before[wait.Stage], now)
+		t.waitingSince[wait.Stage] = since
+		routine := wait.Stage == "concurrency" || wait.Stage == "starting" || wait.Stage == "update"
+		stalled := now.Sub(t.advancedAt) >= stallTime && now.Sub(since) >= stallTime
+		last, reported := t.lastWait[wait.Stage]
+		isNew := !reported || last.text != wait.Reason && now.Sub(last.at) >= repeatTime
+		if undecided(s) && !routine && stalled && isNew {
+			t.lastWait[wait.Stage] = printed{now, wait.Reason}
+			waits = append(waits, wait)
 		}
-		return false
-	})
+	}
+	return waits
 }
 
 // figures is what follows a bar, such as "120/400, 8 running, 31/s, 9s left".
 func (t *tracker) figures(now time.Time, s *messages.ServiceStatus) string {
-	if isLoaded(s) {
+	switch {
+	case isLoaded(s):
 		return fmt.Sprintf("%d/%d placed", s.Loaded, s.Desired)
-	}
-	if s.Rollout.Active() {
-		return updating(s)
-	}
-	if !view.IsJob(s) {
+	case s.Rollout.Active():
+		return describeRollout(s)
+	case !view.IsJob(s):
 		return fmt.Sprintf("%d/%d running", s.Running, s.Desired)
 	}
 	done := reached(s)
@@ -222,12 +229,13 @@ func (t *tracker) figures(now time.Time, s *messages.ServiceStatus) string {
 		rate := float64(done-first.done) / now.Sub(first.at).Seconds()
 		// The cap keeps the conversion from overflowing.
 		left := time.Duration(min(float64(s.Desired-min(done, s.Desired))/rate, 1e9) * float64(time.Second))
-		text += fmt.Sprintf(", %s, %s left", perTime(rate), units.Duration(max(left.Round(time.Second), time.Second)))
+		left = max(left.Round(time.Second), time.Second)
+		text += fmt.Sprintf(", %s, %s left", formatRate(rate), units.Duration(left))
 	}
 	return text
 }
 
-func perTime(perSecond float64) string {
+func formatRate(perSecond float64) string {
 	switch {
 	case perSecond >= 10:
 		return fmt.Sprintf("%.0f/s", perSecond)

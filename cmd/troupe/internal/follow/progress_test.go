@@ -27,15 +27,18 @@ func TestRateCountsOnlyWhatThisRunHasSeen(t *testing.T) {
 		job.Succeeded, job.Failed, job.Running, job.Live = 499+5*second, 1, 4, 4
 		job.Waits = []*messages.Wait{{Stage: "placement", Reason: "no CPU is free"}}
 	})
-	want := "render: 550/1000, 1 failed, 4 running, 5.0/s, 1m30s left\nrender: 600/1000, 1 failed, 4 running, 5.0/s, 1m20s left\n"
+	want := "render: 550/1000, 1 failed, 4 running, 5.0/s, 1m30s left\n" +
+		"render: 600/1000, 1 failed, 4 running, 5.0/s, 1m20s left\n"
 	if got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }
 
-func TestOnlyReasonsThatPersistAreTold(t *testing.T) {
+func TestOnlyReasonsThatPersistAreReported(t *testing.T) {
 	got := play(60, func(second uint64, job *messages.ServiceStatus) {
-		job.Waits = []*messages.Wait{{Stage: "concurrency", Reason: "routine"}, {Stage: "pools", Count: 2, Reason: "licences is exhausted"}}
+		job.Waits = []*messages.Wait{
+			{Stage: "concurrency", Reason: "routine"}, {Stage: "pools", Count: 2, Reason: "licences is exhausted"},
+		}
 		if second == 0 || second == 40 {
 			job.Waits = append(job.Waits, &messages.Wait{Stage: "restart", Reason: "brief"})
 		}
@@ -48,7 +51,9 @@ func TestOnlyReasonsThatPersistAreTold(t *testing.T) {
 func TestBarShrinksBeforeItsFigures(t *testing.T) {
 	const figures = "500/1000, 12 failed, 16 running, 10/s, 50s left"
 	p := newProgress(console.New(io.Discard, io.Discard))
-	job := &messages.ServiceStatus{Id: 1, Name: "render", Mode: messages.Mode_MODE_JOB, Desired: 1000, Failed: 12, Running: 16, Live: 16}
+	job := &messages.ServiceStatus{
+		Id: 1, Name: "render", Mode: messages.Mode_MODE_JOB, Desired: 1000, Failed: 12, Running: 16, Live: 16,
+	}
 	jobs := []*messages.ServiceStatus{job}
 	p.update(time.Unix(0, 0), jobs)
 	job.Succeeded = 488

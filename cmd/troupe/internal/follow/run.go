@@ -17,26 +17,26 @@ import (
 )
 
 const (
-	// A verdict that a task never fits must last this long, since it may be about the spec or the
-	// node as they were a moment ago.
-	verdictTime = 400 * time.Millisecond
-	// farewellTime is how long a run that is cut short goes on printing what its tasks wrote.
-	farewellTime = 5 * time.Second
+	// neverFitsTime is how long a task must be said never to fit before a local run gives up. The first
+	// such status may be about the spec or the node as they were a moment ago.
+	neverFitsTime = 400 * time.Millisecond
+	// graceTime is how long a run that is cut short goes on printing what its tasks wrote.
+	graceTime = 5 * time.Second
 )
 
-// Run follows what has just been applied until its jobs have ended, or without jobs, its services.
+// Run follows what has just been applied until its jobs have ended. If it has no jobs, its services must end.
 type Run struct {
-	Client query.Client
-	Screen *console.Console
-	// Quiet leaves out all but failures, and Bare the prefixes of the tasks' lines.
-	Quiet, Bare bool
-	// Began is a moment before the apply. What was written or had ended by then is old.
+	Client  query.Client
+	Console *console.Console
+	// Quiet leaves out all but failures. NoPrefix leaves out the service and slot before each line of output.
+	Quiet, NoPrefix bool
+	// Began is a moment before the apply. What was written or had ended by then belongs to an earlier run.
 	Began time.Time
 	// Local is set if the cluster exists for this run alone.
 	Local *Local
 
-	first, now []*messages.ServiceStatus
-	work       *ownWork
+	initial, latest []*messages.ServiceStatus
+	expected        *expectation
 	// since is when each service's output becomes this run's. It is zero for a new service.
 	since map[uint64]time.Time
 	// outputs are by service.
@@ -47,52 +47,53 @@ type Run struct {
 type Local struct {
 	// DataDir is empty if nothing is kept.
 	DataDir string
-	// Halt stops every task, and returns when they have ended.
-	Halt func()
+	// StopTasks stops every task, and returns when they have ended.
+	StopTasks func()
 }
 
 // Follow returns nil if all went well. If ctx is cancelled the run counts as interrupted.
 func (r *Run) Follow(ctx context.Context, changes []*messages.Change) error {
-	// Tasks may have started already, so even a run that is cut short now has something to tell.
-	lingering, cancel := Linger(ctx)
+	// Tasks may have started already, so even a run that has been cut short has something to report.
+	withGrace, cancel := WithGrace(ctx)
 	defer cancel()
-	first, err := Statuses(lingering, r.Client, changes)
-	r.first, r.work = first, workOf(first, changes)
+	initial, err := Statuses(withGrace, r.Client, changes)
+	r.initial = initial
+	r.expected = expectChanges(initial, changes)
 	if err != nil {
-		return r.conclude(ctx, err)
+		return r.report(ctx, err)
 	}
-	r.now = r.work.own(r.first)
-	r.date(changes)
+	r.latest = r.expected.withoutReplaced(r.initial)
+	r.setSince(changes)
 
 	r.outputs = r.startOutputs()
 	err = r.watch(ctx)
-	r.Screen.SetStatus()
+	r.Console.SetStatus()
 	if r.Local != nil {
-		r.Local.Halt()
+		r.Local.StopTasks()
 	}
 	if err == nil || r.Local != nil {
 		r.finishOutputs(ctx)
 	}
 	for _, output := range r.outputs {
-		output.abandon()
+		output.cancel()
 	}
 	if err == nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	return r.conclude(ctx, err)
+	return r.report(ctx, err)
 }
 
-// Linger returns a context that ends a few seconds after ctx has, for a run's last words.
-func Linger(ctx context.Context) (context.Context, context.CancelFunc) {
-	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	context.AfterFunc(ctx, func() { time.AfterFunc(farewellTime, cancel) })
-	return lingering, cancel
+// WithGrace returns a context that ends a few seconds after ctx has, so that a run can print its last output.
+func WithGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	extended, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	context.AfterFunc(ctx, func() { time.AfterFunc(graceTime, cancel) })
+	return extended, cancel
 }
 
-// date works out since. It prefers the cluster's clock to ours wherever they may differ.
-func (r *Run) date(changes []*messages.Change) {
+// setSince takes each time from the cluster's clock where it can, since this machine's may differ.
+func (r *Run) setSince(changes []*messages.Change) {
 	r.since = map[uint64]time.Time{}
-	statuses := byID(r.first)
+	statuses := byID(r.initial)
 	for _, change := range changes {
 		status := statuses[change.Id]
 		switch {
@@ -105,8 +106,8 @@ func (r *Run) date(changes []*messages.Change) {
 	}
 }
 
-// old reports whether a job had ended before this run.
-func (r *Run) old(s *messages.ServiceStatus) bool {
+// endedEarlier reports whether a job had ended before this run.
+func (r *Run) endedEarlier(s *messages.ServiceStatus) bool {
 	return view.IsJob(s) && s.EndedAt != nil && s.EndedAt.AsTime().Before(r.since[s.Id])
 }
 
@@ -115,10 +116,10 @@ func (r *Run) startOutputs() map[uint64]*output {
 	if r.Quiet {
 		return outputs
 	}
-	alone := len(r.first) == 1 && view.OneSlot(r.first[0])
-	for _, status := range r.first {
-		if !r.old(status) {
-			outputs[status.Id] = startOutput(r.Client, r.Screen, r.logsRequest(status), !alone && !r.Bare, alone)
+	alone := len(r.initial) == 1 && view.OneSlot(r.initial[0])
+	for _, status := range r.initial {
+		if !r.endedEarlier(status) {
+			outputs[status.Id] = startOutput(r.Client, r.Console, r.logsRequest(status), !alone && !r.NoPrefix, alone)
 		}
 	}
 	return outputs
@@ -132,44 +133,45 @@ func (r *Run) logsRequest(s *messages.ServiceStatus) *messages.LogsRequest {
 	}
 	// Nobody else writes to a local cluster.
 	if runsOnce(s) && r.Local == nil {
-		request.LastIteration = new(r.work.expected[s.Id].Iteration)
+		request.LastIteration = new(r.expected.initial[s.Id].Iteration)
 	}
 	return request
 }
 
 // deciding returns the services on which the run's end and outcome depend.
 func (r *Run) deciding(statuses []*messages.ServiceStatus) []*messages.ServiceStatus {
-	if slices.ContainsFunc(r.first, view.IsJob) {
+	if slices.ContainsFunc(r.initial, view.IsJob) {
 		return filter(statuses, view.IsJob)
 	}
 	return statuses
 }
 
 func (r *Run) unfinished() []*messages.ServiceStatus {
-	return filter(r.deciding(r.now), func(s *messages.ServiceStatus) bool { return !ended(s) })
+	return filter(r.deciding(r.latest), active)
 }
 
 func (r *Run) watch(ctx context.Context) error {
-	progress := newProgress(r.Screen)
+	progress := newProgress(r.Console)
 	limits := limitWarnings{}
-	var hopeless error
-	fitted := time.Now()
-	err := query.Watch(ctx, r.Client, ids(r.first), func(all []*messages.ServiceStatus) bool {
-		statuses := r.work.own(all)
-		r.now = statuses
-		limits.warn(r.Screen.Err, statuses)
-		if misfit, wait := neverFits(statuses); misfit == nil || r.Local == nil {
-			fitted = time.Now()
-		} else if time.Since(fitted) >= verdictTime {
-			hopeless = exit.Failed.Errorf("%s cannot run on this machine: %s%s", name(misfit), wait.Reason, r.cpuHint(ctx, misfit, wait))
+	var fitErr error
+	lastFitted := time.Now()
+	err := query.Watch(ctx, r.Client, ids(r.initial), func(statuses []*messages.ServiceStatus) bool {
+		r.latest = r.expected.withoutReplaced(statuses)
+		limits.warn(r.Console.Err, r.latest)
+		status, wait := neverFits(r.latest)
+		if status == nil || r.Local == nil {
+			lastFitted = time.Now()
+		} else if time.Since(lastFitted) >= neverFitsTime {
+			reason := wait.Reason + r.cpuHint(ctx, status, wait)
+			fitErr = exit.Failed.Errorf("%s cannot run on this machine: %s", name(status), reason)
 			return true
 		}
 		if !r.Quiet {
-			progress.update(time.Now(), statuses)
+			progress.update(time.Now(), r.latest)
 		}
 		return len(r.unfinished()) == 0
 	})
-	return errors.Join(err, hopeless)
+	return errors.Join(err, fitErr)
 }
 
 func neverFits(statuses []*messages.ServiceStatus) (*messages.ServiceStatus, *messages.Wait) {
@@ -189,29 +191,31 @@ func (r *Run) cpuHint(ctx context.Context, status *messages.ServiceStatus, wait 
 	if !view.IsJob(status) || !strings.Contains(wait.Reason, "CPU") {
 		return ""
 	}
-	full, _, err := query.Services(ctx, r.Client, &messages.ListServicesRequest{Ids: []uint64{status.Id}, WithSpecs: true})
-	if err != nil || len(full) == 0 {
+	reply, err := r.Client.ListServices(ctx, &messages.ListServicesRequest{Ids: []uint64{status.Id}, WithSpecs: true})
+	if err != nil || len(reply.Services) == 0 {
 		return ""
 	}
-	if spec := full[0].Spec; spec.GetConcurrency() > 0 || spec.GetTemplate().GetResources().GetCpuMillis() != oneCPU {
+	spec := reply.Services[0].Spec
+	if spec.GetConcurrency() > 0 || spec.GetTemplate().GetResources().GetCpuMillis() != oneCPU {
 		return ""
 	}
-	return "; one CPU for each task is the default, which --concurrency lifts, or concurrency or resources.cpu in a job file"
+	return "; one CPU for each task is the default, which --concurrency lifts, " +
+		"or concurrency or resources.cpu in a job file"
 }
 
 func (r *Run) finishOutputs(ctx context.Context) {
-	patience, giveUp := Linger(ctx)
-	defer giveUp()
+	withGrace, cancel := WithGrace(ctx)
+	defer cancel()
 
-	statuses := byID(r.now)
+	statuses := byID(r.latest)
 	for id, output := range r.outputs {
-		// The server ends the stream of a job that has ended, and of no other.
+		// The server ends the stream of a job that has ended. Any other stream must be ended from here.
 		status := statuses[id]
-		if status == nil || !view.IsJob(status) || status.EndedAt == nil || r.work.replaced[id] != "" {
-			output.catchUp()
+		if status == nil || !view.IsJob(status) || status.EndedAt == nil || r.expected.replaced[id] != "" {
+			output.stopFollowing()
 		}
 	}
 	for _, output := range r.outputs {
-		output.wait(patience)
+		output.wait(withGrace)
 	}
 }

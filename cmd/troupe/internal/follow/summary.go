@@ -12,12 +12,14 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
 const (
-	// A summary names so many failed slots of each job, and quotes the output of the first few.
+	// A summary names summarySlots failed slots of each job. For the first summaryQuotes of them it quotes
+	// summaryLines of output, cut to summaryColumns.
 	summarySlots   = 20
 	summaryQuotes  = 5
 	summaryLines   = 5
@@ -25,35 +27,35 @@ const (
 	summaryTime    = 10 * time.Second
 )
 
-// conclude prints the summary, and returns the run's outcome. Cut is what ended it early, if anything.
-func (r *Run) conclude(ctx context.Context, cut error) error {
+// report prints the summary, and returns the run's outcome. If the run ended early, watchErr says why.
+func (r *Run) report(ctx context.Context, watchErr error) error {
 	defer r.reportSkipped()
-	if cut != nil && ctx.Err() != nil && r.Local != nil {
+	if watchErr != nil && ctx.Err() != nil && r.Local != nil {
 		r.reportFailedSoFar(ctx)
 	}
 	switch {
-	case cut == nil:
+	case watchErr == nil:
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		r.adviseOnLeaving()
-		return timedOut(r.unfinished(), standing)
+		r.printExitHint()
+		return timeoutError(r.unfinished(), describeProgress)
 	case ctx.Err() != nil:
-		r.adviseOnLeaving()
+		r.printExitHint()
 		return exit.Interrupted
 	default:
-		return cut
+		return watchErr
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, summaryTime)
 	defer cancel()
-	failed := r.work.reportGone(r.Screen.Err, r.deciding(r.first), r.now)
-	deciding := byID(r.deciding(r.now))
-	for _, status := range r.now {
-		// What is loaded is as ready as it was asked to be, but it has no more run than what is stopped.
-		never := status.Readiness == messages.Readiness_READINESS_NEVER || isLoaded(status)
-		if never || deciding[status.Id] != nil && (!r.Quiet || r.old(status)) {
+	failed := r.expected.reportGone(r.Console.Err, r.deciding(r.initial), r.latest)
+	deciding := byID(r.deciding(r.latest))
+	for _, status := range r.latest {
+		// What is loaded counts as ready, but it has not run, any more than what is stopped.
+		never := neverReady(status) || isLoaded(status)
+		if never || deciding[status.Id] != nil && (!r.Quiet || r.endedEarlier(status)) {
 			r.summarise(ctx, status)
 		}
-		if deciding[status.Id] != nil && (never || r.work.overtaken(r.Screen.Err, status)) {
+		if deciding[status.Id] != nil && (never || r.expected.reportSuperseded(r.Console.Err, status)) {
 			failed = true
 		}
 	}
@@ -64,32 +66,35 @@ func (r *Run) conclude(ctx context.Context, cut error) error {
 }
 
 func (r *Run) reportSkipped() {
-	for _, status := range r.first {
+	for _, status := range r.initial {
 		if output := r.outputs[status.Id]; output != nil && output.skipped.Load() {
-			r.Screen.Err.Line(console.Yellow.Textf("some output of %s was skipped, so what was printed is incomplete", output.name))
+			const format = "some output of %s was skipped, so what was printed is incomplete"
+			r.Console.Err.Line(console.Yellow.Textf(format, output.name))
 		}
 	}
 }
 
-// reportFailedSoFar is for a local run that is cut short, whose history may be about to go.
+// reportFailedSoFar is for a local run that is cut short, since its history may be about to be deleted.
 func (r *Run) reportFailedSoFar(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), summaryTime)
 	defer cancel()
-	statuses := r.now
-	_ = query.Watch(ctx, r.Client, ids(r.first), func(now []*messages.ServiceStatus) bool { // failing that, the last seen will do
+	statuses := r.latest
+	// If this fails, the statuses that were last seen will do.
+	_ = query.Watch(ctx, r.Client, ids(r.initial), func(now []*messages.ServiceStatus) bool {
 		statuses = now
 		return true
 	})
 	for _, status := range statuses {
 		if status.Failed > 0 {
-			r.Screen.Err.Linef("%s: %d of %s failed so far", name(status), status.Failed, units.Count(status.Desired, "slot"))
+			slots := units.Count(status.Desired, "slot")
+			r.Console.Err.Linef("%s: %d of %s failed so far", name(status), status.Failed, slots)
 			r.listFailed(ctx, status)
 		}
 	}
 }
 
 func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
-	to := r.Screen.Err
+	to := r.Console.Err
 	view.NewService(status).ExplainBeforeSlots(to)
 	r.listFailed(ctx, status)
 	if isLoaded(status) {
@@ -99,9 +104,9 @@ func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 		to.Linef("  it was not run: %s", r.howToRunNow(status))
 	}
 	retry := status.Failed > 0 && view.IsJob(status) && (r.Local == nil || r.Local.DataDir != "")
-	if r.old(status) && retry {
+	if r.endedEarlier(status) && retry {
 		to.Linef("  it had already ended, and was not run again")
-	} else if r.old(status) {
+	} else if r.endedEarlier(status) {
 		to.Linef("  it had already ended, and was not run again: %s", r.howToRerun(status))
 	}
 	if retry {
@@ -110,10 +115,10 @@ func (r *Run) summarise(ctx context.Context, status *messages.ServiceStatus) {
 }
 
 func (r *Run) listFailed(ctx context.Context, status *messages.ServiceStatus) {
-	if r.work.replaced[status.Id] != "" {
-		return // The slots under that name are another's by now.
+	if r.expected.replaced[status.Id] != "" {
+		return // The slots under that name belong to another job by now.
 	}
-	to := r.Screen.Err
+	to := r.Console.Err
 	tasks, err := query.FailedSlots(ctx, r.Client, status, summarySlots)
 	if err != nil {
 		to.Linef("  its failed slots could not be listed: %s", exit.Message(err))
@@ -133,13 +138,15 @@ func (r *Run) listFailed(ctx context.Context, status *messages.ServiceStatus) {
 	}
 }
 
-// lastLines returns what it can get: a summary without them is better than none.
+// lastLines returns the end of a task's output. It ignores errors, since a summary is of use without it.
 func lastLines(ctx context.Context, client query.Client, task *messages.TaskInfo) []*messages.LogLine {
 	var last []*messages.LogLine
 	_ = query.NewLogReader(client, &messages.LogsRequest{
 		Namespace: task.Namespace, Name: task.Service, Tasks: []uint64{task.Id}, Tail: new(uint32(summaryLines)),
 	}).Read(ctx, func(lines []*messages.LogLine) error {
-		last = append(last, filter(lines, func(line *messages.LogLine) bool { return !isNotice(line) && (!line.Partial || len(line.Text) > 0) })...)
+		last = append(last, filter(lines, func(line *messages.LogLine) bool {
+			return !logstream.IsNotice(line) && (!line.Partial || len(line.Text) > 0)
+		})...)
 		last = slices.Delete(last, 0, max(len(last)-summaryLines, 0))
 		return nil
 	})
@@ -150,11 +157,11 @@ func (r *Run) howToList(s *messages.ServiceStatus) string {
 	if r.Local != nil && r.Local.DataDir == "" {
 		return "a run with --data-dir keeps them all, and can retry them"
 	}
-	return fmt.Sprintf("`troupe tasks %s --failed` lists them%s", view.NameArgs(s.Namespace, s.Name), r.whileServed())
+	return fmt.Sprintf("`troupe tasks %s --failed` lists them%s", view.NameArgs(s.Namespace, s.Name), r.whileDevRuns())
 }
 
 func (r *Run) howToRerun(s *messages.ServiceStatus) string {
-	return fmt.Sprintf("`troupe rerun %s` does that%s", view.NameArgs(s.Namespace, s.Name), r.whileServed())
+	return fmt.Sprintf("`troupe rerun %s` does that%s", view.NameArgs(s.Namespace, s.Name), r.whileDevRuns())
 }
 
 func (r *Run) howToRunNow(s *messages.ServiceStatus) string {
@@ -178,24 +185,25 @@ func (r *Run) howToRetry(s *messages.ServiceStatus) string {
 	return fmt.Sprintf("to retry what failed: troupe rerun %s --failed", view.NameArgs(s.Namespace, s.Name))
 }
 
-func (r *Run) whileServed() string {
+func (r *Run) whileDevRuns() string {
 	if r.Local == nil {
 		return ""
 	}
 	return fmt.Sprintf(", while `troupe dev --data-dir %s` runs", view.ShellWord(r.Local.DataDir))
 }
 
-func (r *Run) adviseOnLeaving() {
-	to := r.Screen.Err
+func (r *Run) printExitHint() {
+	to := r.Console.Err
 	switch {
 	case r.Local == nil:
-		left := filter(r.now, func(s *messages.ServiceStatus) bool { return !ended(s) })
+		left := filter(r.latest, active)
 		if len(left) == 0 {
 			return
 		}
 		to.Linef("detached, and the tasks carry on")
 		for _, status := range left[:min(len(left), maxNamed)] {
-			to.Linef("  follow: troupe logs -f %[1]s    stop: troupe stop %[1]s", view.NameArgs(status.Namespace, status.Name))
+			to.Linef("  follow: troupe logs -f %[1]s    stop: troupe stop %[1]s",
+				view.NameArgs(status.Namespace, status.Name))
 		}
 	case r.Local.DataDir == "":
 		to.Linef("stopped the tasks")

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
-	"github.com/troupe/troupe/cmd/troupe/internal/tasklog"
+	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -19,22 +19,28 @@ func TestSummaryOfAServiceThatEndedWithOutputSkipped(t *testing.T) {
 	} {
 		var got strings.Builder
 		discard := console.New(io.Discard, io.Discard).Out
-		out := &output{name: "once", printer: &tasklog.Printer{Stdout: discard, Notices: discard}}
+		out := &output{name: "once", printer: &view.LogPrinter{Stdout: discard, Notices: discard}}
 		_ = out.print([]*messages.LogLine{{At: 5, Stream: messages.LogStream_LOG_STREAM_STDOUT}})
-		_ = out.printRest([]*messages.LogLine{{At: noticeAt, Stream: messages.LogStream_LOG_STREAM_NOTICE, Text: []byte("gone")}})
-		once := []*messages.ServiceStatus{{Id: 1, Name: "once", State: messages.ServiceState_SERVICE_STATE_SUCCEEDED, Desired: 1, Succeeded: 1}}
-		r := &Run{Screen: console.New(io.Discard, &got), first: once, now: once, outputs: map[uint64]*output{1: out}}
-		r.work = workOf(once, nil)
-		if err := r.conclude(t.Context(), nil); err != nil || got.String() != want {
+		_ = out.printRemainder([]*messages.LogLine{
+			{At: noticeAt, Stream: messages.LogStream_LOG_STREAM_NOTICE, Text: []byte("gone")},
+		})
+		once := []*messages.ServiceStatus{
+			{Id: 1, Name: "once", State: messages.ServiceState_SERVICE_STATE_SUCCEEDED, Desired: 1, Succeeded: 1},
+		}
+		r := &Run{Console: console.New(io.Discard, &got), initial: once, latest: once}
+		r.outputs = map[uint64]*output{1: out}
+		r.expected = expectChanges(once, nil)
+		if err := r.report(t.Context(), nil); err != nil || got.String() != want {
 			t.Errorf("got %v and %q, want %q", err, &got, want)
 		}
 	}
 }
 
-func TestStandingCountsWhatIsStarting(t *testing.T) {
+func TestProgressCountsWhatIsStarting(t *testing.T) {
 	const reason = "is being started on its node"
-	got := standing(&messages.ServiceStatus{
-		Mode: messages.Mode_MODE_JOB, Desired: 2, Reason: reason, Waits: []*messages.Wait{{Stage: "starting", Count: 2, Reason: reason}},
+	got := describeProgress(&messages.ServiceStatus{
+		Mode: messages.Mode_MODE_JOB, Desired: 2, Reason: reason,
+		Waits: []*messages.Wait{{Stage: "starting", Count: 2, Reason: reason}},
 	})
 	if want := "0 of 2 done, 0 running, 2 starting"; got != want {
 		t.Errorf("got %q, want %q", got, want)

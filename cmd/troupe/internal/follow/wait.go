@@ -1,5 +1,3 @@
-// Package follow stays with services until they get where they are going, and tells the user how
-// they are getting on: their progress, their output, why they wait and what failed.
 package follow
 
 import (
@@ -7,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
@@ -18,81 +15,88 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// maxNamed bounds how many services one message names.
-const maxNamed = 5
-
-// Wait returns when each service is ready or never will be. It fails unless all are ready, and none
-// because its last update was rolled back.
-func Wait(ctx context.Context, client query.Client, screen *console.Console, services []*messages.ServiceStatus) error {
-	undone := func(s *messages.ServiceStatus) bool { return s.Rollout.Undone() }
-	return wait(ctx, client, screen, services, workUnderWay(services), undone)
+// Ready returns when each service is ready or never will be. It fails unless all are ready. A service
+// whose last update was rolled back counts as a failure too.
+func Ready(ctx context.Context, client query.Client, out *console.Console, services []*messages.ServiceStatus) error {
+	rolledBack := func(s *messages.ServiceStatus) bool { return s.Rollout.Undone() }
+	return awaitReady(ctx, client, out, services, expectCurrent(services), rolledBack)
 }
 
-// Applied is Wait for what a write has touched. It answers for that write alone: not for the runs of a
-// schedule, nor for an earlier rollback of a service that the write left as it was. It fails for one whose
-// tasks a later write has replaced.
-func Applied(ctx context.Context, client query.Client, screen *console.Console, changes []*messages.Change) error {
+// Loaded is Ready for the services that a write has loaded, which are ready once their tasks are placed.
+func Loaded(ctx context.Context, client query.Client, out *console.Console, changes []*messages.Change) error {
 	services, err := Statuses(ctx, client, changes)
 	if err != nil {
 		return err
 	}
-	unchanged := map[uint64]bool{}
-	for _, id := range changedIDs(filter(changes, func(change *messages.Change) bool { return change.Action == "unchanged" })) {
-		unchanged[id] = true
+	return Ready(ctx, client, out, services)
+}
+
+// Applied is Ready for what a write has touched, and answers for that write alone. It does not wait for the
+// runs of a schedule, and ignores an earlier rollback of a service that the write left unchanged. It fails
+// for a service whose tasks a later write has replaced.
+func Applied(ctx context.Context, client query.Client, out *console.Console, changes []*messages.Change) error {
+	statuses, err := Statuses(ctx, client, changes)
+	if err != nil {
+		return err
 	}
-	services = filter(services, func(s *messages.ServiceStatus) bool {
-		// An update that is still under way may yet fail, and is this write's as much as the last one's.
-		unchanged[s.Id] = unchanged[s.Id] && s.Rollout.Undone()
-		if s.NextRun != nil {
-			screen.Out.Line(view.NewService(s).Headline()...)
+	unchanged := map[uint64]bool{}
+	for _, change := range changes {
+		if change.Kind != "pool" && change.Action == "unchanged" {
+			unchanged[change.Id] = true
 		}
-		return s.NextRun == nil
-	})
-	work := workOf(services, changes)
-	return wait(ctx, client, screen, services, work, func(s *messages.ServiceStatus) bool {
+	}
+	var services []*messages.ServiceStatus
+	// An update that is still under way is not among these: if it fails, it fails this write as well.
+	rolledBackEarlier := map[uint64]bool{}
+	for _, s := range statuses {
+		rolledBackEarlier[s.Id] = unchanged[s.Id] && s.Rollout.Undone()
+		if s.NextRun == nil {
+			services = append(services, s)
+		} else {
+			out.Out.Line(view.NewService(s).Headline()...)
+		}
+	}
+	expected := expectChanges(services, changes)
+	return awaitReady(ctx, client, out, services, expected, func(s *messages.ServiceStatus) bool {
 		if s.Rollout.Undone() {
-			return !unchanged[s.Id]
+			return !rolledBackEarlier[s.Id]
 		}
-		return work.overtaken(screen.Err, s)
+		return expected.reportSuperseded(out.Err, s)
 	})
 }
 
-// wait counts a service that is ready as a failure if amiss says so.
-func wait(
-	ctx context.Context, client query.Client, screen *console.Console,
-	services []*messages.ServiceStatus, work *ownWork, amiss func(*messages.ServiceStatus) bool,
+// awaitReady counts a service that is ready as a failure if reject says so.
+func awaitReady(
+	ctx context.Context, client query.Client, out *console.Console,
+	services []*messages.ServiceStatus, expected *expectation, reject func(*messages.ServiceStatus) bool,
 ) error {
-	progress := newProgress(screen)
+	progress := newProgress(out)
 	limits := limitWarnings{}
-	now := services
+	latest := services
 	err := query.Watch(ctx, client, ids(services), func(statuses []*messages.ServiceStatus) bool {
-		now = work.own(statuses)
-		limits.warn(screen.Err, now)
-		progress.update(time.Now(), now)
-		return !slices.ContainsFunc(now, undecided)
+		latest = expected.withoutReplaced(statuses)
+		limits.warn(out.Err, latest)
+		progress.update(time.Now(), latest)
+		return !slices.ContainsFunc(latest, undecided)
 	})
-	screen.SetStatus()
+	out.SetStatus()
 
-	failed := work.reportGone(screen.Err, services, now)
-	for _, status := range now {
-		switch status.Readiness {
-		case messages.Readiness_READINESS_READY:
-			if amiss(status) {
-				view.NewService(status).Explain(screen.Err)
-				failed = true
-				continue
-			}
-			screen.Out.Line(view.NewService(status).Headline()...)
-			for _, problem := range status.PortProblems {
-				screen.Err.Linef("warning: %s: %s", name(status), problem)
-			}
-		case messages.Readiness_READINESS_NEVER:
-			view.NewService(status).Explain(screen.Err)
+	failed := expected.reportGone(out.Err, services, latest)
+	for _, status := range latest {
+		switch {
+		case undecided(status):
+		case neverReady(status) || reject(status):
+			view.NewService(status).Explain(out.Err)
 			failed = true
+		default:
+			out.Out.Line(view.NewService(status).Headline()...)
+			for _, problem := range status.PortProblems {
+				out.Err.Linef("warning: %s: %s", name(status), problem)
+			}
 		}
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = timedOut(filter(now, undecided), standing)
+		err = timeoutError(filter(latest, undecided), describeProgress)
 	}
 	switch {
 	case !failed:
@@ -100,12 +104,12 @@ func wait(
 	case err == nil:
 		return exit.Failed
 	}
-	// More time would not have helped.
+	// More time would not have helped, so the status is not that of a timeout.
 	return exit.Failed.Wrap(err)
 }
 
-// Drain returns when the tasks of services that were stopped or removed have ended.
-func Drain(ctx context.Context, client query.Client, changes []*messages.Change) error {
+// Stopped returns when the tasks of services that were stopped or removed have ended.
+func Stopped(ctx context.Context, client query.Client, _ *console.Console, changes []*messages.Change) error {
 	removed := map[uint64]bool{}
 	for _, change := range changes {
 		removed[change.Id] = change.Action == "removed"
@@ -116,112 +120,87 @@ func Drain(ctx context.Context, client query.Client, changes []*messages.Change)
 		return len(left) == 0
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
-		return timedOut(left, func(s *messages.ServiceStatus) string { return units.Count(s.Live, "task") + " yet to end" })
+		return timeoutError(left, func(s *messages.ServiceStatus) string {
+			return units.Count(s.Live, "task") + " yet to end"
+		})
 	}
 	return err
 }
 
-func undecided(s *messages.ServiceStatus) bool {
-	return s.Readiness != messages.Readiness_READINESS_READY && s.Readiness != messages.Readiness_READINESS_NEVER
-}
-
-func isLoaded(s *messages.ServiceStatus) bool {
-	return s.State == messages.ServiceState_SERVICE_STATE_LOADED
-}
-
-// passing reports whether a wait ends by itself.
-func passing(wait *messages.Wait) bool {
-	fits := wait.Stage == "placement" && strings.HasPrefix(wait.Reason, "is being placed")
-	return fits || wait.Stage == "starting" || wait.Stage == "stopping" || wait.Stage == "update"
-}
-
-// ended reports whether a service runs nothing, and will not unless someone acts.
-func ended(s *messages.ServiceStatus) bool {
-	if isLoaded(s) {
-		// Slots that lack room may lack it for ever, since the loaded ones never give theirs up.
-		return !undecided(s) || !slices.ContainsFunc(s.Waits, passing) && len(s.Waits) > 0
+// Rebalanced returns when services have made their last move, and prints how many tasks each node has.
+func Rebalanced(ctx context.Context, client query.Client, out *console.Console, changes []*messages.Change) error {
+	services, err := Statuses(ctx, client, changes)
+	if err != nil {
+		return err
 	}
-	return s.Live == 0 && (s.Readiness == messages.Readiness_READINESS_NEVER || s.State == messages.ServiceState_SERVICE_STATE_SUCCEEDED ||
-		s.State == messages.ServiceState_SERVICE_STATE_SCHEDULED)
-}
-
-func timedOut(left []*messages.ServiceStatus, describe func(*messages.ServiceStatus) string) error {
-	if len(left) == 0 {
-		return exit.NoAnswer.Errorf("timed out before the server answered")
-	}
-	named := view.Map(left[:min(len(left), maxNamed)], func(s *messages.ServiceStatus) string {
-		return fmt.Sprintf("%s (%s)", name(s), describe(s))
+	latest, moving := services, services
+	err = query.Watch(ctx, client, ids(services), func(statuses []*messages.ServiceStatus) bool {
+		latest = statuses
+		// A move is over only once the task that it left behind has ended.
+		moving = filter(statuses, func(s *messages.ServiceStatus) bool { return s.Rebalancing || s.Live > s.Desired })
+		names := view.JoinWords(view.Map(moving, name))
+		out.SetStatus([]console.Span{console.Plain.Text("moving the tasks of " + names)})
+		return len(moving) == 0
 	})
-	if len(left) > maxNamed {
-		named = append(named, fmt.Sprintf("%d more", len(left)-maxNamed))
+	out.SetStatus()
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("%w; the rebalance goes on", timeoutError(moving, describeProgress))
+	} else if err != nil {
+		return err
 	}
-	return exit.NoAnswer.Errorf("timed out, still waiting for %s", strings.Join(named, ", "))
-}
-
-func standing(s *messages.ServiceStatus) string {
-	text := fmt.Sprintf("%d of %d running", s.Running, s.Desired)
-	if view.IsJob(s) {
-		text = fmt.Sprintf("%d of %d done, %d running", s.Succeeded+s.Failed, s.Desired, s.Running)
-	}
-	if s.Rollout.Active() {
-		text = updating(s)
-	}
-	if isLoaded(s) {
-		text = fmt.Sprintf("%d of %d placed", s.Loaded, s.Desired)
-	}
-	var starting uint64
-	told := s.Reason == ""
-	for _, wait := range s.Waits {
-		if wait.Stage == "starting" {
-			starting, told = starting+wait.Count, told || wait.Reason == s.Reason
+	uneven := false
+	for _, s := range latest {
+		tasks, err := query.Tasks(ctx, client, &messages.ListTasksRequest{Namespace: s.Namespace, Name: s.Name})
+		if err != nil {
+			return err
 		}
+		byNode := view.TasksByNode{}
+		for _, task := range tasks {
+			if task.Node != "" && task.State <= messages.TaskState_TASK_STATE_RUNNING {
+				byNode[task.Node]++
+			}
+		}
+		if s.RebalanceShortfall == "" {
+			out.Out.Linef("service %s is balanced: %s", name(s), byNode)
+			continue
+		}
+		uneven = true
+		out.Err.Linef("service %s is not balanced: %s; it has %s", name(s), s.RebalanceShortfall, byNode)
 	}
-	if starting > 0 {
-		text += fmt.Sprintf(", %d starting", starting)
+	gone := expectCurrent(services).reportGone(out.Err, services, latest)
+	if gone || uneven {
+		return exit.Failed
 	}
-	if !told {
-		text += ": " + s.Reason
-	}
-	return text
+	return nil
 }
 
-func updating(s *messages.ServiceStatus) string {
-	verb := "updated"
-	if s.Rollout.Undone() {
-		verb = "rolled back"
-	}
-	return fmt.Sprintf("%d of %d %s, %d healthy", s.Updated, s.Desired, verb, s.Healthy)
-}
-
-// Statuses returns the present statuses of the services that a write touched.
-func Statuses(ctx context.Context, client query.Client, changes []*messages.Change) ([]*messages.ServiceStatus, error) {
-	var statuses []*messages.ServiceStatus
-	err := query.Watch(ctx, client, changedIDs(changes), func(now []*messages.ServiceStatus) bool {
-		statuses = now
-		return true
+// NodeDrained returns when a node that is being drained has no live tasks, or is gone.
+func NodeDrained(ctx context.Context, client query.Client, out *console.Console, name string) error {
+	var last *messages.NodeInfo
+	err := query.WatchNode(ctx, client, name, func(node *messages.NodeInfo) bool {
+		if node.GetTasks() > 0 {
+			waiting := console.Plain.Textf("waiting for %s on %s", units.Count(node.Tasks, "task"), name)
+			out.SetStatus([]console.Span{waiting})
+			if last == nil && !out.ShowsStatus() {
+				out.Err.Line(waiting)
+			}
+		}
+		last = node
+		return node.GetTasks() == 0 || node.DrainDeadline == nil
 	})
-	return statuses, err
-}
-
-func changedIDs(changes []*messages.Change) []uint64 {
-	services := filter(changes, func(change *messages.Change) bool { return change.Kind != "pool" })
-	return view.Map(services, (*messages.Change).GetId)
-}
-
-func ids(services []*messages.ServiceStatus) []uint64 {
-	return view.Map(services, (*messages.ServiceStatus).GetId)
-}
-
-func byID(services []*messages.ServiceStatus) map[uint64]*messages.ServiceStatus {
-	index := make(map[uint64]*messages.ServiceStatus, len(services))
-	for _, status := range services {
-		index[status.Id] = status
+	out.SetStatus()
+	switch {
+	case errors.Is(err, context.DeadlineExceeded) && last != nil:
+		tasks := units.Count(last.Tasks, "task")
+		return exit.NoAnswer.Errorf("timed out with %s still on %s; the drain goes on", tasks, name)
+	case err != nil:
+		return err
+	case last == nil:
+		out.Out.Linef("node %s is gone", name)
+	case last.DrainDeadline == nil:
+		return exit.Failed.Errorf("the node %s was resumed, so it takes tasks again", name)
+	default:
+		out.Out.Linef("node %s drained", name)
 	}
-	return index
-}
-
-func name(s *messages.ServiceStatus) string { return view.Name(s.Namespace, s.Name) }
-
-func filter[T any](list []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(list), func(element T) bool { return !keep(element) })
+	return nil
 }

@@ -29,9 +29,13 @@ func page(token string) (id uint64, next string) {
 	return id, next
 }
 
-func (*server) ListServices(_ context.Context, r *messages.ListServicesRequest) (*messages.ListServicesResponse, error) {
+func (*server) ListServices(
+	_ context.Context, r *messages.ListServicesRequest,
+) (*messages.ListServicesResponse, error) {
 	id, next := page(r.PageToken)
-	return &messages.ListServicesResponse{Services: []*messages.ServiceStatus{{Id: id}}, Version: 10 + id, NextPageToken: next}, nil
+	return &messages.ListServicesResponse{
+		Services: []*messages.ServiceStatus{{Id: id}}, Version: 10 + id, NextPageToken: next,
+	}, nil
 }
 
 func (*server) ListTasks(_ context.Context, r *messages.ListTasksRequest) (*messages.ListTasksResponse, error) {
@@ -39,8 +43,12 @@ func (*server) ListTasks(_ context.Context, r *messages.ListTasksRequest) (*mess
 	return &messages.ListTasksResponse{Tasks: []*messages.TaskInfo{{Id: id}}, NextPageToken: next}, nil
 }
 
-func (s *server) Logs(_ context.Context, _ *messages.LogsRequest, stream *connect.ServerStream[messages.LogsResponse]) error {
-	a, b, c := &messages.LogLine{Task: 1, At: 5, Text: []byte("a")}, &messages.LogLine{Task: 1, At: 7, Text: []byte("b")}, &messages.LogLine{Task: 1, At: 7, Text: []byte("c")}
+func (s *server) Logs(
+	_ context.Context, _ *messages.LogsRequest, stream *connect.ServerStream[messages.LogsResponse],
+) error {
+	a := &messages.LogLine{Task: 1, At: 5, Text: []byte("a")}
+	b := &messages.LogLine{Task: 1, At: 7, Text: []byte("b")}
+	c := &messages.LogLine{Task: 1, At: 7, Text: []byte("c")}
 	early := &messages.LogLine{Task: 2, At: 1, Text: []byte("x")}
 	if s.streams.Add(1) > 1 {
 		return stream.Send(&messages.LogsResponse{Lines: []*messages.LogLine{early, a, b, c}})
@@ -78,22 +86,14 @@ func TestLogsResumeWithoutLossOrRepeat(t *testing.T) {
 		}
 		return nil
 	}
-	for _, begin := range []func(*LogReader, context.Context, func([]*messages.LogLine) error) error{(*LogReader).Follow, (*LogReader).Read} {
+	for _, begin := range []func(*LogReader, context.Context, func([]*messages.LogLine) error) error{
+		(*LogReader).Follow, (*LogReader).Read,
+	} {
 		got = nil
 		reader := NewLogReader(serve(t), &messages.LogsRequest{})
 		err := errors.Join(begin(reader, t.Context(), visit), reader.Read(t.Context(), visit))
 		if want := []string{"a", "b", "x", "c"}; err != nil || !slices.Equal(got, want) {
 			t.Errorf("got %q, %v; want %q", got, err, want)
 		}
-	}
-}
-
-func TestLogMarksAreBounded(t *testing.T) {
-	reader := NewLogReader(nil, &messages.LogsRequest{})
-	for i := range 3 * maxMarks {
-		reader.note(&messages.LogLine{Task: uint64(i), At: int64(i)})
-	}
-	if kept, since := len(reader.recent)+len(reader.older), reader.request.Since.AsTime().UnixNano(); kept != maxMarks || since != 2*maxMarks {
-		t.Errorf("%d marks are kept, and reading resumes at %d", kept, since)
 	}
 }

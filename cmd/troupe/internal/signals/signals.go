@@ -13,8 +13,8 @@ import (
 var ErrInterrupt = errors.New("interrupted")
 
 // Catch keeps SIGINT, SIGTERM, SIGHUP and SIGPIPE from killing the program, until release is called.
-// Finish ends at the first request to end. Hurry ends at a later SIGINT or SIGTERM.
-func Catch(parent context.Context) (finish, hurry context.Context, release func()) {
+// The graceful context ends at the first request to end, and the forced one at a later SIGINT or SIGTERM.
+func Catch(parent context.Context) (graceful, forced context.Context, release func()) {
 	requests := make(chan os.Signal, 4)
 	signal.Notify(requests, syscall.SIGINT, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) {
@@ -24,25 +24,25 @@ func Catch(parent context.Context) (finish, hurry context.Context, release func(
 	pipes := make(chan os.Signal, 1)
 	signal.Notify(pipes, syscall.SIGPIPE)
 
-	hurry, hurryUp := context.WithCancel(parent)
-	finish, finishUp := context.WithCancelCause(hurry)
+	forced, endForced := context.WithCancel(parent)
+	graceful, endGraceful := context.WithCancelCause(forced)
 	go func() {
 		for request := range requests {
 			switch {
-			case finish.Err() == nil && request == syscall.SIGINT:
-				finishUp(ErrInterrupt)
-			case finish.Err() == nil:
-				finishUp(errors.New(request.String()))
+			case graceful.Err() == nil && request == syscall.SIGINT:
+				endGraceful(ErrInterrupt)
+			case graceful.Err() == nil:
+				endGraceful(errors.New(request.String()))
 			case request != syscall.SIGHUP:
 				// A terminal that closes can send SIGHUP twice.
-				hurryUp()
+				endForced()
 			}
 		}
 	}()
-	return finish, hurry, func() {
+	return graceful, forced, func() {
 		signal.Stop(requests)
 		signal.Stop(pipes)
 		close(requests)
-		hurryUp()
+		endForced()
 	}
 }

@@ -33,7 +33,8 @@ func openBrowser(ctx context.Context, link string) error {
 	if err != nil {
 		return err
 	}
-	page := fmt.Sprintf(`<!doctype html><meta http-equiv="refresh" content="0;url=%s"><title>Troupe</title><a href="%[1]s">Open the dashboard</a>`, link)
+	page := fmt.Sprintf(`<!doctype html><meta http-equiv="refresh" content="0;url=%s"><title>Troupe</title>`+
+		`<a href="%[1]s">Open the dashboard</a>`, link)
 	if err := os.WriteFile(file, []byte(page), 0o600); err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/troupe/troupe/api"
@@ -30,10 +31,10 @@ func Serve(ctx context.Context, client *api.Client, out *console.Console, port u
 	defer listener.Close()
 	link := func(code string) string { return "http://" + listener.Addr().String() + "/#code=" + code }
 
-	gate := newGate()
+	session := newSession()
 	var printLink func()
 	printLink = func() {
-		out.Out.Linef("%s", link(gate.issue(func() {
+		out.Out.Linef("%s", link(session.issueCode(func() {
 			out.Err.Linef("That link has been used. This one signs another browser in:")
 			printLink()
 		})))
@@ -42,18 +43,21 @@ func Serve(ctx context.Context, client *api.Client, out *console.Console, port u
 	printLink()
 	if open {
 		opening, opened := context.WithTimeout(ctx, openingTime)
-		code, done := gate.issue(opened), make(chan struct{})
-		defer func() { opened(); <-done }()
-		go func() {
-			defer close(done)
-			defer gate.take(code)
+		code := session.issueCode(opened)
+		var opener sync.WaitGroup
+		defer opener.Wait()
+		defer opened()
+		opener.Go(func() {
+			defer session.takeCode(code)
 			if err := openBrowser(opening, link(code)); err != nil {
 				out.Err.Linef("No browser was opened (%v), so open the link yourself.", err)
 			}
-		}()
+		})
 	}
 
-	server := &http.Server{Handler: gate.handler(relay(client)), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	server := &http.Server{
+		Handler: session.handler(newProxy(client)), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
+	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err

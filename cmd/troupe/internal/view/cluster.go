@@ -1,9 +1,12 @@
 package view
 
 import (
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -20,7 +23,9 @@ type Server struct {
 
 // NewServer converts a server.
 func NewServer(s *messages.ServerInfo) Server {
-	return Server{Name: s.Name, Address: s.Address, PeerAddress: s.PeerAddress, Leader: s.Leader, Voter: s.Voter, Alive: s.Alive}
+	return Server{
+		Name: s.Name, Address: s.Address, PeerAddress: s.PeerAddress, Leader: s.Leader, Voter: s.Voter, Alive: s.Alive,
+	}
 }
 
 // ServerColumns is the table of servers.
@@ -58,28 +63,104 @@ type Token struct {
 
 // NewToken converts a credential.
 func NewToken(t *messages.TokenInfo) Token {
-	return Token{ID: t.Id, Role: word(t.Role, "ROLE_"), CreatedAt: moment(t.CreatedAt), ExpiresAt: moment(t.ExpiresAt)}
+	return Token{
+		ID: t.Id, Role: enumWord(t.Role, "ROLE_"),
+		CreatedAt: optionalTime(t.CreatedAt), ExpiresAt: optionalTime(t.ExpiresAt),
+	}
 }
 
 // TokenColumns is the table of tokens.
 var TokenColumns = []Column[Token]{
 	{"ID", func(t Token) console.Span { return plain(t.ID) }},
 	{"ROLE", func(t Token) console.Span { return plain(t.Role) }},
-	{"CREATED", func(t Token) console.Span { return plain(clock(t.CreatedAt)) }},
+	{"CREATED", func(t Token) console.Span { return plain(localTime(t.CreatedAt)) }},
 	{"EXPIRES", func(t Token) console.Span {
 		switch {
 		case t.ExpiresAt == nil:
 			return plain("never")
 		case t.ExpiresAt.Before(time.Now()):
-			return console.Faint.Text(clock(t.ExpiresAt) + " (expired)")
+			return console.Faint.Text(localTime(t.ExpiresAt) + " (expired)")
 		}
-		return plain(clock(t.ExpiresAt))
+		return plain(localTime(t.ExpiresAt))
 	}},
 }
 
-func clock(at *time.Time) string {
-	if at == nil {
-		return ""
+// Pool is a set of values that the cluster shares.
+type Pool struct {
+	Name string `json:"name"`
+	Kind string `json:"kind"`
+	// Definition is what follows the kind in a job file.
+	Definition string `json:"definition"`
+	Size       uint64 `json:"size"`
+	Held       uint64 `json:"held"`
+	Free       uint64 `json:"free"`
+}
+
+// NewPool converts a pool.
+func NewPool(p *messages.PoolInfo) Pool {
+	// A pool that has shrunk may have more held than it has.
+	pool := Pool{Name: p.Name, Size: p.Size, Held: p.Held, Free: p.Size - min(p.Held, p.Size)}
+	switch kind := p.Pool.GetKind().(type) {
+	case *messages.Pool_Count:
+		pool.Kind, pool.Definition = "count", fmt.Sprint(kind.Count)
+	case *messages.Pool_Cidr:
+		pool.Kind, pool.Definition = "cidr", kind.Cidr
+	case *messages.Pool_Ports:
+		pool.Kind, pool.Definition = "ports", fmt.Sprintf("%d-%d", kind.Ports.GetFirst(), kind.Ports.GetLast())
+	case *messages.Pool_Values:
+		pool.Kind, pool.Definition = "values", strings.Join(kind.Values.GetValues(), ",")
 	}
-	return at.Local().Format(time.DateTime)
+	return pool
+}
+
+// PoolColumns is the table of pools.
+var PoolColumns = []Column[Pool]{
+	{"NAME", func(p Pool) console.Span { return plain(p.Name) }},
+	{"KIND", func(p Pool) console.Span { return plain(p.Kind) }},
+	{"SIZE", func(p Pool) console.Span { return number(p.Size) }},
+	{"HELD", func(p Pool) console.Span { return number(p.Held) }},
+	{"FREE", func(p Pool) console.Span { return number(p.Free) }},
+	{"DEFINITION", func(p Pool) console.Span { return plain(console.Clip(p.Definition, itemColumns)) }},
+}
+
+// Queues describes the leader's work.
+type Queues struct {
+	BallotsWaiting      uint64  `json:"ballots_waiting"`
+	ServicesQueued      uint64  `json:"services_queued"`
+	ServicesPlanning    uint64  `json:"services_planning"`
+	ServicesParked      uint64  `json:"services_parked"`
+	PlansQueued         uint64  `json:"plans_queued"`
+	PlansInFlight       uint64  `json:"plans_in_flight"`
+	PlansJudged         uint64  `json:"plans_judged"`
+	PlansPipelined      uint64  `json:"plans_pipelined"`
+	PlacementsCommitted uint64  `json:"placements_committed"`
+	PlacementsRefused   uint64  `json:"placements_refused"`
+	PlanWaitSeconds     float64 `json:"plan_wait_seconds"`
+}
+
+// NewQueues converts the statistics.
+func NewQueues(q *messages.Queues) Queues {
+	return Queues{
+		BallotsWaiting: q.GetBallotsWaiting(), ServicesQueued: q.GetServicesQueued(),
+		ServicesPlanning: q.GetServicesPlanning(), ServicesParked: q.GetServicesParked(),
+		PlansQueued: q.GetPlansQueued(), PlansInFlight: q.GetPlansInFlight(),
+		PlansJudged: q.GetPlansJudged(), PlansPipelined: q.GetPlansPipelined(),
+		PlacementsCommitted: q.GetPlacementsCommitted(), PlacementsRefused: q.GetPlacementsRefused(),
+		PlanWaitSeconds: q.GetPlanWait().AsDuration().Seconds(),
+	}
+}
+
+// Describe prints the statistics.
+func (q Queues) Describe(out *console.Stream) {
+	wait := time.Duration(q.PlanWaitSeconds * float64(time.Second) / float64(max(q.PlansJudged, 1)))
+	out.Table(nil, [][]console.Span{
+		{console.Bold.Text("Ballots"), console.Plain.Textf("%d waiting", q.BallotsWaiting)},
+		{console.Bold.Text("Services"), console.Plain.Textf("%d queued, %d planning, %d parked",
+			q.ServicesQueued, q.ServicesPlanning, q.ServicesParked)},
+		{console.Bold.Text("Plans"), console.Plain.Textf(
+			"%d queued, %d in flight, %d judged, %d pipelined, mean wait %s",
+			q.PlansQueued, q.PlansInFlight, q.PlansJudged, q.PlansPipelined, units.Duration(wait))},
+		{console.Bold.Text("Placements"), console.Plain.Textf("%d committed, %d refused",
+			q.PlacementsCommitted, q.PlacementsRefused)},
+	})
 }

@@ -41,8 +41,9 @@ func newPublished(p *messages.PublishedPort) Published {
 	return Published{Name: p.Name, Port: p.Number, Protocol: p.Protocol.Word(), Scope: p.Scope()}
 }
 
-func spellPublished(ports []Published) string {
-	return strings.Join(Map(ports, func(p Published) string { return fmt.Sprintf("%d/%s (%s)", p.Port, p.Protocol, p.Scope) }), ", ")
+func formatPublished(ports []Published) string {
+	format := func(p Published) string { return fmt.Sprintf("%d/%s (%s)", p.Port, p.Protocol, p.Scope) }
+	return strings.Join(Map(ports, format), ", ")
 }
 
 // NewEndpoints converts a listing.
@@ -52,9 +53,11 @@ func NewEndpoints(listing *messages.ListEndpointsResponse) []Endpoint {
 		for _, e := range s.Endpoints {
 			for _, port := range e.Ports {
 				rows = append(rows, Endpoint{
-					Namespace: s.Namespace, Service: s.Name, Name: port.Name, Task: id(e.Task), Slot: e.Slot, Node: e.Node,
+					Namespace: s.Namespace, Service: s.Name, Name: port.Name,
+					Task: id(e.Task), Slot: e.Slot, Node: e.Node,
 					Host: e.Host, Port: port.Number, Address: net.JoinHostPort(e.Host, strconv.Itoa(int(port.Number))),
-					Published: slices.DeleteFunc(Map(s.Published, newPublished), func(p Published) bool { return p.Name != port.Name }),
+					Published: slices.DeleteFunc(Map(s.Published, newPublished),
+						func(p Published) bool { return p.Name != port.Name }),
 				})
 			}
 		}
@@ -71,7 +74,8 @@ func EndpointProblems(listing *messages.ListEndpointsResponse) []string {
 			problems = append(problems, name+": "+problem)
 		}
 		if len(s.Endpoints) == 0 && len(s.Published) > 0 {
-			problems = append(problems, fmt.Sprintf("%s publishes %s, and has no healthy task", name, spellPublished(Map(s.Published, newPublished))))
+			problems = append(problems, fmt.Sprintf("%s publishes %s, and has no healthy task",
+				name, formatPublished(Map(s.Published, newPublished))))
 		}
 	}
 	return problems
@@ -100,23 +104,18 @@ func EndpointChanges(before, now []Endpoint) []Endpoint {
 
 // Line is a change on one line.
 func (e Endpoint) Line() []console.Span {
-	return []console.Span{console.Plain.Textf("%-7s %s %s %s, task %s on %s", e.Change, Name(e.Namespace, e.Service), e.Name, e.Address, e.Task, e.Node)}
+	return []console.Span{console.Plain.Textf("%-7s %s %s %s, task %s on %s",
+		e.Change, Name(e.Namespace, e.Service), e.Name, e.Address, e.Task, e.Node)}
 }
 
 // EndpointColumns is the table of endpoints.
-func EndpointColumns(namespaces bool) []Column[Endpoint] {
-	columns := []Column[Endpoint]{
-		{"NAMESPACE", func(e Endpoint) console.Span { return plain(e.Namespace) }},
-		{"SERVICE", func(e Endpoint) console.Span { return plain(e.Service) }},
-		{"PORT", func(e Endpoint) console.Span { return plain(e.Name) }},
-		{"PUBLISHED", func(e Endpoint) console.Span { return plain(spellPublished(e.Published)) }},
-		{"SLOT", func(e Endpoint) console.Span { return number(e.Slot) }},
-		{"TASK", func(e Endpoint) console.Span { return plain(e.Task) }},
-		{"NODE", func(e Endpoint) console.Span { return plain(e.Node) }},
-		{"ADDRESS", func(e Endpoint) console.Span { return plain(e.Address) }},
-	}
-	if !namespaces {
-		return columns[1:]
-	}
-	return columns
+var EndpointColumns = []Column[Endpoint]{
+	{"NAMESPACE", func(e Endpoint) console.Span { return plain(e.Namespace) }},
+	{"SERVICE", func(e Endpoint) console.Span { return plain(e.Service) }},
+	{"PORT", func(e Endpoint) console.Span { return plain(e.Name) }},
+	{"PUBLISHED", func(e Endpoint) console.Span { return plain(formatPublished(e.Published)) }},
+	{"SLOT", func(e Endpoint) console.Span { return number(e.Slot) }},
+	{"TASK", func(e Endpoint) console.Span { return plain(e.Task) }},
+	{"NODE", func(e Endpoint) console.Span { return plain(e.Node) }},
+	{"ADDRESS", func(e Endpoint) console.Span { return plain(e.Address) }},
 }

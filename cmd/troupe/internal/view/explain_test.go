@@ -35,7 +35,8 @@ func whyOf(t *testing.T, text string) Why {
 	return NewWhy(reply, nil)
 }
 
-const waitingWeb = `status {name: "web" state: SERVICE_STATE_WAITING desired: 3 running: 1 waits {stage: "placement" count: 2 reason: "no room"}}`
+const waitingWeb = `status {name: "web" state: SERVICE_STATE_WAITING desired: 3 running: 1 
+waits {stage: "placement" count: 2 reason: "no room"}}`
 
 func TestWhyAccountsForVotersAndNodes(t *testing.T) {
 	why := whyOf(t, waitingWeb+`summary: "1 of 2 nodes fit" remedies: "add a node"
@@ -60,7 +61,8 @@ What would help
 }
 
 func TestWhyOfWhatIsStoppedLeavesOutTheNodes(t *testing.T) {
-	why := whyOf(t, `status {name: "web" state: SERVICE_STATE_STOPPED} summary: "1 of 1 nodes fit" nodes {node: "n1" fits: true}`)
+	why := whyOf(t, `status {name: "web" state: SERVICE_STATE_STOPPED} 
+summary: "1 of 1 nodes fit" nodes {node: "n1" fits: true}`)
 	expectText(t, printed(why.Describe), "service web stopped: 0 of 0 running\n  nothing is waiting\n")
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
+	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -24,23 +25,30 @@ type Revision struct {
 	Changed []string `json:"changed"`
 }
 
-// NewRevision converts a revision.
-func NewRevision(r *messages.Revision, current uint32, changed []string) Revision {
-	return Revision{
-		Number: r.Number, Current: r.Number == current, CreatedAt: time.Unix(0, r.CreatedAt).UTC(), AppliedBy: r.AppliedBy,
-		Restores: r.Restores, Automatic: r.Automatic, Failed: r.Failed, Changed: changed,
+// NewRevisions converts the revisions of a service.
+func NewRevisions(s *messages.ServiceStatus) []Revision {
+	rows := make([]Revision, len(s.Revisions))
+	for i, r := range s.Revisions {
+		var changed []jobfile.Difference
+		if i > 0 {
+			changed = jobfile.DiffSpecs(s.Revisions[i-1].Spec, r.Spec)
+		}
+		rows[i] = Revision{
+			Number: r.Number, Current: r.Number == s.Revision, CreatedAt: time.Unix(0, r.CreatedAt).UTC(),
+			AppliedBy: r.AppliedBy, Restores: r.Restores, Automatic: r.Automatic, Failed: r.Failed,
+			Changed: Map(changed, func(d jobfile.Difference) string { return d.Key }),
+		}
 	}
+	return rows
 }
 
 // RevisionColumns is the table of revisions.
-func RevisionColumns() []Column[Revision] {
-	return []Column[Revision]{
-		{"REVISION", func(r Revision) console.Span { return number(r.Number) }},
-		{"CREATED", func(r Revision) console.Span { return plain(r.CreatedAt.Local().Format(time.DateTime)) }},
-		{"BY", func(r Revision) console.Span { return plain(r.AppliedBy) }},
-		{"NOTE", func(r Revision) console.Span { return plain(r.note()) }},
-		{"CHANGED", func(r Revision) console.Span { return plain(strings.Join(r.Changed, ", ")) }},
-	}
+var RevisionColumns = []Column[Revision]{
+	{"REVISION", func(r Revision) console.Span { return number(r.Number) }},
+	{"CREATED", func(r Revision) console.Span { return plain(localTime(&r.CreatedAt)) }},
+	{"BY", func(r Revision) console.Span { return plain(r.AppliedBy) }},
+	{"NOTE", func(r Revision) console.Span { return plain(r.note()) }},
+	{"CHANGED", func(r Revision) console.Span { return plain(strings.Join(r.Changed, ", ")) }},
 }
 
 func (r Revision) note() string {

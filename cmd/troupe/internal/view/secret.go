@@ -1,7 +1,6 @@
 package view
 
 import (
-	"strconv"
 	"strings"
 	"time"
 
@@ -22,27 +21,21 @@ type Secret struct {
 // NewSecret converts a secret.
 func NewSecret(s *messages.SecretInfo) Secret {
 	return Secret{
-		Namespace: s.Namespace, Name: s.Name, Version: s.Version, UpdatedAt: moment(s.UpdatedAt),
+		Namespace: s.Namespace, Name: s.Name, Version: s.Version, UpdatedAt: optionalTime(s.UpdatedAt),
 		UsedBy: append([]string{}, s.UsedBy...), Unreadable: s.Unreadable,
 	}
 }
 
 // SecretColumns is the table of secrets.
-func SecretColumns(namespaces bool) []Column[Secret] {
-	columns := []Column[Secret]{
-		{"NAMESPACE", func(s Secret) console.Span { return plain(s.Namespace) }},
-		{"NAME", func(s Secret) console.Span { return plain(s.Name) }},
-		{"VERSION", func(s Secret) console.Span {
-			if s.Unreadable {
-				return console.Red.Text("unreadable")
-			}
-			return plain(strconv.FormatUint(s.Version, 10))
-		}},
-		{"UPDATED", func(s Secret) console.Span { return plain(clock(s.UpdatedAt)) }},
-		{"USED BY", func(s Secret) console.Span { return plain(strings.Join(s.UsedBy, ", ")) }},
-	}
-	if !namespaces {
-		return columns[1:]
-	}
-	return columns
+var SecretColumns = []Column[Secret]{
+	{"NAMESPACE", func(s Secret) console.Span { return plain(s.Namespace) }},
+	{"NAME", func(s Secret) console.Span { return plain(s.Name) }},
+	{"VERSION", func(s Secret) console.Span {
+		if s.Unreadable {
+			return console.Red.Text("unreadable")
+		}
+		return number(s.Version)
+	}},
+	{"UPDATED", func(s Secret) console.Span { return plain(localTime(s.UpdatedAt)) }},
+	{"USED BY", func(s Secret) console.Span { return plain(strings.Join(s.UsedBy, ", ")) }},
 }

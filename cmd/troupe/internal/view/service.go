@@ -60,15 +60,15 @@ type Wait struct {
 // NewService converts a status.
 func NewService(s *messages.ServiceStatus) Service {
 	return Service{
-		Healthy: s.Healthy, Updated: s.Updated, Update: setWord(s.Rollout.GetState(), "ROLLOUT_STATE_"),
-		NextRun: moment(s.NextRun), LastRun: setWord(s.LastRun, "SERVICE_STATE_"),
+		Healthy: s.Healthy, Updated: s.Updated, Update: optionalEnumWord(s.Rollout.GetState(), "ROLLOUT_STATE_"),
+		NextRun: optionalTime(s.NextRun), LastRun: optionalEnumWord(s.LastRun, "SERVICE_STATE_"),
 		ID: id(s.Id), Namespace: s.Namespace, Name: s.Name,
-		Mode: word(s.Mode, "MODE_"), State: word(s.State, "SERVICE_STATE_"),
+		Mode: enumWord(s.Mode, "MODE_"), State: enumWord(s.State, "SERVICE_STATE_"),
 		Desired: s.Desired, Running: s.Running, Waiting: s.Waiting, Succeeded: s.Succeeded, Failed: s.Failed,
 		Loaded: s.Loaded, Rebalancing: s.Rebalancing,
 		Revision: s.Revision, Iteration: s.Iteration, Reason: s.Reason, Waits: Map(s.Waits, NewWait),
 		AppliedBy: s.AppliedBy, Source: s.Source,
-		UpdatedAt: moment(s.UpdatedAt), StartedAt: moment(s.StartedAt), EndedAt: moment(s.EndedAt),
+		UpdatedAt: optionalTime(s.UpdatedAt), StartedAt: optionalTime(s.StartedAt), EndedAt: optionalTime(s.EndedAt),
 		Published: Map(s.Published, newPublished), PortProblems: append([]string{}, s.PortProblems...),
 		LimitProblems: append([]string{}, s.LimitProblems...), job: IsJob(s),
 	}
@@ -87,12 +87,12 @@ func (w Wait) String() string {
 func IsJob(s *messages.ServiceStatus) bool { return (&messages.ServiceSpec{Mode: s.Mode}).IsJob() }
 
 // ServiceColumns is the table of these services.
-func ServiceColumns(services []Service, namespaces bool) []Column[Service] {
+func ServiceColumns(services []Service) []Column[Service] {
 	columns := []Column[Service]{
 		{"NAMESPACE", func(s Service) console.Span { return plain(s.Namespace) }},
 		{"NAME", func(s Service) console.Span { return plain(s.Name) }},
 		{"MODE", func(s Service) console.Span { return plain(s.Mode) }},
-		{"STATE", func(s Service) console.Span { return State(s.State) }},
+		{"STATE", func(s Service) console.Span { return styledState(s.State) }},
 		{"DESIRED", func(s Service) console.Span { return number(s.Desired) }},
 		{"RUNNING", func(s Service) console.Span { return number(s.Running) }},
 		{"LOADED", func(s Service) console.Span { return number(s.Loaded) }},
@@ -101,11 +101,7 @@ func ServiceColumns(services []Service, namespaces bool) []Column[Service] {
 		{"FAILED", func(s Service) console.Span { return number(s.Failed) }},
 		{"REASON", func(s Service) console.Span { return plain(cmp.Or(s.Reason, s.firstLimitProblem())) }},
 	}
-	columns = onlyIfAny(columns, "LOADED", services, func(s Service) bool { return s.Loaded > 0 || s.State == "loaded" })
-	if !namespaces {
-		return columns[1:]
-	}
-	return columns
+	return onlyIfAny(columns, "LOADED", services, func(s Service) bool { return s.Loaded > 0 || s.State == "loaded" })
 }
 
 func (s Service) firstLimitProblem() string {
@@ -126,9 +122,10 @@ func (s Service) Describe(out *console.Stream) {
 	add("Name", plain(s.Name))
 	add("Namespace", plain(s.Namespace))
 	add("Mode", plain(s.Mode))
-	add("State", State(s.State))
+	add("State", styledState(s.State))
 	add("Reason", plain(s.Reason))
-	slots := fmt.Sprintf("%d desired, %d running, %d waiting, %d succeeded, %d failed", s.Desired, s.Running, s.Waiting, s.Succeeded, s.Failed)
+	slots := fmt.Sprintf("%d desired, %d running, %d waiting, %d succeeded, %d failed",
+		s.Desired, s.Running, s.Waiting, s.Succeeded, s.Failed)
 	if s.Loaded > 0 {
 		slots += fmt.Sprintf(", %d loaded", s.Loaded)
 	}
@@ -137,14 +134,15 @@ func (s Service) Describe(out *console.Stream) {
 		add("Healthy", console.Plain.Textf("%d", s.Healthy))
 	}
 	if s.Update != "" {
-		add("Update", console.Plain.Textf("%s, with %d of %d at revision %d", s.Update, s.Updated, s.Desired, s.Revision))
+		add("Update", console.Plain.Textf("%s, with %d of %d at revision %d",
+			s.Update, s.Updated, s.Desired, s.Revision))
 	}
-	add("Last run", State(s.LastRun))
+	add("Last run", styledState(s.LastRun))
 	add("Next run", plain(s.nextRun()))
 	if s.Rebalancing {
 		add("Rebalancing", plain("yes"))
 	}
-	add("Published", plain(spellPublished(s.Published)))
+	add("Published", plain(formatPublished(s.Published)))
 	for _, problem := range slices.Concat(s.PortProblems, s.LimitProblems) {
 		add("Problem", plain(problem))
 	}
@@ -153,9 +151,7 @@ func (s Service) Describe(out *console.Stream) {
 		add("Iteration", number(s.Iteration))
 		add("Time", plain(elapsed(s.StartedAt, s.EndedAt)))
 	}
-	if s.UpdatedAt != nil {
-		add("Updated", plain(s.UpdatedAt.Local().Format(time.DateTime)))
-	}
+	add("Updated", plain(localTime(s.UpdatedAt)))
 	add("Applied by", plain(s.AppliedBy))
 	add("Source", plain(s.Source))
 	out.Table(nil, rows)
@@ -193,7 +189,8 @@ func (s Service) Headline() []console.Span {
 			detail = "its last run " + s.LastRun + ", and the next is at " + s.nextRun()
 		}
 	}
-	return []console.Span{console.Plain.Textf("%s %s ", noun, Name(s.Namespace, s.Name)), State(s.State), plain(": " + detail)}
+	subject := console.Plain.Textf("%s %s ", noun, Name(s.Namespace, s.Name))
+	return []console.Span{subject, styledState(s.State), plain(": " + detail)}
 }
 
 func (s Service) nextRun() string {

@@ -41,8 +41,8 @@ func ServiceChanges(before, now []Service, same func(a, b Service) bool) []Servi
 // Equal reports whether two statuses agree in every field.
 func (s Service) Equal(other Service) bool { return reflect.DeepEqual(s, other) }
 
-// ReadsLike reports whether two statuses agree in all that a line says of them.
-func (s Service) ReadsLike(other Service) bool { return slices.Equal(s.summary(), other.summary()) }
+// SameSummary reports whether two statuses agree in all that a line says of them.
+func (s Service) SameSummary(other Service) bool { return slices.Equal(s.summary(), other.summary()) }
 
 func (s Service) summary() []console.Span {
 	if s.Reason == "" {

@@ -37,8 +37,8 @@ type Task struct {
 	StartedAt *time.Time          `json:"started_at"`
 	EndedAt   *time.Time          `json:"ended_at"`
 
-	// held is the devices as a table shows them.
-	held string
+	// deviceList is the devices as a table shows them.
+	deviceList string
 }
 
 // NewTask converts a task.
@@ -58,10 +58,10 @@ func NewTask(t *messages.TaskInfo) Task {
 	return Task{
 		ID: id(t.Id), Namespace: t.Namespace, Service: t.Service, Slot: t.Slot, Item: t.Item,
 		Attempt: t.Attempt, Restarts: t.Restarts, Iteration: t.Iteration, Revision: t.Revision, Node: t.Node,
-		State: word(t.State, "TASK_STATE_"), Desired: word(t.Desired, "DESIRED_STATE_"),
-		Health: setWord(t.Health, "HEALTH_"), Reason: t.Reason, ExitCode: t.ExitCode, Claims: claims,
-		Devices: devices, Ports: ports, held: strings.Join(Map(t.Devices, describeDevice), ","),
-		CreatedAt: moment(t.CreatedAt), StartedAt: moment(t.StartedAt), EndedAt: moment(t.EndedAt),
+		State: enumWord(t.State, "TASK_STATE_"), Desired: enumWord(t.Desired, "DESIRED_STATE_"),
+		Health: optionalEnumWord(t.Health, "HEALTH_"), Reason: t.Reason, ExitCode: t.ExitCode, Claims: claims,
+		Devices: devices, Ports: ports, deviceList: strings.Join(Map(t.Devices, describeDevice), ","),
+		CreatedAt: optionalTime(t.CreatedAt), StartedAt: optionalTime(t.StartedAt), EndedAt: optionalTime(t.EndedAt),
 	}
 }
 
@@ -74,7 +74,7 @@ func describeDevice(d *messages.DeviceGrant) string {
 }
 
 // TaskColumns is the table of these tasks. It shortens long items if asked to, and never a reason.
-func TaskColumns(tasks []Task, namespaces, shorten bool) []Column[Task] {
+func TaskColumns(tasks []Task, shorten bool) []Column[Task] {
 	columns := []Column[Task]{
 		{"NAMESPACE", func(t Task) console.Span { return plain(t.Namespace) }},
 		{"ID", func(t Task) console.Span { return plain(t.ID) }},
@@ -83,8 +83,8 @@ func TaskColumns(tasks []Task, namespaces, shorten bool) []Column[Task] {
 		{"ATTEMPT", func(t Task) console.Span { return number(t.Attempt) }},
 		{"RESTARTS", func(t Task) console.Span { return number(t.Restarts) }},
 		{"NODE", func(t Task) console.Span { return plain(t.Node) }},
-		{"STATE", func(t Task) console.Span { return State(t.State) }},
-		{"HEALTH", func(t Task) console.Span { return State(t.Health) }},
+		{"STATE", func(t Task) console.Span { return styledState(t.State) }},
+		{"HEALTH", func(t Task) console.Span { return styledState(t.Health) }},
 		{"EXIT", func(t Task) console.Span {
 			if t.ExitCode == nil {
 				return plain("")
@@ -92,7 +92,7 @@ func TaskColumns(tasks []Task, namespaces, shorten bool) []Column[Task] {
 			return console.Plain.Textf("%d", *t.ExitCode)
 		}},
 		{"TIME", func(t Task) console.Span { return plain(elapsed(t.StartedAt, t.EndedAt)) }},
-		{"DEVICES", func(t Task) console.Span { return plain(t.held) }},
+		{"DEVICES", func(t Task) console.Span { return plain(t.deviceList) }},
 		{"PORTS", func(t Task) console.Span { return plain(pairs(t.Ports)) }},
 		{"ITEM", func(t Task) console.Span {
 			if shorten {
@@ -104,11 +104,7 @@ func TaskColumns(tasks []Task, namespaces, shorten bool) []Column[Task] {
 	}
 	columns = onlyIfAny(columns, "HEALTH", tasks, func(t Task) bool { return t.Health != "" })
 	columns = onlyIfAny(columns, "DEVICES", tasks, func(t Task) bool { return len(t.Devices) > 0 })
-	columns = onlyIfAny(columns, "PORTS", tasks, func(t Task) bool { return len(t.Ports) > 0 })
-	if !namespaces {
-		return columns[1:]
-	}
-	return columns
+	return onlyIfAny(columns, "PORTS", tasks, func(t Task) bool { return len(t.Ports) > 0 })
 }
 
 // EndSummary says in one line which slot the task was of, and why it ended.
@@ -121,24 +117,4 @@ func (t Task) EndSummary() string {
 		text += fmt.Sprintf(", attempt %d", t.Attempt)
 	}
 	return text + ": " + cmp.Or(t.Reason, t.State)
-}
-
-// Line is a line of a task's output.
-type Line struct {
-	At      time.Time `json:"at"`
-	Task    string    `json:"task"`
-	Slot    uint64    `json:"slot"`
-	Attempt uint32    `json:"attempt"`
-	Node    string    `json:"node"`
-	Stream  string    `json:"stream"`
-	Text    string    `json:"text"`
-	Partial bool      `json:"partial"`
-}
-
-// NewLine converts a line.
-func NewLine(l *messages.LogLine) Line {
-	return Line{
-		At: time.Unix(0, l.At).UTC(), Task: id(l.Task), Slot: l.Slot, Attempt: l.Attempt, Node: l.Node,
-		Stream: word(l.Stream, "LOG_STREAM_"), Text: string(l.Text), Partial: l.Partial,
-	}
 }

@@ -17,20 +17,20 @@ type Tree struct {
 	Families []Family `json:"families"`
 }
 
-// Vitals are those of an actor, or of a family added up.
-type Vitals struct {
+// ActorStats are the counts of an actor, or the sums over a family.
+type ActorStats struct {
 	Mailbox  uint64 `json:"mailbox"`
 	Restarts uint64 `json:"restarts"`
 	Handled  uint64 `json:"handled"`
 }
 
-// Actor is one that is listed.
+// Actor is one actor of the tree.
 type Actor struct {
 	Path   string `json:"path"`
 	Name   string `json:"name"`
 	Parent string `json:"parent"`
 	Kind   string `json:"kind"`
-	Vitals
+	ActorStats
 	Restarting bool   `json:"restarting"`
 	Service    string `json:"service,omitempty"`
 }
@@ -40,7 +40,7 @@ type Family struct {
 	Parent string `json:"parent"`
 	Kind   string `json:"kind"`
 	Count  uint32 `json:"count"`
-	Vitals
+	ActorStats
 }
 
 // NewTree converts a response.
@@ -48,11 +48,13 @@ func NewTree(response *messages.GetTreeResponse) Tree {
 	return Tree{
 		Name: response.Name,
 		Actors: Map(response.Tree.GetActors(), func(a *messages.ActorInfo) Actor {
-			return Actor{a.Path, a.Name, a.Parent, a.Kind, Vitals{uint64(a.Mailbox), uint64(a.Restarts), a.Handled}, a.Restarting, a.Service}
+			stats := ActorStats{uint64(a.Mailbox), uint64(a.Restarts), a.Handled}
+			return Actor{a.Path, a.Name, a.Parent, a.Kind, stats, a.Restarting, a.Service}
 		}),
 		Families: Map(response.Tree.GetFamilies(), func(f *messages.ActorFamily) Family {
 			t := f.GetTotals()
-			return Family{f.Parent, t.GetKind(), t.GetCount(), Vitals{t.GetMailbox(), t.GetRestarts(), t.GetHandled()}}
+			stats := ActorStats{t.GetMailbox(), t.GetRestarts(), t.GetHandled()}
+			return Family{f.Parent, t.GetKind(), t.GetCount(), stats}
 		}),
 	}
 }
@@ -70,7 +72,7 @@ func (t Tree) Describe(to *console.Stream) {
 	var draw func(a Actor, branch, trunk string)
 	draw = func(a Actor, branch, trunk string) {
 		rows = append(rows, a.row(branch))
-		// Each brood is drawn once, whatever paths an agent has sent.
+		// The children are forgotten once drawn, so that a cycle in what an agent has sent ends.
 		below := children[a.Path]
 		delete(children, a.Path)
 		for i, child := range below {
@@ -92,14 +94,16 @@ func (t Tree) Describe(to *console.Stream) {
 
 // withRest adds a row for the members that are not listed, after those that are.
 func (f Family) withRest(siblings []Actor) []Actor {
-	rest, count, end := f.Vitals, f.Count, len(siblings)
+	rest, count := f.ActorStats, f.Count
+	end := len(siblings)
 	for i, a := range siblings {
 		if a.Kind == f.Kind {
-			rest = Vitals{rest.Mailbox - a.Mailbox, rest.Restarts - a.Restarts, rest.Handled - a.Handled}
-			count, end = count-1, i+1
+			rest = ActorStats{rest.Mailbox - a.Mailbox, rest.Restarts - a.Restarts, rest.Handled - a.Handled}
+			count--
+			end = i + 1
 		}
 	}
-	return slices.Insert(siblings, end, Actor{Name: fmt.Sprintf("%s-* (%d more)", f.Kind, count), Vitals: rest})
+	return slices.Insert(siblings, end, Actor{Name: fmt.Sprintf("%s-* (%d more)", f.Kind, count), ActorStats: rest})
 }
 
 func (a Actor) row(branch string) []console.Span {
@@ -113,5 +117,6 @@ func (a Actor) row(branch string) []console.Span {
 	if a.Restarting {
 		note = console.Red.Text(strings.TrimSpace("restarting " + a.Service))
 	}
-	return []console.Span{plain(branch + a.Name), number(a.Mailbox, console.Yellow), number(a.Restarts, console.Red), number(a.Handled, console.Plain), note}
+	return []console.Span{plain(branch + a.Name), number(a.Mailbox, console.Yellow),
+		number(a.Restarts, console.Red), number(a.Handled, console.Plain), note}
 }

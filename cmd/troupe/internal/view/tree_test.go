@@ -11,9 +11,10 @@ import (
 func TestTheUnlistedMembersOfAFamilyShareARow(t *testing.T) {
 	tree := Tree{Name: "s1", Actors: []Actor{
 		{Path: "server", Name: "server"},
-		{Path: "server/link-7", Name: "link-7", Parent: "server", Kind: "link", Vitals: Vitals{4, 2, 10}, Restarting: true},
+		{Path: "server/link-7", Name: "link-7", Parent: "server", Kind: "link",
+			ActorStats: ActorStats{4, 2, 10}, Restarting: true},
 		{Path: "server/uplink", Name: "uplink", Parent: "server", Kind: "uplink"},
-	}, Families: []Family{{Parent: "server", Kind: "link", Count: 100, Vitals: Vitals{5, 2, 300}}}}
+	}, Families: []Family{{Parent: "server", Kind: "link", Count: 100, ActorStats: ActorStats{5, 2, 300}}}}
 	var out strings.Builder
 	tree.Describe(console.New(&out, io.Discard).Out)
 	want := `ACTOR                MAILBOX  RESTARTS  HANDLED  NOTE

@@ -1,5 +1,6 @@
 // Package view holds the shapes in which the command line shows the cluster. Each is both a JSON
-// object, whose fields scripts rely on, and a row of a table.
+// object, whose fields scripts rely on, and a row of a table or a description for people. [LogPrinter] prints
+// the output of tasks.
 package view
 
 import (
@@ -43,7 +44,15 @@ func Table[T any](out *console.Stream, columns []Column[T], list []T) {
 	)
 }
 
-// onlyIfAny leaves out a column for which no element has a use, to keep the usual table narrow.
+// Scoped leaves out the column of namespaces, if there is one, unless the listing is of them all.
+func Scoped[T any](columns []Column[T], allNamespaces bool) []Column[T] {
+	if !allNamespaces && columns[0].Title == "NAMESPACE" {
+		return columns[1:]
+	}
+	return columns
+}
+
+// onlyIfAny leaves out a column that no row needs, to keep the usual table narrow.
 func onlyIfAny[T any](columns []Column[T], title string, list []T, uses func(T) bool) []Column[T] {
 	if slices.ContainsFunc(list, uses) {
 		return columns
@@ -100,8 +109,8 @@ func JoinWords(words []string) string {
 	return strings.Join(words, "")
 }
 
-// State colours the word for a state.
-func State(word string) console.Span {
+// styledState colours the word for a state.
+func styledState(word string) console.Span {
 	switch word {
 	case "running", "succeeded", "ready", "healthy", "scheduled":
 		return console.Green.Text(word)
@@ -113,24 +122,31 @@ func State(word string) console.Span {
 	return console.Yellow.Text(word)
 }
 
-// word turns the name of an enum's value, such as MODE_GLOBAL_JOB, into "global-job".
-func word(value fmt.Stringer, prefix string) string {
+// enumWord turns the name of an enum's value, such as MODE_GLOBAL_JOB, into "global-job".
+func enumWord(value fmt.Stringer, prefix string) string {
 	return strings.ReplaceAll(strings.ToLower(strings.TrimPrefix(value.String(), prefix)), "_", "-")
 }
 
-// setWord is word for an enum that may be unset.
-func setWord(value fmt.Stringer, prefix string) string {
-	return strings.TrimPrefix(word(value, prefix), "unspecified")
+// optionalEnumWord is enumWord for an enum that may be unset.
+func optionalEnumWord(value fmt.Stringer, prefix string) string {
+	return strings.TrimPrefix(enumWord(value, prefix), "unspecified")
 }
 
 // id writes an ID as a string, since its top bits would not survive in a reader's floating point.
 func id(n uint64) string { return strconv.FormatUint(n, 10) }
 
-func moment(at *timestamppb.Timestamp) *time.Time {
+func optionalTime(at *timestamppb.Timestamp) *time.Time {
 	if at == nil {
 		return nil
 	}
 	return new(at.AsTime())
+}
+
+func localTime(at *time.Time) string {
+	if at == nil {
+		return ""
+	}
+	return at.Local().Format(time.DateTime)
 }
 
 // elapsed is the time from a start to an end, or to now if there is no end yet.
@@ -149,5 +165,6 @@ func plain(text string) console.Span { return console.Plain.Text(text) }
 func number[N uint32 | uint64](n N) console.Span { return plain(strconv.FormatUint(uint64(n), 10)) }
 
 func pairs[V any](values map[string]V) string {
-	return strings.Join(Map(slices.Sorted(maps.Keys(values)), func(key string) string { return fmt.Sprint(key, "=", values[key]) }), ",")
+	pair := func(key string) string { return fmt.Sprint(key, "=", values[key]) }
+	return strings.Join(Map(slices.Sorted(maps.Keys(values)), pair), ",")
 }

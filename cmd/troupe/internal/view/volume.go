@@ -27,30 +27,26 @@ type Volume struct {
 
 // NewVolume converts a volume.
 func NewVolume(info *messages.VolumeInfo) Volume {
-	v, state := info.GetVolume(), "removed"
+	v := info.GetVolume()
+	state := "removed"
 	if info.NodeState != messages.NodeState_NODE_STATE_UNSPECIFIED {
-		state = word(info.NodeState, "NODE_STATE_")
+		state = enumWord(info.NodeState, "NODE_STATE_")
 	}
 	return Volume{
 		Namespace: v.GetNamespace(), Name: v.GetName(), Slot: v.GetOwner(), Node: v.GetNodeName(), NodeState: state,
-		Services: append([]string{}, info.Services...), EngineName: v.GetEngineName(), CreatedAt: time.Unix(0, v.GetCreatedAt()).UTC(),
-		Driver: cmp.Or(v.GetDriver(), messages.DockerDriver), External: v.GetExternal(),
+		Services: append([]string{}, info.Services...), EngineName: v.GetEngineName(),
+		CreatedAt: time.Unix(0, v.GetCreatedAt()).UTC(),
+		Driver:    cmp.Or(v.GetDriver(), messages.DockerDriver), External: v.GetExternal(),
 	}
 }
 
 // VolumeColumns is the table of volumes.
-func VolumeColumns(namespaces bool) []Column[Volume] {
-	columns := []Column[Volume]{
-		{"NAMESPACE", func(v Volume) console.Span { return plain(v.Namespace) }},
-		{"NAME", func(v Volume) console.Span { return plain(v.Name) }},
-		{"SLOT", func(v Volume) console.Span { return plain(console.Clip(v.Slot, itemColumns)) }},
-		{"NODE", func(v Volume) console.Span { return plain(v.Node) }},
-		{"NODE STATE", func(v Volume) console.Span { return State(v.NodeState) }},
-		{"MOUNTED BY", func(v Volume) console.Span { return plain(strings.Join(v.Services, ",")) }},
-		{"NAME ON THE NODE", func(v Volume) console.Span { return plain(v.EngineName) }},
-	}
-	if namespaces {
-		return columns
-	}
-	return columns[1:]
+var VolumeColumns = []Column[Volume]{
+	{"NAMESPACE", func(v Volume) console.Span { return plain(v.Namespace) }},
+	{"NAME", func(v Volume) console.Span { return plain(v.Name) }},
+	{"SLOT", func(v Volume) console.Span { return plain(console.Clip(v.Slot, itemColumns)) }},
+	{"NODE", func(v Volume) console.Span { return plain(v.Node) }},
+	{"NODE STATE", func(v Volume) console.Span { return styledState(v.NodeState) }},
+	{"MOUNTED BY", func(v Volume) console.Span { return plain(strings.Join(v.Services, ",")) }},
+	{"NAME ON THE NODE", func(v Volume) console.Span { return plain(v.EngineName) }},
 }
