@@ -31,10 +31,10 @@ type Context struct {
 	actor   Actor
 	log     hclog.Logger
 	pending map[*Pending]struct{}
-	// crashed is set from a panic on, and over from the restart or stop that ends the incarnation.
-	crashed, over bool
-	children      map[string]*child
-	lookout       *actor.PID
+	// crashed is set from a panic on, and ended from the restart or stop that ends the incarnation.
+	crashed, ended bool
+	children       map[string]*child
+	watchProxy     *actor.PID
 }
 
 // Self returns the actor's own address.

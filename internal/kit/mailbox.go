@@ -12,7 +12,7 @@ import (
 // Our actors address each other by path, and so do send then.
 type mailbox struct {
 	actor.Mailbox
-	vitals
+	actorStats
 	open atomic.Bool
 
 	mu   sync.Mutex
@@ -20,7 +20,7 @@ type mailbox struct {
 }
 
 func newMailbox(name string) *mailbox {
-	return &mailbox{Mailbox: actor.Unbounded()(), vitals: vitals{name: name}}
+	return &mailbox{Mailbox: actor.Unbounded()(), actorStats: actorStats{name: name}}
 }
 
 func (m *mailbox) PostUserMessage(message any) {

@@ -10,12 +10,12 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
-// teller tells of its start, and of each text that it is sent.
-type teller chan<- string
+// recorder reports its start, and each text that it is sent.
+type recorder chan<- string
 
-func (t teller) Start(*Context) { t <- "start" }
+func (t recorder) Start(*Context) { t <- "start" }
 
-func (t teller) Receive(_ *Context, message proto.Message) {
+func (t recorder) Receive(_ *Context, message proto.Message) {
 	t <- message.(*wrapperspb.StringValue).Value
 }
 
@@ -27,7 +27,7 @@ func TestMailSentDuringASpawnFollowsTheStart(t *testing.T) {
 		system.Root.Send(c.Self(), wrapperspb.String("first"))
 		system.Root.Send(c.Self(), wrapperspb.String("second"))
 	})
-	pid := system.Root.Spawn(tree.props(newMailbox("teller"), func() Actor { return teller(told) }).Configure(early))
+	pid := system.Root.Spawn(tree.props(newMailbox("teller"), func() Actor { return recorder(told) }).Configure(early))
 	defer system.Root.Stop(pid)
 	system.Root.Send(pid, wrapperspb.String("third"))
 

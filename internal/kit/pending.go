@@ -43,13 +43,13 @@ type Pending struct {
 }
 
 // Cancel keeps the callback from running. It does nothing to nil, or once the callback has run.
-func (p *Pending) Cancel() { p.claim() }
+func (p *Pending) Cancel() { p.finish() }
 
 // Waiting reports whether the callback is still to run.
 func (p *Pending) Waiting() bool { return p != nil && p.owner != nil }
 
-// claim ends the wait, and reports whether this call was the one to do so.
-func (p *Pending) claim() bool {
+// finish ends the wait, and reports whether this call was the one to do so.
+func (p *Pending) finish() bool {
 	if !p.Waiting() {
 		return false
 	}
@@ -70,7 +70,7 @@ func (c *Context) After(delay time.Duration, run func()) *Pending {
 	c.pending[p] = struct{}{}
 	p.release = append(p.release, c.tree.runtime.AfterFunc(delay, func() {
 		c.Post("timer", func() {
-			if p.claim() {
+			if p.finish() {
 				run()
 			}
 		})
@@ -81,24 +81,26 @@ func (c *Context) After(delay time.Duration, run func()) *Pending {
 // Go runs work that may block outside the actor, and then done inside it, exactly once. At the
 // deadline the work's context is cancelled and done gets ErrTimeout, whatever the work goes on to
 // do. The work must not touch the actor's state. If it panics, the actor fails.
-func Go[T any](c *Context, label string, timeout time.Duration, work func(context.Context) (T, error), done func(T, error)) *Pending {
+func Go[T any](
+	c *Context, label string, timeout time.Duration, work func(context.Context) (T, error), done func(T, error),
+) *Pending {
 	p := c.After(timeout, func() {
 		var zero T
 		done(zero, ErrTimeout)
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	p.release = append(p.release, cancel)
-	if c.over {
+	if c.ended {
 		// No callback of this incarnation will run, so the timer above would cancel nothing.
 		c.tree.runtime.AfterFunc(timeout, cancel)
 	}
 	c.tree.io.Add(1)
 	c.tree.runtime.Go(label, func() {
 		defer c.tree.io.Done()
-		defer c.relayPanic(label)
+		defer c.failOnPanic(label)
 		result, err := work(ctx)
 		c.Post(label, func() {
-			if p.claim() {
+			if p.finish() {
 				done(result, err)
 			}
 		})
@@ -115,12 +117,14 @@ func (c *Context) Do(label string, timeout time.Duration, work func(context.Cont
 
 // Ask sends a request, and runs done inside the actor with the answer, exactly once. An answer that
 // is an error is passed as the error.
-func Ask[T proto.Message](c *Context, to *actor.PID, request proto.Message, timeout time.Duration, done func(T, error)) *Pending {
+func Ask[T proto.Message](
+	c *Context, to *actor.PID, request proto.Message, timeout time.Duration, done func(T, error),
+) *Pending {
 	var zero T
 	p := c.After(timeout, func() { done(zero, ErrTimeout) })
 	address, remove := c.tree.address(func(reply proto.Message) {
 		c.tree.system.Root.Send(c.self, &callback{owner: c, label: "reply", reply: reply, run: func() {
-			if p.claim() {
+			if p.finish() {
 				done(answer[T](reply))
 			}
 		}})

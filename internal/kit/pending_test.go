@@ -17,7 +17,7 @@ import (
 func stallAll(string) bool { return true }
 
 func TestTimerFiresOnceAndOnTime(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	var timer *kit.Pending
 	s.in("top", func(c *kit.Context) { timer = c.After(time.Second, func() { s.note("fired") }) })
 	s.Advance(time.Second - 1)
@@ -35,7 +35,7 @@ func TestTimerFiresOnceAndOnTime(t *testing.T) {
 }
 
 func TestCancelledTimerIsReleased(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	s.in("top", func(c *kit.Context) {
 		timer := c.After(time.Second, func() { s.note("fired") })
 		timer.Cancel()
@@ -50,7 +50,7 @@ func TestCancelledTimerIsReleased(t *testing.T) {
 }
 
 func TestCancelStopsAResultThatIsAlreadyInTheMailbox(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	s.in("top", func(c *kit.Context) {
 		var pending *kit.Pending
 		pending = c.Do("work", time.Second, func(context.Context) error {
@@ -63,7 +63,7 @@ func TestCancelStopsAResultThatIsAlreadyInTheMailbox(t *testing.T) {
 }
 
 func TestWorkDeliversItsResultOnce(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	s.in("top", func(c *kit.Context) {
 		kit.Go(c, "work", time.Second,
 			func(context.Context) (int, error) { return 7, errors.New("partly") },
@@ -76,14 +76,15 @@ func TestWorkDeliversItsResultOnce(t *testing.T) {
 }
 
 func TestWorkPastItsDeadlineIsCancelledAndItsResultDropped(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	s.Stalled = stallAll
 	s.in("top", func(c *kit.Context) {
 		c.Do("work", time.Second, func(ctx context.Context) error {
 			s.note(fmt.Sprint("work sees ", ctx.Err()))
 			return nil
 		}, func(err error) {
-			s.note(fmt.Sprint("timed out: ", errors.Is(err, kit.ErrTimeout) && errors.Is(err, context.DeadlineExceeded)))
+			s.note(fmt.Sprint("timed out: ", errors.Is(err, kit.ErrTimeout) &&
+				errors.Is(err, context.DeadlineExceeded)))
 		})
 	})
 	s.Advance(time.Second - 1)
@@ -96,9 +97,9 @@ func TestWorkPastItsDeadlineIsCancelledAndItsResultDropped(t *testing.T) {
 }
 
 func TestWorkBegunInStopKeepsItsDeadline(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	s.Stalled = stallAll
-	s.puppets["top"].onStop = func(c *kit.Context) {
+	s.actors["top"].onStop = func(c *kit.Context) {
 		c.Do("work", time.Second, func(ctx context.Context) error {
 			s.note(fmt.Sprint("work sees ", ctx.Err()))
 			return nil
@@ -112,7 +113,7 @@ func TestWorkBegunInStopKeepsItsDeadline(t *testing.T) {
 }
 
 func TestPanicInWorkIsTheActorsOwn(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	s.in("top", func(c *kit.Context) {
 		c.Do("work", time.Second, func(context.Context) error { explode(); return nil }, func(error) { s.note("done") })
 	})
@@ -128,14 +129,16 @@ func TestAskEndsInExactlyOneAnswer(t *testing.T) {
 		answers []proto.Message
 		want    string
 	}{
-		{"the first answer", "other", []proto.Message{wrapperspb.String("one"), wrapperspb.String("two")}, `"one" <nil>`},
+		{"the first answer", "other", []proto.Message{wrapperspb.String("one"), wrapperspb.String("two")},
+			`"one" <nil>`},
 		{"an answer that is an error", "other", []proto.Message{&messages.Failure{Message: "no"}}, `"" no`},
-		{"an answer of another type", "other", []proto.Message{wrapperspb.Bool(true)}, `"" unexpected answer *wrapperspb.BoolValue`},
+		{"an answer of another type", "other", []proto.Message{wrapperspb.Bool(true)},
+			`"" unexpected answer *wrapperspb.BoolValue`},
 		{"silence", "other", nil, `"" ` + kit.ErrTimeout.Error()},
 		{"nobody", "absent", nil, `"" ` + kit.ErrGone.Error()},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			s := newStage(t)
+			s := newFixture(t)
 			s.spawn("top", "other")
 			var got []string
 			s.in("top", func(c *kit.Context) {
@@ -143,7 +146,9 @@ func TestAskEndsInExactlyOneAnswer(t *testing.T) {
 					got = append(got, fmt.Sprintf("%q %v", answer.GetValue(), err))
 				})
 			})
-			answer := func(m proto.Message) { s.in("other", func(c *kit.Context) { c.Send(s.puppets["other"].sender, m) }) }
+			answer := func(m proto.Message) {
+				s.in("other", func(c *kit.Context) { c.Send(s.actors["other"].sender, m) })
+			}
 			for _, m := range test.answers {
 				answer(m)
 			}
@@ -156,17 +161,21 @@ func TestAskEndsInExactlyOneAnswer(t *testing.T) {
 	}
 }
 
-func TestNothingOwedToAnIncarnationRunsAfterItsRestart(t *testing.T) {
-	for name, due := range map[string]time.Duration{"due while it is down": time.Nanosecond, "due after the restart": time.Second} {
+func TestNoCallbackRunsAfterARestart(t *testing.T) {
+	for name, due := range map[string]time.Duration{
+		"due while it is down": time.Nanosecond, "due after the restart": time.Second,
+	} {
 		t.Run(name, func(t *testing.T) {
-			s := newStage(t)
+			s := newFixture(t)
 			other := s.spawn("top", "other")
 			s.spawn("top", "asker")
 			s.Stalled = stallAll
-			old := s.puppets["asker"].c
+			old := s.actors["asker"].c
 			s.in("asker", func(c *kit.Context) {
 				c.After(due, func() { s.note("timer") })
-				c.Do("work", time.Minute, func(ctx context.Context) error { return ctx.Err() }, func(error) { s.note("result") })
+				c.Do("work", time.Minute, func(ctx context.Context) error {
+					return ctx.Err()
+				}, func(error) { s.note("result") })
 				kit.Ask(c, other, wrapperspb.String("?"), time.Minute, func(text, error) { s.note("reply") })
 			})
 			s.expect("other gets ?")
@@ -174,7 +183,7 @@ func TestNothingOwedToAnIncarnationRunsAfterItsRestart(t *testing.T) {
 
 			s.Advance(due)
 			s.Unstall()
-			s.in("other", func(c *kit.Context) { c.Send(s.puppets["other"].sender, wrapperspb.String("!")) })
+			s.in("other", func(c *kit.Context) { c.Send(s.actors["other"].sender, wrapperspb.String("!")) })
 			old.Post("late", func() { s.note("posted") })
 			s.Advance(firstRestart)
 			if s.Timers() != 0 {

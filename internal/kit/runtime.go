@@ -24,22 +24,22 @@ type Runtime interface {
 }
 
 // RealRuntime returns the runtime of goroutines and the wall clock.
-func RealRuntime() Runtime { return live{newCrew()} }
+func RealRuntime() Runtime { return realRuntime{newWorkerPool()} }
 
-type live struct{ crew *crew }
+type realRuntime struct{ workers *workerPool }
 
-func (live) Throughput() int {
+func (realRuntime) Throughput() int {
 	const messagesPerTurn = 300
 	return messagesPerTurn
 }
 
-func (l live) Schedule(run func())                 { l.crew.run(run) }
-func (l live) Go(_ string, work func())            { l.crew.run(work) }
-func (live) Now() time.Time                        { return time.Now() }
-func (live) Random() uint64                        { return rand.Uint64() }
-func (live) Observe(string, string, proto.Message) {}
+func (r realRuntime) Schedule(run func())                 { r.workers.run(run) }
+func (r realRuntime) Go(_ string, work func())            { r.workers.run(work) }
+func (realRuntime) Now() time.Time                        { return time.Now() }
+func (realRuntime) Random() uint64                        { return rand.Uint64() }
+func (realRuntime) Observe(string, string, proto.Message) {}
 
-func (live) AfterFunc(delay time.Duration, fire func()) func() {
+func (realRuntime) AfterFunc(delay time.Duration, fire func()) func() {
 	timer := time.AfterFunc(delay, fire)
 	return func() { timer.Stop() }
 }

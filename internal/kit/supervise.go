@@ -15,7 +15,7 @@ var restartBackoff = backoff.Policy{First: 10 * time.Millisecond, Cap: 10 * time
 const quietPeriod = time.Minute
 
 type child struct {
-	vital    bool
+	critical bool
 	stopping bool
 	failures int
 	failedAt time.Time
@@ -26,10 +26,10 @@ type child struct {
 // it takes.
 func (c *Context) Spawn(name string, produce func() Actor) *actor.PID {
 	box := newMailbox(name)
-	c.mailbox.adopt(box)
+	c.mailbox.addChild(box)
 	pid, err := c.raw.SpawnNamed(c.tree.props(box, produce), name)
 	if err != nil {
-		box.leave()
+		box.removeFromParent()
 		c.Fail(fmt.Errorf("start %s: %w", name, err))
 	}
 	if c.children == nil {
@@ -42,7 +42,7 @@ func (c *Context) Spawn(name string, produce func() Actor) *actor.PID {
 // SpawnCritical starts a child whose failure is its parent's, so that the whole subtree restarts.
 func (c *Context) SpawnCritical(name string, produce func() Actor) *actor.PID {
 	pid := c.Spawn(name, produce)
-	c.children[pid.Id].vital = true
+	c.children[pid.Id].critical = true
 	return pid
 }
 
@@ -64,25 +64,27 @@ func (c *Context) forgetChild(pid *actor.PID) {
 }
 
 // HandleFailure implements actor.SupervisorStrategy.
-func (s *shell) HandleFailure(_ *actor.ActorSystem, supervisor actor.Supervisor, pid *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
-	record := s.children[pid.Id]
+func (a *adapter) HandleFailure(
+	_ *actor.ActorSystem, supervisor actor.Supervisor, pid *actor.PID, _ *actor.RestartStatistics, reason, _ any,
+) {
+	record := a.children[pid.Id]
 	if record == nil {
 		// The Terminated of an earlier child of the same name can come twice, if that one was watched.
 		record = &child{}
-		s.children[pid.Id] = record
+		a.children[pid.Id] = record
 	}
-	if s.over || s.crashed || record.stopping || record.restart.Waiting() {
+	if a.ended || a.crashed || record.stopping || record.restart.Waiting() {
 		return
 	}
-	if record.vital {
-		s.crash(reason)
+	if record.critical {
+		a.crash(reason)
 	}
-	now := s.Now()
+	now := a.Now()
 	if now.Sub(record.failedAt) > quietPeriod {
 		record.failures = 0
 	}
-	delay := restartBackoff.Delay(record.failures, s.Random())
+	delay := restartBackoff.Delay(record.failures, a.Random())
 	record.failures++
 	record.failedAt = now
-	record.restart = s.After(delay, func() { supervisor.RestartChildren(pid) })
+	record.restart = a.After(delay, func() { supervisor.RestartChildren(pid) })
 }

@@ -15,7 +15,7 @@ func explode() { panic("boom") }
 
 func TestRestartsSlowDownToACapAndNeverEnd(t *testing.T) {
 	const longest = 10 * time.Second
-	s := newStage(t)
+	s := newFixture(t)
 	nominal := firstRestart
 	for failure := range 100 {
 		s.crash("top")
@@ -33,7 +33,7 @@ func TestRestartsSlowDownToACapAndNeverEnd(t *testing.T) {
 }
 
 func TestFailedChildRestartsAloneAndKeepsItsMail(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	a := s.spawn("top", "a")
 	s.spawn("top", "sibling")
 	s.spawn("a", "below")
@@ -44,7 +44,7 @@ func TestFailedChildRestartsAloneAndKeepsItsMail(t *testing.T) {
 }
 
 func TestPanicInStartIsRetried(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	failures := 2
 	s.onStart = func(string) {
 		failures--
@@ -52,20 +52,20 @@ func TestPanicInStartIsRetried(t *testing.T) {
 			explode()
 		}
 	}
-	s.in("top", func(c *kit.Context) { c.Send(c.Spawn("a", s.puppet("a")), wrapperspb.String("mail")) })
+	s.in("top", func(c *kit.Context) { c.Send(c.Spawn("a", s.testActor("a")), wrapperspb.String("mail")) })
 	s.Advance(time.Hour)
 	s.expect("a starts", "a stops", "a starts", "a stops", "a starts", "a gets mail")
 }
 
 func TestPanicIsLoggedWithItsStack(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	s.spawn("top", "a")
 	s.in("a", func(*kit.Context) { explode() })
 	s.expectLog("[ERROR] top/a: panic", "boom", "kit_test.explode")
 }
 
 func TestFailRestartsWithAWarningAndNoStack(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	s.in("top", func(c *kit.Context) { c.Fail(errors.New("the disk is gone")) })
 	s.Advance(firstRestart)
 	s.expect("top stops", "top starts")
@@ -77,7 +77,7 @@ func TestFailRestartsWithAWarningAndNoStack(t *testing.T) {
 
 // Proto.Actor delivers Terminated even to a mailbox that a panic has suspended.
 func TestCrashedIncarnationHandlesNothingMore(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	s.spawn("top", "a")
 	b := s.spawn("top", "b")
 	s.in("a", func(c *kit.Context) { c.Watch(b) })
@@ -88,10 +88,10 @@ func TestCrashedIncarnationHandlesNothingMore(t *testing.T) {
 }
 
 func TestPanicInStopDoesNotRevive(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	a := s.spawn("top", "a")
 	s.spawn("a", "below")
-	s.puppets["a"].onStop = func(*kit.Context) { explode() }
+	s.actors["a"].onStop = func(*kit.Context) { explode() }
 	s.in("top", func(c *kit.Context) { c.StopChild(a) })
 	s.Advance(time.Hour)
 	s.expect("a stops", "below stops", "top loses a")
@@ -99,40 +99,40 @@ func TestPanicInStopDoesNotRevive(t *testing.T) {
 }
 
 func TestPanicInStopDoesNotHinderARestart(t *testing.T) {
-	s := newStage(t)
-	s.puppets["top"].onStop = func(*kit.Context) { explode() }
+	s := newFixture(t)
+	s.actors["top"].onStop = func(*kit.Context) { explode() }
 	s.crash("top")
 	s.Advance(time.Hour)
 	s.expect("top stops", "top starts")
 }
 
-func TestVitalChildRestartsItsParent(t *testing.T) {
-	s := newStage(t)
+func TestCriticalChildRestartsItsParent(t *testing.T) {
+	s := newFixture(t)
 	s.spawn("top", "parent")
-	s.in("parent", func(c *kit.Context) { c.SpawnCritical("vital", s.puppet("vital")) })
-	s.expect("vital starts")
-	s.crash("vital")
+	s.in("parent", func(c *kit.Context) { c.SpawnCritical("critical", s.testActor("critical")) })
+	s.expect("critical starts")
+	s.crash("critical")
 	s.Advance(time.Hour)
-	s.expect("parent stops", "vital stops", "parent starts")
+	s.expect("parent stops", "critical stops", "parent starts")
 }
 
-func TestTwoVitalFailuresRestartTheParentOnce(t *testing.T) {
-	s := newStage(t)
+func TestTwoCriticalFailuresRestartTheParentOnce(t *testing.T) {
+	s := newFixture(t)
 	s.in("top", func(c *kit.Context) {
-		c.SpawnCritical("a", s.puppet("vital"))
-		c.SpawnCritical("b", s.puppet("vital"))
+		c.SpawnCritical("a", s.testActor("critical"))
+		c.SpawnCritical("b", s.testActor("critical"))
 		s.onStart = func(name string) {
-			if name == "vital" {
+			if name == "critical" {
 				explode()
 			}
 		}
 	})
 	s.Advance(time.Hour)
-	s.expect("vital starts", "vital starts", "top stops", "vital stops", "vital stops", "top starts")
+	s.expect("critical starts", "critical starts", "top stops", "critical stops", "critical stops", "top starts")
 }
 
 func TestChildStoppedWhileItWaitsIsNotRestarted(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	a := s.spawn("top", "a")
 	s.spawn("a", "below")
 	s.crash("a")
@@ -142,14 +142,14 @@ func TestChildStoppedWhileItWaitsIsNotRestarted(t *testing.T) {
 }
 
 func TestChildStoppedAsItFailsIsNotRestarted(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	s.onStart = func(string) {
 		// With a child of its own to wait for, it outlasts the news of its failure.
-		s.puppets["a"].c.Spawn("below", func() kit.Actor { return &echo{} })
+		s.actors["a"].c.Spawn("below", func() kit.Actor { return &echo{} })
 		explode()
 	}
-	c := s.puppets["top"].c
-	c.Post("test", func() { c.StopChild(c.Spawn("a", s.puppet("a"))) })
+	c := s.actors["top"].c
+	c.Post("test", func() { c.StopChild(c.Spawn("a", s.testActor("a"))) })
 	if s.RunUntil(time.Hour, func() bool { return s.Timers() > 0 }) {
 		t.Error("a restart was scheduled")
 	}
@@ -157,7 +157,7 @@ func TestChildStoppedAsItFailsIsNotRestarted(t *testing.T) {
 }
 
 func TestStoppingAChildTwiceLeavesItsNameUsable(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	a := s.spawn("top", "a")
 	for range 2 {
 		s.in("top", func(c *kit.Context) { c.StopChild(a) })
@@ -170,10 +170,10 @@ func TestStoppingAChildTwiceLeavesItsNameUsable(t *testing.T) {
 }
 
 func TestStoppingActorGetsNoMoreMessages(t *testing.T) {
-	s := newStage(t)
+	s := newFixture(t)
 	a := s.spawn("top", "a")
 	s.spawn("a", "below")
-	s.puppets["a"].onStop = func(c *kit.Context) { c.Send(a, wrapperspb.String("late")) }
+	s.actors["a"].onStop = func(c *kit.Context) { c.Send(a, wrapperspb.String("late")) }
 	s.in("top", func(c *kit.Context) { c.StopChild(a) })
 	s.expect("a stops", "below stops", "top loses a")
 }

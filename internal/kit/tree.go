@@ -19,15 +19,15 @@ type Tree struct {
 	top     *actor.PID
 	stopped chan struct{}
 	io      sync.WaitGroup
-	// ground stands for the root, whose one child is the top.
-	ground mailbox
+	// rootMailbox takes no messages. It only lists the root's one child, which is the top.
+	rootMailbox mailbox
 
 	mu sync.Mutex
 	// restarts counts by kind, and outlasts the actors.
 	restarts map[string]uint64
 }
 
-// StartTree starts a tree with one actor at its top. A nil runtime is the live one.
+// StartTree starts a tree with one actor at its top. A nil runtime means RealRuntime.
 func StartTree(system *actor.ActorSystem, runtime Runtime, log hclog.Logger, name string, produce func() Actor) *Tree {
 	if runtime == nil {
 		runtime = RealRuntime()
@@ -38,14 +38,14 @@ func StartTree(system *actor.ActorSystem, runtime Runtime, log hclog.Logger, nam
 	t := &Tree{system: system, runtime: runtime, log: log, stopped: make(chan struct{})}
 	// Proto.Actor gives up on a root after ten restarts, so ours does nothing that could fail.
 	t.root = system.Root.SpawnPrefix(actor.PropsFromProducer(func() actor.Actor {
-		return &root{shell: shell{Context: Context{tree: t, mailbox: &t.ground}}, name: name, top: produce}
+		return &root{adapter: adapter{Context: Context{tree: t, mailbox: &t.rootMailbox}}, name: name, top: produce}
 	}, actor.WithDispatcher(runtime)), "troupe")
 	t.top = actor.NewPID(t.root.Address, t.root.Id+"/"+name)
 	return t
 }
 
 type root struct {
-	shell
+	adapter
 	name string
 	top  func() Actor
 }
@@ -56,14 +56,14 @@ func (r *root) Receive(raw actor.Context) {
 		r.raw, r.self = raw, raw.Self()
 		r.Spawn(r.name, r.top)
 	case *callback:
-		if !r.over {
+		if !r.ended {
 			message.run()
 		}
 	case *actor.Stopping:
 		r.end()
 	case *actor.Stopped:
-		if runtime, ok := r.tree.runtime.(live); ok {
-			runtime.crew.dismiss()
+		if runtime, ok := r.tree.runtime.(realRuntime); ok {
+			runtime.workers.stopIdle()
 		}
 		close(r.tree.stopped)
 	}

@@ -37,13 +37,15 @@ func (e *echo) Receive(c *kit.Context, message proto.Message) {
 		c.Do("hang", time.Hour, e.hang, func(error) {})
 	default:
 		c.After(time.Millisecond, func() {
-			c.Do("work", time.Second, func(context.Context) error { return nil }, func(error) { c.Send(sender, message) })
+			c.Do("work", time.Second, func(context.Context) error {
+				return nil
+			}, func(error) { c.Send(sender, message) })
 		})
 	}
 }
 
-// live runs a test against a tree on the live runtime. The bubble fails it if a goroutine is left.
-func live(t *testing.T, test func(*testing.T, *actor.ActorSystem, *kit.Tree, *echo)) {
+// onRealRuntime runs a test against a tree on the real runtime. The bubble fails it if a goroutine is left.
+func onRealRuntime(t *testing.T, test func(*testing.T, *actor.ActorSystem, *kit.Tree, *echo)) {
 	synctest.Test(t, func(t *testing.T) {
 		// Logging a dead letter starts a goroutine of Proto.Actor's own.
 		system := actor.NewActorSystem(actor.WithDeadLetterRequestLogging(false),
@@ -70,7 +72,7 @@ func stop(t *testing.T, tree *kit.Tree) {
 }
 
 func TestConcurrentCallsEachGetTheirOwnAnswer(t *testing.T) {
-	live(t, func(t *testing.T, _ *actor.ActorSystem, tree *kit.Tree, _ *echo) {
+	onRealRuntime(t, func(t *testing.T, _ *actor.ActorSystem, tree *kit.Tree, _ *echo) {
 		var callers sync.WaitGroup
 		for i := range 200 {
 			callers.Go(func() {
@@ -85,7 +87,7 @@ func TestConcurrentCallsEachGetTheirOwnAnswer(t *testing.T) {
 }
 
 func TestCallEndsInAnErrorWhenThereIsNoAnswer(t *testing.T) {
-	live(t, func(t *testing.T, _ *actor.ActorSystem, tree *kit.Tree, _ *echo) {
+	onRealRuntime(t, func(t *testing.T, _ *actor.ActorSystem, tree *kit.Tree, _ *echo) {
 		if _, err := call(tree, "refuse"); messages.AsFailure(err).Message != "no" {
 			t.Errorf("a refusal: %v", err)
 		}
@@ -106,7 +108,7 @@ func TestCallEndsInAnErrorWhenThereIsNoAnswer(t *testing.T) {
 }
 
 func TestCallPrefersAnAnswerToTheTreesEnd(t *testing.T) {
-	live(t, func(t *testing.T, system *actor.ActorSystem, tree *kit.Tree, _ *echo) {
+	onRealRuntime(t, func(t *testing.T, system *actor.ActorSystem, tree *kit.Tree, _ *echo) {
 		stop(t, tree)
 		// This actor has answered by the time that Call looks, so that both are ready.
 		prompt := system.Root.Spawn(actor.PropsFromFunc(func(c actor.Context) {
@@ -123,7 +125,7 @@ func TestCallPrefersAnAnswerToTheTreesEnd(t *testing.T) {
 }
 
 func TestWaitOutlastsCancelledWork(t *testing.T) {
-	live(t, func(t *testing.T, system *actor.ActorSystem, tree *kit.Tree, top *echo) {
+	onRealRuntime(t, func(t *testing.T, system *actor.ActorSystem, tree *kit.Tree, top *echo) {
 		release := make(chan struct{})
 		top.hang = func(ctx context.Context) error {
 			<-ctx.Done()
@@ -151,7 +153,7 @@ func TestWaitOutlastsCancelledWork(t *testing.T) {
 }
 
 func TestWaitThatGivesUpLeavesNoGoroutine(t *testing.T) {
-	live(t, func(t *testing.T, _ *actor.ActorSystem, tree *kit.Tree, _ *echo) {
+	onRealRuntime(t, func(t *testing.T, _ *actor.ActorSystem, tree *kit.Tree, _ *echo) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		if err := tree.Wait(ctx); !errors.Is(err, context.DeadlineExceeded) {

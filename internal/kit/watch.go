@@ -9,28 +9,28 @@ func (c *Context) Watch(other *actor.PID) {
 		c.raw.Watch(other)
 		return
 	}
-	if c.lookout == nil {
-		// A PID keeps the process that it first finds, so this one needs no name from then on.
-		c.lookout, _ = registry.Add(lookout{registry, c.self}, c.self.Id+"#lookout")
-		c.tree.system.Root.Send(c.lookout, nil)
-		registry.Remove(c.lookout)
+	if c.watchProxy == nil {
+		// A PID caches the process that it first finds. So after one send, the proxy needs no entry in the registry.
+		c.watchProxy, _ = registry.Add(watchProxy{registry, c.self}, c.self.Id+"#watch")
+		c.tree.system.Root.Send(c.watchProxy, nil)
+		registry.Remove(c.watchProxy)
 	}
 	watched, _ := registry.Get(other)
-	watched.SendSystemMessage(other, &actor.Watch{Watcher: c.lookout})
+	watched.SendSystemMessage(other, &actor.Watch{Watcher: c.watchProxy})
 }
 
-// lookout watches on an actor's behalf. News for one that has itself stopped would be a dead letter in
-// the host's log, each time that a tree stops.
-type lookout struct {
+// watchProxy watches on an actor's behalf, and drops the news if that actor has itself stopped. Otherwise the news
+// would be a dead letter in the host's log, each time that a tree stops.
+type watchProxy struct {
 	registry *actor.ProcessRegistryValue
 	owner    *actor.PID
 }
 
-func (l lookout) SendSystemMessage(_ *actor.PID, terminated any) {
+func (l watchProxy) SendSystemMessage(_ *actor.PID, terminated any) {
 	if owner, alive := l.registry.GetLocal(l.owner.Id); alive {
 		owner.SendSystemMessage(l.owner, terminated)
 	}
 }
 
-func (lookout) SendUserMessage(*actor.PID, any) {}
-func (lookout) Stop(*actor.PID)                 {}
+func (watchProxy) SendUserMessage(*actor.PID, any) {}
+func (watchProxy) Stop(*actor.PID)                 {}

@@ -1,4 +1,5 @@
-// Package sim runs real actors on one thread, with a fake clock, in an order drawn from a seed.
+// Package sim is the runtime of simulation tests. It runs real actors on one thread, with a fake clock, in an order
+// drawn from a seed.
 package sim
 
 import (
@@ -20,13 +21,13 @@ type World struct {
 	// Stalled, if set, names the I/O that does not run for the time being.
 	Stalled func(label string) bool
 
-	random   *rand.Rand
-	now      time.Duration
-	runnable []func()
-	stalled  []job
-	timers   *btree.BTreeG[timer]
-	strands  strands
-	sequence uint64
+	random     *rand.Rand
+	now        time.Duration
+	runnable   []func()
+	stalled    []job
+	timers     *btree.BTreeG[timer]
+	coroutines coroutines
+	sequence   uint64
 }
 
 type job struct {

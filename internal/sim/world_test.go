@@ -50,7 +50,9 @@ func play(seed uint64) (trace []string) {
 		number, _ := message.(*wrapperspb.UInt64Value)
 		trace = append(trace, fmt.Sprint(world.Now(), path, label, number.GetValue()))
 	}
-	kit.StartTree(logbridge.NewActorSystem(hclog.NewNullLogger()), world, nil, "table", func() kit.Actor { return table{} })
+	kit.StartTree(logbridge.NewActorSystem(hclog.NewNullLogger()), world, nil, "table", func() kit.Actor {
+		return table{}
+	})
 	world.Advance(time.Hour)
 	return trace
 }
@@ -77,7 +79,8 @@ func TestSeedChoosesTheOrderOfTurns(t *testing.T) {
 		world.Settle()
 		return turns
 	}
-	if a, again, b := order(1), order(1), order(2); len(a) != 20 || !slices.Equal(a, again) || slices.Equal(a, b) {
+	a, again, b := order(1), order(1), order(2)
+	if len(a) != 20 || !slices.Equal(a, again) || slices.Equal(a, b) {
 		t.Errorf("seed 1 gave %v and %v, and seed 2 gave %v", a, again, b)
 	}
 }

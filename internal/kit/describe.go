@@ -10,15 +10,16 @@ import (
 )
 
 const (
-	// Of more than wholeFamily siblings of one kind, only the most notable few are listed.
-	wholeFamily = 16
-	notableFew  = 8
+	// If an actor has more than maxListed children of one kind, only the first listedOfMany of them by interest are
+	// listed, and the others are added up.
+	maxListed    = 16
+	listedOfMany = 8
 )
 
-// Describe describes the tree. It sends no message, and takes time in proportion to the number of actors.
+// Describe lists the tree's actors. It sends no message, and takes time in proportion to the number of actors.
 func (t *Tree) Describe() *messages.SupervisionTree {
-	c := census{tree: &messages.SupervisionTree{}, kinds: make(map[string]*messages.ActorTotals)}
-	c.visit(&t.ground, "", true)
+	c := describer{tree: &messages.SupervisionTree{}, kinds: make(map[string]*messages.ActorTotals)}
+	c.visit(&t.rootMailbox, "", true)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for kind := range t.restarts {
@@ -31,31 +32,32 @@ func (t *Tree) Describe() *messages.SupervisionTree {
 	return c.tree
 }
 
-// DescribeTree describes the actor's whole tree, as Tree.Census does. It may be called from any goroutine.
+// DescribeTree is Tree.Describe for the actor's whole tree. It may be called from any goroutine.
 func (c *Context) DescribeTree() *messages.SupervisionTree { return c.tree.Describe() }
 
-type census struct {
+type describer struct {
 	tree  *messages.SupervisionTree
 	kinds map[string]*messages.ActorTotals
 }
 
-// reading is an actor's vitals at one moment.
-type reading struct {
+// sample is an actor's stats at one moment.
+type sample struct {
 	box                         *mailbox
 	depth, restarts, restarting uint32
 	handled                     uint64
 }
 
-func read(box *mailbox) reading {
-	// The count follows the push, so for a moment it can be below zero.
-	r := reading{box: box, depth: uint32(max(box.UserMessageCount(), 0)), restarts: box.restarts.Load(), handled: box.handled.Load()}
+func read(box *mailbox) sample {
+	// The mailbox counts a message after it has queued it, so for a moment the count can be below zero.
+	depth := uint32(max(box.UserMessageCount(), 0))
+	r := sample{box: box, depth: depth, restarts: box.restarts.Load(), handled: box.handled.Load()}
 	if box.restarting.Load() {
 		r.restarting = 1
 	}
 	return r
 }
 
-func (r reading) addTo(totals *messages.ActorTotals) {
+func (r sample) addTo(totals *messages.ActorTotals) {
 	totals.Count++
 	totals.Mailbox += uint64(r.depth)
 	totals.DeepestMailbox = max(totals.DeepestMailbox, r.depth)
@@ -64,7 +66,8 @@ func (r reading) addTo(totals *messages.ActorTotals) {
 	totals.Restarting += r.restarting
 }
 
-func byNote(a, b reading) int {
+// byInterest puts first the actors that are failing, then those that are behind, and then the busy ones.
+func byInterest(a, b sample) int {
 	if order := cmp.Or(cmp.Compare(b.restarting, a.restarting), cmp.Compare(b.restarts, a.restarts),
 		cmp.Compare(b.depth, a.depth), cmp.Compare(b.handled, a.handled)); order != 0 {
 		return order
@@ -73,40 +76,43 @@ func byNote(a, b reading) int {
 }
 
 // byNumber orders the names of one kind.
-func byNumber(a, b reading) int {
+func byNumber(a, b sample) int {
 	return cmp.Or(cmp.Compare(len(a.box.name), len(b.box.name)), cmp.Compare(a.box.name, b.box.name))
 }
 
 // family is the siblings of one kind.
 type family struct {
 	totals, overall *messages.ActorTotals
-	// notable has the first wholeFamily of them, by note.
-	notable []reading
+	// top has the first maxListed of them, by interest.
+	top []sample
 }
 
-func (f *family) add(r reading) {
+func (f *family) add(r sample) {
 	r.addTo(f.totals)
 	r.addTo(f.overall)
-	if len(f.notable) == wholeFamily {
-		if byNote(r, f.notable[wholeFamily-1]) > 0 {
+	if len(f.top) == maxListed {
+		if byInterest(r, f.top[maxListed-1]) > 0 {
 			return
 		}
-		f.notable = f.notable[:wholeFamily-1]
+		f.top = f.top[:maxListed-1]
 	}
-	place, _ := slices.BinarySearchFunc(f.notable, r, byNote)
-	f.notable = slices.Insert(f.notable, place, r)
+	index, _ := slices.BinarySearchFunc(f.top, r, byInterest)
+	f.top = slices.Insert(f.top, index, r)
 }
 
-func (c *census) totalsOf(kind string) *messages.ActorTotals {
+func (c *describer) totalsOf(kind string) *messages.ActorTotals {
 	if c.kinds[kind] == nil {
 		c.kinds[kind] = &messages.ActorTotals{Kind: kind}
 	}
 	return c.kinds[kind]
 }
 
-// visit counts all that is below an actor, and lists what is notable if the actor is listed itself.
-func (c *census) visit(parent *mailbox, at string, listed bool) {
-	children := parent.offspring()
+// visit counts all that is below an actor, and lists its children if it is listed itself.
+func (c *describer) visit(parent *mailbox, at string, listed bool) {
+	children := parent.listChildren()
+	if len(children) == 0 {
+		return
+	}
 	families := make(map[string]*family)
 	for _, child := range children {
 		kind := child.kind()
@@ -124,19 +130,19 @@ func (c *census) visit(parent *mailbox, at string, listed bool) {
 		}
 	}
 	for _, child := range children {
-		if child.children.Load() != nil && !slices.Contains(shown, child) {
+		if !slices.Contains(shown, child) {
 			c.visit(child, "", false)
 		}
 	}
 }
 
-func (c *census) list(f *family, parent string) (shown []*mailbox) {
-	if f.totals.Count > wholeFamily {
-		f.notable = f.notable[:notableFew]
+func (c *describer) list(f *family, parent string) (shown []*mailbox) {
+	if f.totals.Count > maxListed {
+		f.top = f.top[:listedOfMany]
 		c.tree.Families = append(c.tree.Families, &messages.ActorFamily{Parent: parent, Totals: f.totals})
 	}
-	slices.SortFunc(f.notable, byNumber)
-	for _, r := range f.notable {
+	slices.SortFunc(f.top, byNumber)
+	for _, r := range f.top {
 		info := &messages.ActorInfo{
 			Path: path.Join(parent, r.box.name), Name: r.box.name, Parent: parent, Kind: f.totals.Kind,
 			Mailbox: r.depth, Restarts: r.restarts, Handled: r.handled, Restarting: r.restarting > 0,

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// shell adapts an Actor to Proto.Actor, for one incarnation.
-type shell struct {
+// adapter runs one incarnation of an Actor as a Proto.Actor actor.
+type adapter struct {
 	Context
 	produce func() Actor
 }
@@ -23,26 +23,26 @@ func (c *Context) Fail(err error) { panic(failure{err}) }
 
 func (t *Tree) props(box *mailbox, produce func() Actor) *actor.Props {
 	return actor.PropsFromProducer(
-		func() actor.Actor { return &shell{Context: Context{tree: t, mailbox: box}, produce: produce} },
+		func() actor.Actor { return &adapter{Context: Context{tree: t, mailbox: box}, produce: produce} },
 		actor.WithDispatcher(t.runtime), actor.WithMailbox(func() actor.Mailbox { return box }))
 }
 
 // Receive implements actor.Actor.
-func (s *shell) Receive(raw actor.Context) {
-	if s.over {
+func (a *adapter) Receive(raw actor.Context) {
+	if a.ended {
 		if _, stopped := raw.Message().(*actor.Stopped); stopped {
-			s.mailbox.leave()
+			a.mailbox.removeFromParent()
 		}
 		// Proto.Actor goes on delivering while the children stop.
 		return
 	}
-	defer s.logPanic()
-	c := &s.Context
+	defer a.logPanic()
+	c := &a.Context
 	switch message := raw.Message().(type) {
 	case *actor.Started:
 		c.raw, c.self = raw, raw.Self()
-		c.tree.noteStart(c.mailbox)
-		c.actor = s.produce()
+		c.tree.countRestart(c.mailbox)
+		c.actor = a.produce()
 		c.observe("start", nil)
 		c.actor.Start(c)
 	case *actor.Stopping, *actor.Restarting:
@@ -53,8 +53,8 @@ func (s *shell) Receive(raw actor.Context) {
 			message.run()
 		}
 	case proto.Message:
-		if ended, ok := message.(*actor.Terminated); ok {
-			c.forgetChild(ended.Who)
+		if terminated, ok := message.(*actor.Terminated); ok {
+			c.forgetChild(terminated.Who)
 		}
 		// Terminated gets through even to a mailbox that a panic has suspended.
 		if !c.crashed {
@@ -81,7 +81,7 @@ func (c *Context) logPanic() {
 	default:
 		logStack(c.Log(), reason)
 	}
-	if !c.over {
+	if !c.ended {
 		c.crash(reason)
 	}
 }
@@ -92,8 +92,8 @@ func (c *Context) crash(reason any) {
 	panic(reason)
 }
 
-// relayPanic makes a panic in work outside the actor the actor's own, and not the end of the process.
-func (c *Context) relayPanic(label string) {
+// failOnPanic turns a panic in work outside the actor into a failure of the actor, so that it does not end the process.
+func (c *Context) failOnPanic(label string) {
 	if reason := recover(); reason != nil {
 		logStack(c.tree.log.Named(c.path()), reason)
 		c.Post(label, func() { c.Fail(fmt.Errorf("%s panicked: %v", label, reason)) })
@@ -105,7 +105,7 @@ func logStack(log hclog.Logger, reason any) {
 }
 
 func (c *Context) end() {
-	c.over = true
+	c.ended = true
 	for p := range c.pending {
 		p.Cancel()
 	}

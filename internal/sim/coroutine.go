@@ -5,27 +5,27 @@ import (
 	"time"
 )
 
-// A strand is a coroutine: it runs only while whoever resumed it waits, so the world stays on one
-// thread and in the order of its seed. Strands are used again, which spares growing their stacks.
-type strand struct {
+// A coroutine runs only while whoever resumed it waits, so the world stays on one thread and in the order of its seed.
+// Coroutines are used again, which spares growing their stacks.
+type coroutine struct {
 	work   func()
 	yield  func(struct{}) bool
 	resume func() (struct{}, bool)
 	stop   func()
 }
 
-type strands struct {
-	all, idle []*strand
-	current   *strand
+type coroutines struct {
+	all, idle []*coroutine
+	current   *coroutine
 	closed    bool
 }
 
 // StartCoroutine runs work that may call Sleep and Await, up to the first time that it does. A world in which
 // it has been called must be closed.
 func (w *World) StartCoroutine(work func()) {
-	pool := &w.strands
+	pool := &w.coroutines
 	if len(pool.idle) == 0 {
-		s := &strand{}
+		s := &coroutine{}
 		s.resume, s.stop = iter.Pull(func(yield func(struct{}) bool) {
 			for s.yield = yield; ; {
 				s.work()
@@ -39,25 +39,26 @@ func (w *World) StartCoroutine(work func()) {
 	}
 	last := len(pool.idle) - 1
 	s := pool.idle[last]
-	pool.idle, s.work = pool.idle[:last], work
+	pool.idle = pool.idle[:last]
+	s.work = work
 	pool.enter(s)
 }
 
-func (p *strands) enter(s *strand) {
+func (p *coroutines) enter(s *coroutine) {
 	outer := p.current
 	p.current = s
 	s.resume()
 	p.current = outer
 }
 
-// Await suspends work that was started with Begin, until the function that it hands out is called,
+// Await suspends work that was started with StartCoroutine, until the function that it hands out is called,
 // once. It returns false if the world was closed instead, and the work must then return.
 func (w *World) Await(arrange func(wake func())) bool {
-	if w.strands.closed {
+	if w.coroutines.closed {
 		return false
 	}
-	s := w.strands.current
-	arrange(func() { w.strands.enter(s) })
+	s := w.coroutines.current
+	arrange(func() { w.coroutines.enter(s) })
 	return s.yield(struct{}{})
 }
 
@@ -68,8 +69,8 @@ func (w *World) Sleep(d time.Duration) bool {
 
 // Close ends the work that is suspended.
 func (w *World) Close() {
-	w.strands.closed = true
-	for _, s := range w.strands.all {
+	w.coroutines.closed = true
+	for _, s := range w.coroutines.all {
 		s.stop()
 	}
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func (s *stage) expectCensus(want ...string) {
+func (s *fixture) expectDescription(want ...string) {
 	s.t.Helper()
 	var got []string
 	for _, a := range s.tree.Describe().Actors {
@@ -29,13 +29,13 @@ func (s *stage) expectCensus(want ...string) {
 	}
 }
 
-func (s *stage) totalsOf(kind string) *messages.ActorTotals {
+func (s *fixture) totalsOf(kind string) *messages.ActorTotals {
 	kinds := s.tree.Describe().Kinds
 	return kinds[slices.IndexFunc(kinds, func(k *messages.ActorTotals) bool { return k.Kind == kind })]
 }
 
-func TestCensusFollowsFailuresRestartsAndStops(t *testing.T) {
-	s := newStage(t)
+func TestDescriptionFollowsFailuresRestartsAndStops(t *testing.T) {
+	s := newFixture(t)
 	s.spawn("top", "b")
 	a := s.spawn("top", "a")
 	s.spawn("a", "below")
@@ -44,28 +44,28 @@ func TestCensusFollowsFailuresRestartsAndStops(t *testing.T) {
 		c.Send(a, wrapperspb.String("one"))
 		c.Send(a, wrapperspb.String("two"))
 	})
-	s.expectCensus(" > top: 0 0 false", "top > a: 2 0 true", "top/a > below: 0 0 false", "top > b: 0 0 false")
+	s.expectDescription(" > top: 0 0 false", "top > a: 2 0 true", "top/a > below: 0 0 false", "top > b: 0 0 false")
 
 	s.Advance(time.Minute)
-	s.expectCensus(" > top: 0 0 false", "top > a: 0 1 false", "top > b: 0 0 false")
+	s.expectDescription(" > top: 0 0 false", "top > a: 0 1 false", "top > b: 0 0 false")
 
 	s.in("top", func(c *kit.Context) { c.StopChild(a) })
-	s.expectCensus(" > top: 0 0 false", "top > b: 0 0 false")
+	s.expectDescription(" > top: 0 0 false", "top > b: 0 0 false")
 	if totals := s.totalsOf("a"); totals.Count != 0 || totals.Restarts != 1 {
 		t.Errorf("the restarts of an actor that is gone: %v", totals)
 	}
 }
 
-func TestCensusCountsAVitalChildsFailureAsItsParentsRestart(t *testing.T) {
-	s := newStage(t)
-	s.in("top", func(c *kit.Context) { c.SpawnCritical("heart", s.puppet("heart")) })
+func TestDescriptionCountsACriticalChildsFailureAsItsParentsRestart(t *testing.T) {
+	s := newFixture(t)
+	s.in("top", func(c *kit.Context) { c.SpawnCritical("heart", s.testActor("heart")) })
 	s.crash("heart")
 	s.Advance(time.Minute)
-	s.expectCensus(" > top: 0 1 false")
+	s.expectDescription(" > top: 0 1 false")
 }
 
-func TestCensusSumsUpALargeFamilyAndListsItsNotableFew(t *testing.T) {
-	s := newStage(t)
+func TestDescriptionSumsUpALargeFamilyAndListsOnlyAFew(t *testing.T) {
+	s := newFixture(t)
 	for i := range 100 {
 		s.spawn("top", "w-"+strconv.Itoa(i))
 	}
@@ -79,7 +79,7 @@ func TestCensusSumsUpALargeFamilyAndListsItsNotableFew(t *testing.T) {
 	for i := range 5 {
 		s.in("w-"+strconv.Itoa(8+i), func(*kit.Context) {})
 	}
-	s.expectCensus(" > top: 0 0 false", "top > w-8: 0 0 false", "top > w-9: 0 0 false", "top > w-10: 0 0 false",
+	s.expectDescription(" > top: 0 0 false", "top > w-8: 0 0 false", "top > w-9: 0 0 false", "top > w-10: 0 0 false",
 		"top > w-11: 0 0 false", "top > w-12: 0 0 false", "top > w-60: 0 0 true", "top > w-70: 0 1 false",
 		"top > w-99: 0 0 false", "top/w-99 > hidden: 0 0 false", "top > w2: 0 0 false")
 
@@ -94,25 +94,27 @@ func TestCensusSumsUpALargeFamilyAndListsItsNotableFew(t *testing.T) {
 	if len(tree.Families) != 1 {
 		t.Fatalf("families: %v", tree.Families)
 	}
-	if f := tree.Families[0]; f.Parent != "top" || f.Totals.Kind != "w" || f.Totals.Count != 100 || f.Totals.Restarts != 1 || f.Totals.Restarting != 1 {
+	f := tree.Families[0]
+	if f.Parent != "top" || f.Totals.Kind != "w" || f.Totals.Count != 100 || f.Totals.Restarts != 1 ||
+		f.Totals.Restarting != 1 {
 		t.Errorf("the family: %v", f)
 	}
 }
 
-// breeder spawns so many children, which have none.
-type breeder int
+// spawner spawns so many children, which have none.
+type spawner int
 
-func (b breeder) Start(c *kit.Context) {
+func (b spawner) Start(c *kit.Context) {
 	for i := range int(b) {
-		c.Spawn("reconciler-"+strconv.Itoa(i), func() kit.Actor { return breeder(0) })
+		c.Spawn("reconciler-"+strconv.Itoa(i), func() kit.Actor { return spawner(0) })
 	}
 }
 
-func (breeder) Receive(*kit.Context, proto.Message) {}
+func (spawner) Receive(*kit.Context, proto.Message) {}
 
-func TestCensusMayBeTakenWhileActorsComeAndGo(t *testing.T) {
+func TestTreeMayBeDescribedWhileActorsComeAndGo(t *testing.T) {
 	const children = 2000
-	tree := kit.StartTree(actor.NewActorSystem(), nil, nil, "top", func() kit.Actor { return breeder(children) })
+	tree := kit.StartTree(actor.NewActorSystem(), nil, nil, "top", func() kit.Actor { return spawner(children) })
 	deadline := time.Now().Add(time.Minute)
 	until := func(what string, holds func(*messages.SupervisionTree) bool) {
 		for !holds(tree.Describe()) {
@@ -128,9 +130,11 @@ func TestCensusMayBeTakenWhileActorsComeAndGo(t *testing.T) {
 	until("empty", func(c *messages.SupervisionTree) bool { return len(c.Kinds) == 0 })
 }
 
-func BenchmarkCensusOf100000(b *testing.B) {
+func BenchmarkDescribe100000(b *testing.B) {
 	world := sim.New(1)
-	tree := kit.StartTree(logbridge.NewActorSystem(hclog.NewNullLogger()), world, nil, "top", func() kit.Actor { return breeder(100_000) })
+	tree := kit.StartTree(logbridge.NewActorSystem(hclog.NewNullLogger()), world, nil, "top", func() kit.Actor {
+		return spawner(100_000)
+	})
 	world.Settle()
 	b.ReportAllocs()
 	for b.Loop() {
