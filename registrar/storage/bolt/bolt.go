@@ -12,7 +12,6 @@ package bolt
 import (
 	"context"
 	"fmt"
-	"iter"
 	"math"
 
 	"go.etcd.io/bbolt"
@@ -29,13 +28,14 @@ var limits = layout.Limits{
 	Checkpoint: layout.Budget{Pieces: 1024, Bytes: 512 << 10},
 }
 
-// Store is a [storage.Storage] in a file.
+// Store is a [storage.Storage] in a file. Once that is over 1 GiB, a write that grows it may wait for the loads in
+// progress.
 type Store struct {
-	db  *bbolt.DB
-	log *layout.Log
+	log
+	db *bbolt.DB
 }
 
-var _ storage.Storage = (*Store)(nil)
+type log storage.Storage
 
 // Open opens the file at path, or creates it in a directory that exists. It fails at once if the
 // file is in use, and with [storage.ErrUnreadable] if it is damaged or of a newer format.
@@ -54,22 +54,3 @@ func Open(path string) (*Store, error) {
 
 // Close waits for the transactions in progress and releases the file. Later calls on the store fail.
 func (s *Store) Close() error { return s.db.Close() }
-
-// Head implements [storage.Storage].
-func (s *Store) Head(ctx context.Context) (storage.Head, error) { return s.log.Head(ctx) }
-
-// Append implements [storage.Storage].
-func (s *Store) Append(ctx context.Context, prev uint64, next storage.Head, data []byte) error {
-	return s.log.Append(ctx, prev, next, data)
-}
-
-// Load implements [storage.Storage]. Once the file is over 1 GiB, a write that grows it may wait
-// for the loads in progress.
-func (s *Store) Load(ctx context.Context, visit func(storage.Part) error) (storage.Head, error) {
-	return s.log.Load(ctx, visit)
-}
-
-// Checkpoint implements [storage.Storage].
-func (s *Store) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[[]byte, error]) error {
-	return s.log.Checkpoint(ctx, version, chunks)
-}

@@ -11,8 +11,8 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/troupe/troupe/registrar/storage"
-	"github.com/troupe/troupe/registrar/storage/internal/conformance"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
+	"github.com/troupe/troupe/registrar/storage/internal/storagetest"
 )
 
 func check(tb testing.TB, err error) {
@@ -41,18 +41,18 @@ func contents(t *testing.T, path string) []byte {
 	return data
 }
 
-func TestConformance(t *testing.T) { conformance.Run(t, openNew) }
+func TestConformance(t *testing.T) { storagetest.Run(t, openNew) }
 
-func BenchmarkAppend(b *testing.B) { conformance.BenchmarkAppend(b, openNew) }
+func BenchmarkAppend(b *testing.B) { storagetest.BenchmarkAppend(b, openNew) }
 
 func TestLayout(t *testing.T) {
-	conformance.RunLayout(t, func(tb testing.TB) layout.KV { return kv{openAt(tb, tempPath(tb)).db} })
+	storagetest.RunLayout(t, func(tb testing.TB) layout.KV { return kv{openAt(tb, tempPath(tb)).db} })
 }
 
 func TestReopen(t *testing.T) {
 	path := tempPath(t)
 	s := openAt(t, path)
-	conformance.RunDurable(t, s, func() storage.Storage {
+	storagetest.RunDurable(t, s, func() storage.Storage {
 		check(t, s.Close())
 		if _, err := s.Head(t.Context()); err == nil {
 			t.Error("a closed store answered")
@@ -64,7 +64,7 @@ func TestReopen(t *testing.T) {
 
 func TestFileLevelsOff(t *testing.T) {
 	path := tempPath(t)
-	conformance.LevelsOff(t, openAt(t, path), func() int64 { return int64(len(contents(t, path))) })
+	storagetest.LevelsOff(t, openAt(t, path), func() int64 { return int64(len(contents(t, path))) })
 }
 
 func TestAppendOfAnySizeIsOneTransaction(t *testing.T) {
@@ -123,7 +123,7 @@ func TestAnothersFileIsLeftAlone(t *testing.T) {
 		check(t, db.Close())
 		return path
 	}
-	conformance.ExpectNewer(t, refusal(t, write(bucket)))
+	storagetest.ExpectNewer(t, refusal(t, write(bucket)))
 	_ = refusal(t, write([]byte("another program")))
 }
 

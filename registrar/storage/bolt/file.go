@@ -12,8 +12,8 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
+	"github.com/troupe/troupe/internal/atomicfile"
 	"github.com/troupe/troupe/registrar/storage"
-	"github.com/troupe/troupe/registrar/storage/internal/disk"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
 
@@ -24,9 +24,9 @@ const (
 	mapSize = 1 << 30
 	// growth is the step by which the file grows.
 	growth = 1 << 20
-	// reserve holds the whole of an agent's journal. With it an agent stays in its cluster when its tasks
+	// reservedBytes holds the whole of an agent's journal. With it an agent stays in its cluster when its tasks
 	// fill the disk, and so can still be told to stop them and to delete their files.
-	reserve = 8 << 20
+	reservedBytes = 8 << 20
 )
 
 var errInUse = errors.New("the file is in use by another process; stop that one, or use another data directory")
@@ -51,8 +51,8 @@ func openFile(path string) (db *bbolt.DB, err error) {
 		return nil, explain(err)
 	}
 	db.AllocSize = growth
-	disk.Reserve(path, reserve)
-	if err := disk.SyncDir(filepath.Dir(path)); err != nil {
+	reserveBlocks(path, reservedBytes)
+	if err := atomicfile.SyncDir(filepath.Dir(path)); err != nil {
 		_ = db.Close()
 		return nil, err
 	}

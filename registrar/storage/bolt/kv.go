@@ -61,7 +61,8 @@ type table struct{ *bbolt.Bucket }
 
 func (t table) Scan(keys layout.Range, visit func(key string, value []byte) error) error {
 	cursor := t.Cursor()
-	for key, value := cursor.Seek([]byte(keys.From)); key != nil && string(key) < keys.To; key, value = cursor.Next() {
+	key, value := cursor.Seek([]byte(keys.From))
+	for ; key != nil && string(key) < keys.To; key, value = cursor.Next() {
 		if err := visit(string(key), value); err != nil {
 			return err
 		}
@@ -70,44 +71,18 @@ func (t table) Scan(keys layout.Range, visit func(key string, value []byte) erro
 }
 
 func (t table) apply(txn layout.Txn) error {
-	if !t.meets(txn.If) {
+	if !txn.If.Holds(t.Get([]byte(txn.If.Key))) {
 		return errUnmet
 	}
 	// Keys are added in order, so a page that splits will not be added to.
 	t.FillPercent = 1
-	for _, keys := range txn.Deletes {
-		if err := t.deleteRange(keys); err != nil {
+	for _, key := range layout.KeysIn(t, txn.Deletes) {
+		if err := t.Delete([]byte(key)); err != nil {
 			return err
 		}
 	}
 	for _, put := range txn.Puts {
 		if err := t.Put([]byte(put.Key), put.Value); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (t table) meets(c layout.Condition) bool {
-	value := t.Get([]byte(c.Key))
-	if c.Absent {
-		return value == nil
-	}
-	return bytes.Compare(value, c.Above) > 0 && bytes.Compare(value, c.Below) < 0
-}
-
-// deleteRange lists the keys first, because a cursor may skip the key after one that it deletes.
-func (t table) deleteRange(keys layout.Range) error {
-	var doomed []string
-	err := t.Scan(keys, func(key string, _ []byte) error {
-		doomed = append(doomed, key)
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	for _, key := range doomed {
-		if err := t.Delete([]byte(key)); err != nil {
 			return err
 		}
 	}

@@ -18,12 +18,13 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/registrar/storage"
 )
 
 const (
-	// connectTry is how long Connect waits for etcd before it looks for a reason.
-	connectTry = 2 * time.Second
+	// connectTimeout is how long Connect waits for etcd before it looks for a reason.
+	connectTimeout = 2 * time.Second
 	// pingInterval is the shortest that gRPC allows. It finds an endpoint that has frozen.
 	pingInterval = 10 * time.Second
 )
@@ -69,7 +70,8 @@ func Connect(ctx context.Context, config ClientConfig) (*Client, error) {
 	// This comes first, since every other error quotes the endpoints.
 	endpoints := strings.Join(config.Endpoints, ",")
 	if strings.Contains(endpoints, "@") {
-		return nil, errors.New("connect to etcd: an endpoint cannot hold a user or a password; give those apart from it")
+		return nil, errors.New("connect to etcd: an endpoint cannot hold a user or a password; " +
+			"give those apart from it")
 	}
 	c, err := connect(ctx, config)
 	if err != nil {
@@ -126,37 +128,38 @@ func tryToConnect(ctx context.Context, config ClientConfig, target endpoints) (*
 	// By default gRPC would take up to two minutes to notice that etcd is back.
 	redial := backoff.DefaultConfig
 	redial.BaseDelay, redial.MaxDelay = 50*time.Millisecond, time.Second
+	reconnect := grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: pingInterval})
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints:            target.urls(),
 		TLS:                  target.tls,
 		Username:             config.User,
 		Password:             config.Password,
-		DialTimeout:          signInTime(config),
+		DialTimeout:          loginTimeout(config),
 		DialKeepAliveTime:    pingInterval,
 		DialKeepAliveTimeout: answerTimeout,
-		DialOptions:          []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: pingInterval})},
-		Logger:               zap.New(newBridge(config.Logger)),
+		DialOptions:          []grpc.DialOption{reconnect},
+		Logger:               zap.New(newZapBridge(config.Logger)),
 	})
-	if err != nil && mayPass(err) {
-		pause(ctx, renewInterval)
-		return nil, tryAgain{err}
+	if err != nil && isTransient(err) {
+		retry.Sleep(ctx, renewInterval)
+		return nil, transientError{err}
 	} else if err != nil {
 		return nil, err
 	}
 	prefix := config.prefix()
-	host := &tenancy{client: client, prefix: prefix, logger: config.Logger}
-	c := &Client{shared: shared{kv: newKV(client, host, prefix, config.Logger), client: client}}
-	ctx, cancel := context.WithTimeout(ctx, connectTry)
+	host := &outsideHost{client: client, prefix: prefix, logger: config.Logger}
+	c := &Client{shared: newShared(newKV(client, host, prefix, config.Logger), client)}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	if _, err := c.open(ctx); err != nil {
+	if _, err := c.Head(ctx); err != nil {
 		_ = c.Close()
 		return nil, err
 	}
 	return c, nil
 }
 
-// signInTime bounds the wait of a new client for its token. One without a user waits for nothing.
-func signInTime(config ClientConfig) time.Duration {
+// loginTimeout bounds the wait of a new client for its token. One without a user waits for nothing.
+func loginTimeout(config ClientConfig) time.Duration {
 	if config.User == "" {
 		return 0
 	}
@@ -175,32 +178,34 @@ func (c *Client) Close() error {
 	return nil
 }
 
-// tenancy is the host of a Client: a prefix in a cluster that may have other tenants.
-type tenancy struct {
+// outsideHost is the host of a Client: a prefix in a cluster that may have other tenants.
+type outsideHost struct {
 	client clientv3.KV
 	prefix string
 	logger hclog.Logger
 	notice sync.Once
 }
 
-// attend has an endpoint with no leader refuse the call, so that the next try can go to another.
-func (*tenancy) attend(ctx context.Context, call func(context.Context) error) error {
+// callWithLeader has an endpoint with no leader refuse the call, so that the next try can go to another.
+func (*outsideHost) callWithLeader(ctx context.Context, call func(context.Context) error) error {
 	return call(clientv3.WithRequireLeader(ctx))
 }
 
-func (t *tenancy) ownsHistory(ctx context.Context) bool {
+func (t *outsideHost) ownsHistory(ctx context.Context) bool {
 	found, err := t.client.Txn(ctx).Then(
 		clientv3.OpGet("\x00", clientv3.WithRange(t.prefix), clientv3.WithCountOnly()),
 		clientv3.OpGet(clientv3.GetPrefixRangeEnd(t.prefix), clientv3.WithFromKey(), clientv3.WithCountOnly()),
 	).Commit()
-	if err != nil && mayPass(err) {
+	if err != nil && isTransient(err) {
 		return false
 	}
-	if err == nil && !slices.ContainsFunc(found.Responses, func(r *etcdserverpb.ResponseOp) bool { return r.GetResponseRange().Count > 0 }) {
+	hasKeys := func(r *etcdserverpb.ResponseOp) bool { return r.GetResponseRange().Count > 0 }
+	if err == nil && !slices.ContainsFunc(found.Responses, hasKeys) {
 		return true
 	}
 	t.notice.Do(func() {
-		t.logger.Warn("etcd may hold keys outside the prefix, so its history is left alone; make sure that it runs with --auto-compaction-retention", "prefix", t.prefix)
+		t.logger.Warn("etcd may hold keys outside the prefix, so its history is left alone; "+
+			"make sure that it runs with --auto-compaction-retention", "prefix", t.prefix)
 	})
 	return false
 }

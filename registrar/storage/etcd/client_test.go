@@ -16,18 +16,21 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/troupe/troupe/internal/etcdtest"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/registrar/storage"
-	"github.com/troupe/troupe/registrar/storage/internal/conformance"
+	"github.com/troupe/troupe/registrar/storage/internal/storagetest"
 )
 
 func startOutside(tb testing.TB) ClientConfig {
 	endpoint, files := etcdtest.Start(tb)
-	return ClientConfig{Endpoints: []string{endpoint}, CAFile: files.CAFile, CertFile: files.CertFile, KeyFile: files.KeyFile}
+	return ClientConfig{
+		Endpoints: []string{endpoint}, CAFile: files.CAFile, CertFile: files.CertFile, KeyFile: files.KeyFile,
+	}
 }
 
 func dial(tb testing.TB, config ClientConfig) *Client {
 	tb.Helper()
-	c, err := Connect(patient(tb), config)
+	c, err := Connect(longContext(tb), config)
 	succeed(tb, err)
 	tb.Cleanup(func() { succeed(tb, c.Close()) })
 	return c
@@ -87,13 +90,13 @@ func TestOutsideConformance(t *testing.T) {
 		config.Prefix = "/" + tb.Name()
 		return dial(tb, config)
 	}
-	conformance.Run(t, func(tb testing.TB) storage.Storage { return open(tb) })
-	conformance.RunShared(t, func(tb testing.TB) (writer, follower storage.Shared) { return open(tb), open(tb) })
+	storagetest.Run(t, func(tb testing.TB) storage.Storage { return open(tb) })
+	storagetest.RunShared(t, func(tb testing.TB) (writer, follower storage.Shared) { return open(tb), open(tb) })
 }
 
 func TestOutsideHistoryIsCompactedOnlyIfAllOurs(t *testing.T) {
 	t.Parallel()
-	c, ctx, version := dial(t, startOutside(t)), patient(t), uint64(0)
+	c, ctx, version := dial(t, startOutside(t)), longContext(t), uint64(0)
 	checkpoint := func() (oldRead error) {
 		before, err := c.client.Get(ctx, "any")
 		succeed(t, err)
@@ -142,7 +145,7 @@ func TestBadConnections(t *testing.T) {
 			*c = ClientConfig{Endpoints: []string{strings.TrimPrefix(c.Endpoints[0], "https://")}}
 		}},
 	} {
-		config, ctx := good, patient(t)
+		config, ctx := good, longContext(t)
 		test.spoil(&config)
 		tries.Go(func() {
 			if _, err := Connect(ctx, config); err == nil || !strings.Contains(err.Error(), test.want) {
@@ -154,14 +157,14 @@ func TestBadConnections(t *testing.T) {
 
 func TestOutsideOutages(t *testing.T) {
 	t.Parallel()
-	var log transcript
+	var log logBuffer
 	direct := startOutside(t)
 	way, config := relayed(t, direct)
 	config.Logger = log.logger(hclog.Info)
-	ctx := patient(t)
+	ctx := longContext(t)
 	go func() {
 		for ctx.Err() == nil && !strings.Contains(log.String(), "waiting for it") {
-			pause(ctx, retryInterval)
+			retry.Sleep(ctx, retryInterval)
 		}
 		way.set(true)
 	}()
@@ -171,7 +174,7 @@ func TestOutsideOutages(t *testing.T) {
 	eventually(t, "the watch begins", func() bool { return calls.Load() > 0 })
 
 	way.set(false)
-	expectIs(t, c.Append(brief(t), 0, storage.Head{Version: 1}, nil), context.DeadlineExceeded)
+	expectIs(t, c.Append(shortContext(t), 0, storage.Head{Version: 1}, nil), context.DeadlineExceeded)
 	before, writer := calls.Load(), dial(t, direct)
 	write(t, writer, 1)
 	succeed(t, writer.Checkpoint(ctx, 1, func(func([]byte, error) bool) {}))
@@ -190,7 +193,7 @@ func TestElection(t *testing.T) {
 	way, config := relayed(t, direct)
 	way.set(true)
 	first, second := dial(t, config), dial(t, direct)
-	stand := func(c *Client) (*atomic.Bool, func()) {
+	campaign := func(c *Client) (*atomic.Bool, func()) {
 		leading := new(atomic.Bool)
 		leading.Store(true)
 		return leading, c.Observe(func(now bool) {
@@ -199,12 +202,14 @@ func TestElection(t *testing.T) {
 			}
 		})
 	}
-	firstLeads, _ := stand(first)
+	firstLeads, _ := campaign(first)
 	eventually(t, "the only candidate leads", firstLeads.Load)
-	secondLeads, withdraw := stand(second)
+	secondLeads, withdraw := campaign(second)
 
 	way.set(false)
-	eventually(t, "a leader that is cut off is replaced", func() bool { return !firstLeads.Load() && secondLeads.Load() })
+	eventually(t, "a leader that is cut off is replaced", func() bool {
+		return !firstLeads.Load() && secondLeads.Load()
+	})
 	way.set(true)
 	withdraw()
 	eventually(t, "the first stands again", firstLeads.Load)
@@ -213,11 +218,11 @@ func TestElection(t *testing.T) {
 	if firstLeads.Load() {
 		t.Fatal("a closed client leads")
 	}
-	if leading, _ := stand(first); leading.Load() {
+	if leading, _ := campaign(first); leading.Load() {
 		t.Fatal("a new observer was told that a closed client leads")
 	}
 	eventually(t, "the key is free", func() bool {
-		got, err := second.client.Get(patient(t), keyPrefix+leaderKey)
+		got, err := second.client.Get(longContext(t), keyPrefix+leaderKey)
 		return err == nil && got.Count == 0
 	})
 }

@@ -20,17 +20,18 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/registrar/storage"
-	"github.com/troupe/troupe/registrar/storage/internal/conformance"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
+	"github.com/troupe/troupe/registrar/storage/internal/storagetest"
 )
 
-// steady hides elections, which the contract's tests do not expect and a starved machine can cause.
-type steady struct{ *shared }
+// retrying hides elections, which the contract's tests do not expect and a starved machine can cause.
+type retrying struct{ shared }
 
-func (s steady) Append(ctx context.Context, prev uint64, next storage.Head, data []byte) error {
+func (s retrying) Append(ctx context.Context, prev uint64, next storage.Head, data []byte) error {
 	tries := 0
-	err := persist(ctx, func() error { tries++; return s.shared.Append(ctx, prev, next, data) })
+	err := retryTimeouts(ctx, func() error { tries++; return s.shared.Append(ctx, prev, next, data) })
 	if err != nil && tries > 1 {
 		if head, _ := s.Head(ctx); head == next {
 			return nil
@@ -43,10 +44,12 @@ func TestClusterConformance(t *testing.T) {
 	leader, second, third := newCluster(t).three()
 	on := func(s *Store, tb testing.TB) storage.Shared {
 		m := s.member
-		return steady{&shared{kv: newKV(m.client, m, "/"+tb.Name()+"/", hclog.NewNullLogger()), client: m.client}}
+		return retrying{newShared(newKV(m.client, m, "/"+tb.Name()+"/", hclog.NewNullLogger()), m.client)}
 	}
-	conformance.Run(t, func(tb testing.TB) storage.Storage { return on(second, tb) })
-	conformance.RunShared(t, func(tb testing.TB) (writer, follower storage.Shared) { return on(leader, tb), on(third, tb) })
+	storagetest.Run(t, func(tb testing.TB) storage.Storage { return on(second, tb) })
+	storagetest.RunShared(t, func(tb testing.TB) (writer, follower storage.Shared) {
+		return on(leader, tb), on(third, tb)
+	})
 }
 
 func TestLoneMemberMovesAndGrowsByTwoAtOnce(t *testing.T) {
@@ -55,14 +58,15 @@ func TestLoneMemberMovesAndGrowsByTwoAtOnce(t *testing.T) {
 	config := c.config("a")
 	first := start(t, Config{Dir: config.Dir})
 	write(t, first, 1)
-	_, err := first.AddLearner(patient(t), freeAddress(t))
+	_, err := first.AddLearner(longContext(t), freeAddress(t))
 	expectError(t, err, "no peer address")
 	for range 2 {
 		succeed(t, first.Close())
 		config.Peer = c.peer("server")
 		first = start(t, config)
-		members, err := first.Members(patient(t))
-		if want := []Member{{ID: first.Member(), Name: "a", Address: config.Peer.Advertise}}; !slices.Equal(members, want) {
+		members, err := first.Members(longContext(t))
+		want := []Member{{ID: first.Member(), Name: "a", Address: config.Peer.Advertise}}
+		if !slices.Equal(members, want) {
 			t.Fatalf("the members are %v, %v; want %v", members, err, want)
 		}
 	}
@@ -71,7 +75,7 @@ func TestLoneMemberMovesAndGrowsByTwoAtOnce(t *testing.T) {
 	stores, failures := make([]*Store, 2), make([]error, 2)
 	var joining sync.WaitGroup
 	for i, config := range joiners {
-		ctx := patient(t)
+		ctx := longContext(t)
 		joining.Go(func() {
 			config.Join, failures[i] = first.AddLearner(ctx, config.Peer.Advertise)
 			if failures[i] == nil {
@@ -86,7 +90,7 @@ func TestLoneMemberMovesAndGrowsByTwoAtOnce(t *testing.T) {
 	for i, s := range stores {
 		succeed(t, failures[i])
 		t.Cleanup(func() { succeed(t, s.Close()) })
-		succeed(t, s.AwaitVoter(patient(t)))
+		succeed(t, s.AwaitVoter(longContext(t)))
 		expectHead(t, s, 20)
 	}
 	c.expectVoters(first, 3)
@@ -103,33 +107,33 @@ func TestAdmissions(t *testing.T) {
 	for range maxLearners - 1 {
 		c.admit(first, c.config("never"))
 	}
-	_, err := first.AddLearner(patient(t), freeAddress(t))
+	_, err := first.AddLearner(longContext(t), freeAddress(t))
 	expectIs(t, err, context.DeadlineExceeded)
 	expectError(t, err, "joining already")
-	_, err = first.AddLearner(patient(t), "0.0.0.0:1")
+	_, err = first.AddLearner(longContext(t), "0.0.0.0:1")
 	expectError(t, err, "is no peer address")
 
 	stranger := c.config("stranger")
 	stranger.Join = config.Join
-	_, err = Start(patient(t), stranger)
+	_, err = Start(longContext(t), stranger)
 	expectError(t, err, "not for the peer address")
 	stranger.Join = nil
-	_, err = Start(patient(t), stranger)
+	_, err = Start(longContext(t), stranger)
 	expectError(t, err, "cut short as it joined")
 
 	// The admission is out of date by now, and most members never came.
 	second := start(t, config)
-	succeed(t, second.AwaitVoter(patient(t)))
-	_, err = first.AddLearner(patient(t), config.Peer.Advertise)
+	succeed(t, second.AwaitVoter(longContext(t)))
+	_, err = first.AddLearner(longContext(t), config.Peer.Advertise)
 	expectError(t, err, "remove it first")
 	succeed(t, second.Close())
 
 	for _, peer := range []*Peer{nil, c.peer("server")} {
-		_, err = Start(patient(t), Config{Dir: config.Dir, Peer: peer})
+		_, err = Start(longContext(t), Config{Dir: config.Dir, Peer: peer})
 		expectError(t, err, "by the peer address "+config.Peer.Advertise)
 	}
 	config.Dir = t.TempDir()
-	_, err = Start(patient(t), config)
+	_, err = Start(longContext(t), config)
 	expectError(t, err, "its data is gone")
 }
 
@@ -141,7 +145,7 @@ func TestLearnerIsPromotedAfterRestart(t *testing.T) {
 	config := c.admit(first, c.config("c"))
 	kill(second)
 	learner := start(t, config)
-	expectIs(t, learner.AwaitVoter(brief(t)), context.DeadlineExceeded)
+	expectIs(t, learner.AwaitVoter(shortContext(t)), context.DeadlineExceeded)
 	succeed(t, learner.Close())
 	// As if it had died before its first start was complete.
 	succeed(t, os.WriteFile(filepath.Join(config.Dir, creatingFile), []byte(joining), 0o600))
@@ -149,7 +153,7 @@ func TestLearnerIsPromotedAfterRestart(t *testing.T) {
 	c.restart(second)
 	config.Join = nil
 	learner = start(t, config)
-	succeed(t, learner.AwaitVoter(patient(t)))
+	succeed(t, learner.AwaitVoter(longContext(t)))
 	c.expectVoters(learner, 3)
 }
 
@@ -177,7 +181,7 @@ func delayAnswers(s *Store, delay time.Duration) {
 	prompt := *s.member.peers.handler.Load()
 	s.member.peers.handler.Store(new(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/members" {
-			pause(r.Context(), delay)
+			retry.Sleep(r.Context(), delay)
 		}
 		prompt(w, r)
 	})))
@@ -190,7 +194,7 @@ func TestLeaderDies(t *testing.T) {
 	write(t, leader, 1)
 	kill(leader)
 	// This goes to the dead leader, unless the election is over already.
-	if err := second.Append(patient(t), 1, storage.Head{Version: 2}, nil); err != nil {
+	if err := second.Append(longContext(t), 1, storage.Head{Version: 2}, nil); err != nil {
 		expectIs(t, err, context.DeadlineExceeded)
 		expectError(t, err, "leader changed")
 		write(t, second, 2)
@@ -211,11 +215,11 @@ func TestQuorumGoesAndReturns(t *testing.T) {
 			succeed(t, leader.Close())
 			leader = c.restart(leader)
 		}
-		_, err := leader.Head(brief(t))
+		_, err := leader.Head(shortContext(t))
 		expectIs(t, err, context.DeadlineExceeded)
-		expectIs(t, leader.Append(brief(t), 1, storage.Head{Version: 2}, nil), context.DeadlineExceeded)
+		expectIs(t, leader.Append(shortContext(t), 1, storage.Head{Version: 2}, nil), context.DeadlineExceeded)
 	}
-	waiting, ctx := make(chan error), patient(t)
+	waiting, ctx := make(chan error), longContext(t)
 	go func() {
 		_, err := leader.Head(ctx)
 		waiting <- err
@@ -232,7 +236,7 @@ func TestCloseAmongFrozenPeers(t *testing.T) {
 	leader, second, third := c.three()
 	c.freeze(second)
 	c.freeze(third)
-	waiting, ctx := make(chan error), patient(t)
+	waiting, ctx := make(chan error), longContext(t)
 	go func() {
 		_, err := leader.Head(ctx)
 		waiting <- err
@@ -249,11 +253,13 @@ func TestCatchingUpFromSnapshots(t *testing.T) {
 	const last = 1
 	write(t, leader, last)
 	var fillers sync.WaitGroup
-	ctx := patient(t)
+	ctx := longContext(t)
 	for range 3 * retainedEntries {
 		fillers.Go(func() {
-			if err := persist(ctx, func() error {
-				_, err := leader.kv.Commit(ctx, layout.Txn{If: layout.Condition{Key: "none", Absent: true}, Puts: []layout.Put{{Key: "filler"}}})
+			if err := retryTimeouts(ctx, func() error {
+				_, err := leader.kv.Commit(ctx, layout.Txn{
+					If: layout.Condition{Key: "none", Absent: true}, Puts: []layout.Put{{Key: "filler"}},
+				})
 				return err
 			}); err != nil {
 				t.Error(err)
@@ -261,9 +267,11 @@ func TestCatchingUpFromSnapshots(t *testing.T) {
 		})
 	}
 	fillers.Wait()
-	succeed(t, leader.Checkpoint(patient(t), last, func(yield func([]byte, error) bool) { yield(make([]byte, 2<<20), nil) }))
+	succeed(t, leader.Checkpoint(longContext(t), last, func(yield func([]byte, error) bool) {
+		yield(make([]byte, 2<<20), nil)
+	}))
 
-	var behind, joined transcript
+	var behind, joined logBuffer
 	config := third.member.config
 	config.Logger = behind.logger(hclog.Debug)
 	third = start(t, config)
@@ -278,7 +286,8 @@ func TestCatchingUpFromSnapshots(t *testing.T) {
 	config = c.config("d")
 	config.Logger = joined.logger(hclog.Debug)
 	expectHead(t, c.join(leader, config), last+1)
-	if !strings.Contains(behind.String(), "applied snapshot") || !strings.Contains(joined.String(), "applied snapshot") {
+	if !strings.Contains(behind.String(), "applied snapshot") ||
+		!strings.Contains(joined.String(), "applied snapshot") {
 		t.Fatal("a member caught up without a snapshot")
 	}
 }
@@ -289,16 +298,16 @@ func TestReplacingADeadMember(t *testing.T) {
 	leader, second, dead := c.three()
 	write(t, leader, 1)
 	kill(dead)
-	expectError(t, leader.RemoveMember(patient(t), second.Member()), "would cost the quorum")
+	expectError(t, leader.RemoveMember(longContext(t), second.Member()), "would cost the quorum")
 	for range 2 {
-		succeed(t, second.RemoveMember(patient(t), dead.Member()))
+		succeed(t, second.RemoveMember(longContext(t), dead.Member()))
 	}
 	c.expectVoters(leader, 2)
 
 	back := c.restart(dead)
 	c.expectRemoved(back)
 	succeed(t, back.Close())
-	_, err := Start(patient(t), dead.member.config)
+	_, err := Start(longContext(t), dead.member.config)
 	expectIs(t, err, ErrRemoved)
 
 	config := dead.member.config
@@ -319,7 +328,7 @@ func (c *cluster) post(sender *Store, to uint64, at *Store) int {
 	message, err := proto.Marshal(&raftpb.Message{Type: raftpb.MsgPreVote.Enum(), From: new(sender.Member()), To: &to})
 	succeed(c, err)
 	target := peerURL(at.member.config.Peer.Advertise).String() + "/raft"
-	request, err := http.NewRequestWithContext(patient(c), http.MethodPost, target, bytes.NewReader(message))
+	request, err := http.NewRequestWithContext(longContext(c), http.MethodPost, target, bytes.NewReader(message))
 	succeed(c, err)
 	request.Header.Set("X-Server-From", types.ID(sender.Member()).String())
 	request.Header.Set("X-Server-Version", version.Version)
@@ -334,7 +343,7 @@ func TestShrinkingToOne(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	leader, second, third := c.three()
-	succeed(t, second.RemoveMember(patient(t), leader.Member()))
+	succeed(t, second.RemoveMember(longContext(t), leader.Member()))
 	c.expectRemoved(leader)
 	write(t, third, 1)
 
@@ -342,10 +351,10 @@ func TestShrinkingToOne(t *testing.T) {
 	if leader == third {
 		third = second
 	}
-	succeed(t, leader.RemoveMember(patient(t), leader.Member()))
+	succeed(t, leader.RemoveMember(longContext(t), leader.Member()))
 	c.expectRemoved(leader)
 	write(t, third, 2)
-	expectError(t, third.RemoveMember(patient(t), third.Member()), "last voter")
+	expectError(t, third.RemoveMember(longContext(t), third.Member()), "last voter")
 
 	succeed(t, third.Close())
 	expectHead(t, start(t, Config{Dir: third.member.config.Dir}), 2)
@@ -361,7 +370,7 @@ func TestOnlyMembersCertificatesAreLetIn(t *testing.T) {
 		p, err := listen(*as, zap.NewNop())
 		succeed(t, err)
 		defer p.close()
-		_, err = p.ask(patient(t), config.Peer.Advertise)
+		_, err = p.ask(longContext(t), config.Peer.Advertise)
 		return err
 	}
 	succeed(t, ask(c.peer("server")))
@@ -397,7 +406,7 @@ func TestBadPeers(t *testing.T) {
 	} {
 		config := c.config("b")
 		spoil(&config)
-		_, err := Start(patient(t), config)
+		_, err := Start(longContext(t), config)
 		expectError(t, err, want)
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 
-	"github.com/troupe/troupe/registrar/storage/internal/disk"
+	"github.com/troupe/troupe/internal/atomicfile"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
 
@@ -40,7 +40,7 @@ type directory struct {
 	fresh bool
 }
 
-func claimDirectory(path string, join bool) (*directory, error) {
+func lockDirectory(path string, join bool) (*directory, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
@@ -83,7 +83,8 @@ func (d *directory) prepare(join bool) error {
 		// A joiner may acknowledge entries as soon as it has a log, and must then never forget them.
 		d.fresh = !wal.Exist(datadir.ToWALDir(d.path))
 		if d.fresh && !join {
-			return errors.New("this member was cut short as it joined a cluster; join again, or empty the directory to start a new cluster")
+			return errors.New("this member was cut short as it joined a cluster; " +
+				"join again, or empty the directory to start a new cluster")
 		}
 	}
 	if !d.fresh {
@@ -101,14 +102,8 @@ func (d *directory) prepare(join bool) error {
 
 func (d *directory) clear() error { return os.RemoveAll(datadir.ToMemberDir(d.path)) }
 
-// mark writes a small file durably.
 func (d *directory) mark(name, text string) error {
-	file, err := os.OpenFile(filepath.Join(d.path, name), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(text)
-	return errors.Join(err, file.Sync(), file.Close(), disk.SyncDir(d.path))
+	return atomicfile.Write(filepath.Join(d.path, name), []byte(text))
 }
 
 func (d *directory) checkFormat() error {
@@ -133,7 +128,8 @@ func (d *directory) started() error {
 		return err
 	}
 	// etcd syncs its files, but not all the directories that lead to them.
-	return errors.Join(disk.SyncDir(datadir.ToSnapDir(d.path)), disk.SyncDir(d.path), disk.SyncDir(filepath.Dir(d.path)))
+	return errors.Join(atomicfile.SyncDir(datadir.ToSnapDir(d.path)), atomicfile.SyncDir(d.path),
+		atomicfile.SyncDir(filepath.Dir(d.path)))
 }
 
 // checkMember refuses a member without its log, which etcd would silently start afresh, or with a

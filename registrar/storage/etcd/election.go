@@ -8,6 +8,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/troupe/troupe/internal/retry"
 )
 
 const (
@@ -29,7 +31,7 @@ const (
 // A leader that dies is replaced when its lease runs out: after about two seconds with etcd's defaults.
 func (c *Client) Observe(notify func(leading bool)) (cancel func()) {
 	notify(false)
-	ctx, withdraw := context.WithCancel(c.kv.life)
+	ctx, withdraw := context.WithCancel(c.kv.ctx)
 	me := &candidate{client: c.client, key: c.kv.prefix + leaderKey, notify: notify, changed: make(chan struct{}, 1)}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -37,9 +39,9 @@ func (c *Client) Observe(notify func(leading bool)) (cancel func()) {
 		c.candidates.Go(func() { watch(ctx, c.client, me.key, me.wake) })
 		c.candidates.Go(func() {
 			for ctx.Err() == nil {
-				if err := me.stand(clientv3.WithRequireLeader(ctx)); err != nil && ctx.Err() == nil {
+				if err := me.campaign(clientv3.WithRequireLeader(ctx)); err != nil && ctx.Err() == nil {
 					c.kv.logger.Debug("standing for election again", "error", err)
-					pause(ctx, renewInterval)
+					retry.Sleep(ctx, renewInterval)
 				}
 			}
 		})
@@ -86,8 +88,8 @@ func (c *candidate) sleep(ctx context.Context, limit time.Duration) {
 	}
 }
 
-// stand takes the key if it is free and leads for as long as it can, or else waits for a change.
-func (c *candidate) stand(ctx context.Context) error {
+// campaign takes the key if it is free and leads for as long as it can, or else waits for a change.
+func (c *candidate) campaign(ctx context.Context) error {
 	try, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	holder, err := c.holder(try)
@@ -126,12 +128,12 @@ func (c *candidate) lead(ctx context.Context, lease clientv3.LeaseID, until time
 	}
 	c.tell(true)
 	defer c.tell(false)
-	renewing := &renewals{client: c.client, lease: lease}
-	defer renewing.close()
+	renewer := &leaseRenewer{client: c.client, lease: lease}
+	defer renewer.close()
 	for ctx.Err() == nil && time.Until(until) > 0 {
 		// Half of the time is kept for another try, which may go to a better endpoint.
 		left := time.Until(until)
-		renewed, err := c.renew(ctx, renewing, max(left/2, min(left, renewInterval)))
+		renewed, err := c.renew(ctx, renewer, max(left/2, min(left, renewInterval)))
 		switch {
 		case err == nil:
 			until = renewed
@@ -139,23 +141,23 @@ func (c *candidate) lead(ctx context.Context, lease clientv3.LeaseID, until time
 		case errors.Is(err, errDeposed), errors.Is(err, rpctypes.ErrLeaseNotFound):
 			return err
 		default:
-			pause(ctx, retryInterval)
+			retry.Sleep(ctx, retryInterval)
 		}
 	}
 	return errDeposed
 }
 
 // renew extends the lease, and confirms with a quorum that it still holds the key.
-func (c *candidate) renew(ctx context.Context, renewing *renewals, limit time.Duration) (time.Time, error) {
+func (c *candidate) renew(ctx context.Context, renewer *leaseRenewer, limit time.Duration) (time.Time, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	asked := time.Now()
-	seconds, err := renewing.renew(ctx)
+	seconds, err := renewer.renew(ctx)
 	if err != nil {
 		return time.Time{}, err
 	}
 	holder, err := c.holder(ctx)
-	if err == nil && holder != renewing.lease {
+	if err == nil && holder != renewer.lease {
 		err = errDeposed
 	}
 	return safeUntil(asked, seconds), err

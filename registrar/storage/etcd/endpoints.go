@@ -79,19 +79,20 @@ func endpointURL(address string, secure *tls.Config) string {
 // diagnose returns what is wrong with TLS, if anything is. To gRPC that is just another outage.
 func (e endpoints) diagnose(ctx context.Context) error {
 	for _, address := range e.addresses {
-		err := greet(ctx, address, e.tls)
+		err := askVersion(ctx, address, e.tls)
 		switch {
 		case err == nil, errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, context.DeadlineExceeded):
-		case distrusted(err):
-			return fmt.Errorf("the certificate of %s is not trusted; check the CA file and the host's name: %w", address, err)
-		case refused(err):
+		case isUntrusted(err):
+			return fmt.Errorf("the certificate of %s is not trusted; check the CA file and the host's name: %w",
+				address, err)
+		case isRefused(err):
 			return fmt.Errorf("%s refused this client; give a certificate and key that etcd trusts: %w", address, err)
 		case e.tls != nil:
-			if greet(ctx, address, nil) == nil {
+			if askVersion(ctx, address, nil) == nil {
 				return fmt.Errorf("%s does not speak TLS; use http, and no TLS files", address)
 			}
 		default:
-			if err := greet(ctx, address, &tls.Config{}); err == nil || distrusted(err) || refused(err) {
+			if err := askVersion(ctx, address, &tls.Config{}); err == nil || isUntrusted(err) || isRefused(err) {
 				return fmt.Errorf("%s speaks TLS; use https", address)
 			}
 		}
@@ -99,16 +100,16 @@ func (e endpoints) diagnose(ctx context.Context) error {
 	return nil
 }
 
-func distrusted(err error) bool { return errors.As(err, new(*tls.CertificateVerificationError)) }
+func isUntrusted(err error) bool { return errors.As(err, new(*tls.CertificateVerificationError)) }
 
-// refused recognises a TLS alert from the other side.
-func refused(err error) bool {
+// isRefused recognises a TLS alert from the other side.
+func isRefused(err error) bool {
 	failure, ok := errors.AsType[*net.OpError](err)
 	return ok && failure.Op == "remote error"
 }
 
-// greet asks an endpoint for its version, which takes no quorum and no permission.
-func greet(ctx context.Context, address string, secure *tls.Config) error {
+// askVersion asks an endpoint for its version, which takes no quorum and no permission.
+func askVersion(ctx context.Context, address string, secure *tls.Config) error {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, endpointURL(address, secure)+"/version", nil)

@@ -45,7 +45,8 @@ const (
 )
 
 // ErrRemoved means that this member was removed from its cluster, and can never be part of it again.
-var ErrRemoved = errors.New("this member was removed from its cluster; to join again, start with an empty data directory")
+var ErrRemoved = errors.New("this member was removed from its cluster; " +
+	"to join again, start with an empty data directory")
 
 // Config says where and how to run the member.
 type Config struct {
@@ -70,7 +71,7 @@ type Config struct {
 	// Logger takes etcd's logs, the routine and the repeated ones at debug level. Nil discards them.
 	Logger hclog.Logger
 
-	defragTurn time.Duration
+	defragStagger time.Duration
 }
 
 func (c Config) check() error {
@@ -112,7 +113,8 @@ func Start(ctx context.Context, config Config) (*Store, error) {
 	}
 	config.Name = cmp.Or(config.Name, "troupe")
 	config.ElectionTimeout = cmp.Or(config.ElectionTimeout, DefaultElectionTimeout)
-	config.Quota, config.defragTurn = cmp.Or(config.Quota, DefaultQuota), cmp.Or(config.defragTurn, defragTurn)
+	config.Quota = cmp.Or(config.Quota, DefaultQuota)
+	config.defragStagger = cmp.Or(config.defragStagger, defragStagger)
 	if config.Logger == nil {
 		config.Logger = hclog.NewNullLogger()
 	}
@@ -125,21 +127,21 @@ func Start(ctx context.Context, config Config) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start etcd in %s: %w", config.Dir, err)
 	}
-	s := &Store{shared: shared{kv: member.kv, client: member.client}, member: member}
-	if err := s.settle(ctx); err != nil {
+	s := &Store{shared: newShared(member.kv, member.client), member: member}
+	if err := s.awaitLog(ctx); err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("start etcd in %s: %w", config.Dir, err)
 	}
 	return s, nil
 }
 
-// settle opens the log, unless that needs other members and they are slow to answer.
-func (s *Store) settle(ctx context.Context) error {
+// awaitLog opens the log, unless that needs other members and they are slow to answer.
+func (s *Store) awaitLog(ctx context.Context) error {
 	for {
 		try, cancel := context.WithTimeout(ctx, quorumWait)
-		err := s.member.takeAddress(try)
+		err := s.member.storeAddress(try)
 		if err == nil {
-			_, err = s.open(try)
+			_, err = s.Head(try)
 		}
 		cancel()
 		switch {

@@ -16,8 +16,8 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 
 	"github.com/troupe/troupe/registrar/storage"
-	"github.com/troupe/troupe/registrar/storage/internal/conformance"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
+	"github.com/troupe/troupe/registrar/storage/internal/storagetest"
 )
 
 func start(tb testing.TB, config Config) *Store {
@@ -49,11 +49,11 @@ func prefixes(t *testing.T) func(testing.TB) (*kv, *layout.Log) {
 }
 
 func TestConformance(t *testing.T) {
-	conformance.Run(t, func(tb testing.TB) storage.Storage { return startNew(tb) })
+	storagetest.Run(t, func(tb testing.TB) storage.Storage { return startNew(tb) })
 }
 
 func TestShared(t *testing.T) {
-	conformance.RunShared(t, func(tb testing.TB) (writer, follower storage.Shared) {
+	storagetest.RunShared(t, func(tb testing.TB) (writer, follower storage.Shared) {
 		s := startNew(tb)
 		return s, s
 	})
@@ -61,14 +61,14 @@ func TestShared(t *testing.T) {
 
 func TestLayout(t *testing.T) {
 	open := prefixes(t)
-	conformance.RunLayout(t, func(tb testing.TB) layout.KV {
+	storagetest.RunLayout(t, func(tb testing.TB) layout.KV {
 		keys, _ := open(tb)
 		return keys
 	})
 }
 
 func BenchmarkAppend(b *testing.B) {
-	conformance.BenchmarkAppend(b, func(tb testing.TB) storage.Storage { return startNew(tb) })
+	storagetest.BenchmarkAppend(b, func(tb testing.TB) storage.Storage { return startNew(tb) })
 }
 
 func BenchmarkStart(b *testing.B) {
@@ -89,7 +89,7 @@ func BenchmarkStart(b *testing.B) {
 func TestRestart(t *testing.T) {
 	config := Config{Dir: t.TempDir()}
 	s := start(t, config)
-	conformance.RunDurable(t, s, func() storage.Storage {
+	storagetest.RunDurable(t, s, func() storage.Storage {
 		succeed(t, s.Close())
 		s = start(t, config)
 		return s
@@ -98,7 +98,7 @@ func TestRestart(t *testing.T) {
 
 func TestDatabaseLevelsOff(t *testing.T) {
 	s := startNew(t)
-	conformance.LevelsOff(t, s, s.member.etcd.Server.Backend().Size)
+	storagetest.LevelsOff(t, s, s.member.etcd.Server.Backend().Size)
 }
 
 func TestLoadCompactedByAnotherServerCanBeRetried(t *testing.T) {
@@ -193,7 +193,7 @@ func TestNewerDirectoryIsLeftAlone(t *testing.T) {
 	}
 	before := list()
 	_, err := Start(t.Context(), config)
-	conformance.ExpectNewer(t, err)
+	storagetest.ExpectNewer(t, err)
 	if after := list(); !maps.Equal(before, after) {
 		t.Fatalf("the files changed from %v to %v", before, after)
 	}
@@ -221,7 +221,7 @@ func TestDamagedDirectory(t *testing.T) {
 
 func TestFirstStartCutShortBeginsAgain(t *testing.T) {
 	config := Config{Dir: t.TempDir()}
-	dir, err := claimDirectory(config.Dir, false)
+	dir, err := lockDirectory(config.Dir, false)
 	succeed(t, err)
 	succeed(t, os.MkdirAll(datadir.ToSnapDir(config.Dir), 0o700))
 	succeed(t, os.WriteFile(datadir.ToBackendFileName(config.Dir), []byte("half written"), 0o600))
@@ -247,7 +247,9 @@ func age(t *testing.T, s *Store) {
 func TestNormalLifeLogsOnlyAtDebug(t *testing.T) {
 	var output strings.Builder
 	var mu sync.Mutex
-	config := Config{Dir: t.TempDir(), Logger: hclog.New(&hclog.LoggerOptions{Level: hclog.Trace, Output: &output, Mutex: &mu})}
+	config := Config{
+		Dir: t.TempDir(), Logger: hclog.New(&hclog.LoggerOptions{Level: hclog.Trace, Output: &output, Mutex: &mu}),
+	}
 	for version := range uint64(2) {
 		s := start(t, config)
 		succeed(t, s.Append(t.Context(), version, storage.Head{Version: version + 1}, []byte("a stored secret")))

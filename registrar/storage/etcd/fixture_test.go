@@ -21,20 +21,21 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/registrar/storage"
 )
 
-// patience bounds every wait for something that must happen.
-const patience = 3 * time.Minute
+// testTimeout bounds every wait for something that must happen.
+const testTimeout = 3 * time.Minute
 
-func patient(tb testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(tb.Context(), patience)
+func longContext(tb testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(tb.Context(), testTimeout)
 	tb.Cleanup(cancel)
 	return ctx
 }
 
-// brief is for a call that can never succeed.
-func brief(tb testing.TB) context.Context {
+// shortContext is for a call that can never succeed.
+func shortContext(tb testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(tb.Context(), 200*time.Millisecond)
 	tb.Cleanup(cancel)
 	return ctx
@@ -42,7 +43,7 @@ func brief(tb testing.TB) context.Context {
 
 func eventually(tb testing.TB, what string, holds func() bool) {
 	tb.Helper()
-	for ctx := patient(tb); !holds(); pause(ctx, time.Millisecond) {
+	for ctx := longContext(tb); !holds(); retry.Sleep(ctx, time.Millisecond) {
 		if ctx.Err() != nil {
 			tb.Fatalf("gave up waiting until %s", what)
 		}
@@ -66,8 +67,8 @@ func expectIs(tb testing.TB, err, want error) {
 // write appends a version as the registrar does: it repeats the swap only after a timeout.
 func write(tb testing.TB, s storage.Storage, version uint64) {
 	tb.Helper()
-	ctx, next := patient(tb), storage.Head{Version: version, Batch: rand.Uint64()}
-	err := persist(ctx, func() error { return s.Append(ctx, version-1, next, []byte("data")) })
+	ctx, next := longContext(tb), storage.Head{Version: version, Batch: rand.Uint64()}
+	err := retryTimeouts(ctx, func() error { return s.Append(ctx, version-1, next, []byte("data")) })
 	if errors.Is(err, storage.ErrMismatch) {
 		if head, _ := s.Head(ctx); head == next {
 			return
@@ -78,22 +79,23 @@ func write(tb testing.TB, s storage.Storage, version uint64) {
 
 func expectHead(tb testing.TB, s storage.Storage, version uint64) {
 	tb.Helper()
-	if head, err := s.Load(patient(tb), func(storage.Part) error { return nil }); err != nil || head.Version != version {
+	head, err := s.Load(longContext(tb), func(storage.Part) error { return nil })
+	if err != nil || head.Version != version {
 		tb.Fatalf("loaded %v, %v; want version %d", head, err, version)
 	}
 }
 
-// transcript collects a log.
-type transcript struct {
+// logBuffer collects a log.
+type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (t *transcript) logger(level hclog.Level) hclog.Logger {
+func (t *logBuffer) logger(level hclog.Level) hclog.Logger {
 	return hclog.New(&hclog.LoggerOptions{Level: level, Output: &t.text, Mutex: &t.mu})
 }
 
-func (t *transcript) String() string {
+func (t *logBuffer) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.text.String()
@@ -118,7 +120,7 @@ type cluster struct {
 	ca     *x509.Certificate
 	key    ed25519.PrivateKey
 	caFile string
-	log    transcript
+	log    logBuffer
 }
 
 func newCluster(tb testing.TB) *cluster {
@@ -166,14 +168,14 @@ func (c *cluster) config(name string) Config {
 
 func (c *cluster) admit(by *Store, config Config) Config {
 	var err error
-	config.Join, err = by.AddLearner(patient(c), config.Peer.Advertise)
+	config.Join, err = by.AddLearner(longContext(c), config.Peer.Advertise)
 	succeed(c, err)
 	return config
 }
 
 func (c *cluster) join(by *Store, config Config) *Store {
 	s := start(c, c.admit(by, config))
-	succeed(c, s.AwaitVoter(patient(c)))
+	succeed(c, s.AwaitVoter(longContext(c)))
 	return s
 }
 
@@ -200,7 +202,7 @@ func (c *cluster) leader(among ...*Store) *Store {
 
 func (c *cluster) expectVoters(s *Store, want int) {
 	c.Helper()
-	members, err := s.Members(patient(c))
+	members, err := s.Members(longContext(c))
 	succeed(c, err)
 	if len(members) != want || slices.ContainsFunc(members, func(m Member) bool { return m.Learner || m.Name == "" }) {
 		c.Fatalf("the members are %+v, want %d voters", members, want)
@@ -211,12 +213,12 @@ func (c *cluster) expectRemoved(s *Store) {
 	c.Helper()
 	select {
 	case <-s.Removed():
-	case <-patient(c).Done():
+	case <-longContext(c).Done():
 		c.Fatal("the member did not learn of its removal")
 	}
-	_, err := s.Head(patient(c))
+	_, err := s.Head(longContext(c))
 	expectIs(c, err, ErrRemoved)
-	expectIs(c, s.AwaitVoter(patient(c)), ErrRemoved)
+	expectIs(c, s.AwaitVoter(longContext(c)), ErrRemoved)
 }
 
 // kill stops a member without a word to the others.

@@ -11,6 +11,8 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/wal"
+
+	"github.com/troupe/troupe/internal/retry"
 )
 
 // joinTimeout is how long a new member tries to find the cluster that admitted it.
@@ -31,12 +33,13 @@ func (m *member) join(ctx context.Context) (*embed.Etcd, error) {
 	if !slices.ContainsFunc(admission.Members, func(admitted Member) bool {
 		return admitted.ID == admission.Member && admitted.Address == m.config.Peer.Advertise
 	}) {
-		return nil, fmt.Errorf("the admission is not for the peer address %s; ask for one that is", m.config.Peer.Advertise)
+		return nil, fmt.Errorf("the admission is not for the peer address %s; "+
+			"ask for one that is", m.config.Peer.Advertise)
 	}
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
 	var failure error
-	for ; ctx.Err() == nil; pause(ctx, pollInterval) {
+	for ; ctx.Err() == nil; retry.Sleep(ctx, pollInterval) {
 		members, err := m.findCluster(ctx)
 		if err != nil {
 			if failure == nil || ctx.Err() == nil {
@@ -92,7 +95,8 @@ func (m *member) joinConfig(members []*membership.Member) (*embed.Config, error)
 			c.InitialCluster += fmt.Sprintf(",%s-%s=%s", c.Name, known.ID, known.PeerURLs[0])
 		case known.IsStarted():
 			// It would have forgotten its votes, and the entries that it acknowledged.
-			return nil, fmt.Errorf("member %s has run before, but its data is gone; remove it from the cluster and join again", known.ID)
+			return nil, fmt.Errorf("member %s has run before, but its data is gone; "+
+				"remove it from the cluster and join again", known.ID)
 		}
 	}
 	return c, nil
@@ -103,7 +107,7 @@ func (m *member) joinConfig(members []*membership.Member) (*embed.Config, error)
 func (m *member) becomeVoter() {
 	// A new member takes everyone for a voter, itself included, until the log says otherwise.
 	informed := !m.dir.fresh || m.config.Join == nil
-	for ctx := m.kv.life; ctx.Err() == nil; pause(ctx, retryInterval) {
+	for ctx := m.kv.ctx; ctx.Err() == nil; retry.Sleep(ctx, retryInterval) {
 		if self := m.self(); informed && self != nil && !self.IsLearner {
 			close(m.voter)
 			return
@@ -127,9 +131,9 @@ func (m *member) becomeVoter() {
 func (s *Store) AwaitVoter(ctx context.Context) error {
 	select {
 	case <-s.member.voter:
-	case <-s.kv.life.Done():
+	case <-s.kv.ctx.Done():
 	case <-ctx.Done():
 		return fmt.Errorf("wait for this member to catch up and vote: %w", ctx.Err())
 	}
-	return context.Cause(s.kv.life)
+	return context.Cause(s.kv.ctx)
 }

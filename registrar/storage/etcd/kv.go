@@ -14,29 +14,29 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/registrar/storage"
-	"github.com/troupe/troupe/registrar/storage/internal/contract"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
 
 // An etcd request holds 1.5 MiB and 128 operations, and publishing adds a few to the last pieces.
 var (
 	budget = layout.Budget{Pieces: 100, Bytes: 1 << 20}
-	limits = layout.Limits{Piece: budget.Bytes, Record: budget, Checkpoint: budget, Tail: contract.Tail}
+	limits = layout.Limits{Piece: budget.Bytes, Record: budget, Checkpoint: budget, Tail: layout.SharedTail}
 )
 
 // pageKeys is how many values a scan holds at once.
 const pageKeys = 32
 
-// retryInterval is the pause after a failure that may pass, so that no retry spins.
+// retryInterval is the pause after a transient failure, so that no retry spins.
 const retryInterval = 10 * time.Millisecond
 
 var errClosed = errors.New("the store is closed")
 
 // host is what differs between an embedded etcd and an outside one.
 type host interface {
-	// attend makes a call, and keeps it from waiting on a leader that is gone as well as it can.
-	attend(ctx context.Context, call func(context.Context) error) error
+	// callWithLeader makes a call, and does what it can to keep that from waiting on a leader that is gone.
+	callWithLeader(ctx context.Context, call func(context.Context) error) error
 	// ownsHistory says whether compacting etcd takes nothing from anyone else.
 	ownsHistory(ctx context.Context) bool
 	// full returns the error of a write that etcd refused for want of room.
@@ -49,25 +49,25 @@ type kv struct {
 	host   host
 	prefix string
 	logger hclog.Logger
-	pins   pins
+	pins   readPins
 
-	// life ends when the store does, and its cause says why.
-	life context.Context
-	end  context.CancelCauseFunc
-	// Requests share gate, and close takes it: an in-process client reads the member's database
-	// directly, so no request may overlap its stop.
+	// ctx ends when the store does, and its cause says why.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// Each request holds gate for reading, and close takes it for writing. A client inside the process reads the
+	// member's database directly, so no request may overlap the member's stop.
 	gate sync.RWMutex
 }
 
 func newKV(client clientv3.KV, host host, prefix string, logger hclog.Logger) *kv {
 	k := &kv{client: client, host: host, prefix: prefix, logger: logger}
-	k.life, k.end = context.WithCancelCause(context.Background())
+	k.ctx, k.cancel = context.WithCancelCause(context.Background())
 	return k
 }
 
 // close fails the requests in flight and all later ones with cause, and waits for the former.
 func (k *kv) close(cause error) {
-	k.end(cause)
+	k.cancel(cause)
 	k.gate.Lock()
 	defer k.gate.Unlock()
 }
@@ -76,30 +76,30 @@ func (k *kv) close(cause error) {
 func (k *kv) request(ctx context.Context, action string, call func(context.Context) error) error {
 	k.gate.RLock()
 	defer k.gate.RUnlock()
-	if err := cmp.Or(context.Cause(k.life), ctx.Err()); err != nil {
+	if err := cmp.Or(context.Cause(k.ctx), ctx.Err()); err != nil {
 		return err
 	}
 	bound, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(k.life, cancel)()
-	err := k.host.attend(bound, call)
+	defer context.AfterFunc(k.ctx, cancel)()
+	err := k.host.callWithLeader(bound, call)
 	if err == nil {
 		return nil
 	}
-	if noSpace(err) {
+	if isNoSpace(err) {
 		// Each try costs etcd a round of consensus to raise its alarm.
-		pause(bound, pollInterval)
+		retry.Sleep(bound, pollInterval)
 		err = k.host.full()
-	} else if mayPass(err) {
-		pause(bound, retryInterval)
-		err = tryAgain{err}
+	} else if isTransient(err) {
+		retry.Sleep(bound, retryInterval)
+		err = transientError{err}
 	}
-	// etcd has words of its own for a context that ended.
-	return fmt.Errorf("%s etcd: %w", action, cmp.Or(context.Cause(k.life), ctx.Err(), err))
+	// If a context has ended, its error takes the place of etcd's version of it.
+	return fmt.Errorf("%s etcd: %w", action, cmp.Or(context.Cause(k.ctx), ctx.Err(), err))
 }
 
-// persist repeats a step that is safe to repeat, for as long as it says to try again and ctx lasts.
-func persist(ctx context.Context, step func() error) error {
+// retryTimeouts repeats a step that is safe to repeat, for as long as it says to try again and ctx lasts.
+func retryTimeouts(ctx context.Context, step func() error) error {
 	for {
 		if err := step(); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
 			return err
@@ -108,7 +108,7 @@ func persist(ctx context.Context, step func() error) error {
 }
 
 func (k *kv) get(ctx context.Context, key string, options ...clientv3.OpOption) (got *clientv3.GetResponse, err error) {
-	err = persist(ctx, func() error {
+	err = retryTimeouts(ctx, func() error {
 		return k.request(ctx, "read from", func(ctx context.Context) error {
 			got, err = k.client.Get(ctx, key, options...)
 			return err
@@ -169,7 +169,7 @@ func (k *kv) compact(ctx context.Context, revision int64) {
 		_, err := k.client.Compact(ctx, revision, clientv3.WithCompactPhysical())
 		return err
 	})
-	if err != nil && ctx.Err() == nil && !errors.Is(err, rpctypes.ErrCompacted) && k.life.Err() == nil {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, rpctypes.ErrCompacted) && k.ctx.Err() == nil {
 		k.logger.Warn("etcd's history was not compacted; the next checkpoint will try again", "error", err)
 	}
 }
@@ -222,7 +222,8 @@ func (s *snapshot) Scan(keys layout.Range, visit func(key string, value []byte) 
 func (s *snapshot) get(from, to string, option clientv3.OpOption) (*clientv3.GetResponse, error) {
 	got, err := s.kv.get(s.ctx, from, option, clientv3.WithRange(to), clientv3.WithRev(s.revision))
 	if errors.Is(err, rpctypes.ErrCompacted) {
-		return nil, fmt.Errorf("another server compacted the log while it was being read; load it again: %w", storage.ErrCompacted)
+		return nil, fmt.Errorf("another server compacted the log while it was being read; load it again: "+
+			"%w", storage.ErrCompacted)
 	}
 	if err == nil && s.revision == 0 {
 		s.revision = got.Header.Revision

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/types"
+
+	"github.com/troupe/troupe/internal/retry"
 )
 
 const (
@@ -19,22 +21,24 @@ const (
 	latencySamplePause = 200 * time.Millisecond
 )
 
+const tooFarWarning = "the latency to another server is too high for the election timeout, so the leader " +
+	"may change for no reason; raise the election timeout on every server to ten round trips or more"
+
 // watchLatency warns of each member that is too far away for the election timeout, and again if it has
 // been near enough in between.
 func (m *member) watchLatency() {
 	allowed := m.config.ElectionTimeout / heartbeatsPerElection
 	tooFar := map[types.ID]bool{}
-	ctx := m.kv.life
-	for pause(ctx, 2*quorumWait); ctx.Err() == nil; pause(ctx, latencyInterval) {
-		for _, other := range m.votersBut(m.server.MemberID()) {
+	ctx := m.kv.ctx
+	for retry.Sleep(ctx, 2*quorumWait); ctx.Err() == nil; retry.Sleep(ctx, latencyInterval) {
+		for _, other := range m.votersExcept(m.server.MemberID()) {
 			trip, err := m.peers.quickestRoundTrip(ctx, addressOf(other), allowed)
 			if err != nil {
 				continue // etcd says itself that a member does not answer.
 			}
 			if trip > allowed && !tooFar[other.ID] {
-				m.config.Logger.Warn("the latency to another server is too high for the election timeout, so the leader "+
-					"may change for no reason; raise the election timeout on every server to ten round trips or more",
-					"server", other.Name, "round_trip", trip.Round(time.Millisecond), "election_timeout", m.config.ElectionTimeout)
+				m.config.Logger.Warn(tooFarWarning, "server", other.Name, "round_trip", trip.Round(time.Millisecond),
+					"election_timeout", m.config.ElectionTimeout)
 			}
 			tooFar[other.ID] = trip > allowed
 		}
@@ -61,7 +65,7 @@ func (p *peers) quickestRoundTrip(ctx context.Context, address string, enough ti
 		if quickest <= enough {
 			break
 		}
-		pause(ctx, latencySamplePause)
+		retry.Sleep(ctx, latencySamplePause)
 	}
 	return quickest, nil
 }

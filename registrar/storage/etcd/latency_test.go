@@ -53,7 +53,8 @@ func TestAMemberWarnsOfAnotherThatIsTooFarForItsElectionTimeout(t *testing.T) {
 		t.Errorf("etcd's election timeout is %s", got)
 	}
 	eventually(t, "the near member warns", func() bool { return strings.Contains(c.log.String(), "server=far") })
-	if log := c.log.String(); !strings.Contains(log, "too high for the election timeout") || strings.Contains(log, "server=near") {
+	log := c.log.String()
+	if !strings.Contains(log, "too high for the election timeout") || strings.Contains(log, "server=near") {
 		t.Error("the warning is missing, or names a member that is near")
 	}
 }

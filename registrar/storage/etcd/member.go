@@ -19,6 +19,8 @@ import (
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
+
+	"github.com/troupe/troupe/internal/retry"
 )
 
 const (
@@ -45,7 +47,7 @@ type member struct {
 
 	// voter and removed are closed when the member learns that it is one.
 	voter, removed chan struct{}
-	// background is the goroutines that end with the kv's life.
+	// background is the goroutines that end with the kv's context.
 	background sync.WaitGroup
 	// removing is held during a removal, so that each counts the voters that the last one left.
 	removing chan struct{}
@@ -60,10 +62,10 @@ func startMember(ctx context.Context, config Config) (m *member, err error) {
 		return nil, err
 	}
 	m = &member{
-		config: config, logger: zap.New(newBridge(config.Logger)),
+		config: config, logger: zap.New(newZapBridge(config.Logger)),
 		voter: make(chan struct{}), removed: make(chan struct{}), removing: make(chan struct{}, 1),
 	}
-	if m.dir, err = claimDirectory(config.Dir, config.Join != nil); err != nil {
+	if m.dir, err = lockDirectory(config.Dir, config.Join != nil); err != nil {
 		return nil, err
 	}
 	if err := m.run(ctx); err != nil {
@@ -74,7 +76,7 @@ func startMember(ctx context.Context, config Config) (m *member, err error) {
 	m.background.Go(m.awaitRemoval)
 	m.background.Go(m.becomeVoter)
 	m.measure()
-	m.background.Go(m.keepRoom)
+	m.background.Go(m.enforceQuota)
 	if m.peers != nil {
 		m.background.Go(m.watchLatency)
 	}
@@ -107,7 +109,8 @@ func (m *member) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	m.server, m.client = m.etcd.Server, v3client.New(m.etcd.Server)
+	m.server = m.etcd.Server
+	m.client = v3client.New(m.server)
 	m.kv = newKV(m.client, m, keyPrefix, m.config.Logger)
 	if m.peers != nil {
 		m.peers.serve(m.server)
@@ -127,10 +130,10 @@ func (m *member) resign() {
 	if !leads(m.server) || m.alone() {
 		return
 	}
-	others := m.votersBut(m.server.MemberID())
+	others := m.votersExcept(m.server.MemberID())
 	needed := (len(others) + 1) / 2
-	heirs := m.present(context.Background(), others, needed)
-	if len(heirs) < needed {
+	successors := m.responding(context.Background(), others, needed)
+	if len(successors) < needed {
 		return
 	}
 	// If this runs out, they elect a leader as they would after a crash.
@@ -139,12 +142,12 @@ func (m *member) resign() {
 	self := uint64(m.server.MemberID())
 	for lead := m.server.Lead(); ctx.Err() == nil && (lead == 0 || lead == self); lead = m.server.Lead() {
 		if lead == 0 {
-			pause(ctx, pollInterval)
+			retry.Sleep(ctx, pollInterval)
 			continue
 		}
 		// Raft drops a handover that takes longer than an election timeout, so it is asked for again.
 		try, cancel := context.WithTimeout(ctx, m.config.ElectionTimeout)
-		_ = m.server.MoveLeader(try, self, heirs[0])
+		_ = m.server.MoveLeader(try, self, successors[0])
 		cancel()
 	}
 }
@@ -163,11 +166,12 @@ func (m *member) stop() error {
 		return err
 	case <-time.After(closeWait):
 	}
-	// A leader asks its peers for their versions now and then, and cannot be interrupted in that.
+	// A leader asks its peers for their versions now and then, and cannot be interrupted in that. So if one of them is
+	// frozen, this does not wait.
 	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
 	defer cancel()
 	all := m.server.Cluster().Members()
-	m.present(ctx, all, len(all))
+	m.responding(ctx, all, len(all))
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -177,7 +181,7 @@ func (m *member) stop() error {
 // self is nil while a new member has yet to reach its own admission in the log.
 func (m *member) self() *membership.Member { return m.server.Cluster().Member(m.server.MemberID()) }
 
-func (m *member) votersBut(id types.ID) (voters []*membership.Member) {
+func (m *member) votersExcept(id types.ID) (voters []*membership.Member) {
 	for _, other := range m.server.Cluster().Members() {
 		if !other.IsLearner && other.ID != id {
 			voters = append(voters, other)
@@ -189,7 +193,7 @@ func (m *member) votersBut(id types.ID) (voters []*membership.Member) {
 // alone says whether this member is a quorum by itself.
 func (m *member) alone() bool {
 	self := m.self()
-	return self != nil && !self.IsLearner && len(m.votersBut(self.ID)) == 0
+	return self != nil && !self.IsLearner && len(m.votersExcept(self.ID)) == 0
 }
 
 // awaitAlone waits until a lone member takes writes. It spares it the election timeout, with the
@@ -234,11 +238,12 @@ func (m *member) checkAddress() error {
 	if self == nil || m.alone() || m.config.Peer != nil && m.config.Peer.Advertise == addressOf(self) {
 		return nil
 	}
-	return fmt.Errorf("the other members know this one by the peer address %s; start it with that address, or remove it from the cluster and join again with an empty data directory", addressOf(self))
+	return fmt.Errorf("the other members know this one by the peer address %s; start it with that address, "+
+		"or remove it from the cluster and join again with an empty data directory", addressOf(self))
 }
 
-// takeAddress stores the configured peer address of a lone member.
-func (m *member) takeAddress(ctx context.Context) error {
+// storeAddress stores the configured peer address of a lone member.
+func (m *member) storeAddress(ctx context.Context) error {
 	self := m.self()
 	if m.config.Peer == nil || self == nil || m.config.Peer.Advertise == addressOf(self) {
 		return nil
@@ -260,7 +265,7 @@ func (m *member) awaitRemoval() {
 	defer ticker.Stop()
 	for running := true; running && !m.server.IsIDRemoved(uint64(m.server.MemberID())); {
 		select {
-		case <-m.kv.life.Done():
+		case <-m.kv.ctx.Done():
 			return
 		case <-m.server.StoppingNotify():
 			running = false
@@ -268,15 +273,16 @@ func (m *member) awaitRemoval() {
 		}
 	}
 	if err := m.dir.mark(removedFile, ""); err != nil {
-		m.config.Logger.Warn("this member's removal was not recorded; its next start must learn of it again", "error", err)
+		m.config.Logger.Warn("this member's removal was not recorded; its next start must learn of it again",
+			"error", err)
 	}
 	m.kv.close(ErrRemoved)
 	close(m.removed)
 }
 
-// attend implements host. A request that went to a leader which then lost its place is never
+// callWithLeader implements host. A request that went to a leader which then lost its place is never
 // answered, and etcd would wait seconds for it.
-func (m *member) attend(ctx context.Context, call func(context.Context) error) error {
+func (m *member) callWithLeader(ctx context.Context, call func(context.Context) error) error {
 	changed := m.server.LeaderChangedNotify()
 	for m.server.Lead() == 0 {
 		select {

@@ -66,7 +66,8 @@ func (s *Store) AddLearner(ctx context.Context, address string) (*Admission, err
 		}
 		if i := slices.IndexFunc(members, func(m Member) bool { return m.Address == address }); i >= 0 {
 			if m := members[i]; m.Name != "" {
-				return nil, fmt.Errorf("the member %s (%x) has the peer address %s; remove it first, or use another address", m.Name, m.ID, address)
+				return nil, fmt.Errorf("the member %s (%x) has the peer address %s; "+
+					"remove it first, or use another address", m.Name, m.ID, address)
 			}
 			return &Admission{Member: members[i].ID, Members: members}, nil
 		}
@@ -78,7 +79,8 @@ func (s *Store) AddLearner(ctx context.Context, address string) (*Admission, err
 		})
 		switch {
 		case errors.Is(err, membership.ErrTooManyLearners):
-			return nil, tryAgain{fmt.Errorf("%d members are joining already, so wait for them or remove those that never will", maxLearners)}
+			const tooMany = "%d members are joining already, so wait for them or remove those that never will"
+			return nil, transientError{fmt.Errorf(tooMany, maxLearners)}
 		case err != nil && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, membership.ErrPeerURLexists):
 			return nil, err
 		}
@@ -95,13 +97,13 @@ func (s *Store) RemoveMember(ctx context.Context, id uint64) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	err := persist(ctx, func() error { return s.member.remove(ctx, types.ID(id)) })
+	err := retryTimeouts(ctx, func() error { return s.member.remove(ctx, types.ID(id)) })
 	if id != s.Member() || err != nil && !errors.Is(err, ErrRemoved) {
 		return err
 	}
 	// The caller may close the store next, and the removal must be on record by then.
-	<-s.kv.life.Done()
-	if cause := context.Cause(s.kv.life); errors.Is(cause, ErrRemoved) {
+	<-s.kv.ctx.Done()
+	if cause := context.Cause(s.kv.ctx); errors.Is(cause, ErrRemoved) {
 		<-s.member.removed
 	}
 	return nil
@@ -117,7 +119,7 @@ func (m *member) remove(ctx context.Context, id types.ID) error {
 		return nil
 	}
 	if !leaving.IsLearner {
-		if err := m.relieve(ctx, id); err != nil {
+		if err := m.prepareRemoval(ctx, id); err != nil {
 			return err
 		}
 	}
@@ -131,34 +133,34 @@ func (m *member) remove(ctx context.Context, id types.ID) error {
 	return err
 }
 
-// relieve makes sure that the cluster can do without a voter, and that another one leads.
-func (m *member) relieve(ctx context.Context, id types.ID) error {
-	rest := m.votersBut(id)
+// prepareRemoval makes sure that the cluster can do without a voter, and that another one leads.
+func (m *member) prepareRemoval(ctx context.Context, id types.ID) error {
+	rest := m.votersExcept(id)
 	if len(rest) == 0 {
 		return fmt.Errorf("member %s is the cluster's last voter; add another before removing it", id)
 	}
 	quorum := len(rest)/2 + 1
-	present := m.present(ctx, rest, quorum)
+	responding := m.responding(ctx, rest, quorum)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if len(present) < quorum {
-		return fmt.Errorf("removing member %s would cost the quorum: %d of the other %d voters answer, and %d must; bring back or remove the dead ones first",
-			id, len(present), len(rest), quorum)
+	if len(responding) < quorum {
+		return fmt.Errorf("removing member %s would cost the quorum: %d of the other %d voters answer, and %d must; "+
+			"bring back or remove the dead ones first", id, len(responding), len(rest), quorum)
 	}
 	if m.server.Leader() != id {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*m.config.ElectionTimeout)
 	defer cancel()
-	if err := m.server.MoveLeader(ctx, uint64(id), present[0]); err != nil {
-		return tryAgain{fmt.Errorf("hand over etcd's leadership: %w", err)}
+	if err := m.server.MoveLeader(ctx, uint64(id), responding[0]); err != nil {
+		return transientError{fmt.Errorf("hand over etcd's leadership: %w", err)}
 	}
 	return nil
 }
 
-// present returns the IDs of the members that answer, quickest first, as soon as it has enough.
-func (m *member) present(ctx context.Context, members []*membership.Member, enough int) (ids []uint64) {
+// responding returns the IDs of the members that answer, quickest first, as soon as it has enough.
+func (m *member) responding(ctx context.Context, members []*membership.Member, enough int) (ids []uint64) {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	answers := make(chan types.ID, len(members)) // 0 for one that did not answer

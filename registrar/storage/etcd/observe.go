@@ -17,7 +17,8 @@ type leadership interface {
 
 func observe(server leadership, notify func(leading bool)) (cancel func()) {
 	// The channel is taken before the state is read, so that no change falls between them.
-	changed, leading := server.LeaderChangedNotify(), leads(server)
+	changed := server.LeaderChangedNotify()
+	leading := leads(server)
 	notify(leading)
 
 	cancelled := make(chan struct{})

@@ -48,13 +48,15 @@ func (p Peer) check() error {
 	if p.CertFile == "" || p.KeyFile == "" || p.CAFile == "" || p.CommonName == "" {
 		return errors.New("peers need TLS; set CertFile, KeyFile, CAFile and CommonName")
 	}
-	config, err := p.accepting(nil)
+	config, err := p.serverTLS(nil)
 	if err != nil {
 		return err
 	}
 	host, _, _ := net.SplitHostPort(p.Advertise)
-	if leaf := config.Certificates[0].Leaf; leaf.VerifyHostname(host) != nil || leaf.Subject.CommonName != p.CommonName {
-		return fmt.Errorf("other members would refuse the certificate %s; it needs the host %s and the common name %q", p.CertFile, host, p.CommonName)
+	leaf := config.Certificates[0].Leaf
+	if leaf.VerifyHostname(host) != nil || leaf.Subject.CommonName != p.CommonName {
+		return fmt.Errorf("other members would refuse the certificate %s; it needs the host %s and the common name %q",
+			p.CertFile, host, p.CommonName)
 	}
 	return nil
 }
@@ -62,7 +64,8 @@ func (p Peer) check() error {
 func checkDialable(address string) error {
 	host, port, _ := net.SplitHostPort(address)
 	number, err := strconv.ParseUint(port, 10, 16)
-	if err != nil || number == 0 || host == "" || net.ParseIP(host).IsUnspecified() || strings.ContainsAny(host, ",=/?#@% ") {
+	if err != nil || number == 0 || host == "" || net.ParseIP(host).IsUnspecified() ||
+		strings.ContainsAny(host, ",=/?#@% ") {
 		return fmt.Errorf("%q is no peer address; give the host:port that other members can dial", address)
 	}
 	return nil
@@ -72,14 +75,14 @@ func peerURL(address string) *url.URL { return &url.URL{Scheme: "https", Host: a
 
 func addressOf(m *membership.Member) string { return strings.TrimPrefix(m.PeerURLs[0], "https://") }
 
-func (p Peer) dialling() transport.TLSInfo {
+func (p Peer) clientTLS() transport.TLSInfo {
 	return transport.TLSInfo{
 		CertFile: p.CertFile, KeyFile: p.KeyFile, TrustedCAFile: p.CAFile, AllowedCNs: []string{p.CommonName},
 	}
 }
 
-// accepting reads the files for one handshake.
-func (p Peer) accepting(*tls.ClientHelloInfo) (*tls.Config, error) {
+// serverTLS reads the files for one handshake.
+func (p Peer) serverTLS(*tls.ClientHelloInfo) (*tls.Config, error) {
 	pair, err := readPair(p.CertFile, p.KeyFile)
 	if err != nil {
 		return nil, err
@@ -122,7 +125,7 @@ func readAuthorities(file string) (*x509.CertPool, error) {
 	return pool, nil
 }
 
-// peers is a member's listener, and its means of asking others. etcd's own listener would read the
+// peers is a member's listener, and its client for other members. etcd's own listener would read the
 // CA once, wait for frozen peers as it closes, and leave callers hanging while etcd starts, which
 // stalls two members that join together on each other.
 type peers struct {
@@ -133,9 +136,9 @@ type peers struct {
 }
 
 func listen(config Peer, logger *zap.Logger) (*peers, error) {
-	dialling := config.dialling()
-	dialling.Logger = logger
-	secure, err := dialling.ClientConfig()
+	clientTLS := config.clientTLS()
+	clientTLS.Logger = logger
+	secure, err := clientTLS.ClientConfig()
 	if err != nil {
 		return nil, fmt.Errorf("prepare TLS for peers: %w", err)
 	}
@@ -146,10 +149,10 @@ func listen(config Peer, logger *zap.Logger) (*peers, error) {
 		return nil, fmt.Errorf("listen for peers: %w", err)
 	}
 	p := &peers{
-		listener: tls.NewListener(plain, &tls.Config{GetConfigForClient: config.accepting}),
+		listener: tls.NewListener(plain, &tls.Config{GetConfigForClient: config.serverTLS}),
 		client:   &http.Client{Transport: &http.Transport{TLSClientConfig: secure, DisableKeepAlives: true}},
 	}
-	p.server = &http.Server{Handler: p, ErrorLog: log.New(refusals{logger}, "", 0)}
+	p.server = &http.Server{Handler: p, ErrorLog: log.New(peerErrorLog{logger}, "", 0)}
 	go func() { _ = p.server.Serve(p.listener) }() // It ends only when it is closed.
 	return p, nil
 }
@@ -175,37 +178,39 @@ func (p *peers) close() {
 	}
 }
 
-// roster is one member's view of its cluster.
-type roster struct {
+// memberList is one member's view of its cluster.
+type memberList struct {
 	cluster string
 	members []*membership.Member
 }
 
-func (p *peers) ask(ctx context.Context, address string) (roster, error) {
+func (p *peers) ask(ctx context.Context, address string) (memberList, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, peerURL(address).String()+"/members", nil)
 	if err != nil {
-		return roster{}, err
+		return memberList{}, err
 	}
 	response, err := p.client.Do(request)
 	if err != nil {
-		return roster{}, err
+		return memberList{}, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return roster{}, fmt.Errorf("%s answered %s", address, response.Status)
+		return memberList{}, fmt.Errorf("%s answered %s", address, response.Status)
 	}
-	answer := roster{cluster: response.Header.Get("X-Etcd-Cluster-ID")}
+	answer := memberList{cluster: response.Header.Get("X-Etcd-Cluster-ID")}
 	err = json.NewDecoder(response.Body).Decode(&answer.members)
 	return answer, err
 }
 
-// refusals logs the listener's complaints. Only a refused handshake is news: callers go away, and
+// peerErrorLog logs the listener's errors. Only a refused handshake is a warning: callers go away, and
 // etcd's handlers hang up on them by a panic.
-type refusals struct{ logger *zap.Logger }
+type peerErrorLog struct{ logger *zap.Logger }
 
-func (r refusals) Write(line []byte) (int, error) {
+func (r peerErrorLog) Write(line []byte) (int, error) {
 	reason := strings.TrimSpace(string(line))
-	routine := []string{"panic serving", "EOF", "connection reset", "broken pipe", "closed network connection", "i/o timeout"}
+	routine := []string{
+		"panic serving", "EOF", "connection reset", "broken pipe", "closed network connection", "i/o timeout",
+	}
 	if slices.ContainsFunc(routine, func(text string) bool { return strings.Contains(reason, text) }) {
 		r.logger.Info("a connection to the peer address broke", zap.String("reason", reason))
 	} else {

@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// pins keeps this process from compacting a revision that it is still reading.
-type pins struct {
+// readPins keeps this process from compacting a revision that it is still reading.
+type readPins struct {
 	mu sync.Mutex
 	// wanted is the highest revision that compaction was asked for. etcd has reached it, so a read
 	// that begins now is at this revision or a later one.
@@ -15,7 +15,7 @@ type pins struct {
 }
 
 // hold protects the reads that begin after it, until release.
-func (p *pins) hold() (release func()) {
+func (p *readPins) hold() (release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	pin := p.wanted
@@ -29,7 +29,7 @@ func (p *pins) hold() (release func()) {
 }
 
 // advance asks to compact up to a revision, and returns how far that is safe: 0 for not at all.
-func (p *pins) advance(revision int64) int64 {
+func (p *readPins) advance(revision int64) int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.wanted = max(p.wanted, revision)

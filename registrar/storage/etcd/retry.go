@@ -13,15 +13,15 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// tryAgain is a failure that may pass. Callers know it as a timeout, since they treat both alike.
-type tryAgain struct{ cause error }
+// transientError is a transient failure. Callers know it as a timeout, since they treat both alike.
+type transientError struct{ cause error }
 
-func (e tryAgain) Error() string   { return e.cause.Error() + "; try again" }
-func (e tryAgain) Unwrap() []error { return []error{e.cause, context.DeadlineExceeded} }
+func (e transientError) Error() string   { return e.cause.Error() + "; try again" }
+func (e transientError) Unwrap() []error { return []error{e.cause, context.DeadlineExceeded} }
 
-// passing are the failures that may pass and have no gRPC code to say so. They are matched by their
+// transientErrors are the transient failures that have no gRPC code to say so. They are matched by their
 // text, which is all that is left of some once they have been through etcd's API.
-var passing = []error{
+var transientErrors = []error{
 	context.Canceled, // Not the caller's: request looks at that first.
 	context.DeadlineExceeded,
 	raft.ErrProposalDropped,
@@ -38,12 +38,13 @@ var passing = []error{
 	servererrors.ErrTooManyRequests,
 }
 
-// mayPass says whether a request that failed is worth making again.
-func mayPass(err error) bool {
+// isTransient says whether a request that failed is worth making again.
+func isTransient(err error) bool {
 	code := status.Code(err)
 	if known, ok := errors.AsType[rpctypes.EtcdError](err); ok {
 		code = known.Code()
 	}
+	mentioned := func(cause error) bool { return strings.Contains(err.Error(), cause.Error()) }
 	return code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.Canceled ||
-		slices.ContainsFunc(passing, func(cause error) bool { return strings.Contains(err.Error(), cause.Error()) })
+		slices.ContainsFunc(transientErrors, mentioned)
 }

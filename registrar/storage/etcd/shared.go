@@ -2,83 +2,58 @@ package etcd
 
 import (
 	"context"
-	"iter"
-	"sync/atomic"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/troupe/troupe/registrar/storage"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
 
-// shared is the [storage.Shared] of both a Store and a Client.
+// shared is the [storage.Shared] of both a Store and a Client. Its Load fails with [storage.ErrCompacted] if another
+// server's checkpoint overtakes it, and can then be repeated.
 type shared struct {
+	layoutLog
 	kv     *kv
 	client *clientv3.Client
-	log    atomic.Pointer[layout.Log]
 }
 
-// open returns the log. Opening it takes a quorum, which a member may start without.
-func (s *shared) open(ctx context.Context) (*layout.Log, error) {
-	if log := s.log.Load(); log != nil {
-		return log, nil
-	}
-	log, err := layout.Open(ctx, s.kv, limits)
-	if err == nil {
-		s.log.Store(log)
-	}
-	return log, err
-}
+type layoutLog layout.Unwatched
 
-// Head implements [storage.Storage].
-func (s *shared) Head(ctx context.Context) (storage.Head, error) {
-	log, err := s.open(ctx)
-	if err != nil {
-		return storage.Head{}, err
-	}
-	return log.Head(ctx)
-}
-
-// Append implements [storage.Storage].
-func (s *shared) Append(ctx context.Context, prev uint64, next storage.Head, data []byte) error {
-	log, err := s.open(ctx)
-	if err != nil {
-		return err
-	}
-	return log.Append(ctx, prev, next, data)
-}
-
-// Load implements [storage.Storage]. It fails with [storage.ErrCompacted] if another server's
-// checkpoint overtakes it, and can then be repeated.
-func (s *shared) Load(ctx context.Context, visit func(storage.Part) error) (storage.Head, error) {
-	log, err := s.open(ctx)
-	if err != nil {
-		return storage.Head{}, err
-	}
-	return log.Load(ctx, visit)
-}
-
-// Checkpoint implements [storage.Storage].
-func (s *shared) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[[]byte, error]) error {
-	log, err := s.open(ctx)
-	if err != nil {
-		return err
-	}
-	return log.Checkpoint(ctx, version, chunks)
-}
-
-// Since implements [storage.Shared].
-func (s *shared) Since(ctx context.Context, after uint64, visit func(storage.Part) error) (storage.Head, error) {
-	log, err := s.open(ctx)
-	if err != nil {
-		return storage.Head{}, err
-	}
-	return log.Since(ctx, after, visit)
+func newShared(kv *kv, client *clientv3.Client) shared {
+	return shared{layoutLog: layout.New(kv, limits), kv: kv, client: client}
 }
 
 // Watch implements [storage.Shared].
-func (s *shared) Watch(notify func()) (cancel func()) {
-	ctx, cancel := context.WithCancel(s.kv.life)
+func (s shared) Watch(notify func()) (cancel func()) {
+	ctx, cancel := context.WithCancel(s.kv.ctx)
 	go watch(ctx, s.client, s.kv.prefix+layout.HeadKey, notify)
 	return cancel
+}
+
+// rewatchInterval is the pause before a watch that etcd ended is made again.
+const rewatchInterval = 100 * time.Millisecond
+
+// watch calls notify when a key changes, until ctx ends. It also calls it each time that a watch
+// begins, which covers whatever happened while there was none.
+func watch(ctx context.Context, client *clientv3.Client, key string, notify func()) {
+	for ctx.Err() == nil {
+		// A member that is cut off from its leader hears of no changes, so it must end the watch.
+		once, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+		watcher := client.Watcher
+		if client.Username != "" {
+			// A stream keeps the token that it began with, which may have expired. So each watch gets its own.
+			watcher = clientv3.NewWatcher(client)
+		}
+		for response := range watcher.Watch(once, key, clientv3.WithCreatedNotify()) {
+			if response.Err() == nil && ctx.Err() == nil {
+				notify()
+			}
+		}
+		cancel()
+		if watcher != client.Watcher {
+			_ = watcher.Close() // Its only watch has ended.
+		}
+		retry.Sleep(ctx, rewatchInterval)
+	}
 }

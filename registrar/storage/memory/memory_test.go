@@ -5,17 +5,17 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/registrar/storage"
-	"github.com/troupe/troupe/registrar/storage/internal/conformance"
+	"github.com/troupe/troupe/registrar/storage/internal/storagetest"
 )
 
 func open(testing.TB) storage.Storage { return New() }
 
-func TestConformance(t *testing.T) { conformance.Run(t, open) }
+func TestConformance(t *testing.T) { storagetest.Run(t, open) }
 
-func BenchmarkAppend(b *testing.B) { conformance.BenchmarkAppend(b, open) }
+func BenchmarkAppend(b *testing.B) { storagetest.BenchmarkAppend(b, open) }
 
 func TestShared(t *testing.T) {
-	conformance.RunShared(t, func(testing.TB) (writer, follower storage.Shared) {
+	storagetest.RunShared(t, func(testing.TB) (writer, follower storage.Shared) {
 		s := New()
 		return s, s
 	})

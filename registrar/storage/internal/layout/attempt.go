@@ -21,7 +21,7 @@ type attempt struct {
 
 	pending      []Put // pieces that go with the next commit
 	pendingBytes int
-	defeated     bool // the condition failed, and so will never hold again
+	lost         bool // the condition failed, and so will never hold again
 }
 
 func (l *Log) attempt(area string, version uint64, condition Condition, budget Budget) *attempt {
@@ -61,18 +61,19 @@ func (a *attempt) hasRoom(size int) bool {
 
 // commit stores the pending pieces together with txn, under the attempt's condition.
 func (a *attempt) commit(ctx context.Context, txn Txn) error {
-	txn.If, txn.Puts = a.condition, append(a.pending, txn.Puts...)
+	txn.If = a.condition
+	txn.Puts = append(a.pending, txn.Puts...)
 	a.pending, a.pendingBytes = nil, 0
 	held, err := a.log.kv.Commit(ctx, txn)
 	if err == nil && !held {
-		a.defeated = true
+		a.lost = true
 		return storage.ErrMismatch
 	}
 	return err
 }
 
-// spare returns the keys without the attempt's own pieces.
-func (a *attempt) spare(keys Range) []Range {
+// exceptOwn returns the keys without the attempt's own pieces.
+func (a *attempt) exceptOwn(keys Range) []Range {
 	if a.pieces == 0 {
 		return []Range{keys}
 	}
@@ -80,7 +81,7 @@ func (a *attempt) spare(keys Range) []Range {
 }
 
 // discard deletes the pieces of an attempt that will never be published, so that failures in a row
-// do not pile up. If it fails, the attempt that defeats this one deletes them.
+// do not pile up. If it fails, the attempt that succeeds in its place deletes them.
 func (a *attempt) discard(ctx context.Context) {
 	if a.pieces == uint64(len(a.pending)) {
 		return

@@ -1,5 +1,5 @@
-// Package layout keeps a log and its checkpoint in an ordered key-value store. It is the stored
-// format of both the bolt and the etcd store, and so a compatibility promise.
+// Package layout keeps a log and its checkpoint in an ordered key-value store. Every store is built on it, so
+// it is the stored format of both bolt and etcd, and a compatibility promise.
 //
 // # Format 1
 //
@@ -20,6 +20,6 @@
 //
 // A writer is a random number, drawn for each attempt, so no attempt overwrites another's pieces.
 // Pieces mean nothing until one transaction publishes the record or checkpoint that names their
-// writer. That transaction also deletes the pieces of every attempt that it has defeated, and pieces
-// are staged under the same condition as it is, so a defeated attempt can add no more.
+// writer. That transaction also deletes the pieces of every attempt that has lost to it. Pieces are
+// staged under the same condition as they are published, so an attempt that has lost can add no more.
 package layout

@@ -40,8 +40,8 @@ func CheckFormat(stored []byte) error {
 		return nil
 	}
 	if version, err := strconv.ParseUint(text, 10, 64); err == nil && version > 0 {
-		return fmt.Errorf("%w: it was written by a newer Troupe (format %d, and this one reads format %s); upgrade Troupe",
-			storage.ErrUnreadable, version, Format)
+		return fmt.Errorf("%w: it was written by a newer Troupe (format %d, and this one reads format %s); "+
+			"upgrade Troupe", storage.ErrUnreadable, version, Format)
 	}
 	return Damaged("its format version is %.20q", text)
 }

@@ -1,6 +1,9 @@
 package layout
 
-import "context"
+import (
+	"bytes"
+	"context"
+)
 
 // KV is an ordered key-value store with conditional transactions.
 type KV interface {
@@ -22,6 +25,18 @@ type Snapshot interface {
 // Range is the keys from From up to, but not including, To.
 type Range struct{ From, To string }
 
+// KeysIn lists the keys in some ranges, for a store that can delete only one key at a time, and not during a scan. Its
+// scans must not fail by themselves.
+func KeysIn(snapshot Snapshot, ranges []Range) (found []string) {
+	for _, keys := range ranges {
+		_ = snapshot.Scan(keys, func(key string, _ []byte) error {
+			found = append(found, key)
+			return nil
+		})
+	}
+	return found
+}
+
 // Txn is a set of changes that are made together or not at all. No key is both put and deleted.
 type Txn struct {
 	If      Condition
@@ -31,7 +46,7 @@ type Txn struct {
 	Reclaim bool
 }
 
-// Put sets a key.
+// Put sets a key. The KV may keep the value.
 type Put struct {
 	Key   string
 	Value []byte
@@ -43,6 +58,14 @@ type Condition struct {
 	Key          string
 	Absent       bool
 	Above, Below []byte
+}
+
+// Holds judges the value of the condition's key, which is nil if it has none.
+func (c Condition) Holds(value []byte) bool {
+	if c.Absent {
+		return value == nil
+	}
+	return bytes.Compare(value, c.Above) > 0 && bytes.Compare(value, c.Below) < 0
 }
 
 // Limits fit the log's writes to a KV.

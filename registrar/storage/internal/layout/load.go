@@ -17,7 +17,12 @@ func (l *Log) Since(ctx context.Context, after uint64, visit func(storage.Part) 
 	return l.view(ctx, visit, func(r *reader) (storage.Head, error) { return r.since(after) })
 }
 
-func (l *Log) view(ctx context.Context, visit func(storage.Part) error, walk func(*reader) (storage.Head, error)) (storage.Head, error) {
+func (l *Log) view(
+	ctx context.Context, visit func(storage.Part) error, walk func(*reader) (storage.Head, error),
+) (storage.Head, error) {
+	if err := l.open(ctx); err != nil {
+		return storage.Head{}, err
+	}
 	var head storage.Head
 	err := l.kv.View(ctx, func(snapshot Snapshot) (err error) {
 		r := reader{snapshot: snapshot, visit: func(part storage.Part) error {
@@ -44,7 +49,8 @@ type reader struct {
 
 func (r *reader) load() (storage.Head, error) {
 	// Another server may have raised the format since the log was opened.
-	if _, err := read(r.snapshot, FormatKey, func(v []byte) ([]byte, error) { return v, CheckFormat(v) }); err != nil {
+	checkFormat := func(value []byte) ([]byte, error) { return value, CheckFormat(value) }
+	if _, err := read(r.snapshot, FormatKey, checkFormat); err != nil {
 		return storage.Head{}, err
 	}
 	head, err := read(r.snapshot, HeadKey, decodeHead)
@@ -85,7 +91,8 @@ func (r *reader) records(checkpoint, head uint64) error {
 		}
 		// A checkpoint may lie within a jump, so the first record may follow an earlier version.
 		if next.prev > reached || next.prev < reached && reached != checkpoint {
-			return Damaged("record %d follows version %d, but the log before it ends at %d", next.version, next.prev, reached)
+			return Damaged("record %d follows version %d, but the log before it ends at %d",
+				next.version, next.prev, reached)
 		}
 		reached = next.version
 		return r.record(next)
@@ -100,7 +107,8 @@ func (r *reader) records(checkpoint, head uint64) error {
 // any gap for a checkpoint's: if it is damage, Load will say so.
 func (r *reader) since(reached uint64) (storage.Head, error) {
 	var head []byte
-	err := r.snapshot.Scan(Range{past(numbered(records, reached)), HeadKey + "\x00"}, func(key string, value []byte) error {
+	keys := Range{past(numbered(records, reached)), HeadKey + "\x00"}
+	err := r.snapshot.Scan(keys, func(key string, value []byte) error {
 		if key == HeadKey {
 			head = bytes.Clone(value)
 			return nil
@@ -145,7 +153,9 @@ func (r *reader) join(area string, m manifest) error {
 		if mark == ends {
 			r.buffer = r.buffer[:0]
 		}
-		next, mark, r.buffer = next+1, value[0], append(r.buffer, value[1:]...)
+		next++
+		mark = value[0]
+		r.buffer = append(r.buffer, value[1:]...)
 		if mark != ends {
 			return nil
 		}

@@ -1,4 +1,4 @@
-package disk
+package bolt
 
 import (
 	"os"
@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Reserve takes blocks for the start of a file if it can, so that writes there succeed on a disk that
+// reserveBlocks takes blocks for the start of a file if it can, so that writes there succeed on a disk that
 // fills later. The file's size and content stay as they are.
-func Reserve(path string, bytes int64) {
+func reserveBlocks(path string, bytes int64) {
 	if file, err := os.OpenFile(path, os.O_WRONLY, 0); err == nil {
 		_ = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, bytes)
 		_ = file.Close()

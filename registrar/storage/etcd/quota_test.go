@@ -10,6 +10,7 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 
 	"github.com/troupe/troupe/internal/etcdtest"
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/registrar/storage"
 )
 
@@ -20,7 +21,7 @@ var filling = strings.Repeat("x", 256<<10)
 func (c *cluster) smallThree(turn time.Duration) []*Store {
 	config := func(name string) Config {
 		config := c.config(name)
-		config.Quota, config.defragTurn = smallQuota, turn
+		config.Quota, config.defragStagger = smallQuota, turn
 		return config
 	}
 	first := start(c, config("a"))
@@ -29,8 +30,8 @@ func (c *cluster) smallThree(turn time.Duration) []*Store {
 
 // fillHistory overwrites one key until enough holds, or etcd has no room.
 func fillHistory(t *testing.T, s *Store, enough func() bool) {
-	for ctx := patient(t); !enough(); s.member.server.Backend().ForceCommit() {
-		if _, err := s.client.Put(ctx, "filling", filling); err != nil && noSpace(err) {
+	for ctx := longContext(t); !enough(); s.member.server.Backend().ForceCommit() {
+		if _, err := s.client.Put(ctx, "filling", filling); err != nil && isNoSpace(err) {
 			return
 		}
 		succeed(t, ctx.Err())
@@ -67,12 +68,12 @@ func TestMembersDefragmentInTurnAndNeverAsTheLeader(t *testing.T) {
 		size, _ := leader.member.measure()
 		return size > smallQuota*5/8
 	})
-	leader.member.compactAll(patient(t))
+	leader.member.compactAll(longContext(t))
 	version := uint64(0)
 	eventually(t, "every database has shrunk", func() bool {
 		version++
 		write(t, all[0], version)
-		pause(t.Context(), pollInterval)
+		retry.Sleep(t.Context(), pollInterval)
 		return allShrunk(all)
 	})
 	if leads(leader.member.server) || strings.Contains(c.log.String(), "full") {
@@ -84,11 +85,11 @@ func TestAMemberThatIsFullOfLiveDataSaysSoUntilItsQuotaIsRaised(t *testing.T) {
 	t.Parallel()
 	config := Config{Dir: t.TempDir(), Quota: smallQuota}
 	s := start(t, config)
-	for ctx := patient(t); s.Full(ctx) == nil; s.member.server.Backend().ForceCommit() {
+	for ctx := longContext(t); s.Full(ctx) == nil; s.member.server.Backend().ForceCommit() {
 		_, _ = s.client.Put(ctx, rand.Text(), filling)
 		succeed(t, ctx.Err())
 	}
-	expectIs(t, s.Append(patient(t), 0, storage.Head{Version: 1}, []byte("data")), ErrFull)
+	expectIs(t, s.Append(longContext(t), 0, storage.Head{Version: 1}, []byte("data")), ErrFull)
 	succeed(t, s.Close())
 	config.Quota *= 4
 	write(t, start(t, config), 1)
@@ -97,9 +98,11 @@ func TestAMemberThatIsFullOfLiveDataSaysSoUntilItsQuotaIsRaised(t *testing.T) {
 func TestAFullOutsideEtcdSaysWhatToDo(t *testing.T) {
 	t.Parallel()
 	endpoint, files := etcdtest.Start(t, func(c *embed.Config) { c.QuotaBackendBytes = 1 << 20 })
-	c := dial(t, ClientConfig{Endpoints: []string{endpoint}, CAFile: files.CAFile, CertFile: files.CertFile, KeyFile: files.KeyFile})
-	succeed(t, c.Full(patient(t)))
-	err := c.Append(patient(t), 0, storage.Head{Version: 1}, make([]byte, 1<<20))
+	c := dial(t, ClientConfig{
+		Endpoints: []string{endpoint}, CAFile: files.CAFile, CertFile: files.CertFile, KeyFile: files.KeyFile,
+	})
+	succeed(t, c.Full(longContext(t)))
+	err := c.Append(longContext(t), 0, storage.Head{Version: 1}, make([]byte, 1<<20))
 	expectIs(t, err, ErrFull)
-	expectError(t, c.Full(patient(t)), "alarm disarm")
+	expectError(t, c.Full(longContext(t)), "alarm disarm")
 }

@@ -8,9 +8,9 @@ import (
 	"go.uber.org/zap"
 )
 
-func TestBridgePassesTroubleOn(t *testing.T) {
+func TestEtcdsWarningsReachTheLog(t *testing.T) {
 	var output strings.Builder
-	logger := zap.New(newBridge(hclog.New(&hclog.LoggerOptions{Output: &output, DisableTime: true})))
+	logger := zap.New(newZapBridge(hclog.New(&hclog.LoggerOptions{Output: &output, DisableTime: true})))
 	logger.Info("routine")
 	logger.Warn(harmless[0])
 	logger.Named("raft").With(zap.Int("term", 2)).Warn("slow disk", zap.String("took", "3s"))

@@ -13,20 +13,21 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 
+	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/internal/units"
 )
 
 const (
-	// spaceInterval is how often a member looks at its size and at the alarms, which costs no I/O.
-	spaceInterval = 250 * time.Millisecond
+	// quotaCheckInterval is how often a member looks at its size and at the alarms, which costs no I/O.
+	quotaCheckInterval = 250 * time.Millisecond
 	// recoveryWait is how long after an alarm writes still wait for room, and do not fail.
 	recoveryWait = 8 * time.Second
-	// spaceRetry is the pause after a try that made no room.
-	spaceRetry = 5 * time.Second
-	// defragTurn separates the members' routine defragmentations, unless the config says otherwise.
-	defragTurn = time.Minute
-	// defragRest is the least time between two routine defragmentations of one member.
-	defragRest = 10 * time.Minute
+	// recoveryRetry is the pause after a try that made no room.
+	recoveryRetry = 5 * time.Second
+	// defragStagger separates the members' routine defragmentations, unless the config says otherwise.
+	defragStagger = time.Minute
+	// defragInterval is the least time between two routine defragmentations of one member.
+	defragInterval = 10 * time.Minute
 )
 
 // ErrFull is wrapped by the errors of a store whose etcd has reached its quota, and so refuses writes.
@@ -35,8 +36,8 @@ var ErrFull = errors.New("etcd is full")
 var errOutsideFull = fmt.Errorf("%w: with etcdctl, compact its history, `defrag` each member and then `alarm disarm`; "+
 	"to keep it from filling again, run it with --auto-compaction-retention or a higher --quota-backend-bytes", ErrFull)
 
-// noSpace goes by the text, which is all that is left of the error in an embedded member's client.
-func noSpace(err error) bool { return strings.Contains(err.Error(), rpctypes.ErrNoSpace.Error()) }
+// isNoSpace goes by the text, which is all that is left of the error in an embedded member's client.
+func isNoSpace(err error) bool { return strings.Contains(err.Error(), rpctypes.ErrNoSpace.Error()) }
 
 func spaceAlarms(alarms []*etcdserverpb.AlarmMember) []*etcdserverpb.AlarmMember {
 	return slices.DeleteFunc(alarms, func(alarm *etcdserverpb.AlarmMember) bool {
@@ -54,7 +55,7 @@ func (c *Client) Full(ctx context.Context) error {
 }
 
 // full implements host. Only its operator may defragment an outside etcd.
-func (*tenancy) full() error { return errOutsideFull }
+func (*outsideHost) full() error { return errOutsideFull }
 
 // Full returns an error that wraps [ErrFull] while any member is full, and otherwise nil.
 func (s *Store) Full(context.Context) error {
@@ -77,30 +78,30 @@ func (m *member) full() error {
 	if since := m.fullSince.Load(); since != nil && time.Since(*since) > recoveryWait {
 		return m.fullError()
 	}
-	return tryAgain{m.fullError()}
+	return transientError{m.fullError()}
 }
 
-// keepRoom keeps the member's database below its quota, for as long as the store is open.
+// enforceQuota keeps the member's database below its quota, for as long as the store is open.
 //
 // etcd holds the size of the file against the quota, and only a defragmentation shrinks that. It stops the member
 // from applying entries while it copies what is in use, but not from voting or from storing them.
-func (m *member) keepRoom() {
-	var fragmentedSince, rested time.Time
-	for ctx := m.kv.life; ctx.Err() == nil; pause(ctx, spaceInterval) {
+func (m *member) enforceQuota() {
+	var fragmentedSince, notBefore time.Time
+	for ctx := m.kv.ctx; ctx.Err() == nil; retry.Sleep(ctx, quotaCheckInterval) {
 		if len(spaceAlarms(m.server.Alarms())) > 0 {
-			m.recoverRoom(ctx)
+			m.recoverFromFull(ctx)
 		}
 		switch size, inUse := m.measure(); {
-		case size < m.config.Quota/2 || inUse > size/2 || time.Now().Before(rested):
+		case size < m.config.Quota/2 || inUse > size/2 || time.Now().Before(notBefore):
 			fragmentedSince = time.Time{}
 		case fragmentedSince.IsZero():
 			fragmentedSince = time.Now()
-		case time.Since(fragmentedSince) > m.turn():
+		case time.Since(fragmentedSince) > m.defragDelay():
 			// Every write waits for the leader to apply it, so the leader hands over first.
 			m.resign()
 			if !leads(m.server) || m.alone() {
 				m.defragment()
-				rested = time.Now().Add(defragRest)
+				notBefore = time.Now().Add(defragInterval)
 			}
 		}
 	}
@@ -113,15 +114,15 @@ func (m *member) measure() (size, inUse int64) {
 	return size, backend.SizeInUse()
 }
 
-// turn is how long this member puts off a routine defragmentation. All members fill alike, so they
+// defragDelay is how long this member puts off a routine defragmentation. All members fill alike, so they
 // go one after another, and the leader last.
-func (m *member) turn() time.Duration {
+func (m *member) defragDelay() time.Duration {
 	members := m.server.Cluster().Members()
 	place := slices.IndexFunc(members, func(other *membership.Member) bool { return other.ID == m.server.MemberID() })
 	if leads(m.server) {
 		place = len(members)
 	}
-	return time.Duration(place+1) * m.config.defragTurn
+	return time.Duration(place+1) * m.config.defragStagger
 }
 
 func (m *member) defragment() {
@@ -135,31 +136,32 @@ func (m *member) defragment() {
 	m.config.Logger.Info("defragmented etcd's database", "from", units.Bytes(before), "to", units.Bytes(after))
 }
 
-// recoverRoom returns when no member is full any more. Nothing can be written until then, so nobody takes turns.
-func (m *member) recoverRoom(ctx context.Context) {
+// recoverFromFull returns when no member is full any more. Nothing can be written until then, so nobody takes turns.
+func (m *member) recoverFromFull(ctx context.Context) {
 	m.fullSince.Store(new(time.Now()))
 	defer m.fullSince.Store(nil)
 	m.config.Logger.Warn("etcd is full; compacting and defragmenting it", "quota", units.Bytes(m.config.Quota))
 	// Any write has to fit in what is left, or it would only raise the alarm again.
-	roomy := m.config.Quota - max(m.config.Quota/16, 2*int64(budget.Bytes))
+	target := m.config.Quota - max(m.config.Quota/16, 2*int64(budget.Bytes))
 	for tries := 0; ctx.Err() == nil && len(spaceAlarms(m.server.Alarms())) > 0; tries++ {
-		if size, _ := m.measure(); size > roomy {
+		if size, _ := m.measure(); size > target {
 			m.compactAll(ctx)
 			// What a compaction frees is counted late, so the first try does not go by that.
-			if _, inUse := m.measure(); tries == 0 || inUse <= roomy {
+			if _, inUse := m.measure(); tries == 0 || inUse <= target {
 				m.defragment()
 			}
 		}
 		size, _ := m.measure()
-		if size <= roomy {
+		if size <= target {
 			m.disarm(ctx)
-			pause(ctx, spaceInterval)
+			retry.Sleep(ctx, quotaCheckInterval)
 			continue
 		}
 		if tries == 0 {
-			m.config.Logger.Error("etcd is still full, and takes no writes until its quota is raised", "size", units.Bytes(size))
+			m.config.Logger.Error("etcd is still full, and takes no writes until its quota is raised",
+				"size", units.Bytes(size))
 		}
-		pause(ctx, spaceRetry)
+		retry.Sleep(ctx, recoveryRetry)
 	}
 }
 
@@ -175,7 +177,7 @@ func (m *member) disarm(ctx context.Context) {
 	for _, alarm := range spaceAlarms(m.server.Alarms()) {
 		id := types.ID(alarm.MemberID)
 		other := m.server.Cluster().Member(id)
-		if other != nil && id != m.server.MemberID() && len(m.present(ctx, []*membership.Member{other}, 1)) > 0 {
+		if other != nil && id != m.server.MemberID() && len(m.responding(ctx, []*membership.Member{other}, 1)) > 0 {
 			continue
 		}
 		request := &etcdserverpb.AlarmRequest{

@@ -1,14 +1,13 @@
-package conformance
+package storagetest
 
 import (
-	"bytes"
 	"context"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/troupe/troupe/registrar/storage"
-	"github.com/troupe/troupe/registrar/storage/internal/contract"
+	"github.com/troupe/troupe/registrar/storage/internal/layout"
 )
 
 // RunShared tests what [storage.Shared] adds. open returns two handles on one new, empty log.
@@ -38,13 +37,8 @@ type followed struct {
 	follower storage.Shared
 }
 
-func (f followed) since(after uint64) (storage.Head, []storage.Part, error) {
-	var parts []storage.Part
-	head, err := f.follower.Since(f.Context(), after, func(part storage.Part) error {
-		part.Data = bytes.Clone(part.Data)
-		parts = append(parts, part)
-		return nil
-	})
+func (f followed) since(after uint64) (head storage.Head, parts []storage.Part, err error) {
+	head, err = f.follower.Since(f.Context(), after, collect(&parts, nil))
 	return head, parts, err
 }
 
@@ -94,7 +88,7 @@ func tailEndsAtLastCheckpoint(f followed) {
 }
 
 func tailIsBounded(f followed) {
-	const last = 2 + contract.Tail
+	const last = 2 + layout.SharedTail
 	records := f.appendMany(3)
 	f.append(3, last, nil)
 	f.checkpoint(last)

@@ -65,14 +65,14 @@ var harmless = []string{
 // repeatInterval is how often one message may be logged above debug level.
 const repeatInterval = time.Minute
 
-// repeats remembers the messages of the current interval.
-type repeats struct {
+// seenMessages remembers the messages of the current interval.
+type seenMessages struct {
 	mu    sync.Mutex
 	since time.Time
 	seen  map[string]bool
 }
 
-func (r *repeats) has(entry zapcore.Entry) bool {
+func (r *seenMessages) has(entry zapcore.Entry) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.seen == nil || entry.Time.Sub(r.since) >= repeatInterval {
@@ -83,15 +83,15 @@ func (r *repeats) has(entry zapcore.Entry) bool {
 	return seen
 }
 
-// bridge is a zap core that writes to an hclog logger.
-type bridge struct {
-	logger  hclog.Logger
-	repeats *repeats
+// zapBridge is a zap core that writes to an hclog logger.
+type zapBridge struct {
+	logger hclog.Logger
+	seen   *seenMessages
 }
 
-func newBridge(logger hclog.Logger) bridge { return bridge{logger, new(repeats)} }
+func newZapBridge(logger hclog.Logger) zapBridge { return zapBridge{logger, new(seenMessages)} }
 
-func (b bridge) Enabled(level zapcore.Level) bool {
+func (b zapBridge) Enabled(level zapcore.Level) bool {
 	switch {
 	case level < zapcore.InfoLevel:
 		// etcd's debug lines hold whole requests, and so whatever secrets are being stored.
@@ -103,33 +103,33 @@ func (b bridge) Enabled(level zapcore.Level) bool {
 	}
 }
 
-func (b bridge) With(fields []zapcore.Field) zapcore.Core {
-	return bridge{b.logger.With(pairs(fields)...), b.repeats}
+func (b zapBridge) With(fields []zapcore.Field) zapcore.Core {
+	return zapBridge{b.logger.With(pairs(fields)...), b.seen}
 }
 
-func (b bridge) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+func (b zapBridge) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
 	if !b.Enabled(entry.Level) {
 		return checked
 	}
 	return checked.AddCore(entry, b)
 }
 
-func (b bridge) Write(entry zapcore.Entry, fields []zapcore.Field) error {
+func (b zapBridge) Write(entry zapcore.Entry, fields []zapcore.Field) error {
 	logger := b.logger
 	if entry.LoggerName != "" {
 		logger = logger.Named(entry.LoggerName)
 	}
 	level := levelOf(entry, fields)
-	if level > hclog.Debug && b.repeats.has(entry) {
+	if level > hclog.Debug && b.seen.has(entry) {
 		level = hclog.Debug
 	}
 	logger.Log(level, entry.Message, pairs(fields)...)
 	return nil
 }
 
-func (bridge) Sync() error { return nil }
+func (zapBridge) Sync() error { return nil }
 
-// levelOf demotes etcd's routine lines: what is news to etcd's operator is detail to Troupe's.
+// levelOf demotes etcd's routine lines: they matter to an operator of etcd, but not to one of Troupe.
 func levelOf(entry zapcore.Entry, fields []zapcore.Field) hclog.Level {
 	switch {
 	case entry.Level <= zapcore.InfoLevel, isHarmless(entry.Message, fields):

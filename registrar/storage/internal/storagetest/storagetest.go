@@ -1,5 +1,5 @@
-// Package conformance tests that a store keeps the contract of [storage.Storage].
-package conformance
+// Package storagetest tests that a store keeps the contract of [storage.Storage].
+package storagetest
 
 import (
 	"bytes"
@@ -132,17 +132,20 @@ func (s subject) checkpoint(version uint64, chunks ...[]byte) {
 }
 
 // load returns all that the store holds. It calls during, if there is one, in the first visit.
-func (s subject) load(during func()) (storage.Head, []storage.Part, error) {
-	var parts []storage.Part
-	head, err := s.store.Load(s.Context(), func(part storage.Part) error {
-		if during != nil && len(parts) == 0 {
-			during()
+func (s subject) load(during func()) (head storage.Head, parts []storage.Part, err error) {
+	head, err = s.store.Load(s.Context(), collect(&parts, during))
+	return head, parts, err
+}
+
+func collect(parts *[]storage.Part, first func()) func(storage.Part) error {
+	return func(part storage.Part) error {
+		if first != nil && len(*parts) == 0 {
+			first()
 		}
 		part.Data = bytes.Clone(part.Data)
-		parts = append(parts, part)
+		*parts = append(*parts, part)
 		return nil
-	})
-	return head, parts, err
+	}
 }
 
 // expect checks all that the store holds.

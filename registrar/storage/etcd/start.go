@@ -37,7 +37,7 @@ func memberConfig(config Config) *embed.Config {
 	c.AdvertisePeerUrls = []url.URL{*peerURL(noAddress)}
 	if config.Peer != nil {
 		c.AdvertisePeerUrls = []url.URL{*peerURL(config.Peer.Advertise)}
-		c.PeerTLSInfo = config.Peer.dialling()
+		c.PeerTLSInfo = config.Peer.clientTLS()
 	}
 	c.InitialCluster = c.InitialClusterFromName(c.Name)
 	c.InitialClusterToken = rand.Text() // Gives each cluster an ID of its own.
@@ -46,7 +46,7 @@ func memberConfig(config Config) *embed.Config {
 	c.AuthToken = ""
 
 	// etcd's check trusts no peer in its first five seconds, and a frozen one for five more. Instead,
-	// a learner votes only at its own request, and RemoveMember asks who is there.
+	// a learner votes only at its own request, and RemoveMember checks which members answer.
 	c.StrictReconfigCheck = false
 	c.MaxLearners = maxLearners
 
@@ -56,7 +56,7 @@ func memberConfig(config Config) *embed.Config {
 	c.SnapshotCount, c.SnapshotCatchUpEntries = retainedEntries, retainedEntries
 	// etcd keeps what recovery needs whatever these say, and reads every log file when it starts.
 	c.MaxSnapFiles, c.MaxWalFiles = 2, 1
-	// The write-ahead log is what makes a write durable. Each commit of the database holds writes up for two more syncs.
+	// The write-ahead log makes a write durable. Each commit of the database only holds writes up for two more syncs.
 	c.BackendBatchInterval = time.Second
 	c.QuotaBackendBytes = config.Quota
 	c.WarningApplyDuration = 2 * time.Second
@@ -100,7 +100,7 @@ func (h *fatalHook) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field)
 	// Raft's goroutine begins during the launch, and nothing recovers a panic there.
 	inRaft := entry.LoggerName == "raft"
 	if h.broken != nil && (h.launched.Load() || inRaft) {
-		h.broken(breakdown(cause, inRaft))
+		h.broken(fatalError(cause, inRaft))
 	}
 	if h.launched.Load() && entry.Level == zapcore.FatalLevel {
 		os.Exit(1)
@@ -108,8 +108,9 @@ func (h *fatalHook) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field)
 	panic(cause)
 }
 
-// breakdown explains etcd's last words. Raft has them only for a log that contradicts itself or the leader.
-func breakdown(cause string, inRaft bool) error {
+// fatalError explains the log line after which etcd ends. Raft logs one only if its log contradicts itself or the
+// leader.
+func fatalError(cause string, inRaft bool) error {
 	switch {
 	case inRaft && strings.HasPrefix(cause, "tocommit("):
 		return layout.Damaged("this server lacks writes that it once acknowledged, " +

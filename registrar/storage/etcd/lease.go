@@ -8,9 +8,9 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// renewals extends one lease, over one stream for as long as that works. The client's KeepAliveOnce opens a
+// leaseRenewer extends one lease, over one stream for as long as that works. The client's KeepAliveOnce opens a
 // stream each time, and for each stream has etcd check the password, which is slow by design.
-type renewals struct {
+type leaseRenewer struct {
 	client *clientv3.Client
 	lease  clientv3.LeaseID
 	// stream is nil until it is needed, and after a failure. cancel ends it.
@@ -19,10 +19,10 @@ type renewals struct {
 }
 
 // renew returns the seconds that the lease now has to live. After an error, the next call may go to another endpoint.
-func (r *renewals) renew(ctx context.Context) (seconds int64, err error) {
-	var life context.Context
+func (r *leaseRenewer) renew(ctx context.Context) (seconds int64, err error) {
+	var streamCtx context.Context
 	if r.stream == nil {
-		life, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
+		streamCtx, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	}
 	defer context.AfterFunc(ctx, r.cancel)()
 	defer func() {
@@ -31,7 +31,7 @@ func (r *renewals) renew(ctx context.Context) (seconds int64, err error) {
 		}
 	}()
 	if r.stream == nil {
-		r.stream, err = etcdserverpb.NewLeaseClient(r.client.ActiveConnection()).LeaseKeepAlive(life)
+		r.stream, err = etcdserverpb.NewLeaseClient(r.client.ActiveConnection()).LeaseKeepAlive(streamCtx)
 		if err != nil {
 			return 0, err
 		}
@@ -49,7 +49,7 @@ func (r *renewals) renew(ctx context.Context) (seconds int64, err error) {
 	return renewed.TTL, nil
 }
 
-func (r *renewals) close() {
+func (r *leaseRenewer) close() {
 	if r.cancel != nil {
 		r.cancel()
 	}

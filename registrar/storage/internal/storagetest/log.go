@@ -1,4 +1,4 @@
-package conformance
+package storagetest
 
 import (
 	"bytes"
@@ -46,9 +46,11 @@ func versionsJump(s subject) {
 	var prev uint64
 	for _, version := range []uint64{7, 255, 256, 1 << 40, 1 << 63, math.MaxUint64} {
 		s.append(prev, version, fill(version, 10))
-		want, prev = append(want, record(version, fill(version, 10))), version
+		want = append(want, record(version, fill(version, 10)))
+		prev = version
 		for _, low := range []uint64{version, version - 1} {
-			if err := s.store.Append(s.Context(), version, headAt(low), nil); err == nil || errors.Is(err, storage.ErrMismatch) {
+			err := s.store.Append(s.Context(), version, headAt(low), nil)
+			if err == nil || errors.Is(err, storage.ErrMismatch) {
 				s.Fatalf("appending %d after %d returned %v, want a refusal", low, version, err)
 			}
 		}
@@ -66,7 +68,9 @@ func anySize(s subject) {
 	for i, size := range sizes {
 		version, data := uint64(i+1), fill(uint64(i), size)
 		s.append(version-1, version, data)
-		all, records, chunks = append(all, data), append(records, record(version, data)), append(chunks, chunk(last, data))
+		all = append(all, data)
+		records = append(records, record(version, data))
+		chunks = append(chunks, chunk(last, data))
 	}
 	s.expect(headAt(last), records...)
 	s.checkpoint(last, all...)
