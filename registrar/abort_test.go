@@ -15,8 +15,8 @@ const codeUnavailable = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
 
 var errDisk = errors.New("the disk has failed")
 
-func TestM5FailedWriteAbortsForGood(t *testing.T) {
-	eachFlavour(t, func(t *testing.T, r *rig, f flavour) {
+func TestFailedWriteAbortsForGood(t *testing.T) {
+	eachAccessPath(t, func(t *testing.T, r *fixture, f accessPath) {
 		h := f.open(r)
 		r.disk.beforeAppend = errDisk
 		r.expect(h.send(admitX), "OUTCOME_UNKNOWN")
@@ -28,10 +28,10 @@ func TestM5FailedWriteAbortsForGood(t *testing.T) {
 	})
 }
 
-func TestM6RecoveryFailsWhenStorageNeverAnswers(t *testing.T) {
+func TestRecoveryFailsWhenStorageNeverAnswers(t *testing.T) {
 	for label, timeout := range map[string]time.Duration{"load": time.Minute, "store": 20 * time.Second} {
 		t.Run(label, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			r.stall(label)
 			h := r.open()
 			r.Advance(timeout - time.Second)
@@ -74,7 +74,7 @@ func TestEveryOperationIsAnsweredWhenTheRegistrarEnds(t *testing.T) {
 		}, "a"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			h := r.open()
 			r.stall("store")
 			// The first is in flight, the second fills the open batch, and the third is queued.
@@ -90,9 +90,11 @@ func TestEveryOperationIsAnsweredWhenTheRegistrarEnds(t *testing.T) {
 }
 
 func TestDeposedRegistrarAcknowledgesNothing(t *testing.T) {
-	for name, op := range map[string]string{"a write": put("b"), "a repeat": put("a"), "a read": ``, "a refusal": removeX} {
+	for name, op := range map[string]string{
+		"a write": put("b"), "a repeat": put("a"), "a read": ``, "a refusal": removeX,
+	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			old := r.open()
 			old.send(put("a"))
 			next := r.open()
@@ -108,7 +110,7 @@ func TestDeposedRegistrarAcknowledgesNothing(t *testing.T) {
 }
 
 func TestRecoveryThatMissedAWriteDoesNotServe(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	old := r.open()
 	r.stall("store")
 	next := r.open()

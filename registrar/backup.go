@@ -37,7 +37,8 @@ func WriteBackup(out io.Writer, snapshot *registry.Snapshot, authority []byte, n
 		return err
 	}
 
-	header, err := proto.Marshal(&plumbing.BackupHeader{Version: snapshot.Version(), TakenAt: now.UnixNano(), Authority: authority})
+	about := &plumbing.BackupHeader{Version: snapshot.Version(), TakenAt: now.UnixNano(), Authority: authority}
+	header, err := proto.Marshal(about)
 	if err != nil {
 		return err
 	}
@@ -76,7 +77,8 @@ func ReadBackup(in io.Reader) (*plumbing.BackupHeader, *registry.Snapshot, error
 		return nil, nil, fmt.Errorf("%w: the backup is of a newer format; use a newer Troupe", storage.ErrUnreadable)
 	}
 
-	header, writer := &plumbing.BackupHeader{}, registry.NewWriter()
+	header := &plumbing.BackupHeader{}
+	writer := registry.NewWriter()
 	data, err := readPart(hashed)
 	if err == nil {
 		err = proto.Unmarshal(data, header)

@@ -26,7 +26,7 @@ func restore(t *testing.T, file []byte, now time.Time) *host {
 	t.Helper()
 	_, snapshot, err := ReadBackup(bytes.NewReader(file))
 	equal(t, "reading a backup", err, nil)
-	r := newRig(t)
+	r := newFixture(t)
 	equal(t, "restoring", Restore(t.Context(), r.disk, snapshot, now), nil)
 	return r.open()
 }
@@ -37,30 +37,35 @@ func sameObjects(a, b *registry.Snapshot) bool {
 }
 
 func TestBackupRoundTrip(t *testing.T) {
-	h := newRig(t).open()
+	h := newFixture(t).open()
 	h.expect(h.send(admitX, `section: "s" `+put("c"), `section: ["s", "t"] `+put("d")), "ok ok ok")
 	h.expect(h.submit(putBytes("a", chunkBytes), putBytes("b", chunkBytes)), "ok ok")
 	file := h.backup()
 	header, snapshot, err := ReadBackup(bytes.NewReader(file))
 	equal(t, "reading", err, nil)
-	want := &plumbing.BackupHeader{Version: h.Snapshot().Version(), TakenAt: h.Now().UnixNano(), Authority: []byte("authority")}
+	want := &plumbing.BackupHeader{
+		Version: h.Snapshot().Version(), TakenAt: h.Now().UnixNano(), Authority: []byte("authority"),
+	}
 	equal(t, "the header is the same", proto.Equal(header, want), true)
 	equal(t, "the objects are the same", sameObjects(snapshot, h.Snapshot()), true)
 
 	s := restore(t, file, h.Now()).Snapshot()
-	entries := fmt.Sprint([]string{present(s, "abcd"), present(s.Section("s"), "abcd"), present(s.Section("s").Section("t"), "abcd")})
+	entries := fmt.Sprint([]string{
+		present(s, "abcd"), present(s.Section("s"), "abcd"), present(s.Section("s").Section("t"), "abcd"),
+	})
 	equal(t, "entries", entries, "[ab c d]")
 	equal(t, "the node", s.NodeNamed("x").GetId(), 1)
 	equal(t, "the cluster's name", s.Meta().Cluster, h.Snapshot().Meta().Cluster)
 }
 
 func TestDamagedBackupIsRefused(t *testing.T) {
-	h := newRig(t).open()
+	h := newFixture(t).open()
 	h.send(admitX, `section: "s" `+put("a"))
 	file := h.backup()
 	refused := func(what string, file []byte, words string) {
 		t.Helper()
-		if _, snapshot, err := ReadBackup(bytes.NewReader(file)); err == nil || snapshot != nil || !strings.Contains(err.Error(), words) {
+		_, snapshot, err := ReadBackup(bytes.NewReader(file))
+		if err == nil || snapshot != nil || !strings.Contains(err.Error(), words) {
 			t.Fatalf("%s: got %v, want a refusal that says %q", what, err, words)
 		}
 	}
@@ -79,21 +84,23 @@ func TestDamagedBackupIsRefused(t *testing.T) {
 }
 
 func TestRestoreNeedsAnEmptyStore(t *testing.T) {
-	h := newRig(t).open()
-	if err := Restore(t.Context(), h.disk, h.Snapshot(), h.Now()); err == nil || !strings.Contains(err.Error(), "holds a cluster already") {
+	h := newFixture(t).open()
+	err := Restore(t.Context(), h.disk, h.Snapshot(), h.Now())
+	if err == nil || !strings.Contains(err.Error(), "holds a cluster already") {
 		t.Fatalf("got %v, want a refusal", err)
 	}
 	h.expect(h.send(put("a")), "ok")
 }
 
 func TestEachRestoreIssuesNumbersAboveAllBeforeIt(t *testing.T) {
-	h := newRig(t).open()
+	h := newFixture(t).open()
 	now := h.Now()
 	var highest uint64
 	// work has a cluster issue a version and one ID of each kind.
 	work := func(what string, h *host, name string) {
 		t.Helper()
-		applied := h.send(fmt.Sprintf(`apply {services {spec {name: %q template {shell: "true"}}}}`, name), fmt.Sprintf(`admit_provider {name: %q node {}}`, name))
+		applied := h.send(fmt.Sprintf(`apply {services {spec {name: %q template {shell: "true"}}}}`, name),
+			fmt.Sprintf(`admit_provider {name: %q node {}}`, name))
 		h.expect(applied, "ok ok")
 		h.expect(h.send(fmt.Sprintf(`reconcile {service: %d generation: 1 create: 0}`, applied[0].Changes[0].Id)), "ok")
 		meta := h.Snapshot().Meta()

@@ -12,8 +12,9 @@ const (
 	checkpointTimeout = 10 * time.Minute
 	// recordOverhead stands for what a record costs beyond its data, so that tiny ones add up too.
 	recordOverhead = 256
-	// blindInterval bounds the log of leaders that each write too little to reach a checkpoint.
-	blindInterval = 4096
+	// unmeasuredInterval is how many versions may pass between checkpoints while the log's size is not known. It bounds
+	// the log when leaders change so often that none writes enough to reach a checkpoint.
+	unmeasuredInterval = 4096
 )
 
 type checkpoints struct {
@@ -29,18 +30,19 @@ type checkpoints struct {
 func (r *registrar) considerCheckpoint(c *kit.Context, b *batch) {
 	state := &r.checkpoints
 	state.logBytes += b.size + recordOverhead
-	due := state.logBytes >= max(r.CheckpointBytes, state.lastBytes) || state.unmeasured && b.head.Version%blindInterval == 0
+	due := state.logBytes >= max(r.CheckpointBytes, state.lastBytes) ||
+		state.unmeasured && b.head.Version%unmeasuredInterval == 0
 	if state.running || !due {
 		return
 	}
-	state.running, state.logBytes, state.unmeasured = true, 0, false
+	*state = checkpoints{running: true, lastBytes: state.lastBytes}
 
 	store, snapshot := r.Storage, b.snapshot
 	kit.Go(c, "checkpoint", checkpointTimeout, func(ctx context.Context) (size int, err error) {
 		err = store.Checkpoint(ctx, snapshot.Version(), func(yield func([]byte, error) bool) {
 			for chunk := range snapshot.Chunks(chunkBytes) {
 				data, err := encode(chunk)
-				size += unpackedSize(data)
+				size += uncompressedSize(data)
 				if !yield(data, err) || err != nil {
 					return
 				}

@@ -46,26 +46,26 @@ type Subscriber interface {
 	Update(c *kit.Context, changes *plumbing.Changes)
 }
 
-// Feed shows a Follower each commit once, and has it rebuild across any gap.
+// Feed shows a Subscriber each commit once, and has it rebuild across any gap.
 type Feed struct {
-	client   Client
-	follower Subscriber
-	version  uint64
+	client     Client
+	subscriber Subscriber
+	version    uint64
 }
 
-// Subscribe subscribes the actor to a registrar that has recovered, and builds the follower.
-func (r Client) Subscribe(c *kit.Context, follower Subscriber) *Feed {
+// Subscribe subscribes the actor to a registrar that has recovered, and builds the subscriber.
+func (r Client) Subscribe(c *kit.Context, subscriber Subscriber) *Feed {
 	c.SendAs(c.Self(), r.PID, &plumbing.Subscribe{})
-	f := &Feed{client: r, follower: follower}
+	f := &Feed{client: r, subscriber: subscriber}
 	f.Rebuild(c)
 	return f
 }
 
-// Rebuild builds the follower again from the latest snapshot.
+// Rebuild builds the subscriber again from the latest snapshot.
 func (f *Feed) Rebuild(c *kit.Context) {
 	snapshot := f.client.Snapshot()
 	f.version = snapshot.Version()
-	f.follower.Rebuild(c, snapshot)
+	f.subscriber.Rebuild(c, snapshot)
 }
 
 // Deliver handles the Changes that the actor receives.
@@ -76,6 +76,6 @@ func (f *Feed) Deliver(c *kit.Context, changes *plumbing.Changes) {
 		f.Rebuild(c)
 	default:
 		f.version = changes.To
-		f.follower.Update(c, changes)
+		f.subscriber.Update(c, changes)
 	}
 }

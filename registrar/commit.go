@@ -39,7 +39,8 @@ func (r *registrar) commit(c *kit.Context) {
 		b.head = storage.Head{Version: r.head.Version + 1, Batch: c.Random()}
 		b.effects, b.snapshot = r.writer.EndBatch(b.head.Version)
 	}
-	r.flight, r.open = b, nil
+	r.inFlight = b
+	r.open = nil
 	r.try(c, b)
 }
 
@@ -58,8 +59,8 @@ func (r *registrar) try(c *kit.Context, b *batch) {
 	})
 }
 
-// store returns nil once the log's head is known to have been the batch's. A batch that changes
-// nothing must see that too: otherwise a deposed leader would acknowledge it.
+// store returns nil once the batch is known to have been the head of the log. A batch that changes nothing checks the
+// head too, since otherwise a deposed leader would acknowledge it.
 func (b *batch) store(ctx context.Context, store storage.Storage, prev uint64) error {
 	if b.effects != nil {
 		data, err := encode(b.effects)
@@ -81,7 +82,8 @@ func (b *batch) store(ctx context.Context, store storage.Storage, prev uint64) e
 // committed publishes and notifies before it replies. So whoever hears of an outcome can read it in
 // the handle, and every subscriber has it in its mailbox.
 func (r *registrar) committed(c *kit.Context, b *batch) {
-	r.flight, r.head = nil, b.head
+	r.inFlight = nil
+	r.head = b.head
 	if b.effects != nil {
 		r.Handle.Publish(b.snapshot)
 		r.subscribers.notify(c, b.head.Version, b.effects)

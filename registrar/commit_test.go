@@ -15,19 +15,20 @@ import (
 )
 
 func TestCommitsAtOnceWhenIdleAndBatchesWhatArrivesMeanwhile(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	h := r.open()
 	began := r.Now()
 	replies := h.send(put("a"), put("b"), put("c"), put("d"))
 	r.expect(replies, "ok ok ok ok")
-	equal(t, "versions", [4]uint64{replies[0].Version, replies[1].Version, replies[2].Version, replies[3].Version}, [4]uint64{2, 3, 3, 3})
+	equal(t, "versions", [4]uint64{replies[0].Version, replies[1].Version, replies[2].Version, replies[3].Version},
+		[4]uint64{2, 3, 3, 3})
 	equal(t, "records, with the first that fences", len(r.disk.records), 3)
 	equal(t, "time taken", r.Now().Sub(began), 0)
 	equal(t, "timers when idle", r.Timers(), 0)
 }
 
 func TestRepliesFollowDurability(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	h := r.open()
 	r.stall("store")
 	replies := h.send(admitX, admitX, ``)
@@ -46,7 +47,7 @@ func TestRepliesFollowDurability(t *testing.T) {
 }
 
 func TestRecordHoldsOnlyWhatChanged(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	h := r.open()
 	h.submit(putBytes("large", 100_000))
 	r.expect(h.send(put("a")), "ok")
@@ -56,7 +57,7 @@ func TestRecordHoldsOnlyWhatChanged(t *testing.T) {
 }
 
 func TestBatchThatChangesNothingIsConfirmedByARead(t *testing.T) {
-	eachFlavour(t, func(t *testing.T, r *rig, f flavour) {
+	eachAccessPath(t, func(t *testing.T, r *fixture, f accessPath) {
 		h := f.open(r)
 		h.send(put("a"))
 		for i, op := range []string{put("a"), ``, removeX} {
@@ -69,7 +70,7 @@ func TestBatchThatChangesNothingIsConfirmedByARead(t *testing.T) {
 
 func TestBatchesAreCutByBytes(t *testing.T) {
 	const size = maxBatchBytes / 3
-	r := newRig(t)
+	r := newFixture(t)
 	h := r.open()
 	ops := []*plumbing.Operation{putBytes("oversized", 3*maxBatchBytes)}
 	for i := range 7 {
@@ -84,7 +85,7 @@ func TestBatchesAreCutByBytes(t *testing.T) {
 }
 
 func TestQueueIsBounded(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	h := r.open()
 	r.stall("store")
 	const inFlight = 1
@@ -93,22 +94,24 @@ func TestQueueIsBounded(t *testing.T) {
 	r.expect(h.send(put("a")), "OVERLOADED")
 	r.Unstall()
 	r.Settle()
-	equal(t, "one was not accepted", slices.ContainsFunc(replies, func(r *reply) bool { return r.String() != "ok" }), false)
+	equal(t, "one was not accepted", slices.ContainsFunc(replies, func(r *reply) bool {
+		return r.String() != "ok"
+	}), false)
 	r.expect(h.send(put("b")), "ok")
 	equal(t, "entries", present(h.Snapshot(), "ab"), "b")
 }
 
 func TestWriteThatTimesOutIsStoredOnce(t *testing.T) {
 	for name, test := range map[string]struct {
-		inject func(*rig)
+		inject func(*fixture)
 		reads  int
 	}{
-		"before taking effect": {func(r *rig) { r.disk.beforeAppend = context.DeadlineExceeded }, 0},
-		"after taking effect":  {func(r *rig) { r.disk.afterAppend = context.DeadlineExceeded }, 1},
-		"in silence":           {func(r *rig) { r.stall("store") }, 0},
+		"before taking effect": {func(r *fixture) { r.disk.beforeAppend = context.DeadlineExceeded }, 0},
+		"after taking effect":  {func(r *fixture) { r.disk.afterAppend = context.DeadlineExceeded }, 1},
+		"in silence":           {func(r *fixture) { r.stall("store") }, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			h := r.open()
 			test.inject(r)
 			replies := h.send(admitX)
@@ -124,7 +127,7 @@ func TestWriteThatTimesOutIsStoredOnce(t *testing.T) {
 }
 
 func TestAnotherWritersBatchAtTheSameVersionIsNotTakenForOurs(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	old := r.open()
 	r.disk.beforeAppend = context.DeadlineExceeded
 	replies := old.send(put("a"))
@@ -137,9 +140,11 @@ func TestAnotherWritersBatchAtTheSameVersionIsNotTakenForOurs(t *testing.T) {
 
 func TestOperationThatCannotBeEncodedIsRefusedAlone(t *testing.T) {
 	const latin1 = "caf\xe9"
-	r := newRig(t)
+	r := newFixture(t)
 	h := r.open()
-	node := &plumbing.Provider{Name: "x", Kind: &plumbing.Provider_Node{Node: &plumbing.Node{Labels: map[string]string{"site": latin1}}}}
+	node := &plumbing.Provider{
+		Name: "x", Kind: &plumbing.Provider_Node{Node: &plumbing.Node{Labels: map[string]string{"site": latin1}}},
+	}
 	r.expect(h.submit(
 		&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: node}},
 		&plumbing.Operation{Section: []string{latin1}, Kind: putBytes("a", 1).Kind},
@@ -149,7 +154,7 @@ func TestOperationThatCannotBeEncodedIsRefusedAlone(t *testing.T) {
 }
 
 func TestSubmitEndsEvenWithoutARegistrar(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.stall("load")
 	h := r.open()
 	unanswered := h.send(put("a"))

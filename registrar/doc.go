@@ -8,5 +8,8 @@
 // A standalone registrar has storage of its own. A nested one is a named section of its parent's
 // registry, and shares the parent's batches. Both speak the same protocol.
 //
+// On a server that does not lead, a replica ([NewReplica]) reads the same log into the same snapshots. Actors talk to
+// either through a [Client]. To follow a write, begin at registrar.go, and go on to commit.go.
+//
 // The package serves Troupe's own actors. Programs use the supervisor and api packages.
 package registrar

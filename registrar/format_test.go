@@ -25,11 +25,15 @@ import (
 var newerField = protowire.AppendString(protowire.AppendTag(nil, 9999, protowire.BytesType), "from a newer Troupe")
 
 var sampleEffects = []string{
-	`put {metas {cluster: "c" last_task: 2} services {id: 1 name: "a" revision: 1 slot_limit: 2} revisions {service: 1 number: 1 spec {name: "a" template {shell: "true"}}}}`,
-	`put {providers {id: 1 name: "n" node {key: "k" state: NODE_STATE_READY resources {cpu_millis: 1 device_millis {key: "gpu" value: 1000}}}}
+	`put {metas {cluster: "c" last_task: 2} services {id: 1 name: "a" revision: 1 slot_limit: 2}
+		revisions {service: 1 number: 1 spec {name: "a" template {shell: "true"}}}}`,
+	`put {providers {id: 1 name: "n" node {key: "k" state: NODE_STATE_READY
+			resources {cpu_millis: 1 device_millis {key: "gpu" value: 1000}}}}
 	  tasks {service: 1 id: 1 node: 1 state: TASK_STATE_RUNNING cpu_millis: -1}
-	  tasks {service: 1 slot: 1 id: 2 node: 1 item: "i" grants {pool: "p" value: "v"} devices {kind: "gpu" millis: 1} ports {name: "p" number: 80}}}`,
-	`put {progress_pages {service: 1 succeeded: 3} item_pages {service: 1 items: "i"} receipts {request_id: "r"}} deleted {tasks {service: 1 id: 1}}`,
+	  tasks {service: 1 slot: 1 id: 2 node: 1 item: "i" grants {pool: "p" value: "v"}
+			devices {kind: "gpu" millis: 1} ports {name: "p" number: 80}}}`,
+	`put {progress_pages {service: 1 succeeded: 3} item_pages {service: 1 items: "i"}
+		receipts {request_id: "r"}} deleted {tasks {service: 1 id: 1}}`,
 	`sections {name: "s" effects {put {entries {key: "k" value: "v"} runs {task {id: 1}}}}}`,
 	`sections {name: "with no effects"}`,
 }
@@ -44,7 +48,8 @@ func effectsOf(t testing.TB, text string) *plumbing.Effects {
 
 // sealed makes a record with a good checksum of any bytes.
 func sealed(body []byte) []byte {
-	return append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, format), crc32.Checksum(body, castagnoli)), body...)
+	return append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, format),
+		crc32.Checksum(body, castagnoli)), body...)
 }
 
 func addSamples(f *testing.F) {
@@ -60,23 +65,26 @@ func addSamples(f *testing.F) {
 		f.Add(body, uint32(len(all)))
 	}
 	f.Add(all, uint32(0))
-	f.Add(append([]byte{packedMark}, snappy.Encode(nil, all)...), uint32(0))
+	f.Add(append([]byte{compressedMark}, snappy.Encode(nil, all)...), uint32(0))
 }
 
-func TestLargeRecordIsPacked(t *testing.T) {
+func TestLargeRecordIsCompressed(t *testing.T) {
 	effects := &plumbing.Effects{Put: &plumbing.Objects{}}
 	for id := range uint64(5000) {
-		effects.Put.Tasks = append(effects.Put.Tasks, &messages.Task{Service: 1, Slot: id, Id: id, Revision: 1, CreatedAt: 1 << 60})
+		effects.Put.Tasks = append(effects.Put.Tasks, &messages.Task{
+			Service: 1, Slot: id, Id: id, Revision: 1, CreatedAt: 1 << 60,
+		})
 	}
 	data, err := encode(effects)
 	equal(t, "encoding", err, nil)
 	equal(t, "it has shrunk to half", 2*len(data) < proto.Size(effects), true)
-	equal(t, "it is measured unpacked", unpackedSize(data) > proto.Size(effects), true)
+	equal(t, "it is measured uncompressed", uncompressedSize(data) > proto.Size(effects), true)
 	again, err := decode(data)
 	equal(t, "it reads back", err == nil && proto.Equal(again, effects), true)
 
-	_, err = decode(sealed(binary.AppendUvarint([]byte{packedMark}, 1<<31)))
-	equal(t, "a block that claims 2 GiB is refused for that", errors.Is(err, storage.ErrUnreadable) && strings.Contains(err.Error(), "claims more"), true)
+	_, err = decode(sealed(binary.AppendUvarint([]byte{compressedMark}, 1<<31)))
+	equal(t, "a block that claims 2 GiB is refused for that", errors.Is(err, storage.ErrUnreadable) &&
+		strings.Contains(err.Error(), "claims more"), true)
 }
 
 func TestNewerKindOfObjectIsRefusedAndANewerFieldIsKept(t *testing.T) {
@@ -97,7 +105,8 @@ func TestNewerKindOfObjectIsRefusedAndANewerFieldIsKept(t *testing.T) {
 		equal(t, name, err, nil)
 		read, err := decode(sealed(body))
 		if !c.kept {
-			equal(t, name+" is refused", errors.Is(err, storage.ErrUnreadable) && strings.Contains(err.Error(), "use a newer Troupe"), true)
+			equal(t, name+" is refused", errors.Is(err, storage.ErrUnreadable) &&
+				strings.Contains(err.Error(), "use a newer Troupe"), true)
 			continue
 		}
 		equal(t, name, err, nil)

@@ -17,8 +17,8 @@ const (
 	removeX          = `remove_provider: 1`
 )
 
-func TestM1RemovedProviderLeavesATombstone(t *testing.T) {
-	eachFlavour(t, func(t *testing.T, r *rig, f flavour) {
+func TestRemovedProviderLeavesATombstone(t *testing.T) {
+	eachAccessPath(t, func(t *testing.T, r *fixture, f accessPath) {
 		h := f.open(r)
 		r.expect(h.send(admitX), "ok")
 		original := f.view(h).Provider(1)
@@ -29,17 +29,18 @@ func TestM1RemovedProviderLeavesATombstone(t *testing.T) {
 		h = f.open(r)
 		reopened := f.view(h)
 		equal(t, "members", len(slices.Collect(reopened.AllNodeResources()))+len(slices.Collect(reopened.Pools())), 0)
-		if tombstones := slices.Collect(reopened.Tombstones()); len(tombstones) != 1 || original == nil || !proto.Equal(tombstones[0].Provider, original) {
+		tombstones := slices.Collect(reopened.Tombstones())
+		if len(tombstones) != 1 || original == nil || !proto.Equal(tombstones[0].Provider, original) {
 			t.Errorf("tombstones %v, want one of %v", tombstones, original)
 		}
 		r.expect(h.send(admitX), "REMOVED")
 	})
 }
 
-func TestM2OperationsWaitForRecovery(t *testing.T) {
+func TestOperationsWaitForRecovery(t *testing.T) {
 	for _, stage := range []string{"load", "store"} {
 		t.Run(stage, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			r.stall(stage)
 			h := r.open()
 			early := h.send(admitX, markXUnreachable, registerX, removeX)
@@ -48,32 +49,35 @@ func TestM2OperationsWaitForRecovery(t *testing.T) {
 			r.Unstall()
 			r.Settle()
 			r.expect(early, "ok ok ok ok")
-			r.expect(h.send(`admit_provider {name: "y" node {}}`, `mark_unreachable: 2`, `register_node {name: "y" node {}}`, `remove_provider: 2`), "ok ok ok ok")
+			r.expect(h.send(`admit_provider {name: "y" node {}}`, `mark_unreachable: 2`,
+				`register_node {name: "y" node {}}`, `remove_provider: 2`), "ok ok ok ok")
 		})
 	}
 }
 
-func TestM3RemovedProviderStaysRemovedButItsNameIsFree(t *testing.T) {
-	r := newRig(t)
+func TestRemovedProviderStaysRemovedButItsNameIsFree(t *testing.T) {
+	r := newFixture(t)
 	h := r.open()
 	r.expect(h.send(admitX, removeX, removeX, admitX, registerX), "ok ok NOT_FOUND REMOVED REMOVED")
 	equal(t, "the name's next ID", h.send(`admit_provider {name: "x" node {}}`)[0].GetProvider(), 2)
 }
 
-func TestM4MarkingReachableIsHarmlessAndAdmitsAStranger(t *testing.T) {
-	r := newRig(t)
+func TestMarkingReachableIsHarmlessAndAdmitsAnUnknownNode(t *testing.T) {
+	r := newFixture(t)
 	h := r.open()
 	r.expect(h.send(admitX, registerX, registerX, `register_node {id: 7 name: "y" node {key: "y"}}`), "ok ok ok ok")
-	equal(t, "both are ready", h.Snapshot().NodeResources(1).Schedulable && h.Snapshot().NodeResources(7).Schedulable, true)
+	equal(t, "both are ready", h.Snapshot().NodeResources(1).Schedulable && h.Snapshot().NodeResources(7).Schedulable,
+		true)
 	equal(t, "the next ID", h.send(`admit_provider {name: "z" node {}}`)[0].GetProvider(), 8)
 }
 
 func TestRefusalsAreTypedAndTheBatchGoesOn(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	h := r.open()
 	r.stall("store")
 	h.send(put("a"))
-	replies := h.send(`admit_provider {name: "x"}`, markXUnreachable, admitX, `admit_provider {name: "x" node {}}`, removeX, admitX, put("b"))
+	replies := h.send(`admit_provider {name: "x"}`, markXUnreachable, admitX, `admit_provider {name: "x" node {}}`,
+		removeX, admitX, put("b"))
 	r.Unstall()
 	r.Settle()
 	r.expect(replies, "INVALID NOT_FOUND ok EXISTS ok REMOVED ok")
@@ -83,14 +87,15 @@ func TestRefusalsAreTypedAndTheBatchGoesOn(t *testing.T) {
 }
 
 func TestOperationThatRefusesMidwayLeavesNoTrace(t *testing.T) {
-	eachFlavour(t, func(t *testing.T, r *rig, f flavour) {
+	eachAccessPath(t, func(t *testing.T, r *fixture, f accessPath) {
 		h := f.open(r)
 		h.send(admitX)
 		meta := f.view(h).Meta()
 		r.stall("store")
 		h.send(put("a"))
 		// This declares a pool and a service, and only then finds that the service claims another pool.
-		midway := `apply {pools {name: "p" pool {count: 1}} services {spec {name: "s" template {shell: "true" claims: "q"}}}}`
+		midway := `apply {pools {name: "p" pool {count: 1}}
+			services {spec {name: "s" template {shell: "true" claims: "q"}}}}`
 		replies := h.send(put("b"), midway, put("c"))
 		r.Unstall()
 		r.Settle()
@@ -100,14 +105,15 @@ func TestOperationThatRefusesMidwayLeavesNoTrace(t *testing.T) {
 			equal(t, "entries", present(s, "abc"), "abc")
 			equal(t, "the pool", s.Pool("p"), nil)
 			equal(t, "the service", s.Service(1), nil)
-			equal(t, "the sequences", [3]uint64{s.Meta().LastEvent, s.Meta().LastProvider, s.Meta().LastService}, [3]uint64{meta.LastEvent, 1, 0})
+			equal(t, "the sequences", [3]uint64{s.Meta().LastEvent, s.Meta().LastProvider, s.Meta().LastService},
+				[3]uint64{meta.LastEvent, 1, 0})
 		}
 	})
 }
 
 func TestOldTombstonesCollapseIntoTheFloor(t *testing.T) {
 	const kept, removals = 1024, 1030
-	r := newRig(t)
+	r := newFixture(t)
 	ops := []string{admitX}
 	for id := 2; id < 2+removals; id++ {
 		ops = append(ops, `admit_provider {name: "y" node {}}`, fmt.Sprint(`remove_provider: `, id))
@@ -118,11 +124,12 @@ func TestOldTombstonesCollapseIntoTheFloor(t *testing.T) {
 	equal(t, "tombstones", len(slices.Collect(h.Snapshot().Tombstones())), kept)
 	equal(t, "floor", h.Snapshot().Meta().TombstoneFloor, 1+removals-kept)
 	admit := func(id int) string { return fmt.Sprintf(`admit_provider {id: %d name: "y" node {}}`, id) }
-	r.expect(h.send(admit(2), admit(1+removals-kept), admit(1+removals), registerX, admit(2+removals)), "REMOVED REMOVED REMOVED ok ok")
+	r.expect(h.send(admit(2), admit(1+removals-kept), admit(1+removals), registerX, admit(2+removals)),
+		"REMOVED REMOVED REMOVED ok ok")
 }
 
 func TestNestedRegistrarShowsCurrentStateAndSharesBatches(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	h := r.open()
 	h.PID = h.nested
 	r.expect(h.send(put("a")), "ok")
@@ -135,7 +142,8 @@ func TestNestedRegistrarShowsCurrentStateAndSharesBatches(t *testing.T) {
 	outer := h.send(put("e"))
 	r.Unstall()
 	r.Settle()
-	equal(t, "the versions are the same", inner[0].GetVersion() == outer[0].Version && inner[1].GetVersion() == outer[0].Version, true)
+	equal(t, "the versions are the same", inner[0].GetVersion() == outer[0].Version &&
+		inner[1].GetVersion() == outer[0].Version, true)
 
 	equal(t, "an older snapshot", present(before.Section("section"), "abcde"), "a")
 	for _, s := range []*host{h, r.open()} {

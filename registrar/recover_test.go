@@ -15,7 +15,7 @@ import (
 )
 
 // parts counts the checkpoint's chunks and the records that a recovery would read.
-func (r *rig) parts() (chunks, records int) {
+func (r *fixture) parts() (chunks, records int) {
 	_, err := r.disk.Load(r.t.Context(), func(part storage.Part) error {
 		if part.Checkpoint {
 			chunks++
@@ -29,7 +29,7 @@ func (r *rig) parts() (chunks, records int) {
 }
 
 // expectRecovers checks that a new registrar finds every object of the snapshot, and no other.
-func (r *rig) expectRecovers(want *registry.Snapshot) {
+func (r *fixture) expectRecovers(want *registry.Snapshot) {
 	r.t.Helper()
 	objects := func(s *registry.Snapshot) *plumbing.Effects {
 		all := &plumbing.Effects{}
@@ -45,7 +45,7 @@ func (r *rig) expectRecovers(want *registry.Snapshot) {
 }
 
 func TestCheckpointRunsBesideCommitsAndCompactsTheLog(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.checkpointBytes = 2 * chunkBytes
 	h := r.open()
 	h.send(admitX, put("a"), `section: "s" `+put("b"))
@@ -65,7 +65,7 @@ func TestCheckpointRunsBesideCommitsAndCompactsTheLog(t *testing.T) {
 }
 
 func TestLogGrowsAsLargeAsTheLastCheckpoint(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.checkpointBytes = 1000
 	r.open().submit(putBytes("a", 100_000))
 	equal(t, "checkpoints", r.disk.checkpoints, 1)
@@ -76,12 +76,12 @@ func TestLogGrowsAsLargeAsTheLastCheckpoint(t *testing.T) {
 }
 
 func TestFailedCheckpointLosesNothingAndAnotherIsTried(t *testing.T) {
-	for name, fail := range map[string]func(*rig){
-		"with an error": func(r *rig) { r.disk.checkpointErr = errDisk },
-		"in silence":    func(r *rig) { r.stall("checkpoint") },
+	for name, fail := range map[string]func(*fixture){
+		"with an error": func(r *fixture) { r.disk.checkpointErr = errDisk },
+		"in silence":    func(r *fixture) { r.stall("checkpoint") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			r.checkpointBytes = 1000
 			h := r.open()
 			fail(r)
@@ -105,7 +105,9 @@ func TestUnreadableDataIsRefusedAndNothingIsWritten(t *testing.T) {
 	for words, spoil := range map[string]func([]byte) []byte{
 		"cut short":          func(data []byte) []byte { return data[:headerSize-1] },
 		"fails its checksum": func(data []byte) []byte { return slices.Concat(data[:len(data)-1], []byte("b")) },
-		"use a newer Troupe": func(data []byte) []byte { return append(binary.BigEndian.AppendUint32(nil, format+1), data[4:]...) },
+		"use a newer Troupe": func(data []byte) []byte {
+			return append(binary.BigEndian.AppendUint32(nil, format+1), data[4:]...)
+		},
 		"wire-format": func(data []byte) []byte {
 			body := []byte{0xff}
 			return append(binary.BigEndian.AppendUint32(data[:4], crc32.Checksum(body, castagnoli)), body...)
@@ -113,7 +115,7 @@ func TestUnreadableDataIsRefusedAndNothingIsWritten(t *testing.T) {
 	} {
 		for _, part := range []string{"record", "checkpoint"} {
 			t.Run(words+"/"+part, func(t *testing.T) {
-				r := newRig(t)
+				r := newFixture(t)
 				r.open()
 				data, err := encode(&plumbing.Effects{Put: &plumbing.Objects{Entries: []*messages.Entry{{Key: "a"}}}})
 				equal(t, "encoding", err, nil)

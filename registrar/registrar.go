@@ -58,7 +58,7 @@ type registrar struct {
 
 	// An operation is queued, then applied in the open batch, and then in flight.
 	queued, open []request
-	flight       *batch
+	inFlight     *batch
 
 	subscribers subscribers
 	checkpoints checkpoints
@@ -91,9 +91,9 @@ func (r *registrar) submit(c *kit.Context, req request) {
 	case r.aborted != nil:
 		c.Send(req.sender, &plumbing.Outcome{Failure: r.aborted})
 	case len(r.queued)+len(r.open) >= maxWaiting:
-		c.Send(req.sender, &plumbing.Outcome{
-			Failure: messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "%d operations are waiting to be stored", maxWaiting),
-		})
+		const code = messages.FailureCode_FAILURE_CODE_OVERLOADED
+		overloaded := messages.Failf(code, "%d operations are waiting to be stored", maxWaiting)
+		c.Send(req.sender, &plumbing.Outcome{Failure: overloaded})
 	default:
 		r.queued = append(r.queued, req)
 		r.advance(c)
@@ -107,7 +107,7 @@ func (r *registrar) advance(c *kit.Context) {
 		return
 	}
 	r.applyQueued(c)
-	if r.flight == nil && len(r.open) > 0 {
+	if r.inFlight == nil && len(r.open) > 0 {
 		r.commit(c)
 		r.applyQueued(c)
 	}
@@ -132,9 +132,10 @@ func (r *registrar) abort(c *kit.Context, cause *messages.Failure) {
 }
 
 func (r *registrar) failAll(c *kit.Context, cause string) {
-	if r.flight != nil {
-		unknown := messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the write may or may not have been stored: %s", cause)
-		for _, req := range r.flight.requests {
+	if r.inFlight != nil {
+		unknown := messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN,
+			"the write may or may not have been stored: %s", cause)
+		for _, req := range r.inFlight.requests {
 			c.Send(req.sender, &plumbing.Outcome{Failure: unknown})
 		}
 	}
@@ -142,5 +143,5 @@ func (r *registrar) failAll(c *kit.Context, cause string) {
 	for _, req := range append(r.open, r.queued...) {
 		c.Send(req.sender, &plumbing.Outcome{Failure: r.aborted})
 	}
-	r.flight, r.open, r.queued = nil, nil, nil
+	r.inFlight, r.open, r.queued = nil, nil, nil
 }

@@ -19,8 +19,8 @@ import (
 const (
 	// confirmTimeout outlasts an election, and is how long a reader waits to hear that there is no quorum.
 	confirmTimeout = 2 * time.Second
-	// silenceTimeout gives up on a read of the log that has brought nothing.
-	silenceTimeout = 3 * time.Second
+	// followIdleTimeout gives up on a read of the log that has brought nothing.
+	followIdleTimeout = 3 * time.Second
 )
 
 var replicaBackoff = backoff.Policy{First: 10 * time.Millisecond, Cap: 250 * time.Millisecond}
@@ -88,7 +88,7 @@ func (r *replica) Stop(c *kit.Context) {
 }
 
 func unavailable(message string) *plumbing.Outcome {
-	return &plumbing.Outcome{Failure: &messages.Failure{Code: messages.FailureCode_FAILURE_CODE_UNAVAILABLE, Message: message}}
+	return &plumbing.Outcome{Failure: messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "%s", message)}
 }
 
 func (r *replica) version() uint64 {
@@ -124,24 +124,28 @@ func (r *replica) catchUp(c *kit.Context) {
 	if r.behind {
 		return
 	}
-	store, known, covered := r.store, r.handle.Snapshot(), len(r.readers)
+	store, known := r.store, r.handle.Snapshot()
+	// This read answers only the readers who came before it began.
+	covered := len(r.readers)
 	// It is read only by the callback that follows the work.
 	var commits []*plumbing.Changes
-	r.reading = readPatiently(c, "follow", silenceTimeout, func(ctx context.Context, progress func()) (*registry.Snapshot, error) {
+	read := func(ctx context.Context, progress func()) (*registry.Snapshot, error) {
 		got, err := load(ctx, store, known, progress)
 		if err != nil || known != nil && got.head.Version == known.Version() {
 			return known, err
 		}
 		commits = got.commits
-		_, snapshot := got.thawed().EndBatch(got.head.Version)
+		_, snapshot := got.ensureWriter().EndBatch(got.head.Version)
 		return snapshot, nil
-	}, func(snapshot *registry.Snapshot, err error) {
+	}
+	done := func(snapshot *registry.Snapshot, err error) {
 		if err != nil {
 			r.failed(c, err)
 			return
 		}
 		r.caughtUp(c, snapshot, commits, covered)
-	})
+	}
+	r.reading = readWhileProgressing(c, "follow", followIdleTimeout, read, done)
 }
 
 func (r *replica) failed(c *kit.Context, err error) {

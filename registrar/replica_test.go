@@ -60,8 +60,11 @@ type standby struct {
 	outcomes []*plumbing.Outcome
 }
 
-func (r *rig) standby() *standby {
-	s := &standby{host: &host{rig: r, Client: Client{Handle: &registry.Handle{}}}, store: &remote{Shared: r.disk.Storage.(storage.Shared)}}
+func (r *fixture) standby() *standby {
+	s := &standby{
+		host:  &host{fixture: r, Client: Client{Handle: &registry.Handle{}}},
+		store: &remote{Shared: r.disk.Storage.(storage.Shared)},
+	}
 	kit.StartTree(r.system, r.World, nil, "standby", func() kit.Actor { return s })
 	r.Settle()
 	return s
@@ -84,16 +87,17 @@ func (s *standby) Receive(c *kit.Context, message proto.Message) {
 }
 
 // appendEntry writes to the log behind every registrar's back.
-func (r *rig) appendEntry(key string) {
+func (r *fixture) appendEntry(key string) {
 	head, err := r.disk.Head(r.t.Context())
 	equal(r.t, "reading the head", err, nil)
 	data, err := encode(&plumbing.Effects{Put: &plumbing.Objects{Entries: []*messages.Entry{{Key: key}}}})
 	equal(r.t, "encoding", err, nil)
-	equal(r.t, "appending", r.disk.Append(r.t.Context(), head.Version, storage.Head{Version: head.Version + 1}, data), nil)
+	equal(r.t, "appending", r.disk.Append(r.t.Context(), head.Version, storage.Head{Version: head.Version + 1}, data),
+		nil)
 }
 
 func TestReplicaFollowsTheLogAndTakesNoWrites(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	s := r.standby()
 	equal(t, "servings of an empty log", s.servings, 0)
 	leader := r.open()
@@ -110,7 +114,7 @@ func TestReplicaFollowsTheLogAndTakesNoWrites(t *testing.T) {
 }
 
 func TestReplicaConfirmsOnlyByAReadThatBeganAfterTheRequest(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.open()
 	s := r.standby()
 	s.store.deaf = true
@@ -134,7 +138,7 @@ func TestReplicaSaysThatThereIsNoQuorumAndResumes(t *testing.T) {
 		"reads hang": func(s *standby) { s.stall("follow") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
+			r := newFixture(t)
 			leader, s := r.open(), r.standby()
 			cut(s)
 			leader.send(put("a"))
@@ -147,7 +151,7 @@ func TestReplicaSaysThatThereIsNoQuorumAndResumes(t *testing.T) {
 
 			// The reads that hung never return.
 			s.store.down, r.Stalled = false, nil
-			r.Advance(silenceTimeout + time.Second)
+			r.Advance(followIdleTimeout + time.Second)
 			equal(t, "entries", present(s.Snapshot(), "a"), "a")
 			r.expect(s.send(``), "ok")
 			equal(t, "aborts", len(s.aborts), 0)
@@ -156,7 +160,7 @@ func TestReplicaSaysThatThereIsNoQuorumAndResumes(t *testing.T) {
 }
 
 func TestReplicaThatStopsAnswersEachReaderOnce(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.open()
 	s := r.standby()
 	r.stall("follow")
@@ -170,7 +174,7 @@ func TestReplicaThatStopsAnswersEachReaderOnce(t *testing.T) {
 }
 
 func TestReplicaLoadsAgainAfterCompaction(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.checkpointBytes = 1
 	leader := r.open()
 	leader.send(put("a"))
@@ -187,7 +191,7 @@ func TestReplicaLoadsAgainAfterCompaction(t *testing.T) {
 }
 
 func TestReplicaAbortsOnAnUnreadableRecord(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.open()
 	s := r.standby()
 	equal(t, "appending", r.disk.Append(t.Context(), 1, storage.Head{Version: 2}, []byte("?")), nil)
@@ -197,7 +201,7 @@ func TestReplicaAbortsOnAnUnreadableRecord(t *testing.T) {
 }
 
 func TestRegistrarRecoversFromItsReplicasSnapshot(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	old, s := r.open(), r.standby()
 	old.send(put("a"))
 	s.store.deaf = true
@@ -205,7 +209,9 @@ func TestRegistrarRecoversFromItsReplicasSnapshot(t *testing.T) {
 	known := s.Snapshot()
 
 	s.in(func(c *kit.Context) {
-		s.PID = c.Spawn("registrar", func() kit.Actor { return New(Config{Writer: "next", Storage: s.store, Handle: s.Handle}) })
+		s.PID = c.Spawn("registrar", func() kit.Actor {
+			return New(Config{Writer: "next", Storage: s.store, Handle: s.Handle})
+		})
 	})
 	r.expect(s.send(put("c")), "ok")
 	equal(t, "loads", s.store.loads, 1)

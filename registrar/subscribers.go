@@ -9,22 +9,22 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 )
 
-type subscriber struct {
+type subscription struct {
 	pid     *actor.PID
 	section []string
 	// version is the last that it was told of, or zero before the first.
 	version uint64
 }
 
-type subscribers []*subscriber
+type subscribers []*subscription
 
 // add subscribes the sender, and tells it the present version if there is one.
 func (all *subscribers) add(c *kit.Context, section []string, version uint64) {
-	s := &subscriber{pid: c.Sender(), section: section}
+	s := &subscription{pid: c.Sender(), section: section}
 	if s.pid == nil {
 		return
 	}
-	*all = append(slices.DeleteFunc(*all, func(old *subscriber) bool {
+	*all = append(slices.DeleteFunc(*all, func(old *subscription) bool {
 		return old.pid.Equal(s.pid) && slices.Equal(old.section, section)
 	}), s)
 	c.Watch(s.pid)
@@ -34,7 +34,7 @@ func (all *subscribers) add(c *kit.Context, section []string, version uint64) {
 }
 
 func (all *subscribers) remove(pid *actor.PID) {
-	*all = slices.DeleteFunc(*all, func(s *subscriber) bool { return s.pid.Equal(pid) })
+	*all = slices.DeleteFunc(*all, func(s *subscription) bool { return s.pid.Equal(pid) })
 }
 
 func (all subscribers) notify(c *kit.Context, version uint64, effects *plumbing.Effects) {
@@ -67,7 +67,7 @@ func (all subscribers) wake(c *kit.Context, version uint64) {
 	}
 }
 
-func (s *subscriber) tell(c *kit.Context, version uint64, effects *plumbing.Effects) {
+func (s *subscription) tell(c *kit.Context, version uint64, effects *plumbing.Effects) {
 	from := s.version
 	if effects == nil {
 		from = version

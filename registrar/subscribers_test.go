@@ -13,8 +13,8 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// spell writes changes as their versions and the keys that they put, such as "1-2a".
-func spell(all ...*plumbing.Changes) string {
+// formatChanges writes changes as their versions and the keys that they put, such as "1-2a".
+func formatChanges(all ...*plumbing.Changes) string {
 	var words []string
 	for _, changes := range all {
 		word := fmt.Sprint(changes.From, "-", changes.To)
@@ -31,22 +31,22 @@ func (h *host) subscribe() {
 }
 
 func TestSubscriberHearsOfRecoveryAndThenOfEachCommitOnce(t *testing.T) {
-	eachFlavour(t, func(t *testing.T, r *rig, f flavour) {
+	eachAccessPath(t, func(t *testing.T, r *fixture, f accessPath) {
 		r.stall("load")
 		h := f.open(r)
 		h.subscribe()
-		equal(t, "before recovery", spell(h.changes...), "")
+		equal(t, "before recovery", formatChanges(h.changes...), "")
 		r.Unstall()
 		h.send(put("a"))
 		h.send(put("a"))
 		h.subscribe()
 		h.send(put("b"), put("d"), put("c"))
-		equal(t, "changes", spell(h.changes...), "1-1 1-2a 2-2 2-3b 3-4cd")
+		equal(t, "changes", formatChanges(h.changes...), "1-1 1-2a 2-2 2-3b 3-4cd")
 	})
 }
 
 func TestSubscriberToASectionHearsOnlyOfItAndSeesNoGap(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	h := r.open()
 	h.PID = h.nested
 	h.subscribe()
@@ -54,16 +54,16 @@ func TestSubscriberToASectionHearsOnlyOfItAndSeesNoGap(t *testing.T) {
 	for _, op := range []string{put("a"), `section: "other" ` + put("b"), `section: "section" ` + put("c")} {
 		h.send(op)
 	}
-	equal(t, "changes", spell(h.changes...), "1-1 1-4c")
+	equal(t, "changes", formatChanges(h.changes...), "1-1 1-4c")
 }
 
 func TestSubscriberHasTheChangesBeforeTheReply(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	h := r.open()
 	h.subscribe()
 	heard := ""
 	h.in(func(c *kit.Context) {
-		h.Submit(c, putBytes("a", 1), func(*plumbing.Outcome) { heard = spell(h.changes...) })
+		h.Submit(c, putBytes("a", 1), func(*plumbing.Outcome) { heard = formatChanges(h.changes...) })
 	})
 	equal(t, "changes at the reply", heard, "1-1 1-2a")
 }
@@ -72,17 +72,17 @@ func TestSubscriberHasTheChangesBeforeTheReply(t *testing.T) {
 type follower struct {
 	client Client
 	feed   *Feed
-	// meddle, if set, chooses what is delivered in place of each message.
-	meddle func(*plumbing.Changes) []*plumbing.Changes
-	shown  []string
+	// interfere, if set, chooses what is delivered in place of each message.
+	interfere func(*plumbing.Changes) []*plumbing.Changes
+	shown     []string
 }
 
 func (f *follower) Start(c *kit.Context) { f.feed = f.client.Subscribe(c, f) }
 
 func (f *follower) Receive(c *kit.Context, message proto.Message) {
 	delivered := []*plumbing.Changes{message.(*plumbing.Changes)}
-	if f.meddle != nil {
-		delivered = f.meddle(delivered[0])
+	if f.interfere != nil {
+		delivered = f.interfere(delivered[0])
 	}
 	for _, changes := range delivered {
 		f.feed.Deliver(c, changes)
@@ -94,7 +94,7 @@ func (f *follower) Rebuild(_ *kit.Context, s *registry.Snapshot) {
 }
 
 func (f *follower) Update(_ *kit.Context, changes *plumbing.Changes) {
-	f.shown = append(f.shown, spell(changes))
+	f.shown = append(f.shown, formatChanges(changes))
 }
 
 func (h *host) follow(f *follower) (pid *actor.PID) {
@@ -107,9 +107,9 @@ func TestFeedShowsEachCommitOnceAndRebuildsAcrossAGap(t *testing.T) {
 	type run = []*plumbing.Changes
 	var held run
 	for _, test := range []struct {
-		name   string
-		meddle func(*plumbing.Changes) run
-		want   string
+		name      string
+		interfere func(*plumbing.Changes) run
+		want      string
 	}{
 		{"in order", nil, "rebuild@1 1-2a 2-3b 3-4c 4-5d"},
 		{"repeated", func(c *plumbing.Changes) run { return run{c, c} }, "rebuild@1 1-2a 2-3b 3-4c 4-5d"},
@@ -128,7 +128,7 @@ func TestFeedShowsEachCommitOnceAndRebuildsAcrossAGap(t *testing.T) {
 		}, "rebuild@1 rebuild@5"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			h, f := newRig(t).open(), &follower{meddle: test.meddle}
+			h, f := newFixture(t).open(), &follower{interfere: test.interfere}
 			h.follow(f)
 			for _, key := range []string{"a", "b", "c", "d"} {
 				h.send(put(key))
@@ -139,14 +139,14 @@ func TestFeedShowsEachCommitOnceAndRebuildsAcrossAGap(t *testing.T) {
 }
 
 func TestFeedCatchesACommitThatCameBeforeItsSubscription(t *testing.T) {
-	h, f := newRig(t).open(), &follower{}
+	h, f := newFixture(t).open(), &follower{}
 	// The follower's handle is one commit behind when it first looks.
 	behind := &registry.Handle{}
 	behind.Publish(h.Snapshot())
 	h.send(put("a"))
 	current := h.Snapshot()
 	h.Handle = behind
-	f.meddle = func(c *plumbing.Changes) []*plumbing.Changes {
+	f.interfere = func(c *plumbing.Changes) []*plumbing.Changes {
 		behind.Publish(current)
 		return []*plumbing.Changes{c}
 	}
@@ -155,7 +155,7 @@ func TestFeedCatchesACommitThatCameBeforeItsSubscription(t *testing.T) {
 }
 
 func TestStoppedSubscriberIsForgotten(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	h := r.open()
 	pid := h.follow(&follower{})
 	h.in(func(c *kit.Context) { c.StopChild(pid) })

@@ -11,20 +11,20 @@ import (
 	"github.com/troupe/troupe/registrar/storage"
 )
 
-// sleepy is a world whose I/O may take time.
-type sleepy struct{ *sim.World }
+// slowWorld is a world whose I/O may take time.
+type slowWorld struct{ *sim.World }
 
-func (s sleepy) Go(_ string, work func()) { s.Schedule(func() { s.StartCoroutine(work) }) }
+func (s slowWorld) Go(_ string, work func()) { s.Schedule(func() { s.StartCoroutine(work) }) }
 
-// trickle takes so long over each part of a load.
-type trickle struct {
+// slowStore takes so long over each part of a load.
+type slowStore struct {
 	storage.Shared
 	world *sim.World
 	each  time.Duration
 	loads int
 }
 
-func (s *trickle) Load(ctx context.Context, visit func(storage.Part) error) (storage.Head, error) {
+func (s *slowStore) Load(ctx context.Context, visit func(storage.Part) error) (storage.Head, error) {
 	s.loads++
 	pause := time.Second
 	return s.Shared.Load(ctx, func(part storage.Part) error {
@@ -42,13 +42,16 @@ func TestALoadGoesOnForAsLongAsItBringsSomething(t *testing.T) {
 	for name, reader := range readers {
 		for each, loaded := range map[time.Duration]bool{50 * time.Second: true, 3 * time.Minute: false} {
 			t.Run(name+"/"+each.String(), func(t *testing.T) {
-				r := newRig(t)
+				r := newFixture(t)
 				defer r.Close()
 				for range 5 {
 					r.open()
 				}
-				store, handle := &trickle{Shared: r.disk.Storage.(storage.Shared), world: r.World, each: each}, &registry.Handle{}
-				kit.StartTree(r.system, sleepy{r.World}, nil, "reader", func() kit.Actor { return reader(store, handle) })
+				store := &slowStore{Shared: r.disk.Storage.(storage.Shared), world: r.World, each: each}
+				handle := &registry.Handle{}
+				kit.StartTree(r.system, slowWorld{r.World}, nil, "reader", func() kit.Actor {
+					return reader(store, handle)
+				})
 				r.Advance(time.Hour)
 				equal(t, "it has a snapshot", handle.Snapshot() != nil, loaded)
 				if loaded {

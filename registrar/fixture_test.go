@@ -52,7 +52,7 @@ func (d *disk) Append(ctx context.Context, prev uint64, next storage.Head, data 
 	if err := d.Storage.Append(ctx, prev, next, data); err != nil {
 		return err
 	}
-	d.records = append(d.records, unpackedSize(data))
+	d.records = append(d.records, uncompressedSize(data))
 	return take(&d.afterAppend)
 }
 
@@ -66,8 +66,8 @@ func (d *disk) Checkpoint(ctx context.Context, version uint64, chunks iter.Seq2[
 	})
 }
 
-// rig is a simulated world in which registrars share one disk.
-type rig struct {
+// fixture is a simulated world in which registrars share one disk.
+type fixture struct {
 	*sim.World
 	t               *testing.T
 	system          *actor.ActorSystem
@@ -75,16 +75,19 @@ type rig struct {
 	checkpointBytes int
 }
 
-func newRig(t *testing.T) *rig {
-	return &rig{World: sim.New(1), t: t, system: logbridge.NewActorSystem(hclog.NewNullLogger()), disk: &disk{Storage: memory.New()}}
+func newFixture(t *testing.T) *fixture {
+	return &fixture{
+		World: sim.New(1), t: t, system: logbridge.NewActorSystem(hclog.NewNullLogger()),
+		disk: &disk{Storage: memory.New()},
+	}
 }
 
 // stall holds up the I/O with the label, until Unstall.
-func (r *rig) stall(label string) { r.Stalled = func(other string) bool { return other == label } }
+func (r *fixture) stall(label string) { r.Stalled = func(other string) bool { return other == label } }
 
 // host is the parent of a standalone registrar and of one nested in it, and sends them operations.
 type host struct {
-	*rig
+	*fixture
 	Client
 	standalone, nested *actor.PID
 	c                  *kit.Context
@@ -93,8 +96,8 @@ type host struct {
 }
 
 // open starts a registrar, which recovers unless its I/O is stalled.
-func (r *rig) open() *host {
-	h := &host{rig: r, Client: Client{Handle: &registry.Handle{}}}
+func (r *fixture) open() *host {
+	h := &host{fixture: r, Client: Client{Handle: &registry.Handle{}}}
 	kit.StartTree(r.system, r.World, nil, "host", func() kit.Actor { return h })
 	r.Settle()
 	return h
@@ -168,7 +171,7 @@ func putBytes(key string, size int) *plumbing.Operation {
 }
 
 // expect takes what each reply should be, separated by spaces.
-func (r *rig) expect(replies []*reply, want string) {
+func (r *fixture) expect(replies []*reply, want string) {
 	r.t.Helper()
 	if got := fmt.Sprint(replies); got != "["+want+"]" {
 		r.t.Fatalf("got %s, want [%s]", got, want)
@@ -184,7 +187,9 @@ func (h *host) expectAbort(code messages.FailureCode, words string) {
 
 // present returns those of the one-letter keys that have entries.
 func present(s *registry.Snapshot, keys string) string {
-	return strings.Join(slices.DeleteFunc(strings.Split(keys, ""), func(key string) bool { return s.Entry(key) == nil }), "")
+	return strings.Join(slices.DeleteFunc(strings.Split(keys, ""), func(key string) bool {
+		return s.Entry(key) == nil
+	}), "")
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {
@@ -194,17 +199,17 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-// flavour is one way to reach a registry.
-type flavour struct {
-	open func(*rig) *host
+// accessPath is one way to reach a registry.
+type accessPath struct {
+	open func(*fixture) *host
 	view func(*host) *registry.Snapshot
 }
 
-func eachFlavour(t *testing.T, test func(*testing.T, *rig, flavour)) {
-	t.Run("standalone", func(t *testing.T) { test(t, newRig(t), flavour{(*rig).open, (*host).Snapshot}) })
+func eachAccessPath(t *testing.T, test func(*testing.T, *fixture, accessPath)) {
+	t.Run("standalone", func(t *testing.T) { test(t, newFixture(t), accessPath{(*fixture).open, (*host).Snapshot}) })
 	t.Run("nested", func(t *testing.T) {
-		test(t, newRig(t), flavour{
-			open: func(r *rig) *host {
+		test(t, newFixture(t), accessPath{
+			open: func(r *fixture) *host {
 				h := r.open()
 				h.PID = h.nested
 				return h

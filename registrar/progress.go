@@ -9,16 +9,18 @@ import (
 )
 
 const (
-	// loadSilence is how long a read of the log may bring nothing.
-	loadSilence = time.Minute
+	// loadIdleTimeout is how long a read of the log may bring nothing.
+	loadIdleTimeout = time.Minute
 	// loadLimit is far beyond any real load. One that was cut short would only begin again.
 	loadLimit = 24 * time.Hour
 )
 
-// readPatiently runs a read of the log for as long as it keeps bringing parts, however large the
-// registry and slow the store. The read calls progress with each, and must bring the first within the
-// time given.
-func readPatiently[T any](c *kit.Context, label string, first time.Duration, read func(ctx context.Context, progress func()) (T, error), done func(T, error)) *kit.Pending {
+// readWhileProgressing runs a read of the log for as long as it keeps bringing parts, however large the registry and
+// slow the store. The read calls progress with each part, and must bring the first within the time given.
+func readWhileProgressing[T any](
+	c *kit.Context, label string, first time.Duration,
+	read func(ctx context.Context, progress func()) (T, error), done func(T, error),
+) *kit.Pending {
 	var (
 		moved atomic.Bool
 		watch *kit.Pending
@@ -32,7 +34,7 @@ func readPatiently[T any](c *kit.Context, label string, first time.Duration, rea
 	})
 	check = func() {
 		if moved.Swap(false) {
-			watch = c.After(loadSilence, check)
+			watch = c.After(loadIdleTimeout, check)
 			return
 		}
 		reading.Cancel()
