@@ -1,25 +1,21 @@
 package daemon
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"fmt"
-	"net"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/actors/link/tlslink"
 	"github.com/troupe/troupe/internal/idle"
-	"github.com/troupe/troupe/internal/join"
 	"github.com/troupe/troupe/internal/pki"
-	"github.com/troupe/troupe/internal/retry"
 )
 
+const withoutAgent = "the server carries on without its agent"
+
+// startAgent starts a daemon that is only an agent.
 func (d *Daemon) startAgent(ctx context.Context) error {
-	self, err := d.certifiedAgent(ctx)
+	self, err := d.joinAgent(ctx)
 	if err != nil {
 		return err
 	}
@@ -28,92 +24,18 @@ func (d *Daemon) startAgent(ctx context.Context) error {
 	}
 	d.node.self = self
 	dialer := &trackingDialer{Dialer: tlslink.Dialer{Member: self}}
-	servers := slices.Concat(d.config.Node.Servers, d.memory.get().Servers)
+	servers := slices.Concat(d.config.Node.Servers, d.state.get().Servers)
 	if err := d.node.start(dialer, servers, agentAddress(d.config.Advertise, servers, ownAddresses())); err != nil {
 		return err
 	}
-	d.background.Go(func() {
-		self.AutoRenew(d.life, func(ctx context.Context) (chain []byte, err error) {
-			// Just after a start, the link has yet to find a server.
-			ctx, cancel := context.WithTimeout(ctx, time.Minute)
-			defer cancel()
-			err = retry.Do(ctx, nil, func() (err error) {
-				chain, err = join.AsMember(self, append(dialer.reached(), servers...)).Renew(ctx)
-				return err
-			})
-			return chain, err
-		}, func(err error) {
-			if expired := expiry(self); expired != nil {
-				d.log.Error(expired.Error())
-				return
-			}
-			d.log.Warn("the agent's certificate could not be renewed", "expires", self.Expiry(), "reason", err)
-		})
-	})
-	if !d.hosted() {
-		d.background.Go(func() {
-			idle.ShedStartup()
-			idle.ReleaseMemory(d.life)
-		})
+	d.background.Go(func() { d.node.renewFromServers(func() []string { return dialer.lastAnd(servers) }) })
+	if !d.config.hosted() {
+		d.background.Go(func() { idle.ReleaseMemory(d.ctx) })
 	}
-	return d.node.ready(ctx)
+	return d.node.awaitLink(ctx)
 }
 
-// certifiedAgent returns the agent with a good certificate, for which it joins if it has to.
-func (d *Daemon) certifiedAgent(ctx context.Context) (*pki.Member, error) {
-	self, err := pki.OpenMember(d.path(pkiDir), agentKey)
-	if err != nil {
-		return nil, err
-	}
-	member, ca := d.memory.get().Member, self.CA()
-	if expired := expiry(self); member && (expired == nil || d.config.Join == "") {
-		return self, expired
-	}
-	if token, err := pki.ParseToken(d.config.Join); member && err == nil && ca != nil && !bytes.Equal(token.CA, ca) {
-		return nil, errors.New("the token is of another cluster than this agent: to move there, start with an empty data directory")
-	}
-	var servers []string
-	joined, err := d.joinAs(ctx, agentKey, d.config.Node.Servers, func(client join.Client, self *pki.Member) (err error) {
-		servers, err = client.JoinAgent(ctx, self, d.Name)
-		return err
-	})
-	switch {
-	case removed(err):
-		return nil, errRemoved
-	case err != nil && member:
-		return nil, errors.Join(expiry(self), err)
-	case err != nil:
-		return nil, err
-	}
-	return joined, d.memory.change(func(s *state) { s.Member, s.Name, s.Servers = true, d.Name, servers })
-}
-
-// expiry is nil while an agent's certificate is good.
-func expiry(self *pki.Member) error {
-	const advice = "start it with --join and a new token, and it will be the same node"
-	switch end := self.Expiry(); {
-	case end.IsZero():
-		return fmt.Errorf("this agent's certificate %s is missing or damaged: %s", self.CertFile, advice)
-	case time.Now().After(end):
-		return fmt.Errorf("this agent's certificate expired on %s: %s", end.Format(time.DateOnly), advice)
-	}
-	return nil
-}
-
-// agentAddress is the host by which others reach an agent's tasks, or empty if that is not clear.
-func agentAddress(advertise string, servers, own []string) string {
-	switch remote := func(server string) bool { return !net.ParseIP(hostOf(server)).IsLoopback() }; {
-	case advertise != "":
-		return hostOf(advertise)
-	case !slices.ContainsFunc(servers, remote):
-		return loopback
-	case len(own) == 1:
-		return own[0]
-	}
-	return ""
-}
-
-// trackingDialer notes which server answered last. Those that the agent joined by may all be gone.
+// trackingDialer notes which server answered last. The servers through which the agent joined may all be gone.
 type trackingDialer struct {
 	link.Dialer
 	last atomic.Pointer[string]
@@ -127,14 +49,23 @@ func (t *trackingDialer) Dial(ctx context.Context, address string) (link.Conn, e
 	return conn, err
 }
 
-func (t *trackingDialer) reached() []string {
+// lastAnd returns the server that answered last, if any has, and then the others.
+func (t *trackingDialer) lastAnd(others []string) []string {
 	if last := t.last.Load(); last != nil {
-		return []string{*last}
+		return append([]string{*last}, others...)
 	}
-	return nil
+	return others
 }
 
-// resumeAgent starts a server's agent if it was admitted before. That needs no quorum.
+// startDevAgent starts an agent whose link to the server stays inside the process.
+func (s *server) startDevAgent(ctx context.Context) error {
+	if err := s.node.start(s.actors.Load().Dialer(), nil, hostOf(s.address)); err != nil {
+		return err
+	}
+	return s.node.awaitLink(ctx)
+}
+
+// resumeAgent starts a server's agent if an earlier run had it admitted. That needs no quorum.
 func (s *server) resumeAgent(ctx context.Context) (err error) {
 	if s.config.Node == nil {
 		return nil
@@ -142,45 +73,53 @@ func (s *server) resumeAgent(ctx context.Context) (err error) {
 	if err := s.openNode(ctx); err != nil {
 		return err
 	}
-	s.ownAgent, err = pki.OpenMember(s.path(pkiDir), agentKey)
-	if err != nil || s.ownAgent.CA() == nil {
+	s.node.self, err = pki.OpenMember(s.path(pkiDir), agentKey)
+	if err != nil || s.node.self.CA() == nil {
 		return err
 	}
-	return s.runAgent()
+	return s.startOwnAgent()
 }
 
-func (s *server) runAgent() error {
-	if err := s.keepCertified(s.ownAgent, s.ownAgent.Identity()); err != nil {
+func (s *server) startOwnAgent() error {
+	self := s.node.self
+	if err := s.issueAndRenew(self, self.Identity()); err != nil {
 		return err
 	}
-	return s.node.start(tlslink.Dialer{Member: s.ownAgent}, append([]string{s.localAddress()}, s.config.Node.Servers...), hostOf(s.address))
+	servers := append([]string{s.localAddress()}, s.config.Node.Servers...)
+	return s.node.start(tlslink.Dialer{Member: self}, servers, hostOf(s.address))
 }
 
-// awaitAgent admits a server's agent if need be, and waits for it. A refusal does not end the server,
-// on whose vote the cluster may depend by now.
+// awaitAgent admits a server's agent if need be, and waits for its link. A refusal does not end the server, because
+// by now the quorum may depend on its vote.
 func (s *server) awaitAgent(ctx context.Context) (err error) {
 	if s.node == nil {
 		return nil
 	}
 	if s.node.agent == nil {
-		err = s.persist(ctx, noQuorum, func() error {
-			chain, err := s.door.AdmitAgent(ctx, s.ownAgent.Identity(), s.Name)
-			if err != nil {
-				return err
-			}
-			return s.ownAgent.Install(chain)
-		})
-		if err == nil {
-			err = s.runAgent()
-		} else if removed(err) {
-			s.node.leave()
-		}
+		err = s.admitOwnAgent(ctx)
 	}
 	if err == nil {
-		err = s.node.ready(ctx)
+		err = s.node.awaitLink(ctx)
 	}
-	if err != nil && ctx.Err() == nil && !removed(err) {
-		s.log.Error("the server carries on without its agent", "reason", err)
+	if err != nil && ctx.Err() == nil && !isRemoved(err) {
+		s.log.Error(withoutAgent, "reason", err)
 	}
 	return ctx.Err()
+}
+
+func (s *server) admitOwnAgent(ctx context.Context) error {
+	err := s.retry(ctx, noQuorum, func() error {
+		chain, err := s.membership.AdmitAgent(ctx, s.node.self.Identity(), s.Name)
+		if err != nil {
+			return err
+		}
+		return s.node.self.Install(chain)
+	})
+	if isRemoved(err) {
+		s.node.handleRemoval()
+	}
+	if err != nil {
+		return err
+	}
+	return s.startOwnAgent()
 }

@@ -31,7 +31,7 @@ func TestAdvertisedAddress(t *testing.T) {
 	}
 }
 
-func TestStartMayNotContradictThePast(t *testing.T) {
+func TestStartMayNotContradictAnEarlierOne(t *testing.T) {
 	outside := Etcd{Endpoints: []string{"a:1"}, Prefix: "/a/"}
 	for _, test := range []struct {
 		before    state
@@ -46,23 +46,25 @@ func TestStartMayNotContradictThePast(t *testing.T) {
 		{state{Role: Server, Member: true, Removed: true}, Config{Role: Server}, "removed"},
 		{state{Role: Server, Member: true}, Config{Role: Server, Etcd: outside}, "its own etcd"},
 		{state{Role: Server, Member: true, Etcd: outside}, Config{Role: Server, Etcd: Etcd{Prefix: "/a"}}, ""},
-		{state{Role: Server, Member: true, Etcd: outside}, Config{Role: Server, Etcd: Etcd{Prefix: "/b"}}, "prefix /a/"},
+		{state{Role: Server, Member: true, Etcd: outside}, Config{Role: Server, Etcd: Etcd{Prefix: "/b"}},
+			"prefix /a/"},
 		{state{}, Config{Role: Server, Etcd: Etcd{CAFile: "ca.pem"}}, "need --etcd"},
 	} {
-		err := (&Daemon{config: test.config}).recall(test.before)
+		err := test.config.inherit(test.before, "data")
 		if (err == nil) != (test.complaint == "") || err != nil && !strings.Contains(err.Error(), test.complaint) {
 			t.Errorf("%+v: got %v", test, err)
 		}
 	}
 }
 
-func TestBareRestartIsWhereAndWhatItWas(t *testing.T) {
+func TestRestartWithoutFlagsKeepsItsAddressesAndItsEtcd(t *testing.T) {
 	before := state{
 		Role: Server, Member: true, Addresses: Addresses{Listen: ":0", Advertise: "a.example"},
 		Etcd: Etcd{Endpoints: []string{"a:1"}, Prefix: "/a/", CAFile: "/ca.pem"},
 	}
-	d := &Daemon{config: Config{Role: Server}}
-	if err := d.recall(before); err != nil || d.config.Addresses != before.Addresses || !d.config.Etcd.outside() || d.config.Etcd.CAFile != "/ca.pem" {
-		t.Errorf("got %+v, %v", d.config, err)
+	config := Config{Role: Server}
+	err := config.inherit(before, "data")
+	if err != nil || config.Addresses != before.Addresses || !config.Etcd.outside() || config.Etcd.CAFile != "/ca.pem" {
+		t.Errorf("got %+v, %v", config, err)
 	}
 }

@@ -1,7 +1,14 @@
-// Package daemon runs a server, an agent or both in this process, with their stores and listeners.
+// Package daemon assembles a server, an agent or both in this process, from the supervisor's trees and what they need
+// around them: a data directory, membership of a cluster, certificates, storage and listeners.
 //
-// With a data directory it is durable, and a later start adopts the tasks that an earlier one left.
-// Without one it keeps its state in memory, and nothing outlives the process, however that ends.
+// With a data directory a daemon is durable, and a later start adopts the tasks that an earlier one left. Without one
+// it keeps its state in memory, and nothing outlives the process, however that ends.
+//
+// Begin reading at [Start]. It takes the data directory and the ports, and then runs the steps of its role, which
+// start.go lists in order. Each step registers what undoes it, and [Daemon.Close] undoes them from the last to the
+// first.
+//
+// The package serves the troupe command. Programs that embed a daemon use cmd/troupe/member.
 //
 // # The data directory
 //
@@ -12,7 +19,8 @@
 //	journal.db           an agent's tasks
 //	keepers              the keepers that may still have processes
 //	tasks/, containers/  the files of its two drivers
+//	volumes/             the volumes of its processes
 //
-// A directory belongs to a cluster from the moment that daemon.json says so. Before that it holds no
-// registry and no tasks, so a first start that failed or was killed binds the next one to nothing.
+// A directory belongs to a cluster from the moment that daemon.json says so. Before that it holds no registry and no
+// tasks, so after a first start that failed or was killed, the next one is free to do anything.
 package daemon

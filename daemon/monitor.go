@@ -16,13 +16,14 @@ import (
 
 const maxScrapes = 8
 
-// monitor adds the routes of the metrics and of Go's profiles. It leaves out the command line, which may hold a token.
-func (s *server) monitor(routes *http.ServeMux, refusals *guard.RefusalLog) {
+// addMonitoringRoutes adds the metrics and Go's profiles. It leaves out the command line, which may hold a token.
+func (s *server) addMonitoringRoutes(routes *http.ServeMux, refusals *guard.RefusalLog) {
 	const viewer, admin = messages.Role_ROLE_VIEWER, messages.Role_ROLE_ADMIN
-	admit := func(next http.Handler, action string, roles ...messages.Role) http.Handler {
-		return http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
-			switch caller, err := refusals.Authenticate(s, request); {
-			case failed(err, messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED):
+	authorize := func(next http.HandlerFunc, action string, roles ...messages.Role) http.HandlerFunc {
+		return func(writer http.ResponseWriter, request *http.Request) {
+			caller, err := refusals.Authenticate(s, request)
+			switch {
+			case hasCode(err, messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED):
 				writer.Header().Set("WWW-Authenticate", "Bearer")
 				http.Error(writer, err.Error(), http.StatusUnauthorized)
 			case err != nil:
@@ -30,28 +31,22 @@ func (s *server) monitor(routes *http.ServeMux, refusals *guard.RefusalLog) {
 			case !slices.Contains(roles, caller.Role):
 				http.Error(writer, caller.Forbid(action, roles[0]).Error(), http.StatusForbidden)
 			default:
-				next.ServeHTTP(writer, request)
+				next(writer, request)
 			}
-		})
+		}
 	}
+	// The actors may start after the API does, but no caller is authenticated before then.
+	metrics := sync.OnceValue(s.metricsHandler)
+	scrape := func(writer http.ResponseWriter, request *http.Request) { metrics().ServeHTTP(writer, request) }
+	routes.Handle("GET /metrics", authorize(scrape, "read metrics", viewer, admin))
+	routes.Handle("GET /debug/pprof/", authorize(pprof.Index, "read profiles", admin))
+	routes.Handle("GET /debug/pprof/profile", authorize(pprof.Profile, "read profiles", admin))
+	routes.Handle("GET /debug/pprof/trace", authorize(pprof.Trace, "read profiles", admin))
+}
+
+func (s *server) metricsHandler() http.Handler {
 	metrics := prometheus.NewRegistry()
-	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), &lateCollector{tree: &s.actors})
-	routes.Handle("GET /metrics", admit(promhttp.HandlerFor(metrics, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}), "read metrics", viewer, admin))
-	for path, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {
-		routes.Handle("GET /debug/pprof/"+path, admit(handler, "read profiles", admin))
-	}
-}
-
-// lateCollector collects from actors that may start after the API does. No caller is admitted before then.
-type lateCollector struct {
-	tree   *tree
-	once   sync.Once
-	actual prometheus.Collector
-}
-
-func (*lateCollector) Describe(chan<- *prometheus.Desc) {}
-
-func (l *lateCollector) Collect(to chan<- prometheus.Metric) {
-	l.once.Do(func() { l.actual = l.tree.Load().Metrics() })
-	l.actual.Collect(to)
+	process := collectors.NewProcessCollector(collectors.ProcessCollectorOpts{})
+	metrics.MustRegister(collectors.NewGoCollector(), process, s.actors.Load().Metrics())
+	return promhttp.HandlerFor(metrics, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/troupe/troupe/daemon/datadir"
+	"github.com/troupe/troupe/daemon/internal/datadir"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/registrar/storage/etcd"
@@ -29,18 +29,21 @@ func (s SecretsKey) read(backup *supervisor.Backup) (key []byte, err error) {
 			return nil, err
 		}
 	}
-	switch all, readable := backup.Secrets(key); {
+	all, readable := backup.Secrets(key)
+	switch {
 	case all == 0 || readable > 0 || s.Lost:
 		return key, nil
 	case key == nil:
-		return nil, fmt.Errorf("it has secrets, and not their key: give --secrets-key a copy of %s/%s from a server's data directory, "+
-			"or give --without-secrets and set each of them again", pkiDir, pki.SecretsKeyFile)
+		return nil, fmt.Errorf("it has secrets, and not their key: give --secrets-key a copy of %s/%s from a server's "+
+			"data directory, or give --without-secrets and set each of them again", pkiDir, pki.SecretsKeyFile)
 	}
 	return nil, fmt.Errorf("%s is not the key that its secrets were encrypted with", s.File)
 }
 
 // Restore makes the data directory of a cluster's only server from a backup file, whole or not at all.
-func Restore(ctx context.Context, file, dataDir string, secrets SecretsKey, outside Etcd, logger hclog.Logger) (*supervisor.Backup, error) {
+func Restore(
+	ctx context.Context, file, dataDir string, secrets SecretsKey, store Etcd, logger hclog.Logger,
+) (*supervisor.Backup, error) {
 	backup, authority, err := readBackup(file)
 	var key []byte
 	if err == nil {
@@ -49,7 +52,7 @@ func Restore(ctx context.Context, file, dataDir string, secrets SecretsKey, outs
 	if err != nil {
 		return nil, exit.Usage.Errorf("cannot restore %s: %w", file, err)
 	}
-	if outside, err = outside.complete(state{}); err != nil {
+	if store, err = store.inherit(state{}); err != nil {
 		return nil, exit.Usage.Wrap(err)
 	}
 	dir, err := datadir.Open(dataDir)
@@ -57,47 +60,47 @@ func Restore(ctx context.Context, file, dataDir string, secrets SecretsKey, outs
 		return nil, exit.Usage.Wrap(err)
 	}
 	defer dir.Close()
-	memory, err := openState(dir)
+	stored, err := openState(dir)
 	if err != nil {
 		return nil, exit.Usage.Wrap(err)
 	}
-	if before := memory.get(); before.Role != "" && !before.Restoring {
+	if before := stored.get(); before.Role != "" && !before.Restoring {
 		return nil, exit.Usage.Errorf("%s is not empty: give --data-dir a new or empty directory", dir.Path())
 	}
 
-	fill := func() error { return fillEmbedded(ctx, dir, backup, logger) }
-	if outside.outside() {
-		client, empty, err := outside.connect(ctx, logger)
+	fill := func() error { return restoreEmbedded(ctx, dir, backup, logger) }
+	if store.outside() {
+		client, empty, err := store.connect(ctx, logger)
 		if err != nil {
 			return nil, err
 		}
 		defer client.Close()
 		if !empty {
-			return nil, exit.Usage.Errorf("the prefix %s of that etcd is not empty: give --etcd-prefix another", outside.Prefix)
+			return nil, exit.Usage.Errorf("the prefix %s of that etcd is not empty: "+
+				"give --etcd-prefix another", store.Prefix)
 		}
 		fill = func() error { return backup.Restore(ctx, client) }
 	}
 	if err := dir.Create(); err != nil {
 		return nil, exit.Usage.Wrap(err)
 	}
-	// No server starts from the directory between the first step and the last.
-	for _, step := range []func() error{
-		func() error { return memory.change(func(s *state) { *s = state{Role: Server, Restoring: true} }) },
-		func() error { return authority.Save(dir.Path(pkiDir)) },
-		func() error {
-			if key == nil {
-				return nil
-			}
-			return pki.SaveSecretsKey(dir.Path(pkiDir), key)
-		},
-		fill,
-		func() error {
-			return memory.change(func(s *state) { *s = state{Role: Server, Member: true, Registered: true, Etcd: outside} })
-		},
-	} {
-		if err := step(); err != nil {
-			return nil, errors.Join(fmt.Errorf("nothing was restored: %w", err), dir.Discard(etcdDir, pkiDir, stateFileName))
-		}
+	// No server starts from the directory between the first of these steps and the last.
+	err = stored.update(func(s *state) { *s = state{Role: Server, Restoring: true} })
+	if err == nil {
+		err = authority.Save(dir.Path(pkiDir))
+	}
+	if err == nil && key != nil {
+		err = pki.SaveSecretsKey(dir.Path(pkiDir), key)
+	}
+	if err == nil {
+		err = fill()
+	}
+	if err == nil {
+		err = stored.update(func(s *state) { *s = state{Role: Server, Member: true, Registered: true, Etcd: store} })
+	}
+	if err != nil {
+		discardErr := dir.Discard(etcdDir, pkiDir, stateFileName)
+		return nil, errors.Join(fmt.Errorf("nothing was restored: %w", err), discardErr)
 	}
 	return backup, nil
 }
@@ -116,7 +119,7 @@ func readBackup(path string) (*supervisor.Backup, *pki.Authority, error) {
 	return backup, authority, err
 }
 
-func fillEmbedded(ctx context.Context, dir *datadir.Dir, backup *supervisor.Backup, logger hclog.Logger) error {
+func restoreEmbedded(ctx context.Context, dir *datadir.Dir, backup *supervisor.Backup, logger hclog.Logger) error {
 	// A restore that was cut short may have left one.
 	if err := os.RemoveAll(dir.Path(etcdDir)); err != nil {
 		return err

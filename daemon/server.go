@@ -2,245 +2,74 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
+	"sync/atomic"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/actors/link/tlslink"
-	"github.com/troupe/troupe/internal/exit"
-	"github.com/troupe/troupe/internal/join"
+	"github.com/troupe/troupe/daemon/internal/liveness"
+	"github.com/troupe/troupe/daemon/internal/membership"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/storage"
 	"github.com/troupe/troupe/registrar/storage/etcd"
-	"github.com/troupe/troupe/registrar/storage/memory"
 	"github.com/troupe/troupe/supervisor"
 )
 
-const (
-	serverKey = "server"
-	caFile    = "ca.pem"
-)
-
-// server is the part of a daemon that is one.
+// server is the part of a daemon that belongs to the control plane.
 type server struct {
 	*Daemon
 	listener net.Listener
 	// peerListener holds the port at peerListen until etcd takes it.
-	peerListener                     net.Listener
-	address, peerListen, peerAddress string
+	peerListener net.Listener
+	peerListen   string
+	// address and peerAddress are where other machines find the API and etcd.
+	address, peerAddress string
 
-	// ownAgent is nil for a server that runs no tasks.
-	self, ownAgent *pki.Member
-	authority      *pki.Authority
-	secretsKey     []byte
-	storage        storage.Storage
-	election       supervisor.Election
-	// embedded is nil on an outside etcd, and in memory.
+	// self has the server's own key and certificate. Its agent's are in node.
+	self       *pki.Member
+	authority  *pki.Authority
+	secretsKey []byte
+
+	storage  storage.Storage
+	election supervisor.Election
+	// embedded is nil if the storage is an outside etcd, or in memory.
 	embedded *etcd.Store
-	door     *join.Handler
-	actors   tree
-	fullness fullness
-	liveness liveness
+	// askIfFull is nil until the server has an etcd. The API may be served before then.
+	askIfFull atomic.Pointer[func(context.Context) error]
+	fullness  cached[error]
+
+	actors actorTree
+	// actorsReady is closed once the actors have a registry, or have failed to get one.
+	actorsReady chan struct{}
+	membership  *membership.Handler
+	prober      *liveness.Prober
 }
 
-func (d *Daemon) startDev(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, devStartTime)
-	defer cancel()
-	s := d.server
-	if err := s.enter(ctx); err != nil {
-		return err
-	}
-	if err := d.openNode(ctx); err != nil {
-		return err
-	}
-	if d.dir == nil {
-		s.storage = memory.New()
-	} else if err := s.startEtcd(ctx, nil); err != nil {
-		return err
-	}
-	if err := s.startActors(); err != nil {
-		return err
-	}
-	if err := s.register(ctx); err != nil {
-		return err
-	}
-	if err := d.node.start(s.actors.Load().Dialer(), nil, hostOf(s.address)); err != nil {
-		return err
-	}
-	if err := d.node.ready(ctx); err != nil {
-		return err
-	}
-	if err := s.serve(); err != nil {
-		return err
-	}
-	return s.admitAdmin(ctx)
+var errNoStorage = messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE,
+	"no quorum: this server is starting, and its etcd has not answered yet")
+
+// actorTree holds the server's actors, once it has storage for them. The API may be served before that.
+type actorTree struct {
+	atomic.Pointer[supervisor.Server]
 }
 
-// startServer gets everything going that can do without a quorum, and then waits for one.
-func (d *Daemon) startServer(ctx context.Context) error {
-	s := d.server
-	if err := s.enter(ctx); err != nil {
-		return err
+func (t *actorTree) Call(ctx context.Context, request proto.Message) (proto.Message, error) {
+	if actors := t.Load(); actors != nil {
+		return actors.Call(ctx, request)
 	}
-	if err := s.certify(); err != nil {
-		return err
-	}
-	if err := s.resumeAgent(ctx); err != nil {
-		return err
-	}
-	if err := s.openAndServe(ctx); err != nil {
-		return err
-	}
-	if err := s.startActors(); err != nil {
-		return err
-	}
-	if err := s.register(ctx); err != nil {
-		return err
-	}
-	if err := s.awaitAgent(ctx); err != nil {
-		return err
-	}
-	if err := s.undrain(ctx); err != nil {
-		return err
-	}
-	return s.admitAdmin(ctx)
+	return nil, errNoStorage
 }
 
-// enter gives the server its own key and its cluster's, by founding or joining if it has none.
-func (s *server) enter(ctx context.Context) (err error) {
-	if err = s.becomeMember(ctx); err == nil {
-		s.secretsKey, err = pki.LoadOrCreateSecretsKey(s.path(pkiDir))
-	}
-	return err
-}
+// key is how the registry knows this server.
+func (s *server) key() string { return s.self.Identity().Key() }
 
-func (s *server) becomeMember(ctx context.Context) (err error) {
-	keys := s.path(pkiDir)
-	if s.self, err = pki.OpenMember(keys, serverKey); err != nil {
-		return err
-	}
-	if s.memory.get().Member {
-		load := pki.LoadAuthority
-		if s.config.Role == Dev {
-			load = pki.LoadOrCreateAuthority
-		}
-		s.authority, err = load(keys)
-		return err
-	}
-	if s.config.Etcd.outside() {
-		if err := s.connectOutside(ctx); err != nil {
-			return err
-		}
-	}
-	var admission *etcd.Admission
-	if s.config.Join != "" {
-		admission, err = s.join(ctx)
-	} else if err = pki.DeleteAuthority(keys); err == nil {
-		// What was forgotten may have been another cluster's, from a join that was cut short.
-		s.authority, err = pki.LoadOrCreateAuthority(keys)
-	}
-	if err != nil {
-		return err
-	}
-	return s.memory.change(func(now *state) {
-		now.Member, now.Name, now.Etcd, now.Admission = true, s.Name, s.config.Etcd, admission
-	})
-}
-
-func (s *server) join(ctx context.Context) (admission *etcd.Admission, err error) {
-	var keys join.Keys
-	s.self, err = s.joinAs(ctx, serverKey, nil, func(client join.Client, self *pki.Member) (err error) {
-		keys, admission, err = client.JoinServer(ctx, self, s.record(), s.config.Etcd.Prefix)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	s.authority = keys.Authority
-	return admission, errors.Join(s.authority.Save(s.path(pkiDir)), pki.SaveSecretsKey(s.path(pkiDir), keys.Secrets))
-}
-
-// joinAs asks the servers that the token names, and others, until one of them decides.
-func (d *Daemon) joinAs(ctx context.Context, key string, others []string, ask func(join.Client, *pki.Member) error) (*pki.Member, error) {
-	token, err := pki.ParseToken(d.config.Join)
-	if err != nil {
-		return nil, exit.Usage.Errorf("--join: %w", err)
-	}
-	if d.config.Role == Server {
-		if token.Servers, err = d.server.othersAmong(token.Servers); err != nil {
-			return nil, exit.Usage.Errorf("--join: %w", err)
-		}
-	}
-	var self *pki.Member
-	try := func() (err error) {
-		if self, err = pki.OpenMember(d.path(pkiDir), key); err != nil {
-			return err
-		}
-		return ask(join.WithToken(token, others...), self)
-	}
-	const waiting = "waiting for a server to answer the request to join"
-	err = d.persist(ctx, waiting, try)
-	if removed(err) && !d.memory.get().Member {
-		// An earlier try was cut short and cleared away. Nothing here depends on its key.
-		if err = pki.DeleteMember(d.path(pkiDir), key); err == nil {
-			err = d.persist(ctx, waiting, try)
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot join the cluster: %w", err)
-	}
-	return self, nil
-}
-
-// certify issues the server's own certificate, now for the addresses that it has, and again when due.
-// That must work without a quorum, since the members need theirs to form one.
-func (s *server) certify() error {
-	who := s.self.Identity()
-	who.Role = messages.Role_ROLE_SERVER
-	return s.keepCertified(s.self, who, s.hosts()...)
-}
-
-func (s *server) keepCertified(member *pki.Member, who pki.Identity, hosts ...string) error {
-	issue := func(context.Context) ([]byte, error) { return s.authority.Issue(who, hosts...) }
-	chain, err := issue(s.life)
-	if err == nil {
-		err = member.Install(chain)
-	}
-	if err != nil {
-		return err
-	}
-	s.background.Go(func() {
-		member.AutoRenew(s.life, issue, func(err error) { s.log.Error("a certificate could not be renewed", "error", err) })
-	})
-	return nil
-}
-
-// openAndServe starts the storage and the API. An outside etcd may be long in answering, and the API
-// says so meanwhile.
-func (s *server) openAndServe(ctx context.Context) error {
-	if s.config.Etcd.outside() {
-		if err := s.serve(); err != nil || s.storage != nil {
-			return err
-		}
-		return s.connectOutside(ctx)
-	}
-	if err := s.dir.WriteFile(caFile, s.authority.PEM()); err != nil {
-		return err
-	}
-	if err := s.startEtcd(ctx, &etcd.Peer{
-		Listen: s.peerListen, Advertise: s.peerAddress, CommonName: pki.ServerCommonName,
-		CertFile: s.self.CertFile, KeyFile: s.self.KeyFile, CAFile: s.path(caFile),
-	}); err != nil {
-		return err
-	}
-	return s.serve()
-}
-
-func (s *server) startActors() error {
+func (s *server) startActors(context.Context) error {
 	config := supervisor.ServerConfig{
-		Name: s.Name, Key: s.self.Identity().Key(), Storage: s.storage, Election: s.election,
+		Name: s.Name, Key: s.key(), Storage: s.storage, Election: s.election,
 		NodeTimeout: s.config.NodeTimeout, SecretsKey: s.secretsKey, Logger: s.log,
 		Voters: s.config.Host.Voters, GatewayName: s.config.Host.GatewayName, Operator: s,
 	}
@@ -251,13 +80,13 @@ func (s *server) startActors() error {
 	if err != nil {
 		return fmt.Errorf("start the server: %w", err)
 	}
-	s.stops = append(s.stops, actors.Stop)
+	s.closers = append(s.closers, actors.Stop)
 	s.actors.Store(actors)
 	s.background.Go(func() {
-		_ = actors.Ready(s.life) // Registering reports the error.
-		close(s.actors.ready())
-		if err := actors.Unreadable(s.life); unreadable(err) {
-			s.end(fmt.Errorf("lead the cluster: %w", s.adviseOnRegistry(err)))
+		_ = actors.Ready(s.ctx) // The next step, register, reports the error.
+		close(s.actorsReady)
+		if err := actors.Unreadable(s.ctx); isUnreadable(err) {
+			s.cancel(fmt.Errorf("lead the cluster: %w", s.withRegistryRemedy(err)))
 		}
 	})
 	return nil
@@ -265,17 +94,17 @@ func (s *server) startActors() error {
 
 // record describes the server, as far as it knows itself.
 func (s *server) record() *plumbing.Server {
-	record := &plumbing.Server{Key: s.self.Identity().Key(), Name: s.Name, Address: s.address, PeerAddress: s.peerAddress}
+	record := &plumbing.Server{Key: s.key(), Name: s.Name, Address: s.address, PeerAddress: s.peerAddress}
 	if s.embedded != nil {
 		record.Member = s.embedded.Member()
 	}
 	return record
 }
 
-// register waits for a quorum and a vote in it, and then brings the server's record up to date.
+// register waits for a quorum and for a vote in it, and then brings the server's record up to date.
 func (s *server) register(ctx context.Context) error {
 	if err := s.await(ctx, s.whyStalled(), s.actors.Load().Ready); err != nil {
-		return fmt.Errorf("start the server: %w", s.adviseOnRegistry(err))
+		return fmt.Errorf("start the server: %w", s.withRegistryRemedy(err))
 	}
 	if s.embedded != nil {
 		if err := s.await(ctx, "waiting to catch up with the other servers", s.embedded.AwaitVoter); err != nil {
@@ -284,23 +113,36 @@ func (s *server) register(ctx context.Context) error {
 	}
 	record := s.record()
 	record.Voter = true
-	err := s.persist(ctx, s.whyStalled(), func() error {
+	err := s.retry(ctx, s.whyStalled(), func() error {
 		// The leader takes no link from a server that was removed, so this one must find out by itself.
-		if err := s.checkSelf(ctx); removed(err) {
-			return err
+		_, err := s.Call(ctx, &plumbing.CheckPeerRequest{Role: messages.Role_ROLE_SERVER, Key: s.key()})
+		if !isRemoved(err) {
+			_, err = s.Call(ctx, &plumbing.RegisterServerRequest{Server: record})
 		}
-		_, err := s.Call(ctx, &plumbing.RegisterServerRequest{Server: record})
 		return err
 	})
-	if removed(err) {
+	if isRemoved(err) {
 		return errRemoved
 	} else if err != nil {
 		return fmt.Errorf("register the server: %w", err)
 	}
-	return s.memory.change(func(now *state) { now.Registered, now.Admission = true, nil })
+	return s.state.update(func(now *state) {
+		now.Registered = true
+		now.Admission = nil
+	})
 }
 
-func (s *server) checkSelf(ctx context.Context) error {
-	_, err := s.Call(ctx, &plumbing.CheckPeerRequest{Role: messages.Role_ROLE_SERVER, Key: s.self.Identity().Key()})
-	return err
+// undrain resumes the server's own node, if Daemon.Drain drained it during the last run.
+func (s *server) undrain(ctx context.Context) error {
+	if !s.state.get().Drained {
+		return nil
+	}
+	err := s.retry(ctx, noQuorum, func() error {
+		_, err := s.Call(ctx, &messages.ChangeNodeRequest{Name: s.Name, Verb: messages.NodeVerb_NODE_VERB_RESUME})
+		return err
+	})
+	if err != nil && !hasCode(err, messages.FailureCode_FAILURE_CODE_NOT_FOUND) {
+		return err
+	}
+	return s.state.update(func(now *state) { now.Drained = false })
 }

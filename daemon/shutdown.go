@@ -9,21 +9,28 @@ import (
 	"path/filepath"
 	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
 	"github.com/troupe/troupe/actors/link"
-	"github.com/troupe/troupe/daemon/datadir"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/retry"
-	"github.com/troupe/troupe/internal/systemd"
 )
 
 const (
 	shutdownReason = "its machine was shut down"
-	// shutdownMargin is for a busy machine, and for reading the journal.
+	// shutdownMargin allows for a busy machine, and for reading the journal.
 	shutdownMargin = time.Minute
 )
 
-// StopTasks stops the tasks of a daemon that is not running, because the machine is shutting down.
-// It starts only the agent, which talks to no server: they learn of the ends after the next start.
+// StartedForShutdown reports whether the shipped unit troupe-tasks@.service has started a daemon of this role only so
+// that it calls StopTasks.
+func StartedForShutdown(role Role) bool {
+	_, err := os.Stat("/run/troupe-tasks-" + string(role) + "/shutdown")
+	return err == nil
+}
+
+// StopTasks stops the tasks of a daemon that is not running, because the machine is shutting down. It starts only the
+// agent, which talks to no server. The servers learn that the tasks have ended after the next start.
 func StopTasks(config Config) (err error) {
 	if config.Node == nil {
 		return nil
@@ -35,41 +42,33 @@ func StopTasks(config Config) (err error) {
 	d := newDaemon(config)
 	defer func() { err = errors.Join(err, d.close()) }()
 
-	d.dir, err = datadir.Open(config.DataDir)
-	if err != nil {
+	if err := d.openDataDir(); err != nil {
 		return err
 	}
-	d.onClose(d.dir.Close)
-	d.root = d.dir.Path()
-	d.memory, err = openState(d.dir)
-	if err != nil {
+	d.Name = d.state.get().Name
+	if err := d.openNode(d.ctx); err != nil {
 		return err
 	}
-	d.Name = d.memory.get().Name
-	if err := d.openNode(d.life); err != nil {
+	if d.node.self, err = pki.OpenMember(d.path(pkiDir), agentKey); err != nil {
 		return err
 	}
-	d.node.self, err = pki.OpenMember(d.path(pkiDir), agentKey)
-	if err != nil {
-		return err
-	}
-	if err := d.node.start(offline{}, nil, loopback); err != nil {
+	if err := d.node.start(offlineDialer{}, nil, loopback); err != nil {
 		return err
 	}
 	return d.node.stopForShutdown()
 }
 
-// offline is a dialer that waits, and reaches nobody.
-type offline struct{}
+// offlineDialer waits, and reaches nobody.
+type offlineDialer struct{}
 
-func (offline) Dial(ctx context.Context, _ string) (link.Conn, error) {
+func (offlineDialer) Dial(ctx context.Context, _ string) (link.Conn, error) {
 	<-ctx.Done()
 	return nil, ctx.Err()
 }
 
 // leavesTasks reports whether closing the daemon leaves tasks running, for the next one to adopt.
 func (d *Daemon) leavesTasks() bool {
-	return d.node != nil && d.node.agent != nil && !d.hosted() && !d.node.killTasks.Load()
+	return d.node != nil && d.node.agent != nil && !d.config.hosted() && !d.node.killTasks.Load()
 }
 
 // stopForShutdown stops every task as its spec says, and journals it as interrupted. Otherwise systemd would signal
@@ -88,7 +87,9 @@ func (n *node) stopForShutdown() error {
 	limit += shutdownMargin
 
 	n.log.Info("the machine is shutting down, so the tasks are being stopped")
-	if err := systemd.ExtendTimeout(limit + shutdownMargin); err != nil {
+	// This asks systemd to wait longer before it kills the daemon. It does nothing unless the unit has NotifyAccess=.
+	extension := fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", (limit + shutdownMargin).Microseconds())
+	if _, err := systemd.SdNotify(false, extension); err != nil {
 		n.log.Warn("systemd may not wait for the tasks' whole grace", "error", err)
 	}
 	ctx, cancel = context.WithTimeout(context.Background(), limit)

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/daemon/datadir"
+	"github.com/troupe/troupe/daemon/internal/datadir"
 )
 
 func TestStateKeepsTheKeysOfANewerTroupe(t *testing.T) {
@@ -15,15 +15,17 @@ func TestStateKeepsTheKeysOfANewerTroupe(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer dir.Close()
-	if err := errors.Join(dir.Create(), dir.WriteFile(stateFileName, []byte(`{"role": "agent", "restoring": true, "later": [1]}`))); err != nil {
+	stored := []byte(`{"role": "agent", "restoring": true, "later": [1]}`)
+	if err := errors.Join(dir.Create(), os.WriteFile(dir.Path(stateFileName), stored, 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	file, err := openState(dir)
 	if err == nil {
-		err = file.change(func(s *state) { s.Name, s.Restoring = "a1", false })
+		err = file.update(func(s *state) { s.Name, s.Restoring = "a1", false })
 	}
 	text, _ := os.ReadFile(dir.Path(stateFileName))
-	if got, want := strings.Join(strings.Fields(string(text)), ""), `{"later":[1],"name":"a1","role":"agent"}`; err != nil || got != want {
+	got, want := strings.Join(strings.Fields(string(text)), ""), `{"later":[1],"name":"a1","role":"agent"}`
+	if err != nil || got != want {
 		t.Errorf("got %s and %v, want %s", got, err, want)
 	}
 }

@@ -1,4 +1,4 @@
-// Package clientconfig is the client config: which servers to call, and with what token.
+// Package clientconfig finds, reads and writes a client's config: which servers to call, and with what token.
 package clientconfig
 
 import (
@@ -12,7 +12,7 @@ import (
 
 	"github.com/goccy/go-yaml"
 
-	"github.com/troupe/troupe/daemon/datadir"
+	"github.com/troupe/troupe/internal/atomicfile"
 	"github.com/troupe/troupe/internal/exit"
 )
 
@@ -31,28 +31,22 @@ type Config struct {
 	Dev bool `yaml:"dev,omitempty"`
 }
 
-// Encode returns the config as a file.
-func (c Config) Encode() ([]byte, error) { return yaml.Marshal(c) }
+// Write writes the config as a file with mode 0600, whole or not at all.
+func (c Config) Write(path string) error {
+	text, err := yaml.Marshal(c)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, text)
+}
 
-// Replace writes the config in place of a file, whole or not at all, with mode 0600.
+// Replace is Write for a file that exists, which may be behind a symbolic link.
 func (c Config) Replace(path string) error {
-	text, err := c.Encode()
+	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return err
 	}
-	if path, err = filepath.EvalSymlinks(path); err != nil {
-		return err
-	}
-	draft, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(text)
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	return c.Write(path)
 }
 
 // Read reads a config file.
@@ -64,7 +58,8 @@ func Read(path string) (Config, error) {
 	var config Config
 	// The parser's error would quote the file, and so the token.
 	if yaml.Unmarshal(text, &config) != nil || config.Token == "" {
-		return Config{}, fmt.Errorf("%s is not a client config: it should be YAML with a token, like the %s in a data directory", path, AdminFile)
+		return Config{}, fmt.Errorf("%s is not a client config: "+
+			"it should be YAML with a token, like the %s in a data directory", path, AdminFile)
 	}
 	return config, nil
 }
@@ -80,7 +75,7 @@ func Find(given string) (config Config, source string, err error) {
 	if path == "" {
 		dir := os.Getenv("TROUPE_DATA_DIR")
 		if dir == "" {
-			if dir, err = datadir.Default(); err != nil {
+			if dir, err = DefaultDataDir("dev"); err != nil {
 				return Config{}, "", exit.NoAnswer.Errorf("no cluster found: %s", advice)
 			}
 		}
@@ -91,4 +86,16 @@ func Find(given string) (config Config, source string, err error) {
 		return Config{}, "", exit.NoAnswer.Errorf("no cluster found, as %s does not exist: %s", path, advice)
 	}
 	return config, path, exit.Usage.Wrap(err)
+}
+
+// DefaultDataDir is where a command keeps its data. Clients look for their config in that of "dev".
+func DefaultDataDir(command string) (string, error) {
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "troupe", command), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("there is no default data directory: %w", err)
+	}
+	return filepath.Join(home, ".local", "state", "troupe", command), nil
 }

@@ -1,7 +1,7 @@
-// Package connlimit bounds a server's connections, so that no kind of caller can keep another out.
+// Package connlimit bounds a server's connections, so that no class of caller can keep another out.
 //
-// A connection waits in the lobby until it has shown a credential, and then takes a seat of its kind.
-// The lobby turns no newcomer away: when it is full, the host with the most there loses its oldest.
+// A connection is anonymous until it has shown a credential, and then counts against the limit of its class. A new
+// connection is never turned away. If there are too many anonymous ones, the host that has most loses its oldest.
 package connlimit
 
 import (
@@ -16,24 +16,26 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Seat is a kind of caller.
-type Seat int32
+// Class is a kind of caller.
+type Class int32
 
 const (
-	waiting Seat = iota
+	// Anonymous is a caller that has shown no credential yet.
+	Anonymous Class = iota
 	// Admin is a client with an administrator's token.
 	Admin
-	// Viewer is a client with any other.
+	// Viewer is a client with any other token.
 	Viewer
 	// Link is an agent or a follower.
 	Link
+	// closed is the class of a connection that counts no more, and also the number of the other classes.
 	closed
 )
 
-var occupants = [closed]string{Admin: "administrators", Viewer: "viewers", Link: "agents and servers"}
+var classNames = [closed]string{Admin: "administrators", Viewer: "viewers", Link: "agents and servers"}
 
-// Limits says how many connections there may be of each kind.
-type Limits struct{ Waiting, Admins, Viewers, Links int }
+// Limits says how many connections there may be of each class.
+type Limits [closed]int
 
 // DefaultLimits shares out the process's open files, and leaves an eighth of them for its storage.
 func DefaultLimits() Limits {
@@ -41,69 +43,66 @@ func DefaultLimits() Limits {
 	files := syscall.Rlimit{Cur: 1024}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) // It fails only for a bad argument.
 	n := int(min(files.Cur, 16*most))
-	return Limits{Waiting: min(n/4, most), Admins: n / 16, Viewers: n / 16, Links: n / 2}
+	return Limits{Anonymous: min(n/4, most), Admin: n / 16, Viewer: n / 16, Link: n / 2}
 }
 
-// Lobby is a listener whose connections are counted.
-type Lobby struct {
+// Listener is a listener whose connections are counted.
+type Listener struct {
 	net.Listener
-	limits [closed]int
+	limits Limits
 
 	mu     sync.Mutex
 	counts [closed]int
-	// hosts has the connections that wait, oldest first.
+	// hosts has the anonymous connections of each host, oldest first.
 	hosts map[string]*list.List
 }
 
-// New takes over a listener.
-func New(listener net.Listener, limits Limits) *Lobby {
-	return &Lobby{
-		Listener: listener, hosts: map[string]*list.List{},
-		limits: [closed]int{waiting: limits.Waiting, Admin: limits.Admins, Viewer: limits.Viewers, Link: limits.Links},
-	}
+// NewListener takes over a listener.
+func NewListener(listener net.Listener, limits Limits) *Listener {
+	return &Listener{Listener: listener, limits: limits, hosts: map[string]*list.List{}}
 }
 
 // Accept returns a *Conn.
-func (l *Lobby) Accept() (net.Conn, error) {
+func (l *Listener) Accept() (net.Conn, error) {
 	socket, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{Conn: socket, lobby: l}
+	c := &Conn{Conn: socket, listener: l}
 	c.host, _, _ = net.SplitHostPort(socket.RemoteAddr().String())
-	if evicted := l.enter(c); evicted != nil {
+	if evicted := l.add(c); evicted != nil {
 		_ = evicted.Conn.Close()
 	}
 	return c, nil
 }
 
-func (l *Lobby) enter(c *Conn) (evicted *Conn) {
+func (l *Listener) add(c *Conn) (evicted *Conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.counts[waiting] >= l.limits[waiting] {
-		most := l.hosts[c.host]
+	if l.counts[Anonymous] >= l.limits[Anonymous] {
+		longest := l.hosts[c.host]
 		for _, queue := range l.hosts {
-			if most == nil || queue.Len() > most.Len() {
-				most = queue
+			if longest == nil || queue.Len() > longest.Len() {
+				longest = queue
 			}
 		}
-		evicted = most.Front().Value.(*Conn)
-		l.move(evicted, closed)
+		evicted = longest.Front().Value.(*Conn)
+		l.setClass(evicted, closed)
 	}
 	if l.hosts[c.host] == nil {
 		l.hosts[c.host] = list.New()
 	}
-	c.place = l.hosts[c.host].PushBack(c)
-	l.counts[waiting]++
+	c.element = l.hosts[c.host].PushBack(c)
+	l.counts[Anonymous]++
 	return evicted
 }
 
-// move is called with the lock held.
-func (l *Lobby) move(c *Conn, to Seat) {
-	from := Seat(c.seat.Swap(int32(to)))
-	if from == waiting {
+// setClass is called with the lock held.
+func (l *Listener) setClass(c *Conn, to Class) {
+	from := Class(c.class.Swap(int32(to)))
+	if from == Anonymous {
 		queue := l.hosts[c.host]
-		queue.Remove(c.place)
+		queue.Remove(c.element)
 		if queue.Len() == 0 {
 			delete(l.hosts, c.host)
 		}
@@ -116,14 +115,14 @@ func (l *Lobby) move(c *Conn, to Seat) {
 	}
 }
 
-// Conn is a connection that a lobby has accepted. A nil one is not counted, and always has a seat.
+// Conn is a connection that a Listener has accepted. A nil one is not counted, and is always admitted.
 type Conn struct {
 	net.Conn
-	lobby   *Lobby
-	host    string
-	place   *list.Element
-	seat    atomic.Int32
-	watcher atomic.Pointer[Watcher]
+	listener *Listener
+	host     string
+	element  *list.Element
+	class    atomic.Int32
+	observer atomic.Pointer[ReadObserver]
 }
 
 // Of returns the Conn beneath a socket, or nil.
@@ -137,68 +136,72 @@ func Of(socket net.Conn) *Conn {
 
 type contextKey struct{}
 
-// Context is an HTTP server's ConnContext, after which From finds a request's connection.
-func Context(ctx context.Context, socket net.Conn) context.Context {
+// NewContext is an HTTP server's ConnContext, with which FromContext finds a request's connection.
+func NewContext(ctx context.Context, socket net.Conn) context.Context {
 	return context.WithValue(ctx, contextKey{}, Of(socket))
 }
 
-// From returns the Conn of a request's context, or nil.
-func From(ctx context.Context) *Conn {
+// FromContext returns the Conn of a request's context, or nil.
+func FromContext(ctx context.Context) *Conn {
 	c, _ := ctx.Value(contextKey{}).(*Conn)
 	return c
 }
 
-// Take gives a connection that has shown a credential its seat, unless it has one. Its error is retryable.
-func (c *Conn) Take(seat Seat) error {
-	if c == nil || Seat(c.seat.Load()) != waiting {
+// Admit gives a connection that has shown a credential its class, unless it has one. Its error is retryable.
+func (c *Conn) Admit(class Class) error {
+	if c == nil || Class(c.class.Load()) != Anonymous {
 		return nil
 	}
-	l := c.lobby
+	l := c.listener
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case Seat(c.seat.Load()) != waiting:
-	case l.counts[seat] >= l.limits[seat]:
+	case Class(c.class.Load()) != Anonymous:
+	case l.counts[class] >= l.limits[class]:
 		return messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED,
-			"the server has %d connections from %s, which is its limit: try again, or use another server", l.limits[seat], occupants[seat])
+			"the server has %d connections from %s, which is its limit: try again, or use another server",
+			l.limits[class], classNames[class])
 	default:
-		l.move(c, seat)
+		l.setClass(c, class)
 	}
 	return nil
 }
 
-// Watcher is told when a connection waits for its caller.
-type Watcher interface {
-	// Waiting comes before a read, and reports whether the watcher is still wanted.
-	Waiting() bool
-	// Heard comes after one that has brought something. It may block.
-	Heard()
+// ReadObserver is told when a connection waits for its caller.
+type ReadObserver interface {
+	// BeforeRead reports whether the observer wants to hear of this read and later ones.
+	BeforeRead() bool
+	// AfterRead follows a read that has brought something. It may block.
+	AfterRead()
 }
 
-// Watch sets the watcher of the reads to come.
-func (c *Conn) Watch(watcher Watcher) {
+// ObserveReads sets the observer of the reads to come.
+func (c *Conn) ObserveReads(observer ReadObserver) {
 	if c != nil {
-		c.watcher.Store(&watcher)
+		c.observer.Store(&observer)
 	}
 }
 
 func (c *Conn) Read(buffer []byte) (int, error) {
-	watcher := c.watcher.Load()
-	if watcher != nil && !(*watcher).Waiting() {
-		c.watcher.Store(nil)
-		watcher = nil
+	observer := c.observer.Load()
+	if observer == nil {
+		return c.Conn.Read(buffer)
+	}
+	wanted := (*observer).BeforeRead()
+	if !wanted {
+		c.observer.Store(nil)
 	}
 	n, err := c.Conn.Read(buffer)
-	if watcher != nil && n > 0 {
-		(*watcher).Heard()
+	if wanted && n > 0 {
+		(*observer).AfterRead()
 	}
 	return n, err
 }
 
-// Close frees the connection's place.
+// Close closes the connection, which then counts no more.
 func (c *Conn) Close() error {
-	c.lobby.mu.Lock()
-	c.lobby.move(c, closed)
-	c.lobby.mu.Unlock()
+	c.listener.mu.Lock()
+	c.listener.setClass(c, closed)
+	c.listener.mu.Unlock()
 	return c.Conn.Close()
 }

@@ -17,11 +17,14 @@ type socket struct {
 }
 
 func (s *socket) Accept() (net.Conn, error) { return s, nil }
-func (s *socket) Close() error              { s.closed = true; return nil }
-func (s *socket) Addr() net.Addr            { return nil }
-func (s *socket) RemoteAddr() net.Addr      { return &net.TCPAddr{IP: net.ParseIP(s.host)} }
+func (s *socket) Close() error {
+	s.closed = true
+	return nil
+}
+func (s *socket) Addr() net.Addr       { return nil }
+func (s *socket) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP(s.host)} }
 
-func arrive(t *testing.T, l *Lobby, host string) *Conn {
+func connect(t *testing.T, l *Listener, host string) *Conn {
 	l.Listener = &socket{host: host}
 	conn, err := l.Accept()
 	if err != nil {
@@ -32,26 +35,26 @@ func arrive(t *testing.T, l *Lobby, host string) *Conn {
 
 func isClosed(c *Conn) bool { return c.Conn.(*socket).closed }
 
-func TestAFullLobbyDropsTheOldestOfTheHostWithMost(t *testing.T) {
-	l := New(nil, Limits{Waiting: 4, Links: 1})
-	seated, patient := arrive(t, l, "192.0.2.2"), arrive(t, l, "192.0.2.1")
-	if err := seated.Take(Link); err != nil {
+func TestTheHostWithMostAnonymousConnectionsLosesItsOldest(t *testing.T) {
+	l := NewListener(nil, Limits{Anonymous: 4, Link: 1})
+	admitted, earlier := connect(t, l, "192.0.2.2"), connect(t, l, "192.0.2.1")
+	if err := admitted.Admit(Link); err != nil {
 		t.Fatal(err)
 	}
-	var crowd []*Conn
+	var flood []*Conn
 	for range 100 {
-		crowd = append(crowd, arrive(t, l, "192.0.2.2"))
+		flood = append(flood, connect(t, l, "192.0.2.2"))
 	}
-	newcomer := arrive(t, l, "192.0.2.3")
-	if isClosed(seated) || isClosed(patient) || isClosed(newcomer) {
-		t.Error("the crowd has cost another its connection")
+	newcomer := connect(t, l, "192.0.2.3")
+	if isClosed(admitted) || isClosed(earlier) || isClosed(newcomer) {
+		t.Error("the flood has cost another its connection")
 	}
-	for i, c := range crowd {
+	for i, c := range flood {
 		if isClosed(c) != (i < 98) {
-			t.Errorf("closed is %v for number %d of the crowd", isClosed(c), i)
+			t.Errorf("closed is %v for number %d of the flood", isClosed(c), i)
 		}
 	}
-	for _, c := range append(crowd, seated, seated, patient, newcomer) {
+	for _, c := range append(flood, admitted, admitted, earlier, newcomer) {
 		_ = c.Close()
 	}
 	if l.counts != [closed]int{} || len(l.hosts) > 0 {
@@ -59,18 +62,20 @@ func TestAFullLobbyDropsTheOldestOfTheHostWithMost(t *testing.T) {
 	}
 }
 
-func TestEachKindHasSeatsOfItsOwn(t *testing.T) {
-	l := New(nil, Limits{Waiting: 8, Admins: 1, Viewers: 1, Links: 1})
-	for _, seat := range []Seat{Viewer, Admin, Link} {
-		first, second := arrive(t, l, "192.0.2.1"), arrive(t, l, "192.0.2.1")
-		if err := errors.Join(first.Take(seat), first.Take(seat)); err != nil {
+func TestEachClassHasALimitOfItsOwn(t *testing.T) {
+	l := NewListener(nil, Limits{Anonymous: 8, Admin: 1, Viewer: 1, Link: 1})
+	for _, class := range []Class{Viewer, Admin, Link} {
+		first, second := connect(t, l, "192.0.2.1"), connect(t, l, "192.0.2.1")
+		if err := errors.Join(first.Admit(class), first.Admit(class)); err != nil {
 			t.Fatal(err)
 		}
-		if failure := messages.AsFailure(second.Take(seat)); failure.Code != messages.FailureCode_FAILURE_CODE_OVERLOADED || !strings.Contains(failure.Message, occupants[seat]) {
+		failure := messages.AsFailure(second.Admit(class))
+		if failure.Code != messages.FailureCode_FAILURE_CODE_OVERLOADED ||
+			!strings.Contains(failure.Message, classNames[class]) {
 			t.Errorf("past the limit: %v", failure)
 		}
-		if err := errors.Join(first.Close(), second.Take(seat)); err != nil {
-			t.Errorf("once a seat is free: %v", err)
+		if err := errors.Join(first.Close(), second.Admit(class)); err != nil {
+			t.Errorf("once the first has closed: %v", err)
 		}
 	}
 }

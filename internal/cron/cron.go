@@ -40,7 +40,8 @@ func Zone(name string) (*time.Location, error) {
 	}
 	zone, err := time.LoadLocation(name)
 	// These would mean something else on each server.
-	if err != nil || name == "Local" || name == "localtime" || strings.Contains(name, "//") || strings.Contains(name, ".") {
+	local := name == "Local" || name == "localtime"
+	if err != nil || local || strings.Contains(name, "//") || strings.Contains(name, ".") {
 		return nil, fmt.Errorf("%q is not a time zone such as Europe/Berlin or UTC", name)
 	}
 	zones.Store(name, zone)

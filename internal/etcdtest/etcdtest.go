@@ -3,12 +3,6 @@
 package etcdtest
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -18,6 +12,9 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
+
+	"github.com/troupe/troupe/internal/pki"
+	"github.com/troupe/troupe/messages"
 )
 
 // TLSFiles are the paths of what a client needs.
@@ -32,7 +29,8 @@ func Start(t testing.TB, options ...func(*embed.Config)) (endpoint string, files
 	c := embed.NewConfig()
 	c.Dir = t.TempDir()
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
-	c.ListenPeerUrls, c.AdvertisePeerUrls = nil, anyPort
+	c.ListenPeerUrls = nil
+	c.AdvertisePeerUrls = anyPort
 	c.InitialCluster = c.InitialClusterFromName(c.Name)
 	c.ListenClientUrls, c.AdvertiseClientUrls = anyPort, anyPort
 	c.ClientTLSInfo = transport.TLSInfo{
@@ -56,27 +54,16 @@ func Start(t testing.TB, options ...func(*embed.Config)) (endpoint string, files
 
 // issue makes a CA, and one certificate that serves for both etcd and its clients.
 func issue(t testing.TB) TLSFiles {
-	dir, expiry := t.TempDir(), time.Now().Add(24*time.Hour)
-	write := func(name, kind string, der []byte, err error) string {
-		must(t, err)
-		path := filepath.Join(dir, name)
-		must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
-		return path
-	}
-	caPublic, caKey, err := ed25519.GenerateKey(rand.Reader)
+	dir := t.TempDir()
+	authority, err := pki.LoadOrCreateAuthority(dir)
 	must(t, err)
-	public, key, err := ed25519.GenerateKey(rand.Reader)
+	member, err := pki.OpenMember(dir, "etcd")
 	must(t, err)
-	ca := &x509.Certificate{Subject: pkix.Name{CommonName: "outside CA"}, NotAfter: expiry, IsCA: true, BasicConstraintsValid: true}
-	leaf := &x509.Certificate{Subject: pkix.Name{CommonName: "outside"}, NotAfter: expiry, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-
-	var files TLSFiles
-	der, err := x509.CreateCertificate(rand.Reader, ca, ca, caPublic, caKey)
-	files.CAFile = write("ca.pem", "CERTIFICATE", der, err)
-	der, err = x509.CreateCertificate(rand.Reader, leaf, ca, public, caKey)
-	files.CertFile = write("cert.pem", "CERTIFICATE", der, err)
-	der, err = x509.MarshalPKCS8PrivateKey(key)
-	files.KeyFile = write("key.pem", "PRIVATE KEY", der, err)
+	who := member.Identity()
+	who.Role = messages.Role_ROLE_SERVER
+	must(t, authority.Certify(member, who))
+	files := TLSFiles{CAFile: filepath.Join(dir, "ca.pem"), CertFile: member.CertFile, KeyFile: member.KeyFile}
+	must(t, os.WriteFile(files.CAFile, authority.PEM(), 0o600))
 	return files
 }
 

@@ -37,22 +37,22 @@ func (s Status) Wrap(err error) error {
 	if err == nil {
 		return nil
 	}
-	return &marked{error: err, status: s}
+	return &statusError{error: err, status: s}
 }
 
-type marked struct {
+type statusError struct {
 	error
 	status Status
 }
 
-func (m *marked) Unwrap() error { return m.error }
+func (m *statusError) Unwrap() error { return m.error }
 
 // Explain returns the status for an error, and the message to print, which may be empty.
 func Explain(err error) (Status, string) {
 	if err == nil {
 		return OK, ""
 	}
-	if given, ok := errors.AsType[*marked](err); ok {
+	if given, ok := errors.AsType[*statusError](err); ok {
 		return given.status, Message(err)
 	}
 	if status, ok := errors.AsType[Status](err); ok {
@@ -64,7 +64,8 @@ func Explain(err error) (Status, string) {
 	case code == connect.CodeUnavailable:
 		return NoAnswer, Message(err)
 	case code == connect.CodeDeadlineExceeded, errors.Is(err, context.DeadlineExceeded):
-		return NoAnswer, strings.Replace(Message(err), context.DeadlineExceeded.Error(), "timed out before the server answered", 1)
+		const plainly = "timed out before the server answered"
+		return NoAnswer, strings.Replace(Message(err), context.DeadlineExceeded.Error(), plainly, 1)
 	}
 	return Failed, Message(err)
 }

@@ -28,8 +28,10 @@ func TestPayloadsReachNoLog(t *testing.T) {
 		"a dead request": func(s *actor.ActorSystem) {
 			s.Root.RequestWithCustomSender(s.NewLocalPID("absent"), payload, s.NewLocalPID("gone"))
 		},
-		"a bound attribute":   func(s *actor.ActorSystem) { s.Logger().With("msg", payload).Error("failed") },
-		"a grouped attribute": func(s *actor.ActorSystem) { s.Logger().WithGroup("g").Error("failed", "message", payload) },
+		"a bound attribute": func(s *actor.ActorSystem) { s.Logger().With("msg", payload).Error("failed") },
+		"a grouped attribute": func(s *actor.ActorSystem) {
+			s.Logger().WithGroup("g").Error("failed", "message", payload)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			system, log := bridge(hclog.Trace)

@@ -98,7 +98,9 @@ func (g gpus) resolve(entry string) (card string, valid bool) {
 	if !strings.HasPrefix(entry, "GPU-") {
 		return entry, strings.HasPrefix(entry, "MIG-")
 	}
-	matches := slices.DeleteFunc(slices.Clone(g.uuids), func(uuid string) bool { return !strings.HasPrefix(uuid, entry) })
+	matches := slices.DeleteFunc(slices.Clone(g.uuids), func(uuid string) bool {
+		return !strings.HasPrefix(uuid, entry)
+	})
 	if len(matches) == 1 {
 		return matches[0], true
 	}

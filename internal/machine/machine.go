@@ -37,7 +37,8 @@ func Resources(cpuMillis, memoryBytes int64, deviceMillis map[string]int64) (*me
 	if memoryBytes == 0 {
 		memory, err := mem.VirtualMemory()
 		if err != nil {
-			return nil, fmt.Errorf("cannot tell how much memory this machine has, so say how much its node offers (--memory): %w", err)
+			return nil, fmt.Errorf("cannot tell how much memory this machine has, "+
+				"so say how much its node offers (--memory): %w", err)
 		}
 		memoryBytes = min(int64(memory.Total), limits.memoryBytes)
 	}

@@ -42,7 +42,9 @@ func TestCgroupLimits(t *testing.T) {
 
 func TestDevices(t *testing.T) {
 	cards := fstest.MapFS{}
-	for _, name := range []string{"nvidia0", "nvidia1", "nvidia12", "nvidiactl", "nvidia-uvm", "nvidia0.bak", "nvidia-caps/nvidia-cap1", "null"} {
+	for _, name := range []string{
+		"nvidia0", "nvidia1", "nvidia12", "nvidiactl", "nvidia-uvm", "nvidia0.bak", "nvidia-caps/nvidia-cap1", "null",
+	} {
 		cards["dev/"+name] = &fstest.MapFile{}
 	}
 	for name, test := range map[string]struct {
@@ -97,7 +99,8 @@ func TestCardsAreFoundBeforeTheirFilesExist(t *testing.T) {
 func TestANodeOffersOnlyTheVisibleCards(t *testing.T) {
 	for list, want := range map[string][]string{
 		"2,3": {"2", "3"}, "3, 0,3": {"3", "0"}, "0,2,-1,1": {"0", "2"}, "1,4,2": {"1"}, "": {}, "NoDevFiles": {},
-		"GPU-a300-ff,GPU-a1": {"GPU-a300-ff", "GPU-a100-ff"}, "GPU-a": {}, "GPU-b": {}, "MIG-12,MIG-34": {"MIG-12", "MIG-34"},
+		"GPU-a300-ff,GPU-a1": {"GPU-a300-ff", "GPU-a100-ff"}, "GPU-a": {}, "GPU-b": {},
+		"MIG-12,MIG-34": {"MIG-12", "MIG-34"},
 	} {
 		cards := findGPUs(justBooted(), visible(&list))
 		offered, err := devices(cards, nil)
@@ -123,7 +126,8 @@ func TestVisibleCardsThatWereNotFoundAreOfferedOnlyIfAskedFor(t *testing.T) {
 
 func TestValidName(t *testing.T) {
 	for text, want := range map[string]string{
-		"Zoë’s laptop.local": "Zo-s-laptop.local", ".hidden": "hidden", "[": "", strings.Repeat("a", 200): strings.Repeat("a", 63),
+		"Zoë’s laptop.local": "Zo-s-laptop.local", ".hidden": "hidden", "[": "",
+		strings.Repeat("a", 200): strings.Repeat("a", 63),
 	} {
 		if got := ValidName(text); got != want {
 			t.Errorf("ValidName(%q) = %q, want %q", text, got, want)

@@ -29,7 +29,8 @@ func TestAnswersAreCountedByWhatTheCallerShouldDo(t *testing.T) {
 			r.Answered(&messages.Failure{Code: code})
 		}
 	}
-	if got := [...]uint64{r.OK.Load(), r.Refused.Load(), r.Shed.Load(), r.Unavailable.Load()}; got != [...]uint64{1, 2, 3, 4} {
+	got := [...]uint64{r.OK.Load(), r.Refused.Load(), r.Shed.Load(), r.Unavailable.Load()}
+	if got != [...]uint64{1, 2, 3, 4} {
 		t.Errorf("ok, refused, shed and unavailable are %v", got)
 	}
 }

@@ -7,7 +7,6 @@ package pki
 
 import (
 	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
@@ -20,6 +19,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/troupe/troupe/internal/atomicfile"
 )
 
 const (
@@ -34,71 +35,68 @@ const (
 type Authority struct {
 	certificate *x509.Certificate
 	key         *ecdsa.PrivateKey
-	secret      []byte
+	keyPair     []byte
 	now         func() time.Time
 }
 
-// LoadOrCreateAuthority returns the authority that is kept in dir, making both if need be. One that is damaged
-// is never replaced, since every token depends on it.
+// LoadOrCreateAuthority returns the authority that is kept in dir, making both if need be. One that is damaged is
+// never replaced, since every token depends on it.
 func LoadOrCreateAuthority(dir string) (*Authority, error) {
 	path := filepath.Join(dir, authorityFile)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err := create(path); err != nil {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		if err := createAuthority(path); err != nil {
 			return nil, fmt.Errorf("cannot create the cluster's certificate authority: %w", err)
 		}
-		data, err = os.ReadFile(path)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the cluster's certificate authority: %w", err)
-	}
-	authority, err := ParseAuthority(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s is damaged: restore it from a backup, or remove it to make a new certificate authority, which no existing token will trust", path)
-	}
-	return authority, nil
+	return loadAuthority(path, "restore it from a backup, "+
+		"or remove it to make a new certificate authority, which no existing token will trust")
 }
 
-// LoadAuthority is LoadOrCreate for a cluster whose members would be locked out by a new authority.
+// LoadAuthority is LoadOrCreateAuthority for a cluster whose members would be locked out by a new authority.
 func LoadAuthority(dir string) (*Authority, error) {
-	path := filepath.Join(dir, authorityFile)
+	const remedy = "copy it from another server, or restore the cluster from a backup"
+	return loadAuthority(filepath.Join(dir, authorityFile), remedy)
+}
+
+func loadAuthority(path, remedy string) (*Authority, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the cluster's certificate authority: %w", err)
 	}
 	authority, err := ParseAuthority(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s is damaged: copy it from another server, or restore the cluster from a backup", path)
+		return nil, fmt.Errorf("%s is damaged: %s", path, remedy)
 	}
 	return authority, nil
 }
 
-// ParseAuthority reads what Secret returned.
-func ParseAuthority(secret []byte) (*Authority, error) {
-	pair, err := tls.X509KeyPair(secret, secret)
+// ParseAuthority reads what KeyPairPEM returned.
+func ParseAuthority(keyPair []byte) (*Authority, error) {
+	pair, err := tls.X509KeyPair(keyPair, keyPair)
 	if err == nil {
 		// Parsed again because a GODEBUG setting can leave pair.Leaf empty.
 		certificate, err := x509.ParseCertificate(pair.Certificate[0])
-		if key, ok := pair.PrivateKey.(*ecdsa.PrivateKey); ok && err == nil && certificate.CheckSignatureFrom(certificate) == nil {
-			return &Authority{certificate: certificate, key: key, secret: secret, now: time.Now}, nil
+		key, ok := pair.PrivateKey.(*ecdsa.PrivateKey)
+		if ok && err == nil && certificate.CheckSignatureFrom(certificate) == nil {
+			return &Authority{certificate: certificate, key: key, keyPair: keyPair, now: time.Now}, nil
 		}
 	}
 	return nil, errors.New("the certificate authority is damaged")
 }
 
 // KeyPairPEM returns the authority with its key, for another server or a backup.
-func (a *Authority) KeyPairPEM() []byte { return a.secret }
+func (a *Authority) KeyPairPEM() []byte { return a.keyPair }
 
 // Save keeps the authority in dir, in place of any other.
 func (a *Authority) Save(dir string) error {
-	return write(filepath.Join(dir, authorityFile), a.secret, os.Rename)
+	return write(filepath.Join(dir, authorityFile), a.keyPair, atomicfile.Write)
 }
 
 // DeleteAuthority removes the authority that is kept in dir, if there is one.
 func DeleteAuthority(dir string) error { return os.RemoveAll(filepath.Join(dir, authorityFile)) }
 
-func create(path string) error {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+func createAuthority(path string) error {
+	key, private, err := newKey()
 	if err != nil {
 		return err
 	}
@@ -116,11 +114,7 @@ func create(path string) error {
 	if err != nil {
 		return err
 	}
-	private, err := keyPEM(key)
-	if err != nil {
-		return err
-	}
-	return write(path, append(private, certificatePEM(certificate)...), unlessThere)
+	return write(path, append(private, certificatePEM(certificate)...), atomicfile.WriteIfAbsent)
 }
 
 // PEM returns the authority's certificate, for clients such as curl.

@@ -37,8 +37,13 @@ func (i Identity) Key() string {
 	return hex.EncodeToString(sum[:keyHashBytes])
 }
 
-// ParseCertificateRequest checks that whoever made a Member.Request holds the key. Nothing else in it counts, so
-// the identity has no role yet.
+// AsAgent returns the same key's identity as the agent of a node.
+func (i Identity) AsAgent(node uint64) Identity {
+	return Identity{Role: messages.Role_ROLE_AGENT, Node: node, public: i.public}
+}
+
+// ParseCertificateRequest checks that whoever made a request holds its key. Nothing else in the request counts, so the
+// identity has no role yet.
 func ParseCertificateRequest(der []byte) (Identity, error) {
 	request, err := x509.ParseCertificateRequest(der)
 	if err == nil {
@@ -62,7 +67,8 @@ func (a *Authority) Issue(who Identity, hosts ...string) ([]byte, error) {
 	case who.Role == messages.Role_ROLE_SERVER:
 		template = serverTemplate(hosts)
 	case who.Role == messages.Role_ROLE_AGENT && who.Node != 0:
-		template = &x509.Certificate{Subject: pkix.Name{CommonName: agentCommonName, SerialNumber: strconv.FormatUint(who.Node, 10)}}
+		subject := pkix.Name{CommonName: agentCommonName, SerialNumber: strconv.FormatUint(who.Node, 10)}
+		template = &x509.Certificate{Subject: subject}
 	default:
 		return nil, errors.New("only a server or an admitted node gets a certificate")
 	}
@@ -72,6 +78,15 @@ func (a *Authority) Issue(who Identity, hosts ...string) ([]byte, error) {
 		return nil, fmt.Errorf("cannot make a certificate: %w", err)
 	}
 	return append(certificatePEM(leaf), a.PEM()...), nil
+}
+
+// Certify issues a certificate to a member of this process, and installs it.
+func (a *Authority) Certify(member *Member, who Identity, hosts ...string) error {
+	chain, err := a.Issue(who, hosts...)
+	if err != nil {
+		return err
+	}
+	return member.Install(chain)
 }
 
 // PeerIdentity returns who is at the other end of a connection that was accepted with ServerTLS.

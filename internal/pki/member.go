@@ -3,7 +3,6 @@ package pki
 import (
 	"context"
 	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -14,24 +13,27 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"time"
+
+	"github.com/troupe/troupe/internal/atomicfile"
+	"github.com/troupe/troupe/internal/retry"
 )
 
 // renewalCheck is how often a certificate's age is looked at, and a failed renewal repeated. One long
 // timer would miss the time that a machine spends suspended.
 const renewalCheck = 10 * time.Minute
 
-// Member is the key of a server or an agent, which lasts as long as it does, and its certificate once
-// it has one. It is safe for concurrent use.
+// Member is the key of a server or an agent, which never changes, and its certificate once it has one. It is safe for
+// concurrent use.
 type Member struct {
 	// KeyFile and CertFile are where they are kept, in PEM.
 	KeyFile, CertFile string
 
 	key     *ecdsa.PrivateKey
 	keyText []byte
-	held    atomic.Pointer[holding]
+	current atomic.Pointer[memberCertificate]
 }
 
-type holding struct {
+type memberCertificate struct {
 	pair     tls.Certificate
 	identity Identity
 	ca       []byte
@@ -49,8 +51,8 @@ func OpenMember(dir, name string) (*Member, error) {
 		return nil, err
 	}
 	// A certificate that is damaged is as good as none: the key can get another.
-	if held, err := m.parse(chain); err == nil {
-		m.held.Store(held)
+	if current, err := m.parse(chain); err == nil {
+		m.current.Store(current)
 	}
 	return m, nil
 }
@@ -68,25 +70,23 @@ func memberFiles(dir, name string) (key, certificate string) {
 func (m *Member) openKey() (err error) {
 	m.keyText, err = os.ReadFile(m.KeyFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		if m.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
+		if m.key, m.keyText, err = newKey(); err != nil {
 			return err
 		}
-		if m.keyText, err = keyPEM(m.key); err != nil {
-			return err
-		}
-		return write(m.KeyFile, m.keyText, os.Rename)
+		return write(m.KeyFile, m.keyText, atomicfile.Write)
 	} else if err != nil {
 		return err
 	}
 	var ok bool
 	m.key, ok = parseKey(m.keyText)
 	if !ok {
-		return fmt.Errorf("%s is damaged: remove this machine from the cluster, and join again with an empty data directory", m.KeyFile)
+		return fmt.Errorf("%s is damaged: "+
+			"remove this machine from the cluster, and join again with an empty data directory", m.KeyFile)
 	}
 	return nil
 }
 
-func (m *Member) parse(chain []byte) (*holding, error) {
+func (m *Member) parse(chain []byte) (*memberCertificate, error) {
 	pair, err := tls.X509KeyPair(chain, m.keyText)
 	if err != nil {
 		return nil, err
@@ -101,71 +101,76 @@ func (m *Member) parse(chain []byte) (*holding, error) {
 	}
 	pair.Leaf = leaf
 	identity, err := identify(leaf)
-	return &holding{pair: pair, identity: identity, ca: fingerprint(root)}, err
+	return &memberCertificate{pair: pair, identity: identity, ca: fingerprint(root)}, err
 }
 
 // Identity has no role until the member has a certificate.
 func (m *Member) Identity() Identity {
-	if held := m.held.Load(); held != nil {
-		return held.identity
+	if current := m.current.Load(); current != nil {
+		return current.identity
 	}
 	return Identity{public: &m.key.PublicKey}
 }
 
 // CA returns the fingerprint of the certificate's authority, or nil if there is no certificate.
 func (m *Member) CA() []byte {
-	if held := m.held.Load(); held != nil {
-		return held.ca
+	if current := m.current.Load(); current != nil {
+		return current.ca
 	}
 	return nil
 }
 
 // Expiry returns when the certificate expires, which is long ago if there is none.
 func (m *Member) Expiry() time.Time {
-	if held := m.held.Load(); held != nil {
-		return held.pair.Leaf.NotAfter
+	if current := m.current.Load(); current != nil {
+		return current.pair.Leaf.NotAfter
 	}
 	return time.Time{}
 }
 
-// CertificateRequest returns what ParseRequest reads.
+// CertificateRequest returns what ParseCertificateRequest reads.
 func (m *Member) CertificateRequest() ([]byte, error) {
 	return x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, m.key)
 }
 
 // Install keeps what Authority.Issue returned, and uses it from the next handshake on.
 func (m *Member) Install(chain []byte) error {
-	held, err := m.parse(chain)
+	current, err := m.parse(chain)
 	if err != nil {
 		return fmt.Errorf("the new certificate is unusable: %w", err)
 	}
-	if err := write(m.CertFile, chain, os.Rename); err != nil {
+	if err := write(m.CertFile, chain, atomicfile.Write); err != nil {
 		return fmt.Errorf("keep the new certificate: %w", err)
 	}
-	m.held.Store(held)
+	m.current.Store(current)
 	return nil
+}
+
+// certificate returns a copy of the key pair, with the authority's certificate after the member's.
+func (m *Member) certificate() (*tls.Certificate, error) {
+	if current := m.current.Load(); current != nil {
+		return new(current.pair), nil
+	}
+	return nil, errors.New("there is no certificate to show")
 }
 
 // TLS returns the settings with which a member that has a certificate calls its cluster's servers.
 func (m *Member) TLS() *tls.Config {
 	config := ClientTLS(m.CA())
-	config.ServerName = memberGate
+	config.ServerName = memberServerName
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		if held := m.held.Load(); held != nil {
+		pair, err := m.certificate()
+		if err == nil {
 			// A server has the authority's certificate, and would check the signature again for a second copy.
-			own := held.pair
-			own.Certificate = own.Certificate[:1]
-			return &own, nil
+			pair.Certificate = pair.Certificate[:1]
 		}
-		return nil, errors.New("there is no certificate to show")
+		return pair, err
 	}
 	return config
 }
 
 // AutoRenew installs a certificate from renew whenever one is due, until ctx ends.
 func (m *Member) AutoRenew(ctx context.Context, renew func(context.Context) ([]byte, error), failed func(error)) {
-	ticker := time.NewTicker(renewalCheck)
-	defer ticker.Stop()
 	for ctx.Err() == nil {
 		if time.Until(m.Expiry()) <= lifetime-renewalAge {
 			chain, err := renew(ctx)
@@ -176,9 +181,6 @@ func (m *Member) AutoRenew(ctx context.Context, renew func(context.Context) ([]b
 				failed(err)
 			}
 		}
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-		}
+		retry.Sleep(ctx, renewalCheck)
 	}
 }

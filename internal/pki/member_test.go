@@ -21,11 +21,12 @@ func certifiedAgent(t *testing.T, authority *Authority, dir string) *Member {
 	return member
 }
 
-func TestMemberKeepsItsIdentityUntilForgotten(t *testing.T) {
+func TestMemberKeepsItsIdentityUntilItIsDeleted(t *testing.T) {
 	dir := t.TempDir()
 	key := must(OpenMember(dir, "agent")).Identity().Key()
 	certifiedAgent(t, must(LoadOrCreateAuthority(dir)), dir)
-	if who := must(OpenMember(dir, "agent")).Identity(); who.Key() != key || who.Role != messages.Role_ROLE_AGENT || who.Node != 7 {
+	who := must(OpenMember(dir, "agent")).Identity()
+	if who.Key() != key || who.Role != messages.Role_ROLE_AGENT || who.Node != 7 {
 		t.Errorf("reopened as %s, %v, node %d", who.Key(), who.Role, who.Node)
 	}
 	if err := DeleteMember(dir, "agent"); err != nil {
@@ -38,8 +39,9 @@ func TestMemberKeepsItsIdentityUntilForgotten(t *testing.T) {
 
 func TestAgentCannotPassForAServer(t *testing.T) {
 	authority := must(LoadOrCreateAuthority(t.TempDir()))
-	leaf := certifiedAgent(t, authority, t.TempDir()).held.Load().pair.Leaf
-	if err := verifyServer([]*x509.Certificate{leaf, authority.certificate}, authority.Fingerprint()); !errors.Is(err, ErrUntrusted) {
+	leaf := certifiedAgent(t, authority, t.TempDir()).current.Load().pair.Leaf
+	err := verifyServer([]*x509.Certificate{leaf, authority.certificate}, authority.Fingerprint())
+	if !errors.Is(err, ErrUntrusted) {
 		t.Errorf("a client said %v", err)
 	}
 	if leaf.Subject.CommonName == ServerCommonName || len(leaf.DNSNames)+len(leaf.IPAddresses) > 0 {

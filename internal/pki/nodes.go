@@ -17,10 +17,7 @@ func NodeTLS(member func() (*Member, error), accept func(node uint64) error) *tl
 		if err != nil {
 			return nil, err
 		}
-		if held := self.held.Load(); held != nil {
-			return &held.pair, nil
-		}
-		return nil, errors.New("there is no certificate to show")
+		return self.certificate()
 	}
 	return &tls.Config{
 		MinVersion:           tls.VersionTLS13,
@@ -57,9 +54,8 @@ func verifyNode(leaf *x509.Certificate, own func() (*tls.Certificate, error)) er
 	if err != nil {
 		return err
 	}
-	roots := x509.NewCertPool()
-	roots.AddCert(root)
-	if _, err := leaf.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}); err != nil {
+	usages := []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
+	if _, err := leaf.Verify(x509.VerifyOptions{Roots: poolOf(root), KeyUsages: usages}); err != nil {
 		return fmt.Errorf("the other end is not of this cluster: %w", err)
 	}
 	return nil

@@ -39,7 +39,8 @@ func TestOneAuthorityIsKeptWhoeverCreatesIt(t *testing.T) {
 	}
 	creators.Wait()
 	for _, authority := range made {
-		if !bytes.Equal(authority.PEM(), must(LoadOrCreateAuthority(dir)).PEM()) || bytes.Contains(authority.PEM(), []byte("KEY")) {
+		if !bytes.Equal(authority.PEM(), must(LoadOrCreateAuthority(dir)).PEM()) ||
+			bytes.Contains(authority.PEM(), []byte("KEY")) {
 			t.Errorf("got %s, want the stored certificate alone", authority.PEM())
 		}
 	}
@@ -56,7 +57,8 @@ func TestDamagedAuthorityIsNotReplaced(t *testing.T) {
 		if err := os.Truncate(path, size); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := LoadOrCreateAuthority(dir); !strings.Contains(fmt.Sprint(err), "is damaged") || must(os.Stat(path)).Size() != size {
+		_, err := LoadOrCreateAuthority(dir)
+		if !strings.Contains(fmt.Sprint(err), "is damaged") || must(os.Stat(path)).Size() != size {
 			t.Errorf("cut to %d bytes: got %v", size, err)
 		}
 	}
@@ -64,7 +66,9 @@ func TestDamagedAuthorityIsNotReplaced(t *testing.T) {
 
 func TestServerCertificateNamesItsHosts(t *testing.T) {
 	authority := must(LoadOrCreateAuthority(t.TempDir()))
-	leaf := chainOf(must(authority.ServerTLS([]string{"a.example:4848", "192.0.2.1", "[2001:db8::1]:1", "0.0.0.0:1", ":1"})))[0]
+	leaf := chainOf(must(authority.ServerTLS([]string{
+		"a.example:4848", "192.0.2.1", "[2001:db8::1]:1", "0.0.0.0:1", ":1",
+	})))[0]
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(authority.PEM())
 	for host, want := range map[string]bool{
@@ -118,7 +122,10 @@ func TestServerCertificateRenewsItself(t *testing.T) {
 }
 
 func sampleToken() Token {
-	return Token{Servers: []string{"a:1", "[::1]:2"}, CA: bytes.Repeat([]byte{1}, 32), ID: "admin", Secret: bytes.Repeat([]byte("S"), 32)}
+	return Token{
+		Servers: []string{"a:1", "[::1]:2"}, CA: bytes.Repeat([]byte{1}, 32), ID: "admin",
+		Secret: bytes.Repeat([]byte("S"), 32),
+	}
 }
 
 func TestTokenSurvivesEncodingAndLaterFields(t *testing.T) {
@@ -130,8 +137,8 @@ func TestTokenSurvivesEncodingAndLaterFields(t *testing.T) {
 	if !regexp.MustCompile(`^troupe1_[\w-]+$`).MatchString(token.Encode()) {
 		t.Error("the token is not one plain word")
 	}
-	later := protowire.AppendVarint(protowire.AppendTag(must(unseal(token.Encode())), 9, protowire.VarintType), 7)
-	for _, text := range []string{token.Encode(), " " + token.Encode() + "\r\n", seal(later)} {
+	later := protowire.AppendVarint(protowire.AppendTag(must(decodeToken(token.Encode())), 9, protowire.VarintType), 7)
+	for _, text := range []string{token.Encode(), " " + token.Encode() + "\r\n", encodeToken(later)} {
 		if got := must(ParseToken(text)); !reflect.DeepEqual(got, token) {
 			t.Errorf("got %v, want %v", got, token)
 		}
@@ -163,11 +170,12 @@ func TestPrintingHidesTheSecret(t *testing.T) {
 }
 
 func FuzzParseToken(f *testing.F) {
-	f.Add(must(unseal(sampleToken().Encode())))
+	f.Add(must(decodeToken(sampleToken().Encode())))
 	f.Add([]byte(sampleToken().Encode()))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, text := range []string{string(data), seal(data)} {
-			if token, err := ParseToken(text); err == nil && !reflect.DeepEqual(must(ParseToken(token.Encode())), token) {
+		for _, text := range []string{string(data), encodeToken(data)} {
+			token, err := ParseToken(text)
+			if err == nil && !reflect.DeepEqual(must(ParseToken(token.Encode())), token) {
 				t.Errorf("%v changed when it was encoded again", token)
 			}
 		}

@@ -2,7 +2,6 @@ package pki
 
 import (
 	"bytes"
-	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -10,7 +9,8 @@ import (
 	"os"
 	"path/filepath"
 
-	sealing "github.com/troupe/troupe/internal/seal"
+	"github.com/troupe/troupe/internal/atomicfile"
+	"github.com/troupe/troupe/internal/seal"
 )
 
 // SecretsKeyFile holds the key that encrypts the cluster's secrets. It is apart from the authority,
@@ -23,9 +23,8 @@ func LoadOrCreateSecretsKey(dir string) ([]byte, error) {
 	if key, err := ReadSecretsKey(path); !errors.Is(err, fs.ErrNotExist) {
 		return key, err
 	}
-	key := make([]byte, sealing.KeyBytes)
-	_, _ = rand.Read(key) // It never fails.
-	if err := write(path, fmt.Appendf(nil, "%x\n", key), unlessThere); err != nil {
+	key := randomBytes(seal.KeyBytes)
+	if err := write(path, fmt.Appendf(nil, "%x\n", key), atomicfile.WriteIfAbsent); err != nil {
 		return nil, fmt.Errorf("cannot create the key for secrets: %w", err)
 	}
 	return ReadSecretsKey(path)
@@ -38,13 +37,14 @@ func ReadSecretsKey(path string) ([]byte, error) {
 		return nil, fmt.Errorf("cannot read the key for secrets: %w", err)
 	}
 	key, err := hex.AppendDecode(nil, bytes.TrimSpace(text))
-	if err != nil || len(key) != sealing.KeyBytes {
-		return nil, fmt.Errorf("%s is damaged, or is no key for secrets: copy pki/%s from a server's data directory", path, SecretsKeyFile)
+	if err != nil || len(key) != seal.KeyBytes {
+		return nil, fmt.Errorf("%s is damaged, or is no key for secrets: copy pki/%s from a server's data directory",
+			path, SecretsKeyFile)
 	}
 	return key, nil
 }
 
 // SaveSecretsKey keeps a key in dir, in place of any other.
 func SaveSecretsKey(dir string, key []byte) error {
-	return write(filepath.Join(dir, SecretsKeyFile), fmt.Appendf(nil, "%x\n", key), os.Rename)
+	return write(filepath.Join(dir, SecretsKeyFile), fmt.Appendf(nil, "%x\n", key), atomicfile.Write)
 }

@@ -21,9 +21,9 @@ const (
 	// serverName is in every server's certificate. Clients verify it in place of the address that
 	// they dialled, which a tunnel or a NAT may have changed.
 	serverName = "server.troupe.internal"
-	// memberGate is the name that a member asks for, to be asked for its certificate in turn. Asking
-	// everyone would make browsers prompt for one.
-	memberGate = "members.troupe.internal"
+	// memberServerName is the name that a member asks for in a handshake, which makes the server ask for its
+	// certificate. Asking every caller would make browsers prompt for one.
+	memberServerName = "members.troupe.internal"
 	// A certificate is replaced from renewalAge on, which leaves two months for that to succeed.
 	lifetime   = 90 * 24 * time.Hour
 	renewalAge = lifetime / 3
@@ -46,11 +46,12 @@ func (a *Authority) ServerTLS(hosts []string, protocols ...string) (*tls.Config,
 		GetCertificate: issuer.certificate,
 	}
 	mutual := open.Clone()
-	mutual.MinVersion, mutual.SessionTicketsDisabled = tls.VersionTLS13, true
-	mutual.ClientAuth, mutual.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
-	mutual.ClientCAs.AddCert(a.certificate)
+	mutual.MinVersion = tls.VersionTLS13
+	mutual.SessionTicketsDisabled = true
+	mutual.ClientAuth = tls.RequireAndVerifyClientCert
+	mutual.ClientCAs = poolOf(a.certificate)
 	open.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		if hello.ServerName == memberGate {
+		if hello.ServerName == memberServerName {
 			return mutual, nil
 		}
 		return nil, nil
@@ -145,10 +146,14 @@ func verifyServer(chain []*x509.Certificate, ca []byte) error {
 	if root < 0 {
 		return fmt.Errorf("%w: its certificate authority is not the one that the token names", ErrUntrusted)
 	}
-	roots := x509.NewCertPool()
-	roots.AddCert(chain[root])
-	if _, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: serverName}); err != nil {
+	if _, err := chain[0].Verify(x509.VerifyOptions{Roots: poolOf(chain[root]), DNSName: serverName}); err != nil {
 		return fmt.Errorf("%w: %w", ErrUntrusted, err)
 	}
 	return nil
+}
+
+func poolOf(root *x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AddCert(root)
+	return pool
 }

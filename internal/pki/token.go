@@ -11,25 +11,19 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
-	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/pki/tokenpb"
 )
 
-// A token is the prefix and then, in URL-safe base 64, fields in protobuf's wire format and their
-// CRC-32. A reader skips the fields that it does not know, so only a change of meaning needs a new
-// prefix. The checksum tells a token that was copied badly from one that is wrong.
+// A token is the prefix and then, in URL-safe base 64, a tokenpb.Token and its CRC-32. A reader skips the fields that
+// it does not know, so only a change of meaning needs a new prefix. The checksum tells a token that was copied badly
+// from one that is wrong.
 const (
 	tokenPrefix   = "troupe1_"
 	secretBytes   = 32
 	maxTokenBytes = 8 << 10
-)
-
-const (
-	fieldServer protowire.Number = iota + 1
-	fieldCA
-	fieldID
-	fieldSecret
 )
 
 var (
@@ -48,11 +42,26 @@ type Token struct {
 	Secret []byte
 }
 
+// NewTokenID returns a random ID for a credential.
+func NewTokenID() string {
+	const length = 12
+	return strings.ToLower(rand.Text()[:length])
+}
+
 // NewToken returns a token with a new secret. It works once its credential is stored in the cluster.
 func (a *Authority) NewToken(id string, servers []string) Token {
-	secret := make([]byte, secretBytes)
-	_, _ = rand.Read(secret) // It never fails.
-	return Token{Servers: slices.Clone(servers), CA: a.Fingerprint(), ID: id, Secret: secret}
+	return Token{Servers: slices.Clone(servers), CA: a.Fingerprint(), ID: id, Secret: randomBytes(secretBytes)}
+}
+
+// NewBareToken returns a token that is only a credential. It names no server and trusts no authority.
+func NewBareToken() Token {
+	return Token{CA: make([]byte, sha256.Size), ID: NewTokenID(), Secret: randomBytes(secretBytes)}
+}
+
+func randomBytes(count int) []byte {
+	data := make([]byte, count)
+	_, _ = rand.Read(data) // It never fails.
+	return data
 }
 
 // Format prints the token without its secret, whatever the verb.
@@ -65,49 +74,31 @@ func (t Token) MarshalText() ([]byte, error) { return fmt.Append(nil, t), nil }
 
 // Encode returns the token, secret and all, as one word that a shell leaves alone.
 func (t Token) Encode() string {
-	var fields []byte
-	add := func(number protowire.Number, value []byte) {
-		fields = protowire.AppendBytes(protowire.AppendTag(fields, number, protowire.BytesType), value)
-	}
-	for _, server := range t.Servers {
-		add(fieldServer, []byte(server))
-	}
-	add(fieldCA, t.CA)
-	add(fieldID, []byte(t.ID))
-	add(fieldSecret, t.Secret)
-	return seal(fields)
+	// This fails only for text that is not UTF-8, which no address or ID is.
+	fields, _ := proto.Marshal(&tokenpb.Token{Servers: t.Servers, Ca: t.CA, Id: t.ID, Secret: t.Secret})
+	return encodeToken(fields)
 }
 
-func seal(fields []byte) string {
-	return tokenPrefix + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(fields, crc32.ChecksumIEEE(fields)))
+func encodeToken(fields []byte) string {
+	data := binary.BigEndian.AppendUint32(fields, crc32.ChecksumIEEE(fields))
+	return tokenPrefix + base64.RawURLEncoding.EncodeToString(data)
 }
 
 // ParseToken reads what Encode wrote. Spaces around it do no harm.
 func ParseToken(text string) (Token, error) {
-	fields, err := unseal(strings.TrimSpace(text))
+	fields, err := decodeToken(strings.TrimSpace(text))
 	if err != nil {
 		return Token{}, err
 	}
-	var token Token
-	for len(fields) > 0 {
-		number, kind, size := protowire.ConsumeField(fields)
-		if size < 0 {
-			return Token{}, errDamagedToken
-		}
-		if kind == protowire.BytesType {
-			_, _, tagSize := protowire.ConsumeTag(fields)
-			value, _ := protowire.ConsumeBytes(fields[tagSize:])
-			token.set(number, slices.Clip(value))
-		}
-		fields = fields[size:]
-	}
-	if len(token.CA) != sha256.Size || len(token.Secret) != secretBytes || token.ID == "" || !utf8.ValidString(token.ID) {
+	var token tokenpb.Token
+	err = proto.Unmarshal(fields, &token)
+	if err != nil || len(token.Ca) != sha256.Size || len(token.Secret) != secretBytes || token.Id == "" {
 		return Token{}, errDamagedToken
 	}
-	return token, nil
+	return Token{Servers: token.Servers, CA: token.Ca, ID: token.Id, Secret: token.Secret}, nil
 }
 
-func unseal(text string) ([]byte, error) {
+func decodeToken(text string) ([]byte, error) {
 	encoded, current := strings.CutPrefix(text, tokenPrefix)
 	switch {
 	case text == "":
@@ -117,7 +108,8 @@ func unseal(text string) ([]byte, error) {
 	case !current:
 		return nil, fmt.Errorf("this is not a Troupe token, which begins with %s", tokenPrefix)
 	case len(text) > maxTokenBytes:
-		return nil, fmt.Errorf("the token is longer than %d bytes: check that nothing was copied with it", maxTokenBytes)
+		return nil, fmt.Errorf("the token is longer than %d bytes: "+
+			"check that nothing was copied with it", maxTokenBytes)
 	}
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	end := len(data) - crc32.Size
@@ -125,17 +117,4 @@ func unseal(text string) ([]byte, error) {
 		return nil, errDamagedToken
 	}
 	return data[:end], nil
-}
-
-func (t *Token) set(number protowire.Number, value []byte) {
-	switch number {
-	case fieldServer:
-		t.Servers = append(t.Servers, string(value))
-	case fieldCA:
-		t.CA = value
-	case fieldID:
-		t.ID = string(value)
-	case fieldSecret:
-		t.Secret = value
-	}
 }

@@ -46,16 +46,18 @@ func NewKey(material []byte) (*Key, error) {
 	return &Key{cipher: gcm, nonces: derived[KeyBytes:]}, err
 }
 
-// No name has a zero byte in it.
+// placeOf joins a secret's namespace and name. That is unambiguous, since no name has a zero byte in it.
 func placeOf(namespace, name string) []byte { return []byte(namespace + "\x00" + name + "\x00") }
 
 // Seal returns a secret for the registry.
 func (k *Key) Seal(namespace, name string, value []byte) *plumbing.Secret {
-	place, mac := placeOf(namespace, name), hmac.New(sha256.New, k.nonces)
+	place := placeOf(namespace, name)
+	mac := hmac.New(sha256.New, k.nonces)
 	mac.Write(place)
 	mac.Write(value)
 	nonce := mac.Sum(nil)[:k.cipher.NonceSize()]
-	return &plumbing.Secret{Namespace: namespace, Name: name, Sealed: k.cipher.Seal(append([]byte{format}, nonce...), nonce, value, place)}
+	sealed := k.cipher.Seal(append([]byte{format}, nonce...), nonce, value, place)
+	return &plumbing.Secret{Namespace: namespace, Name: name, Sealed: sealed}
 }
 
 // ErrOtherKey is the result of opening a secret that this key did not seal.

@@ -19,7 +19,9 @@ func TestASecretOpensOnlyInItsPlaceAndWithItsKey(t *testing.T) {
 	if !bytes.Equal(key.Seal("shop", "db", value).Sealed, secret.Sealed) {
 		t.Error("the same value is sealed differently")
 	}
-	for _, different := range []*plumbing.Secret{key.Seal("shop", "db", []byte("correct horsf")), key.Seal("sho", "pdb", value)} {
+	for _, different := range []*plumbing.Secret{
+		key.Seal("shop", "db", []byte("correct horsf")), key.Seal("sho", "pdb", value),
+	} {
 		if bytes.Equal(different.Sealed[:13], secret.Sealed[:13]) {
 			t.Errorf("%v has the same nonce", different)
 		}

@@ -45,5 +45,7 @@ func TestDuration(t *testing.T) {
 }
 
 func TestCount(t *testing.T) {
-	check(t, func(n int) string { return units.Count(n, "node") }, map[int]string{0: "0 nodes", 1: "1 node", 3: "3 nodes"})
+	check(t, func(n int) string {
+		return units.Count(n, "node")
+	}, map[int]string{0: "0 nodes", 1: "1 node", 3: "3 nodes"})
 }

@@ -20,14 +20,14 @@ const (
 	maxFrameBytes = 64 << 20
 	// bufferBytes is what one TLS record holds.
 	bufferBytes = 16 << 10
-	// writeTime is how long the other end may take over each bufferful.
-	writeTime = 10 * time.Second
-	// flushTime is how long a link that has ended is given to deliver what was sent.
-	flushTime = time.Second
+	// writeTimeout is how long the other end may take over each bufferful.
+	writeTimeout = 10 * time.Second
+	// flushTimeout is how long a link that has ended is given to deliver what was sent.
+	flushTimeout = time.Second
 )
 
-// conn is one end of a pipe, whose far end is pumped to and from a socket. The pipe supplies the
-// bounded queues, and is why no method blocks.
+// conn is one end of a link.Pipe, whose far end is copied to and from a socket. The pipe supplies the bounded queues,
+// and is why no method blocks.
 type conn struct {
 	link.Conn
 	far    link.Conn
@@ -60,12 +60,12 @@ func (c *conn) end(broken error) {
 		if broken != nil {
 			c.broken.Store(&broken)
 		}
-		time.AfterFunc(flushTime, c.hangUp)
+		time.AfterFunc(flushTimeout, c.hangUp)
 	})
 	c.far.Close()
 }
 
-// hangUp goes beneath TLS, whose own Close may wait to write.
+// hangUp closes the socket beneath TLS, whose own Close may wait to write.
 func (c *conn) hangUp() { _ = c.socket.NetConn().Close() }
 
 // run pumps frames until the link has ended. It reads to the last: a socket that is closed with data
@@ -127,7 +127,7 @@ func (c *conn) write() error {
 		}
 		frames, closed := c.far.Receive()
 		if closed != nil {
-			// After an overflow nobody has started the clock.
+			// If the pipe closed itself because it overflowed, nobody has set the timer that hangs up.
 			c.end(nil)
 		}
 		writer := writers.Get().(*bufio.Writer)
@@ -151,7 +151,7 @@ type timedWriter struct{ socket *tls.Conn }
 
 func (t timedWriter) Write(data []byte) (written int, err error) {
 	for part := range slices.Chunk(data, bufferBytes) {
-		if err := t.socket.SetWriteDeadline(time.Now().Add(writeTime)); err != nil {
+		if err := t.socket.SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
 			return written, err
 		}
 		n, err := t.socket.Write(part)

@@ -42,10 +42,10 @@ func (d Dialer) Dial(ctx context.Context, address string) (link.Conn, error) {
 }
 
 // Serve has an HTTP server pass links to accept, once open is closed. Its TLS settings must be from
-// Authority.ServerTLS, with Protocol, and its listener a lobby.
+// Authority.ServerTLS, with Protocol, and its listener a connlimit.Listener.
 func Serve(server *http.Server, refusals *guard.RefusalLog, open <-chan struct{}, accept func(link.Conn, link.Peer)) {
-	gate := newTurnstile(open)
-	gate.guard(server.TLSConfig)
+	limit := newThrottle(open)
+	limit.install(server.TLSConfig)
 	// Any entry in TLSNextProto turns HTTP/2 off, unless that is asked for.
 	server.Protocols = &http.Protocols{}
 	server.Protocols.SetHTTP1(true)
@@ -55,14 +55,14 @@ func Serve(server *http.Server, refusals *guard.RefusalLog, open <-chan struct{}
 			state := socket.ConnectionState()
 			who, err := pki.PeerIdentity(&state)
 			if err == nil {
-				err = connlimit.Of(socket).Take(connlimit.Link)
+				err = connlimit.Of(socket).Admit(connlimit.Link)
 			}
 			if err != nil {
 				refusals.Warn("refused a link", "from", socket.RemoteAddr().String(), "reason", err)
 				return
 			}
 			c := newConn(socket)
-			c.answered = gate.greet()
+			c.answered = limit.countUnanswered()
 			accept(c, link.Peer{Role: who.Role, Key: who.Key(), Node: who.Node})
 			c.run()
 		},

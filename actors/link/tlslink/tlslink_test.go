@@ -48,10 +48,14 @@ type server struct {
 
 func serve(t *testing.T) *server {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	s := &server{must(pki.LoadOrCreateAuthority(t.TempDir())), listener.Addr().String(), make(chan accepted, 8), make(lines, 8)}
+	s := &server{
+		must(pki.LoadOrCreateAuthority(t.TempDir())), listener.Addr().String(), make(chan accepted, 8), make(lines, 8),
+	}
 	logger := hclog.New(&hclog.LoggerOptions{Output: s.log})
 	web := &http.Server{TLSConfig: must(s.authority.ServerTLS(nil, Protocol)), ErrorLog: logger.StandardLogger(nil)}
-	Serve(web, guard.NewRefusalLog(logger), opened(), func(conn link.Conn, peer link.Peer) { s.links <- accepted{conn, peer} })
+	Serve(web, guard.NewRefusalLog(logger), opened(), func(conn link.Conn, peer link.Peer) {
+		s.links <- accepted{conn, peer}
+	})
 	go func() { _ = web.ServeTLS(listener, "", "") }()
 	t.Cleanup(func() { _ = web.Close() })
 	return s
@@ -114,7 +118,7 @@ func TestFramesArriveInOrderFromAProvenPeer(t *testing.T) {
 	}
 }
 
-func TestStrangersAreRefusedAndLogged(t *testing.T) {
+func TestCallersWithoutAGoodCertificateAreRefusedAndLogged(t *testing.T) {
 	s := serve(t)
 	var expired *pki.Member
 	// The clock of a bubble is in the year 2000.
@@ -124,10 +128,11 @@ func TestStrangersAreRefusedAndLogged(t *testing.T) {
 		config.GetClientCertificate = certificate
 		return config
 	}
+	foreign := agentOf(t, must(pki.LoadOrCreateAuthority(t.TempDir())))
 	for reason, config := range map[string]*tls.Config{
 		"is needed":         pki.ClientTLS(s.authority.Fingerprint()),
 		"didn't provide":    showing(nil),
-		"unknown authority": showing(agentOf(t, must(pki.LoadOrCreateAuthority(t.TempDir()))).TLS().GetClientCertificate),
+		"unknown authority": showing(foreign.TLS().GetClientCertificate),
 		"expired":           expired.TLS(),
 	} {
 		if _, err := s.raw(t, config).Read(make([]byte, 1)); err == nil {

@@ -62,7 +62,8 @@ type Member struct {
 	stop   func() error
 }
 
-var errNoServer = messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "this member runs no server: ask one that does")
+var errNoServer = messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT,
+	"this member runs no server: ask one that does")
 
 // Start returns once the member is at work in its cluster, for which it waits as long as ctx lasts. The
 // system's remote, if it is to have one, must have started.
@@ -78,8 +79,11 @@ func Start(ctx context.Context, system *actor.ActorSystem, config Config) (*Memb
 		Role: role, DataDir: config.DataDir, Name: config.Name, Join: config.Join, NodeTimeout: config.NodeTimeout,
 		Addresses: daemon.Addresses{Listen: config.Listen, PeerListen: config.PeerListen, Advertise: config.Advertise},
 		Node:      &daemon.Node{Resources: config.Resources, Labels: config.Labels},
-		Host:      daemon.Host{System: system, Kinds: config.Kinds, Drivers: config.Drivers, Voters: config.Voters, GatewayName: config.GatewayName},
-		Logger:    cmp.Or(config.Logger, hclog.NewNullLogger()),
+		Host: daemon.Host{
+			System: system, Kinds: config.Kinds, Drivers: config.Drivers,
+			Voters: config.Voters, GatewayName: config.GatewayName,
+		},
+		Logger: cmp.Or(config.Logger, hclog.NewNullLogger()),
 	})
 	if err != nil {
 		return nil, err

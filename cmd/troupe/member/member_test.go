@@ -40,10 +40,11 @@ func TestAnAgentJoinsAndADrainLastsUntilTheNextStart(t *testing.T) {
 	}
 	runsOn := func(server *member.Member, node string) {
 		t.Helper()
-		_, err := server.Call(ctx, &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: &messages.ServiceSpec{
-			Name: node, Mode: messages.Mode_MODE_JOB, Placement: &messages.Placement{Node: node},
-			Template: &messages.TaskTemplate{Actor: &messages.ActorSpec{Kind: "quick"}},
-		}}}})
+		_, err := server.Call(ctx,
+			&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: &messages.ServiceSpec{
+				Name: node, Mode: messages.Mode_MODE_JOB, Placement: &messages.Placement{Node: node},
+				Template: &messages.TaskTemplate{Actor: &messages.ActorSpec{Kind: "quick"}},
+			}}}})
 		check(err)
 		_, err = server.Wait(ctx, "", node)
 		check(err)
@@ -54,14 +55,18 @@ func TestAnAgentJoinsAndADrainLastsUntilTheNextStart(t *testing.T) {
 
 	config := member.Config{DataDir: t.TempDir(), Name: "server", Listen: "127.0.0.1:0"}
 	server := start(config)
-	token, err := system.Root.RequestFuture(server.Gateway(), &messages.CreateTokenRequest{Role: messages.Role_ROLE_AGENT}, time.Minute).Result()
+	token, err := system.Root.RequestFuture(server.Gateway(),
+		&messages.CreateTokenRequest{Role: messages.Role_ROLE_AGENT}, time.Minute).Result()
 	check(err)
-	agent := start(member.Config{DataDir: t.TempDir(), Name: "agent", AgentOnly: true, Join: token.(*messages.CreateTokenResponse).Token})
+	agent := start(member.Config{
+		DataDir: t.TempDir(), Name: "agent", AgentOnly: true, Join: token.(*messages.CreateTokenResponse).Token,
+	})
 	runsOn(server, agent.Name())
 	if _, err := agent.Call(ctx, &messages.ListNodesRequest{}); err == nil || agent.Gateway() != nil {
 		t.Error("an agent has a gateway")
 	}
-	refusal, err := system.Root.RequestFuture(server.Gateway(), &messages.RemoveServerRequest{Name: "server"}, time.Minute).Result()
+	refusal, err := system.Root.RequestFuture(server.Gateway(), &messages.RemoveServerRequest{Name: "server"},
+		time.Minute).Result()
 	check(err)
 	if !strings.Contains(refusal.(*messages.Failure).Message, "join another before you remove it") {
 		t.Errorf("the removal did not go by way of etcd's membership: %v", refusal)

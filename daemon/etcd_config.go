@@ -17,10 +17,7 @@ import (
 	"github.com/troupe/troupe/registrar/storage/etcd"
 )
 
-const (
-	etcdDir       = "etcd"
-	defaultPrefix = "/troupe/"
-)
+const defaultPrefix = "/troupe/"
 
 // Etcd says how to reach an outside etcd or, without endpoints, how a server runs its own.
 type Etcd struct {
@@ -33,7 +30,7 @@ type Etcd struct {
 	// The password stays in its file, and so out of the server's state and its command line.
 	PasswordFile string `json:"password_file,omitempty"`
 
-	// These are for a server's own. Zero is the default.
+	// These are for an embedded etcd. Zero is the default.
 	ElectionTimeout time.Duration `json:"election_timeout_ns,omitempty"`
 	Quota           int64         `json:"quota,omitempty"`
 }
@@ -44,9 +41,9 @@ func (e Etcd) electionTimeout() time.Duration {
 
 func (e Etcd) outside() bool { return len(e.Endpoints) > 0 }
 
-// complete fills in what was left out from an earlier start. The way to a registry may change, but
-// not which registry it is.
-func (e Etcd) complete(before state) (Etcd, error) {
+// inherit fills in what was left out from an earlier start. How a registry is reached may change, but not which
+// registry it is.
+func (e Etcd) inherit(before state) (Etcd, error) {
 	was := before.Etcd
 	if !e.outside() {
 		e.Endpoints = was.Endpoints
@@ -56,10 +53,16 @@ func (e Etcd) complete(before state) (Etcd, error) {
 			return e, errors.New("--etcd-prefix, --etcd-ca, --etcd-cert, --etcd-key, " +
 				"--etcd-user and --etcd-password-file need --etcd")
 		}
-		return Etcd{ElectionTimeout: cmp.Or(e.ElectionTimeout, was.ElectionTimeout), Quota: cmp.Or(e.Quota, was.Quota)}, nil
+		e.ElectionTimeout = cmp.Or(e.ElectionTimeout, was.ElectionTimeout)
+		e.Quota = cmp.Or(e.Quota, was.Quota)
+		return e, nil
 	}
 	e.Prefix = strings.TrimSuffix(cmp.Or(e.Prefix, was.Prefix, defaultPrefix), "/") + "/"
-	e.User, e.PasswordFile = cmp.Or(e.User, was.User), cmp.Or(e.PasswordFile, was.PasswordFile)
+	e.User = cmp.Or(e.User, was.User)
+	e.PasswordFile = cmp.Or(e.PasswordFile, was.PasswordFile)
+	e.CAFile = cmp.Or(e.CAFile, was.CAFile)
+	e.CertFile = cmp.Or(e.CertFile, was.CertFile)
+	e.KeyFile = cmp.Or(e.KeyFile, was.KeyFile)
 	switch {
 	case e.ElectionTimeout != 0 || e.Quota != 0:
 		return e, errors.New("--election-timeout and --etcd-quota are for the built-in etcd: " +
@@ -67,15 +70,16 @@ func (e Etcd) complete(before state) (Etcd, error) {
 	case strings.Contains(strings.Join(e.Endpoints, ","), "@"):
 		return e, errors.New("--etcd cannot hold a user or a password: give --etcd-user and --etcd-password-file")
 	case strings.Contains(e.User, ":"):
-		return e, errors.New("--etcd-user takes only the name: put the password in a file, and give --etcd-password-file")
+		return e, errors.New("--etcd-user takes only the name: " +
+			"put the password in a file, and give --etcd-password-file")
 	case (e.User == "") != (e.PasswordFile == ""):
 		return e, errors.New("--etcd-user and --etcd-password-file go together: give both")
 	case before.Member && !was.outside():
-		return e, errors.New("this server runs its own etcd: leave out --etcd, or move the cluster with `troupe backup` and `troupe restore`")
+		return e, errors.New("this server runs its own etcd: " +
+			"leave out --etcd, or move the cluster with `troupe backup` and `troupe restore`")
 	case before.Member && e.Prefix != was.Prefix:
 		return e, fmt.Errorf("this server's cluster is under the prefix %s: leave out --etcd-prefix", was.Prefix)
 	}
-	e.CAFile, e.CertFile, e.KeyFile = cmp.Or(e.CAFile, was.CAFile), cmp.Or(e.CertFile, was.CertFile), cmp.Or(e.KeyFile, was.KeyFile)
 	for _, file := range []*string{&e.CAFile, &e.CertFile, &e.KeyFile, &e.PasswordFile} {
 		if *file == "" {
 			continue
@@ -90,7 +94,7 @@ func (e Etcd) complete(before state) (Etcd, error) {
 	return e, nil
 }
 
-// password is empty if there is no user.
+// password reads the password from its file. It is empty if there is no user.
 func (e Etcd) password() (string, error) {
 	if e.PasswordFile == "" {
 		return "", nil
@@ -126,54 +130,4 @@ func (e Etcd) connect(ctx context.Context, logger hclog.Logger) (client *etcd.Cl
 		return nil, false, errors.Join(err, client.Close())
 	}
 	return client, head.Version == 0, nil
-}
-
-// connectOutside gives the server its outside etcd, if that holds what the server expects.
-func (s *server) connectOutside(ctx context.Context) error {
-	config, member := s.config.Etcd, s.memory.get().Member
-	client, empty, err := config.connect(ctx, s.log)
-	if err != nil {
-		return err
-	}
-	s.onClose(client.Close)
-	s.storage, s.election = client, client
-	s.fullness.watch(client.Full)
-	switch joining := s.config.Join != ""; {
-	case !member && joining && empty:
-		return fmt.Errorf("that etcd has no cluster under %s to join: give the --etcd and --etcd-prefix of the other servers, or none if they have none", config.Prefix)
-	case !member && !joining && !empty:
-		return fmt.Errorf("that etcd already has a cluster under %s: give --join a token of it, or --etcd-prefix another prefix", config.Prefix)
-	case member && empty && s.memory.get().Registered:
-		return fmt.Errorf("that etcd has nothing under %s, where this server's cluster was: check --etcd, or use `troupe restore`", config.Prefix)
-	}
-	return s.memory.change(func(now *state) {
-		if member {
-			now.Etcd = config
-		}
-	})
-}
-
-// startEtcd gives the server its own etcd member, which has no listener if peer is nil.
-func (s *server) startEtcd(ctx context.Context, peer *etcd.Peer) error {
-	s.releasePeerPort()
-	before := s.memory.get()
-	store, err := etcd.Start(ctx, etcd.Config{
-		Dir: s.path(etcdDir), Name: s.Name, Peer: peer, Join: before.Admission, Established: before.Registered,
-		ElectionTimeout: s.config.Etcd.ElectionTimeout, Quota: s.config.Etcd.Quota,
-		Broken: s.exitForEtcd, Logger: s.log.Named("etcd"),
-	})
-	if err != nil {
-		return fmt.Errorf("open the registry: %w", s.adviseOnRegistry(err))
-	}
-	s.onClose(store.Close)
-	s.embedded, s.storage, s.election = store, store, store
-	s.fullness.watch(s.embeddedFull)
-	s.background.Go(func() {
-		select {
-		case <-store.Removed():
-			s.end(errRemoved)
-		case <-s.life.Done():
-		}
-	})
-	return s.memory.change(func(now *state) { now.Etcd = s.config.Etcd })
 }

@@ -35,7 +35,8 @@ func TestTwoFreshStartsCannotBothWin(t *testing.T) {
 func TestOpenJudgesWhatItFinds(t *testing.T) {
 	for _, test := range []struct{ file, text, complaint string }{
 		{lockFile, "", ""},
-		{formatFile + draftSuffix, "trou", ""},
+		{formatFile + ".new", "trou", ""},
+		{"." + formatFile + "1234", "trou", ""},
 		{formatFile, formatPrefix + "1\n", ""},
 		{formatFile, formatPrefix + "2\nmore\n", "newer"},
 		{formatFile, "1\n", "not a Troupe data directory"},

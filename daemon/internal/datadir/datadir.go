@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/troupe/troupe/internal/atomicfile"
 )
 
 const (
@@ -22,9 +24,8 @@ const (
 	formatFile   = "format"
 	formatPrefix = "troupe data directory, format "
 	lockFile     = "lock"
-	draftSuffix  = ".new"
-	// lockPatience lets a process that has just been killed finish dying.
-	lockPatience = 500 * time.Millisecond
+	// lockTimeout lets a process that has just been killed finish dying.
+	lockTimeout = 500 * time.Millisecond
 )
 
 // Dir is a data directory.
@@ -32,21 +33,6 @@ type Dir struct {
 	path string
 	// lock is nil until the directory exists. Its file is closed on exec, so no child keeps it.
 	lock *flock.Flock
-}
-
-// Default is where `troupe dev` keeps its data, and so where clients look for it.
-func Default() (string, error) { return DefaultFor("dev") }
-
-// DefaultFor is where a command keeps its data.
-func DefaultFor(command string) (string, error) {
-	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
-		return filepath.Join(state, "troupe", command), nil
-	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", fmt.Errorf("there is no default data directory: %w", err)
-	}
-	return filepath.Join(home, ".local", "state", "troupe", command), nil
 }
 
 // Open locks a data directory. If there is none at the path yet, it leaves that to Create.
@@ -87,31 +73,11 @@ func (d *Dir) Create() error {
 	if err := os.Chmod(d.path, 0o700); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("make the data directory private: %w", err)
 	}
-	return d.WriteFile(formatFile, fmt.Appendf(nil, "%s%d\n", formatPrefix, version))
+	return atomicfile.Write(d.Path(formatFile), fmt.Appendf(nil, "%s%d\n", formatPrefix, version))
 }
 
 // Path returns the absolute path of the directory, or of something in it.
 func (d *Dir) Path(names ...string) string { return filepath.Join(d.path, filepath.Join(names...)) }
-
-// WriteFile replaces a private file in the directory, durably and whole or not at all.
-func (d *Dir) WriteFile(name string, data []byte) error {
-	draft, err := os.OpenFile(d.Path(name+draftSuffix), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = draft.Write(data)
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(draft.Name(), d.Path(name)); err != nil {
-		return err
-	}
-	parent, err := os.Open(d.path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(parent.Sync(), parent.Close())
-}
 
 // Discard removes what is named, in that order, and then what makes this a data directory.
 func (d *Dir) Discard(names ...string) error {
@@ -139,10 +105,7 @@ func (d *Dir) inspect() (bool, error) {
 	} else if err != nil {
 		return false, fmt.Errorf("cannot use %s as a data directory: %w", d.path, err)
 	}
-	// A start that was killed early leaves the first two, and a new file system has the third.
-	if !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
-		return !slices.Contains([]string{lockFile, formatFile + draftSuffix, "lost+found"}, entry.Name())
-	}) {
+	if !slices.ContainsFunc(entries, isContent) {
 		return false, nil
 	}
 
@@ -155,20 +118,31 @@ func (d *Dir) inspect() (bool, error) {
 	found, err := strconv.Atoi(number)
 	switch {
 	case !ours || err != nil || found < 1:
-		return false, fmt.Errorf("%s is not empty and is not a Troupe data directory: give --data-dir a new or empty one", d.path)
+		return false, fmt.Errorf("%s is not empty and is not a Troupe data directory: "+
+			"give --data-dir a new or empty one", d.path)
 	case found > version:
-		return false, fmt.Errorf("the data directory %s has format %d, which is newer than this troupe reads (%d): upgrade troupe", d.path, found, version)
+		return false, fmt.Errorf("the data directory %s has format %d, which is newer than this troupe reads (%d): "+
+			"upgrade troupe", d.path, found, version)
 	}
 	return true, nil
 }
 
+// isContent is false for what a start that was killed early leaves, and for what a new file system has.
+func isContent(entry fs.DirEntry) bool {
+	name := entry.Name()
+	ignored := []string{lockFile, formatFile + ".new", "lost+found"}
+	return !slices.Contains(ignored, name) && !atomicfile.IsTemporary(name, formatFile)
+}
+
 func (d *Dir) acquire() error {
-	ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), lockTimeout)
 	defer cancel()
 	lock := flock.New(d.Path(lockFile))
-	switch _, err := lock.TryLockContext(ctx, 20*time.Millisecond); {
+	_, err := lock.TryLockContext(ctx, 20*time.Millisecond)
+	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("the data directory %s is in use by another troupe: stop that one, or give --data-dir another", d.path)
+		return fmt.Errorf("the data directory %s is in use by another troupe: "+
+			"stop that one, or give --data-dir another", d.path)
 	case err != nil:
 		return fmt.Errorf("lock the data directory: %w", err)
 	}

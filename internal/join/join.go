@@ -1,3 +1,7 @@
+// Package join is the client with which a daemon joins a cluster, and renews its certificate there. The servers'
+// side is daemon/internal/membership.
+//
+// A daemon has its key before it asks to join, and is known by that key, so every request can be repeated.
 package join
 
 import (
@@ -20,19 +24,19 @@ import (
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/registrar/storage/etcd"
 )
 
 const (
-	// Path is where a Door is served.
-	Path            = "/troupe.join.v1"
+	// Path is where a server takes these requests.
+	Path = "/troupe.join.v1"
+	// RequestTimeout bounds what a server does for one request. A caller waits a little longer.
+	RequestTimeout = 15 * time.Second
+
+	connectTimeout  = 3 * time.Second
 	maxMessageBytes = 64 << 10
-	connectTime     = 3 * time.Second
-	// workTime bounds what a server does for one request, and a caller waits a little longer.
-	workTime = 15 * time.Second
 )
 
-// Client calls the doors of a cluster. Each call tries each server once. It fails with a
+// Client calls the servers of a cluster. Each call tries each server once. It fails with a
 // *messages.Failure, which is retryable unless a server has refused or none is of this cluster.
 type Client struct {
 	servers []string
@@ -65,34 +69,24 @@ func (c Client) JoinAgent(ctx context.Context, member *pki.Member, name string) 
 	return response.Servers, member.Install(response.Certificate)
 }
 
-// Keys are what every server of a cluster holds.
-type Keys struct {
-	Authority *pki.Authority
-	Secrets   []byte
-}
-
-// JoinServer has a server admitted. The admission is nil on an outside etcd, whose prefix is then given.
-func (c Client) JoinServer(ctx context.Context, member *pki.Member, self *plumbing.Server, prefix string) (Keys, *etcd.Admission, error) {
+// JoinServer has a server admitted. The prefix is that of an outside etcd, if the server uses one.
+func (c Client) JoinServer(
+	ctx context.Context, member *pki.Member, self *plumbing.Server, prefix string,
+) (*joinpb.Response, error) {
 	proof, err := member.CertificateRequest()
 	if err != nil {
-		return Keys{}, nil, err
+		return nil, err
 	}
-	response, err := c.call(ctx, &joinpb.Request{Kind: &joinpb.Request_JoinServer{JoinServer: &joinpb.JoinServer{
-		CertificateRequest: proof, Name: self.Name, Address: self.Address, PeerAddress: self.PeerAddress, EtcdPrefix: prefix,
+	return c.call(ctx, &joinpb.Request{Kind: &joinpb.Request_JoinServer{JoinServer: &joinpb.JoinServer{
+		CertificateRequest: proof, Name: self.Name, Address: self.Address, PeerAddress: self.PeerAddress,
+		EtcdPrefix: prefix,
 	}}})
-	if err != nil {
-		return Keys{}, nil, err
-	}
-	authority, err := pki.ParseAuthority(response.Authority)
-	keys := Keys{authority, response.SecretsKey}
-	if err != nil || response.Member == 0 {
-		return keys, nil, err
-	}
-	admission := &etcd.Admission{Member: response.Member}
-	for _, m := range response.Members {
-		admission.Members = append(admission.Members, etcd.Member{ID: m.Id, Name: m.Name, Address: m.Address, Learner: m.Learner})
-	}
-	return keys, admission, nil
+}
+
+// RemoveServer passes a removal on to another server.
+func (c Client) RemoveServer(ctx context.Context, request *messages.RemoveServerRequest) error {
+	_, err := c.call(ctx, &joinpb.Request{Kind: &joinpb.Request_RemoveServer{RemoveServer: request}})
+	return err
 }
 
 // Renew returns a later certificate for an agent.
@@ -129,7 +123,7 @@ func (c Client) call(ctx context.Context, request *joinpb.Request) (*joinpb.Resp
 }
 
 func (c Client) post(ctx context.Context, address string, request *joinpb.Request) (*joinpb.Response, error) {
-	ctx, cancel := context.WithTimeout(ctx, workTime+connectTime)
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout+connectTimeout)
 	defer cancel()
 	body, err := proto.Marshal(request)
 	if err != nil {
@@ -143,10 +137,10 @@ func (c Client) post(ctx context.Context, address string, request *joinpb.Reques
 	if c.token != "" {
 		post.Header.Set("Authorization", "Bearer "+c.token)
 	}
-	// It uses no proxy, as the link that follows could not.
+	// This uses no HTTP proxy, because the link that follows a join could not use one either.
 	transport := &http.Transport{
-		DialContext: (&net.Dialer{Timeout: connectTime}).DialContext, DisableKeepAlives: true,
-		TLSClientConfig: c.tls, TLSHandshakeTimeout: connectTime,
+		DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, DisableKeepAlives: true,
+		TLSClientConfig: c.tls, TLSHandshakeTimeout: connectTimeout,
 	}
 	reply, err := transport.RoundTrip(post)
 	if err != nil {
@@ -157,10 +151,11 @@ func (c Client) post(ctx context.Context, address string, request *joinpb.Reques
 		return nil, fmt.Errorf("it answered %s", reply.Status)
 	}
 	response := &joinpb.Response{}
-	return response, decode(reply.Body, response)
+	return response, ReadMessage(reply.Body, response)
 }
 
-func decode(from io.Reader, into proto.Message) error {
+// ReadMessage reads a request or a response, of a bounded size.
+func ReadMessage(from io.Reader, into proto.Message) error {
 	data, err := io.ReadAll(io.LimitReader(from, maxMessageBytes+1))
 	if err != nil {
 		return err

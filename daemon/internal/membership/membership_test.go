@@ -1,4 +1,4 @@
-package join
+package membership
 
 import (
 	"bytes"
@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/join"
 	"github.com/troupe/troupe/internal/join/joinpb"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
@@ -51,7 +52,9 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T) *cluster {
-	return &cluster{t: t, authority: must(pki.LoadOrCreateAuthority(t.TempDir())), refusals: map[string]*messages.Failure{}}
+	return &cluster{
+		t: t, authority: must(pki.LoadOrCreateAuthority(t.TempDir())), refusals: map[string]*messages.Failure{},
+	}
 }
 
 func (c *cluster) locked(do func()) {
@@ -78,7 +81,9 @@ func (c *cluster) Call(_ context.Context, request proto.Message) (proto.Message,
 			return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "no quorum")
 		}
 		c.servers = append(slices.DeleteFunc(c.servers, func(o *messages.ServerInfo) bool { return o.Key == s.Key }),
-			&messages.ServerInfo{Key: s.Key, Name: s.Name, Address: s.Address, PeerAddress: s.PeerAddress, Member: s.Member})
+			&messages.ServerInfo{
+				Key: s.Key, Name: s.Name, Address: s.Address, PeerAddress: s.PeerAddress, Member: s.Member,
+			})
 	case *plumbing.RefuseRequest:
 		if stored := c.refusals[request.RequestId]; stored != nil {
 			return nil, stored
@@ -129,7 +134,7 @@ func (o ownMember) RemoveMember(ctx context.Context, id uint64) error {
 
 func (c *cluster) member() *pki.Member { return must(pki.OpenMember(c.t.TempDir(), "member")) }
 
-// open adds a voter with a door.
+// open adds a voter with a handler.
 func (c *cluster) open(name string) *Handler {
 	self, listener := c.member(), must(net.Listen("tcp", "127.0.0.1:0"))
 	who := self.Identity()
@@ -140,26 +145,33 @@ func (c *cluster) open(name string) *Handler {
 	id := uint64(len(c.members) + 1)
 	c.members = append(c.members, etcd.Member{ID: id, Name: name, Address: name + ":1"})
 	c.servers = append(c.servers, &messages.ServerInfo{
-		Key: who.Key(), Name: name, Address: listener.Addr().String(), PeerAddress: name + ":1", Member: id, Voter: true,
+		Key: who.Key(), Name: name, Address: listener.Addr().String(), PeerAddress: name + ":1", Member: id,
+		Voter: true,
 	})
-	door := &Handler{Gateway: c, Authority: c.authority, SecretsKey: []byte("key"), Self: self, Embedded: ownMember{c, id}, Refusals: guard.NewRefusalLog(hclog.NewNullLogger())}
-	web := &http.Server{Handler: door, TLSConfig: must(c.authority.ServerTLS(nil)), ErrorLog: log.New(io.Discard, "", 0)}
+	handler := &Handler{
+		Gateway: c, Authority: c.authority, SecretsKey: []byte("key"), Self: self, Embedded: ownMember{c, id},
+		Refusals: guard.NewRefusalLog(hclog.NewNullLogger()),
+	}
+	web := &http.Server{
+		Handler: handler, TLSConfig: must(c.authority.ServerTLS(nil)), ErrorLog: log.New(io.Discard, "", 0),
+	}
 	go func() { _ = web.ServeTLS(listener, "", "") }()
 	c.t.Cleanup(func() { _ = web.Close() })
-	return door
+	return handler
 }
 
 func (c *cluster) addresses() (addresses []string) {
-	c.locked(func() { addresses = addressesOf(c.servers, nil) })
+	c.locked(func() { addresses = voterAddresses(c.servers, nil) })
 	return addresses
 }
 
-func (c *cluster) as(role messages.Role) Client {
-	return WithToken(c.authority.NewToken(role.String(), c.addresses()))
+func (c *cluster) as(role messages.Role) join.Client {
+	return join.WithToken(c.authority.NewToken(role.String(), c.addresses()))
 }
 
 func (c *cluster) joinServer(role messages.Role, self *pki.Member, peerAddress string) error {
-	_, _, err := c.as(role).JoinServer(c.t.Context(), self, &plumbing.Server{Name: "new", Address: "new:0", PeerAddress: peerAddress}, "")
+	record := &plumbing.Server{Name: "new", Address: "new:0", PeerAddress: peerAddress}
+	_, err := c.as(role).JoinServer(c.t.Context(), self, record, "")
 	return err
 }
 
@@ -174,7 +186,8 @@ func (c *cluster) has(servers, members int) {
 
 func refused(t *testing.T, err error, words string) {
 	t.Helper()
-	if failure, ok := errors.AsType[*messages.Failure](err); !ok || failure.Retryable() || !strings.Contains(failure.Message, words) {
+	failure, ok := errors.AsType[*messages.Failure](err)
+	if !ok || failure.Retryable() || !strings.Contains(failure.Message, words) {
 		t.Errorf("got %v, want a refusal with %q", err, words)
 	}
 }
@@ -183,11 +196,11 @@ func TestAgentJoinsAndRenewsUntilItIsRemoved(t *testing.T) {
 	c := newCluster(t)
 	c.open("s1")
 	agent := c.member()
-	client := AsMember(agent, must(c.as(agentRole).JoinAgent(t.Context(), agent, "n1")))
+	client := join.AsMember(agent, must(c.as(agentRole).JoinAgent(t.Context(), agent, "n1")))
 	if err := agent.Install(must(client.Renew(t.Context()))); err != nil || agent.Identity().Node != 7 {
 		t.Errorf("renewed as %v: %v", agent.Identity(), err)
 	}
-	_, err := client.call(t.Context(), &joinpb.Request{Kind: &joinpb.Request_RemoveServer{RemoveServer: &messages.RemoveServerRequest{Name: "s1"}}})
+	err := client.RemoveServer(t.Context(), &messages.RemoveServerRequest{Name: "s1"})
 	refused(t, err, "may not")
 
 	c.locked(func() { c.nodeRemoved = true })
@@ -205,7 +218,8 @@ func TestTokenJoinsOnlyItsClusterInItsRole(t *testing.T) {
 	refused(t, c.joinServer(agentRole, c.member(), "new:1"), "may not join as a server")
 	_, err := c.as(agentRole).Renew(t.Context())
 	refused(t, err, "only for joining")
-	_, err = WithToken(newCluster(t).authority.NewToken(agentRole.String(), c.addresses())).JoinAgent(t.Context(), c.member(), "n1")
+	foreign := newCluster(t).authority.NewToken(agentRole.String(), c.addresses())
+	_, err = join.WithToken(foreign).JoinAgent(t.Context(), c.member(), "n1")
 	refused(t, err, "certificate authority")
 	c.has(1, 1)
 }
@@ -214,9 +228,13 @@ func TestServerGetsTheAuthorityAndAnAdmission(t *testing.T) {
 	c := newCluster(t)
 	c.open("s1")
 	refused(t, c.joinServer(serverRole, c.member(), "s1:1"), "troupe server rm s1")
-	keys, admission, err := c.as(serverRole).JoinServer(t.Context(), c.member(), &plumbing.Server{Name: "s2", PeerAddress: "s2:1"}, "")
-	if err != nil || !bytes.Equal(keys.Authority.KeyPairPEM(), c.authority.KeyPairPEM()) || string(keys.Secrets) != "key" || admission.Member != 2 || len(admission.Members) != 2 {
-		t.Errorf("got %v, %v", admission, err)
+	record := &plumbing.Server{Name: "s2", PeerAddress: "s2:1"}
+	response := must(c.as(serverRole).JoinServer(t.Context(), c.member(), record, ""))
+	if !bytes.Equal(response.Authority, c.authority.KeyPairPEM()) || string(response.SecretsKey) != "key" {
+		t.Error("the server did not get the cluster's keys")
+	}
+	if admission := AdmissionOf(response); admission.Member != 2 || len(admission.Members) != 2 {
+		t.Errorf("got %v", admission)
 	}
 	c.has(2, 2)
 }
@@ -235,15 +253,15 @@ func TestServerMustUseTheClustersStorage(t *testing.T) {
 func TestJoinThatIsCutShortLeavesNothingThatCannotBeRemoved(t *testing.T) {
 	c := newCluster(t)
 	c.cutShort = true
-	door, joiner := c.open("s1"), c.member()
+	handler, joiner := c.open("s1"), c.member()
 	for _, peerAddress := range []string{"new:1", "new:2"} {
 		if err := c.joinServer(serverRole, joiner, peerAddress); !messages.AsFailure(err).Retryable() {
 			t.Fatal(err)
 		}
 		c.has(2, 2)
 	}
-	refused(t, door.RemoveServer(t.Context(), &messages.RemoveServerRequest{Name: "s1"}), "last server")
-	if err := door.RemoveServer(t.Context(), &messages.RemoveServerRequest{Name: "new"}); err != nil {
+	refused(t, handler.RemoveServer(t.Context(), &messages.RemoveServerRequest{Name: "s1"}), "last server")
+	if err := handler.RemoveServer(t.Context(), &messages.RemoveServerRequest{Name: "new"}); err != nil {
 		t.Error(err)
 	}
 	c.has(1, 1)
@@ -251,9 +269,9 @@ func TestJoinThatIsCutShortLeavesNothingThatCannotBeRemoved(t *testing.T) {
 
 func TestServerHasAnotherRemoveIt(t *testing.T) {
 	c := newCluster(t)
-	door := c.open("s1")
+	handler := c.open("s1")
 	c.open("s2")
-	if err := door.RemoveServer(t.Context(), &messages.RemoveServerRequest{Name: "s1"}); err != nil {
+	if err := handler.RemoveServer(t.Context(), &messages.RemoveServerRequest{Name: "s1"}); err != nil {
 		t.Error(err)
 	}
 	c.has(1, 1)

@@ -1,4 +1,8 @@
-package join
+// Package membership is the servers' side of joining a cluster and leaving it. The client is internal/join.
+//
+// Every request can be repeated. A server enters the registry before it enters etcd, and leaves etcd before it leaves
+// the registry. So whatever is cut short leaves a record, by which it can be finished or removed.
+package membership
 
 import (
 	"context"
@@ -9,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/join"
 	"github.com/troupe/troupe/internal/join/joinpb"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
@@ -16,8 +21,8 @@ import (
 	"github.com/troupe/troupe/registrar/storage/etcd"
 )
 
-// Membership is that of an embedded etcd.
-type Membership interface {
+// Etcd changes the members of an embedded etcd.
+type Etcd interface {
 	Members(ctx context.Context) ([]etcd.Member, error)
 	AddLearner(ctx context.Context, address string) (*etcd.Admission, error)
 	RemoveMember(ctx context.Context, id uint64) error
@@ -29,25 +34,25 @@ type Handler struct {
 	Authority *pki.Authority
 	// SecretsKey goes to servers that join, with the authority.
 	SecretsKey []byte
-	// Self is the server that keeps the door.
+	// Self is this server.
 	Self *pki.Member
 	// Embedded is set for a cluster on its own etcd, and Prefix for one on an outside etcd. With
 	// neither, no server can join.
-	Embedded Membership
+	Embedded Etcd
 	Prefix   string
 	Refusals *guard.RefusalLog
 
-	// leaving is held for reading while a removal is under way.
-	leaving sync.RWMutex
+	// removing is held for reading while a removal is under way.
+	removing sync.RWMutex
 }
 
 // ServeHTTP answers a joinpb.Request.
-func (d *Handler) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
-	ctx, cancel := context.WithTimeout(request.Context(), workTime)
+func (h *Handler) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
+	ctx, cancel := context.WithTimeout(request.Context(), join.RequestTimeout)
 	defer cancel()
-	serve := d.serveJoiner
+	serve := h.serveWithToken
 	if request.TLS != nil && len(request.TLS.PeerCertificates) > 0 {
-		serve = d.serveMember
+		serve = h.serveWithCertificate
 	}
 	response, err := serve(request.WithContext(ctx))
 	if err != nil {
@@ -62,13 +67,13 @@ func (d *Handler) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
 	_, _ = writer.Write(body) // It fails only if the caller has gone.
 }
 
-func (d *Handler) serveJoiner(post *http.Request) (*joinpb.Response, error) {
-	caller, err := d.Refusals.Authenticate(d.Gateway, post)
+func (h *Handler) serveWithToken(post *http.Request) (*joinpb.Response, error) {
+	caller, err := h.Refusals.Authenticate(h.Gateway, post)
 	if err != nil {
 		return nil, err
 	}
 	request := &joinpb.Request{}
-	if err := decode(post.Body, request); err != nil {
+	if err := join.ReadMessage(post.Body, request); err != nil {
 		return nil, invalid(err)
 	}
 	switch kind := request.Kind.(type) {
@@ -76,84 +81,87 @@ func (d *Handler) serveJoiner(post *http.Request) (*joinpb.Response, error) {
 		if caller.Role != messages.Role_ROLE_AGENT {
 			return nil, caller.Forbid("join as an agent", messages.Role_ROLE_AGENT)
 		}
-		response, err := d.joinAgent(post.Context(), kind.JoinAgent)
-		return response, logged(caller, err)
+		response, err := h.joinAgent(post.Context(), kind.JoinAgent)
+		return response, logRefusal(caller, err)
 	case *joinpb.Request_JoinServer:
 		if caller.Role != messages.Role_ROLE_SERVER {
 			return nil, caller.Forbid("join as a server", messages.Role_ROLE_SERVER)
 		}
-		response, err := d.joinServer(post.Context(), kind.JoinServer)
-		return response, logged(caller, err)
+		response, err := h.joinServer(post.Context(), kind.JoinServer)
+		return response, logRefusal(caller, err)
 	}
 	return nil, caller.Refuse(messages.FailureCode_FAILURE_CODE_FORBIDDEN, "a token is good only for joining")
 }
 
-func (d *Handler) serveMember(post *http.Request) (*joinpb.Response, error) {
-	ctx, caller := post.Context(), d.Refusals.Anonymous(post)
+func (h *Handler) serveWithCertificate(post *http.Request) (*joinpb.Response, error) {
+	ctx := post.Context()
+	caller := h.Refusals.Anonymous(post)
 	who, err := pki.PeerIdentity(post.TLS)
 	if err != nil {
 		return nil, caller.Refuse(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, err.Error())
 	}
-	if _, err := d.Gateway.Call(ctx, &plumbing.CheckPeerRequest{Role: who.Role, Key: who.Key(), Node: who.Node}); err != nil {
-		return nil, logged(caller, err)
+	check := &plumbing.CheckPeerRequest{Role: who.Role, Key: who.Key(), Node: who.Node}
+	if _, err := h.Gateway.Call(ctx, check); err != nil {
+		return nil, logRefusal(caller, err)
 	}
 	request := &joinpb.Request{}
-	if err := decode(post.Body, request); err != nil {
+	if err := join.ReadMessage(post.Body, request); err != nil {
 		return nil, invalid(err)
 	}
 	switch {
 	case request.GetRenew() != nil && who.Role == messages.Role_ROLE_AGENT:
-		chain, err := d.Authority.Issue(who)
+		chain, err := h.Authority.Issue(who)
 		return &joinpb.Response{Certificate: chain}, err
 	case request.GetRemoveServer() != nil && who.Role == messages.Role_ROLE_SERVER:
-		return &joinpb.Response{}, d.RemoveServer(ctx, request.GetRemoveServer())
+		return &joinpb.Response{}, h.RemoveServer(ctx, request.GetRemoveServer())
 	}
-	return nil, caller.Refuse(messages.FailureCode_FAILURE_CODE_FORBIDDEN, "the holder of this certificate may not ask for that")
+	return nil, caller.Refuse(messages.FailureCode_FAILURE_CODE_FORBIDDEN,
+		"the holder of this certificate may not ask for that")
 }
 
-// logged logs an error if it is a refusal, and not something that may pass.
-func logged(caller guard.Caller, err error) error {
+// logRefusal logs an error if it is a refusal, and not a failure that is worth a retry.
+func logRefusal(caller guard.Caller, err error) error {
 	if failure, ok := errors.AsType[*messages.Failure](err); ok && !failure.Retryable() {
 		return caller.Refuse(failure.Code, failure.Message)
 	}
 	return err
 }
 
-func (d *Handler) joinAgent(ctx context.Context, request *joinpb.JoinAgent) (*joinpb.Response, error) {
+func (h *Handler) joinAgent(ctx context.Context, request *joinpb.JoinAgent) (*joinpb.Response, error) {
 	who, err := pki.ParseCertificateRequest(request.CertificateRequest)
 	if err != nil {
 		return nil, invalid(err)
 	}
-	chain, err := d.AdmitAgent(ctx, who, request.Name)
+	chain, err := h.AdmitAgent(ctx, who, request.Name)
 	if err != nil {
 		return nil, err
 	}
-	addresses, err := d.Addresses(ctx)
+	addresses, err := h.Addresses(ctx)
 	return &joinpb.Response{Certificate: chain, Servers: addresses}, err
 }
 
 // AdmitAgent makes a node for the holder of a key, and returns its certificate.
-func (d *Handler) AdmitAgent(ctx context.Context, who pki.Identity, name string) ([]byte, error) {
-	admitted, err := guard.Call[*plumbing.AdmitNodeResponse](ctx, d.Gateway, &plumbing.AdmitNodeRequest{Name: name, Key: who.Key()})
+func (h *Handler) AdmitAgent(ctx context.Context, who pki.Identity, name string) ([]byte, error) {
+	request := &plumbing.AdmitNodeRequest{Name: name, Key: who.Key()}
+	admitted, err := guard.Call[*plumbing.AdmitNodeResponse](ctx, h.Gateway, request)
 	if err != nil {
 		return nil, err
 	}
-	who.Role, who.Node = messages.Role_ROLE_AGENT, admitted.Node
-	return d.Authority.Issue(who)
+	return h.Authority.Issue(who.AsAgent(admitted.Node))
 }
 
 // Addresses returns those of the servers that have finished joining.
-func (d *Handler) Addresses(ctx context.Context) ([]string, error) {
-	servers, err := d.servers(ctx)
-	return addressesOf(servers, nil), err
+func (h *Handler) Addresses(ctx context.Context) ([]string, error) {
+	servers, err := h.servers(ctx)
+	return voterAddresses(servers, nil), err
 }
 
-func (d *Handler) servers(ctx context.Context) ([]*messages.ServerInfo, error) {
-	list, err := guard.Call[*messages.ListServersResponse](ctx, d.Gateway, &messages.ListServersRequest{})
+func (h *Handler) servers(ctx context.Context) ([]*messages.ServerInfo, error) {
+	list, err := guard.Call[*messages.ListServersResponse](ctx, h.Gateway, &messages.ListServersRequest{})
 	return list.GetServers(), err
 }
 
-func addressesOf(servers []*messages.ServerInfo, except *messages.ServerInfo) (addresses []string) {
+func voterAddresses(servers []*messages.ServerInfo, except *messages.ServerInfo) (addresses []string) {
 	for _, server := range servers {
 		if server.Voter && server != except {
 			addresses = append(addresses, server.Address)

@@ -1,4 +1,4 @@
-package join
+package membership
 
 import (
 	"context"
@@ -9,24 +9,24 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// hesitant is an etcd that asks before each removal.
-type hesitant struct {
-	Membership
+// hookedEtcd calls a function before each removal, which may refuse it.
+type hookedEtcd struct {
+	Etcd
 	before func() error
 }
 
-func (h hesitant) RemoveMember(ctx context.Context, id uint64) error {
+func (h hookedEtcd) RemoveMember(ctx context.Context, id uint64) error {
 	if err := h.before(); err != nil {
 		return err
 	}
-	return h.Membership.RemoveMember(ctx, id)
+	return h.Etcd.RemoveMember(ctx, id)
 }
 
 func TestARemovalIsPlainlyRefusedOnlyIfNoCopyCanTakeEffect(t *testing.T) {
 	c := newCluster(t)
 	heldUp, refusing := c.open("s1"), c.open("s2")
 	c.open("s3")
-	refusing.Embedded = hesitant{c, func() error { return errors.New("it would cost the quorum") }}
+	refusing.Embedded = hookedEtcd{c, func() error { return errors.New("it would cost the quorum") }}
 
 	alone := &messages.RemoveServerRequest{Name: "s3", RequestId: "alone"}
 	if err := refusing.RemoveServer(t.Context(), alone); err == nil || strings.Contains(err.Error(), "may still") {
@@ -36,7 +36,7 @@ func TestARemovalIsPlainlyRefusedOnlyIfNoCopyCanTakeEffect(t *testing.T) {
 	c.has(3, 3)
 
 	overtaken := &messages.RemoveServerRequest{Name: "s3", RequestId: "overtaken"}
-	heldUp.Embedded = hesitant{c, func() error {
+	heldUp.Embedded = hookedEtcd{c, func() error {
 		refused(t, refusing.RemoveServer(t.Context(), overtaken), "may still take effect")
 		return nil
 	}}

@@ -29,116 +29,117 @@ func opened() <-chan struct{} {
 func TestHandshakesWaitForTheServerToStart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		open, began := make(chan struct{}), time.Now()
-		gate := newTurnstile(open)
-		time.AfterFunc(queueTime+time.Second, func() { close(open) })
-		if _, err := gate.enter(t.Context()); !errors.Is(err, errStarting) {
+		limit := newThrottle(open)
+		time.AfterFunc(queueTimeout+time.Second, func() { close(open) })
+		if _, err := limit.acquire(t.Context()); !errors.Is(err, errStarting) {
 			t.Errorf("before the start: %v", err)
 		}
-		if _, err := gate.enter(t.Context()); err != nil || time.Since(began) != queueTime+time.Second {
+		if _, err := limit.acquire(t.Context()); err != nil || time.Since(began) != queueTimeout+time.Second {
 			t.Errorf("after %v: %v", time.Since(began), err)
 		}
 	})
 }
 
-func TestHandshakesOfLinksTakeTurnsAndOthersDoNot(t *testing.T) {
+func TestOnlyHandshakesOfLinksAreThrottled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		config := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return nil, nil }}
-		gate := newTurnstile(opened())
-		gate.guard(config)
+		limit := newThrottle(opened())
+		limit.install(config)
 		began, results := time.Now(), make(chan error)
-		// None of these finishes, so each holds its turn for as long as it may.
+		// None of these finishes, so each holds its permit for as long as it may.
 		const rounds = 10
-		maxHandshakes := cap(gate.beginning)
-		served := int(queueTime/turnTime) * maxHandshakes
+		maxHandshakes := cap(limit.beginning)
+		served := int(queueTimeout/permitTimeout) * maxHandshakes
 		for range rounds * maxHandshakes {
 			go func() {
-				_, err := gate.enter(t.Context())
+				_, err := limit.acquire(t.Context())
 				results <- err
 			}()
 		}
 		synctest.Wait()
-		if _, err := config.GetConfigForClient(&tls.ClientHelloInfo{SupportedProtos: []string{"h2"}}); err != nil || time.Since(began) != 0 {
+		_, err := config.GetConfigForClient(&tls.ClientHelloInfo{SupportedProtos: []string{"h2"}})
+		if err != nil || time.Since(began) != 0 {
 			t.Errorf("a client of the API waited for %v, and got %v", time.Since(began), err)
 		}
 		passed := 0
 		for range rounds * maxHandshakes {
 			if err := <-results; err == nil {
 				passed++
-			} else if !errors.Is(err, errCrowded) {
+			} else if !errors.Is(err, errTooMany) {
 				t.Fatal(err)
 			}
 		}
-		// The last round's turn comes just as its wait ends.
-		if passed < served || passed > served+maxHandshakes || time.Since(began) != queueTime {
-			t.Errorf("%d passed in %v, want %d in %v", passed, time.Since(began), served, queueTime)
+		// The last round's permit comes just as its wait ends.
+		if passed < served || passed > served+maxHandshakes || time.Since(began) != queueTimeout {
+			t.Errorf("%d passed in %v, want %d in %v", passed, time.Since(began), served, queueTimeout)
 		}
 	})
 }
 
-func TestTheEndOfAHandshakeTakesATurnToo(t *testing.T) {
+func TestTheEndOfAHandshakeNeedsAPermitToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		gate, began := newTurnstile(opened()), time.Now()
-		for range cap(gate.finishing) {
-			(&passage{turns: gate.finishing, handshake: t.Context()}).Heard()
+		limit, began := newThrottle(opened()), time.Now()
+		for range cap(limit.finishing) {
+			(&handshakePermit{from: limit.finishing, handshake: t.Context()}).AfterRead()
 		}
 		handshake, finish := context.WithCancel(t.Context())
-		late := &passage{gate.finishing, handshake, must(gate.enter(handshake))}
-		if !late.Waiting() || len(gate.beginning) > 0 {
-			t.Error("it keeps its turn while it waits for the caller")
+		late := &handshakePermit{limit.finishing, handshake, must(limit.acquire(handshake))}
+		if !late.BeforeRead() || len(limit.beginning) > 0 {
+			t.Error("it keeps its permit while it waits for the caller")
 		}
-		late.Heard()
-		if time.Since(began) != turnTime {
-			t.Errorf("it went on after %v, want %v", time.Since(began), turnTime)
+		late.AfterRead()
+		if time.Since(began) != permitTimeout {
+			t.Errorf("it went on after %v, want %v", time.Since(began), permitTimeout)
 		}
 		finish()
-		if late.Waiting() {
+		if late.BeforeRead() {
 			t.Error("the reads of the link are still watched")
 		}
 	})
 }
 
-// heeded is a context that counts the functions which wait for its end.
-type heeded struct {
+// countingContext is a context that counts the functions which wait for its end.
+type countingContext struct {
 	context.Context
 	done    chan struct{}
 	waiters int
 }
 
-func (h *heeded) Done() <-chan struct{} { return h.done }
+func (h *countingContext) Done() <-chan struct{} { return h.done }
 
-func (h *heeded) AfterFunc(func()) (stop func() bool) {
+func (h *countingContext) AfterFunc(func()) (stop func() bool) {
 	h.waiters++
 	return func() bool { h.waiters--; return true }
 }
 
-func TestAHandshakeThatTricklesInKeepsNothingOfItsTurns(t *testing.T) {
-	handshake := &heeded{Context: context.Background(), done: make(chan struct{})}
-	trickle := &passage{turns: make(turns, 1), handshake: handshake}
+func TestAHandshakeThatTricklesInLeavesNoWatchersBehind(t *testing.T) {
+	handshake := &countingContext{Context: context.Background(), done: make(chan struct{})}
+	trickle := &handshakePermit{from: make(semaphore, 1), handshake: handshake}
 	for range 3 {
-		trickle.Heard()
+		trickle.AfterRead()
 		during := handshake.waiters
-		trickle.Waiting()
+		trickle.BeforeRead()
 		if during != 1 || handshake.waiters != 0 {
-			t.Fatalf("%d wait for the handshake's end during a turn, and %d after it", during, handshake.waiters)
+			t.Fatalf("%d wait for the handshake's end during a permit, and %d after it", during, handshake.waiters)
 		}
 	}
 }
 
 func TestHandshakesWaitWhileLinksGoUnanswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		gate, began := newTurnstile(opened()), time.Now()
-		for range maxGreetings - 1 {
-			gate.greet()
+		limit, began := newThrottle(opened()), time.Now()
+		for range maxUnanswered - 1 {
+			limit.countUnanswered()
 		}
-		time.AfterFunc(time.Second, gate.greet())
-		must(gate.enter(t.Context()))()
+		time.AfterFunc(time.Second, limit.countUnanswered())
+		must(limit.acquire(t.Context()))()
 		if time.Since(began) != time.Second {
 			t.Errorf("it began after %v, want as soon as a link was answered", time.Since(began))
 		}
-		gate.greet()
-		must(gate.enter(t.Context()))()
-		if time.Since(began) != greetingTime {
-			t.Errorf("it began after %v, want once the others had counted for %v", time.Since(began), greetingTime)
+		limit.countUnanswered()
+		must(limit.acquire(t.Context()))()
+		if time.Since(began) != answerTimeout {
+			t.Errorf("it began after %v, want once the others had counted for %v", time.Since(began), answerTimeout)
 		}
 	})
 }
@@ -168,8 +169,10 @@ func TestCallersWhoGoQuietHoldUpNoAgent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		authority, listener, linked := must(pki.LoadOrCreateAuthority(t.TempDir())), make(pipes), make(chan link.Conn)
 		web := &http.Server{TLSConfig: must(authority.ServerTLS(nil, Protocol)), ErrorLog: log.New(io.Discard, "", 0)}
-		Serve(web, guard.NewRefusalLog(hclog.NewNullLogger()), opened(), func(conn link.Conn, _ link.Peer) { linked <- conn })
-		go func() { _ = web.ServeTLS(connlimit.New(listener, connlimit.DefaultLimits()), "", "") }()
+		Serve(web, guard.NewRefusalLog(hclog.NewNullLogger()), opened(), func(conn link.Conn, _ link.Peer) {
+			linked <- conn
+		})
+		go func() { _ = web.ServeTLS(connlimit.NewListener(listener, connlimit.DefaultLimits()), "", "") }()
 		config := agentOf(t, authority).TLS()
 		config.NextProtos = []string{Protocol}
 		dial := func(wrap func(net.Conn) net.Conn) {
@@ -190,6 +193,6 @@ func TestCallersWhoGoQuietHoldUpNoAgent(t *testing.T) {
 		}
 		conn.Close()
 		_ = web.Close()
-		<-time.After(2 * flushTime)
+		<-time.After(2 * flushTimeout)
 	})
 }
