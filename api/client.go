@@ -3,16 +3,14 @@ package api
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
+	"io"
 	"net/http"
-	"strconv"
 	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/messages"
@@ -37,7 +35,7 @@ type ClientConfig struct {
 	LeaderPatience time.Duration
 }
 
-// Client calls a cluster's API. It is safe for concurrent use.
+// Client calls a cluster's API. It has a method for each call, and is safe for concurrent use.
 //
 // A call goes to the server that answered last, and is tried again on each in turn if it fails in a
 // way that may pass. That goes on until its context ends, or the client's patience does. A write
@@ -47,6 +45,10 @@ type ClientConfig struct {
 // Unauthenticated if the servers refuse the token or the token does not trust them. If the cluster
 // refused the request, errors.As finds the *messages.Failure.
 type Client struct {
+	// The generated clients provide a method for each call. Their requests pass through interceptUnary.
+	messagesconnect.TroupeServiceClient
+	messagesconnect.ClusterServiceClient
+
 	transport *http.Transport
 	servers   []*server
 
@@ -70,133 +72,99 @@ func NewClient(config ClientConfig) (*Client, error) {
 	if len(addresses) == 0 {
 		return nil, errors.New("the token names no server: give the address of one")
 	}
-	transport, upgrader := newTransports(token.CA)
 	client := &Client{
-		transport:      transport,
+		transport:      newTransport(token.CA),
 		patience:       cmp.Or(config.Patience, defaultPatience),
 		leaderPatience: cmp.Or(config.LeaderPatience, defaultLeaderPatience),
 	}
 	for _, address := range addresses {
-		server, err := newServer(address, config.Token, transport, upgrader)
+		server, err := newServer(address, config.Token, client.transport)
 		if err != nil {
 			return nil, err
 		}
 		client.servers = append(client.servers, server)
 	}
+	options := connect.WithClientOptions(
+		connect.WithSendMaxBytes(maxRequestBytes),
+		noCompression(),
+		connect.WithInterceptors(connect.UnaryInterceptorFunc(client.interceptUnary)),
+	)
+	// The router puts the address of each attempt's server in place of this one.
+	baseURL := "https://" + client.servers[0].address
+	client.TroupeServiceClient = messagesconnect.NewTroupeServiceClient(router{client}, baseURL, options)
+	client.ClusterServiceClient = messagesconnect.NewClusterServiceClient(router{client}, baseURL, options)
 	return client, nil
 }
 
 // Close releases the client's connections. Calls in progress are ended by their contexts, not by it.
 func (c *Client) Close() {
-	c.transport.CloseIdleConnections()
 	for _, server := range c.servers {
-		server.stub.lines.closeIdle()
+		server.writes.closeIdle()
+	}
+	c.transport.CloseIdleConnections()
+}
+
+// interceptUnary makes every unary call with retries, and sends small writes on a stream where it can.
+func (c *Client) interceptUnary(next connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, original connect.AnyRequest) (connect.AnyResponse, error) {
+		attempt := func(ctx context.Context, request proto.Message) (connect.AnyResponse, error) {
+			response, err := c.serverFor(ctx).writes.send(ctx, request)
+			if errors.Is(err, errNoStream) {
+				return next(ctx, replacedRequest{original, request})
+			}
+			return response, err
+		}
+		return callWithRetries(ctx, c, original.Any().(proto.Message), attempt)
 	}
 }
 
-// newRequestID begins with the time, so that the receipts of one commit lie together in the registry's index.
-func newRequestID() string { return strconv.FormatInt(time.Now().UnixMilli(), 36) + rand.Text() }
-
-// identified returns a write with a request ID: the same one if it has one, or else a shallow copy.
-func identified[Request proto.Message](request Request) Request {
-	if original := request.ProtoReflect(); original.Has(original.Descriptor().Fields().ByName("request_id")) {
-		return request
-	}
-	return withField(request, "request_id", protoreflect.ValueOfString(newRequestID()))
+// replacedRequest is a request with another message, so that the caller's own is never changed.
+type replacedRequest struct {
+	connect.AnyRequest
+	message proto.Message
 }
 
-// withField returns a shallow copy of a request, with one field set.
-func withField[Request proto.Message](request Request, name protoreflect.Name, value protoreflect.Value) Request {
-	original := request.ProtoReflect()
-	duplicate := original.New()
-	original.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		duplicate.Set(field, value)
-		return true
-	})
-	duplicate.SetUnknown(original.GetUnknown())
-	duplicate.Set(original.Descriptor().Fields().ByName(name), value)
-	return duplicate.Interface().(Request)
-}
-
-// Apply stores pools and services, all or none.
-func (c *Client) Apply(ctx context.Context, request *messages.ApplyRequest) (*messages.ApplyResponse, error) {
-	return call(ctx, c, stub.Apply, identified(request))
-}
-
-// Preview says what an Apply would change and where its tasks would go, and stores nothing.
-func (c *Client) Preview(ctx context.Context, request *messages.PreviewRequest) (*messages.PreviewResponse, error) {
-	return call(ctx, c, stub.Preview, request)
-}
-
-// Act scales, starts, loads, stops, restarts, reruns, rebalances or removes services, all or none.
-func (c *Client) Act(ctx context.Context, request *messages.ActRequest) (*messages.ActResponse, error) {
-	return call(ctx, c, stub.Act, identified(request))
-}
-
-// RemovePool removes a pool that no service claims.
-func (c *Client) RemovePool(ctx context.Context, request *messages.RemovePoolRequest) (*messages.RemovePoolResponse, error) {
-	return call(ctx, c, stub.RemovePool, identified(request))
-}
-
-// ListServices returns the status of services, and can wait for a change.
-func (c *Client) ListServices(ctx context.Context, request *messages.ListServicesRequest) (*messages.ListServicesResponse, error) {
-	return call(ctx, c, stub.ListServices, request)
-}
-
-// Why accounts for every voter and every node, as a service's next task would find them.
-func (c *Client) Why(ctx context.Context, request *messages.WhyRequest) (*messages.WhyResponse, error) {
-	return call(ctx, c, stub.Why, request)
-}
-
-// ListTasks returns a page of tasks, live and from the history.
-func (c *Client) ListTasks(ctx context.Context, request *messages.ListTasksRequest) (*messages.ListTasksResponse, error) {
-	return call(ctx, c, stub.ListTasks, request)
-}
-
-// ListNodes returns a page of nodes.
-func (c *Client) ListNodes(ctx context.Context, request *messages.ListNodesRequest) (*messages.ListNodesResponse, error) {
-	return call(ctx, c, stub.ListNodes, request)
-}
-
-// ListPools returns the pools.
-func (c *Client) ListPools(ctx context.Context, request *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error) {
-	return call(ctx, c, stub.ListPools, request)
-}
-
-// ListEvents returns events, oldest first, and can wait for the next.
-func (c *Client) ListEvents(ctx context.Context, request *messages.ListEventsRequest) (*messages.ListEventsResponse, error) {
-	return call(ctx, c, stub.ListEvents, request)
-}
-
-// GetQueues returns the statistics of the leader's queues.
-func (c *Client) GetQueues(ctx context.Context, request *messages.GetQueuesRequest) (*messages.GetQueuesResponse, error) {
-	return call(ctx, c, stub.GetQueues, request)
-}
-
-// GetTree returns the live supervision tree of a server or an agent.
-func (c *Client) GetTree(ctx context.Context, request *messages.GetTreeRequest) (*messages.GetTreeResponse, error) {
-	return call(ctx, c, stub.GetTree, request)
-}
+func (r replacedRequest) Any() any { return r.message }
 
 // Logs streams the output of a service's tasks. It returns once a server has found the service, and
 // the caller must close the stream. A stream that breaks ends with Unavailable, and is not reopened.
-func (c *Client) Logs(ctx context.Context, request *messages.LogsRequest) (*connect.ServerStreamForClient[messages.LogsResponse], error) {
-	return call(ctx, c, openLogs, request)
+func (c *Client) Logs(
+	ctx context.Context, request *messages.LogsRequest,
+) (*connect.ServerStreamForClient[messages.LogsResponse], error) {
+	// The first response has no lines, so nothing is lost by receiving it here.
+	return callWithRetries(ctx, c, request, receivingFirst(c.TroupeServiceClient.Logs))
 }
 
-// openLogs passes over a stream's first response, which has no lines.
-func openLogs(server stub, ctx context.Context, request *messages.LogsRequest) (*connect.ServerStreamForClient[messages.LogsResponse], error) { //nolint:revive // It has the shape of a method expression.
-	return accepted(server.Logs(ctx, request))
-}
-
-// accepted receives a stream's first response, to learn whether the server has taken the call.
-func accepted[Response any](stream *connect.ServerStreamForClient[Response], err error) (*connect.ServerStreamForClient[Response], error) {
+// Backup writes a backup file, which holds the key of the cluster's authority. It tries again only
+// until the first byte has arrived, so after an error what was written is to be thrown away. An error
+// of the writer is returned as it is.
+func (c *Client) Backup(ctx context.Context, to io.Writer) error {
+	stream, err := callWithRetries(ctx, c, &messages.BackupRequest{}, receivingFirst(c.ClusterServiceClient.Backup))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if !stream.Receive() && stream.Err() != nil {
-		_ = stream.Close() // The error that matters is the one that ended it.
-		return nil, stream.Err()
+	defer stream.Close()
+	for more := true; more; more = stream.Receive() {
+		if _, err := to.Write(stream.Msg().Data); err != nil {
+			return err
+		}
 	}
-	return stream, nil
+	return stream.Err()
+}
+
+type streamOpener[Req, Res any] func(context.Context, Req) (*connect.ServerStreamForClient[Res], error)
+
+// receivingFirst makes open wait for the stream's first response, which shows that the server has accepted the call.
+func receivingFirst[Request, Response any](open streamOpener[Request, Response]) streamOpener[Request, Response] {
+	return func(ctx context.Context, request Request) (*connect.ServerStreamForClient[Response], error) {
+		stream, err := open(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		if !stream.Receive() && stream.Err() != nil {
+			_ = stream.Close() // The error that matters is the one that ended the stream.
+			return nil, stream.Err()
+		}
+		return stream, nil
+	}
 }

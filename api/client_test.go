@@ -174,7 +174,7 @@ func TestContextEndsRetries(t *testing.T) {
 	failsWith(t, err, connect.CodeCanceled, "")
 	equal(t, errors.Is(err, context.Canceled), true)
 
-	history := tries{silent: make([]*networkError, 1)}
+	history := attempts{client: &Client{}, networkErrors: make([]*networkError, 1)}
 	equal(t, history.answered(connectError(messages.Failf(unavailable, "no leader"))), nil)
 	failsWith(t, history.interrupted(context.DeadlineExceeded), connect.CodeDeadlineExceeded, "the last answer was: no leader")
 	history.write, history.uncertain = true, true

@@ -16,33 +16,19 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/pki"
-	"github.com/troupe/troupe/messages/messagesconnect"
+	"github.com/troupe/troupe/internal/plumbing/plumbingconnect"
 )
 
 const (
-	// The kernel accepts connections for a frozen server, so it is the handshake that finds one out.
+	// The kernel accepts connections for a frozen server, so only the TLS handshake's timeout detects one.
 	connectTimeout = 2 * time.Second
-	// A call may rightly be silent for long, so it is pings that find a server that is frozen or cut off.
+	// A healthy call may be silent for a long time, so HTTP/2 pings detect a server that is frozen or cut off.
 	pingAfter   = time.Second
 	pingTimeout = 2 * time.Second
 	idleTimeout = 90 * time.Second
 )
-
-// stub calls one server, once.
-type stub struct {
-	messagesconnect.TroupeServiceClient
-	messagesconnect.ClusterServiceClient
-	lines *lines
-}
-
-// newTransports returns the transport of calls, and that which opens lines.
-func newTransports(ca []byte) (calls, upgrades *http.Transport) {
-	calls, upgrades = newTransport(ca), newTransport(ca)
-	upgrades.ForceAttemptHTTP2, upgrades.HTTP2 = false, nil
-	upgrades.MaxIdleConnsPerHost, upgrades.ResponseHeaderTimeout = -1, lineSilence
-	return calls, upgrades
-}
 
 func newTransport(ca []byte) *http.Transport {
 	return &http.Transport{
@@ -58,46 +44,63 @@ func newTransport(ca []byte) *http.Transport {
 	}
 }
 
-// server is the way to one address. It marks the errors of the network as such, which Connect would
-// give the same codes as a server's refusals.
-type server struct {
-	address, base string
-	authorization string
-	transport     http.RoundTripper
-	stub          stub
+// noCompression declines compressed responses. On the networks that clusters have, they would cost a server more
+// than they save.
+func noCompression() connect.ClientOption { return connect.WithAcceptCompression("gzip", nil, nil) }
+
+// serverKey is the context key of the server that one attempt of a call goes to.
+type serverKey struct{}
+
+func (c *Client) serverFor(ctx context.Context) *server {
+	if chosen, ok := ctx.Value(serverKey{}).(*server); ok {
+		return chosen
+	}
+	return c.servers[c.preferred.Load()]
 }
 
-func newServer(address, token string, transport, upgrader http.RoundTripper) (*server, error) {
+// router is the HTTP client of the generated clients. It sends each request to the server that its context names.
+type router struct{ client *Client }
+
+func (r router) Do(request *http.Request) (*http.Response, error) {
+	return r.client.serverFor(request.Context()).Do(request)
+}
+
+// server is the HTTP client of one address. It turns the errors of the network into networkErrors, because Connect
+// would give them the same codes as a server's refusals.
+type server struct {
+	address       string
+	authorization string
+	transport     http.RoundTripper
+	writes        *writeStreams
+}
+
+func newServer(address, token string, transport http.RoundTripper) (*server, error) {
 	hostPort := strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(address), "https://"), "/")
 	base := (&url.URL{Scheme: "https", Host: hostPort}).String()
 	host, port, splitErr := net.SplitHostPort(hostPort)
 	_, portErr := strconv.ParseUint(port, 10, 16)
 	_, urlErr := url.Parse(base)
 	if host == "" || errors.Join(splitErr, portErr, urlErr) != nil {
-		return nil, fmt.Errorf(`"%s" is not the address of a server: write host:port, such as 127.0.0.1:4848`, printable(address))
+		return nil, fmt.Errorf(`"%s" is not the address of a server: write host:port, such as 127.0.0.1:4848`,
+			guard.Printable(address))
 	}
-	s := &server{address: hostPort, base: base, authorization: "Bearer " + strings.TrimSpace(token), transport: transport}
-	options := connect.WithClientOptions(
-		connect.WithSendMaxBytes(maxRequestBytes),
-		// Compression would cost a server more than it saves on the networks that clusters have.
-		connect.WithAcceptCompression("gzip", nil, nil),
-	)
-	s.stub = stub{
-		TroupeServiceClient:  messagesconnect.NewTroupeServiceClient(s, base, options),
-		ClusterServiceClient: messagesconnect.NewClusterServiceClient(s, base, options),
-		lines:                &lines{server: s, upgrader: upgrader, keep: lineKeep},
-	}
+	s := &server{address: hostPort, authorization: "Bearer " + strings.TrimSpace(token), transport: transport}
+	s.writes = &writeStreams{server: s, client: plumbingconnect.NewWriteServiceClient(s, base, noCompression())}
 	return s, nil
 }
 
-// Do sends a request with the credential. It follows no redirect, which could lead that elsewhere.
+// Do sends a request with the credential. It follows no redirect, which could send the credential elsewhere.
 func (s *server) Do(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
 	var connected atomic.Bool
 	request = request.Clone(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
 	}))
+	request.Host, request.URL.Host = s.address, s.address
 	request.Header.Set("Authorization", s.authorization)
+	if request.URL.Path == plumbingconnect.WriteServiceWriteProcedure {
+		request.Body = &wholeMessages{ReadCloser: request.Body}
+	}
 	mark := func(err error) error { return s.lost(ctx, connected.Load(), err) }
 	response, err := s.transport.RoundTrip(request)
 	if err != nil {
@@ -112,9 +115,11 @@ func (s *server) lost(ctx context.Context, connected bool, cause error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return connect.NewError(connect.CodeUnavailable, &networkError{address: s.address, connected: connected, cause: cause})
+	failure := &networkError{address: s.address, connected: connected, cause: cause}
+	return connect.NewError(connect.CodeUnavailable, failure)
 }
 
+// markedBody passes the errors of a response body through mark.
 type markedBody struct {
 	io.ReadCloser
 	mark func(error) error

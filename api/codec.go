@@ -2,7 +2,6 @@ package api
 
 import (
 	"compress/gzip"
-	"fmt"
 	"io"
 
 	"connectrpc.com/connect"
@@ -10,35 +9,27 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// strictJSON is a codec, of this name, that refuses unknown fields. Connect's own drops them, and a
-// misspelt limit would then be no limit.
+// strictJSON is a JSON codec that refuses unknown fields. Its value is its name. Connect's own codec drops them,
+// and a misspelt limit would then be no limit.
 type strictJSON string
 
 func (c strictJSON) Name() string { return string(c) }
 
 func (strictJSON) Marshal(value any) ([]byte, error) {
-	message, ok := value.(proto.Message)
-	if !ok {
-		return nil, fmt.Errorf("%T is not a message", value)
-	}
-	return protojson.MarshalOptions{UseProtoNames: true}.Marshal(message)
+	return protojson.MarshalOptions{UseProtoNames: true}.Marshal(value.(proto.Message))
 }
 
 func (strictJSON) Unmarshal(data []byte, value any) error {
-	message, ok := value.(proto.Message)
-	if !ok {
-		return fmt.Errorf("%T is not a message", value)
-	}
 	if len(data) == 0 {
 		data = []byte("{}")
 	}
-	if mayBeBulky(data) && jsonBulk(data) > maxBulk {
-		return errBulky
+	if mayExceedDecodeCost(data) && jsonDecodeCost(data) > maxDecodeCost {
+		return errTooManyValues
 	}
-	return protojson.Unmarshal(data, message)
+	return protojson.Unmarshal(data, value.(proto.Message))
 }
 
-// boundedProto is Connect's own binary codec, but for refusing a request of too many values.
+// boundedProto is the binary codec. It refuses a request that would take too much memory once decoded.
 type boundedProto struct{}
 
 func (boundedProto) Name() string { return "proto" }
@@ -46,25 +37,18 @@ func (boundedProto) Name() string { return "proto" }
 func (c boundedProto) Marshal(value any) ([]byte, error) { return c.MarshalAppend(nil, value) }
 
 func (boundedProto) MarshalAppend(to []byte, value any) ([]byte, error) {
-	message, ok := value.(proto.Message)
-	if !ok {
-		return nil, fmt.Errorf("%T is not a message", value)
-	}
-	return proto.MarshalOptions{}.MarshalAppend(to, message)
+	return proto.MarshalOptions{}.MarshalAppend(to, value.(proto.Message))
 }
 
 func (boundedProto) Unmarshal(data []byte, value any) error {
-	message, ok := value.(proto.Message)
-	if !ok {
-		return fmt.Errorf("%T is not a message", value)
-	}
-	if mayBeBulky(data) && wireBulk(data, message.ProtoReflect().Descriptor().Fields(), 0) > maxBulk {
-		return errBulky
+	message := value.(proto.Message)
+	if mayExceedDecodeCost(data) && wireDecodeCost(data, message.ProtoReflect().Descriptor().Fields(), 0) > maxDecodeCost {
+		return errTooManyValues
 	}
 	return proto.Unmarshal(data, message)
 }
 
-// boundedGunzip stops just past the limit on requests.
+// boundedGunzip fails as soon as a request inflates to more than the limit.
 type boundedGunzip struct {
 	reader gzip.Reader
 	limit  int

@@ -1,17 +1,13 @@
 // Package api serves a cluster's API over HTTP, and is the Go client of it.
 //
-// One handler speaks gRPC, gRPC-Web and JSON. It keeps no state of the cluster: it checks each call's
-// credential before it reads the body, and passes the request to a Gateway. A request has at most
-// 64 MiB, compressed or not. JSON is answered with the field names of the .proto files, and refused
-// if it has a field that they lack.
+// The handler speaks gRPC, gRPC-Web and JSON, and keeps no state of the cluster. It checks each call's token before
+// it reads the body, and passes the request and the caller's identity to a Gateway. A request has at most 64 MiB,
+// compressed or not. JSON is answered with the field names of the .proto files, and refused if it has a field that
+// they lack. An error has the code that is nearest to its messages.Failure, and the Failure itself as a detail.
 //
-// An admin may make any call. A viewer may use reflection, and call ListServers, ListVolumes and the List,
-// Get, Why and Logs calls of TroupeService, but not ask for specs or revisions. The tokens of agents and
-// servers are good for no call.
+// Neither the handler nor the client has code for each call. The handler's routes come from the services in the
+// .proto files, and the client's methods are generated from them. Who may make a call, and whether it is a write
+// that needs a request ID, come from the table of methods in actors/gateway/methods.go.
 //
-// An error has the code that is nearest to its messages.Failure, and the Failure itself as a detail.
-//
-// The client sends small writes that follow each other closely over a line, which line.proto describes.
-//
-// A stream of logs begins with a response that has no lines, which says that the service was found.
+// Begin with NewHandler in handler.go for the server, and with callWithRetries in client_retry.go for the client.
 package api

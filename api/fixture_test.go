@@ -36,14 +36,14 @@ func (f gatewayFunc) Call(ctx context.Context, request proto.Message) (proto.Mes
 
 // cluster is an authority, a good token, and servers on loopback that accept it.
 type cluster struct {
-	t         *testing.T
+	t         testing.TB
 	authority *pki.Authority
 	token     pki.Token
 	logMutex  sync.Mutex
 	log       bytes.Buffer
 }
 
-func newCluster(t *testing.T) *cluster {
+func newCluster(t testing.TB) *cluster {
 	authority := must(pki.LoadOrCreateAuthority(t.TempDir()))
 	return &cluster{t: t, authority: authority, token: authority.NewToken("admin", nil)}
 }

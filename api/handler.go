@@ -2,14 +2,18 @@ package api
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpcreflect"
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/internal/guard"
+	"github.com/troupe/troupe/internal/plumbing/plumbingconnect"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/messagesconnect"
 )
@@ -21,8 +25,22 @@ const (
 
 // Gateway answers requests on behalf of a cluster. It must be safe for concurrent use.
 type Gateway interface {
-	// Call returns the response to a request. Its error is a *messages.Failure, or the context's.
+	// Call returns the response to a request. Its error is a *messages.Failure, or the context's. The context
+	// carries the caller's identity, so a Gateway that wraps another must pass it on.
 	Call(ctx context.Context, request proto.Message) (proto.Message, error)
+}
+
+// livenessChecker is a Gateway that can reach the other servers.
+type livenessChecker interface {
+	MarkAlive(ctx context.Context, servers []*messages.ServerInfo, confirmed bool)
+}
+
+// services returns the services of the public API.
+func services() []protoreflect.ServiceDescriptor {
+	return []protoreflect.ServiceDescriptor{
+		messages.File_troupe_v1_api_proto.Services().ByName("TroupeService"),
+		messages.File_troupe_v1_cluster_proto.Services().ByName("ClusterService"),
+	}
 }
 
 // NewHandler returns the handler of the API. It is to be served over TLS, and gRPC needs HTTP/2.
@@ -31,91 +49,113 @@ func NewHandler(gateway Gateway, logger hclog.Logger) http.Handler {
 	return newHandler(gateway, logger, maxRequestBytes)
 }
 
-func newHandler(gateway Gateway, logger hclog.Logger, maxBytes int) http.Handler {
+// handler serves the API's calls from a Gateway.
+type handler struct {
+	gateway  Gateway
+	refusals *guard.RefusalLog
+	routes   http.ServeMux
+	// access has the level of each path. One that is not listed needs an administrator.
+	access map[string]gateway.Access
+}
+
+func newHandler(backend Gateway, logger hclog.Logger, maxBytes int) http.Handler {
 	if logger == nil {
 		logger = hclog.NewNullLogger()
 	}
-	// The size of a request is bounded below Connect, whose own refusal has the code of one that is worth repeating.
+	h := &handler{gateway: backend, refusals: guard.NewRefusalLog(logger), access: make(map[string]gateway.Access)}
+	// Requests are bounded outside Connect, because its own refusal has a code that tells clients to try again.
+	gunzip := func() connect.Decompressor { return &boundedGunzip{limit: maxBytes} }
 	options := connect.WithHandlerOptions(
 		connect.WithCodec(boundedProto{}),
 		connect.WithCodec(strictJSON("json")),
 		connect.WithCodec(strictJSON("json; charset=utf-8")),
-		connect.WithCompression("gzip", func() connect.Decompressor { return &boundedGunzip{limit: maxBytes} }, newGzip),
+		connect.WithCompression("gzip", gunzip, newGzip),
 		connect.WithCompressMinBytes(minCompressBytes),
 	)
+
 	calls := http.NewServeMux()
-	calls.Handle(messagesconnect.NewTroupeServiceHandler(service{gateway}, options))
-	calls.Handle(messagesconnect.NewClusterServiceHandler(service{gateway}, options))
-	reflector := newReflector()
-	calls.Handle(grpcreflect.NewHandlerV1(reflector, options))
-	calls.Handle(grpcreflect.NewHandlerV1Alpha(reflector, options))
-	refusals := guard.NewRefusalLog(logger)
-	calls.Handle("POST "+linePath, serveLines(gateway))
-	return guarded(gateway, refusals, budgeted(calls, int64(maxBytes)))
-}
-
-func forward[Response proto.Message](ctx context.Context, gateway Gateway, request proto.Message) (Response, error) {
-	response, err := guard.Call[Response](ctx, gateway, request)
-	return response, connectError(err)
-}
-
-type service struct {
-	gateway Gateway
-}
-
-func (s service) Apply(ctx context.Context, request *messages.ApplyRequest) (*messages.ApplyResponse, error) {
-	return forward[*messages.ApplyResponse](ctx, s.gateway, request)
-}
-
-func (s service) Preview(ctx context.Context, request *messages.PreviewRequest) (*messages.PreviewResponse, error) {
-	return forward[*messages.PreviewResponse](ctx, s.gateway, request)
-}
-
-func (s service) Act(ctx context.Context, request *messages.ActRequest) (*messages.ActResponse, error) {
-	return forward[*messages.ActResponse](ctx, s.gateway, request)
-}
-
-func (s service) RemovePool(ctx context.Context, request *messages.RemovePoolRequest) (*messages.RemovePoolResponse, error) {
-	return forward[*messages.RemovePoolResponse](ctx, s.gateway, request)
-}
-
-func (s service) ListServices(ctx context.Context, request *messages.ListServicesRequest) (*messages.ListServicesResponse, error) {
-	if request.WithSpecs || request.WithRevisions {
-		if err := adminOnly(ctx, "read specs, which hold the services' environment"); err != nil {
-			return nil, err
+	for _, service := range services() {
+		for i := range service.Methods().Len() {
+			h.addMethod(calls, service.Methods().Get(i), options)
 		}
 	}
-	return forward[*messages.ListServicesResponse](ctx, s.gateway, request)
+	const logs, backup = messagesconnect.TroupeServiceLogsProcedure, messagesconnect.ClusterServiceBackupProcedure
+	calls.Handle(logs, connect.NewServerStreamHandlerSimple(logs, h.logs, options))
+	calls.Handle(backup, connect.NewServerStreamHandlerSimple(backup, h.backup, options))
+	addReflection := func(path string, reflection http.Handler) {
+		calls.Handle(path, reflection)
+		h.access[path+"ServerReflectionInfo"] = gateway.Viewer
+	}
+	reflector := newReflector()
+	addReflection(grpcreflect.NewHandlerV1(reflector, options))
+	addReflection(grpcreflect.NewHandlerV1Alpha(reflector, options))
+
+	h.routes.Handle("/", limitBodies(calls, int64(maxBytes)))
+	h.routes.Handle(plumbingconnect.WriteServiceWriteProcedure, h.newWriteStreamHandler())
+	return h
 }
 
-func (s service) Why(ctx context.Context, request *messages.WhyRequest) (*messages.WhyResponse, error) {
-	return forward[*messages.WhyResponse](ctx, s.gateway, request)
+// addMethod records who may make a call, and routes it to the gateway unless it streams.
+func (h *handler) addMethod(calls *http.ServeMux, rpc protoreflect.MethodDescriptor, options connect.HandlerOption) {
+	method := gateway.MethodOf(rpc.Input())
+	if method == nil {
+		panic(fmt.Sprintf("%s has no row in the table of methods in actors/gateway/methods.go", rpc.FullName()))
+	}
+	path := fmt.Sprintf("/%s/%s", rpc.Parent().FullName(), rpc.Name())
+	h.access[path] = method.Access
+	if rpc.IsStreamingClient() || rpc.IsStreamingServer() {
+		return
+	}
+	initialize := connect.WithRequestInitializer(func(_ connect.Spec, request any) error {
+		request.(*anyMessage).Message = method.Request.New().Interface()
+		return nil
+	})
+	serve := func(ctx context.Context, request *anyMessage) (*anyMessage, error) {
+		response, err := h.call(ctx, request.Message)
+		if err == nil && proto.MessageName(response) != rpc.Output().FullName() {
+			err = fmt.Errorf("the gateway answered %T with %T", request.Message, response)
+		}
+		return &anyMessage{response}, connectError(err)
+	}
+	calls.Handle(path, connect.NewUnaryHandlerSimple(path, serve, options, initialize))
 }
 
-func (s service) ListTasks(ctx context.Context, request *messages.ListTasksRequest) (*messages.ListTasksResponse, error) {
-	return forward[*messages.ListTasksResponse](ctx, s.gateway, request)
+// anyMessage lets one handler serve every method, since Connect wants the types of messages at compile time.
+type anyMessage struct{ proto.Message }
+
+// call authorizes a request that has been decoded, and passes it to the gateway.
+func (h *handler) call(ctx context.Context, request proto.Message) (proto.Message, error) {
+	// The gateway would refuse it too, but it cannot log where the caller is.
+	caller := callerOf(ctx)
+	method := gateway.MethodOf(request.ProtoReflect().Descriptor())
+	if failure := method.Authorize(caller.Identity(), request); failure != nil {
+		return nil, caller.Refuse(failure.Code, failure.Message)
+	}
+	switch request := request.(type) {
+	case *messages.StartExecRequest:
+		// A leader of an earlier release is not told the caller, and finds the token's ID only here.
+		request.Credential = caller.Identity().TokenId
+	case *messages.ListServersRequest:
+		return h.listServers(ctx, request)
+	}
+	return h.gateway.Call(ctx, request)
 }
 
-func (s service) ListNodes(ctx context.Context, request *messages.ListNodesRequest) (*messages.ListNodesResponse, error) {
-	return forward[*messages.ListNodesResponse](ctx, s.gateway, request)
+// listServers adds to the gateway's list which of the servers are alive.
+func (h *handler) listServers(ctx context.Context, request *messages.ListServersRequest) (proto.Message, error) {
+	listed, err := guard.Call[*messages.ListServersResponse](ctx, h.gateway, request)
+	checker, canCheck := h.gateway.(livenessChecker)
+	if err != nil || !canCheck || request.SkipLiveness {
+		return listed, err
+	}
+	listed = proto.CloneOf(listed) // The gateway keeps its list.
+	checker.MarkAlive(ctx, listed.Servers, !request.Stale)
+	return listed, nil
 }
 
-func (s service) ListPools(ctx context.Context, request *messages.ListPoolsRequest) (*messages.ListPoolsResponse, error) {
-	return forward[*messages.ListPoolsResponse](ctx, s.gateway, request)
-}
-
-func (s service) ListEvents(ctx context.Context, request *messages.ListEventsRequest) (*messages.ListEventsResponse, error) {
-	return forward[*messages.ListEventsResponse](ctx, s.gateway, request)
-}
-
-func (s service) GetQueues(ctx context.Context, request *messages.GetQueuesRequest) (*messages.GetQueuesResponse, error) {
-	return forward[*messages.GetQueuesResponse](ctx, s.gateway, request)
-}
-
-func (s service) GetTree(ctx context.Context, request *messages.GetTreeRequest) (*messages.GetTreeResponse, error) {
-	return forward[*messages.GetTreeResponse](ctx, s.gateway, request)
-}
-
-func (s service) Logs(ctx context.Context, request *messages.LogsRequest, stream *connect.ServerStream[messages.LogsResponse]) error {
-	return connectError(StreamLogs(ctx, s.gateway, request, stream.Send))
+// logs sends a first response that has no lines, which says that the service was found.
+func (h *handler) logs(
+	ctx context.Context, request *messages.LogsRequest, stream *connect.ServerStream[messages.LogsResponse],
+) error {
+	return connectError(StreamLogs(ctx, h.gateway, request, stream.Send))
 }

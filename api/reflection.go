@@ -6,7 +6,6 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/messages/messagesconnect"
 )
 
 // newReflector describes the API alone, and not whatever else the program links.
@@ -21,11 +20,12 @@ func newReflector() *grpcreflect.Reflector {
 			}
 		}
 	}
-	add(messages.File_troupe_v1_api_proto)
-	add(messages.File_troupe_v1_cluster_proto)
+	var names []string
+	for _, service := range services() {
+		add(service.ParentFile())
+		names = append(names, string(service.FullName()))
+	}
 	add(messages.File_troupe_v1_failure_proto)
-	services := grpcreflect.NamerFunc(func() []string {
-		return []string{messagesconnect.TroupeServiceName, messagesconnect.ClusterServiceName}
-	})
-	return grpcreflect.NewReflector(services, grpcreflect.WithDescriptorResolver(files), grpcreflect.WithExtensionResolver(&protoregistry.Types{}))
+	return grpcreflect.NewReflector(grpcreflect.NamerFunc(func() []string { return names }),
+		grpcreflect.WithDescriptorResolver(files), grpcreflect.WithExtensionResolver(&protoregistry.Types{}))
 }

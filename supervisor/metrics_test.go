@@ -34,7 +34,7 @@ func declare(t testing.TB, server *Server, first, count int) {
 			Name: "s" + strconv.Itoa(first+i), Mode: messages.Mode_MODE_REPLICATED, Count: proto.Uint32(0), Template: &messages.TaskTemplate{Argv: []string{"true"}},
 		}})
 	}
-	if _, err := persist[*messages.ApplyResponse](t.Context(), server, request); err != nil {
+	if _, err := callWithRetries[*messages.ApplyResponse](t.Context(), server, request); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/actors/ballot/voter"
 	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/meter"
 	"github.com/troupe/troupe/internal/plumbing"
@@ -180,6 +181,9 @@ func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message
 		if response := gateway.AuthenticateFromSnapshot(s.handle.Snapshot(), credential, s.now()); response != nil {
 			return response, nil
 		}
+	}
+	if caller, ok := guard.CallerFrom(ctx); ok {
+		request = &plumbing.Envelope{Message: request, Caller: caller.Identity()}
 	}
 	bounded, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -1,10 +1,7 @@
 package supervisor
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -18,7 +15,6 @@ import (
 const (
 	// readerPatience is how long a part of a stream may lie in a mailbox.
 	readerPatience = 10 * time.Minute
-	partBytes      = 256 << 10
 )
 
 func (f *front) sendLogs(ctx context.Context, reader *actor.PID, request *messages.LogsRequest) error {
@@ -30,23 +26,9 @@ func (f *front) sendLogs(ctx context.Context, reader *actor.PID, request *messag
 func (f *front) sendBackup(ctx context.Context, reader *actor.PID) error {
 	s := f.streamTo(ctx, reader)
 	defer s.close()
-	file := bufio.NewWriterSize(backupWriter{s}, partBytes)
-	if err := f.server.operator.WriteBackup(s.life, file); err != nil {
-		return err
-	}
-	return file.Flush()
-}
-
-type backupWriter struct{ *stream }
-
-func (w backupWriter) Write(data []byte) (sent int, err error) {
-	for part := range slices.Chunk(data, partBytes) {
-		if err := w.hand(&messages.BackupResponse{Data: bytes.Clone(part)}); err != nil {
-			return sent, err
-		}
-		sent += len(part)
-	}
-	return sent, nil
+	return api.StreamBackup(s.life, f.server.operator, func(part *messages.BackupResponse) error {
+		return s.hand(proto.Clone(part))
+	})
 }
 
 // stream sends an actor one part at a time. It is a process too, so as to hear of that actor's end.

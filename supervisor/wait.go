@@ -19,7 +19,7 @@ import (
 // when ctx ends. An empty namespace is the default one.
 func (s *Server) Wait(ctx context.Context, namespace, name string) (status *messages.ServiceStatus, _ error) {
 	for request := (&messages.ListServicesRequest{Namespace: namespace, Names: []string{name}}); ; {
-		list, err := persist[*messages.ListServicesResponse](ctx, s, request)
+		list, err := callWithRetries[*messages.ListServicesResponse](ctx, s, request)
 		switch {
 		case err != nil && status.GetReason() != "":
 			return status, fmt.Errorf("%w; %s: %s", err, name, status.Reason)
@@ -43,12 +43,12 @@ func (s *Server) Wait(ctx context.Context, namespace, name string) (status *mess
 // The node takes none until a ChangeNodeRequest resumes it.
 func (s *Server) Drain(ctx context.Context, node string, jobs time.Duration) error {
 	drain := &messages.ChangeNodeRequest{Name: node, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(jobs)}
-	if _, err := persist[*messages.ChangeNodeResponse](ctx, s, drain); err != nil {
+	if _, err := callWithRetries[*messages.ChangeNodeResponse](ctx, s, drain); err != nil {
 		return err
 	}
 	// No service has the ID zero, so this only waits for the next commit.
 	for next := (&messages.ListServicesRequest{Ids: []uint64{0}}); ; {
-		seen, err := persist[*messages.ListServicesResponse](ctx, s, next)
+		seen, err := callWithRetries[*messages.ListServicesResponse](ctx, s, next)
 		if err != nil {
 			return fmt.Errorf("drain %s: %w", node, err)
 		}
@@ -60,8 +60,8 @@ func (s *Server) Drain(ctx context.Context, node string, jobs time.Duration) err
 	}
 }
 
-// persist repeats a request through elections, for as long as the server and the context last.
-func persist[Response proto.Message](ctx context.Context, s *Server, request proto.Message) (response Response, err error) {
+// callWithRetries repeats a request through elections, for as long as the server and the context last.
+func callWithRetries[Response proto.Message](ctx context.Context, s *Server, request proto.Message) (response Response, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.front.life, cancel)()

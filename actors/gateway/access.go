@@ -50,16 +50,19 @@ func verdict(snapshot *registry.Snapshot, request *plumbing.AuthenticateRequest,
 	return &plumbing.AuthenticateResponse{Role: credential.Role}
 }
 
-func credentialOf(request *plumbing.PutCredentialRequest, now time.Time) *plumbing.Credential {
+func (g *gateway) putCredential(c call, request *plumbing.PutCredentialRequest) {
+	now := c.Now()
 	hash := sha256.Sum256(request.Secret)
-	credential := &plumbing.Credential{Id: request.Id, SecretHash: hash[:], Role: request.Role, CreatedAt: now.UnixNano()}
-	if ttl := request.Ttl.AsDuration(); ttl > 0 {
-		credential.ExpiresAt = now.Add(ttl).UnixNano()
+	stored := &plumbing.Credential{Id: request.Id, SecretHash: hash[:], Role: request.Role, CreatedAt: now.UnixNano()}
+	ttl := request.Ttl.AsDuration()
+	if ttl > 0 {
+		stored.ExpiresAt = now.Add(ttl).UnixNano()
 	}
-	return credential
+	op := &plumbing.Operation{Kind: &plumbing.Operation_PutCredential{PutCredential: stored}}
+	g.store(c, op, func(*plumbing.Outcome) proto.Message { return &plumbing.PutCredentialResponse{} })
 }
 
-func (g *gateway) listTokens(c call) {
+func (g *gateway) listTokens(c call, _ *messages.ListTokensRequest) {
 	g.read(c, false, func(snapshot *registry.Snapshot) {
 		response := &messages.ListTokensResponse{}
 		for credential := range snapshot.Credentials() {

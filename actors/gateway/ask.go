@@ -31,6 +31,9 @@ type question struct {
 // ask is kit.Ask for actors that exist only in the server's present role. Its error is a Failure.
 func ask[T proto.Message](c call, to *actor.PID, request proto.Message, done func(T, *messages.Failure)) {
 	g := c.gateway
+	if to == g.Uplink {
+		request = &plumbing.Envelope{Message: request, Caller: c.caller}
+	}
 	g.arrivals++
 	id := g.arrivals
 	finish := func(reply T, err error) {

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -49,6 +50,30 @@ func stateOf(room registry.NodeResources) messages.NodeState {
 		return messages.NodeState_NODE_STATE_DRAINING
 	}
 	return messages.NodeState_NODE_STATE_UNREACHABLE
+}
+
+func (g *gateway) changeNode(c call, request *messages.ChangeNodeRequest) {
+	op := &plumbing.Operation{Kind: &plumbing.Operation_ChangeNode{ChangeNode: request}}
+	g.store(c, op, func(outcome *plumbing.Outcome) proto.Message {
+		// A request ID that was used for another kind of write brings that write's changes, which may be none.
+		if len(outcome.Changes) == 0 {
+			return &messages.ChangeNodeResponse{}
+		}
+		return &messages.ChangeNodeResponse{Change: outcome.Changes[0]}
+	})
+}
+
+func (g *gateway) admitNode(c call, request *plumbing.AdmitNodeRequest) {
+	node := &plumbing.Provider_Node{Node: &plumbing.Node{Key: request.Key}}
+	op := &plumbing.Operation{Kind: &plumbing.Operation_JoinNode{
+		JoinNode: &plumbing.Provider{Name: request.Name, Kind: node},
+	}}
+	g.store(c, op, func(o *plumbing.Outcome) proto.Message { return &plumbing.AdmitNodeResponse{Node: o.Provider} })
+}
+
+func (g *gateway) registerServer(c call, request *plumbing.RegisterServerRequest) {
+	op := &plumbing.Operation{Kind: &plumbing.Operation_RegisterServer{RegisterServer: request.Server}}
+	g.store(c, op, func(*plumbing.Outcome) proto.Message { return &plumbing.RegisterServerResponse{} })
 }
 
 func (g *gateway) listServers(c call, request *messages.ListServersRequest) {

@@ -13,9 +13,6 @@ import (
 // startExec begins a session only once the event that tells of it is stored. The registry has the last
 // word on where, and on whether: an earlier try may have begun it, and a later one may have been refused.
 func (g *gateway) startExec(c call, request *messages.StartExecRequest) {
-	if !g.leads(c, request) {
-		return
-	}
 	g.read(c, false, func(snapshot *registry.Snapshot) {
 		task, refusal := taskToEnter(snapshot, request)
 		if refusal != nil {
@@ -110,13 +107,13 @@ func taskToEnter(snapshot *registry.Snapshot, request *messages.StartExecRequest
 	return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "%s has no running task%s: see `troupe tasks %[1]s`", service.Name, which)
 }
 
-func (g *gateway) stepExec(c call, request *messages.StepExecRequest) {
-	switch {
-	case len(request.GetWrite().GetData()) > validate.MaxExecInput:
-		c.answer(messages.Failf(invalid, "a step carries at most %d KiB of input", validate.MaxExecInput>>10))
-	case g.leading:
-		g.relay(c, g.Nodes, &plumbing.ExecCall{Step: request})
-	default:
-		g.relay(c, g.Uplink, request)
+func validateStep(request *messages.StepExecRequest) error {
+	if len(request.GetWrite().GetData()) > validate.MaxExecInput {
+		return fmt.Errorf("a step carries at most %d KiB of input", validate.MaxExecInput>>10)
 	}
+	return nil
+}
+
+func (g *gateway) stepExec(c call, request *messages.StepExecRequest) {
+	g.relay(c, g.Nodes, &plumbing.ExecCall{Step: request})
 }

@@ -1,8 +1,3 @@
-// Package gateway is the one actor that clients talk to, from the API or from a program that embeds
-// Troupe. It answers each request with its response or a Failure.
-//
-// It validates writes and hands them to the registrar, or on a follower to the leader. Before a read it
-// has the registrar or the replica confirm its version, unless the caller will take a stale one.
 package gateway
 
 import (
@@ -23,6 +18,7 @@ const maxCalls = 4096
 
 const (
 	invalid     = messages.FailureCode_FAILURE_CODE_INVALID
+	overloaded  = messages.FailureCode_FAILURE_CODE_OVERLOADED
 	unavailable = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
 )
 
@@ -72,6 +68,8 @@ type call struct {
 	*kit.Context
 	gateway *gateway
 	sender  *actor.PID
+	// caller is nil if the sender is trusted.
+	caller *plumbing.Caller
 }
 
 func (c call) answer(reply proto.Message) {
@@ -107,7 +105,7 @@ func (g *gateway) Receive(c *kit.Context, message proto.Message) {
 		g.unsubscribe(message.Who)
 	case *actor.DeadLetterResponse:
 	default:
-		g.admit(c, message)
+		g.serve(c, message)
 	}
 }
 
@@ -119,79 +117,44 @@ func (g *gateway) source() registrar.Client {
 	return g.Replica
 }
 
-func (g *gateway) admit(c *kit.Context, request proto.Message) {
+// serve takes a request through the steps that its row in the table of methods calls for.
+func (g *gateway) serve(context *kit.Context, message proto.Message) {
+	request, caller := plumbing.OpenEnvelope(message)
+	c := call{Context: context, gateway: g, sender: context.Sender(), caller: caller}
 	g.calls++
-	switch inHand := (call{c, g, c.Sender()}); {
-	case !g.leading && !g.following:
-		inHand.answer(notServing())
-	case g.calls > maxCalls:
-		inHand.answer(messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the server has %d requests in hand", maxCalls))
+	method := MethodOf(request.ProtoReflect().Descriptor())
+	switch failure := g.check(method, caller, request); {
+	case failure != nil:
+		c.answer(failure)
+	case method.leaderOnly && !g.leading:
+		g.relay(c, g.Uplink, request)
 	default:
-		g.serve(inHand, request)
+		method.handle(g, c, request)
 	}
 }
 
-func (g *gateway) serve(c call, request proto.Message) {
-	switch request := request.(type) {
-	case *messages.SetSecretRequest:
-		g.setSecret(c, request)
-	case *messages.StartExecRequest:
-		g.startExec(c, request)
-	case *plumbing.AuthenticateRequest:
-		g.authenticate(c, request)
-	case *plumbing.CheckPeerRequest:
-		g.checkPeer(c, request)
-	case *messages.StepExecRequest:
-		g.stepExec(c, request)
-	case *messages.ListSecretsRequest:
-		g.listSecrets(c, request)
-	case *messages.ListTokensRequest:
-		g.listTokens(c)
-	case *messages.ListServersRequest:
-		g.listServers(c, request)
-	case *plumbing.Explain:
-		g.relay(c, g.leaders(g.Ballot), request)
-	case *messages.ListServicesRequest:
-		g.listServices(c, request)
-	case *messages.WhyRequest:
-		g.why(c, request)
-	case *messages.PreviewRequest:
-		g.preview(c, request)
-	case *messages.ListTasksRequest:
-		g.listTasks(c, request)
-	case *messages.ListNodesRequest:
-		g.listNodes(c, request)
-	case *messages.GetNodeMapRequest:
-		g.getNodeMap(c, request)
-	case *messages.GetOverviewRequest:
-		g.getOverview(c, request)
-	case *messages.ListVolumesRequest:
-		g.listVolumes(c, request)
-	case *messages.ListPoolsRequest:
-		g.listPools(c, request)
-	case *messages.ListEndpointsRequest:
-		g.listEndpoints(c, request)
-	case *messages.ListEventsRequest:
-		g.listEvents(c, request)
-	case *messages.GetVoterStateRequest:
-		g.getVoterState(c, request)
-	case *messages.GetQueuesRequest:
-		g.getQueues(c)
-	case *messages.GetTreeRequest:
-		g.getTree(c, request)
-	case *plumbing.LocateLogsRequest:
-		g.locateLogs(c, request)
-	case *plumbing.ReadLogsRequest:
-		g.readLogs(c, request)
-	default:
-		g.write(c, request)
+// check returns the reason why a request is refused before it is handled or forwarded, or nil.
+func (g *gateway) check(method *Method, caller *plumbing.Caller, request proto.Message) *messages.Failure {
+	switch {
+	case !g.leading && !g.following:
+		return notServing()
+	case g.calls > maxCalls:
+		return messages.Failf(overloaded, "the server has %d requests in hand", maxCalls)
+	// A message of another Go type can have the same name, as a dynamic one does.
+	case method == nil || method.handle == nil || method.Request != request.ProtoReflect().Type():
+		return messages.Failf(invalid, "%s is not a request", proto.MessageName(request))
 	}
+	if failure := method.Authorize(caller, request); failure != nil {
+		return failure
+	}
+	if method.validate != nil {
+		if err := method.validate(request); err != nil {
+			return messages.Failf(invalid, "%v", err)
+		}
+	}
+	return nil
 }
 
 func notServing() *messages.Failure {
 	return messages.Failf(unavailable, "no quorum, or the server is starting: it has no registry to read")
-}
-
-func notARequest(message proto.Message) *messages.Failure {
-	return messages.Failf(invalid, "%s is not a request", message.ProtoReflect().Descriptor().FullName())
 }

@@ -20,7 +20,7 @@ const (
 
 func (g *gateway) getOverview(c call, request *messages.GetOverviewRequest) {
 	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
-		overview := &messages.GetOverviewResponse{Now: timestamppb.New(c.Now())}
+		overview := &messages.GetOverviewResponse{Now: timestamppb.New(c.Now()), Role: c.caller.GetRole()}
 		compute(c, "overview", func() (*messages.GetOverviewResponse, *messages.Failure) {
 			sumNodes(overview, snapshot)
 			sumServices(overview, snapshot)

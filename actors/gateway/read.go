@@ -110,7 +110,10 @@ func (g *gateway) explain(c call, services []*registry.ServiceView, then func(ma
 	})
 }
 
-func (g *gateway) getQueues(c call) {
+// askBallot answers a follower's question about the reasons that only the leader's actors know.
+func (g *gateway) askBallot(c call, question *plumbing.Explain) { g.relay(c, g.Ballot, question) }
+
+func (g *gateway) getQueues(c call, _ *messages.GetQueuesRequest) {
 	kit.Ask(c.Context, g.leaders(g.Ballot), &plumbing.Explain{Queues: &messages.Queues{}}, explainTimeout, func(answer *plumbing.Explain, err error) {
 		if err != nil {
 			c.answer(messages.Failf(unavailable, "the leader's queues: %v", err))

@@ -3,6 +3,8 @@ package gateway
 import (
 	"cmp"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -10,9 +12,6 @@ import (
 
 // setSecret seals the value, so that it goes no further than the leader's gateway.
 func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
-	if !g.leads(c, request) {
-		return
-	}
 	if g.SecretsKey == nil {
 		c.answer(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "the server was started without a key for secrets"))
 		return
@@ -20,11 +19,8 @@ func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
 	secret := g.SecretsKey.Seal(cmp.Or(request.Namespace, messages.DefaultNamespace), request.Name, request.Value)
 	secret.Shape = plumbing.ShapeOf(request.Value)
 	put := &plumbing.PutSecret{RequestId: request.RequestId, Retry: request.Retry, Secret: secret, SetBy: request.SetBy}
-	g.submit(c, &plumbing.Operation{Kind: &plumbing.Operation_PutSecret{PutSecret: put}}, func(outcome *plumbing.Outcome) {
-		if outcome.Failure != nil {
-			c.answer(outcome.Failure)
-			return
-		}
+	op := &plumbing.Operation{Kind: &plumbing.Operation_PutSecret{PutSecret: put}}
+	g.store(c, op, func(outcome *plumbing.Outcome) proto.Message {
 		response := &messages.SetSecretResponse{}
 		for i, change := range outcome.Changes {
 			if i == 0 {
@@ -33,7 +29,7 @@ func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
 				response.Rolled = append(response.Rolled, change.Name)
 			}
 		}
-		c.answer(response)
+		return response
 	})
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -19,6 +21,15 @@ const (
 	// maxChosen bounds a listing by ID or by name, which has no pages. It is as many as one request can change.
 	maxChosen = 10_000
 )
+
+// readsSpecs keeps specs from viewers.
+func readsSpecs(message proto.Message) string {
+	request := message.(*messages.ListServicesRequest)
+	if request.WithSpecs || request.WithRevisions {
+		return "read specs, which hold the services' environment"
+	}
+	return ""
+}
 
 func (g *gateway) listServices(c call, request *messages.ListServicesRequest) {
 	changed := func(snapshot *registry.Snapshot) bool {

@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -23,4 +25,16 @@ func (g *gateway) getVoterState(c call, request *messages.GetVoterStateRequest) 
 		}
 		c.answer(response)
 	})
+}
+
+func (g *gateway) editVoterState(c call, request *messages.EditVoterStateRequest) {
+	// The registry keeps the entries, so they must not be the caller's.
+	request = proto.CloneOf(request)
+	op := &plumbing.Operation{
+		Section: []string{plumbing.VoterSection(request.Voter)},
+		Kind: &plumbing.Operation_EditEntries{EditEntries: &plumbing.EditEntries{
+			RequestId: request.RequestId, Retry: request.Retry, Put: request.Put, Delete: request.Delete,
+		}},
+	}
+	g.store(c, op, func(*plumbing.Outcome) proto.Message { return &messages.EditVoterStateResponse{} })
 }

@@ -154,7 +154,7 @@ func (f *flow) wrapped(message proto.Message) proto.Message {
 	if f.leader {
 		frame = &plumbing.ServerFrame{}
 	}
-	wrap(frame, message)
+	plumbing.SetKind(frame, message)
 	return frame
 }
 

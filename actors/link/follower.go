@@ -135,7 +135,7 @@ func (f *followerEnd) handle(c *kit.Context, frame *plumbing.LeaderFrame) {
 	f.silent = 0
 	if call, ok := f.sent.Delete(frame.Call); ok {
 		call.deadline.Cancel()
-		answer := unwrap(frame)
+		answer := unpack(frame)
 		if answer == nil {
 			answer = messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the leader's answer is of a newer version")
 		}
@@ -153,11 +153,13 @@ func (f *followerEnd) handle(c *kit.Context, frame *plumbing.LeaderFrame) {
 	f.held = nil
 }
 
-func (f *followerEnd) forward(c *kit.Context, request proto.Message) {
+func (f *followerEnd) forward(c *kit.Context, message proto.Message) {
+	request, caller := plumbing.OpenEnvelope(message)
 	f.calls++
-	call := &forwarded{frame: &plumbing.FollowerFrame{Call: f.calls}, sender: c.Sender()}
+	call := &forwarded{frame: &plumbing.FollowerFrame{Call: f.calls, Caller: caller}, sender: c.Sender()}
+	packed := pack(call.frame, request)
 	switch {
-	case !wrap(call.frame, request):
+	case !packed:
 		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T cannot be sent to the leader", request))
 	case f.up:
 		f.dispatch(c, call)

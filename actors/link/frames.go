@@ -5,9 +5,10 @@ import (
 	"fmt"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 // protocol is the newest version of the link protocol that this build speaks.
@@ -66,24 +67,26 @@ func listenForBytes(c *kit.Context, conn Conn, handle func([]byte) (bool, error)
 	})
 }
 
-// wrap puts a message in the case of a frame's oneof that has its type, if there is one.
-func wrap(frame, message proto.Message) bool {
-	into, value := frame.ProtoReflect(), message.ProtoReflect()
-	cases := into.Descriptor().Oneofs().Get(0).Fields()
-	for i := range cases.Len() {
-		if field := cases.Get(i); field.Message() == value.Descriptor() {
-			into.Set(field, protoreflect.ValueOfMessage(value))
-			return true
-		}
+// pack puts a request or an answer into a frame between a follower and the leader. A message whose type has no case
+// in the frame goes into the case for any other. It reports whether the message could be encoded.
+func pack(frame, message proto.Message) bool {
+	if plumbing.SetKind(frame, message) {
+		return true
 	}
-	return false
+	other, err := anypb.New(message)
+	return err == nil && plumbing.SetKind(frame, other)
 }
 
-// unwrap returns the message in a frame, or nil if it is of a kind that this version does not know.
-func unwrap(frame proto.Message) proto.Message {
-	from := frame.ProtoReflect()
-	if field := from.WhichOneof(from.Descriptor().Oneofs().Get(0)); field != nil {
-		return from.Get(field).Message().Interface()
+// unpack returns the message that pack put into a frame, or nil if this version does not know its type.
+func unpack(frame proto.Message) proto.Message {
+	message := plumbing.KindOf(frame)
+	other, isOther := message.(*anypb.Any)
+	if !isOther {
+		return message
 	}
-	return nil
+	message, err := other.UnmarshalNew()
+	if err != nil {
+		return nil
+	}
+	return message
 }

@@ -40,12 +40,12 @@ func (l *leaderEnd) Stop(*kit.Context) { l.conn.Close() }
 func (l *leaderEnd) serve(c *kit.Context, frame *plumbing.FollowerFrame) {
 	answer := func(message proto.Message) {
 		reply := &plumbing.LeaderFrame{Call: frame.Call}
-		if !wrap(reply, message) {
-			wrap(reply, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "%T cannot be sent to a follower", message))
+		if !pack(reply, message) {
+			pack(reply, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "%T cannot be sent to a follower", message))
 		}
 		send(c, l.conn, reply)
 	}
-	request, failure := unwrap(frame), l.handle.Snapshot().CheckServer(l.peer.Key)
+	request, failure := unpack(frame), l.handle.Snapshot().CheckServer(l.peer.Key)
 	switch {
 	case frame.GetHeartbeat() != nil:
 		l.silence.Cancel()
@@ -62,7 +62,9 @@ func (l *leaderEnd) serve(c *kit.Context, frame *plumbing.FollowerFrame) {
 			answer(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "the leader is of an older version, and does not know this request"))
 		}
 	default:
-		kit.Ask(c, l.gateway, request, callTimeout, func(response proto.Message, err error) {
+		// In an envelope, no message can be taken for one of those that control the gateway.
+		envelope := &plumbing.Envelope{Message: request, Caller: frame.Caller}
+		kit.Ask(c, l.gateway, envelope, callTimeout, func(response proto.Message, err error) {
 			if err != nil {
 				response = messages.AsFailure(err)
 			}

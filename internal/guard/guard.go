@@ -1,4 +1,5 @@
-// Package guard checks the tokens of callers from the network, and logs whoever is turned away.
+// Package guard authenticates HTTP callers by their tokens, carries their identity to the gateway in a context, and
+// keeps a rate-limited log of those who are refused. What a caller may do is in the gateway's table of methods.
 package guard
 
 import (
@@ -42,19 +43,19 @@ func Call[Response proto.Message](ctx context.Context, gateway Gateway, request 
 	return response, err
 }
 
-// RefusalLog is a log of refusals that keeps to a rate. It is safe for concurrent use.
+// RefusalLog is a rate-limited log of refusals. It is safe for concurrent use.
 type RefusalLog struct {
 	logger   hclog.Logger
 	limiter  *rate.Limiter
 	unlogged atomic.Uint64
 }
 
-// NewRefusalLog returns a log with an allowance of its own.
+// NewRefusalLog returns a log with a rate limit of its own.
 func NewRefusalLog(logger hclog.Logger) *RefusalLog {
 	return &RefusalLog{logger: logger, limiter: rate.NewLimiter(rate.Every(refusalInterval), refusalBurst)}
 }
 
-// Warn logs a refusal, or counts it for the next line.
+// Warn logs a refusal. One that is over the limit is only counted, and the next line gives the count.
 func (l *RefusalLog) Warn(message string, pairs ...any) {
 	if l.limiter.Allow() {
 		l.logger.Warn(message, append(pairs, "unlogged_refusals", l.unlogged.Swap(0))...)
@@ -68,12 +69,12 @@ type Caller struct {
 	// Role is that of its token.
 	Role messages.Role
 
-	log                    *RefusalLog
-	from, path, credential string
-	secret                 []byte
+	log                 *RefusalLog
+	from, path, tokenID string
+	secret              []byte
 }
 
-// Anonymous returns the sender of a request, of whom nothing is proved.
+// Anonymous returns the sender of a request without checking its token.
 func (l *RefusalLog) Anonymous(request *http.Request) Caller {
 	return Caller{log: l, from: request.RemoteAddr, path: request.URL.Path}
 }
@@ -83,19 +84,21 @@ func (l *RefusalLog) Authenticate(gateway Gateway, request *http.Request) (Calle
 	caller := l.Anonymous(request)
 	scheme, text, _ := strings.Cut(request.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		return caller, caller.Refuse(unauthenticated, `a credential is needed: send the header "Authorization: Bearer TOKEN"`)
+		return caller, caller.Refuse(unauthenticated,
+			`a credential is needed: send the header "Authorization: Bearer TOKEN"`)
 	}
 	token, err := pki.ParseToken(text)
 	if err != nil {
 		return caller, caller.Refuse(unauthenticated, err.Error())
 	}
-	caller.credential, caller.secret = token.ID, token.Secret
+	caller.tokenID, caller.secret = token.ID, token.Secret
 	return caller.Check(request.Context(), gateway)
 }
 
 // Check asks whether the caller's token is good now, and returns the caller with the role that it has.
 func (c Caller) Check(ctx context.Context, gateway Gateway) (Caller, error) {
-	response, err := Call[*plumbing.AuthenticateResponse](ctx, gateway, &plumbing.AuthenticateRequest{Id: c.credential, Secret: c.secret})
+	request := &plumbing.AuthenticateRequest{Id: c.tokenID, Secret: c.secret}
+	response, err := Call[*plumbing.AuthenticateResponse](ctx, gateway, request)
 	c.Role = response.GetRole()
 	if failure, ok := errors.AsType[*messages.Failure](err); ok && !failure.Retryable() {
 		// The gateway says that a token has expired only to one who has its secret. An unknown ID and a
@@ -103,32 +106,44 @@ func (c Caller) Check(ctx context.Context, gateway Gateway) (Caller, error) {
 		if strings.Contains(failure.Message, "expired") {
 			return c, c.Refuse(unauthenticated, failure.Message)
 		}
-		return c, c.Refuse(unauthenticated,
-			"the cluster does not accept this token, which may have been revoked: use the one in a server's current admin.yaml, or create another")
+		return c, c.Refuse(unauthenticated, "the cluster does not accept this token, which may have been revoked: "+
+			"use the one in a server's current admin.yaml, or create another")
 	}
 	return c, err
 }
 
-// TokenID returns the ID of the caller's token.
-func (c Caller) TokenID() string { return c.credential }
+// Identity returns what the gateway is told of the caller.
+func (c Caller) Identity() *plumbing.Caller {
+	return &plumbing.Caller{Role: c.Role, TokenId: c.tokenID}
+}
 
 // Refuse logs that the caller is turned away, and returns what it is to be told.
 func (c Caller) Refuse(code messages.FailureCode, reason string) error {
-	c.log.Warn("refused a request", "from", c.from, "path", Printable(c.path), "credential", Printable(c.credential), "reason", reason)
+	c.log.Warn("refused a request",
+		"from", c.from, "path", Printable(c.path), "credential", Printable(c.tokenID), "reason", reason)
 	return messages.Failf(code, "%s", reason)
 }
 
 // Forbid refuses a caller whose role may not do something.
 func (c Caller) Forbid(action string, needed messages.Role) error {
-	return c.Refuse(messages.FailureCode_FAILURE_CODE_FORBIDDEN,
-		fmt.Sprintf("a token with the role %s may not %s: use one with the role %s", roleName(c.Role), action, roleName(needed)))
+	failure := c.Identity().Forbidden(action, needed)
+	return c.Refuse(failure.Code, failure.Message)
 }
 
-func roleName(role messages.Role) string {
-	return strings.ToLower(strings.TrimPrefix(role.String(), "ROLE_"))
+type callerKey struct{}
+
+// WithCaller returns a context whose calls of a gateway are made on behalf of an authenticated caller.
+func WithCaller(ctx context.Context, caller Caller) context.Context {
+	return context.WithValue(ctx, callerKey{}, caller)
 }
 
-// Printable cuts a stranger's text to one short line, too short to hold a token's secret.
+// CallerFrom returns the caller that WithCaller put into a context, if there is one.
+func CallerFrom(ctx context.Context) (Caller, bool) {
+	caller, ok := ctx.Value(callerKey{}).(Caller)
+	return caller, ok
+}
+
+// Printable cuts text from an unauthenticated caller to one short line, too short to hold a token's secret.
 func Printable(text string) string {
 	quoted := fmt.Sprintf("%+.48q", text)
 	return quoted[1 : len(quoted)-1]

@@ -10,6 +10,7 @@ import (
 	messages "github.com/troupe/troupe/messages"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	anypb "google.golang.org/protobuf/types/known/anypb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -22,11 +23,69 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Caller is the holder of a token that a server has checked.
+type Caller struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Role          messages.Role          `protobuf:"varint,1,opt,name=role,proto3,enum=troupe.v1.Role" json:"role,omitempty"`
+	TokenId       string                 `protobuf:"bytes,2,opt,name=token_id,json=tokenId,proto3" json:"token_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Caller) Reset() {
+	*x = Caller{}
+	mi := &file_troupe_plumbing_v1_peer_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Caller) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Caller) ProtoMessage() {}
+
+func (x *Caller) ProtoReflect() protoreflect.Message {
+	mi := &file_troupe_plumbing_v1_peer_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Caller.ProtoReflect.Descriptor instead.
+func (*Caller) Descriptor() ([]byte, []int) {
+	return file_troupe_plumbing_v1_peer_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Caller) GetRole() messages.Role {
+	if x != nil {
+		return x.Role
+	}
+	return messages.Role(0)
+}
+
+func (x *Caller) GetTokenId() string {
+	if x != nil {
+		return x.TokenId
+	}
+	return ""
+}
+
 // FollowerFrame is anything that a follower may send to the leader: a request for its gateway.
+//
+// A new request needs no case here or in LeaderFrame, since it travels in `other`. The named cases are the only form
+// in which servers of earlier releases understand these requests, so they stay.
 type FollowerFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Comes back with the answer.
 	Call uint64 `protobuf:"varint,30,opt,name=call,proto3" json:"call,omitempty"`
+	// Unset for a request of Troupe's own, and by followers of earlier releases, which have authorized it themselves.
+	Caller *Caller `protobuf:"bytes,46,opt,name=caller,proto3" json:"caller,omitempty"`
 	// No field has a number of AgentFrame's, so that neither frame can be taken for the other.
 	//
 	// Types that are valid to be assigned to Kind:
@@ -52,6 +111,7 @@ type FollowerFrame struct {
 	//	*FollowerFrame_StartExec
 	//	*FollowerFrame_StepExec
 	//	*FollowerFrame_GetTree
+	//	*FollowerFrame_Other
 	Kind          isFollowerFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -59,7 +119,7 @@ type FollowerFrame struct {
 
 func (x *FollowerFrame) Reset() {
 	*x = FollowerFrame{}
-	mi := &file_troupe_plumbing_v1_peer_proto_msgTypes[0]
+	mi := &file_troupe_plumbing_v1_peer_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -71,7 +131,7 @@ func (x *FollowerFrame) String() string {
 func (*FollowerFrame) ProtoMessage() {}
 
 func (x *FollowerFrame) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_peer_proto_msgTypes[0]
+	mi := &file_troupe_plumbing_v1_peer_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -84,7 +144,7 @@ func (x *FollowerFrame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowerFrame.ProtoReflect.Descriptor instead.
 func (*FollowerFrame) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_peer_proto_rawDescGZIP(), []int{0}
+	return file_troupe_plumbing_v1_peer_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *FollowerFrame) GetCall() uint64 {
@@ -92,6 +152,13 @@ func (x *FollowerFrame) GetCall() uint64 {
 		return x.Call
 	}
 	return 0
+}
+
+func (x *FollowerFrame) GetCaller() *Caller {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
 }
 
 func (x *FollowerFrame) GetKind() isFollowerFrame_Kind {
@@ -290,6 +357,15 @@ func (x *FollowerFrame) GetGetTree() *messages.GetTreeRequest {
 	return nil
 }
 
+func (x *FollowerFrame) GetOther() *anypb.Any {
+	if x != nil {
+		if x, ok := x.Kind.(*FollowerFrame_Other); ok {
+			return x.Other
+		}
+	}
+	return nil
+}
+
 type isFollowerFrame_Kind interface {
 	isFollowerFrame_Kind()
 }
@@ -378,6 +454,10 @@ type FollowerFrame_GetTree struct {
 	GetTree *messages.GetTreeRequest `protobuf:"bytes,80,opt,name=get_tree,json=getTree,proto3,oneof"`
 }
 
+type FollowerFrame_Other struct {
+	Other *anypb.Any `protobuf:"bytes,47,opt,name=other,proto3,oneof"`
+}
+
 func (*FollowerFrame_Heartbeat) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_Apply) isFollowerFrame_Kind() {}
@@ -420,6 +500,8 @@ func (*FollowerFrame_StepExec) isFollowerFrame_Kind() {}
 
 func (*FollowerFrame_GetTree) isFollowerFrame_Kind() {}
 
+func (*FollowerFrame_Other) isFollowerFrame_Kind() {}
+
 // LeaderFrame is anything that the leader may send to a follower: the answer to a call.
 type LeaderFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -448,6 +530,7 @@ type LeaderFrame struct {
 	//	*LeaderFrame_StartExec
 	//	*LeaderFrame_StepExec
 	//	*LeaderFrame_GetTree
+	//	*LeaderFrame_Other
 	Kind          isLeaderFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -455,7 +538,7 @@ type LeaderFrame struct {
 
 func (x *LeaderFrame) Reset() {
 	*x = LeaderFrame{}
-	mi := &file_troupe_plumbing_v1_peer_proto_msgTypes[1]
+	mi := &file_troupe_plumbing_v1_peer_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -467,7 +550,7 @@ func (x *LeaderFrame) String() string {
 func (*LeaderFrame) ProtoMessage() {}
 
 func (x *LeaderFrame) ProtoReflect() protoreflect.Message {
-	mi := &file_troupe_plumbing_v1_peer_proto_msgTypes[1]
+	mi := &file_troupe_plumbing_v1_peer_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -480,7 +563,7 @@ func (x *LeaderFrame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaderFrame.ProtoReflect.Descriptor instead.
 func (*LeaderFrame) Descriptor() ([]byte, []int) {
-	return file_troupe_plumbing_v1_peer_proto_rawDescGZIP(), []int{1}
+	return file_troupe_plumbing_v1_peer_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *LeaderFrame) GetCall() uint64 {
@@ -695,6 +778,15 @@ func (x *LeaderFrame) GetGetTree() *messages.GetTreeResponse {
 	return nil
 }
 
+func (x *LeaderFrame) GetOther() *anypb.Any {
+	if x != nil {
+		if x, ok := x.Kind.(*LeaderFrame_Other); ok {
+			return x.Other
+		}
+	}
+	return nil
+}
+
 type isLeaderFrame_Kind interface {
 	isLeaderFrame_Kind()
 }
@@ -787,6 +879,10 @@ type LeaderFrame_GetTree struct {
 	GetTree *messages.GetTreeResponse `protobuf:"bytes,80,opt,name=get_tree,json=getTree,proto3,oneof"`
 }
 
+type LeaderFrame_Other struct {
+	Other *anypb.Any `protobuf:"bytes,47,opt,name=other,proto3,oneof"`
+}
+
 func (*LeaderFrame_Failure) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_Heartbeat) isLeaderFrame_Kind() {}
@@ -831,13 +927,19 @@ func (*LeaderFrame_StepExec) isLeaderFrame_Kind() {}
 
 func (*LeaderFrame_GetTree) isLeaderFrame_Kind() {}
 
+func (*LeaderFrame_Other) isLeaderFrame_Kind() {}
+
 var File_troupe_plumbing_v1_peer_proto protoreflect.FileDescriptor
 
 const file_troupe_plumbing_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtroupe/plumbing/v1/peer.proto\x12\x12troupe.plumbing.v1\x1a troupe/plumbing/v1/gateway.proto\x1a\x1dtroupe/plumbing/v1/link.proto\x1a#troupe/plumbing/v1/scheduling.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x19troupe/v1/embedding.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/tree.proto\"\x86\v\n" +
+	"\x1dtroupe/plumbing/v1/peer.proto\x12\x12troupe.plumbing.v1\x1a\x19google/protobuf/any.proto\x1a troupe/plumbing/v1/gateway.proto\x1a\x1dtroupe/plumbing/v1/link.proto\x1a#troupe/plumbing/v1/scheduling.proto\x1a\x13troupe/v1/api.proto\x1a\x17troupe/v1/cluster.proto\x1a\x19troupe/v1/embedding.proto\x1a\x14troupe/v1/exec.proto\x1a\x17troupe/v1/failure.proto\x1a\x17troupe/v1/objects.proto\x1a\x17troupe/v1/secrets.proto\x1a\x14troupe/v1/tree.proto\"H\n" +
+	"\x06Caller\x12#\n" +
+	"\x04role\x18\x01 \x01(\x0e2\x0f.troupe.v1.RoleR\x04role\x12\x19\n" +
+	"\btoken_id\x18\x02 \x01(\tR\atokenId\"\xe8\v\n" +
 	"\rFollowerFrame\x12\x12\n" +
-	"\x04call\x18\x1e \x01(\x04R\x04call\x12=\n" +
+	"\x04call\x18\x1e \x01(\x04R\x04call\x122\n" +
+	"\x06caller\x18. \x01(\v2\x1a.troupe.plumbing.v1.CallerR\x06caller\x12=\n" +
 	"\theartbeat\x18  \x01(\v2\x1d.troupe.plumbing.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
 	"\x05apply\x18! \x01(\v2\x17.troupe.v1.ApplyRequestH\x00R\x05apply\x12)\n" +
 	"\x03act\x18\" \x01(\v2\x15.troupe.v1.ActRequestH\x00R\x03act\x12?\n" +
@@ -864,8 +966,9 @@ const file_troupe_plumbing_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"start_exec\x18H \x01(\v2\x1b.troupe.v1.StartExecRequestH\x00R\tstartExec\x129\n" +
 	"\tstep_exec\x18I \x01(\v2\x1a.troupe.v1.StepExecRequestH\x00R\bstepExec\x126\n" +
-	"\bget_tree\x18P \x01(\v2\x19.troupe.v1.GetTreeRequestH\x00R\agetTreeB\x06\n" +
-	"\x04kind\"\xbf\v\n" +
+	"\bget_tree\x18P \x01(\v2\x19.troupe.v1.GetTreeRequestH\x00R\agetTree\x12,\n" +
+	"\x05other\x18/ \x01(\v2\x14.google.protobuf.AnyH\x00R\x05otherB\x06\n" +
+	"\x04kind\"\xed\v\n" +
 	"\vLeaderFrame\x12\x12\n" +
 	"\x04call\x18\x1e \x01(\x04R\x04call\x12.\n" +
 	"\afailure\x18\x1f \x01(\v2\x12.troupe.v1.FailureH\x00R\afailure\x12=\n" +
@@ -895,7 +998,8 @@ const file_troupe_plumbing_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"start_exec\x18H \x01(\v2\x1c.troupe.v1.StartExecResponseH\x00R\tstartExec\x12:\n" +
 	"\tstep_exec\x18I \x01(\v2\x1b.troupe.v1.StepExecResponseH\x00R\bstepExec\x127\n" +
-	"\bget_tree\x18P \x01(\v2\x1a.troupe.v1.GetTreeResponseH\x00R\agetTreeB\x06\n" +
+	"\bget_tree\x18P \x01(\v2\x1a.troupe.v1.GetTreeResponseH\x00R\agetTree\x12,\n" +
+	"\x05other\x18/ \x01(\v2\x14.google.protobuf.AnyH\x00R\x05otherB\x06\n" +
 	"\x04kindB3Z1github.com/troupe/troupe/internal/plumbingb\x06proto3"
 
 var (
@@ -910,101 +1014,108 @@ func file_troupe_plumbing_v1_peer_proto_rawDescGZIP() []byte {
 	return file_troupe_plumbing_v1_peer_proto_rawDescData
 }
 
-var file_troupe_plumbing_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_troupe_plumbing_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_troupe_plumbing_v1_peer_proto_goTypes = []any{
-	(*FollowerFrame)(nil),                   // 0: troupe.plumbing.v1.FollowerFrame
-	(*LeaderFrame)(nil),                     // 1: troupe.plumbing.v1.LeaderFrame
-	(*Heartbeat)(nil),                       // 2: troupe.plumbing.v1.Heartbeat
-	(*messages.ApplyRequest)(nil),           // 3: troupe.v1.ApplyRequest
-	(*messages.ActRequest)(nil),             // 4: troupe.v1.ActRequest
-	(*messages.RemovePoolRequest)(nil),      // 5: troupe.v1.RemovePoolRequest
-	(*messages.GetQueuesRequest)(nil),       // 6: troupe.v1.GetQueuesRequest
-	(*ReadLogsRequest)(nil),                 // 7: troupe.plumbing.v1.ReadLogsRequest
-	(*Explain)(nil),                         // 8: troupe.plumbing.v1.Explain
-	(*PutCredentialRequest)(nil),            // 9: troupe.plumbing.v1.PutCredentialRequest
-	(*messages.RevokeTokenRequest)(nil),     // 10: troupe.v1.RevokeTokenRequest
-	(*messages.ChangeNodeRequest)(nil),      // 11: troupe.v1.ChangeNodeRequest
-	(*AdmitNodeRequest)(nil),                // 12: troupe.plumbing.v1.AdmitNodeRequest
-	(*RegisterServerRequest)(nil),           // 13: troupe.plumbing.v1.RegisterServerRequest
-	(*messages.RemoveServerRequest)(nil),    // 14: troupe.v1.RemoveServerRequest
-	(*RefuseRequest)(nil),                   // 15: troupe.plumbing.v1.RefuseRequest
-	(*messages.EditVoterStateRequest)(nil),  // 16: troupe.v1.EditVoterStateRequest
-	(*messages.ForgetVolumeRequest)(nil),    // 17: troupe.v1.ForgetVolumeRequest
-	(*messages.SetSecretRequest)(nil),       // 18: troupe.v1.SetSecretRequest
-	(*messages.RemoveSecretRequest)(nil),    // 19: troupe.v1.RemoveSecretRequest
-	(*messages.StartExecRequest)(nil),       // 20: troupe.v1.StartExecRequest
-	(*messages.StepExecRequest)(nil),        // 21: troupe.v1.StepExecRequest
-	(*messages.GetTreeRequest)(nil),         // 22: troupe.v1.GetTreeRequest
-	(*messages.Failure)(nil),                // 23: troupe.v1.Failure
-	(*messages.ApplyResponse)(nil),          // 24: troupe.v1.ApplyResponse
-	(*messages.ActResponse)(nil),            // 25: troupe.v1.ActResponse
-	(*messages.RemovePoolResponse)(nil),     // 26: troupe.v1.RemovePoolResponse
-	(*messages.GetQueuesResponse)(nil),      // 27: troupe.v1.GetQueuesResponse
-	(*LogReply)(nil),                        // 28: troupe.plumbing.v1.LogReply
-	(*PutCredentialResponse)(nil),           // 29: troupe.plumbing.v1.PutCredentialResponse
-	(*messages.RevokeTokenResponse)(nil),    // 30: troupe.v1.RevokeTokenResponse
-	(*messages.ChangeNodeResponse)(nil),     // 31: troupe.v1.ChangeNodeResponse
-	(*AdmitNodeResponse)(nil),               // 32: troupe.plumbing.v1.AdmitNodeResponse
-	(*RegisterServerResponse)(nil),          // 33: troupe.plumbing.v1.RegisterServerResponse
-	(*messages.RemoveServerResponse)(nil),   // 34: troupe.v1.RemoveServerResponse
-	(*RefuseResponse)(nil),                  // 35: troupe.plumbing.v1.RefuseResponse
-	(*messages.EditVoterStateResponse)(nil), // 36: troupe.v1.EditVoterStateResponse
-	(*messages.ForgetVolumeResponse)(nil),   // 37: troupe.v1.ForgetVolumeResponse
-	(*messages.SetSecretResponse)(nil),      // 38: troupe.v1.SetSecretResponse
-	(*messages.RemoveSecretResponse)(nil),   // 39: troupe.v1.RemoveSecretResponse
-	(*messages.StartExecResponse)(nil),      // 40: troupe.v1.StartExecResponse
-	(*messages.StepExecResponse)(nil),       // 41: troupe.v1.StepExecResponse
-	(*messages.GetTreeResponse)(nil),        // 42: troupe.v1.GetTreeResponse
+	(*Caller)(nil),                          // 0: troupe.plumbing.v1.Caller
+	(*FollowerFrame)(nil),                   // 1: troupe.plumbing.v1.FollowerFrame
+	(*LeaderFrame)(nil),                     // 2: troupe.plumbing.v1.LeaderFrame
+	(messages.Role)(0),                      // 3: troupe.v1.Role
+	(*Heartbeat)(nil),                       // 4: troupe.plumbing.v1.Heartbeat
+	(*messages.ApplyRequest)(nil),           // 5: troupe.v1.ApplyRequest
+	(*messages.ActRequest)(nil),             // 6: troupe.v1.ActRequest
+	(*messages.RemovePoolRequest)(nil),      // 7: troupe.v1.RemovePoolRequest
+	(*messages.GetQueuesRequest)(nil),       // 8: troupe.v1.GetQueuesRequest
+	(*ReadLogsRequest)(nil),                 // 9: troupe.plumbing.v1.ReadLogsRequest
+	(*Explain)(nil),                         // 10: troupe.plumbing.v1.Explain
+	(*PutCredentialRequest)(nil),            // 11: troupe.plumbing.v1.PutCredentialRequest
+	(*messages.RevokeTokenRequest)(nil),     // 12: troupe.v1.RevokeTokenRequest
+	(*messages.ChangeNodeRequest)(nil),      // 13: troupe.v1.ChangeNodeRequest
+	(*AdmitNodeRequest)(nil),                // 14: troupe.plumbing.v1.AdmitNodeRequest
+	(*RegisterServerRequest)(nil),           // 15: troupe.plumbing.v1.RegisterServerRequest
+	(*messages.RemoveServerRequest)(nil),    // 16: troupe.v1.RemoveServerRequest
+	(*RefuseRequest)(nil),                   // 17: troupe.plumbing.v1.RefuseRequest
+	(*messages.EditVoterStateRequest)(nil),  // 18: troupe.v1.EditVoterStateRequest
+	(*messages.ForgetVolumeRequest)(nil),    // 19: troupe.v1.ForgetVolumeRequest
+	(*messages.SetSecretRequest)(nil),       // 20: troupe.v1.SetSecretRequest
+	(*messages.RemoveSecretRequest)(nil),    // 21: troupe.v1.RemoveSecretRequest
+	(*messages.StartExecRequest)(nil),       // 22: troupe.v1.StartExecRequest
+	(*messages.StepExecRequest)(nil),        // 23: troupe.v1.StepExecRequest
+	(*messages.GetTreeRequest)(nil),         // 24: troupe.v1.GetTreeRequest
+	(*anypb.Any)(nil),                       // 25: google.protobuf.Any
+	(*messages.Failure)(nil),                // 26: troupe.v1.Failure
+	(*messages.ApplyResponse)(nil),          // 27: troupe.v1.ApplyResponse
+	(*messages.ActResponse)(nil),            // 28: troupe.v1.ActResponse
+	(*messages.RemovePoolResponse)(nil),     // 29: troupe.v1.RemovePoolResponse
+	(*messages.GetQueuesResponse)(nil),      // 30: troupe.v1.GetQueuesResponse
+	(*LogReply)(nil),                        // 31: troupe.plumbing.v1.LogReply
+	(*PutCredentialResponse)(nil),           // 32: troupe.plumbing.v1.PutCredentialResponse
+	(*messages.RevokeTokenResponse)(nil),    // 33: troupe.v1.RevokeTokenResponse
+	(*messages.ChangeNodeResponse)(nil),     // 34: troupe.v1.ChangeNodeResponse
+	(*AdmitNodeResponse)(nil),               // 35: troupe.plumbing.v1.AdmitNodeResponse
+	(*RegisterServerResponse)(nil),          // 36: troupe.plumbing.v1.RegisterServerResponse
+	(*messages.RemoveServerResponse)(nil),   // 37: troupe.v1.RemoveServerResponse
+	(*RefuseResponse)(nil),                  // 38: troupe.plumbing.v1.RefuseResponse
+	(*messages.EditVoterStateResponse)(nil), // 39: troupe.v1.EditVoterStateResponse
+	(*messages.ForgetVolumeResponse)(nil),   // 40: troupe.v1.ForgetVolumeResponse
+	(*messages.SetSecretResponse)(nil),      // 41: troupe.v1.SetSecretResponse
+	(*messages.RemoveSecretResponse)(nil),   // 42: troupe.v1.RemoveSecretResponse
+	(*messages.StartExecResponse)(nil),      // 43: troupe.v1.StartExecResponse
+	(*messages.StepExecResponse)(nil),       // 44: troupe.v1.StepExecResponse
+	(*messages.GetTreeResponse)(nil),        // 45: troupe.v1.GetTreeResponse
 }
 var file_troupe_plumbing_v1_peer_proto_depIdxs = []int32{
-	2,  // 0: troupe.plumbing.v1.FollowerFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
-	3,  // 1: troupe.plumbing.v1.FollowerFrame.apply:type_name -> troupe.v1.ApplyRequest
-	4,  // 2: troupe.plumbing.v1.FollowerFrame.act:type_name -> troupe.v1.ActRequest
-	5,  // 3: troupe.plumbing.v1.FollowerFrame.remove_pool:type_name -> troupe.v1.RemovePoolRequest
-	6,  // 4: troupe.plumbing.v1.FollowerFrame.get_queues:type_name -> troupe.v1.GetQueuesRequest
-	7,  // 5: troupe.plumbing.v1.FollowerFrame.read_logs:type_name -> troupe.plumbing.v1.ReadLogsRequest
-	8,  // 6: troupe.plumbing.v1.FollowerFrame.explain:type_name -> troupe.plumbing.v1.Explain
-	9,  // 7: troupe.plumbing.v1.FollowerFrame.put_credential:type_name -> troupe.plumbing.v1.PutCredentialRequest
-	10, // 8: troupe.plumbing.v1.FollowerFrame.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
-	11, // 9: troupe.plumbing.v1.FollowerFrame.change_node:type_name -> troupe.v1.ChangeNodeRequest
-	12, // 10: troupe.plumbing.v1.FollowerFrame.admit_node:type_name -> troupe.plumbing.v1.AdmitNodeRequest
-	13, // 11: troupe.plumbing.v1.FollowerFrame.register_server:type_name -> troupe.plumbing.v1.RegisterServerRequest
-	14, // 12: troupe.plumbing.v1.FollowerFrame.remove_server:type_name -> troupe.v1.RemoveServerRequest
-	15, // 13: troupe.plumbing.v1.FollowerFrame.refuse:type_name -> troupe.plumbing.v1.RefuseRequest
-	16, // 14: troupe.plumbing.v1.FollowerFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateRequest
-	17, // 15: troupe.plumbing.v1.FollowerFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
-	18, // 16: troupe.plumbing.v1.FollowerFrame.set_secret:type_name -> troupe.v1.SetSecretRequest
-	19, // 17: troupe.plumbing.v1.FollowerFrame.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
-	20, // 18: troupe.plumbing.v1.FollowerFrame.start_exec:type_name -> troupe.v1.StartExecRequest
-	21, // 19: troupe.plumbing.v1.FollowerFrame.step_exec:type_name -> troupe.v1.StepExecRequest
-	22, // 20: troupe.plumbing.v1.FollowerFrame.get_tree:type_name -> troupe.v1.GetTreeRequest
-	23, // 21: troupe.plumbing.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
-	2,  // 22: troupe.plumbing.v1.LeaderFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
-	24, // 23: troupe.plumbing.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
-	25, // 24: troupe.plumbing.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
-	26, // 25: troupe.plumbing.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
-	27, // 26: troupe.plumbing.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
-	28, // 27: troupe.plumbing.v1.LeaderFrame.read_logs:type_name -> troupe.plumbing.v1.LogReply
-	8,  // 28: troupe.plumbing.v1.LeaderFrame.explain:type_name -> troupe.plumbing.v1.Explain
-	29, // 29: troupe.plumbing.v1.LeaderFrame.put_credential:type_name -> troupe.plumbing.v1.PutCredentialResponse
-	30, // 30: troupe.plumbing.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
-	31, // 31: troupe.plumbing.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
-	32, // 32: troupe.plumbing.v1.LeaderFrame.admit_node:type_name -> troupe.plumbing.v1.AdmitNodeResponse
-	33, // 33: troupe.plumbing.v1.LeaderFrame.register_server:type_name -> troupe.plumbing.v1.RegisterServerResponse
-	34, // 34: troupe.plumbing.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
-	35, // 35: troupe.plumbing.v1.LeaderFrame.refuse:type_name -> troupe.plumbing.v1.RefuseResponse
-	36, // 36: troupe.plumbing.v1.LeaderFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateResponse
-	37, // 37: troupe.plumbing.v1.LeaderFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeResponse
-	38, // 38: troupe.plumbing.v1.LeaderFrame.set_secret:type_name -> troupe.v1.SetSecretResponse
-	39, // 39: troupe.plumbing.v1.LeaderFrame.remove_secret:type_name -> troupe.v1.RemoveSecretResponse
-	40, // 40: troupe.plumbing.v1.LeaderFrame.start_exec:type_name -> troupe.v1.StartExecResponse
-	41, // 41: troupe.plumbing.v1.LeaderFrame.step_exec:type_name -> troupe.v1.StepExecResponse
-	42, // 42: troupe.plumbing.v1.LeaderFrame.get_tree:type_name -> troupe.v1.GetTreeResponse
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	3,  // 0: troupe.plumbing.v1.Caller.role:type_name -> troupe.v1.Role
+	0,  // 1: troupe.plumbing.v1.FollowerFrame.caller:type_name -> troupe.plumbing.v1.Caller
+	4,  // 2: troupe.plumbing.v1.FollowerFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
+	5,  // 3: troupe.plumbing.v1.FollowerFrame.apply:type_name -> troupe.v1.ApplyRequest
+	6,  // 4: troupe.plumbing.v1.FollowerFrame.act:type_name -> troupe.v1.ActRequest
+	7,  // 5: troupe.plumbing.v1.FollowerFrame.remove_pool:type_name -> troupe.v1.RemovePoolRequest
+	8,  // 6: troupe.plumbing.v1.FollowerFrame.get_queues:type_name -> troupe.v1.GetQueuesRequest
+	9,  // 7: troupe.plumbing.v1.FollowerFrame.read_logs:type_name -> troupe.plumbing.v1.ReadLogsRequest
+	10, // 8: troupe.plumbing.v1.FollowerFrame.explain:type_name -> troupe.plumbing.v1.Explain
+	11, // 9: troupe.plumbing.v1.FollowerFrame.put_credential:type_name -> troupe.plumbing.v1.PutCredentialRequest
+	12, // 10: troupe.plumbing.v1.FollowerFrame.revoke_token:type_name -> troupe.v1.RevokeTokenRequest
+	13, // 11: troupe.plumbing.v1.FollowerFrame.change_node:type_name -> troupe.v1.ChangeNodeRequest
+	14, // 12: troupe.plumbing.v1.FollowerFrame.admit_node:type_name -> troupe.plumbing.v1.AdmitNodeRequest
+	15, // 13: troupe.plumbing.v1.FollowerFrame.register_server:type_name -> troupe.plumbing.v1.RegisterServerRequest
+	16, // 14: troupe.plumbing.v1.FollowerFrame.remove_server:type_name -> troupe.v1.RemoveServerRequest
+	17, // 15: troupe.plumbing.v1.FollowerFrame.refuse:type_name -> troupe.plumbing.v1.RefuseRequest
+	18, // 16: troupe.plumbing.v1.FollowerFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateRequest
+	19, // 17: troupe.plumbing.v1.FollowerFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeRequest
+	20, // 18: troupe.plumbing.v1.FollowerFrame.set_secret:type_name -> troupe.v1.SetSecretRequest
+	21, // 19: troupe.plumbing.v1.FollowerFrame.remove_secret:type_name -> troupe.v1.RemoveSecretRequest
+	22, // 20: troupe.plumbing.v1.FollowerFrame.start_exec:type_name -> troupe.v1.StartExecRequest
+	23, // 21: troupe.plumbing.v1.FollowerFrame.step_exec:type_name -> troupe.v1.StepExecRequest
+	24, // 22: troupe.plumbing.v1.FollowerFrame.get_tree:type_name -> troupe.v1.GetTreeRequest
+	25, // 23: troupe.plumbing.v1.FollowerFrame.other:type_name -> google.protobuf.Any
+	26, // 24: troupe.plumbing.v1.LeaderFrame.failure:type_name -> troupe.v1.Failure
+	4,  // 25: troupe.plumbing.v1.LeaderFrame.heartbeat:type_name -> troupe.plumbing.v1.Heartbeat
+	27, // 26: troupe.plumbing.v1.LeaderFrame.apply:type_name -> troupe.v1.ApplyResponse
+	28, // 27: troupe.plumbing.v1.LeaderFrame.act:type_name -> troupe.v1.ActResponse
+	29, // 28: troupe.plumbing.v1.LeaderFrame.remove_pool:type_name -> troupe.v1.RemovePoolResponse
+	30, // 29: troupe.plumbing.v1.LeaderFrame.get_queues:type_name -> troupe.v1.GetQueuesResponse
+	31, // 30: troupe.plumbing.v1.LeaderFrame.read_logs:type_name -> troupe.plumbing.v1.LogReply
+	10, // 31: troupe.plumbing.v1.LeaderFrame.explain:type_name -> troupe.plumbing.v1.Explain
+	32, // 32: troupe.plumbing.v1.LeaderFrame.put_credential:type_name -> troupe.plumbing.v1.PutCredentialResponse
+	33, // 33: troupe.plumbing.v1.LeaderFrame.revoke_token:type_name -> troupe.v1.RevokeTokenResponse
+	34, // 34: troupe.plumbing.v1.LeaderFrame.change_node:type_name -> troupe.v1.ChangeNodeResponse
+	35, // 35: troupe.plumbing.v1.LeaderFrame.admit_node:type_name -> troupe.plumbing.v1.AdmitNodeResponse
+	36, // 36: troupe.plumbing.v1.LeaderFrame.register_server:type_name -> troupe.plumbing.v1.RegisterServerResponse
+	37, // 37: troupe.plumbing.v1.LeaderFrame.remove_server:type_name -> troupe.v1.RemoveServerResponse
+	38, // 38: troupe.plumbing.v1.LeaderFrame.refuse:type_name -> troupe.plumbing.v1.RefuseResponse
+	39, // 39: troupe.plumbing.v1.LeaderFrame.edit_voter_state:type_name -> troupe.v1.EditVoterStateResponse
+	40, // 40: troupe.plumbing.v1.LeaderFrame.forget_volume:type_name -> troupe.v1.ForgetVolumeResponse
+	41, // 41: troupe.plumbing.v1.LeaderFrame.set_secret:type_name -> troupe.v1.SetSecretResponse
+	42, // 42: troupe.plumbing.v1.LeaderFrame.remove_secret:type_name -> troupe.v1.RemoveSecretResponse
+	43, // 43: troupe.plumbing.v1.LeaderFrame.start_exec:type_name -> troupe.v1.StartExecResponse
+	44, // 44: troupe.plumbing.v1.LeaderFrame.step_exec:type_name -> troupe.v1.StepExecResponse
+	45, // 45: troupe.plumbing.v1.LeaderFrame.get_tree:type_name -> troupe.v1.GetTreeResponse
+	25, // 46: troupe.plumbing.v1.LeaderFrame.other:type_name -> google.protobuf.Any
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_troupe_plumbing_v1_peer_proto_init() }
@@ -1015,7 +1126,7 @@ func file_troupe_plumbing_v1_peer_proto_init() {
 	file_troupe_plumbing_v1_gateway_proto_init()
 	file_troupe_plumbing_v1_link_proto_init()
 	file_troupe_plumbing_v1_scheduling_proto_init()
-	file_troupe_plumbing_v1_peer_proto_msgTypes[0].OneofWrappers = []any{
+	file_troupe_plumbing_v1_peer_proto_msgTypes[1].OneofWrappers = []any{
 		(*FollowerFrame_Heartbeat)(nil),
 		(*FollowerFrame_Apply)(nil),
 		(*FollowerFrame_Act)(nil),
@@ -1037,8 +1148,9 @@ func file_troupe_plumbing_v1_peer_proto_init() {
 		(*FollowerFrame_StartExec)(nil),
 		(*FollowerFrame_StepExec)(nil),
 		(*FollowerFrame_GetTree)(nil),
+		(*FollowerFrame_Other)(nil),
 	}
-	file_troupe_plumbing_v1_peer_proto_msgTypes[1].OneofWrappers = []any{
+	file_troupe_plumbing_v1_peer_proto_msgTypes[2].OneofWrappers = []any{
 		(*LeaderFrame_Failure)(nil),
 		(*LeaderFrame_Heartbeat)(nil),
 		(*LeaderFrame_Apply)(nil),
@@ -1061,6 +1173,7 @@ func file_troupe_plumbing_v1_peer_proto_init() {
 		(*LeaderFrame_StartExec)(nil),
 		(*LeaderFrame_StepExec)(nil),
 		(*LeaderFrame_GetTree)(nil),
+		(*LeaderFrame_Other)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1068,7 +1181,7 @@ func file_troupe_plumbing_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_troupe_plumbing_v1_peer_proto_rawDesc), len(file_troupe_plumbing_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/troupe/troupe/actors/gateway"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/messages/messagesconnect"
@@ -34,15 +35,19 @@ func callAs(t *testing.T, role messages.Role, verdict error, procedure, body str
 }
 
 func TestEachRoleMakesOnlyItsCalls(t *testing.T) {
-	looks := []protoreflect.Name{"ListServices", "ListTasks", "ListNodes", "ListPools", "ListEndpoints", "ListEvents", "GetQueues", "GetOverview", "GetNodeMap", "GetTree", "Logs", "Why", "ListServers", "ListVolumes"}
-	for _, file := range []protoreflect.FileDescriptor{messages.File_troupe_v1_api_proto, messages.File_troupe_v1_cluster_proto} {
-		service := file.Services().Get(0)
+	// This repeats the table on purpose, so that no call is opened to viewers by a slip.
+	forViewers := []protoreflect.Name{
+		"ListServices", "ListTasks", "ListNodes", "ListPools", "ListEndpoints", "ListEvents", "GetQueues",
+		"GetOverview", "GetNodeMap", "GetTree", "Logs", "Why", "ListServers", "ListVolumes",
+	}
+	for _, service := range services() {
 		for i := range service.Methods().Len() {
 			method := service.Methods().Get(i).Name()
 			for number := range messages.Role_name {
 				role := messages.Role(number)
 				answer, log := callAs(t, role, nil, "/"+string(service.FullName())+"/"+string(method), "{}")
-				allowed := role == messages.Role_ROLE_ADMIN || role == messages.Role_ROLE_VIEWER && slices.Contains(looks, method)
+				allowed := role == messages.Role_ROLE_ADMIN ||
+					role == messages.Role_ROLE_VIEWER && slices.Contains(forViewers, method)
 				if allowed == (answer.Code == http.StatusForbidden) || allowed != (log == "") {
 					t.Errorf("%s by %s: got %d, and logged %q", method, role, answer.Code, log)
 				}
@@ -80,7 +85,7 @@ func (b backedUp) WriteBackup(_ context.Context, to io.Writer) error {
 
 func TestBackupIsStreamedInBoundedParts(t *testing.T) {
 	c := newCluster(t)
-	file := bytes.Repeat([]byte("troupe"), maxResponseBytes)
+	file := bytes.Repeat([]byte("troupe"), backupPartBytes)
 	handler := NewHandler(backedUp{c.authenticating(oneNode), file}, nil)
 	server := httptest.NewServer(http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
 		request.Header.Set("Authorization", "Bearer "+c.token.Encode())
@@ -91,7 +96,7 @@ func TestBackupIsStreamedInBoundedParts(t *testing.T) {
 	defer stream.Close()
 	var got []byte
 	for stream.Receive() {
-		equal(t, len(stream.Msg().Data) <= maxResponseBytes, true)
+		equal(t, len(stream.Msg().Data) <= backupPartBytes, true)
 		got = append(got, stream.Msg().Data...)
 	}
 	equal(t, stream.Err(), nil)
@@ -102,4 +107,35 @@ func TestAConnectionWhoseTokenIsRefusedIsClosed(t *testing.T) {
 	recorder := httptest.NewRecorder()
 	newCluster(t).handler(oneNode).ServeHTTP(recorder, jsonRequest(listNodes, newCluster(t).token.Encode(), strings.NewReader("{}")))
 	equal(t, recorder.Header().Get("Connection"), "close")
+}
+
+func TestEveryCallWithARequestIDIsDeclaredAWrite(t *testing.T) {
+	for _, service := range services() {
+		for i := range service.Methods().Len() {
+			request := service.Methods().Get(i).Input()
+			hasID := request.Fields().ByName("request_id") != nil
+			if gateway.MethodOf(request).Write != hasID {
+				t.Errorf("%s: its row must be a write if and only if it has a request_id", request.Name())
+			}
+		}
+	}
+}
+
+func TestTheGatewayIsToldWhoCalls(t *testing.T) {
+	c := newCluster(t)
+	callers := make(chan *plumbing.Caller, 1)
+	client, unary := c.streamingClient(c.handler(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+		callers <- callerOf(ctx).Identity()
+		if exec, ok := request.(*messages.StartExecRequest); ok {
+			equal(t, exec.Credential, "admin")
+			return &messages.StartExecResponse{}, nil
+		}
+		return echo(ctx, request)
+	}))
+	want := &plumbing.Caller{Role: messages.Role_ROLE_ADMIN, TokenId: "admin"}
+	must(applyAs(t.Context(), client, "on a stream"))
+	equal(t, <-callers, want)
+	must(client.StartExec(t.Context(), &messages.StartExecRequest{Credential: "another's"}))
+	equal(t, <-callers, want)
+	equal(t, unary.Load(), 1)
 }

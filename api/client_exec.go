@@ -12,19 +12,13 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// execPulse keeps a session alive while its output is not being taken.
-const execPulse = 8 * time.Second
+const (
+	// execKeepAlive is how often a session is kept alive while its output is not being read.
+	execKeepAlive    = 8 * time.Second
+	execCloseTimeout = 2 * time.Second
+)
 
-func (s service) StartExec(ctx context.Context, request *messages.StartExecRequest) (*messages.StartExecResponse, error) {
-	request.Credential = callerOf(ctx).TokenID()
-	return forward[*messages.StartExecResponse](ctx, s.gateway, request)
-}
-
-func (s service) StepExec(ctx context.Context, request *messages.StepExecRequest) (*messages.StepExecResponse, error) {
-	return forward[*messages.StepExecResponse](ctx, s.gateway, request)
-}
-
-// ExecStreams are those of a command in a task. Stdin and Resized may be nil.
+// ExecStreams are the standard streams of a command in a task. Stdin and Resized may be nil.
 type ExecStreams struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
@@ -37,13 +31,13 @@ type ExecStreams struct {
 func (c *Client) Exec(ctx context.Context, request *messages.StartExecRequest, streams ExecStreams) (int, error) {
 	request = proto.CloneOf(request)
 	request.Session = rand.Uint64() | 1
-	started, err := call(ctx, c, stub.StartExec, identified(request))
+	started, err := c.StartExec(ctx, request)
 	if err != nil {
 		return 0, err
 	}
 	session := execSession{c, started.Node, request.Session}
 	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), controlTimeout)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), execCloseTimeout)
 		defer cancel()
 		// If this is lost, the node ends the session once it has been idle.
 		_, _ = session.step(ctx, &messages.StepExecRequest{Step: &messages.StepExecRequest_Close{Close: true}})
@@ -51,13 +45,13 @@ func (c *Client) Exec(ctx context.Context, request *messages.StartExecRequest, s
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	go session.attend(ctx, streams.Resized)
+	go session.keepAlive(ctx, streams.Resized)
 	go func() {
-		if err := session.feed(ctx, streams.Stdin, request.Terminal != nil); err != nil {
+		if err := session.copyInput(ctx, streams.Stdin, request.Terminal != nil); err != nil {
 			fail(err)
 		}
 	}()
-	code, err := session.drain(ctx, streams)
+	code, err := session.copyOutput(ctx, streams)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -71,10 +65,10 @@ type execSession struct {
 
 func (s execSession) step(ctx context.Context, request *messages.StepExecRequest) (*messages.StepExecResponse, error) {
 	request.Node, request.Session = s.node, s.id
-	return call(ctx, s.client, stub.StepExec, request)
+	return s.client.StepExec(ctx, request)
 }
 
-func (s execSession) drain(ctx context.Context, streams ExecStreams) (int, error) {
+func (s execSession) copyOutput(ctx context.Context, streams ExecStreams) (int, error) {
 	for next := uint64(0); ; {
 		response, err := s.step(ctx, &messages.StepExecRequest{Step: &messages.StepExecRequest_Read{Read: next}})
 		if err != nil {
@@ -96,12 +90,13 @@ func (s execSession) drain(ctx context.Context, streams ExecStreams) (int, error
 	}
 }
 
-// feed returns the error of a read too, so that the command does not take part of its input for all.
-func (s execSession) feed(ctx context.Context, from io.Reader, terminal bool) error {
+// copyInput returns the error of a read too, so that the command does not mistake part of its input for all of it.
+func (s execSession) copyInput(ctx context.Context, from io.Reader, terminal bool) error {
 	chunk := uint64(0)
 	send := func(data []byte) error {
 		for {
-			response, err := s.step(ctx, &messages.StepExecRequest{Step: &messages.StepExecRequest_Write{Write: &messages.ExecInput{Chunk: chunk, Data: data}}})
+			write := &messages.StepExecRequest_Write{Write: &messages.ExecInput{Chunk: chunk, Data: data}}
+			response, err := s.step(ctx, &messages.StepExecRequest{Step: write})
 			if err != nil || response.NextWrite > chunk {
 				chunk++
 				return err
@@ -122,14 +117,15 @@ func (s execSession) feed(ctx context.Context, from io.Reader, terminal bool) er
 		}
 	}
 	if terminal {
-		// A terminal has no end but Ctrl-D.
+		// The input of a terminal cannot be closed, so it is ended with Ctrl-D.
 		return send([]byte{4})
 	}
 	return send(nil)
 }
 
-// attend leaves it to drain to find that the session has failed.
-func (s execSession) attend(ctx context.Context, resized <-chan *messages.TerminalSize) {
+// keepAlive sends each new size of the terminal, and an empty step when there is none. It ignores errors, since
+// copyOutput meets the same ones.
+func (s execSession) keepAlive(ctx context.Context, resized <-chan *messages.TerminalSize) {
 	for {
 		request := &messages.StepExecRequest{}
 		select {
@@ -139,7 +135,7 @@ func (s execSession) attend(ctx context.Context, resized <-chan *messages.Termin
 				continue
 			}
 			request.Step = &messages.StepExecRequest_Resize{Resize: size}
-		case <-time.After(execPulse):
+		case <-time.After(execKeepAlive):
 		case <-ctx.Done():
 			return
 		}

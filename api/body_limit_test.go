@@ -72,13 +72,13 @@ func TestLargeRequestsShareABudgetAndSmallOnesPass(t *testing.T) {
 	}
 
 	for range 10 {
-		defer stall(freeBytes + 1000)()
+		defer stall(uncountedBytes + 1000)()
 	}
 	first := stall(limit)
 	has(t, ask(bytes.NewReader(padded(limit))), `"n1"`)
 	second := stall(limit)
 	has(t, ask(bytes.NewReader(padded(limit))), "2 MiB of large requests in hand: try again")
-	has(t, ask(bytes.NewReader(padded(freeBytes))), `"n1"`)
+	has(t, ask(bytes.NewReader(padded(uncountedBytes))), `"n1"`)
 
 	var small bytes.Buffer
 	writer := gzip.NewWriter(&small)
@@ -94,7 +94,7 @@ func TestLargeRequestsShareABudgetAndSmallOnesPass(t *testing.T) {
 }
 
 func TestRequestOfTooManyValuesIsRefusedBeforeItIsDecoded(t *testing.T) {
-	const services = maxBulk/messageBulk + 1
+	const services = maxDecodeCost/messageCost + 1
 	c := newCluster(t)
 	handler := c.handler(func(context.Context, proto.Message) (proto.Message, error) { return &messages.ApplyResponse{}, nil })
 	one := must(proto.Marshal(&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{}}}))
@@ -122,7 +122,7 @@ func TestLargestRequestsOfUsersAreNotTooBulky(t *testing.T) {
 	service := must(proto.Marshal(&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: &messages.ServiceSpec{Template: template}}}}))
 	job := must(proto.Marshal(&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Items: strings.Fields(strings.Repeat("x ", 1000))}}}))
 	fields := (&messages.ApplyRequest{}).ProtoReflect().Descriptor().Fields()
-	if bulk := 10_000*wireBulk(service, fields, 0) + 2000*wireBulk(job, fields, 0); bulk > maxBulk {
-		t.Errorf("10,000 services with 50 variables each, and two million items, have a bulk of %d", bulk)
+	if cost := 10_000*wireDecodeCost(service, fields, 0) + 2000*wireDecodeCost(job, fields, 0); cost > maxDecodeCost {
+		t.Errorf("10,000 services with 50 variables each, and two million items, have a cost of %d", cost)
 	}
 }

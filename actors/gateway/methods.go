@@ -1,0 +1,168 @@
+package gateway
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
+	"github.com/troupe/troupe/messages"
+)
+
+// methods has a row for each request that a server answers. Package api routes, authorizes and retries by it, and
+// the gateway authorizes, validates, forwards and dispatches by it. CONTRIBUTING.md says how to add a row.
+var methods = byRequest(
+	// TroupeService.
+	write(Admin, validate.ApplyRequest, commit[*messages.ApplyResponse]),
+	write(Admin, validate.ActRequest, commit[*messages.ActResponse]),
+	write(Admin, validate.RemovePoolRequest, commit[*messages.RemovePoolResponse]),
+	read(Admin, (*gateway).preview),
+	read(Viewer, (*gateway).listServices).restrict(readsSpecs),
+	read(Viewer, (*gateway).why),
+	read(Viewer, (*gateway).listTasks),
+	read(Viewer, (*gateway).listNodes),
+	read(Viewer, (*gateway).getNodeMap),
+	read(Viewer, (*gateway).getOverview),
+	read(Viewer, (*gateway).listPools),
+	read(Viewer, (*gateway).listEndpoints),
+	read(Viewer, (*gateway).listEvents),
+	read(Viewer, (*gateway).getQueues),
+	read(Viewer, (*gateway).getTree),
+	external[*messages.LogsRequest](Viewer),
+
+	// ClusterService.
+	read(Viewer, (*gateway).listServers),
+	write(Admin, validate.RemoveServerRequest, commit[*messages.RemoveServerResponse]),
+	write(Admin, validate.ChangeNodeRequest, (*gateway).changeNode),
+	external[*messages.CreateTokenRequest](Admin),
+	read(Admin, (*gateway).listTokens),
+	write(Admin, validate.RevokeTokenRequest, commit[*messages.RevokeTokenResponse]),
+	read(Viewer, (*gateway).listVolumes),
+	write(Admin, validate.ForgetVolumeRequest, commit[*messages.ForgetVolumeResponse]),
+	external[*messages.BackupRequest](Admin),
+	write(Admin, validate.SetSecretRequest, (*gateway).setSecret),
+	read(Admin, (*gateway).listSecrets),
+	write(Admin, validate.RemoveSecretRequest, commit[*messages.RemoveSecretResponse]),
+	write(Admin, validate.StartExecRequest, (*gateway).startExec),
+	onLeader(Admin, validateStep, (*gateway).stepExec),
+
+	// The requests of a program that embeds Troupe. No service has them, so HTTP does not serve them.
+	read(Admin, (*gateway).getVoterState),
+	write(Admin, validate.EditVoterStateRequest, (*gateway).editVoterState),
+
+	// Troupe's own requests. A server makes some on behalf of a caller, as it does to read a viewer's logs.
+	read(Viewer, (*gateway).authenticate),
+	read(Viewer, (*gateway).locateLogs),
+	read(Viewer, (*gateway).readLogs),
+	read(Admin, (*gateway).checkPeer),
+	onLeader(Admin, nil, (*gateway).askBallot),
+	onLeader(Admin, validate.PutCredentialRequest, (*gateway).putCredential),
+	onLeader(Admin, validate.AdmitNodeRequest, (*gateway).admitNode),
+	onLeader(Admin, validate.RegisterServerRequest, (*gateway).registerServer),
+	write(Admin, validate.RefuseRequest, commit[*plumbing.RefuseResponse]),
+)
+
+// Access says whose tokens may call a method. The tokens of agents and servers may call none.
+type Access int
+
+const (
+	// Admin allows administrators only.
+	Admin Access = iota
+	// Viewer allows viewers and administrators.
+	Viewer
+)
+
+// Allows reports whether a token with the role has this access.
+func (a Access) Allows(role messages.Role) bool {
+	return role == messages.Role_ROLE_ADMIN || a == Viewer && role == messages.Role_ROLE_VIEWER
+}
+
+// Method is a row of the table of methods.
+type Method struct {
+	Request protoreflect.MessageType
+	Access  Access
+	// Write is set if the request has the fields request_id and retry, which make it safe to send again. The client
+	// fills them in.
+	Write bool
+
+	// leaderOnly has a follower forward the request, once it is valid, instead of handling it.
+	leaderOnly bool
+	// adminAction, if set, returns what a request would do that only an administrator may, or "".
+	adminAction func(proto.Message) string
+	validate    func(proto.Message) error
+	handle      func(*gateway, call, proto.Message)
+}
+
+// MethodOf returns the method that takes requests of a type, or nil.
+func MethodOf(request protoreflect.MessageDescriptor) *Method { return methods[request.FullName()] }
+
+// Authorize returns nil if the caller may make the request. A nil caller is trusted.
+func (m *Method) Authorize(caller *plumbing.Caller, request proto.Message) *messages.Failure {
+	if caller == nil || Admin.Allows(caller.Role) {
+		return nil
+	}
+	action := ""
+	if !m.Access.Allows(caller.Role) {
+		action = "call " + strings.TrimSuffix(string(m.Request.Descriptor().Name()), "Request")
+	} else if m.adminAction != nil {
+		action = m.adminAction(request)
+	}
+	if action == "" {
+		return nil
+	}
+	return caller.Forbidden(action, messages.Role_ROLE_ADMIN)
+}
+
+// external declares a method that the server answers outside its actors, because it streams or makes a secret.
+func external[R proto.Message](access Access) *Method {
+	var request R
+	return &Method{Request: request.ProtoReflect().Type(), Access: access}
+}
+
+// read declares a method that changes nothing, and is handled by whichever server is called.
+func read[R proto.Message](access Access, handle func(*gateway, call, R)) *Method {
+	m := external[R](access)
+	m.handle = func(g *gateway, c call, request proto.Message) { handle(g, c, request.(R)) }
+	return m
+}
+
+// onLeader declares a method that only the leader handles, and that does no harm if it is repeated. The check may
+// be nil.
+func onLeader[R proto.Message](access Access, check func(R) error, handle func(*gateway, call, R)) *Method {
+	m := read(access, handle)
+	m.leaderOnly = true
+	if check != nil {
+		m.validate = func(request proto.Message) error { return check(request.(R)) }
+	}
+	return m
+}
+
+// writeRequest is a request that the registry applies once for each request ID.
+type writeRequest interface {
+	proto.Message
+	GetRequestId() string
+	GetRetry() bool
+}
+
+// write declares a method that only the leader handles, and that takes effect once for each request ID.
+func write[R writeRequest](access Access, check func(R) error, handle func(*gateway, call, R)) *Method {
+	m := onLeader(access, check, handle)
+	m.Write = true
+	return m
+}
+
+// restrict keeps some requests of a method for administrators.
+func (m *Method) restrict(adminAction func(proto.Message) string) *Method {
+	m.adminAction = adminAction
+	return m
+}
+
+func byRequest(rows ...*Method) map[protoreflect.FullName]*Method {
+	table := make(map[protoreflect.FullName]*Method, len(rows))
+	for _, row := range rows {
+		table[row.Request.Descriptor().FullName()] = row
+	}
+	return table
+}

@@ -1,0 +1,314 @@
+package api
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/plumbing/plumbingconnect"
+	"github.com/troupe/troupe/messages"
+)
+
+// echo answers a write with a change that names its sender.
+func echo(_ context.Context, request proto.Message) (proto.Message, error) {
+	if apply, ok := request.(*messages.ApplyRequest); ok {
+		return &messages.ApplyResponse{Changes: []*messages.Change{{Name: apply.AppliedBy}}}, nil
+	}
+	return nil, messages.Failf(missing, "there is no such service")
+}
+
+// listen serves a handler over HTTP/2, and returns its address.
+func (c *cluster) listen(handler http.Handler, wrap func(net.Listener) net.Listener) string {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
+	secured := tls.NewListener(wrap(listener), must(c.authority.ServerTLS(nil)))
+	go func() { _ = server.Serve(secured) }()
+	c.t.Cleanup(func() { _ = server.Close() })
+	return listener.Addr().String()
+}
+
+func unchanged(listener net.Listener) net.Listener { return listener }
+
+// eagerClient returns a client whose next small write opens a stream, however late it comes.
+func (c *cluster) eagerClient(address string) *Client {
+	client := c.client(ClientConfig{Servers: []string{address}, Patience: time.Nanosecond})
+	client.servers[0].writes.lastWrite = time.Now().Add(time.Hour)
+	return client
+}
+
+// streamingClient returns an eager client of a handler, and the count of its ordinary calls.
+func (c *cluster) streamingClient(handler http.Handler) (*Client, *atomic.Int64) {
+	var calls atomic.Int64
+	return c.eagerClient(c.listen(http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
+		if request.URL.Path != plumbingconnect.WriteServiceWriteProcedure {
+			calls.Add(1)
+		}
+		handler.ServeHTTP(writer, request)
+	}), unchanged)), &calls
+}
+
+func applyAs(ctx context.Context, client *Client, name string) (string, error) {
+	response, err := client.Apply(ctx, &messages.ApplyRequest{AppliedBy: name})
+	if err != nil {
+		return "", err
+	}
+	return response.Changes[0].Name, nil
+}
+
+func TestStreamCarriesSmallWritesAndTheirRefusals(t *testing.T) {
+	c := newCluster(t)
+	client, calls := c.streamingClient(c.handler(echo))
+	equal(t, must(applyAs(t.Context(), client, "a")), "a")
+	_, err := client.Act(t.Context(), &messages.ActRequest{})
+	failsWith(t, err, connect.CodeNotFound, "no such service")
+	equal(t, failureOf(err).GetCode(), missing)
+	equal(t, calls.Load(), 0)
+
+	large := strings.Repeat("x", maxStreamWriteBytes)
+	equal(t, must(applyAs(t.Context(), client, large)) == large, true)
+	equal(t, calls.Load(), 1)
+}
+
+func TestStreamsKeepConcurrentWritesApart(t *testing.T) {
+	c := newCluster(t)
+	client, _ := c.streamingClient(c.handler(echo))
+	var writers sync.WaitGroup
+	for writer := range 3 * maxWriteStreams {
+		writers.Go(func() {
+			for n := range 20 {
+				name := strings.Repeat("w", writer) + strings.Repeat("n", n)
+				equal(t, must(applyAs(t.Context(), client, name)), name)
+			}
+		})
+	}
+	writers.Wait()
+	open := len(client.servers[0].writes.idle)
+	if open > maxWriteStreams {
+		t.Errorf("%d streams are open", open)
+	}
+}
+
+func TestStreamChecksTheTokenForEachWrite(t *testing.T) {
+	c := newCluster(t)
+	var role atomic.Int32
+	role.Store(int32(messages.Role_ROLE_ADMIN))
+	client, calls := c.streamingClient(NewHandler(gatewayFunc(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+		if _, ok := request.(*plumbing.AuthenticateRequest); !ok {
+			return echo(ctx, request)
+		}
+		if role.Load() == 0 {
+			return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "revoked")
+		}
+		return &plumbing.AuthenticateResponse{Role: messages.Role(role.Load())}, nil
+	}), nil))
+	must(applyAs(t.Context(), client, "a"))
+	role.Store(int32(messages.Role_ROLE_VIEWER))
+	_, err := applyAs(t.Context(), client, "b")
+	failsWith(t, err, connect.CodePermissionDenied, "the role viewer may not call Apply")
+	role.Store(0)
+	_, err = applyAs(t.Context(), client, "c")
+	failsWith(t, err, connect.CodeUnauthenticated, "may have been revoked")
+	equal(t, calls.Load(), 0)
+	_, err = applyAs(t.Context(), client, "d")
+	failsWith(t, err, connect.CodeUnauthenticated, "may have been revoked")
+}
+
+func TestARevokedTokensStreamIsClosed(t *testing.T) {
+	act := &plumbing.WriteRequest{Kind: &plumbing.WriteRequest_Act{Act: &messages.ActRequest{}}}
+	for _, request := range []*plumbing.WriteRequest{act, {}} {
+		c := newCluster(t)
+		var revoked atomic.Bool
+		backend := gatewayFunc(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+			if revoked.Load() {
+				return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "revoked")
+			}
+			return c.authenticating(echo)(ctx, request)
+		})
+		client, _ := c.streamingClient(NewHandler(backend, nil))
+		// This is a client that would keep its stream whatever it is told.
+		stream := must(client.servers[0].writes.acquire(t.Context()))
+		defer stream.close()
+		revoked.Store(true)
+		has(t, must(stream.exchange(t.Context(), request)).GetFailure().GetMessage(), "revoked")
+		if response, err := stream.exchange(t.Context(), request); err == nil {
+			t.Errorf("the stream is still served: %v", response)
+		}
+	}
+}
+
+func TestTheServerBoundsEachMessageOfAStreamAndNotTheirSum(t *testing.T) {
+	const limit = 4 * maxStreamWriteBytes
+	c := newCluster(t)
+	client, calls := c.streamingClient(newHandler(c.authenticating(echo), nil, limit))
+	name := strings.Repeat("x", maxStreamWriteBytes-100)
+	for range 10 {
+		equal(t, must(applyAs(t.Context(), client, name)) == name, true)
+	}
+	equal(t, calls.Load(), 0)
+
+	stream := must(client.servers[0].writes.acquire(t.Context()))
+	defer stream.close()
+	large := &plumbing.WriteRequest_Apply{Apply: &messages.ApplyRequest{AppliedBy: name + name}}
+	_, err := stream.exchange(t.Context(), &plumbing.WriteRequest{Kind: large})
+	failsWith(t, err, connect.CodeResourceExhausted, "larger than")
+}
+
+func TestAnIdleBodyIsClosedOnlyWhileItIsRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader, writer := io.Pipe()
+		body := idleBody{reader, time.AfterFunc(serverStreamIdle, func() { _ = reader.Close() })}
+		go func() { _, _ = writer.Write([]byte("ab")) }()
+		must(body.Read(make([]byte, 1)))
+		time.Sleep(2 * serverStreamIdle) // The server is at work on a slow write.
+		must(body.Read(make([]byte, 1)))
+		began := time.Now()
+		_, err := body.Read(make([]byte, 1))
+		equal(t, errors.Is(err, io.ErrClosedPipe), true)
+		equal(t, time.Since(began), serverStreamIdle)
+	})
+}
+
+func TestTheUpgradeOfAnEarlierClientIsRefused(t *testing.T) {
+	c := newCluster(t)
+	request := jsonRequest("/troupe.v1.Line", c.token.Encode(), nil)
+	request.Header.Set("Connection", "Upgrade")
+	request.Header.Set("Upgrade", "troupe-line/1")
+	recorder := httptest.NewRecorder()
+	c.handler(echo).ServeHTTP(recorder, request)
+	equal(t, recorder.Code, http.StatusNotFound)
+}
+
+func TestServerWithoutStreamsIsAskedForOneOnlyOnce(t *testing.T) {
+	c := newCluster(t)
+	var asked atomic.Int64
+	routes := http.NewServeMux()
+	routes.Handle("/", c.handler(echo))
+	routes.HandleFunc(plumbingconnect.WriteServiceWriteProcedure, func(writer http.ResponseWriter, request *http.Request) {
+		asked.Add(1)
+		http.NotFound(writer, request)
+	})
+	client, calls := c.streamingClient(routes)
+	for range 5 {
+		equal(t, must(applyAs(t.Context(), client, "a")), "a")
+	}
+	equal(t, []int64{asked.Load(), calls.Load()}, []int64{1, 5})
+}
+
+func TestStreamOutlastsASlowWrite(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	client, calls := c.streamingClient(c.handler(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+		<-time.After(pingAfter + pingTimeout + pingAfter/2)
+		return echo(ctx, request)
+	}))
+	equal(t, must(applyAs(t.Context(), client, "a")), "a")
+	equal(t, calls.Load(), 0)
+}
+
+// freezingListener has connections that send nothing more once frozen is set.
+type freezingListener struct {
+	net.Listener
+	frozen *atomic.Bool
+}
+
+func (l freezingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return freezingConn{conn, l.frozen}, err
+}
+
+type freezingConn struct {
+	net.Conn
+	frozen *atomic.Bool
+}
+
+func (c freezingConn) Write(data []byte) (int, error) {
+	if c.frozen.Load() {
+		return len(data), nil
+	}
+	return c.Conn.Write(data)
+}
+
+func TestSilentStreamLeavesTheWriteInDoubt(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	var frozen atomic.Bool
+	handler := c.handler(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+		frozen.Store(true)
+		return echo(ctx, request)
+	})
+	client := c.eagerClient(c.listen(handler, func(l net.Listener) net.Listener { return freezingListener{l, &frozen} }))
+	_, err := applyAs(t.Context(), client, "a")
+	failsWith(t, err, connect.CodeUnavailable, maybeStored)
+}
+
+func TestAnswerToACancelledWriteIsNotTakenForTheNext(t *testing.T) {
+	c := newCluster(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	release := make(chan struct{})
+	client, _ := c.streamingClient(c.handler(func(_ context.Context, request proto.Message) (proto.Message, error) {
+		if request.(*messages.ApplyRequest).AppliedBy == "first" {
+			cancel()
+			<-release
+		}
+		return echo(ctx, request)
+	}))
+	_, err := applyAs(ctx, client, "first")
+	equal(t, connect.CodeOf(err), connect.CodeCanceled)
+	close(release)
+	for range 3 {
+		equal(t, must(applyAs(t.Context(), client, "next")), "next")
+	}
+}
+
+func TestClosingAClientClosesTheConnectionOfItsStreams(t *testing.T) {
+	c := newCluster(t)
+	closed := make(chan struct{})
+	server := httptest.NewUnstartedServer(c.handler(echo))
+	server.TLS = must(c.authority.ServerTLS(nil))
+	server.Listener = tls.NewListener(server.Listener, server.TLS)
+	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		if state == http.StateClosed {
+			close(closed)
+		}
+	}
+	server.Start()
+	defer server.Close()
+	client := c.eagerClient(server.Listener.Addr().String())
+	must(applyAs(t.Context(), client, "a"))
+	equal(t, len(client.servers[0].writes.idle), 1)
+	client.Close()
+	select {
+	case <-closed:
+	case <-time.After(idleTimeout / 3):
+		t.Error("the connection is still open")
+	}
+}
+
+// BenchmarkSmallWrites has 32 clients write to a gateway that does nothing, and so measures only the transport.
+func BenchmarkSmallWrites(b *testing.B) {
+	c := newCluster(b)
+	c.serve(echo)
+	b.SetParallelism(max(32/runtime.GOMAXPROCS(0), 1))
+	b.RunParallel(func(iterations *testing.PB) {
+		client := c.client(ClientConfig{})
+		for iterations.Next() {
+			must(applyAs(b.Context(), client, "a"))
+		}
+	})
+}
