@@ -5,8 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/daemon/internal/datadir"
+	"github.com/troupe/troupe/internal/remove"
 )
 
 // These are names in the data directory, which the package's overview describes.
@@ -52,7 +52,7 @@ func (d *Daemon) createDataDir() (err error) {
 
 // removeTemporaryDir leaves only mount points, and volumes that hold data.
 func (d *Daemon) removeTemporaryDir() error {
-	kept, err := process.RemoveEphemeral(d.root, d.path(volumesDir))
+	kept, err := remove.Ephemeral(d.root, d.path(volumesDir))
 	if !kept {
 		return err
 	}

@@ -128,6 +128,14 @@ func sampleToken() Token {
 	}
 }
 
+func TestTokensFieldsKeepTheirNumbers(t *testing.T) {
+	want := "\x0a\x03a:1\x0a\x07[::1]:2" + "\x12\x20" + strings.Repeat("\x01", 32) +
+		"\x1a\x05admin" + "\x22\x20" + strings.Repeat("S", 32)
+	if got := string(must(decodeToken(sampleToken().Encode()))); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestTokenSurvivesEncodingAndLaterFields(t *testing.T) {
 	authority := must(LoadOrCreateAuthority(t.TempDir()))
 	token := authority.NewToken("admin", []string{"a:1", "[::1]:2"})

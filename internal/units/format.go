@@ -1,4 +1,4 @@
-// Package units writes amounts as people read them.
+// Package units reads amounts as people type them, and writes them as people read them.
 package units
 
 import (
