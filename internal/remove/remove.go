@@ -136,7 +136,8 @@ func removeOrEnter(parent directory, name string) (*os.Root, error) {
 
 func removeEntry(parent directory, name string) error {
 	err := parent.Remove(name)
-	if root, entered := parent.(*os.Root); entered && errors.Is(err, fs.ErrPermission) && root.Chmod(".", 0o700) == nil {
+	if root, entered := parent.(*os.Root); entered && errors.Is(err, fs.ErrPermission) {
+		_ = root.Chmod(".", 0o700) // if this fails, so does the second try
 		err = root.Remove(name)
 	}
 	switch {

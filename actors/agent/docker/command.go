@@ -56,7 +56,8 @@ func signalNumber(signal string) int {
 	if number, err := strconv.Atoi(name); err == nil {
 		return number
 	}
-	return map[string]int{"HUP": 1, "INT": 2, "QUIT": 3, "USR1": 10, "USR2": 12, "TERM": 15, "WINCH": 28, "PWR": 30}[name]
+	numbers := map[string]int{"HUP": 1, "INT": 2, "QUIT": 3, "USR1": 10, "USR2": 12, "TERM": 15, "WINCH": 28, "PWR": 30}
+	return numbers[name]
 }
 
 // usesShell reports whether the template's command or entrypoint is a string.
@@ -74,7 +75,8 @@ func setCommand(c *engine.Container, image *engine.Image, launch *driver.Launch,
 	case len(entrypoint.GetArgv()) > 0:
 		c.Entrypoint = entrypoint.Argv
 	case template.Shell != "":
-		c.Entrypoint, c.Cmd = launch.Argv, nil
+		c.Entrypoint = launch.Argv
+		c.Cmd = nil
 	case entrypoint != nil:
 		c.Entrypoint = []string{""}
 		if len(c.Cmd) == 0 {

@@ -41,12 +41,11 @@ func (t *task) newContainer(image *engine.Image, launch *driver.Launch, network 
 		// These are for an engine that shuts down. The driver sends its own signals.
 		StopSignal:  stopSignal(image, template),
 		StopTimeout: int(math.Ceil(template.Stop.GetGrace().AsDuration().Seconds())),
-		HostConfig: engine.HostConfig{
-			Limits: t.initialLimits(),
-			// The engine's copy of the output needs to last only until the agent is back.
-			LogConfig: engine.LogConfig{Type: "json-file", Config: map[string]string{"max-size": "8m", "max-file": "2"}},
-		},
+		HostConfig:  engine.HostConfig{Limits: t.initialLimits()},
 	}
+	// The engine's copy of the output needs to last only until the agent is back.
+	c.HostConfig.LogConfig.Type = "json-file"
+	c.HostConfig.LogConfig.Config = map[string]string{"max-size": "8m", "max-file": "2"}
 	if path.IsAbs(template.Workdir) {
 		c.WorkingDir = template.Workdir
 	}
@@ -68,7 +67,8 @@ func checkEnv(env []string) error {
 }
 
 func setNetwork(c *engine.Container, launch *driver.Launch, network bridge, resolvConf string) {
-	spec, host := launch.Spec, &c.HostConfig
+	spec := launch.Spec
+	host := &c.HostConfig
 	published := false
 	c.ExposedPorts = map[string]struct{}{}
 	host.PortBindings = map[string][]engine.Binding{}
@@ -117,7 +117,7 @@ func resolverSettings(path string) (domains, options []string) {
 			domains = slices.DeleteFunc(words[1:], func(word string) bool { return word == "." })
 		case words[0] == "options":
 			// With ndots:0, a service's name would be tried outside the cluster first.
-			options = slices.DeleteFunc(append(options, words[1:]...), func(word string) bool { return word == "ndots:0" })
+			options = slices.DeleteFunc(append(options, words[1:]...), func(o string) bool { return o == "ndots:0" })
 		}
 	}
 	return domains, options

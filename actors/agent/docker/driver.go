@@ -212,7 +212,6 @@ func (d *Driver) hold(record record, launch *driver.Launch) *task {
 		t.volumes = launch.Volumes
 	}
 	if record.Result == nil {
-		t.ctx, t.cancel = context.WithCancelCause(d.driverCtx)
 		d.active[t] = struct{}{}
 		d.prepareMonitor()
 		d.work.Go(func() { t.run(launch) })

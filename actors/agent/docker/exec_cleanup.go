@@ -81,7 +81,7 @@ func (t *task) cleanUpOldCommands(firstPID int) {
 	all := t.processes()
 	// The parent of a command is outside the container, as is that of the container's first process.
 	isCommand := func(p host.Process) bool {
-		return p.PID != firstPID && !slices.ContainsFunc(all, func(other host.Process) bool { return other.PID == p.Parent })
+		return p.PID != firstPID && !slices.ContainsFunc(all, func(q host.Process) bool { return q.PID == p.Parent })
 	}
 	if slices.ContainsFunc(all, isCommand) {
 		t.killMarked(t.store.owner, 0)

@@ -87,8 +87,9 @@ func newFake(t *testing.T) *fake {
 		t.Fatal(err)
 	}
 	f := &fake{
-		t: t, socket: filepath.Join(dir, "sock"), containers: map[string]*container{}, networks: map[string]engine.Network{},
-		volumes: map[string]engine.Volume{}, images: map[string]bool{"app:1": true},
+		t: t, socket: filepath.Join(dir, "sock"), containers: map[string]*container{},
+		networks: map[string]engine.Network{},
+		volumes:  map[string]engine.Volume{}, images: map[string]bool{"app:1": true},
 	}
 	f.info = engine.Info{MemoryLimit: true, PidsLimit: true, CPUCfsQuota: true}
 	f.changed = sync.NewCond(f)
@@ -141,7 +142,9 @@ func (f *fake) volumeNames() []string { return slices.Sorted(maps.Keys(f.volumes
 func (c *container) run() { c.State.Running, c.State.StartedAt = true, time.Now() }
 
 func (c *container) exit(code int32) {
-	c.State.Running, c.State.ExitCode, c.State.FinishedAt = false, code, time.Now()
+	c.State.Running = false
+	c.State.ExitCode = code
+	c.State.FinishedAt = time.Now()
 }
 
 func (c *container) say(stream byte, text string) {
@@ -228,10 +231,13 @@ func (f *fake) routes() http.Handler {
 	})
 	handle("POST /networks/create", func(_ http.ResponseWriter, r *http.Request) {
 		network := decode[engine.Network](f, r)
-		network.IPAM.Config = append(network.IPAM.Config, struct{ Subnet, Gateway string }{Subnet: fmt.Sprintf("172.%d.0.0/16", 18+len(f.networks))})
+		subnet := fmt.Sprintf("172.%d.0.0/16", 18+len(f.networks))
+		network.IPAM.Config = append(network.IPAM.Config, struct{ Subnet, Gateway string }{Subnet: subnet})
 		f.networks[network.Name] = network
 	})
-	handle("DELETE /networks/{name}", func(_ http.ResponseWriter, r *http.Request) { delete(f.networks, r.PathValue("name")) })
+	handle("DELETE /networks/{name}", func(_ http.ResponseWriter, r *http.Request) {
+		delete(f.networks, r.PathValue("name"))
+	})
 	handle("GET /networks", func(w http.ResponseWriter, r *http.Request) {
 		var listed []engine.Network
 		for _, network := range f.networks {
@@ -302,14 +308,19 @@ func (f *fake) await(c *container, w http.ResponseWriter, r *http.Request) bool 
 func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 	handle("POST /containers/create", func(w http.ResponseWriter, r *http.Request) {
 		f.created++
-		c := &container{Container: decode[engine.Container](f, r), id: fmt.Sprint("id", f.created), name: r.FormValue("name"), files: map[string]string{}}
+		c := &container{
+			Container: decode[engine.Container](f, r), id: fmt.Sprint("id", f.created), name: r.FormValue("name"),
+			files: map[string]string{},
+		}
 		for _, other := range f.containers {
 			if other.name == c.name {
 				refuse(w, http.StatusConflict, "the name is in use")
 				return
 			}
 		}
-		c.Config.User, c.Config.WorkingDir, f.containers[c.id] = c.User, "/app", c
+		c.Config.User = c.User
+		c.Config.WorkingDir = "/app"
+		f.containers[c.id] = c
 		c.Config.StopSignal = c.StopSignal
 		encode(w, engine.Created{ID: c.id, Warnings: f.warnings})
 	})
@@ -325,7 +336,9 @@ func (f *fake) routeContainers(handle func(string, http.HandlerFunc)) {
 		}
 		encode(w, listed)
 	})
-	handle("GET /containers/{id}/json", f.on(func(c *container, w http.ResponseWriter, _ *http.Request) { encode(w, c.Inspection) }))
+	handle("GET /containers/{id}/json", f.on(func(c *container, w http.ResponseWriter, _ *http.Request) {
+		encode(w, c.Inspection)
+	}))
 	handle("POST /containers/{id}/start", f.on(func(c *container, w http.ResponseWriter, _ *http.Request) {
 		f.starts++
 		if f.onStart == nil {
@@ -385,7 +398,9 @@ func (f *fake) routeContainerFiles(handle func(string, http.HandlerFunc)) {
 		w.Header().Set("X-Docker-Container-Path-Stat", base64.StdEncoding.EncodeToString(stat))
 	})
 	handle("GET /containers/{id}/archive", f.on(func(_ *container, w http.ResponseWriter, r *http.Request) {
-		content := map[string]string{"/etc/passwd": "root:x:0:0::/:\nweb:x:70:71::/:\n", "/etc/group": "staff:x:50:\n"}[r.FormValue("path")]
+		content := map[string]string{
+			"/etc/passwd": "root:x:0:0::/:\nweb:x:70:71::/:\n", "/etc/group": "staff:x:50:\n",
+		}[r.FormValue("path")]
 		archive := tar.NewWriter(w)
 		_ = archive.WriteHeader(&tar.Header{Name: "file", Size: int64(len(content))})
 		fmt.Fprint(archive, content)

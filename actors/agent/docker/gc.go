@@ -111,7 +111,8 @@ func (d *Driver) updateNetworks(ctx context.Context) error {
 		if slices.ContainsFunc(active, func(r record) bool { return r.Namespace == network.Labels[namespaceLabel] }) {
 			b := d.attachNetwork(network)
 			if b.dnsErr != nil && d.driverCtx.Err() == nil {
-				d.config.Logger.Warn("containers cannot resolve names under .troupe", "network", b.name, "error", b.dnsErr)
+				d.config.Logger.Warn("containers cannot resolve names under .troupe",
+					"network", b.name, "error", b.dnsErr)
 			}
 			continue
 		}

@@ -27,7 +27,8 @@ func setGPUs(c *engine.Container, client *engine.Client) error {
 	if client.Podman() {
 		// It would take any other request, and run the container without the cards.
 		if !client.PodmanSince(5, 4) {
-			return permanentErrorf("Podman before 5.4 cannot give a GPU through its API: upgrade it, or use Docker on this node")
+			return permanentErrorf("Podman before 5.4 cannot give a GPU through its API: " +
+				"upgrade it, or use Docker on this node")
 		}
 		request.Driver = "cdi"
 		for i, card := range request.DeviceIDs {

@@ -45,8 +45,12 @@ func newFixture(t *testing.T, options ...func(*Config)) *fixture {
 
 func fixtureOn(t *testing.T, engine *fake, options ...func(*Config)) *fixture {
 	r := &fixture{t: t, engine: engine}
-	r.config = Config{Dir: t.TempDir(), Sockets: []string{engine.socket + "-absent", engine.socket}, Network: r, engineTimeout: time.Hour}
-	r.config.resolvConf, r.config.shuttingDown = os.DevNull, func(context.Context) bool { return false }
+	r.config = Config{
+		Dir: t.TempDir(), Sockets: []string{engine.socket + "-absent", engine.socket}, Network: r,
+		engineTimeout: time.Hour,
+	}
+	r.config.resolvConf = os.DevNull
+	r.config.shuttingDown = func(context.Context) bool { return false }
 	for _, set := range options {
 		set(&r.config)
 	}
@@ -88,7 +92,9 @@ func ref(id uint64) *messages.TaskRef { return &messages.TaskRef{Service: 1, Id:
 func (r *fixture) launch(id uint64, template string) driver.Launch {
 	spec := &messages.ServiceSpec{Namespace: "shop", Name: "web", Template: &messages.TaskTemplate{}}
 	r.must(prototext.Unmarshal([]byte(template), spec.Template))
-	launch := driver.Launch{Task: ref(id), Attempt: 1, Instance: r.Instance(), Spec: spec.WithDefaults(), Argv: spec.Template.Argv}
+	launch := driver.Launch{
+		Task: ref(id), Attempt: 1, Instance: r.Instance(), Spec: spec.WithDefaults(), Argv: spec.Template.Argv,
+	}
 	if script := spec.Template.Shell; script != "" {
 		launch.Argv = []string{"/bin/sh", "-c", script}
 	}

@@ -56,7 +56,8 @@ func TestASecretIsNeverWrittenIntoAMount(t *testing.T) {
 		launch.Files = []driver.File{file}
 		return r.run(launch)
 	}
-	with(1, driver.File{Name: "data/key", Secret: true}).becomes(failure, "cannot write /app/data/key: a secret would stay in the volume at /app/data")
+	with(1, driver.File{Name: "data/key", Secret: true}).becomes(failure,
+		"cannot write /app/data/key: a secret would stay in the volume at /app/data")
 	with(2, driver.File{Name: "data/motd"}).becomes(running, "")
 	with(3, driver.File{Name: "database.key", Secret: true}).becomes(running, "")
 }

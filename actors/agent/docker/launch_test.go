@@ -41,13 +41,16 @@ func TestCommandAndEntrypoint(t *testing.T) {
 
 func TestAContainerGetsWhatItsSpecSays(t *testing.T) {
 	r := newFixture(t)
-	launch := r.launch(1, `container {image: "app:1" mounts {volume: "data" target: "/data"} mounts {path: "/etc/ssl" target: "/ssl" read_only: true}}
+	launch := r.launch(1, `container {image: "app:1" mounts {volume: "data" target: "/data"}
+		mounts {path: "/etc/ssl" target: "/ssl" read_only: true}}
 		user: "web:staff" workdir: "/srv" resources {cpu_millis: 500 memory_bytes: 8388608 processes: 9}
 		ports {name: "http" target: 80} ports {name: "sql" publications {number: 5432}}`)
 	launch.Env = []string{"A=1", "CUDA_VISIBLE_DEVICES=2,3", "TROUPE_DEVICES_GPU=2,3"}
 	launch.Ports = []*messages.Port{{Name: "http", Number: 21000}, {Name: "sql", Number: 22000}}
 	launch.Volumes = []*messages.Volume{{Name: "data", EngineName: "v0"}}
-	launch.Files = []driver.File{{Name: "/etc/a.conf", Content: []byte("a"), Mode: 0o644}, {Name: "key", Content: []byte("k"), Mode: 0o600}}
+	launch.Files = []driver.File{
+		{Name: "/etc/a.conf", Content: []byte("a"), Mode: 0o644}, {Name: "key", Content: []byte("k"), Mode: 0o600},
+	}
 	r.run(launch).becomes(running, "")
 	r.engine.only(func(c *container) {
 		host := c.HostConfig
@@ -56,10 +59,12 @@ func TestAContainerGetsWhatItsSpecSays(t *testing.T) {
 		expect(t, "cards", host.DeviceRequests, "[{ [2 3] [[gpu]]}]")
 		expect(t, "limits", host.Limits, "{8388608 8388608 100000 50000 9}")
 		expect(t, "mounts", host.Mounts, "[{volume v0 /data false} {bind /etc/ssl /ssl true}]")
-		expect(t, "ports", host.PortBindings, "map[22000/tcp:[{127.0.0.1 22000}] 22000/udp:[{127.0.0.1 22000}] 80/tcp:[{ 21000}] 80/udp:[{ 21000}]]")
+		expect(t, "ports", host.PortBindings,
+			"map[22000/tcp:[{127.0.0.1 22000}] 22000/udp:[{127.0.0.1 22000}] 80/tcp:[{ 21000}] 80/udp:[{ 21000}]]")
 		expect(t, "files", c.files, "map[app/key:70:50 600 k etc/a.conf:70:50 644 a]")
 		expect(t, "DNS", fmt.Sprint(host.DNS, host.DNSSearch), "[172.18.0.1] [shop.troupe]")
-		expect(t, "aliases of a service that is published", c.NetworkingConfig.EndpointsConfig[host.NetworkMode].Aliases, "[]")
+		expect(t, "aliases of a service that is published",
+			c.NetworkingConfig.EndpointsConfig[host.NetworkMode].Aliases, "[]")
 		expect(t, "volumes", r.engine.volumeNames(), "[v0]")
 	})
 }
@@ -68,7 +73,8 @@ func TestEachNamespaceHasANetworkWhileItHasContainers(t *testing.T) {
 	r := newFixture(t)
 	r.running(1, plain)
 	r.engine.only(func(c *container) {
-		expect(t, "aliases", c.NetworkingConfig.EndpointsConfig[c.HostConfig.NetworkMode].Aliases, "[web web.shop.troupe]")
+		expect(t, "aliases", c.NetworkingConfig.EndpointsConfig[c.HostConfig.NetworkMode].Aliases,
+			"[web web.shop.troupe]")
 	})
 	r.running(2, plain)
 	other := r.launch(3, plain)
@@ -100,9 +106,11 @@ func TestAPullShowsItsProgressAndLogsIn(t *testing.T) {
 	r := newFixture(t)
 	pulling := make(chan struct{})
 	r.engine.do(func() {
-		r.engine.login, r.engine.pulling = `{"username":"me","password":"p:w","serveraddress":"r.example:5000"}`, pulling
+		r.engine.pulling = pulling
+		r.engine.login = `{"username":"me","password":"p:w","serveraddress":"r.example:5000"}`
 	})
-	r.run(r.launch(1, `container {image: "r.example:5000/app"}`)).becomes(failure, "cannot pull r.example:5000/app: unauthorized; if the image is private, set registry_auth")
+	r.run(r.launch(1, `container {image: "r.example:5000/app"}`)).becomes(failure,
+		"cannot pull r.example:5000/app: unauthorized; if the image is private, set registry_auth")
 
 	private := func(id uint64, secret string) watched {
 		launch := r.launch(id, `container {image: "r.example:5000/app" registry_auth: "login" always_pull: true}`)
@@ -110,7 +118,8 @@ func TestAPullShowsItsProgressAndLogsIn(t *testing.T) {
 		return r.run(launch)
 	}
 	private(2, "me:wrong").becomes(failure, "check secret login")
-	if reason := private(3, "hunter2").becomes(failure, "neither USER:PASSWORD").Reason; strings.Contains(reason, "hunter2") {
+	reason := private(3, "hunter2").becomes(failure, "neither USER:PASSWORD").Reason
+	if strings.Contains(reason, "hunter2") {
 		t.Errorf("the secret is in %q", reason)
 	}
 	private(4, `{"auths": {"other.example": {"auth": "bWU6cDp3"}}}`).becomes(failure, "a password for r.example:5000")
@@ -127,7 +136,8 @@ func TestAPullShowsItsProgressAndLogsIn(t *testing.T) {
 
 func TestRegistryOfAnImage(t *testing.T) {
 	for image, want := range map[string]string{
-		"nginx:1.27": dockerHub, "team/app": dockerHub, "index.docker.io/a": dockerHub, "localhost/a": "localhost", "h:5000/a/b": "h:5000",
+		"nginx:1.27": dockerHub, "team/app": dockerHub, "index.docker.io/a": dockerHub,
+		"localhost/a": "localhost", "h:5000/a/b": "h:5000",
 	} {
 		expect(t, image, registryOf(image), want)
 	}
@@ -137,7 +147,8 @@ func TestAStartThatIsRefusedSaysWhy(t *testing.T) {
 	r := newFixture(t)
 	r.engine.do(func() {
 		r.engine.onStart = func(_ *container, w http.ResponseWriter) {
-			refuse(w, http.StatusBadRequest, `OCI runtime create failed: unable to start container process: exec: "x": not found: unknown`)
+			refuse(w, http.StatusBadRequest,
+				`OCI runtime create failed: unable to start container process: exec: "x": not found: unknown`)
 		}
 	})
 	expect(t, "reason", r.run(r.launch(1, plain)).becomes(failure, "").Reason, `cannot start: exec: "x": not found`)

@@ -32,7 +32,8 @@ func TestHowAContainerEnds(t *testing.T) {
 			only.State.OOMKilled = c.oom
 			only.exit(c.code)
 		})
-		if status := task.becomes(c.state, c.reason); status.GetExitCode() != c.code || status.StartedAt == 0 || status.EndedAt < status.StartedAt {
+		status := task.becomes(c.state, c.reason)
+		if status.GetExitCode() != c.code || status.StartedAt == 0 || status.EndedAt < status.StartedAt {
 			t.Errorf("got %v", status)
 		}
 		r.awaitNoContainers()
@@ -152,7 +153,8 @@ func TestAStopOutlivesTheAgentAndIsNoSuccess(t *testing.T) {
 func TestAContainerIsKilledAfterItsGrace(t *testing.T) {
 	r := newFixture(t)
 	task := r.running(1, plain)
-	r.must(r.Stop(t.Context(), ref(1), driver.Stop{Signal: "TERM", Grace: 10 * time.Millisecond, State: failure, Reason: "timed out"}))
+	stop := driver.Stop{Signal: "TERM", Grace: 10 * time.Millisecond, State: failure, Reason: "timed out"}
+	r.must(r.Stop(t.Context(), ref(1), stop))
 	expect(t, "exit code", task.becomes(failure, "timed out").GetExitCode(), "137")
 }
 

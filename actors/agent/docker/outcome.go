@@ -12,7 +12,8 @@ import (
 
 // outcome returns the end of a task whose container has exited.
 func (t *task) outcome(found *engine.Inspection, engineWasAway bool, lastError string) *result {
-	state, record := found.State, t.snapshot()
+	state := found.State
+	record := t.snapshot()
 	end := &result{
 		State: messages.TaskState_TASK_STATE_FAILED, Reason: fmt.Sprintf("exit code %d", state.ExitCode),
 		ExitCode: &state.ExitCode, StartedAt: state.StartedAt.UnixNano(), ImageVolumes: anonymousVolumes(found),
@@ -85,7 +86,7 @@ func (t *task) stoppedInEngine(ctx context.Context, id string, found *engine.Ins
 	return slices.Contains(signals, own) || slices.Contains(signals, signalNumber("TERM"))
 }
 
-// startErrorText drops the prefixes and suffixes that the runtimes beneath the engine put around the cause of a failed start.
+// startErrorText drops the text that the container runtime puts around the cause of a failed start.
 func startErrorText(err error) string {
 	text := strings.TrimSuffix(err.Error(), ": unknown")
 	if _, cause, found := strings.Cut(text, "unable to start container process: "); found {

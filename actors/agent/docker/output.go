@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// skew is the most by which the engine stores a line of one stream after a later line of the other.
+// skew bounds how far out of order the engine stores lines of a container's two streams.
 const skew = time.Second
 
 var streams = [2]messages.LogStream{messages.LogStream_LOG_STREAM_STDOUT, messages.LogStream_LOG_STREAM_STDERR}

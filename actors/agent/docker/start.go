@@ -19,16 +19,7 @@ func permanentErrorf(format string, args ...any) error {
 
 // start returns nil if the container may have started, and otherwise the task's end.
 func (t *task) start(launch *driver.Launch, out *output) *result {
-	ctx, cancel := context.WithCancel(t.ctx)
-	defer cancel()
-	go func() {
-		select {
-		case <-t.stopping:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-
+	ctx := t.untilStop
 	var image engine.Image
 	_, err := t.retryWhileAway(ctx, func() (err error) {
 		image, err = t.ensureImage(ctx, launch, out)

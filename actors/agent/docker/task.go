@@ -28,8 +28,11 @@ type task struct {
 	// ctx ends when the driver is closed, or gives the container up.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// stopping is closed by the first request to stop, and done once its goroutine will write and report no more.
-	stopping, done chan struct{}
+	// untilStop ends with ctx, or at the first request to stop.
+	untilStop context.Context
+	beginStop context.CancelFunc
+	// done is closed once its goroutine will write and report no more.
+	done chan struct{}
 	// limitsChanged and volumesChanged wake its goroutines when Run has brought other limits or volumes.
 	limitsChanged, volumesChanged chan struct{}
 
@@ -60,11 +63,15 @@ type taskState struct {
 func newTask(d *Driver, r record) *task {
 	t := &task{
 		Driver: d, key: r.Key, taskState: taskState{record: r, wantedLimits: r.Limits}, latest: r.Result,
-		stopping: make(chan struct{}), done: make(chan struct{}),
-		limitsChanged: make(chan struct{}, 1), volumesChanged: make(chan struct{}, 1),
+		done: make(chan struct{}), limitsChanged: make(chan struct{}, 1), volumesChanged: make(chan struct{}, 1),
 	}
+	if r.Result != nil {
+		return t
+	}
+	t.ctx, t.cancel = context.WithCancelCause(d.driverCtx)
+	t.untilStop, t.beginStop = context.WithCancel(t.ctx)
 	if r.Stop != nil {
-		close(t.stopping)
+		t.beginStop()
 	}
 	return t
 }
@@ -152,7 +159,7 @@ func (t *task) requestStop(stop driver.Stop) {
 	if t.record.Container != "" {
 		t.saveOrWarn()
 	}
-	close(t.stopping)
+	t.beginStop()
 }
 
 // notify wakes whoever waits on a channel with room for one.

@@ -193,7 +193,8 @@ func (t *task) checkUnshared(ctx context.Context, volume *messages.Volume) error
 	for _, c := range users {
 		if owner := c.Labels[ownerLabel]; owner != "" && owner != t.store.owner {
 			return permanentErrorf("volume %s is still mounted by the container of task %s, "+
-				"of which this agent has no record: stop it with `docker stop %.12s`", volume.Name, c.Labels[taskLabel], c.ID)
+				"of which this agent has no record: stop it with `docker stop %.12s`",
+				volume.Name, c.Labels[taskLabel], c.ID)
 		}
 	}
 	return err

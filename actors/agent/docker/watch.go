@@ -27,7 +27,8 @@ func (t *task) watch(out *output, adopted bool) *result {
 	helpers.Go(func() { t.control(ctx, id, started, out) })
 
 	// engineWasAway is set if the container has run on an engine that has since been away.
-	running, engineWasAway := false, false
+	running := false
+	engineWasAway := false
 	for began := time.Now(); ; {
 		var found engine.Inspection
 		waited, err := t.retryWhileAway(ctx, func() (err error) {
@@ -97,17 +98,18 @@ func (t *task) recordEngineRun(ctx context.Context, id string) {
 // control updates the container's limits whenever they change, and stops it when that is requested. started gives the
 // container's own stop signal, once it runs.
 func (t *task) control(ctx context.Context, id string, started <-chan string, out *output) {
-	for stopping := false; !stopping; {
+	for t.untilStop.Err() == nil && ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-			return
-		case <-t.stopping:
-			stopping = true
+		case <-t.untilStop.Done():
 		case <-t.limitsChanged:
 			t.updateLimits(ctx, id, out)
 		}
 	}
 	stop := t.snapshot().Stop
+	if stop == nil || ctx.Err() != nil {
+		return
+	}
 	left := max(time.Until(stop.At.Add(stop.Grace)), 0)
 	// An engine that hangs must not keep the task from ending.
 	overdue := time.AfterFunc(left+t.config.engineTimeout/2, func() {
@@ -122,7 +124,7 @@ func (t *task) control(ctx context.Context, id string, started <-chan string, ou
 	}
 	kill := time.AfterFunc(left, func() { t.signal(ctx, id, "KILL") })
 	defer kill.Stop()
-	if !t.snapshot().Stop.Signalled {
+	if !stop.Signalled {
 		t.signal(ctx, id, cmp.Or(stop.Signal, own, "TERM"))
 		if ctx.Err() == nil {
 			t.recordSignalled()

@@ -46,7 +46,8 @@ func BenchmarkSleepingTasks(b *testing.B) {
 			if err != nil {
 				b.Skip("needs /proc")
 			}
-			value, err := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)
+			match := regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)
+			value, err := strconv.ParseFloat(string(match[1]), 64)
 			n.must(err)
 			return value
 		}

@@ -21,7 +21,7 @@ import (
 // Driver runs tasks as processes, through a keeper. It is a [driver.Driver], a [driver.Leaser], a [driver.Execer], a
 // [driver.Prober] and a [driver.CaveatReporter].
 //
-// Its Close() disconnects from the keeper and leaves the tasks running. Its Shutdown(ctx) kills them and ends the keeper.
+// Close() disconnects from the keeper and leaves the tasks running. Shutdown(ctx) kills them and ends the keeper.
 type Driver struct {
 	*client.Client
 	config Config
@@ -45,7 +45,8 @@ func New(config Config) (*Driver, error) {
 		return nil, err
 	}
 	c, err := client.New(client.Config{
-		Dir: layout.Dir(config.Dir), KeeperCommand: config.KeeperCommand, KeeperList: config.KeeperList,
+		Driver: messages.ProcessDriver, Dir: layout.Dir(config.Dir),
+		KeeperCommand: config.KeeperCommand, KeeperList: config.KeeperList,
 		Volumes: config.Volumes, Ephemeral: config.Ephemeral, Lossless: config.Lossless, Logger: config.Logger,
 	})
 	if err != nil {

@@ -38,7 +38,8 @@ func TestExecSharesTheTasksSettingEvenUnderTheNextAgent(t *testing.T) {
 	var out, complaints strings.Builder
 	input := strings.Repeat("x", 1<<20)
 	code, err := n.Exec(n.ctx, ref(1), driver.Exec{
-		Argv: sh("echo $COLOUR *; cat; echo no >&2; exit 7"), Stdin: strings.NewReader(input), Stdout: &out, Stderr: &complaints,
+		Argv:  sh("echo $COLOUR *; cat; echo no >&2; exit 7"),
+		Stdin: strings.NewReader(input), Stdout: &out, Stderr: &complaints,
 	})
 	if code != 7 || err != nil || out.String() != "teal here\n"+input || complaints.String() != "no\n" {
 		t.Errorf("got %d, %v, %d bytes from %.20q, and %q", code, err, out.Len(), &out, &complaints)
@@ -46,8 +47,11 @@ func TestExecSharesTheTasksSettingEvenUnderTheNextAgent(t *testing.T) {
 	// A daemon that holds the output open does not hold up the answer.
 	n.exec(1, daemon("marked"))
 
-	for id, want := range map[uint64]string{1: `cannot start "nonesuch": no such program on the task's PATH`, 2: "the task is not running"} {
-		if _, err := n.Exec(n.ctx, ref(id), driver.Exec{Argv: []string{"nonesuch"}}); err == nil || err.Error() != want {
+	for id, want := range map[uint64]string{
+		1: `cannot start "nonesuch": no such program on the task's PATH`, 2: "the task is not running",
+	} {
+		_, err := n.Exec(n.ctx, ref(id), driver.Exec{Argv: []string{"nonesuch"}})
+		if err == nil || err.Error() != want {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -58,12 +62,15 @@ func TestExecHasATerminalThatCanBeResizedAndInterrupted(t *testing.T) {
 	n.run(shell(1, idle))
 	keys, typist := io.Pipe()
 	screen, out := io.Pipe()
-	sizes, codes := make(chan driver.Size), make(chan int, 1)
+	sizes := make(chan driver.Size)
+	codes := make(chan int, 1)
 	go func() {
 		defer out.Close()
 		code, _ := n.Exec(n.ctx, ref(1), driver.Exec{
-			Argv:  sh(`stty -echo; echo $TERM $(stty size); while [ "$(stty size)" = "24 80" ]; do sleep 0.01; done; stty size; read a; echo "<$a>"; read b`),
-			Stdin: keys, Stdout: out, Terminal: &driver.Terminal{Name: "vt100", Size: driver.Size{Columns: 80, Rows: 24}, Resized: sizes},
+			Argv: sh(`stty -echo; echo $TERM $(stty size); while [ "$(stty size)" = "24 80" ]; do sleep 0.01; done; ` +
+				`stty size; read a; echo "<$a>"; read b`),
+			Stdin: keys, Stdout: out,
+			Terminal: &driver.Terminal{Name: "vt100", Size: driver.Size{Columns: 80, Rows: 24}, Resized: sizes},
 		})
 		codes <- code
 	}()

@@ -104,7 +104,8 @@ func fakeAgent(dir, ephemeral string, scripts []string) error {
 // fakeDaemon leaves an orphan in a session of its own, and prints its PID.
 func fakeDaemon(kind string) error {
 	cmd := exec.Command("sleep", "600")
-	cmd.Stdout, cmd.SysProcAttr = os.Stdout, &syscall.SysProcAttr{Setsid: true}
+	cmd.Stdout = os.Stdout
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if kind != "marked" {
 		cmd.Env = []string{"NOTHING=1"}
 	}
@@ -237,7 +238,9 @@ func (n *node) agent(scripts ...string) (instance string, kill func()) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	r, w, err := os.Pipe()
 	n.must(err)
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = w, w, []*os.File{nil, nil, nil, w}
+	cmd.Stdout = w
+	cmd.Stderr = w
+	cmd.ExtraFiles = []*os.File{nil, nil, nil, w}
 	_, err = cmd.StdinPipe()
 	n.must(err)
 	n.must(cmd.Start())
@@ -401,7 +404,8 @@ func (n *node) read(reader driver.LogReader, count int) (lines []*messages.LogLi
 		batch, err := reader.Next(n.ctx)
 		n.must(err)
 		n.must(n.ctx.Err())
-		lines, done = append(lines, batch.Lines...), batch.Done
+		lines = append(lines, batch.Lines...)
+		done = batch.Done
 	}
 	return lines
 }

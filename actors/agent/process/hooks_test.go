@@ -16,7 +16,8 @@ func withHooks(id uint64, script string, hooks driver.Hooks, sidecars ...string)
 	launch := withGrace(shell(id, script), "TERM", testTimeout)
 	launch.Hooks = hooks
 	for _, sidecar := range sidecars {
-		launch.Sidecars = append(launch.Sidecars, driver.Sidecar{Name: "aux", Argv: sh(sidecar), Env: []string{"ROLE=aux"}})
+		launch.Sidecars = append(launch.Sidecars,
+			driver.Sidecar{Name: "aux", Argv: sh(sidecar), Env: []string{"ROLE=aux"}})
 	}
 	return launch
 }
@@ -76,7 +77,8 @@ func TestAJobSucceedsThoughItsSidecarSleepsOrCrashes(t *testing.T) {
 	if end := task.want(starting).wantEnd(succeeded, ""); end.GetExitCode() != 0 {
 		t.Errorf("got %v", end)
 	}
-	n.equal("output", n.output(1), "troupe: sidecar aux: exit code 3; starting it again\ntroupe: post_stop hook: exit code 4\n")
+	n.equal("output", n.output(1),
+		"troupe: sidecar aux: exit code 3; starting it again\ntroupe: post_stop hook: exit code 4\n")
 	if err := syscall.Kill(n.pidIn(1, "again"), 0); err == nil {
 		t.Error("the sidecar outlived its task")
 	}
@@ -91,9 +93,18 @@ func TestAFailedHookFailsItsTask(t *testing.T) {
 		launch driver.Launch
 		reason string
 	}{
-		{withHooks(1, "echo main", driver.Hooks{PreStart: scripts("true", "exit 3", "echo third"), PostStop: after}), "pre_start hook 2: exit code 3"},
-		{withHooks(2, "exec sleep 600", driver.Hooks{PostStart: scripts("exit 5"), PostStop: after}), "post_start hook: exit code 5"},
-		{withHooks(3, "true", driver.Hooks{PostStart: scripts("exit 5"), PostStop: after}), "post_start hook: exit code 5"},
+		{
+			withHooks(1, "echo main", driver.Hooks{PreStart: scripts("true", "exit 3", "echo third"), PostStop: after}),
+			"pre_start hook 2: exit code 3",
+		},
+		{
+			withHooks(2, "exec sleep 600", driver.Hooks{PostStart: scripts("exit 5"), PostStop: after}),
+			"post_start hook: exit code 5",
+		},
+		{
+			withHooks(3, "true", driver.Hooks{PostStart: scripts("exit 5"), PostStop: after}),
+			"post_start hook: exit code 5",
+		},
 		{missing, `sidecar aux: cannot start "nonesuch": no such program on the task's PATH`},
 	} {
 		n.run(test.launch).want(starting).wantEnd(failed, test.reason)
@@ -108,7 +119,8 @@ func TestNoHookHoldsUpAStopBeyondTheGrace(t *testing.T) {
 		id := uint64(i + 1)
 		task := n.run(withHooks(id, "echo main; exec sleep 600", hooks)).want(starting)
 		n.awaitOutput(id, map[bool]string{true: "main", false: "stuck"}[hooks.Stop != nil])
-		n.must(n.Stop(n.ctx, ref(id), driver.Stop{Signal: "TERM", Grace: 20 * time.Millisecond, State: stopped, Reason: "asked"}))
+		stop := driver.Stop{Signal: "TERM", Grace: 20 * time.Millisecond, State: stopped, Reason: "asked"}
+		n.must(n.Stop(n.ctx, ref(id), stop))
 		task.wantEnd(stopped, "asked")
 	}
 	n.equal("the output of the task that never started", n.output(1), "stuck\n")

@@ -280,7 +280,8 @@ func TestRefusedConnectionsDoNotDisturbTheClient(t *testing.T) {
 		t.Cleanup(func() { conn.Close() })
 		return conn
 	}
-	newer, welcome := dial(), &wire.Welcome{}
+	newer := dial()
+	welcome := &wire.Welcome{}
 	n.must(newer.Send(&wire.Hello{Version: wire.Version + 1}))
 	n.must(newer.Receive(welcome))
 	if welcome.Version != wire.Version || newer.Receive(&wire.Update{}) == nil {

@@ -148,7 +148,8 @@ func TestTheNextKeeperKillsAMainProcessThatShedItsLimitsAndEnvironment(t *testin
 func TestTasksInheritNothingFromTheAgent(t *testing.T) {
 	n := newNode(t)
 	n.config.KeeperCommand = []string{
-		"/bin/sh", "-c", `trap '' HUP INT QUIT PIPE TERM USR1 TSTP TTIN TTOU 34 35; exec "$0" keeper "$1" 9</dev/null`, self,
+		"/bin/sh", "-c",
+		`trap '' HUP INT QUIT PIPE TERM USR1 TSTP TTIN TTOU 34 35; exec "$0" keeper "$1" 9</dev/null`, self,
 	}
 	n.open()
 	n.run(command(1, "cat", "/proc/self/status")).wantEnd(succeeded, "")

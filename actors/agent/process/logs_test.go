@@ -101,7 +101,8 @@ func TestRestartInPlace(t *testing.T) {
 	restart := func(attempt uint32, then string) reports {
 		n.must(n.Forget(n.ctx, refs(1)))
 		launch := shell(1, `printf x >> runs; printf %s "$(cat runs)"; `+then)
-		launch.Attempt, launch.Instance = attempt, n.Instance()
+		launch.Attempt = attempt
+		launch.Instance = n.Instance()
 		return n.run(launch)
 	}
 	transcript := func(lines []*messages.LogLine) (text string) {
@@ -110,7 +111,8 @@ func TestRestartInPlace(t *testing.T) {
 			if !open {
 				text += fmt.Sprintf(" %d:", line.Attempt)
 			}
-			text, open = text+string(line.Text), line.Partial && len(line.Text) > 0
+			text = text+string(line.Text)
+			open = line.Partial && len(line.Text) > 0
 		}
 		return text
 	}

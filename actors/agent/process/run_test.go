@@ -30,14 +30,18 @@ func TestResults(t *testing.T) {
 		{"echo secret >&2; exit 3", failed, 3, "exit code 3"},
 		{"kill -KILL $$", failed, 137, "killed by signal KILL"},
 		{"kill -TERM 0", failed, 143, "killed by signal TERM"},
-		{"echo first >&2; echo 'nope: not found' >&2; echo >&2; echo out; exit 127", failed, 127, "exit code 127: nope: not found"},
+		{
+			"echo first >&2; echo 'nope: not found' >&2; echo >&2; echo out; exit 127",
+			failed, 127, "exit code 127: nope: not found",
+		},
 		{`printf 'a\377\033b' >&2; exit 126`, failed, 126, "exit code 126: a\ufffd b"},
 		{"exit 127", failed, 127, "exit code 127"},
 	} {
 		r := n.run(shell(uint64(i+1), c.script))
 		first := r.next()
 		end := r.wantEnd(c.state, c.reason)
-		if first.State != running || first.StartedAt != end.StartedAt || end.ExitCode == nil || *end.ExitCode != c.code {
+		if first.State != running || first.StartedAt != end.StartedAt ||
+			end.ExitCode == nil || *end.ExitCode != c.code {
 			t.Errorf("%s: got %v then %v, want exit code %d", c.script, first, end, c.code)
 		}
 	}
@@ -58,23 +62,32 @@ func TestTasksThatCannotStart(t *testing.T) {
 		{"./plain", dir, `cannot start "./plain": permission denied`},
 		{"plain", dir, `cannot start "plain": permission denied`},
 		{"./bare", dir, `cannot start "./bare": exec format error; a script needs a first line such as #!/bin/sh`},
-		{"./exotic", dir, `cannot start "./exotic": the interpreter that it names is missing: no such file or directory`},
+		{
+			"./exotic", dir,
+			`cannot start "./exotic": the interpreter that it names is missing: no such file or directory`,
+		},
 		{"sh", "/no/such", `cannot start "sh": working directory "/no/such": no such file or directory`},
 		{"sh", "/bin/sh", `cannot start "sh": working directory "/bin/sh": not a directory`},
-		{"sh", "..", `cannot start "sh": working directory "..": it leads out of the task's directory; give an absolute path`},
+		{
+			"sh", "..",
+			`cannot start "sh": working directory "..": it leads out of the task's directory; give an absolute path`,
+		},
 		{"./a\x00", "", `cannot start "./a ": invalid argument; arguments and variables cannot contain a zero byte`},
 	} {
 		launch := command(uint64(i+1), c.program)
-		launch.Dir, launch.Env = c.dir, []string{"PATH=/bin:" + dir}
+		launch.Dir = c.dir
+		launch.Env = []string{"PATH=/bin:" + dir}
 		if end := n.run(launch).wantEnd(failed, c.reason); end.ExitCode != nil {
 			t.Errorf("%s has an exit code", c.program)
 		}
 	}
 	large := command(19, "sh")
 	large.Env = []string{"PATH=/bin", "KEY=" + strings.Repeat("x", 2<<20)}
-	n.run(large).wantEnd(failed, `cannot start "sh": argument list too long; variables count too, so give a large value or secret under files`)
+	n.run(large).wantEnd(failed,
+		`cannot start "sh": argument list too long; variables count too, so give a large value or secret under files`)
 	n.run(command(20)).wantEnd(failed, "cannot start: the command is empty")
-	if end := n.run(command(21, strings.Repeat("é\xff", 50_000))).next(); len(end.Reason) > 400 || !utf8.ValidString(end.Reason) {
+	end := n.run(command(21, strings.Repeat("é\xff", 50_000))).next()
+	if len(end.Reason) > 400 || !utf8.ValidString(end.Reason) {
 		t.Errorf("a reason of %d bytes: %.100q", len(end.Reason), end.Reason)
 	}
 }
@@ -85,7 +98,8 @@ func TestProgramsAndDirectories(t *testing.T) {
 	n.must(err)
 	n.must(os.Mkdir(dir+"/tools", 0o755))
 	// Written by a task: this process could still have it open, in a child that it is forking.
-	n.run(shell(9, fmt.Sprintf(`cd '%s/tools'; printf '#!/bin/sh\npwd -P\n' > where; chmod +x where`, dir))).wantEnd(succeeded, "")
+	n.run(shell(9, fmt.Sprintf(`cd '%s/tools'; printf '#!/bin/sh\npwd -P\n' > where; chmod +x where`, dir))).
+		wantEnd(succeeded, "")
 	own, err := filepath.EvalSymlinks(filepath.Dir(n.taskDir(9)))
 	n.must(err)
 	for i, c := range []struct{ program, dir, path, want string }{
@@ -95,7 +109,8 @@ func TestProgramsAndDirectories(t *testing.T) {
 		{"where", "a/b", dir + "/tools", own + "/4-4/a/b"},
 	} {
 		launch := command(uint64(i+1), c.program)
-		launch.Dir, launch.Env = c.dir, []string{"PATH=" + c.path}
+		launch.Dir = c.dir
+		launch.Env = []string{"PATH=" + c.path}
 		n.run(launch).wantEnd(succeeded, "")
 		n.equal("start directory", n.output(launch.Task.Id), c.want+"\n")
 	}
@@ -168,7 +183,8 @@ func TestStop(t *testing.T) {
 	}
 
 	wait, open := n.gate()
-	polite := n.run(shell(1, `trap : USR1; (trap 'echo child; exit' USR1; echo $$; while :; do sleep 1; done) 2>/dev/null; `+wait))
+	polite := n.run(shell(1,
+		`trap : USR1; (trap 'echo child; exit' USR1; echo $$; while :; do sleep 1; done) 2>/dev/null; `+wait))
 	n.processes(1, 1)
 	stop(1, "USR1", time.Hour, "first")
 	stop(1, "KILL", 0, "second")
@@ -180,7 +196,8 @@ func TestStop(t *testing.T) {
 
 	deaf := n.run(shell(2, "trap '' TERM; "+idle))
 	n.processes(2, 1)
-	n.must(n.Stop(n.ctx, ref(2), driver.Stop{Signal: "TERM", Grace: time.Millisecond, State: failed, Reason: "timed out"}))
+	timeout := driver.Stop{Signal: "TERM", Grace: time.Millisecond, State: failed, Reason: "timed out"}
+	n.must(n.Stop(n.ctx, ref(2), timeout))
 	if end := deaf.wantEnd(failed, "timed out"); end.GetExitCode() != 137 {
 		t.Errorf("exit code %d after the grace", end.GetExitCode())
 	}
@@ -224,9 +241,11 @@ func TestStopRacesWithStartAndExit(t *testing.T) {
 func TestGroupEndsWithItsMainProcess(t *testing.T) {
 	n := openNode(t)
 	wait, open := n.gate()
-	r := n.run(withGrace(shell(1, "echo $$; trap '' TERM; sleep 600 & echo $!; cat; "+wait), "TERM", 20*time.Millisecond))
+	r := n.run(withGrace(shell(1, "echo $$; trap '' TERM; sleep 600 & echo $!; cat; "+wait),
+		"TERM", 20*time.Millisecond))
 	group := n.processes(1, 2)
-	if keeper := n.keeper(); group[0].Group != group[0].PID || group[0].Parent != keeper.PID || keeper.Session != keeper.PID {
+	keeper := n.keeper()
+	if group[0].Group != group[0].PID || group[0].Parent != keeper.PID || keeper.Session != keeper.PID {
 		t.Errorf("the task is %+v and the keeper %+v", group[0], keeper)
 	}
 	open()
@@ -238,7 +257,8 @@ func TestForgetAndPrune(t *testing.T) {
 	n := openNode(t)
 	outside := t.TempDir()
 	n.must(os.Chmod(outside, 0o555))
-	n.run(shell(1, "echo kept; mkdir -p a/b; touch a/b/c; ln -s '"+outside+"' a/link; chmod 0 a/b; chmod 500 a .")).wantEnd(succeeded, "")
+	n.run(shell(1, "echo kept; mkdir -p a/b; touch a/b/c; ln -s '"+outside+"' a/link; chmod 0 a/b; chmod 500 a .")).
+		wantEnd(succeeded, "")
 	second := n.run(shell(2, idle))
 	sleeper := n.processes(2, 1)
 
@@ -277,7 +297,8 @@ func TestOpenFileLimit(t *testing.T) {
 }
 
 func TestBadConfig(t *testing.T) {
-	dir, keeper := t.TempDir(), []string{self, "keeper"}
+	dir := t.TempDir()
+	keeper := []string{self, "keeper"}
 	for _, config := range []process.Config{
 		{KeeperCommand: keeper},
 		{Dir: dir + "/a"},

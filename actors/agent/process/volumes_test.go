@@ -45,7 +45,8 @@ func TestAVolumeOutlivesItsTasksAndScratchDoesNot(t *testing.T) {
 	n.must(n.Prune(n.ctx, refs(1)))
 
 	inside := mounting(2, "cat ../rows", mounts...)
-	inside.Dir, inside.Volumes[0].Used = "var/db/work", true
+	inside.Dir = "var/db/work"
+	inside.Volumes[0].Used = true
 	n.run(inside).wantEnd(succeeded, "")
 	n.equal("the next task's output", n.output(2), "row\nrow\n")
 	if info, err := os.Stat(n.volume(dataVolume)); err != nil || info.Mode().Perm() != 0o700 {

@@ -31,7 +31,9 @@ func TestOwnGroupsAreFoundBeneathTheirMounts(t *testing.T) {
 44 36 0:40 / /cg/pids rw - cgroup cgroup rw,pids
 46 36 0:42 / /cg/unified rw - cgroup2 cgroup2 rw
 47 36 0:43 / /tmp rw - tmpfs tmpfs rw,memory`)
-	for controller, want := range map[string]Dir{cpu: "", memory: "/cg/memory/inner", pids: "/cg/pids", "": "/cg/unified/a.scope"} {
+	for controller, want := range map[string]Dir{
+		cpu: "", memory: "/cg/memory/inner", pids: "/cg/pids", "": "/cg/unified/a.scope",
+	} {
 		if dirs[controller] != want {
 			t.Errorf("%q: got %q, want %q", controller, dirs[controller], want)
 		}
@@ -44,9 +46,12 @@ func TestVersion2IsSubdividedOnlyWhereItIsOurs(t *testing.T) {
 	} {
 		root := t.TempDir()
 		files(t, root+own, nil)
-		files(t, strings.TrimSuffix(root+own, leaf), map[string]string{"cgroup.controllers": "io memory pids\n", "cgroup.subtree_control": ""})
+		files(t, strings.TrimSuffix(root+own, leaf), map[string]string{
+			"cgroup.controllers": "io memory pids\n", "cgroup.subtree_control": "",
+		})
 		tree, err := find("0::"+own+"\n", "1 1 0:1 / "+root+" rw - cgroup2 cgroup2 rw\n", "")
-		if refusal == "" && (err != nil || !strings.HasSuffix(Caveat(tree, nil), "lacks cpu")) || refusal != "" && (err == nil || !strings.Contains(err.Error(), refusal)) {
+		if refusal == "" && (err != nil || !strings.HasSuffix(Caveat(tree, nil), "lacks cpu")) ||
+			refusal != "" && (err == nil || !strings.Contains(err.Error(), refusal)) {
 			t.Errorf("%s: got %+v, %v", own, tree, err)
 		}
 	}
@@ -56,7 +61,9 @@ func TestVersion2GetsItsLimitsAndLosesThem(t *testing.T) {
 	root := t.TempDir()
 	dir := root + "/task"
 	files(t, root, map[string]string{"cgroup.controllers": "cpu memory pids", "cgroup.subtree_control": ""})
-	files(t, dir, map[string]string{"cpu.max": "", "memory.max": "", "memory.swap.max": "", "pids.max": "", "memory.events": "oom 1\noom_kill 0\n"})
+	files(t, dir, map[string]string{
+		"cpu.max": "", "memory.max": "", "memory.swap.max": "", "pids.max": "", "memory.events": "oom 1\noom_kill 0\n",
+	})
 	tree, err := findUnified(root, true)
 	if err != nil {
 		t.Fatal(err)

@@ -104,7 +104,8 @@ func (g *Group) makeDir(controller string, parent Dir) (created bool, err error)
 
 // set lifts the limit if the amount is zero.
 func (g *Group) set(controller string, amount int64) error {
-	dir, isV2 := g.made[controller], g.tree.isV2
+	dir := g.made[controller]
+	isV2 := g.tree.isV2
 	format := func(value int64) string {
 		switch {
 		case amount != 0:

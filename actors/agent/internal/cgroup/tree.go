@@ -1,8 +1,8 @@
 // Package cgroup limits and observes processes with either version of Linux's control groups.
 //
 // A [Tree] is the part of the hierarchy that this process may subdivide: beneath the cgroup that the agent was started
-// in, or the one that it was given. A [Group] is a cgroup there for one task. A [Dir] reads any cgroup, such as one that
-// a container engine has made.
+// in, or the one that it was given. A [Group] is a cgroup there for one task. A [Dir] reads any cgroup, such as one
+// that a container engine has made.
 //
 // The usual libraries add a process to a group once it runs, by when it may have forked, and they link a D-Bus client.
 // Here a process is in its group from its first instruction.
@@ -126,8 +126,8 @@ func findUnified(dir string, top bool) (*Tree, error) {
 	return openUnified(Dir(dir))
 }
 
-// findGiven checks the group that Variable names. To put a process there, the kernel requires permission to write to the
-// lowest group that contains both it and this process's own.
+// findGiven checks the group that Variable names. To put a process there, the kernel requires permission to write to
+// the lowest group that contains both it and this process's own.
 func findGiven(dir, own string) (*Tree, error) {
 	if !Dir(dir).Has("cgroup.subtree_control") || !filepath.IsAbs(dir) {
 		return nil, fmt.Errorf("%s is %s, which is not a cgroup; start the unit that holds it", Variable, dir)

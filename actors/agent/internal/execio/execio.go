@@ -54,8 +54,8 @@ func FollowSize(terminal *driver.Terminal, done <-chan struct{}, resize func(dri
 
 // Relay copies between the streams of a driver.Exec and the pipes or the terminal of a process.
 type Relay struct {
-	// Child has the standard input, output and error to start the process with.
-	Child [3]*os.File
+	// Child is for the process to start with. The caller closes it once the process has its own copies.
+	Child host.Stdio
 	// input is the other end of a pipe to its standard input, and outputs are the ends that are read.
 	input    *os.File
 	outputs  []*os.File
@@ -73,7 +73,7 @@ func NewRelay(exec driver.Exec) (*Relay, error) {
 		open = r.openTerminal
 	}
 	if err := open(exec); err != nil {
-		r.CloseChild()
+		r.Child.Close()
 		r.Finish()
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func (r *Relay) openTerminal(exec driver.Exec) error {
 		return err
 	}
 	defer blocking.Close()
-	r.Child = [3]*os.File{child, child, child}
+	r.Child = host.Stdio{child, child, child}
 	// Only a file that does not block takes deadlines, and holds no thread.
 	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
@@ -158,13 +158,6 @@ func (r *Relay) copyOutput(from *os.File, to io.Writer) {
 			}
 		}
 	})
-}
-
-// CloseChild closes this process's copies of Child.
-func (r *Relay) CloseChild() {
-	for _, file := range r.Child {
-		file.Close() // it may be nil, or closed already
-	}
 }
 
 // Finish delivers what the process wrote before it exited, and closes the relay's own ends.

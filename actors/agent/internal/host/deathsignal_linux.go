@@ -42,7 +42,8 @@ func KillGroupOnDeath(group int) (cancel func(), err error) {
 		unix.Close(ends[0])
 		unix.Close(ends[1])
 	}
-	err = errors.Join(set(unix.F_SETSIG, int(unix.SIGKILL)), set(unix.F_SETOWN, -group), set(unix.F_SETFL, unix.O_ASYNC))
+	err = errors.Join(set(unix.F_SETSIG, int(unix.SIGKILL)), set(unix.F_SETOWN, -group),
+		set(unix.F_SETFL, unix.O_ASYNC))
 	if err != nil {
 		cancel()
 		return nil, err

@@ -29,6 +29,16 @@ func Uptime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
+// Stdio is the standard input, output and error of a process.
+type Stdio [3]*os.File
+
+// Close closes them all. Any of them may be nil, or closed already.
+func (s Stdio) Close() {
+	for _, file := range s {
+		file.Close()
+	}
+}
+
 var isRoot = os.Geteuid() == 0
 
 // Pipe returns a pipe that a child can open again, as /dev/stdout for example, even if it runs as another user. That is

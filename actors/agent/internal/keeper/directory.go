@@ -109,7 +109,8 @@ func (s *sandbox) writeFile(root *os.Root, file *wire.File) error {
 	if err != nil {
 		return err
 	}
-	if _, err = out.Write(file.Content); err == nil && s.credential != nil {
+	_, err = out.Write(file.Content)
+	if err == nil && s.credential != nil {
 		err = out.Chown(int(s.credential.Uid), int(s.credential.Gid))
 	}
 	if err == nil {

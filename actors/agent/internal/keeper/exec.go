@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 )
@@ -60,7 +61,7 @@ func unavailable(err error) *wire.Exit {
 	return &wire.Exit{Problem: wire.Text(err.Error(), wire.MaxText), Unavailable: true}
 }
 
-func (k *keeper) startExec(request *wire.Exec, stdio wire.Stdio) (*procTree, error) {
+func (k *keeper) startExec(request *wire.Exec, stdio host.Stdio) (*procTree, error) {
 	k.mu.Lock()
 	t := k.held[layout.KeyOf(request.Task)]
 	missing := t == nil || t.recovered != nil

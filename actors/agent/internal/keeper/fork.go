@@ -21,7 +21,7 @@ const defaultPath = "/usr/local/bin:/usr/bin:/bin"
 var errNotOnPath = errors.New("no such program on the task's PATH")
 
 // fork starts a process in the sandbox, and returns its PID. It must be called on a fork thread.
-func (s *sandbox) fork(command *wire.Command, stdio wire.Stdio, attr *syscall.SysProcAttr, tag uint64) (int, error) {
+func (s *sandbox) fork(command *wire.Command, stdio host.Stdio, attr *syscall.SysProcAttr, tag uint64) (int, error) {
 	argv := wire.Strings(command.Argv)
 	env := s.env
 	if len(command.Env) > 0 {
@@ -33,12 +33,9 @@ func (s *sandbox) fork(command *wire.Command, stdio wire.Stdio, attr *syscall.Sy
 	}
 	attr.Credential = s.credential
 	files := []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()}
+	setup := &syscall.ProcAttr{Dir: s.workDir, Env: env, Files: files, Sys: attr}
 	pid := 0
-	fork := func() {
-		host.WithTag(tag, func() {
-			pid, err = syscall.ForkExec(program, argv, &syscall.ProcAttr{Dir: s.workDir, Env: env, Files: files, Sys: attr})
-		})
-	}
+	fork := func() { host.WithTag(tag, func() { pid, err = syscall.ForkExec(program, argv, setup) }) }
 	var groupErr error
 	if s.group == nil {
 		fork()

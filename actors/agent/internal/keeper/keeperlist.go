@@ -35,26 +35,26 @@ func (k *keeper) updateKeeperList(finished []string) (ended []string) {
 	var dir syscall.Stat_t
 	_ = syscall.Stat(filepath.Dir(path), &dir) // a directory that is missing has no list
 	self := &wire.Owner{
-		Instance: k.instance, Boot: host.BootID(), Directory: fmt.Sprintf("%d-%d", dir.Dev, dir.Ino), Keeper: k.identity(),
+		Instance: k.instance, Boot: host.BootID(),
+		Directory: fmt.Sprintf("%d-%d", dir.Dev, dir.Ino), Keeper: k.identity(),
 	}
 	list := appendRecord(nil, &wire.Record{Kind: &wire.Record_Owner{Owner: self}})
 	for _, record := range records {
 		owner := record.GetOwner()
 		// The list in a copied directory names the keepers of the original.
-		if owner.GetBoot() != self.Boot || owner.GetDirectory() != self.Directory || slices.Contains(finished, owner.Instance) {
+		if owner.GetBoot() != self.Boot || owner.GetDirectory() != self.Directory {
 			continue
 		}
-		allEnded := false
+		if slices.Contains(finished, owner.Instance) {
+			continue
+		}
 		if owner.Keeper.Alive() {
 			k.earlierKeepers = append(k.earlierKeepers, owner)
-		} else {
-			allEnded = k.killLeftovers(savedState{owner: owner})
-		}
-		if allEnded {
+		} else if ok := k.killLeftovers(savedState{owner: owner}); ok {
 			ended = append(ended, owner.Instance)
-		} else {
-			list = appendRecord(list, record)
+			continue
 		}
+		list = appendRecord(list, record)
 	}
 	file, err := replaceFile(path, list)
 	if err != nil {

@@ -18,7 +18,7 @@ type lease struct {
 	end time.Duration
 	// holders are the live tasks that need it, and how to stop each.
 	holders map[*task]stopRequest
-	// overdue are the tasks that were running when it expired, and when each must be dead. A renewal does not save them.
+	// overdue are the tasks that ran when it expired, and when each must be dead. A renewal does not save them.
 	overdue map[*task]time.Duration
 	timer   *time.Timer
 }
@@ -27,7 +27,7 @@ func newLease() lease {
 	return lease{holders: map[*task]stopRequest{}, overdue: map[*task]time.Duration{}}
 }
 
-// renew moves the end of the lease. It first acts on an expiry that the timer has yet to notice, which it must not undo.
+// renew first acts on an expiry that the timer has yet to notice, since a renewal must not undo that.
 func (k *keeper) renew(until time.Duration) {
 	k.enforceLease()
 	k.lease.end = max(until, 1)

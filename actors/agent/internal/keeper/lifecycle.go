@@ -67,7 +67,11 @@ func (l *lifecycle) run() {
 		k.applyLimits(t)
 	})
 
-	if l.runPreStart() && l.startSidecars() {
+	ok := l.runPreStart()
+	if ok {
+		ok = l.startSidecars()
+	}
+	if ok {
 		l.runMain()
 	}
 	deadline := l.beginGrace()
@@ -199,7 +203,7 @@ func (l *lifecycle) runMain() {
 		return
 	}
 	l.decisive = main
-	if l.runPostStart(main) {
+	if ok := l.runPostStart(main); ok {
 		l.k.locked(func() { l.k.publishState(l.task, messages.TaskState_TASK_STATE_RUNNING, l.task.status.StartedAt) })
 		select {
 		case <-main.leaderDone:

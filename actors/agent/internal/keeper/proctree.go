@@ -91,8 +91,8 @@ func (k *keeper) leaderStarted(tree *procTree, leader host.Process) {
 	k.updateDeathSignal(tree)
 }
 
-// startTree starts a process in a task that has its sandbox. It waits for a fork thread, so it is called without the lock.
-func (k *keeper) startTree(t *task, command *wire.Command, stdio wire.Stdio, as role) (tree *procTree, err error) {
+// startTree starts a process in a task's sandbox. It waits for a fork thread, so it is called without the lock.
+func (k *keeper) startTree(t *task, command *wire.Command, stdio host.Stdio, as role) (tree *procTree, err error) {
 	if len(command.GetArgv()) == 0 {
 		return nil, errNoCommand
 	}
@@ -111,7 +111,7 @@ func (k *keeper) startTree(t *task, command *wire.Command, stdio wire.Stdio, as 
 	return tree, nil
 }
 
-func (k *keeper) forkTree(t *task, command *wire.Command, stdio wire.Stdio, as role) (*procTree, error) {
+func (k *keeper) forkTree(t *task, command *wire.Command, stdio host.Stdio, as role) (*procTree, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	leased := k.checkLeaseOf(t)

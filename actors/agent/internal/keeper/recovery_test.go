@@ -69,7 +69,8 @@ func TestStateOfAnotherBootOrFormat(t *testing.T) {
 	leave := func(version uint32) {
 		running := &task{status: &messages.TaskStatus{State: messages.TaskState_TASK_STATE_RUNNING}}
 		owner := &wire.Record{Kind: &wire.Record_Owner{Owner: &wire.Owner{Version: version, Boot: "earlier"}}}
-		if err := os.WriteFile(dir.State(), appendRecord(appendRecord(nil, owner), running.record()), 0o600); err != nil {
+		state := appendRecord(appendRecord(nil, owner), running.record())
+		if err := os.WriteFile(dir.State(), state, 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}

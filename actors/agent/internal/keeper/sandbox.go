@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/internal/account"
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
+	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
 	"github.com/troupe/troupe/internal/remove"
@@ -28,7 +29,7 @@ type sandbox struct {
 	group      *cgroup.Group
 	limits     messages.Limits
 	// stdio is the null device and the pipes to output.
-	stdio  wire.Stdio
+	stdio  host.Stdio
 	output *output
 	// transient names the secret files and scratch directories, which are removed when the task ends.
 	transient []string
@@ -91,7 +92,7 @@ func (k *keeper) setUpSandbox(box *sandbox, launch *wire.Launch) (err error) {
 	if box.output, err = k.newOutput(box.key, launch.Attempt); err != nil {
 		return err
 	}
-	box.stdio = wire.Stdio{k.devNull, box.output.pipes[0].writer, box.output.pipes[1].writer}
+	box.stdio = host.Stdio{k.devNull, box.output.pipes[0].writer, box.output.pipes[1].writer}
 	return nil
 }
 

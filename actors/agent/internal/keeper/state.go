@@ -42,7 +42,8 @@ func (t *task) record() *wire.Record {
 	case t.recovered != nil:
 		held = t.recovered
 	case t.sandbox != nil:
-		held.SecretFiles, held.Cleanup = t.sandbox.transient, t.cleanup
+		held.SecretFiles = t.sandbox.transient
+		held.Cleanup = t.cleanup
 		if t.main != nil && t.main.start != 0 {
 			held.Process = &wire.Process{Pid: int64(t.main.pid), Start: t.main.start}
 		}

@@ -26,7 +26,7 @@ type task struct {
 
 	// launch is set until the task leaves the queue.
 	launch *wire.Launch
-	// dequeuedAt is on the clock of host.Now, and no later than the start of any of its processes. It is zero in the queue.
+	// dequeuedAt is zero in the queue. Then it is host.Now, and no later than the start of any of its processes.
 	dequeuedAt uint64
 
 	// main is set once the main process has started. trees has all its process trees that are not gone.

@@ -70,7 +70,8 @@ func (c *Client) Ping(ctx context.Context) (run string, err error) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	// A socket that systemd holds outlasts the engine, so it takes the process that answers to tell a restart.
-	first, pid, err := exchange(conn.(*net.UnixConn), "GET /_ping HTTP/1.1\r\nHost: engine\r\nConnection: close\r\n\r\n")
+	const ping = "GET /_ping HTTP/1.1\r\nHost: engine\r\nConnection: close\r\n\r\n"
+	first, pid, err := exchange(conn.(*net.UnixConn), ping)
 	if err != nil {
 		return "", err
 	}

@@ -162,7 +162,8 @@ func (c *Client) Containers(ctx context.Context, label, value string) ([]Contain
 
 // RunningOn lists the containers that run with a volume.
 func (c *Client) RunningOn(ctx context.Context, volume string) ([]ContainerSummary, error) {
-	return call[[]ContainerSummary](ctx, c, request{path: "/containers/json", query: filters{"volume": {volume}}.query()})
+	query := filters{"volume": {volume}}.query()
+	return call[[]ContainerSummary](ctx, c, request{path: "/containers/json", query: query})
 }
 
 func archiveRequest(method, id, path string) request {

@@ -59,8 +59,8 @@ func (c *Client) Logs(ctx context.Context, id string, since time.Time, follow bo
 	if since.Unix() > 0 {
 		query.Set("since", timestamp(since))
 	}
-	return c.stream(ctx, request{path: "/containers/" + id + "/logs", query: query}, func(response *http.Response) error {
-		return readFrames(response.Body, func(stderr bool, data []byte) error {
+	return c.stream(ctx, request{path: "/containers/" + id + "/logs", query: query}, func(r *http.Response) error {
+		return readFrames(r.Body, func(stderr bool, data []byte) error {
 			stamp, text, _ := bytes.Cut(data, []byte(" "))
 			at, err := time.Parse(time.RFC3339Nano, string(stamp))
 			if err != nil {

@@ -36,14 +36,16 @@ import (
 const firstFollowerWait = 15 * time.Second
 
 var (
-	errNotOpen  = errors.New("the process driver is not open")
-	errClosed   = errors.New("the process driver is closed")
+	errNotOpen  = errors.New("is not open")
+	errClosed   = errors.New("is closed")
 	errReplaced = errors.New("another agent has taken over this node's tasks; run only one for each data directory")
 )
 
 // Config says where a keeper has its files, and how to start it. Paths are absolute, since the keeper runs in "/".
 // process.Config describes the fields that it has too.
 type Config struct {
+	// Driver names the driver in errors.
+	Driver                         string
 	Dir                            layout.Dir
 	KeeperCommand                  []string
 	Volumes, KeeperList, Ephemeral string
@@ -97,7 +99,7 @@ func New(config Config) (*Client, error) {
 	}
 	return &Client{
 		config: config, readers: readers, foundOutdated: keeper.IsOutdated(config.Dir),
-		unusable: errNotOpen, watchers: map[layout.Key]*watcher{},
+		unusable: fmt.Errorf("the %s driver %w", config.Driver, errNotOpen), watchers: map[layout.Key]*watcher{},
 	}, nil
 }
 

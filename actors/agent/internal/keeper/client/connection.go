@@ -226,7 +226,7 @@ func (c *Client) detach(ctx context.Context) (s *session) {
 	c.mu.Lock()
 	conn := c.connection
 	c.connection = nil
-	c.unusable = errClosed
+	c.unusable = fmt.Errorf("the %s driver %w", c.config.Driver, errClosed)
 	c.mu.Unlock()
 	if conn != nil {
 		s, _ = conn.take(ctx)

@@ -62,7 +62,7 @@ func (c *Client) exec(ctx context.Context, task *messages.TaskRef, exec driver.E
 	}
 	defer relay.Finish()
 	err = conn.SendStdio(relay.Child)
-	relay.CloseChild()
+	relay.Child.Close()
 	if err == nil {
 		err = conn.Send(&wire.Exec{
 			Task: task, Command: &wire.Command{Argv: wire.Bytes(exec.Argv), Env: wire.Bytes(execio.Env(exec))},

@@ -32,7 +32,8 @@ func NewLaunch(launch driver.Launch) *wire.Launch {
 		out.Limits = &wire.Limits{CpuMillis: own.CPUMillis, MemoryBytes: own.MemoryBytes, Processes: own.Processes}
 	}
 	for _, f := range launch.Files {
-		out.Files = append(out.Files, &wire.File{Name: f.Name, Content: f.Content, Mode: uint32(f.Mode), Secret: f.Secret})
+		file := &wire.File{Name: f.Name, Content: f.Content, Mode: uint32(f.Mode), Secret: f.Secret}
+		out.Files = append(out.Files, file)
 	}
 	return out
 }

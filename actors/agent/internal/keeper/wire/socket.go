@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"syscall"
+
+	"github.com/troupe/troupe/actors/agent/internal/host"
 )
 
 // maxAddress is the longest socket path that both Linux and macOS take.
@@ -88,25 +90,15 @@ func ConnFromFD(fd int) (*Conn, error) {
 	return NewConn(conn), nil
 }
 
-// Stdio is the standard input, output and error of a process.
-type Stdio [3]*os.File
-
-// Close closes them all. Any of them may be nil, or closed already.
-func (s Stdio) Close() {
-	for _, file := range s {
-		file.Close()
-	}
-}
-
 // SendStdio gives the other end copies of the descriptors. It must have read every earlier message.
-func (c *Conn) SendStdio(stdio Stdio) error {
+func (c *Conn) SendStdio(stdio host.Stdio) error {
 	rights := syscall.UnixRights(int(stdio[0].Fd()), int(stdio[1].Fd()), int(stdio[2].Fd()))
 	_, _, err := c.Conn.(*net.UnixConn).WriteMsgUnix([]byte{0}, rights, nil)
 	return err
 }
 
 // ReceiveStdio takes what SendStdio sent. No child inherits the descriptors.
-func (c *Conn) ReceiveStdio() (stdio Stdio, _ error) {
+func (c *Conn) ReceiveStdio() (stdio host.Stdio, _ error) {
 	control := make([]byte, syscall.CmsgSpace(4*len(stdio)))
 	_, size, _, _, err := c.Conn.(*net.UnixConn).ReadMsgUnix(make([]byte, 1), control)
 	if err != nil {
