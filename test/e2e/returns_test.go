@@ -8,6 +8,7 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func TestWorkThatEndedWhileItsAgentWasDownIsJudgedAsItRan(t *testing.T) {
@@ -57,7 +58,7 @@ func TestACopiedDataDirectoryDoesNotTakeOverFromARestartingAgent(t *testing.T) {
 }
 
 func TestALeasedSlotDoesNotRunTwiceWhenTheKeepersDirectoryIsDeleted(t *testing.T) {
-	c := newCluster(t, "--node-timeout", "3s")
+	c := newCluster(t, "--node-timeout", "6s")
 	c.addAgents("a1")
 	c.applyFile(`troupe: 1
 services:
@@ -68,8 +69,14 @@ services:
       trap "" TERM
       for pid in $(cat $WORLD/pids); do kill -0 $pid && echo $pid >>$WORLD/overlaps; done
       echo $$ >>$WORLD/pids
+      echo $PPID >>$WORLD/keepers
       exec sleep 600
 `, "--wait")
+	// A keeper stops its tasks within a second of losing its directory, which could hide a replacement that starts too
+	// soon. So the keeper is frozen for half of the lease. It still has time to enforce that.
+	keeper := c.number("keepers")
+	c.must(syscall.Kill(keeper, syscall.SIGSTOP))
+	time.AfterFunc(3*time.Second, func() { _ = syscall.Kill(keeper, syscall.SIGCONT) })
 	c.kill("a1")
 	c.must(os.RemoveAll(c.path("a1/tasks")))
 	c.revive("a1")
