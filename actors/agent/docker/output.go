@@ -2,44 +2,41 @@ package docker
 
 import (
 	"context"
-	"math"
 	"sync"
 	"time"
 
 	"github.com/troupe/troupe/actors/agent/internal/tasklog"
+	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/messages"
 )
 
 // skew bounds how far out of order the engine stores lines of a container's two streams.
 const skew = time.Second
 
-var streams = [2]messages.LogStream{messages.LogStream_LOG_STREAM_STDOUT, messages.LogStream_LOG_STREAM_STDERR}
+var (
+	stdout = logstream.Source{Stream: messages.LogStream_LOG_STREAM_STDOUT}
+	stderr = logstream.Source{Stream: messages.LogStream_LOG_STREAM_STDERR}
+)
 
 // output copies what a container writes from the engine into the task's log. One goroutine at a time may copy.
 type output struct {
 	task    *task
 	attempt uint32
-	copied  [2]mark
+	copied  *logstream.Bookmark
 	// writing is held while the log is written, since a notice may come during a copy.
 	writing sync.Mutex
 	log     *tasklog.Writer
 }
 
-// mark is how far a stream has been copied: up to a time, and so many of the pieces that have that time.
-type mark struct {
-	at     time.Time
-	pieces int
-}
-
 func (t *task) newOutput(adopted bool) *output {
 	attempt := t.snapshot().Attempt
-	o := &output{task: t, attempt: attempt, log: tasklog.NewWriter(t.dir, t.key, attempt)}
+	o := &output{task: t, attempt: attempt, copied: logstream.NewBookmark(), log: tasklog.NewWriter(t.dir, t.key, attempt)}
 	err := t.dir.MakeTask(t.key)
 	if adopted && err == nil {
 		var latest map[messages.LogStream]time.Time
 		latest, err = o.log.LatestTimes()
-		for i, stream := range streams {
-			o.copied[i] = mark{latest[stream], math.MaxInt}
+		for stream, at := range latest {
+			o.copied.SkipThrough(logstream.Source{Stream: stream}, at.UnixNano())
 		}
 	}
 	if err != nil {
@@ -49,42 +46,29 @@ func (t *task) newOutput(adopted bool) *output {
 }
 
 func (o *output) last() time.Time {
-	if o.copied[0].at.After(o.copied[1].at) {
-		return o.copied[0].at
-	}
-	return o.copied[1].at
+	return time.Unix(0, max(o.copied.Last(stdout), o.copied.Last(stderr)))
 }
 
-// copy goes on from where the last stopped. If it follows, it returns when the container ends.
+// copy continues from where the last copy stopped. With follow, it returns when the container ends.
 func (o *output) copy(ctx context.Context, id string, follow bool) {
 	if !follow {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, o.task.config.engineTimeout)
 		defer cancel()
 	}
-	// Each stream begins with some pieces that have been copied already.
-	repeated := o.copied
-	err := o.task.engine.Logs(ctx, id, o.last().Add(-skew), follow, func(stderr bool, at time.Time, text []byte) {
-		i := 0
-		if stderr {
-			i = 1
+	o.copied.BeginStream()
+	err := o.task.engine.Logs(ctx, id, o.last().Add(-skew), follow, func(isStderr bool, at time.Time, text []byte) {
+		source := stdout
+		if isStderr {
+			source = stderr
 		}
-		switch old := &repeated[i]; {
-		case at.Before(old.at):
-			return
-		case at.Equal(old.at) && old.pieces > 0:
-			old.pieces--
-			return
+		if ok := o.copied.Advance(source, at.UnixNano()); !ok {
+			return // It has been copied already.
 		}
-		repeated[i] = (mark{})
-		if !at.Equal(o.copied[i].at) {
-			o.copied[i] = mark{at: at}
-		}
-		o.copied[i].pieces++
 		o.writing.Lock()
 		defer o.writing.Unlock()
-		o.log.Write(streams[i], text, at)
-		o.log.Flush(streams[i], at)
+		o.log.Write(source.Stream, text, at)
+		o.log.Flush(source.Stream, at)
 		o.announce()
 	})
 	if err != nil && !follow && o.task.driverCtx.Err() == nil {
@@ -100,9 +84,8 @@ func (o *output) notice(text string) {
 }
 
 func (o *output) close() {
-	for _, stream := range streams {
-		o.log.EndStream(stream, o.last())
-	}
+	o.log.EndStream(stdout.Stream, o.last())
+	o.log.EndStream(stderr.Stream, o.last())
 	o.announce()
 }
 
