@@ -56,11 +56,8 @@ func Main(version string, args []string, stdin io.Reader, stdout, stderr io.Writ
 
 func (a *app) execute(version string, args []string) error {
 	// An agent runs this program again for the processes that must outlive it.
-	switch first(args) {
-	case daemon.KeeperCommand:
-		return process.Keep(args[1:])
-	case daemon.MonitorCommand:
-		return docker.RunMonitor(args[1:])
+	if handled, err := daemon.RunSubprocess(args); handled {
+		return err
 	}
 	root := a.rootCommand(version)
 	root.SetArgs(args)

@@ -114,7 +114,7 @@ agent and leave its tasks running, and the next start adopts them.
 
 // runDaemon runs a server or an agent until it is told to end, which may be while it waits to start.
 func (a *app) runDaemon(ctx context.Context, config daemon.Config, ready func(*daemon.Daemon)) error {
-	if systemd.StartedForShutdown(string(config.Role)) {
+	if daemon.StartedForShutdown(config.Role) {
 		return daemon.StopTasks(config)
 	}
 	gcpacing.Start()
@@ -237,7 +237,7 @@ func describeNode(name string, node *daemon.Node) string {
 
 // printConfigHint says how clients find a server, unless its data directory is where they look by default.
 func (a *app) printConfigHint(dataDir string) {
-	usual, _ := datadir.Default()
+	usual, _ := clientconfig.DefaultDataDir("dev")
 	dir, _ := filepath.Abs(dataDir)
 	if dir != usual {
 		file := filepath.Join(dir, clientconfig.AdminFile)

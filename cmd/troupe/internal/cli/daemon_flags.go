@@ -18,8 +18,8 @@ import (
 	"github.com/troupe/troupe/daemon/datadir"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/machine"
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/internal/validate"
-	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -44,9 +44,9 @@ var nodeOnlyFlags = []string{"cpu", "memory", "device", "label", "docker-host", 
 // addNodeFlags declares those that all four commands take.
 func (d *daemonFlags) addNodeFlags(flags *pflag.FlagSet, dataDirUsage string, logLevel hclog.Level) {
 	d.logLevel = logLevel
-	parseMemory := within(jobfile.ParseBytes, 1, math.MaxInt64, "it must be more than zero")
+	parseMemory := within(units.ParseBytes, 1, math.MaxInt64, "it must be more than zero")
 	flags.Var(textFlag(&d.DataDir, "DIR"), "data-dir", dataDirUsage)
-	flags.Var(flagOf(&d.cpu, "CPUS", jobfile.ParseCPU), "cpu", "CPUs to offer (default: all that this process may use)")
+	flags.Var(flagOf(&d.cpu, "CPUS", units.ParseCPU), "cpu", "CPUs to offer (default: all that this process may use)")
 	flags.Var(flagOf(&d.memory, "SIZE", parseMemory), "memory",
 		"memory to offer (default: all that this process may use)")
 	flags.Var(&d.devices, "device",
@@ -81,7 +81,7 @@ func (d *daemonFlags) addCommonFlags(flags *pflag.FlagSet, role daemon.Role, nou
 func (d *daemonFlags) addServerFlags(flags *pflag.FlagSet) {
 	d.NodeTimeout = 15 * time.Second
 	// This refuses what the server would, but before anything is created.
-	parseTimeout := within(jobfile.ParseDuration, 100*time.Millisecond, math.MaxInt64, "it must be at least 100ms")
+	parseTimeout := within(units.ParseDuration, 100*time.Millisecond, math.MaxInt64, "it must be at least 100ms")
 	flags.Var(textFlag(&d.Listen, "HOST:PORT"), "listen", "address of the API (default: "+daemon.DefaultListen+")")
 	flags.Var(flagOf(&d.NodeTimeout, "TIME", parseTimeout), "node-timeout",
 		"silence after which a node is unreachable (default: "+d.NodeTimeout.String()+")")
@@ -97,9 +97,9 @@ func (d *daemonFlags) addJoinFlags(flags *pflag.FlagSet, role daemon.Role) {
 
 func (d *daemonFlags) addEmbeddedEtcdFlags(flags *pflag.FlagSet) {
 	// An election can take two timeouts, and clients wait ten seconds for a leader.
-	parseTimeout := within(jobfile.ParseDuration, 500*time.Millisecond, 5*time.Second, "it must be from 500ms to 5s")
+	parseTimeout := within(units.ParseDuration, 500*time.Millisecond, 5*time.Second, "it must be from 500ms to 5s")
 	// The log alone grows to 4 MiB between checkpoints.
-	parseQuota := within(jobfile.ParseBytes, 16<<20, math.MaxInt64, "it must be at least 16MiB")
+	parseQuota := within(units.ParseBytes, 16<<20, math.MaxInt64, "it must be at least 16MiB")
 	flags.Var(textFlag(&d.PeerListen, "HOST:PORT"), "peer-listen",
 		"address for the other servers' etcd (default: the port after --listen)")
 	flags.Var(flagOf(&d.Etcd.ElectionTimeout, "TIME", parseTimeout), "election-timeout",
@@ -126,7 +126,7 @@ func (d *daemonFlags) fillDefaults(flags *pflag.FlagSet, role daemon.Role) error
 	if err != nil || d.DataDir != "" {
 		return exit.Usage.Wrap(err)
 	}
-	d.DataDir, err = datadir.DefaultFor(string(role))
+	d.DataDir, err = clientconfig.DefaultDataDir(string(role))
 	if err != nil {
 		return exit.Usage.Errorf("%w: give --data-dir", err)
 	}

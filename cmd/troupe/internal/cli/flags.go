@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/internal/validate"
-	"github.com/troupe/troupe/jobfile"
 )
 
 // parsedFlag is a flag that a function parses into a variable.
@@ -83,7 +83,7 @@ func parsePort(text string) (uint16, error) {
 }
 
 func parseProtoDuration(text string) (*durationpb.Duration, error) {
-	d, err := jobfile.ParseDuration(text)
+	d, err := units.ParseDuration(text)
 	return durationpb.New(d), err
 }
 
@@ -120,7 +120,7 @@ func (a *app) outputFlag(command *cobra.Command) {
 }
 
 func (a *app) timeoutFlag(command *cobra.Command) {
-	command.Flags().Var(flagOf(&a.timeout, "TIME", jobfile.ParseDuration), "timeout",
+	command.Flags().Var(flagOf(&a.timeout, "TIME", units.ParseDuration), "timeout",
 		"give up after this long, with exit status 3 (default: no limit)")
 }
 

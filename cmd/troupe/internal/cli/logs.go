@@ -50,15 +50,10 @@ func (a *app) printLogs(ctx context.Context, client *api.Client, s *messages.Ser
 		request.Slots = []uint64{uint64(*flags.slot)}
 	}
 	reader := query.NewLogReader(client, request)
-	read := reader.Read
-	if flags.follow {
-		read = reader.Follow
-	}
-
 	if a.json {
 		list := console.NewJSONList[view.LogLine](a.Out, flags.follow)
-		err := read(ctx, func(lines []*messages.LogLine) error { return list.Add(view.Map(lines, view.NewLogLine)) })
-		if err != nil {
+		add := func(lines []*messages.LogLine) error { return list.Add(view.Map(lines, view.NewLogLine)) }
+		if err := reader.Read(ctx, flags.follow, add); err != nil {
 			return err
 		}
 		return list.Close()
@@ -67,7 +62,7 @@ func (a *app) printLogs(ctx context.Context, client *api.Client, s *messages.Ser
 	if !flags.noPrefix && flags.slot == nil && !view.OneSlot(s) {
 		printer.Service = s.Name
 	}
-	err := read(ctx, printer.Print)
+	err := reader.Read(ctx, flags.follow, printer.Print)
 	return cmp.Or(err, printer.Flush())
 }
 

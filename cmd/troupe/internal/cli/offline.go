@@ -16,7 +16,6 @@ import (
 	"github.com/troupe/troupe/internal/release"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/jobfile"
-	"github.com/troupe/troupe/jobfile/jobschema"
 )
 
 // The commands in this file need no cluster.
@@ -89,7 +88,7 @@ check the keys of a file that begins with:
 		Example: "  troupe schema >troupe.schema.json",
 		Args:    noArguments,
 		RunE: func(*cobra.Command, []string) error {
-			text, err := jobschema.Text()
+			text, err := jobfile.Schema()
 			if err == nil {
 				_, err = a.Out.Write(text)
 			}

@@ -51,9 +51,9 @@ func startOutput(client query.Client, out *console.Console, request *messages.Lo
 
 func (o *output) stream(reading, following context.Context, reader *query.LogReader) {
 	defer close(o.done)
-	err := reader.Follow(following, o.print)
+	err := reader.Read(following, true, o.print)
 	if err != nil && following.Err() != nil && reading.Err() == nil {
-		err = reader.Read(reading, o.printRemainder)
+		err = reader.Read(reading, false, o.printRemainder)
 	}
 	printErr := o.printer.Flush()
 	// A broken console and a service that is gone are for the run to report.

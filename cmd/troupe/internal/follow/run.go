@@ -24,7 +24,7 @@ const (
 	graceTime = 5 * time.Second
 )
 
-// Run follows what has just been applied until its jobs have ended. If it has no jobs, its services must end.
+// Run follows what has just been applied until its jobs have ended. If there are no jobs, it waits for the services.
 type Run struct {
 	Client  query.Client
 	Console *console.Console
@@ -35,6 +35,7 @@ type Run struct {
 	// Local is set if the cluster exists for this run alone.
 	Local *Local
 
+	// initial holds the statuses just after the apply, and latest those of the last poll.
 	initial, latest []*messages.ServiceStatus
 	expected        *expectation
 	// since is when each service's output becomes this run's. It is zero for a new service.
@@ -90,7 +91,7 @@ func WithGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	return extended, cancel
 }
 
-// setSince takes each time from the cluster's clock where it can, since this machine's may differ.
+// setSince takes each time from the cluster's clock where it can, because this machine's may differ.
 func (r *Run) setSince(changes []*messages.Change) {
 	r.since = map[uint64]time.Time{}
 	statuses := byID(r.initial)

@@ -143,7 +143,7 @@ func lastLines(ctx context.Context, client query.Client, task *messages.TaskInfo
 	var last []*messages.LogLine
 	_ = query.NewLogReader(client, &messages.LogsRequest{
 		Namespace: task.Namespace, Name: task.Service, Tasks: []uint64{task.Id}, Tail: new(uint32(summaryLines)),
-	}).Read(ctx, func(lines []*messages.LogLine) error {
+	}).Read(ctx, false, func(lines []*messages.LogLine) error {
 		last = append(last, filter(lines, func(line *messages.LogLine) bool {
 			return !logstream.IsNotice(line) && (!line.Partial || len(line.Text) > 0)
 		})...)

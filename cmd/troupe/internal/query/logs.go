@@ -23,37 +23,24 @@ func NewLogReader(client Client, request *messages.LogsRequest) *LogReader {
 	return &LogReader{client: client, request: proto.CloneOf(request), bookmark: logstream.NewBookmark()}
 }
 
-// Read passes to visit what has been written and not yet read. Once it has begun, it outlasts its server.
-func (r *LogReader) Read(ctx context.Context, visit func([]*messages.LogLine) error) error {
+// Read passes to visit what has been written and not yet read. If following, it goes on until the server ends
+// the stream. It carries on through an outage, unless it is not following and has reached no server at all.
+func (r *LogReader) Read(ctx context.Context, follow bool, visit func([]*messages.LogLine) error) error {
 	var down outage
-	begun := false
-	for {
-		opened, err := r.stream(ctx, false, visit)
-		begun = begun || opened
-		if err == nil || !begun {
-			return err
-		}
-		if err := down.wait(ctx, err); err != nil {
-			return err
-		}
-	}
-}
-
-// Follow passes lines to visit as they are written, until the server ends the stream.
-func (r *LogReader) Follow(ctx context.Context, visit func([]*messages.LogLine) error) error {
-	var down outage
+	mayRetry := follow
 	for {
 		asked := time.Now()
 		var visitErr error
-		opened, err := r.stream(ctx, true, func(lines []*messages.LogLine) error {
+		opened, err := r.stream(ctx, follow, func(lines []*messages.LogLine) error {
 			down = outage{}
 			visitErr = visit(lines)
 			return visitErr
 		})
-		if err == nil || visitErr != nil {
+		mayRetry = mayRetry || opened
+		if err == nil || visitErr != nil || !mayRetry {
 			return err
 		}
-		if opened && r.request.Tail != nil {
+		if follow && opened && r.request.Tail != nil {
 			// A second tail would skip what was written in between.
 			r.request.Tail = nil
 			r.bookmark.SkipBefore(asked.UnixNano())

@@ -86,12 +86,10 @@ func TestLogsResumeWithoutLossOrRepeat(t *testing.T) {
 		}
 		return nil
 	}
-	for _, begin := range []func(*LogReader, context.Context, func([]*messages.LogLine) error) error{
-		(*LogReader).Follow, (*LogReader).Read,
-	} {
+	for _, follow := range []bool{true, false} {
 		got = nil
 		reader := NewLogReader(serve(t), &messages.LogsRequest{})
-		err := errors.Join(begin(reader, t.Context(), visit), reader.Read(t.Context(), visit))
+		err := errors.Join(reader.Read(t.Context(), follow, visit), reader.Read(t.Context(), false, visit))
 		if want := []string{"a", "b", "x", "c"}; err != nil || !slices.Equal(got, want) {
 			t.Errorf("got %q, %v; want %q", got, err, want)
 		}

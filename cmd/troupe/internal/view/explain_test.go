@@ -87,7 +87,7 @@ and 7 more nodes: `+"`troupe why web -o json`"+` lists them all
 
 func TestPlanTellsEveryPartOfAForecast(t *testing.T) {
 	reply := &messages.PreviewResponse{}
-	if err := prototext.Unmarshal([]byte(`
+	err := prototext.Unmarshal([]byte(`
 		forecasts {change {kind: "pool" name: "seats" action: "created"} new_pool {count: 2}}
 		forecasts {change {kind: "service" name: "db" action: "unchanged"} old_spec {} new_spec {}}
 		forecasts {
@@ -97,7 +97,8 @@ func TestPlanTellsEveryPartOfAForecast(t *testing.T) {
 			landings [{node: "n1" tasks: 1}, {node: "n2" tasks: 3}, {node: "n3" tasks: 1}]
 			waits {stage: "pools" count: 4 reason: "seats is empty"}
 		}
-		consequences {name: "batch" message: "slot 0 is preempted"} truncated: true`), reply); err != nil {
+		consequences {name: "batch" message: "slot 0 is preempted"} truncated: true`), reply)
+	if err != nil {
 		t.Fatal(err)
 	}
 	expectText(t, printed(NewPlan(reply).Describe), `
@@ -119,10 +120,10 @@ there are too many tasks to try them all, so the counts of those placed are too 
 `)
 }
 
-func TestATallyOfManyNodesIsCut(t *testing.T) {
-	tally := TasksByNode{}
+func TestTasksOnManyNodesAreAbbreviated(t *testing.T) {
+	byNode := TasksByNode{}
 	for _, node := range strings.Fields("a b c d e f g h i j") {
-		tally[node] = 2
+		byNode[node] = 2
 	}
-	expectText(t, tally.String(), "2 on each of a, b, c, d, e, f, g and 3 more")
+	expectText(t, byNode.String(), "2 on each of a, b, c, d, e, f, g and 3 more")
 }
