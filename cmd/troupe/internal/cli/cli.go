@@ -18,8 +18,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/actors/agent/docker"
-	"github.com/troupe/troupe/actors/agent/process"
 	"github.com/troupe/troupe/cmd/troupe/internal/console"
 	"github.com/troupe/troupe/daemon"
 	"github.com/troupe/troupe/internal/exit"

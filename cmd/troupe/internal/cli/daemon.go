@@ -15,12 +15,10 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/daemon"
-	"github.com/troupe/troupe/daemon/datadir"
 	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/gcpacing"
 	"github.com/troupe/troupe/internal/machine"
-	"github.com/troupe/troupe/internal/systemd"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )

@@ -15,7 +15,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/network/forward"
 	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 	"github.com/troupe/troupe/daemon"
-	"github.com/troupe/troupe/daemon/datadir"
+	"github.com/troupe/troupe/internal/clientconfig"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/internal/units"
