@@ -29,7 +29,9 @@ func (a *ActorSpec) Text() string {
 
 // Offers reports whether the host, which may be nil, has a kind that will do for a spec.
 func (h *ActorHost) Offers(wanted *ActorSpec) bool {
-	return slices.ContainsFunc(h.GetKinds(), func(kind *ActorKind) bool { return wanted.Accepts(kind.Name, kind.Version) })
+	return slices.ContainsFunc(h.GetKinds(), func(kind *ActorKind) bool {
+		return wanted.Accepts(kind.Name, kind.Version)
+	})
 }
 
 // Lack names what the host lacks for a spec, and what it has in its place.

@@ -15,7 +15,8 @@ func TestAsFailureUnwrapsOrLeavesTheOutcomeUnknown(t *testing.T) {
 	if got := messages.AsFailure(fmt.Errorf("wrapped: %w", failure)); got != failure {
 		t.Errorf("a wrapped failure became %v", got)
 	}
-	if got := messages.AsFailure(errors.New("other")); got.Code != messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN || got.Error() != "other" {
+	if got := messages.AsFailure(errors.New("other")); got.Code != messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN ||
+		got.Error() != "other" {
 		t.Errorf("another error became %v, %q", got.Code, got.Message)
 	}
 }
@@ -27,7 +28,9 @@ func TestOnlyTransientFailuresAreRetryable(t *testing.T) {
 			got = append(got, messages.FailureCode_name[code])
 		}
 	}
-	if want := []string{"FAILURE_CODE_UNAVAILABLE", "FAILURE_CODE_OVERLOADED", "FAILURE_CODE_OUTCOME_UNKNOWN"}; !slices.Equal(got, want) {
+	if want := []string{
+		"FAILURE_CODE_UNAVAILABLE", "FAILURE_CODE_OVERLOADED", "FAILURE_CODE_OUTCOME_UNKNOWN",
+	}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -32,5 +32,6 @@ func (p *Placement) putInOrder() {
 	}
 	slices.SortFunc(p.Constraints, func(a, b *Constraint) int { return strings.Compare(a.Text(), b.Text()) })
 	p.Constraints = slices.CompactFunc(p.Constraints, func(a, b *Constraint) bool { return a.Text() == b.Text() })
-	p.With, p.Conflicts, p.Avoid, p.Replaces = sortedSet(p.With), sortedSet(p.Conflicts), sortedSet(p.Avoid), sortedSet(p.Replaces)
+	p.With, p.Conflicts, p.Avoid, p.Replaces = sortedSet(p.With), sortedSet(p.Conflicts), sortedSet(
+		p.Avoid), sortedSet(p.Replaces)
 }

@@ -55,7 +55,8 @@ func (s *ServiceSpec) Routed() bool {
 // Publications belong to the service, except that they decide where a container's port is bound.
 func (t *TaskTemplate) SamePorts(other *TaskTemplate) bool {
 	return slices.EqualFunc(t.GetPorts(), other.GetPorts(), func(a, b *Port) bool {
-		return a.Name == b.Name && a.Number == b.Number && a.Target == b.Target && (t.Container == nil || a.confined() == b.confined())
+		return a.Name == b.Name && a.Number == b.Number && a.Target == b.Target &&
+			(t.Container == nil || a.confined() == b.confined())
 	})
 }
 

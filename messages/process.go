@@ -37,5 +37,8 @@ type HookPoint struct {
 
 // Points returns every point, in order.
 func (h *Hooks) Points() []HookPoint {
-	return []HookPoint{{"pre_start", h.GetPreStart()}, {"post_start", h.GetPostStart()}, {"stop", h.GetStop()}, {"post_stop", h.GetPostStop()}}
+	return []HookPoint{
+		{"pre_start", h.GetPreStart()}, {"post_start", h.GetPostStart()}, {"stop", h.GetStop()},
+		{"post_stop", h.GetPostStop()},
+	}
 }

@@ -20,8 +20,10 @@ func TestDefaults(t *testing.T) {
 	)
 	for _, test := range []struct{ name, given, want string }{
 		{"a service", ``, service + `mode: MODE_REPLICATED count: 1 restart {` + always + delays + `}`},
-		{"zero replicas stay", `count: 0`, service + `mode: MODE_REPLICATED count: 0 restart {` + always + delays + `}`},
-		{"a global service has no count", `mode: MODE_GLOBAL`, service + `mode: MODE_GLOBAL restart {` + always + delays + `}`},
+		{"zero replicas stay", `count: 0`,
+			service + `mode: MODE_REPLICATED count: 0 restart {` + always + delays + `}`},
+		{"a global service has no count", `mode: MODE_GLOBAL`,
+			service + `mode: MODE_GLOBAL restart {` + always + delays + `}`},
 		{
 			"a long delay raises the cap", `mode: MODE_GLOBAL restart {delay {seconds: 90}}`,
 			service + `mode: MODE_GLOBAL restart {` + always + `delay {seconds: 90} max_delay {seconds: 90}}`,
@@ -44,7 +46,8 @@ func TestDefaults(t *testing.T) {
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			given, want := prototest.Parse[messages.ServiceSpec](t, test.given), prototest.Parse[messages.ServiceSpec](t, test.want)
+			given, want := prototest.Parse[messages.ServiceSpec](t,
+				test.given), prototest.Parse[messages.ServiceSpec](t, test.want)
 			got := given.WithDefaults()
 			if !proto.Equal(got, want) {
 				t.Errorf("got  %v\nwant %v", got, want)

@@ -19,7 +19,8 @@ func (t *Task) Staying() bool { return t.Live() && t.Desired != DesiredState_DES
 
 // Healthy reports whether the task is running, and passes its health check if it has one.
 func (t *Task) Healthy() bool {
-	return t.State == TaskState_TASK_STATE_RUNNING && (t.Health == Health_HEALTH_UNSPECIFIED || t.Health == Health_HEALTH_HEALTHY)
+	return t.State == TaskState_TASK_STATE_RUNNING &&
+		(t.Health == Health_HEALTH_UNSPECIFIED || t.Health == Health_HEALTH_HEALTHY)
 }
 
 // Serving reports whether the task may be sent traffic.
@@ -40,8 +41,9 @@ func (t *Task) Edit() *Task {
 		Node: t.Node, CpuMillis: t.CpuMillis, MemoryBytes: t.MemoryBytes, Grants: t.Grants,
 		CreatedAt: t.CreatedAt, StartedAt: t.StartedAt, EndedAt: t.EndedAt,
 		ExitCode: t.ExitCode, Reason: t.Reason, Handover: t.Handover, Restarts: t.Restarts,
-		Devices: t.Devices, Ports: t.Ports, PlacedAt: t.PlacedAt, GangPlacement: t.GangPlacement, Refreshed: t.Refreshed,
-		Health: t.Health, Volumes: t.Volumes, unknownFields: t.unknownFields,
+		Devices: t.Devices, Ports: t.Ports, PlacedAt: t.PlacedAt, GangPlacement: t.GangPlacement,
+		Refreshed: t.Refreshed,
+		Health:    t.Health, Volumes: t.Volumes, unknownFields: t.unknownFields,
 	}
 }
 

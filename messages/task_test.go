@@ -68,7 +68,9 @@ func TestTaskPredicates(t *testing.T) {
 
 func TestByServiceVisitsRuns(t *testing.T) {
 	var got []string
-	for service, run := range messages.ByService([]*messages.Task{{Service: 1}, {Service: 1}, {Service: 4}, {Service: 5}}) {
+	for service, run := range messages.ByService([]*messages.Task{
+		{Service: 1}, {Service: 1}, {Service: 4}, {Service: 5},
+	}) {
 		got = append(got, fmt.Sprint(service, "×", len(run)))
 		if service == 4 {
 			break

@@ -75,7 +75,8 @@ func (m *Mount) WritesData() bool { return !m.GetReadOnly() && !m.GetScratch() }
 
 // Active reports whether tasks are being replaced. The rollout may be nil.
 func (r *Rollout) Active() bool {
-	return r.GetState() == RolloutState_ROLLOUT_STATE_UPDATING || r.GetState() == RolloutState_ROLLOUT_STATE_ROLLING_BACK
+	return r.GetState() == RolloutState_ROLLOUT_STATE_UPDATING ||
+		r.GetState() == RolloutState_ROLLOUT_STATE_ROLLING_BACK
 }
 
 // Paused reports whether an update has failed, and waits for someone to act. The rollout may be nil.
@@ -83,5 +84,6 @@ func (r *Rollout) Paused() bool { return r.GetState() == RolloutState_ROLLOUT_ST
 
 // Undone reports whether an update has failed, and is or has been rolled back. The rollout may be nil.
 func (r *Rollout) Undone() bool {
-	return r.GetState() == RolloutState_ROLLOUT_STATE_ROLLING_BACK || r.GetState() == RolloutState_ROLLOUT_STATE_ROLLED_BACK
+	return r.GetState() == RolloutState_ROLLOUT_STATE_ROLLING_BACK ||
+		r.GetState() == RolloutState_ROLLOUT_STATE_ROLLED_BACK
 }

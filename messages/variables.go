@@ -26,7 +26,9 @@ func (d *DeviceGrant) Variable() string { return syntax.Variable("TROUPE_DEVICES
 // SharedPort returns a static port that both templates ask for, or zero.
 func (t *TaskTemplate) SharedPort(other *TaskTemplate) uint32 {
 	for _, port := range t.GetPorts() {
-		if port.GetNumber() != 0 && slices.ContainsFunc(other.GetPorts(), func(p *Port) bool { return p.GetNumber() == port.Number }) {
+		if port.GetNumber() != 0 && slices.ContainsFunc(other.GetPorts(), func(p *Port) bool {
+			return p.GetNumber() == port.Number
+		}) {
 			return port.Number
 		}
 	}

@@ -16,9 +16,12 @@ func TestAnonymousVolumesHaveValidNamesThatDiffer(t *testing.T) {
 	long := strings.Repeat("x", syntax.MaxNameLength-1)
 	seen := map[string]string{}
 	for _, service := range []string{"db", long + "a", long + "b"} {
-		for _, target := range []string{"/a/b", "/a.b", "/a b", "/a-b", "/é", "/è", "/" + long + "a", "/" + long + "b"} {
+		for _, target := range []string{
+			"/a/b", "/a.b", "/a b", "/a-b", "/é", "/è", "/" + long + "a", "/" + long + "b",
+		} {
 			name := messages.AnonymousVolume(service, target)
-			if err := validate.Name(name); err != nil || !strings.HasPrefix(name, messages.AnonymousVolumePrefix(service)) {
+			if err := validate.Name(name); err != nil ||
+				!strings.HasPrefix(name, messages.AnonymousVolumePrefix(service)) {
 				t.Errorf("%s has %s at %s: %v", service, name, target, err)
 			}
 			if other, taken := seen[name]; taken {

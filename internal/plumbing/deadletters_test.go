@@ -9,7 +9,9 @@ import (
 )
 
 // holds reports whether a message is, or can contain, one with any of the names.
-func holds(message protoreflect.MessageDescriptor, names []protoreflect.Name, seen map[protoreflect.FullName]bool) bool {
+func holds(
+	message protoreflect.MessageDescriptor, names []protoreflect.Name, seen map[protoreflect.FullName]bool,
+) bool {
 	if message == nil || seen[message.FullName()] {
 		return false
 	}

@@ -9,13 +9,17 @@ import (
 
 // Lists reports whether a task is one of the route's endpoints.
 func (r *Route) Lists(task uint64) bool {
-	_, found := slices.BinarySearchFunc(r.GetEndpoints(), task, func(e *Endpoint, task uint64) int { return cmp.Compare(e.Task, task) })
+	_, found := slices.BinarySearchFunc(r.GetEndpoints(), task, func(e *Endpoint, task uint64) int {
+		return cmp.Compare(e.Task, task)
+	})
 	return found
 }
 
 // With returns the route with other endpoints.
 func (r *Route) With(endpoints []*Endpoint) *Route {
-	return &Route{Service: r.Service, Namespace: r.Namespace, Name: r.Name, Published: r.Published, Endpoints: endpoints}
+	return &Route{
+		Service: r.Service, Namespace: r.Namespace, Name: r.Name, Published: r.Published, Endpoints: endpoints,
+	}
 }
 
 // Since returns the difference that leads to the route from an older one, which may be nil. It returns

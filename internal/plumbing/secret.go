@@ -22,13 +22,16 @@ func SecretAsVariable(value []byte) []byte {
 // ShapeOf describes a secret's value as a variable.
 func ShapeOf(value []byte) *SecretShape {
 	value = SecretAsVariable(value)
-	return &SecretShape{Bytes: uint32(len(value)), HasZeroByte: bytes.IndexByte(value, 0) >= 0, NotUtf8: !utf8.Valid(value)}
+	return &SecretShape{
+		Bytes: uint32(len(value)), HasZeroByte: bytes.IndexByte(value, 0) >= 0, NotUtf8: !utf8.Valid(value),
+	}
 }
 
 // SecretFor returns the value that the frame has of a secret for a revision's tasks, or nil.
 func (a *Assignments) SecretFor(revision *messages.Revision, name string) *SecretValue {
 	for _, sent := range a.GetSecrets() {
-		if sent.Name == name && sent.Namespace == revision.Spec.Namespace && sent.Version == revision.SecretVersions[name] {
+		if sent.Name == name && sent.Namespace == revision.Spec.Namespace &&
+			sent.Version == revision.SecretVersions[name] {
 			return sent
 		}
 	}

@@ -36,7 +36,8 @@ func validateKind(name, version string) *Error {
 	}
 	// A plus sign comes before the build in a semantic version.
 	if version != "" && Name(strings.ReplaceAll(version, "+", "-")) != nil {
-		return invalid("actor.version", "%.80q is not a version: use up to %d letters, digits and -_.@+", version, syntax.MaxNameLength)
+		return invalid("actor.version", "%.80q is not a version: use up to %d letters, digits and -_.@+", version,
+			syntax.MaxNameLength)
 	}
 	return nil
 }
@@ -48,13 +49,15 @@ func validateHosted(s *messages.ServiceSpec) *Error {
 		return invalid("health.actor", "is only for actors")
 	}
 	if custom := t.GetCustom(); custom != nil {
+		builtIn := []string{messages.ProcessDriver, messages.DockerDriver, messages.ActorDriver}
 		switch err := Name(custom.Name); {
 		case custom.Name == "":
 			return invalid("driver.name", "is needed")
 		case err != nil:
 			return invalid("driver.name", "%v", err)
-		case slices.Contains([]string{messages.ProcessDriver, messages.DockerDriver, messages.ActorDriver}, custom.Name):
-			return invalid("driver.name", "%s is one of Troupe's own, which command, image or actor chooses", custom.Name)
+		case slices.Contains(builtIn, custom.Name):
+			return invalid("driver.name", "%s is one of Troupe's own, which command, image or actor chooses",
+				custom.Name)
 		case t.Container != nil || t.Actor != nil:
 			return invalid("driver", "cannot be set with image or actor")
 		}
@@ -67,7 +70,8 @@ func validateHosted(s *messages.ServiceSpec) *Error {
 		set bool
 	}{
 		{"command", len(t.Argv) > 0 || t.Shell != ""}, {"image", t.Container != nil}, {"workdir", t.Workdir != ""},
-		{"user", t.User != ""}, {"files", len(t.Files) > 0}, {"hooks", t.Hooks != nil}, {"sidecars", len(t.Sidecars) > 0},
+		{"user", t.User != ""}, {"files", len(t.Files) > 0}, {"hooks", t.Hooks != nil},
+		{"sidecars", len(t.Sidecars) > 0},
 		{"health.command", t.Health.GetCommand() != nil}, {"resources.processes", t.Resources.GetProcesses() > 0},
 	} {
 		if other.set {

@@ -22,7 +22,8 @@ var valuePattern = regexp.MustCompile(`^\s*(?:"([^"]*)"|'([^']*)'|([^\s=!,()"']+
 func ParseConstraint(text string) (*messages.Constraint, error) {
 	parts := constraintPattern.FindStringSubmatch(text)
 	if parts == nil {
-		return nil, fmt.Errorf("%q is not a constraint: write KEY == VALUE, KEY != VALUE, KEY in (A, B) or KEY not in (A, B)", text)
+		const forms = "KEY == VALUE, KEY != VALUE, KEY in (A, B) or KEY not in (A, B)"
+		return nil, fmt.Errorf("%q is not a constraint: write %s", text, forms)
 	}
 	constraint := &messages.Constraint{Key: parts[1], Negated: parts[2] == "!=" || strings.HasPrefix(parts[4], "not")}
 	if err := checkKey(constraint.Key); err != nil {

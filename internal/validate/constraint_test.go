@@ -25,12 +25,15 @@ func TestConstraintsAreReadAndWrittenBack(t *testing.T) {
 		{`labels.disk==ssd`, `key: "labels.disk" values: "ssd"`, `labels.disk == ssd`},
 		{" node.name\t!=  n1 \n", `key: "node.name" values: "n1" negated: true`, `node.name != n1`},
 		{`labels.zone in(a,b)`, `key: "labels.zone" values: ["a", "b"]`, `labels.zone in (a, b)`},
-		{`labels.zone not  in ( a , 'b' )`, `key: "labels.zone" values: ["a", "b"] negated: true`, `labels.zone not in (a, b)`},
+		{`labels.zone not  in ( a , 'b' )`, `key: "labels.zone" values: ["a", "b"] negated: true`,
+			`labels.zone not in (a, b)`},
 		{`labels.zone in (a)`, `key: "labels.zone" values: "a"`, `labels.zone == a`},
 		{`labels.in in (in, not)`, `key: "labels.in" values: ["in", "not"]`, `labels.in in (in, not)`},
-		{`labels.example.com/os == 1.10`, `key: "labels.example.com/os" values: "1.10"`, `labels.example.com/os == 1.10`},
+		{`labels.example.com/os == 1.10`, `key: "labels.example.com/os" values: "1.10"`,
+			`labels.example.com/os == 1.10`},
 		{`labels.a == ''`, `key: "labels.a" values: ""`, `labels.a == ""`},
-		{`labels.a in ('x, (y)', "it's", '5"', "a==b")`, `key: "labels.a" values: ["x, (y)", "it's", "5\"", "a==b"]`, `labels.a in ("x, (y)", "it's", '5"', "a==b")`},
+		{`labels.a in ('x, (y)', "it's", '5"', "a==b")`, `key: "labels.a" values: ["x, (y)", "it's", "5\"", "a==b"]`,
+			`labels.a in ("x, (y)", "it's", '5"', "a==b")`},
 	} {
 		got, want := constraint(t, test.typed), prototest.Parse[messages.Constraint](t, test.meaning)
 		if !proto.Equal(got, want) || got.Text() != test.written || !proto.Equal(constraint(t, test.written), want) {

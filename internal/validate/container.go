@@ -12,24 +12,24 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// MaxDriverProblem bounds what a node says of a driver that does not work, in bytes.
-const MaxDriverProblem = 300
-
-// MaxExternalVolumes bounds the volumes that a node offers for each driver.
-const MaxExternalVolumes = 4096
-
-const maxDrivers = 32
-
-const maxImageBytes = 512
-
-// leastContainerMemory is the lowest limit that Docker accepts.
-const leastContainerMemory = 6 << 20
+const (
+	// MaxDriverProblem bounds what a node says of a driver that does not work, in bytes.
+	MaxDriverProblem = 300
+	// MaxExternalVolumes bounds the volumes that a node offers for each driver.
+	MaxExternalVolumes = 4096
+	maxDrivers         = 32
+	maxImageBytes      = 512
+	// leastContainerMemory is the lowest limit that Docker accepts.
+	leastContainerMemory = 6 << 20
+)
 
 // SecretFile refuses a secret at a path of the container that is in a mount, where it would outlast its task.
 func SecretFile(c *messages.Container, name string) error {
 	for _, mount := range c.GetMounts() {
 		if target := path.Clean(mount.GetTarget()); strings.HasPrefix(path.Clean(name)+"/", target+"/") {
-			return fmt.Errorf("a secret would stay in the volume at %s after its task has ended: give it a path outside, such as /run/secrets/NAME", target)
+			return fmt.Errorf(
+				"a secret would stay in the volume at %s after its task has ended: give it a path outside, such as "+
+					"/run/secrets/NAME", target)
 		}
 	}
 	return nil
@@ -68,9 +68,11 @@ func validateContainer(s *messages.ServiceSpec) *Error {
 	case c.Image == "":
 		return invalid("image", "is needed with entrypoint, pull, registry_auth or image_volumes")
 	case t.Leased:
-		return invalid("on_disconnect", "cannot be stop for a container, which nothing would stop if its agent died: use keep, or run a process")
+		return invalid("on_disconnect",
+			"cannot be stop for a container, which nothing would stop if its agent died: use keep, or run a process")
 	case len(hooks.GetPreStart())+len(hooks.GetPostStart())+len(hooks.GetStop())+len(hooks.GetPostStop()) > 0:
-		return invalid("hooks", "are only for processes: put those steps in the container's command, or in a job under after")
+		return invalid("hooks",
+			"are only for processes: put those steps in the container's command, or in a job under after")
 	case len(t.Sidecars) > 0:
 		return invalid("sidecars", "are only for processes: make each a service with placement.with")
 	case t.Workdir != "" && !path.IsAbs(t.Workdir):
@@ -113,15 +115,16 @@ func validateImage(image string) *Error {
 	if len(parts) > 1 && strings.ContainsAny(parts[0], ".:") {
 		parts = parts[1:]
 	}
-	odd := func(r rune) bool { return !syntax.IsAlphanumeric(r) && !strings.ContainsRune("._-/:@[]", r) }
-	unfit := func(part string) bool {
+	illegal := func(r rune) bool { return !syntax.IsAlphanumeric(r) && !strings.ContainsRune("._-/:@[]", r) }
+	malformed := func(part string) bool {
 		return part == "" || !syntax.IsAlphanumeric(rune(part[0])) || strings.Contains(part, ":")
 	}
 	switch {
 	case len(image) > maxImageBytes:
 		return invalid("image", "has at most %d bytes", maxImageBytes)
-	case strings.ContainsFunc(image, odd), image[0] == '.', slices.ContainsFunc(parts, unfit),
-		tagged && (tag == "" || strings.Contains(tag, ":")), pinned && (!strings.Contains(digest, ":") || strings.ContainsAny(digest, "/@")):
+	case strings.ContainsFunc(image, illegal), image[0] == '.', slices.ContainsFunc(parts, malformed),
+		tagged && (tag == "" || strings.Contains(tag, ":")),
+		pinned && (!strings.Contains(digest, ":") || strings.ContainsAny(digest, "/@")):
 		return invalid("image", "%q is not an image: write it as nginx:1.27 or registry.example.com/team/app:v2", image)
 	case slices.ContainsFunc(parts, func(part string) bool { return part != strings.ToLower(part) }):
 		return invalid("image", "%q must be in lower case before its tag", image)

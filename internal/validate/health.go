@@ -37,7 +37,8 @@ func validateProbe(h *messages.HealthCheck, ports []*messages.Port) *Error {
 	key := "health.port"
 	switch probe := h.Probe.(type) {
 	case *messages.HealthCheck_Http:
-		if _, err := url.ParseRequestURI(probe.Http); err != nil || !strings.HasPrefix(probe.Http, "/") || strings.Contains(probe.Http, " ") || syntax.NotText(probe.Http) {
+		_, err := url.ParseRequestURI(probe.Http)
+		if err != nil || probe.Http[0] != '/' || strings.Contains(probe.Http, " ") || syntax.NotText(probe.Http) {
 			return invalid("health.http", "%q is not a path such as /healthz", probe.Http)
 		}
 	case *messages.HealthCheck_Tcp:
@@ -61,12 +62,13 @@ func validateProbe(h *messages.HealthCheck, ports []*messages.Port) *Error {
 	default:
 		return invalid("health", "needs one of http, tcp and command")
 	}
+	isChecked := func(port *messages.Port) bool { return port.GetName() == h.Port }
 	switch {
 	case len(ports) == 0:
 		return invalid("health", "has no port to check: declare one, such as ports: {http: {}}")
 	case h.Port == "" && len(ports) > 1:
 		return invalid(key, "is needed, to say which of the ports to check")
-	case h.Port != "" && !slices.ContainsFunc(ports, func(port *messages.Port) bool { return port.GetName() == h.Port }):
+	case h.Port != "" && !slices.ContainsFunc(ports, isChecked):
 		return invalid(key, "%q is not the name of one of its ports, such as %q", h.Port, ports[0].GetName())
 	}
 	return nil

@@ -28,7 +28,7 @@ func Hello(h *plumbing.Hello) error {
 	if len(h.Address) > maxRecordBytes {
 		return fmt.Errorf("the node's address has at most %d bytes", maxRecordBytes)
 	}
-	return cmp.Or(validateLabels(h.Labels), Drivers((&plumbing.Drivers{Drivers: h.Drivers})))
+	return cmp.Or(validateLabels(h.Labels), Drivers(&plumbing.Drivers{Drivers: h.Drivers}))
 }
 
 func validateLabels(labels map[string]string) error {
@@ -37,7 +37,8 @@ func validateLabels(labels map[string]string) error {
 	}
 	for _, name := range sortedKeys(labels) {
 		if name == "" || len(name)+len(labels[name]) > maxRecordBytes || syntax.NotText(name+labels[name]) {
-			return fmt.Errorf("label %.40q: a label is a name and a value, of at most %d bytes of text together", name, maxRecordBytes)
+			return fmt.Errorf("label %.40q: a label is a name and a value, of at most %d bytes of text together", name,
+				maxRecordBytes)
 		}
 	}
 	return nil
@@ -45,7 +46,8 @@ func validateLabels(labels map[string]string) error {
 
 // ChangeNodeRequest checks all that can be checked without a cluster.
 func ChangeNodeRequest(r *messages.ChangeNodeRequest) error {
-	if _, known := messages.NodeVerb_name[int32(r.GetVerb())]; !known || r.GetVerb() == messages.NodeVerb_NODE_VERB_UNSPECIFIED {
+	_, known := messages.NodeVerb_name[int32(r.GetVerb())]
+	if !known || r.GetVerb() == messages.NodeVerb_NODE_VERB_UNSPECIFIED {
 		return errors.New("the request has no known verb")
 	}
 	if problem := validateDuration("deadline", r.Deadline); problem != nil {
@@ -68,7 +70,8 @@ func AdmitNodeRequest(r *plumbing.AdmitNodeRequest) error {
 // RegisterServerRequest checks all that can be checked without a cluster.
 func RegisterServerRequest(r *plumbing.RegisterServerRequest) error {
 	server := r.GetServer()
-	if server.GetKey() == "" || server.Address == "" || len(server.Key+server.Address+server.PeerAddress) > maxRecordBytes {
+	if server.GetKey() == "" || server.Address == "" ||
+		len(server.Key+server.Address+server.PeerAddress) > maxRecordBytes {
 		return errors.New("a server needs a key and an address")
 	}
 	return Name(server.Name)

@@ -21,7 +21,8 @@ func TestChangeNodeValidation(t *testing.T) {
 		`name: "n" verb: NODE_VERB_DRAIN deadline {seconds: -1}`: "from 0 to ten years",
 		label + strings.Repeat(`unset_labels: "a" `, 257):        "at most 256 labels",
 	} {
-		expectError(t, request, validate.ChangeNodeRequest(prototest.Parse[messages.ChangeNodeRequest](t, request)), want)
+		expectError(t, request,
+			validate.ChangeNodeRequest(prototest.Parse[messages.ChangeNodeRequest](t, request)), want)
 	}
 }
 
@@ -42,13 +43,16 @@ func TestMembersValidation(t *testing.T) {
 		`server {name: "s" key: "k"}`:                "a key and an address",
 		``:                                           "a key and an address",
 	} {
-		expectError(t, request, validate.RegisterServerRequest(prototest.Parse[plumbing.RegisterServerRequest](t, request)), want)
+		expectError(t, request,
+			validate.RegisterServerRequest(prototest.Parse[plumbing.RegisterServerRequest](t, request)), want)
 	}
 }
 
 func TestDelayDoublesUpToItsCap(t *testing.T) {
 	policy := prototest.Parse[messages.RestartPolicy](t, `delay {seconds: 1} max_delay {seconds: 5}`)
-	for streak, want := range map[uint32]time.Duration{0: time.Second, 2: 4 * time.Second, 3: 5 * time.Second, 1 << 31: 5 * time.Second} {
+	for streak, want := range map[uint32]time.Duration{
+		0: time.Second, 2: 4 * time.Second, 3: 5 * time.Second, 1 << 31: 5 * time.Second,
+	} {
 		if got := policy.DelayAfter(streak); got != want {
 			t.Errorf("after %d: got %v, want %v", streak, got, want)
 		}

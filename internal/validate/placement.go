@@ -29,11 +29,12 @@ func validatePlacement(s *messages.ServiceSpec) *Error {
 	if err := checkKey(p.Spread); p.Spread != "" && err != nil {
 		return invalid("placement.spread", "%v", err)
 	}
-	if err := cmp.Or(
+	err := cmp.Or(
 		validateConstraints(p.Constraints),
 		validateNames("placement.with", p.With), validateNames("placement.replaces", p.Replaces),
 		validatePatterns("placement.conflicts", p.Conflicts), validatePatterns("placement.avoid", p.Avoid),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	return findContradiction(s)
@@ -75,7 +76,8 @@ func validatePatterns(key string, patterns []string) *Error {
 		return invalid(key, "has more than %d entries", maxRules)
 	}
 	for _, pattern := range patterns {
-		if _, err := syntax.MatchGlob(pattern, ""); err != nil || len(pattern) > syntax.MaxNameLength || !globPattern.MatchString(pattern) {
+		_, err := syntax.MatchGlob(pattern, "")
+		if err != nil || len(pattern) > syntax.MaxNameLength || !globPattern.MatchString(pattern) {
 			return invalid(key, "%.140q is not a name, or a pattern such as db*, web-? or shard-[abc]", pattern)
 		}
 	}
@@ -85,7 +87,7 @@ func validatePatterns(key string, patterns []string) *Error {
 // findContradiction finds rules of one service that no node could meet.
 func findContradiction(s *messages.ServiceSpec) *Error {
 	p := s.Placement
-	if clash := clashOf(p); clash != "" {
+	if clash := conflictingConstraints(p); clash != "" {
 		return invalid("placement.constraints", "no node can meet %s", clash)
 	}
 	for _, partner := range p.With {
@@ -106,8 +108,8 @@ func findContradiction(s *messages.ServiceSpec) *Error {
 	return nil
 }
 
-// clashOf names constraints that no node can meet together, or returns nothing.
-func clashOf(placements ...*messages.Placement) string {
+// conflictingConstraints names constraints that no node can meet together, or returns nothing.
+func conflictingConstraints(placements ...*messages.Placement) string {
 	var all []*messages.Constraint
 	for _, p := range placements {
 		all = append(all, p.GetConstraints()...)
@@ -122,15 +124,15 @@ func clashOf(placements ...*messages.Placement) string {
 			continue
 		}
 		tried[first.Key] = true
-		if culprits := exhaust(first, all); culprits != nil {
+		if culprits := constraintsExcludingAll(first, all); culprits != nil {
 			return strings.Join(culprits, " and ")
 		}
 	}
 	return ""
 }
 
-// exhaust returns the constraints that leave none of the values of the first, or nil if any is left.
-func exhaust(first *messages.Constraint, all []*messages.Constraint) []string {
+// constraintsExcludingAll returns the constraints that leave none of the values of the first, or nil if any is left.
+func constraintsExcludingAll(first *messages.Constraint, all []*messages.Constraint) []string {
 	left, culprits := slices.Clone(first.Values), []string{first.Text()}
 	for _, other := range all {
 		if other.Key != first.Key {

@@ -43,7 +43,8 @@ func TestConflictsHoldBothWaysWithinANamespace(t *testing.T) {
 		`namespace: "a" name: "baz" placement {avoid: "*"}`:     false,
 		`namespace: "b" name: "foo" placement {conflicts: "*"}`: false,
 	} {
-		if other := prototest.Parse[messages.ServiceSpec](t, text); bar.Conflicts(other) != want || other.Conflicts(bar) != want {
+		if other := prototest.Parse[messages.ServiceSpec](t, text); bar.Conflicts(other) != want ||
+			other.Conflicts(bar) != want {
 			t.Errorf("%s: want %t both ways", text, want)
 		}
 	}

@@ -7,11 +7,11 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-const maxDeviceKinds = 16
-
-const maxDevices = 1024
-
-const maxPorts = 64
+const (
+	maxDeviceKinds = 16
+	maxDevices     = 1024
+	maxPorts       = 64
+)
 
 // validateVariables checks names that each become part of the name of a variable.
 func validateVariables(key, prefix string, names []string) *Error {
@@ -62,7 +62,8 @@ func Devices(devices map[string]int64) *Error {
 		case millis < 0 || millis > maxDevices*messages.WholeDevice:
 			return invalid("resources.devices."+kind, "must be from 0 to %d", maxDevices)
 		case millis > messages.WholeDevice && millis%messages.WholeDevice != 0:
-			return invalid("resources.devices."+kind, "must be a whole number, or less than 1 for a share of one device")
+			return invalid("resources.devices."+kind,
+				"must be a whole number, or less than 1 for a share of one device")
 		}
 	}
 	return validateVariables("resources.devices", "TROUPE_DEVICES_", kinds)
@@ -82,12 +83,15 @@ func validatePublications(t *messages.TaskTemplate) *Error {
 		case port.GetTarget() > maxPort:
 			return invalid(key+".target", "a port is from 1 to %d, not %d", maxPort, port.Target)
 		case port.GetTarget() != 0 && t.Container == nil:
-			return invalid(key+".target", "is only for containers: a process listens on $%s, or on the port that static gives", port.Variable())
+			return invalid(key+".target",
+				"is only for containers: a process listens on $%s, or on the port that static gives", port.Variable())
 		}
 		for _, p := range port.GetPublications() {
 			_, known := messages.Protocol_name[int32(p.GetProtocol())]
 			at := socket{p.GetNumber(), p.GetProtocol() == messages.Protocol_PROTOCOL_UDP}
-			static := slices.IndexFunc(t.Ports, func(other *messages.Port) bool { return other.GetNumber() == at.number })
+			static := slices.IndexFunc(t.Ports, func(other *messages.Port) bool {
+				return other.GetNumber() == at.number
+			})
 			total++
 			switch {
 			case p == nil || !known:
@@ -98,10 +102,12 @@ func validatePublications(t *messages.TaskTemplate) *Error {
 				return invalid(key+".publish", "a port is from 1 to %d, not %d", maxPort, p.Number)
 			case p.Number == 0:
 			case static >= 0:
-				return invalid(key+".publish", "%d is the static port of %s, and every node's forwarder needs it for itself: remove one of the two",
-					p.Number, t.Ports[static].Name)
+				return invalid(key+".publish",
+					"%d is the static port of %s, and every node's forwarder needs it for itself: "+
+						"remove one of the two", p.Number, t.Ports[static].Name)
 			case taken[at] != "":
-				return invalid(key+".publish", "%d/%s is published by %s already", p.Number, p.Protocol.Word(), taken[at])
+				return invalid(key+".publish", "%d/%s is published by %s already", p.Number,
+					p.Protocol.Word(), taken[at])
 			}
 			taken[at] = port.Name
 		}

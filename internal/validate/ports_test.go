@@ -26,7 +26,8 @@ func TestVariablesOfWhatATaskHolds(t *testing.T) {
 func TestOnlyStaticPortsAreShared(t *testing.T) {
 	template := prototest.Parse[messages.TaskTemplate](t, `ports [{name: "free"}, {name: "http" number: 80}]`)
 	for other, want := range map[string]uint32{
-		``: 0, `ports {name: "free"}`: 0, `ports {name: "http" number: 81}`: 0, `ports [{name: "free"}, {name: "web" number: 80}]`: 80,
+		``: 0, `ports {name: "free"}`: 0, `ports {name: "http" number: 81}`: 0,
+		`ports [{name: "free"}, {name: "web" number: 80}]`: 80,
 	} {
 		if got := template.SharedPort(prototest.Parse[messages.TaskTemplate](t, other)); got != want {
 			t.Errorf("%s: got %d, want %d", other, got, want)

@@ -10,14 +10,13 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-const maxFiles = 256
-
-const maxHooks = 32
-
-const maxSidecars = 32
-
-// maxProcesses is the most that Linux can number.
-const maxProcesses = 1 << 22
+const (
+	maxFiles    = 256
+	maxHooks    = 32
+	maxSidecars = 32
+	// maxProcesses is the most that Linux can number.
+	maxProcesses = 1 << 22
+)
 
 // validateProcess checks what a task has beside its command.
 func validateProcess(t *messages.TaskTemplate) *Error {
@@ -26,7 +25,8 @@ func validateProcess(t *messages.TaskTemplate) *Error {
 	}
 	if t.User != "" {
 		user, group, grouped := strings.Cut(t.User, ":")
-		if user == "" || grouped && group == "" || len(t.User) > syntax.MaxNameLength || strings.ContainsAny(user+group, ": \t\n") || syntax.NotText(t.User) {
+		if user == "" || grouped && group == "" || len(t.User) > syntax.MaxNameLength ||
+			strings.ContainsAny(user+group, ": \t\n") || syntax.NotText(t.User) {
 			return invalid("user", "%.40q is not a name or a number, with an optional group after a colon", t.User)
 		}
 	}
@@ -135,10 +135,13 @@ func validateSidecars(t *messages.TaskTemplate) *Error {
 			return invalid("sidecars", "%v", err)
 		}
 		key := "sidecars." + sidecar.Name
-		if slices.ContainsFunc(t.Sidecars[:i], func(other *messages.Sidecar) bool { return other.Name == sidecar.Name }) {
+		if slices.ContainsFunc(t.Sidecars[:i], func(other *messages.Sidecar) bool {
+			return other.Name == sidecar.Name
+		}) {
 			return invalid(key, "is declared twice")
 		}
-		if err := cmp.Or(validateRequiredCommand(sidecar.Command, key+".command"), validateEnv(key+".env", sidecar.Env)); err != nil {
+		err := cmp.Or(validateRequiredCommand(sidecar.Command, key+".command"), validateEnv(key+".env", sidecar.Env))
+		if err != nil {
 			return err
 		}
 	}

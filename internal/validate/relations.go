@@ -13,15 +13,19 @@ type Finder func(namespace, name string) *messages.ServiceSpec
 
 // relations are the keys that name other services, and what a cycle in each would mean.
 var relations = []struct {
-	key, harm string
-	names     func(*messages.ServiceSpec) []string
+	key, consequence string
+	names            func(*messages.ServiceSpec) []string
 }{
 	{"after", "none of them could start", (*messages.ServiceSpec).GetAfter},
-	{"placement.with", "none of them could be placed: leave it out of one, and the others follow that one", func(s *messages.ServiceSpec) []string { return s.GetPlacement().GetWith() }},
-	{"placement.replaces", "they would drive each other away for ever", func(s *messages.ServiceSpec) []string { return s.GetPlacement().GetReplaces() }},
-	{"placement.with", "none of them could start, since each is after the next or with it", func(s *messages.ServiceSpec) []string {
-		return slices.Concat(s.GetAfter(), s.GetPlacement().GetWith())
+	{"placement.with", "none of them could be placed: leave it out of one, and the others follow that one",
+		func(s *messages.ServiceSpec) []string { return s.GetPlacement().GetWith() }},
+	{"placement.replaces", "they would drive each other away for ever", func(s *messages.ServiceSpec) []string {
+		return s.GetPlacement().GetReplaces()
 	}},
+	{"placement.with", "none of them could start, since each is after the next or with it",
+		func(s *messages.ServiceSpec) []string {
+			return slices.Concat(s.GetAfter(), s.GetPlacement().GetWith())
+		}},
 }
 
 // Relations follows the rules that lead from the specs to other services. If they come round or
@@ -29,18 +33,20 @@ var relations = []struct {
 func Relations(specs []*messages.ServiceSpec, find Finder) (*messages.ServiceSpec, *Error) {
 	for _, relation := range relations {
 		if first, cycle := findCycle(specs, relation.names, find); first != nil {
-			return first, invalid(relation.key, "%s is a cycle, so %s", cycle, relation.harm)
+			return first, invalid(relation.key, "%s is a cycle, so %s", cycle, relation.consequence)
 		}
 	}
 	for _, spec := range specs {
-		if problem := quarrelOf(spec, find); problem != "" {
+		if problem := whyPartnersCannotShareNode(spec, find); problem != "" {
 			return spec, invalid("placement.with", "%s", problem)
 		}
 	}
 	return nil, nil
 }
 
-func findCycle(specs []*messages.ServiceSpec, names func(*messages.ServiceSpec) []string, find Finder) (*messages.ServiceSpec, string) {
+func findCycle(
+	specs []*messages.ServiceSpec, names func(*messages.ServiceSpec) []string, find Finder,
+) (*messages.ServiceSpec, string) {
 	var path []*messages.ServiceSpec
 	// A spec is false here while it is on the path, and true once nothing after it has come round.
 	cleared := make(map[*messages.ServiceSpec]bool)
@@ -79,39 +85,40 @@ func findCycle(specs []*messages.ServiceSpec, names func(*messages.ServiceSpec) 
 	return nil, ""
 }
 
-// quarrelOf says why a service could never share a node with all that it must, or returns nothing.
-func quarrelOf(spec *messages.ServiceSpec, find Finder) string {
-	party := []*messages.ServiceSpec{spec}
-	for i := 0; i < len(party); i++ {
-		for _, name := range party[i].GetPlacement().GetWith() {
-			if partner := find(cmp.Or(spec.Namespace, messages.DefaultNamespace), name); partner != nil && !slices.Contains(party, partner) {
-				party = append(party, partner)
+// whyPartnersCannotShareNode says why a service could never share a node with all that it must, or returns nothing.
+func whyPartnersCannotShareNode(spec *messages.ServiceSpec, find Finder) string {
+	group := []*messages.ServiceSpec{spec}
+	for i := 0; i < len(group); i++ {
+		for _, name := range group[i].GetPlacement().GetWith() {
+			partner := find(cmp.Or(spec.Namespace, messages.DefaultNamespace), name)
+			if partner != nil && !slices.Contains(group, partner) {
+				group = append(group, partner)
 			}
 		}
-		if len(party) > maxRules {
+		if len(group) > maxRules {
 			return "it needs more services on one node than the limit of 256"
 		}
 	}
-	if len(party) == 1 {
+	if len(group) == 1 {
 		return ""
 	}
 
-	placements := make([]*messages.Placement, len(party))
-	for i, a := range party {
+	placements := make([]*messages.Placement, len(group))
+	for i, a := range group {
 		placements[i] = a.Placement
-		for _, b := range party {
-			if objection := objectionTo(a, b); a != b && objection != "" {
-				return a.Name + " and " + b.Name + " must share a node, but " + objection
+		for _, b := range group {
+			if reason := whyCannotShareNode(a, b); a != b && reason != "" {
+				return a.Name + " and " + b.Name + " must share a node, but " + reason
 			}
 		}
 	}
-	if clash := clashOf(placements...); clash != "" {
+	if clash := conflictingConstraints(placements...); clash != "" {
 		return "it must share a node with its partners, but none can meet " + clash
 	}
 	return ""
 }
 
-func objectionTo(s *messages.ServiceSpec, other *messages.ServiceSpec) string {
+func whyCannotShareNode(s *messages.ServiceSpec, other *messages.ServiceSpec) string {
 	switch {
 	case messages.Matches(s.Placement.GetConflicts(), other.Name):
 		return s.Name + " conflicts with " + other.Name

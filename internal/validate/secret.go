@@ -9,11 +9,12 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// maxVariableBytes is what Linux allows for one NAME=value with its closing zero.
-const maxVariableBytes = 128 << 10
-
-// maxEnvironmentBytes is what it allows for them all, under the usual limit on the stack.
-const maxEnvironmentBytes = 2 << 20
+const (
+	// maxVariableBytes is what Linux allows for one NAME=value with its closing zero.
+	maxVariableBytes = 128 << 10
+	// maxEnvironmentBytes is what it allows for them all, under the usual limit on the stack.
+	maxEnvironmentBytes = 2 << 20
+)
 
 // SecretVariables says why a secret cannot be the variable that the template makes of it. It passes over one
 // whose shape is nil. Its error shows nothing of a value.
@@ -40,7 +41,8 @@ func SecretVariables(t *messages.TaskTemplate, shapeOf func(secret string) *plum
 		default:
 			continue
 		}
-		return fmt.Errorf("secret %s cannot be the variable %s, since %s: use it under files instead", secret, variable, problem)
+		return fmt.Errorf("secret %s cannot be the variable %s, since %s: use it under files instead", secret,
+			variable, problem)
 	}
 	return nil
 }

@@ -21,21 +21,17 @@ func sortedKeys[V any](named map[string]V) []string {
 	return slices.Sorted(maps.Keys(named))
 }
 
-const maxPriority = 100
-
-const maxAttempts = 10_000
-
-const maxExitCode = 255
-
-// These keep every sum of resources and of times far from overflow.
-const maxCPUMillis = 1_000_000_000
-
-const maxMemoryBytes = 1 << 50
-
-const maxDuration = 10 * 365 * 24 * time.Hour
-
-// MaxGang is the most slots that a gang can have.
-const MaxGang = 1024
+const (
+	maxPriority = 100
+	maxAttempts = 10_000
+	maxExitCode = 255
+	// These keep every sum of resources and of times far from overflow.
+	maxCPUMillis   = 1_000_000_000
+	maxMemoryBytes = 1 << 50
+	maxDuration    = 10 * 365 * 24 * time.Hour
+	// MaxGang is the most slots that a gang can have.
+	MaxGang = 1024
+)
 
 var stopSignals = []string{"TERM", "INT", "QUIT", "HUP", "KILL", "USR1", "USR2", "WINCH", "ABRT", "ALRM"}
 
@@ -63,9 +59,9 @@ func validateSpec(s *messages.ServiceSpec) *Error {
 		return invalid("priority", "must be from 1 to %d, not %d", maxPriority, s.Priority)
 	}
 	return cmp.Or(
-		validateHosted(s), validateContainer(s), validateMounts(s),
-		validateCounts(s), validateGang(s), validatePlacement(s), validateRestartPolicy(s.Restart), validateTemplate(s.Template),
-		validateHealth(s), validateUpdate(s), validateSchedule(s),
+		validateHosted(s), validateContainer(s), validateMounts(s), validateCounts(s), validateGang(s),
+		validatePlacement(s), validateRestartPolicy(s.Restart), validateTemplate(s.Template), validateHealth(s),
+		validateUpdate(s), validateSchedule(s),
 	)
 }
 
@@ -127,7 +123,8 @@ func validateRestartPolicy(p *messages.RestartPolicy) *Error {
 		}
 	}
 	if p.MaxDelay != nil && p.MaxDelay.AsDuration() < p.Delay.AsDuration() {
-		return invalid("restart.max_delay", "%v is less than the delay of %v", p.MaxDelay.AsDuration(), p.Delay.AsDuration())
+		return invalid("restart.max_delay", "%v is less than the delay of %v", p.MaxDelay.AsDuration(),
+			p.Delay.AsDuration())
 	}
 	return cmp.Or(
 		validateDuration("restart.delay", p.Delay),
@@ -209,7 +206,9 @@ func validateUpdate(s *messages.ServiceSpec) *Error {
 	case !failure:
 		return invalid("update.on_failure", "must be rollback, pause or continue")
 	case p.Order == messages.UpdateOrder_UPDATE_ORDER_START_FIRST && s.Template.Exclusive():
-		return invalid("update.order", "cannot be start-first with a slot's own volume or on_disconnect: stop, which allow only one task of a slot at a time")
+		return invalid("update.order",
+			"cannot be start-first with a slot's own volume or on_disconnect: stop, which allow only one task of a "+
+				"slot at a time")
 	}
 	return cmp.Or(validatePositive("update.deadline", p.Deadline), validateDuration("update.min_healthy", p.MinHealthy))
 }

@@ -13,19 +13,15 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-const maxDeclared = 10_000
-
-const maxSlots = 1_000_000
-
-const maxItemBytes = 16 << 10
-
-const maxSpecBytes = 512 << 10
-
-const maxPoolValues = 10_000
-
-const maxPort = 65535
-
-const maxRecordBytes = 1024
+const (
+	maxDeclared    = 10_000
+	maxSlots       = 1_000_000
+	maxItemBytes   = 16 << 10
+	maxSpecBytes   = 512 << 10
+	maxPoolValues  = 10_000
+	maxPort        = 65535
+	maxRecordBytes = 1024
+)
 
 // Error says which part of an ApplyRequest is wrong.
 type Error struct {
@@ -67,7 +63,7 @@ func Name(name string) error {
 	return nil
 }
 
-// ApplyRequest checks all that can be checked without a cluster. Its error is an *InvalidError.
+// ApplyRequest checks all that can be checked without a cluster. Its error is an *Error.
 func ApplyRequest(r *messages.ApplyRequest) error {
 	switch {
 	case len(r.GetPools())+len(r.GetServices()) > maxDeclared:
@@ -202,7 +198,8 @@ func validateDeclaration(d *messages.ServiceDeclaration) *Error {
 func validateItems(items []string) *Error {
 	for i, item := range items {
 		if item == "" || len(item) > maxItemBytes || syntax.NotText(item) {
-			return invalid("each", "item %d: an item has from 1 to %d bytes of UTF-8, and none is NUL", i+1, maxItemBytes)
+			return invalid("each", "item %d: an item has from 1 to %d bytes of UTF-8, and none is NUL", i+1,
+				maxItemBytes)
 		}
 	}
 	return nil

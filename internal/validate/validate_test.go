@@ -32,7 +32,8 @@ func checkApply(t *testing.T, request, want string) {
 func TestNames(t *testing.T) {
 	for name, valid := range map[string]bool{
 		"a": true, "_a": true, "0": true, "Web-1_b.c@d": true, strings.Repeat("a", 128): true,
-		"": false, "-a": false, "..": false, "a/b": false, "a b": false, "a\n": false, "é": false, strings.Repeat("a", 129): false,
+		"": false, "-a": false, "..": false, "a/b": false, "a b": false, "a\n": false, "é": false,
+		strings.Repeat("a", 129): false,
 	} {
 		if err := validate.Name(name); (err == nil) != valid {
 			t.Errorf("%q: %v", name, err)
@@ -119,10 +120,11 @@ func TestRequestValidation(t *testing.T) {
 		`services {}`:                 "is not a name",
 		`services {spec {name: "s"}}`: "command: is needed",
 		pool + pool:                   "declared twice",
-		after("a", "") + after("a", `namespace: "default" mode: MODE_JOB`):                    "declared twice",
-		after("a", "") + after("a", `namespace: "other"`):                                     "",
-		after("a", `after: "a"`):                                                              "a → a is a cycle",
-		after("a", `after: "b"`) + after("b", `after: "c"`) + after("c", `after: "b"`):        `service "b": after: b → c → b is a cycle`,
+		after("a", "") + after("a", `namespace: "default" mode: MODE_JOB`): "declared twice",
+		after("a", "") + after("a", `namespace: "other"`):                  "",
+		after("a", `after: "a"`):                                           "a → a is a cycle",
+		after("a", `after: "b"`) + after("b", `after: "c"`) +
+			after("c", `after: "b"`): `service "b": after: b → c → b is a cycle`,
 		after("a", `after: "b"`) + after("b", `after: "a" namespace: "other"`):                "",
 		after("a", `after: ["b", "c"]`) + after("b", `after: "c"`) + after("c", `after: "d"`): "",
 		`services {spec {name: "s" template {shell: "a"}} items: "x"}`:                        "not itemised",
@@ -140,10 +142,14 @@ func TestTextThatIsNotUTF8IsRefused(t *testing.T) {
 		"each: item 1": func(r *messages.ApplyRequest) { r.Services[0].Items[0] = latin1 },
 		"command: ":    func(r *messages.ApplyRequest) { r.Services[0].Spec.Template.Shell = latin1 },
 		"workdir: ":    func(r *messages.ApplyRequest) { r.Services[0].Spec.Template.SourceDir = latin1 },
-		"env.A: ":      func(r *messages.ApplyRequest) { r.Services[0].Spec.Template.Env = map[string]string{"A": latin1} },
-		"env: ":        func(r *messages.ApplyRequest) { r.Services[0].Spec.Template.Env = map[string]string{latin1: ""} },
-		"labels: ":     func(r *messages.ApplyRequest) { r.Services[0].Spec.Labels = map[string]string{"a": latin1} },
-		"values: ":     func(r *messages.ApplyRequest) { r.Pools[0].Pool.GetValues().Values[0] = latin1 },
+		"env.A: ": func(r *messages.ApplyRequest) {
+			r.Services[0].Spec.Template.Env = map[string]string{"A": latin1}
+		},
+		"env: ": func(r *messages.ApplyRequest) {
+			r.Services[0].Spec.Template.Env = map[string]string{latin1: ""}
+		},
+		"labels: ": func(r *messages.ApplyRequest) { r.Services[0].Spec.Labels = map[string]string{"a": latin1} },
+		"values: ": func(r *messages.ApplyRequest) { r.Pools[0].Pool.GetValues().Values[0] = latin1 },
 	} {
 		request := prototest.Parse[messages.ApplyRequest](t, `pools {name: "p" pool {values {values: "é"}}}
 			services {spec {name: "s" itemised: true template {shell: "é"}} items: "é"}`)
@@ -155,9 +161,11 @@ func TestTextThatIsNotUTF8IsRefused(t *testing.T) {
 }
 
 func TestInvalidErrorLocatesTheFault(t *testing.T) {
-	err := validate.ApplyRequest(prototest.Parse[messages.ApplyRequest](t, service("a", "", `shell: "a"`)+service("b", "mode: MODE_JOB", "")))
+	err := validate.ApplyRequest(prototest.Parse[messages.ApplyRequest](t,
+		service("a", "", `shell: "a"`)+service("b", "mode: MODE_JOB", "")))
 	got, _ := errors.AsType[*validate.Error](err)
-	if want := (validate.Error{Kind: "job", Index: 1, Name: "b", Key: "command", Problem: "is needed"}); got == nil || *got != want {
+	if want := (validate.Error{Kind: "job", Index: 1, Name: "b", Key: "command", Problem: "is needed"}); got == nil ||
+		*got != want {
 		t.Errorf("got %#v, want %#v", got, want)
 	}
 }
@@ -170,7 +178,8 @@ func TestOtherRequestsValidation(t *testing.T) {
 		`name: "s" verb: 99`:                        "no known verb",
 		`name: "s" verb: VERB_SCALE count: 1000001`: "more than the limit",
 	} {
-		expectError(t, action, validate.ActRequest(prototest.Parse[messages.ActRequest](t, "actions {"+action+"}")), want)
+		expectError(t, action,
+			validate.ActRequest(prototest.Parse[messages.ActRequest](t, "actions {"+action+"}")), want)
 	}
 	for credential, want := range map[string]string{
 		`id: "a" secret: "0123456789abcdef" role: ROLE_ADMIN`: "",
@@ -178,7 +187,8 @@ func TestOtherRequestsValidation(t *testing.T) {
 		`id: "a" secret: "0123456789abcde"`:                   "at least 16 bytes",
 		`secret: "0123456789abcdef" role: ROLE_ADMIN`:         "needs an ID",
 	} {
-		expectError(t, credential, validate.PutCredentialRequest(prototest.Parse[plumbing.PutCredentialRequest](t, credential)), want)
+		expectError(t, credential,
+			validate.PutCredentialRequest(prototest.Parse[plumbing.PutCredentialRequest](t, credential)), want)
 	}
 	expectError(t, "a pool", validate.RemovePoolRequest((&messages.RemovePoolRequest{Name: "p"})), "")
 	expectError(t, "no pool", validate.RemovePoolRequest((&messages.RemovePoolRequest{})), "is not a name")

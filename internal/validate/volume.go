@@ -33,19 +33,22 @@ func ForgetVolumeRequest(r *messages.ForgetVolumeRequest) error {
 func validateMounts(s *messages.ServiceSpec) *Error {
 	t := s.GetTemplate()
 	mounts := t.Mounts()
-	named := slices.ContainsFunc(mounts, func(mount *messages.Mount) bool { return mount.GetPath() == "" && !mount.GetScratch() })
+	named := slices.ContainsFunc(mounts, func(mount *messages.Mount) bool {
+		return mount.GetPath() == "" && !mount.GetScratch()
+	})
 	switch {
 	case len(t.GetProcessMounts()) > 0 && t.Driver() != messages.ProcessDriver:
 		return invalid("volumes", "are only for processes and containers")
 	case len(mounts) > maxMounts:
 		return invalid("volumes", "are at most %d", maxMounts)
 	case s.Gang && named:
-		return invalid("volumes", "of a gang cannot be named ones, since its slots must be free to move together: mount a path")
+		return invalid("volumes",
+			"of a gang cannot be named ones, since its slots must be free to move together: mount a path")
 	case len(s.Placement.GetReplaces()) > 0 && named:
 		return invalid("placement.replaces", "cannot be set with a named volume, which keeps each slot on its own node")
 	}
 	for i, mount := range mounts {
-		problem := cmp.Or(validateTarget(t, mount), validateSource(mount), validateBeside(mount, mounts[:i]))
+		problem := cmp.Or(validateTarget(t, mount), validateSource(mount), validateAgainstEarlier(mount, mounts[:i]))
 		if problem != nil {
 			return problem
 		}
@@ -62,11 +65,13 @@ func validateTarget(t *messages.TaskTemplate, mount *messages.Mount) *Error {
 	case syntax.NotText(mount.GetPath() + target):
 		return invalid("volumes", notTextProblem)
 	case t.Container != nil && (!path.IsAbs(target) || target == "/"):
-		return invalid("volumes", "the target %q must be an absolute path in the container, other than /", mount.GetTarget())
+		return invalid("volumes", "the target %q must be an absolute path in the container, other than /",
+			mount.GetTarget())
 	case t.Container != nil:
 		return nil
 	case !filepath.IsLocal(target) || target == ".":
-		return invalid("volumes", "the target %q of a process must be a path inside its directory, as in data:db", mount.GetTarget())
+		return invalid("volumes", "the target %q of a process must be a path inside its directory, as in data:db",
+			mount.GetTarget())
 	case mount.ReadOnly:
 		return invalid("volumes", "of a process cannot be read-only, since nothing would enforce that")
 	}
@@ -97,15 +102,17 @@ func validateSource(m *messages.Mount) *Error {
 	case m.External && !isVolume:
 		return invalid("volumes", "one that is external needs its name as the source")
 	case isVolume && (!syntax.IsName(m.GetVolume()) || len(m.GetVolume()) > syntax.MaxNameLength):
-		return invalid("volumes", "%.80q is neither the name of a volume nor a path, which begins with / or ./", m.GetVolume())
+		return invalid("volumes", "%.80q is neither the name of a volume nor a path, which begins with / or ./",
+			m.GetVolume())
 	}
 	return nil
 }
 
-// validateBeside checks a mount against those that come before it.
-func validateBeside(mount *messages.Mount, earlier []*messages.Mount) *Error {
+// validateAgainstEarlier checks a mount against those that come before it.
+func validateAgainstEarlier(mount *messages.Mount, earlier []*messages.Mount) *Error {
 	for _, other := range earlier {
-		sameVolume := mount.GetVolume() != "" && other.GetVolume() == mount.GetVolume() && other.External == mount.External
+		sameVolume := mount.GetVolume() != "" && other.GetVolume() == mount.GetVolume() &&
+			other.External == mount.External
 		switch {
 		case path.Clean(other.Target) == path.Clean(mount.Target):
 			return invalid("volumes", "two are mounted at %q", path.Clean(mount.Target))

@@ -8,9 +8,10 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-const maxEntryBytes = 64 << 10
-
-const maxEditBytes = 1 << 20
+const (
+	maxEntryBytes = 64 << 10
+	maxEditBytes  = 1 << 20
+)
 
 // EditVoterStateRequest checks all that can be checked without a cluster.
 func EditVoterStateRequest(r *messages.EditVoterStateRequest) error {
@@ -22,7 +23,9 @@ func EditVoterStateRequest(r *messages.EditVoterStateRequest) error {
 	check := func(key string, value []byte) {
 		total += len(key) + len(value)
 		if key == "" || len(key) > maxRecordBytes || syntax.NotText(key) || len(value) > maxEntryBytes {
-			problem = cmp.Or(problem, fmt.Errorf("entry %.40q: a key has from 1 to %d bytes of text, and a value at most %d KiB", key, maxRecordBytes, maxEntryBytes>>10))
+			problem = cmp.Or(problem,
+				fmt.Errorf("entry %.40q: a key has from 1 to %d bytes of text, and a value at most %d KiB", key,
+					maxRecordBytes, maxEntryBytes>>10))
 		}
 	}
 	for _, entry := range r.Put {

@@ -2,7 +2,6 @@ package e2e
 
 import "testing"
 
-// Field case 35.
 func TestAJobSucceedsAndItsSidecarIsStopped(t *testing.T) {
 	w := newWorld(t)
 	w.write("job.yaml", `troupe: 1

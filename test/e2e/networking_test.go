@@ -75,7 +75,6 @@ func echoService(more string) string {
 	return fmt.Sprintf("troupe: 1\nservices:\n  web:\n    command: %s\n    ports: {echo: {publish: 8080, protocol: [tcp, udp]}}\n    update: {min_healthy: 0}\n%s", echo.Command(), more)
 }
 
-// Field case 25, and the same for a drain.
 func TestNoRequestIsLostInAnUpdateOrADrain(t *testing.T) {
 	m := newMesh(t, "a1", "a2")
 	m.applyFile(echoService("    replicas: 2\n    env: {VERSION: 1}\n"), "--wait")
@@ -129,7 +128,6 @@ func TestNoRequestIsLostInAnUpdateOrADrain(t *testing.T) {
 	m.awaitAnswer("udp", "a1", 8080, "a2")
 }
 
-// Field case 25.
 func TestATaskLeavesDiscoveryBeforeItIsSignalled(t *testing.T) {
 	m := newMesh(t, "a1", "a2")
 	m.applyFile(echoService("    placement: {node: a1}\n    replicas: 2\n    env: {ECHO_LINGER: $WORLD}\n    stop: {grace: 10m}\n"), "--wait")

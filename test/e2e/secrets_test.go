@@ -123,7 +123,6 @@ func (c *cluster) viewerConfig() string {
 	return "viewer.yaml"
 }
 
-// Field case 27.
 func TestAChangedFileOrSecretRollsOnlyItsUsers(t *testing.T) {
 	w := newWorld(t)
 	w.dev()

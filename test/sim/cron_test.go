@@ -18,7 +18,6 @@ func (c *cluster) passTick(by time.Duration) {
 	c.world.Advance(c.world.Now().Truncate(time.Minute).Add(time.Minute + by).Sub(c.world.Now()))
 }
 
-// Field case 31.
 func TestScheduledJobThatHangsIsTimedOutAndRunsAgain(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)
@@ -46,7 +45,6 @@ func TestOverlap(t *testing.T) {
 	}
 }
 
-// Field case 36.
 func TestScheduleCatchesUpOnceAndRunsNoTickTwice(t *testing.T) {
 	t.Parallel()
 	c := newTrio(t, 1)

@@ -59,7 +59,7 @@ func TestEachSlotRunsOnceThroughFailoversAndPanics(t *testing.T) {
 	}
 }
 
-func TestField1AJobRunsOnceAfterTheLeadHasGoneRound(t *testing.T) {
+func TestAJobRunsOnceAfterTheLeadHasGoneRound(t *testing.T) {
 	c := newTrio(t, 1)
 	c.addNodes(1, 1)
 	for _, next := range []int{1, 2, 0} {
@@ -74,7 +74,7 @@ func TestField1AJobRunsOnceAfterTheLeadHasGoneRound(t *testing.T) {
 	expect(t, "its runs", c.ledger.text("once"), "0/1:ok")
 }
 
-func TestField3AFinishedJobStaysFinished(t *testing.T) {
+func TestAFinishedJobStaysFinished(t *testing.T) {
 	c := newTrio(t, 1)
 	c.addNodes(1, 1)
 	c.apply(job("once", "takes=1s"), job("everywhere", "takes=1s", global))
@@ -94,7 +94,7 @@ func TestField3AFinishedJobStaysFinished(t *testing.T) {
 	expect(t, "the job", c.status("once").State, messages.ServiceState_SERVICE_STATE_SUCCEEDED)
 }
 
-func TestField9AnAgentLeavesAFrozenLeaderInTime(t *testing.T) {
+func TestAnAgentLeavesAFrozenLeaderInTime(t *testing.T) {
 	c := newTrio(t, 1)
 	c.addNodes(2, 1)
 	web := service("web", "", count(2))
@@ -121,7 +121,7 @@ func TestField9AnAgentLeavesAFrozenLeaderInTime(t *testing.T) {
 	expect(t, "the service's runs", c.ledger.text("web"), "0/1:running 1/1:running 2/1:running")
 }
 
-func TestField12WithoutAQuorumServersSaySoAndThenResume(t *testing.T) {
+func TestWithoutAQuorumServersSaySoAndThenResume(t *testing.T) {
 	c := newTrio(t, 1)
 	c.addNodes(2, 1)
 	c.apply(service("web", "", count(2)), job("batch", "takes=10s", count(6)))

@@ -25,7 +25,7 @@ func neverDown(c *cluster, name string, least int) {
 	}
 }
 
-func TestF9OnlyTheNamedServiceMoves(t *testing.T) {
+func TestOnlyTheNamedServiceMoves(t *testing.T) {
 	overSeeds(t, 10, func(t *testing.T, c *cluster) {
 		beside(c)
 		c.addNodes(1, 2)
@@ -62,7 +62,7 @@ func TestReplacedTaskThatIsPinnedIsNotSentAwayAndBack(t *testing.T) {
 	})
 }
 
-func TestField42ReplacerRunsInThePlaceAndTheOtherMovesOnce(t *testing.T) {
+func TestReplacerRunsInThePlaceAndTheOtherMovesOnce(t *testing.T) {
 	for name, wants := range map[string][]option{
 		"beside it": {cpus(1)}, "in its room": {cpus(2)}, "on its port": {port("http", 80)}, "with a claim": {cpus(2), claims("ids")},
 	} {

@@ -28,7 +28,7 @@ func hasLeft(n *node) bool {
 	}
 }
 
-func TestField4SuccessesOutlastHistoryAndTheirNode(t *testing.T) {
+func TestSuccessesOutlastHistoryAndTheirNode(t *testing.T) {
 	c := newWorld(t, 1)
 	server, err := supervisor.StartServer(c.system, supervisor.ServerConfig{Storage: c.store, Logger: c.logger, History: 1, Runtime: c.world})
 	if err != nil {
@@ -52,7 +52,7 @@ func TestField4SuccessesOutlastHistoryAndTheirNode(t *testing.T) {
 	expect(t, "runs that succeeded", strings.Count(c.ledger.text("batch"), ":ok"), 36)
 }
 
-func TestField8AStalledStoreCostsNoNodeItsTasks(t *testing.T) {
+func TestAStalledStoreCostsNoNodeItsTasks(t *testing.T) {
 	c := newTrio(t, 1)
 	c.addNodes(5, 1)
 	c.apply(service("web", "", count(50)))
@@ -71,7 +71,7 @@ func TestField8AStalledStoreCostsNoNodeItsTasks(t *testing.T) {
 	expect(t, "the service", summary(c.wait("web")), "running: 50 running, 0 waiting, 0 succeeded, 0 failed")
 }
 
-func TestField10AnAgentAdoptsWhatRunsAndNeverStartsWhatWasReplaced(t *testing.T) {
+func TestAnAgentAdoptsWhatRunsAndNeverStartsWhatWasReplaced(t *testing.T) {
 	c := newTrio(t, 1)
 	c.addNodes(2, 1)
 	c.apply(service("web", ""))
@@ -93,7 +93,7 @@ func TestField10AnAgentAdoptsWhatRunsAndNeverStartsWhatWasReplaced(t *testing.T)
 	expect(t, "runs after its return", c.ledger.text("web"), "0/1:failed 0/1:running")
 }
 
-func TestField11RebootingMachinesInTurnLeavesOneCopyOnEach(t *testing.T) {
+func TestRebootingMachinesInTurnLeavesOneCopyOnEach(t *testing.T) {
 	c := newTrio(t, 1)
 	c.addNodes(3, 1)
 	c.apply(service("logger", "", global))
@@ -115,7 +115,7 @@ func TestField11RebootingMachinesInTurnLeavesOneCopyOnEach(t *testing.T) {
 	expect(t, "copies, now and at most", [2]int{c.ledger.running["logger"], c.ledger.most["logger"]}, [2]int{3, 3})
 }
 
-func TestField18ReplacingEveryWorkerAHundredTimesLeaksNoGrant(t *testing.T) {
+func TestReplacingEveryWorkerAHundredTimesLeaksNoGrant(t *testing.T) {
 	t.Parallel()
 	c := newTrio(t, 1)
 	c.apply(pool("addresses", countOf(3)), service("web", "", count(2), claims("addresses")))
@@ -133,7 +133,7 @@ func TestField18ReplacingEveryWorkerAHundredTimesLeaksNoGrant(t *testing.T) {
 	expect(t, "held and in use", [2]int{int(held), c.ledger.running["web"]}, [2]int{2, 2})
 }
 
-func TestField33ALostNodeSpendsNoAttemptAndAFatalCodeSpendsThemAll(t *testing.T) {
+func TestALostNodeSpendsNoAttemptAndAFatalCodeSpendsThemAll(t *testing.T) {
 	c := newTrio(t, 1)
 	c.addNodes(2, 2)
 	fatal := func(d *messages.ServiceDeclaration) { d.Spec.Restart.FatalExitCodes = []int32{1} }

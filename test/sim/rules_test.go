@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func TestF1TaskOfAVanishedNodeIsPlacedOnOneThatIsAlive(t *testing.T) {
+func TestTaskOfAVanishedNodeIsPlacedOnOneThatIsAlive(t *testing.T) {
 	overSeeds(t, 2, func(t *testing.T, c *cluster) {
 		c.addNodes(1, 2)
 		c.apply(service("web", ""))
@@ -23,7 +23,7 @@ func TestF1TaskOfAVanishedNodeIsPlacedOnOneThatIsAlive(t *testing.T) {
 	})
 }
 
-func TestF2OnlyAChangeOfTargetDisturbsAPlacedTask(t *testing.T) {
+func TestOnlyAChangeOfTargetDisturbsAPlacedTask(t *testing.T) {
 	overSeeds(t, 3, func(t *testing.T, c *cluster) {
 		c.addNodes(3, 1)
 		c.apply(pool("ids", countOf(1)), service("web", "", loaded, cpus(1), port("http", 0), claims("ids")), job("then", "takes=1s", after("web")))
@@ -56,7 +56,7 @@ func TestF2OnlyAChangeOfTargetDisturbsAPlacedTask(t *testing.T) {
 	})
 }
 
-func TestF3TheNodeWithFewerTasksComesFirst(t *testing.T) {
+func TestTheNodeWithFewerTasksComesFirst(t *testing.T) {
 	overSeeds(t, 4, func(t *testing.T, c *cluster) {
 		c.addNodes(2, 2)
 		c.apply(service("a", "", on("n1"), count(5)), service("b", "", on("n2"), count(2)))
@@ -67,7 +67,7 @@ func TestF3TheNodeWithFewerTasksComesFirst(t *testing.T) {
 	})
 }
 
-func TestF4ANodeMustMeetEveryConstraintAndGoOnMeetingIt(t *testing.T) {
+func TestANodeMustMeetEveryConstraintAndGoOnMeetingIt(t *testing.T) {
 	overSeeds(t, 2, func(t *testing.T, c *cluster) {
 		c.addNodes(1, 2, labelled("groups", "ping"))
 		c.addNodes(1, 2, labelled("groups", "ping", "region", "us-east-1"))
@@ -86,7 +86,7 @@ func TestF4ANodeMustMeetEveryConstraintAndGoOnMeetingIt(t *testing.T) {
 	})
 }
 
-func TestJ12GlobalJobRunsOnlyWhereItsConstraintsHold(t *testing.T) {
+func TestGlobalJobRunsOnlyWhereItsConstraintsHold(t *testing.T) {
 	overSeeds(t, 2, func(t *testing.T, c *cluster) {
 		c.addNodes(3, 2)
 		c.apply(job("sweep", "takes=1s", global, where("node.name == n1")))
@@ -95,7 +95,7 @@ func TestJ12GlobalJobRunsOnlyWhereItsConstraintsHold(t *testing.T) {
 	})
 }
 
-func TestF6AFollowerNeedsAllItsPartners(t *testing.T) {
+func TestAFollowerNeedsAllItsPartners(t *testing.T) {
 	overSeeds(t, 6, func(t *testing.T, c *cluster) {
 		c.addNodes(4, 2)
 		c.apply(service("ping", ""), service("unit", "", with("ping", "pong")))
@@ -121,7 +121,7 @@ func TestPartnersArePlacedWhereBothFitWhateverElseIsApplied(t *testing.T) {
 	})
 }
 
-func TestF7F8ConflictsHoldWhicheverSideDeclaresThem(t *testing.T) {
+func TestConflictsHoldWhicheverSideDeclaresThem(t *testing.T) {
 	for _, tc := range []struct{ resident, newcomer []option }{
 		{resident: []option{conflicts("foo@*.service")}}, {newcomer: []option{conflicts("ba[rz]")}},
 	} {
@@ -164,7 +164,7 @@ func TestLoserOfANewConflictIsTheLowerPriorityAndThenTheYounger(t *testing.T) {
 	}
 }
 
-func TestF11Field38ThreeOfFiveRivalsRunAndTheRestSayWhy(t *testing.T) {
+func TestThreeOfFiveRivalsRunAndTheRestSayWhy(t *testing.T) {
 	overSeeds(t, 8, func(t *testing.T, c *cluster) {
 		c.addNodes(3, 2)
 		var parts []part
@@ -197,7 +197,7 @@ func TestF11Field38ThreeOfFiveRivalsRunAndTheRestSayWhy(t *testing.T) {
 	})
 }
 
-func TestF12APairMovesTogetherWhenItsNodeLeaves(t *testing.T) {
+func TestAPairMovesTogetherWhenItsNodeLeaves(t *testing.T) {
 	overSeeds(t, 6, func(t *testing.T, c *cluster) {
 		c.addNodes(3, 4)
 		var parts []part
@@ -242,7 +242,7 @@ func TestFollowerOutlastsItsPartnersRestartAndFollowsItsMove(t *testing.T) {
 	})
 }
 
-func TestF13AGlobalServiceStaysOffTheNodesOfItsRival(t *testing.T) {
+func TestAGlobalServiceStaysOffTheNodesOfItsRival(t *testing.T) {
 	overSeeds(t, 2, func(t *testing.T, c *cluster) {
 		c.addNodes(3, 2)
 		c.apply(service("g0", "", global))
@@ -254,7 +254,7 @@ func TestF13AGlobalServiceStaysOffTheNodesOfItsRival(t *testing.T) {
 	})
 }
 
-func TestField39ReplicasAndAGlobalRivalInEitherOrder(t *testing.T) {
+func TestReplicasAndAGlobalRivalInEitherOrder(t *testing.T) {
 	replicas, everywhere := service("web", "", count(3)), service("logs", "", global, conflicts("web"))
 	for want, order := range map[string][]part{"3 web, 2 logs": {replicas, everywhere}, "0 web, 5 logs": {everywhere, replicas}} {
 		c := newCluster(t, 1)
@@ -270,7 +270,7 @@ func TestField39ReplicasAndAGlobalRivalInEitherOrder(t *testing.T) {
 	}
 }
 
-func TestField40JobsThatAvoidEachOtherLieEvenly(t *testing.T) {
+func TestJobsThatAvoidEachOtherLieEvenly(t *testing.T) {
 	overSeeds(t, 8, func(t *testing.T, c *cluster) {
 		c.addNodes(3, 8)
 		parts := []part{service("x", "", on("n1"), cpus(2)), service("y", "", on("n2"), cpus(1))}
@@ -302,7 +302,7 @@ func TestSpreadEvensOutTheDomainsAndLeavesUnlabelledNodesForLast(t *testing.T) {
 	})
 }
 
-func TestField13AHundredJobsShareTenDevicesOrPorts(t *testing.T) {
+func TestAHundredJobsShareTenDevicesOrPorts(t *testing.T) {
 	for name, tc := range map[string]struct {
 		wants  option
 		nodes  int
@@ -347,7 +347,7 @@ func TestField13AHundredJobsShareTenDevicesOrPorts(t *testing.T) {
 	}
 }
 
-func TestField20ReplicasSettleOnGoodNodesAndDelaysGrowToACap(t *testing.T) {
+func TestReplicasSettleOnGoodNodesAndDelaysGrowToACap(t *testing.T) {
 	overSeeds(t, 3, func(t *testing.T, c *cluster) {
 		c.addNodes(2, 8)
 		c.addNodes(1, 8, broken)

@@ -74,7 +74,6 @@ func TestRestartOfAnAgentCostsNoTaskItsHealth(t *testing.T) {
 	expect(t, "runs", len(c.ledger.runs), 1)
 }
 
-// Field case 22.
 func TestDrainKeepsASingleReplicaUp(t *testing.T) {
 	t.Parallel()
 	for order, fewest := range map[messages.UpdateOrder]int{messages.UpdateOrder_UPDATE_ORDER_UNSPECIFIED: 1, messages.UpdateOrder_UPDATE_ORDER_STOP_FIRST: 0} {
@@ -91,7 +90,6 @@ func TestDrainKeepsASingleReplicaUp(t *testing.T) {
 	}
 }
 
-// Field case 24.
 func TestUpdateWithNoRoomForASecondTaskFinishes(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)
@@ -106,7 +104,6 @@ func TestUpdateWithNoRoomForASecondTaskFinishes(t *testing.T) {
 	expect(t, "the most at once", c.ledger.most["web"], 2)
 }
 
-// Field case 28.
 func TestUpdateKeepsEachSlotOnItsNode(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)

@@ -40,13 +40,16 @@ func TestAClusterOfTheReleaseIsUpgradedUnderLoad(t *testing.T) {
 		l.Await("the released client to write", func() bool { return written() >= enough || !writer.Running() })
 		for i, client := range []string{lab.ReleasedBinary(), lab.Binary()} {
 			// The server that was upgraded first follows a released leader, and later an upgraded one.
-			useCommandLine(l, client, []*lab.Machine{followers[0], leader}[(step+i)%2], fmt.Sprint("step", step, "-", i))
+			useCommandLine(l, client, []*lab.Machine{followers[0], leader}[(step+i)%2],
+				fmt.Sprint("step", step, "-", i))
 		}
 	}
 
 	l.Must(input.Close())
 	writer.Exits(0)
-	listed, err := l.Client(r.servers...).ListServices(t.Context(), &messages.ListServicesRequest{Names: []string{"counted"}})
+	listed, err := l.Client(r.servers...).ListServices(t.Context(), &messages.ListServicesRequest{
+		Names: []string{"counted"},
+	})
 	l.Must(err)
 	if applied := int(listed.Services[0].Iteration); applied != written() {
 		t.Errorf("the released client had %d writes acknowledged, and %d were applied", written(), applied)
@@ -79,7 +82,7 @@ jobs:
 	for _, node := range []string{"a1", "a2"} {
 		run("value of "+name+" on "+node, "logs", name)
 	}
-	run("hello", "exec", "--no-stdin", "sentinel", "--", "echo", "hello")
+	run("hello", "exec", "sentinel", "--", "echo", "hello")
 	run("work", "why", "work")
 	run("sentinel", "status")
 	run("gateway", "tree")

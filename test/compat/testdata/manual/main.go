@@ -55,7 +55,8 @@ func main() {
 	store := must(bolt.Open("registry"))
 	defer store.Close()
 	server := must(supervisor.StartServer(system, supervisor.ServerConfig{
-		Name: "one", Storage: store, Logger: logger, SecretsKey: make([]byte, 32), Voters: voters, GatewayName: "troupe",
+		Name: "one", Storage: store, Logger: logger, SecretsKey: make([]byte, 32), Voters: voters,
+		GatewayName: "troupe",
 	}))
 	check(server.Ready(ctx))
 	agent := startAgent(server.Dialer())

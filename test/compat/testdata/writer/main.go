@@ -30,7 +30,9 @@ func main() {
 	}()
 	for written := 0; written < mostWrites && input.Err() == nil; written++ {
 		restart := &messages.Action{Name: "counted", Verb: messages.Verb_VERB_RESTART}
-		if _, err := client.Act(context.Background(), &messages.ActRequest{Actions: []*messages.Action{restart}}); err != nil {
+		if _, err := client.Act(context.Background(), &messages.ActRequest{
+			Actions: []*messages.Action{restart},
+		}); err != nil {
 			log.Fatal(err)
 		}
 		fmt.Println("restarted")

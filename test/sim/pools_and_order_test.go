@@ -9,7 +9,7 @@ import (
 	"github.com/troupe/troupe/registrar/storage"
 )
 
-func TestField17AnExhaustedPoolIsNamedAndEnlargingItStartsTheRest(t *testing.T) {
+func TestAnExhaustedPoolIsNamedAndEnlargingItStartsTheRest(t *testing.T) {
 	cidr := func(network string) *messages.Pool { return &messages.Pool{Kind: &messages.Pool_Cidr{Cidr: network}} }
 	ports := func(last uint32) *messages.Pool {
 		return &messages.Pool{Kind: &messages.Pool_Ports{Ports: &messages.PortRange{First: 9000, Last: last}}}
@@ -43,7 +43,7 @@ func storedBytes(t *testing.T, store storage.Storage) (size int) {
 	return size
 }
 
-func TestField19TenThousandCrashesLeaveFiveRecordsASlot(t *testing.T) {
+func TestTenThousandCrashesLeaveFiveRecordsASlot(t *testing.T) {
 	t.Parallel()
 	const slots, crashes = 8, 10_000
 	c := newCluster(t, 1)
@@ -74,7 +74,7 @@ func TestField19TenThousandCrashesLeaveFiveRecordsASlot(t *testing.T) {
 	}
 }
 
-func TestField29DependenciesStartInOrder(t *testing.T) {
+func TestDependenciesStartInOrder(t *testing.T) {
 	stack := func(migration, web string) []part {
 		return []part{service("web", web, count(2), after("migrate")), job("migrate", migration, after("db")), service("db", "")}
 	}
@@ -104,7 +104,7 @@ func TestField29DependenciesStartInOrder(t *testing.T) {
 	expect(t, "db's revision", c.status("db").Revision, 1)
 }
 
-func TestField29AFailedMigrationHoldsAFirstStart(t *testing.T) {
+func TestAFailedMigrationHoldsAFirstStart(t *testing.T) {
 	c := newCluster(t, 1)
 	c.addNode(2)
 	c.apply(job("migrate", "takes=1s fails=1"), service("web", "", after("migrate")), job("smoke", "takes=1s", after("web")))
