@@ -23,10 +23,11 @@ func TestContainersAreReadAsPlanSpellsThem(t *testing.T) {
 	t.Chdir("/")
 	for keys, want := range map[string]string{
 		`image: nginx`: "",
-		`command: [a], entrypoint: [], image: "h:5000/a/b:V1@sha256:00"`:                            "",
-		`entrypoint: exec a, image: a, pull: always, registry_auth: {secret: login}`:                "",
-		`image: a, volumes: ["data:/a", "/etc/ssl:/b:ro"]`:                                          "",
-		`image: a, pull: missing, volumes: ["./x:/a:rw", {source: v, target: /b, read_only: true}]`: `image: a, volumes: ["/x:/a", "v:/b:ro"]`,
+		`command: [a], entrypoint: [], image: "h:5000/a/b:V1@sha256:00"`:             "",
+		`entrypoint: exec a, image: a, pull: always, registry_auth: {secret: login}`: "",
+		`image: a, volumes: ["data:/a", "/etc/ssl:/b:ro"]`:                           "",
+		`image: a, pull: missing, volumes: ["./x:/a:rw"]`:                            `image: a, volumes: ["/x:/a"]`,
+		`image: a, volumes: [{source: v, target: /b, read_only: true}]`:              `image: a, volumes: ["v:/b:ro"]`,
 	} {
 		if want == "" {
 			want = keys
@@ -61,7 +62,9 @@ func TestContainersThatCannotWorkAreRefused(t *testing.T) {
 		`image: a, volumes: ["v:/a"], files: {/a/k: {secret: s}}`:            "a secret would stay in the volume at /a",
 		`image: a, volumes: ["/b:/a"], workdir: /a, files: {k: {secret: s}}`: "a secret would stay in the volume at /a",
 	} {
-		if _, err := readContainer(keys); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		_, err := readContainer(keys)
+		if err == nil || !strings.Contains(err.Error(), want) ||
+			strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want %s", keys, err, want)
 		}
 	}

@@ -3,6 +3,8 @@ package jobfile
 import (
 	"strings"
 	"testing"
+
+	"github.com/sirupsen/logrus"
 )
 
 // placed is a key that only Swarm acts on.
@@ -51,7 +53,8 @@ func TestAStackThatComposeMayHaveRunKeepsItsData(t *testing.T) {
 	for _, key := range []string{"restart: always", "build: .", "shm_size: 1g"} {
 		conversion{
 			name: key,
-			text: "services: {db: {image: a, volumes: [/data], " + key + ", deploy: {update_config: {parallelism: 1}}}}",
+			text: "services: {db: {image: a, volumes: [/data], " + key +
+				", deploy: {update_config: {parallelism: 1}}}}",
 			want: map[string]string{
 				"db.restart.delay": "5s", "db.volumes": "[{target: /data}]", "db.image_volumes": "~",
 			},
@@ -85,7 +88,8 @@ func TestComposeVolumesAreSharedAsUnderDocker(t *testing.T) {
 	for _, m := range []conversion{
 		{name: "one replica, which may be scaled", text: file("", "", ""), want: web(shared)},
 		{name: "replicas", text: file("replicas: 3", "", ""), want: web(shared)},
-		{name: "declared with nothing, in braces", text: strings.Replace(file("", "", ""), "{data: {}}", "{data: }", 1), want: web(shared)},
+		{name: "declared with nothing, in braces", text: strings.Replace(file("", "", ""), "{data: {}}", "{data: }", 1),
+			want: web(shared)},
 		{
 			name:    "replicas of a stack",
 			text:    file("replicas: 3, "+placed, "", ""),
@@ -187,4 +191,27 @@ func TestComposeKeysMeanWhatTheyDoUnderDocker(t *testing.T) {
 			"  web: {image: a, " + m.text + "}\n"
 		m.check(t, "compose.yaml")
 	}
+}
+
+func TestComposeValuesThatASpecCannotHoldAreRefused(t *testing.T) {
+	for text, refusal := range map[string]string{
+		"configs: [{source: a, target: }]":               "has a value of the wrong type",
+		"ports: ['80:80/sctp']":                          "cannot publish 80/sctp",
+		"deploy: {replicas: -1}":                         "cannot be negative",
+		"deploy: {replicas: 4294967298}":                 "is too large",
+		"deploy: {update_config: {failure_action: end}}": "must be continue, pause or rollback",
+	} {
+		file := "configs: {a: {content: b}}\nservices: {web: {image: a, " + text + "}}"
+		conversion{name: text, text: file, refusal: refusal}.check(t, "compose.yaml")
+	}
+}
+
+func TestReadingAComposeFileNeitherLogsNorSilencesLogrus(t *testing.T) {
+	var logged strings.Builder
+	defer logrus.SetOutput(logrus.StandardLogger().Out)
+	logrus.SetOutput(&logged)
+	conversion{text: "version: '3'\nservices: {web: {image: a}}"}.check(t, "compose.yaml")
+	same(t, logged.String(), "")
+	logrus.Warn("the program's own")
+	same(t, strings.Contains(logged.String(), "the program's own"), true)
 }

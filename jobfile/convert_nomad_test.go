@@ -163,3 +163,10 @@ func TestNomadKeysMeanWhatTheyDoUnderNomad(t *testing.T) {
 		m.check(t, "web.nomad")
 	}
 }
+
+func TestNomadValuesThatASpecCannotHoldAreRefused(t *testing.T) {
+	const template = "template {\ndata = \"x\"\ndestination = \"a\"\nperms = \"rw\"\n}"
+	conversion{text: nomadJob("", "count = -1", dockerTask), refusal: "cannot be negative"}.check(t, "web.nomad")
+	conversion{text: nomadJob("", "count = 1.5", dockerTask), refusal: "a whole number"}.check(t, "web.nomad")
+	conversion{text: nomadJob("", "", dockerTask+template), refusal: "perms must be"}.check(t, "web.nomad")
+}

@@ -20,9 +20,12 @@ var (
 
 // causes has, for each refusal that may be true, what the line that it names must have for it to be so.
 var causes = map[string]string{
-	"not well formed": `\$\{[^}]*($|\$\{)`, "Levant": `\[\[`, "artifact is not": `artifact`, "parameterized is not": `parameterized`,
-	"privileged is not": `privileged`, "the driver": `driver`, "network_mode": `network_mode`, "vault is not": `vault`,
-	"Troupe has no value for": `=|\{`, "the template": `template`, "cap_add is not": `cap_add`, "this constraint": `constraint`,
+	"not well formed": `\$\{[^}]*($|\$\{)`, "Levant": `\[\[`, "artifact is not": `artifact`,
+	"parameterized is not": `parameterized`,
+	"privileged is not":    `privileged`, "the driver": `driver`, "network_mode": `network_mode`,
+	"vault is not":            `vault`,
+	"Troupe has no value for": `=|\{`, "the template": `template`, "cap_add is not": `cap_add`,
+	"this constraint":    `constraint`,
 	"unit needs systemd": ``,
 }
 
@@ -68,29 +71,30 @@ func TestCorpus(t *testing.T) {
 	}
 	for format, percent := range map[Format]int{formatCompose: 90, formatFleet: 90, formatNomad: 0} {
 		total, converted := 0, 0
-		err := filepath.WalkDir(filepath.Join(*corpus, string(format)), func(original string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() {
-				return err
-			}
-			data, err := os.ReadFile(original)
-			if err != nil {
-				return err
-			}
-			total++
-			if got := detectFormat(original, string(data), false); got != format {
-				t.Errorf("%s is taken for %s", original, got)
-			}
-			path := filepath.Join(t.TempDir(), "project", strings.Replace(entry.Name(), "@.", "@1.", 1))
-			save(t, path, string(data))
-			if options, err := convertSupplied(t, path); err != nil {
-				t.Logf("refused %s:\n%s", original, strings.ReplaceAll(err.Error(), path, ""))
-				expectTrueCauses(t, string(data), err)
-			} else {
-				converted++
-				roundTrip(t, options, path)
-			}
-			return nil
-		})
+		err := filepath.WalkDir(filepath.Join(*corpus, string(format)),
+			func(original string, entry fs.DirEntry, err error) error {
+				if err != nil || entry.IsDir() {
+					return err
+				}
+				data, err := os.ReadFile(original)
+				if err != nil {
+					return err
+				}
+				total++
+				if got := detectFormat(original, string(data), false); got != format {
+					t.Errorf("%s is taken for %s", original, got)
+				}
+				path := filepath.Join(t.TempDir(), "project", strings.Replace(entry.Name(), "@.", "@1.", 1))
+				save(t, path, string(data))
+				if options, err := convertSupplied(t, path); err != nil {
+					t.Logf("refused %s:\n%s", original, strings.ReplaceAll(err.Error(), path, ""))
+					expectTrueCauses(t, string(data), err)
+				} else {
+					converted++
+					roundTrip(t, options, path)
+				}
+				return nil
+			})
 		t.Logf("%s: %d of %d convert", format, converted, total)
 		if err != nil || total == 0 || converted*100 < total*percent {
 			t.Errorf("%s: at least %d%% must convert (%v)", format, percent, err)

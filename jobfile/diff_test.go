@@ -17,7 +17,8 @@ func specOf(t *testing.T, section, body string) *messages.ServiceSpec {
 }
 
 func TestDifferencesAreSpelledAsInTheFile(t *testing.T) {
-	before := specOf(t, "services", `{command: ./web -v, env: {A: "1", B: same}, resources: {memory: 1g}, ports: {http: }}`)
+	before := specOf(t, "services",
+		`{command: ./web -v, env: {A: "1", B: same}, resources: {memory: 1g}, ports: {http: }}`)
 	after := specOf(t, "services", `{command: [./web, "a, b"], env: {B: same, C: ""}, resources: {memory: 1.5g, devices: {gpu: .25}},
 		ports: {http: {static: 80}}, state: loaded, stop: {grace: 3600s}, placement: {constraints: "labels.z in (b,a)"}}`)
 	same(t, DiffSpecs(before, after), []Difference{
@@ -32,7 +33,9 @@ func TestDifferencesAreSpelledAsInTheFile(t *testing.T) {
 		{"stop.grace", "10s", "1h"},
 	})
 	same(t, DiffSpecs(after, after), nil)
-	same(t, DiffSpecs(nil, specOf(t, "jobs", "{command: x, completions: 2, priority: 50}")), []Difference{{"command", "", "x"}, {"completions", "", "2"}})
+	same(t, DiffSpecs(nil, specOf(t, "jobs", "{command: x, completions: 2, priority: 50}")), []Difference{
+		{"command", "", "x"}, {"completions", "", "2"},
+	})
 }
 
 func TestDifferencesOfPools(t *testing.T) {
@@ -51,7 +54,9 @@ func TestDifferencesOfPools(t *testing.T) {
 }
 
 func TestWhatIsSpelledReadsBackTheSame(t *testing.T) {
-	request, _ := mustRead(t, load(t, "testdata/every-key.yaml"), Options{Vars: map[string]string{"tag": "a: #b\n\x1b"}})
+	request, _ := mustRead(t, load(t, "testdata/every-key.yaml"), Options{
+		Vars: map[string]string{"tag": "a: #b\n\x1b"},
+	})
 	for _, declared := range request.Services {
 		want := declared.Spec.WithDefaults()
 		text := fmt.Sprintf("troupe: 1\nnamespace: shop\n%ss:\n %s:\n", want.Noun(), want.Name)

@@ -13,12 +13,15 @@ func TestActorsAndHostsDrivers(t *testing.T) {
 			Actor: &messages.ActorSpec{Kind: "k", Version: "1.10", Config: []byte("007"), KeepOnDisconnect: true},
 		},
 		`{driver: {name: wasm, config: {z: [1.5, "2", 03, true, no, ~], a: {}, l: []}}}`: {
-			Custom: &messages.CustomDriver{Name: "wasm", Config: []byte(`{"a":{},"l":[],"z":[1.5,"2","03",true,"no",null]}`)},
+			Custom: &messages.CustomDriver{
+				Name: "wasm", Config: []byte(`{"a":{},"l":[],"z":[1.5,"2","03",true,"no",null]}`),
+			},
 		},
 	} {
 		got := specOf(t, "services", text).WithDefaults().Template
 		same(t, &messages.TaskTemplate{Actor: got.Actor, Custom: got.Custom, Leased: got.Leased}, want)
 	}
-	same(t, DiffSpecs(specOf(t, "services", "{actor: {kind: k, version: 1}}"), specOf(t, "services", "{actor: {kind: k, version: 2, config: x}}")),
+	same(t, DiffSpecs(specOf(t, "services", "{actor: {kind: k, version: 1}}"),
+		specOf(t, "services", "{actor: {kind: k, version: 2, config: x}}")),
 		[]Difference{{"actor.config", "", "x"}, {"actor.version", "1", "2"}})
 }

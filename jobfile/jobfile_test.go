@@ -111,11 +111,14 @@ func TestSpellingsThatMeanTheSame(t *testing.T) {
 	want, _ := mustRead(t, `{troupe: 1, jobs: {a: {command: [x/y, 😀, 1.10], completions: 10, global: false,
   claims: [p], restart: {condition: on-failure}}}}`, Options{})
 	for _, text := range []string{
-		"{\n\t\"troupe\": 1, \"jobs\": {\"a\": {\"command\": [\"x\\/y\", \"\\ud83d\\ude00\", 1.10], \"completions\": 10.0," +
+		"{\n\t\"troupe\": 1, \"jobs\": {\"a\": {\"command\": [\"x\\/y\", \"\\ud83d\\ude00\", 1.10], " +
+			"\"completions\": 10.0," +
 			`"env": null, "claims": ["p"], "restart": {"condition": "on-failure"}}}}`,
-		"%YAML 1.2\n---\n# nothing\n---\ntroupe: '1'\nservices:\njobs:\n  a:\n    command:\t[x/y, 😀, !!str 1.10]\n    completions: ' 010'\n" +
+		"%YAML 1.2\n---\n# nothing\n---\ntroupe: '1'\nservices:\njobs:\n  a:\n    command:\t[x/y, 😀, !!str 1.10]\n   " +
+			" completions: ' 010'\n" +
 			"    global: No\n    claims: p\n    restart: {condition: ON_FAILURE}\n...\n",
-		"troupe: 1\nx-a: &a {completions: 1e+01, claims: [p]}\nx-b: &b {completions: 2, restart: {condition: on-failure}}\n" +
+		"troupe: 1\nx-a: &a {completions: 1e+01, claims: [p]}\nx-b: &b {completions: 2, restart: {condition: " +
+			"on-failure}}\n" +
 			"jobs: {a: {command: [x/y, 😀, 1.10], <<: [*a, *b]}}",
 	} {
 		got, _ := mustRead(t, text, Options{})
@@ -155,13 +158,18 @@ func TestSeveralFilesAreOneRequest(t *testing.T) {
 	}
 	var got []string
 	for _, s := range request.Services {
-		got = append(got, strings.ReplaceAll(fmt.Sprintf("%s/%s %s %s %s", s.Spec.Namespace, s.Spec.Name, s.Source, s.Spec.Template.SourceDir, s.Items), root, "ROOT"))
+		got = append(got,
+			strings.ReplaceAll(fmt.Sprintf("%s/%s %s %s %s", s.Spec.Namespace, s.Spec.Name, s.Source,
+				s.Spec.Template.SourceDir, s.Items), root, "ROOT"))
 	}
-	same(t, got, []string{"first/a ROOT/one.yaml ROOT []", "/b ROOT/one.yaml ROOT []", "/a ROOT/sub/two.yaml ROOT/sub [p q]"})
+	same(t, got, []string{
+		"first/a ROOT/one.yaml ROOT []", "/b ROOT/one.yaml ROOT []", "/a ROOT/sub/two.yaml ROOT/sub [p q]",
+	})
 	same(t, fmt.Sprint(warnings), `[sub/items.txt:3: dropped 2 repeated items, beginning with "p"]`)
 
 	_, _, err = Read(paths, Options{Namespace: "both"})
-	same(t, fmt.Sprint(err), `sub/two.yaml:3: job "a": the name is already declared at one.yaml:2: rename or remove one of them`)
+	same(t, fmt.Sprint(err),
+		`sub/two.yaml:3: job "a": the name is already declared at one.yaml:2: rename or remove one of them`)
 	_, _, err = Read([]string{"gone.yaml"}, Options{})
 	same(t, fmt.Sprint(err), "gone.yaml: cannot be read: no such file or directory")
 	_, _, err = Read([]string{"sub"}, Options{})
@@ -171,7 +179,10 @@ func TestSeveralFilesAreOneRequest(t *testing.T) {
 func TestItems(t *testing.T) {
 	for name, text := range encodings("007\nmy file, 1\n#2\nZürich 😀\n") {
 		items, warnings, err := ReadItems("-", strings.NewReader(text))
-		if want := []string{"007", "my file, 1", "#2", "Zürich 😀"}; err != nil || warnings != nil || !slices.Equal(items, want) {
+		want := []string{
+			"007", "my file, 1", "#2", "Zürich 😀",
+		}
+		if err != nil || warnings != nil || !slices.Equal(items, want) {
 			t.Errorf("%s: got %q, %v, %v", name, items, warnings, err)
 		}
 	}
@@ -184,7 +195,9 @@ func TestItems(t *testing.T) {
 		inUTF16(byteOrderMark+"a\nb", binary.BigEndian) + "\xd8\x3d": "standard input:2: this line is not valid",
 		"a\n\n" + strings.Repeat("x", maxItemBytes+1):                "standard input:3: an item has 16385 bytes",
 	} {
-		if _, warnings, err := ReadItems("-", strings.NewReader(text)); !strings.Contains(fmt.Sprint(warnings, err), want) {
+		_, warnings, err := ReadItems("-",
+			strings.NewReader(text))
+		if !strings.Contains(fmt.Sprint(warnings, err), want) {
 			t.Errorf("got %v and %v, want %s", warnings, err, want)
 		}
 	}
@@ -198,7 +211,9 @@ func TestAReplacementCharacterThatWasTypedIsKept(t *testing.T) {
 func TestItemLimitsAreThoseOfTheServer(t *testing.T) {
 	request, _ := mustRead(t, "{troupe: 1, jobs: {a: {command: x, each: [a]}}}", Options{})
 	for _, over := range []int{0, 1} {
-		for _, items := range [][]string{{strings.Repeat("x", maxItemBytes+over)}, slices.Repeat([]string{"x"}, maxItems+over)} {
+		for _, items := range [][]string{
+			{strings.Repeat("x", maxItemBytes+over)}, slices.Repeat([]string{"x"}, maxItems+over),
+		} {
 			request.Services[0].Items = items
 			same(t, validate.ApplyRequest(request) != nil, over > 0)
 			var list strings.Builder
@@ -255,7 +270,9 @@ func FuzzRead(f *testing.F) {
 		if strings.Contains(text, "file") {
 			t.Skip("it could name any file of this machine")
 		}
-		request, _, err := Read([]string{"-"}, Options{Stdin: strings.NewReader(text), Vars: map[string]string{"tag": "1"}})
+		request, _, err := Read([]string{"-"}, Options{
+			Stdin: strings.NewReader(text), Vars: map[string]string{"tag": "1"},
+		})
 		if err != nil {
 			if !strings.HasPrefix(err.Error(), "standard input:") || strings.Contains(err.Error(), "\n") {
 				t.Fatalf("the message is not one line that names the file: %q", err)

@@ -14,10 +14,14 @@ func TestScenarioIsReadHoweverItWasSaved(t *testing.T) {
 	if err != nil || len(tasks) != 2 {
 		t.Fatalf("got %v and %v", tasks, err)
 	}
-	if r := tasks[0].Spec.WithDefaults().Template.Resources; tasks[0].Name != "${var.x} 1" || r.CpuMillis != 0 || r.MemoryBytes != 1<<30 || r.DeviceMillis["gpu"] != 250 {
+	r := tasks[0].Spec.WithDefaults().Template.Resources
+	if tasks[0].Name != "${var.x} 1" || r.CpuMillis != 0 ||
+		r.MemoryBytes != 1<<30 || r.DeviceMillis["gpu"] != 250 {
 		t.Errorf("the first is %v", tasks[0])
 	}
-	if spec := tasks[1].Spec.WithDefaults(); tasks[1].At != "standard input:4" || spec.Name != "7" || spec.Template.Resources.CpuMillis != 1000 || len(spec.Placement.Constraints) != 1 {
+	spec := tasks[1].Spec.WithDefaults()
+	if tasks[1].At != "standard input:4" || spec.Name != "7" ||
+		spec.Template.Resources.CpuMillis != 1000 || len(spec.Placement.Constraints) != 1 {
 		t.Errorf("the second is %v", tasks[1])
 	}
 }
@@ -47,7 +51,8 @@ func TestScenarioFaultsNameTheirLine(t *testing.T) {
 		{nodes, `{"name": "a", "resources": {"devices": {"gpu": 0.5}}}`, "a whole number of each kind"},
 	} {
 		err := tc.read(`{"name": "first"}` + "\n\n" + tc.line)
-		if err == nil || !strings.HasPrefix(err.Error(), "standard input:3: ") || !strings.Contains(err.Error(), tc.want) {
+		if err == nil || !strings.HasPrefix(err.Error(), "standard input:3: ") ||
+			!strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%s: got %v, want %q", tc.line, err, tc.want)
 		}
 	}

@@ -51,7 +51,9 @@ func must[T any](value T, err error) T {
 // validator returns what checks each document of a file.
 func validator(t *testing.T) func(text string) error {
 	compiler := jsonschema.NewCompiler()
-	if err := compiler.AddResource("troupe.json", must(jsonschema.UnmarshalJSON(bytes.NewReader(must(Schema()))))); err != nil {
+	err := compiler.AddResource("troupe.json",
+		must(jsonschema.UnmarshalJSON(bytes.NewReader(must(Schema())))))
+	if err != nil {
 		t.Fatal(err)
 	}
 	schema := must(compiler.Compile("troupe.json"))
@@ -63,7 +65,9 @@ func validator(t *testing.T) func(text string) error {
 			} else if err != nil {
 				t.Fatalf("%s\n%v", text, err)
 			}
-			if err := schema.Validate(must(jsonschema.UnmarshalJSON(bytes.NewReader(must(json.Marshal(document)))))); err != nil {
+			err := schema.Validate(
+				must(jsonschema.UnmarshalJSON(bytes.NewReader(must(json.Marshal(document))))))
+			if err != nil {
 				return err
 			}
 		}
@@ -71,7 +75,9 @@ func validator(t *testing.T) func(text string) error {
 }
 
 func readError(text string) error {
-	_, _, err := Read([]string{"-"}, Options{Stdin: strings.NewReader(text), Vars: map[string]string{"n": "2", "word": "stop"}})
+	_, _, err := Read([]string{"-"}, Options{
+		Stdin: strings.NewReader(text), Vars: map[string]string{"n": "2", "word": "stop"},
+	})
 	return err
 }
 
@@ -150,7 +156,9 @@ func TestKeysAndWordsAreThoseOfTheReader(t *testing.T) {
 			t.Errorf("%s: the reader takes the words %v, and the schema %v", around, got, words)
 		}
 		for _, word := range words {
-			if file := strings.Replace(at(word), "{some: {", "{some: {command: x, ", 1); strings.Contains(around, "signal") && readError(file) != nil {
+			file := strings.Replace(at(word), "{some: {", "{some: {command: x, ", 1)
+			if strings.Contains(around,
+				"signal") && readError(file) != nil {
 				t.Errorf("%s: %v", file, readError(file))
 			}
 		}
@@ -206,7 +214,8 @@ func completed(block string) (file string, ok bool) {
 	case top:
 		return "troupe: 1\n" + block, true
 	}
-	return "troupe: 1\nservices:\n  some:\n    <<: {command: x}\n    " + strings.ReplaceAll(block, "\n", "\n    "), shared
+	return "troupe: 1\nservices:\n  some:\n    <<: {command: x}\n    " +
+		strings.ReplaceAll(block, "\n", "\n    "), shared
 }
 
 func TestSchemaAndReaderAgree(t *testing.T) {
@@ -246,7 +255,8 @@ func TestSchemaAndReaderAgree(t *testing.T) {
 		job(`ports: {a: {publish: "80:80"}}`):      false,
 		job(`image: a, volumes: [data]`):           false,
 	} {
-		if bySchema, byReader := check(file), readError(file); (bySchema == nil) != good || (byReader == nil) != good {
+		bySchema, byReader := check(file), readError(file)
+		if (bySchema == nil) != good || (byReader == nil) != good {
 			t.Errorf("%s\nschema: %v\nreader: %v", file, bySchema, byReader)
 		}
 	}

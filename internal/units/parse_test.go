@@ -24,7 +24,9 @@ func checkParser[T comparable](t *testing.T, parse func(string) (T, error), good
 
 func TestParseCPU(t *testing.T) {
 	checkParser(t, ParseCPU,
-		map[string]int64{"2": 2000, "0.5": 500, ".25": 250, "500m": 500, " 1.001 ": 1001, "2 Cores": 2000, "1.": 1000, "5E-01": 500},
+		map[string]int64{
+			"2": 2000, "0.5": 500, ".25": 250, "500m": 500, " 1.001 ": 1001, "2 Cores": 2000, "1.": 1000, "5E-01": 500,
+		},
 		map[string]string{
 			"": "is not", "0": "no CPU", "0m": "no CPU", "-1": "negative", "0,5": "comma", "0.0001": "finer",
 			"1 2": "is not", "NaN": "is not", "1e999": "is not", "99999999999999999999": "too large",
@@ -34,10 +36,14 @@ func TestParseCPU(t *testing.T) {
 func TestParseBytes(t *testing.T) {
 	checkParser(t, ParseBytes,
 		map[string]int64{
-			"256MiB": 256 << 20, "256M": 256 << 20, "256m": 256 << 20, "1gb": 1 << 30, "1 GB": 1 << 30, "1\u00a0GB": 1 << 30,
-			"1.5Gi": 3 << 29, "0.1k": 103, "512B": 512, "268435456": 256 << 20, "0": 0,
+			"256MiB": 256 << 20, "256M": 256 << 20, "256m": 256 << 20, "1gb": 1 << 30, "1 GB": 1 << 30,
+			"1\u00a0GB": 1 << 30,
+			"1.5Gi":     3 << 29, "0.1k": 103, "512B": 512, "268435456": 256 << 20, "0": 0,
 		},
-		map[string]string{"512": "write 512MiB", "1G512M": "is not", "GiB": "is not", "-1M": "negative", "1,024M": "comma", "8192PiB": "too large"})
+		map[string]string{
+			"512": "write 512MiB", "1G512M": "is not", "GiB": "is not", "-1M": "negative", "1,024M": "comma",
+			"8192PiB": "too large",
+		})
 }
 
 func TestParseDuration(t *testing.T) {
@@ -46,7 +52,10 @@ func TestParseDuration(t *testing.T) {
 			"90s": 90 * time.Second, "1h30m": 90 * time.Minute, "1H 30 min": 90 * time.Minute, "1.5h": 90 * time.Minute,
 			"2d": 48 * time.Hour, "1 week": 168 * time.Hour, "100ms": 100 * time.Millisecond, "5µs": 5000, "0": 0,
 		},
-		map[string]string{"30": "write 30s", "1h30": "is not", "01:30": "is not", "1 month": "is not", "-5s": "negative", "999999d": "too large"})
+		map[string]string{
+			"30": "write 30s", "1h30": "is not", "01:30": "is not", "1 month": "is not", "-5s": "negative",
+			"999999d": "too large",
+		})
 }
 
 func FuzzQuantities(f *testing.F) {

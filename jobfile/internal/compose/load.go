@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -80,7 +81,7 @@ func Read(im *foreign.Import, files []foreign.File) {
 	named, _ := s.lookup("COMPOSE_PROJECT_NAME")
 	profiles, _ := s.lookup("COMPOSE_PROFILES")
 	named = cmp.Or(im.Namespace, named)
-	project, err := loader.LoadWithContext(context.Background(), details, func(o *loader.Options) {
+	project, err := load(details, func(o *loader.Options) {
 		name := loader.NormalizeProjectName(cmp.Or(named, filepath.Base(s.first.Dir)))
 		o.SetProjectName(cmp.Or(name, "default"), named != "")
 		o.Interpolate.Substitute = s.substitute
@@ -97,6 +98,17 @@ func Read(im *foreign.Import, files []foreign.File) {
 		s.Project = project
 		s.convert()
 	}
+}
+
+// load turns a panic of the library into an error. It merges files before it validates them, and so panics on some
+// values of the wrong type, such as a config's target that is null.
+func load(details types.ConfigDetails, configure func(*loader.Options)) (_ *types.Project, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("has a value of the wrong type, such as a target that is not text (%v)", cause)
+		}
+	}()
+	return loader.LoadWithContext(context.Background(), details, configure)
 }
 
 func isFile(path string) bool {

@@ -50,7 +50,9 @@ func TestAShellGivesAProgramTheArgumentsThatSystemdWould(t *testing.T) {
 		`'it"s' "it's" a" b"c`:      `[it"s][it's][a bc]`,
 		`\x41\s\101 a\\b \d %%i %i`: `[A A][a\b][\d][%i][1]`,
 	} {
-		if got := runScript(t, "Environment='TWO=a *' \"QUOTED='a b' $c %%\"\nExecStart=/usr/bin/printf [%%s] "+arguments); got != want {
+		got := runScript(t,
+			"Environment='TWO=a *' \"QUOTED='a b' $c %%\"\nExecStart=/usr/bin/printf [%%s] "+arguments)
+		if got != want {
 			t.Errorf("%s gives %s, not %s", arguments, got, want)
 		}
 	}
@@ -96,7 +98,8 @@ func TestAVariableFromAFileIsSplitAsSystemdWould(t *testing.T) {
 	}
 }
 
-// FuzzWords checks that any value can be split, and that its words read back from a file that quotes and continues them.
+// FuzzWords checks that any value can be split, and that its words read back from a file that quotes and continues
+// them.
 func FuzzWords(f *testing.F) {
 	for _, value := range []string{`a 'b c' "d\"e" \x41\s\u00e9`, `"" x"y z" %i%% \`, "'open \t", `\400 \xff # ;`} {
 		f.Add(value)

@@ -44,7 +44,8 @@ func TestGeneratedSchemaIsCurrent(t *testing.T) {
 }
 
 // generatedTable matches a table in the manual. The comment before it names the map whose keys it lists.
-var generatedTable = regexp.MustCompile(`(?s)<!-- keys of (\S+), generated from jobfile/internal/keys -->\n.*?<!-- end -->`)
+var generatedTable = regexp.MustCompile(
+	`(?s)<!-- keys of (\S+), generated from jobfile/internal/keys -->\n.*?<!-- end -->`)
 
 // The keys of a map that has no table of its own are listed under their parent, so none can be missing.
 func TestGeneratedReferenceIsCurrent(t *testing.T) {
@@ -112,7 +113,8 @@ func keysInside(s shape) (keys []descriptor, path string) {
 		return keys, ".NAME" + path
 	}
 	for _, option := range s.AnyOf {
-		if keys, path = keysInside(option); keys != nil {
+		keys, path = keysInside(option)
+		if keys != nil {
 			return keys, path
 		}
 	}

@@ -315,7 +315,13 @@ func (b block) list(key string) []string { return get[[]string](b, key, cty.List
 
 func (b block) number(key string, otherwise int64) int64 { return get(b, key, cty.Number, otherwise) }
 
-func (b block) count(key string, otherwise uint32) uint32 { return get(b, key, cty.Number, otherwise) }
+func (b block) count(key string, otherwise int64) uint32 {
+	n := b.number(key, otherwise)
+	if n < 0 {
+		b.Refuse(b.position(key), "%s cannot be negative", key)
+	}
+	return foreign.Count(uint64(n))
+}
 
 func (b block) duration(key string) time.Duration {
 	d, err := time.ParseDuration(cmp.Or(b.text(key), "0"))

@@ -103,7 +103,7 @@ func (t *task) retry() {
 	runs := 1 + uint64(t.inherit("restart", "attempts").count("attempts", restartAttempts))
 	window := t.inherit("restart", "interval").duration("interval")
 	// Each allocation that is rescheduled has all the restarts again.
-	var reschedules uint32
+	var reschedules int64
 	if t.job.word("type") == "batch" {
 		reschedules = batchReschedules
 	}
