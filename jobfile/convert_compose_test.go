@@ -197,7 +197,8 @@ func TestComposeValuesThatASpecCannotHoldAreRefused(t *testing.T) {
 	for text, refusal := range map[string]string{
 		"configs: [{source: a, target: }]":               "has a value of the wrong type",
 		"ports: ['80:80/sctp']":                          "cannot publish 80/sctp",
-		"deploy: {replicas: -1}":                         "cannot be negative",
+		"deploy: {replicas: -1}":                         "greater than or equal to 0",
+		"scale: -1":                                      "greater than or equal to 0",
 		"deploy: {replicas: 4294967298}":                 "is too large",
 		"deploy: {update_config: {failure_action: end}}": "must be continue, pause or rollback",
 	} {

@@ -34,8 +34,6 @@ func (v *service) deploy() {
 	to.SetMode(job, v.isGlobal())
 	count := v.from.GetScale()
 	switch {
-	case count < 0:
-		v.refuse("deploy.replicas", "cannot be negative")
 	case !v.numbered || to.IsGlobal() || count == 0:
 		to.SetCount(foreign.Count(uint64(count)))
 	case count > maxNumbered:
