@@ -1,12 +1,8 @@
-// Package ballot decides when a new task may be placed: once every voter has said yes.
-//
-// Grants are all or nothing. If one voter says wait, what the others granted goes back at once, and
-// the task is put to the vote again when that voter asks. Nothing here is stored. After a restart the
-// same tasks are voted on again, and voters give the same grants.
 package ballot
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,25 +16,15 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// refusalPause keeps a task that the arbiter refused from going round and round until its
-// reconciler has caught up.
+// refusalPause is the wait before something that was refused is tried again. Without it, a task that the arbiter
+// refused would be polled again and again until its reconciler had caught up.
 const refusalPause = 10 * time.Millisecond
 
-// Voter is an actor that answers each Ballot with Votes, and takes Release. It sends Reconsider to
-// its parent, as itself, when it starts and when a wait may be over.
+// Voter is an actor that answers each Ballot with Votes, and takes Release. It sends Reconsider to its parent, with
+// itself as the sender, when it starts and when a wait may be over.
 type Voter struct {
 	Name string
 	New  func() kit.Actor
-}
-
-// Voters returns the voters that every cluster has.
-func Voters(registry registrar.Client) []Voter {
-	return []Voter{
-		{"after", func() kit.Actor { return &after{registry: registry} }},
-		{"restore", func() kit.Actor { return &restore{registry: registry} }},
-		{"pools", func() kit.Actor { return &pools{registry: registry} }},
-		{"ports", func() kit.Actor { return &ports{registry: registry} }},
-	}
 }
 
 // New returns the ballot. If several voters hold a task back, the first of them gives the reason.
@@ -53,8 +39,9 @@ type ballot struct {
 	pids     []*actor.PID
 	feed     *registrar.Feed
 
-	dockets map[uint64]*docket
-	turns   uint64
+	backlogs map[uint64]*backlog
+	// sequence is the source of each backlog's lastServed.
+	sequence uint64
 }
 
 func (b *ballot) Start(c *kit.Context) {
@@ -73,9 +60,9 @@ func (b *ballot) Receive(c *kit.Context, message proto.Message) {
 	case *plumbing.Return:
 		b.takeBack(c, message)
 	case *plumbing.Resume:
-		if d := b.dockets[message.Service]; d != nil {
-			d.resume()
-			b.open(c, d)
+		if l := b.backlogs[message.Service]; l != nil {
+			l.resume()
+			b.pollIfDue(c, l)
 		}
 	case *plumbing.Resend:
 		b.feed.Rebuild(c)
@@ -85,21 +72,19 @@ func (b *ballot) Receive(c *kit.Context, message proto.Message) {
 }
 
 func (b *ballot) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
-	for _, d := range b.dockets {
-		d.abandon()
+	for _, l := range b.backlogs {
+		l.cancel()
 	}
-	b.dockets = make(map[uint64]*docket)
+	b.backlogs = make(map[uint64]*backlog)
 	for service := range snapshot.Services() {
 		if _, all := snapshot.TaskCounts(service); all.Unplaced == all.HeldUnplaced {
 			continue
 		}
-		d := b.docket(service.Id)
+		l := b.backlogOf(service.Id)
 		for task := range snapshot.Tasks(service.Id, 0) {
-			if task.Placeable() {
-				d.add(task)
-			}
+			l.update(task)
 		}
-		b.open(c, d)
+		b.pollIfDue(c, l)
 	}
 }
 
@@ -107,116 +92,104 @@ func (b *ballot) Update(c *kit.Context, changes *plumbing.Changes) {
 	// A deleted task is only its key, and so is not placeable either.
 	for _, changed := range [][]*messages.Task{changes.Effects.Deleted.Tasks, changes.Effects.Put.Tasks} {
 		for service, tasks := range messages.ByService(changed) {
-			if b.dockets[service] == nil && !slices.ContainsFunc(tasks, (*messages.Task).Placeable) {
+			if b.backlogs[service] == nil && !slices.ContainsFunc(tasks, (*messages.Task).Placeable) {
 				continue
 			}
-			d := b.docket(service)
+			l := b.backlogOf(service)
 			for _, task := range tasks {
-				if task.Placeable() {
-					d.add(task)
-				} else {
-					d.remove(task.Id)
-				}
+				l.update(task)
 			}
-			b.open(c, d)
+			b.pollIfDue(c, l)
 		}
 	}
 }
 
-func (b *ballot) docket(service uint64) *docket {
-	if b.dockets[service] == nil {
-		b.dockets[service] = &docket{service: service, turn: b.nextTurn()}
+func (b *ballot) backlogOf(service uint64) *backlog {
+	if b.backlogs[service] == nil {
+		b.sequence++
+		b.backlogs[service] = &backlog{service: service, lastServed: b.sequence}
 	}
-	return b.dockets[service]
+	return b.backlogs[service]
 }
 
-func (b *ballot) nextTurn() uint64 {
-	b.turns++
-	return b.turns
-}
-
-// reconsider asks again by priority, and among equals first for whoever has waited longest for a yes.
+// reconsider polls services again: by priority, and among equals first the one that has waited longest for a yes.
 func (b *ballot) reconsider(c *kit.Context, message *plumbing.Reconsider) {
 	voter := slices.IndexFunc(b.pids, func(pid *actor.PID) bool { return pid.Equal(c.Sender()) })
 	if voter < 0 {
 		c.Log().Warn("refused a message from a voter that is not registered", "sender", c.Sender())
 		return
 	}
-	var woken []*docket
-	for _, service := range message.Services {
-		if d := b.dockets[service]; d != nil {
-			woken = append(woken, d)
-		}
-	}
+	var woken []*backlog
 	if message.All {
-		for _, d := range b.dockets {
-			woken = append(woken, d)
+		woken = slices.Collect(maps.Values(b.backlogs))
+	}
+	for _, service := range message.Services {
+		if l := b.backlogs[service]; l != nil {
+			woken = append(woken, l)
 		}
 	}
 	snapshot := b.registry.Snapshot()
-	priority := func(d *docket) uint32 { return snapshot.Spec(snapshot.Service(d.service)).GetPriority() }
-	slices.SortFunc(woken, func(x, y *docket) int {
-		return cmp.Or(cmp.Compare(priority(y), priority(x)), cmp.Compare(x.turn, y.turn))
+	priority := func(l *backlog) uint32 { return snapshot.SpecOf(l.service).GetPriority() }
+	slices.SortFunc(woken, func(x, y *backlog) int {
+		return cmp.Or(cmp.Compare(priority(y), priority(x)), cmp.Compare(x.lastServed, y.lastServed))
 	})
-	for _, d := range woken {
-		d.wake(voter)
-		b.open(c, d)
+	for _, l := range woken {
+		l.wake(voter, false)
+		b.pollIfDue(c, l)
 	}
 }
 
+// takeBack returns tasks that the broker could not place to their backlog, and releases their grants.
 func (b *ballot) takeBack(c *kit.Context, returned *plumbing.Return) {
-	snapshot, d := b.registry.Snapshot(), b.docket(returned.Service)
-	release := &plumbing.Release{}
+	snapshot, l := b.registry.Snapshot(), b.backlogOf(returned.Service)
 	for _, task := range returned.Tasks {
-		release.Tasks = append(release.Tasks, task.Id)
 		task = snapshot.Task(task.Service, task.Slot, task.Id)
 		if task != nil && task.Placeable() {
-			d.add(task).shelved = returned.Parked
+			l.add(&entry{task: task, parked: returned.Parked})
 		}
 	}
-	for _, pid := range b.pids {
-		c.Send(pid, release)
-	}
+	releaseGrants(c, returned.Tasks, b.pids...)
 
 	switch {
 	case returned.Parked:
-		// What one task of a service cannot find, none can, unless each has its own node.
-		service := snapshot.ServiceView(d.service)
-		d.parked = service == nil || !service.MayBePinned()
-	case !d.pause.Waiting():
-		d.pause = c.After(refusalPause, func() { b.open(c, d) })
+		// If one task of a service finds no room, none will, unless each is pinned to a node of its own.
+		service := snapshot.ServiceView(l.service)
+		l.parked = service == nil || !service.MayBePinned()
+	case !l.pause.Waiting():
+		l.pause = c.After(refusalPause, func() { b.pollIfDue(c, l) })
 	}
-	b.open(c, d)
+	b.pollIfDue(c, l)
 }
 
-func (b *ballot) explain(asked *plumbing.Explain) *plumbing.Explain {
-	told := &plumbing.Explain{}
-	for _, about := range asked.Explanations {
+func (b *ballot) explain(question *plumbing.Explain) *plumbing.Explain {
+	answer := &plumbing.Explain{}
+	for _, about := range question.Explanations {
 		explanation := &plumbing.Explanation{Service: about.Service, Detailed: about.Detailed}
-		if d := b.dockets[about.Service]; d != nil {
-			d.explain(explanation, b.voters)
+		if l := b.backlogs[about.Service]; l != nil {
+			l.explain(explanation, b.voters)
 		}
 		if about.Detailed {
 			explanation.Voters = verdictsOf(b.voters, explanation.Waits)
 		}
-		told.Explanations = append(told.Explanations, explanation)
+		answer.Explanations = append(answer.Explanations, explanation)
 	}
-	if asked.Queues != nil {
-		told.Queues = &messages.Queues{}
-		for _, d := range b.dockets {
-			told.Queues.BallotsWaiting += uint64(d.waiting)
+	if question.Queues != nil {
+		answer.Queues = &messages.Queues{}
+		for _, l := range b.backlogs {
+			answer.Queues.BallotsWaiting += uint64(l.waiting)
 		}
 	}
-	return told
+	return answer
 }
 
-// verdictsOf gives every voter a line. A task that several would hold back counts for the first.
+// verdictsOf sums the waits for each voter. A task that several would hold back counts for the first.
 func verdictsOf(voters []Voter, waits []*messages.Wait) (verdicts []*messages.VoterVerdict) {
 	for _, voter := range voters {
 		verdict := &messages.VoterVerdict{Voter: voter.Name}
 		for _, wait := range waits {
 			if wait.Stage == voter.Name {
-				verdict.HeldBack, verdict.Reason = verdict.HeldBack+wait.Count, cmp.Or(verdict.Reason, wait.Reason)
+				verdict.HeldBack += wait.Count
+				verdict.Reason = cmp.Or(verdict.Reason, wait.Reason)
 			}
 		}
 		verdicts = append(verdicts, verdict)

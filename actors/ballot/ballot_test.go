@@ -9,13 +9,13 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func TestA1TaskThatNeedsNothingPassesWithoutACommitAndIsForgotten(t *testing.T) {
+func TestATaskThatNeedsNothingPassesWithoutACommitAndIsForgotten(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	job := b.Job("render", 1)
 	before := b.Snapshot().Version()
 	b.passed(b.Create(job, 0))
 	rig.Equal(b.Rig, "commits, the creation included", b.Snapshot().Version()-before, 1)
-	rig.Equal(b.Rig, "dockets", len(b.ballot.dockets), 0)
+	rig.Equal(b.Rig, "backlogs", len(b.ballot.backlogs), 0)
 	rig.Equal(b.Rig, "timers", b.Timers(), 0)
 }
 
@@ -36,7 +36,7 @@ func TestBallotOfADeletedTaskIsForgotten(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	b.says(wait("not today"))
 	b.Withdraw(b.task("render"))
-	rig.Equal(b.Rig, "dockets", len(b.ballot.dockets), 0)
+	rig.Equal(b.Rig, "backlogs", len(b.ballot.backlogs), 0)
 }
 
 func TestHeldReplacementIsVotedOnOnlyOnceReleased(t *testing.T) {
@@ -59,13 +59,13 @@ func TestRepeatedVotesCountOnce(t *testing.T) {
 	})
 }
 
-func TestStrangerIsRefused(t *testing.T) {
+func TestAVoterThatIsNotRegisteredIsRefused(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	b.says(wait("not today"))
-	task, stranger := b.task("render"), b.Probe("stranger")
+	task, unknown := b.task("render"), b.Probe("unknown")
 	b.third.vote = yes
-	b.Send(stranger.PID, b.pid, unanimous(1, yes))
-	b.Send(stranger.PID, b.pid, &plumbing.Reconsider{All: true})
+	b.Send(unknown.PID, b.pid, &plumbing.Votes{Votes: []*plumbing.Vote{yes}})
+	b.Send(unknown.PID, b.pid, &plumbing.Reconsider{All: true})
 	b.Send(nil, b.pid, &plumbing.Reconsider{All: true})
 	b.passed()
 	rig.Equal(b.Rig, "reason", b.why(task), "not today")
@@ -79,7 +79,7 @@ func TestNoFailsTheTaskEvenWhileAnotherVoterSaysWait(t *testing.T) {
 	b.passed()
 	rig.Equal(b.Rig, "state", task.State, messages.TaskState_TASK_STATE_FAILED)
 	rig.Equal(b.Rig, "reason", task.Reason, "there is no such secret")
-	rig.Equal(b.Rig, "dockets", len(b.ballot.dockets), 0)
+	rig.Equal(b.Rig, "backlogs", len(b.ballot.backlogs), 0)
 }
 
 func TestVoterThatCrashesOnABallotIsAskedAgain(t *testing.T) {
@@ -116,12 +116,12 @@ func TestSilentVoterIsTheReasonForAsLongAsItIsSilent(t *testing.T) {
 	rig.Equal(b.Rig, "timers", b.Timers(), 0)
 }
 
-func TestWakeUpDuringARoundIsNotLost(t *testing.T) {
+func TestWakeUpDuringAPollIsNotLost(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	b.Pool("p", rig.CountPool(0))
 	b.third.vote = nil
 	task := b.task("render", rig.Claims("p"))
-	// The pools have said wait, and change their mind while the round is still open.
+	// The pools have said wait, and change their mind while the poll is still open.
 	b.Pool("p", rig.CountPool(1))
 	b.third.vote = yes
 	b.Advance(voteTimeout + retryPause)
@@ -138,7 +138,7 @@ func TestRefusedTaskIsVotedOnAgainAfterAPause(t *testing.T) {
 	b.passed(task)
 }
 
-func TestStoppingTwiceInMidRoundLeavesNothingBehind(t *testing.T) {
+func TestStoppingTwiceDuringAPollLeavesNothingBehind(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	b.third.vote = nil
 	task := b.task("render")

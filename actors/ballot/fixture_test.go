@@ -35,7 +35,7 @@ func (s *scripted) Receive(c *kit.Context, message proto.Message) {
 	if asked, ok := message.(*plumbing.Ballot); ok {
 		s.ballots++
 		for i := 0; s.vote != nil && i <= s.repeats; i++ {
-			c.Respond(unanimous(len(asked.Tasks), s.vote))
+			c.Respond(unanimous(asked, s.vote))
 		}
 	}
 }

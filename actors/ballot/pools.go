@@ -4,78 +4,64 @@ import (
 	"fmt"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
 )
 
 // pools grants each task a value from every pool that it claims.
 type pools struct {
-	registry registrar.Client
-	feed     *registrar.Feed
-	granter  *scheduler.Granter
-	// waiting holds, for each pool, the services that were told to wait for it, and for how many values.
-	waiting map[string]map[uint64]uint64
-	// queues holds, for a pool, the first gang that waits for it.
-	queues map[string]*queue
+	granter *scheduler.Granter
+	// waiting has, for each service, how many values it needs of each pool that it waits for.
+	waiting waitList[map[string]uint64]
+	// reserved is by pool.
+	reserved map[string]*reservation
 }
 
-func (p *pools) Start(c *kit.Context) { p.feed = p.registry.Subscribe(c, p) }
-
-func (p *pools) Receive(c *kit.Context, message proto.Message) {
-	switch message := message.(type) {
-	case *plumbing.Changes:
-		p.feed.Deliver(c, message)
-	case *plumbing.Ballot:
-		c.Respond(p.vote(message))
-	case *plumbing.Release:
-		for _, task := range message.Tasks {
-			p.granter.Release(task)
-			p.overtakerGone(task)
-		}
-		p.wake(c)
-	}
+// reset forgets the provisional grants. One that is still on its way may now be given out again. The registry then
+// stores whichever comes first, and the other task is sent back.
+func (p *pools) reset(*kit.Context, *registry.Snapshot) {
+	p.granter = scheduler.NewGranter()
+	p.waiting = waitList[map[string]uint64]{}
+	p.reserved = make(map[string]*reservation)
 }
 
-func (p *pools) vote(ballot *plumbing.Ballot) *plumbing.Votes {
-	snapshot := p.registry.Snapshot()
-	service, votes := snapshot.ServiceView(ballot.Service), unanimous(len(ballot.Tasks), yes)
+func (p *pools) vote(snapshot *registry.Snapshot, ballot *plumbing.Ballot) *plumbing.Votes {
+	service, votes := snapshot.ServiceView(ballot.Service), unanimous(ballot, yes)
 	if service == nil || len(service.Spec.Template.Claims) == 0 && service.All.Unplaced == service.Current.Unplaced {
 		return votes
 	}
 	if service.Spec.Gang && len(ballot.Tasks) > 0 {
+		// A gang is checked as a whole. Granting some of its tasks and taking that back would only wake it again.
 		service = service.ForTask(ballot.Tasks[0])
-		// Granting some and taking them back would only wake the gang again.
 		for _, task := range ballot.Tasks {
 			p.granter.Release(task.Id)
 		}
 		if pool, need := p.granter.Shortage(snapshot, service); pool != "" {
-			p.enqueue(snapshot, pool, service)
-			return unanimous(len(ballot.Tasks), p.await(pool, service.Id, need, scheduler.WhyExhausted(snapshot, pool, need)))
+			p.reserve(snapshot, pool, service)
+			return unanimous(ballot, p.await(pool, service.Id, need, scheduler.WhyExhausted(snapshot, pool, need)))
 		}
 	}
-	if pool, gang := p.keptFrom(snapshot, service); gang != nil {
-		reason := fmt.Sprintf("pool %s is kept for %s, a gang that needs %d of its values at once and has waited longer", pool, gang.Name, gang.Slots)
-		return unanimous(len(ballot.Tasks), p.await(pool, service.Id, 1, reason))
+	for _, pool := range service.Spec.Template.Claims {
+		if gang := p.reservedAgainst(snapshot, pool, service.Id); gang != nil {
+			reason := fmt.Sprintf("pool %s is kept for %s, a gang that needs %d of its values at once and has waited longer", pool, gang.Name, gang.Slots)
+			return unanimous(ballot, p.await(pool, service.Id, 1, reason))
+		}
 	}
 
 	var notYet *plumbing.Vote
 	for i, task := range ballot.Tasks {
-		// A task that has gone since the ballot was sent would never give its grants back.
 		task = snapshot.Task(task.Service, task.Slot, task.Id)
 		if task == nil || !task.Placeable() {
-			votes.Votes[i] = wait("it is no longer waiting")
+			votes.Votes[i] = taskGone
 			continue
 		}
 		grants, exhausted := p.granter.Grant(snapshot, task.Id, service.ForTask(task).Claims(task))
 		if exhausted == "" {
 			votes.Votes[i] = &plumbing.Vote{Verdict: plumbing.Verdict_VERDICT_YES, Grants: grants}
-			p.overtake(snapshot, service, task.Id)
+			p.noteGrant(snapshot, service, task.Id)
 			continue
 		}
 		if notYet == nil {
@@ -87,77 +73,52 @@ func (p *pools) vote(ballot *plumbing.Ballot) *plumbing.Votes {
 }
 
 func (p *pools) await(pool string, service, need uint64, reason string) *plumbing.Vote {
-	if p.waiting[pool] == nil {
-		p.waiting[pool] = make(map[uint64]uint64)
+	if p.waiting[service] == nil {
+		p.waiting[service] = make(map[string]uint64)
 	}
-	p.waiting[pool][service] = need
+	p.waiting[service][pool] = need
 	return wait(reason)
 }
 
-// Rebuild forgets the provisional grants. One that is still on its way may now be given out again,
-// and then the registry stores whichever comes first and sends the other task back.
-func (p *pools) Rebuild(c *kit.Context, _ *registry.Snapshot) {
-	p.granter, p.waiting, p.queues = scheduler.NewGranter(), make(map[string]map[uint64]uint64), make(map[string]*queue)
-	c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{All: true})
+func (p *pools) release(c *kit.Context, snapshot *registry.Snapshot, tasks []uint64) {
+	for _, task := range tasks {
+		p.granter.Release(task)
+		p.forgetOvertaker(task)
+	}
+	p.wake(c, snapshot, nil)
 }
 
-func (p *pools) Update(c *kit.Context, changes *plumbing.Changes) {
-	effects := changes.Effects
+func (p *pools) update(c *kit.Context, snapshot *registry.Snapshot, effects *plumbing.Effects) {
 	if p.granter.Holders() > 0 {
-		for _, tasks := range [][]*messages.Task{effects.Put.Tasks, effects.Deleted.Tasks} {
-			for _, task := range tasks {
-				if task.State != messages.TaskState_TASK_STATE_NEW {
-					p.granter.Release(task.Id)
-				}
+		for _, task := range slices.Concat(effects.Put.Tasks, effects.Deleted.Tasks) {
+			if task.State != messages.TaskState_TASK_STATE_NEW {
+				p.granter.Release(task.Id)
 			}
 		}
 	}
-	p.followQueues(effects)
-	// A gang that has changed may need fewer values, or none.
-	if len(effects.Put.Services) > 0 {
-		p.reconsider(c, func(_ string, service, need uint64) bool {
-			return need > 1 && slices.ContainsFunc(effects.Put.Services, func(s *plumbing.Service) bool { return s.Id == service })
-		})
-	}
+	p.updateReservations(snapshot, effects)
 	for _, service := range effects.Deleted.Services {
-		for _, waiting := range p.waiting {
-			delete(waiting, service.Id)
-		}
+		delete(p.waiting, service.Id)
 	}
 	// A pool that changed may be exhausted still, but the reason has other numbers now.
-	for _, providers := range [][]*plumbing.Provider{effects.Put.Providers, effects.Deleted.Providers} {
-		if slices.ContainsFunc(providers, func(provider *plumbing.Provider) bool { return provider.GetNode() == nil }) {
-			p.reconsider(c, func(string, uint64, uint64) bool { return true })
-		}
+	isPool := func(provider *plumbing.Provider) bool { return provider.GetNode() == nil }
+	if slices.ContainsFunc(effects.Put.Providers, isPool) || slices.ContainsFunc(effects.Deleted.Providers, isPool) {
+		p.waiting.wake(c, p.waiting.services())
+	} else if len(p.waiting) > 0 {
+		p.wake(c, snapshot, p.waiting.changedIn(effects))
 	}
-	p.wake(c)
 }
 
-func (p *pools) wake(c *kit.Context) {
-	snapshot := p.registry.Snapshot()
-	p.reconsider(c, func(pool string, service, need uint64) bool {
-		if p.granter.Free(snapshot, pool) < need {
-			return false
-		}
-		return p.keeper(snapshot, pool, snapshot.Service(service)) == nil
-	})
-}
-
-func (p *pools) reconsider(c *kit.Context, worthwhile func(pool string, service, need uint64) bool) {
-	var services []uint64
-	for pool, waiting := range p.waiting {
-		for service, need := range waiting {
-			if worthwhile(pool, service, need) {
-				services = append(services, service)
-				delete(waiting, service)
+// wake wakes the services for which a pool has enough. It also wakes a gang that has changed, since that may need
+// fewer values now, or none.
+func (p *pools) wake(c *kit.Context, snapshot *registry.Snapshot, changed []uint64) {
+	p.waiting.wakeIf(c, func(id uint64, needs map[string]uint64) bool {
+		for pool, need := range needs {
+			available := p.granter.Free(snapshot, pool) >= need && p.reservedAgainst(snapshot, pool, id) == nil
+			if available || need > 1 && slices.Contains(changed, id) {
+				return true
 			}
 		}
-		if len(waiting) == 0 {
-			delete(p.waiting, pool)
-		}
-	}
-	if len(services) > 0 {
-		slices.Sort(services)
-		c.SendAs(c.Self(), c.Parent(), &plumbing.Reconsider{Services: slices.Compact(services)})
-	}
+		return false
+	})
 }

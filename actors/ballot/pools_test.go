@@ -8,7 +8,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func TestA4FreshBallotsNeverGiveAnAddressTwice(t *testing.T) {
+func TestFreshBallotsNeverGiveAnAddressTwice(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	b.Pool("net", &messages.Pool{Kind: &messages.Pool_Cidr{Cidr: "192.0.2.0/24"}})
 	job := b.Job("render", 100, rig.Claims("net"))
@@ -28,7 +28,10 @@ func TestWaitingTaskGetsAValueOnceThereIsOne(t *testing.T) {
 		"its holder is deleted": func(b *bench, holder *plumbing.Candidate) { b.Withdraw(holder.Task) },
 		"the pool grows":        func(b *bench, _ *plumbing.Candidate) { b.Pool("one", rig.CountPool(2)) },
 		"its holder finds no room": func(b *bench, holder *plumbing.Candidate) {
-			b.Send(nil, b.pid, &plumbing.Return{Service: holder.Task.Service, Tasks: []*messages.Task{holder.Task}, Parked: true})
+			returned := &plumbing.Return{
+				Service: holder.Task.Service, Tasks: []*messages.Task{holder.Task}, Parked: true,
+			}
+			b.Send(nil, b.pid, returned)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -20,7 +20,8 @@ func udp(number uint32) *messages.Publication {
 func publishes(publications ...*messages.Publication) rig.Option {
 	return func(s *messages.ServiceSpec) {
 		for i, p := range publications {
-			s.Template.Ports = append(s.Template.Ports, &messages.Port{Name: fmt.Sprint("p", i), Publications: []*messages.Publication{p}})
+			port := &messages.Port{Name: fmt.Sprint("p", i), Publications: []*messages.Publication{p}}
+			s.Template.Ports = append(s.Template.Ports, port)
 		}
 	}
 }
@@ -33,11 +34,11 @@ func (b *bench) holds(service uint64) (ports []string) {
 	return ports
 }
 
-// Case A2.
 func TestATaskWaitsUntilTheServiceThatHoldsItsPortIsRemoved(t *testing.T) {
 	rig.Seeds(t, 5, func(r *rig.Rig) {
 		b := newBench(r)
-		first, second := b.Service("first", 0, publishes(tcp(8080))), b.Service("second", 1, publishes(tcp(8080), tcp(8081)))
+		first := b.Service("first", 0, publishes(tcp(8080)))
+		second := b.Service("second", 1, publishes(tcp(8080), tcp(8081)))
 		task := b.Create(second, 0)
 		b.Crash("ballot/voter-ports")
 		rig.EqualSlice(r, "the first's ports", b.holds(first), "8080/tcp")
@@ -51,7 +52,6 @@ func TestATaskWaitsUntilTheServiceThatHoldsItsPortIsRemoved(t *testing.T) {
 	})
 }
 
-// Case A3.
 func TestPortsAreGrantedForEachProtocolAndKept(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	web := b.Service("web", 1, publishes(tcp(8001), udp(8001), tcp(0), tcp(0)))
@@ -72,14 +72,15 @@ func TestPortsAreGrantedForEachProtocolAndKept(t *testing.T) {
 	rig.EqualSlice(b.Rig, "its ports once it asks for none", b.holds(web))
 }
 
-// Case A5. Such a service could never run, so it is refused rather than left to wait.
+// Such a service could never run, so it is refused rather than left to wait.
 func TestAPortThatIsListedTwiceIsGrantedOnlyOnceThatIsMended(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	spec := &messages.ServiceSpec{Name: "web", Template: &messages.TaskTemplate{Shell: "work"}}
 	publishes(tcp(1234), tcp(1234))(spec)
-	err := validate.ApplyRequest((&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}}))
+	err := validate.ApplyRequest(&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}})
 	rig.Equal(b.Rig, "refusal", fmt.Sprint(err), `service "web": ports.p1.publish: 1234/tcp is published by p0 already`)
-	rig.EqualSlice(b.Rig, "its ports", b.holds(b.Service("web", 1, publishes(tcp(1234), tcp(1235)))), "1234/tcp", "1235/tcp")
+	web := b.Service("web", 1, publishes(tcp(1234), tcp(1235)))
+	rig.EqualSlice(b.Rig, "its ports", b.holds(web), "1234/tcp", "1235/tcp")
 }
 
 func TestTwoServicesSwapPorts(t *testing.T) {
@@ -110,7 +111,9 @@ func TestAServiceThatWaitsForAnotherPortKeepsItsOwnAndItsTasks(t *testing.T) {
 func TestAStaticPortWaitsWhileItIsPublished(t *testing.T) {
 	b := newBench(rig.New(t, 1))
 	b.Service("web", 0, publishes(udp(53)))
-	task := b.task("dns", func(s *messages.ServiceSpec) { s.Template.Ports = []*messages.Port{{Name: "dns", Number: 53}} })
+	task := b.task("dns", func(s *messages.ServiceSpec) {
+		s.Template.Ports = []*messages.Port{{Name: "dns", Number: 53}}
+	})
 	rig.Equal(b.Rig, "reason", b.why(task), "its static port 53 is published on every node by web")
 	b.Service("web", 0)
 	b.Advance(voteTimeout)
@@ -130,7 +133,8 @@ func TestTheAutomaticPortsRunOutAndComeBack(t *testing.T) {
 	}
 	late := b.Service("late", 1, publishes(many[:17]...))
 	task := b.Create(late, 0)
-	rig.Equal(b.Rig, "reason", b.why(task), "too few of the 2768 tcp ports from 30000 to 32767 are free: give publish a number")
+	rig.Equal(b.Rig, "reason", b.why(task),
+		"too few of the 2768 tcp ports from 30000 to 32767 are free: give publish a number")
 	rig.Equal(b.Rig, "ports of another protocol", len(b.holds(b.Service("udp", 0, publishes(udp(0))))), 1)
 	b.Act(last, messages.Verb_VERB_REMOVE)
 	rig.Equal(b.Rig, "its ports", len(b.holds(late)), 17)

@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/actors/internal/rig"
-	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
@@ -42,9 +41,9 @@ func TestAfterDoesNotHoldARestart(t *testing.T) {
 
 func TestVotersForgetAServiceThatIsGone(t *testing.T) {
 	r := rig.New(t, 1)
-	gate, lender := &after{registry: r.Registry}, &pools{registry: r.Registry}
-	r.Spawn("after", func() kit.Actor { return gate })
-	r.Spawn("pools", func() kit.Actor { return lender })
+	afterRule, poolsRule := &after{}, &pools{}
+	r.Spawn("after", builtin("after", r.Registry, func() rule { return afterRule }).New)
+	r.Spawn("pools", builtin("pools", r.Registry, func() rule { return poolsRule }).New)
 	r.Pool("none", rig.CountPool(0))
 	r.Job("never", 1)
 	job := r.Job("render", 1, rig.After("never"), rig.Claims("none"))
@@ -56,6 +55,6 @@ func TestVotersForgetAServiceThatIsGone(t *testing.T) {
 		r.Send(nil, r.PID(voter), &plumbing.Ballot{Service: job, Tasks: []*messages.Task{task}})
 	}
 	r.Pass(&plumbing.Reconcile{Service: job, Stop: []*messages.TaskStop{{Task: task.Ref()}}, Purge: true})
-	rig.Equal(r, "services waiting for a pool", len(lender.waiting["none"]), 0)
-	rig.Equal(r, "blocked services", len(gate.blocked), 0)
+	rig.Equal(r, "services waiting for a pool", len(poolsRule.waiting), 0)
+	rig.Equal(r, "blocked services", len(afterRule.waiting), 0)
 }
