@@ -1,6 +1,8 @@
 package nodes
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -10,23 +12,13 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
+// sendAll sends a node its complete assignments.
 func (n *nodes) sendAll(c *kit.Context, s *session, snapshot *registry.Snapshot) {
-	all := &plumbing.Assignments{To: snapshot.Version()}
+	s.unsent = &plumbing.Assignments{To: snapshot.Version()}
 	for task := range snapshot.TasksOn(s.node) {
-		include(all, snapshot, task, snapshot.Revision(task.Service, task.Revision))
+		addTask(s.unsent, snapshot, task, snapshot.Revision(task.Service, task.Revision))
 	}
-	n.send(c, s, all)
-}
-
-func (n *nodes) send(c *kit.Context, s *session, assignments *plumbing.Assignments) {
-	n.enclose(assignments)
-	n.encoded.inline(assignments)
-	s.version, s.unsent = assignments.To, nil
-	c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Assignments{Assignments: assignments}})
-}
-
-func (s *session) direct(c *kit.Context, directory *plumbing.Directory) {
-	c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Directory{Directory: directory}})
+	n.sendUnsent(c, s)
 }
 
 // sendChanges adds what a commit did to the next frame of each node that it concerns.
@@ -38,15 +30,18 @@ func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes
 			return nil
 		}
 		if s.unsent == nil {
-			s.unsent, n.outbox.line = &plumbing.Assignments{From: s.version}, append(n.outbox.line, s)
+			s.unsent = &plumbing.Assignments{From: s.version}
+			n.pacer.queue = append(n.pacer.queue, s)
 		}
-		s.unsent.To, n.outbox.added = changes.To, now
+		s.unsent.To = changes.To
+		n.pacer.lastChange = now
 		return s.unsent
 	}
 
 	var revision *messages.Revision
 	for _, task := range changes.Effects.Put.Tasks {
-		// That it runs is the node's own news. One that was reinstated is in the list that follows the Welcome.
+		// A node need not be told that a task runs, since it said so itself. A task that was reinstated is in the
+		// assignments that follow the Welcome.
 		if task.Node == 0 || task.State == messages.TaskState_TASK_STATE_RUNNING && task.Staying() && !task.Refreshed {
 			continue
 		}
@@ -54,7 +49,7 @@ func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes
 			if revision.GetService() != task.Service || revision.GetNumber() != task.Revision {
 				revision = snapshot.Revision(task.Service, task.Revision)
 			}
-			include(frame, snapshot, task, revision)
+			addTask(frame, snapshot, task, revision)
 		}
 	}
 	for _, task := range changes.Effects.Deleted.Tasks {
@@ -62,44 +57,78 @@ func (n *nodes) sendChanges(c *kit.Context, snapshot *registry.Snapshot, changes
 			frame.Pruned = append(frame.Pruned, task.Ref())
 		}
 	}
-	n.flush(c)
+	n.sendQueued(c)
 }
 
-func (n *nodes) flush(c *kit.Context) {
-	box, now := &n.outbox, c.Now()
-	for ; len(box.line) > 0; box.line = box.line[1:] {
-		if s := box.line[0]; s.unsent != nil && n.byNode[s.node] == s {
-			if !box.allows(now) {
-				break
-			}
-			n.send(c, s, s.unsent)
+// sendQueued sends as many of the waiting frames as the pacer allows, and the rest later.
+func (n *nodes) sendQueued(c *kit.Context) {
+	p, now := &n.pacer, c.Now()
+	for ; len(p.queue) > 0; p.queue = p.queue[1:] {
+		s := p.queue[0]
+		if s.unsent == nil || n.byNode[s.node] != s {
+			continue
 		}
+		allowed := p.take(now)
+		if !allowed {
+			break
+		}
+		n.sendUnsent(c, s)
 	}
-	if len(box.line) > 0 && !box.timer.Waiting() {
-		box.timer = c.After(min(turnPause, time.Duration(len(box.line))*busyTime), func() { n.flush(c) })
+	if len(p.queue) > 0 && !p.timer.Waiting() {
+		p.timer = c.After(min(sendPause, time.Duration(len(p.queue))*busyInterval), func() { n.sendQueued(c) })
 	}
 }
 
-func include(frame *plumbing.Assignments, snapshot *registry.Snapshot, task *messages.Task, revision *messages.Revision) {
+func (n *nodes) sendUnsent(c *kit.Context, s *session) {
+	frame := s.unsent
+	s.unsent = nil
+	s.version = frame.To
+	n.addSecrets(frame)
+	c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Assignments{Assignments: frame}})
+}
+
+func addTask(frame *plumbing.Assignments, snapshot *registry.Snapshot, task *messages.Task, of *messages.Revision) {
 	if task.Ended() {
 		frame.Ended = append(frame.Ended, task.Ref())
 		return
 	}
-	// The snapshot may be ahead of the task. If its revision has gone, so has the task as it is here,
-	// and a later commit says what became of it.
-	if revision == nil {
+	// The snapshot may be ahead of the task. If its revision has gone, so has the task as it is here, and a later
+	// commit says what became of it.
+	if of == nil {
 		return
 	}
-	if revision.Spec.Gang {
+	if of.Spec.Gang {
 		task = task.Edit()
 		task.GangPlacement = snapshot.GangPlacement(task.Service)
 	}
-	if volumes := snapshot.VolumesMountedBy(task, revision.Spec); len(volumes) > 0 {
+	if volumes := snapshot.VolumesMountedBy(task, of.Spec); len(volumes) > 0 {
 		task = task.Edit()
 		task.Volumes = volumes
 	}
 	frame.Tasks = append(frame.Tasks, task)
-	if last := len(frame.Revisions) - 1; last < 0 || frame.Revisions[last] != revision && !slices.Contains(frame.Revisions, revision) {
-		frame.Revisions = append(frame.Revisions, revision)
+	if all := frame.Revisions; len(all) == 0 || all[len(all)-1] != of && !slices.Contains(all, of) {
+		frame.Revisions = append(all, of)
 	}
+}
+
+// addSecrets adds the secrets that a frame's tasks need, each in the version of their revision. One that cannot be
+// read is left out, and the agent then starts no task that needs it.
+func (n *nodes) addSecrets(frame *plumbing.Assignments) {
+	for _, revision := range frame.Revisions {
+		for _, name := range revision.Spec.Template.SecretNames() {
+			if frame.SecretFor(revision, name) != nil {
+				continue
+			}
+			if value, err := n.key.Open(n.registry.Snapshot().SecretFor(revision, name)); err == nil {
+				frame.Secrets = append(frame.Secrets, &plumbing.SecretValue{
+					Namespace: revision.Spec.Namespace, Name: name, Value: value,
+					Version: revision.SecretVersions[name],
+				})
+			}
+		}
+	}
+	// An agent that has yet to be upgraded takes the first value of a name, so the newest goes first.
+	slices.SortStableFunc(frame.Secrets, func(a, b *plumbing.SecretValue) int {
+		return cmp.Compare(cmp.Or(b.Version, math.MaxUint64), cmp.Or(a.Version, math.MaxUint64))
+	})
 }

@@ -1,10 +1,14 @@
 // Package nodes is the leader's side of its agents.
 //
-// It admits them, keeps track of their heartbeats in memory, sends each its assignments and stores
-// what each reports. An agent speaks only for the node that its link was admitted as.
+// One actor admits them (admit.go), times their heartbeats (heartbeats.go), sends each its assignments (assign.go) and
+// its routes (routes.go), stores what each reports, and passes them clients' requests (requests.go).
+//
+// A node has one link at a time, and an agent speaks only for the node that its link was admitted as. Heartbeats are
+// kept in memory alone. Whatever cannot be stored costs the link, since an agent says it all again on its next one.
 package nodes
 
 import (
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -23,9 +27,9 @@ import (
 // New returns the nodes actor. A node that is silent for the timeout is unreachable. The key opens secrets.
 func New(registry registrar.Client, timeout time.Duration, key *seal.Key) kit.Actor {
 	return &nodes{
-		registry: registry, timeout: timeout, key: key,
-		byNode: make(map[uint64]*session), pulses: make(map[uint64]*pulse), reads: make(map[uint64]*read),
-		admitting: make(map[uint64]int), leaseEnds: make(map[uint64]time.Time),
+		registry: registry, timeout: timeout, key: key, pacer: newPacer(),
+		byNode: map[uint64]*session{}, lastHeard: map[uint64]time.Time{}, admitting: map[uint64]int{},
+		leaseEnds: map[uint64]time.Time{}, requests: map[any]*request{},
 	}
 }
 
@@ -34,66 +38,64 @@ type nodes struct {
 	timeout  time.Duration
 	key      *seal.Key
 	feed     *registrar.Feed
+	started  time.Time
 
 	byLink btree.Map[string, *session]
 	byNode map[uint64]*session
-	pulses map[uint64]*pulse
+	// lastHeard has the nodes that are being timed.
+	lastHeard map[uint64]time.Time
 	// admitting counts, by node, the hellos that wait for the store.
 	admitting map[uint64]int
-	footing   footing
-	// began is when this actor did, and leaseEnds has the end of the last lease that it has granted to each node.
-	began     time.Time
+	// leaseEnds has the end of the last lease that this actor has granted to each node.
 	leaseEnds map[uint64]time.Time
-	// reads holds the log requests that agents have yet to answer, by stream, and steps those of execs, by call.
-	steps   map[uint64]*read
-	reads   map[uint64]*read
-	outbox  outbox
-	encoded encodedRevisions
-	routes  routes
-	// restore is the next look at whether a restore is over.
-	restore *kit.Pending
+	// requests holds those that agents have yet to answer. Each kind of request has its own type of key.
+	requests map[any]*request
+
+	leaderCheck  leaderCheck
+	pacer        pacer
+	routes       routes
+	restoreCheck *kit.Pending
 }
 
-// session is one link. Its node is zero until it is admitted.
+// session is one link to an agent.
 type session struct {
 	link *actor.PID
-	node uint64
-	// process is the agent's, and contest is set once another has claimed its node.
+	// These are zero until it is admitted.
+	node     uint64
+	admitted time.Time
+	// process identifies this run of the agent. claims is set once another has claimed its node.
 	process uint64
-	contest *contest
+	claims  *claims
 	// version is that of the last assignments sent, and unsent has what has changed since.
 	version uint64
 	unsent  *plumbing.Assignments
-	// confirming is set while a request for a lease waits for the registrar.
-	confirming bool
-	// inquiry is set while the agent has been asked for its tree.
-	inquiry *inquiry
-	// admitted is when its node was, and leftovers is set while that stops tasks that no server wants.
-	admitted  time.Time
-	leftovers bool
+	// grantingLease is set while a request for a lease waits for the registrar.
+	grantingLease bool
+	// hasUnwanted is set while the agent is stopping tasks that no server wants.
+	hasUnwanted bool
 }
 
 func (n *nodes) Start(c *kit.Context) {
-	n.began = c.Now()
+	n.started = c.Now()
 	n.feed = n.registry.Subscribe(c, n)
-	n.watchFooting(c)
+	n.checkLeadership(c)
 }
 
 func (n *nodes) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *plumbing.Changes:
-		n.confirmed(c)
+		n.storeAnswered(c)
 		n.feed.Deliver(c, message)
 	case *plumbing.AgentFrame:
-		n.handle(c, message)
+		n.receiveFrame(c, message)
 	case *plumbing.ReadLogsRequest:
 		n.readLogs(c, message)
 	case *plumbing.ExecCall:
 		n.stepExec(c, message)
 	case *messages.GetTreeRequest:
-		n.askForTree(c, message.Node)
+		n.getTree(c, message.Node)
 	case *plumbing.LastHeard:
-		c.Respond(n.silenceOf(c, message.Node))
+		c.Respond(n.whenHeard(c, message.Node))
 	case *actor.Terminated:
 		if s, ok := n.byLink.Get(message.Who.Id); ok {
 			n.forget(s)
@@ -104,22 +106,15 @@ func (n *nodes) Receive(c *kit.Context, message proto.Message) {
 // Stop sends the agents to dial again now, rather than at their next heartbeat.
 func (n *nodes) Stop(c *kit.Context) { n.dropAll(c, "the leader is starting again") }
 
-func (n *nodes) dropAll(c *kit.Context, reason string) {
-	for _, s := range n.byLink.Values() {
-		n.drop(c, s, reason)
-	}
-}
-
-func (n *nodes) handle(c *kit.Context, frame *plumbing.AgentFrame) {
+func (n *nodes) receiveFrame(c *kit.Context, frame *plumbing.AgentFrame) {
 	s, known := n.byLink.Get(c.Sender().GetId())
-	if hello := frame.GetHello(); hello != nil && !known {
-		n.admit(c, hello)
+	switch {
+	case frame.GetHello() != nil && !known:
+		n.admit(c, frame.GetHello())
 		return
-	}
-	if frame.Kind == nil {
+	case frame.Kind == nil:
 		return
-	}
-	if !known || s.node == 0 {
+	case !known || s.node == 0:
 		c.Respond(&plumbing.Disconnect{Reason: "the link is not admitted"})
 		return
 	}
@@ -127,200 +122,148 @@ func (n *nodes) handle(c *kit.Context, frame *plumbing.AgentFrame) {
 	n.heard(c, s.node)
 	switch kind := frame.Kind.(type) {
 	case *plumbing.AgentFrame_Heartbeat:
-		n.noteHeartbeat(c, s)
+		if s.claims != nil {
+			s.claims.countHeartbeat(c.Now(), n.heartbeatInterval())
+		}
 		c.Respond(&plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Heartbeat{Heartbeat: kind.Heartbeat}})
 	case *plumbing.AgentFrame_Statuses:
-		report := &plumbing.Report{Node: s.node, Statuses: kind.Statuses.GetStatuses()}
-		n.outbox.reports++
-		n.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_Report{Report: report}}, func(outcome *plumbing.Outcome) {
-			n.outbox.reports--
-			if outcome.Failure != nil {
-				// The agent keeps its results, and sends them again on its next link.
-				n.drop(c, s, outcome.Failure.Message)
-			} else if len(outcome.Refusals) > 0 {
-				c.Log().Warn("refused a report on another node's tasks", "node", s.node, "error", outcome.Refusals[0].Failure)
-			}
-		})
+		n.storeStatuses(c, s, kind.Statuses.GetStatuses())
 	case *plumbing.AgentFrame_Drivers:
-		n.setDrivers(c, s, kind.Drivers)
+		n.storeDrivers(c, s, kind.Drivers)
 	case *plumbing.AgentFrame_Volumes:
-		n.adoptVolumes(c, s, kind.Volumes)
+		adopt := &plumbing.AdoptVolumes{Node: s.node, Volumes: kind.Volumes.GetVolumes(), Last: kind.Volumes.GetLast()}
+		n.storeOrDrop(c, s, &plumbing.Operation{Kind: &plumbing.Operation_AdoptVolumes{AdoptVolumes: adopt}})
 	case *plumbing.AgentFrame_UnwantedTasks:
-		s.leftovers = kind.UnwantedTasks.GetStopping()
+		s.hasUnwanted = kind.UnwantedTasks.GetStopping()
 	case *plumbing.AgentFrame_Lease:
 		n.grantLease(c, s, kind.Lease.GetRequest())
 	case *plumbing.AgentFrame_Forwarding:
 		n.storeForwarding(c, s, kind.Forwarding)
 	case *plumbing.AgentFrame_RoutesAck:
-		n.confirm(c, s, kind.RoutesAck.GetBatch())
+		n.routes.acknowledge(c, s, kind.RoutesAck.GetBatch())
 	case *plumbing.AgentFrame_Deregistration:
-		n.depart(c, s, kind.Deregistration)
+		n.routes.deregister(c, n.registry.Snapshot(), s, kind.Deregistration)
 	case *plumbing.AgentFrame_Exec:
-		n.execStepped(c, s, kind.Exec)
+		n.answerExec(c, s, kind.Exec)
 	case *plumbing.AgentFrame_Tree:
-		s.treeCame(c, kind.Tree)
+		name := n.registry.Snapshot().Provider(s.node).GetName()
+		n.answer(c, treeKey{s}, &messages.GetTreeResponse{Name: name, Tree: kind.Tree}, nil)
 	case *plumbing.AgentFrame_LogReply:
-		n.logsRead(c, s, kind.LogReply)
+		n.answer(c, logKey{s.node, kind.LogReply.GetStream()}, kind.LogReply, kind.LogReply.GetFailure())
 	}
 }
 
-func (n *nodes) admit(c *kit.Context, hello *plumbing.Hello) {
-	s := &session{link: c.Sender(), process: hello.Process}
-	n.byLink.Set(s.link.Id, s)
-	c.Watch(s.link)
-	cluster := n.registry.Snapshot().Meta().GetCluster()
-	if failure := vet(hello, cluster); failure != nil {
-		n.refuse(c, s, failure)
-		return
-	}
-
-	if n.refuseTwin(c, s, hello.Identity.Node) {
-		return
-	}
-
-	// A report that is still on its way on the last link must not be stored after the assignments are read.
-	if old := n.byNode[hello.Identity.Node]; old != nil {
-		n.drop(c, old, "the node has another link")
-	}
-
-	node := &plumbing.Provider{Id: hello.Identity.Node, Name: hello.Name, Kind: &plumbing.Provider_Node{
-		Node: &plumbing.Node{Key: hello.Identity.Key, Resources: hello.Resources, Labels: hello.Labels, Drivers: hello.Drivers, Address: hello.Address, Lease: int64(n.timeout)},
-	}}
-	n.admitting[node.Id]++
-	node.GetNode().VolumesUnlisted = hello.HasVolumes
-	node.GetNode().Forwarding = n.registry.Snapshot().Provider(node.Id).GetNode().GetForwarding()
-	before := n.registry.Snapshot().Provider(node.Id).GetNode()
-	connect := &plumbing.ConnectNode{Node: node, Tasks: hello.Tasks, Unlisted: hello.NewJournal}
-	operation := &plumbing.Operation{Kind: &plumbing.Operation_ConnectNode{ConnectNode: connect}}
-	n.registry.Submit(c, operation, func(outcome *plumbing.Outcome) {
-		n.admitting[node.Id]--
-		if n.admitting[node.Id] == 0 {
-			delete(n.admitting, node.Id)
-		}
+func (n *nodes) storeStatuses(c *kit.Context, s *session, statuses []*messages.TaskStatus) {
+	report := &plumbing.Operation_Report{Report: &plumbing.Report{Node: s.node, Statuses: statuses}}
+	n.pacer.reports++
+	n.registry.Submit(c, &plumbing.Operation{Kind: report}, func(outcome *plumbing.Outcome) {
+		n.pacer.reports--
 		if outcome.Failure != nil {
-			n.refuse(c, s, outcome.Failure)
-			return
+			n.drop(c, s, outcome.Failure.Message)
+		} else if refusals := outcome.Refusals; len(refusals) > 0 {
+			c.Log().Warn("refused a report on another node's tasks", "node", s.node, "error", refusals[0].Failure)
 		}
-		snapshot := n.registry.Snapshot()
-		if current, _ := n.byLink.Get(s.link.Id); current != s || !snapshot.NodeResources(outcome.Provider).Reachable {
-			if n.byNode[outcome.Provider] == nil {
-				// It did speak, and gave up only because the answer was slow.
-				n.heard(c, outcome.Provider)
-			}
-			n.drop(c, s, "the node has gone again")
-			return
-		}
-		if n.refuseTwin(c, s, outcome.Provider) {
-			return
-		}
-		if old := n.byNode[outcome.Provider]; old != nil {
-			n.drop(c, old, "the node has another link")
-		}
-		s.node, n.byNode[outcome.Provider] = outcome.Provider, s
-		s.admitted = c.Now()
-		n.heard(c, s.node)
-		routes := n.routes.allRoutes(s.node)
-		c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Welcome{Welcome: &plumbing.Welcome{
-			Protocol: hello.Protocol, Cluster: cluster, Node: s.node, HeartbeatNanos: int64(n.beat()),
-			Routes: routes != nil, Forwarding: snapshot.Provider(s.node).GetNode().GetForwarding(),
-			ListVolumes: snapshot.Provider(s.node).GetNode().GetVolumesUnlisted(),
-			Restoring:   snapshot.Meta().GetRestoring(), TimeoutNanos: int64(n.timeout),
-			EarlierLeaseNanos: n.earlierLease(c, s.node, before),
-		}}})
-		if routes != nil {
-			c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Routes{Routes: routes}})
-		}
-		s.direct(c, snapshot.Directory())
-		n.sendAll(c, s, snapshot)
 	})
 }
 
-func vet(hello *plumbing.Hello, cluster string) *messages.Failure {
-	const invalid = messages.FailureCode_FAILURE_CODE_INVALID
-	if err := validate.Hello(hello); err != nil {
-		return messages.Failf(invalid, "%v", err)
+func (n *nodes) storeDrivers(c *kit.Context, s *session, drivers *plumbing.Drivers) {
+	if err := validate.Drivers(drivers); err != nil {
+		n.drop(c, s, err.Error())
+		return
 	}
-	switch joined := hello.Identity.GetCluster(); {
-	case hello.Protocol == 0 || hello.Identity.GetKey() == "":
-		return messages.Failf(invalid, "the agent gave no protocol version or no identity")
-	case joined != "" && joined != cluster:
-		return messages.Failf(invalid, "the agent's journal belongs to another cluster: give it an empty one")
-	}
-	return nil
+	set := &plumbing.SetDrivers{Node: s.node, Drivers: drivers.GetDrivers()}
+	n.storeOrDrop(c, s, &plumbing.Operation{Kind: &plumbing.Operation_SetDrivers{SetDrivers: set}})
 }
 
-func (n *nodes) refuse(c *kit.Context, s *session, failure *messages.Failure) {
-	if !failure.Retryable() {
-		c.Log().Warn("refused an agent", "error", failure)
-	}
-	c.Send(s.link, &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Refused{Refused: failure}})
-	n.drop(c, s, failure.Message)
+// storeForwarding keeps the link if the report is invalid, since the next link would only repeat it.
+func (n *nodes) storeForwarding(c *kit.Context, s *session, forwarding *plumbing.Forwarding) {
+	set := &plumbing.SetForwarding{Node: s.node, Forwarding: forwarding}
+	operation := &plumbing.Operation{Kind: &plumbing.Operation_SetForwarding{SetForwarding: set}}
+	n.storeOrDrop(c, s, operation, messages.FailureCode_FAILURE_CODE_INVALID)
 }
 
+// storeOrDrop submits what an agent has said, and drops its link on any failure but those to ignore.
+func (n *nodes) storeOrDrop(c *kit.Context, s *session, op *plumbing.Operation, ignore ...messages.FailureCode) {
+	n.registry.Submit(c, op, func(outcome *plumbing.Outcome) {
+		if outcome.Failure != nil && !slices.Contains(ignore, outcome.Failure.Code) {
+			n.drop(c, s, outcome.Failure.Message)
+		}
+	})
+}
+
+func (n *nodes) dropAll(c *kit.Context, reason string) {
+	for _, s := range n.byLink.Values() {
+		n.drop(c, s, reason)
+	}
+}
+
+// drop ends a session, which may be nil.
 func (n *nodes) drop(c *kit.Context, s *session, reason string) {
-	c.Send(s.link, &plumbing.Disconnect{Reason: reason})
-	n.forget(s)
+	if s != nil {
+		c.Send(s.link, &plumbing.Disconnect{Reason: reason})
+		n.forget(s)
+	}
 }
 
 func (n *nodes) forget(s *session) {
 	n.byLink.Delete(s.link.Id)
-	n.routes.excuse(s)
+	n.routes.stopAwaiting(s)
 	if n.byNode[s.node] == s {
 		delete(n.byNode, s.node)
 	}
 }
 
-// Rebuild cannot know when any node was last heard.
+// admitted returns the sessions that have been admitted, in a fixed order.
+func (n *nodes) admitted() []*session {
+	return slices.DeleteFunc(n.byLink.Values(), func(s *session) bool { return s.node == 0 })
+}
+
+// Rebuild cannot know when any node was last heard, so it times them all from now.
 func (n *nodes) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
-	n.rebuildRoutes(c, snapshot)
-	for room := range snapshot.AllNodeResources() {
-		if expected(room) {
-			n.heard(c, room.Provider.Id)
+	n.routes.markAll(snapshot)
+	n.publishRoutes(c)
+	for node := range snapshot.AllNodeResources() {
+		if expectsHeartbeats(node) {
+			n.heard(c, node.Provider.Id)
 		}
 	}
-	n.reprieve(c)
+	n.restartTimeouts(c)
 	n.awaitRestore(c, snapshot)
-	for _, s := range n.byLink.Values() {
-		if s.node != 0 && n.review(c, snapshot, s.node) {
+	for _, s := range n.admitted() {
+		n.review(c, snapshot, s.node)
+		if n.byNode[s.node] == s {
 			n.sendAll(c, s, snapshot)
 		}
 	}
 }
 
 func (n *nodes) Update(c *kit.Context, changes *plumbing.Changes) {
-	snapshot := n.registry.Snapshot()
-	for _, providers := range [][]*plumbing.Provider{changes.Effects.Put.Providers, changes.Effects.Deleted.Providers} {
-		for _, provider := range providers {
-			n.review(c, snapshot, provider.Id)
-		}
+	snapshot, effects := n.registry.Snapshot(), changes.Effects
+	for _, provider := range effects.Put.Providers {
+		n.review(c, snapshot, provider.Id)
 	}
-	for _, provider := range changes.Effects.Deleted.Providers {
+	for _, provider := range effects.Deleted.Providers {
+		n.review(c, snapshot, provider.Id)
 		delete(n.leaseEnds, provider.Id)
 	}
-	if len(changes.Effects.Put.Servers) > 0 {
-		directory := snapshot.Directory()
-		for _, s := range n.byLink.Values() {
-			if s.node != 0 {
-				s.direct(c, directory)
-			}
+	if len(effects.Put.Servers) > 0 {
+		directory := &plumbing.ServerFrame{Kind: &plumbing.ServerFrame_Directory{Directory: snapshot.Directory()}}
+		for _, s := range n.admitted() {
+			c.Send(s.link, directory)
 		}
 	}
-	n.updateRoutes(c, snapshot, changes.Effects)
+	n.routes.markChanged(snapshot, effects)
+	n.publishRoutes(c)
 	n.sendChanges(c, snapshot, changes)
 }
 
-// review makes sure that a node that should answer is being timed, and that any other has no link.
-func (n *nodes) review(c *kit.Context, snapshot *registry.Snapshot, node uint64) (present bool) {
-	room := snapshot.NodeResources(node)
-	if expected(room) && n.pulses[node] == nil {
-		n.heard(c, node)
+// review makes sure that a node that should answer is being timed, and that one that is not reachable has no link.
+func (n *nodes) review(c *kit.Context, snapshot *registry.Snapshot, id uint64) {
+	node := snapshot.NodeResources(id)
+	if _, timed := n.lastHeard[id]; !timed && expectsHeartbeats(node) {
+		n.heard(c, id)
 	}
-	if s := n.byNode[node]; s != nil && !room.Reachable {
-		n.drop(c, s, "the node is unreachable or removed")
+	if !node.Reachable {
+		n.drop(c, n.byNode[id], "the node is unreachable or removed")
 	}
-	return room.Reachable
-}
-
-func expected(room registry.NodeResources) bool {
-	return room.Reachable || room.Provider.GetNode().GetState() == messages.NodeState_NODE_STATE_JOINING
 }

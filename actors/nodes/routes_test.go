@@ -14,28 +14,28 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// listener stands for an agent's link, and keeps the routes that it is sent.
-type listener struct {
+// fakeLink stands for an agent's link, and keeps the routes that it is sent.
+type fakeLink struct {
 	pid    *actor.PID
 	node   uint64
 	routes map[uint64]*plumbing.Route
 	// frames and endpoints count what came in Routes.
 	frames, endpoints int
-	strangers         *plumbing.RemovedNodes
-	departed          []uint64
-	// owed holds the rounds that it has yet to confirm.
+	removed           *plumbing.RemovedNodes
+	deregistered      []uint64
+	// owed holds the batches that it has yet to acknowledge.
 	owed []uint64
 }
 
-func (*listener) Start(*kit.Context) {}
+func (*fakeLink) Start(*kit.Context) {}
 
-func (l *listener) Receive(_ *kit.Context, message proto.Message) {
+func (l *fakeLink) Receive(_ *kit.Context, message proto.Message) {
 	frame, _ := message.(*plumbing.ServerFrame)
 	if welcome := frame.GetWelcome(); welcome != nil {
 		l.node = welcome.Node
 	}
-	if departure := frame.GetDeregistration(); departure != nil {
-		l.departed = append(l.departed, departure.Task)
+	if deregistration := frame.GetDeregistration(); deregistration != nil {
+		l.deregistered = append(l.deregistered, deregistration.Task)
 	}
 	routes := frame.GetRoutes()
 	if routes == nil {
@@ -50,7 +50,7 @@ func (l *listener) Receive(_ *kit.Context, message proto.Message) {
 		delete(l.routes, service)
 	}
 	if routes.RemovedNodes != nil {
-		l.strangers = routes.RemovedNodes
+		l.removed = routes.RemovedNodes
 	}
 	if routes.Batch != 0 {
 		l.owed = append(l.owed, routes.Batch)
@@ -60,7 +60,7 @@ func (l *listener) Receive(_ *kit.Context, message proto.Message) {
 type leader struct {
 	*rig.Rig
 	pid   *actor.PID
-	links []*listener
+	links []*fakeLink
 }
 
 func newLeader(t *testing.T, links int) *leader {
@@ -72,17 +72,21 @@ func newLeader(t *testing.T, links int) *leader {
 	return l
 }
 
-func (l *leader) link() *listener {
-	name, link := fmt.Sprint("n", len(l.links)), &listener{routes: map[uint64]*plumbing.Route{}}
-	link.pid, l.links = l.Spawn(name, func() kit.Actor { return link }), append(l.links, link)
-	hello := &plumbing.Hello{Protocol: 1, Name: name, Address: name, Identity: &plumbing.AgentIdentity{Key: name}, Resources: &messages.Resources{CpuMillis: 10_000 * rig.CPU}}
+func (l *leader) link() *fakeLink {
+	name, link := fmt.Sprint("n", len(l.links)), &fakeLink{routes: map[uint64]*plumbing.Route{}}
+	link.pid = l.Spawn(name, func() kit.Actor { return link })
+	l.links = append(l.links, link)
+	hello := &plumbing.Hello{
+		Protocol: 1, Name: name, Address: name, Identity: &plumbing.AgentIdentity{Key: name},
+		Resources: &messages.Resources{CpuMillis: 10_000 * rig.CPU},
+	}
 	l.Send(link.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Hello{Hello: hello}})
 	return link
 }
 
 func withPort(s *messages.ServiceSpec) { s.Template.Ports = []*messages.Port{{Name: "http"}} }
 
-func (l *leader) run(service, slot uint64, on *listener) *messages.Task {
+func (l *leader) run(service, slot uint64, on *fakeLink) *messages.Task {
 	task := l.Place(l.Create(service, slot), on.node)
 	l.Report(task, messages.TaskState_TASK_STATE_RUNNING)
 	return task
@@ -92,15 +96,16 @@ func (l *leader) stop(task *messages.Task) {
 	l.Pass(&plumbing.Reconcile{Service: task.Service, Stop: []*messages.TaskStop{{Task: task.Ref()}}})
 }
 
-func (l *leader) depart(task *messages.Task, from *listener) {
-	departure := &plumbing.Deregistration{Service: task.Service, Slot: task.Slot, Task: task.Id}
-	l.Send(from.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Deregistration{Deregistration: departure}})
-	l.Advance(confirmPatience / 10)
+func (l *leader) deregister(task *messages.Task, from *fakeLink) {
+	request := &plumbing.Deregistration{Service: task.Service, Slot: task.Slot, Task: task.Id}
+	l.Send(from.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Deregistration{Deregistration: request}})
+	l.Advance(ackTimeout / 10)
 }
 
-func (l *leader) confirm(link *listener) {
-	for _, round := range link.owed {
-		l.Send(link.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_RoutesAck{RoutesAck: &plumbing.RoutesAck{Batch: round}}})
+func (l *leader) acknowledge(link *fakeLink) {
+	for _, batch := range link.owed {
+		ack := &plumbing.RoutesAck{Batch: batch}
+		l.Send(link.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_RoutesAck{RoutesAck: ack}})
 	}
 	link.owed = nil
 }
@@ -133,7 +138,8 @@ func TestNodesAreSentEachEndpointOnce(t *testing.T) {
 	l.Submit(&plumbing.Operation{Kind: &plumbing.Operation_RemoveProvider{RemoveProvider: l.links[0].node}})
 	l.Advance(time.Second)
 	rig.Equal(l.Rig, "endpoints on a removed node", len(watcher.routes[web].Endpoints), 0)
-	rig.Equal(l.Rig, "it alone is a stranger", watcher.strangers.Has(l.links[0].node) && !watcher.strangers.Has(watcher.node), true)
+	rig.Equal(l.Rig, "it alone is removed",
+		watcher.removed.Has(l.links[0].node) && !watcher.removed.Has(watcher.node), true)
 	l.Act(web, messages.Verb_VERB_REMOVE)
 	l.Advance(time.Second)
 	rig.Equal(l.Rig, "routes", len(watcher.routes), 0)
@@ -141,7 +147,7 @@ func TestNodesAreSentEachEndpointOnce(t *testing.T) {
 
 func TestALargeServiceIsSharedOutInFewFrames(t *testing.T) {
 	const replicas = 3 * endpointsPerNode
-	l := newLeader(t, 2*routeFramesPerTurn)
+	l := newLeader(t, 2*routeFramesAtOnce)
 	web := l.Service("web", replicas, withPort)
 	for slot := range uint64(replicas) {
 		l.run(web, slot, l.links[slot%uint64(len(l.links))])
@@ -163,7 +169,6 @@ func TestALargeServiceIsSharedOutInFewFrames(t *testing.T) {
 	}
 }
 
-// Field case 25.
 func TestATaskMayGoOnceEveryNodeHasDroppedIt(t *testing.T) {
 	l := newLeader(t, 2)
 	owner, other, web := l.links[0], l.links[1], l.Service("web", 3, withPort)
@@ -171,23 +176,24 @@ func TestATaskMayGoOnceEveryNodeHasDroppedIt(t *testing.T) {
 	l.Advance(time.Second)
 
 	l.stop(first)
-	l.depart(first, owner)
-	l.confirm(owner)
-	rig.EqualSlice(l.Rig, "before the other node confirms", owner.departed)
-	l.confirm(other)
-	rig.EqualSlice(l.Rig, "after it", owner.departed, first.Id)
+	l.deregister(first, owner)
+	l.acknowledge(owner)
+	rig.EqualSlice(l.Rig, "before the other node acknowledges", owner.deregistered)
+	l.acknowledge(other)
+	rig.EqualSlice(l.Rig, "after it", owner.deregistered, first.Id)
 
 	// Its agent stops this one of its own accord.
-	l.depart(second, owner)
-	rig.EqualSlice(l.Rig, "while it is listed", owner.departed, first.Id)
-	l.Send(owner.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Forwarding{Forwarding: &plumbing.Forwarding{Leaving: []uint64{second.Id}}}})
-	l.Advance(confirmPatience / 10)
-	l.confirm(owner)
-	l.confirm(other)
-	rig.EqualSlice(l.Rig, "once it is not", owner.departed, first.Id, second.Id)
+	l.deregister(second, owner)
+	rig.EqualSlice(l.Rig, "while it is listed", owner.deregistered, first.Id)
+	forwarding := &plumbing.Forwarding{Leaving: []uint64{second.Id}}
+	l.Send(owner.pid, l.pid, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Forwarding{Forwarding: forwarding}})
+	l.Advance(ackTimeout / 10)
+	l.acknowledge(owner)
+	l.acknowledge(other)
+	rig.EqualSlice(l.Rig, "once it is not", owner.deregistered, first.Id, second.Id)
 
 	l.stop(third)
-	l.depart(third, owner)
-	l.Advance(confirmPatience)
-	rig.EqualSlice(l.Rig, "when no node answers", owner.departed, first.Id, second.Id, third.Id)
+	l.deregister(third, owner)
+	l.Advance(ackTimeout)
+	rig.EqualSlice(l.Rig, "when no node answers", owner.deregistered, first.Id, second.Id, third.Id)
 }

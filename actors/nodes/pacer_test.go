@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-func TestFramesWaitForALullButNotBehindOne(t *testing.T) {
-	box, now := &outbox{}, time.Unix(0, 0)
+func TestFramesAreSlowedOnlyWhileChangesKeepComing(t *testing.T) {
+	p, now := newPacer(), time.Unix(0, 0)
 	for _, step := range []struct {
 		what    string
 		after   time.Duration
@@ -14,17 +14,21 @@ func TestFramesWaitForALullButNotBehindOne(t *testing.T) {
 		want    int
 	}{
 		{"with the first change", 0, true, busyBurst},
-		{"while changes keep coming", 20 * busyTime, true, 20},
-		{"in the lull", lull, false, frameBurst},
-		{"later in the lull", 2 * busyTime, false, int(2 * busyTime / frameTime)},
-		{"with a change soon after that", 5 * frameTime, true, 5},
+		{"while changes keep coming", 20 * busyInterval, true, 20},
+		{"once it is quiet", quietTime, false, frameBurst},
+		{"later in the quiet", 2 * busyInterval, false, int(2 * busyInterval / frameInterval)},
+		{"with a change soon after that", 5 * frameInterval, true, 5},
 	} {
 		now = now.Add(step.after)
 		if step.changed {
-			box.added = now
+			p.lastChange = now
 		}
 		sent := 0
-		for sent <= frameBurst && box.allows(now) {
+		for sent <= frameBurst {
+			allowed := p.take(now)
+			if !allowed {
+				break
+			}
 			sent++
 		}
 		if sent != step.want {
@@ -35,7 +39,10 @@ func TestFramesWaitForALullButNotBehindOne(t *testing.T) {
 
 func TestFramesWaitWhileTheStoreIsBehind(t *testing.T) {
 	for reports, want := range map[int]bool{maxReports - 1: true, maxReports: false} {
-		if got := (&outbox{reports: reports}).allows(time.Unix(0, 0)); got != want {
+		p := newPacer()
+		p.reports = reports
+		got := p.take(time.Unix(0, 0))
+		if got != want {
 			t.Errorf("with %d reports waiting, a frame may go: %v", reports, got)
 		}
 	}
