@@ -12,8 +12,8 @@ import (
 const (
 	// tailBytes is how much of a check's output is kept, and shownLines and shownBytes bound what a reason has of it.
 	tailBytes, shownLines, shownBytes = 4096, 3, 400
-	// secretRun is the shortest piece of a secret that is masked. A shorter secret is masked whole.
-	secretRun = 8
+	// minSecretPiece is the shortest piece of a secret that is masked. A shorter secret is masked whole.
+	minSecretPiece = 8
 	mask      = "[secret]"
 )
 
@@ -47,7 +47,7 @@ func (o *outputTail) text(secrets map[string][]byte) string {
 	var masked strings.Builder
 	for i, b := range data {
 		switch {
-		case o.cut && i < secretRun:
+		case o.cut && i < minSecretPiece:
 			// This may be the end of a secret, and too short to be known for one.
 		case !hidden[i]:
 			masked.WriteByte(b)
@@ -76,19 +76,19 @@ func secretsIn(text []byte, secrets map[string][]byte) []bool {
 	hidden := make([]bool, len(text))
 	for _, secret := range secrets {
 		secret = bytes.TrimSpace(secret)
-		run := min(len(secret), secretRun)
-		if run == 0 {
+		size := min(len(secret), minSecretPiece)
+		if size == 0 {
 			continue
 		}
 		starts := make(map[string][]int)
-		for at := 0; at+run <= len(text); at++ {
-			piece := string(text[at : at+run])
+		for at := 0; at+size <= len(text); at++ {
+			piece := string(text[at : at+size])
 			starts[piece] = append(starts[piece], at)
 		}
-		for at := 0; at+run <= len(secret) && len(starts) > 0; at++ {
-			piece := string(secret[at : at+run])
+		for at := 0; at+size <= len(secret) && len(starts) > 0; at++ {
+			piece := string(secret[at : at+size])
 			for _, start := range starts[piece] {
-				for i := range run {
+				for i := range size {
 					hidden[start+i] = true
 				}
 			}

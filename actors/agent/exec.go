@@ -25,24 +25,30 @@ const (
 	maxUnread, maxUnwritten = 256 << 10, 4
 	// chunkCost is counted for each chunk of output, so that small ones are bounded too.
 	chunkCost = 64
-	// abandonment is how long a session waits for a step, and longestSession how long it may last.
-	abandonment    = 30 * time.Second
-	longestSession = 7 * 24 * time.Hour
+	// A session is closed if no step comes for sessionIdleTime, and in any case after maxSessionTime.
+	sessionIdleTime, maxSessionTime = 30 * time.Second, 7 * 24 * time.Hour
+	// stepWait is how long a step is held before it is answered with no progress.
+	stepWait = 5 * time.Second
+
+	notFound = messages.FailureCode_FAILURE_CODE_NOT_FOUND
+	conflict = messages.FailureCode_FAILURE_CODE_CONFLICT
 )
+
+var sessionClosed = messages.Failf(notFound, "the session was closed")
 
 // NewExecs returns the actor that runs commands in tasks. Clients pull output and push input by
 // numbered chunks, so a slow end fills no queue, and a step that is repeated does nothing twice.
-func NewExecs(source driver.Driver, link *actor.PID) kit.Actor {
-	return &execs{source: source, link: link, sessions: make(map[uint64]*session)}
+func NewExecs(d driver.Driver, link *actor.PID) kit.Actor {
+	return &execs{driver: d, link: link, sessions: make(map[uint64]*session)}
 }
 
 type execs struct {
-	source   driver.Driver
+	driver   driver.Driver
 	link     *actor.PID
 	sessions map[uint64]*session
 	closed   []uint64
-	// mark begins at random, and rises with each session that is closed. So the difference from a mark that was
-	// given out says how many have closed since, and is huge if that was before a restart.
+	// mark is a counter that begins at random, and rises with each session that is closed. A client gets it before its
+	// start, so the difference says how many have closed since. It is huge if the agent has restarted meanwhile.
 	mark uint64
 }
 
@@ -80,20 +86,20 @@ func (e *execs) Receive(c *kit.Context, message proto.Message) {
 		return
 	}
 	if call.Probe {
-		e.answer(c, call, &messages.StepExecResponse{AgentMark: e.mark}, nil)
+		e.answer(c, call.Call, &messages.StepExecResponse{AgentMark: e.mark}, nil)
 		return
 	}
 	id := call.Step.GetSession()
 	if e.sessions[id] == nil {
 		if failure := e.begin(c, call); failure != nil {
-			e.remember(id)
-			e.answer(c, call, nil, failure)
+			e.markClosed(id)
+			e.answer(c, call.Call, nil, failure)
 			return
 		}
 	}
 	s := e.sessions[id]
 	s.expiry.Cancel()
-	s.expiry = c.After(abandonment, func() { e.close(c, id) })
+	s.expiry = c.After(sessionIdleTime, func() { e.close(c, id) })
 	switch step := call.Step.GetStep().(type) {
 	case *messages.StepExecRequest_Read:
 		s.dropBefore(step.Read)
@@ -111,24 +117,25 @@ func (e *execs) Receive(c *kit.Context, message proto.Message) {
 	case *messages.StepExecRequest_Close:
 		e.close(c, id)
 	}
-	e.answer(c, call, &messages.StepExecResponse{}, nil)
+	e.answer(c, call.Call, &messages.StepExecResponse{}, nil)
 }
 
 func sizeOf(size *messages.TerminalSize) driver.Size {
-	return driver.Size{Columns: uint16(min(size.GetColumns(), math.MaxUint16)), Rows: uint16(min(size.GetRows(), math.MaxUint16))}
+	columns, rows := min(size.GetColumns(), math.MaxUint16), min(size.GetRows(), math.MaxUint16)
+	return driver.Size{Columns: uint16(columns), Rows: uint16(rows)}
 }
 
 func (e *execs) begin(c *kit.Context, call *plumbing.ExecCall) *messages.Failure {
-	const conflict = messages.FailureCode_FAILURE_CODE_CONFLICT
-	execer, able := e.source.(driver.Execer)
+	execer, able := e.driver.(driver.Execer)
 	switch {
 	case call.Task == nil:
-		return messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the command was ended, because its agent was restarted or was out of reach for too long")
+		return messages.Failf(notFound,
+			"the command was ended, because its agent was restarted or was out of reach for too long")
 	case slices.Contains(e.closed, call.Step.GetSession()):
-		return sessionClosed()
+		return sessionClosed
 	case call.AgentMark != 0 && e.mark-call.AgentMark > maxClosed:
-		return messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND,
-			"the task's agent no longer knows whether it has run the command, as after a restart: look before you repeat it")
+		return messages.Failf(notFound, "the task's agent no longer knows whether it has run the command, "+
+			"as after a restart: look before you repeat it")
 	case !able:
 		return messages.Failf(conflict, "the node's driver cannot run commands in its tasks")
 	case len(e.sessions) >= maxSessions:
@@ -136,10 +143,10 @@ func (e *execs) begin(c *kit.Context, call *plumbing.ExecCall) *messages.Failure
 	}
 	s := &session{sizes: make(chan driver.Size, 1), input: make(chan []byte, maxUnwritten)}
 	e.sessions[call.Step.GetSession()] = s
-	s.command = kit.Go(c, "exec", longestSession, func(ctx context.Context) (int, error) {
+	s.command = kit.Go(c, "exec", maxSessionTime, func(ctx context.Context) (int, error) {
+		taken := func() { c.Post("input", func() { e.progress(c, s) }) }
 		exec := driver.Exec{
-			Argv:   call.Argv,
-			Stdin:  &sessionInput{ctx: ctx, chunks: s.input, taken: func() { c.Post("input", func() { e.progress(c, s) }) }},
+			Argv: call.Argv, Stdin: &sessionInput{ctx: ctx, chunks: s.input, taken: taken},
 			Stdout: e.output(ctx, c, s, false), Stderr: e.output(ctx, c, s, true),
 		}
 		if terminal := call.Terminal; terminal != nil {
@@ -160,29 +167,26 @@ func (e *execs) begin(c *kit.Context, call *plumbing.ExecCall) *messages.Failure
 func (e *execs) close(c *kit.Context, id uint64) {
 	s := e.sessions[id]
 	delete(e.sessions, id)
-	e.remember(id)
+	e.markClosed(id)
 	s.expiry.Cancel()
 	s.command.Cancel()
-	s.outputs, s.exitCode, s.failure = nil, nil, sessionClosed()
+	s.outputs, s.exitCode = nil, nil
+	s.failure = sessionClosed
 	e.progress(c, s)
 }
 
-// remember keeps a session that has ended, or was refused, from being begun.
-func (e *execs) remember(id uint64) {
+// markClosed keeps a session that has ended, or was refused, from being begun.
+func (e *execs) markClosed(id uint64) {
 	if !slices.Contains(e.closed, id) {
 		e.closed = append(e.closed[max(0, len(e.closed)+1-maxClosed):], id)
 		e.mark++
 	}
 }
 
-func sessionClosed() *messages.Failure {
-	return messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "the session was closed")
-}
-
-// hold takes the place of any step of the same kind, whose client has given up on it.
-func (e *execs) hold(c *kit.Context, s *session, place **heldStep, call *plumbing.ExecCall) {
-	e.release(c, s, place)
-	*place = &heldStep{call, c.After(silence, func() { e.release(c, s, place) })}
+// hold keeps a step until it can make progress. It replaces any step of the same kind, whose client has given up.
+func (e *execs) hold(c *kit.Context, s *session, held **heldStep, call *plumbing.ExecCall) {
+	e.release(c, s, held)
+	*held = &heldStep{call, c.After(stepWait, func() { e.release(c, s, held) })}
 	e.progress(c, s)
 }
 
@@ -209,29 +213,28 @@ func (e *execs) progress(c *kit.Context, s *session) {
 	}
 }
 
-func (e *execs) release(c *kit.Context, s *session, place **heldStep) {
-	step := *place
+func (e *execs) release(c *kit.Context, s *session, held **heldStep) {
+	step := *held
 	if step == nil {
 		return
 	}
-	*place = nil
+	*held = nil
 	step.timer.Cancel()
 	response := &messages.StepExecResponse{NextRead: s.first, NextWrite: s.nextWrite}
-	if place == &s.reading {
+	if held == &s.reading {
 		if len(s.outputs) == 0 && s.failure != nil {
-			e.answer(c, step.ExecCall, nil, s.failure)
+			e.answer(c, step.Call, nil, s.failure)
 			return
 		}
 		response.Outputs, response.ExitCode = slices.Clone(s.outputs), s.exitCode
 		response.NextRead += uint64(len(s.outputs))
 	}
-	e.answer(c, step.ExecCall, response, nil)
+	e.answer(c, step.Call, response, nil)
 }
 
-func (e *execs) answer(c *kit.Context, call *plumbing.ExecCall, response *messages.StepExecResponse, failure *messages.Failure) {
-	c.Send(e.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Exec{
-		Exec: &plumbing.ExecAnswer{Call: call.Call, Response: response, Failure: failure},
-	}})
+func (e *execs) answer(c *kit.Context, call uint64, response *messages.StepExecResponse, failure *messages.Failure) {
+	answer := &plumbing.ExecAnswer{Call: call, Response: response, Failure: failure}
+	c.Send(e.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Exec{Exec: answer}})
 }
 
 func (s *session) dropBefore(chunk uint64) {
@@ -257,7 +260,8 @@ func (e *execs) output(ctx context.Context, c *kit.Context, s *session, stderr b
 		for part := range slices.Chunk(data, maxUnread) {
 			output, room := &messages.ExecOutput{Data: slices.Clone(part), Stderr: stderr}, make(chan struct{})
 			c.Post("output", func() {
-				s.outputs, s.stalled = append(s.outputs, output), append(s.stalled, room)
+				s.outputs = append(s.outputs, output)
+				s.stalled = append(s.stalled, room)
 				s.unread += len(output.Data) + chunkCost
 				s.unstall()
 				e.progress(c, s)

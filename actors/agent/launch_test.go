@@ -20,8 +20,10 @@ func TestAnItemGoesIntoArgumentsAndNeverIntoAScript(t *testing.T) {
 		"sh|script.sh|-c|${TROUPE_ITEM}":                     "sh|script.sh|-c|" + item,
 	} {
 		launch := launchOf(&plumbing.Assign{
-			Task:     &messages.Task{Slot: 7, Item: item},
-			Revision: &messages.Revision{Spec: &messages.ServiceSpec{Template: &messages.TaskTemplate{Argv: strings.Split(command, "|")}}},
+			Task: &messages.Task{Slot: 7, Item: item},
+			Revision: &messages.Revision{
+				Spec: &messages.ServiceSpec{Template: &messages.TaskTemplate{Argv: strings.Split(command, "|")}},
+			},
 		}, 0, Config{Node: "n1"})
 		if got := strings.Join(launch.Argv, "|"); got != want {
 			t.Errorf("%s became %s, want %s", command, got, want)

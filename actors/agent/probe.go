@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -33,22 +32,14 @@ var errNotRun = errors.New("the agent cannot open a connection")
 // since it may hold secrets.
 type probe func(ctx context.Context, timeout time.Duration, output io.Writer) error
 
-// commandTimer is a driver that keeps to the Timeout of an Exec, as Troupe's own do. If it gives no answer, it is the
-// driver that hangs and not the command.
-type commandTimer interface {
-	EnforcesExecTimeout(task *messages.TaskRef) bool
-}
-
 func probeOf(config Config, assign *plumbing.Assign) probe {
 	d, task, spec := config.Driver, assign.Task, assign.Revision.GetSpec()
 	template := spec.GetTemplate()
-	check, address := template.Health, ""
+	check := template.Health
+	address := fmt.Sprint("127.0.0.1:", messages.PortNamed(task.Ports, check.Port))
 	var argv []string
 	if command := check.GetCommand(); command != nil {
-		argv = argvOf(command.Argv, command.Shell, ownVariables(task, spec, config))
-	}
-	if at := slices.IndexFunc(task.Ports, func(port *messages.Port) bool { return port.Name == check.Port }); at >= 0 {
-		address = net.JoinHostPort("127.0.0.1", strconv.FormatUint(uint64(task.Ports[at].Number), 10))
+		argv = variablesOf(task, spec, config).command(command)
 	}
 	return func(ctx context.Context, timeout time.Duration, output io.Writer) error {
 		switch probe := check.Probe.(type) {
@@ -57,7 +48,8 @@ func probeOf(config Config, assign *plumbing.Assign) probe {
 		case *messages.HealthCheck_Tcp:
 			return probeTCP(ctx, address, template.Container != nil)
 		case *messages.HealthCheck_Command:
-			return probeCommand(ctx, d, task.Ref(), driver.Exec{Argv: argv, Stdout: output, Stderr: output, Timeout: timeout})
+			exec := driver.Exec{Argv: argv, Stdout: output, Stderr: output, Timeout: timeout}
+			return probeCommand(ctx, d, task.Ref(), exec)
 		case *messages.HealthCheck_Actor:
 			if checker, able := d.(builtin.HealthChecker); able {
 				return checker.Check(ctx, task.Ref())
@@ -95,10 +87,13 @@ func probeTCP(ctx context.Context, address string, proxied bool) error {
 		return fmt.Errorf("its port: %w", causeOf(err, "no connection"))
 	}
 	defer conn.Close()
-	if proxied && conn.SetReadDeadline(time.Now().Add(proxyHangUp)) == nil { //nolint:forbidigo // This is I/O, outside any actor.
-		if _, err := conn.Read(make([]byte, 1)); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-			return errors.New("its port: nothing in the container takes the connection")
-		}
+	if !proxied {
+		return nil
+	}
+	deadline := time.Now().Add(proxyHangUp) //nolint:forbidigo // This is I/O, outside any actor.
+	_ = conn.SetReadDeadline(deadline)
+	if _, err := conn.Read(make([]byte, 1)); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		return errors.New("its port: nothing in the container takes the connection")
 	}
 	return nil
 }

@@ -27,9 +27,11 @@ func TestAFailingHTTPCheckKeepsTheAnswerUnlessItIsAPage(t *testing.T) {
 }
 
 func TestAnAgentWithNoFileDescriptorLeftHasNotRunTheCheck(t *testing.T) {
-	for errno, unrun := range map[syscall.Errno]bool{syscall.EMFILE: true, syscall.ENFILE: true, syscall.ECONNREFUSED: false} {
+	for errno, notRun := range map[syscall.Errno]bool{
+		syscall.EMFILE: true, syscall.ENFILE: true, syscall.ECONNREFUSED: false,
+	} {
 		dial := &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("socket", errno)}
-		if got := errors.Is(causeOf(dial, "no connection"), errNotRun); got != unrun {
+		if got := errors.Is(causeOf(dial, "no connection"), errNotRun); got != notRun {
 			t.Errorf("%v: counts as not run: %t", errno, got)
 		}
 	}

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"cmp"
-	"strconv"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -13,88 +12,93 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+const (
+	stateAssigned  = messages.TaskState_TASK_STATE_ASSIGNED
+	stateStarting  = messages.TaskState_TASK_STATE_STARTING
+	stateRunning   = messages.TaskState_TASK_STATE_RUNNING
+	stateSucceeded = messages.TaskState_TASK_STATE_SUCCEEDED
+	stateFailed    = messages.TaskState_TASK_STATE_FAILED
+	stateStopped   = messages.TaskState_TASK_STATE_STOPPED
+	stateLost      = messages.TaskState_TASK_STATE_LOST
+
+	desiredRun  = messages.DesiredState_DESIRED_STATE_RUN
+	desiredStop = messages.DesiredState_DESIRED_STATE_STOP
+)
+
 // phase is how far a task has got in the journal.
-type phase int
+type phase uint8
 
 const (
 	unwritten phase = iota
 	writing
 	journaled
-	retiring
+	deleting
 )
 
 // record is what the agent knows of one task.
 type record struct {
+	// These are from a server. The revision is nil for a task that only the driver knew of. Secrets are kept in memory
+	// alone, so an agent that has restarted adopts the tasks that need them, but starts none until it reaches a server.
 	task     *messages.Task
 	revision *messages.Revision
-	phase    phase
-	instance string
 	secrets  map[string][]byte
-	// filed is the number of the revision that the journal has, or is being given.
-	filed uint32
-	// filedVolumes counts the task's volumes in the journal, and asking repeats its request for more.
-	filedVolumes int
-	asking       *kit.Pending
-	// held is set if the driver had the task when the agent started, and entered if it was journaled since.
-	held, entered bool
-	// confirmed is set once a server has assigned the task to this incarnation, dismissed once a
-	// server has it as ended or does not have it, and pruned if its output is to go as well.
-	confirmed, dismissed, pruned bool
+	// confirmed is set once a server has assigned the task to this run of the actor. unassigned is set once a server
+	// has it as ended or does not have it, and pruned if its output is to be deleted as well.
+	confirmed, unassigned, pruned bool
 
-	runner *actor.PID
-	cue    cue
-	told   *plumbing.Assign
-	status *messages.TaskStatus
-	// toldWait is the reason that a server has for why the task has yet to start.
-	toldWait string
-	ports    portCheck
-	// unsure is the driver's word that the task is lost, while that is held back.
-	unsure *messages.TaskStatus
-	// leaseEnd is when a lease ends under which a twin of this agent may be running the task. pause waits for it.
-	leaseEnd time.Time
-	pause    *kit.Pending
+	// These say what the journal has, or is being given. Only that instance of the driver may start the task.
+	phase             phase
+	journaledRevision uint32
+	journaledVolumes  int
+	instance          string
+	// adopted is set if the driver had the task when this actor started, and startedHere if it was journaled since.
+	adopted, startedHere bool
 
-	// These are for restarts in place.
-	sawRunning       bool
-	restarts, streak uint32
-	revival          *kit.Pending
+	// sent is the last instruction for the driver, which went through the runner or in a batch.
+	sent                 *plumbing.Assign
+	runner               *actor.PID
+	inBatch, batchFailed bool
+
+	// status is the latest that was accepted. reportedWait is the reason that a server has for why it has not started.
+	status       *messages.TaskStatus
+	sawRunning   bool
+	reportedWait string
+	// heldLoss is the driver's report that the task is lost, while that is held back for fear of a duplicate agent.
+	// leaseEnd is the end of a lease under which such an agent may be running it, and leaseWait waits for that.
+	heldLoss  *messages.TaskStatus
+	leaseEnd  time.Time
+	leaseWait *kit.Pending
+
+	ports         portCheck
+	volumeRequest *kit.Pending
+	// These count the restarts in place, and those of them since it last ran steadily.
+	restarts, restartsInARow uint32
+	restart                  *kit.Pending
 }
+
+func (r *record) template() *messages.TaskTemplate { return r.revision.GetSpec().GetTemplate() }
 
 func (r *record) ended() bool { return r.status.GetState().Ended() }
 
+// live reports whether the driver has said that the task is starting or running.
+func (r *record) live() bool { return r.status != nil && !r.ended() }
+
 func (r *record) mayRun() bool { return r.phase != unwritten && !r.ended() }
 
-func (r *record) stray() bool { return r.dismissed && r.mayRun() }
+func (r *record) lacksSecrets() bool { return r.secrets == nil && len(r.template().SecretNames()) > 0 }
 
-// dismiss takes in that a server has no more use for a task. It returns the task's record, if any.
-func (t *tasks) dismiss(ref *messages.TaskRef, pruned bool) *record {
-	r, ok := t.records.Get(ref.Id)
-	if !ok {
-		if _, kept := t.kept.Get(ref.Id); kept && pruned {
-			t.kept.Delete(ref.Id)
-			t.ledger.prune = append(t.ledger.prune, ref)
-		}
-		return nil
-	}
-	r.pruned = r.pruned || pruned
-	if !r.dismissed {
-		r.dismissed = true
-		if r.stray() {
-			t.strays++
-			t.usageChanged()
-		}
-	}
-	return r
+// aheadOfServer reports whether the task's status has something that the server has not stored.
+func (r *record) aheadOfServer() bool {
+	return r.lacksVolumes() || r.status.GetState() > r.task.State || r.status.GetRestarts() > r.task.Restarts
 }
 
-// readmit takes in that a server has a task as live, even if one had it as ended: the task has been reinstated,
-// or the cluster restored. If the task has been told to stop, it still does, and that is reported.
-func (t *tasks) readmit(r *record) {
-	if r.stray() {
-		t.strays--
-		t.usageChanged()
-	}
-	r.dismissed, r.pruned = false, false
+// changedInPlace reports whether the task has another revision, or more volumes, than the journal has.
+func (r *record) changedInPlace() bool {
+	return r.revision != nil && (r.journaledRevision != r.task.Revision || r.journaledVolumes < len(r.task.Volumes))
+}
+
+func (r *record) newStatus(state messages.TaskState, reason string) *messages.TaskStatus {
+	return &messages.TaskStatus{Task: r.task.Ref(), State: state, Reason: reason}
 }
 
 func (t *tasks) advanceAll(c *kit.Context) {
@@ -103,147 +107,175 @@ func (t *tasks) advanceAll(c *kit.Context) {
 	}
 }
 
-// advance takes the next step with a task, if there is one to take.
+// resume advances a task after a wait, unless its record has been deleted meanwhile.
+func (t *tasks) resume(c *kit.Context, r *record) {
+	if t.has(r) {
+		t.advance(c, r)
+		t.flush(c)
+	}
+}
+
+func (t *tasks) has(r *record) bool {
+	current, _ := t.records.Get(r.task.Id)
+	return current == r
+}
+
+// advance takes the next step with a task, if there is one to take. It may be called at any time.
 func (t *tasks) advance(c *kit.Context, r *record) {
-	t.offer(c, r)
-	stop := r.dismissed || r.task.Desired == messages.DesiredState_DESIRED_STATE_STOP
-	wanted := r.task.Desired == messages.DesiredState_DESIRED_STATE_RUN
-	start := wanted && r.confirmed && !stop && !r.lacksSecrets() && t.interrupt == nil
-	if r.leased() && !r.ended() && !r.dismissed {
-		t.keepLease(c)
+	t.updateForwarder(c, r)
+	interrupted := t.interrupt != nil
+	stop := r.unassigned || r.task.Desired == desiredStop
+	start := r.task.Desired == desiredRun && r.confirmed && !stop && !interrupted && !r.lacksSecrets()
+	if r.needsLease() {
+		t.requestLease(c)
 		start = start && t.holdsLease(c)
 	}
-	// An interrupted agent gives up the tasks that it was to start, so that other nodes get them.
-	handBack := wanted && t.interrupt != nil
-	_, leases := t.Driver.(driver.Leaser)
 	switch {
-	case r.phase == unwritten && r.dismissed:
+	case r.phase == unwritten && r.unassigned:
 		t.records.Delete(r.task.Id)
-	case r.phase == writing || r.phase == retiring:
+	case r.phase == writing || r.phase == deleting:
+		// The end of the write advances it.
 	case r.ended():
-		if r.dismissed {
-			t.retire(r)
+		if r.unassigned {
+			t.writes.delete(r)
 		}
-		t.considerRevival(c, r)
-	case r.unsure != nil:
-		t.reportUnsure(c, r)
-	case r.phase == unwritten && (stop || handBack):
-		if r.confirmed && !t.twin.checking() && t.leaseInTheWay(c, r) == "" {
-			t.observe(c, r, neverStarted(r.task.Ref(), 0))
-		}
-	case r.phase == unwritten && r.leased() && !leases:
-		t.observe(c, r, &messages.TaskStatus{Task: r.task.Ref(), State: messages.TaskState_TASK_STATE_FAILED, Reason: "the node's driver cannot enforce a lease"})
+		t.considerRestart(c, r)
+	case r.heldLoss != nil:
+		t.reportLoss(c, r)
 	case r.phase == unwritten:
-		if start && t.clearToStart(c, r) {
-			r.entered = true
-			t.enter(r)
+		t.advanceUnwritten(c, r, start)
+	case r.changedInPlace() && !stop && !interrupted:
+		// The change is written first, or the next agent would put the old limits and timeout back.
+		t.writes.put(r)
+	case start || stop || interrupted || r.adopted || r.runner != nil:
+		t.instruct(c, r, start)
+	}
+}
+
+// advanceUnwritten is for a task that is not in the journal, and so has surely not been started here.
+func (t *tasks) advanceUnwritten(c *kit.Context, r *record, mayStart bool) {
+	_, enforcesLeases := t.Driver.(driver.Leaser)
+	switch {
+	// An interrupted agent gives up the tasks that it was to start, so that other nodes get them.
+	case r.task.Desired == desiredStop || r.task.Desired == desiredRun && t.interrupt != nil:
+		waits := !r.confirmed || t.duplicate.checking() || t.awaitEarlierLease(c, r) != ""
+		if !waits {
+			t.observe(c, r, r.newStatus(stateStopped, neverStarted))
 		}
-	case (r.filed != r.task.Revision || r.filedVolumes < len(r.task.Volumes)) && r.revision != nil && !stop && t.interrupt == nil:
-		// A change in place is written first, or the next agent would put the old limits and timeout back.
-		t.file(r)
-	case start || stop || r.held || r.runner != nil || t.interrupt != nil:
-		t.direct(c, r, start)
+	case r.leased() && !enforcesLeases:
+		t.observe(c, r, r.newStatus(stateFailed, "the node's driver cannot enforce a lease"))
+	case mayStart && !t.duplicate.checking():
+		cleared := t.clearToStart(c, r)
+		if cleared {
+			r.startedHere = true
+			t.journalStart(r)
+		}
 	}
 }
 
-func neverStarted(task *messages.TaskRef, restarts uint32) *messages.TaskStatus {
-	return &messages.TaskStatus{
-		Task: task, State: messages.TaskState_TASK_STATE_STOPPED, Reason: "it never started", Restarts: restarts,
-	}
-}
+const neverStarted = "it never started"
 
-// clearToStart reports whether nothing on the node is in the way of a task. If something is, the server is told what.
+// clearToStart reports whether nothing on the node is in the way of a task. If something is, the server is told what,
+// and the task is advanced again once that may have changed.
 func (t *tasks) clearToStart(c *kit.Context, r *record) bool {
-	if t.twin.checking() {
-		return false
-	}
-	reason := cmp.Or(t.strayInTheWay(r), t.leaseInTheWay(c, r))
+	reason := cmp.Or(t.unwantedInTheWay(r), t.awaitEarlierLease(c, r))
 	if reason == "" {
-		return t.portsAreFree(c, r)
+		return t.checkPorts(c, r)
 	}
-	if reason != r.toldWait {
-		r.toldWait = reason
-		t.outbox = append(t.outbox, &messages.TaskStatus{
-			Task: r.task.Ref(), State: messages.TaskState_TASK_STATE_ASSIGNED, Reason: reason, Restarts: r.restarts,
-		})
+	if reason != r.reportedWait {
+		r.reportedWait = reason
+		status := r.newStatus(stateAssigned, reason)
+		status.Restarts = r.restarts
+		t.unreported = append(t.unreported, status)
 	}
 	return false
 }
 
-// direct tells a task's runner what is wanted, if that is news.
-func (t *tasks) direct(c *kit.Context, r *record, mayStart bool) {
-	if t.inChorus(r, mayStart) {
+// instruct passes what is wanted of a journaled task on to the driver, if that has changed. It does so through the
+// task's runner, except that the first instruction for a simple actor goes in a batch.
+func (t *tasks) instruct(c *kit.Context, r *record, mayStart bool) {
+	if r.inBatch {
+		// The end of the batch advances it.
 		return
 	}
-	if r.runner == nil {
-		config, ref, restarts := t.Config, r.task.Ref(), r.restarts
-		contested := r.contestedCheckPort()
-		name := "runner-" + strconv.FormatUint(ref.Id, 10)
-		if restarts > 0 {
-			// The last runner of this task may not have stopped yet.
-			name += "-" + strconv.FormatUint(uint64(restarts), 10)
-		}
-		r.runner = c.Spawn(name, func() kit.Actor {
-			return &runner{Config: config, ref: ref, restarts: restarts, rival: portRival{port: contested}}
-		})
-		return
+	assign := t.instructionFor(r, mayStart)
+	switch {
+	case !supersedes(assign, r.sent):
+	case r.runner != nil:
+		r.sent = assign
+		c.Send(r.runner, assign)
+	case mayStart && r.startsInBatch():
+		t.batch.add(r, assign)
+	default:
+		// It asks for its instruction once it has started.
+		r.runner = spawnRunner(c, t.Config, r)
 	}
+}
+
+func (t *tasks) instructionFor(r *record, mayStart bool) *plumbing.Assign {
 	assign := &plumbing.Assign{Task: r.task, Revision: r.revision}
 	if mayStart {
-		assign.Instance, assign.Secrets = r.instance, r.secrets
+		assign.Instance = r.instance
+		assign.Secrets = r.secrets
 	} else if !t.ofPresentInstance(r) {
 		// An earlier instance can start nothing, and lets the driver tell whether the task has surely ended.
 		assign.Instance = r.instance
 	}
-	if r.task.Desired != messages.DesiredState_DESIRED_STATE_STOP && (r.dismissed || t.interrupt != nil) {
+	if r.task.Desired != desiredStop && (r.unassigned || t.interrupt != nil) {
 		assign.Task = r.task.Edit()
-		assign.Task.Desired, assign.Task.Reason = messages.DesiredState_DESIRED_STATE_STOP, "it is no longer assigned to this node"
-		if !r.dismissed {
-			assign.Task.Reason = cmp.Or(t.interrupt.reason, "its agent was interrupted")
+		assign.Task.Desired = desiredStop
+		assign.Task.Reason = "it is no longer assigned to this node"
+		if !r.unassigned {
+			assign.Task.Reason = cmp.Or(t.interrupt.Reason, "its agent was interrupted")
 			assign.Interrupted = true
 		}
 	}
-	if told := r.told.GetTask(); told == nil || told.Desired != assign.Task.Desired || told.Revision != assign.Task.Revision ||
-		len(told.Volumes) < len(assign.Task.Volumes) || len(r.told.Secrets) < len(assign.Secrets) {
-		r.told = assign
-		c.Send(r.runner, assign)
-	}
+	return assign
 }
 
+// supersedes reports whether an instruction says anything new. The one that was sent may be nil.
+func supersedes(next, sent *plumbing.Assign) bool {
+	return sent == nil || sent.Task.Desired != next.Task.Desired || sent.Task.Revision != next.Task.Revision ||
+		len(sent.Task.Volumes) < len(next.Task.Volumes) || len(sent.Secrets) < len(next.Secrets)
+}
+
+// observe handles a status from the driver, or one that the agent has decided itself.
 func (t *tasks) observe(c *kit.Context, r *record, status *messages.TaskStatus) {
-	// A task that is starting says how that is going, and one that runs how healthy it is.
-	progress := status.State == r.status.GetState() &&
-		(status.State == messages.TaskState_TASK_STATE_STARTING || status.Health != messages.Health_HEALTH_UNSPECIFIED)
-	if r.ended() || r.unsure != nil || status.State <= r.status.GetState() && !progress {
+	// A state is repeated by a task that says how its start is going, or how healthy it is.
+	progress := status.State == r.status.GetState() && (status.State == stateStarting || status.Health != noVerdict)
+	if r.ended() || r.heldLoss != nil || status.State <= r.status.GetState() && !progress {
 		return
 	}
-	if status.State == messages.TaskState_TASK_STATE_LOST && status.StartedAt == 0 && r.entered && r.status == nil && r.instance == t.Driver.Instance() {
-		// The driver that was to start it has never heard of it: it was called off on its way there.
-		status = neverStarted(status.Task, status.Restarts)
+	unknownToDriver := status.State == stateLost && status.StartedAt == 0
+	if unknownToDriver && r.startedHere && r.status == nil && r.instance == t.Driver.Instance() {
+		// The driver that was to start it has never heard of it, so it was called off on its way there.
+		status = r.newStatus(stateStopped, neverStarted)
+		status.Restarts = r.restarts
 	}
-	if r.isUnsure(status) {
-		r.unsure = status
-		if r.sawRunning || r.entered {
+	if r.mayRunElsewhere(status) {
+		r.heldLoss = status
+		if r.sawRunning || r.startedHere {
 			r.leaseEnd = t.lease.until
 		}
-		t.reportUnsure(c, r)
+		t.reportLoss(c, r)
 	} else {
 		t.accept(c, r, r.ports.explain(status))
 	}
-	t.continueTwinCheck(c, r)
+	t.continueDuplicateCheck(c, r)
 }
 
 // accept makes a status the task's, and reports it.
 func (t *tasks) accept(c *kit.Context, r *record, status *messages.TaskStatus) {
-	wasStray := r.stray()
-	r.status, r.sawRunning = status, r.sawRunning || status.State == messages.TaskState_TASK_STATE_RUNNING
+	wasUnwanted := r.unwanted()
+	r.status = status
+	r.sawRunning = r.sawRunning || status.State == stateRunning
 	t.markVolumesUsed(r)
-	if !r.dismissed {
-		t.outbox = append(t.outbox, status)
+	if !r.unassigned {
+		t.unreported = append(t.unreported, status)
 	}
 	if !r.ended() {
-		t.askForVolumes(c, r)
-		t.offer(c, r)
+		t.requestVolumes(c, r)
+		t.updateForwarder(c, r)
 		return
 	}
 
@@ -252,13 +284,32 @@ func (t *tasks) accept(c *kit.Context, r *record, status *messages.TaskStatus) {
 		r.runner = nil
 	}
 	if r.phase == journaled || r.phase == writing {
-		t.ledger.results = append(t.ledger.results, r)
+		t.writes.updated = append(t.writes.updated, r)
 	}
-	if t.strays > 0 {
+	if t.unwanted.count > 0 {
 		t.usageChanged()
 	}
-	if wasStray {
-		t.strays--
+	if wasUnwanted {
+		t.unwanted.count--
 	}
 	t.advance(c, r)
+}
+
+// updateForwarder says whether a task is ready for connections. This agent knows that first, and knows it without a
+// server, so its word stands whatever the routes of other nodes say.
+func (t *tasks) updateForwarder(c *kit.Context, r *record) {
+	if len(r.task.Ports) == 0 {
+		return
+	}
+	switch {
+	case t.Forwarder == nil:
+	case r.live():
+		t.Forwarder.SetReady(r.task, r.healthy() && !r.unassigned)
+	default:
+		t.Forwarder.Forget(r.task.Id)
+	}
+	// A task that the agent deregistered stays so until a server has its end, or it is started again.
+	if !r.live() && (r.unassigned || r.status == nil) {
+		c.Send(t.Routes, r.task.Ref())
+	}
 }

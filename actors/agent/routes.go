@@ -1,9 +1,9 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -22,15 +22,14 @@ const (
 	// The routes are journaled after saveDelay, and as long again for each saveBytes that they take.
 	saveDelay = 250 * time.Millisecond
 	saveBytes = 16 << 10
-	// relisten is the pause before a socket that could not be opened is tried again.
-	relisten = 2 * time.Second
-	// departureTimeout bounds the wait for the other nodes to drop a task.
-	departureTimeout = 10 * time.Second
+	// listenRetry is the pause before a socket that could not be opened is tried again.
+	listenRetry = 2 * time.Second
+	// deregisterTimeout bounds the wait for the other nodes to stop routing to a task.
+	deregisterTimeout = 10 * time.Second
 )
 
-// NewRoutes returns the actor that keeps a forwarder's routes, which outlast the link and the agent. It
-// answers a runner's Departure once the task has left them and its connections have drained. The
-// forwarder may be nil.
+// NewRoutes returns the actor that keeps a forwarder's routes, which outlast the link and the agent. It answers a
+// runner's Deregistration once no node routes to the task and its connections have drained. The forwarder may be nil.
 func NewRoutes(forwarder driver.Forwarder, journal registrar.Client, link *actor.PID) kit.Actor {
 	return &routes{forwarder: forwarder, journal: journal, link: link}
 }
@@ -40,11 +39,11 @@ type routes struct {
 	journal   registrar.Client
 	link      *actor.PID
 
-	node      uint64
-	linked    bool
-	table     btree.Map[uint64, *plumbing.Route]
-	strangers *plumbing.RemovedNodes
-	saving    *kit.Pending
+	node         uint64
+	linked       bool
+	table        btree.Map[uint64, *plumbing.Route]
+	removedNodes *plumbing.RemovedNodes
+	saving       *kit.Pending
 
 	// sockets is what the forwarder last said of them, and stored what the leader has of this node.
 	sockets, stored *plumbing.Forwarding
@@ -52,13 +51,14 @@ type routes struct {
 	listening, retry *kit.Pending
 	outdated         bool
 
-	// leaving holds the tasks that wait for the leader's word, and unbidden those that it did not stop.
-	leaving  btree.Map[uint64, *leaver]
-	unbidden btree.Set[uint64]
+	// deregistering holds the tasks that wait for the leader's answer.
+	deregistering btree.Map[uint64, *deregistration]
+	// stoppedByAgent holds the tasks that the leader did not stop, and so would otherwise go on routing to.
+	stoppedByAgent btree.Set[uint64]
 }
 
-type leaver struct {
-	request *plumbing.Deregistration
+type deregistration struct {
+	*plumbing.Deregistration
 	runner  *actor.PID
 	timeout *kit.Pending
 }
@@ -67,69 +67,72 @@ func (r *routes) Start(c *kit.Context) {
 	c.Send(r.link, &plumbing.Disconnect{Reason: "the agent needs all its routes again"})
 	journal, saved := r.journal.Snapshot(), &plumbing.Routes{}
 	r.node = journal.Identity().GetNode()
-	if entry := journal.Entry(routesEntry); entry != nil && proto.Unmarshal(entry.Value, saved) == nil {
-		r.apply(c, saved)
+	if entry := journal.Entry(routesEntry); entry != nil {
+		if err := proto.Unmarshal(entry.Value, saved); err == nil {
+			r.apply(c, saved)
+		}
 	}
 }
 
 func (r *routes) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *plumbing.Welcome:
-		r.node, r.linked, r.stored = message.Node, true, message.Forwarding
+		r.linked = true
+		r.node, r.stored = message.Node, message.Forwarding
 		if !message.Routes && (r.table.Len() > 0 || r.stored != nil) {
 			r.apply(c, &plumbing.Routes{Complete: true})
 		}
 		r.report(c)
 	case *plumbing.Disconnect:
 		r.linked = false
-		for _, l := range r.leaving.Values() {
-			r.drain(c, l)
+		for _, d := range r.deregistering.Values() {
+			r.drain(c, d)
 		}
 	case *plumbing.Routes:
 		r.apply(c, message)
 	case *plumbing.Deregistration:
+		// A runner's request has a sender, and the leader's answer has none.
 		if c.Sender() != nil {
-			r.depart(c, &leaver{request: message, runner: c.Sender()})
-		} else if l, ok := r.leaving.Get(message.Task); ok {
-			r.drain(c, l)
+			r.deregister(c, &deregistration{Deregistration: message, runner: c.Sender()})
+		} else if d, ok := r.deregistering.Get(message.Task); ok {
+			r.drain(c, d)
 		}
 	case *messages.TaskRef:
 		// The task has been forgotten, or runs again.
-		r.unbidden.Delete(message.Id)
+		r.stoppedByAgent.Delete(message.Id)
 		r.report(c)
 	}
 }
 
-func (r *routes) apply(c *kit.Context, news *plumbing.Routes) {
-	sockets := news.Complete || len(news.Withdrawn) > 0
-	if news.Complete {
+func (r *routes) apply(c *kit.Context, update *plumbing.Routes) {
+	socketsChanged := update.Complete || len(update.Withdrawn) > 0
+	if update.Complete {
 		r.table.Clear()
 	}
-	for _, service := range news.Withdrawn {
+	for _, service := range update.Withdrawn {
 		r.table.Delete(service)
 	}
-	for _, difference := range news.Routes {
+	for _, difference := range update.Routes {
 		old, _ := r.table.Get(difference.Service)
-		sockets = sockets || old == nil || !proto.Equal(old.With(nil), difference.With(nil))
+		socketsChanged = socketsChanged || old == nil || !proto.Equal(old.With(nil), difference.With(nil))
 		r.table.Set(difference.Service, old.After(difference))
 	}
-	if news.RemovedNodes != nil {
-		r.strangers = news.RemovedNodes
-	}
+	r.removedNodes = cmp.Or(update.RemovedNodes, r.removedNodes)
 	if r.forwarder != nil {
 		r.forwarder.SetRoutes(r.node, r.all())
 		r.save(c)
-		if sockets {
+		if socketsChanged {
 			r.listen(c)
 		}
 	}
-	if news.Batch != 0 {
-		c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_RoutesAck{RoutesAck: &plumbing.RoutesAck{Batch: news.Batch}}})
+	if update.Batch != 0 {
+		ack := &plumbing.RoutesAck{Batch: update.Batch}
+		c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_RoutesAck{RoutesAck: ack}})
 	}
 }
 
 func (r *routes) all() *plumbing.Routes {
-	return &plumbing.Routes{Complete: true, Routes: r.table.Values(), RemovedNodes: r.strangers}
+	return &plumbing.Routes{Complete: true, Routes: r.table.Values(), RemovedNodes: r.removedNodes}
 }
 
 func (r *routes) save(c *kit.Context) {
@@ -147,10 +150,12 @@ func (r *routes) save(c *kit.Context) {
 			edit = &plumbing.EditEntries{Put: []*messages.Entry{{Key: routesEntry, Value: value}}}
 		}
 		// A journal that cannot be written ends the agent's actors by itself.
-		r.journal.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_EditEntries{EditEntries: edit}}, func(*plumbing.Outcome) {})
+		operation := &plumbing.Operation{Kind: &plumbing.Operation_EditEntries{EditEntries: edit}}
+		r.journal.Submit(c, operation, func(*plumbing.Outcome) {})
 	})
 }
 
+// listen has the forwarder open and close its sockets, one call at a time.
 func (r *routes) listen(c *kit.Context) {
 	r.outdated = r.listening.Waiting()
 	if r.outdated {
@@ -167,55 +172,55 @@ func (r *routes) listen(c *kit.Context) {
 		if r.outdated {
 			r.listen(c)
 		} else if err != nil || len(sockets.GetProblems()) > 0 {
-			r.retry = c.After(relisten, func() { r.listen(c) })
+			r.retry = c.After(listenRetry, func() { r.listen(c) })
 		}
 	})
 }
 
-// report tells the leader of the forwarder, if that is news. Until its sockets have been tried, what was
-// last said of them stands.
+// report tells the leader of the forwarder, if that has changed. Until its sockets have been tried, what was last said
+// of them stands.
 func (r *routes) report(c *kit.Context) {
-	sockets := r.sockets
-	if sockets == nil {
-		sockets = r.stored
+	sockets := cmp.Or(r.sockets, r.stored)
+	now := &plumbing.Forwarding{
+		Host: sockets.GetHost(), RelayPort: sockets.GetRelayPort(), Problems: sockets.GetProblems(),
+		Leaving: r.stoppedByAgent.Keys(),
 	}
-	now := &plumbing.Forwarding{Host: sockets.GetHost(), RelayPort: sockets.GetRelayPort(), Problems: sockets.GetProblems(), Leaving: slices.Clone(r.unbidden.Keys())}
 	if r.linked && proto.Size(now)+proto.Size(r.stored) > 0 && !proto.Equal(now, r.stored) {
 		r.stored = now
 		c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Forwarding{Forwarding: now}})
 	}
 }
 
-// depart has a task dropped by every node before it refuses connections itself, so that a node that
-// is slow to hear of its successor still has somewhere to send them.
-func (r *routes) depart(c *kit.Context, l *leaver) {
-	asked := l.request
-	if asked.AgentInitiated {
-		r.unbidden.Insert(asked.Task)
+// deregister has every node drop a task before the task refuses connections itself, so that a node that is slow to
+// hear of its successor still has somewhere to send them.
+func (r *routes) deregister(c *kit.Context, d *deregistration) {
+	if d.AgentInitiated {
+		r.stoppedByAgent.Insert(d.Task)
 		r.report(c)
 	}
 	if !r.linked {
-		r.drain(c, l)
+		r.drain(c, d)
 		return
 	}
-	if earlier, ok := r.leaving.Set(asked.Task, l); ok {
+	if earlier, ok := r.deregistering.Set(d.Task, d); ok {
 		earlier.timeout.Cancel()
 	}
-	l.timeout = c.After(departureTimeout, func() { r.drain(c, l) })
-	departure := &plumbing.Deregistration{Service: asked.Service, Slot: asked.Slot, Task: asked.Task}
-	c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Deregistration{Deregistration: departure}})
+	d.timeout = c.After(deregisterTimeout, func() { r.drain(c, d) })
+	request := &plumbing.Deregistration{Service: d.Service, Slot: d.Slot, Task: d.Task}
+	c.Send(r.link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Deregistration{Deregistration: request}})
 }
 
-func (r *routes) drain(c *kit.Context, l *leaver) {
-	l.timeout.Cancel()
-	r.leaving.Delete(l.request.Task)
-	forwarder, task := r.forwarder, l.request.Task
+// drain lets a task's open connections finish, and then answers its runner.
+func (r *routes) drain(c *kit.Context, d *deregistration) {
+	d.timeout.Cancel()
+	r.deregistering.Delete(d.Task)
+	forwarder := r.forwarder
 	if forwarder == nil {
-		c.Send(l.runner, l.request)
+		c.Send(d.runner, d.Deregistration)
 		return
 	}
-	c.Do("drain", max(time.Duration(l.request.DrainNanos), time.Millisecond), func(ctx context.Context) error {
-		forwarder.Drain(ctx, task)
+	c.Do("drain", max(time.Duration(d.DrainNanos), time.Millisecond), func(ctx context.Context) error {
+		forwarder.Drain(ctx, d.Task)
 		return nil
-	}, func(error) { c.Send(l.runner, l.request) })
+	}, func(error) { c.Send(d.runner, d.Deregistration) })
 }

@@ -3,8 +3,10 @@ package agent
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/backoff"
@@ -16,24 +18,39 @@ import (
 
 var driverBackoff = backoff.Policy{First: 20 * time.Millisecond, Cap: 5 * time.Second}
 
-// runner takes one journaled task through the driver, and passes its statuses to the parent.
+// runner is the actor that takes one journaled task through the driver, and passes its statuses to its parent.
 type runner struct {
 	Config
 	ref      *messages.TaskRef
 	restarts uint32
-	assign   *plumbing.Assign
+	// assign is the latest instruction.
+	assign *plumbing.Assign
 
-	// calling is set while the driver is being given the task, and launched once it holds it, and so
-	// can be asked to stop it.
-	calling, launched, stopping bool
-	// began is when the task started, as a reading of the monotonic clock, which setting the wall clock does not move.
+	// launching is set while the driver is being given the task. launched is set once the driver holds it, and so can
+	// be asked to stop it.
+	launching, launched, stopping bool
+	// began is when the task started, on the monotonic clock, which setting the wall clock does not move.
 	began    time.Time
 	deadline *kit.Pending
-	// running is the driver's word that the task runs.
-	running *messages.TaskStatus
-	checkup *checkup
-	rival   portRival
+	// running is the driver's report that the task runs.
+	running   *messages.TaskStatus
+	health    *health
+	takenPort takenPort
 }
+
+func spawnRunner(c *kit.Context, config Config, r *record) *actor.PID {
+	ref, restarts, port := r.task.Ref(), r.restarts, r.takenCheckPort()
+	name := "runner-" + strconv.FormatUint(ref.Id, 10)
+	if restarts > 0 {
+		// The last runner of this task may not have stopped yet.
+		name += fmt.Sprint("-", restarts)
+	}
+	return c.Spawn(name, func() kit.Actor {
+		return &runner{Config: config, ref: ref, restarts: restarts, takenPort: takenPort{number: port}}
+	})
+}
+
+func (r *runner) template() *messages.TaskTemplate { return r.assign.Revision.GetSpec().GetTemplate() }
 
 func (r *runner) Start(c *kit.Context) { c.Send(c.Parent(), r.ref) }
 
@@ -42,78 +59,79 @@ func (r *runner) Receive(c *kit.Context, message proto.Message) {
 	if !ok {
 		return
 	}
-	fresh := r.assign == nil || !r.calling && retunes(r.assign, assign)
+	earlier := r.assign
 	r.assign = assign
-	if fresh {
+	if earlier == nil || !r.launching && r.needsRelaunch(earlier) {
 		r.launch(c)
 	}
-	r.steer(c)
+	r.stopOrSetDeadline(c)
 	// A task that was adopted without a journal runs before its spec is known.
-	r.watchHealth(c)
+	r.beginHealthChecks(c)
 }
 
-// retunes reports whether a task that is held is to be run again, which only updates its limits and
-// how it is stopped when its lease runs out, or gives it the volumes that it waits for.
-func retunes(was, now *plumbing.Assign) bool {
-	if len(was.Task.Volumes) < len(now.Task.Volumes) {
+// needsRelaunch reports whether the driver's Run is to be called again. For a task that the driver holds, that only
+// updates its limits and how it is stopped when its lease runs out, or gives it the volumes that it waits for.
+func (r *runner) needsRelaunch(earlier *plumbing.Assign) bool {
+	if len(earlier.Task.Volumes) < len(r.assign.Task.Volumes) {
 		return true
 	}
-	template := now.Revision.GetSpec().GetTemplate()
-	return now.Task.Revision != was.Task.Revision && (template.GetLeased() || template.Limits() != was.Revision.GetSpec().GetTemplate().Limits())
+	was, now := earlier.Revision.GetSpec().GetTemplate(), r.template()
+	return r.assign.Task.Revision != earlier.Task.Revision && (now.GetLeased() || now.Limits() != was.Limits())
 }
 
+// launch gives the driver the task. One call is out at a time, so that the last to reach the driver is the latest.
 func (r *runner) launch(c *kit.Context) {
-	if r.rival.port != 0 && !r.rival.tried {
-		r.calling = true
-		r.rival.try(c, func() { r.launch(c) })
+	r.launching = true
+	if r.takenPort.number != 0 && !r.takenPort.probed {
+		r.takenPort.probe(c, func() { r.launch(c) })
 		return
 	}
-	given, launch, run := r.assign, launchOf(r.assign, r.restarts, r.Config), r.Driver.Run
+	given, launch, d := r.assign, launchOf(r.assign, r.restarts, r.Config), r.Driver
 	report := func(status *messages.TaskStatus) { c.Post("status", func() { r.observe(c, status) }) }
-	r.calling = true
-	r.call(c, "run", 0, func(ctx context.Context) error { return run(ctx, launch, report) }, func() {
-		// One call is out at a time, so that the last to reach the driver is the latest.
-		r.launched, r.calling = true, false
-		if retunes(given, r.assign) {
+	callDriver(c, "run", 0, func(ctx context.Context) error { return d.Run(ctx, launch, report) }, func() {
+		r.launching = false
+		r.launched = true
+		if r.needsRelaunch(given) {
 			r.launch(c)
 		}
-		r.steer(c)
+		r.stopOrSetDeadline(c)
 	})
 }
 
-func (r *runner) observe(c *kit.Context, status *messages.TaskStatus) {
-	c.Send(c.Parent(), r.judgeTime(c, r.amend(status)))
-	running := status.State == messages.TaskState_TASK_STATE_RUNNING
+func (r *runner) observe(c *kit.Context, observed *messages.TaskStatus) {
+	status := r.annotate(observed)
+	r.failIfOverdue(c, status)
+	c.Send(c.Parent(), status)
 	// Hooks count towards the timeout.
-	if running || status.State == messages.TaskState_TASK_STATE_STARTING && status.StartedAt != 0 {
+	if observed.State == stateRunning || observed.State == stateStarting && observed.StartedAt != 0 {
 		if r.began.IsZero() {
 			now := c.Now()
-			r.began = now.Add(time.Unix(0, status.StartedAt).Sub(now))
+			r.began = now.Add(time.Unix(0, observed.StartedAt).Sub(now))
 		}
-		r.steer(c)
+		r.stopOrSetDeadline(c)
 	}
-	if running {
-		r.running = status
-		r.watchHealth(c)
+	if observed.State == stateRunning {
+		r.running = observed
+		r.beginHealthChecks(c)
 	}
 }
 
-// amend adds what the driver cannot know.
-func (r *runner) amend(observed *messages.TaskStatus) *messages.TaskStatus {
+// annotate returns a copy of a status, with what the driver cannot know.
+func (r *runner) annotate(observed *messages.TaskStatus) *messages.TaskStatus {
 	status := proto.CloneOf(observed)
 	status.Restarts = r.restarts
-	if status.State == messages.TaskState_TASK_STATE_LOST && status.StartedAt == 0 && r.assign.Instance == "" {
+	if status.State == stateLost && status.StartedAt == 0 && r.assign.Instance == "" {
 		status.Reason = "its node has no record of it running"
 	}
 	return status
 }
 
-// judgeTime fails a task that succeeded after its timeout. The deadline is this actor's timer, so a
-// task may have run past it while the agent was down. The status is the caller's own copy.
-func (r *runner) judgeTime(c *kit.Context, status *messages.TaskStatus) *messages.TaskStatus {
-	timeout := r.timeout()
-	if status.State != messages.TaskState_TASK_STATE_SUCCEEDED || timeout == 0 || status.StartedAt == 0 {
-		return status
+// failIfOverdue fails a task that succeeded after its timeout. The deadline is this actor's timer, so a task may have
+// run past it while the agent was down.
+func (r *runner) failIfOverdue(c *kit.Context, status *messages.TaskStatus) {
+	timeout := r.template().GetTimeout().AsDuration()
+	if status.State != stateSucceeded || timeout == 0 || status.StartedAt == 0 {
+		return
 	}
 	ran := time.Duration(status.EndedAt - status.StartedAt)
 	if !r.began.IsZero() {
@@ -121,50 +139,53 @@ func (r *runner) judgeTime(c *kit.Context, status *messages.TaskStatus) *message
 		ran = min(ran, c.Now().Sub(r.began))
 	}
 	if ran > timeout {
-		status.State = messages.TaskState_TASK_STATE_FAILED
+		status.State = stateFailed
 		status.Reason = fmt.Sprintf("timed out after %s, and ran for %s", units.Duration(timeout), units.Duration(ran))
 	}
-	return status
 }
 
-func (r *runner) timeout() time.Duration {
-	return r.assign.Revision.GetSpec().GetTemplate().GetTimeout().AsDuration()
-}
-
-// steer stops the task if that is wanted, or sets when it will time out.
-func (r *runner) steer(c *kit.Context) {
+func (r *runner) stopOrSetDeadline(c *kit.Context) {
 	r.deadline.Cancel()
-	if !r.launched || r.stopping {
-		return
-	}
-	if task := r.assign.Task; task.Desired == messages.DesiredState_DESIRED_STATE_STOP {
-		r.stop(c, messages.TaskState_TASK_STATE_STOPPED, task.Reason)
-		return
-	}
-	if timeout := r.timeout(); timeout > 0 && !r.began.IsZero() {
+	timeout := r.template().GetTimeout().AsDuration()
+	switch {
+	case !r.launched || r.stopping:
+	case r.assign.Task.Desired == desiredStop:
+		r.stop(c, stateStopped, r.assign.Task.Reason)
+	case timeout > 0 && !r.began.IsZero():
 		r.deadline = c.After(r.began.Add(timeout).Sub(c.Now()), func() {
-			r.stop(c, messages.TaskState_TASK_STATE_FAILED, "timed out after "+units.Duration(timeout))
+			r.stop(c, stateFailed, "timed out after "+units.Duration(timeout))
 		})
 	}
 }
 
+// stop takes the task out of every node's routes, lets its connections finish, and then has the driver stop it.
 func (r *runner) stop(c *kit.Context, state messages.TaskState, reason string) {
 	r.stopping = true
-	stop := stopOf(r.assign.Revision.GetSpec().GetTemplate(), state, reason)
-	ref, call := r.ref, r.Driver.Stop
-	r.leave(c, func() {
-		r.call(c, "stop", 0, func(ctx context.Context) error { return call(ctx, ref, stop) }, func() {})
-	})
+	task, stop, d, ref := r.assign.Task, stopOf(r.template(), state, reason), r.Driver, r.ref
+	signal := func() {
+		callDriver(c, "stop", 0, func(ctx context.Context) error { return d.Stop(ctx, ref, stop) }, func() {})
+	}
+	if !r.assign.Revision.GetSpec().Routed() || r.Routes == nil {
+		signal()
+		return
+	}
+	drain := r.template().Stop.DrainTime()
+	request := &plumbing.Deregistration{
+		Service: task.Service, Slot: task.Slot, Task: task.Id, DrainNanos: int64(drain),
+		AgentInitiated: task.Desired != desiredStop || r.assign.Interrupted,
+	}
+	timeout := deregisterTimeout + drain + time.Second
+	kit.Ask(c, r.Routes, request, timeout, func(*plumbing.Deregistration, error) { signal() })
 }
 
-// call repeats a call until the driver is reached.
-func (r *runner) call(c *kit.Context, label string, failures int, work func(context.Context) error, done func()) {
-	c.Do(label, driverTimeout, work, func(err error) {
+// callDriver repeats a call until the driver is reached.
+func callDriver(c *kit.Context, label string, failures int, call func(context.Context) error, done func()) {
+	c.Do(label, driverTimeout, call, func(err error) {
 		if err == nil {
 			done()
 			return
 		}
 		c.Log().Warn("cannot "+label+" the task, and will try again", "error", err)
-		c.After(driverBackoff.Delay(failures, c.Random()), func() { r.call(c, label, failures+1, work, done) })
+		c.After(driverBackoff.Delay(failures, c.Random()), func() { callDriver(c, label, failures+1, call, done) })
 	})
 }

@@ -1,15 +1,9 @@
-// Package agent makes a node run its assignments.
-//
-// A task is in the journal before it is started, and stays there until a server has stored its end.
-// With a driver that never starts a task twice, that lets the agent die at any point and come back:
-// it adopts what runs, reports what has ended, and starts nothing that a server has not confirmed.
-//
-// The package serves Troupe's own actors. Programs use the supervisor package and the drivers beneath this one.
 package agent
 
 import (
-	"context"
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -23,6 +17,7 @@ import (
 	"github.com/troupe/troupe/registrar"
 )
 
+// driverTimeout bounds a call to a driver or to the forwarder.
 const driverTimeout = 30 * time.Second
 
 // Config describes the actor that runs a node's tasks.
@@ -46,171 +41,165 @@ type Config struct {
 	Ports PortProber
 }
 
-// New returns the parent of the runners. It sends its parent a Failure if the driver cannot be opened.
-func New(config Config) kit.Actor { return &tasks{Config: config} }
+// New returns the actor that runs a node's tasks. It sends its parent a Failure if the driver cannot be opened.
+func New(config Config) kit.Actor {
+	return &tasks{Config: config, lease: lease{requests: make(map[uint64]time.Time)}}
+}
 
 type tasks struct {
 	Config
-	// early holds what arrived before the driver was open, and is nil from then on.
-	early []func()
-	// version is the highest acted on. synced is set while there is a link that has sent everything.
+	// stashed holds the messages that arrive before the driver is open.
+	stashed []func()
+	opened  bool
+	// version is that of the last assignments applied. synced is set while there is a link that has sent all of them.
 	version uint64
 	synced  bool
 
 	records btree.Map[uint64, *record]
-	// kept holds the ended tasks whose output the driver has.
-	kept btree.Map[uint64, *messages.TaskRef]
-	// strays counts the tasks that may still run although no server wants them, and usage is what
-	// they and the others hold. recheck is set when a task that waits for them may be able to start.
-	strays  int
-	usage   *usage
-	recheck bool
-	// toldStrays is set if the present link has been told that there are some.
-	toldStrays bool
+	// outputKept holds the tasks that have left the journal, and whose output the driver still has.
+	outputKept btree.Map[uint64, *messages.TaskRef]
+	// unreported holds the statuses for the next flush. recheck has that advance every task first.
+	unreported        []*messages.TaskStatus
+	flushing, recheck bool
 
-	interrupt *interrupt
-	outbox    []*messages.TaskStatus
-	ledger    ledger
+	// interrupt is the first request to stop every task, and interrupters are those that wait for its answer.
+	interrupt    *plumbing.Interrupt
+	interrupters []*actor.PID
+
+	writes    journalWrites
+	batch     batchStarter
 	lease     lease
-	chorus    chorus
-	twin      twinCheck
+	unwanted  unwantedTasks
+	duplicate duplicateCheck
 	// portClashes counts the tasks in a row that found a chosen port in use.
 	portClashes int
 }
 
-type interrupt struct {
-	reason  string
-	waiting []*actor.PID
-}
-
 func (t *tasks) Start(c *kit.Context) {
-	t.early = []func(){}
 	c.Send(t.Link, &plumbing.Disconnect{Reason: "the agent needs all its assignments again"})
-	open := t.Driver.Open
-	kit.Go(c, "open", driverTimeout, func(ctx context.Context) ([]driver.Known, error) { return open(ctx) }, func(known []driver.Known, err error) {
+	kit.Go(c, "open", driverTimeout, t.Driver.Open, func(known []driver.Known, err error) {
 		if err != nil {
-			c.Send(c.Parent(), messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "cannot open the driver: %v", err))
+			failure := messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "cannot open the driver: %v", err)
+			c.Send(c.Parent(), failure)
 			c.Fail(fmt.Errorf("open the driver: %w", err))
 		}
 		t.recover(c, known)
-		early := t.early
-		t.early = nil
-		for _, handle := range early {
+		t.opened = true
+		for _, handle := range t.stashed {
 			handle()
 		}
+		t.stashed = nil
 	})
 }
 
 func (t *tasks) Receive(c *kit.Context, message proto.Message) {
-	if sender := c.Sender(); t.early != nil {
-		t.early = append(t.early, func() { t.handle(c, sender, message) })
-	} else {
+	sender := c.Sender()
+	if t.opened {
 		t.handle(c, sender, message)
+	} else {
+		t.stashed = append(t.stashed, func() { t.handle(c, sender, message) })
 	}
 }
 
 func (t *tasks) handle(c *kit.Context, sender *actor.PID, message proto.Message) {
 	switch message := message.(type) {
 	case *plumbing.Welcome:
-		t.twin.welcomed(c.Now(), message)
+		t.duplicate.noteWelcome(c.Now(), message)
 		if t.interrupt != nil {
 			// The link may have restarted since it was told.
 			c.Send(t.Link, &plumbing.Interrupt{})
 		}
 	case *plumbing.Assignments:
-		if !t.staysAway(c) {
-			t.converge(c, message)
-		}
+		t.applyAssignments(c, message)
 	case *plumbing.Disconnect:
 		t.synced = false
 		t.advanceAll(c)
 	case *plumbing.Lease:
-		t.renew(c, message)
+		t.renewLease(c, message)
 	case *messages.TaskStatus:
 		if r, ok := t.records.Get(message.Task.Id); ok && message.Restarts == r.restarts {
 			t.observe(c, r, message)
 		}
 	case *messages.TaskRef:
-		// A runner has started, and asks what is wanted.
+		// A runner has started, or restarted, and asks what is wanted.
 		if r, ok := t.records.Get(message.Id); ok {
-			r.told = nil
+			r.sent = nil
 			t.advance(c, r)
 		}
 	case *plumbing.Interrupt:
-		if t.interrupt == nil {
-			t.interrupt = &interrupt{reason: message.Reason}
-		}
-		t.interrupt.waiting = append(t.interrupt.waiting, sender)
+		t.interrupt = cmp.Or(t.interrupt, message)
+		t.interrupters = append(t.interrupters, sender)
 		c.Send(t.Link, message)
 		t.advanceAll(c)
 	}
 	t.flush(c)
 }
 
+// recover makes a record of each task that is in the journal, or that the driver holds.
 func (t *tasks) recover(c *kit.Context, known []driver.Known) {
 	journal := t.Journal.Snapshot()
 	t.version = journal.Identity().GetVersion()
-	t.twin.welcomed(c.Now(), nil)
-	for run := range journal.Runs() {
-		t.records.Set(run.Task.Id, &record{
-			task: run.Task, revision: journal.Revision(run.Task.Service, run.Task.Revision),
-			phase: journaled, filed: run.Task.Revision, instance: run.Instance, status: run.Result, restarts: run.Restarts,
-			filedVolumes: len(run.Task.Volumes),
+	t.duplicate.noteWelcome(c.Now(), nil)
+	for entry := range journal.Runs() {
+		task := entry.Task
+		t.records.Set(task.Id, &record{
+			task: task, revision: journal.Revision(task.Service, task.Revision),
+			phase: journaled, journaledRevision: task.Revision, journaledVolumes: len(task.Volumes),
+			instance: entry.Instance, status: entry.Result, restarts: entry.Restarts,
 		})
 	}
 	for _, k := range known {
 		r, ok := t.records.Get(k.Task.Id)
 		switch {
 		case ok:
-			r.held = k.Held
+			r.adopted = k.Held
 		case k.Held:
 			task := &messages.Task{Service: k.Task.Service, Slot: k.Task.Slot, Id: k.Task.Id}
-			t.records.Set(task.Id, &record{task: task, phase: journaled, held: true})
+			t.records.Set(task.Id, &record{task: task, phase: journaled, adopted: true})
 		default:
-			t.kept.Set(k.Task.Id, k.Task)
+			t.outputKept.Set(k.Task.Id, k.Task)
 		}
 	}
 	t.advanceAll(c)
 }
 
-func (t *tasks) converge(c *kit.Context, assignments *plumbing.Assignments) {
-	complete := assignments.From == 0
-	if assignments.To < t.version || !complete && (!t.synced || assignments.From != t.version) {
-		t.synced = false
-		c.Send(t.Link, &plumbing.Disconnect{
-			Reason: fmt.Sprintf("assignments from version %d to %d do not follow version %d", assignments.From, assignments.To, t.version),
-		})
+func (t *tasks) applyAssignments(c *kit.Context, assignments *plumbing.Assignments) {
+	from, to, complete := assignments.From, assignments.To, assignments.From == 0
+	if c.Now().Before(t.duplicate.awayUntil) {
+		t.stayAway(c)
 		return
 	}
-	t.version, t.synced = assignments.To, true
+	if to < t.version || !complete && (!t.synced || from != t.version) {
+		t.synced = false
+		reason := fmt.Sprintf("assignments from version %d to %d do not follow version %d", from, to, t.version)
+		c.Send(t.Link, &plumbing.Disconnect{Reason: reason})
+		return
+	}
+	t.version = to
+	t.synced = true
 
-	touched := t.assign(assignments)
-	gone := assignments.Pruned
+	changed := t.assign(assignments)
+	pruned := assignments.Pruned
 	if complete {
-		gone, t.toldStrays = t.absentFrom(assignments), false
+		pruned = t.absentFrom(assignments)
+		t.unwanted.reported = false
 		// A lease that was running down while there was no link is renewed at once.
 		t.lease.timer.Cancel()
 	}
-	for _, ref := range assignments.Ended {
-		touched = append(touched, t.dismiss(ref, false))
-	}
-	for _, ref := range gone {
-		touched = append(touched, t.dismiss(ref, true))
-	}
+	changed = append(changed, t.unassign(assignments.Ended, false)...)
+	changed = append(changed, t.unassign(pruned, true)...)
 	if complete {
-		t.beginTwinCheck(c)
+		t.beginDuplicateCheck(c)
 	}
-	for _, r := range touched {
-		if r == nil {
-			continue
-		}
-		if !r.dismissed && (r.misjudged() || complete && (r.lacksVolumes() || r.status.GetState() > r.task.State || r.status.GetRestarts() > r.task.Restarts)) {
-			t.outbox = append(t.outbox, r.status)
+	for _, r := range changed {
+		if !r.unassigned && (r.healthDiffers() || complete && r.aheadOfServer()) {
+			t.unreported = append(t.unreported, r.status)
 		}
 		t.advance(c, r)
 	}
 }
 
+// assign makes or updates the record of each task that the assignments have as live, and returns those records.
 func (t *tasks) assign(assignments *plumbing.Assignments) []*record {
 	type revisionKey struct {
 		service uint64
@@ -221,28 +210,49 @@ func (t *tasks) assign(assignments *plumbing.Assignments) []*record {
 		revisions[revisionKey{revision.Service, revision.Number}] = revision
 	}
 
-	touched := make([]*record, 0, len(assignments.Tasks))
+	records := make([]*record, 0, len(assignments.Tasks))
 	for _, task := range assignments.Tasks {
 		r, ok := t.records.Get(task.Id)
 		if !ok {
 			r = &record{restarts: task.Restarts}
-			if task.State > messages.TaskState_TASK_STATE_ASSIGNED {
-				// It has started, by a journal that is gone. It may be adopted, but not started again.
+			if task.State > stateAssigned {
+				// It was started from a journal that is gone, or by a duplicate since this agent's last link. It may be
+				// adopted, but not started again.
 				r.phase = journaled
-				// Or a twin has had the node since this agent's last link.
-				t.twin.begun = false
+				t.duplicate.begun = false
 			}
 			t.records.Set(task.Id, r)
 		}
 		if assignments.From == 0 {
-			t.readmit(r)
-			r.toldWait = task.Reason
+			// A task that a server had as ended may have been reinstated, or the cluster restored. If the task has been
+			// told to stop, it still does, and that is reported.
+			t.setUnassigned(r, false)
+			r.pruned = false
+			r.reportedWait = task.Reason
 		}
-		r.task, r.revision, r.confirmed = task, revisions[revisionKey{task.Service, task.Revision}], true
+		r.task = task
+		r.revision = revisions[revisionKey{task.Service, task.Revision}]
 		r.secrets = secretsOf(r.revision, assignments)
-		touched = append(touched, r)
+		r.confirmed = true
+		records = append(records, r)
 	}
-	return touched
+	return records
+}
+
+// unassign notes that a server has no more use for tasks, and returns the records of those that have one. The output
+// of pruned tasks is to be deleted as well.
+func (t *tasks) unassign(refs []*messages.TaskRef, pruned bool) (records []*record) {
+	for _, ref := range refs {
+		if r, ok := t.records.Get(ref.Id); ok {
+			r.pruned = r.pruned || pruned
+			t.setUnassigned(r, true)
+			records = append(records, r)
+		} else if _, kept := t.outputKept.Get(ref.Id); kept && pruned {
+			t.outputKept.Delete(ref.Id)
+			t.writes.prune = append(t.writes.prune, ref)
+		}
+	}
+	return records
 }
 
 // absentFrom lists the tasks of which this node has some trace, and the server has none.
@@ -254,67 +264,64 @@ func (t *tasks) absentFrom(all *plumbing.Assignments) []*messages.TaskRef {
 	for _, ref := range all.Ended {
 		present[ref.Id] = true
 	}
-	var absent []*messages.TaskRef
-	for _, r := range t.records.Values() {
-		if !present[r.task.Id] {
-			absent = append(absent, r.task.Ref())
-		}
+	var known []*messages.TaskRef
+	for _, r := range t.records.Scan {
+		known = append(known, r.task.Ref())
 	}
-	for _, ref := range t.kept.Values() {
-		if !present[ref.Id] {
-			absent = append(absent, ref)
-		}
-	}
-	return absent
+	known = append(known, t.outputKept.Values()...)
+	return slices.DeleteFunc(known, func(ref *messages.TaskRef) bool { return present[ref.Id] })
 }
 
-// flush runs after every message. It reports at once to a link that is idle, and gathers what the
-// messages already in the mailbox add.
+// flush is called after every event. It does its work behind the messages that are already in the mailbox, so an idle
+// agent reports at once, and a busy one in batches.
 func (t *tasks) flush(c *kit.Context) {
-	if t.ledger.flushing {
+	if t.flushing {
 		return
 	}
-	t.ledger.flushing = true
+	t.flushing = true
 	c.Post("flush", func() {
-		t.ledger.flushing = false
+		t.flushing = false
 		if t.recheck {
 			t.recheck = false
 			t.advanceAll(c)
 		}
-		t.callChorus(c)
-		t.sendStatuses(c)
-		t.tellOfStrays(c)
+		t.startBatch(c)
+		t.reportStatuses(c)
+		t.reportUnwanted(c)
 		t.writeJournal(c)
 		t.answerInterrupt(c)
 	})
 }
 
-// sendStatuses cuts the outbox into frames of a few MiB at most, however many tasks the node has.
-func (t *tasks) sendStatuses(c *kit.Context) {
+// reportStatuses sends frames of a few MiB at most, however many tasks the node has.
+func (t *tasks) reportStatuses(c *kit.Context) {
 	const frameBytes, bytesBesideReason = 2 << 20, 128
 	first, size := 0, 0
-	for i, status := range t.outbox {
+	for i, status := range t.unreported {
 		size += len(status.Reason) + bytesBesideReason*(1+len(status.ImageVolumes))
-		if size >= frameBytes || i == len(t.outbox)-1 {
-			statuses := &plumbing.Statuses{Statuses: t.outbox[first : i+1]}
+		if size >= frameBytes || i == len(t.unreported)-1 {
+			statuses := &plumbing.Statuses{Statuses: t.unreported[first : i+1]}
 			c.Send(t.Link, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Statuses{Statuses: statuses}})
 			first, size = i+1, 0
 		}
 	}
-	t.outbox = nil
+	t.unreported = nil
 }
 
+// answerInterrupt answers once no task runs, and their ends are in the journal.
 func (t *tasks) answerInterrupt(c *kit.Context) {
-	if t.interrupt == nil || len(t.interrupt.waiting) == 0 || !t.ledger.idle() {
+	if len(t.interrupters) == 0 || t.writes.pending() || t.writes.busy > 0 {
 		return
 	}
-	for _, r := range t.records.Values() {
-		if r.mayRun() && r.unsure == nil {
-			return
-		}
+	if t.anyRecord(func(r *record) bool { return r.mayRun() && r.heldLoss == nil }) {
+		return
 	}
-	for _, waiting := range t.interrupt.waiting {
-		c.Send(waiting, &plumbing.Interrupt{Reason: t.interrupt.reason})
+	for _, interrupter := range t.interrupters {
+		c.Send(interrupter, t.interrupt)
 	}
-	t.interrupt.waiting = nil
+	t.interrupters = nil
+}
+
+func (t *tasks) anyRecord(matches func(*record) bool) bool {
+	return slices.ContainsFunc(t.records.Values(), matches)
 }

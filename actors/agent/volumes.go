@@ -11,8 +11,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// askAgain is the pause between two requests for the volumes of an image.
-const askAgain = time.Second
+// volumeRequestInterval is the pause between two requests for the volumes of an image.
+const volumeRequestInterval = time.Second
 
 // lacksVolumes reports whether a task's image has a volume that no server has assigned to it.
 func (r *record) lacksVolumes() bool {
@@ -26,7 +26,7 @@ func (r *record) lacksVolumes() bool {
 // markVolumesUsed journals that a task has run with its volumes. A server that learns of them from the journal
 // then knows that they have data.
 func (t *tasks) markVolumesUsed(r *record) {
-	ran := r.status.State == messages.TaskState_TASK_STATE_RUNNING || r.status.ExitCode != nil
+	ran := r.status.State == stateRunning || r.status.ExitCode != nil
 	if !ran || !slices.ContainsFunc(r.task.Volumes, func(volume *messages.Volume) bool { return !volume.Used }) {
 		return
 	}
@@ -37,24 +37,22 @@ func (t *tasks) markVolumesUsed(r *record) {
 		r.task.Volumes[i].Used = true
 	}
 	if r.phase == journaled {
-		t.ledger.results = append(t.ledger.results, r)
+		t.writes.updated = append(t.writes.updated, r)
 	}
 }
 
-// askForVolumes repeats the status of a task for as long as it waits for its image's volumes. After a restore
+// requestVolumes repeats the status of a task for as long as it waits for its image's volumes. After a restore
 // a server makes none until it has heard from every node, and it does not remember who asked.
-func (t *tasks) askForVolumes(c *kit.Context, r *record) {
-	waits := func() bool {
-		return r.status.GetState() == messages.TaskState_TASK_STATE_STARTING && !r.dismissed && r.lacksVolumes()
-	}
-	if r.asking.Waiting() || !waits() {
+func (t *tasks) requestVolumes(c *kit.Context, r *record) {
+	waits := func() bool { return r.status.GetState() == stateStarting && !r.unassigned && r.lacksVolumes() }
+	if r.volumeRequest.Waiting() || !waits() {
 		return
 	}
-	r.asking = c.After(askAgain, func() {
+	r.volumeRequest = c.After(volumeRequestInterval, func() {
 		if waits() {
-			t.outbox = append(t.outbox, r.status)
+			t.unreported = append(t.unreported, r.status)
 			t.flush(c)
-			t.askForVolumes(c, r)
+			t.requestVolumes(c, r)
 		}
 	})
 }

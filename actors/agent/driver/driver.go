@@ -3,8 +3,8 @@
 // A driver holds a task from Run until Forget, and never starts it twice in that time. What it
 // holds may outlive the agent, which then calls Run again to learn what became of it.
 //
-// A host implements Driver, and any of Leaser, Execer, Prober and Caveater. Forwarder and Network are for
-// Troupe's own daemons, and may gain methods.
+// A host implements Driver, and any of Leaser, Execer, Prober and CaveatReporter. Forwarder and Network
+// are for Troupe's own daemons, and may gain methods.
 package driver
 
 import (
@@ -169,7 +169,8 @@ type File struct {
 
 // Stop says how to stop a task, and what to report of it.
 type Stop struct {
-	// Signal is a name such as TERM. For a container it may be empty, which is the image's own. KILL follows after Grace.
+	// Signal is a name such as TERM. For a container it may be empty, which is the image's own.
+	// KILL follows after Grace.
 	Signal string
 	Grace  time.Duration
 	// State and Reason are reported for a task that was still running when the signal was sent,

@@ -56,10 +56,11 @@ func New(system *actor.ActorSystem, node string, kinds []hosted.Kind, log hclog.
 		instance: "troupe-" + rand.Text()[:randomLetters], origin: time.Now(), tasks: make(map[uint64]*task),
 	}
 	for i, kind := range kinds {
+		same := func(other hosted.Kind) bool { return other.Name == kind.Name && other.Version == kind.Version }
 		switch {
 		case kind.Props == nil:
 			return nil, fmt.Errorf("the actor kind %q has no Props", kind.Name)
-		case slices.ContainsFunc(kinds[:i], func(other hosted.Kind) bool { return other.Name == kind.Name && other.Version == kind.Version }):
+		case slices.ContainsFunc(kinds[:i], same):
 			return nil, fmt.Errorf("the actor kind %q is listed twice with the version %q", kind.Name, kind.Version)
 		}
 	}
@@ -107,8 +108,8 @@ func (d *Driver) Run(_ context.Context, launch driver.Launch, report func(*messa
 	case launch.Instance != "" && launch.Instance != d.instance:
 		t.refuse(messages.TaskState_TASK_STATE_LOST, "its actor went with the process that it was in")
 	case kind == nil:
-		t.refuse(messages.TaskState_TASK_STATE_FAILED, "its node has no actor kind "+wanted.Text())
-	case launch.OnExpiry != nil && d.lapsed():
+		t.refuse(failed, "its node has no actor kind "+wanted.Text())
+	case launch.OnExpiry != nil && d.leaseExpired():
 		t.refuse(launch.OnExpiry.State, launch.OnExpiry.Reason)
 	default:
 		t.spawn(kind, startOf(launch, d.node))
@@ -150,7 +151,7 @@ func (d *Driver) Forget(ctx context.Context, refs []*messages.TaskRef) error {
 func (d *Driver) Prune(_ context.Context, refs []*messages.TaskRef) error {
 	for _, ref := range refs {
 		if t := d.held(ref); t != nil {
-			t.finish(ending{state: messages.TaskState_TASK_STATE_STOPPED, reason: "it is no longer assigned to this node"})
+			t.finish(outcome{state: stopped, reason: "it is no longer assigned to this node"})
 			d.mu.Lock()
 			delete(d.tasks, ref.Id)
 			d.mu.Unlock()
@@ -171,9 +172,9 @@ func (d *Driver) Close(ctx context.Context) error {
 	}
 	d.mu.Unlock()
 
-	end := ending{state: messages.TaskState_TASK_STATE_STOPPED, reason: "its host is stopping"}
+	end := outcome{state: stopped, reason: "its host is stopping"}
 	for _, t := range d.all() {
-		t.stop(driver.Stop{State: end.state, Reason: end.reason, Grace: t.terms.Load().grace}, d.now())
+		t.stop(driver.Stop{State: end.state, Reason: end.reason, Grace: t.stopPolicy.Load().grace}, d.now())
 	}
 	ended := make(chan struct{})
 	go func() {

@@ -18,37 +18,38 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-const (
-	grace   = 10 * time.Second
-	stopped = messages.TaskState_TASK_STATE_STOPPED
-)
+const grace = 10 * time.Second
 
-// stage has one task in a bubble, and a diary of its statuses and of what its actor is sent.
-type stage struct {
+// fixture has one task in a bubble, and keeps as events its statuses and what its actor is sent.
+type fixture struct {
 	*testing.T
 	*Driver
 	launch driver.Launch
-	diary  chan string
+	events chan string
 	logged strings.Builder
 }
 
-func play(t *testing.T, stopsItself bool, react func(actor.Context), script func(*stage)) {
+func withTask(t *testing.T, stopsItself bool, react func(actor.Context), script func(*fixture)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		s := &stage{T: t, diary: make(chan string, 100)}
+		s := &fixture{T: t, events: make(chan string, 100)}
 		props := actor.PropsFromFunc(func(c actor.Context) {
-			s.diary <- strings.TrimPrefix(strings.TrimPrefix(fmt.Sprintf("%T", c.Message()), "*actor."), "*messages.")
+			s.events <- strings.TrimPrefix(strings.TrimPrefix(fmt.Sprintf("%T", c.Message()), "*actor."), "*messages.")
 			if react != nil {
 				react(c)
 			}
 		})
 		var err error
-		s.Driver, err = New(logbridge.NewActorSystem(hclog.NewNullLogger()), "n", []hosted.Kind{{Name: "k", Props: props, StopsItself: stopsItself}},
+		s.Driver, err = New(logbridge.NewActorSystem(hclog.NewNullLogger()), "n", []hosted.Kind{
+			{Name: "k", Props: props, StopsItself: stopsItself},
+		},
 			hclog.New(&hclog.LoggerOptions{Output: &s.logged}))
 		s.must(err)
 		s.launch = driver.Launch{
 			Task: &messages.TaskRef{Id: 7}, OnExpiry: &driver.Stop{Grace: grace, State: stopped, Reason: "lease"},
-			Spec: &messages.ServiceSpec{Template: &messages.TaskTemplate{Actor: &messages.ActorSpec{Kind: "k"}, Stop: &messages.StopPolicy{Grace: durationpb.New(grace)}}},
+			Spec: &messages.ServiceSpec{Template: &messages.TaskTemplate{
+				Actor: &messages.ActorSpec{Kind: "k"}, Stop: &messages.StopPolicy{Grace: durationpb.New(grace)},
+			}},
 		}
 		s.renew(time.Minute)
 		script(s)
@@ -58,39 +59,40 @@ func play(t *testing.T, stopsItself bool, react func(actor.Context), script func
 	})
 }
 
-func (s *stage) must(err error) {
+func (s *fixture) must(err error) {
 	s.Helper()
 	if err != nil {
 		s.Fatal(err)
 	}
 }
 
-func (s *stage) renew(lease time.Duration) { s.must(s.Renew(s.Context(), time.Now().Add(lease))) }
+func (s *fixture) renew(lease time.Duration) { s.must(s.Renew(s.Context(), time.Now().Add(lease))) }
 
-func (s *stage) run() {
+func (s *fixture) run() {
 	s.must(s.Driver.Run(s.Context(), s.launch, func(status *messages.TaskStatus) {
-		s.diary <- strings.TrimSuffix("["+strings.TrimPrefix(status.State.String(), "TASK_STATE_")+" "+status.Reason, " ") + "]"
+		s.events <- strings.TrimSuffix("["+strings.TrimPrefix(status.State.String(), "TASK_STATE_")+" "+status.Reason,
+			" ") + "]"
 	}))
 }
 
-func (s *stage) running() {
+func (s *fixture) running() {
 	s.Helper()
 	s.run()
 	s.after(0, "[RUNNING] Started ActorStart")
 }
 
-func (s *stage) send(message any) {
+func (s *fixture) send(message any) {
 	s.system.Root.Send(s.system.NewLocalPID(messages.ActorID(s.instance, s.launch.Task.Id)), message)
 }
 
-// after lets some of the bubble's time pass, and checks what is new in the diary.
-func (s *stage) after(d time.Duration, want string) {
+// after lets some of the bubble's time pass, and checks which events are new.
+func (s *fixture) after(d time.Duration, want string) {
 	s.Helper()
 	time.Sleep(d)
 	synctest.Wait()
 	var entries []string
-	for range len(s.diary) {
-		entries = append(entries, <-s.diary)
+	for range len(s.events) {
+		entries = append(entries, <-s.events)
 	}
 	if got := strings.Join(entries, " "); got != want {
 		s.Fatalf("got %q, want %q", got, want)
@@ -98,7 +100,7 @@ func (s *stage) after(d time.Duration, want string) {
 }
 
 func TestATaskStartsOnce(t *testing.T) {
-	play(t, false, nil, func(s *stage) {
+	withTask(t, false, nil, func(s *fixture) {
 		s.running()
 		s.run()
 		s.after(0, "[RUNNING]")
@@ -113,11 +115,11 @@ func TestATaskStartsOnce(t *testing.T) {
 }
 
 func TestAnInterruptedActorIsNoSuccess(t *testing.T) {
-	play(t, true, func(c actor.Context) {
+	withTask(t, true, func(c actor.Context) {
 		if c.Message() == "finish" {
 			c.Send(c.Parent(), &messages.ActorDone{})
 		}
-	}, func(s *stage) {
+	}, func(s *fixture) {
 		s.running()
 		s.must(s.Stop(s.Context(), s.launch.Task, driver.Stop{Grace: grace, State: stopped, Reason: "asked"}))
 		s.after(grace/2, "ActorStop")
@@ -127,7 +129,7 @@ func TestAnInterruptedActorIsNoSuccess(t *testing.T) {
 }
 
 func TestALeaseRunsOut(t *testing.T) {
-	play(t, true, nil, func(s *stage) {
+	withTask(t, true, nil, func(s *fixture) {
 		s.running()
 		s.after(time.Minute-1, "")
 		s.renew(time.Minute)
@@ -143,12 +145,12 @@ func TestALeaseRunsOut(t *testing.T) {
 }
 
 func TestAnActorThatWakesAfterItsLeaseDoesNoWork(t *testing.T) {
-	for name, wake := range map[string]func(*stage){
-		"to a message": func(s *stage) { s.send("work") },
-		"to a renewal": func(s *stage) { s.renew(time.Hour); s.send("work") },
+	for name, wake := range map[string]func(*fixture){
+		"to a message": func(s *fixture) { s.send("work") },
+		"to a renewal": func(s *fixture) { s.renew(time.Hour); s.send("work") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, true, nil, func(s *stage) {
+			withTask(t, true, nil, func(s *fixture) {
 				s.running()
 				s.expiry.Stop()
 				s.after(time.Minute+grace, "")
@@ -160,7 +162,7 @@ func TestAnActorThatWakesAfterItsLeaseDoesNoWork(t *testing.T) {
 }
 
 func TestAnActorWithoutALeaseRunsOn(t *testing.T) {
-	play(t, false, nil, func(s *stage) {
+	withTask(t, false, nil, func(s *fixture) {
 		s.launch.OnExpiry = nil
 		s.running()
 		s.after(time.Hour, "")
@@ -168,11 +170,11 @@ func TestAnActorWithoutALeaseRunsOn(t *testing.T) {
 }
 
 func TestAnActorThatKeepsPanickingStillEnds(t *testing.T) {
-	play(t, false, func(c actor.Context) {
+	withTask(t, false, func(c actor.Context) {
 		if _, first := c.Message().(*actor.Started); !first {
 			panic("b\xffad")
 		}
-	}, func(s *stage) {
+	}, func(s *fixture) {
 		s.run()
 		s.after(0, "[RUNNING] Started ActorStart Stopping Stopped [FAILED panic: bad]")
 		if !strings.Contains(s.logged.String(), "driver_test.go") {
@@ -182,22 +184,26 @@ func TestAnActorThatKeepsPanickingStillEnds(t *testing.T) {
 }
 
 func TestAPanicOutsideReceiveFailsTheTask(t *testing.T) {
-	play(t, false, func(c actor.Context) {
+	withTask(t, false, func(c actor.Context) {
 		if c.Message() == "later" {
-			c.ReenterAfter(actor.NewFuture(c.ActorSystem(), time.Second), func(any, error) { panic("in a continuation") })
+			c.ReenterAfter(actor.NewFuture(c.ActorSystem(), time.Second), func(any, error) {
+				panic("in a continuation")
+			})
 		}
-	}, func(s *stage) {
+	}, func(s *fixture) {
 		s.running()
 		s.send("later")
 		s.after(time.Second, "string Stopping Stopped [FAILED panic: in a continuation]")
-		s.kinds[0].Props, s.launch.Task = actor.PropsFromProducer(func() actor.Actor { panic("in the producer") }), &messages.TaskRef{Id: 8}
+		s.kinds[0].Props, s.launch.Task = actor.PropsFromProducer(func() actor.Actor {
+			panic("in the producer")
+		}), &messages.TaskRef{Id: 8}
 		s.run()
 		s.after(0, "[FAILED panic: in the producer]")
 	})
 }
 
 func TestACloseThatRunsOutOfTimeCutsTheGrace(t *testing.T) {
-	play(t, true, nil, func(s *stage) {
+	withTask(t, true, nil, func(s *fixture) {
 		s.running()
 		ctx, cancel := context.WithTimeout(s.Context(), time.Second)
 		defer cancel()

@@ -25,7 +25,7 @@ func (d *Driver) Renew(_ context.Context, until time.Time) error {
 
 func (d *Driver) now() time.Duration { return time.Since(d.origin) }
 
-func (d *Driver) lapsed() bool { return d.now() >= time.Duration(d.leaseEnd.Load()) }
+func (d *Driver) leaseExpired() bool { return d.now() >= time.Duration(d.leaseEnd.Load()) }
 
 func (d *Driver) expire() {
 	if end := time.Duration(d.leaseEnd.Load()); d.now() >= end {
@@ -37,7 +37,7 @@ func (d *Driver) expire() {
 
 // expire counts the grace from the lease's end, however late that is noticed, because the leader does.
 func (t *task) expire(end time.Duration) {
-	if stop := t.terms.Load().onExpiry; stop != nil {
+	if stop := t.stopPolicy.Load().onExpiry; stop != nil {
 		t.stop(*stop, end)
 	}
 }
@@ -45,7 +45,7 @@ func (t *task) expire(end time.Duration) {
 // mayWork is asked before each message, since timers may be late: a process that was frozen wakes
 // with its mailboxes full, and its actors may have been replaced.
 func (t *task) mayWork() bool {
-	if t.terms.Load().onExpiry == nil && t.deadline.Load() == never {
+	if t.stopPolicy.Load().onExpiry == nil && t.deadline.Load() == never {
 		return true
 	}
 	now := t.driver.now()

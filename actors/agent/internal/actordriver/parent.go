@@ -13,8 +13,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// parent is a task as its actor's supervisor. It has no mailbox: a report takes effect as it is sent,
-// and needs no sender to say whose it is.
+// parent is the supervisor of one task's actor. It is a Proto.Actor process without a mailbox, so a report takes
+// effect as it is sent, and needs no sender to say whose it is.
 type parent struct {
 	actor.SpawnerContext
 	task *task
@@ -30,17 +30,17 @@ func (t *task) spawn(kind *hosted.Kind, start *messages.ActorStart) {
 	defer func() {
 		if reason := recover(); reason != nil {
 			t.panicked(reason)
-			p.leave()
+			p.unregister()
 		}
 	}()
 
-	// The copies share the spare room of the host's list of middleware.
+	// Configure appends to the host's list of middleware, whose spare capacity all copies share. Hence the lock.
 	t.driver.mu.Lock()
 	props := new(*kind.Props).Configure(actor.WithReceiverMiddleware(t.guard))
 	t.driver.mu.Unlock()
 	if _, err := actor.DefaultSpawner(system, id, props, p); err != nil {
 		t.fail("its actor cannot be spawned: "+err.Error(), 1)
-		p.leave()
+		p.unregister()
 	}
 }
 
@@ -70,7 +70,7 @@ func (t *task) begin(c actor.ReceiverContext, next actor.ReceiverFunc, started *
 	if wanted && t.mayWork() {
 		next(c, &actor.MessageEnvelope{Message: start, Sender: c.Parent()})
 	} else {
-		t.finish(ending{})
+		t.finish(outcome{})
 	}
 }
 
@@ -82,13 +82,14 @@ func (t *task) deliver(c actor.ReceiverContext, next actor.ReceiverFunc, envelop
 	}
 	next(c, envelope)
 	if last && !t.stopsItself {
-		t.finish(ending{state: messages.TaskState_TASK_STATE_FAILED, reason: "another actor told it to stop"})
+		t.finish(outcome{state: failed, reason: "another actor told it to stop"})
 	}
 }
 
 // panicked is called while the panic's frames are still on the stack.
 func (t *task) panicked(reason any) {
-	t.driver.log.Error("a task's actor panicked", "task", t.ref.Id, "reason", fmt.Sprint(reason), "stack", string(debug.Stack()))
+	t.driver.log.Error("a task's actor panicked",
+		"task", t.ref.Id, "reason", fmt.Sprint(reason), "stack", string(debug.Stack()))
 	const goPanicExitCode = 2
 	t.fail(fmt.Sprint("panic: ", reason), goPanicExitCode)
 }
@@ -98,20 +99,22 @@ func (p *parent) Self() *actor.PID { return p.self }
 func (p *parent) SendUserMessage(_ *actor.PID, message any) {
 	switch report := actor.UnwrapEnvelopeMessage(message).(type) {
 	case *messages.ActorDone:
-		p.task.finish(ending{state: messages.TaskState_TASK_STATE_SUCCEEDED, exitCode: proto.Int32(0)})
+		p.task.finish(outcome{state: messages.TaskState_TASK_STATE_SUCCEEDED, exitCode: proto.Int32(0)})
 	case *messages.ActorFailed:
-		p.task.fail(cmp.Or(report.GetReason(), "its actor reported that it had failed"), cmp.Or(report.GetExitCode(), 1))
+		reason := cmp.Or(report.GetReason(), "its actor reported that it had failed")
+		p.task.fail(reason, cmp.Or(report.GetExitCode(), 1))
 	case *messages.ActorHealthy:
-		p.task.feel(nil)
+		p.task.setHealth(nil)
 	case *messages.ActorUnhealthy:
-		p.task.feel(errors.New(cmp.Or(asText(report.GetReason()), "its actor reported that it was unhealthy")))
+		reason := cmp.Or(truncateReason(report.GetReason()), "its actor reported that it was unhealthy")
+		p.task.setHealth(errors.New(reason))
 	}
 }
 
 func (p *parent) SendSystemMessage(_ *actor.PID, message any) {
 	switch message := message.(type) {
 	case *actor.Terminated:
-		p.leave()
+		p.unregister()
 	case *actor.Failure:
 		// It got past the guard: from the host's middleware, a continuation, or a child that was escalated.
 		p.task.panicked(message.Reason)
@@ -121,7 +124,7 @@ func (p *parent) SendSystemMessage(_ *actor.PID, message any) {
 			// It may never finish stopping, but its mailbox is suspended for good.
 			system.Root.Stop(message.Who)
 			system.ProcessRegistry.Remove(message.Who)
-			p.leave()
+			p.unregister()
 		default:
 			system.Root.Stop(message.Who)
 		}
@@ -130,7 +133,7 @@ func (p *parent) SendSystemMessage(_ *actor.PID, message any) {
 
 func (*parent) Stop(*actor.PID) {}
 
-func (p *parent) leave() {
+func (p *parent) unregister() {
 	p.task.driver.system.ProcessRegistry.Remove(p.self)
 	p.task.ended()
 }

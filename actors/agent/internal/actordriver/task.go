@@ -21,16 +21,20 @@ import (
 const (
 	never          = math.MaxInt64
 	maxReasonBytes = 1024
+
+	running = messages.TaskState_TASK_STATE_RUNNING
+	failed  = messages.TaskState_TASK_STATE_FAILED
+	stopped = messages.TaskState_TASK_STATE_STOPPED
 )
 
 var errUnreported = errors.New("its actor has not reported that it is healthy")
 
 // task is one actor, from before it is spawned until it is forgotten.
 type task struct {
-	driver *Driver
-	ref    *messages.TaskRef
-	terms  atomic.Pointer[terms]
-	// deadline is when the actor is given no more messages.
+	driver     *Driver
+	ref        *messages.TaskRef
+	stopPolicy atomic.Pointer[stopPolicy]
+	// deadline is when the actor is given no more messages, counted from the driver's origin.
 	deadline atomic.Int64
 	// start is kept until the actor has had it.
 	start       *messages.ActorStart
@@ -41,26 +45,26 @@ type task struct {
 	// status is nil, and so is pid, until the actor has started.
 	status *messages.TaskStatus
 	pid    *actor.PID
-	// ending is what will be reported once the actor has stopped. The first stands.
-	ending  *ending
-	timer   *time.Timer
-	trouble error
+	// outcome is what will be reported once the actor has stopped. The first stands.
+	outcome   *outcome
+	timer     *time.Timer
+	healthErr error
 }
 
-// terms say how a task is stopped when no agent says.
-type terms struct {
+// stopPolicy says how a task is stopped without a call to Stop: when its lease runs out, or the driver is closed.
+type stopPolicy struct {
 	onExpiry *driver.Stop
 	grace    time.Duration
 }
 
-type ending struct {
+type outcome struct {
 	state    messages.TaskState
 	reason   string
 	exitCode *int32
 }
 
 func newTask(d *Driver, launch driver.Launch, report func(*messages.TaskStatus)) *task {
-	t := &task{driver: d, ref: launch.Task, trouble: errUnreported}
+	t := &task{driver: d, ref: launch.Task, healthErr: errUnreported}
 	t.deadline.Store(never)
 	t.adopt(launch, report)
 	return t
@@ -69,9 +73,10 @@ func newTask(d *Driver, launch driver.Launch, report func(*messages.TaskStatus))
 func startOf(launch driver.Launch, node string) *messages.ActorStart {
 	spec, task := launch.Spec, launch.Record
 	start := &messages.ActorStart{
-		Namespace: spec.Namespace, Service: spec.Name, Slot: launch.Task.Slot, Item: task.GetItem(), Attempt: launch.Attempt,
-		Iteration: task.GetIteration(), Fence: launch.Task.Id, Node: node, Config: spec.Template.Actor.Config,
-		Grants: task.GetGrants(), Ports: launch.Ports, Devices: task.GetDevices(), GangPlacement: task.GetGangPlacement(),
+		Namespace: spec.Namespace, Service: spec.Name, Slot: launch.Task.Slot, Item: task.GetItem(), Node: node,
+		Attempt: launch.Attempt, Iteration: task.GetIteration(), Fence: launch.Task.Id, Ports: launch.Ports,
+		Config: spec.Template.Actor.Config, Grants: task.GetGrants(), Devices: task.GetDevices(),
+		GangPlacement: task.GetGangPlacement(),
 	}
 	for _, pair := range launch.Env {
 		name, value, _ := strings.Cut(pair, "=")
@@ -87,8 +92,9 @@ func startOf(launch driver.Launch, node string) *messages.ActorStart {
 
 func (t *task) adopt(launch driver.Launch, report func(*messages.TaskStatus)) {
 	// An agent that has lost its journal knows less of the task than was said before.
-	if launch.Spec != nil || t.terms.Load() == nil {
-		t.terms.Store(&terms{onExpiry: launch.OnExpiry, grace: launch.Spec.GetTemplate().GetStop().GetGrace().AsDuration()})
+	if launch.Spec != nil || t.stopPolicy.Load() == nil {
+		grace := launch.Spec.GetTemplate().GetStop().GetGrace().AsDuration()
+		t.stopPolicy.Store(&stopPolicy{onExpiry: launch.OnExpiry, grace: grace})
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -98,31 +104,31 @@ func (t *task) adopt(launch driver.Launch, report func(*messages.TaskStatus)) {
 	}
 }
 
-// started reports that the actor runs, unless it was told to stop first.
+// started reports to the agent that the actor runs. It returns false instead if the actor was told to stop first.
 func (t *task) started(pid *actor.PID) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.pid = pid
-	if t.ending != nil {
+	if t.outcome != nil {
 		return false
 	}
-	t.status = &messages.TaskStatus{Task: t.ref, State: messages.TaskState_TASK_STATE_RUNNING, StartedAt: time.Now().UnixNano()}
+	t.status = &messages.TaskStatus{Task: t.ref, State: running, StartedAt: time.Now().UnixNano()}
 	t.report(t.status)
 	return true
 }
 
-// stop tells the actor to stop, and has it stopped once the grace from a time is over.
+// stop tells the actor to stop, and stops it by force once its grace, counted from the given time, is over.
 func (t *task) stop(stop driver.Stop, from time.Duration) {
 	deadline := from + stop.Grace
 	t.mu.Lock()
-	first, pid, left := t.ending == nil, t.pid, max(deadline-t.driver.now(), 0)
+	first, pid, left := t.outcome == nil, t.pid, max(deadline-t.driver.now(), 0)
 	if first {
-		t.ending = &ending{state: stop.State, reason: stop.Reason}
+		t.outcome = &outcome{state: stop.State, reason: stop.Reason}
 	}
 	if int64(deadline) < t.deadline.Load() {
 		t.deadline.Store(int64(deadline))
 		t.cancelTimer()
-		t.timer = time.AfterFunc(left, func() { t.finish(ending{}) })
+		t.timer = time.AfterFunc(left, func() { t.finish(outcome{}) })
 	}
 	t.mu.Unlock()
 	if first && pid != nil {
@@ -131,9 +137,9 @@ func (t *task) stop(stop driver.Stop, from time.Duration) {
 }
 
 // finish stops the actor now.
-func (t *task) finish(end ending) {
+func (t *task) finish(end outcome) {
 	t.mu.Lock()
-	t.ending = cmp.Or(t.ending, &end)
+	t.outcome = cmp.Or(t.outcome, &end)
 	t.deadline.Store(0)
 	pid := t.pid
 	t.pid = nil
@@ -144,12 +150,12 @@ func (t *task) finish(end ending) {
 }
 
 func (t *task) fail(reason string, exitCode int32) {
-	t.finish(ending{state: messages.TaskState_TASK_STATE_FAILED, reason: reason, exitCode: &exitCode})
+	t.finish(outcome{state: failed, reason: reason, exitCode: &exitCode})
 }
 
 // refuse ends a task that has no actor.
 func (t *task) refuse(state messages.TaskState, reason string) {
-	t.finish(ending{state: state, reason: reason})
+	t.finish(outcome{state: state, reason: reason})
 	t.ended()
 }
 
@@ -160,13 +166,14 @@ func (t *task) ended() {
 	if t.status.GetState().Ended() {
 		return
 	}
-	t.ending = cmp.Or(t.ending, &ending{
-		state: messages.TaskState_TASK_STATE_FAILED, reason: "its actor stopped without reporting that it was done", exitCode: proto.Int32(1),
+	t.outcome = cmp.Or(t.outcome, &outcome{
+		state: failed, reason: "its actor stopped without reporting that it was done", exitCode: proto.Int32(1),
 	})
 	t.deadline.Store(0)
 	t.cancelTimer()
-	t.pid, t.status = nil, &messages.TaskStatus{
-		Task: t.ref, State: t.ending.state, Reason: asText(t.ending.reason), ExitCode: t.ending.exitCode,
+	t.pid = nil
+	t.status = &messages.TaskStatus{
+		Task: t.ref, State: t.outcome.state, Reason: truncateReason(t.outcome.reason), ExitCode: t.outcome.exitCode,
 		StartedAt: t.status.GetStartedAt(), EndedAt: time.Now().UnixNano(),
 	}
 	t.report(t.status)
@@ -179,19 +186,17 @@ func (t *task) cancelTimer() {
 	}
 }
 
-func (t *task) feel(trouble error) {
+func (t *task) setHealth(healthErr error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.trouble = trouble
+	t.healthErr = healthErr
 }
 
 func (t *task) check() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.trouble
+	return t.healthErr
 }
 
-// asText makes an actor's words fit to be stored and sent.
-func asText(reason string) string {
-	return units.Truncate(reason, maxReasonBytes)
-}
+// truncateReason makes a reason that an actor gave fit to be stored and sent.
+func truncateReason(reason string) string { return units.Truncate(reason, maxReasonBytes) }

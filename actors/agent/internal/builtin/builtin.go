@@ -36,3 +36,15 @@ type VolumeLister interface {
 	// ExternalVolumes returns their names. The agent asks after each probe that has passed.
 	ExternalVolumes(ctx context.Context) ([]string, error)
 }
+
+// VolumeRefuser is a process driver that at times cannot give tasks their volumes. It is also a driver.Prober.
+type VolumeRefuser interface {
+	// RefusesVolumes does not block. The agent asks at its start, and after each probe.
+	RefusesVolumes() bool
+}
+
+// ExecTimer is a driver that can keep to the Timeout of an Exec. If it gives no answer in that time, it is the driver
+// that hangs and not the command.
+type ExecTimer interface {
+	EnforcesExecTimeout(task *messages.TaskRef) bool
+}

@@ -27,17 +27,19 @@ type Router struct {
 	owners map[uint64]string
 }
 
-var (
-	_ driver.Driver           = (*Router)(nil)
-	_ driver.Leaser           = (*Router)(nil)
-	_ driver.Execer           = (*Router)(nil)
-	_ builtin.TaskDirProvider = (*Router)(nil)
-	_ builtin.HealthChecker   = (*Router)(nil)
-)
+var _ interface {
+	driver.Driver
+	driver.Leaser
+	driver.Execer
+	builtin.TaskDirProvider
+	builtin.HealthChecker
+	builtin.ExecTimer
+} = (*Router)(nil)
 
 // New takes drivers by the names that [messages.TaskTemplate.Driver] returns.
 func New(drivers map[string]driver.Driver) *Router {
-	return &Router{drivers: maps.Clone(drivers), names: slices.Sorted(maps.Keys(drivers)), owners: map[uint64]string{}}
+	names := slices.Sorted(maps.Keys(drivers))
+	return &Router{drivers: maps.Clone(drivers), names: names, owners: map[uint64]string{}}
 }
 
 // Open opens every driver.
@@ -70,17 +72,17 @@ func (r *Router) Run(ctx context.Context, launch driver.Launch, report func(*mes
 	}
 	r.mu.Unlock()
 
-	if _, leases := d.(driver.Leaser); d == nil {
-		report(&messages.TaskStatus{Task: launch.Task, State: messages.TaskState_TASK_STATE_LOST, Reason: "its node has no " + name + " driver"})
-		return nil
-	} else if launch.OnExpiry != nil && !leases {
-		report(&messages.TaskStatus{Task: launch.Task, State: messages.TaskState_TASK_STATE_FAILED, Reason: "the " + name + " driver cannot enforce a lease"})
+	refuse := func(state messages.TaskState, reason string) error {
+		report(&messages.TaskStatus{Task: launch.Task, State: state, Reason: reason})
 		return nil
 	}
-	// Any other instance is that of a driver that was the agent's only one, or of none.
-	if instances := r.split(launch.Instance); instances.Get(name) != "" {
-		launch.Instance = instances.Get(name)
+	if d == nil {
+		return refuse(messages.TaskState_TASK_STATE_LOST, "its node has no "+name+" driver")
 	}
+	if _, leases := d.(driver.Leaser); !leases && launch.OnExpiry != nil {
+		return refuse(messages.TaskState_TASK_STATE_FAILED, "the "+name+" driver cannot enforce a lease")
+	}
+	launch.Instance = r.instanceOf(name, launch.Instance)
 	return d.Run(ctx, launch, report)
 }
 
@@ -100,12 +102,12 @@ func (r *Router) Stop(ctx context.Context, task *messages.TaskRef, stop driver.S
 
 // Forget implements [driver.Driver].
 func (r *Router) Forget(ctx context.Context, tasks []*messages.TaskRef) error {
-	return r.share(tasks, func(d driver.Driver, own []*messages.TaskRef) error { return d.Forget(ctx, own) })
+	return r.byOwner(tasks, func(d driver.Driver, own []*messages.TaskRef) error { return d.Forget(ctx, own) })
 }
 
 // Prune implements [driver.Driver].
 func (r *Router) Prune(ctx context.Context, tasks []*messages.TaskRef) error {
-	return r.share(tasks, func(d driver.Driver, own []*messages.TaskRef) error {
+	return r.byOwner(tasks, func(d driver.Driver, own []*messages.TaskRef) error {
 		if err := d.Prune(ctx, own); err != nil {
 			return err
 		}
@@ -118,17 +120,18 @@ func (r *Router) Prune(ctx context.Context, tasks []*messages.TaskRef) error {
 	})
 }
 
-// share calls each driver that has any of the tasks, with its own.
-func (r *Router) share(tasks []*messages.TaskRef, call func(driver.Driver, []*messages.TaskRef) error) (err error) {
-	shares := map[string][]*messages.TaskRef{}
+// byOwner calls each driver that has any of the tasks, with its own.
+func (r *Router) byOwner(tasks []*messages.TaskRef, call func(driver.Driver, []*messages.TaskRef) error) error {
+	var err error
+	owned := map[string][]*messages.TaskRef{}
 	r.mu.Lock()
 	for _, task := range tasks {
 		name := r.owners[task.Id]
-		shares[name] = append(shares[name], task)
+		owned[name] = append(owned[name], task)
 	}
 	r.mu.Unlock()
 	for _, name := range r.names {
-		if own := shares[name]; len(own) > 0 {
+		if own := owned[name]; len(own) > 0 {
 			err = errors.Join(err, call(r.drivers[name], own))
 		}
 	}
@@ -156,16 +159,16 @@ func (r *Router) Exec(ctx context.Context, task *messages.TaskRef, exec driver.E
 	return 0, errors.New("the task's driver cannot run commands in it")
 }
 
-// EnforcesExecTimeout reports whether a task's driver keeps to the Timeout of an Exec.
+// EnforcesExecTimeout implements [builtin.ExecTimer].
 func (r *Router) EnforcesExecTimeout(task *messages.TaskRef) bool {
-	timer, able := r.owner(task).(interface{ EnforcesExecTimeout(*messages.TaskRef) bool })
+	timer, able := r.owner(task).(builtin.ExecTimer)
 	return able && timer.EnforcesExecTimeout(task)
 }
 
 // TaskDir returns the directory that the task has if it is a process, or nothing if there is no driver for those.
 func (r *Router) TaskDir(task *messages.TaskRef) string {
-	if houser, able := r.drivers[messages.ProcessDriver].(builtin.TaskDirProvider); able {
-		return houser.TaskDir(task)
+	if provider, able := r.drivers[messages.ProcessDriver].(builtin.TaskDirProvider); able {
+		return provider.TaskDir(task)
 	}
 	return ""
 }

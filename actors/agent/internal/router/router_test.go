@@ -10,8 +10,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// scribe is a driver that writes down what it is asked, and has batches of lines with these times.
-type scribe struct {
+// recorder is a driver that writes down what it is asked, and has batches of lines with these times.
+type recorder struct {
 	name    string
 	calls   *[]string
 	known   []driver.Known
@@ -19,36 +19,36 @@ type scribe struct {
 	follows bool
 }
 
-func (s *scribe) note(verb string, tasks ...*messages.TaskRef) error {
+func (s *recorder) note(verb string, tasks ...*messages.TaskRef) error {
 	for _, task := range tasks {
 		*s.calls = append(*s.calls, fmt.Sprint(s.name, " ", verb, " ", task.Id))
 	}
 	return nil
 }
 
-func (s *scribe) Open(context.Context) ([]driver.Known, error) { return s.known, nil }
-func (s *scribe) Instance() string                             { return s.name + "&1" }
-func (s *scribe) Logs(*messages.LogQuery) driver.LogReader     { return s }
-func (s *scribe) Finish()                                      { s.follows = false }
-func (*scribe) Close()                                         {}
+func (s *recorder) Open(context.Context) ([]driver.Known, error) { return s.known, nil }
+func (s *recorder) Instance() string                             { return s.name + "&1" }
+func (s *recorder) Logs(*messages.LogQuery) driver.LogReader     { return s }
+func (s *recorder) Finish()                                      { s.follows = false }
+func (*recorder) Close()                                         {}
 
-func (s *scribe) Run(_ context.Context, launch driver.Launch, _ func(*messages.TaskStatus)) error {
+func (s *recorder) Run(_ context.Context, launch driver.Launch, _ func(*messages.TaskStatus)) error {
 	return s.note("as "+launch.Instance+" runs", launch.Task)
 }
 
-func (s *scribe) Stop(_ context.Context, task *messages.TaskRef, _ driver.Stop) error {
+func (s *recorder) Stop(_ context.Context, task *messages.TaskRef, _ driver.Stop) error {
 	return s.note("stops", task)
 }
 
-func (s *scribe) Forget(_ context.Context, tasks []*messages.TaskRef) error {
+func (s *recorder) Forget(_ context.Context, tasks []*messages.TaskRef) error {
 	return s.note("forgets", tasks...)
 }
 
-func (s *scribe) Prune(_ context.Context, tasks []*messages.TaskRef) error {
+func (s *recorder) Prune(_ context.Context, tasks []*messages.TaskRef) error {
 	return s.note("prunes", tasks...)
 }
 
-func (s *scribe) Next(ctx context.Context) (*messages.LogBatch, error) {
+func (s *recorder) Next(ctx context.Context) (*messages.LogBatch, error) {
 	batch := &messages.LogBatch{}
 	if len(s.batches) > 0 {
 		for _, at := range s.batches[0] {
@@ -65,8 +65,8 @@ func (s *scribe) Next(ctx context.Context) (*messages.LogBatch, error) {
 func TestEachTaskGoesToItsOwnDriver(t *testing.T) {
 	var calls []string
 	task := func(id uint64) *messages.TaskRef { return &messages.TaskRef{Id: id} }
-	containers := &scribe{name: "docker", calls: &calls, known: []driver.Known{{Task: task(1), Held: true}}}
-	router := New(map[string]driver.Driver{"docker": containers, "process": &scribe{name: "process", calls: &calls}})
+	containers := &recorder{name: "docker", calls: &calls, known: []driver.Known{{Task: task(1), Held: true}}}
+	router := New(map[string]driver.Driver{"docker": containers, "process": &recorder{name: "process", calls: &calls}})
 	image := &messages.ServiceSpec{Template: &messages.TaskTemplate{Container: &messages.Container{}}}
 	report := func(status *messages.TaskStatus) { calls = append(calls, status.Reason) }
 
@@ -104,7 +104,8 @@ docker prunes 3`
 
 func TestLogsAreMergedByTimeAndAQuietDriverHoldsUpNone(t *testing.T) {
 	reader := New(map[string]driver.Driver{
-		"a": &scribe{batches: [][]int64{{1, 2}, {3, 7}}}, "b": &scribe{batches: [][]int64{{4, 5, 6}, {8}}}, "quiet": &scribe{follows: true},
+		"a": &recorder{batches: [][]int64{{1, 2}, {3, 7}}}, "b": &recorder{batches: [][]int64{{4, 5, 6}, {8}}},
+		"quiet": &recorder{follows: true},
 	}).Logs(&messages.LogQuery{})
 	var times []int64
 	for done := false; !done; {
