@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/evict"
 )
 
 const (
@@ -47,7 +47,7 @@ type cluster struct {
 	t        tester
 	writer   *registry.Writer
 	now      time.Time
-	services []*subject
+	services []*testService
 }
 
 func newCluster(t tester) *cluster {
@@ -62,7 +62,7 @@ func (c *cluster) try(op *plumbing.Operation) *plumbing.Outcome {
 		var effects *plumbing.Effects
 		effects, c.Snapshot = c.writer.EndBatch(c.Version() + 1)
 		for _, s := range c.services {
-			s.hear(effects)
+			s.observe(effects)
 		}
 	}
 	return outcome
@@ -98,11 +98,11 @@ func (c *cluster) silence(node uint64) {
 }
 
 // evict stores the evictions that are due, and returns when there will be more.
-func (c *cluster) evict(node uint64, absence scheduler.Absence) time.Time {
+func (c *cluster) evict(node uint64, absence evict.Absence) time.Time {
 	c.t.Helper()
-	evict, next := scheduler.Evictions(c.Snapshot, node, absence, c.now)
-	if evict != nil {
-		c.do(&plumbing.Operation{Kind: &plumbing.Operation_Evict{Evict: evict}})
+	eviction, next := evict.FromNode(c.Snapshot, node, absence, c.now)
+	if eviction != nil {
+		c.do(&plumbing.Operation{Kind: &plumbing.Operation_Evict{Evict: eviction}})
 	}
 	return next
 }
@@ -111,7 +111,7 @@ func (c *cluster) evict(node uint64, absence scheduler.Absence) time.Time {
 func (c *cluster) lose(node uint64) {
 	c.t.Helper()
 	c.silence(node)
-	c.evict(node, scheduler.Absence{GivenUp: true})
+	c.evict(node, evict.Absence{GivenUp: true})
 	equal(c.t, "tasks left on a lost node", c.NodeResources(node).Tasks, 0)
 }
 
@@ -156,19 +156,19 @@ func specOf(name string, mode messages.Mode, count *uint32, options []option) *m
 	return spec
 }
 
-func (c *cluster) job(name string, completions uint32, options ...option) *subject {
+func (c *cluster) job(name string, completions uint32, options ...option) *testService {
 	return c.declare(specOf(name, messages.Mode_MODE_JOB, &completions, options))
 }
 
-func (c *cluster) service(name string, replicas uint32, options ...option) *subject {
+func (c *cluster) service(name string, replicas uint32, options ...option) *testService {
 	return c.declare(specOf(name, messages.Mode_MODE_REPLICATED, &replicas, options))
 }
 
-func (c *cluster) globalJob(name string, options ...option) *subject {
+func (c *cluster) globalJob(name string, options ...option) *testService {
 	return c.declare(specOf(name, messages.Mode_MODE_GLOBAL_JOB, nil, options))
 }
 
-func (c *cluster) globalService(name string, options ...option) *subject {
+func (c *cluster) globalService(name string, options ...option) *testService {
 	return c.declare(specOf(name, messages.Mode_MODE_GLOBAL, nil, options))
 }
 
@@ -219,7 +219,7 @@ func equal[T comparable](t tester, what string, got, want T) {
 	}
 }
 
-func same[T comparable](t tester, what string, got []T, want ...T) {
+func equalSlice[T comparable](t tester, what string, got []T, want ...T) {
 	t.Helper()
 	if !slices.Equal(got, want) {
 		t.Fatalf("%s: got %v, want %v", what, got, want)

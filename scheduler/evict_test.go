@@ -8,14 +8,17 @@ import (
 
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/evict"
+	"github.com/troupe/troupe/scheduler/place"
 )
 
 const lost = messages.TaskState_TASK_STATE_LOST
 
 func (c *cluster) drain(node uint64, deadline time.Duration) {
 	c.t.Helper()
-	request := &messages.ChangeNodeRequest{Name: c.Provider(node).Name, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(deadline)}
+	request := &messages.ChangeNodeRequest{
+		Name: c.Provider(node).Name, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(deadline),
+	}
 	c.do(&plumbing.Operation{Kind: &plumbing.Operation_ChangeNode{ChangeNode: request}})
 }
 
@@ -32,7 +35,7 @@ func leased(grace time.Duration) option {
 	}
 }
 
-func TestJ11GlobalJobRunsOnADrainingNodeUntilTheDeadline(t *testing.T) {
+func TestGlobalJobRunsOnADrainingNodeUntilTheDeadline(t *testing.T) {
 	c := newCluster(t)
 	draining := c.node("draining", 1000, 0)
 	job := c.globalJob("sweep").start()
@@ -43,16 +46,16 @@ func TestJ11GlobalJobRunsOnADrainingNodeUntilTheDeadline(t *testing.T) {
 	job.start()
 
 	c.now = deadline.Add(-1)
-	equal(t, "the next eviction", c.evict(draining, scheduler.Absence{}).Sub(deadline), 0)
-	same(t, "slots before the deadline", job.slots(run), draining, ready)
+	equal(t, "the next eviction", c.evict(draining, evict.Absence{}).Sub(deadline), 0)
+	equalSlice(t, "slots before the deadline", job.slots(run), draining, ready)
 	c.now = deadline
-	equal(t, "nothing is left to do", c.evict(draining, scheduler.Absence{}).IsZero(), true)
-	same(t, "told to stop", job.slots(stop), draining)
+	equal(t, "nothing is left to do", c.evict(draining, evict.Absence{}).IsZero(), true)
+	equalSlice(t, "told to stop", job.slots(stop), draining)
 	equal(t, "reason", job.last(draining).Reason, "its node's drain reached its deadline")
 
 	job.end(stopped, draining)
 	job.settle()
-	same(t, "slots afterwards", job.slots(run), ready)
+	equalSlice(t, "slots afterwards", job.slots(run), ready)
 	equal(t, "records", len(job.records()), 2)
 }
 
@@ -72,9 +75,9 @@ func TestGlobalTaskThatIsPlacedAfterAShortDrainIsNotStoppedForIt(t *testing.T) {
 		if drainedAgain {
 			c.drain(node, time.Minute)
 		}
-		c.do(reconcile(late))
+		c.do(reconcileOp(late))
 		job.settle()
-		same(t, "slots that run on", job.slots(run), node)
+		equalSlice(t, "slots that run on", job.slots(run), node)
 	}
 }
 
@@ -85,27 +88,29 @@ func TestGlobalJobWaitsForItsTaskOnADrainingNode(t *testing.T) {
 	c.drain(nodes[0], time.Minute)
 	job.end(succeeded, nodes[1])
 	job.settle()
-	equal(t, "outcome while it runs", job.standing().Outcome, undecided)
+	equal(t, "outcome while it runs", job.view().Outcome, undecided)
 	job.end(failed, nodes[0])
 	job.settle()
-	equal(t, "outcome once it has failed", job.standing().Outcome, jobFailed)
+	equal(t, "outcome once it has failed", job.view().Outcome, jobFailed)
 }
 
-func TestP7NodeThatIsNotReadyIsRefusedWithAReason(t *testing.T) {
+func TestNodeThatIsNotReadyIsRefusedWithAReason(t *testing.T) {
 	c := newCluster(t)
 	draining := c.node("draining", 1000, 0)
 	c.drain(draining, time.Hour)
 	joining := c.join("joining")
 	job := waiting(c.job("render", 1, needs(0, 0)))
-	for node, reason := range map[uint64]string{joining: "joining has yet to connect", draining: "draining is draining", 9: "there is no node 9"} {
-		accepted, refusals := scheduler.Judge(c.Snapshot, &scheduler.Promises{}, job.onto(node))
+	for node, reason := range map[uint64]string{
+		joining: "joining is unreachable", draining: "draining is draining", 9: "there is no node 9",
+	} {
+		accepted, refusals := place.Judge(c.Snapshot, &place.InFlight{}, job.onto(node))
 		equal(t, "accepted", accepted, nil)
-		same(t, "refusals", codes(refusals), noRoom)
+		equalSlice(t, "refusals", codes(refusals), noRoom)
 		equal(t, "reason", refusals[0].Failure.Message, reason)
 	}
 }
 
-func TestP9ResidentOfAFullDrainingNodeIsUpdatedInPlace(t *testing.T) {
+func TestResidentOfAFullDrainingNodeIsUpdatedInPlace(t *testing.T) {
 	c := newCluster(t)
 	node := c.node("n1", 1000, 1024*mib)
 	web := c.service("web", 1, needs(1000, 1024*mib)).start()
@@ -119,14 +124,14 @@ func TestP9ResidentOfAFullDrainingNodeIsUpdatedInPlace(t *testing.T) {
 	equal(t, "CPU held", c.NodeResources(node).Used.CPU, 500)
 }
 
-func TestP10StopOnAnUnreachableNodeIsAccepted(t *testing.T) {
+func TestStopOnAnUnreachableNodeIsAccepted(t *testing.T) {
 	c := newCluster(t)
 	node := c.node("n1", 1000, 0)
 	web := c.service("web", 1, needs(1000, 0)).start()
 	c.silence(node)
 	web.act(messages.Verb_VERB_STOP)
 	web.settle()
-	same(t, "told to stop", web.slots(stop), 0)
+	equalSlice(t, "told to stop", web.slots(stop), 0)
 	equal(t, "held until it is seen to end", c.NodeResources(node).Used.CPU, 1000)
 }
 
@@ -134,20 +139,22 @@ func TestDrainStopsWhatCannotMoveAtOnceAndOnlyOnce(t *testing.T) {
 	c := newCluster(t)
 	node := c.node("n1", 4000, 0)
 	web, logs, job := c.service("web", 1).start(), c.globalService("logs").start(), c.job("render", 2).start()
-	pinned := c.service("pinned", 1, func(s *messages.ServiceSpec) { s.Placement = &messages.Placement{Node: "n1"} }).start()
+	pinned := c.service("pinned", 1, func(s *messages.ServiceSpec) {
+		s.Placement = &messages.Placement{Node: "n1"}
+	}).start()
 	job.end(succeeded, 0)
 	evictions := func() *plumbing.Evict {
-		evict, _ := scheduler.Evictions(c.Snapshot, node, scheduler.Absence{GivenUp: true}, c.now)
-		return evict
+		eviction, _ := evict.FromNode(c.Snapshot, node, evict.Absence{GivenUp: true}, c.now)
+		return eviction
 	}
 	equal(t, "evictions from a ready node", evictions(), nil)
 
 	c.drain(node, time.Hour)
-	c.evict(node, scheduler.Absence{})
-	same(t, "the service's stops", web.slots(stop))
-	same(t, "the pinned service's stops", pinned.slots(stop), 0)
-	same(t, "the global service's stops", logs.slots(stop), node)
-	same(t, "the job's tasks that run on", job.slots(run), 1)
+	c.evict(node, evict.Absence{})
+	equalSlice(t, "the service's stops", web.slots(stop))
+	equalSlice(t, "the pinned service's stops", pinned.slots(stop), 0)
+	equalSlice(t, "the global service's stops", logs.slots(stop), node)
+	equalSlice(t, "the job's tasks that run on", job.slots(run), 1)
 	equal(t, "further evictions", evictions(), nil)
 }
 
@@ -158,10 +165,10 @@ func TestSilentNodeKeepsItsTasksUntilItIsGivenUpAndItsLeasesEnd(t *testing.T) {
 	slow, quick := c.service("slow", 1, leased(time.Minute)).start(), c.service("quick", 1, leased(time.Second)).start()
 	expect := func(when string, want ...messages.TaskState) {
 		t.Helper()
-		same(t, when, []messages.TaskState{plain.last(0).State, quick.last(0).State, slow.last(0).State}, want...)
+		equalSlice(t, when, []messages.TaskState{plain.last(0).State, quick.last(0).State, slow.last(0).State}, want...)
 	}
 	c.silence(node)
-	absence := scheduler.Absence{LeaseEnd: c.now.Add(10 * time.Second)}
+	absence := evict.Absence{LeaseEnd: c.now.Add(10 * time.Second)}
 	c.evict(node, absence)
 	expect("before it is given up", running, running, running)
 
@@ -180,19 +187,19 @@ func TestSilentNodeKeepsItsTasksUntilItIsGivenUpAndItsLeasesEnd(t *testing.T) {
 	expect("at last", lost, lost, lost)
 }
 
-func TestPaceAllowsATenthOfTheNodesAndAtLeastTwoInEachPeriod(t *testing.T) {
+func TestRateLimitAllowsATenthOfTheNodesAndAtLeastTwoInEachPeriod(t *testing.T) {
 	for nodes, want := range map[int]int{3: 2, 29: 2, 100: 10} {
-		pace, start := scheduler.Pace{Period: time.Minute}, time.Unix(1e9, 0)
+		limit, start := evict.RateLimit{Period: time.Minute}, time.Unix(1e9, 0)
 		take := func(at time.Duration) bool {
-			allowed, _ := pace.Take(nodes, start.Add(at))
+			allowed, _ := limit.Take(nodes, start.Add(at))
 			return allowed
 		}
 		for i := range want {
-			equal(t, "a turn within the share", take(time.Duration(i)*time.Second), true)
+			equal(t, "a node within the share", take(time.Duration(i)*time.Second), true)
 		}
-		allowed, retry := pace.Take(nodes, start.Add(time.Minute-1))
-		equal(t, "a turn beyond it", allowed, false)
+		allowed, retry := limit.Take(nodes, start.Add(time.Minute-1))
+		equal(t, "a node beyond it", allowed, false)
 		equal(t, "when to ask again", retry.Sub(start), time.Minute)
-		same(t, "turns once the first has aged", []bool{take(time.Minute), take(time.Minute)}, true, false)
+		equalSlice(t, "nodes once the first has aged", []bool{take(time.Minute), take(time.Minute)}, true, false)
 	}
 }

@@ -1,23 +1,21 @@
 package scheduler
 
 import (
+	"cmp"
 	"iter"
 
 	"github.com/tidwall/btree"
 )
 
-// Rank is a place in a Queue. Turns come from a counter, never from a clock, and no two are equal.
+// Rank is a place in a Queue. Sequence comes from a counter, never from a clock, so no two ranks are equal.
 type Rank struct {
 	Priority uint32
-	Turn     uint64
+	Sequence uint64
 }
 
-// Before reports whether this rank is served first: by priority, and then by turn.
-func (r Rank) Before(other Rank) bool {
-	if r.Priority != other.Priority {
-		return r.Priority > other.Priority
-	}
-	return r.Turn < other.Turn
+// Compare is negative if this rank is served first: by higher priority, and then by lower sequence.
+func (r Rank) Compare(other Rank) int {
+	return cmp.Or(cmp.Compare(other.Priority, r.Priority), cmp.Compare(r.Sequence, other.Sequence))
 }
 
 // Queue keeps values in order of rank. There is no ageing: a lower priority waits for as long as a
@@ -33,7 +31,7 @@ type ranked[T any] struct {
 
 // NewQueue returns an empty queue.
 func NewQueue[T any]() Queue[T] {
-	less := func(a, b ranked[T]) bool { return a.rank.Before(b.rank) }
+	less := func(a, b ranked[T]) bool { return a.rank.Compare(b.rank) < 0 }
 	return Queue[T]{btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/place"
 )
 
 const maxQueued = 1024
@@ -36,7 +37,7 @@ type arbiter struct {
 	// judged is answered in order. A plan that was refused for the sake of one in flight waits for
 	// it, because its planner could learn nothing new before then.
 	judged   []*submission
-	promises scheduler.Promises
+	inFlight place.InFlight
 
 	totals messages.Queues
 	waited time.Duration
@@ -60,7 +61,8 @@ func (a *arbiter) Receive(c *kit.Context, message proto.Message) {
 			return
 		}
 		a.arrivals++
-		a.queue.Push(scheduler.Rank{Priority: message.Priority, Turn: a.arrivals}, &submission{plan: message, sender: c.Sender(), arrived: c.Now()})
+		rank := scheduler.Rank{Priority: message.Priority, Sequence: a.arrivals}
+		a.queue.Push(rank, &submission{plan: message, sender: c.Sender(), arrived: c.Now()})
 		a.advance(c)
 	case *plumbing.Explain:
 		c.Respond(a.explain(message))
@@ -70,7 +72,8 @@ func (a *arbiter) Receive(c *kit.Context, message proto.Message) {
 // Stop fails every plan that is not answered yet. The arbiter exists only on the leader.
 func (a *arbiter) Stop(c *kit.Context) {
 	for _, s := range a.judged {
-		c.Send(s.sender, failed(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the arbiter stopped while the plan was in flight"))
+		const unknown = messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN
+		c.Send(s.sender, failed(unknown, "the arbiter stopped while the plan was in flight"))
 	}
 	for _, s := range a.queue.All() {
 		c.Send(s.sender, failed(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "the plan queue was flushed"))
@@ -106,7 +109,7 @@ func (a *arbiter) judge(c *kit.Context, s *submission) {
 	a.waited += c.Now().Sub(s.arrived)
 	a.judged = append(a.judged, s)
 
-	accepted, refusals := scheduler.Judge(a.registry.Snapshot(), &a.promises, s.plan)
+	accepted, refusals := place.Judge(a.registry.Snapshot(), &a.inFlight, s.plan)
 	s.outcome = &plumbing.Outcome{Refusals: refusals}
 	if accepted == nil {
 		if s.plan.AllAtOnce && len(refusals) > 0 {
@@ -115,16 +118,19 @@ func (a *arbiter) judge(c *kit.Context, s *submission) {
 		return
 	}
 	s.storing = true
-	a.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_Place{Place: accepted}}, func(stored *plumbing.Outcome) {
-		a.promises.Drop(accepted)
+	op := &plumbing.Operation{Kind: &plumbing.Operation_Place{Place: accepted}}
+	a.registry.Submit(c, op, func(stored *plumbing.Outcome) {
+		a.inFlight.Drop(accepted)
 		s.storing = false
-		s.outcome.Failure, s.outcome.Refusals = stored.Failure, append(s.outcome.Refusals, stored.Refusals...)
+		s.outcome.Failure = stored.Failure
+		s.outcome.Refusals = append(s.outcome.Refusals, stored.Refusals...)
 		a.advance(c)
 	})
 }
 
 func (a *arbiter) answer(c *kit.Context, s *submission) {
-	refused, all := len(s.outcome.Refusals), len(s.plan.Placements)+len(s.plan.Moves)
+	refused := len(s.outcome.Refusals)
+	all := len(s.plan.Placements) + len(s.plan.Moves)
 	if s.outcome.Failure != nil {
 		refused = all
 	}
@@ -134,13 +140,14 @@ func (a *arbiter) answer(c *kit.Context, s *submission) {
 	c.Send(s.sender, s.outcome)
 }
 
-func (a *arbiter) explain(asked *plumbing.Explain) *plumbing.Explain {
-	if asked.Queues == nil {
-		return asked
+func (a *arbiter) explain(question *plumbing.Explain) *plumbing.Explain {
+	if question.Queues == nil {
+		return question
 	}
-	queues := proto.CloneOf(asked.Queues)
+	queues := proto.CloneOf(question.Queues)
 	proto.Merge(queues, &a.totals)
-	queues.PlansQueued, queues.PlansInFlight = uint64(a.queue.Len()), uint64(len(a.judged))
+	queues.PlansQueued = uint64(a.queue.Len())
+	queues.PlansInFlight = uint64(len(a.judged))
 	queues.PlanWait = durationpb.New(a.waited)
-	return &plumbing.Explain{Explanations: asked.Explanations, Queues: queues}
+	return &plumbing.Explain{Explanations: question.Explanations, Queues: queues}
 }

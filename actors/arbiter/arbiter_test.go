@@ -19,8 +19,8 @@ const (
 	unavailable = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
 )
 
-// bench is an arbiter, a node, and a job with tasks to put on it.
-type bench struct {
+// fixture is an arbiter, a node, and a job with tasks to put on it.
+type fixture struct {
 	*rig.Rig
 	arbiter *actor.PID
 	planner *rig.Probe
@@ -28,9 +28,9 @@ type bench struct {
 	tasks   []*messages.Task
 }
 
-func newBench(t *testing.T, depth int, cpus int64, tasks uint32) *bench {
+func newFixture(t *testing.T, depth int, cpus int64, tasks uint32) *fixture {
 	r := rig.New(t, 1)
-	b := &bench{Rig: r, planner: r.Probe("planner"), node: r.Node("n1", cpus)}
+	b := &fixture{Rig: r, planner: r.Probe("planner"), node: r.Node("n1", cpus)}
 	b.arbiter = r.Spawn("arbiter", func() kit.Actor { return New(r.Registry, depth) })
 	job := r.Job("render", tasks)
 	for slot := range uint64(tasks) {
@@ -39,21 +39,21 @@ func newBench(t *testing.T, depth int, cpus int64, tasks uint32) *bench {
 	return b
 }
 
-func (b *bench) submit(plan *plumbing.Plan) { b.Send(b.planner.PID, b.arbiter, plan) }
+func (b *fixture) submit(plan *plumbing.Plan) { b.Send(b.planner.PID, b.arbiter, plan) }
 
-func (b *bench) propose(task int, priority uint32) {
+func (b *fixture) propose(task int, priority uint32) {
 	plan := rig.Plan(b.tasks[task], b.node)
 	plan.Priority = priority
 	b.submit(plan)
 }
 
-func (b *bench) resume() {
+func (b *fixture) resume() {
 	b.Unstall()
 	b.Settle()
 }
 
-// answers returns, for each plan answered, why it or its first berth was refused.
-func (b *bench) answers() []messages.FailureCode {
+// answers returns, for each plan answered, why it or its first placement was refused.
+func (b *fixture) answers() []messages.FailureCode {
 	var codes []messages.FailureCode
 	for _, outcome := range rig.Take[*plumbing.Outcome](b.planner) {
 		failure := outcome.Failure
@@ -66,7 +66,7 @@ func (b *bench) answers() []messages.FailureCode {
 }
 
 // placementOrder runs the stalled plans, and returns the tasks in the order of their commits.
-func (b *bench) placementOrder() []uint64 {
+func (b *fixture) placementOrder() []uint64 {
 	watcher := b.Probe("watcher")
 	b.Send(watcher.PID, b.Registry.PID, &plumbing.Subscribe{})
 	b.resume()
@@ -79,13 +79,13 @@ func (b *bench) placementOrder() []uint64 {
 	return slots
 }
 
-func (b *bench) queues() *messages.Queues {
+func (b *fixture) queues() *messages.Queues {
 	b.Send(b.planner.PID, b.arbiter, &plumbing.Explain{Queues: &messages.Queues{}})
 	return rig.One[*plumbing.Explain](b.Rig, b.planner).Queues
 }
 
-func TestP1PlansAreJudgedByPriority(t *testing.T) {
-	b := newBench(t, 1, 4, 4)
+func TestPlansAreJudgedByPriority(t *testing.T) {
+	b := newFixture(t, 1, 4, 4)
 	b.StallStore()
 	for task, priority := range []uint32{1, 10, 30, 20} {
 		b.propose(task, priority)
@@ -93,8 +93,8 @@ func TestP1PlansAreJudgedByPriority(t *testing.T) {
 	rig.EqualSlice(b.Rig, "order", b.placementOrder(), 0, 2, 3, 1)
 }
 
-func TestP2EqualPlansOfOneInstantAreJudgedInOrderOfArrival(t *testing.T) {
-	b := newBench(t, 1, 100, 100)
+func TestEqualPlansOfOneInstantAreJudgedInOrderOfArrival(t *testing.T) {
+	b := newFixture(t, 1, 100, 100)
 	b.StallStore()
 	var want []uint64
 	for i := range 100 {
@@ -105,14 +105,15 @@ func TestP2EqualPlansOfOneInstantAreJudgedInOrderOfArrival(t *testing.T) {
 	rig.EqualSlice(b.Rig, "order", b.placementOrder(), want...)
 }
 
-func TestP3StoppingFailsEveryWaitingPlanOnce(t *testing.T) {
-	b := newBench(t, 1, 4, 4)
+func TestStoppingFailsEveryWaitingPlanOnce(t *testing.T) {
+	b := newFixture(t, 1, 4, 4)
 	b.StallStore()
 	for task := range 4 {
 		b.propose(task, 50)
 	}
 	b.Stop("arbiter")
-	rig.EqualSlice(b.Rig, "answers", b.answers(), messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, unavailable, unavailable, unavailable)
+	rig.EqualSlice(b.Rig, "answers", b.answers(), messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, unavailable,
+		unavailable, unavailable)
 
 	b.resume()
 	rig.EqualSlice(b.Rig, "later answers", b.answers())
@@ -120,8 +121,8 @@ func TestP3StoppingFailsEveryWaitingPlanOnce(t *testing.T) {
 	rig.Equal(b.Rig, "timers", b.Timers(), 0)
 }
 
-func TestP3RestartedArbiterHasNoPlansAndNoPromises(t *testing.T) {
-	b := newBench(t, 1, 2, 3)
+func TestRestartedArbiterHasNoPlansQueuedOrInFlight(t *testing.T) {
+	b := newFixture(t, 1, 2, 3)
 	b.StallStore()
 	b.propose(0, 50)
 	b.propose(1, 50)
@@ -136,14 +137,14 @@ func TestP3RestartedArbiterHasNoPlansAndNoPromises(t *testing.T) {
 }
 
 // overfull returns a plan whose second task does not fit, on a node that has only just joined.
-func (b *bench) overfull() *plumbing.Plan {
+func (b *fixture) overfull() *plumbing.Plan {
 	plan := rig.Plan(b.tasks[0], b.node)
 	plan.Placements = append(plan.Placements, rig.Plan(b.tasks[1], b.Node("tiny", 0)).Placements...)
 	return plan
 }
 
-func TestP4PartialCommitNamesAVersionThatIncludesIt(t *testing.T) {
-	b := newBench(t, 1, 1, 2)
+func TestPartialCommitNamesAVersionThatIncludesIt(t *testing.T) {
+	b := newFixture(t, 1, 1, 2)
 	plan := b.overfull()
 	before := b.Snapshot().Version()
 	b.submit(plan)
@@ -155,8 +156,8 @@ func TestP4PartialCommitNamesAVersionThatIncludesIt(t *testing.T) {
 	rig.Equal(b.Rig, "placed", len(b.Live(plan.Service)), 1)
 }
 
-func TestP5AllAtOnceRefusalWritesNothingAndNamesAVersionThatShowsWhy(t *testing.T) {
-	b := newBench(t, 1, 1, 2)
+func TestAllAtOnceRefusalWritesNothingAndNamesAVersionThatShowsWhy(t *testing.T) {
+	b := newFixture(t, 1, 1, 2)
 	plan := b.overfull()
 	plan.AllAtOnce = true
 	before := b.Snapshot().Version()
@@ -167,8 +168,8 @@ func TestP5AllAtOnceRefusalWritesNothingAndNamesAVersionThatShowsWhy(t *testing.
 	rig.Equal(b.Rig, "stored version", b.Snapshot().Version(), before)
 }
 
-func TestP12PlansAreJudgedWhileOthersAreStored(t *testing.T) {
-	b := newBench(t, 16, 20, 20)
+func TestPlansAreJudgedWhileOthersAreStored(t *testing.T) {
+	b := newFixture(t, 16, 20, 20)
 	b.StallStore()
 	for task := range 20 {
 		b.propose(task, 50)
@@ -190,7 +191,7 @@ func TestP12PlansAreJudgedWhileOthersAreStored(t *testing.T) {
 }
 
 func TestPlanRefusedForOneInFlightIsAnsweredAfterIt(t *testing.T) {
-	b := newBench(t, 16, 1, 2)
+	b := newFixture(t, 16, 1, 2)
 	b.StallStore()
 	b.propose(0, 50)
 	b.propose(1, 50)
@@ -202,7 +203,7 @@ func TestPlanRefusedForOneInFlightIsAnsweredAfterIt(t *testing.T) {
 }
 
 func TestPlanOvertakenInTheRegistrarIsRefusedThere(t *testing.T) {
-	b := newBench(t, 16, 1, 1)
+	b := newFixture(t, 16, 1, 1)
 	b.StallStore()
 	b.Begin(&plumbing.Operation{Kind: &plumbing.Operation_MarkUnreachable{MarkUnreachable: b.node}})
 	b.propose(0, 50)
@@ -212,9 +213,11 @@ func TestPlanOvertakenInTheRegistrarIsRefusedThere(t *testing.T) {
 }
 
 func TestPlanInFlightHoldsItsRoomUntilItsCommitFails(t *testing.T) {
-	b := newBench(t, 16, 1, 2)
+	b := newFixture(t, 16, 1, 2)
 	store := b.Probe("failing")
-	b.arbiter = b.Spawn("second", func() kit.Actor { return New(registrar.Client{PID: store.PID, Handle: b.Registry.Handle}, 16) })
+	b.arbiter = b.Spawn("second", func() kit.Actor {
+		return New(registrar.Client{PID: store.PID, Handle: b.Registry.Handle}, 16)
+	})
 	b.propose(0, 50)
 	b.propose(1, 50)
 	rig.One[*plumbing.Operation](b.Rig, store)
@@ -222,11 +225,12 @@ func TestPlanInFlightHoldsItsRoomUntilItsCommitFails(t *testing.T) {
 	rig.EqualSlice(b.Rig, "answers", b.answers(), unavailable, noRoom)
 
 	b.propose(1, 50)
-	rig.Equal(b.Rig, "task sent to be stored", rig.One[*plumbing.Operation](b.Rig, store).GetPlace().Placements[0].Task, b.tasks[1].Id)
+	rig.Equal(b.Rig, "task sent to be stored", rig.One[*plumbing.Operation](b.Rig, store).GetPlace().Placements[0].Task,
+		b.tasks[1].Id)
 }
 
 func TestFullQueueShedsPlansAndSetsNoTimersForThoseThatWait(t *testing.T) {
-	b := newBench(t, 1, 1, 1)
+	b := newFixture(t, 1, 1, 1)
 	b.StallStore()
 	b.propose(0, 50)
 	timers := b.Timers()

@@ -1,12 +1,7 @@
-// Package broker decides whose tasks are placed next.
-//
-// It keeps one entry for each service with pending tasks, and hands entries to its planners by
-// priority, and in turn among equals. An entry is parked only when none of its tasks fits the latest
-// snapshot, and is woken by any change that gives it room. If smaller tasks keep taking that room first,
-// it is reserved.
 package broker
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"time"
@@ -21,6 +16,8 @@ import (
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/explain"
+	"github.com/troupe/troupe/scheduler/place"
 )
 
 // Config describes a broker.
@@ -39,46 +36,48 @@ type broker struct {
 	feed     *registrar.Feed
 	planners []*planner
 
-	entries btree.Map[uint64, *entry]
-	// small holds those of the queue that have few tasks, and passed counts such since the last large one.
-	queue, small        scheduler.Queue[*entry]
-	passed, flyingTasks int
-	// flying holds the entries that are being evaluated, and parked those that wait for room.
-	flying, parked btree.Map[uint64, *entry]
-	expected       expectations
-	turns          uint64
+	// entries is by service. Those that are not in the queue are evaluating or parked.
+	entries, evaluating, parked btree.Map[uint64, *entry]
+	// smallQueue repeats the queue's entries that have few tasks.
+	queue, smallQueue scheduler.Queue[*entry]
+	// smallInARow counts the small entries that have been dispatched since the last large one.
+	smallInARow     int
+	evaluatingTasks int
+	// sequence orders what happens in the broker. It is the source of the entries' ranks.
+	sequence uint64
 
-	strikes scheduler.Strikes
-	reserve reserve
+	expected      expectations
+	startFailures place.StartFailures
+	reservation   reservation
 }
 
+// entry is a service that has tasks to place.
 type entry struct {
 	service    uint64
 	candidates btree.Map[uint64, *plumbing.Candidate]
-	// rank's turn is when the service last had a task placed.
-	rank scheduler.Rank
-	// queuedAt is the turn at which it joined the queue, or zero if it is not there.
-	queuedAt   uint64
-	evaluation *kit.Pending
-	// flown is how many tasks the evaluation has.
-	flown int
-	// woken is set from when it leaves the parked until it has a task placed: there may be room for
-	// only some of its rivals.
-	woken bool
-	// returned is set while the ballot keeps tasks that could not be placed.
-	returned bool
-	// since is when it began to wait for its next placement.
-	since time.Time
+	// The sequence of its rank is from when it last had a task placed, and waitingSince is the time of that.
+	rank         scheduler.Rank
+	waitingSince time.Time
+	// queuedAt is the sequence at which it joined the queue, or zero if it is not there.
+	queuedAt uint64
+	// spec and hasDependents are as they were when it joined the queue.
+	spec          *messages.ServiceSpec
+	hasDependents bool
 
-	// spec is as it was when the entry joined the queue, and leads is set if it had followers to make room for.
-	spec  *messages.ServiceSpec
-	leads bool
-	// entangled is set on a parked entry that a change to another service may let in. Unbar wakes one
-	// that is barred from a node.
-	entangled bool
-	unbar     *kit.Pending
+	evaluation      *kit.Pending
+	evaluatingTasks int
+	// woken is set from when it ceases to be parked until it has a task placed. There may be room for only some of
+	// the entries that were woken with it.
+	woken bool
+	// returned is set while the ballot keeps tasks of it that could not be placed.
+	returned bool
+
 	// samples has a task for each template that its candidates had when it was parked.
 	samples []*messages.Task
+	// dependsOnOthers is set on a parked entry that a change to another service or node may let in.
+	dependsOnOthers bool
+	// exclusionEnd wakes a parked entry when it may try a node again on which its tasks failed to start.
+	exclusionEnd *kit.Pending
 }
 
 func (b *broker) Start(c *kit.Context) {
@@ -104,53 +103,59 @@ func (b *broker) Receive(c *kit.Context, message proto.Message) {
 
 // Rebuild starts empty, because only the ballot knows which tasks have passed.
 func (b *broker) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
-	for _, e := range b.flying.Values() {
+	for _, e := range b.evaluating.Values() {
 		e.evaluation.Cancel()
 	}
 	for _, p := range b.planners {
 		p.busyWith = nil
 	}
 	b.entries.Clear()
-	b.flying.Clear()
+	b.evaluating.Clear()
 	b.parked.Clear()
-	b.queue, b.small, b.flyingTasks = scheduler.NewQueue[*entry](), scheduler.NewQueue[*entry](), 0
+	b.queue, b.smallQueue = scheduler.NewQueue[*entry](), scheduler.NewQueue[*entry]()
+	b.evaluatingTasks = 0
 	b.expected.reset(snapshot)
-	b.reserve.sweep.Cancel()
-	b.reserve = reserve{}
+	b.reservation.review.Cancel()
+	b.reservation = reservation{}
 	c.Send(b.Ballot, &plumbing.Resend{})
 }
 
 func (b *broker) Update(c *kit.Context, changes *plumbing.Changes) {
-	snapshot, effects := b.Registry.Snapshot(), changes.Effects
-	for _, changed := range [][]*messages.Task{effects.Put.Tasks, effects.Deleted.Tasks} {
-		for service, tasks := range messages.ByService(changed) {
-			if e, ok := b.entries.Get(service); ok {
-				for _, task := range tasks {
-					if task.State != messages.TaskState_TASK_STATE_NEW {
-						e.candidates.Delete(task.Id)
-					}
-				}
-				b.tidy(e)
-			}
-		}
-	}
+	snapshot := b.Registry.Snapshot()
+	effects := changes.Effects
+	b.dropCandidates(effects.Put.Tasks)
+	b.dropCandidates(effects.Deleted.Tasks)
 	// Expectations come first, so that they are older than the entries that this commit wakes.
-	b.anticipate(c, snapshot, effects)
+	b.updateExpectations(c, snapshot, effects)
 	var changed []*entry
 	for _, service := range slices.Concat(effects.Put.Services, effects.Deleted.Services) {
 		if e, ok := b.entries.Get(service.Id); ok {
 			changed = append(changed, e)
 		}
 	}
-	struck := b.strikes.Note(effects, c.Now())
+	failuresChanged := b.startFailures.Observe(effects, c.Now())
 	b.wake(c, snapshot, changed)
-	b.wake(c, snapshot, b.givenRoom(c, snapshot, effects, struck))
-	b.watchOvertakers(c, snapshot, effects)
+	b.wakeForRoom(c, snapshot, effects, failuresChanged)
+	b.notePlacements(c, snapshot, effects)
 }
 
-func (b *broker) nextTurn() uint64 {
-	b.turns++
-	return b.turns
+// dropCandidates forgets those of the tasks that have been placed or have ended.
+func (b *broker) dropCandidates(changed []*messages.Task) {
+	for service, tasks := range messages.ByService(changed) {
+		if e, ok := b.entries.Get(service); ok {
+			for _, task := range tasks {
+				if task.State != messages.TaskState_TASK_STATE_NEW {
+					e.candidates.Delete(task.Id)
+				}
+			}
+			b.dropIfEmpty(e)
+		}
+	}
+}
+
+func (b *broker) nextSequence() uint64 {
+	b.sequence++
+	return b.sequence
 }
 
 func (b *broker) admit(c *kit.Context, pending *plumbing.Pending) {
@@ -158,15 +163,20 @@ func (b *broker) admit(c *kit.Context, pending *plumbing.Pending) {
 		b.expected.clear(pending.Service)
 		return
 	}
+	expected := b.expected.byService[pending.Service]
 	e, ok := b.entries.Get(pending.Service)
 	if !ok {
-		e = &entry{service: pending.Service, rank: scheduler.Rank{Turn: b.nextTurn()}, since: c.Now()}
-		if due := b.expected.byService[e.service]; due.keepsPlace() {
-			e.rank.Turn, e.woken = due.rank.Turn, true
+		e = &entry{service: pending.Service, rank: scheduler.Rank{Sequence: b.nextSequence()}, waitingSince: c.Now()}
+		if expected != nil && expected.rank.Sequence < afterAllEntries {
+			e.rank.Sequence = expected.rank.Sequence
+			e.woken = true
 		}
 		b.entries.Set(e.service, e)
 	}
-	b.expected.arrive(e.service, len(pending.Candidates))
+	if expected != nil {
+		expected.owed -= len(pending.Candidates)
+		expected.begun = true
+	}
 	// Changes that this actor has already seen may have overtaken the ballot.
 	snapshot := b.Registry.Snapshot()
 	for _, candidate := range pending.Candidates {
@@ -177,71 +187,77 @@ func (b *broker) admit(c *kit.Context, pending *plumbing.Pending) {
 	b.enqueue(snapshot, e)
 }
 
-// enqueue puts an entry in line if it has anything to place. One that is being evaluated comes back
-// here afterwards.
+// enqueue queues an entry if it has anything to place. One that is being evaluated comes back here afterwards.
 func (b *broker) enqueue(snapshot *registry.Snapshot, e *entry) {
 	if e.candidates.Len() == 0 || e.evaluation.Waiting() {
-		b.tidy(e)
+		b.dropIfEmpty(e)
 		return
 	}
+	queuedAt := e.queuedAt
 	b.dequeue(e)
-	e.spec = snapshot.Spec(snapshot.Service(e.service))
-	e.rank.Priority, e.leads = e.spec.GetPriority(), scheduler.Leads(snapshot, e.spec)
+	e.queuedAt = cmp.Or(queuedAt, b.nextSequence())
+	e.spec = snapshot.SpecOf(e.service)
+	e.rank.Priority = e.spec.GetPriority()
+	e.hasDependents = place.HasWaitingDependents(snapshot, e.spec)
 	b.queue.Push(e.rank, e)
 	if e.candidates.Len() <= smallEntry {
-		b.small.Push(e.rank, e)
-	}
-	if e.queuedAt == 0 {
-		e.queuedAt = b.nextTurn()
+		b.smallQueue.Push(e.rank, e)
 	}
 	if !e.returned {
 		b.parked.Delete(e.service)
 	}
-	b.expected.queued(e.service)
+	if expected := b.expected.byService[e.service]; expected != nil && expected.owed <= 0 {
+		b.expected.clear(e.service)
+	}
 }
 
-// tidy takes an entry with nothing to place out of line, and forgets it unless something is owed.
-func (b *broker) tidy(e *entry) {
+func (b *broker) dequeue(e *entry) {
+	b.queue.Remove(e.rank)
+	b.smallQueue.Remove(e.rank)
+	e.queuedAt = 0
+}
+
+// dropIfEmpty takes an entry without candidates out of the queue, and forgets it unless tasks may come back to it.
+func (b *broker) dropIfEmpty(e *entry) {
 	if e.candidates.Len() > 0 {
 		return
 	}
 	b.dequeue(e)
-	e.queuedAt = 0
 	if !e.returned && !e.evaluation.Waiting() {
 		b.parked.Delete(e.service)
 		b.entries.Delete(e.service)
-		e.unbar.Cancel()
+		e.exclusionEnd.Cancel()
 	}
 }
 
-func (b *broker) explain(c *kit.Context, asked *plumbing.Explain) *plumbing.Explain {
-	told, snapshot := proto.CloneOf(asked), b.Registry.Snapshot()
-	for _, explanation := range told.Explanations {
+// explain adds what the broker knows to a question that the ballot has passed on.
+func (b *broker) explain(c *kit.Context, question *plumbing.Explain) *plumbing.Explain {
+	answer := proto.CloneOf(question)
+	snapshot := b.Registry.Snapshot()
+	for _, explanation := range answer.Explanations {
 		e, known := b.entries.Get(explanation.Service)
-		if !known && !explanation.Detailed {
+		if !known && !explanation.Detailed || snapshot.Service(explanation.Service) == nil {
 			continue
 		}
 		service := snapshot.Rules(explanation.Service)
-		if service == nil {
-			continue
-		}
-		guidance, _ := b.guide(c, snapshot, service.ServiceView)
+		hints, _ := b.hints(c, service.ServiceView)
 		if explanation.Detailed {
-			explanation.Hints = guidance
+			explanation.Hints = hints
 		}
-		if pending := service.All.Unplaced - service.All.HeldUnplaced - int64(len(explanation.HeldBack)); known && pending > 0 {
+		pending := service.All.Unplaced - service.All.HeldUnplaced - int64(len(explanation.HeldBack))
+		if known && pending > 0 {
 			if len(e.samples) > 0 {
 				service = service.ForTask(e.samples[0])
 			}
-			wait := scheduler.WhyPending(snapshot, service, guidance)
-			wait.Count, wait.Reason = uint64(pending), wait.Reason+b.reserve.keptFor(snapshot, service.Id)
+			wait := explain.Pending(service, hints, b.reservation.current)
+			wait.Count = uint64(pending)
 			explanation.Waits = append(explanation.Waits, wait)
 		}
 	}
-	if queues := told.Queues; queues != nil {
+	if queues := answer.Queues; queues != nil {
 		queues.ServicesQueued = uint64(b.queue.Len())
-		queues.ServicesPlanning = uint64(b.flying.Len())
+		queues.ServicesPlanning = uint64(b.evaluating.Len())
 		queues.ServicesParked = uint64(b.parked.Len())
 	}
-	return told
+	return answer
 }

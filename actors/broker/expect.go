@@ -9,13 +9,14 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/place"
 )
 
 const (
-	// patience bounds the wait for tasks that are expected.
-	patience = 250 * time.Millisecond
-	// lastTurn and those above it come after the turn of every entry.
-	lastTurn = 1 << 63
+	// expectTimeout bounds the wait for tasks that are expected.
+	expectTimeout = 250 * time.Millisecond
+	// afterAllEntries is added to a sequence to put it after that of every entry.
+	afterAllEntries = 1 << 63
 )
 
 // expectations are the services whose tasks are on their way to the broker. Without them, the room
@@ -23,72 +24,56 @@ const (
 // the job takes to create its next. An entry waits only for expectations older than itself, so a
 // stream of them cannot shut it out of room that nobody else wants.
 type expectations struct {
-	order     scheduler.Queue[*expectation]
+	queue     scheduler.Queue[*expectation]
 	byService map[uint64]*expectation
-	// lowest is the lowest priority seen. Expecting that one would hold up nobody.
-	lowest uint32
+	// lowestPriority is the lowest seen. Expecting a service of that priority would hold up nobody.
+	lowestPriority uint32
 }
 
 type expectation struct {
-	// rank puts it behind the entries of its priority, unless it keeps the place of a resumed entry.
+	// rank puts it behind the entries of its priority, unless it keeps the place of an entry (see keepRank).
 	rank scheduler.Rank
-	// since is the turn at which it was made.
-	since uint64
-	// owed counts the tasks still to come in place of those that ended, and begun is set once any have.
-	owed     int
-	begun    bool
-	deadline *kit.Pending
+	// madeAt is a sequence, to compare with an entry's queuedAt.
+	madeAt uint64
+	// owed counts the tasks still to come in place of those that ended, and begun is set once any have come.
+	owed    int
+	begun   bool
+	timeout *kit.Pending
 }
-
-func (x *expectation) keepsPlace() bool { return x != nil && x.rank.Turn < lastTurn }
 
 func (x *expectations) reset(snapshot *registry.Snapshot) {
 	for _, old := range x.byService {
-		old.deadline.Cancel()
+		old.timeout.Cancel()
 	}
-	*x = expectations{order: scheduler.NewQueue[*expectation](), byService: make(map[uint64]*expectation), lowest: math.MaxUint32}
+	*x = expectations{scheduler.NewQueue[*expectation](), make(map[uint64]*expectation), math.MaxUint32}
 	for service := range snapshot.Services() {
-		x.lowest = min(x.lowest, snapshot.Spec(service).Priority)
+		x.lowestPriority = min(x.lowestPriority, snapshot.Spec(service).Priority)
 	}
 }
 
 func (x *expectations) clear(service uint64) {
 	if old, ok := x.byService[service]; ok {
-		old.deadline.Cancel()
-		x.order.Remove(old.rank)
+		old.timeout.Cancel()
+		x.queue.Remove(old.rank)
 		delete(x.byService, service)
 	}
 }
 
-// arrive notes that some of a service's tasks have come.
-func (x *expectations) arrive(service uint64, tasks int) {
-	if due := x.byService[service]; due != nil {
-		due.owed, due.begun = due.owed-tasks, true
-	}
-}
-
-// queued clears the expectation of a service that is in line itself, unless more is owed.
-func (x *expectations) queued(service uint64) {
-	if due := x.byService[service]; due != nil && due.owed <= 0 {
-		x.clear(service)
-	}
-}
-
-// review clears an expectation that has come to nothing.
-func (x *expectations) review(snapshot *registry.Snapshot, service uint64) {
+// clearIfIdle clears the expectation of a service that has no more tasks to send.
+func (x *expectations) clearIfIdle(snapshot *registry.Snapshot, service uint64) {
 	if _, ok := x.byService[service]; ok && !wantsRoom(snapshot.ServiceView(service)) {
 		x.clear(service)
 	}
 }
 
 // outranks reports whether an entry must wait. A busy job is always owed some task, so once the first
-// have come it holds up only the woken, for whom room is known to be short.
+// have come it holds up only woken entries, for which room is known to be short.
 func (x *expectations) outranks(e *entry) bool {
-	for rank, due := range x.order.All() {
-		if !rank.Before(e.rank) {
+	for rank, expected := range x.queue.All() {
+		if rank.Compare(e.rank) >= 0 {
 			break
 		}
-		if due.since < e.queuedAt && (e.woken || !due.begun) {
+		if expected.madeAt < e.queuedAt && (e.woken || !expected.begun) {
 			return true
 		}
 	}
@@ -97,20 +82,28 @@ func (x *expectations) outranks(e *entry) bool {
 
 // wantsRoom reports whether a service has tasks to place, or is about to create some.
 func wantsRoom(service *registry.ServiceView) bool {
-	return service != nil && service.MayStartTasks() &&
-		(service.All.Unplaced > service.All.HeldUnplaced || service.ConcurrencyLeft() > 0 && service.OpenSlotCount() > service.Current.Active())
+	if service == nil || !service.MayStartTasks() {
+		return false
+	}
+	return service.All.Unplaced > service.All.HeldUnplaced ||
+		service.ConcurrencyLeft() > 0 && service.OpenSlotCount() > service.Current.Active()
 }
 
-// anticipate expects tasks from the services that were changed, or have had a task end.
-func (b *broker) anticipate(c *kit.Context, snapshot *registry.Snapshot, effects *plumbing.Effects) {
+// updateExpectations expects tasks from the services that were changed, or have had a task end.
+func (b *broker) updateExpectations(c *kit.Context, snapshot *registry.Snapshot, effects *plumbing.Effects) {
 	for _, service := range effects.Put.Services {
-		if spec := snapshot.Spec(snapshot.Service(service.Id)); spec != nil {
-			b.expected.lowest = min(b.expected.lowest, spec.Priority)
+		if spec := snapshot.SpecOf(service.Id); spec != nil {
+			b.expected.lowestPriority = min(b.expected.lowestPriority, spec.Priority)
 		}
 	}
 	for _, service := range effects.Put.Services {
-		b.expect(c, snapshot, service.Id)
-		b.expectLeader(c, snapshot, service.Id)
+		b.expectUnlessWaiting(c, snapshot, service.Id)
+		// A service with waiting dependents gets its rank at once. One of equal priority that is applied a moment
+		// later could otherwise get its tasks here first, and leave no node with room for the two together.
+		_, known := b.entries.Get(service.Id)
+		if !known && place.HasWaitingDependents(snapshot, snapshot.SpecOf(service.Id)) {
+			b.keepRank(c, snapshot.ServiceView(service.Id), b.nextSequence())
+		}
 	}
 	for service, tasks := range messages.ByService(effects.Put.Tasks) {
 		ended := 0
@@ -121,70 +114,55 @@ func (b *broker) anticipate(c *kit.Context, snapshot *registry.Snapshot, effects
 		}
 		switch {
 		case ended == 0:
-			b.expected.review(snapshot, service)
-		case snapshot.Spec(snapshot.Service(service)).GetConcurrency() == 0:
-			b.expect(c, snapshot, service)
+			b.expected.clearIfIdle(snapshot, service)
+		case snapshot.SpecOf(service).GetConcurrency() == 0:
+			b.expectUnlessWaiting(c, snapshot, service)
 		default:
-			// Only now may the job create a task for each, whatever it has in line already.
-			if due := b.await(c, snapshot, service); due != nil {
-				due.owed += ended
+			// Only now may the job create a task for each that ended, whatever it has queued already.
+			if expected := b.expect(c, snapshot, service); expected != nil {
+				expected.owed += ended
 			}
 		}
 	}
 }
 
-// expect awaits a service, unless its tasks are here already.
-func (b *broker) expect(c *kit.Context, snapshot *registry.Snapshot, service uint64) {
+// expectUnlessWaiting expects a service that is neither queued nor parked.
+func (b *broker) expectUnlessWaiting(c *kit.Context, snapshot *registry.Snapshot, service uint64) {
 	e, known := b.entries.Get(service)
 	if _, parked := b.parked.Get(service); !parked && (!known || e.queuedAt == 0) {
-		b.await(c, snapshot, service)
+		b.expect(c, snapshot, service)
 	}
 }
 
-// expectLeader gives a service with waiting followers its turn now. An equal that is applied a moment
-// later could otherwise get its tasks here first, and leave no node with room for the two together.
-func (b *broker) expectLeader(c *kit.Context, snapshot *registry.Snapshot, service uint64) {
-	if _, known := b.entries.Get(service); !known && scheduler.Leads(snapshot, snapshot.Spec(snapshot.Service(service))) {
-		b.keepPlace(c, snapshot, &entry{service: service, rank: scheduler.Rank{Turn: b.nextTurn()}})
+// expect returns a service's expectation, or nil if it will send no tasks or could outrank nobody.
+func (b *broker) expect(c *kit.Context, snapshot *registry.Snapshot, service uint64) *expectation {
+	priority := snapshot.SpecOf(service).GetPriority()
+	isNew := b.expected.byService[service] == nil
+	if isNew && priority > b.expected.lowestPriority && wantsRoom(snapshot.ServiceView(service)) {
+		b.setExpectation(c, service, scheduler.Rank{Priority: priority, Sequence: afterAllEntries + b.nextSequence()})
+	}
+	return b.expected.byService[service]
+}
+
+// keepRank holds a service's place in the queue while its tasks get their grants. Otherwise a service of equal
+// priority that needs no grants would take all the room first.
+func (b *broker) keepRank(c *kit.Context, service *registry.ServiceView, sequence uint64) {
+	if wantsRoom(service) {
+		b.setExpectation(c, service.Id, scheduler.Rank{Priority: service.Spec.Priority, Sequence: sequence})
 	}
 }
 
-// await returns a service's expectation, or nil if there is nothing to wait for, or nobody to wait.
-func (b *broker) await(c *kit.Context, snapshot *registry.Snapshot, service uint64) *expectation {
-	if due := b.expected.byService[service]; due != nil {
-		return due
+// setExpectation makes a service's expectation, or changes the rank of the one that it has.
+func (b *broker) setExpectation(c *kit.Context, service uint64, rank scheduler.Rank) {
+	expected := b.expected.byService[service]
+	if expected == nil {
+		expected = &expectation{madeAt: b.nextSequence(), timeout: c.After(expectTimeout, func() {
+			b.expected.clear(service)
+			b.dispatch(c)
+		})}
+		b.expected.byService[service] = expected
 	}
-	priority := snapshot.Spec(snapshot.Service(service)).GetPriority()
-	if priority <= b.expected.lowest || !wantsRoom(snapshot.ServiceView(service)) {
-		return nil
-	}
-	return b.addExpectation(c, service, scheduler.Rank{Priority: priority, Turn: lastTurn + b.nextTurn()})
-}
-
-// keepPlace holds an entry's place in line while its tasks get their grants again. Otherwise an equal
-// that needs no grants would take every room first.
-func (b *broker) keepPlace(c *kit.Context, snapshot *registry.Snapshot, e *entry) {
-	service := snapshot.ServiceView(e.service)
-	if !wantsRoom(service) {
-		return
-	}
-	rank := scheduler.Rank{Priority: service.Spec.Priority, Turn: e.rank.Turn}
-	due := b.expected.byService[e.service]
-	if due == nil {
-		b.addExpectation(c, e.service, rank)
-		return
-	}
-	b.expected.order.Remove(due.rank)
-	due.rank = rank
-	b.expected.order.Push(rank, due)
-}
-
-func (b *broker) addExpectation(c *kit.Context, service uint64, rank scheduler.Rank) *expectation {
-	due := &expectation{rank: rank, since: b.nextTurn(), deadline: c.After(patience, func() {
-		b.expected.clear(service)
-		b.dispatch(c)
-	})}
-	b.expected.order.Push(rank, due)
-	b.expected.byService[service] = due
-	return due
+	b.expected.queue.Remove(expected.rank)
+	expected.rank = rank
+	b.expected.queue.Push(rank, expected)
 }

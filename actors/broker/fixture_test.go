@@ -12,18 +12,18 @@ import (
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/reconcile"
 )
 
-// bench is a broker among its real neighbours. The tests play the nodes.
-type bench struct {
+// fixture is a broker among its real neighbours. The tests play the nodes.
+type fixture struct {
 	*rig.Rig
 	broker *broker
 	asker  *rig.Probe
 }
 
-func newBench(r *rig.Rig) *bench {
-	b, client := &bench{Rig: r, asker: r.Probe("asker")}, r.Registry
+func newFixture(r *rig.Rig) *fixture {
+	b, client := &fixture{Rig: r, asker: r.Probe("asker")}, r.Registry
 	judge := r.Spawn("arbiter", func() kit.Actor { return arbiter.New(client, 16) })
 	config := Config{
 		Registry: client, Ballot: r.PID("ballot"), Arbiter: judge, Planners: 3,
@@ -34,12 +34,14 @@ func newBench(r *rig.Rig) *bench {
 		return b.broker
 	})
 	r.Spawn("ballot", func() kit.Actor { return ballot.New(client, pid, ballot.Voters(client)) })
-	r.Spawn("services", func() kit.Actor { return reconciler.New(client, nil, scheduler.History{PerSlot: 2, PerService: 100}) })
+	r.Spawn("services", func() kit.Actor {
+		return reconciler.New(client, nil, reconcile.History{PerSlot: 2, PerService: 100})
+	})
 	return b
 }
 
 // live counts the placed tasks of each service.
-func (b *bench) live(services ...uint64) []int {
+func (b *fixture) live(services ...uint64) []int {
 	var counts []int
 	for _, service := range services {
 		counts = append(counts, len(b.Live(service)))
@@ -47,8 +49,8 @@ func (b *bench) live(services ...uint64) []int {
 	return counts
 }
 
-// turns ends the only placed task n times, and returns whose task it was each time.
-func (b *bench) turns(n int, services ...uint64) []uint64 {
+// runOrder ends the only placed task n times, and returns whose task it was each time.
+func (b *fixture) runOrder(n int, services ...uint64) []uint64 {
 	b.T.Helper()
 	var order []uint64
 	for range n {
@@ -63,17 +65,17 @@ func (b *bench) turns(n int, services ...uint64) []uint64 {
 	return order
 }
 
-func (b *bench) explain(question *plumbing.Explain) *plumbing.Explain {
+func (b *fixture) explain(question *plumbing.Explain) *plumbing.Explain {
 	b.Send(b.asker.PID, b.PID("ballot"), question)
 	return rig.One[*plumbing.Explain](b.Rig, b.asker)
 }
 
-func (b *bench) queues() *messages.Queues {
+func (b *fixture) queues() *messages.Queues {
 	return b.explain(&plumbing.Explain{Queues: &messages.Queues{}}).Queues
 }
 
 // atRest expects nothing at all to happen in an hour.
-func (b *bench) atRest() {
+func (b *fixture) atRest() {
 	b.T.Helper()
 	before := b.Deliveries
 	b.Advance(time.Hour)

@@ -1,45 +1,46 @@
 package broker
 
 import (
-	"cmp"
 	"iter"
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/place"
 )
 
-// park sets an entry aside, unless room appeared while it was being planned. Later changes are still
-// to be delivered, so between the two no wake-up is lost.
-func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) bool {
+// parkOrEnqueue parks an entry for which a planner found no room, unless room has appeared meanwhile. Later changes
+// are still to be delivered, so between the two no wake-up is lost.
+func (b *broker) parkOrEnqueue(c *kit.Context, snapshot *registry.Snapshot, e *entry) {
 	service := snapshot.Rules(e.service)
 	if service == nil {
 		e.candidates.Clear()
 		e.returned = false
-		return false
 	}
 	if e.candidates.Len() == 0 {
-		return false
+		b.dropIfEmpty(e)
+		return
 	}
-	guidance, until := b.guide(c, snapshot, service.ServiceView)
+	hints, until := b.hints(c, service.ServiceView)
 	var samples []*messages.Task
 	for rules, group := range service.ByTemplate(e.candidates.Values()) {
 		// Only the candidates count. A task that a voter holds may fit, and planning these again would not place it.
-		if scheduler.FitsIn(snapshot, rules, guidance, roomsFor(snapshot, rules, group)) {
-			return false
+		if place.FitsOneOf(rules, hints, group) {
+			b.enqueue(snapshot, e)
+			return
 		}
 		samples = append(samples, group[0].Task)
 	}
 	e.samples = samples
-	b.noteHindrances(c, service, e, guidance, until)
+	b.setWakeConditions(c, service, e, hints, until)
 	b.parked.Set(e.service, e)
 	b.expected.clear(e.service)
 
-	// Grants must not sit with tasks that cannot use them.
+	// Grants must not stay with tasks that cannot use them.
 	returned := &plumbing.Return{Service: e.service, Parked: true}
 	for _, candidate := range e.candidates.Values() {
 		if len(candidate.Grants) > 0 {
@@ -51,44 +52,17 @@ func (b *broker) park(c *kit.Context, snapshot *registry.Snapshot, e *entry) boo
 		e.returned = true
 		c.Send(b.Ballot, returned)
 	}
-	return true
 }
 
-// roomsFor visits the nodes that candidates could go to.
-func roomsFor(snapshot *registry.Snapshot, service *registry.ServiceRules, candidates []*plumbing.Candidate) iter.Seq[registry.NodeResources] {
-	if !service.MayBePinned() {
-		return snapshot.AllNodeResources()
-	}
-	var rooms []registry.NodeResources
-	for _, candidate := range candidates {
-		home, bound := service.PinnedNode(candidate.Task.Slot)
-		if !bound {
-			return snapshot.AllNodeResources()
-		}
-		rooms = append(rooms, snapshot.NodeResources(home))
-	}
-	return slices.Values(rooms)
-}
-
-// fits reports whether a parked entry has room for any of its tasks.
-func (b *broker) fits(c *kit.Context, snapshot *registry.Snapshot, service *registry.ServiceRules, e *entry, rooms iter.Seq[registry.NodeResources]) bool {
-	guidance, until := b.guide(c, snapshot, service.ServiceView)
-	for _, task := range e.samples {
-		if scheduler.FitsAny(snapshot, service.ForTask(task), guidance, rooms) {
-			return true
-		}
-	}
-	b.noteHindrances(c, service, e, guidance, until)
-	return false
-}
-
-// noteHindrances records what besides room could let in an entry that does not fit.
-func (b *broker) noteHindrances(c *kit.Context, service *registry.ServiceRules, e *entry, guidance *plumbing.PlacementHints, until time.Time) {
-	e.entangled = service.DependsOnOthers() || service.Spec.Template.HasVolumes() ||
-		service.Spec.Preempt || guidance.Reservation != nil || len(guidance.ExcludedNodes) > 0
-	e.unbar.Cancel()
-	if !until.IsZero() {
-		e.unbar = c.After(until.Sub(c.Now()), func() {
+// setWakeConditions records what, besides more room, could let in an entry that does not fit.
+func (b *broker) setWakeConditions(
+	c *kit.Context, service *registry.ServiceRules, e *entry, hints *plumbing.PlacementHints, excludedUntil time.Time,
+) {
+	e.dependsOnOthers = service.DependsOnOthers() || service.Spec.Template.HasVolumes() ||
+		service.Spec.Preempt || hints.Reservation != nil || len(hints.ExcludedNodes) > 0
+	e.exclusionEnd.Cancel()
+	if !excludedUntil.IsZero() {
+		e.exclusionEnd = c.After(excludedUntil.Sub(c.Now()), func() {
 			if parked, _ := b.parked.Get(e.service); parked == e {
 				b.wake(c, b.Registry.Snapshot(), []*entry{e})
 				b.dispatch(c)
@@ -97,49 +71,69 @@ func (b *broker) noteHindrances(c *kit.Context, service *registry.ServiceRules, 
 	}
 }
 
-// givenRoom returns the parked entries that fit a node that the commit touched. One that has had a
-// strike, or that is entangled with others when a service or a node changes, may fit any node.
-func (b *broker) givenRoom(c *kit.Context, snapshot *registry.Snapshot, effects *plumbing.Effects, struck []uint64) []*entry {
+// wakeForRoom wakes the parked entries that fit a node that a commit has changed. An entry that depends on others
+// may fit any node once a service, a node or its own start failures have changed. Failing lists those services.
+func (b *broker) wakeForRoom(c *kit.Context, s *registry.Snapshot, effects *plumbing.Effects, failing []uint64) {
 	if b.parked.Len() == 0 {
-		return nil
+		return
 	}
-	var nodes []uint64
+	var ids []uint64
 	for _, task := range effects.Put.Tasks {
-		nodes = append(nodes, task.Node)
+		ids = append(ids, task.Node)
 	}
 	for _, provider := range effects.Put.Providers {
-		nodes = append(nodes, provider.Id)
+		ids = append(ids, provider.Id)
 	}
-	slices.Sort(nodes)
-	var rooms []registry.NodeResources
-	for _, node := range slices.Compact(nodes) {
-		if room := snapshot.NodeResources(node); room.Schedulable {
-			rooms = append(rooms, room)
+	slices.Sort(ids)
+	var nodes []fit.NodeResources
+	for _, id := range slices.Compact(ids) {
+		if node := s.NodeResources(id); node.Schedulable {
+			nodes = append(nodes, node)
 		}
 	}
-	shifted := len(effects.Put.Services)+len(effects.Put.Providers)+len(effects.Deleted.Providers) > 0
-	if len(rooms) == 0 && !shifted {
+	othersChanged := len(effects.Put.Services)+len(effects.Put.Providers)+len(effects.Deleted.Providers) > 0
+	if len(nodes) == 0 && !othersChanged {
+		return
+	}
+	b.wakeIfFits(c, s, func(e *entry) iter.Seq[fit.NodeResources] {
+		switch {
+		case e.dependsOnOthers && (othersChanged || slices.Contains(failing, e.service)):
+			return s.AllNodeResources()
+		case len(nodes) > 0:
+			return slices.Values(nodes)
+		}
 		return nil
-	}
-	return slices.DeleteFunc(b.parked.Values(), func(e *entry) bool {
-		within := slices.Values(rooms)
-		if e.entangled && (shifted || slices.Contains(struck, e.service)) {
-			within = snapshot.AllNodeResources()
-		} else if len(rooms) == 0 {
-			return true
-		}
-		service := snapshot.Rules(e.service)
-		return service != nil && !b.fits(c, snapshot, service, e, within)
 	})
+}
+
+// wakeIfFits wakes each parked entry that has room on its nodes, or whose service is gone. Nil skips the entry.
+func (b *broker) wakeIfFits(c *kit.Context, s *registry.Snapshot, nodesOf func(*entry) iter.Seq[fit.NodeResources]) {
+	var fitting []*entry
+	for _, e := range b.parked.Values() {
+		nodes := nodesOf(e)
+		if nodes == nil {
+			continue
+		}
+		if service := s.Rules(e.service); service != nil {
+			hints, until := b.hints(c, service.ServiceView)
+			fits := func(task *messages.Task) bool { return place.FitsAny(service.ForTask(task), hints, nodes) }
+			if !slices.ContainsFunc(e.samples, fits) {
+				b.setWakeConditions(c, service, e, hints, until)
+				continue
+			}
+		}
+		fitting = append(fitting, e)
+	}
+	b.wake(c, s, fitting)
 }
 
 func (b *broker) wake(c *kit.Context, snapshot *registry.Snapshot, entries []*entry) {
 	if len(entries) == 0 {
 		return
 	}
-	// Those that are out now, and those that need another ballot, will want the same room.
-	for _, e := range b.flying.Values() {
-		b.expect(c, snapshot, e.service)
+	// The entries that are being evaluated, and those whose tasks need another vote, will want the same room.
+	for _, e := range b.evaluating.Values() {
+		b.expectUnlessWaiting(c, snapshot, e.service)
 	}
 	// The first to be resumed has the first pick of the pools.
 	slices.SortFunc(entries, byRank)
@@ -148,7 +142,7 @@ func (b *broker) wake(c *kit.Context, snapshot *registry.Snapshot, entries []*en
 		if e.returned {
 			e.returned = false
 			c.Send(b.Ballot, &plumbing.Resume{Service: e.service})
-			b.keepPlace(c, snapshot, e)
+			b.keepRank(c, snapshot.ServiceView(e.service), e.rank.Sequence)
 		}
 	}
 	for _, e := range entries {
@@ -156,6 +150,4 @@ func (b *broker) wake(c *kit.Context, snapshot *registry.Snapshot, entries []*en
 	}
 }
 
-func byRank(x, y *entry) int {
-	return cmp.Or(cmp.Compare(y.rank.Priority, x.rank.Priority), cmp.Compare(x.rank.Turn, y.rank.Turn))
-}
+func byRank(a, b *entry) int { return a.rank.Compare(b.rank) }

@@ -11,8 +11,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func TestP14ParkedServiceIsWokenOnlyByRoomThatItFits(t *testing.T) {
-	b := newBench(rig.New(t, 1))
+func TestParkedServiceIsWokenOnlyByRoomThatItFits(t *testing.T) {
+	b := newFixture(rig.New(t, 1))
 	job := b.Job("render", 1, rig.CPUs(4))
 	rig.Equal(b.Rig, "parked", b.queues().ServicesParked, 1)
 
@@ -30,10 +30,10 @@ func TestP14ParkedServiceIsWokenOnlyByRoomThatItFits(t *testing.T) {
 	rig.Equal(b.Rig, "entries", b.broker.entries.Len(), 0)
 }
 
-func TestP15RoomThatAppearsDuringAnEvaluationIsNotMissed(t *testing.T) {
+func TestRoomThatAppearsDuringAnEvaluationIsNotMissed(t *testing.T) {
 	r := rig.New(t, 1)
 	slow := r.Probe("slow")
-	b := newBench(r)
+	b := newFixture(r)
 	b.broker.planners[0].pid = slow.PID
 	job := b.Job("render", 1)
 	rig.One[*plumbing.Evaluate](r, slow)
@@ -45,9 +45,9 @@ func TestP15RoomThatAppearsDuringAnEvaluationIsNotMissed(t *testing.T) {
 	rig.Equal(r, "parked", b.queues().ServicesParked, 0)
 }
 
-func TestP15NoWakeUpIsLostWhereverRoomAppears(t *testing.T) {
+func TestNoWakeUpIsLostWhereverRoomAppears(t *testing.T) {
 	rig.Seeds(t, 40, func(r *rig.Rig) {
-		b := newBench(r)
+		b := newFixture(r)
 		b.Pool("p", rig.CountPool(9))
 		plain, claiming := b.Job("plain", 3), b.Job("claiming", 3, rig.Claims("p"))
 		for cpus := range int64(6) {
@@ -60,7 +60,7 @@ func TestP15NoWakeUpIsLostWhereverRoomAppears(t *testing.T) {
 }
 
 func TestParkedServiceIsWokenByAskingForLess(t *testing.T) {
-	b := newBench(rig.New(t, 1))
+	b := newFixture(rig.New(t, 1))
 	b.Node("n1", 1)
 	b.Pool("p", rig.CountPool(1))
 	job := b.Job("render", 1, rig.CPUs(4), rig.Claims("p"))
@@ -71,7 +71,7 @@ func TestParkedServiceIsWokenByAskingForLess(t *testing.T) {
 
 func TestParkedTasksGiveTheirGrantsToOneThatFitsAndComeToRest(t *testing.T) {
 	rig.Seeds(t, 10, func(r *rig.Rig) {
-		b := newBench(r)
+		b := newFixture(r)
 		b.Node("small", 1)
 		b.Pool("one", rig.CountPool(1))
 		wide := b.Job("wide", 2, rig.CPUs(4), rig.Claims("one"), rig.Priority(90))
@@ -88,7 +88,7 @@ func TestParkedTasksGiveTheirGrantsToOneThatFitsAndComeToRest(t *testing.T) {
 
 func TestGlobalTaskWithoutRoomHoldsUpNoOtherNode(t *testing.T) {
 	rig.Seeds(t, 5, func(r *rig.Rig) {
-		b := newBench(r)
+		b := newFixture(r)
 		b.Pool("p", rig.CountPool(2))
 		b.Node("small", 1)
 		logs := b.Job("logs", 0, rig.Mode(messages.Mode_MODE_GLOBAL), rig.CPUs(2), rig.Claims("p"))
@@ -104,7 +104,7 @@ func TestGlobalTaskWithoutRoomHoldsUpNoOtherNode(t *testing.T) {
 }
 
 func TestParkedTasksAreExplainedWithNumbers(t *testing.T) {
-	b := newBench(rig.New(t, 1))
+	b := newFixture(rig.New(t, 1))
 	b.Node("n1", 3)
 	job := b.Job("render", 5, rig.CPUs(2))
 	waits := b.explain(&plumbing.Explain{Explanations: []*plumbing.Explanation{{Service: job}}}).Explanations[0].Waits
@@ -116,7 +116,7 @@ func TestParkedTasksAreExplainedWithNumbers(t *testing.T) {
 
 func TestRemovedServiceLeavesNoEntry(t *testing.T) {
 	rig.Seeds(t, 5, func(r *rig.Rig) {
-		b := newBench(r)
+		b := newFixture(r)
 		b.Pool("p", rig.CountPool(1))
 		b.Act(b.Job("plain", 2), messages.Verb_VERB_REMOVE)
 		b.Act(b.Job("claiming", 2, rig.Claims("p")), messages.Verb_VERB_REMOVE)
@@ -128,7 +128,7 @@ func TestRemovedServiceLeavesNoEntry(t *testing.T) {
 func TestParkedTasksSurviveACrash(t *testing.T) {
 	for _, path := range []string{"broker", "broker/planner-0", "arbiter", "ballot", "ballot/voter-pools"} {
 		t.Run(path, func(t *testing.T) {
-			b := newBench(rig.New(t, 1))
+			b := newFixture(rig.New(t, 1))
 			b.Pool("p", rig.CountPool(2))
 			plain, claiming := b.Job("plain", 2), b.Job("claiming", 2, rig.Claims("p"))
 			b.CrashAtNextMessage(path)

@@ -1,61 +1,65 @@
 package broker
 
 import (
+	"iter"
 	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
-	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/place"
 )
 
 const (
-	// sweepPause is how long placements go on around parked entries before those are looked at.
-	sweepPause = time.Second
-	// triesPerSweep bounds the entries that one sweep looks for a reservation for.
-	triesPerSweep = 16
+	// reviewDelay is how long placements go on around parked entries before those are looked at.
+	reviewDelay = time.Second
+	// triesPerReview bounds the entries that one review looks for a reservation for.
+	triesPerReview = 16
 	// absenceLimit is how long room stays reserved for a service that is held up by a voter.
 	absenceLimit = time.Minute
 )
 
-// reserve is the one reservation that there is at a time. It goes to the parked entry of the best rank
-// that it would help, and an entry that is placed goes to the back, so each has its turn.
-type reserve struct {
-	kept *plumbing.Reservation
-	// since is when the holder began to wait, made when it got the reservation, and seen when it last had an entry.
-	since, made, seen time.Time
+// reservation is the state of the one reservation that there is at a time. It goes to the parked entry of the best
+// rank that it would help. An entry that is placed goes to the back of its priority, so each gets it in the end.
+type reservation struct {
+	// current may be nil.
+	current *plumbing.Reservation
+	// waitingSince is when its service began to wait, madeAt when it got the reservation, and seenAt when it last
+	// had an entry.
+	waitingSince, madeAt, seenAt time.Time
 
-	// overtaken gives when each node last took a job's task while others waited.
-	overtaken map[uint64]int64
-	sweep     *kit.Pending
-	// tried is how many of the parked the last sweeps have been through without finding one to help.
+	// lastPlaced gives when each node last took a job's task while others waited.
+	lastPlaced map[uint64]int64
+	review     *kit.Pending
+	// tried is how many parked entries the last reviews have been through without finding one to help.
 	tried int
 }
 
-// guide returns what planners should know besides the registry, and when some of it lapses.
-func (b *broker) guide(c *kit.Context, snapshot *registry.Snapshot, service *registry.ServiceView) (*plumbing.PlacementHints, time.Time) {
-	guidance, until := b.strikes.Guide(snapshot, service, c.Now())
-	if kept := b.reserve.kept; kept != nil && kept.Service != service.Id && scheduler.Yields(service.Spec, snapshot.Spec(snapshot.Service(kept.Service))) {
-		guidance.Reservation = kept
+// hints returns what planners should know besides the registry, and when the first exclusion from a node ends.
+func (b *broker) hints(c *kit.Context, service *registry.ServiceView) (*plumbing.PlacementHints, time.Time) {
+	hints, until := b.startFailures.Hints(service, c.Now())
+	r := b.reservation.current
+	if r != nil && r.Service != service.Id && place.Yields(service.Spec, service.Snapshot().SpecOf(r.Service)) {
+		hints.Reservation = r
 	}
-	return guidance, until
+	return hints, until
 }
 
-// watchOvertakers has a sweep follow any commit that could call for a reservation, or end one.
-func (b *broker) watchOvertakers(c *kit.Context, snapshot *registry.Snapshot, effects *plumbing.Effects) {
-	r := &b.reserve
-	if b.entries.Len() == 0 && r.kept == nil {
-		r.overtaken = nil
+// notePlacements has a review follow any commit that could call for a reservation, or end one.
+func (b *broker) notePlacements(c *kit.Context, snapshot *registry.Snapshot, effects *plumbing.Effects) {
+	r := &b.reservation
+	if b.entries.Len() == 0 && r.current == nil {
+		r.lastPlaced = nil
 		return
 	}
-	overtaken := false
+	passedParked := false
 	for service, tasks := range messages.ByService(effects.Put.Tasks) {
-		if !snapshot.Spec(snapshot.Service(service)).IsJob() {
+		if !snapshot.SpecOf(service).IsJob() {
 			continue
 		}
 		_, parked := b.parked.Get(service)
@@ -63,67 +67,62 @@ func (b *broker) watchOvertakers(c *kit.Context, snapshot *registry.Snapshot, ef
 			if task.State != messages.TaskState_TASK_STATE_ASSIGNED {
 				continue
 			}
-			if r.overtaken == nil {
-				r.overtaken = make(map[uint64]int64)
+			if r.lastPlaced == nil {
+				r.lastPlaced = make(map[uint64]int64)
 			}
-			r.overtaken[task.Node] = max(r.overtaken[task.Node], task.PlacedAt)
-			overtaken = overtaken || b.parked.Len() > 1 || b.parked.Len() == 1 && !parked
+			r.lastPlaced[task.Node] = max(r.lastPlaced[task.Node], task.PlacedAt)
+			passedParked = passedParked || b.parked.Len() > 1 || b.parked.Len() == 1 && !parked
 		}
 	}
-	if overtaken || r.kept != nil {
-		b.sweepSoon(c)
+	if passedParked || r.current != nil {
+		b.reviewSoon(c)
 	}
 }
 
-func (b *broker) sweepSoon(c *kit.Context) {
-	if !b.reserve.sweep.Waiting() {
-		b.reserve.sweep = c.After(sweepPause, func() {
+func (b *broker) reviewSoon(c *kit.Context) {
+	if !b.reservation.review.Waiting() {
+		b.reservation.review = c.After(reviewDelay, func() {
 			snapshot := b.Registry.Snapshot()
-			b.keep(c, snapshot, b.chooseReservation(c, snapshot))
+			b.setReservation(c, snapshot, b.chooseReservation(c, snapshot))
 			b.dispatch(c)
 		})
 	}
 }
 
 func (b *broker) chooseReservation(c *kit.Context, snapshot *registry.Snapshot) *plumbing.Reservation {
-	r := &b.reserve
-	find := func(id uint64, since time.Time, kept *plumbing.Reservation) *plumbing.Reservation {
+	r := &b.reservation
+	now := c.Now()
+	reserve := func(id uint64, since time.Time, old *plumbing.Reservation, age time.Duration) *plumbing.Reservation {
 		service := snapshot.Rules(id)
 		if service == nil || service.All.Unplaced == service.All.HeldUnplaced {
 			return nil
 		}
-		var age time.Duration
-		if kept != nil {
-			age = c.Now().Sub(r.made)
-		}
-		return scheduler.Reserve(snapshot, service, since.UnixNano(), func(node uint64) bool { return r.overtaken[node] > since.UnixNano() }, kept, age)
+		return place.Reserve(service, since.UnixNano(), r.lastPlaced, old, age)
 	}
 
 	var renewed *plumbing.Reservation
-	floor := uint32(0)
-	if r.kept != nil {
-		if _, here := b.entries.Get(r.kept.Service); here {
-			r.seen = c.Now()
+	if r.current != nil {
+		if _, present := b.entries.Get(r.current.Service); present {
+			r.seenAt = now
 		} else {
-			b.sweepSoon(c)
+			b.reviewSoon(c)
 		}
-		if c.Now().Sub(r.seen) < absenceLimit {
-			renewed = find(r.kept.Service, r.since, r.kept)
-		}
-		if renewed != nil {
-			floor = snapshot.Spec(snapshot.Service(renewed.Service)).Priority
+		if now.Sub(r.seenAt) < absenceLimit {
+			renewed = reserve(r.current.Service, r.waitingSince, r.current, now.Sub(r.madeAt))
 		}
 	}
 
 	// Only a higher priority takes a reservation from its holder.
+	floor := snapshot.SpecOf(renewed.GetService()).GetPriority()
 	parked := slices.DeleteFunc(b.parked.Values(), func(e *entry) bool { return e.rank.Priority <= floor })
 	slices.SortFunc(parked, byRank)
 	if r.tried >= len(parked) {
 		r.tried = 0
 	}
-	for _, e := range parked[r.tried:min(r.tried+triesPerSweep, len(parked))] {
-		if found := find(e.service, e.since, nil); found != nil {
-			r.since, r.made, r.seen, r.tried = e.since, c.Now(), c.Now(), 0
+	for _, e := range parked[r.tried:min(r.tried+triesPerReview, len(parked))] {
+		if found := reserve(e.service, e.waitingSince, nil, 0); found != nil {
+			r.waitingSince, r.madeAt, r.seenAt = e.waitingSince, now, now
+			r.tried = 0
 			return found
 		}
 		r.tried++
@@ -131,28 +130,11 @@ func (b *broker) chooseReservation(c *kit.Context, snapshot *registry.Snapshot) 
 	return renewed
 }
 
-// keep changes the reservation, and wakes those that fit without the old one.
-func (b *broker) keep(c *kit.Context, snapshot *registry.Snapshot, next *plumbing.Reservation) {
-	old := b.reserve.kept
-	b.reserve.kept = next
-	if old == nil || proto.Equal(old, next) {
-		return
+// setReservation changes the reservation, and wakes the entries that fit without the old one.
+func (b *broker) setReservation(c *kit.Context, snapshot *registry.Snapshot, next *plumbing.Reservation) {
+	old := b.reservation.current
+	b.reservation.current = next
+	if old != nil && !proto.Equal(old, next) {
+		b.wakeIfFits(c, snapshot, func(*entry) iter.Seq[fit.NodeResources] { return snapshot.AllNodeResources() })
 	}
-	b.wake(c, snapshot, slices.DeleteFunc(b.parked.Values(), func(e *entry) bool {
-		service := snapshot.Rules(e.service)
-		return service != nil && !b.fits(c, snapshot, service, e, snapshot.AllNodeResources())
-	}))
-}
-
-// keptFor tells the holder of the reservation which nodes it has.
-func (r *reserve) keptFor(snapshot *registry.Snapshot, service uint64) string {
-	if r.kept.GetService() != service {
-		return ""
-	}
-	var nodes []string
-	for node := range r.kept.Tasks {
-		nodes = append(nodes, snapshot.Provider(node).GetName())
-	}
-	slices.Sort(nodes)
-	return "; room is kept for it on " + units.List(nodes) + ", as the jobs' tasks there end"
 }

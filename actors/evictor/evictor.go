@@ -1,8 +1,9 @@
 // Package evictor takes tasks off nodes that are draining, unreachable or removed, and off those where
-// they break a rule of placement. It also moves the tasks that are replaced or rebalanced.
+// they break a rule of placement. It also moves the tasks that are replaced or rebalanced. The decisions
+// are in scheduler/evict.
 //
-// A task on a silent node is declared lost when the node's turn comes, and one with a lease only when
-// that must have run out. Until then the task keeps its slot, so a node that returns loses nothing.
+// The tasks of a silent node are declared lost once the rate limit allows, and one with a lease only when
+// that must have run out. Until then a task keeps its slot, so a node that returns loses nothing.
 package evictor
 
 import (
@@ -16,35 +17,42 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/evict"
 )
 
-const retryPause = 100 * time.Millisecond
+const retryDelay = 100 * time.Millisecond
 
 // New returns the evictor of a leader with this node timeout.
 func New(registry registrar.Client, arbiter *actor.PID, timeout time.Duration) kit.Actor {
-	return &evictor{registry: registry, rules: rules{registry: registry, arbiter: arbiter}, timeout: timeout, pace: scheduler.Pace{Period: timeout}}
+	return &evictor{registry: registry, arbiter: arbiter, timeout: timeout, limit: evict.RateLimit{Period: timeout}}
 }
 
 type evictor struct {
 	registry registrar.Client
+	arbiter  *actor.PID
 	timeout  time.Duration
 	feed     *registrar.Feed
-	rules    rules
 
-	cases map[uint64]*docket
-	pace  scheduler.Pace
-	// line holds the silent nodes that wait for their turn.
-	line []*docket
-	turn *kit.Pending
+	nodes map[uint64]*evictedNode
+	// silent holds the nodes that wait for the rate limit, which is asked again at limitRetry.
+	silent     []*evictedNode
+	limit      evict.RateLimit
+	limitRetry *kit.Pending
+
+	// The watcher's rounds are carried out one at a time. What happens meanwhile goes into the next.
+	watcher    *evict.RuleWatcher
+	unanswered int
+	refused    bool
+	// nextRound is the round that the watcher has asked for. pause follows a round of which something was refused.
+	nextRound, pause *kit.Pending
 }
 
-// docket is a node that is not ready. It is replaced whenever the node comes or goes.
-type docket struct {
-	node    uint64
-	present bool
-	absence scheduler.Absence
-	timer   *kit.Pending
+// evictedNode is a node that is draining or unreachable. It is replaced whenever the node comes or goes.
+type evictedNode struct {
+	id        uint64
+	reachable bool
+	absence   evict.Absence
+	timer     *kit.Pending
 }
 
 func (e *evictor) Start(c *kit.Context) { e.feed = e.registry.Subscribe(c, e) }
@@ -57,14 +65,20 @@ func (e *evictor) Receive(c *kit.Context, message proto.Message) {
 
 // Rebuild cannot know how long a node has been silent, so each gets a whole timeout and lease from now.
 func (e *evictor) Rebuild(c *kit.Context, snapshot *registry.Snapshot) {
-	for _, d := range e.cases {
-		d.timer.Cancel()
+	for _, n := range e.nodes {
+		n.timer.Cancel()
 	}
-	e.cases, e.line = make(map[uint64]*docket), nil
-	for room := range snapshot.AllNodeResources() {
-		e.review(c, room.Provider, 0)
+	e.nodes = make(map[uint64]*evictedNode)
+	e.silent = nil
+	for node := range snapshot.AllNodeResources() {
+		e.updateNode(c, node.Provider, 0)
 	}
-	e.rules.rebuild(c, snapshot)
+	var services []uint64
+	for service := range snapshot.Services() {
+		services = append(services, service.Id)
+	}
+	e.watcher = evict.NewRuleWatcher(snapshot, services)
+	e.enforceRules(c)
 }
 
 func (e *evictor) Update(c *kit.Context, changes *plumbing.Changes) {
@@ -72,89 +86,127 @@ func (e *evictor) Update(c *kit.Context, changes *plumbing.Changes) {
 	// looks at the snapshot has had a new lease.
 	for _, provider := range changes.Effects.Put.Providers {
 		if provider.GetNode() != nil {
-			e.review(c, provider, e.timeout)
+			e.updateNode(c, provider, e.timeout)
 		}
 	}
 	for _, provider := range changes.Effects.Deleted.Providers {
-		e.close(provider.Id)
+		e.forget(provider.Id)
 	}
-	e.rules.update(c, changes.Effects)
+	e.watcher.Observe(e.registry.Snapshot(), changes.Effects, c.Now())
+	e.enforceRules(c)
 }
 
-func (e *evictor) close(node uint64) {
-	if d := e.cases[node]; d != nil {
-		d.timer.Cancel()
-		delete(e.cases, node)
+func (e *evictor) forget(node uint64) {
+	if n := e.nodes[node]; n != nil {
+		n.timer.Cancel()
+		delete(e.nodes, node)
 	}
 }
 
-// review takes in a node's state. If it has just become unreachable, it has been silent for so long.
-func (e *evictor) review(c *kit.Context, provider *plumbing.Provider, silent time.Duration) {
+// updateNode takes in a node's state. If it has just become unreachable, it has been silent for so long.
+func (e *evictor) updateNode(c *kit.Context, provider *plumbing.Provider, silent time.Duration) {
 	node := provider.GetNode()
-	present := node.State != messages.NodeState_NODE_STATE_UNREACHABLE
-	d := e.cases[provider.Id]
-	if d == nil || d.present != present {
-		e.close(provider.Id)
-		if present && node.DrainDeadline == 0 {
+	reachable := node.State != messages.NodeState_NODE_STATE_UNREACHABLE
+	n := e.nodes[provider.Id]
+	if n == nil || n.reachable != reachable {
+		e.forget(provider.Id)
+		if reachable && node.DrainDeadline == 0 {
 			return
 		}
 		if node.Removed {
 			silent = 0
 		}
-		d = &docket{node: provider.Id, present: present}
-		d.absence.LeaseEnd = c.Now().Add(time.Duration(node.Lease) - silent)
-		e.cases[d.node] = d
-		if !present && !node.Removed {
-			d.timer = c.After(e.timeout-silent, func() {
-				e.line = append(e.line, d)
-				e.serve(c)
+		n = &evictedNode{id: provider.Id, reachable: reachable}
+		n.absence.LeaseEnd = c.Now().Add(time.Duration(node.Lease) - silent)
+		e.nodes[n.id] = n
+		if !reachable && !node.Removed {
+			n.timer = c.After(e.timeout-silent, func() {
+				e.silent = append(e.silent, n)
+				e.giveUpOnSilent(c)
 			})
 		}
 	}
-	d.absence.GivenUp = d.absence.GivenUp || node.Removed
-	if present || d.absence.GivenUp {
-		e.act(c, d)
+	n.absence.GivenUp = n.absence.GivenUp || node.Removed
+	if reachable || n.absence.GivenUp {
+		e.evictFrom(c, n)
 	}
 }
 
-// serve gives up on the nodes whose turn it is. One without tasks needs no turn.
-func (e *evictor) serve(c *kit.Context) {
-	e.turn.Cancel()
+// giveUpOnSilent gives up on as many nodes as the rate limit allows. One without tasks does not count.
+func (e *evictor) giveUpOnSilent(c *kit.Context) {
+	e.limitRetry.Cancel()
 	snapshot := e.registry.Snapshot()
-	for ; len(e.line) > 0; e.line = e.line[1:] {
-		d := e.line[0]
-		if e.cases[d.node] != d || d.absence.GivenUp || snapshot.NodeResources(d.node).Tasks == 0 {
+	for ; len(e.silent) > 0; e.silent = e.silent[1:] {
+		n := e.silent[0]
+		if e.nodes[n.id] != n || n.absence.GivenUp || snapshot.NodeResources(n.id).Tasks == 0 {
 			continue
 		}
-		if allowed, retry := e.pace.Take(snapshot.NodeCount(), c.Now()); !allowed {
-			c.Log().Debug("many nodes are silent, so their tasks are replaced a few nodes at a time", "waiting", len(e.line))
-			e.turn = c.After(retry.Sub(c.Now()), func() { e.serve(c) })
+		if allowed, retry := e.limit.Take(snapshot.NodeCount(), c.Now()); !allowed {
+			const message = "many nodes are silent, so their tasks are replaced a few nodes at a time"
+			c.Log().Debug(message, "waiting", len(e.silent))
+			e.limitRetry = c.After(retry.Sub(c.Now()), func() { e.giveUpOnSilent(c) })
 			return
 		}
-		d.absence.GivenUp = true
-		e.act(c, d)
+		n.absence.GivenUp = true
+		e.evictFrom(c, n)
 	}
 }
 
-func (e *evictor) act(c *kit.Context, d *docket) {
-	d.timer.Cancel()
+// evictFrom stores the evictions that are due, and goes on until none is left.
+func (e *evictor) evictFrom(c *kit.Context, n *evictedNode) {
+	n.timer.Cancel()
 	snapshot := e.registry.Snapshot()
-	// A snapshot that is ahead may show another absence than the one that this docket has timed.
-	if snapshot.NodeResources(d.node).Reachable != d.present {
+	// A snapshot that is ahead may show another absence than the one that has been timed.
+	if snapshot.NodeResources(n.id).Reachable != n.reachable {
 		return
 	}
-	evict, next := scheduler.Evictions(snapshot, d.node, d.absence, c.Now())
-	if evict == nil {
+	eviction, next := evict.FromNode(snapshot, n.id, n.absence, c.Now())
+	if eviction == nil {
 		if !next.IsZero() {
-			d.timer = c.After(next.Sub(c.Now()), func() { e.act(c, d) })
+			n.timer = c.After(next.Sub(c.Now()), func() { e.evictFrom(c, n) })
 		}
 		return
 	}
-	d.timer = e.registry.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_Evict{Evict: evict}}, func(outcome *plumbing.Outcome) {
+	op := &plumbing.Operation{Kind: &plumbing.Operation_Evict{Evict: eviction}}
+	n.timer = e.registry.Submit(c, op, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
-			d.timer = c.After(retryPause, func() { e.act(c, d) })
+			n.timer = c.After(retryDelay, func() { e.evictFrom(c, n) })
 			return
 		}
-		e.act(c, d)
+		e.evictFrom(c, n)
 	})
+}
+
+// enforceRules carries out the watcher's next round, unless one is under way.
+func (e *evictor) enforceRules(c *kit.Context) {
+	// It may pass while a move is still being stored. The registry refuses to make the move twice.
+	const planTimeout = 5 * time.Second
+	if e.unanswered > 0 || e.pause.Waiting() {
+		return
+	}
+	e.nextRound.Cancel()
+	ops, wake := e.watcher.Round(e.registry.Snapshot(), c.Now())
+	if len(ops) == 0 && !wake.IsZero() {
+		e.nextRound = c.After(wake.Sub(c.Now()), func() { e.enforceRules(c) })
+	}
+	e.unanswered = len(ops)
+	e.refused = false
+	for _, op := range ops {
+		if plan := op.GetPlace(); plan != nil {
+			kit.Ask(c, e.arbiter, plan, planTimeout, func(outcome *plumbing.Outcome, err error) {
+				e.answered(c, err != nil || outcome.Failure != nil)
+			})
+		} else {
+			e.registry.Submit(c, op, func(outcome *plumbing.Outcome) { e.answered(c, outcome.Failure != nil) })
+		}
+	}
+}
+
+func (e *evictor) answered(c *kit.Context, refused bool) {
+	e.unanswered--
+	e.refused = e.refused || refused
+	if e.unanswered == 0 && e.refused {
+		e.pause = c.After(retryDelay, func() { e.enforceRules(c) })
+	}
+	e.enforceRules(c)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/place"
 )
 
 // planTimeout may pass while a plan is still being stored. Planning its tasks again is harmless.
@@ -28,20 +28,20 @@ func New(handle *registry.Handle, arbiter *actor.PID) kit.Actor {
 type planner struct {
 	handle  *registry.Handle
 	arbiter *actor.PID
-	decide  *scheduler.Planner
+	decider *place.Planner
 }
 
-func (p *planner) Start(c *kit.Context) { p.decide = scheduler.NewPlanner(c.Random()) }
+func (p *planner) Start(c *kit.Context) { p.decider = place.NewPlanner(c.Random()) }
 
 func (p *planner) Receive(c *kit.Context, message proto.Message) {
 	request, ok := message.(*plumbing.Evaluate)
 	if !ok {
 		return
 	}
-	snapshot, broker := p.handle.Snapshot(), c.Sender()
+	broker := c.Sender()
 	var plan *plumbing.Plan
-	if service := snapshot.Rules(request.Service); service != nil {
-		plan = p.decide.Plan(snapshot, service, request.Candidates, request.Hints)
+	if service := p.handle.Snapshot().Rules(request.Service); service != nil {
+		plan = p.decider.Plan(service, request.Candidates, request.Hints)
 	}
 	if plan == nil {
 		c.Respond(&plumbing.Evaluated{NoRoom: true})
@@ -49,7 +49,7 @@ func (p *planner) Receive(c *kit.Context, message proto.Message) {
 	}
 
 	kit.Ask(c, p.arbiter, plan, planTimeout, func(outcome *plumbing.Outcome, err error) {
-		p.decide.Drop(plan)
+		p.decider.Drop(plan)
 		switch {
 		case err != nil:
 			c.Send(broker, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the arbiter: %v", err))
@@ -58,7 +58,8 @@ func (p *planner) Receive(c *kit.Context, message proto.Message) {
 		case outcome.Failure != nil:
 			c.Send(broker, outcome.Failure)
 		default:
-			c.Send(broker, &plumbing.Evaluated{Placed: uint32(len(plan.Placements) - len(outcome.Refusals)), Refusals: outcome.Refusals})
+			placed := len(plan.Placements) - len(outcome.Refusals)
+			c.Send(broker, &plumbing.Evaluated{Placed: uint32(placed), Refusals: outcome.Refusals})
 		}
 	})
 	c.Send(c.Parent(), &plumbing.Planned{Service: request.Service})

@@ -14,20 +14,24 @@ import (
 // a release that hangs its machine would go on to every other.
 
 const (
-	// silencePause is the time between two questions to the nodes actor, and silenceWait how long an answer may take.
-	silencePause = 100 * time.Millisecond
-	silenceWait  = time.Second
+	// askInterval is the time between two questions to the nodes actor, and askTimeout how long an answer may take.
+	askInterval = 100 * time.Millisecond
+	askTimeout  = time.Second
 )
 
 // firstTask follows an update's first task from the moment at which it has been healthy for long enough.
 type firstTask struct {
-	// id and healthySince say which task, and which spell of its health, this is about.
+	// id and healthySince say which task, and which period of its health, this is about.
 	id           uint64
 	healthySince int64
 	due          time.Time
 	// heard is set once its node has been heard from after due.
 	heard  bool
 	asking *kit.Pending
+}
+
+func (f *firstTask) is(task *messages.Task) bool {
+	return task.GetId() == f.id && task.Handover.GetRunningSince() == f.healthySince
 }
 
 // holdFirstTask takes the first task's takeover out of a pass, until its node has been heard from.
@@ -40,10 +44,10 @@ func (r *reconciler) holdFirstTask(c *kit.Context, changes *plumbing.Reconcile) 
 	if at < 0 {
 		return
 	}
-	if !r.first.follows(task) {
+	if !r.first.is(task) {
 		r.first.asking.Cancel()
 		r.first = firstTask{id: task.Id, healthySince: task.Handover.GetRunningSince(), due: c.Now()}
-		r.askSilence(c, task)
+		r.askLastHeard(c, task)
 	}
 	if !r.first.heard {
 		changes.TakeOver = slices.Delete(changes.TakeOver, at, at+1)
@@ -51,40 +55,30 @@ func (r *reconciler) holdFirstTask(c *kit.Context, changes *plumbing.Reconcile) 
 }
 
 func (r *reconciler) currentFirstTask() *messages.Task {
-	service := r.registry.Snapshot().ServiceView(r.service)
-	if service == nil {
-		return nil
+	if service := r.registry.Snapshot().ServiceView(r.service); service != nil {
+		return service.FirstTask()
 	}
-	return service.FirstTask()
+	return nil
 }
 
-func (f *firstTask) follows(task *messages.Task) bool {
-	return task.GetId() == f.id && task.Handover.GetRunningSince() == f.healthySince
-}
-
-// askSilence asks until the node has been heard from, or the task is no longer the one that is tried.
-func (r *reconciler) askSilence(c *kit.Context, task *messages.Task) {
+// askLastHeard asks until the node has been heard from, or the task is no longer the update's first.
+func (r *reconciler) askLastHeard(c *kit.Context, task *messages.Task) {
 	askAgain := func() {
-		if r.first.follows(r.currentFirstTask()) {
-			r.askSilence(c, task)
+		if r.first.is(r.currentFirstTask()) {
+			r.askLastHeard(c, task)
 			return
 		}
 		r.first = firstTask{}
-		r.examineAgain(c, task.Slot)
+		r.pass(c, task.Slot)
 	}
 	waited := c.Now().Sub(r.first.due)
 	question := &plumbing.LastHeard{Node: task.Node}
-	r.first.asking = kit.Ask(c, r.nodes, question, silenceWait, func(silence *plumbing.LastHeard, err error) {
-		if err != nil || silence.NanosAgo == nil || time.Duration(*silence.NanosAgo) > waited {
-			r.first.asking = c.After(silencePause, askAgain)
+	r.first.asking = kit.Ask(c, r.nodes, question, askTimeout, func(answer *plumbing.LastHeard, err error) {
+		if err != nil || answer.NanosAgo == nil || time.Duration(*answer.NanosAgo) > waited {
+			r.first.asking = c.After(askInterval, askAgain)
 			return
 		}
 		r.first.heard = true
-		r.examineAgain(c, task.Slot)
+		r.pass(c, task.Slot)
 	})
-}
-
-func (r *reconciler) examineAgain(c *kit.Context, slot uint64) {
-	r.decide.Touch([]uint64{slot})
-	r.pass(c)
 }

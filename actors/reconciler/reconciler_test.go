@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/reconcile"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 	stop = messages.DesiredState_DESIRED_STATE_STOP
 )
 
-var history = scheduler.History{PerSlot: 5, PerService: 100}
+var history = reconcile.History{PerSlot: 5, PerService: 100}
 
 func start(r *rig.Rig) *rig.Rig {
 	r.Spawn("services", func() kit.Actor { return New(r.Registry, nil, history) })
@@ -45,8 +45,10 @@ func TestJobIsRunToItsEndAndLeavesNoTimer(t *testing.T) {
 	})
 }
 
-func TestR3ReplacementIsReleasedOnTime(t *testing.T) {
-	for name, crashed := range map[string]string{"undisturbed": "", "its reconciler crashes": pathOf(1), "their parent crashes": "services"} {
+func TestReplacementIsReleasedOnTime(t *testing.T) {
+	for name, crashed := range map[string]string{
+		"undisturbed": "", "its reconciler crashes": pathOf(1), "their parent crashes": "services",
+	} {
 		t.Run(name, func(t *testing.T) {
 			r := start(rig.New(t, 1))
 			node, web := r.Node("n1", 1), r.Service("web", 1)
@@ -113,7 +115,9 @@ func TestPassThatWasNotStoredIsMadeAgainAfterAPause(t *testing.T) {
 	})
 	for range 3 {
 		rig.EqualSlice(r, "created", rig.One[*plumbing.Operation](r, store).GetReconcile().Create, 0, 1)
-		r.Send(nil, store.Sender, &plumbing.Outcome{Failure: messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "busy")})
+		r.Send(nil, store.Sender, &plumbing.Outcome{
+			Failure: messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "busy"),
+		})
 		rig.Equal(r, "passes without a pause", len(rig.Take[*plumbing.Operation](store)), 0)
 		r.Advance(time.Second)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -34,7 +35,7 @@ func job(r *messages.Resources, models ...string) *messages.ServiceSpec {
 	return spec
 }
 
-// cluster is a registry to learn from, and rooms that are filled apart from it, as a plan's are.
+// cluster is a registry to learn from, and nodes that are filled apart from it, as a plan's are.
 type cluster struct {
 	testing.TB
 	Model
@@ -59,14 +60,14 @@ func (c *cluster) snapshot() *registry.Snapshot {
 	return snapshot
 }
 
-func (c *cluster) node(r *messages.Resources, model string) *registry.NodeResources {
+func (c *cluster) node(r *messages.Resources, model string) *fit.NodeResources {
 	c.Helper()
 	name := fmt.Sprint("n", c.serial)
 	node := &plumbing.Node{Key: name, Resources: r, Labels: map[string]string{"model": model}}
 	provider := &plumbing.Provider{Name: name, Kind: &plumbing.Provider_Node{Node: node}}
 	id := c.do(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: provider}}).Provider
-	room := c.snapshot().NodeResources(id)
-	return &room
+	stored := c.snapshot().NodeResources(id)
+	return &stored
 }
 
 // seen declares a job with so many waiting tasks.
@@ -89,23 +90,24 @@ func (c *cluster) scorer(spec *messages.ServiceSpec) *Scorer {
 	return c.For(spec)
 }
 
-func (c *cluster) prefers(spec *messages.ServiceSpec, better, worse *registry.NodeResources) {
+func (c *cluster) prefers(spec *messages.ServiceSpec, better, worse *fit.NodeResources) {
 	c.Helper()
 	s := c.scorer(spec)
 	if !better.HasRoomFor(s.need) || !worse.HasRoomFor(s.need) {
 		c.Fatal("the task must fit both nodes")
 	}
-	if a, b := s.Cost(better), s.Cost(worse); a >= b {
+	a, b := s.Cost(better), s.Cost(worse)
+	if a >= b {
 		c.Errorf("the better node costs %v, and the worse %v", a, b)
 	}
 }
 
-// using takes CPU and memory from a room, and so much of each GPU in turn.
-func using(room *registry.NodeResources, cpus, gibs int64, gpus ...int64) *registry.NodeResources {
+// using takes CPU and memory from a node, and so much of each GPU in turn.
+func using(node *fit.NodeResources, cpus, gibs int64, gpus ...int64) *fit.NodeResources {
 	var grants []*messages.DeviceGrant
 	for index, millis := range gpus {
 		grants = append(grants, &messages.DeviceGrant{Kind: "gpu", Index: uint32(index), Millis: millis})
 	}
-	room.Allocate(registry.Need{Amount: registry.Amount{CPU: cpus * 1000, Memory: gibs * gib}}, grants)
-	return room
+	node.Allocate(fit.Need{Amount: fit.Amount{CPU: cpus * 1000, Memory: gibs * gib}}, grants)
+	return node
 }

@@ -7,17 +7,17 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/registrar/registry"
 )
 
 func TestAShareLeavesARemainderThatOthersFill(t *testing.T) {
 	// With 0.5 and 0.7 free, the tightest fit for 0.3 leaves 0.2.
 	for other, want := range map[int64]uint32{400: 1, 200: 0} {
 		c := newCluster(t)
-		room := using(c.node(resources(64, 64, gpu(2000)), ""), 0, 0, 500, 300)
+		node := using(c.node(resources(64, 64, gpu(2000)), ""), 0, 0, 500, 300)
 		c.seen(20, job(resources(1, 1, gpu(other))))
-		grants := c.scorer(c.seen(1, job(resources(1, 1, gpu(300))))).Devices(room)
+		grants := c.scorer(c.seen(1, job(resources(1, 1, gpu(300))))).Devices(node)
 		if len(grants) != 1 || grants[0].Index != want || grants[0].Millis != 300 {
 			t.Errorf("among shares of %d it got %v, want device %d", other, grants, want)
 		}
@@ -27,23 +27,24 @@ func TestAShareLeavesARemainderThatOthersFill(t *testing.T) {
 func TestWorkWeighsAsMuchAsItHasTasks(t *testing.T) {
 	for _, tc := range []struct{ large, small, want uint32 }{{500, 1, 1}, {1, 500, 0}} {
 		c := newCluster(t)
-		room := using(c.node(resources(64, 64, gpu(2000)), ""), 0, 0, 420, 250)
+		node := using(c.node(resources(64, 64, gpu(2000)), ""), 0, 0, 420, 250)
 		c.seen(tc.large, job(resources(1, 1, gpu(450))))
 		c.seen(tc.small, job(resources(1, 1, gpu(280))))
-		if got := c.scorer(job(resources(1, 1, gpu(300)))).Devices(room)[0].Index; got != tc.want {
+		if got := c.scorer(job(resources(1, 1, gpu(300)))).Devices(node)[0].Index; got != tc.want {
 			t.Errorf("%+v: got device %d", tc, got)
 		}
 	}
 }
 
-func TestHungryTasksGoWhereTheyStarveNoDevice(t *testing.T) {
-	for name, hungry := range map[string]*messages.Resources{
+func TestDemandingTasksGoWhereTheyStarveNoDevice(t *testing.T) {
+	for name, demanding := range map[string]*messages.Resources{
 		"CPU": resources(24, 1, gpu(1000)), "memory": resources(1, 24, gpu(1000)), "no device": resources(24, 1, nil),
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)
 			c.seen(20, job(resources(8, 8, gpu(1000))))
-			c.prefers(job(hungry), c.node(resources(64, 64, gpu(4000)), ""), c.node(resources(32, 32, gpu(4000)), ""))
+			c.prefers(job(demanding), c.node(resources(64, 64, gpu(4000)), ""),
+				c.node(resources(32, 32, gpu(4000)), ""))
 		})
 	}
 }
@@ -73,13 +74,15 @@ func TestADeviceIsStrandedWithoutTheKindThatGoesWithIt(t *testing.T) {
 	c := newCluster(t)
 	c.seen(20, job(resources(1, 1, devices{"fpga": 1000, "nic": 1000})))
 	c.prefers(job(resources(1, 1, devices{"nic": 1000})),
-		c.node(resources(64, 64, devices{"fpga": 1000, "nic": 2000}), ""), c.node(resources(64, 64, devices{"fpga": 1000, "nic": 1000}), ""))
+		c.node(resources(64, 64, devices{"fpga": 1000, "nic": 2000}), ""),
+		c.node(resources(64, 64, devices{"fpga": 1000, "nic": 1000}), ""))
 }
 
 func TestCPUAndMemoryDoNotStrandEachOther(t *testing.T) {
 	c := newCluster(t)
 	lean, rich := c.seen(10, job(resources(4, 1, nil))), c.seen(10, job(resources(1, 4, nil)))
-	spareMemory, spareCPU := using(c.node(resources(16, 16, nil), ""), 12, 3), using(c.node(resources(16, 16, nil), ""), 3, 12)
+	spareMemory, spareCPU := using(c.node(resources(16, 16, nil), ""), 12,
+		3), using(c.node(resources(16, 16, nil), ""), 3, 12)
 	c.prefers(lean, spareCPU, spareMemory)
 	c.prefers(rich, spareMemory, spareCPU)
 }
@@ -97,35 +100,35 @@ func TestNodesTieWhereNothingIsStranded(t *testing.T) {
 		}
 		empty := c.node(resources(100, 300, nil), "")
 		for used := range int64(50) {
-			room := *empty
-			if s := c.scorer(job(work[0])); s.Cost(using(&room, used, used)) != s.Cost(empty) {
-				t.Errorf("%s: with %d used it costs %v, and empty %v", name, used, s.Cost(&room), s.Cost(empty))
+			node := *empty
+			if s := c.scorer(job(work[0])); s.Cost(using(&node, used, used)) != s.Cost(empty) {
+				t.Errorf("%s: with %d used it costs %v, and empty %v", name, used, s.Cost(&node), s.Cost(empty))
 			}
 		}
 	}
 }
 
 func TestLearningWaitsUntilEnoughIsNew(t *testing.T) {
-	c, lessons := newCluster(t), 0
+	c, times := newCluster(t), 0
 	for range 1000 {
 		c.seen(1, job(resources(1, 1, nil)))
 		before := c.learned
 		c.Learn(c.snapshot())
 		if c.learned != before {
-			lessons++
+			times++
 		}
 	}
-	if lessons > 40 || c.services < 750 {
-		t.Errorf("it learned %d times, the last of %d services", lessons, c.services)
+	if times > 40 || c.services < 750 {
+		t.Errorf("it learned %d times, the last of %d services", times, c.services)
 	}
 }
 
-func TestThinningKeepsTheWeightOfRequestsThatNeverRepeat(t *testing.T) {
+func TestSamplingKeepsTheWeightOfRequestsThatNeverRepeat(t *testing.T) {
 	shapes := []shape{{tasks: 1000}}
 	for cpu := range int64(3000) {
-		shapes = append(shapes, shape{Need: registry.Need{Amount: registry.Amount{CPU: cpu + 1}}, tasks: 1})
+		shapes = append(shapes, shape{Need: fit.Need{Amount: fit.Amount{CPU: cpu + 1}}, tasks: 1})
 	}
-	kept := thin(shapes, 100, func(s *shape) *float64 { return &s.tasks })
+	kept := sample(shapes, 100, func(s *shape) *float64 { return &s.tasks })
 	var rest float64
 	for _, s := range kept[1:] {
 		rest += s.tasks
@@ -136,7 +139,7 @@ func TestThinningKeepsTheWeightOfRequestsThatNeverRepeat(t *testing.T) {
 }
 
 // TestRandomWork fills random clusters. The grants must fit, and a model that remembers nothing must
-// give the same prices.
+// give the same costs.
 func TestRandomWork(t *testing.T) {
 	for seed := range uint64(5) {
 		c, random := newCluster(t), rand.New(rand.NewPCG(seed, 0))
@@ -149,9 +152,9 @@ func TestRandomWork(t *testing.T) {
 			}
 			return d
 		}
-		var rooms []*registry.NodeResources
+		var nodes []*fit.NodeResources
 		for range 30 {
-			rooms = append(rooms, c.node(resources(32, 64, some(0, 2000, 8000)), fmt.Sprint(random.IntN(3))))
+			nodes = append(nodes, c.node(resources(32, 64, some(0, 2000, 8000)), fmt.Sprint(random.IntN(3))))
 		}
 		var specs []*messages.ServiceSpec
 		for i := range 2 * maxRules {
@@ -164,26 +167,29 @@ func TestRandomWork(t *testing.T) {
 			spec, fresh := specs[random.IntN(len(specs))], &Model{}
 			fresh.Learn(snapshot)
 			s := c.scorer(spec)
-			fitting := slices.DeleteFunc(slices.Clone(rooms), func(r *registry.NodeResources) bool { return !r.HasRoomFor(s.need) })
-			for _, room := range slices.Backward(rooms) {
-				lacking := !room.HasRoomFor(registry.Need{Devices: s.need.Devices})
-				if got, want := s.Cost(room), fresh.For(spec).Cost(room); got != want || math.IsInf(got, 1) != lacking {
+			fitting := slices.DeleteFunc(slices.Clone(nodes), func(r *fit.NodeResources) bool {
+				return !r.HasRoomFor(s.need)
+			})
+			for _, node := range slices.Backward(nodes) {
+				lacking := !node.HasRoomFor(fit.Need{Devices: s.need.Devices})
+				got, want := s.Cost(node), fresh.For(spec).Cost(node)
+				if got != want || math.IsInf(got, 1) != lacking {
 					t.Fatalf("seed %d: the cost is %v, and %v afresh; lacks devices: %v", seed, got, want, lacking)
 				}
 			}
 			if len(fitting) > 0 {
-				room := fitting[random.IntN(len(fitting))]
-				checkGrants(t, room, s.need, s.Devices(room))
-				room.Allocate(s.need, s.Devices(room))
+				node := fitting[random.IntN(len(fitting))]
+				checkGrants(t, node, s.need, s.Devices(node))
+				node.Allocate(s.need, s.Devices(node))
 			}
 		}
 	}
 }
 
-func checkGrants(t *testing.T, room *registry.NodeResources, need registry.Need, grants []*messages.DeviceGrant) {
+func checkGrants(t *testing.T, node *fit.NodeResources, need fit.Need, grants []*messages.DeviceGrant) {
 	t.Helper()
 	for _, want := range need.Devices {
-		free, missing := room.FreeDevices(want.Kind, nil), want.Millis
+		free, missing := node.FreeDevices(want.Kind, nil), want.Millis
 		for _, grant := range grants {
 			if grant.Kind != want.Kind {
 				continue
@@ -202,36 +208,38 @@ func checkGrants(t *testing.T, room *registry.NodeResources, need registry.Need,
 
 func TestWhatIsRememberedIsBounded(t *testing.T) {
 	c := newCluster(t)
-	room, spec := c.node(resources(1<<10, 1, gpu(1000)), ""), c.seen(1, job(resources(0, 0, gpu(1000))))
+	node, spec := c.node(resources(1<<10, 1, gpu(1000)), ""), c.seen(1, job(resources(0, 0, gpu(1000))))
 	c.Learn(c.snapshot())
-	for range maxMemo/entryBytes + 1 {
-		room.Used.CPU++
-		c.For(spec).Cost(room)
-		if len(c.memo.states) > maxMemo/entryBytes {
-			t.Fatalf("%d states are kept", len(c.memo.states))
+	for range maxCacheBytes/entryBytes + 1 {
+		node.Used.CPU++
+		c.For(spec).Cost(node)
+		if len(c.cache.states) > maxCacheBytes/entryBytes {
+			t.Fatalf("%d states are kept", len(c.cache.states))
 		}
 	}
 }
 
-// BenchmarkCost prices one task on each of 5,000 nodes, as a plan does.
+// BenchmarkCost finds the cost of one task on each of 5,000 nodes, as a plan does.
 func BenchmarkCost(b *testing.B) {
 	for name, d := range map[string][2]devices{"plain": {}, "devices": {gpu(8000), gpu(300)}} {
 		b.Run(name, func(b *testing.B) {
 			c := newCluster(b)
-			rooms := make([]registry.NodeResources, 5000)
-			for i := range rooms {
-				rooms[i] = *using(c.node(resources(64, 256, d[0]), ""), int64(i%60), int64(i%250))
+			nodes := make([]fit.NodeResources, 5000)
+			for i := range nodes {
+				nodes[i] = *using(c.node(resources(64, 256, d[0]), ""), int64(i%60), int64(i%250))
 			}
-			specs := []*messages.ServiceSpec{c.seen(9, job(resources(4, 1, d[1]))), c.seen(9, job(resources(1, 4, d[1])))}
+			specs := []*messages.ServiceSpec{
+				c.seen(9, job(resources(4, 1, d[1]))), c.seen(9, job(resources(1, 4, d[1]))),
+			}
 			snapshot := c.snapshot()
-			for turn := 0; b.Loop(); turn++ {
+			for run := 0; b.Loop(); run++ {
 				c.Learn(snapshot)
-				s := c.For(specs[turn%2])
-				for i := range rooms {
-					s.Cost(&rooms[i])
+				s := c.For(specs[run%2])
+				for i := range nodes {
+					s.Cost(&nodes[i])
 				}
 			}
-			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*len(rooms)), "ns/node")
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*len(nodes)), "ns/node")
 		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -16,9 +17,9 @@ const (
 	maxRules = 64
 )
 
-// shape is a request, and how many tasks make it.
+// shape is what some tasks ask for, and how many they are.
 type shape struct {
-	registry.Need
+	fit.Need
 	// rule has the bit of the constraints that the tasks are under, or none.
 	rule  uint64
 	tasks float64
@@ -34,15 +35,15 @@ func (s *shape) millis(kind string) int64 {
 	return 0
 }
 
-func compareNeeds(a, b *registry.Need) int {
-	devices := slices.CompareFunc(a.Devices, b.Devices, func(a, b registry.DeviceNeed) int {
+func compareNeeds(a, b *fit.Need) int {
+	devices := slices.CompareFunc(a.Devices, b.Devices, func(a, b fit.DeviceNeed) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Millis, b.Millis))
 	})
 	return cmp.Or(devices, cmp.Compare(a.CPU, b.CPU), cmp.Compare(a.Memory, b.Memory))
 }
 
 // appendNeed appends text that only equal needs have in common.
-func appendNeed(key []byte, need registry.Need) []byte {
+func appendNeed(key []byte, need fit.Need) []byte {
 	key = binary.AppendVarint(binary.AppendVarint(key, need.CPU), need.Memory)
 	for _, want := range need.Devices {
 		key = binary.AppendVarint(appendText(key, want.Kind), want.Millis)
@@ -54,106 +55,89 @@ func appendText(key []byte, text string) []byte {
 	return append(binary.AppendUvarint(key, uint64(len(text))), text...)
 }
 
-// appendRule appends text that only equal constraints have in common, and nothing if there are none.
-func appendRule(key []byte, placement *messages.Placement) []byte {
-	if placement.GetNode() == "" && len(placement.GetConstraints()) == 0 {
-		return key
-	}
-	key = appendText(key, placement.Node)
-	for _, constraint := range placement.Constraints {
-		key = appendText(key, constraint.Text())
-	}
-	return key
-}
-
-// census counts the tasks of each request. Its lists are in the order of first sight.
-type census struct {
-	requests []request
-	rules    []rule
+// work counts the tasks of each need under each rule. Its lists are in the order of first sight.
+type work struct {
 	// tasks counts at least one for every service.
 	tasks, services uint64
+	counts          []shape
+	// ruleOf gives the rule of each of the counts, or nil.
+	ruleOf []*rule
+	rules  []*rule
 
-	requestAt map[requestKey]int
-	ruleAt    map[string]int
+	countAt   map[countKey]int
+	ruleByKey map[string]*rule
 }
 
-type requestKey struct {
+type countKey struct {
 	need string
-	rule int
+	rule *rule
 }
 
-type request struct {
-	need registry.Need
-	// rule is an index into the rules, or negative.
-	rule  int
-	tasks int64
-}
-
+// rule is a set of constraints that some tasks with devices are under.
 type rule struct {
 	placement *messages.Placement
 	tasks     int64
 }
 
-// takeCensus weighs each service by its tasks that have not ended. One that has none counts once, as
+// countWork weighs each service by its tasks that have not ended. One that has none counts once, as
 // a hint of what may come again. Global services are left out, since they do not compete for nodes.
-func takeCensus(snapshot *registry.Snapshot) *census {
-	c := &census{requestAt: map[requestKey]int{}, ruleAt: map[string]int{}}
+func countWork(snapshot *registry.Snapshot) *work {
+	w := &work{countAt: map[countKey]int{}, ruleByKey: map[string]*rule{}}
 	for service := range snapshot.Services() {
 		_, all := snapshot.TaskCounts(service)
 		tasks := max(all.Active(), 1)
-		c.services, c.tasks = c.services+1, c.tasks+uint64(tasks)
+		w.services++
+		w.tasks += uint64(tasks)
 		if spec := snapshot.Spec(service); !service.Removed && !spec.Stopped && !spec.IsGlobal() {
-			c.add(spec, tasks)
+			w.add(spec, tasks)
 		}
 	}
-	return c
+	return w
 }
 
-func (c *census) add(spec *messages.ServiceSpec, tasks int64) {
-	need := registry.NeedOf(spec.Template)
+func (w *work) add(spec *messages.ServiceSpec, tasks int64) {
+	need := fit.NeedOf(spec.Template)
 	need.Ports = nil
-	key := requestKey{string(appendNeed(nil, need)), -1}
-	if text := appendRule(nil, spec.Placement); len(text) > 0 && len(need.Devices) > 0 {
-		var known bool
-		key.rule, known = c.ruleAt[string(text)]
-		if !known {
-			key.rule, c.ruleAt[string(text)] = len(c.rules), len(c.rules)
-			c.rules = append(c.rules, rule{placement: spec.Placement})
+	key := countKey{need: string(appendNeed(nil, need))}
+	if p := spec.Placement; len(need.Devices) > 0 && (p.GetNode() != "" || len(p.GetConstraints()) > 0) {
+		text := appendText(nil, p.Node)
+		for _, constraint := range p.Constraints {
+			text = appendText(text, constraint.Text())
 		}
-		c.rules[key.rule].tasks += tasks
+		if w.ruleByKey[string(text)] == nil {
+			w.ruleByKey[string(text)] = &rule{placement: p}
+			w.rules = append(w.rules, w.ruleByKey[string(text)])
+		}
+		key.rule = w.ruleByKey[string(text)]
+		key.rule.tasks += tasks
 	}
-	at, known := c.requestAt[key]
-	if !known {
-		at, c.requestAt[key] = len(c.requests), len(c.requests)
-		c.requests = append(c.requests, request{need: need, rule: key.rule})
+	if _, known := w.countAt[key]; !known {
+		w.countAt[key] = len(w.counts)
+		w.counts = append(w.counts, shape{Need: need})
+		w.ruleOf = append(w.ruleOf, key.rule)
 	}
-	c.requests[at].tasks += tasks
+	w.counts[w.countAt[key]].tasks += float64(tasks)
 }
 
 // shapes returns the shapes in order of need, and the commonest constraints by their bits. Tasks under
-// rarer constraints count as if they had none.
-func (c *census) shapes() ([]shape, []*messages.Placement) {
-	ranked := make([]int, len(c.rules))
-	for i := range ranked {
-		ranked[i] = i
+// rarer constraints count as if they had none. It uses the counts up.
+func (w *work) shapes() (_ []shape, rules []*messages.Placement) {
+	slices.SortStableFunc(w.rules, func(a, b *rule) int { return cmp.Compare(b.tasks, a.tasks) })
+	bits := map[*rule]uint64{}
+	for bit, r := range w.rules[:min(len(w.rules), maxRules)] {
+		rules = append(rules, r.placement)
+		bits[r] = 1 << bit
 	}
-	slices.SortStableFunc(ranked, func(a, b int) int { return cmp.Compare(c.rules[b].tasks, c.rules[a].tasks) })
-	var rules []*messages.Placement
-	bits := map[int]uint64{}
-	for bit, at := range ranked[:min(len(ranked), maxRules)] {
-		rules, bits[at] = append(rules, c.rules[at].placement), 1<<bit
+	for i, r := range w.ruleOf {
+		w.counts[i].rule = bits[r]
 	}
-	shapes := make([]shape, len(c.requests))
-	for i, r := range c.requests {
-		shapes[i] = shape{r.need, bits[r.rule], float64(r.tasks)}
-	}
-	slices.SortStableFunc(shapes, func(a, b shape) int { return compareNeeds(&a.Need, &b.Need) })
-	return thin(shapes, maxShapes, func(s *shape) *float64 { return &s.tasks }), rules
+	slices.SortStableFunc(w.counts, func(a, b shape) int { return compareNeeds(&a.Need, &b.Need) })
+	return sample(w.counts, maxShapes, func(s *shape) *float64 { return &s.tasks }), rules
 }
 
-// thin keeps at most so many of a list, by sampling it at even steps of weight. Dropping the lightest
+// sample keeps at most so many of a list, taken at even steps of weight. Dropping the lightest
 // would lose a kind of request that is common but never twice the same.
-func thin[T any](list []T, limit int, weight func(*T) *float64) []T {
+func sample[T any](list []T, limit int, weight func(*T) *float64) []T {
 	if len(list) <= limit {
 		return list
 	}
@@ -161,7 +145,8 @@ func thin[T any](list []T, limit int, weight func(*T) *float64) []T {
 	for i := range list {
 		total += *weight(&list[i])
 	}
-	kept, step := make([]T, 0, limit), total/float64(limit)
+	kept := make([]T, 0, limit)
+	step := total / float64(limit)
 	ahead := step / 2
 	for _, element := range list {
 		hits := 0

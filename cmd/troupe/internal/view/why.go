@@ -37,7 +37,8 @@ type nodeVerdict struct {
 // NewWhy converts an explanation.
 func NewWhy(w *messages.WhyResponse, failed []*messages.TaskInfo) Why {
 	return Why{
-		Service: NewService(w.Status), FailedSlots: Map(failed, NewTask), Summary: w.Summary, Remedies: append([]string{}, w.Remedies...),
+		Service: NewService(w.Status), FailedSlots: Map(failed, NewTask), Summary: w.Summary,
+		Remedies: append([]string{}, w.Remedies...),
 		Voters: Map(w.Voters, func(v *messages.VoterVerdict) voterVerdict {
 			return voterVerdict{Voter: v.Voter, HeldBack: v.HeldBack, Reason: v.Reason}
 		}),
@@ -113,7 +114,8 @@ func (w Why) describeNodes(out *console.Stream, summary string) {
 	}
 	Table(out, verdictColumns, rows)
 	if hidden > 0 {
-		out.Linef("and %s: `troupe why %s -o json` lists them all", units.Count(hidden, "more node"), NameArgs(w.Namespace, w.Name))
+		more := units.Count(hidden, "more node")
+		out.Linef("and %s: `troupe why %s -o json` lists them all", more, NameArgs(w.Namespace, w.Name))
 	}
 }
 
@@ -125,7 +127,8 @@ func groupVerdicts(nodes []nodeVerdict) (rows []nodeVerdict, hidden int) {
 	for _, node := range nodes {
 		verdict := fmt.Sprintf("%t %q", node.Fits, node.Reasons)
 		if _, known := index[verdict]; !known {
-			index[verdict], groups = len(groups), append(groups, nil)
+			index[verdict] = len(groups)
+			groups = append(groups, nil)
 		}
 		groups[index[verdict]] = append(groups[index[verdict]], node)
 	}
@@ -146,7 +149,8 @@ func groupVerdicts(nodes []nodeVerdict) (rows []nodeVerdict, hidden int) {
 		if len(group) > 1 {
 			row.Node += fmt.Sprintf(" and %d more", len(group)-1)
 		}
-		rows, hidden = append(rows, row), hidden-len(group)
+		rows = append(rows, row)
+		hidden -= len(group)
 	}
 	return rows, hidden
 }

@@ -1,0 +1,207 @@
+// Package explain answers "why does it wait". The registry, the voters and the broker hold the facts, and this
+// package turns them into the reasons and remedies that users read. It changes nothing.
+//
+// Begin with [Status], which accounts for every slot that has no running task, each under one stage. The reasons of
+// the voters (voters.go) and of the broker (placement.go) reach it in an Explanation, since only the leader's actors
+// know which tasks they hold. [Why] adds a verdict on each node, and what would help.
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/units"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// The stages at which a slot can wait. The stage of a task that a voter holds back is that voter's name.
+const (
+	StageAfter       = "after"
+	StagePools       = "pools"
+	StagePorts       = "ports"
+	StagePlacement   = "placement"
+	StageVolume      = "volume"
+	StageConcurrency = "concurrency"
+	StageRestart     = "restart"
+	StageUpdate      = "update"
+	StageStopping    = "stopping"
+	StageStarting    = "starting"
+	StageHealth      = "health"
+)
+
+const (
+	beingPlaced  = "is being placed"
+	onItsWay     = "is on its way to a node"
+	restartDelay = "waits out a restart delay"
+)
+
+// IsTransient reports whether a wait ends by itself.
+func IsTransient(wait *messages.Wait) bool {
+	fits := wait.Stage == StagePlacement && strings.HasPrefix(wait.Reason, beingPlaced)
+	return fits || wait.Stage == StageStarting || wait.Stage == StageStopping || wait.Stage == StageUpdate
+}
+
+// Status fills in a status's waits, its readiness and the reason for that. Known is what the leader's
+// actors have said of the service, and may be nil.
+func Status(status *messages.ServiceStatus, service *registry.ServiceView, known *plumbing.Explanation, now time.Time) {
+	if service.MayStartTasks() {
+		status.Waits = waitsOf(service, known, now)
+	}
+	status.Readiness = messages.Readiness_READINESS_NOT_YET
+	stuck := stuckReason(service)
+	awaitsFirstRun := service.Outcome == messages.ServiceState_SERVICE_STATE_SCHEDULED && stuck == ""
+	ready := service.Ready() || service.FullyLoaded() || awaitsFirstRun
+	switch {
+	case ready:
+		status.Readiness = messages.Readiness_READINESS_READY
+	case stuck != "":
+		status.Readiness = messages.Readiness_READINESS_NEVER
+		status.Reason = stuck + failureDetail(service)
+	case len(status.Waits) > 0:
+		status.Reason = status.Waits[0].Reason
+	}
+	if service.Rollout.Undone() && stuck == "" {
+		status.Reason = "it " + rolloutFailure(service.Rollout)
+	}
+	// A service is not ready until it has its published ports.
+	publishes := len(service.Published) > 0 || service.Spec.Template.Publishes()
+	if ready && publishes && !service.Removed && !service.Spec.IsJob() {
+		if reason, _ := Ports(service.Snapshot(), service.Service); reason != "" {
+			status.Readiness = messages.Readiness_READINESS_NOT_YET
+			status.Reason = reason
+		}
+	}
+}
+
+// Task returns the state and the reason of a task that has no node. Only the leader knows whether it is pending.
+func Task(
+	s *registry.Snapshot, task *messages.Task, known *plumbing.Explanation, now time.Time,
+) (messages.TaskState, string) {
+	if task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
+		return task.State, delayOf(s.ServiceView(task.Service), task, now)
+	}
+	if reason, held := known.GetHeldBack()[task.Id]; held {
+		return task.State, reason
+	}
+	for _, wait := range known.GetWaits() {
+		if wait.Stage == StagePlacement {
+			return messages.TaskState_TASK_STATE_PENDING, wait.Reason
+		}
+	}
+	return task.State, onItsWay
+}
+
+// Why adds to a service's status the verdicts of the voters and on each node, and what would help.
+func Why(
+	status *messages.ServiceStatus, service *registry.ServiceRules, known *plumbing.Explanation,
+) *messages.WhyResponse {
+	placement := newReport(service, known.Hints)
+	response := &messages.WhyResponse{Status: status, Nodes: placement.verdicts(), Summary: placement.wait.Reason}
+	if service.All.Unplaced > service.All.HeldUnplaced {
+		response.Voters = known.Voters
+	}
+	add := func(remedies ...string) {
+		for _, remedy := range remedies {
+			if !slices.Contains(response.Remedies, remedy) {
+				response.Remedies = append(response.Remedies, remedy)
+			}
+		}
+	}
+	switch {
+	case service.Outcome == messages.ServiceState_SERVICE_STATE_FAILED:
+		add(fmt.Sprintf("see troupe logs %s, and then troupe rerun --failed %[1]s", service.Name))
+	case service.Spec.Stopped || service.Spec.Loaded || service.Failed > 0 && !service.Spec.IsJob():
+		add("troupe start " + service.Name)
+	}
+	for _, wait := range status.Waits {
+		switch wait.Stage {
+		case StagePlacement, StageVolume:
+			add(placement.remedies()...)
+		case StageAfter:
+			for _, name := range service.Spec.After {
+				if other := service.Snapshot().ServiceViewNamed(service.Namespace, name); other == nil {
+					add("apply " + name + ", or leave it out of after")
+				} else if !other.Ready() {
+					add("see troupe why " + name)
+				}
+			}
+		case StagePools:
+			if pool := poolSmallerThanGang(service.ServiceView); pool != "" {
+				add(fmt.Sprintf("enlarge pool %s to %d values, or make the gang smaller", pool, service.Slots))
+			} else {
+				add("enlarge the pool, or stop a task that holds one of its values")
+			}
+		case StageConcurrency:
+			add("raise its concurrency")
+		case StageRestart:
+			add("see troupe logs " + service.Name + " for why its tasks end")
+		}
+	}
+	return response
+}
+
+// stuckReason says why a service will not be ready unless someone acts, or returns nothing.
+func stuckReason(service *registry.ServiceView) string {
+	switch {
+	case !service.Stuck():
+		return ""
+	case service.Trouble() != registry.NoTrouble:
+		return service.Name + " " + troubleOf(service)
+	case service.AbsentPartner() != "":
+		return fmt.Sprintf("%s runs only beside %s (with), which does not exist", service.Name, service.AbsentPartner())
+	}
+	return After(service.BlockedBy())
+}
+
+// troubleOf returns words that follow the name of a service in trouble.
+func troubleOf(service *registry.ServiceView) string {
+	switch service.Trouble() {
+	case registry.TroubleFailed:
+		return "has failed"
+	case registry.TroubleRemoved:
+		return "was removed"
+	case registry.TroubleStopped:
+		return "is stopped"
+	case registry.TroublePaused:
+		return rolloutFailure(service.Rollout)
+	}
+	return fmt.Sprintf("has given up on %d of %d slots", service.Failed, allSlots(service))
+}
+
+// rolloutFailure says how an update that is paused or undone failed.
+func rolloutFailure(r *messages.Rollout) string {
+	verb := "was"
+	switch r.State {
+	case messages.RolloutState_ROLLOUT_STATE_PAUSED:
+		return fmt.Sprintf("has paused its update to revision %d: %s", r.To, r.Reason)
+	case messages.RolloutState_ROLLOUT_STATE_ROLLING_BACK:
+		verb = "is being"
+	}
+	return fmt.Sprintf("%s rolled back to revision %d, because revision %d failed: %s", verb, r.From, r.To, r.Reason)
+}
+
+// failureDetail adds the numbers to the news that a service has failed or is stopped.
+func failureDetail(service *registry.ServiceView) (detail string) {
+	if service.Outcome == messages.ServiceState_SERVICE_STATE_FAILED {
+		detail = fmt.Sprintf(": %d of %s failed", service.Failed, units.Count(int(allSlots(service)), "slot"))
+		if open := service.OpenSlotCount(); open > 0 {
+			detail += fmt.Sprintf(", so it gave up (max_failures) with %d not run", open)
+		}
+	}
+	if task := service.Snapshot().FirstFailure(service.Id); task != nil {
+		detail += fmt.Sprintf("; slot %d: %s", task.Slot, task.Reason)
+	}
+	if stopping := service.All.Stopping; stopping > 0 {
+		detail += fmt.Sprintf("; %s told to stop and not yet ended, with a grace of %s",
+			units.Count(int(stopping), "task"), units.Duration(service.Spec.Template.Stop.Grace.AsDuration()))
+	}
+	return detail
+}
+
+func allSlots(service *registry.ServiceView) int64 {
+	return service.OpenSlotCount() + service.Succeeded + service.Failed
+}
