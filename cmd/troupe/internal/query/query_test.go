@@ -59,15 +59,15 @@ func (s *server) Logs(
 	return connect.NewError(connect.CodeUnavailable, errors.New("restarting"))
 }
 
-func serve(t *testing.T) Client {
-	_, handler := messagesconnect.NewTroupeServiceHandler(&server{})
+func serve(t *testing.T, server messagesconnect.TroupeServiceHandler) Client {
+	_, handler := messagesconnect.NewTroupeServiceHandler(server)
 	listening := httptest.NewServer(handler)
 	t.Cleanup(listening.Close)
 	return messagesconnect.NewTroupeServiceClient(listening.Client(), listening.URL)
 }
 
 func TestListingsFollowTheirPages(t *testing.T) {
-	client := serve(t)
+	client := serve(t, &server{})
 	services, version, err := Services(t.Context(), client, &messages.ListServicesRequest{})
 	if err != nil || len(services) != 3 || services[2].Id != 2 || version != 10 {
 		t.Errorf("got %v at version %d, %v", services, version, err)
@@ -88,10 +88,43 @@ func TestLogsResumeWithoutLossOrRepeat(t *testing.T) {
 	}
 	for _, follow := range []bool{true, false} {
 		got = nil
-		reader := NewLogReader(serve(t), &messages.LogsRequest{})
+		reader := NewLogReader(serve(t, &server{}), &messages.LogsRequest{})
 		err := errors.Join(reader.Read(t.Context(), follow, visit), reader.Read(t.Context(), false, visit))
 		if want := []string{"a", "b", "x", "c"}; err != nil || !slices.Equal(got, want) {
 			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+}
+
+// manyTasks is more than a bookmark has room for.
+const manyTasks = 200_000
+
+// crowdedServer has one line from each of many tasks, and breaks its first stream after the last.
+type crowdedServer struct{ server }
+
+func (s *crowdedServer) Logs(
+	_ context.Context, request *messages.LogsRequest, stream *connect.ServerStream[messages.LogsResponse],
+) error {
+	response := &messages.LogsResponse{}
+	for at := request.Since.AsTime().UnixNano(); at < manyTasks; at++ {
+		response.Lines = append(response.Lines, &messages.LogLine{Task: uint64(at), At: at})
+	}
+	if err := stream.Send(response); err != nil || s.streams.Add(1) > 1 {
+		return err
+	}
+	return connect.NewError(connect.CodeUnavailable, errors.New("restarting"))
+}
+
+func TestLogsOfVeryManyTasksAreNotRepeated(t *testing.T) {
+	for _, follow := range []bool{true, false} {
+		count := 0
+		reader := NewLogReader(serve(t, &crowdedServer{}), &messages.LogsRequest{})
+		err := reader.Read(t.Context(), follow, func(lines []*messages.LogLine) error {
+			count += len(lines)
+			return nil
+		})
+		if err != nil || count != manyTasks {
+			t.Errorf("with follow %t: got %d lines, and %v", follow, count, err)
 		}
 	}
 }
