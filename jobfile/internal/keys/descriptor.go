@@ -8,7 +8,7 @@
 // (Service.Write), the differences that `troupe plan` shows (FlattenSpec), the JSON Schema (Schema), and the tables in
 // docs/job-file.md. `go generate ./jobfile/...` rewrites the schema and the tables in docs/.
 //
-// Descriptors check only the form of a value. Ranges, defaults and rules that span keys belong to package messages,
+// Descriptors check only the form of a value. Ranges and rules that span keys belong to package validate,
 // since a server must enforce them for every client.
 //
 // Begin with serviceKeys in service.go. The kinds that many keys share are in kinds.go.

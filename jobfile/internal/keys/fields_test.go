@@ -77,6 +77,9 @@ func changeEachField[M proto.Message](base M, check func(field protoreflect.Full
 			before, after := proto.CloneOf(base), proto.CloneOf(base)
 			descend(before.ProtoReflect(), path)
 			alter(descend(after.ProtoReflect(), path), field)
+			if message.FullName() == "google.protobuf.Duration" {
+				field = path[len(path)-1]
+			}
 			check(field.FullName(), before, after)
 		}
 	}
