@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/scheduler/explain"
 )
 
 // maxNamed bounds how many services one message names.
@@ -49,7 +50,7 @@ func isLoaded(s *messages.ServiceStatus) bool {
 func active(s *messages.ServiceStatus) bool {
 	if isLoaded(s) {
 		// Slots that lack room may lack it for ever, since the loaded ones never give theirs up.
-		return undecided(s) && (len(s.Waits) == 0 || slices.ContainsFunc(s.Waits, isTransient))
+		return undecided(s) && (len(s.Waits) == 0 || slices.ContainsFunc(s.Waits, explain.IsTransient))
 	}
 	finished := neverReady(s) || s.State == messages.ServiceState_SERVICE_STATE_SUCCEEDED ||
 		s.State == messages.ServiceState_SERVICE_STATE_SCHEDULED
@@ -84,7 +85,7 @@ func describeProgress(s *messages.ServiceStatus) string {
 	var starting uint64
 	reason := s.Reason
 	for _, wait := range s.Waits {
-		if wait.Stage == "starting" {
+		if wait.Stage == explain.StageStarting {
 			starting += wait.Count
 			if wait.Reason == reason {
 				reason = "" // The count says as much.

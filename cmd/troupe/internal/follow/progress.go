@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/scheduler/explain"
 )
 
 const (
@@ -31,6 +32,9 @@ const (
 	// The rate is taken over the last rateSamples seconds in which a slot finished.
 	rateSamples = 30
 )
+
+// routineStages are those of waits that are expected, and so are never reported.
+var routineStages = []string{explain.StageConcurrency, explain.StageStarting, explain.StageUpdate}
 
 // progress shows how far services have come, and why they wait.
 type progress struct {
@@ -197,11 +201,10 @@ func (t *tracker) waitsToReport(now time.Time, s *messages.ServiceStatus) (waits
 	for _, wait := range s.Waits {
 		since := cmp.Or(before[wait.Stage], now)
 		t.waitingSince[wait.Stage] = since
-		routine := wait.Stage == "concurrency" || wait.Stage == "starting" || wait.Stage == "update"
 		stalled := now.Sub(t.advancedAt) >= stallTime && now.Sub(since) >= stallTime
 		last, reported := t.lastWait[wait.Stage]
 		isNew := !reported || last.text != wait.Reason && now.Sub(last.at) >= repeatTime
-		if undecided(s) && !routine && stalled && isNew {
+		if undecided(s) && !slices.Contains(routineStages, wait.Stage) && stalled && isNew {
 			t.lastWait[wait.Stage] = printed{now, wait.Reason}
 			waits = append(waits, wait)
 		}
