@@ -17,19 +17,19 @@ import (
 
 // This program runs itself with one of these as its first argument.
 const (
-	// KeeperCommand runs the keeper, which is the parent of an agent's processes.
-	KeeperCommand = "keeper"
-	// MonitorCommand watches an agent's containers while the agent is not running. Its value cannot change, since an
+	// keeperCommand runs the keeper, which is the parent of an agent's processes.
+	keeperCommand = "keeper"
+	// monitorCommand watches an agent's containers while the agent is not running. Its value cannot change, since an
 	// older agent may run a newer program with it after an upgrade.
-	MonitorCommand = "stand-in"
+	monitorCommand = "stand-in"
 )
 
 // RunSubprocess runs the keeper or the monitor to its end, if the program's arguments ask for one of them.
 func RunSubprocess(args []string) (handled bool, err error) {
 	switch {
-	case len(args) > 0 && args[0] == KeeperCommand:
+	case len(args) > 0 && args[0] == keeperCommand:
 		return true, process.Keep(args[1:])
-	case len(args) > 0 && args[0] == MonitorCommand:
+	case len(args) > 0 && args[0] == monitorCommand:
 		return true, docker.RunMonitor(args[1:])
 	}
 	return false, nil
@@ -46,7 +46,7 @@ func (n *node) openProcessDriver(ctx context.Context) error {
 	config := process.Config{
 		Dir: n.path(tasksDir), Volumes: n.path(volumesDir), ParentDirs: []string{n.root},
 		Env: n.config.Node.Env, Lossless: n.config.Node.Lossless, User: n.config.Node.User,
-		KeeperCommand: []string{program, KeeperCommand}, Logger: n.log.Named("process"),
+		KeeperCommand: []string{program, keeperCommand}, Logger: n.log.Named("process"),
 	}
 	if n.dir == nil {
 		config.Ephemeral = n.root
@@ -80,7 +80,7 @@ func (n *node) openContainerDrivers() (map[string]driver.Driver, error) {
 	}
 	containers, err := docker.New(docker.Config{
 		Dir: n.path(containersDir), Sockets: n.config.Node.Engines, Network: n.forwarder, Logger: n.log.Named("docker"),
-		MonitorCommand: []string{program, MonitorCommand}, Ephemeral: n.dir == nil,
+		MonitorCommand: []string{program, monitorCommand}, Ephemeral: n.dir == nil,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("start the docker driver: %w", err)

@@ -16,8 +16,8 @@ import (
 // A record or a checkpoint's chunk is a format version and a CRC-32C of the rest, both big-endian
 // and of 32 bits, and then Effects. The version rises when an older Troupe would misread the data.
 //
-// Large Effects are compressed: a zero, with which no message begins, and then a Snappy block. Tasks shrink to
-// a third, and etcd copies what it is given a dozen times.
+// Large Effects are compressed: a zero, with which no message begins, and then a Snappy block. That pays because
+// tasks shrink to a third, and etcd copies what it is given a dozen times.
 const (
 	format     = 1
 	headerSize = 8

@@ -68,8 +68,9 @@ func (r sample) addTo(totals *messages.ActorTotals) {
 
 // byInterest puts first the actors that are failing, then those that are behind, and then the busy ones.
 func byInterest(a, b sample) int {
-	if order := cmp.Or(cmp.Compare(b.restarting, a.restarting), cmp.Compare(b.restarts, a.restarts),
-		cmp.Compare(b.depth, a.depth), cmp.Compare(b.handled, a.handled)); order != 0 {
+	order := cmp.Or(cmp.Compare(b.restarting, a.restarting), cmp.Compare(b.restarts, a.restarts),
+		cmp.Compare(b.depth, a.depth), cmp.Compare(b.handled, a.handled))
+	if order != 0 {
 		return order
 	}
 	return byNumber(a, b)

@@ -4,6 +4,7 @@ package logbridge
 import (
 	"context"
 	"fmt"
+	"iter"
 	"log/slog"
 	"slices"
 
@@ -20,7 +21,6 @@ func NewActorSystem(logger hclog.Logger) *actor.ActorSystem {
 type handler struct {
 	log   hclog.Logger
 	group string
-	attrs []slog.Attr
 }
 
 // levelOf demotes Proto.Actor's info, which is dead letters and failures that the kit reports itself.
@@ -41,33 +41,24 @@ func (h handler) Enabled(_ context.Context, level slog.Level) bool {
 }
 
 func (h handler) Handle(_ context.Context, record slog.Record) error {
-	attrs := slices.Clone(h.attrs)
-	record.Attrs(func(attr slog.Attr) bool {
-		attrs = append(attrs, h.redact(attr))
-		return true
-	})
-	pairs := make([]any, 0, 2*len(attrs))
-	for _, attr := range attrs {
-		pairs = append(pairs, attr.Key, attr.Value.String())
-	}
-	h.log.Log(levelOf(record.Level), record.Message, pairs...)
+	h.log.Log(levelOf(record.Level), record.Message, h.pairs(record.Attrs)...)
 	return nil
 }
 
-// redact keeps only the type of an actor's message, which may hold secrets.
-func (h handler) redact(attr slog.Attr) slog.Attr {
-	if attr.Key == "message" || attr.Key == "msg" {
-		attr.Value = slog.StringValue(fmt.Sprintf("%T", attr.Value.Any()))
+// pairs returns hclog's alternating keys and values. Of an actor's message, which may hold secrets, it keeps only
+// the type.
+func (h handler) pairs(attrs iter.Seq[slog.Attr]) (pairs []any) {
+	for attr := range attrs {
+		if attr.Key == "message" || attr.Key == "msg" {
+			attr.Value = slog.StringValue(fmt.Sprintf("%T", attr.Value.Any()))
+		}
+		pairs = append(pairs, h.group+attr.Key, attr.Value.String())
 	}
-	attr.Key = h.group + attr.Key
-	return attr
+	return pairs
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	h.attrs = slices.Clone(h.attrs)
-	for _, attr := range attrs {
-		h.attrs = append(h.attrs, h.redact(attr))
-	}
+	h.log = h.log.With(h.pairs(slices.Values(attrs))...)
 	return h
 }
 

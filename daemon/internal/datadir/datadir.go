@@ -130,6 +130,7 @@ func (d *Dir) inspect() (bool, error) {
 // isContent is false for what a start that was killed early leaves, and for what a new file system has.
 func isContent(entry fs.DirEntry) bool {
 	name := entry.Name()
+	// Earlier releases wrote the format file by way of one that ends in ".new".
 	ignored := []string{lockFile, formatFile + ".new", "lost+found"}
 	return !slices.Contains(ignored, name) && !atomicfile.IsTemporary(name, formatFile)
 }

@@ -256,12 +256,13 @@ func TestCatchingUpFromSnapshots(t *testing.T) {
 	ctx := longContext(t)
 	for range 3 * retainedEntries {
 		fillers.Go(func() {
-			if err := retryTimeouts(ctx, func() error {
+			err := retryTimeouts(ctx, func() error {
 				_, err := leader.kv.Commit(ctx, layout.Txn{
 					If: layout.Condition{Key: "none", Absent: true}, Puts: []layout.Put{{Key: "filler"}},
 				})
 				return err
-			}); err != nil {
+			})
+			if err != nil {
 				t.Error(err)
 			}
 		})

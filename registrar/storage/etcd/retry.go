@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// transientError is a transient failure. Callers know it as a timeout, since they treat both alike.
+// transientError is a failure that is worth a retry. Callers see it as a timeout, since they treat both alike.
 type transientError struct{ cause error }
 
 func (e transientError) Error() string   { return e.cause.Error() + "; try again" }
