@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -58,6 +59,7 @@ func (s *Service) Write() any { return writeKeys(serviceKeys(s), forFile) }
 func FlattenSpec(spec *messages.ServiceSpec) map[string]string {
 	// A plan shows what takes effect, which differs from what is stored in two ways.
 	spec = proto.CloneOf(spec)
+	spec.Template = cmp.Or(spec.Template, &messages.TaskTemplate{})
 	if p := spec.Update; !spec.IsJob() {
 		// An update policy is stored without its defaults.
 		spec.Update = &messages.UpdatePolicy{
@@ -65,7 +67,7 @@ func FlattenSpec(spec *messages.ServiceSpec) map[string]string {
 			Deadline: durationpb.New(p.Limit()), MinHealthy: durationpb.New(p.MinHealthyTime()),
 		}
 	}
-	if spec.Template.CpuAssumed {
+	if spec.Template.CpuAssumed && spec.Template.Resources != nil {
 		// A job's default differs from the same number in a file, which is a limit too.
 		spec.Template.Resources.CpuMillis = 0
 	}
