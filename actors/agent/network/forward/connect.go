@@ -10,145 +10,147 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
+
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/plumbing"
-	"github.com/troupe/troupe/messages"
 )
 
 const (
-	// patience is how long a connection waits for a task to take it, and for how long after a service
-	// has lost its last endpoint connections still wait for the next.
-	patience    = 10 * time.Second
-	dialTimeout = 2 * time.Second
-	// The pause after every endpoint has failed doubles from the first to the last.
-	firstPause, lastPause = 5 * time.Millisecond, 250 * time.Millisecond
+	// endpointWait is how long a connection waits for a task to take it. It is also how long after a service has lost
+	// its last endpoint connections still wait for the next.
+	endpointWait = 10 * time.Second
+	dialTimeout  = 2 * time.Second
 )
 
-// path is an open connection to a task, of this node or through another's relay.
-type path struct {
+// connectBackoff is the pause after every endpoint has failed.
+var connectBackoff = backoff.Policy{First: 5 * time.Millisecond, Cap: 250 * time.Millisecond}
+
+// taskConn is an open connection to a task, of this node or through another's relay.
+type taskConn struct {
 	net.Conn
 	task uint64
-	// These are set for a task of this node. Spell ends when it stops taking connections.
-	spell context.Context
-	exit  func()
+	// These are set for a task of this node. ready ends when it stops taking connections.
+	ready   context.Context
+	release func()
 }
 
-func (p *path) Close() error {
-	err := p.Conn.Close()
-	if p.exit != nil {
-		p.exit()
+func (c *taskConn) Close() error {
+	if c.release != nil {
+		defer c.release()
 	}
-	return err
+	return c.Conn.Close()
 }
 
-// turns spreads the connections of one published port evenly, over this node's tasks and the others'.
-type turns struct{ local, remote atomic.Uint64 }
+// roundRobin spreads the connections of one published port evenly, over this node's tasks and the others'.
+type roundRobin struct{ local, remote atomic.Uint64 }
 
-func newTurns() *turns {
-	t := &turns{}
+func newRoundRobin() *roundRobin {
+	r := &roundRobin{}
 	// Nodes that all began with the first endpoint would all call the same one.
-	t.remote.Store(uint64(rand.Uint32()))
-	return t
+	r.remote.Store(uint64(rand.Uint32()))
+	return r
 }
 
 // connect finds a task that takes a connection to a published port.
-func (f *Forwarder) connect(port socket, turn *turns) (*path, error) {
-	deadline := time.Now().Add(f.patience)
-	for pause := firstPause; ; pause = min(2*pause, lastPause) {
+func (f *Forwarder) connect(port socket, next *roundRobin) (*taskConn, error) {
+	deadline := time.Now().Add(f.endpointWait)
+	for failures := 0; ; failures++ {
 		t := f.table.Load()
 		to, published := t.ports[port]
 		if !published {
 			return nil, errWithdrawn
 		}
-		p, err := f.tryLocal(to, turn)
-		if p == nil {
-			var remote error
-			p, remote = f.tryRemote(t, to, turn, deadline)
-			err = cmp.Or(remote, err, errors.New("it has no healthy task"))
+		conn, localErr := f.tryLocal(to, next.local.Add(1))
+		if conn != nil {
+			return conn, nil
 		}
-		if p != nil {
-			return p, nil
+		conn, err := f.tryRemote(t.node, to, next.remote.Add(1), deadline)
+		if conn != nil {
+			return conn, nil
 		}
-		if time.Now().After(deadline) || !to.emptySince.IsZero() && time.Since(to.emptySince) > f.patience {
+		if time.Now().After(deadline) || !to.emptySince.IsZero() && time.Since(to.emptySince) > f.endpointWait {
+			err = cmp.Or(err, localErr, errors.New("it has no healthy task"))
 			f.log.Debug("no task took a connection", "service", to.Name, "port", to.port.Text(), "reason", err)
 			return nil, err
 		}
 		select {
 		case <-t.replaced:
-		case <-time.After(pause):
-		case <-f.life.Done():
+		case <-time.After(connectBackoff.Exact(failures)):
+		case <-f.ctx.Done():
 			return nil, net.ErrClosed
 		}
 	}
 }
 
-func (f *Forwarder) tryLocal(to destination, turn *turns) (p *path, err error) {
-	open, first := f.gates.openTo(to.Service), turn.local.Add(1)
-	for i := range uint64(len(open)) {
-		g := open[(first+i)%uint64(len(open))]
-		if number := messages.PortNamed(g.ports, to.port.Name); number != 0 {
-			if p, err = f.dialTask(f.life, g, socket{uint16(number), to.port.Protocol}); err == nil {
-				break
-			}
+// tryLocal tries each ready task of this node, beginning with the one at first.
+func (f *Forwarder) tryLocal(to destination, first uint64) (conn *taskConn, err error) {
+	ready := f.backends.readyFor(to.Service)
+	count := uint64(len(ready))
+	for i := uint64(0); i < count && conn == nil; i++ {
+		b := ready[(first+i)%count]
+		if port := to.among(b.ports); port.number != 0 {
+			conn, err = f.dialBackend(b, port)
 		}
 	}
-	return p, err
+	return conn, err
 }
 
-// tryRemote leaves the nodes that have just failed to answer until last.
-func (f *Forwarder) tryRemote(t *table, to destination, turn *turns, deadline time.Time) (p *path, err error) {
-	var doubtful []*plumbing.Endpoint
-	try := func(endpoint *plumbing.Endpoint) (done bool) {
-		p, err = f.dialRelay(endpoint, socket{uint16(messages.PortNamed(endpoint.Ports, to.port.Name)), to.port.Protocol})
-		return err == nil || time.Now().After(deadline)
-	}
-	first, all := turn.remote.Add(1), uint64(len(to.Endpoints))
-	for i := range all {
-		switch endpoint := to.Endpoints[(first+i)%all]; {
-		case endpoint.Node == t.node || messages.PortNamed(endpoint.Ports, to.port.Name) == 0:
-		case f.peers.doubted(endpoint.Node):
-			doubtful = append(doubtful, endpoint)
-		case try(endpoint):
-			return p, err
+// tryRemote tries each task of the other nodes. It leaves the nodes that have just failed to answer until last.
+func (f *Forwarder) tryRemote(self uint64, to destination, first uint64, deadline time.Time) (*taskConn, error) {
+	var (
+		conn     *taskConn
+		err      error
+		deferred []*plumbing.Endpoint
+	)
+	goOn := func() bool { return conn == nil && (err == nil || time.Now().Before(deadline)) }
+	count := uint64(len(to.Endpoints))
+	for i := uint64(0); i < count && goOn(); i++ {
+		switch endpoint := to.Endpoints[(first+i)%count]; {
+		case endpoint.Node == self || to.among(endpoint.Ports).number == 0:
+		case f.peers.failedLately(endpoint.Node):
+			deferred = append(deferred, endpoint)
+		default:
+			conn, err = f.dialRelay(endpoint, to.among(endpoint.Ports))
 		}
 	}
-	for _, endpoint := range doubtful {
-		if try(endpoint) {
-			break
-		}
+	for i := 0; i < len(deferred) && goOn(); i++ {
+		conn, err = f.dialRelay(deferred[i], to.among(deferred[i].Ports))
 	}
-	return p, err
+	return conn, err
 }
 
-// room bounds the connections of one kind that are open at once.
-type room struct {
-	held, size atomic.Int64
-	// warned is when it was last said to be full, in seconds since 1970.
-	warned atomic.Int64
+// connLimit bounds the connections of one kind that are open at once.
+type connLimit struct {
+	open    atomic.Int64
+	max     int64
+	warning rate.Sometimes
+	log     hclog.Logger
 }
 
-// roomSize is what three rooms can each take without using up the process's files. A connection takes
-// up to six: two sockets, and a pipe for each direction.
-func roomSize() int64 {
-	const most, filesPerPlace = 8192, 3*6 + 2
+// newConnLimit returns one of three that together cannot use up the process's files. A connection takes up to six: two
+// sockets, and a pipe for each direction.
+func newConnLimit(log hclog.Logger) *connLimit {
+	const most, filesPerConn = 8192, 3*6 + 2
+	l := &connLimit{max: most, warning: rate.Sometimes{Interval: time.Minute}, log: log}
 	var files syscall.Rlimit
-	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil {
-		return most
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err == nil {
+		l.max = int64(min(files.Cur/filesPerConn, most))
 	}
-	return int64(min(files.Cur/filesPerPlace, most))
+	return l
 }
 
-func (f *Forwarder) enter(r *room) bool {
-	if r.size.Load() == 0 {
-		r.size.Store(roomSize())
-	}
-	if r.held.Add(1) <= r.size.Load() {
+func (l *connLimit) acquire() bool {
+	open := l.open.Add(1)
+	if open <= l.max {
 		return true
 	}
-	r.held.Add(-1)
-	if now, last := time.Now().Unix(), r.warned.Load(); now-last >= 60 && r.warned.CompareAndSwap(last, now) {
-		f.log.Warn("too many connections are being forwarded, so new ones are refused", "limit", r.size.Load())
-	}
+	l.release()
+	l.warning.Do(func() {
+		l.log.Warn("too many connections are being forwarded, so new ones are refused", "limit", l.max)
+	})
 	return false
 }
 
-func (r *room) exit() { r.held.Add(-1) }
+func (l *connLimit) release() { l.open.Add(-1) }

@@ -18,8 +18,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func (m *mesh) exchange(conn net.Conn, name string, kind uint16) *dns.Msg {
-	reply, _, err := (&dns.Client{Timeout: limit}).ExchangeWithConn(new(dns.Msg).SetQuestion(name, kind), &dns.Conn{Conn: conn})
+func (m *cluster) exchange(conn net.Conn, name string, kind uint16) *dns.Msg {
+	reply, _, err := (&dns.Client{Timeout: limit}).ExchangeWithConn(new(dns.Msg).SetQuestion(name, kind),
+		&dns.Conn{Conn: conn})
 	if err != nil {
 		m.Fatal(err)
 	}
@@ -36,12 +37,12 @@ func summary(reply *dns.Msg) string {
 	return fmt.Sprint(dns.RcodeToString[reply.Rcode], records)
 }
 
-func (m *mesh) resolver(network string, n *node) net.Conn {
+func (m *cluster) resolver(network string, n *node) net.Conn {
 	return m.dial(network, netip.AddrPortFrom(n.local(), DefaultDNSPort).String(), netip.Addr{})
 }
 
 func TestNamesLeadToTheForwarderAndToTheTasks(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	a := m.node()
 	routes := m.routes()
 	port := func(name string, number uint32) *messages.Port { return &messages.Port{Name: name, Number: number} }
@@ -50,11 +51,13 @@ func TestNamesLeadToTheForwarderAndToTheTasks(t *testing.T) {
 		{Task: 2, Node: 2, Host: "192.0.2.2", Ports: []*messages.Port{port("admin", 20002), port("echo", 20003)}},
 		{Task: 3, Node: 3, Host: "three.example", Ports: []*messages.Port{port("echo", 20004)}},
 	}
-	routes.Routes = append(routes.Routes, &plumbing.Route{Service: 2, Namespace: "shop", Name: "db", Endpoints: routes.Routes[0].Endpoints[1:2]})
+	routes.Routes = append(routes.Routes, &plumbing.Route{
+		Service: 2, Namespace: "shop", Name: "db", Endpoints: routes.Routes[0].Endpoints[1:2],
+	})
 	a.SetRoutes(a.id, routes)
 	a.Listen(t.Context())
 
-	// Task 1 is listed, but its own node has not offered it.
+	// Task 1 is listed, but its own node has not said that it is ready.
 	for _, c := range []struct {
 		name string
 		kind uint16
@@ -62,7 +65,8 @@ func TestNamesLeadToTheForwarderAndToTheTasks(t *testing.T) {
 	}{
 		{"web@1.SHOP.troupe.", dns.TypeA, "NOERROR[" + a.local().String() + "]"},
 		{"web@1.shop.troupe.", dns.TypeAAAA, "NOERROR[]"},
-		{"web@1.shop.troupe.", dns.TypeSRV, "NOERROR[0 1 20002 node-2.troupe. 0 1 20003 node-2.troupe. 0 1 20004 three.example. 192.0.2.2]"},
+		{"web@1.shop.troupe.", dns.TypeSRV,
+			"NOERROR[0 1 20002 node-2.troupe. 0 1 20003 node-2.troupe. 0 1 20004 three.example. 192.0.2.2]"},
 		{"_admin._tcp.web@1.shop.troupe.", dns.TypeSRV, "NOERROR[0 1 20002 node-2.troupe. 192.0.2.2]"},
 		{"node-2.troupe.", dns.TypeA, "NOERROR[192.0.2.2]"},
 		{"db.shop.troupe.", dns.TypeA, "NOERROR[192.0.2.2]"},
@@ -73,26 +77,30 @@ func TestNamesLeadToTheForwarderAndToTheTasks(t *testing.T) {
 		{"example.test.", dns.TypeA, "REFUSED[]"},
 	} {
 		for _, network := range []string{"udp", "tcp"} {
-			expect(m, fmt.Sprint(c.name, " ", dns.Type(c.kind), " over ", network), summary(m.exchange(m.resolver(network, a), c.name, c.kind)), c.want)
+			expect(m, fmt.Sprint(c.name, " ", dns.Type(c.kind), " over ", network),
+				summary(m.exchange(m.resolver(network, a), c.name, c.kind)), c.want)
 		}
 	}
 }
 
 func TestALongAnswerNeedsTCP(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	a, routes := m.node(), m.routes()
 	for i := range uint64(100) {
-		endpoint := &plumbing.Endpoint{Task: i, Node: 2, Host: "192.0.2.2", Ports: []*messages.Port{{Name: "echo", Number: 20000 + uint32(i)}}}
+		endpoint := &plumbing.Endpoint{
+			Task: i, Node: 2, Host: "192.0.2.2", Ports: []*messages.Port{{Name: "echo", Number: 20000 + uint32(i)}},
+		}
 		routes.Routes[0].Endpoints = append(routes.Routes[0].Endpoints, endpoint)
 	}
 	a.SetRoutes(a.id, routes)
 	a.Listen(t.Context())
 	expect(m, "over UDP it is cut", m.exchange(m.resolver("udp", a), "web@1.shop.troupe.", dns.TypeSRV).Truncated, true)
-	expect(m, "the records over TCP", len(m.exchange(m.resolver("tcp", a), "web@1.shop.troupe.", dns.TypeSRV).Answer), 100)
+	expect(m, "the records over TCP",
+		len(m.exchange(m.resolver("tcp", a), "web@1.shop.troupe.", dns.TypeSRV).Answer), 100)
 }
 
 func TestOnlyContainersHaveOtherNamesResolved(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	var asked atomic.Int64
 	upstream := must(net.ListenPacket("udp", "127.0.0.1:0"))
 	defer upstream.Close()
@@ -105,21 +113,24 @@ func TestOnlyContainersHaveOtherNamesResolved(t *testing.T) {
 		}))
 	}()
 	a, gateway := m.node(), ownLoopback()
-	a.bridgeDNSPort, a.resolvers = 5353, func() ([]string, error) { return []string{upstream.LocalAddr().String()}, nil }
+	a.bridgeDNSPort = 5353
+	a.resolvers = func() ([]string, error) { return []string{upstream.LocalAddr().String()}, nil }
 	m.route()
 	bridge := driver.Bridge{Gateway: gateway, Subnet: netip.PrefixFrom(gateway, 24).Masked()}
 	address := netip.AddrPortFrom(gateway, 5353).String()
 
 	inTheWay := must(net.ListenPacket("udp", address))
-	expect(m, "attaching", fmt.Sprint(a.Attach(bridge)), "this node cannot answer its containers' DNS on "+address+": another program listens there")
+	expect(m, "attaching", fmt.Sprint(a.Attach(bridge)),
+		"this node cannot answer its containers' DNS on "+address+": another program listens there")
 	inTheWay.Close()
 	expect(m, "attaching again", a.Attach(bridge), nil)
 
 	must(m.dial("udp", address, loopback).Write(must(new(dns.Msg).SetQuestion("example.test.", dns.TypeA).Pack())))
-	expect(m, "a stranger over TCP", m.who(m.dial("tcp", address, loopback)), 0)
+	expect(m, "an outsider over TCP", m.who(m.dial("tcp", address, loopback)), 0)
 	expect(m, "for the host", summary(m.exchange(m.resolver("udp", a), "example.test.", dns.TypeA)), "REFUSED[]")
 	container := m.dial("udp", address, bridge.Subnet.Addr().Next())
-	expect(m, "a service", summary(m.exchange(container, "web@1.shop.troupe.", dns.TypeA)), "NOERROR["+gateway.String()+"]")
+	expect(m, "a service", summary(m.exchange(container, "web@1.shop.troupe.", dns.TypeA)),
+		"NOERROR["+gateway.String()+"]")
 	expect(m, "another name", summary(m.exchange(container, "example.test.", dns.TypeA)), "NOERROR[192.0.2.9]")
 	expect(m, "questions to the host's resolver", asked.Load(), 1)
 }

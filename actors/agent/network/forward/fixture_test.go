@@ -24,12 +24,12 @@ const (
 	web       = 1
 )
 
-// mesh is some forwarders of one cluster, each on a loopback address of its own, and one service.
-type mesh struct {
+// cluster is some forwarders of one cluster, each on a loopback address of its own, and one service.
+type cluster struct {
 	*testing.T
 	authority *pki.Authority
 	nodes     []*node
-	strangers *plumbing.RemovedNodes
+	removed   *plumbing.RemovedNodes
 	public    bool
 }
 
@@ -45,16 +45,16 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func newMesh(t *testing.T) *mesh {
+func newCluster(t *testing.T) *cluster {
 	t.Parallel()
-	return &mesh{T: t, authority: must(pki.LoadOrCreateAuthority(t.TempDir()))}
+	return &cluster{T: t, authority: must(pki.LoadOrCreateAuthority(t.TempDir()))}
 }
 
 func ownLoopback() netip.Addr {
 	return netip.AddrFrom4([4]byte{127, byte(1 + rand.IntN(250)), byte(rand.IntN(250)), byte(2 + rand.IntN(250))})
 }
 
-func (m *mesh) member(authority *pki.Authority, role messages.Role, id uint64) *pki.Member {
+func (m *cluster) member(authority *pki.Authority, role messages.Role, id uint64) *pki.Member {
 	self := must(pki.OpenMember(m.TempDir(), "member"))
 	who := self.Identity()
 	who.Role, who.Node = role, id
@@ -64,7 +64,7 @@ func (m *mesh) member(authority *pki.Authority, role messages.Role, id uint64) *
 	return self
 }
 
-func (m *mesh) node() *node {
+func (m *cluster) node() *node {
 	address := ownLoopback()
 	n := &node{New(Config{Address: address}, hclog.NewNullLogger()), uint64(len(m.nodes) + 1)}
 	self := m.member(m.authority, messages.Role_ROLE_AGENT, n.id)
@@ -84,7 +84,7 @@ type task struct {
 	datagrams net.PacketConn
 }
 
-func (m *mesh) task(id uint64, on *node) *task {
+func (m *cluster) task(id uint64, on *node) *task {
 	t := &task{}
 	for tries := 0; t.datagrams == nil && tries < 100; tries++ {
 		t.listener = must(net.Listen("tcp", "127.0.0.1:0"))
@@ -107,11 +107,12 @@ func (m *mesh) task(id uint64, on *node) *task {
 	}()
 	go func() {
 		buffer := append([]byte{byte(id)}, make([]byte, 1<<16)...)
-		for n, from, err := t.datagrams.ReadFrom(buffer[1:]); err == nil; n, from, err = t.datagrams.ReadFrom(buffer[1:]) {
+		for n, from, err := t.datagrams.ReadFrom(buffer[1:]); err == nil; n, from, err = t.datagrams.ReadFrom(
+			buffer[1:]) {
 			_, _ = t.datagrams.WriteTo(buffer[:1+n], from)
 		}
 	}()
-	on.offer(t, true)
+	on.setReady(t, true)
 	return t
 }
 
@@ -120,22 +121,23 @@ func (t *task) die() {
 	t.datagrams.Close()
 }
 
-func (n *node) offer(t *task, fit bool) {
-	n.SetReady(&messages.Task{Service: web, Id: t.Task, Ports: t.Ports}, fit)
+func (n *node) setReady(t *task, ready bool) {
+	n.SetReady(&messages.Task{Service: web, Id: t.Task, Ports: t.Ports}, ready)
 }
 
-func (m *mesh) routes(tasks ...*task) *plumbing.Routes {
+func (m *cluster) routes(tasks ...*task) *plumbing.Routes {
 	route := &plumbing.Route{Service: web, Namespace: "shop", Name: "Web@1", Published: []*messages.PublishedPort{
-		{Name: "echo", Number: published, Protocol: tcp, Public: m.public}, {Name: "echo", Number: published, Protocol: udp, Public: m.public},
+		{Name: "echo", Number: published, Protocol: tcp, Public: m.public},
+		{Name: "echo", Number: published, Protocol: udp, Public: m.public},
 	}}
 	for _, t := range tasks {
 		route.Endpoints = append(route.Endpoints, t.Endpoint)
 	}
-	return &plumbing.Routes{Routes: []*plumbing.Route{route}, RemovedNodes: m.strangers}
+	return &plumbing.Routes{Routes: []*plumbing.Route{route}, RemovedNodes: m.removed}
 }
 
 // route tells every node that these are the endpoints.
-func (m *mesh) route(tasks ...*task) {
+func (m *cluster) route(tasks ...*task) {
 	m.Helper()
 	for _, n := range m.nodes {
 		n.SetRoutes(n.id, m.routes(tasks...))
@@ -145,7 +147,7 @@ func (m *mesh) route(tasks ...*task) {
 	}
 }
 
-func (m *mesh) dial(network, address string, from netip.Addr) net.Conn {
+func (m *cluster) dial(network, address string, from netip.Addr) net.Conn {
 	var dialer net.Dialer
 	if from.IsValid() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(from, 0))
@@ -164,12 +166,12 @@ func (m *mesh) dial(network, address string, from netip.Addr) net.Conn {
 	return conn
 }
 
-func (m *mesh) connect(network string, through *node) net.Conn {
+func (m *cluster) connect(network string, through *node) net.Conn {
 	return m.dial(network, through.address(), netip.Addr{})
 }
 
 // who returns the task that answers on a connection, or zero if it is closed instead.
-func (m *mesh) who(conn net.Conn) uint64 {
+func (m *cluster) who(conn net.Conn) uint64 {
 	m.Helper()
 	if _, datagrams := conn.(*net.UDPConn); datagrams {
 		must(conn.Write([]byte("?")))
@@ -187,7 +189,7 @@ func isTimeout(err error) bool {
 }
 
 // spread says how many of twelve new clients each task answers.
-func (m *mesh) spread(network string, through *node) string {
+func (m *cluster) spread(network string, through *node) string {
 	m.Helper()
 	counts := map[uint64]int{}
 	for range 12 {
@@ -200,14 +202,14 @@ func (m *mesh) spread(network string, through *node) string {
 	return fmt.Sprint(counts)
 }
 
-func expect[T comparable](m *mesh, what string, got, want T) {
+func expect[T comparable](m *cluster, what string, got, want T) {
 	m.Helper()
 	if got != want {
 		m.Errorf("%s: got %v, want %v", what, got, want)
 	}
 }
 
-func (m *mesh) await(what string, done func() bool) {
+func (m *cluster) await(what string, done func() bool) {
 	m.Helper()
 	for end := time.Now().Add(limit); !done(); time.Sleep(time.Millisecond) {
 		if time.Now().After(end) {

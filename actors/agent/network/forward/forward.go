@@ -1,17 +1,19 @@
-// Package forward is a node's forwarder and DNS.
+// Package forward is a node's forwarder: it leads connections to published ports on to tasks.
 //
-// A connection to a published port goes to a task of this node if one is fit, and otherwise through the
-// relay of another node, over mutual TLS. The node that runs a task has the last word on it: it takes or
-// refuses a connection before any of its bytes are sent, so stale routes cost only another try.
+// A connection goes to a task of this node if one is ready, and otherwise through the relay of another node, over
+// mutual TLS. The node that runs a task takes or refuses a connection before any of its bytes are sent, so stale routes
+// cost only another try. Until a route or a bridge calls for a socket, the forwarder has none, and no goroutine.
 //
-// Until a route or a bridge calls for a socket, the forwarder has none, and no goroutine.
+// sockets.go opens the sockets, those of the name server too. A connection then goes from tcp.go or udp.go through
+// connect.go, which chooses a task, to backends.go or relay.go.
 package forward
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"io"
 	"net/netip"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +21,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/network/nameserver"
 	"github.com/troupe/troupe/internal/pki"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -63,27 +66,34 @@ type Forwarder struct {
 	self   Identity
 	table  atomic.Pointer[table]
 
-	life    context.Context
-	end     context.CancelFunc
+	// ctx ends with Close, which waits for the workers.
+	ctx     context.Context
+	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	gates   gates
-	sockets sockets
-	peers   peers
-	// Each has room of its own, so that strangers cannot shut out the cluster.
-	public, cluster, relayed room
+	backends backends
+	sockets  sockets
+	peers    peers
+	// Each kind of connection has its own limit, so that the public cannot shut out the cluster.
+	public, cluster, relayed *connLimit
 
-	// resolvers returns the host's, as host:port. bridgeDNSPort is 53, outside tests.
+	// Tests change these.
 	resolvers     func() ([]string, error)
 	bridgeDNSPort uint16
-	patience      time.Duration
+	endpointWait  time.Duration
 }
 
 // New returns a forwarder that knows no routes.
 func New(config Config, log hclog.Logger) *Forwarder {
-	f := &Forwarder{config: config, log: log, resolvers: hostResolvers, bridgeDNSPort: 53, patience: patience}
-	f.life, f.end = context.WithCancel(context.Background())
-	f.table.Store(&table{replaced: make(chan struct{})})
+	f := &Forwarder{
+		config: config, log: log, public: newConnLimit(log), cluster: newConnLimit(log), relayed: newConnLimit(log),
+		backends:  backends{byTask: map[uint64]*backend{}, byService: map[uint64][]*backend{}},
+		sockets:   sockets{bridges: map[netip.Addr]driver.Bridge{}, open: map[binding]io.Closer{}},
+		peers:     peers{failedAt: map[uint64]time.Time{}, sessions: tls.NewLRUClientSessionCache(keptSessions)},
+		resolvers: nameserver.HostResolvers, bridgeDNSPort: 53, endpointWait: endpointWait,
+	}
+	f.ctx, f.cancel = context.WithCancel(context.Background())
+	f.table.Store(&table{zone: &nameserver.Zone{}, replaced: make(chan struct{})})
 	return f
 }
 
@@ -92,13 +102,13 @@ var _ interface {
 	driver.Network
 } = (*Forwarder)(nil)
 
-// SetIdentity says who the node is. It must come before the first Route.
+// SetIdentity says who the node is. It must come before the first SetRoutes.
 func (f *Forwarder) SetIdentity(self Identity) { f.self = self }
 
 // Close closes every socket, and every connection that is being forwarded.
 func (f *Forwarder) Close() error {
-	f.end()
-	f.Listen(f.life)
+	f.cancel()
+	f.Listen(f.ctx)
 	f.workers.Wait()
 	return nil
 }
@@ -113,12 +123,11 @@ func (f *Forwarder) local() netip.Addr {
 
 // table is the routes at one moment. It is never changed.
 type table struct {
-	node      uint64
-	strangers *plumbing.RemovedNodes
-	services  map[uint64]*service
-	ports     map[socket]destination
-	// names is by NAME.NAMESPACE, in lower case.
-	names map[string]*service
+	node         uint64
+	removedNodes *plumbing.RemovedNodes
+	services     map[uint64]*service
+	ports        map[socket]destination
+	zone         *nameserver.Zone
 	// replaced is closed once there is a newer table.
 	replaced chan struct{}
 }
@@ -141,14 +150,21 @@ type destination struct {
 	port *messages.PublishedPort
 }
 
+// among returns the port of a task that the published one leads to. Its number is zero if the task has none.
+func (d destination) among(ports []*messages.Port) socket {
+	return socket{uint16(messages.PortNamed(ports, d.port.Name)), d.port.Protocol}
+}
+
 var errWithdrawn = errors.New("the port is published no more")
 
-// SetRoutes replaces the routes.
+// SetRoutes implements [driver.Forwarder].
 func (f *Forwarder) SetRoutes(node uint64, routes *plumbing.Routes) {
 	old := f.table.Load()
+	unready := func(e *plumbing.Endpoint) bool { return e.Node == node && f.backends.findReady(e.Task) == nil }
 	next := &table{
-		node: node, strangers: routes.RemovedNodes, replaced: make(chan struct{}), ports: make(map[socket]destination, len(old.ports)),
-		services: make(map[uint64]*service, len(routes.Routes)), names: make(map[string]*service, len(routes.Routes)),
+		node: node, removedNodes: routes.RemovedNodes, zone: nameserver.NewZone(routes.Routes, unready),
+		services: make(map[uint64]*service, len(routes.Routes)), ports: make(map[socket]destination, len(old.ports)),
+		replaced: make(chan struct{}),
 	}
 	for _, route := range routes.Routes {
 		s := &service{Route: route}
@@ -159,10 +175,6 @@ func (f *Forwarder) SetRoutes(node uint64, routes *plumbing.Routes) {
 			}
 		}
 		next.services[route.Service] = s
-		// Names may have dots and capitals, so two can come to the same. The older service has it.
-		if name := strings.ToLower(route.Name + "." + route.Namespace); next.names[name] == nil {
-			next.names[name] = s
-		}
 		for _, port := range route.Published {
 			next.ports[socket{uint16(port.Number), port.Protocol}] = destination{s, port}
 		}

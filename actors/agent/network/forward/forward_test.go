@@ -21,10 +21,10 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func TestConnectionsGoToFitTasksAndLocalOnesFirst(t *testing.T) {
+func TestConnectionsGoToReadyTasksAndLocalOnesFirst(t *testing.T) {
 	for _, network := range []string{"tcp", "udp"} {
 		t.Run(network, func(t *testing.T) {
-			m := newMesh(t)
+			m := newCluster(t)
 			a, b, c := m.node(), m.node(), m.node()
 			one, two, three := m.task(1, a), m.task(2, a), m.task(3, b)
 			m.route(one, two, three)
@@ -32,19 +32,19 @@ func TestConnectionsGoToFitTasksAndLocalOnesFirst(t *testing.T) {
 			expect(m, "through c", m.spread(network, c), "map[1:4 2:4 3:4]")
 
 			// The routes still list them.
-			a.offer(one, false)
-			expect(m, "through a, with one unfit", m.spread(network, a), "map[2:12]")
+			a.setReady(one, false)
+			expect(m, "through a, with one unready", m.spread(network, a), "map[2:12]")
 			a.Forget(two.Task)
 			expect(m, "through a, with none of its own", m.spread(network, a), "map[3:12]")
 			expect(m, "through c, by stale routes", m.spread(network, c), "map[3:12]")
-			a.offer(one, true)
-			expect(m, "through a, with one fit again", m.spread(network, a), "map[1:12]")
+			a.setReady(one, true)
+			expect(m, "through a, with one ready again", m.spread(network, a), "map[1:12]")
 		})
 	}
 }
 
 func TestADialThatFailsGoesToTheNextEndpoint(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	a, b, c, d := m.node(), m.node(), m.node(), m.node()
 	dead, deadElsewhere, cutOff, alive := m.task(1, a), m.task(2, b), m.task(3, c), m.task(4, d)
 	m.route(dead, deadElsewhere, cutOff, alive)
@@ -52,24 +52,24 @@ func TestADialThatFailsGoesToTheNextEndpoint(t *testing.T) {
 	deadElsewhere.die()
 	c.Close()
 	expect(m, "the tasks that answer", m.spread("tcp", a), "map[4:12]")
-	expect(m, "the node that is down is doubted", a.peers.doubted(c.id), true)
-	expect(m, "the node that refused is doubted", a.peers.doubted(b.id), false)
+	expect(m, "the node that is down is avoided", a.peers.failedLately(c.id), true)
+	expect(m, "the node that refused is avoided", a.peers.failedLately(b.id), false)
 }
 
 func TestAConnectionWaitsAMomentForAnEndpoint(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	a, b, impatient := m.node(), m.node(), m.node()
-	impatient.patience = 0
+	impatient.endpointWait = 0
 	m.route()
 	expect(m, "once the moment has passed", m.who(m.connect("tcp", impatient)), 0)
 	conn := m.connect("tcp", a)
-	m.await("the connection to be waiting", func() bool { return a.cluster.held.Load() == 1 })
+	m.await("the connection to be waiting", func() bool { return a.cluster.open.Load() == 1 })
 	m.route(m.task(1, b))
 	expect(m, "the task that came", m.who(conn), 1)
 }
 
 func TestEveryByteAndTheEndArrive(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	a, b := m.node(), m.node()
 	m.route(m.task(1, a))
 	sent := make([]byte, 3<<20)
@@ -95,14 +95,15 @@ func TestEveryByteAndTheEndArrive(t *testing.T) {
 }
 
 func TestAResetIsNotPassedOnAsACleanEnd(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	a, b := m.node(), m.node()
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	crasher := &task{Endpoint: &plumbing.Endpoint{
-		Task: 1, Node: a.id, Host: a.local().String(), Ports: []*messages.Port{{Name: "echo", Number: uint32(listener.Addr().(*net.TCPAddr).Port)}},
+		Task: 1, Node: a.id, Host: a.local().String(),
+		Ports: []*messages.Port{{Name: "echo", Number: uint32(listener.Addr().(*net.TCPAddr).Port)}},
 	}}
-	a.offer(crasher, true)
+	a.setReady(crasher, true)
 	m.route(crasher)
 	for _, through := range []*node{a, b} {
 		client, served := m.connect("tcp", through), must(listener.Accept())
@@ -116,11 +117,13 @@ func TestAResetIsNotPassedOnAsACleanEnd(t *testing.T) {
 }
 
 func TestDrainRefusesNewConnectionsAndWaitsForOpenOnes(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	a, b := m.node(), m.node()
 	old := m.task(1, a)
 	m.route(old)
-	conns, flows := []net.Conn{m.connect("tcp", a), m.connect("tcp", b)}, []net.Conn{m.connect("udp", a), m.connect("udp", b)}
+	conns, flows := []net.Conn{m.connect("tcp", a), m.connect("tcp", b)}, []net.Conn{
+		m.connect("udp", a), m.connect("udp", b),
+	}
 	for _, conn := range append(conns, flows...) {
 		expect(m, "at first", m.who(conn), 1)
 	}
@@ -130,14 +133,14 @@ func TestDrainRefusesNewConnectionsAndWaitsForOpenOnes(t *testing.T) {
 	over, cancel := context.WithCancel(t.Context())
 	cancel()
 	a.Drain(over, old.Task)
-	a.offer(old, true)
+	a.setReady(old, true)
 	for _, flow := range flows {
 		expect(m, "a flow moves to", m.who(flow), 2)
 	}
 	m.route(old, next)
 	expect(m, "by stale routes", m.spread("tcp", b), "map[2:12]")
 
-	drained := a.gates.leave(old.Task)
+	drained := a.backends.drain(old.Task)
 	for _, conn := range conns {
 		must(conn.Write([]byte{7}))
 		expect(m, "an open connection echoes", m.who(conn), 7)
@@ -155,12 +158,12 @@ func TestDrainRefusesNewConnectionsAndWaitsForOpenOnes(t *testing.T) {
 }
 
 func TestTheRelayIsOnlyForNodesOfTheClusterAndPublishedPorts(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	a, caller := m.node(), m.node()
 	served, private := m.task(1, a), m.task(2, a)
 	served.Ports = append(served.Ports, &messages.Port{Name: "admin", Number: private.Ports[0].Number})
 	a.Forget(served.Task)
-	a.offer(served, true)
+	a.setReady(served, true)
 	m.route(served)
 	reaches := func(from *node, to *plumbing.Endpoint, port int) bool {
 		p, err := from.dialRelay(to, socket{uint16(to.Ports[port].Number), tcp})
@@ -171,52 +174,57 @@ func TestTheRelayIsOnlyForNodesOfTheClusterAndPublishedPorts(t *testing.T) {
 	}
 	expect(m, "a node reaches it", reaches(caller, served.Endpoint, 0), true)
 	expect(m, "it reaches a port that is not published", reaches(caller, served.Endpoint, 1), false)
-	expect(m, "it takes one node for another", reaches(caller, &plumbing.Endpoint{Task: 1, Node: 9, Host: served.Host, Ports: served.Ports}, 0), false)
+	expect(m, "it takes one node for another",
+		reaches(caller, &plumbing.Endpoint{Task: 1, Node: 9, Host: served.Host, Ports: served.Ports}, 0), false)
 
 	// The caller has a session to resume by now.
-	m.strangers = &plumbing.RemovedNodes{Bounds: []uint64{caller.id, caller.id}}
+	m.removed = &plumbing.RemovedNodes{Bounds: []uint64{caller.id, caller.id}}
 	m.route(served)
 	expect(m, "a removed node reaches it", reaches(caller, served.Endpoint, 0), false)
 
 	for name, member := range map[string]*pki.Member{
-		"a server":                  m.member(m.authority, messages.Role_ROLE_SERVER, 0),
-		"a node of another cluster": m.member(must(pki.LoadOrCreateAuthority(t.TempDir())), messages.Role_ROLE_AGENT, 7),
+		"a server": m.member(m.authority, messages.Role_ROLE_SERVER, 0),
+		"a node of another cluster": m.member(must(pki.LoadOrCreateAuthority(t.TempDir())),
+			messages.Role_ROLE_AGENT, 7),
 	} {
-		// It has no doubts of its own, so only the relay can refuse.
+		// It checks nothing itself, so only the relay can refuse.
 		config := pki.NodeTLS(func() (*pki.Member, error) { return member, nil }, nil)
 		config.VerifyConnection = nil
-		conn := tls.Client(m.dial("tcp", netip.AddrPortFrom(a.local(), DefaultRelayPort).String(), netip.Addr{}), config)
-		_ = binary.Write(conn, binary.BigEndian, relayRequest{Task: 1, Port: uint16(served.Ports[0].Number), Protocol: uint8(tcp)})
+		conn := tls.Client(m.dial("tcp", netip.AddrPortFrom(a.local(), DefaultRelayPort).String(), netip.Addr{}),
+			config)
+		_ = binary.Write(conn, binary.BigEndian, relayRequest{
+			Task: 1, Port: uint16(served.Ports[0].Number), Protocol: uint8(tcp),
+		})
 		expect(m, "the answer to "+name, m.who(conn), refused)
 	}
 }
 
 func TestABridgeIsServedToItsSubnetAlone(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	a, gateway := m.node(), ownLoopback()
 	a.bridgeDNSPort = 5353
 	m.route(m.task(1, a))
 	subnet := netip.PrefixFrom(gateway, 24).Masked()
 	expect(m, "attaching", a.Attach(driver.Bridge{Gateway: gateway, Subnet: subnet}), nil)
 	address := netip.AddrPortFrom(gateway, published).String()
-	expect(m, "a stranger is answered by", m.who(m.dial("tcp", address, loopback)), 0)
+	expect(m, "an outsider is answered by", m.who(m.dial("tcp", address, loopback)), 0)
 	must(m.dial("udp", address, loopback).Write([]byte("?")))
 	for _, network := range []string{"tcp", "udp"} {
 		expect(m, "a container is answered by", m.who(m.dial(network, address, subnet.Addr().Next())), 1)
 	}
-	expect(m, "connections and flows", a.cluster.held.Load(), 2)
+	expect(m, "connections and flows", a.cluster.open.Load(), 2)
 
 	a.Detach(gateway)
 	expect(m, "once detached", m.who(m.dial("tcp", address, subnet.Addr().Next())), 0)
 }
 
 func TestSocketsFollowTheRoutesAndSayWhatIsInTheirWay(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	a := m.node()
 	expect(m, "the report of an idle node", a.Listen(t.Context()).String(), "")
 	expect(m, "its sockets", len(a.sockets.open), 0)
 
-	stranger := must(net.Listen("tcp", a.address()))
+	squatter := must(net.Listen("tcp", a.address()))
 	neighbour := must(net.Listen("tcp", netip.AddrPortFrom(a.local(), DefaultRelayPort).String()))
 	defer neighbour.Close()
 	served := m.task(1, a)
@@ -226,7 +234,7 @@ func TestSocketsFollowTheRoutesAndSayWhatIsInTheirWay(t *testing.T) {
 		report.Problems[0].Reason != "cannot forward "+a.address()+"/tcp: another program listens there" {
 		t.Fatalf("the report is %v", report)
 	}
-	stranger.Close()
+	squatter.Close()
 	b := m.node()
 	served.RelayPort = report.RelayPort
 	m.route(served)
@@ -245,14 +253,14 @@ func TestSocketsFollowTheRoutesAndSayWhatIsInTheirWay(t *testing.T) {
 }
 
 func TestConnectionsBeyondTheBoundAreRefused(t *testing.T) {
-	m := newMesh(t)
+	m := newCluster(t)
 	a := m.node()
-	a.cluster.size.Store(1)
+	a.cluster.max = 1
 	m.route(m.task(1, a))
 	first := m.connect("tcp", a)
 	expect(m, "the first", m.who(first), 1)
 	expect(m, "the second", m.who(m.connect("tcp", a)), 0)
 	first.Close()
-	m.await("room", func() bool { return a.cluster.held.Load() == 0 })
+	m.await("the first to be released", func() bool { return a.cluster.open.Load() == 0 })
 	expect(m, "the third", m.who(m.connect("tcp", a)), 1)
 }

@@ -28,11 +28,12 @@ const (
 	taken         = 1
 	refused       = 0
 
-	// greetingTime covers the handshake, the request and the answer.
-	greetingTime = dialTimeout + time.Second
-	// doubtTime is how long a node that did not answer is tried only after the others.
-	doubtTime    = 10 * time.Second
-	keptSessions = 256
+	// handshakeTimeout covers the TLS handshake, the request and the answer.
+	handshakeTimeout = dialTimeout + time.Second
+	// avoidTime is how long a node that did not answer is tried only after the others. Its next failure is logged only
+	// if the last is forgetTime ago.
+	avoidTime, forgetTime = 10 * time.Second, 70 * time.Second
+	keptSessions          = 256
 )
 
 type relayRequest struct {
@@ -43,42 +44,29 @@ type relayRequest struct {
 
 // peers is what this node remembers of the others' relays.
 type peers struct {
-	mutex    sync.Mutex
-	doubts   map[uint64]time.Time
 	sessions tls.ClientSessionCache
+	mutex    sync.Mutex
+	failedAt map[uint64]time.Time
 }
 
-func (p *peers) doubted(node uint64) bool {
+func (p *peers) failedLately(node uint64) bool {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	return time.Now().Before(p.doubts[node])
+	return time.Since(p.failedAt[node]) < avoidTime
 }
 
-// note records whether a node answered, and reports whether its failure is news.
-func (p *peers) note(node uint64, answered bool) (news bool) {
+// record notes whether a node answered, and reports whether this is a failure to log.
+func (p *peers) record(node uint64, answered bool) (firstFailure bool) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	if answered {
-		delete(p.doubts, node)
+		delete(p.failedAt, node)
 		return false
 	}
-	now := time.Now()
-	maps.DeleteFunc(p.doubts, func(_ uint64, until time.Time) bool { return now.Sub(until) > time.Minute })
-	if p.doubts == nil {
-		p.doubts = make(map[uint64]time.Time)
-	}
-	_, known := p.doubts[node]
-	p.doubts[node] = now.Add(doubtTime)
+	maps.DeleteFunc(p.failedAt, func(_ uint64, at time.Time) bool { return time.Since(at) > forgetTime })
+	_, known := p.failedAt[node]
+	p.failedAt[node] = time.Now()
 	return !known
-}
-
-func (p *peers) sessionCache() tls.ClientSessionCache {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	if p.sessions == nil {
-		p.sessions = tls.NewLRUClientSessionCache(keptSessions)
-	}
-	return p.sessions
 }
 
 func (f *Forwarder) relayTLS(accept func(node uint64) error) *tls.Config {
@@ -88,27 +76,28 @@ func (f *Forwarder) relayTLS(accept func(node uint64) error) *tls.Config {
 }
 
 // dialRelay connects to a task of another node.
-func (f *Forwarder) dialRelay(to *plumbing.Endpoint, port socket) (*path, error) {
+func (f *Forwarder) dialRelay(to *plumbing.Endpoint, port socket) (*taskConn, error) {
 	address := net.JoinHostPort(to.Host, strconv.Itoa(int(cmp.Or(to.RelayPort, DefaultRelayPort))))
-	conn, err := f.greet(to, address, relayRequest{Task: to.Task, Port: port.number, Protocol: uint8(port.protocol)})
-	if f.life.Err() == nil && f.peers.note(to.Node, err == nil || errors.Is(err, errShut)) {
+	conn, err := f.handshake(to, address, relayRequest{to.Task, port.number, uint8(port.protocol)})
+	firstFailure := f.peers.record(to.Node, err == nil || errors.Is(err, errNotReady))
+	if firstFailure && f.ctx.Err() == nil {
 		f.log.Warn("cannot reach another node's relay, and tries the others first", "address", address, "reason", err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the relay at %s: %w", address, err)
 	}
-	return &path{Conn: conn, task: to.Task}, nil
+	return &taskConn{Conn: conn, task: to.Task}, nil
 }
 
-func (f *Forwarder) greet(to *plumbing.Endpoint, address string, request relayRequest) (net.Conn, error) {
+func (f *Forwarder) handshake(to *plumbing.Endpoint, address string, request relayRequest) (net.Conn, error) {
 	if to.Host == "" {
 		return nil, errors.New("its node has no address: start its agent with --advertise")
 	}
-	raw, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(f.life, "tcp", address)
+	raw, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(f.ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(f.life, func() { reset(raw) })()
+	defer context.AfterFunc(f.ctx, func() { reset(raw) })()
 	config := f.relayTLS(func(node uint64) error {
 		if node != to.Node {
 			return errors.New("another node answers there")
@@ -116,14 +105,15 @@ func (f *Forwarder) greet(to *plumbing.Endpoint, address string, request relayRe
 		return nil
 	})
 	// The name is only the key of the session.
-	config.ServerName, config.ClientSessionCache = "node-"+strconv.FormatUint(to.Node, 10), f.peers.sessionCache()
+	config.ServerName = "node-" + strconv.FormatUint(to.Node, 10)
+	config.ClientSessionCache = f.peers.sessions
 	conn, answer := tls.Client(raw, config), []byte{refused}
-	_ = conn.SetDeadline(time.Now().Add(greetingTime))
+	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
 	if err = binary.Write(conn, binary.BigEndian, request); err == nil {
 		_, err = io.ReadFull(conn, answer)
 	}
 	if err == nil && answer[0] != taken {
-		err = errShut
+		err = errNotReady
 	}
 	if err != nil {
 		reset(raw)
@@ -135,14 +125,14 @@ func (f *Forwarder) greet(to *plumbing.Endpoint, address string, request relayRe
 // serveRelay leads other nodes' connections to this node's tasks, and never on to a third.
 func (f *Forwarder) serveRelay(listener net.Listener) {
 	config := f.relayTLS(func(node uint64) error {
-		if f.table.Load().strangers.Has(node) {
+		if f.table.Load().removedNodes.Has(node) {
 			return errors.New("its node was removed")
 		}
 		return nil
 	})
-	f.accept(listener, &f.relayed, func(raw net.Conn) {
+	f.accept(listener, f.relayed, func(raw net.Conn) {
 		conn, request := tls.Server(raw, config), relayRequest{}
-		_ = conn.SetDeadline(time.Now().Add(greetingTime))
+		_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
 		if err := binary.Read(conn, binary.BigEndian, &request); err != nil {
 			f.log.Debug("refused a connection to the relay", "from", raw.RemoteAddr().String(), "reason", err)
 			return
@@ -153,11 +143,12 @@ func (f *Forwarder) serveRelay(listener net.Listener) {
 			return
 		}
 		_ = conn.SetDeadline(time.Time{})
-		switch _, err := conn.Write([]byte{taken}); {
+		_, err = conn.Write([]byte{taken})
+		switch {
 		case err != nil:
 			p.Close()
 		case request.Protocol == uint8(udp):
-			joinDatagrams(&path{Conn: conn}, p)
+			joinDatagrams(&taskConn{Conn: conn}, p)
 		default:
 			f.join(conn, p)
 		}
@@ -165,16 +156,17 @@ func (f *Forwarder) serveRelay(listener net.Listener) {
 }
 
 // openRequested opens only what is published. Another port of the task may be meant for its node alone.
-func (f *Forwarder) openRequested(request relayRequest) (*path, error) {
-	to, port := f.gates.find(request.Task), socket{request.Port, messages.Protocol(request.Protocol)}
-	if to == nil {
-		return nil, errShut
+func (f *Forwarder) openRequested(request relayRequest) (*taskConn, error) {
+	b, port := f.backends.findReady(request.Task), socket{request.Port, messages.Protocol(request.Protocol)}
+	if b == nil {
+		return nil, errNotReady
 	}
-	s := f.table.Load().services[to.service]
-	if s == nil || !slices.ContainsFunc(s.Published, func(p *messages.PublishedPort) bool {
-		return p.Protocol == port.protocol && messages.PortNamed(to.ports, p.Name) == uint32(port.number)
-	}) {
+	s := f.table.Load().services[b.service]
+	leadsThere := func(published *messages.PublishedPort) bool {
+		return destination{s, published}.among(b.ports) == port
+	}
+	if s == nil || !slices.ContainsFunc(s.Published, leadsThere) {
 		return nil, errWithdrawn
 	}
-	return f.dialTask(f.life, to, port)
+	return f.dialBackend(b, port)
 }

@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/actors/agent/network/nameserver"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
@@ -39,19 +40,19 @@ type binding struct {
 	socket
 	// address is not valid for all of the machine's.
 	address netip.Addr
-	from    audience
+	from    clientRange
 	dns     bool
 }
 
-// audience is the addresses that a socket answers. The zero value is everyone.
+// clientRange is the addresses that a socket answers. The zero value is everyone.
 //
 // Binding to a bridge's address is not enough, since Linux takes a packet for any of its addresses on
 // any interface.
-type audience struct{ netip.Prefix }
+type clientRange struct{ netip.Prefix }
 
-var thisMachine = audience{netip.MustParsePrefix("127.0.0.0/8")}
+var thisMachine = clientRange{netip.MustParsePrefix("127.0.0.0/8")}
 
-func (a audience) has(client net.Addr) bool {
+func (a clientRange) has(client net.Addr) bool {
 	from, ok := client.(interface{ AddrPort() netip.AddrPort })
 	return !a.IsValid() || ok && a.Contains(from.AddrPort().Addr().Unmap())
 }
@@ -69,7 +70,7 @@ func (b binding) compare(o binding) int {
 	return cmp.Or(cmp.Compare(b.number, o.number), cmp.Compare(b.protocol, o.protocol), b.address.Compare(o.address))
 }
 
-func (s *sockets) holds(port socket) bool {
+func (s *sockets) onLoopback(port socket) bool {
 	own := s.own.Load()
 	return own != nil && (*own)[port]
 }
@@ -83,9 +84,6 @@ func (f *Forwarder) Attach(bridge driver.Bridge) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if s.bridges[bridge.Gateway] != bridge || len(s.failed) > 0 {
-		if s.bridges == nil {
-			s.bridges = make(map[netip.Addr]driver.Bridge)
-		}
 		s.bridges[bridge.Gateway] = bridge
 		f.converge()
 	}
@@ -126,81 +124,78 @@ func (f *Forwarder) Listen(ctx context.Context) *plumbing.Forwarding {
 		if !b.dns {
 			problem.Number, problem.Protocol = uint32(b.number), b.protocol
 		}
-		if !slices.ContainsFunc(report.Problems, func(p *plumbing.PortProblem) bool { return p.Reason == problem.Reason }) {
+		same := func(p *plumbing.PortProblem) bool { return p.Reason == problem.Reason }
+		if !slices.ContainsFunc(report.Problems, same) {
 			report.Problems = append(report.Problems, problem)
 		}
 	}
 	return report
 }
 
-func (f *Forwarder) wanted() map[binding]bool {
-	wanted, t := make(map[binding]bool), f.table.Load()
-	if f.life.Err() != nil {
-		return wanted
+// wanted lists the sockets that should be open. Those of DNS come first, so that no published port takes their place.
+func (f *Forwarder) wanted() (wanted []binding) {
+	if f.ctx.Err() != nil {
+		return nil
+	}
+	t := f.table.Load()
+	onBridges := func(port socket, dns bool) {
+		for gateway, bridge := range f.sockets.bridges {
+			wanted = append(wanted, binding{port, gateway, clientRange{bridge.Subnet}, dns})
+		}
+	}
+	for _, protocol := range []messages.Protocol{tcp, udp} {
+		if len(t.services) > 0 {
+			port := socket{cmp.Or(f.config.DNSPort, DefaultDNSPort), protocol}
+			wanted = append(wanted, binding{port, f.local(), thisMachine, true})
+		}
+		onBridges(socket{f.bridgeDNSPort, protocol}, true)
 	}
 	for port, to := range t.ports {
 		if to.port.Public {
-			wanted[binding{socket: port, address: f.config.Address}] = true
+			wanted = append(wanted, binding{socket: port, address: f.config.Address})
 			if !f.config.Address.IsValid() {
 				continue
 			}
 		}
 		if !to.port.Public || f.config.Address != f.local() {
-			wanted[binding{socket: port, address: f.local(), from: thisMachine}] = true
+			wanted = append(wanted, binding{socket: port, address: f.local(), from: thisMachine})
 		}
-		for gateway, bridge := range f.sockets.bridges {
-			wanted[binding{socket: port, address: gateway, from: audience{bridge.Subnet}}] = true
-		}
-	}
-	for _, protocol := range []messages.Protocol{tcp, udp} {
-		if len(t.services) > 0 {
-			wanted[binding{socket{cmp.Or(f.config.DNSPort, DefaultDNSPort), protocol}, f.local(), thisMachine, true}] = true
-		}
-		for gateway, bridge := range f.sockets.bridges {
-			wanted[binding{socket{f.bridgeDNSPort, protocol}, gateway, audience{bridge.Subnet}, true}] = true
-		}
+		onBridges(port, false)
 	}
 	return wanted
 }
 
-// converge closes before it opens, since a port whose scope has changed is in its own way. DNS opens
-// before any published port, which must not take its place.
+// converge closes sockets before it opens any, since a port whose scope has changed is in its own way.
 func (f *Forwarder) converge() {
 	s, wanted := &f.sockets, f.wanted()
-	for b, open := range s.open {
-		if !wanted[b] {
-			_ = open.Close()
-			delete(s.open, b)
-		}
+	unwanted := maps.Clone(s.open)
+	for _, b := range wanted {
+		delete(unwanted, b)
 	}
-	if s.open == nil {
-		s.open = make(map[binding]io.Closer)
+	for b, open := range unwanted {
+		_ = open.Close()
+		delete(s.open, b)
 	}
 	failed, own := make(map[binding]string), make(map[socket]bool)
-	for _, dns := range []bool{true, false} {
-		for b := range wanted {
-			if b.dns != dns {
+	for _, b := range wanted {
+		if s.open[b] == nil {
+			open, err := f.bind(b)
+			if err != nil {
+				failed[b] = b.describeFailure(err)
+				if failed[b] != s.failed[b] {
+					f.log.Warn("this node " + failed[b])
+				}
 				continue
 			}
-			if s.open[b] == nil {
-				open, err := f.bind(b)
-				if err != nil {
-					failed[b] = f.explain(b, err)
-					if failed[b] != s.failed[b] {
-						f.log.Warn("this node " + failed[b])
-					}
-					continue
-				}
-				s.open[b] = open
-			}
-			own[b.socket] = own[b.socket] || !b.address.IsValid() || b.address == loopback
+			s.open[b] = open
 		}
+		own[b.socket] = own[b.socket] || !b.address.IsValid() || b.address == loopback
 	}
 	s.failed = failed
 	s.own.Store(&own)
 }
 
-func (f *Forwarder) explain(b binding, err error) string {
+func (b binding) describeFailure(err error) string {
 	switch {
 	case b.dns && b.bridged():
 		return fmt.Sprintf("cannot answer its containers' DNS on %s: %s", b, reasonOf(err))
@@ -229,46 +224,54 @@ func (f *Forwarder) bind(b binding) (io.Closer, error) {
 	var config net.ListenConfig
 	// Multipath sockets cannot be spliced everywhere, and gain nothing here.
 	config.SetMultipathTCP(false)
-	r := &f.cluster
+	limit := f.cluster
 	if b.bridged() {
 		config.Control = onlyOnInterfaceOf(b.address)
 	} else if !b.from.IsValid() {
-		r = &f.public
+		limit = f.public
 	}
 
+	// A name server ends once its socket is closed and its clients have gone, which Close need not wait for.
 	if b.protocol == udp {
-		conn, err := config.ListenPacket(f.life, "udp", b.String())
+		conn, err := config.ListenPacket(f.ctx, "udp", b.String())
 		switch {
 		case err != nil:
 			return nil, err
 		case b.dns:
-			f.serveDNS(b, conn, nil)
+			go f.nameServer(b).ServeUDP(f.ctx, conn, b.from.has)
 		default:
-			f.workers.Go(func() { f.forwardUDP(conn.(*net.UDPConn), b.socket, b.from, r) })
+			f.workers.Go(func() { f.forwardUDP(conn.(*net.UDPConn), b, limit) })
 		}
 		return conn, nil
 	}
-	listener, err := config.Listen(f.life, "tcp", b.String())
-	if err != nil {
+	listener, err := config.Listen(f.ctx, "tcp", b.String())
+	switch {
+	case err != nil:
 		return nil, err
+	case b.dns:
+		go f.nameServer(b).ServeTCP(f.ctx, filteredListener{listener, b.from})
+	default:
+		f.workers.Go(func() { f.forwardTCP(filteredListener{listener, b.from}, b.socket, limit) })
 	}
-	listener = choosy{listener, b.from}
-	if b.dns {
-		f.serveDNS(b, nil, listener)
-		return listener, nil
-	}
-	turn := newTurns()
-	f.workers.Go(func() { f.accept(listener, r, func(client net.Conn) { f.forwardTCP(client, b.socket, turn) }) })
 	return listener, nil
 }
 
-// choosy is a listener that resets the connections of strangers.
-type choosy struct {
-	net.Listener
-	from audience
+func (f *Forwarder) nameServer(b binding) *nameserver.Server {
+	zone := func() *nameserver.Zone { return f.table.Load().zone }
+	server := &nameserver.Server{Zone: zone, Forwarder: b.address, Log: f.log}
+	if b.bridged() {
+		server.Resolvers = f.resolvers
+	}
+	return server
 }
 
-func (c choosy) Accept() (net.Conn, error) {
+// filteredListener resets the connections that come from outside a range.
+type filteredListener struct {
+	net.Listener
+	from clientRange
+}
+
+func (c filteredListener) Accept() (net.Conn, error) {
 	for {
 		conn, err := c.Listener.Accept()
 		if err != nil || c.from.has(conn.RemoteAddr()) {
@@ -284,7 +287,7 @@ func (f *Forwarder) convergeRelay(ctx context.Context) {
 		s.host = hostTowards(ctx, f.self.Servers)
 	}
 	var problem string
-	switch wanted := len(t.ports) > 0 && f.life.Err() == nil; {
+	switch wanted := len(t.ports) > 0 && f.ctx.Err() == nil; {
 	case !wanted && s.relay != nil:
 		_ = s.relay.Close()
 		s.relay = nil
@@ -297,7 +300,8 @@ func (f *Forwarder) convergeRelay(ctx context.Context) {
 			}
 			break
 		}
-		s.relay, s.relayPort = listener, uint16(listener.Addr().(*net.TCPAddr).Port)
+		s.relay = listener
+		s.relayPort = uint16(listener.Addr().(*net.TCPAddr).Port)
 		f.log.Info("taking other nodes' connections to published ports", "address", listener.Addr().String())
 		f.workers.Go(func() { f.serveRelay(listener) })
 	}
@@ -313,7 +317,8 @@ func (f *Forwarder) bindRelay(host string) (net.Listener, error) {
 	if host == "localhost" {
 		address = loopback
 	}
-	b := binding{socket: socket{cmp.Or(f.config.RelayPort, f.sockets.relayPort, DefaultRelayPort), tcp}, address: address}
+	port := socket{cmp.Or(f.config.RelayPort, f.sockets.relayPort, DefaultRelayPort), tcp}
+	b := binding{socket: port, address: address}
 	listener, err := net.Listen("tcp", b.String())
 	if errors.Is(err, syscall.EADDRNOTAVAIL) && !address.IsLoopback() {
 		b.address = netip.Addr{}

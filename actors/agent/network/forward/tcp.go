@@ -10,60 +10,64 @@ import (
 	"time"
 )
 
-// lastWords is how long one direction of a connection goes on after the other has broken.
-const lastWords = 250 * time.Millisecond
+// lingerTime is how long one direction of a connection goes on after the other has broken.
+const lingerTime = 250 * time.Millisecond
 
-// accept serves each connection that the listener admits and the room holds, until the listener is closed.
-func (f *Forwarder) accept(listener net.Listener, r *room, serve func(net.Conn)) {
+// accept serves each connection that is within the limit, until the listener is closed.
+func (f *Forwarder) accept(listener net.Listener, limit *connLimit, serve func(net.Conn)) {
 	for {
 		conn, err := listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
+		if errors.Is(err, net.ErrClosed) {
 			return
-		case err != nil:
-			// Out of files, most likely.
-			time.Sleep(lastPause)
-		case !f.enter(r):
-			reset(conn)
-		default:
-			f.workers.Go(func() {
-				defer r.exit()
-				defer conn.Close()
-				defer context.AfterFunc(f.life, func() { reset(conn) })()
-				serve(conn)
-			})
 		}
+		if err != nil {
+			// Out of files, most likely.
+			time.Sleep(connectBackoff.Cap)
+			continue
+		}
+		if ok := limit.acquire(); !ok {
+			reset(conn)
+			continue
+		}
+		f.workers.Go(func() {
+			defer limit.release()
+			defer conn.Close()
+			defer context.AfterFunc(f.ctx, func() { reset(conn) })()
+			serve(conn)
+		})
 	}
 }
 
-func (f *Forwarder) forwardTCP(client net.Conn, port socket, turn *turns) {
-	p, err := f.connect(port, turn)
-	if err != nil {
-		reset(client)
-		return
-	}
-	f.join(client, p)
+func (f *Forwarder) forwardTCP(listener net.Listener, port socket, limit *connLimit) {
+	next := newRoundRobin()
+	f.accept(listener, limit, func(client net.Conn) {
+		if task, err := f.connect(port, next); err == nil {
+			f.join(client, task)
+		} else {
+			reset(client)
+		}
+	})
 }
 
-// join copies both ways until both have ended, and closes the path. An end that is clean is passed on
+// join copies both ways until both have ended, and closes the connection to the task. An end that is clean is passed on
 // as one, and any other as a reset, so that half of an answer never passes for the whole.
-func (f *Forwarder) join(client net.Conn, p *path) {
-	defer p.Close()
-	defer context.AfterFunc(f.life, func() { reset(p.Conn) })()
-	asked := make(chan bool, 1)
-	go func() { asked <- pour(p.Conn, client) }()
-	if !pour(client, p.Conn) {
+func (f *Forwarder) join(client net.Conn, task *taskConn) {
+	defer task.Close()
+	defer context.AfterFunc(f.ctx, func() { reset(task.Conn) })()
+	requestErr := make(chan error, 1)
+	go func() { requestErr <- copyOneWay(task.Conn, client) }()
+	if err := copyOneWay(client, task.Conn); err != nil {
 		reset(client)
 	}
-	if !<-asked {
-		reset(p.Conn)
+	if err := <-requestErr; err != nil {
+		reset(task.Conn)
 	}
 }
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// pour copies one way, and reports whether that ended cleanly.
-func pour(to, from net.Conn) bool {
+// copyOneWay returns nil if the stream ended cleanly.
+func copyOneWay(to, from net.Conn) error {
 	var err error
 	_, plainTo := to.(*net.TCPConn)
 	if _, plainFrom := from.(*net.TCPConn); plainTo && plainFrom {
@@ -73,12 +77,12 @@ func pour(to, from net.Conn) bool {
 		err = copyBytes(to, from)
 	}
 	if err != nil {
-		_ = to.SetReadDeadline(time.Now().Add(lastWords))
-		return false
+		_ = to.SetReadDeadline(time.Now().Add(lingerTime))
+		return err
 	}
 	// If this fails the other end has gone, and the other direction finds that out.
 	_ = to.(interface{ CloseWrite() error }).CloseWrite()
-	return true
+	return nil
 }
 
 // copyBytes holds a large buffer only while there is much to copy, since most connections are idle.

@@ -31,10 +31,10 @@ const (
 // flows is the clients of one published UDP socket. Each stays with one task for as long as it can.
 type flows struct {
 	*Forwarder
-	conn *net.UDPConn
-	port socket
-	room *room
-	turn *turns
+	conn  *net.UDPConn
+	port  socket
+	limit *connLimit
+	next  *roundRobin
 
 	mutex    sync.Mutex
 	byClient map[netip.AddrPort]*flow
@@ -50,26 +50,27 @@ type flow struct {
 	active atomic.Int64
 }
 
-func (f *Forwarder) forwardUDP(conn *net.UDPConn, port socket, from audience, r *room) {
+func (f *Forwarder) forwardUDP(conn *net.UDPConn, b binding, limit *connLimit) {
 	// A socket that has every address must reply from the one that was called. One of the two applies.
 	_ = ipv4.NewPacketConn(conn).SetControlMessage(ipv4.FlagDst, true)
 	_ = ipv6.NewPacketConn(conn).SetControlMessage(ipv6.FlagDst, true)
-	life, end := context.WithCancel(f.life)
+	ctx, end := context.WithCancel(f.ctx)
 	defer end()
-	all := &flows{Forwarder: f, conn: conn, port: port, room: r, turn: newTurns(), byClient: make(map[netip.AddrPort]*flow)}
+	all := &flows{Forwarder: f, conn: conn, port: b.socket, limit: limit, next: newRoundRobin()}
+	all.byClient = make(map[netip.AddrPort]*flow)
 	buffer := make([]byte, 1<<16)
 	for {
 		n, session, err := dns.ReadFromSessionUDP(conn, buffer)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		if err == nil && from.has(session.RemoteAddr()) {
-			all.receive(life, session, buffer[:n])
+		if err == nil && b.from.has(session.RemoteAddr()) {
+			all.receive(ctx, session, buffer[:n])
 		}
 	}
 }
 
-func (s *flows) receive(life context.Context, session *dns.SessionUDP, datagram []byte) {
+func (s *flows) receive(ctx context.Context, session *dns.SessionUDP, datagram []byte) {
 	client := session.RemoteAddr().(*net.UDPAddr).AddrPort()
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
@@ -78,15 +79,15 @@ func (s *flows) receive(life context.Context, session *dns.SessionUDP, datagram 
 		if len(s.byClient) >= maxFlows {
 			s.evict()
 		}
-		if !s.enter(s.room) {
+		if ok := s.limit.acquire(); !ok {
 			s.evict()
 			return
 		}
-		ctx, end := context.WithCancel(life)
+		ctx, end := context.WithCancel(ctx)
 		one = &flow{session: session, queue: make(chan []byte, queuedPerFlow), end: end}
 		s.byClient[client] = one
 		s.workers.Go(func() {
-			s.carry(ctx, one)
+			s.forwardRequests(ctx, one)
 			s.remove(client, one)
 		})
 	}
@@ -99,11 +100,9 @@ func (s *flows) receive(life context.Context, session *dns.SessionUDP, datagram 
 
 // evict ends the idlest of a few flows.
 func (s *flows) evict() {
-	var (
-		idlest *flow
-		at     netip.AddrPort
-		sample = 16
-	)
+	var idlest *flow
+	var at netip.AddrPort
+	sample := 16
 	for client, one := range s.byClient {
 		if idlest == nil || one.active.Load() < idlest.active.Load() {
 			idlest, at = one, client
@@ -129,15 +128,13 @@ func (s *flows) remove(client netip.AddrPort, one *flow) {
 		s.queued.Add(-int64(len(<-one.queue)))
 	}
 	one.end()
-	s.room.exit()
+	s.limit.release()
 }
 
-// carry sends a flow's datagrams on, and finds another task whenever its own has gone.
-func (s *flows) carry(ctx context.Context, one *flow) {
-	var (
-		p    *path
-		over = new(atomic.Bool)
-	)
+// forwardRequests sends a flow's datagrams on, and finds another task whenever its own has gone.
+func (s *flows) forwardRequests(ctx context.Context, one *flow) {
+	var p *taskConn
+	var closed *atomic.Bool
 	idle := time.NewTimer(flowIdle)
 	defer idle.Stop()
 	for {
@@ -152,54 +149,56 @@ func (s *flows) carry(ctx context.Context, one *flow) {
 			idle.Reset(left)
 		case datagram := <-one.queue:
 			s.queued.Add(-int64(len(datagram)))
-			if p != nil && !over.Load() && s.stillLeads(p) && p.send(datagram) == nil {
-				continue
+			if p != nil && !closed.Load() && s.stillRouted(p) {
+				if err := p.send(datagram); err == nil {
+					continue
+				}
 			}
 			if p != nil {
 				_ = p.SetReadDeadline(time.Now().Add(replyTime))
 			}
 			var err error
-			if p, err = s.connect(s.port, s.turn); err != nil {
+			if p, err = s.connect(s.port, s.next); err != nil {
 				return
 			}
-			over = s.carryReplies(ctx, one, p)
+			closed = s.forwardReplies(ctx, one, p)
 			_ = p.send(datagram)
 		}
 	}
 }
 
-// carryReplies has the path's datagrams sent to the client until it ends, and then closes it.
-func (s *flows) carryReplies(ctx context.Context, one *flow, p *path) (over *atomic.Bool) {
-	over = new(atomic.Bool)
+// forwardReplies has the task's datagrams sent to the client until their connection ends, and then closes it.
+func (s *flows) forwardReplies(ctx context.Context, one *flow, p *taskConn) (closed *atomic.Bool) {
+	closed = new(atomic.Bool)
 	s.workers.Go(func() {
 		defer p.Close()
-		defer over.Store(true)
+		defer closed.Store(true)
 		defer context.AfterFunc(ctx, func() { reset(p.Conn) })()
 		p.receive(func(datagram []byte) {
 			one.active.Store(time.Now().UnixNano())
 			_, _ = dns.WriteToSessionUDP(s.conn, datagram, one.session)
 		})
 	})
-	return over
+	return closed
 }
 
-// stillLeads reports whether a path's task is still an endpoint of the port.
-func (s *flows) stillLeads(p *path) bool {
+// stillRouted reports whether a connection's task is still an endpoint of the port.
+func (s *flows) stillRouted(p *taskConn) bool {
 	to, published := s.table.Load().ports[s.port]
-	if p.spell != nil {
-		g := s.gates.find(p.task)
-		return published && p.spell.Err() == nil && g != nil && g.service == to.Service
+	if p.ready != nil {
+		b := s.backends.findReady(p.task)
+		return published && p.ready.Err() == nil && b != nil && b.service == to.Service
 	}
 	return published && to.Lists(p.task)
 }
 
-// joinDatagrams carries datagrams both ways until either path ends, and closes both.
-func joinDatagrams(a, b *path) {
+// joinDatagrams carries datagrams both ways until either connection ends, and closes both.
+func joinDatagrams(a, b *taskConn) {
 	var both sync.WaitGroup
-	for _, ends := range [][2]*path{{a, b}, {b, a}} {
+	for _, ends := range [][2]*taskConn{{a, b}, {b, a}} {
 		both.Go(func() {
 			ends[0].receive(func(datagram []byte) {
-				if ends[1].send(datagram) != nil {
+				if err := ends[1].send(datagram); err != nil {
 					ends[1].Close()
 				}
 			})
@@ -210,17 +209,18 @@ func joinDatagrams(a, b *path) {
 }
 
 // send sends one datagram. A stream that takes none for dialTimeout is as good as broken.
-func (p *path) send(datagram []byte) error {
+func (p *taskConn) send(datagram []byte) error {
 	if _, direct := p.Conn.(*net.UDPConn); !direct {
-		datagram = append(binary.BigEndian.AppendUint16(make([]byte, 0, 2+len(datagram)), uint16(len(datagram))), datagram...)
+		framed := binary.BigEndian.AppendUint16(make([]byte, 0, 2+len(datagram)), uint16(len(datagram)))
+		datagram = append(framed, datagram...)
 		_ = p.SetWriteDeadline(time.Now().Add(dialTimeout))
 	}
 	_, err := p.Write(datagram)
 	return err
 }
 
-// receive hands over each datagram until the path ends. It holds no buffer while it waits.
-func (p *path) receive(take func([]byte)) {
+// receive hands over each datagram until the connection ends. It holds no buffer while it waits.
+func (p *taskConn) receive(take func([]byte)) {
 	if direct, ok := p.Conn.(*net.UDPConn); ok {
 		receiveDirect(direct, take)
 		return
