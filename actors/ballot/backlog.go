@@ -16,8 +16,6 @@ type backlog struct {
 	// lastServed orders backlogs by when they were made, or when a task of theirs last passed.
 	lastServed uint64
 	entries    btree.Map[uint64, *entry]
-	// waiting counts the entries that have a wait.
-	waiting int
 	// due is set if an entry may be ready for a poll, and poll is the one that is open.
 	due   bool
 	poll  *poll
@@ -43,21 +41,13 @@ func (l *backlog) update(task *messages.Task) {
 	if task.Placeable() {
 		l.add(&entry{task: task})
 	} else {
-		l.remove(task.Id)
+		l.entries.Delete(task.Id)
 	}
 }
 
 func (l *backlog) add(e *entry) {
-	if old, replaced := l.entries.Set(e.task.Id, e); replaced && old.wait != nil {
-		l.waiting--
-	}
+	l.entries.Set(e.task.Id, e)
 	l.due = true
-}
-
-func (l *backlog) remove(task uint64) {
-	if e, found := l.entries.Delete(task); found && e.wait != nil {
-		l.waiting--
-	}
 }
 
 func (l *backlog) contains(e *entry) bool {
@@ -65,30 +55,16 @@ func (l *backlog) contains(e *entry) bool {
 	return current == e
 }
 
-// setWait holds back an entry of the backlog. With nil it makes the entry due for a poll.
-func (l *backlog) setWait(e *entry, wait *plumbing.Vote) {
-	if e.wait != nil {
-		l.waiting--
-	}
-	e.wait = wait
-	if wait != nil {
-		l.waiting++
-	} else {
-		l.due = true
-	}
-}
-
 // wake makes the tasks that a voter holds back due for a poll, and any that it holds back in the open poll. They keep
 // their reason if the voter gave no answer, since the next poll may take as long to fail.
 func (l *backlog) wake(voter int, keepReason bool) {
 	for _, e := range l.entries.Scan {
-		switch {
-		case e.wait == nil || e.voter != voter:
-		case keepReason:
-			e.retry = true
+		if e.wait != nil && e.voter == voter {
 			l.due = true
-		default:
-			l.setWait(e, nil)
+			e.retry = true
+			if !keepReason {
+				e.wait = nil
+			}
 		}
 	}
 	if l.poll != nil {

@@ -176,7 +176,11 @@ func (b *ballot) explain(question *plumbing.Explain) *plumbing.Explain {
 	if question.Queues != nil {
 		answer.Queues = &messages.Queues{}
 		for _, l := range b.backlogs {
-			answer.Queues.BallotsWaiting += uint64(l.waiting)
+			for _, e := range l.entries.Scan {
+				if e.wait != nil {
+					answer.Queues.BallotsWaiting++
+				}
+			}
 		}
 	}
 	return answer

@@ -12,15 +12,16 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler/explain"
 )
 
 // Voters returns the voters that every cluster has.
 func Voters(registry registrar.Client) []Voter {
 	return []Voter{
-		builtin("after", registry, func() rule { return &after{} }),
+		builtin(explain.StageAfter, registry, func() rule { return &after{} }),
 		builtin("restore", registry, func() rule { return &restore{} }),
-		builtin("pools", registry, func() rule { return &pools{} }),
-		builtin("ports", registry, func() rule { return &ports{registry: registry} }),
+		builtin(explain.StagePools, registry, func() rule { return &pools{} }),
+		builtin(explain.StagePorts, registry, func() rule { return &ports{registry: registry} }),
 	}
 }
 

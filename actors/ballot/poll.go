@@ -109,7 +109,7 @@ func (b *ballot) count(c *kit.Context, l *backlog) {
 		}
 		current := l.contains(e)
 		if objector == nobody && current && !gangChanged {
-			l.remove(e.task.Id)
+			l.entries.Delete(e.task.Id)
 			passed.Candidates = append(passed.Candidates, &plumbing.Candidate{Task: e.task, Grants: grants})
 			continue
 		}
@@ -119,15 +119,15 @@ func (b *ballot) count(c *kit.Context, l *backlog) {
 		if objector == nobody || !current {
 			continue
 		}
-		l.setWait(e, vote)
-		e.voter = objector
+		e.wait, e.voter = vote, objector
 		e.retry = false
 		if vote.Verdict == plumbing.Verdict_VERDICT_NO {
 			rejected.Statuses = append(rejected.Statuses, &messages.TaskStatus{
 				Task: e.task.Ref(), State: messages.TaskState_TASK_STATE_FAILED, Reason: vote.Reason,
 			})
 		} else if p.stale[objector] {
-			l.setWait(e, nil)
+			e.wait = nil
+			l.due = true
 		}
 	}
 

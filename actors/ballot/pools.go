@@ -1,19 +1,19 @@
 package ballot
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/explain"
+	"github.com/troupe/troupe/scheduler/place"
 )
 
 // pools grants each task a value from every pool that it claims.
 type pools struct {
-	granter *scheduler.Granter
+	granter *place.Granter
 	// waiting has, for each service, how many values it needs of each pool that it waits for.
 	waiting waitList[map[string]uint64]
 	// reserved is by pool.
@@ -23,7 +23,7 @@ type pools struct {
 // reset forgets the provisional grants. One that is still on its way may now be given out again. The registry then
 // stores whichever comes first, and the other task is sent back.
 func (p *pools) reset(*kit.Context, *registry.Snapshot) {
-	p.granter = scheduler.NewGranter()
+	p.granter = place.NewGranter()
 	p.waiting = waitList[map[string]uint64]{}
 	p.reserved = make(map[string]*reservation)
 }
@@ -39,15 +39,14 @@ func (p *pools) vote(snapshot *registry.Snapshot, ballot *plumbing.Ballot) *plum
 		for _, task := range ballot.Tasks {
 			p.granter.Release(task.Id)
 		}
-		if pool, need := p.granter.Shortage(snapshot, service); pool != "" {
+		if pool, need := p.granter.Shortage(service); pool != "" {
 			p.reserve(snapshot, pool, service)
-			return unanimous(ballot, p.await(pool, service.Id, need, scheduler.WhyExhausted(snapshot, pool, need)))
+			return unanimous(ballot, p.await(pool, service.Id, need, explain.PoolExhausted(snapshot, pool, need)))
 		}
 	}
 	for _, pool := range service.Spec.Template.Claims {
 		if gang := p.reservedAgainst(snapshot, pool, service.Id); gang != nil {
-			reason := fmt.Sprintf("pool %s is kept for %s, a gang that needs %d of its values at once and has waited longer", pool, gang.Name, gang.Slots)
-			return unanimous(ballot, p.await(pool, service.Id, 1, reason))
+			return unanimous(ballot, p.await(pool, service.Id, 1, explain.PoolReserved(pool, gang)))
 		}
 	}
 
@@ -65,7 +64,7 @@ func (p *pools) vote(snapshot *registry.Snapshot, ballot *plumbing.Ballot) *plum
 			continue
 		}
 		if notYet == nil {
-			notYet = p.await(exhausted, service.Id, 1, scheduler.WhyExhausted(snapshot, exhausted, 1))
+			notYet = p.await(exhausted, service.Id, 1, explain.PoolExhausted(snapshot, exhausted, 1))
 		}
 		votes.Votes[i] = notYet
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/place"
 )
 
 // reservation keeps a stream of single tasks from starving a gang of a pool's values, as the broker does for room on
@@ -34,7 +34,7 @@ func (p *pools) reservedAgainst(snapshot *registry.Snapshot, pool string, servic
 		return nil
 	}
 	gang := snapshot.ServiceView(r.gang)
-	if gang == nil || !scheduler.Yields(snapshot.SpecOf(service), gang.Spec) {
+	if gang == nil || !place.Yields(snapshot.SpecOf(service), gang.Spec) {
 		return nil
 	}
 	// If enough is free, the gang has been woken, and whatever holds it up now is not this pool.
@@ -51,7 +51,7 @@ func (p *pools) noteGrant(snapshot *registry.Snapshot, service *registry.Service
 		case r == nil:
 		case r.gang == service.Id:
 			delete(p.reserved, pool)
-		case scheduler.Yields(service.Spec, snapshot.SpecOf(r.gang)):
+		case place.Yields(service.Spec, snapshot.SpecOf(r.gang)):
 			r.overtakers[task] = true
 		}
 	}

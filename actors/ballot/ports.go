@@ -8,7 +8,8 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/explain"
+	"github.com/troupe/troupe/scheduler/place"
 )
 
 // ports grants services their published ports, and holds their tasks back until they have them.
@@ -34,7 +35,7 @@ func (p *ports) reset(c *kit.Context, snapshot *registry.Snapshot) {
 }
 
 func (p *ports) vote(snapshot *registry.Snapshot, ballot *plumbing.Ballot) *plumbing.Votes {
-	reason, firstOnly := scheduler.AwaitsPorts(snapshot, snapshot.Service(ballot.Service))
+	reason, firstOnly := explain.Ports(snapshot, snapshot.Service(ballot.Service))
 	if reason == "" {
 		return unanimous(ballot, yes)
 	}
@@ -77,15 +78,15 @@ func (p *ports) grant(c *kit.Context) {
 		if storing[i] {
 			continue
 		}
-		change, obstacle := scheduler.Publish(snapshot, snapshot.Service(id))
+		change, refused := place.PublishPorts(snapshot, snapshot.Service(id))
 		if change != nil {
 			p.store(c, change)
-		} else if obstacle == "" {
+		} else if refused == nil {
 			p.unsettled.Delete(id)
 		}
 	}
 	p.waiting.wakeIf(c, func(id uint64, given string) bool {
-		reason, _ := scheduler.AwaitsPorts(snapshot, snapshot.Service(id))
+		reason, _ := explain.Ports(snapshot, snapshot.Service(id))
 		return reason != given
 	})
 }

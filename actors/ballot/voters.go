@@ -1,7 +1,6 @@
 package ballot
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/troupe/troupe/internal/kit"
@@ -10,13 +9,14 @@ import (
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/explain"
+	"github.com/troupe/troupe/scheduler/reconcile"
 )
 
 // after holds back a slot's first task until the services that its service comes after are healthy or have succeeded.
 type after struct {
 	waiting    waitList[bool]
-	dependents scheduler.Dependents
+	dependents reconcile.AfterIndex
 }
 
 func (a *after) reset(*kit.Context, *registry.Snapshot) { *a = after{waiting: waitList[bool]{}} }
@@ -28,7 +28,7 @@ func (a *after) vote(snapshot *registry.Snapshot, ballot *plumbing.Ballot) *plum
 	}
 	a.waiting[service.Id] = true
 	a.dependents.Set(service.Id, service.Spec)
-	reason, _ := service.Blocker()
+	reason := explain.After(service.BlockedBy())
 	return waitWhere(ballot, reason, func(_ int, task *messages.Task) bool { return !task.Replacement })
 }
 
@@ -108,14 +108,14 @@ func (s *secrets) whyUnusable(snapshot *registry.Snapshot, revision *messages.Re
 	if len(names) == 0 {
 		return ""
 	}
-	if reason := snapshot.MissingSecrets(revision.Spec); reason != "" {
-		return reason
+	if missing := snapshot.AbsentSecrets(revision.Spec); len(missing) > 0 {
+		return explain.MissingSecrets(revision.Spec.Namespace, missing)
 	}
 	shapes := make(map[string]*plumbing.SecretShape)
 	for _, name := range names {
 		value, err := s.key.Open(snapshot.SecretFor(revision, name))
 		if err != nil {
-			return fmt.Sprintf("the leader cannot read secret %s, as %v: give it the cluster's secrets.key, or set the secret again", name, err)
+			return explain.UnreadableSecret(name, err)
 		}
 		shapes[name] = plumbing.ShapeOf(value)
 	}
