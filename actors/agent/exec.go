@@ -56,7 +56,8 @@ type session struct {
 	command, expiry *kit.Pending
 	sizes           chan driver.Size
 
-	// outputs begins with the chunk numbered first. Writers wait on stalled while there is too much of it.
+	// outputs holds the chunks that the client has yet to take, from the one numbered first on. While there are too
+	// many, each writer waits for its channel in stalled to be closed.
 	outputs []*messages.ExecOutput
 	first   uint64
 	unread  int

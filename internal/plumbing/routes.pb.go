@@ -524,7 +524,8 @@ func (x *Routes) GetBatch() uint64 {
 	return 0
 }
 
-// RemovedNodes is the IDs that have been issued and are no node's. A removed node's certificate has one.
+// RemovedNodes lists every ID that has been issued and is not that of a present node. That covers the IDs in the
+// certificates of removed nodes.
 type RemovedNodes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The first and the last of each run, in order.
@@ -570,7 +571,7 @@ func (x *RemovedNodes) GetBounds() []uint64 {
 	return nil
 }
 
-// RoutesAck confirms a round of routes.
+// RoutesAck says that a batch of routes is in force.
 type RoutesAck struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Batch         uint64                 `protobuf:"varint,1,opt,name=batch,proto3" json:"batch,omitempty"`

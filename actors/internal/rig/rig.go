@@ -1,4 +1,4 @@
-// Package rig is the bench on which one or a few actors are tested: a seeded world, a real registrar
+// Package rig is the harness in which one or a few actors are tested: a seeded world, a real registrar
 // on storage in memory, and probes that stand in for the other actors.
 package rig
 
@@ -33,27 +33,29 @@ type Rig struct {
 	// Deliveries counts the messages and callbacks that actors have handled.
 	Deliveries int
 
-	tree   *kit.Tree
-	top    *kit.Context
-	doomed map[string]bool
+	tree      *kit.Tree
+	top       *kit.Context
+	crashNext map[string]bool
 }
 
 // New returns a rig whose registrar has recovered.
 func New(t testing.TB, seed uint64) *Rig {
-	r := &Rig{World: sim.New(seed), T: t, doomed: make(map[string]bool)}
+	r := &Rig{World: sim.New(seed), T: t, crashNext: make(map[string]bool)}
 	r.OnDelivery = func(path, _ string, _ proto.Message) {
 		r.Deliveries++
-		if r.doomed[path] {
-			delete(r.doomed, path)
+		if r.crashNext[path] {
+			delete(r.crashNext, path)
 			panic(plantedPanic)
 		}
 	}
 	log := hclog.New(&hclog.LoggerOptions{Level: hclog.Error, Output: errorLog{t}})
-	r.tree = kit.StartTree(logbridge.NewActorSystem(hclog.NewNullLogger()), r.World, log, "top", func() kit.Actor { return top{r} })
+	system := logbridge.NewActorSystem(hclog.NewNullLogger())
+	r.tree = kit.StartTree(system, r.World, log, "top", func() kit.Actor { return top{r} })
 	r.Settle()
 
 	config := registrar.Config{Writer: "rig", Storage: memory.New(), Handle: &registry.Handle{}}
-	r.Registry = registrar.Client{Handle: config.Handle, PID: r.Spawn("registrar", func() kit.Actor { return registrar.New(config) })}
+	r.Registry.Handle = config.Handle
+	r.Registry.PID = r.Spawn("registrar", func() kit.Actor { return registrar.New(config) })
 	return r
 }
 
@@ -81,13 +83,19 @@ func (l errorLog) Write(line []byte) (int, error) {
 // inside runs a function in the top actor, and stops the world as soon as it has.
 func (r *Rig) inside(run func(c *kit.Context)) {
 	done := false
-	r.top.Post("test", func() { run(r.top); done = true })
+	r.top.Post("test", func() {
+		run(r.top)
+		done = true
+	})
 	r.RunUntil(0, func() bool { return done })
 }
 
 // Steps lets up to n mailboxes take a turn, so that the test can act between two of them.
 func (r *Rig) Steps(n int) {
-	r.RunUntil(0, func() bool { n--; return n < 0 })
+	r.RunUntil(0, func() bool {
+		n--
+		return n < 0
+	})
 }
 
 // PID returns the address of an actor by its path, whether or not it exists.
@@ -107,7 +115,7 @@ func (r *Rig) Stop(name string) {
 }
 
 // CrashAtNextMessage has an actor panic at whatever it handles next.
-func (r *Rig) CrashAtNextMessage(path string) { r.doomed["top/"+path] = true }
+func (r *Rig) CrashAtNextMessage(path string) { r.crashNext["top/"+path] = true }
 
 // Crash has an actor panic now. It restarts once a little time has passed.
 func (r *Rig) Crash(path string) {
@@ -124,7 +132,7 @@ func (r *Rig) Send(from, to *actor.PID, message proto.Message) {
 // StallStore holds up every commit until Unstall.
 func (r *Rig) StallStore() { r.Stalled = func(label string) bool { return label == "store" } }
 
-// Commit lets one stalled commit through. That plays a store which is slower than the actors.
+// Commit lets one stalled commit through. That simulates a store which is slower than the actors.
 func (r *Rig) Commit() {
 	r.Unstall()
 	r.Stalled = func(label string) bool {

@@ -124,7 +124,8 @@ func (r *Rig) apply(request *messages.ApplyRequest) uint64 {
 func (r *Rig) Act(service uint64, verb messages.Verb) {
 	r.T.Helper()
 	action := &messages.Action{Name: r.Snapshot().Service(service).Name, Verb: verb}
-	r.Submit(&plumbing.Operation{Kind: &plumbing.Operation_Act{Act: &messages.ActRequest{Actions: []*messages.Action{action}}}})
+	request := &messages.ActRequest{Actions: []*messages.Action{action}}
+	r.Submit(&plumbing.Operation{Kind: &plumbing.Operation_Act{Act: request}})
 }
 
 // Pass stores a pass in the name of the service's reconciler.
@@ -149,7 +150,8 @@ func (r *Rig) Withdraw(task *messages.Task) {
 
 // Plan returns a plan of one placement.
 func Plan(task *messages.Task, node uint64, grants ...*messages.Grant) *plumbing.Plan {
-	return &plumbing.Plan{Service: task.Service, Placements: []*plumbing.TaskPlacement{{Slot: task.Slot, Task: task.Id, Node: node, Grants: grants}}}
+	placement := &plumbing.TaskPlacement{Slot: task.Slot, Task: task.Id, Node: node, Grants: grants}
+	return &plumbing.Plan{Service: task.Service, Placements: []*plumbing.TaskPlacement{placement}}
 }
 
 // Place puts a task on a node, as the arbiter would, and returns it as it is then.
@@ -182,5 +184,6 @@ func (r *Rig) Last(service, slot uint64) *messages.Task { return r.Snapshot().La
 
 // Live returns a service's tasks that are on nodes.
 func (r *Rig) Live(service uint64) []*messages.Task {
-	return slices.DeleteFunc(slices.Collect(r.Snapshot().Tasks(service, 0)), func(task *messages.Task) bool { return !task.Live() })
+	tasks := slices.Collect(r.Snapshot().Tasks(service, 0))
+	return slices.DeleteFunc(tasks, func(task *messages.Task) bool { return !task.Live() })
 }

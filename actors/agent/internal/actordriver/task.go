@@ -46,8 +46,9 @@ type task struct {
 	status *messages.TaskStatus
 	pid    *actor.PID
 	// outcome is what will be reported once the actor has stopped. The first stands.
-	outcome   *outcome
-	timer     *time.Timer
+	outcome *outcome
+	timer   *time.Timer
+	// healthErr is what the actor last reported of its health, and is nil if that is good.
 	healthErr error
 }
 

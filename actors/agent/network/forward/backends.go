@@ -156,14 +156,14 @@ func (f *Forwarder) dialBackend(b *backend, port socket) (*taskConn, error) {
 		release()
 		return nil, err
 	}
-	p := &taskConn{Conn: conn, task: b.task, ready: ready, release: release}
+	task := &taskConn{Conn: conn, id: b.task, ready: ready, release: release}
 	if port.protocol == udp {
 		// A flow has no end of its own for Drain to wait for.
 		stop := context.AfterFunc(ready, func() { _ = conn.SetReadDeadline(time.Now().Add(replyTime)) })
-		p.release = func() {
+		task.release = func() {
 			stop()
 			release()
 		}
 	}
-	return p, nil
+	return task, nil
 }

@@ -27,16 +27,18 @@ const (
 // connectBackoff is the pause after every endpoint has failed.
 var connectBackoff = backoff.Policy{First: 5 * time.Millisecond, Cap: 250 * time.Millisecond}
 
-// taskConn is an open connection to a task, of this node or through another's relay.
+// taskConn is an open connection to the task with that ID, of this node or through another's relay.
 type taskConn struct {
 	net.Conn
-	task uint64
+	id     uint64
+	closed atomic.Bool
 	// These are set for a task of this node. ready ends when it stops taking connections.
 	ready   context.Context
 	release func()
 }
 
 func (c *taskConn) Close() error {
+	c.closed.Store(true)
 	if c.release != nil {
 		defer c.release()
 	}

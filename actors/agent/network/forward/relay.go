@@ -86,7 +86,7 @@ func (f *Forwarder) dialRelay(to *plumbing.Endpoint, port socket) (*taskConn, er
 	if err != nil {
 		return nil, fmt.Errorf("the relay at %s: %w", address, err)
 	}
-	return &taskConn{Conn: conn, task: to.Task}, nil
+	return &taskConn{Conn: conn, id: to.Task}, nil
 }
 
 func (f *Forwarder) handshake(to *plumbing.Endpoint, address string, request relayRequest) (net.Conn, error) {
@@ -137,7 +137,7 @@ func (f *Forwarder) serveRelay(listener net.Listener) {
 			f.log.Debug("refused a connection to the relay", "from", raw.RemoteAddr().String(), "reason", err)
 			return
 		}
-		p, err := f.openRequested(request)
+		task, err := f.openRequested(request)
 		if err != nil {
 			_, _ = conn.Write([]byte{refused})
 			return
@@ -146,11 +146,11 @@ func (f *Forwarder) serveRelay(listener net.Listener) {
 		_, err = conn.Write([]byte{taken})
 		switch {
 		case err != nil:
-			p.Close()
+			task.Close()
 		case request.Protocol == uint8(udp):
-			joinDatagrams(&taskConn{Conn: conn}, p)
+			joinDatagrams(&taskConn{Conn: conn}, task)
 		default:
-			f.join(conn, p)
+			f.join(conn, task)
 		}
 	})
 }

@@ -133,8 +133,7 @@ func (s *flows) remove(client netip.AddrPort, one *flow) {
 
 // forwardRequests sends a flow's datagrams on, and finds another task whenever its own has gone.
 func (s *flows) forwardRequests(ctx context.Context, one *flow) {
-	var p *taskConn
-	var closed *atomic.Bool
+	var task *taskConn
 	idle := time.NewTimer(flowIdle)
 	defer idle.Stop()
 	for {
@@ -149,47 +148,43 @@ func (s *flows) forwardRequests(ctx context.Context, one *flow) {
 			idle.Reset(left)
 		case datagram := <-one.queue:
 			s.queued.Add(-int64(len(datagram)))
-			if p != nil && !closed.Load() && s.stillRouted(p) {
-				if err := p.send(datagram); err == nil {
+			if task != nil && !task.closed.Load() && s.stillRouted(task) {
+				if err := task.send(datagram); err == nil {
 					continue
 				}
 			}
-			if p != nil {
-				_ = p.SetReadDeadline(time.Now().Add(replyTime))
+			if task != nil {
+				_ = task.SetReadDeadline(time.Now().Add(replyTime))
 			}
 			var err error
-			if p, err = s.connect(s.port, s.next); err != nil {
+			if task, err = s.connect(s.port, s.next); err != nil {
 				return
 			}
-			closed = s.forwardReplies(ctx, one, p)
-			_ = p.send(datagram)
+			replies := task
+			s.workers.Go(func() { s.forwardReplies(ctx, one, replies) })
+			_ = task.send(datagram)
 		}
 	}
 }
 
-// forwardReplies has the task's datagrams sent to the client until their connection ends, and then closes it.
-func (s *flows) forwardReplies(ctx context.Context, one *flow, p *taskConn) (closed *atomic.Bool) {
-	closed = new(atomic.Bool)
-	s.workers.Go(func() {
-		defer p.Close()
-		defer closed.Store(true)
-		defer context.AfterFunc(ctx, func() { reset(p.Conn) })()
-		p.receive(func(datagram []byte) {
-			one.active.Store(time.Now().UnixNano())
-			_, _ = dns.WriteToSessionUDP(s.conn, datagram, one.session)
-		})
+// forwardReplies sends a task's datagrams to the client until their connection ends, and then closes it.
+func (s *flows) forwardReplies(ctx context.Context, one *flow, task *taskConn) {
+	defer task.Close()
+	defer context.AfterFunc(ctx, func() { reset(task.Conn) })()
+	task.receive(func(datagram []byte) {
+		one.active.Store(time.Now().UnixNano())
+		_, _ = dns.WriteToSessionUDP(s.conn, datagram, one.session)
 	})
-	return closed
 }
 
 // stillRouted reports whether a connection's task is still an endpoint of the port.
-func (s *flows) stillRouted(p *taskConn) bool {
+func (s *flows) stillRouted(task *taskConn) bool {
 	to, published := s.table.Load().ports[s.port]
-	if p.ready != nil {
-		b := s.backends.findReady(p.task)
-		return published && p.ready.Err() == nil && b != nil && b.service == to.Service
+	if task.ready != nil {
+		b := s.backends.findReady(task.id)
+		return published && task.ready.Err() == nil && b != nil && b.service == to.Service
 	}
-	return published && to.Lists(p.task)
+	return published && to.Lists(task.id)
 }
 
 // joinDatagrams carries datagrams both ways until either connection ends, and closes both.
@@ -209,29 +204,29 @@ func joinDatagrams(a, b *taskConn) {
 }
 
 // send sends one datagram. A stream that takes none for dialTimeout is as good as broken.
-func (p *taskConn) send(datagram []byte) error {
-	if _, direct := p.Conn.(*net.UDPConn); !direct {
+func (c *taskConn) send(datagram []byte) error {
+	if _, direct := c.Conn.(*net.UDPConn); !direct {
 		framed := binary.BigEndian.AppendUint16(make([]byte, 0, 2+len(datagram)), uint16(len(datagram)))
 		datagram = append(framed, datagram...)
-		_ = p.SetWriteDeadline(time.Now().Add(dialTimeout))
+		_ = c.SetWriteDeadline(time.Now().Add(dialTimeout))
 	}
-	_, err := p.Write(datagram)
+	_, err := c.Write(datagram)
 	return err
 }
 
 // receive hands over each datagram until the connection ends. It holds no buffer while it waits.
-func (p *taskConn) receive(take func([]byte)) {
-	if direct, ok := p.Conn.(*net.UDPConn); ok {
+func (c *taskConn) receive(take func([]byte)) {
+	if direct, ok := c.Conn.(*net.UDPConn); ok {
 		receiveDirect(direct, take)
 		return
 	}
 	for length := make([]byte, 2); ; {
-		if _, err := io.ReadFull(p, length); err != nil {
+		if _, err := io.ReadFull(c, length); err != nil {
 			return
 		}
 		buffer := buffers.Get().(*[64 << 10]byte)
 		datagram := buffer[:binary.BigEndian.Uint16(length)]
-		if _, err := io.ReadFull(p, datagram); err != nil {
+		if _, err := io.ReadFull(c, datagram); err != nil {
 			return
 		}
 		take(datagram)
@@ -242,11 +237,9 @@ func (p *taskConn) receive(take func([]byte)) {
 func receiveDirect(conn *net.UDPConn, take func([]byte)) {
 	raw, err := conn.SyscallConn()
 	for err == nil {
-		var (
-			buffer *[64 << 10]byte
-			n      int
-			failed error
-		)
+		var buffer *[64 << 10]byte
+		var n int
+		var failed error
 		err = raw.Read(func(fd uintptr) (done bool) {
 			buffer = buffers.Get().(*[64 << 10]byte)
 			n, failed = syscall.Read(int(fd), buffer[:])
