@@ -84,7 +84,8 @@ func (r *Rules) FitFailure(node *ProjectedNode) (failure Failure) {
 
 // FailedConstraint returns the first constraint that a node fails, or nil if it fails none or has the wrong name.
 func FailedConstraint(placement *messages.Placement, node *plumbing.Provider) *messages.Constraint {
-	at := slices.IndexFunc(placement.Constraints, func(c *messages.Constraint) bool { return !plumbing.MeetsConstraint(c, node) })
+	fails := func(c *messages.Constraint) bool { return !plumbing.MeetsConstraint(c, node) }
+	at := slices.IndexFunc(placement.Constraints, fails)
 	if at < 0 || placement.Node != "" && placement.Node != node.GetName() {
 		return nil
 	}

@@ -46,7 +46,8 @@ func Violations(cluster Cluster, node uint64) (violations []Violation) {
 		}
 		for _, partner := range spec.Placement.With {
 			if cluster.CountsOn(cluster.ServiceID(spec.Namespace, partner), node).Live == 0 {
-				violations = append(violations, Violation{task, partner + " has left " + provider.Name + " (with)", partner})
+				reason := partner + " has left " + provider.Name + " (with)"
+				violations = append(violations, Violation{Task: task, Reason: reason, MissingPartner: partner})
 				break
 			}
 		}

@@ -11,15 +11,16 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// FindService returns the standing of the service that a user named, or says that there is none.
+// FindService returns the service that a user named, or says that there is none.
 func (s *Snapshot) FindService(namespace, service string) (*ServiceView, *messages.Failure) {
 	namespace = cmp.Or(namespace, messages.DefaultNamespace)
-	if found := s.ServiceView(s.serviceIDs.get(name{namespace, service})); found != nil {
+	if found := s.ServiceViewNamed(namespace, service); found != nil {
 		return found, nil
 	}
 	for other := range s.Services() {
 		if other.Name == service && !other.Removed {
-			return nil, messages.Failf(notFound, "there is no service or job %q in namespace %s, but there is one in %s",
+			return nil, messages.Failf(notFound,
+				"there is no service or job %q in namespace %s, but there is one in %s",
 				service, namespace, other.Namespace)
 		}
 	}
@@ -28,41 +29,43 @@ func (s *Snapshot) FindService(namespace, service string) (*ServiceView, *messag
 
 func (w *Writer) act(request *messages.ActRequest, outcome *plumbing.Outcome) *messages.Failure {
 	for _, action := range request.GetActions() {
-		standing, failure := w.live.FindService(action.Namespace, action.Name)
+		change, failure := w.applyAction(action, request.AppliedBy)
 		if failure != nil {
 			return failure
 		}
-		if problem := objection(standing, action); problem != "" {
-			return messages.Failf(conflict, "%s %s", standing.Name, problem)
-		}
-		if action.Verb == messages.Verb_VERB_ROLLBACK {
-			change, failure := w.rollBack(standing, action.Revision, request.AppliedBy)
-			if failure != nil {
-				return failure
-			}
-			outcome.Changes = append(outcome.Changes, change)
-			continue
-		}
-		if action.Verb == messages.Verb_VERB_ADD_ITEMS || action.Verb == messages.Verb_VERB_REMOVE_ITEMS {
-			if failure := w.changeItems(standing, action, request.AppliedBy, outcome); failure != nil {
-				return failure
-			}
-			continue
-		}
-		service, spec := proto.CloneOf(standing.Service), proto.CloneOf(standing.Spec)
-		done, detail := w.perform(action, standing, service, spec)
-		if done != "" {
-			w.revise(service, standing.Spec, spec, &messages.Revision{AppliedBy: request.AppliedBy})
-			w.event(spec.Noun()+"."+done, service.Namespace, service.Name, "%s", detail)
-		}
-		outcome.Changes = append(outcome.Changes, changeOf(service, spec, cmp.Or(done, "unchanged")))
+		outcome.Changes = append(outcome.Changes, change)
 	}
 	return nil
 }
 
-// objection says why an action makes no sense for a service, or returns nothing.
-func objection(standing *ServiceView, action *messages.Action) string {
-	spec := standing.Spec
+func (w *Writer) applyAction(action *messages.Action, by string) (*messages.Change, *messages.Failure) {
+	was, failure := w.live.FindService(action.Namespace, action.Name)
+	if failure != nil {
+		return nil, failure
+	}
+	if problem := whyNotApplicable(was, action); problem != "" {
+		return nil, messages.Failf(conflict, "%s %s", was.Name, problem)
+	}
+	switch action.Verb {
+	case messages.Verb_VERB_ROLLBACK:
+		return w.rollBack(was, action.Revision, by)
+	case messages.Verb_VERB_ADD_ITEMS, messages.Verb_VERB_REMOVE_ITEMS:
+		return w.changeItems(was, action, by)
+	}
+	service, spec := proto.CloneOf(was.Service), proto.CloneOf(was.Spec)
+	done, detail := w.applyVerb(action, was, service, spec)
+	if done != "" {
+		w.storeService(service, was.Spec, spec, &messages.Revision{AppliedBy: by})
+		w.eventOf(service, spec.Noun()+"."+done, "%s", detail)
+	}
+	return changeOf(service, spec, cmp.Or(done, "unchanged")), nil
+}
+
+// whyNotApplicable says why an action makes no sense for a service, or returns nothing.
+func whyNotApplicable(view *ServiceView, action *messages.Action) string {
+	spec := view.Spec
+	maxGang := min(cmp.Or(spec.Concurrency, validate.MaxGang), validate.MaxGang)
+	ended := view.Outcome != noOutcome && spec.Schedule == nil
 	switch verb := action.Verb; {
 	case verb == messages.Verb_VERB_SCALE && spec.IsGlobal():
 		return "is global: it has one task on each node, and cannot be scaled"
@@ -72,8 +75,8 @@ func objection(standing *ServiceView, action *messages.Action) string {
 		return "is a job: use rerun to run it again"
 	case (verb == messages.Verb_VERB_RERUN || verb == messages.Verb_VERB_RERUN_FAILED) && !spec.IsJob():
 		return "is a service: use restart to replace its tasks"
-	case verb == messages.Verb_VERB_SCALE && spec.Gang && (action.Count > validate.MaxGang || spec.Concurrency > 0 && action.Count > spec.Concurrency):
-		return fmt.Sprintf("is a gang, and can have at most %d slots", min(cmp.Or(spec.Concurrency, validate.MaxGang), validate.MaxGang))
+	case verb == messages.Verb_VERB_SCALE && spec.Gang && action.Count > maxGang:
+		return fmt.Sprintf("is a gang, and can have at most %d slots", maxGang)
 	case verb == messages.Verb_VERB_REBALANCE && spec.IsJob():
 		return "is a job, whose tasks are left to finish where they are"
 	case verb == messages.Verb_VERB_REBALANCE && spec.IsGlobal():
@@ -82,21 +85,23 @@ func objection(standing *ServiceView, action *messages.Action) string {
 		return "is a gang, whose tasks move only together: use restart to place them again"
 	case verb == messages.Verb_VERB_LOAD && spec.Schedule != nil:
 		return "has a schedule, and no tasks to place between its runs"
-	case (verb == messages.Verb_VERB_START || verb == messages.Verb_VERB_LOAD) && standing.Outcome != noOutcome && spec.Schedule == nil:
+	case (verb == messages.Verb_VERB_START || verb == messages.Verb_VERB_LOAD) && ended:
 		return "has ended: use rerun to run it again"
 	}
 	return ""
 }
 
-// perform changes the caller's copies of a service and its spec. It returns the word for what it
+// applyVerb changes the caller's copies of a service and its spec. It returns the word for what it
 // did, or nothing if there was nothing to do.
-func (w *Writer) perform(action *messages.Action, was *ServiceView, service *plumbing.Service, spec *messages.ServiceSpec) (done, detail string) {
+func (w *Writer) applyVerb(
+	action *messages.Action, was *ServiceView, service *plumbing.Service, spec *messages.ServiceSpec,
+) (done, detail string) {
 	switch action.Verb {
 	case messages.Verb_VERB_SCALE:
 		if spec.GetCount() != action.Count {
 			spec.Count = proto.Uint32(action.Count)
 			if spec.Gang {
-				w.reshape(service, spec)
+				w.resetSlots(service, spec)
 			}
 			return "scaled", fmt.Sprintf("from %d to %d", was.Spec.GetCount(), action.Count)
 		}
@@ -106,16 +111,16 @@ func (w *Writer) perform(action *messages.Action, was *ServiceView, service *plu
 			return "stopped", "its tasks are told to stop"
 		}
 	case messages.Verb_VERB_START:
-		revive := !spec.IsJob() && was.Succeeded+was.Failed > 0
-		if revive {
+		hasFinishedSlots := !spec.IsJob() && was.Succeeded+was.Failed > 0
+		if hasFinishedSlots {
 			w.forgetSlots(service.Id, 0)
 		}
 		if service.Rollout.Paused() {
-			resume(service)
-			w.markFailed(was, false)
+			resumeRollout(service)
+			w.markRevisionsFailed(was, false)
 			return "started", "its update goes on"
 		}
-		if spec.Stopped || spec.Loaded || revive {
+		if spec.Stopped || spec.Loaded || hasFinishedSlots {
 			spec.Stopped, spec.Loaded = false, false
 			return "started", "its open slots get tasks"
 		}
@@ -125,7 +130,8 @@ func (w *Writer) perform(action *messages.Action, was *ServiceView, service *plu
 			return "loaded", "its tasks are placed, and none runs until it is started"
 		}
 	case messages.Verb_VERB_REBALANCE:
-		service.Rebalancing, service.RebalanceShortfall = true, ""
+		service.Rebalancing = true
+		service.RebalanceShortfall = ""
 		return "rebalancing", "its tasks move until they lie evenly"
 	case messages.Verb_VERB_RESTART:
 		spec.Stopped, spec.Loaded = false, false
@@ -136,11 +142,13 @@ func (w *Writer) perform(action *messages.Action, was *ServiceView, service *plu
 		w.nextIteration(service)
 		return "rerun", fmt.Sprintf("iteration %d", service.Iteration)
 	case messages.Verb_VERB_RERUN_FAILED:
-		if service.Outcome != succeeded && service.Outcome != scheduled && (was.Failed > 0 || spec.Stopped || spec.Loaded) {
+		unfinished := service.Outcome != succeeded && service.Outcome != scheduled
+		if unfinished && (was.Failed > 0 || spec.Stopped || spec.Loaded) {
 			spec.Stopped, spec.Loaded = false, false
 			w.reopen(service)
-			w.reviveFailed(service.Id)
-			return "rerun", fmt.Sprintf("iteration %d goes on, with %d failed slots to run again", service.Iteration, was.Failed)
+			w.resetFailedSlots(service.Id)
+			return "rerun", fmt.Sprintf("iteration %d goes on, with %d failed slots to run again",
+				service.Iteration, was.Failed)
 		}
 	case messages.Verb_VERB_REMOVE:
 		service.Removed = true
@@ -149,11 +157,25 @@ func (w *Writer) perform(action *messages.Action, was *ServiceView, service *plu
 	return "", ""
 }
 
-func (w *Writer) balanced(news *plumbing.EndRebalance) {
-	if service := w.live.Service(news.GetService()); service.GetRebalancing() && service.Generation == news.Generation {
-		service = proto.CloneOf(service)
-		service.Rebalancing, service.RebalanceShortfall = false, news.Shortfall
-		w.services.put(service)
-		w.event("service.balanced", service.Namespace, service.Name, "%s", cmp.Or(news.Shortfall, "no move would even it out further"))
+func (w *Writer) endRebalance(end *plumbing.EndRebalance) {
+	service := w.live.Service(end.GetService())
+	if service.GetRebalancing() && service.Generation == end.Generation {
+		w.updateService(service.Id, func(s *plumbing.Service) {
+			s.Rebalancing, s.RebalanceShortfall = false, end.Shortfall
+		})
+		w.eventOf(service, "service.balanced", "%s", cmp.Or(end.Shortfall, "no move would even it out further"))
 	}
+}
+
+func (w *Writer) recordExec(record *plumbing.RecordExec, outcome *plumbing.Outcome) *messages.Failure {
+	task := w.live.taskAt(record.GetTask())
+	if task.GetState() != taskRunning {
+		return messages.Failf(conflict, "the task is not running")
+	}
+	// The arguments are left out, since they may hold secrets and viewers read events.
+	w.taskEvent("task.exec", task, "is entered by %s, to run %.60q", record.By, record.Program)
+	outcome.Exec = &plumbing.ExecSession{
+		Id: record.Session, Node: task.Node, Task: task.Ref(), AgentMark: record.AgentMark,
+	}
+	return nil
 }

@@ -118,7 +118,16 @@ func TestRemovalFreesTheNameAtOnceAndEverythingElseInTheEnd(t *testing.T) {
 	f.do(`report {node: 1 statuses {task %s state: TASK_STATE_STOPPED}}`, ref(live))
 	f.do("%s", finish)
 	equal(t, "the new service", f.service("j").Id, 2)
-	equal(t, "services and revisions", [2]int{f.services.len(), f.revisions.len()}, [2]int{1, 1})
-	equal(t, "other rows", f.items.len()+f.progress.len()+f.attempts.len()+f.tasks.len(), 0)
+	equal(t, "services and revisions", [2]int{serviceTable.Len(f.db), revisionTable.Len(f.db)}, [2]int{1, 1})
+	equal(t, "other rows", itemTable.Len(f.db)+progressTable.Len(f.db)+attemptsTable.Len(f.db)+taskTable.Len(f.db), 0)
 	checkDerived(t, f.Snapshot)
+}
+
+func TestAChangeOfItemsIsCreditedToWhoeverMadeIt(t *testing.T) {
+	f := newFixture(t)
+	f.apply("s", `itemised: true`, ``, "a")
+	f.do(`act {applied_by: "ann" actions {name: "s" verb: VERB_ADD_ITEMS items: "b"}}`)
+	equal(t, "after an addition", f.service("s").AppliedBy, "ann")
+	f.do(`act {applied_by: "bob" actions {name: "s" verb: VERB_REMOVE_ITEMS items: "a"}}`)
+	equal(t, "after a removal", f.service("s").AppliedBy, "bob")
 }

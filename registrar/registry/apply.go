@@ -2,6 +2,7 @@ package registry
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 
@@ -10,24 +11,25 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
 )
 
-// apply stores a request that has passed its Validate.
+// apply stores a request that has passed validate.ApplyRequest.
 func (w *Writer) apply(request *messages.ApplyRequest, outcome *plumbing.Outcome) *messages.Failure {
-	if failure := w.checkTakeovers(request); failure != nil {
+	if failure := w.checkJobNames(request); failure != nil {
 		return failure
 	}
 	for _, pool := range request.GetPools() {
-		outcome.Changes = append(outcome.Changes, w.declarePool(pool))
+		outcome.Changes = append(outcome.Changes, w.applyPool(pool))
 	}
 	specs := make([]*messages.ServiceSpec, len(request.GetServices()))
 	for i, declared := range request.GetServices() {
-		change, failure := w.declare(declared, request.AppliedBy)
+		change, failure := w.applyService(declared, request.AppliedBy)
 		if failure != nil {
 			return failure
 		}
 		outcome.Changes = append(outcome.Changes, change)
-		specs[i] = w.live.Spec(w.live.Service(change.Id))
+		specs[i] = w.live.SpecOf(change.Id)
 	}
 	return w.live.checkReferences(specs)
 }
@@ -37,7 +39,8 @@ func (s *Snapshot) checkReferences(specs []*messages.ServiceSpec) *messages.Fail
 	for _, spec := range specs {
 		for _, pool := range spec.Template.Claims {
 			if s.Pool(pool) == nil {
-				return messages.Failf(invalid, "%s %q: claims: there is no pool %q; declare it under pools", spec.Noun(), spec.Name, pool)
+				return messages.Failf(invalid, "%s %q: claims: there is no pool %q; declare it under pools",
+					spec.Noun(), spec.Name, pool)
 			}
 		}
 		for _, after := range spec.After {
@@ -47,58 +50,65 @@ func (s *Snapshot) checkReferences(specs []*messages.ServiceSpec) *messages.Fail
 			}
 		}
 	}
-	first, problem := validate.Relations(s.withFollowers(specs), func(namespace, service string) *messages.ServiceSpec {
-		return s.Spec(s.ServiceNamed(namespace, service))
-	})
+	specNamed := func(namespace, name string) *messages.ServiceSpec { return s.Spec(s.ServiceNamed(namespace, name)) }
+	first, problem := validate.Relations(s.withDependents(specs), specNamed)
 	if first != nil {
 		return messages.Failf(invalid, "%s %q: %v", first.Noun(), first.Name, problem)
 	}
 	return nil
 }
 
-// withFollowers adds the services that must share a node with any of these, whose rules a change to
+// withDependents adds the services that must share a node with any of these, whose rules a change to
 // these may contradict.
-func (s *Snapshot) withFollowers(specs []*messages.ServiceSpec) []*messages.ServiceSpec {
+func (s *Snapshot) withDependents(specs []*messages.ServiceSpec) []*messages.ServiceSpec {
 	seen := make(map[uint64]bool)
 	for i := 0; i < len(specs); i++ {
 		for id, spec := range s.ServicesReferringTo(specs[i].Namespace, specs[i].Name) {
 			if !seen[id] && slices.Contains(spec.Placement.With, specs[i].Name) && !s.Service(id).Removed {
-				seen[id], specs = true, append(specs, spec)
+				seen[id] = true
+				specs = append(specs, spec)
 			}
 		}
 	}
 	return specs
 }
 
-func (w *Writer) declare(declared *messages.ServiceDeclaration, by string) (*messages.Change, *messages.Failure) {
+func (w *Writer) applyService(declared *messages.ServiceDeclaration, by string) (*messages.Change, *messages.Failure) {
 	spec := declared.Spec.WithDefaults()
-	if failure := cmp.Or(w.live.checkHiddenData(spec), w.live.checkSecretsOf(&messages.Revision{Spec: spec})); failure != nil {
+	failure := cmp.Or(w.live.checkHiddenData(spec), w.live.checkSecretsOf(&messages.Revision{Spec: spec}))
+	if failure != nil {
 		return nil, failure
 	}
 	spec.Template.SecretChanges = w.live.secretChanges(spec, nil)
 	old := w.live.Spec(w.live.ServiceNamed(spec.Namespace, spec.Name))
 	if old != nil && old.Mode != spec.Mode {
 		return nil, messages.Failf(conflict, "%s is a %s, and cannot become a %s: remove it first, or use another name",
-			spec.Name, modeName(old), modeName(spec))
+			spec.Name, describe.Mode(old), describe.Mode(spec))
 	}
-	return w.store(spec, declared.Items, declared.Source, &messages.Revision{AppliedBy: by}), nil
+	return w.storeSpec(spec, declared.Items, declared.Source, &messages.Revision{AppliedBy: by}), nil
 }
 
-// store makes a spec, which has its defaults, that of the service with its name. The revision says where it
-// comes from, and is filled in and stored if the spec is new.
-func (w *Writer) store(spec *messages.ServiceSpec, items []string, source string, revision *messages.Revision) *messages.Change {
+// storeSpec creates or updates the service that a spec names, and begins an iteration if the work has changed. The
+// spec has its defaults. The revision says where it comes from, and is filled in and stored if the spec is new.
+func (w *Writer) storeSpec(
+	spec *messages.ServiceSpec, items []string, source string, revision *messages.Revision,
+) *messages.Change {
 	stored := w.live.ServiceNamed(spec.Namespace, spec.Name)
-	action, service, old := "updated", proto.CloneOf(stored), w.live.Spec(stored)
+	service := proto.CloneOf(stored)
+	old := w.live.Spec(stored)
+	action := "updated"
 	switch {
 	case stored == nil:
 		action = "created"
-		service = &plumbing.Service{Id: issue(&w.editMeta().LastService), Namespace: spec.Namespace, Name: spec.Name, StartedAt: w.now}
+		service = &plumbing.Service{Id: nextID(&w.editMeta().LastService), Namespace: spec.Namespace, Name: spec.Name}
 		if spec.Schedule != nil {
-			service.Outcome, service.StartedAt = scheduled, 0
+			service.Outcome = scheduled
+		} else {
+			service.StartedAt = w.now
 		}
 	case old.Itemised != spec.Itemised || old.Gang != spec.Gang,
 		spec.Gang && (old.GetCount() != spec.GetCount() || spec.Itemised && !w.live.hasItems(service, items)):
-		w.reshape(service, spec)
+		w.resetSlots(service, spec)
 		w.dropItems(service)
 	case spec.Schedule != nil || sameWork(old.Template, spec.Template, spec.IsJob()):
 	case spec.IsJob() || spec.Gang:
@@ -108,25 +118,18 @@ func (w *Writer) store(spec *messages.ServiceSpec, items []string, source string
 		w.nextIteration(service)
 		service.OldestKept = stored.OldestKept
 	}
-	if itemsChanged := spec.Itemised && w.setItems(service, items); !itemsChanged && proto.Equal(old, spec) && service.Iteration == stored.GetIteration() {
+	itemsChanged := spec.Itemised && w.setItems(service, items)
+	if !itemsChanged && proto.Equal(old, spec) && service.Iteration == stored.GetIteration() {
 		return changeOf(service, spec, "unchanged")
 	}
-	if revision.Restores != 0 {
-		w.revise(service, old, spec, revision)
-		w.event(spec.Noun()+"."+action, service.Namespace, service.Name, "revision %d, a rollback to revision %d", service.Revision, revision.Restores)
-		return changeOf(service, spec, action)
+	origin := fmt.Sprint("a rollback to revision ", revision.Restores)
+	if revision.Restores == 0 {
+		origin = "applied by " + describe.Author(revision.AppliedBy)
+		service.AppliedBy, service.Source = revision.AppliedBy, source
 	}
-	service.AppliedBy, service.Source = revision.AppliedBy, source
-	w.revise(service, old, spec, revision)
-	w.event(spec.Noun()+"."+action, service.Namespace, service.Name, "revision %d, applied by %s", service.Revision, cmp.Or(revision.AppliedBy, "the API"))
+	w.storeService(service, old, spec, revision)
+	w.eventOf(service, spec.Noun()+"."+action, "revision %d, %s", service.Revision, origin)
 	return changeOf(service, spec, action)
-}
-
-func modeName(spec *messages.ServiceSpec) string {
-	if spec.IsGlobal() {
-		return "global " + spec.Noun()
-	}
-	return "replicated " + spec.Noun()
 }
 
 func changeOf(service *plumbing.Service, spec *messages.ServiceSpec, action string) *messages.Change {
@@ -148,23 +151,28 @@ func (w *Writer) reopen(service *plumbing.Service) {
 	service.Outcome, service.StartedAt, service.EndedAt = noOutcome, w.now, 0
 }
 
-// revise stores a user's change to a service, which is the caller's own copy. Old is nil for a new one.
-func (w *Writer) revise(service *plumbing.Service, old, spec *messages.ServiceSpec, revision *messages.Revision) {
+// storeService stores a user's change to a service, which is the caller's own copy. Old is nil for a new one.
+func (w *Writer) storeService(service *plumbing.Service, old, spec *messages.ServiceSpec, revision *messages.Revision) {
+	// An agent that reaches no server restarts a service's task by the policy in the task's revision. So for a
+	// service that policy counts as part of the template.
+	newTemplate := !proto.Equal(old.GetTemplate(), spec.Template) ||
+		!spec.IsJob() && !proto.Equal(old.Restart, spec.Restart)
 	if !proto.Equal(old, spec) {
 		service.Revision++
-		// An agent that reaches no server restarts a service's task by the policy in the task's revision.
-		if !proto.Equal(old.GetTemplate(), spec.Template) || old.Gang != spec.Gang || !spec.IsJob() && !proto.Equal(old.Restart, spec.Restart) {
+		if newTemplate || old.Gang != spec.Gang {
 			service.TemplateRevision = service.Revision
 		}
-		revision.Service, revision.Number, revision.Spec, revision.CreatedAt = service.Id, service.Revision, spec, w.now
-		revision.Minor = old != nil && old.Itemised == spec.Itemised && proto.Equal(asScaled(old, spec), spec)
+		revision.Service, revision.Number = service.Id, service.Revision
+		revision.Spec = spec
+		revision.CreatedAt = w.now
+		revision.Minor = old != nil && old.Itemised == spec.Itemised && proto.Equal(withScaleOf(old, spec), spec)
 		w.recordSecrets(revision, old)
-		w.revisions.put(revision)
+		revisionTable.Put(w.tx, revision)
 	}
 	if spec.Schedule != nil && (old.GetStopped() || !proto.Equal(old.GetSchedule(), spec.Schedule)) {
 		service.LastTick = max(service.LastTick, w.now)
 	}
-	slots := w.live.Service(service.Id).GetSlotLimit()
+	oldLimit := w.live.Service(service.Id).GetSlotLimit()
 	switch {
 	case spec.IsGlobal():
 		service.SlotLimit = math.MaxUint64
@@ -174,35 +182,97 @@ func (w *Writer) revise(service *plumbing.Service, old, spec *messages.ServiceSp
 	if old != nil && !spec.IsJob() {
 		// A service's finished slots get another chance from any change that could matter to them.
 		from := service.SlotLimit
-		if old.Stopped != spec.Stopped || old.Loaded != spec.Loaded || !proto.Equal(old.Template, spec.Template) || !proto.Equal(old.Restart, spec.Restart) {
+		if newTemplate || old.Stopped != spec.Stopped || old.Loaded != spec.Loaded {
 			from = 0
 		}
 		w.forgetSlots(service.Id, from)
 	}
-	if needsProbation(spec) && (service.SlotLimit > slots || old.GetStopped() || old.GetLoaded()) {
+	if needsProbation(spec) && (service.SlotLimit > oldLimit || old.GetStopped() || old.GetLoaded()) {
 		service.OnProbation = true
 	}
-	w.reviewRollout(service, spec)
+	w.beginOrEndRollout(service, spec)
 	service.Generation++
 	service.UpdatedAt = w.now
-	w.services.put(service)
+	serviceTable.Put(w.tx, service)
 
 	if service.Outcome != noOutcome && spec.Schedule == nil {
-		w.reviewOutcome(service)
+		w.reopenIfUnfinished(service)
 	}
 	w.pruneRevisions(service)
 }
 
-// reviewOutcome reopens an ended job that has been given more to do.
-func (w *Writer) reviewOutcome(service *plumbing.Service) {
-	standing := w.live.ServiceView(service.Id)
-	if standing.Spec.IsGlobal() && service.Outcome != scheduled {
+// reopenIfUnfinished reopens an ended job that has been given more to do.
+func (w *Writer) reopenIfUnfinished(service *plumbing.Service) {
+	view := w.live.ServiceView(service.Id)
+	if view.Spec.IsGlobal() && service.Outcome != scheduled {
 		return
 	}
 	next := proto.CloneOf(service)
-	next.Outcome = standing.FinalOutcome()
+	next.Outcome = view.FinalOutcome()
 	if next.Outcome == noOutcome {
 		w.reopen(next)
 	}
-	w.services.put(next)
+	serviceTable.Put(w.tx, next)
+}
+
+// checkJobNames deals with different jobs that were given the same name, before a request's services are stored. If
+// the request says so, it refuses to replace a job that is under way or has a schedule. It also begins the next
+// iteration of a job whose directory matters and has changed.
+func (w *Writer) checkJobNames(request *messages.ApplyRequest) *messages.Failure {
+	for _, declared := range request.GetServices() {
+		if !request.KeepLiveJobs && !declared.DirectoryMatters {
+			continue
+		}
+		spec := declared.Spec.WithDefaults()
+		job := w.live.ServiceViewNamed(spec.Namespace, spec.Name)
+		if job == nil || !spec.IsJob() || job.Spec.Mode != spec.Mode {
+			continue
+		}
+		onSchedule := job.Spec.Schedule != nil
+		if onSchedule && spec.Schedule != nil {
+			continue
+		}
+		if request.KeepLiveJobs && onSchedule && !job.Spec.Stopped {
+			return messages.Failf(conflict, "the job %s has a schedule, applied by %s: use another name, "+
+				"or `troupe rerun` to run it now", spec.Name, describe.Author(job.AppliedBy))
+		}
+		moved := declared.DirectoryMatters && job.Spec.Template.SourceDir != spec.Template.SourceDir
+		if request.KeepLiveJobs && job.underWay() && (moved || !w.live.keepsSameWork(job, spec, declared.Items)) {
+			return messages.Failf(conflict, "the job %s is under way with other work, applied by %s: "+
+				"use another name, wait for it to end, or stop it first", spec.Name, describe.Author(job.AppliedBy))
+		}
+		if moved {
+			w.updateService(job.Id, func(service *plumbing.Service) {
+				w.nextIteration(service)
+				w.dropItems(service)
+			})
+		}
+	}
+	return nil
+}
+
+// underWay reports whether a job has work left that it will do without anybody's help.
+func (v *ServiceView) underWay() bool {
+	return v.Outcome == noOutcome && !v.Spec.Stopped && !v.Spec.Loaded && (v.Current.Live > 0 || !v.Stuck())
+}
+
+// keepsSameWork reports whether a spec and its items leave a job all its slots, with the same work in each.
+func (s *Snapshot) keepsSameWork(job *ServiceView, spec *messages.ServiceSpec, items []string) bool {
+	old := job.Spec
+	if old.Itemised != spec.Itemised || old.Gang != spec.Gang || !sameWork(old.Template, spec.Template, true) {
+		return false
+	}
+	if spec.Gang {
+		return old.GetCount() == spec.GetCount() && (!spec.Itemised || s.hasItems(job.Service, items))
+	}
+	kept := make(map[string]bool, len(items))
+	for _, item := range items {
+		kept[item] = true
+	}
+	for item := range s.Items(job.Id) {
+		if !kept[item] {
+			return false
+		}
+	}
+	return spec.GetCount() >= old.GetCount()
 }

@@ -39,10 +39,14 @@ func TestApplyIsWholeOrNothing(t *testing.T) {
 	sound := `request_id: "r" pools {name: "p" pool {count: 1}}` + declaration("new", `after: "second"`, ``) +
 		declaration("j", itemised, `shell: "other"`, "c")
 	f.refuses(invalid, `there is no pool "q"`, `apply {%s %s}`, sound, declaration("bad", ``, `claims: "q"`))
-	f.refuses(invalid, `there is no service or job "absent"`, `apply {%s %s}`, sound, declaration("bad", `after: "absent"`, ``))
-	f.refuses(invalid, `in namespace other`, `apply {%s %s}`, sound, declaration("bad", `namespace: "other" after: "first"`, ``))
-	f.refuses(invalid, `new → second → first → new is a cycle`, `apply {%s %s}`, sound, declaration("first", `after: "new"`, ``))
-	f.refuses(conflict, `is a replicated service, and cannot become a global job`, `apply {%s %s}`, sound, declaration("first", `mode: MODE_GLOBAL_JOB`, ``))
+	f.refuses(invalid, `there is no service or job "absent"`, `apply {%s %s}`, sound,
+		declaration("bad", `after: "absent"`, ``))
+	f.refuses(invalid, `in namespace other`, `apply {%s %s}`, sound,
+		declaration("bad", `namespace: "other" after: "first"`, ``))
+	f.refuses(invalid, `new → second → first → new is a cycle`, `apply {%s %s}`, sound,
+		declaration("first", `after: "new"`, ``))
+	f.refuses(conflict, `is a replicated service, and cannot become a global job`, `apply {%s %s}`, sound,
+		declaration("first", `mode: MODE_GLOBAL_JOB`, ``))
 	f.do(`apply {%s}`, sound)
 	equal(t, "the ID after refusals", f.service("new").Id, 4)
 }
@@ -124,7 +128,8 @@ func TestChangingOneOfManyItemsWritesLittle(t *testing.T) {
 	f.writer.Apply(operation(t, `apply {%s}`, declaration("j", itemised, ``, items...)), f.now)
 	effects, snapshot := f.writer.EndBatch(9)
 	equal(t, "pages written", len(effects.Put.ItemPages), 2)
-	equal(t, "items", fmt.Sprintf("%q %q %q", snapshot.item(1, 300), snapshot.item(1, 2999), snapshot.item(1, 3000)), `"" "item2999" "new"`)
+	equal(t, "items", fmt.Sprintf("%q %q %q", snapshot.item(1, 300), snapshot.item(1, 2999), snapshot.item(1, 3000)),
+		`"" "item2999" "new"`)
 }
 
 func TestScalingAJobDownAndUpRepeatsNothing(t *testing.T) {
@@ -159,7 +164,7 @@ func TestRevisionsAreBoundedButThoseInUseStay(t *testing.T) {
 	f := newFixture(t)
 	kept := func() string {
 		var numbers []uint32
-		for revision := range f.revisions.values() {
+		for revision := range revisionTable.Values(f.db) {
 			numbers = append(numbers, revision.Number)
 		}
 		return fmt.Sprint(numbers)

@@ -12,26 +12,28 @@ import (
 
 const (
 	maxCredentials = 10_000
-	// keptExpired is how long the holder of an expired credential is told that this is the trouble.
+	// keptExpired is how long an expired credential is kept, so that its holder can be told that it has expired.
 	keptExpired = 7 * 24 * time.Hour
 )
 
 func (w *Writer) putCredential(credential *plumbing.Credential) *messages.Failure {
 	old := w.live.Credential(credential.GetId())
-	if old != nil && bytes.Equal(old.SecretHash, credential.SecretHash) && old.Role == credential.Role && old.ExpiresAt == credential.ExpiresAt {
+	if old != nil && bytes.Equal(old.SecretHash, credential.SecretHash) && old.Role == credential.Role &&
+		old.ExpiresAt == credential.ExpiresAt {
 		return nil
 	}
-	full := w.live.credentials.len() >= maxCredentials
+	full := credentialTable.Len(w.live.db) >= maxCredentials
 	for _, other := range slices.Collect(w.live.Credentials()) {
 		if since := w.now - other.ExpiresAt; other.ExpiresAt != 0 && (since > int64(keptExpired) || full && since > 0) {
-			w.credentials.delete(other)
+			credentialTable.Delete(w.tx, other)
 		}
 	}
-	w.credentials.put(credential)
-	if w.live.credentials.len() > maxCredentials {
+	credentialTable.Put(w.tx, credential)
+	if credentialTable.Len(w.live.db) > maxCredentials {
 		return messages.Failf(conflict, "the cluster has %d tokens: revoke some", maxCredentials)
 	}
-	w.event("token.created", "", credential.GetId(), "for the role %s", strings.ToLower(strings.TrimPrefix(credential.GetRole().String(), "ROLE_")))
+	role := strings.ToLower(strings.TrimPrefix(credential.GetRole().String(), "ROLE_"))
+	w.event("token.created", "", credential.GetId(), "for the role %s", role)
 	return nil
 }
 
@@ -41,7 +43,7 @@ func (w *Writer) revoke(id string) *messages.Failure {
 		// The ID is not repeated, in case it is a whole token.
 		return messages.Failf(notFound, "there is no token with that ID")
 	}
-	w.credentials.delete(credential)
+	credentialTable.Delete(w.tx, credential)
 	w.event("token.revoked", "", id, "it is refused from now on")
 	return nil
 }

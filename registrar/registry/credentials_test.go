@@ -10,7 +10,10 @@ import (
 
 func TestCredentialIsWrittenOnlyWhenItChangesAndCanBeRevoked(t *testing.T) {
 	f := newFixture(t)
-	for _, fields := range []string{`secret_hash: "a"`, `secret_hash: "b"`, `secret_hash: "b" role: ROLE_VIEWER`, `secret_hash: "b" role: ROLE_VIEWER expires_at: 5`} {
+	for _, fields := range []string{
+		`secret_hash: "a"`, `secret_hash: "b"`, `secret_hash: "b" role: ROLE_VIEWER`,
+		`secret_hash: "b" role: ROLE_VIEWER expires_at: 5`,
+	} {
 		f.do(`put_credential {id: "t" created_at: 1 %s}`, fields)
 		equal(t, fields+" wrote", f.wrote, true)
 		f.do(`put_credential {id: "t" created_at: 2 %s}`, fields)
@@ -33,7 +36,9 @@ func TestExpiredCredentialsGoAfterAWeekOrToMakeRoom(t *testing.T) {
 	f.do(put, "recent", f.now.Add(time.Second).UnixNano())
 	f.now = f.now.Add(keptExpired + time.Second)
 	f.do(put, "expiring", f.now.Add(time.Second).UnixNano())
-	equal(t, "old and recent are kept", [2]bool{f.Credential("old") != nil, f.Credential("recent") != nil}, [2]bool{false, true})
+	equal(t, "old and recent are kept", [2]bool{
+		f.Credential("old") != nil, f.Credential("recent") != nil,
+	}, [2]bool{false, true})
 
 	lasting := &plumbing.Objects{}
 	for i := range maxCredentials - 2 {

@@ -1,18 +1,16 @@
 package registry
 
 import (
-	"cmp"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/plumbing"
-	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
 )
 
-// While an update is paused, or `after` holds it up, the slots that it has not reached carry on as they were. A task
+// While an update is paused, or `after` holds it up, the slots that it has not reached go on as they were. A task
 // that ends there, or is drained, is followed by one of its own revision and iteration: an "earlier" task. Such a task
-// is voted on and placed by its own template, which is what For gives.
+// is voted on and placed by its own template, which is what ForTask gives.
 
 // ReasonDraining is the reason to replace a task that would otherwise stay as it is.
 const ReasonDraining = "its node is draining"
@@ -26,7 +24,7 @@ func (v *ServiceView) UpdateHeld() bool {
 	return v.Rollout.Paused() || v.BlockedBy() != nil
 }
 
-// ContinuesEarlierIteration reports whether a task is one that restarts or moves a task of an earlier iteration. It is wanted
+// ContinuesEarlierIteration reports whether a task restarts or moves a task of an earlier iteration. It is wanted
 // only while UpdateHeld is true.
 func (v *ServiceView) ContinuesEarlierIteration(task *messages.Task) bool {
 	if !task.GetReplacement() || task.Iteration == v.Iteration {
@@ -45,15 +43,15 @@ func (v *ServiceView) hasSlotsLike(was *messages.ServiceSpec) bool {
 	return was != nil && was.Gang == v.Spec.Gang && was.Itemised == v.Spec.Itemised
 }
 
-// ForTask returns the standing by which to place a task. That of an earlier task has its template in the spec.
+// ForTask returns the view by which to place a task. That of an earlier task has its template in the spec.
 func (v *ServiceView) ForTask(task *messages.Task) *ServiceView {
 	if v == nil || v.Spec.IsJob() || !v.ContinuesEarlierIteration(task) {
 		return v
 	}
 	earlier := *v
-	earlier.Spec = asScaled(v.Spec, v.Spec)
+	earlier.Spec = withScaleOf(v.Spec, v.Spec)
 	earlier.Spec.Template = v.templateOf(task)
-	earlier.compared = 0
+	earlier.comparedRevision = 0
 	return &earlier
 }
 
@@ -69,9 +67,9 @@ func (v *ServiceView) earlierRevisionFor(attempts *plumbing.Attempts) uint32 {
 	return attempts.EarlierRevision
 }
 
-// settleEarlier records what the end of a task of an earlier iteration means for its slot. It never finishes the slot,
-// which is still to get a task of the present one.
-func (w *Writer) settleEarlier(service *ServiceView, task *messages.Task) {
+// recordEarlierEnd records what the end of a task of an earlier iteration means for its slot. It never finishes the
+// slot, which is still to get a task of the present one.
+func (w *Writer) recordEarlierEnd(service *ServiceView, task *messages.Task) {
 	spec := service.Spec
 	// A global service gets a slot back when its node returns.
 	kept := service.HasSlot(task.Slot) || spec.IsGlobal()
@@ -79,12 +77,12 @@ func (w *Writer) settleEarlier(service *ServiceView, task *messages.Task) {
 	if spec.IsJob() || !mayBeHeld || !service.MayStartTasks() || !kept || task.Node == 0 && !task.Replacement {
 		return
 	}
-	was := w.live.Revision(task.Service, task.Revision).GetSpec()
+	was := w.live.taskSpec(task)
 	if !service.hasSlotsLike(was) {
 		return
 	}
 	if spec.Gang {
-		w.settleEarlierGang(service, was, task)
+		w.recordEarlierGangEnd(service, was, task)
 		return
 	}
 	other := w.live.LastTask(task.Service, task.Slot)
@@ -94,59 +92,58 @@ func (w *Writer) settleEarlier(service *ServiceView, task *messages.Task) {
 	case other.Iteration == service.Iteration && !gaveUp:
 		// The update has reached the slot.
 	case other.Staying() && other.Id < task.Id:
-		if service.fellShort(task) {
-			w.didNotTakeOver(service, task)
+		if service.failedAsSuccessor(task) {
+			w.backOffSuccessor(service, task)
 		}
 	default:
-		w.putEarlier(task.Service, task.Slot, w.earlierAttempts(service, was.Restart, task))
+		w.setAttempts(task.Service, task.Slot, w.earlierAttempts(service, was, task))
 	}
 }
 
-// settleEarlierGang has a gang start again as a whole, if it still has the size that it had.
-func (w *Writer) settleEarlierGang(gang *ServiceView, was *messages.ServiceSpec, task *messages.Task) {
-	muster := w.live.GangPlacement(gang.Id)
-	if muster.GetBroken() && task.Node != 0 || uint64(len(muster.GetHosts())) != gang.Slots || !gang.UpdateHeld() {
+// recordEarlierGangEnd has a gang start again as a whole, if it still has the size that it had.
+func (w *Writer) recordEarlierGangEnd(gang *ServiceView, was *messages.ServiceSpec, task *messages.Task) {
+	placed := w.live.GangPlacement(gang.Id)
+	if placed.GetBroken() && task.Node != 0 || uint64(len(placed.GetHosts())) != gang.Slots || !gang.UpdateHeld() {
 		return
 	}
-	if task.State == taskSucceeded && was.Restart.Condition != messages.RestartCondition_RESTART_CONDITION_ANY {
+	if finishes(task, was) {
 		return
 	}
 	w.breakGang(gang, task)
-	attempts := w.earlierAttempts(gang, was.Restart, task)
+	attempts := w.earlierAttempts(gang, was, task)
 	for slot := range gang.Slots {
-		w.putEarlier(gang.Id, slot, attempts)
+		w.setAttempts(gang.Id, slot, attempts)
 	}
 }
 
-// earlierAttempts returns what a slot has spent once an earlier task has ended, or nil if its policy allows no other.
-func (w *Writer) earlierAttempts(service *ServiceView, policy *messages.RestartPolicy, task *messages.Task) *plumbing.Attempts {
-	attempts := cmp.Or(proto.CloneOf(w.live.Attempts(task.Service, task.Slot)), &plumbing.Attempts{})
+// earlierAttempts returns what a slot has spent once an earlier task has ended, or nil if its spec allows no other.
+// The slot then waits for the update.
+func (w *Writer) earlierAttempts(v *ServiceView, was *messages.ServiceSpec, task *messages.Task) *plumbing.Attempts {
+	attempts := w.copyOfAttempts(task)
 	attempts.EarlierRevision, attempts.EarlierIteration = task.Revision, task.Iteration
 	switch {
 	case task.State == taskStopped || task.State == taskLost:
 		return attempts
-	case task.State == taskSucceeded && policy.Condition != messages.RestartCondition_RESTART_CONDITION_ANY:
+	case finishes(task, was):
 		return nil
 	}
-	next := w.countAttempt(policy, task, attempts)
-	if next == "" {
-		next = "the next starts in " + units.Duration(w.backOff(policy, task, attempts))
-	} else {
-		attempts = nil
+	again, next := w.countAttempt(was.Restart, task, attempts)
+	if v.UpdateHeld() {
+		w.taskEvent("task.failed", task, "of revision %d ended (%s); %s", task.Revision, describe.End(task), next)
 	}
-	if service.UpdateHeld() {
-		w.taskEvent("task.failed", task, "of revision %d ended (%s); %s", task.Revision, cmp.Or(task.Reason, "exit code 0"), next)
+	if !again {
+		return nil
 	}
 	return attempts
 }
 
-// putEarlier stores a slot's attempts, or with nil leaves the slot to wait for the update.
-func (w *Writer) putEarlier(service, slot uint64, attempts *plumbing.Attempts) {
+// setAttempts gives a slot a copy of some attempts, or with nil deletes those that it has.
+func (w *Writer) setAttempts(service, slot uint64, attempts *plumbing.Attempts) {
 	if attempts == nil {
-		w.attempts.delete(w.live.Attempts(service, slot))
+		attemptsTable.Delete(w.tx, w.live.Attempts(service, slot))
 		return
 	}
 	attempts = proto.CloneOf(attempts)
 	attempts.Service, attempts.Slot = service, slot
-	w.attempts.put(attempts)
+	attemptsTable.Put(w.tx, attempts)
 }

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"fmt"
+	"iter"
 	"reflect"
 	"slices"
 	"strings"
@@ -11,9 +12,11 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/table"
 )
 
 // tester is what the tests need of a testing.T or a rapid.T.
@@ -47,7 +50,7 @@ type fixture struct {
 
 // newFixture starts with node 1, which has 4 CPUs and 1,000 bytes.
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{t: t, writer: NewWriter(), now: time.Unix(1_000_000, 0), Snapshot: newSnapshot()}
+	f := &fixture{t: t, writer: NewWriter(), now: time.Unix(1_000_000, 0), Snapshot: emptySnapshot()}
 	f.register("n1")
 	return f
 }
@@ -82,7 +85,8 @@ func (f *fixture) refuses(code messages.FailureCode, words, format string, args 
 
 func (f *fixture) register(node string) uint64 {
 	f.t.Helper()
-	return f.do(`register_node {name: %q node {key: %[1]q resources {cpu_millis: 4000 memory_bytes: 1000}}}`, node).Provider
+	return f.do(`register_node {name: %q node {key: %[1]q resources {cpu_millis: 4000 memory_bytes: 1000}}}`,
+		node).Provider
 }
 
 // declaration runs "true" unless the template has a command.
@@ -110,11 +114,11 @@ func (f *fixture) act(name, verb string) string {
 
 func (f *fixture) service(name string) *ServiceView {
 	f.t.Helper()
-	standing, failure := f.FindService("", name)
+	view, failure := f.FindService("", name)
 	if failure != nil {
 		f.t.Fatal(failure)
 	}
-	return standing
+	return view
 }
 
 func (f *fixture) task(name string, slot uint64) *messages.Task {
@@ -123,14 +127,15 @@ func (f *fixture) task(name string, slot uint64) *messages.Task {
 
 // pass spells a reconciler's pass over the service as it is now.
 func pass(service *plumbing.Service, format string, args ...any) string {
-	return fmt.Sprintf(`reconcile {service: %d generation: %d %s}`, service.Id, service.Generation, fmt.Sprintf(format, args...))
+	return fmt.Sprintf(`reconcile {service: %d generation: %d %s}`, service.Id, service.Generation,
+		fmt.Sprintf(format, args...))
 }
 
 func ref(task *messages.Task) string {
 	return fmt.Sprintf(`{service: %d slot: %d id: %d}`, task.GetService(), task.GetSlot(), task.GetId())
 }
 
-func berth(task *messages.Task, node uint64, extra string) string {
+func placement(task *messages.Task, node uint64, extra string) string {
 	return fmt.Sprintf(`placements {slot: %d task: %d node: %d %s}`, task.GetSlot(), task.GetId(), node, extra)
 }
 
@@ -150,7 +155,7 @@ func (f *fixture) create(name string, slots ...uint64) {
 func (f *fixture) place(name string, slot uint64, extra string) *messages.Failure {
 	f.t.Helper()
 	task := f.task(name, slot)
-	if refusals := f.do(`place {service: %d %s}`, task.Service, berth(task, 1, extra)).Refusals; len(refusals) > 0 {
+	if refusals := f.do(`place {service: %d %s}`, task.Service, placement(task, 1, extra)).Refusals; len(refusals) > 0 {
 		return refusals[0].Failure
 	}
 	return nil
@@ -201,7 +206,9 @@ func (f *fixture) expectSlots(name, want string) {
 	}
 	equal(f.t, "slots of "+name, string(got), want)
 	letters := func(letter string) int64 { return int64(strings.Count(want, letter)) }
-	equal(f.t, "totals of "+name, [3]int64{service.Succeeded, service.Failed, service.OpenSlotCount()}, [3]int64{letters("s"), letters("f"), letters("o")})
+	equal(f.t, "totals of "+name, [3]int64{service.Succeeded, service.Failed, service.OpenSlotCount()}, [3]int64{
+		letters("s"), letters("f"), letters("o"),
+	})
 }
 
 func equal[T comparable](t tester, what string, got, want T) {
@@ -211,59 +218,60 @@ func equal[T comparable](t tester, what string, got, want T) {
 	}
 }
 
-// residentsOf spreads the rosters out by node, task and service, since equal ones may differ in their logs.
-// A value is the slot plus one.
-func residentsOf(s *Snapshot) index[key, uint64] {
-	all := numbered[uint64]()
-	for node, roster := range s.rosters.from(key{}) {
-		for _, task := range roster.list() {
-			all.set(key{node.a, task.id, task.service}, task.slot+1)
+func emptySnapshot() *Snapshot { return &Snapshot{db: schema.NewDB().Freeze()} }
+
+// frozenCopy returns a copy of a writer's snapshot that later operations do not change.
+func frozenCopy(live *Snapshot) *Snapshot { return &Snapshot{db: live.db.Freeze()} }
+
+// call calls a method of a table or an index whose types of key and value are not known.
+func call(index table.AnyIndex, method string, args ...any) []reflect.Value {
+	values := make([]reflect.Value, len(args))
+	for i, arg := range args {
+		values[i] = reflect.ValueOf(arg)
+	}
+	return reflect.ValueOf(index).MethodByName(method).Call(values)
+}
+
+// allTables returns the schema's tables, without its indexes.
+func allTables() []table.AnyIndex {
+	return slices.DeleteFunc(slices.Clone(schema.All()), func(index table.AnyIndex) bool {
+		return !reflect.ValueOf(index).MethodByName("Put").IsValid()
+	})
+}
+
+// rowsOf visits the keys and values of any table or index of the schema.
+func rowsOf(index table.AnyIndex, s *Snapshot) iter.Seq2[reflect.Value, reflect.Value] {
+	return call(index, "Rows", s.db)[0].Seq2()
+}
+
+// contents spells out every row of every table and index, sections included.
+func contents(s *Snapshot) (all []string) {
+	for i, index := range schema.All() {
+		for at, value := range rowsOf(index, s) {
+			if section, ok := value.Interface().(*table.DB); ok {
+				for _, row := range contents(&Snapshot{db: section}) {
+					all = append(all, fmt.Sprint(at, "/", row))
+				}
+			} else {
+				all = append(all, fmt.Sprint(i, value.Type(), at, spell(value.Interface())))
+			}
 		}
 	}
 	return all
 }
 
-// contents spells out every row of every index, stored or derived, sections included.
-func contents(s *Snapshot) []string {
-	indexes := [][]string{
-		rows("meta", s.metas), rows("service", s.services), rows("revision", s.revisions), rows("items", s.items),
-		rows("progress", s.progress), rows("attempts", s.attempts), rows("task", s.tasks), rows("provider", s.providers),
-		rows("tombstone", s.tombstones), rows("event", s.events), rows("receipt", s.receipts), rows("credential", s.credentials),
-		rows("entry", s.entries), rows("secret", s.secrets), rows("identity", s.identities), rows("run", s.runs), rows("server", s.servers),
-		rows("serviceID", s.serviceIDs), rows("providerID", s.providerIDs), rows("room", s.rooms), rows("resident", residentsOf(s)),
-		rows("presence", s.presence), rows("tally", s.tallies), rows("finished", s.finished), rows("holder", s.holders),
-		rows("held", s.held), rows("receiptAge", s.receiptAges), rows("muster", s.musters), rows("volume", s.volumes), rows("bound", s.bound),
-		rows("mention", s.mentions), rows("departing", s.departing), rows("nodeKey", s.nodeKeys),
-		rows("published", s.published), rows("unbound", s.unbound),
-	}
-	const versionAndSections = 2
-	if len(indexes)+versionAndSections != reflect.TypeFor[Snapshot]().NumField() {
-		panic("contents does not list every index of Snapshot")
-	}
-	all := slices.Concat(indexes...)
-	for at, section := range s.sections.from(name{}) {
-		for _, row := range contents(section) {
-			all = append(all, at.text+"/"+row)
-		}
-	}
-	return all
-}
-
-func rows[K, V comparable](label string, x index[K, V]) (all []string) {
-	var first K
-	for at, value := range x.from(first) {
-		all = append(all, fmt.Sprint(label, at, spell(value)))
-	}
-	return all
-}
-
-func spell[V comparable](value V) string {
-	switch value := any(value).(type) {
+func spell(value any) string {
+	switch value := value.(type) {
 	case proto.Message:
 		data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(value)
 		return string(data)
-	case NodeResources:
-		return fmt.Sprint(spell(value.Provider), value.Reachable, value.Schedulable, value.Total, value.Used, value.Tasks, value.DevicesAndPorts)
+	case fit.NodeResources:
+		provider, held := value.Provider, value.DevicesAndPorts
+		value.Provider, value.DevicesAndPorts = nil, nil
+		return fmt.Sprint(spell(provider), value, held)
+	case taskSet:
+		// Equal sets may differ in their logs.
+		return fmt.Sprint(value.list())
 	}
 	return fmt.Sprint(value)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
 )
 
 // A gang's slots are numbered from 0 without gaps, since any change to them begins a new iteration.
@@ -17,73 +18,74 @@ import (
 
 // GangPlacement returns a gang as it was last placed.
 func (s *Snapshot) GangPlacement(service uint64) *messages.GangPlacement {
-	return s.musters.get(key{a: service})
+	return gangTable.Get(s.db, key{a: service})
 }
 
 func (s *Snapshot) activeTasks(service uint64) []*messages.Task {
 	return slices.DeleteFunc(slices.Collect(s.Tasks(service, 0)), (*messages.Task).Ended)
 }
 
-// muster records where a gang has just been placed.
-func (w *Writer) muster(gang *ServiceView) {
+// recordGangPlacement records where a gang has just been placed.
+func (w *Writer) recordGangPlacement(gang *ServiceView) {
 	members := w.live.activeTasks(gang.Id)
-	muster := &messages.GangPlacement{Service: gang.Id, Ports: members[0].Ports}
+	placed := &messages.GangPlacement{Service: gang.Id, Ports: members[0].Ports}
 	for _, member := range members {
-		node := w.live.NodeResources(member.Node).Provider
-		muster.Hosts = append(muster.Hosts, cmp.Or(node.GetNode().Address, node.Name))
+		node := w.live.Provider(member.Node)
+		placed.Hosts = append(placed.Hosts, cmp.Or(node.GetNode().Address, node.Name))
 	}
-	w.musters.put(muster)
+	gangTable.Put(w.tx, placed)
 }
 
-// settleGang settles all the slots together: with the last member to succeed, or the first not to.
-func (w *Writer) settleGang(gang *ServiceView, task *messages.Task) {
-	muster := w.live.GangPlacement(gang.Id)
-	if muster.GetBroken() && task.Node != 0 {
+// recordGangEnd finishes all the slots together: when the last member succeeds, or the first does not.
+func (w *Writer) recordGangEnd(gang *ServiceView, task *messages.Task) {
+	if w.live.GangPlacement(gang.Id).GetBroken() && task.Node != 0 {
 		return
 	}
-	if gang.finishedBy(task) {
+	if finishes(task, gang.Spec) {
 		for slot := uint64(0); gang.Current.Active() == 0 && slot < gang.Slots; slot++ {
-			w.attempts.delete(w.live.Attempts(gang.Id, slot))
+			attemptsTable.Delete(w.tx, w.live.Attempts(gang.Id, slot))
 			w.markSlot(gang.Id, slot, succeeded)
 		}
 		return
 	}
 
 	w.breakGang(gang, task)
-	w.settleSlot(gang, task)
-	outcome, attempts := w.live.SlotOutcome(gang.Id, task.Slot), w.live.Attempts(gang.Id, task.Slot)
+	w.recordSlotEnd(gang, task)
+	outcome := w.live.SlotOutcome(gang.Id, task.Slot)
+	attempts := w.live.Attempts(gang.Id, task.Slot)
 	for slot := range gang.Slots {
 		w.markSlot(gang.Id, slot, outcome)
 		if attempts != nil && slot != task.Slot {
-			same := proto.CloneOf(attempts)
-			same.Slot = slot
-			w.attempts.put(same)
+			w.setAttempts(gang.Id, slot, attempts)
 		}
 	}
 }
 
 // breakGang stops the rest of a gang, one of whose members has ended without succeeding.
 func (w *Writer) breakGang(gang *ServiceView, task *messages.Task) {
-	if muster := proto.CloneOf(w.live.GangPlacement(gang.Id)); muster != nil {
-		muster.Broken = true
-		w.musters.put(muster)
+	if placed := proto.CloneOf(w.live.GangPlacement(gang.Id)); placed != nil {
+		placed.Broken = true
+		gangTable.Put(w.tx, placed)
 	}
-	w.stopGang(gang.Service, fmt.Sprintf("%s of its gang ended: %s", slotName(task), cmp.Or(task.Reason, "exit code 0")))
+	w.stopGang(gang.Service, fmt.Sprintf("%s of its gang ended: %s", describe.Slot(task), describe.End(task)))
 }
 
 // stopGangOf stops the rest of the gang, if any, of a task that has just been told to stop.
 func (w *Writer) stopGangOf(task *messages.Task, reason string) {
 	if service := w.live.Service(task.Service); task.Staying() && w.live.Spec(service).Gang {
-		w.stopGang(service, fmt.Sprintf("%s of its gang was told to stop: %s", slotName(task), reason))
+		w.stopGang(service, fmt.Sprintf("%s of its gang was told to stop: %s", describe.Slot(task), reason))
 	}
 }
 
 func (w *Writer) stopGang(gang *plumbing.Service, cause string) {
-	others := slices.DeleteFunc(w.live.activeTasks(gang.Id), func(member *messages.Task) bool { return member.Desired == desireStop })
-	for _, member := range others {
-		w.stopTask(member, cause)
+	stopped := 0
+	for _, member := range w.live.activeTasks(gang.Id) {
+		if member.Desired != desireStop {
+			w.stopTask(member, cause)
+			stopped++
+		}
 	}
-	if len(others) > 0 {
-		w.event("gang.stopped", gang.Namespace, gang.Name, "%d more told to stop, because %s", len(others), cause)
+	if stopped > 0 {
+		w.eventOf(gang, "gang.stopped", "%d more told to stop, because %s", stopped, cause)
 	}
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// succeed stops a task, and holds its successor until it has ended. The successor is the caller's own
+// stopAndWaitFor stops a task, and holds its successor until it has ended. The successor is the caller's own
 // copy, which the caller stores.
-func (w *Writer) succeed(victim, successor *messages.Task, reason string) {
+func (w *Writer) stopAndWaitFor(victim, successor *messages.Task, reason string) {
 	successor.Desired = desireHold
 	successor.Handover = cmp.Or(proto.CloneOf(successor.Handover), &messages.Handover{})
 	successor.Handover.Victims = append(successor.Handover.Victims, victim.Ref())
@@ -24,11 +24,7 @@ func (w *Writer) succeed(victim, successor *messages.Task, reason string) {
 	}
 	next.Handover = cmp.Or(proto.CloneOf(victim.Handover), &messages.Handover{})
 	next.Handover.Successors = append(next.Handover.Successors, successor.Ref())
-	w.tasks.put(next)
-}
-
-func (s *Snapshot) taskAt(ref *messages.TaskRef) *messages.Task {
-	return s.Task(ref.GetService(), ref.GetSlot(), ref.GetId())
+	taskTable.Put(w.tx, next)
 }
 
 // LiveVictim returns a task that must end before this one starts, or nil.
@@ -41,26 +37,27 @@ func (s *Snapshot) LiveVictim(task *messages.Task) *messages.Task {
 	return nil
 }
 
-// handOver passes on what an ended task held to those that wait for it.
-func (w *Writer) handOver(ended *messages.Task) {
+// releaseSuccessors passes on what an ended task held to those that wait for it.
+func (w *Writer) releaseSuccessors(ended *messages.Task) {
 	for _, ref := range ended.Handover.GetSuccessors() {
 		successor := w.live.taskAt(ref)
 		if successor == nil || !successor.Staying() {
 			continue
 		}
 		if len(ended.Grants) > 0 && ref.Service == ended.Service && ref.Slot == ended.Slot {
-			successor = w.live.inherit(successor, ended)
-			w.tasks.put(successor)
+			successor = w.live.inheritGrants(successor, ended)
+			taskTable.Put(w.tx, successor)
 		}
-		w.release(successor)
+		w.releaseHeld(successor)
 	}
 }
 
-// release lets a task that is held on its node start, unless something holds it still. A gang starts
+// releaseHeld lets a task that is held on its node start, unless something holds it still. A gang starts
 // together.
-func (w *Writer) release(task *messages.Task) {
-	spec := w.live.Spec(w.live.Service(task.Service))
-	if spec.Loaded || task.Desired != desireHold || spec.Concurrency > 0 && w.live.ServiceView(task.Service).AtConcurrency() {
+func (w *Writer) releaseHeld(task *messages.Task) {
+	spec := w.live.SpecOf(task.Service)
+	if spec.Loaded || task.Desired != desireHold ||
+		spec.Concurrency > 0 && w.live.ServiceView(task.Service).AtConcurrency() {
 		return
 	}
 	together := []*messages.Task{task}
@@ -72,7 +69,7 @@ func (w *Writer) release(task *messages.Task) {
 	}
 	for _, member := range together {
 		if member.Live() && member.Desired == desireHold {
-			w.desire(member, desireRun)
+			w.setDesired(member, desireRun)
 		}
 	}
 }
@@ -87,59 +84,55 @@ func (v *ServiceView) Movable(task *messages.Task) bool {
 	if len(v.Spec.Template.Claims) > 0 && v.snapshot.Meta().GetRestoring() {
 		return false
 	}
-	_, bound := v.PinnedNode(task.Slot)
-	return !bound && !v.snapshot.SharesSlot(task)
+	_, pinned := v.PinnedNode(task.Slot)
+	return !pinned && !v.snapshot.SharesSlot(task)
 }
 
 // SharesSlot reports whether a live task shares its slot with another, which it replaces or which replaces it.
 func (s *Snapshot) SharesSlot(task *messages.Task) bool {
-	for other := range s.Tasks(task.Service, task.Slot) {
-		if other.Slot != task.Slot {
-			break
-		}
-		if other.Id != task.Id && !other.Ended() {
-			return true
-		}
-	}
-	return false
+	another := func(other *messages.Task) bool { return other.Id != task.Id && !other.Ended() }
+	return slices.ContainsFunc(s.slotTasks(task.Service, task.Slot), another)
 }
 
 func (w *Writer) move(service *ServiceRules, move *plumbing.Move) {
 	old := w.live.Task(service.Id, move.Placement.Slot, move.Placement.Task)
-	next, to := w.successorOf(old), w.live.NodeResources(move.Placement.Node).Provider.Name
-	w.lodge(next, service.Need, move.Placement)
-	if reason := "moved to " + to + ": " + move.Reason; service.StopsToMove() || len(old.Grants) > 0 {
-		w.succeed(old, next, reason)
+	next := w.successorOf(old)
+	w.setNode(next, service.Need, move.Placement)
+	to := w.live.Provider(next.Node).Name
+	reason := "moved to " + to + ": " + move.Reason
+	if service.StopsToMove() || len(old.Grants) > 0 {
+		w.stopAndWaitFor(old, next, reason)
 	} else {
-		next.Handover = &messages.Handover{Predecessor: &messages.TaskStop{Task: old.Ref(), Reason: reason}}
+		setPredecessor(next, old, reason)
 	}
-	w.outwait((&twins{service: service.ServiceView}).of(next, next.Node), next)
-	w.tasks.put(next)
+	w.waitForOverlapping(&overlapFinder{service: service.ServiceView}, next)
+	taskTable.Put(w.tx, next)
 	w.taskEvent("task.moved", old, "moves to %s: %s", to, move.Reason)
 }
 
-// successorOf returns a task that carries on the attempt of another.
+// successorOf returns a task that continues the attempt of another.
 func (w *Writer) successorOf(old *messages.Task) *messages.Task {
 	return &messages.Task{
-		Service: old.Service, Slot: old.Slot, Id: issue(&w.editMeta().LastTask), Item: old.Item,
+		Service: old.Service, Slot: old.Slot, Id: nextID(&w.editMeta().LastTask), Item: old.Item,
 		Revision: old.Revision, Iteration: old.Iteration, Attempt: old.Attempt + old.Restarts, Replacement: true,
 		Desired: desireRun, CreatedAt: w.now,
 	}
 }
 
-// unstart stops a task of a loaded service, and has a held one keep its place where that can be done.
-func (w *Writer) unstart(service *ServiceView, old *messages.Task) {
+// stopAndHold stops a task of a loaded service. Where it can, it places a held task on the same node to keep the room.
+func (w *Writer) stopAndHold(service *ServiceView, old *messages.Task) {
 	if old == nil || !old.Live() || old.Desired != desireRun || !service.Spec.Loaded {
 		return
 	}
 	reason := "its " + service.Spec.Noun() + " was set to loaded"
-	if service.Spec.Gang || !service.wants(old) || w.live.SharesSlot(old) || !w.live.NodeResources(old.Node).Schedulable {
+	node := w.live.NodeResources(old.Node)
+	if service.Spec.Gang || !service.wants(old) || w.live.SharesSlot(old) || !node.Schedulable {
 		w.stopTask(old, reason)
 		return
 	}
 	next := w.successorOf(old)
-	w.lodge(next, fit.Need{Amount: fit.HeldBy(old)}, &plumbing.TaskPlacement{Node: old.Node, Devices: old.Devices})
+	w.setNode(next, fit.Need{Amount: fit.HeldBy(old)}, &plumbing.TaskPlacement{Node: old.Node, Devices: old.Devices})
 	next.Ports = old.Ports
-	w.succeed(old, next, reason)
-	w.tasks.put(next)
+	w.stopAndWaitFor(old, next, reason)
+	taskTable.Put(w.tx, next)
 }

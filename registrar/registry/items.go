@@ -6,13 +6,15 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/validate"
+	"github.com/troupe/troupe/messages"
 )
 
 const itemsPerPage = 256
 
 // item returns a slot's item, or nothing if it has none.
 func (s *Snapshot) item(service, slot uint64) string {
-	items := s.items.get(key{a: service, b: slot / itemsPerPage}).GetItems()
+	items := itemTable.Get(s.db, key{a: service, b: slot / itemsPerPage}).GetItems()
 	if at := slot % itemsPerPage; at < uint64(len(items)) {
 		return items[at]
 	}
@@ -22,7 +24,7 @@ func (s *Snapshot) item(service, slot uint64) string {
 // Items visits a service's items, by slot.
 func (s *Snapshot) Items(service uint64) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		for page := range under(s.items, key{a: service}) {
+		for page := range itemTable.Group(s.db, key{a: service}) {
 			for _, item := range page.Items {
 				if item != "" && !yield(item) {
 					return
@@ -52,16 +54,16 @@ func (w *Writer) setItems(service *plumbing.Service, items []string) bool {
 		number := slot / itemsPerPage
 		if edited[number] == nil {
 			edited[number] = make([]string, itemsPerPage)
-			copy(edited[number], w.live.items.get(key{a: service.Id, b: number}).GetItems())
+			copy(edited[number], itemTable.Get(w.live.db, key{a: service.Id, b: number}).GetItems())
 		}
 		edited[number][slot%itemsPerPage] = item
 	}
-	for page := range under(w.live.items, key{a: service.Id}) {
+	for page := range itemTable.Group(w.live.db, key{a: service.Id}) {
 		for i, item := range page.Items {
 			if slot := page.Page*itemsPerPage + uint64(i); item != "" && !unseen[item] {
 				assign(slot, "")
 				w.markSlot(service.Id, slot, noOutcome)
-				w.attempts.delete(w.live.Attempts(service.Id, slot))
+				attemptsTable.Delete(w.tx, w.live.Attempts(service.Id, slot))
 			}
 			delete(unseen, item)
 		}
@@ -80,17 +82,37 @@ func (w *Writer) setItems(service *plumbing.Service, items []string) bool {
 			page.Items = page.Items[:len(page.Items)-1]
 		}
 		if len(page.Items) == 0 {
-			w.items.delete(page)
+			itemTable.Delete(w.tx, page)
 		} else {
-			w.items.put(page)
+			itemTable.Put(w.tx, page)
 		}
 	}
 	return len(edited) > 0
 }
 
 func (w *Writer) dropItems(service *plumbing.Service) {
-	for _, page := range slices.Collect(under(w.live.items, key{a: service.Id})) {
-		w.items.delete(page)
-	}
+	itemTable.DeleteAll(w.tx, itemTable.Group(w.live.db, key{a: service.Id}))
 	service.SlotLimit, service.Slots = 0, 0
+}
+
+// changeItems does what applying the service with the changed list would.
+func (w *Writer) changeItems(
+	service *ServiceView, action *messages.Action, by string,
+) (*messages.Change, *messages.Failure) {
+	if !service.Spec.Itemised {
+		return nil, messages.Failf(conflict, "%s has no items: give it a list under each", service.Name)
+	}
+	named := make(map[string]bool, len(action.Items))
+	for _, item := range action.Items {
+		named[item] = true
+	}
+	items := slices.DeleteFunc(slices.Collect(w.live.Items(service.Id)), func(item string) bool { return named[item] })
+	if action.Verb == messages.Verb_VERB_ADD_ITEMS {
+		items = append(items, action.Items...)
+	}
+	if limit := validate.MaxSlots(service.Spec); len(items) > limit {
+		return nil, messages.Failf(conflict, "%s would have %d items, and the limit is %d", service.Name,
+			len(items), limit)
+	}
+	return w.applyService(&messages.ServiceDeclaration{Spec: service.Spec, Items: items, Source: service.Source}, by)
 }

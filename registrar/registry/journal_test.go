@@ -7,7 +7,8 @@ import (
 )
 
 func putRun(id, revision int, extra string) string {
-	return fmt.Sprintf(`put {task {id: %d service: 1 revision: %d node: 1} %s} revisions {service: 1 number: %[2]d}`, id, revision, extra)
+	return fmt.Sprintf(`put {task {id: %d service: 1 revision: %d node: 1} %s} revisions {service: 1 number: %[2]d}`,
+		id, revision, extra)
 }
 
 func TestIdentityMergesAndItsVersionNeverFalls(t *testing.T) {
@@ -52,7 +53,10 @@ func TestJournalKeepsARevisionWhileARunRefersToIt(t *testing.T) {
 
 func TestRepeatedEntriesAndCredentialsWriteNothing(t *testing.T) {
 	f := newFixture(t)
-	for _, op := range []string{`edit_entries {put {key: "k" value: "v"}}`, `edit_entries {delete: "k"}`, `put_credential {id: "a" secret_hash: "h"}`} {
+	for _, op := range []string{
+		`edit_entries {put {key: "k" value: "v"}}`, `edit_entries {delete: "k"}`,
+		`put_credential {id: "a" secret_hash: "h"}`,
+	} {
 		for _, first := range []bool{true, false} {
 			f.do("%s", op)
 			equal(t, op+" wrote", f.wrote, first)

@@ -103,7 +103,8 @@ func (v *ServiceView) RolloutFailure() string {
 	case paused:
 		return fmt.Sprintf("has paused its update to revision %d: %s", r.To, r.Reason)
 	case rollingBack:
-		return fmt.Sprintf("is being rolled back to revision %d, because revision %d failed: %s", r.From, r.To, r.Reason)
+		return fmt.Sprintf("is being rolled back to revision %d, because revision %d failed: %s", r.From,
+			r.To, r.Reason)
 	case rolledBack:
 		return fmt.Sprintf("was rolled back to revision %d, because revision %d failed: %s", r.From, r.To, r.Reason)
 	}
@@ -164,11 +165,14 @@ func (b *Blocker) text() (reason string) {
 		case other.Outcome == scheduled:
 			reason = fmt.Sprintf("waits for the first run of %s, which has a schedule: troupe rerun runs it now", after)
 		case other.Spec.IsJob():
-			reason = fmt.Sprintf("waits for %s to succeed (%d of %d done)", after, other.Succeeded, open+other.Succeeded+other.Failed)
+			reason = fmt.Sprintf("waits for %s to succeed (%d of %d done)", after, other.Succeeded,
+				open+other.Succeeded+other.Failed)
 		case other.Current.Running > open:
-			reason = fmt.Sprintf("waits for %s, which still has %s that it no longer needs or cannot reach", after, units.Count(int(other.Current.Running-open), "task"))
+			reason = fmt.Sprintf("waits for %s, which still has %s that it no longer needs or cannot reach", after,
+				units.Count(int(other.Current.Running-open), "task"))
 		case other.Spec.Template.Health != nil:
-			reason = fmt.Sprintf("waits for %s to be healthy (%d of %d pass their check)", after, other.Current.Healthy, open)
+			reason = fmt.Sprintf("waits for %s to be healthy (%d of %d pass their check)", after,
+				other.Current.Healthy, open)
 		case other.OnProbation && other.Complete():
 			reason = fmt.Sprintf("waits for %s, which has just started, to stay up", after)
 		default:

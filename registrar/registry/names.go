@@ -6,6 +6,7 @@ import "github.com/troupe/troupe/messages"
 const (
 	taskNew       = messages.TaskState_TASK_STATE_NEW
 	taskAssigned  = messages.TaskState_TASK_STATE_ASSIGNED
+	taskStarting  = messages.TaskState_TASK_STATE_STARTING
 	taskRunning   = messages.TaskState_TASK_STATE_RUNNING
 	taskSucceeded = messages.TaskState_TASK_STATE_SUCCEEDED
 	taskFailed    = messages.TaskState_TASK_STATE_FAILED
@@ -23,6 +24,7 @@ const (
 	noOutcome = messages.ServiceState_SERVICE_STATE_UNSPECIFIED
 	succeeded = messages.ServiceState_SERVICE_STATE_SUCCEEDED
 	failed    = messages.ServiceState_SERVICE_STATE_FAILED
+	scheduled = messages.ServiceState_SERVICE_STATE_SCHEDULED
 
 	invalid    = messages.FailureCode_FAILURE_CODE_INVALID
 	notFound   = messages.FailureCode_FAILURE_CODE_NOT_FOUND

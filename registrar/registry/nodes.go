@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -12,36 +11,25 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
 )
 
 const (
 	defaultDrainTime = time.Hour
 	maxSetLabels     = 256
+
+	// The reasons of a task that was declared lost with its node.
+	reasonNodeSilent  = "its node stopped answering"
+	reasonNodeRemoved = "its node was removed"
 )
-
-// NodeNamed returns the node that has the name now.
-func (s *Snapshot) NodeNamed(node string) *plumbing.Provider {
-	return s.Provider(s.providerIDs.get(name{nodeScope, node}))
-}
-
-// NodesFrom visits the nodes that have names, by name, from the given one on.
-func (s *Snapshot) NodesFrom(node string) iter.Seq[fit.NodeResources] {
-	return func(yield func(fit.NodeResources) bool) {
-		for at, id := range s.providerIDs.from(name{nodeScope, node}) {
-			if at.scope != nodeScope || !yield(s.NodeResources(id)) {
-				return
-			}
-		}
-	}
-}
 
 // CheckNode says why an agent that was admitted with this ID and key may not speak, or returns nil.
 // One that the registry has never heard of passes: it joined after the backup that was restored.
 func (s *Snapshot) CheckNode(id uint64, agentKey string) *messages.Failure {
 	provider := s.Provider(id)
 	switch node := provider.GetNode(); {
-	case node.GetRemoved(), provider == nil && (id <= s.Meta().GetTombstoneFloor() || s.tombstones.get(key{a: id}) != nil):
-		return wasRemoved("this node")
+	case node.GetRemoved(), provider == nil && s.wasRemoved(id):
+		return removedFailure("this node")
 	case provider != nil && (node == nil || node.Key != agentKey):
 		return messages.Failf(exists, "provider %d is not this agent", id)
 	}
@@ -50,22 +38,21 @@ func (s *Snapshot) CheckNode(id uint64, agentKey string) *messages.Failure {
 
 // Leased reports whether a task that has not ended holds a lease.
 func (s *Snapshot) Leased(task *messages.Task) bool {
-	return !task.Ended() && s.Revision(task.Service, task.Revision).GetSpec().GetTemplate().GetLeased()
+	return !task.Ended() && s.taskSpec(task).GetTemplate().GetLeased()
 }
 
-// claimName lets an agent without an ID have a name. It returns the node that the agent already is,
-// if it was admitted without hearing of it. An unreachable namesake is removed to make way.
+// claimName lets an agent without an ID have a name. If the agent was admitted already and missed the answer, it
+// returns that node. An unreachable node of the same name is removed to make way.
 func (w *Writer) claimName(offered *plumbing.Provider) (*plumbing.Provider, *messages.Failure) {
-	agentKey := offered.GetNode().Key
-	switch namesake := w.live.NodeNamed(offered.Name); {
-	case namesake == nil:
+	switch sameName := w.live.NodeNamed(offered.Name); {
+	case sameName == nil:
 		return nil, nil
-	case namesake.GetNode().Key == agentKey:
-		return namesake, nil
-	case namesake.GetNode().State != nodeUnreachable:
+	case sameName.GetNode().Key == offered.GetNode().Key:
+		return sameName, nil
+	case sameName.GetNode().State != nodeUnreachable:
 		return nil, nameInUse(offered.Name)
 	default:
-		return nil, w.removeProvider(namesake.Id)
+		return nil, w.removeProvider(sameName.Id)
 	}
 }
 
@@ -80,35 +67,39 @@ func (w *Writer) joinNode(offered *plumbing.Provider, outcome *plumbing.Outcome)
 	agentKey := offered.GetNode().Key
 	for tombstone := range w.live.Tombstones() {
 		if tombstone.Provider.GetNode().GetKey() == agentKey {
-			return wasRemoved("this node")
+			return removedFailure("this node")
 		}
 	}
-	for at, node := range w.live.nodeKeys.from(name{scope: agentKey}) {
-		if at.scope != agentKey {
-			break
-		}
+	for node := range nodesByKey.Group(w.live.db, name{scope: agentKey}) {
 		outcome.Provider = node
 		return nil
 	}
 	if _, failure := w.claimName(offered); failure != nil {
 		return failure
 	}
-	return w.admit(&plumbing.Provider{Name: offered.Name, Kind: &plumbing.Provider_Node{Node: &plumbing.Node{Key: agentKey, State: nodeJoining}}}, outcome)
+	node := &plumbing.Node{Key: agentKey, State: nodeJoining}
+	return w.admit(&plumbing.Provider{Name: offered.Name, Kind: &plumbing.Provider_Node{Node: node}}, outcome)
+}
+
+// identifyNode returns the stored node that an agent is, or nil if it is new.
+func (w *Writer) identifyNode(offered *plumbing.Provider) (*plumbing.Provider, *messages.Failure) {
+	if offered.Id == 0 {
+		return w.claimName(offered)
+	}
+	old := w.live.Provider(offered.Id)
+	failure := w.live.CheckNode(offered.Id, offered.GetNode().Key)
+	// Taking a name from another node needs a token, or one agent could remove another.
+	if sameName := w.live.NodeNamed(offered.Name); failure == nil && sameName != nil && sameName != old {
+		failure = nameInUse(offered.Name)
+	}
+	return old, failure
 }
 
 func (w *Writer) registerNode(offered *plumbing.Provider, outcome *plumbing.Outcome) *messages.Failure {
 	if offered.GetNode() == nil {
 		return messages.Failf(invalid, "only a node can register")
 	}
-	old, failure := w.live.Provider(offered.Id), (*messages.Failure)(nil)
-	if offered.Id == 0 {
-		old, failure = w.claimName(offered)
-	} else if failure = w.live.CheckNode(offered.Id, offered.GetNode().Key); failure == nil {
-		// Taking a name from another node needs a token, or one agent could remove another.
-		if namesake := w.live.NodeNamed(offered.Name); namesake != nil && namesake != old {
-			failure = nameInUse(offered.Name)
-		}
-	}
+	old, failure := w.identifyNode(offered)
 	if failure != nil {
 		return failure
 	}
@@ -116,7 +107,8 @@ func (w *Writer) registerNode(offered *plumbing.Provider, outcome *plumbing.Outc
 	next := proto.CloneOf(offered)
 	node, was := next.GetNode(), old.GetNode()
 	node.State, node.Removed = nodeReady, false
-	node.DrainDeadline, node.SetLabels, node.UnsetLabels = was.GetDrainDeadline(), was.GetSetLabels(), was.GetUnsetLabels()
+	node.DrainDeadline = was.GetDrainDeadline()
+	node.SetLabels, node.UnsetLabels = was.GetSetLabels(), was.GetUnsetLabels()
 	// A node that the registry does not know, and that has volumes, joined after the backup that was restored.
 	node.VolumesUnlisted = node.VolumesUnlisted && (old == nil || was.VolumesUnlisted)
 	node.VolumesKnownUntil = was.GetVolumesKnownUntil()
@@ -125,77 +117,70 @@ func (w *Writer) registerNode(offered *plumbing.Provider, outcome *plumbing.Outc
 	}
 	next.Id = old.Id
 	if !proto.Equal(old, next) {
-		w.providers.put(next)
-		w.event("node.ready", "", next.Name, "%s", offer(next))
+		providerTable.Put(w.tx, next)
+		w.event("node.ready", "", next.Name, "%s", describe.Offer(next))
 	}
 	outcome.Provider = next.Id
 	return nil
 }
 
 func (w *Writer) markUnreachable(id uint64) *messages.Failure {
-	room := w.live.NodeResources(id)
-	if room.Provider == nil {
+	node := w.live.NodeResources(id)
+	if node.Provider == nil {
 		return messages.Failf(notFound, "there is no node %d", id)
 	}
-	if room.Provider.GetNode().State != nodeUnreachable {
-		next := proto.CloneOf(room.Provider)
-		next.GetNode().State = nodeUnreachable
-		w.providers.put(next)
-		w.event("node.unreachable", "", next.Name, "it has stopped answering, with %s", units.Count(uint64(room.Tasks), "task"))
+	changed := w.updateNode(node.Provider, func(n *plumbing.Node) { n.State = nodeUnreachable })
+	if changed {
+		w.event("node.unreachable", "", node.Provider.Name, "it has stopped answering, with %s",
+			units.Count(uint64(node.Tasks), "task"))
 	}
 	return nil
 }
 
 func (w *Writer) evict(evict *plumbing.Evict) {
 	w.stopViolators(evict.GetNode(), evict.GetViolators())
-	room := w.live.NodeResources(evict.GetNode())
-	if room.Provider == nil || room.Schedulable {
+	node := w.live.NodeResources(evict.GetNode())
+	if node.Provider == nil || node.Schedulable {
 		return
 	}
-	node, stopped, lost := room.Provider.GetNode(), 0, 0
-	for _, halt := range evict.Stop {
-		task := w.live.taskAt(halt.Task)
+	record := node.Provider.GetNode()
+	stopped, lost := 0, 0
+	for _, stop := range evict.Stop {
+		task := w.live.taskAt(stop.Task)
+		onDrainingNode := record.DrainDeadline != 0 && task.GetNode() == node.ID
 		// A task that has begun to serve since the evictor looked is now its reconciler's to replace.
-		if node.DrainDeadline != 0 && task.GetNode() == evict.Node && task.Staying() && !w.live.ServiceView(task.Service).ReplacedOnDrain(task) {
-			w.stopTask(task, halt.Reason)
-			w.stopGangOf(task, halt.Reason)
+		if onDrainingNode && task.Staying() && !w.live.ServiceView(task.Service).ReplacedOnDrain(task) {
+			w.stopTask(task, stop.Reason)
+			w.stopGangOf(task, stop.Reason)
 			stopped++
 		}
 	}
-	reason := nodeSilent
-	if node.Removed {
-		reason = "its node was removed"
+	reason := reasonNodeSilent
+	if record.Removed {
+		reason = reasonNodeRemoved
 	}
 	for _, ref := range evict.MarkLost {
-		if !room.Reachable && w.lose(ref, evict.Node, reason) {
+		if task := w.live.taskAt(ref); !node.Reachable && task.GetNode() == node.ID && task.Live() {
+			w.applyStatus(task, &messages.TaskStatus{State: taskLost, Reason: reason})
 			lost++
 		}
 	}
 
+	nodeName := node.Provider.Name
 	if stopped > 0 {
-		w.event("node.evicted", "", room.Provider.Name, "%s told to stop, because it is draining", units.Count(stopped, "task"))
+		w.event("node.evicted", "", nodeName, "%s told to stop, because it is draining", units.Count(stopped, "task"))
 	}
 	if lost > 0 {
-		w.event("node.evicted", "", room.Provider.Name, "%s declared lost", units.Count(lost, "task"))
+		w.event("node.evicted", "", nodeName, "%s declared lost", units.Count(lost, "task"))
 	}
-	w.forgetIfVacated(evict.Node)
+	w.deleteIfRemovedAndEmpty(node.ID)
 }
 
-// forgetIfVacated deletes the record of a removed node once its last task has ended.
-func (w *Writer) forgetIfVacated(node uint64) {
-	if room := w.live.NodeResources(node); room.Provider.GetNode().GetRemoved() && room.Tasks == 0 {
-		w.providers.delete(room.Provider)
+// deleteIfRemovedAndEmpty deletes the record of a removed node once its last task has ended.
+func (w *Writer) deleteIfRemovedAndEmpty(node uint64) {
+	if resources := w.live.NodeResources(node); resources.Provider.GetNode().GetRemoved() && resources.Tasks == 0 {
+		providerTable.Delete(w.tx, resources.Provider)
 	}
-}
-
-// lose declares a task lost, if it is live on the node.
-func (w *Writer) lose(ref *messages.TaskRef, node uint64, reason string) bool {
-	task := w.live.taskAt(ref)
-	if task.GetNode() != node || !task.Live() {
-		return false
-	}
-	w.observe(task, &messages.TaskStatus{State: taskLost, Reason: reason})
-	return true
 }
 
 func (w *Writer) changeNode(request *messages.ChangeNodeRequest, outcome *plumbing.Outcome) *messages.Failure {
@@ -207,7 +192,8 @@ func (w *Writer) changeNode(request *messages.ChangeNodeRequest, outcome *plumbi
 	outcome.Changes = []*messages.Change{change}
 
 	next := proto.CloneOf(old)
-	node, action, detail := next.GetNode(), "", ""
+	node := next.GetNode()
+	var action, detail string
 	switch request.Verb {
 	case messages.NodeVerb_NODE_VERB_REMOVE:
 		change.Action = "removed"
@@ -227,7 +213,7 @@ func (w *Writer) changeNode(request *messages.ChangeNodeRequest, outcome *plumbi
 		node.DrainDeadline = 0
 		action, detail = "resumed", "it takes tasks again"
 	case messages.NodeVerb_NODE_VERB_LABEL:
-		relabel(node, request)
+		changeLabels(node, request)
 		if len(node.SetLabels) > maxSetLabels {
 			return messages.Failf(invalid, "a node has at most %d labels", maxSetLabels)
 		}
@@ -235,14 +221,14 @@ func (w *Writer) changeNode(request *messages.ChangeNodeRequest, outcome *plumbi
 	}
 	if !proto.Equal(old, next) {
 		change.Action = action
-		w.providers.put(next)
+		providerTable.Put(w.tx, next)
 		w.event("node."+action, "", next.Name, "%s", detail)
 	}
 	return nil
 }
 
-// relabel keeps an admin's changes apart from the agent's labels, which come again with every link.
-func relabel(node *plumbing.Node, request *messages.ChangeNodeRequest) {
+// changeLabels keeps an admin's changes apart from the agent's labels, which come again with every link.
+func changeLabels(node *plumbing.Node, request *messages.ChangeNodeRequest) {
 	if node.SetLabels == nil {
 		node.SetLabels = make(map[string]string)
 	}
@@ -272,4 +258,47 @@ func (w *Writer) stopViolators(node uint64, tasks []*messages.TaskRef) {
 			w.stopGangOf(task, violation.Reason)
 		}
 	}
+}
+
+// setDrivers decides only where new tasks go. What becomes of those on the node is for the driver to report.
+func (w *Writer) setDrivers(request *plumbing.SetDrivers) *messages.Failure {
+	old := w.live.Provider(request.GetNode())
+	if old.GetNode() == nil {
+		return messages.Failf(notFound, "there is no node %d", request.GetNode())
+	}
+	changed := w.updateNode(old, func(n *plumbing.Node) { n.Drivers = request.Drivers })
+	if !changed {
+		return nil
+	}
+	for _, state := range request.Drivers {
+		switch ran := old.GetNode().Runs(state.Name); {
+		case ran && state.Problem != "":
+			w.event("node.driver", "", old.Name, "it takes no tasks for %s: %s", state.Name, state.Problem)
+		case !ran && state.Problem == "":
+			w.event("node.driver", "", old.Name, "it takes tasks for %s", state.Name)
+		}
+	}
+	return nil
+}
+
+// maxForeignPorts bounds a node's list. The oldest entries make way, and the list starts again with each link.
+const maxForeignPorts = 256
+
+// noteForeignPorts records those of a task's ports on which its node has found another program.
+func (w *Writer) noteForeignPorts(task *messages.Task, inUse []uint32) {
+	if len(inUse) == 0 {
+		return
+	}
+	old := w.live.Provider(task.Node)
+	if old.GetNode() == nil {
+		return
+	}
+	w.updateNode(old, func(node *plumbing.Node) {
+		for _, port := range task.Ports {
+			if slices.Contains(inUse, port.Number) && !slices.Contains(node.ForeignPorts, port.Number) {
+				node.ForeignPorts = append(node.ForeignPorts, port.Number)
+			}
+		}
+		node.ForeignPorts = node.ForeignPorts[max(len(node.ForeignPorts)-maxForeignPorts, 0):]
+	})
 }

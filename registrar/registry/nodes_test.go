@@ -65,7 +65,8 @@ func TestAnAdminsChangesSurviveRegistering(t *testing.T) {
 		labels {key: "os" value: "linux"} labels {key: "rack" value: "a"} labels {key: "ssd" value: "yes"} %s}}`
 	labels := func() string { return fmt.Sprint(f.Provider(1).GetNode().EffectiveLabels()) }
 	f.do(register, ``)
-	equal(t, "labelling", f.changeNode("n1", `LABEL set_labels {key: "rack" value: "b"} unset_labels: "ssd"`), "labelled")
+	equal(t, "labelling",
+		f.changeNode("n1", `LABEL set_labels {key: "rack" value: "b"} unset_labels: "ssd"`), "labelled")
 	equal(t, "draining", f.changeNode("n1", "DRAIN"), "draining")
 	f.do(register, ``)
 	equal(t, "registering unchanged wrote", f.wrote, false)
@@ -74,7 +75,9 @@ func TestAnAdminsChangesSurviveRegistering(t *testing.T) {
 	f.do(register, `drain_deadline: 1 set_labels {key: "rack" value: "c"} unset_labels: "os" removed: true`)
 	equal(t, "labels", labels(), "map[os:linux rack:b]")
 	equal(t, "the deadline", f.Provider(1).GetNode().DrainDeadline, f.now.Add(time.Hour).UnixNano())
-	equal(t, "present and ready", [2]bool{f.NodeResources(1).Reachable, f.NodeResources(1).Schedulable}, [2]bool{true, false})
+	equal(t, "present and ready", [2]bool{
+		f.NodeResources(1).Reachable, f.NodeResources(1).Schedulable,
+	}, [2]bool{true, false})
 
 	f.changeNode("n1", `LABEL set_labels {key: "ssd" value: "new"} unset_labels: "rack"`)
 	equal(t, "labels changed back", labels(), "map[os:linux ssd:new]")

@@ -3,6 +3,8 @@ package registry
 import (
 	"fmt"
 	"testing"
+
+	"github.com/troupe/troupe/messages"
 )
 
 func mounting(mount string) string {
@@ -61,7 +63,7 @@ func TestTheDefaultOrderOverlapsTasksOnlyWhereThatIsSafe(t *testing.T) {
 			old := f.task("db", 0)
 			f.apply("db", c.spec, c.next+` env {key: "RELEASE" value: "2"}`)
 			f.reconcile("db", `replace {task %s reason: "updated"}`, ref(old))
-			f.do(`place {service: %d %s}`, old.Service, berth(f.task("db", 0), c.node, ""))
+			f.do(`place {service: %d %s}`, old.Service, placement(f.task("db", 0), c.node, ""))
 
 			equal(t, "the new task's node", f.task("db", 0).Node, c.node)
 			equal(t, "the new task is held", f.task("db", 0).Desired == desireHold, c.stopsFirst)
@@ -83,7 +85,8 @@ func TestATaskThatWritesToAPathStopsBeforeItMoves(t *testing.T) {
 		f.apply("db", "", template)
 		f.start("db", 0)
 		old := f.task("db", 0)
-		f.do(`place {service: %d all_at_once: true moves {service: %[1]d placement {slot: 0 task: %d node: 2}}}`, old.Service, old.Id)
+		f.do(`place {service: %d all_at_once: true moves {service: %[1]d placement {slot: 0 task: %d node: 2}}}`,
+			old.Service, old.Id)
 		equal(t, "the new task is held, with "+template, f.task("db", 0).Desired == desireHold, stops)
 	}
 }
@@ -147,4 +150,74 @@ func TestASlotGetsNoNewTaskWhileItsOldOneIsStopping(t *testing.T) {
 			f.refuses(stale, "has a task", "%s", pass(f.service("db").Service, "create: 0"))
 		})
 	}
+}
+
+const withLease = `leased: true`
+
+// placed gives a slot of db a new task on node 1.
+func (f *fixture) placed(slot uint64) *messages.Task {
+	const name = "db"
+	f.t.Helper()
+	f.create(name, slot)
+	equal(f.t, "the refusal", f.place(name, slot, ""), nil)
+	return f.task(name, slot)
+}
+
+func (f *fixture) stopped(task *messages.Task) {
+	f.t.Helper()
+	f.do(`report {node: %d statuses {task %s state: TASK_STATE_STOPPED}}`, task.Node, ref(task))
+}
+
+func TestALeasedTaskWaitsForThatOfARemovedServiceOfItsName(t *testing.T) {
+	for _, mode := range []string{"mode: MODE_REPLICATED count: 2", "mode: MODE_JOB count: 2"} {
+		f := newFixture(t)
+		f.apply("db", mode, withLease)
+		f.start("db", 0)
+		old := f.task("db", 0)
+		f.act("db", "REMOVE")
+		f.apply("db", mode, withLease)
+
+		equal(t, "a slot that did not run before", f.placed(1).Desired, desireRun)
+		equal(t, "while the old task lives", f.placed(0).Desired, desireHold)
+		equal(t, "the old task", f.taskAt(old.Ref()).Desired, desireStop)
+		f.stopped(old)
+		equal(t, "once it has ended", f.task("db", 0).Desired, desireRun)
+	}
+}
+
+func TestALeasedTaskWaitsForThatOfItsItemsLastSlot(t *testing.T) {
+	const spec = "mode: MODE_REPLICATED itemised: true"
+	f := newFixture(t)
+	f.apply("db", spec, withLease, "a")
+	f.start("db", 0)
+	old := f.task("db", 0)
+	f.apply("db", spec, withLease, "b")
+	f.apply("db", spec, withLease, "b", "a")
+	f.reconcile("db", `stop {task %s}`, ref(old))
+
+	equal(t, "another item", f.placed(1).Desired, desireRun)
+	equal(t, "while the old task lives", f.placed(2).Desired, desireHold)
+	f.stopped(old)
+	equal(t, "once it has ended", f.task("db", 2).Desired, desireRun)
+}
+
+func TestATaskWithoutALeaseDoesNotWaitButItsLeasedSuccessorDoes(t *testing.T) {
+	const spec = "mode: MODE_REPLICATED count: 2"
+	f := newFixture(t)
+	f.apply("db", spec, withLease)
+	f.start("db", 0)
+	first := f.task("db", 0)
+	f.act("db", "REMOVE")
+	f.apply("db", spec, "")
+	equal(t, "without a lease", f.placed(0).Desired, desireRun)
+	f.report("db", 0, "RUNNING started_at: 1")
+	second := f.task("db", 0)
+
+	f.apply("db", spec, withLease)
+	f.reconcile("db", `replace {task %s reason: "updated"}`, ref(second))
+	equal(t, "the refusal", f.place("db", 0, ""), nil)
+	f.stopped(second)
+	equal(t, "while the first lives", f.task("db", 0).Desired, desireHold)
+	f.stopped(first)
+	equal(t, "once it has ended", f.task("db", 0).Desired, desireRun)
 }

@@ -9,12 +9,12 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// place stores the berths that still hold, and lists the others. The arbiter has judged the plan, but
+// place stores the placements that still hold, and lists the others. The arbiter has judged the plan, but
 // not against the operations of other actors that came before it in this batch.
 func (w *Writer) place(plan *plumbing.Plan, outcome *plumbing.Outcome) *messages.Failure {
 	for _, move := range plan.GetMoves() {
 		mover := w.live.Rules(move.Service)
-		if failure := mover.CheckMove(move, fit.ProjectedNode{NodeResources: w.live.NodeResources(move.Placement.GetNode())}); failure != nil {
+		if failure := mover.CheckMove(move, w.projectedNode(move.Placement.GetNode())); failure != nil {
 			return failure
 		}
 		w.move(mover, move)
@@ -27,90 +27,100 @@ func (w *Writer) place(plan *plumbing.Plan, outcome *plumbing.Outcome) *messages
 	if failure := service.CheckPlan(plan); failure != nil {
 		return failure
 	}
-	live, twins := service.All.Live, &twins{service: service.ServiceView}
-	hold := service.Spec.Loaded || service.Spec.Gang && slices.ContainsFunc(plan.Placements, func(b *plumbing.TaskPlacement) bool {
-		task := w.live.Task(service.Id, b.Slot, b.Task)
-		return len(b.Victims) > 0 || task != nil && len(twins.of(task, b.Node)) > 0
-	})
-	for _, berth := range plan.Placements {
-		failure := service.CheckPlacement(plan, berth, fit.ProjectedNode{NodeResources: w.live.NodeResources(berth.Node)})
+	overlaps := &overlapFinder{service: service.ServiceView}
+	mustWait := func(p *plumbing.TaskPlacement) bool {
+		task := w.live.Task(service.Id, p.Slot, p.Task)
+		return len(p.Victims) > 0 || task != nil && len(overlaps.find(task, p.Node)) > 0
+	}
+	// A gang starts together, so all its members are held if any must wait.
+	hold := service.Spec.Loaded || service.Spec.Gang && slices.ContainsFunc(plan.Placements, mustWait)
+	live := service.All.Live
+	for _, placement := range plan.Placements {
+		failure := service.CheckPlacement(plan, placement, w.projectedNode(placement.Node))
 		if failure == nil {
-			failure = w.live.checkGrants(service.Claims(w.live.Task(service.Id, berth.Slot, berth.Task)), berth.Grants)
+			task := w.live.Task(service.Id, placement.Slot, placement.Task)
+			failure = w.live.checkGrants(service.Claims(task), placement.Grants)
 		}
 		if limit := int64(service.Spec.Concurrency); failure == nil && limit > 0 && live >= limit {
 			failure = messages.Failf(stale, "%s is at its concurrency of %d", service.Name, limit)
 		}
 		if failure == nil {
-			w.assign(service, berth, twins, hold)
+			w.assign(service, placement, overlaps, hold)
 			live++
 			continue
 		}
-		outcome.Refusals = append(outcome.Refusals, &plumbing.Refusal{Task: berth.Task, Failure: failure})
+		outcome.Refusals = append(outcome.Refusals, &plumbing.Refusal{Task: placement.Task, Failure: failure})
 		if plan.AllAtOnce {
 			return failure
 		}
 	}
 	if service.Spec.Gang {
-		w.muster(service.ServiceView)
+		w.recordGangPlacement(service.ServiceView)
 	}
 	return nil
 }
 
-// wants reports whether a task is as a new one of its slot would be.
+func (w *Writer) projectedNode(id uint64) fit.ProjectedNode {
+	return fit.ProjectedNode{NodeResources: w.live.NodeResources(id)}
+}
+
+// wants reports whether the service would create a task like this one now.
 func (v *ServiceView) wants(task *messages.Task) bool {
 	return v.MayStartTasks() && v.UpToDate(task) && v.HasSlot(task.Slot)
 }
 
 // assign counts a task's resources at once, even while its victims still hold theirs, so that
 // nobody else can take what they free.
-func (w *Writer) assign(service *ServiceRules, berth *plumbing.TaskPlacement, twins *twins, hold bool) {
-	task := w.live.Task(service.Id, berth.Slot, berth.Task).Edit()
-	w.lodge(task, service.Need, berth)
+func (w *Writer) assign(service *ServiceRules, placement *plumbing.TaskPlacement, overlaps *overlapFinder, hold bool) {
+	task := w.live.Task(service.Id, placement.Slot, placement.Task).Edit()
+	w.setNode(task, service.Need, placement)
 	w.makeVolumes(task, service.Spec)
-	task.Grants = berth.Grants
+	task.Grants = placement.Grants
 	if hold {
 		task.Desired = desireHold
 	}
 	old := w.live.Predecessor(task)
 	if old != nil {
-		crowded := slices.ContainsFunc(berth.Victims, func(ref *messages.TaskRef) bool { return ref.Id == old.Id })
-		if first := service.StopsFirst(old, task.Node); first || crowded {
-			if !first && old.Staying() {
-				w.taskEvent("task.replaced", old, "stops before its successor starts, because no node has room for both")
+		stopsFirst := service.StopsFirst(old, task.Node)
+		if stopsFirst || listsTask(placement.Victims, old.Id) {
+			if !stopsFirst && old.Staying() {
+				w.taskEvent("task.replaced", old,
+					"stops before its successor starts, because no node has room for both")
 			}
-			w.succeed(old, task, task.Handover.Predecessor.Reason)
+			w.stopAndWaitFor(old, task, task.Handover.Predecessor.Reason)
 		}
 	}
-	for _, ref := range berth.Victims {
-		if ref.Id == old.GetId() {
-			continue
+	for _, ref := range placement.Victims {
+		if ref.Id != old.GetId() {
+			w.preempt(w.live.taskAt(ref), task, service.Spec)
 		}
-		victim := w.live.Task(ref.Service, ref.Slot, ref.Id)
-		if victim.Staying() && w.live.LastTask(ref.Service, ref.Slot) == victim {
-			w.taskEvent("task.preempted", victim, "is stopped to make room for %s, whose priority is %d", w.live.nameFor(victim, service.Service), service.Spec.Priority)
-		}
-		reason := "stopped to make room for " + w.live.nameFor(victim, service.Service)
-		w.succeed(victim, task, reason)
-		w.stopGangOf(victim, reason)
 	}
-	w.outwait(twins.of(task, task.Node), task)
-	w.tasks.put(task)
+	w.waitForOverlapping(overlaps, task)
+	taskTable.Put(w.tx, task)
 }
 
-// lodge gives a task, which is the caller's own copy, its node and what it holds there.
-func (w *Writer) lodge(task *messages.Task, need fit.Need, berth *plumbing.TaskPlacement) {
-	task.State, task.Node, task.PlacedAt = taskAssigned, berth.Node, w.now
-	task.CpuMillis, task.MemoryBytes, task.Devices = need.CPU, need.Memory, berth.Devices
+// setNode gives a task, which is the caller's own copy, its node and what it holds there.
+func (w *Writer) setNode(task *messages.Task, need fit.Need, placement *plumbing.TaskPlacement) {
+	task.State = taskAssigned
+	task.Node, task.PlacedAt = placement.Node, w.now
+	task.CpuMillis, task.MemoryBytes, task.Devices = need.CPU, need.Memory, placement.Devices
 	if len(need.Ports) > 0 {
-		room := w.live.NodeResources(berth.Node)
-		task.Ports = room.ChoosePorts(need.Ports, task.Id+uint64(crc32.ChecksumIEEE([]byte(w.live.Meta().GetCluster()))))
+		node := w.live.NodeResources(placement.Node)
+		seed := task.Id + uint64(crc32.ChecksumIEEE([]byte(w.live.Meta().GetCluster())))
+		task.Ports = node.ChoosePorts(need.Ports, seed)
 	}
 }
 
-// nameFor returns a service's name as it reads in the history of a task.
-func (s *Snapshot) nameFor(task *messages.Task, service *plumbing.Service) string {
-	if s.Service(task.Service).Namespace != service.Namespace {
-		return service.Name + " of namespace " + service.Namespace
+// preempt stops a victim to make room for a task of another service. The task is the caller's own copy.
+func (w *Writer) preempt(victim, task *messages.Task, spec *messages.ServiceSpec) {
+	preemptor := spec.Name
+	if w.live.Service(victim.Service).Namespace != spec.Namespace {
+		preemptor += " of namespace " + spec.Namespace
 	}
-	return service.Name
+	reason := "stopped to make room for " + preemptor
+	if victim.Staying() && w.live.LastTask(victim.Service, victim.Slot) == victim {
+		w.taskEvent("task.preempted", victim, "is %s, whose priority is %d", reason, spec.Priority)
+	}
+	w.stopAndWaitFor(victim, task, reason)
+	w.stopGangOf(victim, reason)
 }

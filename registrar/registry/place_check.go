@@ -155,11 +155,11 @@ func (r *ServiceRules) checkNode(placement *plumbing.TaskPlacement, node *fit.Pr
 }
 
 func (s *Snapshot) checkGrants(claims []string, grants []*messages.Grant) *messages.Failure {
-	// Those of a host's voters come last, and are theirs to keep count of.
+	// The grants of an embedding program's voters come last, and those voters keep count of them.
 	for len(grants) > 0 && grants[len(grants)-1].Voter != "" {
 		grants = grants[:len(grants)-1]
 	}
-	if !slices.EqualFunc(grants, claims, func(grant *messages.Grant, claim string) bool { return grant.Pool == claim }) {
+	if !slices.EqualFunc(grants, claims, func(g *messages.Grant, claim string) bool { return g.Pool == claim }) {
 		return messages.Failf(grantTaken, "the grants are not those of the claims %v", claims)
 	}
 	for _, grant := range grants {

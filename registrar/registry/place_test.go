@@ -23,7 +23,8 @@ func TestPassesFromAnOldSnapshotAreRefused(t *testing.T) {
 		`create: [2, 3, 4]`: "concurrency of 3",
 		`conclude: true`:    "has not ended",
 	} {
-		f.refuses(stale, words, "%s", pass(f.Service(1), `stop {task %s} prune %s %s`, ref(f.task("j", 1)), ref(f.task("j", 0)), steps))
+		f.refuses(stale, words, "%s",
+			pass(f.Service(1), `stop {task %s} prune %s %s`, ref(f.task("j", 1)), ref(f.task("j", 0)), steps))
 	}
 	f.refuses(notFound, "is gone", `reconcile {service: 9}`)
 }
@@ -32,10 +33,10 @@ func TestPlanCommitsWhatFitsUnlessItIsAllAtOnce(t *testing.T) {
 	f := newFixture(t)
 	f.apply("s", `count: 3`, `resources {cpu_millis: 1500 memory_bytes: 100}`)
 	f.create("s", 0, 1, 2)
-	berths := berth(f.task("s", 0), 1, "") + berth(f.task("s", 1), 1, "") + berth(f.task("s", 2), 1, "")
-	f.refuses(noRoom, "n1 lacks CPU", `place {service: 1 all_at_once: true %s}`, berths)
+	placements := placement(f.task("s", 0), 1, "") + placement(f.task("s", 1), 1, "") + placement(f.task("s", 2), 1, "")
+	f.refuses(noRoom, "n1 lacks CPU", `place {service: 1 all_at_once: true %s}`, placements)
 
-	refusals := f.do(`place {service: 1 %s}`, berths).Refusals
+	refusals := f.do(`place {service: 1 %s}`, placements).Refusals
 	equal(t, "refusals", len(refusals), 1)
 	equal(t, "the task refused", refusals[0].Task, f.task("s", 2).Id)
 	equal(t, "held", f.NodeResources(1).Used, fit.Amount{3000, 200})
@@ -88,7 +89,8 @@ func TestSuccessorStartsOnceAllItsVictimsHaveEnded(t *testing.T) {
 	f.create("large", 0)
 	first, second := ` victims `+ref(f.task("small", 0)), ` victims `+ref(f.task("small", 1))
 	equal(t, "too few victims", f.place("large", 0, first).GetCode(), noRoom)
-	equal(t, "one named twice", f.place("large", 0, first+first).GetMessage(), fmt.Sprintf("task %d is not there to be stopped", f.task("small", 0).Id))
+	equal(t, "one named twice", f.place("large", 0, first+first).GetMessage(),
+		fmt.Sprintf("task %d is not there to be stopped", f.task("small", 0).Id))
 	equal(t, "enough", f.place("large", 0, first+second), nil)
 	equal(t, "a victim", f.task("small", 1).Desired, desireStop)
 

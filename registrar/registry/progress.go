@@ -15,8 +15,13 @@ const (
 	wordBits     = 64
 )
 
-// finished counts the slots that will get no more tasks in this iteration.
-type finished struct{ succeeded, failed int64 }
+// slotCounts counts the slots of a service that will get no more tasks in this iteration.
+type slotCounts struct {
+	// limit repeats the service's SlotLimit. Slots above it are not counted, but keep their marks, so that scaling a
+	// job down and up again repeats nothing.
+	limit             uint64
+	succeeded, failed int64
+}
 
 func hasBit(words []uint64, slot uint64) bool {
 	word := slot % slotsPerPage / wordBits
@@ -37,48 +42,29 @@ func withBit(words []uint64, slot uint64, on bool) []uint64 {
 	return next
 }
 
-// countPage counts the finished slots below the limit. Those above it keep their marks, so that
-// scaling a job down and up again repeats nothing.
-func countPage(page *plumbing.ProgressPage, limit uint64) finished {
-	below := func(words []uint64) (n int64) {
+// add counts a page's finished slots, or with a sign of -1 takes them away. The page may be nil.
+func (c *slotCounts) add(page *plumbing.ProgressPage, sign int64) {
+	belowLimit := func(words []uint64) (n int64) {
 		for i, word := range words {
 			first := page.Page*slotsPerPage + uint64(i)*wordBits
-			if first >= limit {
+			if first >= c.limit {
 				break
 			}
-			if limit-first < wordBits {
-				word &= 1<<(limit-first) - 1
+			if c.limit-first < wordBits {
+				word &= 1<<(c.limit-first) - 1
 			}
 			n += int64(bits.OnesCount64(word))
 		}
 		return n
 	}
-	return finished{below(page.GetSucceeded()), below(page.GetFailed())}
-}
-
-func (s *Snapshot) deriveProgress(old, next *plumbing.ProgressPage) {
-	at := key{a: max(old.GetService(), next.GetService())}
-	limit := s.services.get(at).GetSlotLimit()
-	total, before, after := s.finished.get(at), countPage(old, limit), countPage(next, limit)
-	total.succeeded += after.succeeded - before.succeeded
-	total.failed += after.failed - before.failed
-	s.finished.set(at, total)
-}
-
-func (s *Snapshot) recountProgress(service, limit uint64) {
-	var total finished
-	for page := range under(s.progress, key{a: service}) {
-		counted := countPage(page, limit)
-		total.succeeded += counted.succeeded
-		total.failed += counted.failed
-	}
-	s.finished.set(key{a: service}, total)
+	c.succeeded += sign * belowLimit(page.GetSucceeded())
+	c.failed += sign * belowLimit(page.GetFailed())
 }
 
 // SlotOutcome returns succeeded or failed for a slot that has finished in this iteration, and the
 // zero state for any other.
 func (s *Snapshot) SlotOutcome(service, slot uint64) messages.ServiceState {
-	page := s.progress.get(key{a: service, b: slot / slotsPerPage})
+	page := progressTable.Get(s.db, key{a: service, b: slot / slotsPerPage})
 	switch {
 	case hasBit(page.GetSucceeded(), slot):
 		return succeeded
@@ -92,7 +78,7 @@ func (w *Writer) markSlot(service, slot uint64, outcome messages.ServiceState) {
 	if w.live.SlotOutcome(service, slot) == outcome {
 		return
 	}
-	old := w.live.progress.get(key{a: service, b: slot / slotsPerPage})
+	old := progressTable.Get(w.live.db, key{a: service, b: slot / slotsPerPage})
 	w.putProgress(&plumbing.ProgressPage{
 		Service:   service,
 		Page:      slot / slotsPerPage,
@@ -103,17 +89,17 @@ func (w *Writer) markSlot(service, slot uint64, outcome messages.ServiceState) {
 
 func (w *Writer) putProgress(page *plumbing.ProgressPage) {
 	if len(page.Succeeded)+len(page.Failed) == 0 {
-		w.progress.delete(page)
+		progressTable.Delete(w.tx, page)
 	} else {
-		w.progress.put(page)
+		progressTable.Put(w.tx, page)
 	}
 }
 
 // forgetSlots makes a service's slots, from the given one on, as if they had never run.
 func (w *Writer) forgetSlots(service, from uint64) {
-	for _, page := range slices.Collect(under(w.live.progress, key{a: service, b: from / slotsPerPage})) {
+	for _, page := range slices.Collect(progressTable.Group(w.live.db, key{a: service, b: from / slotsPerPage})) {
 		if page.Page*slotsPerPage >= from {
-			w.progress.delete(page)
+			progressTable.Delete(w.tx, page)
 			continue
 		}
 		kept := proto.CloneOf(page)
@@ -122,21 +108,19 @@ func (w *Writer) forgetSlots(service, from uint64) {
 		}
 		w.putProgress(kept)
 	}
-	for _, attempts := range slices.Collect(under(w.live.attempts, key{a: service, b: from})) {
-		w.attempts.delete(attempts)
-	}
+	attemptsTable.DeleteAll(w.tx, attemptsTable.Group(w.live.db, key{a: service, b: from}))
 }
 
-// reviveFailed gives failed slots, and those still trying, all their attempts again. Their runs
+// resetFailedSlots gives failed slots, and those still trying, all their attempts again. Their runs
 // keep counting, so that no two share a number.
-func (w *Writer) reviveFailed(service uint64) {
-	for _, page := range slices.Collect(under(w.live.progress, key{a: service})) {
+func (w *Writer) resetFailedSlots(service uint64) {
+	for _, page := range slices.Collect(progressTable.Group(w.live.db, key{a: service})) {
 		if len(page.Failed) > 0 {
 			w.putProgress(&plumbing.ProgressPage{Service: service, Page: page.Page, Succeeded: page.Succeeded})
 		}
 	}
-	for _, old := range slices.Collect(under(w.live.attempts, key{a: service})) {
-		w.attempts.put(&plumbing.Attempts{Service: service, Slot: old.Slot, Runs: old.Runs})
+	for _, old := range slices.Collect(attemptsTable.Group(w.live.db, key{a: service})) {
+		attemptsTable.Put(w.tx, &plumbing.Attempts{Service: service, Slot: old.Slot, Runs: old.Runs})
 	}
 }
 
@@ -145,12 +129,13 @@ func (w *Writer) reviveFailed(service uint64) {
 func (s *Snapshot) FirstFailure(service uint64) *messages.Task {
 	if s.GangPlacement(service).GetBroken() {
 		for task := range s.Tasks(service, 0) {
-			if task.State == taskFailed && s.SlotOutcome(service, task.Slot) == failed && s.LastTask(service, task.Slot) == task {
+			failedForGood := task.State == taskFailed && s.SlotOutcome(service, task.Slot) == failed
+			if failedForGood && s.LastTask(service, task.Slot) == task {
 				return task
 			}
 		}
 	}
-	for page := range under(s.progress, key{a: service}) {
+	for page := range progressTable.Group(s.db, key{a: service}) {
 		for i, word := range page.Failed {
 			if word != 0 {
 				return s.LastTask(service, page.Page*slotsPerPage+uint64(i*wordBits+bits.TrailingZeros64(word)))

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"flag"
+	"iter"
 	"maps"
 	"slices"
 	"testing"
@@ -15,18 +16,19 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// TestRandomHistories runs the same histories each time. Pass -rapid.seed and -rapid.checks for others.
-func TestRandomHistories(t *testing.T) {
+// TestRandomOperationsKeepTheInvariants runs the same histories each time. Pass -rapid.seed and -rapid.checks for
+// others.
+func TestRandomOperationsKeepTheInvariants(t *testing.T) {
 	if flag.Lookup("rapid.seed").Value.String() == "0" {
 		equal(t, "setting the seed", flag.Set("rapid.seed", "1"), nil)
 	}
 	equal(t, "keeping failures out of the source tree", flag.Set("rapid.nofailfile", "true"), nil)
 	rapid.Check(t, func(t *rapid.T) {
 		h := &history{
-			t: t, writer: NewWriter(), replica: NewWriter(), followed: newSnapshot(), now: time.Unix(1_000_000, 0),
+			t: t, writer: NewWriter(), replica: NewWriter(), followed: emptySnapshot(), now: time.Unix(1_000_000, 0),
 			ceilings: make(map[uint64]fit.Amount), successes: make(map[key]bool),
 		}
-		a := author{t, h.writer.live}
+		a := generator{t, h.writer.live}
 		h.apply(`register_node {name: "n1" node {key: "k" resources {cpu_millis: 3000 memory_bytes: 1000}}}`)
 		h.apply(`register_node {name: "n2" node {key: "k" resources {cpu_millis: 3000 memory_bytes: 1000}}}`)
 		h.apply(`apply {` + a.pool() + a.declaration("job") + `}`)
@@ -66,7 +68,7 @@ type publication struct {
 func (h *history) apply(text string) {
 	h.t.Log(text)
 	live := h.writer.live
-	before, size := live.freeze(0, false), h.writer.Size()
+	before, size := frozenCopy(live), h.writer.Size()
 	if failure := h.writer.Apply(operation(h.t, "%s", text), h.now).Failure; failure != nil {
 		h.t.Log("refused: ", failure.Message)
 		equal(h.t, "the batch's size after a refusal", h.writer.Size(), size)
@@ -110,9 +112,9 @@ func (h *history) seal() {
 
 // view is what a writer holds, without sealing it.
 func view(w *Writer) *Snapshot {
-	s := w.live.freeze(0, true)
+	s := &Snapshot{db: w.live.db.Thaw()}
 	for section, nested := range w.sections {
-		s.sections.set(name{text: section}, view(nested))
+		sections.Set(s.db, name{text: section}, view(nested).db)
 	}
 	return s
 }
@@ -130,7 +132,7 @@ func (h *history) checkCheckpoint() {
 
 func waitsForVictims(s *Snapshot, task *messages.Task) bool {
 	return slices.ContainsFunc(task.Handover.GetVictims(), func(ref *messages.TaskRef) bool {
-		victim := s.Task(ref.Service, ref.Slot, ref.Id)
+		victim := s.taskAt(ref)
 		return victim != nil && victim.Live()
 	})
 }
@@ -159,36 +161,42 @@ func (h *history) checkNodes(before, after *Snapshot) {
 				mayRun = mayRun.Plus(fit.HeldBy(task))
 			}
 		}
-		ceiling := fit.Amount{CPU: max(room.Total.CPU, h.ceilings[id].CPU), Memory: max(room.Total.Memory, h.ceilings[id].Memory)}
+		ceiling := fit.Amount{
+			CPU: max(room.Total.CPU, h.ceilings[id].CPU), Memory: max(room.Total.Memory, h.ceilings[id].Memory),
+		}
 		if room.Total.Covers(room.Used) {
 			ceiling = room.Total
 		}
 		h.ceilings[id] = ceiling
 		was := before.NodeResources(id).Used
-		grewPast := room.Used.CPU > max(was.CPU, room.Total.CPU) || room.Used.Memory > max(was.Memory, room.Total.Memory)
+		grewPast := room.Used.CPU > max(was.CPU, room.Total.CPU) ||
+			room.Used.Memory > max(was.Memory, room.Total.Memory)
 		if !ceiling.Covers(mayRun) || grewPast && !handover {
-			h.t.Fatalf("node %d offers %v, and its tasks hold %v, of which %v may run", id, room.Total, room.Used, mayRun)
+			h.t.Fatalf("node %d offers %v, and its tasks hold %v, of which %v may run", id, room.Total,
+				room.Used, mayRun)
 		}
 	}
 }
 
 func (h *history) checkPools(before, after *Snapshot) {
 	holders, pool := make(map[string]bool), after.Pool("p").GetPool()
-	for task := range after.tasks.values() {
+	for task := range taskTable.Values(after.db) {
 		if !task.Live() || len(task.Grants) == 0 {
 			continue
 		}
 		value := task.Grants[0].Value
 		equal(h.t, "value "+value+" is held twice", holders[value], false)
 		holders[value] = true
-		if granted := before.Holder("p", value) != task.Id; granted && (!pool.Has(value) || after.HeldCount("p") > pool.Size()) {
+		granted := before.Holder("p", value) != task.Id
+		if granted &&
+			(!pool.Has(value) || after.HeldCount("p") > pool.Size()) {
 			h.t.Fatalf("task %d was granted %q of %v, and %d are held", task.Id, value, pool, after.HeldCount("p"))
 		}
 	}
 }
 
 func (h *history) checkSlots(before, after *Snapshot) {
-	for task := range after.tasks.values() {
+	for task := range taskTable.Values(after.db) {
 		old, service := before.Task(task.Service, task.Slot, task.Id), after.ServiceView(task.Service)
 		run := key{task.Service, uint64(task.Iteration), task.Slot}
 		limit := int64(service.Spec.Concurrency)
@@ -209,68 +217,82 @@ func (h *history) checkSlots(before, after *Snapshot) {
 	}
 }
 
-func sameIndex[K, V comparable](t tester, label string, got index[K, V], want map[K]V) {
+func sameIndex[K, V comparable](t tester, label string, rows iter.Seq2[K, V], want map[K]V) {
 	t.Helper()
-	var first K
 	var none V
 	maps.DeleteFunc(want, func(_ K, value V) bool { return value == none })
-	if got := maps.Collect(got.from(first)); !maps.Equal(got, want) {
+	if got := maps.Collect(rows); !maps.Equal(got, want) {
 		t.Fatalf("%s: kept %v, and a recount gives %v", label, got, want)
 	}
 }
 
+// tasksByNode visits the key of each task in the index of nodes' tasks, with its node.
+func tasksByNode(s *Snapshot) iter.Seq2[key, uint64] {
+	all := make(map[key]uint64)
+	for node, tasks := range nodeTasks.Rows(s.db) {
+		for _, task := range tasks.list() {
+			all[task] = node.a
+		}
+	}
+	return maps.All(all)
+}
+
 // checkDerived counts everything again from the stored objects, without the code that keeps count.
 func checkDerived(t tester, s *Snapshot) {
-	serviceIDs, done := make(map[name]uint64), make(map[key]finished)
+	services, done := make(map[name]uint64), make(map[key]slotCounts)
 	for service := range s.Services() {
 		if !service.Removed {
-			serviceIDs[name{service.Namespace, service.Name}] = service.Id
+			services[name{service.Namespace, service.Name}] = service.Id
 		}
 		outcomes := make(map[messages.ServiceState]int64)
 		for slot := range min(service.SlotLimit, 1100) {
 			outcomes[s.SlotOutcome(service.Id, slot)]++
 		}
-		done[key{a: service.Id}] = finished{outcomes[succeeded], outcomes[failed]}
-		if standing := s.ServiceView(service.Id); !standing.Spec.IsGlobal() {
-			equal(t, "open slots", standing.OpenSlotCount(), int64(len(slices.Collect(standing.OpenSlots(0)))))
+		done[key{a: service.Id}] = slotCounts{service.SlotLimit, outcomes[succeeded], outcomes[failed]}
+		if view := s.ServiceView(service.Id); !view.Spec.IsGlobal() {
+			equal(t, "open slots", view.OpenSlotCount(), int64(len(slices.Collect(view.OpenSlots(0)))))
 		}
 	}
-	sameIndex(t, "service IDs", s.serviceIDs, serviceIDs)
-	sameIndex(t, "finished slots", s.finished, done)
+	sameIndex(t, "service IDs", serviceIDs.Rows(s.db), services)
+	sameIndex(t, "finished slots", finishedSlots.Rows(s.db), done)
 
-	providerIDs, rooms := make(map[name]uint64), make(map[key]fit.NodeResources)
-	for provider := range s.providers.values() {
+	providers, nodes := make(map[name]uint64), make(map[key]fit.NodeResources)
+	for provider := range providerTable.Values(s.db) {
 		scope := poolScope
 		if node := provider.GetNode(); node != nil {
 			scope = nodeScope
 			var resources fit.NodeResources
 			resources.SetProvider(provider)
-			equal(t, "the node is schedulable", resources.Schedulable, node.State == nodeReady && node.DrainDeadline == 0)
-			rooms[key{a: provider.Id}] = resources
+			equal(t, "the node is schedulable", resources.Schedulable,
+				node.State == nodeReady && node.DrainDeadline == 0)
+			nodes[key{a: provider.Id}] = resources
 			if node.Removed {
 				continue
 			}
 		}
-		equal(t, "another provider named "+provider.Name, providerIDs[name{scope, provider.Name}], 0)
-		providerIDs[name{scope, provider.Name}] = provider.Id
+		equal(t, "another provider named "+provider.Name, providers[name{scope, provider.Name}], 0)
+		providers[name{scope, provider.Name}] = provider.Id
 	}
-	sameIndex(t, "provider IDs", s.providerIDs, providerIDs)
-	checkTaskTotals(t, s, rooms)
+	sameIndex(t, "provider IDs", providerIDs.Rows(s.db), providers)
+	checkTaskTotals(t, s, nodes)
 
-	equal(t, "receipts by age", s.receiptAges.len(), s.receipts.len())
-	for at, receipt := range s.receiptAges.from(key{}) {
-		equal(t, "a receipt's place", at.a == uint64(receipt.At) && s.receipts.get(name{text: receipt.RequestId}) == receipt, true)
+	equal(t, "receipts by age", receiptsByAge.Len(s.db), receiptTable.Len(s.db))
+	for at, receipt := range receiptsByAge.Rows(s.db) {
+		equal(t, "a receipt's place",
+			at.a == uint64(receipt.At) && receiptTable.Get(s.db, name{text: receipt.RequestId}) == receipt, true)
 	}
 }
 
-func checkTaskTotals(t tester, s *Snapshot, rooms map[key]fit.NodeResources) {
-	residents, presence, tallies := make(map[key]uint64), make(map[key]fit.NodeCounts), make(map[key]TaskCounts)
+func checkTaskTotals(t tester, s *Snapshot, nodes map[key]fit.NodeResources) {
+	placedOn, byNode, byRevision := make(map[key]uint64), make(map[key]fit.NodeCounts), make(map[key]TaskCounts)
 	holders, held := make(map[name]uint64), make(map[name]int64)
-	for task := range s.tasks.values() {
-		node, on, of := key{a: task.Node}, key{a: task.Service, b: task.Node}, key{task.Service, uint64(task.Iteration), uint64(task.Revision)}
-		room, present, tally := rooms[node], presence[on], tallies[of]
+	for task := range taskTable.Values(s.db) {
+		node, on, of := key{a: task.Node}, key{a: task.Service, b: task.Node}, key{
+			task.Service, uint64(task.Iteration), uint64(task.Revision),
+		}
+		room, present, counts := nodes[node], byNode[on], byRevision[of]
 		if task.Node != 0 {
-			residents[key{task.Node, task.Id, task.Service}] = task.Slot + 1
+			placedOn[key{task.Service, task.Slot, task.Id}] = task.Node
 			present.Records++
 		}
 		switch {
@@ -278,27 +300,27 @@ func checkTaskTotals(t tester, s *Snapshot, rooms map[key]fit.NodeResources) {
 			room.Used, room.Tasks = room.Used.Plus(fit.HeldBy(task)), room.Tasks+1
 			present.Live++
 			present.Staying += count(task.Desired != desireStop)
-			tally.HeldOnNode += count(task.Desired == desireHold)
-			tally.Live++
-			tally.Stopping += count(task.Desired == desireStop)
-			tally.Running += count(task.Desired != desireStop && task.State == taskRunning)
-			tally.Healthy += count(task.Desired != desireStop && task.Healthy())
+			counts.HeldOnNode += count(task.Desired == desireHold)
+			counts.Live++
+			counts.Stopping += count(task.Desired == desireStop)
+			counts.Running += count(task.Desired != desireStop && task.State == taskRunning)
+			counts.Healthy += count(task.Desired != desireStop && task.Healthy())
 			for _, grant := range task.Grants {
 				holders[name{grant.Pool, grant.Value}] = task.Id
 				held[name{text: grant.Pool}]++
 			}
 		case !task.Ended():
-			tally.Unplaced++
-			tally.HeldUnplaced += count(task.Desired == desireHold)
-			tally.FirstInSlot += count(!task.Replacement)
-			tally.Successors += count(task.Handover.GetPredecessor() != nil)
+			counts.Unplaced++
+			counts.HeldUnplaced += count(task.Desired == desireHold)
+			counts.FirstInSlot += count(!task.Replacement)
+			counts.Successors += count(task.Handover.GetPredecessor() != nil)
 		}
-		rooms[node], presence[on], tallies[of] = room, present, tally
+		nodes[node], byNode[on], byRevision[of] = room, present, counts
 	}
-	sameIndex(t, "rooms", s.rooms, rooms)
-	sameIndex(t, "residents", residentsOf(s), residents)
-	sameIndex(t, "presence", s.presence, presence)
-	sameIndex(t, "tallies", s.tallies, tallies)
-	sameIndex(t, "holders", s.holders, holders)
-	sameIndex(t, "held", s.held, held)
+	sameIndex(t, "nodes", nodeResources.Rows(s.db), nodes)
+	sameIndex(t, "placedOn", tasksByNode(s), placedOn)
+	sameIndex(t, "byNode", nodeCounts.Rows(s.db), byNode)
+	sameIndex(t, "byRevision", taskCounts.Rows(s.db), byRevision)
+	sameIndex(t, "holders", valueHolders.Rows(s.db), holders)
+	sameIndex(t, "held", heldCounts.Rows(s.db), held)
 }

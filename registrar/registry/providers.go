@@ -5,13 +5,13 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
 )
 
-// maxTombstones is how many removals are kept whole. Older ones collapse into the floor.
+// maxTombstones is how many removals are kept whole. For older ones, Meta.TombstoneFloor stands in.
 const maxTombstones = 1024
 
 func (w *Writer) admit(provider *plumbing.Provider, outcome *plumbing.Outcome) *messages.Failure {
@@ -21,42 +21,35 @@ func (w *Writer) admit(provider *plumbing.Provider, outcome *plumbing.Outcome) *
 		return messages.Failf(invalid, "a provider is a node or a pool")
 	case w.live.Provider(id) != nil:
 		return messages.Failf(exists, "provider %d is already admitted", id)
-	case id != 0 && (id <= w.live.Meta().GetTombstoneFloor() || w.live.tombstones.get(key{a: id}) != nil):
-		return wasRemoved(provider.Name)
-	case w.live.providerIDs.get(providerName(provider)) != 0:
+	case id != 0 && w.live.wasRemoved(id):
+		return removedFailure(provider.Name)
+	case providerIDs.Get(w.live.db, providerName(provider)) != 0:
 		return messages.Failf(exists, "another %s is named %s", providerName(provider).scope, provider.Name)
 	}
-	outcome.Provider = w.enrol(provider)
+	outcome.Provider = w.addProvider(provider)
 	return nil
 }
 
-func wasRemoved(member string) *messages.Failure {
-	return messages.Failf(removed, "%s was removed from the cluster, and cannot return under the same identity: join again with an empty data directory", member)
+// wasRemoved is for the ID of a provider that is not present.
+func (s *Snapshot) wasRemoved(id uint64) bool {
+	return id <= s.Meta().GetTombstoneFloor() || tombstoneTable.Get(s.db, key{a: id}) != nil
 }
 
-func (w *Writer) enrol(provider *plumbing.Provider) uint64 {
-	meta, admitted := w.editMeta(), proto.CloneOf(provider)
+func removedFailure(member string) *messages.Failure {
+	return messages.Failf(removed, "%s was removed from the cluster, and cannot return under the same identity: "+
+		"join again with an empty data directory", member)
+}
+
+func (w *Writer) addProvider(provider *plumbing.Provider) uint64 {
+	meta := w.editMeta()
+	admitted := proto.CloneOf(provider)
 	if admitted.Id == 0 {
-		admitted.Id = issue(&meta.LastProvider)
+		admitted.Id = nextID(&meta.LastProvider)
 	}
 	meta.LastProvider = max(meta.LastProvider, admitted.Id)
-	w.providers.put(admitted)
-	w.event(providerName(admitted).scope+".admitted", "", admitted.Name, "%s", offer(admitted))
+	providerTable.Put(w.tx, admitted)
+	w.event(providerName(admitted).scope+".admitted", "", admitted.Name, "%s", describe.Offer(admitted))
 	return admitted.Id
-}
-
-func offer(provider *plumbing.Provider) string {
-	if node := provider.GetNode(); node.GetState() == nodeJoining {
-		return "it has yet to connect"
-	} else if node != nil {
-		total := fit.AmountOf(node.Resources)
-		text := units.CPU(total.CPU) + " CPU, " + units.Bytes(total.Memory)
-		for _, devices := range fit.NeedOf(&messages.TaskTemplate{Resources: node.Resources}).Devices {
-			text += ", " + units.CPU(devices.Millis) + " " + devices.Kind
-		}
-		return text
-	}
-	return units.Count(provider.GetPool().Size(), "value")
 }
 
 func (w *Writer) removeProvider(id uint64) *messages.Failure {
@@ -69,33 +62,33 @@ func (w *Writer) removeProvider(id uint64) *messages.Failure {
 			return failure
 		}
 	}
-	lost := w.retire(provider)
-	w.tombstones.put(&plumbing.Tombstone{Provider: provider, RemovedAt: w.now})
-	if w.live.tombstones.len() > maxTombstones {
-		oldest, meta := w.live.tombstones.first(), w.editMeta()
-		meta.TombstoneFloor = max(meta.TombstoneFloor, oldest.Provider.Id)
-		w.tombstones.delete(oldest)
+	lost := w.deleteProvider(provider)
+	tombstoneTable.Put(w.tx, &plumbing.Tombstone{Provider: provider, RemovedAt: w.now})
+	if tombstoneTable.Len(w.live.db) > maxTombstones {
+		oldest := tombstoneTable.First(w.live.db)
+		w.editMeta().TombstoneFloor = max(w.live.Meta().GetTombstoneFloor(), oldest.Provider.Id)
+		tombstoneTable.Delete(w.tx, oldest)
 	}
 	w.event(providerName(provider).scope+".removed", "", provider.Name, "%s lost", units.Count(lost, "task"))
 	return nil
 }
 
-// retire deletes a provider, and loses its tasks. A task with a lease may run for a while yet, so it
-// keeps its slot and the node its record until the evictor has waited that out.
-func (w *Writer) retire(provider *plumbing.Provider) (lost int) {
+// deleteProvider deletes a provider, and declares its tasks lost. A task with a lease may run for a while yet. So it
+// keeps its slot, and the node keeps its record, until the evictor has waited for the lease to end.
+func (w *Writer) deleteProvider(provider *plumbing.Provider) (lost int) {
 	for _, task := range slices.Collect(w.live.TasksOn(provider.Id)) {
-		if !w.live.Leased(task) && w.lose(task.Ref(), provider.Id, "its node was removed") {
+		// The loss of one task may have changed another.
+		if task := w.live.taskAt(task.Ref()); task.Live() && !w.live.Leased(task) {
+			w.applyStatus(task, &messages.TaskStatus{State: taskLost, Reason: reasonNodeRemoved})
 			lost++
 		}
 	}
 	w.forgetGlobalSlots(provider.Id)
 	if w.live.NodeResources(provider.Id).Tasks == 0 {
-		w.providers.delete(provider)
-		return lost
+		providerTable.Delete(w.tx, provider)
+	} else {
+		w.updateNode(provider, func(n *plumbing.Node) { n.State, n.Removed = nodeUnreachable, true })
 	}
-	lingering := proto.CloneOf(provider)
-	lingering.GetNode().State, lingering.GetNode().Removed = nodeUnreachable, true
-	w.providers.put(lingering)
 	return lost
 }
 
@@ -105,7 +98,7 @@ func (w *Writer) forgetGlobalSlots(node uint64) {
 	for service := range w.live.Services() {
 		if w.live.Spec(service).Mode == messages.Mode_MODE_GLOBAL {
 			w.markSlot(service.Id, node, noOutcome)
-			w.attempts.delete(w.live.Attempts(service.Id, node))
+			attemptsTable.Delete(w.tx, w.live.Attempts(service.Id, node))
 		}
 	}
 }
@@ -113,11 +106,13 @@ func (w *Writer) forgetGlobalSlots(node uint64) {
 func (s *Snapshot) checkUnclaimed(pool string) *messages.Failure {
 	for service := range s.Services() {
 		if !service.Removed && slices.Contains(s.Spec(service).Template.Claims, pool) {
-			return messages.Failf(conflict, "pool %s is claimed by %s in namespace %s: remove that first", pool, service.Name, service.Namespace)
+			return messages.Failf(conflict, "pool %s is claimed by %s in namespace %s: remove that first", pool,
+				service.Name, service.Namespace)
 		}
 	}
 	if held := s.HeldCount(pool); held > 0 {
-		return messages.Failf(conflict, "pool %s is still held by %s: try again when they have ended", pool, units.Count(held, "task"))
+		return messages.Failf(conflict, "pool %s is still held by %s: try again when they have ended", pool,
+			units.Count(held, "task"))
 	}
 	return nil
 }
@@ -130,19 +125,20 @@ func (w *Writer) removePool(pool string) *messages.Failure {
 	return w.removeProvider(provider.Id)
 }
 
-// declarePool may shrink a pool below what is held. Holders keep their values, and nothing more is
+// applyPool may shrink a pool below what is held. Holders keep their values, and nothing more is
 // granted until there is room.
-func (w *Writer) declarePool(declared *messages.PoolDeclaration) *messages.Change {
+func (w *Writer) applyPool(declared *messages.PoolDeclaration) *messages.Change {
 	old := w.live.Pool(declared.Name)
 	next := &plumbing.Provider{Id: old.GetId(), Name: declared.Name, Kind: &plumbing.Provider_Pool{Pool: declared.Pool}}
 	change := &messages.Change{Kind: poolScope, Name: declared.Name, Id: next.Id, Action: "unchanged"}
 	switch {
 	case old == nil:
-		change.Id, change.Action = w.enrol(next), "created"
+		change.Action = "created"
+		change.Id = w.addProvider(next)
 	case !proto.Equal(old.GetPool(), declared.Pool):
 		change.Action = "updated"
-		w.providers.put(next)
-		w.event("pool.updated", "", next.Name, "%s", offer(next))
+		providerTable.Put(w.tx, next)
+		w.event("pool.updated", "", next.Name, "%s", describe.Offer(next))
 	}
 	return change
 }

@@ -16,48 +16,64 @@ const (
 	maxRefusalBytes = 1 << 10
 )
 
-// request is a user's write, of which several copies may arrive in any order.
-type request interface {
+// userRequest is a user's write, of which several copies may arrive in any order.
+type userRequest interface {
 	GetRequestId() string
 	GetRetry() bool
 }
 
-// once applies a user's write unless its request ID has a receipt, and then gives the same answer.
+var operationKind = (&plumbing.Operation{}).ProtoReflect().Descriptor().Oneofs().ByName("kind")
+
+// userRequestOf returns the body of an operation if that is a user's write, and otherwise nil.
+func userRequestOf(op *plumbing.Operation) userRequest {
+	field := op.ProtoReflect().WhichOneof(operationKind)
+	if field == nil || field.Message() == nil {
+		return nil
+	}
+	request, _ := op.ProtoReflect().Get(field).Message().Interface().(userRequest)
+	return request
+}
+
+// applyOnce applies an operation, unless it is a user's write whose request ID has a receipt. That gets the same
+// answer as before.
 //
-// A write that is refused or changes nothing stores nothing, unless it is a retry. An earlier try may
+// A write that is refused or changes nothing stores no receipt, unless it is a retry. An earlier try may
 // then be lying in a frozen server, and without a receipt would apply after its sender had been told no.
-func (w *Writer) once(request request, outcome *plumbing.Outcome, write func() *messages.Failure) *messages.Failure {
+func (w *Writer) applyOnce(op *plumbing.Operation, outcome *plumbing.Outcome) *messages.Failure {
+	request := userRequestOf(op)
+	if request == nil || request.GetRequestId() == "" {
+		return w.dispatch(op, outcome)
+	}
 	id := request.GetRequestId()
-	if receipt := w.live.receipts.get(name{text: id}); receipt != nil {
+	if receipt := receiptTable.Get(w.live.db, name{text: id}); receipt != nil {
 		outcome.Changes, outcome.Exec = receipt.Changes, receipt.Exec
 		return receipt.Failure
 	}
-	failure := write()
-	switch applied := failure == nil && w.size != w.keptSize; {
-	case id == "" || !applied && !request.GetRetry():
-	case failure == nil:
+	failure := w.dispatch(op, outcome)
+	switch {
+	case failure == nil && (w.tx.Changed() || request.GetRetry()):
 		w.putReceipt(&plumbing.Receipt{RequestId: id, At: w.now, Changes: outcome.Changes, Exec: outcome.Exec})
-	default:
+	case request.GetRetry():
 		w.undo()
 		// Text that is not UTF-8 would fail the whole batch, and a part of a long one would keep all of it in memory.
 		text := units.Truncate(failure.Message, maxRefusalBytes)
 		failure = &messages.Failure{Code: failure.Code, Message: strings.Clone(text)}
 		w.putReceipt(&plumbing.Receipt{RequestId: id, At: w.now, Failure: failure})
-		w.keep()
+		w.tx.Keep()
 	}
 	return failure
 }
 
 func (w *Writer) putReceipt(receipt *plumbing.Receipt) {
-	w.receipts.put(receipt)
+	receiptTable.Put(w.tx, receipt)
 
 	// A few at a time outruns the one added, and keeps this write small.
 	const sweep = 8
 	for range sweep {
-		oldest := w.live.receiptAges.first()
-		if w.live.receipts.len() <= maxReceipts && w.now-oldest.At < int64(receiptLife) {
+		oldest := receiptsByAge.First(w.live.db)
+		if receiptTable.Len(w.live.db) <= maxReceipts && w.now-oldest.At < int64(receiptLife) {
 			break
 		}
-		w.receipts.delete(oldest)
+		receiptTable.Delete(w.tx, oldest)
 	}
 }

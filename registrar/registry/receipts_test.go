@@ -28,12 +28,13 @@ func TestRefusedRetryBindsTheTryBeforeIt(t *testing.T) {
 	f := newFixture(t)
 	f.apply("j", job, ``)
 	// The first action succeeds, and has to be undone.
-	const both = `act {request_id: "r" retry: %v actions {name: "j" verb: VERB_RERUN} actions {name: "k" verb: VERB_RERUN}}`
-	events := f.events.len()
+	const both = `act {request_id: "r" retry: %v ` +
+		`actions {name: "j" verb: VERB_RERUN} actions {name: "k" verb: VERB_RERUN}}`
+	events := eventTable.Len(f.db)
 	refusal := f.commit(operation(t, both, true)).Failure
 	equal(t, "the retry's answer", refusal.GetCode(), notFound)
 	equal(t, "it wrote", f.wrote, true)
-	equal(t, "events", f.events.len(), events)
+	equal(t, "events", eventTable.Len(f.db), events)
 
 	f.apply("k", job, ``)
 	f.refuses(notFound, refusal.Message, both, false)
@@ -42,8 +43,10 @@ func TestRefusedRetryBindsTheTryBeforeIt(t *testing.T) {
 
 func TestStoredRefusalIsShortAndIsText(t *testing.T) {
 	f := newFixture(t)
-	f.commit(operation(t, `refuse {request_id: "r" retry: true refusal {message: %q}}`, strings.Repeat("€", maxRefusalBytes)))
-	equal(t, "its message", f.receipts.get(name{text: "r"}).Failure.Message, strings.Repeat("€", maxRefusalBytes/len("€")))
+	f.commit(operation(t, `refuse {request_id: "r" retry: true refusal {message: %q}}`,
+		strings.Repeat("€", maxRefusalBytes)))
+	equal(t, "its message", receiptTable.Get(f.db, name{text: "r"}).Failure.Message,
+		strings.Repeat("€", maxRefusalBytes/len("€")))
 }
 
 func TestRetryThatChangesNothingBindsTheTryBeforeIt(t *testing.T) {
@@ -75,11 +78,11 @@ func TestReceiptsExpire(t *testing.T) {
 	f.do(rerunOnce, "old")
 	f.now = f.now.Add(receiptLife - 1)
 	f.do(rerunOnce, "newer")
-	equal(t, "receipts within their life", f.receipts.len(), 2)
+	equal(t, "receipts within their life", receiptTable.Len(f.db), 2)
 	f.now = f.now.Add(1)
 	f.do(rerunOnce, "newest")
-	equal(t, "receipts", f.receipts.len(), 2)
-	equal(t, "the old receipt", f.receipts.get(name{text: "old"}), nil)
+	equal(t, "receipts", receiptTable.Len(f.db), 2)
+	equal(t, "the old receipt", receiptTable.Get(f.db, name{text: "old"}), nil)
 }
 
 func TestReceiptsAreBounded(t *testing.T) {
@@ -87,10 +90,12 @@ func TestReceiptsAreBounded(t *testing.T) {
 	f.apply("j", job, ``)
 	full := &plumbing.Objects{}
 	for i := range maxReceipts {
-		full.Receipts = append(full.Receipts, &plumbing.Receipt{RequestId: fmt.Sprintf("%06d", i), At: f.now.UnixNano() - maxReceipts + int64(i)})
+		full.Receipts = append(full.Receipts, &plumbing.Receipt{
+			RequestId: fmt.Sprintf("%06d", i), At: f.now.UnixNano() - maxReceipts + int64(i),
+		})
 	}
 	f.writer.Replay(&plumbing.Effects{Put: full})
 	f.do(rerunOnce, "one more")
-	equal(t, "receipts", f.receipts.len(), maxReceipts)
-	equal(t, "the oldest left", f.receiptAges.first().RequestId, "000001")
+	equal(t, "receipts", receiptTable.Len(f.db), maxReceipts)
+	equal(t, "the oldest left", receiptsByAge.First(f.db).RequestId, "000001")
 }

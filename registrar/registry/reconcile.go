@@ -20,39 +20,40 @@ func (w *Writer) reconcile(pass *plumbing.Reconcile) *messages.Failure {
 		return messages.Failf(stale, "%s has changed since generation %d", service.Name, pass.Generation)
 	}
 
-	standing := w.live.ServiceView(service.Id)
+	view := w.live.ServiceView(service.Id)
 	if pass.Tick != 0 {
-		return w.tick(standing, pass.Tick)
+		return w.tick(view, pass.Tick)
 	}
-	for _, halt := range pass.Stop {
-		if task := w.task(service, halt.Task); !standing.awaitsSuccessor(task, halt.Reason) && !standing.regainedSlot(task, halt.Reason) {
-			w.stopTask(task, halt.Reason)
+	for _, stop := range pass.Stop {
+		task := w.ownTask(service, stop.Task)
+		if !view.awaitsSuccessor(task, stop.Reason) && !view.regainedSlot(task, stop.Reason) {
+			w.stopTask(task, stop.Reason)
 		}
 	}
 	for _, ref := range pass.Release {
-		if task := w.task(service, ref); task.GetDesired() == desireHold && task.Node == 0 {
-			w.desire(task, desireRun)
+		if task := w.ownTask(service, ref); task.GetDesired() == desireHold && task.Node == 0 {
+			w.setDesired(task, desireRun)
 		} else if task != nil && task.Live() {
-			w.release(task)
+			w.releaseHeld(task)
 		}
 	}
 	for _, ref := range pass.Refresh {
-		w.refresh(standing, w.task(service, ref))
+		w.refresh(view, w.ownTask(service, ref))
 	}
 	for _, ref := range pass.TakeOver {
-		if task := w.task(service, ref); task != nil && task.Serving() {
-			w.relieve(task)
+		if task := w.ownTask(service, ref); task != nil && task.Serving() {
+			w.takeOver(task)
 		}
 	}
-	for _, halt := range pass.Replace {
-		w.replace(standing, halt)
+	for _, stop := range pass.Replace {
+		w.replace(view, stop)
 	}
 	for _, ref := range pass.StopAndHold {
-		w.unstart(w.live.ServiceView(service.Id), w.task(service, ref))
+		w.stopAndHold(w.live.ServiceView(service.Id), w.ownTask(service, ref))
 	}
 	for _, ref := range pass.Prune {
-		if task := w.task(service, ref); task.GetState().Ended() {
-			w.tasks.delete(task)
+		if task := w.ownTask(service, ref); task.GetState().Ended() {
+			taskTable.Delete(w.tx, task)
 		}
 	}
 	if failure := w.create(w.live.ServiceView(service.Id), pass.Create); failure != nil {
@@ -64,8 +65,8 @@ func (w *Writer) reconcile(pass *plumbing.Reconcile) *messages.Failure {
 	if pass.EndRollout {
 		w.endRollout(w.live.ServiceView(service.Id))
 	}
-	for _, halt := range pass.Overdue {
-		w.overdue(w.live.ServiceView(service.Id), halt)
+	for _, stop := range pass.Overdue {
+		w.handleOverdue(w.live.ServiceView(service.Id), stop)
 	}
 	w.pruneRevisions(w.live.Service(service.Id))
 
@@ -73,7 +74,7 @@ func (w *Writer) reconcile(pass *plumbing.Reconcile) *messages.Failure {
 	case pass.Purge:
 		return w.purge(service)
 	case pass.Conclude:
-		return w.conclude(w.live.ServiceView(service.Id))
+		return w.endJob(w.live.ServiceView(service.Id))
 	}
 	return nil
 }
@@ -81,32 +82,32 @@ func (w *Writer) reconcile(pass *plumbing.Reconcile) *messages.Failure {
 // ReasonSlotRemoved is the reason to stop a task whose service no longer has its slot.
 const ReasonSlotRemoved = "its slot was removed"
 
-// regainedSlot reports whether a global task has been placed since a reconciler found its node closed to it.
-// Nodes change within a generation, and a task that is on one is the evictor's to stop.
+// regainedSlot reports whether a global task has been placed since its reconciler found that its node was no slot.
+// Nodes change without a new generation, and only the evictor stops a placed task on account of its node.
 func (v *ServiceView) regainedSlot(task *messages.Task, reason string) bool {
 	return reason == ReasonSlotRemoved && v.Spec.IsGlobal() && task.GetNode() != 0
 }
 
-// task finds a task among the service's own.
-func (w *Writer) task(service *plumbing.Service, ref *messages.TaskRef) *messages.Task {
+// ownTask finds a task among the service's own.
+func (w *Writer) ownTask(service *plumbing.Service, ref *messages.TaskRef) *messages.Task {
 	return w.live.Task(service.Id, ref.GetSlot(), ref.GetId())
 }
 
-func (w *Writer) desire(task *messages.Task, desired messages.DesiredState) {
+func (w *Writer) setDesired(task *messages.Task, desired messages.DesiredState) {
 	next := task.Edit()
 	next.Desired = desired
-	w.tasks.put(next)
+	taskTable.Put(w.tx, next)
 }
 
 func (w *Writer) stopTask(task *messages.Task, reason string) {
 	switch {
 	case task == nil || task.Ended() || task.Desired == desireStop:
 	case task.Node == 0:
-		w.tasks.delete(task)
+		taskTable.Delete(w.tx, task)
 	default:
 		next := task.Edit()
 		next.Desired, next.Reason = desireStop, reason
-		w.tasks.put(next)
+		taskTable.Put(w.tx, next)
 	}
 }
 
@@ -117,7 +118,8 @@ func (w *Writer) create(service *ServiceView, slots []uint64) *messages.Failure 
 	case !service.MayStartTasks():
 		return messages.Failf(stale, "%s starts no more tasks", service.Name)
 	case service.Spec.Gang && (service.All.Active() > 0 || uint64(len(slots)) != service.Slots):
-		return messages.Failf(stale, "%s is a gang, whose tasks are created together once the last have ended", service.Name)
+		return messages.Failf(stale, "%s is a gang, whose tasks are created together once the last have ended",
+			service.Name)
 	case int64(len(slots)) > service.ConcurrencyLeft():
 		return messages.Failf(stale, "%s would exceed its concurrency of %d", service.Name, service.Spec.Concurrency)
 	}
@@ -130,8 +132,8 @@ func (w *Writer) create(service *ServiceView, slots []uint64) *messages.Failure 
 			return messages.Failf(stale, "slot %d of %s has a task", slot, service.Name)
 		}
 		task := w.newTask(service, slot)
-		w.tasks.put(task)
-		w.tryInEmptySlot(task, last)
+		taskTable.Put(w.tx, task)
+		w.firstTaskInEmptySlot(task, last)
 	}
 	w.setProbation(service.Id, needsProbation(service.Spec))
 	return nil
@@ -141,27 +143,27 @@ func (w *Writer) create(service *ServiceView, slots []uint64) *messages.Failure 
 func (w *Writer) newTask(service *ServiceView, slot uint64) *messages.Task {
 	attempts := w.live.Attempts(service.Id, slot)
 	if revision := service.earlierRevisionFor(attempts); revision != 0 {
-		return w.taskOf(service, slot, revision, attempts.EarlierIteration)
+		return w.buildTask(service, slot, revision, attempts.EarlierIteration)
 	}
-	return w.presentTask(service, slot)
+	return w.upToDateTask(service, slot)
 }
 
-// presentTask returns a task that is up to date. What its slot's earlier tasks have spent is not held against it.
-func (w *Writer) presentTask(service *ServiceView, slot uint64) *messages.Task {
+// upToDateTask returns a task of the current template. Attempts that earlier iterations spent in its slot do not count.
+func (w *Writer) upToDateTask(service *ServiceView, slot uint64) *messages.Task {
 	attempts := w.live.Attempts(service.Id, slot)
 	followsEarlier := attempts.GetEarlierRevision() != 0
 	if followsEarlier {
-		w.attempts.delete(attempts)
+		attemptsTable.Delete(w.tx, attempts)
 	}
-	task := w.taskOf(service, slot, service.TemplateRevision, service.Iteration)
+	task := w.buildTask(service, slot, service.TemplateRevision, service.Iteration)
 	task.Replacement = task.Replacement || followsEarlier && !service.UpdateHeld()
 	return task
 }
 
-func (w *Writer) taskOf(service *ServiceView, slot uint64, revision, iteration uint32) *messages.Task {
+func (w *Writer) buildTask(service *ServiceView, slot uint64, revision, iteration uint32) *messages.Task {
 	attempts := w.live.Attempts(service.Id, slot)
 	task := &messages.Task{
-		Service: service.Id, Slot: slot, Id: issue(&w.editMeta().LastTask), Revision: revision, Iteration: iteration,
+		Service: service.Id, Slot: slot, Id: nextID(&w.editMeta().LastTask), Revision: revision, Iteration: iteration,
 		Attempt: attempts.GetRuns() + 1, Replacement: attempts != nil || service.IsRollback(),
 		State: taskNew, Desired: desireRun, CreatedAt: w.now,
 	}
@@ -174,22 +176,23 @@ func (w *Writer) taskOf(service *ServiceView, slot uint64, revision, iteration u
 	return task
 }
 
-func (w *Writer) conclude(job *ServiceView) *messages.Failure {
+func (w *Writer) endJob(job *ServiceView) *messages.Failure {
 	if job.Outcome != noOutcome {
 		return nil
 	}
 	next := proto.CloneOf(job.Service)
 	next.Outcome, next.EndedAt = job.FinalOutcome(), w.now
-	took := units.Duration(time.Duration(w.now - job.StartedAt))
+	took := w.since(job.StartedAt)
 	switch next.Outcome {
 	case succeeded:
-		w.event("job.succeeded", job.Namespace, job.Name, "%s in %s", units.Count(uint64(job.Succeeded), "slot"), took)
+		w.eventOf(job, "job.succeeded", "%s in %s", units.Count(uint64(job.Succeeded), "slot"), took)
 	case failed:
-		w.event("job.failed", job.Namespace, job.Name, "%d failed, %d succeeded and %d not run, in %s", job.Failed, job.Succeeded, job.OpenSlotCount(), took)
+		w.eventOf(job, "job.failed", "%d failed, %d succeeded and %d not run, in %s", job.Failed, job.Succeeded,
+			job.OpenSlotCount(), took)
 	default:
 		return messages.Failf(stale, "%s has not ended", job.Name)
 	}
-	w.services.put(next)
+	serviceTable.Put(w.tx, next)
 	return nil
 }
 
@@ -202,10 +205,51 @@ func (w *Writer) purge(service *plumbing.Service) *messages.Failure {
 	}
 	w.forgetSlots(service.Id, 0)
 	w.dropItems(proto.CloneOf(service))
-	for _, revision := range slices.Collect(under(w.live.revisions, key{a: service.Id})) {
+	for _, revision := range slices.Collect(w.live.Revisions(service.Id)) {
 		w.deleteRevision(revision)
 	}
-	w.musters.delete(w.live.GangPlacement(service.Id))
-	w.services.delete(service)
+	gangTable.Delete(w.tx, w.live.GangPlacement(service.Id))
+	serviceTable.Delete(w.tx, service)
 	return nil
+}
+
+// NextTick returns when a job's schedule ticks next, which may have passed, or the zero time for never.
+func (v *ServiceView) NextTick() time.Time {
+	if v.Spec.Schedule == nil || v.Spec.Stopped || v.Removed {
+		return time.Time{}
+	}
+	return v.Spec.Schedule.Next(time.Unix(0, v.LastTick))
+}
+
+// tick handles all of a schedule's ticks up to a time. That time is stored in the same change as the run that they
+// begin, so no leader can run a tick again, whatever its clock says.
+func (w *Writer) tick(job *ServiceView, through int64) *messages.Failure {
+	due := job.NextTick()
+	if due.IsZero() || due.UnixNano() > through {
+		return messages.Failf(stale, "%s has no tick due", job.Name)
+	}
+	service := proto.CloneOf(job.Service)
+	service.LastTick = through
+	when := due.Format("2006-01-02 15:04:05 MST")
+	if job.Spec.Schedule.Next(due).UnixNano() <= through {
+		when += " and all since"
+	}
+	if job.Outcome == noOutcome && !job.Spec.Schedule.Replace {
+		w.eventOf(job, "job.skipped", "the tick of %s, because iteration %d has been going for %s (overlap: forbid)",
+			when, job.Iteration, w.since(job.StartedAt))
+	} else {
+		w.nextIteration(service)
+		service.Generation++
+		w.eventOf(job, "job.ticked", "iteration %d, for the tick of %s", service.Iteration, when)
+	}
+	serviceTable.Put(w.tx, service)
+	return nil
+}
+
+// resetSlots begins a new iteration, because the slots are no longer the same. With a schedule it waits for a tick.
+func (w *Writer) resetSlots(service *plumbing.Service, spec *messages.ServiceSpec) {
+	w.nextIteration(service)
+	if spec.Schedule != nil {
+		service.Outcome, service.StartedAt = scheduled, 0
+	}
 }

@@ -19,7 +19,8 @@ const ReasonReplaced = "it was replaced"
 func sameWork(a, b *messages.TaskTemplate, job bool) bool {
 	x, y := a.ProtoReflect(), b.ProtoReflect()
 	for i, fields := 0, x.Descriptor().Fields(); i < fields.Len(); i++ {
-		field, same := fields.Get(i), true
+		field := fields.Get(i)
+		same := true
 		switch field.Name() {
 		case "stop", "timeout", "cpu_assumed":
 		case "resources":
@@ -28,7 +29,7 @@ func sameWork(a, b *messages.TaskTemplate, job bool) bool {
 			// Another probe may never pass, and so is tried on one task at a time.
 			same = proto.Equal(probeOf(a.Health), probeOf(b.Health))
 		case "actor":
-			// Its other field goes with the lease.
+			// Its other field, keep_on_disconnect, shows in `leased`.
 			same = a.Actor.Text() == b.Actor.Text() && bytes.Equal(a.Actor.GetConfig(), b.Actor.GetConfig())
 		case "ports":
 			same = job || a.SamePorts(b)
@@ -57,20 +58,21 @@ func (v *ServiceView) ReplaceReason(task *messages.Task) string {
 	if task.Revision == v.TemplateRevision {
 		return ""
 	}
-	if v.compared != task.Revision {
-		v.compared, v.difference = task.Revision, difference(v.templateOf(task), v.Spec)
+	if v.comparedRevision != task.Revision {
+		v.comparedRevision, v.comparedReason = task.Revision, templateReplaceReason(v.templateOf(task), v.Spec)
 	}
-	if v.difference == "" && !v.snapshot.NodeResources(task.Node).Free().Covers(fit.AmountOf(v.Spec.Template.Resources).Minus(fit.HeldBy(task))) {
+	growth := fit.AmountOf(v.Spec.Template.Resources).Minus(fit.HeldBy(task))
+	if v.comparedReason == "" && !v.snapshot.NodeResources(task.Node).Free().Covers(growth) {
 		return "its node has no room for its new resources"
 	}
-	return v.difference
+	return v.comparedReason
 }
 
 func (v *ServiceView) templateOf(task *messages.Task) *messages.TaskTemplate {
-	return v.snapshot.Revision(task.Service, task.Revision).GetSpec().GetTemplate()
+	return v.snapshot.taskSpec(task).GetTemplate()
 }
 
-func difference(was *messages.TaskTemplate, spec *messages.ServiceSpec) string {
+func templateReplaceReason(was *messages.TaskTemplate, spec *messages.ServiceSpec) string {
 	switch next := spec.Template; {
 	case !sameWork(was, next, spec.IsJob()) || !slices.Equal(next.Claims, was.Claims) || next.Leased != was.Leased:
 		return ReasonReplaced
@@ -99,12 +101,14 @@ func (w *Writer) refresh(service *ServiceView, task *messages.Task) {
 	if task == nil || !task.Staying() || service.UpToDate(task) || service.ReplaceReason(task) != "" {
 		return
 	}
-	next, need := task.Edit(), fit.AmountOf(service.Spec.Template.Resources)
-	next.Iteration, next.Revision, next.Refreshed = service.Iteration, service.TemplateRevision, true
+	need := fit.AmountOf(service.Spec.Template.Resources)
+	next := task.Edit()
+	next.Refreshed = true
+	next.Iteration, next.Revision = service.Iteration, service.TemplateRevision
 	next.CpuMillis, next.MemoryBytes = need.CPU, need.Memory
-	w.tasks.put(next)
+	taskTable.Put(w.tx, next)
 	// A successor that an earlier change began is now one of this update.
-	if halt := next.Handover.GetPredecessor(); halt != nil && halt.Reason != ReasonDraining {
-		w.tryFirst(next)
+	if stop := next.Handover.GetPredecessor(); stop != nil && stop.Reason != ReasonDraining {
+		w.offerAsFirstTask(next)
 	}
 }

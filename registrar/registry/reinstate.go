@@ -14,9 +14,6 @@ import (
 // placed, the task is reinstated: it becomes live again, as if it had never been given up, and the agent
 // goes on to report what became of it. This is the only way in which a task's state falls.
 
-// nodeSilent is the reason of a task that was declared lost with its node.
-const nodeSilent = "its node stopped answering"
-
 // connectNode reinstates in the change that makes the node ready, so that no plan can come between the two.
 func (w *Writer) connectNode(connect *plumbing.ConnectNode, outcome *plumbing.Outcome) *messages.Failure {
 	wasAway := w.live.Provider(connect.GetNode().GetId()).GetNode().GetState() == nodeUnreachable
@@ -37,10 +34,11 @@ func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
 	}
 	survived := func(task *messages.Task) bool {
 		present := listed[task.Id] || connect.Unlisted && task.StartedAt != 0
-		return task.Node == node && present && task.State == taskLost && task.Reason == nodeSilent
+		return task.Node == node && present && task.State == taskLost && task.Reason == reasonNodeSilent
 	}
 
-	count, gangs := 0, make(map[uint64]bool)
+	reinstated := 0
+	gangs := make(map[uint64]bool)
 	// The newest go first, since an older task may be left from an earlier absence, and have given them its room.
 	for _, task := range slices.Backward(slices.Collect(w.live.TasksOn(node))) {
 		if !survived(task) || gangs[task.Service] {
@@ -51,20 +49,20 @@ func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
 		case !service.MayStartTasks() || service.Spec.Loaded:
 		case service.Spec.Gang:
 			gangs[service.Id] = true
-			count += w.reinstateGang(service, survived)
-		case service.wantsBack(task) && w.live.canHoldAgain(task):
+			reinstated += w.reinstateGang(service, survived)
+		case service.mayReinstate(task) && w.live.canHoldAgain(task):
 			w.reinstate(service, task)
-			count++
+			reinstated++
 		}
 	}
-	if count > 0 {
-		kept := units.Count(count, "lost task")
+	if reinstated > 0 {
+		kept := units.Count(reinstated, "lost task")
 		w.event("node.reinstated", "", w.live.Provider(node).Name, "it keeps %s that nothing had replaced", kept)
 	}
 }
 
-// wantsBack reports whether a lost task would still be wanted, and nothing has taken its place.
-func (v *ServiceView) wantsBack(task *messages.Task) bool {
+// mayReinstate reports whether a lost task would still be wanted, and nothing has taken its place.
+func (v *ServiceView) mayReinstate(task *messages.Task) bool {
 	s := v.snapshot
 	switch {
 	case task.Desired != desireRun || s.SlotOutcome(v.Id, task.Slot) != noOutcome:
@@ -81,27 +79,18 @@ func (v *ServiceView) wantsBack(task *messages.Task) bool {
 	})
 }
 
-func (s *Snapshot) slotTasks(service, slot uint64) (tasks []*messages.Task) {
-	for task := range s.Tasks(service, slot) {
-		if task.Slot != slot {
-			break
-		}
-		tasks = append(tasks, task)
-	}
-	return tasks
-}
-
 // canHoldAgain reports whether all that some lost tasks of one node had is still there, and free.
 func (s *Snapshot) canHoldAgain(tasks ...*messages.Task) bool {
-	room, granted := s.NodeResources(tasks[0].Node), make(map[string]uint64)
+	resources := s.NodeResources(tasks[0].Node)
+	granted := make(map[string]uint64)
 	for _, task := range tasks {
-		spec := s.Revision(task.Service, task.Revision).GetSpec()
-		if spec == nil || !room.CanHoldAgain(task) || !s.keepsVolumes(task, spec) {
+		spec := s.taskSpec(task)
+		if spec == nil || !resources.CanHoldAgain(task) || !s.keepsVolumes(task, spec) {
 			return false
 		}
-		room.CountTask(task, 1)
+		resources.CountTask(task, 1)
 		for _, grant := range task.Grants {
-			// A host's voter was told that its grant had ended, and cannot be asked here.
+			// An embedding program's voter was told that its grant had ended, and cannot be asked here.
 			pool := s.Pool(grant.Pool).GetPool()
 			if grant.Voter != "" || !pool.Has(grant.Value) || s.Holder(grant.Pool, grant.Value) != 0 {
 				return false
@@ -125,7 +114,7 @@ func (s *Snapshot) keepsVolumes(task *messages.Task, spec *messages.ServiceSpec)
 func (w *Writer) reinstate(service *ServiceView, lost *messages.Task) {
 	for _, waiting := range w.live.slotTasks(lost.Service, lost.Slot) {
 		if !waiting.Ended() {
-			w.tasks.delete(waiting)
+			taskTable.Delete(w.tx, waiting)
 		}
 	}
 	task := lost.Edit()
@@ -135,7 +124,7 @@ func (w *Writer) reinstate(service *ServiceView, lost *messages.Task) {
 		// A reconciler examines the slot of a task that has a handover, and so finds this one to update.
 		task.Handover = &messages.Handover{}
 	}
-	w.tasks.put(task)
+	taskTable.Put(w.tx, task)
 
 	if service.Spec.Concurrency > 0 && w.live.ServiceView(service.Id).ConcurrencyLeft() < 0 {
 		w.deleteOneUnplaced(service.Id)
@@ -149,7 +138,7 @@ func (w *Writer) deleteOneUnplaced(service uint64) {
 			last = task
 		}
 	}
-	w.tasks.delete(last)
+	taskTable.Delete(w.tx, last)
 }
 
 // stateBeforeLoss says running only where the record proves it. Otherwise the agent soon says so itself. It
@@ -157,10 +146,10 @@ func (w *Writer) deleteOneUnplaced(service uint64) {
 func (s *Snapshot) stateBeforeLoss(task *messages.Task) messages.TaskState {
 	template := s.Revision(task.Service, task.Revision).Spec.Template
 	hooks := len(template.GetHooks().GetPreStart()) + len(template.GetHooks().GetPostStart())
-	if task.Health != unchecked || task.StartedAt != 0 && template.Health == nil && hooks == 0 {
+	if task.Health != noHealthCheck || task.StartedAt != 0 && template.Health == nil && hooks == 0 {
 		return taskRunning
 	}
-	return messages.TaskState_TASK_STATE_STARTING
+	return taskStarting
 }
 
 // reinstateGang reinstates all the members that have not succeeded, or none. It returns how many.
@@ -179,7 +168,7 @@ func (w *Writer) reinstateGang(gang *ServiceView, survived func(*messages.Task) 
 		switch {
 		case member.Iteration != gang.Iteration || member.PlacedAt != round[0].PlacedAt:
 			return 0
-		case gang.finishedBy(member):
+		case finishes(member, gang.Spec):
 		case !survived(member) || len(member.Handover.GetSuccessors()) > 0:
 			return 0
 		default:
@@ -191,14 +180,12 @@ func (w *Writer) reinstateGang(gang *ServiceView, survived func(*messages.Task) 
 		return 0
 	}
 
-	for _, waiting := range w.live.activeTasks(gang.Id) {
-		w.tasks.delete(waiting)
-	}
+	taskTable.DeleteAll(w.tx, slices.Values(w.live.activeTasks(gang.Id)))
 	for _, member := range lost {
 		w.reinstate(gang, member)
 	}
-	muster := proto.CloneOf(w.live.GangPlacement(gang.Id))
-	muster.Broken = false
-	w.musters.put(muster)
+	placed := proto.CloneOf(w.live.GangPlacement(gang.Id))
+	placed.Broken = false
+	gangTable.Put(w.tx, placed)
 	return len(lost)
 }

@@ -2,7 +2,7 @@ package registry
 
 import (
 	"cmp"
-	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -10,11 +10,13 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
 )
 
-const maxReasonBytes = 1024
-
-const unchecked = messages.Health_HEALTH_UNSPECIFIED
+const (
+	maxReasonBytes = 1024
+	noHealthCheck  = messages.Health_HEALTH_UNSPECIFIED
+)
 
 func (w *Writer) report(report *plumbing.Report, outcome *plumbing.Outcome) {
 	for _, status := range report.GetStatuses() {
@@ -31,25 +33,34 @@ func (w *Writer) report(report *plumbing.Report, outcome *plumbing.Outcome) {
 			status = w.keepImageVolumes(task, status)
 			task = w.live.taskAt(task.Ref())
 		}
-		news := status.State > task.State || status.State == task.State && (status.Restarts > task.Restarts || tellsOfHealth(task, status) || tellsOfProgress(task, status))
-		_, known := messages.TaskState_name[int32(status.State)]
-		if news && known && !task.Ended() && (task.Node != 0 || status.State == taskFailed) {
+		if isNew(task, status) {
 			w.noteForeignPorts(task, status.PortsInUse)
-			w.observe(task, status)
+			w.applyStatus(task, status)
 		}
 	}
 }
 
-// tellsOfHealth reports whether a status has news of a running task's health check.
-func tellsOfHealth(task *messages.Task, status *messages.TaskStatus) bool {
+// isNew reports whether a status tells anything that is not stored yet. A task that has no node can only fail.
+func isNew(task *messages.Task, status *messages.TaskStatus) bool {
+	_, known := messages.TaskState_name[int32(status.State)]
+	if !known || task.Ended() || task.Node == 0 && status.State != taskFailed {
+		return false
+	}
+	return status.State > task.State || status.State == task.State &&
+		(status.Restarts > task.Restarts || changesHealth(task, status) || changesStartReason(task, status))
+}
+
+// changesHealth reports whether a status has a new result of a running task's health check.
+func changesHealth(task *messages.Task, status *messages.TaskStatus) bool {
 	_, known := messages.Health_name[int32(status.Health)]
-	return known && task.Health != unchecked && status.Health != unchecked && status.State == taskRunning && status.Restarts == task.Restarts &&
+	return known && task.Health != noHealthCheck && status.Health != noHealthCheck &&
+		status.State == taskRunning && status.Restarts == task.Restarts &&
 		(status.Health != task.Health || task.Staying() && reasonOf(status) != task.Reason)
 }
 
-// tellsOfProgress reports whether a status has news of what a task waits for, or how its start is going.
-func tellsOfProgress(task *messages.Task, status *messages.TaskStatus) bool {
-	early := status.State == taskAssigned || status.State == messages.TaskState_TASK_STATE_STARTING
+// changesStartReason reports whether a status says something new about how a task's start is going.
+func changesStartReason(task *messages.Task, status *messages.TaskStatus) bool {
+	early := status.State == taskAssigned || status.State == taskStarting
 	return early && task.Staying() && reasonOf(status) != task.Reason
 }
 
@@ -57,13 +68,15 @@ func reasonOf(status *messages.TaskStatus) string {
 	return units.Truncate(status.Reason, maxReasonBytes)
 }
 
-// observe raises a task's state. If that ends it, its slot is settled in the same change, so that
+// applyStatus raises a task's state. If that ends it, its slot is updated in the same change, so that
 // there is no moment at which an exhausted slot looks free.
-func (w *Writer) observe(old *messages.Task, status *messages.TaskStatus) {
+func (w *Writer) applyStatus(old *messages.Task, status *messages.TaskStatus) {
 	task := old.Edit()
-	task.State, task.StartedAt = status.State, cmp.Or(old.StartedAt, status.StartedAt)
+	task.State = status.State
+	task.StartedAt = cmp.Or(old.StartedAt, status.StartedAt)
 	if status.Restarts > old.Restarts {
-		task.Restarts, task.StartedAt = status.Restarts, cmp.Or(status.StartedAt, old.StartedAt)
+		task.Restarts = status.Restarts
+		task.StartedAt = cmp.Or(status.StartedAt, old.StartedAt)
 	}
 	switch {
 	case task.Ended():
@@ -77,24 +90,24 @@ func (w *Writer) observe(old *messages.Task, status *messages.TaskStatus) {
 			task.Reason = ""
 		}
 		w.noteHealth(old, task, status)
-	case tellsOfProgress(task, status):
+	case changesStartReason(task, status):
 		task.Reason = reasonOf(status)
 	}
-	w.tasks.put(task)
-	w.markVolumes(task)
+	taskTable.Put(w.tx, task)
+	w.markVolumesUsed(task)
 	if task.Ended() {
-		w.handOver(task)
-		w.settle(task)
+		w.releaseSuccessors(task)
+		w.recordEnd(task)
 	}
 }
 
-// noteHealth completes a running task, which is the caller's own copy.
+// noteHealth sets the health of a running task, which is the caller's own copy.
 func (w *Writer) noteHealth(old, task *messages.Task, status *messages.TaskStatus) {
 	fresh := old.State != taskRunning || task.Restarts > old.Restarts
-	if fresh && w.live.Revision(task.Service, task.Revision).GetSpec().GetTemplate().GetHealth() != nil {
+	if fresh && w.live.taskSpec(task).GetTemplate().GetHealth() != nil {
 		task.Health = messages.Health_HEALTH_STARTING
 	}
-	if tellsOfHealth(task, status) {
+	if changesHealth(task, status) {
 		task.Health = status.Health
 		if task.Staying() {
 			task.Reason = reasonOf(status)
@@ -106,51 +119,52 @@ func (w *Writer) noteHealth(old, task *messages.Task, status *messages.TaskStatu
 	}
 }
 
-// settle records what an ended task means for its slot.
-func (w *Writer) settle(task *messages.Task) {
+// recordEnd records what an ended task means for its slot.
+func (w *Writer) recordEnd(task *messages.Task) {
 	service := w.live.ServiceView(task.Service)
-	// A job's slots beyond its count are settled too, since scaling up brings them back.
+	// A job's slots beyond its count count too, since scaling up brings them back.
 	counted := service.HasSlot(task.Slot) || service.Spec.IsJob() && !service.Spec.Itemised
 	if task.Iteration != service.Iteration {
-		w.settleEarlier(service, task)
+		w.recordEarlierEnd(service, task)
 		return
 	}
 	if service.Removed || !counted {
 		return
 	}
 	if service.Spec.Gang {
-		w.settleGang(service, task)
+		w.recordGangEnd(service, task)
 		return
 	}
-	short := service.fellShort(task)
-	// A task that took the update as it ran says nothing of it, unless it is the one that the update is trying.
+	failedAsSuccessor := service.failedAsSuccessor(task)
+	// The failure of a task that was updated in place does not count against the update, unless it is its first task.
 	ofUpdate := !task.Refreshed || task.Id == service.Rollout.GetFirstTask().GetId()
-	failsUpdate := short && service.Rollout.Active() && service.UpToDate(task) && ofUpdate
+	failsUpdate := failedAsSuccessor && service.Rollout.Active() && service.UpToDate(task) && ofUpdate
 	if failsUpdate {
-		w.markFailed(service, true)
+		w.markRevisionsFailed(service, true)
 	}
-	if service.finishedBy(task) || failsUpdate && service.carriesOn() {
-		w.relieve(task)
+	if finishes(task, service.Spec) || failsUpdate && service.continuesPastFailure() {
+		w.takeOver(task)
 	}
 	if other := w.live.LastTask(task.Service, task.Slot); !other.Staying() || other.Id > task.Id {
-		w.settleSlot(service, task)
+		w.recordSlotEnd(service, task)
 		if !other.Ended() && w.live.SlotOutcome(task.Service, task.Slot) != noOutcome {
 			w.stopTask(other, "its slot has finished")
 		}
-	} else if short {
-		w.didNotTakeOver(service, task)
+	} else if failedAsSuccessor {
+		w.backOffSuccessor(service, task)
 	}
-	if failsUpdate && !service.carriesOn() {
-		w.failRollout(w.live.ServiceView(task.Service), causeOf(task))
+	if failsUpdate && !service.continuesPastFailure() {
+		cause := cmp.Or(task.Reason, "it exited with code 0 before it had taken over")
+		w.failRollout(w.live.ServiceView(task.Service), describe.Slot(task)+": "+cause)
 	}
 }
 
-// finishedBy reports whether a task's end is a success that calls for no other task.
-func (v *ServiceView) finishedBy(task *messages.Task) bool {
-	return task.State == taskSucceeded && v.Spec.Restart.Condition != messages.RestartCondition_RESTART_CONDITION_ANY
+// finishes reports whether a task's end is a success that calls for no other task under a spec.
+func finishes(task *messages.Task, spec *messages.ServiceSpec) bool {
+	return task.State == taskSucceeded && spec.Restart.Condition != messages.RestartCondition_RESTART_CONDITION_ANY
 }
 
-func (w *Writer) settleSlot(service *ServiceView, task *messages.Task) {
+func (w *Writer) recordSlotEnd(service *ServiceView, task *messages.Task) {
 	stored := w.live.Attempts(task.Service, task.Slot)
 	switch {
 	case w.live.SlotOutcome(task.Service, task.Slot) != noOutcome:
@@ -158,40 +172,40 @@ func (w *Writer) settleSlot(service *ServiceView, task *messages.Task) {
 	case task.State == taskStopped || task.State == taskLost:
 		// No attempt is spent, but the next task is a restart, which `after` does not hold up.
 		if stored == nil && task.StartedAt != 0 {
-			w.attempts.put(&plumbing.Attempts{Service: task.Service, Slot: task.Slot})
+			attemptsTable.Put(w.tx, &plumbing.Attempts{Service: task.Service, Slot: task.Slot})
 		}
-	case service.finishedBy(task):
-		w.attempts.delete(stored)
+	case finishes(task, service.Spec):
+		attemptsTable.Delete(w.tx, stored)
 		w.markSlot(task.Service, task.Slot, succeeded)
 	default:
-		w.spend(service, task, stored)
+		w.spendAttempt(service, task)
 	}
 }
 
-func (w *Writer) spend(service *ServiceView, task *messages.Task, stored *plumbing.Attempts) {
-	policy := service.Spec.Restart
-	attempts := cmp.Or(proto.CloneOf(stored), &plumbing.Attempts{Service: task.Service, Slot: task.Slot})
-	final := w.countAttempt(policy, task, attempts)
-	next := final
-	switch {
-	case final == "":
-		next = "the next starts in " + units.Duration(w.backOff(policy, task, attempts))
-	case task.State == taskSucceeded:
-		w.markSlot(task.Service, task.Slot, succeeded)
-	default:
-		w.markSlot(task.Service, task.Slot, failed)
-	}
-	w.attempts.put(attempts)
+// copyOfAttempts returns what a task's slot has spent, for the caller to change and store.
+func (w *Writer) copyOfAttempts(task *messages.Task) *plumbing.Attempts {
+	stored := w.live.Attempts(task.Service, task.Slot)
+	return cmp.Or(proto.CloneOf(stored), &plumbing.Attempts{Service: task.Service, Slot: task.Slot})
+}
 
-	kind := "task.failed"
+func (w *Writer) spendAttempt(service *ServiceView, task *messages.Task) {
+	kind, outcome := "task.failed", failed
 	if task.State == taskSucceeded {
-		kind = "task.exited"
+		kind, outcome = "task.exited", succeeded
 	}
-	w.event(kind, service.Namespace, service.Name, "%s, attempt %d: %s; %s", slotName(task), task.Attempt, cmp.Or(task.Reason, "exit code 0"), next)
+	attempts := w.copyOfAttempts(task)
+	again, next := w.countAttempt(service.Spec.Restart, task, attempts)
+	if !again {
+		w.markSlot(task.Service, task.Slot, outcome)
+	}
+	attemptsTable.Put(w.tx, attempts)
+	w.eventOf(service, kind, "%s, attempt %d: %s; %s", describe.Slot(task), task.Attempt, describe.End(task), next)
 }
 
 // backOff sets when the slot's next task may start.
-func (w *Writer) backOff(policy *messages.RestartPolicy, task *messages.Task, attempts *plumbing.Attempts) time.Duration {
+func (w *Writer) backOff(
+	policy *messages.RestartPolicy, task *messages.Task, attempts *plumbing.Attempts,
+) time.Duration {
 	if policy.Steady(time.Duration(task.EndedAt-task.StartedAt)) && task.StartedAt != 0 {
 		attempts.Streak = 0
 	}
@@ -201,9 +215,27 @@ func (w *Writer) backOff(policy *messages.RestartPolicy, task *messages.Task, at
 	return delay
 }
 
-func slotName(task *messages.Task) string {
-	if task.Item == "" {
-		return fmt.Sprintf("slot %d", task.Slot)
+// countAttempt adds an ended task to its slot's attempts. It reports whether the slot gets another task, and says
+// when or why not.
+func (w *Writer) countAttempt(
+	policy *messages.RestartPolicy, task *messages.Task, attempts *plumbing.Attempts,
+) (again bool, next string) {
+	attempts.Runs += 1 + task.Restarts
+	attempts.Spent += 1 + task.Restarts
+	limit := policy.GetMaxAttempts()
+	if window := policy.Window.AsDuration(); window > 0 && limit > 0 {
+		attempts.Ends = slices.DeleteFunc(attempts.Ends, func(at int64) bool { return at <= w.now-int64(window) })
+		attempts.Ends = append(attempts.Ends, w.now)
+		attempts.Spent = uint32(len(attempts.Ends))
 	}
-	return fmt.Sprintf("slot %d (%.80s)", task.Slot, task.Item)
+
+	switch {
+	case policy.Condition == messages.RestartCondition_RESTART_CONDITION_NONE:
+		return false, "it is not restarted"
+	case task.ExitCode != nil && slices.Contains(policy.FatalExitCodes, *task.ExitCode):
+		return false, "that exit code is fatal"
+	case limit > 0 && attempts.Spent >= limit:
+		return false, "no attempts are left"
+	}
+	return true, "the next starts in " + units.Duration(w.backOff(policy, task, attempts))
 }

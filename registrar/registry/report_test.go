@@ -50,13 +50,19 @@ func TestWhatAnEndMeansForItsSlot(t *testing.T) {
 		{"attempts left", job + `restart {max_attempts: 3}`, []string{"FAILED", "FAILED"}, "o"},
 		{"exactly its attempts", job + `restart {max_attempts: 3}`, []string{"FAILED", "FAILED", "FAILED"}, "f"},
 		{"a success at last", job + `restart {max_attempts: 2}`, []string{"FAILED", "SUCCEEDED"}, "s"},
-		{"a fatal code", job + `restart {max_attempts: 3 fatal_exit_codes: 2}`, []string{"FAILED exit_code: 1", "FAILED exit_code: 2"}, "f"},
+		{"a fatal code", job + `restart {max_attempts: 3 fatal_exit_codes: 2}`, []string{
+			"FAILED exit_code: 1", "FAILED exit_code: 2",
+		}, "f"},
 		{"an interruption is no success", job, []string{"STOPPED exit_code: 0"}, "o"},
-		{"interruptions spend no attempt", job + `restart {max_attempts: 2}`, []string{"STOPPED exit_code: 1", "LOST", "FAILED"}, "o"},
+		{"interruptions spend no attempt", job + `restart {max_attempts: 2}`, []string{
+			"STOPPED exit_code: 1", "LOST", "FAILED",
+		}, "o"},
 		{"a service always restarts", ``, []string{"SUCCEEDED", "FAILED", "SUCCEEDED"}, "o"},
 		{"only on failure", `restart {condition: RESTART_CONDITION_ON_FAILURE}`, []string{"FAILED", "SUCCEEDED"}, "s"},
 		{"never", `restart {condition: RESTART_CONDITION_NONE}`, []string{"FAILED"}, "f"},
-		{"ends outside the window", `restart {max_attempts: 2 window {seconds: 60}}`, []string{"FAILED", "FAILED", "FAILED"}, "o"},
+		{"ends outside the window", `restart {max_attempts: 2 window {seconds: 60}}`, []string{
+			"FAILED", "FAILED", "FAILED",
+		}, "o"},
 		{"ends inside the window", `restart {max_attempts: 2 window {seconds: 61}}`, []string{"FAILED", "FAILED"}, "f"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -89,7 +95,7 @@ func TestRestartDelayDoublesToItsCapAndALongRunResetsIt(t *testing.T) {
 	equal(t, "its placement", f.place("s", 0, "").GetCode(), stale)
 }
 
-func TestReasons(t *testing.T) {
+func TestATasksReasonIsKeptOrCutShort(t *testing.T) {
 	f := newFixture(t)
 	f.apply("s", `count: 2`, ``)
 	f.start("s", 0)

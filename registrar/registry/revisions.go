@@ -17,7 +17,7 @@ const keptRevisions = 5
 
 // Revisions visits the revisions that a service has kept, oldest first.
 func (s *Snapshot) Revisions(service uint64) iter.Seq[*messages.Revision] {
-	return under(s.revisions, key{a: service})
+	return revisionTable.Group(s.db, key{a: service})
 }
 
 func (w *Writer) pruneRevisions(service *plumbing.Service) {
@@ -33,14 +33,14 @@ func (w *Writer) pruneRevisions(service *plumbing.Service) {
 	}
 }
 
-// needsRevision reports whether a service has tasks of a revision, or may start some without a user's asking.
+// needsRevision reports whether a service has tasks of a revision, or may start some without being asked.
 func (s *Snapshot) needsRevision(service *plumbing.Service, revision *messages.Revision) bool {
-	number := revision.Number
-	return number == service.Revision || number == service.TemplateRevision || number == service.Rollout.GetFrom() || s.inUse(revision)
+	needed := []uint32{service.Revision, service.TemplateRevision, service.Rollout.GetFrom()}
+	return slices.Contains(needed, revision.Number) || s.revisionInUse(revision)
 }
 
-// asScaled returns a spec with the count and the state of another. It shares all else with the first.
-func asScaled(spec, like *messages.ServiceSpec) *messages.ServiceSpec {
+// withScaleOf returns a spec with the count and the state of another. It shares all else with the first.
+func withScaleOf(spec, like *messages.ServiceSpec) *messages.ServiceSpec {
 	scaled := &messages.ServiceSpec{}
 	for field, value := range spec.ProtoReflect().Range {
 		scaled.ProtoReflect().Set(field, value)
@@ -49,9 +49,9 @@ func asScaled(spec, like *messages.ServiceSpec) *messages.ServiceSpec {
 	return scaled
 }
 
-// markFailed stores whether the revisions that an update leads to have failed. A restart or an automatic
+// markRevisionsFailed stores whether the revisions that an update leads to have failed. A restart or an automatic
 // rollback leads to none.
-func (w *Writer) markFailed(service *ServiceView, failed bool) {
+func (w *Writer) markRevisionsFailed(service *ServiceView, failed bool) {
 	if service.Rollout.Undone() || service.TemplateRevision <= service.Rollout.GetFrom() {
 		return
 	}
@@ -59,20 +59,21 @@ func (w *Writer) markFailed(service *ServiceView, failed bool) {
 		if revision.Number >= service.TemplateRevision && revision.Failed != failed && !revision.Automatic {
 			revision = proto.CloneOf(revision)
 			revision.Failed = failed
-			w.revisions.put(revision)
+			revisionTable.Put(w.tx, revision)
 		}
 	}
 }
 
-// lastGood returns the revision that a rollback goes to unless it names one, or zero.
-func (v *ServiceView) lastGood() uint32 {
+// lastGoodRevision returns the revision that a rollback goes to unless it names one, or zero.
+func (v *ServiceView) lastGoodRevision() uint32 {
 	if from := v.Rollout.GetFrom(); from != 0 && v.Rollout.State != rolledBack {
 		return from
 	}
-	below, present := v.Revision, v.snapshot.withSecretsOf(v.snapshot.Revision(v.Id, v.Revision), v.Spec)
+	below := v.Revision
+	present := v.snapshot.withSecretsOf(v.snapshot.Revision(v.Id, v.Revision), v.Spec)
 	for _, revision := range slices.Backward(slices.Collect(v.snapshot.Revisions(v.Id))) {
 		if revision.Number <= below && !revision.Failed && !revision.Minor &&
-			!proto.Equal(v.snapshot.withSecretsOf(revision, asScaled(revision.Spec, v.Spec)), present) {
+			!proto.Equal(v.snapshot.withSecretsOf(revision, withScaleOf(revision.Spec, v.Spec)), present) {
 			return revision.Number
 		}
 		if revision.Automatic {
@@ -82,13 +83,14 @@ func (v *ServiceView) lastGood() uint32 {
 	return 0
 }
 
-// restorable returns the spec that a service would have after a rollback to a revision.
-func (s *Snapshot) restorable(service *ServiceView, number uint32) (*messages.ServiceSpec, *messages.Failure) {
+// specForRollback returns the spec that a service would have after a rollback to a revision.
+func (s *Snapshot) specForRollback(service *ServiceView, number uint32) (*messages.ServiceSpec, *messages.Failure) {
 	revision := s.Revision(service.Id, number)
 	if revision == nil {
-		return nil, messages.Failf(notFound, "%s has no revision %d: troupe revisions lists those that it has kept", service.Name, number)
+		return nil, messages.Failf(notFound, "%s has no revision %d: troupe revisions lists those that it has kept",
+			service.Name, number)
 	}
-	spec := asScaled(revision.Spec, service.Spec)
+	spec := withScaleOf(revision.Spec, service.Spec)
 	request := &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: spec}}}
 	if spec.Gang && spec.Itemised {
 		request.Services[0].Items = slices.Collect(s.Items(service.Id))
@@ -96,42 +98,46 @@ func (s *Snapshot) restorable(service *ServiceView, number uint32) (*messages.Se
 	if err := validate.ApplyRequest(request); err != nil {
 		return nil, messages.Failf(conflict, "revision %d does not suit %s as it is now: %v", number, service.Name, err)
 	}
-	return spec, cmp.Or(s.checkSecretsOf(revision), s.checkHiddenData(spec), s.checkReferences([]*messages.ServiceSpec{spec}))
+	return spec, cmp.Or(s.checkSecretsOf(revision), s.checkHiddenData(spec),
+		s.checkReferences([]*messages.ServiceSpec{spec}))
 }
 
 func (w *Writer) rollBack(was *ServiceView, number uint32, by string) (*messages.Change, *messages.Failure) {
-	number = cmp.Or(number, was.lastGood())
+	number = cmp.Or(number, was.lastGoodRevision())
 	if number == 0 {
 		return nil, messages.Failf(conflict, "%s has no earlier revision to go back to", was.Name)
 	}
-	spec, failure := w.live.restorable(was, number)
+	spec, failure := w.live.specForRollback(was, number)
 	if failure != nil {
 		return nil, failure
 	}
-	// Where an update began, the template must stay that of the tasks that it has not reached.
+	// If the update began from this revision, the template must stay equal to that of the tasks it has not reached.
 	if number != was.Rollout.GetFrom() {
 		spec = w.live.withSecretsOf(w.live.Revision(was.Id, number), spec)
 	}
-	change := w.restore(was, spec, &messages.Revision{Restores: number, AppliedBy: by})
-	if service := proto.CloneOf(w.live.Service(was.Id)); change.Action == "unchanged" && (service.Rollout.Active() || service.Rollout.Paused()) {
+	change := w.storeRollback(was, spec, &messages.Revision{Restores: number, AppliedBy: by})
+	if change.Action == "unchanged" {
+		rollout := w.live.Service(was.Id).Rollout
+		if !rollout.Active() && !rollout.Paused() {
+			return change, nil
+		}
 		// A restart is taken back, or a rollback that failed is tried again.
-		resume(service)
-		service.Generation++
-		w.services.put(service)
-	} else if change.Action == "unchanged" {
-		return change, nil
+		w.updateService(was.Id, func(service *plumbing.Service) {
+			resumeRollout(service)
+			service.Generation++
+		})
 	}
 	change.Action = "rolled back"
 	return change, nil
 }
 
-// restore stores the spec of an earlier revision. If that is the one that an update began from, the tasks
+// storeRollback stores the spec of an earlier revision. If that is the one that an update began from, the tasks
 // that the update has not reached are kept.
-func (w *Writer) restore(was *ServiceView, spec *messages.ServiceSpec, revision *messages.Revision) *messages.Change {
+func (w *Writer) storeRollback(
+	was *ServiceView, spec *messages.ServiceSpec, revision *messages.Revision,
+) *messages.Change {
 	if was.Rollout.GetFrom() == revision.Restores && was.OldestKept != was.Rollout.FromOldestKept {
-		service := proto.CloneOf(was.Service)
-		service.OldestKept = was.Rollout.FromOldestKept
-		w.services.put(service)
+		w.updateService(was.Id, func(s *plumbing.Service) { s.OldestKept = was.Rollout.FromOldestKept })
 	}
-	return w.store(spec, slices.Collect(w.live.Items(was.Id)), was.Source, revision)
+	return w.storeSpec(spec, slices.Collect(w.live.Items(was.Id)), was.Source, revision)
 }

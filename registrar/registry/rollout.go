@@ -1,13 +1,9 @@
 package registry
 
 import (
-	"cmp"
-	"time"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/plumbing"
-	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -18,9 +14,9 @@ const (
 	rolledBack  = messages.RolloutState_ROLLOUT_STATE_ROLLED_BACK
 )
 
-// reviewRollout begins or ends a rollout as a user's change calls for. The service is the caller's own copy,
+// beginOrEndRollout begins or ends a rollout as a user's change calls for. The service is the caller's own copy,
 // and has yet to be stored.
-func (w *Writer) reviewRollout(service *plumbing.Service, spec *messages.ServiceSpec) {
+func (w *Writer) beginOrEndRollout(service *plumbing.Service, spec *messages.ServiceSpec) {
 	was := w.live.ServiceView(service.Id)
 	if was == nil || spec.IsJob() {
 		return
@@ -30,13 +26,11 @@ func (w *Writer) reviewRollout(service *plumbing.Service, spec *messages.Service
 		service.Rollout, last = nil, nil
 	}
 	switch {
-	case spec.Gang || was.Spec.Gang || spec.Itemised != was.Spec.Itemised:
-		service.Rollout = nil
-	case spec.Stopped || spec.Loaded || service.Removed || service.SlotLimit == 0 || last == nil && was.All.Live == 0:
+	case spec.Gang || was.Spec.Gang || spec.Itemised != was.Spec.Itemised,
+		spec.Stopped || spec.Loaded || service.Removed || service.SlotLimit == 0 || last == nil && was.All.Live == 0:
 		service.Rollout = nil
 	case service.Iteration != was.Iteration || service.TemplateRevision != was.TemplateRevision:
-		service.Rollout = &messages.Rollout{State: updating, To: service.Revision, BeganAt: w.now}
-		service.Rollout.AwaitsFirstTask = w.triesFirst(service, was.Service, spec)
+		service.Rollout = w.newRollout(service, was.Service, spec)
 		if service.Rollout.AwaitsFirstTask && service.Iteration == was.Iteration {
 			// The task that is being tried may take this change as it runs.
 			service.Rollout.FirstTask = last.GetFirstTask()
@@ -46,15 +40,23 @@ func (w *Writer) reviewRollout(service *plumbing.Service, spec *messages.Service
 		} else if was.All.Healthy > 0 {
 			service.Rollout.From, service.Rollout.FromOldestKept = was.Revision, was.OldestKept
 		}
-	case last == nil && w.live.keepsOutdated(service):
-		// It was started again before its tasks were stopped. Without a rollout, their successors would have no deadline.
-		service.Rollout = &messages.Rollout{State: updating, To: service.Revision, BeganAt: w.now}
-		service.Rollout.AwaitsFirstTask = w.triesFirst(service, was.Service, spec)
+	case last == nil && w.live.hasOutdatedTasks(service):
+		// It was started again before its tasks were stopped. Their successors need the deadline of a rollout.
+		service.Rollout = w.newRollout(service, was.Service, spec)
 	}
 }
 
-// carriesOn reports whether the update that is under way goes on past a failure.
-func (v *ServiceView) carriesOn() bool {
+// newRollout returns an update that is to be tried on one task first, unless it is a rollback, which goes to what
+// has run before. The service has yet to be stored.
+func (w *Writer) newRollout(service, was *plumbing.Service, spec *messages.ServiceSpec) *messages.Rollout {
+	revised := service.TemplateRevision != was.TemplateRevision
+	rollback := revised && w.live.Revision(service.Id, service.TemplateRevision).GetRestores() != 0
+	triesFirst := spec.Update.MinHealthyTime() > 0 && !rollback
+	return &messages.Rollout{State: updating, To: service.Revision, BeganAt: w.now, AwaitsFirstTask: triesFirst}
+}
+
+// continuesPastFailure reports whether the update that is under way goes on past a failure.
+func (v *ServiceView) continuesPastFailure() bool {
 	failing := v.Spec.Update.Failing()
 	return v.Rollout.GetState() == updating && (failing == messages.UpdateFailure_UPDATE_FAILURE_CONTINUE ||
 		failing == messages.UpdateFailure_UPDATE_FAILURE_ROLLBACK && v.Rollout.From == 0)
@@ -68,44 +70,44 @@ func (w *Writer) failRollout(was *ServiceView, cause string) {
 	case was.Rollout.State == rollingBack:
 		rollout.Reason = was.Rollout.Reason + "; the rollback failed too: " + cause
 	case was.Spec.Update.Failing() == messages.UpdateFailure_UPDATE_FAILURE_ROLLBACK && rollout.From != 0:
-		spec, failure := w.live.restorable(was, rollout.From)
+		spec, failure := w.live.specForRollback(was, rollout.From)
 		if failure != nil {
 			rollout.Reason += "; it cannot be rolled back: " + failure.Message
 			break
 		}
-		rollout.State, rollout.AwaitsFirstTask, rollout.FirstTask = rollingBack, false, nil
-		w.event("update.failed", was.Namespace, was.Name, "revision %d: %s; rolling back to revision %d", rollout.To, cause, rollout.From)
-		w.restore(was, spec, &messages.Revision{Restores: rollout.From, Automatic: true})
+		rollout.State = rollingBack
+		rollout.AwaitsFirstTask, rollout.FirstTask = false, nil
+		w.eventOf(was, "update.failed", "revision %d: %s; rolling back to revision %d", rollout.To, cause, rollout.From)
+		w.storeRollback(was, spec, &messages.Revision{Restores: rollout.From, Automatic: true})
 		w.forgetSlots(was.Id, 0)
 	}
 	if rollout.State == paused {
-		w.event("update.paused", was.Namespace, was.Name, "revision %d: %s", rollout.To, rollout.Reason)
+		w.eventOf(was, "update.paused", "revision %d: %s", rollout.To, rollout.Reason)
 	}
-	service := proto.CloneOf(w.live.Service(was.Id))
-	service.Rollout = rollout
-	service.Generation++
-	w.services.put(service)
+	w.updateService(was.Id, func(service *plumbing.Service) {
+		service.Rollout = rollout
+		service.Generation++
+	})
 }
 
-// resume has a paused update go on. The service is the caller's own copy.
-func resume(service *plumbing.Service) {
-	service.Rollout.State, service.Rollout.Reason, service.Rollout.To = updating, "", service.Revision
+// resumeRollout has a paused update go on. The service is the caller's own copy.
+func resumeRollout(service *plumbing.Service) {
+	service.Rollout.State, service.Rollout.Reason = updating, ""
+	service.Rollout.To = service.Revision
 }
 
-// endRollout is passed over unless every task is of this iteration.
+// endRollout does nothing unless every task is of this iteration.
 func (w *Writer) endRollout(was *ServiceView) {
-	if was.Rollout == nil || was.Rollout.State == rolledBack || was.All.Live > was.Current.Live {
-		return
+	switch {
+	case was.Rollout == nil || was.Rollout.State == rolledBack || was.All.Live > was.Current.Live:
+	case was.Rollout.State == rollingBack:
+		w.updateService(was.Id, func(s *plumbing.Service) { s.Rollout.State = rolledBack })
+		w.eventOf(was, "update.undone", "every task is back at revision %d", was.Rollout.From)
+	default:
+		w.updateService(was.Id, func(s *plumbing.Service) { s.Rollout = nil })
+		w.eventOf(was, "update.finished", "every task is at revision %d, after %s",
+			was.Revision, w.since(was.Rollout.BeganAt))
 	}
-	service, took := proto.CloneOf(was.Service), units.Duration(time.Duration(w.now-was.Rollout.BeganAt))
-	if service.Rollout.State == rollingBack {
-		service.Rollout.State = rolledBack
-		w.event("update.undone", service.Namespace, service.Name, "every task is back at revision %d", service.Rollout.From)
-	} else {
-		service.Rollout = nil
-		w.event("update.finished", service.Namespace, service.Name, "every task is at revision %d, after %s", service.Revision, took)
-	}
-	w.services.put(service)
 }
 
 // IsRollback reports whether the template is one that a rollback has brought back, which `after` does not hold up.
@@ -115,10 +117,8 @@ func (v *ServiceView) IsRollback() bool {
 
 // setProbation stores whether a service has started tasks that may be about to crash.
 func (w *Writer) setProbation(id uint64, on bool) {
-	if service := w.live.Service(id); service.OnProbation != on {
-		service = proto.CloneOf(service)
-		service.OnProbation = on
-		w.services.put(service)
+	if w.live.Service(id).OnProbation != on {
+		w.updateService(id, func(s *plumbing.Service) { s.OnProbation = on })
 	}
 }
 
@@ -126,6 +126,61 @@ func needsProbation(spec *messages.ServiceSpec) bool {
 	return !spec.IsJob() && spec.Template.Health == nil
 }
 
-func causeOf(task *messages.Task) string {
-	return slotName(task) + ": " + cmp.Or(task.Reason, "it exited with code 0 before it had taken over")
+// An update tries one new task first. No other slot is updated until that one has stayed healthy for min_healthy,
+// and has taken over.
+
+// FirstTask returns the task that an update is trying first, or nil if there is none now.
+func (v *ServiceView) FirstTask() *messages.Task {
+	if !v.Rollout.GetAwaitsFirstTask() {
+		return nil
+	}
+	task := v.snapshot.taskAt(v.Rollout.FirstTask)
+	if task == nil || task.Ended() || task.Desired == desireStop || !v.UpToDate(task) && v.ReplaceReason(task) != "" {
+		return nil
+	}
+	return task
+}
+
+// offerAsFirstTask makes a successor the update's first task, if it waits for one.
+func (w *Writer) offerAsFirstTask(task *messages.Task) {
+	service := w.live.ServiceView(task.Service)
+	if service.Rollout.GetAwaitsFirstTask() && service.FirstTask() == nil {
+		w.updateService(service.Id, func(s *plumbing.Service) { s.Rollout.FirstTask = task.Ref() })
+	}
+}
+
+// waitsForFirstTask reports whether a task must not be updated until the first task has taken over. One on a draining
+// node need not wait.
+func (w *Writer) waitsForFirstTask(old *messages.Task) bool {
+	if !w.live.Service(old.Service).Rollout.GetAwaitsFirstTask() {
+		return false
+	}
+	draining := w.live.NodeResources(old.Node).Provider.GetNode().GetDrainDeadline() != 0
+	return !draining && w.live.ServiceView(old.Service).FirstTask() != nil
+}
+
+// firstTaskInEmptySlot makes a slot's next task the update's first, if there is no old task left to replace. Otherwise
+// the loss of the first task would end the update with nothing tried. Ended is the slot's last task, or nil.
+func (w *Writer) firstTaskInEmptySlot(task, ended *messages.Task) {
+	rollout := w.live.Service(task.Service).Rollout
+	if ended == nil || rollout.GetState() != updating || !rollout.AwaitsFirstTask || rollout.From == 0 {
+		return
+	}
+	service := w.live.ServiceView(task.Service)
+	if service.FirstTask() != nil || service.All.Live > service.Current.Live || service.UpdateHeld() {
+		return
+	}
+	next := task.Edit()
+	setPredecessor(next, ended, ReasonReplaced)
+	taskTable.Put(w.tx, next)
+	w.offerAsFirstTask(next)
+}
+
+// passFirstTask lets the other slots follow, if a task that takes over is the update's first.
+func (w *Writer) passFirstTask(task *messages.Task) {
+	if w.live.Service(task.Service).Rollout.GetFirstTask().GetId() == task.Id {
+		w.updateService(task.Service, func(s *plumbing.Service) {
+			s.Rollout.AwaitsFirstTask, s.Rollout.FirstTask = false, nil
+		})
+	}
 }

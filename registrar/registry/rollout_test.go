@@ -11,7 +11,8 @@ func TestATaskThatHasJustBegunToServeIsNotStoppedForBeingOutOfDate(t *testing.T)
 	}
 	f.apply("web", `count: 2`, `shell: "new"`)
 	f.report("web", 0, "RUNNING")
-	f.reconcile("web", `stop {task %s reason: %[3]q} stop {task %[2]s reason: %[3]q}`, ref(f.task("web", 0)), ref(f.task("web", 1)), ReasonReplaced)
+	f.reconcile("web", `stop {task %s reason: %[3]q} stop {task %[2]s reason: %[3]q}`, ref(f.task("web", 0)),
+		ref(f.task("web", 1)), ReasonReplaced)
 	equal(t, "the task that serves", f.task("web", 0).Desired, desireRun)
 	equal(t, "the task that has not started", f.task("web", 1).Desired, desireStop)
 }
@@ -41,7 +42,8 @@ func TestATaskThatHasJustBegunToServeIsNotEvictedByADrain(t *testing.T) {
 	}
 	f.changeNode("n1", "DRAIN")
 	f.report("web", 0, "RUNNING")
-	f.do(`evict {node: 1 stop {task %s reason: "draining"} stop {task %s reason: "draining"}}`, ref(f.task("web", 0)), ref(f.task("web", 1)))
+	f.do(`evict {node: 1 stop {task %s reason: "draining"} stop {task %s reason: "draining"}}`, ref(f.task("web", 0)),
+		ref(f.task("web", 1)))
 	equal(t, "the task that serves", f.task("web", 0).Desired, desireRun)
 	equal(t, "the task that has not started", f.task("web", 1).Desired, desireStop)
 }

@@ -19,7 +19,8 @@ const maxEarlierValues = 10
 
 // SecretFor returns the sealed value that a revision's tasks get of a secret, or nil if there is none.
 func (s *Snapshot) SecretFor(revision *messages.Revision, name string) *plumbing.Secret {
-	secret, version := s.Secret(revision.Spec.Namespace, name), revision.SecretVersions[name]
+	secret := s.Secret(revision.Spec.Namespace, name)
+	version := revision.SecretVersions[name]
 	if secret == nil || version == 0 || version == secret.Version() {
 		return secret
 	}
@@ -80,10 +81,7 @@ func (w *Writer) recordSecrets(revision *messages.Revision, old *messages.Servic
 
 // revisionsNaming returns the kept revisions of services that name a secret.
 func (s *Snapshot) revisionsNaming(secret *plumbing.Secret) (revisions []*messages.Revision) {
-	for service := range s.ServicesFrom(secret.Namespace, "") {
-		if service.Namespace != secret.Namespace {
-			break
-		}
+	for service := range s.servicesIn(secret.Namespace, "") {
 		for revision := range s.Revisions(service.Id) {
 			if !revision.Spec.IsJob() && slices.Contains(revision.Spec.Template.SecretNames(), secret.Name) {
 				revisions = append(revisions, revision)
@@ -104,7 +102,7 @@ func (w *Writer) pinSecret(secret *plumbing.Secret) {
 			revision.SecretVersions = make(map[string]uint64)
 		}
 		revision.SecretVersions[secret.Name] = secret.Version()
-		w.revisions.put(revision)
+		revisionTable.Put(w.tx, revision)
 	}
 }
 
@@ -113,7 +111,7 @@ func (w *Writer) unpinSecret(secret *plumbing.Secret) {
 	for _, revision := range w.live.revisionsNaming(secret) {
 		revision = proto.CloneOf(revision)
 		delete(revision.SecretVersions, secret.Name)
-		w.revisions.put(revision)
+		revisionTable.Put(w.tx, revision)
 	}
 }
 
@@ -123,7 +121,8 @@ func (w *Writer) trimSecret(secret *plumbing.Secret) *messages.Failure {
 	// users names a service that runs with each version, or is empty for one that is only on record.
 	users := make(map[uint64]string)
 	for _, revision := range w.live.revisionsNaming(secret) {
-		service, version := w.live.Service(revision.Service), revision.SecretVersions[secret.Name]
+		service := w.live.Service(revision.Service)
+		version := revision.SecretVersions[secret.Name]
 		if w.live.needsRevision(service, revision) {
 			users[version] = service.Name
 		} else if _, listed := users[version]; !listed {
@@ -137,8 +136,8 @@ func (w *Writer) trimSecret(secret *plumbing.Secret) *messages.Failure {
 	for len(kept) > maxEarlierValues {
 		idle := slices.IndexFunc(kept, func(earlier *plumbing.Secret) bool { return users[earlier.Version()] == "" })
 		if idle < 0 {
-			return messages.Failf(conflict,
-				"%d earlier values of secret %s are in use, the oldest by %s: let that finish its update, or apply it again",
+			return messages.Failf(conflict, "%d earlier values of secret %s are in use, the oldest by %s: "+
+				"let that finish its update, or apply it again",
 				len(kept), secret.Name, users[kept[0].Version()])
 		}
 		kept = slices.Delete(kept, idle, idle+1)
@@ -151,30 +150,28 @@ func (w *Writer) keepEarlier(secret *plumbing.Secret, kept []*plumbing.Secret) {
 	if len(kept) < len(secret.Earlier) {
 		next := proto.CloneOf(secret)
 		next.Earlier = kept
-		w.secrets.put(next)
+		secretTable.Put(w.tx, next)
 	}
 }
 
 // deleteRevision deletes a revision, and the earlier values of secrets that only it recorded.
 func (w *Writer) deleteRevision(revision *messages.Revision) {
-	w.revisions.delete(revision)
+	revisionTable.Delete(w.tx, revision)
 	for _, name := range slices.Sorted(maps.Keys(revision.SecretVersions)) {
-		secret, value := w.live.Secret(revision.Spec.Namespace, name), w.live.SecretFor(revision, name)
-		if value != nil && value != secret && !w.live.recorded(value, revision.Spec.Name) {
-			kept := slices.DeleteFunc(slices.Clone(secret.Earlier), func(earlier *plumbing.Secret) bool { return earlier == value })
+		secret := w.live.Secret(revision.Spec.Namespace, name)
+		value := w.live.SecretFor(revision, name)
+		if value != nil && value != secret && !w.live.isRecorded(value, revision.Spec.Name) {
+			kept := slices.DeleteFunc(slices.Clone(secret.Earlier), func(s *plumbing.Secret) bool { return s == value })
 			w.keepEarlier(secret, kept)
 		}
 	}
 }
 
-// recorded reports whether any kept revision records a value. It looks from the given service on first: a secret's
-// users are rolled in order of name, so the next of them is the likeliest to.
-func (s *Snapshot) recorded(value *plumbing.Secret, from string) bool {
+// isRecorded reports whether any kept revision records a value. It looks from the given service on first: a secret's
+// users are updated in order of name, so the next of them is the likeliest to record it still.
+func (s *Snapshot) isRecorded(value *plumbing.Secret, from string) bool {
 	for _, first := range []string{from, ""} {
-		for service := range s.ServicesFrom(value.Namespace, first) {
-			if service.Namespace != value.Namespace {
-				break
-			}
+		for service := range s.servicesIn(value.Namespace, first) {
 			for revision := range s.Revisions(service.Id) {
 				if revision.SecretVersions[value.Name] == value.Version() {
 					return true
@@ -190,7 +187,8 @@ func (s *Snapshot) checkSecretsOf(revision *messages.Revision) *messages.Failure
 	spec := revision.Spec
 	for _, name := range slices.Sorted(maps.Keys(revision.SecretVersions)) {
 		if s.Secret(spec.Namespace, name) != nil && s.SecretFor(revision, name) == nil {
-			return messages.Failf(conflict, "revision %d of %s had version %d of secret %s, which is no longer kept: apply its file again",
+			return messages.Failf(conflict,
+				"revision %d of %s had version %d of secret %s, which is no longer kept: apply its file again",
 				revision.Number, spec.Name, revision.SecretVersions[name], name)
 		}
 	}

@@ -15,7 +15,9 @@ const withPassword = `secret_env {key: "PASSWORD" value: "db"}`
 
 // putting spells the operation that sets secret db. The registry never opens it, so it is not really sealed.
 func putting(value string) string {
-	secret := &plumbing.Secret{Namespace: "default", Name: "db", Sealed: []byte(value), Shape: plumbing.ShapeOf([]byte(value))}
+	secret := &plumbing.Secret{
+		Namespace: "default", Name: "db", Sealed: []byte(value), Shape: plumbing.ShapeOf([]byte(value)),
+	}
 	return "put_secret {secret {" + prototext.Format(secret) + "}}"
 }
 
@@ -107,7 +109,8 @@ func TestEarlierValuesAreBounded(t *testing.T) {
 		f.start(name, 0)
 	}
 	equal(t, "the values in use", f.earlierPasswords(), "0 1 2 3 4 5 6 7 8 9")
-	f.refuses(conflict, "version 1 of secret db, which is no longer kept", `act {actions {name: "idle" verb: VERB_ROLLBACK}}`)
+	f.refuses(conflict, "version 1 of secret db, which is no longer kept",
+		`act {actions {name: "idle" verb: VERB_ROLLBACK}}`)
 	f.refuses(conflict, "are in use, the oldest by web0", "%s", putting("one too many"))
 }
 
@@ -128,7 +131,9 @@ func TestARevisionThatRecordsNoVersionsIsLeftAloneAndCanBeGoneBackTo(t *testing.
 	f.apply("web", "", withPassword)
 	f.setPassword("two")
 	f.start("web", 0)
-	stored := &plumbing.Objects{Secrets: []*plumbing.Secret{{Namespace: "default", Name: "db", Sealed: []byte("two"), Changes: 1}}}
+	stored := &plumbing.Objects{
+		Secrets: []*plumbing.Secret{{Namespace: "default", Name: "db", Sealed: []byte("two"), Changes: 1}},
+	}
 	for revision := range f.Revisions(f.service("web").Id) {
 		revision = proto.CloneOf(revision)
 		revision.SecretVersions = nil
@@ -157,7 +162,9 @@ func TestAValueThatCannotBeAVariableIsRefusedWhereItWouldBeOne(t *testing.T) {
 		for _, spec := range []string{"", "mode: MODE_JOB"} {
 			t.Run(name+" "+spec, func(t *testing.T) {
 				apply := "apply {" + declaration("web", spec, c.template) + "}"
-				for _, steps := range [][]string{{apply, putting(c.value)}, {putting("fine"), apply, putting(c.value)}, {putting(c.value), apply}} {
+				for _, steps := range [][]string{
+					{apply, putting(c.value)}, {putting("fine"), apply, putting(c.value)}, {putting(c.value), apply},
+				} {
 					f, last := newFixture(t), len(steps)-1
 					for _, step := range steps[:last] {
 						f.do("%s", step)

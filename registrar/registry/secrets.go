@@ -11,40 +11,30 @@ import (
 
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
 )
 
 // maxSecrets and the size of each bound what they add to a checkpoint.
 const maxSecrets = 10_000
 
-var secretKind = &kind[name, *plumbing.Secret]{
-	rows:   func(s *Snapshot) index[name, *plumbing.Secret] { return s.secrets },
-	column: func(o *plumbing.Objects) *[]*plumbing.Secret { return &o.Secrets },
-	key:    func(v *plumbing.Secret) name { return name{v.Namespace, v.Name} },
-	stub: func(v *plumbing.Secret) *plumbing.Secret {
-		return &plumbing.Secret{Namespace: v.Namespace, Name: v.Name}
-	},
-}
-
 // Secret returns a secret, as it is sealed.
 func (s *Snapshot) Secret(namespace, secret string) *plumbing.Secret {
-	return s.secrets.get(name{namespace, secret})
+	return secretTable.Get(s.db, name{namespace, secret})
 }
 
 // Secrets visits the secrets by namespace and name.
-func (s *Snapshot) Secrets() iter.Seq[*plumbing.Secret] { return s.secrets.values() }
+func (s *Snapshot) Secrets() iter.Seq[*plumbing.Secret] { return secretTable.Values(s.db) }
 
 // SecretUsers returns the names of a namespace's services and jobs, by the secrets that they or their
 // live tasks need.
 func (s *Snapshot) SecretUsers(namespace string) map[string][]string {
 	users := map[string][]string{}
-	for service := range s.ServicesFrom(namespace, "") {
-		if service.Namespace != namespace {
-			break
-		}
-		for revision := range under(s.revisions, key{a: service.Id}) {
+	for service := range s.servicesIn(namespace, "") {
+		for revision := range s.Revisions(service.Id) {
 			for _, secret := range revision.Spec.Template.SecretNames() {
 				all := users[secret]
-				if (len(all) == 0 || all[len(all)-1] != service.Name) && (revision.Number == service.Revision || s.inUse(revision)) {
+				listed := len(all) > 0 && all[len(all)-1] == service.Name
+				if !listed && (revision.Number == service.Revision || s.revisionInUse(revision)) {
 					users[secret] = append(all, service.Name)
 				}
 			}
@@ -67,23 +57,25 @@ func (w *Writer) putSecret(put *plumbing.PutSecret, outcome *plumbing.Outcome) *
 	old := w.live.Secret(secret.Namespace, secret.Name)
 	change := &messages.Change{Kind: "secret", Namespace: secret.Namespace, Name: secret.Name, Action: "created"}
 	outcome.Changes = append(outcome.Changes, change)
-	secret.Changes, secret.Earlier, secret.UpdatedAt = 0, nil, w.now
+	secret.Changes, secret.Earlier = 0, nil
+	secret.UpdatedAt = w.now
 	switch {
-	case old == nil && w.live.secrets.len() >= maxSecrets:
+	case old == nil && secretTable.Len(w.live.db) >= maxSecrets:
 		return messages.Failf(conflict, "the cluster has %d secrets: remove some", maxSecrets)
 	case old == nil:
 	case bytes.Equal(old.Sealed, secret.Sealed):
 		change.Action = "unchanged"
 		return nil
 	default:
-		change.Action, secret.Changes = "updated", old.Changes+1
+		change.Action = "updated"
+		secret.Changes = old.Changes + 1
 		w.pinSecret(old)
 		last := proto.CloneOf(old)
 		last.Earlier = nil
 		secret.Earlier = slices.Concat(old.Earlier, []*plumbing.Secret{last})
 	}
-	w.secrets.put(secret)
-	w.event("secret."+change.Action, secret.Namespace, secret.Name, "version %d, set by %s", secret.Version(), cmp.Or(put.SetBy, "the API"))
+	secretTable.Put(w.tx, secret)
+	w.eventOf(secret, "secret."+change.Action, "version %d, set by %s", secret.Version(), describe.Author(put.SetBy))
 
 	for _, user := range w.live.SecretUsers(secret.Namespace)[secret.Name] {
 		service := w.live.ServiceNamed(secret.Namespace, user)
@@ -97,14 +89,15 @@ func (w *Writer) putSecret(put *plumbing.PutSecret, outcome *plumbing.Outcome) *
 		if old != nil && !spec.IsJob() {
 			spec = proto.CloneOf(spec)
 			spec.Template.SecretChanges = w.live.secretChanges(spec, nil)
-			rolled := w.store(spec, slices.Collect(w.live.Items(service.Id)), service.Source, &messages.Revision{AppliedBy: put.SetBy})
-			outcome.Changes = append(outcome.Changes, rolled)
+			items := slices.Collect(w.live.Items(service.Id))
+			updated := w.storeSpec(spec, items, service.Source, &messages.Revision{AppliedBy: put.SetBy})
+			outcome.Changes = append(outcome.Changes, updated)
 		}
 	}
 	return w.trimSecret(w.live.Secret(secret.Namespace, secret.Name))
 }
 
-// removeSecret refuses one that is in use. So a secret that is created needs to roll nothing.
+// removeSecret refuses one that is in use. So creating a secret never has to update a service.
 func (w *Writer) removeSecret(request *messages.RemoveSecretRequest) *messages.Failure {
 	namespace := cmp.Or(request.GetNamespace(), messages.DefaultNamespace)
 	secret := w.live.Secret(namespace, request.GetName())
@@ -112,14 +105,11 @@ func (w *Writer) removeSecret(request *messages.RemoveSecretRequest) *messages.F
 		return messages.Failf(notFound, "there is no secret %q in namespace %s", request.GetName(), namespace)
 	}
 	if users := w.live.SecretUsers(namespace)[secret.Name]; len(users) > 0 {
-		const named = 10
-		if len(users) > named {
-			users = append(users[:named], "others")
-		}
-		return messages.Failf(conflict, "secret %s is used by %s: change or remove those first", secret.Name, strings.Join(users, ", "))
+		return messages.Failf(conflict, "secret %s is used by %s: change or remove those first", secret.Name,
+			strings.Join(describe.FirstFew(users), ", "))
 	}
 	w.unpinSecret(secret)
-	w.secrets.delete(secret)
+	secretTable.Delete(w.tx, secret)
 	w.event("secret.removed", namespace, secret.Name, "its value is gone")
 	return nil
 }

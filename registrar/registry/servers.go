@@ -15,13 +15,16 @@ const maxRemovedServers = 256
 
 // Servers returns the cluster's servers, by name.
 func (s *Snapshot) Servers() []*plumbing.Server {
-	servers := slices.DeleteFunc(slices.Collect(s.servers.values()), func(server *plumbing.Server) bool { return server.RemovedAt != 0 })
+	servers := slices.Collect(serverTable.Values(s.db))
+	servers = slices.DeleteFunc(servers, func(server *plumbing.Server) bool { return server.RemovedAt != 0 })
 	slices.SortFunc(servers, func(a, b *plumbing.Server) int { return cmp.Compare(a.Name, b.Name) })
 	return servers
 }
 
 // Leader returns the server that last took the lead, if it is registered. It may be dead.
-func (s *Snapshot) Leader() *plumbing.Server { return s.servers.get(name{text: s.Meta().GetWriter()}) }
+func (s *Snapshot) Leader() *plumbing.Server {
+	return serverTable.Get(s.db, name{text: s.Meta().GetWriter()})
+}
 
 // Directory returns where the servers are, and which last took the lead.
 func (s *Snapshot) Directory() *plumbing.Directory {
@@ -34,29 +37,30 @@ func (s *Snapshot) Directory() *plumbing.Directory {
 
 // CheckServer says why the holder of a key is not one of the servers, or returns nil.
 func (s *Snapshot) CheckServer(serverKey string) *messages.Failure {
-	switch server := s.servers.get(name{text: serverKey}); {
+	switch server := serverTable.Get(s.db, name{text: serverKey}); {
 	case server == nil:
 		return messages.Failf(forbidden, "this server is not a member of the cluster")
 	case server.RemovedAt != 0:
-		return wasRemoved("server " + server.Name)
+		return removedFailure("server " + server.Name)
 	}
 	return nil
 }
 
 func (w *Writer) registerServer(server *plumbing.Server) *messages.Failure {
-	old := w.live.servers.get(name{text: server.GetKey()})
+	old := serverTable.Get(w.live.db, name{text: server.GetKey()})
 	if old.GetRemovedAt() != 0 {
-		return wasRemoved("server " + old.Name)
+		return removedFailure("server " + old.Name)
 	}
 	for _, other := range w.live.Servers() {
 		if other.Name == server.GetName() && other != old {
-			return messages.Failf(exists, "another server is named %s: use another name, or remove that server", other.Name)
+			return messages.Failf(exists,
+				"another server is named %s: use another name, or remove that server", other.Name)
 		}
 	}
 	next := proto.CloneOf(server)
 	next.RemovedAt = 0
 	if !proto.Equal(old, next) {
-		w.servers.put(next)
+		serverTable.Put(w.tx, next)
 	}
 	if old.GetAddress() != next.Address {
 		w.event("server.registered", "", next.Name, "at %s", next.Address)
@@ -75,14 +79,16 @@ func (w *Writer) removeServer(server string) *messages.Failure {
 	}
 	next := proto.CloneOf(servers[at])
 	next.RemovedAt = w.now
-	w.servers.put(next)
+	serverTable.Put(w.tx, next)
 	w.event("server.removed", "", server, "it was at %s", next.Address)
 	// Its admin's token may have been revoked already.
 	_ = w.revoke(plumbing.AdminTokenID(next.Key))
 
-	gone := slices.DeleteFunc(slices.Collect(w.live.servers.values()), func(other *plumbing.Server) bool { return other.RemovedAt == 0 })
+	gone := slices.Collect(serverTable.Values(w.live.db))
+	gone = slices.DeleteFunc(gone, func(other *plumbing.Server) bool { return other.RemovedAt == 0 })
 	if len(gone) > maxRemovedServers {
-		w.servers.delete(slices.MinFunc(gone, func(a, b *plumbing.Server) int { return cmp.Compare(a.RemovedAt, b.RemovedAt) }))
+		oldest := slices.MinFunc(gone, func(a, b *plumbing.Server) int { return cmp.Compare(a.RemovedAt, b.RemovedAt) })
+		serverTable.Delete(w.tx, oldest)
 	}
 	return nil
 }

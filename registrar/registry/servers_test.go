@@ -42,7 +42,7 @@ func TestOnlyTheLatestRemovedServersAreKept(t *testing.T) {
 		f.do(registerServer, fmt.Sprint(maxRemovedServers-i), "s", "a:2")
 		f.do(`remove_server {name: "s"}`)
 	}
-	equal(t, "records", f.servers.len(), maxRemovedServers+1)
+	equal(t, "records", serverTable.Len(f.db), maxRemovedServers+1)
 	equal(t, "the first removed", f.CheckServer(fmt.Sprint(maxRemovedServers)).GetCode(), forbidden)
 	equal(t, "the last removed", f.CheckServer("0").GetCode(), removed)
 }

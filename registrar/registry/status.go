@@ -50,7 +50,8 @@ func (v *ServiceView) Complete() bool {
 		return false
 	}
 	// Just after one item is swapped for another the counts agree, but the newest slot has no task.
-	if newest := v.SlotLimit - 1; v.Spec.Itemised && v.IsOpen(newest) && v.snapshot.LastTask(v.Id, newest).GetState() != taskRunning {
+	newest := v.SlotLimit - 1
+	if v.Spec.Itemised && v.IsOpen(newest) && v.snapshot.LastTask(v.Id, newest).GetState() != taskRunning {
 		return false
 	}
 	open := v.OpenSlotCount()

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestStatus(t *testing.T) {
+func TestAServicesStateReadinessAndTroubleFollowItsTasks(t *testing.T) {
 	then := func(steps ...func(*fixture)) func(*fixture) {
 		return func(f *fixture) {
 			for _, step := range steps {
@@ -17,7 +17,7 @@ func TestStatus(t *testing.T) {
 	run := func(end string, slot uint64) func(*fixture) { return func(f *fixture) { f.run("x", end, slot) } }
 	act := func(verb string) func(*fixture) { return func(f *fixture) { f.act("x", verb) } }
 	conclude := func(f *fixture) { f.reconcile("x", `conclude: true`) }
-	vouch := func(f *fixture) { f.reconcile("x", `end_probation: true`) }
+	endProbation := func(f *fixture) { f.reconcile("x", `end_probation: true`) }
 	loseNode := func(f *fixture) {
 		f.do(`mark_unreachable: 1`)
 		f.do(`evict {node: 1 mark_lost %s}`, ref(f.task("x", 1)))
@@ -28,25 +28,28 @@ func TestStatus(t *testing.T) {
 		history    func(*fixture)
 		state      string
 		ready      bool
-		hopeless   string
+		trouble    Trouble
 	}{
-		{"a new service", ``, then(), "WAITING", false, ""},
-		{"no replicas", `count: 0`, then(), "RUNNING", true, ""},
-		{"some replicas", `count: 2`, then(start(0), vouch), "RUNNING", false, ""},
-		{"replicas that have just started", `count: 2`, start(0, 1), "RUNNING", false, ""},
-		{"all replicas", `count: 2`, then(start(0, 1), vouch), "RUNNING", true, ""},
-		{"too many replicas", `count: 2`, then(start(0, 1), vouch, act("SCALE count: 1")), "RUNNING", false, ""},
-		{"old replicas", ``, then(start(0), act("RESTART")), "UPDATING", false, ""},
-		{"a stopped service", ``, then(start(0), act("STOP")), "STOPPED", false, "x is stopped"},
-		{"a replica that gave up", `count: 2` + once, then(start(0), run("FAILED", 1)), "RUNNING", false, "x has given up on 1 of 2 slots"},
-		{"all replicas gave up", once, run("FAILED", 0), "FAILED", false, "x has given up on 1 of 1 slots"},
-		{"a global service", global, then(start(1), vouch), "RUNNING", true, ""},
-		{"a global service with no node", global, then(start(1), loseNode), "WAITING", false, ""},
-		{"a new job", job, then(), "WAITING", false, ""},
-		{"a running job", job, start(0), "RUNNING", false, ""},
-		{"a job that succeeded", job, then(run("SUCCEEDED", 0), conclude), "SUCCEEDED", true, ""},
-		{"a job with one failure", job + `count: 2`, then(run("SUCCEEDED", 0), run("FAILED", 1), conclude), "FAILED", false, "x has failed"},
-		{"a global job", `mode: MODE_GLOBAL_JOB`, then(run("SUCCEEDED", 1), conclude), "SUCCEEDED", true, ""},
+		{"a new service", ``, then(), "WAITING", false, NoTrouble},
+		{"no replicas", `count: 0`, then(), "RUNNING", true, NoTrouble},
+		{"some replicas", `count: 2`, then(start(0), endProbation), "RUNNING", false, NoTrouble},
+		{"replicas that have just started", `count: 2`, start(0, 1), "RUNNING", false, NoTrouble},
+		{"all replicas", `count: 2`, then(start(0, 1), endProbation), "RUNNING", true, NoTrouble},
+		{"too many replicas", `count: 2`, then(start(0, 1), endProbation, act("SCALE count: 1")), "RUNNING",
+			false, NoTrouble},
+		{"old replicas", ``, then(start(0), act("RESTART")), "UPDATING", false, NoTrouble},
+		{"a stopped service", ``, then(start(0), act("STOP")), "STOPPED", false, TroubleStopped},
+		{"a replica that gave up", `count: 2` + once, then(start(0), run("FAILED", 1)), "RUNNING", false,
+			TroubleSlotsFailed},
+		{"all replicas gave up", once, run("FAILED", 0), "FAILED", false, TroubleSlotsFailed},
+		{"a global service", global, then(start(1), endProbation), "RUNNING", true, NoTrouble},
+		{"a global service with no node", global, then(start(1), loseNode), "WAITING", false, NoTrouble},
+		{"a new job", job, then(), "WAITING", false, NoTrouble},
+		{"a running job", job, start(0), "RUNNING", false, NoTrouble},
+		{"a job that succeeded", job, then(run("SUCCEEDED", 0), conclude), "SUCCEEDED", true, NoTrouble},
+		{"a job with one failure", job + `count: 2`, then(run("SUCCEEDED", 0), run("FAILED", 1), conclude), "FAILED",
+			false, TroubleFailed},
+		{"a global job", `mode: MODE_GLOBAL_JOB`, then(run("SUCCEEDED", 1), conclude), "SUCCEEDED", true, NoTrouble},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			f := newFixture(t)
@@ -55,7 +58,8 @@ func TestStatus(t *testing.T) {
 			x := f.service("x")
 			equal(t, "state", strings.TrimPrefix(x.State().String(), "SERVICE_STATE_"), test.state)
 			equal(t, "ready", x.Ready(), test.ready)
-			equal(t, "hopeless", x.StuckReason(), test.hopeless)
+			equal(t, "trouble", x.Trouble(), test.trouble)
+			equal(t, "stuck", x.Stuck(), test.trouble != NoTrouble)
 		})
 	}
 }
@@ -89,14 +93,16 @@ func TestGlobalJobEndsOnlyOnceItHasRunSomewhere(t *testing.T) {
 	equal(t, "open slots after a node joins", f.service("j").OpenSlotCount(), 0)
 }
 
-func TestBlockerNamesTheDependencyWithNumbers(t *testing.T) {
+func TestABlockerIsPermanentOnlyIfSomeoneMustAct(t *testing.T) {
 	f := newFixture(t)
-	expect := func(name, reason string, never bool) {
+	expect := func(service, name string, cause BlockCause) *Blocker {
 		t.Helper()
-		gotReason, gotNever := f.service(name).Blocker()
-		equal(t, "reason", gotReason, reason)
-		equal(t, "never", gotNever, never)
-		equal(t, "hopeless", f.service(name).StuckReason() == reason && reason != "", never)
+		blocker := f.service(service).BlockedBy()
+		equal(t, "the blocker", blocker.Name, name)
+		equal(t, "the cause", blocker.Cause, cause)
+		equal(t, "permanent", blocker.Permanent(), cause != BlockNotReady)
+		equal(t, "stuck", f.service(service).Stuck(), cause != BlockNotReady)
+		return blocker
 	}
 	f.apply("migrate", job+`count: 2`, ``)
 	f.apply("db", `after: "migrate"`, ``)
@@ -104,28 +110,27 @@ func TestBlockerNamesTheDependencyWithNumbers(t *testing.T) {
 	f.create("db", 0)
 	f.create("web", 0)
 	f.run("migrate", "SUCCEEDED", 0)
-	expect("db", "waits for migrate to succeed (1 of 2 done)", false)
-	expect("web", "waits for db to be healthy (0 of 1 running)", false)
+	expect("db", "migrate", BlockNotReady)
+	expect("web", "db", BlockNotReady)
 
 	f.run("migrate", "FAILED", 1)
 	f.reconcile("migrate", `conclude: true`)
-	expect("web", "waits for db, which waits for migrate, which has failed", true)
+	next := expect("web", "db", BlockIndirect).Next
+	equal(t, "what holds up db", *next, Blocker{Name: "migrate", Service: next.Service, Cause: BlockTrouble})
 
 	f.act("migrate", "RERUN_FAILED")
 	f.run("migrate", "SUCCEEDED", 1)
 	f.reconcile("migrate", `conclude: true`)
-	expect("db", "", false)
+	equal(t, "the blocker once it has succeeded", f.service("db").BlockedBy(), nil)
 	f.act("migrate", "REMOVE")
-	expect("db", "waits for migrate, which does not exist", true)
+	expect("db", "migrate", BlockMissing)
 }
 
-func TestAfterSaysWhenItsDependencyHasTooManyTasks(t *testing.T) {
+func TestADependencyWithATaskOnASilentNodeIsNotReady(t *testing.T) {
 	f := newFixture(t)
 	f.apply("x", global, ``)
 	f.apply("y", `after: "x"`, ``)
 	f.start("x", 1)
 	f.do(`mark_unreachable: 1`)
-	reason, never := f.service("y").Blocker()
-	equal(t, "the reason", reason, "waits for x, which still has 1 task that it no longer needs or cannot reach")
-	equal(t, "for ever", never, false)
+	equal(t, "the cause", f.service("y").BlockedBy().Cause, BlockNotReady)
 }

@@ -6,8 +6,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
 )
 
 // An update, a drain and a move all give a slot a second task, the successor, which names the first as its
@@ -16,12 +16,18 @@ import (
 
 // Predecessor returns the live task that this one is to replace, or nil.
 func (s *Snapshot) Predecessor(task *messages.Task) *messages.Task {
-	if halt := task.GetHandover().GetPredecessor(); halt != nil {
-		if old := s.taskAt(halt.Task); old != nil && old.Live() {
+	if stop := task.GetHandover().GetPredecessor(); stop != nil {
+		if old := s.taskAt(stop.Task); old != nil && old.Live() {
 			return old
 		}
 	}
 	return nil
+}
+
+// setPredecessor makes a task, which is the caller's own copy, the successor of another.
+func setPredecessor(task, old *messages.Task, reason string) {
+	task.Replacement = true
+	task.Handover = &messages.Handover{Predecessor: &messages.TaskStop{Task: old.Ref(), Reason: reason}}
 }
 
 // UsesSuccessors reports whether the service's tasks are replaced by successors, and not just stopped.
@@ -32,12 +38,12 @@ func (v *ServiceView) UsesSuccessors() bool {
 // ReplacedOnDrain reports whether a task on a draining node is left to its reconciler to replace. The others
 // serve nobody, or can go nowhere else.
 func (v *ServiceView) ReplacedOnDrain(task *messages.Task) bool {
-	_, bound := v.PinnedNode(task.Slot)
-	return v.UsesSuccessors() && task.Serving() && !bound && v.Spec.Placement.Node == ""
+	_, pinned := v.PinnedNode(task.Slot)
+	return v.UsesSuccessors() && task.Serving() && !pinned && v.Spec.Placement.Node == ""
 }
 
-// awaitsSuccessor reports whether the reason to stop a task is only that it is out of date, and its slot has
-// nothing else that serves. It may have begun to serve since a reconciler found it expendable.
+// awaitsSuccessor reports whether a task is to be stopped only for being out of date, and is all that serves in its
+// slot. It may have begun to serve since its reconciler decided to stop it without a successor.
 func (v *ServiceView) awaitsSuccessor(task *messages.Task, reason string) bool {
 	if task == nil || reason == "" || !v.UsesSuccessors() || !task.Serving() || reason != v.ReplaceReason(task) {
 		return false
@@ -49,7 +55,8 @@ func (v *ServiceView) awaitsSuccessor(task *messages.Task, reason string) bool {
 // Claims returns the pools from which a task needs grants of its own. It inherits the others from a
 // predecessor that stops first.
 func (v *ServiceView) Claims(task *messages.Task) []string {
-	claims, old := v.Spec.Template.Claims, v.snapshot.Predecessor(task)
+	claims := v.Spec.Template.Claims
+	old := v.snapshot.Predecessor(task)
 	if len(claims) == 0 || old == nil || !v.StopsFirst(old, AnyNode) {
 		return claims
 	}
@@ -60,63 +67,66 @@ func (v *ServiceView) Claims(task *messages.Task) []string {
 	})
 }
 
-// inherit returns a successor with those of an ended task's grants that it claims and lacks.
-func (s *Snapshot) inherit(successor, ended *messages.Task) *messages.Task {
+// inheritGrants returns a successor with those of an ended task's grants that it claims and lacks.
+func (s *Snapshot) inheritGrants(successor, ended *messages.Task) *messages.Task {
 	next := successor.Edit()
+	next.Grants = slices.Clone(next.Grants)
 	for _, grant := range ended.Grants {
-		claimed := grant.Voter != "" || slices.Contains(s.Revision(next.Service, next.Revision).Spec.Template.Claims, grant.Pool)
-		if claimed && !slices.ContainsFunc(next.Grants, func(own *messages.Grant) bool { return own.Pool == grant.Pool && own.Voter == grant.Voter }) {
-			next.Grants = append(slices.Clip(next.Grants), grant)
+		claimed := grant.Voter != "" || slices.Contains(s.taskSpec(next).Template.Claims, grant.Pool)
+		sameSource := func(own *messages.Grant) bool { return own.Pool == grant.Pool && own.Voter == grant.Voter }
+		if claimed && !slices.ContainsFunc(next.Grants, sameSource) {
+			next.Grants = append(next.Grants, grant)
 		}
 	}
-	next.Grants = slices.SortedStableFunc(slices.Values(next.Grants), func(a, b *messages.Grant) int { return cmp.Compare(a.Pool, b.Pool) })
+	slices.SortStableFunc(next.Grants, func(a, b *messages.Grant) int { return cmp.Compare(a.Pool, b.Pool) })
 	return next
 }
 
 // replace gives a task that is alone in its slot a successor, which goes to the ballot like any new task.
-func (w *Writer) replace(service *ServiceView, halt *messages.TaskStop) {
-	old := w.task(service.Service, halt.Task)
-	if old == nil || !old.Staying() || !service.UsesSuccessors() || !service.IsOpen(old.Slot) || w.live.SharesSlot(old) {
+func (w *Writer) replace(service *ServiceView, stop *messages.TaskStop) {
+	old := w.ownTask(service.Service, stop.Task)
+	if old == nil || !old.Staying() || !service.UsesSuccessors() || !service.IsOpen(old.Slot) ||
+		w.live.SharesSlot(old) {
 		return
 	}
 	var next *messages.Task
 	switch earlier := old.Iteration != service.Iteration; {
-	case earlier && service.UpdateHeld() != (halt.Reason == ReasonDraining):
+	case earlier && service.UpdateHeld() != (stop.Reason == ReasonDraining):
 		// The update has been held or let go since the reconciler looked.
 		return
-	case halt.Reason != ReasonDraining && w.awaitsFirst(old):
+	case stop.Reason != ReasonDraining && w.waitsForFirstTask(old):
 		// Another task has become the update's first, or the node has been resumed, since the reconciler looked.
 		return
-	case earlier && halt.Reason == ReasonDraining:
-		next = w.taskOf(service, old.Slot, old.Revision, old.Iteration)
+	case earlier && stop.Reason == ReasonDraining:
+		next = w.buildTask(service, old.Slot, old.Revision, old.Iteration)
 	default:
-		next = w.presentTask(service, old.Slot)
+		next = w.upToDateTask(service, old.Slot)
 	}
-	next.Replacement, next.Handover = true, &messages.Handover{Predecessor: &messages.TaskStop{Task: old.Ref(), Reason: halt.Reason}}
-	w.tasks.put(next)
-	if halt.Reason != ReasonDraining {
-		w.tryFirst(next)
+	setPredecessor(next, old, stop.Reason)
+	taskTable.Put(w.tx, next)
+	if stop.Reason != ReasonDraining {
+		w.offerAsFirstTask(next)
 	}
 }
 
-// relieve has a successor take over: its predecessor is stopped, and it is a task like any other.
-func (w *Writer) relieve(task *messages.Task) {
-	halt := task.Handover.GetPredecessor()
-	if halt == nil || task.Desired == desireStop {
+// takeOver has a successor take over: its predecessor is stopped, and it is a task like any other.
+func (w *Writer) takeOver(task *messages.Task) {
+	stop := task.Handover.GetPredecessor()
+	if stop == nil || task.Desired == desireStop {
 		return
 	}
-	w.stopTask(w.live.taskAt(halt.Task), halt.Reason)
+	w.stopTask(w.live.taskAt(stop.Task), stop.Reason)
 	next := task.Edit()
 	next.Handover = proto.CloneOf(task.Handover)
 	next.Handover.Predecessor = nil
-	w.tasks.put(next)
-	w.passFirst(task)
+	taskTable.Put(w.tx, next)
+	w.passFirstTask(task)
 }
 
-// overdue deals with a successor that has not become healthy in time. Outside an update it is stopped, and
+// handleOverdue deals with a successor that has not become healthy in time. Outside an update it is stopped, and
 // another is tried.
-func (w *Writer) overdue(service *ServiceView, halt *messages.TaskStop) {
-	task := w.task(service.Service, halt.Task)
+func (w *Writer) handleOverdue(service *ServiceView, stop *messages.TaskStop) {
+	task := w.ownTask(service.Service, stop.Task)
 	if task.GetHandover().GetPredecessor() == nil || task.Ended() || task.Desired == desireStop || task.Healthy() {
 		return
 	}
@@ -125,34 +135,35 @@ func (w *Writer) overdue(service *ServiceView, halt *messages.TaskStop) {
 	}
 	ofUpdate := service.Rollout.Active() && service.UpToDate(task)
 	if ofUpdate {
-		w.markFailed(service, true)
+		w.markRevisionsFailed(service, true)
 	}
 	switch old := w.live.Predecessor(task); {
-	case ofUpdate && (task.Node == 0 || !service.carriesOn()):
-		w.failRollout(service, slotName(task)+" "+halt.Reason)
+	case ofUpdate && (task.Node == 0 || !service.continuesPastFailure()):
+		w.failRollout(service, describe.Slot(task)+" "+stop.Reason)
 	case service.Rollout.Paused() || task.Node == 0:
 	case ofUpdate || old == nil || !old.Staying():
-		w.taskEvent("task.overdue", task, "%s", halt.Reason)
-		w.relieve(task)
+		w.taskEvent("task.overdue", task, "%s", stop.Reason)
+		w.takeOver(task)
 	default:
-		w.taskEvent("task.overdue", task, "%s, so the task that it was to replace stays", halt.Reason)
-		w.stopTask(task, "it "+halt.Reason)
+		w.taskEvent("task.overdue", task, "%s, so the task that it was to replace stays", stop.Reason)
+		w.stopTask(task, "it "+stop.Reason)
 	}
 }
 
-// fellShort reports whether a task that has ended was a successor, and ended as one that works does not.
-func (v *ServiceView) fellShort(task *messages.Task) bool {
-	onTrial := task.Handover.GetPredecessor() != nil
+// failedAsSuccessor reports whether a task that has ended was a successor, and its end shows that it does not work.
+func (v *ServiceView) failedAsSuccessor(task *messages.Task) bool {
+	hasPredecessor := task.Handover.GetPredecessor() != nil
 	if task.State == taskFailed {
-		return onTrial || task.Handover.GetRunningSince() != 0
+		return hasPredecessor || task.Handover.GetRunningSince() != 0
 	}
-	return onTrial && task.State == taskSucceeded && !v.finishedBy(task)
+	return hasPredecessor && task.State == taskSucceeded && !finishes(task, v.Spec)
 }
 
-// didNotTakeOver spaces out the successors of a task that stays. They spend none of the slot's attempts.
-func (w *Writer) didNotTakeOver(service *ServiceView, task *messages.Task) {
-	attempts := cmp.Or(proto.CloneOf(w.live.Attempts(task.Service, task.Slot)), &plumbing.Attempts{Service: task.Service, Slot: task.Slot})
+// backOffSuccessor delays the next successor of a task that stays. A failed one spends none of the slot's attempts.
+func (w *Writer) backOffSuccessor(service *ServiceView, task *messages.Task) {
+	attempts := w.copyOfAttempts(task)
 	w.backOff(service.Spec.Restart, task, attempts)
-	w.attempts.put(attempts)
-	w.taskEvent("task.failed", task, "did not take over (%s), so the task that it was to replace stays", cmp.Or(task.Reason, "exit code 0"))
+	attemptsTable.Put(w.tx, attempts)
+	w.taskEvent("task.failed", task, "did not take over (%s), so the task that it was to replace stays",
+		describe.End(task))
 }

@@ -3,6 +3,7 @@ package registry
 import (
 	"bytes"
 	"fmt"
+	"iter"
 	"testing"
 	"time"
 
@@ -36,12 +37,17 @@ func asIfNewer(s *Snapshot) *Writer {
 	return w
 }
 
-// rewrites visits each object that the batch has replaced, and its replacement.
-func (t *table[K, V]) rewrites(visit func(old, next proto.Message)) {
-	var none V
-	for _, e := range t.log {
-		if e.old != none && e.next != none {
-			visit(e.old, e.next)
+// rewrites visits each object that differs between two snapshots, and its replacement.
+func rewrites(before, after *Snapshot) iter.Seq2[proto.Message, proto.Message] {
+	return func(yield func(old, next proto.Message) bool) {
+		for _, stored := range allTables() {
+			for at, old := range rowsOf(stored, before) {
+				next := call(stored, "Get", after.db, at.Interface())[0]
+				if !next.IsNil() && !next.Equal(old) &&
+					!yield(old.Interface().(proto.Message), next.Interface().(proto.Message)) {
+					return
+				}
+			}
 		}
 	}
 }
@@ -51,27 +57,31 @@ func TestRewritingAnObjectKeepsTheFieldsOfANewerTroupe(t *testing.T) {
 	check := func(t tester, op string, old, next proto.Message) {
 		if was := old.ProtoReflect(); was.IsValid() && len(was.GetUnknown()) > 0 {
 			rewritten[was.Descriptor().Name()] = true
-			equal(t, fmt.Sprintf("%s keeps the field of %T", op, old), bytes.Equal(next.ProtoReflect().GetUnknown(), newerField), true)
+			equal(t, fmt.Sprintf("%s keeps the field of %T", op, old),
+				bytes.Equal(next.ProtoReflect().GetUnknown(), newerField), true)
 		}
 	}
 	histories := rapid.Custom(func(r *rapid.T) bool {
 		w, now := NewWriter(), time.Unix(1_000_000, 0)
-		w.Apply(operation(t, `register_node {name: "n1" node {key: "k" resources {cpu_millis: 9000 memory_bytes: 9000}}}`), now)
+		w.Apply(operation(t,
+			`register_node {name: "n1" node {key: "k" resources {cpu_millis: 9000 memory_bytes: 9000}}}`), now)
 		for range 8 {
 			_, snapshot := w.EndBatch(1)
 			w = asIfNewer(snapshot)
 			for range 12 {
-				op := author{r, w.live}.operation()
+				op := generator{r, w.live}.operation()
+				before := frozenCopy(w.live)
 				w.Apply(operation(t, "%s", op), now)
-				for _, table := range w.tables {
-					table.(interface {
-						rewrites(func(_, _ proto.Message))
-					}).rewrites(func(old, next proto.Message) {
-						check(t, op, old, next)
-						if provider, ok := old.(*plumbing.Provider); ok {
-							check(t, op, provider.GetNode(), next.(*plumbing.Provider).GetNode())
-						}
-					})
+				for old, next := range rewrites(before, w.live) {
+					// A new iteration deletes a service's pages of items, and those that it then stores are new.
+					page, ok := old.(*plumbing.ItemPage)
+					if ok && before.Service(page.Service).Iteration != w.live.Service(page.Service).Iteration {
+						continue
+					}
+					check(t, op, old, next)
+					if provider, ok := old.(*plumbing.Provider); ok {
+						check(t, op, provider.GetNode(), next.(*plumbing.Provider).GetNode())
+					}
 				}
 				w.EndBatch(1)
 			}

@@ -12,16 +12,8 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
 )
-
-var volumeKind = &kind[name, *messages.Volume]{
-	rows:   func(s *Snapshot) index[name, *messages.Volume] { return s.volumes },
-	column: func(o *plumbing.Objects) *[]*messages.Volume { return &o.Volumes },
-	key:    func(v *messages.Volume) name { return volumeKey(v.Namespace, v.Name, v.Owner) },
-	stub: func(v *messages.Volume) *messages.Volume {
-		return &messages.Volume{Namespace: v.Namespace, Name: v.Name, Owner: v.Owner}
-	},
-}
 
 func volumeKey(namespace, volume, owner string) name { return name{namespace, volume + " " + owner} }
 
@@ -69,23 +61,20 @@ func volumeDriver(spec *messages.ServiceSpec) string {
 
 // Volumes visits the volumes of a namespace, or of all if it is empty, by name.
 func (s *Snapshot) Volumes(namespace string) iter.Seq[*messages.Volume] {
-	return func(yield func(*messages.Volume) bool) {
-		for at, volume := range s.volumes.from(name{scope: namespace}) {
-			if namespace != "" && at.scope != namespace || !yield(volume) {
-				return
-			}
-		}
+	if namespace == "" {
+		return volumeTable.Values(s.db)
 	}
+	return volumeTable.Group(s.db, name{scope: namespace})
 }
 
 // VolumesOf returns those of a task's volumes that exist: the ones that its mounts name, and then those of
 // its image. The spec is that of its revision.
 func (s *Snapshot) VolumesOf(task *messages.Task, spec *messages.ServiceSpec) (volumes []*messages.Volume) {
-	if s.volumes.len() == 0 {
+	if volumeTable.Len(s.db) == 0 {
 		return nil
 	}
 	for _, wanted := range volumesFor(spec, task) {
-		found := s.volumes.get(volumeKind.key(wanted))
+		found := volumeTable.Get(s.db, volumeTable.Key(wanted))
 		if found != nil && !slices.Contains(volumes, found) {
 			volumes = append(volumes, found)
 		}
@@ -95,7 +84,7 @@ func (s *Snapshot) VolumesOf(task *messages.Task, spec *messages.ServiceSpec) (v
 
 // VolumesMountedBy returns the volumes of a task that has been placed. One on another node is none of them.
 func (s *Snapshot) VolumesMountedBy(task *messages.Task, spec *messages.ServiceSpec) []*messages.Volume {
-	return slices.DeleteFunc(s.VolumesOf(task, spec), func(volume *messages.Volume) bool { return volume.Node != task.Node })
+	return slices.DeleteFunc(s.VolumesOf(task, spec), func(v *messages.Volume) bool { return v.Node != task.Node })
 }
 
 // lacksVolume reports whether a volume would have to be made for a task.
@@ -109,12 +98,10 @@ func (s *Snapshot) lacksVolume(task *messages.Task, spec *messages.ServiceSpec) 
 // ServicesMounting visits the services of a namespace that mount a volume, by name.
 func (s *Snapshot) ServicesMounting(namespace, volume string) iter.Seq[*plumbing.Service] {
 	return func(yield func(*plumbing.Service) bool) {
-		for service := range s.ServicesFrom(namespace, "") {
-			if service.Namespace != namespace {
-				return
-			}
+		for service := range s.servicesIn(namespace, "") {
 			template := s.Spec(service).Template
-			ofImage := template.KeepsImageVolumes() && strings.HasPrefix(volume, messages.AnonymousVolumePrefix(service.Name))
+			anonymous := strings.HasPrefix(volume, messages.AnonymousVolumePrefix(service.Name))
+			ofImage := anonymous && template.KeepsImageVolumes()
 			if (ofImage || slices.Contains(template.VolumeNames(), volume)) && !yield(service) {
 				return
 			}
@@ -122,7 +109,7 @@ func (s *Snapshot) ServicesMounting(namespace, volume string) iter.Seq[*plumbing
 	}
 }
 
-// MayBePinned reports whether a slot of the service may have a node of its own, which is the only one for its tasks.
+// MayBePinned reports whether a slot of the service may be tied to one node.
 func (v *ServiceView) MayBePinned() bool {
 	return v.Spec.IsGlobal() || v.hasVolumes()
 }
@@ -135,7 +122,7 @@ func (v *ServiceView) hasVolumes() bool {
 // PinnedNode returns the only node that a slot's task may go to, if there is such a rule: its own if the
 // service is global, or the one with its volumes. It is zero if those are on several nodes, or if
 // another driver keeps one of them.
-func (v *ServiceView) PinnedNode(slot uint64) (node uint64, bound bool) {
+func (v *ServiceView) PinnedNode(slot uint64) (node uint64, pinned bool) {
 	if v.Spec.IsGlobal() {
 		return slot, true
 	}
@@ -164,8 +151,8 @@ func (v *ServiceView) SlotVolumes(slot uint64) []*messages.Volume {
 	return v.snapshot.VolumesOf(v.taskOfSlot(slot), v.Spec)
 }
 
-// HasOwnVolumes reports whether a slot has a volume that is its alone: one that its spec names, or its image's.
-func (v *ServiceView) HasOwnVolumes(slot uint64) bool {
+// hasOwnVolumes reports whether a slot has a volume that is its alone: one that its spec names, or its image's.
+func (v *ServiceView) hasOwnVolumes(slot uint64) bool {
 	template := v.Spec.Template
 	if template.HasSlotVolumes() {
 		return true
@@ -188,26 +175,27 @@ func (w *Writer) makeVolumes(task *messages.Task, spec *messages.ServiceSpec) {
 
 // makeVolume stores a volume on a task's node, unless it exists. The volume is the caller's own.
 func (w *Writer) makeVolume(volume *messages.Volume, task *messages.Task, spec *messages.ServiceSpec) {
-	if w.live.volumes.get(volumeKind.key(volume)) != nil {
+	if volumeTable.Get(w.live.db, volumeTable.Key(volume)) != nil {
 		return
 	}
 	volume.Node, volume.NodeName = task.Node, w.live.Provider(task.Node).GetName()
 	volume.EngineName = cmp.Or(volume.EngineName, volume.NameInEngine(w.live.Meta().GetCluster()))
-	w.event("volume.created", spec.Namespace, spec.Name, "%s has volume %s on %s", slotName(task), volume.Name, volume.NodeName)
-	volume.CreatedAt, volume.Serial = w.now, w.editMeta().LastEvent
-	w.volumes.put(volume)
+	w.eventOf(spec, "volume.created", "%s has volume %s on %s", describe.Slot(task), volume.Name, volume.NodeName)
+	volume.CreatedAt = w.now
+	volume.Serial = w.live.Meta().LastEvent
+	volumeTable.Put(w.tx, volume)
 }
 
-// markVolumes notes that a task has run with its volumes.
-func (w *Writer) markVolumes(task *messages.Task) {
-	if w.live.volumes.len() == 0 || task.State != taskRunning && task.ExitCode == nil {
+// markVolumesUsed notes that a task has run with its volumes.
+func (w *Writer) markVolumesUsed(task *messages.Task) {
+	if volumeTable.Len(w.live.db) == 0 || task.State != taskRunning && task.ExitCode == nil {
 		return
 	}
-	for _, volume := range w.live.VolumesOf(task, w.live.Revision(task.Service, task.Revision).GetSpec()) {
+	for _, volume := range w.live.VolumesOf(task, w.live.taskSpec(task)) {
 		if !volume.Used && volume.Node == task.Node {
 			volume = proto.CloneOf(volume)
 			volume.Used = true
-			w.volumes.put(volume)
+			volumeTable.Put(w.tx, volume)
 		}
 	}
 }
@@ -222,29 +210,32 @@ func (w *Writer) forgetVolume(request *messages.ForgetVolumeRequest, outcome *pl
 			volumes = append(volumes, volume)
 		}
 	}
-	const shown = 10
-	if len(owners) > shown {
-		owners = append(owners[:shown], "others")
-	}
+	owners = describe.FirstFew(owners)
 	switch {
 	case len(owners) == 0:
 		return messages.Failf(notFound, "there is no volume %q in namespace %s", request.GetName(), namespace)
 	case len(volumes) == 0:
-		return messages.Failf(notFound, "slot %q has no volume %s: the slots that have one are %s", request.Owner, request.Name, strings.Join(owners, ", "))
+		return messages.Failf(notFound, "slot %q has no volume %s: the slots that have one are %s", request.Owner,
+			request.Name, strings.Join(owners, ", "))
 	case len(volumes) > 1 && !request.All:
-		return messages.Failf(conflict, "slots %s each have a volume %s: say which with --slot, or give --all", units.List(owners), request.Name)
+		return messages.Failf(conflict, "slots %s each have a volume %s: say which with --slot, or give --all",
+			units.List(owners), request.Name)
 	}
 
 	for _, volume := range volumes {
 		for task := range w.live.usersOf(volume) {
-			return messages.Failf(conflict, "volume %s is in use on %s by %s of %s: stop that, and try again when it has ended",
-				volume.Name, volume.NodeName, slotName(task), w.live.Service(task.Service).Name)
+			return messages.Failf(conflict,
+				"volume %s is in use on %s by %s of %s: stop that, and try again when it has ended",
+				volume.Name, volume.NodeName, describe.Slot(task), w.live.Service(task.Service).Name)
 		}
-		w.volumes.delete(volume)
-		w.event("volume.forgotten", namespace, volume.Name, "the data of slot %.80s stays on %s, as %s", volume.Owner, volume.NodeName, volume.EngineName)
-		outcome.Changes = append(outcome.Changes, &messages.Change{Kind: "volume", Namespace: namespace, Name: volume.EngineName, Id: volume.Node, Action: "forgotten"})
+		volumeTable.Delete(w.tx, volume)
+		w.eventOf(volume, "volume.forgotten", "the data of slot %.80s stays on %s, as %s", volume.Owner,
+			volume.NodeName, volume.EngineName)
+		outcome.Changes = append(outcome.Changes, &messages.Change{
+			Kind: "volume", Namespace: namespace, Name: volume.EngineName, Id: volume.Node, Action: "forgotten",
+		})
 	}
-	w.reviewMounting(namespace, request.Name)
+	w.touchServicesMounting(namespace, request.Name)
 	return nil
 }
 
@@ -252,7 +243,7 @@ func (w *Writer) forgetVolume(request *messages.ForgetVolumeRequest, outcome *pl
 func (s *Snapshot) usersOf(volume *messages.Volume) iter.Seq[*messages.Task] {
 	return func(yield func(*messages.Task) bool) {
 		for task := range s.TasksOn(volume.Node) {
-			spec := s.Revision(task.Service, task.Revision).GetSpec()
+			spec := s.taskSpec(task)
 			if task.Live() && slices.Contains(s.VolumesOf(task, spec), volume) && !yield(task) {
 				return
 			}
@@ -260,11 +251,9 @@ func (s *Snapshot) usersOf(volume *messages.Volume) iter.Seq[*messages.Task] {
 	}
 }
 
-// reviewMounting has the waiting tasks of the services that mount a volume looked at again.
-func (w *Writer) reviewMounting(namespace, volume string) {
+// touchServicesMounting raises the generation of those that mount a volume, so their waiting tasks are tried again.
+func (w *Writer) touchServicesMounting(namespace, volume string) {
 	for _, service := range slices.Collect(w.live.ServicesMounting(namespace, volume)) {
-		service = proto.CloneOf(service)
-		service.Generation++
-		w.services.put(service)
+		w.updateService(service.Id, func(s *plumbing.Service) { s.Generation++ })
 	}
 }

@@ -1,18 +1,18 @@
 package registry
 
 import (
-	"fmt"
 	"iter"
 	"slices"
 	"strconv"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
 )
 
 // checkHiddenData refuses a spec under which a slot would find an empty volume where it has data now, unless
 // the user has plainly asked for another volume by changing its name. The spec has its defaults.
 func (s *Snapshot) checkHiddenData(spec *messages.ServiceSpec) *messages.Failure {
-	if s.volumes.len() == 0 {
+	if volumeTable.Len(s.db) == 0 {
 		return nil
 	}
 	was := s.Spec(s.ServiceNamed(spec.Namespace, spec.Name))
@@ -29,17 +29,11 @@ func (s *Snapshot) checkHiddenData(spec *messages.ServiceSpec) *messages.Failure
 		otherOwners := (spec.Itemised && mount.PerSlot()) != (was.Itemised && old.PerSlot())
 		for volume := range s.copiesOf(spec.Namespace, old.GetVolume()) {
 			if volume.Used && mayReach(was, old, volume) && (otherOwners || !mayReach(spec, mount, volume)) {
-				return messages.Failf(conflict, "%s", hiddenData(spec, mount.Target, volume))
+				return messages.Failf(conflict, "%s", describe.HiddenData(spec, mount.Target, volume))
 			}
 		}
 	}
 	return nil
-}
-
-func hiddenData(spec *messages.ServiceSpec, target string, volume *messages.Volume) string {
-	return fmt.Sprintf("%s would no longer see the data at %s, which is in volume %s (%s on %s): "+
-		"go on mounting that, or stop %[1]s, copy what you need, and run `%[6]s`",
-		spec.Name, target, volume.Name, volume.EngineName, volume.NodeName, volume.ForgetCommand())
 }
 
 // scratchedImageVolumes returns a scratch mount for each kept volume of an image that a spec would no longer keep.
@@ -79,7 +73,8 @@ func (s *Snapshot) changesKind(was, spec *messages.ServiceSpec, old, mount *mess
 		return true
 	case old.GetVolume() != mount.GetVolume():
 		// Going back to a volume that has data starts nothing empty.
-		return (old.GetVolume() == anonymous || mount.GetVolume() == anonymous) && !s.hasData(spec.Namespace, mount.GetVolume())
+		eitherAnonymous := old.GetVolume() == anonymous || mount.GetVolume() == anonymous
+		return eitherAnonymous && !s.hasData(spec.Namespace, mount.GetVolume())
 	}
 	return old.Shared != mount.Shared || old.PerSlot() && was.Itemised != spec.Itemised
 }
@@ -101,7 +96,7 @@ func (s *Snapshot) droppedVolume(task *messages.Task, target string) *messages.V
 		if mount.GetVolume() == "" {
 			continue
 		}
-		if volume := s.volumes.get(volumeKind.key(volumeFor(revision.Spec, task, mount))); volume.GetUsed() {
+		if volume := volumeTable.Get(s.db, volumeTable.Key(volumeFor(revision.Spec, task, mount))); volume.GetUsed() {
 			return volume
 		}
 	}
@@ -125,8 +120,8 @@ func mayReach(spec *messages.ServiceSpec, mount *messages.Mount, volume *message
 // copiesOf visits every slot's copy of a volume.
 func (s *Snapshot) copiesOf(namespace, volumeName string) iter.Seq[*messages.Volume] {
 	return func(yield func(*messages.Volume) bool) {
-		for _, volume := range s.volumes.from(volumeKey(namespace, volumeName, "")) {
-			if volume.Namespace != namespace || volume.Name != volumeName || !yield(volume) {
+		for volume := range volumeTable.Group(s.db, volumeKey(namespace, volumeName, "")) {
+			if volume.Name != volumeName || !yield(volume) {
 				return
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
 )
 
 // Only a node can see which volumes an image declares. So the first task of a slot reports them as it starts,
@@ -17,7 +18,7 @@ const maxImageVolumes = 64
 
 // imageVolumeNames returns the names of the volumes that any slot of a service may have kept for its image.
 func (s *Snapshot) imageVolumeNames(spec *messages.ServiceSpec) []string {
-	if s.volumes.len() == 0 || !spec.GetTemplate().KeepsImageVolumes() {
+	if volumeTable.Len(s.db) == 0 || !spec.GetTemplate().KeepsImageVolumes() {
 		return nil
 	}
 	return s.anonymousVolumeNames(spec)
@@ -26,28 +27,24 @@ func (s *Snapshot) imageVolumeNames(spec *messages.ServiceSpec) []string {
 // anonymousVolumeNames returns the names of the anonymous volumes that any slot of a service has.
 func (s *Snapshot) anonymousVolumeNames(spec *messages.ServiceSpec) (names []string) {
 	prefix := messages.AnonymousVolumePrefix(spec.Name)
-	for next := prefix; ; {
-		volume := s.firstVolumeFrom(name{spec.Namespace, next})
-		if volume.GetNamespace() != spec.Namespace || !strings.HasPrefix(volume.Name, prefix) {
+	for from := prefix; ; {
+		var first *messages.Volume
+		for first = range volumeTable.Group(s.db, name{spec.Namespace, from}) {
+			break
+		}
+		if !strings.HasPrefix(first.GetName(), prefix) {
 			return names
 		}
-		names = append(names, volume.Name)
+		names = append(names, first.Name)
 		// A space follows the name in each slot's key, so this skips them all.
-		next = volume.Name + "!"
+		from = first.Name + "!"
 	}
-}
-
-func (s *Snapshot) firstVolumeFrom(at name) *messages.Volume {
-	for _, volume := range s.volumes.from(at) {
-		return volume
-	}
-	return nil
 }
 
 // imageVolumesOf returns the volumes that a slot has kept for its image, apart from those that a mount covers.
 func (s *Snapshot) imageVolumesOf(task *messages.Task, spec *messages.ServiceSpec) (volumes []*messages.Volume) {
 	for _, volumeName := range s.imageVolumeNames(spec) {
-		volume := s.volumes.get(volumeKey(spec.Namespace, volumeName, ownerOf(spec, task)))
+		volume := volumeTable.Get(s.db, volumeKey(spec.Namespace, volumeName, ownerOf(spec, task)))
 		// Another service's name may begin with this one's prefix.
 		own := volume.GetImagePath() != "" && messages.AnonymousVolume(spec.Name, volume.ImagePath) == volumeName
 		if own && spec.Template.MountAt(volume.ImagePath) == nil {
@@ -59,7 +56,7 @@ func (s *Snapshot) imageVolumesOf(task *messages.Task, spec *messages.ServiceSpe
 
 // keepImageVolumes makes the volumes that a task's status asks for. It returns the status to store in its place.
 func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStatus) *messages.TaskStatus {
-	spec := w.live.Revision(task.Service, task.Revision).GetSpec()
+	spec := w.live.taskSpec(task)
 	// A task that has started without waiting has volumes already, which the status names.
 	waits := status.State < taskRunning
 	if !spec.GetTemplate().KeepsImageVolumes() || waits && !task.Staying() {
@@ -78,15 +75,16 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 			continue
 		}
 		volume := &messages.Volume{
-			Namespace: spec.Namespace, Name: messages.AnonymousVolume(spec.Name, wanted.ImagePath), Owner: ownerOf(spec, task),
-			ImagePath: path.Clean(wanted.ImagePath), EngineName: wanted.EngineName, Used: !waits,
+			Namespace: spec.Namespace, Name: messages.AnonymousVolume(spec.Name, wanted.ImagePath),
+			Owner: ownerOf(spec, task), ImagePath: path.Clean(wanted.ImagePath),
+			EngineName: wanted.EngineName, Used: !waits,
 		}
-		stored := w.live.volumes.get(volumeKind.key(volume))
+		stored := volumeTable.Get(w.live.db, volumeTable.Key(volume))
 		if stored != nil && stored.ImagePath == "" {
 			// It was made for an anonymous mount at the same path, which the spec no longer has.
 			stored = proto.CloneOf(stored)
 			stored.ImagePath = volume.ImagePath
-			w.volumes.put(stored)
+			volumeTable.Put(w.tx, stored)
 			changed = true
 		}
 		switch {
@@ -94,7 +92,8 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 			return &messages.TaskStatus{Task: status.Task, State: status.State, Reason: w.live.VolumesUnknown()}
 		case stored == nil:
 			if dropped := w.live.droppedVolume(task, volume.ImagePath); dropped != nil && waits {
-				return &messages.TaskStatus{Task: status.Task, State: taskFailed, Reason: hiddenData(spec, volume.ImagePath, dropped)}
+				reason := describe.HiddenData(spec, volume.ImagePath, dropped)
+				return &messages.TaskStatus{Task: status.Task, State: taskFailed, Reason: reason}
 			}
 			w.makeVolume(volume, task, spec)
 			changed = true
@@ -107,7 +106,7 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 	}
 	if changed && waits {
 		// Storing the task has it sent to its node again, now with the volumes.
-		w.tasks.put(task.Edit())
+		taskTable.Put(w.tx, task.Edit())
 	}
 	return status
 }
@@ -123,8 +122,8 @@ func imageVolumeProblem(spec *messages.ServiceSpec, volumes []*messages.Volume) 
 		}
 	}
 	if spec.Gang || len(spec.Placement.GetReplaces()) > 0 {
-		return "its image declares the volume " + volumes[0].ImagePath + ", and a slot that must be free to move cannot keep one: " +
-			"mount a path there, or set image_volumes: scratch"
+		return "its image declares the volume " + volumes[0].ImagePath +
+			", and a slot that must be free to move cannot keep one: mount a path there, or set image_volumes: scratch"
 	}
 	return ""
 }

@@ -1,6 +1,8 @@
 package registry
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -8,105 +10,65 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar/internal/describe"
+	"github.com/troupe/troupe/registrar/internal/table"
 )
 
 // Writer applies operations to a registry. It is not safe for concurrent use.
 type Writer struct {
-	// live changes with every operation, and is shown to a reader only by SealInPlace.
-	live     *Snapshot
+	// live changes with every operation, and is shown to a reader only by EndBatchInPlace.
+	live *Snapshot
+	tx   *table.Tx[plumbing.Objects]
+
 	sections map[string]*Writer
-	tables   []journal
-	size     int
+	// sectionsSize is what the sections add to Size.
+	sectionsSize int
 
-	// Of the operation in hand: its time, its copy of the meta record if it has changed that, and the
-	// size to which an undo returns.
-	now      int64
-	draft    *plumbing.Meta
-	keptSize int
-
-	metas       editor[*plumbing.Meta]
-	services    editor[*plumbing.Service]
-	revisions   editor[*messages.Revision]
-	items       editor[*plumbing.ItemPage]
-	progress    editor[*plumbing.ProgressPage]
-	attempts    editor[*plumbing.Attempts]
-	tasks       editor[*messages.Task]
-	providers   editor[*plumbing.Provider]
-	tombstones  editor[*plumbing.Tombstone]
-	events      editor[*messages.Event]
-	receipts    editor[*plumbing.Receipt]
-	credentials editor[*plumbing.Credential]
-	entries     editor[*messages.Entry]
-	identities  editor[*plumbing.AgentIdentity]
-	runs        editor[*plumbing.JournalEntry]
-	servers     editor[*plumbing.Server]
-	musters     editor[*messages.GangPlacement]
-	secrets     editor[*plumbing.Secret]
-	volumes     editor[*messages.Volume]
+	// now is the time of the present operation, and meta its own copy of that record once it has changed it.
+	now  int64
+	meta *plumbing.Meta
 }
 
 // NewWriter returns the writer of an empty registry.
-func NewWriter() *Writer {
-	w := &Writer{live: newSnapshot(), sections: make(map[string]*Writer)}
-	w.metas, w.services, w.revisions = newTable(w, metaKind), newTable(w, serviceKind), newTable(w, revisionKind)
-	w.items, w.progress, w.attempts = newTable(w, itemKind), newTable(w, progressKind), newTable(w, attemptsKind)
-	w.tasks, w.providers, w.tombstones = newTable(w, taskKind), newTable(w, providerKind), newTable(w, tombstoneKind)
-	w.events, w.receipts, w.credentials = newTable(w, eventKind), newTable(w, receiptKind), newTable(w, credentialKind)
-	w.entries, w.identities, w.runs = newTable(w, entryKind), newTable(w, identityKind), newTable(w, runKind)
-	w.servers, w.musters = newTable(w, serverKind), newTable(w, musterKind)
-	w.volumes = newTable(w, volumeKind)
-	w.secrets = newTable(w, secretKind)
-	return w
-}
+func NewWriter() *Writer { return newWriter(schema.NewDB()) }
 
-// NewWriterFrom returns a writer that goes on from a snapshot, in constant time.
-func NewWriterFrom(snapshot *Snapshot) *Writer {
-	w := NewWriter()
-	w.live = snapshot.freeze(0, true)
-	for at, section := range snapshot.sections.from(name{}) {
-		w.sections[at.text] = NewWriterFrom(section)
+// NewWriterFrom returns a writer that goes on from a snapshot, in a time that does not depend on its size.
+func NewWriterFrom(snapshot *Snapshot) *Writer { return newWriter(snapshot.db.Thaw()) }
+
+func newWriter(db *table.DB) *Writer {
+	w := &Writer{live: &Snapshot{db: db}, tx: schema.NewTx(db), sections: make(map[string]*Writer)}
+	for at, section := range sections.Rows(db) {
+		w.sections[at.text] = newWriter(section.Thaw())
 	}
 	return w
 }
 
-// Replay replays a log record or a checkpoint's chunk. It must come before any operation.
+// Replay applies a log record or a checkpoint's chunk. It must come before any operation.
 func (w *Writer) Replay(effects *plumbing.Effects) {
-	for _, k := range kinds {
-		k.restore(w.live, effects)
-	}
+	schema.Replay(w.live.db, effects.Put, effects.Deleted)
 	for _, section := range effects.Sections {
 		w.section(section.Name).Replay(section.Effects)
-		w.live.sections.set(name{text: section.Name}, nil)
+		// The frozen copy is out of date, and the end of the batch makes another.
+		sections.Set(w.live.db, name{text: section.Name}, nil)
 	}
 }
 
 // RecordWriter records a new writer, and gives a new registry the cluster's name. Storing it fences the
 // writer before.
 func (w *Writer) RecordWriter(writer, cluster string) {
-	w.draft = nil
+	w.meta = nil
 	meta := w.editMeta()
 	meta.Writer = writer
-	if meta.Cluster == "" {
-		meta.Cluster = cluster
-	}
-	w.keep()
+	meta.Cluster = cmp.Or(meta.Cluster, cluster)
+	w.tx.Keep()
 }
 
-// keep puts what has been done so far beyond the reach of an undo.
-func (w *Writer) keep() {
-	for _, t := range w.tables {
-		t.keep()
-	}
-	w.keptSize = w.size
-}
-
-// undo takes back what the operation in hand has done and not kept.
+// undo takes back what the present operation has done and not kept.
 func (w *Writer) undo() {
-	for _, t := range w.tables {
-		t.undo()
-	}
-	w.size, w.draft = w.keptSize, nil
+	w.tx.Undo()
+	w.meta = nil
 }
 
 // Apply applies an operation on top of those before it. The outcome has no version yet.
@@ -118,7 +80,7 @@ func (w *Writer) Apply(op *plumbing.Operation, now time.Time) *plumbing.Outcome 
 }
 
 // checkEncodable finds text that is not UTF-8, which would fail the whole batch and so abort the
-// registrar. It passes over the busiest operations, which store no outside text as it comes.
+// registrar. It skips the busiest operations, which store no outside text without cleaning it.
 func checkEncodable(op *plumbing.Operation) error {
 	switch op.Kind.(type) {
 	case *plumbing.Operation_Reconcile, *plumbing.Operation_Place, *plumbing.Operation_Report:
@@ -131,31 +93,31 @@ func checkEncodable(op *plumbing.Operation) error {
 func (w *Writer) applyIn(path []string, op *plumbing.Operation, now int64) *plumbing.Outcome {
 	if len(path) > 0 {
 		section := w.section(path[0])
-		before := section.size
+		before := section.Size()
 		outcome := section.applyIn(path[1:], op, now)
-		w.size += section.size - before
+		w.sectionsSize += section.Size() - before
 		return outcome
 	}
 
-	w.now, w.draft, w.keptSize = now, nil, w.size
+	w.now = now
+	w.meta = nil
 	outcome := &plumbing.Outcome{}
-	outcome.Failure = w.dispatch(op, outcome)
-	if outcome.Failure != nil {
+	if failure := w.applyOnce(op, outcome); failure != nil {
 		w.undo()
-		return &plumbing.Outcome{Failure: outcome.Failure, Refusals: outcome.Refusals}
+		return &plumbing.Outcome{Failure: failure, Refusals: outcome.Refusals}
 	}
-	w.keep()
+	w.tx.Keep()
 	return outcome
 }
 
 func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *messages.Failure {
 	switch kind := op.Kind.(type) {
 	case *plumbing.Operation_Apply:
-		return w.once(kind.Apply, outcome, func() *messages.Failure { return w.apply(kind.Apply, outcome) })
+		return w.apply(kind.Apply, outcome)
 	case *plumbing.Operation_Act:
-		return w.once(kind.Act, outcome, func() *messages.Failure { return w.act(kind.Act, outcome) })
+		return w.act(kind.Act, outcome)
 	case *plumbing.Operation_RemovePool:
-		return w.once(kind.RemovePool, outcome, func() *messages.Failure { return w.removePool(kind.RemovePool.GetName()) })
+		return w.removePool(kind.RemovePool.GetName())
 	case *plumbing.Operation_Reconcile:
 		return w.reconcile(kind.Reconcile)
 	case *plumbing.Operation_Place:
@@ -163,7 +125,7 @@ func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *me
 	case *plumbing.Operation_Report:
 		w.report(kind.Report, outcome)
 		// A report may have been on its way when its node was removed.
-		w.forgetIfVacated(kind.Report.GetNode())
+		w.deleteIfRemovedAndEmpty(kind.Report.GetNode())
 	case *plumbing.Operation_AdmitProvider:
 		return w.admit(kind.AdmitProvider, outcome)
 	case *plumbing.Operation_RemoveProvider:
@@ -177,7 +139,7 @@ func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *me
 	case *plumbing.Operation_SetDrivers:
 		return w.setDrivers(kind.SetDrivers)
 	case *plumbing.Operation_ForgetVolume:
-		return w.once(kind.ForgetVolume, outcome, func() *messages.Failure { return w.forgetVolume(kind.ForgetVolume, outcome) })
+		return w.forgetVolume(kind.ForgetVolume, outcome)
 	case *plumbing.Operation_AdoptVolumes:
 		w.adoptVolumes(kind.AdoptVolumes)
 	case *plumbing.Operation_EndRestore:
@@ -187,31 +149,31 @@ func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *me
 	case *plumbing.Operation_Evict:
 		w.evict(kind.Evict)
 	case *plumbing.Operation_EndRebalance:
-		w.balanced(kind.EndRebalance)
+		w.endRebalance(kind.EndRebalance)
 	case *plumbing.Operation_ChangeNode:
-		return w.once(kind.ChangeNode, outcome, func() *messages.Failure { return w.changeNode(kind.ChangeNode, outcome) })
+		return w.changeNode(kind.ChangeNode, outcome)
 	case *plumbing.Operation_RegisterServer:
 		return w.registerServer(kind.RegisterServer)
 	case *plumbing.Operation_RemoveServer:
-		return w.once(kind.RemoveServer, outcome, func() *messages.Failure { return w.removeServer(kind.RemoveServer.GetName()) })
+		return w.removeServer(kind.RemoveServer.GetName())
 	case *plumbing.Operation_PutCredential:
 		return w.putCredential(kind.PutCredential)
 	case *plumbing.Operation_RevokeToken:
-		return w.once(kind.RevokeToken, outcome, func() *messages.Failure { return w.revoke(kind.RevokeToken.GetId()) })
+		return w.revoke(kind.RevokeToken.GetId())
 	case *plumbing.Operation_Publish:
 		return w.publish(kind.Publish)
 	case *plumbing.Operation_SetForwarding:
 		return w.setForwarding(kind.SetForwarding)
 	case *plumbing.Operation_PutSecret:
-		return w.once(kind.PutSecret, outcome, func() *messages.Failure { return w.putSecret(kind.PutSecret, outcome) })
+		return w.putSecret(kind.PutSecret, outcome)
 	case *plumbing.Operation_RemoveSecret:
-		return w.once(kind.RemoveSecret, outcome, func() *messages.Failure { return w.removeSecret(kind.RemoveSecret) })
+		return w.removeSecret(kind.RemoveSecret)
 	case *plumbing.Operation_RecordExec:
-		return w.once(kind.RecordExec, outcome, func() *messages.Failure { return w.recordExec(kind.RecordExec, outcome) })
+		return w.recordExec(kind.RecordExec, outcome)
 	case *plumbing.Operation_Refuse:
-		return w.once(kind.Refuse, outcome, kind.Refuse.GetRefusal)
+		return kind.Refuse.GetRefusal()
 	case *plumbing.Operation_EditEntries:
-		return w.once(kind.EditEntries, outcome, func() *messages.Failure { w.editEntries(kind.EditEntries); return nil })
+		w.editEntries(kind.EditEntries)
 	case *plumbing.Operation_EditJournal:
 		w.editJournal(kind.EditJournal)
 	}
@@ -219,40 +181,36 @@ func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *me
 }
 
 // Size estimates the encoded size of the effects so far. It is zero only if there are none.
-func (w *Writer) Size() int { return w.size }
+func (w *Writer) Size() int { return w.tx.Size() + w.sectionsSize }
 
-// EndBatch ends a batch. It returns the batch's effects, and the snapshot that they lead to.
+// EndBatch returns the batch's effects, and the snapshot that they lead to.
 func (w *Writer) EndBatch(version uint64) (*plumbing.Effects, *Snapshot) {
-	effects := w.drain(version)
-	return effects, w.live.freeze(version, false)
+	effects := w.takeEffects()
+	return effects, &Snapshot{version, w.live.db.Freeze()}
 }
 
-// EndBatchInPlace is Seal without the cost of copying what the next batch changes. Its snapshot is good
+// EndBatchInPlace is EndBatch without the cost of copying what the next batch changes. Its snapshot is good
 // only until the next operation.
 func (w *Writer) EndBatchInPlace(version uint64) (*plumbing.Effects, *Snapshot) {
-	effects, view := w.drain(version), *w.live
-	view.version = version
-	return effects, &view
+	return w.takeEffects(), &Snapshot{version, w.live.db}
 }
 
-func (w *Writer) drain(version uint64) *plumbing.Effects {
-	effects := &plumbing.Effects{Put: &plumbing.Objects{}, Deleted: &plumbing.Objects{}}
-	for _, t := range w.tables {
-		t.drain(effects)
-	}
+func (w *Writer) takeEffects() *plumbing.Effects {
+	effects := &plumbing.Effects{}
+	effects.Put, effects.Deleted = w.tx.EndBatch()
 	for _, section := range slices.Sorted(maps.Keys(w.sections)) {
-		nested, at := w.sections[section], name{text: section}
-		changed := nested.size > 0
-		if !changed && w.live.sections.get(at) != nil {
+		nested := w.sections[section]
+		changed := nested.Size() > 0
+		if !changed && sections.Get(w.live.db, name{text: section}) != nil {
 			continue
 		}
-		inner, snapshot := nested.EndBatch(version)
-		w.live.sections.set(at, snapshot)
+		inner, snapshot := nested.EndBatch(0)
+		sections.Set(w.live.db, name{text: section}, snapshot.db)
 		if changed {
 			effects.Sections = append(effects.Sections, &plumbing.SectionEffects{Name: section, Effects: inner})
 		}
 	}
-	w.size = 0
+	w.sectionsSize = 0
 	return effects
 }
 
@@ -263,20 +221,67 @@ func (w *Writer) section(section string) *Writer {
 	return w.sections[section]
 }
 
-// editMeta returns a meta record that the operation in hand may change.
+// editMeta returns a meta record that the present operation may change.
 func (w *Writer) editMeta() *plumbing.Meta {
-	if w.draft == nil {
-		w.draft = &plumbing.Meta{}
-		if meta := w.live.Meta(); meta != nil {
-			proto.Merge(w.draft, meta)
-		}
-		w.metas.put(w.draft)
+	if w.meta == nil {
+		w.meta = cmp.Or(proto.CloneOf(w.live.Meta()), &plumbing.Meta{})
+		metaTable.Put(w.tx, w.meta)
 	}
-	return w.draft
+	return w.meta
 }
 
-// issue returns the next number of a sequence.
-func issue(last *uint64) uint64 {
+// updateService puts a changed copy in place of a service.
+func (w *Writer) updateService(id uint64, change func(*plumbing.Service)) {
+	next := proto.CloneOf(w.live.Service(id))
+	change(next)
+	serviceTable.Put(w.tx, next)
+}
+
+// updateNode puts a changed copy in place of a node, and reports whether there was any difference.
+func (w *Writer) updateNode(old *plumbing.Provider, change func(*plumbing.Node)) bool {
+	next := proto.CloneOf(old)
+	change(next.GetNode())
+	if proto.Equal(old, next) {
+		return false
+	}
+	providerTable.Put(w.tx, next)
+	return true
+}
+
+// nextID advances one of the meta record's sequences, and returns its new value.
+func nextID(last *uint64) uint64 {
 	*last++
 	return *last
+}
+
+// since words the time that has passed since a stored one.
+func (w *Writer) since(then int64) string { return units.Duration(time.Duration(w.now - then)) }
+
+const maxEvents = 10_000
+
+// event adds a line to the cluster's history.
+func (w *Writer) event(kind, namespace, subject, format string, args ...any) {
+	eventTable.Put(w.tx, &messages.Event{
+		Id: nextID(&w.editMeta().LastEvent), At: w.now,
+		Kind: kind, Namespace: namespace, Name: subject, Message: fmt.Sprintf(format, args...),
+	})
+	if eventTable.Len(w.live.db) > maxEvents {
+		eventTable.Delete(w.tx, eventTable.First(w.live.db))
+	}
+}
+
+// namespaced is a service, a spec, a secret or a volume.
+type namespaced interface {
+	GetNamespace() string
+	GetName() string
+}
+
+func (w *Writer) eventOf(subject namespaced, kind, format string, args ...any) {
+	w.event(kind, subject.GetNamespace(), subject.GetName(), format, args...)
+}
+
+// taskEvent records what is done to a task that has a node. The text follows "slot 1 on n1".
+func (w *Writer) taskEvent(kind string, task *messages.Task, format string, args ...any) {
+	w.eventOf(w.live.Service(task.Service), kind, "%s on %s %s",
+		describe.Slot(task), w.live.Provider(task.Node).GetName(), fmt.Sprintf(format, args...))
 }

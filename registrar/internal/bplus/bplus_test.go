@@ -38,7 +38,8 @@ func (w twin) delete(t *testing.T, key int) {
 // check compares all that can be read, around the probes and in full.
 func (w twin) check(probes ...int) error {
 	keys := slices.Sorted(maps.Keys(w.want))
-	if w.tree.Len() != len(keys) || len(keys) > 0 && w.tree.First() != w.want[keys[0]] || len(keys) == 0 && w.tree.First() != 0 {
+	if w.tree.Len() != len(keys) || len(keys) > 0 && w.tree.First() != w.want[keys[0]] ||
+		len(keys) == 0 && w.tree.First() != 0 {
 		return fmt.Errorf("Len is %d and First %d, with the keys %v", w.tree.Len(), w.tree.First(), keys)
 	}
 	for _, probe := range append(probes, -1) {

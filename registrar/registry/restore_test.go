@@ -7,7 +7,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-func TestRewindForgetsServersAndStartsNoTaskTwice(t *testing.T) {
+func TestARestoreForgetsServersAndStartsNoTaskTwice(t *testing.T) {
 	f := newFixture(t)
 	f.do(registerServer, "k", "s1", "a:1")
 	f.apply("j", job+`count: 3`, ``)
@@ -26,7 +26,7 @@ func TestRewindForgetsServersAndStartsNoTaskTwice(t *testing.T) {
 	checkDerived(t, restored)
 }
 
-func TestRewindWithAClockThatIsBehindStillRises(t *testing.T) {
+func TestARestoreWithAClockThatIsBehindStillRises(t *testing.T) {
 	f := newFixture(t)
 	now := firstEpoch.AddDate(4, 0, 0)
 	first := NewWriterFrom(f.Snapshot).BeginEpoch(f.Version(), now)
@@ -36,10 +36,11 @@ func TestRewindWithAClockThatIsBehindStillRises(t *testing.T) {
 	}
 }
 
-func TestRewindsWithinOneSecondShareNoNumbers(t *testing.T) {
+func TestRestoresWithinOneSecondShareNoNumbers(t *testing.T) {
 	f := newFixture(t)
 	now := firstEpoch.AddDate(4, 0, 0)
-	first, second := NewWriterFrom(f.Snapshot).BeginEpoch(f.Version(), now), NewWriterFrom(f.Snapshot).BeginEpoch(f.Version(), now.Add(100*time.Millisecond))
+	first, second := NewWriterFrom(f.Snapshot).BeginEpoch(f.Version(),
+		now), NewWriterFrom(f.Snapshot).BeginEpoch(f.Version(), now.Add(100*time.Millisecond))
 	equal(t, "room for the versions of a tenth of a second", second.Version() > first.Version()+100_000, true)
 	equal(t, "room for its tasks", second.Meta().LastTask > first.Meta().LastTask+100_000, true)
 }

@@ -3,6 +3,7 @@ package registry
 import (
 	"iter"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -11,6 +12,69 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
+// A version or an ID is an epoch above epochBits, and a count below. The count may run over into the
+// next epoch: epochs are seconds, and no cluster issues a million of anything in each. A restore begins
+// as far into its epoch as the clock is into its second, so that holds for any fraction of one too.
+const epochBits = 20
+
+// epochsWithoutClock is how many epochs a restore skips if the clock is behind the backup, and so is no guide.
+const epochsWithoutClock = 1 << 12
+
+// minLease is assumed of a cluster whose backup shows none longer: the default node timeout.
+const minLease = 15 * time.Second
+
+var firstEpoch = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// BeginEpoch makes a registry that was loaded from a backup, of the given version, fit to start a cluster
+// again. It returns the snapshot to store.
+//
+// The cluster went on after the backup, and its agents remember that. So every sequence jumps to an
+// epoch that is taken from the time, which is above whatever was issued since, even by an earlier
+// restore of the same backup.
+func (w *Writer) BeginEpoch(version uint64, now time.Time) *Snapshot {
+	w.now = now.UnixNano()
+	w.meta = nil
+	meta := w.editMeta()
+	highest := max(version, meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent)
+	age := max(now.Sub(firstEpoch), 0)
+	base := uint64(age/time.Second)<<epochBits + uint64(age%time.Second<<epochBits/time.Second)
+	if base <= highest {
+		base = (highest>>epochBits + epochsWithoutClock) << epochBits
+	}
+	lastEvent := meta.LastEvent
+	meta.Writer = ""
+	meta.LastService, meta.LastTask, meta.LastProvider, meta.LastEvent = base, base, base, base
+
+	lease := int64(minLease)
+	for _, node := range slices.Collect(w.live.AllNodeResources()) {
+		lease = max(lease, node.Provider.GetNode().Lease)
+		// One that is still awaited from an earlier restore may have volumes from before this backup too.
+		if !node.Provider.GetNode().VolumesUnlisted {
+			w.updateNode(node.Provider, func(n *plumbing.Node) {
+				n.VolumesUnlisted, n.VolumesKnownUntil = true, lastEvent
+			})
+		}
+	}
+	meta.OldLeasesEnd = w.now + lease
+	meta.Restoring = true
+
+	serverTable.DeleteAll(w.tx, serverTable.Values(w.live.db))
+	// A task that had not started by the backup may have since, and must not start again.
+	for _, task := range slices.Collect(taskTable.Values(w.live.db)) {
+		switch task.State {
+		case taskNew:
+			taskTable.Delete(w.tx, task)
+		case taskAssigned:
+			next := task.Edit()
+			next.State = taskStarting
+			taskTable.Put(w.tx, next)
+		}
+	}
+	w.event("cluster.restored", "", "cluster", "from a backup of version %d", version)
+	_, snapshot := w.EndBatch(base)
+	return snapshot
+}
+
 // A backup knows nothing of the volumes that were made after it, or of the tasks that took over values of
 // pools. The nodes do: each agent journals the volumes of its tasks, and lists them after a restore. Until
 // then, work that needs a volume or a pool waits.
@@ -18,10 +82,10 @@ import (
 // journalVolumes keeps a task's volumes in an agent's journal, where they outlast the task.
 func (w *Writer) journalVolumes(task *messages.Task) {
 	for _, volume := range task.GetVolumes() {
-		old := w.live.volumes.get(volumeKind.key(volume))
+		old := volumeTable.Get(w.live.db, volumeTable.Key(volume))
 		later := old.GetSerial() < volume.Serial || old.GetSerial() == volume.Serial && volume.Used
 		if old == nil || later && !proto.Equal(old, volume) {
-			w.volumes.put(volume)
+			volumeTable.Put(w.tx, volume)
 		}
 	}
 }
@@ -29,12 +93,12 @@ func (w *Writer) journalVolumes(task *messages.Task) {
 // JournaledVolumes visits the volumes that an agent's journal knows of. Some may come twice.
 func (s *Snapshot) JournaledVolumes() iter.Seq[*messages.Volume] {
 	return func(yield func(*messages.Volume) bool) {
-		for volume := range s.volumes.values() {
+		for volume := range volumeTable.Values(s.db) {
 			if !yield(volume) {
 				return
 			}
 		}
-		// A journal of format 1 has them only in its runs.
+		// A journal of format 1 has them only in its entries.
 		for run := range s.Runs() {
 			for _, volume := range run.Task.Volumes {
 				if !yield(volume) {
@@ -53,7 +117,7 @@ func (s *Snapshot) HasJournaledVolumes() bool {
 	return false
 }
 
-// adoptVolumes takes a node's word only while it is awaited. Otherwise a volume that was forgotten would come back.
+// adoptVolumes accepts a node's list only while that is awaited. Otherwise a forgotten volume would come back.
 func (w *Writer) adoptVolumes(list *plumbing.AdoptVolumes) {
 	node := w.live.Provider(list.GetNode())
 	if !node.GetNode().GetVolumesUnlisted() {
@@ -66,19 +130,17 @@ func (w *Writer) adoptVolumes(list *plumbing.AdoptVolumes) {
 		}
 	}
 	for _, volume := range slices.Compact(moved) {
-		w.reviewMounting(volume.scope, volume.text)
+		w.touchServicesMounting(volume.scope, volume.text)
 	}
 	if list.Last {
-		node = proto.CloneOf(node)
-		node.GetNode().VolumesUnlisted = false
-		w.providers.put(node)
+		w.updateNode(node, func(n *plumbing.Node) { n.VolumesUnlisted = false })
 	}
 }
 
 // adoptVolume reports whether it stored the volume. Of two copies, the one that was made later is the slot's:
 // the other was given up with `volume forget`. So was one that is older than the backup, and not in it.
 func (w *Writer) adoptVolume(listed *messages.Volume, node *plumbing.Provider) bool {
-	old := w.live.volumes.get(volumeKind.key(listed))
+	old := volumeTable.Get(w.live.db, volumeTable.Key(listed))
 	switch {
 	case old == nil:
 		if listed.Serial != 0 && listed.Serial <= node.GetNode().VolumesKnownUntil {
@@ -86,7 +148,7 @@ func (w *Writer) adoptVolume(listed *messages.Volume, node *plumbing.Provider) b
 		}
 	case old.Node == node.Id && old.EngineName == listed.EngineName, old.Serial >= listed.Serial:
 		if old.Node != node.Id {
-			w.event("volume.duplicate", old.Namespace, old.Name, "slot %.80s has it on %s, and an older copy stays on %s as %s",
+			w.eventOf(old, "volume.duplicate", "slot %.80s has it on %s, and an older copy stays on %s as %s",
 				old.Owner, old.NodeName, node.Name, listed.EngineName)
 		}
 		return false
@@ -98,8 +160,8 @@ func (w *Writer) adoptVolume(listed *messages.Volume, node *plumbing.Provider) b
 			w.stopTask(task, "its volume "+volume.Name+" has moved to "+node.Name)
 		}
 	}
-	w.volumes.put(volume)
-	w.event("volume.found", volume.Namespace, volume.Name, "slot %.80s has it on %s", volume.Owner, node.Name)
+	volumeTable.Put(w.tx, volume)
+	w.eventOf(volume, "volume.found", "slot %.80s has it on %s", volume.Owner, node.Name)
 	return true
 }
 

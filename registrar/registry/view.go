@@ -19,20 +19,22 @@ type ServiceView struct {
 	Succeeded, Failed int64
 
 	snapshot *Snapshot
-	// difference is what keeps the tasks of the compared revision from being refreshed.
-	compared   uint32
-	difference string
+	// comparedReason caches why the tasks of comparedRevision cannot be updated in place.
+	comparedRevision uint32
+	comparedReason   string
 }
 
-// ServiceView returns the standing of a service by ID, or nil.
+// ServiceView returns the view of a service by ID, or nil.
 func (s *Snapshot) ServiceView(id uint64) *ServiceView {
 	service := s.Service(id)
 	if service == nil {
 		return nil
 	}
-	done := s.finished.get(key{a: id})
-	current, all := s.TaskCounts(service)
-	return &ServiceView{Service: service, Spec: s.Spec(service), Current: current, All: all, Succeeded: done.succeeded, Failed: done.failed, snapshot: s}
+	v := &ServiceView{Service: service, Spec: s.Spec(service), snapshot: s}
+	v.Current, v.All = s.TaskCounts(service)
+	finished := finishedSlots.Get(s.db, key{a: id})
+	v.Succeeded, v.Failed = finished.succeeded, finished.failed
+	return v
 }
 
 // ServiceViewNamed returns the view of the service that has the name now, or nil.
@@ -47,20 +49,21 @@ func (v *ServiceView) Snapshot() *Snapshot { return v.snapshot }
 func (v *ServiceView) HasSlot(slot uint64) bool {
 	switch {
 	case v.Spec.IsGlobal():
-		return v.covers(v.snapshot.NodeResources(slot))
+		return v.coversNode(v.snapshot.NodeResources(slot))
 	case v.Spec.Itemised:
 		return v.snapshot.item(v.Id, slot) != ""
 	}
 	return slot < v.SlotLimit
 }
 
-// covers reports whether a node is a slot of a global service.
-func (v *ServiceView) covers(room fit.NodeResources) bool {
-	if !room.Schedulable || !plumbing.MeetsPlacement(v.Spec.Placement, room.Provider) {
+// coversNode reports whether a node is a slot of a global service.
+func (v *ServiceView) coversNode(resources fit.NodeResources) bool {
+	if !resources.Schedulable || !plumbing.MeetsPlacement(v.Spec.Placement, resources.Provider) {
 		return false
 	}
 	// A node that is restarting keeps its slot, or a job would end without it.
-	node, driver := room.Provider.GetNode(), v.Spec.Template.Driver()
+	node := resources.Provider.GetNode()
+	driver := v.Spec.Template.Driver()
 	return node.Runs(driver) || node.DriverProblem(driver) == plumbing.ShuttingDown
 }
 
@@ -78,13 +81,13 @@ func (v *ServiceView) OpenSlots(from uint64) iter.Seq[uint64] {
 		}
 		switch {
 		case v.Spec.IsGlobal():
-			for at, room := range s.rooms.from(key{a: from}) {
-				if v.covers(room) && !offer(at.a) {
+			for resources := range nodeResources.From(s.db, key{a: from}) {
+				if v.coversNode(resources) && !offer(resources.ID) {
 					return
 				}
 			}
 		case v.Spec.Itemised:
-			for page := range under(s.items, key{a: v.Id, b: from / itemsPerPage}) {
+			for page := range itemTable.Group(s.db, key{a: v.Id, b: from / itemsPerPage}) {
 				for i, item := range page.Items {
 					if item != "" && !offer(page.Page*itemsPerPage+uint64(i)) {
 						return
@@ -115,14 +118,14 @@ func (v *ServiceView) OpenSlotCount() int64 {
 	return open
 }
 
-// gaveUp reports whether a job has reached its max_failures.
-func (v *ServiceView) gaveUp() bool {
+// reachedMaxFailures reports whether a job has reached its max_failures.
+func (v *ServiceView) reachedMaxFailures() bool {
 	return v.Spec.MaxFailures > 0 && v.Failed >= int64(v.Spec.MaxFailures)
 }
 
 // MayStartTasks reports whether the service may start tasks at all.
 func (v *ServiceView) MayStartTasks() bool {
-	return !v.Removed && !v.Spec.Stopped && v.Outcome == noOutcome && !v.gaveUp()
+	return !v.Removed && !v.Spec.Stopped && v.Outcome == noOutcome && !v.reachedMaxFailures()
 }
 
 // ConcurrencyLeft returns how many tasks may be created within a job's concurrency. It is negative if
@@ -146,7 +149,7 @@ func (v *ServiceView) FinalOutcome() messages.ServiceState {
 	switch {
 	case !v.Spec.IsJob() || v.All.Active() > 0:
 		return noOutcome
-	case v.gaveUp():
+	case v.reachedMaxFailures():
 		return failed
 	case v.OpenSlotCount() > 0, v.Spec.IsGlobal() && v.Succeeded+v.Failed == 0:
 		return noOutcome
@@ -171,17 +174,13 @@ func (v *ServiceView) TasksToPlace() int64 {
 // LeaseMargin covers the drift of two clocks over a lease, and the time that a kill takes.
 const LeaseMargin = 2 * time.Second
 
-// NotBefore returns when a slot's next task may start: after its restart delay, and if it is to hold a
-// lease, after any copy that a restore has made the cluster forget must have been stopped.
+// NotBefore returns when a slot's next task may start, which is after its restart delay. After a restore, a task with
+// a lease also waits until any copy that the backup does not know must have stopped; restored says if that is later.
 func (v *ServiceView) NotBefore(slot uint64) (at int64, restored bool) {
 	at = v.snapshot.Attempts(v.Id, slot).GetNotBefore()
-	if template := v.Spec.Template; template.Leased {
-		if end := v.snapshot.Meta().GetOldLeasesEnd(); end != 0 {
-			end += int64(template.Stop.Grace.AsDuration() + LeaseMargin)
-			if end > at {
-				return end, true
-			}
-		}
+	if !v.Spec.Template.Leased || v.snapshot.Meta().GetOldLeasesEnd() == 0 {
+		return at, false
 	}
-	return at, false
+	end := v.snapshot.Meta().OldLeasesEnd + int64(v.Spec.Template.Stop.Grace.AsDuration()+LeaseMargin)
+	return max(at, end), end > at
 }
