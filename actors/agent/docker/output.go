@@ -30,7 +30,8 @@ type output struct {
 
 func (t *task) newOutput(adopted bool) *output {
 	attempt := t.snapshot().Attempt
-	o := &output{task: t, attempt: attempt, copied: logstream.NewBookmark(), log: tasklog.NewWriter(t.dir, t.key, attempt)}
+	o := &output{task: t, attempt: attempt, copied: logstream.NewBookmark()}
+	o.log = tasklog.NewWriter(t.dir, t.key, attempt)
 	err := t.dir.MakeTask(t.key)
 	if adopted && err == nil {
 		var latest map[messages.LogStream]time.Time

@@ -451,11 +451,12 @@ func (n *node) runMany(first, count uint64, concurrency int, argv ...string) {
 		workers.Go(func() {
 			ends := make(chan *messages.TaskStatus, 1)
 			for i := taken.Add(1); i <= count; i = taken.Add(1) {
-				if err := n.Run(n.ctx, command(first+i-1, argv...), func(status *messages.TaskStatus) {
+				err := n.Run(n.ctx, command(first+i-1, argv...), func(status *messages.TaskStatus) {
 					if status.State.Ended() {
 						ends <- status
 					}
-				}); err != nil {
+				})
+				if err != nil {
 					n.t.Error(err)
 					return
 				}

@@ -147,11 +147,12 @@ func TestRunStartsAHeldTaskOnce(t *testing.T) {
 	var callers sync.WaitGroup
 	for range 20 {
 		callers.Go(func() {
-			if err := n.Run(n.ctx, launch, func(status *messages.TaskStatus) {
+			err := n.Run(n.ctx, launch, func(status *messages.TaskStatus) {
 				if status.State != running {
 					t.Errorf("a replaced function was told of %v", status)
 				}
-			}); err != nil {
+			})
+			if err != nil {
 				t.Error(err)
 			}
 		})
@@ -216,11 +217,12 @@ func TestStopRacesWithStartAndExit(t *testing.T) {
 	ends := make(chan *messages.TaskStatus, 200)
 	for id := range uint64(cap(ends)) {
 		callers.Go(func() {
-			if err := n.Run(n.ctx, command(id, "true"), func(status *messages.TaskStatus) {
+			err := n.Run(n.ctx, command(id, "true"), func(status *messages.TaskStatus) {
 				if status.State.Ended() {
 					ends <- status
 				}
-			}); err != nil {
+			})
+			if err != nil {
 				t.Error(err)
 			}
 		})

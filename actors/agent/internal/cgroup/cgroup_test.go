@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -162,5 +163,30 @@ func TestAGivenGroupIsUsedOrTheCaveatSaysWhyNot(t *testing.T) {
 	files(t, root+"/slice", map[string]string{"cgroup.procs": ""})
 	if got := caveat("/slice/tasks.service"); got != "" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestTheCgroupOfAProcessIsFoundOnlyUnderItsName(t *testing.T) {
+	dir := DirOf(os.Getpid(), "/")
+	if dir == "" {
+		t.Skip("no cgroups are mounted")
+	}
+	if !slices.Contains(dir.PIDs(), os.Getpid()) {
+		t.Errorf("%s does not hold this process", dir)
+	}
+	if other := DirOf(os.Getpid(), "no-such-container"); other != "" || other.PIDs() != nil {
+		t.Errorf("under another name, got %q", other)
+	}
+}
+
+func TestAKillForMemoryIsSeenInEitherVersion(t *testing.T) {
+	for _, file := range []string{"memory.events", "memory.oom_control"} {
+		dir := t.TempDir()
+		for content, want := range map[string]bool{"oom 1\noom_kill 0\n": false, "oom 1\noom_kill 2\n": true} {
+			files(t, dir, map[string]string{file: content})
+			if got := Dir(dir).OutOfMemory(); got != want {
+				t.Errorf("%s with %q: got %t", file, content, got)
+			}
+		}
 	}
 }
