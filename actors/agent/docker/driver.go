@@ -253,7 +253,7 @@ func (d *Driver) Forget(_ context.Context, refs []*messages.TaskRef) error {
 		if err != nil {
 			return err
 		}
-		if t == nil || t.snapshot().Result == nil {
+		if t == nil || t.snapshot().record.Result == nil {
 			continue
 		}
 		if err := d.store.delete(t.key); err != nil {
@@ -267,7 +267,7 @@ func (d *Driver) Forget(_ context.Context, refs []*messages.TaskRef) error {
 // Prune implements [driver.Driver]. A container that cannot be removed now is removed later.
 func (d *Driver) Prune(ctx context.Context, refs []*messages.TaskRef) error {
 	for _, ref := range refs {
-		if t, _ := d.find(ref); t != nil && t.snapshot().Result == nil {
+		if t, _ := d.find(ref); t != nil && t.snapshot().record.Result == nil {
 			t.cancel(errors.New("it was pruned"))
 			select {
 			case <-t.done:

@@ -37,7 +37,7 @@ func (d *Driver) Exec(ctx context.Context, ref *messages.TaskRef, exec driver.Ex
 	if t != nil {
 		state = t.snapshot()
 	}
-	if state.Container == "" || state.Result != nil {
+	if state.record.Container == "" || state.record.Result != nil {
 		return 0, errors.New("the task is not running")
 	}
 	// No health check is started beside one that could not be killed.
@@ -47,7 +47,7 @@ func (d *Driver) Exec(ctx context.Context, ref *messages.TaskRef, exec driver.Ex
 		}
 	}
 	c := command{marker: d.store.owner + rand.Text(), isCheck: exec.Timeout > 0, before: t.processes()}
-	c.id, err = d.engine.CreateExec(ctx, state.Container, &engine.Exec{
+	c.id, err = d.engine.CreateExec(ctx, state.record.Container, &engine.Exec{
 		Cmd: exec.Argv, Env: slices.Concat([]string{markerVariable + "=" + c.marker}, execio.Env(exec)),
 		Tty: exec.Terminal != nil, AttachStdin: exec.Stdin != nil, AttachStdout: true, AttachStderr: true,
 	})

@@ -123,7 +123,7 @@ func (t *task) killMarked(prefix string, session int) bool {
 func (t *task) runScript(argv []string) error {
 	ctx, cancel := context.WithTimeout(t.ctx, t.config.engineTimeout)
 	defer cancel()
-	id, err := t.engine.CreateExec(ctx, t.snapshot().Container, &engine.Exec{Cmd: argv, AttachStdout: true})
+	id, err := t.engine.CreateExec(ctx, t.snapshot().record.Container, &engine.Exec{Cmd: argv, AttachStdout: true})
 	if err != nil {
 		return err
 	}

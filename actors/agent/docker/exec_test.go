@@ -77,22 +77,22 @@ func TestChecksThatCannotBeKilledDoNotPileUp(t *testing.T) {
 	r.engine.do(func() { expect(t, "commands", r.engine.runningCommands(), "1") })
 }
 
-func TestAnEngineThatIsFrozenOrAbsentGivesNoVerdict(t *testing.T) {
+func TestAnEngineThatIsFrozenOrAbsentIsUnavailableAndFailsNoCheck(t *testing.T) {
 	r := newFixture(t)
 	r.running(1, plain)
-	noVerdict := func(when string, err error) {
+	wantUnavailable := func(when string, err error) {
 		if !errors.Is(err, driver.ErrUnavailable) || errors.Is(err, driver.ErrTimedOut) {
 			t.Errorf("%s: got %v", when, err)
 		}
 	}
 	frozen := make(chan struct{})
 	r.engine.do(func() { r.engine.onExec = func() { r.engine.frozen = frozen } })
-	noVerdict("frozen during a check", r.exec(t.Context(), hangingCheck)())
+	wantUnavailable("frozen during a check", r.exec(t.Context(), hangingCheck)())
 
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	noVerdict("frozen before it", r.exec(ctx, hangingCheck)())
+	wantUnavailable("frozen before it", r.exec(ctx, hangingCheck)())
 	close(frozen)
 	r.engine.down()
-	noVerdict("absent", r.exec(t.Context(), hangingCheck)())
+	wantUnavailable("absent", r.exec(t.Context(), hangingCheck)())
 }

@@ -59,13 +59,13 @@ func (t *task) setWantedLimits(limits engine.Limits) {
 // initialLimits returns those that a new container is to have, and records them.
 func (t *task) initialLimits() engine.Limits {
 	t.update(func() { t.record.Limits = t.wantedLimits })
-	return t.snapshot().Limits
+	return t.snapshot().record.Limits
 }
 
 // updateLimits gives a running container what it safely can of the limits that are wanted.
 func (t *task) updateLimits(ctx context.Context, id string, out *output) {
 	state := t.snapshot()
-	old, wanted := state.Limits, state.wantedLimits
+	old, wanted := state.record.Limits, state.wantedLimits
 	next := limitsForUpdate(old, wanted)
 	if wanted.Memory != 0 && wanted.Memory != next.Memory {
 		out.notice("its lower limit of " + units.Bytes(wanted.Memory) + " of memory applies from its next start")

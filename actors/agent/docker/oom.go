@@ -31,7 +31,7 @@ func (t *task) setCgroup(dir cgroup.Dir) {
 func (t *task) startContainer(id string) error {
 	ctx, cancel := context.WithCancel(t.ctx)
 	defer cancel()
-	limited := t.snapshot().Limits.Memory != 0
+	limited := t.snapshot().record.Limits.Memory != 0
 	if limited && !t.engine.Podman() {
 		go func() { t.setCgroup(awaitDockerCgroup(ctx, id)) }()
 	} else if limited {

@@ -13,7 +13,7 @@ import (
 // outcome returns the end of a task whose container has exited.
 func (t *task) outcome(found *engine.Inspection, engineWasAway bool, lastError string) *result {
 	state := found.State
-	record := t.snapshot()
+	record := t.snapshot().record
 	end := &result{
 		State: messages.TaskState_TASK_STATE_FAILED, Reason: fmt.Sprintf("exit code %d", state.ExitCode),
 		ExitCode: &state.ExitCode, StartedAt: state.StartedAt.UnixNano(), ImageVolumes: anonymousVolumes(found),
@@ -49,7 +49,7 @@ func (t *task) outcome(found *engine.Inspection, engineWasAway bool, lastError s
 // stands only if it is read while the machine and the engine that ran the container are still up.
 func (t *task) interruption(ctx context.Context, found *engine.Inspection, engineWasAway bool) string {
 	const away = "it ended while the container engine was away"
-	record := t.snapshot()
+	record := t.snapshot().record
 	if record.Boot != t.store.boot {
 		return "its node was restarted"
 	}

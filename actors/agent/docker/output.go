@@ -29,7 +29,7 @@ type output struct {
 }
 
 func (t *task) newOutput(adopted bool) *output {
-	attempt := t.snapshot().Attempt
+	attempt := t.snapshot().record.Attempt
 	o := &output{task: t, attempt: attempt, copied: logstream.NewBookmark()}
 	o.log = tasklog.NewWriter(t.dir, t.key, attempt)
 	err := t.dir.MakeTask(t.key)

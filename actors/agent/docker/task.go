@@ -49,7 +49,7 @@ type task struct {
 }
 
 type taskState struct {
-	record
+	record record
 	// wantedLimits and volumes are those of the latest launch.
 	wantedLimits engine.Limits
 	volumes      []*messages.Volume
@@ -192,7 +192,7 @@ func (t *task) run(launch *driver.Launch) {
 	// it is removed before another container gets its ports or volumes.
 	exited := end.ExitCode != nil
 	if exited {
-		t.checkVolumesEmpty(t.driverCtx, t.snapshot().Container)
+		t.checkVolumesEmpty(t.driverCtx, t.snapshot().record.Container)
 	} else {
 		t.deactivate(true)
 	}
@@ -227,7 +227,7 @@ func (t *task) retryWhileAway(ctx context.Context, call func() error) (waited bo
 			return waited, err
 		}
 		timeout := t.config.engineTimeout
-		if t.snapshot().Stop != nil {
+		if t.snapshot().record.Stop != nil {
 			timeout = t.shortTimeout()
 		}
 		if !waited {

@@ -201,7 +201,7 @@ func (t *task) checkUnshared(ctx context.Context, volume *messages.Volume) error
 }
 
 func (t *task) createScratch(ctx context.Context, target string) (string, error) {
-	id, attempt := fmt.Sprint(t.key.ID), fmt.Sprint(t.snapshot().Attempt)
+	id, attempt := fmt.Sprint(t.key.ID), fmt.Sprint(t.snapshot().record.Attempt)
 	name := messages.EngineName("scratch", id, attempt, digest(t.store.owner, target))
 	t.taskMu.Lock()
 	if !slices.Contains(t.record.Scratch, name) {
@@ -214,7 +214,7 @@ func (t *task) createScratch(ctx context.Context, target string) (string, error)
 
 // remove removes the task's container and its scratch volumes.
 func (t *task) remove(ctx context.Context) error {
-	r := t.snapshot()
+	r := t.snapshot().record
 	err := t.engine.Remove(ctx, r.Container)
 	for _, name := range r.Scratch {
 		if err == nil {

@@ -15,7 +15,7 @@ import (
 
 // watch follows a container that may have started, and returns the task's end.
 func (t *task) watch(out *output, adopted bool) *result {
-	id := t.snapshot().Container
+	id := t.snapshot().record.Container
 	ctx, cancel := context.WithCancel(t.ctx)
 	var helpers sync.WaitGroup
 	stopHelpers := func() {
@@ -74,7 +74,7 @@ func (t *task) watch(out *output, adopted bool) *result {
 }
 
 func (t *task) publishRunning(found *engine.Inspection, adopted bool) {
-	t.setCgroup(cgroup.DirOf(found.State.Pid, t.snapshot().Container))
+	t.setCgroup(cgroup.DirOf(found.State.Pid, t.snapshot().record.Container))
 	if adopted {
 		t.cleanUpOldCommands(found.State.Pid)
 	}
@@ -87,7 +87,7 @@ func (t *task) publishRunning(found *engine.Inspection, adopted bool) {
 // recordEngineRun records in which run of the engine the container is running, if that has changed.
 func (t *task) recordEngineRun(ctx context.Context, id string) {
 	info, err := t.engineInfo(ctx)
-	if err != nil || info.run == t.snapshot().Engine {
+	if err != nil || info.run == t.snapshot().record.Engine {
 		return
 	}
 	if found, err := t.engine.Inspect(ctx, id); err == nil && found.State.Running {
@@ -106,7 +106,7 @@ func (t *task) control(ctx context.Context, id string, started <-chan string, ou
 			t.updateLimits(ctx, id, out)
 		}
 	}
-	stop := t.snapshot().Stop
+	stop := t.snapshot().record.Stop
 	if stop == nil || ctx.Err() != nil {
 		return
 	}

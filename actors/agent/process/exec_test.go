@@ -100,7 +100,7 @@ func TestACheckTimesOutOnlyIfItWasSeenToRunTooLong(t *testing.T) {
 		return err
 	}
 	n.must(check(n.ctx, "true", testTimeout))
-	// A keeper that a busy machine holds up gives no verdict.
+	// A keeper that a busy machine holds up reports that it is unavailable.
 	n.eventually("a slow check has timed out", func() bool {
 		return errors.Is(check(n.ctx, "sleep 600", 50*time.Millisecond), driver.ErrTimedOut)
 	})

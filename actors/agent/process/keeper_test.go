@@ -329,15 +329,15 @@ func (n *node) fakeOutdatedKeeper() <-chan *wire.Request {
 		err = errors.Join(conn.Receive(&wire.Hello{}), conn.Send(&wire.Welcome{Version: wire.Version, Instance: "OLD"}))
 		for request := new(wire.Request); err == nil && conn.Receive(request) == nil; request = new(wire.Request) {
 			requests <- request
-			news := &wire.Update{Replies: []*wire.Reply{{Id: request.Id}}}
+			update := &wire.Update{Replies: []*wire.Reply{{Id: request.Id}}}
 			if run := request.GetRun(); run != nil {
 				status := &messages.TaskStatus{Task: run.Task, State: running}
 				if len(run.Argv) == 0 {
 					status.State = failed
 				}
-				news.Statuses = append(news.Statuses, status)
+				update.Statuses = append(update.Statuses, status)
 			}
-			err = conn.Send(news)
+			err = conn.Send(update)
 		}
 	}()
 	return requests

@@ -111,7 +111,7 @@ func TestRestartInPlace(t *testing.T) {
 			if !open {
 				text += fmt.Sprintf(" %d:", line.Attempt)
 			}
-			text = text + string(line.Text)
+			text += string(line.Text)
 			open = line.Partial && len(line.Text) > 0
 		}
 		return text

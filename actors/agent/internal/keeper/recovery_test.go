@@ -66,7 +66,7 @@ func TestStateFileIsCompacted(t *testing.T) {
 
 func TestStateOfAnotherBootOrFormat(t *testing.T) {
 	dir := layout.Dir(t.TempDir())
-	leave := func(version uint32) {
+	writeState := func(version uint32) {
 		running := &task{status: &messages.TaskStatus{State: messages.TaskState_TASK_STATE_RUNNING}}
 		owner := &wire.Record{Kind: &wire.Record_Owner{Owner: &wire.Owner{Version: version, Boot: "earlier"}}}
 		state := appendRecord(appendRecord(nil, owner), running.record())
@@ -74,11 +74,11 @@ func TestStateOfAnotherBootOrFormat(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	leave(wire.Version + 1)
+	writeState(wire.Version + 1)
 	if _, err := recoveredKeeper(t, dir); err == nil {
 		t.Error("a newer format was read")
 	}
-	leave(wire.Version)
+	writeState(wire.Version)
 	k, err := recoveredKeeper(t, dir)
 	if err != nil {
 		t.Fatal(err)

@@ -153,9 +153,9 @@ func call[T any](ctx context.Context, c *Client, r request) (answer T, _ error) 
 	return answer, err
 }
 
-// eachJSON returns a reader of an answer that is a series of JSON values.
-func eachJSON[T any](visit func(T) error) func(*http.Response) error {
-	return func(response *http.Response) (err error) {
+// streamJSON is stream for an answer that is a series of JSON values.
+func streamJSON[T any](ctx context.Context, c *Client, r request, visit func(T) error) error {
+	return c.stream(ctx, r, func(response *http.Response) (err error) {
 		for decoder := json.NewDecoder(response.Body); err == nil; {
 			var next T
 			if err = decoder.Decode(&next); err == nil {
@@ -166,7 +166,7 @@ func eachJSON[T any](visit func(T) error) func(*http.Response) error {
 			return nil
 		}
 		return err
-	}
+	})
 }
 
 // delete succeeds if there is no such thing.

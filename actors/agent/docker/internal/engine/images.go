@@ -50,14 +50,14 @@ func (c *Client) Pull(ctx context.Context, image string, credentials *Credential
 	r := post("/images/create", url.Values{"fromImage": {image}}, nil)
 	r.header = header
 	layers := map[string]layer{}
-	return c.stream(ctx, r, eachJSON(func(event pullEvent) error {
+	return streamJSON(ctx, c, r, func(event pullEvent) error {
 		if message := cmp.Or(event.Error, event.ErrorDetail.Message); message != "" {
 			return &Error{http.StatusInternalServerError, message}
 		}
 		event.applyTo(layers)
 		progress(sum(layers))
 		return nil
-	}))
+	})
 }
 
 type layer struct {

@@ -69,11 +69,11 @@ func (c *Client) SignalsSent(ctx context.Context, id string, since time.Time) ([
 		Actor struct{ Attributes map[string]string }
 	}
 	var signals []int
-	err := c.stream(ctx, request{path: "/events", query: query}, eachJSON(func(kill event) error {
+	err := streamJSON(ctx, c, request{path: "/events", query: query}, func(kill event) error {
 		if number, err := strconv.Atoi(kill.Actor.Attributes["signal"]); err == nil {
 			signals = append(signals, number)
 		}
 		return nil
-	}))
+	})
 	return signals, err
 }

@@ -126,6 +126,7 @@ func (c *Client) StartExec(ctx context.Context, id string, terminal bool) (*Atta
 	a := &Attachment{UnixConn: conn.(*net.UnixConn), output: bufio.NewReader(conn), terminal: terminal}
 	if err = request.Write(conn); err == nil {
 		var response *http.Response
+		//nolint:bodyclose // The rest of the connection is the attachment, which is closed instead.
 		if response, err = http.ReadResponse(a.output, request); err == nil {
 			err = refusalIn(response)
 		}
