@@ -36,11 +36,7 @@ type ActorDriver interface {
 
 // NewActorDriver returns that of a node. The system's remote, if it is to have one, must have started.
 func NewActorDriver(sys *actor.ActorSystem, node string, kinds []hosted.Kind, log hclog.Logger) (ActorDriver, error) {
-	d, err := actordriver.New(sys, node, kinds, log)
-	if err != nil {
-		return nil, err
-	}
-	return d, nil
+	return actordriver.New(sys, node, kinds, log)
 }
 
 // DriverStates describes drivers as they are before they have been probed.

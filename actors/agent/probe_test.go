@@ -2,10 +2,12 @@ package agent
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -33,6 +35,38 @@ func TestAnAgentWithNoFileDescriptorLeftHasNotRunTheCheck(t *testing.T) {
 		dial := &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("socket", errno)}
 		if got := errors.Is(causeOf(dial, "no connection"), errNotRun); got != notRun {
 			t.Errorf("%v: counts as not run: %t", errno, got)
+		}
+	}
+}
+
+func TestACheckIsReportedByItsLastLinesAsPlainTextWithoutSecrets(t *testing.T) {
+	secrets := map[string][]byte{
+		"pin": []byte("4711\n"),
+		"url": []byte("db://app:correct-horse@db/app"),
+		"key": []byte("-----BEGIN-----\nAAAABBBBCCCCDDDD\nEEEEFFFFGGGGHHHH\n"),
+	}
+	for printed, want := range map[string]string{
+		"":                                   "",
+		"one\ntwo\n\nthree\r\nfour\n":        "two | three | four",
+		"\x1b[31mred\x1b[0m\tand\a\u202ebad": "red and bad",
+		"not \xff text":                      "not ? text",
+		"pin 4711 is wrong":                  "pin [secret] is wrong",
+		"password correct-horse refused":     "password [secret] refused",
+		"bad line EEEEFFFFGGGGHHHH.":         "bad line [secret].",
+		"47\x1b[1m11":                        "[secret]",
+		strings.Repeat("é", 1<<20) + "end":   "..." + strings.Repeat("é", 198) + "end",
+		// The cut falls within the secret.
+		"correct-horse" + strings.Repeat(" ", tailBytes-8) + "end": "end",
+	} {
+		var tail outputTail
+		half := len(printed) / 2
+		fmt.Fprint(&tail, printed[:half])
+		fmt.Fprint(&tail, printed[half:])
+		if got := tail.text(secrets); got != want {
+			t.Errorf("%.60q: got %q, want %q", printed, got, want)
+		}
+		if len(tail.data) > tailBytes {
+			t.Errorf("%.60q: %d bytes are kept", printed, len(tail.data))
 		}
 	}
 }

@@ -104,10 +104,10 @@ func (p *parent) SendUserMessage(_ *actor.PID, message any) {
 		reason := cmp.Or(report.GetReason(), "its actor reported that it had failed")
 		p.task.fail(reason, cmp.Or(report.GetExitCode(), 1))
 	case *messages.ActorHealthy:
-		p.task.setHealth(nil)
+		p.task.health.Store(new(error))
 	case *messages.ActorUnhealthy:
 		reason := cmp.Or(truncateReason(report.GetReason()), "its actor reported that it was unhealthy")
-		p.task.setHealth(errors.New(reason))
+		p.task.health.Store(new(errors.New(reason)))
 	}
 }
 
@@ -119,14 +119,12 @@ func (p *parent) SendSystemMessage(_ *actor.PID, message any) {
 		// It got past the guard: from the host's middleware, a continuation, or a child that was escalated.
 		p.task.panicked(message.Reason)
 		system := p.task.driver.system
+		system.Root.Stop(message.Who)
 		switch message.Message.(type) {
 		case *actor.Stop, *actor.Terminated:
 			// It may never finish stopping, but its mailbox is suspended for good.
-			system.Root.Stop(message.Who)
 			system.ProcessRegistry.Remove(message.Who)
 			p.unregister()
-		default:
-			system.Root.Stop(message.Who)
 		}
 	}
 }

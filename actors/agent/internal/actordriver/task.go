@@ -36,6 +36,8 @@ type task struct {
 	stopPolicy atomic.Pointer[stopPolicy]
 	// deadline is when the actor is given no more messages, counted from the driver's origin.
 	deadline atomic.Int64
+	// health points to what the actor last reported of its health, which is nil if that is good.
+	health atomic.Pointer[error]
 	// start is kept until the actor has had it.
 	start       *messages.ActorStart
 	stopsItself bool
@@ -48,8 +50,6 @@ type task struct {
 	// outcome is what will be reported once the actor has stopped. The first stands.
 	outcome *outcome
 	timer   *time.Timer
-	// healthErr is what the actor last reported of its health, and is nil if that is good.
-	healthErr error
 }
 
 // stopPolicy says how a task is stopped without a call to Stop: when its lease runs out, or the driver is closed.
@@ -65,7 +65,8 @@ type outcome struct {
 }
 
 func newTask(d *Driver, launch driver.Launch, report func(*messages.TaskStatus)) *task {
-	t := &task{driver: d, ref: launch.Task, healthErr: errUnreported}
+	t := &task{driver: d, ref: launch.Task}
+	t.health.Store(&errUnreported)
 	t.deadline.Store(never)
 	t.adopt(launch, report)
 	return t
@@ -185,18 +186,6 @@ func (t *task) cancelTimer() {
 	if t.timer != nil {
 		t.timer.Stop()
 	}
-}
-
-func (t *task) setHealth(healthErr error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.healthErr = healthErr
-}
-
-func (t *task) check() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.healthErr
 }
 
 // truncateReason makes a reason that an actor gave fit to be stored and sent.

@@ -10,9 +10,11 @@ import (
 	"io"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/troupe/troupe/internal/pki"
@@ -169,4 +171,72 @@ func (f *Forwarder) openRequested(request relayRequest) (*taskConn, error) {
 		return nil, errWithdrawn
 	}
 	return f.dialBackend(b, port)
+}
+
+// convergeRelay opens the relay while any port is published. The caller holds the mutex of the sockets.
+func (f *Forwarder) convergeRelay(ctx context.Context) {
+	s, t := &f.sockets, f.table.Load()
+	if f.self.Host == "" && s.host == "" && len(t.services) > 0 {
+		s.host = hostTowards(ctx, f.self.Servers)
+	}
+	var problem string
+	switch wanted := len(t.ports) > 0 && f.ctx.Err() == nil; {
+	case !wanted && s.relay != nil:
+		_ = s.relay.Close()
+		s.relay = nil
+	case wanted && s.relay == nil:
+		listener, err := f.bindRelay(cmp.Or(f.self.Host, s.host))
+		if err != nil {
+			problem = "cannot take other nodes' connections to its tasks: " + err.Error()
+			if problem != s.relayProblem {
+				f.log.Warn("this node " + problem)
+			}
+			break
+		}
+		s.relay = listener
+		s.relayPort = uint16(listener.Addr().(*net.TCPAddr).Port)
+		f.log.Info("taking other nodes' connections to published ports", "address", listener.Addr().String())
+		f.workers.Go(func() { f.serveRelay(listener) })
+	}
+	s.relayProblem = problem
+}
+
+func (f *Forwarder) bindRelay(host string) (net.Listener, error) {
+	if host == "" {
+		return nil, errors.New("its address is not clear (see --advertise)")
+	}
+	// A name may mean another address here than elsewhere, and an address may be that of a NAT.
+	address, _ := netip.ParseAddr(host)
+	if host == "localhost" {
+		address = loopback
+	}
+	port := socket{cmp.Or(f.config.RelayPort, f.sockets.relayPort, DefaultRelayPort), tcp}
+	b := binding{socket: port, address: address}
+	listener, err := net.Listen("tcp", b.String())
+	if errors.Is(err, syscall.EADDRNOTAVAIL) && !address.IsLoopback() {
+		b.address = netip.Addr{}
+		listener, err = net.Listen("tcp", b.String())
+	}
+	if errors.Is(err, syscall.EADDRINUSE) && f.config.RelayPort == 0 {
+		b.number = 0
+		listener, err = net.Listen("tcp", b.String())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %s (see --relay-port)", b, reasonOf(err))
+	}
+	return listener, nil
+}
+
+// hostTowards returns the address of this machine from which it calls a server. It sends nothing.
+func hostTowards(ctx context.Context, servers []string) string {
+	for _, server := range servers {
+		if conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "udp", server); err == nil {
+			from := conn.LocalAddr().(*net.UDPAddr).IP
+			_ = conn.Close()
+			if !from.IsLoopback() {
+				return from.String()
+			}
+		}
+	}
+	return ""
 }
