@@ -289,3 +289,14 @@ func TestTheManualsFirstExampleIsValid(t *testing.T) {
 	example, _, _ = strings.Cut(example, "```")
 	mustRead(t, example, Options{})
 }
+
+func BenchmarkManyJobs(b *testing.B) {
+	var text strings.Builder
+	text.WriteString("troupe: 1\njobs:\n")
+	for i := range 10_000 {
+		fmt.Fprintf(&text, "  j%d: {command: x, resources: {cpu: 1}, env: {A: b}, restart: {delay: 1s}}\n", i)
+	}
+	for b.Loop() {
+		mustRead(b, text.String(), Options{})
+	}
+}

@@ -106,19 +106,25 @@ func names(keys []descriptor) (accepted []string) {
 
 // readKeys passes each value of a map to its descriptor, in the order of the file. The example shows such a map to
 // someone who wrote something else.
-func readKeys(f tree.Field, example string, keys []descriptor) error {
+func readKeys(f tree.Field, example string, keys []descriptor, refusals ...descriptor) error {
 	if err := f.CheckMap(example); err != nil {
 		return err
 	}
 	for _, child := range f.Children() {
-		i := slices.IndexFunc(keys, func(d descriptor) bool { return strings.EqualFold(d.name, child.Name) })
+		matches := func(d descriptor) bool { return strings.EqualFold(d.name, child.Name) }
+		var d descriptor
+		if i := slices.IndexFunc(keys, matches); i >= 0 {
+			d = keys[i]
+		} else if i := slices.IndexFunc(refusals, matches); i >= 0 {
+			d = refusals[i]
+		}
 		switch {
-		case i >= 0 && keys[i].refusal != "":
-			return child.Errorf("%s", keys[i].refusal)
-		case i < 0 || keys[i].name != child.Name:
+		case d.refusal != "":
+			return child.Errorf("%s", d.refusal)
+		case d.read == nil || d.name != child.Name:
 			return unknownKey(f, child, names(keys))
 		}
-		if err := keys[i].read(child); err != nil {
+		if err := d.read(child); err != nil {
 			return err
 		}
 	}

@@ -124,7 +124,7 @@ func poolKeys(p *messages.Pool) []descriptor {
 		computed("ports", p.GetPorts(), func(r *messages.PortRange) { p.Kind = &messages.Pool_Ports{Ports: r} },
 			portRange, "A range within 1 to 65535, such as `9000-9099`. Both ends are included."),
 		computed("cidr", p.GetCidr(), func(cidr string) { p.Kind = &messages.Pool_Cidr{Cidr: cidr} },
-			word("a network such as 192.0.2.0/24", types("string")),
+			word("a network such as 192.0.2.0/24", types("string").self),
 			"The addresses of a network such as `192.0.2.0/24`, without the network's own and IPv4's broadcast "+
 				"address. A network of one or two addresses keeps them all."),
 		computed("values", p.GetValues().GetValues(),

@@ -40,7 +40,7 @@ var hook = kind[[]*messages.Command]{
 		}
 		return listOf(hookStep).write(steps, as)
 	},
-	schema: ref("hook").self,
+	schema: defined("hook"),
 }
 
 // hookStep is a command, which may be under the key command so that a list of scripts is not taken for arguments.

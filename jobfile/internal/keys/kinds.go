@@ -27,39 +27,39 @@ type kind[T any] struct {
 }
 
 var (
-	identifier = word("a name", ref("name"))
-	filePath   = scalar(ref("word"), func(f tree.Field) (string, error) { return f.Scalar("a path") })
+	identifier = word("a name", defined("name"))
+	filePath   = scalar(defined("word"), func(f tree.Field) (string, error) { return f.Scalar("a path") })
 	// verbatim is any text, as it was typed, even if YAML would call it a number, a boolean or null.
-	verbatim = scalar(ref("text"), tree.Field.Verbatim)
+	verbatim = scalar(defined("text"), tree.Field.Verbatim)
 	textMap  = mapOf("{NAME: value}", verbatim)
-	boolean  = kind[bool]{read: readBoolean, write: asIs[bool], schema: ref("boolean").self, planShowsZero: true}
+	boolean  = kind[bool]{read: readBoolean, write: asIs[bool], schema: defined("boolean"), planShowsZero: true}
 	duration = kind[*durationpb.Duration]{
 		read: func(f tree.Field) (*durationpb.Duration, error) {
 			d, err := parsed(f, "a time such as 90s", units.ParseDuration)
 			return durationpb.New(d), err
 		},
 		write:  func(d *durationpb.Duration, _ form) any { return literal(FormatDuration(d.AsDuration())) },
-		schema: ref("time").self,
+		schema: defined("time"),
 	}
 	// command is a script if it is a string, and a program with its arguments if it is a list.
-	command = kind[*messages.Command]{read: readCommand, write: writeCommand, schema: ref("command").self}
+	command = kind[*messages.Command]{read: readCommand, write: writeCommand, schema: defined("command")}
 )
 
 // scalar is a single value that is written as it is.
-func scalar[T any](s shape, read func(tree.Field) (T, error)) kind[T] {
-	return kind[T]{read: read, write: asIs[T], schema: s.self}
+func scalar[T any](schema func() shape, read func(tree.Field) (T, error)) kind[T] {
+	return kind[T]{read: read, write: asIs[T], schema: schema}
 }
 
 func asIs[T any](value T, _ form) any { return value }
 
 // word is text without the spaces around it.
-func word(expected string, s shape) kind[string] {
-	return scalar(s, func(f tree.Field) (string, error) { return f.Word(expected) })
+func word(expected string, schema func() shape) kind[string] {
+	return scalar(schema, func(f tree.Field) (string, error) { return f.Word(expected) })
 }
 
 // nonEmpty is a word that a server would take for "not set" if it were empty.
 func nonEmpty(expected string) kind[string] {
-	return word(expected, ref("word")).then(func(f tree.Field, text string) error {
+	return word(expected, defined("word")).then(func(f tree.Field, text string) error {
 		if text == "" {
 			return f.Want(expected)
 		}

@@ -26,7 +26,7 @@ var resources = record("{cpu: 0.5, memory: 256MiB}", func(r *messages.Resources)
 // amount is a number that may have a unit.
 func amount(expected string, parse func(string) (int64, error), write func(int64, form) any) kind[int64] {
 	read := func(f tree.Field) (int64, error) { return parsed(f, expected, parse) }
-	return kind[int64]{read: read, write: write, schema: ref("amount").self}
+	return kind[int64]{read: read, write: write, schema: defined("amount")}
 }
 
 func writeThousandths(millis int64, _ form) any { return float64(millis) / 1000 }
@@ -42,7 +42,7 @@ func writeBytes(size int64, _ form) any {
 }
 
 var placement = record("{conflicts: [db], spread: labels.zone}", func(p *messages.Placement) []descriptor {
-	patterns := listOf(word("a name, or a pattern such as db*", ref("word")))
+	patterns := listOf(word("a name, or a pattern such as db*", defined("word")))
 	return []descriptor{
 		key("node", &p.Node, nonEmpty("the name of a node"), "The name of the only node that will do."),
 		key("constraints", &p.Constraints, listOf(constraint),

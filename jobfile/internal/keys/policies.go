@@ -79,7 +79,7 @@ func updateKeys(p *messages.UpdatePolicy) []descriptor {
 
 func stopKeys(p *messages.StopPolicy) []descriptor {
 	return []descriptor{
-		key("signal", &p.Signal, scalar(ref("signal"), readSignal),
+		key("signal", &p.Signal, scalar(defined("signal"), readSignal),
 			"`TERM`, `INT`, `QUIT`, `HUP`, `KILL`, `USR1`, `USR2`, `WINCH`, `ABRT` or `ALRM`, with or without `SIG`. "+
 				"Default: `TERM`, or the image's."),
 		key("grace", &p.Grace, duration, "The time from that signal to `KILL`. Default: `10s`."),

@@ -81,7 +81,7 @@ func writePort(p *messages.Port, as form) any {
 }
 
 func publications() kind[[]*messages.Publication] {
-	one := kind[*messages.Publication]{read: readPublication, write: writePublication, schema: ref("publication").self}
+	one := kind[*messages.Publication]{read: readPublication, write: writePublication, schema: defined("publication")}
 	k := listOf(one)
 	writeList := k.write
 	k.write = func(all []*messages.Publication, as form) any {

@@ -103,7 +103,10 @@ func openMap(value shape, names *shape) shape {
 	return shape{Type: []string{"object", "null"}, OtherKeys: value, Names: names}
 }
 
-// self lets a shape that is cheap to make be the schema of a kind.
+// defined is the schema of a kind whose shape is among the definitions.
+func defined(name string) func() shape { return func() shape { return ref(name) } }
+
+// self lets a shape that is made only once be the schema of a kind.
 func (s shape) self() shape { return s }
 
 func (s shape) notNull() shape {
@@ -132,8 +135,8 @@ func pattern(expression string, others ...string) shape {
 	return shape{Type: append(others, "string"), Pattern: `^\s*(` + expression + `)\s*$|\$\{var\.`}
 }
 
-func integer(least, most int) shape {
-	return pattern(`\+?[0-9][0-9_.eE+]*`, "integer").within(least, most)
+func integer(least, most int) func() shape {
+	return func() shape { return pattern(`\+?[0-9][0-9_.eE+]*`, "integer").within(least, most) }
 }
 
 // enum offers words, and takes them in any case.

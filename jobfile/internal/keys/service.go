@@ -179,7 +179,7 @@ func NewService(namespace, name string, job bool) *Service {
 // Read sets the keys that a job file has for the service.
 func (s *Service) Read(body tree.Field, origin source.Origin) error {
 	s.origin = origin
-	if err := readKeys(body, "{command: ./program}", append(serviceKeys(s), misplacedKeys()...)); err != nil {
+	if err := readKeys(body, "{command: ./program}", serviceKeys(s), misplacedKeys()...); err != nil {
 		return err
 	}
 	// These depend on several keys, which may have come in any order.

@@ -16,11 +16,11 @@ var underResources = refused("belongs under resources", "cpu", "memory", "device
 
 // ReadSimulatedNode reads a line of the nodes to simulate.
 func ReadSimulatedNode(f tree.Field, node *plumbing.Hello) error {
-	return readKeys(f, "", append([]descriptor{
+	return readKeys(f, "", []descriptor{
 		key("name", &node.Name, identifier, ""),
 		key("resources", &node.Resources, resources, ""),
 		key("labels", &node.Labels, textMap, ""),
-	}, underResources...))
+	}, underResources...)
 }
 
 // ReadSimulatedTask reads a line of the tasks to simulate into a job's spec. Its name is any text.
@@ -35,12 +35,12 @@ func ReadSimulatedTask(f tree.Field, name *string, spec *messages.ServiceSpec) e
 		}
 		return resources.read(rest)
 	}
-	text := scalar(shape{}, func(f tree.Field) (string, error) { return f.Scalar("text") })
-	return readKeys(f, "", append([]descriptor{
+	text := scalar(nil, func(f tree.Field) (string, error) { return f.Scalar("text") })
+	return readKeys(f, "", []descriptor{
 		key("name", name, text, ""),
 		key("resources", &spec.Template.Resources, anyCPU, ""),
 		key("placement", &spec.Placement, placement, ""),
-	}, underResources...))
+	}, underResources...)
 }
 
 func isZeroCPU(e tree.Entry) bool {
