@@ -54,34 +54,37 @@ type unit struct {
 // ExpandInstances writes out the ranges that no shell has expanded, as in web@{1..3}.service.
 func ExpandInstances(paths []string) (expanded []string) {
 	for _, path := range paths {
-		expanded = append(expanded, instances(path)...)
+		first, last := 0, -1
+		match := instanceRange().FindStringSubmatch(path)
+		if match != nil {
+			first, _ = strconv.Atoi(match[1])
+			last, _ = strconv.Atoi(match[2])
+		}
+		if last < first || last-first >= maxInstances {
+			expanded = append(expanded, path)
+			continue
+		}
+		for i := range last - first + 1 {
+			expanded = append(expanded, strings.Replace(path, match[0], "@"+strconv.Itoa(first+i), 1))
+		}
 	}
 	return expanded
 }
 
-func instances(path string) (paths []string) {
-	match := instanceRange().FindStringSubmatch(path)
-	if match == nil {
-		return []string{path}
-	}
-	first, _ := strconv.Atoi(match[1])
-	last, _ := strconv.Atoi(match[2])
-	if last < first || last-first >= maxInstances {
-		return []string{path}
-	}
-	for i := range last - first + 1 {
-		paths = append(paths, strings.Replace(path, match[0], "@"+strconv.Itoa(first+i), 1))
-	}
-	return paths
-}
-
 // FileOf returns the file to read for a path: its template, if it names an instance that has no file of its own.
 func FileOf(path string) string {
-	prefix, _, isInstance := strings.Cut(filepath.Base(path), "@")
-	if _, err := os.Stat(path); !isInstance || !errors.Is(err, fs.ErrNotExist) || !IsUnit(path) {
-		return path
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && IsUnit(path) {
+		return templateOf(path)
 	}
-	return filepath.Join(filepath.Dir(path), prefix+"@"+filepath.Ext(path))
+	return path
+}
+
+// templateOf returns web@.service for web@1.service, and any other path as it is.
+func templateOf(path string) string {
+	if prefix, _, isInstance := strings.Cut(filepath.Base(path), "@"); isInstance {
+		return filepath.Join(filepath.Dir(path), prefix+"@"+filepath.Ext(path))
+	}
+	return path
 }
 
 // IsUnit reports whether a name ends as that of a unit does.
@@ -167,12 +170,8 @@ func parse(im *foreign.Import, file foreign.File) *unit {
 // dropIns returns the files of NAME.d that amend a unit, in the order of their names. An instance's file hides its
 // template's file of the same name.
 func dropIns(path string) (paths []string) {
-	dirs := []string{path + ".d"}
-	if prefix, _, isInstance := strings.Cut(filepath.Base(path), "@"); isInstance {
-		dirs = slices.Insert(dirs, 0, filepath.Join(filepath.Dir(path), prefix+"@"+filepath.Ext(path)+".d"))
-	}
 	byName := map[string]string{}
-	for _, dir := range dirs {
+	for _, dir := range []string{templateOf(path) + ".d", path + ".d"} {
 		// Most units have no such directory.
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {

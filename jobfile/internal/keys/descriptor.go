@@ -39,8 +39,8 @@ type descriptor struct {
 	schema func() shape
 	// isRequired makes the schema ask for the key. The reader leaves that to validation.
 	isRequired bool
-	// only is "service" or "job" if the other cannot have the key. counterpart is any that the other has instead.
-	only, counterpart string
+	// only is "service" or "job" if the other cannot have the key.
+	only string
 	// refusal, if set, is the reason why the key cannot be used here.
 	refusal string
 }

@@ -3,7 +3,6 @@ package keys
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -59,11 +58,10 @@ func (d *Document) section(noun, example string, item func() shape, doc string) 
 	return descriptor{name: noun + "s", doc: doc, read: read, schema: schema}
 }
 
-var namespace = identifier.then(func(f tree.Field, name string) error {
-	if err := validate.Name(name); err != nil {
-		return f.Errorf("%v", err)
-	}
-	return nil
+var namespace = scalar(defined("name"), func(f tree.Field) (string, error) {
+	return parsed(f, "a name", func(text string) (string, error) {
+		return strings.TrimSpace(text), validate.Name(strings.TrimSpace(text))
+	})
 })
 
 // ReadDocument reads the top level of a job file.
@@ -83,12 +81,10 @@ func checkVersion(root tree.Field) error {
 	}
 	given := root.Select("troupe")
 	if len(given) == 0 {
-		misspelled := slices.IndexFunc(root.Entries, func(e tree.Entry) bool {
-			_, near := nearestKey(e.Key, []string{"troupe"})
-			return near
-		})
-		if misspelled >= 0 {
-			return unknownKey(root, root.Children()[misspelled], []string{"troupe"})
+		for _, child := range root.Children() {
+			if _, near := nearestKey(child.Name, []string{"troupe"}); near {
+				return unknownKey(root, child, []string{"troupe"})
+			}
 		}
 		return root.Errorf(`"troupe: 1" is missing: begin each document of a job file with it`)
 	}

@@ -33,7 +33,7 @@ func serviceKeys(s *Service) []descriptor {
 	inSchedule := func(d descriptor) descriptor { return partOf(&spec.Schedule, schedule, d) }
 
 	return forNoun(spec.Noun(), []descriptor{
-		computed("state", stateOf(spec), s.SetState, choice(States),
+		computed("state", State{spec.Loaded, spec.Stopped}, s.SetState, choice(States),
 			"`loaded` places its tasks without starting them. `stopped` only stores it. Default: `running`."),
 		inContainer(key("image", &container.Image, nonEmpty("an image, such as nginx:1.27"),
 			"Runs the task in a [container](containers.md) of this image, such as `nginx:1.27`.")),
@@ -43,7 +43,7 @@ func serviceKeys(s *Service) []descriptor {
 			"`{secret: NAME}`, a secret with the [registry's credentials](containers.md#images).")),
 		inContainer(key("entrypoint", &container.Entrypoint, command,
 			"A list or a string, as `command` is. `[]` is none. Default: the image's.")),
-		computed("command", commandOf(t), s.SetCommand, command,
+		computed("command", commandOf(t), func(c *messages.Command) { t.Argv, t.Shell = c.Argv, c.Shell }, command,
 			"A string runs in `/bin/sh -c`. A list is a program and its arguments, with no shell. "+
 				"It is required without `image`, `actor` or `driver`."),
 		key("actor", &t.Actor, actor,
@@ -52,30 +52,30 @@ func serviceKeys(s *Service) []descriptor {
 			"The name of a [host's own driver](embedding.md#a-driver-of-the-hosts), or `{name, config}`."),
 
 		key("replicas", &spec.Count, optional(count(0, maxSlots)),
-			"The number of slots, from 0 to 1,000,000. Default: 1.").forServices().insteadOf("completions"),
+			"The number of slots, from 0 to 1,000,000. Default: 1.").onlyFor("service"),
 		key("completions", &spec.Count, optional(count(0, maxSlots)),
 			"The number of slots, from 0 to 1,000,000. The job succeeds if every slot does. Default: 1.").
-			forJobs().insteadOf("replicas"),
+			onlyFor("job"),
 		computed("each", itemsOf(s), s.SetItems, s.items(),
 			"One slot for each [item](#items), in place of `replicas` or `completions`."),
 		computed("global", spec.IsGlobal(), func(global bool) { s.SetMode(spec.IsJob(), global) }, boolean,
 			"One slot on each node, in place of `replicas`, `completions` or `each`. Default: `false`."),
 		key("concurrency", &spec.Concurrency, count(1, noLimit),
-			"The most tasks that are live at once, from 1. Default: no limit.").forJobs(),
+			"The most tasks that are live at once, from 1. Default: no limit.").onlyFor("job"),
 		key("max_failures", &spec.MaxFailures, count(0, noLimit),
 			"The job gives up once this many slots have failed, and lets running tasks finish. Default: 0, never.").
-			forJobs(),
+			onlyFor("job"),
 
 		inSchedule(key("schedule", &schedule.Cron, nonEmpty(`a schedule in quotes, such as "0 3 * * *"`),
-			"[When it runs](updates.md#schedules), such as `\"0 3 * * *\"`, `@daily` or `@every 90s`.")).forJobs(),
+			"[When it runs](updates.md#schedules), such as `\"0 3 * * *\"`, `@daily` or `@every 90s`.")).onlyFor("job"),
 		inSchedule(key("timezone", &schedule.Timezone, nonEmpty("a time zone, such as Europe/Paris"),
-			"The time zone of the schedule, such as `Europe/Paris`. Default: `UTC`.")).forJobs(),
+			"The time zone of the schedule, such as `Europe/Paris`. Default: `UTC`.")).onlyFor("job"),
 		inSchedule(key("overlap", &schedule.Replace, toggle("forbid", "replace"),
 			"`forbid` or `replace`: what a [tick](updates.md#schedules) does during a run. Default: `forbid`.")).
-			forJobs(),
+			onlyFor("job"),
 		key("timeout", &t.Timeout, duration,
 			"A task that runs for longer is stopped, and fails. While its agent is down it is not stopped, "+
-				"and is judged afterwards by how long it ran.").forJobs(),
+				"and is judged afterwards by how long it ran.").onlyFor("job"),
 
 		key("priority", &spec.Priority, count(1, 100),
 			"From 1 to 100. Higher ones are placed first, and lower ones wait for as long as higher ones take "+
@@ -108,7 +108,8 @@ func serviceKeys(s *Service) []descriptor {
 		key("resources", &t.Resources, resources, "What each task is given, and limited to."),
 
 		key("health", &t.Health, health,
-			"A [health check](updates.md#health-checks): one of `http`, `tcp`, `command` and `actor`.").forServices(),
+			"A [health check](updates.md#health-checks): one of `http`, `tcp`, `command` and `actor`.").
+			onlyFor("service"),
 		key("hooks", &t.Hooks, record("{pre_start: ./migrate}", hookKeys),
 			"[Commands](processes.md#hooks) to run around the task."),
 		key("sidecars", &t.Sidecars, byName("{proxy: {command: ./proxy}}", identifier, sidecar),
@@ -116,7 +117,7 @@ func serviceKeys(s *Service) []descriptor {
 		key("restart", &spec.Restart, restart(spec.IsJob()),
 			"When a task that has ended is [followed by another](#restarts)."),
 		key("update", &spec.Update, record("{order: start-first, parallelism: 1}", updateKeys),
-			"How a [rolling update](updates.md#rolling-updates) goes.").forServices(),
+			"How a [rolling update](updates.md#rolling-updates) goes.").onlyFor("service"),
 		key("stop", &t.Stop, record("{signal: TERM, grace: 10s}", stopKeys), "How a task is stopped."),
 		key("on_disconnect", &t.Leased, toggle("keep", "stop"),
 			"`keep` or `stop`: what becomes of tasks while their node [reaches no server]"+
@@ -137,20 +138,14 @@ var misplacedKeys = sync.OnceValue(func() []descriptor {
 	)
 })
 
-func (d descriptor) forServices() descriptor {
-	d.only = "service"
+// onlyFor keeps a key to the noun "service" or "job".
+func (d descriptor) onlyFor(noun string) descriptor {
+	d.only = noun
 	return d
 }
 
-func (d descriptor) forJobs() descriptor {
-	d.only = "job"
-	return d
-}
-
-func (d descriptor) insteadOf(counterpart string) descriptor {
-	d.counterpart = counterpart
-	return d
-}
+// counterparts are the keys that a job and a service have in place of each other's.
+var counterparts = map[string]string{"replicas": "completions", "completions": "replicas"}
 
 // forNoun refuses the keys that are only for jobs in a service, and the other way round.
 func forNoun(noun string, keys []descriptor) []descriptor {
@@ -159,8 +154,8 @@ func forNoun(noun string, keys []descriptor) []descriptor {
 			continue
 		}
 		remedy := "remove it"
-		if d.counterpart != "" {
-			remedy = "use " + d.counterpart
+		if counterpart, ok := counterparts[d.name]; ok {
+			remedy = "use " + counterpart
 			// The two share a field, which the counterpart writes.
 			keys[i].write = nil
 		}
@@ -218,10 +213,6 @@ type State struct{ Loaded, Stopped bool }
 // States has each state by its name.
 var States = map[string]State{"running": {}, "loaded": {Loaded: true}, "stopped": {Stopped: true}}
 
-func stateOf(spec *messages.ServiceSpec) State {
-	return State{spec.Loaded && !spec.Stopped, spec.Stopped}
-}
-
 // SetState sets the key state.
 func (s *Service) SetState(state State) { s.Spec.Loaded, s.Spec.Stopped = state.Loaded, state.Stopped }
 
@@ -230,9 +221,4 @@ func commandOf(t *messages.TaskTemplate) *messages.Command {
 		return nil
 	}
 	return &messages.Command{Argv: t.Argv, Shell: t.Shell}
-}
-
-// SetCommand sets the key command.
-func (s *Service) SetCommand(c *messages.Command) {
-	s.Spec.Template.Argv, s.Spec.Template.Shell = c.Argv, c.Shell
 }

@@ -23,11 +23,11 @@ func (t *task) checks(tasks []*task, together bool) {
 			"`troupe endpoints` finds the tasks of %s", t.to.Name)
 		for _, check := range service.all("check") {
 			subject := t.subjectOf(service, check, taskName, tasks)
+			to := subject.to
 			if together {
-				subject.check(service, check, t.to)
-			} else {
-				subject.check(service, check, subject.to)
+				to = t.to
 			}
+			subject.check(service, check, to)
 		}
 	}
 	for _, service := range t.group.all("service") {
