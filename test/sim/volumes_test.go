@@ -11,6 +11,7 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler/explain"
 	"github.com/troupe/troupe/test/sim/internal/pretend"
 )
 
@@ -85,7 +86,8 @@ func TestAllSlotsOfASharedVolumeHaveOneCopyOnOneNode(t *testing.T) {
 	overSeeds(t, 5, func(t *testing.T, c *cluster) {
 		c.addNodes(3, 4)
 		c.rest()
-		c.apply(service("web", "", count(3), sharedVolume("uploads")), service("thumbs", "", each("x"), sharedVolume("uploads")))
+		c.apply(service("web", "", count(3), sharedVolume("uploads")),
+			service("thumbs", "", each("x"), sharedVolume("uploads")))
 		c.rest()
 		home := c.hosts("thumbs")
 		expect(t, "the nodes", c.hosts("web"), fmt.Sprint(home, " ", home, " ", home))
@@ -124,15 +126,20 @@ func TestAChangeThatWouldLeaveDataBehindIsRefusedUntilThatIsGivenUp(t *testing.T
 
 func TestNoChangeOfAVolumesKindStartsASlotEmpty(t *testing.T) {
 	for name, change := range map[string][2][]option{
-		"shared to external":   {{image("a"), sharedVolume("d")}, {image("a"), externalVolume("d")}},
-		"external to own":      {{image("a"), externalVolume("d")}, {image("a", "d")}},
-		"image's to named":     {{image(pretend.ImageWithVolume)}, {image(pretend.ImageWithVolume), volumeAt("var/data", "d")}},
-		"anonymous to named":   {{image("a"), volumeAt("x", "")}, {image("a"), volumeAt("x", "d")}},
-		"named to anonymous":   {{image("a"), volumeAt("x", "d")}, {image("a"), volumeAt("x", "")}},
-		"anonymous to scratch": {{image("a"), volumeAt("x", "")}, {image("a"), mounting(&messages.Mount{Target: "x", Scratch: true})}},
-		"image's to scratch":   {{image(pretend.ImageWithVolume)}, {image(pretend.ImageWithVolume), scratchImageVolumes}},
-		"replicas to items":    {{image("a", "d")}, {image("a", "d"), each("x")}},
-		"items to replicas":    {{image("a", "d"), each("x")}, {image("a", "d")}},
+		"shared to external": {{image("a"), sharedVolume("d")}, {image("a"), externalVolume("d")}},
+		"external to own":    {{image("a"), externalVolume("d")}, {image("a", "d")}},
+		"image's to named": {{
+			image(pretend.ImageWithVolume),
+		}, {image(pretend.ImageWithVolume), volumeAt("var/data", "d")}},
+		"anonymous to named": {{image("a"), volumeAt("x", "")}, {image("a"), volumeAt("x", "d")}},
+		"named to anonymous": {{image("a"), volumeAt("x", "d")}, {image("a"), volumeAt("x", "")}},
+		"anonymous to scratch": {{image("a"), volumeAt("x", "")},
+			{image("a"), mounting(&messages.Mount{Target: "x", Scratch: true})}},
+		"image's to scratch": {{
+			image(pretend.ImageWithVolume),
+		}, {image(pretend.ImageWithVolume), scratchImageVolumes}},
+		"replicas to items": {{image("a", "d")}, {image("a", "d"), each("x")}},
+		"items to replicas": {{image("a", "d"), each("x")}, {image("a", "d")}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, 1)
@@ -187,7 +194,9 @@ func TestARollbackLeavesNoDataBehind(t *testing.T) {
 	c.apply(service("web", "", count(2), mounting(named("uploads"))))
 	c.rest()
 	rollBack := &messages.Action{Name: "web", Verb: messages.Verb_VERB_ROLLBACK}
-	failure, _ := c.send(&messages.ActRequest{RequestId: c.requestID(), Actions: []*messages.Action{rollBack}}).(*messages.Failure)
+	failure, _ := c.send(&messages.ActRequest{
+		RequestId: c.requestID(), Actions: []*messages.Action{rollBack},
+	}).(*messages.Failure)
 	expectText(t, failure.GetMessage(), "troupe volume forget uploads --slot 1")
 }
 
@@ -245,7 +254,8 @@ func TestAnExternalVolumeIsUsedWhereItIsAndNeverMade(t *testing.T) {
 func TestASlotStaysWithTheVolumeOfItsImage(t *testing.T) {
 	c := newCluster(t, 1)
 	c.addNodes(1, 4, withStockedEngine)
-	c.apply(service("db", "", image(pretend.ImageWithVolume)), service("cache", "", image(pretend.ImageWithVolume), scratchImageVolumes))
+	c.apply(service("db", "", image(pretend.ImageWithVolume)),
+		service("cache", "", image(pretend.ImageWithVolume), scratchImageVolumes))
 	c.rest()
 	expect(t, "the volumes", c.volumes(), "db@var.data/0@n1")
 
@@ -270,12 +280,13 @@ func TestAGangWhoseImageHasAVolumeSaysWhatToDo(t *testing.T) {
 func TestAProcessWithAVolumeIsNotGivenToAnAgentThatWouldIgnoreIt(t *testing.T) {
 	writer := registry.NewWriter()
 	node := &plumbing.Provider{Name: "old", Kind: &plumbing.Provider_Node{Node: &plumbing.Node{Key: "old"}}}
-	id := writer.Apply(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: node}}, time.Time{}).Provider
+	writer.Apply(&plumbing.Operation{Kind: &plumbing.Operation_RegisterNode{RegisterNode: node}}, time.Time{})
 	request := requestOf("", service("db", "", mounting(named("data"))))
 	db := writer.Apply(&plumbing.Operation{Kind: &plumbing.Operation_Apply{Apply: request}}, time.Time{}).Changes[0].Id
 	_, snapshot := writer.EndBatch(1)
-	objections := snapshot.Rules(db).FailureReasons(&registry.ProjectedNode{NodeResources: snapshot.NodeResources(id)})
-	expect(t, "the objections", fmt.Sprint(objections), "[has an agent or a keeper that is too old to give a process volumes]")
+	why := explain.Why(&messages.ServiceStatus{}, snapshot.Rules(db), &plumbing.Explanation{})
+	expect(t, "the reasons", fmt.Sprint(why.Nodes[0].Reasons),
+		"[has an agent or a keeper that is too old to give a process volumes]")
 }
 
 func TestAProcessDoesNotStartOnAnEmptyCopyOfAContainersVolume(t *testing.T) {
@@ -285,5 +296,6 @@ func TestAProcessDoesNotStartOnAnEmptyCopyOfAContainersVolume(t *testing.T) {
 	c.rest()
 	c.apply(service("reader", "", mounting(named("data"))))
 	c.rest()
-	expect(t, "the reason", c.status("reader").Reason, "slot 0 has volume data on n1, but a process and a container cannot mount the same volume")
+	expect(t, "the reason", c.status("reader").Reason,
+		"slot 0 has volume data on n1, but a process and a container cannot mount the same volume")
 }
