@@ -2,6 +2,7 @@ package pack
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 
 	"github.com/troupe/troupe/internal/fit"
@@ -11,6 +12,10 @@ import (
 )
 
 const (
+	// maxShapes bounds what is remembered of the work.
+	maxShapes = 1024
+	// maxRules is how many sets of constraints are told apart, with one bit for each.
+	maxRules = 64
 	// maxClassShapes bounds the work of finding one node's cost.
 	maxClassShapes = 128
 	// minLargeWeight is the least that requests for several devices weigh together, however rare they are.
@@ -57,8 +62,10 @@ type request struct {
 	perCPU, perByte float64
 }
 
-func learnDemand(w *work, snapshot *registry.Snapshot) demand {
-	shapes, rules := w.shapes()
+func learnDemand(shapes []shape, snapshot *registry.Snapshot) demand {
+	rules := assignRules(shapes)
+	slices.SortStableFunc(shapes, func(a, b shape) int { return compareNeeds(&a.Need, &b.Need) })
+	shapes = sample(shapes, maxShapes, func(s *shape) *float64 { return &s.tasks })
 	d := demand{balance: learnBalance(shapes), rules: rules, byKind: map[string]*deviceDemand{}}
 	for _, s := range shapes {
 		for _, want := range s.Devices {
@@ -165,4 +172,125 @@ func (d *deviceDemand) onClass(class uint64) *classDemand {
 	}
 	d.byClass[class] = c
 	return c
+}
+
+// shape is what some tasks ask for, and how many they are.
+type shape struct {
+	fit.Need
+	// placement has their constraints, if they have any and ask for devices. Equal ones are the same pointer.
+	placement *messages.Placement
+	// rule has the bit of those constraints, or none.
+	rule  uint64
+	tasks float64
+}
+
+// millis returns the thousandths that the shape asks for of a kind of device.
+func (s *shape) millis(kind string) int64 {
+	for _, want := range s.Devices {
+		if want.Kind == kind {
+			return want.Millis
+		}
+	}
+	return 0
+}
+
+func compareNeeds(a, b *fit.Need) int {
+	devices := slices.CompareFunc(a.Devices, b.Devices, func(a, b fit.DeviceNeed) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Millis, b.Millis))
+	})
+	return cmp.Or(devices, cmp.Compare(a.CPU, b.CPU), cmp.Compare(a.Memory, b.Memory))
+}
+
+// appendNeed appends text that only equal needs have in common.
+func appendNeed(key []byte, need fit.Need) []byte {
+	key = binary.AppendVarint(binary.AppendVarint(key, need.CPU), need.Memory)
+	for _, want := range need.Devices {
+		key = binary.AppendVarint(appendText(key, want.Kind), want.Millis)
+	}
+	return key
+}
+
+func appendText(key []byte, text string) []byte {
+	return append(binary.AppendUvarint(key, uint64(len(text))), text...)
+}
+
+// countShapes returns the shapes in the order of first sight. It weighs each service by its tasks that have not
+// ended. One that has none counts once, as a hint of what may come again. Global services have no shape, since
+// they do not compete for nodes.
+func countShapes(snapshot *registry.Snapshot) (shapes []shape, services, allTasks uint64) {
+	type key struct{ need, constraints string }
+	index := map[key]int{}
+	placements := map[string]*messages.Placement{}
+	for service := range snapshot.Services() {
+		_, all := snapshot.TaskCounts(service)
+		tasks := max(all.Active(), 1)
+		services++
+		allTasks += uint64(tasks)
+		spec := snapshot.Spec(service)
+		if service.Removed || spec.Stopped || spec.IsGlobal() {
+			continue
+		}
+		need := fit.NeedOf(spec.Template)
+		k := key{need: string(appendNeed(nil, need))}
+		if p := spec.Placement; len(need.Devices) > 0 && (p.GetNode() != "" || len(p.GetConstraints()) > 0) {
+			text := appendText(nil, p.Node)
+			for _, constraint := range p.Constraints {
+				text = appendText(text, constraint.Text())
+			}
+			k.constraints = string(text)
+			placements[k.constraints] = cmp.Or(placements[k.constraints], p)
+		}
+		if _, known := index[k]; !known {
+			index[k] = len(shapes)
+			shapes = append(shapes, shape{Need: need, placement: placements[k.constraints]})
+		}
+		shapes[index[k]].tasks += float64(tasks)
+	}
+	return shapes, services, allTasks
+}
+
+// assignRules gives a bit to each of the commonest sets of constraints, and returns them by bit. Tasks under rarer
+// constraints count as if they had none.
+func assignRules(shapes []shape) (rules []*messages.Placement) {
+	tasks := map[*messages.Placement]float64{}
+	for _, s := range shapes {
+		if s.placement != nil && tasks[s.placement] == 0 {
+			rules = append(rules, s.placement)
+		}
+		tasks[s.placement] += s.tasks
+	}
+	slices.SortStableFunc(rules, func(a, b *messages.Placement) int { return cmp.Compare(tasks[b], tasks[a]) })
+	rules = rules[:min(len(rules), maxRules)]
+	for i, s := range shapes {
+		if bit := slices.Index(rules, s.placement); bit >= 0 {
+			shapes[i].rule = 1 << bit
+		}
+	}
+	return rules
+}
+
+// sample keeps at most so many of a list, taken at even steps of weight. Dropping the lightest
+// would lose a kind of request that is common but never twice the same.
+func sample[T any](list []T, limit int, weight func(*T) *float64) []T {
+	if len(list) <= limit {
+		return list
+	}
+	var total float64
+	for i := range list {
+		total += *weight(&list[i])
+	}
+	kept := make([]T, 0, limit)
+	step := total / float64(limit)
+	ahead := step / 2
+	for _, element := range list {
+		hits := 0
+		for ahead -= *weight(&element); ahead < 0; ahead += step {
+			hits++
+		}
+		if hits > 0 {
+			*weight(&element) = float64(hits) * step
+			kept = append(kept, element)
+		}
+	}
+	return kept
 }
