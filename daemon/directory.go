@@ -1,12 +1,22 @@
 package daemon
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
+	"strings"
+	"sync"
 
 	"github.com/troupe/troupe/daemon/internal/datadir"
+	"github.com/troupe/troupe/internal/atomicfile"
 	"github.com/troupe/troupe/internal/remove"
+	"github.com/troupe/troupe/registrar/storage/etcd"
 )
 
 // These are names in the data directory, which the package's overview describes.
@@ -63,4 +73,103 @@ func (d *Daemon) removeTemporaryDir() error {
 		d.config.Notify(notice)
 	}
 	return err
+}
+
+// state is what a daemon stores about itself, in daemon.json. It holds no secret.
+type state struct {
+	Role Role   `json:"role"`
+	Name string `json:"name,omitempty"`
+	// Member is set once the daemon has founded or joined a cluster, and Removed once it knows that it was removed
+	// from that. NodeRemoved is set if only the agent of a server was.
+	Member      bool `json:"member,omitempty"`
+	Removed     bool `json:"removed,omitempty"`
+	NodeRemoved bool `json:"node_removed,omitempty"`
+	// Drained is set if a host has drained its own node, which the next start undoes.
+	Drained bool `json:"drained,omitempty"`
+	// Registered is set once a server has seen its own record in the registry.
+	Registered bool `json:"registered,omitempty"`
+	// Restoring is set until a restore is complete.
+	Restoring bool      `json:"restoring,omitempty"`
+	Addresses Addresses `json:"addresses,omitzero"`
+	Ports     ports     `json:"ports,omitzero"`
+	Etcd      Etcd      `json:"etcd,omitzero"`
+	// Admission is how a server that joined finds the other members, if its etcd has yet to start.
+	Admission *etcd.Admission `json:"admission,omitempty"`
+	// Servers are those that an agent was told of when it joined. Its journal has the later ones.
+	Servers []string `json:"servers,omitempty"`
+}
+
+// stateFile keeps the state. It is safe for concurrent use.
+type stateFile struct {
+	// path is empty if the state is kept only in memory.
+	path   string
+	mutex  sync.Mutex
+	state  state
+	stored []byte
+	// unknown has the keys that a newer Troupe wrote, which are written back as they are.
+	unknown map[string]json.RawMessage
+}
+
+func openState(dir *datadir.Dir) (_ *stateFile, err error) {
+	if dir == nil {
+		return &stateFile{}, nil
+	}
+	f := &stateFile{path: dir.Path(stateFileName)}
+	if dir.Fresh() {
+		return f, nil
+	}
+	f.stored, err = os.ReadFile(f.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(dir.Path(etcdDir)); err == nil {
+			// A start from nothing would replace the certificate authority.
+			return nil, fmt.Errorf("%s is missing beside a registry: "+
+				"put it back, or start with an empty data directory", f.path)
+		}
+		return f, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(json.Unmarshal(f.stored, &f.state), json.Unmarshal(f.stored, &f.unknown)); err != nil {
+		return nil, fmt.Errorf("%s is damaged: repair it, or start with an empty data directory", f.path)
+	}
+	for field := range reflect.TypeFor[state]().Fields() {
+		key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		delete(f.unknown, key)
+	}
+	return f, nil
+}
+
+func (f *stateFile) encode() ([]byte, error) {
+	text, err := json.MarshalIndent(f.state, "", "  ")
+	if err != nil || len(f.unknown) == 0 {
+		return text, err
+	}
+	all := maps.Clone(f.unknown)
+	if err := json.Unmarshal(text, &all); err != nil {
+		return nil, err
+	}
+	return json.MarshalIndent(all, "", "  ")
+}
+
+func (f *stateFile) get() state {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return f.state
+}
+
+// update edits the state, and returns once that is durable.
+func (f *stateFile) update(edit func(*state)) error {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	edit(&f.state)
+	text, err := f.encode()
+	text = append(text, '\n')
+	if err != nil || f.path == "" || bytes.Equal(text, f.stored) {
+		return err
+	}
+	if err := atomicfile.Write(f.path, text); err != nil {
+		return fmt.Errorf("write %s: %w", f.path, err)
+	}
+	f.stored = text
+	return nil
 }

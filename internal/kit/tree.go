@@ -3,6 +3,7 @@ package kit
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -72,10 +73,7 @@ func (r *root) Receive(raw actor.Context) {
 // PID returns the address of an actor by its path below the top, or of the top for an empty path.
 // The actor may not have started yet.
 func (t *Tree) PID(path string) *actor.PID {
-	if path == "" {
-		return actor.NewPID(t.top.Address, t.top.Id)
-	}
-	return actor.NewPID(t.top.Address, t.top.Id+"/"+path)
+	return actor.NewPID(t.top.Address, strings.TrimSuffix(t.top.Id+"/"+path, "/"))
 }
 
 // Call sends a request from outside any actor, and waits for the answer. An answer that is an error

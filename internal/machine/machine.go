@@ -1,13 +1,16 @@
-// Package machine finds out what this machine is called and what it can offer.
+// Package machine finds out what this machine is called, what it can offer, and whether it is shutting down.
 package machine
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"runtime"
 	"strings"
+	"time"
 
 	"github.com/shirou/gopsutil/v4/mem"
 
@@ -50,4 +53,16 @@ func Resources(cpuMillis, memoryBytes int64, deviceMillis map[string]int64) (*me
 	}
 	cpuMillis = cmp.Or(cpuMillis, detected)
 	return &messages.Resources{CpuMillis: cpuMillis, MemoryBytes: memoryBytes, DeviceMillis: offered}, nil
+}
+
+// ShuttingDown reports whether systemd is stopping the machine. It runs a program, which takes some milliseconds.
+func ShuttingDown(ctx context.Context) bool {
+	if _, err := os.Stat("/run/systemd/system"); err != nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	// Its exit status is not zero for any state but "running".
+	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output()
+	return strings.TrimSpace(string(state)) == "stopping"
 }

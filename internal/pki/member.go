@@ -33,10 +33,12 @@ type Member struct {
 	current atomic.Pointer[memberCertificate]
 }
 
+// memberCertificate has only an identity while the member has no certificate.
 type memberCertificate struct {
 	pair     tls.Certificate
 	identity Identity
 	ca       []byte
+	expiry   time.Time
 }
 
 // OpenMember returns the member that is kept in dir under a name, making its key if need be.
@@ -51,9 +53,11 @@ func OpenMember(dir, name string) (*Member, error) {
 		return nil, err
 	}
 	// A certificate that is damaged is as good as none: the key can get another.
-	if current, err := m.parse(chain); err == nil {
-		m.current.Store(current)
+	current, err := m.parse(chain)
+	if err != nil {
+		current = &memberCertificate{identity: Identity{public: &m.key.PublicKey}}
 	}
+	m.current.Store(current)
 	return m, nil
 }
 
@@ -101,32 +105,17 @@ func (m *Member) parse(chain []byte) (*memberCertificate, error) {
 	}
 	pair.Leaf = leaf
 	identity, err := identify(leaf)
-	return &memberCertificate{pair: pair, identity: identity, ca: fingerprint(root)}, err
+	return &memberCertificate{pair: pair, identity: identity, ca: fingerprint(root), expiry: leaf.NotAfter}, err
 }
 
 // Identity has no role until the member has a certificate.
-func (m *Member) Identity() Identity {
-	if current := m.current.Load(); current != nil {
-		return current.identity
-	}
-	return Identity{public: &m.key.PublicKey}
-}
+func (m *Member) Identity() Identity { return m.current.Load().identity }
 
 // CA returns the fingerprint of the certificate's authority, or nil if there is no certificate.
-func (m *Member) CA() []byte {
-	if current := m.current.Load(); current != nil {
-		return current.ca
-	}
-	return nil
-}
+func (m *Member) CA() []byte { return m.current.Load().ca }
 
 // Expiry returns when the certificate expires, which is long ago if there is none.
-func (m *Member) Expiry() time.Time {
-	if current := m.current.Load(); current != nil {
-		return current.pair.Leaf.NotAfter
-	}
-	return time.Time{}
-}
+func (m *Member) Expiry() time.Time { return m.current.Load().expiry }
 
 // CertificateRequest returns what ParseCertificateRequest reads.
 func (m *Member) CertificateRequest() ([]byte, error) {
@@ -148,7 +137,7 @@ func (m *Member) Install(chain []byte) error {
 
 // certificate returns a copy of the key pair, with the authority's certificate after the member's.
 func (m *Member) certificate() (*tls.Certificate, error) {
-	if current := m.current.Load(); current != nil {
+	if current := m.current.Load(); current.ca != nil {
 		return new(current.pair), nil
 	}
 	return nil, errors.New("there is no certificate to show")

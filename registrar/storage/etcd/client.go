@@ -106,9 +106,7 @@ func connect(ctx context.Context, config ClientConfig) (*Client, error) {
 	if (config.User == "") != (config.Password == "") {
 		return nil, errors.New("a user and a password go together; give both or neither")
 	}
-	if config.Logger == nil {
-		config.Logger = hclog.NewNullLogger()
-	}
+	config.Logger = cmp.Or(config.Logger, hclog.NewNullLogger())
 	// It tries for as long as the only thing wrong is that etcd does not answer.
 	for tries := 0; ; tries++ {
 		c, err := tryToConnect(ctx, config, target)
@@ -129,12 +127,17 @@ func tryToConnect(ctx context.Context, config ClientConfig, target endpoints) (*
 	redial := backoff.DefaultConfig
 	redial.BaseDelay, redial.MaxDelay = 50*time.Millisecond, time.Second
 	reconnect := grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: pingInterval})
+	// A new client waits for its token. One without a user waits for nothing.
+	var loginTimeout time.Duration
+	if config.User != "" {
+		loginTimeout = answerTimeout
+	}
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints:            target.urls(),
 		TLS:                  target.tls,
 		Username:             config.User,
 		Password:             config.Password,
-		DialTimeout:          loginTimeout(config),
+		DialTimeout:          loginTimeout,
 		DialKeepAliveTime:    pingInterval,
 		DialKeepAliveTimeout: answerTimeout,
 		DialOptions:          []grpc.DialOption{reconnect},
@@ -156,14 +159,6 @@ func tryToConnect(ctx context.Context, config ClientConfig, target endpoints) (*
 		return nil, err
 	}
 	return c, nil
-}
-
-// loginTimeout bounds the wait of a new client for its token. One without a user waits for nothing.
-func loginTimeout(config ClientConfig) time.Duration {
-	if config.User == "" {
-		return 0
-	}
-	return answerTimeout
 }
 
 // Close fails the calls in flight, resigns from the election and disconnects. Later calls fail.

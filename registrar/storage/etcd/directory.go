@@ -40,7 +40,12 @@ type directory struct {
 	fresh bool
 }
 
-func lockDirectory(path string, join bool) (*directory, error) {
+func lockDirectory(config Config) (*directory, error) {
+	path := config.Dir
+	// etcd would found a new cluster in the place of a member that is gone.
+	if _, err := os.Stat(datadir.ToMemberDir(path)); config.Established && errors.Is(err, fs.ErrNotExist) {
+		return nil, layout.Damaged("etcd's files are missing")
+	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
@@ -52,7 +57,7 @@ func lockDirectory(path string, join bool) (*directory, error) {
 		return nil, err
 	}
 	d := &directory{path: path, format: format}
-	if err := d.prepare(join); err != nil {
+	if err := d.prepare(config.Join != nil); err != nil {
 		_ = d.release()
 		return nil, err
 	}
@@ -183,12 +188,4 @@ func checkPages(db *bbolt.DB) (err error) {
 			})
 		})
 	})
-}
-
-// checkPresent refuses a directory that has lost its member, in whose place etcd would found a cluster.
-func checkPresent(dir string) error {
-	if _, err := os.Stat(datadir.ToMemberDir(dir)); errors.Is(err, fs.ErrNotExist) {
-		return layout.Damaged("etcd's files are missing")
-	}
-	return nil
 }

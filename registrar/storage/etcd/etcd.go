@@ -115,14 +115,7 @@ func Start(ctx context.Context, config Config) (*Store, error) {
 	config.ElectionTimeout = cmp.Or(config.ElectionTimeout, DefaultElectionTimeout)
 	config.Quota = cmp.Or(config.Quota, DefaultQuota)
 	config.defragStagger = cmp.Or(config.defragStagger, defragStagger)
-	if config.Logger == nil {
-		config.Logger = hclog.NewNullLogger()
-	}
-	if config.Established {
-		if err := checkPresent(config.Dir); err != nil {
-			return nil, fmt.Errorf("start etcd in %s: %w", config.Dir, err)
-		}
-	}
+	config.Logger = cmp.Or(config.Logger, hclog.NewNullLogger())
 	member, err := startMember(ctx, config)
 	if err != nil {
 		return nil, fmt.Errorf("start etcd in %s: %w", config.Dir, err)

@@ -221,7 +221,7 @@ func TestDamagedDirectory(t *testing.T) {
 
 func TestFirstStartCutShortBeginsAgain(t *testing.T) {
 	config := Config{Dir: t.TempDir()}
-	dir, err := lockDirectory(config.Dir, false)
+	dir, err := lockDirectory(config)
 	succeed(t, err)
 	succeed(t, os.MkdirAll(datadir.ToSnapDir(config.Dir), 0o700))
 	succeed(t, os.WriteFile(datadir.ToBackendFileName(config.Dir), []byte("half written"), 0o600))

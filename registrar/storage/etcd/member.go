@@ -65,7 +65,7 @@ func startMember(ctx context.Context, config Config) (m *member, err error) {
 		config: config, logger: zap.New(newZapBridge(config.Logger)),
 		voter: make(chan struct{}), removed: make(chan struct{}), removing: make(chan struct{}, 1),
 	}
-	if m.dir, err = lockDirectory(config.Dir, config.Join != nil); err != nil {
+	if m.dir, err = lockDirectory(config); err != nil {
 		return nil, err
 	}
 	if err := m.run(ctx); err != nil {

@@ -41,7 +41,12 @@ func (l *Log) open(ctx context.Context) error {
 	}
 	format, err := l.kv.Get(ctx, FormatKey)
 	if err == nil && format == nil {
-		format, err = create(ctx, l.kv)
+		empty := []Put{{FormatKey, []byte(Format)}, {HeadKey, encode(0, 0)}, {checkpointKey, encode(0, 0, 0)}}
+		if _, err := l.kv.Commit(ctx, Txn{If: Condition{Key: HeadKey, Absent: true}, Puts: empty}); err != nil {
+			return err
+		}
+		// Another writer may have come first.
+		format, err = l.kv.Get(ctx, FormatKey)
 	}
 	if err == nil {
 		err = CheckFormat(format)
@@ -58,18 +63,6 @@ func (l *Log) get(ctx context.Context, key string) ([]byte, error) {
 		return nil, err
 	}
 	return l.kv.Get(ctx, key)
-}
-
-// create returns the stored format, which is another writer's if that one came first.
-func create(ctx context.Context, kv KV) ([]byte, error) {
-	_, err := kv.Commit(ctx, Txn{
-		If:   Condition{Key: HeadKey, Absent: true},
-		Puts: []Put{{FormatKey, []byte(Format)}, {HeadKey, encode(0, 0)}, {checkpointKey, encode(0, 0, 0)}},
-	})
-	if err != nil {
-		return nil, err
-	}
-	return kv.Get(ctx, FormatKey)
 }
 
 // Head implements [storage.Storage].

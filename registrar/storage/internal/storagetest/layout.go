@@ -21,22 +21,19 @@ var tiny = layout.Limits{
 
 // RunLayout tests the stored format, damage to it, and writers that die, on the KV of a new store.
 func RunLayout(t *testing.T, open func(tb testing.TB) layout.KV) {
-	for _, test := range []struct {
-		name string
-		run  func(stored)
-	}{
-		{"format 1 is written as documented", writesFormat1},
-		{"any missing or cut key is unreadable", damageIsUnreadable},
-		{"a newer format is refused", newerFormat},
-		{"a small append is one transaction", smallAppendIsOneTransaction},
-		{"a dead writer's pieces are never loaded, and go", deadWriters},
-		{"a loser's pieces go", losersPiecesGo},
-		{"a failed checkpoint's pieces go", failedCheckpointsPiecesGo},
+	for name, run := range map[string]func(stored){
+		"format 1 is written as documented":               writesFormat1,
+		"any missing or cut key is unreadable":            damageIsUnreadable,
+		"a newer format is refused":                       newerFormat,
+		"a small append is one transaction":               smallAppendIsOneTransaction,
+		"a dead writer's pieces are never loaded, and go": deadWriters,
+		"a loser's pieces go":                             losersPiecesGo,
+		"a failed checkpoint's pieces go":                 failedCheckpointsPiecesGo,
 	} {
-		t.Run(test.name, func(t *testing.T) {
+		t.Run(name, func(t *testing.T) {
 			s := stored{subject{TB: t}, open(t)}
 			s.subject = s.writer(func(int) error { return nil })
-			test.run(s)
+			run(s)
 		})
 	}
 }

@@ -12,21 +12,18 @@ import (
 
 // RunShared tests what [storage.Shared] adds. open returns two handles on one new, empty log.
 func RunShared(t *testing.T, open func(tb testing.TB) (writer, follower storage.Shared)) {
-	for _, test := range []struct {
-		name string
-		run  func(followed)
-	}{
-		{"since any head", sinceAnyHead},
-		{"since a version that was never the head", sinceNoHead},
-		{"a checkpoint spares what the one before did not cover", tailEndsAtLastCheckpoint},
-		{"the tail is bounded", tailIsBounded},
-		{"since ends with its visitor or its context", sinceEndsEarly},
-		{"a watcher misses nothing", watcherMissesNothing},
-		{"a cancelled watcher hears nothing", cancelledWatcher},
+	for name, run := range map[string]func(followed){
+		"since any head": sinceAnyHead,
+		"since a version that was never the head":               sinceNoHead,
+		"a checkpoint spares what the one before did not cover": tailEndsAtLastCheckpoint,
+		"the tail is bounded":                                   tailIsBounded,
+		"since ends with its visitor or its context":            sinceEndsEarly,
+		"a watcher misses nothing":                              watcherMissesNothing,
+		"a cancelled watcher hears nothing":                     cancelledWatcher,
 	} {
-		t.Run(test.name, func(t *testing.T) {
+		t.Run(name, func(t *testing.T) {
 			writer, follower := open(t)
-			test.run(followed{subject{t, writer}, follower})
+			run(followed{subject{t, writer}, follower})
 		})
 	}
 }

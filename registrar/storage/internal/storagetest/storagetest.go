@@ -24,35 +24,32 @@ type Open func(tb testing.TB) storage.Storage
 
 // Run tests the contract.
 func Run(t *testing.T, open Open) {
-	for _, test := range []struct {
-		name string
-		run  func(subject)
-	}{
-		{"an empty log", emptyLog},
-		{"records load in order", recordsLoadInOrder},
-		{"a mismatch stores nothing", mismatchStoresNothing},
-		{"versions jump but must rise", versionsJump},
-		{"records and chunks of any size", anySize},
-		{"slices are neither kept nor changed", slicesStayTheCallers},
-		{"a visitor's error ends the load", visitorError},
-		{"cancelled contexts", cancelledContexts},
-		{"a checkpoint replaces what came before", checkpointReplaces},
-		{"the head outlives its record", headOutlivesRecord},
-		{"a checkpoint within a jump", checkpointWithinJump},
-		{"an empty checkpoint", emptyCheckpoint},
-		{"many small chunks", manySmallChunks},
-		{"a stale checkpoint", staleCheckpoint},
-		{"a checkpoint beyond the head", checkpointBeyondHead},
-		{"a checkpoint that fails halfway", checkpointFailsHalfway},
-		{"a checkpoint cancelled halfway", checkpointCancelledHalfway},
-		{"a checkpoint that is overtaken", checkpointOvertaken},
-		{"appends during a checkpoint", appendsDuringCheckpoint},
-		{"a load is of one moment", loadIsOfOneMoment},
-		{"racing writers", func(s subject) { racingWriters(s, 25, 100) }},
-		{"racing writers of large records", func(s subject) { racingWriters(s, 2, large) }},
-		{"appends, checkpoints and loads at once", allAtOnce},
+	for name, run := range map[string]func(subject){
+		"an empty log":                           emptyLog,
+		"records load in order":                  recordsLoadInOrder,
+		"a mismatch stores nothing":              mismatchStoresNothing,
+		"versions jump but must rise":            versionsJump,
+		"records and chunks of any size":         anySize,
+		"slices are neither kept nor changed":    slicesStayTheCallers,
+		"a visitor's error ends the load":        visitorError,
+		"cancelled contexts":                     cancelledContexts,
+		"a checkpoint replaces what came before": checkpointReplaces,
+		"the head outlives its record":           headOutlivesRecord,
+		"a checkpoint within a jump":             checkpointWithinJump,
+		"an empty checkpoint":                    emptyCheckpoint,
+		"many small chunks":                      manySmallChunks,
+		"a stale checkpoint":                     staleCheckpoint,
+		"a checkpoint beyond the head":           checkpointBeyondHead,
+		"a checkpoint that fails halfway":        checkpointFailsHalfway,
+		"a checkpoint cancelled halfway":         checkpointCancelledHalfway,
+		"a checkpoint that is overtaken":         checkpointOvertaken,
+		"appends during a checkpoint":            appendsDuringCheckpoint,
+		"a load is of one moment":                loadIsOfOneMoment,
+		"racing writers":                         func(s subject) { racingWriters(s, 25, 100) },
+		"racing writers of large records":        func(s subject) { racingWriters(s, 2, large) },
+		"appends, checkpoints and loads at once": allAtOnce,
 	} {
-		t.Run(test.name, func(t *testing.T) { test.run(subject{t, open(t)}) })
+		t.Run(name, func(t *testing.T) { run(subject{t, open(t)}) })
 	}
 }
 
