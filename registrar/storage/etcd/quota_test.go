@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -64,6 +65,13 @@ func TestMembersDefragmentInTurnAndNeverAsTheLeader(t *testing.T) {
 	c := newCluster(t)
 	all := c.smallThree(300 * time.Millisecond)
 	leader := c.leader(all...)
+	// It may lead again by the end, since a successor that defragments hands over too.
+	var handedOver atomic.Bool
+	t.Cleanup(leader.Observe(func(leading bool) {
+		if !leading {
+			handedOver.Store(true)
+		}
+	}))
 	fillHistory(t, leader, func() bool {
 		size, _ := leader.member.measure()
 		return size > smallQuota*5/8
@@ -76,8 +84,9 @@ func TestMembersDefragmentInTurnAndNeverAsTheLeader(t *testing.T) {
 		retry.Sleep(t.Context(), pollInterval)
 		return allShrunk(all)
 	})
-	if leads(leader.member.server) || strings.Contains(c.log.String(), "full") {
-		t.Error("the leader did not hand over, or etcd became full")
+	eventually(t, "the leader has handed over", handedOver.Load)
+	if strings.Contains(c.log.String(), "full") {
+		t.Error("etcd became full")
 	}
 }
 
