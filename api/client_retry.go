@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/troupe/troupe/actors/gateway"
-	delays "github.com/troupe/troupe/internal/backoff"
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/retry"
 	"github.com/troupe/troupe/messages"
 )
@@ -107,7 +107,7 @@ func (t *attempts) pause(ctx context.Context) bool {
 	if t.firstPause.IsZero() {
 		t.firstPause = time.Now()
 	}
-	return retry.Wait(ctx, delays.Policy{First: max(time.Since(t.firstPause)/8, minRetryPause), Cap: maxRetryPause}, 0)
+	return retry.Wait(ctx, backoff.Policy{First: max(time.Since(t.firstPause)/8, minRetryPause), Cap: maxRetryPause}, 0)
 }
 
 // record returns the error that ends the call, or nil if it is worth another attempt.

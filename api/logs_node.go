@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	delays "github.com/troupe/troupe/internal/backoff"
+	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/logstream"
 	"github.com/troupe/troupe/internal/plumbing"
@@ -22,7 +22,7 @@ const (
 	noticeDelay = 5 * time.Second
 )
 
-var nodeReaderBackoff = delays.Policy{First: 20 * time.Millisecond, Cap: time.Second}
+var nodeReaderBackoff = backoff.Policy{First: 20 * time.Millisecond, Cap: time.Second}
 
 // nodeReader reads one node's output, over as many streams as that takes. It sends no empty batch.
 type nodeReader struct {

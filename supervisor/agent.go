@@ -3,7 +3,6 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -20,11 +19,9 @@ import (
 	"github.com/troupe/troupe/actors/link"
 	"github.com/troupe/troupe/internal/hostports"
 	"github.com/troupe/troupe/internal/kit"
-	"github.com/troupe/troupe/internal/machine"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
 )
@@ -82,7 +79,7 @@ type Agent struct {
 // StartAgent starts an agent's actors, and returns without waiting for them. The caller closes the
 // journal and the driver, after Stop.
 func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
-	forgetful := config.Journal == nil
+	journalInMemory := config.Journal == nil
 	actors, err := config.complete(system)
 	if err != nil {
 		return nil, err
@@ -96,7 +93,8 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	if len(config.Drivers) > 0 {
 		config.Driver = agent.CombineDrivers(drivers)
 	}
-	config.Drivers, hello.Drivers = drivers, agent.DriverStates(drivers)
+	config.Drivers = drivers
+	hello.Drivers = agent.DriverStates(drivers)
 	if err := validate.Hello(hello); err != nil {
 		return nil, err
 	}
@@ -104,15 +102,16 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	if config.Runtime == nil {
 		config.Runtime, config.ports = kit.RealRuntime(), hostports.Prober{}
 	}
-	hello.Process, config.Servers = config.Runtime.Random(), slices.Clone(config.Servers)
+	hello.Process = config.Runtime.Random()
+	config.Servers = slices.Clone(config.Servers)
 
 	a := &Agent{ready: newReadiness(), removed: make(chan struct{}), name: config.Name, actors: actors}
 	a.refused = make(chan error, 1)
-	leave := sync.OnceFunc(func() { close(a.removed) })
+	markRemoved := sync.OnceFunc(func() { close(a.removed) })
 	a.tree = kit.StartTree(system, config.Runtime, config.Logger, "agent", func() kit.Actor {
 		return &agentActor{
-			config: config, hello: hello, ready: a.ready, leave: leave, refused: a.refused,
-			forgetful: forgetful, recovered: a.journal.Store,
+			config: config, hello: hello, ready: a.ready, markRemoved: markRemoved, refused: a.refused,
+			journalInMemory: journalInMemory, recovered: a.journal.Store,
 		}
 	})
 	return a, nil
@@ -149,91 +148,30 @@ func (a *Agent) Stop(ctx context.Context) error {
 	return err
 }
 
-// agentActor starts the journal, and once that has recovered, everything that works from it.
-type agentActor struct {
-	config  AgentConfig
-	hello   *plumbing.Hello
-	ready   *readiness
-	leave   func()
-	refused chan<- error
-	journal registrar.Client
-	tasks   *actor.PID
-	leaving *kit.Pending
-	// forgetful is set if the journal is new at each start. A namesake is then likely the node as it last was.
-	forgetful bool
-	// recovered is given the journal once it can be read.
-	recovered func(*registry.Handle)
+// InterruptTime returns the longest that the specs of the node's tasks let [Agent.Interrupt] take.
+// It fails, in a way that can be retried, until the agent has read its journal.
+func (a *Agent) InterruptTime() (time.Duration, error) {
+	handle := a.journal.Load()
+	if handle == nil {
+		return 0, errNoJournal()
+	}
+	journal := handle.Snapshot()
+	var longest time.Duration
+	for run := range journal.Runs() {
+		policy := journal.Revision(run.Task.Service, run.Task.Revision).GetSpec().GetTemplate().GetStop()
+		// The command, the sidecars and the post_stop hooks each get the grace in turn.
+		longest = max(longest, policy.DrainTime()+3*policy.GetGrace().AsDuration())
+	}
+	return longest, nil
 }
 
-func (a *agentActor) Start(c *kit.Context) {
-	handle := &registry.Handle{}
-	a.journal = startRegistrar(c, registrar.Config{
-		Writer: a.config.Name, Storage: a.config.Journal, Handle: handle, CheckpointBytes: journalCheckpointBytes,
-	}, func() {
-		a.serve(c)
-		a.recovered(handle)
-	})
+// Connected reports whether the agent has a link to the leader now. Its tasks run on without one.
+func (a *Agent) Connected(ctx context.Context) bool {
+	reply, _ := a.tree.Call(ctx, a.tree.PID("link"), &plumbing.Heartbeat{})
+	_, connected := reply.(*plumbing.Heartbeat)
+	return connected
 }
 
-func (a *agentActor) Receive(c *kit.Context, message proto.Message) {
-	switch message := message.(type) {
-	case *plumbing.Welcome:
-		a.ready.note(nil, true)
-	case *messages.Failure:
-		if message.Code == messages.FailureCode_FAILURE_CODE_FORBIDDEN {
-			select {
-			case a.refused <- message:
-			default: // An earlier refusal is still unread.
-			}
-		}
-		if message.Code == messages.FailureCode_FAILURE_CODE_REMOVED {
-			a.stopForGood(c, message)
-		} else {
-			a.ready.note(message, !message.Retryable() && (!a.forgetful || message.Code != messages.FailureCode_FAILURE_CODE_EXISTS))
-		}
-	case *plumbing.Aborted:
-		a.ready.note(fmt.Errorf("the agent's journal: %w", message.Failure), !message.Failure.Retryable())
-		c.Fail(message.Failure)
-	case *plumbing.Interrupt:
-		if a.tasks == nil {
-			c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "the agent has not recovered its journal"))
-			return
-		}
-		c.SendAs(c.Sender(), a.tasks, message)
-	}
-}
-
-// stopForGood stops the tasks of a node that was removed, since they have been replaced. If that is
-// not done in time, the next refusal starts it again.
-func (a *agentActor) stopForGood(c *kit.Context, refusal *messages.Failure) {
-	// The link of an earlier incarnation may pass a refusal on before the journal has recovered.
-	if a.tasks == nil || a.leaving.Waiting() {
-		return
-	}
-	a.leaving = kit.Ask(c, a.tasks, &plumbing.Interrupt{Reason: "its node was removed"}, time.Minute, func(_ *plumbing.Interrupt, err error) {
-		if err == nil {
-			a.ready.note(refusal, true)
-			a.leave()
-		}
-	})
-}
-
-func (a *agentActor) serve(c *kit.Context) {
-	config, linkPID := a.config, c.Descendant("link")
-	tasks := agent.Config{Node: config.Name, Journal: a.journal, Driver: config.Driver, Link: linkPID, Local: config.Local}
-	tasks.Address, tasks.Forwarder = config.Address, config.Forwarder
-	tasks.Resources, tasks.Ports = a.hello.Resources, config.ports
-	tasks.GPUs = machine.VisibleGPUs()
-	tasks.Routes = c.Spawn("routes", func() kit.Actor { return agent.NewRoutes(config.Forwarder, a.journal, linkPID) })
-	a.tasks = c.Spawn("tasks", func() kit.Actor { return agent.New(tasks) })
-	end := link.AgentConfig{
-		Dialer: config.Dialer, Servers: config.Servers, Journal: a.journal, Tasks: a.tasks, Routes: tasks.Routes,
-		Logs:  c.Spawn("logs", func() kit.Actor { return agent.NewLogs(config.Driver, linkPID) }),
-		Execs: c.Spawn("execs", func() kit.Actor { return agent.NewExecs(config.Driver, linkPID) }),
-		Hello: a.hello,
-	}
-	c.Spawn("link", func() kit.Actor { return link.NewAgentEnd(end) })
-	if agent.NeedsDriverMonitor(config.Drivers) {
-		c.Spawn("survey", func() kit.Actor { return agent.NewDriverMonitor(config.Drivers, linkPID) })
-	}
+func errNoJournal() *messages.Failure {
+	return messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "the agent has not recovered its journal")
 }

@@ -1,6 +1,6 @@
 // Package supervisor starts Troupe inside a Proto.Actor system.
 //
-// StartServer and StartAgent each plant a supervision tree in the system that they are given, and
+// StartServer and StartAgent each start a supervision tree in the system that they are given, and
 // leave the system itself as it was. Storage, election, transport and the driver are passed in.
 //
 //	server                      agent
@@ -18,6 +18,9 @@
 // The leader exists only while the server leads, and the replica and the uplink while it does not.
 // An actor that fails is restarted alone, after a delay that grows, and rebuilds what it keeps from
 // the registry. Only a registrar takes its siblings with it.
+//
+// Begin with server.go and agent.go, which are what a host calls. The actors at the tops of the trees are in
+// server_actor.go, leader.go and agent_actor.go.
 //
 // The fields Runtime, Operator and Forwarder of the configs are for Troupe's own daemons and simulations,
 // and their types may change. A host leaves them nil.

@@ -47,18 +47,19 @@ func (l *leader) Stop(c *kit.Context) { c.Send(c.Parent(), &plumbing.Serving{}) 
 
 // serve starts each actor before those that send it work.
 func (l *leader) serve(c *kit.Context) {
-	client, config := l.registry, l.config
+	client := l.registry
+	config := l.config
 	arbiterPID := c.Spawn("arbiter", func() kit.Actor { return arbiter.New(client, pipelineDepth) })
-	nodesPID := c.Spawn("nodes", func() kit.Actor { return nodes.New(client, config.NodeTimeout, config.key) })
+	nodesPID := c.Spawn("nodes", func() kit.Actor { return nodes.New(client, config.NodeTimeout, config.secretsKey) })
 	c.Spawn("evictor", func() kit.Actor { return evictor.New(client, arbiterPID, config.NodeTimeout) })
 	brokerConfig := broker.Config{
 		Registry: client, Ballot: c.Descendant("ballot"), Arbiter: arbiterPID, Planners: config.Planners,
 		NewPlanner: func() kit.Actor { return planner.New(client.Handle, arbiterPID) },
 	}
 	brokerPID := c.Spawn("broker", func() kit.Actor { return broker.New(brokerConfig) })
-	voters := append(ballot.Voters(client), ballot.Secrets(client, config.key))
-	for _, host := range config.Voters {
-		voters = append(voters, ballot.Custom(client, host))
+	voters := append(ballot.Voters(client), ballot.Secrets(client, config.secretsKey))
+	for _, custom := range config.Voters {
+		voters = append(voters, ballot.Custom(client, custom))
 	}
 	c.Spawn("ballot", func() kit.Actor { return ballot.New(client, brokerPID, voters) })
 	history := scheduler.History{PerSlot: config.History, PerService: endedPerService}
@@ -70,7 +71,8 @@ func (l *leader) serve(c *kit.Context) {
 // startRegistrar starts a registrar whose failure is its parent's, and calls recovered once it has
 // recovered. If it aborts instead, the parent is sent Aborted.
 func startRegistrar(c *kit.Context, config registrar.Config, recovered func()) registrar.Client {
-	client := registrar.Client{Handle: config.Handle, PID: c.SpawnCritical("registrar", func() kit.Actor { return registrar.New(config) })}
+	pid := c.SpawnCritical("registrar", func() kit.Actor { return registrar.New(config) })
+	client := registrar.Client{Handle: config.Handle, PID: pid}
 	var confirm func()
 	confirm = func() {
 		client.Submit(c, &plumbing.Operation{}, func(outcome *plumbing.Outcome) {

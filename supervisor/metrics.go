@@ -13,8 +13,8 @@ import (
 // queuesTimeout keeps a leader whose scheduler is behind from holding up the metrics that would show it.
 const queuesTimeout = 2 * time.Second
 
-// sized is a storage that knows how large it is, and may become.
-type sized interface{ Size() (bytes, quota int64) }
+// sizedStorage is a storage that knows how large it is, and may become.
+type sizedStorage interface{ Size() (bytes, quota int64) }
 
 // Metrics returns a collector of the server's metrics, for a Prometheus registry. Only the leader reports
 // those of the cluster and of the scheduler. Register it with a label of its own if a process has several servers.
@@ -29,7 +29,7 @@ func (s *Server) Metrics() prometheus.Collector {
 type collector struct {
 	server       *Server
 	descriptions map[string]*prometheus.Desc
-	stock        stock
+	inventory    inventoryCache
 }
 
 func (c *collector) Describe(to chan<- *prometheus.Desc) {
@@ -39,13 +39,14 @@ func (c *collector) Describe(to chan<- *prometheus.Desc) {
 }
 
 func (c *collector) Collect(to chan<- prometheus.Metric) {
-	s, out := c.server, scrape{to, c.descriptions}
-	leading, snapshot := s.leading.Load(), s.handle.Snapshot()
-	out.gauge("leader", one(leading))
-	out.gauge("has_leader", one(leading || s.linked.Load()))
+	s := c.server
+	out := scrape{to, c.descriptions}
+	leading := s.leading.Load()
+	out.gauge("leader", oneIf(leading))
+	out.gauge("has_leader", oneIf(leading || s.linked.Load()))
 	out.counter("leader_terms_total", s.meter.Terms.Load())
 	out.counter("registrar_aborts_total", s.meter.Aborts.Load())
-	if store, ok := s.storage.(sized); ok {
+	if store, ok := s.storage.(sizedStorage); ok {
 		bytes, quota := store.Size()
 		out.gauge("store_bytes", float64(bytes))
 		out.gauge("store_quota_bytes", float64(quota))
@@ -54,7 +55,7 @@ func (c *collector) Collect(to chan<- prometheus.Metric) {
 	c.commits(out)
 	c.actors(out)
 	if leading {
-		c.stock.take(snapshot, s.now).report(out)
+		c.inventory.get(s.handle.Snapshot(), s.now).report(out)
 		c.queues(out)
 	}
 }
@@ -93,7 +94,7 @@ func (c *collector) queues(out scrape) {
 	ctx, cancel := context.WithTimeout(context.Background(), queuesTimeout)
 	defer cancel()
 	response, err := guard.Call[*messages.GetQueuesResponse](ctx, c.server, &messages.GetQueuesRequest{})
-	out.gauge("scheduler_up", one(err == nil))
+	out.gauge("scheduler_up", oneIf(err == nil))
 	if err != nil {
 		return
 	}
@@ -104,12 +105,13 @@ func (c *collector) queues(out scrape) {
 	out.gauge("broker_services", float64(queues.ServicesParked), "parked")
 	out.gauge("plan_queue_depth", float64(queues.PlansQueued))
 	out.gauge("plans_in_flight", float64(queues.PlansInFlight))
-	out.to <- prometheus.MustNewConstSummary(out.descriptions["plan_wait_seconds"], queues.PlansJudged, queues.PlanWait.AsDuration().Seconds(), nil)
+	waited := queues.PlanWait.AsDuration().Seconds()
+	out.to <- prometheus.MustNewConstSummary(out.descriptions["plan_wait_seconds"], queues.PlansJudged, waited, nil)
 	out.counter("placements_total", queues.PlacementsCommitted, "committed")
 	out.counter("placements_total", queues.PlacementsRefused, "refused")
 }
 
-// scrape takes the values of the catalogue's metrics.
+// scrape sends the values of the catalogue's metrics to Prometheus.
 type scrape struct {
 	to           chan<- prometheus.Metric
 	descriptions map[string]*prometheus.Desc
@@ -123,7 +125,7 @@ func (s scrape) counter(name string, value uint64, labels ...string) {
 	s.to <- prometheus.MustNewConstMetric(s.descriptions[name], prometheus.CounterValue, float64(value), labels...)
 }
 
-func one(yes bool) float64 {
+func oneIf(yes bool) float64 {
 	if yes {
 		return 1
 	}

@@ -52,9 +52,9 @@ func TestAHostsRegistryTakesEveryMetricThatAServerInMemoryHas(t *testing.T) {
 
 func TestOnlyASlowInventoryIsReused(t *testing.T) {
 	server, clock := startServer(t), time.Unix(0, 0)
-	var kept stock
+	var kept inventoryCache
 	services := func(takes time.Duration) int {
-		return kept.take(server.handle.Snapshot(), func() time.Time {
+		return kept.get(server.handle.Snapshot(), func() time.Time {
 			clock = clock.Add(takes)
 			return clock
 		}).services[messages.ServiceState_SERVICE_STATE_RUNNING]

@@ -20,7 +20,7 @@ type readiness struct {
 
 func newReadiness() *readiness { return &readiness{settled: make(chan struct{})} }
 
-// note records a setback, or with final set the outcome. Only the first outcome counts.
+// note records a failure that may pass, or with final set the outcome. Only the first outcome counts.
 func (r *readiness) note(err error, final bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

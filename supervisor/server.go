@@ -77,18 +77,18 @@ type ServerConfig struct {
 	Runtime  kit.Runtime
 	Operator Operator
 
-	key   *seal.Key
-	meter *meter.Server
+	secretsKey *seal.Key
+	meter      *meter.Server
 }
 
 // Server is a running server tree.
 type Server struct {
-	tree     *kit.Tree
-	gateway  *actor.PID
-	front    front
-	operator Operator
-	ready    *readiness
-	unfit    *readiness
+	tree       *kit.Tree
+	gateway    *actor.PID
+	proxy      gatewayProxy
+	operator   Operator
+	ready      *readiness
+	unreadable *readiness
 	// accept hands a new link to the server actor. It is nil while that cannot take one.
 	accept  atomic.Pointer[func(link.Conn, link.Peer)]
 	leading atomic.Bool
@@ -124,32 +124,27 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 
 	if config.SecretsKey != nil {
 		var err error
-		if config.key, err = seal.NewKey(config.SecretsKey); err != nil {
+		if config.secretsKey, err = seal.NewKey(config.SecretsKey); err != nil {
 			return nil, err
 		}
 	}
 
 	config.Voters = slices.Clone(config.Voters)
-	if len(config.Voters) > 0 {
-		if err := checkVoters(config.Voters); err != nil {
-			return nil, err
-		}
+	if err := checkVoters(config.Voters); err != nil {
+		return nil, err
 	}
-	s := &Server{ready: newReadiness(), unfit: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now, storage: config.Storage}
+	s := &Server{ready: newReadiness(), unreadable: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now, storage: config.Storage}
 	config.meter = &s.meter
-	s.operator = config.Operator
-	if s.operator == nil {
-		s.operator = s
-	}
-	if err := s.front.register(s, system, config.GatewayName); err != nil {
+	s.operator = cmp.Or[Operator](config.Operator, s)
+	if err := s.proxy.register(s, system, config.GatewayName); err != nil {
 		return nil, err
 	}
 	s.tree = kit.StartTree(system, config.Runtime, config.Logger, "server", func() kit.Actor {
-		return &serverActor{config: config, outside: s, handle: s.handle}
+		return &serverActor{config: config, server: s, handle: s.handle}
 	})
 	s.gateway = s.tree.PID("gateway")
-	s.front.open.Store(true)
-	rosterOf(system).set(s, true)
+	s.proxy.open.Store(true)
+	serverListOf(system).set(s, true)
 	return s, nil
 }
 
@@ -159,11 +154,11 @@ func (s *Server) Ready(ctx context.Context) error { return s.ready.wait(ctx, s.t
 
 // Unreadable returns once the server is elected and cannot read what is stored, as when that is damaged or from a
 // newer Troupe. No other leads while it stays elected, so the caller should stop it and its storage.
-func (s *Server) Unreadable(ctx context.Context) error { return s.unfit.wait(ctx, nil) }
+func (s *Server) Unreadable(ctx context.Context) error { return s.unreadable.wait(ctx, nil) }
 
 // Gateway returns the actor that takes the API's requests, and answers each with its response or a
 // *messages.Failure. Neither may be changed once it is sent. It checks no credential: whoever can send to it is trusted.
-func (s *Server) Gateway() *actor.PID { return actor.NewPID(s.front.pid.Address, s.front.pid.Id) }
+func (s *Server) Gateway() *actor.PID { return actor.NewPID(s.proxy.pid.Address, s.proxy.pid.Id) }
 
 // Call sends a request to the gateway and waits for the response. Its error is a *messages.Failure,
 // or that of the context.
@@ -176,7 +171,7 @@ func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message
 	case *messages.LogsRequest, *messages.BackupRequest, *messages.UnsubscribeRequest:
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T needs a mailbox: send it from an actor to the server's Gateway", request)
 	}
-	// One of these comes before every call of the API, and on a leader it needs no turn in a mailbox.
+	// Every call of the API is authenticated first, so a leader does that without a round trip to the gateway.
 	if credential, ok := request.(*plumbing.AuthenticateRequest); ok && s.leading.Load() {
 		if response := gateway.AuthenticateFromSnapshot(s.handle.Snapshot(), credential, s.now()); response != nil {
 			return response, nil
@@ -212,13 +207,13 @@ func (s *Server) Dialer() link.Dialer { return localDialer{s} }
 
 // Stop stops the server's actors and waits for them. Tasks carry on.
 func (s *Server) Stop(ctx context.Context) error {
-	rosterOf(s.front.system).set(s, false)
-	s.front.close()
+	serverListOf(s.proxy.system).set(s, false)
+	s.proxy.close()
 	s.tree.Stop()
 	if err := s.tree.Wait(ctx); err != nil {
 		return err
 	}
-	s.front.errands.Wait()
+	s.proxy.workers.Wait()
 	return nil
 }
 

@@ -13,12 +13,14 @@ var stages = []string{"after", "restore", "pools", "ports", "secrets", "placemen
 
 func checkVoters(voters []voter.Voter) error {
 	for i, v := range voters {
-		switch err := validate.Name(v.Name); {
+		err := validate.Name(v.Name)
+		sameName := func(other voter.Voter) bool { return other.Name == v.Name }
+		switch {
 		case err != nil:
 			return fmt.Errorf("a voter's name: %w", err)
 		case v.Vote == nil:
 			return fmt.Errorf("the voter %s has no Vote", v.Name)
-		case slices.Contains(stages, v.Name) || slices.ContainsFunc(voters[:i], func(other voter.Voter) bool { return other.Name == v.Name }):
+		case slices.Contains(stages, v.Name) || slices.ContainsFunc(voters[:i], sameName):
 			return fmt.Errorf("the name %s is taken: give the voter another", v.Name)
 		}
 	}

@@ -64,7 +64,7 @@ func (s *Server) Drain(ctx context.Context, node string, jobs time.Duration) err
 func callWithRetries[Response proto.Message](ctx context.Context, s *Server, request proto.Message) (response Response, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(s.front.life, cancel)()
+	defer context.AfterFunc(s.proxy.ctx, cancel)()
 	err = retry.Do(ctx, nil, func() (err error) {
 		response, err = guard.Call[Response](ctx, s, request)
 		return err

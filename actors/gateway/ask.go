@@ -16,26 +16,27 @@ import (
 const (
 	// askTimeout outlasts the deadlines of whichever actor is asked.
 	askTimeout = 40 * time.Second
-	// lastWords is how long actors that are stopping get to answer for themselves.
-	lastWords = 50 * time.Millisecond
+	// stopGrace is how long actors that are stopping get to answer, before their questions are failed.
+	stopGrace = 50 * time.Millisecond
 )
 
-var errChanged = errors.New("the leader changed")
+var errLeaderChanged = errors.New("the leader changed")
 
-// question is one that the leader's actors, or the follower's, have yet to answer.
+// question is a request that one of the leader's or the follower's actors has yet to answer.
 type question struct {
 	reply *kit.Pending
 	fail  func(error)
 }
 
-// ask is kit.Ask for actors that exist only in the server's present role. Its error is a Failure.
+// ask is kit.Ask for actors that exist only in the server's present role. If the role changes, it fails early.
+// A request that goes to the leader carries the call's caller.
 func ask[T proto.Message](c call, to *actor.PID, request proto.Message, done func(T, *messages.Failure)) {
 	g := c.gateway
 	if to == g.Uplink {
 		request = &plumbing.Envelope{Message: request, Caller: c.caller}
 	}
-	g.arrivals++
-	id := g.arrivals
+	g.lastKey++
+	id := g.lastKey
 	finish := func(reply T, err error) {
 		g.questions.Delete(id)
 		if err != nil {
@@ -45,18 +46,20 @@ func ask[T proto.Message](c call, to *actor.PID, request proto.Message, done fun
 		}
 	}
 	var none T
-	g.questions.Set(id, question{kit.Ask(c.Context, to, request, askTimeout, finish), func(err error) { finish(none, err) }})
+	reply := kit.Ask(c.Context, to, request, askTimeout, finish)
+	g.questions.Set(id, question{reply, func(err error) { finish(none, err) }})
 }
 
-// abandonQuestions follows a change of role. What is in the mailbox of an actor as it stops is lost
-// without a word, and its callers would wait out their deadlines just when they should try again.
+// abandonQuestions fails the open questions after a change of role. An actor that stops drops its mailbox without
+// answering, so callers would otherwise wait for their deadlines just when they should try again.
 func (g *gateway) abandonQuestions(c *kit.Context) {
-	if asked := g.questions.Values(); len(asked) > 0 {
-		c.After(lastWords, func() {
+	asked := g.questions.Values()
+	if len(asked) > 0 {
+		c.After(stopGrace, func() {
 			for _, q := range asked {
 				if q.reply.Waiting() {
 					q.reply.Cancel()
-					q.fail(errChanged)
+					q.fail(errLeaderChanged)
 				}
 			}
 		})
@@ -83,7 +86,7 @@ func (g *gateway) relay(c call, to *actor.PID, request proto.Message) {
 	})
 }
 
-// leaders returns one of the leader's actors, or on a follower the link that leads there.
+// leaders returns the address of one of the leader's actors. On a follower that is the link to the leader.
 func (g *gateway) leaders(pid *actor.PID) *actor.PID {
 	if g.leading {
 		return pid
@@ -91,7 +94,8 @@ func (g *gateway) leaders(pid *actor.PID) *actor.PID {
 	return g.Uplink
 }
 
-// compute answers a call with a response that takes too long to work out inside the actor.
+// compute answers a call with a response that takes too long to work out inside the actor. The function
+// then runs in the actor, before the answer is sent.
 func compute[T proto.Message](c call, label string, work func() (T, *messages.Failure), then func()) {
 	kit.Go(c.Context, label, askTimeout, func(context.Context) (proto.Message, error) {
 		response, failure := work()

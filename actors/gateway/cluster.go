@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
@@ -20,33 +21,33 @@ func (g *gateway) listNodes(c call, request *messages.ListNodesRequest) {
 	}
 	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
 		response := &messages.ListNodesResponse{}
-		for room := range snapshot.NodesFrom(cmp.Or(request.Name, first)) {
-			if request.Name != "" && room.Provider.Name != request.Name {
+		for resources := range snapshot.NodesFrom(cmp.Or(request.Name, first)) {
+			if request.Name != "" && resources.Provider.Name != request.Name {
 				break
 			}
 			if len(response.Nodes) == nodesPerPage {
-				response.NextPageToken = nodeTokenPrefix + room.Provider.Name
+				response.NextPageToken = nodeTokenPrefix + resources.Provider.Name
 				break
 			}
-			node := room.Provider.GetNode()
+			node := resources.Provider.GetNode()
 			if node.Removed {
 				continue
 			}
 			response.Nodes = append(response.Nodes, &messages.NodeInfo{
-				Id: room.Provider.Id, Name: room.Provider.Name, State: stateOf(room), Labels: node.EffectiveLabels(), Resources: node.Resources,
+				Id: resources.Provider.Id, Name: resources.Provider.Name, State: stateOf(resources), Labels: node.EffectiveLabels(), Resources: node.Resources,
 				Address: node.Address, ActorKinds: node.ActorHost().GetKinds(), Drivers: node.Drivers, DrainDeadline: timestamp(node.DrainDeadline),
-				Used: &messages.Resources{CpuMillis: room.Used.CPU, MemoryBytes: room.Used.Memory, DeviceMillis: room.UsedDevices()}, Tasks: uint64(room.Tasks),
+				Used: &messages.Resources{CpuMillis: resources.Used.CPU, MemoryBytes: resources.Used.Memory, DeviceMillis: resources.UsedDevices()}, Tasks: uint64(resources.Tasks),
 			})
 		}
 		c.answer(response)
 	})
 }
 
-func stateOf(room registry.NodeResources) messages.NodeState {
+func stateOf(resources fit.NodeResources) messages.NodeState {
 	switch {
-	case room.Schedulable:
+	case resources.Schedulable:
 		return messages.NodeState_NODE_STATE_READY
-	case room.Reachable:
+	case resources.Reachable:
 		return messages.NodeState_NODE_STATE_DRAINING
 	}
 	return messages.NodeState_NODE_STATE_UNREACHABLE
@@ -78,7 +79,8 @@ func (g *gateway) registerServer(c call, request *plumbing.RegisterServerRequest
 
 func (g *gateway) listServers(c call, request *messages.ListServersRequest) {
 	changed := func(snapshot *registry.Snapshot) bool {
-		if listed := g.serversIn(snapshot); !proto.Equal(listed, g.servers) {
+		listed := g.serversIn(snapshot)
+		if !proto.Equal(listed, g.servers) {
 			g.servers, g.serversAt = listed, snapshot.Version()
 		}
 		return request.Watch == nil || g.serversAt > request.Watch.AfterVersion
@@ -126,14 +128,16 @@ func (g *gateway) listEvents(c call, request *messages.ListEventsRequest) {
 				response.Events = append(response.Events, event)
 			}
 		}
-		if older := len(response.Events) - int(request.Tail); request.Tail > 0 && older > 0 {
+		older := len(response.Events) - int(request.Tail)
+		if request.Tail > 0 && older > 0 {
 			response.Events = response.Events[older:]
 		}
 		return len(response.Events) > 0 || !request.Wait
 	}
 	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
 		g.await(c, maxWatch, gather, func() {
-			// What was removed still has its events, and a reader that is under way may outlast both.
+			// An unknown name is refused only if it has no events and the read is a first one. What was removed still
+			// has its events, and a reader that follows them may outlast those too.
 			if len(response.Events) == 0 && request.After == 0 && !request.Wait && !request.AllNamespaces {
 				if failure := checkSubject(snapshot, namespace, request.Name); failure != nil {
 					c.answer(failure)
@@ -145,7 +149,7 @@ func (g *gateway) listEvents(c call, request *messages.ListEventsRequest) {
 	})
 }
 
-// checkSubject refuses a name that nothing which has events goes by.
+// checkSubject refuses a name that no node, pool, secret or service has.
 func checkSubject(snapshot *registry.Snapshot, namespace, name string) *messages.Failure {
 	if name == "" || snapshot.NodeNamed(name) != nil || snapshot.Pool(name) != nil || snapshot.Secret(namespace, name) != nil {
 		return nil

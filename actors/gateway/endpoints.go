@@ -13,7 +13,7 @@ import (
 const (
 	// A page ends with the service that takes it beyond endpointsPerPage.
 	endpointsPerPage = 5000
-	problemsListed   = 5
+	maxPortProblems  = 5
 )
 
 func (g *gateway) listEndpoints(c call, request *messages.ListEndpointsRequest) {
@@ -21,34 +21,26 @@ func (g *gateway) listEndpoints(c call, request *messages.ListEndpointsRequest) 
 		c.answer(failure)
 		return
 	}
-	changed := func(snapshot *registry.Snapshot) bool {
-		return request.Watch == nil || snapshot.Version() > request.Watch.AfterVersion
-	}
-	g.await(c, request.Watch.GetTimeout().AsDuration(), changed, func() {
-		g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
-			services := servicesIn(snapshot, request.Namespace, request.AllNamespaces, request.PageToken)
-			if request.Name != "" {
-				named, failure := snapshot.FindService(request.Namespace, request.Name)
-				if failure != nil {
-					c.answer(failure)
-					return
-				}
-				services = slices.Values([]*plumbing.Service{named.Service})
+	g.readAfter(c, request.Watch, request.Stale, func(snapshot *registry.Snapshot) {
+		services, failure := namedOrAll(snapshot, request.Namespace, request.Name, request.AllNamespaces, request.PageToken)
+		if failure != nil {
+			c.answer(failure)
+			return
+		}
+		problems := portProblems(snapshot, &messages.PublishedPort{})
+		response := &messages.ListEndpointsResponse{Version: snapshot.Version(), Problems: problems}
+		listed := 0
+		for service := range services {
+			if listed >= endpointsPerPage {
+				response.NextPageToken = positionOf(service)
+				break
 			}
-			response := &messages.ListEndpointsResponse{Version: snapshot.Version(), Problems: portProblems(snapshot, &messages.PublishedPort{})}
-			listed := 0
-			for service := range services {
-				if listed >= endpointsPerPage {
-					response.NextPageToken = positionOf(service)
-					break
-				}
-				if route := snapshot.Route(service.Id); route != nil {
-					response.Services = append(response.Services, endpointsOf(snapshot, service, route))
-					listed += 1 + len(route.Endpoints)
-				}
+			if route := snapshot.Route(service.Id); route != nil {
+				response.Services = append(response.Services, endpointsOf(snapshot, service, route))
+				listed += 1 + len(route.Endpoints)
 			}
-			c.answer(response)
-		})
+		}
+		c.answer(response)
 	})
 }
 
@@ -68,7 +60,7 @@ func endpointsOf(snapshot *registry.Snapshot, service *plumbing.Service, route *
 func portProblems(snapshot *registry.Snapshot, ports ...*messages.PublishedPort) (problems []string) {
 	for _, port := range ports {
 		for node, reason := range snapshot.PortProblems(port.Number, port.Protocol) {
-			if len(problems) == problemsListed {
+			if len(problems) == maxPortProblems {
 				return append(problems, "and more: see the events")
 			}
 			problems = append(problems, "node "+node.Name+" "+reason)
@@ -78,13 +70,14 @@ func portProblems(snapshot *registry.Snapshot, ports ...*messages.PublishedPort)
 }
 
 // addPorts keeps a service from being ready until it has its published ports. A node that cannot open
-// one does not, since the others serve.
+// a port is reported, but does not affect readiness, since the other nodes serve it.
 func addPorts(status *messages.ServiceStatus, snapshot *registry.Snapshot, service *registry.ServiceView) {
 	if service.Removed || len(service.Published) == 0 && !service.Spec.Template.Publishes() {
 		return
 	}
 	status.Published, status.PortProblems = service.Published, portProblems(snapshot, service.Published...)
-	if reason, _ := scheduler.AwaitsPorts(snapshot, service.Service); reason != "" && status.Readiness == messages.Readiness_READINESS_READY && !service.Spec.IsJob() {
+	reason, _ := scheduler.AwaitsPorts(snapshot, service.Service)
+	if reason != "" && status.Readiness == messages.Readiness_READINESS_READY && !service.Spec.IsJob() {
 		status.Readiness, status.Reason = messages.Readiness_READINESS_NOT_YET, reason
 	}
 	if len(status.PortProblems) > 0 {

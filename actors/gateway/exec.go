@@ -10,20 +10,20 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// startExec begins a session only once the event that tells of it is stored. The registry has the last
-// word on where, and on whether: an earlier try may have begun it, and a later one may have been refused.
+// startExec begins a session only once the event that records it is stored. The registry decides whether and where
+// it runs, because an earlier try of the request may have begun it, and a later one may have been refused.
 func (g *gateway) startExec(c call, request *messages.StartExecRequest) {
 	g.read(c, false, func(snapshot *registry.Snapshot) {
-		task, refusal := taskToEnter(snapshot, request)
+		task, refusal := execTarget(snapshot, request)
 		if refusal != nil {
 			refuse := &plumbing.RefuseRequest{RequestId: request.RequestId, Retry: request.Retry, Refusal: refusal}
 			g.beginExec(c, request, &plumbing.Operation{Kind: &plumbing.Operation_Refuse{Refuse: refuse}})
 			return
 		}
-		// A request that is not yet bound to a node that has gone can be tried again on another.
+		// The node is probed before the session is recorded, so that if it has gone a retry can choose another.
 		probe := &plumbing.ExecCall{Step: &messages.StepExecRequest{Node: task.Node}, Probe: true}
 		ask(c, g.Nodes, probe, func(probed *messages.StepExecResponse, failure *messages.Failure) {
-			// An agent that knows no probes takes this one for a step of a session that it does not have.
+			// An agent of an earlier release takes a probe for a step of an unknown session, and says NOT_FOUND.
 			if failure != nil && failure.Code != messages.FailureCode_FAILURE_CODE_NOT_FOUND {
 				c.answer(failure)
 			} else {
@@ -44,7 +44,7 @@ func recordOfExec(request *messages.StartExecRequest, task *messages.Task, agent
 	return &plumbing.Operation{Kind: &plumbing.Operation_RecordExec{RecordExec: record}}
 }
 
-// beginExec goes by the registry's answer to the operation.
+// beginExec submits the operation, and starts the session that its outcome names.
 func (g *gateway) beginExec(c call, request *messages.StartExecRequest, op *plumbing.Operation) {
 	g.submit(c, op, func(outcome *plumbing.Outcome) {
 		session := outcome.Exec
@@ -62,7 +62,8 @@ func (g *gateway) beginExec(c call, request *messages.StartExecRequest, op *plum
 			AgentMark: session.AgentMark,
 		}
 		ask(c, g.Nodes, begin, func(_ *messages.StepExecResponse, failure *messages.Failure) {
-			switch task := g.Registry.Snapshot().Task(ref.Service, ref.Slot, ref.Id); {
+			task := g.Registry.Snapshot().Task(ref.Service, ref.Slot, ref.Id)
+			switch {
 			case failure == nil:
 				c.answer(&messages.StartExecResponse{Node: session.Node, Task: ref.Id})
 			case failure.Retryable() && (task == nil || task.Ended()):
@@ -75,8 +76,8 @@ func (g *gateway) beginExec(c call, request *messages.StartExecRequest, op *plum
 	})
 }
 
-// taskToEnter prefers a task that is not about to stop.
-func taskToEnter(snapshot *registry.Snapshot, request *messages.StartExecRequest) (*messages.Task, *messages.Failure) {
+// execTarget chooses the task to run a command in. It prefers one that is not about to stop.
+func execTarget(snapshot *registry.Snapshot, request *messages.StartExecRequest) (*messages.Task, *messages.Failure) {
 	service, failure := snapshot.FindService(request.Namespace, request.Name)
 	if failure != nil {
 		return nil, failure

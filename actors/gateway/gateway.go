@@ -13,8 +13,8 @@ import (
 	"github.com/troupe/troupe/registrar"
 )
 
-// maxCalls bounds the requests in hand, and so what clients can add to any queue behind the gateway.
-const maxCalls = 4096
+// maxActive bounds the active requests, and with them what clients can add to any queue behind the gateway.
+const maxActive = 4096
 
 const (
 	invalid     = messages.FailureCode_FAILURE_CODE_INVALID
@@ -22,17 +22,19 @@ const (
 	unavailable = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
 )
 
-// Config names the actors that the gateway works through. The parent says, with Serving, whether the
-// leader's exist or the follower's.
+// Config names the actors that the gateway works through. Only the leader's or the follower's exist at
+// a time, and the parent says which with a Serving message.
 type Config struct {
 	// Name is the server's.
 	Name string
-	// Requests counts what it says to requests.
+	// Requests counts the gateway's answers.
 	Requests *meter.Requests
 
+	// These are the leader's.
 	Registry      registrar.Client
 	Ballot, Nodes *actor.PID
 
+	// These are the follower's. Replica has the same Handle as Registry.
 	Replica registrar.Client
 	Uplink  *actor.PID
 
@@ -48,22 +50,24 @@ type gateway struct {
 	leading, following bool
 	// linked is set while a follower has a link to the leader.
 	linked bool
-	// servers is the list as last seen, and serversAt the version at which it was new.
+	// servers is the list of servers as last seen, and serversAt the version at which it last changed.
 	servers   *messages.ListServersResponse
 	serversAt uint64
 
-	calls, idle, previews int
-	// questions wait for other actors, and watches for a change. Both are in order of arrival.
+	// Each call that has not been answered counts as active, or as waiting while it waits for a change or for output.
+	active, waiting int
+	previews        int
+	// questions wait for other actors, and watches for a change. Both are keyed in the order of their arrival.
 	questions btree.Map[uint64, question]
 	watches   btree.Map[uint64, *watch]
-	arrivals  uint64
-	// onlookers wait for the census that is being taken.
-	onlookers []call
+	lastKey   uint64
+	// treeCalls wait for the description of the supervision tree that is being made.
+	treeCalls []call
 
 	subscriptions btree.Map[string, *subscription]
 }
 
-// call is a request in hand. It is answered exactly once.
+// call is a request that is being served. It is answered exactly once.
 type call struct {
 	*kit.Context
 	gateway *gateway
@@ -73,7 +77,7 @@ type call struct {
 }
 
 func (c call) answer(reply proto.Message) {
-	c.gateway.calls--
+	c.gateway.active--
 	failure, _ := reply.(*messages.Failure)
 	c.gateway.Requests.Answered(failure)
 	c.Send(c.sender, reply)
@@ -109,7 +113,7 @@ func (g *gateway) Receive(c *kit.Context, message proto.Message) {
 	}
 }
 
-// source is where reads come from. Both have the same handle.
+// source returns the registrar on the leader, and the replica on a follower.
 func (g *gateway) source() registrar.Client {
 	if g.leading {
 		return g.Registry
@@ -121,7 +125,7 @@ func (g *gateway) source() registrar.Client {
 func (g *gateway) serve(context *kit.Context, message proto.Message) {
 	request, caller := plumbing.OpenEnvelope(message)
 	c := call{Context: context, gateway: g, sender: context.Sender(), caller: caller}
-	g.calls++
+	g.active++
 	method := MethodOf(request.ProtoReflect().Descriptor())
 	switch failure := g.check(method, caller, request); {
 	case failure != nil:
@@ -138,8 +142,8 @@ func (g *gateway) check(method *Method, caller *plumbing.Caller, request proto.M
 	switch {
 	case !g.leading && !g.following:
 		return notServing()
-	case g.calls > maxCalls:
-		return messages.Failf(overloaded, "the server has %d requests in hand", maxCalls)
+	case g.active > maxActive:
+		return messages.Failf(overloaded, "the server has %d requests in hand", maxActive)
 	// A message of another Go type can have the same name, as a dynamic one does.
 	case method == nil || method.handle == nil || method.Request != request.ProtoReflect().Type():
 		return messages.Failf(invalid, "%s is not a request", proto.MessageName(request))

@@ -3,7 +3,6 @@ package gateway
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
@@ -26,10 +25,11 @@ func limitProblems(snapshot *registry.Snapshot, service *registry.ServiceView) [
 		others            int
 	}
 	var groups []group
-	for id, presence := range snapshot.CountsByNode(service.Id) {
+	for id, counts := range snapshot.CountsByNode(service.Id) {
 		node := snapshot.Provider(id)
 		caveat := caveatOf(node.GetNode(), template.Driver())
-		if !concerns(caveat, template.Limits()) || presence.Live == 0 && !service.Spec.IsJob() {
+		affected := plumbing.UnenforcedLimitsOf(caveat).Affects(template.Limits())
+		if !affected || counts.Live == 0 && !service.Spec.IsJob() {
 			continue
 		}
 		at := slices.IndexFunc(groups, func(g group) bool { return g.caveat == caveat })
@@ -48,22 +48,6 @@ func limitProblems(snapshot *registry.Snapshot, service *registry.ServiceView) [
 		problems = append(problems, fmt.Sprintf("on %s, %s", where, g.caveat))
 	}
 	return problems
-}
-
-// concerns reports whether a caveat is about any of these limits. One that begins with "some limits" is about
-// those that it goes on to name. Any other, and one that names none, is about all.
-func concerns(caveat string, limits messages.Limits) bool {
-	detail, partial := strings.CutPrefix(strings.ToLower(caveat), "some limits")
-	if !partial {
-		return caveat != ""
-	}
-	cpu := strings.Contains(detail, "cpu")
-	memory := strings.Contains(detail, "memory") || strings.Contains(detail, "swap")
-	processes := strings.Contains(detail, "pids") || strings.Contains(detail, "processes")
-	if !cpu && !memory && !processes {
-		return true
-	}
-	return cpu && limits.CPUMillis > 0 || memory && limits.MemoryBytes > 0 || processes && limits.Processes > 0
 }
 
 func caveatOf(node *plumbing.Node, driver string) string {

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 
 	"github.com/troupe/troupe/internal/plumbing"
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
@@ -48,37 +47,6 @@ func TestAStatusSaysWhereItsLimitsAreNotEnforced(t *testing.T) {
 		_, snapshot := writer.EndBatch(1)
 		if got := statusOf(snapshot, snapshot.ServiceView(1), nil, time.Time{}).LimitProblems; !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
-		}
-	}
-}
-
-func TestACaveatConcernsOnlyTheLimitsThatItNames(t *testing.T) {
-	const some = "some limits are not enforced: "
-	kinds := []struct {
-		name   string
-		limits messages.Limits
-	}{
-		{"cpu", messages.Limits{CPUMillis: 1}},
-		{"memory", messages.Limits{MemoryBytes: 1}},
-		{"processes", messages.Limits{Processes: 1}},
-	}
-	for caveat, want := range map[string]string{
-		"":                                    "[]",
-		some + "the agent's cgroup lacks cpu": "[cpu]",
-		some + "the agent's cgroup lacks memory and pids":             "[memory processes]",
-		some + "the container engine cannot limit CPU or processes":   "[cpu processes]",
-		some + "Your kernel does not support swap limit capabilities": "[memory]",
-		some + "Limitation discarded.":                                "[cpu memory processes]",
-		"no limits are enforced: it may not write to /cgroup/memory":  "[cpu memory processes]",
-	} {
-		var got []string
-		for _, kind := range kinds {
-			if concerns(caveat, kind.limits) {
-				got = append(got, kind.name)
-			}
-		}
-		if fmt.Sprint(got) != want {
-			t.Errorf("%q concerns %v, want %s", caveat, got, want)
 		}
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// crowdedJob has a concurrency of 1, which its first task fills. Its second is held on the same node.
-func crowdedJob(t *testing.T) *registry.Snapshot {
+// jobAtItsConcurrency has a concurrency of 1, which its first task fills. Its second is held on the same node.
+func jobAtItsConcurrency(t *testing.T) *registry.Snapshot {
 	t.Helper()
 	objects := &plumbing.Objects{}
 	err := prototext.Unmarshal([]byte(`
@@ -33,7 +33,7 @@ func crowdedJob(t *testing.T) *registry.Snapshot {
 }
 
 func TestATaskThatItsJobsConcurrencyHoldsSaysSo(t *testing.T) {
-	snapshot := crowdedJob(t)
+	snapshot := jobAtItsConcurrency(t)
 	got := infoOf(snapshot, snapshot.Service(1), snapshot.Task(1, 1, 2), nil, time.Time{}).Reason
 	if want := "starts once its job is below its concurrency of 1"; got != want {
 		t.Errorf("its reason is %q, want %q", got, want)
@@ -41,9 +41,9 @@ func TestATaskThatItsJobsConcurrencyHoldsSaysSo(t *testing.T) {
 }
 
 func TestAListingNamesABoundedNumberOfServices(t *testing.T) {
-	snapshot := crowdedJob(t)
-	request := &messages.ListServicesRequest{Ids: slices.Repeat([]uint64{1}, maxChosen)}
-	if services, _, failure := selectServices(snapshot, request); len(services) != maxChosen {
+	snapshot := jobAtItsConcurrency(t)
+	request := &messages.ListServicesRequest{Ids: slices.Repeat([]uint64{1}, maxNamedServices)}
+	if services, _, failure := selectServices(snapshot, request); len(services) != maxNamedServices {
 		t.Errorf("at the limit: %d services, and %v", len(services), failure)
 	}
 	request.Names = []string{"j"}

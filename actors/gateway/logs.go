@@ -86,7 +86,7 @@ func (g *gateway) readLogs(c call, request *plumbing.ReadLogsRequest) {
 		c.answer(messages.Failf(invalid, "the request names no stream"))
 		return
 	}
-	resume := g.setAside(c)
+	resume := g.startWaiting(c)
 	if resume == nil {
 		return
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// These are generous guesses at encoded sizes, which cut a notification.
+// These generous estimates of encoded sizes decide when a notification is full.
 const (
 	statusBytes = 2048
 	infoBytes   = 512
@@ -23,15 +23,17 @@ type page struct {
 	bytes    int
 }
 
-// concerned returns the services that the page has a status or a task of.
-func (p *page) concerned(snapshot *registry.Snapshot) []*registry.ServiceView {
-	services, seen := slices.Clone(p.services), make(map[uint64]bool)
+// servicesMentioned returns the services that the page has a status or a task of.
+func (p *page) servicesMentioned(snapshot *registry.Snapshot) []*registry.ServiceView {
+	services := slices.Clone(p.services)
+	seen := make(map[uint64]bool)
 	for _, service := range services {
 		seen[service.Id] = true
 	}
 	for id := range messages.ByService(p.tasks) {
 		if !seen[id] {
-			services, seen[id] = append(services, snapshot.ServiceView(id)), true
+			services = append(services, snapshot.ServiceView(id))
+			seen[id] = true
 		}
 	}
 	return services
@@ -40,22 +42,25 @@ func (p *page) concerned(snapshot *registry.Snapshot) []*registry.ServiceView {
 func (p *page) full() bool { return p.bytes >= maxMessageBytes/2 }
 
 func (p *page) addTask(task *messages.Task) {
-	p.tasks, p.bytes = append(p.tasks, task), p.bytes+infoBytes+len(task.Item)+len(task.Reason)
+	p.tasks = append(p.tasks, task)
+	p.bytes += infoBytes + len(task.Item) + len(task.Reason)
 }
 
 // nextPage takes the services first, so that a subscriber knows a service before any of its tasks.
 func (s *subscription) nextPage(snapshot *registry.Snapshot) *page {
 	p := &page{Notification: &messages.Notification{Resync: s.resync, Version: snapshot.Version()}}
 	if s.resync {
-		s.begin(snapshot)
+		s.queueEverything(snapshot)
 	}
 	for !p.full() && s.services.Len() > 0 {
 		id, _ := s.services.PopMin()
 		if service := snapshot.ServiceView(id); service != nil {
-			p.services, p.bytes, s.told[id] = append(p.services, service), p.bytes+statusBytes, true
-		} else if present, told := s.told[id]; told && !present {
+			p.services = append(p.services, service)
+			p.bytes += statusBytes
+			s.known[id] = true
+		} else if present, sent := s.known[id]; sent && !present {
 			p.DeletedServices = append(p.DeletedServices, id)
-			delete(s.told, id)
+			delete(s.known, id)
 		}
 	}
 	for !p.full() && s.tasks.Len() > 0 {
@@ -77,13 +82,15 @@ func (s *subscription) nextPage(snapshot *registry.Snapshot) *page {
 			p.addTask(task)
 		}
 	}
-	p.More = s.untold()
+	p.More = s.hasPending()
 	return p
 }
 
-// begin lines up everything.
-func (s *subscription) begin(snapshot *registry.Snapshot) {
-	s.resync, s.version, s.told = false, snapshot.Version(), make(map[uint64]bool)
+// queueEverything begins a resync.
+func (s *subscription) queueEverything(snapshot *registry.Snapshot) {
+	s.resync = false
+	s.version = snapshot.Version()
+	s.known = make(map[uint64]bool)
 	for service := range snapshot.Services() {
 		if s.covers(service) {
 			s.services.Insert(service.Id)
@@ -94,6 +101,7 @@ func (s *subscription) begin(snapshot *registry.Snapshot) {
 	}
 }
 
+// fill makes the statuses of the page's services and tasks.
 func (p *page) fill(snapshot *registry.Snapshot, explanations map[uint64]*plumbing.Explanation, now time.Time) *messages.Notification {
 	for _, service := range p.services {
 		p.Services = append(p.Services, statusOf(snapshot, service, explanations[service.Id], now))

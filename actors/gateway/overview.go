@@ -8,14 +8,15 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
 const (
-	namedUnsettled = 10
-	nodesPerMap    = 10_000
-	labelsPerMap   = 100
+	maxUnsettledListed = 10
+	nodesPerMap        = 10_000
+	labelsPerMap       = 100
 )
 
 func (g *gateway) getOverview(c call, request *messages.GetOverviewRequest) {
@@ -32,25 +33,25 @@ func (g *gateway) getOverview(c call, request *messages.GetOverviewRequest) {
 func sumNodes(overview *messages.GetOverviewResponse, snapshot *registry.Snapshot) {
 	overview.Offered = &messages.Resources{DeviceMillis: make(map[string]int64)}
 	overview.Used = &messages.Resources{DeviceMillis: make(map[string]int64)}
-	for room := range snapshot.AllNodeResources() {
-		node := room.Provider.GetNode()
+	for resources := range snapshot.AllNodeResources() {
+		node := resources.Provider.GetNode()
 		switch {
 		case node.Removed:
 			continue
-		case !room.Reachable:
+		case !resources.Reachable:
 			overview.NodesUnreachable++
 			continue
-		case room.Schedulable:
+		case resources.Schedulable:
 			overview.NodesReady++
 		default:
 			overview.NodesDraining++
 		}
-		addResources(overview.Offered, room.Total, node.Resources.GetDeviceMillis())
-		addResources(overview.Used, room.Used, room.UsedDevices())
+		addResources(overview.Offered, resources.Total, node.Resources.GetDeviceMillis())
+		addResources(overview.Used, resources.Used, resources.UsedDevices())
 	}
 }
 
-func addResources(sum *messages.Resources, amount registry.Amount, devices map[string]int64) {
+func addResources(sum *messages.Resources, amount fit.Amount, devices map[string]int64) {
 	plus := func(a, b int64) int64 { return a + min(b, math.MaxInt64-a) }
 	sum.CpuMillis, sum.MemoryBytes = plus(sum.CpuMillis, amount.CPU), plus(sum.MemoryBytes, amount.Memory)
 	for kind, millis := range devices {
@@ -63,7 +64,8 @@ func sumServices(overview *messages.GetOverviewResponse, snapshot *registry.Snap
 	var failed, others []uint64
 	for named := range snapshot.ServicesFrom("", "") {
 		service := snapshot.ServiceView(named.Id)
-		state, waiting := service.State(), waitingSlots(service)
+		state := service.State()
+		waiting := waitingSlots(service)
 		states[state]++
 		overview.TasksRunning += uint64(service.All.Running)
 		overview.SlotsWaiting += waiting
@@ -78,7 +80,8 @@ func sumServices(overview *messages.GetOverviewResponse, snapshot *registry.Snap
 		overview.Services = append(overview.Services, &messages.StateCount{State: state, Count: states[state]})
 	}
 	unsettled := slices.Concat(failed, others)
-	overview.Unsettled, overview.FirstUnsettled = uint32(len(unsettled)), unsettled[:min(len(unsettled), namedUnsettled)]
+	overview.Unsettled = uint32(len(unsettled))
+	overview.FirstUnsettled = unsettled[:min(len(unsettled), maxUnsettledListed)]
 }
 
 func (g *gateway) getNodeMap(c call, request *messages.GetNodeMapRequest) {
@@ -95,23 +98,24 @@ func (g *gateway) getNodeMap(c call, request *messages.GetNodeMapRequest) {
 }
 
 func nodeMapOf(snapshot *registry.Snapshot, request *messages.GetNodeMapRequest, first string) *messages.GetNodeMapResponse {
-	response, names := &messages.GetNodeMapResponse{}, make(map[string]string)
-	for room := range snapshot.NodesFrom(first) {
+	response := &messages.GetNodeMapResponse{}
+	names := make(map[string]string)
+	for resources := range snapshot.NodesFrom(first) {
 		if len(response.Nodes) == nodesPerMap {
-			response.NextPageToken = nodeTokenPrefix + room.Provider.Name
+			response.NextPageToken = nodeTokenPrefix + resources.Provider.Name
 			break
 		}
-		node := room.Provider.GetNode()
+		node := resources.Provider.GetNode()
 		if node.Removed {
 			continue
 		}
 		labels := node.EffectiveLabels()
 		maps.Copy(names, labels)
 		use := &messages.NodeUse{
-			Name: room.Provider.Name, State: stateOf(room), Group: labels[request.GroupBy], Tasks: uint32(room.Tasks),
-			Cpu: thousandths(room.Used.CPU, room.Total.CPU), Memory: thousandths(room.Used.Memory, room.Total.Memory),
+			Name: resources.Provider.Name, State: stateOf(resources), Group: labels[request.GroupBy], Tasks: uint32(resources.Tasks),
+			Cpu: thousandths(resources.Used.CPU, resources.Total.CPU), Memory: thousandths(resources.Used.Memory, resources.Total.Memory),
 		}
-		held := room.UsedDevices()
+		held := resources.UsedDevices()
 		for kind, offered := range node.Resources.GetDeviceMillis() {
 			use.Devices = proto.Uint32(max(use.GetDevices(), thousandths(held[kind], offered)))
 		}

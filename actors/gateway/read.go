@@ -12,11 +12,11 @@ import (
 const (
 	maxWatch       = 10 * time.Second
 	explainTimeout = 2 * time.Second
-	// maxIdle bounds the requests that wait for a change or for output.
-	maxIdle = 8192
+	// maxWaiting bounds the requests that wait for a change or for output.
+	maxWaiting = 8192
 )
 
-// read gives the reader a snapshot with every write that was acknowledged before the call began.
+// read gives the reader a snapshot. Unless stale is set, it has every write that was acknowledged before the call.
 func (g *gateway) read(c call, stale bool, reader func(*registry.Snapshot)) {
 	if stale {
 		reader(g.Registry.Snapshot())
@@ -24,22 +24,33 @@ func (g *gateway) read(c call, stale bool, reader func(*registry.Snapshot)) {
 	}
 	g.submit(c, &plumbing.Operation{}, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
-			c.answer(messages.Failf(unavailable, "the server cannot confirm that it is up to date: %v", outcome.Failure))
+			const format = "the server cannot confirm that it is up to date: %v"
+			c.answer(messages.Failf(unavailable, format, outcome.Failure))
 			return
 		}
 		reader(g.Registry.Snapshot())
 	})
 }
 
-// setAside has a call that is about to wait for long count as idle until it is resumed, so that watchers
-// take no room from other requests. If too many wait it answers the call, and returns nil.
-func (g *gateway) setAside(c call) (resume func()) {
-	if g.idle >= maxIdle {
-		c.answer(messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the server has %d requests that wait for changes or output", maxIdle))
+// readAfter is read for a request with a watch. It first waits until the registry is past the watch's version.
+func (g *gateway) readAfter(c call, watch *messages.Watch, stale bool, reader func(*registry.Snapshot)) {
+	changed := func(snapshot *registry.Snapshot) bool { return watch == nil || snapshot.Version() > watch.AfterVersion }
+	g.await(c, watch.GetTimeout().AsDuration(), changed, func() { g.read(c, stale, reader) })
+}
+
+// startWaiting counts a call as waiting instead of active until it is resumed, so that watchers do not crowd out
+// other requests. If too many are waiting it answers the call, and returns nil.
+func (g *gateway) startWaiting(c call) (resume func()) {
+	if g.waiting >= maxWaiting {
+		c.answer(messages.Failf(overloaded, "the server has %d requests that wait for changes or output", maxWaiting))
 		return nil
 	}
-	g.calls, g.idle = g.calls-1, g.idle+1
-	return func() { g.calls, g.idle = g.calls+1, g.idle-1 }
+	g.active--
+	g.waiting++
+	return func() {
+		g.active++
+		g.waiting--
+	}
 }
 
 type watch struct {
@@ -48,13 +59,13 @@ type watch struct {
 	deadline *kit.Pending
 }
 
-// await calls then once the condition holds or the time is up.
+// await runs the function then once the condition holds or the time is up.
 func (g *gateway) await(c call, limit time.Duration, until func(*registry.Snapshot) bool, then func()) {
 	if until(g.Registry.Snapshot()) {
 		then()
 		return
 	}
-	resume := g.setAside(c)
+	resume := g.startWaiting(c)
 	if resume == nil {
 		return
 	}
@@ -65,8 +76,8 @@ func (g *gateway) await(c call, limit time.Duration, until func(*registry.Snapsh
 	if limit <= 0 || limit > maxWatch {
 		limit = maxWatch
 	}
-	g.arrivals++
-	id := g.arrivals
+	g.lastKey++
+	id := g.lastKey
 	g.watches.Set(id, &watch{until, answer, c.After(limit, func() {
 		g.watches.Delete(id)
 		answer()
@@ -114,7 +125,8 @@ func (g *gateway) explain(c call, services []*registry.ServiceView, then func(ma
 func (g *gateway) askBallot(c call, question *plumbing.Explain) { g.relay(c, g.Ballot, question) }
 
 func (g *gateway) getQueues(c call, _ *messages.GetQueuesRequest) {
-	kit.Ask(c.Context, g.leaders(g.Ballot), &plumbing.Explain{Queues: &messages.Queues{}}, explainTimeout, func(answer *plumbing.Explain, err error) {
+	question := &plumbing.Explain{Queues: &messages.Queues{}}
+	kit.Ask(c.Context, g.leaders(g.Ballot), question, explainTimeout, func(answer *plumbing.Explain, err error) {
 		if err != nil {
 			c.answer(messages.Failf(unavailable, "the leader's queues: %v", err))
 			return

@@ -34,18 +34,20 @@ func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
 }
 
 func (g *gateway) listSecrets(c call, request *messages.ListSecretsRequest) {
-	key := g.SecretsKey
+	namespace := cmp.Or(request.Namespace, messages.DefaultNamespace)
 	g.read(c, false, func(snapshot *registry.Snapshot) {
 		compute(c, "secrets", func() (*messages.ListSecretsResponse, *messages.Failure) {
-			response, users := &messages.ListSecretsResponse{}, map[string]map[string][]string{}
+			response := &messages.ListSecretsResponse{}
+			// users has the services that use each secret, by its namespace and its name.
+			users := map[string]map[string][]string{}
 			for secret := range snapshot.Secrets() {
-				if !request.AllNamespaces && secret.Namespace != cmp.Or(request.Namespace, messages.DefaultNamespace) {
+				if !request.AllNamespaces && secret.Namespace != namespace {
 					continue
 				}
 				if users[secret.Namespace] == nil {
 					users[secret.Namespace] = snapshot.SecretUsers(secret.Namespace)
 				}
-				_, err := key.Open(secret)
+				_, err := g.SecretsKey.Open(secret)
 				response.Secrets = append(response.Secrets, &messages.SecretInfo{
 					Namespace: secret.Namespace, Name: secret.Name, Version: secret.Version(), UpdatedAt: timestamp(secret.UpdatedAt),
 					UsedBy: users[secret.Namespace][secret.Name], Unreadable: err != nil,

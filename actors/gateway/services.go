@@ -18,8 +18,8 @@ import (
 
 const (
 	servicesPerPage = 1000
-	// maxChosen bounds a listing by ID or by name, which has no pages. It is as many as one request can change.
-	maxChosen = 10_000
+	// maxNamedServices bounds a listing by ID or by name, which has no pages. It is as many as one request can change.
+	maxNamedServices = 10_000
 )
 
 // readsSpecs keeps specs from viewers.
@@ -32,30 +32,25 @@ func readsSpecs(message proto.Message) string {
 }
 
 func (g *gateway) listServices(c call, request *messages.ListServicesRequest) {
-	changed := func(snapshot *registry.Snapshot) bool {
-		return request.Watch == nil || snapshot.Version() > request.Watch.AfterVersion
-	}
-	g.await(c, request.Watch.GetTimeout().AsDuration(), changed, func() {
-		g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
-			services, next, failure := selectServices(snapshot, request)
-			if failure != nil {
-				c.answer(failure)
-				return
-			}
-			g.explain(c, services, func(explanations map[uint64]*plumbing.Explanation) {
-				response := &messages.ListServicesResponse{Version: snapshot.Version(), NextPageToken: next}
-				for _, service := range services {
-					status := statusOf(snapshot, service, explanations[service.Id], c.Now())
-					if request.WithSpecs {
-						status.Spec = service.Spec
-					}
-					if request.WithRevisions {
-						status.Revisions = slices.Collect(snapshot.Revisions(service.Id))
-					}
-					response.Services = append(response.Services, status)
+	g.readAfter(c, request.Watch, request.Stale, func(snapshot *registry.Snapshot) {
+		services, next, failure := selectServices(snapshot, request)
+		if failure != nil {
+			c.answer(failure)
+			return
+		}
+		g.explain(c, services, func(explanations map[uint64]*plumbing.Explanation) {
+			response := &messages.ListServicesResponse{Version: snapshot.Version(), NextPageToken: next}
+			for _, service := range services {
+				status := statusOf(snapshot, service, explanations[service.Id], c.Now())
+				if request.WithSpecs {
+					status.Spec = service.Spec
 				}
-				c.answer(response)
-			})
+				if request.WithRevisions {
+					status.Revisions = slices.Collect(snapshot.Revisions(service.Id))
+				}
+				response.Services = append(response.Services, status)
+			}
+			c.answer(response)
 		})
 	})
 }
@@ -64,8 +59,9 @@ func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesR
 	if failure := checkPosition(request.PageToken, request.Namespace, request.AllNamespaces); failure != nil {
 		return nil, "", failure
 	}
-	if len(request.Ids)+len(request.Names) > maxChosen {
-		return nil, "", messages.Failf(invalid, "a listing names at most %d services: ask for fewer at once, or for all by pages", maxChosen)
+	if len(request.Ids)+len(request.Names) > maxNamedServices {
+		const format = "a listing names at most %d services: ask for fewer at once, or for all by pages"
+		return nil, "", messages.Failf(invalid, format, maxNamedServices)
 	}
 	for _, id := range request.Ids {
 		if service := snapshot.ServiceView(id); service != nil {
@@ -83,26 +79,40 @@ func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesR
 		return services, "", nil
 	}
 
-	size, text := int(min(cmp.Or(request.PageSize, servicesPerPage), servicesPerPage)), strings.ToLower(request.Containing)
+	size := pageSize(request.PageSize, servicesPerPage)
+	text := strings.ToLower(request.Containing)
 	for service := range servicesIn(snapshot, request.Namespace, request.AllNamespaces, request.PageToken) {
 		if text != "" && !strings.Contains(strings.ToLower(positionOf(service)), text) {
 			continue
 		}
-		standing := snapshot.ServiceView(service.Id)
-		if request.State != messages.ServiceState_SERVICE_STATE_UNSPECIFIED && standing.State() != request.State {
+		view := snapshot.ServiceView(service.Id)
+		if request.State != messages.ServiceState_SERVICE_STATE_UNSPECIFIED && view.State() != request.State {
 			continue
 		}
 		if len(services) == size {
 			return services, positionOf(service), nil
 		}
-		services = append(services, standing)
+		services = append(services, view)
 	}
 	return services, "", nil
 }
 
-// positionOf is where a listing goes on from. No name has a slash in it.
+// positionOf returns the page token of a page that begins with the service. No name has a slash in it.
 func positionOf(service *plumbing.Service) string { return service.Namespace + "/" + service.Name }
 
+// namedOrAll returns the service with a name, or for an empty name what servicesIn does.
+func namedOrAll(snapshot *registry.Snapshot, namespace, name string, all bool, position string) (iter.Seq[*plumbing.Service], *messages.Failure) {
+	if name == "" {
+		return servicesIn(snapshot, namespace, all, position), nil
+	}
+	named, failure := snapshot.FindService(namespace, name)
+	if failure != nil {
+		return nil, failure
+	}
+	return slices.Values([]*plumbing.Service{named.Service}), nil
+}
+
+// servicesIn returns the services of one namespace or of all, from a position on.
 func servicesIn(snapshot *registry.Snapshot, namespace string, all bool, position string) iter.Seq[*plumbing.Service] {
 	namespace = cmp.Or(namespace, messages.DefaultNamespace)
 	fromNamespace, fromName, _ := strings.Cut(position, "/")
@@ -132,18 +142,23 @@ func statusOf(snapshot *registry.Snapshot, service *registry.ServiceView, explan
 	if !service.Spec.IsJob() {
 		// Until it is replaced, a task of the last rollout serves as well as one of this.
 		status.Running = uint64(service.All.Running)
-		status.Healthy, status.Updated, status.Rollout = uint64(service.All.Healthy), uint64(service.Current.Healthy), service.Rollout
+		status.Healthy = uint64(service.All.Healthy)
+		status.Updated = uint64(service.Current.Healthy)
+		status.Rollout = service.Rollout
 		if service.UsesSuccessors() {
-			// A slot that has two counts once.
+			// A slot that has an old task and its successor counts once.
 			limit := uint64(open)
-			status.Running, status.Healthy, status.Updated = min(status.Running, limit), min(status.Healthy, limit), min(status.Updated, limit)
+			status.Running = min(status.Running, limit)
+			status.Healthy = min(status.Healthy, limit)
+			status.Updated = min(status.Updated, limit)
 		}
 	}
-	if next := service.NextTick(); !next.IsZero() {
+	next := service.NextTick()
+	if !next.IsZero() {
 		status.NextRun = timestamppb.New(next)
 	}
-	unrun := service.Outcome == messages.ServiceState_SERVICE_STATE_SCHEDULED
-	if service.Spec.Schedule != nil && !unrun {
+	neverRan := service.Outcome == messages.ServiceState_SERVICE_STATE_SCHEDULED
+	if service.Spec.Schedule != nil && !neverRan {
 		status.LastRun = service.Outcome
 	}
 	if service.Spec.Loaded {
@@ -154,16 +169,16 @@ func statusOf(snapshot *registry.Snapshot, service *registry.ServiceView, explan
 		status.Waits = waitsOf(snapshot, service, explanation, open, now)
 	}
 
-	hopeless := service.StuckReason()
+	stuck := service.StuckReason()
 	switch {
-	case service.Ready() || service.FullyLoaded() || unrun && hopeless == "":
+	case service.Ready() || service.FullyLoaded() || neverRan && stuck == "":
 		status.Readiness = messages.Readiness_READINESS_READY
-	case hopeless != "":
-		status.Readiness, status.Reason = messages.Readiness_READINESS_NEVER, hopeless+detailOf(snapshot, service)
+	case stuck != "":
+		status.Readiness, status.Reason = messages.Readiness_READINESS_NEVER, stuck+detailOf(snapshot, service)
 	case len(status.Waits) > 0:
 		status.Reason = status.Waits[0].Reason
 	}
-	if service.Rollout.Undone() && hopeless == "" {
+	if service.Rollout.Undone() && stuck == "" {
 		status.Reason = "it " + service.RolloutFailure()
 	}
 	if service.Spec.Itemised {

@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -18,28 +19,30 @@ import (
 const (
 	maxSubscriptions = 1024
 	maxNames         = 1000
-	// maxUntold is how many changed tasks a subscriber may be behind by, before it must resync.
-	maxUntold = 4096
-	// subscriberPatience is how long a notification may lie in a mailbox.
-	subscriberPatience = 10 * time.Minute
+	// maxPendingTasks is how many changed tasks a subscriber may be behind by, before it must resync.
+	maxPendingTasks = 4096
+	// subscriberTimeout is how long a notification may wait in a mailbox.
+	subscriberTimeout = 10 * time.Minute
 )
 
-// subscription remembers which objects have changed, and reads their state when it is their turn.
+// subscription remembers which objects have changed, and reads their state only when it sends a notification. So
+// changes to one object merge, and a slow subscriber costs a bounded amount.
 type subscription struct {
 	*messages.SubscribeRequest
 	pid *actor.PID
-	// version is that of the last changes taken in.
+	// version is that of the last changes that were recorded.
 	version uint64
-	// resync is set until the subscriber has been told to. The backlog then has the services whose
-	// tasks are still to be told, each with the next slot.
+	// resync is set if the next notification is to begin again with everything. The backlog then has the services
+	// whose tasks have yet to be sent, each with its next slot.
 	resync  bool
 	backlog btree.Map[uint64, uint64]
-	// told holds the services that the subscriber knows of, since a deleted one is only its ID. It is
-	// false once the deletion has been taken in, and with it those of all the service's tasks.
-	told     map[uint64]bool
+	// known holds the services that the subscriber has been sent, since the name of a deleted one cannot be matched
+	// any more. The value turns false once the deletion is recorded, and with it those of the service's tasks.
+	known map[uint64]bool
+	// services and tasks have changed since they were last sent.
 	services btree.Set[uint64]
 	tasks    btree.Map[uint64, taskKey]
-	// busy is set from the making of a notification until the subscriber has had it.
+	// busy is set from the making of a notification until the subscriber has handled it, which touch waits for.
 	busy  bool
 	touch *kit.Pending
 }
@@ -57,12 +60,12 @@ func (g *gateway) subscribe(c *kit.Context, request *messages.SubscribeRequest) 
 	case len(request.Names) > maxNames || len(request.Names) > 0 && request.AllNamespaces:
 		c.Respond(messages.Failf(invalid, "a subscription names at most %d services, all of one namespace", maxNames))
 	case g.subscriptions.Len() >= maxSubscriptions:
-		c.Respond(messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the server has %d subscriptions", maxSubscriptions))
+		c.Respond(messages.Failf(overloaded, "the server has %d subscriptions", maxSubscriptions))
 	default:
 		s := &subscription{SubscribeRequest: request, pid: c.Sender(), resync: true}
 		g.subscriptions.Set(keyOf(s.pid), s)
 		c.Watch(s.pid)
-		g.tell(c, s)
+		g.notify(c, s)
 	}
 }
 
@@ -72,15 +75,17 @@ func (g *gateway) unsubscribe(pid *actor.PID) {
 	}
 }
 
-// endSubscriptions sends subscribers to a server that knows what is going on.
-func (g *gateway) endSubscriptions(c *kit.Context, why string) {
-	for _, s := range g.subscriptions.Values() {
-		g.unsubscribe(s.pid)
-		c.Send(s.pid, messages.Failf(unavailable, "the subscription has ended, because %s: subscribe again", why))
-	}
+// endSubscription tells a subscriber to subscribe again, which it may do with another server.
+func (g *gateway) endSubscription(c *kit.Context, s *subscription, why string) {
+	g.unsubscribe(s.pid)
+	c.Send(s.pid, messages.Failf(unavailable, "the subscription has ended, because %s: subscribe again", why))
 }
 
-func (g *gateway) Stop(c *kit.Context) { g.endSubscriptions(c, "the gateway has stopped") }
+func (g *gateway) Stop(c *kit.Context) {
+	for _, s := range g.subscriptions.Values() {
+		g.endSubscription(c, s, "the gateway has stopped")
+	}
+}
 
 func (g *gateway) publish(c *kit.Context, changes *plumbing.Changes) {
 	if g.subscriptions.Len() == 0 {
@@ -91,19 +96,20 @@ func (g *gateway) publish(c *kit.Context, changes *plumbing.Changes) {
 		switch {
 		case s.resync || changes.To <= s.version:
 		case changes.From > s.version:
-			s.forget()
+			s.reset()
 		default:
 			s.version = changes.To
-			s.note(snapshot, changes.Effects)
-			if s.tasks.Len() > maxUntold {
-				s.forget()
+			s.record(snapshot, changes.Effects)
+			if s.tasks.Len() > maxPendingTasks {
+				s.reset()
 			}
 		}
-		g.tell(c, s)
+		g.notify(c, s)
 	}
 }
 
-func (s *subscription) forget() {
+// reset has the subscriber begin again, since some changes were missed or too many are pending.
+func (s *subscription) reset() {
 	s.resync = true
 	s.services.Clear()
 	s.tasks.Clear()
@@ -115,9 +121,10 @@ func (s *subscription) covers(service *plumbing.Service) bool {
 	return service != nil && inScope && (len(s.Names) == 0 || slices.Contains(s.Names, service.Name))
 }
 
-func (s *subscription) note(snapshot *registry.Snapshot, effects *plumbing.Effects) {
-	concerned := func(service uint64) bool {
-		if !s.told[service] && !s.covers(snapshot.Service(service)) {
+// record notes which of the subscriber's services and tasks some changes have touched.
+func (s *subscription) record(snapshot *registry.Snapshot, effects *plumbing.Effects) {
+	markChanged := func(service uint64) bool {
+		if !s.known[service] && !s.covers(snapshot.Service(service)) {
 			return false
 		}
 		s.services.Insert(service)
@@ -125,10 +132,11 @@ func (s *subscription) note(snapshot *registry.Snapshot, effects *plumbing.Effec
 	}
 	for _, objects := range []*plumbing.Objects{effects.GetPut(), effects.GetDeleted()} {
 		for _, service := range objects.GetServices() {
-			concerned(service.Id)
+			markChanged(service.Id)
 		}
 		for service, tasks := range messages.ByService(objects.GetTasks()) {
-			if concerned(service) && s.Tasks {
+			subscribed := markChanged(service)
+			if subscribed && s.Tasks {
 				for _, task := range tasks {
 					s.tasks.Set(task.Id, taskKey{service, task.Slot})
 				}
@@ -136,37 +144,39 @@ func (s *subscription) note(snapshot *registry.Snapshot, effects *plumbing.Effec
 		}
 	}
 	for _, service := range effects.GetDeleted().GetServices() {
-		if s.told[service.Id] {
-			s.told[service.Id] = false
+		if s.known[service.Id] {
+			s.known[service.Id] = false
 		}
 	}
 }
 
-// tell sends the next notification, if there is news and the subscriber has had the last.
-func (g *gateway) tell(c *kit.Context, s *subscription) {
-	if s.busy || !s.resync && !s.untold() {
+// notify sends the next notification, if anything is pending and the subscriber has handled the last one.
+func (g *gateway) notify(c *kit.Context, s *subscription) {
+	if s.busy || !s.resync && !s.hasPending() {
 		return
 	}
 	s.busy = true
 	snapshot := g.Registry.Snapshot()
 	page := s.nextPage(snapshot)
-	g.explain(call{Context: c, gateway: g}, page.concerned(snapshot), func(explanations map[uint64]*plumbing.Explanation) {
-		if current, _ := g.subscriptions.Get(keyOf(s.pid)); current != s {
+	services := page.servicesMentioned(snapshot)
+	g.explain(call{Context: c, gateway: g}, services, func(explanations map[uint64]*plumbing.Explanation) {
+		current, _ := g.subscriptions.Get(keyOf(s.pid))
+		if current != s {
 			return
 		}
 		c.Send(s.pid, page.fill(snapshot, explanations, c.Now()))
-		s.touch = kit.Ask(c, s.pid, &actor.Touch{}, subscriberPatience, func(_ *actor.Touched, err error) {
+		s.touch = kit.Ask(c, s.pid, &actor.Touch{}, subscriberTimeout, func(_ *actor.Touched, err error) {
 			s.busy = false
-			if err == nil {
-				g.tell(c, s)
-				return
-			}
-			g.unsubscribe(s.pid)
-			if !errors.Is(err, kit.ErrGone) {
-				c.Send(s.pid, messages.Failf(unavailable, "the subscription has ended, because a notification was not taken (%v): subscribe again", err))
+			switch {
+			case err == nil:
+				g.notify(c, s)
+			case errors.Is(err, kit.ErrGone):
+				g.unsubscribe(s.pid)
+			default:
+				g.endSubscription(c, s, fmt.Sprintf("a notification was not taken (%v)", err))
 			}
 		})
 	})
 }
 
-func (s *subscription) untold() bool { return s.services.Len()+s.tasks.Len()+s.backlog.Len() > 0 }
+func (s *subscription) hasPending() bool { return s.services.Len()+s.tasks.Len()+s.backlog.Len() > 0 }

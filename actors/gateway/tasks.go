@@ -3,7 +3,6 @@ package gateway
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -49,31 +48,29 @@ func selectTasks(snapshot *registry.Snapshot, request *messages.ListTasksRequest
 	position, slotText, _ := strings.Cut(request.PageToken, ":")
 	fromSlot, err := strconv.ParseUint(cmp.Or(slotText, "0"), 10, 64)
 	if err != nil || request.PageToken != "" && (position == "" || slotText == "") {
-		return nil, strangePageToken()
+		return nil, badPageToken()
 	}
 	if failure := checkPosition(position, request.Namespace, request.AllNamespaces); failure != nil {
 		return nil, failure
 	}
-	services := servicesIn(snapshot, request.Namespace, request.AllNamespaces, position)
-	if request.Name != "" {
-		named, failure := snapshot.FindService(request.Namespace, request.Name)
-		if failure != nil {
-			return nil, failure
-		}
-		services = slices.Values([]*plumbing.Service{named.Service})
+	services, failure := namedOrAll(snapshot, request.Namespace, request.Name, request.AllNamespaces, position)
+	if failure != nil {
+		return nil, failure
 	}
 
-	page, size := &taskPage{}, pageSizeOf(request)
+	page := &taskPage{}
+	size := pageSize(request.PageSize, tasksPerPage)
 	for service := range services {
 		if positionOf(service) != position {
 			fromSlot = request.FromSlot
 		}
 		page.services = append(page.services, snapshot.ServiceView(service.Id))
 		for task := range snapshot.Tasks(service.Id, fromSlot) {
-			if !asksFor(snapshot, request, task) {
+			if !matchesFilters(snapshot, request, task) {
 				continue
 			}
-			if n := len(page.tasks); n >= size && (page.tasks[n-1].Service != task.Service || page.tasks[n-1].Slot != task.Slot) {
+			n := len(page.tasks)
+			if n >= size && (page.tasks[n-1].Service != task.Service || page.tasks[n-1].Slot != task.Slot) {
 				page.next = positionOf(service) + ":" + strconv.FormatUint(task.Slot, 10)
 				return page, nil
 			}
@@ -89,7 +86,7 @@ func selectTasksOn(snapshot *registry.Snapshot, request *messages.ListTasksReque
 	node := snapshot.NodeNamed(request.Node)
 	switch {
 	case err != nil:
-		return nil, strangePageToken()
+		return nil, badPageToken()
 	case request.Name != "":
 		return nil, messages.Failf(invalid, "give the name of a service or of a node, not both")
 	case node == nil:
@@ -97,10 +94,10 @@ func selectTasksOn(snapshot *registry.Snapshot, request *messages.ListTasksReque
 	}
 	page := &taskPage{}
 	for task := range snapshot.TasksOn(node.Id) {
-		if task.Id < from || !asksFor(snapshot, request, task) {
+		if task.Id < from || !matchesFilters(snapshot, request, task) {
 			continue
 		}
-		if len(page.tasks) == pageSizeOf(request) {
+		if len(page.tasks) == pageSize(request.PageSize, tasksPerPage) {
 			page.next = strconv.FormatUint(task.Id, 10)
 			break
 		}
@@ -109,11 +106,7 @@ func selectTasksOn(snapshot *registry.Snapshot, request *messages.ListTasksReque
 	return page, nil
 }
 
-func pageSizeOf(request *messages.ListTasksRequest) int {
-	return int(min(cmp.Or(request.PageSize, tasksPerPage), tasksPerPage))
-}
-
-func asksFor(snapshot *registry.Snapshot, request *messages.ListTasksRequest, task *messages.Task) bool {
+func matchesFilters(snapshot *registry.Snapshot, request *messages.ListTasksRequest, task *messages.Task) bool {
 	return (!request.Unended || !task.Ended()) && (!request.FailedSlots || endsFailedSlot(snapshot, task))
 }
 
@@ -137,7 +130,8 @@ func infoOf(snapshot *registry.Snapshot, service *plumbing.Service, task *messag
 	case task.Node != 0:
 		info.Node = nodeName(snapshot, task.Node)
 		host := snapshot.Provider(task.Node).GetNode().ActorHost()
-		if host != nil && task.State == messages.TaskState_TASK_STATE_RUNNING && snapshot.Revision(task.Service, task.Revision).GetSpec().GetTemplate().GetActor() != nil {
+		runsOnHost := host != nil && task.State == messages.TaskState_TASK_STATE_RUNNING
+		if runsOnHost && snapshot.Revision(task.Service, task.Revision).GetSpec().GetTemplate().GetActor() != nil {
 			info.ActorAddress, info.ActorId = host.Address, messages.ActorID(host.Prefix, task.Id)
 		}
 		if task.Live() && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {

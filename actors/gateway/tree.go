@@ -21,29 +21,29 @@ func (g *gateway) getTree(c call, request *messages.GetTreeRequest) {
 	case !request.Local && !g.leading:
 		g.relay(c, g.Uplink, request)
 	default:
-		g.takeCensus(c)
+		g.describeTree(c)
 	}
 }
 
-// takeCensus walks the tree outside the actor, and once for all who ask meanwhile.
-func (g *gateway) takeCensus(c call) {
-	g.onlookers = append(g.onlookers, c)
-	if len(g.onlookers) > 1 {
+// describeTree walks the supervision tree outside the actor. Calls that arrive meanwhile share the result.
+func (g *gateway) describeTree(c call) {
+	g.treeCalls = append(g.treeCalls, c)
+	if len(g.treeCalls) > 1 {
 		return
 	}
-	name, snapshot := g.Name, g.Registry.Snapshot()
-	kit.Go(c.Context, "census", askTimeout, func(context.Context) (proto.Message, error) {
+	snapshot := g.Registry.Snapshot()
+	kit.Go(c.Context, "describe the tree", askTimeout, func(context.Context) (proto.Message, error) {
 		tree := c.DescribeTree()
 		nameServices(tree, snapshot)
-		return &messages.GetTreeResponse{Name: name, Tree: tree}, nil
+		return &messages.GetTreeResponse{Name: g.Name, Tree: tree}, nil
 	}, func(reply proto.Message, err error) {
 		if err != nil {
 			reply = messages.AsFailure(err)
 		}
-		for _, onlooker := range g.onlookers {
-			onlooker.answer(reply)
+		for _, waiting := range g.treeCalls {
+			waiting.answer(reply)
 		}
-		g.onlookers = nil
+		g.treeCalls = nil
 	})
 }
 

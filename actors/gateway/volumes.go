@@ -17,8 +17,9 @@ func (g *gateway) listVolumes(c call, request *messages.ListVolumesRequest) {
 		var last *messages.VolumeInfo
 		for volume := range snapshot.Volumes(namespace) {
 			info := &messages.VolumeInfo{Volume: volume}
-			if room := snapshot.NodeResources(volume.Node); room.Provider != nil && !room.Provider.GetNode().Removed {
-				info.NodeState = stateOf(room)
+			resources := snapshot.NodeResources(volume.Node)
+			if resources.Provider != nil && !resources.Provider.GetNode().Removed {
+				info.NodeState = stateOf(resources)
 			}
 			if last != nil && last.Volume.Namespace == volume.Namespace && last.Volume.Name == volume.Name {
 				info.Services = last.Services
@@ -27,7 +28,8 @@ func (g *gateway) listVolumes(c call, request *messages.ListVolumesRequest) {
 					info.Services = append(info.Services, service.Name)
 				}
 			}
-			response.Volumes, last = append(response.Volumes, info), info
+			response.Volumes = append(response.Volumes, info)
+			last = info
 		}
 		c.answer(response)
 	})

@@ -14,7 +14,8 @@ const maxMessageBytes = 1 << 20
 func (g *gateway) getVoterState(c call, request *messages.GetVoterStateRequest) {
 	g.read(c, false, func(snapshot *registry.Snapshot) {
 		const overhead = 8
-		response, size := &messages.GetVoterStateResponse{}, 0
+		response := &messages.GetVoterStateResponse{}
+		size := 0
 		for entry := range snapshot.Section(plumbing.VoterSection(request.Voter)).EntriesFrom(request.From) {
 			size += len(entry.Key) + len(entry.Value) + overhead
 			if size > maxMessageBytes {

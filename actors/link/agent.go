@@ -18,18 +18,16 @@ import (
 )
 
 const (
-	// stagger is how long a dial goes on alone before the next address is tried beside it. So
-	// addresses that are silent, however many, cannot keep an agent from one that answers.
+	// stagger is how long a dial runs alone before the next address is tried as well. So however many addresses are
+	// silent, they cannot keep an agent from one that answers.
 	stagger     = 200 * time.Millisecond
 	dialTimeout = 5 * time.Second
 	// The time that a server gets to answer a Hello is short at first, to get past one that is frozen,
-	// and grows to dialTimeout, to let one that is swamped catch up.
-	firstPatience = time.Second
+	// and grows to dialTimeout, to let one that is overloaded catch up.
+	firstWelcomeTimeout = time.Second
 	// missedHeartbeats is how many may go unanswered. It is fewer than make a node unreachable, so
 	// that an agent has time to move to another server first.
 	missedHeartbeats = 3
-	// complainAfter is how long a link may be down before that is worth a warning.
-	complainAfter = 3 * time.Second
 )
 
 var dialBackoff = backoff.Policy{First: 20 * time.Millisecond, Cap: time.Second}
@@ -60,7 +58,7 @@ func NewAgentEnd(config AgentConfig) kit.Actor {
 
 type agentEnd struct {
 	AgentConfig
-	route    route
+	order    dialOrder
 	dialling map[string]bool
 	// staggering is set within a round, and not in the pause between two.
 	staggering bool
@@ -68,10 +66,11 @@ type agentEnd struct {
 	flow       *flow
 	// address is the one that is connected, or else was dialled last in this round.
 	address string
-	// beat is zero until the agent is welcomed.
-	beat   time.Duration
-	timer  *kit.Pending
-	silent int
+	// interval is the time between heartbeats. It is zero until the agent is welcomed.
+	interval time.Duration
+	timer    *kit.Pending
+	// unanswered counts the heartbeats that were sent since anything last arrived.
+	unanswered int
 	// No connection is made during a pause, or once the agent has been refused as a copy of another.
 	pause  *kit.Pending
 	isCopy bool
@@ -80,7 +79,7 @@ type agentEnd struct {
 	outage           outage
 	// refusal is the last one logged.
 	refusal string
-	// drivers is the latest word of the node's drivers, and advertised what this connection has carried.
+	// drivers is the latest state of the node's drivers, and advertised is the last that this connection has sent.
 	drivers, advertised *plumbing.Drivers
 	// interrupted is set once the agent starts no more tasks.
 	interrupted bool
@@ -89,7 +88,7 @@ type agentEnd struct {
 func (a *agentEnd) Start(c *kit.Context) {
 	identity := a.Journal.Snapshot().Identity()
 	a.drivers = &plumbing.Drivers{Drivers: a.Hello.Drivers}
-	a.route = route{seeds: a.Servers, servers: identity.GetServers()}
+	a.order = dialOrder{seeds: a.Servers, servers: identity.GetServers()}
 	if a.wasRefusedAsCopy(c) {
 		return
 	}
@@ -98,7 +97,8 @@ func (a *agentEnd) Start(c *kit.Context) {
 		return
 	}
 	// The key is durable before any server hears it, so that a crash cannot make two nodes of one agent.
-	a.remember(c, &plumbing.AgentIdentity{Key: fmt.Sprintf("%016x%016x", c.Random(), c.Random())}, func() { a.dial(c) })
+	key := fmt.Sprintf("%016x%016x", c.Random(), c.Random())
+	a.storeIdentity(c, &plumbing.AgentIdentity{Key: key}, func() { a.dial(c) })
 }
 
 func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
@@ -110,7 +110,7 @@ func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
 		a.interrupted = true
 		a.advertise(c)
 	}
-	if a.beat == 0 {
+	if a.interval == 0 {
 		if _, asked := message.(*plumbing.Heartbeat); asked {
 			c.Respond(&plumbing.Disconnect{})
 		}
@@ -127,7 +127,7 @@ func (a *agentEnd) Receive(c *kit.Context, message proto.Message) {
 		}
 	case *plumbing.Disconnect:
 		if message.PauseNanos > 0 {
-			a.hangUp(c)
+			a.disconnect(c)
 			a.pause = c.After(time.Duration(message.PauseNanos), func() { a.dial(c) })
 		} else {
 			a.drop(c, errors.New(message.Reason))
@@ -139,15 +139,16 @@ func (a *agentEnd) Stop(c *kit.Context) {
 	if a.conn != nil {
 		a.flow.close()
 	}
-	if a.beat != 0 {
+	if a.interval != 0 {
 		c.Send(a.Tasks, &plumbing.Disconnect{})
 		c.Send(a.Routes, &plumbing.Disconnect{})
 	}
 }
 
-func (a *agentEnd) remember(c *kit.Context, identity *plumbing.AgentIdentity, then func()) {
+func (a *agentEnd) storeIdentity(c *kit.Context, identity *plumbing.AgentIdentity, then func()) {
 	edit := &plumbing.EditJournal{Identity: identity}
-	a.Journal.Submit(c, &plumbing.Operation{Kind: &plumbing.Operation_EditJournal{EditJournal: edit}}, func(outcome *plumbing.Outcome) {
+	operation := &plumbing.Operation{Kind: &plumbing.Operation_EditJournal{EditJournal: edit}}
+	a.Journal.Submit(c, operation, func(outcome *plumbing.Outcome) {
 		if outcome.Failure != nil {
 			c.Fail(fmt.Errorf("store the agent's identity: %w", outcome.Failure))
 		}
@@ -157,9 +158,9 @@ func (a *agentEnd) remember(c *kit.Context, identity *plumbing.AgentIdentity, th
 
 func (a *agentEnd) dial(c *kit.Context) {
 	a.timer.Cancel()
-	address, ok := a.route.next(c.Random())
+	address, ok := a.order.next(c.Random())
 	for ok && a.dialling[address] {
-		address, ok = a.route.next(c.Random())
+		address, ok = a.order.next(c.Random())
 	}
 	if !ok {
 		a.staggering = false
@@ -168,10 +169,12 @@ func (a *agentEnd) dial(c *kit.Context) {
 		return
 	}
 
-	dialer := a.Dialer
-	a.address, a.dialling[address], a.staggering = address, true, true
+	a.address = address
+	a.dialling[address] = true
+	a.staggering = true
 	a.timer = c.After(stagger, func() { a.dial(c) })
-	kit.Go(c, "dial "+address, dialTimeout, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx, address) }, func(conn Conn, err error) {
+	dial := func(ctx context.Context) (Conn, error) { return a.Dialer.Dial(ctx, address) }
+	kit.Go(c, "dial "+address, dialTimeout, dial, func(conn Conn, err error) {
 		delete(a.dialling, address)
 		switch {
 		case a.conn != nil || a.pause.Waiting() || a.isCopy:
@@ -179,9 +182,9 @@ func (a *agentEnd) dial(c *kit.Context) {
 				conn.Close()
 			}
 		case err == nil:
-			a.greet(c, conn, address)
+			a.sendHello(c, conn, address)
 		default:
-			a.complain(c, address, err)
+			a.logFailure(c, address, err)
 			if a.address == address && a.staggering {
 				a.dial(c)
 			}
@@ -189,18 +192,20 @@ func (a *agentEnd) dial(c *kit.Context) {
 	})
 }
 
-func (a *agentEnd) greet(c *kit.Context, conn Conn, address string) {
+func (a *agentEnd) sendHello(c *kit.Context, conn Conn, address string) {
 	a.timer.Cancel()
 	a.conn, a.address = conn, address
-	a.flow = newAgentFlow(conn, func() { a.silent = 0 })
-	a.timer = c.After(min(firstPatience*time.Duration(1+a.timeouts), dialTimeout), func() {
+	a.flow = newAgentFlow(conn, func() { a.unanswered = 0 })
+	a.timer = c.After(min(firstWelcomeTimeout*time.Duration(1+a.timeouts), dialTimeout), func() {
 		a.timeouts++
 		a.drop(c, kit.ErrTimeout)
 	})
 	hello := proto.CloneOf(a.Hello)
-	hello.Protocol, hello.Identity = protocol, a.Journal.Snapshot().Identity()
+	hello.Protocol = protocol
+	hello.Identity = a.Journal.Snapshot().Identity()
 	hello.HasVolumes = a.Journal.Snapshot().HasJournaledVolumes()
-	hello.Tasks, hello.NewJournal = a.journaledTasks(), hello.Identity.GetNode() == 0
+	hello.Tasks = a.journaledTasks()
+	hello.NewJournal = hello.Identity.GetNode() == 0
 	a.advertised = a.offeredDrivers()
 	hello.Drivers = a.advertised.Drivers
 	a.flow.sendFirst(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Hello{Hello: hello}})
@@ -230,9 +235,9 @@ func (a *agentEnd) journaledTasks() (ids []uint64) {
 func (a *agentEnd) handle(c *kit.Context, frame *plumbing.ServerFrame) {
 	switch kind := frame.Kind.(type) {
 	case *plumbing.ServerFrame_Welcome:
-		a.welcomed(c, kind.Welcome)
+		a.onWelcome(c, kind.Welcome)
 	case *plumbing.ServerFrame_Directory:
-		a.directed(c, kind.Directory)
+		a.onDirectory(c, kind.Directory)
 	case *plumbing.ServerFrame_Refused:
 		if kind.Refused.GetMessage() != a.refusal {
 			a.refusal = kind.Refused.GetMessage()
@@ -259,22 +264,23 @@ func (a *agentEnd) handle(c *kit.Context, frame *plumbing.ServerFrame) {
 	case *plumbing.ServerFrame_Tree:
 		a.flow.send(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Tree{Tree: c.DescribeTree()}})
 	case *plumbing.ServerFrame_Heartbeat:
-		// Only now has the link proved itself. One that is welcomed and then dropped must still back off.
+		// The back-off is reset here and not at the Welcome, so that a link which is dropped at once still backs off.
 		a.rounds, a.timeouts = 0, 0
-		a.route.connected(a.address)
+		a.order.connected(a.address)
 	}
 }
 
-func (a *agentEnd) welcomed(c *kit.Context, welcome *plumbing.Welcome) {
+func (a *agentEnd) onWelcome(c *kit.Context, welcome *plumbing.Welcome) {
 	a.timer.Cancel()
 	a.refusal = ""
-	a.outage.end(c, "connected to the leader", "address", a.address)
-	a.beat = max(time.Duration(welcome.HeartbeatNanos), time.Millisecond)
-	a.timer = c.After(a.beat, func() { a.heartbeat(c) })
+	a.outage.end(c, "connected to the leader", a.address)
+	a.interval = max(time.Duration(welcome.HeartbeatNanos), time.Millisecond)
+	a.timer = c.After(a.interval, func() { a.heartbeat(c) })
 	a.flow.agree(welcome.Protocol)
 	c.Send(a.Routes, welcome)
 	c.Send(a.Tasks, welcome)
-	a.remember(c, &plumbing.AgentIdentity{Cluster: welcome.Cluster, Node: welcome.Node}, func() { c.Send(c.Parent(), welcome) })
+	identity := &plumbing.AgentIdentity{Cluster: welcome.Cluster, Node: welcome.Node}
+	a.storeIdentity(c, identity, func() { c.Send(c.Parent(), welcome) })
 	if welcome.ListVolumes {
 		a.listVolumes(c)
 	}
@@ -283,13 +289,14 @@ func (a *agentEnd) welcomed(c *kit.Context, welcome *plumbing.Welcome) {
 
 func (a *agentEnd) advertise(c *kit.Context) {
 	offered := a.offeredDrivers()
-	if a.beat != 0 && !proto.Equal(offered, a.advertised) {
+	if a.interval != 0 && !proto.Equal(offered, a.advertised) {
 		a.advertised = offered
 		a.flow.send(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Drivers{Drivers: offered}})
 	}
 }
 
-// offeredDrivers has none that works once the agent is interrupted, so that its tasks are replaced on other nodes.
+// offeredDrivers gives every driver a problem once the agent is interrupted, so that its tasks are replaced on other
+// nodes.
 func (a *agentEnd) offeredDrivers() *plumbing.Drivers {
 	if !a.interrupted {
 		return a.drivers
@@ -303,72 +310,48 @@ func (a *agentEnd) offeredDrivers() *plumbing.Drivers {
 	return offered
 }
 
-// directed journals only the leader's list, since a follower's may be behind.
-func (a *agentEnd) directed(c *kit.Context, directory *plumbing.Directory) {
-	a.route.learn(directory)
-	if a.beat == 0 {
+// onDirectory journals only the leader's list, since a follower's may be behind.
+func (a *agentEnd) onDirectory(c *kit.Context, directory *plumbing.Directory) {
+	a.order.learn(directory)
+	if a.interval == 0 {
 		a.drop(c, errors.New("it does not lead"))
 	} else if !slices.Equal(directory.Servers, a.Journal.Snapshot().Identity().GetServers()) {
-		a.remember(c, &plumbing.AgentIdentity{Servers: directory.Servers}, func() {})
+		a.storeIdentity(c, &plumbing.AgentIdentity{Servers: directory.Servers}, func() {})
 	}
 }
 
 func (a *agentEnd) heartbeat(c *kit.Context) {
-	a.silent++
-	if a.silent > missedHeartbeats {
+	a.unanswered++
+	if a.unanswered > missedHeartbeats {
 		a.drop(c, errors.New("it has gone silent"))
 		return
 	}
 	a.flow.sendFirst(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Heartbeat{Heartbeat: &plumbing.Heartbeat{}}})
-	// The slow beat of a large cluster quickens once one goes unanswered, to leave time to find another server.
-	probe := min(a.beat, max(a.beat/2, time.Second))
+	// A large cluster has a long interval. Once a heartbeat goes unanswered the next follows sooner, to leave time to
+	// find another server.
+	probe := min(a.interval, max(a.interval/2, time.Second))
 	a.timer = c.After(probe, func() {
-		if a.silent > 0 || probe == a.beat {
+		if a.unanswered > 0 || probe == a.interval {
 			a.heartbeat(c)
 		} else {
-			a.timer = c.After(a.beat-probe, func() { a.heartbeat(c) })
+			a.timer = c.After(a.interval-probe, func() { a.heartbeat(c) })
 		}
 	})
 }
 
-func (a *agentEnd) complain(c *kit.Context, address string, reason error) {
+func (a *agentEnd) logFailure(c *kit.Context, address string, reason error) {
 	c.Log().Debug("not connected", "address", address, "reason", reason)
 	a.outage.note(c, "no leader can be reached; tasks run on, and the agent keeps trying", fmt.Errorf("%s: %w", address, reason))
 }
 
 func (a *agentEnd) drop(c *kit.Context, reason error) {
-	a.complain(c, a.address, reason)
-	a.hangUp(c)
+	a.logFailure(c, a.address, reason)
+	a.disconnect(c)
 	a.dial(c)
 }
 
-func (a *agentEnd) hangUp(c *kit.Context) {
+func (a *agentEnd) disconnect(c *kit.Context) {
 	a.timer.Cancel()
 	a.Stop(c)
-	a.conn, a.flow, a.beat = nil, nil, 0
-}
-
-// outage logs a link that stays down once, and once more when it is back.
-type outage struct {
-	warning *kit.Pending
-	warned  bool
-	last    error
-}
-
-func (o *outage) note(c *kit.Context, warning string, reason error) {
-	o.last = reason
-	if !o.warned && !o.warning.Waiting() {
-		o.warning = c.After(complainAfter, func() {
-			o.warned = true
-			c.Log().Warn(warning, "last", o.last)
-		})
-	}
-}
-
-func (o *outage) end(c *kit.Context, news, key, value string) {
-	o.warning.Cancel()
-	if o.warned {
-		c.Log().Info(news, key, value)
-	}
-	o.warned = false
+	a.conn, a.flow, a.interval = nil, nil, 0
 }

@@ -51,11 +51,11 @@ var (
 
 // Pipe returns the two ends of a stream within one process.
 func Pipe() (Conn, Conn) {
-	a, b := &inbox{}, &inbox{}
+	a, b := &queue{}, &queue{}
 	return pipe{in: a, out: b}, pipe{in: b, out: a}
 }
 
-type pipe struct{ in, out *inbox }
+type pipe struct{ in, out *queue }
 
 func (p pipe) Send(frame []byte) {
 	if !p.out.put(frame) {
@@ -66,54 +66,56 @@ func (p pipe) Send(frame []byte) {
 func (p pipe) Close() { p.close(errClosed) }
 
 func (p pipe) close(reason error) {
-	for _, box := range []*inbox{p.in, p.out} {
-		box.change(func() {
-			if box.closed == nil {
-				box.closed = reason
+	for _, direction := range []*queue{p.in, p.out} {
+		direction.change(func() {
+			if direction.closed == nil {
+				direction.closed = reason
 			}
 		})
 	}
 }
 
-func (p pipe) Notify(ready func()) { p.in.change(func() { p.in.ready, p.in.told = ready, false }) }
+func (p pipe) Notify(ready func()) { p.in.change(func() { p.in.ready, p.in.notified = ready, false }) }
 
 func (p pipe) Receive() ([][]byte, error) {
 	p.in.mu.Lock()
 	defer p.in.mu.Unlock()
 	frames := p.in.frames
-	p.in.frames, p.in.bytes, p.in.told = nil, 0, false
+	p.in.frames, p.in.bytes, p.in.notified = nil, 0, false
 	return frames, p.in.closed
 }
 
-type inbox struct {
+// queue is one direction of a pipe.
+type queue struct {
 	mu     sync.Mutex
 	frames [][]byte
 	bytes  int
 	closed error
 	ready  func()
-	// told keeps a reader that is behind from being told again and again.
-	told bool
+	// notified is set from a call of ready until the next Receive, so that a slow reader is called only once.
+	notified bool
 }
 
-func (b *inbox) put(frame []byte) (fits bool) {
+func (b *queue) put(frame []byte) (fits bool) {
 	b.change(func() {
 		fits = b.bytes+len(frame) <= maxQueuedBytes
 		if fits && b.closed == nil {
-			b.frames, b.bytes = append(b.frames, frame), b.bytes+len(frame)
+			b.frames = append(b.frames, frame)
+			b.bytes += len(frame)
 		}
 	})
 	return fits
 }
 
-// change edits the inbox, and then tells its reader if there is anything to take.
-func (b *inbox) change(edit func()) {
+// change edits the queue, and then tells its reader if there is anything to take.
+func (b *queue) change(edit func()) {
 	b.mu.Lock()
 	edit()
 	ready := b.ready
-	tell := ready != nil && !b.told && (len(b.frames) > 0 || b.closed != nil)
-	b.told = b.told || tell
+	notify := ready != nil && !b.notified && (len(b.frames) > 0 || b.closed != nil)
+	b.notified = b.notified || notify
 	b.mu.Unlock()
-	if tell {
+	if notify {
 		ready()
 	}
 }

@@ -14,7 +14,7 @@ const copyEntry = "refused-as-copy"
 // refusedAsCopy ends the link for good. The refusal is journaled first, so that the copy cannot take the
 // node at some later start, while the original happens to be restarting.
 func (a *agentEnd) refusedAsCopy(c *kit.Context, refusal *messages.Failure) {
-	a.hangUp(c)
+	a.disconnect(c)
 	a.outage.warning.Cancel()
 	a.isCopy = true
 	edit := &plumbing.EditEntries{Put: []*messages.Entry{{Key: copyEntry, Value: []byte(refusal.Message)}}}

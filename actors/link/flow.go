@@ -33,8 +33,9 @@ type flow struct {
 	node uint64
 	// leader is set at the leader's end, which has many links and so bounds what each can make it hold.
 	leader bool
-	// heard, if set, is called for everything that arrives, even a part.
-	heard func()
+	// onRead, if set, is called for everything that arrives, even a part.
+	onRead func()
+	// paced is set once both ends have agreed on flowProtocol or a later one.
 	paced bool
 
 	sent, confirmed int64
@@ -46,16 +47,17 @@ type flow struct {
 	stall           *kit.Pending
 	closed          bool
 
-	read, told int64
+	// read counts the bytes that have arrived, and reported those that the other end has been told of.
+	read, reported int64
 	// partial is the frame whose parts are arriving.
 	partial []byte
 }
 
 func newServerFlow(conn Conn, node uint64) *flow { return &flow{conn: conn, node: node, leader: true} }
 
-func newAgentFlow(conn Conn, heard func()) *flow { return &flow{conn: conn, heard: heard} }
+func newAgentFlow(conn Conn, onRead func()) *flow { return &flow{conn: conn, onRead: onRead} }
 
-// agree takes in the protocol that both ends speak from here on.
+// agree records the protocol that both ends speak from here on.
 func (f *flow) agree(protocol uint32) { f.paced = protocol >= flowProtocol }
 
 func (f *flow) close() {
@@ -192,12 +194,12 @@ func receive[F any, P flowFrame[F]](c *kit.Context, f *flow, handle func(P) bool
 }
 
 func (f *flow) noteRead(c *kit.Context, size int) {
-	if f.heard != nil {
-		f.heard()
+	if f.onRead != nil {
+		f.onRead()
 	}
 	f.read += int64(size)
-	if f.paced && f.read-f.told >= partBytes {
-		f.told = f.read
+	if f.paced && f.read-f.reported >= partBytes {
+		f.reported = f.read
 		f.sendFirst(c, f.wrapped(&plumbing.BytesRead{Total: f.read}))
 	}
 }

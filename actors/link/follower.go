@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	followerBeat = time.Second
+	followerHeartbeat = time.Second
 	// holdTime is how long a request waits for there to be a leader. It outlasts an election.
 	holdTime = 1500 * time.Millisecond
 	// callTimeout outlasts the leader's own deadlines.
@@ -40,21 +40,25 @@ type followerEnd struct {
 	dialer  Dialer
 	self    string
 
-	// target is the leader that is being dialled or is connected, as its key and address.
-	target [2]string
+	// target is the leader that is being dialled or is connected.
+	target leaderAddress
 	conn   Conn
 	// up is set once the other end has answered, which only a leader does.
-	up       bool
-	timer    *kit.Pending
-	silent   int
-	failures int
-	outage   outage
+	up         bool
+	timer      *kit.Pending
+	unanswered int
+	failures   int
+	outage     outage
 
+	// held has the requests that wait for the link to come up, and sent has the others by their call numbers.
 	held  []*forwarded
 	sent  btree.Map[uint64, *forwarded]
 	calls uint64
 }
 
+type leaderAddress struct{ key, address string }
+
+// forwarded is a request that waits for the leader, or for its answer.
 type forwarded struct {
 	frame    *plumbing.FollowerFrame
 	sender   *actor.PID
@@ -67,9 +71,9 @@ func (f *followerEnd) Receive(c *kit.Context, message proto.Message) {
 	switch message.(type) {
 	case *plumbing.Resend:
 		c.SendAs(c.Self(), f.replica.PID, &plumbing.Subscribe{})
-		f.aim(c)
+		f.followLeader(c)
 	case *plumbing.Changes:
-		f.aim(c)
+		f.followLeader(c)
 	case *actor.DeadLetterResponse:
 	default:
 		f.forward(c, message)
@@ -77,36 +81,40 @@ func (f *followerEnd) Receive(c *kit.Context, message proto.Message) {
 }
 
 func (f *followerEnd) Stop(c *kit.Context) {
-	f.hangUp(c, errors.New("this server no longer follows"))
+	f.disconnect(c, errors.New("this server no longer follows"))
 	for _, call := range f.held {
 		c.Send(call.sender, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "the leader is changing"))
 	}
 }
 
-// aim turns to another leader as soon as it has written, without waiting for the last to fall silent.
-func (f *followerEnd) aim(c *kit.Context) {
-	var target [2]string
-	if snapshot := f.replica.Snapshot(); snapshot != nil && snapshot.Leader().GetKey() != f.self {
-		target = [2]string{snapshot.Leader().GetKey(), snapshot.Leader().GetAddress()}
+// followLeader dials a new leader as soon as the registry names it, without waiting for the last to fall silent.
+func (f *followerEnd) followLeader(c *kit.Context) {
+	var target leaderAddress
+	snapshot := f.replica.Snapshot()
+	if snapshot != nil && snapshot.Leader().GetKey() != f.self {
+		target = leaderAddress{snapshot.Leader().GetKey(), snapshot.Leader().GetAddress()}
 	}
 	if target != f.target || f.timer == nil && f.conn == nil {
-		f.target, f.failures = target, 0
-		f.hangUp(c, errors.New("the leader has changed"))
+		f.target = target
+		f.failures = 0
+		f.disconnect(c, errors.New("the leader has changed"))
 		f.dial(c)
 	}
 }
 
 func (f *followerEnd) dial(c *kit.Context) {
-	dialer, address := f.dialer, f.target[1]
-	if address == "" || dialer == nil {
+	address := f.target.address
+	if address == "" || f.dialer == nil {
 		return
 	}
-	f.timer = kit.Go(c, "dial", dialTimeout, func(ctx context.Context) (Conn, error) { return dialer.Dial(ctx, address) }, func(conn Conn, err error) {
+	dial := func(ctx context.Context) (Conn, error) { return f.dialer.Dial(ctx, address) }
+	f.timer = kit.Go(c, "dial", dialTimeout, dial, func(conn Conn, err error) {
 		if err != nil {
 			f.drop(c, err)
 			return
 		}
-		f.conn, f.silent = conn, 0
+		f.conn = conn
+		f.unanswered = 0
 		f.heartbeat(c)
 		listen(c, conn, func(frame *plumbing.LeaderFrame) bool {
 			if f.conn == conn {
@@ -122,31 +130,32 @@ func (f *followerEnd) dial(c *kit.Context) {
 }
 
 func (f *followerEnd) heartbeat(c *kit.Context) {
-	f.silent++
-	if f.silent > missedHeartbeats {
+	f.unanswered++
+	if f.unanswered > missedHeartbeats {
 		f.drop(c, errors.New("the leader has gone silent"))
 		return
 	}
 	send(c, f.conn, &plumbing.FollowerFrame{Kind: &plumbing.FollowerFrame_Heartbeat{Heartbeat: &plumbing.Heartbeat{}}})
-	f.timer = c.After(followerBeat, func() { f.heartbeat(c) })
+	f.timer = c.After(followerHeartbeat, func() { f.heartbeat(c) })
 }
 
 func (f *followerEnd) handle(c *kit.Context, frame *plumbing.LeaderFrame) {
-	f.silent = 0
+	f.unanswered = 0
 	if call, ok := f.sent.Delete(frame.Call); ok {
 		call.deadline.Cancel()
 		answer := unpack(frame)
 		if answer == nil {
-			answer = messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the leader's answer is of a newer version")
+			answer = messages.Failf(outcomeUnknown, "the leader's answer is of a newer version")
 		}
 		c.Send(call.sender, answer)
 	}
 	if f.up {
 		return
 	}
-	f.up, f.failures = true, 0
-	f.outage.end(c, "there is a leader again", "address", f.target[1])
-	c.Send(c.Parent(), &plumbing.Directory{Leader: f.target[1]})
+	f.up = true
+	f.failures = 0
+	f.outage.end(c, "there is a leader again", f.target.address)
+	c.Send(c.Parent(), &plumbing.Directory{Leader: f.target.address})
 	for _, call := range f.held {
 		f.dispatch(c, call)
 	}
@@ -177,18 +186,18 @@ func (f *followerEnd) dispatch(c *kit.Context, call *forwarded) {
 	f.sent.Set(call.frame.Call, call)
 	call.deadline = c.After(callTimeout, func() {
 		f.sent.Delete(call.frame.Call)
-		c.Send(call.sender, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "the leader did not answer"))
+		c.Send(call.sender, messages.Failf(outcomeUnknown, "the leader did not answer"))
 	})
 	send(c, f.conn, call.frame)
 }
 
 func (f *followerEnd) drop(c *kit.Context, reason error) {
-	f.hangUp(c, reason)
+	f.disconnect(c, reason)
 	f.timer = c.After(followBackoff.Delay(f.failures, c.Random()), func() { f.dial(c) })
 	f.failures++
 }
 
-func (f *followerEnd) hangUp(c *kit.Context, reason error) {
+func (f *followerEnd) disconnect(c *kit.Context, reason error) {
 	f.timer.Cancel()
 	if f.conn != nil {
 		f.conn.Close()
@@ -202,7 +211,7 @@ func (f *followerEnd) hangUp(c *kit.Context, reason error) {
 	f.outage.note(c, outage, reason)
 	for _, call := range f.sent.Values() {
 		call.deadline.Cancel()
-		c.Send(call.sender, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "lost the link to the leader: %v", reason))
+		c.Send(call.sender, messages.Failf(outcomeUnknown, "lost the link to the leader: %v", reason))
 	}
 	f.sent.Clear()
 }

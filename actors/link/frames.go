@@ -9,10 +9,13 @@ import (
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/messages"
 )
 
 // protocol is the newest version of the link protocol that this build speaks.
 const protocol = flowProtocol
+
+const outcomeUnknown = messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN
 
 func send(c *kit.Context, conn Conn, frame proto.Message) {
 	data, err := proto.Marshal(frame)
@@ -41,23 +44,23 @@ func listen[F any, P interface {
 
 // listenForBytes is listen for frames that are still encoded. Handle returns an error for one that is malformed.
 func listenForBytes(c *kit.Context, conn Conn, handle func([]byte) (bool, error), closed func(error)) {
-	over := false
+	stopped := false
 	conn.Notify(func() {
 		c.Post("frames", func() {
 			frames, err := conn.Receive()
 			for _, data := range frames {
-				if over {
+				if stopped {
 					return
 				}
-				more, bad := handle(data)
-				if bad != nil {
-					err = fmt.Errorf("a frame is malformed: %w", bad)
+				more, malformed := handle(data)
+				if malformed != nil {
+					err = fmt.Errorf("a frame is malformed: %w", malformed)
 					break
 				}
-				over = !more
+				stopped = !more
 			}
-			if err != nil && !over {
-				over = true
+			if err != nil && !stopped {
+				stopped = true
 				if errors.Is(err, errOverflow) {
 					c.Log().Warn("dropped a link, because a frame could not be queued", "error", err)
 				}

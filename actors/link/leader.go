@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
-// ServeFollower returns the leader's end of a follower's link. It puts each request to the gateway,
+// ServeFollower returns the leader's end of a follower's link. It passes each request to the gateway,
 // for as long as the follower is a member, and sends Disconnect to its parent once it is of no more use.
 func ServeFollower(conn Conn, peer Peer, handle *registry.Handle, gateway *actor.PID) kit.Actor {
 	return &leaderEnd{conn: conn, peer: peer, handle: handle, gateway: gateway}
@@ -21,6 +21,7 @@ type leaderEnd struct {
 	peer    Peer
 	handle  *registry.Handle
 	gateway *actor.PID
+	// silence closes the link if no heartbeat comes, and refused is set once a refusal has been logged.
 	silence *kit.Pending
 	refused bool
 }
@@ -41,11 +42,12 @@ func (l *leaderEnd) serve(c *kit.Context, frame *plumbing.FollowerFrame) {
 	answer := func(message proto.Message) {
 		reply := &plumbing.LeaderFrame{Call: frame.Call}
 		if !pack(reply, message) {
-			pack(reply, messages.Failf(messages.FailureCode_FAILURE_CODE_OUTCOME_UNKNOWN, "%T cannot be sent to a follower", message))
+			pack(reply, messages.Failf(outcomeUnknown, "%T cannot be sent to a follower", message))
 		}
 		send(c, l.conn, reply)
 	}
-	request, failure := unpack(frame), l.handle.Snapshot().CheckServer(l.peer.Key)
+	request := unpack(frame)
+	failure := l.handle.Snapshot().CheckServer(l.peer.Key)
 	switch {
 	case frame.GetHeartbeat() != nil:
 		l.silence.Cancel()

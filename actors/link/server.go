@@ -39,22 +39,24 @@ func (s *serverEnd) Start(c *kit.Context) {
 	s.flow = newServerFlow(s.conn, s.peer.Node)
 	leave := func(reason string) { c.SendAs(c.Self(), c.Parent(), &plumbing.Disconnect{Reason: reason}) }
 	receive(c, s.flow, func(frame *plumbing.AgentFrame) bool {
-		if isServers(frame) {
+		if isServersFrame(frame) {
 			c.Log().Warn("refused a frame that only a server may send, and dropped the link", "node", s.peer.Node)
 			leave("it sent a server's frame")
 			return false
 		}
 		if hello := frame.GetHello(); hello != nil && s.peer.Key != "" {
-			// What the certificate proves stands, whatever the agent says.
-			hello.Identity = &plumbing.AgentIdentity{Key: s.peer.Key, Node: s.peer.Node, Cluster: hello.Identity.GetCluster()}
+			// The identity in the certificate replaces whatever the agent claims.
+			cluster := hello.Identity.GetCluster()
+			hello.Identity = &plumbing.AgentIdentity{Key: s.peer.Key, Node: s.peer.Node, Cluster: cluster}
 		}
 		c.SendAs(c.Self(), s.nodes, frame)
 		return true
 	}, func(err error) { leave(err.Error()) })
 }
 
-// isServers tells a frame with the numbers that are reserved for servers from one of a newer agent.
-func isServers(frame *plumbing.AgentFrame) bool {
+// isServersFrame reports whether a frame has a field number that is reserved for servers. Other unknown fields come
+// from a newer agent.
+func isServersFrame(frame *plumbing.AgentFrame) bool {
 	reserved := frame.ProtoReflect().Descriptor().ReservedRanges()
 	for unknown := []byte(frame.ProtoReflect().GetUnknown()); len(unknown) > 0; {
 		number, _, size := protowire.ConsumeField(unknown)

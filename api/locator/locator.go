@@ -19,8 +19,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// answerTime is how long a gateway gets to answer a subscription. Proto.Actor's remote may lose it.
-const answerTime = 5 * time.Second
+// answerTimeout is how long a gateway gets to answer a subscription. Proto.Actor's remote may lose it.
+const answerTimeout = 5 * time.Second
 
 var retryBackoff = backoff.Policy{First: 20 * time.Millisecond, Cap: 2 * time.Second}
 
@@ -55,7 +55,9 @@ func Follow(system *actor.ActorSystem, namespace, service string, gateways ...*a
 	}
 	l := &Locator{view: newView(), changed: make(chan struct{})}
 	request := &messages.SubscribeRequest{Namespace: namespace, Names: []string{service}, Tasks: true}
-	l.tree = kit.StartTree(system, nil, nil, "locator", func() kit.Actor { return &follower{locator: l, request: request, gateways: own} })
+	l.tree = kit.StartTree(system, nil, nil, "locator", func() kit.Actor {
+		return &subscriberParent{locator: l, request: request, gateways: own}
+	})
 	return l, nil
 }
 
@@ -86,23 +88,23 @@ func (l *Locator) Stop(ctx context.Context) error {
 	return l.tree.Wait(ctx)
 }
 
-// follower keeps one subscriber going, with each gateway in turn.
-type follower struct {
+// subscriberParent keeps one subscriber going, with each gateway in turn.
+type subscriberParent struct {
 	locator  *Locator
 	request  *messages.SubscribeRequest
 	gateways []*actor.PID
-	turn     int
+	attempts int
 	failures int
 }
 
-func (f *follower) Start(c *kit.Context) {
-	// Each try is an actor of its own, so that what an earlier gateway sends late is not mistaken for news.
-	gateway := f.gateways[f.turn%len(f.gateways)]
-	f.turn++
-	c.Spawn("subscriber-"+strconv.Itoa(f.turn), func() kit.Actor { return &subscriber{locator: f.locator, request: f.request, gateway: gateway} })
+func (f *subscriberParent) Start(c *kit.Context) {
+	// Each try is an actor of its own, so that what an earlier gateway sends late is not mistaken for the next one's.
+	gateway := f.gateways[f.attempts%len(f.gateways)]
+	f.attempts++
+	c.Spawn("subscriber-"+strconv.Itoa(f.attempts), func() kit.Actor { return &subscriber{locator: f.locator, request: f.request, gateway: gateway} })
 }
 
-func (f *follower) Receive(c *kit.Context, message proto.Message) {
+func (f *subscriberParent) Receive(c *kit.Context, message proto.Message) {
 	switch message.(type) {
 	case *messages.Notification:
 		f.failures = 0
@@ -118,27 +120,27 @@ type subscriber struct {
 	locator *Locator
 	request *messages.SubscribeRequest
 	gateway *actor.PID
-	// draft gathers a resync, while lookups go on with the view from before it.
-	draft *view
+	// next collects a resync, while lookups still use the view from before it.
+	next  *view
 	timer *kit.Pending
 }
 
 func (s *subscriber) Start(c *kit.Context) {
 	c.Watch(s.gateway)
 	c.SendAs(c.Self(), s.gateway, s.request)
-	s.timer = c.After(answerTime, func() { s.giveUp(c) })
+	s.timer = c.After(answerTimeout, func() { s.giveUp(c) })
 }
 
 func (s *subscriber) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *messages.Notification:
 		if message.Resync {
-			s.draft = newView()
+			s.next = newView()
 			c.Send(c.Parent(), &messages.Notification{})
 		}
-		s.take(message)
+		s.apply(message)
 		s.timer.Cancel()
-		s.timer = c.After(answerTime, func() { s.probe(c) })
+		s.timer = c.After(answerTimeout, func() { s.probe(c) })
 	case *messages.Failure, *actor.DeadLetterResponse, *actor.Terminated:
 		s.giveUp(c)
 	}
@@ -146,31 +148,31 @@ func (s *subscriber) Receive(c *kit.Context, message proto.Message) {
 
 // probe tells a quiet cluster from a gateway that is cut off from it, or from this process.
 func (s *subscriber) probe(c *kit.Context) {
-	s.timer = kit.Ask(c, s.gateway, &messages.ListServersRequest{}, answerTime, func(_ *messages.ListServersResponse, err error) {
+	s.timer = kit.Ask(c, s.gateway, &messages.ListServersRequest{}, answerTimeout, func(_ *messages.ListServersResponse, err error) {
 		if err != nil {
 			s.giveUp(c)
 			return
 		}
-		s.timer = c.After(answerTime, func() { s.probe(c) })
+		s.timer = c.After(answerTimeout, func() { s.probe(c) })
 	})
 }
 
 func (s *subscriber) giveUp(c *kit.Context) { c.SendAs(c.Self(), c.Parent(), &plumbing.Disconnect{}) }
 
-func (s *subscriber) take(news *messages.Notification) {
+func (s *subscriber) apply(notification *messages.Notification) {
 	l := s.locator
-	if s.draft != nil {
-		s.draft.apply(news)
-		if news.More {
+	if s.next != nil {
+		s.next.apply(notification)
+		if notification.More {
 			return
 		}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if s.draft != nil {
-		l.view, s.draft = s.draft, nil
+	if s.next != nil {
+		l.view, s.next = s.next, nil
 	} else {
-		l.view.apply(news)
+		l.view.apply(notification)
 	}
 	close(l.changed)
 	l.changed = make(chan struct{})

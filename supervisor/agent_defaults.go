@@ -32,7 +32,7 @@ func (config *AgentConfig) complete(system *actor.ActorSystem) (actors agent.Act
 		config.Journal = memory.New()
 	}
 	if config.Dialer == nil {
-		server, err := rosterOf(system).only()
+		server, err := serverListOf(system).only()
 		if err != nil {
 			return nil, err
 		}

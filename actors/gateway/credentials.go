@@ -18,7 +18,7 @@ import (
 const revocationWait = 100 * time.Millisecond
 
 func (g *gateway) authenticate(c call, request *plumbing.AuthenticateRequest) {
-	check := func(snapshot *registry.Snapshot) { c.answer(verdict(snapshot, request, c.Now())) }
+	check := func(snapshot *registry.Snapshot) { c.answer(checkCredential(snapshot, request, c.Now())) }
 	snapshot := g.source().Snapshot()
 	switch {
 	case snapshot.Credential(request.Id) == nil:
@@ -27,25 +27,28 @@ func (g *gateway) authenticate(c call, request *plumbing.AuthenticateRequest) {
 	case g.leading:
 		check(snapshot)
 	default:
-		kit.Ask(c.Context, g.Replica.PID, &plumbing.Operation{}, revocationWait, func(*plumbing.Outcome, error) { check(g.source().Snapshot()) })
+		caughtUp := func(*plumbing.Outcome, error) { check(g.source().Snapshot()) }
+		kit.Ask(c.Context, g.Replica.PID, &plumbing.Operation{}, revocationWait, caughtUp)
 	}
 }
 
-// AuthenticateFromSnapshot answers from a leader's snapshot what its gateway would, if the credential is good. Otherwise it
-// returns nil, and the gateway is to be asked.
+// AuthenticateFromSnapshot gives the answer of a leader's gateway from its snapshot, if the credential is good.
+// Otherwise it returns nil, and the gateway must be asked.
 func AuthenticateFromSnapshot(snapshot *registry.Snapshot, request *plumbing.AuthenticateRequest, now time.Time) *plumbing.AuthenticateResponse {
-	response, _ := verdict(snapshot, request, now).(*plumbing.AuthenticateResponse)
+	response, _ := checkCredential(snapshot, request, now).(*plumbing.AuthenticateResponse)
 	return response
 }
 
-func verdict(snapshot *registry.Snapshot, request *plumbing.AuthenticateRequest, now time.Time) proto.Message {
+func checkCredential(snapshot *registry.Snapshot, request *plumbing.AuthenticateRequest, now time.Time) proto.Message {
 	const unauthenticated = messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED
-	credential, hash := snapshot.Credential(request.Id), sha256.Sum256(request.Secret)
+	credential := snapshot.Credential(request.Id)
+	hash := sha256.Sum256(request.Secret)
 	if subtle.ConstantTimeCompare(hash[:], credential.GetSecretHash()) != 1 {
 		return messages.Failf(unauthenticated, "the token has been revoked, or is not one of this cluster's")
 	}
-	if expiry := time.Unix(0, credential.ExpiresAt); credential.ExpiresAt != 0 && !now.Before(expiry) {
-		return messages.Failf(unauthenticated, "the token expired at %s: create another", expiry.UTC().Format(time.RFC3339))
+	expiry := time.Unix(0, credential.ExpiresAt).UTC()
+	if credential.ExpiresAt != 0 && !now.Before(expiry) {
+		return messages.Failf(unauthenticated, "the token expired at %s: create another", expiry.Format(time.RFC3339))
 	}
 	return &plumbing.AuthenticateResponse{Role: credential.Role}
 }
@@ -76,7 +79,8 @@ func (g *gateway) listTokens(c call, _ *messages.ListTokensRequest) {
 
 func (g *gateway) checkPeer(c call, request *plumbing.CheckPeerRequest) {
 	g.read(c, false, func(snapshot *registry.Snapshot) {
-		failure := messages.Failf(messages.FailureCode_FAILURE_CODE_FORBIDDEN, "only agents and servers have certificates")
+		const forbidden = messages.FailureCode_FAILURE_CODE_FORBIDDEN
+		failure := messages.Failf(forbidden, "only agents and servers have certificates")
 		switch request.Role {
 		case messages.Role_ROLE_AGENT:
 			failure = snapshot.CheckNode(request.Node, request.Key)

@@ -6,16 +6,16 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 )
 
-// route chooses the server that an agent dials next. It tries each once in a round, and one that it
+// dialOrder chooses the server that an agent dials next. It tries each once in a round, and one that it
 // has been told is the leader before the others.
-type route struct {
+type dialOrder struct {
 	// seeds are those that the agent was given, which stay even if no server lists them.
 	seeds, servers []string
 	leader         string
 	tried          []string
 }
 
-func (r *route) learn(directory *plumbing.Directory) {
+func (r *dialOrder) learn(directory *plumbing.Directory) {
 	r.leader = directory.Leader
 	if len(directory.Servers) > 0 {
 		r.servers = directory.Servers
@@ -23,7 +23,7 @@ func (r *route) learn(directory *plumbing.Directory) {
 }
 
 // next returns false at the end of a round.
-func (r *route) next(random uint64) (string, bool) {
+func (r *dialOrder) next(random uint64) (string, bool) {
 	known := slices.Concat(r.servers, r.seeds)
 	if len(known) == 0 {
 		// A server in the same process needs no address.
@@ -43,4 +43,4 @@ func (r *route) next(random uint64) (string, bool) {
 }
 
 // connected begins a round in which the server that works now comes last.
-func (r *route) connected(address string) { r.tried, r.leader = []string{address}, "" }
+func (r *dialOrder) connected(address string) { r.tried, r.leader = []string{address}, "" }

@@ -5,31 +5,34 @@ import (
 	"sync"
 	"time"
 
+	"github.com/troupe/troupe/internal/fit"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
 
 const (
-	// An inventory that took longer than quickInventory is used for restFactor times as long as it took. So
-	// however often a large cluster is scraped, they take a small share of one core.
-	quickInventory = 50 * time.Millisecond
-	restFactor     = 20
+	// An inventory that took longer than slowInventory is reused for reuseFactor times as long as it took. So
+	// however often a large cluster is scraped, inventories take a small share of one core.
+	slowInventory = 50 * time.Millisecond
+	reuseFactor   = 20
 )
 
-// stock keeps the last inventory.
-type stock struct {
-	mu   sync.Mutex
-	last *inventory
-	good time.Time
+// inventoryCache keeps the last inventory.
+type inventoryCache struct {
+	mu         sync.Mutex
+	last       *inventory
+	validUntil time.Time
 }
 
-func (s *stock) take(snapshot *registry.Snapshot, now func() time.Time) *inventory {
+func (s *inventoryCache) get(snapshot *registry.Snapshot, now func() time.Time) *inventory {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if began := now(); s.last == nil || s.last.version != snapshot.Version() && !began.Before(s.good) {
+	began := now()
+	if s.last == nil || s.last.version != snapshot.Version() && !began.Before(s.validUntil) {
 		s.last = inventoryOf(snapshot)
-		if took := now().Sub(began); took > quickInventory {
-			s.good = began.Add(restFactor * took)
+		took := now().Sub(began)
+		if took > slowInventory {
+			s.validUntil = began.Add(reuseFactor * took)
 		}
 	}
 	return s.last
@@ -43,7 +46,7 @@ type inventory struct {
 	tasks          registry.TaskCounts
 
 	ready, draining, unreachable, servers int
-	total, used                           registry.Amount
+	total, used                           fit.Amount
 }
 
 func inventoryOf(snapshot *registry.Snapshot) *inventory {
@@ -54,13 +57,13 @@ func inventoryOf(snapshot *registry.Snapshot) *inventory {
 	for service := range snapshot.Services() {
 		v.addService(snapshot.ServiceView(service.Id))
 	}
-	for room := range snapshot.AllNodeResources() {
+	for resources := range snapshot.AllNodeResources() {
 		switch {
-		case room.Provider == nil || room.Provider.GetNode().GetRemoved():
-		case room.Schedulable:
+		case resources.Provider == nil || resources.Provider.GetNode().GetRemoved():
+		case resources.Schedulable:
 			v.ready++
-			v.total, v.used = v.total.Plus(room.Total), v.used.Plus(room.Used)
-		case room.Reachable:
+			v.total, v.used = v.total.Plus(resources.Total), v.used.Plus(resources.Used)
+		case resources.Reachable:
 			v.draining++
 		default:
 			v.unreachable++

@@ -1,0 +1,111 @@
+package supervisor
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/troupe/troupe/actors/agent"
+	"github.com/troupe/troupe/actors/link"
+	"github.com/troupe/troupe/internal/kit"
+	"github.com/troupe/troupe/internal/machine"
+	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/registrar"
+	"github.com/troupe/troupe/registrar/registry"
+)
+
+// agentActor starts the journal, and once that has recovered, everything that works from it.
+type agentActor struct {
+	config      AgentConfig
+	hello       *plumbing.Hello
+	ready       *readiness
+	markRemoved func()
+	refused     chan<- error
+	journal     registrar.Client
+	tasks       *actor.PID
+	leaving     *kit.Pending
+	// journalInMemory is set if the journal is new at each start. A node of the same name is then probably this one
+	// from before a restart, so the agent keeps trying when it is refused for that.
+	journalInMemory bool
+	// recovered is given the journal once it can be read.
+	recovered func(*registry.Handle)
+}
+
+func (a *agentActor) Start(c *kit.Context) {
+	handle := &registry.Handle{}
+	a.journal = startRegistrar(c, registrar.Config{
+		Writer: a.config.Name, Storage: a.config.Journal, Handle: handle, CheckpointBytes: journalCheckpointBytes,
+	}, func() {
+		a.serve(c)
+		a.recovered(handle)
+	})
+}
+
+func (a *agentActor) Receive(c *kit.Context, message proto.Message) {
+	switch message := message.(type) {
+	case *plumbing.Welcome:
+		a.ready.note(nil, true)
+	case *messages.Failure:
+		if message.Code == messages.FailureCode_FAILURE_CODE_FORBIDDEN {
+			select {
+			case a.refused <- message:
+			default: // An earlier refusal is still unread.
+			}
+		}
+		if message.Code == messages.FailureCode_FAILURE_CODE_REMOVED {
+			a.stopAfterRemoval(c, message)
+		} else {
+			earlierSelf := a.journalInMemory && message.Code == messages.FailureCode_FAILURE_CODE_EXISTS
+			a.ready.note(message, !message.Retryable() && !earlierSelf)
+		}
+	case *plumbing.Aborted:
+		a.ready.note(fmt.Errorf("the agent's journal: %w", message.Failure), !message.Failure.Retryable())
+		c.Fail(message.Failure)
+	case *plumbing.Interrupt:
+		if a.tasks == nil {
+			c.Respond(errNoJournal())
+			return
+		}
+		c.SendAs(c.Sender(), a.tasks, message)
+	}
+}
+
+// stopAfterRemoval stops the tasks of a node that was removed, since they have been replaced. If that is
+// not done in time, the next refusal starts it again.
+func (a *agentActor) stopAfterRemoval(c *kit.Context, refusal *messages.Failure) {
+	// The link of an earlier incarnation may pass a refusal on before the journal has recovered.
+	if a.tasks == nil || a.leaving.Waiting() {
+		return
+	}
+	interrupt := &plumbing.Interrupt{Reason: "its node was removed"}
+	a.leaving = kit.Ask(c, a.tasks, interrupt, time.Minute, func(_ *plumbing.Interrupt, err error) {
+		if err == nil {
+			a.ready.note(refusal, true)
+			a.markRemoved()
+		}
+	})
+}
+
+func (a *agentActor) serve(c *kit.Context) {
+	config := a.config
+	linkPID := c.Descendant("link")
+	tasks := agent.Config{Node: config.Name, Journal: a.journal, Driver: config.Driver, Link: linkPID, Local: config.Local}
+	tasks.Address, tasks.Forwarder = config.Address, config.Forwarder
+	tasks.Resources, tasks.Ports = a.hello.Resources, config.ports
+	tasks.GPUs = machine.VisibleGPUs()
+	tasks.Routes = c.Spawn("routes", func() kit.Actor { return agent.NewRoutes(config.Forwarder, a.journal, linkPID) })
+	a.tasks = c.Spawn("tasks", func() kit.Actor { return agent.New(tasks) })
+	end := link.AgentConfig{
+		Dialer: config.Dialer, Servers: config.Servers, Journal: a.journal, Tasks: a.tasks, Routes: tasks.Routes,
+		Logs:  c.Spawn("logs", func() kit.Actor { return agent.NewLogs(config.Driver, linkPID) }),
+		Execs: c.Spawn("execs", func() kit.Actor { return agent.NewExecs(config.Driver, linkPID) }),
+		Hello: a.hello,
+	}
+	c.Spawn("link", func() kit.Actor { return link.NewAgentEnd(end) })
+	if agent.NeedsDriverMonitor(config.Drivers) {
+		c.Spawn("survey", func() kit.Actor { return agent.NewDriverMonitor(config.Drivers, linkPID) })
+	}
+}
