@@ -21,7 +21,9 @@ import (
 )
 
 // callAs makes one call with a token that the gateway judges so, and returns the answer and the log.
-func callAs(t *testing.T, role messages.Role, verdict error, procedure, body string) (*httptest.ResponseRecorder, string) {
+func callAs(
+	t *testing.T, role messages.Role, verdict error, procedure, body string,
+) (*httptest.ResponseRecorder, string) {
 	var log bytes.Buffer
 	handler := NewHandler(gatewayFunc(func(_ context.Context, request proto.Message) (proto.Message, error) {
 		if _, ok := request.(*plumbing.AuthenticateRequest); ok {
@@ -57,7 +59,9 @@ func TestEachRoleMakesOnlyItsCalls(t *testing.T) {
 }
 
 func TestOnlyAdminsReadSpecs(t *testing.T) {
-	for role, want := range map[messages.Role]int{messages.Role_ROLE_ADMIN: http.StatusNotFound, messages.Role_ROLE_VIEWER: http.StatusForbidden} {
+	for role, want := range map[messages.Role]int{
+		messages.Role_ROLE_ADMIN: http.StatusNotFound, messages.Role_ROLE_VIEWER: http.StatusForbidden,
+	} {
 		for _, body := range []string{`{"with_specs": true}`, `{"with_revisions": true}`} {
 			answer, _ := callAs(t, role, nil, messagesconnect.TroupeServiceListServicesProcedure, body)
 			equal(t, answer.Code, want)
@@ -67,8 +71,10 @@ func TestOnlyAdminsReadSpecs(t *testing.T) {
 
 func TestExpiredTokenIsToldSo(t *testing.T) {
 	const words = "the token expired yesterday"
-	answer, log := callAs(t, 0, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, words), listNodes, "{}")
-	if answer.Code != http.StatusUnauthorized || !strings.Contains(answer.Body.String(), words) || !strings.Contains(log, words) {
+	answer, log := callAs(t, 0, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, words),
+		listNodes, "{}")
+	if answer.Code != http.StatusUnauthorized || !strings.Contains(answer.Body.String(), words) ||
+		!strings.Contains(log, words) {
 		t.Errorf("got %d, %s, and logged %q", answer.Code, answer.Body, log)
 	}
 }
@@ -92,7 +98,8 @@ func TestBackupIsStreamedInBoundedParts(t *testing.T) {
 		handler.ServeHTTP(writer, request)
 	}))
 	defer server.Close()
-	stream := must(messagesconnect.NewClusterServiceClient(server.Client(), server.URL).Backup(t.Context(), &messages.BackupRequest{}))
+	stream := must(messagesconnect.NewClusterServiceClient(server.Client(), server.URL).Backup(t.Context(),
+		&messages.BackupRequest{}))
 	defer stream.Close()
 	var got []byte
 	for stream.Receive() {
@@ -105,7 +112,8 @@ func TestBackupIsStreamedInBoundedParts(t *testing.T) {
 
 func TestAConnectionWhoseTokenIsRefusedIsClosed(t *testing.T) {
 	recorder := httptest.NewRecorder()
-	newCluster(t).handler(oneNode).ServeHTTP(recorder, jsonRequest(listNodes, newCluster(t).token.Encode(), strings.NewReader("{}")))
+	newCluster(t).handler(oneNode).ServeHTTP(recorder,
+		jsonRequest(listNodes, newCluster(t).token.Encode(), strings.NewReader("{}")))
 	equal(t, recorder.Header().Get("Connection"), "close")
 }
 
@@ -124,14 +132,15 @@ func TestEveryCallWithARequestIDIsDeclaredAWrite(t *testing.T) {
 func TestTheGatewayIsToldWhoCalls(t *testing.T) {
 	c := newCluster(t)
 	callers := make(chan *plumbing.Caller, 1)
-	client, unary := c.streamingClient(c.handler(func(ctx context.Context, request proto.Message) (proto.Message, error) {
-		callers <- callerOf(ctx).Identity()
-		if exec, ok := request.(*messages.StartExecRequest); ok {
-			equal(t, exec.Credential, "admin")
-			return &messages.StartExecResponse{}, nil
-		}
-		return echo(ctx, request)
-	}))
+	client, unary := c.streamingClient(
+		c.handler(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+			callers <- callerOf(ctx).Identity()
+			if exec, ok := request.(*messages.StartExecRequest); ok {
+				equal(t, exec.Credential, "admin")
+				return &messages.StartExecResponse{}, nil
+			}
+			return echo(ctx, request)
+		}))
 	want := &plumbing.Caller{Role: messages.Role_ROLE_ADMIN, TokenId: "admin"}
 	must(applyAs(t.Context(), client, "on a stream"))
 	equal(t, <-callers, want)

@@ -44,7 +44,8 @@ func TestARequestThatIsTooLargeIsRefusedForGoodHoweverItComes(t *testing.T) {
 	c := newCluster(t)
 	handler := newHandler(c.authenticating(oneNode), nil, limit)
 	for _, length := range []int64{limit + 1, -1} {
-		request, recorder := jsonRequest(listNodes, c.token.Encode(), bytes.NewReader(padded(limit+1))), httptest.NewRecorder()
+		request, recorder := jsonRequest(listNodes, c.token.Encode(),
+			bytes.NewReader(padded(limit+1))), httptest.NewRecorder()
 		request.ContentLength = length
 		handler.ServeHTTP(recorder, request)
 		equal(t, recorder.Code, http.StatusBadRequest)
@@ -96,7 +97,9 @@ func TestLargeRequestsShareABudgetAndSmallOnesPass(t *testing.T) {
 func TestRequestOfTooManyValuesIsRefusedBeforeItIsDecoded(t *testing.T) {
 	const services = maxDecodeCost/messageCost + 1
 	c := newCluster(t)
-	handler := c.handler(func(context.Context, proto.Message) (proto.Message, error) { return &messages.ApplyResponse{}, nil })
+	handler := c.handler(func(context.Context, proto.Message) (proto.Message, error) {
+		return &messages.ApplyResponse{}, nil
+	})
 	one := must(proto.Marshal(&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{}}}))
 	for kind, body := range map[string][]byte{
 		"application/proto": bytes.Repeat(one, services),
@@ -119,8 +122,12 @@ func TestLargestRequestsOfUsersAreNotTooBulky(t *testing.T) {
 	for i := range 50 {
 		template.Env[fmt.Sprint("V", i)] = "x"
 	}
-	service := must(proto.Marshal(&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Spec: &messages.ServiceSpec{Template: template}}}}))
-	job := must(proto.Marshal(&messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Items: strings.Fields(strings.Repeat("x ", 1000))}}}))
+	service := must(proto.Marshal(&messages.ApplyRequest{
+		Services: []*messages.ServiceDeclaration{{Spec: &messages.ServiceSpec{Template: template}}},
+	}))
+	job := must(proto.Marshal(&messages.ApplyRequest{
+		Services: []*messages.ServiceDeclaration{{Items: strings.Fields(strings.Repeat("x ", 1000))}},
+	}))
 	fields := (&messages.ApplyRequest{}).ProtoReflect().Descriptor().Fields()
 	if cost := 10_000*wireDecodeCost(service, fields, 0) + 2000*wireDecodeCost(job, fields, 0); cost > maxDecodeCost {
 		t.Errorf("10,000 services with 50 variables each, and two million items, have a cost of %d", cost)

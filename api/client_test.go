@@ -67,7 +67,9 @@ func TestWriteKeepsOneIDThroughFailuresAndServers(t *testing.T) {
 	equal(t, first, &messages.ApplyRequest{RequestId: first.RequestId, AppliedBy: "me", Pools: request.Pools})
 	equal(t, len(seen), 4)
 	for range len(seen) {
-		equal(t, <-seen, &messages.ApplyRequest{RequestId: first.RequestId, Retry: true, AppliedBy: "me", Pools: request.Pools})
+		equal(t, <-seen, &messages.ApplyRequest{
+			RequestId: first.RequestId, Retry: true, AppliedBy: "me", Pools: request.Pools,
+		})
 	}
 
 	must(client.Apply(t.Context(), request))
@@ -102,7 +104,8 @@ func TestEveryRequestWithAnIDCanBeARetry(t *testing.T) {
 	found := 0
 	protoregistry.GlobalTypes.RangeMessages(func(kind protoreflect.MessageType) bool {
 		message := kind.Descriptor()
-		if message.ParentFile().Package() == "troupe.v1" && message.Name() != "Receipt" && message.Fields().ByName("request_id") != nil {
+		if message.ParentFile().Package() == "troupe.v1" && message.Name() != "Receipt" &&
+			message.Fields().ByName("request_id") != nil {
 			found++
 			if message.Fields().ByName("retry") == nil {
 				t.Errorf("%s has a request_id and no retry", message.Name())
@@ -176,7 +179,8 @@ func TestContextEndsRetries(t *testing.T) {
 
 	history := attempts{client: &Client{}, networkErrors: make([]*networkError, 1)}
 	equal(t, history.answered(connectError(messages.Failf(unavailable, "no leader"))), nil)
-	failsWith(t, history.interrupted(context.DeadlineExceeded), connect.CodeDeadlineExceeded, "the last answer was: no leader")
+	failsWith(t, history.interrupted(context.DeadlineExceeded), connect.CodeDeadlineExceeded,
+		"the last answer was: no leader")
 	history.write, history.uncertain = true, true
 	failsWith(t, history.interrupted(context.DeadlineExceeded), connect.CodeDeadlineExceeded, "no leader; "+maybeStored)
 }

@@ -6,8 +6,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -29,38 +29,55 @@ type writeStreams struct {
 	server *server
 	client plumbingconnect.WriteServiceClient
 
-	mutex sync.Mutex
-	idle  []*writeStream
-	// busy counts the streams that are in use or being opened.
-	busy      int
-	lastWrite time.Time
-	// refusedAt is when the server last would not open a stream, as one of an earlier release does not.
-	refusedAt time.Time
+	streams [maxWriteStreams]writeStream
+	// lastWrite is nil after a failure. RefusedAt is when the server last would not open a stream, as one of an earlier
+	// release does not.
+	lastWrite, refusedAt atomic.Pointer[time.Time]
 }
 
+// writeStream is a place in the pool. Whoever holds its mutex may open, use or close its stream.
 type writeStream struct {
-	*connect.BidiStreamForClientSimple[plumbing.WriteRequest, plumbing.WriteResponse]
+	mutex sync.Mutex
+	// bidi is nil while the stream is closed.
+	bidi   *connect.BidiStreamForClientSimple[plumbing.WriteRequest, plumbing.WriteResponse]
 	cancel context.CancelFunc
-	// expiry closes the stream. It runs only while the stream is idle.
+	// expiry closes the stream once it has been idle.
 	expiry *time.Timer
 }
 
-// send makes a call on a stream, or returns errNoStream.
+func within(limit time.Duration, of *time.Time) bool { return of != nil && time.Since(*of) < limit }
+
+// send makes a call on the first stream that is free, or returns errNoStream.
 func (p *writeStreams) send(ctx context.Context, message proto.Message) (connect.AnyResponse, error) {
 	request := &plumbing.WriteRequest{}
 	fits := plumbing.SetKind(request, message) && proto.Size(request) <= maxStreamWriteBytes
-	if !fits || ctx.Err() != nil {
+	if !fits || ctx.Err() != nil || within(idleTimeout, p.refusedAt.Load()) {
 		return nil, errNoStream
 	}
-	stream, err := p.acquire(ctx)
-	if err != nil {
-		return nil, err
+	previous := p.lastWrite.Swap(new(time.Now()))
+	for i := 0; i < len(p.streams) && within(clientStreamIdle, previous); i++ {
+		stream := &p.streams[i]
+		if stream.mutex.TryLock() {
+			defer stream.mutex.Unlock()
+			return p.sendOn(ctx, stream, request)
+		}
+	}
+	return nil, errNoStream
+}
+
+func (p *writeStreams) sendOn(
+	ctx context.Context, stream *writeStream, request *plumbing.WriteRequest,
+) (connect.AnyResponse, error) {
+	if stream.bidi == nil {
+		if err := p.open(ctx, stream); err != nil {
+			return nil, err
+		}
 	}
 	response, err := stream.exchange(ctx, request)
 	if err != nil || endsStream(response) {
 		p.discard(stream)
 	} else {
-		p.release(stream)
+		stream.expiry.Reset(clientStreamIdle)
 	}
 	switch kind := response.GetKind().(type) {
 	case *plumbing.WriteResponse_Apply:
@@ -76,63 +93,27 @@ func (p *writeStreams) send(ctx context.Context, message proto.Message) (connect
 	return nil, p.server.lost(ctx, true, cmp.Or(err, errors.New("its answer is of an unknown kind")))
 }
 
-// acquire returns an idle stream or a new one, which the caller must release or discard.
-func (p *writeStreams) acquire(ctx context.Context) (*writeStream, error) {
-	stream, err := p.reserve()
-	if stream != nil || err != nil {
-		return stream, err
-	}
+// open waits until the server has accepted a stream. No write is sent before that, so falling back repeats none.
+func (p *writeStreams) open(ctx context.Context, stream *writeStream) (err error) {
 	streamCtx, cancel := context.WithCancel(context.Background())
-	stream = &writeStream{cancel: cancel}
-	stream.BidiStreamForClientSimple, err = p.client.Write(streamCtx)
+	stream.cancel = cancel
+	stream.expiry = time.AfterFunc(clientStreamIdle, stream.closeIfIdle)
+	stream.bidi, err = p.client.Write(streamCtx)
 	if err == nil {
-		// No write is sent before the server has accepted the stream, so falling back cannot repeat one.
 		_, err = stream.exchange(ctx, nil)
 	}
 	if err == nil {
-		return stream, nil
+		return nil
 	}
 	p.discard(stream)
 	if network, ok := errors.AsType[*networkError](err); ok {
-		return nil, p.server.lost(ctx, false, network.cause)
+		return p.server.lost(ctx, false, network.cause)
 	}
 	if ctx.Err() == nil {
-		p.mutex.Lock()
-		defer p.mutex.Unlock()
-		p.refusedAt = time.Now()
+		p.refusedAt.Store(new(time.Now()))
 	}
 	// The ordinary call is told the reason, if it is one that matters.
-	return nil, errNoStream
-}
-
-// reserve returns an idle stream, or nil if the caller may open one, or errNoStream.
-func (p *writeStreams) reserve() (*writeStream, error) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	now := time.Now()
-	often := now.Sub(p.lastWrite) < clientStreamIdle
-	p.lastWrite = now
-	for last := len(p.idle) - 1; last >= 0; last-- {
-		stream := p.idle[last]
-		p.idle = slices.Delete(p.idle, last, last+1)
-		if stream.expiry.Stop() {
-			p.busy++
-			return stream, nil
-		}
-	}
-	if !often || p.busy >= maxWriteStreams || now.Sub(p.refusedAt) < idleTimeout {
-		return nil, errNoStream
-	}
-	p.busy++
-	return nil, nil
-}
-
-func (p *writeStreams) release(stream *writeStream) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	p.busy--
-	stream.expiry = time.AfterFunc(clientStreamIdle, stream.close)
-	p.idle = append(p.idle, stream)
+	return errNoStream
 }
 
 // discard closes a stream that has failed. Its server may have failed too, so the idle streams are closed as well,
@@ -140,40 +121,41 @@ func (p *writeStreams) release(stream *writeStream) {
 func (p *writeStreams) discard(stream *writeStream) {
 	stream.close()
 	p.closeIdle()
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	p.busy--
-	p.lastWrite = time.Time{}
+	p.lastWrite.Store(nil)
 }
 
 func (p *writeStreams) closeIdle() {
-	p.mutex.Lock()
-	idle := p.idle
-	p.idle = nil
-	p.mutex.Unlock()
-	for _, stream := range idle {
-		stream.expiry.Stop()
-		stream.close()
+	for i := range p.streams {
+		p.streams[i].closeIfIdle()
+	}
+}
+
+func (s *writeStream) closeIfIdle() {
+	if s.mutex.TryLock() {
+		defer s.mutex.Unlock()
+		s.close()
 	}
 }
 
 // exchange sends a request, unless it is nil, and returns the next response. If ctx ends, the stream is unusable.
 func (s *writeStream) exchange(ctx context.Context, request *plumbing.WriteRequest) (*plumbing.WriteResponse, error) {
+	bidi, cancel := s.bidi, s.cancel
 	stop := context.AfterFunc(ctx, func() {
 		// HTTP/2 does not notice the cancellation while it waits for more of the request's body.
-		s.cancel()
-		_ = s.CloseRequest()
+		cancel()
+		_ = bidi.CloseRequest()
 	})
 	var response *plumbing.WriteResponse
 	var err error
 	if request != nil {
-		err = s.Send(request)
+		err = bidi.Send(request)
 	}
 	// Send returns io.EOF for a stream that has ended, and Receive then gives the reason.
 	if err == nil || errors.Is(err, io.EOF) {
-		response, err = s.Receive()
+		response, err = bidi.Receive()
 	}
-	if !stop() {
+	stopped := stop()
+	if !stopped {
 		err = ctx.Err()
 	}
 	return response, err
@@ -181,10 +163,12 @@ func (s *writeStream) exchange(ctx context.Context, request *plumbing.WriteReque
 
 // close returns once the stream has left its connection, which can then be closed as idle.
 func (s *writeStream) close() {
-	defer s.cancel()
-	if s.BidiStreamForClientSimple != nil {
-		_ = s.CloseRequest() // Nothing more is to be sent or received.
-		_ = s.CloseResponse()
+	if s.bidi != nil {
+		s.expiry.Stop()
+		_ = s.bidi.CloseRequest() // Nothing more is to be sent or received.
+		_ = s.bidi.CloseResponse()
+		s.cancel()
+		s.bidi = nil
 	}
 }
 

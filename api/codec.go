@@ -42,7 +42,8 @@ func (boundedProto) MarshalAppend(to []byte, value any) ([]byte, error) {
 
 func (boundedProto) Unmarshal(data []byte, value any) error {
 	message := value.(proto.Message)
-	if mayExceedDecodeCost(data) && wireDecodeCost(data, message.ProtoReflect().Descriptor().Fields(), 0) > maxDecodeCost {
+	fields := message.ProtoReflect().Descriptor().Fields()
+	if mayExceedDecodeCost(data) && wireDecodeCost(data, fields, 0) > maxDecodeCost {
 		return errTooManyValues
 	}
 	return proto.Unmarshal(data, message)

@@ -69,7 +69,9 @@ func (c *cluster) authenticating(gateway gatewayFunc) gatewayFunc {
 // serve starts a server, and adds its address to the token.
 func (c *cluster) serve(gateway gatewayFunc) *http.Server {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	server := &http.Server{Addr: listener.Addr().String(), Handler: c.handler(gateway), ErrorLog: log.New(io.Discard, "", 0)}
+	server := &http.Server{
+		Addr: listener.Addr().String(), Handler: c.handler(gateway), ErrorLog: log.New(io.Discard, "", 0),
+	}
 	secured := tls.NewListener(listener, must(c.authority.ServerTLS(nil)))
 	go func() { _ = server.Serve(secured) }()
 	c.t.Cleanup(func() { _ = server.Close() })
@@ -105,7 +107,9 @@ func deadAddress(t *testing.T) string {
 }
 
 func oneNode(context.Context, proto.Message) (proto.Message, error) {
-	return &messages.ListNodesResponse{Nodes: []*messages.NodeInfo{{Name: "n1", Used: &messages.Resources{CpuMillis: 5}}}}, nil
+	return &messages.ListNodesResponse{
+		Nodes: []*messages.NodeInfo{{Name: "n1", Used: &messages.Resources{CpuMillis: 5}}},
+	}, nil
 }
 
 func must[T any](value T, err error) T {

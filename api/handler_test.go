@@ -50,20 +50,24 @@ func TestEveryProtocolOnOnePort(t *testing.T) {
 			grpc.WithTransportCredentials(credentials.NewClientTLSFromCert(roots, ""))))
 		defer conn.Close()
 		got := &messages.ListNodesResponse{}
-		equal(t, status.Code(conn.Invoke(t.Context(), listNodes, &messages.ListNodesRequest{}, got)), codes.Unauthenticated)
+		equal(t, status.Code(conn.Invoke(t.Context(), listNodes, &messages.ListNodesRequest{}, got)),
+			codes.Unauthenticated)
 		ctx := metadata.AppendToOutgoingContext(t.Context(), "authorization", "Bearer "+c.token.Encode())
 		equal(t, conn.Invoke(ctx, listNodes, &messages.ListNodesRequest{}, got), nil)
 		equal(t, got, want)
 	})
 	t.Run("gRPC-Web", func(t *testing.T) {
-		web := messagesconnect.NewTroupeServiceClient(c.client(ClientConfig{}).servers[0], "https://"+address, connect.WithGRPCWeb())
+		web := messagesconnect.NewTroupeServiceClient(c.client(ClientConfig{}).servers[0], "https://"+address,
+			connect.WithGRPCWeb())
 		equal(t, must(web.ListNodes(t.Context(), &messages.ListNodesRequest{})), want)
 	})
 	t.Run("JSON over HTTP/1.1", func(t *testing.T) {
 		plain := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
 		defer plain.CloseIdleConnections()
 		for _, contentType := range []string{"application/json", "application/json; charset=UTF-8"} {
-			for body, want := range map[string]string{`{"stale": true}`: `"cpu_millis"`, "": `"n1"`, `{"stael": true}`: `unknown field \"stael\"`} {
+			for body, want := range map[string]string{
+				`{"stale": true}`: `"cpu_millis"`, "": `"n1"`, `{"stael": true}`: `unknown field \"stael\"`,
+			} {
 				request := jsonRequest("https://"+address+listNodes, c.token.Encode(), strings.NewReader(body))
 				request.Header.Set("Content-Type", contentType)
 				response, err := plain.Do(request)
@@ -95,7 +99,9 @@ func TestStrangersAreRefusedUnreadAndLoggedSparingly(t *testing.T) {
 	wrong := c.authority.NewToken("admin", nil).Encode()
 	const rounds = 50
 	for range rounds {
-		for _, token := range []string{"", wrong, wrong[:len(wrong)-9], c.authority.NewToken("other\nline", nil).Encode()} {
+		for _, token := range []string{
+			"", wrong, wrong[:len(wrong)-9], c.authority.NewToken("other\nline", nil).Encode(),
+		} {
 			recorder := httptest.NewRecorder()
 			handler.ServeHTTP(recorder, jsonRequest(listNodes, token, forbiddenBody{t}))
 			equal(t, recorder.Code, http.StatusUnauthorized)
@@ -120,7 +126,9 @@ func TestRequestsAreBoundedAfterDecompressionToo(t *testing.T) {
 	const limit = 64 << 10
 	c := newCluster(t)
 	handler := newHandler(c.authenticating(oneNode), nil, limit)
-	for size, want := range map[int]string{limit: `"n1"`, limit + 1: "invalid_argument", 20 * limit: "invalid_argument"} {
+	for size, want := range map[int]string{
+		limit: `"n1"`, limit + 1: "invalid_argument", 20 * limit: "invalid_argument",
+	} {
 		plain := []byte("{" + strings.Repeat(" ", size-2) + "}")
 		var compressed bytes.Buffer
 		writer := gzip.NewWriter(&compressed)

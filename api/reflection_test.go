@@ -26,11 +26,14 @@ func TestReflectionDescribesTheAPIToWhoeverHasAToken(t *testing.T) {
 	_, err := stranger.ListServices()
 	equal(t, connect.CodeOf(err), connect.CodeUnauthenticated)
 
-	stream := client.NewStream(t.Context(), grpcreflect.WithRequestHeaders(map[string][]string{"Authorization": {"Bearer " + c.token.Encode()}}))
+	stream := client.NewStream(t.Context(),
+		grpcreflect.WithRequestHeaders(map[string][]string{"Authorization": {"Bearer " + c.token.Encode()}}))
 	defer stream.Close()
 	names := must(stream.ListServices())
 	equal(t, len(names), 2)
 	equal(t, slices.Contains(names, messagesconnect.ClusterServiceName), true)
-	files := must(protodesc.NewFiles(&descriptorpb.FileDescriptorSet{File: must(stream.FileContainingSymbol(messagesconnect.TroupeServiceName))}))
+	files := must(protodesc.NewFiles(&descriptorpb.FileDescriptorSet{
+		File: must(stream.FileContainingSymbol(messagesconnect.TroupeServiceName)),
+	}))
 	must(files.FindDescriptorByName(messagesconnect.TroupeServiceName + ".ListNodes"))
 }

@@ -45,17 +45,15 @@ func (c *cluster) listen(handler http.Handler, wrap func(net.Listener) net.Liste
 
 func unchanged(listener net.Listener) net.Listener { return listener }
 
-// eagerClient returns a client whose next small write opens a stream, however late it comes.
-func (c *cluster) eagerClient(address string) *Client {
-	client := c.client(ClientConfig{Servers: []string{address}, Patience: time.Nanosecond})
-	client.servers[0].writes.lastWrite = time.Now().Add(time.Hour)
-	return client
+// impatientClient returns a client that gives up on a server which does not answer.
+func (c *cluster) impatientClient(address string) *Client {
+	return c.client(ClientConfig{Servers: []string{address}, Patience: time.Nanosecond})
 }
 
-// streamingClient returns an eager client of a handler, and the count of its ordinary calls.
+// streamingClient returns a client of a handler, and the count of its ordinary calls.
 func (c *cluster) streamingClient(handler http.Handler) (*Client, *atomic.Int64) {
 	var calls atomic.Int64
-	return c.eagerClient(c.listen(http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
+	return c.impatientClient(c.listen(http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
 		if request.URL.Path != plumbingconnect.WriteServiceWriteProcedure {
 			calls.Add(1)
 		}
@@ -63,7 +61,18 @@ func (c *cluster) streamingClient(handler http.Handler) (*Client, *atomic.Int64)
 	}), unchanged)), &calls
 }
 
+// openStream returns a stream that is in no pool, and stays open until the test ends.
+func openStream(t *testing.T, client *Client) *writeStream {
+	stream := &writeStream{}
+	stream.mutex.Lock()
+	equal(t, client.servers[0].writes.open(t.Context(), stream), nil)
+	t.Cleanup(stream.close)
+	return stream
+}
+
+// applyAs makes a write as if it followed another closely, so that it takes a stream if it can.
 func applyAs(ctx context.Context, client *Client, name string) (string, error) {
+	client.servers[0].writes.lastWrite.Store(new(time.Now().Add(time.Hour)))
 	response, err := client.Apply(ctx, &messages.ApplyRequest{AppliedBy: name})
 	if err != nil {
 		return "", err
@@ -85,6 +94,30 @@ func TestStreamCarriesSmallWritesAndTheirRefusals(t *testing.T) {
 	equal(t, calls.Load(), 1)
 }
 
+func TestASingleWriteOpensNoStream(t *testing.T) {
+	c := newCluster(t)
+	client, calls := c.streamingClient(c.handler(echo))
+	must(client.Apply(t.Context(), &messages.ApplyRequest{}))
+	equal(t, calls.Load(), 1)
+}
+
+func TestWritesBeyondTheLastStreamAreOrdinaryCalls(t *testing.T) {
+	const writers = maxWriteStreams + 3
+	c := newCluster(t)
+	var arrived, done sync.WaitGroup
+	arrived.Add(writers)
+	client, calls := c.streamingClient(c.handler(func(ctx context.Context, m proto.Message) (proto.Message, error) {
+		arrived.Done()
+		arrived.Wait()
+		return echo(ctx, m)
+	}))
+	for range writers {
+		done.Go(func() { must(applyAs(t.Context(), client, "a")) })
+	}
+	done.Wait()
+	equal(t, calls.Load() >= writers-maxWriteStreams, true)
+}
+
 func TestStreamsKeepConcurrentWritesApart(t *testing.T) {
 	c := newCluster(t)
 	client, _ := c.streamingClient(c.handler(echo))
@@ -98,25 +131,22 @@ func TestStreamsKeepConcurrentWritesApart(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	open := len(client.servers[0].writes.idle)
-	if open > maxWriteStreams {
-		t.Errorf("%d streams are open", open)
-	}
 }
 
 func TestStreamChecksTheTokenForEachWrite(t *testing.T) {
 	c := newCluster(t)
 	var role atomic.Int32
 	role.Store(int32(messages.Role_ROLE_ADMIN))
-	client, calls := c.streamingClient(NewHandler(gatewayFunc(func(ctx context.Context, request proto.Message) (proto.Message, error) {
-		if _, ok := request.(*plumbing.AuthenticateRequest); !ok {
-			return echo(ctx, request)
-		}
-		if role.Load() == 0 {
-			return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "revoked")
-		}
-		return &plumbing.AuthenticateResponse{Role: messages.Role(role.Load())}, nil
-	}), nil))
+	client, calls := c.streamingClient(
+		NewHandler(gatewayFunc(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+			if _, ok := request.(*plumbing.AuthenticateRequest); !ok {
+				return echo(ctx, request)
+			}
+			if role.Load() == 0 {
+				return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAUTHENTICATED, "revoked")
+			}
+			return &plumbing.AuthenticateResponse{Role: messages.Role(role.Load())}, nil
+		}), nil))
 	must(applyAs(t.Context(), client, "a"))
 	role.Store(int32(messages.Role_ROLE_VIEWER))
 	_, err := applyAs(t.Context(), client, "b")
@@ -142,8 +172,7 @@ func TestARevokedTokensStreamIsClosed(t *testing.T) {
 		})
 		client, _ := c.streamingClient(NewHandler(backend, nil))
 		// This is a client that would keep its stream whatever it is told.
-		stream := must(client.servers[0].writes.acquire(t.Context()))
-		defer stream.close()
+		stream := openStream(t, client)
 		revoked.Store(true)
 		has(t, must(stream.exchange(t.Context(), request)).GetFailure().GetMessage(), "revoked")
 		if response, err := stream.exchange(t.Context(), request); err == nil {
@@ -162,8 +191,7 @@ func TestTheServerBoundsEachMessageOfAStreamAndNotTheirSum(t *testing.T) {
 	}
 	equal(t, calls.Load(), 0)
 
-	stream := must(client.servers[0].writes.acquire(t.Context()))
-	defer stream.close()
+	stream := openStream(t, client)
 	large := &plumbing.WriteRequest_Apply{Apply: &messages.ApplyRequest{AppliedBy: name + name}}
 	_, err := stream.exchange(t.Context(), &plumbing.WriteRequest{Kind: large})
 	failsWith(t, err, connect.CodeResourceExhausted, "larger than")
@@ -199,10 +227,11 @@ func TestServerWithoutStreamsIsAskedForOneOnlyOnce(t *testing.T) {
 	var asked atomic.Int64
 	routes := http.NewServeMux()
 	routes.Handle("/", c.handler(echo))
-	routes.HandleFunc(plumbingconnect.WriteServiceWriteProcedure, func(writer http.ResponseWriter, request *http.Request) {
-		asked.Add(1)
-		http.NotFound(writer, request)
-	})
+	routes.HandleFunc(plumbingconnect.WriteServiceWriteProcedure,
+		func(writer http.ResponseWriter, request *http.Request) {
+			asked.Add(1)
+			http.NotFound(writer, request)
+		})
 	client, calls := c.streamingClient(routes)
 	for range 5 {
 		equal(t, must(applyAs(t.Context(), client, "a")), "a")
@@ -213,10 +242,11 @@ func TestServerWithoutStreamsIsAskedForOneOnlyOnce(t *testing.T) {
 func TestStreamOutlastsASlowWrite(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	client, calls := c.streamingClient(c.handler(func(ctx context.Context, request proto.Message) (proto.Message, error) {
-		<-time.After(pingAfter + pingTimeout + pingAfter/2)
-		return echo(ctx, request)
-	}))
+	client, calls := c.streamingClient(
+		c.handler(func(ctx context.Context, request proto.Message) (proto.Message, error) {
+			<-time.After(pingAfter + pingTimeout + pingAfter/2)
+			return echo(ctx, request)
+		}))
 	equal(t, must(applyAs(t.Context(), client, "a")), "a")
 	equal(t, calls.Load(), 0)
 }
@@ -252,7 +282,9 @@ func TestSilentStreamLeavesTheWriteInDoubt(t *testing.T) {
 		frozen.Store(true)
 		return echo(ctx, request)
 	})
-	client := c.eagerClient(c.listen(handler, func(l net.Listener) net.Listener { return freezingListener{l, &frozen} }))
+	client := c.impatientClient(c.listen(handler, func(l net.Listener) net.Listener {
+		return freezingListener{l, &frozen}
+	}))
 	_, err := applyAs(t.Context(), client, "a")
 	failsWith(t, err, connect.CodeUnavailable, maybeStored)
 }
@@ -289,9 +321,9 @@ func TestClosingAClientClosesTheConnectionOfItsStreams(t *testing.T) {
 	}
 	server.Start()
 	defer server.Close()
-	client := c.eagerClient(server.Listener.Addr().String())
+	client := c.impatientClient(server.Listener.Addr().String())
 	must(applyAs(t.Context(), client, "a"))
-	equal(t, len(client.servers[0].writes.idle), 1)
+	equal(t, client.servers[0].writes.streams[0].bidi != nil, true)
 	client.Close()
 	select {
 	case <-closed:

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,9 +24,6 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
 )
-
-// journalCheckpointBytes is small because a journal holds little, however much passes through it.
-const journalCheckpointBytes = 1 << 20
 
 // AgentConfig describes an agent. Its zero value is one that joins the server in its actor system.
 type AgentConfig struct {
@@ -65,11 +61,12 @@ type AgentConfig struct {
 
 // Agent is a running agent tree.
 type Agent struct {
-	tree    *kit.Tree
-	ready   *readiness
-	removed chan struct{}
-	refused chan error
-	name    string
+	tree        *kit.Tree
+	ready       *readiness
+	removed     context.Context
+	markRemoved context.CancelFunc
+	refused     chan error
+	name        string
 	// actors is nil if the node runs none.
 	actors agent.ActorDriver
 	// journal is nil until the journal has been read.
@@ -84,7 +81,10 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	hello := &plumbing.Hello{Name: config.Name, Resources: proto.CloneOf(config.Resources), Labels: maps.Clone(config.Labels), Address: config.Address}
+	hello := &plumbing.Hello{
+		Name: config.Name, Resources: proto.CloneOf(config.Resources), Labels: maps.Clone(config.Labels),
+		Address: config.Address,
+	}
 	drivers := make(map[string]driver.Driver)
 	maps.Copy(drivers, config.Drivers)
 	if config.Driver != nil {
@@ -105,14 +105,10 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 	hello.Process = config.Runtime.Random()
 	config.Servers = slices.Clone(config.Servers)
 
-	a := &Agent{ready: newReadiness(), removed: make(chan struct{}), name: config.Name, actors: actors}
-	a.refused = make(chan error, 1)
-	markRemoved := sync.OnceFunc(func() { close(a.removed) })
+	a := &Agent{ready: newReadiness(), refused: make(chan error, 1), name: config.Name, actors: actors}
+	a.removed, a.markRemoved = context.WithCancel(context.Background())
 	a.tree = kit.StartTree(system, config.Runtime, config.Logger, "agent", func() kit.Actor {
-		return &agentActor{
-			config: config, hello: hello, ready: a.ready, markRemoved: markRemoved, refused: a.refused,
-			journalInMemory: journalInMemory, recovered: a.journal.Store,
-		}
+		return &agentActor{config: config, hello: hello, agent: a, journalInMemory: journalInMemory}
 	})
 	return a, nil
 }
@@ -121,7 +117,7 @@ func StartAgent(system *actor.ActorSystem, config AgentConfig) (*Agent, error) {
 func (a *Agent) Name() string { return a.name }
 
 // Removed is closed once the node has been removed from its cluster, and has stopped its tasks.
-func (a *Agent) Removed() <-chan struct{} { return a.removed }
+func (a *Agent) Removed() <-chan struct{} { return a.removed.Done() }
 
 // Refused gives the reason once the agent has been refused for good as a copy of another. It connects no more.
 func (a *Agent) Refused() <-chan error { return a.refused }

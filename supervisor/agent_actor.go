@@ -17,21 +17,20 @@ import (
 	"github.com/troupe/troupe/registrar/registry"
 )
 
+// journalCheckpointBytes is small because a journal holds little, however much passes through it.
+const journalCheckpointBytes = 1 << 20
+
 // agentActor starts the journal, and once that has recovered, everything that works from it.
 type agentActor struct {
-	config      AgentConfig
-	hello       *plumbing.Hello
-	ready       *readiness
-	markRemoved func()
-	refused     chan<- error
-	journal     registrar.Client
-	tasks       *actor.PID
-	leaving     *kit.Pending
+	config  AgentConfig
+	hello   *plumbing.Hello
+	agent   *Agent
+	journal registrar.Client
+	tasks   *actor.PID
+	leaving *kit.Pending
 	// journalInMemory is set if the journal is new at each start. A node of the same name is then probably this one
 	// from before a restart, so the agent keeps trying when it is refused for that.
 	journalInMemory bool
-	// recovered is given the journal once it can be read.
-	recovered func(*registry.Handle)
 }
 
 func (a *agentActor) Start(c *kit.Context) {
@@ -40,18 +39,18 @@ func (a *agentActor) Start(c *kit.Context) {
 		Writer: a.config.Name, Storage: a.config.Journal, Handle: handle, CheckpointBytes: journalCheckpointBytes,
 	}, func() {
 		a.serve(c)
-		a.recovered(handle)
+		a.agent.journal.Store(handle)
 	})
 }
 
 func (a *agentActor) Receive(c *kit.Context, message proto.Message) {
 	switch message := message.(type) {
 	case *plumbing.Welcome:
-		a.ready.note(nil, true)
+		a.agent.ready.note(nil, true)
 	case *messages.Failure:
 		if message.Code == messages.FailureCode_FAILURE_CODE_FORBIDDEN {
 			select {
-			case a.refused <- message:
+			case a.agent.refused <- message:
 			default: // An earlier refusal is still unread.
 			}
 		}
@@ -59,10 +58,10 @@ func (a *agentActor) Receive(c *kit.Context, message proto.Message) {
 			a.stopAfterRemoval(c, message)
 		} else {
 			earlierSelf := a.journalInMemory && message.Code == messages.FailureCode_FAILURE_CODE_EXISTS
-			a.ready.note(message, !message.Retryable() && !earlierSelf)
+			a.agent.ready.note(message, !message.Retryable() && !earlierSelf)
 		}
 	case *plumbing.Aborted:
-		a.ready.note(fmt.Errorf("the agent's journal: %w", message.Failure), !message.Failure.Retryable())
+		a.agent.ready.note(fmt.Errorf("the agent's journal: %w", message.Failure), !message.Failure.Retryable())
 		c.Fail(message.Failure)
 	case *plumbing.Interrupt:
 		if a.tasks == nil {
@@ -83,8 +82,8 @@ func (a *agentActor) stopAfterRemoval(c *kit.Context, refusal *messages.Failure)
 	interrupt := &plumbing.Interrupt{Reason: "its node was removed"}
 	a.leaving = kit.Ask(c, a.tasks, interrupt, time.Minute, func(_ *plumbing.Interrupt, err error) {
 		if err == nil {
-			a.ready.note(refusal, true)
-			a.markRemoved()
+			a.agent.ready.note(refusal, true)
+			a.agent.markRemoved()
 		}
 	})
 }
@@ -92,11 +91,12 @@ func (a *agentActor) stopAfterRemoval(c *kit.Context, refusal *messages.Failure)
 func (a *agentActor) serve(c *kit.Context) {
 	config := a.config
 	linkPID := c.Descendant("link")
-	tasks := agent.Config{Node: config.Name, Journal: a.journal, Driver: config.Driver, Link: linkPID, Local: config.Local}
-	tasks.Address, tasks.Forwarder = config.Address, config.Forwarder
-	tasks.Resources, tasks.Ports = a.hello.Resources, config.ports
-	tasks.GPUs = machine.VisibleGPUs()
-	tasks.Routes = c.Spawn("routes", func() kit.Actor { return agent.NewRoutes(config.Forwarder, a.journal, linkPID) })
+	tasks := agent.Config{
+		Node: config.Name, Journal: a.journal, Driver: config.Driver, Link: linkPID, Local: config.Local,
+		Address: config.Address, Forwarder: config.Forwarder, Resources: a.hello.Resources, Ports: config.ports,
+		GPUs:   machine.VisibleGPUs(),
+		Routes: c.Spawn("routes", func() kit.Actor { return agent.NewRoutes(config.Forwarder, a.journal, linkPID) }),
+	}
 	a.tasks = c.Spawn("tasks", func() kit.Actor { return agent.New(tasks) })
 	end := link.AgentConfig{
 		Dialer: config.Dialer, Servers: config.Servers, Journal: a.journal, Tasks: a.tasks, Routes: tasks.Routes,

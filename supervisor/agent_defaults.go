@@ -3,6 +3,7 @@ package supervisor
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -32,7 +33,7 @@ func (config *AgentConfig) complete(system *actor.ActorSystem) (actors agent.Act
 		config.Journal = memory.New()
 	}
 	if config.Dialer == nil {
-		server, err := serverListOf(system).only()
+		server, err := onlyServer(system)
 		if err != nil {
 			return nil, err
 		}
@@ -47,11 +48,29 @@ func (config *AgentConfig) complete(system *actor.ActorSystem) (actors agent.Act
 		return nil, nil
 	}
 
-	if actors, err = agent.NewActorDriver(system, config.Name, config.Kinds, cmp.Or(config.Logger, hclog.NewNullLogger()).Named("actor")); err != nil {
+	logger := cmp.Or(config.Logger, hclog.NewNullLogger()).Named("actor")
+	if actors, err = agent.NewActorDriver(system, config.Name, config.Kinds, logger); err != nil {
 		return nil, err
 	}
 	drivers := map[string]driver.Driver{messages.ActorDriver: actors}
 	maps.Copy(drivers, config.Drivers)
 	config.Drivers = drivers
 	return actors, nil
+}
+
+// onlyServer returns the one server that runs in an actor system. Each has its gateway's proxy registered there.
+func onlyServer(system *actor.ActorSystem) (*Server, error) {
+	var servers []*Server
+	for _, bucket := range system.ProcessRegistry.LocalPIDs.LocalPIDs {
+		bucket.IterCb(func(_ string, process any) {
+			if proxy, ok := process.(*gatewayProxy); ok && proxy.open.Load() {
+				servers = append(servers, proxy.server)
+			}
+		})
+	}
+	if len(servers) != 1 {
+		return nil, fmt.Errorf("an agent without a Dialer joins the one server in its actor system, "+
+			"but there are %d: start one first, or set Dialer to a server's", len(servers))
+	}
+	return servers[0], nil
 }

@@ -37,7 +37,9 @@ func ReadBackup(in io.Reader) (*Backup, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Backup{Version: header.Version, Taken: time.Unix(0, header.TakenAt), Authority: header.Authority, snapshot: snapshot}, nil
+	return &Backup{
+		Version: header.Version, Taken: time.Unix(0, header.TakenAt), Authority: header.Authority, snapshot: snapshot,
+	}, nil
 }
 
 // Secrets counts the backup's secrets, and those of them that a ServerConfig.SecretsKey opens. The backup

@@ -28,13 +28,16 @@ func must[T any](value T, err error) T {
 }
 
 func quietSystem() *actor.ActorSystem {
-	return actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }))
+	return actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
+		return slog.New(slog.DiscardHandler)
+	}))
 }
 
 // each declares one actor of a kind for each item.
 func each(name string, mode messages.Mode, kind string, items ...string) *messages.ApplyRequest {
 	return &messages.ApplyRequest{Services: []*messages.ServiceDeclaration{{Items: items, Spec: &messages.ServiceSpec{
-		Name: name, Mode: mode, Itemised: true, Template: &messages.TaskTemplate{Actor: &messages.ActorSpec{Kind: kind}},
+		Name: name, Mode: mode, Itemised: true,
+		Template: &messages.TaskTemplate{Actor: &messages.ActorSpec{Kind: kind}},
 	}}}}
 }
 
@@ -86,7 +89,9 @@ func Example_locator() {
 			}
 		})
 	})
-	agent := must(supervisor.StartAgent(system, supervisor.AgentConfig{Kinds: []hosted.Kind{{Name: "tenant", Props: tenant}}}))
+	agent := must(supervisor.StartAgent(system, supervisor.AgentConfig{
+		Kinds: []hosted.Kind{{Name: "tenant", Props: tenant}},
+	}))
 	defer stop(ctx, agent.Stop)
 	if err := agent.Ready(ctx); err != nil {
 		panic(err)
@@ -179,9 +184,12 @@ func ExampleServer_mountingTheAPI() {
 	web := httptest.NewTLSServer(routes)
 	defer web.Close()
 
-	viewer := must(server.Call(ctx, &messages.CreateTokenRequest{Role: messages.Role_ROLE_VIEWER})).(*messages.CreateTokenResponse)
+	viewer := must(server.Call(ctx, &messages.CreateTokenRequest{
+		Role: messages.Role_ROLE_VIEWER,
+	})).(*messages.CreateTokenResponse)
 	for _, token := range []string{"", viewer.Token} {
-		request := must(http.NewRequest(http.MethodPost, web.URL+"/troupe/troupe.v1.TroupeService/ListPools", strings.NewReader("{}")))
+		request := must(http.NewRequest(http.MethodPost, web.URL+"/troupe/troupe.v1.TroupeService/ListPools",
+			strings.NewReader("{}")))
 		request.Header = http.Header{"Content-Type": {"application/json"}, "Authorization": {"Bearer " + token}}
 		response, err := web.Client().Do(request)
 		if err != nil {

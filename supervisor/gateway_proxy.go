@@ -145,9 +145,11 @@ func (p *gatewayProxy) admit(sender *actor.PID, stream bool) (_ context.Context,
 	case p.ctx.Err() != nil:
 		return nil, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_UNAVAILABLE, "the server has stopped")
 	case p.running >= maxWorkers:
-		return nil, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED, "the server has %d streams open to actors", maxWorkers)
+		return nil, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_OVERLOADED,
+			"the server has %d streams open to actors", maxWorkers)
 	case stream && p.readers[key] != nil:
-		return nil, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "an actor reads one stream at a time: ask from another")
+		return nil, nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT,
+			"an actor reads one stream at a time: ask from another")
 	}
 	ctx, cancel := context.WithCancel(p.ctx)
 	p.running++

@@ -15,7 +15,7 @@ import (
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/reconcile"
 )
 
 const (
@@ -32,7 +32,9 @@ type leader struct {
 }
 
 func (l *leader) Start(c *kit.Context) {
-	config := registrar.Config{Writer: l.config.Key, Storage: l.config.Storage, Handle: l.handle, CheckpointBytes: l.config.CheckpointBytes}
+	config := registrar.Config{
+		Writer: l.config.Key, Storage: l.config.Storage, Handle: l.handle, CheckpointBytes: l.config.CheckpointBytes,
+	}
 	config.Meter = &l.config.meter.Registrar
 	l.registry = startRegistrar(c, config, func() { l.serve(c) })
 }
@@ -62,7 +64,7 @@ func (l *leader) serve(c *kit.Context) {
 		voters = append(voters, ballot.Custom(client, custom))
 	}
 	c.Spawn("ballot", func() kit.Actor { return ballot.New(client, brokerPID, voters) })
-	history := scheduler.History{PerSlot: config.History, PerService: endedPerService}
+	history := reconcile.History{PerSlot: config.History, PerService: endedPerService}
 	c.Spawn("services", func() kit.Actor { return reconciler.New(client, nodesPID, history) })
 	config.meter.Terms.Add(1)
 	c.Send(c.Parent(), &plumbing.Serving{Serving: true})

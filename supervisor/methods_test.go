@@ -128,7 +128,9 @@ func (token bearer) Do(request *http.Request) (*http.Response, error) {
 type anyMessage struct{ proto.Message }
 
 // callOverHTTP makes a unary call, or reads a stream to its end.
-func (p *pair) callOverHTTP(ctx context.Context, token string, rpc protoreflect.MethodDescriptor, m proto.Message) error {
+func (p *pair) callOverHTTP(
+	ctx context.Context, token string, rpc protoreflect.MethodDescriptor, m proto.Message,
+) error {
 	initialize := connect.WithResponseInitializer(func(_ connect.Spec, response any) error {
 		output, err := protoregistry.GlobalTypes.FindMessageByName(rpc.Output().FullName())
 		response.(*anyMessage).Message = output.New().Interface()

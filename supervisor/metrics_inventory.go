@@ -80,7 +80,8 @@ func (v *inventory) addService(service *registry.ServiceView) {
 		v.jobs[service.State()]++
 	default:
 		v.services[service.State()]++
-		if service.MayStartTasks() && !service.Spec.Loaded && service.All.Healthy < service.OpenSlotCount()+service.Failed {
+		if service.MayStartTasks() && !service.Spec.Loaded &&
+			service.All.Healthy < service.OpenSlotCount()+service.Failed {
 			v.degraded++
 		}
 	}
@@ -89,7 +90,8 @@ func (v *inventory) addService(service *registry.ServiceView) {
 func (v *inventory) report(out scrape) {
 	tasks := v.tasks
 	for state, count := range map[string]int64{
-		"delayed": tasks.HeldUnplaced, "pending": tasks.Unplaced - tasks.HeldUnplaced, "held": tasks.HeldOnNode, "running": tasks.Running, "stopping": tasks.Stopping,
+		"delayed": tasks.HeldUnplaced, "pending": tasks.Unplaced - tasks.HeldUnplaced, "held": tasks.HeldOnNode,
+		"running": tasks.Running, "stopping": tasks.Stopping,
 		"starting": max(tasks.Live-tasks.HeldOnNode-tasks.Running-tasks.Stopping, 0),
 	} {
 		out.gauge("tasks", float64(count), state)

@@ -31,7 +31,8 @@ func declare(t testing.TB, server *Server, first, count int) {
 	request := &messages.ApplyRequest{}
 	for i := range count {
 		request.Services = append(request.Services, &messages.ServiceDeclaration{Spec: &messages.ServiceSpec{
-			Name: "s" + strconv.Itoa(first+i), Mode: messages.Mode_MODE_REPLICATED, Count: proto.Uint32(0), Template: &messages.TaskTemplate{Argv: []string{"true"}},
+			Name: "s" + strconv.Itoa(first+i), Mode: messages.Mode_MODE_REPLICATED, Count: proto.Uint32(0),
+			Template: &messages.TaskTemplate{Argv: []string{"true"}},
 		}})
 	}
 	if _, err := callWithRetries[*messages.ApplyResponse](t.Context(), server, request); err != nil {

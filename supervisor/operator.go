@@ -24,7 +24,8 @@ func (s *Server) WriteBackup(ctx context.Context, to io.Writer) error { return s
 // createToken makes a token for an API that the host serves, under a certificate of its own.
 func (s *Server) createToken(ctx context.Context, request *messages.CreateTokenRequest) (proto.Message, error) {
 	if request.Role == messages.Role_ROLE_AGENT || request.Role == messages.Role_ROLE_SERVER {
-		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "nothing can join this server with a token: its host must use the package member for that")
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT,
+			"nothing can join this server with a token: its host must use the package member for that")
 	}
 	token := pki.NewBareToken()
 	if _, err := s.Call(ctx, plumbing.NewPutCredential(request, token.ID, token.Secret)); err != nil {

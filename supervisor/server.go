@@ -64,7 +64,8 @@ type ServerConfig struct {
 	History int
 	// Planners is how many plan in parallel. The default is one for each CPU, from 2 to 8.
 	Planners int
-	// CheckpointBytes is how far the log grows before a checkpoint, unless the last one was larger. The default is 4 MiB.
+	// CheckpointBytes is how far the log grows before a checkpoint, unless the last one was larger.
+	// The default is 4 MiB.
 	CheckpointBytes int
 	// SecretsKey is 32 random bytes, the same on every server, that encrypt secrets. It is not stored, and
 	// is in no backup. Without it no secret can be set or read.
@@ -133,18 +134,20 @@ func StartServer(system *actor.ActorSystem, config ServerConfig) (*Server, error
 	if err := checkVoters(config.Voters); err != nil {
 		return nil, err
 	}
-	s := &Server{ready: newReadiness(), unreadable: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now, storage: config.Storage}
+	s := &Server{
+		ready: newReadiness(), unreadable: newReadiness(), handle: &registry.Handle{}, now: config.Runtime.Now,
+		storage: config.Storage,
+	}
 	config.meter = &s.meter
 	s.operator = cmp.Or[Operator](config.Operator, s)
 	if err := s.proxy.register(s, system, config.GatewayName); err != nil {
 		return nil, err
 	}
 	s.tree = kit.StartTree(system, config.Runtime, config.Logger, "server", func() kit.Actor {
-		return &serverActor{config: config, server: s, handle: s.handle}
+		return &serverActor{config: config, server: s}
 	})
 	s.gateway = s.tree.PID("gateway")
 	s.proxy.open.Store(true)
-	serverListOf(system).set(s, true)
 	return s, nil
 }
 
@@ -156,8 +159,8 @@ func (s *Server) Ready(ctx context.Context) error { return s.ready.wait(ctx, s.t
 // newer Troupe. No other leads while it stays elected, so the caller should stop it and its storage.
 func (s *Server) Unreadable(ctx context.Context) error { return s.unreadable.wait(ctx, nil) }
 
-// Gateway returns the actor that takes the API's requests, and answers each with its response or a
-// *messages.Failure. Neither may be changed once it is sent. It checks no credential: whoever can send to it is trusted.
+// Gateway returns the actor that takes the API's requests, and answers each with its response or a *messages.Failure.
+// Neither may be changed once it is sent. It checks no credential: whoever can send to it is trusted.
 func (s *Server) Gateway() *actor.PID { return actor.NewPID(s.proxy.pid.Address, s.proxy.pid.Id) }
 
 // Call sends a request to the gateway and waits for the response. Its error is a *messages.Failure,
@@ -169,7 +172,8 @@ func (s *Server) Call(ctx context.Context, request proto.Message) (proto.Message
 	case nil, *actor.PoisonPill:
 		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T is not a request", request)
 	case *messages.LogsRequest, *messages.BackupRequest, *messages.UnsubscribeRequest:
-		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "%T needs a mailbox: send it from an actor to the server's Gateway", request)
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID,
+			"%T needs a mailbox: send it from an actor to the server's Gateway", request)
 	}
 	// Every call of the API is authenticated first, so a leader does that without a round trip to the gateway.
 	if credential, ok := request.(*plumbing.AuthenticateRequest); ok && s.leading.Load() {
@@ -207,7 +211,6 @@ func (s *Server) Dialer() link.Dialer { return localDialer{s} }
 
 // Stop stops the server's actors and waits for them. Tasks carry on.
 func (s *Server) Stop(ctx context.Context) error {
-	serverListOf(s.proxy.system).set(s, false)
 	s.proxy.close()
 	s.tree.Stop()
 	if err := s.tree.Wait(ctx); err != nil {

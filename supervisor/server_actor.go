@@ -16,7 +16,6 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
-	"github.com/troupe/troupe/registrar/registry"
 	"github.com/troupe/troupe/registrar/storage"
 )
 
@@ -27,7 +26,6 @@ var recoveryBackoff = backoff.Policy{First: 50 * time.Millisecond, Cap: 5 * time
 type serverActor struct {
 	config ServerConfig
 	server *Server
-	handle *registry.Handle
 
 	gateway *actor.PID
 	links   uint64
@@ -40,7 +38,7 @@ type serverActor struct {
 	serving, following bool
 	// directory is what the uplink last said.
 	directory *plumbing.Directory
-	// pause keeps the server from leading for a while after its registrar has aborted, and aborts counts those in a row.
+	// pause keeps the server from leading for a while after its registrar aborts, and aborts counts those in a row.
 	pause  *kit.Pending
 	aborts int
 }
@@ -68,9 +66,10 @@ func (s *serverActor) Start(c *kit.Context) {
 	config := gateway.Config{
 		Requests: &s.config.meter.Requests,
 		Name:     cmp.Or(s.config.Name, s.config.Key),
-		Registry: registrar.Client{PID: c.Descendant("leader/registrar"), Handle: s.handle},
+		Registry: registrar.Client{PID: c.Descendant("leader/registrar"), Handle: s.server.handle},
 		Ballot:   c.Descendant("leader/ballot"), Nodes: c.Descendant("leader/nodes"),
-		Replica: registrar.Client{PID: c.Descendant("replica"), Handle: s.handle}, Uplink: c.Descendant("uplink"), SecretsKey: s.config.secretsKey,
+		Replica: registrar.Client{PID: c.Descendant("replica"), Handle: s.server.handle},
+		Uplink:  c.Descendant("uplink"), SecretsKey: s.config.secretsKey,
 	}
 	s.directory = &plumbing.Directory{}
 	s.gateway = c.Spawn("gateway", func() kit.Actor { return gateway.New(config) })
@@ -146,7 +145,7 @@ func (s *serverActor) onTerminated(c *kit.Context, pid *actor.PID) {
 // so that reads carry on meanwhile, and is not started just to be stopped.
 func (s *serverActor) updateChildren(c *kit.Context) {
 	config := s.config
-	handle := s.handle
+	handle := s.server.handle
 	lead := s.elected && !s.pause.Waiting()
 	s.leader.ensure(c, lead, "leader", func() kit.Actor { return &leader{config: config, handle: handle} })
 	s.serving = s.serving && s.leader.running()
@@ -155,7 +154,9 @@ func (s *serverActor) updateChildren(c *kit.Context) {
 	follow := shared != nil && config.Election != nil && !s.serving && (!lead || s.replica.running())
 	replica := registrar.Client{PID: c.Descendant("replica"), Handle: handle}
 	s.replica.ensure(c, follow, "replica", func() kit.Actor { return registrar.NewReplica(shared, handle) })
-	s.uplink.ensure(c, follow, "uplink", func() kit.Actor { return link.NewFollowerEnd(replica, config.Dialer, config.Key) })
+	s.uplink.ensure(c, follow, "uplink", func() kit.Actor {
+		return link.NewFollowerEnd(replica, config.Dialer, config.Key)
+	})
 	s.following = s.following && s.replica.running()
 
 	if !s.serving {
@@ -185,10 +186,10 @@ func (s *serverActor) serveLink(c *kit.Context, conn link.Conn, peer link.Peer) 
 		nodes := c.Descendant("leader/nodes")
 		c.Spawn(name, func() kit.Actor { return link.ServeAgent(conn, peer, nodes) })
 	case s.serving && peer.Role == messages.Role_ROLE_SERVER:
-		pid := c.Spawn(name, func() kit.Actor { return link.ServeFollower(conn, peer, s.handle, s.gateway) })
+		pid := c.Spawn(name, func() kit.Actor { return link.ServeFollower(conn, peer, s.server.handle, s.gateway) })
 		s.followers = append(s.followers, pid)
 	case s.following && agent:
-		servers := s.handle.Snapshot().Directory().Servers
+		servers := s.server.handle.Snapshot().Directory().Servers
 		link.Redirect(c, conn, &plumbing.Directory{Servers: servers, Leader: s.directory.Leader})
 	default:
 		conn.Close()

@@ -9,7 +9,10 @@ import (
 )
 
 // stages are the words that the reasons of Troupe's own voters, and its other waits, are filed under.
-var stages = []string{"after", "restore", "pools", "ports", "secrets", "placement", "concurrency", "restart", "stopping", "starting", "update", "health", "volume"}
+var stages = []string{
+	"after", "restore", "pools", "ports", "secrets", "placement", "concurrency", "restart", "stopping", "starting",
+	"update", "health", "volume",
+}
 
 func checkVoters(voters []voter.Voter) error {
 	for i, v := range voters {

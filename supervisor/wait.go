@@ -42,7 +42,9 @@ func (s *Server) Wait(ctx context.Context, namespace, name string) (status *mess
 // Drain moves a node's services away at once, gives its jobs some time, and returns once it has no tasks.
 // The node takes none until a ChangeNodeRequest resumes it.
 func (s *Server) Drain(ctx context.Context, node string, jobs time.Duration) error {
-	drain := &messages.ChangeNodeRequest{Name: node, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(jobs)}
+	drain := &messages.ChangeNodeRequest{
+		Name: node, Verb: messages.NodeVerb_NODE_VERB_DRAIN, Deadline: durationpb.New(jobs),
+	}
 	if _, err := callWithRetries[*messages.ChangeNodeResponse](ctx, s, drain); err != nil {
 		return err
 	}
@@ -61,7 +63,9 @@ func (s *Server) Drain(ctx context.Context, node string, jobs time.Duration) err
 }
 
 // callWithRetries repeats a request through elections, for as long as the server and the context last.
-func callWithRetries[Response proto.Message](ctx context.Context, s *Server, request proto.Message) (response Response, err error) {
+func callWithRetries[Response proto.Message](
+	ctx context.Context, s *Server, request proto.Message,
+) (response Response, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.proxy.ctx, cancel)()

@@ -24,30 +24,26 @@ var errLeaderChanged = errors.New("the leader changed")
 
 // question is a request that one of the leader's or the follower's actors has yet to answer.
 type question struct {
-	reply *kit.Pending
-	fail  func(error)
+	reply  *kit.Pending
+	finish func(proto.Message, error)
 }
 
-// ask is kit.Ask for actors that exist only in the server's present role. If the role changes, it fails early.
-// A request that goes to the leader carries the call's caller.
-func ask[T proto.Message](c call, to *actor.PID, request proto.Message, done func(T, *messages.Failure)) {
-	g := c.gateway
+// ask is kit.Ask for actors that exist only in the server's present role, and fails early if the role changes. It
+// passes done the reply or a Failure. A request that goes to the leader carries the call's caller.
+func (g *gateway) ask(c call, to *actor.PID, request proto.Message, done func(proto.Message)) {
 	if to == g.Uplink {
 		request = &plumbing.Envelope{Message: request, Caller: c.caller}
 	}
 	g.lastKey++
-	id := g.lastKey
-	finish := func(reply T, err error) {
-		g.questions.Delete(id)
+	key := g.lastKey
+	finish := func(reply proto.Message, err error) {
+		g.questions.Delete(key)
 		if err != nil {
-			done(reply, messages.AsFailure(err))
-		} else {
-			done(reply, nil)
+			reply = messages.AsFailure(err)
 		}
+		done(reply)
 	}
-	var none T
-	reply := kit.Ask(c.Context, to, request, askTimeout, finish)
-	g.questions.Set(id, question{reply, func(err error) { finish(none, err) }})
+	g.questions.Set(key, question{kit.Ask(c.Context, to, request, askTimeout, finish), finish})
 }
 
 // abandonQuestions fails the open questions after a change of role. An actor that stops drops its mailbox without
@@ -59,7 +55,7 @@ func (g *gateway) abandonQuestions(c *kit.Context) {
 			for _, q := range asked {
 				if q.reply.Waiting() {
 					q.reply.Cancel()
-					q.fail(errLeaderChanged)
+					q.finish(nil, errLeaderChanged)
 				}
 			}
 		})
@@ -68,46 +64,29 @@ func (g *gateway) abandonQuestions(c *kit.Context) {
 
 // submit sends an operation to the registrar, or on a follower to the replica.
 func (g *gateway) submit(c call, op *plumbing.Operation, done func(*plumbing.Outcome)) {
-	ask(c, g.source().PID, op, func(outcome *plumbing.Outcome, failure *messages.Failure) {
-		if failure != nil {
-			outcome = &plumbing.Outcome{Failure: failure}
+	g.ask(c, g.source().PID, op, func(reply proto.Message) {
+		if failure, failed := reply.(*messages.Failure); failed {
+			reply = &plumbing.Outcome{Failure: failure}
 		}
-		done(outcome)
+		done(reply.(*plumbing.Outcome))
 	})
 }
 
-// relay answers a call with another actor's answer.
-func (g *gateway) relay(c call, to *actor.PID, request proto.Message) {
-	ask(c, to, request, func(reply proto.Message, failure *messages.Failure) {
-		if failure != nil {
-			reply = failure
-		}
-		c.answer(reply)
-	})
-}
-
-// leaders returns the address of one of the leader's actors. On a follower that is the link to the leader.
-func (g *gateway) leaders(pid *actor.PID) *actor.PID {
+// leaderActor returns the address of one of the leader's actors. On a follower that is the link to the leader.
+func (g *gateway) leaderActor(pid *actor.PID) *actor.PID {
 	if g.leading {
 		return pid
 	}
 	return g.Uplink
 }
 
-// compute answers a call with a response that takes too long to work out inside the actor. The function
-// then runs in the actor, before the answer is sent.
-func compute[T proto.Message](c call, label string, work func() (T, *messages.Failure), then func()) {
-	kit.Go(c.Context, label, askTimeout, func(context.Context) (proto.Message, error) {
-		response, failure := work()
-		if failure != nil {
-			return failure, nil
-		}
-		return response, nil
-	}, func(reply proto.Message, err error) {
-		then()
+// compute makes a response that takes too long to work out inside the actor, and passes it to done.
+func compute(c call, label string, work func() proto.Message, done func(proto.Message)) {
+	run := func(context.Context) (proto.Message, error) { return work(), nil }
+	kit.Go(c.Context, label, askTimeout, run, func(reply proto.Message, err error) {
 		if err != nil {
 			reply = messages.AsFailure(err)
 		}
-		c.answer(reply)
+		done(reply)
 	})
 }

@@ -13,34 +13,34 @@ import (
 
 const nodesPerPage = 1000
 
-func (g *gateway) listNodes(c call, request *messages.ListNodesRequest) {
+func listNodes(snapshot *registry.Snapshot, request *messages.ListNodesRequest) proto.Message {
 	first, failure := firstNode(request.PageToken)
 	if failure != nil {
-		c.answer(failure)
-		return
+		return failure
 	}
-	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
-		response := &messages.ListNodesResponse{}
-		for resources := range snapshot.NodesFrom(cmp.Or(request.Name, first)) {
-			if request.Name != "" && resources.Provider.Name != request.Name {
-				break
-			}
-			if len(response.Nodes) == nodesPerPage {
-				response.NextPageToken = nodeTokenPrefix + resources.Provider.Name
-				break
-			}
-			node := resources.Provider.GetNode()
-			if node.Removed {
-				continue
-			}
-			response.Nodes = append(response.Nodes, &messages.NodeInfo{
-				Id: resources.Provider.Id, Name: resources.Provider.Name, State: stateOf(resources), Labels: node.EffectiveLabels(), Resources: node.Resources,
-				Address: node.Address, ActorKinds: node.ActorHost().GetKinds(), Drivers: node.Drivers, DrainDeadline: timestamp(node.DrainDeadline),
-				Used: &messages.Resources{CpuMillis: resources.Used.CPU, MemoryBytes: resources.Used.Memory, DeviceMillis: resources.UsedDevices()}, Tasks: uint64(resources.Tasks),
-			})
+	response := &messages.ListNodesResponse{}
+	for resources := range snapshot.NodesFrom(cmp.Or(request.Name, first)) {
+		if request.Name != "" && resources.Provider.Name != request.Name {
+			break
 		}
-		c.answer(response)
-	})
+		if len(response.Nodes) == nodesPerPage {
+			response.NextPageToken = nodeTokenPrefix + resources.Provider.Name
+			break
+		}
+		node := resources.Provider.GetNode()
+		if node.Removed {
+			continue
+		}
+		used := &messages.Resources{
+			CpuMillis: resources.Used.CPU, MemoryBytes: resources.Used.Memory, DeviceMillis: resources.UsedDevices(),
+		}
+		response.Nodes = append(response.Nodes, &messages.NodeInfo{
+			Id: resources.Provider.Id, Name: resources.Provider.Name, State: stateOf(resources), Address: node.Address,
+			Labels: node.EffectiveLabels(), Resources: node.Resources, Used: used, Tasks: uint64(resources.Tasks),
+			ActorKinds: node.ActorHost().GetKinds(), Drivers: node.Drivers, DrainDeadline: timestamp(node.DrainDeadline),
+		})
+	}
+	return response
 }
 
 func stateOf(resources fit.NodeResources) messages.NodeState {
@@ -104,17 +104,15 @@ func (g *gateway) serversIn(snapshot *registry.Snapshot) *messages.ListServersRe
 	return listed
 }
 
-func (g *gateway) listPools(c call, request *messages.ListPoolsRequest) {
-	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
-		response := &messages.ListPoolsResponse{}
-		for provider := range snapshot.Pools() {
-			pool := provider.GetPool()
-			response.Pools = append(response.Pools, &messages.PoolInfo{
-				Name: provider.Name, Pool: pool, Size: pool.Size(), Held: snapshot.HeldCount(provider.Name),
-			})
-		}
-		c.answer(response)
-	})
+func listPools(snapshot *registry.Snapshot, request *messages.ListPoolsRequest) proto.Message {
+	response := &messages.ListPoolsResponse{}
+	for provider := range snapshot.Pools() {
+		pool := provider.GetPool()
+		response.Pools = append(response.Pools, &messages.PoolInfo{
+			Name: provider.Name, Pool: pool, Size: pool.Size(), Held: snapshot.HeldCount(provider.Name),
+		})
+	}
+	return response
 }
 
 func (g *gateway) listEvents(c call, request *messages.ListEventsRequest) {
@@ -151,7 +149,8 @@ func (g *gateway) listEvents(c call, request *messages.ListEventsRequest) {
 
 // checkSubject refuses a name that no node, pool, secret or service has.
 func checkSubject(snapshot *registry.Snapshot, namespace, name string) *messages.Failure {
-	if name == "" || snapshot.NodeNamed(name) != nil || snapshot.Pool(name) != nil || snapshot.Secret(namespace, name) != nil {
+	if name == "" || snapshot.NodeNamed(name) != nil || snapshot.Pool(name) != nil ||
+		snapshot.Secret(namespace, name) != nil {
 		return nil
 	}
 	_, failure := snapshot.FindService(namespace, name)

@@ -34,7 +34,9 @@ func (g *gateway) authenticate(c call, request *plumbing.AuthenticateRequest) {
 
 // AuthenticateFromSnapshot gives the answer of a leader's gateway from its snapshot, if the credential is good.
 // Otherwise it returns nil, and the gateway must be asked.
-func AuthenticateFromSnapshot(snapshot *registry.Snapshot, request *plumbing.AuthenticateRequest, now time.Time) *plumbing.AuthenticateResponse {
+func AuthenticateFromSnapshot(
+	snapshot *registry.Snapshot, request *plumbing.AuthenticateRequest, now time.Time,
+) *plumbing.AuthenticateResponse {
 	response, _ := checkCredential(snapshot, request, now).(*plumbing.AuthenticateResponse)
 	return response
 }
@@ -65,32 +67,28 @@ func (g *gateway) putCredential(c call, request *plumbing.PutCredentialRequest) 
 	g.store(c, op, func(*plumbing.Outcome) proto.Message { return &plumbing.PutCredentialResponse{} })
 }
 
-func (g *gateway) listTokens(c call, _ *messages.ListTokensRequest) {
-	g.read(c, false, func(snapshot *registry.Snapshot) {
-		response := &messages.ListTokensResponse{}
-		for credential := range snapshot.Credentials() {
-			response.Tokens = append(response.Tokens, &messages.TokenInfo{
-				Id: credential.Id, Role: credential.Role, CreatedAt: timestamp(credential.CreatedAt), ExpiresAt: timestamp(credential.ExpiresAt),
-			})
-		}
-		c.answer(response)
-	})
+func listTokens(snapshot *registry.Snapshot, _ *messages.ListTokensRequest) proto.Message {
+	response := &messages.ListTokensResponse{}
+	for credential := range snapshot.Credentials() {
+		response.Tokens = append(response.Tokens, &messages.TokenInfo{
+			Id: credential.Id, Role: credential.Role, CreatedAt: timestamp(credential.CreatedAt),
+			ExpiresAt: timestamp(credential.ExpiresAt),
+		})
+	}
+	return response
 }
 
-func (g *gateway) checkPeer(c call, request *plumbing.CheckPeerRequest) {
-	g.read(c, false, func(snapshot *registry.Snapshot) {
-		const forbidden = messages.FailureCode_FAILURE_CODE_FORBIDDEN
-		failure := messages.Failf(forbidden, "only agents and servers have certificates")
-		switch request.Role {
-		case messages.Role_ROLE_AGENT:
-			failure = snapshot.CheckNode(request.Node, request.Key)
-		case messages.Role_ROLE_SERVER:
-			failure = snapshot.CheckServer(request.Key)
-		}
-		if failure != nil {
-			c.answer(failure)
-			return
-		}
-		c.answer(&plumbing.CheckPeerResponse{})
-	})
+func checkPeer(snapshot *registry.Snapshot, request *plumbing.CheckPeerRequest) proto.Message {
+	const forbidden = messages.FailureCode_FAILURE_CODE_FORBIDDEN
+	failure := messages.Failf(forbidden, "only agents and servers have certificates")
+	switch request.Role {
+	case messages.Role_ROLE_AGENT:
+		failure = snapshot.CheckNode(request.Node, request.Key)
+	case messages.Role_ROLE_SERVER:
+		failure = snapshot.CheckServer(request.Key)
+	}
+	if failure != nil {
+		return failure
+	}
+	return &plumbing.CheckPeerResponse{}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler"
+	"github.com/troupe/troupe/scheduler/explain"
 )
 
 const (
@@ -22,7 +22,8 @@ func (g *gateway) listEndpoints(c call, request *messages.ListEndpointsRequest) 
 		return
 	}
 	g.readAfter(c, request.Watch, request.Stale, func(snapshot *registry.Snapshot) {
-		services, failure := namedOrAll(snapshot, request.Namespace, request.Name, request.AllNamespaces, request.PageToken)
+		services, failure := namedOrAll(snapshot, request.Namespace, request.Name, request.AllNamespaces,
+			request.PageToken)
 		if failure != nil {
 			c.answer(failure)
 			return
@@ -44,14 +45,19 @@ func (g *gateway) listEndpoints(c call, request *messages.ListEndpointsRequest) 
 	})
 }
 
-func endpointsOf(snapshot *registry.Snapshot, service *plumbing.Service, route *plumbing.Route) *messages.ServiceEndpoints {
+func endpointsOf(
+	snapshot *registry.Snapshot, service *plumbing.Service, route *plumbing.Route,
+) *messages.ServiceEndpoints {
 	all := &messages.ServiceEndpoints{Namespace: route.Namespace, Name: route.Name, Published: route.Published}
-	if _, obstacle := scheduler.Publish(snapshot, service); obstacle != "" {
-		all.Problems = append(all.Problems, obstacle)
+	reason := explain.PortRefused(snapshot, service)
+	if reason != "" {
+		all.Problems = append(all.Problems, reason)
 	}
 	all.Problems = append(all.Problems, portProblems(snapshot, route.Published...)...)
 	for _, e := range route.Endpoints {
-		all.Endpoints = append(all.Endpoints, &messages.EndpointInfo{Task: e.Task, Slot: e.Slot, Node: snapshot.Provider(e.Node).Name, Host: e.Host, Ports: e.Ports})
+		all.Endpoints = append(all.Endpoints, &messages.EndpointInfo{
+			Task: e.Task, Slot: e.Slot, Node: snapshot.Provider(e.Node).Name, Host: e.Host, Ports: e.Ports,
+		})
 	}
 	slices.SortStableFunc(all.Endpoints, func(a, b *messages.EndpointInfo) int { return cmp.Compare(a.Slot, b.Slot) })
 	return all
@@ -69,17 +75,13 @@ func portProblems(snapshot *registry.Snapshot, ports ...*messages.PublishedPort)
 	return problems
 }
 
-// addPorts keeps a service from being ready until it has its published ports. A node that cannot open
-// a port is reported, but does not affect readiness, since the other nodes serve it.
+// addPorts reports a service's published ports. A node that cannot open one does not affect the service's
+// readiness, since the other nodes serve it.
 func addPorts(status *messages.ServiceStatus, snapshot *registry.Snapshot, service *registry.ServiceView) {
 	if service.Removed || len(service.Published) == 0 && !service.Spec.Template.Publishes() {
 		return
 	}
 	status.Published, status.PortProblems = service.Published, portProblems(snapshot, service.Published...)
-	reason, _ := scheduler.AwaitsPorts(snapshot, service.Service)
-	if reason != "" && status.Readiness == messages.Readiness_READINESS_READY && !service.Spec.IsJob() {
-		status.Readiness, status.Reason = messages.Readiness_READINESS_NOT_YET, reason
-	}
 	if len(status.PortProblems) > 0 {
 		status.Reason = cmp.Or(status.Reason, status.PortProblems[0])
 	}

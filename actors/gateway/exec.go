@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
@@ -22,7 +24,9 @@ func (g *gateway) startExec(c call, request *messages.StartExecRequest) {
 		}
 		// The node is probed before the session is recorded, so that if it has gone a retry can choose another.
 		probe := &plumbing.ExecCall{Step: &messages.StepExecRequest{Node: task.Node}, Probe: true}
-		ask(c, g.Nodes, probe, func(probed *messages.StepExecResponse, failure *messages.Failure) {
+		g.ask(c, g.Nodes, probe, func(reply proto.Message) {
+			probed, _ := reply.(*messages.StepExecResponse)
+			failure, _ := reply.(*messages.Failure)
 			// An agent of an earlier release takes a probe for a step of an unknown session, and says NOT_FOUND.
 			if failure != nil && failure.Code != messages.FailureCode_FAILURE_CODE_NOT_FOUND {
 				c.answer(failure)
@@ -58,17 +62,18 @@ func (g *gateway) beginExec(c call, request *messages.StartExecRequest, op *plum
 		}
 		ref := session.Task
 		begin := &plumbing.ExecCall{
-			Step: &messages.StepExecRequest{Node: session.Node, Session: session.Id}, Task: ref, Argv: request.Argv, Terminal: request.Terminal,
-			AgentMark: session.AgentMark,
+			Step: &messages.StepExecRequest{Node: session.Node, Session: session.Id},
+			Task: ref, Argv: request.Argv, Terminal: request.Terminal, AgentMark: session.AgentMark,
 		}
-		ask(c, g.Nodes, begin, func(_ *messages.StepExecResponse, failure *messages.Failure) {
+		g.ask(c, g.Nodes, begin, func(reply proto.Message) {
+			failure, _ := reply.(*messages.Failure)
 			task := g.Registry.Snapshot().Task(ref.Service, ref.Slot, ref.Id)
 			switch {
 			case failure == nil:
 				c.answer(&messages.StartExecResponse{Node: session.Node, Task: ref.Id})
 			case failure.Retryable() && (task == nil || task.Ended()):
-				c.answer(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT,
-					"task %d has ended, and its node does not answer; the command may have run there, so look before you repeat it", ref.Id))
+				c.answer(messages.Failf(conflict, "task %d has ended, and its node does not answer; "+
+					"the command may have run there, so look before you repeat it", ref.Id))
 			default:
 				c.answer(failure)
 			}
@@ -105,7 +110,7 @@ func execTarget(snapshot *registry.Snapshot, request *messages.StartExecRequest)
 	if request.Slot != nil {
 		which += fmt.Sprint(" in slot ", *request.Slot)
 	}
-	return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "%s has no running task%s: see `troupe tasks %[1]s`", service.Name, which)
+	return nil, messages.Failf(conflict, "%s has no running task%s: see `troupe tasks %[1]s`", service.Name, which)
 }
 
 func validateStep(request *messages.StepExecRequest) error {
@@ -116,5 +121,5 @@ func validateStep(request *messages.StepExecRequest) error {
 }
 
 func (g *gateway) stepExec(c call, request *messages.StepExecRequest) {
-	g.relay(c, g.Nodes, &plumbing.ExecCall{Step: request})
+	g.ask(c, g.Nodes, &plumbing.ExecCall{Step: request}, c.answer)
 }

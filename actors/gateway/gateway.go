@@ -18,6 +18,7 @@ const maxActive = 4096
 
 const (
 	invalid     = messages.FailureCode_FAILURE_CODE_INVALID
+	conflict    = messages.FailureCode_FAILURE_CODE_CONFLICT
 	overloaded  = messages.FailureCode_FAILURE_CODE_OVERLOADED
 	unavailable = messages.FailureCode_FAILURE_CODE_UNAVAILABLE
 )
@@ -131,7 +132,7 @@ func (g *gateway) serve(context *kit.Context, message proto.Message) {
 	case failure != nil:
 		c.answer(failure)
 	case method.leaderOnly && !g.leading:
-		g.relay(c, g.Uplink, request)
+		g.ask(c, g.Uplink, request, c.answer)
 	default:
 		method.handle(g, c, request)
 	}

@@ -45,7 +45,8 @@ func TestAStatusSaysWhereItsLimitsAreNotEnforced(t *testing.T) {
 		writer := registry.NewWriter()
 		writer.Replay(&plumbing.Effects{Put: objects})
 		_, snapshot := writer.EndBatch(1)
-		if got := statusOf(snapshot, snapshot.ServiceView(1), nil, time.Time{}).LimitProblems; !slices.Equal(got, test.want) {
+		got := statusOf(snapshot, snapshot.ServiceView(1), nil, time.Time{}).LimitProblems
+		if !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
 		}
 	}

@@ -90,11 +90,8 @@ func (g *gateway) readLogs(c call, request *plumbing.ReadLogsRequest) {
 	if resume == nil {
 		return
 	}
-	ask(c, g.leaders(g.Nodes), request, func(reply proto.Message, failure *messages.Failure) {
+	g.ask(c, g.leaderActor(g.Nodes), request, func(reply proto.Message) {
 		resume()
-		if failure != nil {
-			reply = failure
-		}
 		c.answer(reply)
 	})
 }

@@ -102,7 +102,9 @@ func (s *subscription) queueEverything(snapshot *registry.Snapshot) {
 }
 
 // fill makes the statuses of the page's services and tasks.
-func (p *page) fill(snapshot *registry.Snapshot, explanations map[uint64]*plumbing.Explanation, now time.Time) *messages.Notification {
+func (p *page) fill(
+	snapshot *registry.Snapshot, explanations map[uint64]*plumbing.Explanation, now time.Time,
+) *messages.Notification {
 	for _, service := range p.services {
 		p.Services = append(p.Services, statusOf(snapshot, service, explanations[service.Id], now))
 	}

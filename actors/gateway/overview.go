@@ -22,11 +22,11 @@ const (
 func (g *gateway) getOverview(c call, request *messages.GetOverviewRequest) {
 	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
 		overview := &messages.GetOverviewResponse{Now: timestamppb.New(c.Now()), Role: c.caller.GetRole()}
-		compute(c, "overview", func() (*messages.GetOverviewResponse, *messages.Failure) {
+		compute(c, "overview", func() proto.Message {
 			sumNodes(overview, snapshot)
 			sumServices(overview, snapshot)
-			return overview, nil
-		}, func() {})
+			return overview
+		}, c.answer)
 	})
 }
 
@@ -72,7 +72,8 @@ func sumServices(overview *messages.GetOverviewResponse, snapshot *registry.Snap
 		switch {
 		case state == messages.ServiceState_SERVICE_STATE_FAILED:
 			failed = append(failed, service.Id)
-		case waiting > 0, state == messages.ServiceState_SERVICE_STATE_UPDATING, state == messages.ServiceState_SERVICE_STATE_WAITING:
+		case waiting > 0, state == messages.ServiceState_SERVICE_STATE_UPDATING,
+			state == messages.ServiceState_SERVICE_STATE_WAITING:
 			others = append(others, service.Id)
 		}
 	}
@@ -91,13 +92,11 @@ func (g *gateway) getNodeMap(c call, request *messages.GetNodeMapRequest) {
 		return
 	}
 	g.read(c, request.Stale, func(snapshot *registry.Snapshot) {
-		compute(c, "node map", func() (*messages.GetNodeMapResponse, *messages.Failure) {
-			return nodeMapOf(snapshot, request, first), nil
-		}, func() {})
+		compute(c, "node map", func() proto.Message { return nodeMapOf(snapshot, request.GroupBy, first) }, c.answer)
 	})
 }
 
-func nodeMapOf(snapshot *registry.Snapshot, request *messages.GetNodeMapRequest, first string) *messages.GetNodeMapResponse {
+func nodeMapOf(snapshot *registry.Snapshot, groupBy, first string) *messages.GetNodeMapResponse {
 	response := &messages.GetNodeMapResponse{}
 	names := make(map[string]string)
 	for resources := range snapshot.NodesFrom(first) {
@@ -112,8 +111,10 @@ func nodeMapOf(snapshot *registry.Snapshot, request *messages.GetNodeMapRequest,
 		labels := node.EffectiveLabels()
 		maps.Copy(names, labels)
 		use := &messages.NodeUse{
-			Name: resources.Provider.Name, State: stateOf(resources), Group: labels[request.GroupBy], Tasks: uint32(resources.Tasks),
-			Cpu: thousandths(resources.Used.CPU, resources.Total.CPU), Memory: thousandths(resources.Used.Memory, resources.Total.Memory),
+			Name: resources.Provider.Name, State: stateOf(resources), Group: labels[groupBy],
+			Tasks:  uint32(resources.Tasks),
+			Cpu:    thousandths(resources.Used.CPU, resources.Total.CPU),
+			Memory: thousandths(resources.Used.Memory, resources.Total.Memory),
 		}
 		held := resources.UsedDevices()
 		for kind, offered := range node.Resources.GetDeviceMillis() {

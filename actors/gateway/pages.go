@@ -8,12 +8,13 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// A page token says where the next page of a listing begins. That place need not exist any more, so only its form is checked.
+// A page token says where the next page begins. That place need not exist any more, so only its form is checked.
 
 const nodeTokenPrefix = "node:"
 
 func badPageToken() *messages.Failure {
-	return messages.Failf(invalid, "the page token is not one that this server gave for this listing: pass the last response's next_page_token, or none")
+	return messages.Failf(invalid, "the page token is not one that this server gave for this listing: "+
+		"pass the last response's next_page_token, or none")
 }
 
 // pageSize returns the size that a request asks for, within the largest. Zero asks for the largest.

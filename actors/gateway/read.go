@@ -3,6 +3,8 @@ package gateway
 import (
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
@@ -30,6 +32,15 @@ func (g *gateway) read(c call, stale bool, reader func(*registry.Snapshot)) {
 		}
 		reader(g.Registry.Snapshot())
 	})
+}
+
+// fromSnapshot makes the handler of a read that is a quick function of a snapshot. It heeds the request's field stale.
+func fromSnapshot[R proto.Message](respond func(*registry.Snapshot, R) proto.Message) func(*gateway, call, R) {
+	return func(g *gateway, c call, request R) {
+		asked, canBeStale := any(request).(interface{ GetStale() bool })
+		stale := canBeStale && asked.GetStale()
+		g.read(c, stale, func(snapshot *registry.Snapshot) { c.answer(respond(snapshot, request)) })
+	}
 }
 
 // readAfter is read for a request with a watch. It first waits until the registry is past the watch's version.
@@ -112,7 +123,7 @@ func (g *gateway) explain(c call, services []*registry.ServiceView, then func(ma
 		then(nil)
 		return
 	}
-	kit.Ask(c.Context, g.leaders(g.Ballot), question, explainTimeout, func(answer *plumbing.Explain, _ error) {
+	g.askBallot(c, question, func(answer *plumbing.Explain, _ error) {
 		explanations := make(map[uint64]*plumbing.Explanation)
 		for _, explanation := range answer.GetExplanations() {
 			explanations[explanation.Service] = explanation
@@ -121,12 +132,18 @@ func (g *gateway) explain(c call, services []*registry.ServiceView, then func(ma
 	})
 }
 
-// askBallot answers a follower's question about the reasons that only the leader's actors know.
-func (g *gateway) askBallot(c call, question *plumbing.Explain) { g.relay(c, g.Ballot, question) }
+// askBallot asks the leader's ballot, which passes the question on to the broker and the arbiter.
+func (g *gateway) askBallot(c call, question *plumbing.Explain, done func(*plumbing.Explain, error)) {
+	kit.Ask(c.Context, g.leaderActor(g.Ballot), question, explainTimeout, done)
+}
+
+// relayExplain answers a follower's question about the reasons that only the leader's actors know.
+func (g *gateway) relayExplain(c call, question *plumbing.Explain) {
+	g.ask(c, g.Ballot, question, c.answer)
+}
 
 func (g *gateway) getQueues(c call, _ *messages.GetQueuesRequest) {
-	question := &plumbing.Explain{Queues: &messages.Queues{}}
-	kit.Ask(c.Context, g.leaders(g.Ballot), question, explainTimeout, func(answer *plumbing.Explain, err error) {
+	g.askBallot(c, &plumbing.Explain{Queues: &messages.Queues{}}, func(answer *plumbing.Explain, err error) {
 		if err != nil {
 			c.answer(messages.Failf(unavailable, "the leader's queues: %v", err))
 			return

@@ -13,7 +13,7 @@ import (
 // setSecret seals the value, so that it goes no further than the leader's gateway.
 func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
 	if g.SecretsKey == nil {
-		c.answer(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "the server was started without a key for secrets"))
+		c.answer(messages.Failf(conflict, "the server was started without a key for secrets"))
 		return
 	}
 	secret := g.SecretsKey.Seal(cmp.Or(request.Namespace, messages.DefaultNamespace), request.Name, request.Value)
@@ -36,7 +36,7 @@ func (g *gateway) setSecret(c call, request *messages.SetSecretRequest) {
 func (g *gateway) listSecrets(c call, request *messages.ListSecretsRequest) {
 	namespace := cmp.Or(request.Namespace, messages.DefaultNamespace)
 	g.read(c, false, func(snapshot *registry.Snapshot) {
-		compute(c, "secrets", func() (*messages.ListSecretsResponse, *messages.Failure) {
+		compute(c, "secrets", func() proto.Message {
 			response := &messages.ListSecretsResponse{}
 			// users has the services that use each secret, by its namespace and its name.
 			users := map[string]map[string][]string{}
@@ -49,11 +49,12 @@ func (g *gateway) listSecrets(c call, request *messages.ListSecretsRequest) {
 				}
 				_, err := g.SecretsKey.Open(secret)
 				response.Secrets = append(response.Secrets, &messages.SecretInfo{
-					Namespace: secret.Namespace, Name: secret.Name, Version: secret.Version(), UpdatedAt: timestamp(secret.UpdatedAt),
-					UsedBy: users[secret.Namespace][secret.Name], Unreadable: err != nil,
+					Namespace: secret.Namespace, Name: secret.Name, Version: secret.Version(),
+					UpdatedAt: timestamp(secret.UpdatedAt), Unreadable: err != nil,
+					UsedBy: users[secret.Namespace][secret.Name],
 				})
 			}
-			return response, nil
-		}, func() {})
+			return response
+		}, c.answer)
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler/explain"
 )
 
 const (
@@ -55,7 +56,9 @@ func (g *gateway) listServices(c call, request *messages.ListServicesRequest) {
 	})
 }
 
-func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesRequest) (services []*registry.ServiceView, next string, failure *messages.Failure) {
+func selectServices(
+	snapshot *registry.Snapshot, request *messages.ListServicesRequest,
+) (services []*registry.ServiceView, next string, failure *messages.Failure) {
 	if failure := checkPosition(request.PageToken, request.Namespace, request.AllNamespaces); failure != nil {
 		return nil, "", failure
 	}
@@ -101,7 +104,9 @@ func selectServices(snapshot *registry.Snapshot, request *messages.ListServicesR
 func positionOf(service *plumbing.Service) string { return service.Namespace + "/" + service.Name }
 
 // namedOrAll returns the service with a name, or for an empty name what servicesIn does.
-func namedOrAll(snapshot *registry.Snapshot, namespace, name string, all bool, position string) (iter.Seq[*plumbing.Service], *messages.Failure) {
+func namedOrAll(
+	snapshot *registry.Snapshot, namespace, name string, all bool, position string,
+) (iter.Seq[*plumbing.Service], *messages.Failure) {
 	if name == "" {
 		return servicesIn(snapshot, namespace, all, position), nil
 	}
@@ -128,16 +133,18 @@ func servicesIn(snapshot *registry.Snapshot, namespace string, all bool, positio
 	}
 }
 
-func statusOf(snapshot *registry.Snapshot, service *registry.ServiceView, explanation *plumbing.Explanation, now time.Time) *messages.ServiceStatus {
+func statusOf(
+	snapshot *registry.Snapshot, service *registry.ServiceView, explanation *plumbing.Explanation, now time.Time,
+) *messages.ServiceStatus {
 	open := service.OpenSlotCount()
 	status := &messages.ServiceStatus{
 		Id: service.Id, Namespace: service.Namespace, Name: service.Name, Mode: service.Spec.Mode,
 		State: service.State(), Revision: service.Revision, Iteration: service.Iteration,
 		Desired: uint64(open + service.Succeeded + service.Failed), Running: uint64(service.Current.Running),
 		Succeeded: uint64(service.Succeeded), Failed: uint64(service.Failed), Live: uint64(service.All.Live),
-		AppliedBy: service.AppliedBy, Source: service.Source,
-		UpdatedAt: timestamp(service.UpdatedAt), StartedAt: timestamp(service.StartedAt), EndedAt: timestamp(service.EndedAt),
-		Readiness: messages.Readiness_READINESS_NOT_YET, Rebalancing: service.Rebalancing, RebalanceShortfall: service.RebalanceShortfall,
+		AppliedBy: service.AppliedBy, Source: service.Source, UpdatedAt: timestamp(service.UpdatedAt),
+		StartedAt: timestamp(service.StartedAt), EndedAt: timestamp(service.EndedAt),
+		Rebalancing: service.Rebalancing, RebalanceShortfall: service.RebalanceShortfall,
 	}
 	if !service.Spec.IsJob() {
 		// Until it is replaced, a task of the last rollout serves as well as one of this.
@@ -157,30 +164,14 @@ func statusOf(snapshot *registry.Snapshot, service *registry.ServiceView, explan
 	if !next.IsZero() {
 		status.NextRun = timestamppb.New(next)
 	}
-	neverRan := service.Outcome == messages.ServiceState_SERVICE_STATE_SCHEDULED
-	if service.Spec.Schedule != nil && !neverRan {
+	if service.Spec.Schedule != nil && service.Outcome != messages.ServiceState_SERVICE_STATE_SCHEDULED {
 		status.LastRun = service.Outcome
 	}
 	if service.Spec.Loaded {
 		status.Loaded = uint64(service.Current.HeldOnNode)
 	}
-	if service.MayStartTasks() {
-		status.Waiting = waitingSlots(service)
-		status.Waits = waitsOf(snapshot, service, explanation, open, now)
-	}
-
-	stuck := service.StuckReason()
-	switch {
-	case service.Ready() || service.FullyLoaded() || neverRan && stuck == "":
-		status.Readiness = messages.Readiness_READINESS_READY
-	case stuck != "":
-		status.Readiness, status.Reason = messages.Readiness_READINESS_NEVER, stuck+detailOf(snapshot, service)
-	case len(status.Waits) > 0:
-		status.Reason = status.Waits[0].Reason
-	}
-	if service.Rollout.Undone() && stuck == "" {
-		status.Reason = "it " + service.RolloutFailure()
-	}
+	status.Waiting = waitingSlots(service)
+	explain.Status(status, service, explanation, now)
 	if service.Spec.Itemised {
 		status.ItemsRemoved = service.SlotLimit - service.Slots
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler/explain"
 )
 
 const tasksPerPage = 5000
@@ -90,7 +91,8 @@ func selectTasksOn(snapshot *registry.Snapshot, request *messages.ListTasksReque
 	case request.Name != "":
 		return nil, messages.Failf(invalid, "give the name of a service or of a node, not both")
 	case node == nil:
-		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "there is no node named %q", request.Node)
+		return nil, messages.Failf(messages.FailureCode_FAILURE_CODE_NOT_FOUND, "there is no node named %q",
+			request.Node)
 	}
 	page := &taskPage{}
 	for task := range snapshot.TasksOn(node.Id) {
@@ -115,12 +117,15 @@ func endsFailedSlot(snapshot *registry.Snapshot, task *messages.Task) bool {
 		snapshot.LastTask(task.Service, task.Slot) == task
 }
 
-func infoOf(snapshot *registry.Snapshot, service *plumbing.Service, task *messages.Task, explanation *plumbing.Explanation, now time.Time) *messages.TaskInfo {
+func infoOf(
+	snapshot *registry.Snapshot, service *plumbing.Service, task *messages.Task, explanation *plumbing.Explanation,
+	now time.Time,
+) *messages.TaskInfo {
 	info := &messages.TaskInfo{
 		Id: task.Id, Namespace: service.Namespace, Service: service.Name, Slot: task.Slot, Item: task.Item,
 		Attempt: task.Attempt, Iteration: task.Iteration, Revision: task.Revision,
-		State: task.State, Desired: task.Desired, Reason: task.Reason, ExitCode: task.ExitCode, Grants: task.Grants, Restarts: task.Restarts,
-		Devices: task.Devices, Ports: task.Ports,
+		State: task.State, Desired: task.Desired, Reason: task.Reason, ExitCode: task.ExitCode,
+		Grants: task.Grants, Restarts: task.Restarts, Devices: task.Devices, Ports: task.Ports,
 		CreatedAt: timestamp(task.CreatedAt), StartedAt: timestamp(task.StartedAt), EndedAt: timestamp(task.EndedAt),
 	}
 	if !task.Ended() {
@@ -144,16 +149,18 @@ func infoOf(snapshot *registry.Snapshot, service *plumbing.Service, task *messag
 			}
 		}
 	case !task.Ended():
-		info.State, info.Reason = whyUnplaced(snapshot, task, explanation, now)
+		info.State, info.Reason = explain.Task(snapshot, task, explanation, now)
 	}
 	return info
 }
 
 func whyHeld(snapshot *registry.Snapshot, task *messages.Task) string {
 	if victim := snapshot.LiveVictim(task); victim != nil {
-		return fmt.Sprintf("starts once task %d of %s has stopped", victim.Id, snapshot.Service(victim.Service).GetName())
+		return fmt.Sprintf("starts once task %d of %s has stopped", victim.Id,
+			snapshot.Service(victim.Service).GetName())
 	}
-	switch service := snapshot.ServiceView(task.Service); {
+	service := snapshot.ServiceView(task.Service)
+	switch {
 	case service == nil:
 	case service.Spec.Loaded:
 		return "is loaded, and runs once it is started"

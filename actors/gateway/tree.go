@@ -1,13 +1,11 @@
 package gateway
 
 import (
-	"context"
 	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar/registry"
 )
@@ -17,9 +15,9 @@ func (g *gateway) getTree(c call, request *messages.GetTreeRequest) {
 	case request.Node != "" && request.Local:
 		c.answer(messages.Failf(invalid, "ask for a node's tree or for this server's, not both"))
 	case request.Node != "":
-		g.relay(c, g.leaders(g.Nodes), request)
+		g.ask(c, g.leaderActor(g.Nodes), request, c.answer)
 	case !request.Local && !g.leading:
-		g.relay(c, g.Uplink, request)
+		g.ask(c, g.Uplink, request, c.answer)
 	default:
 		g.describeTree(c)
 	}
@@ -32,14 +30,11 @@ func (g *gateway) describeTree(c call) {
 		return
 	}
 	snapshot := g.Registry.Snapshot()
-	kit.Go(c.Context, "describe the tree", askTimeout, func(context.Context) (proto.Message, error) {
+	compute(c, "describe the tree", func() proto.Message {
 		tree := c.DescribeTree()
 		nameServices(tree, snapshot)
-		return &messages.GetTreeResponse{Name: g.Name, Tree: tree}, nil
-	}, func(reply proto.Message, err error) {
-		if err != nil {
-			reply = messages.AsFailure(err)
-		}
+		return &messages.GetTreeResponse{Name: g.Name, Tree: tree}
+	}, func(reply proto.Message) {
 		for _, waiting := range g.treeCalls {
 			waiting.answer(reply)
 		}

@@ -11,21 +11,19 @@ import (
 // maxMessageBytes keeps a message well below the 4 MB that Proto.Actor's remote can carry.
 const maxMessageBytes = 1 << 20
 
-func (g *gateway) getVoterState(c call, request *messages.GetVoterStateRequest) {
-	g.read(c, false, func(snapshot *registry.Snapshot) {
-		const overhead = 8
-		response := &messages.GetVoterStateResponse{}
-		size := 0
-		for entry := range snapshot.Section(plumbing.VoterSection(request.Voter)).EntriesFrom(request.From) {
-			size += len(entry.Key) + len(entry.Value) + overhead
-			if size > maxMessageBytes {
-				response.Next = entry.Key
-				break
-			}
-			response.Entries = append(response.Entries, entry)
+func getVoterState(snapshot *registry.Snapshot, request *messages.GetVoterStateRequest) proto.Message {
+	const overhead = 8
+	response := &messages.GetVoterStateResponse{}
+	size := 0
+	for entry := range snapshot.Section(plumbing.VoterSection(request.Voter)).EntriesFrom(request.From) {
+		size += len(entry.Key) + len(entry.Value) + overhead
+		if size > maxMessageBytes {
+			response.Next = entry.Key
+			break
 		}
-		c.answer(response)
-	})
+		response.Entries = append(response.Entries, entry)
+	}
+	return response
 }
 
 func (g *gateway) editVoterState(c call, request *messages.EditVoterStateRequest) {

@@ -3,7 +3,8 @@ package gateway
 import (
 	"cmp"
 
-	"github.com/troupe/troupe/internal/kit"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/validate"
 	"github.com/troupe/troupe/messages"
@@ -20,17 +21,17 @@ func (g *gateway) why(c call, request *messages.WhyRequest) {
 			return
 		}
 		question := &plumbing.Explain{Explanations: []*plumbing.Explanation{{Service: service.Id, Detailed: true}}}
-		kit.Ask(c.Context, g.leaders(g.Ballot), question, explainTimeout, func(answer *plumbing.Explain, err error) {
+		g.askBallot(c, question, func(answer *plumbing.Explain, err error) {
 			if err != nil || len(answer.Explanations) != 1 {
 				c.answer(messages.Failf(unavailable, "the leader has not said how the voters stand: %v", err))
 				return
 			}
 			now := c.Now()
-			compute(c, "why", func() (*messages.WhyResponse, *messages.Failure) {
+			compute(c, "why", func() proto.Message {
 				rules := snapshot.Rules(service.Id)
 				status := statusOf(snapshot, rules.ServiceView, answer.Explanations[0], now)
-				return explain.Why(status, rules, answer.Explanations[0]), nil
-			}, func() {})
+				return explain.Why(status, rules, answer.Explanations[0])
+			}, c.answer)
 		})
 	})
 }
@@ -46,14 +47,20 @@ func (g *gateway) preview(c call, request *messages.PreviewRequest) {
 	}
 	g.read(c, false, func(snapshot *registry.Snapshot) {
 		if g.previews >= maxPreviews {
-			const overloaded = messages.FailureCode_FAILURE_CODE_OVERLOADED
 			c.answer(messages.Failf(overloaded, "the server has %d previews in hand", maxPreviews))
 			return
 		}
 		g.previews++
 		now := c.Now()
-		compute(c, "preview", func() (*messages.PreviewResponse, *messages.Failure) {
-			return dryrun.Preview(snapshot, apply, now)
-		}, func() { g.previews-- })
+		compute(c, "preview", func() proto.Message {
+			response, failure := dryrun.Preview(snapshot, apply, now)
+			if failure != nil {
+				return failure
+			}
+			return response
+		}, func(reply proto.Message) {
+			g.previews--
+			c.answer(reply)
+		})
 	})
 }

@@ -145,17 +145,6 @@ func (a *agentEnd) Stop(c *kit.Context) {
 	}
 }
 
-func (a *agentEnd) storeIdentity(c *kit.Context, identity *plumbing.AgentIdentity, then func()) {
-	edit := &plumbing.EditJournal{Identity: identity}
-	operation := &plumbing.Operation{Kind: &plumbing.Operation_EditJournal{EditJournal: edit}}
-	a.Journal.Submit(c, operation, func(outcome *plumbing.Outcome) {
-		if outcome.Failure != nil {
-			c.Fail(fmt.Errorf("store the agent's identity: %w", outcome.Failure))
-		}
-		then()
-	})
-}
-
 func (a *agentEnd) dial(c *kit.Context) {
 	a.timer.Cancel()
 	address, ok := a.order.next(c.Random())
@@ -219,17 +208,6 @@ func (a *agentEnd) sendHello(c *kit.Context, conn Conn, address string) {
 			a.drop(c, err)
 		}
 	})
-}
-
-// journaledTasks lists those that may be running, or that have ended by themselves.
-func (a *agentEnd) journaledTasks() (ids []uint64) {
-	for run := range a.Journal.Snapshot().Runs() {
-		state := run.Result.GetState()
-		if state != messages.TaskState_TASK_STATE_STOPPED && state != messages.TaskState_TASK_STATE_LOST {
-			ids = append(ids, run.Task.Id)
-		}
-	}
-	return ids
 }
 
 func (a *agentEnd) handle(c *kit.Context, frame *plumbing.ServerFrame) {
@@ -341,7 +319,8 @@ func (a *agentEnd) heartbeat(c *kit.Context) {
 
 func (a *agentEnd) logFailure(c *kit.Context, address string, reason error) {
 	c.Log().Debug("not connected", "address", address, "reason", reason)
-	a.outage.note(c, "no leader can be reached; tasks run on, and the agent keeps trying", fmt.Errorf("%s: %w", address, reason))
+	a.outage.note(c, "no leader can be reached; tasks run on, and the agent keeps trying",
+		fmt.Errorf("%s: %w", address, reason))
 }
 
 func (a *agentEnd) drop(c *kit.Context, reason error) {

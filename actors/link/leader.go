@@ -61,7 +61,8 @@ func (l *leaderEnd) serve(c *kit.Context, frame *plumbing.FollowerFrame) {
 		answer(failure)
 	case request == nil:
 		if frame.Call != 0 {
-			answer(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT, "the leader is of an older version, and does not know this request"))
+			answer(messages.Failf(messages.FailureCode_FAILURE_CODE_CONFLICT,
+				"the leader is of an older version, and does not know this request"))
 		}
 	default:
 		// In an envelope, no message can be taken for one of those that control the gateway.

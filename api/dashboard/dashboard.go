@@ -15,7 +15,8 @@ var files embed.FS
 
 // policy lets the page load and call only what is beside it, and has the browser refuse to parse any string as markup.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; " +
+	"trusted-types 'none'"
 
 // procedures are the calls that the page makes. None of them runs a new command, or makes a token.
 var procedures = []string{

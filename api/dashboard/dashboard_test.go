@@ -17,9 +17,13 @@ func get(url string) *httptest.ResponseRecorder {
 }
 
 func TestThePageIsServedUnderItsPolicy(t *testing.T) {
-	for url, want := range map[string]string{"/": "text/html", "/main.js": "text/javascript", "/styles/theme.css": "text/css", "/icon.svg": "image/svg+xml"} {
+	for url, want := range map[string]string{
+		"/": "text/html", "/main.js": "text/javascript", "/styles/theme.css": "text/css", "/icon.svg": "image/svg+xml",
+	} {
 		answer := get(url)
-		if header := answer.Header(); answer.Code != http.StatusOK || !strings.HasPrefix(header.Get("Content-Type"), want) || header.Get("Content-Security-Policy") != policy {
+		header := answer.Header()
+		if answer.Code != http.StatusOK ||
+			!strings.HasPrefix(header.Get("Content-Type"), want) || header.Get("Content-Security-Policy") != policy {
 			t.Errorf("%s: got %d, %v", url, answer.Code, header)
 		}
 	}
@@ -34,7 +38,8 @@ func TestThePageIsServedUnderItsPolicy(t *testing.T) {
 func TestThePageIsWholeAndParsesNoMarkup(t *testing.T) {
 	references := regexp.MustCompile(`(?:from '|<link [^>]*href="|<script [^>]*src=")([^'"]+)`)
 	calls := regexp.MustCompile(`\b(?:call|stream|writer)\('(\w+)'`)
-	forbidden := regexp.MustCompile(`innerHTML|outerHTML|insertAdjacentHTML|document\.write|document\.cookie|\beval\(|https?://[^'"]*`)
+	forbidden := regexp.MustCompile(
+		`innerHTML|outerHTML|insertAdjacentHTML|document\.write|document\.cookie|\beval\(|https?://[^'"]*`)
 	made := make(map[string]bool)
 	err := fs.WalkDir(files, "page", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {

@@ -101,7 +101,9 @@ func (f *subscriberParent) Start(c *kit.Context) {
 	// Each try is an actor of its own, so that what an earlier gateway sends late is not mistaken for the next one's.
 	gateway := f.gateways[f.attempts%len(f.gateways)]
 	f.attempts++
-	c.Spawn("subscriber-"+strconv.Itoa(f.attempts), func() kit.Actor { return &subscriber{locator: f.locator, request: f.request, gateway: gateway} })
+	c.Spawn("subscriber-"+strconv.Itoa(f.attempts), func() kit.Actor {
+		return &subscriber{locator: f.locator, request: f.request, gateway: gateway}
+	})
 }
 
 func (f *subscriberParent) Receive(c *kit.Context, message proto.Message) {
@@ -148,7 +150,8 @@ func (s *subscriber) Receive(c *kit.Context, message proto.Message) {
 
 // probe tells a quiet cluster from a gateway that is cut off from it, or from this process.
 func (s *subscriber) probe(c *kit.Context) {
-	s.timer = kit.Ask(c, s.gateway, &messages.ListServersRequest{}, answerTimeout, func(_ *messages.ListServersResponse, err error) {
+	request := &messages.ListServersRequest{}
+	s.timer = kit.Ask(c, s.gateway, request, answerTimeout, func(_ *messages.ListServersResponse, err error) {
 		if err != nil {
 			s.giveUp(c)
 			return
