@@ -33,11 +33,14 @@ var seats = voter.Voter{Name: "seats", Vote: func(_ context.Context, ballot vote
 }}
 
 func (h *host) setSeats(limit string) {
-	call[*messages.EditVoterStateResponse](h, &messages.EditVoterStateRequest{Voter: "seats", Put: []*messages.Entry{{Key: "limit", Value: []byte(limit)}}})
+	call[*messages.EditVoterStateResponse](h, &messages.EditVoterStateRequest{
+		Voter: "seats", Put: []*messages.Entry{{Key: "limit", Value: []byte(limit)}},
+	})
 }
 
 func (h *host) seatsAsked() int {
-	asked, err := strconv.Atoi(string(call[*messages.GetVoterStateResponse](h, &messages.GetVoterStateRequest{Voter: "seats"}).Entries[0].Value))
+	asked, err := strconv.Atoi(string(call[*messages.GetVoterStateResponse](h,
+		&messages.GetVoterStateRequest{Voter: "seats"}).Entries[0].Value))
 	h.check(err)
 	return asked
 }
@@ -114,15 +117,16 @@ func TestAVoterGrantsAGangAllOrNothing(t *testing.T) {
 func TestAVoterThatPanicsOrWaitsOnTheOutsideIsAskedAgain(t *testing.T) {
 	t.Parallel()
 	var mood atomic.Int32
-	h := newHost(t, newSystem(), supervisor.ServerConfig{Voters: []voter.Voter{{Name: "moody", Vote: func(context.Context, voter.Ballot) voter.Vote {
-		switch mood.Load() {
-		case 0:
-			panic("oops")
-		case 1:
-			return voter.Vote{Wait: "the window is closed", Retry: time.Millisecond}
-		}
-		return voter.Vote{}
-	}}}})
+	h := newHost(t, newSystem(), supervisor.ServerConfig{Voters: []voter.Voter{{Name: "moody",
+		Vote: func(context.Context, voter.Ballot) voter.Vote {
+			switch mood.Load() {
+			case 0:
+				panic("oops")
+			case 1:
+				return voter.Vote{Wait: "the window is closed", Retry: time.Millisecond}
+			}
+			return voter.Vote{}
+		}}}})
 	h.node("n", quick)
 	h.apply(job("quick"))
 	h.waitsFor("j", "voter moody panicked: oops")
@@ -151,7 +155,9 @@ func (e *echo) Run(_ context.Context, launch driver.Launch, report func(*message
 	defer e.mu.Unlock()
 	if id := launch.Task.Id; e.held[id] == nil {
 		e.held[id] = &messages.TaskStatus{Task: launch.Task, State: messages.TaskState_TASK_STATE_SUCCEEDED}
-		e.lines = append(e.lines, &messages.LogLine{Task: id, At: 1, Text: []byte(string(launch.Spec.Template.Custom.Config) + launch.Record.Item)})
+		e.lines = append(e.lines, &messages.LogLine{
+			Task: id, At: 1, Text: []byte(string(launch.Spec.Template.Custom.Config) + launch.Record.Item),
+		})
 	}
 	report(e.held[launch.Task.Id])
 	return nil
@@ -176,7 +182,9 @@ func TestAHostsDriverRunsTasksAndItsOutputReachesAnActor(t *testing.T) {
 	spec.Template = &messages.TaskTemplate{Custom: &messages.CustomDriver{Name: "echo", Config: []byte("hello, ")}}
 	h.apply(spec, "Ada")
 	h.waitsFor("j", "no echo driver")
-	h.agent(h.system, supervisor.AgentConfig{Name: "n", Kinds: kinds(idler), Drivers: map[string]driver.Driver{"echo": &echo{held: map[uint64]*messages.TaskStatus{}}}})
+	h.agent(h.system, supervisor.AgentConfig{Name: "n", Kinds: kinds(idler), Drivers: map[string]driver.Driver{
+		"echo": &echo{held: map[uint64]*messages.TaskStatus{}},
+	}})
 	h.wait("j")
 
 	inbox := h.inbox(h.system, h.server.Gateway(), &messages.LogsRequest{Name: "j"})

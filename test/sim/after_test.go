@@ -17,7 +17,8 @@ func heldUpdate(t *testing.T, migration string, options ...option) (*cluster, []
 	worker := func(more ...option) part { return service("worker", "", append(more, options...)...) }
 	c.apply(job("migrate", "takes=1s"), worker(release("1"), cpus(1), after("migrate")))
 	c.wait("worker")
-	c.apply(pool("none", countOf(0)), job("migrate", migration), worker(release("2"), cpus(99), claims("none"), after("migrate")))
+	c.apply(pool("none", countOf(0)), job("migrate", migration),
+		worker(release("2"), cpus(99), claims("none"), after("migrate")))
 	c.world.Advance(5 * time.Second)
 	return c, nodes
 }

@@ -16,10 +16,10 @@ func (c *cluster) copyOf(n *node) *node {
 	if err != nil {
 		c.t.Fatal(err)
 	}
-	twin := *n
-	twin.journal, twin.driver = journal, pretend.New(c.world, c.ledger.begin)
-	twin.driver.Name = "copy-"
-	return &twin
+	duplicate := *n
+	duplicate.journal, duplicate.driver = journal, pretend.New(c.world, c.ledger.begin)
+	duplicate.driver.Name = "copy-"
+	return &duplicate
 }
 
 func (n *node) refusal() string {
@@ -42,33 +42,33 @@ func withTwoServices(t *testing.T) (*cluster, *node) {
 }
 
 func TestACopyNeverTakesOverFromAnOriginalThatIsRestarting(t *testing.T) {
-	for name, startCopy := range map[string]func(c *cluster, original, twin *node){
-		"it has been refused": func(c *cluster, original, twin *node) {
-			twin.start()
+	for name, startCopy := range map[string]func(c *cluster, original, duplicate *node){
+		"it has been refused": func(c *cluster, original, duplicate *node) {
+			duplicate.start()
 			c.world.Advance(10 * time.Second)
 			original.stop()
 		},
-		"it is started again after that": func(c *cluster, original, twin *node) {
-			twin.start()
+		"it is started again after that": func(c *cluster, original, duplicate *node) {
+			duplicate.start()
 			c.world.Advance(10 * time.Second)
-			twin.stop()
+			duplicate.stop()
 			original.stop()
-			twin.start()
+			duplicate.start()
 		},
-		"it connects first": func(_ *cluster, original, twin *node) {
+		"it connects first": func(_ *cluster, original, duplicate *node) {
 			original.stop()
-			twin.start()
+			duplicate.start()
 		},
-		"it connects first to a new leader": func(c *cluster, original, twin *node) {
+		"it connects first to a new leader": func(c *cluster, original, duplicate *node) {
 			original.stop()
 			c.lead(c.members[1])
-			twin.start()
+			duplicate.start()
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, original := withTwoServices(t)
-			twin := c.copyOf(original)
-			startCopy(c, original, twin)
+			duplicate := c.copyOf(original)
+			startCopy(c, original, duplicate)
 			c.apply(job("batch", "takes=1s"))
 			c.world.Advance(3 * time.Second)
 			original.start()
@@ -76,11 +76,11 @@ func TestACopyNeverTakesOverFromAnOriginalThatIsRestarting(t *testing.T) {
 			expect(t, "the services' runs", c.ledger.text("only")+" "+c.ledger.text("web"), "0/1:running 0/1:running")
 			expect(t, "the job's runs", c.ledger.text("batch"), "0/1:ok")
 
-			twin.stop()
+			duplicate.stop()
 			original.stop()
-			twin.start()
+			duplicate.start()
 			c.rest()
-			expectText(t, twin.refusal(), "this data directory is a copy and is refused for good: empty it")
+			expectText(t, duplicate.refusal(), "this data directory is a copy and is refused for good: empty it")
 			expect(t, "the nodes", c.nodeStates(), "[n1:UNREACHABLE:0]")
 		})
 	}
@@ -89,16 +89,16 @@ func TestACopyNeverTakesOverFromAnOriginalThatIsRestarting(t *testing.T) {
 func TestALeasedSlotNeverRunsTwiceUnderTwoKeepers(t *testing.T) {
 	for name, fault := range map[string]func(*cluster, *node){
 		"a copy takes over from an original that is cut off": func(c *cluster, n *node) {
-			twin := c.copyOf(n)
+			duplicate := c.copyOf(n)
 			n.isolate()
-			twin.start()
+			duplicate.start()
 		},
 		"the copy looks like the same machine after a reboot": func(c *cluster, n *node) {
-			twin := c.copyOf(n)
-			twin.driver.Name = ""
-			twin.driver.Reboot()
+			duplicate := c.copyOf(n)
+			duplicate.driver.Name = ""
+			duplicate.driver.Reboot()
 			n.isolate()
-			twin.start()
+			duplicate.start()
 		},
 		"the keeper's directory is deleted": func(c *cluster, n *node) {
 			n.stop()
@@ -120,7 +120,7 @@ func TestACopyWaitsOutTheLeaseOfATaskThatNoServerHasSeenStart(t *testing.T) {
 	c := newTrio(t, 1)
 	n := c.addNode(2)
 	c.rest()
-	twin := c.copyOf(n)
+	duplicate := c.copyOf(n)
 	c.ledger.check = func(*run) {
 		c.ledger.check = nil
 		// The copy starts the very same task, which only a lease can make safe.
@@ -129,7 +129,7 @@ func TestACopyWaitsOutTheLeaseOfATaskThatNoServerHasSeenStart(t *testing.T) {
 	}
 	c.apply(service("only", "lingers=8s", leased))
 	c.world.Advance(time.Second)
-	twin.start()
+	duplicate.start()
 	c.world.Advance(5 * time.Second)
 	expectText(t, c.status("only").Reason, "waits until the lease that its node held before its agent started")
 	c.wait("only")
@@ -147,7 +147,7 @@ func TestACopyDoesNotCallALeasedTaskStoppedThatMayRunUnderTheOriginal(t *testing
 	c := newTrio(t, 1)
 	n := c.addNode(2)
 	c.rest()
-	twin := c.copyOf(n)
+	duplicate := c.copyOf(n)
 	c.ledger.check = func(*run) {
 		c.ledger.check = nil
 		n.isolate()
@@ -155,7 +155,7 @@ func TestACopyDoesNotCallALeasedTaskStoppedThatMayRunUnderTheOriginal(t *testing
 	c.apply(service("only", "lingers=8s", leased))
 	c.world.Advance(time.Second)
 	c.act(messages.Verb_VERB_RESTART, "only")
-	twin.start()
+	duplicate.start()
 	c.wait("only")
 	expect(t, "copies at most", c.ledger.most["only"], 1)
 }
@@ -164,17 +164,17 @@ func TestACopyThatHadAnIdleNodeGivesWayOnceTheOriginalHasTasks(t *testing.T) {
 	c := newTrio(t, 1)
 	original := c.addNode(2)
 	c.rest()
-	twin := c.copyOf(original)
+	duplicate := c.copyOf(original)
 	original.stop()
-	twin.start()
+	duplicate.start()
 	c.rest()
-	twin.isolate()
+	duplicate.isolate()
 	original.start()
 	c.apply(service("web", ""))
 	c.wait("web")
 
 	original.stop()
-	twin.cut = false
+	duplicate.cut = false
 	c.world.Advance(5 * time.Second)
 	original.start()
 	c.rest()

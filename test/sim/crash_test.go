@@ -30,7 +30,8 @@ func TestEachSlotRunsOnceThroughCrashesAndCuts(t *testing.T) {
 			c := newCluster(t, seed)
 			c.addNode(2)
 			c.addNode(2)
-			c.apply(pool("ports", countOf(7)), service("web", "", count(3)), job("batch", "takes=30ms", count(150), concurrency(8), claims("ports")))
+			c.apply(pool("ports", countOf(7)), service("web", "", count(3)),
+				job("batch", "takes=30ms", count(150), concurrency(8), claims("ports")))
 			for range 12 {
 				c.steps(1 + c.world.Random()%400)
 				switch n := c.nodes[c.world.Random()%2]; c.world.Random() % 4 {

@@ -27,7 +27,9 @@ func TestAKeptTaskOnlyLosesItsTrafficUntilItRecovers(t *testing.T) {
 
 func TestAnUpdateToAKeptTaskThatDoesNotStayHealthyFails(t *testing.T) {
 	t.Parallel()
-	policy := updated(&messages.UpdatePolicy{Deadline: durationpb.New(time.Minute), MinHealthy: durationpb.New(20 * time.Second)})
+	policy := updated(&messages.UpdatePolicy{
+		Deadline: durationpb.New(time.Minute), MinHealthy: durationpb.New(20 * time.Second),
+	})
 	for _, check := range []string{"ready=1h", "sick=1s"} {
 		c := newCluster(t, 1)
 		c.addNodes(1, 4)
@@ -37,7 +39,8 @@ func TestAnUpdateToAKeptTaskThatDoesNotStayHealthyFails(t *testing.T) {
 		expect(t, "the fewest that served", c.fewestServing(90*time.Second), 2)
 		status := c.status("web")
 		expect(t, "the rollout", status.Rollout.GetState(), messages.RolloutState_ROLLOUT_STATE_ROLLED_BACK)
-		expectText(t, status.Reason, "was not healthy within 1m: its health check fails: its command exited with code 1: refused at")
+		expectText(t, status.Reason,
+			"was not healthy within 1m: its health check fails: its command exited with code 1: refused at")
 	}
 }
 

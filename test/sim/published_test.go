@@ -12,7 +12,9 @@ import (
 func publishing(publications ...*messages.Publication) option {
 	return func(d *messages.ServiceDeclaration) {
 		for i, publication := range publications {
-			d.Spec.Template.Ports = append(d.Spec.Template.Ports, &messages.Port{Name: fmt.Sprint("p", i), Publications: []*messages.Publication{publication}})
+			d.Spec.Template.Ports = append(d.Spec.Template.Ports, &messages.Port{
+				Name: fmt.Sprint("p", i), Publications: []*messages.Publication{publication},
+			})
 		}
 	}
 }
@@ -51,7 +53,8 @@ func TestASecondServiceWaitsForAPublishedPortUntilTheFirstIsRemoved(t *testing.T
 	_, published := c.publishedPorts()
 	expect(t, "the port", published, "second 8080/tcp")
 	now := c.tasks("second")[0]
-	expect(t, "the same task", fmt.Sprint(now.Id, now.State), fmt.Sprint(waiting.Id, messages.TaskState_TASK_STATE_RUNNING))
+	expect(t, "the same task", fmt.Sprint(now.Id, now.State),
+		fmt.Sprint(waiting.Id, messages.TaskState_TASK_STATE_RUNNING))
 }
 
 func TestPortsAreGrantedForEachProtocolAndAutomaticOnesAreKept(t *testing.T) {
@@ -63,7 +66,8 @@ func TestPortsAreGrantedForEachProtocolAndAutomaticOnesAreKept(t *testing.T) {
 	ports, before := c.publishedPorts()
 	expect(t, "the ports", len(ports), 4)
 	expectText(t, before, "web 8001/tcp, web 8001/udp")
-	if a, b := ports[2].Number, ports[3].Number; a == b || min(a, b) < 30000 || max(a, b) > 32767 {
+	a, b := ports[2].Number, ports[3].Number
+	if a == b || min(a, b) < 30000 || max(a, b) > 32767 {
 		t.Errorf("the automatic ports are %d and %d", a, b)
 	}
 

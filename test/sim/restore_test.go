@@ -97,7 +97,8 @@ func TestAVolumeThatIsFoundAfterARestoreIsKnownToHaveData(t *testing.T) {
 	c.rest()
 	c.restore(backup)
 	c.rest()
-	expect(t, "used", call[*messages.ListVolumesResponse](c, &messages.ListVolumesRequest{}).Volumes[0].Volume.Used, true)
+	expect(t, "used",
+		call[*messages.ListVolumesResponse](c, &messages.ListVolumesRequest{}).Volumes[0].Volume.Used, true)
 }
 
 func TestAVolumeThatWasForgottenBeforeTheBackupStaysForgotten(t *testing.T) {

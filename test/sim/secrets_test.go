@@ -35,7 +35,9 @@ func TestASecretGoesOnlyToTheNodeThatRunsItsTask(t *testing.T) {
 		}
 	}
 	for _, name := range []string{"db", "unused"} {
-		call[*messages.SetSecretResponse](c, &messages.SetSecretRequest{RequestId: c.requestID(), Name: name, Value: []byte(name)})
+		call[*messages.SetSecretResponse](c, &messages.SetSecretRequest{
+			RequestId: c.requestID(), Name: name, Value: []byte(name),
+		})
 	}
 	c.apply(service("everywhere", "", global), service("web", "", func(d *messages.ServiceDeclaration) {
 		d.Spec.Template.SecretEnv = map[string]string{"PASSWORD": "db"}

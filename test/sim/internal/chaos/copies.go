@@ -26,36 +26,36 @@ func (m *machine) copyAgent() func() {
 	if m.node.copied {
 		return nil
 	}
-	twin := m.newMachine(m.name)
-	twin.peer = m.peer
-	twin.node = &node{resources: m.node.resources, labels: m.node.labels, journal: m.copyJournal(), isCopy: true}
+	duplicate := m.newMachine(m.name)
+	duplicate.peer = m.peer
+	duplicate.node = &node{resources: m.node.resources, labels: m.node.labels, journal: m.copyJournal(), isCopy: true}
 	m.node.copied = true
 	over := m.audit.Copied(m.name)
 	switchOff := func() {
-		if twin.process != nil {
-			twin.countCopy()
-			twin.crash(true)
+		if duplicate.process != nil {
+			duplicate.countCopy()
+			duplicate.crash(true)
 			over()
 			m.node.copied = false
 		}
 	}
 	for range m.node.drivers {
-		d := pretend.New(twin, func(launch driver.Launch) func(string, *driver.Stop) {
+		d := pretend.New(duplicate, func(launch driver.Launch) func(string, *driver.Stop) {
 			m.audit.StartedOnCopy(launch.Task.Id)
 			switchOff()
 			return func(string, *driver.Stop) {}
 		})
 		d.Name = "copy-"
-		twin.node.drivers = append(twin.node.drivers, d)
+		duplicate.node.drivers = append(duplicate.node.drivers, d)
 	}
-	twin.start()
-	twin.watchCopy(nil, 0, switchOff)
+	duplicate.start()
+	duplicate.watchCopy(nil, 0, switchOff)
 
 	if m.oneIn(3) {
 		return switchOff
 	}
 	m.world.AfterFunc(m.upTo(oneOf(m.cluster, 0, time.Second, 6*time.Second)), func() {
-		if twin.process != nil {
+		if duplicate.process != nil {
 			m.world.AfterFunc(m.upTo(4*time.Second), both(m.kill(), m.audit.Troubled(m.name)))
 		}
 	})

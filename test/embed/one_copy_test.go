@@ -51,7 +51,8 @@ func TestAnActorThatIsDeclaredAgainWaitsForItsLastCopy(t *testing.T) {
 			declare(time.Millisecond)
 			h.until("s", func(*messages.ServiceStatus) bool {
 				tasks := h.tasks("s")
-				return len(diary) > 0 || len(tasks) > 0 && strings.HasPrefix(tasks[len(tasks)-1].Reason, "starts once task")
+				return len(diary) > 0 ||
+					len(tasks) > 0 && strings.HasPrefix(tasks[len(tasks)-1].Reason, "starts once task")
 			})
 			h.system.Root.Stop(first)
 			h.reads(diary, item+" has stopped", item+" starts")
