@@ -59,11 +59,7 @@ func (l *leader) serve(c *kit.Context) {
 		NewPlanner: func() kit.Actor { return planner.New(client.Handle, arbiterPID) },
 	}
 	brokerPID := c.Spawn("broker", func() kit.Actor { return broker.New(brokerConfig) })
-	voters := append(ballot.Voters(client), ballot.Secrets(client, config.secretsKey))
-	for _, custom := range config.Voters {
-		voters = append(voters, ballot.Custom(client, custom))
-	}
-	c.Spawn("ballot", func() kit.Actor { return ballot.New(client, brokerPID, voters) })
+	c.Spawn("ballot", func() kit.Actor { return ballot.New(client, brokerPID, config.secretsKey, config.Voters) })
 	history := reconcile.History{PerSlot: config.History, PerService: endedPerService}
 	c.Spawn("services", func() kit.Actor { return reconciler.New(client, nodesPID, history) })
 	config.meter.Terms.Add(1)

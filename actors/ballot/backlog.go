@@ -90,13 +90,13 @@ func (l *backlog) cancel() {
 	}
 }
 
-func (l *backlog) explain(explanation *plumbing.Explanation, voters []Voter) {
+func (l *backlog) explain(explanation *plumbing.Explanation, voters []voterSpec) {
 	explanation.HeldBack = make(map[uint64]string)
 	for id, e := range l.entries.Scan {
 		if e.wait == nil {
 			continue
 		}
-		stage, reason := voters[e.voter].Name, e.wait.Reason
+		stage, reason := voters[e.voter].name, e.wait.Reason
 		explanation.HeldBack[id] = reason
 		same := func(w *messages.Wait) bool { return w.Stage == stage && w.Reason == reason }
 		if at := slices.IndexFunc(explanation.Waits, same); at >= 0 {

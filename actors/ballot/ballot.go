@@ -9,33 +9,48 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/troupe/troupe/actors/ballot/voter"
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
+	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
+	"github.com/troupe/troupe/scheduler/explain"
 )
 
 // refusalPause is the wait before something that was refused is tried again. Without it, a task that the arbiter
 // refused would be polled again and again until its reconciler had caught up.
 const refusalPause = 10 * time.Millisecond
 
-// Voter is an actor that answers each Ballot with Votes, and takes Release. It sends Reconsider to its parent, with
-// itself as the sender, when it starts and when a wait may be over.
-type Voter struct {
-	Name string
-	New  func() kit.Actor
+// voterSpec describes a voter: an actor that answers each Ballot with Votes, and takes Release. It sends Reconsider to
+// its parent, with itself as the sender, when it starts and when a wait may be over.
+type voterSpec struct {
+	name    string
+	produce func() kit.Actor
 }
 
-// New returns the ballot. If several voters hold a task back, the first of them gives the reason.
-func New(registry registrar.Client, broker *actor.PID, voters []Voter) kit.Actor {
+// New returns the ballot, with Troupe's own voters and then the host's. If several hold a task back, the first of them
+// gives the reason. The key opens secrets.
+func New(registry registrar.Client, broker *actor.PID, key *seal.Key, hostVoters []voter.Voter) kit.Actor {
+	voters := []voterSpec{
+		builtin(explain.StageAfter, registry, func() rule { return &after{} }),
+		builtin("restore", registry, func() rule { return &restore{} }),
+		builtin(explain.StagePools, registry, func() rule { return &pools{} }),
+		builtin(explain.StagePorts, registry, func() rule { return &ports{registry: registry} }),
+		builtin("secrets", registry, func() rule { return &secrets{key: key} }),
+	}
+	for _, host := range hostVoters {
+		produce := func() kit.Actor { return &customVoter{host: host, registry: registry} }
+		voters = append(voters, voterSpec{host.Name, produce})
+	}
 	return &ballot{registry: registry, broker: broker, voters: voters}
 }
 
 type ballot struct {
 	registry registrar.Client
 	broker   *actor.PID
-	voters   []Voter
+	voters   []voterSpec
 	pids     []*actor.PID
 	feed     *registrar.Feed
 
@@ -46,7 +61,7 @@ type ballot struct {
 
 func (b *ballot) Start(c *kit.Context) {
 	for _, voter := range b.voters {
-		b.pids = append(b.pids, c.Spawn("voter-"+voter.Name, voter.New))
+		b.pids = append(b.pids, c.Spawn("voter-"+voter.name, voter.produce))
 	}
 	b.feed = b.registry.Subscribe(c, b)
 }
@@ -187,11 +202,11 @@ func (b *ballot) explain(question *plumbing.Explain) *plumbing.Explain {
 }
 
 // verdictsOf sums the waits for each voter. A task that several would hold back counts for the first.
-func verdictsOf(voters []Voter, waits []*messages.Wait) (verdicts []*messages.VoterVerdict) {
+func verdictsOf(voters []voterSpec, waits []*messages.Wait) (verdicts []*messages.VoterVerdict) {
 	for _, voter := range voters {
-		verdict := &messages.VoterVerdict{Voter: voter.Name}
+		verdict := &messages.VoterVerdict{Voter: voter.name}
 		for _, wait := range waits {
-			if wait.Stage == voter.Name {
+			if wait.Stage == voter.name {
 				verdict.HeldBack += wait.Count
 				verdict.Reason = cmp.Or(verdict.Reason, wait.Reason)
 			}

@@ -8,27 +8,10 @@ import (
 
 	"github.com/troupe/troupe/internal/kit"
 	"github.com/troupe/troupe/internal/plumbing"
-	"github.com/troupe/troupe/internal/seal"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/registrar"
 	"github.com/troupe/troupe/registrar/registry"
-	"github.com/troupe/troupe/scheduler/explain"
 )
-
-// Voters returns the voters that every cluster has.
-func Voters(registry registrar.Client) []Voter {
-	return []Voter{
-		builtin(explain.StageAfter, registry, func() rule { return &after{} }),
-		builtin("restore", registry, func() rule { return &restore{} }),
-		builtin(explain.StagePools, registry, func() rule { return &pools{} }),
-		builtin(explain.StagePorts, registry, func() rule { return &ports{registry: registry} }),
-	}
-}
-
-// Secrets returns the voter that holds a task back until its secrets exist, and the key opens them.
-func Secrets(registry registrar.Client, key *seal.Key) Voter {
-	return builtin("secrets", registry, func() rule { return &secrets{key: key} })
-}
 
 // rule is the logic of one of Troupe's own voters.
 type rule interface {
@@ -45,8 +28,8 @@ type grantingRule interface {
 	release(c *kit.Context, snapshot *registry.Snapshot, tasks []uint64)
 }
 
-func builtin(name string, registry registrar.Client, newRule func() rule) Voter {
-	return Voter{name, func() kit.Actor { return &builtinVoter{registry: registry, rule: newRule()} }}
+func builtin(name string, registry registrar.Client, newRule func() rule) voterSpec {
+	return voterSpec{name, func() kit.Actor { return &builtinVoter{registry: registry, rule: newRule()} }}
 }
 
 // builtinVoter is the actor that runs a rule.

@@ -20,13 +20,7 @@ import (
 // called twice at once.
 const forever = 1000 * time.Hour
 
-// Custom returns a voter that passes ballots to a host's, and keeps track of its grants and its state.
-func Custom(registry registrar.Client, host voter.Voter) Voter {
-	return Voter{host.Name, func() kit.Actor {
-		return &customVoter{host: host, registry: registry, waiting: waitList[*kit.Pending]{}}
-	}}
-}
-
+// customVoter is the actor that passes ballots to a host's voter, and keeps track of its grants and its state.
 type customVoter struct {
 	host     voter.Voter
 	registry registrar.Client
@@ -84,6 +78,7 @@ func (a *approvals) count(grant string, change int) {
 func (v *customVoter) Start(c *kit.Context) {
 	parent, name := v.registry.PID, plumbing.VoterSection(v.host.Name)
 	v.section.PID = c.Spawn("registrar", func() kit.Actor { return registrar.Nested(parent, name) })
+	v.waiting = waitList[*kit.Pending]{}
 	v.feed = v.registry.Subscribe(c, v)
 }
 

@@ -23,8 +23,8 @@
 //	ports    grants a service its published ports
 //	secrets  waits until a task's secrets exist and can be read
 //
-// Each is a child actor of the ballot. A program that embeds Troupe adds its own with package voter, and [Custom]
-// makes an actor of such a one.
+// Each is a child actor of the ballot. A program that embeds Troupe adds its own with package voter, and
+// custom.go makes an actor of each of those.
 //
 // # Invariants
 //
@@ -42,5 +42,5 @@
 //
 // ballot.go has the actor and its messages, backlog.go what it keeps for a service, and poll.go the asking and the
 // counting. builtin.go has what Troupe's own voters share, and voters.go the three simplest of them. To add a voter,
-// implement rule and list it in [Voters].
+// implement rule and list it in [New].
 package ballot

@@ -47,9 +47,9 @@ func newBench(r *rig.Rig) *bench {
 }
 
 func (b *bench) start() {
-	voters := append(Voters(b.Registry), Voter{"third", func() kit.Actor { return b.third }})
 	b.pid = b.Spawn("ballot", func() kit.Actor {
-		b.ballot = New(b.Registry, b.broker.PID, voters).(*ballot)
+		b.ballot = New(b.Registry, b.broker.PID, nil, nil).(*ballot)
+		b.ballot.voters = append(b.ballot.voters, voterSpec{"third", func() kit.Actor { return b.third }})
 		return b.ballot
 	})
 }

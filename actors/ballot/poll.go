@@ -75,7 +75,7 @@ func (b *ballot) ask(c *kit.Context, l *backlog, voter int, question *plumbing.B
 			err = fmt.Errorf("%d votes for %d tasks", len(votes.Votes), len(question.Tasks))
 		}
 		if err != nil {
-			name := b.voters[voter].Name
+			name := b.voters[voter].name
 			c.Log().Warn("a voter did not answer", "voter", name, "error", err)
 			releaseGrants(c, question.Tasks, b.pids[voter])
 			votes = unanimous(question, wait("voter "+name+" is not answering"))

@@ -42,8 +42,8 @@ func TestAfterDoesNotHoldARestart(t *testing.T) {
 func TestVotersForgetAServiceThatIsGone(t *testing.T) {
 	r := rig.New(t, 1)
 	afterRule, poolsRule := &after{}, &pools{}
-	r.Spawn("after", builtin("after", r.Registry, func() rule { return afterRule }).New)
-	r.Spawn("pools", builtin("pools", r.Registry, func() rule { return poolsRule }).New)
+	r.Spawn("after", builtin("after", r.Registry, func() rule { return afterRule }).produce)
+	r.Spawn("pools", builtin("pools", r.Registry, func() rule { return poolsRule }).produce)
 	r.Pool("none", rig.CountPool(0))
 	r.Job("never", 1)
 	job := r.Job("render", 1, rig.After("never"), rig.Claims("none"))

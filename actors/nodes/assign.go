@@ -109,7 +109,7 @@ func addTask(frame *plumbing.Assignments, snapshot *registry.Snapshot, task *mes
 	}
 	frame.Tasks = append(frame.Tasks, task)
 	if all := frame.Revisions; len(all) == 0 || all[len(all)-1] != of && !slices.Contains(all, of) {
-		frame.Revisions = append(all, of)
+		frame.Revisions = append(frame.Revisions, of)
 	}
 }
 
