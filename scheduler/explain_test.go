@@ -156,3 +156,19 @@ func TestAfterSaysWhenTheAwaitedServiceHasTooManyTasks(t *testing.T) {
 	equal(t, "reason", explain.After(web.view().BlockedBy()),
 		"waits for mesh, which still has 1 task that it no longer needs or cannot reach")
 }
+
+func TestTaskOnANodeSaysWhatItWaitsFor(t *testing.T) {
+	c := newCluster(t)
+	node := c.node("n1", 1000, 0)
+	reason := func(s *testService) string {
+		_, reason := explain.Task(c.Snapshot, s.last(0), nil, c.now)
+		return reason
+	}
+	victim := c.job("victim", 1).start()
+	equal(t, "while it runs", reason(victim), "")
+	urgent := c.job("urgent", 1, priority(60), preempting).start()
+	equal(t, "while its victim stops", reason(urgent), "starts once task 1 of victim has stopped")
+	c.silence(node)
+	equal(t, "on a silent node", reason(urgent),
+		"its node does not answer, and it is replaced once it is declared lost")
+}

@@ -123,11 +123,11 @@ func (x *SlotsChanged) GetSlots() []uint64 {
 	return nil
 }
 
-// CreatePermit asks for leave to store a pass that creates many tasks, and is sent back when that is given.
+// CreatePermit asks for permission to store a pass that creates many tasks, and is sent back when that is given.
 type CreatePermit struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
-	// That of the pass.
+	// The service's generation that the pass was made for.
 	Generation    uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -602,7 +602,8 @@ type Return struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
 	Tasks   []*messages.Task       `protobuf:"bytes,2,rep,name=tasks,proto3" json:"tasks,omitempty"`
-	// No node has room for them, so they and their like have no more ballots until a Resume.
+	// No node has room for them, so they have no more ballots until a Resume. Nor has the rest of their service,
+	// unless its tasks are pinned to nodes.
 	Parked        bool `protobuf:"varint,3,opt,name=parked,proto3" json:"parked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -808,11 +809,11 @@ type PlacementHints struct {
 	// Nodes on which tasks have just failed soon after their start, and how many in a row. Those with
 	// the fewest come first.
 	StartFailures map[uint64]uint32 `protobuf:"bytes,1,rep,name=start_failures,json=startFailures,proto3" json:"start_failures,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// Those of them to use on no account, for now.
+	// Those of them that must not be used for now.
 	ExcludedNodes []uint64 `protobuf:"varint,2,rep,packed,name=excluded_nodes,json=excludedNodes,proto3" json:"excluded_nodes,omitempty"`
 	// Room that the service must leave to another.
 	Reservation *Reservation `protobuf:"bytes,3,opt,name=reservation,proto3" json:"reservation,omitempty"`
-	// Nodes on which the tasks of several services have just failed so, in order. They lose ties.
+	// Nodes on which the tasks of several services have just failed to start, in order of ID. They lose ties.
 	UnreliableNodes []uint64 `protobuf:"varint,4,rep,packed,name=unreliable_nodes,json=unreliableNodes,proto3" json:"unreliable_nodes,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -1228,7 +1229,7 @@ func (x *Leadership) GetLeading() bool {
 type Serving struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Serving bool                   `protobuf:"varint,1,opt,name=serving,proto3" json:"serving,omitempty"`
-	// If not: the server has a replica to read from.
+	// Set if it is not serving, but has a replica to read from.
 	Following     bool `protobuf:"varint,2,opt,name=following,proto3" json:"following,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -77,14 +77,28 @@ func Status(status *messages.ServiceStatus, service *registry.ServiceView, known
 	}
 }
 
-// Task returns the state and the reason of a task that has no node. Only the leader knows whether it is pending.
+// Task returns the state and the reason that users see of a task. Only the leader knows whether one is pending.
 func Task(
 	s *registry.Snapshot, task *messages.Task, known *plumbing.Explanation, now time.Time,
 ) (messages.TaskState, string) {
-	if task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
+	held := task.Desired == messages.DesiredState_DESIRED_STATE_HOLD
+	switch {
+	case task.Ended():
+		return task.State, task.Reason
+	case task.Node != 0 && !s.NodeResources(task.Node).Reachable:
+		const silent = "its node does not answer, and it is replaced once "
+		if s.Leased(task) {
+			return task.State, silent + "its lease and stop grace have run out"
+		}
+		return task.State, silent + "it is declared lost"
+	case task.Node != 0 && held:
+		return task.State, whyHeldOnNode(s, task)
+	case task.Node != 0:
+		return task.State, task.Reason
+	case held:
 		return task.State, delayOf(s.ServiceView(task.Service), task, now)
 	}
-	if reason, held := known.GetHeldBack()[task.Id]; held {
+	if reason, heldBack := known.GetHeldBack()[task.Id]; heldBack {
 		return task.State, reason
 	}
 	for _, wait := range known.GetWaits() {
@@ -93,6 +107,20 @@ func Task(
 		}
 	}
 	return task.State, onItsWay
+}
+
+func whyHeldOnNode(s *registry.Snapshot, task *messages.Task) string {
+	if victim := s.LiveVictim(task); victim != nil {
+		return fmt.Sprintf("starts once task %d of %s has stopped", victim.Id, s.Service(victim.Service).GetName())
+	}
+	switch service := s.ServiceView(task.Service); {
+	case service == nil:
+	case service.Spec.Loaded:
+		return "is loaded, and runs once it is started"
+	case service.AtConcurrency():
+		return fmt.Sprintf("starts once its job is below its concurrency of %d", service.Spec.Concurrency)
+	}
+	return "starts once the rest of its gang can"
 }
 
 // Why adds to a service's status the verdicts of the voters and on each node, and what would help.
