@@ -79,13 +79,9 @@ func (p *gatewayProxy) SendUserMessage(pid *actor.PID, envelope any) {
 		p.run(sender, false, func(ctx context.Context) (proto.Message, error) {
 			return p.server.operator.Call(ctx, request.(proto.Message))
 		})
-	case *messages.LogsRequest:
+	case *messages.LogsRequest, *messages.BackupRequest:
 		p.run(sender, true, func(ctx context.Context) (proto.Message, error) {
-			return &messages.EndOfStream{}, p.sendLogs(ctx, sender, request)
-		})
-	case *messages.BackupRequest:
-		p.run(sender, true, func(ctx context.Context) (proto.Message, error) {
-			return &messages.EndOfStream{}, p.sendBackup(ctx, sender)
+			return &messages.EndOfStream{}, p.stream(ctx, sender, request.(proto.Message))
 		})
 	case *messages.UnsubscribeRequest:
 		p.endStream(sender)

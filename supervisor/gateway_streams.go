@@ -15,15 +15,14 @@ import (
 // readerTimeout is how long a part of a stream may wait in a mailbox.
 const readerTimeout = 10 * time.Minute
 
-func (p *gatewayProxy) sendLogs(ctx context.Context, reader *actor.PID, request *messages.LogsRequest) error {
-	s := p.streamTo(ctx, reader)
+// stream answers a LogsRequest or a BackupRequest with its responses, one at a time.
+func (p *gatewayProxy) stream(ctx context.Context, reader *actor.PID, request proto.Message) error {
+	s := &stream{proxy: p, reader: reader}
+	s.ctx, s.cancel = context.WithCancel(ctx)
 	defer s.close()
-	return api.StreamLogs(s.ctx, p.server, request, func(part *messages.LogsResponse) error { return s.send(part) })
-}
-
-func (p *gatewayProxy) sendBackup(ctx context.Context, reader *actor.PID) error {
-	s := p.streamTo(ctx, reader)
-	defer s.close()
+	if logs, ok := request.(*messages.LogsRequest); ok {
+		return api.StreamLogs(s.ctx, p.server, logs, func(part *messages.LogsResponse) error { return s.send(part) })
+	}
 	return api.StreamBackup(s.ctx, p.server.operator, func(part *messages.BackupResponse) error {
 		return s.send(proto.Clone(part))
 	})
@@ -38,12 +37,6 @@ type stream struct {
 	// self is set once the reader is watched, and gone once it has ended.
 	self *actor.PID
 	gone atomic.Bool
-}
-
-func (p *gatewayProxy) streamTo(ctx context.Context, reader *actor.PID) *stream {
-	s := &stream{proxy: p, reader: reader}
-	s.ctx, s.cancel = context.WithCancel(ctx)
-	return s
 }
 
 // send returns once the reader has handled a part.

@@ -184,7 +184,7 @@ func (a *agentEnd) dial(c *kit.Context) {
 func (a *agentEnd) sendHello(c *kit.Context, conn Conn, address string) {
 	a.timer.Cancel()
 	a.conn, a.address = conn, address
-	a.flow = newAgentFlow(conn, func() { a.unanswered = 0 })
+	a.flow = &flow{conn: conn, onRead: func() { a.unanswered = 0 }}
 	a.timer = c.After(min(firstWelcomeTimeout*time.Duration(1+a.timeouts), dialTimeout), func() {
 		a.timeouts++
 		a.drop(c, kit.ErrTimeout)
@@ -198,16 +198,8 @@ func (a *agentEnd) sendHello(c *kit.Context, conn Conn, address string) {
 	a.advertised = a.offeredDrivers()
 	hello.Drivers = a.advertised.Drivers
 	a.flow.sendFirst(c, &plumbing.AgentFrame{Kind: &plumbing.AgentFrame_Hello{Hello: hello}})
-	receive(c, a.flow, func(frame *plumbing.ServerFrame) bool {
-		if a.conn == conn {
-			a.handle(c, frame)
-		}
-		return a.conn == conn
-	}, func(err error) {
-		if a.conn == conn {
-			a.drop(c, err)
-		}
-	})
+	current := func() bool { return a.conn == conn }
+	receive(c, a.flow, current, func(f *plumbing.ServerFrame) { a.handle(c, f) }, func(err error) { a.drop(c, err) })
 }
 
 func (a *agentEnd) handle(c *kit.Context, frame *plumbing.ServerFrame) {

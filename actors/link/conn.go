@@ -4,6 +4,8 @@
 // is a oneof of what that end may say, and names no target and no sender. Unknown frames are ignored.
 // Between an agent and the leader, large frames go in parts and no faster than they are read: see flow.
 // On overflow or silence the link drops, and the agent dials again and is sent all its assignments.
+//
+// The ends of an agent's link are in agent.go and server.go, and those of a follower's in follower.go and leader.go.
 package link
 
 import (

@@ -53,10 +53,6 @@ type flow struct {
 	partial []byte
 }
 
-func newServerFlow(conn Conn, node uint64) *flow { return &flow{conn: conn, node: node, leader: true} }
-
-func newAgentFlow(conn Conn, onRead func()) *flow { return &flow{conn: conn, onRead: onRead} }
-
 // agree records the protocol that both ends speak from here on.
 func (f *flow) agree(protocol uint32) { f.paced = protocol >= flowProtocol }
 
@@ -169,27 +165,24 @@ type flowFrame[F any] interface {
 }
 
 // receive is listen for a flow. Handle is given only whole frames, and none that the flow itself uses.
-func receive[F any, P flowFrame[F]](c *kit.Context, f *flow, handle func(P) bool, closed func(error)) {
-	listenForBytes(c, f.conn, func(data []byte) (bool, error) {
-		f.noteRead(c, len(data))
-		frame := P(new(F))
-		if err := proto.Unmarshal(data, frame); err != nil {
-			return false, err
-		}
+func receive[F any, P flowFrame[F]](c *kit.Context, f *flow, wanted func() bool, handle func(P), closed func(error)) {
+	listen(c, f.conn, wanted, func(frame P, size int) error {
+		f.noteRead(c, size)
 		if read := frame.GetRead(); read != nil {
 			f.noteConfirmed(c, read.Total)
-			return true, nil
+			return nil
 		}
 		if part := frame.GetPart(); part != nil {
 			whole, err := f.assemble(part)
 			if err != nil || !part.Last {
-				return err == nil, err
+				return err
 			}
 			if err := proto.Unmarshal(whole, frame); err != nil {
-				return false, err
+				return err
 			}
 		}
-		return handle(frame), nil
+		handle(frame)
+		return nil
 	}, closed)
 }
 

@@ -116,16 +116,10 @@ func (f *followerEnd) dial(c *kit.Context) {
 		f.conn = conn
 		f.unanswered = 0
 		f.heartbeat(c)
-		listen(c, conn, func(frame *plumbing.LeaderFrame) bool {
-			if f.conn == conn {
-				f.handle(c, frame)
-			}
-			return f.conn == conn
-		}, func(err error) {
-			if f.conn == conn {
-				f.drop(c, err)
-			}
-		})
+		listen(c, conn, func() bool { return f.conn == conn }, func(frame *plumbing.LeaderFrame, _ int) error {
+			f.handle(c, frame)
+			return nil
+		}, func(err error) { f.drop(c, err) })
 	})
 }
 

@@ -27,45 +27,41 @@ func send(c *kit.Context, conn Conn, frame proto.Message) {
 	conn.Send(data)
 }
 
-// listen hands the actor each frame that arrives, and then the reason why the stream closed. Handle
-// returns false to stop there.
+// listen passes each frame that arrives to handle, inside the actor, and at the end passes closed the reason why the
+// stream closed. It calls neither once wanted returns false. Handle returns an error for a malformed frame.
 func listen[F any, P interface {
 	*F
 	proto.Message
-}](c *kit.Context, conn Conn, handle func(P) bool, closed func(error)) {
-	listenForBytes(c, conn, func(data []byte) (bool, error) {
-		frame := P(new(F))
-		if err := proto.Unmarshal(data, frame); err != nil {
-			return false, err
+}](c *kit.Context, conn Conn, wanted func() bool, handle func(frame P, size int) error, closed func(error)) {
+	ended := false
+	deliver := func() error {
+		frames, closeErr := conn.Receive()
+		for _, data := range frames {
+			if ended || !wanted() {
+				break
+			}
+			frame := P(new(F))
+			err := proto.Unmarshal(data, frame)
+			if err == nil {
+				err = handle(frame, len(data))
+			}
+			if err != nil {
+				return fmt.Errorf("a frame is malformed: %w", err)
+			}
 		}
-		return handle(frame), nil
-	}, closed)
-}
-
-// listenForBytes is listen for frames that are still encoded. Handle returns an error for one that is malformed.
-func listenForBytes(c *kit.Context, conn Conn, handle func([]byte) (bool, error), closed func(error)) {
-	stopped := false
+		return closeErr
+	}
 	conn.Notify(func() {
 		c.Post("frames", func() {
-			frames, err := conn.Receive()
-			for _, data := range frames {
-				if stopped {
-					return
-				}
-				more, malformed := handle(data)
-				if malformed != nil {
-					err = fmt.Errorf("a frame is malformed: %w", malformed)
-					break
-				}
-				stopped = !more
+			err := deliver()
+			if err == nil || ended || !wanted() {
+				return
 			}
-			if err != nil && !stopped {
-				stopped = true
-				if errors.Is(err, errOverflow) {
-					c.Log().Warn("dropped a link, because a frame could not be queued", "error", err)
-				}
-				closed(err)
+			ended = true
+			if errors.Is(err, errOverflow) {
+				c.Log().Warn("dropped a link, because a frame could not be queued", "error", err)
 			}
+			closed(err)
 		})
 	})
 }

@@ -28,9 +28,9 @@ type leaderEnd struct {
 
 func (l *leaderEnd) Start(c *kit.Context) {
 	l.silence = c.After(helloTimeout, l.conn.Close)
-	listen(c, l.conn, func(frame *plumbing.FollowerFrame) bool {
+	listen(c, l.conn, func() bool { return true }, func(frame *plumbing.FollowerFrame, _ int) error {
 		l.serve(c, frame)
-		return true
+		return nil
 	}, func(err error) { c.SendAs(c.Self(), c.Parent(), &plumbing.Disconnect{Reason: err.Error()}) })
 }
 

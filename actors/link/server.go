@@ -36,13 +36,15 @@ type serverEnd struct {
 
 func (s *serverEnd) Start(c *kit.Context) {
 	s.welcome = c.After(helloTimeout, s.conn.Close)
-	s.flow = newServerFlow(s.conn, s.peer.Node)
+	s.flow = &flow{conn: s.conn, node: s.peer.Node, leader: true}
 	leave := func(reason string) { c.SendAs(c.Self(), c.Parent(), &plumbing.Disconnect{Reason: reason}) }
-	receive(c, s.flow, func(frame *plumbing.AgentFrame) bool {
+	trusted := true
+	receive(c, s.flow, func() bool { return trusted }, func(frame *plumbing.AgentFrame) {
 		if isServersFrame(frame) {
 			c.Log().Warn("refused a frame that only a server may send, and dropped the link", "node", s.peer.Node)
 			leave("it sent a server's frame")
-			return false
+			trusted = false
+			return
 		}
 		if hello := frame.GetHello(); hello != nil && s.peer.Key != "" {
 			// The identity in the certificate replaces whatever the agent claims.
@@ -50,7 +52,6 @@ func (s *serverEnd) Start(c *kit.Context) {
 			hello.Identity = &plumbing.AgentIdentity{Key: s.peer.Key, Node: s.peer.Node, Cluster: cluster}
 		}
 		c.SendAs(c.Self(), s.nodes, frame)
-		return true
 	}, func(err error) { leave(err.Error()) })
 }
 

@@ -69,19 +69,14 @@ func serveFile(writer http.ResponseWriter, request *http.Request) {
 		http.NotFound(writer, request)
 		return
 	}
-	writer.Header().Set("Content-Type", contentType(name))
+	writer.Header().Set("Content-Type", contentTypes[path.Ext(name)])
 	_, _ = writer.Write(content) // It fails only if the client has gone.
 }
 
-// contentType leaves the machine's own table of types alone, since a browser runs no module of the wrong one.
-func contentType(name string) string {
-	switch path.Ext(name) {
-	case ".js":
-		return "text/javascript; charset=utf-8"
-	case ".css":
-		return "text/css; charset=utf-8"
-	case ".svg":
-		return "image/svg+xml"
-	}
-	return "text/html; charset=utf-8"
+// contentTypes is used in place of the machine's own table, since a browser runs no module that has the wrong type.
+var contentTypes = map[string]string{
+	".html": "text/html; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".svg":  "image/svg+xml",
 }

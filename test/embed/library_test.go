@@ -71,8 +71,8 @@ func TestAStopLeavesNoGoroutineAndNoActor(t *testing.T) {
 		t.Cleanup(func() {
 			// After a dead letter, Proto.Actor has a goroutine of its own for that interval.
 			time.Sleep(time.Microsecond)
-			// All that stays is the empty list of the system's servers.
-			if left := processes(system) - before - 1; left != 0 {
+			left := processes(system) - before
+			if left != 0 {
 				t.Errorf("%d processes are left", left)
 			}
 			(&host{T: t, ctx: t.Context()}).same(len(diary), 2)
