@@ -21,21 +21,29 @@ const (
 // Readers opens readers on a directory, and tells those that follow when a log grows.
 type Readers struct {
 	dir layout.Dir
-
-	mu sync.Mutex
-	// followers are by service.
-	followers map[uint64]map[*Reader]struct{}
-	finished  bool
-	// readerSets are by service. The map is nil unless the readers are lossless.
-	readerSets map[uint64]*readerSet
+	// lossless and attachTime are set by NewLosslessReaders.
+	lossless   bool
 	attachTime time.Duration
+
+	mu       sync.Mutex
+	services map[uint64]*readerSet
+	finished bool
 	// waitCount counts the calls of WhenRead.
 	waitCount uint64
 }
 
+// readerSet holds the open readers of one service, and the calls of WhenRead that wait for them.
+type readerSet struct {
+	readers map[*Reader]struct{}
+	waits   map[*readWait]struct{}
+	// attached is set once there has been a follower, or attachTimer has given up on one.
+	attached    bool
+	attachTimer *time.Timer
+}
+
 // NewReaders returns the readers of a directory.
 func NewReaders(dir layout.Dir) *Readers {
-	return &Readers{dir: dir, followers: map[uint64]map[*Reader]struct{}{}}
+	return &Readers{dir: dir, services: map[uint64]*readerSet{}}
 }
 
 // Open returns a reader. It touches no file.
@@ -44,26 +52,33 @@ func (rs *Readers) Open(query *messages.LogQuery) *Reader {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	r.inbox = inbox{scan: true, following: query.GetFollow() && !rs.finished}
-	if service := query.GetService(); r.inbox.following {
-		if rs.followers[service] == nil {
-			rs.followers[service] = map[*Reader]struct{}{}
-		}
-		rs.followers[service][r] = struct{}{}
-	}
-	rs.join(r)
+	r.set = rs.setOf(query.GetService())
+	r.set.readers[r] = struct{}{}
+	r.set.attached = r.set.attached || r.inbox.following
 	return r
+}
+
+func (rs *Readers) setOf(service uint64) *readerSet {
+	if rs.services[service] == nil {
+		rs.services[service] = &readerSet{readers: map[*Reader]struct{}{}, waits: map[*readWait]struct{}{}}
+	}
+	return rs.services[service]
 }
 
 // NotifyGrowth says that a task's log now reaches a position.
 func (rs *Readers) NotifyGrowth(key layout.Key, attempt uint32, end int64) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	for r := range rs.followers[key.Service] {
-		if !r.merge.selected.has(key) {
+	set := rs.services[key.Service]
+	if set == nil {
+		return
+	}
+	for r := range set.readers {
+		if !r.inbox.following || !r.merge.selected.has(key) {
 			continue
 		}
 		if len(r.inbox.grown) >= maxInbox {
-			r.inbox = inbox{following: true, scan: true, behind: rs.readerSets == nil}
+			r.inbox = inbox{following: true, scan: true, behind: !rs.lossless}
 		}
 		if r.inbox.grown == nil {
 			r.inbox.grown = map[layout.Key]extent{}
@@ -77,10 +92,9 @@ func (rs *Readers) NotifyGrowth(key layout.Key, attempt uint32, end int64) {
 func (rs *Readers) Rescan() {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	for _, readers := range rs.followers {
-		for r := range readers {
-			r.inbox.scan = true
-			r.signal()
+	for _, set := range rs.services {
+		for r := range set.readers {
+			r.rescan()
 		}
 	}
 }
@@ -90,15 +104,14 @@ func (rs *Readers) Finish() {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	rs.finished = true
-	for _, readers := range rs.followers {
-		for r := range readers {
+	for _, set := range rs.services {
+		for r := range set.readers {
 			r.unfollow()
 		}
-	}
-	for _, set := range rs.readerSets {
-		set.attached = true
-		clear(set.readers)
-		set.releaseAll()
+		for w := range set.waits {
+			close(w.over)
+		}
+		clear(set.waits)
 	}
 }
 
@@ -106,7 +119,8 @@ func (rs *Readers) Finish() {
 type Reader struct {
 	readers *Readers
 	wake    chan struct{}
-	// inbox is guarded by readers.mu, which is never held while reading files.
+	// set and inbox are guarded by readers.mu, which is never held while reading files.
+	set   *readerSet
 	inbox inbox
 
 	// reading guards merge, but for its selection, which never changes.
@@ -183,7 +197,7 @@ func (r *Reader) poll() (*messages.LogBatch, error) {
 		return nil, err
 	}
 	done := !inbox.following && r.merge.exhausted()
-	r.readers.advance(r, waitCount, done)
+	r.advance(waitCount, done)
 	return &messages.LogBatch{Lines: lines, Done: done}, nil
 }
 
@@ -198,22 +212,29 @@ func (r *Reader) Finish() {
 func (r *Reader) Close() {
 	r.readers.mu.Lock()
 	defer r.readers.mu.Unlock()
-	r.unfollow()
 	r.inbox = inbox{closed: true}
-	r.readers.leave(r)
+	r.signal()
+	r.leave()
+}
+
+// rescan has a follower read the directory again.
+func (r *Reader) rescan() {
+	r.inbox.scan = r.inbox.scan || r.inbox.following
+	r.signal()
 }
 
 // unfollow asks for a last scan, since the notification of the latest output may still be on its way.
 func (r *Reader) unfollow() {
-	if !r.inbox.following {
-		return
-	}
+	r.rescan()
 	r.inbox.following = false
-	r.inbox.scan = true
+}
+
+// leave takes the reader out of its set. A lossless set is kept even when empty, to remember that it was attached.
+func (r *Reader) leave() {
+	delete(r.set.readers, r)
+	r.set.releaseAll()
 	service := r.merge.selected.service
-	delete(r.readers.followers[service], r)
-	if len(r.readers.followers[service]) == 0 {
-		delete(r.readers.followers, service)
+	if !r.readers.lossless && len(r.readers.setOf(service).readers) == 0 {
+		delete(r.readers.services, service)
 	}
-	r.signal()
 }

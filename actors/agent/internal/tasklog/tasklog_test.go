@@ -205,7 +205,7 @@ func TestFollow(t *testing.T) {
 	s.writer(12).Write(stdout, []byte("notification on its way\n"), s.now())
 	r.Finish()
 	s.want(r, "notification on its way|done")
-	if len(s.followers) > 0 {
+	if len(s.services) > 0 {
 		t.Error("the reader is still registered")
 	}
 }

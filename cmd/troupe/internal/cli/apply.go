@@ -2,14 +2,21 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"path"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/api"
 	"github.com/troupe/troupe/cmd/troupe/internal/follow"
 	"github.com/troupe/troupe/cmd/troupe/internal/query"
+	"github.com/troupe/troupe/cmd/troupe/internal/settings"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
+	"github.com/troupe/troupe/internal/exit"
+	"github.com/troupe/troupe/jobfile"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -85,4 +92,132 @@ exit status is 1 if any has failed, is stopped, or comes after one that has or i
 		}
 		return follow.Ready(ctx, client, a.Console, services)
 	})
+}
+
+// jobFileFlags are those of a command that reads job files.
+func (a *app) jobFileFlags(command *cobra.Command) {
+	flags := command.Flags()
+	flags.Var((*settings.Pairs)(&a.fileOptions.Vars), "var",
+		"value for ${var.KEY} in the files, or for a variable of Compose or Nomad; can be repeated")
+	flags.Var(flagOf(&a.fileOptions.Format, "FORMAT", jobfile.ParseFormat), "format",
+		"troupe, compose, fleet or nomad (default: by name and content)")
+	flags.BoolVar(&a.fileOptions.Strict, "strict", false, "make every warning about the files an error")
+	a.namespaceFlag(command)
+}
+
+func (a *app) stateFlag(command *cobra.Command) {
+	command.Flags().Var(flagOf(&a.fileOptions.State, "STATE", jobfile.ParseState), "state",
+		"running, loaded or stopped, whatever the files say")
+}
+
+func (a *app) jobFileOptions() jobfile.Options {
+	options := a.fileOptions
+	options.Namespace = a.namespace
+	options.Stdin = a.stdin
+	return options
+}
+
+// submission is what a command sends to a cluster: a request, and the secrets whose values its files supply.
+type submission struct {
+	request *messages.ApplyRequest
+	secrets []*messages.SetSecretRequest
+}
+
+func (a *app) readJobFiles(paths []string) (work submission, err error) {
+	options := a.jobFileOptions()
+	options.Secret = func(secret *messages.SetSecretRequest) { work.secrets = append(work.secrets, secret) }
+	request, warnings, err := jobfile.Read(paths, options)
+	if err != nil {
+		return work, exit.Usage.Wrap(err)
+	}
+	a.Err.Warn(view.Map(warnings, jobfile.Warning.String)...)
+	request.AppliedBy = userAtHost()
+	work.request = request
+	return work, nil
+}
+
+// apply calls Apply. It stores the secrets afterwards, so that files which are refused change none.
+// Tasks wait for their secrets meanwhile.
+func (s submission) apply(ctx context.Context, client *api.Client) (*messages.ApplyResponse, error) {
+	reply, err := client.Apply(ctx, s.request)
+	if err != nil {
+		return nil, err
+	}
+	for _, change := range reply.Changes {
+		if len(s.secrets) > 0 && change.Kind == "service" {
+			// A new value rolls the service, so the revision to wait for is a later one.
+			change.Revision, change.Iteration = 0, 0
+		}
+	}
+	for _, secret := range s.secrets {
+		secret.SetBy = s.request.AppliedBy
+		if _, err := client.SetSecret(ctx, secret); err != nil {
+			return reply, fmt.Errorf("the files are applied, but storing the secret %s failed: %w", secret.Name, err)
+		}
+	}
+	return reply, nil
+}
+
+// checkPoolsDeclared refuses a request that a new cluster would refuse, so that none is created for it.
+func (s submission) checkPoolsDeclared() error {
+	if unknown := jobfile.UnknownPools(s.request); len(unknown) > 0 {
+		return fmt.Errorf("there is no pool %s: declare it under pools, or take it out of claims", unknown[0])
+	}
+	return nil
+}
+
+// withJobFiles gives a command a body that calls a cluster with the job files that its arguments name.
+func (a *app) withJobFiles(
+	command *cobra.Command, body func(context.Context, *api.Client, submission) error,
+) *cobra.Command {
+	var work submission
+	command.Args = arguments("a job file", 1, many)
+	// A fault in a file is reported even where there is no cluster.
+	command.PreRunE = func(_ *cobra.Command, args []string) (err error) {
+		work, err = a.readJobFiles(args)
+		return err
+	}
+	a.timeoutFlag(command)
+	a.jobFileFlags(command)
+	a.stateFlag(command)
+	return a.withClient(command, func(ctx context.Context, client *api.Client, _ []string) error {
+		a.warnOfRelativePaths(work.request)
+		return body(ctx, client, work)
+	})
+}
+
+// warnOfRelativePaths is for a request that is about to go to the cluster that was dialled.
+func (a *app) warnOfRelativePaths(request *messages.ApplyRequest) {
+	if !a.dialledDev {
+		a.Err.Warn(relativePathWarnings(request)...)
+	}
+}
+
+// scriptProgram matches the program with which a script begins, if that can be told without running a shell.
+var scriptProgram = regexp.MustCompile(`^\s*(?:exec\s+)?([\w./-]+)(?:[\s;]|$)`)
+
+// relativePathWarnings returns a warning for each service that relies on the directory it was applied from.
+// Only the node of `troupe dev` or of a local run starts tasks there.
+func relativePathWarnings(request *messages.ApplyRequest) (warnings []string) {
+	for _, service := range request.Services {
+		template := service.Spec.GetTemplate()
+		program := first(template.GetArgv())
+		if match := scriptProgram.FindStringSubmatch(template.GetShell()); match != nil {
+			program = match[1]
+		}
+		what := "the workdir " + template.GetWorkdir()
+		switch {
+		case path.IsAbs(template.GetWorkdir()), template.GetContainer() != nil:
+			continue
+		case template.GetWorkdir() != "":
+		case strings.Contains(program, "/") && !path.IsAbs(program) && !strings.HasPrefix(program, "${"):
+			what = "the program " + program
+		default:
+			continue
+		}
+		warnings = append(warnings, fmt.Sprintf("%s: %s is relative, and on an agent a task does not start in "+
+			"this directory: give a path from / that the nodes have",
+			view.Name(service.Spec.Namespace, service.Spec.Name), what))
+	}
+	return warnings
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/daemon"
 	"github.com/troupe/troupe/internal/atomicfile"
@@ -97,7 +96,7 @@ that it knows keep working. If it has secrets, their key is needed as well.`,
 			if dataDir == "" {
 				return exit.Usage.Errorf("restore needs --data-dir, with a new or empty directory")
 			}
-			graceful, _, release := signals.Catch(command.Context())
+			graceful, _, release := catchSignals(command.Context())
 			defer release()
 			backup, err := daemon.Restore(graceful, args[0], dataDir, secrets, etcd, a.newLogger(hclog.Warn))
 			if err != nil {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/daemon"
 	"github.com/troupe/troupe/internal/clientconfig"
@@ -116,7 +115,7 @@ func (a *app) runDaemon(ctx context.Context, config daemon.Config, ready func(*d
 		return daemon.StopTasks(config)
 	}
 	gcpacing.Start()
-	graceful, _, release := signals.Catch(ctx)
+	graceful, _, release := catchSignals(ctx)
 	defer release()
 	running, err := daemon.Start(graceful, config)
 	switch {
@@ -169,7 +168,7 @@ func (a *app) runDev(ctx context.Context, options *daemonFlags, work submission)
 	}
 	config.BeforeCreate = work.checkPoolsDeclared
 
-	graceful, forced, release := signals.Catch(ctx)
+	graceful, forced, release := catchSignals(ctx)
 	defer release()
 	cluster, err := daemon.Start(forced, config)
 	if err != nil {
@@ -184,7 +183,7 @@ func (a *app) runDev(ctx context.Context, options *daemonFlags, work submission)
 	if err := cluster.Wait(graceful); err != nil {
 		return errors.Join(err, cluster.Close())
 	}
-	if !errors.Is(context.Cause(graceful), signals.ErrInterrupt) {
+	if !errors.Is(context.Cause(graceful), errInterrupt) {
 		err := cluster.Close()
 		if !machine.ShuttingDown(ctx) {
 			a.Err.Linef("exiting; any tasks keep running, and the next start adopts them")

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/shellinput"
 	"github.com/troupe/troupe/internal/validate"
@@ -83,7 +82,7 @@ func parseID(text string) (uint64, error) {
 func (a *app) execInTask(
 	ctx context.Context, client *api.Client, request *messages.StartExecRequest, input io.Reader, tty bool,
 ) error {
-	ctx, _, release := signals.Catch(ctx)
+	ctx, _, release := catchSignals(ctx)
 	defer release()
 	streams := api.ExecStreams{Stdin: input, Stdout: a.Out, Stderr: a.Err}
 	if tty {

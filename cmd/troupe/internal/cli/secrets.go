@@ -12,7 +12,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/troupe/troupe/api"
-	"github.com/troupe/troupe/cmd/troupe/internal/signals"
 	"github.com/troupe/troupe/cmd/troupe/internal/view"
 	"github.com/troupe/troupe/internal/exit"
 	"github.com/troupe/troupe/internal/validate"
@@ -98,7 +97,7 @@ func (a *app) askSecret(ctx context.Context, terminal int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	graceful, _, release := signals.Catch(ctx)
+	graceful, _, release := catchSignals(ctx)
 	defer release()
 	a.Err.Linef("type the value, which is not shown, and press Enter")
 	var value []byte

@@ -147,9 +147,7 @@ func (r *Run) deciding(statuses []*messages.ServiceStatus) []*messages.ServiceSt
 	return statuses
 }
 
-func (r *Run) unfinished() []*messages.ServiceStatus {
-	return filter(r.deciding(r.latest), active)
-}
+func (r *Run) unfinished() []*messages.ServiceStatus { return filter(r.deciding(r.latest), active) }
 
 func (r *Run) watch(ctx context.Context) error {
 	progress := newProgress(r.Console)

@@ -57,8 +57,8 @@ func watch(
 		}
 		request.Watch = &messages.Watch{AfterVersion: version, Timeout: durationpb.New(longPoll)}
 		next := began.Add(min(interval+time.Duration(len(services))*pollPerService, 4*longPoll))
-		if err := sleep(ctx, time.Until(next)); err != nil {
-			return err
+		if !retry.Sleep(ctx, time.Until(next)) {
+			return context.Cause(ctx)
 		}
 	}
 }
@@ -78,8 +78,8 @@ func WatchNode(ctx context.Context, client Client, name string, done func(*messa
 		if err != nil || done(node) {
 			return err
 		}
-		if err := sleep(ctx, 4*pollInterval); err != nil {
-			return err
+		if !retry.Sleep(ctx, 4*pollInterval) {
+			return context.Cause(ctx)
 		}
 	}
 }
@@ -122,18 +122,18 @@ func Endpoints(
 			return err
 		}
 		request.Watch = &messages.Watch{AfterVersion: listing.Version}
-		if err := sleep(ctx, pollInterval+time.Duration(len(listing.Services))*pollPerService); err != nil {
-			return err
+		if !retry.Sleep(ctx, pollInterval+time.Duration(len(listing.Services))*pollPerService) {
+			return context.Cause(ctx)
 		}
 	}
 }
 
-// retryIf makes a call, and if retry is set, repeats it through an outage.
-func retryIf[T any](ctx context.Context, retry bool, call func() (T, error)) (T, error) {
+// retryIf makes a call, and if enabled is set, repeats it through an outage.
+func retryIf[T any](ctx context.Context, enabled bool, call func() (T, error)) (T, error) {
 	var down outage
 	for {
 		result, err := call()
-		if err == nil || !retry {
+		if err == nil || !enabled {
 			return result, err
 		}
 		if err := down.wait(ctx, err); err != nil {
@@ -156,10 +156,6 @@ func (o *outage) wait(ctx context.Context, err error) error {
 	if connect.CodeOf(err) != connect.CodeUnavailable || time.Since(o.began) > maxOutage {
 		return err
 	}
-	return sleep(ctx, retryDelay)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	retry.Sleep(ctx, d)
+	retry.Sleep(ctx, retryDelay)
 	return context.Cause(ctx)
 }

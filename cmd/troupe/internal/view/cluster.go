@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -163,4 +164,78 @@ func (q Queues) Describe(out *console.Stream) {
 		{console.Bold.Text("Placements"), console.Plain.Textf("%d committed, %d refused",
 			q.PlacementsCommitted, q.PlacementsRefused)},
 	})
+}
+
+// Secret is a secret, without its value.
+type Secret struct {
+	Namespace  string     `json:"namespace"`
+	Name       string     `json:"name"`
+	Version    uint64     `json:"version"`
+	UpdatedAt  *time.Time `json:"updated_at"`
+	UsedBy     []string   `json:"used_by"`
+	Unreadable bool       `json:"unreadable"`
+}
+
+// NewSecret converts a secret.
+func NewSecret(s *messages.SecretInfo) Secret {
+	return Secret{
+		Namespace: s.Namespace, Name: s.Name, Version: s.Version, UpdatedAt: optionalTime(s.UpdatedAt),
+		UsedBy: append([]string{}, s.UsedBy...), Unreadable: s.Unreadable,
+	}
+}
+
+// SecretColumns is the table of secrets.
+var SecretColumns = []Column[Secret]{
+	{"NAMESPACE", func(s Secret) console.Span { return plain(s.Namespace) }},
+	{"NAME", func(s Secret) console.Span { return plain(s.Name) }},
+	{"VERSION", func(s Secret) console.Span {
+		if s.Unreadable {
+			return console.Red.Text("unreadable")
+		}
+		return number(s.Version)
+	}},
+	{"UPDATED", func(s Secret) console.Span { return plain(localTime(s.UpdatedAt)) }},
+	{"USED BY", func(s Secret) console.Span { return plain(strings.Join(s.UsedBy, ", ")) }},
+}
+
+// Volume is one slot's named volume.
+type Volume struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Slot is a number, an item, or for a global service the ID of a node.
+	Slot      string   `json:"slot"`
+	Node      string   `json:"node"`
+	NodeState string   `json:"node_state"`
+	Services  []string `json:"services"`
+	// Driver is docker for a volume of the container engine, and process for one in the agent's data directory.
+	Driver     string    `json:"driver"`
+	External   bool      `json:"external"`
+	EngineName string    `json:"engine_name"`
+	CreatedAt  time.Time `json:"created_at"`
+}
+
+// NewVolume converts a volume.
+func NewVolume(info *messages.VolumeInfo) Volume {
+	v := info.GetVolume()
+	state := "removed"
+	if info.NodeState != messages.NodeState_NODE_STATE_UNSPECIFIED {
+		state = enumWord(info.NodeState, "NODE_STATE_")
+	}
+	return Volume{
+		Namespace: v.GetNamespace(), Name: v.GetName(), Slot: v.GetOwner(), Node: v.GetNodeName(), NodeState: state,
+		Services: append([]string{}, info.Services...), EngineName: v.GetEngineName(),
+		CreatedAt: time.Unix(0, v.GetCreatedAt()).UTC(),
+		Driver:    cmp.Or(v.GetDriver(), messages.DockerDriver), External: v.GetExternal(),
+	}
+}
+
+// VolumeColumns is the table of volumes.
+var VolumeColumns = []Column[Volume]{
+	{"NAMESPACE", func(v Volume) console.Span { return plain(v.Namespace) }},
+	{"NAME", func(v Volume) console.Span { return plain(v.Name) }},
+	{"SLOT", func(v Volume) console.Span { return plain(console.Clip(v.Slot, itemColumns)) }},
+	{"NODE", func(v Volume) console.Span { return plain(v.Node) }},
+	{"NODE STATE", func(v Volume) console.Span { return styledState(v.NodeState) }},
+	{"MOUNTED BY", func(v Volume) console.Span { return plain(strings.Join(v.Services, ",")) }},
+	{"NAME ON THE NODE", func(v Volume) console.Span { return plain(v.EngineName) }},
 }

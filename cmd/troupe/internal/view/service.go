@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -99,16 +100,9 @@ func ServiceColumns(services []Service) []Column[Service] {
 		{"WAITING", func(s Service) console.Span { return number(s.Waiting) }},
 		{"SUCCEEDED", func(s Service) console.Span { return number(s.Succeeded) }},
 		{"FAILED", func(s Service) console.Span { return number(s.Failed) }},
-		{"REASON", func(s Service) console.Span { return plain(cmp.Or(s.Reason, s.firstLimitProblem())) }},
+		{"REASON", func(s Service) console.Span { return plain(cmp.Or(s.Reason, cmp.Or(s.LimitProblems...))) }},
 	}
 	return onlyIfAny(columns, "LOADED", services, func(s Service) bool { return s.Loaded > 0 || s.State == "loaded" })
-}
-
-func (s Service) firstLimitProblem() string {
-	if len(s.LimitProblems) == 0 {
-		return ""
-	}
-	return s.LimitProblems[0]
 }
 
 // Describe prints everything about one service.
@@ -230,4 +224,57 @@ func (s Service) ExplainBeforeSlots(out *console.Stream) {
 // OneSlot reports whether a service has a single slot, however many nodes come and go.
 func OneSlot(s *messages.ServiceStatus) bool {
 	return s.Desired <= 1 && !(&messages.ServiceSpec{Mode: s.Mode}).IsGlobal()
+}
+
+// ServiceChange is a service that is not as it was at the last look.
+type ServiceChange struct {
+	// Change is "added", "changed" or "removed".
+	Change string `json:"change"`
+	Service
+}
+
+// ServiceChanges returns the services that have gone, and then those that have come or changed.
+func ServiceChanges(before, now []Service, same func(a, b Service) bool) []ServiceChange {
+	unseen := make(map[string]Service, len(before))
+	for _, s := range before {
+		unseen[s.ID] = s
+	}
+	var removed, others []ServiceChange
+	for _, s := range now {
+		if old, known := unseen[s.ID]; !known {
+			others = append(others, ServiceChange{"added", s})
+		} else if !same(old, s) {
+			others = append(others, ServiceChange{"changed", s})
+		}
+		delete(unseen, s.ID)
+	}
+	for _, s := range before {
+		if _, gone := unseen[s.ID]; gone {
+			removed = append(removed, ServiceChange{"removed", s})
+		}
+	}
+	return append(removed, others...)
+}
+
+// Equal reports whether two statuses agree in every field.
+func (s Service) Equal(other Service) bool { return reflect.DeepEqual(s, other) }
+
+// SameSummary reports whether two statuses agree in all that a line says of them.
+func (s Service) SameSummary(other Service) bool { return slices.Equal(s.summary(), other.summary()) }
+
+func (s Service) summary() []console.Span {
+	if s.Reason == "" {
+		return s.Headline()
+	}
+	return append(s.Headline(), plain("; "+s.Reason))
+}
+
+// Line is a change on one line, after the present time.
+func (c ServiceChange) Line() []console.Span {
+	at := console.Faint.Text(time.Now().Format(time.DateTime) + " ")
+	if c.Change == "removed" {
+		// The headline begins with the kind and the name.
+		return []console.Span{at, c.Headline()[0], plain(c.Change)}
+	}
+	return append([]console.Span{at}, c.summary()...)
 }

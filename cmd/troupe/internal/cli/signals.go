@@ -1,5 +1,4 @@
-// Package signals turns requests to end the program into contexts.
-package signals
+package cli
 
 import (
 	"context"
@@ -9,12 +8,12 @@ import (
 	"syscall"
 )
 
-// ErrInterrupt is the cause of a context that Ctrl-C ended.
-var ErrInterrupt = errors.New("interrupted")
+// errInterrupt is the cause of a context that Ctrl-C ended.
+var errInterrupt = errors.New("interrupted")
 
-// Catch keeps SIGINT, SIGTERM, SIGHUP and SIGPIPE from killing the program, until release is called.
-// The graceful context ends at the first request to end, and the forced one at a later SIGINT or SIGTERM.
-func Catch(parent context.Context) (graceful, forced context.Context, release func()) {
+// catchSignals keeps SIGINT, SIGTERM, SIGHUP and SIGPIPE from killing the program, until release is
+// called. The graceful context ends at the first request to end, and the forced one at a later SIGINT or SIGTERM.
+func catchSignals(parent context.Context) (graceful, forced context.Context, release func()) {
 	requests := make(chan os.Signal, 4)
 	signal.Notify(requests, syscall.SIGINT, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) {
@@ -30,7 +29,7 @@ func Catch(parent context.Context) (graceful, forced context.Context, release fu
 		for request := range requests {
 			switch {
 			case graceful.Err() == nil && request == syscall.SIGINT:
-				endGraceful(ErrInterrupt)
+				endGraceful(errInterrupt)
 			case graceful.Err() == nil:
 				endGraceful(errors.New(request.String()))
 			case request != syscall.SIGHUP:
