@@ -65,13 +65,9 @@ func (r *Rules) FitFailure(node *ProjectedNode) (failure Failure) {
 	} else {
 		failure |= LacksDriver
 	}
-	for _, partner := range r.Partners {
-		note(LacksPartner, !HasTaskOn(r.cluster, node, partner))
-	}
+	note(LacksPartner, r.MissingPartner(node) != "")
 	note(HasConflict, r.conflicting.tasksOn(r.cluster, node) > 0)
-	for _, want := range r.Need.Devices {
-		note(LacksDevices, !node.hasDevices(want))
-	}
+	note(LacksDevices, r.MissingDevices(node) != DeviceNeed{})
 	free := node.Free()
 	note(LacksCPU, r.Need.CPU > 0 && r.Need.CPU > free.CPU)
 	note(LacksMemory, r.Need.Memory > 0 && r.Need.Memory > free.Memory)

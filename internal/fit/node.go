@@ -129,7 +129,7 @@ type NodeCounts struct {
 type ProjectedNode struct {
 	NodeResources
 	// added has the services of the tasks that come, and removed the tasks that go.
-	added   serviceSet
+	added   []uint64
 	removed []*messages.Task
 }
 
@@ -139,7 +139,9 @@ func (n *ProjectedNode) AddTasks(service uint64, need Need, tasks int, devices [
 	n.Used.Memory += int64(tasks) * need.Memory
 	n.Tasks += int64(tasks)
 	n.DevicesAndPorts = n.DevicesAndPorts.plus(devices, slices.Repeat(need.Ports, tasks), 1)
-	n.added.add(service)
+	if !slices.Contains(n.added, service) {
+		n.added = append(slices.Clip(n.added), service)
+	}
 }
 
 // RemoveTasks takes away live tasks of the node.
@@ -165,26 +167,5 @@ func HasTaskOn(cluster Cluster, node *ProjectedNode, service uint64) bool {
 			staying--
 		}
 	}
-	return staying > 0 || node.added.has(service)
-}
-
-// serviceSet is a set of service IDs, whose first few cost no allocation.
-type serviceSet struct {
-	few  [4]uint64
-	more []uint64
-}
-
-func (s *serviceSet) add(service uint64) {
-	if s.has(service) {
-		return
-	}
-	if at := slices.Index(s.few[:], 0); at >= 0 {
-		s.few[at] = service
-	} else {
-		s.more = append(slices.Clip(s.more), service)
-	}
-}
-
-func (s *serviceSet) has(service uint64) bool {
-	return service != 0 && slices.Contains(s.few[:], service) || slices.Contains(s.more, service)
+	return staying > 0 || slices.Contains(node.added, service)
 }

@@ -151,11 +151,9 @@ func (g *serviceGroup) tasksOn(cluster Cluster, node *ProjectedNode) int64 {
 			tasks--
 		}
 	}
-	for _, services := range [][]uint64{node.added.few[:], node.added.more} {
-		for _, service := range services {
-			if g.has(service) {
-				tasks++
-			}
+	for _, service := range node.added {
+		if g.has(service) {
+			tasks++
 		}
 	}
 	return tasks
@@ -189,7 +187,7 @@ func countByNode(cluster Cluster, services []uint64) map[uint64]int64 {
 // namesOn returns the names of the group's services that have tasks on a node.
 func (g *serviceGroup) namesOn(cluster Cluster, node *ProjectedNode) (names []string) {
 	for _, service := range g.members {
-		if cluster.CountsOn(service, node.ID).Live > 0 || node.added.has(service) {
+		if cluster.CountsOn(service, node.ID).Live > 0 || slices.Contains(node.added, service) {
 			names = append(names, cluster.Service(service).GetName())
 		}
 	}

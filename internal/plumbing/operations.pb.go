@@ -700,7 +700,7 @@ type Reconcile struct {
 	TakeOver []*messages.TaskRef `protobuf:"bytes,11,rep,name=take_over,json=takeOver,proto3" json:"take_over,omitempty"`
 	// Tasks that get a successor, each with the reason that it will be stopped with.
 	Replace []*messages.TaskStop `protobuf:"bytes,12,rep,name=replace,proto3" json:"replace,omitempty"`
-	// Successors that have not become healthy by the deadline, each with what is the matter.
+	// Successors that have not become healthy by the deadline, each with the reason.
 	Overdue []*messages.TaskStop `protobuf:"bytes,13,rep,name=overdue,proto3" json:"overdue,omitempty"`
 	// Ends the service's probation, and its rollout.
 	EndProbation bool `protobuf:"varint,14,opt,name=end_probation,json=endProbation,proto3" json:"end_probation,omitempty"`
@@ -853,7 +853,7 @@ func (x *Reconcile) GetTick() int64 {
 	return 0
 }
 
-// Evict takes tasks off a node that may no longer keep them. It passes over those for which the
+// Evict takes tasks off a node that may no longer keep them. It skips those for which the
 // cause has since gone.
 type Evict struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1109,7 +1109,7 @@ func (x *AdoptVolumes) GetLast() bool {
 type EndRebalance struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Service uint64                 `protobuf:"varint,1,opt,name=service,proto3" json:"service,omitempty"`
-	// It is passed over if the service has changed since this generation.
+	// It is ignored if the service has changed since this generation.
 	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	// Why it is less even than it could be, if it is.
 	Shortfall     string `protobuf:"bytes,3,opt,name=shortfall,proto3" json:"shortfall,omitempty"`
@@ -1176,7 +1176,7 @@ type Plan struct {
 	// One refusal refuses every placement.
 	AllAtOnce  bool             `protobuf:"varint,3,opt,name=all_at_once,json=allAtOnce,proto3" json:"all_at_once,omitempty"`
 	Placements []*TaskPlacement `protobuf:"bytes,4,rep,name=placements,proto3" json:"placements,omitempty"`
-	// They are made before the berths are taken. A plan that has any is all at once.
+	// They are made before the placements. A plan that has any is all at once.
 	Moves         []*Move `protobuf:"bytes,5,rep,name=moves,proto3" json:"moves,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1448,7 +1448,7 @@ func (x *Refusal) GetFailure() *messages.Failure {
 	return nil
 }
 
-// Report stores observations of tasks. It passes over those that are old news.
+// Report stores observations of tasks. It skips those that tell nothing new.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only tasks on this node are touched. Zero stands for tasks that have not been placed.
@@ -1577,9 +1577,9 @@ type EditJournal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The fields that are set replace those of the identity, but its version never falls.
 	Identity *AgentIdentity `protobuf:"bytes,1,opt,name=identity,proto3" json:"identity,omitempty"`
-	// A run that has a result keeps it unless it has been restarted since, and a result adds no run.
+	// An entry that has a result keeps it unless its task has been restarted since, and a result adds no entry.
 	Put []*JournalEntry `protobuf:"bytes,2,rep,name=put,proto3" json:"put,omitempty"`
-	// Those that the runs refer to. Each is kept for as long as one does.
+	// Those that the entries refer to. Each is kept for as long as one does.
 	Revisions     []*messages.Revision `protobuf:"bytes,3,rep,name=revisions,proto3" json:"revisions,omitempty"`
 	Delete        []uint64             `protobuf:"varint,4,rep,packed,name=delete,proto3" json:"delete,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -22,7 +22,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Objects is a set of registry objects, in order of key within each kind.
+// Objects is a set of registry objects, in order of key within each kind. Each list has a table in
+// registrar/registry/tables.go.
 type Objects struct {
 	state          protoimpl.MessageState    `protogen:"open.v1"`
 	Metas          []*Meta                   `protobuf:"bytes,1,rep,name=metas,proto3" json:"metas,omitempty"`

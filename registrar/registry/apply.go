@@ -265,10 +265,7 @@ func (s *Snapshot) keepsSameWork(job *ServiceView, spec *messages.ServiceSpec, i
 	if spec.Gang {
 		return old.GetCount() == spec.GetCount() && (!spec.Itemised || s.hasItems(job.Service, items))
 	}
-	kept := make(map[string]bool, len(items))
-	for _, item := range items {
-		kept[item] = true
-	}
+	kept := setOf(items)
 	for item := range s.Items(job.Id) {
 		if !kept[item] {
 			return false

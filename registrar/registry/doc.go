@@ -35,7 +35,7 @@
 //	apply.go      stores its service and a revision; act.go has the other verbs
 //	reconcile.go  creates it for an open slot
 //	place.go      gives it a node, after the checks of place_check.go
-//	report.go     raises its state, and records its end in its slot (progress.go)
+//	report.go     raises its state, and records its end in its slot (slots.go)
 //
 // Updates are in rollout.go, successor.go and earlier.go, and overlap.go says which tasks must not run together.
 //

@@ -2,13 +2,14 @@ package registry
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/registrar/internal/bplus"
 )
 
 // A commit copies each node of a tree that it touches, so nodes are narrower where neighbouring rows seldom change
-// together. The searches are written out, since a call for each comparison would be much of a lookup's cost.
+// together.
 var (
 	keyOrder  = &bplus.Order[key]{Search: searchKeys, Width: 32}
 	nameOrder = &bplus.Order[name]{Search: searchNames, Width: 16}
@@ -21,12 +22,10 @@ func (key) Order() *bplus.Order[key] { return keyOrder }
 func (k key) SameGroup(o key) bool   { return k.a == o.a }
 
 func (k key) Compare(o key) int {
-	if k.a != o.a {
-		return cmp.Compare(k.a, o.a)
-	}
-	return cmp.Or(cmp.Compare(k.b, o.b), cmp.Compare(k.c, o.c))
+	return cmp.Or(cmp.Compare(k.a, o.a), cmp.Compare(k.b, o.b), cmp.Compare(k.c, o.c))
 }
 
+// searchKeys is written out, since a call for each comparison would be much of the cost of finding a task.
 func searchKeys(keys []key, k key) (int, bool) {
 	low, high := 0, len(keys)
 	for low < high {
@@ -54,17 +53,5 @@ func (n name) Compare(o name) int {
 }
 
 func searchNames(names []name, n name) (int, bool) {
-	low, high := 0, len(names)
-	for low < high {
-		middle := int(uint(low+high) / 2)
-		switch order := names[middle].Compare(n); {
-		case order == 0:
-			return middle, true
-		case order < 0:
-			low = middle + 1
-		default:
-			high = middle
-		}
-	}
-	return low, false
+	return slices.BinarySearchFunc(names, n, name.Compare)
 }

@@ -75,7 +75,7 @@ func (v *ServiceView) sharesDirectory(task, other *messages.Task) bool {
 		}
 	}
 	mounted := s.VolumesMountedBy(other, theirs)
-	return slices.ContainsFunc(s.VolumesOf(task, v.Spec), func(volume *messages.Volume) bool {
+	return slices.ContainsFunc(s.existingVolumes(task, v.Spec), func(volume *messages.Volume) bool {
 		return slices.Contains(mounted, volume)
 	})
 }

@@ -74,7 +74,9 @@ func (v *ServiceView) wants(task *messages.Task) bool {
 func (w *Writer) assign(service *ServiceRules, placement *plumbing.TaskPlacement, overlaps *overlapFinder, hold bool) {
 	task := w.live.Task(service.Id, placement.Slot, placement.Task).Edit()
 	w.setNode(task, service.Need, placement)
-	w.makeVolumes(task, service.Spec)
+	for _, volume := range volumesFor(service.Spec, task) {
+		w.makeVolume(volume, task, service.Spec)
+	}
 	task.Grants = placement.Grants
 	if hold {
 		task.Desired = desireHold

@@ -114,7 +114,7 @@ func TestRefreshGrowsATaskOnlyIfItsNodeHasRoom(t *testing.T) {
 	}
 }
 
-func TestARestartDuringAHeldUpdateNeedsOnlyTheVolumesOfItsOwnTemplate(t *testing.T) {
+func TestARestartDuringAHeldUpdateNeedsOnlyTheexistingVolumesItsOwnTemplate(t *testing.T) {
 	f := newEngineFixture(t)
 	f.apply("db", ``, noData)
 	f.start("db", 0)

@@ -28,10 +28,7 @@ func (w *Writer) connectNode(connect *plumbing.ConnectNode, outcome *plumbing.Ou
 }
 
 func (w *Writer) reinstateOn(node uint64, connect *plumbing.ConnectNode) {
-	listed := make(map[uint64]bool, len(connect.Tasks))
-	for _, id := range connect.Tasks {
-		listed[id] = true
-	}
+	listed := setOf(connect.Tasks)
 	survived := func(task *messages.Task) bool {
 		present := listed[task.Id] || connect.Unlisted && task.StartedAt != 0
 		return task.Node == node && present && task.State == taskLost && task.Reason == reasonNodeSilent
@@ -107,7 +104,7 @@ func (s *Snapshot) canHoldAgain(tasks ...*messages.Task) bool {
 // keepsVolumes reports whether none of a task's volumes has been forgotten, or made anew on another node.
 func (s *Snapshot) keepsVolumes(task *messages.Task, spec *messages.ServiceSpec) bool {
 	elsewhere := func(volume *messages.Volume) bool { return volume.Node != task.Node }
-	return !slices.ContainsFunc(s.VolumesOf(task, spec), elsewhere) && !s.lacksVolume(task, spec)
+	return !slices.ContainsFunc(s.existingVolumes(task, spec), elsewhere) && !s.lacksVolume(task, spec)
 }
 
 // reinstate makes a lost task live, in place of the replacement that waits for a node.

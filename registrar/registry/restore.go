@@ -82,7 +82,7 @@ func (w *Writer) BeginEpoch(version uint64, now time.Time) *Snapshot {
 // journalVolumes keeps a task's volumes in an agent's journal, where they outlast the task.
 func (w *Writer) journalVolumes(task *messages.Task) {
 	for _, volume := range task.GetVolumes() {
-		old := volumeTable.Get(w.live.db, volumeTable.Key(volume))
+		old := w.live.storedVolume(volume)
 		later := old.GetSerial() < volume.Serial || old.GetSerial() == volume.Serial && volume.Used
 		if old == nil || later && !proto.Equal(old, volume) {
 			volumeTable.Put(w.tx, volume)
@@ -92,30 +92,16 @@ func (w *Writer) journalVolumes(task *messages.Task) {
 
 // JournaledVolumes visits the volumes that an agent's journal knows of. Some may come twice.
 func (s *Snapshot) JournaledVolumes() iter.Seq[*messages.Volume] {
-	return func(yield func(*messages.Volume) bool) {
-		for volume := range volumeTable.Values(s.db) {
-			if !yield(volume) {
-				return
-			}
-		}
-		// A journal of format 1 has them only in its entries.
-		for run := range s.Runs() {
-			for _, volume := range run.Task.Volumes {
-				if !yield(volume) {
-					return
-				}
-			}
-		}
+	volumes := slices.Collect(volumeTable.Values(s.db))
+	// A journal of format 1 has them only in its entries.
+	for entry := range s.Runs() {
+		volumes = append(volumes, entry.Task.Volumes...)
 	}
+	return slices.Values(volumes)
 }
 
 // HasJournaledVolumes reports whether JournaledVolumes would visit any.
-func (s *Snapshot) HasJournaledVolumes() bool {
-	for range s.JournaledVolumes() {
-		return true
-	}
-	return false
-}
+func (s *Snapshot) HasJournaledVolumes() bool { return len(slices.Collect(s.JournaledVolumes())) > 0 }
 
 // adoptVolumes accepts a node's list only while that is awaited. Otherwise a forgotten volume would come back.
 func (w *Writer) adoptVolumes(list *plumbing.AdoptVolumes) {
@@ -140,7 +126,7 @@ func (w *Writer) adoptVolumes(list *plumbing.AdoptVolumes) {
 // adoptVolume reports whether it stored the volume. Of two copies, the one that was made later is the slot's:
 // the other was given up with `volume forget`. So was one that is older than the backup, and not in it.
 func (w *Writer) adoptVolume(listed *messages.Volume, node *plumbing.Provider) bool {
-	old := volumeTable.Get(w.live.db, volumeTable.Key(listed))
+	old := w.live.storedVolume(listed)
 	switch {
 	case old == nil:
 		if listed.Serial != 0 && listed.Serial <= node.GetNode().VolumesKnownUntil {
@@ -156,7 +142,7 @@ func (w *Writer) adoptVolume(listed *messages.Volume, node *plumbing.Provider) b
 	volume := proto.CloneOf(listed)
 	volume.Node, volume.NodeName = node.Id, node.Name
 	if old != nil {
-		for _, task := range slices.Collect(w.live.usersOf(old)) {
+		for _, task := range w.live.usersOf(old) {
 			w.stopTask(task, "its volume "+volume.Name+" has moved to "+node.Name)
 		}
 	}

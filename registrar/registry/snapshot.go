@@ -2,7 +2,6 @@ package registry
 
 import (
 	"iter"
-	"math"
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/fit"
@@ -149,21 +148,23 @@ func (s *Snapshot) slotTasks(service, slot uint64) (tasks []*messages.Task) {
 	return tasks
 }
 
-// LastTask returns the newest task of a slot that has not ended, or else the newest. Only while one task takes over
-// from another does a slot have two that have not ended.
+// LastTask returns the newest task of a slot. If that was a successor and has ended, it returns the task that it was
+// to replace, as long as that has not ended too.
 func (s *Snapshot) LastTask(service, slot uint64) *messages.Task {
-	at, last := taskTable.Floor(s.db, key{service, slot, math.MaxUint64})
-	if at.a != service || at.b != slot {
-		return nil
-	}
-	if last.Ended() && last.Handover != nil {
-		for _, task := range s.slotTasks(service, slot) {
-			if !task.Ended() {
-				last = task
-			}
+	var newest, newestActive *messages.Task
+	for task := range s.Tasks(service, slot) {
+		if task.Slot != slot {
+			break
+		}
+		newest = task
+		if !task.Ended() {
+			newestActive = task
 		}
 	}
-	return last
+	if newestActive != nil && newest.Handover != nil {
+		return newestActive
+	}
+	return newest
 }
 
 // TasksOn visits the tasks that were placed on a node, ended ones too, oldest first.

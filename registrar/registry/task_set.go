@@ -8,9 +8,9 @@ import (
 
 // taskSet is the keys of a node's tasks. It is a value: a change gives another, and leaves it as it was.
 //
-// A plan adds one task to each of many nodes, and in a tree each would cost the copy of a path. So the set is a log,
-// in which a key's first entry adds it and its second removes it, and sets that descend from each other share the
-// entries that they have in common.
+// A plan adds one task to each of many nodes, and in a tree each would cost the copy of a path: that makes
+// BenchmarkAJobOn1000Nodes take 40% longer. So the set is a log, in which a key's first entry adds it and its
+// second removes it. Sets that descend from each other share the entries that they have in common.
 type taskSet struct {
 	log *taskLog
 	// entries is how much of the log belongs to this set, and size is how many keys those entries leave.

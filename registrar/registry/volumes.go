@@ -25,7 +25,7 @@ const (
 	sharedOwner = "0"
 )
 
-// ownerOf names a slot in a way that outlasts its service. An item's slot would have another number next time.
+// ownerOf names a slot in a way that outlasts its service. An item is used, since its slot's number can change.
 func ownerOf(spec *messages.ServiceSpec, task *messages.Task) string {
 	switch {
 	case spec.IsGlobal():
@@ -67,14 +67,19 @@ func (s *Snapshot) Volumes(namespace string) iter.Seq[*messages.Volume] {
 	return volumeTable.Group(s.db, name{scope: namespace})
 }
 
-// VolumesOf returns those of a task's volumes that exist: the ones that its mounts name, and then those of
+// storedVolume returns the volume that has the same name and owner as this one.
+func (s *Snapshot) storedVolume(like *messages.Volume) *messages.Volume {
+	return volumeTable.Get(s.db, volumeTable.Key(like))
+}
+
+// existingVolumes returns those of a task's volumes that exist: the ones that its mounts name, and then those of
 // its image. The spec is that of its revision.
-func (s *Snapshot) VolumesOf(task *messages.Task, spec *messages.ServiceSpec) (volumes []*messages.Volume) {
+func (s *Snapshot) existingVolumes(task *messages.Task, spec *messages.ServiceSpec) (volumes []*messages.Volume) {
 	if volumeTable.Len(s.db) == 0 {
 		return nil
 	}
 	for _, wanted := range volumesFor(spec, task) {
-		found := volumeTable.Get(s.db, volumeTable.Key(wanted))
+		found := s.storedVolume(wanted)
 		if found != nil && !slices.Contains(volumes, found) {
 			volumes = append(volumes, found)
 		}
@@ -82,14 +87,16 @@ func (s *Snapshot) VolumesOf(task *messages.Task, spec *messages.ServiceSpec) (v
 	return append(volumes, s.imageVolumesOf(task, spec)...)
 }
 
-// VolumesMountedBy returns the volumes of a task that has been placed. One on another node is none of them.
+// VolumesMountedBy returns the volumes of a task that has been placed. It leaves out any on another node.
 func (s *Snapshot) VolumesMountedBy(task *messages.Task, spec *messages.ServiceSpec) []*messages.Volume {
-	return slices.DeleteFunc(s.VolumesOf(task, spec), func(v *messages.Volume) bool { return v.Node != task.Node })
+	return slices.DeleteFunc(s.existingVolumes(task, spec), func(v *messages.Volume) bool {
+		return v.Node != task.Node
+	})
 }
 
 // lacksVolume reports whether a volume would have to be made for a task.
 func (s *Snapshot) lacksVolume(task *messages.Task, spec *messages.ServiceSpec) bool {
-	volumes := s.VolumesOf(task, spec)
+	volumes := s.existingVolumes(task, spec)
 	return slices.ContainsFunc(spec.Template.Mounts(), func(mount *messages.Mount) bool {
 		return mount.GetVolume() != "" && mount.VolumeIn(volumes) == nil
 	})
@@ -110,9 +117,7 @@ func (s *Snapshot) ServicesMounting(namespace, volume string) iter.Seq[*plumbing
 }
 
 // MayBePinned reports whether a slot of the service may be tied to one node.
-func (v *ServiceView) MayBePinned() bool {
-	return v.Spec.IsGlobal() || v.hasVolumes()
-}
+func (v *ServiceView) MayBePinned() bool { return v.Spec.IsGlobal() || v.hasVolumes() }
 
 // hasVolumes reports whether the service names a volume, or any slot of it has kept one for its image.
 func (v *ServiceView) hasVolumes() bool {
@@ -148,34 +153,23 @@ func (v *ServiceView) SlotVolumes(slot uint64) []*messages.Volume {
 	if !v.Spec.Template.HasVolumes() && !v.Spec.Template.KeepsImageVolumes() {
 		return nil
 	}
-	return v.snapshot.VolumesOf(v.taskOfSlot(slot), v.Spec)
+	return v.snapshot.existingVolumes(v.taskOfSlot(slot), v.Spec)
 }
 
 // hasOwnVolumes reports whether a slot has a volume that is its alone: one that its spec names, or its image's.
 func (v *ServiceView) hasOwnVolumes(slot uint64) bool {
-	template := v.Spec.Template
-	if template.HasSlotVolumes() {
-		return true
-	}
-	return template.KeepsImageVolumes() && len(v.snapshot.imageVolumesOf(v.taskOfSlot(slot), v.Spec)) > 0
+	return v.Spec.Template.HasSlotVolumes() || len(v.snapshot.imageVolumesOf(v.taskOfSlot(slot), v.Spec)) > 0
 }
 
-// taskOfSlot returns as much of a task as says whose volumes it mounts.
+// taskOfSlot returns a task with only the fields that decide which volumes it mounts.
 func (v *ServiceView) taskOfSlot(slot uint64) *messages.Task {
 	return &messages.Task{Slot: slot, Item: v.snapshot.item(v.Id, slot)}
 }
 
-// makeVolumes ties the volumes that a task is the first to mount to its node. That is before the node
-// hears of it, since from then on there may be data.
-func (w *Writer) makeVolumes(task *messages.Task, spec *messages.ServiceSpec) {
-	for _, volume := range volumesFor(spec, task) {
-		w.makeVolume(volume, task, spec)
-	}
-}
-
-// makeVolume stores a volume on a task's node, unless it exists. The volume is the caller's own.
+// makeVolume ties a volume to a task's node, unless it exists. That comes before the node hears of the task, since
+// from then on there may be data. The volume is the caller's own.
 func (w *Writer) makeVolume(volume *messages.Volume, task *messages.Task, spec *messages.ServiceSpec) {
-	if volumeTable.Get(w.live.db, volumeTable.Key(volume)) != nil {
+	if w.live.storedVolume(volume) != nil {
 		return
 	}
 	volume.Node, volume.NodeName = task.Node, w.live.Provider(task.Node).GetName()
@@ -191,7 +185,7 @@ func (w *Writer) markVolumesUsed(task *messages.Task) {
 	if volumeTable.Len(w.live.db) == 0 || task.State != taskRunning && task.ExitCode == nil {
 		return
 	}
-	for _, volume := range w.live.VolumesOf(task, w.live.taskSpec(task)) {
+	for _, volume := range w.live.existingVolumes(task, w.live.taskSpec(task)) {
 		if !volume.Used && volume.Node == task.Node {
 			volume = proto.CloneOf(volume)
 			volume.Used = true
@@ -223,10 +217,10 @@ func (w *Writer) forgetVolume(request *messages.ForgetVolumeRequest, outcome *pl
 	}
 
 	for _, volume := range volumes {
-		for task := range w.live.usersOf(volume) {
+		if users := w.live.usersOf(volume); len(users) > 0 {
 			return messages.Failf(conflict,
 				"volume %s is in use on %s by %s of %s: stop that, and try again when it has ended",
-				volume.Name, volume.NodeName, describe.Slot(task), w.live.Service(task.Service).Name)
+				volume.Name, volume.NodeName, describe.Slot(users[0]), w.live.Service(users[0].Service).Name)
 		}
 		volumeTable.Delete(w.tx, volume)
 		w.eventOf(volume, "volume.forgotten", "the data of slot %.80s stays on %s, as %s", volume.Owner,
@@ -239,16 +233,11 @@ func (w *Writer) forgetVolume(request *messages.ForgetVolumeRequest, outcome *pl
 	return nil
 }
 
-// usersOf visits the live tasks that mount a volume.
-func (s *Snapshot) usersOf(volume *messages.Volume) iter.Seq[*messages.Task] {
-	return func(yield func(*messages.Task) bool) {
-		for task := range s.TasksOn(volume.Node) {
-			spec := s.taskSpec(task)
-			if task.Live() && slices.Contains(s.VolumesOf(task, spec), volume) && !yield(task) {
-				return
-			}
-		}
-	}
+// usersOf returns the live tasks that mount a volume.
+func (s *Snapshot) usersOf(volume *messages.Volume) []*messages.Task {
+	return slices.DeleteFunc(slices.Collect(s.TasksOn(volume.Node)), func(task *messages.Task) bool {
+		return !task.Live() || !slices.Contains(s.existingVolumes(task, s.taskSpec(task)), volume)
+	})
 }
 
 // touchServicesMounting raises the generation of those that mount a volume, so their waiting tasks are tried again.
@@ -256,4 +245,60 @@ func (w *Writer) touchServicesMounting(namespace, volume string) {
 	for _, service := range slices.Collect(w.live.ServicesMounting(namespace, volume)) {
 		w.updateService(service.Id, func(s *plumbing.Service) { s.Generation++ })
 	}
+}
+
+// A service that mounts two volumes can run only if they are on one node. Other services may be the first to
+// mount each of them, so a new volume is made where those that it is mounted with already are.
+
+// PinningVolumes returns the volumes that tie a slot to a node: those of its own that exist, or if there are none,
+// one that some service mounts together with them.
+func (v *ServiceView) PinningVolumes(slot uint64) []*messages.Volume {
+	own := v.SlotVolumes(slot)
+	if len(own) > 0 || !v.Spec.Template.HasVolumes() || volumeTable.Len(v.snapshot.db) == 0 {
+		return own
+	}
+	queue := volumesFor(v.Spec, v.taskOfSlot(slot))
+	seen := make(map[name]bool)
+	for ; len(queue) > 0; queue = queue[1:] {
+		key := volumeTable.Key(queue[0])
+		if seen[key] {
+			continue
+		}
+		seen[key] = true
+		if found := volumeTable.Get(v.snapshot.db, key); found != nil && v.CanMount(found) {
+			return []*messages.Volume{found}
+		}
+		queue = append(queue, v.snapshot.mountedWith(queue[0])...)
+	}
+	return nil
+}
+
+// mountedWith returns the volumes of each slot that mounts this one together with others. None need exist.
+func (s *Snapshot) mountedWith(volume *messages.Volume) (volumes []*messages.Volume) {
+	isThis := func(other *messages.Volume) bool { return volumeTable.Key(other) == volumeTable.Key(volume) }
+	for revision := range jointMounts.Group(s.db, name{scope: volume.Namespace + "/" + volume.Name}) {
+		if !s.isCurrent(revision) || s.Service(revision.Service).Removed {
+			continue
+		}
+		// The owner is an item or a slot's number. For a volume that all slots share, the first slot stands in.
+		task := &messages.Task{Item: volume.Owner}
+		slot, err := strconv.ParseUint(volume.Owner, 10, 64)
+		if err == nil && slot < uint64(revision.Spec.GetCount()) {
+			task.Slot = slot
+		}
+		if mounted := volumesFor(revision.Spec, task); slices.ContainsFunc(mounted, isThis) {
+			volumes = append(volumes, mounted...)
+		}
+	}
+	return volumes
+}
+
+// volumesFor returns the volumes that a task's mounts name, whether they exist or not.
+func volumesFor(spec *messages.ServiceSpec, task *messages.Task) (volumes []*messages.Volume) {
+	for _, mount := range spec.GetTemplate().Mounts() {
+		if mount.GetVolume() != "" {
+			volumes = append(volumes, volumeFor(spec, task, mount))
+		}
+	}
+	return volumes
 }

@@ -74,18 +74,10 @@ func (s *Snapshot) changesKind(was, spec *messages.ServiceSpec, old, mount *mess
 	case old.GetVolume() != mount.GetVolume():
 		// Going back to a volume that has data starts nothing empty.
 		eitherAnonymous := old.GetVolume() == anonymous || mount.GetVolume() == anonymous
-		return eitherAnonymous && !s.hasData(spec.Namespace, mount.GetVolume())
+		copies := slices.Collect(s.copiesOf(spec.Namespace, mount.GetVolume()))
+		return eitherAnonymous && !slices.ContainsFunc(copies, (*messages.Volume).GetUsed)
 	}
 	return old.Shared != mount.Shared || old.PerSlot() && was.Itemised != spec.Itemised
-}
-
-func (s *Snapshot) hasData(namespace, volumeName string) bool {
-	for volume := range s.copiesOf(namespace, volumeName) {
-		if volume.Used {
-			return true
-		}
-	}
-	return false
 }
 
 // droppedVolume returns the volume with data that a task's slot had at a path in an earlier revision, or nil.
@@ -96,7 +88,7 @@ func (s *Snapshot) droppedVolume(task *messages.Task, target string) *messages.V
 		if mount.GetVolume() == "" {
 			continue
 		}
-		if volume := volumeTable.Get(s.db, volumeTable.Key(volumeFor(revision.Spec, task, mount))); volume.GetUsed() {
+		if volume := s.storedVolume(volumeFor(revision.Spec, task, mount)); volume.GetUsed() {
 			return volume
 		}
 	}

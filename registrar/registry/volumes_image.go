@@ -79,7 +79,7 @@ func (w *Writer) keepImageVolumes(task *messages.Task, status *messages.TaskStat
 			Owner: ownerOf(spec, task), ImagePath: path.Clean(wanted.ImagePath),
 			EngineName: wanted.EngineName, Used: !waits,
 		}
-		stored := volumeTable.Get(w.live.db, volumeTable.Key(volume))
+		stored := w.live.storedVolume(volume)
 		if stored != nil && stored.ImagePath == "" {
 			// It was made for an anonymous mount at the same path, which the spec no longer has.
 			stored = proto.CloneOf(stored)

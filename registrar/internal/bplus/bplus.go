@@ -101,47 +101,6 @@ func (t *Tree[K, V]) branch(n *node[K, V], key K) int {
 	return at
 }
 
-// Floor returns the last entry up to a key, or zero values.
-func (t *Tree[K, V]) Floor(key K) (floor K, value V) {
-	// before is the nearest subtree to the left of the path.
-	var before *node[K, V]
-	n := t.root
-	if n == nil {
-		return floor, value
-	}
-	for n.below != nil {
-		at := t.branch(n, key)
-		if at > 0 {
-			before = n.below[at-1]
-		}
-		n = n.below[at]
-	}
-	switch at, found := t.order.Search(n.keys, key); {
-	case found:
-		return n.keys[at], n.values[at]
-	case at > 0:
-		return n.keys[at-1], n.values[at-1]
-	case before == nil:
-		return floor, value
-	}
-	for before.below != nil {
-		before = before.below[len(before.below)-1]
-	}
-	return before.keys[len(before.keys)-1], before.values[len(before.keys)-1]
-}
-
-// First returns the value of the least key, or the zero value.
-func (t *Tree[K, V]) First() (value V) {
-	n := t.root
-	if n == nil {
-		return value
-	}
-	for n.below != nil {
-		n = n.below[0]
-	}
-	return n.values[0]
-}
-
 // From visits the entries from a key on, until visit returns false. The tree must not be changed meanwhile.
 func (t *Tree[K, V]) From(key K, visit func(K, V) bool) {
 	if t.root != nil {

@@ -18,7 +18,7 @@ type AnyIndex interface{ newTree() anyTree }
 type anyTable[O any] interface {
 	newLog() anyLog[O]
 	replay(db *DB, put, deleted *O)
-	dump(db *DB, into *chunker[O]) bool
+	appendEach(db *DB, chunk **O) iter.Seq[int]
 }
 
 // DB is the rows of all of a schema's tables and indexes. It is for one goroutine at a time, even to read, unless
@@ -61,31 +61,21 @@ func (s *Schema[O]) Replay(db *DB, put, deleted *O) {
 // Chunks visits all the objects of a database, in sets of about the given encoded size.
 func (s *Schema[O]) Chunks(db *DB, size int) iter.Seq[*O] {
 	return func(yield func(*O) bool) {
-		into := &chunker[O]{objects: new(O), limit: size, yield: yield}
+		chunk, used := new(O), 0
 		for _, table := range s.tables {
-			if !table.dump(db, into) {
-				return
+			for added := range table.appendEach(db, &chunk) {
+				used += added
+				if used < size {
+					continue
+				}
+				if !yield(chunk) {
+					return
+				}
+				chunk, used = new(O), 0
 			}
 		}
-		if into.size > 0 {
-			yield(into.objects)
+		if used > 0 {
+			yield(chunk)
 		}
 	}
-}
-
-type chunker[O any] struct {
-	objects     *O
-	size, limit int
-	yield       func(*O) bool
-}
-
-// added counts the object that was just added, yields the chunk if it is full, and reports whether to go on.
-func (c *chunker[O]) added(size int) bool {
-	c.size += size
-	if c.size < c.limit {
-		return true
-	}
-	full := c.objects
-	c.objects, c.size = new(O), 0
-	return c.yield(full)
 }

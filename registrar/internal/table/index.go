@@ -56,10 +56,12 @@ func (r reader[K, V]) Get(db *DB, key K) V { return r.in(db).Get(key) }
 func (r reader[K, V]) Len(db *DB) int { return r.in(db).Len() }
 
 // First returns the value of the least key.
-func (r reader[K, V]) First(db *DB) V { return r.in(db).First() }
-
-// Floor returns the last row whose key is not above the given one.
-func (r reader[K, V]) Floor(db *DB, key K) (K, V) { return r.in(db).Floor(key) }
+func (r reader[K, V]) First(db *DB) (first V) {
+	for first = range r.Values(db) {
+		break
+	}
+	return first
+}
 
 // Values visits all values, in order of key.
 func (r reader[K, V]) Values(db *DB) iter.Seq[V] {

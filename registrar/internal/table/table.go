@@ -108,15 +108,15 @@ func (t *Table[O, K, V]) replay(db *DB, put, deleted *O) {
 	}
 }
 
-func (t *Table[O, K, V]) dump(db *DB, into *chunker[O]) bool {
-	for object := range t.Values(db) {
-		list := t.List(into.objects)
-		*list = append(*list, object)
-		if !into.added(t.encodedSize(object)) {
-			return false
-		}
+// appendEach adds one object after another to whichever chunk is current, and yields the encoded size of each.
+func (t *Table[O, K, V]) appendEach(db *DB, chunk **O) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		t.Values(db)(func(object V) bool {
+			list := t.List(*chunk)
+			*list = append(*list, object)
+			return yield(t.encodedSize(object))
+		})
 	}
-	return true
 }
 
 // A newer program may have stored fields that this one does not know. An object that replaces another takes them
