@@ -4,6 +4,9 @@
 // candidates, and hands entries to its planners, which send their plans on to the arbiter. It stores nothing: after a
 // restart it starts empty, and asks the ballot to send everything again.
 //
+// It also knows what planners cannot read from the registry: the nodes on which tasks fail to start, and the room that
+// is reserved. It sends those with each evaluation as hints, and gives them to scheduler/explain when a user asks why.
+//
 // # The life of an entry
 //
 //	queued      It waits for a planner, by priority and then by how long ago it last had a task placed.

@@ -33,7 +33,7 @@ func newFixture(r *rig.Rig) *fixture {
 		b.broker = New(config).(*broker)
 		return b.broker
 	})
-	r.Spawn("ballot", func() kit.Actor { return ballot.New(client, pid, ballot.Voters(client)) })
+	r.Spawn("ballot", func() kit.Actor { return ballot.New(client, pid, nil, nil) })
 	r.Spawn("services", func() kit.Actor {
 		return reconciler.New(client, nil, reconcile.History{PerSlot: 2, PerService: 100})
 	})
