@@ -39,7 +39,7 @@ func TestPlanCommitsWhatFitsUnlessItIsAllAtOnce(t *testing.T) {
 	refusals := f.do(`place {service: 1 %s}`, placements).Refusals
 	equal(t, "refusals", len(refusals), 1)
 	equal(t, "the task refused", refusals[0].Task, f.task("s", 2).Id)
-	equal(t, "held", f.NodeResources(1).Used, fit.Amount{3000, 200})
+	equal(t, "held", f.NodeResources(1).Used, fit.Amount{CPU: 3000, Memory: 200})
 	equal(t, "placing a task twice", f.place("s", 0, "").GetCode(), stale)
 }
 

@@ -37,7 +37,7 @@ func TestRandomOperationsKeepTheInvariants(t *testing.T) {
 				h.now = h.now.Add(pick(a, time.Second, 0, 4*time.Minute))
 				h.apply(a.operation())
 			}
-			h.seal()
+			h.endBatch()
 			a.Snapshot = h.writer.live
 		}
 		h.checkCheckpoint()
@@ -89,8 +89,8 @@ func (h *history) stored(effects *plumbing.Effects) *plumbing.Effects {
 	return effects
 }
 
-func (h *history) seal() {
-	h.t.Log("seal")
+func (h *history) endBatch() {
+	h.t.Log("end of batch")
 	effects, snapshot := h.writer.EndBatch(uint64(len(h.published) + 1))
 	want := contents(snapshot)
 	h.published = append(h.published, publication{snapshot, want})
@@ -110,7 +110,7 @@ func (h *history) seal() {
 	}
 }
 
-// view is what a writer holds, without sealing it.
+// view is what a writer holds, without ending its batch.
 func view(w *Writer) *Snapshot {
 	s := &Snapshot{db: w.live.db.Thaw()}
 	for section, nested := range w.sections {

@@ -73,8 +73,8 @@ func (t *Tree[K, V]) find(key K) (leaf *node[K, V], at int, found bool) {
 	if leaf == nil {
 		return nil, 0, false
 	}
-	for leaf.below != nil {
-		leaf = leaf.below[t.branch(leaf, key)]
+	for leaf.children != nil {
+		leaf = leaf.children[t.branch(leaf, key)]
 	}
 	if t.owner != 0 {
 		t.finger = leaf
@@ -109,10 +109,10 @@ func (t *Tree[K, V]) From(key K, visit func(K, V) bool) {
 }
 
 func (t *Tree[K, V]) from(n *node[K, V], key K, visit func(K, V) bool) bool {
-	if n.below == nil {
+	if n.children == nil {
 		at, _ := t.order.Search(n.keys, key)
 		return n.visit(at, visit)
 	}
 	at := t.branch(n, key)
-	return t.from(n.below[at], key, visit) && n.visit(at+1, visit)
+	return t.from(n.children[at], key, visit) && n.visit(at+1, visit)
 }

@@ -104,7 +104,7 @@ func (n *node[K, V]) count() int {
 		return 0
 	}
 	nodes := 1
-	for _, child := range n.below {
+	for _, child := range n.children {
 		nodes += child.count()
 	}
 	return nodes

@@ -16,7 +16,7 @@ func (t *Tree[K, V]) Set(key K, value V) (old V) {
 	old, upper := t.set(t.root, key, value)
 	if upper != nil {
 		var nothing K
-		t.root = &node[K, V]{keys: []K{nothing, upper.keys[0]}, below: []*node[K, V]{t.root, upper}, owner: t.owner}
+		t.root = &node[K, V]{keys: []K{nothing, upper.keys[0]}, children: []*node[K, V]{t.root, upper}, owner: t.owner}
 	}
 	return old
 }
@@ -32,7 +32,7 @@ func (t *Tree[K, V]) touch() {
 // set works under a node that the tree owns. If that splits, upper is its new neighbour.
 func (t *Tree[K, V]) set(n *node[K, V], key K, value V) (old V, upper *node[K, V]) {
 	var at int
-	if n.below == nil {
+	if n.children == nil {
 		var found bool
 		at, found = t.order.Search(n.keys, key)
 		t.finger, old = n, t.put(n, at, found, key, value)
@@ -44,7 +44,8 @@ func (t *Tree[K, V]) set(n *node[K, V], key K, value V) (old V, upper *node[K, V
 		}
 		at++
 		n.ownKeys()
-		n.keys, n.below = insert(n.keys, at, upper.keys[0], t.order.Width), insert(n.below, at, upper, t.order.Width)
+		n.keys, n.children = insert(n.keys, at, upper.keys[0], t.order.Width), insert(n.children, at, upper,
+			t.order.Width)
 	}
 	if len(n.keys) < t.order.Width {
 		return old, nil
@@ -54,10 +55,10 @@ func (t *Tree[K, V]) set(n *node[K, V], key K, value V) (old V, upper *node[K, V
 
 // child returns a child that may be changed.
 func (t *Tree[K, V]) child(n *node[K, V], at int) *node[K, V] {
-	if n.below[at].owner != t.owner {
-		n.below[at] = n.below[at].ownedBy(t.owner)
+	if n.children[at].owner != t.owner {
+		n.children[at] = n.children[at].ownedBy(t.owner)
 	}
-	return n.below[at]
+	return n.children[at]
 }
 
 func (t *Tree[K, V]) put(leaf *node[K, V], at int, found bool, key K, value V) (old V) {
@@ -80,14 +81,14 @@ func (t *Tree[K, V]) Delete(key K) (old V) {
 	old = leaf.values[at]
 	t.touch()
 	t.size--
-	if leaf.owner == t.owner && !t.thin(len(leaf.keys)-1) {
+	if leaf.owner == t.owner && !t.underfull(len(leaf.keys)-1) {
 		leaf.remove(at)
 		return old
 	}
 	t.root, t.finger = t.root.ownedBy(t.owner), nil
 	t.delete(t.root, key)
-	for len(t.root.below) == 1 {
-		t.root = t.root.below[0]
+	for len(t.root.children) == 1 {
+		t.root = t.root.children[0]
 	}
 	if t.size == 0 {
 		t.root = nil
@@ -97,7 +98,7 @@ func (t *Tree[K, V]) Delete(key K) (old V) {
 
 // delete removes a key that is under a node which the tree owns, and may leave that node empty.
 func (t *Tree[K, V]) delete(n *node[K, V], key K) {
-	if n.below == nil {
+	if n.children == nil {
 		at, _ := t.order.Search(n.keys, key)
 		n.remove(at)
 		return
@@ -108,20 +109,20 @@ func (t *Tree[K, V]) delete(n *node[K, V], key K) {
 	switch {
 	case len(child.keys) == 0:
 		n.remove(at)
-	case t.thin(len(child.keys)) && !t.merge(n, at):
+	case t.underfull(len(child.keys)) && !t.merge(n, at):
 		t.merge(n, at-1)
 	}
 }
 
-// thin reports whether a node of so many entries should join a neighbour, if one has room.
-func (t *Tree[K, V]) thin(entries int) bool { return entries <= t.order.Width/4 }
+// underfull reports whether a node of so many entries should join a neighbour, if one has room.
+func (t *Tree[K, V]) underfull(entries int) bool { return entries <= t.order.Width/4 }
 
 // merge joins a child and the next, if both exist and one node can hold them.
 func (t *Tree[K, V]) merge(n *node[K, V], at int) bool {
-	if at < 0 || at+1 >= len(n.below) || len(n.below[at].keys)+len(n.below[at+1].keys) >= t.order.Width {
+	if at < 0 || at+1 >= len(n.children) || len(n.children[at].keys)+len(n.children[at+1].keys) >= t.order.Width {
 		return false
 	}
-	t.child(n, at).absorb(n.keys[at+1], n.below[at+1])
+	t.child(n, at).appendNode(n.keys[at+1], n.children[at+1])
 	n.remove(at + 1)
 	return true
 }

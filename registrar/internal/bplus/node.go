@@ -6,12 +6,12 @@ import "slices"
 // In an inner node a key is no more than any under its child, and more than all under the child before.
 // The first key of an inner node means nothing.
 type node[K, V any] struct {
-	keys   []K
-	values []V
-	below  []*node[K, V]
-	owner  uint64
-	// borrowed is set while the keys are those of the node that this one is a copy of.
-	borrowed bool
+	keys     []K
+	values   []V
+	children []*node[K, V]
+	owner    uint64
+	// sharesKeys is set while the keys are those of the node that this one is a copy of.
+	sharesKeys bool
 }
 
 // visit goes through the entries, or through all that is under the children, from a position on.
@@ -21,8 +21,8 @@ func (n *node[K, V]) visit(from int, visit func(K, V) bool) bool {
 			return false
 		}
 	}
-	for at := from; at < len(n.below); at++ {
-		if !n.below[at].visit(0, visit) {
+	for at := from; at < len(n.children); at++ {
+		if !n.children[at].visit(0, visit) {
 			return false
 		}
 	}
@@ -34,13 +34,16 @@ func (n *node[K, V]) ownedBy(owner uint64) *node[K, V] {
 	if n.owner == owner {
 		return n
 	}
-	return &node[K, V]{keys: n.keys, values: spacious(n.values), below: spacious(n.below), owner: owner, borrowed: true}
+	return &node[K, V]{
+		keys: n.keys, values: copyWithRoom(n.values), children: copyWithRoom(n.children), owner: owner,
+		sharesKeys: true,
+	}
 }
 
 // ownKeys comes before any change to the keys.
 func (n *node[K, V]) ownKeys() {
-	if n.borrowed {
-		n.keys, n.borrowed = spacious(n.keys), false
+	if n.sharesKeys {
+		n.keys, n.sharesKeys = copyWithRoom(n.keys), false
 	}
 }
 
@@ -55,16 +58,16 @@ func (n *node[K, V]) splitAfter(inserted int) *node[K, V] {
 	upper := &node[K, V]{owner: n.owner}
 	n.keys, upper.keys = divide(n.keys, keep)
 	n.values, upper.values = divide(n.values, keep)
-	n.below, upper.below = divide(n.below, keep)
+	n.children, upper.children = divide(n.children, keep)
 	return upper
 }
 
-// absorb appends the entries of the next node, whose key in their parent is given.
-func (n *node[K, V]) absorb(key K, next *node[K, V]) {
+// appendNode appends the entries of the next node, whose key in their parent is given.
+func (n *node[K, V]) appendNode(key K, next *node[K, V]) {
 	joint := len(n.keys)
-	n.keys, n.borrowed = slices.Concat(n.keys, next.keys), false
-	n.values, n.below = append(n.values, next.values...), append(n.below, next.below...)
-	if n.below != nil {
+	n.keys, n.sharesKeys = slices.Concat(n.keys, next.keys), false
+	n.values, n.children = append(n.values, next.values...), append(n.children, next.children...)
+	if n.children != nil {
 		n.keys[joint] = key
 	}
 }
@@ -72,28 +75,28 @@ func (n *node[K, V]) absorb(key K, next *node[K, V]) {
 func (n *node[K, V]) remove(at int) {
 	n.ownKeys()
 	n.keys = slices.Delete(n.keys, at, at+1)
-	if n.below == nil {
+	if n.children == nil {
 		n.values = slices.Delete(n.values, at, at+1)
 	} else {
-		n.below = slices.Delete(n.below, at, at+1)
+		n.children = slices.Delete(n.children, at, at+1)
 	}
 }
 
-// spacious copies a list, with room for one more. Nil stays nil.
-func spacious[T any](list []T) []T {
+// copyWithRoom copies a list, with room for one more. Nil stays nil.
+func copyWithRoom[T any](list []T) []T {
 	if list == nil {
 		return nil
 	}
-	roomy := make([]T, len(list)+1)
-	copy(roomy, list)
-	return roomy[:len(list)]
+	copied := make([]T, len(list)+1)
+	copy(copied, list)
+	return copied[:len(list)]
 }
 
 func divide[T any](list []T, keep int) (lower, upper []T) {
 	if list == nil {
 		return nil, nil
 	}
-	upper = spacious(list[keep:])
+	upper = copyWithRoom(list[keep:])
 	clear(list[keep:])
 	return list[:keep], upper
 }

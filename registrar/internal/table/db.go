@@ -14,11 +14,11 @@ type Schema[O any] struct {
 // AnyIndex is an Index or a Table, of any type of key and value.
 type AnyIndex interface{ newTree() anyTree }
 
-// anyTable is a Table of any type of key and object.
-type anyTable[O any] interface {
-	newLog() anyLog[O]
-	replay(db *DB, put, deleted *O)
-	appendEach(db *DB, chunk **O) iter.Seq[int]
+// anyTable is the methods of a Table that do not depend on its types of key and object.
+type anyTable[O any] struct {
+	newLog     func() anyLog[O]
+	replay     func(db *DB, put, deleted *O)
+	appendEach func(db *DB, chunk **O) iter.Seq[int]
 }
 
 // DB is the rows of all of a schema's tables and indexes. It is for one goroutine at a time, even to read, unless

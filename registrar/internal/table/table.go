@@ -41,7 +41,7 @@ type Table[O any, K Key[K], V Object] struct {
 func New[O any, K Key[K], V Object](schema *Schema[O], kind Kind[O, K, V]) *Table[O, K, V] {
 	t := &Table[O, K, V]{reader[K, V]{position: len(schema.indexes)}, kind, len(schema.tables)}
 	schema.indexes = append(schema.indexes, t)
-	schema.tables = append(schema.tables, t)
+	schema.tables = append(schema.tables, anyTable[O]{t.newLog, t.replay, t.appendEach})
 	return t
 }
 

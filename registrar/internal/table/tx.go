@@ -28,7 +28,7 @@ func (tx *Tx[O]) Changed() bool { return tx.size != tx.keptSize }
 // Keep puts the edits so far beyond the reach of Undo.
 func (tx *Tx[O]) Keep() {
 	for _, log := range tx.logs {
-		log.keep()
+		log.Keep()
 	}
 	tx.keptSize = tx.size
 }
@@ -36,7 +36,7 @@ func (tx *Tx[O]) Keep() {
 // Undo takes back the edits since the last Keep or EndBatch.
 func (tx *Tx[O]) Undo() {
 	for _, log := range tx.logs {
-		log.undo(tx.db)
+		log.Undo(tx.db)
 	}
 	tx.size = tx.keptSize
 }
@@ -45,16 +45,16 @@ func (tx *Tx[O]) Undo() {
 func (tx *Tx[O]) EndBatch() (put, deleted *O) {
 	put, deleted = new(O), new(O)
 	for _, log := range tx.logs {
-		log.drain(put, deleted)
+		log.Drain(put, deleted)
 	}
 	tx.size, tx.keptSize = 0, 0
 	return put, deleted
 }
 
 type anyLog[O any] interface {
-	keep()
-	undo(*DB)
-	drain(put, deleted *O)
+	Keep()
+	Undo(*DB)
+	Drain(put, deleted *O)
 }
 
 // editLog is the edits of one table in the present batch. The first kept of them can no longer be undone.
@@ -81,16 +81,16 @@ func (l *editLog[O, K, V]) add(key K, old, next V) {
 	l.edits = append(l.edits, edit[K, V]{key, old, next, len(l.edits)})
 }
 
-func (l *editLog[O, K, V]) keep() { l.kept = len(l.edits) }
+func (l *editLog[O, K, V]) Keep() { l.kept = len(l.edits) }
 
-func (l *editLog[O, K, V]) undo(db *DB) {
+func (l *editLog[O, K, V]) Undo(db *DB) {
 	for _, e := range slices.Backward(l.edits[l.kept:]) {
 		l.table.set(db, e.key, e.old)
 	}
 	l.edits = l.edits[:l.kept]
 }
 
-func (l *editLog[O, K, V]) drain(put, deleted *O) {
+func (l *editLog[O, K, V]) Drain(put, deleted *O) {
 	slices.SortFunc(l.edits, func(a, b edit[K, V]) int {
 		if a.key == b.key {
 			return a.position - b.position
