@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"cmp"
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -123,51 +122,23 @@ func infoOf(
 ) *messages.TaskInfo {
 	info := &messages.TaskInfo{
 		Id: task.Id, Namespace: service.Namespace, Service: service.Name, Slot: task.Slot, Item: task.Item,
-		Attempt: task.Attempt, Iteration: task.Iteration, Revision: task.Revision,
-		State: task.State, Desired: task.Desired, Reason: task.Reason, ExitCode: task.ExitCode,
-		Grants: task.Grants, Restarts: task.Restarts, Devices: task.Devices, Ports: task.Ports,
+		Attempt: task.Attempt, Iteration: task.Iteration, Revision: task.Revision, Desired: task.Desired,
+		ExitCode: task.ExitCode, Grants: task.Grants, Restarts: task.Restarts, Devices: task.Devices, Ports: task.Ports,
 		CreatedAt: timestamp(task.CreatedAt), StartedAt: timestamp(task.StartedAt), EndedAt: timestamp(task.EndedAt),
 	}
 	if !task.Ended() {
 		info.Health = task.Health
 	}
-	switch {
-	case task.Node != 0:
+	info.State, info.Reason = explain.Task(snapshot, task, explanation, now)
+	if task.Node != 0 {
 		info.Node = nodeName(snapshot, task.Node)
 		host := snapshot.Provider(task.Node).GetNode().ActorHost()
 		runsOnHost := host != nil && task.State == messages.TaskState_TASK_STATE_RUNNING
 		if runsOnHost && snapshot.Revision(task.Service, task.Revision).GetSpec().GetTemplate().GetActor() != nil {
 			info.ActorAddress, info.ActorId = host.Address, messages.ActorID(host.Prefix, task.Id)
 		}
-		if task.Live() && task.Desired == messages.DesiredState_DESIRED_STATE_HOLD {
-			info.Reason = whyHeld(snapshot, task)
-		}
-		if task.Live() && !snapshot.NodeResources(task.Node).Reachable {
-			info.Reason = "its node does not answer, and it is replaced once it is declared lost"
-			if snapshot.Leased(task) {
-				info.Reason = "its node does not answer, and it is replaced once its lease and stop grace have run out"
-			}
-		}
-	case !task.Ended():
-		info.State, info.Reason = explain.Task(snapshot, task, explanation, now)
 	}
 	return info
-}
-
-func whyHeld(snapshot *registry.Snapshot, task *messages.Task) string {
-	if victim := snapshot.LiveVictim(task); victim != nil {
-		return fmt.Sprintf("starts once task %d of %s has stopped", victim.Id,
-			snapshot.Service(victim.Service).GetName())
-	}
-	service := snapshot.ServiceView(task.Service)
-	switch {
-	case service == nil:
-	case service.Spec.Loaded:
-		return "is loaded, and runs once it is started"
-	case service.AtConcurrency():
-		return fmt.Sprintf("starts once its job is below its concurrency of %d", service.Spec.Concurrency)
-	}
-	return "starts once the rest of its gang can"
 }
 
 func nodeName(snapshot *registry.Snapshot, node uint64) string {
