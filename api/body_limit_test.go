@@ -117,7 +117,7 @@ func TestRequestOfTooManyValuesIsRefusedBeforeItIsDecoded(t *testing.T) {
 	}
 }
 
-func TestLargestRequestsOfUsersAreNotTooBulky(t *testing.T) {
+func TestLargestRequestsOfUsersAreWithinTheDecodeLimit(t *testing.T) {
 	template := &messages.TaskTemplate{Env: map[string]string{}, Resources: &messages.Resources{}}
 	for i := range 50 {
 		template.Env[fmt.Sprint("V", i)] = "x"

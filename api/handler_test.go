@@ -86,11 +86,11 @@ func TestEveryProtocolOnOnePort(t *testing.T) {
 type forbiddenBody struct{ t *testing.T }
 
 func (b forbiddenBody) Read([]byte) (int, error) {
-	b.t.Error("the body of a stranger's request was read")
+	b.t.Error("the body of an unauthenticated request was read")
 	return 0, io.EOF
 }
 
-func TestStrangersAreRefusedUnreadAndLoggedSparingly(t *testing.T) {
+func TestUnauthenticatedRequestsAreRefusedUnreadAndLoggedAtALimitedRate(t *testing.T) {
 	c := newCluster(t)
 	handler := c.handler(func(_ context.Context, request proto.Message) (proto.Message, error) {
 		t.Errorf("%T reached the gateway", request)

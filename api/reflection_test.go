@@ -21,9 +21,9 @@ func TestReflectionDescribesTheAPIToWhoeverHasAToken(t *testing.T) {
 	defer server.Close()
 	client := grpcreflect.NewClient(server.Client(), server.URL, connect.WithGRPC())
 
-	stranger := client.NewStream(t.Context())
-	defer stranger.Close()
-	_, err := stranger.ListServices()
+	anonymous := client.NewStream(t.Context())
+	defer anonymous.Close()
+	_, err := anonymous.ListServices()
 	equal(t, connect.CodeOf(err), connect.CodeUnauthenticated)
 
 	stream := client.NewStream(t.Context(),

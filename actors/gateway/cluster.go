@@ -104,7 +104,7 @@ func (g *gateway) serversIn(snapshot *registry.Snapshot) *messages.ListServersRe
 	return listed
 }
 
-func listPools(snapshot *registry.Snapshot, request *messages.ListPoolsRequest) proto.Message {
+func listPools(snapshot *registry.Snapshot, _ *messages.ListPoolsRequest) proto.Message {
 	response := &messages.ListPoolsResponse{}
 	for provider := range snapshot.Pools() {
 		pool := provider.GetPool()
