@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/internal/units"
 	"github.com/troupe/troupe/messages"
 )
@@ -133,11 +134,11 @@ func (d *Driver) Caveat() string {
 	names := unenforced(d.info.Info, engine.Limits{Memory: 1, CPUQuota: 1, PidsLimit: 1})
 	switch {
 	case len(names) == 3:
-		return "no limits are enforced: " + cannotLimit(names)
+		return plumbing.NoLimitsEnforced + ": " + cannotLimit(names)
 	case len(names) > 0:
-		return "some limits are not enforced: " + cannotLimit(names)
+		return plumbing.SomeLimitsNotEnforced + ": " + cannotLimit(names)
 	case len(d.limitWarnings) > 0:
-		return "some limits are not enforced: " + strings.Join(d.limitWarnings, " ")
+		return plumbing.SomeLimitsNotEnforced + ": " + strings.Join(d.limitWarnings, " ")
 	}
 	return ""
 }

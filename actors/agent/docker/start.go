@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/actors/agent/docker/internal/engine"
 	"github.com/troupe/troupe/actors/agent/driver"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -116,7 +117,7 @@ func (t *task) create(ctx context.Context, image *engine.Image, launch *driver.L
 		return "", err
 	}
 	if names := unenforced(info.Info, container.HostConfig.Limits); len(names) > 0 {
-		out.notice("some limits are not enforced: " + cannotLimit(names))
+		out.notice(plumbing.SomeLimitsNotEnforced + ": " + cannotLimit(names))
 	}
 	t.reportWarnings(created.Warnings, out)
 	return created.ID, t.copyFiles(ctx, created.ID, launch)

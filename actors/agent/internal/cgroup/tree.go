@@ -21,6 +21,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/plumbing"
 )
 
 const (
@@ -72,11 +74,11 @@ func readMounts() string {
 // Caveat says which limits cannot be enforced and why, from what Find has returned.
 func Caveat(tree *Tree, err error) string {
 	if err != nil {
-		return "no limits are enforced: " + err.Error()
+		return plumbing.NoLimitsEnforced + ": " + err.Error()
 	}
 	missing := slices.DeleteFunc(slices.Clone(controllers), func(name string) bool { return tree.dirs[name] != "" })
 	if len(missing) > 0 {
-		return "some limits are not enforced: the agent's cgroup lacks " + strings.Join(missing, " and ")
+		return plumbing.SomeLimitsNotEnforced + ": the agent's cgroup lacks " + strings.Join(missing, " and ")
 	}
 	return ""
 }

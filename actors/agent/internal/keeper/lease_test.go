@@ -18,8 +18,7 @@ func TestRenewalAfterAnUnnoticedExpiryRevivesNothing(t *testing.T) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	queued := &task{launch: &wire.Launch{}}
-	k.held[queued.key] = queued
-	k.live = 1
+	k.addLive(queued, queued.launch)
 	k.lease.holders[queued] = *stopOf(&wire.Stop{Reason: "expired"})
 	k.lease.end = host.Uptime()
 	k.renew(host.Uptime() + time.Hour)

@@ -48,10 +48,8 @@ func (k *keeper) recoverForPostStop(t *task, held *wire.Held) {
 	}
 	t.recovered = held
 	t.dequeuedAt = host.Now()
-	t.policy = policyOf(launch)
-	t.limits = limitsOf(launch.Limits)
+	k.addLive(t, launch)
 	t.lifecycle = k.newLifecycle(t, launch)
-	k.live++
 }
 
 // runRecovered runs the post_stop hooks of a task of the previous keeper, and then reports it lost.

@@ -146,9 +146,7 @@ func (k *keeper) run(launch *wire.Launch, answer func()) {
 	case t == nil && launch.Instance == k.instance && k.exiting:
 		// The client will ask the next keeper.
 	case t == nil && launch.Instance == k.instance:
-		t = &task{key: key, launch: launch, limits: limitsOf(launch.Limits), policy: policyOf(launch)}
-		t.onStatus = append(t.onStatus, answer)
-		k.enqueue(t)
+		k.enqueue(&task{key: key, launch: launch, onStatus: []func(){answer}})
 	case t != nil && t.status == nil:
 		t.onStatus = append(t.onStatus, answer)
 	default:
@@ -190,9 +188,7 @@ func (k *keeper) prune(refs []*messages.TaskRef, answer func(error)) {
 	var ends []chan struct{}
 	for _, ref := range refs {
 		if t := k.held[layout.KeyOf(ref)]; t != nil && !t.ended() {
-			end := make(chan struct{})
-			ends = append(ends, end)
-			t.onEnd = append(t.onEnd, end)
+			ends = append(ends, t.done)
 			k.killTask(t, "the task was removed")
 		}
 	}

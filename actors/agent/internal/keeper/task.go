@@ -20,9 +20,9 @@ type task struct {
 	key layout.Key
 	// status is the last that was published, or nil until the task starts. It is replaced, and never changed.
 	status *messages.TaskStatus
-	// onStatus are called after the next status, and onEnd are closed after the last.
+	// onStatus are called after the next status. While the task is live, done is a channel to close after the last.
 	onStatus []func()
-	onEnd    []chan struct{}
+	done     chan struct{}
 
 	// launch is set until the task leaves the queue.
 	launch *wire.Launch
@@ -231,9 +231,7 @@ func (k *keeper) endUnstarted(t *task, state messages.TaskState, reason string) 
 // end gives a live task its final status.
 func (k *keeper) end(t *task, status *messages.TaskStatus) {
 	k.publish(t, status)
-	for _, end := range t.onEnd {
-		close(end)
-	}
+	defer close(t.done)
 	// An ended task may be held for long, so it lets go of its launch, its sandbox and the rest.
 	*t = task{key: t.key, status: t.status, trees: t.trees, policy: t.policy}
 	delete(k.lease.holders, t)

@@ -17,10 +17,9 @@ func TestStopAfterAnUnnoticedExitKeepsTheResult(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	end := make(chan struct{})
-	exited := &task{onEnd: []chan struct{}{end}}
-	k.held[exited.key] = exited
-	k.live = 1
+	exited := &task{}
+	k.addLive(exited, &wire.Launch{})
+	end := exited.done
 	main := k.newTree(exited)
 	k.startPlain(main, &wire.Launch{Argv: [][]byte{[]byte("false")}})
 	k.recordStartTimes()

@@ -39,7 +39,10 @@ type HostConfig struct {
 	DNSOptions   []string             `json:"DnsOptions,omitempty"`
 	Mounts       []Mount              `json:",omitempty"`
 	Init         bool                 `json:",omitempty"`
-	LogConfig    LogConfig
+	LogConfig    struct {
+		Type   string
+		Config map[string]string
+	}
 	Limits
 	DeviceRequests []DeviceRequest `json:",omitempty"`
 }
@@ -66,12 +69,6 @@ type Binding struct {
 type Mount struct {
 	Type, Source, Target string
 	ReadOnly             bool
-}
-
-// LogConfig says how the engine keeps a container's output.
-type LogConfig struct {
-	Type   string
-	Config map[string]string
 }
 
 // DeviceRequest asks for devices by their indexes or UUIDs, or with the driver "cdi" by their CDI names.

@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
+	"github.com/troupe/troupe/internal/plumbing"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -47,7 +48,7 @@ func (c *Client) Caveat() string {
 	if err == nil {
 		// The keeper may be in another cgroup than this process.
 		if tree, err = cgroup.FindFor(int(welcome.Keeper.GetPid())); err != nil {
-			return "no limits are enforced, and " + noVolumes
+			return plumbing.NoLimitsEnforced + ", and " + noVolumes
 		}
 	}
 	if limits := cgroup.Caveat(tree, err); limits != "" {
