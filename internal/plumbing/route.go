@@ -59,7 +59,7 @@ func (r *Route) After(difference *Route) *Route {
 	return difference.With(kept)
 }
 
-// Has reports whether an ID is a stranger's.
+// Has reports whether an ID has been issued, and belongs to no present node.
 func (s *RemovedNodes) Has(id uint64) bool {
 	at, found := slices.BinarySearch(s.GetBounds(), id)
 	return found || at%2 == 1
