@@ -14,6 +14,7 @@ linters:
     - errorlint
     - forbidigo
     - gocritic
+    - lll
     - misspell
     - nolintlint
     - revive
@@ -21,6 +22,9 @@ linters:
     - unparam
     - usestdlibvars
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -41,8 +45,38 @@ linters:
             - {pkg: github.com/troupe/troupe/actors, desc: imports run one way}
             - {pkg: github.com/troupe/troupe/supervisor, desc: imports run one way}
             - {pkg: github.com/troupe/troupe/api, desc: imports run one way}
+        below-daemon:
+          files:
+            - "${config-path}/messages/**"
+            - "${config-path}/internal/**"
+            - "${config-path}/registrar/**"
+            - "${config-path}/scheduler/**"
+            - "${config-path}/actors/**"
+            - "${config-path}/supervisor/**"
+            - "${config-path}/api/**"
+          deny:
+            - {pkg: github.com/troupe/troupe/daemon, desc: imports run one way}
+            - {pkg: github.com/troupe/troupe/jobfile, desc: imports run one way}
+            - {pkg: github.com/troupe/troupe/cmd, desc: imports run one way}
+        daemon:
+          files: ["${config-path}/daemon/**"]
+          deny:
+            - {pkg: github.com/troupe/troupe/cmd, desc: imports run one way}
+        jobfile:
+          files: ["${config-path}/jobfile/**"]
+          list-mode: lax
+          allow:
+            - github.com/troupe/troupe/jobfile
+            - github.com/troupe/troupe/messages
+            - github.com/troupe/troupe/internal
+          deny:
+            - {pkg: github.com/troupe/troupe, desc: reading a file needs only the ground floor}
         pure:
-          files: ["${config-path}/scheduler/**", "${config-path}/registrar/registry/**"]
+          files:
+            - "${config-path}/scheduler/**"
+            - "${config-path}/registrar/registry/**"
+            - "${config-path}/registrar/internal/**"
+            - "${config-path}/internal/fit/**"
           deny:
             - {pkg: github.com/asynkron/protoactor-go, desc: decisions have no actors}
             - {pkg: github.com/troupe/troupe/internal/kit, desc: decisions have no actors}
@@ -65,21 +99,23 @@ linters:
             - {pkg: github.com/troupe/troupe/supervisor, desc: imports run one way}
             - {pkg: github.com/troupe/troupe/api, desc: imports run one way}
         siblings:
-          files: ["${config-path}/actors/**", "!${config-path}/actors/agent/**"]
+          files: ["${config-path}/actors/**", "!${config-path}/actors/agent/**", "!${config-path}/actors/link/tlslink/**"]
           list-mode: lax
-          allow: [github.com/troupe/troupe/actors/internal, github.com/troupe/troupe/actors/ballot/voter]
+          allow:
+            - github.com/troupe/troupe/actors/internal
+            - github.com/troupe/troupe/actors/ballot/voter
           deny:
             - {pkg: github.com/troupe/troupe/actors, desc: "sibling actors share messages, not code"}
         agent:
           files: ["${config-path}/actors/agent/**"]
           list-mode: lax
-          allow: [github.com/troupe/troupe/actors/agent]
+          allow: [github.com/troupe/troupe/actors/agent, github.com/troupe/troupe/actors/internal]
           deny:
             - {pkg: github.com/troupe/troupe/actors, desc: "sibling actors share messages, not code"}
         checkers:
           files: ["${config-path}/test/sim/internal/audit/**"]
           list-mode: lax
-          allow: [github.com/troupe/troupe/messages]
+          allow: [github.com/troupe/troupe/messages, github.com/troupe/troupe/internal/plumbing]
           deny:
             - {pkg: github.com/troupe/troupe, desc: checkers share no code with the product}
         light:
@@ -96,17 +132,14 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      # Only actors and decisions must be deterministic. Stores and drivers are what they reach through the kit.
+      # Tests hold files and transcripts as they are.
+      - linters: [lll]
+        path: _test\.go$
+      # Only actors and decisions must be deterministic. Stores, transports and drivers are what they reach through the kit.
       - linters: [forbidigo]
-        path-except: ^(actors|scheduler|registrar|supervisor)/
+        path-except: ^(actors|scheduler|registrar|supervisor|internal/fit)/
       - linters: [forbidigo]
-        path: ^(registrar/storage|actors/agent/(process|docker|hosted|internal))/
-      # It cannot see that a generic type's methods are called through a generic interface.
-      - linters: [unused]
-        path: ^registrar/registry/(index|table)\.go$
-        text: ordering\[K, V\]|table\[K, V\]|field value
-      - linters: [unused]
-        path: ^registrar/registry/unknown\.go$
+        path: ^(registrar/storage|actors/link/tlslink|actors/agent/(process|docker|hosted|internal|network))/
 
 formatters:
   enable:

@@ -77,6 +77,7 @@ lint: $(GOLANGCI_LINT) $(BUF)
 generate: $(BUF) $(PLUGINS)
 	$(BUF) format --write
 	$(BUF) generate
+	$(GO) generate ./jobfile/...
 
 # Fails if the committed code is not what proto/ generates.
 check-generated: $(BUF) $(PLUGINS)
