@@ -35,9 +35,10 @@ func listNodes(snapshot *registry.Snapshot, request *messages.ListNodesRequest) 
 			CpuMillis: resources.Used.CPU, MemoryBytes: resources.Used.Memory, DeviceMillis: resources.UsedDevices(),
 		}
 		response.Nodes = append(response.Nodes, &messages.NodeInfo{
-			Id: resources.Provider.Id, Name: resources.Provider.Name, State: stateOf(resources), Address: node.Address,
-			Labels: node.EffectiveLabels(), Resources: node.Resources, Used: used, Tasks: uint64(resources.Tasks),
-			ActorKinds: node.ActorHost().GetKinds(), Drivers: node.Drivers, DrainDeadline: timestamp(node.DrainDeadline),
+			Id: resources.Provider.Id, Name: resources.Provider.Name, State: stateOf(resources),
+			Address: node.Address, Labels: node.EffectiveLabels(), Resources: node.Resources, Used: used,
+			Tasks: uint64(resources.Tasks), ActorKinds: node.ActorHost().GetKinds(), Drivers: node.Drivers,
+			DrainDeadline: timestamp(node.DrainDeadline),
 		})
 	}
 	return response

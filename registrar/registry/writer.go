@@ -176,6 +176,10 @@ func (w *Writer) dispatch(op *plumbing.Operation, outcome *plumbing.Outcome) *me
 		w.editEntries(kind.EditEntries)
 	case *plumbing.Operation_EditJournal:
 		w.editJournal(kind.EditJournal)
+	case nil:
+		// An operation with no kind only confirms the version.
+	default:
+		return messages.Failf(messages.FailureCode_FAILURE_CODE_INVALID, "the registry has no case for %T", kind)
 	}
 	return nil
 }
