@@ -48,7 +48,7 @@ func (t *task) startContainer(id string) error {
 func awaitDockerCgroup(ctx context.Context, id string) cgroup.Dir {
 	for retry.Sleep(ctx, 5*time.Millisecond) {
 		for _, path := range []string{"system.slice/docker-" + id + ".scope", "docker/" + id} {
-			if dir := cgroup.Dir("/sys/fs/cgroup/" + path); dir.Has("memory.events") {
+			if dir := cgroup.Dir(cgroup.Root + "/" + path); dir.Has("memory.events") {
 				return dir
 			}
 		}

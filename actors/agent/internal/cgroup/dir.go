@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +17,9 @@ import (
 	"github.com/troupe/troupe/internal/backoff"
 	"github.com/troupe/troupe/internal/retry"
 )
+
+// Root is where systems mount the hierarchy of version 2, or a directory for each controller of version 1.
+const Root = "/sys/fs/cgroup"
 
 const (
 	// removeTimeout is how long the processes of a cgroup get to die.
@@ -33,12 +37,14 @@ const (
 type Dir string
 
 // DirOf returns the cgroup that accounts for a process's memory, if its path contains the given name. The name guards
-// against a PID from another namespace or machine.
+// against a PID from another namespace or machine. It looks only in the usual place, since another program may have
+// mounted the hierarchy again where this process cannot read it.
 func DirOf(pid int, name string) Dir {
 	memberships, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
-	dirs := mountedDirs(string(memberships), readMounts())
-	for _, dir := range []Dir{dirs[memory], dirs[unified]} {
-		if strings.Contains(string(dir), name) && dir.Has("cgroup.procs") {
+	paths := pathsIn(string(memberships))
+	for _, controller := range []string{memory, unified} {
+		dir := Dir(filepath.Join(Root, controller, paths[controller]))
+		if strings.Contains(paths[controller], name) && dir.Has("cgroup.procs") {
 			return dir
 		}
 	}

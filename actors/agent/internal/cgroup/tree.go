@@ -63,12 +63,8 @@ func findFor(process, given string) (*Tree, error) {
 	if err != nil {
 		return nil, errors.New("this system has no cgroups")
 	}
-	return find(string(memberships), readMounts(), given)
-}
-
-func readMounts() string {
-	mounts, _ := os.ReadFile("/proc/self/mountinfo") // only Linux has it
-	return string(mounts)
+	mounts, _ := os.ReadFile("/proc/self/mountinfo")
+	return find(string(memberships), string(mounts), given)
 }
 
 // Caveat says which limits cannot be enforced and why, from what Find has returned.
@@ -160,8 +156,8 @@ func openUnified(dir Dir) (*Tree, error) {
 	return tree, nil
 }
 
-// mountedDirs finds the cgroups of a process by controller, from its /proc/PID/cgroup and from mountinfo.
-func mountedDirs(memberships, mounts string) map[string]Dir {
+// pathsIn reads a /proc/PID/cgroup, and returns the path of the process's cgroup for each controller.
+func pathsIn(memberships string) map[string]string {
 	paths := map[string]string{}
 	for line := range strings.Lines(memberships) {
 		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 {
@@ -170,6 +166,12 @@ func mountedDirs(memberships, mounts string) map[string]Dir {
 			}
 		}
 	}
+	return paths
+}
+
+// mountedDirs finds the cgroups of a process by controller, from its /proc/PID/cgroup and from mountinfo.
+func mountedDirs(memberships, mounts string) map[string]Dir {
+	paths := pathsIn(memberships)
 	dirs := map[string]Dir{}
 	for line := range strings.Lines(mounts) {
 		left, right, _ := strings.Cut(line, " - ")
