@@ -14,7 +14,7 @@ import (
 // An agent cannot be sure that it is the only one with its identity, since its data directory may be a copy. The
 // leader refuses a duplicate while the first agent is heard from. This file covers the time in which it is not:
 //
-//   - An agent that finds none of its node's tasks, and cannot vouch for their end, stays away for one node timeout.
+//   - An agent that finds none of its node's tasks, and cannot be sure of their end, stays away for one node timeout.
 //     The original can come back meanwhile, and keeps the node.
 //   - A task with a lease is not started, or reported as ended, while a duplicate could run it under an earlier lease.
 

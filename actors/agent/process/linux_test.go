@@ -186,6 +186,21 @@ func TestLeasedGroupsDieWithTheKeeper(t *testing.T) {
 	n.rerun(1, instance).wantEnd(lost, keeperKilled)
 }
 
+func TestASidecarDiesWithTheKeeperOnceItsTaskIsLeased(t *testing.T) {
+	n := openNode(t)
+	n.renew(time.Hour)
+	const printsPID = "echo $$; exec sleep 600"
+	launch := withHooks(1, printsPID, driver.Hooks{}, printsPID)
+	n.run(launch)
+	all := n.processes(1, 2)
+	n.run(leased(launch, time.Hour))
+	keeper := n.keeper()
+	n.must(n.Close())
+
+	n.must(syscall.Kill(keeper.PID, syscall.SIGKILL))
+	n.awaitDeath(append(all, keeper)...)
+}
+
 // killKeeperAndDeleteItsDirectory leaves the tasks running.
 func (n *node) killKeeperAndDeleteItsDirectory() {
 	keeper := n.keeper()

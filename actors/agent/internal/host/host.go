@@ -72,7 +72,8 @@ func childrenByScan() func(pid int) []int {
 }
 
 // WithDescendants returns those of the processes that are chosen, and those that descend from them. The members of a
-// session count as descendants of its leader, since they cannot have joined it in any other way.
+// session count as descendants of its leader, since they cannot have joined it in any other way. A reused PID cannot
+// mislead this: the leader must be among the processes, and the kernel gives out no PID that a session still has.
 func WithDescendants(all []Process, chosen func(Process) bool) (found []Process) {
 	below := map[int][]Process{}
 	for _, p := range all {

@@ -154,7 +154,7 @@ func (s savedState) killProcesses() int {
 
 // leftovers picks the processes of the keeper's tasks: the main ones, their process groups, whatever has the keeper's
 // tag or marker, those killed in an earlier round, and the descendants of all these. A PID alone proves nothing, since
-// it may have been reused.
+// it may have been reused. The keeper must have run in this boot, or start times prove nothing either.
 func (s savedState) leftovers(all []host.Process, killed map[int]uint64) []host.Process {
 	mains := map[int]uint64{}
 	for _, held := range s.held {
@@ -162,18 +162,22 @@ func (s savedState) leftovers(all []host.Process, killed map[int]uint64) []host.
 			mains[int(held.Process.Pid)] = held.Process.Start
 		}
 	}
+	sessionReused := false
 	for _, p := range all {
 		if start, ok := mains[p.PID]; ok && start != p.Start {
 			delete(mains, p.PID)
+		}
+		if int64(p.PID) == s.owner.Session && s.owner.Keeper != nil && p.Start > s.owner.Keeper.Start {
+			sessionReused = true
 		}
 	}
 	others := slices.DeleteFunc(all, func(p host.Process) bool { return p.PID == os.Getpid() })
 	return host.WithDescendants(others, func(p host.Process) bool {
 		_, isMain := mains[p.PID]
 		_, inGroup := mains[p.Group]
+		inSession := int64(p.Session) == s.owner.Session && !sessionReused
 		start, wasKilled := killed[p.PID]
-		return isMain || inGroup && int64(p.Session) == s.owner.Session || wasKilled && start == p.Start ||
-			isMarkedBy(s.owner.Instance, p.PID)
+		return isMain || inGroup && inSession || wasKilled && start == p.Start || isMarkedBy(s.owner.Instance, p.PID)
 	})
 }
 

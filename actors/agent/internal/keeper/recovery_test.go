@@ -1,10 +1,14 @@
 package keeper
 
 import (
+	"errors"
 	"os"
+	"os/exec"
 	"slices"
+	"syscall"
 	"testing"
 
+	"github.com/troupe/troupe/actors/agent/internal/cgroup"
 	"github.com/troupe/troupe/actors/agent/internal/host"
 	"github.com/troupe/troupe/actors/agent/internal/keeper/wire"
 	"github.com/troupe/troupe/actors/agent/internal/layout"
@@ -20,6 +24,7 @@ func TestReusedPIDsAreNotTakenForLeftovers(t *testing.T) {
 	leftovers := []host.Process{
 		{PID: base, Group: base, Session: session, Start: 5},                 // a main process
 		{PID: base + 10, Parent: base, Group: base + 10, Session: base + 10}, // its child, in a new session
+		{PID: base + 14, Parent: 1, Group: base + 14, Session: base + 10},    // an orphan in that session
 		{PID: base + 11, Group: base + 1, Session: session},                  // in a group that lost its leader
 	}
 	unrelated := []host.Process{
@@ -29,6 +34,67 @@ func TestReusedPIDsAreNotTakenForLeftovers(t *testing.T) {
 	}
 	if got := last.leftovers(slices.Concat(leftovers, unrelated), nil); !slices.Equal(got, leftovers) {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestReusedSessionIDsAreNotTakenForLeftovers(t *testing.T) {
+	const keeper, main, otherMain = 1 << 30, 1<<30 + 1, 1<<30 + 2 // beyond any real PID
+	last := savedState{
+		owner: &wire.Owner{Instance: "A", Session: keeper, Keeper: &wire.Process{Pid: keeper, Start: 4}},
+		held: map[layout.Key]*wire.Held{
+			{ID: 1}: {Process: &wire.Process{Pid: main, Start: 5}},
+			{ID: 2}: {Process: &wire.Process{Pid: otherMain, Start: 5}},
+		},
+	}
+	inTaskGroup := host.Process{PID: main + 10, Parent: 1, Group: otherMain, Session: keeper, Start: 9}
+	for name, unrelated := range map[string][]host.Process{
+		"the leader has the PID of a main process": {
+			{PID: main, Group: main, Session: main, Start: 8},
+			{PID: main + 10, Parent: 1, Group: main + 10, Session: main, Start: 9},
+		},
+		"the leader had that PID and is gone": {{PID: main + 10, Parent: 1, Group: main, Session: main, Start: 9}},
+		"the leader has the keeper's PID":     {{PID: keeper, Group: keeper, Session: keeper, Start: 8}, inTaskGroup},
+	} {
+		if got := last.leftovers(unrelated, nil); len(got) > 0 {
+			t.Errorf("%s: would kill %+v", name, got)
+		}
+	}
+	unreaped := host.Process{PID: keeper, Group: keeper, Session: keeper, Start: 4, Zombie: true}
+	if got := last.leftovers([]host.Process{unreaped, inTaskGroup}, nil); !slices.Contains(got, inTaskGroup) {
+		t.Errorf("beside the dead keeper itself, got %+v", got)
+	}
+}
+
+func TestAProcessIsKilledOnlyIfItsBootAndItsStartAreThoseRecorded(t *testing.T) {
+	for _, c := range []struct {
+		name, boot string
+		startedAgo uint64
+		want       syscall.Signal
+	}{
+		{"the same process", host.BootID(), 0, syscall.SIGKILL},
+		{"the same PID and start after a reboot", "earlier", 0, syscall.SIGTERM},
+		{"the same PID after a wrap", host.BootID(), 1, syscall.SIGTERM},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			leader := exec.Command("sleep", "60")
+			leader.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+			if err := leader.Start(); err != nil {
+				t.Fatal(err)
+			}
+			pid := leader.Process.Pid
+			recorded := &wire.Process{Pid: int64(pid), Start: host.StartOf(pid) - c.startedAgo}
+			saved := savedState{
+				owner: &wire.Owner{Instance: "A", Boot: c.boot, Session: recorded.Pid, Keeper: &wire.Process{}},
+				held:  map[layout.Key]*wire.Held{{}: {Process: recorded}},
+			}
+			k := &keeper{cgroups: func() (*cgroup.Tree, error) { return nil, errors.ErrUnsupported }}
+			k.endPreviousTasks(saved, false)
+			_ = leader.Process.Signal(syscall.SIGTERM) // it may be dead already
+			_ = leader.Wait()                          // the result is in ProcessState
+			if got := leader.ProcessState.Sys().(syscall.WaitStatus).Signal(); got != c.want {
+				t.Errorf("it died of signal %d, want %d", got, c.want)
+			}
+		})
 	}
 }
 

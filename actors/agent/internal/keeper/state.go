@@ -100,8 +100,8 @@ func (s *stateFile) close() {
 	s.file.Close() // it may be nil
 }
 
-// replaceFile returns the new file, open at its end. Unlike package atomicfile it does not sync, since it runs under
-// the keeper's lock and a busy disk must not hold up the lease.
+// replaceFile returns the new file, open at its end. It does not sync, since it runs under the keeper's lock and a busy
+// disk must not hold up the lease. That rules out atomicfile and renameio, which always sync and close the file.
 func replaceFile(path string, data []byte) (*os.File, error) {
 	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
